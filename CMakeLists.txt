@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+option(LOCKSTEP_TESTS "Build the tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+# Assertions stay on: none is in an inner loop.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(_GNU_SOURCE)
+# A compiler that contracts a * b + c at will rounds a vector body and its scalar tail differently.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+if(LOCKSTEP_SANITIZE)
+  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -g
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+
+# One static library per folder, made of the folder's C files and linked to the layers below it.
+function(lockstep_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/operators/*.c)
+  add_library(lockstep_${name} STATIC ${sources})
+  target_link_libraries(lockstep_${name} PUBLIC ${ARGN})
+endfunction()
+
+lockstep_layer(base PkgConfig::YAML PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads m)
+lockstep_layer(kernels lockstep_cpu lockstep_cuda)
+add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/cuda)
+lockstep_layer(data lockstep_base ZLIB::ZLIB)
+lockstep_layer(model lockstep_kernels)
+lockstep_layer(parallel lockstep_model lockstep_data lockstep_nccl)
+add_subdirectory(parallel/nccl)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(lockstep ${cli_sources})
+target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lockstep PRIVATE lockstep_parallel)
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,42 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static void extend(Error *err, const char *separator, const char *text)
+{
+    strncat(err->message, separator, sizeof err->message - strlen(err->message) - 1);
+    strncat(err->message, text, sizeof err->message - strlen(err->message) - 1);
+}
+
+void error_set(Error *err, ErrorKind kind, const char *format, ...)
+{
+    /* Through a copy, so that the old message may be an argument. */
+    Error fresh = {.kind = kind};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
+    va_end(arguments);
+    *err = fresh;
+}
+
+void error_prefix(Error *err, const char *format, ...)
+{
+    Error cause = *err;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err->message, sizeof err->message, format, arguments);
+    va_end(arguments);
+    extend(err, ": ", cause.message);
+}
+
+void error_append(Error *err, const char *format, ...)
+{
+    char remedy[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(remedy, sizeof remedy, format, arguments);
+    va_end(arguments);
+    extend(err, "; ", remedy);
+}

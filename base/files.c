@@ -1,0 +1,104 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return refuse(err, "%s", strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return refuse(err, "it is %s, not a file",
+                      S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    if (status.st_size == 0)
+        return true;
+    void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return refuse(err, "%s", strerror(errno));
+    *file = (MappedFile){bytes, status.st_size};
+    return true;
+}
+
+bool file_map(MappedFile *file, const char *path, Error *err)
+{
+    *file = (MappedFile){0};
+    /* Without O_NONBLOCK, opening a pipe waits for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return refuse(err, "cannot read %s: %s", path, strerror(errno));
+    bool mapped = map_descriptor(file, descriptor, err);
+    close(descriptor);
+    return mapped || fail_within(err, "cannot read %s", path);
+}
+
+void file_unmap(MappedFile *file)
+{
+    if (file->size)
+        munmap((void *)file->bytes, file->size);
+    *file = (MappedFile){0};
+}
+
+/* On failure, errno has the cause. */
+static bool write_durably(const char *path, const Bytes *pieces, int count)
+{
+    FILE *file = fopen(path, "wbe");
+    if (!file)
+        return false;
+    bool written = true;
+    for (int i = 0; written && i < count; i++)
+        written = fwrite(pieces[i].data, 1, pieces[i].size, file) == pieces[i].size;
+    written = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    int cause = errno;
+    if (fclose(file) != 0 && written)
+        return false;
+    errno = cause;
+    return written;
+}
+
+static bool sync_folder(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    /* Some network file systems cannot sync a folder. */
+    bool synced = fsync(descriptor) == 0 || errno == EINVAL;
+    close(descriptor);
+    return synced;
+}
+
+bool file_replace(const char *path, const Bytes *pieces, int count, Error *err)
+{
+    char partial[PATH_MAX];
+    if (snprintf(partial, sizeof partial, "%s.partial", path) >= (int)sizeof partial)
+        return fail(err, "cannot write %s: %s", path, strerror(ENAMETOOLONG));
+    if (!write_durably(partial, pieces, count) || rename(partial, path) != 0) {
+        int cause = errno;
+        unlink(partial);
+        return fail(err, "cannot write %s: %s", path, strerror(cause));
+    }
+    return sync_folder(dirname(partial)) || fail(err, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool folder_make(const char *path, Error *err)
+{
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof prefix)
+        return refuse(err, "cannot make the folder %s: %s", path, strerror(ENAMETOOLONG));
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && path[end] != '/')
+            continue;
+        snprintf(prefix, sizeof prefix, "%.*s", (int)end, path);
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+            return refuse(err, "cannot make the folder %s: %s", prefix, strerror(errno));
+    }
+    return true;
+}

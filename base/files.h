@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/error.h"
+
+/* A regular file's bytes, read-only. An empty file has a size of 0 and may have no address. */
+typedef struct MappedFile {
+    const uint8_t *bytes;
+    size_t size;
+} MappedFile;
+
+/* Failure is ERROR_INPUT, and names the path. */
+bool file_map(MappedFile *file, const char *path, Error *err);
+void file_unmap(MappedFile *file);
+
+typedef struct Bytes {
+    const void *data;
+    size_t size;
+} Bytes;
+
+/* Makes `path` hold the pieces, durably. Whatever interrupts this, the old file or the whole new
+ * one remains. */
+bool file_replace(const char *path, const Bytes *pieces, int count, Error *err);
+
+/* Makes the folder and its parents; one that exists is fine. */
+bool folder_make(const char *path, Error *err);

@@ -1,0 +1,15 @@
+/* What the operating system says about this machine. */
+#pragma once
+
+#include "base/common.h"
+
+/* The cores that this process may keep busy, under its CPU affinity and cgroup quota. */
+int system_cores(void);
+
+/* The memory that this process may fill, under its cgroup and address-space limits. */
+int64_t system_memory_bytes(void);
+
+/* Seconds on a clock that never steps, and that all processes of a host share. */
+double system_seconds(void);
+
+void system_sleep(double seconds);

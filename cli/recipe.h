@@ -1,0 +1,9 @@
+/* From a recipe file and the command line's overrides to one document. */
+#pragma once
+
+#include "base/document.h"
+
+/* Reads `path`, merges it over what it `extends`, and applies each "key.path=value" in turn. The
+ * result has no `extends` key. */
+bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,
+                 int override_count, Error *err);

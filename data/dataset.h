@@ -1,0 +1,34 @@
+/* The recipe's `data` section, and the samples that it names. */
+#pragma once
+
+#include "base/batch.h"
+#include "base/settings.h"
+
+typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
+extern const char *const split_names[SPLIT_COUNT + 1];
+
+typedef struct DataSettings {
+    Origin origin;
+    Choice format;
+    int64_t workers; /* per host; SETTING_WORD for auto */
+} DataSettings;
+
+extern const Section data_section;
+
+/* Read-only once open, so any number of threads may share it. */
+typedef struct Dataset Dataset;
+
+typedef struct DatasetInfo {
+    SampleFormat format;
+    int64_t samples[SPLIT_COUNT]; /* 0 for a split that the recipe lacks; below 2^31 */
+    int64_t classes;              /* the largest label of any split, plus one */
+    uint64_t fingerprint;         /* of samples and labels, however they were stored */
+} DatasetInfo;
+
+/* Reads and checks everything that training will touch. `settings` outlives the data set. */
+bool dataset_open(Dataset **dataset, const DataSettings *settings, Error *err);
+void dataset_free(Dataset *dataset);
+const DatasetInfo *dataset_info(const Dataset *dataset);
+
+/* Refuses a label that a model with so many outputs cannot give, naming its file and sample. */
+bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err);

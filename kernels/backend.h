@@ -1,0 +1,94 @@
+/* A back end: devices that hold memory and run lists of kernel calls.
+ *
+ * Work on a device takes effect in the order it was asked for, but perhaps after the function
+ * returns. Only the thread that opened a device uses it. */
+#pragma once
+
+#include "base/error.h"
+#include "kernels/kernels.h"
+
+enum {
+    MAX_INPUTS = 8,
+    MAX_OUTPUTS = 4,
+    TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
+    MAIL_SLOTS = 4,
+    MAIL_BYTES = 256,
+};
+
+/* Graph kernels index with 32 bits. The kernels of the update take longer vectors. */
+#define MAX_TENSOR_ELEMENTS INT32_MAX
+
+/* `data` is a device address, and NULL where an optional tensor is absent. */
+typedef struct Tensor {
+    void *data;
+    Shape shape;
+} Tensor;
+
+/* kernels.h gives each kernel's parameters and tensors. */
+typedef struct Call {
+    KernelId kernel;
+    const void *parameters; /* outlives the program */
+    Tensor in[MAX_INPUTS];
+    Tensor out[MAX_OUTPUTS];
+} Call;
+
+/* Asked again and again while a device is waited for, so that a wait on a dead peer ends. */
+typedef struct Watch {
+    bool (*healthy)(void *context, Error *err);
+    void *context;
+} Watch;
+
+/* Each back end's own device struct starts with this. */
+typedef struct Device {
+    const struct Backend *backend;
+    /* With the build, these two decide the bits of every result. */
+    char model[128];     /* "NVIDIA H100 80GB HBM3, 132 SMs"; "x86-64 AVX2" */
+    char libraries[256]; /* "oneDNN 2.6.3" */
+    Watch watch;         /* the user's to set; may be empty */
+} Device;
+
+typedef struct Program Program;
+
+typedef struct Survey {
+    int devices;
+    char absence[256]; /* when there are none: what is missing, and the remedy */
+} Survey;
+
+typedef struct Backend {
+    const char *name;
+    const char *device_noun; /* "core", "GPU" */
+    /* Whether device addresses are host addresses, and work is done when its function returns. Any
+     * ordinal then opens: such devices are threads. */
+    bool is_host;
+    /* How many steps the host should queue before it reads a result; below MAIL_SLOTS. */
+    int lag;
+
+    /* Having no device is no failure. Having one that cannot be used is. */
+    bool (*survey)(Survey *survey, Error *err);
+    bool (*open)(Device **device, int ordinal, Error *err);
+    /* Frees the device's memory and programs too. Safe after any failure. */
+    void (*close)(Device *device);
+
+    /* The contents are undefined. Fails with ERROR_MEMORY. */
+    bool (*allocate)(void **memory, Device *device, size_t bytes, Error *err);
+    bool (*zero)(Device *device, void *memory, size_t bytes, Error *err);
+    /* `from` is free again on return. Does not wait for earlier work unless far ahead of it. */
+    bool (*upload)(Device *device, void *to, const void *from, size_t bytes, Error *err);
+    /* Waits for all earlier work. */
+    bool (*download)(Device *device, void *to, const void *from, size_t bytes, Error *err);
+
+    /* A small download in two halves: `collect` waits only for the work before its `post`. */
+    bool (*post)(Device *device, int slot, const void *from, size_t bytes, Error *err);
+    bool (*collect)(Device *device, int slot, void *to, size_t bytes, Error *err);
+
+    /* Copies the calls, chooses algorithms from their shapes alone and allocates all that running
+     * needs. Runs nothing: the tensors may hold anything and stay as they are. */
+    bool (*compile)(Program **program, Device *device, const Call *calls, int count, Error *err);
+    bool (*run)(Device *device, Program *program, Error *err);
+} Backend;
+
+extern const Backend cpu_backend;
+/* In a build without the CUDA toolkit, its survey finds no device and says why. */
+extern const Backend cuda_backend;
+
+const char *kernel_name(KernelId kernel);

@@ -1,0 +1,141 @@
+/* The kernels that every back end provides, and what each computes.
+ *
+ * Tensors are f32 unless marked, and listed in the order of Call.in and Call.out; `?` marks an
+ * optional one. [R, C] is any shape taken as rows of its last dimension. Outputs overlap no input
+ * unless it says so, and every element of an output is written. A result depends on shapes and
+ * values alone: not on addresses, timing or earlier calls. A NaN in gives a NaN out. */
+#pragma once
+
+#include "base/shape.h"
+
+/* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
+#define KERNELS(X)                                \
+    X(NORMALIZE, normalize)                       \
+    X(CONV, conv)                                 \
+    X(CONV_INPUT_GRADIENT, conv_input_gradient)   \
+    X(CONV_FILTER_GRADIENT, conv_filter_gradient) \
+    X(MATMUL, matmul)                             \
+    X(BIAS, bias)                                 \
+    X(BIAS_GRADIENT, bias_gradient)               \
+    X(ACTIVATION, activation)                     \
+    X(ACTIVATION_GRADIENT, activation_gradient)   \
+    X(ADD, add)                                   \
+    X(MOMENTS, moments)                           \
+    X(BATCH_NORM, batch_norm)                     \
+    X(BATCH_NORM_GRADIENT, batch_norm_gradient)   \
+    X(MAX_POOL, max_pool)                         \
+    X(MAX_POOL_GRADIENT, max_pool_gradient)       \
+    X(AVG_POOL, avg_pool)                         \
+    X(AVG_POOL_GRADIENT, avg_pool_gradient)       \
+    X(DROPOUT, dropout)                           \
+    X(TRANSPOSE, transpose)                       \
+    X(CROSS_ENTROPY, cross_entropy)               \
+    X(ACCUMULATE, accumulate)                     \
+    X(TALLY, tally)                               \
+    X(VERDICT, verdict)                           \
+    X(RESOLVE, resolve)                           \
+    X(CLIP, clip)                                 \
+    X(SGD, sgd)                                   \
+    X(ADAMW, adamw)                               \
+    X(RUNNING_STATISTICS, running_statistics)
+
+#define KERNEL_ID(UPPER, lower) KERNEL_##UPPER,
+typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;
+#undef KERNEL_ID
+
+/* normalize: x [R, C] u8, u16 or f32, scale [C], shift [C] -> y = fma(x, scale, shift). */
+
+/* A window sliding over height ([0]) and width ([1]). Padding is on both sides, and
+ * output = (input + 2 * padding - size) / stride + 1, rounded down. */
+typedef struct Window {
+    int32_t size[2];
+    int32_t stride[2];
+    int32_t padding[2];
+} Window;
+
+/* Cross-correlation, as PyTorch's Conv2d. x [N, H, W, C]; w [K, size, size, C / groups];
+ * y [N, P, Q, K].
+ *
+ * conv: x, w -> y.   conv_input_gradient: dy, w -> dx.   conv_filter_gradient: dy, x -> dw. */
+typedef struct ConvParameters {
+    Window window;
+    int32_t groups;
+} ConvParameters;
+
+/* matmul: a, b -> y [M, N] = op(a) [M, K] times op(b) [K, N]. At most one is transposed. */
+typedef struct MatmulParameters {
+    bool transpose_a;
+    bool transpose_b;
+} MatmulParameters;
+
+/* ReLU's slope is 0 where its result is 0, and 1 elsewhere. */
+typedef enum Activation { ACTIVATION_NONE, ACTIVATION_RELU } Activation;
+
+/* activation: x -> y = f(x). y may be x.
+ * activation_gradient: dy, y -> dx = dy * slope. dx may be dy.
+ * add: a, b -> y = f(a + b). y may be a or b, and a may be b.
+ * bias: x [R, C], bias [C] -> y = f(x + bias). y may be x.
+ * bias_gradient: dy [R, C], y? -> dbias [C], dx?. dx = dy * slope, and dbias is the sum of its
+ * rows. y and dx are present exactly when there is an activation. dx may be dy. */
+typedef struct ActivationParameters {
+    Activation activation;
+} ActivationParameters;
+
+/* moments: x [N, ..., C] -> moments [G, 2, C], statistics [2, C].
+ * For each of G groups of N / G consecutive samples, each channel's mean and biased variance.
+ * `statistics` is the sum over the groups of the mean and of the unbiased variance. The variance
+ * stays accurate when the mean is a thousand deviations from zero.
+ *
+ * batch_norm: x, moments, gain [C], bias [C], residual? -> y, choice? u8.
+ *     z = fma(x - mean, gain / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
+ * With a `pool` above 1, x is an image and has no residual, and pool() is max_pool with that size
+ * and stride and no padding; `choice` is as there. Without, y may be x or the residual.
+ *
+ * batch_norm_gradient: dy, x, moments, gain, bias, residual?, choice? -> dx, dgain, dbias, dz?.
+ * The moments count as functions of x. The slope of f comes from computing z again, to the bit.
+ * `residual` is given, and dz (its gradient) asked for, exactly when the forward call had both a
+ * residual and an activation. `choice` is given exactly when it pooled. dx may be x. */
+typedef struct BatchNormParameters {
+    float epsilon;
+    Activation activation;
+    int32_t pool; /* 1 to 16 */
+} BatchNormParameters;
+
+/* The pools take a Window whose padding is at most half its size.
+ *
+ * max_pool: x [N, H, W, C] -> y [N, P, Q, C], choice? u8 like y. `choice` is row * size[1] +
+ * column, within the padded window, of the first largest value or else of a NaN. Padding never
+ * wins. max_pool_gradient: dy, choice -> dx. avg_pool: x -> y. Padding counts as zeros, so the
+ * divisor is always the window's area. avg_pool_gradient: dy -> dx. */
+enum { MAX_POOL_CELLS = 256 };
+
+/* dropout: x [N, ...], place (a ShardPlace) -> y. y may be x. Its gradient is the same call on dy.
+ * Element e of sample n takes 16 bits from random_words(seed, stream, step, first_sample + n, e /
+ * 8): of word e % 8 / 2, the low half if e is even. y = x * (bits >= threshold ? scale : 0). */
+typedef struct DropoutParameters {
+    uint64_t seed;
+    uint32_t stream;
+    uint32_t threshold; /* at most 65536 */
+    float scale;
+} DropoutParameters;
+
+/* transpose: x -> y. Each sample (the first dimension) of x is a [rows, columns] matrix, and of y
+ * its transpose. */
+typedef struct TransposeParameters {
+    int32_t rows;
+    int32_t columns;
+} TransposeParameters;
+
+/* cross_entropy: logits [N, C], labels [N] i32 -> metrics [METRIC_COUNT], dlogits?.
+ * PyTorch's formula with label smoothing. The metrics are sums over the rows whose label is not
+ * NO_TARGET; a row is correct if its first largest logit is the label's. dlogits is `scale` times
+ * the gradient of the summed loss, and zero in other rows whatever they hold. dlogits may be
+ * logits. */
+typedef enum Metric { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_COUNT } Metric;
+
+typedef struct CrossEntropyParameters {
+    float label_smoothing;
+    float scale;
+} CrossEntropyParameters;
+
+/* The remaining kernels sum the shards and update the weights: see kernels/update.h. */

@@ -1,0 +1,211 @@
+/* The kernels that sum shards and update the weights, and the scalar arithmetic that the back ends
+ * share for them. The conventions are those of kernels.h, but here an output may also be read.
+ * A struct is passed as a u8 tensor of its size. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    /* Weights lie in one vector of whole chunks; a chunk belongs to one tensor, padded with zeros.
+     */
+    CHUNK = 1024,
+    MAX_FRACTION_BITS = 44,
+    SPARE_BITS = 8, /* a gradient may grow 256-fold in one step without costing that step */
+    FLOAT_EXPONENTS = 256,
+    NOT_FINITE_EXPONENT = 255,
+    EXACT_LIMBS = 6,
+    REQUEST_KINDS = 7,
+};
+
+/* A sum of up to 2^31 floats of any size, in units of 2^-64. Limb i counts 2^(32 i) units and never
+ * carries, so adding two sums is adding their limbs, in any order. */
+typedef struct ExactSum {
+    int64_t limb[EXACT_LIMBS];
+} ExactSum;
+
+/* What ranks add up each step besides gradients. All of it sums as int64. */
+typedef struct Tally {
+    /* Nonzero at the biased exponent of each shard's largest gradient, and perhaps at lower ones. A
+     * histogram, so that a maximum travels in a sum. */
+    int64_t exponents[FLOAT_EXPONENTS];
+    /* Nonzero where a host asks all ranks to act after this step. */
+    int64_t requests[REQUEST_KINDS];
+    /* Nonzero if a metric or statistic was not finite. */
+    int64_t not_finite;
+    /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
+} Tally;
+
+/* Lives on each device, with the same contents on all, so that no step waits for the host. */
+typedef struct StepState {
+    int64_t steps; /* finished, whether applied or not */
+    int64_t updates;
+    int64_t skipped_steps; /* the sum might have overflowed */
+    int64_t empty_steps;   /* there was no target */
+    int64_t diverged_step; /* from 1; once set, nothing is updated again */
+    int64_t fraction_bits; /* for the next shards */
+
+    /* Of the latest step. The host writes the learning rate. */
+    double learning_rate;
+    double metrics[METRIC_COUNT];
+    double gradient_scale; /* from the integer sum to the gradient of the mean loss */
+    double gradient_norm;  /* before clipping */
+    float clip_factor;
+    uint32_t requests; /* bit i: Tally.requests[i] */
+    bool apply;
+} StepState;
+
+/* accumulate: gradient [n], state -> sum [n] i64, tally. n is whole chunks.
+ * Adds gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
+ * exponent in the tally. Where that is 2^62 or more, or not finite, the sum may hold anything. */
+typedef struct AccumulateParameters {
+    bool overwrite; /* take `sum` as zero without reading it */
+} AccumulateParameters;
+
+/* tally: measures [n] -> tally. Adds each to its ExactSum, or marks `not_finite`.
+ *
+ * verdict: tally -> state. Calls step_verdict. */
+typedef struct VerdictParameters {
+    int32_t shard_bits; /* ceil(log2(shards in a step)) */
+    double nominal_targets;
+} VerdictParameters;
+
+/* resolve: sum [n] i64, state -> gradient [n], squares [n / CHUNK] f64.
+ * gradient = (float)((double)sum * gradient_scale); `squares` is each chunk's sum of its squares.
+ * A chunk's results do not depend on where in the vector it lies, here or in the optimizers.
+ * `squares` and `decays` are slices of longer vectors, aligned only to their element.
+ *
+ * clip: squares [chunks] f64 -> state. Calls step_clip with their sum. */
+typedef struct ClipParameters {
+    double max_norm; /* 0 for none */
+} ClipParameters;
+
+/* The optimizers change nothing unless state.apply. They follow PyTorch, with
+ * g = gradient * clip_factor, and weight decay only in the chunks whose flag is set.
+ *
+ * sgd: gradient [n], decays [n / CHUNK] u8, state -> weights [n], velocity? [n] (with momentum).
+ * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates. */
+typedef struct SgdParameters {
+    float weight_decay;
+    float momentum;
+    bool nesterov;
+} SgdParameters;
+
+typedef struct AdamWParameters {
+    double weight_decay;
+    double beta1;
+    double beta2;
+    double epsilon;
+} AdamWParameters;
+
+/* running_statistics: tally, momentum [n], state -> running [n]. If state.apply, each moves by
+ * running_average towards its measure's sum / groups. Where the momentum is 0 (metrics, padding),
+ * it stays. */
+typedef struct RunningStatisticsParameters {
+    double groups; /* in a step */
+} RunningStatisticsParameters;
+
+PORTABLE ExactSum *tally_sums(const Tally *tally)
+{
+    return (ExactSum *)(tally + 1);
+}
+
+PORTABLE int64_t tally_bytes(int64_t measures)
+{
+    return (int64_t)sizeof(Tally) + measures * (int64_t)sizeof(ExactSum);
+}
+
+/* Returns false, and adds nothing, if the value is not finite. Bits below 2^-64 are dropped. */
+PORTABLE bool exact_add(ExactSum *sum, float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int exponent = (int)(bits >> 23 & 0xff);
+    if (exponent == NOT_FINITE_EXPONENT)
+        return false;
+    /* |value| = significand * 2^(exponent - 150) = significand * 2^shift units. */
+    int shift = exponent - 150 + 64;
+    if (shift <= -24)
+        return true;
+    int64_t significand = (bits & 0x7fffff) | 0x800000;
+    int64_t units = shift < 0 ? significand >> -shift : significand << shift % 32;
+    int limb = shift < 0 ? 0 : shift / 32;
+    int64_t sign = bits >> 31 ? -1 : 1;
+    sum->limb[limb] += sign * (units & 0xffffffff);
+    if (units >> 32)
+        sum->limb[limb + 1] += sign * (units >> 32);
+    return true;
+}
+
+PORTABLE double exact_value(const ExactSum *sum)
+{
+    double units = 0;
+    for (int i = EXACT_LIMBS - 1; i >= 0; i--)
+        units = units * 0x1p32 + (double)sum->limb[i];
+    return units * 0x1p-64;
+}
+
+/* Decides from the summed tally whether this step counts, and the scale of the next. */
+PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
+{
+    state->steps++;
+    state->apply = false;
+    state->gradient_scale = 0;
+    state->requests = 0;
+    for (int i = 0; i < REQUEST_KINDS; i++)
+        state->requests |= (uint32_t)(tally->requests[i] != 0) << i;
+    for (int i = 0; i < METRIC_COUNT; i++)
+        state->metrics[i] = exact_value(&tally_sums(tally)[i]);
+
+    int largest = NOT_FINITE_EXPONENT;
+    while (largest > 0 && !tally->exponents[largest])
+        largest--;
+    if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || tally->not_finite))
+        state->diverged_step = state->steps;
+    if (state->diverged_step)
+        return;
+
+    /* Every shard's gradient is below 2^(largest - 126). */
+    int64_t room = 62 - parameters.shard_bits - (largest - 126);
+    double targets = state->metrics[METRIC_TARGETS];
+    if (targets == 0) {
+        state->empty_steps++;
+        return;
+    }
+    if (state->fraction_bits > room) {
+        state->skipped_steps++;
+    } else {
+        state->apply = true;
+        state->updates++;
+        state->gradient_scale =
+            ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
+    }
+    state->fraction_bits = smaller(MAX_FRACTION_BITS, room - SPARE_BITS);
+}
+
+/* PyTorch's clip_grad_norm_. */
+PORTABLE void step_clip(StepState *state, double squared_norm, ClipParameters parameters)
+{
+    state->gradient_norm = sqrt(squared_norm);
+    double factor = parameters.max_norm / (state->gradient_norm + 1e-6);
+    state->clip_factor = parameters.max_norm > 0 && factor < 1 ? (float)factor : 1.0F;
+}
+
+/* Adam's 1 - beta^t, by squaring: pow() is slow on a GPU, and varies between C libraries. */
+PORTABLE double bias_correction(double beta, int64_t t)
+{
+    double power = 1;
+    for (; t; t >>= 1) {
+        if (t & 1)
+            power *= beta;
+        beta *= beta;
+    }
+    return 1 - power;
+}
+
+PORTABLE float running_average(float running, float momentum, double value)
+{
+    return (float)((1 - (double)momentum) * running + momentum * value);
+}

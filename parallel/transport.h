@@ -1,0 +1,49 @@
+/* Collectives over the devices of a team. They only add integers and copy bytes, so the choice of
+ * transport changes no result.
+ *
+ * All ranks make the same calls in the same order. Each works in place, on memory from `allocate`,
+ * and takes its turn in the device's order of work. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "parallel/team.h"
+
+/* One rank's end of a transport. Each transport's own struct starts with this. */
+typedef struct Link {
+    const struct Transport *transport;
+    Team *team;
+    Device *device;
+    char library[64]; /* "NCCL 2.28.9"; empty if there is none */
+} Link;
+
+typedef struct Transport {
+    const char *name;
+    /* Whether `reduce` runs beside later device work, so that it pays to start it in buckets. */
+    bool overlaps;
+
+    /* Says why this machine cannot use the transport. Needs no device. */
+    bool (*available)(Error *err);
+    /* May replace the device's Watch by one that also asks the transport. */
+    bool (*open)(Link **link, Team *team, Device *device, Error *err);
+    /* Comes before the device's own close. After a failure, it waits for no other rank. */
+    void (*close)(Link *link, bool failed);
+
+    /* Device memory with undefined contents, valid until `close`. */
+    bool (*allocate)(void **memory, Link *link, size_t bytes, Error *err);
+
+    bool (*all_reduce)(Link *link, int64_t *values, int64_t count, Error *err);
+
+    /* `values` is one slice of `slice` elements per rank. Starts to sum the elements in `part`,
+     * each onto the rank that owns it; other ranks' copies become undefined. Over the whole vector,
+     * this is a reduce-scatter. Later device work must not touch `part` before `join`. */
+    bool (*reduce)(Link *link, int64_t *values, int64_t slice, Range part, Error *err);
+    /* Makes later device work follow every `reduce` so far. */
+    bool (*join)(Link *link, Error *err);
+
+    /* `data` is one slice per rank. Gives all ranks each owner's slice. */
+    bool (*all_gather)(Link *link, void *data, size_t slice_bytes, Error *err);
+} Transport;
+
+extern const Transport host_transport;
+/* In a build without NCCL's header, it is never available and says why. */
+extern const Transport nccl_transport;

@@ -1,0 +1,16 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+if(LOCKSTEP_HAS_CUDA)
+  add_subdirectory(simulator)
+endif()
+add_subdirectory(kernels)
+
+# tests/unit/LAYER_TOPIC.c is one program, linked to that layer.
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
+foreach(source ${unit_tests})
+  get_filename_component(name ${source} NAME_WE)
+  string(REGEX MATCH "^[a-z]+" layer ${name})
+  add_executable(test_${name} ${source})
+  target_link_libraries(test_${name} PRIVATE lockstep_${layer} PkgConfig::CMOCKA)
+  add_test(NAME ${name} COMMAND test_${name})
+endforeach()
