@@ -6,8 +6,10 @@
 
 static void extend(Error *err, const char *separator, const char *text)
 {
-    strncat(err->message, separator, sizeof err->message - strlen(err->message) - 1);
-    strncat(err->message, text, sizeof err->message - strlen(err->message) - 1);
+    size_t length = strlen(err->message);
+    int room = (int)(sizeof err->message - length);
+    if (snprintf(err->message + length, room, "%s%s", separator, text) >= room)
+        memset(err->message + sizeof err->message - 4, '.', 3);
 }
 
 void error_set(Error *err, ErrorKind kind, const char *format, ...)
