@@ -1,0 +1,212 @@
+/* The CPU back end. A device is the thread that opened it, and a program is a list of functions. */
+#include "base/arena.h"
+#include "base/system.h"
+#include "kernels/cpu/onednn.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+/* A call, and either our kernel or oneDNN's primitive for it. */
+typedef struct Task {
+    Call call;
+    const CpuKernel *kernel;
+    Primitive *primitive;
+} Task;
+
+struct Program {
+    Task *tasks;
+    int count;
+};
+
+typedef struct CpuDevice {
+    Device base;
+    const Isa *isa;
+    Onednn *onednn;
+    Arena arena;
+    void **allocations;
+    size_t allocation_count;
+    void *scratch; /* one for all calls, so that it stays in cache */
+    int64_t scratch_bytes;
+    uint8_t mail[MAIL_SLOTS][MAIL_BYTES];
+} CpuDevice;
+
+static bool cpu_survey(Survey *survey, Error *err)
+{
+    const Isa *isa;
+    *survey = (Survey){.devices = system_cores()};
+    return isa_choose(&isa, err);
+}
+
+static void cpu_close(Device *device)
+{
+    CpuDevice *cpu = (CpuDevice *)device;
+    if (!cpu)
+        return;
+    onednn_close(cpu->onednn);
+    for (size_t i = 0; i < cpu->allocation_count; i++)
+        free(cpu->allocations[i]);
+    free(cpu->scratch);
+    Arena arena = cpu->arena; /* holds the device itself */
+    arena_free(&arena);
+}
+
+static bool cpu_open(Device **device, int ordinal, Error *err)
+{
+    (void)ordinal;
+    *device = NULL;
+    const Isa *isa;
+    if (!isa_choose(&isa, err))
+        return false;
+    Arena arena = {0};
+    CpuDevice *cpu = ARENA_NEW(&arena, CpuDevice, 1);
+    *cpu = (CpuDevice){.base.backend = &cpu_backend, .isa = isa, .arena = arena};
+    if (!onednn_open(&cpu->onednn, &cpu->arena, isa->level, err)) {
+        cpu_close(&cpu->base);
+        return false;
+    }
+    snprintf(cpu->base.model, sizeof cpu->base.model, "%s", isa->title);
+    snprintf(cpu->base.libraries, sizeof cpu->base.libraries, "%s", onednn_version().text);
+    *device = &cpu->base;
+    return true;
+}
+
+static bool allocate_aligned(void **memory, size_t bytes, Error *err)
+{
+    bool huge = bytes >= HUGE_PAGE_BYTES / 2;
+    /* Linux would promise more than it has, and kill the process later. */
+    if (huge && bytes > (size_t)system_memory_bytes())
+        return fail_memory(err, "cannot allocate %s: this process may use %s of memory",
+                           bytes_text((int64_t)bytes).text, bytes_text(system_memory_bytes()).text);
+    size_t size = huge ? (size_t)round_up((int64_t)bytes, HUGE_PAGE_BYTES) : bytes;
+    if (posix_memalign(memory, huge ? HUGE_PAGE_BYTES : TENSOR_ALIGNMENT, size) != 0)
+        return fail_memory(err, "cannot allocate %s: out of memory",
+                           bytes_text((int64_t)bytes).text);
+    if (huge)
+        madvise(*memory, size, MADV_HUGEPAGE); /* a refusal costs only speed */
+    return true;
+}
+
+static bool cpu_allocate(void **memory, Device *device, size_t bytes, Error *err)
+{
+    CpuDevice *cpu = (CpuDevice *)device;
+    if (!allocate_aligned(memory, bytes, err))
+        return false;
+    ARENA_APPEND(&cpu->arena, cpu->allocations, cpu->allocation_count, *memory);
+    return true;
+}
+
+static bool cpu_zero(Device *device, void *memory, size_t bytes, Error *err)
+{
+    (void)device, (void)err;
+    memset(memory, 0, bytes);
+    return true;
+}
+
+static bool cpu_copy(Device *device, void *to, const void *from, size_t bytes, Error *err)
+{
+    (void)device, (void)err;
+    memcpy(to, from, bytes);
+    return true;
+}
+
+static bool cpu_post(Device *device, int slot, const void *from, size_t bytes, Error *err)
+{
+    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
+    return cpu_copy(device, ((CpuDevice *)device)->mail[slot], from, bytes, err);
+}
+
+static bool cpu_collect(Device *device, int slot, void *to, size_t bytes, Error *err)
+{
+    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
+    return cpu_copy(device, to, ((CpuDevice *)device)->mail[slot], bytes, err);
+}
+
+static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
+{
+    if (bytes <= cpu->scratch_bytes)
+        return true;
+    void *scratch;
+    if (!allocate_aligned(&scratch, (size_t)bytes, err))
+        return false;
+    free(cpu->scratch);
+    cpu->scratch = scratch;
+    cpu->scratch_bytes = bytes;
+    return true;
+}
+
+static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *err)
+{
+    const CpuKernel *kernel = cpu->isa->kernels[call->kernel];
+    if (kernel->choose)
+        kernel = kernel->choose(call);
+    *task = (Task){.call = *call, .kernel = kernel};
+    if (kernel)
+        return !kernel->scratch_bytes || reserve_scratch(cpu, kernel->scratch_bytes(call), err);
+    return primitive_new(&task->primitive, cpu->onednn, call, err) &&
+           reserve_scratch(cpu, primitive_scratch_bytes(task->primitive), err);
+}
+
+static bool cpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
+{
+    CpuDevice *cpu = (CpuDevice *)device;
+    Task *tasks = ARENA_NEW(&cpu->arena, Task, count);
+    for (int i = 0; i < count; i++)
+        if (!prepare_task(&tasks[i], cpu, &calls[i], err))
+            return fail_within(err, "a kernel from %s to %s", shape_text(calls[i].in[0].shape).text,
+                               shape_text(calls[i].out[0].shape).text);
+    *program = ARENA_NEW(&cpu->arena, Program, 1);
+    **program = (Program){tasks, count};
+    return true;
+}
+
+static bool run_tasks(CpuDevice *cpu, const Program *program, Error *err)
+{
+    for (const Task *task = program->tasks; task < program->tasks + program->count; task++) {
+        if (task->kernel)
+            task->kernel->run(&task->call, cpu->scratch);
+        else if (!primitive_run(task->primitive, cpu->onednn, cpu->scratch, err))
+            return false;
+    }
+    return true;
+}
+
+/* An x86 core can take a hundred times longer over a denormal, and the momentum of a dead unit
+ * decays to one. So they count as zero there, in every program and nowhere else. */
+static bool cpu_run(Device *device, Program *program, Error *err)
+{
+#ifdef __x86_64__
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(_MM_MASK_MASK | _MM_ROUND_NEAREST | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
+    bool ok = run_tasks((CpuDevice *)device, program, err);
+#ifdef __x86_64__
+    _mm_setcsr(mode);
+#endif
+    return ok;
+}
+
+const Backend cpu_backend = {
+    .name = "cpu",
+    .device_noun = "core",
+    .is_host = true,
+    .survey = cpu_survey,
+    .open = cpu_open,
+    .close = cpu_close,
+    .allocate = cpu_allocate,
+    .zero = cpu_zero,
+    .upload = cpu_copy,
+    .download = cpu_copy,
+    .post = cpu_post,
+    .collect = cpu_collect,
+    .compile = cpu_compile,
+    .run = cpu_run,
+};

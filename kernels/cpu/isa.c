@@ -1,0 +1,57 @@
+#include "kernels/cpu/kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+extern const CpuKernel *const cpu_kernels_portable[];
+
+#ifdef __x86_64__
+extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[];
+
+static const Isa isas[] = {
+    {ISA_PORTABLE, "portable", "x86-64 portable", cpu_kernels_portable},
+    {ISA_AVX2, "avx2", "x86-64 AVX2", cpu_kernels_avx2},
+    {ISA_AVX512, "avx512", "x86-64 AVX-512", cpu_kernels_avx512},
+};
+
+/* These are the features that CMakeLists.txt compiles each variant with. */
+static IsaLevel widest_level(void)
+{
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return ISA_PORTABLE;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return wide ? ISA_AVX512 : ISA_AVX2;
+}
+#else
+static const Isa isas[] = {
+    {ISA_PORTABLE, "portable", PROCESSOR_NAME " portable", cpu_kernels_portable},
+    {ISA_AVX2, "avx2", NULL, NULL},
+    {ISA_AVX512, "avx512", NULL, NULL},
+};
+
+static IsaLevel widest_level(void)
+{
+    return ISA_PORTABLE;
+}
+#endif
+
+bool isa_choose(const Isa **isa, Error *err)
+{
+    const Isa *widest = &isas[widest_level()];
+    const char *setting = getenv("LOCKSTEP_CPU_ISA");
+    if (!setting || !*setting)
+        setting = widest->setting;
+    for (int i = 0; i < COUNT_OF(isas); i++) {
+        if (strcmp(setting, isas[i].setting) != 0)
+            continue;
+        if (isas[i].level > widest->level)
+            return refuse(err, "LOCKSTEP_CPU_ISA: this processor lacks %s; use %s, or unset it",
+                          setting, widest->setting);
+        *isa = &isas[i];
+        return true;
+    }
+    return refuse(err,
+                  "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, avx2 or avx512",
+                  setting);
+}

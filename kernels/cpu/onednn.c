@@ -1,0 +1,303 @@
+#include "kernels/cpu/onednn.h"
+
+#include "kernels/cpu/convolution.h"
+#include "kernels/cpu/onednn_versions.h"
+
+#include <dlfcn.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#if DNNL_CPU_THREADING_RUNTIME != DNNL_RUNTIME_OMP && DNNL_CPU_THREADING_RUNTIME != DNNL_RUNTIME_SEQ
+#error "Lockstep needs a oneDNN built for OpenMP or for no threads, to hold it to one thread."
+#endif
+
+/* A primitive's arguments, with the names that they have in a forward call. */
+enum { SOURCE, WEIGHTS, DESTINATION, TENSORS, SCRATCHPAD = TENSORS, ARGUMENTS };
+
+struct Onednn {
+    Arena *arena;
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_primitive_attr_t attributes;
+    Primitive *newest;
+};
+
+struct Primitive {
+    Primitive *older;
+    Layout layouts[TENSORS]; /* of our tensors */
+    Layout any_weights;
+    dnnl_primitive_desc_t forward; /* which oneDNN wants to see before it plans a gradient */
+    dnnl_primitive_desc_t plan;
+    dnnl_primitive_t compute;
+    dnnl_exec_arg_t arguments[ARGUMENTS];
+    int64_t scratchpad_bytes;
+
+    /* Where oneDNN wants another layout, the weights argument lies after the scratchpad, and
+     * `reorder` copies from `our_weights` to it, or back if it is the result. */
+    dnnl_primitive_t reorder;
+    dnnl_memory_t our_weights;
+    int64_t reordered_bytes;
+};
+
+static bool check(dnnl_status_t status, Error *err)
+{
+    if (status == dnnl_out_of_memory)
+        return fail_memory(err, "oneDNN is out of memory");
+    return status == dnnl_success || fail(err, "oneDNN failed: %s", dnnl_status2str(status));
+}
+
+/* oneDNN takes a cap only before its first use, so later ones fail and change nothing. Either way,
+ * onednn_version reports the set in effect. */
+static void cap_instruction_set(IsaLevel level)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (level != ISA_AVX512)
+        dnnl_set_max_cpu_isa(level == ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+    pthread_mutex_unlock(&lock);
+}
+
+/* With more threads, oneDNN splits its sums by their number and the bits change. The function is
+ * looked up because it must be that of oneDNN's OpenMP runtime, not of our compiler's. */
+static bool hold_to_this_thread(Error *err)
+{
+    if (DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_SEQ)
+        return true;
+    void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, "omp_set_num_threads");
+    if (!set_threads)
+        return fail(err, "cannot hold oneDNN to one thread: its OpenMP runtime is not loaded");
+    set_threads(1);
+    return true;
+}
+
+bool onednn_open(Onednn **onednn, Arena *arena, IsaLevel level, Error *err)
+{
+    Onednn *made = *onednn = ARENA_NEW(arena, Onednn, 1);
+    made->arena = arena;
+    cap_instruction_set(level);
+    return hold_to_this_thread(err) && check(dnnl_engine_create(&made->engine, dnnl_cpu, 0), err) &&
+           check(dnnl_stream_create(&made->stream, made->engine, dnnl_stream_in_order), err) &&
+           check(dnnl_primitive_attr_create(&made->attributes), err) &&
+           check(dnnl_primitive_attr_set_fpmath_mode(made->attributes, dnnl_fpmath_mode_strict),
+                 err) &&
+           check(
+               dnnl_primitive_attr_set_scratchpad_mode(made->attributes, dnnl_scratchpad_mode_user),
+               err);
+}
+
+static void primitive_free(Primitive *primitive)
+{
+    dnnl_primitive_destroy(primitive->reorder);
+    dnnl_primitive_destroy(primitive->compute);
+    dnnl_primitive_desc_destroy(primitive->plan);
+    dnnl_primitive_desc_destroy(primitive->forward);
+    dnnl_memory_destroy(primitive->our_weights);
+    for (int i = 0; i < ARGUMENTS; i++)
+        dnnl_memory_destroy(primitive->arguments[i].memory);
+    dnnl_memory_desc_destroy(primitive->any_weights);
+    for (int i = 0; i < TENSORS; i++)
+        dnnl_memory_desc_destroy(primitive->layouts[i]);
+}
+
+void onednn_close(Onednn *onednn)
+{
+    for (Primitive *primitive = onednn->newest; primitive; primitive = primitive->older)
+        primitive_free(primitive);
+    dnnl_primitive_attr_destroy(onednn->attributes);
+    dnnl_stream_destroy(onednn->stream);
+    if (onednn->engine)
+        dnnl_engine_destroy(onednn->engine);
+}
+
+ShortText onednn_version(void)
+{
+    const dnnl_version_t *version = dnnl_version();
+    const char *isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "oneDNN %d.%d.%d (%s)", version->major,
+             version->minor, version->patch, isa);
+    return result;
+}
+
+static bool describe(Layout *layout, int rank, const dnnl_dims_t dims, dnnl_format_tag_t tag,
+                     Error *err)
+{
+    return check(dnnl_memory_desc_create_with_tag(layout, rank, dims, dnnl_f32, tag), err);
+}
+
+static bool describe_matrix(Layout *layout, Shape stored, bool transposed, Error *err)
+{
+    dnnl_dims_t dims = {shape_rows(stored), shape_columns(stored)};
+    dnnl_dims_t swapped = {dims[1], dims[0]};
+    return describe(layout, 2, transposed ? swapped : dims, transposed ? dnnl_ba : dnnl_ab, err);
+}
+
+static bool plan_matmul(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
+{
+    const MatmulParameters *parameters = call->parameters;
+    Layout *layouts = primitive->layouts;
+    return describe_matrix(&layouts[SOURCE], call->in[0].shape, parameters->transpose_a, err) &&
+           describe_matrix(&layouts[WEIGHTS], call->in[1].shape, parameters->transpose_b, err) &&
+           describe_matrix(&layouts[DESTINATION], call->out[0].shape, false, err) &&
+           check(dnnl_matmul_primitive_desc_create(&primitive->plan, onednn->engine,
+                                                   layouts[SOURCE], layouts[WEIGHTS], NULL,
+                                                   layouts[DESTINATION], onednn->attributes),
+                 err);
+}
+
+static bool describe_image(Layout *layout, Image image, Error *err)
+{
+    dnnl_dims_t dims = {image.samples, image.channels, image.height, image.width};
+    return describe(layout, 4, dims, dnnl_nhwc, err);
+}
+
+static bool describe_filter(Primitive *primitive, const Convolution *conv, Error *err)
+{
+    bool grouped = conv->groups > 1;
+    dnnl_dims_t dims = {conv->y.channels, conv->x.channels, conv->window.size[0],
+                        conv->window.size[1]};
+    dnnl_dims_t by_group = {conv->groups, dims[0] / conv->groups, dims[1] / conv->groups, dims[2],
+                            dims[3]};
+    const dnnl_dim_t *chosen = grouped ? by_group : dims;
+    return describe(&primitive->layouts[WEIGHTS], 4 + grouped, chosen,
+                    grouped ? dnnl_gohwi : dnnl_ohwi, err) &&
+           describe(&primitive->any_weights, 4 + grouped, chosen, dnnl_format_tag_any, err);
+}
+
+static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
+{
+    Convolution conv = convolution_of(call);
+    if (!describe_image(&primitive->layouts[SOURCE], conv.x, err) ||
+        !describe_image(&primitive->layouts[DESTINATION], conv.y, err) ||
+        !describe_filter(primitive, &conv, err))
+        return false;
+    Layout x = primitive->layouts[SOURCE];
+    Layout w = primitive->any_weights;
+    Layout y = primitive->layouts[DESTINATION];
+    dnnl_dims_t stride = {conv.window.stride[0], conv.window.stride[1]};
+    dnnl_dims_t padding = {conv.window.padding[0], conv.window.padding[1]};
+    dnnl_dims_t dilation = {0};
+
+    dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
+        call->kernel == KERNEL_CONV ? &primitive->plan : &primitive->forward, onednn->engine,
+        dnnl_forward_training, dnnl_convolution_direct, x, w, NULL, y, stride, dilation, padding,
+        padding, onednn->attributes);
+    if (status == dnnl_success && call->kernel == KERNEL_CONV_INPUT_GRADIENT)
+        status = dnnl_convolution_backward_data_primitive_desc_create(
+            &primitive->plan, onednn->engine, dnnl_convolution_direct, x, w, y, stride, dilation,
+            padding, padding, primitive->forward, onednn->attributes);
+    if (status == dnnl_success && call->kernel == KERNEL_CONV_FILTER_GRADIENT)
+        status = dnnl_convolution_backward_weights_primitive_desc_create(
+            &primitive->plan, onednn->engine, dnnl_convolution_direct, x, w, NULL, y, stride,
+            dilation, padding, padding, primitive->forward, onednn->attributes);
+    return check(status, err);
+}
+
+static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int role, void *data,
+                          Error *err)
+{
+    Layout layout =
+        (Layout)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, role);
+    primitive->arguments[index].arg = role;
+    if (index == SCRATCHPAD)
+        primitive->scratchpad_bytes =
+            round_up((int64_t)dnnl_memory_desc_get_size(layout), TENSOR_ALIGNMENT);
+    return check(
+        dnnl_memory_create(&primitive->arguments[index].memory, layout, onednn->engine, data), err);
+}
+
+static bool bind_arguments(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
+{
+    int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
+    void *data[ARGUMENTS] = {call->in[0].data, call->in[1].data, call->out[0].data};
+    if (call->kernel != KERNEL_MATMUL) {
+        Convolution conv = convolution_of(call);
+        data[SOURCE] = conv.x.data;
+        data[WEIGHTS] = conv.w;
+        data[DESTINATION] = conv.y.data;
+        roles[DESTINATION] = call->kernel == KERNEL_CONV ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
+    }
+    if (call->kernel == KERNEL_CONV_INPUT_GRADIENT)
+        roles[SOURCE] = DNNL_ARG_DIFF_SRC;
+    if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
+        roles[WEIGHTS] = DNNL_ARG_DIFF_WEIGHTS;
+    for (int i = 0; i < ARGUMENTS; i++)
+        if (!bind_argument(primitive, onednn, i, roles[i], data[i], err))
+            return false;
+    return true;
+}
+
+static bool writes_weights(const Primitive *primitive)
+{
+    return primitive->arguments[WEIGHTS].arg == DNNL_ARG_DIFF_WEIGHTS;
+}
+
+static bool plan_reorder(Primitive *primitive, Onednn *onednn, Error *err)
+{
+    dnnl_exec_arg_t weights = primitive->arguments[WEIGHTS];
+    Layout ours = primitive->layouts[WEIGHTS];
+    Layout theirs =
+        (Layout)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, weights.arg);
+    if (dnnl_memory_desc_equal(ours, theirs))
+        return true;
+    primitive->reordered_bytes = (int64_t)dnnl_memory_desc_get_size(theirs);
+    bool back = writes_weights(primitive);
+    void *data;
+    dnnl_primitive_desc_t plan = NULL;
+    bool ok = check(dnnl_memory_get_data_handle(weights.memory, &data), err) &&
+              check(dnnl_memory_create(&primitive->our_weights, ours, onednn->engine, data), err) &&
+              check(dnnl_reorder_primitive_desc_create(&plan, back ? theirs : ours, onednn->engine,
+                                                       back ? ours : theirs, onednn->engine, NULL),
+                    err) &&
+              check(dnnl_primitive_create(&primitive->reorder, plan), err);
+    dnnl_primitive_desc_destroy(plan);
+    return ok;
+}
+
+bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Error *err)
+{
+    Primitive *made = *primitive = ARENA_NEW(onednn->arena, Primitive, 1);
+    made->older = onednn->newest;
+    onednn->newest = made;
+    bool planned = call->kernel == KERNEL_MATMUL ? plan_matmul(made, onednn, call, err)
+                                                 : plan_convolution(made, onednn, call, err);
+    return planned && check(dnnl_primitive_create(&made->compute, made->plan), err) &&
+           bind_arguments(made, onednn, call, err) && plan_reorder(made, onednn, err);
+}
+
+int64_t primitive_scratch_bytes(const Primitive *primitive)
+{
+    return primitive->scratchpad_bytes + primitive->reordered_bytes;
+}
+
+static bool reorder(const Primitive *primitive, Onednn *onednn, dnnl_memory_t to,
+                    dnnl_memory_t from, Error *err)
+{
+    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_TO, to}, {DNNL_ARG_FROM, from}};
+    return check(dnnl_primitive_execute(primitive->reorder, onednn->stream, 2, arguments), err);
+}
+
+static bool compute(const Primitive *primitive, Onednn *onednn, Error *err)
+{
+    return check(
+        dnnl_primitive_execute(primitive->compute, onednn->stream, ARGUMENTS, primitive->arguments),
+        err);
+}
+
+/* A CPU stream finishes a primitive before it returns, so there is nothing to wait for. */
+bool primitive_run(const Primitive *primitive, Onednn *onednn, void *scratch, Error *err)
+{
+    if (!check(dnnl_memory_set_data_handle(primitive->arguments[SCRATCHPAD].memory, scratch), err))
+        return false;
+    if (!primitive->reorder)
+        return compute(primitive, onednn, err);
+    dnnl_memory_t ours = primitive->our_weights;
+    dnnl_memory_t theirs = primitive->arguments[WEIGHTS].memory;
+    if (!check(dnnl_memory_set_data_handle(theirs, (char *)scratch + primitive->scratchpad_bytes),
+               err))
+        return false;
+    if (writes_weights(primitive))
+        return compute(primitive, onednn, err) && reorder(primitive, onednn, ours, theirs, err);
+    return reorder(primitive, onednn, theirs, ours, err) && compute(primitive, onednn, err);
+}

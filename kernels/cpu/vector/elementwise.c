@@ -1,0 +1,155 @@
+/* Kernels whose every output element comes from the same place in the inputs. */
+#include "kernels/cpu/vector/activation.h"
+
+/* Rows summed as floats before their sum joins a total in doubles. */
+enum { ROWS_PER_SUM = 32 };
+
+static Activation activation_of(const Call *call)
+{
+    return ((const ActivationParameters *)call->parameters)->activation;
+}
+
+/* Pixels have few channels, so scale and shift are repeated to a length of whole vectors. */
+static int64_t normalize_period(const Call *call)
+{
+    return shape_columns(call->in[0].shape) * smaller(LANES, shape_rows(call->in[0].shape));
+}
+
+static int64_t normalize_scratch_bytes(const Call *call)
+{
+    return 2 * normalize_period(call) * (int64_t)sizeof(float);
+}
+
+INLINE Vector load_stored(const Tensor *x, int64_t at, int64_t remaining)
+{
+    if (x->shape.type == TYPE_F32)
+        return vector_load((const float *)x->data + at, remaining);
+    if (x->shape.type == TYPE_U8)
+        return CONVERT(Vector, bytes_load((const uint8_t *)x->data + at, remaining));
+    Vector value = {0};
+    for (int i = 0; i < smaller(remaining, LANES); i++)
+        value[i] = ((const uint16_t *)x->data)[at + i];
+    return value;
+}
+
+static void run_normalize(const Call *call, void *scratch)
+{
+    int64_t count = shape_elements(call->in[0].shape);
+    int64_t channels = shape_columns(call->in[0].shape);
+    int64_t period = normalize_period(call);
+    float *scale = scratch;
+    float *shift = scale + period;
+    float *y = call->out[0].data;
+    for (int64_t i = 0; i < period; i += channels) {
+        memcpy(scale + i, call->in[1].data, channels * sizeof(float));
+        memcpy(shift + i, call->in[2].data, channels * sizeof(float));
+    }
+    for (int64_t first = 0; first < count; first += period) {
+        int64_t length = smaller(period, count - first);
+        for (int64_t i = 0; i < length; i += LANES) {
+            int64_t left = length - i;
+            Vector x = load_stored(&call->in[0], first + i, left);
+            vector_store(y + first + i,
+                         vector_fma(x, vector_load(scale + i, left), vector_load(shift + i, left)),
+                         left);
+        }
+    }
+}
+
+static void run_activation(const Call *call, void *scratch)
+{
+    (void)scratch;
+    Activation activation = activation_of(call);
+    const float *x = call->in[0].data;
+    float *y = call->out[0].data;
+    int64_t count = shape_elements(call->in[0].shape);
+    for (int64_t i = 0; i < count; i += LANES)
+        vector_store(y + i, activate(activation, vector_load(x + i, count - i)), count - i);
+}
+
+static void run_activation_gradient(const Call *call, void *scratch)
+{
+    (void)scratch;
+    Activation activation = activation_of(call);
+    const float *dy = call->in[0].data;
+    const float *y = call->in[1].data;
+    float *dx = call->out[0].data;
+    int64_t count = shape_elements(call->in[0].shape);
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t left = count - i;
+        vector_store(
+            dx + i,
+            activation_gradient(activation, vector_load(dy + i, left), vector_load(y + i, left)),
+            left);
+    }
+}
+
+static void add(float *y, const float *a, const float *b, int64_t count, Activation activation)
+{
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t left = count - i;
+        vector_store(
+            y + i, activate(activation, vector_load(a + i, left) + vector_load(b + i, left)), left);
+    }
+}
+
+static void run_add(const Call *call, void *scratch)
+{
+    (void)scratch;
+    add(call->out[0].data, call->in[0].data, call->in[1].data, shape_elements(call->in[0].shape),
+        activation_of(call));
+}
+
+static void run_bias(const Call *call, void *scratch)
+{
+    (void)scratch;
+    const float *x = call->in[0].data;
+    float *y = call->out[0].data;
+    int64_t count = shape_elements(call->in[0].shape);
+    int64_t channels = shape_columns(call->in[0].shape);
+    for (int64_t i = 0; i < count; i += channels)
+        add(y + i, x + i, call->in[1].data, channels, activation_of(call));
+}
+
+static int64_t bias_gradient_scratch_bytes(const Call *call)
+{
+    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(Totals);
+}
+
+static void run_bias_gradient(const Call *call, void *scratch)
+{
+    Activation activation = activation_of(call);
+    const float *dy = call->in[0].data;
+    const float *y = call->in[1].data;
+    float *dbias = call->out[0].data;
+    float *dx = call->out[1].data;
+    int64_t rows = shape_rows(call->in[0].shape);
+    int64_t channels = shape_columns(call->in[0].shape);
+    Totals *totals = memset(scratch, 0, bias_gradient_scratch_bytes(call));
+    for (int64_t first = 0; first < rows; first += ROWS_PER_SUM) {
+        int64_t end = smaller(first + ROWS_PER_SUM, rows) * channels;
+        for (int64_t c = 0; c < channels; c += LANES) {
+            int64_t left = channels - c;
+            Vector sum = {0};
+            for (int64_t at = first * channels + c; at < end; at += channels) {
+                Vector gradient = vector_load(dy + at, left);
+                if (y) {
+                    gradient = activation_gradient(activation, gradient, vector_load(y + at, left));
+                    vector_store(dx + at, gradient, left);
+                }
+                sum += gradient;
+            }
+            totals[c / LANES] += CONVERT(Totals, sum);
+        }
+    }
+    for (int64_t c = 0; c < channels; c += LANES)
+        vector_store(dbias + c, CONVERT(Vector, totals[c / LANES]), channels - c);
+}
+
+CPU_KERNEL(normalize) = {.run = run_normalize, .scratch_bytes = normalize_scratch_bytes};
+CPU_KERNEL(activation) = {.run = run_activation};
+CPU_KERNEL(activation_gradient) = {.run = run_activation_gradient};
+CPU_KERNEL(add) = {.run = run_add};
+CPU_KERNEL(bias) = {.run = run_bias};
+CPU_KERNEL(bias_gradient) = {.run = run_bias_gradient,
+                             .scratch_bytes = bias_gradient_scratch_bytes};

@@ -1,0 +1,56 @@
+#include "kernels/cpu/vector/matrix.h"
+
+/* Blocks of four by four need the same few shuffles on every processor. */
+typedef float Four __attribute__((vector_size(16), aligned(4)));
+
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride)
+{
+    Four low[2];
+    Four high[2];
+    UNROLL
+    for (int64_t i = 0; i < 2; i++) {
+        Four a = *(const Four *)(from + 2 * i * from_stride);
+        Four b = *(const Four *)(from + (2 * i + 1) * from_stride);
+        low[i] = (Four){a[0], b[0], a[1], b[1]};
+        high[i] = (Four){a[2], b[2], a[3], b[3]};
+    }
+    UNROLL
+    for (int64_t i = 0; i < 2; i++) {
+        const Four *pair = i ? high : low;
+        *(Four *)(to + 2 * i * to_stride) = (Four){pair[0][0], pair[0][1], pair[1][0], pair[1][1]};
+        *(Four *)(to + (2 * i + 1) * to_stride) =
+            (Four){pair[0][2], pair[0][3], pair[1][2], pair[1][3]};
+    }
+}
+
+/* In strips that fill whole cache lines of `to`. */
+void matrix_transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns)
+{
+    enum { STRIP = 16 };
+    int64_t whole_rows = rows / 4 * 4;
+    int64_t whole_columns = columns / 4 * 4;
+    for (int64_t first = 0; first < whole_rows; first += STRIP)
+        for (int64_t c = 0; c < whole_columns; c += 4)
+            for (int64_t r = first; r < smaller(first + STRIP, whole_rows); r += 4)
+                transpose_block(to + c * to_stride + r, to_stride, from + r * from_stride + c,
+                                from_stride);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = r < whole_rows ? whole_columns : 0; c < columns; c++)
+            to[c * to_stride + r] = from[r * from_stride + c];
+}
+
+static void run_transpose(const Call *call, void *scratch)
+{
+    (void)scratch;
+    const TransposeParameters *parameters = call->parameters;
+    const float *x = call->in[0].data;
+    float *y = call->out[0].data;
+    int64_t rows = parameters->rows;
+    int64_t columns = parameters->columns;
+    int64_t count = shape_elements(call->in[0].shape);
+    for (int64_t at = 0; at < count; at += rows * columns)
+        matrix_transpose(y + at, rows, x + at, columns, rows, columns);
+}
+
+CPU_KERNEL(transpose) = {.run = run_transpose};

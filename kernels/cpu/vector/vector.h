@@ -1,0 +1,246 @@
+/* The vector type that this folder is written in. The folder is compiled once per instruction set,
+ * and only this file knows which. Arithmetic and comparisons are the compiler's own operators.
+ *
+ * There is no scalar tail: a load or store takes the number of elements that remain, and touches
+ * only those. The other lanes load as zeros. */
+#pragma once
+
+#include "kernels/cpu/kernel.h"
+
+#include <math.h>
+#include <string.h>
+
+#if defined(ISA_IS_avx512)
+#include <immintrin.h>
+#define PER_ISA(name) name##_avx512
+#define LANES INT64_C(16)
+#elif defined(ISA_IS_avx2)
+#include <immintrin.h>
+#define PER_ISA(name) name##_avx2
+#define LANES INT64_C(8)
+#else
+#define PER_ISA(name) name##_portable
+#define LANES INT64_C(4)
+#endif
+
+#define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
+
+/* Also for a function that is written once and specialised by constant arguments. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef Vector Unaligned __attribute__((aligned(4)));
+/* A comparison gives all ones in the lanes where it holds. */
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+/* Two registers wide; for long sums. */
+typedef double Totals __attribute__((vector_size(8 * LANES)));
+
+#define CONVERT(Type, vector) __builtin_convertvector(vector, Type)
+
+INLINE Vector vector_of(float value)
+{
+    return value - (Vector){0};
+}
+
+INLINE Integers integers_of(int32_t value)
+{
+    return value + (Integers){0};
+}
+
+INLINE Integers lane_numbers(void)
+{
+    Integers numbers = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        numbers[i] = i;
+    return numbers;
+}
+
+INLINE Integers first_lanes(int64_t count)
+{
+    return lane_numbers() < (int32_t)smaller(count, LANES);
+}
+
+INLINE Integers integers_select(Integers condition, Integers yes, Integers no)
+{
+    return (condition & yes) | (~condition & no);
+}
+
+INLINE Vector vector_select(Integers condition, Vector yes, Vector no)
+{
+    return (Vector)integers_select(condition, (Integers)yes, (Integers)no);
+}
+
+INLINE Vector vector_where(Integers condition, Vector value)
+{
+    return (Vector)(condition & (Integers)value);
+}
+
+#if defined(ISA_IS_avx512)
+
+INLINE Vector vector_fma(Vector a, Vector b, Vector c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Vector vector_larger(Vector a, Vector b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE Vector load_part(const float *from, int64_t count)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+INLINE void store_part(float *to, Vector value, int64_t count)
+{
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+}
+
+#elif defined(ISA_IS_avx2)
+
+INLINE Vector vector_fma(Vector a, Vector b, Vector c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Vector vector_larger(Vector a, Vector b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE Vector load_part(const float *from, int64_t count)
+{
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+}
+
+INLINE void store_part(float *to, Vector value, int64_t count)
+{
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+}
+
+#else
+
+/* a * b + c without rounding the product, which is exact as a double. */
+INLINE Vector vector_fma(Vector a, Vector b, Vector c)
+{
+#ifdef FP_FAST_FMAF
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+#else
+    return CONVERT(Vector, CONVERT(Totals, a) * CONVERT(Totals, b) + CONVERT(Totals, c));
+#endif
+}
+
+/* b where either is a NaN. */
+INLINE Vector vector_larger(Vector a, Vector b)
+{
+    return vector_select(a > b, a, b);
+}
+
+INLINE Vector load_part(const float *from, int64_t count)
+{
+    Vector value = {0};
+    for (int i = 0; i < count; i++)
+        value[i] = from[i];
+    return value;
+}
+
+INLINE void store_part(float *to, Vector value, int64_t count)
+{
+    for (int i = 0; i < count; i++)
+        to[i] = value[i];
+}
+
+#endif
+
+/* a * b + c in the fastest way, for sums of products. */
+INLINE Vector vector_multiply_add(Vector a, Vector b, Vector c)
+{
+#if defined(__FMA__) || defined(FP_FAST_FMAF)
+    return vector_fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Vector vector_load(const float *from, int64_t remaining)
+{
+    if (__builtin_expect(remaining < LANES, 0))
+        return load_part(from, remaining);
+    return *(const Unaligned *)from;
+}
+
+INLINE void vector_store(float *to, Vector value, int64_t remaining)
+{
+    if (__builtin_expect(remaining < LANES, 0))
+        store_part(to, value, remaining);
+    else
+        *(Unaligned *)to = value;
+}
+
+/* Compilers turn these loops into one widening load, or a few shuffles and a store. */
+INLINE Integers bytes_load(const uint8_t *from, int64_t remaining)
+{
+    Integers value = {0};
+    if (__builtin_expect(remaining < LANES, 0)) {
+        for (int i = 0; i < remaining; i++)
+            value[i] = from[i];
+        return value;
+    }
+    Integers whole = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        whole[i] = from[i];
+    return whole;
+}
+
+INLINE void bytes_store(uint8_t *to, Integers value, int64_t remaining)
+{
+    typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
+    typedef uint8_t Octets __attribute__((vector_size(LANES)));
+    Octets narrow = CONVERT(Octets, CONVERT(Shorts, value));
+    if (__builtin_expect(remaining < LANES, 0)) {
+        for (int i = 0; i < remaining; i++)
+            to[i] = (uint8_t)value[i];
+    } else {
+        memcpy(to, &narrow, LANES);
+    }
+}
+
+INLINE Vector vector_sqrt(Vector value)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        value[i] = sqrtf(value[i]);
+    return value;
+}
+
+INLINE double totals_sum(const Totals *totals)
+{
+    double sum = 0;
+    for (int i = 0; i < LANES; i++)
+        sum += (*totals)[i];
+    return sum;
+}
+
+/* Deals out scratch memory. With a NULL base it only counts, so that one function both sizes a
+ * kernel's scratch and lays it out. */
+typedef struct Scratch {
+    char *base;
+    int64_t bytes;
+} Scratch;
+
+INLINE void *scratch_take(Scratch *scratch, int64_t bytes)
+{
+    char *part = scratch->base ? scratch->base + scratch->bytes : NULL;
+    scratch->bytes += round_up(bytes, TENSOR_ALIGNMENT);
+    return part;
+}
+
+#define SCRATCH_NEW(scratch, Type, count) \
+    ((Type *)scratch_take(scratch, (int64_t)sizeof(Type) * (count)))
