@@ -5,6 +5,13 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+enum {
+    DOCUMENT_MAX_BYTES = 1024 * 1024,
+    DOCUMENT_MAX_DEPTH = 64,     /* lists and maps within each other, with aliases expanded */
+    DOCUMENT_MAX_ITEMS = 100000, /* keys and values, with aliases expanded */
+    DOCUMENT_MAX_NAMES = 1000,   /* keys of one map; anchors of one document */
+};
+
 typedef struct Place {
     const char *file;   /* as the user wrote it, or "command line" */
     const char *folder; /* absolute; what a relative path stated here starts from */
@@ -19,15 +26,20 @@ typedef struct Item {
     ItemKind kind;
     Place place;
     const char *text;   /* a scalar's */
+    bool quoted;        /* whether a scalar is in quotes, which makes other readers see text */
     int count;          /* of a list's or map's values */
     struct Item **keys; /* a map's, all scalars */
     struct Item **values;
 } Item;
 
 /* Parses one YAML document, with aliases and `<<` resolved. `start` gives all of a Place but the
- * line and column. */
+ * line and column. An alias is a copy, so no item is in the tree twice. */
 bool document_parse(Item **root, Arena *arena, const char *text, size_t size, Place start,
                     Error *err);
+
+/* The same for a value that is in no file, and so has no lines. Errors name `path`. */
+bool document_parse_value(Item **root, Arena *arena, const char *text, Place start,
+                          const char *path, Error *err);
 
 /* YAML that document_parse reads back as the same tree. */
 const char *document_write(Arena *arena, const Item *root);
@@ -35,7 +47,33 @@ const char *document_write(Arena *arena, const Item *root);
 Item *item_new(Arena *arena, ItemKind kind);
 Item *item_scalar(Arena *arena, const char *text);
 void item_append(Arena *arena, Item *list, Item *value);
+
+/* These replace the value of a key that the map already has. */
 void item_put(Arena *arena, Item *map, const char *key, Item *value);
+void item_put_entry(Arena *arena, Item *map, Item *key, Item *value);
+void item_remove(Item *map, const char *key);
 
 /* NULL when `map` is NULL, is no map, or lacks the key. */
 Item *item_find(const Item *map, const char *key);
+
+/* The key's own item, or NULL likewise. */
+Item *item_find_key(const Item *map, const char *key);
+
+/* Whether there is an item, and it is not null. */
+bool item_given(const Item *item);
+
+/* "batch" and "micro" give "batch.micro"; `path` is "" at the top. */
+const char *key_path(Arena *arena, const char *path, const char *key);
+
+/* Puts "cnn.yaml:21:10: batch.micro: " before the message. */
+void place_locate(Error *err, Place place, const char *path);
+void item_locate(Error *err, const Item *item, const char *path);
+
+#define place_refuse(err, place, path, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), place_locate(err, place, path), false)
+#define item_refuse(err, item, path, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), item_locate(err, item, path), false)
+
+/* Refuses with "expected WANTED, not ...", and names any slip that the item's text shows. */
+void item_mismatch(Error *err, const Item *item, const char *path, const char *wanted);
+#define item_expected(err, item, path, wanted) (item_mismatch(err, item, path, wanted), false)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/document.h"
+#include "base/words.h"
 
 #include <jansson.h>
 
@@ -20,7 +21,8 @@ typedef struct Origin {
 /* An index into the field's `choices`. */
 typedef unsigned Choice;
 
-/* Absolute, with ~ and ${VAR} expanded. NULL when not given. */
+/* Absolute, with ~, ${VAR} and ${VAR:-default} expanded. NULL when not given. In a recipe, $${ is a
+ * literal ${, and ${%E9} is a byte of a name that is not UTF-8. */
 typedef struct Path {
     const char *text;
 } Path;
@@ -31,7 +33,7 @@ typedef struct Pair {
     int64_t width;
 } Pair;
 
-/* `0.5` or `[0.5, 0.4]`. */
+/* `0.5` or `[0.5, 0.4]`. The field's `word` gives a count of SETTING_WORD. */
 typedef struct Numbers {
     int count;
     double *values;
@@ -82,6 +84,7 @@ typedef struct FieldType {
     /* `item` is never null. `path` names it in errors: see item_refuse. */
     bool (*read)(void *member, const Field *field, const Item *item, const char *path, Arena *arena,
                  Error *err);
+    /* NULL leaves the key out. */
     Item *(*write)(const void *member, const Field *field, Arena *arena);
     json_t *(*schema)(const Field *field);
     const char *noun; /* for the manual: "whole number" */
@@ -104,7 +107,8 @@ struct Field {
     const char *help; /* whole sentences */
 
     /* YAML. With neither this nor `required`, a key that is not given leaves its member zeroed, and
-     * a zeroed member is not written. A section that is not given takes its own fallbacks. */
+     * a zeroed member is not written. A section that is not given takes its own fallbacks, and
+     * misses its required keys only if it is required itself. */
     const char *fallback;
     bool required;
 
@@ -153,17 +157,24 @@ bool settings_read(void *settings, const Section *section, const Item *item, con
 /* Every value as the struct holds it now, so that reading the result gives the same struct. */
 Item *settings_write(const void *settings, const Section *section, Arena *arena);
 
+/* The JSON Schema of a section's keys, none of them required. It refers to a variant's settings as
+ * "#/$defs/NAME". The caller owns it. */
+json_t *settings_schema(const Section *section);
+
+/* NULL when the section has no such key. */
+const Field *section_find(const Section *section, const char *key);
+
+/* Whether the field's `only` admits this choice of its section's first field. */
+bool field_applies(const Field *field, const char *choice);
+
+/* "at least 0 and below 1"; empty when there is no bound. */
+ShortText field_range(const Field *field);
+
 bool settings_given(const Origin *origin, const char *key);
 
 /* Puts "cnn.yaml:21:10: batch.micro: " before the message. With a NULL key, or one that was not
  * given, the place is the section's. */
 void settings_locate(Error *err, const Origin *origin, const char *key);
-void item_locate(Error *err, const Item *item, const char *path);
 
 #define settings_refuse(err, origin, key, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), settings_locate(err, origin, key), false)
-#define item_refuse(err, item, path, ...) \
-    (error_set(err, ERROR_INPUT, __VA_ARGS__), item_locate(err, item, path), false)
-
-/* The candidate (the list ends with NULL) that `word` is most likely a slip for, or NULL. */
-const char *nearest_word(const char *word, const char *const *candidates);

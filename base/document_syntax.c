@@ -1,0 +1,91 @@
+#include "base/document_syntax.h"
+#include "base/words.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct Line {
+    char text[256]; /* its start */
+} Line;
+
+bool syntax_is_null(const char *text)
+{
+    static const char *const words[] = {"", "~", "null", "Null", "NULL"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (strcmp(text, words[i]) == 0)
+            return true;
+    return false;
+}
+
+static Line line_at(const char *text, size_t size, size_t number)
+{
+    size_t start = 0;
+    for (; number && start < size; start++)
+        number -= text[start] == '\n';
+    Line line;
+    snprintf(line.text, sizeof line.text, "%.*s", (int)(size - start), text + start);
+    line.text[strcspn(line.text, "\r\n")] = '\0';
+    return line;
+}
+
+static yaml_mark_t explain_bytes(Error *err, const yaml_parser_t *parser, const char *text,
+                                 size_t size)
+{
+    yaml_mark_t mark = {0};
+    for (size_t i = 0; i < parser->problem_offset && i < size; i++) {
+        mark.line += text[i] == '\n';
+        mark.column = text[i] == '\n' ? 0 : mark.column + ((text[i] & 0xC0) != 0x80);
+    }
+    if (strstr(parser->problem, "control"))
+        error_set(err, ERROR_INPUT, "the control character U+%04X is not allowed",
+                  parser->problem_value);
+    else
+        error_set(err, ERROR_INPUT, "invalid UTF-8; save the text in that encoding");
+    return mark;
+}
+
+/* Sets the message and the mark if line `number` shows a slip. */
+static bool explain_line(yaml_mark_t *mark, Error *err, const Line *line, size_t number)
+{
+    size_t indent = strspn(line->text, " -");
+    const char *content = line->text + indent;
+    const char *slip = *content == '#' ? NULL : word_slip(content);
+    if (*content == '\t')
+        error_set(err, ERROR_INPUT, "a tab in the indentation; YAML indents with spaces only");
+    else if (slip)
+        error_set(err, ERROR_INPUT, "cannot read %s; %s", word_quoted(content).text, slip);
+    else
+        return false;
+    *mark = (yaml_mark_t){.line = number, .column = indent};
+    return true;
+}
+
+yaml_mark_t syntax_explain(Error *err, const yaml_parser_t *parser, const char *text, size_t size)
+{
+    if (parser->error == YAML_READER_ERROR)
+        return explain_bytes(err, parser, text, size);
+
+    /* A key without its colon is noticed at the next token; the context is the key itself. */
+    bool lone_key = parser->context && strstr(parser->context, "simple key");
+    yaml_mark_t mark = lone_key ? parser->context_mark : parser->problem_mark;
+    Line line = line_at(text, size, mark.line);
+    Line before = line_at(text, size, mark.line ? mark.line - 1 : 0);
+    if (explain_line(&mark, err, &line, mark.line) ||
+        (mark.line && !lone_key && explain_line(&mark, err, &before, mark.line - 1)))
+        return mark;
+
+    const char *content = line.text + strspn(line.text, " ");
+    error_set(err, ERROR_INPUT, "invalid YAML: %s", parser->problem);
+    if (parser->context && parser->context_mark.line != mark.line)
+        error_set(err, ERROR_INPUT, "%s %s from line %zu", err->message, parser->context,
+                  parser->context_mark.line + 1);
+    if (*content)
+        error_set(err, ERROR_INPUT, "%s in %s", err->message, word_quoted(content).text);
+    if (strstr(content, "${"))
+        error_append(err, "inside { } or [ ], a path with ${...} needs quotes");
+    else if (strpbrk(content, "*@`"))
+        error_append(err, "text that starts with *, @ or ` needs quotes");
+    else if (strstr(parser->problem, "mapping values"))
+        error_append(err, "check the indentation, and that the line before has its colon");
+    return mark;
+}

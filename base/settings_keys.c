@@ -1,0 +1,111 @@
+/* Finds unknown keys, and what was meant by them. */
+#include "base/fields.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* The section at which a check began, which is as far as a misplaced key is looked for. */
+typedef struct Scope {
+    const Section *section;
+    const char *path;
+    Arena *arena;
+} Scope;
+
+static const Section *nested_section(const Field *field)
+{
+    return field->type == &field_section ? field->section : NULL;
+}
+
+static const char *const *key_names(Arena *arena, const Section *section)
+{
+    const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
+    for (int i = 0; i < section->field_count; i++)
+        names[i] = section->fields[i].key;
+    return names;
+}
+
+/* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
+static const char *search(Scope scope, const char *key, bool exact)
+{
+    const char *nearest = nearest_word(key, key_names(scope.arena, scope.section));
+    if (nearest && (!exact || strcmp(nearest, key) == 0))
+        return key_path(scope.arena, scope.path, nearest);
+    for (int i = 0; i < scope.section->field_count; i++) {
+        const Field *field = &scope.section->fields[i];
+        Scope inner = {nested_section(field), key_path(scope.arena, scope.path, field->key),
+                       scope.arena};
+        const char *found = inner.section ? search(inner, key, exact) : NULL;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+/* "a.b.c" gives "a: {b: {c: ...}}". */
+static const char *nested_form(Arena *arena, const char *key, int depth)
+{
+    const char *dot = strchr(key, '.');
+    if (!dot || depth == DOCUMENT_MAX_DEPTH)
+        return arena_format(arena, "%s: ...", key);
+    return arena_format(arena, "%.*s: {%s}", (int)(dot - key), key,
+                        nested_form(arena, dot + 1, depth + 1));
+}
+
+static void suggest(Error *err, Scope top, const Section *section, const char *key)
+{
+    const char *const *names = key_names(top.arena, section);
+    if (!word_slip(key) && strchr(key, '.')) {
+        error_append(err, "dots are for the command line: write \"%s\"",
+                     nested_form(top.arena, key, 0));
+        return;
+    }
+    const char *elsewhere = search(top, key, true);
+    if (!elsewhere && !nearest_word(key, names))
+        elsewhere = search(top, key, false);
+    if (elsewhere && !word_slip(key))
+        error_append(err, "did you mean %s? Here, expected %s", elsewhere,
+                     words_joined(top.arena, names));
+    else
+        words_suggest(err, key, names);
+}
+
+static void explain_unknown(Error *err, Scope top, const Section *section, const Item *map,
+                            int index)
+{
+    const char *key = map->keys[index]->text;
+    const Item *before = index ? map->values[index - 1] : NULL;
+    error_set(err, ERROR_INPUT, "unknown key %s", word_quoted(key).text);
+    /* Within braces, `rate: 0,5` is a rate of 0 and a key "5". */
+    if (before && before->kind == ITEM_SCALAR && isdigit((unsigned char)*key) &&
+        !item_given(map->values[index])) {
+        const char *joined = arena_format(top.arena, "%s,%s", before->text, key);
+        const char *slip = word_slip(joined);
+        if (slip) {
+            error_set(err, ERROR_INPUT, "cannot read %s; %s", word_quoted(joined).text, slip);
+            return;
+        }
+    }
+    suggest(err, top, section, key);
+}
+
+static bool check(Scope top, const Section *section, const Item *map, const char *path, Error *err)
+{
+    for (int i = 0; map->kind == ITEM_MAP && i < map->count; i++) {
+        const Field *field = section_find(section, map->keys[i]->text);
+        if (!field) {
+            explain_unknown(err, top, section, map, i);
+            item_locate(err, map->keys[i], path);
+            return false;
+        }
+        if (nested_section(field) &&
+            !check(top, field->section, map->values[i], key_path(top.arena, path, field->key), err))
+            return false;
+    }
+    return true;
+}
+
+bool settings_check_keys(const Section *section, const Item *map, const char *path, Arena *arena,
+                         Error *err)
+{
+    return check((Scope){section, path, arena}, section, map, path, err);
+}

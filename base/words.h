@@ -1,0 +1,24 @@
+/* Text that a person typed: what it means, how to show it back, and what may have been meant. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/shape.h"
+
+/* Reads true, yes, on, false, no and off, in any case. */
+bool word_boolean(bool *value, const char *word);
+
+/* In quotes, cut short if long, with characters that cannot be seen spelled out: "1<U+00A0>0". */
+ShortText word_quoted(const char *text);
+
+/* The remedy for a typing slip that the text shows, such as a decimal comma, or NULL. */
+const char *word_slip(const char *text);
+
+/* The candidate (the list ends with NULL) that `word` is most likely a slip for, or NULL. */
+const char *nearest_word(const char *word, const char *const *candidates);
+
+/* "a, b or c" */
+const char *words_joined(Arena *arena, const char *const *words);
+
+/* Appends to the message the slip that `word` shows, or the nearest candidate, or else all. */
+void words_suggest(Error *err, const char *word, const char *const *candidates);
