@@ -7,9 +7,34 @@
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
 
+/* Where a split comes from: two files, or a part of the training set. Zeroed when not given. */
+typedef struct Source {
+    Origin origin;
+    Path images;
+    Path labels;
+    double percent;
+} Source;
+
+typedef struct Normalize {
+    Origin origin;
+    Numbers mean;
+    Numbers std;
+} Normalize;
+
 typedef struct DataSettings {
     Origin origin;
     Choice format;
+    Source train;
+    Source valid;
+    Source test;
+    int64_t samples; /* these four describe synthetic data */
+    Pair size;
+    int64_t channels;
+    int64_t classes;
+    int64_t split_seed;
+    bool shuffle;
+    Variants augment;
+    Normalize normalize;
     int64_t workers; /* per host; SETTING_WORD for auto */
 } DataSettings;
 
@@ -32,3 +57,9 @@ const DatasetInfo *dataset_info(const Dataset *dataset);
 
 /* Refuses a label that a model with so many outputs cannot give, naming its file and sample. */
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err);
+
+const DataSettings *dataset_settings(const Dataset *dataset);
+
+/* One sample of a split, as stored. */
+bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
+                  Error *err);

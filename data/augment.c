@@ -1,0 +1,111 @@
+#include "data/augment.h"
+
+#include "base/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Image {
+    uint8_t *bytes;
+    int64_t height;
+    int64_t width;
+    int64_t pixel_bytes;
+} Image;
+
+typedef struct Augmentation {
+    Section section; /* first, so that a Variant leads back here */
+    void (*apply)(Image image, const void *settings, RandomWords drawn);
+} Augmentation;
+
+static inline void mirror(Image image, int64_t pixel_bytes)
+{
+    for (int64_t y = 0; y < image.height; y++) {
+        uint8_t *left = image.bytes + y * image.width * pixel_bytes;
+        uint8_t *right = left + (image.width - 1) * pixel_bytes;
+        for (; left < right; left += pixel_bytes, right -= pixel_bytes) {
+            for (int64_t i = 0; i < pixel_bytes; i++) {
+                uint8_t byte = left[i];
+                left[i] = right[i];
+                right[i] = byte;
+            }
+        }
+    }
+}
+
+static void flip(Image image, const void *settings, RandomWords drawn)
+{
+    (void)settings;
+    if (random_below(drawn.word[0], 2) == 0)
+        return;
+    /* Constants give 8-bit grey and colour loops of their own. */
+    if (image.pixel_bytes == 1)
+        mirror(image, 1);
+    else if (image.pixel_bytes == 3)
+        mirror(image, 3);
+    else
+        mirror(image, image.pixel_bytes);
+}
+
+static const Augmentation random_flip = {
+    .section = {.name = "random_flip",
+                .help = "Mirrors the image left to right, with probability 0.5.",
+                .size = sizeof(Origin)},
+    .apply = flip,
+};
+
+typedef struct RandomCrop {
+    Origin origin;
+    int64_t padding;
+} RandomCrop;
+
+/* bytes[i] becomes bytes[i + offset], or zero where that is outside. */
+static void slide(uint8_t *bytes, int64_t size, int64_t offset)
+{
+    int64_t lost = smaller(llabs(offset), size);
+    if (offset > 0) {
+        memmove(bytes, bytes + lost, size - lost);
+        memset(bytes + size - lost, 0, lost);
+    } else if (offset < 0) {
+        memmove(bytes + lost, bytes, size - lost);
+        memset(bytes, 0, lost);
+    }
+}
+
+/* Padding and cropping back to the same size is a slide by up to the padding, either way. */
+static void crop(Image image, const void *settings, RandomWords drawn)
+{
+    int64_t padding = ((const RandomCrop *)settings)->padding;
+    int64_t top = random_below(drawn.word[0], 2 * padding + 1) - padding;
+    int64_t left = random_below(drawn.word[1], 2 * padding + 1) - padding;
+    int64_t row_bytes = image.width * image.pixel_bytes;
+    slide(image.bytes, image.height * row_bytes, top * row_bytes);
+    for (int64_t y = 0; y < image.height; y++)
+        slide(image.bytes + y * row_bytes, row_bytes, left * image.pixel_bytes);
+}
+
+static const Field crop_fields[] = {
+    {FIELD(RandomCrop, padding), .fallback = "4", .min = {CLOSED, 0}, .max = {CLOSED, 4096},
+     .help = "The pixels added on each side."},
+};
+
+static const Augmentation random_crop = {
+    .section = {.name = "random_crop",
+                .help = "Pads the stored image with zeros, then cuts a piece of its former size "
+                        "from a random place, as torchvision's RandomCrop does.",
+                SECTION(RandomCrop, crop_fields),
+                .shorthand = "padding"},
+    .apply = crop,
+};
+
+const Section *const augment_sections[] = {&random_flip.section, &random_crop.section, NULL};
+
+void augment_image(void *image, Shape shape, Variants list, uint64_t seed, uint32_t step,
+                   uint32_t place)
+{
+    Image view = {image, shape.dims[0], shape.dims[1], shape.dims[2] * type_bytes(shape.type)};
+    for (int i = 0; i < list.count; i++) {
+        const Augmentation *augmentation = (const Augmentation *)list.values[i].section;
+        RandomWords drawn = random_words(seed, random_stream(PURPOSE_AUGMENT, i), step, place, 0);
+        augmentation->apply(view, list.values[i].settings, drawn);
+    }
+}

@@ -1,0 +1,193 @@
+/* The shards of a plan are numbered in the order of their use, and number n is prepared in slot
+ * n % slot_count of a ring. Workers claim numbers in turn, and may finish them in any order. */
+#include "data/loader.h"
+
+#include "base/system.h"
+#include "data/shard.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SLOT_ALIGNMENT = 256, SLOTS_PER_WORKER = 2, LARGE_SAMPLE_BYTES = 64 * 1024 };
+
+typedef struct Slot {
+    bool
+        ready; /* under the lock; the rest belongs to its worker until then, and then to its user */
+    bool filled;
+    Error error;
+    uint8_t *batch;
+} Slot;
+
+struct Loader {
+    const Dataset *dataset;
+    LoaderPlan plan;
+    int64_t total;
+    int slot_count;
+    Slot *slots;
+    uint8_t *batches;
+    int thread_count;
+    pthread_t *threads;
+
+    pthread_mutex_t lock;
+    pthread_cond_t slot_freed;
+    pthread_cond_t slot_ready;
+    int64_t claimed;
+    int64_t requested; /* the last of these is lent, or waited for; the others' slots are free */
+    bool stopping;
+};
+
+static Slot *slot_of(const Loader *loader, int64_t number)
+{
+    return &loader->slots[number % loader->slot_count];
+}
+
+static void fill_slot(const Loader *loader, int64_t number)
+{
+    const LoaderPlan *plan = &loader->plan;
+    Slot *slot = slot_of(loader, number);
+    slot->filled = shard_fill(slot->batch, loader->dataset, plan,
+                              plan->steps.first + number / plan->shards.count,
+                              plan->shards.first + number % plan->shards.count, &slot->error);
+}
+
+static void *work(void *argument)
+{
+    Loader *loader = argument;
+    pthread_mutex_lock(&loader->lock);
+    while (!loader->stopping && loader->claimed < loader->total) {
+        if (loader->claimed >= loader->requested - 1 + loader->slot_count) {
+            pthread_cond_wait(&loader->slot_freed, &loader->lock);
+            continue;
+        }
+        int64_t number = loader->claimed++;
+        pthread_mutex_unlock(&loader->lock);
+        fill_slot(loader, number);
+        pthread_mutex_lock(&loader->lock);
+        slot_of(loader, number)->ready = true;
+        pthread_cond_signal(&loader->slot_ready);
+    }
+    pthread_mutex_unlock(&loader->lock);
+    return NULL;
+}
+
+static bool allocate_ring(Loader *loader, int workers, Error *err)
+{
+    Shape sample = dataset_info(loader->dataset)->format.shape;
+    int64_t stride = round_up(batch_layout(sample, loader->plan.micro_batch).bytes, SLOT_ALIGNMENT);
+    loader->slot_count = 1 + SLOTS_PER_WORKER * workers;
+    int64_t bytes = shape_bytes(SHAPE(TYPE_U8, loader->slot_count, stride));
+    loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
+    loader->threads = calloc(larger(workers, 1), sizeof *loader->threads);
+    if (bytes <= system_memory_bytes())
+        loader->batches = aligned_alloc(SLOT_ALIGNMENT, bytes);
+    if (!loader->slots || !loader->threads || !loader->batches)
+        return fail_memory(err, "no memory for %s of input; lower batch.micro or data.workers",
+                           bytes_text(bytes).text);
+    memset(loader->batches, 0, bytes);
+    for (int i = 0; i < loader->slot_count; i++)
+        loader->slots[i].batch = loader->batches + i * stride;
+    return true;
+}
+
+/* Threads inherit the mask, so no signal can reach a worker, even as it starts. */
+static bool start_workers(Loader *loader, int workers, Error *err)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int status = 0;
+    while (status == 0 && loader->thread_count < workers) {
+        status = pthread_create(&loader->threads[loader->thread_count], NULL, work, loader);
+        loader->thread_count += status == 0;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return status == 0 ||
+           fail(err, "cannot start a loader thread: %s; lower data.workers", strerror(status));
+}
+
+bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error *err)
+{
+    *loader = NULL;
+    int64_t samples = dataset_info(dataset)->samples[plan.split];
+    if (plan.training && plan.global_batch > samples)
+        return refuse(err,
+                      "a global batch of %" PRId64 " is more than the %" PRId64
+                      " training samples; lower batch.global",
+                      plan.global_batch, samples);
+    if (!plan.training)
+        plan.steps = (Range){0, 1};
+    Loader *made = malloc(sizeof *made);
+    if (!made)
+        return fail_memory(err, "no memory for a loader");
+    *made = (Loader){.dataset = dataset,
+                     .plan = plan,
+                     .total = plan.steps.count * plan.shards.count,
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .slot_freed = PTHREAD_COND_INITIALIZER,
+                     .slot_ready = PTHREAD_COND_INITIALIZER};
+    int workers = (int)smaller(plan.workers, made->total);
+    if (!allocate_ring(made, workers, err) || !start_workers(made, workers, err)) {
+        loader_free(made);
+        return false;
+    }
+    *loader = made;
+    return true;
+}
+
+static const Slot *next_slot(Loader *loader)
+{
+    Slot *slot = slot_of(loader, loader->requested);
+    if (loader->thread_count == 0) {
+        fill_slot(loader, loader->requested++);
+        return slot;
+    }
+    pthread_mutex_lock(&loader->lock);
+    loader->requested++;
+    pthread_cond_signal(&loader->slot_freed);
+    while (!slot->ready)
+        pthread_cond_wait(&loader->slot_ready, &loader->lock);
+    slot->ready = false;
+    pthread_mutex_unlock(&loader->lock);
+    return slot;
+}
+
+bool loader_next(const void **batch, Loader *loader, Error *err)
+{
+    assert(loader->requested < loader->total);
+    const Slot *slot = next_slot(loader);
+    if (!slot->filled)
+        *err = slot->error;
+    *batch = slot->batch;
+    return slot->filled;
+}
+
+void loader_free(Loader *loader)
+{
+    if (!loader)
+        return;
+    pthread_mutex_lock(&loader->lock);
+    loader->stopping = true;
+    pthread_cond_broadcast(&loader->slot_freed);
+    pthread_mutex_unlock(&loader->lock);
+    for (int i = 0; i < loader->thread_count; i++)
+        pthread_join(loader->threads[i], NULL);
+    pthread_cond_destroy(&loader->slot_ready);
+    pthread_cond_destroy(&loader->slot_freed);
+    pthread_mutex_destroy(&loader->lock);
+    free(loader->threads);
+    free(loader->batches);
+    free(loader->slots);
+    free(loader);
+}
+
+/* A worker that has no core of its own only interrupts a device. */
+int loader_auto_workers(const Dataset *dataset, int devices, int spare_cores)
+{
+    bool large = shape_bytes(dataset_info(dataset)->format.shape) > LARGE_SAMPLE_BYTES;
+    return (int)smaller(larger(spare_cores, 0), (large ? 2L : 1L) * devices);
+}
