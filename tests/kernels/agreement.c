@@ -1,0 +1,113 @@
+/* Promises that two calls agree to the bit, which no tolerance can check. */
+#include "tests/kernels/references/references.h"
+#include "tests/kernels/runner.h"
+
+#include <inttypes.h>
+
+/* A struct is the same for every chunk; any other operand has an equal part for each. */
+static bool is_sliced(const Operand *operand)
+{
+    return operand->values || (operand->record && operand->shape.type != TYPE_U8);
+}
+
+static Operand slice(Arena *arena, Operand operand, int64_t chunks, Range range)
+{
+    if (!is_sliced(&operand))
+        return operand;
+    int64_t per_chunk = operand.count / chunks, first = range.first * per_chunk;
+    operand.count = operand.shape.dims[0] = range.count * per_chunk;
+    if (operand.values)
+        operand.values += first;
+    else
+        operand.record = (uint8_t *)operand.record + first * type_bytes(operand.shape.type);
+    if (operand.before) {
+        Operand before = slice(arena, *operand.before, chunks, range);
+        operand.before = arena_copy(arena, &before, sizeof before);
+    }
+    return operand;
+}
+
+/* As if `parts` devices owned the vector. */
+static void check_parts(Bench *bench, const Problem *whole, const Results *expected, int parts)
+{
+    int64_t chunks = whole->row->dims[0];
+    for (int index = 0; index < parts; index++) {
+        Range range = range_part(chunks, parts, index);
+        Problem part = *whole;
+        for (int i = 0; i < MAX_INPUTS; i++)
+            part.in[i] = slice(&bench->arena, whole->in[i], chunks, range);
+        for (int i = 0; i < MAX_OUTPUTS; i++)
+            part.out[i] = slice(&bench->arena, whole->out[i], chunks, range);
+        Results results = bench_run(bench, &part, NO_ALIAS);
+        for (int i = 0; i < MAX_OUTPUTS; i++) {
+            int64_t chunk_bytes = shape_bytes(whole->out[i].shape) / chunks;
+            if (is_sliced(&whole->out[i]) &&
+                memcmp(results.bytes[i], expected->bytes[i] + range.first * chunk_bytes,
+                       range.count * chunk_bytes) != 0)
+                FAIL("%s: out[%d] has other bits in part %d of %d",
+                     kernel_name(whole->reference->kernel), i, index, parts);
+        }
+    }
+}
+
+static void chunks_do_not_depend_on_their_place(void **state)
+{
+    static const Case rows[] = {
+        {.family = resolve_family, .dims = {11}, .fraction_bits = 44},
+        {.family = sgd_family, .dims = {11}, .sgd = {0.1F, 0.9F, true}},
+        {.family = adamw_family, .dims = {11}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 3},
+    };
+    Bench *bench = *state;
+    for (const Case *row = rows; row < rows + COUNT_OF(rows); row++) {
+        Problem *whole = problem_new(&bench->arena, row, row->family);
+        Results expected = bench_run(bench, whole, NO_ALIAS);
+        check_parts(bench, whole, &expected, 3);
+        check_parts(bench, whole, &expected, 11);
+    }
+}
+
+/* The residual cancels the rest of z, so the last bit of rounding decides each slope. */
+static void check_slopes_at_the_corner(Bench *bench, const Case *row)
+{
+    Problem *backward = problem_new(&bench->arena, row, &batch_norm_family[1]);
+    Problem *forward = backward->forward;
+    Operand *residual = &forward->in[4], *dy = &backward->in[0];
+    Case linear_row = *row;
+    linear_row.activation = ACTIVATION_NONE;
+    linear_row.residual = false;
+    const Operand *z = &problem_new(&bench->arena, &linear_row, batch_norm_family)->out[0];
+    for (int64_t i = 0; i < z->count; i++) {
+        residual->values[i] = -z->values[i];
+        dy->values[i] = 1;
+    }
+
+    const float *y = (const float *)bench_run(bench, forward, NO_ALIAS).bytes[0];
+    const float *dz = (const float *)bench_run(bench, backward, NO_ALIAS).bytes[3];
+    int64_t positive = 0;
+    for (int64_t i = 0; i < z->count; i++) {
+        if (!(y[i] < 1e-5) || dz[i] != (float)(y[i] > 0))
+            FAIL("element %" PRId64 " has y = %g but a slope of %g", i, y[i], dz[i]);
+        positive += y[i] > 0;
+    }
+    assert_in_range(positive, 1, z->count - 1);
+}
+
+static void batch_norm_gradient_sees_the_forward_slopes(void **state)
+{
+    Case row = {.family = batch_norm_family,
+                .dims = {4, 5, 7},
+                .groups = 2,
+                .activation = ACTIVATION_RELU,
+                .residual = true};
+    static const int channels[] = {5, 32, 33};
+    for (int i = 0; i < COUNT_OF(channels); i++) {
+        row.dims[3] = channels[i];
+        check_slopes_at_the_corner(*state, &row);
+    }
+}
+
+const struct CMUnitTest agreement_tests[] = {
+    cmocka_unit_test(chunks_do_not_depend_on_their_place),
+    cmocka_unit_test(batch_norm_gradient_sees_the_forward_slopes),
+    {0},
+};

@@ -1,0 +1,119 @@
+/* test_kernels cpu|cuda [PATTERN]: checks a back end. A test of the table is named by its kernel
+ * and its row, so the pattern 'max_pool*TIES*' picks both max-pool kernels on the rows with ties.
+ */
+#include "tests/kernels/runner.h"
+
+#include <stdio.h>
+
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
+
+typedef struct Suite {
+    Arena arena;
+    struct CMUnitTest *tests;
+    int count;
+} Suite;
+
+static void every_kernel_has_a_case(void **state)
+{
+    (void)state;
+    bool covered[KERNEL_COUNT] = {0};
+    for (const Case *row = cases; row < cases + case_count; row++) {
+        for (const Reference *reference = row->family; reference->pose; reference++)
+            covered[reference->kernel] = true;
+    }
+    for (KernelId kernel = 0; kernel < KERNEL_COUNT; kernel++) {
+        if (!covered[kernel])
+            FAIL("%s has no case; give it a reference and rows in cases.c", kernel_name(kernel));
+    }
+}
+
+/* A device of its own for each test, since parameters must outlive programs, and only closing a
+ * device ends those. It also keeps one failure from causing the next. */
+static int bench_open(void **state)
+{
+    Bench *bench = *state;
+    void *memory;
+    MUST(bench->backend->open(&bench->device, 0, &err));
+    MUST(bench->backend->allocate(&memory, bench->device, BENCH_BYTES, &err));
+    bench->memory = memory;
+    return 0;
+}
+
+static int bench_close(void **state)
+{
+    Bench *bench = *state;
+    bench->backend->close(bench->device);
+    arena_free(&bench->arena);
+    return 0;
+}
+
+static void suite_add(Suite *suite, const char *name, CMUnitTestFunction function, Bench bench)
+{
+    struct CMUnitTest test = {name, function, bench_open, bench_close,
+                              arena_copy(&suite->arena, &bench, sizeof bench)};
+    ARENA_APPEND(&suite->arena, suite->tests, suite->count, test);
+}
+
+static int run_suite(const Backend *backend)
+{
+    Suite suite = {0};
+    Bench bench = {.backend = backend};
+    suite_add(&suite, "every_kernel_has_a_case", every_kernel_has_a_case, bench);
+    for (const struct CMUnitTest *test = interface_tests; test->name; test++)
+        suite_add(&suite, test->name, test->test_func, bench);
+    for (const struct CMUnitTest *test = agreement_tests; test->name; test++)
+        suite_add(&suite, test->name, test->test_func, bench);
+    for (bench.row = cases; bench.row < cases + case_count; bench.row++) {
+        for (bench.reference = bench.row->family; bench.reference->pose; bench.reference++) {
+            const char *name = arena_format(&suite.arena, "%s %s",
+                                            kernel_name(bench.reference->kernel), bench.row->text);
+            suite_add(&suite, name, test_case, bench);
+        }
+    }
+    int failures = _cmocka_run_group_tests(backend->name, suite.tests, suite.count, NULL, NULL);
+    arena_free(&suite.arena);
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static bool lacks_requested_avx2(void)
+{
+    const char *isa = getenv("LOCKSTEP_CPU_ISA");
+    bool requested = isa && strcmp(isa, "avx2") == 0;
+#ifdef __x86_64__
+    return requested && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+#else
+    return requested;
+#endif
+}
+
+int main(int argc, char **argv)
+{
+    const Backend *backend = NULL;
+    const Backend *const backends[] = {&cpu_backend, &cuda_backend};
+    for (int i = 0; i < COUNT_OF(backends) && (argc == 2 || argc == 3); i++) {
+        if (strcmp(argv[1], backends[i]->name) == 0)
+            backend = backends[i];
+    }
+    if (!backend) {
+        fprintf(stderr, "usage: %s cpu|cuda [PATTERN]\n", argv[0]);
+        return EXIT_USAGE;
+    }
+    if (backend == &cpu_backend && lacks_requested_avx2()) {
+        puts("skipped: this processor lacks AVX2");
+        return EXIT_SKIPPED;
+    }
+
+    Survey survey = {0};
+    Error err = {0};
+    if (!backend->survey(&survey, &err)) {
+        fprintf(stderr, "%s\n", err.message);
+        return EXIT_FAILURE;
+    }
+    if (survey.devices == 0) {
+        printf("skipped: %s\n", survey.absence);
+        return EXIT_SKIPPED;
+    }
+    if (argc == 3)
+        cmocka_set_test_filter(argv[2]);
+    return run_suite(backend);
+}

@@ -1,0 +1,191 @@
+/* Kernels that treat each element alone. A sum or product of two floats, taken in double and
+ * rounded to float, is the float result, so most of these are exact. */
+#include "base/batch.h"
+#include "base/random.h"
+#include "tests/kernels/references/references.h"
+
+static Shape column_shape(const Operand *x)
+{
+    return SHAPE(TYPE_F32, shape_columns(x->shape));
+}
+
+static void pose_normalize(Problem *problem)
+{
+    Shape shape = case_shape(problem->row);
+    problem->in[0] = shape.type == TYPE_F32
+                         ? operand_filled(problem, shape)
+                         : operand_uniform(problem, shape, 0, shape.type == TYPE_U8 ? 256 : 65536);
+    problem->in[1] = operand_plain(problem, column_shape(&problem->in[0]));
+    problem->in[2] = operand_plain(problem, column_shape(&problem->in[0]));
+    shape.type = TYPE_F32;
+    problem->out[0] = operand_zeros(problem, shape);
+}
+
+static void solve_normalize(Problem *problem)
+{
+    const Operand *x = &problem->in[0], *scale = &problem->in[1], *shift = &problem->in[2];
+    for (int64_t i = 0; i < x->count; i++) {
+        int64_t c = i % scale->count;
+        problem->out[0].values[i] =
+            fmaf((float)x->values[i], (float)scale->values[c], (float)shift->values[c]);
+    }
+}
+
+const Reference normalize_family[] = {
+    {KERNEL_NORMALIZE, .pose = pose_normalize, .solve = solve_normalize},
+    {0},
+};
+
+static void pose_activation(Problem *problem)
+{
+    SET_PARAMETERS(problem, ActivationParameters, problem->row->activation);
+    problem->in[0] = operand_filled(problem, case_shape(problem->row));
+    problem->out[0] = operand_zeros(problem, problem->in[0].shape);
+}
+
+/* y = f(x + addend), where the addend, if there is one, repeats. */
+static void solve_activation(Problem *problem)
+{
+    const Operand *x = &problem->in[0], *addend = &problem->in[1];
+    for (int64_t i = 0; i < x->count; i++) {
+        double sum = x->values[i] + (addend->values ? addend->values[i % addend->count] : 0);
+        problem->out[0].values[i] = activate(problem->row->activation, sum);
+    }
+}
+
+static void pose_activation_gradient(Problem *problem)
+{
+    const Operand *y = &problem->forward->out[0];
+    problem->parameters = problem->forward->parameters;
+    problem->in[0] = operand_plain(problem, y->shape);
+    problem->in[1] = operand_stored(problem, y);
+    problem->out[0] = operand_zeros(problem, y->shape);
+}
+
+static void solve_activation_gradient(Problem *problem)
+{
+    Operand *dx = &problem->out[0];
+    const Operand *dy = &problem->in[0], *y = &problem->in[1];
+    for (int64_t i = 0; i < dx->count; i++)
+        dx->values[i] = dy->values[i] * slope(problem->row->activation, y->values[i]);
+    problem_check_gradient(dx, problem->forward, solve_activation, 0, dy);
+}
+
+const Reference activation_family[] = {
+    {KERNEL_ACTIVATION, pose_activation, solve_activation, .aliasing = {0, 1 << 0}},
+    {KERNEL_ACTIVATION_GRADIENT, pose_activation_gradient, solve_activation_gradient,
+     .aliasing = {0, 1 << 0}},
+    {0},
+};
+
+static void pose_add(Problem *problem)
+{
+    pose_activation(problem);
+    problem->in[1] =
+        problem->row->doubled ? problem->in[0] : operand_filled(problem, problem->in[0].shape);
+}
+
+const Reference add_family[] = {
+    {KERNEL_ADD, pose_add, solve_activation, .aliasing = {0, 1 << 0 | 1 << 1}},
+    {0},
+};
+
+static void pose_bias(Problem *problem)
+{
+    pose_activation(problem);
+    problem->in[1] = operand_filled(problem, column_shape(&problem->in[0]));
+}
+
+static void pose_bias_gradient(Problem *problem)
+{
+    const Operand *y = &problem->forward->out[0];
+    problem->parameters = problem->forward->parameters;
+    problem->in[0] = operand_plain(problem, y->shape);
+    problem->out[0] = operand_zeros(problem, column_shape(y));
+    if (problem->row->activation != ACTIVATION_NONE) {
+        problem->in[1] = operand_stored(problem, y);
+        problem->out[1] = operand_zeros(problem, y->shape);
+    }
+}
+
+static void solve_bias_gradient(Problem *problem)
+{
+    Operand *dbias = &problem->out[0], *dx = &problem->out[1];
+    const Operand *dy = &problem->in[0], *y = &problem->in[1];
+    for (int64_t i = 0; i < dy->count; i++) {
+        double term = dy->values[i];
+        if (y->values) {
+            term *= slope(problem->row->activation, y->values[i]);
+            dx->values[i] = term;
+        }
+        dbias->values[i % dbias->count] += term;
+        dbias->slack[i % dbias->count] += sum_slack(shape_rows(dy->shape), fabs(term));
+    }
+    if (y->values)
+        problem_check_gradient(dx, problem->forward, solve_activation, 0, dy);
+    problem_check_gradient(dbias, problem->forward, solve_activation, 1, dy);
+}
+
+const Reference bias_family[] = {
+    {KERNEL_BIAS, pose_bias, solve_activation, .aliasing = {0, 1 << 0}},
+    {KERNEL_BIAS_GRADIENT, pose_bias_gradient, solve_bias_gradient, .aliasing = {1, 1 << 0}},
+    {0},
+};
+
+static void pose_dropout(Problem *problem)
+{
+    SET_PARAMETERS(problem, DropoutParameters, .seed = 0x0123456789abcdef,
+                   .stream = random_stream(PURPOSE_DROPOUT, 2),
+                   .threshold = problem->row->threshold, .scale = 1.3F);
+    problem->in[0] = operand_filled(problem, case_shape(problem->row));
+    problem->in[1] = operand_record(problem, SHAPE(TYPE_I32, 2));
+    *(ShardPlace *)problem->in[1].record = (ShardPlace){.step = 70001, .first_sample = 96};
+    problem->out[0] = operand_zeros(problem, problem->in[0].shape);
+}
+
+static void solve_dropout(Problem *problem)
+{
+    const DropoutParameters *parameters = problem->parameters;
+    const Operand *x = &problem->in[0];
+    const ShardPlace *place = problem->in[1].record;
+    int64_t per_sample = x->count / x->shape.dims[0];
+    for (int64_t i = 0; i < x->count; i++) {
+        uint32_t n = i / per_sample, e = i % per_sample;
+        RandomWords words = random_words(parameters->seed, parameters->stream, place->step,
+                                         place->first_sample + n, e / 8);
+        uint32_t word = words.word[e % 8 / 2];
+        uint32_t bits = e % 2 == 0 ? word & 0xffff : word >> 16;
+        problem->out[0].values[i] =
+            x->values[i] * (bits >= parameters->threshold ? parameters->scale : 0);
+    }
+}
+
+const Reference dropout_family[] = {
+    {KERNEL_DROPOUT, pose_dropout, solve_dropout, .aliasing = {0, 1 << 0}},
+    {0},
+};
+
+/* As `flatten` uses it: samples of any rank in, vectors out. */
+static void pose_transpose(Problem *problem)
+{
+    Shape shape = case_shape(problem->row);
+    int64_t samples = shape.dims[0], rows = shape_rows(shape) / samples;
+    SET_PARAMETERS(problem, TransposeParameters, (int32_t)rows, (int32_t)shape_columns(shape));
+    problem->in[0] = operand_filled(problem, shape);
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, samples, rows * shape_columns(shape)));
+}
+
+static void solve_transpose(Problem *problem)
+{
+    const TransposeParameters *parameters = problem->parameters;
+    int64_t rows = parameters->rows, columns = parameters->columns;
+    for (int64_t i = 0; i < problem->in[0].count; i++) {
+        int64_t n = i / columns / rows, r = i / columns % rows, c = i % columns;
+        problem->out[0].values[(n * columns + c) * rows + r] = problem->in[0].values[i];
+    }
+}
+
+const Reference transpose_family[] = {
+    {KERNEL_TRANSPOSE, .pose = pose_transpose, .solve = solve_transpose},
+    {0},
+};

@@ -1,0 +1,146 @@
+/* Convolutions and matrix products. */
+#include "tests/kernels/references/references.h"
+
+/* A Winograd or Fourier transform mixes neighbours, so an output's error follows the size of all
+ * outputs and not its own terms. F(4x4, 3x3) reaches about 100 epsilons of that; TF32, thousands.
+ */
+#define CONV_EPSILONS 256
+
+typedef enum Role { IMAGE, FILTER, RESULT } Role;
+
+static void pose_conv(Problem *problem)
+{
+    const Case *row = problem->row;
+    Shape shape = case_shape(row);
+    int32_t groups = row->groups ? row->groups : 1;
+    SET_PARAMETERS(problem, ConvParameters, row->window, groups);
+    problem->in[0] = operand_filled(problem, shape);
+    problem->in[1] = operand_plain(problem, SHAPE(TYPE_F32, row->filters, row->window.size[0],
+                                                  row->window.size[1], shape.dims[3] / groups));
+    problem->out[0] = operand_zeros(problem, window_output(shape, row->window, row->filters));
+    problem->nan_spreads = true;
+}
+
+/* Every term of a convolution ties one element each of x, w and y. Each of the three kernels adds
+ * the product of two of them to the third. */
+static void convolve(Problem *problem, Role out, Role first, Role second)
+{
+    const ConvParameters *parameters = problem->parameters;
+    Shape shape[3];
+    shape[out] = problem->out[0].shape;
+    shape[first] = problem->in[0].shape;
+    shape[second] = problem->in[1].shape;
+    int64_t channels = shape[IMAGE].dims[3], filters = shape[FILTER].dims[0];
+    int64_t group_channels = channels / parameters->groups;
+    int64_t group_filters = filters / parameters->groups;
+    int cells = parameters->window.size[0] * parameters->window.size[1];
+
+    Operand *sums = &problem->out[0];
+    double squares = 0;
+    for (int64_t pixel = 0, pixels = shape_rows(shape[RESULT]); pixel < pixels; pixel++) {
+        for (int cell = 0; cell < cells; cell++) {
+            int64_t source = window_source(shape[IMAGE], parameters->window, pixel, cell);
+            for (int64_t k = 0; source >= 0 && k < filters; k++) {
+                for (int64_t c = 0; c < group_channels; c++) {
+                    int64_t at[] = {
+                        [IMAGE] = source * channels + k / group_filters * group_channels + c,
+                        [FILTER] = (k * cells + cell) * group_channels + c,
+                        [RESULT] = pixel * filters + k,
+                    };
+                    double term =
+                        problem->in[0].values[at[first]] * problem->in[1].values[at[second]];
+                    sums->values[at[out]] += term;
+                    squares += isnan(term) ? 0 : term * term;
+                }
+            }
+        }
+    }
+    double typical = sqrt(squares / (double)sums->count);
+    for (int64_t i = 0; i < sums->count; i++)
+        sums->slack[i] = CONV_EPSILONS * FLT_EPSILON * typical;
+}
+
+static void solve_conv(Problem *problem)
+{
+    convolve(problem, RESULT, IMAGE, FILTER);
+}
+
+/* dy and the other input -> the gradient of forward input `input`. */
+static void pose_conv_gradient(Problem *problem, int input)
+{
+    const Problem *forward = problem->forward;
+    problem->parameters = forward->parameters;
+    problem->in[0] = operand_plain(problem, forward->out[0].shape);
+    problem->in[1] = forward->in[1 - input];
+    problem->out[0] = operand_zeros(problem, forward->in[input].shape);
+    problem->nan_spreads = true;
+}
+
+static void pose_input_gradient(Problem *problem)
+{
+    pose_conv_gradient(problem, 0);
+}
+
+static void solve_input_gradient(Problem *problem)
+{
+    convolve(problem, IMAGE, RESULT, FILTER);
+    problem_check_gradient(&problem->out[0], problem->forward, solve_conv, 0, &problem->in[0]);
+}
+
+static void pose_filter_gradient(Problem *problem)
+{
+    pose_conv_gradient(problem, 1);
+}
+
+static void solve_filter_gradient(Problem *problem)
+{
+    convolve(problem, FILTER, RESULT, IMAGE);
+    problem_check_gradient(&problem->out[0], problem->forward, solve_conv, 1, &problem->in[0]);
+}
+
+const Reference conv_family[] = {
+    {KERNEL_CONV, .pose = pose_conv, .solve = solve_conv},
+    {KERNEL_CONV_INPUT_GRADIENT, .pose = pose_input_gradient, .solve = solve_input_gradient},
+    {KERNEL_CONV_FILTER_GRADIENT, .pose = pose_filter_gradient, .solve = solve_filter_gradient},
+    {0},
+};
+
+static void pose_matmul(Problem *problem)
+{
+    const Case *row = problem->row;
+    int64_t m = row->dims[0], k = row->dims[1], n = row->dims[2];
+    problem->parameters = &row->matmul;
+    problem->in[0] = operand_filled(problem, row->matmul.transpose_a ? SHAPE(TYPE_F32, k, m)
+                                                                     : SHAPE(TYPE_F32, m, k));
+    problem->in[1] = operand_plain(problem, row->matmul.transpose_b ? SHAPE(TYPE_F32, n, k)
+                                                                    : SHAPE(TYPE_F32, k, n));
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, m, n));
+}
+
+static double matrix_at(const Operand *matrix, bool transposed, int64_t row, int64_t column)
+{
+    int64_t width = matrix->shape.dims[1];
+    return matrix->values[transposed ? column * width + row : row * width + column];
+}
+
+static void solve_matmul(Problem *problem)
+{
+    const Case *row = problem->row;
+    int64_t depth = row->dims[1], columns = row->dims[2];
+    Operand *y = &problem->out[0];
+    for (int64_t i = 0; i < y->count; i++) {
+        double magnitude = 0;
+        for (int64_t k = 0; k < depth; k++) {
+            double term = matrix_at(&problem->in[0], row->matmul.transpose_a, i / columns, k) *
+                          matrix_at(&problem->in[1], row->matmul.transpose_b, k, i % columns);
+            y->values[i] += term;
+            magnitude += fabs(term);
+        }
+        y->slack[i] = sum_slack(depth, magnitude);
+    }
+}
+
+const Reference matmul_family[] = {
+    {KERNEL_MATMUL, .pose = pose_matmul, .solve = solve_matmul},
+    {0},
+};

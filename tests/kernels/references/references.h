@@ -1,0 +1,38 @@
+/* What each kernel should give, in plain double precision, from the contracts in kernels/kernels.h
+ * and kernels/update.h. Nothing here is shared with a back end but those headers. */
+#pragma once
+
+#include "tests/kernels/problem.h"
+
+extern const Reference normalize_family[], activation_family[], add_family[], bias_family[],
+    dropout_family[], transpose_family[], conv_family[], matmul_family[], max_pool_family[],
+    avg_pool_family[], moments_family[], batch_norm_family[], cross_entropy_family[],
+    accumulate_family[], tally_family[], verdict_family[], resolve_family[], clip_family[],
+    sgd_family[], adamw_family[], running_statistics_family[];
+
+static inline double activate(Activation activation, double x)
+{
+    return activation == ACTIVATION_RELU && x <= 0 ? 0 : x;
+}
+
+static inline double slope(Activation activation, double y)
+{
+    return activation == ACTIVATION_RELU && y == 0 ? 0 : 1;
+}
+
+Shape window_output(Shape image, Window window, int64_t channels);
+
+/* The input pixel under one cell of an output pixel's window, or -1 in the padding. Pixels are
+ * counted through the whole batch, and cells row by row. */
+int64_t window_source(Shape image, Window window, int64_t pixel, int cell);
+
+/* Where rounding within x's slack could change the winner, any choice is accepted. */
+void max_pool_reference(Operand *y, Operand *choice, const Operand *x, Window window);
+void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *choice,
+                                 Window window);
+
+/* With every member set, so that a kernel that touches the wrong one is seen. */
+StepState step_state_for(const Case *row);
+Operand step_state_operand(Problem *problem);
+/* A tally to which some shards have been added already. */
+Operand tally_operand(Problem *problem, int64_t measures);

@@ -1,0 +1,209 @@
+/* The kernels that sum shards and judge the sum. The scalar arithmetic that they are defined by is
+ * tested in tests/unit/kernels_update.c. The first dimension of a row counts chunks or measures. */
+#include "base/random.h"
+#include "tests/kernels/references/references.h"
+
+#include <inttypes.h>
+
+enum { EARLIER_EXPONENT = 100 };
+
+StepState step_state_for(const Case *row)
+{
+    return (StepState){.steps = 9 + row->updates,
+                       .updates = row->updates,
+                       .skipped_steps = 4,
+                       .empty_steps = 5,
+                       .fraction_bits = row->fraction_bits,
+                       .learning_rate = 0.3,
+                       .metrics = {7, 8, 9},
+                       .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
+                       .gradient_norm = 2.5,
+                       .clip_factor = 0.4F,
+                       .requests = 0x55,
+                       .apply = !row->skipped};
+}
+
+Operand step_state_operand(Problem *problem)
+{
+    StepState state = step_state_for(problem->row);
+    return operand_struct(problem, &state, sizeof state);
+}
+
+Operand tally_operand(Problem *problem, int64_t measures)
+{
+    Operand operand = operand_record(problem, SHAPE(TYPE_U8, tally_bytes(measures)));
+    Tally *tally = operand.record;
+    tally->exponents[EARLIER_EXPONENT] = 2;
+    tally->requests[1] = 3;
+    for (int shard = 0; shard < 3; shard++) {
+        Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
+        for (int64_t i = 0; i < measures; i++)
+            exact_add(&tally_sums(tally)[i], (float)added.values[i]);
+    }
+    return operand;
+}
+
+/* Marks need only be positive, and exponents below the largest are free. */
+static void judge_tally(const Operand *expected, const void *actual)
+{
+    const Tally *want = expected->record, *got = actual;
+    bool below_largest = false;
+    for (int e = FLOAT_EXPONENTS - 1; e > 0; e--) {
+        int64_t least = want->exponents[e] > 0, most = least || below_largest ? INT32_MAX : 0;
+        if (got->exponents[e] < least || got->exponents[e] > most)
+            FAIL("tally.exponents[%d] is %" PRId64, e, got->exponents[e]);
+        below_largest |= least;
+    }
+    assert_int_equal(got->not_finite > 0, want->not_finite > 0);
+    assert_memory_equal(got->requests, want->requests, sizeof want->requests);
+    assert_memory_equal(tally_sums(got), tally_sums(want), expected->count - sizeof(Tally));
+}
+
+static void judge_anything(const Operand *expected, const void *actual)
+{
+    (void)expected;
+    (void)actual;
+}
+
+/* Of every size below 2^62, with all their bits in use. */
+static Operand integer_sums(Problem *problem)
+{
+    Operand sums = operand_record(problem, SHAPE(TYPE_I64, problem->row->dims[0] * CHUNK));
+    for (int64_t i = 0; i < sums.count; i++) {
+        uint64_t high = draw_word(problem), low = draw_word(problem);
+        int64_t size = (int64_t)((high << 32 | low) >> (2 + random_below(draw_word(problem), 62)));
+        ((int64_t *)sums.record)[i] = draw_word(problem) % 2 ? size : -size;
+    }
+    return sums;
+}
+
+static void pose_accumulate(Problem *problem)
+{
+    SET_PARAMETERS(problem, AccumulateParameters, problem->row->overwrite);
+    problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, problem->row->dims[0] * CHUNK));
+    problem->in[1] = step_state_operand(problem);
+    problem->out[0] = problem->row->overwrite
+                          ? operand_record(problem, SHAPE(TYPE_I64, problem->in[0].count))
+                          : operand_updated(problem, integer_sums(problem));
+    problem->out[1] = operand_updated(problem, tally_operand(problem, METRIC_COUNT));
+    problem->out[1].judge = judge_tally;
+}
+
+static int biased_exponent(double value)
+{
+    if (!isfinite(value))
+        return NOT_FINITE_EXPONENT;
+    return fabs(value) < FLT_MIN ? 0 : ilogb(value) + 127;
+}
+
+static void solve_accumulate(Problem *problem)
+{
+    const Operand *gradient = &problem->in[0];
+    int64_t *sum = problem->out[0].record;
+    int64_t largest = 0;
+    for (int64_t i = 0; i < gradient->count; i++) {
+        double scaled = ldexp(gradient->values[i], problem->row->fraction_bits);
+        if (fabs(scaled) < 0x1p62)
+            sum[i] += llrint(scaled);
+        else
+            problem->out[0].judge = judge_anything;
+        largest = larger(largest, biased_exponent(gradient->values[i]));
+    }
+    ((Tally *)problem->out[1].record)->exponents[largest]++;
+}
+
+const Reference accumulate_family[] = {
+    {KERNEL_ACCUMULATE, .pose = pose_accumulate, .solve = solve_accumulate},
+    {0},
+};
+
+static void pose_tally(Problem *problem)
+{
+    problem->in[0] = operand_filled(problem, case_shape(problem->row));
+    problem->out[0] = operand_updated(problem, tally_operand(problem, problem->in[0].count));
+    problem->out[0].judge = judge_tally;
+}
+
+static void solve_tally(Problem *problem)
+{
+    Tally *tally = problem->out[0].record;
+    for (int64_t i = 0; i < problem->in[0].count; i++)
+        tally->not_finite += !exact_add(&tally_sums(tally)[i], (float)problem->in[0].values[i]);
+}
+
+const Reference tally_family[] = {
+    {KERNEL_TALLY, .pose = pose_tally, .solve = solve_tally},
+    {0},
+};
+
+static void pose_verdict(Problem *problem)
+{
+    SET_PARAMETERS(problem, VerdictParameters, .shard_bits = 3, .nominal_targets = 128);
+    problem->in[0] = tally_operand(problem, problem->row->dims[0]);
+    Tally *tally = problem->in[0].record;
+    tally->exponents[problem->row->exponent] = 1;
+    tally_sums(tally)[METRIC_TARGETS] = (ExactSum){0};
+    exact_add(&tally_sums(tally)[METRIC_TARGETS], (float)problem->row->targets);
+    problem->out[0] = operand_updated(problem, step_state_operand(problem));
+}
+
+static void solve_verdict(Problem *problem)
+{
+    const VerdictParameters *parameters = problem->parameters;
+    step_verdict(problem->out[0].record, problem->in[0].record, *parameters);
+}
+
+const Reference verdict_family[] = {
+    {KERNEL_VERDICT, .pose = pose_verdict, .solve = solve_verdict},
+    {0},
+};
+
+static void pose_resolve(Problem *problem)
+{
+    problem->in[0] = integer_sums(problem);
+    problem->in[1] = step_state_operand(problem);
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, problem->in[0].count));
+    problem->out[1] = operand_zeros(problem, SHAPE(TYPE_F64, problem->row->dims[0]));
+    problem->out[1].unaligned = true;
+}
+
+static void solve_resolve(Problem *problem)
+{
+    const int64_t *sum = problem->in[0].record;
+    const StepState *state = problem->in[1].record;
+    Operand *gradient = &problem->out[0], *squares = &problem->out[1];
+    for (int64_t i = 0; i < gradient->count; i++) {
+        double value = (float)((double)sum[i] * state->gradient_scale);
+        gradient->values[i] = value;
+        squares->values[i / CHUNK] += value * value;
+        squares->slack[i / CHUNK] += sum_slack(CHUNK, value * value);
+    }
+}
+
+const Reference resolve_family[] = {
+    {KERNEL_RESOLVE, .pose = pose_resolve, .solve = solve_resolve},
+    {0},
+};
+
+/* Squares of 33 bits add up exactly in double, in any order, and not in float. */
+static void pose_clip(Problem *problem)
+{
+    SET_PARAMETERS(problem, ClipParameters, problem->row->max_norm);
+    problem->in[0] = operand_uniform(problem, SHAPE(TYPE_F64, problem->row->dims[0]), 0, 1);
+    problem->in[0].unaligned = true;
+    problem->out[0] = operand_updated(problem, step_state_operand(problem));
+}
+
+static void solve_clip(Problem *problem)
+{
+    const ClipParameters *parameters = problem->parameters;
+    double sum = 0;
+    for (int64_t i = 0; i < problem->in[0].count; i++)
+        sum += problem->in[0].values[i];
+    step_clip(problem->out[0].record, sum, *parameters);
+}
+
+const Reference clip_family[] = {
+    {KERNEL_CLIP, .pose = pose_clip, .solve = solve_clip},
+    {0},
+};
