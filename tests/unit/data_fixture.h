@@ -1,0 +1,148 @@
+/* What the tests of the data layer share: a scratch folder, files in it, and a recipe. */
+#pragma once
+
+#include "base/files.h"
+#include "data/loader.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+#define IDX_PAIR "format: idx\ntrain: {images: x, labels: y}\n"
+#define NPY_PAIR "format: npy\ntrain: {images: x, labels: y}\n"
+
+static Arena arena;
+static Error error;
+static char *folder;
+
+static inline const char *path_of(const char *name)
+{
+    return arena_format(&arena, "%s/%s", folder, name);
+}
+
+static inline int make_folder(void **state)
+{
+    (void)state;
+    folder = mkdtemp(arena_format(&arena, "%s/lockstep-data-XXXXXX", P_tmpdir));
+    return folder ? 0 : -1;
+}
+
+/* The tests' files are x and y, and a second pair, u and v. */
+static inline int remove_folder(void **state)
+{
+    (void)state;
+    for (const char *name = "xyuv"; *name; name++)
+        unlink(path_of((char[]){*name, 0}));
+    int status = rmdir(folder);
+    arena_free(&arena);
+    return status;
+}
+
+static inline void assert_succeeds(bool succeeded)
+{
+    if (!succeeded) {
+        fail_msg("%s", error.message);
+        abort(); /* not reached, but cmocka does not declare that */
+    }
+}
+
+static inline void write_file(const char *name, Bytes head, Bytes tail)
+{
+    FILE *file = fopen(path_of(name), "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(head.data, 1, head.size, file), head.size);
+    assert_int_equal(fwrite(tail.data, 1, tail.size, file), tail.size);
+    assert_int_equal(fclose(file), 0);
+}
+
+#define TEXT(literal) ((Bytes){literal, sizeof(literal) - 1})
+#define VALUES(Type, ...) ((Bytes){(Type[]){__VA_ARGS__}, sizeof((Type[]){__VA_ARGS__})})
+
+static inline Bytes zeros(size_t size)
+{
+    return (Bytes){arena_allocate(&arena, size), size};
+}
+
+static inline void write_npy_header(const char *name, int version, const char *header, Bytes values)
+{
+    size_t prefix = version == 1 ? 10 : 12;
+    size_t length = strlen(header);
+    char *head = arena_format(&arena, "%-*s%s", (int)prefix, "\x93NUMPY", header);
+    uint8_t numbers[] = {version, 0, length % 256, length / 256, 0, 0};
+    memcpy(head + 6, numbers, prefix - 6);
+    write_file(name, (Bytes){head, prefix + length}, values);
+}
+
+static inline void write_npy(const char *name, const char *descr, const char *shape, Bytes values)
+{
+    const char *header = arena_format(
+        &arena, "{'descr': '%s', 'fortran_order': False, 'shape': (%s), }  \n", descr, shape);
+    write_npy_header(name, 1, header, values);
+}
+
+static inline bool read_settings(DataSettings **settings, const char *yaml)
+{
+    *settings = ARENA_NEW(&arena, DataSettings, 1);
+    Item *root;
+    Place start = {.file = "r.yaml", .folder = folder};
+    return document_parse(&root, &arena, yaml, strlen(yaml), start, &error) &&
+           settings_read(*settings, &data_section, root, "data", &arena, &error);
+}
+
+static inline bool try_open(Dataset **dataset, const char *yaml)
+{
+    DataSettings *settings;
+    return read_settings(&settings, yaml) && dataset_open(dataset, settings, &error);
+}
+
+static inline Dataset *open_data(const char *yaml)
+{
+    Dataset *dataset = NULL;
+    assert_succeeds(try_open(&dataset, yaml));
+    return dataset;
+}
+
+static inline uint64_t fingerprint_of(const char *yaml)
+{
+    Dataset *dataset = open_data(yaml);
+    uint64_t fingerprint = dataset_info(dataset)->fingerprint;
+    dataset_free(dataset);
+    return fingerprint;
+}
+
+static inline void assert_mentions(const char *phrase)
+{
+    if (!strstr(error.message, phrase))
+        fail_msg("\"%s\" lacks \"%s\"", error.message, phrase);
+}
+
+static inline void assert_refused(const char *yaml, const char *phrase)
+{
+    Dataset *dataset;
+    if (try_open(&dataset, yaml))
+        fail_msg("no refusal with \"%s\"", phrase);
+    assert_int_equal(error.kind, ERROR_INPUT);
+    assert_mentions("r.yaml:");
+    assert_mentions(phrase);
+}
+
+/* The training set is these samples, end to end, in this shape. */
+static inline void assert_samples(const char *yaml, Shape shape, Bytes expected)
+{
+    Dataset *dataset = open_data(yaml);
+    const DatasetInfo *info = dataset_info(dataset);
+    assert_true(shape_equal(info->format.shape, shape));
+    assert_int_equal(info->samples[SPLIT_TRAIN] * shape_bytes(shape), expected.size);
+    uint8_t *found = arena_allocate(&arena, expected.size);
+    for (int64_t i = 0; i < info->samples[SPLIT_TRAIN]; i++)
+        assert_succeeds(dataset_load(found + i * shape_bytes(shape), &(int32_t){0}, dataset,
+                                     SPLIT_TRAIN, i, &error));
+    assert_memory_equal(found, expected.data, expected.size);
+    dataset_free(dataset);
+}
