@@ -1,0 +1,287 @@
+/* The scalar arithmetic of kernels/update.h, on which both back ends rely. */
+#include "base/random.h"
+#include "kernels/update.h"
+
+#include <float.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+/* cmocka's assert_float_equal narrows to float. */
+#define assert_close(actual, expected, relative) \
+    assert_true(fabs((actual) - (expected)) <= (relative)*fabs(expected))
+
+/* Any finite float, each exponent as likely as any other. */
+static float any_float(uint32_t index)
+{
+    RandomWords words = random_words(1, 0, 0, 0, index);
+    uint32_t exponent = random_below(words.word[1], NOT_FINITE_EXPONENT);
+    uint32_t bits = (words.word[0] & 0x807fffff) | exponent << 23;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static double in_whole_units(float value)
+{
+    return ldexp(trunc(ldexp(value, 64)), -64);
+}
+
+/* What a transport does. */
+static void add_limbs(ExactSum *sum, const ExactSum *other, int64_t times)
+{
+    for (int i = 0; i < EXACT_LIMBS; i++)
+        sum->limb[i] += times * other->limb[i];
+}
+
+static void every_float_is_kept_down_to_the_unit(void **unused)
+{
+    (void)unused;
+    const float edges[] = {0, -0.0F, FLT_TRUE_MIN, 0x1p-65F, 0x1p-64F, -0x1.8p-64F, 1, -FLT_MAX};
+    for (int i = 0; i < 20000; i++) {
+        float value = i < COUNT_OF(edges) ? edges[i] : any_float(i);
+        ExactSum sum = {0};
+        assert_true(exact_add(&sum, value));
+        assert_true(exact_value(&sum) == in_whole_units(value));
+    }
+}
+
+static void sums_ignore_order_and_grouping(void **unused)
+{
+    (void)unused;
+    enum { COUNT = 4999, RANKS = 7 }; /* a prime, so that any stride visits every value */
+    ExactSum in_order = {0}, combined = {0}, parts[RANKS] = {0};
+    for (int i = 0; i < COUNT; i++) {
+        exact_add(&in_order, any_float(i));
+        exact_add(&parts[i % RANKS], any_float(i * 1237 % COUNT));
+    }
+    for (int rank = 0; rank < RANKS; rank++)
+        add_limbs(&combined, &parts[rank], 1);
+    assert_memory_equal(&combined, &in_order, sizeof combined);
+}
+
+static void a_small_value_survives_among_huge_ones(void **unused)
+{
+    (void)unused;
+    ExactSum sum = {0};
+    for (int i = 0; i < 1000; i++)
+        exact_add(&sum, any_float(i));
+    exact_add(&sum, 0x1.234p-50F);
+    for (int i = 0; i < 1000; i++)
+        exact_add(&sum, -any_float(i));
+    assert_true(exact_value(&sum) == 0x1.234p-50);
+}
+
+/* At every scale, a difference that borrows from the next limb. */
+static void neighbouring_floats_leave_their_difference(void **unused)
+{
+    (void)unused;
+    for (int exponent = -40; exponent < FLT_MAX_EXP; exponent++) {
+        float power = ldexpf(1, exponent);
+        ExactSum sum = {0};
+        exact_add(&sum, -power);
+        exact_add(&sum, nextafterf(power, 0));
+        assert_true(exact_value(&sum) == -ldexp(1, exponent - FLT_MANT_DIG));
+    }
+}
+
+static void a_sum_holds_two_billion_of_the_largest_float(void **unused)
+{
+    (void)unused;
+    ExactSum one = {0}, many = {0};
+    exact_add(&one, FLT_MAX);
+    add_limbs(&many, &one, 1LL << 31);
+    assert_true(exact_value(&many) == 0x1p31 * FLT_MAX);
+}
+
+static void values_that_are_not_finite_add_nothing(void **unused)
+{
+    (void)unused;
+    ExactSum sum = {0};
+    exact_add(&sum, 3);
+    assert_false(exact_add(&sum, NAN));
+    assert_false(exact_add(&sum, INFINITY));
+    assert_false(exact_add(&sum, -INFINITY));
+    assert_true(exact_value(&sum) == 3);
+}
+
+typedef struct Step {
+    Tally tally;
+    ExactSum metrics[METRIC_COUNT];
+} Step;
+
+/* Eight shards, and 128 targets in a full batch. */
+static const VerdictParameters eight_shards = {.shard_bits = 3, .nominal_targets = 128};
+
+static Step step_with(float largest_gradient, float targets)
+{
+    Step step = {0};
+    uint32_t bits;
+    memcpy(&bits, &largest_gradient, sizeof bits);
+    step.tally.exponents[bits >> 23 & 0xff] = 1;
+    exact_add(&step.metrics[METRIC_TARGETS], targets);
+    return step;
+}
+
+static void judge(StepState *state, Step step)
+{
+    step_verdict(state, &step.tally, eight_shards);
+}
+
+static void an_ordinary_step_is_applied(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = MAX_FRACTION_BITS, .requests = 2};
+    Step step = step_with(2.5F, 32);
+    assert_int_equal(tally_bytes(METRIC_COUNT), sizeof step);
+    step.tally.exponents[90] = 5;
+    step.tally.requests[0] = 3;
+    step.tally.requests[REQUEST_KINDS - 1] = 1;
+    exact_add(&step.metrics[METRIC_LOSS], 70.5F);
+    exact_add(&step.metrics[METRIC_CORRECT], 9);
+    judge(&state, step);
+
+    assert_true(state.apply);
+    assert_int_equal(state.steps, 1);
+    assert_int_equal(state.updates, 1);
+    assert_int_equal(state.skipped_steps + state.empty_steps + state.diverged_step, 0);
+    assert_int_equal(state.fraction_bits, 44);
+    assert_int_equal(state.requests, 1 | 1 << (REQUEST_KINDS - 1));
+    assert_true(state.metrics[METRIC_LOSS] == 70.5 && state.metrics[METRIC_CORRECT] == 9);
+    /* A quarter of the nominal targets: each weighs four times as much. */
+    assert_true(state.gradient_scale == 4 * 0x1p-44);
+}
+
+/* Skipped exactly when eight such shards could reach 2^62; either way, the next step has room for
+ * a gradient 256 times as large. */
+static void a_step_is_skipped_only_if_its_sum_could_overflow(void **unused)
+{
+    (void)unused;
+    for (int bits = -77; bits <= MAX_FRACTION_BITS; bits++) {
+        for (int exponent = FLT_MIN_EXP; exponent <= FLT_MAX_EXP; exponent++) {
+            float gradient = ldexpf(1 - FLT_EPSILON / 2, exponent);
+            if (gradient <= FLT_MIN)
+                continue;
+            StepState state = {.fraction_bits = bits};
+            judge(&state, step_with(gradient, 128));
+            bool fits = ldexp(8.0 * gradient, bits) < 0x1p62;
+            assert_int_equal(state.apply, fits);
+            assert_int_equal(state.updates, fits);
+            assert_int_equal(state.skipped_steps, !fits);
+            assert_true(state.gradient_scale == (fits ? ldexp(1, -bits) : 0));
+            assert_int_equal(state.fraction_bits, smaller(44, 62 - 3 - exponent - 8));
+        }
+    }
+}
+
+static void the_scale_follows_large_gradients_and_returns(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    const struct {
+        float gradient;
+        bool applied;
+        int next_bits;
+    } steps[] = {
+        {1, true, 44},       {0x1p30F, false, 20}, {0x1p30F, true, 20}, {0x1p38F, true, 12},
+        {0x1p47F, false, 3}, {0, true, 44},        {1, true, 44},
+    };
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        judge(&state, step_with(steps[i].gradient, 128));
+        assert_int_equal(state.apply, steps[i].applied);
+        assert_int_equal(state.fraction_bits, steps[i].next_bits);
+    }
+    assert_int_equal(state.steps, 7);
+    assert_int_equal(state.updates, 5);
+    assert_int_equal(state.skipped_steps, 2);
+}
+
+static void a_step_without_targets_is_counted_and_changes_nothing(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = 20, .apply = true, .gradient_scale = 1};
+    judge(&state, step_with(0, 0));
+    assert_false(state.apply);
+    assert_true(state.gradient_scale == 0);
+    assert_int_equal(state.steps, 1);
+    assert_int_equal(state.empty_steps, 1);
+    assert_int_equal(state.updates + state.skipped_steps, 0);
+    assert_int_equal(state.fraction_bits, 20);
+}
+
+static void divergence_is_final_and_keeps_its_step(void **unused)
+{
+    (void)unused;
+    Step causes[] = {step_with(NAN, 128), step_with(-INFINITY, 0), step_with(1, 128)};
+    causes[2].tally.not_finite = 2;
+    for (int i = 0; i < COUNT_OF(causes); i++) {
+        StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+        judge(&state, step_with(1, 128));
+        judge(&state, causes[i]);
+        assert_false(state.apply);
+        judge(&state, causes[i]);
+        judge(&state, step_with(1, 128));
+        assert_false(state.apply);
+        assert_int_equal(state.diverged_step, 2);
+        assert_int_equal(state.updates, 1);
+    }
+}
+
+static void clipping_only_shrinks(void **unused)
+{
+    (void)unused;
+    StepState state = {0};
+    step_clip(&state, 25, (ClipParameters){2});
+    assert_true(state.gradient_norm == 5);
+    assert_true(state.clip_factor == 0.39999992F); /* 2 / (5 + 1e-6) */
+    step_clip(&state, 25, (ClipParameters){6});
+    assert_true(state.clip_factor == 1);
+    step_clip(&state, 0, (ClipParameters){2});
+    assert_true(state.gradient_norm == 0 && state.clip_factor == 1);
+    step_clip(&state, 0x1p200, (ClipParameters){0});
+    assert_true(state.gradient_norm == 0x1p100 && state.clip_factor == 1);
+}
+
+static void bias_correction_is_one_less_a_power(void **unused)
+{
+    (void)unused;
+    const double betas[] = {0, 0.9, 0.999};
+    const int64_t times[] = {1, 2, 3, 10, 255, 256, 12345, 1LL << 40};
+    for (int b = 0; b < COUNT_OF(betas); b++) {
+        for (int t = 0; t < COUNT_OF(times); t++) {
+            /* The subtraction magnifies an epsilon by up to 1 / (1 - beta). */
+            assert_close(bias_correction(betas[b], times[t]), 1 - pow(betas[b], (double)times[t]),
+                         4 * DBL_EPSILON / (1 - betas[b]));
+        }
+    }
+}
+
+static void momentum_weighs_the_new_value(void **unused)
+{
+    (void)unused;
+    assert_true(running_average(8, 0.25F, 4) == 7);
+    assert_true(running_average(0.1F, 0, 4) == 0.1F);
+    assert_true(running_average(8, 1, 0.1) == 0.1F);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_float_is_kept_down_to_the_unit),
+        cmocka_unit_test(sums_ignore_order_and_grouping),
+        cmocka_unit_test(a_small_value_survives_among_huge_ones),
+        cmocka_unit_test(neighbouring_floats_leave_their_difference),
+        cmocka_unit_test(a_sum_holds_two_billion_of_the_largest_float),
+        cmocka_unit_test(values_that_are_not_finite_add_nothing),
+        cmocka_unit_test(an_ordinary_step_is_applied),
+        cmocka_unit_test(a_step_is_skipped_only_if_its_sum_could_overflow),
+        cmocka_unit_test(the_scale_follows_large_gradients_and_returns),
+        cmocka_unit_test(a_step_without_targets_is_counted_and_changes_nothing),
+        cmocka_unit_test(divergence_is_final_and_keeps_its_step),
+        cmocka_unit_test(clipping_only_shrinks),
+        cmocka_unit_test(bias_correction_is_one_less_a_power),
+        cmocka_unit_test(momentum_weighs_the_new_value),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
