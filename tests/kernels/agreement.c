@@ -38,11 +38,11 @@ static void check_parts(Bench *bench, const Problem *whole, const Results *expec
             part.in[i] = slice(&bench->arena, whole->in[i], chunks, range);
         for (int i = 0; i < MAX_OUTPUTS; i++)
             part.out[i] = slice(&bench->arena, whole->out[i], chunks, range);
-        Results results = bench_run(bench, &part, NO_ALIAS);
+        const Results *results = bench_run(bench, &part, 1, NO_ALIAS);
         for (int i = 0; i < MAX_OUTPUTS; i++) {
             int64_t chunk_bytes = shape_bytes(whole->out[i].shape) / chunks;
             if (is_sliced(&whole->out[i]) &&
-                memcmp(results.bytes[i], expected->bytes[i] + range.first * chunk_bytes,
+                memcmp(results->bytes[i], expected->bytes[i] + range.first * chunk_bytes,
                        range.count * chunk_bytes) != 0)
                 FAIL("%s: out[%d] has other bits in part %d of %d",
                      kernel_name(whole->reference->kernel), i, index, parts);
@@ -60,9 +60,9 @@ static void chunks_do_not_depend_on_their_place(void **state)
     Bench *bench = *state;
     for (const Case *row = rows; row < rows + COUNT_OF(rows); row++) {
         Problem *whole = problem_new(&bench->arena, row, row->family);
-        Results expected = bench_run(bench, whole, NO_ALIAS);
-        check_parts(bench, whole, &expected, 3);
-        check_parts(bench, whole, &expected, 11);
+        const Results *expected = bench_run(bench, whole, 1, NO_ALIAS);
+        check_parts(bench, whole, expected, 3);
+        check_parts(bench, whole, expected, 11);
     }
 }
 
@@ -81,8 +81,8 @@ static void check_slopes_at_the_corner(Bench *bench, const Case *row)
         dy->values[i] = 1;
     }
 
-    const float *y = (const float *)bench_run(bench, forward, NO_ALIAS).bytes[0];
-    const float *dz = (const float *)bench_run(bench, backward, NO_ALIAS).bytes[3];
+    const float *y = (const float *)bench_run(bench, forward, 1, NO_ALIAS)->bytes[0];
+    const float *dz = (const float *)bench_run(bench, backward, 1, NO_ALIAS)->bytes[3];
     int64_t positive = 0;
     for (int64_t i = 0; i < z->count; i++) {
         if (!(y[i] < 1e-5) || dz[i] != (float)(y[i] > 0))
@@ -106,7 +106,27 @@ static void batch_norm_gradient_sees_the_forward_slopes(void **state)
     }
 }
 
+/* The calls of a program may share scratch memory, which each finds as another left it. */
+static void calls_do_not_depend_on_their_company(void **state)
+{
+    enum { ROW_STRIDE = 7 };
+    Bench *bench = *state;
+    Problem *problems = NULL;
+    int count = 0;
+    for (int i = 0; i < case_count; i += ROW_STRIDE) {
+        for (const Reference *reference = cases[i].family; reference->pose; reference++)
+            ARENA_APPEND(&bench->arena, problems, count,
+                         *problem_new(&bench->arena, &cases[i], reference));
+    }
+    const Results *together = bench_run(bench, problems, count, NO_ALIAS);
+    for (int i = 0; i < count; i++) {
+        results_compare(bench_run(bench, &problems[i], 1, NO_ALIAS), &together[i], &problems[i],
+                        "among other calls");
+    }
+}
+
 const struct CMUnitTest agreement_tests[] = {
+    cmocka_unit_test(calls_do_not_depend_on_their_company),
     cmocka_unit_test(chunks_do_not_depend_on_their_place),
     cmocka_unit_test(batch_norm_gradient_sees_the_forward_slopes),
     {0},

@@ -4,14 +4,6 @@
 
 static const ActivationParameters no_activation = {ACTIVATION_NONE};
 
-static uint8_t *allocate(Bench *bench, size_t bytes)
-{
-    void *memory;
-    MUST(bench->backend->allocate(&memory, bench->device, bytes, &err));
-    assert_int_equal((uintptr_t)memory % TENSOR_ALIGNMENT, 0);
-    return memory;
-}
-
 static uint8_t *pattern(Bench *bench, size_t bytes)
 {
     uint8_t *data = arena_allocate(&bench->arena, bytes);
@@ -45,7 +37,7 @@ static float *floats(Bench *bench, int64_t count, int value)
 
 static Tensor zero_vector(Bench *bench, int64_t count)
 {
-    Tensor vector = {allocate(bench, sizeof(float) * count), SHAPE(TYPE_F32, 1, count)};
+    Tensor vector = {bench_allocate(bench, sizeof(float) * count), SHAPE(TYPE_F32, 1, count)};
     MUST(bench->backend->zero(bench->device, vector.data, sizeof(float) * count, &err));
     return vector;
 }
@@ -81,7 +73,7 @@ static void uploads_of_any_size_free_their_source(void **state)
     Bench *bench = *state;
     uint8_t *memory[COUNT_OF(sizes)], *expected[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); i++) {
-        memory[i] = allocate(bench, sizes[i]);
+        memory[i] = bench_allocate(bench, sizes[i]);
         expected[i] = pattern(bench, sizes[i]);
     }
     for (int i = 0; i < COUNT_OF(sizes); i++)
@@ -94,14 +86,15 @@ static void transfers_touch_only_their_bytes(void **state)
 {
     enum { BYTES = 5000 };
     Bench *bench = *state;
+    uint8_t *memory = bench_allocate(bench, BYTES);
     uint8_t *expected = pattern(bench, BYTES), *patch = pattern(bench, 13);
-    upload(bench, bench->memory, expected, BYTES);
-    MUST(bench->backend->zero(bench->device, bench->memory + 3, 4001, &err));
+    upload(bench, memory, expected, BYTES);
+    MUST(bench->backend->zero(bench->device, memory + 3, 4001, &err));
     memset(expected + 3, 0, 4001);
-    upload(bench, bench->memory + 101, patch, 13);
+    upload(bench, memory + 101, patch, 13);
     memcpy(expected + 101, patch, 13);
-    expect_bytes(bench, bench->memory, expected, BYTES);
-    expect_bytes(bench, bench->memory + 99, expected + 99, 17);
+    expect_bytes(bench, memory, expected, BYTES);
+    expect_bytes(bench, memory + 99, expected + 99, 17);
 }
 
 /* total = 2 * total + input, so a run that is lost, repeated or out of turn changes the result. It
@@ -172,6 +165,27 @@ static void impossible_allocation_is_a_memory_error(void **state)
     check_stream_of_steps(bench, 2, 1);
 }
 
+/* A later program may need more scratch memory than an earlier one was given. */
+static void programs_survive_later_compiling(void **state)
+{
+    enum { ROWS = 3000, COLUMNS = 64 };
+    Bench *bench = *state;
+    Tensor ones = zero_vector(bench, (int64_t)ROWS * COLUMNS), sums = zero_vector(bench, COLUMNS);
+    upload(bench, ones.data, floats(bench, (int64_t)ROWS * COLUMNS, 1), shape_bytes(ones.shape));
+    Program *programs[4];
+    for (int newest = 0; newest < COUNT_OF(programs); newest++) {
+        Call call = {KERNEL_BIAS_GRADIENT, &no_activation, {ones}, {sums}};
+        call.in[0].shape = SHAPE(TYPE_F32, ROWS >> (COUNT_OF(programs) - newest), COLUMNS);
+        call.out[0].shape = SHAPE(TYPE_F32, COLUMNS);
+        programs[newest] = compile(bench, &call, 1);
+        for (int i = 0; i <= newest; i++) {
+            MUST(bench->backend->run(bench->device, programs[i], &err));
+            expect_bytes(bench, sums.data, floats(bench, COLUMNS, ROWS >> (COUNT_OF(programs) - i)),
+                         shape_bytes(sums.shape));
+        }
+    }
+}
+
 const struct CMUnitTest interface_tests[] = {
     cmocka_unit_test(device_describes_itself),
     cmocka_unit_test(uploads_of_any_size_free_their_source),
@@ -179,5 +193,6 @@ const struct CMUnitTest interface_tests[] = {
     cmocka_unit_test(work_takes_effect_in_order),
     cmocka_unit_test(mail_holds_what_was_there_when_posted),
     cmocka_unit_test(impossible_allocation_is_a_memory_error),
+    cmocka_unit_test(programs_survive_later_compiling),
     {0},
 };

@@ -27,15 +27,11 @@ static void every_kernel_has_a_case(void **state)
     }
 }
 
-/* A device of its own for each test, since parameters must outlive programs, and only closing a
- * device ends those. It also keeps one failure from causing the next. */
+/* A device for each test: only closing one frees its memory, and one failure causes no other. */
 static int bench_open(void **state)
 {
     Bench *bench = *state;
-    void *memory;
     MUST(bench->backend->open(&bench->device, 0, &err));
-    MUST(bench->backend->allocate(&memory, bench->device, BENCH_BYTES, &err));
-    bench->memory = memory;
     return 0;
 }
 
@@ -105,7 +101,8 @@ int main(int argc, char **argv)
 
     Survey survey = {0};
     Error err = {0};
-    if (!backend->survey(&survey, &err)) {
+    Device *keeper = NULL; /* held throughout, so that no test waits for a new GPU context */
+    if (!backend->survey(&survey, &err) || (survey.devices && !backend->open(&keeper, 0, &err))) {
         fprintf(stderr, "%s\n", err.message);
         return EXIT_FAILURE;
     }
@@ -115,5 +112,7 @@ int main(int argc, char **argv)
     }
     if (argc == 3)
         cmocka_set_test_filter(argv[2]);
-    return run_suite(backend);
+    int status = run_suite(backend);
+    backend->close(keeper);
+    return status;
 }

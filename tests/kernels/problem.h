@@ -81,6 +81,11 @@ Operand operand_updated(Problem *problem, Operand before);
 void operand_encode(void *bytes, const Operand *operand);
 double element_decode(const void *bytes, DataType type, int64_t index);
 
+static inline bool operand_is_present(const Operand *operand)
+{
+    return operand->shape.rank > 0;
+}
+
 /* For a few float operations on terms whose magnitudes add up to `magnitude`. */
 static inline double rounding_slack(double magnitude)
 {

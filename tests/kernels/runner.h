@@ -1,4 +1,4 @@
-/* Runs problems on a device, and judges what comes back. */
+/* Runs problems on a device. */
 #pragma once
 
 #include "tests/kernels/problem.h"
@@ -7,23 +7,28 @@
 typedef struct Bench {
     const Backend *backend;
     Device *device;
-    uint8_t *memory; /* BENCH_BYTES on the device */
     Arena arena;     /* emptied after each test */
     const Case *row; /* in a test of the table, with the reference */
     const Reference *reference;
 } Bench;
 
-enum { BENCH_BYTES = 4 << 20, NO_ALIAS = -1 };
+enum { NO_ALIAS = -1 };
 
 typedef struct Results {
     const uint8_t *bytes[MAX_OUTPUTS];
 } Results;
 
-/* Runs the call several times, with the reference's aliased output lying on in[alias]. Fails unless
- * every run gives the same bits and writes nothing but its outputs. */
-Results bench_run(Bench *bench, const Problem *problem, int alias);
+uint8_t *bench_allocate(Bench *bench, size_t bytes);
 
-void results_check(const Results *results, const Problem *problem);
+/* Runs the calls as one program, several times. Fails unless every run gives the same bits and
+ * writes nothing but outputs. Each reference's aliased output lies on in[alias]. */
+Results *bench_run(Bench *bench, const Problem *problems, int count, int alias);
+
+/* `when` completes "has other bits". */
+void results_compare(const Results *a, const Results *b, const Problem *problem, const char *when);
+
+/* -1 if there is none. */
+int64_t first_difference(const uint8_t *a, const uint8_t *b, int64_t bytes);
 
 /* Checks the bench's row against its reference. */
 void test_case(void **state);

@@ -1,0 +1,76 @@
+/* A test of the table: whether what a back end gives is what the reference expects. */
+#include "tests/kernels/runner.h"
+
+#include <inttypes.h>
+
+static bool is_acceptable(double actual, const Operand *expected, int64_t i)
+{
+    double value = expected->values[i];
+    if (isnan(value))
+        return isnan(actual);
+    if (expected->shape.type == TYPE_F32 && actual == (float)value)
+        return true;
+    return fabs(actual - value) <= expected->slack[i];
+}
+
+static void check_values(const uint8_t *bytes, const Problem *problem, int output)
+{
+    const Operand *expected = &problem->out[output];
+    bool nan_is_excused = problem->nan_spreads && isnan(problem->row->spoil);
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < expected->count; i++) {
+        double actual = element_decode(bytes, expected->shape.type, i);
+        if (is_acceptable(actual, expected, i) || (nan_is_excused && isnan(actual)))
+            continue;
+        if (wrong++ < 4)
+            print_error("out[%d][%" PRId64 "] is %.9g, not %.9g within %.2g\n", output, i, actual,
+                        expected->values[i], expected->slack[i]);
+    }
+    if (wrong)
+        FAIL("out[%d] of %s has %" PRId64 " wrong", output, shape_text(expected->shape).text,
+             wrong);
+}
+
+static void results_check(const Results *results, const Problem *problem)
+{
+    for (int i = 0; i < MAX_OUTPUTS; i++) {
+        const Operand *expected = &problem->out[i];
+        if (expected->judge) {
+            expected->judge(expected, results->bytes[i]);
+        } else if (expected->record) {
+            int64_t at =
+                first_difference(results->bytes[i], expected->record, shape_bytes(expected->shape));
+            if (at >= 0)
+                FAIL("out[%d][%" PRId64 "] is wrong", i, at / type_bytes(expected->shape.type));
+        } else if (expected->values) {
+            check_values(results->bytes[i], problem, i);
+        }
+    }
+}
+
+/* Addresses decide no bit, so working in place gives what working apart did. */
+static void check_every_aliasing(Bench *bench, const Problem *problem)
+{
+    const Results *apart = bench_run(bench, problem, 1, NO_ALIAS);
+    results_check(apart, problem);
+    Aliasing aliasing = problem->reference->aliasing;
+    const Operand *out = &problem->out[aliasing.output];
+    for (int i = 0; i < MAX_INPUTS && operand_is_present(out); i++) {
+        if (aliasing.overwrites >> i & 1 && shape_equal(problem->in[i].shape, out->shape)) {
+            results_compare(apart, bench_run(bench, problem, 1, i), problem,
+                            arena_format(&bench->arena, "when in[%d] is overwritten", i));
+        }
+    }
+}
+
+void test_case(void **state)
+{
+    Bench *bench = *state;
+    Problem *problem = problem_new(&bench->arena, bench->row, bench->reference);
+    check_every_aliasing(bench, problem);
+    int optional = bench->reference->optional_output;
+    if (optional && operand_is_present(&problem->out[optional])) {
+        problem->out[optional] = (Operand){0};
+        check_every_aliasing(bench, problem);
+    }
+}
