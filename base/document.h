@@ -30,6 +30,9 @@ typedef struct Item {
     int count;          /* of a list's or map's values */
     struct Item **keys; /* a map's, all scalars */
     struct Item **values;
+    /* A scalar that this map was merged over, which a section takes as its shorthand:
+     * `optimizer: sgd` under `optimizer: {momentum: 0.9}`. */
+    struct Item *beneath;
 } Item;
 
 /* Parses one YAML document, with aliases and `<<` resolved. `start` gives all of a Place but the

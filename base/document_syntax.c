@@ -28,6 +28,18 @@ static Line line_at(const char *text, size_t size, size_t number)
     return line;
 }
 
+/* The last line before line `number` that is not blank. */
+static size_t last_filled_line(const char *text, size_t size, size_t number)
+{
+    size_t filled = 0;
+    for (size_t i = 0, line = 0; i < size && line < number; i++) {
+        line += text[i] == '\n';
+        if (!strchr(" \r\n", text[i]))
+            filled = line;
+    }
+    return filled;
+}
+
 static yaml_mark_t explain_bytes(Error *err, const yaml_parser_t *parser, const char *text,
                                  size_t size)
 {
@@ -69,10 +81,14 @@ yaml_mark_t syntax_explain(Error *err, const yaml_parser_t *parser, const char *
     bool lone_key = parser->context && strstr(parser->context, "simple key");
     yaml_mark_t mark = lone_key ? parser->context_mark : parser->problem_mark;
     Line line = line_at(text, size, mark.line);
-    Line before = line_at(text, size, mark.line ? mark.line - 1 : 0);
-    if (explain_line(&mark, err, &line, mark.line) ||
-        (mark.line && !lone_key && explain_line(&mark, err, &before, mark.line - 1)))
+    if (explain_line(&mark, err, &line, mark.line))
         return mark;
+    if (!lone_key && mark.line) {
+        size_t number = last_filled_line(text, size, mark.line);
+        Line before = line_at(text, size, number);
+        if (explain_line(&mark, err, &before, number))
+            return mark;
+    }
 
     const char *content = line.text + strspn(line.text, " ");
     error_set(err, ERROR_INPUT, "invalid YAML: %s", parser->problem);

@@ -3,19 +3,24 @@
 
 #include <string.h>
 
-static const Section *find_variant(const Field *field, const Item *name, const char *path,
-                                   Arena *arena, Error *err)
+const char *const *field_variant_names(Arena *arena, const Field *field)
 {
     const char **names = NULL;
     int count = 0;
     for (const Section *const *section = field->variants; *section; section++)
-        if (strcmp(name->text, (*section)->name) == 0)
-            return *section;
-    for (const Section *const *section = field->variants; *section; section++)
         ARENA_APPEND(arena, names, count, (*section)->name);
     ARENA_APPEND(arena, names, count, NULL);
+    return names;
+}
+
+static const Section *find_variant(const Field *field, const Item *name, const char *path,
+                                   Arena *arena, Error *err)
+{
+    for (const Section *const *section = field->variants; *section; section++)
+        if (strcmp(name->text, (*section)->name) == 0)
+            return *section;
     error_set(err, ERROR_INPUT, "unknown name %s", word_quoted(name->text).text);
-    words_suggest(err, name->text, names);
+    words_suggest(err, name->text, field_variant_names(arena, field));
     item_locate(err, name, path);
     return NULL;
 }

@@ -24,6 +24,17 @@ bool field_applies(const Field *field, const char *choice)
     return false;
 }
 
+const char *field_only_text(Arena *arena, const Section *section, const Field *field)
+{
+    const char **admitted = NULL;
+    int count = 0;
+    for (const char *const *name = section->fields->choices; *name; name++)
+        if (field_applies(field, *name))
+            ARENA_APPEND(arena, admitted, count, *name);
+    ARENA_APPEND(arena, admitted, count, NULL);
+    return words_joined(arena, admitted);
+}
+
 static const char *first_choice(const void *settings, const Section *section)
 {
     const Field *first = section->fields;
@@ -67,24 +78,18 @@ static bool check_left_over(const void *settings, const Section *section, const 
     const Item *choice = item_find(origin->item, first->key);
     if (choice && choice->place.layer > key->place.layer)
         return true;
-    const char **admitted = NULL;
-    int count = 0;
-    for (const char *const *name = first->choices; *name; name++)
-        if (field_applies(field, *name))
-            ARENA_APPEND(arena, admitted, count, *name);
-    ARENA_APPEND(arena, admitted, count, NULL);
     return item_refuse(err, key, key_path(arena, origin->path, field->key),
                        "applies only when %s is %s, and it is %s%s",
-                       key_path(arena, origin->path, first->key), words_joined(arena, admitted),
-                       first_choice(settings, section), item_given(choice) ? "" : " by default");
+                       key_path(arena, origin->path, first->key),
+                       field_only_text(arena, section, field), first_choice(settings, section),
+                       item_given(choice) ? "" : " by default");
 }
 
 static bool refuse_missing(const Origin *origin, const Field *field, Arena *arena, Error *err)
 {
-    const char *hint = field->choices ? words_joined(arena, field->choices) : NULL;
     error_set(err, ERROR_INPUT, "this key is required");
-    if (hint)
-        error_append(err, "expected %s", hint);
+    if (field->choices)
+        error_append(err, "expected %s", words_joined(arena, field->choices));
     else if (field->help)
         error_set(err, ERROR_INPUT, "%s. %s", err->message, field->help);
     settings_locate(err, origin, field->key);
@@ -130,19 +135,30 @@ static bool read_fields(void *settings, const Section *section, bool wanted, Are
     return true;
 }
 
+/* A map that states the section's shorthand under its key, where the item has one. */
+static const Item *spell_out(const Section *section, const Item *item, Arena *arena)
+{
+    bool is_map = item->kind == ITEM_MAP;
+    const Item *brief = is_map ? item->beneath : item;
+    if (!section->shorthand || !brief || item_find(item, section->shorthand))
+        return item;
+    Item *map = item_new(arena, ITEM_MAP);
+    map->place = item->place;
+    item_put(arena, map, section->shorthand, arena_copy(arena, brief, sizeof *brief));
+    for (int i = 0; is_map && i < item->count; i++)
+        item_put_entry(arena, map, item->keys[i], item->values[i]);
+    return map;
+}
+
 bool settings_read(void *settings, const Section *section, const Item *item, const char *path,
                    Arena *arena, Error *err)
 {
     bool stated = item_given(item);
-    if (stated && item->kind != ITEM_MAP) {
-        if (!section->shorthand)
-            return item_expected(err, item, path,
-                                 section->field_count ? "keys with values" : "no settings");
-        Item *map = item_new(arena, ITEM_MAP);
-        map->place = item->place;
-        item_put(arena, map, section->shorthand, arena_copy(arena, item, sizeof *item));
-        item = map;
-    }
+    if (stated)
+        item = spell_out(section, item, arena);
+    if (stated && item->kind != ITEM_MAP)
+        return item_expected(err, item, path,
+                             section->field_count ? "keys with values" : "no settings");
     memset(settings, 0, section->size);
     *(Origin *)settings = (Origin){item, path, stated};
     return (!stated || settings_check_keys(section, item, path, arena, err)) &&

@@ -167,6 +167,12 @@ const Field *section_find(const Section *section, const char *key);
 /* Whether the field's `only` admits this choice of its section's first field. */
 bool field_applies(const Field *field, const char *choice);
 
+/* The choices that it admits: "sgd or lars". */
+const char *field_only_text(Arena *arena, const Section *section, const Field *field);
+
+/* The names of the field's `variants`; the list ends with NULL. */
+const char *const *field_variant_names(Arena *arena, const Field *field);
+
 /* "at least 0 and below 1"; empty when there is no bound. */
 ShortText field_range(const Field *field);
 
