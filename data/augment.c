@@ -17,16 +17,18 @@ typedef struct Augmentation {
     void (*apply)(Image image, const void *settings, RandomWords drawn);
 } Augmentation;
 
-static inline void mirror(Image image, int64_t pixel_bytes)
+/* Swaps pixels in pieces of at most 4 bytes. */
+static inline void mirror(Image image, int64_t pixel_bytes, int piece_bytes)
 {
     for (int64_t y = 0; y < image.height; y++) {
         uint8_t *left = image.bytes + y * image.width * pixel_bytes;
         uint8_t *right = left + (image.width - 1) * pixel_bytes;
         for (; left < right; left += pixel_bytes, right -= pixel_bytes) {
-            for (int64_t i = 0; i < pixel_bytes; i++) {
-                uint8_t byte = left[i];
-                left[i] = right[i];
-                right[i] = byte;
+            for (int64_t i = 0; i < pixel_bytes; i += piece_bytes) {
+                uint8_t piece[4];
+                memcpy(piece, left + i, piece_bytes);
+                memcpy(left + i, right + i, piece_bytes);
+                memcpy(right + i, piece, piece_bytes);
             }
         }
     }
@@ -37,13 +39,15 @@ static void flip(Image image, const void *settings, RandomWords drawn)
     (void)settings;
     if (random_below(drawn.word[0], 2) == 0)
         return;
-    /* Constants give 8-bit grey and colour loops of their own. */
+    /* Constant sizes give the common pixels loops of their own. */
     if (image.pixel_bytes == 1)
-        mirror(image, 1);
+        mirror(image, 1, 1);
     else if (image.pixel_bytes == 3)
-        mirror(image, 3);
+        mirror(image, 3, 3);
+    else if (image.pixel_bytes % 4 == 0)
+        mirror(image, image.pixel_bytes, 4);
     else
-        mirror(image, image.pixel_bytes);
+        mirror(image, image.pixel_bytes, 1);
 }
 
 static const Augmentation random_flip = {

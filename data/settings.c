@@ -1,8 +1,8 @@
 /* The table of the `data` section. */
+#include "base/numeral.h"
 #include "data/augment.h"
 #include "data/reader.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static const Field source_fields[] = {
@@ -19,7 +19,7 @@ static const Section source_section = {
     SECTION(Source, source_fields),
 };
 
-/* Unlike a plain section, a split that is not given stays zeroed, and requires nothing. */
+/* Unlike a plain section, a split that is not given stays zeroed, and is not written. */
 static bool read_files(void *member, const Field *field, const Item *item, const char *path,
                        Arena *arena, Error *err)
 {
@@ -47,18 +47,18 @@ static bool read_files_or_part(void *member, const Field *field, const Item *ite
     if (item->kind == ITEM_MAP)
         return read_files(member, field, item, path, arena, err);
     const char *text = item->kind == ITEM_SCALAR ? item->text : "";
-    char *end;
-    double percent = strtod(text, &end);
+    Numeral percent;
+    const char *end = text + numeral_scan(&percent, text);
     if (end == text || strcmp(end + strspn(end, " "), "%") != 0)
         return item_refuse(err, item, path,
                            "expected a percentage of the training set, such as 10%%, or "
                            "{images: FILE, labels: FILE}");
-    if (!(percent > 0 && percent < 100))
+    if (percent.value <= 0 || percent.value >= 100)
         return item_refuse(err, item, path,
                            "%s is not above 0%% and below 100%%; for no validation, leave the key "
                            "out or set it to null",
                            text);
-    *(Source *)member = (Source){.percent = percent};
+    *(Source *)member = (Source){.percent = percent.value};
     return true;
 }
 
@@ -67,14 +67,13 @@ static Item *write_files_or_part(const void *member, const Field *field, Arena *
     const Source *source = member;
     if (source->percent == 0)
         return write_files(member, field, arena);
-    const Item *number = field_number.write(&source->percent, field, arena);
-    return item_scalar(arena, arena_format(arena, "%s%%", number->text));
+    return item_scalar(arena, arena_format(arena, "%s%%", numeral_text(source->percent).text));
 }
 
 static json_t *files_or_part_schema(const Field *field)
 {
     return json_pack("{s:[o,{s:s,s:s}]}", "anyOf", files_schema(field), "type", "string", "pattern",
-                     "^[0-9.eE+-]+ *%$");
+                     "^" NUMERAL_PATTERN " *%$");
 }
 
 static const FieldType field_files_or_part = {read_files_or_part, write_files_or_part,

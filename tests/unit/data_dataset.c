@@ -107,7 +107,7 @@ static void settings_that_do_not_fit_are_refused(void **state)
     assert_refused(NPY_PAIR "augment: [random_flip]", "only images can be augmented");
     assert_refused(NPY_PAIR "valid: 0.1", "a percentage of the training set, such as 10%");
     assert_refused(NPY_PAIR "valid: 100%", "below 100%");
-    assert_refused(NPY_PAIR "valid: nan%", "below 100%");
+    assert_refused(NPY_PAIR "valid: 0%", "above 0%");
     assert_refused(NPY_PAIR "valid: 0.1%", "holds out none");
     assert_refused(NPY_PAIR "test: 10%", "{images: FILE, labels: FILE}");
     assert_refused(NPY_PAIR "test: {images: x}", "labels");
