@@ -92,7 +92,7 @@ yaml_mark_t syntax_explain(Error *err, const yaml_parser_t *parser, const char *
 
     const char *content = line.text + strspn(line.text, " ");
     error_set(err, ERROR_INPUT, "invalid YAML: %s", parser->problem);
-    if (parser->context && parser->context_mark.line != mark.line)
+    if (parser->context && parser->context_mark.line != mark.line && memchr(text, '\n', size))
         error_set(err, ERROR_INPUT, "%s %s from line %zu", err->message, parser->context,
                   parser->context_mark.line + 1);
     if (*content)

@@ -75,9 +75,12 @@ static json_t *variant_schema(const Field *field)
     json_t *properties = json_object();
     for (const Section *const *section = field->variants; *section; section++) {
         const char *name = (*section)->name;
-        if (!needs_settings(*section))
+        json_t *settings = json_pack("{s:s+}", "$ref", "#/$defs/", name);
+        if (needs_settings(*section))
+            json_object_set_new(settings, "not", json_pack("{s:s}", "type", "null"));
+        else
             json_array_append_new(bare_names, json_string(name));
-        json_object_set_new(properties, name, json_pack("{s:s+}", "$ref", "#/$defs/", name));
+        json_object_set_new(properties, name, settings);
     }
     return json_pack("{s:[{s:o}, {s:s, s:o, s:b, s:i, s:i}]}", "anyOf", "enum", bare_names, "type",
                      "object", "properties", properties, "additionalProperties", false,

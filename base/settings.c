@@ -156,9 +156,12 @@ bool settings_read(void *settings, const Section *section, const Item *item, con
     bool stated = item_given(item);
     if (stated)
         item = spell_out(section, item, arena);
+    if (stated && section->field_count == 0 && (item->kind != ITEM_MAP || item->count))
+        return item_expected(err, item, path, "no settings");
     if (stated && item->kind != ITEM_MAP)
         return item_expected(err, item, path,
-                             section->field_count ? "keys with values" : "no settings");
+                             arena_format(arena, "a map with %s",
+                                          words_joined(arena, section_keys(arena, section))));
     memset(settings, 0, section->size);
     *(Origin *)settings = (Origin){item, path, stated};
     return (!stated || settings_check_keys(section, item, path, arena, err)) &&

@@ -16,7 +16,7 @@ static const Section *nested_section(const Field *field)
     return field->type == &field_section ? field->section : NULL;
 }
 
-static const char *const *key_names(Arena *arena, const Section *section)
+const char *const *section_keys(Arena *arena, const Section *section)
 {
     const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
     for (int i = 0; i < section->field_count; i++)
@@ -27,7 +27,7 @@ static const char *const *key_names(Arena *arena, const Section *section)
 /* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
 static const char *search(Scope scope, const char *key, bool exact)
 {
-    const char *nearest = nearest_word(key, key_names(scope.arena, scope.section));
+    const char *nearest = nearest_word(key, section_keys(scope.arena, scope.section));
     if (nearest && (!exact || strcmp(nearest, key) == 0))
         return key_path(scope.arena, scope.path, nearest);
     for (int i = 0; i < scope.section->field_count; i++) {
@@ -53,7 +53,7 @@ static const char *nested_form(Arena *arena, const char *key, int depth)
 
 static void suggest(Error *err, Scope top, const Section *section, const char *key)
 {
-    const char *const *names = key_names(top.arena, section);
+    const char *const *names = section_keys(top.arena, section);
     if (!word_slip(key) && strchr(key, '.')) {
         error_append(err, "dots are for the command line: write \"%s\"",
                      nested_form(top.arena, key, 0));

@@ -118,7 +118,8 @@ const char *nearest_word(const char *word, const char *const *candidates)
     int least = LONGEST_WORD;
     for (; *candidates; candidates++) {
         int distance = edit_distance(word, *candidates);
-        bool likely = distance <= (int)strlen(word) / 3 || holds_part(word, *candidates) ||
+        int64_t length = larger((int64_t)strlen(word), (int64_t)strlen(*candidates));
+        bool likely = distance <= length / 3 || holds_part(word, *candidates) ||
                       holds_part(*candidates, word);
         if (likely && distance < least) {
             nearest = *candidates;
@@ -130,7 +131,7 @@ const char *nearest_word(const char *word, const char *const *candidates)
 
 const char *words_joined(Arena *arena, const char *const *words)
 {
-    const char *joined = words[0] ? words[0] : "nothing";
+    const char *joined = words[0] ? words[0] : "none";
     for (int i = 1; words[0] && words[i]; i++)
         joined = arena_format(arena, "%s%s%s", joined, words[i + 1] ? ", " : " or ", words[i]);
     return joined;

@@ -1,0 +1,119 @@
+#include "cli/recipe.h"
+#include "base/files.h"
+#include "cli/merge.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+const Field recipe_extends = {
+    .key = "extends",
+    .type = &field_path,
+    .help = "A recipe that this one is merged over. Maps merge key by key. Lists are replaced, and "
+            "so is a map whose `type` or `format` changes. A null restores a key's default.",
+};
+
+/* A file on its way to being read, and those that extend it. */
+typedef struct Link {
+    const char *path;
+    const char *real_path;
+    const Item *mention; /* the `extends` that names it; NULL for the recipe itself */
+    const struct Link *extender;
+    int depth;
+} Link;
+
+static bool resolve(const char **real_path, Arena *arena, const char *path, Error *err)
+{
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved))
+        return refuse(err, "cannot read %s: %s", path, strerror(errno));
+    *real_path = arena_format(arena, "%s", resolved);
+    return true;
+}
+
+static const char *chain_text(Arena *arena, const Link *link)
+{
+    if (!link->extender)
+        return link->path;
+    return arena_format(arena, "%s extends %s", chain_text(arena, link->extender), link->path);
+}
+
+static bool check_chain(const Link *link, Arena *arena, Error *err)
+{
+    for (const Link *other = link->extender; other; other = other->extender)
+        if (strcmp(other->real_path, link->real_path) == 0)
+            return refuse(err, "a cycle: %s", chain_text(arena, link));
+    return link->depth < RECIPE_MAX_FILES ||
+           refuse(err, "the chain has more files than the limit of %d", RECIPE_MAX_FILES);
+}
+
+static bool read_file(Item **root, Link *link, Arena *arena, Error *err)
+{
+    Place start = {.file = link->path, .layer = RECIPE_MAX_FILES - link->depth};
+    MappedFile file;
+    if (!resolve(&link->real_path, arena, link->path, err) ||
+        !resolve(&start.folder, arena, dirname(arena_format(arena, "%s", link->path)), err) ||
+        !check_chain(link, arena, err) || !file_map(&file, link->path, err)) {
+        if (link->mention)
+            item_locate(err, link->mention, recipe_extends.key);
+        return false;
+    }
+    bool parsed = document_parse(root, arena, (const char *)file.bytes, file.size, start, err);
+    file_unmap(&file);
+    return parsed && ((*root)->kind == ITEM_MAP ||
+                      item_expected(err, *root, NULL, "a recipe of keys with values"));
+}
+
+/* The settings tables never see `extends`, so they could not suggest it. */
+static bool check_spelling(const Item *layer, Error *err)
+{
+    const char *const keys[] = {recipe_extends.key, NULL};
+    for (int i = 0; i < layer->count; i++)
+        if (nearest_word(layer->keys[i]->text, keys) && !word_slip(layer->keys[i]->text))
+            return item_refuse(err, layer->keys[i], NULL, "unknown key %s; did you mean %s?",
+                               word_quoted(layer->keys[i]->text).text, recipe_extends.key);
+    return true;
+}
+
+static bool load_chain(Item **root, Link link, Arena *arena, Error *err)
+{
+    Item *layer;
+    if (!read_file(&layer, &link, arena, err))
+        return false;
+    const Item *mention = item_find(layer, recipe_extends.key);
+    item_remove(layer, recipe_extends.key);
+    if (!check_spelling(layer, err))
+        return false;
+    *root = NULL;
+    if (item_given(mention)) {
+        Path path;
+        if (!field_path.read(&path, &recipe_extends, mention, recipe_extends.key, arena, err))
+            return false;
+        Link base = {
+            .path = path.text, .mention = mention, .extender = &link, .depth = link.depth + 1};
+        if (!load_chain(root, base, arena, err))
+            return false;
+    }
+    merge_layer(root, arena, layer);
+    /* A missing section is reported against the file that the user named. */
+    (*root)->place = layer->place;
+    return true;
+}
+
+bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,
+                 int override_count, Error *err)
+{
+    Place place = {.file = "command line", .layer = RECIPE_MAX_FILES};
+    if (!load_chain(root, (Link){.path = arena_format(arena, "%s", path)}, arena, err) ||
+        !resolve(&place.folder, arena, ".", err))
+        return false;
+    for (int i = 0; i < override_count; i++) {
+        place.layer++;
+        if (!merge_override(root, arena, overrides[i], place, err))
+            return false;
+    }
+    return !item_find(*root, recipe_extends.key) ||
+           place_refuse(err, place, recipe_extends.key, "only a recipe file can state this key");
+}
