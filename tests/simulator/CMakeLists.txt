@@ -1,0 +1,47 @@
+# Stand-ins for NVIDIA's libraries, found through LD_LIBRARY_PATH. See docs/simulator.md.
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+include_directories(SYSTEM ${LOCKSTEP_CUDA_INCLUDE_DIRS})
+# ThreadSanitizer cannot follow fibers. It still sees the simulator's locks and copies.
+add_compile_options(-fno-sanitize=thread -fno-semantic-interposition)
+
+add_custom_target(simulator ALL)
+
+# A device's thread outlives dlclose, so the libraries are never unloaded.
+function(stand_in name version)
+  add_library(simulated_${name} SHARED ${ARGN})
+  set_target_properties(simulated_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulator)
+  target_link_libraries(simulated_${name} PRIVATE Threads::Threads m)
+  target_link_options(simulated_${name} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+  if(NOT name STREQUAL cuda)
+    target_link_libraries(simulated_${name} PRIVATE simulated_cuda)
+  endif()
+  add_dependencies(simulator simulated_${name})
+endfunction()
+
+# Compiles .cu files into a target as host C++.
+function(add_kernels target)
+  target_sources(${target} PRIVATE ${ARGN})
+  set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.cuh -fno-strict-aliasing
+              -fno-math-errno -Wno-unknown-pragmas)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+  target_link_options(${target} PRIVATE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)
+endfunction()
+
+file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+stand_in(cuda 1 ${driver_sources})
+add_kernels(simulated_cuda ${kernel_sources})
+
+# gemm.c touches only the stand-ins' own copies, and sanitizers would slow it tenfold.
+set_source_files_properties(libraries/gemm.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+set_source_files_properties(libraries/convolution.c PROPERTIES COMPILE_OPTIONS -O3)
+stand_in(cublasLt ${LOCKSTEP_CUDA_MAJOR}
+         libraries/matmul.c libraries/matmul_descriptors.c libraries/gemm.c)
+stand_in(cudnn 9 libraries/dnn_attributes.c libraries/dnn_meanings.c libraries/dnn_engines.c
+         libraries/convolution.c libraries/gemm.c)
+if(LOCKSTEP_NCCL_HEADER_DIR)
+  stand_in(nccl 2 libraries/communicator.c libraries/collectives.c)
+endif()

@@ -1,0 +1,137 @@
+/* Streams and events. */
+#include "tests/simulator/driver/driver.h"
+
+CUstream stream_new(void)
+{
+    CUstream stream = handle_new(HANDLE_STREAM, sizeof *stream);
+    stream->next = driver_context->streams;
+    driver_context->streams = stream;
+    return stream;
+}
+
+CUresult stream_submit(CUstream stream, Task task)
+{
+    if (stream->capture)
+        return capture_task(stream, task);
+    schedule_append(stream, work_new(task));
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_submit(CUstream stream, int gpu, Task task)
+{
+    HOLD(driver_mutex);
+    TRY(handle_check(stream, HANDLE_STREAM));
+    REQUIRE(stream->handle.context->gpu == gpu, CUDA_ERROR_INVALID_HANDLE,
+            "the stream belongs to GPU %d, not to GPU %d", stream->handle.context->gpu, gpu);
+    return stream_submit(stream, task);
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED,
+            "only non-blocking streams are simulated");
+    *stream = stream_new();
+    return CUDA_SUCCESS;
+}
+
+/* Work that is already queued still runs. */
+CUresult cuStreamDestroy(CUstream stream)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check(stream, HANDLE_STREAM));
+    if (stream->capture)
+        return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                            "the stream is being captured");
+    stream->handle.kind = HANDLE_DESTROYED;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_stream_waitable(CUstream stream)
+{
+    TRY(handle_check(stream, HANDLE_STREAM));
+    if (stream->capture)
+        return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                            "the stream is being captured");
+    return capture_check_none();
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(check_stream_waitable(stream));
+    return schedule_query(stream_mark(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(check_stream_waitable(stream));
+    schedule_finish(stream_mark(stream));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check_current(stream, HANDLE_STREAM));
+    TRY(handle_check(event, HANDLE_EVENT));
+    REQUIRE(!flags, CUDA_ERROR_NOT_SUPPORTED, "external waits are not simulated");
+    if (stream->capture || event->capture)
+        return capture_wait(stream, event);
+    schedule_await(stream, event->mark);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(flags < CU_EVENT_INTERPROCESS, CUDA_ERROR_NOT_SUPPORTED,
+            "event flags %#x are not simulated", flags);
+    *event = handle_new(HANDLE_EVENT, sizeof **event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check(event, HANDLE_EVENT));
+    event->handle.kind = HANDLE_DESTROYED;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check_current(event, HANDLE_EVENT));
+    TRY(handle_check_current(stream, HANDLE_STREAM));
+    if (stream->capture)
+        return capture_record(event, stream);
+    event->capture = NULL;
+    event->mark = stream_mark(stream);
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_event_waitable(CUevent event)
+{
+    TRY(handle_check(event, HANDLE_EVENT));
+    if (event->capture)
+        return capture_fail(event->capture, CUDA_ERROR_CAPTURED_EVENT,
+                            "the event was last recorded in a capture");
+    return capture_check_none();
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(check_event_waitable(event));
+    return schedule_query(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(check_event_waitable(event));
+    schedule_finish(event->mark);
+    return CUDA_SUCCESS;
+}

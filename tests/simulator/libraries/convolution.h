@@ -1,0 +1,34 @@
+/* A convolution as cuDNN's descriptors state it, and its arithmetic. */
+#pragma once
+
+#include "tests/simulator/simulator.h"
+
+typedef enum Direction { FORWARD, DATA_GRADIENT, FILTER_GRADIENT } Direction;
+
+/* In a gradient, each stands for that tensor or for its gradient. */
+typedef enum Role { X, W, Y, ROLES } Role;
+
+/* {N, C, H, W}, or {K, C / groups, R, S} for a filter. */
+typedef struct View {
+    int64_t uid, alignment;
+    int64_t sizes[4], strides[4];
+} View;
+
+typedef struct Convolution {
+    Direction direction;
+    View views[ROLES];
+    int64_t stride[2], dilation[2], before[2], after[2];
+    bool flipped; /* a true convolution, not a cross-correlation */
+    float alpha, beta;
+} Convolution;
+
+typedef struct ConvolutionTask {
+    Convolution convolution;
+    Span spans[ROLES];
+    Span workspace;
+    int input_bits;
+    bool jitters; /* the last bit of a result differs from run to run */
+} ConvolutionTask;
+
+Role convolution_output(const Convolution *convolution);
+bool convolution_run(void *task);

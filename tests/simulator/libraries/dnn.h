@@ -1,0 +1,54 @@
+/* The handles, descriptors and engines of the stand-in for cuDNN. */
+#pragma once
+
+#include "tests/simulator/libraries/convolution.h"
+
+#include <cudnn.h>
+
+struct cudnnContext {
+    int gpu;
+    cudaStream_t stream;
+};
+
+/* A finalized descriptor's meaning. One that is set as an attribute is copied there. */
+typedef struct Meaning {
+    View view;
+    Convolution convolution;
+    bool unsupported; /* valid, but no engine runs it */
+    cudnnHandle_t handle;
+    int gpu;
+    int engine;
+} Meaning;
+
+enum { MAX_ELEMENTS = 8, MAX_ATTRIBUTES = 8 };
+
+typedef struct Attribute {
+    cudnnBackendAttributeName_t name;
+    int64_t count; /* 0 until it is set */
+    int64_t numbers[MAX_ELEMENTS];
+    float real;
+    Meaning meaning;
+} Attribute;
+
+typedef struct Descriptor {
+    cudnnBackendDescriptorType_t type;
+    bool finalized;
+    Attribute attributes[MAX_ATTRIBUTES];
+    Meaning meaning;
+} Descriptor;
+
+/* An attribute that has not been set is all zeros. */
+const Attribute *descriptor_attribute(const Descriptor *descriptor,
+                                      cudnnBackendAttributeName_t name);
+cudnnStatus_t descriptor_check(const Descriptor *descriptor, cudnnBackendDescriptorType_t type);
+/* Works out the meaning, once all required attributes are there. */
+cudnnStatus_t descriptor_interpret(Descriptor *descriptor);
+
+typedef struct Engine {
+    unsigned notes; /* 1 << cudnnBackendNumericalNote_t */
+    bool broken;    /* no plan can be built */
+    int64_t workspace;
+} Engine;
+
+extern const Engine dnn_engines[];
+cudnnStatus_t dnn_check_current(cudnnHandle_t handle);

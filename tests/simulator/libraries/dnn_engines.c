@@ -1,0 +1,221 @@
+/* The stand-in for cuDNN: handles, the engines that its heuristics offer, and running a plan. */
+#include "tests/simulator/libraries/dnn.h"
+#include "tests/simulator/libraries/gemm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
+
+enum { WORKSPACE_ALIGNMENT = 128 };
+
+/* In the order of the heuristics. Only the last is fit for reproducible fp32. */
+const Engine dnn_engines[] = {
+    {.notes = NOTE(NONDETERMINISTIC)},
+    {.notes = NOTE(TENSOR_CORE)},
+    {.notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(STRICT_NAN_PROP)},
+    {.broken = true},
+    {.workspace = INT64_C(1) << 40},
+    {.notes = NOTE(STRICT_NAN_PROP), .workspace = 20000},
+};
+
+size_t cudnnGetVersion(void)
+{
+    return CUDNN_VERSION;
+}
+
+size_t cudnnGetCudartVersion(void)
+{
+    return CUDA_VERSION;
+}
+
+const char *cudnnGetErrorString(cudnnStatus_t status)
+{
+    switch (CUDNN_STATUS_CATEGORY(status)) {
+    case CUDNN_STATUS_SUCCESS:
+        return "CUDNN_STATUS_SUCCESS";
+    case CUDNN_STATUS_BAD_PARAM:
+        return "CUDNN_STATUS_BAD_PARAM";
+    case CUDNN_STATUS_NOT_SUPPORTED:
+        return "CUDNN_STATUS_NOT_SUPPORTED";
+    case CUDNN_STATUS_EXECUTION_FAILED:
+        return "CUDNN_STATUS_EXECUTION_FAILED";
+    default:
+        return "CUDNN_STATUS_NOT_INITIALIZED";
+    }
+}
+
+void cudnnGetLastErrorString(char *message, size_t bytes)
+{
+    snprintf(message, bytes, "the simulator gives its reasons on standard error");
+}
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
+{
+    sim_call = __func__;
+    int gpu = sim_current_gpu();
+    REQUIRE(gpu >= 0, CUDNN_STATUS_NOT_INITIALIZED, "no context is current on this thread");
+    *handle = sim_allocate(sizeof **handle);
+    (*handle)->gpu = gpu;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t dnn_check_current(cudnnHandle_t handle)
+{
+    REQUIRE(handle, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, "there is no handle");
+    REQUIRE(handle->gpu == sim_current_gpu(), CUDNN_STATUS_BAD_PARAM,
+            "the handle's context is not current");
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
+{
+    sim_call = __func__;
+    TRY(dnn_check_current(handle));
+    free(handle);
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream)
+{
+    sim_call = __func__;
+    TRY(dnn_check_current(handle));
+    handle->stream = stream;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+/* Finalizes a descriptor that the caller has created and not yet used. */
+static bool fill(Descriptor *descriptor, cudnnBackendDescriptorType_t type, Meaning meaning)
+{
+    REQUIRE(descriptor && descriptor->type == type && !descriptor->finalized, false,
+            "results need fresh descriptors of type %d", (int)type);
+    descriptor->meaning = meaning;
+    descriptor->finalized = true;
+    return true;
+}
+
+/* As with the real library, fewer results may come than were announced. */
+static int64_t get_results(Descriptor **results, int64_t room, Meaning meaning)
+{
+    if (meaning.unsupported) {
+        sim_report("there are no engines, because only fp32 convolutions are simulated");
+        return 0;
+    }
+    if (!room)
+        return SIM_COUNT(dnn_engines) + 1;
+    for (meaning.engine = 0; meaning.engine < sim_min(room, SIM_COUNT(dnn_engines));
+         meaning.engine++)
+        if (!fill(results[meaning.engine], CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, meaning))
+            break;
+    return meaning.engine;
+}
+
+static int64_t get_notes(cudnnBackendNumericalNote_t *notes, int64_t room, unsigned set)
+{
+    int64_t count = 0;
+    for (int note = 0; note < CUDNN_NUMERICAL_NOTE_TYPE_COUNT; note++)
+        if (set >> note & 1 && count++ < room)
+            notes[count - 1] = (cudnnBackendNumericalNote_t)note;
+    return room ? sim_min(count, room) : count;
+}
+
+#define ASKS(owner, attribute, kind)                           \
+    (descriptor->type == CUDNN_BACKEND_##owner##_DESCRIPTOR && \
+     name == CUDNN_ATTR_##owner##_##attribute && type == CUDNN_TYPE_##kind)
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t *count, void *elements)
+{
+    sim_call = __func__;
+    const Descriptor *descriptor = object;
+    REQUIRE(descriptor && room >= 0 && (elements || !room), CUDNN_STATUS_BAD_PARAM_NULL_POINTER,
+            "an argument is NULL");
+    REQUIRE(descriptor->finalized, CUDNN_STATUS_NOT_INITIALIZED, "the descriptor is not finalized");
+    const Engine *engine = &dnn_engines[descriptor->meaning.engine];
+    int64_t found = 1;
+    if (ASKS(ENGINEHEUR, RESULTS, BACKEND_DESCRIPTOR)) {
+        found = get_results(elements, room, descriptor->meaning);
+    } else if (ASKS(ENGINE, NUMERICAL_NOTE, NUMERICAL_NOTE)) {
+        found = get_notes(elements, room, engine->notes);
+    } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
+        found = 0;
+    } else if (room && ASKS(ENGINECFG, ENGINE, BACKEND_DESCRIPTOR)) {
+        if (!fill(*(Descriptor **)elements, CUDNN_BACKEND_ENGINE_DESCRIPTOR, descriptor->meaning))
+            return CUDNN_STATUS_BAD_PARAM;
+    } else if (room && ASKS(EXECUTION_PLAN, WORKSPACE_SIZE, INT64)) {
+        *(int64_t *)elements = engine->workspace;
+    } else {
+        sim_report("getting attribute %d as type %d from descriptor type %d is wrong, or is not "
+                   "simulated",
+                   (int)name, (int)type, (int)descriptor->type);
+        return CUDNN_STATUS_BAD_PARAM;
+    }
+    if (count)
+        *count = found;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+/* Tensors that share a UID get the same pointer, as they do from the real library. */
+static Span find_tensor(const Descriptor *pack, const View *view)
+{
+    const Attribute *uids = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    const Attribute *pointers = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+    Span span = {0, sizeof(float)};
+    for (int i = 0; i < 4; i++)
+        span.bytes += (size_t)((view->sizes[i] - 1) * view->strides[i]) * sizeof(float);
+    for (int64_t i = 0; i < uids->count; i++)
+        if (uids->numbers[i] == view->uid)
+            span.address = (CUdeviceptr)pointers->numbers[i];
+    return span;
+}
+
+static cudnnStatus_t bind(ConvolutionTask *task, const Descriptor *pack, int gpu)
+{
+    static const char *const names[ROLES] = {"x or dx", "w or dw", "y or dy"};
+    task->workspace.address =
+        (CUdeviceptr)descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE)->numbers[0];
+    if (!span_check(task->workspace, gpu, WORKSPACE_ALIGNMENT, "the workspace"))
+        return CUDNN_STATUS_BAD_PARAM;
+    for (Role role = X; role < ROLES; role++) {
+        const View *view = &task->convolution.views[role];
+        task->spans[role] = find_tensor(pack, view);
+        if (!span_check(task->spans[role], gpu, (size_t)view->alignment, names[role]))
+            return CUDNN_STATUS_BAD_PARAM;
+    }
+    Role output = convolution_output(&task->convolution);
+    for (Role role = X; role < ROLES; role++) {
+        if (span_overlaps(task->spans[role], task->workspace))
+            sim_abort("the workspace overlaps %s", names[role]);
+        if (role != output && span_overlaps(task->spans[role], task->spans[output]))
+            sim_abort("the output overlaps %s", names[role]);
+    }
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+                                  cudnnBackendDescriptor_t pack)
+{
+    sim_call = __func__;
+    TRY(dnn_check_current(handle));
+    TRY(descriptor_check(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR));
+    TRY(descriptor_check(pack, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR));
+    const Meaning *meaning = &((const Descriptor *)plan)->meaning;
+    REQUIRE(meaning->gpu == handle->gpu, CUDNN_STATUS_BAD_PARAM, "the plan is for GPU %d, not %d",
+            meaning->gpu, handle->gpu);
+    const Engine *engine = &dnn_engines[meaning->engine];
+    ConvolutionTask task = {
+        .convolution = meaning->convolution,
+        .workspace.bytes = (size_t)engine->workspace,
+        .input_bits = engine->notes & NOTE(TENSOR_CORE)           ? TF32_BITS
+                      : engine->notes & NOTE(DOWN_CONVERT_INPUTS) ? BF16_BITS
+                                                                  : FLOAT_BITS,
+        .jitters = engine->notes & NOTE(NONDETERMINISTIC),
+    };
+    TRY(bind(&task, pack, handle->gpu));
+    return sim_submit(handle->stream, handle->gpu,
+                      (Task){convolution_run, &task, sizeof task, false})
+               ? CUDNN_STATUS_EXECUTION_FAILED
+               : CUDNN_STATUS_SUCCESS;
+}

@@ -1,0 +1,183 @@
+/* The stand-in for cuBLASLt: D = alpha * op(A) * op(B) + beta * C, all column-major. */
+#include "tests/simulator/libraries/matmul.h"
+
+#include "tests/simulator/libraries/gemm.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { WORKSPACE_ALIGNMENT = 256, SPLIT_WORKSPACE = 4096, ALGORITHM_MAGIC = 0x4c74 };
+
+/* An algorithm relies on all the alignment that the preference promised. */
+typedef struct Algorithm {
+    uint32_t magic;
+    uint32_t scheme;
+    uint32_t workspace;
+    uint32_t alignments[OPERANDS];
+} Algorithm;
+
+typedef struct Matmul {
+    Operation operation;
+    Layout layouts[OPERANDS];
+    int64_t m, n, k;
+    float alpha, beta;
+    Span spans[OPERANDS];
+    Span workspace;
+} Matmul;
+
+static const char *const names[OPERANDS] = {"A", "B", "C", "D"};
+
+/* Dimension 0 is the rows of op(operand), and 1 its columns. */
+static int64_t extent(const Matmul *matmul, int operand, int dimension)
+{
+    const Layout *layout = &matmul->layouts[operand];
+    bool transposed = operand <= B && matmul->operation.transposes[operand] != CUBLAS_OP_N;
+    return dimension != transposed ? layout->columns : layout->rows;
+}
+
+static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
+                               cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t layouts[])
+{
+    REQUIRE(handle && handle->gpu == sim_current_gpu(), CUBLAS_STATUS_NOT_INITIALIZED,
+            "the handle's context is not current");
+    REQUIRE(operation, CUBLAS_STATUS_INVALID_VALUE, "the operation is NULL");
+    *matmul = (Matmul){.operation = *(const Operation *)operation};
+    for (int i = 0; i < OPERANDS; i++) {
+        REQUIRE(layouts[i], CUBLAS_STATUS_INVALID_VALUE, "the layout of %s is NULL", names[i]);
+        Layout layout = matmul->layouts[i] = *(const Layout *)layouts[i];
+        REQUIRE(layout.rows > 0 && layout.columns > 0 && layout.leading >= layout.rows,
+                CUBLAS_STATUS_INVALID_VALUE, "%s is %ld x %ld with a leading dimension of %ld",
+                names[i], layout.rows, layout.columns, layout.leading);
+        matmul->spans[i].bytes =
+            (size_t)((layout.columns - 1) * layout.leading + layout.rows) * sizeof(float);
+    }
+    int64_t m = matmul->m = extent(matmul, A, 0);
+    int64_t n = matmul->n = extent(matmul, B, 1);
+    int64_t k = matmul->k = extent(matmul, A, 1);
+    REQUIRE(extent(matmul, B, 0) == k, CUBLAS_STATUS_INVALID_VALUE,
+            "op(A) has %ld columns, but op(B) has %ld rows", k, extent(matmul, B, 0));
+    for (int i = C; i <= D; i++)
+        REQUIRE(extent(matmul, i, 0) == m && extent(matmul, i, 1) == n, CUBLAS_STATUS_INVALID_VALUE,
+                "%s is not %ld x %ld", names[i], m, n);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t wishes, int requested,
+                                              cublasLtMatmulHeuristicResult_t results[], int *count)
+{
+    static const uint32_t schemes[] = {
+        CUBLASLT_REDUCTION_SCHEME_INPLACE, CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE,
+        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE};
+    sim_call = __func__;
+    Matmul matmul;
+    TRY(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
+    REQUIRE(wishes && requested > 0, CUBLAS_STATUS_INVALID_VALUE, "nothing is asked for");
+    const Preference *preference = (const Preference *)wishes;
+    *count = 0;
+    for (int i = 0; i < SIM_COUNT(schemes) && *count < requested; i++) {
+        Algorithm algorithm = {ALGORITHM_MAGIC, schemes[i], schemes[i] ? SPLIT_WORKSPACE : 0, {0}};
+        if (algorithm.scheme & ~preference->schemes || algorithm.workspace > preference->workspace)
+            continue;
+        memcpy(algorithm.alignments, preference->alignments, sizeof algorithm.alignments);
+        results[*count] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.workspace};
+        memcpy(&results[(*count)++].algo, &algorithm, sizeof algorithm);
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* op(operand), dense and column-major. */
+static float *gather(const Matmul *matmul, int operand)
+{
+    int64_t rows = extent(matmul, operand, 0);
+    int64_t columns = extent(matmul, operand, 1);
+    int64_t leading = matmul->layouts[operand].leading;
+    bool transposed = matmul->operation.transposes[operand] != CUBLAS_OP_N;
+    int bits = matmul->operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? TF32_BITS : FLOAT_BITS;
+    const float *from = span_resolve(matmul->spans[operand]);
+    float *to = sim_allocate((size_t)(rows * columns) * sizeof *to);
+    for (int64_t j = 0; j < columns; j++)
+        for (int64_t i = 0; i < rows; i++)
+            to[j * rows + i] =
+                gemm_round(from[transposed ? i * leading + j : j * leading + i], bits);
+    return to;
+}
+
+static bool run_matmul(void *arguments)
+{
+    const Matmul *matmul = arguments;
+    int64_t m = matmul->m;
+    sim_poison(span_resolve(matmul->workspace), matmul->workspace.bytes);
+    float *a = gather(matmul, A);
+    float *b = gather(matmul, B);
+    float *product = sim_allocate((size_t)(m * matmul->n) * sizeof *product);
+    /* Read by rows, column-major matrices are their transposes, so the factors change places. */
+    gemm_add(&(Gemm){matmul->n, m, matmul->k, b, matmul->k, 1, a, m, product, m});
+
+    const float *c = span_resolve(matmul->spans[C]);
+    float *d = span_resolve(matmul->spans[D]);
+    for (int64_t j = 0; j < matmul->n; j++)
+        for (int64_t i = 0; i < m; i++) {
+            float old = c ? matmul->beta * c[j * matmul->layouts[C].leading + i] : 0;
+            d[j * matmul->layouts[D].leading + i] = matmul->alpha * product[j * m + i] + old;
+        }
+    free(a);
+    free(b);
+    free(product);
+    return true;
+}
+
+static cublasStatus_t check_memory(const Matmul *matmul, const Algorithm *algorithm, int gpu)
+{
+    const Span *spans = matmul->spans;
+    bool in_place = spans[C].address == spans[D].address && spans[C].bytes == spans[D].bytes;
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!span_check(spans[i], gpu, algorithm->alignments[i], names[i]))
+            return CUBLAS_STATUS_INVALID_VALUE;
+        if (span_overlaps(spans[i], matmul->workspace))
+            sim_abort("the workspace overlaps %s", names[i]);
+        if (i != D && !(i == C && in_place) && span_overlaps(spans[i], spans[D]))
+            sim_abort("D overlaps %s", names[i]);
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                              const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
+                              const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
+                              const void *c, cublasLtMatrixLayout_t c_layout, void *d,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *chosen,
+                              void *workspace, size_t workspace_bytes, cudaStream_t stream)
+{
+    sim_call = __func__;
+    Matmul matmul;
+    TRY(describe(&matmul, handle, operation,
+                 (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
+    REQUIRE(alpha && beta, CUBLAS_STATUS_INVALID_VALUE, "alpha or beta is NULL");
+    Algorithm algorithm = {0};
+    if (chosen)
+        memcpy(&algorithm, chosen, sizeof algorithm);
+    REQUIRE(algorithm.magic == ALGORITHM_MAGIC, CUBLAS_STATUS_INVALID_VALUE,
+            "the algorithm did not come from the heuristic");
+    REQUIRE(workspace_bytes >= algorithm.workspace, CUBLAS_STATUS_NOT_SUPPORTED,
+            "the algorithm needs a workspace of %u bytes", algorithm.workspace);
+    Span offered = {(uintptr_t)workspace, workspace_bytes};
+    if (!span_check(offered, handle->gpu, WORKSPACE_ALIGNMENT, "the workspace"))
+        return CUBLAS_STATUS_INVALID_VALUE;
+
+    matmul.workspace = (Span){offered.address, algorithm.workspace};
+    matmul.alpha = *(const float *)alpha;
+    matmul.beta = *(const float *)beta;
+    const void *addresses[OPERANDS] = {a, b, c, d};
+    for (int i = 0; i < OPERANDS; i++)
+        matmul.spans[i].address = (uintptr_t)addresses[i];
+    if (matmul.beta == 0)
+        matmul.spans[C].bytes = 0;
+    TRY(check_memory(&matmul, &algorithm, handle->gpu));
+    return sim_submit(stream, handle->gpu, (Task){run_matmul, &matmul, sizeof matmul, false})
+               ? CUBLAS_STATUS_EXECUTION_FAILED
+               : CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,28 @@
+/* The descriptors of the stand-in for cuBLASLt. */
+#pragma once
+
+#include "tests/simulator/simulator.h"
+
+#include <cublasLt.h>
+
+struct cublasLtContext {
+    int gpu;
+};
+
+typedef struct Operation {
+    cublasComputeType_t compute;
+    int32_t transposes[2];
+} Operation;
+
+/* Column-major floats. */
+typedef struct Layout {
+    int64_t rows, columns, leading;
+} Layout;
+
+enum { A, B, C, D, OPERANDS };
+
+typedef struct Preference {
+    uint64_t workspace;
+    uint32_t schemes;
+    uint32_t alignments[OPERANDS];
+} Preference;
