@@ -26,6 +26,11 @@ static inline Image image_of(const Tensor *tensor)
     return (Image){tensor->data, dims[0], dims[1], dims[2], dims[3]};
 }
 
+static inline int64_t image_floats(const Image *image)
+{
+    return image->samples * image->height * image->width * image->channels;
+}
+
 static inline float *image_pixel(const Image *image, int64_t sample, int64_t row, int64_t column)
 {
     return image->data + ((sample * image->height + row) * image->width + column) * image->channels;
@@ -45,4 +50,12 @@ static inline Convolution convolution_of(const Call *call)
         .window = parameters->window,
         .groups = parameters->groups,
     };
+}
+
+/* The size of one sample of x with its padding; it has no data. */
+static inline Image convolution_padded_sample(const Convolution *conv)
+{
+    const int32_t *padding = conv->window.padding;
+    return (Image){NULL, 1, conv->x.height + 2 * (int64_t)padding[0],
+                   conv->x.width + 2 * (int64_t)padding[1], conv->x.channels};
 }

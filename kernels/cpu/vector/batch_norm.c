@@ -77,14 +77,15 @@ static void start_group(const Norm *norm, int64_t group)
 
 static void finish_sums(const Norm *norm)
 {
-    for (int64_t c = 0; c < norm->channels; c += LANES) {
+    for (int64_t c = 0; c < norm->channels; c++) {
         Channels *state = &norm->state[c / LANES];
-        Totals inverse = CONVERT(Totals, state->inverse_deviation);
-        Totals share = CONVERT(Totals, state->scale) / (double)-norm->rows;
-        state->slope = CONVERT(Vector, share * state->dz_d * inverse * inverse);
-        state->offset = CONVERT(Vector, share * state->dz);
-        state->dgain += state->dz_d * inverse;
-        state->dbias += state->dz;
+        int64_t i = c % LANES;
+        double inverse = state->inverse_deviation[i];
+        double share = -state->scale[i] / (double)norm->rows;
+        state->slope[i] = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+        state->offset[i] = (float)(share * state->dz.lane[i]);
+        state->dgain.lane[i] += state->dz_d.lane[i] * inverse;
+        state->dbias.lane[i] += state->dz.lane[i];
     }
 }
 
@@ -161,6 +162,17 @@ INLINE void gradient_window(const Norm *norm, const Channels *state, int64_t x, 
         vector_store(norm->dz + x, winner.dz, left);
 }
 
+/* The same window of the next line: the processor does not foresee this order. */
+INLINE void prefetch_window(const Norm *norm, int64_t x, int64_t y, int64_t windows, int pool)
+{
+    int64_t y_line = windows * norm->channels;
+    int64_t x_line = pool > 1 ? pool * norm->width * norm->channels : y_line;
+#pragma GCC unroll 4
+    for (int cell = 0; cell < pool * pool; cell++)
+        prefetch_ahead(norm->x + x + cell_offset(norm, pool, cell), x_line);
+    prefetch_ahead(norm->y + y, y_line);
+}
+
 INLINE void pass_channels(const Norm *norm, Pass pass, Line line, int64_t c, int pool, int64_t left)
 {
     Channels *kept = &norm->state[c / LANES];
@@ -174,6 +186,7 @@ INLINE void pass_channels(const Norm *norm, Pass pass, Line line, int64_t c, int
     for (int64_t i = 0; i < line.windows; i++) {
         int64_t x = line.x + i * pool * norm->channels + c;
         int64_t y = line.y + i * norm->channels + c;
+        prefetch_window(norm, x, y, line.windows, pool);
         if (pass == PASS_FORWARD) {
             forward_window(norm, &state, x, y, pool, left);
         } else if (pass == PASS_GRADIENT) {
@@ -185,8 +198,8 @@ INLINE void pass_channels(const Norm *norm, Pass pass, Line line, int64_t c, int
         }
     }
     if (pass == PASS_SUMS) {
-        kept->dz += CONVERT(Totals, dz);
-        kept->dz_d += CONVERT(Totals, dz_d);
+        totals_add(&kept->dz, dz);
+        totals_add(&kept->dz_d, dz_d);
     }
 }
 
@@ -276,8 +289,8 @@ static void run_batch_norm_gradient(const Call *call, void *scratch)
     float *dgain = call->out[1].data;
     float *dbias = call->out[2].data;
     for (int64_t c = 0; c < norm.channels; c += LANES) {
-        vector_store(dgain + c, CONVERT(Vector, norm.state[c / LANES].dgain), norm.channels - c);
-        vector_store(dbias + c, CONVERT(Vector, norm.state[c / LANES].dbias), norm.channels - c);
+        vector_store(dgain + c, totals_round(&norm.state[c / LANES].dgain), norm.channels - c);
+        vector_store(dbias + c, totals_round(&norm.state[c / LANES].dbias), norm.channels - c);
     }
 }
 

@@ -60,8 +60,8 @@ static void score_row(double *metrics, float *gradient, const float *logits, int
     for (int64_t c = 0; c < classes; c += LANES) {
         Vector x = load_logits(logits + c, classes - c) - largest;
         Vector power = exponential(x);
-        powers += CONVERT(Totals, power);
-        shifted += CONVERT(Totals, vector_where(first_lanes(classes - c), x));
+        totals_add(&powers, power);
+        totals_add(&shifted, vector_where(first_lanes(classes - c), x));
         if (gradient)
             vector_store(gradient + c, power, classes - c);
     }

@@ -139,11 +139,11 @@ static void run_bias_gradient(const Call *call, void *scratch)
                 }
                 sum += gradient;
             }
-            totals[c / LANES] += CONVERT(Totals, sum);
+            totals_add(&totals[c / LANES], sum);
         }
     }
     for (int64_t c = 0; c < channels; c += LANES)
-        vector_store(dbias + c, CONVERT(Vector, totals[c / LANES]), channels - c);
+        vector_store(dbias + c, totals_round(&totals[c / LANES]), channels - c);
 }
 
 CPU_KERNEL(normalize) = {.run = run_normalize, .scratch_bytes = normalize_scratch_bytes};

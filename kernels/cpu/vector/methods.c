@@ -1,13 +1,61 @@
-/* Which method a convolution or product takes, from its shapes alone. */
-#include "kernels/cpu/vector/vector.h"
+/* Which method a convolution or product takes, from its shapes alone. NULL is oneDNN. */
+#include "kernels/cpu/vector/methods.h"
 
-static const CpuKernel *choose_onednn(const Call *call)
+enum {
+    /* With fewer channels, the transforms cost what the products save. */
+    MIN_WINOGRAD_CHANNELS = 16,
+    /* With fewer output pixels in the shard, the filter's transform does. */
+    MIN_WINOGRAD_PIXELS = 64,
+    /* Of an input and an output channel. Each takes 64 bytes of scratch. */
+    MAX_WINOGRAD_PAIRS = 512 * 1024,
+    MAX_PATCH_CHANNELS = 15,
+    /* The rows go across the lanes, so they must also fill half a vector. */
+    MAX_SKINNY_ROWS = 32,
+};
+
+static bool suits_winograd(const Convolution *conv)
 {
-    (void)call;
+    const Window *window = &conv->window;
+    for (int i = 0; i < 2; i++)
+        if (window->size[i] != 3 || window->stride[i] != 1 || window->padding[i] > 2)
+            return false;
+    const Image *x = &conv->x;
+    const Image *y = &conv->y;
+    /* In an image no larger than a tile, most of the multiplications saved are by padding. */
+    return conv->groups == 1 && smaller(y->height, y->width) > 2 &&
+           smaller(x->channels, y->channels) >= MIN_WINOGRAD_CHANNELS &&
+           x->channels * y->channels <= MAX_WINOGRAD_PAIRS &&
+           y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
+}
+
+static bool suits_patches(const Convolution *conv)
+{
+    Image padded = convolution_padded_sample(conv);
+    return conv->groups == 1 && conv->x.channels <= MAX_PATCH_CHANNELS &&
+           padded.height <= INT32_MAX / (padded.width * padded.channels);
+}
+
+static const CpuKernel *choose_conv(const Call *call)
+{
+    Convolution conv = convolution_of(call);
+    bool filter = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
+    if (suits_winograd(&conv))
+        return filter ? &PER_ISA(cpu_winograd_filter_gradient_kernel)
+                      : &PER_ISA(cpu_winograd_kernel);
+    if (suits_patches(&conv) && call->kernel != KERNEL_CONV_INPUT_GRADIENT)
+        return filter ? &PER_ISA(cpu_patches_filter_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
     return NULL;
 }
 
-CPU_KERNEL(conv) = {.choose = choose_onednn};
-CPU_KERNEL(conv_input_gradient) = {.choose = choose_onednn};
-CPU_KERNEL(conv_filter_gradient) = {.choose = choose_onednn};
-CPU_KERNEL(matmul) = {.choose = choose_onednn};
+static const CpuKernel *choose_matmul(const Call *call)
+{
+    const MatmulParameters *parameters = call->parameters;
+    int64_t rows = shape_rows(call->out[0].shape);
+    bool skinny = parameters->transpose_b && rows >= LANES / 2 && rows <= MAX_SKINNY_ROWS;
+    return skinny ? &PER_ISA(cpu_skinny_kernel) : NULL;
+}
+
+CPU_KERNEL(conv) = {.choose = choose_conv};
+CPU_KERNEL(conv_input_gradient) = {.choose = choose_conv};
+CPU_KERNEL(conv_filter_gradient) = {.choose = choose_conv};
+CPU_KERNEL(matmul) = {.choose = choose_matmul};

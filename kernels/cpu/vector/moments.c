@@ -23,15 +23,18 @@ INLINE void add_rows(Sums *sums, const float *x, Vector origin, int64_t rows, in
     Vector first = vector_load(x, left);
     Vector values = {0};
     Vector squares = {0};
-    for (int64_t row = 1; row < rows; row++) {
+    for (int64_t row = 0; row < rows; row++) {
+        prefetch_ahead(x + row * channels, ROWS_PER_SUM * channels);
         Vector value = vector_load(x + row * channels, left) - first;
         values += value;
         squares = vector_multiply_add(value, value, squares);
     }
-    Totals shift = CONVERT(Totals, first) - CONVERT(Totals, origin);
-    Totals shifted = CONVERT(Totals, values) + (double)rows * shift;
-    sums->values += shifted;
-    sums->squares += CONVERT(Totals, squares) + shift * (CONVERT(Totals, values) + shifted);
+    for (int i = 0; i < LANES; i++) {
+        double shift = (double)first[i] - origin[i];
+        double shifted = values[i] + (double)rows * shift;
+        sums->values.lane[i] += shifted;
+        sums->squares.lane[i] += squares[i] + shift * (values[i] + shifted);
+    }
 }
 
 static void measure_group(float *moments, Sums *all, const float *x, int64_t rows, int64_t channels)
@@ -40,16 +43,16 @@ static void measure_group(float *moments, Sums *all, const float *x, int64_t row
         for (int64_t c = 0; c < channels; c += LANES)
             add_rows(&all[c / LANES], x + first * channels + c, vector_load(x + c, channels - c),
                      smaller(ROWS_PER_SUM, rows - first), channels, channels - c);
-    for (int64_t c = 0; c < channels; c += LANES) {
+    for (int64_t c = 0; c < channels; c++) {
         Sums *sums = &all[c / LANES];
-        int64_t left = channels - c;
-        Totals offset = sums->values / (double)rows;
-        Totals mean = CONVERT(Totals, vector_load(x + c, left)) + offset;
-        Totals deviations = sums->squares - offset * sums->values;
-        vector_store(moments + c, CONVERT(Vector, mean), left);
-        vector_store(moments + channels + c, CONVERT(Vector, deviations / (double)rows), left);
-        *sums = (Sums){.means = sums->means + mean,
-                       .variances = sums->variances + deviations / (double)(rows - 1)};
+        int64_t i = c % LANES;
+        double offset = sums->values.lane[i] / (double)rows;
+        double deviations = sums->squares.lane[i] - offset * sums->values.lane[i];
+        moments[c] = (float)(x[c] + offset);
+        moments[channels + c] = (float)(deviations / (double)rows);
+        sums->means.lane[i] += x[c] + offset;
+        sums->variances.lane[i] += deviations / (double)(rows - 1);
+        sums->values.lane[i] = sums->squares.lane[i] = 0;
     }
 }
 
@@ -65,8 +68,8 @@ static void run_moments(const Call *call, void *scratch)
     for (int64_t g = 0; g < groups; g++)
         measure_group(moments + g * 2 * channels, sums, x + g * rows * channels, rows, channels);
     for (int64_t c = 0; c < channels; c += LANES) {
-        vector_store(statistics + c, CONVERT(Vector, sums[c / LANES].means), channels - c);
-        vector_store(statistics + channels + c, CONVERT(Vector, sums[c / LANES].variances),
+        vector_store(statistics + c, totals_round(&sums[c / LANES].means), channels - c);
+        vector_store(statistics + channels + c, totals_round(&sums[c / LANES].variances),
                      channels - c);
     }
 }

@@ -82,9 +82,9 @@ static inline void take_average(const Patch *patch)
         Vector sum = {0};
         for (int64_t s = 0; s < patch->columns; s++)
             sum += vector_load(patch_at(patch, r, s), patch->left);
-        total += CONVERT(Totals, sum);
+        totals_add(&total, sum);
     }
-    vector_store(patch->y, CONVERT(Vector, total) / patch->area, patch->left);
+    vector_store(patch->y, totals_round(&total) / patch->area, patch->left);
 }
 
 INLINE void add_to(float *to, Vector value, int64_t left)

@@ -24,8 +24,7 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
 }
 
 /* In strips that fill whole cache lines of `to`. */
-void matrix_transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                      int64_t rows, int64_t columns)
+void matrix_transpose(Matrix to, Matrix from, int64_t rows, int64_t columns)
 {
     enum { STRIP = 16 };
     int64_t whole_rows = rows / 4 * 4;
@@ -33,24 +32,24 @@ void matrix_transpose(float *to, int64_t to_stride, const float *from, int64_t f
     for (int64_t first = 0; first < whole_rows; first += STRIP)
         for (int64_t c = 0; c < whole_columns; c += 4)
             for (int64_t r = first; r < smaller(first + STRIP, whole_rows); r += 4)
-                transpose_block(to + c * to_stride + r, to_stride, from + r * from_stride + c,
-                                from_stride);
+                transpose_block(to.data + c * to.stride + r, to.stride,
+                                from.data + r * from.stride + c, from.stride);
     for (int64_t r = 0; r < rows; r++)
         for (int64_t c = r < whole_rows ? whole_columns : 0; c < columns; c++)
-            to[c * to_stride + r] = from[r * from_stride + c];
+            to.data[c * to.stride + r] = from.data[r * from.stride + c];
 }
 
 static void run_transpose(const Call *call, void *scratch)
 {
     (void)scratch;
     const TransposeParameters *parameters = call->parameters;
-    const float *x = call->in[0].data;
+    float *x = call->in[0].data;
     float *y = call->out[0].data;
     int64_t rows = parameters->rows;
     int64_t columns = parameters->columns;
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t at = 0; at < count; at += rows * columns)
-        matrix_transpose(y + at, rows, x + at, columns, rows, columns);
+        matrix_transpose((Matrix){y + at, rows}, (Matrix){x + at, columns}, rows, columns);
 }
 
 CPU_KERNEL(transpose) = {.run = run_transpose};

@@ -33,8 +33,10 @@ typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef Vector Unaligned __attribute__((aligned(4)));
 /* A comparison gives all ones in the lanes where it holds. */
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
-/* Two registers wide; for long sums. */
-typedef double Totals __attribute__((vector_size(8 * LANES)));
+/* For long sums. */
+typedef struct Totals {
+    double lane[LANES];
+} Totals;
 
 #define CONVERT(Type, vector) __builtin_convertvector(vector, Type)
 
@@ -132,7 +134,8 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
         c[i] = fmaf(a[i], b[i], c[i]);
     return c;
 #else
-    return CONVERT(Vector, CONVERT(Totals, a) * CONVERT(Totals, b) + CONVERT(Totals, c));
+    typedef double Wide __attribute__((vector_size(8 * LANES)));
+    return CONVERT(Vector, CONVERT(Wide, a) * CONVERT(Wide, b) + CONVERT(Wide, c));
 #endif
 }
 
@@ -220,11 +223,33 @@ INLINE Vector vector_sqrt(Vector value)
     return value;
 }
 
+/* Asks for the cache line `floats` further on, which need not exist. */
+INLINE void prefetch_ahead(const float *from, int64_t floats)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
+    __builtin_prefetch((const void *)((uintptr_t)from + floats * sizeof(float)));
+}
+
+INLINE void totals_add(Totals *totals, Vector value)
+{
+    for (int i = 0; i < LANES; i++)
+        totals->lane[i] += value[i];
+}
+
+INLINE Vector totals_round(const Totals *totals)
+{
+    Vector value = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        value[i] = (float)totals->lane[i];
+    return value;
+}
+
 INLINE double totals_sum(const Totals *totals)
 {
     double sum = 0;
     for (int i = 0; i < LANES; i++)
-        sum += (*totals)[i];
+        sum += totals->lane[i];
     return sum;
 }
 

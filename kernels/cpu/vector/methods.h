@@ -1,0 +1,17 @@
+/* Our own methods for convolutions and products. methods.c says when each is taken. */
+#pragma once
+
+#include "kernels/cpu/convolution.h"
+#include "kernels/cpu/vector/matrix.h"
+
+/* Of conv or its input gradient, and of its filter gradient: 3x3, stride 1, one group, and padding
+ * of at most 2. */
+extern CPU_KERNEL(winograd);
+extern CPU_KERNEL(winograd_filter_gradient);
+
+/* Of conv and its filter gradient, with one group. A padded image is indexed with 32 bits. */
+extern CPU_KERNEL(patches);
+extern CPU_KERNEL(patches_filter_gradient);
+
+/* Of matmul, with b transposed. */
+extern CPU_KERNEL(skinny);
