@@ -54,6 +54,14 @@ const Case cases[] = {
     CASE(conv, {1, 6, 5, 3}, SQUARE(3, 1, 0), .filters = 6, .groups = 3),
     CASE(conv, {2, 7, 5, 1}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
     CASE(conv, {2, 7, 5, 16}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
+    /* The CPU's Winograd: each padding, a full block and one more tile, and the large block. */
+    CASE(conv, {3, 5, 3, 16}, SQUARE(3, 1, 2), .filters = 21),
+    CASE(conv, {4, 6, 7, 19}, .window = {{3, 3}, {1, 1}, {2, 0}}, .filters = 16),
+    CASE(conv, {1, 13, 13, 16}, SQUARE(3, 1, 1), .filters = 17),
+    CASE(conv, {34, 3, 3, 130}, SQUARE(3, 1, 1), .filters = 129),
+    /* The CPU's patches: the most channels, and a last product of one or two pixels. */
+    CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),
+    CASE(conv, {2, 1, 97, 1}, .window = {{1, 7}, {1, 1}, {0, 3}}, .filters = 32),
 
     CASE(matmul, {1, 1, 1}),
     CASE(matmul, {3, 5, 17}),
@@ -69,6 +77,8 @@ const Case cases[] = {
     CASE(matmul, {32, 128, 10}, B_TRANSPOSED),
     CASE(matmul, {16, 3136, 32}, B_TRANSPOSED),
     CASE(matmul, {17, 1031, 33}, B_TRANSPOSED),
+    CASE(matmul, {8, 512, 23}, B_TRANSPOSED),
+    CASE(matmul, {31, 513, 14}, B_TRANSPOSED, .spoil = NAN),
     CASE(matmul, {33, 17, 5}, B_TRANSPOSED, .spoil = NAN),
 
     CASE(bias, {1, 1}, RELU),
@@ -83,7 +93,7 @@ const Case cases[] = {
     CASE(bias, {19, 5}, RELU, .fill = TIES),
     CASE(bias, {19, 33}, RELU, .spoil = NAN),
 
-    CASE(activation, {1, 1}, RELU),
+    CASE(activation, {1, 1}, RELU, .fill = OFFSET),
     CASE(activation, {3, 5}),
     CASE(activation, {2, 8, 8, 16}, RELU),
     CASE(activation, {41, 257}, RELU),
@@ -160,7 +170,7 @@ const Case cases[] = {
     CASE(avg_pool, {2, 28, 19, 8}, .window = {{28, 19}, {1, 1}, {0, 0}}),
     CASE(avg_pool, {2, 5, 6, 33}, SQUARE(3, 1, 1), .spoil = NAN),
 
-    CASE(dropout, {1, 1}, .threshold = 32768),
+    CASE(dropout, {1, 1}, .threshold = 100),
     CASE(dropout, {37, 3}, .threshold = 32768),
     CASE(dropout, {32, 128}, .threshold = 16384),
     CASE(dropout, {5, 12}, .threshold = 50000),

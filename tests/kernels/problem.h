@@ -43,10 +43,10 @@ typedef struct Aliasing {
  * empty one. */
 typedef struct Reference {
     KernelId kernel;
+    int optional_output;             /* one that the caller may leave out; 0 for none */
     void (*pose)(Problem *problem);  /* parameters, inputs and the shapes of outputs */
     void (*solve)(Problem *problem); /* values and slack of outputs, which start as zeros */
     Aliasing aliasing;
-    int optional_output; /* one that the caller may leave out; 0 for none */
 } Reference;
 
 /* Poses and solves `reference`, which is one of the row's family. */

@@ -72,9 +72,10 @@ static void solve_activation_gradient(Problem *problem)
 }
 
 const Reference activation_family[] = {
-    {KERNEL_ACTIVATION, pose_activation, solve_activation, .aliasing = {0, 1 << 0}},
-    {KERNEL_ACTIVATION_GRADIENT, pose_activation_gradient, solve_activation_gradient,
+    {KERNEL_ACTIVATION, .pose = pose_activation, .solve = solve_activation,
      .aliasing = {0, 1 << 0}},
+    {KERNEL_ACTIVATION_GRADIENT, .pose = pose_activation_gradient,
+     .solve = solve_activation_gradient, .aliasing = {0, 1 << 0}},
     {0},
 };
 
@@ -86,7 +87,7 @@ static void pose_add(Problem *problem)
 }
 
 const Reference add_family[] = {
-    {KERNEL_ADD, pose_add, solve_activation, .aliasing = {0, 1 << 0 | 1 << 1}},
+    {KERNEL_ADD, .pose = pose_add, .solve = solve_activation, .aliasing = {0, 1 << 0 | 1 << 1}},
     {0},
 };
 
@@ -127,8 +128,9 @@ static void solve_bias_gradient(Problem *problem)
 }
 
 const Reference bias_family[] = {
-    {KERNEL_BIAS, pose_bias, solve_activation, .aliasing = {0, 1 << 0}},
-    {KERNEL_BIAS_GRADIENT, pose_bias_gradient, solve_bias_gradient, .aliasing = {1, 1 << 0}},
+    {KERNEL_BIAS, .pose = pose_bias, .solve = solve_activation, .aliasing = {0, 1 << 0}},
+    {KERNEL_BIAS_GRADIENT, .pose = pose_bias_gradient, .solve = solve_bias_gradient,
+     .aliasing = {1, 1 << 0}},
     {0},
 };
 
@@ -161,7 +163,7 @@ static void solve_dropout(Problem *problem)
 }
 
 const Reference dropout_family[] = {
-    {KERNEL_DROPOUT, pose_dropout, solve_dropout, .aliasing = {0, 1 << 0}},
+    {KERNEL_DROPOUT, .pose = pose_dropout, .solve = solve_dropout, .aliasing = {0, 1 << 0}},
     {0},
 };
 

@@ -93,10 +93,7 @@ static void solve_cross_entropy(Problem *problem)
 }
 
 const Reference cross_entropy_family[] = {
-    {KERNEL_CROSS_ENTROPY,
-     pose_cross_entropy,
-     solve_cross_entropy,
-     {1, 1 << 0},
-     .optional_output = 1},
+    {KERNEL_CROSS_ENTROPY, .pose = pose_cross_entropy, .solve = solve_cross_entropy,
+     .aliasing = {1, 1 << 0}, .optional_output = 1},
     {0},
 };

@@ -231,12 +231,9 @@ static void solve_batch_norm_gradient(Problem *problem)
 }
 
 const Reference batch_norm_family[] = {
-    {KERNEL_BATCH_NORM,
-     pose_batch_norm,
-     solve_batch_norm,
-     {0, 1 << X | 1 << RESIDUAL},
-     .optional_output = 1},
-    {KERNEL_BATCH_NORM_GRADIENT, pose_batch_norm_gradient, solve_batch_norm_gradient,
-     .aliasing = {0, 1 << (1 + X)}},
+    {KERNEL_BATCH_NORM, .pose = pose_batch_norm, .solve = solve_batch_norm,
+     .aliasing = {0, 1 << X | 1 << RESIDUAL}, .optional_output = 1},
+    {KERNEL_BATCH_NORM_GRADIENT, .pose = pose_batch_norm_gradient,
+     .solve = solve_batch_norm_gradient, .aliasing = {0, 1 << (1 + X)}},
     {0},
 };

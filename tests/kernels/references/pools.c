@@ -118,7 +118,7 @@ static void solve_max_pool_gradient(Problem *problem)
 }
 
 const Reference max_pool_family[] = {
-    {KERNEL_MAX_POOL, pose_max_pool, solve_max_pool, .optional_output = 1},
+    {KERNEL_MAX_POOL, .pose = pose_max_pool, .solve = solve_max_pool, .optional_output = 1},
     {KERNEL_MAX_POOL_GRADIENT, .pose = pose_pool_gradient, .solve = solve_max_pool_gradient},
     {0},
 };
