@@ -1,0 +1,20 @@
+/* The back end of a build without CUDA. Its survey never offers a device to open. */
+#include "kernels/cuda/probe.h"
+
+#include <stdio.h>
+
+#define ABSENCE                                                                                  \
+    "this build has no CUDA back end, because " LOCKSTEP_CUDA_LACK "; install the CUDA toolkit " \
+    "and cuDNN 9, and build with -DLOCKSTEP_CUDA=ON"
+
+static bool survey_without_cuda(Survey *survey, Error *err)
+{
+    if (!cuda_probe(survey, err))
+        return false;
+    if (survey->devices)
+        return fail(err, "this machine has a GPU, but " ABSENCE);
+    snprintf(survey->absence, sizeof survey->absence, ABSENCE);
+    return true;
+}
+
+const Backend cuda_backend = {.name = "cuda", .device_noun = "GPU", .survey = survey_without_cuda};

@@ -1,0 +1,92 @@
+#include "kernels/cuda/pass.h"
+#include "kernels/cuda/probe.h"
+#include "kernels/cuda/program.h"
+#include "kernels/cuda/transfer.h"
+
+#include <stdlib.h>
+
+/* cuBLASLt and cuDNN are hundreds of megabytes, so they come last. */
+static bool cuda_survey(Survey *survey, Error *err)
+{
+    if (!cuda_probe(survey, err))
+        return false;
+    if (!survey->devices)
+        return true;
+    if (!driver_load(err))
+        return false;
+    for (int ordinal = 0; ordinal < survey->devices; ordinal++)
+        if (!gpu_check(ordinal, err))
+            return false;
+    return blas_load(err) && dnn_load(err);
+}
+
+static void cuda_close(Device *device)
+{
+    if (!device)
+        return;
+    Gpu *gpu = (Gpu *)device;
+    /* The transport has ended its collectives, so the remaining work needs no peer. */
+    device->watch = (Watch){0};
+    Error ignored;
+    if (gpu->context && gpu_enter(gpu, &ignored))
+        gpu_wait_idle(gpu, &ignored);
+    gpu_programs_free(gpu);
+    plans_free(gpu);
+    gpu_transfers_stop(gpu);
+    gpu_stop(gpu);
+    free(gpu);
+}
+
+static bool cuda_open(Device **device, int ordinal, Error *err)
+{
+    *device = NULL;
+    Survey survey;
+    if (!cuda_survey(&survey, err))
+        return false;
+    if (!survey.devices)
+        return fail(err, "%s", survey.absence);
+    if (ordinal < 0 || ordinal >= survey.devices)
+        return refuse(err, "there is no GPU %d; those visible are 0 to %d", ordinal,
+                      survey.devices - 1);
+
+    Gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fail_memory(err, "the host is out of memory");
+    gpu->device.backend = &cuda_backend;
+    if (!gpu_start(gpu, ordinal, err) || !gpu_transfers_start(gpu, err)) {
+        cuda_close(&gpu->device);
+        return fail_within(err, "cannot open GPU %d", ordinal);
+    }
+    *device = &gpu->device;
+    return true;
+}
+
+static bool cuda_allocate(void **memory, Device *device, size_t bytes, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && gpu_allocate(memory, gpu, bytes, err);
+}
+
+static bool cuda_zero(Device *device, void *memory, size_t bytes, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    return !bytes || (gpu_enter(gpu, err) &&
+                      DRIVER(err, cuMemsetD8Async, gpu_address(memory), 0, bytes, gpu->compute));
+}
+
+const Backend cuda_backend = {
+    .name = "cuda",
+    .device_noun = "GPU",
+    .lag = 2,
+    .survey = cuda_survey,
+    .open = cuda_open,
+    .close = cuda_close,
+    .allocate = cuda_allocate,
+    .zero = cuda_zero,
+    .upload = gpu_upload,
+    .download = gpu_download,
+    .post = gpu_post,
+    .collect = gpu_collect,
+    .compile = gpu_compile,
+    .run = gpu_run,
+};

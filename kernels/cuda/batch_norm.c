@@ -1,0 +1,51 @@
+#include "kernels/cuda/batch_norm.h"
+
+#include "kernels/cuda/pass.h"
+
+/* `in` is x, moments, gain, bias and the residual. */
+static BatchNormInputs gather_inputs(const Tensor *in, Shape y, const BatchNormParameters *given)
+{
+    return (BatchNormInputs){
+        .x = in[0].data,
+        .moments = in[1].data,
+        .gain = in[2].data,
+        .bias = in[3].data,
+        .residual = in[4].data,
+        .parameters = *given,
+        .input = plane_of(in[0].shape),
+        .output = plane_of(y),
+        .tiling = tiling_choose(in[1].shape.dims[0], shape_elements(y), shape_columns(y)),
+    };
+}
+
+bool cuda_batch_norm_kernel(Pass *pass, const Call *call, Error *err)
+{
+    BatchNormArguments a = {
+        .y = call->out[0].data,
+        .choice = call->out[1].data,
+        .in = gather_inputs(call->in, call->out[0].shape, call->parameters),
+    };
+    const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool_kernel" : "batch_norm_kernel";
+    return pass_launch(pass, name, tiling_blocks(a.in.tiling), &a, err);
+}
+
+bool cuda_batch_norm_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    BatchNormGradientArguments a = {
+        .dx = call->out[0].data,
+        .dgain = call->out[1].data,
+        .dbias = call->out[2].data,
+        .dz = call->out[3].data,
+        .dy = call->in[0].data,
+        .choice = call->in[6].data,
+        .in = gather_inputs(call->in + 1, call->in[0].shape, call->parameters),
+    };
+    Tiling y = a.in.tiling;
+    a.input_tiling = tiling_choose(y.groups, shape_elements(call->in[1].shape), y.channels);
+    a.partials = pass_scratch(pass, tiling_partial_bytes(y, GRADIENT_SUMS));
+    a.corrections = pass_scratch(pass, sizeof(float) * y.groups * GRADIENT_SUMS * y.channels);
+    return pass_launch(pass, "batch_norm_gradient_partial_kernel", tiling_blocks(y), &a, err) &&
+           pass_launch(pass, "batch_norm_gradient_total_kernel", tiling_channel_blocks(y), &a,
+                       err) &&
+           pass_launch(pass, "batch_norm_gradient_kernel", tiling_blocks(a.input_tiling), &a, err);
+}

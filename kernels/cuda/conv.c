@@ -1,0 +1,166 @@
+#include "kernels/cuda/conv.h"
+
+#include "kernels/cuda/pass.h"
+
+/* A call's two inputs and its output. */
+enum { TENSORS = 3 };
+static const int64_t tensor_ids[TENSORS] = {1, 2, 3};
+
+/* cuDNN's names for the parts of one direction. */
+typedef struct Direction {
+    cudnnBackendDescriptorType_t type;
+    cudnnBackendAttributeName_t tensors[TENSORS];
+    cudnnBackendAttributeName_t convolution;
+    cudnnBackendAttributeName_t alpha;
+    cudnnBackendAttributeName_t beta;
+} Direction;
+
+#define PART(name) CUDNN_ATTR_OPERATION_CONVOLUTION_##name
+
+static const Direction directions[] = {
+    [KERNEL_CONV] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                     {PART(FORWARD_X), PART(FORWARD_W), PART(FORWARD_Y)},
+                     PART(FORWARD_CONV_DESC),
+                     PART(FORWARD_ALPHA),
+                     PART(FORWARD_BETA)},
+    [KERNEL_CONV_INPUT_GRADIENT] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                    {PART(BWD_DATA_DY), PART(BWD_DATA_W), PART(BWD_DATA_DX)},
+                                    PART(BWD_DATA_CONV_DESC),
+                                    PART(BWD_DATA_ALPHA),
+                                    PART(BWD_DATA_BETA)},
+    [KERNEL_CONV_FILTER_GRADIENT] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                                     {PART(BWD_FILTER_DY), PART(BWD_FILTER_X), PART(BWD_FILTER_DW)},
+                                     PART(BWD_FILTER_CONV_DESC),
+                                     PART(BWD_FILTER_ALPHA),
+                                     PART(BWD_FILTER_BETA)},
+};
+
+static const cudnnDataType_t float_type = CUDNN_DATA_FLOAT;
+
+/* cuDNN lists channels second whatever the layout; the strides say that they are last. Filters go
+ * the same way, and their channel count implies the groups. */
+static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape, int64_t id,
+                            Error *err)
+{
+    const int64_t *d = shape.dims;
+    const int64_t dimensions[] = {d[0], d[3], d[1], d[2]};
+    const int64_t strides[] = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]};
+    const int64_t alignment = 16;
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &float_type},
+        {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, dimensions},
+        {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, strides},
+        {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
+        {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment},
+    };
+    return descriptor_build(tensor, owner, CUDNN_BACKEND_TENSOR_DESCRIPTOR, attributes,
+                            COUNT_OF(attributes), err);
+}
+
+static bool describe_window(Descriptor *convolution, Descriptors *owner, Window window, Error *err)
+{
+    const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+    const int64_t axes = 2;
+    const int64_t padding[] = {window.padding[0], window.padding[1]};
+    const int64_t strides[] = {window.stride[0], window.stride[1]};
+    const int64_t dilations[] = {1, 1};
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &float_type},
+        {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
+        {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &axes},
+        {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, axes, padding},
+        {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, axes, padding},
+        {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, axes, dilations},
+        {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, axes, strides},
+    };
+    return descriptor_build(convolution, owner, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, attributes,
+                            COUNT_OF(attributes), err);
+}
+
+bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
+               Error *err)
+{
+    const ConvParameters *parameters = call->parameters;
+    const Shape shapes[TENSORS] = {call->in[0].shape, call->in[1].shape, call->out[0].shape};
+    Descriptor tensors[TENSORS];
+    for (int i = 0; i < TENSORS; i++)
+        if (!describe_tensor(&tensors[i], owner, shapes[i], tensor_ids[i], err))
+            return false;
+    Descriptor convolution;
+    if (!describe_window(&convolution, owner, parameters->window, err))
+        return false;
+
+    const Direction *direction = &directions[call->kernel];
+    const float alpha = 1;
+    const float beta = 0;
+    const Attribute attributes[] = {
+        {direction->tensors[0], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[0]},
+        {direction->tensors[1], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[1]},
+        {direction->tensors[2], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[2]},
+        {direction->convolution, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &convolution},
+        {direction->alpha, CUDNN_TYPE_FLOAT, 1, &alpha},
+        {direction->beta, CUDNN_TYPE_FLOAT, 1, &beta},
+    };
+    Descriptor operation;
+    return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
+                            err) &&
+           engine_choose(plan, owner, operation, target, err);
+}
+
+typedef struct Convolution {
+    Descriptors descriptors;
+    EnginePlan plan;
+} Convolution;
+
+static bool convolution_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
+{
+    Convolution *convolution = state;
+    EngineTarget target = engine_target(&gpu->dnn);
+    return conv_plan(&convolution->plan, &convolution->descriptors, call, &target, err);
+}
+
+static void convolution_release(void *state)
+{
+    descriptors_free(&((Convolution *)state)->descriptors);
+}
+
+static const PlanKind convolution_kind = {
+    .state_bytes = sizeof(Convolution),
+    .parameter_bytes = sizeof(ConvParameters),
+    .prepare = convolution_prepare,
+    .release = convolution_release,
+};
+
+bool cuda_conv_kernel(Pass *pass, const Call *call, Error *err)
+{
+    const Convolution *convolution = pass_plan(pass, &convolution_kind, call, err);
+    if (!convolution)
+        return false;
+    void *workspace = pass_scratch(pass, convolution->plan.workspace_bytes);
+    if (pass->rehearsal)
+        return true;
+
+    void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, TENSORS, addresses},
+        {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, TENSORS, tensor_ids},
+        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace},
+    };
+    Descriptors owner = {0};
+    Descriptor pack;
+    bool queued = descriptor_build(&pack, &owner, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, attributes,
+                                   COUNT_OF(attributes), err) &&
+                  DNN(err, cudnnBackendExecute, pass->gpu->dnn, convolution->plan.descriptor, pack);
+    descriptors_free(&owner);
+    return queued;
+}
+
+bool cuda_conv_input_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return cuda_conv_kernel(pass, call, err);
+}
+
+bool cuda_conv_filter_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return cuda_conv_kernel(pass, call, err);
+}

@@ -1,0 +1,56 @@
+/* cuDNN, as a table, and its descriptors. */
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/cuda/library.h"
+
+#include <cudnn.h>
+
+#define DNN_FUNCTIONS(X)             \
+    X(cudnnGetVersion)               \
+    X(cudnnGetErrorString)           \
+    X(cudnnGetLastErrorString)       \
+    X(cudnnCreate)                   \
+    X(cudnnDestroy)                  \
+    X(cudnnSetStream)                \
+    X(cudnnBackendCreateDescriptor)  \
+    X(cudnnBackendDestroyDescriptor) \
+    X(cudnnBackendSetAttribute)      \
+    X(cudnnBackendGetAttribute)      \
+    X(cudnnBackendFinalize)          \
+    X(cudnnBackendExecute)
+
+extern struct Dnn {
+    DNN_FUNCTIONS(LIBRARY_MEMBER)
+} dnn;
+
+bool dnn_load(Error *err);
+bool dnn_check(cudnnStatus_t status, const char *function, Error *err);
+
+#define DNN(err, function, ...) dnn_check(dnn.function(__VA_ARGS__), #function, err)
+
+typedef cudnnBackendDescriptor_t Descriptor;
+
+typedef struct Attribute {
+    cudnnBackendAttributeName_t name;
+    cudnnBackendAttributeType_t type;
+    int64_t count;
+    const void *values;
+} Attribute;
+
+/* Descriptors refer to one another, so they are destroyed together. A zeroed one is empty. */
+typedef struct Descriptors {
+    Arena arena;
+    Descriptor *items;
+    int count;
+} Descriptors;
+
+/* A blank descriptor, for cuDNN to fill. */
+bool descriptor_new(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
+                    Error *err);
+
+/* A finalized one. Attributes whose count is 0 are left out. */
+bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
+                      const Attribute *attributes, int count, Error *err);
+
+void descriptors_free(Descriptors *descriptors);

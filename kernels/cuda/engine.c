@@ -1,0 +1,133 @@
+#include "kernels/cuda/engine.h"
+
+#include "base/shape.h"
+
+/* FFTs and large Winograd tiles are fp32, but lose digits. */
+static const cudnnBackendNumericalNote_t unwanted_notes[] = {
+    CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
+    CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
+    CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+    CUDNN_NUMERICAL_NOTE_FFT,
+    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13,
+};
+
+/* A newer cuDNN may know more notes than the header does. */
+enum { MAX_NOTES = 64 };
+
+EngineTarget engine_target(const cudnnHandle_t *handle)
+{
+    return (EngineTarget){
+        .graph = {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, handle},
+        .plan = {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, handle},
+    };
+}
+
+/* The engine configurations that one mode of the heuristics offers, best first. */
+static bool rank_configs(Descriptor **configs, int64_t *count, Descriptors *owner, Descriptor graph,
+                         cudnnBackendHeurMode_t mode, const EngineTarget *target, Error *err)
+{
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &graph},
+        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode},
+        target->heuristics,
+    };
+    Descriptor heuristics;
+    int64_t offered = 0;
+    if (!descriptor_build(&heuristics, owner, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, attributes,
+                          COUNT_OF(attributes), err) ||
+        !DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+             CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &offered, NULL))
+        return false;
+
+    *count = 0;
+    *configs = ARENA_NEW(&owner->arena, Descriptor, offered);
+    for (int64_t i = 0; i < offered; i++)
+        if (!descriptor_new(&(*configs)[i], owner, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, err))
+            return false;
+    if (offered && !DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                        CUDNN_TYPE_BACKEND_DESCRIPTOR, offered, count, *configs))
+        return false;
+    *count = smaller(*count, offered);
+    return true;
+}
+
+static bool check_notes(Descriptors *owner, Descriptor config, Error *err)
+{
+    Descriptor engine;
+    cudnnBackendNumericalNote_t notes[MAX_NOTES];
+    int64_t count = 0;
+    if (!descriptor_new(&engine, owner, CUDNN_BACKEND_ENGINE_DESCRIPTOR, err) ||
+        !DNN(err, cudnnBackendGetAttribute, config, CUDNN_ATTR_ENGINECFG_ENGINE,
+             CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) ||
+        !DNN(err, cudnnBackendGetAttribute, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+             CUDNN_TYPE_NUMERICAL_NOTE, MAX_NOTES, &count, notes))
+        return false;
+    for (int64_t i = 0; i < smaller(count, MAX_NOTES); i++)
+        for (int j = 0; j < COUNT_OF(unwanted_notes); j++)
+            if (notes[i] == unwanted_notes[j])
+                return fail(err, "it has numerical note %d", notes[i]);
+    return true;
+}
+
+static bool try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
+                       const EngineTarget *target, Error *err)
+{
+    const Attribute attributes[] = {
+        target->plan,
+        {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &config},
+    };
+    int64_t count;
+    if (!check_notes(owner, config, err) ||
+        !descriptor_build(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+                          attributes, COUNT_OF(attributes), err) ||
+        !DNN(err, cudnnBackendGetAttribute, plan->descriptor,
+             CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
+             &plan->workspace_bytes))
+        return false;
+    if (plan->workspace_bytes > ENGINE_WORKSPACE_LIMIT)
+        return fail(err, "it needs %s", bytes_text(plan->workspace_bytes).text);
+    return true;
+}
+
+/* A lack of memory ends the search, for it must not change the choice. */
+static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
+                     cudnnBackendHeurMode_t mode, const EngineTarget *target, Error *err)
+{
+    Descriptor *configs;
+    int64_t count;
+    if (!rank_configs(&configs, &count, owner, graph, mode, target, err))
+        return false;
+    error_set(err, ERROR_RUN, "none was offered");
+    for (int64_t i = 0; i < count && err->kind != ERROR_MEMORY; i++)
+        if (try_config(plan, owner, configs[i], target, err))
+            return true;
+    return false;
+}
+
+bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
+                   const EngineTarget *target, Error *err)
+{
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &operation},
+        target->graph,
+    };
+    Descriptor graph;
+    if (!descriptor_build(&graph, owner, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, attributes,
+                          COUNT_OF(attributes), err))
+        return false;
+
+    const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+    Error refusal;
+    for (int i = 0; i < COUNT_OF(modes); i++) {
+        if (try_mode(plan, owner, graph, modes[i], target, &refusal))
+            return true;
+        if (refusal.kind == ERROR_MEMORY)
+            return fail_memory(err, "%s", refusal.message);
+    }
+    return fail(err,
+                "cuDNN has no deterministic fp32 engine within %s of workspace (the last: %s); "
+                "try a smaller batch.micro",
+                bytes_text(ENGINE_WORKSPACE_LIMIT).text, refusal.message);
+}

@@ -1,0 +1,63 @@
+/* One open GPU: its context, streams, library handles and memory. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/dnn.h"
+#include "kernels/cuda/driver.h"
+
+typedef struct Gpu {
+    Device device;
+    Arena arena;
+    CUdevice handle;
+    CUcontext context;
+    CUmodule module;
+    cublasLtHandle_t blas;
+    cudnnHandle_t dnn;
+
+    CUstream compute;     /* the device's order of work */
+    CUstream copies;      /* uploads on their way to it */
+    CUstream collectives; /* the transport's */
+
+    void **allocations;
+    int allocation_count;
+    CUevent *events;
+    int event_count;
+
+    /* For the programs compiled from now on. They run in turn, so they share it. */
+    char *workspace;
+    size_t workspace_bytes;
+
+    struct Transfers *transfers;
+    struct Plan *plans;
+    Program *programs;
+} Gpu;
+
+/* Fails, with the remedy, if this build cannot use the GPU. */
+bool gpu_check(int ordinal, Error *err);
+
+/* `gpu` starts zeroed, and needs gpu_stop even after a failure. */
+bool gpu_start(Gpu *gpu, int ordinal, Error *err);
+void gpu_stop(Gpu *gpu);
+
+/* Makes the GPU's context current. Every entry to the back end starts with it. */
+bool gpu_enter(Gpu *gpu, Error *err);
+
+/* Both last until gpu_stop. */
+bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err);
+bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err);
+
+/* Makes what `later` is given from now on wait for what `earlier` has been given so far. */
+bool gpu_order(CUstream earlier, CUevent event, CUstream later, Error *err);
+
+/* Asks `poll` until it is done or fails, or the device's Watch does. The driver's own waits are
+ * never used: they would not return from a collective whose peer has died. */
+bool gpu_wait(Gpu *gpu, bool (*poll)(bool *done, void *subject, Error *err), void *subject,
+              Error *err);
+bool gpu_wait_event(Gpu *gpu, CUevent event, Error *err);
+bool gpu_wait_idle(Gpu *gpu, Error *err);
+
+static inline CUdeviceptr gpu_address(const void *memory)
+{
+    return (uintptr_t)memory;
+}

@@ -1,0 +1,67 @@
+#include "kernels/cuda/pass.h"
+
+#include <string.h>
+
+typedef struct Plan {
+    struct Plan *next;
+    const PlanKind *kind;
+    Call call;
+    void *state;
+} Plan;
+
+/* Looking a kernel up is what loads it. */
+bool pass_launch(const Pass *pass, const char *name, int64_t blocks, void *arguments, Error *err)
+{
+    CUfunction function;
+    if (!DRIVER(err, cuModuleGetFunction, &function, pass->gpu->module, name))
+        return fail_within(err, "%s", name);
+    return pass->rehearsal || !blocks ||
+           DRIVER(err, cuLaunchKernel, function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0,
+                  pass->gpu->compute, &arguments, NULL);
+}
+
+void *pass_scratch(Pass *pass, size_t bytes)
+{
+    size_t offset = pass->scratch_bytes;
+    pass->scratch_bytes += round_up((int64_t)bytes, TENSOR_ALIGNMENT);
+    return pass->rehearsal || !bytes ? NULL : pass->workspace + offset;
+}
+
+static bool same_shapes(const Tensor *a, const Tensor *b, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (!a[i].data != !b[i].data || (a[i].data && !shape_equal(a[i].shape, b[i].shape)))
+            return false;
+    return true;
+}
+
+static bool plan_serves(const Plan *plan, const Call *call)
+{
+    return plan->call.kernel == call->kernel &&
+           memcmp(plan->call.parameters, call->parameters, plan->kind->parameter_bytes) == 0 &&
+           same_shapes(plan->call.in, call->in, MAX_INPUTS) &&
+           same_shapes(plan->call.out, call->out, MAX_OUTPUTS);
+}
+
+const void *pass_plan(const Pass *pass, const PlanKind *kind, const Call *call, Error *err)
+{
+    Gpu *gpu = pass->gpu;
+    for (const Plan *plan = gpu->plans; plan; plan = plan->next)
+        if (plan_serves(plan, call))
+            return plan->state;
+
+    Plan plan = {gpu->plans, kind, *call, arena_allocate(&gpu->arena, kind->state_bytes)};
+    plan.call.parameters = arena_copy(&gpu->arena, call->parameters, kind->parameter_bytes);
+    if (!kind->prepare(plan.state, gpu, call, err)) {
+        kind->release(plan.state);
+        return NULL;
+    }
+    gpu->plans = arena_copy(&gpu->arena, &plan, sizeof plan);
+    return plan.state;
+}
+
+void plans_free(Gpu *gpu)
+{
+    for (Plan *plan = gpu->plans; plan; plan = plan->next)
+        plan->kind->release(plan->state);
+}

@@ -1,0 +1,41 @@
+/* What a cuda_NAME_kernel function works with. It queues one Call's work, and is called three times
+ * for it: in a rehearsal when the program is compiled, to run it the first time, and to capture it.
+ * It must ask for the same things each time. */
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/launch.h"
+
+typedef struct Pass {
+    Gpu *gpu;
+    /* Loads code, makes plans and measures scratch memory, but queues nothing. */
+    bool rehearsal;
+    char *workspace;
+    size_t scratch_bytes; /* taken by the current call */
+} Pass;
+
+typedef bool CudaKernel(Pass *pass, const Call *call, Error *err);
+
+#define DECLARE(UPPER, lower) CudaKernel cuda_##lower##_kernel;
+KERNELS(DECLARE)
+#undef DECLARE
+
+/* Queues the CUDA_KERNEL of this name. `arguments` points to its struct. */
+bool pass_launch(const Pass *pass, const char *name, int64_t blocks, void *arguments, Error *err);
+
+/* Device memory that is the current call's alone. NULL in a rehearsal. */
+void *pass_scratch(Pass *pass, size_t bytes);
+
+/* What a library must work out before it can run a call. */
+typedef struct PlanKind {
+    size_t state_bytes;
+    size_t parameter_bytes; /* compared bytewise */
+    /* The state starts zeroed, and is released even if this fails. */
+    bool (*prepare)(void *state, Gpu *gpu, const Call *call, Error *err);
+    void (*release)(void *state);
+} PlanKind;
+
+/* The state that the GPU's calls with this kernel, parameters and shapes share; NULL on failure. */
+const void *pass_plan(const Pass *pass, const PlanKind *kind, const Call *call, Error *err);
+
+void plans_free(Gpu *gpu);

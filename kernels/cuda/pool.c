@@ -1,0 +1,41 @@
+#include "kernels/cuda/pool.h"
+
+#include "kernels/cuda/pass.h"
+
+static bool launch_pool(Pass *pass, const char *name, const Call *call, bool backward, Error *err)
+{
+    Shape from = call->in[0].shape;
+    Shape to = call->out[0].shape;
+    PoolArguments a = {
+        .to = call->out[0].data,
+        .from = call->in[0].data,
+        .choice = backward ? call->in[1].data : call->out[1].data,
+        .window = *(const Window *)call->parameters,
+        .input = plane_of(backward ? to : from),
+        .output = plane_of(backward ? from : to),
+        .channels = shape_columns(to),
+        .count = shape_elements(to),
+        .width = pack_width(shape_columns(to)),
+    };
+    return pass_launch(pass, name, blocks_for(a.count / a.width), &a, err);
+}
+
+bool cuda_max_pool_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return launch_pool(pass, "max_pool_kernel", call, false, err);
+}
+
+bool cuda_max_pool_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return launch_pool(pass, "max_pool_gradient_kernel", call, true, err);
+}
+
+bool cuda_avg_pool_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return launch_pool(pass, "avg_pool_kernel", call, false, err);
+}
+
+bool cuda_avg_pool_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return launch_pool(pass, "avg_pool_gradient_kernel", call, true, err);
+}

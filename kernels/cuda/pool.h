@@ -1,0 +1,28 @@
+/* The arguments of pool.cu. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+typedef struct Plane {
+    uint32_t height;
+    uint32_t width;
+} Plane;
+
+PORTABLE Plane plane_of(Shape image)
+{
+    Plane plane = {(uint32_t)image.dims[1], (uint32_t)image.dims[2]};
+    return plane;
+}
+
+/* `to` and `from` are y and x, or dx and dy. */
+typedef struct PoolArguments {
+    float *to;
+    const float *from;
+    uint8_t *choice;
+    Window window;
+    Plane input; /* of x */
+    Plane output;
+    uint32_t channels;
+    uint32_t count; /* of the elements of `to` */
+    uint32_t width;
+} PoolArguments;

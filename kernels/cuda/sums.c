@@ -1,0 +1,36 @@
+#include "kernels/cuda/sums.h"
+
+#include "kernels/cuda/pass.h"
+
+bool cuda_bias_gradient_kernel(Pass *pass, const Call *call, Error *err)
+{
+    const ActivationParameters *parameters = call->parameters;
+    Shape dy = call->in[0].shape;
+    Tiling tiling = tiling_choose(1, shape_elements(dy), shape_columns(dy));
+    BiasGradientArguments a = {
+        .dbias = call->out[0].data,
+        .dx = call->out[1].data,
+        .partials = pass_scratch(pass, tiling_partial_bytes(tiling, 1)),
+        .dy = call->in[0].data,
+        .y = call->in[1].data,
+        .activation = parameters->activation,
+        .tiling = tiling,
+    };
+    return pass_launch(pass, "bias_gradient_partial_kernel", tiling_blocks(tiling), &a, err) &&
+           pass_launch(pass, "bias_gradient_total_kernel", tiling_channel_blocks(tiling), &a, err);
+}
+
+bool cuda_moments_kernel(Pass *pass, const Call *call, Error *err)
+{
+    Shape x = call->in[0].shape;
+    Tiling tiling = tiling_choose(call->out[0].shape.dims[0], shape_elements(x), shape_columns(x));
+    MomentsArguments a = {
+        .moments = call->out[0].data,
+        .statistics = call->out[1].data,
+        .partials = pass_scratch(pass, tiling_partial_bytes(tiling, MOMENT_SUMS)),
+        .x = call->in[0].data,
+        .tiling = tiling,
+    };
+    return pass_launch(pass, "moments_partial_kernel", tiling_blocks(tiling), &a, err) &&
+           pass_launch(pass, "moments_total_kernel", tiling_channel_blocks(tiling), &a, err);
+}

@@ -1,0 +1,25 @@
+/* The arguments of sums.cu. Both stages of a sum take the same. */
+#pragma once
+
+#include "kernels/cuda/tiling.h"
+#include "kernels/kernels.h"
+
+typedef struct BiasGradientArguments {
+    float *dbias;
+    float *dx;
+    double *partials;
+    const float *dy;
+    const float *y;
+    Activation activation;
+    Tiling tiling;
+} BiasGradientArguments;
+
+enum { SUM_OF_VALUES, SUM_OF_SQUARES, MOMENT_SUMS };
+
+typedef struct MomentsArguments {
+    float *moments;
+    float *statistics;
+    double *partials;
+    const float *x;
+    Tiling tiling;
+} MomentsArguments;

@@ -1,0 +1,31 @@
+/* How kernels that work per channel cut a [groups, rows, channels] tensor into blocks.
+ *
+ * A block takes a slice of one group's rows, and a strip of `lanes` packs. Each thread keeps one
+ * pack of channels and steps down the slice. A sum over rows has two stages: each block stores a
+ * partial sum, then a warp per channel adds those. Only the shape decides the cut, and so the bits.
+ */
+#pragma once
+
+#include "kernels/cuda/launch.h"
+
+typedef struct Tiling {
+    uint32_t groups;
+    uint32_t rows; /* of a group */
+    uint32_t channels;
+    uint32_t width;
+    uint32_t lanes; /* a power of two, up to a warp */
+    uint32_t strips;
+    uint32_t slices; /* of a group; none is empty */
+    uint32_t slice_rows;
+} Tiling;
+
+/* Of a tensor with this many elements in all. */
+Tiling tiling_choose(int64_t groups, int64_t elements, int64_t channels);
+
+int64_t tiling_blocks(Tiling tiling);
+
+/* For the second stage. */
+int64_t tiling_channel_blocks(Tiling tiling);
+
+/* The partial results of `sums` sums: doubles, as [sums, groups, channels, slices]. */
+size_t tiling_partial_bytes(Tiling tiling, int sums);

@@ -1,0 +1,150 @@
+#include "kernels/cuda/transfer.h"
+
+#include "kernels/cuda/deposit.h"
+#include "kernels/cuda/pass.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* The host may be this many pieces ahead of the GPU. */
+enum { RING_SLOTS = 32, PIECE_BYTES = 1 << 20 };
+
+/* Pinned memory, and the event after the last work that uses it. */
+typedef struct Slot {
+    char *host;
+    CUevent done;
+    char *staging; /* on the GPU; the ring's only */
+} Slot;
+
+typedef struct Transfers {
+    void *pinned;
+    Slot ring[RING_SLOTS];
+    int next;
+    CUevent staged;
+    Slot mail[MAIL_SLOTS];
+} Transfers;
+
+static bool deposit(const Pass *pass, DepositArguments *arguments, Error *err)
+{
+    return pass_launch(pass, "deposit_kernel", 1, arguments, err);
+}
+
+bool gpu_transfers_start(Gpu *gpu, Error *err)
+{
+    Transfers *transfers = gpu->transfers = ARENA_NEW(&gpu->arena, Transfers, 1);
+    size_t ring_bytes = (size_t)RING_SLOTS * PIECE_BYTES;
+    size_t mail_bytes = (size_t)MAIL_SLOTS * MAIL_BYTES;
+    void *staging;
+    if (!DRIVER(err, cuMemHostAlloc, &transfers->pinned, ring_bytes + mail_bytes, 0) ||
+        !gpu_allocate(&staging, gpu, ring_bytes, err))
+        return false;
+
+    char *pinned = transfers->pinned;
+    for (size_t i = 0; i < RING_SLOTS; i++) {
+        transfers->ring[i].host = pinned + i * PIECE_BYTES;
+        transfers->ring[i].staging = (char *)staging + i * PIECE_BYTES;
+        if (!gpu_event_new(&transfers->ring[i].done, gpu, err))
+            return false;
+    }
+    for (size_t i = 0; i < MAIL_SLOTS; i++) {
+        transfers->mail[i].host = pinned + ring_bytes + i * MAIL_BYTES;
+        if (!gpu_event_new(&transfers->mail[i].done, gpu, err))
+            return false;
+    }
+    return gpu_event_new(&transfers->staged, gpu, err) &&
+           deposit(&(Pass){.gpu = gpu, .rehearsal = true}, NULL, err);
+}
+
+void gpu_transfers_stop(Gpu *gpu)
+{
+    if (gpu->transfers && gpu->transfers->pinned)
+        driver.cuMemFreeHost(gpu->transfers->pinned);
+}
+
+static size_t piece_bytes(size_t bytes, size_t offset)
+{
+    return smaller((int64_t)(bytes - offset), PIECE_BYTES);
+}
+
+/* The piece crosses the bus at once, beside whatever the GPU is computing. Only the short copy from
+ * the staging buffer to its place waits for its turn. */
+static bool upload_piece(Gpu *gpu, void *to, const void *from, size_t bytes, Error *err)
+{
+    Transfers *transfers = gpu->transfers;
+    const Slot *slot = &transfers->ring[transfers->next];
+    transfers->next = (transfers->next + 1) % RING_SLOTS;
+    if (!gpu_wait_event(gpu, slot->done, err))
+        return false;
+    memcpy(slot->host, from, bytes);
+    CUdeviceptr staging = gpu_address(slot->staging);
+    return DRIVER(err, cuMemcpyHtoDAsync, staging, slot->host, bytes, gpu->copies) &&
+           gpu_order(gpu->copies, transfers->staged, gpu->compute, err) &&
+           DRIVER(err, cuMemcpyDtoDAsync, gpu_address(to), staging, bytes, gpu->compute) &&
+           DRIVER(err, cuEventRecord, slot->done, gpu->compute);
+}
+
+bool gpu_upload(Device *device, void *to, const void *from, size_t bytes, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    if (!gpu_enter(gpu, err))
+        return false;
+    if (bytes && bytes <= DEPOSIT_BYTES) {
+        DepositArguments arguments = {.to = to, .count = bytes};
+        memcpy(arguments.bytes, from, bytes);
+        return deposit(&(Pass){.gpu = gpu}, &arguments, err);
+    }
+    for (size_t offset = 0; offset < bytes; offset += PIECE_BYTES)
+        if (!upload_piece(gpu, (char *)to + offset, (const char *)from + offset,
+                          piece_bytes(bytes, offset), err))
+            return false;
+    return true;
+}
+
+/* Whatever used the slot before is earlier on the compute stream, so the host need not wait. */
+static bool slot_fill(Gpu *gpu, const Slot *slot, const void *from, size_t bytes, Error *err)
+{
+    return DRIVER(err, cuMemcpyDtoHAsync, slot->host, gpu_address(from), bytes, gpu->compute) &&
+           DRIVER(err, cuEventRecord, slot->done, gpu->compute);
+}
+
+static bool slot_read(Gpu *gpu, const Slot *slot, void *to, size_t bytes, Error *err)
+{
+    if (!gpu_wait_event(gpu, slot->done, err))
+        return false;
+    memcpy(to, slot->host, bytes);
+    return true;
+}
+
+/* Later pieces cross the bus while the host copies earlier ones out. */
+bool gpu_download(Device *device, void *to, const void *from, size_t bytes, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    if (!gpu_enter(gpu, err))
+        return false;
+    const Slot *ring = gpu->transfers->ring;
+    size_t asked = 0;
+    for (size_t read = 0; read < bytes; read += PIECE_BYTES) {
+        for (; asked < bytes && (asked - read) / PIECE_BYTES < RING_SLOTS; asked += PIECE_BYTES)
+            if (!slot_fill(gpu, &ring[asked / PIECE_BYTES % RING_SLOTS], (const char *)from + asked,
+                           piece_bytes(bytes, asked), err))
+                return false;
+        if (!slot_read(gpu, &ring[read / PIECE_BYTES % RING_SLOTS], (char *)to + read,
+                       piece_bytes(bytes, read), err))
+            return false;
+    }
+    return gpu_wait_idle(gpu, err);
+}
+
+bool gpu_post(Device *device, int slot, const void *from, size_t bytes, Error *err)
+{
+    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
+    Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && slot_fill(gpu, &gpu->transfers->mail[slot], from, bytes, err);
+}
+
+bool gpu_collect(Device *device, int slot, void *to, size_t bytes, Error *err)
+{
+    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
+    Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && slot_read(gpu, &gpu->transfers->mail[slot], to, bytes, err);
+}

@@ -1,0 +1,177 @@
+/* The sum of the shards and the update. Kernels over the weights give each chunk a block, so a
+ * chunk's results do not depend on where it lies. */
+#include "kernels/cuda/update.h"
+
+#include "kernels/cuda/device.cuh"
+
+static_assert(CHUNK == BLOCK_THREADS * WIDE, "a thread takes one pack of its block's chunk");
+
+/* 64-bit sums move in pairs, so a block crosses its chunk in two rounds. */
+enum { PAIR = 2, ROUNDS = WIDE / PAIR };
+
+DEVICE size_t pair_in_chunk(int round)
+{
+    return (size_t)blockIdx.x * CHUNK + (round * BLOCK_THREADS + threadIdx.x) * PAIR;
+}
+
+DEVICE size_t pack_in_chunk()
+{
+    return (size_t)blockIdx.x * CHUNK + threadIdx.x * WIDE;
+}
+
+DEVICE void tally_mark(int64_t *flag)
+{
+    atomicOr((unsigned long long *)flag, 1ULL);
+}
+
+/* Scaling by a power of two is exact, so the conversion is the only rounding. */
+CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
+{
+    Pack<PAIR> gradient[ROUNDS];
+    Pack<PAIR, int64_t> sum[ROUNDS] = {};
+    for (int round = 0; round < ROUNDS; round++) {
+        gradient[round] = load<PAIR>(a.gradient + pair_in_chunk(round));
+        if (!a.parameters.overwrite)
+            sum[round] = load<PAIR>(a.sum + pair_in_chunk(round));
+    }
+    float scale = ldexpf(1.0F, (int)a.state->fraction_bits);
+    uint32_t exponent = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < PAIR; i++) {
+            float value = gradient[round].at[i];
+            exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
+            /* Unsigned, because the sum of a step that will be skipped may wrap. */
+            sum[round].at[i] =
+                (int64_t)((uint64_t)sum[round].at[i] + (uint64_t)__float2ll_rn(value * scale));
+        }
+        store(a.sum + pair_in_chunk(round), sum[round]);
+    }
+    exponent = reduce<Largest, BLOCK_THREADS>(exponent);
+    if (threadIdx.x == 0)
+        tally_mark(&a.tally->exponents[exponent]);
+}
+
+CUDA_KERNEL(tally_kernel, TallyArguments)
+{
+    uint32_t i = thread_index();
+    if (i < a.count && !exact_add(&tally_sums(a.tally)[i], a.measures[i]))
+        tally_mark(&a.tally->not_finite);
+}
+
+CUDA_KERNEL(verdict_kernel, VerdictArguments)
+{
+    if (threadIdx.x == 0)
+        step_verdict(a.state, a.tally, a.parameters);
+}
+
+CUDA_KERNEL(resolve_kernel, ResolveArguments)
+{
+    Pack<PAIR, int64_t> sum[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++)
+        sum[round] = load<PAIR>(a.sum + pair_in_chunk(round));
+    double scale = a.state->gradient_scale;
+    double squares = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        Pack<PAIR> gradient;
+        for (int i = 0; i < PAIR; i++) {
+            gradient.at[i] = (float)((double)sum[round].at[i] * scale);
+            squares = fma((double)gradient.at[i], (double)gradient.at[i], squares);
+        }
+        store(a.gradient + pair_in_chunk(round), gradient);
+    }
+    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    if (threadIdx.x == 0)
+        a.squares[blockIdx.x] = squares;
+}
+
+/* One block. A chunk's place in the sum depends on its index alone, so the zero chunks that pad
+ * the vector for more devices change no bit. */
+CUDA_KERNEL(clip_kernel, ClipArguments)
+{
+    double total = 0;
+    for (int64_t chunk = threadIdx.x; chunk < a.chunks; chunk += BLOCK_THREADS)
+        total += a.squares[chunk];
+    total = reduce<Sum, BLOCK_THREADS>(total);
+    if (threadIdx.x == 0)
+        step_clip(a.state, total, a.parameters);
+}
+
+DEVICE Pack<WIDE> clipped_gradient(const OptimizerTensors &tensors)
+{
+    Pack<WIDE> gradient = load<WIDE>(tensors.gradient + pack_in_chunk());
+    for (int i = 0; i < WIDE; i++)
+        gradient.at[i] *= tensors.state->clip_factor;
+    return gradient;
+}
+
+CUDA_KERNEL(sgd_kernel, SgdArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    Pack<WIDE> step = clipped_gradient(a.tensors);
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    float rate = (float)a.tensors.state->learning_rate;
+    if (a.tensors.decays[blockIdx.x])
+        for (int i = 0; i < WIDE; i++)
+            step.at[i] = fmaf(a.parameters.weight_decay, weights.at[i], step.at[i]);
+    if (a.velocity) {
+        float momentum = a.parameters.momentum;
+        Pack<WIDE> velocity = load<WIDE>(a.velocity + pack_in_chunk());
+        for (int i = 0; i < WIDE; i++) {
+            velocity.at[i] = fmaf(momentum, velocity.at[i], step.at[i]);
+            step.at[i] =
+                a.parameters.nesterov ? fmaf(momentum, velocity.at[i], step.at[i]) : velocity.at[i];
+        }
+        store(a.velocity + pack_in_chunk(), velocity);
+    }
+    for (int i = 0; i < WIDE; i++)
+        weights.at[i] = fmaf(-rate, step.at[i], weights.at[i]);
+    store(a.tensors.weights + pack_in_chunk(), weights);
+}
+
+CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
+{
+    const StepState *state = a.tensors.state;
+    if (threadIdx.x != 0 || !state->apply)
+        return;
+    AdamWParameters given = a.parameters;
+    a.factors->decay = (float)(1 - state->learning_rate * given.weight_decay);
+    a.factors->mean_rate = (float)(1 - given.beta1);
+    a.factors->square_keep = (float)given.beta2;
+    a.factors->square_rate = (float)(1 - given.beta2);
+    a.factors->root_correction = (float)(1 / sqrt(bias_correction(given.beta2, state->updates)));
+    a.factors->epsilon = (float)given.epsilon;
+    a.factors->step_size =
+        (float)(state->learning_rate / bias_correction(given.beta1, state->updates));
+}
+
+CUDA_KERNEL(adamw_kernel, AdamWArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    AdamWFactors factors = *a.factors;
+    float decay = a.tensors.decays[blockIdx.x] ? factors.decay : 1.0F;
+    Pack<WIDE> gradient = clipped_gradient(a.tensors);
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    Pack<WIDE> mean = load<WIDE>(a.mean + pack_in_chunk());
+    Pack<WIDE> square = load<WIDE>(a.square + pack_in_chunk());
+    for (int i = 0; i < WIDE; i++) {
+        float g = gradient.at[i];
+        mean.at[i] = fmaf(factors.mean_rate, g - mean.at[i], mean.at[i]);
+        square.at[i] = fmaf(factors.square_rate * g, g, factors.square_keep * square.at[i]);
+        float denominator = fmaf(sqrtf(square.at[i]), factors.root_correction, factors.epsilon);
+        weights.at[i] = fmaf(-factors.step_size, mean.at[i] / denominator, weights.at[i] * decay);
+    }
+    store(a.tensors.weights + pack_in_chunk(), weights);
+    store(a.mean + pack_in_chunk(), mean);
+    store(a.square + pack_in_chunk(), square);
+}
+
+CUDA_KERNEL(running_statistics_kernel, RunningStatisticsArguments)
+{
+    uint32_t i = thread_index();
+    if (i >= a.count || !a.state->apply || a.momentum[i] == 0)
+        return;
+    double value = exact_value(&tally_sums(a.tally)[i]) / a.parameters.groups;
+    a.running[i] = running_average(a.running[i], a.momentum[i], value);
+}

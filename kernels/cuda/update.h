@@ -1,0 +1,80 @@
+/* The arguments of update.cu. */
+#pragma once
+
+#include "kernels/update.h"
+
+typedef struct AccumulateArguments {
+    int64_t *sum;
+    Tally *tally;
+    const float *gradient;
+    const StepState *state;
+    AccumulateParameters parameters;
+} AccumulateArguments;
+
+typedef struct TallyArguments {
+    Tally *tally;
+    const float *measures;
+    uint32_t count;
+} TallyArguments;
+
+typedef struct VerdictArguments {
+    StepState *state;
+    const Tally *tally;
+    VerdictParameters parameters;
+} VerdictArguments;
+
+typedef struct ResolveArguments {
+    float *gradient;
+    double *squares;
+    const int64_t *sum;
+    const StepState *state;
+} ResolveArguments;
+
+typedef struct ClipArguments {
+    StepState *state;
+    const double *squares;
+    int64_t chunks;
+    ClipParameters parameters;
+} ClipArguments;
+
+/* What every optimizer has. */
+typedef struct OptimizerTensors {
+    float *weights;
+    const float *gradient;
+    const uint8_t *decays;
+    const StepState *state;
+} OptimizerTensors;
+
+typedef struct SgdArguments {
+    OptimizerTensors tensors;
+    float *velocity;
+    SgdParameters parameters;
+} SgdArguments;
+
+/* One step's constants. Most GPUs are too slow at doubles for every thread to work them out. */
+typedef struct AdamWFactors {
+    float decay;
+    float mean_rate;
+    float square_keep;
+    float square_rate;
+    float root_correction;
+    float epsilon;
+    float step_size;
+} AdamWFactors;
+
+typedef struct AdamWArguments {
+    OptimizerTensors tensors;
+    float *mean;
+    float *square;
+    AdamWFactors *factors;
+    AdamWParameters parameters;
+} AdamWArguments;
+
+typedef struct RunningStatisticsArguments {
+    float *running;
+    const Tally *tally;
+    const float *momentum;
+    const StepState *state;
+    RunningStatisticsParameters parameters;
+    uint32_t count;
+} RunningStatisticsArguments;

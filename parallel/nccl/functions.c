@@ -1,0 +1,51 @@
+#include "parallel/nccl/functions.h"
+
+#include <stdio.h>
+
+struct Nccl nccl;
+
+static int version_code(void)
+{
+    int version = 0;
+    nccl.ncclGetVersion(&version);
+    return version;
+}
+
+ShortText nccl_version_text(void)
+{
+    int version = version_code();
+    ShortText text;
+    snprintf(text.text, sizeof text.text, "NCCL %d.%d.%d", version / 10000, version / 100 % 100,
+             version % 100);
+    return text;
+}
+
+static bool check_version(Error *err)
+{
+    if (version_code() < NCCL_VERSION(2, 14, 0))
+        return fail(err, "%s has no non-blocking communicators", nccl_version_text().text);
+    return true;
+}
+
+bool nccl_load(Error *err)
+{
+#define SYMBOL(function) LIBRARY_SYMBOL(nccl, function)
+    static const Symbol symbols[] = {NCCL_FUNCTIONS(SYMBOL)};
+    static Library library = {
+        .file = "libnccl.so.2",
+        .remedy = "install NCCL 2.14 or later, or add its folder to LD_LIBRARY_PATH",
+        .symbols = symbols,
+        .symbol_count = COUNT_OF(symbols),
+        .check_version = check_version,
+    };
+    return library_load(&library, err);
+}
+
+bool nccl_check(ncclResult_t status, const char *function, Error *err)
+{
+    if (status == ncclSuccess || status == ncclInProgress)
+        return true;
+    const char *detail = nccl.ncclGetLastError(NULL);
+    return fail(err, "%s: %s%s%s", function, nccl.ncclGetErrorString(status), *detail ? ": " : "",
+                detail);
+}

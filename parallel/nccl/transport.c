@@ -1,0 +1,184 @@
+/* Collectives by NCCL, on the GPU's stream for them and outside any CUDA graph. The communicator is
+ * non-blocking, so that no call can hang on a peer that has died. */
+#include "parallel/transport.h"
+
+#include "kernels/cuda/gpu.h"
+#include "parallel/nccl/functions.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct NcclLink {
+    Link link;
+    Gpu *gpu;
+    ncclComm_t communicator;
+    CUevent computed;
+    CUevent communicated;
+    Watch earlier_watch;
+} NcclLink;
+
+/* Done once NCCL has carried out the last call. For a collective, that means queued it. */
+static bool poll_communicator(bool *done, void *subject, Error *err)
+{
+    const NcclLink *self = subject;
+    ncclResult_t state = ncclSuccess;
+    if (!NCCL(err, ncclCommGetAsyncError, self->communicator, &state))
+        return false;
+    *done = state == ncclSuccess;
+    return nccl_check(state, "NCCL failed", err);
+}
+
+/* The team comes first, for it knows which rank failed and why. */
+static bool link_healthy(void *context, Error *err)
+{
+    NcclLink *self = context;
+    const Watch *earlier = &self->earlier_watch;
+    bool done;
+    return (!earlier->healthy || earlier->healthy(earlier->context, err)) &&
+           team_healthy(self->link.team, err) && poll_communicator(&done, self, err);
+}
+
+/* Must follow every call: before it, neither the communicator nor its stream may be used. */
+static bool settle(NcclLink *self, Error *err)
+{
+    return gpu_wait(self->gpu, poll_communicator, self, err);
+}
+
+static void nccl_close(Link *link, bool failed)
+{
+    if (!link)
+        return;
+    NcclLink *self = (NcclLink *)link;
+    if (self->communicator) {
+        Error ignored;
+        bool finished =
+            gpu_enter(self->gpu, &ignored) && !failed && gpu_wait_idle(self->gpu, &ignored) &&
+            NCCL(&ignored, ncclCommFinalize, self->communicator) && settle(self, &ignored);
+        if (finished)
+            nccl.ncclCommDestroy(self->communicator);
+        else
+            nccl.ncclCommAbort(self->communicator);
+    }
+    link->device->watch = self->earlier_watch;
+    free(self);
+}
+
+static bool connect_ranks(NcclLink *self, Error *err)
+{
+    Team *team = self->link.team;
+    ncclUniqueId id = {0};
+    if (team->rank == 0 && !NCCL(err, ncclGetUniqueId, &id))
+        return false;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    if (!team_broadcast(team, &id, sizeof id, err) ||
+        !NCCL(err, ncclCommInitRankConfig, &self->communicator, team->size, id, team->rank,
+              &config))
+        return false;
+    self->link.device->watch = (Watch){link_healthy, self};
+    return settle(self, err);
+}
+
+static bool nccl_open(Link **link, Team *team, Device *device, Error *err)
+{
+    *link = NULL;
+    if (device->backend != &cuda_backend)
+        return refuse(err,
+                      "NCCL connects only GPUs, and the back end is %s; use the host transport",
+                      device->backend->name);
+    if (!nccl_load(err))
+        return false;
+    NcclLink *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_memory(err, "the host is out of memory");
+    self->link = (Link){.transport = &nccl_transport, .team = team, .device = device};
+    snprintf(self->link.library, sizeof self->link.library, "%.63s", nccl_version_text().text);
+    self->gpu = (Gpu *)device;
+    self->earlier_watch = device->watch;
+    if (!gpu_enter(self->gpu, err) || !gpu_event_new(&self->computed, self->gpu, err) ||
+        !gpu_event_new(&self->communicated, self->gpu, err) || !connect_ranks(self, err)) {
+        nccl_close(&self->link, true);
+        return false;
+    }
+    *link = &self->link;
+    return true;
+}
+
+static bool nccl_allocate(void **memory, Link *link, size_t bytes, Error *err)
+{
+    return cuda_backend.allocate(memory, link->device, bytes, err);
+}
+
+/* Makes the next collective follow the device's work so far. */
+static bool follow_compute(NcclLink *self, Error *err)
+{
+    Gpu *gpu = self->gpu;
+    return gpu_enter(gpu, err) && gpu_order(gpu->compute, self->computed, gpu->collectives, err);
+}
+
+static bool nccl_join(Link *link, Error *err)
+{
+    NcclLink *self = (NcclLink *)link;
+    Gpu *gpu = self->gpu;
+    return gpu_enter(gpu, err) &&
+           gpu_order(gpu->collectives, self->communicated, gpu->compute, err);
+}
+
+static bool nccl_all_reduce(Link *link, int64_t *values, int64_t count, Error *err)
+{
+    NcclLink *self = (NcclLink *)link;
+    return follow_compute(self, err) &&
+           NCCL(err, ncclAllReduce, values, values, count, ncclInt64, ncclSum, self->communicator,
+                self->gpu->collectives) &&
+           settle(self, err) && nccl_join(link, err);
+}
+
+static bool reduce_to_owners(NcclLink *self, int64_t *values, int64_t slice, Range part, Error *err)
+{
+    if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
+        return false;
+    bool queued = true;
+    for (int owner = 0; queued && owner < self->link.team->size; owner++) {
+        Range owned = slice_overlap(part, slice, owner);
+        if (owned.count)
+            queued = NCCL(err, ncclReduce, values + owned.first, values + owned.first, owned.count,
+                          ncclInt64, ncclSum, owner, self->communicator, self->gpu->collectives);
+    }
+    ncclResult_t ended = nccl.ncclGroupEnd();
+    return queued && nccl_check(ended, "ncclGroupEnd", err);
+}
+
+static bool nccl_reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)
+{
+    NcclLink *self = (NcclLink *)link;
+    if (!follow_compute(self, err))
+        return false;
+    bool called = part.count == slice * link->team->size
+                      ? NCCL(err, ncclReduceScatter, values, values + slice * link->team->rank,
+                             slice, ncclInt64, ncclSum, self->communicator, self->gpu->collectives)
+                      : reduce_to_owners(self, values, slice, part, err);
+    return called && settle(self, err);
+}
+
+static bool nccl_all_gather(Link *link, void *data, size_t slice_bytes, Error *err)
+{
+    NcclLink *self = (NcclLink *)link;
+    const char *own = (char *)data + slice_bytes * link->team->rank;
+    return follow_compute(self, err) &&
+           NCCL(err, ncclAllGather, own, data, slice_bytes, ncclUint8, self->communicator,
+                self->gpu->collectives) &&
+           settle(self, err) && nccl_join(link, err);
+}
+
+const Transport nccl_transport = {
+    .name = "nccl",
+    .overlaps = true,
+    .available = nccl_load,
+    .open = nccl_open,
+    .close = nccl_close,
+    .allocate = nccl_allocate,
+    .all_reduce = nccl_all_reduce,
+    .reduce = nccl_reduce,
+    .join = nccl_join,
+    .all_gather = nccl_all_gather,
+};

@@ -1,0 +1,5 @@
+add_executable(test_cudnn plans.c)
+target_include_directories(test_cudnn SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
+target_link_libraries(test_cudnn PRIVATE lockstep_cuda PkgConfig::CMOCKA)
+add_test(NAME cudnn_plans COMMAND test_cudnn)
+set_tests_properties(cudnn_plans PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,189 @@
+/* The real cuDNN judges the product's convolution descriptors. It needs no GPU for that: it plans
+ * for one that is described to it. Nothing is run. */
+#include "kernels/cuda/conv.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+enum { SKIPPED = 77 };
+#define FIRST_VERSION_TO_PLAN_WITHOUT_GPU 90800
+
+#if CUDNN_VERSION < FIRST_VERSION_TO_PLAN_WITHOUT_GPU
+int main(void)
+{
+    puts("skipped: cuDNN's headers are older than 9.8");
+    return SKIPPED;
+}
+#else
+
+typedef struct Case {
+    const char *name;
+    int64_t samples, height, width, inputs, outputs;
+    ConvParameters parameters;
+} Case;
+
+static const Case cases[] = {
+    {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
+    {"one input channel", 32, 28, 28, 1, 32, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
+    {"7x7 stem", 32, 224, 224, 3, 64, {{{7, 7}, {2, 2}, {3, 3}}, 1}},
+    {"large 3x3", 128, 56, 56, 64, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
+    {"strided", 8, 15, 16, 16, 32, {{{3, 3}, {2, 2}, {1, 1}}, 1}},
+    {"1x1", 32, 7, 7, 512, 2048, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
+    {"strided 1x1", 32, 56, 56, 64, 128, {{{1, 1}, {2, 2}, {0, 0}}, 1}},
+    {"grouped", 8, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 4}},
+    {"depthwise", 32, 28, 28, 96, 96, {{{3, 3}, {1, 1}, {1, 1}}, 96}},
+    {"strided depthwise 5x5", 4, 9, 9, 7, 14, {{{5, 5}, {2, 2}, {2, 2}}, 7}},
+    {"odd channels", 3, 9, 11, 5, 7, {{{3, 3}, {1, 1}, {0, 0}}, 1}},
+    {"oblong", 2, 9, 12, 6, 9, {{{1, 4}, {2, 3}, {0, 2}}, 3}},
+    {"padding past the filter", 2, 5, 5, 4, 4, {{{1, 1}, {1, 1}, {2, 2}}, 1}},
+    {"one of everything", 1, 1, 1, 1, 1, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
+};
+
+/* cuDNN wants every key. Besides the architecture, the values are about those of an H100. */
+static EngineTarget describe_gpu(Descriptor *gpu, Descriptors *owner, int architecture)
+{
+    const char *json = arena_format(
+        &owner->arena,
+        "{\"deviceVer\":%d,\"multiProcessorCount\":132,\"warpSize\":32,"
+        "\"maxSharedMemoryPerBlock\":49152,\"maxSharedMemoryPerBlockOptin\":232448,"
+        "\"reservedSharedMemoryPerBlock\":1024,\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,"
+        "\"maxThreadsPerBlock\":1024,\"maxThreadsPerSM\":2048,\"regsPerBlock\":65536,"
+        "\"totalGlobalMem\":84978434048,\"smClockRateKHz\":1980000,\"l2CacheSize\":52428800,"
+        "\"maxBlockSize\":[1024,1024,64],\"memClockRateKHz\":2619000,"
+        "\"maxGridSize\":[2147483647,65535,65535],\"supportCoopLaunch\":1,\"pciDeviceId\":0,"
+        "\"isTccDriver\":0,\"cudaDeviceId\":0,\"driverVer\":13000,\"deviceName\":\"described\"}",
+        architecture * 10);
+    Attribute properties = {CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                            (int64_t)strlen(json), json};
+    Error err;
+    if (!descriptor_build(gpu, owner, CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &properties, 1, &err))
+        fail_msg("%s", err.message);
+    return (EngineTarget){
+        .heuristics = {CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
+        .plan = {CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
+    };
+}
+
+static int64_t output_size(int64_t input, const Window *window, int axis)
+{
+    int64_t padded = input + 2 * (int64_t)window->padding[axis];
+    return (padded - window->size[axis]) / window->stride[axis] + 1;
+}
+
+static Call call_of(const Case *c, KernelId kernel)
+{
+    const Window *window = &c->parameters.window;
+    Tensor x = {.shape = SHAPE(TYPE_F32, c->samples, c->height, c->width, c->inputs)};
+    Tensor w = {.shape = SHAPE(TYPE_F32, c->outputs, window->size[0], window->size[1],
+                               c->inputs / c->parameters.groups)};
+    Tensor y = {.shape = SHAPE(TYPE_F32, c->samples, output_size(c->height, window, 0),
+                               output_size(c->width, window, 1), c->outputs)};
+    if (kernel == KERNEL_CONV)
+        return (Call){kernel, &c->parameters, {x, w}, {y}};
+    if (kernel == KERNEL_CONV_INPUT_GRADIENT)
+        return (Call){kernel, &c->parameters, {y, w}, {x}};
+    return (Call){kernel, &c->parameters, {y, x}, {w}};
+}
+
+static Descriptor part_of(Descriptor whole, Descriptors *owner, cudnnBackendAttributeName_t name,
+                          cudnnBackendDescriptorType_t type)
+{
+    Descriptor part;
+    int64_t count;
+    Error err;
+    assert_true(descriptor_new(&part, owner, type, &err));
+    assert_true(DNN(&err, cudnnBackendGetAttribute, whole, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                    &count, &part));
+    return part;
+}
+
+/* Asks the finished plan, not the code that chose it. */
+static void assert_deterministic_fp32(const EnginePlan *plan, Descriptors *owner)
+{
+    Descriptor config = part_of(plan->descriptor, owner, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+                                CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    Descriptor engine =
+        part_of(config, owner, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+    int64_t count = 0;
+    Error err;
+    assert_true(DNN(&err, cudnnBackendGetAttribute, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                    CUDNN_TYPE_NUMERICAL_NOTE, COUNT_OF(notes), &count, notes));
+    for (int64_t i = 0; i < count; i++) {
+        assert_int_not_equal(notes[i], CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+        assert_int_not_equal(notes[i], CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+        assert_int_not_equal(notes[i], CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
+    }
+    assert_in_range(plan->workspace_bytes, 0, ENGINE_WORKSPACE_LIMIT);
+}
+
+static bool plan_call(const Call *call, int architecture, Error *err)
+{
+    Descriptors owner = {0};
+    Descriptor gpu;
+    EngineTarget target = describe_gpu(&gpu, &owner, architecture);
+    EnginePlan plan;
+    bool planned = conv_plan(&plan, &owner, call, &target, err);
+    if (planned)
+        assert_deterministic_fp32(&plan, &owner);
+    descriptors_free(&owner);
+    return planned;
+}
+
+static void every_case_has_a_plan(void **state)
+{
+    (void)state;
+    const int architectures[] = {75, 80, 89, 90, 100, 120};
+    const KernelId kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
+                                KERNEL_CONV_FILTER_GRADIENT};
+    int failures = 0;
+    for (int a = 0; a < COUNT_OF(architectures); a++) {
+        for (int c = 0; c < COUNT_OF(cases); c++) {
+            for (int k = 0; k < COUNT_OF(kernels); k++) {
+                Call call = call_of(&cases[c], kernels[k]);
+                Error err;
+                if (plan_call(&call, architectures[a], &err))
+                    continue;
+                print_error("sm_%d, %s, %s: %s\n", architectures[a], cases[c].name,
+                            kernel_name(kernels[k]), err.message);
+                failures++;
+            }
+        }
+    }
+    assert_int_equal(failures, 0);
+}
+
+/* Shows that cuDNN does read the descriptors. */
+static void a_wrong_shape_is_refused(void **state)
+{
+    (void)state;
+    Call call = call_of(&cases[0], KERNEL_CONV);
+    call.out[0].shape.dims[1]++;
+    Error err;
+    assert_false(plan_call(&call, 90, &err));
+    assert_non_null(strstr(err.message, "BAD_PARAM"));
+}
+
+int main(void)
+{
+    Error err;
+    if (!dnn_load(&err)) {
+        printf("skipped: %s\n", err.message);
+        return SKIPPED;
+    }
+    if (dnn.cudnnGetVersion() < FIRST_VERSION_TO_PLAN_WITHOUT_GPU) {
+        puts("skipped: cuDNN is older than 9.8");
+        return SKIPPED;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_case_has_a_plan),
+        cmocka_unit_test(a_wrong_shape_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
+#endif
