@@ -44,4 +44,13 @@ stand_in(cudnn 9 libraries/dnn_attributes.c libraries/dnn_meanings.c libraries/d
          libraries/convolution.c libraries/gemm.c)
 if(LOCKSTEP_NCCL_HEADER_DIR)
   stand_in(nccl 2 libraries/communicator.c libraries/collectives.c)
+
+  add_executable(test_simulator faults/main.c faults/rig.c faults/driver.c faults/nccl.c)
+  add_kernels(test_simulator faults/kernels.cu)
+  target_link_libraries(test_simulator PRIVATE simulated_nccl simulated_cuda PkgConfig::CMOCKA)
+  foreach(seed 0 1)
+    add_test(NAME simulator_${seed} COMMAND test_simulator)
+    set_tests_properties(simulator_${seed} PROPERTIES ENVIRONMENT
+      "LOCKSTEP_SIM_SEED=${seed};LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator")
+  endforeach()
 endif()

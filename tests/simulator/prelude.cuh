@@ -4,7 +4,10 @@
 #include "tests/simulator/driver/kernel.h"
 
 #include <math.h>
+#include <new>
 #include <string.h>
+#include <type_traits>
+#include <utility>
 #include <vector_functions.h>
 
 /* The toolkit's headers leave the other qualifiers empty on the host. */
@@ -22,6 +25,47 @@
 #define SIM_TEXT(macro) SIM_QUOTE(macro)
 #define SIM_SITE __FILE__ ":" SIM_TEXT(__LINE__)
 
+/* Finds the pointers in a struct. A SimMarker converts to any scalar and to nothing else, so a list
+ * of them initializes every scalar member, however deep in structs and arrays. */
+struct SimMarker {
+    template <typename T, typename = std::enable_if_t<std::is_scalar_v<T>>> operator T() const
+    {
+        if constexpr (std::is_pointer_v<T>)
+            return reinterpret_cast<T>(SIM_POINTER_MARK);
+        else
+            return T();
+    }
+};
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+template <typename Struct, size_t... I>
+static auto sim_mark(void *to, std::index_sequence<I...>)
+    -> decltype(void(Struct{(void(I), SimMarker())...}))
+{
+    new (to) Struct{(void(I), SimMarker())...};
+}
+#pragma GCC diagnostic pop
+
+template <typename Struct, size_t COUNT, typename = void> constexpr bool sim_has_scalars = false;
+template <typename Struct, size_t COUNT>
+constexpr bool sim_has_scalars<
+    Struct, COUNT, decltype(sim_mark<Struct>(nullptr, std::make_index_sequence<COUNT>()))> = true;
+
+/* Bisects for the number of scalars. */
+template <typename Struct, size_t LOW = 0, size_t HIGH = sizeof(Struct)>
+static void sim_mark_pointers(void *to)
+{
+    constexpr size_t middle = (LOW + HIGH + 1) / 2;
+    if constexpr (LOW == HIGH)
+        sim_mark<Struct>(to, std::make_index_sequence<LOW>());
+    else if constexpr (sim_has_scalars<Struct, middle>)
+        sim_mark_pointers<Struct, middle, HIGH>(to);
+    else
+        sim_mark_pointers<Struct, LOW, middle - 1>(to);
+}
+
 extern "C" __attribute__((visibility("hidden"))) char sim_shared_start[], sim_shared_end[];
 
 #define CUDA_KERNEL(name, Arguments)                                 \
@@ -35,6 +79,7 @@ extern "C" __attribute__((visibility("hidden"))) char sim_shared_start[], sim_sh
         static SimKernel kernel = {#name,                            \
                                    sim_thread_##name,                \
                                    sizeof(Arguments),                \
+                                   sim_mark_pointers<Arguments>,     \
                                    sim_shared_start,                 \
                                    sim_shared_end,                   \
                                    nullptr};                         \

@@ -119,7 +119,7 @@ size_t device_capacity(void);
 
 /* memory.c */
 void memory_release(int gpu);
-/* Turns a word of a kernel's arguments, if it is a device address, into where the bytes are. */
+/* Turns a pointer in a kernel's arguments into where the bytes are, or aborts. */
 void memory_translate(uint64_t *word, int gpu, size_t offset);
 bool memory_is_pinned(const void *memory, size_t bytes);
 

@@ -9,10 +9,14 @@
 extern "C" {
 #endif
 
+#define SIM_POINTER_MARK 0x504f494e54455200ULL
+
 typedef struct SimKernel {
     const char *name;
     void (*thread)(const void *arguments);
     size_t argument_bytes;
+    /* Fills in arguments whose pointers are all SIM_POINTER_MARK, and whose numbers are 0. */
+    void (*mark_pointers)(void *arguments);
     /* The __shared__ arrays of all kernels in the same binary: see shared.ld. */
     char *shared_start, *shared_end;
     struct SimKernel *next;

@@ -20,9 +20,8 @@ enum {
     TILE_BYTES = 4 << 20,
 };
 
-/* Offsets start high, so that a count followed by stale padding does not look like an address. */
-#define LOWEST_OFFSET 0x80000000ULL
-#define FIRST_OFFSET 0x90000000ULL
+/* Leaves room in the slot for a pointer just below its allocation. */
+#define FIRST_OFFSET (1ULL << 32)
 #define SLOT_BYTES (1ULL << SLOT_SHIFT)
 
 typedef struct Allocation {
@@ -114,8 +113,7 @@ static void slot_free(Allocation *slot)
 
 static Allocation *slot_of(CUdeviceptr address)
 {
-    bool is_address = address >> TAG_SHIFT == TAG && address % SLOT_BYTES >= LOWEST_OFFSET;
-    return is_address ? &slots[(address >> SLOT_SHIFT) % SLOTS] : NULL;
+    return address >> TAG_SHIFT == TAG ? &slots[(address >> SLOT_SHIFT) % SLOTS] : NULL;
 }
 
 static int64_t offset_of(CUdeviceptr address)
@@ -172,23 +170,12 @@ bool memory_is_pinned(const void *memory, size_t bytes)
     return is_pinned((uintptr_t)memory, bytes);
 }
 
-/* Heaps and stacks lie in this range. The test of the low half rules out a pair of counts. */
-static bool is_pageable(uint64_t word)
-{
-    if (word < 0x550000000000 || word >= 0x800000000000 || (uint32_t)word < 1 << 24)
-        return false;
-    unsigned char resident = 0;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the question is whether the word is a pointer. */
-    void *page = (void *)(word - word % (size_t)getpagesize());
-    return !is_pinned(word, 0) && mincore(page, 1, &resident) == 0 && resident & 1;
-}
-
 void memory_translate(uint64_t *word, int gpu, size_t offset)
 {
     HOLD(memory_mutex);
     const Allocation *slot = slot_of(*word);
     if (!slot) {
-        if (is_pageable(*word))
+        if (*word && !is_pinned(*word, 0))
             sim_abort("the pointer at byte %zu of the arguments is to pageable memory", offset);
         return;
     }

@@ -78,8 +78,11 @@ static bool run_launch(void *arguments)
 {
     Launch *launch = arguments;
     sim_call = launch->kernel->name;
+    Launch marked = {0};
+    launch->kernel->mark_pointers(marked.words);
     for (size_t i = 0; i < launch->kernel->argument_bytes / sizeof(uint64_t); i++)
-        memory_translate(&launch->words[i], launch->gpu, i * sizeof(uint64_t));
+        if (marked.words[i] == SIM_POINTER_MARK)
+            memory_translate(&launch->words[i], launch->gpu, i * sizeof(uint64_t));
     sim_run_grid(launch->kernel, launch->words, launch->grid, launch->block, launch->gpu);
     return true;
 }

@@ -24,11 +24,6 @@ size_t cudnnGetVersion(void)
     return CUDNN_VERSION;
 }
 
-size_t cudnnGetCudartVersion(void)
-{
-    return CUDA_VERSION;
-}
-
 const char *cudnnGetErrorString(cudnnStatus_t status)
 {
     switch (CUDNN_STATUS_CATEGORY(status)) {

@@ -1,0 +1,145 @@
+/* Faults in the use of NCCL, by two ranks that are separate processes. */
+#include "tests/simulator/faults/rig.h"
+
+#include <nccl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Several of the pieces in which the stand-in moves data, and not a whole number of them. */
+enum { RANKS = 2, SLICE = 300001, COUNT = RANKS * SLICE };
+
+typedef struct Rank {
+    int index;
+    Rig rig;
+    ncclComm_t comm;
+    int64_t *values, *host;
+} Rank;
+
+static void settle(const Rank *rank, ncclResult_t state)
+{
+    while (state == ncclInProgress)
+        MUST(ncclCommGetAsyncError(rank->comm, &state));
+    MUST(state);
+}
+
+/* Returns twice. Element i starts as i * (rank + 1). */
+static Rank start_ranks(bool share_gpu)
+{
+    ncclUniqueId id;
+    MUST(ncclGetUniqueId(&id));
+    pid_t child = fork();
+    EXPECT(child >= 0, "cannot fork\n");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    Rank rank = {.index = child == 0};
+    rank.rig = rig_open(share_gpu ? 0 : rank.index);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    settle(&rank, ncclCommInitRankConfig(&rank.comm, RANKS, id, rank.index, &config));
+
+    rank.values = rig_allocate(COUNT * sizeof(int64_t));
+    MUST(cuMemHostAlloc((void **)&rank.host, COUNT * sizeof(int64_t), 0));
+    for (int64_t i = 0; i < COUNT; i++)
+        rank.host[i] = i * (rank.index + 1);
+    MUST(cuMemcpyHtoDAsync((CUdeviceptr)rank.values, rank.host, COUNT * sizeof(int64_t),
+                           rank.rig.stream));
+    return rank;
+}
+
+static void end_ranks(const Rank *rank)
+{
+    MUST(ncclCommAbort(rank->comm));
+    MUST(cuCtxSynchronize());
+    int ending;
+    EXPECT(rank->index || (wait(&ending) > 0 && ending == 0), "rank 1 failed\n");
+}
+
+static void expect_sums(const Rank *rank)
+{
+    MUST(cuMemcpyDtoHAsync(rank->host, (CUdeviceptr)rank->values, COUNT * sizeof(int64_t),
+                           rank->rig.stream));
+    MUST(cuStreamSynchronize(rank->rig.stream));
+    for (int64_t i = 0; i < COUNT; i++)
+        EXPECT(rank->host[i] == 3 * i, "wrong sum at %ld\n", i);
+    end_ranks(rank);
+}
+
+static ncclResult_t all_reduce(const Rank *rank, size_t count)
+{
+    return ncclAllReduce(rank->values, rank->values, count, ncclInt64, ncclSum, rank->comm,
+                         rank->rig.stream);
+}
+
+static int64_t *slice(const Rank *rank, int owner)
+{
+    return rank->values + (ptrdiff_t)owner * SLICE;
+}
+
+static void gather(const Rank *rank)
+{
+    settle(rank, ncclAllGather(slice(rank, rank->index), rank->values, SLICE * sizeof(int64_t),
+                               ncclUint8, rank->comm, rank->rig.stream));
+}
+
+static void mismatched_size(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    settle(&rank, all_reduce(&rank, COUNT - (faulty && rank.index)));
+    expect_sums(&rank);
+}
+
+static void mismatched_order(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    MUST(ncclGroupStart());
+    for (int i = 0; i < RANKS; i++) {
+        int root = faulty ? i ^ rank.index : i;
+        MUST(ncclReduce(slice(&rank, root), slice(&rank, root), SLICE, ncclInt64, ncclSum, root,
+                        rank.comm, rank.rig.stream));
+    }
+    settle(&rank, ncclGroupEnd());
+    gather(&rank);
+    expect_sums(&rank);
+}
+
+static void shared_gpu(bool faulty)
+{
+    Rank rank = start_ranks(faulty);
+    settle(&rank, ncclReduceScatter(rank.values, slice(&rank, rank.index), SLICE, ncclInt64,
+                                    ncclSum, rank.comm, rank.rig.stream));
+    gather(&rank);
+    expect_sums(&rank);
+}
+
+static void call_not_polled(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    ncclResult_t state = all_reduce(&rank, COUNT);
+    if (!faulty)
+        settle(&rank, state);
+    expect_sums(&rank);
+}
+
+/* The fault is to take a pending collective for a finished one. An abort must free the stream. */
+static void absent_peer(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    if (rank.index == 0) {
+        settle(&rank, all_reduce(&rank, COUNT));
+        for (int poll = 0; poll < 50; poll++)
+            EXPECT(cuStreamQuery(rank.rig.stream) == CUDA_ERROR_NOT_READY, "it ran alone\n");
+        if (faulty)
+            MUST(cuStreamQuery(rank.rig.stream));
+    }
+    end_ranks(&rank);
+}
+
+const Scenario nccl_scenarios[] = {
+    {"mismatched size", mismatched_size, "mismatched collectives"},
+    {"mismatched order", mismatched_order, "mismatched collectives"},
+    {"two ranks on one GPU", shared_gpu, "both on GPU 0"},
+    {"call in progress not polled", call_not_polled, "wrong sum"},
+    {"absent peer", absent_peer, "error 600"},
+    {0},
+};
