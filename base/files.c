@@ -47,15 +47,13 @@ void file_unmap(MappedFile *file)
 }
 
 /* On failure, errno has the cause. */
-static bool write_durably(const char *path, const Bytes *pieces, int count)
+static bool write_durably(const char *path, Bytes contents)
 {
     FILE *file = fopen(path, "wbe");
     if (!file)
         return false;
-    bool written = true;
-    for (int i = 0; written && i < count; i++)
-        written = fwrite(pieces[i].data, 1, pieces[i].size, file) == pieces[i].size;
-    written = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    bool written = (!contents.size || fwrite(contents.data, contents.size, 1, file) == 1) &&
+                   fflush(file) == 0 && fsync(fileno(file)) == 0;
     int cause = errno;
     if (fclose(file) != 0 && written)
         return false;
@@ -74,12 +72,12 @@ static bool sync_folder(const char *path)
     return synced;
 }
 
-bool file_replace(const char *path, const Bytes *pieces, int count, Error *err)
+bool file_replace(const char *path, Bytes contents, Error *err)
 {
     char partial[PATH_MAX];
     if (snprintf(partial, sizeof partial, "%s.partial", path) >= (int)sizeof partial)
         return fail(err, "cannot write %s: %s", path, strerror(ENAMETOOLONG));
-    if (!write_durably(partial, pieces, count) || rename(partial, path) != 0) {
+    if (!write_durably(partial, contents) || rename(partial, path) != 0) {
         int cause = errno;
         unlink(partial);
         return fail(err, "cannot write %s: %s", path, strerror(cause));

@@ -17,9 +17,9 @@ typedef struct Bytes {
     size_t size;
 } Bytes;
 
-/* Makes `path` hold the pieces, durably. Whatever interrupts this, the old file or the whole new
+/* Makes `path` hold the contents, durably. Whatever interrupts this, the old file or the whole new
  * one remains. */
-bool file_replace(const char *path, const Bytes *pieces, int count, Error *err);
+bool file_replace(const char *path, Bytes contents, Error *err);
 
 /* Makes the folder and its parents; one that exists is fine. */
 bool folder_make(const char *path, Error *err);

@@ -111,6 +111,9 @@ struct Field {
      * misses its required keys only if it is required itself. */
     const char *fallback;
     bool required;
+    /* Whether a run may resume with another value: it changes no weight, or only says where to find
+     * something that is checked by its content. */
+    bool incidental;
 
     Bound min; /* of each number in the value */
     Bound max;

@@ -52,6 +52,13 @@ int64_t shape_rows(Shape shape)
     return shape_elements(shape);
 }
 
+Shape shape_of_sample(Shape shape)
+{
+    Shape sample = {shape.type, shape.rank - 1, {0}};
+    memcpy(sample.dims, shape.dims + 1, sample.rank * sizeof *sample.dims);
+    return sample;
+}
+
 bool shape_equal(Shape a, Shape b)
 {
     return a.type == b.type && a.rank == b.rank &&

@@ -33,6 +33,9 @@ int64_t shape_bytes(Shape shape);
 int64_t shape_columns(Shape shape);
 int64_t shape_rows(Shape shape);
 
+/* Without the first dimension. */
+Shape shape_of_sample(Shape shape);
+
 bool shape_equal(Shape a, Shape b);
 
 /* "32x28x28x1" */

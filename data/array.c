@@ -1,5 +1,7 @@
 #include "data/array.h"
 
+#include "base/half.h"
+
 #include <endian.h>
 #include <math.h>
 #include <stdlib.h>
@@ -32,17 +34,6 @@ static inline uint64_t bits_at(const Array *array, int64_t position)
 }
 
 /* IEEE binary16: a sign, 5 bits of exponent biased by 15, and 10 of fraction. */
-static double half_value(uint64_t bits)
-{
-    uint64_t exponent = bits >> 10 & 31;
-    uint64_t fraction = bits & 1023;
-    double sign = bits >> 15 ? -1 : 1;
-    if (exponent == 31)
-        return fraction ? NAN : sign * INFINITY;
-    uint64_t units = exponent ? (1024 + fraction) << (exponent - 1) : fraction;
-    return sign * (double)units * 0x1p-24;
-}
-
 static inline double value_at(const Array *array, int64_t position)
 {
     uint64_t bits = bits_at(array, position);
@@ -54,7 +45,7 @@ static inline double value_at(const Array *array, int64_t position)
     if (array->kind == NUMBER_SIGNED)
         return (double)((int64_t)(bits << unused_bits) >> unused_bits);
     if (array->width == 2)
-        return half_value(bits);
+        return half_to_float((uint16_t)bits);
     if (array->width == 4) {
         float single;
         memcpy(&single, &(uint32_t){(uint32_t)bits}, sizeof single);

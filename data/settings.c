@@ -6,9 +6,9 @@
 #include <string.h>
 
 static const Field source_fields[] = {
-    {FIELD(Source, images), .required = true,
+    {FIELD(Source, images), .incidental = true, .required = true,
      .help = "The file of inputs: N x H x W or N x H x W x C images, or N x F feature vectors."},
-    {FIELD(Source, labels), .required = true,
+    {FIELD(Source, labels), .incidental = true, .required = true,
      .help = "The file of N class numbers, from 0. The label -100 marks a sample without a "
              "target."},
 };
@@ -122,8 +122,8 @@ static const Field data_fields[] = {
     {FIELD(DataSettings, normalize), .section = &normalize_section,
      .help = "The model sees (x - mean) / std, where x is an 8-bit pixel over 255, a 16-bit pixel "
              "over 65535, or any other value as stored."},
-    {FIELD(DataSettings, workers), .fallback = "auto", .word = "auto", .min = {CLOSED, 0},
-     .max = {CLOSED, 1024},
+    {FIELD(DataSettings, workers), .incidental = true, .fallback = "auto", .word = "auto",
+     .min = {CLOSED, 0}, .max = {CLOSED, 1024},
      .help = "Threads per host that prepare shards ahead of their use. With 0, each device "
              "prepares its own. The number changes no result."},
 };

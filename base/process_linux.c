@@ -1,0 +1,68 @@
+#include "base/process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
+
+const char *process_executable(void)
+{
+    return "/proc/self/exe";
+}
+
+bool process_start(int *process, char *const *arguments, const char *variable, Error *err)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **environment = calloc(count + 2, sizeof *environment);
+    if (!environment)
+        return fail_memory(err, "no memory to start a process");
+    environment[0] = (char *)variable;
+    memcpy(environment + 1, environ, count * sizeof *environment);
+
+    /* An ignored SIGCHLD, if inherited, would make children vanish with their status. */
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid();
+    *process = fork();
+    if (*process == 0) {
+        /* CUDA may have started, so nothing but system calls comes between fork and exec. */
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+            execve(process_executable(), arguments, environment);
+        _exit(STATUS_CANNOT_START);
+    }
+    int cause = errno;
+    free(environment);
+    return *process > 0 || fail(err, "cannot start a process: %s", strerror(cause));
+}
+
+bool process_ended(Ending *ending, int process)
+{
+    int status;
+    if (waitpid(process, &status, WNOHANG) != process)
+        return false;
+    ending->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    ending->status = ending->signal ? STATUS_SIGNALLED + ending->signal : WEXITSTATUS(status);
+    return true;
+}
+
+void process_signal(int process, int signal)
+{
+    kill(process, signal);
+}
+
+const char *signal_name(int signal)
+{
+    static _Thread_local char name[16];
+    if (sigabbrev_np(signal))
+        snprintf(name, sizeof name, "SIG%s", sigabbrev_np(signal));
+    else
+        snprintf(name, sizeof name, "signal %d", signal);
+    return name;
+}

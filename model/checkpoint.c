@@ -1,0 +1,109 @@
+#include "model/checkpoint.h"
+
+#include "model/state_dict.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+/* The members of a StepState that outlast a step. */
+#define COUNTER(member)                      \
+    {                                        \
+#member, offsetof(StepState, member) \
+    }
+static const struct {
+    const char *name;
+    size_t offset;
+} counters[] = {COUNTER(steps), COUNTER(updates), COUNTER(skipped_steps), COUNTER(empty_steps),
+                COUNTER(fraction_bits)};
+
+/* The format allows only strings as metadata, so each value is JSON in a string. Takes `value`. */
+static void put_json(json_t *metadata, const char *key, json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_object_set_new(metadata, key, json_string(text));
+    free(text);
+    json_decref(value);
+}
+
+static json_t *get_json(const Safetensors *stored, const char *key)
+{
+    const char *text = json_string_value(json_object_get(stored->metadata, key));
+    return text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+}
+
+static bool get_integer(int64_t *value, const Safetensors *stored, const char *key, Error *err)
+{
+    json_t *found = get_json(stored, key);
+    bool is_integer = json_is_integer(found);
+    *value = json_integer_value(found);
+    json_decref(found);
+    return is_integer || refuse(err, "its metadata has no %s", key);
+}
+
+bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapshot *snapshot,
+                     const json_t *notes, Error *err)
+{
+    json_t *metadata = json_pack("{s:s}", "format", "pt");
+    put_json(metadata, "checkpoint_format", json_integer(CHECKPOINT_FORMAT));
+    for (int i = 0; i < COUNT_OF(counters); i++) {
+        const int64_t *value =
+            (const int64_t *)((const char *)&snapshot->state + counters[i].offset);
+        put_json(metadata, counters[i].name, json_integer(*value));
+    }
+    put_json(metadata, "run", json_deep_copy(notes));
+
+    uint64_t checksum;
+    TensorEntry last = {"checksum", SHAPE(TYPE_U8, sizeof checksum), NULL};
+    FileImage image;
+    bool made = state_dict_lay_out(&image, optimizer->model, snapshot, optimizer->slot_names,
+                                   metadata, &last, err);
+    json_decref(metadata);
+    if (!made)
+        return false;
+    checksum = XXH3_64bits(image.bytes, image.size - sizeof checksum);
+    memcpy(image.bytes + image.size - sizeof checksum, &checksum, sizeof checksum);
+    bool saved = file_replace(path, (Bytes){image.bytes, image.size}, err);
+    free(image.bytes);
+    return saved;
+}
+
+static bool verify(Checkpoint *checkpoint, Error *err)
+{
+    const MappedFile *file = &checkpoint->stored.file;
+    uint64_t checksum;
+    memcpy(&checksum, file->bytes + file->size - sizeof checksum, sizeof checksum);
+    if (checksum != XXH3_64bits(file->bytes, file->size - sizeof checksum))
+        return refuse(err, "its contents do not match its checksum");
+    if (!get_integer(&checkpoint->format, &checkpoint->stored, "checkpoint_format", err))
+        return false;
+    checkpoint->notes = get_json(&checkpoint->stored, "run");
+    return true;
+}
+
+bool checkpoint_open(Checkpoint *checkpoint, const char *path, Error *err)
+{
+    *checkpoint = (Checkpoint){0};
+    if (!safetensors_open(&checkpoint->stored, path, err))
+        return false;
+    if (verify(checkpoint, err))
+        return true;
+    checkpoint_close(checkpoint);
+    return fail_within(err, "%s", path);
+}
+
+bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Optimizer *optimizer,
+                     Error *err)
+{
+    for (int i = 0; i < COUNT_OF(counters); i++)
+        if (!get_integer((int64_t *)((char *)&snapshot->state + counters[i].offset),
+                         &checkpoint->stored, counters[i].name, err))
+            return false;
+    return state_dict_read(snapshot, optimizer->model, optimizer->slot_names, &checkpoint->stored,
+                           NULL, err);
+}
+
+void checkpoint_close(Checkpoint *checkpoint)
+{
+    json_decref(checkpoint->notes);
+    safetensors_close(&checkpoint->stored);
+}

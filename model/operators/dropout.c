@@ -1,0 +1,21 @@
+/* The mask is counted, so the gradient computes it again and nothing stores it. */
+#include "model/operators.h"
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    dx[0] = graph_dropout(graph, dy, node->in[1], *(const DropoutParameters *)node->parameters);
+}
+
+static const Op op_dropout = {
+    .name = "dropout",
+    .kernel = KERNEL_DROPOUT,
+    .infer = infer_like_input,
+    .gradient = gradient,
+    .overwrites = {BIT(0)},
+};
+
+Value *graph_dropout(Graph *graph, Value *x, Value *place, DropoutParameters parameters)
+{
+    Node node = {&op_dropout, GRAPH_KEEP(graph, parameters), .in = {x, place}};
+    return graph_add(graph, node)->out[0];
+}

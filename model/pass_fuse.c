@@ -1,0 +1,43 @@
+#include "model/passes.h"
+
+static int *count_readers(const Graph *graph)
+{
+    int *readers = ARENA_NEW(graph->arena, int, graph->value_count);
+    for (int n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < MAX_INPUTS; i++)
+            if (graph->nodes[n]->in[i])
+                readers[graph->nodes[n]->in[i]->id]++;
+    return readers;
+}
+
+static bool can_vanish(const Value *value, const int *readers)
+{
+    return value && value->producer && value->producer->out[0] == value &&
+           value->region == REGION_ARENA && readers[value->id] == 1;
+}
+
+void pass_fuse(Graph *graph)
+{
+    const int *readers = count_readers(graph);
+    int *position = ARENA_NEW(graph->arena, int, graph->value_count); /* of a value's producer */
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *next = graph->nodes[n];
+        position[next->out[0]->id] = n;
+        for (int i = 0; i < MAX_INPUTS; i++) {
+            const Value *between = next->in[i];
+            if (!can_vanish(between, readers))
+                continue;
+            Node *node = between->producer;
+            if (!node->op->absorb || !node->op->absorb(node, next))
+                continue;
+            /* It runs in the reader's place, by when the reader's other inputs exist. */
+            graph->nodes[position[between->id]] = NULL;
+            graph->nodes[n] = node;
+            node->out[0] = next->out[0];
+            node->label = arena_format(graph->arena, "%s+%s", node->label, next->label);
+            graph_infer(graph, node);
+            break;
+        }
+    }
+    graph_compact(graph);
+}

@@ -1,0 +1,17 @@
+/* The compiler's stages, in the order that they run. None knows any one operator. */
+#pragma once
+
+#include "model/graph.h"
+
+/* Lets each node absorb the only reader of its result. This comes before differentiation, so a
+ * fused node has one fused gradient and no pattern has to be found twice. */
+void pass_fuse(Graph *graph);
+
+/* Appends the backward pass of graph->loss. Each weight's gradient lands in REGION_GRADIENTS. */
+void pass_differentiate(Graph *graph);
+
+/* Removes the nodes and optional outputs that nothing outside the arena depends on. */
+void pass_prune(Graph *graph);
+
+/* Gives each value of the arena an offset, sharing memory between those not alive together. */
+void pass_plan_memory(Graph *graph);

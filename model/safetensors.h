@@ -1,0 +1,39 @@
+/* The safetensors format: an 8-byte length, a JSON header of that length, then the tensors' bytes.
+ */
+#pragma once
+
+#include "base/files.h"
+#include "base/shape.h"
+
+#include <jansson.h>
+
+typedef struct Safetensors {
+    MappedFile file;
+    json_t *tensors;  /* by name */
+    json_t *metadata; /* may be NULL */
+    const uint8_t *data;
+    size_t data_size;
+} Safetensors;
+
+/* Errors of both are ERROR_INPUT. Those of the second leave the path to the caller. */
+bool safetensors_open(Safetensors *stored, const char *path, Error *err);
+/* Converts from any floating-point type, after checking the shape. */
+bool safetensors_read(float *values, const Safetensors *stored, const char *name, Shape shape,
+                      Error *err);
+void safetensors_close(Safetensors *stored);
+
+typedef struct TensorEntry {
+    const char *name;
+    Shape shape;
+    void *data; /* set by safetensors_lay_out, for the caller to fill */
+} TensorEntry;
+
+typedef struct FileImage {
+    uint8_t *bytes; /* the caller frees it */
+    size_t size;
+} FileImage;
+
+/* Makes a whole file in memory. Wider types come first, which aligns every tensor; otherwise the
+ * order is that of `entries`. */
+bool safetensors_lay_out(FileImage *image, TensorEntry *entries, int count, json_t *metadata,
+                         Error *err);

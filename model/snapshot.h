@@ -1,0 +1,27 @@
+/* A model's state on the host, laid out as on a device but belonging to none. */
+#pragma once
+
+#include "kernels/update.h"
+#include "model/model.h"
+
+enum { MAX_SLOTS = 2 };
+
+typedef struct Snapshot {
+    StepState state;
+    float *weights;
+    float *running;
+    float *slots[MAX_SLOTS]; /* the optimizer's, laid out as the weights; NULL where not held */
+} Snapshot;
+
+/* All zeros, as before the first step. */
+bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err);
+void snapshot_free(Snapshot *snapshot);
+
+/* Gives every weight its starting values. */
+void snapshot_initialize(Snapshot *snapshot, const Model *model, uint64_t seed);
+
+/* Where a parameter's or statistic's values lie. */
+float *snapshot_values(const Snapshot *snapshot, const Weight *weight);
+
+/* The first weight that holds a NaN or an infinity, or NULL. */
+const Weight *snapshot_find_not_finite(const Snapshot *snapshot, const Model *model);
