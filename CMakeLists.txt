@@ -19,7 +19,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE)
 # A compiler that contracts a * b + c at will rounds a vector body and its scalar tail differently.
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fopenmp-simd
+                    $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 if(LOCKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -g
                       -fno-omit-frame-pointer)

@@ -1,12 +1,14 @@
 /* Collectives over the devices of a team. They only add integers and copy bytes, so the choice of
  * transport changes no result.
  *
- * All ranks make the same calls in the same order. Each works in place, on memory from `allocate`,
- * and takes its turn in the device's order of work. */
+ * All ranks make the same calls in the same order. Each works in place, on a whole vector from
+ * `allocate`, and takes its turn in the device's order of work. */
 #pragma once
 
 #include "kernels/backend.h"
 #include "parallel/team.h"
+
+enum { MAX_LINK_VECTORS = 8 }; /* calls of `allocate` */
 
 /* One rank's end of a transport. Each transport's own struct starts with this. */
 typedef struct Link {
@@ -20,6 +22,8 @@ typedef struct Transport {
     const char *name;
     /* Whether `reduce` runs beside later device work, so that it pays to start it in buckets. */
     bool overlaps;
+    /* Whether it works on host memory. link_open stages a GPU's data through that. */
+    bool on_host;
 
     /* Says why this machine cannot use the transport. Needs no device. */
     bool (*available)(Error *err);
@@ -37,7 +41,7 @@ typedef struct Transport {
      * each onto the rank that owns it; other ranks' copies become undefined. Over the whole vector,
      * this is a reduce-scatter. Later device work must not touch `part` before `join`. */
     bool (*reduce)(Link *link, int64_t *values, int64_t slice, Range part, Error *err);
-    /* Makes later device work follow every `reduce` so far. */
+    /* Makes later device work follow every `reduce` so far. Only where `overlaps`. */
     bool (*join)(Link *link, Error *err);
 
     /* `data` is one slice per rank. Gives all ranks each owner's slice. */
@@ -47,3 +51,14 @@ typedef struct Transport {
 extern const Transport host_transport;
 /* In a build without NCCL's header, it is never available and says why. */
 extern const Transport nccl_transport;
+
+/* Opens any transport on any device. Calls then go through (*link)->transport. */
+bool link_open(Link **link, const Transport *transport, Team *team, Device *device, Error *err);
+
+/* The elements of `part` that lie in a rank's slice; there may be none. */
+static inline Range slice_overlap(Range part, int64_t slice, int rank)
+{
+    int64_t first = larger(part.first, rank * slice);
+    int64_t end = smaller(part.first + part.count, (rank + 1) * slice);
+    return (Range){first, larger(end - first, 0)};
+}

@@ -1,0 +1,26 @@
+/* The recipe's `batch` section: how a step is cut into shards. */
+#pragma once
+
+#include "base/settings.h"
+#include "base/warnings.h"
+
+/* Keeps 47 bits or more of each integer sum for the gradient itself. */
+enum { MAX_SHARDS = 1 << 15 };
+
+typedef struct BatchSettings {
+    Origin origin;
+    int64_t global;
+    int64_t per_device;
+    int64_t micro;
+    int64_t norm_group;
+} BatchSettings;
+
+extern const Section batch_section;
+
+/* Pins `global`, `micro` and `norm_group`, and clears `per_device`, so that the settings mean the
+ * same on any number of devices. `devices` is the count that the user stated, or SETTING_WORD. */
+bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err);
+
+int64_t batch_shards(const BatchSettings *batch);
+
+int64_t largest_divisor(int64_t number, int64_t at_most);

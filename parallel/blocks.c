@@ -1,0 +1,58 @@
+#include "parallel/blocks.h"
+
+int64_t blocks_slice_chunks(const Job *job)
+{
+    return divide_up(job->model.chunks, job->placement.devices);
+}
+
+int64_t block_bytes(const Job *job, int block, bool training)
+{
+    const Model *model = &job->model;
+    int64_t float_bytes = sizeof(float);
+    int64_t chunks = blocks_slice_chunks(job) * job->placement.devices;
+    int64_t slice_bytes = blocks_slice_chunks(job) * CHUNK * float_bytes;
+    const int64_t always[BLOCK_COUNT] = {
+        [REGION_ARENA] =
+            larger(model->evaluation->arena_bytes, training ? model->training->arena_bytes : 0),
+        [REGION_BATCH] = model->batch.bytes,
+        [REGION_CONSTANTS] = model->constant_count * float_bytes,
+        [REGION_WEIGHTS] = chunks * CHUNK * float_bytes,
+        [REGION_MEASURES] = model->measures * float_bytes,
+        [REGION_RUNNING] = model->measures * float_bytes,
+        [BLOCK_TALLY] = tally_bytes(model->measures),
+        [BLOCK_STATE] = sizeof(StepState),
+    };
+    const int64_t to_train[BLOCK_COUNT] = {
+        [REGION_GRADIENTS] = chunks * CHUNK * float_bytes,
+        [BLOCK_SUM] = chunks * CHUNK * (int64_t)sizeof(int64_t),
+        [BLOCK_SQUARES] = chunks * (int64_t)sizeof(double),
+        [BLOCK_DECAYS] = chunks,
+        [BLOCK_MOMENTUM] = model->measures * float_bytes,
+        [BLOCK_SLOT] = job->optimizer.slots > 0 ? slice_bytes : 0,
+        [BLOCK_SLOT + 1] = job->optimizer.slots > 1 ? slice_bytes : 0,
+    };
+    return always[block] + (training ? to_train[block] : 0);
+}
+
+bool block_is_collective(int block)
+{
+    return block == REGION_WEIGHTS || block == BLOCK_SUM || block == BLOCK_TALLY ||
+           block == BLOCK_SQUARES;
+}
+
+int64_t blocks_device_bytes(const Job *job)
+{
+    int64_t bytes = 0;
+    for (int block = 0; block < BLOCK_COUNT; block++)
+        bytes += block_bytes(job, block, true);
+    return bytes;
+}
+
+int64_t blocks_host_bytes(const Job *job)
+{
+    /* A snapshot, and a checkpoint's image of it. */
+    int64_t saving =
+        2 * (1 + (int64_t)job->optimizer.slots) * block_bytes(job, REGION_WEIGHTS, true);
+    int64_t devices = job->placement.backend->is_host ? job->placement.devices : 0;
+    return saving + devices * blocks_device_bytes(job);
+}

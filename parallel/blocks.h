@@ -1,0 +1,29 @@
+/* The blocks of memory that each device holds, which `plan` adds up and a rank allocates. */
+#pragma once
+
+#include "parallel/job.h"
+
+/* The graph's regions come first. */
+typedef enum Block {
+    BLOCK_SUM = REGION_COUNT,
+    BLOCK_TALLY,
+    BLOCK_STATE,
+    BLOCK_SQUARES,
+    BLOCK_DECAYS,
+    BLOCK_MOMENTUM,
+    BLOCK_SLOT, /* the first of MAX_SLOTS */
+    BLOCK_COUNT = BLOCK_SLOT + MAX_SLOTS,
+} Block;
+
+/* The chunks that each device owns. Chunks of zeros make the slices equal. */
+int64_t blocks_slice_chunks(const Job *job);
+
+/* 0 for one that is not needed. */
+int64_t block_bytes(const Job *job, int block, bool training);
+
+/* Whether collectives work on it. */
+bool block_is_collective(int block);
+
+/* For training: one device's blocks, and all that the host holds but the data. */
+int64_t blocks_device_bytes(const Job *job);
+int64_t blocks_host_bytes(const Job *job);

@@ -1,0 +1,74 @@
+/* A recipe, and everything that follows from it before the first step. */
+#pragma once
+
+#include "data/dataset.h"
+#include "model/optimizer.h"
+#include "model/schedule.h"
+#include "parallel/placement.h"
+
+enum { BEST_BY_LOSS, BEST_BY_ACCURACY };
+
+typedef struct TrainSettings {
+    Origin origin;
+    Span duration;
+    Choice precision;
+    double clip_norm;
+    Span eval_every;
+    Span checkpoint_every;
+    int64_t keep_checkpoints;
+    Span log_every;
+    Choice best_by;
+} TrainSettings;
+
+typedef struct Recipe {
+    Origin origin;
+    int64_t seed;
+    DataSettings data;
+    ModelSettings model;
+    LossSettings loss;
+    BatchSettings batch;
+    OptimizerSettings optimizer;
+    LrSettings lr;
+    TrainSettings train;
+    ParallelSettings parallel;
+} Recipe;
+
+extern const Section recipe_section;
+
+/* Parts point at each other, so a job is not copied. Once open, it is read-only. */
+typedef struct Job {
+    Arena arena;
+    Warnings warnings;
+    Team *team;    /* this process's, if it is one rank among others */
+    bool planning; /* for any machine, not to run on this one */
+    void (*show_stage)(const char *stage, const Graph *graph);
+
+    Recipe recipe;
+    Placement placement;
+
+    Dataset *dataset;
+    Model model;
+    Optimizer optimizer;
+    Timeline timeline;
+    Schedule schedule;
+    /* In steps; 0 for never. */
+    int64_t eval_every;
+    int64_t checkpoint_every;
+    int64_t log_every;
+} Job;
+
+/* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
+ * `document` lives in its arena. */
+bool job_place(Job *job, const Item *document, Error *err);
+/* Then reads the data and compiles the model. */
+bool job_open(Job *job, Error *err);
+void job_free(Job *job);
+
+/* The shards of a step that a rank computes. */
+Range job_shards(const Job *job, int rank);
+
+/* Whether something that happens every `period` steps is due after step `step`. */
+static inline bool is_due(int64_t step, int64_t period)
+{
+    return period && step % period == 0;
+}

@@ -1,0 +1,124 @@
+#include "parallel/launch.h"
+
+#include "base/system.h"
+#include "parallel/requests.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static const double beat_seconds = 0.1;
+
+typedef struct Pulse {
+    Board *board;
+    int rank;
+} Pulse;
+
+/* Shows the supervisor that this process is not frozen, whatever its rank is busy with. */
+static void *beat(void *argument)
+{
+    const Pulse *pulse = argument;
+    for (;;) {
+        board_beat(pulse->board, pulse->rank);
+        system_sleep(beat_seconds);
+    }
+    return NULL;
+}
+
+static bool start_thread(pthread_t *thread, void *(*function)(void *), void *argument, Error *err)
+{
+    int cause = pthread_create(thread, NULL, function, argument);
+    return !cause || fail(err, "cannot start a thread: %s", strerror(cause));
+}
+
+static bool join_supervisor(Launch *launch, const char *variable, Error *err)
+{
+    char *rest;
+    int rank = (int)strtol(variable, &rest, 10);
+    if (*rest != ',' || rank < 0 || rank >= MAX_RANKS)
+        return refuse(err, "%s is for Lockstep's own use; unset it", RANK_VARIABLE);
+    int descriptor = (int)strtol(rest + 1, NULL, 10);
+    static Pulse pulse;
+    pulse.rank = rank;
+    pthread_t thread;
+    if (!board_open(&pulse.board, descriptor, err) || !start_thread(&thread, beat, &pulse, err))
+        return false;
+    pthread_detach(thread);
+    launch->member = board_join(pulse.board, descriptor, rank);
+    launch->team = &launch->member.team;
+    return true;
+}
+
+bool launch_join(Launch *launch, Error *err)
+{
+    *launch = (Launch){0};
+    const char *variable = getenv(RANK_VARIABLE);
+    return !variable || join_supervisor(launch, variable, err);
+}
+
+bool launch_leads(const Launch *launch)
+{
+    return !launch->team || launch->team->rank == 0;
+}
+
+bool launch_must_supervise(const Launch *launch, const Job *job)
+{
+    return job->placement.processes && !launch->team;
+}
+
+typedef struct Worker {
+    Task *task;
+    BoardTeam member;
+    pthread_t thread;
+} Worker;
+
+static void *work(void *argument)
+{
+    Worker *worker = argument;
+    Error err;
+    task_perform(worker->task, &worker->member.team, &err);
+    return NULL;
+}
+
+static bool perform_on_threads(Task *task, Error *err)
+{
+    int size = task->job->placement.devices;
+    Board *board;
+    if (!board_new(&board, -1, size, task->job->recipe.parallel.timeout, err))
+        return false;
+    Arena arena = {0};
+    Worker *workers = ARENA_NEW(&arena, Worker, size);
+    int started = 0;
+    for (; started < size; started++) {
+        workers[started] = (Worker){task, .member = board_join(board, -1, started)};
+        if (!start_thread(&workers[started].thread, work, &workers[started], err)) {
+            board_fail(board, started, err);
+            break;
+        }
+    }
+    for (int rank = 0; rank < started; rank++)
+        pthread_join(workers[rank].thread, NULL);
+    for (int rank = 0; rank < started; rank++)
+        board_leave(&workers[rank].member);
+    bool succeeded = board_succeeded(board, err);
+    board_free(board);
+    arena_free(&arena);
+    return succeeded;
+}
+
+bool launch_perform(Launch *launch, Task *task, Error *err)
+{
+    /* A rank among processes may hear one Ctrl-C twice: from the terminal, and passed on. */
+    if (task->training)
+        requests_accept_stops(!launch->team);
+    return launch->team ? task_perform(task, launch->team, err) : perform_on_threads(task, err);
+}
+
+bool launch_leave(Launch *launch, Error *failure)
+{
+    if (!launch->team)
+        return true;
+    if (failure)
+        team_fail(launch->team, failure);
+    board_leave(&launch->member);
+    return false;
+}

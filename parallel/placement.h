@@ -1,0 +1,34 @@
+/* The recipe's `parallel` section: where a run executes. None of it changes the result but the back
+ * end. */
+#pragma once
+
+#include "parallel/batching.h"
+#include "parallel/transport.h"
+
+typedef struct ParallelSettings {
+    Origin origin;
+    Choice backend;
+    Choice mode;
+    Ordinals devices;
+    Choice transport;
+    double timeout;
+} ParallelSettings;
+
+extern const Section parallel_section;
+
+typedef struct Placement {
+    const Backend *backend;
+    const char *reason; /* why that back end */
+    const Transport *transport;
+    bool processes;
+    int devices;
+    const int64_t *ordinals; /* by rank; NULL for 0, 1, 2... */
+    int present;             /* devices of that back end on this host */
+} Placement;
+
+/* With `planning`, what this machine lacks is a warning instead of an error. */
+bool placement_choose(Placement *placement, const ParallelSettings *settings,
+                      const BatchSettings *batch, bool planning, Warnings *warnings, Error *err);
+
+const char *placement_mode(const Placement *placement);
+int placement_ordinal(const Placement *placement, const Team *team);

@@ -1,0 +1,168 @@
+/* Setting a rank up. */
+#include "parallel/rank.h"
+
+static bool team_is_healthy(void *team, Error *err)
+{
+    return team_healthy(team, err);
+}
+
+static bool allocate_blocks(Rank *rank, Error *err)
+{
+    void **blocks = rank->blocks;
+    for (int block = 0; block < BLOCK_COUNT; block++) {
+        size_t bytes = block_bytes(rank->job, block, rank->training);
+        if (!bytes)
+            continue;
+        bool allocated =
+            block_is_collective(block)
+                ? rank->link->transport->allocate(&blocks[block], rank->link, bytes, err)
+                : rank->backend->allocate(&blocks[block], rank->device, bytes, err);
+        /* Padding must be zero, and stays so. The arena has none that is read. */
+        if (!allocated || (block != REGION_ARENA &&
+                           !rank->backend->zero(rank->device, blocks[block], bytes, err)))
+            return false;
+    }
+    rank->memory = (UpdateMemory){
+        .state = blocks[BLOCK_STATE],
+        .tally = blocks[BLOCK_TALLY],
+        .sum = blocks[BLOCK_SUM],
+        .gradients = blocks[REGION_GRADIENTS],
+        .weights = blocks[REGION_WEIGHTS],
+        .squares = blocks[BLOCK_SQUARES],
+        .slots = {blocks[BLOCK_SLOT], blocks[BLOCK_SLOT + 1]},
+        .decays = blocks[BLOCK_DECAYS],
+        .measures = blocks[REGION_MEASURES],
+        .running = blocks[REGION_RUNNING],
+        .momentum = blocks[BLOCK_MOMENTUM],
+    };
+    return true;
+}
+
+static bool upload_block(Rank *rank, int block, const void *contents, Error *err)
+{
+    return rank->backend->upload(rank->device, rank->blocks[block], contents,
+                                 block_bytes(rank->job, block, rank->training), err);
+}
+
+/* The graph's nodes, and then `last` if given. */
+static bool compile_nodes(Program **program, Rank *rank, Arena *scratch, const Graph *graph,
+                          Range nodes, const Call *last, Error *err)
+{
+    Call *calls = ARENA_NEW(scratch, Call, nodes.count + 1);
+    int count = graph_calls(calls, graph, nodes, rank->blocks);
+    if (last)
+        calls[count++] = *last;
+    return rank->backend->compile(program, rank->device, calls, count, err);
+}
+
+static bool prepare_evaluation(Rank *rank, Arena *scratch, Error *err)
+{
+    const Model *model = &rank->job->model;
+    Call tally = update_tally_call(&rank->memory, METRIC_COUNT);
+    Range nodes = {0, model->evaluation->node_count};
+    return upload_block(rank, REGION_CONSTANTS, model->constants, err) &&
+           compile_nodes(&rank->evaluation, rank, scratch, model->evaluation, nodes, &tally, err);
+}
+
+static bool prepare_pass(Rank *rank, Arena *scratch, Error *err)
+{
+    const Model *model = &rank->job->model;
+    Bucket buckets[MAX_BUCKETS];
+    int most = rank->link->transport->overlaps && rank->team->size > 1 ? MAX_BUCKETS : 1;
+    rank->bucket_count =
+        buckets_cut(buckets, model, rank->own_chunks.count * rank->team->size, most);
+    Call tally = update_tally_call(&rank->memory, model->measures);
+    for (int b = 0; b < rank->bucket_count; b++) {
+        struct BucketPrograms *programs = &rank->buckets[b];
+        programs->chunks = buckets[b].chunks;
+        if (!compile_nodes(&programs->pass, rank, scratch, model->training, buckets[b].nodes,
+                           b == rank->bucket_count - 1 ? &tally : NULL, err))
+            return false;
+        for (int first = 0; first < 2; first++) {
+            Call call = update_accumulate_call(&rank->memory, model, programs->chunks, first);
+            if (!rank->backend->compile(&programs->accumulate[first], rank->device, &call, 1, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
+{
+    const Job *job = rank->job;
+    uint8_t *decays = arena_allocate(scratch, block_bytes(job, BLOCK_DECAYS, true));
+    float *momentum = arena_allocate(scratch, block_bytes(job, BLOCK_MOMENTUM, true));
+    optimizer_fill_tables(decays, momentum, &job->optimizer);
+    if (!upload_block(rank, BLOCK_DECAYS, decays, err) ||
+        !upload_block(rank, BLOCK_MOMENTUM, momentum, err))
+        return false;
+
+    Phase phases[MAX_PHASES];
+    rank->phase_count = optimizer_phases(phases, &job->optimizer, &rank->memory, rank->own_chunks);
+    for (int i = 0; i < rank->phase_count; i++)
+        if (!rank->backend->compile(&rank->phases[i], rank->device, phases[i].calls,
+                                    phases[i].count, err))
+            return false;
+    return true;
+}
+
+static bool prepare(Rank *rank, Error *err)
+{
+    Arena scratch = {0};
+    bool prepared = allocate_blocks(rank, err) && prepare_evaluation(rank, &scratch, err) &&
+                    (!rank->training ||
+                     (prepare_pass(rank, &scratch, err) && prepare_update(rank, &scratch, err)));
+    arena_free(&scratch);
+    if (!prepared && err->kind == ERROR_MEMORY)
+        error_append(err, "the plan needs %s on each device, and a smaller batch.micro needs less",
+                     bytes_text(blocks_device_bytes(rank->job)).text);
+    return prepared;
+}
+
+/* Unlike devices round differently, and then the result would depend on who got which shard. */
+static bool check_devices_alike(const Rank *rank, Error *err)
+{
+    const Device *own = rank->device;
+    Device first = *own;
+    if (!team_broadcast(rank->team, first.model, sizeof first.model, err) ||
+        !team_broadcast(rank->team, first.libraries, sizeof first.libraries, err))
+        return false;
+    if (strcmp(own->model, first.model) != 0 || strcmp(own->libraries, first.libraries) != 0)
+        return refuse(err,
+                      "rank %d has %s with %s, but rank 0 has %s with %s, and they would round "
+                      "differently; choose devices of one kind",
+                      rank->team->rank, own->model, own->libraries, first.model, first.libraries);
+    return true;
+}
+
+bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err)
+{
+    const Placement *placement = &job->placement;
+    int64_t slice = blocks_slice_chunks(job);
+    *rank = (Rank){job, team, placement->backend, .training = training,
+                   .own_chunks = {team->rank * slice, slice}};
+    team_note(team, ACTIVITY_EXCUSED);
+    Device *device;
+    if (!rank->backend->open(&device, placement_ordinal(placement, team), err))
+        return false;
+    rank->device = device;
+    device->watch = (Watch){team_is_healthy, team};
+
+    Link *link;
+    if (!check_devices_alike(rank, err) ||
+        !link_open(&link, placement->transport, team, device, err))
+        return false;
+    rank->link = link;
+    team_note(team, ACTIVITY_EXCUSED);
+    /* Allocating on one GPU can wait for a collective on another, so none starts before all have.
+     */
+    return prepare(rank, err) && team_barrier(team, err);
+}
+
+void rank_close(Rank *rank, bool failed)
+{
+    if (rank->link)
+        rank->link->transport->close(rank->link, failed);
+    if (rank->device)
+        rank->backend->close(rank->device);
+}

@@ -1,0 +1,57 @@
+/* One device's part of a job: its memory and its compiled programs. All ranks of a team call each
+ * function here together, unless it says otherwise. */
+#pragma once
+
+#include "data/loader.h"
+#include "parallel/blocks.h"
+#include "parallel/buckets.h"
+
+typedef struct Rank {
+    const Job *job;
+    Team *team;
+    const Backend *backend;
+    Device *device;
+    Link *link;
+
+    bool training;
+    void *blocks[BLOCK_COUNT];
+    UpdateMemory memory; /* the same blocks, by name */
+    Range own_chunks;
+
+    Program *evaluation;
+    struct BucketPrograms {
+        Range chunks;
+        Program *pass;
+        Program *accumulate[2]; /* by whether it is the step's first shard */
+    } buckets[MAX_BUCKETS];
+    int bucket_count;
+    Program *phases[MAX_PHASES];
+    int phase_count;
+} Rank;
+
+/* rank_close follows even a failed rank_open. */
+bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err);
+void rank_close(Rank *rank, bool failed);
+
+/* Gives every device the state in rank 0's snapshot. The others pass NULL. */
+bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error *err);
+/* Copies this device's weights and running statistics. For one rank alone. */
+bool rank_copy_weights(Rank *rank, Snapshot *snapshot, Error *err);
+/* Gathers the optimizer's slices into rank 0's snapshot. The others pass NULL. */
+bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err);
+
+/* A loader for this rank, with its part of the host's workers. */
+bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
+
+/* Queues step `step` (from 0), and posts the StepState after it to mail slot step % MAIL_SLOTS.
+ * `requests` has a bit for each of the tally's requests that this host makes. */
+bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err);
+
+typedef struct Score {
+    double loss;
+    double accuracy;
+    int64_t samples; /* that have a target */
+    double seconds;
+} Score;
+
+bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err);

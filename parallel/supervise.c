@@ -1,0 +1,141 @@
+/* The process that the user started, when each rank has its own. It computes nothing, so it can
+ * still speak when any rank has died or frozen. */
+#include "base/process.h"
+#include "base/shared_memory.h"
+#include "base/system.h"
+#include "parallel/launch.h"
+#include "parallel/requests.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+static const double poll_seconds = 0.01;
+/* After a failure, the time that the other ranks get to record it and leave. */
+static const double grace_seconds = 2;
+
+typedef struct Child {
+    int process; /* 0 once it has ended */
+    StallClock pulse;
+} Child;
+
+typedef struct Supervisor {
+    Board *board;
+    Child *children;
+    int size;
+    int running;
+    double timeout_seconds;
+    unsigned requests; /* all that it has received */
+    int status;
+} Supervisor;
+
+static void signal_all(const Supervisor *supervisor, int signal)
+{
+    for (int rank = 0; rank < supervisor->size; rank++)
+        if (supervisor->children[rank].process)
+            process_signal(supervisor->children[rank].process, signal);
+}
+
+static void pass_requests_on(Supervisor *supervisor)
+{
+    const Child *leader = &supervisor->children[0];
+    /* Until its first beat, rank 0 may have no handler for SIGUSR1. */
+    unsigned requests = board_beats(supervisor->board, 0) ? requests_take() : 0;
+    supervisor->requests |= requests;
+    for (int request = 0; request < REQUEST_COUNT && leader->process; request++)
+        if (requests & BIT(request))
+            process_signal(leader->process, request_signal(request));
+}
+
+static bool was_requested(const Supervisor *supervisor, int signal)
+{
+    for (int request = 0; request < REQUEST_COUNT; request++)
+        if (supervisor->requests & BIT(request) && request_signal(request) == signal)
+            return true;
+    return false;
+}
+
+static void record_ending(Supervisor *supervisor, int rank, Ending ending)
+{
+    supervisor->children[rank].process = 0;
+    supervisor->running--;
+    Error cause;
+    if (was_requested(supervisor, ending.signal)) {
+        /* Before training, a signal ends a rank as it would any program. */
+        supervisor->status = ending.status;
+        signal_all(supervisor, ending.signal);
+    } else if (ending.signal) {
+        error_set(&cause, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
+                  ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
+        board_fail(supervisor->board, rank, &cause);
+    } else if (!board_has_left(supervisor->board, rank)) {
+        error_set(&cause, ERROR_RUN, "its process exited early, with status %d", ending.status);
+        board_fail(supervisor->board, rank, &cause);
+    } else if (rank == 0) {
+        supervisor->status = ending.status;
+    }
+}
+
+static void inspect(Supervisor *supervisor, int rank)
+{
+    Child *child = &supervisor->children[rank];
+    Ending ending;
+    if (process_ended(&ending, child->process)) {
+        pass_requests_on(supervisor);
+        record_ending(supervisor, rank, ending);
+    } else if (stall_seconds(&child->pulse, board_beats(supervisor->board, rank)) >
+               supervisor->timeout_seconds) {
+        Error cause;
+        error_set(&cause, ERROR_RUN, "its process has been frozen for %g s (parallel.timeout)",
+                  supervisor->timeout_seconds);
+        board_fail(supervisor->board, rank, &cause);
+    }
+}
+
+static bool watch(Supervisor *supervisor, Error *err)
+{
+    StallClock since_failure = {0};
+    while (supervisor->running) {
+        system_sleep(poll_seconds);
+        pass_requests_on(supervisor);
+        for (int rank = 0; rank < supervisor->size; rank++)
+            if (supervisor->children[rank].process)
+                inspect(supervisor, rank);
+        if (!board_succeeded(supervisor->board, err) &&
+            stall_seconds(&since_failure, 0) > grace_seconds)
+            signal_all(supervisor, SIGKILL);
+    }
+    return board_succeeded(supervisor->board, err);
+}
+
+bool launch_supervise(int *status, const Job *job, char *const *arguments, Error *err)
+{
+    Supervisor supervisor = {.size = job->placement.devices,
+                             .timeout_seconds = job->recipe.parallel.timeout};
+    int descriptor;
+    if (!shared_file_new(&descriptor, err))
+        return false;
+    if (!board_new(&supervisor.board, descriptor, supervisor.size, supervisor.timeout_seconds,
+                   err)) {
+        close(descriptor);
+        return false;
+    }
+    requests_accept_stops(true);
+    Arena arena = {0};
+    supervisor.children = ARENA_NEW(&arena, Child, supervisor.size);
+    for (int rank = 0; rank < supervisor.size; rank++) {
+        const char *variable = arena_format(&arena, "%s=%d,%d", RANK_VARIABLE, rank, descriptor);
+        int process;
+        if (!process_start(&process, arguments, variable, err)) {
+            board_fail(supervisor.board, rank, err);
+            break;
+        }
+        supervisor.children[rank].process = process;
+        supervisor.running++;
+    }
+    bool succeeded = watch(&supervisor, err);
+    *status = supervisor.status;
+    arena_free(&arena);
+    board_free(supervisor.board);
+    close(descriptor);
+    return succeeded;
+}

@@ -1,0 +1,174 @@
+/* The training loop. Every decision in it follows from the step number or from a StepState, which
+ * is the same on all ranks, so they decide alike without talking. */
+#include "parallel/task.h"
+
+#include "base/system.h"
+#include "parallel/requests.h"
+
+typedef struct Loop {
+    Task *task;
+    Rank *rank;
+    Snapshot *snapshot; /* NULL on all ranks but 0 */
+    int64_t queued;     /* steps */
+    StepState state;    /* after the latest step whose result was read */
+    unsigned requests;  /* seen and not yet served */
+    double seconds;     /* in steps, until `clock` */
+    double clock;
+} Loop;
+
+static bool read_results(Loop *loop, int64_t until_step, Error *err)
+{
+    Rank *rank = loop->rank;
+    const Observer *observer = &loop->task->observer;
+    while (loop->state.steps < until_step) {
+        if (!rank->backend->collect(rank->device, (int)(loop->state.steps % MAIL_SLOTS),
+                                    &loop->state, sizeof loop->state, err))
+            return false;
+        loop->requests |= loop->state.requests;
+        double now = system_seconds();
+        loop->seconds += now - loop->clock;
+        loop->clock = now;
+        /* Steps that were already queued when one diverged do not count. */
+        bool counts = !loop->state.diverged_step || loop->state.diverged_step == loop->state.steps;
+        if (loop->snapshot && counts &&
+            !observer->stepped(observer->context, &loop->state, loop->seconds, err))
+            return false;
+    }
+    return true;
+}
+
+/* On rank 0, which is about to write files and may keep the others waiting. */
+static bool take_snapshot(Loop *loop, Error *err)
+{
+    if (!rank_copy_weights(loop->rank, loop->snapshot, err))
+        return false;
+    loop->snapshot->state = loop->state;
+    team_note(loop->rank->team, ACTIVITY_EXCUSED);
+    return true;
+}
+
+static bool save_checkpoint(Loop *loop, Error *err)
+{
+    const Observer *observer = &loop->task->observer;
+    if (!rank_gather_slots(loop->rank, loop->snapshot, err))
+        return false;
+    return !loop->snapshot || (take_snapshot(loop, err) &&
+                               observer->checkpoint(observer->context, loop->snapshot, err));
+}
+
+static bool validation_is_due(const Loop *loop)
+{
+    const Job *job = loop->task->job;
+    return dataset_info(job->dataset)->samples[SPLIT_VALID] && loop->queued &&
+           (is_due(loop->queued, job->eval_every) || loop->queued == job->timeline.steps);
+}
+
+static bool validate(Loop *loop, Error *err)
+{
+    const Observer *observer = &loop->task->observer;
+    Score score;
+    if (!rank_evaluate(&score, loop->rank, SPLIT_VALID, err))
+        return false;
+    if (!isfinite(score.loss))
+        loop->state.diverged_step = loop->queued;
+    return !loop->snapshot || (take_snapshot(loop, err) &&
+                               observer->validated(observer->context, &score, loop->snapshot, err));
+}
+
+static bool checkpoint_is_due(const Loop *loop)
+{
+    const Job *job = loop->task->job;
+    return loop->requests || is_due(loop->queued, job->checkpoint_every) ||
+           (job->checkpoint_every && loop->queued == job->timeline.steps);
+}
+
+static int stop_signal(const Loop *loop)
+{
+    if (loop->queued == loop->task->job->timeline.steps)
+        return 0;
+    if (loop->requests & BIT(REQUEST_TERMINATE))
+        return request_signal(REQUEST_TERMINATE);
+    return loop->requests & BIT(REQUEST_INTERRUPT) ? request_signal(REQUEST_INTERRUPT) : 0;
+}
+
+/* Queues steps until something else has to happen, and then reads all their results. */
+static bool run_steps(Loop *loop, Loader *loader, Error *err)
+{
+    Rank *rank = loop->rank;
+    loop->requests = 0;
+    loop->clock = system_seconds();
+    do {
+        if (!rank_queue_step(rank, loader, loop->queued++, requests_take(), err) ||
+            !read_results(loop, loop->queued - rank->backend->lag, err))
+            return false;
+    } while (loop->queued < rank->job->timeline.steps && !loop->state.diverged_step &&
+             !checkpoint_is_due(loop) && !validation_is_due(loop));
+    return read_results(loop, loop->queued, err);
+}
+
+/* A checkpoint comes before its step's validation, so that a stop is quick; a run that resumes from
+ * it therefore starts with that validation. */
+static bool train(Loop *loop, Loader *loader, Error *err)
+{
+    for (;;) {
+        if (validation_is_due(loop) && !validate(loop, err))
+            return false;
+        if (loop->queued == loop->task->job->timeline.steps || loop->state.diverged_step)
+            return true;
+        if (!run_steps(loop, loader, err))
+            return false;
+        if (loop->state.diverged_step)
+            return true;
+        if (checkpoint_is_due(loop) && !save_checkpoint(loop, err))
+            return false;
+        if (stop_signal(loop))
+            return true;
+    }
+}
+
+static bool train_from(Loop *loop, Error *err)
+{
+    const Job *job = loop->task->job;
+    loop->queued = loop->state.steps;
+    LoaderPlan plan = {.split = SPLIT_TRAIN,
+                       .training = true,
+                       .steps = {loop->queued, job->timeline.steps - loop->queued},
+                       .shards = job_shards(job, loop->rank->team->rank)};
+    Loader *loader;
+    if (!rank_new_loader(&loader, loop->rank, plan, err))
+        return false;
+    bool trained = train(loop, loader, err);
+    loader_free(loader);
+    if (!trained || !loop->snapshot)
+        return trained;
+    loop->task->stop_signal = stop_signal(loop);
+    return take_snapshot(loop, err);
+}
+
+static bool perform(Task *task, Rank *rank, Error *err)
+{
+    bool leads = rank->team->rank == 0;
+    const Observer *observer = &task->observer;
+    Loop loop = {task, rank, .snapshot = leads ? task->snapshot : NULL};
+    if (!rank_restore(rank, loop.snapshot, &loop.state, err))
+        return false;
+    if (!task->training) {
+        Score score;
+        return rank_evaluate(leads ? &task->score : &score, rank, task->split, err);
+    }
+    return (!leads || observer->began(observer->context, rank->device, rank->link, err)) &&
+           train_from(&loop, err);
+}
+
+bool task_perform(Task *task, Team *team, Error *err)
+{
+    Rank rank;
+    /* The barrier keeps every device open until no other can need it. */
+    bool done = rank_open(&rank, task->job, team, task->training, err) &&
+                perform(task, &rank, err) && team_barrier(team, err);
+    if (!done)
+        team_fail(team, err);
+    team_note(team, ACTIVITY_EXCUSED);
+    rank_close(&rank, !done);
+    return done;
+}

@@ -1,0 +1,31 @@
+/* What ranks are started for: to train, or to score one split. */
+#pragma once
+
+#include "parallel/rank.h"
+
+/* Rank 0 reports through these. A failure ends the run on all ranks. */
+typedef struct Observer {
+    void *context;
+    /* The devices are ready. */
+    bool (*began)(void *context, const Device *device, const Link *link, Error *err);
+    /* `seconds` is the time in training steps since the start of this task. */
+    bool (*stepped)(void *context, const StepState *state, double seconds, Error *err);
+    bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
+    /* The snapshot's weights and state are those that were scored. */
+    bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
+} Observer;
+
+typedef struct Task {
+    const Job *job;
+    bool training;
+    Split split; /* to score, if not training */
+
+    /* The rest is for rank 0 alone. */
+    Snapshot *snapshot; /* the state to start from; after training, the last weights */
+    Observer observer;
+    int stop_signal; /* that ended training early */
+    Score score;     /* of `split` */
+} Task;
+
+/* Does one rank's part, and tells the team of a failure. Divergence is none: see StepState. */
+bool task_perform(Task *task, Team *team, Error *err);
