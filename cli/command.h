@@ -1,0 +1,55 @@
+/* The commands, and the command line as they receive it. Each returns the exit status. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdio.h>
+
+enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
+
+typedef enum Option {
+    OPTION_OUT,
+    OPTION_RESUME,
+    OPTION_JSON,
+    OPTION_GRAPH,
+    OPTION_SPLIT,
+    OPTION_WEIGHTS,
+    OPTION_MARKDOWN,
+    OPTION_HELP,
+    OPTION_COUNT,
+} Option;
+
+typedef struct Arguments {
+    char *const *whole;  /* as main got it, for starting ranks */
+    const char *subject; /* the recipe, folder or topic */
+    const char **overrides;
+    int override_count;
+    const char *option[OPTION_COUNT]; /* NULL if absent, "" if it takes no value */
+} Arguments;
+
+typedef struct Command {
+    const char *name;
+    const char *usage;
+    const char *summary;
+    const char *details;
+    const char *subject; /* what must follow the name, if anything must: "a recipe" */
+    bool takes_overrides;
+    unsigned options; /* a bit for each */
+    int (*perform)(const Arguments *arguments);
+} Command;
+
+extern const Command run_command, resume_command, plan_command, eval_command, schema_command,
+    help_command;
+extern const Command *const commands[]; /* ends with NULL */
+
+/* NULL if there is none. */
+const Command *command_find(const char *name);
+void command_print_help(const Command *command);
+
+/* Prints the error, and gives its exit status. */
+int command_fail(const Error *err);
+int error_status(const Error *err);
+
+/* The index in `choices` of an option's value, which is `fallback` if it is absent. */
+bool option_choice(int *index, const Arguments *arguments, Option option,
+                   const char *const *choices, int fallback, Error *err);

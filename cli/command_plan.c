@@ -1,0 +1,115 @@
+#include "cli/output.h"
+#include "cli/plan_text.h"
+#include "cli/session.h"
+
+static void show_stage(const char *stage, const Graph *graph)
+{
+    plan_print_graph(stdout, stage, graph);
+}
+
+static json_t *describe_layers(const Model *model)
+{
+    json_t *layers = json_array();
+    for (int i = 0; i < model->layer_count; i++) {
+        const LayerSummary *layer = &model->layers[i];
+        json_t *output = json_array();
+        for (int d = 0; d < layer->output.rank; d++)
+            json_array_append_new(output, json_integer(layer->output.dims[d]));
+        json_array_append_new(layers, json_pack("{s:s, s:s, s:o, s:I, s:f}", "name", layer->name,
+                                                "kind", layer->kind, "output", output, "parameters",
+                                                (json_int_t)layer->parameters, "forward_flops",
+                                                layer->flops));
+    }
+    return layers;
+}
+
+static json_t *describe(const Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    const Placement *placement = &job->placement;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    json_t *shards = json_array();
+    for (int rank = 0; rank < placement->devices; rank++)
+        json_array_append_new(shards, json_integer(job_shards(job, rank).count));
+    json_t *warnings = json_array();
+    for (int i = 0; i < job->warnings.count; i++)
+        json_array_append_new(warnings, json_text(job->warnings.texts[i]));
+
+    const JsonMember members[] = {
+        {"parameters", json_integer(job->model.parameters)},
+        {"flops_per_sample", json_number(plan_sample_flops(job))},
+        {"train_samples", json_integer(data->samples[SPLIT_TRAIN])},
+        {"valid_samples", json_integer(data->samples[SPLIT_VALID])},
+        {"global_batch", json_integer(batch->global)},
+        {"micro_batch", json_integer(batch->micro)},
+        {"norm_group", json_integer(batch->norm_group)},
+        {"steps", json_integer(job->timeline.steps)},
+        {"steps_per_epoch", json_integer(job->timeline.epoch_steps)},
+        {"epochs", json_number((double)job->timeline.steps / (double)job->timeline.epoch_steps)},
+        {"peak_lr", json_number(job->schedule.peak)},
+        {"warmup_steps", json_integer(job->schedule.warmup_steps)},
+        {"backend", json_string(placement->backend->name)},
+        {"mode", json_string(placement_mode(placement))},
+        {"transport", json_string(placement->transport->name)},
+        {"devices", json_integer(placement->devices)},
+        {"shards_per_device", shards},
+        {"device_bytes", json_integer(blocks_device_bytes(job))},
+        {"arena_bytes", json_integer(block_bytes(job, REGION_ARENA, true))},
+        {"layers", describe_layers(&job->model)},
+        {"warnings", warnings},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+/* So that a plan finds what the run would. */
+static bool check_weights(Job *job, Error *err)
+{
+    if (!job->recipe.model.weights.text)
+        return true;
+    Snapshot snapshot;
+    bool loaded =
+        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
+    snapshot_free(&snapshot);
+    return loaded;
+}
+
+static bool plan(Job *job, const Arguments *arguments, Error *err)
+{
+    if (arguments->option[OPTION_GRAPH] && arguments->option[OPTION_JSON])
+        return refuse(err, "--graph prints text; leave out --json");
+    if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
+        !check_weights(job, err))
+        return false;
+    if (arguments->option[OPTION_JSON]) {
+        output_json(describe(job));
+        return true;
+    }
+    plan_print_layers(stdout, &job->model);
+    putchar('\n');
+    plan_print(stdout, job);
+    fflush(stdout);
+    output_warnings(&job->warnings);
+    return true;
+}
+
+static int perform(const Arguments *arguments)
+{
+    Job job = {.planning = true, .show_stage = arguments->option[OPTION_GRAPH] ? show_stage : NULL};
+    Error err;
+    bool planned = plan(&job, arguments, &err);
+    job_free(&job);
+    return planned ? STATUS_DONE : command_fail(&err);
+}
+
+const Command plan_command = {
+    .name = "plan",
+    .usage = "RECIPE [KEY=VALUE...] [--json] [--graph]",
+    .summary = "Checks a recipe and its data, and says what a run would do.",
+    .details = "It trains nothing, and also plans for devices that this machine lacks.\n\n"
+               "  --json    print the plan as JSON\n"
+               "  --graph   print the training graph after each stage of the compiler\n",
+    .subject = "a recipe",
+    .takes_overrides = true,
+    .options = BIT(OPTION_JSON) | BIT(OPTION_GRAPH),
+    .perform = perform,
+};

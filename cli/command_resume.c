@@ -1,0 +1,28 @@
+#include "cli/training.h"
+
+static bool work(Session *session, Error *err)
+{
+    const char *folder = session->arguments->subject;
+    const char *out = session->arguments->option[OPTION_OUT];
+    Destination destination =
+        out ? (Destination){out, .extended = folder} : (Destination){folder, .may_continue = true};
+    return training_run(session, destination, err);
+}
+
+static int perform(const Arguments *arguments)
+{
+    return session_run_folder(arguments, work);
+}
+
+const Command resume_command = {
+    .name = "resume",
+    .usage = "DIR [KEY=VALUE...] [--out NEW]",
+    .summary = "Continues a run from its newest good checkpoint.",
+    .details = "Any `parallel` settings give the weights of the unbroken run. A change that would\n"
+               "alter them is refused.\n\n"
+               "  --out NEW   go on in a new folder, where train.duration may be longer\n",
+    .subject = "a run folder",
+    .takes_overrides = true,
+    .options = BIT(OPTION_OUT),
+    .perform = perform,
+};

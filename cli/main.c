@@ -1,0 +1,150 @@
+#include "base/words.h"
+#include "cli/command.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <signal.h>
+#include <string.h>
+
+const Command *const commands[] = {&run_command,    &resume_command, &plan_command, &eval_command,
+                                   &schema_command, &help_command,   NULL};
+
+/* Past any character that getopt may return. */
+enum { FIRST_OPTION = 256 };
+
+#define OPTION(id, name, value) [id] = {name, value, NULL, FIRST_OPTION + (id)}
+static const struct option options[OPTION_COUNT + 1] = {
+    OPTION(OPTION_OUT, "out", required_argument),
+    OPTION(OPTION_RESUME, "resume", no_argument),
+    OPTION(OPTION_JSON, "json", no_argument),
+    OPTION(OPTION_GRAPH, "graph", no_argument),
+    OPTION(OPTION_SPLIT, "split", required_argument),
+    OPTION(OPTION_WEIGHTS, "weights", required_argument),
+    OPTION(OPTION_MARKDOWN, "markdown", no_argument),
+    OPTION(OPTION_HELP, "help", no_argument),
+};
+
+const Command *command_find(const char *name)
+{
+    for (int i = 0; commands[i]; i++)
+        if (strcmp(commands[i]->name, name) == 0)
+            return commands[i];
+    return NULL;
+}
+
+int error_status(const Error *err)
+{
+    return err->kind == ERROR_INPUT ? STATUS_WRONG_INPUT : STATUS_FAILED;
+}
+
+int command_fail(const Error *err)
+{
+    fprintf(stderr, "lockstep: %s\n", err->message);
+    return error_status(err);
+}
+
+bool option_choice(int *index, const Arguments *arguments, Option option,
+                   const char *const *choices, int fallback, Error *err)
+{
+    const char *value = arguments->option[option] ? arguments->option[option] : choices[fallback];
+    for (*index = 0; choices[*index]; ++*index)
+        if (strcmp(choices[*index], value) == 0)
+            return true;
+    error_set(err, ERROR_INPUT, "--%s: %s is not a choice", options[option].name,
+              word_quoted(value).text);
+    words_suggest(err, value, choices);
+    return false;
+}
+
+static bool take_word(Arguments *arguments, const Command *command, const char *word, Error *err)
+{
+    if (!arguments->subject && command != &schema_command)
+        arguments->subject = word;
+    else if (command->takes_overrides)
+        arguments->overrides[arguments->override_count++] = word;
+    else
+        return refuse(err, "unexpected %s", word_quoted(word).text);
+    return true;
+}
+
+static bool take_option(Arguments *arguments, const Command *command, Option option, Error *err)
+{
+    if (option != OPTION_HELP && !(command->options >> option & 1))
+        return refuse(err, "%s has no option --%s", command->name, options[option].name);
+    if (options[option].has_arg && !*optarg)
+        return refuse(err, "--%s needs a value", options[option].name);
+    arguments->option[option] = options[option].has_arg ? optarg : "";
+    return true;
+}
+
+static bool parse(Arguments *arguments, const Command *command, int count, char **words, Error *err)
+{
+    /* "-" gives other words in their order, as code 1; ":" tells a missing value apart. */
+    for (int code; (code = getopt_long(count, words, "-:h", options, NULL)) != -1;) {
+        if (code == ':')
+            return refuse(err, "%s needs a value", words[optind - 1]);
+        if (code == '?')
+            return optopt && optopt < FIRST_OPTION
+                       ? refuse(err, "unknown option -%c", optopt)
+                       : refuse(err, "unknown option %s", word_quoted(words[optind - 1]).text);
+        Option option = code == 'h' ? OPTION_HELP : code - FIRST_OPTION;
+        if (code == 1 ? !take_word(arguments, command, optarg, err)
+                      : !take_option(arguments, command, option, err))
+            return false;
+    }
+    for (; optind < count; optind++)
+        if (!take_word(arguments, command, words[optind], err))
+            return false;
+    return arguments->subject || !command->subject || arguments->option[OPTION_HELP] ||
+           refuse(err, "%s needs %s", command->name, command->subject);
+}
+
+static int refuse_command(Arena *arena, const char *name)
+{
+    const char **names = ARENA_NEW(arena, const char *, COUNT_OF(commands));
+    for (int i = 0; commands[i]; i++)
+        names[i] = commands[i]->name;
+    Error err;
+    error_set(&err, ERROR_INPUT, "unknown command %s", word_quoted(name).text);
+    words_suggest(&err, name, names);
+    return command_fail(&err);
+}
+
+static int dispatch(Arena *arena, int count, char **words)
+{
+    Arguments arguments = {words, .overrides = ARENA_NEW(arena, const char *, count)};
+    if (count < 2 || strcmp(words[1], "--help") == 0 || strcmp(words[1], "-h") == 0) {
+        help_command.perform(&arguments);
+        return count < 2 ? STATUS_WRONG_INPUT : STATUS_DONE;
+    }
+    if (strcmp(words[1], "--version") == 0) {
+        puts("lockstep " LOCKSTEP_VERSION);
+        return STATUS_DONE;
+    }
+    const Command *command = command_find(words[1]);
+    if (!command)
+        return refuse_command(arena, words[1]);
+    Error err;
+    if (!parse(&arguments, command, count - 1, words + 1, &err)) {
+        error_append(&err, "usage: lockstep %s %s", command->name, command->usage);
+        return command_fail(&err);
+    }
+    if (!arguments.option[OPTION_HELP])
+        return command->perform(&arguments);
+    command_print_help(command);
+    return STATUS_DONE;
+}
+
+int main(int count, char **words)
+{
+    /* A write past a file size limit should fail as one to a full disk does. */
+    signal(SIGXFSZ, SIG_IGN);
+    Arena arena = {0};
+    int status = dispatch(&arena, count, words);
+    arena_free(&arena);
+    if (fflush(stdout) != 0 && status == STATUS_DONE) {
+        fprintf(stderr, "lockstep: cannot write the output: %s\n", strerror(errno));
+        return STATUS_FAILED;
+    }
+    return status;
+}

@@ -1,0 +1,114 @@
+#include "cli/output.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+double as_written(double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.*g", JSON_DIGITS, value);
+    return strtod(text, NULL);
+}
+
+json_t *json_number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char *plain = string ? NULL : strdup(text);
+    for (char *at = plain; at && *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    string = plain ? json_string(plain) : string;
+    free(plain);
+    return string;
+}
+
+json_t *json_fingerprint(uint64_t fingerprint)
+{
+    return json_sprintf("%016" PRIx64, fingerprint);
+}
+
+json_t *json_members(const JsonMember *members, int count)
+{
+    json_t *object = json_object();
+    for (int i = 0; i < count; i++)
+        if (members[i].value)
+            json_object_set_new(object, members[i].key, members[i].value);
+    return object;
+}
+
+json_t *json_score(const Score *score)
+{
+    return json_pack("{s:o, s:o, s:I}", "loss", json_number(score->loss), "accuracy",
+                     json_number(score->accuracy), "samples", (json_int_t)score->samples);
+}
+
+ShortText score_text(const Score *score)
+{
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "loss %.4f, accuracy %.2f%% on %.40s", score->loss,
+             100 * score->accuracy, counted(score->samples, "sample").text);
+    return result;
+}
+
+void output_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_NUMBERS);
+    putchar('\n');
+    json_decref(value);
+}
+
+void output_warnings(Warnings *warnings)
+{
+    for (int i = 0; i < warnings->count; i++)
+        fprintf(stderr, "warning: %s\n", warnings->texts[i]);
+    warnings->count = 0;
+}
+
+ShortText count_text(int64_t count)
+{
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRId64, count);
+    ShortText result = {""};
+    for (int i = 0, written = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            result.text[written++] = ',';
+        result.text[written++] = digits[i];
+    }
+    return result;
+}
+
+ShortText counted(int64_t count, const char *noun)
+{
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%.30s %s%s", count_text(count).text, noun,
+             count == 1 ? "" : "s");
+    return result;
+}
+
+ShortText flops_text(double flops)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+    int prefix = 0;
+    for (; flops >= 999.5 && prefix + 1 < COUNT_OF(prefixes); prefix++)
+        flops /= 1000;
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%.3g %sFLOP", flops, prefixes[prefix]);
+    return result;
+}
+
+ShortText clock_text(double seconds)
+{
+    long long whole = llround(seconds);
+    ShortText result;
+    if (whole < 3600)
+        snprintf(result.text, sizeof result.text, "%lld:%02lld", whole / 60, whole % 60);
+    else
+        snprintf(result.text, sizeof result.text, "%lld:%02lld:%02lld", whole / 3600,
+                 whole / 60 % 60, whole % 60);
+    return result;
+}

@@ -1,0 +1,48 @@
+/* Numbers, JSON and warnings as every command shows them. */
+#pragma once
+
+#include "base/warnings.h"
+#include "parallel/rank.h"
+
+/* 15 digits keep 0.922 from becoming 0.92200000000000004. */
+enum { JSON_DIGITS = 15 };
+#define JSON_NUMBERS JSON_REAL_PRECISION(JSON_DIGITS)
+
+/* A number as it reads back from JSON that we wrote. */
+double as_written(double value);
+
+/* null for a NaN or an infinity, which JSON lacks. */
+json_t *json_number(double value);
+
+/* Bytes that are not UTF-8, as a path may hold, become question marks. */
+json_t *json_text(const char *text);
+
+/* Sixteen hexadecimal digits. */
+json_t *json_fingerprint(uint64_t fingerprint);
+
+/* An object, in this order. A NULL value leaves its key out. */
+typedef struct JsonMember {
+    const char *key;
+    json_t *value;
+} JsonMember;
+
+json_t *json_members(const JsonMember *members, int count);
+
+/* loss, accuracy and samples */
+json_t *json_score(const Score *score);
+ShortText score_text(const Score *score);
+
+/* Prints to standard output, and frees the value. */
+void output_json(json_t *value);
+
+/* Prints to standard error, and forgets them. */
+void output_warnings(Warnings *warnings);
+
+/* "1,234,567" */
+ShortText count_text(int64_t count);
+/* "1 step", "1,200 steps" */
+ShortText counted(int64_t count, const char *noun);
+/* "25.3 MFLOP" */
+ShortText flops_text(double flops);
+/* "0:42", "1:05:09" */
+ShortText clock_text(double seconds);

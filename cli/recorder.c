@@ -1,0 +1,231 @@
+#include "cli/recorder.h"
+
+#include "base/process.h"
+#include "cli/checkpoints.h"
+#include "cli/output.h"
+#include "model/checkpoint.h"
+#include "model/state_dict.h"
+
+#include <errno.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static bool metrics_failed(const Recorder *recorder, Error *err)
+{
+    return fail(err, "cannot write %s in %s: %s", FILE_METRICS, recorder->folder.path,
+                strerror(errno));
+}
+
+/* Lines past the checkpoint are dropped, since their steps will be run again. */
+static bool open_metrics(Recorder *recorder, Error *err)
+{
+    Folder *folder = &recorder->folder;
+    recorder->metrics = fopen(folder_file(&folder->arena, folder->path, FILE_METRICS), "ae");
+    if (!recorder->metrics)
+        return metrics_failed(recorder, err);
+    int64_t kept = smaller(ftell(recorder->metrics), recorder->history.metrics_bytes);
+    return (ftruncate(fileno(recorder->metrics), kept) == 0 &&
+            fseek(recorder->metrics, kept, SEEK_SET) == 0) ||
+           metrics_failed(recorder, err);
+}
+
+bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
+{
+    Folder *folder = &recorder->folder;
+    recorder->state = snapshot->state;
+    recorder->first_step = snapshot->state.steps;
+    recorder->progress = progress_start(&recorder->job->timeline, recorder->first_step);
+    recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
+    recorder->recipe = document_write(
+        &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
+    if (!open_metrics(recorder, err))
+        return false;
+    /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
+    if (!folder_holds_run(folder->path) && recorder->first_step &&
+        !recorder_save_checkpoint(recorder, snapshot, err))
+        return false;
+    if (!folder_write(folder, FILE_RECIPE, (Bytes){recorder->recipe, strlen(recorder->recipe)},
+                      err))
+        return false;
+    folder_remove(folder, FILE_SUMMARY);
+    return true;
+}
+
+/* Frees `details`. */
+static bool log_line(Recorder *recorder, Split split, json_t *details, Error *err)
+{
+    const Timeline *timeline = &recorder->job->timeline;
+    int64_t step = recorder->state.steps;
+    json_t *line =
+        json_pack("{s:s, s:I, s:f}", "split", split_names[split], "step", (json_int_t)step, "epoch",
+                  (double)step / (double)timeline->epoch_steps);
+    json_object_update_new(line, details);
+    json_object_set_new(line, "training_seconds",
+                        json_real(recorder->history.training_seconds + recorder->seconds));
+    bool written = json_dumpf(line, recorder->metrics, JSON_NUMBERS) == 0 &&
+                   fputc('\n', recorder->metrics) != EOF && fflush(recorder->metrics) == 0;
+    json_decref(line);
+    return written || metrics_failed(recorder, err);
+}
+
+static json_t *build_fingerprint(void)
+{
+    MappedFile program;
+    Error ignored;
+    if (!file_map(&program, process_executable(), &ignored))
+        return json_string("unknown");
+    json_t *fingerprint = json_fingerprint(XXH3_64bits(program.bytes, program.size));
+    file_unmap(&program);
+    return fingerprint;
+}
+
+static bool began(void *context, const Device *device, const Link *link, Error *err)
+{
+    (void)err;
+    Recorder *recorder = context;
+    json_t *now = json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
+                            build_fingerprint(), "backend", device->backend->name, "device",
+                            json_text(device->model), "libraries", json_text(device->libraries));
+    const char *key;
+    json_t *before;
+    json_object_foreach (recorder->history.environment, key, before)
+        if (!json_equal(before, json_object_get(now, key)))
+            progress_say(&recorder->progress,
+                         "warning: the checkpoint's %s was %s, and this run's is %s; the weights "
+                         "may round differently from an unbroken run's",
+                         key, json_string_value(before),
+                         json_string_value(json_object_get(now, key)));
+    json_decref(recorder->history.environment);
+    recorder->history.environment = now;
+    recorder->transport_library = *link->library ? json_text(link->library) : NULL;
+    return true;
+}
+
+static bool stepped(void *context, const StepState *state, double seconds, Error *err)
+{
+    Recorder *recorder = context;
+    const Job *job = recorder->job;
+    double step_seconds = seconds - recorder->seconds;
+    recorder->state = *state;
+    recorder->seconds = seconds;
+    progress_step(&recorder->progress, state, seconds);
+    if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
+        state->steps != job->timeline.steps && !state->diverged_step)
+        return true;
+    double targets = state->diverged_step ? NAN : state->metrics[METRIC_TARGETS];
+    const JsonMember members[] = {
+        {"samples", json_integer(state->steps * job->timeline.global_batch)},
+        {"loss", json_number(state->metrics[METRIC_LOSS] / targets)},
+        {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
+        {"lr", json_number(state->learning_rate)},
+        {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},
+        {"step_seconds", json_number(step_seconds)},
+    };
+    return log_line(recorder, SPLIT_TRAIN, json_members(members, COUNT_OF(members)), err);
+}
+
+static bool beats_best(const Recorder *recorder, const Score *score)
+{
+    bool by_loss = recorder->job->recipe.train.best_by == BEST_BY_LOSS;
+    const json_t *best = json_object_get(recorder->best, by_loss ? "loss" : "accuracy");
+    if (!isfinite(score->loss) || !json_is_number(best))
+        return isfinite(score->loss);
+    /* Compared as best.json holds them, so that a resumed run breaks ties as an unbroken one. */
+    return by_loss ? as_written(score->loss) < as_written(json_number_value(best))
+                   : as_written(score->accuracy) > as_written(json_number_value(best));
+}
+
+static bool save_best(Recorder *recorder, const Score *score, const Snapshot *snapshot, Error *err)
+{
+    json_decref(recorder->best);
+    recorder->best = json_score(score);
+    json_object_set_new(recorder->best, "step", json_integer(snapshot->state.steps));
+    Arena arena = {0};
+    uint64_t fingerprint;
+    /* The score goes second: if it is lost, a resume repeats this step and saves both again. */
+    bool saved =
+        weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
+                     &recorder->job->model, snapshot, err) &&
+        folder_write_json(&recorder->folder, FILE_BEST_SCORE, json_incref(recorder->best), err);
+    arena_free(&arena);
+    return saved;
+}
+
+static bool validated(void *context, const Score *score, const Snapshot *snapshot, Error *err)
+{
+    Recorder *recorder = context;
+    int64_t step = snapshot->state.steps;
+    recorder->validated = true;
+    recorder->valid = *score;
+    progress_say(&recorder->progress, "step %s, epoch %.4g: valid %s", count_text(step).text,
+                 (double)step / (double)recorder->job->timeline.epoch_steps,
+                 score_text(score).text);
+    json_t *details = json_score(score);
+    json_object_set_new(details, "scored", json_integer(score->samples));
+    json_object_set_new(details, "samples",
+                        json_integer(step * recorder->job->timeline.global_batch));
+    json_object_set_new(details, "eval_seconds", json_number(score->seconds));
+    return log_line(recorder, SPLIT_VALID, details, err) &&
+           (!beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
+}
+
+bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err)
+{
+    const Job *job = recorder->job;
+    /* Such a run is about to end as diverged, and its good checkpoints should outlast it. */
+    if (snapshot_find_not_finite(snapshot, &job->model))
+        return true;
+    if (fsync(fileno(recorder->metrics)) != 0)
+        return metrics_failed(recorder, err);
+    const JsonMember members[] = {
+        {"recipe", json_text(recorder->recipe)},
+        {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"warmup_steps", json_integer(job->schedule.warmup_steps)},
+        {"metrics_bytes", json_integer(ftell(recorder->metrics))},
+        {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
+        {"environment", json_incref(recorder->history.environment)},
+    };
+    json_t *notes = json_members(members, COUNT_OF(members));
+    Arena arena = {0};
+    const char *folder = recorder->folder.path;
+    int64_t step = snapshot->state.steps;
+    bool saved = folder_make(folder_file(&arena, folder, FILE_CHECKPOINTS), err) &&
+                 checkpoint_save(checkpoints_path(&arena, folder, step), &job->optimizer, snapshot,
+                                 notes, err);
+    json_decref(notes);
+    arena_free(&arena);
+    if (!saved) {
+        err->kind = ERROR_RUN;
+        return false;
+    }
+    recorder->history.checkpoint_step = step;
+    checkpoints_prune(&recorder->folder, step, job->recipe.train.keep_checkpoints);
+    return true;
+}
+
+static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
+{
+    Recorder *recorder = context;
+    if (!recorder_save_checkpoint(recorder, snapshot, err))
+        return false;
+    if (!is_due(snapshot->state.steps, recorder->job->checkpoint_every) &&
+        snapshot->state.steps < recorder->job->timeline.steps)
+        progress_say(&recorder->progress, "step %s: saved a checkpoint, as a signal asked",
+                     count_text(snapshot->state.steps).text);
+    return true;
+}
+
+Observer recorder_observer(Recorder *recorder)
+{
+    return (Observer){recorder, began, stepped, checkpoint, validated};
+}
+
+void recorder_free(Recorder *recorder)
+{
+    if (recorder->metrics)
+        fclose(recorder->metrics);
+    json_decref(recorder->history.environment);
+    json_decref(recorder->best);
+    json_decref(recorder->transport_library);
+    folder_close(&recorder->folder);
+}

@@ -1,0 +1,44 @@
+/* Writes what rank 0 reports into the run folder, and shows it to the user. */
+#pragma once
+
+#include "cli/folder.h"
+#include "cli/progress.h"
+#include "parallel/task.h"
+
+/* What a checkpoint carries besides the model's state. Zeroed for a new run. */
+typedef struct History {
+    int64_t checkpoint_step; /* of the newest good one */
+    int64_t metrics_bytes;
+    int64_t warmup_steps;
+    double training_seconds;
+    json_t *environment; /* what the bits depend on besides recipe and data */
+} History;
+
+typedef struct Recorder {
+    const Job *job;
+    Folder folder;
+    History history;
+    const char *recipe; /* resolved, as YAML */
+    FILE *metrics;
+    Progress progress;
+
+    int64_t first_step;
+    StepState state; /* after the latest step */
+    double seconds;  /* in steps since `first_step` */
+    bool validated;
+    Score valid;
+    json_t *best; /* as in best.json */
+    json_t *transport_library;
+} Recorder;
+
+/* With `job`, `folder` and `history` set: makes the folder describe a run that is at `snapshot`. */
+bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err);
+Observer recorder_observer(Recorder *recorder);
+bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err);
+void recorder_free(Recorder *recorder);
+
+/* After a task that did not fail: writes the weights and summary.json, and says how the run ended.
+ */
+bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err);
+/* Otherwise: writes summary.json if it can, and says what a resume would lose. */
+void summary_record_failure(Recorder *recorder, const Error *failure);

@@ -1,0 +1,63 @@
+#include "cli/session.h"
+
+#include "cli/folder.h"
+#include "cli/recipe.h"
+#include "model/state_dict.h"
+#include "parallel/requests.h"
+
+bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team, Error *err)
+{
+    Item *document;
+    job->team = team;
+    return recipe_load(&document, &job->arena, recipe, arguments->overrides,
+                       arguments->override_count, err) &&
+           job_place(job, document, err);
+}
+
+bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
+{
+    const ModelSettings *model = &job->recipe.model;
+    if (!model->weights.text) {
+        snapshot_initialize(snapshot, &job->model, job->recipe.seed);
+        return true;
+    }
+    if (weights_load(snapshot, &job->model, model->weights.text, &job->warnings, err))
+        return true;
+    settings_locate(err, &model->origin, "weights");
+    return false;
+}
+
+static bool conduct(Session *session, const char *recipe, SessionWork *work, Error *err)
+{
+    Job *job = &session->job;
+    if (!launch_join(&session->launch, err) ||
+        !session_place(job, recipe, session->arguments, session->launch.team, err))
+        return false;
+    if (launch_must_supervise(&session->launch, job))
+        return launch_supervise(&session->status, job, session->arguments->whole, err);
+    return job_open(job, err) && work(session, err);
+}
+
+int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
+{
+    requests_accept_saves();
+    Session session = {.arguments = arguments};
+    Error err;
+    bool done = conduct(&session, recipe, work, &err);
+    job_free(&session.job);
+    bool speaks = launch_leave(&session.launch, done ? NULL : &err);
+    if (done)
+        return session.status;
+    return speaks ? command_fail(&err) : error_status(&err);
+}
+
+int session_run_folder(const Arguments *arguments, SessionWork *work)
+{
+    Error err;
+    if (!folder_check_run(arguments->subject, &err))
+        return command_fail(&err);
+    Arena arena = {0};
+    int status = session_run(arguments, folder_file(&arena, arguments->subject, FILE_RECIPE), work);
+    arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* What the commands that use devices share: from a recipe to an open job on every rank. */
+#pragma once
+
+#include "cli/command.h"
+#include "parallel/launch.h"
+
+typedef struct Session {
+    const Arguments *arguments;
+    Launch launch;
+    Job job;
+    int status; /* to exit with, if the work does not fail */
+} Session;
+
+typedef bool SessionWork(Session *session, Error *err);
+
+/* Calls `work` in every process that holds a rank, once the job is open. Returns the exit status.
+ */
+int session_run(const Arguments *arguments, const char *recipe, SessionWork *work);
+/* The same for the recipe of the run folder that is the command's subject. */
+int session_run_folder(const Arguments *arguments, SessionWork *work);
+
+/* Reads the recipe with its overrides, and places the job. `team` is NULL unless this is a rank. */
+bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team,
+                   Error *err);
+
+/* The weights of step 0: from model.weights, or else from the seed. */
+bool session_start_weights(Snapshot *snapshot, Job *job, Error *err);

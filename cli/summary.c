@@ -1,0 +1,135 @@
+/* The end of a run: its weights, summary.json, and a few lines for the user. */
+#include "base/process.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/recorder.h"
+#include "model/state_dict.h"
+
+#include <inttypes.h>
+
+static double training_seconds(const Recorder *recorder)
+{
+    return recorder->history.training_seconds + recorder->seconds;
+}
+
+static double samples_per_second(const Recorder *recorder)
+{
+    return (double)(recorder->state.steps * recorder->job->timeline.global_batch) /
+           training_seconds(recorder);
+}
+
+static json_t *summary_new(const Recorder *recorder, const char *status)
+{
+    const Job *job = recorder->job;
+    const Placement *placement = &job->placement;
+    const StepState *state = &recorder->state;
+    const json_t *environment = recorder->history.environment;
+    const JsonMember members[] = {
+        {"format", json_integer(FOLDER_FORMAT)},
+        {"status", json_string(status)},
+        {"steps", json_integer(state->steps)},
+        {"samples", json_integer(state->steps * job->timeline.global_batch)},
+        {"skipped_steps", json_integer(state->skipped_steps)},
+        {"empty_steps", json_integer(state->empty_steps)},
+        {"training_seconds", json_number(training_seconds(recorder))},
+        {"samples_per_second", json_number(samples_per_second(recorder))},
+        {"valid", recorder->validated ? json_score(&recorder->valid) : NULL},
+        {"best", json_incref(recorder->best)},
+        {"parameters", json_integer(job->model.parameters)},
+        {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"versions", json_pack("{s:s, s:O*, s:O*, s:O*}", "lockstep", LOCKSTEP_VERSION, "build",
+                               json_object_get(environment, "build"), "libraries",
+                               json_object_get(environment, "libraries"), "transport",
+                               recorder->transport_library)},
+        {"hardware",
+         json_pack("{s:s, s:O*, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
+                   json_object_get(environment, "device"), "devices", placement->devices, "mode",
+                   placement_mode(placement), "transport", placement->transport->name)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+/* Frees `value`. */
+static bool write_summary(const Recorder *recorder, const char *status, const char *key,
+                          json_t *value, Error *err)
+{
+    json_t *summary = summary_new(recorder, status);
+    json_object_set_new(summary, key, value);
+    return folder_write_json(&recorder->folder, FILE_SUMMARY, summary, err);
+}
+
+static void warn_of_lost_steps(const StepState *state)
+{
+    if (state->skipped_steps)
+        fprintf(stderr, "warning: %s skipped, as the gradient leapt past the range of the sum\n",
+                counted(state->skipped_steps, "step").text);
+    if (state->empty_steps)
+        fprintf(stderr, "warning: %s had no target, and changed nothing\n",
+                counted(state->empty_steps, "step").text);
+}
+
+static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
+{
+    Folder *folder = &recorder->folder;
+    const char *path = folder_file(&folder->arena, folder->path, FILE_MODEL);
+    uint64_t fingerprint;
+    if (!weights_save(&fingerprint, path, &recorder->job->model, snapshot, err) ||
+        !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
+        return false;
+    warn_of_lost_steps(&recorder->state);
+    printf("finished %s in %s, at %s samples/s\n", counted(recorder->state.steps, "step").text,
+           clock_text(training_seconds(recorder)).text,
+           count_text(llround(samples_per_second(recorder))).text);
+    if (recorder->validated)
+        printf("valid    %s\n", score_text(&recorder->valid).text);
+    printf("weights  %s, fingerprint %016" PRIx64 "\n", path, fingerprint);
+    return true;
+}
+
+static bool diverge(const Recorder *recorder, int64_t step, Error *err)
+{
+    fprintf(stderr,
+            "lockstep: the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
+            "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm\n",
+            step);
+    return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
+}
+
+static bool interrupt(const Recorder *recorder, int signal, Error *err)
+{
+    fprintf(stderr, "stopped by %s after step %s; `lockstep resume` continues the run in %s\n",
+            signal_name(signal), count_text(recorder->state.steps).text, recorder->folder.path);
+    return write_summary(recorder, "interrupted", "signal", json_string(signal_name(signal)), err);
+}
+
+bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err)
+{
+    progress_clear(&recorder->progress);
+    const Snapshot *snapshot = task->snapshot;
+    int64_t diverged_step = snapshot->state.diverged_step;
+    if (!diverged_step && snapshot_find_not_finite(snapshot, &recorder->job->model))
+        diverged_step = snapshot->state.steps;
+    if (diverged_step) {
+        *status = STATUS_FAILED;
+        return diverge(recorder, diverged_step, err);
+    }
+    if (task->stop_signal) {
+        *status = STATUS_SIGNALLED + task->stop_signal;
+        return interrupt(recorder, task->stop_signal, err);
+    }
+    return finish(recorder, snapshot, err);
+}
+
+void summary_record_failure(Recorder *recorder, const Error *failure)
+{
+    progress_clear(&recorder->progress);
+    /* The cause may be a full disk, and it is the one to report. */
+    Error ignored;
+    write_summary(recorder, "failed", "error", json_text(failure->message), &ignored);
+    int64_t saved = recorder->history.checkpoint_step;
+    if (saved)
+        fprintf(stderr,
+                "the checkpoint of step %" PRId64 " is whole; `lockstep resume` continues the run "
+                "in %s from it, and loses %s\n",
+                saved, recorder->folder.path, counted(recorder->state.steps - saved, "step").text);
+}

@@ -1,0 +1,103 @@
+#include "cli/training.h"
+
+#include "cli/output.h"
+#include "cli/plan_text.h"
+#include "cli/restore.h"
+
+typedef struct Training {
+    Session *session;
+    Recorder recorder;
+    Snapshot snapshot;
+} Training;
+
+/* What can be refused comes before the folder is made, so that bad input leaves nothing behind. */
+static bool prepare_new(Training *training, const char *path, Error *err)
+{
+    Session *session = training->session;
+    Folder *folder = &training->recorder.folder;
+    return session_start_weights(&training->snapshot, &session->job, err) &&
+           (path ? folder_open(folder, path, false, err)
+                 : folder_open_fresh(folder, session->arguments->subject, err));
+}
+
+static bool prepare_continued(Training *training, const char *path, Error *err)
+{
+    Job *job = &training->session->job;
+    Recorder *recorder = &training->recorder;
+    return folder_check_run(path, err) && folder_open(&recorder->folder, path, true, err) &&
+           restore_run(&training->snapshot, &recorder->history, job, path, false, err) &&
+           (training->snapshot.state.steps || session_start_weights(&training->snapshot, job, err));
+}
+
+static bool prepare_extended(Training *training, const char *path, const char *from, Error *err)
+{
+    Recorder *recorder = &training->recorder;
+    Folder *folder = &recorder->folder;
+    return restore_run(&training->snapshot, &recorder->history, &training->session->job, from, true,
+                       err) &&
+           folder_open(folder, path, false, err) &&
+           folder_copy(folder, from, FILE_METRICS, recorder->history.metrics_bytes, err) &&
+           folder_copy(folder, from, FILE_BEST, INT64_MAX, err) &&
+           folder_copy(folder, from, FILE_BEST_SCORE, INT64_MAX, err);
+}
+
+static bool prepare(Training *training, Destination to, Error *err)
+{
+    const Job *job = &training->session->job;
+    if (!snapshot_new(&training->snapshot, &job->model, job->optimizer.slots, err))
+        return false;
+    if (to.extended)
+        return prepare_extended(training, to.folder, to.extended, err);
+    return to.may_continue && folder_holds_run(to.folder)
+               ? prepare_continued(training, to.folder, err)
+               : prepare_new(training, to.folder, err);
+}
+
+/* A warm-up given as a percentage would grow with an extended run, and might begin again. */
+static bool keep_warmup(Training *training, Error *err)
+{
+    Job *job = &training->session->job;
+    const History *history = &training->recorder.history;
+    int64_t steps = history->checkpoint_step ? history->warmup_steps : job->schedule.warmup_steps;
+    if (job->team && !team_broadcast(job->team, &steps, sizeof steps, err))
+        return false;
+    if (steps != job->schedule.warmup_steps)
+        job->recipe.lr.warmup = (Span){(double)steps, UNIT_STEPS};
+    job->schedule.warmup_steps = steps;
+    return true;
+}
+
+static bool lead(Training *training, Destination destination, Error *err)
+{
+    Session *session = training->session;
+    Recorder *recorder = &training->recorder;
+    if (!prepare(training, destination, err) || !keep_warmup(training, err) ||
+        !recorder_begin(recorder, &training->snapshot, err))
+        return false;
+    plan_print(stderr, &session->job);
+    fprintf(stderr, "folder   %s", recorder->folder.path);
+    if (recorder->first_step)
+        fprintf(stderr, ", from the checkpoint of step %s", count_text(recorder->first_step).text);
+    fputc('\n', stderr);
+    output_warnings(&session->job.warnings);
+
+    Task task = {&session->job, .training = true, .snapshot = &training->snapshot,
+                 .observer = recorder_observer(recorder)};
+    if (launch_perform(&session->launch, &task, err) &&
+        summary_conclude(&session->status, recorder, &task, err))
+        return true;
+    summary_record_failure(recorder, err);
+    return false;
+}
+
+bool training_run(Session *session, Destination destination, Error *err)
+{
+    Training training = {session, .recorder = {.job = &session->job}};
+    Task task = {&session->job, .training = true};
+    bool done = launch_leads(&session->launch)
+                    ? lead(&training, destination, err)
+                    : keep_warmup(&training, err) && launch_perform(&session->launch, &task, err);
+    recorder_free(&training.recorder);
+    snapshot_free(&training.snapshot);
+    return done;
+}

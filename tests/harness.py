@@ -1,0 +1,137 @@
+"""Drives the binary as a user does, in a scratch folder."""
+
+import copy
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
+BINARY = BUILD / "lockstep"
+SIMULATOR = BUILD / "simulator"
+
+# Small, yet with everything that could depend on who computes a shard.
+SMALL = {
+    "seed": 1,
+    "data": {
+        "format": "synthetic",
+        "samples": 120,
+        "size": 8,
+        "channels": 3,
+        "classes": 4,
+        "valid": "20%",
+        "augment": ["random_flip", {"random_crop": {"padding": 1}}],
+    },
+    "model": {
+        "layers": [
+            {"conv": {"channels": 8, "kernel": 3, "padding": 1, "bias": False}},
+            "batch_norm",
+            "relu",
+            {"max_pool": {"kernel": 2}},
+            "flatten",
+            {"dropout": {"rate": 0.25}},
+            {"linear": {"features": 32}},
+            "relu",
+            {"linear": {"features": 4}},
+        ]
+    },
+    "batch": {"global": 20, "micro": 4},
+    "optimizer": {"type": "adamw", "weight_decay": 0.01},
+    "lr": {"base": 0.01, "warmup": "25%", "schedule": "cosine"},
+    "train": {"duration": "10 steps", "clip_norm": 1, "log_every": "1 step"},
+}
+
+
+def small(**sections):
+    """The small recipe, with some sections replaced."""
+    return copy.deepcopy(SMALL) | sections
+
+
+@dataclass
+class Run:
+    """A run folder, and the output of the command that wrote it."""
+
+    folder: Path
+    result: subprocess.CompletedProcess
+
+    @property
+    def weights(self):
+        return (self.folder / "model.safetensors").read_bytes()
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def metrics(self, split="train"):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [line for line in map(json.loads, lines) if line["split"] == split]
+
+
+class Lockstep:
+    """The binary on the CPU, or with `gpus` on that many simulated GPUs. It sees no real one."""
+
+    def __init__(self, folder, gpus=0):
+        self.folder = folder
+        self.names = 0
+        self.env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
+        if gpus:
+            if not (SIMULATOR / "libcuda.so.1").exists():
+                pytest.skip("this build has no CUDA back end")
+            del self.env["CUDA_VISIBLE_DEVICES"]
+            self.env |= {"LD_LIBRARY_PATH": str(SIMULATOR), "LOCKSTEP_SIM_DEVICES": str(gpus)}
+
+    def simulating(self, gpus):
+        return Lockstep(self.fresh("gpus", make=True), gpus)
+
+    def fresh(self, stem, suffix="", make=False):
+        """A path in the scratch folder that has not been used."""
+        self.names += 1
+        path = self.folder / f"{stem}{self.names}{suffix}"
+        if make:
+            path.mkdir()
+        return path
+
+    def recipe(self, recipe):
+        """The path of a recipe that is given as a dict, as YAML text or as a path."""
+        if isinstance(recipe, Path):
+            return recipe
+        path = self.fresh("recipe", ".yaml")
+        path.write_text(recipe if isinstance(recipe, str) else yaml.safe_dump(recipe))
+        return path
+
+    def start(self, *words, env=None, prefix=(), **options):
+        return subprocess.Popen(
+            [str(word) for word in (*prefix, BINARY, *words)],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
+        )
+
+    def __call__(self, *words, status=0, timeout=120, **options):
+        """Runs a command, and checks its exit status unless `status` is None."""
+        with self.start(*words, **options) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def run(self, recipe, *overrides, **options):
+        out = self.fresh("run")
+        return Run(out, self("run", self.recipe(recipe), *overrides, "--out", out, **options))
+
+    def plan(self, recipe, *overrides, **options):
+        return json.loads(self("plan", self.recipe(recipe), *overrides, "--json", **options).stdout)
+
+    def refusal(self, recipe, *overrides, **options):
+        """The message for input that must be refused before anything is trained or written."""
+        run = self.run(recipe, *overrides, status=2, **options)
+        assert not run.folder.exists()
+        assert not run.result.stdout
+        return run.result.stderr
