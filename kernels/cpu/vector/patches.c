@@ -2,6 +2,9 @@
  * input channels. That matrix is never made: its element lies in a padded copy of one image, at the
  * pixel's offset plus the tap's. */
 #include "kernels/cpu/vector/methods.h"
+#include "kernels/cpu/vector/scratch.h"
+
+#include <assert.h>
 
 /* Output pixels in one product. */
 enum { PIXELS = 96 };
@@ -46,6 +49,7 @@ static int32_t offset_of(const Image *image, int64_t row, int64_t column)
 static void prepare(const Patches *patches)
 {
     const Image *padded = &patches->padded;
+    assert(padded->data);
     const Window *window = &patches->conv.window;
     memset(padded->data, 0, image_floats(padded) * sizeof(float));
     int32_t *pixel = patches->pixel_offsets;

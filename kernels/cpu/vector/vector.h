@@ -25,9 +25,15 @@
 
 #define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
 
-/* Also for a function that is written once and specialised by constant arguments. */
+/* INLINE also serves a function that is written once and specialised by constant arguments. With a
+ * sanitizer's checks, all those copies would take minutes to compile. */
+#ifdef SANITIZED
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef Vector Unaligned __attribute__((aligned(4)));
@@ -252,20 +258,3 @@ INLINE double totals_sum(const Totals *totals)
         sum += totals->lane[i];
     return sum;
 }
-
-/* Deals out scratch memory. With a NULL base it only counts, so that one function both sizes a
- * kernel's scratch and lays it out. */
-typedef struct Scratch {
-    char *base;
-    int64_t bytes;
-} Scratch;
-
-INLINE void *scratch_take(Scratch *scratch, int64_t bytes)
-{
-    char *part = scratch->base ? scratch->base + scratch->bytes : NULL;
-    scratch->bytes += round_up(bytes, TENSOR_ALIGNMENT);
-    return part;
-}
-
-#define SCRATCH_NEW(scratch, Type, count) \
-    ((Type *)scratch_take(scratch, (int64_t)sizeof(Type) * (count)))

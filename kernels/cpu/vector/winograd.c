@@ -2,7 +2,10 @@
  * each point of a tile; 16 products follow, and the results are transformed back while still in
  * cache. The input gradient is the convolution of dy with the filter turned round. */
 #include "kernels/cpu/vector/methods.h"
+#include "kernels/cpu/vector/scratch.h"
 #include "kernels/cpu/vector/winograd_tiles.h"
+
+#include <assert.h>
 
 enum { LINE_FLOATS = 16 };
 
@@ -40,6 +43,7 @@ static Planes planes_new(Scratch *scratch, int64_t rows, int64_t stride)
     return (Planes){SCRATCH_NEW(scratch, float, TILE_POINTS *plane_stride), stride, plane_stride};
 }
 
+/* Narrow rows spread over the sets as they are. */
 static int64_t row_stride(int64_t width)
 {
     return width > 64 ? odd_lines(width) : width;
@@ -248,6 +252,7 @@ static void multiply_by_filter(const Winograd *plan, int64_t tiles)
 
 static void run_winograd(const Call *call, void *scratch)
 {
+    assert(scratch);
     const Winograd plan = winograd_of(call, scratch);
     if (call->kernel == KERNEL_CONV)
         transform_filter(&plan);
@@ -279,6 +284,7 @@ static void add_to_filter(const Winograd *plan, Range block)
 
 static void run_winograd_filter_gradient(const Call *call, void *scratch)
 {
+    assert(scratch);
     const Winograd plan = winograd_of(call, scratch);
     for (int64_t first = 0; first < plan.tiles; first += plan.block_tiles) {
         Range block = {first, smaller(plan.block_tiles, plan.tiles - first)};
