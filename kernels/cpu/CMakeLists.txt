@@ -11,8 +11,10 @@ target_link_libraries(lockstep_cpu PUBLIC lockstep_base PRIVATE ${DNNL_LIBRARY} 
 file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.c)
 function(lockstep_cpu_variant isa)
   add_library(lockstep_cpu_${isa} OBJECT ${vector_sources})
-  target_compile_definitions(lockstep_cpu_${isa} PRIVATE ISA_IS_${isa}
-                             $<$<BOOL:${LOCKSTEP_SANITIZE}>:SANITIZED>)
+  target_compile_definitions(lockstep_cpu_${isa} PRIVATE ISA_IS_${isa})
+  if(LOCKSTEP_SANITIZE)
+    target_compile_definitions(lockstep_cpu_${isa} PRIVATE SANITIZED)
+  endif()
   target_compile_options(lockstep_cpu_${isa} PRIVATE -fno-math-errno ${ARGN})
   target_sources(lockstep_cpu PRIVATE $<TARGET_OBJECTS:lockstep_cpu_${isa}>)
 endfunction()
