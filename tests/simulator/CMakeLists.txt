@@ -5,6 +5,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
 include_directories(SYSTEM ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 # ThreadSanitizer cannot follow fibers. It still sees the simulator's locks and copies.
 add_compile_options(-fno-sanitize=thread -fno-semantic-interposition)
+# LeakSanitizer can crash on thread-local storage that is allocated after dlopen.
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-ftls-model=initial-exec>)
 
 add_custom_target(simulator ALL)
 

@@ -259,14 +259,15 @@ CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-/* Frees the block at `memory`, or every block of `gpu`. Returns whether there was one. */
+/* Frees the block at `memory`, or if that is NULL every block of `gpu`. Returns whether there was
+ * one. */
 static bool unpin(const void *memory, int gpu)
 {
     HOLD(memory_mutex);
     bool found = false;
     for (Pinned **link = &pinned; *link;) {
         Pinned *block = *link;
-        if (block->allocation.data != memory && block->allocation.gpu != gpu) {
+        if (memory ? block->allocation.data != memory : block->allocation.gpu != gpu) {
             link = &block->next;
             continue;
         }
