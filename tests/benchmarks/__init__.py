@@ -1,0 +1,1 @@
+"""Measures Lockstep against PyTorch. Run it with scripts/benchmark."""

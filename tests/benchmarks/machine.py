@@ -1,0 +1,105 @@
+"""Turns workloads into jobs on this machine, for Lockstep and for PyTorch."""
+
+import itertools
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.measure import Job, output_of
+from benchmarks.workloads import Workload
+
+ROOT = Path(__file__).resolve().parents[2]
+RECIPES = ROOT / "recipes" / "bench"
+BINARY = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve() / "lockstep"
+
+# By default glibc hands large blocks back to the kernel, and PyTorch faults them in at every step.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A way to run PyTorch."""
+
+    name: str
+    distributed: bool = False
+    compiled: bool = False
+    keeps_memory: bool = True
+
+
+PLAIN_PEER = Peer("one process, default malloc", keeps_memory=False)
+PEERS = [
+    PLAIN_PEER,
+    Peer("one process"),
+    Peer("DistributedDataParallel", distributed=True),
+    Peer("torch.compile", compiled=True),
+]
+
+
+def recipe_words(workload: Workload) -> list[str]:
+    return [
+        str(RECIPES / f"{workload.recipe}.yaml"),
+        "parallel.backend=cpu",
+        f"train.duration={workload.total_steps} steps",
+        f"train.log_every={workload.warmup} steps",
+        *workload.overrides,
+    ]
+
+
+def plan(workload: Workload, *overrides: str) -> Any:
+    return json.loads(output_of(BINARY, "plan", *recipe_words(workload), *overrides, "--json"))
+
+
+class Machine:
+    def __init__(self, scratch: Path, workload: Workload) -> None:
+        self.folders = (scratch / f"run{number}" for number in itertools.count())
+        # With shards to spare, Lockstep takes each core that the affinity and cgroup quota allow.
+        self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
+        self.loop = scratch / "ceiling"
+        source = Path(__file__).with_name("ceiling.c")
+        output_of("cc", "-O2", "-march=native", "-ffp-contract=fast", source, "-o", self.loop)
+
+    def describe(self, run: Path) -> str:
+        """The hardware and versions, some of them from a run of Lockstep."""
+        summary = json.loads((run / "summary.json").read_text())
+        facts = json.loads(output_of("env", "LC_ALL=C", "lscpu", "--json"))["lscpu"]
+        processor = next(fact["data"] for fact in facts if fact["field"] == "Model name:")
+        return (
+            f"{processor} ({summary['hardware']['device']}), {self.cores} cores, "
+            f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}.\n"
+            f"Lockstep {summary['versions']['lockstep']} with {summary['versions']['libraries']}; "
+            f"PyTorch {version('torch')} on Python {platform.python_version()}."
+        )
+
+    def ceiling(self) -> float:
+        """The fp32 FLOP/s of multiply-adds on every core at once."""
+        loops = [subprocess.Popen(self.loop, stdout=subprocess.PIPE) for _ in range(self.cores)]
+        return sum(float(loop.communicate()[0]) for loop in loops)
+
+    def lockstep(self, workload: Workload, *overrides: str, copies: int = 1) -> Job:
+        folders = list(itertools.islice(self.folders, copies))
+        command = [str(BINARY), "run", *recipe_words(workload), *overrides]
+        return Job([[*command, "--out", str(folder)] for folder in folders], folders)
+
+    def pytorch(self, workload: Workload, peer: Peer, run: Path) -> Job:
+        """PyTorch on what Lockstep trained in the folder `run`."""
+        folder = next(self.folders)
+        folder.mkdir()
+        ranks = self.cores if peer.distributed else 1
+        command = [sys.executable, "-m", "benchmarks.peer", str(run), str(folder)]
+        command += [f"--steps={workload.total_steps}", f"--warmup={workload.warmup}"]
+        command += [f"--ranks={ranks}", *(["--compile"] if peer.compiled else [])]
+        environment = {
+            "CUDA_VISIBLE_DEVICES": "",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": str(self.cores // ranks),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of compilers starts up beside the steps
+        } | (KEEP_MEMORY if peer.keeps_memory else {})
+        return Job([[*command, f"--rank={rank}"] for rank in range(ranks)], [folder], environment)

@@ -1,0 +1,118 @@
+"""One rank of PyTorch, training what a Lockstep run trained and logging steps as Lockstep does."""
+
+import argparse
+import json
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor, nn
+
+from peers.sequential import sequential
+
+Recipe = dict[str, Any]
+
+# The rate changes no timing, and a low one keeps random labels from diverging.
+LEARNING_RATE = 1e-3
+BATCHES = 4
+
+
+def sample_shape(recipe: Recipe) -> tuple[int, ...]:
+    size = recipe["data"]["size"]
+    return (recipe["data"]["channels"], *(size if isinstance(size, list) else (size, size)))
+
+
+# By model.type.
+MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
+    "layers": lambda recipe: sequential(recipe["model"]["layers"], sample_shape(recipe)),
+}
+
+
+def make_model(recipe: Recipe, parameters: int) -> nn.Module:
+    model = MODELS[recipe["model"]["type"]](recipe)
+    count = sum(parameter.numel() for parameter in model.parameters())
+    assert count == parameters, f"PyTorch has {count} parameters, and Lockstep {parameters}"
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def make_optimizer(model: nn.Module, settings: dict[str, Any]) -> torch.optim.Optimizer:
+    kinds = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}
+    options = {key: settings[key] for key in settings.keys() - {"type", "decay_all"}}
+    # One group, gains and biases decaying too: the same work for PyTorch, in fewer calls.
+    optimizer: torch.optim.Optimizer = kinds[settings["type"]](
+        model.parameters(), lr=LEARNING_RATE, fused=True, **options
+    )
+    return optimizer
+
+
+def make_batch(recipe: Recipe, samples: int) -> tuple[Tensor, Tensor]:
+    images = torch.randn(samples, *sample_shape(recipe)).to(memory_format=torch.channels_last)
+    return images, torch.randint(recipe["data"]["classes"], (samples,))
+
+
+def make_step(recipe: Recipe, model: nn.Module, compiled: bool) -> Callable[..., Tensor]:
+    optimizer = make_optimizer(model, recipe["optimizer"])
+    bf16 = recipe["train"]["precision"] == "bf16"
+    smoothing, clip_norm = recipe["loss"]["label_smoothing"], recipe["train"]["clip_norm"]
+
+    def eager_loss(images: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            return nn.functional.cross_entropy(model(images), labels, label_smoothing=smoothing)
+
+    compute_loss = torch.compile(eager_loss) if compiled else eager_loss
+
+    def step(images: Tensor, labels: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        loss = compute_loss(images, labels)
+        torch.autograd.backward(loss)
+        if clip_norm != "off":
+            nn.utils.clip_grad_norm_(model.parameters(), clip_norm, foreach=True)
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def train(arguments: argparse.Namespace) -> None:
+    recipe = yaml.safe_load((arguments.run / "recipe.yaml").read_text())
+    summary = json.loads((arguments.run / "summary.json").read_text())
+    rank, ranks, batch = arguments.rank, arguments.ranks, recipe["batch"]["global"]
+    torch.manual_seed(rank)
+    torch.set_flush_denormal(True)  # as Lockstep does
+    model = make_model(recipe, summary["parameters"])
+    if ranks > 1:
+        meeting = (arguments.out / "rendezvous").as_uri()
+        torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
+        model = nn.parallel.DistributedDataParallel(
+            model, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+    step = make_step(recipe, model, arguments.compile)
+    batches = [make_batch(recipe, len(range(rank, batch, ranks))) for _ in range(BATCHES)]
+
+    with open(os.devnull if rank else arguments.out / "metrics.jsonl", "w") as metrics:
+        start = time.perf_counter()
+        for number in range(1, arguments.steps + 1):
+            loss = step(*batches[number % BATCHES])
+            if number in (1, arguments.warmup, arguments.steps):
+                seconds = time.perf_counter() - start
+                assert math.isfinite(loss.item()), f"PyTorch diverged by step {number}"
+                line = {"split": "train", "step": number, "samples": number * batch}
+                print(json.dumps(line | {"training_seconds": seconds}), file=metrics, flush=True)
+    if ranks > 1:
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a finished run of Lockstep")
+    parser.add_argument("out", type=Path, help="the folder for metrics.jsonl")
+    for option in ("--steps", "--warmup", "--rank", "--ranks"):
+        parser.add_argument(option, type=int, required=True)
+    parser.add_argument("--compile", action="store_true")
+    train(parser.parse_args())

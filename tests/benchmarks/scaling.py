@@ -1,0 +1,50 @@
+"""N devices in one run against N runs of one device each, which have nothing to exchange."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from benchmarks.machine import Machine, plan
+from benchmarks.measure import BenchmarkError, peak_bytes, time_job
+from benchmarks.report import Row, mebibytes, print_table, progress, spread
+from benchmarks.workloads import Workload
+
+MODES = ("threads", "processes")
+
+
+def scaling_row(machine: Machine, workload: Workload, mode: str, pairs: int) -> Row:
+    devices = plan(workload)["devices"]
+    if devices < 2:
+        raise BenchmarkError(f"scaling needs two cores and two shards; {workload.name} has not")
+    one = (f"parallel.mode={mode}", "parallel.devices=1")
+    many = (f"parallel.mode={mode}", f"parallel.devices={devices}")
+
+    together, apart = [], []
+    for _ in range(pairs):
+        joint = time_job(machine.lockstep(workload, *many), workload.warmup)
+        separate = time_job(machine.lockstep(workload, *one, copies=devices), workload.warmup)
+        together.append(joint.samples_per_second)
+        apart.append(separate.samples_per_second)
+        progress(f"{workload.name}: {mode}, {together[-1]:,.1f} of {apart[-1]:,.1f} samples/s")
+
+    one_bytes = peak_bytes(machine.lockstep(workload.shortened(), *one))
+    many_bytes = peak_bytes(machine.lockstep(workload.shortened(), *many))
+    return {
+        "Workload": f"`{workload.name}`",
+        "Mode": mode,
+        "N": str(devices),
+        "N devices, samples/s": f"{median(together):,.1f}",
+        "N runs, samples/s": f"{median(apart):,.1f}",
+        "Share": spread([a / b for a, b in zip(together, apart, strict=True)], ".0%"),
+        "One device, MiB": mebibytes(one_bytes),
+        "Each added device, MiB": mebibytes((many_bytes - one_bytes) / (devices - 1)),
+    }
+
+
+def print_scaling(machine: Machine, workloads: Sequence[Workload], pairs: int) -> None:
+    print_table(
+        "Scaling",
+        "One run on N devices against N independent one-device runs at once, which is the most "
+        f"that this\nmachine allows: medians of {pairs} pairs, with the share's range. Memory is "
+        "peak PSS over all processes.",
+        [scaling_row(machine, workload, mode, pairs) for workload in workloads for mode in MODES],
+    )
