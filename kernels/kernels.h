@@ -37,6 +37,8 @@
     X(CLIP, clip)                                 \
     X(SGD, sgd)                                   \
     X(ADAMW, adamw)                               \
+    X(DIRECTION, direction)                       \
+    X(TRUST, trust)                               \
     X(RUNNING_STATISTICS, running_statistics)
 
 #define KERNEL_ID(UPPER, lower) KERNEL_##UPPER,

@@ -75,7 +75,7 @@ typedef struct VerdictParameters {
 /* resolve: sum [n] i64, state -> gradient [n], squares [n / CHUNK] f64.
  * gradient = (float)((double)sum * gradient_scale); `squares` is each chunk's sum of its squares.
  * A chunk's results do not depend on where in the vector it lies, here or in the optimizers.
- * `squares` and `decays` are slices of longer vectors, aligned only to their element.
+ * `squares`, `decays` and `trust` are slices of longer vectors, aligned only to their element.
  *
  * clip: squares [chunks] f64 -> state. Calls step_clip with their sum. */
 typedef struct ClipParameters {
@@ -99,6 +99,22 @@ typedef struct AdamWParameters {
     double beta2;
     double epsilon;
 } AdamWParameters;
+
+/* LARS and LAMB scale each tensor's step by a ratio of norms, in three calls.
+ *
+ * direction: decays, state, weights -> gradient, squares [n / CHUNK, 2] f64, mean?, square?.
+ *     With the moments (LAMB), they move as in adamw, and the gradient becomes
+ *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w; `squares` gets
+ * each chunk's sums of w^2 and d^2. Without (LARS), d = g + weight_decay * w, and the sums are of
+ * w^2 and g^2. It takes AdamWParameters, and changes nothing unless state.apply. trust: squares
+ * [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. Each span is a tensor's first chunk and its
+ * count. Those chunks get trust_ratio of the span's sums; others are left alone. sgd, given a
+ * fourth input trust [n / CHUNK], takes that in place of clip_factor. */
+typedef struct TrustParameters {
+    double coefficient;
+    double weight_decay;
+    double epsilon;
+} TrustParameters;
 
 /* running_statistics: tally, momentum [n], state -> running [n]. If state.apply, each moves by
  * running_average towards its measure's sum / groups. Where the momentum is 0 (metrics, padding),
@@ -203,6 +219,16 @@ PORTABLE double bias_correction(double beta, int64_t t)
         beta *= beta;
     }
     return 1 - power;
+}
+
+/* A tensor that is all zeros, or that has no gradient, takes the plain step. */
+PORTABLE float trust_ratio(double weight_squares, double step_squares, TrustParameters parameters)
+{
+    if (weight_squares == 0 || step_squares == 0)
+        return 1;
+    double weight = sqrt(weight_squares);
+    return (float)(parameters.coefficient * weight /
+                   (sqrt(step_squares) + parameters.weight_decay * weight + parameters.epsilon));
 }
 
 PORTABLE float running_average(float running, float momentum, double value)

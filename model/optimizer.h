@@ -1,8 +1,9 @@
-/* The update that follows the sum of the shards, as phases over a range of chunks. Between two
- * phases, the caller gives every holder of a range all the others' `squares`. */
+/* The recipe's `optimizer` section, and the constants that follow from it. */
 #pragma once
 
 #include "model/snapshot.h"
+
+enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_LARS, OPTIMIZER_LAMB };
 
 typedef struct OptimizerSettings {
     Origin origin;
@@ -13,6 +14,7 @@ typedef struct OptimizerSettings {
     bool nesterov;
     Numbers betas;
     double eps;
+    double trust_coefficient;
 } OptimizerSettings;
 
 extern const Section optimizer_section;
@@ -27,6 +29,9 @@ typedef struct Optimizer {
     RunningStatisticsParameters running;
     SgdParameters sgd;
     AdamWParameters adamw;
+    bool uses_trust;     /* LARS and LAMB */
+    int trusted_tensors; /* those that decay: the others take the plain step */
+    TrustParameters trust;
 } Optimizer;
 
 /* What the update must know of a step. */
@@ -40,37 +45,13 @@ typedef struct StepSize {
 bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
                     StepSize step, double clip_norm, Error *err);
 
-/* The tables that the update reads: a flag for each chunk, and a momentum for each measure. Both
- * arrive zeroed. */
-void optimizer_fill_tables(uint8_t *decays, float *momentum, const Optimizer *optimizer);
+/* What the update looks up, on the host and then on each device. */
+typedef struct UpdateTables {
+    uint8_t *decays; /* for each chunk */
+    float *momentum; /* for each measure */
+    int32_t *spans;  /* for each trusted tensor, its first chunk and its count */
+    float *trust;    /* for each chunk, with `uses_trust` */
+} UpdateTables;
 
-/* Device memory. The slots hold the range alone; the other vectors start at chunk 0. */
-typedef struct UpdateMemory {
-    StepState *state;
-    Tally *tally;
-    int64_t *sum;
-    float *gradients;
-    float *weights;
-    double *squares;
-    float *slots[MAX_SLOTS];
-    uint8_t *decays;
-    float *measures;
-    float *running;
-    float *momentum;
-} UpdateMemory;
-
-enum { MAX_PHASES = 2, MAX_PHASE_CALLS = 3 };
-
-typedef struct Phase {
-    Call calls[MAX_PHASE_CALLS];
-    int count;
-} Phase;
-
-/* Returns how many phases there are. */
-int optimizer_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer,
-                     const UpdateMemory *memory, Range chunks);
-
-/* What follows a shard's pass: its gradients join the sum, and its measures the tally. */
-Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Range chunks,
-                            bool overwrite);
-Call update_tally_call(const UpdateMemory *memory, int64_t measures);
+/* The tables arrive zeroed. */
+void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimizer);

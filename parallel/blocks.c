@@ -25,9 +25,11 @@ int64_t block_bytes(const Job *job, int block, bool training)
     const int64_t to_train[BLOCK_COUNT] = {
         [REGION_GRADIENTS] = chunks * CHUNK * float_bytes,
         [BLOCK_SUM] = chunks * CHUNK * (int64_t)sizeof(int64_t),
-        [BLOCK_SQUARES] = chunks * (int64_t)sizeof(double),
+        [BLOCK_SQUARES] = chunks * MAX_SQUARES_PER_CHUNK * (int64_t)sizeof(double),
         [BLOCK_DECAYS] = chunks,
         [BLOCK_MOMENTUM] = model->measures * float_bytes,
+        [BLOCK_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
+        [BLOCK_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
         [BLOCK_SLOT] = job->optimizer.slots > 0 ? slice_bytes : 0,
         [BLOCK_SLOT + 1] = job->optimizer.slots > 1 ? slice_bytes : 0,
     };

@@ -1,6 +1,7 @@
 /* The blocks of memory that each device holds, which `plan` adds up and a rank allocates. */
 #pragma once
 
+#include "model/update.h"
 #include "parallel/job.h"
 
 /* The graph's regions come first. */
@@ -11,6 +12,8 @@ typedef enum Block {
     BLOCK_SQUARES,
     BLOCK_DECAYS,
     BLOCK_MOMENTUM,
+    BLOCK_SPANS,
+    BLOCK_TRUST,
     BLOCK_SLOT, /* the first of MAX_SLOTS */
     BLOCK_COUNT = BLOCK_SLOT + MAX_SLOTS,
 } Block;

@@ -6,6 +6,12 @@ static bool team_is_healthy(void *team, Error *err)
     return team_healthy(team, err);
 }
 
+static UpdateTables tables_in(void *const blocks[BLOCK_COUNT])
+{
+    return (UpdateTables){blocks[BLOCK_DECAYS], blocks[BLOCK_MOMENTUM], blocks[BLOCK_SPANS],
+                          blocks[BLOCK_TRUST]};
+}
+
 static bool allocate_blocks(Rank *rank, Error *err)
 {
     void **blocks = rank->blocks;
@@ -30,10 +36,9 @@ static bool allocate_blocks(Rank *rank, Error *err)
         .weights = blocks[REGION_WEIGHTS],
         .squares = blocks[BLOCK_SQUARES],
         .slots = {blocks[BLOCK_SLOT], blocks[BLOCK_SLOT + 1]},
-        .decays = blocks[BLOCK_DECAYS],
         .measures = blocks[REGION_MEASURES],
         .running = blocks[REGION_RUNNING],
-        .momentum = blocks[BLOCK_MOMENTUM],
+        .tables = tables_in(blocks),
     };
     return true;
 }
@@ -90,19 +95,23 @@ static bool prepare_pass(Rank *rank, Arena *scratch, Error *err)
 static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
 {
     const Job *job = rank->job;
-    uint8_t *decays = arena_allocate(scratch, block_bytes(job, BLOCK_DECAYS, true));
-    float *momentum = arena_allocate(scratch, block_bytes(job, BLOCK_MOMENTUM, true));
-    optimizer_fill_tables(decays, momentum, &job->optimizer);
-    if (!upload_block(rank, BLOCK_DECAYS, decays, err) ||
-        !upload_block(rank, BLOCK_MOMENTUM, momentum, err))
-        return false;
+    void *contents[BLOCK_COUNT] = {0};
+    for (int block = BLOCK_DECAYS; block <= BLOCK_TRUST; block++)
+        contents[block] = arena_allocate(scratch, block_bytes(job, block, true));
+    UpdateTables tables = tables_in(contents);
+    optimizer_fill_tables(&tables, &job->optimizer);
+    for (int block = BLOCK_DECAYS; block <= BLOCK_TRUST; block++)
+        if (rank->blocks[block] && !upload_block(rank, block, contents[block], err))
+            return false;
 
     Phase phases[MAX_PHASES];
-    rank->phase_count = optimizer_phases(phases, &job->optimizer, &rank->memory, rank->own_chunks);
-    for (int i = 0; i < rank->phase_count; i++)
-        if (!rank->backend->compile(&rank->phases[i], rank->device, phases[i].calls,
+    rank->phase_count = update_phases(phases, &job->optimizer, &rank->memory, rank->own_chunks);
+    for (int i = 0; i < rank->phase_count; i++) {
+        rank->phases[i].squares_per_chunk = phases[i].squares_per_chunk;
+        if (!rank->backend->compile(&rank->phases[i].program, rank->device, phases[i].calls,
                                     phases[i].count, err))
             return false;
+    }
     return true;
 }
 

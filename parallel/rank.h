@@ -25,7 +25,10 @@ typedef struct Rank {
         Program *accumulate[2]; /* by whether it is the step's first shard */
     } buckets[MAX_BUCKETS];
     int bucket_count;
-    Program *phases[MAX_PHASES];
+    struct {
+        Program *program;
+        int squares_per_chunk;
+    } phases[MAX_PHASES];
     int phase_count;
 } Rank;
 

@@ -81,11 +81,13 @@ static bool update(Rank *rank, Error *err)
     if ((transport->overlaps && !transport->join(link, err)) ||
         !sum_tally(rank, rank->job->model.measures, err))
         return false;
-    for (int i = 0; i < rank->phase_count; i++)
-        if ((i &&
-             !transport->all_gather(link, rank->memory.squares, chunks * sizeof(double), err)) ||
-            !run(rank, rank->phases[i], err))
+    for (int i = 0; i < rank->phase_count; i++) {
+        size_t squares_bytes = chunks * rank->phases[i].squares_per_chunk * sizeof(double);
+        if (!run(rank, rank->phases[i].program, err) ||
+            (squares_bytes &&
+             !transport->all_gather(link, rank->memory.squares, squares_bytes, err)))
             return false;
+    }
     return transport->all_gather(link, rank->memory.weights, chunks * CHUNK * sizeof(float), err);
 }
 

@@ -77,6 +77,7 @@ bool cuda_sgd_kernel(Pass *pass, const Call *call, Error *err)
     SgdArguments a = {
         .tensors = optimizer_tensors(call),
         .velocity = call->out[1].data,
+        .trust = call->in[3].data,
         .parameters = *(const SgdParameters *)call->parameters,
     };
     return pass_launch(pass, "sgd_kernel", chunks(call), &a, err);
@@ -93,6 +94,34 @@ bool cuda_adamw_kernel(Pass *pass, const Call *call, Error *err)
     };
     return pass_launch(pass, "adamw_factors_kernel", 1, &a, err) &&
            pass_launch(pass, "adamw_kernel", chunks(call), &a, err);
+}
+
+bool cuda_direction_kernel(Pass *pass, const Call *call, Error *err)
+{
+    AdamWArguments a = {
+        .tensors = {.weights = call->in[2].data,
+                    .gradient = call->out[0].data,
+                    .decays = call->in[0].data,
+                    .state = call->in[1].data},
+        .squares = call->out[1].data,
+        .mean = call->out[2].data,
+        .square = call->out[3].data,
+        .factors = pass_scratch(pass, sizeof(AdamWFactors)),
+        .parameters = *(const AdamWParameters *)call->parameters,
+    };
+    return (!a.mean || pass_launch(pass, "adamw_factors_kernel", 1, &a, err)) &&
+           pass_launch(pass, "direction_kernel", shape_elements(call->in[0].shape), &a, err);
+}
+
+bool cuda_trust_kernel(Pass *pass, const Call *call, Error *err)
+{
+    TrustArguments a = {
+        .trust = call->out[0].data,
+        .squares = call->in[0].data,
+        .spans = call->in[1].data,
+        .parameters = *(const TrustParameters *)call->parameters,
+    };
+    return pass_launch(pass, "trust_kernel", call->in[1].shape.dims[0], &a, err);
 }
 
 bool cuda_running_statistics_kernel(Pass *pass, const Call *call, Error *err)

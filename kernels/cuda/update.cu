@@ -96,11 +96,11 @@ CUDA_KERNEL(clip_kernel, ClipArguments)
         step_clip(a.state, total, a.parameters);
 }
 
-DEVICE Pack<WIDE> clipped_gradient(const OptimizerTensors &tensors)
+DEVICE Pack<WIDE> scaled_gradient(const OptimizerTensors &tensors, float scale)
 {
     Pack<WIDE> gradient = load<WIDE>(tensors.gradient + pack_in_chunk());
     for (int i = 0; i < WIDE; i++)
-        gradient.at[i] *= tensors.state->clip_factor;
+        gradient.at[i] *= scale;
     return gradient;
 }
 
@@ -108,7 +108,8 @@ CUDA_KERNEL(sgd_kernel, SgdArguments)
 {
     if (!a.tensors.state->apply)
         return;
-    Pack<WIDE> step = clipped_gradient(a.tensors);
+    Pack<WIDE> step =
+        scaled_gradient(a.tensors, a.trust ? a.trust[blockIdx.x] : a.tensors.state->clip_factor);
     Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
     float rate = (float)a.tensors.state->learning_rate;
     if (a.tensors.decays[blockIdx.x])
@@ -141,30 +142,88 @@ CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
     a.factors->square_rate = (float)(1 - given.beta2);
     a.factors->root_correction = (float)(1 / sqrt(bias_correction(given.beta2, state->updates)));
     a.factors->epsilon = (float)given.epsilon;
+    a.factors->mean_correction = (float)(1 / bias_correction(given.beta1, state->updates));
     a.factors->step_size =
         (float)(state->learning_rate / bias_correction(given.beta1, state->updates));
+}
+
+/* Moves the moments, and returns mean / (sqrt(corrected square) + epsilon). */
+DEVICE Pack<WIDE> adam_quotient(const AdamWArguments &a, Pack<WIDE> gradient)
+{
+    AdamWFactors factors = *a.factors;
+    Pack<WIDE> mean = load<WIDE>(a.mean + pack_in_chunk());
+    Pack<WIDE> square = load<WIDE>(a.square + pack_in_chunk());
+    Pack<WIDE> quotient;
+    for (int i = 0; i < WIDE; i++) {
+        float g = gradient.at[i];
+        mean.at[i] = fmaf(factors.mean_rate, g - mean.at[i], mean.at[i]);
+        square.at[i] = fmaf(factors.square_rate * g, g, factors.square_keep * square.at[i]);
+        quotient.at[i] =
+            mean.at[i] / fmaf(sqrtf(square.at[i]), factors.root_correction, factors.epsilon);
+    }
+    store(a.mean + pack_in_chunk(), mean);
+    store(a.square + pack_in_chunk(), square);
+    return quotient;
 }
 
 CUDA_KERNEL(adamw_kernel, AdamWArguments)
 {
     if (!a.tensors.state->apply)
         return;
-    AdamWFactors factors = *a.factors;
-    float decay = a.tensors.decays[blockIdx.x] ? factors.decay : 1.0F;
-    Pack<WIDE> gradient = clipped_gradient(a.tensors);
+    float decay = a.tensors.decays[blockIdx.x] ? a.factors->decay : 1.0F;
+    float step_size = a.factors->step_size;
     Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
-    Pack<WIDE> mean = load<WIDE>(a.mean + pack_in_chunk());
-    Pack<WIDE> square = load<WIDE>(a.square + pack_in_chunk());
-    for (int i = 0; i < WIDE; i++) {
-        float g = gradient.at[i];
-        mean.at[i] = fmaf(factors.mean_rate, g - mean.at[i], mean.at[i]);
-        square.at[i] = fmaf(factors.square_rate * g, g, factors.square_keep * square.at[i]);
-        float denominator = fmaf(sqrtf(square.at[i]), factors.root_correction, factors.epsilon);
-        weights.at[i] = fmaf(-factors.step_size, mean.at[i] / denominator, weights.at[i] * decay);
-    }
+    Pack<WIDE> quotient =
+        adam_quotient(a, scaled_gradient(a.tensors, a.tensors.state->clip_factor));
+    for (int i = 0; i < WIDE; i++)
+        weights.at[i] = fmaf(-step_size, quotient.at[i], weights.at[i] * decay);
     store(a.tensors.weights + pack_in_chunk(), weights);
-    store(a.mean + pack_in_chunk(), mean);
-    store(a.square + pack_in_chunk(), square);
+}
+
+DEVICE double chunk_squares(Pack<WIDE> values)
+{
+    double squares = 0;
+    for (int i = 0; i < WIDE; i++)
+        squares = fma((double)values.at[i], (double)values.at[i], squares);
+    return reduce<Sum, BLOCK_THREADS>(squares);
+}
+
+CUDA_KERNEL(direction_kernel, AdamWArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    float decay = a.tensors.decays[blockIdx.x] ? (float)a.parameters.weight_decay : 0.0F;
+    float correction = a.mean ? a.factors->mean_correction : 1.0F;
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    Pack<WIDE> gradient = scaled_gradient(a.tensors, a.tensors.state->clip_factor);
+    Pack<WIDE> direction = a.mean ? adam_quotient(a, gradient) : gradient;
+    for (int i = 0; i < WIDE; i++)
+        direction.at[i] = fmaf(decay, weights.at[i], direction.at[i] * correction);
+    store(a.tensors.gradient + pack_in_chunk(), direction);
+    double of_weights = chunk_squares(weights);
+    double of_steps = chunk_squares(a.mean ? direction : gradient);
+    if (threadIdx.x == 0) {
+        a.squares[2 * (size_t)blockIdx.x] = of_weights;
+        a.squares[2 * (size_t)blockIdx.x + 1] = of_steps;
+    }
+}
+
+/* One block for each tensor. */
+CUDA_KERNEL(trust_kernel, TrustArguments)
+{
+    int64_t first = a.spans[2 * blockIdx.x];
+    int64_t end = first + a.spans[2 * blockIdx.x + 1];
+    double of_weights = 0;
+    double of_steps = 0;
+    for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS) {
+        of_weights += a.squares[2 * chunk];
+        of_steps += a.squares[2 * chunk + 1];
+    }
+    of_weights = reduce<Sum, BLOCK_THREADS>(of_weights);
+    of_steps = reduce<Sum, BLOCK_THREADS>(of_steps);
+    float ratio = trust_ratio(of_weights, of_steps, a.parameters);
+    for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS)
+        a.trust[chunk] = ratio;
 }
 
 CUDA_KERNEL(running_statistics_kernel, RunningStatisticsArguments)

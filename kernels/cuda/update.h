@@ -40,7 +40,7 @@ typedef struct ClipArguments {
 /* What every optimizer has. */
 typedef struct OptimizerTensors {
     float *weights;
-    const float *gradient;
+    float *gradient;
     const uint8_t *decays;
     const StepState *state;
 } OptimizerTensors;
@@ -48,6 +48,7 @@ typedef struct OptimizerTensors {
 typedef struct SgdArguments {
     OptimizerTensors tensors;
     float *velocity;
+    const float *trust;
     SgdParameters parameters;
 } SgdArguments;
 
@@ -59,6 +60,7 @@ typedef struct AdamWFactors {
     float square_rate;
     float root_correction;
     float epsilon;
+    float mean_correction;
     float step_size;
 } AdamWFactors;
 
@@ -68,7 +70,15 @@ typedef struct AdamWArguments {
     float *square;
     AdamWFactors *factors;
     AdamWParameters parameters;
+    double *squares; /* for direction_kernel */
 } AdamWArguments;
+
+typedef struct TrustArguments {
+    float *trust;
+    const double *squares;
+    const int32_t *spans;
+    TrustParameters parameters;
+} TrustArguments;
 
 typedef struct RunningStatisticsArguments {
     float *running;

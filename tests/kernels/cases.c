@@ -252,6 +252,7 @@ const Case cases[] = {
     CASE(sgd, {3}, .sgd = {0.1F, 0, false}),
     CASE(sgd, {19}, .sgd = {0.1F, 0.9F, false}),
     CASE(sgd, {2}, .sgd = {0, 0.9F, false}, .updates = 1),
+    CASE(sgd, {3}, .sgd = {0, 0.9F, true}, .trusted = true),
     CASE(sgd, {5}, .sgd = {0.1F, 0.9F, true}),
     CASE(sgd, {2}, .sgd = {0.1F, 0.9F, false}, .spoil = NAN),
     CASE(sgd, {2}, .sgd = {0.1F, 0.9F, false}, .spoil = NAN, .skipped = true),
@@ -264,6 +265,15 @@ const Case cases[] = {
     CASE(adamw, {2}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 1LL << 32),
     CASE(adamw, {2}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 2, .spoil = NAN),
     CASE(adamw, {2}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .spoil = NAN, .skipped = true),
+
+    CASE(direction, {3}, .adamw = {0.1, 0, 0, 0}),
+    CASE(direction, {2}, .adamw = {0.1, 0, 0, 0}, .scale = 1e25),
+    CASE(direction, {2}, .adamw = {0.1, 0.9, 0.999, 1e-6}, .updates = 1),
+    CASE(direction, {19}, .adamw = {0.1, 0.9, 0.999, 1e-6}, .updates = 7),
+    CASE(direction, {2}, .adamw = {0.1, 0.9, 0.999, 1e-6}, .skipped = true),
+
+    CASE(trust, {6}),
+    CASE(trust, {1003}),
 
     CASE(running_statistics, {3}),
     CASE(running_statistics, {1100}),

@@ -43,6 +43,7 @@ typedef struct Case {
     int32_t targets;
     bool overwrite;
     bool skipped; /* state.apply is false */
+    bool trusted; /* sgd has a ratio for each chunk */
     int64_t updates;
     double max_norm;
     SgdParameters sgd;

@@ -29,6 +29,10 @@ static void pose_sgd(Problem *problem)
     problem->parameters = &problem->row->sgd;
     if (problem->row->sgd.momentum != 0)
         problem->out[1] = optimizer_state(problem, -1, 1);
+    if (problem->row->trusted) {
+        problem->in[3] = operand_uniform(problem, SHAPE(TYPE_F32, problem->row->dims[0]), 0, 2);
+        problem->in[3].unaligned = true;
+    }
 }
 
 static void solve_sgd(Problem *problem)
@@ -37,7 +41,8 @@ static void solve_sgd(Problem *problem)
     const StepState *state = problem->in[2].record;
     Operand *weights = &problem->out[0], *velocity = &problem->out[1];
     for (int64_t i = 0; state->apply && i < weights->count; i++) {
-        double g = problem->in[0].values[i] * state->clip_factor;
+        const double *trust = problem->in[3].values;
+        double g = problem->in[0].values[i] * (trust ? trust[i / CHUNK] : state->clip_factor);
         double decay = problem->in[1].values[i / CHUNK] * sgd->weight_decay * weights->values[i];
         double step = g + decay, magnitude = fabs(g) + fabs(decay);
         if (velocity->values) {
@@ -66,32 +71,129 @@ static void pose_adamw(Problem *problem)
     problem->out[2] = optimizer_state(problem, 0, 1);
 }
 
+typedef struct Estimate {
+    double value, slack;
+} Estimate;
+
+/* Moves element i of the moments, and gives corrected mean / (sqrt(corrected square) + epsilon). */
+static Estimate adam_direction(Operand moments[2], int64_t i, double g,
+                               const AdamWParameters *adamw, const StepState *state)
+{
+    Operand *mean = &moments[0], *square = &moments[1];
+    mean->slack[i] = rounding_slack(fabs(mean->values[i]) + (1 - adamw->beta1) * fabs(g));
+    mean->values[i] = adamw->beta1 * mean->values[i] + (1 - adamw->beta1) * g;
+    square->values[i] = adamw->beta2 * square->values[i] + (1 - adamw->beta2) * g * g;
+    square->slack[i] = rounding_slack(square->values[i]);
+    double correction1 = 1 - pow(adamw->beta1, (double)state->updates);
+    double correction2 = 1 - pow(adamw->beta2, (double)state->updates);
+    double rate = 1 / correction1 / (sqrt(square->values[i] / correction2) + adamw->epsilon);
+    double value = rate * mean->values[i];
+    return (Estimate){value, rounding_slack(fabs(value)) + rate * mean->slack[i]};
+}
+
 static void solve_adamw(Problem *problem)
 {
     const AdamWParameters *adamw = problem->parameters;
     const StepState *state = problem->in[2].record;
-    Operand *weights = &problem->out[0], *mean = &problem->out[1], *square = &problem->out[2];
-    double correction1 = 1 - pow(adamw->beta1, (double)state->updates);
-    double correction2 = 1 - pow(adamw->beta2, (double)state->updates);
+    Operand *weights = &problem->out[0];
     for (int64_t i = 0; state->apply && i < weights->count; i++) {
         double g = problem->in[0].values[i] * state->clip_factor;
-        mean->slack[i] = rounding_slack(fabs(mean->values[i]) + (1 - adamw->beta1) * fabs(g));
-        mean->values[i] = adamw->beta1 * mean->values[i] + (1 - adamw->beta1) * g;
-        square->values[i] = adamw->beta2 * square->values[i] + (1 - adamw->beta2) * g * g;
-        square->slack[i] = rounding_slack(square->values[i]);
-
-        double rate = state->learning_rate / correction1 /
-                      (sqrt(square->values[i] / correction2) + adamw->epsilon);
+        Estimate direction = adam_direction(&problem->out[1], i, g, adamw, state);
         double decay = problem->in[1].values[i / CHUNK] * adamw->weight_decay;
         double decayed = weights->values[i] * (1 - state->learning_rate * decay);
-        weights->values[i] = decayed - rate * mean->values[i];
-        weights->slack[i] =
-            rounding_slack(fabs(decayed) + rate * fabs(mean->values[i])) + rate * mean->slack[i];
+        weights->values[i] = decayed - state->learning_rate * direction.value;
+        weights->slack[i] = rounding_slack(fabs(decayed)) + state->learning_rate * direction.slack;
     }
 }
 
 const Reference adamw_family[] = {
     {KERNEL_ADAMW, .pose = pose_adamw, .solve = solve_adamw},
+    {0},
+};
+
+/* Posed as adamw is, with the tensors then moved to their places. A beta2 of 0 stands for LARS. */
+static void pose_direction(Problem *problem)
+{
+    pose_adamw(problem);
+    Operand gradient = problem->in[0];
+    problem->in[0] = problem->in[1];
+    problem->in[1] = problem->in[2];
+    problem->in[2] = operand_plain(problem, gradient.shape);
+    problem->out[3] = problem->row->adamw.beta2 != 0 ? problem->out[2] : (Operand){0};
+    problem->out[2] = problem->row->adamw.beta2 != 0 ? problem->out[1] : (Operand){0};
+    problem->out[0] = operand_updated(problem, gradient);
+    Shape squares = SHAPE(TYPE_F64, problem->row->dims[0], 2);
+    problem->out[1] = operand_updated(problem, operand_zeros(problem, squares));
+    problem->out[1].unaligned = true;
+}
+
+static void add_square(Operand *squares, int64_t at, Estimate term)
+{
+    squares->values[at] += term.value * term.value;
+    squares->slack[at] += (2 * fabs(term.value) + term.slack) * term.slack +
+                          CHUNK * DBL_EPSILON * term.value * term.value;
+}
+
+static void solve_direction(Problem *problem)
+{
+    const AdamWParameters *adamw = problem->parameters;
+    const StepState *state = problem->in[1].record;
+    Operand *gradient = &problem->out[0];
+    bool is_lamb = operand_is_present(&problem->out[2]);
+    for (int64_t i = 0; state->apply && i < gradient->count; i++) {
+        double w = problem->in[2].values[i];
+        double g = gradient->values[i] * state->clip_factor;
+        Estimate plain = is_lamb ? adam_direction(&problem->out[2], i, g, adamw, state)
+                                 : (Estimate){g, rounding_slack(fabs(g))};
+        double decay = problem->in[0].values[i / CHUNK] * adamw->weight_decay * w;
+        Estimate d = {plain.value + decay, plain.slack + rounding_slack(fabs(decay))};
+        gradient->values[i] = d.value;
+        gradient->slack[i] = d.slack;
+        add_square(&problem->out[1], i / CHUNK * 2, (Estimate){w, 0});
+        add_square(&problem->out[1], i / CHUNK * 2 + 1, is_lamb ? d : plain);
+    }
+}
+
+const Reference direction_family[] = {
+    {KERNEL_DIRECTION, .pose = pose_direction, .solve = solve_direction},
+    {0},
+};
+
+/* Chunk 0 has no weight and chunk 1 no step; chunk 2 and the last are in no span. */
+static void pose_trust(Problem *problem)
+{
+    int64_t chunks = problem->row->dims[0];
+    SET_PARAMETERS(problem, TrustParameters, .coefficient = 0.01, .weight_decay = 0.5,
+                   .epsilon = 0.1);
+    problem->in[0] = operand_uniform(problem, SHAPE(TYPE_F64, chunks, 2), 0, 4);
+    problem->in[0].values[0] = problem->in[0].values[3] = 0;
+    const double spans[] = {0, 1, 1, 1, 3, 1, 4, (double)chunks - 5};
+    problem->in[1] = operand_zeros(problem, SHAPE(TYPE_I32, COUNT_OF(spans) / 2, 2));
+    for (int i = 0; i < COUNT_OF(spans); i++)
+        problem->in[1].values[i] = spans[i];
+    problem->out[0] = operand_updated(problem, operand_plain(problem, SHAPE(TYPE_F32, chunks)));
+}
+
+static void solve_trust(Problem *problem)
+{
+    const TrustParameters *trust = problem->parameters;
+    for (int64_t span = 0; span < problem->in[1].count; span += 2) {
+        int64_t first = (int64_t)problem->in[1].values[span];
+        int64_t end = first + (int64_t)problem->in[1].values[span + 1];
+        double squares[2] = {0};
+        for (int64_t i = 2 * first; i < 2 * end; i++)
+            squares[i % 2] += problem->in[0].values[i];
+        double w = sqrt(squares[0]), step = sqrt(squares[1]);
+        double ratio = trust->coefficient * w / (step + trust->weight_decay * w + trust->epsilon);
+        for (int64_t chunk = first; chunk < end; chunk++) {
+            problem->out[0].values[chunk] = w > 0 && step > 0 ? ratio : 1;
+            problem->out[0].slack[chunk] = FLT_EPSILON * ratio;
+        }
+    }
+}
+
+const Reference trust_family[] = {
+    {KERNEL_TRUST, .pose = pose_trust, .solve = solve_trust},
     {0},
 };
 

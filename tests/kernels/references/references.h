@@ -8,7 +8,7 @@ extern const Reference normalize_family[], activation_family[], add_family[], bi
     dropout_family[], transpose_family[], conv_family[], matmul_family[], max_pool_family[],
     avg_pool_family[], moments_family[], batch_norm_family[], cross_entropy_family[],
     accumulate_family[], tally_family[], verdict_family[], resolve_family[], clip_family[],
-    sgd_family[], adamw_family[], running_statistics_family[];
+    sgd_family[], adamw_family[], direction_family[], trust_family[], running_statistics_family[];
 
 static inline double activate(Activation activation, double x)
 {

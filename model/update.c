@@ -1,0 +1,133 @@
+#include "model/update.h"
+
+static Tensor vector(void *data, DataType type, Range range)
+{
+    if (!data)
+        return (Tensor){0};
+    return (Tensor){(char *)data + range.first * type_bytes(type), SHAPE(type, range.count)};
+}
+
+static Range elements_of(Range chunks)
+{
+    return (Range){chunks.first * CHUNK, chunks.count * CHUNK};
+}
+
+static Tensor state_tensor(const UpdateMemory *memory)
+{
+    return vector(memory->state, TYPE_U8, (Range){0, sizeof(StepState)});
+}
+
+static Tensor tally_tensor(const UpdateMemory *memory, int64_t measures)
+{
+    return vector(memory->tally, TYPE_U8, (Range){0, tally_bytes(measures)});
+}
+
+Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Range chunks,
+                            bool overwrite)
+{
+    static const AccumulateParameters parameters[] = {{false}, {true}};
+    Range range = elements_of(chunks);
+    return (Call){KERNEL_ACCUMULATE,
+                  &parameters[overwrite],
+                  {vector(memory->gradients, TYPE_F32, range), state_tensor(memory)},
+                  {vector(memory->sum, TYPE_I64, range), tally_tensor(memory, model->measures)}};
+}
+
+Call update_tally_call(const UpdateMemory *memory, int64_t measures)
+{
+    return (Call){KERNEL_TALLY,
+                  NULL,
+                  {vector(memory->measures, TYPE_F32, (Range){0, measures})},
+                  {tally_tensor(memory, measures)}};
+}
+
+static void add_call(Phase *phase, Call call)
+{
+    phase->calls[phase->count++] = call;
+}
+
+static Tensor pairs(void *data, DataType type, Range rows)
+{
+    return (Tensor){(char *)data + rows.first * 2 * type_bytes(type), SHAPE(type, rows.count, 2)};
+}
+
+/* The tensors of one range of chunks. */
+typedef struct Slice {
+    Range chunks;
+    Tensor state, gradients, weights, decays, slots[MAX_SLOTS];
+} Slice;
+
+static void add_resolving(Phase *phase, const Optimizer *optimizer, const UpdateMemory *memory,
+                          const Slice *slice)
+{
+    Range measures = {0, optimizer->model->measures};
+    Tensor tally = tally_tensor(memory, measures.count);
+    Tensor sum = vector(memory->sum, TYPE_I64, elements_of(slice->chunks));
+    Tensor squares = vector(memory->squares, TYPE_F64, slice->chunks);
+    Tensor momentum = vector(memory->tables.momentum, TYPE_F32, measures);
+    add_call(phase, (Call){KERNEL_VERDICT, &optimizer->verdict, {tally}, {slice->state}});
+    add_call(phase, (Call){KERNEL_RESOLVE, NULL, {sum, slice->state}, {slice->gradients, squares}});
+    if (measures.count > METRIC_COUNT)
+        add_call(phase, (Call){KERNEL_RUNNING_STATISTICS,
+                               &optimizer->running,
+                               {tally, momentum, slice->state},
+                               {vector(memory->running, TYPE_F32, measures)}});
+    phase->squares_per_chunk = 1;
+}
+
+/* Fills the rest of one phase, and the next. */
+static void add_trusted_step(Phase *phases, const Optimizer *optimizer, const UpdateMemory *memory,
+                             const Slice *slice)
+{
+    bool is_lamb = optimizer->settings->type == OPTIMIZER_LAMB;
+    const Tensor none = {0};
+    add_call(&phases[0], (Call){KERNEL_DIRECTION,
+                                &optimizer->adamw,
+                                {slice->decays, slice->state, slice->weights},
+                                {slice->gradients, pairs(memory->squares, TYPE_F64, slice->chunks),
+                                 is_lamb ? slice->slots[0] : none, slice->slots[1]}});
+    phases[0].squares_per_chunk = 2;
+
+    Range all = {0, optimizer->model->chunks};
+    Tensor spans = pairs(memory->tables.spans, TYPE_I32, (Range){0, optimizer->trusted_tensors});
+    if (optimizer->trusted_tensors)
+        add_call(&phases[1], (Call){KERNEL_TRUST,
+                                    &optimizer->trust,
+                                    {pairs(memory->squares, TYPE_F64, all), spans},
+                                    {vector(memory->tables.trust, TYPE_F32, all)}});
+    Tensor trust = vector(memory->tables.trust, TYPE_F32, slice->chunks);
+    add_call(&phases[1], (Call){KERNEL_SGD,
+                                &optimizer->sgd,
+                                {slice->gradients, slice->decays, slice->state, trust},
+                                {slice->weights, is_lamb ? none : slice->slots[0]}});
+}
+
+int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const UpdateMemory *memory,
+                  Range chunks)
+{
+    Range range = elements_of(chunks);
+    Range slot = {0, range.count};
+    Slice slice = {
+        chunks,
+        state_tensor(memory),
+        vector(memory->gradients, TYPE_F32, range),
+        vector(memory->weights, TYPE_F32, range),
+        vector(memory->tables.decays, TYPE_U8, chunks),
+        {vector(memory->slots[0], TYPE_F32, slot), vector(memory->slots[1], TYPE_F32, slot)}};
+    memset(phases, 0, MAX_PHASES * sizeof *phases);
+    add_resolving(&phases[0], optimizer, memory, &slice);
+
+    /* Only the model's own chunks: how many pad the last range depends on the device count. */
+    Tensor all_squares = vector(memory->squares, TYPE_F64, (Range){0, optimizer->model->chunks});
+    add_call(&phases[1], (Call){KERNEL_CLIP, &optimizer->clip, {all_squares}, {slice.state}});
+    if (optimizer->uses_trust) {
+        add_trusted_step(&phases[1], optimizer, memory, &slice);
+        return 3;
+    }
+    bool is_sgd = optimizer->settings->type == OPTIMIZER_SGD;
+    add_call(&phases[1], (Call){is_sgd ? KERNEL_SGD : KERNEL_ADAMW,
+                                is_sgd ? (const void *)&optimizer->sgd : &optimizer->adamw,
+                                {slice.gradients, slice.decays, slice.state},
+                                {slice.weights, slice.slots[0], slice.slots[1]}});
+    return 2;
+}
