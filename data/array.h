@@ -12,7 +12,7 @@ typedef struct Array {
     bool big_endian;
     bool fortran_order;    /* the first dimension is fastest */
     Shape shape;           /* its type means nothing */
-    const uint8_t *values; /* within `file` or `buffer`, and of any alignment */
+    const uint8_t *values; /* in `file`, `buffer` or shared memory; of any alignment */
     MappedFile file;
     void *buffer; /* from malloc */
 } Array;

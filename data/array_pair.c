@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-static bool read_array(Array *array, Mention from, ArrayParser *parse, Error *err)
+static bool read_array(Array *array, Mention from, ArrayParser *parse, const Commons *commons,
+                       Error *err)
 {
     if (!file_map(&array->file, from.name, err)) {
         error_append(err, "check the path, which starts from the folder of the recipe that "
@@ -15,7 +16,7 @@ static bool read_array(Array *array, Mention from, ArrayParser *parse, Error *er
     }
     if (array->file.size == 0)
         return mention_refuse(err, from, "the file is empty; download or save it again");
-    if (!parse(array, from.name, err)) {
+    if (!parse(array, from.name, commons, err)) {
         mention_locate(err, from);
         return false;
     }
@@ -128,19 +129,21 @@ static bool all_finite(const float *values, int64_t count)
 }
 
 /* Checks and hashes samples as the loader gets them, so that how they are stored has no effect. */
-static bool scan_inputs(Samples *samples, const Array *inputs, Error *err)
+static bool scan_inputs(Product *product, void *subject, Error *err)
 {
-    samples->shape = array_sample_shape(inputs);
+    const Samples *samples = subject;
     int64_t bytes = shape_bytes(samples->shape);
-    void *sample = malloc(bytes);
+    uint64_t *hash = product->owned = calloc(1, sizeof *hash);
+    product->bytes.size = sizeof *hash;
+    void *sample = hash ? malloc(bytes) : NULL;
     if (!sample)
         return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
     int64_t index = 0;
     for (; index < samples->count; index++) {
-        array_copy_sample(sample, inputs, index);
+        array_copy_sample(sample, samples->state, index);
         if (samples->shape.type == TYPE_F32 && !all_finite(sample, shape_elements(samples->shape)))
             break;
-        samples->fingerprint = XXH3_64bits_withSeed(sample, bytes, samples->fingerprint);
+        *hash = XXH3_64bits_withSeed(sample, bytes, *hash);
     }
     free(sample);
     return index == samples->count ||
@@ -151,6 +154,17 @@ static bool scan_inputs(Samples *samples, const Array *inputs, Error *err)
                           index);
 }
 
+static bool check_inputs(Samples *samples, Error *err)
+{
+    samples->shape = array_sample_shape(samples->state);
+    Product hash;
+    bool scanned = commons_obtain(&hash, samples->commons, scan_inputs, samples, err);
+    if (scanned)
+        samples->fingerprint = *(const uint64_t *)hash.bytes.data;
+    free(hash.owned);
+    return scanned;
+}
+
 bool array_pair_open(Samples *samples, const Source *source, ArrayParser *parse, Error *err)
 {
     samples->inputs_from = (Mention){&source->origin, "images", source->images.text};
@@ -159,10 +173,10 @@ bool array_pair_open(Samples *samples, const Source *source, ArrayParser *parse,
     if (!inputs)
         return fail_memory(err, "no memory to open %s", source->images.text);
     Array labels = {0};
-    bool opened = read_array(inputs, samples->inputs_from, parse, err) &&
-                  read_array(&labels, samples->labels_from, parse, err) &&
+    bool opened = read_array(inputs, samples->inputs_from, parse, samples->commons, err) &&
+                  read_array(&labels, samples->labels_from, parse, samples->commons, err) &&
                   check_shapes(samples, inputs, labels.shape, err) &&
-                  read_labels(samples, &labels, err) && scan_inputs(samples, inputs, err);
+                  read_labels(samples, &labels, err) && check_inputs(samples, err);
     array_release(&labels);
     return opened;
 }

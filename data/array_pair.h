@@ -5,7 +5,7 @@
 #include "data/reader.h"
 
 /* Describes an array whose `file` is mapped and not empty. Its caller names the file in errors. */
-typedef bool ArrayParser(Array *array, const char *path, Error *err);
+typedef bool ArrayParser(Array *array, const char *path, const Commons *commons, Error *err);
 
 bool array_pair_open(Samples *samples, const Source *source, ArrayParser *parse, Error *err);
 bool array_pair_load(void *sample, const Samples *samples, int64_t index, Error *err);

@@ -20,7 +20,7 @@ struct Dataset {
     const DataSettings *settings;
     const Reader *reader;
     DatasetInfo info;
-    Samples stored[SPLIT_COUNT]; /* zeroed for a split with no source of its own */
+    Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
     View views[SPLIT_COUNT];
     int32_t *holdout_order;
     float *scale_and_shift;
@@ -168,7 +168,8 @@ static uint64_t fingerprint(const Dataset *dataset)
     return hash;
 }
 
-bool dataset_open(Dataset **dataset, const DataSettings *settings, Error *err)
+bool dataset_open(Dataset **dataset, const DataSettings *settings, const Commons *commons,
+                  Error *err)
 {
     *dataset = NULL;
     Dataset *opened = calloc(1, sizeof *opened);
@@ -176,6 +177,8 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, Error *err)
         return fail_memory(err, "no memory to open the data set");
     opened->settings = settings;
     opened->reader = readers[settings->format];
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        opened->stored[split].commons = commons;
     if (!open_splits(opened, err) || !check_augment(opened, err) || !describe_format(opened, err)) {
         dataset_free(opened);
         return false;

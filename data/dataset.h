@@ -3,6 +3,7 @@
 
 #include "base/batch.h"
 #include "base/settings.h"
+#include "data/commons.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
@@ -51,7 +52,8 @@ typedef struct DatasetInfo {
 } DatasetInfo;
 
 /* Reads and checks everything that training will touch. `settings` outlives the data set. */
-bool dataset_open(Dataset **dataset, const DataSettings *settings, Error *err);
+bool dataset_open(Dataset **dataset, const DataSettings *settings, const Commons *commons,
+                  Error *err);
 void dataset_free(Dataset *dataset);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 

@@ -92,13 +92,21 @@ static bool check_promise(const Array *array, gzFile stream, Error *err)
     return true;
 }
 
-static bool read_values(Array *array, gzFile stream, Error *err)
+typedef struct Inflation {
+    const Array *array;
+    gzFile stream;
+} Inflation;
+
+static bool read_values(Product *values, void *subject, Error *err)
 {
+    const Array *array = ((const Inflation *)subject)->array;
+    gzFile stream = ((const Inflation *)subject)->stream;
     int64_t bytes = array_bytes(array);
-    array->values = array->buffer = malloc(larger(bytes, 1));
-    if (!array->buffer)
+    values->bytes.size = bytes;
+    values->owned = malloc(larger(bytes, 1));
+    if (!values->owned)
         return fail_memory(err, "no memory for its %s", bytes_text(bytes).text);
-    if (!read_exactly(array->buffer, bytes, stream, "values", err))
+    if (!read_exactly(values->owned, bytes, stream, "values", err))
         return false;
     /* Reading on to the end also makes zlib compare the checksum. */
     if (gzgetc(stream) != -1)
@@ -109,14 +117,17 @@ static bool read_values(Array *array, gzFile stream, Error *err)
     return check_stream(stream, err);
 }
 
-static bool parse_idx(Array *array, const char *path, Error *err)
+static bool parse_idx(Array *array, const char *path, const Commons *commons, Error *err)
 {
     gzFile stream = gzopen(path, "rbe");
     if (!stream)
         return refuse(err, "opening it failed: %s", strerror(errno));
     gzbuffer(stream, READ_BUFFER_BYTES);
+    Product values = {0};
     bool parsed = read_header(array, stream, err) && check_promise(array, stream, err) &&
-                  read_values(array, stream, err);
+                  commons_obtain(&values, commons, read_values, &(Inflation){array, stream}, err);
+    array->values = values.bytes.data;
+    array->buffer = values.owned;
     gzclose(stream);
     file_unmap(&array->file);
     return parsed;

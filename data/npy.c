@@ -200,8 +200,9 @@ static bool find_header(Cursor *header, Cursor *file, Error *err)
     return true;
 }
 
-static bool parse_npy(Array *array, const char *path, Error *err)
+static bool parse_npy(Array *array, const char *path, const Commons *commons, Error *err)
 {
+    (void)commons;
     (void)path;
     Cursor file = {array->file.bytes, array->file.bytes + array->file.size};
     Cursor header;

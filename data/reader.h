@@ -21,7 +21,8 @@ void mention_locate(Error *err, Mention mention);
 
 /* The samples of one Source, in the order in which they are stored. */
 typedef struct Samples {
-    Shape shape; /* of one */
+    const Commons *commons; /* for `open` */
+    Shape shape;            /* of one */
     int64_t count;
     int32_t *labels;      /* from malloc; 0 to MAX_LABEL, or NO_TARGET */
     uint64_t fingerprint; /* of the inputs' values */
@@ -31,7 +32,7 @@ typedef struct Samples {
 } Samples;
 
 typedef struct Reader {
-    /* Fills zeroed `samples`, which are closed even if this fails. */
+    /* Fills `samples`, which are closed even if this fails. */
     bool (*open)(Samples *samples, const DataSettings *settings, const Source *source, Error *err);
     /* Called by many threads at once. */
     bool (*load)(void *sample, const Samples *samples, int64_t index, Error *err);

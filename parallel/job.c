@@ -1,6 +1,7 @@
 #include "parallel/job.h"
 
 #include "base/system.h"
+#include "parallel/accord.h"
 #include "parallel/blocks.h"
 
 #include <inttypes.h>
@@ -53,7 +54,9 @@ bool job_place(Job *job, const Item *document, Error *err)
     Recipe *recipe = &job->recipe;
     job->warnings.arena = &job->arena;
     return settings_read(recipe, &recipe_section, document, "", &job->arena, err) &&
-           batch_resolve(&recipe->batch, recipe->parallel.devices.count, &job->warnings, err) &&
+           batch_resolve(&recipe->batch,
+                         job->team ? job->team->size : recipe->parallel.devices.count,
+                         &job->warnings, err) &&
            placement_choose(&job->placement, &recipe->parallel, &recipe->batch, job->planning,
                             &job->warnings, err);
 }
@@ -121,7 +124,10 @@ static bool check_host_memory(Job *job, Error *err)
 
 bool job_open(Job *job, Error *err)
 {
-    return dataset_open(&job->dataset, &job->recipe.data, err) && plan_time(job, err) &&
+    Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
+    return (!job->team || accord_check_settings(job, err)) &&
+           dataset_open(&job->dataset, &job->recipe.data, job->team ? &commons : NULL, err) &&
+           (!job->team || accord_check_data(job, err)) && plan_time(job, err) &&
            compile_model(job, err) && check_host_memory(job, err);
 }
 

@@ -98,7 +98,7 @@ static inline bool read_settings(DataSettings **settings, const char *yaml)
 static inline bool try_open(Dataset **dataset, const char *yaml)
 {
     DataSettings *settings;
-    return read_settings(&settings, yaml) && dataset_open(dataset, settings, &error);
+    return read_settings(&settings, yaml) && dataset_open(dataset, settings, NULL, &error);
 }
 
 static inline Dataset *open_data(const char *yaml)

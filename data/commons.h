@@ -1,0 +1,26 @@
+/* Work that one process of a host does for all: inflating, scanning, caching. All processes open
+ * the data set together, and so reach the same pieces of work in the same order. */
+#pragma once
+
+#include "base/files.h"
+
+/* How the processes of a host hand each other bytes. NULL where there is only one. */
+typedef struct Commons {
+    void *context;
+    bool works; /* this process does the work, and the others wait */
+    /* Turns the worker's bytes into a copy that all see, and that outlasts the data set. */
+    bool (*share)(Bytes *bytes, void *context, Error *err);
+} Commons;
+
+/* What a piece of work made. */
+typedef struct Product {
+    Bytes bytes;
+    void *owned; /* from malloc; NULL if the bytes are shared */
+} Product;
+
+/* Sets `owned` and `bytes.size`. */
+typedef bool Work(Product *product, void *subject, Error *err);
+
+/* The caller frees `owned`, even after a failure. */
+bool commons_obtain(Product *product, const Commons *commons, Work *work, void *subject,
+                    Error *err);
