@@ -8,8 +8,9 @@ static const struct {
     const char *name;
     int64_t bytes;
 } types[] = {
-    [TYPE_F32] = {"f32", 4}, [TYPE_F64] = {"f64", 8}, [TYPE_U8] = {"u8", 1},
-    [TYPE_U16] = {"u16", 2}, [TYPE_I32] = {"i32", 4}, [TYPE_I64] = {"i64", 8},
+    [TYPE_F32] = {"f32", 4}, [TYPE_BF16] = {"bf16", 2}, [TYPE_F64] = {"f64", 8},
+    [TYPE_U8] = {"u8", 1},   [TYPE_U16] = {"u16", 2},   [TYPE_I32] = {"i32", 4},
+    [TYPE_I64] = {"i64", 8},
 };
 
 int64_t type_bytes(DataType type)

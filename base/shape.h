@@ -3,7 +3,15 @@
 
 #include "base/common.h"
 
-typedef enum DataType { TYPE_F32, TYPE_F64, TYPE_U8, TYPE_U16, TYPE_I32, TYPE_I64 } DataType;
+typedef enum DataType {
+    TYPE_F32,
+    TYPE_F64,
+    TYPE_U8,
+    TYPE_U16,
+    TYPE_I32,
+    TYPE_I64,
+    TYPE_BF16
+} DataType;
 
 enum { MAX_RANK = 4 };
 

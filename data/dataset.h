@@ -47,13 +47,32 @@ typedef struct Dataset Dataset;
 typedef struct DatasetInfo {
     SampleFormat format;
     int64_t samples[SPLIT_COUNT]; /* 0 for a split that the recipe lacks; below 2^31 */
-    int64_t classes;              /* the largest label of any split, plus one */
-    uint64_t fingerprint;         /* of samples and labels, however they were stored */
+    /* The largest label of any split, plus one; 0 in regression. */
+    int64_t classes;
+    const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */
+    const int64_t *class_samples;   /* in the training split, for each class */
+    uint64_t fingerprint;           /* of samples and labels, however they were stored */
 } DatasetInfo;
 
-/* Reads and checks everything that training will touch. `settings` outlives the data set. */
-bool dataset_open(Dataset **dataset, const DataSettings *settings, const Commons *commons,
-                  Error *err);
+typedef struct DataRequest {
+    const Commons *commons;
+    bool regression; /* targets are vectors of numbers, not classes */
+    /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
+    void (*report_damage)(const char *message);
+} DataRequest;
+
+/* Reads and checks all that is cheap to check of what training will touch. `settings` outlives the
+ * data set. */
+bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest request, Error *err);
+
+/* Samples to be labelled, as the test split, each with NO_TARGET. They are prepared as `settings`
+ * would prepare validation samples of shape `sample`; the files that it names need not exist. A
+ * path is an image, a folder of images at any depth, or a .npy file of samples. */
+bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
+                             const char *const *paths, int count, Error *err);
+/* What the user knows such a sample as: "photos/a.jpg", "x.npy[3]". */
+const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index);
+
 void dataset_free(Dataset *dataset);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 

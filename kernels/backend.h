@@ -30,6 +30,7 @@ typedef struct Call {
     const void *parameters; /* outlives the program */
     Tensor in[MAX_INPUTS];
     Tensor out[MAX_OUTPUTS];
+    bool tf32; /* lets a convolution or product round its f32 inputs to 10 fraction bits */
 } Call;
 
 /* Asked again and again while a device is waited for, so that a wait on a dead peer ends. */
@@ -49,8 +50,16 @@ typedef struct Device {
 
 typedef struct Program Program;
 
+typedef enum Support {
+    SUPPORT_NONE,
+    SUPPORT_EMULATED, /* the same kind of result, but no faster than fp32 */
+    SUPPORT_NATIVE,
+} Support;
+
 typedef struct Survey {
     int devices;
+    Support bf16; /* of the weakest device */
+    Support tf32;
     char absence[256]; /* when there are none: what is missing, and the remedy */
 } Survey;
 

@@ -3,7 +3,11 @@
  * Tensors are f32 unless marked, and listed in the order of Call.in and Call.out; `?` marks an
  * optional one. [R, C] is any shape taken as rows of its last dimension. Outputs overlap no input
  * unless it says so, and every element of an output is written. A result depends on shapes and
- * values alone: not on addresses, timing or earlier calls. A NaN in gives a NaN out. */
+ * values alone: not on addresses, timing or earlier calls. A NaN in gives a NaN out.
+ *
+ * The tensors that flow through a model (x, y, a, b, w, residual, and the gradients dx, dy, dz and
+ * dw) are either all f32 or all bf16 in a call. Arithmetic is f32 either way, and a bf16 result is
+ * rounded once, to nearest even, as it is stored. */
 #pragma once
 
 #include "base/shape.h"
@@ -11,6 +15,7 @@
 /* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
 #define KERNELS(X)                                \
     X(NORMALIZE, normalize)                       \
+    X(CAST, cast)                                 \
     X(CONV, conv)                                 \
     X(CONV_INPUT_GRADIENT, conv_input_gradient)   \
     X(CONV_FILTER_GRADIENT, conv_filter_gradient) \
@@ -23,6 +28,10 @@
     X(MOMENTS, moments)                           \
     X(BATCH_NORM, batch_norm)                     \
     X(BATCH_NORM_GRADIENT, batch_norm_gradient)   \
+    X(GROUP_NORM, group_norm)                     \
+    X(GROUP_NORM_GRADIENT, group_norm_gradient)   \
+    X(LAYER_NORM, layer_norm)                     \
+    X(LAYER_NORM_GRADIENT, layer_norm_gradient)   \
     X(MAX_POOL, max_pool)                         \
     X(MAX_POOL_GRADIENT, max_pool_gradient)       \
     X(AVG_POOL, avg_pool)                         \
@@ -30,6 +39,8 @@
     X(DROPOUT, dropout)                           \
     X(TRANSPOSE, transpose)                       \
     X(CROSS_ENTROPY, cross_entropy)               \
+    X(SQUARED_ERROR, squared_error)               \
+    X(CLASS_SCORES, class_scores)                 \
     X(ACCUMULATE, accumulate)                     \
     X(TALLY, tally)                               \
     X(VERDICT, verdict)                           \
@@ -45,7 +56,10 @@
 typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;
 #undef KERNEL_ID
 
-/* normalize: x [R, C] u8, u16 or f32, scale [C], shift [C] -> y = fma(x, scale, shift). */
+/* normalize: x [R, C] u8, u16 or f32, scale [C], shift [C] -> y = fma(x, scale, shift).
+ * y is f32 or bf16.
+ *
+ * cast: x -> y. Each is f32 or bf16, and they may be the same. */
 
 /* A window sliding over height ([0]) and width ([1]). Padding is on both sides, and
  * output = (input + 2 * padding - size) / stride + 1, rounded down. */
@@ -70,14 +84,23 @@ typedef struct MatmulParameters {
     bool transpose_b;
 } MatmulParameters;
 
-/* ReLU's slope is 0 where its result is 0, and 1 elsewhere. */
-typedef enum Activation { ACTIVATION_NONE, ACTIVATION_RELU } Activation;
+/* PyTorch's functions; GELU is the exact one, with erf. ReLU's slope is 0 up to and at 0, and
+ * ReLU6's also from 6 on, so these two have the same slope at their result as at their argument. */
+typedef enum Activation {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_RELU6,
+    ACTIVATION_GELU,
+    ACTIVATION_SILU,
+} Activation;
 
 /* activation: x -> y = f(x). y may be x.
- * activation_gradient: dy, y -> dx = dy * slope. dx may be dy.
+ * activation_gradient: dy, x -> dx = dy * f'(x). dx may be dy.
+ *
+ * These take no GELU or SiLU:
  * add: a, b -> y = f(a + b). y may be a or b, and a may be b.
  * bias: x [R, C], bias [C] -> y = f(x + bias). y may be x.
- * bias_gradient: dy [R, C], y? -> dbias [C], dx?. dx = dy * slope, and dbias is the sum of its
+ * bias_gradient: dy [R, C], y? -> dbias [C], dx?. dx = dy * f'(y), and dbias is the sum of its
  * rows. y and dx are present exactly when there is an activation. dx may be dy. */
 typedef struct ActivationParameters {
     Activation activation;
@@ -94,14 +117,33 @@ typedef struct ActivationParameters {
  * and stride and no padding; `choice` is as there. Without, y may be x or the residual.
  *
  * batch_norm_gradient: dy, x, moments, gain, bias, residual?, choice? -> dx, dgain, dbias, dz?.
- * The moments count as functions of x. The slope of f comes from computing z again, to the bit.
- * `residual` is given, and dz (its gradient) asked for, exactly when the forward call had both a
- * residual and an activation. `choice` is given exactly when it pooled. dx may be x. */
+ * The moments count as functions of x, unless they are `fixed`. The slope of f comes from computing
+ * z again, to the bit. `residual` is given, and dz (its gradient) asked for, exactly when the
+ * forward call had both a residual and an activation. `choice` is given exactly when it pooled. dx
+ * may be x. */
 typedef struct BatchNormParameters {
     float epsilon;
     Activation activation;
     int32_t pool; /* 1 to 16 */
+    bool fixed;
 } BatchNormParameters;
+
+/* group_norm: x [N, ..., C], gain [C], bias [C] -> y, moments [N, 2, groups]. The moments are each
+ *     sample's mean and biased variance over a group of C / groups consecutive channels at all
+ *     positions, as accurate as those above. y = f((x - mean) / sqrt(variance + epsilon) * gain +
+ * bias). group_norm_gradient: dy, x, moments, gain, bias -> dx, dgain, dbias. The slope of f comes
+ * from computing its argument again, to the bit. dx may be x. */
+typedef struct GroupNormParameters {
+    float epsilon;
+    Activation activation;
+    int32_t groups;
+} GroupNormParameters;
+
+/* layer_norm: x [R, C], gain [C], bias [C] -> y, moments [R, 2]. The same over each row, without f.
+ * layer_norm_gradient: dy, x, moments, gain -> dx, dgain, dbias. */
+typedef struct LayerNormParameters {
+    float epsilon;
+} LayerNormParameters;
 
 /* The pools take a Window whose padding is at most half its size.
  *
@@ -128,16 +170,36 @@ typedef struct TransposeParameters {
     int32_t columns;
 } TransposeParameters;
 
-/* cross_entropy: logits [N, C], labels [N] i32 -> metrics [METRIC_COUNT], dlogits?.
- * PyTorch's formula with label smoothing. The metrics are sums over the rows whose label is not
- * NO_TARGET; a row is correct if its first largest logit is the label's. dlogits is `scale` times
- * the gradient of the summed loss, and zero in other rows whatever they hold. dlogits may be
- * logits. */
-typedef enum Metric { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_COUNT } Metric;
+/* A loss gives sums over the rows whose label is not NO_TARGET, and the mean loss is LOSS / WEIGHT.
+ * dlogits is `scale` times the gradient of LOSS, and zero in other rows whatever they hold. dlogits
+ * may be logits. */
+typedef enum Metric {
+    METRIC_LOSS,
+    METRIC_CORRECT,
+    METRIC_TARGETS,
+    METRIC_WEIGHT,
+    METRIC_COUNT
+} Metric;
 
-typedef struct CrossEntropyParameters {
+/* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], partners? [N] i32, shares? [N]
+ *     -> metrics [METRIC_COUNT], dlogits?.
+ * PyTorch's formula. With s = label_smoothing, and w = 1 where there are no weights,
+ *     loss(label) = -(1 - s) w[label] log p[label] - s / C * sum over c of w[c] log p[c].
+ * A row adds loss(label) to LOSS and w[label] to WEIGHT. With partners (which come with shares, and
+ * are classes wherever the label is), it adds `share` of those and 1 - share of its partner's. It
+ * adds 1 to TARGETS, and 1 to CORRECT if its first largest logit is the label's.
+ *
+ * squared_error: logits [N, C], labels [N] i32, values [N, C] -> metrics, dlogits?. A row adds the
+ * mean of (logits - values)^2 to LOSS, and 1 to TARGETS and to WEIGHT. It takes no smoothing. */
+typedef struct LossParameters {
     float label_smoothing;
     float scale;
-} CrossEntropyParameters;
+} LossParameters;
+
+/* class_scores: logits [N, C], labels [N] i32 -> scores [1 + 2 C]. Counts of the rows with a
+ * target: all whose label is among the first TOP_CLASSES, then for each class those where it is
+ * first, then for each class all. Logits rank by size, and equal ones by class. A row with a NaN
+ * may rank anyhow. */
+enum { TOP_CLASSES = 5 };
 
 /* The remaining kernels sum the shards and update the weights: see kernels/update.h. */

@@ -35,6 +35,8 @@ typedef struct Tally {
     int64_t requests[REQUEST_KINDS];
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
+    /* Samples that the loaders replaced. */
+    int64_t damaged;
     /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
 } Tally;
 
@@ -44,6 +46,7 @@ typedef struct StepState {
     int64_t updates;
     int64_t skipped_steps; /* the sum might have overflowed */
     int64_t empty_steps;   /* there was no target */
+    int64_t damaged_samples;
     int64_t diverged_step; /* from 1; once set, nothing is updated again */
     int64_t fraction_bits; /* for the next shards */
 
@@ -167,6 +170,7 @@ PORTABLE double exact_value(const ExactSum *sum)
 PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
 {
     state->steps++;
+    state->damaged_samples += tally->damaged;
     state->apply = false;
     state->gradient_scale = 0;
     state->requests = 0;
@@ -185,7 +189,7 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
 
     /* Every shard's gradient is below 2^(largest - 126). */
     int64_t room = 62 - parameters.shard_bits - (largest - 126);
-    double targets = state->metrics[METRIC_TARGETS];
+    double targets = state->metrics[METRIC_WEIGHT];
     if (targets == 0) {
         state->empty_steps++;
         return;

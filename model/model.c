@@ -74,7 +74,7 @@ static bool build_forward(Builder *builder, Error *err)
     builder->model->outputs = shape_columns(logits->shape);
 
     graph->scope = "loss";
-    CrossEntropyParameters loss = {(float)request->loss->label_smoothing,
+    LossParameters loss = {(float)request->loss->label_smoothing,
                                    (float)(1 / (double)request->global_batch)};
     graph->loss = graph_cross_entropy(graph, logits, labels, loss);
     value_place(graph->loss->out[0], "metrics", REGION_MEASURES, 0);

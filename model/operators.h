@@ -24,7 +24,7 @@ Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Val
 
 /* The first output is the metrics. */
 Node *graph_cross_entropy(Graph *graph, Value *logits, Value *labels,
-                          CrossEntropyParameters parameters);
+                          LossParameters parameters);
 
 /* The rest is what operators share among themselves. */
 

@@ -12,7 +12,7 @@ bool cuda_cross_entropy_kernel(Pass *pass, const Call *call, Error *err)
         .row_metrics = pass_scratch(pass, sizeof(float) * METRIC_COUNT * rows),
         .logits = call->in[0].data,
         .labels = call->in[1].data,
-        .parameters = *(const CrossEntropyParameters *)call->parameters,
+        .parameters = *(const LossParameters *)call->parameters,
         .rows = rows,
         .classes = classes,
         .width = pack_width(classes),

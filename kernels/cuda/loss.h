@@ -9,7 +9,7 @@ typedef struct CrossEntropyArguments {
     float *row_metrics; /* [METRIC_COUNT, rows] */
     const float *logits;
     const int32_t *labels;
-    CrossEntropyParameters parameters;
+    LossParameters parameters;
     uint32_t rows;
     uint32_t classes;
     uint32_t width;

@@ -26,7 +26,7 @@ static const Op op_cross_entropy = {
 };
 
 Node *graph_cross_entropy(Graph *graph, Value *logits, Value *labels,
-                          CrossEntropyParameters parameters)
+                          LossParameters parameters)
 {
     Node node = {&op_cross_entropy, GRAPH_KEEP(graph, parameters), .in = {logits, labels}};
     return graph_add(graph, node);

@@ -48,7 +48,7 @@ static bool is_first_largest(const float *logits, int64_t label, float largest)
 
 /* Adds one row to the metrics, and writes its gradient unless that is NULL. */
 static void score_row(double *metrics, float *gradient, const float *logits, int64_t classes,
-                      int64_t label, CrossEntropyParameters parameters)
+                      int64_t label, LossParameters parameters)
 {
     float largest = largest_logit(logits, classes);
     double target = (double)logits[label] - largest;
@@ -87,7 +87,7 @@ static void score_row(double *metrics, float *gradient, const float *logits, int
 static void run_cross_entropy(const Call *call, void *scratch)
 {
     (void)scratch;
-    const CrossEntropyParameters *parameters = call->parameters;
+    const LossParameters *parameters = call->parameters;
     const float *logits = call->in[0].data;
     const int32_t *labels = call->in[1].data;
     float *dlogits = call->out[1].data;

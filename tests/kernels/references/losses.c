@@ -27,7 +27,7 @@ static void pose_cross_entropy(Problem *problem)
 {
     const Case *row = problem->row;
     int64_t rows = row->dims[0], classes = row->dims[1];
-    SET_PARAMETERS(problem, CrossEntropyParameters, row->smoothing, .scale = 0.3F);
+    SET_PARAMETERS(problem, LossParameters, row->smoothing, .scale = 0.3F);
     problem->in[0] = operand_filled(problem, case_shape(row));
     problem->in[1] = operand_zeros(problem, SHAPE(TYPE_I32, rows));
     for (int64_t n = 0; n < rows; n++) {
@@ -45,7 +45,7 @@ static void pose_cross_entropy(Problem *problem)
 /* loss = -sum(target * log(softmax)), with target = (1 - smoothing) * one-hot + smoothing / C. */
 static void solve_row(Problem *problem, int64_t n, int64_t label)
 {
-    const CrossEntropyParameters *parameters = problem->parameters;
+    const LossParameters *parameters = problem->parameters;
     int64_t rows = problem->row->dims[0], classes = problem->row->dims[1];
     Operand *metrics = &problem->out[0], *dlogits = &problem->out[1];
     const double *logits = problem->in[0].values + n * classes;
@@ -85,7 +85,7 @@ static void solve_rows(Problem *problem)
 
 static void solve_cross_entropy(Problem *problem)
 {
-    const CrossEntropyParameters *parameters = problem->parameters;
+    const LossParameters *parameters = problem->parameters;
     solve_rows(problem);
     Operand dmetrics = operand_zeros(problem, problem->out[0].shape);
     dmetrics.values[METRIC_LOSS] = parameters->scale;
