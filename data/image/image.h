@@ -1,0 +1,46 @@
+/* From the bytes of a JPEG or PNG file to the pixels that a person sees: upright, with alpha
+ * composited on white, as grey or RGB. The contents decide the format, not the name. Errors are
+ * ERROR_INPUT for a damaged or oversized image, and leave the file's name to the caller. */
+#pragma once
+
+#include "base/files.h"
+#include "base/shape.h"
+
+/* Height times width. A larger image is refused from its header. */
+enum { MAX_IMAGE_PIXELS = 1 << 28 };
+
+/* One thread's buffers and decoder state, which grow to fit and are then reused. */
+typedef struct ImageWorkspace ImageWorkspace;
+
+/* NULL without memory. */
+ImageWorkspace *image_workspace_new(void);
+void image_workspace_free(ImageWorkspace *workspace);
+
+typedef struct ImageSize {
+    int64_t height;
+    int64_t width;
+} ImageSize;
+
+/* Reads the header alone. The size is that of the upright image. */
+bool image_measure(ImageSize *size, ImageWorkspace *workspace, Bytes file, Error *err);
+
+/* Pillow's filters of these names, which antialias when they shrink. */
+typedef enum Interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC } Interpolation;
+
+/* Which part of the upright image goes where. Output pixels outside `rows` and `columns` are zero.
+ */
+typedef struct Framing {
+    double top, left, height, width; /* in the image's pixels, as the `box` of Pillow's resize */
+    Range rows, columns;             /* of the output */
+    Interpolation interpolation;
+} Framing;
+
+/* Fills `pixels`, whose shape is [height, width, 1 or 3] of u8 or u16. A JPEG is decoded no
+ * further, and at no finer a scale, than the framing needs. Without a change of scale, pixels are
+ * exact. */
+bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes file,
+                  const Framing *framing, Error *err);
+
+/* The same from pixels in memory, of the same type and channels as the output. */
+bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const void *source,
+                    ImageSize size, const Framing *framing, Error *err);
