@@ -39,6 +39,12 @@ typedef struct Numbers {
     double *values;
 } Numbers;
 
+/* `a` or `[a, b]`. */
+typedef struct Texts {
+    int count;
+    const char **values;
+} Texts;
+
 typedef enum Unit {
     UNIT_NONE,
     UNIT_STEPS,
@@ -91,7 +97,7 @@ typedef struct FieldType {
 } FieldType;
 
 extern const FieldType field_integer, field_number, field_boolean, field_choice, field_path,
-    field_pair, field_numbers, field_span, field_spans, field_ordinals, field_variants,
+    field_pair, field_numbers, field_texts, field_span, field_spans, field_ordinals, field_variants,
     field_section;
 
 typedef struct Bound {
@@ -146,7 +152,8 @@ struct Section {
 #define FIELD(Struct, member) FIELD_OF(Struct, member, _Generic(((Struct *)0)->member, \
     int64_t: &field_integer, double: &field_number, bool: &field_boolean,              \
     Choice: &field_choice, Path: &field_path, Pair: &field_pair,                       \
-    Numbers: &field_numbers, Span: &field_span, Spans: &field_spans,                   \
+    Numbers: &field_numbers, Texts: &field_texts, Span: &field_span,                   \
+    Spans: &field_spans,                                                               \
     Ordinals: &field_ordinals, Variants: &field_variants, default: &field_section))
 
 #define SECTION(Struct, table) \

@@ -5,14 +5,34 @@
 #include "model/operators.h"
 
 #include <assert.h>
+#include <fnmatch.h>
 
-static const Weight *declare(Builder *builder, const char *name, Weight weight)
+void builder_enter(Builder *builder, Scope scope)
+{
+    builder->scope = scope;
+    builder->graph->scope = scope.name;
+}
+
+bool weight_matches(const Weight *weight, const char *glob)
+{
+    /* Not the alias too: "!(classifier.1.*)" would then match everything under one name or the
+     * other. */
+    return fnmatch(glob, weight->name, FNM_EXTMATCH) == 0;
+}
+
+static Weight named(const Builder *builder, const char *name, Weight weight)
+{
+    Arena *arena = builder->graph->arena;
+    weight.name = arena_format(arena, "%s.%s", builder->scope.name, name);
+    weight.alias = arena_format(arena, "%s.%s", builder->scope.alias, name);
+    return weight;
+}
+
+static const Weight *declare(Builder *builder, Weight weight)
 {
     Model *model = builder->model;
-    Arena *arena = builder->graph->arena;
-    weight.name = arena_format(arena, "%s.%s", builder->graph->scope, name);
-    if (builder->training)
-        ARENA_APPEND(arena, model->weights, model->weight_count, weight);
+    if (builder->records)
+        ARENA_APPEND(builder->graph->arena, model->weights, model->weight_count, weight);
     const Weight *declared = &model->weights[builder->next_weight++];
     assert(strcmp(declared->name, weight.name) == 0);
     return declared;
@@ -21,41 +41,73 @@ static const Weight *declare(Builder *builder, const char *name, Weight weight)
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start start, bool decays)
 {
     Model *model = builder->model;
-    Weight wanted = {NULL, WEIGHT_PARAMETER, shape, model->chunks * CHUNK, start, .decays = decays};
-    const Weight *weight = declare(builder, name, wanted);
-    Value *value = graph_input(builder->graph, weight->name, shape, REGION_WEIGHTS,
-                               weight->offset * (int64_t)sizeof(float));
-    if (value && builder->training) {
+    Weight wanted =
+        named(builder, name, (Weight){.shape = shape, .start = start, .decays = decays});
+    Texts freeze = builder->request->model->freeze;
+    bool frozen = false;
+    for (int i = 0; i < freeze.count; i++)
+        frozen = frozen || weight_matches(&wanted, freeze.values[i]);
+    wanted.kind = frozen ? WEIGHT_FROZEN : WEIGHT_PARAMETER;
+    int64_t *chunks = frozen ? &model->frozen_chunks : &model->chunks;
+    wanted.offset = *chunks * CHUNK;
+
+    const Weight *weight = declare(builder, wanted);
+    Value *value =
+        graph_input(builder->graph, weight->name, shape, frozen ? REGION_FROZEN : REGION_WEIGHTS,
+                    weight->offset * (int64_t)sizeof(float));
+    if (value && builder->records) {
         model->parameters += shape_elements(shape);
-        model->chunks += divide_up(shape_elements(shape), CHUNK);
+        model->frozen_parameters += frozen ? shape_elements(shape) : 0;
+        *chunks += divide_up(shape_elements(shape), CHUNK);
     }
     return value;
 }
 
-/* Returns the running statistics, as moments. */
+Value *builder_batch_input(Builder *builder, const char *name, BatchPart part)
+{
+    const BatchLayout *batch = &builder->model->batch;
+    return graph_input(builder->graph, name, batch->shape[part], REGION_BATCH, batch->offset[part]);
+}
+
+Value *builder_constant(Builder *builder, const char *name, const float *values, int64_t count)
+{
+    Model *model = builder->model;
+    int64_t offset = round_up(model->constant_count, TENSOR_FLOATS);
+    float *grown = ARENA_NEW(builder->graph->arena, float, offset + count);
+    if (model->constants)
+        memcpy(grown, model->constants, model->constant_count * sizeof *grown);
+    memcpy(grown + offset, values, count * sizeof *grown);
+    model->constants = grown;
+    model->constant_count = offset + count;
+    return graph_input(builder->graph, name, SHAPE(TYPE_F32, count), REGION_CONSTANTS,
+                       offset * (int64_t)sizeof(float));
+}
+
+/* Returns the running statistics, as moments. With a momentum of 0 they stay as they are. */
 static Value *declare_statistics(Builder *builder, int64_t channels, double momentum)
 {
     Model *model = builder->model;
     Weight mean = {.kind = WEIGHT_STATISTIC,
                    .shape = SHAPE(TYPE_F32, channels),
-                   .offset = round_up(model->measures, TENSOR_ALIGNMENT / sizeof(float)),
+                   .offset = round_up(model->measures, TENSOR_FLOATS),
                    .momentum = (float)momentum};
     Weight variance = mean;
     variance.offset += channels;
     variance.start.centre = 1;
-    if (builder->training)
+    Weight counter = {.kind = WEIGHT_COUNTER, .shape = {TYPE_I64}, .momentum = mean.momentum};
+    if (builder->records)
         model->measures = variance.offset + channels;
 
-    int64_t offset = declare(builder, "running_mean", mean)->offset;
-    declare(builder, "running_var", variance);
-    declare(builder, "num_batches_tracked", (Weight){.kind = WEIGHT_COUNTER, .shape = {TYPE_I64}});
+    int64_t offset = declare(builder, named(builder, "running_mean", mean))->offset;
+    declare(builder, named(builder, "running_var", variance));
+    declare(builder, named(builder, "num_batches_tracked", counter));
     return graph_input(builder->graph, "running", SHAPE(TYPE_F32, 1, 2, channels), REGION_RUNNING,
                        offset * (int64_t)sizeof(float));
 }
 
 void builder_summarize(Builder *builder, const char *kind, const Value *output)
 {
-    if (!builder->training)
+    if (!builder->records)
         return;
     Model *model = builder->model;
     const Graph *graph = builder->graph;
@@ -74,11 +126,18 @@ static Start fan_in_start(Shape weight)
     return (Start){.spread = sqrt((double)weight.dims[0] / (double)shape_elements(weight))};
 }
 
+static Value *declare_weight(Builder *builder, Shape shape, Start (*own_start)(Shape))
+{
+    return builder_parameter(builder, "weight", shape,
+                             (own_start ? own_start : fan_in_start)(shape), true);
+}
+
 static Value *add_bias(Builder *builder, Value *x, Shape weight)
 {
-    Shape shape = SHAPE(TYPE_F32, weight.dims[0]);
-    return graph_bias(builder->graph, x,
-                      builder_parameter(builder, "bias", shape, fan_in_start(weight), false));
+    Start start = builder->starts.zero_bias ? (Start){0} : fan_in_start(weight);
+    return graph_bias(
+        builder->graph, x,
+        builder_parameter(builder, "bias", SHAPE(TYPE_F32, weight.dims[0]), start, false));
 }
 
 Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv, bool bias)
@@ -87,7 +146,7 @@ Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters
         return NULL;
     Shape shape = SHAPE(TYPE_F32, channels, conv.window.size[0], conv.window.size[1],
                         shape_columns(x->shape) / conv.groups);
-    Value *filter = builder_parameter(builder, "weight", shape, fan_in_start(shape), true);
+    Value *filter = declare_weight(builder, shape, builder->starts.filter);
     Value *y = graph_conv(builder->graph, x, filter, conv);
     return bias ? add_bias(builder, y, shape) : y;
 }
@@ -96,16 +155,29 @@ Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias)
 {
     if (!x)
         return NULL;
+    int first = builder->next_weight;
     Shape shape = SHAPE(TYPE_F32, features, shape_columns(x->shape));
-    Value *matrix = builder_parameter(builder, "weight", shape, fan_in_start(shape), true);
+    Value *matrix = declare_weight(builder, shape, builder->starts.matrix);
     Value *y = graph_matmul(builder->graph, x, matrix, (MatmulParameters){.transpose_b = true});
-    return bias ? add_bias(builder, y, shape) : y;
+    y = bias ? add_bias(builder, y, shape) : y;
+    builder->model->head = (Range){first, builder->next_weight - first};
+    return y;
 }
 
-Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum)
+typedef struct Affine {
+    Value *gain;
+    Value *bias;
+} Affine;
+
+static Affine declare_affine(Builder *builder, const Value *x)
 {
-    if (!x)
-        return NULL;
+    Shape shape = SHAPE(TYPE_F32, shape_columns(x->shape));
+    Value *gain = builder_parameter(builder, "weight", shape, (Start){.centre = 1}, false);
+    return (Affine){gain, builder_parameter(builder, "bias", shape, (Start){0}, false)};
+}
+
+static Value *measure_moments(Builder *builder, Value *x, const Value *running)
+{
     Graph *graph = builder->graph;
     int64_t groups = builder->request->micro_batch / builder->request->norm_group;
     if (shape_rows(x->shape) == groups) {
@@ -115,16 +187,35 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
         graph->failed = true;
         return NULL;
     }
-    Shape shape = SHAPE(TYPE_F32, shape_columns(x->shape));
-    Value *gain = builder_parameter(builder, "weight", shape, (Start){.centre = 1}, false);
-    Value *bias = builder_parameter(builder, "bias", shape, (Start){0}, false);
-    Value *moments = declare_statistics(builder, shape.dims[0], momentum);
-    if (moments && builder->training) {
-        const Node *measured = graph_moments(graph, x, groups);
-        value_place(measured->out[1], "statistics", REGION_MEASURES, moments->offset);
-        moments = measured->out[0];
-    }
-    return graph_batch_norm(graph, x, moments, gain, bias, (float)epsilon);
+    const Node *measured = graph_moments(graph, x, groups);
+    value_place(measured->out[1], "statistics", REGION_MEASURES, running->offset);
+    return measured->out[0];
+}
+
+Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum)
+{
+    if (!x)
+        return NULL;
+    Affine affine = declare_affine(builder, x);
+    bool frozen = affine.gain && affine.gain->region == REGION_FROZEN;
+    Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
+    if (moments && builder->training && !frozen)
+        moments = measure_moments(builder, x, moments);
+    BatchNormParameters norm = {.epsilon = (float)epsilon, .pool = 1, .fixed = frozen};
+    return graph_batch_norm(builder->graph, x, moments, affine.gain, affine.bias, norm);
+}
+
+Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon)
+{
+    Affine affine = declare_affine(builder, x);
+    GroupNormParameters norm = {.epsilon = (float)epsilon, .groups = (int32_t)groups};
+    return graph_group_norm(builder->graph, x, affine.gain, affine.bias, norm);
+}
+
+Value *builder_layer_norm(Builder *builder, Value *x, double epsilon)
+{
+    Affine affine = declare_affine(builder, x);
+    return graph_layer_norm(builder->graph, x, affine.gain, affine.bias, (float)epsilon);
 }
 
 Value *builder_dropout(Builder *builder, Value *x, double rate)

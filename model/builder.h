@@ -4,27 +4,57 @@
 
 #include "model/model.h"
 
+#define DEFAULT_MOMENTUM 0.1
+
+/* A module's name in the state_dict, and its name in timm's. */
+typedef struct Scope {
+    const char *name;
+    const char *alias;
+} Scope;
+
+/* A family's own starting values. Where it has none, PyTorch's defaults hold. */
+typedef struct Starts {
+    Start (*filter)(Shape filter);
+    Start (*matrix)(Shape matrix);
+    bool zero_bias;
+} Starts;
+
 typedef struct Builder {
     const ModelRequest *request;
     Model *model;
     Graph *graph;
-    bool training; /* this graph comes first, and records the weights and layers */
+    bool training;
+    bool records; /* this graph is the model's first, and notes its weights and layers */
     Value *place;
+    Scope scope;
+    Starts starts;
+
     int next_weight;
     uint32_t next_dropout;
     int summarized_nodes;
     int64_t summarized_parameters;
 } Builder;
 
-/* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". */
+void builder_enter(Builder *builder, Scope scope);
+
+/* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". It is frozen if
+ * model.freeze names it. */
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start start, bool decays);
+
+Value *builder_batch_input(Builder *builder, const char *name, BatchPart part);
+Value *builder_constant(Builder *builder, const char *name, const float *values, int64_t count);
 
 /* Adds a row to the plan for the current scope, with all that was built since the last row. */
 void builder_summarize(Builder *builder, const char *kind, const Value *output);
+
+/* Whether a glob of model.freeze names this weight. */
+bool weight_matches(const Weight *weight, const char *glob);
 
 /* The layers that families share, with PyTorch's names and starting values. They give NULL once the
  * graph has failed. */
 Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv, bool bias);
 Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias);
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum);
+Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon);
+Value *builder_layer_norm(Builder *builder, Value *x, double epsilon);
 Value *builder_dropout(Builder *builder, Value *x, double rate);

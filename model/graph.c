@@ -1,7 +1,5 @@
 #include "model/graph.h"
 
-#include <assert.h>
-
 Graph *graph_new(Arena *arena)
 {
     Graph *graph = ARENA_NEW(arena, Graph, 1);
@@ -56,7 +54,7 @@ void graph_infer(Graph *graph, Node *node)
         if (shapes[i].rank && !node->out[i])
             node->out[i] = value_new(graph, shapes[i]);
         if (node->out[i]) {
-            assert(shape_equal(node->out[i]->shape, shapes[i]));
+            node->out[i]->shape = shapes[i];
             node->out[i]->producer = node;
         }
     }
@@ -107,6 +105,7 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
         Call *call = &calls[count++];
         call->kernel = node->op->kernel;
         call->parameters = node->parameters;
+        call->tf32 = graph->tf32;
         for (int i = 0; i < MAX_INPUTS; i++)
             call->in[i] = tensor_of(node->in[i], regions);
         for (int i = 0; i < MAX_OUTPUTS; i++)
@@ -126,5 +125,6 @@ bool infer_given(Shape out[], const Node *node, Error *err)
 {
     (void)err;
     out[0] = node->result;
+    out[0].type = node->in[0]->shape.type;
     return true;
 }

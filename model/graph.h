@@ -12,6 +12,7 @@ typedef enum Region {
     REGION_ARENA, /* activations and their gradients, placed by pass_plan_memory */
     REGION_BATCH,
     REGION_CONSTANTS,
+    REGION_FROZEN, /* weights that are not trained */
     REGION_WEIGHTS,
     REGION_GRADIENTS, /* laid out as the weights are */
     REGION_MEASURES,  /* what a shard reports: metrics, then BatchNorm statistics */
@@ -49,6 +50,7 @@ typedef struct Op {
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
+    unsigned narrow_inputs;           /* those that take the precision; the others are f32 */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
 } Op;
@@ -70,6 +72,7 @@ struct Graph {
     Value **values;
     int value_count;
     Node *loss;
+    bool tf32;
     int64_t arena_bytes; /* set by pass_plan_memory */
 
     const char *scope; /* given to new nodes */
@@ -105,6 +108,6 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
 /* A copy of a parameter struct that lasts as long as the graph. */
 #define GRAPH_KEEP(graph, parameters) arena_copy((graph)->arena, &(parameters), sizeof(parameters))
 
-/* For Op.infer: one output, shaped as the first input, or as Node.result. */
+/* For Op.infer: one output, shaped as the first input, or as Node.result with its type. */
 bool infer_like_input(Shape out[], const Node *node, Error *err);
 bool infer_given(Shape out[], const Node *node, Error *err);

@@ -82,43 +82,15 @@ const LayerKind linear_layer = {
     .build = build_linear,
 };
 
-typedef struct BatchNorm {
-    Origin origin;
-    double eps;
-    double momentum;
-} BatchNorm;
+#define ACTIVATION_LAYER(name, help, kind)                         \
+    {                                                              \
+        {name, help, .size = sizeof(Origin)}, .activation = (kind) \
+    }
 
-static const Field batch_norm_fields[] = {
-    {FIELD(BatchNorm, eps), .fallback = "1e-5", .min = {CLOSED, 1e-30}, .max = {CLOSED, 1},
-     .help = "Added to the variance."},
-    {FIELD(BatchNorm, momentum), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 1},
-     .help = "How far the running statistics move towards each step's."},
-};
-
-static bool build_batch_norm(Value **y, Builder *builder, Value *x, const void *settings,
-                             Error *err)
-{
-    (void)err;
-    const BatchNorm *norm = settings;
-    *y = builder_batch_norm(builder, x, norm->eps, norm->momentum);
-    return true;
-}
-
-const LayerKind batch_norm_layer = {
-    {"batch_norm", "Normalises each channel or feature over groups of batch.norm_group samples.",
-     SECTION(BatchNorm, batch_norm_fields)},
-    .build = build_batch_norm,
-};
-
-static bool build_relu(Value **y, Builder *builder, Value *x, const void *settings, Error *err)
-{
-    (void)settings;
-    (void)err;
-    *y = graph_activation(builder->graph, x, ACTIVATION_RELU);
-    return true;
-}
-
-const LayerKind relu_layer = {{"relu", "max(x, 0).", .size = sizeof(Origin)}, .build = build_relu};
+const LayerKind relu_layer = ACTIVATION_LAYER("relu", "max(x, 0).", ACTIVATION_RELU);
+const LayerKind relu6_layer = ACTIVATION_LAYER("relu6", "min(max(x, 0), 6).", ACTIVATION_RELU6);
+const LayerKind gelu_layer = ACTIVATION_LAYER("gelu", "The exact GELU, with erf.", ACTIVATION_GELU);
+const LayerKind silu_layer = ACTIVATION_LAYER("silu", "x / (1 + exp(-x)).", ACTIVATION_SILU);
 
 typedef struct Pool {
     Origin origin;

@@ -42,7 +42,12 @@ const Section *const layer_kinds[] = {
     &conv_layer.section,
     &linear_layer.section,
     &batch_norm_layer.section,
+    &group_norm_layer.section,
+    &layer_norm_layer.section,
     &relu_layer.section,
+    &relu6_layer.section,
+    &gelu_layer.section,
+    &silu_layer.section,
     &max_pool_layer.section,
     &avg_pool_layer.section,
     &global_avg_pool_layer.section,
@@ -95,7 +100,7 @@ static bool build_residual(Value **y, Builder *builder, Value *x, const Residual
                                "that make them equal, such as a 1x1 conv",
                                shape_text(shape_of_sample(branch.x->shape)).text,
                                shape_text(shape_of_sample(shortcut.x->shape)).text);
-    graph->scope = name;
+    builder_enter(builder, (Scope){name, name});
     *y = graph_sum(graph, branch.x, shortcut.x);
     return true;
 }
@@ -108,14 +113,18 @@ static bool build_plain(Value **y, Builder *builder, Value *x, Variant layer, Er
                                "it needs an image, but its input is a vector of %s; put it before "
                                "flatten",
                                shape_text(shape_of_sample(x->shape)).text);
-    return kind->build(y, builder, x, layer.settings, err);
+    if (kind->build)
+        return kind->build(y, builder, x, layer.settings, err);
+    *y = graph_activation(builder->graph, x, kind->activation);
+    return true;
 }
 
 static bool append(Sequence *sequence, Variant layer, Error *err)
 {
     Builder *builder = sequence->builder;
     Graph *graph = builder->graph;
-    graph->scope = arena_format(graph->arena, "%s%d", sequence->prefix, sequence->length++);
+    const char *name = arena_format(graph->arena, "%s%d", sequence->prefix, sequence->length++);
+    builder_enter(builder, (Scope){name, name});
     bool built = layer.section == &residual_block
                      ? build_residual(&sequence->x, builder, sequence->x, layer.settings, err)
                      : build_plain(&sequence->x, builder, sequence->x, layer, err);

@@ -5,6 +5,7 @@
 #include "model/graph.h"
 
 Value *graph_normalize(Graph *graph, Value *stored, Value *scale, Value *shift);
+Value *graph_cast(Graph *graph, Value *x, DataType type);
 Value *graph_conv(Graph *graph, Value *x, Value *filter, ConvParameters parameters);
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters);
 Value *graph_bias(Graph *graph, Value *x, Value *bias);
@@ -20,22 +21,41 @@ Value *graph_flatten(Graph *graph, Value *x);
 /* The outputs are the moments and the statistics. */
 Node *graph_moments(Graph *graph, Value *x, int64_t groups);
 Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Value *bias,
-                        float epsilon);
+                        BatchNormParameters parameters);
+Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,
+                        GroupNormParameters parameters);
+Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon);
 
-/* The first output is the metrics. */
-Node *graph_cross_entropy(Graph *graph, Value *logits, Value *labels,
+/* All but the labels may be NULL. */
+typedef struct ClassTargets {
+    Value *labels, *weights, *partners, *shares;
+} ClassTargets;
+
+/* The first output of a loss is the metrics. */
+Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters);
+Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *values,
+                          LossParameters parameters);
+Value *graph_class_scores(Graph *graph, Value *logits, Value *labels);
 
 /* The rest is what operators share among themselves. */
 
-extern const Op op_activation, op_add, op_max_pool;
+extern const Op op_activation, op_add, op_cast, op_max_pool;
+
+/* For the operators that give their input's shape in the type of Node.result. */
+bool infer_converted(Shape out[], const Node *node, Error *err);
+bool absorb_cast(Node *node, const Node *next);
+
+/* Op.infer for the gradient of a norm: from dy, x, moments and gain, to dx, dgain and dbias. */
+bool infer_norm_gradient(Shape out[], const Node *node, Error *err);
 
 /* The activation that `node` applies, if that is all it does. */
 Activation activation_of(const Node *node);
-/* Op.absorb for the operators whose parameters are ActivationParameters. */
+/* Op.absorb for the operators whose parameters are ActivationParameters. They keep only their
+ * result, so they take only the activations whose slope shows there. */
 bool absorb_activation(Node *node, const Node *next);
-/* The gradient before an activation whose result was `y`. */
-Value *graph_activation_gradient(Graph *graph, Value *dy, Value *y, Activation activation);
+/* The gradient before an activation, from its argument or, if its slope shows there, its result. */
+Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation activation);
 
 /* The shape that sliding a window over the image `x` gives. */
 bool window_infer(Shape *y, Shape x, Window window, Error *err);

@@ -3,6 +3,10 @@
 
 #include "model/graph.h"
 
+/* Casts the inputs that operators can take in a narrower type, weights included, so that results
+ * come in that type too. Weights stay f32, and the casts' gradients widen theirs again. */
+void pass_narrow(Graph *graph, DataType narrow);
+
 /* Lets each node absorb the only reader of its result. This comes before differentiation, so a
  * fused node has one fused gradient and no pattern has to be found twice. */
 void pass_fuse(Graph *graph);

@@ -9,9 +9,10 @@ bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err)
     *snapshot = (Snapshot){
         .state = {.fraction_bits = MAX_FRACTION_BITS},
         .weights = calloc(model->chunks * CHUNK, sizeof(float)),
+        .frozen = calloc(model->frozen_chunks * CHUNK + 1, sizeof(float)),
         .running = calloc(model->measures, sizeof(float)),
     };
-    bool allocated = snapshot->weights && snapshot->running;
+    bool allocated = snapshot->weights && snapshot->frozen && snapshot->running;
     for (int i = 0; i < slots; i++) {
         snapshot->slots[i] = calloc(model->chunks * CHUNK, sizeof(float));
         allocated = allocated && snapshot->slots[i];
@@ -25,6 +26,7 @@ bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err)
 void snapshot_free(Snapshot *snapshot)
 {
     free(snapshot->weights);
+    free(snapshot->frozen);
     free(snapshot->running);
     for (int i = 0; i < MAX_SLOTS; i++)
         free(snapshot->slots[i]);
@@ -33,25 +35,36 @@ void snapshot_free(Snapshot *snapshot)
 
 float *snapshot_values(const Snapshot *snapshot, const Weight *weight)
 {
-    return (weight->kind == WEIGHT_PARAMETER ? snapshot->weights : snapshot->running) +
-           weight->offset;
+    float *const vectors[] = {[WEIGHT_PARAMETER] = snapshot->weights,
+                              [WEIGHT_FROZEN] = snapshot->frozen,
+                              [WEIGHT_STATISTIC] = snapshot->running};
+    return vectors[weight->kind] + weight->offset;
 }
 
-void snapshot_initialize(Snapshot *snapshot, const Model *model, uint64_t seed)
+/* Element `lane` of four. Normal ones come in pairs, by Box and Muller's method. */
+static float draw(Start start, RandomWords random, int lane)
 {
-    for (int w = 0; w < model->weight_count; w++) {
+    double unit = 2 * random_unit(random.word[lane]) - 1;
+    if (start.is_normal) {
+        double angle = 2 * M_PI * random_unit(random.word[lane | 1]);
+        unit = sqrt(-2 * log(random_unit(random.word[lane & 2]))) * (lane % 2 ? sin : cos)(angle);
+    }
+    return (float)(start.centre + start.spread * unit);
+}
+
+void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed)
+{
+    for (int64_t w = weights.first; w < weights.first + weights.count; w++) {
         const Weight *weight = &model->weights[w];
         if (weight->kind == WEIGHT_COUNTER)
             continue;
         float *values = snapshot_values(snapshot, weight);
         int64_t count = shape_elements(weight->shape);
         for (int64_t first = 0; first < count; first += 4) {
-            RandomWords random =
-                random_words(seed, random_stream(PURPOSE_WEIGHTS, w), 0, 0, (uint32_t)(first / 4));
-            for (int64_t i = first; i < smaller(first + 4, count); i++)
-                values[i] =
-                    (float)(weight->start.centre +
-                            weight->start.spread * (2 * random_unit(random.word[i % 4]) - 1));
+            RandomWords random = random_words(seed, random_stream(PURPOSE_WEIGHTS, (uint32_t)w), 0,
+                                              0, (uint32_t)(first / 4));
+            for (int lane = 0; lane < smaller(4, count - first); lane++)
+                values[first + lane] = draw(weight->start, random, lane);
         }
     }
 }

@@ -1,7 +1,15 @@
 /* y = f(x), element by element. */
 #include "model/operators.h"
 
-static const char *const names[] = {[ACTIVATION_RELU] = "relu"};
+static const char *const names[] = {[ACTIVATION_RELU] = "relu",
+                                    [ACTIVATION_RELU6] = "relu6",
+                                    [ACTIVATION_GELU] = "gelu",
+                                    [ACTIVATION_SILU] = "silu"};
+
+static bool slope_shows_in_result(Activation activation)
+{
+    return activation == ACTIVATION_RELU || activation == ACTIVATION_RELU6;
+}
 
 static const Op op_gradient = {
     .name = "activation_gradient",
@@ -10,18 +18,20 @@ static const Op op_gradient = {
     .overwrites = {BIT(0)},
 };
 
-Value *graph_activation_gradient(Graph *graph, Value *dy, Value *y, Activation activation)
+Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation activation)
 {
     if (activation == ACTIVATION_NONE)
         return dy;
     ActivationParameters parameters = {activation};
-    Node node = {&op_gradient, GRAPH_KEEP(graph, parameters), .in = {dy, y}};
+    Node node = {&op_gradient, GRAPH_KEEP(graph, parameters), .in = {dy, at}};
     return graph_add(graph, node)->out[0];
 }
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    dx[0] = graph_activation_gradient(graph, dy, node->out[0], activation_of(node));
+    /* The result is kept for the next layer anyway. */
+    Value *at = slope_shows_in_result(activation_of(node)) ? node->out[0] : node->in[0];
+    dx[0] = graph_activation_gradient(graph, dy, at, activation_of(node));
 }
 
 const Op op_activation = {
@@ -29,6 +39,7 @@ const Op op_activation = {
     .kernel = KERNEL_ACTIVATION,
     .infer = infer_like_input,
     .gradient = gradient,
+    .narrow_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 
@@ -49,7 +60,7 @@ Activation activation_of(const Node *node)
 bool absorb_activation(Node *node, const Node *next)
 {
     ActivationParameters *own = node->parameters;
-    if (own->activation || !activation_of(next))
+    if (own->activation || !slope_shows_in_result(activation_of(next)))
         return false;
     own->activation = activation_of(next);
     return true;

@@ -21,6 +21,7 @@ const Op op_add = {
     .infer = infer,
     .gradient = gradient,
     .absorb = absorb_activation,
+    .narrow_inputs = BIT(0) | BIT(1),
     .overwrites = {BIT(0) | BIT(1)},
 };
 

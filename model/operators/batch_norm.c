@@ -14,7 +14,12 @@ static bool infer_moments(Shape out[], const Node *node, Error *err)
 }
 
 /* No gradient of its own: batch_norm_gradient includes the path through the moments. */
-static const Op op_moments = {.name = "moments", .kernel = KERNEL_MOMENTS, .infer = infer_moments};
+static const Op op_moments = {
+    .name = "moments",
+    .kernel = KERNEL_MOMENTS,
+    .infer = infer_moments,
+    .narrow_inputs = BIT(0),
+};
 
 Node *graph_moments(Graph *graph, Value *x, int64_t groups)
 {
@@ -36,7 +41,7 @@ static bool infer(Shape out[], const Node *node, Error *err)
     return true;
 }
 
-static bool infer_gradient(Shape out[], const Node *node, Error *err)
+bool infer_norm_gradient(Shape out[], const Node *node, Error *err)
 {
     (void)err;
     /* Its inputs are dy and then the forward node's. */
@@ -51,7 +56,7 @@ static bool infer_gradient(Shape out[], const Node *node, Error *err)
 static const Op op_gradient = {
     .name = "batch_norm_gradient",
     .kernel = KERNEL_BATCH_NORM_GRADIENT,
-    .infer = infer_gradient,
+    .infer = infer_norm_gradient,
     .overwrites = {BIT(1 + X)},
 };
 
@@ -106,14 +111,14 @@ static const Op op_batch_norm = {
     .infer = infer,
     .gradient = gradient,
     .absorb = absorb,
+    .narrow_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {BIT(X) | BIT(RESIDUAL)},
     .optional_outputs = BIT(1),
 };
 
 Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Value *bias,
-                        float epsilon)
+                        BatchNormParameters parameters)
 {
-    BatchNormParameters parameters = {.epsilon = epsilon, .pool = 1};
     Node node = {&op_batch_norm, GRAPH_KEEP(graph, parameters), .in = {x, moments, gain, bias}};
     return graph_add(graph, node)->out[0];
 }

@@ -32,6 +32,7 @@ static const Op op_bias = {
     .infer = infer_like_input,
     .gradient = gradient,
     .absorb = absorb_activation,
+    .narrow_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 

@@ -68,6 +68,7 @@ static const Op op_conv = {
     .gradient = gradient,
     .flops = flops,
     .describe = describe,
+    .narrow_inputs = BIT(0) | BIT(1),
 };
 
 Value *graph_conv(Graph *graph, Value *x, Value *filter, ConvParameters parameters)

@@ -11,6 +11,7 @@ static const Op op_dropout = {
     .kernel = KERNEL_DROPOUT,
     .infer = infer_like_input,
     .gradient = gradient,
+    .narrow_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 

@@ -5,7 +5,7 @@ static bool infer(Shape out[], const Node *node, Error *err)
 {
     (void)err;
     const MatmulParameters *matmul = node->parameters;
-    out[0] = SHAPE(TYPE_F32, node->in[0]->shape.dims[matmul->transpose_a],
+    out[0] = SHAPE(node->in[0]->shape.type, node->in[0]->shape.dims[matmul->transpose_a],
                    node->in[1]->shape.dims[!matmul->transpose_b]);
     return true;
 }
@@ -43,6 +43,7 @@ static const Op op_matmul = {
     .gradient = gradient,
     .flops = flops,
     .describe = describe,
+    .narrow_inputs = BIT(0) | BIT(1),
 };
 
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters)

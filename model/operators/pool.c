@@ -55,6 +55,7 @@ const Op op_max_pool = {
     .infer = infer_max,
     .gradient = gradient,
     .describe = describe,
+    .narrow_inputs = BIT(0),
     .optional_outputs = BIT(1),
 };
 
@@ -64,6 +65,7 @@ static const Op op_avg_pool = {
     .infer = infer_average,
     .gradient = gradient,
     .describe = describe,
+    .narrow_inputs = BIT(0),
 };
 
 Value *graph_max_pool(Graph *graph, Value *x, Window window)

@@ -8,6 +8,7 @@ static const Op op_transpose = {
     .kernel = KERNEL_TRANSPOSE,
     .infer = infer_given,
     .gradient = gradient,
+    .narrow_inputs = BIT(0),
 };
 
 static const Op op_reshape = {
@@ -15,6 +16,7 @@ static const Op op_reshape = {
     .is_view = true,
     .infer = infer_given,
     .gradient = gradient,
+    .narrow_inputs = BIT(0),
 };
 
 static Value *transpose(Graph *graph, Value *x, TransposeParameters matrix, Shape result)

@@ -1,0 +1,89 @@
+/* The layers of a list that normalise. */
+#include "model/layers.h"
+
+#include <inttypes.h>
+
+// clang-format off
+#define EPSILON_FIELD(Struct)                                                        \
+    {FIELD(Struct, eps), .fallback = "1e-5", .min = {CLOSED, 1e-30}, .max = {CLOSED, 1}, \
+     .help = "Added to the variance."}
+// clang-format on
+
+typedef struct BatchNorm {
+    Origin origin;
+    double eps;
+    double momentum;
+} BatchNorm;
+
+static const Field batch_norm_fields[] = {
+    EPSILON_FIELD(BatchNorm),
+    {FIELD(BatchNorm, momentum), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 1},
+     .help = "How far the running statistics move towards each step's."},
+};
+
+static bool build_batch_norm(Value **y, Builder *builder, Value *x, const void *settings,
+                             Error *err)
+{
+    (void)err;
+    const BatchNorm *norm = settings;
+    *y = builder_batch_norm(builder, x, norm->eps, norm->momentum);
+    return true;
+}
+
+const LayerKind batch_norm_layer = {
+    {"batch_norm", "Normalises each channel or feature over groups of batch.norm_group samples.",
+     SECTION(BatchNorm, batch_norm_fields)},
+    .build = build_batch_norm,
+};
+
+typedef struct GroupNorm {
+    Origin origin;
+    int64_t groups;
+    double eps;
+} GroupNorm;
+
+static const Field group_norm_fields[] = {
+    {FIELD(GroupNorm, groups), .fallback = "32", .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
+     .help = "How many groups the channels form. It divides their number."},
+    EPSILON_FIELD(GroupNorm),
+};
+
+static bool build_group_norm(Value **y, Builder *builder, Value *x, const void *settings,
+                             Error *err)
+{
+    const GroupNorm *norm = settings;
+    if (shape_columns(x->shape) % norm->groups)
+        return settings_refuse(err, &norm->origin, "groups",
+                               "%" PRId64 " does not divide the %" PRId64 " channels", norm->groups,
+                               shape_columns(x->shape));
+    *y = builder_group_norm(builder, x, norm->groups, norm->eps);
+    return true;
+}
+
+const LayerKind group_norm_layer = {
+    {"group_norm",
+     "Normalises each sample over groups of channels, so it suits shards of any size.",
+     SECTION(GroupNorm, group_norm_fields), .shorthand = "groups"},
+    .build = build_group_norm,
+};
+
+typedef struct LayerNorm {
+    Origin origin;
+    double eps;
+} LayerNorm;
+
+static const Field layer_norm_fields[] = {EPSILON_FIELD(LayerNorm)};
+
+static bool build_layer_norm(Value **y, Builder *builder, Value *x, const void *settings,
+                             Error *err)
+{
+    (void)err;
+    *y = builder_layer_norm(builder, x, ((const LayerNorm *)settings)->eps);
+    return true;
+}
+
+const LayerKind layer_norm_layer = {
+    {"layer_norm", "Normalises each vector over its features, or each pixel over its channels.",
+     SECTION(LayerNorm, layer_norm_fields)},
+    .build = build_layer_norm,
+};

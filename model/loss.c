@@ -1,0 +1,108 @@
+#include "model/loss.h"
+
+#include "model/operators.h"
+
+#include <inttypes.h>
+
+static const char *const types[] = {
+    [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_MSE] = "mse", NULL};
+
+static const Field fields[] = {
+    {FIELD(LossSettings, type), .fallback = "cross_entropy", .choices = types,
+     .help = "The loss, which is averaged over a global batch's targets. With mse, the labels are "
+             "numbers: one for each output of the model."},
+    {FIELD(LossSettings, label_smoothing), .fallback = "0", .min = {CLOSED, 0}, .max = {CLOSED, 1},
+     .only = "cross_entropy",
+     .help = "The part of each target that is spread over all classes, in evaluation too."},
+    {FIELD(LossSettings, class_weights), .word = "balanced", .min = {CLOSED, 0},
+     .max = {CLOSED, 1e6}, .only = "cross_entropy",
+     .help = "A weight for each class, as in PyTorch: the loss is the weighted mean, in evaluation "
+             "too. balanced gives each class of the training set the same total."},
+};
+
+const Section loss_section = {"loss", "What is minimised.", SECTION(LossSettings, fields),
+                              .shorthand = "type"};
+
+/* samples / (classes * the class's samples), over the classes that have any. */
+static void balance(float *weights, const ModelRequest *request)
+{
+    double samples = 0;
+    double classes = 0;
+    for (int64_t c = 0; c < request->classes; c++) {
+        samples += (double)request->class_samples[c];
+        classes += request->class_samples[c] > 0;
+    }
+    for (int64_t c = 0; c < request->classes; c++)
+        if (request->class_samples[c])
+            weights[c] = (float)(samples / classes / (double)request->class_samples[c]);
+}
+
+static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, Error *err)
+{
+    const LossSettings *settings = builder->request->loss;
+    Numbers given = settings->class_weights;
+    if (given.count != SETTING_WORD && given.count != outputs)
+        return settings_refuse(err, &settings->origin, "class_weights",
+                               "it has %d weights, but the model has %" PRId64
+                               " outputs; give one for each, or balanced",
+                               given.count, outputs);
+    float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
+    if (given.count == SETTING_WORD)
+        balance(weights, builder->request);
+    for (int c = 0; c < given.count; c++)
+        weights[c] = (float)given.values[c];
+    *value = builder_constant(builder, "class_weights", weights, outputs);
+    return true;
+}
+
+static bool build_cross_entropy(Builder *builder, Value *logits, Value *labels,
+                                LossParameters parameters, Error *err)
+{
+    Graph *graph = builder->graph;
+    int64_t outputs = shape_columns(logits->shape);
+    ClassTargets targets = {.labels = labels};
+    /* With too few outputs, the caller refuses the labels by name. */
+    if (builder->request->loss->class_weights.count && outputs >= builder->request->classes &&
+        !add_class_weights(&targets.weights, builder, outputs, err))
+        return false;
+    if (builder->training && builder->request->format.mixes) {
+        targets.partners = builder_batch_input(builder, "partners", BATCH_PARTNERS);
+        targets.shares = builder_batch_input(builder, "shares", BATCH_SHARES);
+    }
+    graph->loss = graph_cross_entropy(graph, logits, targets, parameters);
+    if (!builder->training) {
+        Value *scores = graph_class_scores(graph, logits, labels);
+        if (!scores)
+            return refuse(err, "%s", graph->error.message);
+        value_place(scores, "scores", REGION_MEASURES, CLASS_SCORES * sizeof(float));
+        builder->model->scores = CLASS_SCORES + shape_elements(scores->shape);
+    }
+    return true;
+}
+
+static bool build_squared_error(Builder *builder, Value *logits, Value *labels,
+                                LossParameters parameters, Error *err)
+{
+    const ModelRequest *request = builder->request;
+    if (shape_columns(logits->shape) != request->format.values)
+        return settings_refuse(err, &request->loss->origin, "type",
+                               "mse needs an output for each number of a target, but the model has "
+                               "%" PRId64 " and a target %" PRId64,
+                               shape_columns(logits->shape), request->format.values);
+    Value *values = builder_batch_input(builder, "values", BATCH_VALUES);
+    builder->graph->loss = graph_squared_error(builder->graph, logits, labels, values, parameters);
+    return true;
+}
+
+bool loss_build(Builder *builder, Value *logits, Error *err)
+{
+    const ModelRequest *request = builder->request;
+    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
+    LossParameters parameters = {(float)request->loss->label_smoothing,
+                                 (float)(1 / (double)request->global_batch)};
+    if (!(request->loss->type == LOSS_MSE ? build_squared_error : build_cross_entropy)(
+            builder, logits, labels, parameters, err))
+        return false;
+    value_place(builder->graph->loss->out[0], "metrics", REGION_MEASURES, 0);
+    return true;
+}

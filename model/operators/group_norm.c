@@ -1,0 +1,55 @@
+/* Each sample is normalised by itself, over groups of channels. */
+#include "model/operators.h"
+
+enum { X, GAIN, BIAS };
+
+static bool infer(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    const GroupNormParameters *norm = node->parameters;
+    out[0] = node->in[X]->shape;
+    out[1] = SHAPE(TYPE_F32, out[0].dims[0], 2, norm->groups);
+    return true;
+}
+
+static const Op op_gradient = {
+    .name = "group_norm_gradient",
+    .kernel = KERNEL_GROUP_NORM_GRADIENT,
+    .infer = infer_norm_gradient,
+    .overwrites = {BIT(1)},
+};
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    Value *const *in = node->in;
+    Node request = {&op_gradient, node->parameters,
+                    .in = {dy, in[X], node->out[1], in[GAIN], in[BIAS]}};
+    const Node *back = graph_add(graph, request);
+    for (int i = X; i <= BIAS; i++)
+        dx[i] = back->out[i];
+}
+
+static bool absorb(Node *node, const Node *next)
+{
+    GroupNormParameters *norm = node->parameters;
+    if (norm->activation || !activation_of(next))
+        return false;
+    norm->activation = activation_of(next);
+    return true;
+}
+
+static const Op op_group_norm = {
+    .name = "group_norm",
+    .kernel = KERNEL_GROUP_NORM,
+    .infer = infer,
+    .gradient = gradient,
+    .absorb = absorb,
+    .narrow_inputs = BIT(X),
+};
+
+Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,
+                        GroupNormParameters parameters)
+{
+    Node node = {&op_group_norm, GRAPH_KEEP(graph, parameters), .in = {x, gain, bias}};
+    return graph_add(graph, node)->out[0];
+}

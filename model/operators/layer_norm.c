@@ -1,0 +1,42 @@
+/* Each row is normalised by itself. */
+#include "model/operators.h"
+
+enum { X, GAIN, BIAS };
+
+static bool infer(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    out[0] = node->in[X]->shape;
+    out[1] = SHAPE(TYPE_F32, shape_rows(out[0]), 2);
+    return true;
+}
+
+static const Op op_gradient = {
+    .name = "layer_norm_gradient",
+    .kernel = KERNEL_LAYER_NORM_GRADIENT,
+    .infer = infer_norm_gradient,
+};
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    Node request = {&op_gradient, node->parameters,
+                    .in = {dy, node->in[X], node->out[1], node->in[GAIN]}};
+    const Node *back = graph_add(graph, request);
+    for (int i = X; i <= BIAS; i++)
+        dx[i] = back->out[i];
+}
+
+static const Op op_layer_norm = {
+    .name = "layer_norm",
+    .kernel = KERNEL_LAYER_NORM,
+    .infer = infer,
+    .gradient = gradient,
+    .narrow_inputs = BIT(X),
+};
+
+Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon)
+{
+    LayerNormParameters parameters = {epsilon};
+    Node node = {&op_layer_norm, GRAPH_KEEP(graph, parameters), .in = {x, gain, bias}};
+    return graph_add(graph, node)->out[0];
+}

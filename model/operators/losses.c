@@ -1,0 +1,52 @@
+/* A loss's kernel has all at hand for the logits' gradient, so it gives that beside the metrics. */
+#include "model/operators.h"
+
+static bool infer(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    out[0] = SHAPE(TYPE_F32, METRIC_COUNT);
+    out[1] = node->in[0]->shape;
+    return true;
+}
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    (void)graph;
+    (void)dy;
+    dx[0] = node->out[1];
+}
+
+#define LOSS \
+    .infer = infer, .gradient = gradient, .overwrites = {[1] = BIT(0)}, .optional_outputs = BIT(1)
+
+static const Op op_cross_entropy = {"cross_entropy", KERNEL_CROSS_ENTROPY, LOSS};
+static const Op op_squared_error = {"squared_error", KERNEL_SQUARED_ERROR, LOSS};
+
+Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
+                          LossParameters parameters)
+{
+    Node node = {&op_cross_entropy, GRAPH_KEEP(graph, parameters),
+                 .in = {logits, targets.labels, targets.weights, targets.partners, targets.shares}};
+    return graph_add(graph, node);
+}
+
+Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *values,
+                          LossParameters parameters)
+{
+    Node node = {&op_squared_error, GRAPH_KEEP(graph, parameters), .in = {logits, labels, values}};
+    return graph_add(graph, node);
+}
+
+static bool infer_scores(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    out[0] = SHAPE(TYPE_F32, 1 + 2 * shape_columns(node->in[0]->shape));
+    return true;
+}
+
+static const Op op_class_scores = {"class_scores", KERNEL_CLASS_SCORES, .infer = infer_scores};
+
+Value *graph_class_scores(Graph *graph, Value *logits, Value *labels)
+{
+    return graph_add(graph, (Node){.op = &op_class_scores, .in = {logits, labels}})->out[0];
+}
