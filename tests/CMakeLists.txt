@@ -6,6 +6,9 @@ if(LOCKSTEP_HAS_CUDA)
 endif()
 add_subdirectory(kernels)
 
+add_executable(render_image images/render.c)
+target_link_libraries(render_image PRIVATE lockstep_image)
+
 # tests/unit/LAYER_TOPIC.c is one program, linked to that layer.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
 foreach(source ${unit_tests})
