@@ -1,6 +1,8 @@
 #include "parallel/launch.h"
 
 #include "base/system.h"
+#include "parallel/mpi/team.h"
+#include "parallel/mpi/watch.h"
 #include "parallel/requests.h"
 
 #include <pthread.h>
@@ -52,7 +54,7 @@ bool launch_join(Launch *launch, Error *err)
 {
     *launch = (Launch){0};
     const char *variable = getenv(RANK_VARIABLE);
-    return !variable || join_supervisor(launch, variable, err);
+    return variable ? join_supervisor(launch, variable, err) : mpi_team_join(&launch->team, err);
 }
 
 bool launch_leads(const Launch *launch)
@@ -110,13 +112,19 @@ bool launch_perform(Launch *launch, Task *task, Error *err)
     /* A rank among processes may hear one Ctrl-C twice: from the terminal, and passed on. */
     if (task->training)
         requests_accept_stops(!launch->team);
-    return launch->team ? task_perform(task, launch->team, err) : perform_on_threads(task, err);
+    if (!launch->team)
+        return perform_on_threads(task, err);
+    /* Under MPI there is no supervisor, so the others see rank 0 through its last writes. */
+    return task_perform(task, launch->team, err) &&
+           (!mpi_team() || launch_leads(launch) || watch_await_all(err));
 }
 
 bool launch_leave(Launch *launch, Error *failure)
 {
     if (!launch->team)
         return true;
+    if (mpi_team())
+        return mpi_team_leave(mpi_team(), failure);
     if (failure)
         team_fail(launch->team, failure);
     board_leave(&launch->member);

@@ -1,13 +1,14 @@
-/* How this process takes part in a run: with a thread for each rank, as one rank among processes,
- * or as the supervisor of those. Every process of a run is given the same command line. */
+/* How this process takes part in a run: with a thread for each rank, as one rank among processes
+ * (our own, or those of mpirun or srun), or as the supervisor of our own. Every process of a run is
+ * given the same command line. */
 #pragma once
 
 #include "parallel/board.h"
 #include "parallel/task.h"
 
 typedef struct Launch {
-    Team *team; /* NULL unless this process is one rank among others */
-    BoardTeam member;
+    Team *team;       /* NULL unless this process is one rank among others */
+    BoardTeam member; /* under a supervisor */
 } Launch;
 
 /* Finds out whether this process was started as a rank, and if so joins its team. */
@@ -23,7 +24,7 @@ bool launch_must_supervise(const Launch *launch, const Job *job);
  * 0's exit status. */
 bool launch_supervise(int *status, const Job *job, char *const *arguments, Error *err);
 
-/* Performs the task on the ranks of this process. */
+/* Performs the task on the ranks of this process. A rank among processes has only one. */
 bool launch_perform(Launch *launch, Task *task, Error *err);
 
 /* Ends this process's part. `failure` is NULL after success. Returns whether it falls to this

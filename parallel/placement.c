@@ -1,6 +1,13 @@
 #include "parallel/placement.h"
 
+#include "parallel/mpi/gpu_identity.h"
+#include "parallel/mpi/team.h"
+#include "parallel/mpi/transport.h"
+#include "parallel/mpi/watch.h"
+
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
 enum { BACKEND_AUTO, BACKEND_CPU, BACKEND_CUDA };
 static const char *const backends[] = {"auto", "cpu", "cuda", NULL};
@@ -8,8 +15,8 @@ static const char *const backends[] = {"auto", "cpu", "cuda", NULL};
 enum { MODE_THREADS, MODE_PROCESSES };
 static const char *const modes[] = {"threads", "processes", NULL};
 
-enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_HOST };
-static const char *const transports[] = {"auto", "nccl", "host", NULL};
+enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_HOST, TRANSPORT_MPI };
+static const char *const transports[] = {"auto", "nccl", "host", "mpi", NULL};
 
 static const Field fields[] = {
     {FIELD(ParallelSettings, backend), .fallback = "auto", .choices = backends,
@@ -20,10 +27,12 @@ static const Field fields[] = {
              "process that they start."},
     {FIELD(ParallelSettings, devices), .fallback = "auto", .word = "auto", .min = {CLOSED, 0},
      .max = {CLOSED, MAX_RANKS},
-     .help =
-         "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each shard."},
+     .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each shard. "
+             "Under mpirun or srun there is one for each task, and a list names the GPUs of each "
+             "host."},
     {FIELD(ParallelSettings, transport), .fallback = "auto", .choices = transports,
-     .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host."},
+     .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
+             "mpi across hosts."},
     {FIELD(ParallelSettings, timeout), .fallback = "600", .min = {CLOSED, 1},
      .help = "Seconds for which a rank may stall before the run fails. Loading and saving do not "
              "count."},
@@ -37,6 +46,7 @@ typedef struct Chooser {
     const ParallelSettings *settings;
     bool planning;
     Warnings *warnings;
+    MpiTeam *mpi; /* NULL unless mpirun or srun started this process */
 } Chooser;
 
 /* Takes the message in `err` as something that this machine lacks. */
@@ -79,19 +89,45 @@ static bool choose_backend(const Chooser *chooser, Error *err)
     return true;
 }
 
+/* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
+static void count_host_cores(const Chooser *chooser)
+{
+    const MpiTeam *mpi = chooser->mpi;
+    int size = mpi->team.size;
+    chooser->placement->present = host_load(mpi->members, size, mpi->world.host_leader).cores;
+    for (int rank = 0; rank < size; rank++) {
+        if (mpi->members[rank].host_leader != rank)
+            continue;
+        HostLoad load = host_load(mpi->members, size, rank);
+        if (load.ranks > load.cores) {
+            warnings_add(
+                chooser->warnings,
+                "%d devices share %d %s on %s; the result is the same, but it comes no sooner",
+                load.ranks, load.cores, load.cores == 1 ? "core" : "cores", load.name);
+            return;
+        }
+    }
+}
+
 static bool check_present(const Chooser *chooser, Error *err)
 {
     const Placement *placement = chooser->placement;
     int present = placement->present;
     if (placement->backend->is_host) {
-        if (placement->devices > present)
+        if (chooser->mpi)
+            count_host_cores(chooser);
+        else if (placement->devices > present)
             warnings_add(chooser->warnings,
                          "%d devices share %d %s; the result is the same, but it comes no sooner",
                          placement->devices, present, present == 1 ? "core" : "cores");
         return true;
     }
-    for (int rank = 0; present && rank < placement->devices; rank++) {
-        int64_t ordinal = placement->ordinals ? placement->ordinals[rank] : rank;
+    Range ranks =
+        chooser->mpi ? (Range){chooser->mpi->team.host_rank, 1} : (Range){0, placement->devices};
+    for (int64_t rank = ranks.first; present && rank < ranks.first + ranks.count; rank++) {
+        int64_t ordinal = chooser->mpi          ? placement_ordinal(placement, &chooser->mpi->team)
+                          : placement->ordinals ? placement->ordinals[rank]
+                                                : rank;
         if (ordinal >= present) {
             error_set(err, ERROR_INPUT,
                       "there is no GPU %" PRId64 ", as only %d %s visible; ask for fewer, which "
@@ -103,13 +139,31 @@ static bool check_present(const Chooser *chooser, Error *err)
     return true;
 }
 
+static bool check_task_count(const Chooser *chooser, Error *err)
+{
+    const Team *team = &chooser->mpi->team;
+    Ordinals stated = chooser->settings->devices;
+    int tasks = stated.ordinals ? team->host_size : team->size;
+    return stated.count == SETTING_WORD || stated.count == tasks ||
+           settings_refuse(
+               err, &chooser->settings->origin, "devices",
+               "it asks for %" PRId64
+               ", but the launcher started %d %s%s; make them equal, or set parallel.devices=auto",
+               stated.count, tasks, tasks == 1 ? "task" : "tasks",
+               stated.ordinals ? " on this host" : "");
+}
+
 static bool choose_devices(const Chooser *chooser, const BatchSettings *batch, Error *err)
 {
     Placement *placement = chooser->placement;
     const Origin *origin = &chooser->settings->origin;
     Ordinals wanted = chooser->settings->devices;
     int64_t shards = batch_shards(batch);
-    if (wanted.count == SETTING_WORD)
+    if (chooser->mpi && !check_task_count(chooser, err))
+        return false;
+    if (chooser->mpi)
+        wanted.count = chooser->mpi->team.size;
+    else if (wanted.count == SETTING_WORD)
         wanted.count = smaller(larger(placement->present, 1), smaller(shards, MAX_RANKS));
     if (wanted.count < 1 || wanted.count > MAX_RANKS)
         return settings_refuse(err, origin, "devices",
@@ -139,15 +193,45 @@ static bool ordinals_repeat(const Placement *placement)
     return false;
 }
 
+/* Whether the ranks have GPUs, and no two the same one. */
+static bool find_separate_gpus(bool *separate, const Chooser *chooser, Error *err)
+{
+    const Placement *placement = chooser->placement;
+    *separate = !placement->backend->is_host && (chooser->mpi || !ordinals_repeat(placement));
+    if (!*separate || !chooser->mpi)
+        return true;
+    GpuIdentity own;
+    GpuIdentity *all = ARENA_NEW(chooser->warnings->arena, GpuIdentity, placement->devices);
+    if (!gpu_identify(&own, placement_ordinal(placement, &chooser->mpi->team), err) ||
+        !mpi_team_gather(all, chooser->mpi, &own, sizeof own, err))
+        return false;
+    const Member *members = chooser->mpi->members;
+    for (int rank = 0; rank < placement->devices; rank++)
+        for (int earlier = members[rank].host_leader; earlier < rank; earlier++)
+            if (members[earlier].host_leader == members[rank].host_leader &&
+                memcmp(&all[earlier], &all[rank], sizeof own) == 0)
+                *separate = false;
+    return true;
+}
+
 static bool choose_transport(const Chooser *chooser, Error *err)
 {
     Placement *placement = chooser->placement;
     Choice wanted = chooser->settings->transport;
-    bool separate_gpus = !placement->backend->is_host && !ordinals_repeat(placement);
+    bool one_host = !chooser->mpi || chooser->mpi->team.host_size == placement->devices;
+    const Transport *plain = one_host && wanted != TRANSPORT_MPI ? &host_transport : &mpi_transport;
+    bool separate_gpus;
+    if (!find_separate_gpus(&separate_gpus, chooser, err))
+        return false;
+    if (wanted == TRANSPORT_HOST && !one_host)
+        return settings_refuse(err, &chooser->settings->origin, "transport",
+                               "host cannot join several hosts; use auto or mpi");
     if (wanted == TRANSPORT_NCCL && !separate_gpus)
         return settings_refuse(err, &chooser->settings->origin, "transport",
-                               "nccl needs a GPU for each rank; use auto or host");
-    placement->transport = &host_transport;
+                               "nccl needs a GPU for each rank; use auto or %s", plain->name);
+    placement->transport = plain;
+    if (wanted == TRANSPORT_MPI)
+        return mpi_transport.available(err) || lacking(chooser, "transport", err);
     if (wanted == TRANSPORT_HOST || !separate_gpus ||
         (wanted == TRANSPORT_AUTO && placement->devices == 1))
         return true;
@@ -156,19 +240,45 @@ static bool choose_transport(const Chooser *chooser, Error *err)
         return true;
     if (wanted == TRANSPORT_NCCL)
         return lacking(chooser, "transport", err);
-    placement->transport = &host_transport;
+    placement->transport = plain;
     warnings_add(chooser->warnings, "sums go through host memory, which is slower: %s",
                  err->message);
     return true;
 }
 
+/* Hosts may differ in their GPUs and libraries, and then `auto` differs too. */
+static bool check_agreed(const Chooser *chooser, const char *key, const char *choice, Error *err)
+{
+    if (!chooser->mpi)
+        return true;
+    char first[16] = "";
+    snprintf(first, sizeof first, "%s", choice);
+    return team_broadcast(&chooser->mpi->team, first, sizeof first, err) &&
+           (strcmp(first, choice) == 0 ||
+            settings_refuse(err, &chooser->settings->origin, key,
+                            "this rank chose %s, but rank 0 chose %s; name one that all hosts have",
+                            choice, first));
+}
+
 bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err)
 {
-    *placement = (Placement){.processes = settings->mode == MODE_PROCESSES};
-    Chooser chooser = {placement, settings, planning, warnings};
-    return choose_backend(&chooser, err) && choose_devices(&chooser, batch, err) &&
-           choose_transport(&chooser, err);
+    MpiTeam *mpi = mpi_team();
+    *placement = (Placement){.processes = mpi || settings->mode == MODE_PROCESSES};
+    Chooser chooser = {placement, settings, planning, warnings, mpi};
+    if (mpi)
+        watch_set_timeout(settings->timeout);
+    if (!choose_backend(&chooser, err) ||
+        !check_agreed(&chooser, "backend", placement->backend->name, err) ||
+        !choose_devices(&chooser, batch, err) || !choose_transport(&chooser, err) ||
+        !check_agreed(&chooser, "transport", placement->transport->name, err))
+        return false;
+    if (!mpi)
+        return true;
+    /* Rank 0 must not make a folder while another rank is refusing. Reading the data comes next. */
+    bool agreed = team_barrier(&mpi->team, err);
+    team_note(&mpi->team, ACTIVITY_EXCUSED);
+    return agreed;
 }
 
 const char *placement_mode(const Placement *placement)
@@ -178,5 +288,8 @@ const char *placement_mode(const Placement *placement)
 
 int placement_ordinal(const Placement *placement, const Team *team)
 {
-    return placement->ordinals ? (int)placement->ordinals[team->host_rank] : team->host_rank;
+    if (placement->ordinals)
+        return (int)placement->ordinals[team->host_rank];
+    /* A launcher may show each task its own GPU alone. */
+    return placement->present == 1 ? 0 : team->host_rank;
 }

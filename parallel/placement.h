@@ -22,11 +22,12 @@ typedef struct Placement {
     const Transport *transport;
     bool processes;
     int devices;
-    const int64_t *ordinals; /* by rank; NULL for 0, 1, 2... */
+    const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
     int present;             /* devices of that back end on this host */
 } Placement;
 
-/* With `planning`, what this machine lacks is a warning instead of an error. */
+/* With `planning`, what this machine lacks is a warning instead of an error. Under mpirun or srun,
+ * all ranks call this together. */
 bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err);
 

@@ -1,0 +1,73 @@
+#include "parallel/mpi/load.h"
+
+#include "parallel/mpi/host.h"
+#include "parallel/team.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MODULE_FILE "lockstep-mpi.so"
+#define MATCH_MPIRUN "use the mpirun of the MPI that " MODULE_FILE " was built with"
+
+/* mpirun comes first, because in an allocation it starts its own daemons by srun. A batch script
+ * has SLURM_NTASKS and SLURM_PROCID too, but only srun's tasks have the step's size. */
+static const struct {
+    const char *name;
+    const char *size_variable;
+    const char *rank_variable;
+    const char *remedy;
+} launchers[] = {
+    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", MATCH_MPIRUN},
+    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "use srun --mpi=pmix, or mpirun"},
+    {"mpiexec", "PMI_SIZE", "PMI_RANK", MATCH_MPIRUN},
+};
+
+Launcher launcher_find(void)
+{
+    for (int i = 0; i < COUNT_OF(launchers); i++) {
+        const char *size = getenv(launchers[i].size_variable);
+        const char *rank = getenv(launchers[i].rank_variable);
+        if (size && rank)
+            return (Launcher){launchers[i].name, launchers[i].remedy, (int)strtol(rank, NULL, 10),
+                              (int)strtol(size, NULL, 10)};
+    }
+    return (Launcher){.size = 1};
+}
+
+static bool load(const MpiModule **module, Error *err)
+{
+    char program[PATH_MAX];
+    if (!host_program_path(program, err))
+        return false;
+    char path[PATH_MAX + sizeof MODULE_FILE];
+    snprintf(path, sizeof path, "%s/" MODULE_FILE, dirname(program));
+    /* Open MPI's plug-ins look for its symbols in the global scope. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    if (!library)
+        return fail(err,
+                    "%s; build Lockstep where MPI is installed and keep " MODULE_FILE
+                    " beside it, or start one task",
+                    dlerror());
+    *module = dlsym(library, "lockstep_mpi_module");
+    if (!*module || (*module)->version != MODULE_VERSION)
+        return fail(err, "%s belongs to another version of Lockstep; build it again", path);
+    return true;
+}
+
+bool module_start(const MpiModule **module, World *world, const Launcher *launcher, Error *err)
+{
+    if (launcher->size > MAX_RANKS)
+        return refuse(err, "%s started %d tasks, and the limit is %d", launcher->name,
+                      launcher->size, MAX_RANKS);
+    if (!load(module, err) || !(*module)->start(world, err))
+        return fail_within(err, "%s started %d tasks, which need MPI", launcher->name,
+                           launcher->size);
+    if (world->size == launcher->size)
+        return true;
+    (*module)->finish();
+    return fail(err, "%s started %d tasks, but MPI sees %d; %s", launcher->name, launcher->size,
+                world->size, launcher->remedy);
+}

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "parallel/transport.h"
+
+/* Available only in a process that has joined the team of parallel/mpi/team.h. */
+extern const Transport mpi_transport;
