@@ -3,12 +3,15 @@
 
 #include "base/error.h"
 
-/* A path at which this program's own file can be read. */
-const char *process_executable(void);
+/* The XXH3-64 of this program's own file, which tells builds apart; 0 if it cannot be read. */
+uint64_t process_fingerprint(void);
 
 /* Starts this program again with `arguments` and with `variable` ("NAME=value") added to its
  * environment. The child is killed when this process dies, however that happens. */
 bool process_start(int *process, char *const *arguments, const char *variable, Error *err);
+
+/* Lists this process under the name that it was started by. One from process_start is "exe". */
+void process_take_name(void);
 
 typedef struct Ending {
     int status; /* as a shell gives it: 128 + N after signal N */

@@ -1,5 +1,7 @@
 #include "base/process.h"
 
+#include "base/files.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,12 +10,21 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
 
-const char *process_executable(void)
+static const char executable[] = "/proc/self/exe";
+
+uint64_t process_fingerprint(void)
 {
-    return "/proc/self/exe";
+    MappedFile program;
+    Error ignored;
+    if (!file_map(&program, executable, &ignored))
+        return 0;
+    uint64_t fingerprint = XXH3_64bits(program.bytes, program.size);
+    file_unmap(&program);
+    return fingerprint;
 }
 
 bool process_start(int *process, char *const *arguments, const char *variable, Error *err)
@@ -34,12 +45,17 @@ bool process_start(int *process, char *const *arguments, const char *variable, E
     if (*process == 0) {
         /* CUDA may have started, so nothing but system calls comes between fork and exec. */
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-            execve(process_executable(), arguments, environment);
+            execve(executable, arguments, environment);
         _exit(STATUS_CANNOT_START);
     }
     int cause = errno;
     free(environment);
     return *process > 0 || fail(err, "cannot start a process: %s", strerror(cause));
+}
+
+void process_take_name(void)
+{
+    prctl(PR_SET_NAME, program_invocation_short_name);
 }
 
 bool process_ended(Ending *ending, int process)

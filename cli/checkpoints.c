@@ -53,9 +53,8 @@ void checkpoints_prune(const Folder *folder, int64_t step, int64_t keep)
 {
     Arena arena = {0};
     CheckpointFile *files;
-    /* Any after `step` is one that a resume passed over as damaged, and must not count as kept. */
     for (int i = 0, count = list(&files, &arena, folder->path, SUFFIX); i < count; i++)
-        if (files[i].step <= step && keep-- <= 0)
+        if (files[i].step > step || keep-- <= 0)
             unlink(files[i].path);
     for (int i = 0, count = list(&files, &arena, folder->path, SUFFIX ".partial"); i < count; i++)
         unlink(files[i].path);

@@ -15,7 +15,7 @@
 #define FILE_LOCK ".lock"
 
 /* The ranks of a run that was just killed take a moment to go. */
-static const double lock_patience_seconds = 1;
+static const double lock_patience_seconds = 3;
 
 const char *folder_file(Arena *arena, const char *folder, const char *name)
 {
@@ -34,6 +34,15 @@ static bool has_file(const char *folder, const char *name)
 bool folder_holds_run(const char *path)
 {
     return has_file(path, FILE_RECIPE) && has_file(path, FILE_METRICS);
+}
+
+bool folder_is_finished(const char *path)
+{
+    json_t *summary = folder_read_json(path, FILE_SUMMARY);
+    const char *status = json_string_value(json_object_get(summary, "status"));
+    bool finished = status && strcmp(status, "finished") == 0;
+    json_decref(summary);
+    return finished && has_file(path, FILE_MODEL);
 }
 
 bool folder_check_run(const char *path, Error *err)

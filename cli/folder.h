@@ -19,6 +19,7 @@ enum { FOLDER_FORMAT = 1 };
 const char *folder_file(Arena *arena, const char *folder, const char *name);
 
 bool folder_holds_run(const char *path);
+bool folder_is_finished(const char *path);
 /* Refuses a path that holds no run, or one in a format that is too new. */
 bool folder_check_run(const char *path, Error *err);
 

@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 static bool metrics_failed(const Recorder *recorder, Error *err)
 {
@@ -38,6 +37,8 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
     recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
     recorder->recipe = document_write(
         &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
+    /* This comes first, as the disk may be full. */
+    checkpoints_prune(folder, recorder->first_step, recorder->job->recipe.train.keep_checkpoints);
     if (!open_metrics(recorder, err))
         return false;
     /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
@@ -68,24 +69,14 @@ static bool log_line(Recorder *recorder, Split split, json_t *details, Error *er
     return written || metrics_failed(recorder, err);
 }
 
-static json_t *build_fingerprint(void)
-{
-    MappedFile program;
-    Error ignored;
-    if (!file_map(&program, process_executable(), &ignored))
-        return json_string("unknown");
-    json_t *fingerprint = json_fingerprint(XXH3_64bits(program.bytes, program.size));
-    file_unmap(&program);
-    return fingerprint;
-}
-
 static bool began(void *context, const Device *device, const Link *link, Error *err)
 {
     (void)err;
     Recorder *recorder = context;
-    json_t *now = json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
-                            build_fingerprint(), "backend", device->backend->name, "device",
-                            json_text(device->model), "libraries", json_text(device->libraries));
+    json_t *now =
+        json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
+                  json_fingerprint(process_fingerprint()), "backend", device->backend->name,
+                  "device", json_text(device->model), "libraries", json_text(device->libraries));
     const char *key;
     json_t *before;
     json_object_foreach (recorder->history.environment, key, before)

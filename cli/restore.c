@@ -13,14 +13,15 @@ typedef struct Restorer {
     Job *job;
     const char *folder;
     bool extending;
+    Recipe earlier; /* of the run so far */
 } Restorer;
 
 static bool check_recipe(Restorer *restorer, const Item *document, Error *err)
 {
     Arena *arena = &restorer->arena;
-    Recipe earlier = {0};
-    if (!settings_read(&earlier, &recipe_section, document, "", arena, err))
+    if (!settings_read(&restorer->earlier, &recipe_section, document, "", arena, err))
         return false;
+    Recipe earlier = restorer->earlier;
     const Recipe *now = &restorer->job->recipe;
     bool same_duration = earlier.train.duration.amount == now->train.duration.amount &&
                          earlier.train.duration.unit == now->train.duration.unit;
@@ -65,6 +66,35 @@ static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const 
     return same;
 }
 
+/* A schedule that is laid over the whole duration moves when that changes. */
+static bool compare_schedules(Restorer *restorer, const History *history, Error *err)
+{
+    Job *job = restorer->job;
+    const Recipe *earlier = &restorer->earlier;
+    Timeline timeline = job->timeline;
+    Warnings ignored = {.arena = &restorer->arena};
+    Schedule before;
+    if (!timeline_steps(&timeline.steps, &job->timeline, earlier->train.duration,
+                        &earlier->train.origin, "duration", err) ||
+        !schedule_init(&before, &earlier->lr, &timeline, &ignored, err))
+        return false;
+    Schedule now = job->schedule;
+    now.warmup_steps = before.warmup_steps;
+    int64_t shared = smaller(before.steps, now.steps);
+    int64_t alike = 0;
+    while (alike < shared && schedule_rate(&before, alike) == schedule_rate(&now, alike))
+        alike++;
+    int64_t step = history->checkpoint_step;
+    if (alike < shared && step < now.steps)
+        warnings_add(
+            &job->warnings,
+            "the schedule changes shape, as it now spans %" PRId64 " steps and not %" PRId64
+            ": the rate goes from %.3g to %.3g at step %" PRId64 "%s",
+            now.steps, before.steps, schedule_rate(&before, step - 1), schedule_rate(&now, step),
+            step + 1, alike < step ? ", and the result will not be that of an unbroken run" : "");
+    return true;
+}
+
 static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
                  const Checkpoint *checkpoint, const char *path, Error *err)
 {
@@ -85,7 +115,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .warmup_steps = json_integer_value(json_object_get(notes, "warmup_steps")),
         .environment = json_incref(json_object_get(notes, "environment")),
     };
-    return true;
+    return !restorer->extending || compare_schedules(restorer, history, err);
 }
 
 static bool start_over(Restorer *restorer, Error *err)
@@ -105,6 +135,11 @@ static bool restore_newest(Snapshot *snapshot, History *history, Restorer *resto
     CheckpointFile *files;
     int count = checkpoints_list(&files, &restorer->arena, restorer->folder);
     for (int i = 0; i < count; i++) {
+        /* One that is merely out of reach must not be passed over, and then removed. */
+        MappedFile file;
+        if (!file_map(&file, files[i].path, err))
+            return false;
+        file_unmap(&file);
         Checkpoint checkpoint;
         if (!checkpoint_open(&checkpoint, files[i].path, err)) {
             warnings_add(&restorer->job->warnings,

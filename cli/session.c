@@ -1,5 +1,6 @@
 #include "cli/session.h"
 
+#include "base/process.h"
 #include "cli/folder.h"
 #include "cli/recipe.h"
 #include "model/state_dict.h"
@@ -41,6 +42,7 @@ static bool conduct(Session *session, const char *recipe, SessionWork *work, Err
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
 {
     requests_accept_saves();
+    process_take_name();
     Session session = {.arguments = arguments};
     Error err;
     bool done = conduct(&session, recipe, work, &err);

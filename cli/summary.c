@@ -132,4 +132,7 @@ void summary_record_failure(Recorder *recorder, const Error *failure)
                 "the checkpoint of step %" PRId64 " is whole; `lockstep resume` continues the run "
                 "in %s from it, and loses %s\n",
                 saved, recorder->folder.path, counted(recorder->state.steps - saved, "step").text);
+    else if (recorder->state.steps)
+        fprintf(stderr, "there is no checkpoint yet; `lockstep resume` starts over, and loses %s\n",
+                counted(recorder->state.steps, "step").text);
 }

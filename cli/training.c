@@ -53,26 +53,31 @@ static bool prepare(Training *training, Destination to, Error *err)
                : prepare_new(training, to.folder, err);
 }
 
-/* A warm-up given as a percentage would grow with an extended run, and might begin again. */
-static bool keep_warmup(Training *training, Error *err)
+/* What rank 0 has found in the folder, and the others must know. */
+typedef struct Findings {
+    int64_t warmup_steps;
+    bool finished;
+} Findings;
+
+static bool share_findings(Findings *findings, Job *job, Error *err)
 {
-    Job *job = &training->session->job;
-    const History *history = &training->recorder.history;
-    int64_t steps = history->checkpoint_step ? history->warmup_steps : job->schedule.warmup_steps;
-    if (job->team && !team_broadcast(job->team, &steps, sizeof steps, err))
+    if (job->team && !team_broadcast(job->team, findings, sizeof *findings, err))
         return false;
-    if (steps != job->schedule.warmup_steps)
-        job->recipe.lr.warmup = (Span){(double)steps, UNIT_STEPS};
-    job->schedule.warmup_steps = steps;
+    /* A warm-up given as a percentage would grow with an extended run, and might begin again. */
+    if (findings->warmup_steps != job->schedule.warmup_steps) {
+        warnings_add(&job->warnings, "lr.warmup stays at %s, as in the run so far",
+                     counted(findings->warmup_steps, "step").text);
+        job->recipe.lr.warmup = (Span){(double)findings->warmup_steps, UNIT_STEPS};
+        job->schedule.warmup_steps = findings->warmup_steps;
+    }
     return true;
 }
 
-static bool lead(Training *training, Destination destination, Error *err)
+static bool train(Training *training, Error *err)
 {
     Session *session = training->session;
     Recorder *recorder = &training->recorder;
-    if (!prepare(training, destination, err) || !keep_warmup(training, err) ||
-        !recorder_begin(recorder, &training->snapshot, err))
+    if (!recorder_begin(recorder, &training->snapshot, err))
         return false;
     plan_print(stderr, &session->job);
     fprintf(stderr, "folder   %s", recorder->folder.path);
@@ -90,13 +95,38 @@ static bool lead(Training *training, Destination destination, Error *err)
     return false;
 }
 
+static bool lead(Training *training, Destination destination, Error *err)
+{
+    if (!prepare(training, destination, err))
+        return false;
+    Job *job = &training->session->job;
+    const History *history = &training->recorder.history;
+    const char *folder = training->recorder.folder.path;
+    Findings findings = {
+        history->checkpoint_step ? history->warmup_steps : job->schedule.warmup_steps,
+        folder_is_finished(folder),
+    };
+    if (!share_findings(&findings, job, err))
+        return false;
+    if (!findings.finished)
+        return train(training, err);
+    printf("the run in %s has already finished\n", folder);
+    return true;
+}
+
+static bool follow(Session *session, Error *err)
+{
+    Findings findings = {0};
+    Task task = {&session->job, .training = true};
+    return share_findings(&findings, &session->job, err) &&
+           (findings.finished || launch_perform(&session->launch, &task, err));
+}
+
 bool training_run(Session *session, Destination destination, Error *err)
 {
     Training training = {session, .recorder = {.job = &session->job}};
-    Task task = {&session->job, .training = true};
-    bool done = launch_leads(&session->launch)
-                    ? lead(&training, destination, err)
-                    : keep_warmup(&training, err) && launch_perform(&session->launch, &task, err);
+    bool done =
+        launch_leads(&session->launch) ? lead(&training, destination, err) : follow(session, err);
     recorder_free(&training.recorder);
     snapshot_free(&training.snapshot);
     return done;

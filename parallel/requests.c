@@ -1,11 +1,16 @@
 #include "parallel/requests.h"
 
+#include "base/system.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
 static const int signals[REQUEST_COUNT] = {
     [REQUEST_SAVE] = SIGUSR1, [REQUEST_INTERRUPT] = SIGINT, [REQUEST_TERMINATE] = SIGTERM};
+
+/* Wrappers such as `timeout` deliver one Ctrl-C twice, so a prompt repeat is no second one. */
+static const double echo_seconds = 1;
 
 static atomic_uint received;
 
@@ -21,22 +26,45 @@ static void receive(int signal)
             received |= 1U << request;
 }
 
-static void accept_request(Request request, bool once)
+static void receive_impatiently(int number)
 {
-    struct sigaction action = {.sa_handler = receive,
-                               .sa_flags = SA_RESTART | (once ? SA_RESETHAND : 0)};
+    static _Atomic double first;
+    if (first == 0)
+        first = system_seconds();
+    if (system_seconds() - first > echo_seconds) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    receive(number);
+}
+
+static void accept_request(Request request, void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigaction(signals[request], &action, NULL);
+}
+
+void requests_hold(bool held)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (int request = 0; request < REQUEST_COUNT; request++)
+        sigaddset(&set, signals[request]);
+    pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
 }
 
 void requests_accept_saves(void)
 {
-    accept_request(REQUEST_SAVE, false);
+    accept_request(REQUEST_SAVE, receive);
+    requests_hold(false);
 }
 
 void requests_accept_stops(bool impatient)
 {
-    accept_request(REQUEST_INTERRUPT, impatient);
-    accept_request(REQUEST_TERMINATE, false);
+    accept_request(REQUEST_INTERRUPT, impatient ? receive_impatiently : receive);
+    accept_request(REQUEST_TERMINATE, receive);
+    /* Ctrl-C also ends a `tee` that reads our output, and the run has yet to save. */
+    signal(SIGPIPE, SIG_IGN);
 }
 
 unsigned requests_take(void)

@@ -13,7 +13,10 @@ typedef enum Request {
 
 int request_signal(Request request);
 
-/* Makes SIGUSR1 a request. */
+/* Keeps these signals waiting. A process started meanwhile inherits that, and so loses none. */
+void requests_hold(bool held);
+
+/* Makes SIGUSR1 a request, and ends any hold. */
 void requests_accept_saves(void);
 
 /* Makes SIGINT and SIGTERM requests too. With `impatient`, a second SIGINT ends the process. */

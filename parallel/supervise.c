@@ -24,7 +24,7 @@ typedef struct Supervisor {
     int size;
     int running;
     double timeout_seconds;
-    unsigned requests; /* all that it has received */
+    bool stopping; /* as a signal asked, with nothing to save */
     int status;
 } Supervisor;
 
@@ -38,37 +38,31 @@ static void signal_all(const Supervisor *supervisor, int signal)
 static void pass_requests_on(Supervisor *supervisor)
 {
     const Child *leader = &supervisor->children[0];
-    /* Until its first beat, rank 0 may have no handler for SIGUSR1. */
-    unsigned requests = board_beats(supervisor->board, 0) ? requests_take() : 0;
-    supervisor->requests |= requests;
+    unsigned requests = requests_take();
     for (int request = 0; request < REQUEST_COUNT && leader->process; request++)
         if (requests & BIT(request))
             process_signal(leader->process, request_signal(request));
-}
-
-static bool was_requested(const Supervisor *supervisor, int signal)
-{
-    for (int request = 0; request < REQUEST_COUNT; request++)
-        if (supervisor->requests & BIT(request) && request_signal(request) == signal)
-            return true;
-    return false;
 }
 
 static void record_ending(Supervisor *supervisor, int rank, Ending ending)
 {
     supervisor->children[rank].process = 0;
     supervisor->running--;
+    if (supervisor->stopping)
+        return;
     Error cause;
-    if (was_requested(supervisor, ending.signal)) {
-        /* Before training, a signal ends a rank as it would any program. */
+    if (ending.signal == SIGINT || ending.signal == SIGTERM) {
+        /* Before training, these end a rank as they would any program. The others may be further
+         * on, and would take the same signal as a request and wait for this rank. */
         supervisor->status = ending.status;
-        signal_all(supervisor, ending.signal);
+        supervisor->stopping = true;
+        signal_all(supervisor, SIGKILL);
     } else if (ending.signal) {
         error_set(&cause, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
                   ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
         board_fail(supervisor->board, rank, &cause);
-    } else if (!board_has_left(supervisor->board, rank)) {
-        error_set(&cause, ERROR_RUN, "its process exited early, with status %d", ending.status);
+    } else if (!board_has_left(supervisor->board, rank) || (rank != 0 && ending.status)) {
+        error_set(&cause, ERROR_RUN, "its process exited with status %d", ending.status);
         board_fail(supervisor->board, rank, &cause);
     } else if (rank == 0) {
         supervisor->status = ending.status;
@@ -80,7 +74,6 @@ static void inspect(Supervisor *supervisor, int rank)
     Child *child = &supervisor->children[rank];
     Ending ending;
     if (process_ended(&ending, child->process)) {
-        pass_requests_on(supervisor);
         record_ending(supervisor, rank, ending);
     } else if (stall_seconds(&child->pulse, board_beats(supervisor->board, rank)) >
                supervisor->timeout_seconds) {
@@ -120,6 +113,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
         return false;
     }
     requests_accept_stops(true);
+    requests_hold(true);
     Arena arena = {0};
     supervisor.children = ARENA_NEW(&arena, Child, supervisor.size);
     for (int rank = 0; rank < supervisor.size; rank++) {
@@ -132,6 +126,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
         supervisor.children[rank].process = process;
         supervisor.running++;
     }
+    requests_hold(false);
     bool succeeded = watch(&supervisor, err);
     *status = supervisor.status;
     arena_free(&arena);
