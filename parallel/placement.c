@@ -109,6 +109,23 @@ static void count_host_cores(const Chooser *chooser)
     }
 }
 
+static int64_t listed_ordinal(const Placement *placement, int host_rank)
+{
+    return placement->ordinals ? placement->ordinals[host_rank] : host_rank;
+}
+
+static bool check_gpu(const Chooser *chooser, int64_t ordinal, Error *err)
+{
+    int present = chooser->placement->present;
+    if (ordinal < present)
+        return true;
+    error_set(err, ERROR_INPUT,
+              "there is no GPU %" PRId64 ", as only %d %s visible; ask for fewer, which gives the "
+                                         "same result, or check CUDA_VISIBLE_DEVICES",
+              ordinal, present, present == 1 ? "is" : "are");
+    return lacking(chooser, "devices", err);
+}
+
 static bool check_present(const Chooser *chooser, Error *err)
 {
     const Placement *placement = chooser->placement;
@@ -122,20 +139,11 @@ static bool check_present(const Chooser *chooser, Error *err)
                          placement->devices, present, present == 1 ? "core" : "cores");
         return true;
     }
-    Range ranks =
-        chooser->mpi ? (Range){chooser->mpi->team.host_rank, 1} : (Range){0, placement->devices};
-    for (int64_t rank = ranks.first; present && rank < ranks.first + ranks.count; rank++) {
-        int64_t ordinal = chooser->mpi          ? placement_ordinal(placement, &chooser->mpi->team)
-                          : placement->ordinals ? placement->ordinals[rank]
-                                                : rank;
-        if (ordinal >= present) {
-            error_set(err, ERROR_INPUT,
-                      "there is no GPU %" PRId64 ", as only %d %s visible; ask for fewer, which "
-                      "gives the same result, or check CUDA_VISIBLE_DEVICES",
-                      ordinal, present, present == 1 ? "is" : "are");
-            return lacking(chooser, "devices", err);
-        }
-    }
+    if (chooser->mpi) /* each task may see other GPUs, and answers for its own */
+        return check_gpu(chooser, placement_ordinal(placement, &chooser->mpi->team), err);
+    for (int rank = 0; present && rank < placement->devices; rank++)
+        if (listed_ordinal(placement, rank) >= present)
+            return check_gpu(chooser, listed_ordinal(placement, rank), err);
     return true;
 }
 
@@ -288,8 +296,8 @@ const char *placement_mode(const Placement *placement)
 
 int placement_ordinal(const Placement *placement, const Team *team)
 {
-    if (placement->ordinals)
-        return (int)placement->ordinals[team->host_rank];
     /* A launcher may show each task its own GPU alone. */
-    return placement->present == 1 ? 0 : team->host_rank;
+    if (placement->present == 1 && !placement->ordinals)
+        return 0;
+    return (int)listed_ordinal(placement, team->host_rank);
 }

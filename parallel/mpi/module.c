@@ -189,6 +189,7 @@ static bool send_message(int rank, const void *data, int bytes, Error *err)
 }
 
 /* The receive is posted ahead and only tested, so a sender that stops half-way blocks nothing. */
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test completes. */
 static bool receive_message(int *sender, void *data, int capacity, Error *err)
 {
     pthread_mutex_lock(&mutex);
@@ -210,6 +211,7 @@ static bool receive_message(int *sender, void *data, int capacity, Error *err)
     }
     return unlock(true);
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 const MpiModule lockstep_mpi_module = {
     .version = MODULE_VERSION,

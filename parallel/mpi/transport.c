@@ -31,11 +31,12 @@ static bool open_link(Link **link, Team *team, Device *device, Error *err)
 {
     if (!available(err))
         return false;
-    *link = calloc(1, sizeof(MpiLink));
-    if (!*link)
+    MpiLink *self = calloc(1, sizeof *self);
+    if (!self)
         return fail_memory(err, "no memory for a transport");
-    **link = (Link){.transport = &mpi_transport, .team = team, .device = device};
-    memcpy((*link)->library, mpi_team()->world.library, sizeof(*link)->library);
+    self->link = (Link){.transport = &mpi_transport, .team = team, .device = device};
+    memcpy(self->link.library, mpi_team()->world.library, sizeof self->link.library);
+    *link = &self->link;
     return true;
 }
 

@@ -1,0 +1,341 @@
+"""Ranks that a real mpirun starts. Slurm's part is played by its environment variables."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from jobs import Job, checkpoints, endless, held, process_fields, rewind
+
+from harness import BINARY, BUILD, small
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("mpirun") or not (BUILD / "lockstep-mpi.so").exists(),
+    reason="this needs Open MPI, and a build that found it",
+)
+
+HOST = os.uname().nodename
+SLURM_TASK = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_PROCID": "0"}
+
+
+def mpirun(*options, ranks=3, network="lo", shell=None):
+    """A prefix for the binary. Each rank first runs `shell`, with its number in $RANK."""
+    words = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks]
+    for layer in ("oob", "btl"):
+        words += ["--mca", f"{layer}_tcp_if_include", network]
+    words += ["--mca", "btl", "self,vader,tcp", "--mca", "pml", "ob1", *options]
+    if shell:
+        words += ["sh", "-c", f'RANK=$OMPI_COMM_WORLD_RANK; {shell}; exec "$@"', "sh"]
+    return words
+
+
+def complaint(stderr):
+    """The one message of a failure."""
+    lines = [line for line in stderr.splitlines() if line.startswith("lockstep: ")]
+    assert len(lines) == 1, stderr
+    return lines[0]
+
+
+class MpiJob(Job):
+    """Three ranks in the background, under mpirun."""
+
+    def __init__(self, *words, **options):
+        super().__init__(*words, prefix=mpirun(), **options)
+
+    def rank(self, rank):
+        wanted = f"OMPI_COMM_WORLD_RANK={rank}".encode()
+        (process,) = (
+            process
+            for process in self.members()
+            if wanted in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
+        )
+        return process
+
+    def signal(self, number, target="group"):
+        """Each rank leads a process group of its own."""
+        if target != "group":
+            return super().signal(number, target)
+        for process in self.members():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, number)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "asked", "chosen"),
+    [
+        (0, "auto", "host"),
+        (0, "mpi", "mpi"),
+        (3, "auto", "nccl"),
+        (3, "mpi", "mpi"),
+        (3, "host", "host"),
+    ],
+)
+def test_same_bytes_as_a_plain_run(lockstep, gpus, asked, chosen):
+    lockstep = lockstep.simulating(gpus)
+    plain = lockstep.run(small(), "parallel.devices=1")
+    run = lockstep.run(small(), f"parallel.transport={asked}", prefix=mpirun())
+    assert run.weights == plain.weights
+    hardware = run.summary["hardware"]
+    assert (hardware["devices"], hardware["mode"]) == (3, "processes")
+    assert (hardware["backend"], hardware["transport"]) == ("cuda" if gpus else "cpu", chosen)
+    assert run.result.stdout.count("finished") == 1
+    scores = lockstep("eval", run.folder, "--json", prefix=mpirun()).stdout
+    assert scores == lockstep("eval", plain.folder, "--json").stdout
+
+
+def test_vectors_of_several_pieces(lockstep):
+    layers = ["flatten", *({"linear": {"features": n}} for n in (2000, 2000, 4))]
+    words = small(model={"layers": layers}), "train.duration=2 steps"
+    run = lockstep.run(*words, "parallel.transport=mpi", prefix=mpirun())
+    assert run.weights == lockstep.run(*words).weights
+
+
+def test_resumes_from_and_into_other_modes(on_each_backend):
+    lockstep = on_each_backend
+    whole = lockstep.run(small(), "train.checkpoint_every=2 steps", "train.keep_checkpoints=9")
+    for step, words, prefix in [
+        (2, ["parallel.transport=mpi"], mpirun()),
+        (4, ["parallel.mode=processes", "parallel.devices=2", "parallel.transport=auto"], ()),
+        (6, ["parallel.devices=auto"], mpirun()),
+        (8, ["parallel.mode=threads", "parallel.devices=4"], ()),
+    ]:
+        weights = whole.weights
+        # Each leg starts from a checkpoint that the one before it wrote.
+        rewind(whole.folder, step)
+        result = lockstep("resume", whole.folder, *words, prefix=prefix)
+        assert f"from the checkpoint of step {step}\n" in result.stderr
+        assert whole.weights == weights
+
+
+@pytest.fixture
+def two_hosts(tmp_path):
+    """The second host's name, and a prefix that puts rank 2 there and the others on the first."""
+    if os.geteuid() != 0 or not shutil.which("ip"):
+        pytest.skip("network namespaces need root and iproute2")
+    first, second = (f"lockstep-{os.getpid()}-{letter}" for letter in "ab")
+    enter = tmp_path / "enter"
+    enter.write_text(
+        '#!/bin/sh\nhost=$1; shift\nexec ip netns exec "$host" unshare --uts '
+        'sh -c \'hostname "$0" && exec "$@"\' "$host" "$@"\n'
+    )
+    agent = tmp_path / "agent"
+    agent.write_text(f'#!/bin/sh\nshift\nexec {enter} {second} sh -c "$*"\n')
+    enter.chmod(0o755)
+    agent.chmod(0o755)
+
+    def ip(command, check=True):
+        return subprocess.run(["ip", *command.split()], check=check, capture_output=True, text=True)
+
+    with contextlib.ExitStack() as cleanup:
+        for name in (first, second):
+            made = ip(f"netns add {name}", check=False)
+            if made.returncode:
+                pytest.skip(f"cannot make a network namespace: {made.stderr}")
+            cleanup.callback(ip, f"netns delete {name}")
+        ip(f"-n {first} link add wire type veth peer name wire netns {second}")
+        for number, name in enumerate((first, second), 1):
+            ip(f"-n {name} address add 10.0.0.{number}/24 dev wire")
+            ip(f"-n {name} link set wire up")
+            ip(f"-n {name} link set lo up")
+        options = ["--host", "10.0.0.1:2,10.0.0.2:1", "--mca", "plm_rsh_agent", agent]
+        yield second, [enter, first, *mpirun(*options, network="wire")]
+
+
+def test_two_hosts(lockstep, two_hosts):
+    second, prefix = two_hosts
+    run = lockstep.run(small(), prefix=prefix)
+    assert run.weights == lockstep.run(small()).weights
+    assert run.summary["hardware"]["transport"] == "mpi"
+    counter = "/sys/class/net/wire/statistics/rx_bytes"
+    received = int(subprocess.check_output(["ip", "netns", "exec", second, "cat", counter]))
+    assert received > run.summary["steps"] * run.summary["parameters"] * 4
+
+    refusal = lockstep.refusal(small(), "parallel.transport=host", prefix=prefix)
+    assert "host cannot join several hosts" in complaint(refusal)
+    refusal = lockstep.refusal(small(), "parallel.devices=[0, 1]", prefix=prefix)
+    assert f"rank 2 on {second}" in complaint(refusal)
+    assert "started 1 task on this host" in refusal
+
+
+@pytest.mark.parametrize(
+    ("visible", "overrides", "transport"),
+    [
+        ("$((3 - RANK))", [], "nccl"),
+        ("$((RANK / 2))", [], "host"),
+        ("0", [], "host"),
+        ("0,1,2,3", ["parallel.devices=[3, 0, 2]"], "nccl"),
+        ("$((2 - RANK % 2)),$((1 + RANK % 2)),0", [], "host"),
+    ],
+)
+def test_which_gpu_a_task_takes(lockstep, visible, overrides, transport):
+    gpus = lockstep.simulating(4)
+    prefix = mpirun(shell=f"export SLURM_LOCALID=$RANK CUDA_VISIBLE_DEVICES={visible}")
+    run = gpus.run(small(), *overrides, prefix=prefix)
+    assert run.summary["hardware"]["transport"] == transport
+    assert run.weights == gpus.run(small(), "parallel.devices=1").weights
+
+
+@pytest.mark.parametrize(
+    ("shell", "overrides", "words"),
+    [
+        ("export CUDA_VISIBLE_DEVICES=0,1", [], [f"rank 2 on {HOST}", "there is no GPU 2"]),
+        ("export CUDA_VISIBLE_DEVICES=0", ["parallel.transport=nccl"], ["a GPU for each rank"]),
+        (
+            "[ $RANK != 1 ] || export CUDA_VISIBLE_DEVICES=",
+            [],
+            [f"rank 1 on {HOST}", "this rank chose cpu, but rank 0 chose cuda"],
+        ),
+    ],
+)
+def test_gpus_that_do_not_fit(lockstep, shell, overrides, words):
+    message = complaint(
+        lockstep.simulating(4).refusal(small(), *overrides, prefix=mpirun(shell=shell))
+    )
+    assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("lr.bsae=1", "bsae"),
+        ("parallel.devices=2", "it asks for 2, but the launcher started 3 tasks"),
+        ("batch.micro=10", "3 devices are more than the 2 shards"),
+        ("model.weights=absent.safetensors", "absent.safetensors"),
+    ],
+)
+def test_bad_input_is_refused_once(lockstep, override, words):
+    message = complaint(lockstep.refusal(small(), override, prefix=mpirun()))
+    assert words in message
+    assert "rank " not in message
+
+
+def test_a_failure_on_one_rank_is_printed_once_and_recorded(lockstep):
+    prefix = mpirun(shell="[ $RANK != 1 ] || export LOCKSTEP_SIM_MEMORY=1000")
+    run = lockstep.simulating(3).run(small(), prefix=prefix, status=1)
+    assert run.summary["error"].startswith(f"rank 1 on {HOST}: ")
+    assert complaint(run.result.stderr) == f"lockstep: {run.summary['error']}"
+
+
+def test_per_device_counts_the_tasks(lockstep):
+    run = lockstep.run(small(batch={"per_device": 4}), prefix=mpirun())
+    assert run.weights == lockstep.run(small(batch={"global": 12, "micro": 4})).weights
+
+
+def test_warning_about_cores_follows_the_binding(lockstep):
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        pytest.skip("this needs two cores")
+    for second, warns in ((cores[0], True), (cores[1], False)):
+        shell = f'set -- taskset -c $((RANK ? {second} : {cores[0]})) "$@"'
+        stderr = lockstep.run(small(), prefix=mpirun(ranks=2, shell=shell)).result.stderr
+        assert ("devices share" in stderr) == warns
+        assert (f"2 devices share 1 core on {HOST}" in stderr) == warns
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_JOB_ID": "1", "SLURM_NTASKS": "3", "SLURM_PROCID": "0"},
+        SLURM_TASK | {"SLURM_STEP_NUM_TASKS": "1"},
+        SLURM_TASK | {"OMPI_COMM_WORLD_SIZE": "1", "OMPI_COMM_WORLD_RANK": "0"},
+    ],
+)
+def test_a_batch_script_or_a_single_task_is_a_plain_run(lockstep, variables):
+    hardware = lockstep.run(small(), "parallel.devices=2", env=variables).summary["hardware"]
+    assert (hardware["devices"], hardware["mode"]) == (2, "threads")
+
+
+def test_mpi_without_a_launcher_says_how_to_start_it(lockstep):
+    assert "mpirun -n" in lockstep.refusal(small(), "parallel.transport=mpi")
+
+
+def test_srun_without_pmix_starts_no_run(lockstep):
+    alone = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "self", "OMPI_MCA_pml": "ob1"}
+    run = lockstep.run(small(), env=SLURM_TASK | alone, status=1)
+    assert "srun started 3 tasks, but MPI sees 1; use srun --mpi=pmix" in run.result.stderr
+    assert not run.folder.exists()
+
+
+def test_a_missing_module_starts_no_run(lockstep):
+    copy = shutil.copy(BINARY, lockstep.folder)
+    run = lockstep.run(small(), prefix=mpirun(shell=f'shift; set -- {copy} "$@"'), status=1)
+    assert "keep lockstep-mpi.so beside it" in complaint(run.result.stderr)
+    assert not run.folder.exists()
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_killed_rank_ends_the_job(lockstep, victim):
+    with MpiJob.run(lockstep, endless(), "parallel.transport=mpi") as job:
+        job.advance()
+        job.signal(signal.SIGKILL, victim)
+        assert job.wait(seconds=5) != 0
+    assert f"rank {victim} " in job.output
+    if victim:
+        assert f"rank 2 on {HOST}: its process has crashed" in job.summary["error"]
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_frozen_rank_is_named(on_each_backend, victim):
+    with MpiJob.run(on_each_backend, endless(), "parallel.timeout=2") as job:
+        job.advance()
+        job.signal(signal.SIGSTOP, victim)
+        assert job.wait(seconds=15) == 1
+    assert f"rank {victim} on {HOST}: its process has been frozen" in complaint(job.output)
+    if victim:
+        assert job.summary["status"] == "failed"
+
+
+def test_a_suspended_job_goes_on(lockstep):
+    with MpiJob.run(lockstep, endless(), "parallel.timeout=2") as job:
+        job.advance()
+        job.suspend()
+        time.sleep(4)
+        job.signal(signal.SIGCONT)
+        time.sleep(1)
+        job.advance()
+
+
+def cpu_seconds(process):
+    fields = process_fields(f"/proc/{process}/stat")
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.mark.parametrize("file", [".lock", "best.json.partial", "model.safetensors.partial"])
+def test_slow_files_are_no_stall_and_the_others_sleep(lockstep, file):
+    out = lockstep.run(small(), "train.checkpoint_every=never").folder
+    for name in ("model.safetensors", "summary.json", "best.safetensors", "best.json"):
+        (out / name).unlink()
+    with contextlib.ExitStack() as stack:
+        with held(out / file) as waiting:
+            job = stack.enter_context(MpiJob(lockstep, out, "resume", out, "parallel.timeout=2"))
+            job.wait_until(waiting)
+            before = cpu_seconds(job.rank(1))
+            time.sleep(4)
+            assert cpu_seconds(job.rank(1)) - before < 0.5
+        assert job.wait() == 0, job.output
+
+
+def test_signals_to_mpirun_save_a_checkpoint(lockstep):
+    with MpiJob.run(lockstep, endless()) as job:
+        job.advance()
+        job.signal(signal.SIGUSR1, "launcher")
+        job.wait_until(lambda: checkpoints(job.folder))
+        job.advance()
+        job.signal(signal.SIGTERM, "launcher")
+        job.wait(seconds=15)
+    assert (job.summary["status"], job.summary["signal"]) == ("interrupted", "SIGTERM")
+    assert max(checkpoints(job.folder)) == job.summary["steps"]
+
+
+def test_sigterm_to_every_task_as_slurm_sends_it(lockstep):
+    with MpiJob.run(lockstep, endless(), "parallel.transport=mpi") as job:
+        job.advance()
+        for process in [job.rank(rank) for rank in range(3)]:
+            os.kill(process, signal.SIGTERM)
+        assert job.wait(seconds=15) == 128 + signal.SIGTERM
+    assert job.summary["status"] == "interrupted"
+    assert max(checkpoints(job.folder)) == job.summary["steps"]
