@@ -61,7 +61,7 @@ bool folder_check_run(const char *path, Error *err)
 /* Empty but for what a run leaves that was killed before it wrote its recipe. */
 static bool is_vacant(const char *path)
 {
-    static const char *const harmless[] = {".", "..", FILE_LOCK, FILE_RECIPE ".partial",
+    static const char *const harmless[] = {".", "..", FILE_LOCK, (FILE_RECIPE ".partial"),
                                            "lost+found"};
     DIR *folder = opendir(path);
     bool vacant = true;

@@ -17,21 +17,22 @@ typedef struct Seat {
     alignas(CACHE_LINE) atomic_ullong steps; /* points passed that all ranks pass */
     atomic_ullong activity;
     atomic_ullong beats;
+    _Atomic double looked; /* when it last asked after the others */
     atomic_bool excused;
     atomic_bool left;
 } Seat;
 
 struct Board {
+    alignas(CACHE_LINE) atomic_uint arrived;
+    atomic_uint sleepers;
+    alignas(CACHE_LINE) atomic_uint round;
+
     int size;
     double timeout_seconds;
 
     atomic_bool claimed; /* by the first to fail */
     atomic_bool failed;  /* once it has written its error */
     Error error;
-
-    alignas(CACHE_LINE) atomic_uint arrived;
-    atomic_uint sleepers;
-    alignas(CACHE_LINE) atomic_uint round;
 
     Seat seats[MAX_RANKS];
     char window[WINDOW_BYTES];
@@ -101,25 +102,40 @@ static void note(Team *team, Activity activity)
     seat->excused = activity == ACTIVITY_EXCUSED;
 }
 
+/* A rank that waits keeps looking, so one that has stopped is what the others wait for. Steps alone
+ * cannot tell, as a GPU's rank queues them ahead. */
+static int find_stalled(Board *board)
+{
+    const Seat *seats = board->seats;
+    int quietest = 0;
+    int hindmost = 0;
+    for (int rank = 0; rank < board->size; rank++) {
+        if (seats[rank].looked < seats[quietest].looked)
+            quietest = rank;
+        if (seats[rank].steps < seats[hindmost].steps)
+            hindmost = rank;
+    }
+    bool has_stopped = system_seconds() - seats[quietest].looked > board->timeout_seconds / 2;
+    return has_stopped ? quietest : hindmost;
+}
+
 static bool healthy(Team *team, Error *err)
 {
     BoardTeam *member = (BoardTeam *)team;
     Board *board = member->board;
+    board->seats[team->rank].looked = system_seconds();
     uint64_t activity = 0;
-    int hindmost = 0;
     for (int rank = 0; rank < board->size; rank++) {
         activity += board->seats[rank].activity;
         if (board->seats[rank].excused)
             member->stall = (StallClock){0};
-        if (board->seats[rank].steps < board->seats[hindmost].steps)
-            hindmost = rank;
     }
     if (stall_seconds(&member->stall, activity) > board->timeout_seconds) {
         error_set(err, ERROR_RUN,
-                  "no rank has made progress for %g s, and none is further behind than this one; "
+                  "no rank has made progress for %g s, and the others wait for this one; "
                   "if it is only slow, raise parallel.timeout",
                   board->timeout_seconds);
-        board_fail(board, hindmost, err);
+        board_fail(board, find_stalled(board), err);
     }
     return board_succeeded(board, err);
 }

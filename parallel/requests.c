@@ -56,6 +56,8 @@ void requests_hold(bool held)
 void requests_accept_saves(void)
 {
     accept_request(REQUEST_SAVE, receive);
+    /* A script's background jobs inherit an ignored SIGINT, and would lose one until training. */
+    signal(SIGINT, SIG_DFL);
     requests_hold(false);
 }
 
