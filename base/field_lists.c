@@ -122,15 +122,8 @@ static bool read_ordinals(void *member, const Field *field, const Item *item, co
     int count;
     result->ordinals =
         field_read_list(&count, &field_integer, sizeof(int64_t), &ordinal, item, path, arena, err);
-    if (!result->ordinals)
-        return false;
     result->count = count;
-    for (int i = 0; i < count; i++)
-        for (int earlier = 0; earlier < i; earlier++)
-            if (result->ordinals[earlier] == result->ordinals[i])
-                return item_refuse(err, item->values[i], path, "%" PRId64 " is listed twice",
-                                   result->ordinals[i]);
-    return true;
+    return result->ordinals;
 }
 
 static Item *write_ordinals(const void *member, const Field *field, Arena *arena)
@@ -146,9 +139,8 @@ static Item *write_ordinals(const void *member, const Field *field, Arena *arena
 static json_t *ordinals_schema(const Field *field)
 {
     Field counted = ordinal_count(field);
-    return json_pack("{s:[o, {s:s, s:o, s:i, s:b}]}", "anyOf", field_integer.schema(&counted),
-                     "type", "array", "items", field_integer.schema(&ordinal), "minItems", 1,
-                     "uniqueItems", true);
+    return json_pack("{s:[o, {s:s, s:o, s:i}]}", "anyOf", field_integer.schema(&counted), "type",
+                     "array", "items", field_integer.schema(&ordinal), "minItems", 1);
 }
 
 const FieldType field_pair = {read_pair, write_pair, pair_schema,

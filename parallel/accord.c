@@ -40,10 +40,11 @@ Commons accord_commons(Team *team)
 static bool check_same(Team *team, uint64_t own, const char *what, const char *remedy, Error *err)
 {
     uint64_t first = own;
-    if (!team_broadcast(team, &first, sizeof first, err))
-        return false;
-    team_note(team, ACTIVITY_EXCUSED);
-    return own == first || refuse(err, "rank %d has %s than rank 0; %s", team->rank, what, remedy);
+    /* Meeting again keeps rank 0 from making a folder while another rank is refusing. */
+    return team_broadcast(team, &first, sizeof first, err) &&
+           (own == first ||
+            refuse(err, "rank %d has %s from rank 0; %s", team->rank, what, remedy)) &&
+           meet(team, err);
 }
 
 bool accord_check_settings(const Job *job, Error *err)
@@ -53,14 +54,14 @@ bool accord_check_settings(const Job *job, Error *err)
         document_write(&arena, settings_write(&job->recipe, &recipe_section, &arena));
     uint64_t recipe_hash = XXH3_64bits(recipe, strlen(recipe));
     arena_free(&arena);
-    return check_same(job->team, process_fingerprint(), "another build of Lockstep",
+    return check_same(job->team, process_fingerprint(), "a different build of Lockstep",
                       "install one build on every host", err) &&
-           check_same(job->team, recipe_hash, "other settings",
+           check_same(job->team, recipe_hash, "different settings",
                       "give every host the same recipe, paths and variables", err);
 }
 
 bool accord_check_data(const Job *job, Error *err)
 {
-    return check_same(job->team, dataset_info(job->dataset)->fingerprint, "other data",
+    return check_same(job->team, dataset_info(job->dataset)->fingerprint, "different data",
                       "copy the same files to every host", err);
 }

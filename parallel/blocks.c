@@ -55,6 +55,6 @@ int64_t blocks_host_bytes(const Job *job)
     /* A snapshot, and a checkpoint's image of it. */
     int64_t saving =
         2 * (1 + (int64_t)job->optimizer.slots) * block_bytes(job, REGION_WEIGHTS, true);
-    int64_t devices = job->placement.backend->is_host ? job->placement.devices : 0;
+    int64_t devices = job->placement.backend->is_host ? job->placement.host_devices : 0;
     return saving + devices * blocks_device_bytes(job);
 }

@@ -1,5 +1,6 @@
 #include "parallel/placement.h"
 
+#include "base/system.h"
 #include "parallel/mpi/gpu_identity.h"
 #include "parallel/mpi/team.h"
 #include "parallel/mpi/transport.h"
@@ -89,12 +90,10 @@ static bool choose_backend(const Chooser *chooser, Error *err)
     return true;
 }
 
-/* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
-static void count_host_cores(const Chooser *chooser)
+static void warn_of_crowded_host(const Chooser *chooser)
 {
     const MpiTeam *mpi = chooser->mpi;
     int size = mpi->team.size;
-    chooser->placement->present = host_load(mpi->members, size, mpi->world.host_leader).cores;
     for (int rank = 0; rank < size; rank++) {
         if (mpi->members[rank].host_leader != rank)
             continue;
@@ -121,7 +120,7 @@ static bool check_gpu(const Chooser *chooser, int64_t ordinal, Error *err)
         return true;
     error_set(err, ERROR_INPUT,
               "there is no GPU %" PRId64 ", as only %d %s visible; ask for fewer, which gives the "
-                                         "same result, or check CUDA_VISIBLE_DEVICES",
+              "same result, or check CUDA_VISIBLE_DEVICES",
               ordinal, present, present == 1 ? "is" : "are");
     return lacking(chooser, "devices", err);
 }
@@ -132,7 +131,7 @@ static bool check_present(const Chooser *chooser, Error *err)
     int present = placement->present;
     if (placement->backend->is_host) {
         if (chooser->mpi)
-            count_host_cores(chooser);
+            warn_of_crowded_host(chooser);
         else if (placement->devices > present)
             warnings_add(chooser->warnings,
                          "%d devices share %d %s; the result is the same, but it comes no sooner",
@@ -189,6 +188,12 @@ static bool choose_devices(const Chooser *chooser, const BatchSettings *batch, E
                                largest_divisor(batch->global, batch->global / wanted.count));
     placement->devices = (int)wanted.count;
     placement->ordinals = wanted.ordinals;
+    /* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
+    const MpiTeam *mpi = chooser->mpi;
+    placement->host_devices = mpi ? mpi->team.host_size : placement->devices;
+    placement->host_cores =
+        mpi ? host_load(mpi->members, mpi->team.size, mpi->world.host_leader).cores
+            : system_cores();
     return check_present(chooser, err);
 }
 

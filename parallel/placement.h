@@ -23,6 +23,8 @@ typedef struct Placement {
     bool processes;
     int devices;
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
+    int host_devices;        /* the ranks on this host */
+    int host_cores;          /* that they may use between them */
     int present;             /* devices of that back end on this host */
 } Placement;
 

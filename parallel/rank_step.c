@@ -8,8 +8,8 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
     int devices = rank->team->host_size;
     int64_t workers = job->recipe.data.workers;
     if (workers == SETTING_WORD)
-        workers =
-            loader_auto_workers(job->dataset, devices, (int)larger(system_cores() - devices, 0));
+        workers = loader_auto_workers(job->dataset, devices,
+                                      (int)larger(job->placement.host_cores - devices, 0));
     plan.workers = (int)range_part(workers, devices, rank->team->host_rank).count;
     plan.seed = job->recipe.seed;
     plan.global_batch = job->recipe.batch.global;

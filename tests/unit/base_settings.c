@@ -324,7 +324,6 @@ static void mistakes_are_named(void **state)
         {"weights: [1, ~]", "weights[1]: expected a number, not an empty value"},
         {"devices: 0", "at least 1, or auto"},
         {"devices: []", "at least 1"},
-        {"devices: [1, 1]", "1 is listed twice"},
         {"path: ''", "empty"},
         {"path: ${A", "no closing brace"},
     };
