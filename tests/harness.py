@@ -3,10 +3,12 @@
 import copy
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -14,6 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
 BINARY = BUILD / "lockstep"
 SIMULATOR = BUILD / "simulator"
+
+EPSILON = 2.0**-23  # of float32
 
 # Small, yet with everything that could depend on who computes a shard.
 SMALL = {
@@ -52,6 +56,59 @@ def small(**sections):
     return copy.deepcopy(SMALL) | sections
 
 
+def plain(data, layers, **sections):
+    """A recipe with nothing random after the starting weights: one step of plain SGD."""
+    return {
+        "data": data | {"shuffle": False},
+        "model": {"layers": layers},
+        "batch": {"global": 8, "micro": 2},
+        "optimizer": {"type": "sgd"},
+        "lr": {"base": 0.5},
+        "train": {"duration": "1 step", "log_every": "1 step", "checkpoint_every": "never"},
+    } | sections
+
+
+def samples(count, shape, classes=3, seed=0):
+    """Normally distributed inputs, and labels drawn at random."""
+    random = np.random.default_rng(seed)
+    return random.normal(size=(count, *shape)).astype("f4"), random.integers(classes, size=count)
+
+
+def assert_mentions(message, *words):
+    """Folders do not count, since pytest names them after the test."""
+    shown = re.sub(r"/[^\s:]*/", "", message)
+    assert [word for word in words if word not in shown] == [], message
+
+
+TENSOR_TYPES = {"F32": "<f4", "I64": "<i8"}
+
+
+def read_tensors(path):
+    """A safetensors file as NumPy arrays."""
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    header.pop("__metadata__", None)
+    return {
+        name: np.frombuffer(
+            content[start:][slice(*entry["data_offsets"])], TENSOR_TYPES[entry["dtype"]]
+        ).reshape(entry["shape"])
+        for name, entry in header.items()
+    }
+
+
+def tensor_file(tensors):
+    """The bytes of a safetensors file."""
+    names = {code: name for name, code in TENSOR_TYPES.items()}
+    header, data = {}, b""
+    for name, array in tensors.items():
+        span = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": names[array.dtype.str], "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
 @dataclass
 class Run:
     """A run folder, and the output of the command that wrote it."""
@@ -64,12 +121,23 @@ class Run:
         return (self.folder / "model.safetensors").read_bytes()
 
     @property
+    def tensors(self):
+        return read_tensors(self.folder / "model.safetensors")
+
+    @property
+    def recipe(self):
+        return yaml.safe_load((self.folder / "recipe.yaml").read_text())
+
+    @property
     def summary(self):
         return json.loads((self.folder / "summary.json").read_text())
 
     def metrics(self, split="train"):
         lines = (self.folder / "metrics.jsonl").read_text().splitlines()
         return [line for line in map(json.loads, lines) if line["split"] == split]
+
+    def series(self, key, split="train"):
+        return [line[key] for line in self.metrics(split)]
 
 
 class Lockstep:
@@ -103,6 +171,24 @@ class Lockstep:
         path = self.fresh("recipe", ".yaml")
         path.write_text(recipe if isinstance(recipe, str) else yaml.safe_dump(recipe))
         return path
+
+    def file(self, content, suffix=""):
+        path = self.fresh("file", suffix)
+        path.write_bytes(content)
+        return str(path)
+
+    def arrays(self, **splits):
+        """A `data` section for .npy files that hold each split's inputs and labels."""
+        data = {"format": "npy"}
+        for split, arrays in splits.items():
+            data[split] = {key: str(self.fresh(key, ".npy")) for key in ("images", "labels")}
+            for path, array in zip(data[split].values(), arrays, strict=True):
+                np.save(path, array)
+        return data
+
+    def starting_from(self, tensors):
+        """The override that starts a run from these arrays."""
+        return f"model.weights={self.file(tensor_file(tensors), '.safetensors')}"
 
     def start(self, *words, env=None, prefix=(), **options):
         return subprocess.Popen(

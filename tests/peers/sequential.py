@@ -37,7 +37,8 @@ def sequential(layers: Sequence[Layer], shape: Sequence[int]) -> nn.Sequential:
 
 def written_out(layers: Sequence[Layer]) -> Iterator[tuple[str, Settings]]:
     for layer in layers:
-        ((kind, value),) = [(layer, {})] if isinstance(layer, str) else layer.items()
+        entry: Settings = {layer: {}} if isinstance(layer, str) else layer
+        ((kind, value),) = entry.items()
         if kind == "repeat":
             yield from written_out(value["layers"] * value["times"])
         elif isinstance(value, dict):
