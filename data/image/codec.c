@@ -1,0 +1,68 @@
+#include "data/image/codec.h"
+
+#include <ctype.h>
+#include <string.h>
+
+typedef struct Signature {
+    const char *name;
+    size_t offset;
+    Bytes magic;
+} Signature;
+
+#define MAGIC(text) ((Bytes){text, sizeof(text) - 1})
+
+static bool holds_at(Bytes file, size_t offset, Bytes magic)
+{
+    return file.size >= offset + magic.size &&
+           memcmp((const char *)file.data + offset, magic.data, magic.size) == 0;
+}
+
+static const char *other_image_format(Bytes file)
+{
+    const Signature signatures[] = {
+        {"DICOM", 128, MAGIC("DICM")}, /* first, since its preamble may be a TIFF header */
+        {"WebP", 8, MAGIC("WEBP")},        {"GIF", 0, MAGIC("GIF8")},
+        {"AVIF", 4, MAGIC("ftypavi")},     {"HEIC", 4, MAGIC("ftyphe")},
+        {"HEIC", 4, MAGIC("ftypmif1")},    {"TIFF", 0, MAGIC("II*\0")},
+        {"TIFF", 0, MAGIC("MM\0*")},       {"BMP", 0, MAGIC("BM")},
+        {"JPEG 2000", 4, MAGIC("jP  ")},   {"JPEG XL", 4, MAGIC("JXL ")},
+        {"JPEG XL", 0, MAGIC("\xff\x0a")},
+    };
+    for (int i = 0; i < COUNT_OF(signatures); i++)
+        if (holds_at(file, signatures[i].offset, signatures[i].magic))
+            return signatures[i].name;
+    return NULL;
+}
+
+static bool is_markup(Bytes file)
+{
+    const uint8_t *bytes = file.data;
+    size_t at = 0;
+    while (at < file.size && isspace(bytes[at]))
+        at++;
+    return holds_at(file, at, MAGIC("<"));
+}
+
+static bool refuse_other(Bytes file, Error *err)
+{
+    if (file.size == 0)
+        return refuse(err, "the file is empty; " DAMAGE_REMEDY);
+    const char *format = other_image_format(file);
+    if (format)
+        return refuse(err, "the file is in %s format; convert it to JPEG or PNG", format);
+    if (is_markup(file))
+        return refuse(err, "the file is HTML or XML, perhaps the error page of a failed download; "
+                           "download it again or remove it");
+    return refuse(err, "the file is neither JPEG nor PNG; convert or remove it");
+}
+
+bool codec_choose(const Codec **codec, Bytes file, Error *err)
+{
+    if (holds_at(file, 0, MAGIC("\xff\xd8")))
+        *codec = &codec_jpeg;
+    else if (holds_at(file, 0, MAGIC("\x89PNG")))
+        *codec = &codec_png;
+    else
+        return refuse_other(file, err);
+    return true;
+}

@@ -1,0 +1,31 @@
+/* What a file format provides. Sizes and positions are those of the image as it is stored. */
+#pragma once
+
+#include "data/image/raster.h"
+
+typedef struct ImageHeader {
+    ImageSize size;
+    Bytes exif; /* within the file, from the TIFF header on; may be empty */
+} ImageHeader;
+
+typedef struct DecodeRequest {
+    int reduction; /* a power of two that divides the image's sides, rounding up */
+    Window window; /* of the reduced image */
+    int channels;  /* that the caller will convert to, should the codec have a quicker way */
+} DecodeRequest;
+
+typedef struct Codec {
+    int max_reduction;
+    bool (*read_header)(ImageHeader *header, Bytes file, Error *err);
+    /* Gives the window, in `scratch` and in any pixel format. */
+    bool (*decode)(Raster *raster, Scratch *scratch, Bytes file, const DecodeRequest *request,
+                   Error *err);
+} Codec;
+
+extern const Codec codec_jpeg;
+extern const Codec codec_png;
+
+/* By the first bytes. Failure says what the file is instead. */
+bool codec_choose(const Codec **codec, Bytes file, Error *err);
+
+#define DAMAGE_REMEDY "replace or remove the file"

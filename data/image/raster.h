@@ -1,0 +1,70 @@
+/* Rectangles of pixels in memory, and the buffers that hold them. */
+#pragma once
+
+#include "data/image/image.h"
+
+/* Memory that grows to fit and is then reused. */
+typedef struct Scratch {
+    void *data;
+    int64_t capacity;
+} Scratch;
+
+/* Growing loses the contents. */
+bool scratch_reserve(Scratch *scratch, int64_t bytes, Error *err);
+
+typedef struct PixelFormat {
+    int channels; /* grey, grey and alpha, RGB, or RGB and alpha */
+    bool wide;    /* 16 bits a sample, in the host's byte order; else 8 */
+    bool inks;    /* the four channels are instead CMYK, with 0 for full ink */
+} PixelFormat;
+
+/* Borrows its pixels. */
+typedef struct Raster {
+    uint8_t *data;
+    int64_t stride; /* bytes from one row to the next */
+    ImageSize size;
+    PixelFormat format;
+} Raster;
+
+typedef struct Window {
+    Range rows, columns;
+} Window;
+
+static inline int64_t pixel_bytes(PixelFormat format)
+{
+    return (int64_t)format.channels * (format.wide ? 2 : 1);
+}
+
+static inline uint8_t *raster_row(const Raster *raster, int64_t row)
+{
+    return raster->data + row * raster->stride;
+}
+
+static inline int32_t sample_load(const void *row, int64_t index, bool wide)
+{
+    return wide ? ((const uint16_t *)row)[index] : ((const uint8_t *)row)[index];
+}
+
+static inline void sample_store(void *row, int64_t index, int32_t value, bool wide)
+{
+    if (wide)
+        ((uint16_t *)row)[index] = (uint16_t)value;
+    else
+        ((uint8_t *)row)[index] = (uint8_t)value;
+}
+
+/* For a loop that is written once and specialised by constant arguments. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+Raster raster_dense(void *data, ImageSize size, PixelFormat format);
+
+/* A dense raster in `scratch`, with its pixels unset. */
+bool raster_reserve(Raster *raster, Scratch *scratch, ImageSize size, PixelFormat format,
+                    Error *err);
+
+Raster raster_crop(const Raster *raster, Window window);
+
+void raster_transpose(const Raster *target, const Raster *source);
+
+/* To grey or RGB of either depth. Colours are worked out at the source's depth. */
+void raster_convert(const Raster *target, const Raster *source);

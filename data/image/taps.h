@@ -1,0 +1,27 @@
+/* Which source pixels make each output pixel along one axis, and with what weights. */
+#pragma once
+
+#include "data/image/raster.h"
+
+/* Output pixel i covers the source from origin + i * step to origin + (i + 1) * step. */
+typedef struct Axis {
+    double origin;
+    double step; /* negative to mirror */
+    int64_t outputs;
+    int64_t inputs;
+} Axis;
+
+/* Weights fit 16 bits, and a weighted sum of 16-bit samples fits 32. */
+enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, TAP_GROUP = 4 };
+
+/* Output i is the sum over t < count of weights[i * stride + t] * source[first[i] + t]. */
+typedef struct Taps {
+    Range source;     /* all that is read; `first` counts from its start */
+    int64_t count;    /* the same for every output */
+    int64_t stride;   /* `count` padded with zeros to whole groups */
+    int32_t *first;   /* [outputs] */
+    int16_t *weights; /* [outputs, stride]; each output's add up to WEIGHT_ONE exactly */
+} Taps;
+
+/* The tables live in `scratch`. */
+bool taps_plan(Taps *taps, Scratch *scratch, Axis axis, Interpolation interpolation, Error *err);
