@@ -66,6 +66,17 @@ static void chunks_do_not_depend_on_their_place(void **state)
     }
 }
 
+static void check_slopes(const float *slopes, const float *y, int64_t count)
+{
+    int64_t positive = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (!(y[i] < 1e-5) || slopes[i] != (float)(y[i] > 0))
+            FAIL("element %" PRId64 " has y = %g but a slope of %g", i, y[i], slopes[i]);
+        positive += y[i] > 0;
+    }
+    assert_in_range(positive, 1, count - 1);
+}
+
 /* The residual cancels the rest of z, so the last bit of rounding decides each slope. */
 static void check_slopes_at_the_corner(Bench *bench, const Case *row)
 {
@@ -83,13 +94,7 @@ static void check_slopes_at_the_corner(Bench *bench, const Case *row)
 
     const float *y = (const float *)bench_run(bench, forward, 1, NO_ALIAS)->bytes[0];
     const float *dz = (const float *)bench_run(bench, backward, 1, NO_ALIAS)->bytes[3];
-    int64_t positive = 0;
-    for (int64_t i = 0; i < z->count; i++) {
-        if (!(y[i] < 1e-5) || dz[i] != (float)(y[i] > 0))
-            FAIL("element %" PRId64 " has y = %g but a slope of %g", i, y[i], dz[i]);
-        positive += y[i] > 0;
-    }
-    assert_in_range(positive, 1, z->count - 1);
+    check_slopes(dz, y, z->count);
 }
 
 static void batch_norm_gradient_sees_the_forward_slopes(void **state)
@@ -106,6 +111,29 @@ static void batch_norm_gradient_sees_the_forward_slopes(void **state)
     }
 }
 
+/* The bias cancels the rest of the argument at the first pixel, and only that pixel has a gradient,
+ * so dbias is its slope. */
+static void group_norm_gradient_sees_the_forward_slopes(void **state)
+{
+    enum { CHANNELS = 130 };
+    Bench *bench = *state;
+    Case row = {.family = group_norm_family, .dims = {1, 3, 5, CHANNELS}, .groups = 10};
+    const Operand *z = &problem_new(&bench->arena, &row, group_norm_family)->out[0];
+    row.activation = ACTIVATION_RELU;
+    Problem *backward = problem_new(&bench->arena, &row, &group_norm_family[1]);
+    Operand *bias = &backward->forward->in[2], *dy = &backward->in[0], *moments = &backward->in[2];
+    for (int64_t c = 0; c < CHANNELS; c++)
+        bias->values[c] -= z->values[c];
+    for (int64_t i = 0; i < dy->count; i++)
+        dy->values[i] = i < CHANNELS;
+
+    const Results *forward = bench_run(bench, backward->forward, 1, NO_ALIAS);
+    for (int64_t i = 0; i < moments->count; i++)
+        moments->values[i] = element_decode(forward->bytes[1], TYPE_F32, i);
+    const float *dbias = (const float *)bench_run(bench, backward, 1, NO_ALIAS)->bytes[2];
+    check_slopes(dbias, (const float *)forward->bytes[0], CHANNELS);
+}
+
 /* The calls of a program may share scratch memory, which each finds as another left it. */
 static void calls_do_not_depend_on_their_company(void **state)
 {
@@ -114,9 +142,13 @@ static void calls_do_not_depend_on_their_company(void **state)
     Problem *problems = NULL;
     int count = 0;
     for (int i = 0; i < case_count; i += ROW_STRIDE) {
-        for (const Reference *reference = cases[i].family; reference->pose; reference++)
+        const Case *twin = case_in_bf16(&bench->arena, &cases[i]);
+        const Case *row = twin && i % 2 && bench_offers(bench, twin) ? twin : &cases[i];
+        if (!bench_offers(bench, row))
+            continue;
+        for (const Reference *reference = row->family; reference->pose; reference++)
             ARENA_APPEND(&bench->arena, problems, count,
-                         *problem_new(&bench->arena, &cases[i], reference));
+                         *problem_new(&bench->arena, row, reference));
     }
     const Results *together = bench_run(bench, problems, count, NO_ALIAS);
     for (int i = 0; i < count; i++) {
@@ -129,5 +161,6 @@ const struct CMUnitTest agreement_tests[] = {
     cmocka_unit_test(calls_do_not_depend_on_their_company),
     cmocka_unit_test(chunks_do_not_depend_on_their_place),
     cmocka_unit_test(batch_norm_gradient_sees_the_forward_slopes),
+    cmocka_unit_test(group_norm_gradient_sees_the_forward_slopes),
     {0},
 };

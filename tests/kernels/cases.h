@@ -1,5 +1,6 @@
 /* The table of cases. A row names a family of kernels (a forward kernel and its gradients) and
- * tests each of them, with every aliasing and every optional output that its contract allows. */
+ * tests each of them, with every aliasing and every optional output that its contract allows. Where
+ * the family takes bf16, the row runs in that too. */
 #pragma once
 
 #include "kernels/update.h"
@@ -7,14 +8,17 @@
 /* What a kernel's first input holds, before the row's `scale`. */
 typedef enum Fill {
     PLAIN,    /* uniform, with mean 0 and deviation 1 */
-    OFFSET,   /* the same about 1000 */
+    OFFSET,   /* the same about 1000; about 100 in bf16, whose steps are coarse */
     NEGATIVE, /* the same about -2, so never positive */
     TIES,     /* multiples of one half, from -1.5 to 1.5 */
     WIDE,     /* plain, times 2^0 to 2^-79 */
     PEAKED,   /* plain, but the last is -1000 */
+    HALFWAY,  /* plain, but midway between two bf16 numbers or one float from there */
     ZEROS,
     MINUS_INFINITY,
 } Fill;
+
+typedef enum Precision { FP32, TF32, BF16 } Precision;
 
 /* A member that is left out is absent, off, or 1 where 0 would mean nothing. */
 typedef struct Case {
@@ -22,25 +26,29 @@ typedef struct Case {
     const struct Reference *family;
     int64_t dims[MAX_RANK]; /* of the forward kernel's first input; M, K, N for matmul */
     double scale;
-    double spoil; /* NAN or an infinity, for a few elements of each kernel's first input */
+    double spoil; /* NAN or an extreme, for a few elements of each kernel's first input */
     Fill fill;
-    DataType type;
+    Precision precision;
+    DataType type; /* of the input to normalize or cast */
 
     Window window;
     int32_t filters;
-    int32_t groups; /* of channels in a convolution, of samples in a norm */
+    int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
     int32_t pool;
     Activation activation;
     MatmulParameters matmul;
     bool residual;
+    bool fixed;   /* BatchNorm has moments that are not those of x */
     bool doubled; /* add: a is b */
     uint32_t threshold;
     float smoothing;
+    bool weighted; /* classes have weights, every third of them 0 */
+    bool mixed;
     int32_t ignore_every; /* such rows have NO_TARGET and hold NaN */
 
     int32_t fraction_bits;
     int32_t exponent; /* verdict: the largest, biased */
-    int32_t targets;
+    float weight;     /* verdict: METRIC_WEIGHT */
     bool overwrite;
     bool skipped; /* state.apply is false */
     bool trusted; /* sgd has a ratio for each chunk */

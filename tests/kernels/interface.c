@@ -44,7 +44,7 @@ static Tensor zero_vector(Bench *bench, int64_t count)
 
 static Call add_call(Tensor y, Tensor a, Tensor b)
 {
-    return (Call){KERNEL_ADD, &no_activation, {a, b}, {y}};
+    return (Call){KERNEL_ADD, &no_activation, .in = {a, b}, .out = {y}};
 }
 
 /* Spoils the calls too, which the back end must have copied. */
@@ -174,7 +174,7 @@ static void programs_survive_later_compiling(void **state)
     upload(bench, ones.data, floats(bench, (int64_t)ROWS * COLUMNS, 1), shape_bytes(ones.shape));
     Program *programs[4];
     for (int newest = 0; newest < COUNT_OF(programs); newest++) {
-        Call call = {KERNEL_BIAS_GRADIENT, &no_activation, {ones}, {sums}};
+        Call call = {KERNEL_BIAS_GRADIENT, &no_activation, .in = {ones}, .out = {sums}};
         call.in[0].shape = SHAPE(TYPE_F32, ROWS >> (COUNT_OF(programs) - newest), COLUMNS);
         call.out[0].shape = SHAPE(TYPE_F32, COLUMNS);
         programs[newest] = compile(bench, &call, 1);

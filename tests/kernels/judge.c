@@ -5,12 +5,16 @@
 
 static bool is_acceptable(double actual, const Operand *expected, int64_t i)
 {
-    double value = expected->values[i];
+    double value = expected->values[i], slack = expected->slack[i];
     if (isnan(value))
         return isnan(actual);
+    /* The rounding of any result that f32 would allow: with no slack, just one number. */
+    if (expected->shape.type == TYPE_BF16)
+        return actual >= element_stored(value - slack, TYPE_BF16) &&
+               actual <= element_stored(value + slack, TYPE_BF16);
     if (expected->shape.type == TYPE_F32 && actual == (float)value)
         return true;
-    return fabs(actual - value) <= expected->slack[i];
+    return fabs(actual - value) <= slack;
 }
 
 static void check_values(const uint8_t *bytes, const Problem *problem, int output)
@@ -66,6 +70,10 @@ static void check_every_aliasing(Bench *bench, const Problem *problem)
 void test_case(void **state)
 {
     Bench *bench = *state;
+    if (!bench_offers(bench, bench->row)) {
+        print_message("the device lacks this precision\n");
+        skip();
+    }
     Problem *problem = problem_new(&bench->arena, bench->row, bench->reference);
     check_every_aliasing(bench, problem);
     int optional = bench->reference->optional_output;

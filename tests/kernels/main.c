@@ -1,6 +1,6 @@
 /* test_kernels cpu|cuda [PATTERN]: checks a back end. A test of the table is named by its kernel
- * and its row, so the pattern 'max_pool*TIES*' picks both max-pool kernels on the rows with ties.
- */
+ * and its row, so the pattern 'max_pool*TIES*' picks both max-pool kernels on the rows with ties,
+ * and '*BF16*' all that is in bf16. */
 #include "tests/kernels/runner.h"
 
 #include <stdio.h>
@@ -50,21 +50,30 @@ static void suite_add(Suite *suite, const char *name, CMUnitTestFunction functio
     ARENA_APPEND(&suite->arena, suite->tests, suite->count, test);
 }
 
-static int run_suite(const Backend *backend)
+static void suite_add_row(Suite *suite, const Case *row, Bench bench)
+{
+    bench.row = row;
+    for (bench.reference = row->family; bench.reference->pose; bench.reference++) {
+        const char *name =
+            arena_format(&suite->arena, "%s %s", kernel_name(bench.reference->kernel), row->text);
+        suite_add(suite, name, test_case, bench);
+    }
+}
+
+static int run_suite(const Backend *backend, const Survey *survey)
 {
     Suite suite = {0};
-    Bench bench = {.backend = backend};
+    Bench bench = {.backend = backend, .survey = survey};
     suite_add(&suite, "every_kernel_has_a_case", every_kernel_has_a_case, bench);
     for (const struct CMUnitTest *test = interface_tests; test->name; test++)
         suite_add(&suite, test->name, test->test_func, bench);
     for (const struct CMUnitTest *test = agreement_tests; test->name; test++)
         suite_add(&suite, test->name, test->test_func, bench);
-    for (bench.row = cases; bench.row < cases + case_count; bench.row++) {
-        for (bench.reference = bench.row->family; bench.reference->pose; bench.reference++) {
-            const char *name = arena_format(&suite.arena, "%s %s",
-                                            kernel_name(bench.reference->kernel), bench.row->text);
-            suite_add(&suite, name, test_case, bench);
-        }
+    for (const Case *row = cases; row < cases + case_count; row++) {
+        suite_add_row(&suite, row, bench);
+        const Case *twin = case_in_bf16(&suite.arena, row);
+        if (twin)
+            suite_add_row(&suite, twin, bench);
     }
     int failures = _cmocka_run_group_tests(backend->name, suite.tests, suite.count, NULL, NULL);
     arena_free(&suite.arena);
@@ -112,7 +121,7 @@ int main(int argc, char **argv)
     }
     if (argc == 3)
         cmocka_set_test_filter(argv[2]);
-    int status = run_suite(backend);
+    int status = run_suite(backend, &survey);
     backend->close(keeper);
     return status;
 }

@@ -2,14 +2,34 @@
 
 #include "base/random.h"
 
-enum { SPOILED_ELEMENTS = 8 };
+enum { SPOILED_ELEMENTS = 8, BF16_DIGITS = 8 };
+
+DataType case_type(const Case *row)
+{
+    return row->precision == BF16 ? TYPE_BF16 : TYPE_F32;
+}
 
 Shape case_shape(const Case *row)
 {
-    Shape shape = {.type = row->type};
+    Shape shape = {.type = case_type(row)};
     for (; shape.rank < MAX_RANK && row->dims[shape.rank]; shape.rank++)
         shape.dims[shape.rank] = row->dims[shape.rank];
     return shape;
+}
+
+int32_t case_groups(const Case *row)
+{
+    return row->groups ? row->groups : 1;
+}
+
+const Case *case_in_bf16(Arena *arena, const Case *row)
+{
+    if (!row->family->takes_bf16 || row->precision != FP32)
+        return NULL;
+    Case *twin = arena_copy(arena, row, sizeof *row);
+    twin->text = arena_format(arena, "%s, BF16", row->text);
+    twin->precision = BF16;
+    return twin;
 }
 
 uint32_t draw_word(Problem *problem)
@@ -44,7 +64,7 @@ Problem *problem_new(Arena *arena, const Case *row, const Reference *reference)
     }
     reference->pose(problem);
     if (row->spoil != 0)
-        spoil(&problem->in[0], row->spoil);
+        spoil(&problem->in[0], element_stored(row->spoil, problem->in[0].shape.type));
     reference->solve(problem);
     return problem;
 }
@@ -78,7 +98,8 @@ void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(P
 {
     const Case *row = forward->row;
     double dy_norm = sqrt(dot(dy->values, dy->values, dy->count));
-    if (row->fill != PLAIN || row->scale != 0 || row->spoil != 0 || !isfinite(dy_norm))
+    if (row->fill != PLAIN || row->precision == BF16 || fabs(row->scale) > 8 || row->spoil != 0 ||
+        !isfinite(dy_norm))
         return;
 
     /* Along a random direction, an error in any element of dx shows in proportion to its size. */
@@ -105,16 +126,34 @@ Operand operand_zeros(Problem *problem, Shape shape)
                      .slack = ARENA_NEW(problem->arena, double, count)};
 }
 
-static double stored(double value, DataType type)
+static double nearest_bf16(float value)
 {
-    return type == TYPE_F64 ? value : type == TYPE_F32 ? (float)value : floor(value);
+    int exponent;
+    double fraction = frexp(value, &exponent);
+    return isfinite(value)
+               ? ldexpf((float)rint(ldexp(fraction, BF16_DIGITS)), exponent - BF16_DIGITS)
+               : value;
+}
+
+double element_stored(double value, DataType type)
+{
+    switch (type) {
+    case TYPE_F64:
+        return value;
+    case TYPE_F32:
+        return (float)value;
+    case TYPE_BF16:
+        return nearest_bf16((float)value);
+    default:
+        return floor(value);
+    }
 }
 
 Operand operand_uniform(Problem *problem, Shape shape, double low, double high)
 {
     Operand operand = operand_zeros(problem, shape);
     for (int64_t i = 0; i < operand.count; i++)
-        operand.values[i] = stored(low + (high - low) * draw_unit(problem), shape.type);
+        operand.values[i] = element_stored(low + (high - low) * draw_unit(problem), shape.type);
     return operand;
 }
 
@@ -123,12 +162,20 @@ Operand operand_plain(Problem *problem, Shape shape)
     return operand_uniform(problem, shape, -sqrt(3), sqrt(3));
 }
 
+static double draw_halfway(Problem *problem, double plain)
+{
+    double unit = ldexp(1, ilogb(plain) + 1 - BF16_DIGITS);
+    float middle = (float)((floor(plain / unit) + 0.5) * unit);
+    float choices[] = {middle, nextafterf(middle, -INFINITY), nextafterf(middle, INFINITY)};
+    return choices[random_below(draw_word(problem), COUNT_OF(choices))];
+}
+
 static double draw_filled(Problem *problem, bool is_last)
 {
     double plain = draw_plain(problem);
     switch (problem->row->fill) {
     case OFFSET:
-        return plain + 1000;
+        return plain + (problem->row->precision == BF16 ? 100 : 1000);
     case NEGATIVE:
         return plain - 2;
     case TIES:
@@ -137,6 +184,8 @@ static double draw_filled(Problem *problem, bool is_last)
         return ldexp(plain, -(int)random_below(draw_word(problem), 80));
     case PEAKED:
         return is_last ? -1000 : plain;
+    case HALFWAY:
+        return draw_halfway(problem, plain);
     case ZEROS:
         return 0;
     case MINUS_INFINITY:
@@ -152,7 +201,7 @@ Operand operand_filled(Problem *problem, Shape shape)
     Operand operand = operand_zeros(problem, shape);
     for (int64_t i = 0; i < operand.count; i++)
         operand.values[i] =
-            stored(scale * draw_filled(problem, i + 1 == operand.count), shape.type);
+            element_stored(scale * draw_filled(problem, i + 1 == operand.count), shape.type);
     return operand;
 }
 
@@ -174,7 +223,7 @@ Operand operand_stored(Problem *problem, const Operand *operand)
 {
     Operand copy = operand_zeros(problem, operand->shape);
     for (int64_t i = 0; i < copy.count; i++)
-        copy.values[i] = stored(operand->values[i], copy.shape.type);
+        copy.values[i] = element_stored(operand->values[i], copy.shape.type);
     return copy;
 }
 
@@ -187,6 +236,22 @@ Operand operand_updated(Problem *problem, Operand before)
     return after;
 }
 
+/* A NaN has its whole fraction set, as a GPU makes it. Careless rounding carries out of that. */
+static uint32_t float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? INT32_MAX : bits;
+}
+
+static float widened(uint16_t bf16)
+{
+    uint32_t bits = (uint32_t)bf16 << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 void operand_encode(void *bytes, const Operand *operand)
 {
     if (operand->record) {
@@ -197,7 +262,10 @@ void operand_encode(void *bytes, const Operand *operand)
         double value = operand->values[i];
         switch (operand->shape.type) {
         case TYPE_F32:
-            ((float *)bytes)[i] = (float)value;
+            ((uint32_t *)bytes)[i] = float_bits((float)value);
+            break;
+        case TYPE_BF16:
+            ((uint16_t *)bytes)[i] = float_bits((float)value) >> 16;
             break;
         case TYPE_F64:
             ((double *)bytes)[i] = value;
@@ -222,6 +290,8 @@ double element_decode(const void *bytes, DataType type, int64_t index)
     switch (type) {
     case TYPE_F32:
         return ((const float *)bytes)[index];
+    case TYPE_BF16:
+        return widened(((const uint16_t *)bytes)[index]);
     case TYPE_F64:
         return ((const double *)bytes)[index];
     case TYPE_U8:

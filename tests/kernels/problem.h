@@ -47,20 +47,27 @@ typedef struct Reference {
     void (*pose)(Problem *problem);  /* parameters, inputs and the shapes of outputs */
     void (*solve)(Problem *problem); /* values and slack of outputs, which start as zeros */
     Aliasing aliasing;
+    bool takes_bf16; /* the forward kernel speaks for its family */
 } Reference;
 
 /* Poses and solves `reference`, which is one of the row's family. */
 Problem *problem_new(Arena *arena, const Case *row, const Reference *reference);
 
-/* Compares dx with finite differences of the sum of dy * out[0] over in[input]. Rows with ties,
- * extremes or NaN have no derivative to speak of, and are passed over. */
+/* Compares dx with finite differences of the sum of dy * out[0] over in[input]. Rows with ties
+ * (as bf16 makes), extremes or NaN have no derivative to speak of, and are passed over. */
 void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(Problem *),
                             int input, const Operand *dy);
 
 #define SET_PARAMETERS(problem, Type, ...) \
     ((problem)->parameters = arena_copy((problem)->arena, &(Type){__VA_ARGS__}, sizeof(Type)))
 
+/* The type of the tensors that flow through a model. */
+DataType case_type(const Case *row);
 Shape case_shape(const Case *row);
+int32_t case_groups(const Case *row);
+/* The row's twin in bf16, or NULL if it has none. */
+const Case *case_in_bf16(Arena *arena, const Case *row);
+
 uint32_t draw_word(Problem *problem);
 /* In (0, 1). */
 double draw_unit(Problem *problem);
@@ -78,6 +85,8 @@ Operand operand_stored(Problem *problem, const Operand *operand);
 /* An output that first holds `before`. */
 Operand operand_updated(Problem *problem, Operand before);
 
+/* What a tensor of this type keeps of a value. bf16 is reached through f32. */
+double element_stored(double value, DataType type);
 void operand_encode(void *bytes, const Operand *operand);
 double element_decode(const void *bytes, DataType type, int64_t index);
 

@@ -34,7 +34,9 @@ static Tensor place(uint8_t **next, const Operand *operand)
 
 static Call lay_out(uint8_t **next, const Problem *problem, int alias)
 {
-    Call call = {.kernel = problem->reference->kernel, .parameters = problem->parameters};
+    Call call = {.kernel = problem->reference->kernel,
+                 .parameters = problem->parameters,
+                 .tf32 = problem->row->precision == TF32};
     for (int i = 0; i < MAX_INPUTS; i++) {
         const Operand *in = &problem->in[i];
         bool repeats = i > 0 && in->values && in->values == in[-1].values;
@@ -45,6 +47,13 @@ static Call lay_out(uint8_t **next, const Problem *problem, int alias)
         call.out[i] = aliased ? call.in[alias] : place(next, &problem->out[i]);
     }
     return call;
+}
+
+bool bench_offers(const Bench *bench, const Case *row)
+{
+    if (row->precision == BF16 || row->type == TYPE_BF16)
+        return bench->survey->bf16 != SUPPORT_NONE;
+    return row->precision == FP32 || bench->survey->tf32 != SUPPORT_NONE;
 }
 
 uint8_t *bench_allocate(Bench *bench, size_t bytes)
@@ -76,12 +85,12 @@ static int64_t offset_of(const Stage *stage, const Tensor *tensor)
     return (uint8_t *)tensor->data - stage->memory;
 }
 
-/* Guards and fresh outputs hold signalling NaNs that differ by place and run: reading one spoils a
- * result, and copying one or computing on it in place changes it. */
+/* Guards and fresh outputs hold signalling NaNs, as f32 and as bf16, that differ by place and run:
+ * reading one spoils a result, and copying one or computing on it in place changes it. */
 static void paint(uint8_t *image, const Stage *stage, uint32_t run)
 {
     for (uint32_t i = 0; i < stage->bytes / 4; i++) {
-        uint32_t poison = 0xff808080 | ((i + run) * 2654435761U >> 10);
+        uint32_t poison = 0xff81ff81 | ((i + run) * 2654435761U >> 10 & 0x003e003e);
         memcpy(image + sizeof poison * i, &poison, sizeof poison);
     }
     for (int c = 0; c < stage->count; c++) {

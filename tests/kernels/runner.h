@@ -6,6 +6,7 @@
 /* What every test receives as its state. */
 typedef struct Bench {
     const Backend *backend;
+    const Survey *survey;
     Device *device;
     Arena arena;     /* emptied after each test */
     const Case *row; /* in a test of the table, with the reference */
@@ -17,6 +18,9 @@ enum { NO_ALIAS = -1 };
 typedef struct Results {
     const uint8_t *bytes[MAX_OUTPUTS];
 } Results;
+
+/* Whether the device has the row's precision. */
+bool bench_offers(const Bench *bench, const Case *row);
 
 uint8_t *bench_allocate(Bench *bench, size_t bytes);
 

@@ -121,6 +121,7 @@ static Step step_with(float largest_gradient, float targets)
     memcpy(&bits, &largest_gradient, sizeof bits);
     step.tally.exponents[bits >> 23 & 0xff] = 1;
     exact_add(&step.metrics[METRIC_TARGETS], targets);
+    exact_add(&step.metrics[METRIC_WEIGHT], targets);
     return step;
 }
 
@@ -210,6 +211,36 @@ static void a_step_without_targets_is_counted_and_changes_nothing(void **unused)
     assert_int_equal(state.fraction_bits, 20);
 }
 
+static void the_mean_is_over_weight_and_not_targets(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    Step step = step_with(1, 128);
+    step.metrics[METRIC_WEIGHT] = (ExactSum){0};
+    judge(&state, step);
+    assert_false(state.apply);
+    assert_int_equal(state.empty_steps, 1);
+
+    exact_add(&step.metrics[METRIC_WEIGHT], 0.25F);
+    judge(&state, step);
+    assert_true(state.apply);
+    assert_true(state.metrics[METRIC_TARGETS] == 128 && state.metrics[METRIC_WEIGHT] == 0.25);
+    assert_true(state.gradient_scale == 512 * 0x1p-44);
+}
+
+static void damaged_samples_add_up_whatever_the_verdict(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    Step steps[] = {step_with(1, 128), step_with(0x1p30F, 128), step_with(0, 0), step_with(NAN, 1)};
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        steps[i].tally.damaged = 1 << i;
+        judge(&state, steps[i]);
+    }
+    assert_int_equal(state.damaged_samples, 1 + 2 + 4 + 8);
+    assert_int_equal(state.updates, 1);
+}
+
 static void divergence_is_final_and_keeps_its_step(void **unused)
 {
     (void)unused;
@@ -278,6 +309,8 @@ int main(void)
         cmocka_unit_test(a_step_is_skipped_only_if_its_sum_could_overflow),
         cmocka_unit_test(the_scale_follows_large_gradients_and_returns),
         cmocka_unit_test(a_step_without_targets_is_counted_and_changes_nothing),
+        cmocka_unit_test(the_mean_is_over_weight_and_not_targets),
+        cmocka_unit_test(damaged_samples_add_up_whatever_the_verdict),
         cmocka_unit_test(divergence_is_final_and_keeps_its_step),
         cmocka_unit_test(clipping_only_shrinks),
         cmocka_unit_test(bias_correction_is_one_less_a_power),

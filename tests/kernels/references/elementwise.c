@@ -9,16 +9,22 @@ static Shape column_shape(const Operand *x)
     return SHAPE(TYPE_F32, shape_columns(x->shape));
 }
 
+static Shape source_shape(const Case *row)
+{
+    Shape shape = case_shape(row);
+    shape.type = row->type;
+    return shape;
+}
+
 static void pose_normalize(Problem *problem)
 {
-    Shape shape = case_shape(problem->row);
+    Shape shape = source_shape(problem->row);
     problem->in[0] = shape.type == TYPE_F32
                          ? operand_filled(problem, shape)
                          : operand_uniform(problem, shape, 0, shape.type == TYPE_U8 ? 256 : 65536);
     problem->in[1] = operand_plain(problem, column_shape(&problem->in[0]));
     problem->in[2] = operand_plain(problem, column_shape(&problem->in[0]));
-    shape.type = TYPE_F32;
-    problem->out[0] = operand_zeros(problem, shape);
+    problem->out[0] = operand_zeros(problem, case_shape(problem->row));
 }
 
 static void solve_normalize(Problem *problem)
@@ -32,7 +38,23 @@ static void solve_normalize(Problem *problem)
 }
 
 const Reference normalize_family[] = {
-    {KERNEL_NORMALIZE, .pose = pose_normalize, .solve = solve_normalize},
+    {KERNEL_NORMALIZE, .pose = pose_normalize, .solve = solve_normalize, .takes_bf16 = true},
+    {0},
+};
+
+static void pose_cast(Problem *problem)
+{
+    problem->in[0] = operand_filled(problem, source_shape(problem->row));
+    problem->out[0] = operand_zeros(problem, case_shape(problem->row));
+}
+
+static void solve_cast(Problem *problem)
+{
+    memcpy(problem->out[0].values, problem->in[0].values, sizeof(double) * problem->in[0].count);
+}
+
+const Reference cast_family[] = {
+    {KERNEL_CAST, .pose = pose_cast, .solve = solve_cast, .takes_bf16 = true},
     {0},
 };
 
@@ -49,31 +71,38 @@ static void solve_activation(Problem *problem)
     const Operand *x = &problem->in[0], *addend = &problem->in[1];
     for (int64_t i = 0; i < x->count; i++) {
         double sum = x->values[i] + (addend->values ? addend->values[i % addend->count] : 0);
-        problem->out[0].values[i] = activate(problem->row->activation, sum);
+        operand_set(&problem->out[0], i, activate(problem->row->activation, (Estimate){sum, 0}));
     }
 }
 
 static void pose_activation_gradient(Problem *problem)
 {
-    const Operand *y = &problem->forward->out[0];
+    const Operand *x = &problem->forward->in[0];
     problem->parameters = problem->forward->parameters;
-    problem->in[0] = operand_plain(problem, y->shape);
-    problem->in[1] = operand_stored(problem, y);
-    problem->out[0] = operand_zeros(problem, y->shape);
+    problem->in[0] = operand_plain(problem, x->shape);
+    problem->in[1] = *x;
+    problem->out[0] = operand_zeros(problem, x->shape);
+}
+
+/* dy * f'(in[1]) */
+static Estimate input_gradient(const Problem *problem, int64_t i)
+{
+    Estimate at = {problem->in[1].values[i], 0};
+    return chain_slope(problem->row->activation, problem->in[0].values[i], at);
 }
 
 static void solve_activation_gradient(Problem *problem)
 {
     Operand *dx = &problem->out[0];
-    const Operand *dy = &problem->in[0], *y = &problem->in[1];
+    const Operand *dy = &problem->in[0];
     for (int64_t i = 0; i < dx->count; i++)
-        dx->values[i] = dy->values[i] * slope(problem->row->activation, y->values[i]);
+        operand_set(dx, i, input_gradient(problem, i));
     problem_check_gradient(dx, problem->forward, solve_activation, 0, dy);
 }
 
 const Reference activation_family[] = {
-    {KERNEL_ACTIVATION, .pose = pose_activation, .solve = solve_activation,
-     .aliasing = {0, 1 << 0}},
+    {KERNEL_ACTIVATION, .pose = pose_activation, .solve = solve_activation, .aliasing = {0, 1 << 0},
+     .takes_bf16 = true},
     {KERNEL_ACTIVATION_GRADIENT, .pose = pose_activation_gradient,
      .solve = solve_activation_gradient, .aliasing = {0, 1 << 0}},
     {0},
@@ -87,7 +116,8 @@ static void pose_add(Problem *problem)
 }
 
 const Reference add_family[] = {
-    {KERNEL_ADD, .pose = pose_add, .solve = solve_activation, .aliasing = {0, 1 << 0 | 1 << 1}},
+    {KERNEL_ADD, .pose = pose_add, .solve = solve_activation, .aliasing = {0, 1 << 0 | 1 << 1},
+     .takes_bf16 = true},
     {0},
 };
 
@@ -116,7 +146,7 @@ static void solve_bias_gradient(Problem *problem)
     for (int64_t i = 0; i < dy->count; i++) {
         double term = dy->values[i];
         if (y->values) {
-            term *= slope(problem->row->activation, y->values[i]);
+            term = input_gradient(problem, i).value;
             dx->values[i] = term;
         }
         dbias->values[i % dbias->count] += term;
@@ -128,7 +158,8 @@ static void solve_bias_gradient(Problem *problem)
 }
 
 const Reference bias_family[] = {
-    {KERNEL_BIAS, .pose = pose_bias, .solve = solve_activation, .aliasing = {0, 1 << 0}},
+    {KERNEL_BIAS, .pose = pose_bias, .solve = solve_activation, .aliasing = {0, 1 << 0},
+     .takes_bf16 = true},
     {KERNEL_BIAS_GRADIENT, .pose = pose_bias_gradient, .solve = solve_bias_gradient,
      .aliasing = {1, 1 << 0}},
     {0},
@@ -140,8 +171,9 @@ static void pose_dropout(Problem *problem)
                    .stream = random_stream(PURPOSE_DROPOUT, 2),
                    .threshold = problem->row->threshold, .scale = 1.3F);
     problem->in[0] = operand_filled(problem, case_shape(problem->row));
-    problem->in[1] = operand_record(problem, SHAPE(TYPE_I32, 2));
-    *(ShardPlace *)problem->in[1].record = (ShardPlace){.step = 70001, .first_sample = 96};
+    problem->in[1] = operand_record(problem, SHAPE(TYPE_I32, sizeof(ShardPlace) / sizeof(int32_t)));
+    *(ShardPlace *)problem->in[1].record =
+        (ShardPlace){.step = 70001, .first_sample = 96, .damaged = 5};
     problem->out[0] = operand_zeros(problem, problem->in[0].shape);
 }
 
@@ -163,7 +195,8 @@ static void solve_dropout(Problem *problem)
 }
 
 const Reference dropout_family[] = {
-    {KERNEL_DROPOUT, .pose = pose_dropout, .solve = solve_dropout, .aliasing = {0, 1 << 0}},
+    {KERNEL_DROPOUT, .pose = pose_dropout, .solve = solve_dropout, .aliasing = {0, 1 << 0},
+     .takes_bf16 = true},
     {0},
 };
 
@@ -174,7 +207,8 @@ static void pose_transpose(Problem *problem)
     int64_t samples = shape.dims[0], rows = shape_rows(shape) / samples;
     SET_PARAMETERS(problem, TransposeParameters, (int32_t)rows, (int32_t)shape_columns(shape));
     problem->in[0] = operand_filled(problem, shape);
-    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, samples, rows * shape_columns(shape)));
+    problem->out[0] =
+        operand_zeros(problem, SHAPE(shape.type, samples, rows * shape_columns(shape)));
 }
 
 static void solve_transpose(Problem *problem)
@@ -188,6 +222,6 @@ static void solve_transpose(Problem *problem)
 }
 
 const Reference transpose_family[] = {
-    {KERNEL_TRANSPOSE, .pose = pose_transpose, .solve = solve_transpose},
+    {KERNEL_TRANSPOSE, .pose = pose_transpose, .solve = solve_transpose, .takes_bf16 = true},
     {0},
 };

@@ -1,9 +1,12 @@
+/* The losses, and the counts that score a classifier. */
 #include "base/batch.h"
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
 /* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
 #define UNDERFLOW_SLACK (4 * FLT_MIN)
+
+enum { LOGITS, LABELS, CLASS_WEIGHTS, PARTNERS, SHARES, VALUES = CLASS_WEIGHTS };
 
 static int64_t first_largest(const double *logits, int64_t classes)
 {
@@ -23,77 +26,250 @@ static int64_t draw_label(Problem *problem, const double *logits, int64_t classe
     return labels[random_below(draw_word(problem), COUNT_OF(labels))];
 }
 
-static void pose_cross_entropy(Problem *problem)
+/* Rows without a target may hold anything. */
+static void spoil_ignored_rows(Operand *operand, const Operand *labels, double value)
+{
+    for (int64_t i = 0; i < operand->count; i++) {
+        if (labels->values[i / (operand->count / labels->count)] == NO_TARGET)
+            operand->values[i] = value;
+    }
+}
+
+/* Every label is 0 unless there is a way to draw it. */
+static void pose_rows(Problem *problem, int64_t (*draw)(Problem *, const double *, int64_t))
 {
     const Case *row = problem->row;
     int64_t rows = row->dims[0], classes = row->dims[1];
-    SET_PARAMETERS(problem, LossParameters, row->smoothing, .scale = 0.3F);
-    problem->in[0] = operand_filled(problem, case_shape(row));
-    problem->in[1] = operand_zeros(problem, SHAPE(TYPE_I32, rows));
+    Operand *logits = &problem->in[LOGITS], *labels = &problem->in[LABELS];
+    *logits = operand_filled(problem, case_shape(row));
+    *labels = operand_zeros(problem, SHAPE(TYPE_I32, rows));
     for (int64_t n = 0; n < rows; n++) {
-        double *logits = problem->in[0].values + n * classes;
-        bool ignored = row->ignore_every && n % row->ignore_every == 0;
-        problem->in[1].values[n] =
-            ignored ? NO_TARGET : (double)draw_label(problem, logits, classes);
-        for (int64_t c = 0; ignored && c < classes; c++)
-            logits[c] = NAN;
+        if (row->ignore_every && n % row->ignore_every == 0)
+            labels->values[n] = NO_TARGET;
+        else if (draw)
+            labels->values[n] = (double)draw(problem, logits->values + n * classes, classes);
     }
-    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, METRIC_COUNT));
-    problem->out[1] = operand_zeros(problem, problem->in[0].shape);
+    spoil_ignored_rows(logits, labels, NAN);
 }
 
-/* loss = -sum(target * log(softmax)), with target = (1 - smoothing) * one-hot + smoothing / C. */
-static void solve_row(Problem *problem, int64_t n, int64_t label)
+static void solve_rows(Problem *problem, void (*solve_row)(Problem *, int64_t))
+{
+    const Operand *labels = &problem->in[LABELS];
+    for (int64_t n = 0; n < labels->count; n++) {
+        if (labels->values[n] != NO_TARGET)
+            solve_row(problem, n);
+    }
+}
+
+static void pose_loss(Problem *problem)
+{
+    SET_PARAMETERS(problem, LossParameters, problem->row->smoothing, .scale = 0.3F);
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, METRIC_COUNT));
+    problem->out[1] = operand_zeros(problem, problem->in[LOGITS].shape);
+}
+
+static void solve_loss(Problem *problem, void (*solve)(Problem *))
 {
     const LossParameters *parameters = problem->parameters;
-    int64_t rows = problem->row->dims[0], classes = problem->row->dims[1];
-    Operand *metrics = &problem->out[0], *dlogits = &problem->out[1];
-    const double *logits = problem->in[0].values + n * classes;
-    int64_t best = first_largest(logits, classes);
-    double total = 0;
-    for (int64_t c = 0; c < classes; c++)
-        total += exp(logits[c] - logits[best]);
+    solve(problem);
+    Operand dmetrics = operand_zeros(problem, problem->out[0].shape);
+    dmetrics.values[METRIC_LOSS] = parameters->scale;
+    problem_check_gradient(&problem->out[1], problem, solve, LOGITS, &dmetrics);
+}
 
-    double loss = 0, smoothing = parameters->label_smoothing;
+/* Among the shares are 0 and 1, and among the partners the label itself. */
+static void pose_mixing(Problem *problem)
+{
+    const Operand *labels = &problem->in[LABELS];
+    Operand *partners = &problem->in[PARTNERS], *shares = &problem->in[SHARES];
+    *partners = operand_uniform(problem, labels->shape, 0, (double)problem->row->dims[1]);
+    *shares = operand_uniform(problem, SHAPE(TYPE_F32, labels->count), 0, 1);
+    for (int64_t n = 0; n < labels->count; n++) {
+        if (n % 5 == 1)
+            partners->values[n] = labels->values[n];
+        if (n % 5 == 2)
+            shares->values[n] = (double)(n % 2);
+    }
+    spoil_ignored_rows(partners, labels, NO_TARGET);
+    spoil_ignored_rows(shares, labels, NAN);
+}
+
+static void pose_cross_entropy(Problem *problem)
+{
+    const Case *row = problem->row;
+    pose_rows(problem, draw_label);
+    pose_loss(problem);
+    if (row->weighted) {
+        problem->in[CLASS_WEIGHTS] = operand_uniform(problem, SHAPE(TYPE_F32, row->dims[1]), 0, 4);
+        for (int64_t c = 0; c < row->dims[1]; c += 3)
+            problem->in[CLASS_WEIGHTS].values[c] = 0;
+    }
+    if (row->mixed)
+        pose_mixing(problem);
+}
+
+static double class_weight(const Problem *problem, int64_t c)
+{
+    return problem->row->weighted ? problem->in[CLASS_WEIGHTS].values[c] : 1;
+}
+
+/* The part of row n that is of class c. */
+static double class_share(const Problem *problem, int64_t n, int64_t c)
+{
+    bool is_label = problem->in[LABELS].values[n] == (double)c;
+    if (!problem->row->mixed)
+        return is_label;
+    double share = problem->in[SHARES].values[n];
+    return share * is_label + (1 - share) * (problem->in[PARTNERS].values[n] == (double)c);
+}
+
+/* A row's loss is -sum(target * log(softmax)). */
+static double class_target(const Problem *problem, int64_t n, int64_t c)
+{
+    double smoothing = problem->row->smoothing, classes = (double)problem->row->dims[1];
+    return class_weight(problem, c) *
+           ((1 - smoothing) * class_share(problem, n, c) + smoothing / classes);
+}
+
+static void solve_cross_entropy_row(Problem *problem, int64_t n)
+{
+    const Case *row = problem->row;
+    const LossParameters *parameters = problem->parameters;
+    int64_t rows = row->dims[0], classes = row->dims[1];
+    Operand *metrics = &problem->out[0], *dlogits = &problem->out[1];
+    const double *logits = problem->in[LOGITS].values + n * classes;
+    int64_t best = first_largest(logits, classes);
+    double total = 0, targets = 0, weight = 0, loss = 0;
     for (int64_t c = 0; c < classes; c++) {
-        double target = (1 - smoothing) * (c == label) + smoothing / (double)classes;
-        double gap = logits[best] - logits[c], softmax = exp(-gap) / total;
+        total += exp(logits[c] - logits[best]);
+        targets += class_target(problem, n, c);
+        weight += class_weight(problem, c) * class_share(problem, n, c);
+    }
+    for (int64_t c = 0; c < classes; c++) {
+        double target = class_target(problem, n, c);
+        double gap = logits[best] - logits[c], claim = targets * exp(-gap) / total;
         loss += target * (gap + log(total));
-        dlogits->values[n * classes + c] = parameters->scale * (softmax - target);
+        dlogits->values[n * classes + c] = parameters->scale * (claim - target);
         /* exp() turns the rounding of its argument into a relative error. */
         dlogits->slack[n * classes + c] =
             parameters->scale *
-                (sum_slack(classes, softmax) + rounding_slack(softmax * gap + softmax + target)) +
+                (sum_slack(classes, claim) + rounding_slack(claim * gap + claim + target)) +
             UNDERFLOW_SLACK;
     }
     metrics->values[METRIC_LOSS] += loss;
     /* And log() turns the total's relative error into an absolute one. */
-    metrics->slack[METRIC_LOSS] += sum_slack(classes, 1 + loss) + sum_slack(rows, loss);
-    metrics->values[METRIC_CORRECT] += best == label;
+    metrics->slack[METRIC_LOSS] += sum_slack(classes, targets + loss) + sum_slack(rows, loss);
+    metrics->values[METRIC_CORRECT] += (double)best == problem->in[LABELS].values[n];
     metrics->slack[METRIC_CORRECT] += isnan(total) ? 1 : 0;
     metrics->values[METRIC_TARGETS]++;
+    metrics->values[METRIC_WEIGHT] += weight;
+    metrics->slack[METRIC_WEIGHT] += row->weighted || row->mixed ? sum_slack(rows, weight) : 0;
 }
 
-static void solve_rows(Problem *problem)
+static void solve_cross_entropy_rows(Problem *problem)
 {
-    const Operand *labels = &problem->in[1];
-    for (int64_t n = 0; n < labels->count; n++) {
-        if (labels->values[n] != NO_TARGET)
-            solve_row(problem, n, (int64_t)labels->values[n]);
-    }
+    solve_rows(problem, solve_cross_entropy_row);
 }
 
 static void solve_cross_entropy(Problem *problem)
 {
-    const LossParameters *parameters = problem->parameters;
-    solve_rows(problem);
-    Operand dmetrics = operand_zeros(problem, problem->out[0].shape);
-    dmetrics.values[METRIC_LOSS] = parameters->scale;
-    problem_check_gradient(&problem->out[1], problem, solve_rows, 0, &dmetrics);
+    solve_loss(problem, solve_cross_entropy_rows);
 }
 
 const Reference cross_entropy_family[] = {
     {KERNEL_CROSS_ENTROPY, .pose = pose_cross_entropy, .solve = solve_cross_entropy,
-     .aliasing = {1, 1 << 0}, .optional_output = 1},
+     .aliasing = {1, 1 << LOGITS}, .optional_output = 1},
+    {0},
+};
+
+static void pose_squared_error(Problem *problem)
+{
+    pose_rows(problem, NULL);
+    pose_loss(problem);
+    problem->in[VALUES] = operand_filled(problem, problem->in[LOGITS].shape);
+    spoil_ignored_rows(&problem->in[VALUES], &problem->in[LABELS], NAN);
+}
+
+static void solve_squared_error_row(Problem *problem, int64_t n)
+{
+    const LossParameters *parameters = problem->parameters;
+    int64_t rows = problem->row->dims[0], columns = problem->row->dims[1];
+    Operand *metrics = &problem->out[0];
+    for (int64_t i = n * columns; i < (n + 1) * columns; i++) {
+        double error = problem->in[LOGITS].values[i] - problem->in[VALUES].values[i];
+        double loss = error * error / (double)columns;
+        double gradient = 2 * error / (double)columns * parameters->scale;
+        operand_set(&problem->out[1], i, (Estimate){gradient, rounding_slack(fabs(gradient))});
+        metrics->values[METRIC_LOSS] += loss;
+        metrics->slack[METRIC_LOSS] += sum_slack(rows * columns, loss);
+    }
+    metrics->values[METRIC_TARGETS]++;
+    metrics->values[METRIC_WEIGHT]++;
+}
+
+static void solve_squared_error_rows(Problem *problem)
+{
+    solve_rows(problem, solve_squared_error_row);
+}
+
+static void solve_squared_error(Problem *problem)
+{
+    solve_loss(problem, solve_squared_error_rows);
+}
+
+const Reference squared_error_family[] = {
+    {KERNEL_SQUARED_ERROR, .pose = pose_squared_error, .solve = solve_squared_error,
+     .aliasing = {1, 1 << LOGITS}, .optional_output = 1},
+    {0},
+};
+
+/* How many classes come before this one. */
+static int64_t class_rank(const double *logits, int64_t classes, int64_t label)
+{
+    int64_t rank = 0;
+    for (int64_t c = 0; c < classes; c++)
+        rank += logits[c] > logits[label] || (logits[c] == logits[label] && c < label);
+    return rank;
+}
+
+/* Mostly on either side of a boundary that counts, which chance would seldom hit. */
+static int64_t draw_ranked_label(Problem *problem, const double *logits, int64_t classes)
+{
+    int64_t ranks[] = {0, 1, TOP_CLASSES - 1, TOP_CLASSES, draw_word(problem)};
+    int64_t rank = ranks[random_below(draw_word(problem), COUNT_OF(ranks))] % classes, label = 0;
+    while (class_rank(logits, classes, label) != rank)
+        label++;
+    return label;
+}
+
+static void pose_class_scores(Problem *problem)
+{
+    pose_rows(problem, draw_ranked_label);
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, 1 + 2 * problem->row->dims[1]));
+}
+
+static void solve_class_scores_row(Problem *problem, int64_t n)
+{
+    int64_t classes = problem->row->dims[1], label = (int64_t)problem->in[LABELS].values[n];
+    const double *logits = problem->in[LOGITS].values + n * classes;
+    int64_t rank = class_rank(logits, classes, label);
+    bool has_nan = false;
+    for (int64_t c = 0; c < classes; c++)
+        has_nan |= isnan(logits[c]) != 0;
+    Operand *scores = &problem->out[0];
+    scores->values[0] += rank < TOP_CLASSES;
+    scores->slack[0] += has_nan;
+    scores->values[1 + label] += rank == 0;
+    scores->slack[1 + label] += has_nan;
+    scores->values[1 + classes + label]++;
+}
+
+static void solve_class_scores(Problem *problem)
+{
+    solve_rows(problem, solve_class_scores_row);
+}
+
+const Reference class_scores_family[] = {
+    {KERNEL_CLASS_SCORES, .pose = pose_class_scores, .solve = solve_class_scores},
     {0},
 };

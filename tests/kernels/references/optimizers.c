@@ -71,10 +71,6 @@ static void pose_adamw(Problem *problem)
     problem->out[2] = optimizer_state(problem, 0, 1);
 }
 
-typedef struct Estimate {
-    double value, slack;
-} Estimate;
-
 /* Moves element i of the moments, and gives corrected mean / (sqrt(corrected square) + epsilon). */
 static Estimate adam_direction(Operand moments[2], int64_t i, double g,
                                const AdamWParameters *adamw, const StepState *state)
@@ -147,8 +143,7 @@ static void solve_direction(Problem *problem)
                                  : (Estimate){g, rounding_slack(fabs(g))};
         double decay = problem->in[0].values[i / CHUNK] * adamw->weight_decay * w;
         Estimate d = {plain.value + decay, plain.slack + rounding_slack(fabs(decay))};
-        gradient->values[i] = d.value;
-        gradient->slack[i] = d.slack;
+        operand_set(gradient, i, d);
         add_square(&problem->out[1], i / CHUNK * 2, (Estimate){w, 0});
         add_square(&problem->out[1], i / CHUNK * 2 + 1, is_lamb ? d : plain);
     }

@@ -9,7 +9,7 @@ static int64_t window_places(Shape image, Window window, int axis)
 
 Shape window_output(Shape image, Window window, int64_t channels)
 {
-    return SHAPE(TYPE_F32, image.dims[0], window_places(image, window, 0),
+    return SHAPE(image.type, image.dims[0], window_places(image, window, 0),
                  window_places(image, window, 1), channels);
 }
 
@@ -37,11 +37,12 @@ static int window_cells(Window window)
     return window.size[0] * window.size[1];
 }
 
-/* Equal values come from equal inputs and stay equal, unless a ReLU has only just zeroed one. */
+/* Equal values come from equal inputs and stay equal, unless a ReLU has only just clamped one. */
 static bool could_win(const Operand *x, int64_t rival, int64_t winner)
 {
     double gap = x->values[winner] - x->values[rival];
-    bool close = gap < x->slack[winner] + x->slack[rival] && (gap > 0 || x->values[rival] == 0);
+    bool clamped = x->values[rival] == 0 || x->values[rival] == 6;
+    bool close = gap < x->slack[winner] + x->slack[rival] && (gap > 0 || clamped);
     return close || isnan(x->values[rival]);
 }
 
@@ -118,7 +119,8 @@ static void solve_max_pool_gradient(Problem *problem)
 }
 
 const Reference max_pool_family[] = {
-    {KERNEL_MAX_POOL, .pose = pose_max_pool, .solve = solve_max_pool, .optional_output = 1},
+    {KERNEL_MAX_POOL, .pose = pose_max_pool, .solve = solve_max_pool, .optional_output = 1,
+     .takes_bf16 = true},
     {KERNEL_MAX_POOL_GRADIENT, .pose = pose_pool_gradient, .solve = solve_max_pool_gradient},
     {0},
 };
@@ -158,7 +160,7 @@ static void solve_avg_pool_gradient(Problem *problem)
 }
 
 const Reference avg_pool_family[] = {
-    {KERNEL_AVG_POOL, .pose = pose_pool, .solve = solve_avg_pool},
+    {KERNEL_AVG_POOL, .pose = pose_pool, .solve = solve_avg_pool, .takes_bf16 = true},
     {KERNEL_AVG_POOL_GRADIENT, .pose = pose_pool_gradient, .solve = solve_avg_pool_gradient},
     {0},
 };

@@ -8,14 +8,20 @@
 
 typedef enum Role { IMAGE, FILTER, RESULT } Role;
 
+/* Both factors of a term may lose all but 10 fraction bits, and tensor cores round towards zero. */
+static double tf32_slack(const Case *row, double magnitude)
+{
+    return row->precision == TF32 ? 2 * 0x1p-10 * magnitude : 0;
+}
+
 static void pose_conv(Problem *problem)
 {
     const Case *row = problem->row;
     Shape shape = case_shape(row);
-    int32_t groups = row->groups ? row->groups : 1;
+    int32_t groups = case_groups(row);
     SET_PARAMETERS(problem, ConvParameters, row->window, groups);
     problem->in[0] = operand_filled(problem, shape);
-    problem->in[1] = operand_plain(problem, SHAPE(TYPE_F32, row->filters, row->window.size[0],
+    problem->in[1] = operand_plain(problem, SHAPE(shape.type, row->filters, row->window.size[0],
                                                   row->window.size[1], shape.dims[3] / groups));
     problem->out[0] = operand_zeros(problem, window_output(shape, row->window, row->filters));
     problem->nan_spreads = true;
@@ -50,6 +56,7 @@ static void convolve(Problem *problem, Role out, Role first, Role second)
                     double term =
                         problem->in[0].values[at[first]] * problem->in[1].values[at[second]];
                     sums->values[at[out]] += term;
+                    sums->slack[at[out]] += tf32_slack(problem->row, fabs(term));
                     squares += isnan(term) ? 0 : term * term;
                 }
             }
@@ -57,7 +64,7 @@ static void convolve(Problem *problem, Role out, Role first, Role second)
     }
     double typical = sqrt(squares / (double)sums->count);
     for (int64_t i = 0; i < sums->count; i++)
-        sums->slack[i] = CONV_EPSILONS * FLT_EPSILON * typical;
+        sums->slack[i] += CONV_EPSILONS * FLT_EPSILON * typical;
 }
 
 static void solve_conv(Problem *problem)
@@ -99,7 +106,7 @@ static void solve_filter_gradient(Problem *problem)
 }
 
 const Reference conv_family[] = {
-    {KERNEL_CONV, .pose = pose_conv, .solve = solve_conv},
+    {KERNEL_CONV, .pose = pose_conv, .solve = solve_conv, .takes_bf16 = true},
     {KERNEL_CONV_INPUT_GRADIENT, .pose = pose_input_gradient, .solve = solve_input_gradient},
     {KERNEL_CONV_FILTER_GRADIENT, .pose = pose_filter_gradient, .solve = solve_filter_gradient},
     {0},
@@ -109,12 +116,13 @@ static void pose_matmul(Problem *problem)
 {
     const Case *row = problem->row;
     int64_t m = row->dims[0], k = row->dims[1], n = row->dims[2];
+    DataType type = case_type(row);
     problem->parameters = &row->matmul;
-    problem->in[0] = operand_filled(problem, row->matmul.transpose_a ? SHAPE(TYPE_F32, k, m)
-                                                                     : SHAPE(TYPE_F32, m, k));
-    problem->in[1] = operand_plain(problem, row->matmul.transpose_b ? SHAPE(TYPE_F32, n, k)
-                                                                    : SHAPE(TYPE_F32, k, n));
-    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, m, n));
+    problem->in[0] =
+        operand_filled(problem, row->matmul.transpose_a ? SHAPE(type, k, m) : SHAPE(type, m, k));
+    problem->in[1] =
+        operand_plain(problem, row->matmul.transpose_b ? SHAPE(type, n, k) : SHAPE(type, k, n));
+    problem->out[0] = operand_zeros(problem, SHAPE(type, m, n));
 }
 
 static double matrix_at(const Operand *matrix, bool transposed, int64_t row, int64_t column)
@@ -136,11 +144,11 @@ static void solve_matmul(Problem *problem)
             y->values[i] += term;
             magnitude += fabs(term);
         }
-        y->slack[i] = sum_slack(depth, magnitude);
+        y->slack[i] = sum_slack(depth, magnitude) + tf32_slack(row, magnitude);
     }
 }
 
 const Reference matmul_family[] = {
-    {KERNEL_MATMUL, .pose = pose_matmul, .solve = solve_matmul},
+    {KERNEL_MATMUL, .pose = pose_matmul, .solve = solve_matmul, .takes_bf16 = true},
     {0},
 };

@@ -4,21 +4,28 @@
 
 #include "tests/kernels/problem.h"
 
-extern const Reference normalize_family[], activation_family[], add_family[], bias_family[],
-    dropout_family[], transpose_family[], conv_family[], matmul_family[], max_pool_family[],
-    avg_pool_family[], moments_family[], batch_norm_family[], cross_entropy_family[],
-    accumulate_family[], tally_family[], verdict_family[], resolve_family[], clip_family[],
-    sgd_family[], adamw_family[], direction_family[], trust_family[], running_statistics_family[];
+extern const Reference normalize_family[], cast_family[], activation_family[], add_family[],
+    bias_family[], dropout_family[], transpose_family[], conv_family[], matmul_family[],
+    max_pool_family[], avg_pool_family[], moments_family[], batch_norm_family[],
+    group_norm_family[], layer_norm_family[], cross_entropy_family[], squared_error_family[],
+    class_scores_family[], accumulate_family[], tally_family[], verdict_family[], resolve_family[],
+    clip_family[], sgd_family[], adamw_family[], direction_family[], trust_family[],
+    running_statistics_family[];
 
-static inline double activate(Activation activation, double x)
+typedef struct Estimate {
+    double value, slack;
+} Estimate;
+
+static inline void operand_set(Operand *operand, int64_t i, Estimate estimate)
 {
-    return activation == ACTIVATION_RELU && x <= 0 ? 0 : x;
+    operand->values[i] = estimate.value;
+    operand->slack[i] = estimate.slack;
 }
 
-static inline double slope(Activation activation, double y)
-{
-    return activation == ACTIVATION_RELU && y == 0 ? 0 : 1;
-}
+/* f(x). Where a ReLU is flat beyond doubt, the slack is 0. */
+Estimate activate(Activation activation, Estimate x);
+/* dy * f'(x). Where a ReLU's corner is within x's slack, either slope is accepted. */
+Estimate chain_slope(Activation activation, double dy, Estimate x);
 
 Shape window_output(Shape image, Window window, int64_t channels);
 

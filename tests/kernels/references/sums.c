@@ -13,9 +13,10 @@ StepState step_state_for(const Case *row)
                        .updates = row->updates,
                        .skipped_steps = 4,
                        .empty_steps = 5,
+                       .damaged_samples = 11,
                        .fraction_bits = row->fraction_bits,
                        .learning_rate = 0.3,
-                       .metrics = {7, 8, 9},
+                       .metrics = {7, 8, 9, 10},
                        .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
                        .gradient_norm = 2.5,
                        .clip_factor = 0.4F,
@@ -35,6 +36,7 @@ Operand tally_operand(Problem *problem, int64_t measures)
     Tally *tally = operand.record;
     tally->exponents[EARLIER_EXPONENT] = 2;
     tally->requests[1] = 3;
+    tally->damaged = 6;
     for (int shard = 0; shard < 3; shard++) {
         Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
         for (int64_t i = 0; i < measures; i++)
@@ -55,6 +57,7 @@ static void judge_tally(const Operand *expected, const void *actual)
         below_largest |= least;
     }
     assert_int_equal(got->not_finite > 0, want->not_finite > 0);
+    assert_int_equal(got->damaged, want->damaged);
     assert_memory_equal(got->requests, want->requests, sizeof want->requests);
     assert_memory_equal(tally_sums(got), tally_sums(want), expected->count - sizeof(Tally));
 }
@@ -142,8 +145,8 @@ static void pose_verdict(Problem *problem)
     problem->in[0] = tally_operand(problem, problem->row->dims[0]);
     Tally *tally = problem->in[0].record;
     tally->exponents[problem->row->exponent] = 1;
-    tally_sums(tally)[METRIC_TARGETS] = (ExactSum){0};
-    exact_add(&tally_sums(tally)[METRIC_TARGETS], (float)problem->row->targets);
+    tally_sums(tally)[METRIC_WEIGHT] = (ExactSum){0};
+    exact_add(&tally_sums(tally)[METRIC_WEIGHT], problem->row->weight);
     problem->out[0] = operand_updated(problem, step_state_operand(problem));
 }
 

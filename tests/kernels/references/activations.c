@@ -1,0 +1,55 @@
+/* The activation functions and their slopes, for an argument that is itself uncertain. */
+#include "tests/kernels/references/references.h"
+
+/* Above the first and second derivatives of GELU and SiLU everywhere. */
+#define STEEPEST 1.13
+/* From here on, a gate is within an epsilon of 0 or 1. */
+#define SATURATED 17
+
+static bool is_smooth(Activation activation)
+{
+    return activation == ACTIVATION_GELU || activation == ACTIVATION_SILU;
+}
+
+/* A smooth activation is x times this. */
+static double gate(Activation activation, double x)
+{
+    return activation == ACTIVATION_GELU ? erfc(-x / sqrt(2)) / 2 : 1 / (1 + exp(-x));
+}
+
+static double gate_slope(Activation activation, double x)
+{
+    return activation == ACTIVATION_GELU ? exp(-x * x / 2) / sqrt(2 * acos(-1))
+                                         : gate(activation, x) * gate(activation, -x);
+}
+
+static bool is_flat(Activation activation, double x)
+{
+    return (activation != ACTIVATION_NONE && x <= 0) || (activation == ACTIVATION_RELU6 && x >= 6);
+}
+
+static bool is_near_corner(Activation activation, Estimate x)
+{
+    return is_flat(activation, x.value - x.slack) != is_flat(activation, x.value + x.slack);
+}
+
+/* A gate that is computed as (1 + erf) / 2 errs by epsilons of 1, however small it is. */
+Estimate activate(Activation activation, Estimate x)
+{
+    if (is_smooth(activation))
+        return (Estimate){x.value * gate(activation, x.value),
+                          STEEPEST * x.slack + rounding_slack(fabs(x.value))};
+    if (!is_flat(activation, x.value))
+        return x;
+    return (Estimate){x.value <= 0 ? 0 : 6, is_near_corner(activation, x) ? x.slack : 0};
+}
+
+Estimate chain_slope(Activation activation, double dy, Estimate x)
+{
+    if (!is_smooth(activation))
+        return (Estimate){dy * !is_flat(activation, x.value),
+                          is_near_corner(activation, x) ? fabs(dy) : 0};
+    double slope = gate(activation, x.value) + x.value * gate_slope(activation, x.value);
+    double magnitude = 1 + fmin(fabs(x.value), SATURATED);
+    return (Estimate){dy * slope, fabs(dy) * (STEEPEST * x.slack + rounding_slack(magnitude))};
+}
