@@ -135,8 +135,8 @@ static bool match_format(Raster *raster, ImageWorkspace *workspace, PixelFormat 
     return true;
 }
 
-/* The upright width changes first, as in Pillow. The order shows where bicubic overshoot is clamped
- * between the passes. */
+/* The upright width always changes first. The order shows where bicubic overshoot is clamped
+ * between the passes, and must not depend on how the picture is stored. */
 static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster *source,
                    const Plan *plan, Error *err)
 {

@@ -16,10 +16,11 @@ SPECIALISED void row_across(void *out, int64_t width, const void *in, Taps taps,
         const int16_t *weights = taps.weights + x * taps.stride;
         int64_t first = taps.first[x];
         int32_t sums[3] = {HALF, HALF, HALF};
-        for (int64_t t = 0; t < taps.count; t++)
+        for (int64_t t = 0; t < taps.count; t++) {
 #pragma GCC unroll 3
             for (int c = 0; c < channels; c++)
                 sums[c] += weights[t] * sample_load(in, (first + t) * channels + c, wide);
+        }
 #pragma GCC unroll 3
         for (int c = 0; c < channels; c++)
             store_sum(out, x * channels + c, sums[c], wide);

@@ -9,14 +9,13 @@
  *     FRAMING: BICUBIC TOP LEFT HEIGHT WIDTH FIRST_ROW ROWS FIRST_COLUMN COLUMNS
  *
  * The answer is a line: "refused MESSAGE", "failed MESSAGE", "ok HEIGHT WIDTH" for measure, or else
- * "ok PROCESSOR_SECONDS" and then the pixels. */
+ * "ok" and then the pixels. */
 #include "data/image/image.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 static double next_real(char **words)
 {
@@ -73,11 +72,10 @@ static bool answer_pixels(ImageWorkspace *workspace, bool raw, char *words, Byte
     /* So that a pixel left unwritten shows. */
     memset(pixels, 0xa5, shape_bytes(shape));
 
-    clock_t start = clock();
     bool ok = raw ? image_resample(pixels, shape, workspace, input.data, size, &framing, err)
                   : image_render(pixels, shape, workspace, input, &framing, err);
     if (ok) {
-        printf("ok %.6f\n", (double)(clock() - start) / CLOCKS_PER_SEC);
+        puts("ok");
         fwrite(pixels, 1, shape_bytes(shape), stdout);
     }
     free(pixels);
