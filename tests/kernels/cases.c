@@ -9,7 +9,7 @@
 #define RELU6 .activation = ACTIVATION_RELU6
 #define GELU .activation = ACTIVATION_GELU
 #define SILU .activation = ACTIVATION_SILU
-#define DEPTHWISE(channels) .filters = channels, .groups = channels
+#define DEPTHWISE(channels) .filters = (channels), .groups = (channels)
 #define A_TRANSPOSED .matmul = {.transpose_a = true}
 #define B_TRANSPOSED .matmul = {.transpose_b = true}
 

@@ -38,12 +38,12 @@ typedef struct Case {
     Activation activation;
     MatmulParameters matmul;
     bool residual;
-    bool fixed;   /* BatchNorm has moments that are not those of x */
-    bool doubled; /* add: a is b */
-    uint32_t threshold;
-    float smoothing;
+    bool fixed;    /* BatchNorm has moments that are not those of x */
+    bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
     bool mixed;
+    uint32_t threshold;
+    float smoothing;
     int32_t ignore_every; /* such rows have NO_TARGET and hold NaN */
 
     int32_t fraction_bits;

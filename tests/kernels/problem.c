@@ -129,10 +129,8 @@ Operand operand_zeros(Problem *problem, Shape shape)
 static double nearest_bf16(float value)
 {
     int exponent;
-    double fraction = frexp(value, &exponent);
-    return isfinite(value)
-               ? ldexpf((float)rint(ldexp(fraction, BF16_DIGITS)), exponent - BF16_DIGITS)
-               : value;
+    float digits = ldexpf(frexpf(value, &exponent), BF16_DIGITS);
+    return isfinite(value) ? ldexpf(rintf(digits), exponent - BF16_DIGITS) : value;
 }
 
 double element_stored(double value, DataType type)
