@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
-static bool read_array(Array *array, Mention from, ArrayParser *parse, const Commons *commons,
-                       Error *err)
+bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err)
 {
     if (!file_map(&array->file, from.name, err)) {
+        if (!from.origin)
+            return false;
         error_append(err, "check the path, which starts from the folder of the recipe that "
                           "states it");
         settings_locate(err, from.origin, from.key);
@@ -44,7 +44,7 @@ static bool looks_channels_first(Shape shape)
            shape.dims[3] > MOST_COLOURS;
 }
 
-static bool check_input_shape(const Array *inputs, Mention from, Error *err)
+bool array_check_inputs(const Array *inputs, Mention from, Error *err)
 {
     Shape shape = inputs->shape;
     if (shape.rank < 2)
@@ -68,7 +68,8 @@ static bool check_input_shape(const Array *inputs, Mention from, Error *err)
     return true;
 }
 
-static bool check_shapes(const Samples *samples, const Array *inputs, Shape labels, Error *err)
+static bool check_shapes(const Samples *samples, const Array *inputs, Shape labels, bool regression,
+                         Error *err)
 {
     Mention from = samples->labels_from;
     if (look_swapped(inputs->shape, labels))
@@ -76,9 +77,14 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
                               "its shape is %s, and that of %s is %s: images and labels look "
                               "swapped; exchange the two files",
                               shape_text(inputs->shape).text, from.name, shape_text(labels).text);
-    if (!check_input_shape(inputs, samples->inputs_from, err))
+    if (!array_check_inputs(inputs, samples->inputs_from, err))
         return false;
-    if (!is_column(labels))
+    if (regression && labels.rank != 1 && labels.rank != 2)
+        return mention_refuse(err, from,
+                              "its shape is %s, but targets are N or N x K; save "
+                              "y.reshape(len(y), -1)",
+                              shape_text(labels).text);
+    if (!regression && !is_column(labels))
         return mention_refuse(err, from, "its shape is %s, but labels are N or N x 1; %s",
                               shape_text(labels).text,
                               labels.rank == 2 && labels.dims[0] > 1
@@ -96,7 +102,7 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
 static const char *label_fault(double label)
 {
     if (label != floor(label))
-        return "is not a whole number; labels are class numbers, from 0";
+        return "is not a whole number; labels are class numbers, from 0, unless loss.type is mse";
     if (label < 0 && label != NO_TARGET)
         return "is negative; number the classes from 0, and mark a sample without a target as -100";
     if (label > MAX_LABEL)
@@ -106,8 +112,6 @@ static const char *label_fault(double label)
 
 static bool read_labels(Samples *samples, const Array *labels, Error *err)
 {
-    if (!samples_reserve(samples, labels->shape.dims[0], err))
-        return false;
     for (int64_t i = 0; i < samples->count; i++) {
         double label = array_value(labels, i);
         const char *fault = label_fault(label);
@@ -120,76 +124,60 @@ static bool read_labels(Samples *samples, const Array *labels, Error *err)
     return true;
 }
 
-static bool all_finite(const float *values, int64_t count)
+static bool read_targets(Samples *samples, const Array *targets, Error *err)
 {
-    bool finite = true;
-    for (int64_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
-
-/* Checks and hashes samples as the loader gets them, so that how they are stored has no effect. */
-static bool scan_inputs(Product *product, void *subject, Error *err)
-{
-    const Samples *samples = subject;
-    int64_t bytes = shape_bytes(samples->shape);
-    uint64_t *hash = product->owned = calloc(1, sizeof *hash);
-    product->bytes.size = sizeof *hash;
-    void *sample = hash ? malloc(bytes) : NULL;
-    if (!sample)
-        return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
-    int64_t index = 0;
-    for (; index < samples->count; index++) {
-        array_copy_sample(sample, samples->state, index);
-        if (samples->shape.type == TYPE_F32 && !all_finite(sample, shape_elements(samples->shape)))
-            break;
-        *hash = XXH3_64bits_withSeed(sample, bytes, *hash);
+    int64_t count = samples->count;
+    int64_t width = samples->value_count = shape_elements(targets->shape) / count;
+    samples->values = calloc(count * width, sizeof *samples->values);
+    if (!samples->values)
+        return fail_memory(err, "no memory for %s targets", shape_text(targets->shape).text);
+    for (int64_t i = 0; i < count; i++) {
+        float *row = samples->values + i * width;
+        for (int64_t j = 0; j < width; j++)
+            row[j] =
+                (float)array_value(targets, targets->fortran_order ? j * count + i : i * width + j);
+        if (!sample_check_finite(row, SHAPE(TYPE_F32, width), i, err)) {
+            mention_locate(err, samples->labels_from);
+            return false;
+        }
     }
-    free(sample);
-    return index == samples->count ||
-           mention_refuse(err, samples->inputs_from,
-                          "sample %" PRId64 " holds a value that is not finite (a NaN, an infinity "
-                          "or a number past the range of float32); drop the sample or replace the "
-                          "value",
-                          index);
+    return true;
 }
 
-static bool check_inputs(Samples *samples, Error *err)
+bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *parse, Error *err)
 {
-    samples->shape = array_sample_shape(samples->state);
-    Product hash;
-    bool scanned = commons_obtain(&hash, samples->commons, scan_inputs, samples, err);
-    if (scanned)
-        samples->fingerprint = *(const uint64_t *)hash.bytes.data;
-    free(hash.owned);
-    return scanned;
-}
-
-bool array_pair_open(Samples *samples, const Source *source, ArrayParser *parse, Error *err)
-{
+    const Source *source = opening->source;
+    if (!source->images.text)
+        return settings_refuse(err, &source->origin, NULL,
+                               "expected two files; write {images: FILE, labels: FILE}");
     samples->inputs_from = (Mention){&source->origin, "images", source->images.text};
-    samples->labels_from = (Mention){&source->origin, "labels", source->labels.text};
-    Array *inputs = samples->state = calloc(1, sizeof *inputs);
-    if (!inputs)
-        return fail_memory(err, "no memory to open %s", source->images.text);
+    samples->labels_from = source->labels.text
+                               ? (Mention){&source->origin, "labels", source->labels.text}
+                               : (Mention){&source->origin, "targets", source->targets.text};
+    const Commons *commons = opening->request.commons;
+    bool regression = opening->request.regression;
+    Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     Array labels = {0};
-    bool opened = read_array(inputs, samples->inputs_from, parse, samples->commons, err) &&
-                  read_array(&labels, samples->labels_from, parse, samples->commons, err) &&
-                  check_shapes(samples, inputs, labels.shape, err) &&
-                  read_labels(samples, &labels, err) && check_inputs(samples, err);
+    bool opened = array_open(inputs, samples->inputs_from, parse, commons, err) &&
+                  array_open(&labels, samples->labels_from, parse, commons, err) &&
+                  check_shapes(samples, inputs, labels.shape, regression, err) &&
+                  samples_reserve(samples, labels.shape.dims[0], err) &&
+                  (regression ? read_targets : read_labels)(samples, &labels, err);
     array_release(&labels);
-    return opened;
+    if (!opened)
+        return false;
+    samples->shape = array_sample_shape(inputs);
+    return samples_scan(samples, commons, err);
 }
 
-bool array_pair_load(void *sample, const Samples *samples, int64_t index, Error *err)
+bool array_pair_load(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     (void)err;
-    array_copy_sample(sample, samples->state, index);
+    array_copy_sample(sample, samples->state, fetch.index);
     return true;
 }
 
 void array_pair_close(void *state)
 {
     array_release(state);
-    free(state);
 }

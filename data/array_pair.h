@@ -7,6 +7,14 @@
 /* Describes an array whose `file` is mapped and not empty. Its caller names the file in errors. */
 typedef bool ArrayParser(Array *array, const char *path, const Commons *commons, Error *err);
 
-bool array_pair_open(Samples *samples, const Source *source, ArrayParser *parse, Error *err);
-bool array_pair_load(void *sample, const Samples *samples, int64_t index, Error *err);
+ArrayParser npy_parse;
+
+/* The array is released even if this fails. */
+bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err);
+
+/* Refuses a shape that is not one of samples. */
+bool array_check_inputs(const Array *inputs, Mention from, Error *err);
+
+bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *parse, Error *err);
+bool array_pair_load(void *sample, const Samples *samples, Fetch fetch, Error *err);
 void array_pair_close(void *state);

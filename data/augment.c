@@ -1,115 +1,108 @@
 #include "data/augment.h"
 
-#include "base/random.h"
+#include "data/augmentation.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-typedef struct Image {
-    uint8_t *bytes;
-    int64_t height;
-    int64_t width;
-    int64_t pixel_bytes;
-} Image;
+const Section *const augment_sections[] = {&random_flip.section,
+                                           &random_crop.section,
+                                           &random_resized_crop.section,
+                                           &random_erasing.section,
+                                           &mixup.section,
+                                           &cutmix.section,
+                                           NULL};
 
-typedef struct Augmentation {
-    Section section; /* first, so that a Variant leads back here */
-    void (*apply)(Image image, const void *settings, RandomWords drawn);
-} Augmentation;
-
-/* Swaps pixels in pieces of at most 4 bytes. */
-static inline void mirror(Image image, int64_t pixel_bytes, int piece_bytes)
+static const Augmentation *entry_at(Variants list, int64_t index)
 {
-    for (int64_t y = 0; y < image.height; y++) {
-        uint8_t *left = image.bytes + y * image.width * pixel_bytes;
-        uint8_t *right = left + (image.width - 1) * pixel_bytes;
-        for (; left < right; left += pixel_bytes, right -= pixel_bytes) {
-            for (int64_t i = 0; i < pixel_bytes; i += piece_bytes) {
-                uint8_t piece[4];
-                memcpy(piece, left + i, piece_bytes);
-                memcpy(left + i, right + i, piece_bytes);
-                memcpy(right + i, piece, piece_bytes);
-            }
-        }
-    }
+    return (const Augmentation *)list.values[index].section;
 }
 
-static void flip(Image image, const void *settings, RandomWords drawn)
+/* The list's count where nothing mixes. */
+static int first_mixer(Variants list)
 {
-    (void)settings;
-    if (random_below(drawn.word[0], 2) == 0)
-        return;
-    /* Constant sizes give the common pixels loops of their own. */
-    if (image.pixel_bytes == 1)
-        mirror(image, 1, 1);
-    else if (image.pixel_bytes == 3)
-        mirror(image, 3, 3);
-    else if (image.pixel_bytes % 4 == 0)
-        mirror(image, image.pixel_bytes, 4);
-    else
-        mirror(image, image.pixel_bytes, 1);
+    int index = 0;
+    while (index < list.count && !entry_at(list, index)->mix)
+        index++;
+    return index;
 }
 
-static const Augmentation random_flip = {
-    .section = {.name = "random_flip",
-                .help = "Mirrors the image left to right, with probability 0.5.",
-                .size = sizeof(Origin)},
-    .apply = flip,
-};
-
-typedef struct RandomCrop {
-    Origin origin;
-    int64_t padding;
-} RandomCrop;
-
-/* bytes[i] becomes bytes[i + offset], or zero where that is outside. */
-static void slide(uint8_t *bytes, int64_t size, int64_t offset)
+bool augment_mixes(Variants list)
 {
-    int64_t lost = smaller(llabs(offset), size);
-    if (offset > 0) {
-        memmove(bytes, bytes + lost, size - lost);
-        memset(bytes + size - lost, 0, lost);
-    } else if (offset < 0) {
-        memmove(bytes + lost, bytes, size - lost);
-        memset(bytes, 0, lost);
-    }
+    return first_mixer(list) < list.count;
 }
 
-/* Padding and cropping back to the same size is a slide by up to the padding, either way. */
-static void crop(Image image, const void *settings, RandomWords drawn)
+bool augment_check(Variants list, const SampleFormat *format, bool framed, Error *err)
 {
-    int64_t padding = ((const RandomCrop *)settings)->padding;
-    int64_t top = random_below(drawn.word[0], 2 * padding + 1) - padding;
-    int64_t left = random_below(drawn.word[1], 2 * padding + 1) - padding;
-    int64_t row_bytes = image.width * image.pixel_bytes;
-    slide(image.bytes, image.height * row_bytes, top * row_bytes);
-    for (int64_t y = 0; y < image.height; y++)
-        slide(image.bytes + y * row_bytes, row_bytes, left * image.pixel_bytes);
-}
-
-static const Field crop_fields[] = {
-    {FIELD(RandomCrop, padding), .fallback = "4", .min = {CLOSED, 0}, .max = {CLOSED, 4096},
-     .help = "The pixels added on each side."},
-};
-
-static const Augmentation random_crop = {
-    .section = {.name = "random_crop",
-                .help = "Pads the stored image with zeros, then cuts a piece of its former size "
-                        "from a random place, as torchvision's RandomCrop does.",
-                SECTION(RandomCrop, crop_fields),
-                .shorthand = "padding"},
-    .apply = crop,
-};
-
-const Section *const augment_sections[] = {&random_flip.section, &random_crop.section, NULL};
-
-void augment_image(void *image, Shape shape, Variants list, uint64_t seed, uint32_t step,
-                   uint32_t place)
-{
-    Image view = {image, shape.dims[0], shape.dims[1], shape.dims[2] * type_bytes(shape.type)};
+    int mixer = first_mixer(list);
     for (int i = 0; i < list.count; i++) {
-        const Augmentation *augmentation = (const Augmentation *)list.values[i].section;
-        RandomWords drawn = random_words(seed, random_stream(PURPOSE_AUGMENT, i), step, place, 0);
-        augmentation->apply(view, list.values[i].settings, drawn);
+        const Augmentation *entry = entry_at(list, i);
+        const Origin *origin = list.values[i].settings;
+        if (framed && i > 0 && entry == &random_resized_crop)
+            return settings_refuse(err, origin, NULL,
+                                   "it decides which part of a file is decoded, so it must come "
+                                   "first; move it to the start of the list");
+        if (i > mixer && !entry->mix)
+            return settings_refuse(err, origin, NULL,
+                                   "%s mixes finished images, so it must come last; move this "
+                                   "entry before it",
+                                   entry_at(list, mixer)->section.name);
+        if (entry->mix && format->values)
+            return settings_refuse(err, origin, NULL,
+                                   "it shares a target between two classes, and regression has "
+                                   "none; remove it");
+        if (entry->check && !entry->check(origin, format->shape, err))
+            return false;
     }
+    return true;
+}
+
+static Canvas canvas_of(void *image, const SampleFormat *format, Workspace *workspace)
+{
+    const int64_t *dims = format->shape.dims;
+    int64_t pixel_bytes = dims[2] * type_bytes(format->shape.type);
+    return (Canvas){image, dims[0], dims[1], pixel_bytes, format, workspace};
+}
+
+bool augment_image(void *image, const SampleFormat *format, Variants list, Dice dice,
+                   Workspace *workspace, Error *err)
+{
+    Canvas canvas = canvas_of(image, format, workspace);
+    for (uint32_t end = first_mixer(list); dice.entry < end; dice.entry++)
+        if (!entry_at(list, dice.entry)->apply(canvas, list.values[dice.entry].settings, dice, err))
+            return false;
+    return true;
+}
+
+/* The choice takes the last roll of the first mixer's dice, which no mixer reaches. */
+static uint32_t choose_mixer(Variants list, Dice dice)
+{
+    dice.entry = first_mixer(list);
+    dice.rolls = UINT32_MAX;
+    return dice.entry + random_below(dice_roll(&dice).word[0], list.count - dice.entry);
+}
+
+bool augment_mix(Mixture shard, const SampleFormat *format, Variants list, Dice dice,
+                 Workspace *workspace, Error *err)
+{
+    int64_t bytes = shape_bytes(format->shape);
+    int64_t last = shard.count - 1;
+    if (!buffer_reserve(&workspace->pixels, bytes, err))
+        return false;
+    memcpy(workspace->pixels.bytes, shard.images + last * bytes, bytes);
+    dice.entry = choose_mixer(list, dice);
+    /* Downwards, so that a partner is still unmixed. */
+    for (int64_t i = last; i >= 0; i--) {
+        int32_t partner_label = shard.labels[i > 0 ? i - 1 : last];
+        if (shard.labels[i] == NO_TARGET || partner_label == NO_TARGET)
+            continue;
+        uint8_t *image = shard.images + i * bytes;
+        const uint8_t *partner = i > 0 ? image - bytes : workspace->pixels.bytes;
+        Dice own = dice;
+        own.place += i;
+        shard.partners[i] = partner_label;
+        shard.shares[i] = entry_at(list, dice.entry)
+                              ->mix(canvas_of(image, format, workspace), partner,
+                                    list.values[dice.entry].settings, own);
+    }
+    return true;
 }

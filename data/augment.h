@@ -1,12 +1,33 @@
-/* Random changes to a training image, made in place on its stored values. */
+/* The list `data.augment`: random changes to training images, made on their stored values. */
 #pragma once
 
+#include "base/batch.h"
 #include "base/settings.h"
-#include "base/shape.h"
+#include "data/dice.h"
+#include "data/workspace.h"
 
-/* What `data.augment` may list. Ends with NULL. */
+/* What the list may hold. Ends with NULL. */
 extern const Section *const augment_sections[];
 
-/* `shape` is [height, width, channels], and `place` the image's in the global batch. */
-void augment_image(void *image, Shape shape, Variants list, uint64_t seed, uint32_t step,
-                   uint32_t place);
+/* Refuses entries that are out of order or do not suit the images. `framed` says that the reader
+ * makes the random resized crop. */
+bool augment_check(Variants list, const SampleFormat *format, bool framed, Error *err);
+
+bool augment_mixes(Variants list);
+
+/* Applies the entries from `dice.entry` on, but for those that mix. */
+bool augment_image(void *image, const SampleFormat *format, Variants list, Dice dice,
+                   Workspace *workspace, Error *err);
+
+/* The parts of a shard that mixing touches. */
+typedef struct Mixture {
+    int64_t count;
+    uint8_t *images;
+    const int32_t *labels;
+    int32_t *partners; /* these two are left alone for a sample that is not mixed */
+    float *shares;
+} Mixture;
+
+/* Mixes each image with the one before it, and the first with the last. `dice` is the first's. */
+bool augment_mix(Mixture shard, const SampleFormat *format, Variants list, Dice dice,
+                 Workspace *workspace, Error *err);

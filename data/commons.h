@@ -24,3 +24,8 @@ typedef bool Work(Product *product, void *subject, Error *err);
 /* The caller frees `owned`, even after a failure. */
 bool commons_obtain(Product *product, const Commons *commons, Work *work, void *subject,
                     Error *err);
+
+/* The same for work whose product is one number. */
+typedef bool Hashing(uint64_t *hash, void *subject, Error *err);
+bool commons_obtain_hash(uint64_t *hash, const Commons *commons, Hashing *work, void *subject,
+                         Error *err);

@@ -1,30 +1,15 @@
 #include "data/dataset.h"
 
+#include "data/augment.h"
 #include "data/holdout.h"
-#include "data/reader.h"
+#include "data/source.h"
+#include "data/splits.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 const char *const split_names[SPLIT_COUNT + 1] = {"train", "valid", "test", NULL};
-
-/* A split's samples: all of a source's, or those at `indices`. */
-typedef struct View {
-    const Samples *samples;
-    const int32_t *indices;
-} View;
-
-struct Dataset {
-    const DataSettings *settings;
-    const Reader *reader;
-    DatasetInfo info;
-    Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
-    View views[SPLIT_COUNT];
-    int32_t *holdout_order;
-    float *scale_and_shift;
-};
 
 static int32_t largest_label(const Samples *samples)
 {
@@ -34,12 +19,8 @@ static int32_t largest_label(const Samples *samples)
     return largest;
 }
 
-static bool open_split(Dataset *dataset, Split split, const Source *source, Error *err)
+static bool check_alike(const Samples *samples, const Samples *train, Error *err)
 {
-    Samples *samples = &dataset->stored[split];
-    if (!dataset->reader->open(samples, dataset->settings, source, err))
-        return false;
-    const Samples *train = &dataset->stored[SPLIT_TRAIN];
     if (!shape_equal(samples->shape, train->shape))
         return mention_refuse(err, samples->inputs_from,
                               "its samples are %s %s, but those of %s are %s %s; save every split "
@@ -47,21 +28,40 @@ static bool open_split(Dataset *dataset, Split split, const Source *source, Erro
                               shape_text(samples->shape).text, type_name(samples->shape.type),
                               train->inputs_from.name, shape_text(train->shape).text,
                               type_name(train->shape.type));
+    if (samples->value_count != train->value_count)
+        return mention_refuse(err, samples->labels_from,
+                              "its targets have %" PRId64 " values, but those of %s have %" PRId64
+                              "; save every split with the same",
+                              samples->value_count, train->labels_from.name, train->value_count);
+    return true;
+}
+
+static bool open_split(Dataset *dataset, Split split, const Source *source, DataRequest request,
+                       Error *err)
+{
+    Samples *samples = &dataset->stored[split];
+    const Samples *train = &dataset->stored[SPLIT_TRAIN];
+    Opening opening = {dataset->settings, source, request, split == SPLIT_TRAIN ? NULL : train};
+    samples->reader = readers[dataset->settings->format];
+    if (!samples->reader->open(samples, &opening, err) || !check_alike(samples, train, err))
+        return false;
     int32_t largest = largest_label(samples);
     if (largest == NO_TARGET)
         return mention_refuse(err, samples->labels_from,
                               "every label is %d, so no sample has a target; label at least one",
                               NO_TARGET);
-    dataset->info.classes = larger(dataset->info.classes, largest + 1);
+    if (!request.regression)
+        dataset->info.classes =
+            larger(dataset->info.classes, larger(samples->classes, largest + 1));
     dataset->info.samples[split] = samples->count;
-    dataset->views[split] = (View){samples, NULL};
+    dataset->views[split] = (View){.samples = samples};
     return true;
 }
 
 static bool hold_out(Dataset *dataset, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    const Samples *samples = &dataset->stored[SPLIT_TRAIN];
+    Samples *samples = &dataset->stored[SPLIT_TRAIN];
     int32_t *order = dataset->holdout_order = calloc(samples->count, sizeof *order);
     if (!order)
         return fail_memory(err, "no memory to split %" PRId64 " samples", samples->count);
@@ -75,76 +75,70 @@ static bool hold_out(Dataset *dataset, Error *err)
                                settings->valid.percent, samples->count);
     dataset->info.samples[SPLIT_TRAIN] = samples->count - held;
     dataset->info.samples[SPLIT_VALID] = held;
-    dataset->views[SPLIT_TRAIN] = (View){samples, order};
-    dataset->views[SPLIT_VALID] = (View){samples, order + samples->count - held};
+    dataset->views[SPLIT_TRAIN] = (View){.samples = samples, .indices = order};
+    dataset->views[SPLIT_VALID] =
+        (View){.samples = samples, .indices = order + samples->count - held};
     return true;
 }
 
-static bool open_splits(Dataset *dataset, Error *err)
+static bool open_splits(Dataset *dataset, DataRequest request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    return open_split(dataset, SPLIT_TRAIN, &settings->train, err) &&
+    if (request.regression && !readers[settings->format]->regresses)
+        return settings_refuse(err, &settings->origin, "format",
+                               "%s data has classes, and regression needs numbers as targets; use "
+                               "npy or idx, or loss.type: cross_entropy",
+                               reader_names[settings->format]);
+    return open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
            (settings->valid.percent == 0 || hold_out(dataset, err)) &&
-           (!settings->valid.images.text ||
-            open_split(dataset, SPLIT_VALID, &settings->valid, err)) &&
-           (!settings->test.images.text || open_split(dataset, SPLIT_TEST, &settings->test, err));
+           (!source_has_files(&settings->valid) ||
+            open_split(dataset, SPLIT_VALID, &settings->valid, request, err)) &&
+           (!source_has_files(&settings->test) ||
+            open_split(dataset, SPLIT_TEST, &settings->test, request, err));
 }
 
-static bool check_augment(const Dataset *dataset, Error *err)
-{
-    const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    if (dataset->settings->augment.count == 0 || train->shape.rank == 3)
-        return true;
-    return settings_refuse(err, &dataset->settings->origin, "augment",
-                           "only images can be augmented, and %s holds vectors of %s features; "
-                           "remove this key, or save the array as N x H x W",
-                           train->inputs_from.name, shape_text(train->shape).text);
-}
-
-static bool check_statistic(const Dataset *dataset, const char *key, Numbers numbers, Error *err)
-{
-    const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    int64_t columns = shape_columns(train->shape);
-    if (numbers.count == 1 || numbers.count == columns)
-        return true;
-    const char *unit = train->shape.rank == 3 ? "channel" : "feature";
-    return settings_refuse(err, &dataset->settings->normalize.origin, key,
-                           "%d numbers for the %" PRId64 " %s%s of %s; give one, or one per %s",
-                           numbers.count, columns, unit, columns == 1 ? "" : "s",
-                           train->inputs_from.name, unit);
-}
-
-static double statistic_at(Numbers numbers, int64_t column)
-{
-    return numbers.values[numbers.count == 1 ? 0 : column];
-}
-
-/* (stored / white - mean) / std = stored * scale + shift */
 static bool describe_format(Dataset *dataset, Error *err)
 {
-    const Normalize *normalize = &dataset->settings->normalize;
-    if (!check_statistic(dataset, "mean", normalize->mean, err) ||
-        !check_statistic(dataset, "std", normalize->std, err))
+    const Samples *train = &dataset->stored[SPLIT_TRAIN];
+    Variants augment = dataset->settings->augment;
+    if (augment.count > 0 && train->shape.rank != 3)
+        return settings_refuse(err, &dataset->settings->origin, "augment",
+                               "only images can be augmented, and %s holds vectors of %s features; "
+                               "remove this key, or save the array as N x H x W",
+                               train->inputs_from.name, shape_text(train->shape).text);
+    if (!dataset_normalize(dataset, train, err))
         return false;
-    Shape shape = dataset->stored[SPLIT_TRAIN].shape;
-    int64_t columns = shape_columns(shape);
-    float *scale = dataset->scale_and_shift = calloc(2 * columns, sizeof *scale);
-    if (!scale)
-        return fail_memory(err, "no memory to normalise %" PRId64 " features", columns);
-    float *shift = scale + columns;
-    double white = shape.type == TYPE_U8 ? UINT8_MAX : shape.type == TYPE_U16 ? UINT16_MAX : 1;
-    for (int64_t i = 0; i < columns; i++) {
-        double mean = statistic_at(normalize->mean, i);
-        double std = statistic_at(normalize->std, i);
-        scale[i] = (float)(1 / (white * std));
-        shift[i] = (float)((0 - mean) / std);
-        if (!isnormal(scale[i]) || !isfinite(shift[i]))
-            return settings_refuse(err, &dataset->settings->origin, "normalize",
-                                   "a mean of %g with a std of %g is past the range of float32; "
-                                   "for a constant channel or feature, give a std of 1",
-                                   mean, std);
+    SampleFormat *format = &dataset->info.format;
+    format->values = train->value_count;
+    format->mixes = augment_mixes(augment);
+    return augment_check(augment, format, train->reader->frames, err);
+}
+
+static bool count_classes(Dataset *dataset, Error *err)
+{
+    DatasetInfo *info = &dataset->info;
+    const View *train = &dataset->views[SPLIT_TRAIN];
+    if (info->classes == 0)
+        return true;
+    info->class_names = train->samples->class_names;
+    info->class_samples = dataset->class_samples = calloc(info->classes, sizeof(int64_t));
+    if (!info->class_samples)
+        return fail_memory(err, "no memory to count %" PRId64 " classes; number them from 0",
+                           info->classes);
+    for (int64_t i = 0; i < info->samples[SPLIT_TRAIN]; i++) {
+        int32_t label = train->samples->labels[view_index(train, i)];
+        if (label != NO_TARGET)
+            dataset->class_samples[label]++;
     }
-    dataset->info.format = (SampleFormat){shape, scale, shift};
+    return true;
+}
+
+static bool apply_error_policy(Dataset *dataset, Error *err)
+{
+    for (Split split = 0; split < SPLIT_COUNT; split++)
+        if (dataset->settings->on_error == ON_ERROR_REPLACE && dataset->views[split].samples &&
+            !dataset_tolerate_damage(dataset, split, err))
+            return false;
     return true;
 }
 
@@ -161,6 +155,9 @@ static uint64_t fingerprint(const Dataset *dataset)
                             shape.dims[0], shape.dims[1],        shape.dims[2]};
         hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
         hash = XXH3_64bits_withSeed(samples->labels, samples->count * sizeof(int32_t), hash);
+        if (samples->values)
+            hash = XXH3_64bits_withSeed(
+                samples->values, samples->count * samples->value_count * sizeof(float), hash);
         if (view.indices)
             hash = XXH3_64bits_withSeed(view.indices,
                                         dataset->info.samples[split] * sizeof(int32_t), hash);
@@ -168,18 +165,16 @@ static uint64_t fingerprint(const Dataset *dataset)
     return hash;
 }
 
-bool dataset_open(Dataset **dataset, const DataSettings *settings, const Commons *commons,
-                  Error *err)
+bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest request, Error *err)
 {
     *dataset = NULL;
     Dataset *opened = calloc(1, sizeof *opened);
     if (!opened)
         return fail_memory(err, "no memory to open the data set");
     opened->settings = settings;
-    opened->reader = readers[settings->format];
-    for (int split = 0; split < SPLIT_COUNT; split++)
-        opened->stored[split].commons = commons;
-    if (!open_splits(opened, err) || !check_augment(opened, err) || !describe_format(opened, err)) {
+    opened->report_damage = request.report_damage;
+    if (!open_splits(opened, request, err) || !describe_format(opened, err) ||
+        !count_classes(opened, err) || !apply_error_policy(opened, err)) {
         dataset_free(opened);
         return false;
     }
@@ -193,11 +188,11 @@ void dataset_free(Dataset *dataset)
     if (!dataset)
         return;
     for (int split = 0; split < SPLIT_COUNT; split++) {
-        if (dataset->stored[split].state)
-            dataset->reader->close(dataset->stored[split].state);
-        free(dataset->stored[split].labels);
+        samples_close(&dataset->stored[split]);
+        free(dataset->views[split].reported);
     }
     free(dataset->holdout_order);
+    free(dataset->class_samples);
     free(dataset->scale_and_shift);
     free(dataset);
 }
@@ -216,6 +211,11 @@ bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err)
 {
     for (int split = 0; split < SPLIT_COUNT; split++) {
         const Samples *samples = &dataset->stored[split];
+        if (samples->classes > outputs)
+            return mention_refuse(err, samples->labels_from,
+                                  "it has %" PRId64 " classes, but the model has %" PRId64
+                                  " outputs; give the model %" PRId64 " outputs",
+                                  samples->classes, outputs, dataset->info.classes);
         for (int64_t i = 0; i < samples->count; i++)
             if (samples->labels[i] >= outputs)
                 return mention_refuse(err, samples->labels_from,
@@ -225,13 +225,4 @@ bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err)
                                       i, samples->labels[i], outputs - 1, dataset->info.classes);
     }
     return true;
-}
-
-bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
-                  Error *err)
-{
-    View view = dataset->views[split];
-    int64_t stored = view.indices ? view.indices[index] : index;
-    *label = view.samples->labels[stored];
-    return dataset->reader->load(sample, view.samples, stored, err);
 }

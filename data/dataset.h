@@ -8,11 +8,15 @@
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
 
-/* Where a split comes from: two files, or a part of the training set. Zeroed when not given. */
+/* Where a split comes from: two files, paths, or a part of the training set. Zeroed when not
+ * given. */
 typedef struct Source {
     Origin origin;
     Path images;
     Path labels;
+    Path targets; /* in place of `labels` */
+    int path_count;
+    Path *paths;
     double percent;
 } Source;
 
@@ -22,16 +26,23 @@ typedef struct Normalize {
     Numbers std;
 } Normalize;
 
+typedef enum OnError { ON_ERROR_STOP, ON_ERROR_REPLACE } OnError;
+
 typedef struct DataSettings {
     Origin origin;
     Choice format;
     Source train;
     Source valid;
     Source test;
-    int64_t samples; /* these four describe synthetic data */
-    Pair size;
-    int64_t channels;
+    int64_t samples; /* these two describe synthetic data */
     int64_t classes;
+    Pair size; /* these two, synthetic data and image folders */
+    int64_t channels;
+    Choice resize; /* these five, image folders */
+    double crop_fraction;
+    Choice interpolation;
+    Choice on_error;
+    Path cache;
     int64_t split_seed;
     bool shuffle;
     Variants augment;
@@ -81,6 +92,6 @@ bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err);
 
 const DataSettings *dataset_settings(const Dataset *dataset);
 
-/* One sample of a split, as stored. */
+/* One sample of a split, as it is scored. A damaged one is an error. */
 bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
                   Error *err);

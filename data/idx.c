@@ -133,11 +133,9 @@ static bool parse_idx(Array *array, const char *path, const Commons *commons, Er
     return parsed;
 }
 
-static bool open_idx(Samples *samples, const DataSettings *settings, const Source *source,
-                     Error *err)
+static bool open_idx(Samples *samples, const Opening *opening, Error *err)
 {
-    (void)settings;
-    return array_pair_open(samples, source, parse_idx, err);
+    return array_pair_open(samples, opening, parse_idx, err);
 }
 
-const Reader idx_reader = {open_idx, array_pair_load, array_pair_close};
+const Reader idx_reader = {open_idx, array_pair_load, array_pair_close, .regresses = true};

@@ -4,6 +4,7 @@
 
 #include "base/system.h"
 #include "data/shard.h"
+#include "data/splits.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -13,14 +14,20 @@
 #include <string.h>
 
 enum { SLOT_ALIGNMENT = 256, SLOTS_PER_WORKER = 2, LARGE_SAMPLE_BYTES = 64 * 1024 };
+enum { WORKERS_PER_DEVICE_FOR_FILES = 16 };
 
 typedef struct Slot {
-    bool
-        ready; /* under the lock; the rest belongs to its worker until then, and then to its user */
+    bool ready; /* under the lock; the rest is its worker's until then, and then its user's */
     bool filled;
     Error error;
     uint8_t *batch;
 } Slot;
+
+typedef struct Worker {
+    Loader *loader;
+    pthread_t thread;
+    Workspace workspace;
+} Worker;
 
 struct Loader {
     const Dataset *dataset;
@@ -30,7 +37,8 @@ struct Loader {
     Slot *slots;
     uint8_t *batches;
     int thread_count;
-    pthread_t *threads;
+    int worker_count; /* without threads there is one, which loader_next stands in for */
+    Worker *workers;
 
     pthread_mutex_t lock;
     pthread_cond_t slot_freed;
@@ -45,18 +53,20 @@ static Slot *slot_of(const Loader *loader, int64_t number)
     return &loader->slots[number % loader->slot_count];
 }
 
-static void fill_slot(const Loader *loader, int64_t number)
+static void fill_slot(Worker *worker, int64_t number)
 {
+    const Loader *loader = worker->loader;
     const LoaderPlan *plan = &loader->plan;
     Slot *slot = slot_of(loader, number);
-    slot->filled = shard_fill(slot->batch, loader->dataset, plan,
-                              plan->steps.first + number / plan->shards.count,
-                              plan->shards.first + number % plan->shards.count, &slot->error);
+    slot->filled = shard_fill(
+        slot->batch, loader->dataset, plan, plan->steps.first + number / plan->shards.count,
+        plan->shards.first + number % plan->shards.count, &worker->workspace, &slot->error);
 }
 
 static void *work(void *argument)
 {
-    Loader *loader = argument;
+    Worker *worker = argument;
+    Loader *loader = worker->loader;
     pthread_mutex_lock(&loader->lock);
     while (!loader->stopping && loader->claimed < loader->total) {
         if (loader->claimed >= loader->requested - 1 + loader->slot_count) {
@@ -65,7 +75,7 @@ static void *work(void *argument)
         }
         int64_t number = loader->claimed++;
         pthread_mutex_unlock(&loader->lock);
-        fill_slot(loader, number);
+        fill_slot(worker, number);
         pthread_mutex_lock(&loader->lock);
         slot_of(loader, number)->ready = true;
         pthread_cond_signal(&loader->slot_ready);
@@ -76,20 +86,33 @@ static void *work(void *argument)
 
 static bool allocate_ring(Loader *loader, int workers, Error *err)
 {
-    Shape sample = dataset_info(loader->dataset)->format.shape;
-    int64_t stride = round_up(batch_layout(sample, loader->plan.micro_batch).bytes, SLOT_ALIGNMENT);
+    const SampleFormat *format = &dataset_info(loader->dataset)->format;
+    int64_t stride = round_up(batch_layout(format, loader->plan.micro_batch).bytes, SLOT_ALIGNMENT);
     loader->slot_count = 1 + SLOTS_PER_WORKER * workers;
     int64_t bytes = shape_bytes(SHAPE(TYPE_U8, loader->slot_count, stride));
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
-    loader->threads = calloc(larger(workers, 1), sizeof *loader->threads);
     if (bytes <= system_memory_bytes())
         loader->batches = aligned_alloc(SLOT_ALIGNMENT, bytes);
-    if (!loader->slots || !loader->threads || !loader->batches)
+    if (!loader->slots || !loader->batches)
         return fail_memory(err, "no memory for %s of input; lower batch.micro or data.workers",
                            bytes_text(bytes).text);
     memset(loader->batches, 0, bytes);
     for (int i = 0; i < loader->slot_count; i++)
         loader->slots[i].batch = loader->batches + i * stride;
+    return true;
+}
+
+static bool equip_workers(Loader *loader, int count, Error *err)
+{
+    loader->workers = calloc(count, sizeof *loader->workers);
+    if (!loader->workers)
+        return fail_memory(err, "no memory for %d loader workers", count);
+    loader->worker_count = count;
+    for (int i = 0; i < count; i++) {
+        loader->workers[i].loader = loader;
+        if (!workspace_init(&loader->workers[i].workspace, err))
+            return false;
+    }
     return true;
 }
 
@@ -102,7 +125,8 @@ static bool start_workers(Loader *loader, int workers, Error *err)
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int status = 0;
     while (status == 0 && loader->thread_count < workers) {
-        status = pthread_create(&loader->threads[loader->thread_count], NULL, work, loader);
+        Worker *worker = &loader->workers[loader->thread_count];
+        status = pthread_create(&worker->thread, NULL, work, worker);
         loader->thread_count += status == 0;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -119,6 +143,10 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
                       "a global batch of %" PRId64 " is more than the %" PRId64
                       " training samples; lower batch.global",
                       plan.global_batch, samples);
+    if (plan.training && plan.micro_batch == 1 && dataset_info(dataset)->format.mixes)
+        return settings_refuse(err, &dataset->settings->origin, "augment",
+                               "mixup and cutmix find partners within a shard, and a shard has one "
+                               "sample; raise batch.micro");
     if (!plan.training)
         plan.steps = (Range){0, 1};
     Loader *made = malloc(sizeof *made);
@@ -131,7 +159,8 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
                      .slot_freed = PTHREAD_COND_INITIALIZER,
                      .slot_ready = PTHREAD_COND_INITIALIZER};
     int workers = (int)smaller(plan.workers, made->total);
-    if (!allocate_ring(made, workers, err) || !start_workers(made, workers, err)) {
+    if (!allocate_ring(made, workers, err) || !equip_workers(made, (int)larger(workers, 1), err) ||
+        !start_workers(made, workers, err)) {
         loader_free(made);
         return false;
     }
@@ -143,7 +172,7 @@ static const Slot *next_slot(Loader *loader)
 {
     Slot *slot = slot_of(loader, loader->requested);
     if (loader->thread_count == 0) {
-        fill_slot(loader, loader->requested++);
+        fill_slot(loader->workers, loader->requested++);
         return slot;
     }
     pthread_mutex_lock(&loader->lock);
@@ -175,11 +204,13 @@ void loader_free(Loader *loader)
     pthread_cond_broadcast(&loader->slot_freed);
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->thread_count; i++)
-        pthread_join(loader->threads[i], NULL);
+        pthread_join(loader->workers[i].thread, NULL);
     pthread_cond_destroy(&loader->slot_ready);
     pthread_cond_destroy(&loader->slot_freed);
     pthread_mutex_destroy(&loader->lock);
-    free(loader->threads);
+    for (int i = 0; i < loader->worker_count; i++)
+        workspace_release(&loader->workers[i].workspace);
+    free(loader->workers);
     free(loader->batches);
     free(loader->slots);
     free(loader);
@@ -188,6 +219,9 @@ void loader_free(Loader *loader)
 /* A worker that has no core of its own only interrupts a device. */
 int loader_auto_workers(const Dataset *dataset, int devices, int spare_cores)
 {
-    bool large = shape_bytes(dataset_info(dataset)->format.shape) > LARGE_SAMPLE_BYTES;
-    return (int)smaller(larger(spare_cores, 0), (large ? 2L : 1L) * devices);
+    /* Those to be labelled have no training split, and are usually image files. */
+    const Samples *train = dataset->views[SPLIT_TRAIN].samples;
+    bool large = shape_bytes(dataset->info.format.shape) > LARGE_SAMPLE_BYTES;
+    int64_t each = !train || train->reader->frames ? WORKERS_PER_DEVICE_FOR_FILES : large ? 2 : 1;
+    return (int)smaller(larger(spare_cores, 0), each * devices);
 }

@@ -200,7 +200,7 @@ static bool find_header(Cursor *header, Cursor *file, Error *err)
     return true;
 }
 
-static bool parse_npy(Array *array, const char *path, const Commons *commons, Error *err)
+bool npy_parse(Array *array, const char *path, const Commons *commons, Error *err)
 {
     (void)commons;
     (void)path;
@@ -225,11 +225,9 @@ static bool parse_npy(Array *array, const char *path, const Commons *commons, Er
     return true;
 }
 
-static bool open_npy(Samples *samples, const DataSettings *settings, const Source *source,
-                     Error *err)
+static bool open_npy(Samples *samples, const Opening *opening, Error *err)
 {
-    (void)settings;
-    return array_pair_open(samples, source, parse_npy, err);
+    return array_pair_open(samples, opening, npy_parse, err);
 }
 
-const Reader npy_reader = {open_npy, array_pair_load, array_pair_close};
+const Reader npy_reader = {open_npy, array_pair_load, array_pair_close, .regresses = true};

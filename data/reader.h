@@ -3,12 +3,14 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/resized_crop.h"
+#include "data/workspace.h"
 
 enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = INT32_MAX - 1, MAX_SAMPLE_VALUES = 1 << 28 };
 
 /* A file or the like, and the key of the recipe that names it. */
 typedef struct Mention {
-    const Origin *origin;
+    const Origin *origin; /* NULL where no recipe does */
     const char *key;
     const char *name;
 } Mention;
@@ -19,28 +21,54 @@ void mention_locate(Error *err, Mention mention);
 #define mention_refuse(err, mention, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), mention_locate(err, mention), false)
 
+#define DAMAGE_REMEDY "to go on without such images, set data.on_error: replace"
+
+typedef struct Reader Reader;
+
 /* The samples of one Source, in the order in which they are stored. */
 typedef struct Samples {
-    const Commons *commons; /* for `open` */
-    Shape shape;            /* of one */
+    const Reader *reader;
+    Shape shape; /* of one */
     int64_t count;
-    int32_t *labels;      /* from malloc; 0 to MAX_LABEL, or NO_TARGET */
-    uint64_t fingerprint; /* of the inputs' values */
+    int32_t *labels; /* from malloc; 0 to MAX_LABEL, or NO_TARGET; all 0 in regression */
+    int64_t value_count;
+    float *values;                  /* from malloc; in regression, [count, value_count] */
+    int64_t classes;                /* 0 where only the labels tell */
+    const char *const *class_names; /* may be NULL */
+    uint64_t fingerprint;           /* of the inputs */
     Mention inputs_from;
     Mention labels_from;
+    Arena arena; /* for the reader's state and names */
     void *state; /* the reader's own */
 } Samples;
 
-typedef struct Reader {
-    /* Fills `samples`, which are closed even if this fails. */
-    bool (*open)(Samples *samples, const DataSettings *settings, const Source *source, Error *err);
-    /* Called by many threads at once. */
-    bool (*load)(void *sample, const Samples *samples, int64_t index, Error *err);
-    /* Frees a `state` that is not NULL. */
-    void (*close)(void *state);
-} Reader;
+/* What a reader is asked to open. */
+typedef struct Opening {
+    const DataSettings *settings;
+    const Source *source;
+    DataRequest request;
+    const Samples *train; /* NULL while the training set itself is opened */
+} Opening;
 
-extern const Reader idx_reader, npy_reader, synthetic_reader;
+/* What a reader is asked to load. */
+typedef struct Fetch {
+    int64_t index;
+    Workspace *workspace;
+    const RandomCrop *crop; /* only for a reader that `frames`; NULL for the plain view */
+} Fetch;
+
+struct Reader {
+    /* Fills `samples`, which are closed even if this fails. */
+    bool (*open)(Samples *samples, const Opening *opening, Error *err);
+    /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
+    bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
+    /* Releases what a `state` that is not NULL holds. */
+    void (*close)(void *state);
+    bool frames;    /* it cuts samples out of larger pictures, so it makes the random crop */
+    bool regresses; /* it can give vectors of numbers as targets */
+};
+
+extern const Reader idx_reader, npy_reader, synthetic_reader, cifar_reader, image_folder_reader;
 
 /* Both are indexed by DataSettings.format. */
 extern const char *const reader_names[];
@@ -48,3 +76,15 @@ extern const Reader *const readers[];
 
 /* Sets the count, and allocates as many labels. */
 bool samples_reserve(Samples *samples, int64_t count, Error *err);
+
+/* For a reader that needs no workspace: refuses values that are not finite, and takes the
+ * fingerprint of samples as they are loaded, so that how they are stored has no effect. */
+bool samples_scan(Samples *samples, const Commons *commons, Error *err);
+
+/* `index` is for the message. */
+bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *err);
+
+void samples_close(Samples *samples);
+
+/* Refuses a name that is not UTF-8, since it is to be saved with the weights. */
+bool class_name_check(const char *name, Error *err);

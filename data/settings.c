@@ -1,83 +1,12 @@
 /* The table of the `data` section. */
-#include "base/numeral.h"
 #include "data/augment.h"
 #include "data/reader.h"
+#include "data/source.h"
 
-#include <string.h>
-
-static const Field source_fields[] = {
-    {FIELD(Source, images), .incidental = true, .required = true,
-     .help = "The file of inputs: N x H x W or N x H x W x C images, or N x F feature vectors."},
-    {FIELD(Source, labels), .incidental = true, .required = true,
-     .help = "The file of N class numbers, from 0. The label -100 marks a sample without a "
-             "target."},
-};
-
-static const Section source_section = {
-    .name = "files",
-    .help = "The two files that hold a split.",
-    SECTION(Source, source_fields),
-};
-
-/* Unlike a plain section, a split that is not given stays zeroed, and is not written. */
-static bool read_files(void *member, const Field *field, const Item *item, const char *path,
-                       Arena *arena, Error *err)
-{
-    if (item->kind != ITEM_MAP)
-        return item_refuse(err, item, path,
-                           "expected two files; write {images: FILE, labels: FILE}");
-    return settings_read(member, field->section, item, path, arena, err);
-}
-
-static Item *write_files(const void *member, const Field *field, Arena *arena)
-{
-    return settings_write(member, field->section, arena);
-}
-
-static json_t *files_schema(const Field *field)
-{
-    return field_section.schema(field);
-}
-
-static const FieldType field_files = {read_files, write_files, files_schema, "two files"};
-
-static bool read_files_or_part(void *member, const Field *field, const Item *item, const char *path,
-                               Arena *arena, Error *err)
-{
-    if (item->kind == ITEM_MAP)
-        return read_files(member, field, item, path, arena, err);
-    const char *text = item->kind == ITEM_SCALAR ? item->text : "";
-    Numeral percent;
-    const char *end = text + numeral_scan(&percent, text);
-    if (end == text || strcmp(end + strspn(end, " "), "%") != 0)
-        return item_refuse(err, item, path,
-                           "expected a percentage of the training set, such as 10%%, or "
-                           "{images: FILE, labels: FILE}");
-    if (percent.value <= 0 || percent.value >= 100)
-        return item_refuse(err, item, path,
-                           "%s is not above 0%% and below 100%%; for no validation, leave the key "
-                           "out or set it to null",
-                           text);
-    *(Source *)member = (Source){.percent = percent.value};
-    return true;
-}
-
-static Item *write_files_or_part(const void *member, const Field *field, Arena *arena)
-{
-    const Source *source = member;
-    if (source->percent == 0)
-        return write_files(member, field, arena);
-    return item_scalar(arena, arena_format(arena, "%s%%", numeral_text(source->percent).text));
-}
-
-static json_t *files_or_part_schema(const Field *field)
-{
-    return json_pack("{s:[o,{s:s,s:s}]}", "anyOf", files_schema(field), "type", "string", "pattern",
-                     "^" NUMERAL_PATTERN " *%$");
-}
-
-static const FieldType field_files_or_part = {read_files_or_part, write_files_or_part,
-                                              files_or_part_schema, "two files, or a percentage"};
+/* In the order of Resize, Interpolation and OnError. */
+static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
+static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
+static const char *const error_policies[] = {"stop", "replace", NULL};
 
 static const Field normalize_fields[] = {
     {FIELD(Normalize, mean), .fallback = "0",
@@ -92,23 +21,49 @@ static const Section normalize_section = {
     SECTION(Normalize, normalize_fields),
 };
 
+/* The splits and the cache are incidental because the fingerprint covers what they lead to, and
+ * `on_error` because a step that could be finished under `stop` is the same under `replace`. */
 static const Field data_fields[] = {
     {FIELD(DataSettings, format), .required = true, .choices = reader_names,
      .help = "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
-             "files; or synthetic images that need no file."},
-    {FIELD_OF(DataSettings, train, &field_files), .section = &source_section, .required = true,
-     .only = "idx npy", .help = "The training set."},
-    {FIELD_OF(DataSettings, valid, &field_files_or_part), .section = &source_section,
+             "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
+             "for each class; or synthetic images that need no file."},
+    {FIELD_OF(DataSettings, train, &field_source), .section = &source_section, .required = true,
+     .incidental = true, .only = "idx npy cifar image_folder",
+     .help =
+         "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
+         "files for cifar; the folder that holds the classes for image_folder."},
+    {FIELD_OF(DataSettings, valid, &field_source_or_part), .section = &source_section,
+     .incidental = true,
      .help = "The validation set. A percentage, such as 10%, holds out that part of each class of "
              "the training set. Without this key there is no validation."},
-    {FIELD_OF(DataSettings, test, &field_files), .section = &source_section, .only = "idx npy",
+    {FIELD_OF(DataSettings, test, &field_source), .section = &source_section, .incidental = true,
+     .only = "idx npy cifar image_folder",
      .help = "The test set, which training checks but never scores."},
     {FIELD(DataSettings, samples), .fallback = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
      .only = "synthetic", .help = "The number of images, those held out included."},
     {FIELD(DataSettings, size), .fallback = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
-     .only = "synthetic", .help = "The height and width of an image."},
+     .only = "image_folder synthetic", .help = "The height and width of a sample."},
     {FIELD(DataSettings, channels), .fallback = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
-     .only = "synthetic", .help = "The channels of an image."},
+     .only = "image_folder synthetic",
+     .help = "The channels of a sample. Image files are read as grey with 1, or as RGB with 3."},
+    {FIELD(DataSettings, resize), .fallback = "crop", .choices = resizes, .only = "image_folder",
+     .help = "How an image of another shape is fitted to `size`: scaled to cover it and cut about "
+             "its centre, scaled to lie within it and padded with black, or distorted."},
+    {FIELD(DataSettings, crop_fraction), .fallback = "1", .min = {CLOSED, 0.1}, .max = {CLOSED, 1},
+     .only = "image_folder",
+     .help =
+         "An image is fitted to `size` over this number, and its centre is kept. With a size of "
+         "224, 0.875 is torchvision's Resize(256) and CenterCrop(224)."},
+    {FIELD(DataSettings, interpolation), .fallback = "bilinear", .choices = interpolations,
+     .only = "image_folder",
+     .help = "The filter that scales images. Both antialias, as in Pillow."},
+    {FIELD(DataSettings, on_error), .incidental = true, .fallback = "stop",
+     .choices = error_policies, .only = "image_folder",
+     .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
+             "in training, and by nothing in scoring."},
+    {FIELD(DataSettings, cache), .incidental = true, .only = "image_folder",
+     .help = "A folder that keeps the images decoded and shrunk, for later epochs and runs."},
     {FIELD(DataSettings, classes), .fallback = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
     {FIELD(DataSettings, split_seed), .fallback = "0", .min = {CLOSED, 0},

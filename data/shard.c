@@ -2,54 +2,122 @@
 
 #include "data/augment.h"
 #include "data/shuffle.h"
+#include "data/splits.h"
 
 #include <string.h>
 
-static bool load_for_training(void *sample, int32_t *label, const Dataset *dataset,
-                              const LoaderPlan *plan, int64_t step, int64_t place, Error *err)
+/* Of PURPOSE_SHUFFLE, whose stream 0 is the shuffle's own. */
+enum { STREAM_REPLACEMENT = 1 };
+
+typedef struct Filling {
+    const Dataset *dataset;
+    const LoaderPlan *plan;
+    Workspace *workspace;
+    ShardPlace *where;
+} Filling;
+
+static Dice dice_at(const Filling *filling, int64_t place)
 {
-    const DatasetInfo *info = dataset_info(dataset);
-    const DataSettings *settings = dataset_settings(dataset);
-    int64_t count = info->samples[plan->split];
+    return (Dice){.seed = filling->plan->seed, .step = filling->where->step, .place = place};
+}
+
+/* Takes the first readable sample from a random position of the epoch's shuffle on. */
+static bool load_replacement(Seat seat, const Filling *filling, Shuffle epoch, Fetch fetch,
+                             int64_t place, Error *err)
+{
+    RandomWords drawn = random_words(epoch.seed, random_stream(PURPOSE_SHUFFLE, STREAM_REPLACEMENT),
+                                     filling->where->step, place, 0);
+    int64_t start = random_below(drawn.word[0], epoch.count);
+    for (int64_t i = 0; i < epoch.count; i++) {
+        bool damaged;
+        fetch.index = shuffle_at(epoch, (start + i) % epoch.count);
+        if (!dataset_fetch(seat, &damaged, filling->dataset, filling->plan->split, fetch, err))
+            return false;
+        if (!damaged)
+            return true;
+    }
+    return fail_within(err, "none of the training images can be read any more");
+}
+
+static bool load_for_training(Seat seat, const Filling *filling, int64_t place, Error *err)
+{
+    const Dataset *dataset = filling->dataset;
+    const LoaderPlan *plan = filling->plan;
+    Variants augment = dataset->settings->augment;
+    int64_t count = dataset->info.samples[plan->split];
     int64_t epoch_steps = count / plan->global_batch;
-    int64_t index = step % epoch_steps * plan->global_batch + place;
-    if (settings->shuffle)
-        index =
-            shuffle_at((Shuffle){plan->seed, PURPOSE_SHUFFLE, step / epoch_steps, count}, index);
-    if (!dataset_load(sample, label, dataset, plan->split, index, err))
+    Shuffle epoch = {plan->seed, PURPOSE_SHUFFLE, filling->where->step / epoch_steps, count};
+    int64_t position = filling->where->step % epoch_steps * plan->global_batch + place;
+    Fetch fetch = {dataset->settings->shuffle ? shuffle_at(epoch, position) : position,
+                   filling->workspace, NULL};
+
+    Dice dice = dice_at(filling, place);
+    RandomCrop crop = {resized_crop_leading(augment), dice};
+    if (crop.settings && dataset->views[plan->split].samples->reader->frames) {
+        fetch.crop = &crop;
+        dice.entry++;
+    }
+    bool damaged;
+    if (!dataset_fetch(seat, &damaged, dataset, plan->split, fetch, err) ||
+        (damaged && !load_replacement(seat, filling, epoch, fetch, place, err)))
         return false;
-    augment_image(sample, info->format.shape, settings->augment, plan->seed, step, place);
+    filling->where->damaged += damaged;
+    return augment_image(seat.inputs, &dataset->info.format, augment, dice, filling->workspace,
+                         err);
+}
+
+static bool load_for_scoring(Seat seat, const Filling *filling, int64_t place, Error *err)
+{
+    const DatasetInfo *info = &filling->dataset->info;
+    Split split = filling->plan->split;
+    if (place < info->samples[split]) {
+        bool damaged;
+        Fetch fetch = {place, filling->workspace, NULL};
+        if (!dataset_fetch(seat, &damaged, filling->dataset, split, fetch, err))
+            return false;
+        if (!damaged)
+            return true;
+        filling->where->damaged++;
+    }
+    memset(seat.inputs, 0, shape_bytes(info->format.shape));
+    if (seat.values)
+        memset(seat.values, 0, info->format.values * sizeof *seat.values);
+    *seat.label = NO_TARGET;
     return true;
 }
 
-static bool load_for_scoring(void *sample, int32_t *label, const Dataset *dataset, Split split,
-                             int64_t place, Error *err)
+static bool mix(Mixture shard, const Filling *filling, Error *err)
 {
-    const DatasetInfo *info = dataset_info(dataset);
-    if (place < info->samples[split])
-        return dataset_load(sample, label, dataset, split, place, err);
-    memset(sample, 0, shape_bytes(info->format.shape));
-    *label = NO_TARGET;
-    return true;
+    for (int64_t i = 0; i < shard.count; i++) {
+        shard.partners[i] = shard.labels[i];
+        shard.shares[i] = 1;
+    }
+    const Dataset *dataset = filling->dataset;
+    return !filling->plan->training ||
+           augment_mix(shard, &dataset->info.format, dataset->settings->augment,
+                       dice_at(filling, filling->where->first_sample), filling->workspace, err);
 }
 
 bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
-                int64_t shard, Error *err)
+                int64_t shard, Workspace *workspace, Error *err)
 {
-    Shape shape = dataset_info(dataset)->format.shape;
-    BatchLayout layout = batch_layout(shape, plan->micro_batch);
-    uint8_t *bytes = batch;
-    int32_t *labels = (int32_t *)(bytes + layout.offset[BATCH_TARGETS]);
+    const SampleFormat *format = &dataset->info.format;
+    BatchLayout layout = batch_layout(format, plan->micro_batch);
+    void *parts[BATCH_PARTS];
+    for (int part = 0; part < BATCH_PARTS; part++)
+        parts[part] = (uint8_t *)batch + layout.offset[part];
     int64_t first = shard * plan->micro_batch;
-    *(ShardPlace *)(bytes + layout.offset[BATCH_PLACE]) = (ShardPlace){step, first};
+    Filling filling = {dataset, plan, workspace, parts[BATCH_PLACE]};
+    *filling.where = (ShardPlace){.step = step, .first_sample = first};
     for (int64_t i = 0; i < plan->micro_batch; i++) {
-        void *sample = bytes + layout.offset[BATCH_INPUTS] + i * shape_bytes(shape);
-        bool loaded =
-            plan->training
-                ? load_for_training(sample, &labels[i], dataset, plan, step, first + i, err)
-                : load_for_scoring(sample, &labels[i], dataset, plan->split, first + i, err);
-        if (!loaded)
+        Seat seat = {(uint8_t *)parts[BATCH_INPUTS] + i * shape_bytes(format->shape),
+                     (int32_t *)parts[BATCH_TARGETS] + i,
+                     format->values ? (float *)parts[BATCH_VALUES] + i * format->values : NULL};
+        if (!(plan->training ? load_for_training : load_for_scoring)(seat, &filling, first + i,
+                                                                     err))
             return false;
     }
-    return true;
+    Mixture mixture = {plan->micro_batch, parts[BATCH_INPUTS], parts[BATCH_TARGETS],
+                       parts[BATCH_PARTNERS], parts[BATCH_SHARES]};
+    return !format->mixes || mix(mixture, &filling, err);
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "data/loader.h"
+#include "data/workspace.h"
 
 /* Writes each part of the batch_layout, and leaves the gaps between parts alone. */
 bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
-                int64_t shard, Error *err);
+                int64_t shard, Workspace *workspace, Error *err);

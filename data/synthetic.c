@@ -28,11 +28,11 @@ static uint64_t next_noise(uint64_t *counter)
     return (word ^ word >> 32) & SEVEN_BITS * each_byte;
 }
 
-static bool load_synthetic(void *sample, const Samples *samples, int64_t index, Error *err)
+static bool load_synthetic(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     (void)err;
-    RandomWords pattern = draw(STREAM_PATTERN, samples->labels[index]);
-    RandomWords start = draw(STREAM_NOISE, index);
+    RandomWords pattern = draw(STREAM_PATTERN, samples->labels[fetch.index]);
+    RandomWords start = draw(STREAM_NOISE, fetch.index);
     uint64_t counter = (uint64_t)start.word[1] << 32 | start.word[0];
     int64_t bytes = shape_bytes(samples->shape);
     for (int band = 0; band < BANDS; band++) {
@@ -47,10 +47,10 @@ static bool load_synthetic(void *sample, const Samples *samples, int64_t index, 
     return true;
 }
 
-static bool open_synthetic(Samples *samples, const DataSettings *settings, const Source *source,
-                           Error *err)
+static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
 {
-    if (source != &settings->train)
+    const DataSettings *settings = opening->settings;
+    if (opening->train)
         return settings_refuse(err, &settings->origin, "valid",
                                "synthetic data has no files; give a percentage, such as 10%%");
     samples->shape =

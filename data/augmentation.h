@@ -1,0 +1,30 @@
+/* What an entry of `data.augment` provides. A new one is declared here and listed in augment.c. */
+#pragma once
+
+#include "base/batch.h"
+#include "base/settings.h"
+#include "data/dice.h"
+#include "data/workspace.h"
+
+/* One sample, which is changed in place. */
+typedef struct Canvas {
+    uint8_t *bytes;
+    int64_t height;
+    int64_t width;
+    int64_t pixel_bytes;
+    const SampleFormat *format;
+    Workspace *workspace;
+} Canvas;
+
+/* Has either `apply` or `mix`. */
+typedef struct Augmentation {
+    Section section; /* first, so that a Variant leads back here */
+    /* Optional. Refuses what the settings' table cannot. */
+    bool (*check)(const void *settings, Shape sample, Error *err);
+    bool (*apply)(Canvas image, const void *settings, Dice dice, Error *err);
+    /* Returns the share that stays the image's own. */
+    float (*mix)(Canvas image, const uint8_t *partner, const void *settings, Dice dice);
+} Augmentation;
+
+extern const Augmentation random_flip, random_crop, random_resized_crop, random_erasing, mixup,
+    cutmix;

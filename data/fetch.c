@@ -1,0 +1,77 @@
+/* Loading one sample of a split, and what happens when it is damaged. Damage is never remembered,
+ * except to report it once: a crop may miss it, and a shard must not depend on what came before. */
+#include "data/splits.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool load(Seat seat, const View *view, Fetch fetch, Error *err)
+{
+    const Samples *samples = view->samples;
+    fetch.index = view_index(view, fetch.index);
+    *seat.label = samples->labels[fetch.index];
+    if (seat.values)
+        memcpy(seat.values, samples->values + fetch.index * samples->value_count,
+               samples->value_count * sizeof *seat.values);
+    return samples->reader->load(seat.inputs, samples, fetch, err);
+}
+
+bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split, Fetch fetch,
+                   Error *err)
+{
+    const View *view = &dataset->views[split];
+    *damaged = !load(seat, view, fetch, err);
+    if (!*damaged)
+        return true;
+    if (err->kind != ERROR_INPUT)
+        return false;
+    if (!view->reported) {
+        if (view->samples->reader->frames)
+            error_append(err, DAMAGE_REMEDY);
+        return false;
+    }
+    if (!atomic_exchange(&view->reported[fetch.index], true) && dataset->report_damage)
+        dataset->report_damage(err->message);
+    return true;
+}
+
+bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
+                  Error *err)
+{
+    Workspace workspace;
+    bool loaded =
+        workspace_init(&workspace, err) && load((Seat){sample, label, NULL}, &dataset->views[split],
+                                                (Fetch){index, &workspace, NULL}, err);
+    workspace_release(&workspace);
+    return loaded;
+}
+
+static bool find_readable(const View *view, int64_t count, Workspace *workspace, Error *err)
+{
+    if (!buffer_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
+        return false;
+    Seat seat = {workspace->pixels.bytes, &(int32_t){0}, NULL};
+    for (int64_t i = 0; i < count; i++) {
+        if (load(seat, view, (Fetch){i, workspace, NULL}, err))
+            return true;
+        if (err->kind != ERROR_INPUT)
+            return false;
+    }
+    return mention_refuse(err, view->samples->inputs_from,
+                          "none of the split's %" PRId64 " images can be read; the last is %s",
+                          count, err->message);
+}
+
+bool dataset_tolerate_damage(Dataset *dataset, Split split, Error *err)
+{
+    View *view = &dataset->views[split];
+    int64_t count = dataset->info.samples[split];
+    view->reported = calloc(count, sizeof *view->reported);
+    if (!view->reported)
+        return fail_memory(err, "no memory to keep track of %" PRId64 " images", count);
+    Workspace workspace;
+    bool found = workspace_init(&workspace, err) && find_readable(view, count, &workspace, err);
+    workspace_release(&workspace);
+    return found;
+}

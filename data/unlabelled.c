@@ -1,0 +1,179 @@
+/* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
+#include "data/array_pair.h"
+#include "data/framing.h"
+#include "data/image_list.h"
+#include "data/splits.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* What one path gave: an array, a folder's images, or else the one image. */
+typedef struct Part {
+    const char *path;
+    Range samples;
+    Array array;
+    ImageList images;
+} Part;
+
+typedef struct Inputs {
+    Fit fit;
+    int count;
+    Part *parts;
+} Inputs;
+
+static bool open_array(Part *part, Shape sample, Error *err)
+{
+    Mention from = {.name = part->path};
+    if (!array_open(&part->array, from, npy_parse, NULL, err) ||
+        !array_check_inputs(&part->array, from, err))
+        return false;
+    Shape found = array_sample_shape(&part->array);
+    Shape widened = found;
+    if (found.type == TYPE_U8 && sample.type == TYPE_U16)
+        widened.type = TYPE_U16;
+    if (!shape_equal(widened, sample))
+        return mention_refuse(err, from,
+                              "its samples are %s %s, but the model takes %s %s; save N such "
+                              "samples along the first dimension",
+                              shape_text(found).text, type_name(found.type),
+                              shape_text(sample).text, type_name(sample.type));
+    part->samples.count = part->array.shape.dims[0];
+    return true;
+}
+
+static bool open_images(Part *part, Shape sample, bool is_folder, Error *err)
+{
+    if (sample.rank != 3 || sample.type == TYPE_F32 || (sample.dims[2] != 1 && sample.dims[2] != 3))
+        return refuse(err,
+                      "the model takes samples of %s %s, which are not grey or RGB pixels; give a "
+                      ".npy file of samples like those it was trained on",
+                      shape_text(sample).text, type_name(sample.type));
+    part->samples.count = 1;
+    if (!is_folder)
+        return true;
+    if (!image_list_scan(&part->images, part->path, NULL, err) ||
+        !image_list_check_formats(&part->images, err))
+        return false;
+    part->samples.count = part->images.count;
+    return part->images.count > 0 ||
+           refuse(err, "it holds no images (.jpg, .jpeg or .png files); check the path");
+}
+
+static bool open_part(Part *part, Shape sample, Error *err)
+{
+    struct stat status;
+    if (stat(part->path, &status) != 0)
+        return refuse(err, "cannot read %s: %s", part->path, strerror(errno));
+    const char *extension = strrchr(part->path, '.');
+    if (!S_ISDIR(status.st_mode) && extension && strcasecmp(extension, ".npy") == 0)
+        return open_array(part, sample, err);
+    return open_images(part, sample, S_ISDIR(status.st_mode), err) ||
+           fail_within(err, "%s", part->path);
+}
+
+static int compare_with_part(const void *index, const void *part)
+{
+    Range samples = ((const Part *)part)->samples;
+    int64_t place = *(const int64_t *)index - samples.first;
+    return (place >= samples.count) - (place < 0);
+}
+
+static const Part *part_of(const Inputs *inputs, int64_t index)
+{
+    return bsearch(&index, inputs->parts, inputs->count, sizeof(Part), compare_with_part);
+}
+
+static bool load_from_array(void *sample, Shape shape, const Part *part, int64_t index, Error *err)
+{
+    array_copy_sample(sample, &part->array, index);
+    if (array_sample_shape(&part->array).type != shape.type)
+        for (int64_t i = shape_elements(shape) - 1; i >= 0; i--)
+            ((uint16_t *)sample)[i] = ((const uint8_t *)sample)[i] * (UINT16_MAX / UINT8_MAX);
+    return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
+}
+
+static bool load_image(void *sample, const Fit *fit, const char *path, Fetch fetch, Error *err)
+{
+    return fit_file(sample, fit, path, NULL, fetch.workspace, err) || fail_within(err, "%s", path);
+}
+
+static bool load_input(void *sample, const Samples *samples, Fetch fetch, Error *err)
+{
+    const Inputs *inputs = samples->state;
+    const Part *part = part_of(inputs, fetch.index);
+    int64_t index = fetch.index - part->samples.first;
+    if (part->array.values)
+        return load_from_array(sample, samples->shape, part, index, err);
+    if (part->images.count)
+        return load_image(sample, &inputs->fit, image_list_path(&part->images, index).text, fetch,
+                          err);
+    return load_image(sample, &inputs->fit, part->path, fetch, err);
+}
+
+static void close_inputs(void *state)
+{
+    Inputs *inputs = state;
+    for (int i = 0; i < inputs->count; i++) {
+        array_release(&inputs->parts[i].array);
+        image_list_release(&inputs->parts[i].images);
+    }
+}
+
+static const Reader inputs_reader = {.load = load_input, .close = close_inputs};
+
+static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int count, Error *err)
+{
+    if (count == 0)
+        return refuse(err, "there is nothing to label; name images, folders or .npy files");
+    *samples = (Samples){
+        .reader = &inputs_reader, .shape = fit.sample, .inputs_from.name = "the model's input"};
+    Inputs *inputs = samples->state = ARENA_NEW(&samples->arena, Inputs, 1);
+    *inputs = (Inputs){fit, count, ARENA_NEW(&samples->arena, Part, count)};
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        Part *part = &inputs->parts[i];
+        part->path = arena_format(&samples->arena, "%s", paths[i]);
+        part->samples.first = total;
+        if (!open_part(part, fit.sample, err))
+            return false;
+        total += part->samples.count;
+    }
+    if (!samples_reserve(samples, total, err))
+        return false;
+    for (int64_t i = 0; i < total; i++)
+        samples->labels[i] = NO_TARGET;
+    return true;
+}
+
+bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
+                             const char *const *paths, int count, Error *err)
+{
+    *dataset = NULL;
+    Dataset *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return fail_memory(err, "no memory to open the samples");
+    opened->settings = settings;
+    Samples *samples = opened->views[SPLIT_TEST].samples = &opened->stored[SPLIT_TEST];
+    if (!open_inputs(samples, fit_of(settings, sample), paths, count, err) ||
+        !dataset_normalize(opened, samples, err)) {
+        dataset_free(opened);
+        return false;
+    }
+    opened->info.samples[SPLIT_TEST] = samples->count;
+    *dataset = opened;
+    return true;
+}
+
+const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index)
+{
+    const Part *part = part_of(dataset->stored[SPLIT_TEST].state, index);
+    index -= part->samples.first;
+    if (part->array.values)
+        return arena_format(arena, "%s[%" PRId64 "]", part->path, index);
+    if (part->images.count)
+        return arena_format(arena, "%s", image_list_path(&part->images, index).text);
+    return arena_format(arena, "%s", part->path);
+}

@@ -1,0 +1,76 @@
+#include "data/workspace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_FILE_BYTES = INT32_MAX };
+
+bool buffer_reserve(Buffer *buffer, int64_t bytes, Error *err)
+{
+    if (bytes <= buffer->capacity)
+        return true;
+    free(buffer->bytes);
+    buffer->bytes = malloc(bytes);
+    buffer->capacity = buffer->bytes ? bytes : 0;
+    return buffer->bytes || fail_memory(err, "no memory for a buffer of %s; lower data.workers",
+                                        bytes_text(bytes).text);
+}
+
+bool workspace_init(Workspace *workspace, Error *err)
+{
+    *workspace = (Workspace){.images = image_workspace_new()};
+    return workspace->images || fail_memory(err, "no memory to prepare samples");
+}
+
+void workspace_release(Workspace *workspace)
+{
+    if (workspace->images)
+        image_workspace_free(workspace->images);
+    free(workspace->file.bytes);
+    free(workspace->pixels.bytes);
+}
+
+static bool fail_reading(Error *err)
+{
+    bool lasting = errno == ENOENT || errno == EACCES || errno == ELOOP || errno == ENOTDIR;
+    error_set(err, lasting ? ERROR_INPUT : ERROR_RUN, "cannot read it: %s", strerror(errno));
+    return false;
+}
+
+static bool read_descriptor(Bytes *contents, Buffer *buffer, int descriptor, Error *err)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return fail_reading(err);
+    if (!S_ISREG(status.st_mode))
+        return refuse(err, "it is a folder, a pipe or a device, not a file");
+    if (status.st_size > MAX_FILE_BYTES)
+        return refuse(err, "its %s are past the limit of 2 GiB for an image file",
+                      bytes_text(status.st_size).text);
+    if (!buffer_reserve(buffer, larger(status.st_size, 1), err))
+        return false;
+    int64_t done = 0;
+    for (ssize_t got = 1; got > 0 && done < status.st_size; done += got) {
+        got = TEMP_FAILURE_RETRY(
+            read(descriptor, (char *)buffer->bytes + done, status.st_size - done));
+        if (got < 0)
+            return fail_reading(err);
+    }
+    *contents = (Bytes){buffer->bytes, done};
+    return true;
+}
+
+bool workspace_read(Bytes *contents, Workspace *workspace, const char *path, Error *err)
+{
+    /* Without O_NONBLOCK, opening a pipe waits for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return fail_reading(err);
+    bool done = read_descriptor(contents, &workspace->file, descriptor, err);
+    close(descriptor);
+    return done;
+}
