@@ -2,7 +2,7 @@
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
-add_library(lockstep_cpu STATIC backend.c isa.c onednn.c)
+add_library(lockstep_cpu STATIC backend.c isa.c onednn.c widen.c)
 target_compile_definitions(lockstep_cpu PRIVATE PROCESSOR_NAME="${CMAKE_SYSTEM_PROCESSOR}")
 target_include_directories(lockstep_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(lockstep_cpu PUBLIC lockstep_base PRIVATE ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})

@@ -2,6 +2,7 @@
 #include "base/arena.h"
 #include "base/system.h"
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/widen.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -15,11 +16,12 @@
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
-/* A call, and either our kernel or oneDNN's primitive for it. */
+/* A call, and oneDNN's primitive for it or else our kernel. */
 typedef struct Task {
     Call call;
     const CpuKernel *kernel;
     Primitive *primitive;
+    bool widens;
 } Task;
 
 struct Program {
@@ -43,7 +45,10 @@ static bool cpu_survey(Survey *survey, Error *err)
 {
     const Isa *isa;
     *survey = (Survey){.devices = system_cores()};
-    return isa_choose(&isa, err);
+    if (!isa_choose(&isa, err))
+        return false;
+    survey->bf16 = onednn_has_bf16(isa->level) ? SUPPORT_NATIVE : SUPPORT_EMULATED;
+    return true;
 }
 
 static void cpu_close(Device *device)
@@ -73,7 +78,7 @@ static bool cpu_open(Device **device, int ordinal, Error *err)
         cpu_close(&cpu->base);
         return false;
     }
-    snprintf(cpu->base.model, sizeof cpu->base.model, "%s", isa->title);
+    isa_describe(cpu->base.model, sizeof cpu->base.model, isa);
     snprintf(cpu->base.libraries, sizeof cpu->base.libraries, "%s", onednn_version().text);
     *device = &cpu->base;
     return true;
@@ -149,10 +154,22 @@ static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *er
     if (kernel->choose)
         kernel = kernel->choose(call);
     *task = (Task){.call = *call, .kernel = kernel};
-    if (kernel)
-        return !kernel->scratch_bytes || reserve_scratch(cpu, kernel->scratch_bytes(call), err);
-    return primitive_new(&task->primitive, cpu->onednn, call, err) &&
-           reserve_scratch(cpu, primitive_scratch_bytes(task->primitive), err);
+    task->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
+    if (task->widens && cpu->isa->kernels[call->kernel]->choose &&
+        onednn_has_bf16(cpu->isa->level)) {
+        if (!primitive_new(&task->primitive, cpu->onednn, call, err))
+            return false;
+        task->widens = !task->primitive;
+    }
+    Scratch scratch = {0};
+    Call planned = task->widens ? widen_call(call, &scratch) : *call;
+    if (!kernel && !task->primitive && !primitive_new(&task->primitive, cpu->onednn, &planned, err))
+        return false;
+    if (task->primitive)
+        scratch.bytes += primitive_scratch_bytes(task->primitive);
+    else if (kernel && kernel->scratch_bytes)
+        scratch.bytes += kernel->scratch_bytes(&planned);
+    return reserve_scratch(cpu, scratch.bytes, err);
 }
 
 static bool cpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
@@ -168,15 +185,33 @@ static bool cpu_compile(Program **program, Device *device, const Call *calls, in
     return true;
 }
 
+static bool run_method(CpuDevice *cpu, const Task *task, const Call *call, void *scratch,
+                       Error *err)
+{
+    if (task->primitive)
+        return primitive_run(task->primitive, cpu->onednn, call, scratch, err);
+    task->kernel->run(call, scratch);
+    return true;
+}
+
+static bool run_widened(CpuDevice *cpu, const Task *task, Error *err)
+{
+    Scratch scratch = {.base = cpu->scratch};
+    Call wide = widen_call(&task->call, &scratch);
+    widen_inputs(&wide, &task->call, cpu->isa);
+    if (!run_method(cpu, task, &wide, scratch_take(&scratch, 0), err))
+        return false;
+    narrow_output(&task->call, &wide, cpu->isa);
+    return true;
+}
+
 static bool run_tasks(CpuDevice *cpu, const Program *program, Error *err)
 {
-    for (const Task *task = program->tasks; task < program->tasks + program->count; task++) {
-        if (task->kernel)
-            task->kernel->run(&task->call, cpu->scratch);
-        else if (!primitive_run(task->primitive, cpu->onednn, cpu->scratch, err))
-            return false;
-    }
-    return true;
+    bool ok = true;
+    for (const Task *task = program->tasks; ok && task < program->tasks + program->count; task++)
+        ok = task->widens ? run_widened(cpu, task, err)
+                          : run_method(cpu, task, &task->call, cpu->scratch, err);
+    return ok;
 }
 
 /* An x86 core can take a hundred times longer over a denormal, and the momentum of a dead unit

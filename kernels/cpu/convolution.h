@@ -4,7 +4,7 @@
 #include "kernels/backend.h"
 
 typedef struct Image {
-    float *data;
+    float *data; /* a kernel that takes bf16 goes by image_offset */
     int64_t samples;
     int64_t height;
     int64_t width;
@@ -31,9 +31,14 @@ static inline int64_t image_floats(const Image *image)
     return image->samples * image->height * image->width * image->channels;
 }
 
+static inline int64_t image_offset(const Image *image, int64_t sample, int64_t row, int64_t column)
+{
+    return ((sample * image->height + row) * image->width + column) * image->channels;
+}
+
 static inline float *image_pixel(const Image *image, int64_t sample, int64_t row, int64_t column)
 {
-    return image->data + ((sample * image->height + row) * image->width + column) * image->channels;
+    return image->data + image_offset(image, sample, row, column);
 }
 
 static inline Convolution convolution_of(const Call *call)

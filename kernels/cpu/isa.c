@@ -1,11 +1,14 @@
 #include "kernels/cpu/kernel.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 extern const CpuKernel *const cpu_kernels_portable[];
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
 extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[];
 
 static const Isa isas[] = {
@@ -23,6 +26,20 @@ static IsaLevel widest_level(void)
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return wide ? ISA_AVX512 : ISA_AVX2;
 }
+
+/* The processor keeps its name, padded with spaces, in three leaves of CPUID. */
+void isa_describe(char *text, size_t size, const Isa *isa)
+{
+    unsigned words[4][4] = {0};
+    for (unsigned i = 0; i < 3; i++)
+        __get_cpuid(0x80000002 + i, &words[i][0], &words[i][1], &words[i][2], &words[i][3]);
+    const char *name = (const char *)words;
+    name += strspn(name, " ");
+    int length = (int)strlen(name);
+    while (length > 0 && name[length - 1] == ' ')
+        length--;
+    snprintf(text, size, "%s, %.*s", isa->title, length, name);
+}
 #else
 static const Isa isas[] = {
     {ISA_PORTABLE, "portable", PROCESSOR_NAME " portable", cpu_kernels_portable},
@@ -33,6 +50,11 @@ static const Isa isas[] = {
 static IsaLevel widest_level(void)
 {
     return ISA_PORTABLE;
+}
+
+void isa_describe(char *text, size_t size, const Isa *isa)
+{
+    snprintf(text, size, "%s", isa->title);
 }
 #endif
 

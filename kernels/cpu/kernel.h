@@ -9,6 +9,8 @@ typedef struct CpuKernel {
     int64_t (*scratch_bytes)(const Call *call);
     /* In place of both, where the shapes decide the method. NULL leaves the call to oneDNN. */
     const struct CpuKernel *(*choose)(const Call *call);
+    /* The back end widens a bf16 call for it: see widen.h. */
+    bool f32_only;
 } CpuKernel;
 
 typedef enum IsaLevel { ISA_PORTABLE, ISA_AVX2, ISA_AVX512 } IsaLevel;
@@ -22,3 +24,6 @@ typedef struct Isa {
 
 /* The widest that this processor has, or the one that LOCKSTEP_CPU_ISA names. */
 bool isa_choose(const Isa **isa, Error *err);
+
+/* "x86-64 AVX2, AMD EPYC 7763 64-Core Processor" */
+void isa_describe(char *text, size_t size, const Isa *isa);

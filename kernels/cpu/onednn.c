@@ -7,6 +7,7 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #if DNNL_CPU_THREADING_RUNTIME != DNNL_RUNTIME_OMP && DNNL_CPU_THREADING_RUNTIME != DNNL_RUNTIME_SEQ
 #error "Lockstep needs a oneDNN built for OpenMP or for no threads, to hold it to one thread."
@@ -25,6 +26,7 @@ struct Onednn {
 
 struct Primitive {
     Primitive *older;
+    dnnl_data_type_t type;
     Layout layouts[TENSORS]; /* of our tensors */
     Layout any_weights;
     dnnl_primitive_desc_t forward; /* which oneDNN wants to see before it plans a gradient */
@@ -120,36 +122,55 @@ ShortText onednn_version(void)
     return result;
 }
 
-static bool describe(Layout *layout, int rank, const dnnl_dims_t dims, dnnl_format_tag_t tag,
-                     Error *err)
+/* Each of oneDNN's sets has the bits of those that it includes, so this covers AMX. */
+bool onednn_has_bf16(IsaLevel level)
 {
-    return check(dnnl_memory_desc_create_with_tag(layout, rank, dims, dnnl_f32, tag), err);
+    const unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
+    return level == ISA_AVX512 && (dnnl_get_effective_cpu_isa() & needed) == needed;
 }
 
-static bool describe_matrix(Layout *layout, Shape stored, bool transposed, Error *err)
+static bool describe(Layout *layout, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,
+                     dnnl_format_tag_t tag, Error *err)
+{
+    return check(dnnl_memory_desc_create_with_tag(layout, rank, dims, type, tag), err);
+}
+
+static bool describe_matrix(Layout *layout, dnnl_data_type_t type, Shape stored, bool transposed,
+                            Error *err)
 {
     dnnl_dims_t dims = {shape_rows(stored), shape_columns(stored)};
     dnnl_dims_t swapped = {dims[1], dims[0]};
-    return describe(layout, 2, transposed ? swapped : dims, transposed ? dnnl_ba : dnnl_ab, err);
+    return describe(layout, type, 2, transposed ? swapped : dims, transposed ? dnnl_ba : dnnl_ab,
+                    err);
+}
+
+/* Leaves a bf16 call without a plan where oneDNN has none. */
+static bool check_plan(const Primitive *primitive, dnnl_status_t status, Error *err)
+{
+    return (status == dnnl_unimplemented && primitive->type == dnnl_bf16) || check(status, err);
 }
 
 static bool plan_matmul(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
     const MatmulParameters *parameters = call->parameters;
     Layout *layouts = primitive->layouts;
-    return describe_matrix(&layouts[SOURCE], call->in[0].shape, parameters->transpose_a, err) &&
-           describe_matrix(&layouts[WEIGHTS], call->in[1].shape, parameters->transpose_b, err) &&
-           describe_matrix(&layouts[DESTINATION], call->out[0].shape, false, err) &&
-           check(dnnl_matmul_primitive_desc_create(&primitive->plan, onednn->engine,
-                                                   layouts[SOURCE], layouts[WEIGHTS], NULL,
-                                                   layouts[DESTINATION], onednn->attributes),
-                 err);
+    return describe_matrix(&layouts[SOURCE], primitive->type, call->in[0].shape,
+                           parameters->transpose_a, err) &&
+           describe_matrix(&layouts[WEIGHTS], primitive->type, call->in[1].shape,
+                           parameters->transpose_b, err) &&
+           describe_matrix(&layouts[DESTINATION], primitive->type, call->out[0].shape, false,
+                           err) &&
+           check_plan(primitive,
+                      dnnl_matmul_primitive_desc_create(&primitive->plan, onednn->engine,
+                                                        layouts[SOURCE], layouts[WEIGHTS], NULL,
+                                                        layouts[DESTINATION], onednn->attributes),
+                      err);
 }
 
-static bool describe_image(Layout *layout, Image image, Error *err)
+static bool describe_image(Layout *layout, dnnl_data_type_t type, Image image, Error *err)
 {
     dnnl_dims_t dims = {image.samples, image.channels, image.height, image.width};
-    return describe(layout, 4, dims, dnnl_nhwc, err);
+    return describe(layout, type, 4, dims, dnnl_nhwc, err);
 }
 
 static bool describe_filter(Primitive *primitive, const Convolution *conv, Error *err)
@@ -160,16 +181,17 @@ static bool describe_filter(Primitive *primitive, const Convolution *conv, Error
     dnnl_dims_t by_group = {conv->groups, dims[0] / conv->groups, dims[1] / conv->groups, dims[2],
                             dims[3]};
     const dnnl_dim_t *chosen = grouped ? by_group : dims;
-    return describe(&primitive->layouts[WEIGHTS], 4 + grouped, chosen,
+    return describe(&primitive->layouts[WEIGHTS], primitive->type, 4 + grouped, chosen,
                     grouped ? dnnl_gohwi : dnnl_ohwi, err) &&
-           describe(&primitive->any_weights, 4 + grouped, chosen, dnnl_format_tag_any, err);
+           describe(&primitive->any_weights, primitive->type, 4 + grouped, chosen,
+                    dnnl_format_tag_any, err);
 }
 
 static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
     Convolution conv = convolution_of(call);
-    if (!describe_image(&primitive->layouts[SOURCE], conv.x, err) ||
-        !describe_image(&primitive->layouts[DESTINATION], conv.y, err) ||
+    if (!describe_image(&primitive->layouts[SOURCE], primitive->type, conv.x, err) ||
+        !describe_image(&primitive->layouts[DESTINATION], primitive->type, conv.y, err) ||
         !describe_filter(primitive, &conv, err))
         return false;
     Layout x = primitive->layouts[SOURCE];
@@ -191,11 +213,10 @@ static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *c
         status = dnnl_convolution_backward_weights_primitive_desc_create(
             &primitive->plan, onednn->engine, dnnl_convolution_direct, x, w, NULL, y, stride,
             dilation, padding, padding, primitive->forward, onednn->attributes);
-    return check(status, err);
+    return check_plan(primitive, status, err);
 }
 
-static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int role, void *data,
-                          Error *err)
+static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int role, Error *err)
 {
     Layout layout =
         (Layout)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, role);
@@ -203,27 +224,22 @@ static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int r
     if (index == SCRATCHPAD)
         primitive->scratchpad_bytes =
             round_up((int64_t)dnnl_memory_desc_get_size(layout), TENSOR_ALIGNMENT);
-    return check(
-        dnnl_memory_create(&primitive->arguments[index].memory, layout, onednn->engine, data), err);
+    return check(dnnl_memory_create(&primitive->arguments[index].memory, layout, onednn->engine,
+                                    DNNL_MEMORY_NONE),
+                 err);
 }
 
 static bool bind_arguments(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
     int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
-    void *data[ARGUMENTS] = {call->in[0].data, call->in[1].data, call->out[0].data};
-    if (call->kernel != KERNEL_MATMUL) {
-        Convolution conv = convolution_of(call);
-        data[SOURCE] = conv.x.data;
-        data[WEIGHTS] = conv.w;
-        data[DESTINATION] = conv.y.data;
-        roles[DESTINATION] = call->kernel == KERNEL_CONV ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
-    }
+    if (call->kernel != KERNEL_MATMUL && call->kernel != KERNEL_CONV)
+        roles[DESTINATION] = DNNL_ARG_DIFF_DST;
     if (call->kernel == KERNEL_CONV_INPUT_GRADIENT)
         roles[SOURCE] = DNNL_ARG_DIFF_SRC;
     if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
         roles[WEIGHTS] = DNNL_ARG_DIFF_WEIGHTS;
     for (int i = 0; i < ARGUMENTS; i++)
-        if (!bind_argument(primitive, onednn, i, roles[i], data[i], err))
+        if (!bind_argument(primitive, onednn, i, roles[i], err))
             return false;
     return true;
 }
@@ -243,16 +259,26 @@ static bool plan_reorder(Primitive *primitive, Onednn *onednn, Error *err)
         return true;
     primitive->reordered_bytes = (int64_t)dnnl_memory_desc_get_size(theirs);
     bool back = writes_weights(primitive);
-    void *data;
     dnnl_primitive_desc_t plan = NULL;
-    bool ok = check(dnnl_memory_get_data_handle(weights.memory, &data), err) &&
-              check(dnnl_memory_create(&primitive->our_weights, ours, onednn->engine, data), err) &&
-              check(dnnl_reorder_primitive_desc_create(&plan, back ? theirs : ours, onednn->engine,
-                                                       back ? ours : theirs, onednn->engine, NULL),
-                    err) &&
-              check(dnnl_primitive_create(&primitive->reorder, plan), err);
+    bool ok =
+        check(dnnl_memory_create(&primitive->our_weights, ours, onednn->engine, DNNL_MEMORY_NONE),
+              err) &&
+        check(dnnl_reorder_primitive_desc_create(&plan, back ? theirs : ours, onednn->engine,
+                                                 back ? ours : theirs, onednn->engine, NULL),
+              err) &&
+        check(dnnl_primitive_create(&primitive->reorder, plan), err);
     dnnl_primitive_desc_destroy(plan);
     return ok;
+}
+
+/* Its reference code, far slower than f32 on widened operands, has names such as "ref:any". */
+static bool is_optimised(const_dnnl_primitive_desc_t plan)
+{
+    const char *name = NULL;
+    return plan &&
+           dnnl_primitive_desc_query(plan, dnnl_query_impl_info_str, 0, (void *)&name) ==
+               dnnl_success &&
+           !strstr(name, "ref");
 }
 
 bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Error *err)
@@ -260,8 +286,13 @@ bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Erro
     Primitive *made = *primitive = ARENA_NEW(onednn->arena, Primitive, 1);
     made->older = onednn->newest;
     onednn->newest = made;
+    made->type = call->in[0].shape.type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32;
     bool planned = call->kernel == KERNEL_MATMUL ? plan_matmul(made, onednn, call, err)
                                                  : plan_convolution(made, onednn, call, err);
+    if (planned && made->type == dnnl_bf16 && !is_optimised(made->plan)) {
+        *primitive = NULL;
+        return true;
+    }
     return planned && check(dnnl_primitive_create(&made->compute, made->plan), err) &&
            bind_arguments(made, onednn, call, err) && plan_reorder(made, onednn, err);
 }
@@ -285,10 +316,30 @@ static bool compute(const Primitive *primitive, Onednn *onednn, Error *err)
         err);
 }
 
-/* A CPU stream finishes a primitive before it returns, so there is nothing to wait for. */
-bool primitive_run(const Primitive *primitive, Onednn *onednn, void *scratch, Error *err)
+static bool point_at_tensors(const Primitive *primitive, const Call *call, void *scratch,
+                             Error *err)
 {
-    if (!check(dnnl_memory_set_data_handle(primitive->arguments[SCRATCHPAD].memory, scratch), err))
+    void *data[ARGUMENTS] = {call->in[0].data, call->in[1].data, call->out[0].data, scratch};
+    if (call->kernel != KERNEL_MATMUL) {
+        Convolution conv = convolution_of(call);
+        data[SOURCE] = conv.x.data;
+        data[WEIGHTS] = conv.w;
+        data[DESTINATION] = conv.y.data;
+    }
+    for (int i = 0; i < ARGUMENTS; i++) {
+        dnnl_memory_t memory = i == WEIGHTS && primitive->reorder ? primitive->our_weights
+                                                                  : primitive->arguments[i].memory;
+        if (!check(dnnl_memory_set_data_handle(memory, data[i]), err))
+            return false;
+    }
+    return true;
+}
+
+/* A CPU stream finishes a primitive before it returns, so there is nothing to wait for. */
+bool primitive_run(const Primitive *primitive, Onednn *onednn, const Call *call, void *scratch,
+                   Error *err)
+{
+    if (!point_at_tensors(primitive, call, scratch, err))
         return false;
     if (!primitive->reorder)
         return compute(primitive, onednn, err);

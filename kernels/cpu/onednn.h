@@ -15,7 +15,12 @@ void onednn_close(Onednn *onednn);
 /* "oneDNN 2.6.3 (avx2)" */
 ShortText onednn_version(void);
 
-/* For a call of matmul, conv or a gradient of conv. */
+/* Whether it would use bf16 instructions. */
+bool onednn_has_bf16(IsaLevel level);
+
+/* For the shapes of a call of matmul, conv or a gradient of conv. Gives NULL for a bf16 call that
+ * oneDNN has no optimised code for. */
 bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Error *err);
 int64_t primitive_scratch_bytes(const Primitive *primitive);
-bool primitive_run(const Primitive *primitive, Onednn *onednn, void *scratch, Error *err);
+bool primitive_run(const Primitive *primitive, Onednn *onednn, const Call *call, void *scratch,
+                   Error *err);

@@ -3,15 +3,39 @@
 
 #include "kernels/cpu/vector/vector.h"
 
-INLINE Vector activate(Activation activation, Vector z)
+/* An activation as the kernels apply it. No activation, ReLU and ReLU6 are one clamp, so that one
+ * copy of a loop serves them all; a bound of NaN is none, since nothing compares with it. */
+typedef struct Curve {
+    Activation gated; /* GELU or SiLU in place of the clamp, or none */
+    float low, high;
+} Curve;
+
+INLINE Curve curve_of(Activation activation)
 {
-    return activation == ACTIVATION_RELU ? vector_larger(vector_of(0), z) : z;
+    bool gated = activation == ACTIVATION_GELU || activation == ACTIVATION_SILU;
+    return (Curve){gated ? activation : ACTIVATION_NONE, activation == ACTIVATION_NONE ? NAN : 0,
+                   activation == ACTIVATION_RELU6 ? 6 : NAN};
+}
+
+/* These are long, so they are called and not copied into every loop. */
+#define gated_value PER_ISA(gated_value)
+#define gated_slope PER_ISA(gated_slope)
+__attribute__((const)) Vector gated_value(Activation activation, Vector x);
+__attribute__((const)) Vector gated_slope(Activation activation, Vector x);
+
+INLINE Vector activate(Curve curve, Vector z)
+{
+    if (curve.gated)
+        return gated_value(curve.gated, z);
+    return vector_smaller(vector_of(curve.high), vector_larger(vector_of(curve.low), z));
 }
 
 /* The gradient of z, from that of y = activate(z). */
-INLINE Vector activation_gradient(Activation activation, Vector dy, Vector y)
+INLINE Vector activation_gradient(Curve curve, Vector dy, Vector z)
 {
-    return activation == ACTIVATION_RELU ? dy * vector_where(y != 0, vector_of(1)) : dy;
+    if (curve.gated)
+        return dy * gated_slope(curve.gated, z);
+    return dy * vector_where(~((z <= curve.low) | (z >= curve.high)), vector_of(1));
 }
 
 /* The first largest value so far, or else a NaN, and the cell that it came from. */
@@ -22,8 +46,7 @@ typedef struct Maximum {
 
 INLINE Maximum maximum_with(Maximum best, Vector value, int32_t cell)
 {
-    Integers wins =
-        (value > best.value) | (value != value); // NOLINT(misc-redundant-expression): NaN
+    Integers wins = (value > best.value) | vector_is_nan(value);
     return (Maximum){vector_select(wins, value, best.value),
                      integers_select(wins, integers_of(cell), best.cell)};
 }

@@ -1,6 +1,6 @@
 #include "base/batch.h"
 #include "base/random.h"
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/flow.h"
 
 enum { DRAWS_PER_BLOCK = 8, BLOCKS = 32, DRAWS = BLOCKS * DRAWS_PER_BLOCK };
 
@@ -24,17 +24,13 @@ static void draw(Draws *draws, DropoutParameters parameters, uint32_t step, uint
     }
 }
 
-static void drop(float *y, const float *x, int64_t count, const Draws *draws,
-                 DropoutParameters parameters)
+static void drop(Flow y, Flow x, int64_t count, const Draws *draws, DropoutParameters parameters)
 {
     for (int64_t i = 0; i < count; i += LANES) {
-        Integers bits = {0};
-        UNROLL
-        for (int lane = 0; lane < LANES; lane++)
-            bits[lane] = draws->halves[i + lane];
+        Integers bits = shorts_load(draws->halves + i, LANES);
         Vector factor =
             vector_where(bits >= (int32_t)parameters.threshold, vector_of(parameters.scale));
-        vector_store(y + i, vector_load(x + i, count - i) * factor, count - i);
+        flow_store(y, i, flow_load(x, i, count - i) * factor, count - i);
     }
 }
 
@@ -42,9 +38,9 @@ static void run_dropout(const Call *call, void *scratch)
 {
     (void)scratch;
     DropoutParameters parameters = *(const DropoutParameters *)call->parameters;
-    const float *x = call->in[0].data;
+    Flow x = flow_of(&call->in[0]);
     const ShardPlace *place = call->in[1].data;
-    float *y = call->out[0].data;
+    Flow y = flow_of(&call->out[0]);
     int64_t samples = call->in[0].shape.dims[0];
     int64_t size = shape_elements(call->in[0].shape) / samples;
     for (int64_t n = 0; n < samples; n++) {
@@ -52,7 +48,8 @@ static void run_dropout(const Call *call, void *scratch)
             Draws draws;
             draw(&draws, parameters, place->step, place->first_sample + (uint32_t)n,
                  (uint32_t)(e / DRAWS_PER_BLOCK));
-            drop(y + n * size + e, x + n * size + e, smaller(DRAWS, size - e), &draws, parameters);
+            drop(flow_from(y, n * size + e), flow_from(x, n * size + e), smaller(DRAWS, size - e),
+                 &draws, parameters);
         }
     }
 }

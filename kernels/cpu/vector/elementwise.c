@@ -1,12 +1,13 @@
 /* Kernels whose every output element comes from the same place in the inputs. */
 #include "kernels/cpu/vector/activation.h"
+#include "kernels/cpu/vector/flow.h"
 
 /* Rows summed as floats before their sum joins a total in doubles. */
 enum { ROWS_PER_SUM = 32 };
 
-static Activation activation_of(const Call *call)
+static Curve curve_in(const Call *call)
 {
-    return ((const ActivationParameters *)call->parameters)->activation;
+    return curve_of(((const ActivationParameters *)call->parameters)->activation);
 }
 
 /* Pixels have few channels, so scale and shift are repeated to a length of whole vectors. */
@@ -26,10 +27,7 @@ INLINE Vector load_stored(const Tensor *x, int64_t at, int64_t remaining)
         return vector_load((const float *)x->data + at, remaining);
     if (x->shape.type == TYPE_U8)
         return CONVERT(Vector, bytes_load((const uint8_t *)x->data + at, remaining));
-    Vector value = {0};
-    for (int i = 0; i < smaller(remaining, LANES); i++)
-        value[i] = ((const uint16_t *)x->data)[at + i];
-    return value;
+    return CONVERT(Vector, shorts_load((const uint16_t *)x->data + at, remaining));
 }
 
 static void run_normalize(const Call *call, void *scratch)
@@ -39,7 +37,7 @@ static void run_normalize(const Call *call, void *scratch)
     int64_t period = normalize_period(call);
     float *scale = scratch;
     float *shift = scale + period;
-    float *y = call->out[0].data;
+    Flow y = flow_of(&call->out[0]);
     for (int64_t i = 0; i < period; i += channels) {
         memcpy(scale + i, call->in[1].data, channels * sizeof(float));
         memcpy(shift + i, call->in[2].data, channels * sizeof(float));
@@ -49,9 +47,9 @@ static void run_normalize(const Call *call, void *scratch)
         for (int64_t i = 0; i < length; i += LANES) {
             int64_t left = length - i;
             Vector x = load_stored(&call->in[0], first + i, left);
-            vector_store(y + first + i,
-                         vector_fma(x, vector_load(scale + i, left), vector_load(shift + i, left)),
-                         left);
+            flow_store(y, first + i,
+                       vector_fma(x, vector_load(scale + i, left), vector_load(shift + i, left)),
+                       left);
         }
     }
 }
@@ -59,56 +57,54 @@ static void run_normalize(const Call *call, void *scratch)
 static void run_activation(const Call *call, void *scratch)
 {
     (void)scratch;
-    Activation activation = activation_of(call);
-    const float *x = call->in[0].data;
-    float *y = call->out[0].data;
+    Curve curve = curve_in(call);
+    Flow x = flow_of(&call->in[0]);
+    Flow y = flow_of(&call->out[0]);
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t i = 0; i < count; i += LANES)
-        vector_store(y + i, activate(activation, vector_load(x + i, count - i)), count - i);
+        flow_store(y, i, activate(curve, flow_load(x, i, count - i)), count - i);
 }
 
 static void run_activation_gradient(const Call *call, void *scratch)
 {
     (void)scratch;
-    Activation activation = activation_of(call);
-    const float *dy = call->in[0].data;
-    const float *y = call->in[1].data;
-    float *dx = call->out[0].data;
+    Curve curve = curve_in(call);
+    Flow dy = flow_of(&call->in[0]);
+    Flow x = flow_of(&call->in[1]);
+    Flow dx = flow_of(&call->out[0]);
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t i = 0; i < count; i += LANES) {
         int64_t left = count - i;
-        vector_store(
-            dx + i,
-            activation_gradient(activation, vector_load(dy + i, left), vector_load(y + i, left)),
-            left);
+        flow_store(dx, i, activation_gradient(curve, flow_load(dy, i, left), flow_load(x, i, left)),
+                   left);
     }
 }
 
-static void add(float *y, const float *a, const float *b, int64_t count, Activation activation)
+static void add(Flow y, Flow a, Flow b, int64_t count, Curve curve)
 {
+    curve.gated = ACTIVATION_NONE; /* as the contract says; it keeps a call out of the loop */
     for (int64_t i = 0; i < count; i += LANES) {
         int64_t left = count - i;
-        vector_store(
-            y + i, activate(activation, vector_load(a + i, left) + vector_load(b + i, left)), left);
+        flow_store(y, i, activate(curve, flow_load(a, i, left) + flow_load(b, i, left)), left);
     }
 }
 
 static void run_add(const Call *call, void *scratch)
 {
     (void)scratch;
-    add(call->out[0].data, call->in[0].data, call->in[1].data, shape_elements(call->in[0].shape),
-        activation_of(call));
+    add(flow_of(&call->out[0]), flow_of(&call->in[0]), flow_of(&call->in[1]),
+        shape_elements(call->in[0].shape), curve_in(call));
 }
 
 static void run_bias(const Call *call, void *scratch)
 {
     (void)scratch;
-    const float *x = call->in[0].data;
-    float *y = call->out[0].data;
+    Flow x = flow_of(&call->in[0]);
+    Flow y = flow_of(&call->out[0]);
     int64_t count = shape_elements(call->in[0].shape);
     int64_t channels = shape_columns(call->in[0].shape);
     for (int64_t i = 0; i < count; i += channels)
-        add(y + i, x + i, call->in[1].data, channels, activation_of(call));
+        add(flow_from(y, i), flow_from(x, i), flow_of(&call->in[1]), channels, curve_in(call));
 }
 
 static int64_t bias_gradient_scratch_bytes(const Call *call)
@@ -118,11 +114,11 @@ static int64_t bias_gradient_scratch_bytes(const Call *call)
 
 static void run_bias_gradient(const Call *call, void *scratch)
 {
-    Activation activation = activation_of(call);
-    const float *dy = call->in[0].data;
-    const float *y = call->in[1].data;
+    Curve curve = curve_in(call);
+    Flow dy = flow_of(&call->in[0]);
+    Flow y = flow_of(&call->in[1]);
     float *dbias = call->out[0].data;
-    float *dx = call->out[1].data;
+    Flow dx = flow_of(&call->out[1]);
     int64_t rows = shape_rows(call->in[0].shape);
     int64_t channels = shape_columns(call->in[0].shape);
     Totals *totals = memset(scratch, 0, bias_gradient_scratch_bytes(call));
@@ -132,10 +128,10 @@ static void run_bias_gradient(const Call *call, void *scratch)
             int64_t left = channels - c;
             Vector sum = {0};
             for (int64_t at = first * channels + c; at < end; at += channels) {
-                Vector gradient = vector_load(dy + at, left);
-                if (y) {
-                    gradient = activation_gradient(activation, gradient, vector_load(y + at, left));
-                    vector_store(dx + at, gradient, left);
+                Vector gradient = flow_load(dy, at, left);
+                if (y.data) {
+                    gradient = activation_gradient(curve, gradient, flow_load(y, at, left));
+                    flow_store(dx, at, gradient, left);
                 }
                 sum += gradient;
             }

@@ -1,8 +1,8 @@
 /* A convolution as a product of the filter and the matrix of patches, [pixels, taps], for few
  * input channels. That matrix is never made: its element lies in a padded copy of one image, at the
  * pixel's offset plus the tap's. */
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector/methods.h"
-#include "kernels/cpu/vector/scratch.h"
 
 #include <assert.h>
 
@@ -116,6 +116,7 @@ static void run_patches_filter_gradient(const Call *call, void *scratch)
     matrix_transpose((Matrix){patches.conv.w, patches.taps}, filter, patches.taps, dy->channels);
 }
 
-CPU_KERNEL(patches) = {.run = run_patches, .scratch_bytes = patches_scratch_bytes};
-CPU_KERNEL(patches_filter_gradient) = {.run = run_patches_filter_gradient,
-                                       .scratch_bytes = patches_scratch_bytes};
+CPU_KERNEL(patches) = {
+    .run = run_patches, .scratch_bytes = patches_scratch_bytes, .f32_only = true};
+CPU_KERNEL(patches_filter_gradient) = {
+    .run = run_patches_filter_gradient, .scratch_bytes = patches_scratch_bytes, .f32_only = true};

@@ -1,21 +1,23 @@
-/* Max and average pooling. Gradients are added into a zeroed dx, window by window. */
+/* Max and average pooling. A gradient is added up window by window, in f32, for one sample at a
+ * time. */
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/vector/activation.h"
+#include "kernels/cpu/vector/flow.h"
 
 /* One vector of channels of one window, clipped to the image. */
 typedef struct Patch {
-    float *x; /* the first cell in the image; of dx for a gradient */
+    Flow x, y;          /* or the sums for dx, and dy */
+    int64_t x_at, y_at; /* the first cell in the image, and the result */
     int64_t rows, columns, row_stride, column_stride;
     int32_t first_cell, cells_per_row;
     float area;
-    float *y; /* or dy */
     uint8_t *choice;
     int64_t left;
 } Patch;
 
-INLINE float *patch_at(const Patch *patch, int64_t row, int64_t column)
+INLINE int64_t patch_at(const Patch *patch, int64_t row, int64_t column)
 {
-    return patch->x + row * patch->row_stride + column * patch->column_stride;
+    return patch->x_at + row * patch->row_stride + column * patch->column_stride;
 }
 
 INLINE int32_t patch_cell(const Patch *patch, int64_t row, int64_t column)
@@ -23,14 +25,14 @@ INLINE int32_t patch_cell(const Patch *patch, int64_t row, int64_t column)
     return (int32_t)(patch->first_cell + row * patch->cells_per_row + column);
 }
 
-INLINE Patch patch_of(const Image *x, const Window *window, int64_t n, int64_t p, int64_t q)
+INLINE Patch patch_of(const Image *x, const Window *window, int64_t p, int64_t q)
 {
     int64_t top = p * window->stride[0] - window->padding[0];
     int64_t side = q * window->stride[1] - window->padding[1];
     int64_t row = larger(top, 0);
     int64_t column = larger(side, 0);
     return (Patch){
-        .x = image_pixel(x, n, row, column),
+        .x_at = image_offset(x, 0, row, column),
         .rows = smaller(top + window->size[0], x->height) - row,
         .columns = smaller(side + window->size[1], x->width) - column,
         .row_stride = x->width * x->channels,
@@ -41,21 +43,31 @@ INLINE Patch patch_of(const Image *x, const Window *window, int64_t n, int64_t p
     };
 }
 
-INLINE void for_each_patch(void (*visit)(const Patch *), const Window *window, Image x, Image y,
-                           uint8_t *choice)
+/* What is pooled or spread. */
+typedef struct Pool {
+    const Window *window;
+    const Tensor *x, *y; /* or dx and dy */
+    uint8_t *choice;
+} Pool;
+
+typedef void Visit(const Patch *patch);
+
+/* `sample` stands for sample n of x. */
+INLINE void for_each_patch(Visit *visit, Pool pool, Flow sample, int64_t n)
 {
-    for (int64_t n = 0; n < y.samples; n++) {
-        for (int64_t p = 0; p < y.height; p++) {
-            for (int64_t q = 0; q < y.width; q++) {
-                const Patch first = patch_of(&x, window, n, p, q);
-                for (int64_t c = 0; c < y.channels; c += LANES) {
-                    Patch patch = first;
-                    patch.x += c;
-                    patch.y = image_pixel(&y, n, p, q) + c;
-                    patch.choice = choice ? choice + (patch.y - y.data) : NULL;
-                    patch.left = y.channels - c;
-                    visit(&patch);
-                }
+    const Image x = image_of(pool.x);
+    const Image y = image_of(pool.y);
+    for (int64_t p = 0; p < y.height; p++) {
+        for (int64_t q = 0; q < y.width; q++) {
+            Patch patch = patch_of(&x, pool.window, p, q);
+            patch.x = sample;
+            patch.y = flow_of(pool.y);
+            patch.y_at = image_offset(&y, n, p, q);
+            patch.choice = pool.choice;
+            for (patch.left = y.channels; patch.left > 0; patch.left -= LANES) {
+                visit(&patch);
+                patch.x_at += LANES;
+                patch.y_at += LANES;
             }
         }
     }
@@ -66,11 +78,11 @@ static inline void take_maximum(const Patch *patch)
     Maximum best = {vector_of(-INFINITY), integers_of(patch->first_cell)};
     for (int64_t r = 0; r < patch->rows; r++)
         for (int64_t s = 0; s < patch->columns; s++)
-            best = maximum_with(best, vector_load(patch_at(patch, r, s), patch->left),
+            best = maximum_with(best, flow_load(patch->x, patch_at(patch, r, s), patch->left),
                                 patch_cell(patch, r, s));
-    vector_store(patch->y, best.value, patch->left);
+    flow_store(patch->y, patch->y_at, best.value, patch->left);
     if (patch->choice)
-        bytes_store(patch->choice, best.cell, patch->left);
+        bytes_store(patch->choice + patch->y_at, best.cell, patch->left);
 }
 
 /* Sums each row as floats and the rows as doubles, since a global pool's window is a whole image.
@@ -81,70 +93,91 @@ static inline void take_average(const Patch *patch)
     for (int64_t r = 0; r < patch->rows; r++) {
         Vector sum = {0};
         for (int64_t s = 0; s < patch->columns; s++)
-            sum += vector_load(patch_at(patch, r, s), patch->left);
+            sum += flow_load(patch->x, patch_at(patch, r, s), patch->left);
         totals_add(&total, sum);
     }
-    vector_store(patch->y, totals_round(&total) / patch->area, patch->left);
+    flow_store(patch->y, patch->y_at, totals_round(&total) / patch->area, patch->left);
 }
 
-INLINE void add_to(float *to, Vector value, int64_t left)
+INLINE void add_to(const Patch *patch, int64_t row, int64_t column, Vector value)
 {
-    vector_store(to, vector_load(to, left) + value, left);
+    float *sum = (float *)patch->x.data + patch_at(patch, row, column);
+    vector_store(sum, vector_load(sum, patch->left) + value, patch->left);
 }
 
 static inline void spread_maximum(const Patch *patch)
 {
-    Vector dy = vector_load(patch->y, patch->left);
-    Integers chosen = bytes_load(patch->choice, patch->left);
+    Vector dy = flow_load(patch->y, patch->y_at, patch->left);
+    Integers chosen = bytes_load(patch->choice + patch->y_at, patch->left);
     for (int64_t r = 0; r < patch->rows; r++)
         for (int64_t s = 0; s < patch->columns; s++)
-            add_to(patch_at(patch, r, s), vector_where(chosen == patch_cell(patch, r, s), dy),
-                   patch->left);
+            add_to(patch, r, s, vector_where(chosen == patch_cell(patch, r, s), dy));
 }
 
 static inline void spread_average(const Patch *patch)
 {
-    Vector share = vector_load(patch->y, patch->left) / patch->area;
+    Vector share = flow_load(patch->y, patch->y_at, patch->left) / patch->area;
     for (int64_t r = 0; r < patch->rows; r++)
         for (int64_t s = 0; s < patch->columns; s++)
-            add_to(patch_at(patch, r, s), share, patch->left);
+            add_to(patch, r, s, share);
 }
 
-static Image zeroed(const Tensor *tensor)
+static int64_t sample_elements(const Tensor *tensor)
 {
-    memset(tensor->data, 0, shape_bytes(tensor->shape));
-    return image_of(tensor);
+    return shape_elements(tensor->shape) / tensor->shape.dims[0];
+}
+
+INLINE void take(Visit *visit, const Call *call)
+{
+    Pool pool = {call->parameters, &call->in[0], &call->out[0], call->out[1].data};
+    for (int64_t n = 0; n < pool.x->shape.dims[0]; n++)
+        for_each_patch(visit, pool, flow_from(flow_of(pool.x), n * sample_elements(pool.x)), n);
+}
+
+static int64_t spread_scratch_bytes(const Call *call)
+{
+    return flow_of(&call->out[0]).bf16 ? sample_elements(&call->out[0]) * (int64_t)sizeof(float)
+                                       : 0;
+}
+
+INLINE void spread(Visit *visit, const Call *call, void *scratch)
+{
+    Pool pool = {call->parameters, &call->out[0], &call->in[0], call->in[1].data};
+    int64_t count = sample_elements(pool.x);
+    for (int64_t n = 0; n < pool.x->shape.dims[0]; n++) {
+        Flow dx = flow_from(flow_of(pool.x), n * count);
+        Flow sums = flow_of_floats(memset(dx.bf16 ? scratch : dx.data, 0, count * sizeof(float)));
+        for_each_patch(visit, pool, sums, n);
+        if (dx.bf16)
+            flow_copy(dx, sums, count);
+    }
 }
 
 static void run_max_pool(const Call *call, void *scratch)
 {
     (void)scratch;
-    for_each_patch(take_maximum, call->parameters, image_of(&call->in[0]), image_of(&call->out[0]),
-                   call->out[1].data);
+    take(take_maximum, call);
 }
 
 static void run_max_pool_gradient(const Call *call, void *scratch)
 {
-    (void)scratch;
-    for_each_patch(spread_maximum, call->parameters, zeroed(&call->out[0]), image_of(&call->in[0]),
-                   call->in[1].data);
+    spread(spread_maximum, call, scratch);
 }
 
 static void run_avg_pool(const Call *call, void *scratch)
 {
     (void)scratch;
-    for_each_patch(take_average, call->parameters, image_of(&call->in[0]), image_of(&call->out[0]),
-                   NULL);
+    take(take_average, call);
 }
 
 static void run_avg_pool_gradient(const Call *call, void *scratch)
 {
-    (void)scratch;
-    for_each_patch(spread_average, call->parameters, zeroed(&call->out[0]), image_of(&call->in[0]),
-                   NULL);
+    spread(spread_average, call, scratch);
 }
 
 CPU_KERNEL(max_pool) = {.run = run_max_pool};
-CPU_KERNEL(max_pool_gradient) = {.run = run_max_pool_gradient};
+CPU_KERNEL(max_pool_gradient) = {.run = run_max_pool_gradient,
+                                 .scratch_bytes = spread_scratch_bytes};
 CPU_KERNEL(avg_pool) = {.run = run_avg_pool};
-CPU_KERNEL(avg_pool_gradient) = {.run = run_avg_pool_gradient};
+CPU_KERNEL(avg_pool_gradient) = {.run = run_avg_pool_gradient,
+                                 .scratch_bytes = spread_scratch_bytes};

@@ -37,4 +37,4 @@ static void run_skinny(const Call *call, void *scratch)
     matrix_transpose((Matrix){call->out[0].data, features}, y_transposed, features, samples);
 }
 
-CPU_KERNEL(skinny) = {.run = run_skinny, .scratch_bytes = skinny_scratch_bytes};
+CPU_KERNEL(skinny) = {.run = run_skinny, .scratch_bytes = skinny_scratch_bytes, .f32_only = true};

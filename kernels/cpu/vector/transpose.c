@@ -52,4 +52,4 @@ static void run_transpose(const Call *call, void *scratch)
         matrix_transpose((Matrix){y + at, rows}, (Matrix){x + at, columns}, rows, columns);
 }
 
-CPU_KERNEL(transpose) = {.run = run_transpose};
+CPU_KERNEL(transpose) = {.run = run_transpose, .f32_only = true};

@@ -39,6 +39,8 @@ typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef Vector Unaligned __attribute__((aligned(4)));
 /* A comparison gives all ones in the lanes where it holds. */
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Shorts __attribute__((vector_size(2 * LANES), aligned(2)));
 /* For long sums. */
 typedef struct Totals {
     double lane[LANES];
@@ -85,6 +87,17 @@ INLINE Vector vector_where(Integers condition, Vector value)
     return (Vector)(condition & (Integers)value);
 }
 
+/* Zeros the lanes past the elements that remain. */
+INLINE Vector vector_first(Vector value, int64_t remaining)
+{
+    return remaining < LANES ? vector_where(first_lanes(remaining), value) : value;
+}
+
+INLINE Integers vector_is_nan(Vector value)
+{
+    return value != value; // NOLINT(misc-redundant-expression): NaN
+}
+
 #if defined(ISA_IS_avx512)
 
 INLINE Vector vector_fma(Vector a, Vector b, Vector c)
@@ -95,6 +108,23 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 INLINE Vector vector_larger(Vector a, Vector b)
 {
     return _mm512_max_ps(a, b);
+}
+
+INLINE Vector vector_smaller(Vector a, Vector b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
+{
+    __mmask16 mask = (__mmask16)((1U << smaller(remaining, LANES)) - 1);
+    return (Integers)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from));
+}
+
+INLINE void shorts_store(uint16_t *to, Integers value, int64_t remaining)
+{
+    __mmask16 mask = (__mmask16)((1U << smaller(remaining, LANES)) - 1);
+    _mm256_mask_storeu_epi16(to, mask, _mm512_cvtepi32_epi16((__m512i)value));
 }
 
 INLINE Vector load_part(const float *from, int64_t count)
@@ -117,6 +147,22 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 INLINE Vector vector_larger(Vector a, Vector b)
 {
     return _mm256_max_ps(a, b);
+}
+
+INLINE Vector vector_smaller(Vector a, Vector b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+INLINE Integers integers_of_shorts(Shorts value)
+{
+    return (Integers)_mm256_cvtepu16_epi32((__m128i)value);
+}
+
+INLINE Shorts shorts_of_integers(Integers value)
+{
+    return (Shorts)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
+                                    _mm256_extracti128_si256((__m256i)value, 1));
 }
 
 INLINE Vector load_part(const float *from, int64_t count)
@@ -151,6 +197,21 @@ INLINE Vector vector_larger(Vector a, Vector b)
     return vector_select(a > b, a, b);
 }
 
+INLINE Vector vector_smaller(Vector a, Vector b)
+{
+    return vector_select(a < b, a, b);
+}
+
+INLINE Integers integers_of_shorts(Shorts value)
+{
+    return CONVERT(Integers, value);
+}
+
+INLINE Shorts shorts_of_integers(Integers value)
+{
+    return CONVERT(Shorts, value);
+}
+
 INLINE Vector load_part(const float *from, int64_t count)
 {
     Vector value = {0};
@@ -163,6 +224,30 @@ INLINE void store_part(float *to, Vector value, int64_t count)
 {
     for (int i = 0; i < count; i++)
         to[i] = value[i];
+}
+
+#endif
+
+#ifndef ISA_IS_avx512
+
+/* Only AVX-512 has masks for 16-bit lanes. */
+INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
+{
+    if (__builtin_expect(remaining >= LANES, 1))
+        return integers_of_shorts(*(const Shorts *)from);
+    Shorts part = {0};
+    memcpy(&part, from, remaining * sizeof *from);
+    return integers_of_shorts(part);
+}
+
+INLINE void shorts_store(uint16_t *to, Integers value, int64_t remaining)
+{
+    if (__builtin_expect(remaining >= LANES, 1)) {
+        *(Shorts *)to = shorts_of_integers(value);
+    } else {
+        Shorts part = shorts_of_integers(value);
+        memcpy(to, &part, remaining * sizeof *to);
+    }
 }
 
 #endif
@@ -210,7 +295,6 @@ INLINE Integers bytes_load(const uint8_t *from, int64_t remaining)
 
 INLINE void bytes_store(uint8_t *to, Integers value, int64_t remaining)
 {
-    typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
     typedef uint8_t Octets __attribute__((vector_size(LANES)));
     Octets narrow = CONVERT(Octets, CONVERT(Shorts, value));
     if (__builtin_expect(remaining < LANES, 0)) {
@@ -227,13 +311,6 @@ INLINE Vector vector_sqrt(Vector value)
     for (int i = 0; i < LANES; i++)
         value[i] = sqrtf(value[i]);
     return value;
-}
-
-/* Asks for the cache line `floats` further on, which need not exist. */
-INLINE void prefetch_ahead(const float *from, int64_t floats)
-{
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
-    __builtin_prefetch((const void *)((uintptr_t)from + floats * sizeof(float)));
 }
 
 INLINE void totals_add(Totals *totals, Vector value)

@@ -1,8 +1,8 @@
 /* 3x3 convolutions by Winograd's method. A block of tiles is transformed into 16 matrices, one for
  * each point of a tile; 16 products follow, and the results are transformed back while still in
  * cache. The input gradient is the convolution of dy with the filter turned round. */
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector/methods.h"
-#include "kernels/cpu/vector/scratch.h"
 #include "kernels/cpu/vector/winograd_tiles.h"
 
 #include <assert.h>
@@ -305,6 +305,7 @@ static void run_winograd_filter_gradient(const Call *call, void *scratch)
     }
 }
 
-CPU_KERNEL(winograd) = {.run = run_winograd, .scratch_bytes = winograd_scratch_bytes};
-CPU_KERNEL(winograd_filter_gradient) = {.run = run_winograd_filter_gradient,
-                                        .scratch_bytes = winograd_scratch_bytes};
+CPU_KERNEL(winograd) = {
+    .run = run_winograd, .scratch_bytes = winograd_scratch_bytes, .f32_only = true};
+CPU_KERNEL(winograd_filter_gradient) = {
+    .run = run_winograd_filter_gradient, .scratch_bytes = winograd_scratch_bytes, .f32_only = true};

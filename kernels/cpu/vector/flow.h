@@ -1,0 +1,60 @@
+/* Loads and stores for the tensors that flow through a model, which are f32 or bf16. The type costs
+ * one foreseeable branch, or nothing where it is a constant. */
+#pragma once
+
+#include "kernels/cpu/vector/vector.h"
+
+typedef struct Flow {
+    void *data; /* NULL where an optional tensor is absent */
+    bool bf16;
+} Flow;
+
+INLINE Flow flow_of(const Tensor *tensor)
+{
+    return (Flow){tensor->data, tensor->shape.type == TYPE_BF16};
+}
+
+INLINE Flow flow_of_floats(float *data)
+{
+    return (Flow){data, false};
+}
+
+/* The part that starts at element `at`. */
+INLINE Flow flow_from(Flow flow, int64_t at)
+{
+    return (Flow){(char *)flow.data + at * (flow.bf16 ? 2 : 4), flow.bf16};
+}
+
+/* To nearest even, in the low half of each lane. A NaN keeps its quiet bit and no more, since
+ * rounding could carry its other bits into the sign. */
+INLINE Integers round_to_bf16(Vector value)
+{
+    Words bits = (Words)value;
+    Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return integers_select(vector_is_nan(value), integers_of(0x7fc0), (Integers)rounded);
+}
+
+INLINE Vector flow_load(Flow flow, int64_t at, int64_t remaining)
+{
+    if (flow.bf16)
+        return (Vector)((Words)shorts_load((const uint16_t *)flow.data + at, remaining) << 16);
+    return vector_load((const float *)flow.data + at, remaining);
+}
+
+INLINE void flow_store(Flow flow, int64_t at, Vector value, int64_t remaining)
+{
+    if (flow.bf16)
+        shorts_store((uint16_t *)flow.data + at, round_to_bf16(value), remaining);
+    else
+        vector_store((float *)flow.data + at, value, remaining);
+}
+
+/* Asks for the cache line of element `at`, which need not exist. */
+INLINE void flow_prefetch(Flow flow, int64_t at)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
+    __builtin_prefetch((const void *)((uintptr_t)flow.data + at * (flow.bf16 ? 2 : 4)));
+}
+
+#define flow_copy PER_ISA(flow_copy)
+void flow_copy(Flow to, Flow from, int64_t count);
