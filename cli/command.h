@@ -11,6 +11,8 @@ typedef enum Option {
     OPTION_OUT,
     OPTION_RESUME,
     OPTION_JSON,
+    OPTION_CSV,
+    OPTION_FOR,
     OPTION_GRAPH,
     OPTION_SPLIT,
     OPTION_WEIGHTS,
@@ -38,8 +40,8 @@ typedef struct Command {
     int (*perform)(const Arguments *arguments);
 } Command;
 
-extern const Command run_command, resume_command, plan_command, eval_command, schema_command,
-    help_command;
+extern const Command run_command, resume_command, plan_command, eval_command, predict_command,
+    export_command, schema_command, help_command;
 extern const Command *const commands[]; /* ends with NULL */
 
 /* NULL if there is none. */

@@ -1,62 +1,44 @@
-#include "cli/folder.h"
 #include "cli/output.h"
+#include "cli/saved.h"
+#include "cli/score.h"
 #include "cli/session.h"
-#include "model/state_dict.h"
 
-#include <unistd.h>
-
-enum { WEIGHTS_FINAL, WEIGHTS_BEST };
-static const char *const weights_names[] = {"final", "best", NULL};
-
-static bool load_weights(Snapshot *snapshot, Session *session, int which, Error *err)
+static void print_score(const Task *task, SavedWeights saved, bool as_json)
 {
-    Job *job = &session->job;
-    const char *folder = session->arguments->subject;
-    const char *path =
-        folder_file(&job->arena, folder, which == WEIGHTS_BEST ? FILE_BEST : FILE_MODEL);
-    if (access(path, F_OK) != 0)
-        return refuse(err, "%s has no %s weights, as %s", folder, weights_names[which],
-                      which == WEIGHTS_BEST
-                          ? "the run has not been validated"
-                          : "the run has not finished; resume it, or try --weights best");
-    return snapshot_new(snapshot, &job->model, 0, err) &&
-           weights_load(snapshot, &job->model, path, &job->warnings, err);
-}
-
-static void print_score(const Task *task, int which, bool as_json)
-{
+    const Signature *signature = &task->job->model.signature;
     if (!as_json) {
-        printf("%-8s %s\n", split_names[task->split], score_text(&task->score).text);
+        printf("%-8s %s\n", split_names[task->split], score_text(&task->score, signature).text);
+        score_print_classes(&task->score, signature);
         return;
     }
     json_t *result =
-        json_pack("{s:s, s:s}", "split", split_names[task->split], "weights", weights_names[which]);
-    json_object_update_new(result, json_score(&task->score));
+        json_pack("{s:s, s:s}", "split", split_names[task->split], "weights", saved.name);
+    json_object_update_new(result, score_json_by_class(&task->score, signature));
     output_json(result);
 }
 
 static bool work(Session *session, Error *err)
 {
     const Arguments *arguments = session->arguments;
+    Job *job = &session->job;
     int split;
-    int which;
-    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, err) ||
-        !option_choice(&which, arguments, OPTION_WEIGHTS, weights_names, WEIGHTS_FINAL, err))
+    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, err))
         return false;
-    if (!dataset_info(session->job.dataset)->samples[split])
-        return refuse(err,
-                      "the recipe has no data.%s; give it as an override, or choose another "
-                      "--split",
-                      split_names[split]);
+    if (!dataset_info(job->dataset)->samples[split])
+        return refuse(
+            err, "the recipe has no data.%s; give it as an override, or choose another --split",
+            split_names[split]);
+    SavedWeights saved;
     Snapshot snapshot = {0};
-    Task task = {&session->job, .split = split, .snapshot = &snapshot};
+    Task task = {job, .split = split, .snapshot = &snapshot, .score = score_new(job)};
     bool leads = launch_leads(&session->launch);
-    bool scored = (!leads || load_weights(&snapshot, session, which, err)) &&
+    bool scored = (!leads || (saved_find(&saved, &job->arena, arguments, err) &&
+                              saved_load(&snapshot, job, saved, err))) &&
                   launch_perform(&session->launch, &task, err);
     snapshot_free(&snapshot);
     if (scored && leads) {
-        output_warnings(&session->job.warnings);
-        print_score(&task, which, arguments->option[OPTION_JSON]);
+        output_warnings(&job->warnings);
+        print_score(&task, saved, arguments->option[OPTION_JSON]);
     }
     return scored;
 }

@@ -37,6 +37,7 @@ static json_t *describe(const Job *job)
 
     const JsonMember members[] = {
         {"parameters", json_integer(job->model.parameters)},
+        {"frozen_parameters", json_integer(job->model.frozen_parameters)},
         {"flops_per_sample", json_number(plan_sample_flops(job))},
         {"train_samples", json_integer(data->samples[SPLIT_TRAIN])},
         {"valid_samples", json_integer(data->samples[SPLIT_VALID])},

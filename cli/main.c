@@ -6,8 +6,9 @@
 #include <signal.h>
 #include <string.h>
 
-const Command *const commands[] = {&run_command,    &resume_command, &plan_command, &eval_command,
-                                   &schema_command, &help_command,   NULL};
+const Command *const commands[] = {&run_command,    &resume_command,  &plan_command,
+                                   &eval_command,   &predict_command, &export_command,
+                                   &schema_command, &help_command,    NULL};
 
 /* Past any character that getopt may return. */
 enum { FIRST_OPTION = 256 };
@@ -17,6 +18,8 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_OUT, "out", required_argument),
     OPTION(OPTION_RESUME, "resume", no_argument),
     OPTION(OPTION_JSON, "json", no_argument),
+    OPTION(OPTION_CSV, "csv", no_argument),
+    OPTION(OPTION_FOR, "for", required_argument),
     OPTION(OPTION_GRAPH, "graph", no_argument),
     OPTION(OPTION_SPLIT, "split", required_argument),
     OPTION(OPTION_WEIGHTS, "weights", required_argument),

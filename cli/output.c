@@ -1,7 +1,10 @@
 #include "cli/output.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 double as_written(double value)
 {
@@ -41,25 +44,30 @@ json_t *json_members(const JsonMember *members, int count)
     return object;
 }
 
-json_t *json_score(const Score *score)
-{
-    return json_pack("{s:o, s:o, s:I}", "loss", json_number(score->loss), "accuracy",
-                     json_number(score->accuracy), "samples", (json_int_t)score->samples);
-}
-
-ShortText score_text(const Score *score)
-{
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "loss %.4f, accuracy %.2f%% on %.40s", score->loss,
-             100 * score->accuracy, counted(score->samples, "sample").text);
-    return result;
-}
-
 void output_json(json_t *value)
 {
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_NUMBERS);
     putchar('\n');
     json_decref(value);
+}
+
+void output_plain_text(const char *text)
+{
+    for (; *text; text++)
+        putchar(iscntrl((unsigned char)*text) ? '?' : *text);
+}
+
+void output_csv_text(const char *text)
+{
+    putchar('"');
+    if (*text && strchr("=+-@\t\r", *text))
+        putchar('\'');
+    for (; *text; text++) {
+        if (*text == '"')
+            putchar('"');
+        putchar(*text);
+    }
+    putchar('"');
 }
 
 void output_warnings(Warnings *warnings)

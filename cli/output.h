@@ -1,8 +1,10 @@
 /* Numbers, JSON and warnings as every command shows them. */
 #pragma once
 
+#include "base/shape.h"
 #include "base/warnings.h"
-#include "parallel/rank.h"
+
+#include <jansson.h>
 
 /* 15 digits keep 0.922 from becoming 0.92200000000000004. */
 enum { JSON_DIGITS = 15 };
@@ -28,12 +30,14 @@ typedef struct JsonMember {
 
 json_t *json_members(const JsonMember *members, int count);
 
-/* loss, accuracy and samples */
-json_t *json_score(const Score *score);
-ShortText score_text(const Score *score);
-
 /* Prints to standard output, and frees the value. */
 void output_json(json_t *value);
+
+/* A user's text, to standard output. The first shows control characters as question marks. The
+ * second is one quoted field, with an apostrophe before it if a spreadsheet would take it for a
+ * formula. */
+void output_plain_text(const char *text);
+void output_csv_text(const char *text);
 
 /* Prints to standard error, and forgets them. */
 void output_warnings(Warnings *warnings);

@@ -1,6 +1,7 @@
 #include "cli/plan_text.h"
 
 #include "cli/output.h"
+#include "parallel/blocks.h"
 
 #include <inttypes.h>
 
@@ -16,7 +17,11 @@ static void print_data(FILE *out, const DatasetInfo *data)
             shape_text(data->format.shape).text);
     if (data->samples[SPLIT_VALID])
         fprintf(out, ", %s for validation", count_text(data->samples[SPLIT_VALID]).text);
-    fprintf(out, ", %s class%s\n", count_text(data->classes).text, data->classes == 1 ? "" : "es");
+    if (data->classes)
+        fprintf(out, ", %s class%s\n", count_text(data->classes).text,
+                data->classes == 1 ? "" : "es");
+    else
+        fprintf(out, ", %s each\n", counted(data->format.values, "target").text);
 }
 
 static void print_batch(FILE *out, const BatchSettings *batch)
@@ -55,9 +60,11 @@ void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
     print_data(out, dataset_info(job->dataset));
-    fprintf(out, "model    %s, %s to train on a sample\n",
-            counted(job->model.parameters, "parameter").text,
-            flops_text(plan_sample_flops(job)).text);
+    fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
+    if (job->model.frozen_parameters)
+        fprintf(out, " (%s frozen)", count_text(job->model.frozen_parameters).text);
+    fprintf(out, ", %s to train on a sample in %s\n", flops_text(plan_sample_flops(job)).text,
+            precision_names[job->recipe.train.precision]);
     print_batch(out, &job->recipe.batch);
     fprintf(out, "length   %s: %.4g x %s an epoch\n", counted(timeline->steps, "step").text,
             (double)timeline->steps / (double)timeline->epoch_steps,

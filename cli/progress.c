@@ -62,15 +62,15 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
 {
     const Timeline *timeline = progress->timeline;
     progress->loss_sum += state->metrics[METRIC_LOSS];
-    progress->targets += state->metrics[METRIC_TARGETS];
+    progress->weight += state->metrics[METRIC_WEIGHT];
     double now = system_seconds();
     bool is_due = now - progress->shown_at >= (progress->is_terminal ? bar_seconds : line_seconds);
     if (state->diverged_step ||
         (!is_due && progress->shown_at > 0 && state->steps < timeline->steps))
         return;
-    if (progress->targets > 0)
-        progress->loss = progress->loss_sum / progress->targets;
-    progress->loss_sum = progress->targets = 0;
+    if (progress->weight > 0)
+        progress->loss = progress->loss_sum / progress->weight;
+    progress->loss_sum = progress->weight = 0;
     progress->shown_at = now;
 
     double steps_per_second = (double)(state->steps - progress->first_step) / fmax(seconds, 1e-9);

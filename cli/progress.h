@@ -12,7 +12,7 @@ typedef struct Progress {
     double shown_at;
     /* Since the last showing. */
     double loss_sum;
-    double targets;
+    double weight;
     double loss;
 } Progress;
 

@@ -3,8 +3,9 @@
 #include "base/process.h"
 #include "cli/checkpoints.h"
 #include "cli/output.h"
+#include "cli/score.h"
 #include "model/checkpoint.h"
-#include "model/state_dict.h"
+#include "model/weights.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -103,10 +104,12 @@ static bool stepped(void *context, const StepState *state, double seconds, Error
     if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
         state->steps != job->timeline.steps && !state->diverged_step)
         return true;
-    double targets = state->diverged_step ? NAN : state->metrics[METRIC_TARGETS];
+    double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
+    bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
+    double targets = has_accuracy ? state->metrics[METRIC_TARGETS] : NAN;
     const JsonMember members[] = {
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
-        {"loss", json_number(state->metrics[METRIC_LOSS] / targets)},
+        {"loss", json_number(state->metrics[METRIC_LOSS] / weight)},
         {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
         {"lr", json_number(state->learning_rate)},
         {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},
@@ -129,14 +132,14 @@ static bool beats_best(const Recorder *recorder, const Score *score)
 static bool save_best(Recorder *recorder, const Score *score, const Snapshot *snapshot, Error *err)
 {
     json_decref(recorder->best);
-    recorder->best = json_score(score);
+    recorder->best = score_json(score);
     json_object_set_new(recorder->best, "step", json_integer(snapshot->state.steps));
     Arena arena = {0};
     uint64_t fingerprint;
     /* The score goes second: if it is lost, a resume repeats this step and saves both again. */
     bool saved =
         weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
-                     &recorder->job->model, snapshot, err) &&
+                     &recorder->job->model, snapshot, false, err) &&
         folder_write_json(&recorder->folder, FILE_BEST_SCORE, json_incref(recorder->best), err);
     arena_free(&arena);
     return saved;
@@ -150,8 +153,8 @@ static bool validated(void *context, const Score *score, const Snapshot *snapsho
     recorder->valid = *score;
     progress_say(&recorder->progress, "step %s, epoch %.4g: valid %s", count_text(step).text,
                  (double)step / (double)recorder->job->timeline.epoch_steps,
-                 score_text(score).text);
-    json_t *details = json_score(score);
+                 score_text(score, &recorder->job->model.signature).text);
+    json_t *details = score_json(score);
     json_object_set_new(details, "scored", json_integer(score->samples));
     json_object_set_new(details, "samples",
                         json_integer(step * recorder->job->timeline.global_batch));

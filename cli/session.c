@@ -3,13 +3,22 @@
 #include "base/process.h"
 #include "cli/folder.h"
 #include "cli/recipe.h"
-#include "model/state_dict.h"
+#include "model/weights.h"
 #include "parallel/requests.h"
+
+#include <unistd.h>
+
+static void report_damage(const char *message)
+{
+    /* A progress bar may be on the line. */
+    fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
+}
 
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team, Error *err)
 {
     Item *document;
     job->team = team;
+    job->report_damage = report_damage;
     return recipe_load(&document, &job->arena, recipe, arguments->overrides,
                        arguments->override_count, err) &&
            job_place(job, document, err);
@@ -18,11 +27,10 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Tea
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
-    if (!model->weights.text) {
-        snapshot_initialize(snapshot, &job->model, job->recipe.seed);
-        return true;
-    }
-    if (weights_load(snapshot, &job->model, model->weights.text, &job->warnings, err))
+    snapshot_initialize(snapshot, &job->model, job->recipe.seed);
+    if (!model->weights.text ||
+        weights_load(snapshot, &job->model, weights_file(&job->arena, model->weights.text), true,
+                     &job->warnings, err))
         return true;
     settings_locate(err, &model->origin, "weights");
     return false;

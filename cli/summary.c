@@ -3,7 +3,8 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/recorder.h"
-#include "model/state_dict.h"
+#include "cli/score.h"
+#include "model/weights.h"
 
 #include <inttypes.h>
 
@@ -31,9 +32,11 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
         {"skipped_steps", json_integer(state->skipped_steps)},
         {"empty_steps", json_integer(state->empty_steps)},
+        {"damaged_samples", json_integer(state->damaged_samples)},
         {"training_seconds", json_number(training_seconds(recorder))},
         {"samples_per_second", json_number(samples_per_second(recorder))},
-        {"valid", recorder->validated ? json_score(&recorder->valid) : NULL},
+        {"valid",
+         recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
         {"best", json_incref(recorder->best)},
         {"parameters", json_integer(job->model.parameters)},
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
@@ -63,6 +66,9 @@ static void warn_of_lost_steps(const StepState *state)
     if (state->skipped_steps)
         fprintf(stderr, "warning: %s skipped, as the gradient leapt past the range of the sum\n",
                 counted(state->skipped_steps, "step").text);
+    if (state->damaged_samples)
+        fprintf(stderr, "warning: training met a damaged image and took another %s\n",
+                counted(state->damaged_samples, "time").text);
     if (state->empty_steps)
         fprintf(stderr, "warning: %s had no target, and changed nothing\n",
                 counted(state->empty_steps, "step").text);
@@ -73,7 +79,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     Folder *folder = &recorder->folder;
     const char *path = folder_file(&folder->arena, folder->path, FILE_MODEL);
     uint64_t fingerprint;
-    if (!weights_save(&fingerprint, path, &recorder->job->model, snapshot, err) ||
+    if (!weights_save(&fingerprint, path, &recorder->job->model, snapshot, false, err) ||
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
     warn_of_lost_steps(&recorder->state);
@@ -81,7 +87,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
            clock_text(training_seconds(recorder)).text,
            count_text(llround(samples_per_second(recorder))).text);
     if (recorder->validated)
-        printf("valid    %s\n", score_text(&recorder->valid).text);
+        printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
     printf("weights  %s, fingerprint %016" PRIx64 "\n", path, fingerprint);
     return true;
 }

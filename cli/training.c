@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/plan_text.h"
 #include "cli/restore.h"
+#include "cli/score.h"
 
 typedef struct Training {
     Session *session;
@@ -87,7 +88,7 @@ static bool train(Training *training, Error *err)
     output_warnings(&session->job.warnings);
 
     Task task = {&session->job, .training = true, .snapshot = &training->snapshot,
-                 .observer = recorder_observer(recorder)};
+                 .observer = recorder_observer(recorder), .score = score_new(&session->job)};
     if (launch_perform(&session->launch, &task, err) &&
         summary_conclude(&session->status, recorder, &task, err))
         return true;

@@ -13,8 +13,8 @@
 static const struct {
     const char *name;
     size_t offset;
-} counters[] = {COUNTER(steps), COUNTER(updates), COUNTER(skipped_steps), COUNTER(empty_steps),
-                COUNTER(fraction_bits)};
+} counters[] = {COUNTER(steps),       COUNTER(updates),         COUNTER(skipped_steps),
+                COUNTER(empty_steps), COUNTER(damaged_samples), COUNTER(fraction_bits)};
 
 /* The format allows only strings as metadata, so each value is JSON in a string. Takes `value`. */
 static void put_json(json_t *metadata, const char *key, json_t *value)
@@ -55,8 +55,9 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     uint64_t checksum;
     TensorEntry last = {"checksum", SHAPE(TYPE_U8, sizeof checksum), NULL};
     FileImage image;
-    bool made = state_dict_lay_out(&image, optimizer->model, snapshot, optimizer->slot_names,
-                                   metadata, &last, err);
+    bool made =
+        state_dict_lay_out(&image, optimizer->model, snapshot,
+                           (Naming){.slot_names = optimizer->slot_names}, metadata, &last, err);
     json_decref(metadata);
     if (!made)
         return false;
@@ -98,8 +99,9 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
         if (!get_integer((int64_t *)((char *)&snapshot->state + counters[i].offset),
                          &checkpoint->stored, counters[i].name, err))
             return false;
-    return state_dict_read(snapshot, optimizer->model, optimizer->slot_names, &checkpoint->stored,
-                           NULL, err);
+    return state_dict_read(snapshot, optimizer->model,
+                           (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, NULL,
+                           err);
 }
 
 void checkpoint_close(Checkpoint *checkpoint)

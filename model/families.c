@@ -13,7 +13,7 @@ Scope family_scope(Builder *builder, Scope scope, const char *name, const char *
                    arena_format(arena, "%s%s", scope.alias, alias)};
 }
 
-Value *family_unit(Builder *builder, Value *x, Unit unit, double momentum)
+Value *family_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
 {
     if (!x)
         return NULL;

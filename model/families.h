@@ -12,7 +12,7 @@ Value *mnasnet_build(Builder *builder, Value *x);
 /* The rest is what they have in common. */
 
 /* A convolution without bias, padded by half its kernel, then BatchNorm and an activation. */
-typedef struct Unit {
+typedef struct ConvUnit {
     Scope conv;
     Scope norm;
     int64_t channels;
@@ -20,9 +20,9 @@ typedef struct Unit {
     int stride;
     bool depthwise;
     Activation activation;
-} Unit;
+} ConvUnit;
 
-Value *family_unit(Builder *builder, Value *x, Unit unit, double momentum);
+Value *family_unit(Builder *builder, Value *x, ConvUnit unit, double momentum);
 
 /* `scope` with `name` and `alias` appended to its two names. */
 Scope family_scope(Builder *builder, Scope scope, const char *name, const char *alias);

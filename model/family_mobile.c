@@ -83,7 +83,7 @@ typedef struct Network {
     Value *x;
 } Network;
 
-static void add_unit(Network *network, Names names, Names aliases, Unit unit)
+static void add_unit(Network *network, Names names, Names aliases, ConvUnit unit)
 {
     Builder *builder = network->builder;
     unit.conv = family_scope(builder, network->scope, names[0], aliases[0]);
@@ -91,18 +91,18 @@ static void add_unit(Network *network, Names names, Names aliases, Unit unit)
     network->x = family_unit(builder, network->x, unit, network->family->momentum);
 }
 
-static Unit pointwise(int64_t channels, Activation activation)
+static ConvUnit pointwise(int64_t channels, Activation activation)
 {
-    return (Unit){.channels = channels, .kernel = 1, .stride = 1, .activation = activation};
+    return (ConvUnit){.channels = channels, .kernel = 1, .stride = 1, .activation = activation};
 }
 
-static Unit depthwise(const Network *network, int64_t channels, int kernel, int stride)
+static ConvUnit depthwise(const Network *network, int64_t channels, int kernel, int stride)
 {
-    return (Unit){.channels = channels,
-                  .kernel = kernel,
-                  .stride = stride,
-                  .depthwise = true,
-                  .activation = network->family->activation};
+    return (ConvUnit){.channels = channels,
+                      .kernel = kernel,
+                      .stride = stride,
+                      .depthwise = true,
+                      .activation = network->family->activation};
 }
 
 static void add_stem(Network *network)
@@ -110,9 +110,9 @@ static void add_stem(Network *network)
     const Mobile *family = network->family;
     int64_t channels = family_scaled(network->builder, STEM_CHANNELS);
     int64_t first = family_scaled(network->builder, FIRST_CHANNELS);
-    add_unit(
-        network, family->stem, timm_stem,
-        (Unit){.channels = channels, .kernel = 3, .stride = 2, .activation = family->activation});
+    add_unit(network, family->stem, timm_stem,
+             (ConvUnit){
+                 .channels = channels, .kernel = 3, .stride = 2, .activation = family->activation});
     Value *input = network->x;
     add_unit(network, family->first[0], timm_first[0], depthwise(network, channels, 3, 1));
     add_unit(network, family->first[1], timm_first[1], pointwise(first, ACTIVATION_NONE));

@@ -9,7 +9,7 @@ static const int blocks_of_depth[][STAGES] = {
 
 /* timm's names are torchvision's. */
 static Value *unit(Builder *builder, Value *x, Scope block, const char *conv, const char *norm,
-                   Unit shape)
+                   ConvUnit shape)
 {
     shape.conv = family_scope(builder, block, conv, conv);
     shape.norm = family_scope(builder, block, norm, norm);
@@ -17,7 +17,7 @@ static Value *unit(Builder *builder, Value *x, Scope block, const char *conv, co
 }
 
 #define UNIT(out, size, step, f)                                                 \
-    (Unit)                                                                       \
+    (ConvUnit)                                                                   \
     {                                                                            \
         .channels = (out), .kernel = (size), .stride = (step), .activation = (f) \
     }

@@ -131,6 +131,13 @@ bool signature_read(Signature *signature, Arena *arena, const char *path, Error 
     return read || fail_within(err, "%s", path);
 }
 
+const char *class_name(Arena *arena, const Signature *signature, int64_t index)
+{
+    return signature->class_names && index < signature->class_count
+               ? signature->class_names[index]
+               : arena_format(arena, "%lld", (long long)index);
+}
+
 const char *weights_file(Arena *arena, const char *path)
 {
     struct stat status;

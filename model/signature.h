@@ -23,5 +23,8 @@ const char *signature_text(Arena *arena, const Signature *signature);
  */
 bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err);
 
+/* Its name, or else its number. */
+const char *class_name(Arena *arena, const Signature *signature, int64_t index);
+
 /* `path` itself, or the model.safetensors in it if it is a folder. */
 const char *weights_file(Arena *arena, const char *path);

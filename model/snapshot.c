@@ -52,17 +52,17 @@ static float draw(Start start, RandomWords random, int lane)
     return (float)(start.centre + start.spread * unit);
 }
 
-void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed)
+void snapshot_initialize(Snapshot *snapshot, const Model *model, uint64_t seed)
 {
-    for (int64_t w = weights.first; w < weights.first + weights.count; w++) {
+    for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
         if (weight->kind == WEIGHT_COUNTER)
             continue;
         float *values = snapshot_values(snapshot, weight);
         int64_t count = shape_elements(weight->shape);
         for (int64_t first = 0; first < count; first += 4) {
-            RandomWords random = random_words(seed, random_stream(PURPOSE_WEIGHTS, (uint32_t)w), 0,
-                                              0, (uint32_t)(first / 4));
+            RandomWords random =
+                random_words(seed, random_stream(PURPOSE_WEIGHTS, w), 0, 0, (uint32_t)(first / 4));
             for (int lane = 0; lane < smaller(4, count - first); lane++)
                 values[first + lane] = draw(weight->start, random, lane);
         }

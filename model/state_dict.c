@@ -1,7 +1,6 @@
 #include "model/state_dict.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
 
 enum { UNUSED_NAMES_LISTED = 8 };
 
@@ -9,7 +8,7 @@ enum { UNUSED_NAMES_LISTED = 8 };
 typedef struct Contents {
     Arena arena;
     TensorEntry *entries;
-    float **values; /* NULL for a counter */
+    float **values; /* NULL for one that is not read */
     int count;
 } Contents;
 
@@ -25,8 +24,13 @@ static void add_entry(Contents *contents, const char *name, Shape shape, float *
     contents->values[contents->count++] = values;
 }
 
-static Contents list_contents(const Model *model, const Snapshot *snapshot,
-                              const char *const *slot_names)
+const char *naming_apply(Arena *arena, Naming naming, const Weight *weight)
+{
+    return arena_format(arena, "%s%s", naming.prefix ? naming.prefix : "",
+                        naming.timm ? weight->alias : weight->name);
+}
+
+static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
 {
     Contents contents = {0};
     size_t most = (size_t)model->weight_count * (1 + MAX_SLOTS) + 1;
@@ -34,16 +38,20 @@ static Contents list_contents(const Model *model, const Snapshot *snapshot,
     contents.values = ARENA_NEW(&contents.arena, float *, most);
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        add_entry(&contents, weight->name, weight->shape,
-                  weight->kind == WEIGHT_COUNTER ? NULL : snapshot_values(snapshot, weight));
+        bool is_left_out =
+            w >= naming.left_out.first && w < naming.left_out.first + naming.left_out.count;
+        add_entry(&contents, naming_apply(&contents.arena, naming, weight), weight->shape,
+                  weight->kind == WEIGHT_COUNTER || is_left_out
+                      ? NULL
+                      : snapshot_values(snapshot, weight));
     }
-    for (int slot = 0; slot_names && slot < MAX_SLOTS && slot_names[slot]; slot++) {
+    for (int slot = 0; naming.slot_names && slot < MAX_SLOTS && naming.slot_names[slot]; slot++) {
         for (int w = 0; w < model->weight_count; w++) {
             const Weight *weight = &model->weights[w];
             if (weight->kind != WEIGHT_PARAMETER)
                 continue;
-            const char *name =
-                arena_format(&contents.arena, "optimizer.%s.%s", slot_names[slot], weight->name);
+            const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
+                                            naming.slot_names[slot], weight->name);
             add_entry(&contents, name, weight->shape, snapshot->slots[slot] + weight->offset);
         }
     }
@@ -100,10 +108,10 @@ static const char *unused_names(Contents *contents, const Safetensors *stored)
     return list;
 }
 
-bool state_dict_read(Snapshot *snapshot, const Model *model, const char *const *slot_names,
+bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
                      const Safetensors *stored, Warnings *warnings, Error *err)
 {
-    Contents contents = list_contents(model, snapshot, slot_names);
+    Contents contents = list_contents(model, snapshot, naming);
     bool read = true;
     for (int i = 0; read && i < contents.count; i++)
         if (contents.values[i])
@@ -118,10 +126,9 @@ bool state_dict_read(Snapshot *snapshot, const Model *model, const char *const *
 }
 
 bool state_dict_lay_out(FileImage *image, const Model *model, const Snapshot *snapshot,
-                        const char *const *slot_names, json_t *metadata, const TensorEntry *last,
-                        Error *err)
+                        Naming naming, json_t *metadata, const TensorEntry *last, Error *err)
 {
-    Contents contents = list_contents(model, snapshot, slot_names);
+    Contents contents = list_contents(model, snapshot, naming);
     if (last)
         contents.entries[contents.count] = *last;
     bool made = safetensors_lay_out(image, contents.entries, contents.count + (last != NULL),
@@ -130,38 +137,9 @@ bool state_dict_lay_out(FileImage *image, const Model *model, const Snapshot *sn
         const TensorEntry *entry = &contents.entries[i];
         if (contents.values[i])
             convert_layout(entry->data, contents.values[i], entry->shape, true);
-        else
-            memcpy(entry->data, &snapshot->state.updates, sizeof snapshot->state.updates);
+        else /* a counter, and so one of the model's own weights, which come first */
+            *(int64_t *)entry->data = model->weights[i].momentum > 0 ? snapshot->state.updates : 0;
     }
     arena_free(&contents.arena);
     return made;
-}
-
-bool weights_load(Snapshot *snapshot, const Model *model, const char *path, Warnings *warnings,
-                  Error *err)
-{
-    Safetensors stored;
-    if (!safetensors_open(&stored, path, err))
-        return false;
-    bool read = state_dict_read(snapshot, model, NULL, &stored, warnings, err);
-    safetensors_close(&stored);
-    if (!read)
-        return fail_within(err, "%s", path);
-    const Weight *broken = snapshot_find_not_finite(snapshot, model);
-    return !broken || refuse(err, "%s: %s holds a value that is not finite", path, broken->name);
-}
-
-bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
-                  const Snapshot *snapshot, Error *err)
-{
-    json_t *metadata = json_pack("{s:s}", "format", "pt");
-    FileImage image;
-    bool made = state_dict_lay_out(&image, model, snapshot, NULL, metadata, NULL, err);
-    json_decref(metadata);
-    if (!made)
-        return false;
-    *fingerprint = XXH3_64bits(image.bytes, image.size);
-    bool saved = file_replace(path, (Bytes){image.bytes, image.size}, err);
-    free(image.bytes);
-    return saved;
 }

@@ -27,7 +27,7 @@ Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Rang
 {
     static const AccumulateParameters parameters[] = {{false}, {true}};
     Range range = elements_of(chunks);
-    return (Call){KERNEL_ACCUMULATE,
+    return (Call){.kernel = KERNEL_ACCUMULATE,
                   &parameters[overwrite],
                   {vector(memory->gradients, TYPE_F32, range), state_tensor(memory)},
                   {vector(memory->sum, TYPE_I64, range), tally_tensor(memory, model->measures)}};
@@ -35,7 +35,7 @@ Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Rang
 
 Call update_tally_call(const UpdateMemory *memory, int64_t measures)
 {
-    return (Call){KERNEL_TALLY,
+    return (Call){.kernel = KERNEL_TALLY,
                   NULL,
                   {vector(memory->measures, TYPE_F32, (Range){0, measures})},
                   {tally_tensor(memory, measures)}};
@@ -65,10 +65,12 @@ static void add_resolving(Phase *phase, const Optimizer *optimizer, const Update
     Tensor sum = vector(memory->sum, TYPE_I64, elements_of(slice->chunks));
     Tensor squares = vector(memory->squares, TYPE_F64, slice->chunks);
     Tensor momentum = vector(memory->tables.momentum, TYPE_F32, measures);
-    add_call(phase, (Call){KERNEL_VERDICT, &optimizer->verdict, {tally}, {slice->state}});
-    add_call(phase, (Call){KERNEL_RESOLVE, NULL, {sum, slice->state}, {slice->gradients, squares}});
+    add_call(phase, (Call){.kernel = KERNEL_VERDICT, &optimizer->verdict, {tally}, {slice->state}});
+    add_call(
+        phase,
+        (Call){.kernel = KERNEL_RESOLVE, NULL, {sum, slice->state}, {slice->gradients, squares}});
     if (measures.count > METRIC_COUNT)
-        add_call(phase, (Call){KERNEL_RUNNING_STATISTICS,
+        add_call(phase, (Call){.kernel = KERNEL_RUNNING_STATISTICS,
                                &optimizer->running,
                                {tally, momentum, slice->state},
                                {vector(memory->running, TYPE_F32, measures)}});
@@ -81,7 +83,7 @@ static void add_trusted_step(Phase *phases, const Optimizer *optimizer, const Up
 {
     bool is_lamb = optimizer->settings->type == OPTIMIZER_LAMB;
     const Tensor none = {0};
-    add_call(&phases[0], (Call){KERNEL_DIRECTION,
+    add_call(&phases[0], (Call){.kernel = KERNEL_DIRECTION,
                                 &optimizer->adamw,
                                 {slice->decays, slice->state, slice->weights},
                                 {slice->gradients, pairs(memory->squares, TYPE_F64, slice->chunks),
@@ -91,12 +93,12 @@ static void add_trusted_step(Phase *phases, const Optimizer *optimizer, const Up
     Range all = {0, optimizer->model->chunks};
     Tensor spans = pairs(memory->tables.spans, TYPE_I32, (Range){0, optimizer->trusted_tensors});
     if (optimizer->trusted_tensors)
-        add_call(&phases[1], (Call){KERNEL_TRUST,
+        add_call(&phases[1], (Call){.kernel = KERNEL_TRUST,
                                     &optimizer->trust,
                                     {pairs(memory->squares, TYPE_F64, all), spans},
                                     {vector(memory->tables.trust, TYPE_F32, all)}});
     Tensor trust = vector(memory->tables.trust, TYPE_F32, slice->chunks);
-    add_call(&phases[1], (Call){KERNEL_SGD,
+    add_call(&phases[1], (Call){.kernel = KERNEL_SGD,
                                 &optimizer->sgd,
                                 {slice->gradients, slice->decays, slice->state, trust},
                                 {slice->weights, is_lamb ? none : slice->slots[0]}});
@@ -119,13 +121,14 @@ int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const Up
 
     /* Only the model's own chunks: how many pad the last range depends on the device count. */
     Tensor all_squares = vector(memory->squares, TYPE_F64, (Range){0, optimizer->model->chunks});
-    add_call(&phases[1], (Call){KERNEL_CLIP, &optimizer->clip, {all_squares}, {slice.state}});
+    add_call(&phases[1],
+             (Call){.kernel = KERNEL_CLIP, &optimizer->clip, {all_squares}, {slice.state}});
     if (optimizer->uses_trust) {
         add_trusted_step(&phases[1], optimizer, memory, &slice);
         return 3;
     }
     bool is_sgd = optimizer->settings->type == OPTIMIZER_SGD;
-    add_call(&phases[1], (Call){is_sgd ? KERNEL_SGD : KERNEL_ADAMW,
+    add_call(&phases[1], (Call){.kernel = is_sgd ? KERNEL_SGD : KERNEL_ADAMW,
                                 is_sgd ? (const void *)&optimizer->sgd : &optimizer->adamw,
                                 {slice.gradients, slice.decays, slice.state},
                                 {slice.weights, slice.slots[0], slice.slots[1]}});

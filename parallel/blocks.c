@@ -11,15 +11,17 @@ int64_t block_bytes(const Job *job, int block, bool training)
     int64_t float_bytes = sizeof(float);
     int64_t chunks = blocks_slice_chunks(job) * job->placement.devices;
     int64_t slice_bytes = blocks_slice_chunks(job) * CHUNK * float_bytes;
+    int64_t measures = larger(model->measures, model->scores);
     const int64_t always[BLOCK_COUNT] = {
         [REGION_ARENA] =
             larger(model->evaluation->arena_bytes, training ? model->training->arena_bytes : 0),
         [REGION_BATCH] = model->batch.bytes,
         [REGION_CONSTANTS] = model->constant_count * float_bytes,
         [REGION_WEIGHTS] = chunks * CHUNK * float_bytes,
-        [REGION_MEASURES] = model->measures * float_bytes,
+        [REGION_FROZEN] = model->frozen_chunks * CHUNK * float_bytes,
+        [REGION_MEASURES] = measures * float_bytes,
         [REGION_RUNNING] = model->measures * float_bytes,
-        [BLOCK_TALLY] = tally_bytes(model->measures),
+        [BLOCK_TALLY] = tally_bytes(measures),
         [BLOCK_STATE] = sizeof(StepState),
     };
     const int64_t to_train[BLOCK_COUNT] = {
@@ -55,6 +57,7 @@ int64_t blocks_host_bytes(const Job *job)
     /* A snapshot, and a checkpoint's image of it. */
     int64_t saving =
         2 * (1 + (int64_t)job->optimizer.slots) * block_bytes(job, REGION_WEIGHTS, true);
+    saving += 2 * block_bytes(job, REGION_FROZEN, true);
     int64_t devices = job->placement.backend->is_host ? job->placement.host_devices : 0;
     return saving + devices * blocks_device_bytes(job);
 }

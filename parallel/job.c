@@ -6,15 +6,18 @@
 
 #include <inttypes.h>
 
-static const char *const precisions[] = {"fp32", NULL};
+const char *const precision_names[] = {
+    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32", [PRECISION_BF16] = "bf16", NULL};
 static const char *const criteria[] = {
     [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
 
 static const Field train_fields[] = {
     {FIELD(TrainSettings, duration), .required = true,
      .help = "How long to train. An epoch drops the samples that do not fill a global batch."},
-    {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precisions,
-     .help = "The arithmetic of the forward and backward passes."},
+    {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precision_names,
+     .help =
+         "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs of "
+         "products. bf16 keeps fp32 master weights, and sums in fp32."},
     {FIELD(TrainSettings, clip_norm), .fallback = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
     {FIELD(TrainSettings, eval_every), .incidental = true, .fallback = "1 epoch", .word = "never",
@@ -49,16 +52,53 @@ static const Field recipe_fields[] = {
 const Section recipe_section = {"recipe", "A Lockstep training run.",
                                 SECTION(Recipe, recipe_fields)};
 
+/* Takes the message in `err` as something that this machine lacks, which a plan only warns of. */
+static bool lacking(Job *job, const Error *err)
+{
+    if (job->planning)
+        warnings_add(&job->warnings, "this cannot run here: %s", err->message);
+    return job->planning;
+}
+
+static bool check_precision(Job *job, Error *err)
+{
+    const TrainSettings *train = &job->recipe.train;
+    const Placement *placement = &job->placement;
+    const char *name = precision_names[train->precision];
+    Support support = train->precision == PRECISION_BF16 ? placement->bf16 : placement->tf32;
+    if (train->precision == PRECISION_FP32 || support == SUPPORT_NATIVE || !placement->present)
+        return true;
+    if (support == SUPPORT_EMULATED) {
+        warnings_add(
+            &job->warnings,
+            "this processor has no %s arithmetic, so it is emulated: tensors are rounded as "
+            "usual, but products are no faster than in fp32",
+            name);
+        return true;
+    }
+    error_set(err, ERROR_INPUT, "%s needs %s; use fp32", name,
+              placement->backend->is_host ? "a GPU" : "a GPU of compute capability 8.0 or more");
+    settings_locate(err, &train->origin, "precision");
+    return lacking(job, err);
+}
+
 bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
+    ParallelSettings *parallel = &recipe->parallel;
     job->warnings.arena = &job->arena;
-    return settings_read(recipe, &recipe_section, document, "", &job->arena, err) &&
-           batch_resolve(&recipe->batch,
-                         job->team ? job->team->size : recipe->parallel.devices.count,
-                         &job->warnings, err) &&
-           placement_choose(&job->placement, &recipe->parallel, &recipe->batch, job->planning,
-                            &job->warnings, err);
+    if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
+        !batch_resolve(&recipe->batch, job->team ? job->team->size : parallel->devices.count,
+                       &job->warnings, err))
+        return false;
+    if (recipe->loss.type == LOSS_MSE && recipe->train.best_by == BEST_BY_ACCURACY)
+        return settings_refuse(err, &recipe->train.origin, "best_by",
+                               "mse has no accuracy; use loss");
+    if (job->predicting)
+        placement_confine(parallel);
+    return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
+                            &job->warnings, err) &&
+           check_precision(job, err);
 }
 
 static bool plan_time(Job *job, Error *err)
@@ -85,25 +125,62 @@ static bool plan_time(Job *job, Error *err)
            schedule_init(&job->schedule, &recipe->lr, timeline, &job->warnings, err);
 }
 
-static bool compile_model(Job *job, Error *err)
+static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
 {
     const Recipe *recipe = &job->recipe;
     const BatchSettings *batch = &recipe->batch;
+    const Normalize *normalize = &recipe->data.normalize;
     ModelRequest request = {
         .model = &recipe->model,
         .loss = &recipe->loss,
-        .format = dataset_info(job->dataset)->format,
+        .precision = recipe->train.precision,
+        .predicting = job->predicting,
+        .format = data->format,
+        .signature = {data->format.shape, normalize->mean, normalize->std,
+                      .class_names = data->class_names, .class_count = data->classes},
+        .classes = data->classes,
+        .class_samples = data->class_samples,
         .seed = recipe->seed,
         .global_batch = batch->global,
         .micro_batch = batch->micro,
         .norm_group = batch->norm_group,
         .show_stage = job->show_stage,
     };
+    return model_compile(&job->model, &job->arena, &request, err);
+}
+
+static bool prepare_training(Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    const BatchSettings *batch = &recipe->batch;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    if (recipe->model.type != MODEL_LAYERS && !recipe->model.classes)
+        recipe->model.classes = larger(data->classes, data->format.values);
     StepSize step = {batch_shards(batch), batch->global / batch->norm_group, batch->global};
-    return model_compile(&job->model, &job->arena, &request, err) &&
-           dataset_check_labels(job->dataset, job->model.outputs, err) &&
+    return compile_model(job, data, err) &&
+           dataset_check_labels(job->dataset, job->model.signature.outputs, err) &&
            optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
                           recipe->train.clip_norm, err);
+}
+
+/* Weights expect the normalisation that they were trained with. */
+static bool inherit_normalization(Job *job, Error *err)
+{
+    const ModelSettings *model = &job->recipe.model;
+    Normalize *normalize = &job->recipe.data.normalize;
+    if (!model->weights.text || normalize->origin.stated)
+        return true;
+    Signature signature;
+    if (!signature_read(&signature, &job->arena, weights_file(&job->arena, model->weights.text),
+                        err)) {
+        settings_locate(err, &model->origin, "weights");
+        return false;
+    }
+    if (signature.mean.count && signature.std.count) {
+        normalize->mean = signature.mean;
+        normalize->std = signature.std;
+    }
+    return true;
 }
 
 /* A GPU refuses an allocation that is too large, but Linux grants it and kills the process later.
@@ -117,18 +194,35 @@ static bool check_host_memory(Job *job, Error *err)
               "the run needs %s of memory, and this machine has %s; use a smaller model, a smaller "
               "batch.micro or fewer devices",
               bytes_text(needed).text, bytes_text(system_memory_bytes()).text);
-    if (job->planning)
-        warnings_add(&job->warnings, "this cannot run here: %s", err->message);
-    return job->planning;
+    return lacking(job, err);
 }
 
 bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
-    return (!job->team || accord_check_settings(job, err)) &&
-           dataset_open(&job->dataset, &job->recipe.data, job->team ? &commons : NULL, err) &&
+    DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
+                           job->report_damage};
+    return inherit_normalization(job, err) && (!job->team || accord_check_settings(job, err)) &&
+           dataset_open(&job->dataset, &job->recipe.data, request, err) &&
            (!job->team || accord_check_data(job, err)) && plan_time(job, err) &&
-           compile_model(job, err) && check_host_memory(job, err);
+           prepare_training(job, err) && check_host_memory(job, err);
+}
+
+bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+                      Error *err)
+{
+    /* With no samples, the graph will not run, and its constants may be anything. */
+    float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
+    DatasetInfo data = {.format = {.shape = signature->input, .scale = unused, .shift = unused}};
+    if (count) {
+        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,
+                                     count, err))
+            return false;
+        data = *dataset_info(job->dataset);
+    }
+    data.class_names = signature->class_names;
+    data.classes = signature->class_count;
+    return compile_model(job, &data, err);
 }
 
 void job_free(Job *job)

@@ -34,13 +34,16 @@ typedef struct Recipe {
 } Recipe;
 
 extern const Section recipe_section;
+extern const char *const precision_names[];
 
 /* Parts point at each other, so a job is not copied. Once open, it is read-only. */
 typedef struct Job {
     Arena arena;
     Warnings warnings;
-    Team *team;    /* this process's, if it is one rank among others */
-    bool planning; /* for any machine, not to run on this one */
+    Team *team;      /* this process's, if it is one rank among others */
+    bool planning;   /* for any machine, not to run on this one */
+    bool predicting; /* with trained weights, on one device */
+    void (*report_damage)(const char *message);
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;
@@ -62,6 +65,10 @@ typedef struct Job {
 bool job_place(Job *job, const Item *document, Error *err);
 /* Then reads the data and compiles the model. */
 bool job_open(Job *job, Error *err);
+/* Or, when predicting: compiles the model that weights of this signature belong to, and opens any
+ * samples to label as the test split. */
+bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+                      Error *err);
 void job_free(Job *job);
 
 /* The shards of a step that a rank computes. */

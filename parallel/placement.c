@@ -59,6 +59,13 @@ static bool lacking(const Chooser *chooser, const char *key, Error *err)
     return true;
 }
 
+static void take_survey(Placement *placement, const Survey *survey)
+{
+    placement->present = survey->devices;
+    placement->bf16 = survey->bf16;
+    placement->tf32 = survey->tf32;
+}
+
 static bool choose_backend(const Chooser *chooser, Error *err)
 {
     Placement *placement = chooser->placement;
@@ -71,7 +78,7 @@ static bool choose_backend(const Chooser *chooser, Error *err)
             error_append(err, "or set parallel.backend=cpu");
             return lacking(chooser, "backend", err);
         }
-        placement->present = survey.devices;
+        take_survey(placement, &survey);
         if (wanted == BACKEND_AUTO && survey.devices)
             placement->reason = "auto found a GPU";
         if (survey.devices)
@@ -86,7 +93,7 @@ static bool choose_backend(const Chooser *chooser, Error *err)
     placement->backend = &cpu_backend;
     if (!cpu_backend.survey(&survey, err))
         return false;
-    placement->present = survey.devices;
+    take_survey(placement, &survey);
     return true;
 }
 
@@ -292,6 +299,13 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
     bool agreed = team_barrier(&mpi->team, err);
     team_note(&mpi->team, ACTIVITY_EXCUSED);
     return agreed;
+}
+
+void placement_confine(ParallelSettings *settings)
+{
+    settings->devices.count = 1;
+    settings->mode = MODE_THREADS;
+    settings->transport = TRANSPORT_AUTO;
 }
 
 const char *placement_mode(const Placement *placement)

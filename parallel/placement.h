@@ -20,6 +20,8 @@ typedef struct Placement {
     const Backend *backend;
     const char *reason; /* why that back end */
     const Transport *transport;
+    Support bf16;
+    Support tf32;
     bool processes;
     int devices;
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
@@ -32,6 +34,9 @@ typedef struct Placement {
  * all ranks call this together. */
 bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err);
+
+/* Changes the settings to one device, the first of those that they name, and one thread. */
+void placement_confine(ParallelSettings *settings);
 
 const char *placement_mode(const Placement *placement);
 int placement_ordinal(const Placement *placement, const Team *team);

@@ -63,10 +63,11 @@ static bool compile_nodes(Program **program, Rank *rank, Arena *scratch, const G
 static bool prepare_evaluation(Rank *rank, Arena *scratch, Error *err)
 {
     const Model *model = &rank->job->model;
-    Call tally = update_tally_call(&rank->memory, METRIC_COUNT);
+    Call tally = update_tally_call(&rank->memory, model->scores);
     Range nodes = {0, model->evaluation->node_count};
     return upload_block(rank, REGION_CONSTANTS, model->constants, err) &&
-           compile_nodes(&rank->evaluation, rank, scratch, model->evaluation, nodes, &tally, err);
+           compile_nodes(&rank->evaluation, rank, scratch, model->evaluation, nodes,
+                         rank->job->predicting ? NULL : &tally, err);
 }
 
 static bool prepare_pass(Rank *rank, Arena *scratch, Error *err)

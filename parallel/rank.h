@@ -17,6 +17,7 @@ typedef struct Rank {
     void *blocks[BLOCK_COUNT];
     UpdateMemory memory; /* the same blocks, by name */
     Range own_chunks;
+    int64_t damaged;
 
     Program *evaluation;
     struct BucketPrograms {
@@ -50,11 +51,32 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
  * `requests` has a bit for each of the tally's requests that this host makes. */
 bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err);
 
+/* The parts that a step and an evaluation share. Summing also adds up the damaged samples fed since
+ * the tally was cleared. */
+bool rank_clear_tally(Rank *rank, int64_t measures, Error *err);
+bool rank_feed_shard(Rank *rank, Loader *loader, Error *err);
+bool rank_sum_tally(Rank *rank, int64_t measures, Error *err);
+
+typedef struct ClassScore {
+    int64_t correct;
+    int64_t samples;
+} ClassScore;
+
+/* In regression, the accuracies are NaN. */
 typedef struct Score {
     double loss;
+    bool not_finite; /* some sample's loss was */
     double accuracy;
-    int64_t samples; /* that have a target */
+    double top_accuracy; /* among the first TOP_CLASSES */
+    int64_t samples;     /* that have a target */
+    int64_t damaged;     /* and so left out */
+    ClassScore *classes; /* the caller's, with room for one for each output; or NULL */
     double seconds;
 } Score;
 
 bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err);
+
+typedef void Predicted(void *context, int64_t sample, const float *outputs);
+
+/* Reports each sample of the test split in turn. For a team of one. */
+bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err);

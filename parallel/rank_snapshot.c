@@ -38,11 +38,13 @@ bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error 
     const UpdateMemory *memory = &rank->memory;
     Snapshot from = snapshot ? *snapshot : (Snapshot){0};
     Range weights = {0, model->chunks * CHUNK};
+    Range frozen = {0, model->frozen_chunks * CHUNK};
     Range running = {0, model->measures};
     *state = from.state;
     if (!team_broadcast(rank->team, state, sizeof *state, err) ||
         !rank->backend->upload(rank->device, memory->state, state, sizeof *state, err) ||
         !distribute(rank, memory->weights, weights, from.weights, weights.count, err) ||
+        !distribute(rank, rank->blocks[REGION_FROZEN], frozen, from.frozen, frozen.count, err) ||
         !distribute(rank, memory->running, running, from.running, running.count, err))
         return false;
     /* Before the first update, the slots are the zeros that they were allocated as. */

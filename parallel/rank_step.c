@@ -1,5 +1,4 @@
-/* A training step and an evaluation, as each rank performs them. */
-#include "base/system.h"
+/* A training step, as each rank performs it. */
 #include "parallel/rank.h"
 
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err)
@@ -22,25 +21,30 @@ static bool run(Rank *rank, Program *program, Error *err)
     return rank->backend->run(rank->device, program, err);
 }
 
-static bool feed_shard(Rank *rank, Loader *loader, Error *err)
+bool rank_feed_shard(Rank *rank, Loader *loader, Error *err)
 {
     const void *batch;
     team_note(rank->team, ACTIVITY_EXCUSED);
     if (!loader_next(&batch, loader, err))
         return false;
     team_note(rank->team, ACTIVITY_WORKING);
+    const char *place = (const char *)batch + rank->job->model.batch.offset[BATCH_PLACE];
+    rank->damaged += ((const ShardPlace *)place)->damaged;
     return rank->backend->upload(rank->device, rank->blocks[REGION_BATCH], batch,
                                  rank->job->model.batch.bytes, err);
 }
 
-static bool clear_tally(Rank *rank, int64_t measures, Error *err)
+bool rank_clear_tally(Rank *rank, int64_t measures, Error *err)
 {
+    rank->damaged = 0;
     return rank->backend->zero(rank->device, rank->memory.tally, tally_bytes(measures), err);
 }
 
-static bool sum_tally(Rank *rank, int64_t measures, Error *err)
+bool rank_sum_tally(Rank *rank, int64_t measures, Error *err)
 {
-    return rank->link->transport->all_reduce(rank->link, (int64_t *)rank->memory.tally,
+    return (!rank->damaged || rank->backend->upload(rank->device, &rank->memory.tally->damaged,
+                                                    &rank->damaged, sizeof rank->damaged, err)) &&
+           rank->link->transport->all_reduce(rank->link, (int64_t *)rank->memory.tally,
                                              tally_bytes(measures) / (int64_t)sizeof(int64_t), err);
 }
 
@@ -54,7 +58,7 @@ static bool begin_step(Rank *rank, int64_t step, unsigned requests, Error *err)
     team_note(rank->team, ACTIVITY_STEP);
     return rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
                                  err) &&
-           clear_tally(rank, rank->job->model.measures, err) &&
+           rank_clear_tally(rank, rank->job->model.measures, err) &&
            (!requests ||
             rank->backend->upload(rank->device, memory->tally->requests, asked, sizeof asked, err));
 }
@@ -79,7 +83,7 @@ static bool update(Rank *rank, Error *err)
     const Transport *transport = link->transport;
     size_t chunks = rank->own_chunks.count;
     if ((transport->overlaps && !transport->join(link, err)) ||
-        !sum_tally(rank, rank->job->model.measures, err))
+        !rank_sum_tally(rank, rank->job->model.measures, err))
         return false;
     for (int i = 0; i < rank->phase_count; i++) {
         size_t squares_bytes = chunks * rank->phases[i].squares_per_chunk * sizeof(double);
@@ -97,44 +101,9 @@ bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests
         return false;
     int64_t shards = job_shards(rank->job, rank->team->rank).count;
     for (int64_t i = 0; i < shards; i++)
-        if (!feed_shard(rank, loader, err) || !compute_shard(rank, i == 0, i == shards - 1, err))
+        if (!rank_feed_shard(rank, loader, err) ||
+            !compute_shard(rank, i == 0, i == shards - 1, err))
             return false;
     return update(rank, err) && rank->backend->post(rank->device, (int)(step % MAIL_SLOTS),
                                                     rank->memory.state, sizeof(StepState), err);
-}
-
-static bool score_own_shards(Rank *rank, Split split, Error *err)
-{
-    const Job *job = rank->job;
-    int64_t shards = divide_up(dataset_info(job->dataset)->samples[split], job->recipe.batch.micro);
-    LoaderPlan plan = {.split = split,
-                       .steps = {0, 1},
-                       .shards = range_part(shards, rank->team->size, rank->team->rank)};
-    Loader *loader;
-    if (!rank_new_loader(&loader, rank, plan, err))
-        return false;
-    bool scored = true;
-    for (int64_t i = 0; scored && i < plan.shards.count; i++)
-        scored = feed_shard(rank, loader, err) && run(rank, rank->evaluation, err) &&
-                 team_healthy(rank->team, err);
-    loader_free(loader);
-    return scored;
-}
-
-bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err)
-{
-    double start = system_seconds();
-    struct {
-        Tally tally;
-        ExactSum sums[METRIC_COUNT];
-    } total;
-    if (!clear_tally(rank, METRIC_COUNT, err) || !score_own_shards(rank, split, err) ||
-        !sum_tally(rank, METRIC_COUNT, err) ||
-        !rank->backend->download(rank->device, &total, rank->memory.tally, sizeof total, err))
-        return false;
-    double targets = exact_value(&total.sums[METRIC_TARGETS]);
-    *score = (Score){total.tally.not_finite ? NAN : exact_value(&total.sums[METRIC_LOSS]) / targets,
-                     exact_value(&total.sums[METRIC_CORRECT]) / targets, (int64_t)targets,
-                     system_seconds() - start};
-    return true;
 }

@@ -66,10 +66,10 @@ static bool validation_is_due(const Loop *loop)
 static bool validate(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->task->observer;
-    Score score;
+    Score score = {.classes = loop->snapshot ? loop->task->score.classes : NULL};
     if (!rank_evaluate(&score, loop->rank, SPLIT_VALID, err))
         return false;
-    if (!isfinite(score.loss))
+    if (score.not_finite)
         loop->state.diverged_step = loop->queued;
     return !loop->snapshot || (take_snapshot(loop, err) &&
                                observer->validated(observer->context, &score, loop->snapshot, err));
@@ -152,8 +152,10 @@ static bool perform(Task *task, Rank *rank, Error *err)
     Loop loop = {task, rank, .snapshot = leads ? task->snapshot : NULL};
     if (!rank_restore(rank, loop.snapshot, &loop.state, err))
         return false;
+    if (task->job->predicting)
+        return rank_predict(rank, observer->predicted, observer->context, err);
     if (!task->training) {
-        Score score;
+        Score score = {0};
         return rank_evaluate(leads ? &task->score : &score, rank, task->split, err);
     }
     return (!leads || observer->began(observer->context, rank->device, rank->link, err)) &&

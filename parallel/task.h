@@ -1,4 +1,4 @@
-/* What ranks are started for: to train, or to score one split. */
+/* What ranks are started for: to train, to score one split, or to predict. */
 #pragma once
 
 #include "parallel/rank.h"
@@ -13,6 +13,7 @@ typedef struct Observer {
     bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
     /* The snapshot's weights and state are those that were scored. */
     bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
+    Predicted *predicted; /* the only one, if the job is predicting */
 } Observer;
 
 typedef struct Task {
@@ -24,7 +25,7 @@ typedef struct Task {
     Snapshot *snapshot; /* the state to start from; after training, the last weights */
     Observer observer;
     int stop_signal; /* that ended training early */
-    Score score;     /* of `split` */
+    Score score;     /* of `split`. The caller sets `classes`, which validation uses too. */
 } Task;
 
 /* Does one rank's part, and tells the team of a failure. Divergence is none: see StepState. */

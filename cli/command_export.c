@@ -1,0 +1,138 @@
+#include "cli/folder.h"
+#include "cli/output.h"
+#include "cli/saved.h"
+#include "data/framing.h"
+#include "model/weights.h"
+
+#include <unistd.h>
+
+#define FILE_CONFIG "config.json"
+
+enum { FOR_TORCHVISION, FOR_TIMM };
+static const char *const targets[] = {"torchvision", "timm", NULL};
+
+/* NULL if timm has no such model. */
+static const char *timm_architecture(Arena *arena, const ModelSettings *model)
+{
+    static const int percents[] = {35, 50, 75, 100, 140};
+    if (model->type == MODEL_RESNET && model->stem == STEM_IMAGENET)
+        return arena_format(arena, "resnet%s", resnet_depths[model->depth]);
+    bool is_mobilenet = model->type == MODEL_MOBILENET_V2;
+    if (!is_mobilenet && model->type != MODEL_MNASNET)
+        return NULL;
+    for (int i = is_mobilenet ? 0 : 1; i < COUNT_OF(percents); i++)
+        if (model->width == percents[i] / 100.0)
+            return arena_format(arena, "%s_%03d", is_mobilenet ? "mobilenetv2" : "mnasnet",
+                                percents[i]);
+    return NULL;
+}
+
+static json_t *per_channel(Numbers numbers, int64_t channels)
+{
+    json_t *list = json_array();
+    for (int64_t c = 0; c < channels; c++)
+        json_array_append_new(list, json_real(numbers.values[numbers.count == 1 ? 0 : c]));
+    return list;
+}
+
+/* How to prepare an input, under the names of timm's pretrained_cfg. */
+static json_t *describe_input(const Job *job)
+{
+    static const char *const crop_modes[] = {
+        [RESIZE_CROP] = "center", [RESIZE_PAD] = "border", [RESIZE_STRETCH] = "squash"};
+    const DataSettings *data = &job->recipe.data;
+    Shape input = job->model.signature.input;
+    int64_t channels = shape_columns(input);
+    json_t *size = json_pack("[I]", (json_int_t)channels);
+    for (int i = 0; i < input.rank - 1; i++)
+        json_array_append_new(size, json_integer(input.dims[i]));
+    const JsonMember members[] = {
+        {"input_size", size},
+        {"interpolation",
+         json_string(data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear")},
+        {"crop_pct", json_real(data->crop_fraction > 0 ? data->crop_fraction : 1)},
+        {"crop_mode", json_string(crop_modes[data->resize])},
+        {"mean", per_channel(data->normalize.mean, channels)},
+        {"std", per_channel(data->normalize.std, channels)},
+        {"num_classes", json_integer(job->model.signature.outputs)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static json_t *describe(Job *job, const char *architecture)
+{
+    const Signature *signature = &job->model.signature;
+    json_t *names = signature->class_names ? json_array() : NULL;
+    for (int64_t c = 0; names && c < signature->outputs; c++)
+        json_array_append_new(names, json_text(class_name(&job->arena, signature, c)));
+    json_int_t channels = shape_columns(signature->input);
+    const JsonMember members[] = {
+        {"architecture", architecture ? json_string(architecture) : NULL},
+        {"model_args",
+         architecture && channels != 3 ? json_pack("{s:I}", "in_chans", channels) : NULL},
+        {"num_classes", json_integer(signature->outputs)},
+        {"label_names", names},
+        {"pretrained_cfg", describe_input(job)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static bool check_destination(Arena *arena, const char *out, Error *err)
+{
+    static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE};
+    for (int i = 0; i < COUNT_OF(files); i++)
+        if (access(folder_file(arena, out, files[i]), F_OK) == 0)
+            return refuse(err, "%s already has a %s; choose another --out", out, files[i]);
+    return true;
+}
+
+static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
+{
+    Arena *arena = &job->arena;
+    const char *out = arguments->option[OPTION_OUT];
+    int target;
+    if (!out)
+        return refuse(err, "export needs --out, the folder to write");
+    if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_TORCHVISION, err) ||
+        !check_destination(arena, out, err) || !saved_open(snapshot, job, arguments, NULL, 0, err))
+        return false;
+    const ModelSettings *model = &job->recipe.model;
+    const char *architecture = timm_architecture(arena, model);
+    if (target == FOR_TIMM && !architecture)
+        return refuse(err, "timm has no model of this type, stem and width; leave out --for");
+    /* A ResNet has the same names in both. */
+    if (target != FOR_TIMM && model->type != MODEL_RESNET)
+        architecture = NULL;
+
+    Folder folder = {.path = out};
+    uint64_t fingerprint;
+    if (!folder_make(out, err) ||
+        !weights_save(&fingerprint, folder_file(arena, out, FILE_MODEL), &job->model, snapshot,
+                      target == FOR_TIMM, err) ||
+        !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err))
+        return false;
+    printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, out,
+           model->type == MODEL_LAYERS ? "a PyTorch Sequential" : targets[target],
+           architecture ? "; timm calls it " : "", architecture ? architecture : "");
+    return true;
+}
+
+static int perform(const Arguments *arguments)
+{
+    return saved_command(arguments, export_run);
+}
+
+const Command export_command = {
+    .name = "export",
+    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best]",
+    .summary = "Writes a run's weights as a folder that torchvision or timm loads.",
+    .details =
+        "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"
+        "an image.\n\n"
+        "  --out FOLDER     where to write\n"
+        "  --for LIBRARY    whose names to use, where they differ; by default, torchvision\n"
+        "  --weights NAME   by default, final\n",
+    .subject = "a run folder",
+    .options = BIT(OPTION_OUT) | BIT(OPTION_FOR) | BIT(OPTION_WEIGHTS),
+    .perform = perform,
+};

@@ -1,0 +1,62 @@
+#include "cli/saved.h"
+
+#include "cli/folder.h"
+#include "cli/session.h"
+#include "model/weights.h"
+
+#include <unistd.h>
+
+bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, Error *err)
+{
+    enum { FINAL, BEST };
+    static const char *const names[] = {"final", "best", NULL};
+    int which;
+    if (!option_choice(&which, arguments, OPTION_WEIGHTS, names, FINAL, err))
+        return false;
+    const char *folder = arguments->subject;
+    *saved = (SavedWeights){names[which],
+                            folder_file(arena, folder, which == BEST ? FILE_BEST : FILE_MODEL)};
+    return access(saved->path, F_OK) == 0 ||
+           refuse(err, "%s has no %s weights, as %s", folder, saved->name,
+                  which == BEST ? "the run has not been validated"
+                                : "the run has not finished; resume it, or try --weights best");
+}
+
+bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err)
+{
+    return snapshot_new(snapshot, &job->model, 0, err) &&
+           weights_load(snapshot, &job->model, saved.path, false, &job->warnings, err);
+}
+
+bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,
+                int path_count, Error *err)
+{
+    Arena *arena = &job->arena;
+    SavedWeights saved;
+    Signature signature;
+    job->predicting = true;
+    /* With nothing to label, no device is used. */
+    job->planning = !path_count;
+    if (!folder_check_run(arguments->subject, err) || !saved_find(&saved, arena, arguments, err) ||
+        !signature_read(&signature, arena, saved.path, err))
+        return false;
+    if (!signature.outputs)
+        return refuse(err, "%s does not say what input it takes, so it is not this run's own file",
+                      saved.path);
+    const char *recipe = folder_file(arena, arguments->subject, FILE_RECIPE);
+    return session_place(job, recipe, arguments, NULL, err) &&
+           job_open_trained(job, &signature, paths, path_count, err) &&
+           saved_load(snapshot, job, saved, err);
+}
+
+int saved_command(const Arguments *arguments, bool (*work)(Job *job, Snapshot *snapshot,
+                                                           const Arguments *arguments, Error *err))
+{
+    Job job = {0};
+    Snapshot snapshot = {0};
+    Error err;
+    bool done = work(&job, &snapshot, arguments, &err);
+    snapshot_free(&snapshot);
+    job_free(&job);
+    return done ? STATUS_DONE : command_fail(&err);
+}

@@ -1,0 +1,71 @@
+#include "cli/score.h"
+
+#include "cli/output.h"
+
+Score score_new(Job *job)
+{
+    return (Score){.classes = ARENA_NEW(&job->arena, ClassScore, job->model.signature.outputs)};
+}
+
+json_t *score_json(const Score *score)
+{
+    const JsonMember members[] = {
+        {"loss", json_number(score->loss)},
+        {"accuracy", json_number(score->accuracy)},
+        {"top5_accuracy", json_number(score->top_accuracy)},
+        {"samples", json_integer(score->samples)},
+        {"damaged_samples", score->damaged ? json_integer(score->damaged) : NULL},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static double class_accuracy(ClassScore class)
+{
+    return (double)class.correct / (double)class.samples;
+}
+
+json_t *score_json_by_class(const Score *score, const Signature *signature)
+{
+    Arena arena = {0};
+    json_t *classes = json_array();
+    for (int64_t c = 0; c < signature->outputs; c++)
+        if (score->classes[c].samples)
+            json_array_append_new(classes,
+                                  json_pack("{s:o, s:f, s:I}", "class",
+                                            json_text(class_name(&arena, signature, c)), "accuracy",
+                                            class_accuracy(score->classes[c]), "samples",
+                                            (json_int_t)score->classes[c].samples));
+    arena_free(&arena);
+    json_t *whole = score_json(score);
+    json_object_set_new(whole, "classes", classes);
+    return whole;
+}
+
+ShortText score_text(const Score *score, const Signature *signature)
+{
+    char accuracy[24] = "";
+    char top[24] = "";
+    if (!isnan(score->accuracy))
+        snprintf(accuracy, sizeof accuracy, ", accuracy %.2f%%", 100 * score->accuracy);
+    if (!isnan(score->accuracy) && signature->outputs > TOP_CLASSES)
+        snprintf(top, sizeof top, " (top-5 %.2f%%)", 100 * score->top_accuracy);
+    ShortText result;
+    snprintf(result.text, sizeof result.text,
+             score->loss < 1e6 ? "loss %.4f%s%s on %.24s" : "loss %.4g%s%s on %.24s", score->loss,
+             accuracy, top, counted(score->samples, "sample").text);
+    return result;
+}
+
+void score_print_classes(const Score *score, const Signature *signature)
+{
+    Arena arena = {0};
+    for (int64_t c = 0; c < signature->outputs; c++) {
+        if (!score->classes[c].samples)
+            continue;
+        printf("  %6.2f%% of %-7s ", 100 * class_accuracy(score->classes[c]),
+               count_text(score->classes[c].samples).text);
+        output_plain_text(class_name(&arena, signature, c));
+        putchar('\n');
+    }
+    arena_free(&arena);
+}

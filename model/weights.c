@@ -1,0 +1,87 @@
+#include "model/weights.h"
+
+#include "model/state_dict.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+static const json_t *find(Arena *arena, const Safetensors *stored, Naming naming,
+                          const Weight *weight)
+{
+    return json_object_get(stored->tensors, naming_apply(arena, naming, weight));
+}
+
+/* Goes by the model's first weight. */
+static Naming find_naming(Arena *arena, const Safetensors *stored, const Model *model)
+{
+    static const char *const prefixes[] = {"", "module.", "_orig_mod.", "model."};
+    for (int i = 0; i < 2 * COUNT_OF(prefixes); i++) {
+        Naming naming = {prefixes[i / 2], .timm = i % 2};
+        if (find(arena, stored, naming, &model->weights[0]))
+            return naming;
+    }
+    return (Naming){0};
+}
+
+/* A head that is the whole model, or that takes other inputs, is a wrong file and not a new task.
+ */
+static bool needs_new_head(Arena *arena, const Safetensors *stored, const Model *model,
+                           Naming naming, Warnings *warnings)
+{
+    if (!model->head.count || model->head.first == 0)
+        return false;
+    const Weight *matrix = &model->weights[model->head.first];
+    const json_t *entry = find(arena, stored, naming, matrix);
+    const json_t *dims = json_object_get(entry, "shape");
+    int64_t classes = json_integer_value(json_array_get(dims, 0));
+    if (!entry)
+        warnings_add(warnings, "model.weights has no %s, so the head is new", matrix->name);
+    else if (json_array_size(dims) == 2 && classes != matrix->shape.dims[0] &&
+             json_integer_value(json_array_get(dims, 1)) == matrix->shape.dims[1])
+        warnings_add(warnings,
+                     "the head of model.weights has %" PRId64 " outputs and the model's %" PRId64
+                     ", so %s is new",
+                     classes, matrix->shape.dims[0], matrix->name);
+    else
+        return false;
+    return true;
+}
+
+bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool may_keep_head,
+                  Warnings *warnings, Error *err)
+{
+    Safetensors stored;
+    if (!safetensors_open(&stored, path, err))
+        return false;
+    Arena arena = {0};
+    Naming naming = find_naming(&arena, &stored, model);
+    if (may_keep_head && needs_new_head(&arena, &stored, model, naming, warnings))
+        naming.left_out = model->head;
+    bool read = state_dict_read(snapshot, model, naming, &stored, warnings, err);
+    arena_free(&arena);
+    safetensors_close(&stored);
+    if (!read)
+        return fail_within(err, "%s", path);
+    const Weight *broken = snapshot_find_not_finite(snapshot, model);
+    return !broken || refuse(err, "%s: %s holds a value that is not finite", path, broken->name);
+}
+
+bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
+                  const Snapshot *snapshot, bool for_timm, Error *err)
+{
+    Arena arena = {0};
+    json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", SIGNATURE_KEY,
+                                 signature_text(&arena, &model->signature));
+    arena_free(&arena);
+    FileImage image;
+    bool made = state_dict_lay_out(&image, model, snapshot, (Naming){.timm = for_timm}, metadata,
+                                   NULL, err);
+    json_decref(metadata);
+    if (!made)
+        return false;
+    *fingerprint = XXH3_64bits(image.bytes, image.size);
+    bool saved = file_replace(path, (Bytes){image.bytes, image.size}, err);
+    free(image.bytes);
+    return saved;
+}

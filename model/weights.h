@@ -1,0 +1,15 @@
+/* Files of a model's weights alone. */
+#pragma once
+
+#include "base/warnings.h"
+#include "model/snapshot.h"
+
+/* Takes PyTorch's or timm's names, also as DistributedDataParallel and torch.compile prefix them.
+ * With `may_keep_head`, a head that is absent or has other classes leaves the snapshot's as it is.
+ */
+bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool may_keep_head,
+                  Warnings *warnings, Error *err);
+
+/* Saves the model's signature too. The fingerprint is the file's XXH3-64. */
+bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
+                  const Snapshot *snapshot, bool for_timm, Error *err);

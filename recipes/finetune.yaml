@@ -1,0 +1,21 @@
+# Fine-tunes a pretrained ResNet-18 on your photos. Set PHOTOS to a folder with a subfolder for each
+# class, and WEIGHTS to a folder with the model.safetensors and config.json of
+# https://huggingface.co/timm/resnet18.a1_in1k. The head is made anew for your classes, and the
+# normalisation is that of the weights.
+data:
+  format: image_folder
+  train: ${PHOTOS}
+  valid: 20%
+  size: 160
+  crop_fraction: 0.95
+  interpolation: bicubic
+  augment: [random_resized_crop: {scale: [0.4, 1]}, random_flip]
+model:
+  type: resnet
+  depth: 18
+  weights: ${WEIGHTS}
+  freeze: [conv1.*, bn1.*, layer1.*, layer2.*]
+batch: {global: 32, micro: 16}
+optimizer: {type: adamw, weight_decay: 0.01}
+lr: {base: 1e-3, warmup: 10%, schedule: cosine}
+train: {duration: 8 epochs, best_by: accuracy}
