@@ -211,7 +211,7 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 
 Observer recorder_observer(Recorder *recorder)
 {
-    return (Observer){recorder, began, stepped, checkpoint, validated};
+    return (Observer){.context = recorder, began, stepped, checkpoint, validated};
 }
 
 void recorder_free(Recorder *recorder)

@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.comparison import compare, print_comparisons
+from benchmarks.loader import print_loader
 from benchmarks.machine import Machine
 from benchmarks.measure import BenchmarkError, time_job
 from benchmarks.scaling import print_scaling
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import FP32, WORKLOADS, Workload
 
 
 def find_workload(name: str) -> Workload:
@@ -26,11 +27,13 @@ def parse_arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         type=find_workload,
-        default=WORKLOADS,
+        default=FP32,
         metavar="WORKLOAD",
-        help=f"any of {', '.join(workload.name for workload in WORKLOADS)}; by default, all",
+        help=f"any of {', '.join(workload.name for workload in WORKLOADS)}; by default, "
+        "those in fp32",
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
+    parser.add_argument("--photos", type=Path, help="also measure the JPEG loader on this folder")
     parser.add_argument("--pairs", type=int, default=3, metavar="N", help="at least 3, the default")
     arguments = parser.parse_args()
     if arguments.pairs < 3:
@@ -45,21 +48,24 @@ def first_run(machine: Machine, workload: Workload) -> Path:
     return job.folders[0]
 
 
-def benchmark(scratch: Path, workloads: list[Workload], pairs: int, scaling: bool) -> None:
+def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
+    workloads, pairs = arguments.workloads, arguments.pairs
     machine = Machine(scratch, workloads[0])
     runs = {workload: first_run(machine, workload) for workload in workloads}
     results = [compare(machine, workload, run, pairs) for workload, run in runs.items()]
     print(machine.describe(runs[workloads[0]]))
     print_comparisons(results)
-    if scaling:
+    if arguments.scaling:
         print_scaling(machine, workloads, pairs)
+    if arguments.photos:
+        print_loader(machine, arguments.photos.resolve(), pairs)
 
 
 def main() -> None:
     arguments = parse_arguments()
     try:
         with tempfile.TemporaryDirectory(prefix="lockstep-benchmark-") as scratch:
-            benchmark(Path(scratch), arguments.workloads, arguments.pairs, arguments.scaling)
+            benchmark(Path(scratch), arguments)
     except BenchmarkError as error:
         sys.exit(f"benchmark: {error}")
 

@@ -27,9 +27,30 @@ def sample_shape(recipe: Recipe) -> tuple[int, ...]:
     return (recipe["data"]["channels"], *(size if isinstance(size, list) else (size, size)))
 
 
+def torchvision_model(name: str, **options: Any) -> nn.Module:
+    # Imported here, so that it adds nothing to the memory and start-up of other workloads.
+    import torchvision  # type: ignore[import-untyped]
+
+    model: nn.Module = torchvision.models.get_model(name, **options)
+    return model
+
+
+def resnet(recipe: Recipe) -> nn.Module:
+    settings = recipe["model"]
+    model = torchvision_model(f"resnet{settings['depth']}", num_classes=settings["classes"])
+    if settings["stem"] == "small":
+        model.conv1 = nn.Conv2d(recipe["data"]["channels"], 64, 3, padding=1, bias=False)
+        model.maxpool = nn.Identity()
+    return model
+
+
 # By model.type.
 MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "layers": lambda recipe: sequential(recipe["model"]["layers"], sample_shape(recipe)),
+    "resnet": resnet,
+    "mobilenet_v2": lambda recipe: torchvision_model(
+        "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]
+    ),
 }
 
 

@@ -19,6 +19,10 @@ class Workload:
         return replace(self, steps=max(2, self.steps // 4))
 
 
-WORKLOADS = [
+FP32 = [
     Workload("cnn", recipe="cnn", warmup=20, steps=300),
+    Workload("resnet18", recipe="resnet18", warmup=2, steps=8),
+    Workload("mobilenet_v2", recipe="mobilenet_v2", warmup=2, steps=8),
 ]
+BF16 = [replace(row, name=f"{row.name}-bf16", overrides=("train.precision=bf16",)) for row in FP32]
+WORKLOADS = FP32 + BF16
