@@ -31,7 +31,7 @@ bool augment_mixes(Variants list)
     return first_mixer(list) < list.count;
 }
 
-bool augment_check(Variants list, const SampleFormat *format, bool framed, Error *err)
+bool augment_check(Variants list, bool framed, bool regression, Error *err)
 {
     int mixer = first_mixer(list);
     for (int i = 0; i < list.count; i++) {
@@ -46,11 +46,21 @@ bool augment_check(Variants list, const SampleFormat *format, bool framed, Error
                                    "%s mixes finished images, so it must come last; move this "
                                    "entry before it",
                                    entry_at(list, mixer)->section.name);
-        if (entry->mix && format->values)
+        if (entry->mix && regression)
             return settings_refuse(err, origin, NULL,
                                    "it shares a target between two classes, and regression has "
                                    "none; remove it");
-        if (entry->check && !entry->check(origin, format->shape, err))
+        if (entry->check && !entry->check(origin, err))
+            return false;
+    }
+    return true;
+}
+
+bool augment_check_sample(Variants list, Shape sample, Error *err)
+{
+    for (int i = 0; i < list.count; i++) {
+        const Augmentation *entry = entry_at(list, i);
+        if (entry->check_sample && !entry->check_sample(list.values[i].settings, sample, err))
             return false;
     }
     return true;

@@ -9,9 +9,10 @@
 /* What the list may hold. Ends with NULL. */
 extern const Section *const augment_sections[];
 
-/* Refuses entries that are out of order or do not suit the images. `framed` says that the reader
- * makes the random resized crop. */
-bool augment_check(Variants list, const SampleFormat *format, bool framed, Error *err);
+/* Refuses what is wrong with the list whatever the data. `framed` says that the reader makes the
+ * random resized crop. */
+bool augment_check(Variants list, bool framed, bool regression, Error *err);
+bool augment_check_sample(Variants list, Shape sample, Error *err);
 
 bool augment_mixes(Variants list);
 

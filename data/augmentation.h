@@ -19,8 +19,10 @@ typedef struct Canvas {
 /* Has either `apply` or `mix`. */
 typedef struct Augmentation {
     Section section; /* first, so that a Variant leads back here */
-    /* Optional. Refuses what the settings' table cannot. */
-    bool (*check)(const void *settings, Shape sample, Error *err);
+    /* Both are optional. They refuse settings that their table cannot, and samples that they do not
+     * suit. */
+    bool (*check)(const void *settings, Error *err);
+    bool (*check_sample)(const void *settings, Shape sample, Error *err);
     bool (*apply)(Canvas image, const void *settings, Dice dice, Error *err);
     /* Returns the share that stays the image's own. */
     float (*mix)(Canvas image, const uint8_t *partner, const void *settings, Dice dice);

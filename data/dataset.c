@@ -89,7 +89,9 @@ static bool open_splits(Dataset *dataset, DataRequest request, Error *err)
                                "%s data has classes, and regression needs numbers as targets; use "
                                "npy or idx, or loss.type: cross_entropy",
                                reader_names[settings->format]);
-    return open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
+    return augment_check(settings->augment, readers[settings->format]->frames, request.regression,
+                         err) &&
+           open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
            (settings->valid.percent == 0 || hold_out(dataset, err)) &&
            (!source_has_files(&settings->valid) ||
             open_split(dataset, SPLIT_VALID, &settings->valid, request, err)) &&
@@ -111,7 +113,7 @@ static bool describe_format(Dataset *dataset, Error *err)
     SampleFormat *format = &dataset->info.format;
     format->values = train->value_count;
     format->mixes = augment_mixes(augment);
-    return augment_check(augment, format, train->reader->frames, err);
+    return augment_check_sample(augment, train->shape, err);
 }
 
 static bool count_classes(Dataset *dataset, Error *err)

@@ -56,9 +56,8 @@ static bool erase(Canvas image, const void *settings, Dice dice, Error *err)
     return true;
 }
 
-static bool check(const void *settings, Shape sample, Error *err)
+static bool check(const void *settings, Error *err)
 {
-    (void)sample;
     const Erasing *erasing = settings;
     return patch_check(&erasing->origin, erasing->scale, erasing->ratio, err);
 }

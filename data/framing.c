@@ -2,6 +2,12 @@
 
 #include <math.h>
 
+bool shape_is_picture(Shape sample)
+{
+    return sample.rank == 3 && sample.type != TYPE_F32 &&
+           (sample.dims[2] == 1 || sample.dims[2] == 3);
+}
+
 Fit fit_of(const DataSettings *settings, Shape sample)
 {
     return (Fit){sample, settings->resize, settings->crop_fraction ? settings->crop_fraction : 1,

@@ -14,6 +14,9 @@ typedef struct Fit {
     Interpolation interpolation;
 } Fit;
 
+/* Whether an image can be decoded or resampled to this shape and type. */
+bool shape_is_picture(Shape sample);
+
 /* Formats that lack the keys for it get their defaults. */
 Fit fit_of(const DataSettings *settings, Shape sample);
 

@@ -164,8 +164,6 @@ static bool open_cache(Samples *samples, Folder *folder, const Opening *opening,
 {
     const DataSettings *settings = opening->settings;
     const ResizedCrop *crop = opening->train ? NULL : resized_crop_leading(settings->augment);
-    if (crop && !patch_check(&crop->origin, crop->scale, crop->ratio, err))
-        return false;
     double area = crop ? resized_crop_area(crop, samples->shape) : 0;
     if (!image_cache_open(&folder->cache, settings->cache.text,
                           (CacheRecipe){&folder->images, folder->fit, area},
@@ -179,7 +177,9 @@ static bool open_cache(Samples *samples, Folder *folder, const Opening *opening,
     for (int64_t i = 0; settings->on_error == ON_ERROR_STOP && i < samples->count; i++) {
         if (!image_cache_check(&folder->cache, i, err)) {
             error_append(err, DAMAGE_REMEDY);
-            return blame_image(folder, i, err);
+            blame_image(folder, i, err);
+            settings_locate(err, &opening->source->origin, NULL);
+            return false;
         }
     }
     return true;

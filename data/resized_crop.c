@@ -1,6 +1,7 @@
 #include "data/resized_crop.h"
 
 #include "data/augmentation.h"
+#include "data/framing.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,15 +51,19 @@ double resized_crop_area(const ResizedCrop *settings, Shape sample)
     return fmax(for_height, for_width) / settings->scale.values[0];
 }
 
-static bool check(const void *settings, Shape sample, Error *err)
+static bool check(const void *settings, Error *err)
 {
     const ResizedCrop *crop = settings;
-    if (sample.type == TYPE_F32 || (sample.dims[2] != 1 && sample.dims[2] != 3))
-        return settings_refuse(err, &crop->origin, NULL,
-                               "it resamples uint8 or uint16 pixels of 1 or 3 channels, and the "
-                               "samples are %s %s; save them so, or use random_crop",
-                               shape_text(sample).text, type_name(sample.type));
     return patch_check(&crop->origin, crop->scale, crop->ratio, err);
+}
+
+static bool check_sample(const void *settings, Shape sample, Error *err)
+{
+    return shape_is_picture(sample) ||
+           settings_refuse(err, settings, NULL,
+                           "it resamples uint8 or uint16 pixels of 1 or 3 channels, and the "
+                           "samples are %s %s; save them so, or use random_crop",
+                           shape_text(sample).text, type_name(sample.type));
 }
 
 static bool resample(Canvas image, const void *settings, Dice dice, Error *err)
@@ -89,5 +94,6 @@ const Augmentation random_resized_crop = {
                         "must come first, and takes the place of `resize` in training.",
                 SECTION(ResizedCrop, fields)},
     .check = check,
+    .check_sample = check_sample,
     .apply = resample,
 };

@@ -46,7 +46,7 @@ static bool open_array(Part *part, Shape sample, Error *err)
 
 static bool open_images(Part *part, Shape sample, bool is_folder, Error *err)
 {
-    if (sample.rank != 3 || sample.type == TYPE_F32 || (sample.dims[2] != 1 && sample.dims[2] != 3))
+    if (!shape_is_picture(sample))
         return refuse(err,
                       "the model takes samples of %s %s, which are not grey or RGB pixels; give a "
                       ".npy file of samples like those it was trained on",

@@ -30,7 +30,9 @@ static void draw(uint8_t *image, Shape shape, int top, int left, bool mirrored)
 static void augment_picture(uint8_t *image, Shape shape, Variants list, int number)
 {
     draw(image, shape, 0, 0, false);
-    augment_image(image, shape, list, 1, number / 64, number % 64);
+    Dice dice = {.seed = 1, .step = number / 64, .place = number % 64};
+    assert_succeeds(
+        augment_image(image, &(SampleFormat){.shape = shape}, list, dice, NULL, &error));
 }
 
 static int count_outcome(Variants list, Shape shape, int top, int left, bool mirrored)

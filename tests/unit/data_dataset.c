@@ -42,6 +42,8 @@ static void a_percentage_holds_out_that_part_of_each_class(void **state)
     for (int i = 0; i < SAMPLES; i++)
         assert_int_equal(times_seen[i], 1);
     assert_memory_equal(held, ((int[8]){54, 27}), sizeof held);
+    assert_memory_equal(dataset_info(dataset)->class_samples, ((int64_t[8]){6, 3, [7] = 1}),
+                        8 * sizeof(int64_t));
     dataset_free(dataset);
 }
 
@@ -112,6 +114,9 @@ static void settings_that_do_not_fit_are_refused(void **state)
     assert_refused(NPY_PAIR "test: 10%", "{images: FILE, labels: FILE}");
     assert_refused(NPY_PAIR "test: {images: x}", "labels");
     assert_refused("format: npy", "train");
+    assert_refused("{format: npy, train: x}", "data.train: expected two files");
+    assert_refused("{format: cifar, train: []}", "a list of paths");
+    assert_refused(NPY_PAIR "test: {images: x, labels: y, targets: y}", "give one of the two");
     assert_refused("format: synthetic\nvalid: " SECOND_PAIR, "synthetic data has no files");
 }
 
@@ -151,6 +156,10 @@ static void resolved_settings_read_back(void **state)
     const char *part = resolve("{format: synthetic, valid: 12.3%, augment: [random_crop]}");
     assert_non_null(strstr(part, "12.3%"));
     assert_string_equal(resolve(part), part);
+    const char *paths = resolve("{format: cifar, train: [a, b], valid: 5th}");
+    assert_non_null(strstr(paths, path_of("b")));
+    assert_non_null(strstr(paths, path_of("5th")));
+    assert_string_equal(resolve(paths), paths);
 }
 
 static void a_synthetic_image_is_nearest_to_one_of_its_class(void **state)

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "data/loader.h"
 
+#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@
 static Arena arena;
 static Error error;
 static char *folder;
+static DataRequest request;
 
 static inline const char *path_of(const char *name)
 {
@@ -33,16 +35,27 @@ static inline int make_folder(void **state)
     return folder ? 0 : -1;
 }
 
-/* The tests' files are x and y, and a second pair, u and v. */
+static inline int remove_entry(const char *path, const struct stat *status, int kind,
+                               struct FTW *at)
+{
+    (void)status;
+    (void)kind;
+    (void)at;
+    return remove(path);
+}
+
 static inline int remove_folder(void **state)
 {
     (void)state;
-    for (const char *name = "xyuv"; *name; name++)
-        unlink(path_of((char[]){*name, 0}));
-    int status = rmdir(folder);
+    enum { OPEN_FOLDERS = 8 };
+    int status = nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
     arena_free(&arena);
+    request = (DataRequest){0};
     return status;
 }
+
+/* A test that starts in an empty folder. */
+#define FRESH_TEST(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 
 static inline void assert_succeeds(bool succeeded)
 {
@@ -52,9 +65,18 @@ static inline void assert_succeeds(bool succeeded)
     }
 }
 
+/* The path, in a folder that now exists. */
+static inline const char *new_path(const char *name)
+{
+    const char *path = path_of(name);
+    int folder_length = (int)(strrchr(path, '/') - path);
+    assert_succeeds(folder_make(arena_format(&arena, "%.*s", folder_length, path), &error));
+    return path;
+}
+
 static inline void write_file(const char *name, Bytes head, Bytes tail)
 {
-    FILE *file = fopen(path_of(name), "wb");
+    FILE *file = fopen(new_path(name), "wb");
     assert_non_null(file);
     assert_int_equal(fwrite(head.data, 1, head.size, file), head.size);
     assert_int_equal(fwrite(tail.data, 1, tail.size, file), tail.size);
@@ -98,7 +120,7 @@ static inline bool read_settings(DataSettings **settings, const char *yaml)
 static inline bool try_open(Dataset **dataset, const char *yaml)
 {
     DataSettings *settings;
-    return read_settings(&settings, yaml) && dataset_open(dataset, settings, NULL, &error);
+    return read_settings(&settings, yaml) && dataset_open(dataset, settings, request, &error);
 }
 
 static inline Dataset *open_data(const char *yaml)
@@ -145,4 +167,67 @@ static inline void assert_samples(const char *yaml, Shape shape, Bytes expected)
                                      SPLIT_TRAIN, i, &error));
     assert_memory_equal(found, expected.data, expected.size);
     dataset_free(dataset);
+}
+
+static inline BatchLayout layout_of(const Dataset *dataset, LoaderPlan plan)
+{
+    return batch_layout(&dataset_info(dataset)->format, plan.micro_batch);
+}
+
+/* Copies of all that the plan yields. */
+static inline uint8_t **collect(const Dataset *dataset, LoaderPlan plan)
+{
+    int64_t count = plan.steps.count * plan.shards.count;
+    uint8_t **batches = ARENA_NEW(&arena, uint8_t *, count);
+    Loader *loader;
+    assert_succeeds(loader_new(&loader, dataset, plan, &error));
+    for (int64_t i = 0; i < count; i++) {
+        const void *batch;
+        assert_succeeds(loader_next(&batch, loader, &error));
+        batches[i] = arena_copy(&arena, batch, layout_of(dataset, plan).bytes);
+    }
+    loader_free(loader);
+    return batches;
+}
+
+static inline void *part_of(uint8_t *batch, BatchLayout layout, BatchPart part)
+{
+    return batch + layout.offset[part];
+}
+
+static inline LoaderPlan training_plan(int64_t micro, int64_t shards, int64_t steps)
+{
+    return (LoaderPlan){.training = true,
+                        .seed = 7,
+                        .global_batch = micro * shards,
+                        .micro_batch = micro,
+                        .steps = {0, steps},
+                        .shards = {0, shards}};
+}
+
+/* The whole split as one shard, with a place to spare. */
+static inline LoaderPlan scoring_plan(const Dataset *dataset, Split split)
+{
+    return (LoaderPlan){.split = split,
+                        .micro_batch = dataset_info(dataset)->samples[split] + 1,
+                        .steps = {0, 1},
+                        .shards = {0, 1}};
+}
+
+static inline void assert_yields(const Dataset *dataset, LoaderPlan plan, uint8_t **expected)
+{
+    uint8_t **found = collect(dataset, plan);
+    for (int64_t i = 0; i < plan.steps.count * plan.shards.count; i++)
+        assert_memory_equal(found[i], expected[i], layout_of(dataset, plan).bytes);
+}
+
+/* Also for a run that starts at the last step. Returns what they all yield. */
+static inline uint8_t **collect_with_any_workers(const Dataset *dataset, LoaderPlan plan)
+{
+    uint8_t **batches = collect(dataset, plan);
+    for (plan.workers = 1; plan.workers < 8; plan.workers *= 2)
+        assert_yields(dataset, plan, batches);
+    plan.steps = (Range){plan.steps.count - 1, 1};
+    assert_yields(dataset, plan, batches + plan.steps.first * plan.shards.count);
+    return batches;
 }

@@ -25,27 +25,6 @@ static Dataset *open_numbered(int count, const char *more)
         arena_format(&arena, AUGMENTED "samples: %d\nclasses: %d\n%s", count, count, more));
 }
 
-static BatchLayout layout_of(const Dataset *dataset, LoaderPlan plan)
-{
-    return batch_layout(dataset_info(dataset)->format.shape, plan.micro_batch);
-}
-
-/* Copies of all that the plan yields. */
-static uint8_t **collect(const Dataset *dataset, LoaderPlan plan)
-{
-    int64_t count = plan.steps.count * plan.shards.count;
-    uint8_t **batches = ARENA_NEW(&arena, uint8_t *, count);
-    Loader *loader;
-    assert_succeeds(loader_new(&loader, dataset, plan, &error));
-    for (int64_t i = 0; i < count; i++) {
-        const void *batch;
-        assert_succeeds(loader_next(&batch, loader, &error));
-        batches[i] = arena_copy(&arena, batch, layout_of(dataset, plan).bytes);
-    }
-    loader_free(loader);
-    return batches;
-}
-
 static int32_t label_at(uint8_t **batches, BatchLayout layout, int64_t place)
 {
     int64_t micro = layout.shape[BATCH_TARGETS].dims[0];
@@ -60,7 +39,8 @@ static void assert_part_of_run(const Dataset *dataset, LoaderPlan plan, uint8_t 
             int64_t shard = plan.shards.first + i;
             assert_memory_equal(*batches, run[step * SHARDS + shard],
                                 layout_of(dataset, plan).bytes);
-            assert_memory_equal(*batches, (&(ShardPlace){step, shard * MICRO}), sizeof(ShardPlace));
+            assert_memory_equal(*batches, (&(ShardPlace){step, shard * MICRO, 0}),
+                                sizeof(ShardPlace));
         }
     }
 }
