@@ -5,6 +5,9 @@
 
 #include <stdlib.h>
 
+/* The first compute capability whose tensor cores take bf16 and tf32. */
+enum { AMPERE = 80 };
+
 /* cuBLASLt and cuDNN are hundreds of megabytes, so they come last. */
 static bool cuda_survey(Survey *survey, Error *err)
 {
@@ -14,9 +17,14 @@ static bool cuda_survey(Survey *survey, Error *err)
         return true;
     if (!driver_load(err))
         return false;
-    for (int ordinal = 0; ordinal < survey->devices; ordinal++)
-        if (!gpu_check(ordinal, err))
+    survey->bf16 = survey->tf32 = SUPPORT_NATIVE;
+    for (int ordinal = 0; ordinal < survey->devices; ordinal++) {
+        int capability;
+        if (!gpu_check(&capability, ordinal, err))
             return false;
+        if (capability < AMPERE)
+            survey->bf16 = survey->tf32 = SUPPORT_NONE;
+    }
     return blas_load(err) && dnn_load(err);
 }
 

@@ -12,9 +12,10 @@ static BatchNormInputs gather_inputs(const Tensor *in, Shape y, const BatchNormP
         .bias = in[3].data,
         .residual = in[4].data,
         .parameters = *given,
+        .span = 1,
         .input = plane_of(in[0].shape),
         .output = plane_of(y),
-        .tiling = tiling_choose(in[1].shape.dims[0], shape_elements(y), shape_columns(y)),
+        .tiling = tiling_choose(in[1].shape.dims[0], y),
     };
 }
 
@@ -25,8 +26,8 @@ bool cuda_batch_norm_kernel(Pass *pass, const Call *call, Error *err)
         .choice = call->out[1].data,
         .in = gather_inputs(call->in, call->out[0].shape, call->parameters),
     };
-    const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool_kernel" : "batch_norm_kernel";
-    return pass_launch(pass, name, tiling_blocks(a.in.tiling), &a, err);
+    const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool" : "batch_norm";
+    return pass_launch_tiles(pass, name, a.in.tiling, &a, err);
 }
 
 bool cuda_batch_norm_gradient_kernel(Pass *pass, const Call *call, Error *err)
@@ -41,11 +42,12 @@ bool cuda_batch_norm_gradient_kernel(Pass *pass, const Call *call, Error *err)
         .in = gather_inputs(call->in + 1, call->in[0].shape, call->parameters),
     };
     Tiling y = a.in.tiling;
-    a.input_tiling = tiling_choose(y.groups, shape_elements(call->in[1].shape), y.channels);
+    a.input_tiling = tiling_choose(y.groups, call->in[1].shape);
     a.partials = pass_scratch(pass, tiling_partial_bytes(y, GRADIENT_SUMS));
-    a.corrections = pass_scratch(pass, sizeof(float) * y.groups * GRADIENT_SUMS * y.channels);
-    return pass_launch(pass, "batch_norm_gradient_partial_kernel", tiling_blocks(y), &a, err) &&
-           pass_launch(pass, "batch_norm_gradient_total_kernel", tiling_channel_blocks(y), &a,
-                       err) &&
-           pass_launch(pass, "batch_norm_gradient_kernel", tiling_blocks(a.input_tiling), &a, err);
+    a.corrections = pass_scratch(pass, corrections_bytes(y));
+    const char *sums = a.choice ? "batch_norm_pool_sums" : "batch_norm_sums";
+    const char *gradient = a.choice ? "batch_norm_pool_gradient" : "batch_norm_gradient";
+    return pass_launch_tiles(pass, sums, y, &a, err) &&
+           pass_launch(pass, "batch_norm_total_kernel", tiling_channel_blocks(y), &a, err) &&
+           pass_launch_tiles(pass, gradient, a.input_tiling, &a, err);
 }

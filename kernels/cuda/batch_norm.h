@@ -4,21 +4,24 @@
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/tiling.h"
 
+#include <math.h>
+
 /* What both directions read. */
 typedef struct BatchNormInputs {
-    const float *x;
-    const float *moments;
+    const void *x;
+    const float *moments; /* [groups, 2, channels / span] */
     const float *gain;
     const float *bias;
-    const float *residual;
+    const void *residual;
     BatchNormParameters parameters;
-    Plane input; /* these two only where it pools */
+    uint32_t span; /* consecutive channels that share their moments */
+    Plane input;   /* these two only where it pools */
     Plane output;
     Tiling tiling; /* of y */
 } BatchNormInputs;
 
 typedef struct BatchNormArguments {
-    float *y;
+    void *y;
     uint8_t *choice;
     BatchNormInputs in;
 } BatchNormArguments;
@@ -27,14 +30,36 @@ typedef struct BatchNormArguments {
 enum { SUM_OF_GRADIENTS, SUM_OF_PRODUCTS, GRADIENT_SUMS };
 
 typedef struct BatchNormGradientArguments {
-    float *dx;
+    void *dx;
     float *dgain;
     float *dbias;
-    float *dz;
+    void *dz;
     double *partials;
     float *corrections; /* [groups, GRADIENT_SUMS, channels] */
-    const float *dy;
+    const void *dy;
     const uint8_t *choice;
     BatchNormInputs in;
     Tiling input_tiling;
 } BatchNormGradientArguments;
+
+PORTABLE size_t corrections_bytes(Tiling tiling)
+{
+    return sizeof(float) * tiling.groups * GRADIENT_SUMS * tiling.channels;
+}
+
+PORTABLE size_t corrections_index(Tiling tiling, uint32_t group, int sum, uint32_t channel)
+{
+    return ((size_t)group * GRADIENT_SUMS + sum) * tiling.channels + channel;
+}
+
+/* From the means of gain * dz and of gain * dz * (x - mean) over all that shares the moments, makes
+ * the two numbers for dx = scale * dz - level - (x - mean) * tilt. `variance` includes epsilon. */
+PORTABLE void corrections_store(float *corrections, Tiling tiling, uint32_t group, uint32_t channel,
+                                double gradients, double products, double variance)
+{
+    double deviation = sqrt(variance);
+    corrections[corrections_index(tiling, group, SUM_OF_GRADIENTS, channel)] =
+        (float)(gradients / deviation);
+    corrections[corrections_index(tiling, group, SUM_OF_PRODUCTS, channel)] =
+        (float)(products / (deviation * variance));
+}

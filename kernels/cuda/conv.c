@@ -35,8 +35,6 @@ static const Direction directions[] = {
                                      PART(BWD_FILTER_BETA)},
 };
 
-static const cudnnDataType_t float_type = CUDNN_DATA_FLOAT;
-
 /* cuDNN lists channels second whatever the layout; the strides say that they are last. Filters go
  * the same way, and their channel count implies the groups. */
 static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape, int64_t id,
@@ -46,8 +44,9 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
     const int64_t dimensions[] = {d[0], d[3], d[1], d[2]};
     const int64_t strides[] = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]};
     const int64_t alignment = 16;
+    const cudnnDataType_t type = shape.type == TYPE_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
     const Attribute attributes[] = {
-        {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &float_type},
+        {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
         {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, dimensions},
         {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, strides},
         {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
@@ -59,13 +58,14 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
 
 static bool describe_window(Descriptor *convolution, Descriptors *owner, Window window, Error *err)
 {
+    const cudnnDataType_t sums = CUDNN_DATA_FLOAT;
     const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
     const int64_t axes = 2;
     const int64_t padding[] = {window.padding[0], window.padding[1]};
     const int64_t strides[] = {window.stride[0], window.stride[1]};
     const int64_t dilations[] = {1, 1};
     const Attribute attributes[] = {
-        {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &float_type},
+        {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &sums},
         {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
         {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &axes},
         {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, axes, padding},
@@ -75,6 +75,13 @@ static bool describe_window(Descriptor *convolution, Descriptors *owner, Window 
     };
     return descriptor_build(convolution, owner, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, attributes,
                             COUNT_OF(attributes), err);
+}
+
+static Arithmetic arithmetic_of(const Call *call)
+{
+    if (call->in[0].shape.type == TYPE_BF16)
+        return ARITHMETIC_BF16;
+    return call->tf32 ? ARITHMETIC_TF32 : ARITHMETIC_FP32;
 }
 
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
@@ -104,7 +111,7 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
     Descriptor operation;
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
-           engine_choose(plan, owner, operation, target, err);
+           engine_choose(plan, owner, operation, arithmetic_of(call), target, err);
 }
 
 typedef struct Convolution {

@@ -1,16 +1,19 @@
-/* What all kernels share. The simulator compiles them as host C++, with its own first two macros.
+/* What all kernels share. The simulator compiles them as host C++, with its own first three macros.
  */
 #pragma once
 
 #include "kernels/cuda/launch.h"
 #include "kernels/kernels.h"
 
+#include <cuda_bf16.h>
 #include <math.h>
+#include <type_traits>
 
 /* Room for four blocks allows 64 registers. Left to itself, ptxas spills to get below 32. */
 #ifndef CUDA_KERNEL
-#define CUDA_KERNEL(name, Arguments) \
-    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 4) name(const Arguments a)
+#define CUDA_BOUNDED_KERNEL(name, Arguments, blocks) \
+    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, blocks) name(const Arguments a)
+#define CUDA_KERNEL(name, Arguments) CUDA_BOUNDED_KERNEL(name, Arguments, 4)
 #endif
 
 #ifndef CUDA_CHECK_ALIGNED
@@ -19,25 +22,98 @@
 
 #define DEVICE static __device__ __forceinline__
 
-/* Calls a function template with the pack width that the host chose. */
-#define WITH_WIDTH(width, function, ...) \
-    ((width) == WIDE ? function<WIDE>(__VA_ARGS__) : function<1>(__VA_ARGS__))
+struct Bf16 {
+    uint16_t bits;
+};
 
-/* Its alignment is what makes a load or store one instruction. */
-template <int W, typename T = float> struct alignas(W * sizeof(T)) Pack {
+/* Starts a function template over the element type T and the pack width W, and makes a kernel of it
+ * for each Packing. A pack of bf16 is eight floats in registers, so that form gets 80 of them, or
+ * 128 in a kernel that would spill. */
+#define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 3)
+#define ROOMY_PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 2)
+
+#define PACKED_FORMS(name, Arguments, wide_bf16_blocks)                     \
+    template <typename T, int W> DEVICE void name(const Arguments &a);      \
+    PACKED_FORM(name, Arguments, f32x1, float, 1, 4)                        \
+    PACKED_FORM(name, Arguments, f32x4, float, WIDE, 4)                     \
+    PACKED_FORM(name, Arguments, bf16x1, Bf16, 1, 4)                        \
+    PACKED_FORM(name, Arguments, bf16x8, Bf16, WIDE_BF16, wide_bf16_blocks) \
+    template <typename T, int W> DEVICE void name(const Arguments &a)
+
+#define PACKED_FORM(name, Arguments, suffix, T, W, blocks)  \
+    CUDA_BOUNDED_KERNEL(name##_##suffix, Arguments, blocks) \
+    {                                                       \
+        name<T, W>(a);                                      \
+    }
+
+/* Its alignment is what makes a load or store one instruction for each 16 bytes. */
+template <int W, typename T = float>
+struct alignas(W * sizeof(T) < PACK_BYTES ? W * sizeof(T) : (size_t)PACK_BYTES) Pack {
     T at[W];
 };
 
 template <int W, typename T> DEVICE Pack<W, T> load(const T *from)
 {
-    CUDA_CHECK_ALIGNED(from, W * sizeof(T));
+    CUDA_CHECK_ALIGNED(from, alignof(Pack<W, T>));
     return *reinterpret_cast<const Pack<W, T> *>(from);
 }
 
 template <int W, typename T> DEVICE void store(T *to, Pack<W, T> pack)
 {
-    CUDA_CHECK_ALIGNED(to, W * sizeof(T));
+    CUDA_CHECK_ALIGNED(to, alignof(Pack<W, T>));
     *reinterpret_cast<Pack<W, T> *>(to) = pack;
+}
+
+template <int W> DEVICE Pack<W> pack_add(Pack<W> a, Pack<W> b)
+{
+    for (int i = 0; i < W; i++)
+        a.at[i] += b.at[i];
+    return a;
+}
+
+template <typename T> constexpr bool is_bf16 = std::is_same_v<T, Bf16>;
+
+/* Elements of a tensor of T, as floats. A bf16 is the high half of a float; they move in pairs. */
+template <typename T, int W> DEVICE Pack<W> load_as(const void *tensor, uint32_t index)
+{
+    const T *from = static_cast<const T *>(tensor) + index;
+    Pack<W> values;
+    if constexpr (!is_bf16<T>) {
+        Pack<W, T> stored = load<W>(from);
+        for (int i = 0; i < W; i++)
+            values.at[i] = (float)stored.at[i];
+    } else if constexpr (W == 1) {
+        values.at[0] = __uint_as_float((uint32_t)from->bits << 16);
+    } else {
+        Pack<W / 2, uint32_t> pairs = load<W / 2>(reinterpret_cast<const uint32_t *>(from));
+        for (int i = 0; i < W / 2; i++) {
+            values.at[2 * i] = __uint_as_float(pairs.at[i] << 16);
+            values.at[2 * i + 1] = __uint_as_float(pairs.at[i] & 0xffff0000);
+        }
+    }
+    return values;
+}
+
+/* To nearest even: one instruction from compute capability 8.0 on. */
+DEVICE uint32_t bf16_pair(float low, float high)
+{
+    __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    return pair.x | (uint32_t)pair.y << 16;
+}
+
+template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Pack<W> values)
+{
+    T *to = static_cast<T *>(tensor) + index;
+    if constexpr (!is_bf16<T>) {
+        store(to, values);
+    } else if constexpr (W == 1) {
+        to->bits = (uint16_t)bf16_pair(values.at[0], 0);
+    } else {
+        Pack<W / 2, uint32_t> pairs;
+        for (int i = 0; i < W / 2; i++)
+            pairs.at[i] = bf16_pair(values.at[2 * i], values.at[2 * i + 1]);
+        store(reinterpret_cast<uint32_t *>(to), pairs);
+    }
 }
 
 DEVICE uint32_t thread_index()
@@ -45,16 +121,19 @@ DEVICE uint32_t thread_index()
     return blockIdx.x * BLOCK_THREADS + threadIdx.x;
 }
 
-/* Unlike fmaxf, this keeps a NaN. */
-DEVICE float activate(Activation activation, float x)
+DEVICE uint32_t warp_index()
 {
-    return activation == ACTIVATION_RELU && x <= 0 ? 0.0F : x;
+    return blockIdx.x * BLOCK_WARPS + threadIdx.x / WARP_THREADS;
 }
 
-/* The slope of the activation where its result is y. */
-DEVICE float slope(Activation activation, float y)
+DEVICE uint32_t lane_index()
 {
-    return activation == ACTIVATION_RELU && y == 0 ? 0.0F : 1.0F;
+    return threadIdx.x % WARP_THREADS;
+}
+
+DEVICE bool leads_warp()
+{
+    return lane_index() == 0;
 }
 
 struct Sum {
@@ -91,7 +170,7 @@ template <typename Operation, int THREADS, typename T> DEVICE T reduce(T value, 
     __shared__ T of_warps[BLOCK_THREADS];
     of_warps[threadIdx.x] = value;
     __syncthreads();
-    uint32_t lane = threadIdx.x % WARP_THREADS;
+    uint32_t lane = lane_index();
     value = of_warps[lane];
     for (int warp = 1; warp < BLOCK_WARPS; warp++)
         value = Operation::combine(value, of_warps[warp * WARP_THREADS + lane]);

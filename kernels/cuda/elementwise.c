@@ -13,40 +13,47 @@ bool cuda_normalize_kernel(Pass *pass, const Call *call, Error *err)
         .type = x.type,
         .count = shape_elements(x),
         .columns = shape_columns(x),
-        .width = pack_width(shape_elements(x)),
     };
-    return pass_launch(pass, "normalize_kernel", blocks_for(a.count / a.width), &a, err);
+    Packing packing = packing_choose(call->out[0].shape.type, a.count);
+    return pass_launch_packs(pass, "normalize", packing, a.count, &a, err);
 }
 
-static bool activate_sum(Pass *pass, const Call *call, const float *other, int64_t period,
+bool cuda_cast_kernel(Pass *pass, const Call *call, Error *err)
+{
+    return cuda_normalize_kernel(pass, call, err);
+}
+
+static bool activate_sum(Pass *pass, const Call *call, const void *other, const float *bias,
                          Error *err)
 {
     const ActivationParameters *parameters = call->parameters;
+    Shape x = call->in[0].shape;
     ActivationArguments a = {
         .y = call->out[0].data,
         .x = call->in[0].data,
         .other = other,
+        .bias = bias,
         .activation = parameters->activation,
-        .count = shape_elements(call->in[0].shape),
-        .period = period,
-        .width = pack_width(period),
+        .count = shape_elements(x),
+        .columns = shape_columns(x),
     };
-    return pass_launch(pass, "activation_kernel", blocks_for(a.count / a.width), &a, err);
+    Packing packing = packing_choose(x.type, bias ? a.columns : a.count);
+    return pass_launch_packs(pass, "activated_sum", packing, a.count, &a, err);
 }
 
 bool cuda_activation_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return activate_sum(pass, call, NULL, shape_elements(call->in[0].shape), err);
+    return activate_sum(pass, call, NULL, NULL, err);
 }
 
 bool cuda_add_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return activate_sum(pass, call, call->in[1].data, shape_elements(call->in[0].shape), err);
+    return activate_sum(pass, call, call->in[1].data, NULL, err);
 }
 
 bool cuda_bias_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return activate_sum(pass, call, call->in[1].data, shape_columns(call->in[0].shape), err);
+    return activate_sum(pass, call, NULL, call->in[1].data, err);
 }
 
 bool cuda_activation_gradient_kernel(Pass *pass, const Call *call, Error *err)
@@ -56,12 +63,12 @@ bool cuda_activation_gradient_kernel(Pass *pass, const Call *call, Error *err)
     ActivationGradientArguments a = {
         .dx = call->out[0].data,
         .dy = call->in[0].data,
-        .y = call->in[1].data,
+        .x = call->in[1].data,
         .activation = parameters->activation,
         .count = count,
-        .width = pack_width(count),
     };
-    return pass_launch(pass, "activation_gradient_kernel", blocks_for(count / a.width), &a, err);
+    Packing packing = packing_choose(call->in[0].shape.type, count);
+    return pass_launch_packs(pass, "activation_gradient", packing, count, &a, err);
 }
 
 bool cuda_dropout_kernel(Pass *pass, const Call *call, Error *err)
@@ -76,9 +83,10 @@ bool cuda_dropout_kernel(Pass *pass, const Call *call, Error *err)
         .samples = samples,
         .sample_elements = elements,
         .sample_draws = divide_up(elements, DRAW_ELEMENTS),
-        .width = pack_width(elements),
     };
-    return pass_launch(pass, "dropout_kernel", blocks_for(samples * a.sample_draws), &a, err);
+    Packing packing = packing_choose(call->in[0].shape.type, elements);
+    return pass_launch_packed(pass, "dropout", packing, blocks_for(samples * a.sample_draws), &a,
+                              err);
 }
 
 bool cuda_transpose_kernel(Pass *pass, const Call *call, Error *err)
@@ -87,6 +95,7 @@ bool cuda_transpose_kernel(Pass *pass, const Call *call, Error *err)
     TransposeArguments a = {
         .y = call->out[0].data,
         .x = call->in[0].data,
+        .type = call->in[0].shape.type,
         .rows = parameters->rows,
         .columns = parameters->columns,
         .row_tiles = divide_up(parameters->rows, TRANSPOSE_TILE),

@@ -4,56 +4,55 @@
 #include "base/batch.h"
 #include "kernels/kernels.h"
 
+/* A cast has no scale and no shift. */
 typedef struct NormalizeArguments {
-    float *y;
+    void *y;
     const void *x;
     const float *scale;
     const float *shift;
-    DataType type;
+    DataType type; /* of x */
     uint32_t count;
     uint32_t columns;
-    uint32_t width;
 } NormalizeArguments;
 
-/* y = f(x + other), where `other` may be absent, and repeats every `period` elements. */
+/* y = f(x + other + bias), where either may be absent. */
 typedef struct ActivationArguments {
-    float *y;
-    const float *x;
-    const float *other;
+    void *y;
+    const void *x;
+    const void *other;
+    const float *bias;
     Activation activation;
     uint32_t count;
-    uint32_t period;
-    uint32_t width;
+    uint32_t columns;
 } ActivationArguments;
 
 typedef struct ActivationGradientArguments {
-    float *dx;
-    const float *dy;
-    const float *y;
+    void *dx;
+    const void *dy;
+    const void *x;
     Activation activation;
     uint32_t count;
-    uint32_t width;
 } ActivationGradientArguments;
 
 /* One call of the generator decides this many elements. */
 enum { DRAW_ELEMENTS = 8 };
 
 typedef struct DropoutArguments {
-    float *y;
-    const float *x;
+    void *y;
+    const void *x;
     const ShardPlace *place;
     DropoutParameters parameters;
     uint32_t samples;
     uint32_t sample_elements;
     uint32_t sample_draws;
-    uint32_t width;
 } DropoutArguments;
 
 enum { TRANSPOSE_TILE = 32 };
 
 typedef struct TransposeArguments {
-    float *y;
-    const float *x;
+    void *y;
+    const void *x;
+    DataType type;
     uint32_t rows;
     uint32_t columns;
     uint32_t row_tiles;

@@ -2,16 +2,30 @@
 
 #include "base/shape.h"
 
-/* FFTs and large Winograd tiles are fp32, but lose digits. */
-static const cudnnBackendNumericalNote_t unwanted_notes[] = {
-    CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
-    CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
-    CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
-    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
-    CUDNN_NUMERICAL_NOTE_FFT,
-    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
-    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13,
-};
+static const char *const arithmetic_names[] = {
+    [ARITHMETIC_FP32] = "fp32", [ARITHMETIC_TF32] = "tf32", [ARITHMETIC_BF16] = "bf16"};
+
+/* FFTs and large Winograd tiles lose digits even in fp32, and any Winograd transform does once its
+ * results are rounded. On fp32 tensors, tensor cores mean tf32, and converting means 16 bits. */
+static bool is_unwanted(cudnnBackendNumericalNote_t note, Arithmetic arithmetic)
+{
+    switch (note) {
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13:
+        return true;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+        return arithmetic == ARITHMETIC_FP32;
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
+        return arithmetic != ARITHMETIC_FP32;
+    default:
+        return false;
+    }
+}
 
 /* A newer cuDNN may know more notes than the header does. */
 enum { MAX_NOTES = 64 };
@@ -53,7 +67,7 @@ static bool rank_configs(Descriptor **configs, int64_t *count, Descriptors *owne
     return true;
 }
 
-static bool check_notes(Descriptors *owner, Descriptor config, Error *err)
+static bool check_notes(Descriptors *owner, Descriptor config, Arithmetic arithmetic, Error *err)
 {
     Descriptor engine;
     cudnnBackendNumericalNote_t notes[MAX_NOTES];
@@ -65,21 +79,20 @@ static bool check_notes(Descriptors *owner, Descriptor config, Error *err)
              CUDNN_TYPE_NUMERICAL_NOTE, MAX_NOTES, &count, notes))
         return false;
     for (int64_t i = 0; i < smaller(count, MAX_NOTES); i++)
-        for (int j = 0; j < COUNT_OF(unwanted_notes); j++)
-            if (notes[i] == unwanted_notes[j])
-                return fail(err, "it has numerical note %d", notes[i]);
+        if (is_unwanted(notes[i], arithmetic))
+            return fail(err, "it has numerical note %d", notes[i]);
     return true;
 }
 
 static bool try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
-                       const EngineTarget *target, Error *err)
+                       Arithmetic arithmetic, const EngineTarget *target, Error *err)
 {
     const Attribute attributes[] = {
         target->plan,
         {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &config},
     };
     int64_t count;
-    if (!check_notes(owner, config, err) ||
+    if (!check_notes(owner, config, arithmetic, err) ||
         !descriptor_build(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                           attributes, COUNT_OF(attributes), err) ||
         !DNN(err, cudnnBackendGetAttribute, plan->descriptor,
@@ -93,7 +106,8 @@ static bool try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
 
 /* A lack of memory ends the search, for it must not change the choice. */
 static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
-                     cudnnBackendHeurMode_t mode, const EngineTarget *target, Error *err)
+                     cudnnBackendHeurMode_t mode, Arithmetic arithmetic, const EngineTarget *target,
+                     Error *err)
 {
     Descriptor *configs;
     int64_t count;
@@ -101,13 +115,13 @@ static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
         return false;
     error_set(err, ERROR_RUN, "none was offered");
     for (int64_t i = 0; i < count && err->kind != ERROR_MEMORY; i++)
-        if (try_config(plan, owner, configs[i], target, err))
+        if (try_config(plan, owner, configs[i], arithmetic, target, err))
             return true;
     return false;
 }
 
 bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
-                   const EngineTarget *target, Error *err)
+                   Arithmetic arithmetic, const EngineTarget *target, Error *err)
 {
     const Attribute attributes[] = {
         {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &operation},
@@ -121,13 +135,14 @@ bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
     const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
     Error refusal;
     for (int i = 0; i < COUNT_OF(modes); i++) {
-        if (try_mode(plan, owner, graph, modes[i], target, &refusal))
+        if (try_mode(plan, owner, graph, modes[i], arithmetic, target, &refusal))
             return true;
         if (refusal.kind == ERROR_MEMORY)
             return fail_memory(err, "%s", refusal.message);
     }
     return fail(err,
-                "cuDNN has no deterministic fp32 engine within %s of workspace (the last: %s); "
+                "cuDNN has no deterministic %s engine within %s of workspace (the last: %s); "
                 "try a smaller batch.micro",
-                bytes_text(ENGINE_WORKSPACE_LIMIT).text, refusal.message);
+                arithmetic_names[arithmetic], bytes_text(ENGINE_WORKSPACE_LIMIT).text,
+                refusal.message);
 }

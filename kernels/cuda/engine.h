@@ -18,10 +18,13 @@ typedef struct EnginePlan {
     int64_t workspace_bytes;
 } EnginePlan;
 
+/* What the factors of a convolution are. Their products are summed in fp32. */
+typedef enum Arithmetic { ARITHMETIC_FP32, ARITHMETIC_TF32, ARITHMETIC_BF16 } Arithmetic;
+
 /* The handle's GPU. */
 EngineTarget engine_target(const cudnnHandle_t *handle);
 
-/* Takes the first engine in cuDNN's own ranking that is deterministic, computes in true fp32, fits
- * the limit and builds. Nothing is timed. */
+/* Takes the first engine in cuDNN's own ranking that is deterministic, rounds no more than the
+ * arithmetic allows, fits the limit and builds. Nothing is timed. */
 bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
-                   const EngineTarget *target, Error *err);
+                   Arithmetic arithmetic, const EngineTarget *target, Error *err);

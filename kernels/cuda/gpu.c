@@ -29,12 +29,13 @@ static bool identify(Identity *identity, int ordinal, Error *err)
                   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, identity->handle);
 }
 
-bool gpu_check(int ordinal, Error *err)
+bool gpu_check(int *capability, int ordinal, Error *err)
 {
     Identity identity;
     if (!identify(&identity, ordinal, err))
         return false;
-    if (identity.major * 10 + identity.minor < LOCKSTEP_CUDA_OLDEST)
+    *capability = identity.major * 10 + identity.minor;
+    if (*capability < LOCKSTEP_CUDA_OLDEST)
         return fail(err,
                     "GPU %d (%s) has compute capability %d.%d, and this build starts at %d.%d; "
                     "build for it (CUDA 12 serves 6.0 and up), or hide it with "

@@ -33,8 +33,8 @@ typedef struct Gpu {
     Program *programs;
 } Gpu;
 
-/* Fails, with the remedy, if this build cannot use the GPU. */
-bool gpu_check(int ordinal, Error *err);
+/* Fails, with the remedy, if this build cannot use the GPU. Capability 8.6 is given as 86. */
+bool gpu_check(int *capability, int ordinal, Error *err);
 
 /* `gpu` starts zeroed, and needs gpu_stop even after a failure. */
 bool gpu_start(Gpu *gpu, int ordinal, Error *err);

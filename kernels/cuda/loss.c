@@ -2,23 +2,50 @@
 
 #include "kernels/cuda/pass.h"
 
-bool cuda_cross_entropy_kernel(Pass *pass, const Call *call, Error *err)
+/* Fills in `loss`, which is the first member of the kernel's arguments. */
+static bool launch_loss(Pass *pass, const char *name, LossArguments *loss, const Call *call,
+                        Error *err)
 {
-    int64_t rows = shape_rows(call->in[0].shape);
-    int64_t classes = shape_columns(call->in[0].shape);
-    CrossEntropyArguments a = {
+    Teams teams = teams_choose(call->in[0].shape);
+    *loss = (LossArguments){
         .metrics = call->out[0].data,
         .dlogits = call->out[1].data,
-        .row_metrics = pass_scratch(pass, sizeof(float) * METRIC_COUNT * rows),
+        .row_metrics = pass_scratch(pass, sizeof(float) * METRIC_COUNT * teams.rows),
         .logits = call->in[0].data,
         .labels = call->in[1].data,
         .parameters = *(const LossParameters *)call->parameters,
-        .rows = rows,
-        .classes = classes,
-        .width = pack_width(classes),
+        .teams = teams,
     };
-    bool by_warp = classes / a.width <= BLOCK_THREADS / 2;
-    const char *name = by_warp ? "cross_entropy_by_warp_kernel" : "cross_entropy_by_block_kernel";
-    return pass_launch(pass, name, by_warp ? divide_up(rows, BLOCK_WARPS) : rows, &a, err) &&
-           pass_launch(pass, "cross_entropy_total_kernel", METRIC_COUNT, &a, err);
+    return pass_launch(pass, name, teams_blocks(teams), loss, err) &&
+           pass_launch(pass, "loss_total_kernel", METRIC_COUNT, loss, err);
+}
+
+bool cuda_cross_entropy_kernel(Pass *pass, const Call *call, Error *err)
+{
+    CrossEntropyArguments a = {
+        .class_weights = call->in[2].data,
+        .partners = call->in[3].data,
+        .shares = call->in[4].data,
+    };
+    return launch_loss(pass, "cross_entropy_kernel", &a.loss, call, err);
+}
+
+bool cuda_squared_error_kernel(Pass *pass, const Call *call, Error *err)
+{
+    SquaredErrorArguments a = {.values = call->in[2].data};
+    return launch_loss(pass, "squared_error_kernel", &a.loss, call, err);
+}
+
+bool cuda_class_scores_kernel(Pass *pass, const Call *call, Error *err)
+{
+    Teams teams = teams_choose(call->in[0].shape);
+    ClassScoresArguments a = {
+        .scores = call->out[0].data,
+        .ranks = pass_scratch(pass, sizeof(uint32_t) * teams.rows),
+        .logits = call->in[0].data,
+        .labels = call->in[1].data,
+        .teams = teams,
+    };
+    return pass_launch(pass, "class_ranks_kernel", teams_blocks(teams), &a, err) &&
+           pass_launch(pass, "class_scores_kernel", blocks_for_warps(teams.columns + 1), &a, err);
 }

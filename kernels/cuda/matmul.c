@@ -17,8 +17,8 @@ typedef struct Product {
 static bool describe_matrix(cublasLtMatrixLayout_t *layout, Shape shape, Error *err)
 {
     int64_t columns = shape_columns(shape);
-    return BLAS(err, cublasLtMatrixLayoutCreate, layout, CUDA_R_32F, columns, shape_rows(shape),
-                columns);
+    cudaDataType type = shape.type == TYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    return BLAS(err, cublasLtMatrixLayoutCreate, layout, type, columns, shape_rows(shape), columns);
 }
 
 static bool set_transpose(Product *product, cublasLtMatmulDescAttributes_t operand, bool transpose,
@@ -29,7 +29,8 @@ static bool set_transpose(Product *product, cublasLtMatmulDescAttributes_t opera
                 sizeof operation);
 }
 
-/* The heuristics assume 256-byte alignment, which every tensor has. */
+/* The heuristics assume 256-byte alignment, which every tensor has. A long sum may be split only
+ * if its parts stay in fp32, whatever the type of the result. */
 static bool choose_algorithm(Product *product, Gpu *gpu, Error *err)
 {
     uint64_t limit = WORKSPACE_LIMIT;
@@ -52,8 +53,9 @@ static bool product_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
 {
     Product *product = state;
     const MatmulParameters *parameters = call->parameters;
-    return BLAS(err, cublasLtMatmulDescCreate, &product->operation, CUBLAS_COMPUTE_32F,
-                CUDA_R_32F) &&
+    bool tf32 = call->tf32 && call->in[0].shape.type == TYPE_F32;
+    cublasComputeType_t compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    return BLAS(err, cublasLtMatmulDescCreate, &product->operation, compute, CUDA_R_32F) &&
            set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSA, parameters->transpose_b, err) &&
            set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSB, parameters->transpose_a, err) &&
            describe_matrix(&product->a, call->in[0].shape, err) &&

@@ -1,5 +1,6 @@
 #include "kernels/cuda/pass.h"
 
+#include <stdio.h>
 #include <string.h>
 
 typedef struct Plan {
@@ -20,6 +21,28 @@ bool pass_launch(const Pass *pass, const char *name, int64_t blocks, void *argum
                   pass->gpu->compute, &arguments, NULL);
 }
 
+bool pass_launch_packed(const Pass *pass, const char *name, Packing packing, int64_t blocks,
+                        void *arguments, Error *err)
+{
+    char form[64];
+    snprintf(form, sizeof form, "%s_%sx%u", name, type_name(packing.type), packing.width);
+    return pass_launch(pass, form, blocks, arguments, err);
+}
+
+bool pass_launch_packs(const Pass *pass, const char *name, Packing packing, int64_t elements,
+                       void *arguments, Error *err)
+{
+    return pass_launch_packed(pass, name, packing, blocks_for(elements / packing.width), arguments,
+                              err);
+}
+
+bool pass_launch_tiles(const Pass *pass, const char *name, Tiling tiling, void *arguments,
+                       Error *err)
+{
+    int64_t blocks = (int64_t)tiling.groups * tiling.slices * tiling.strips;
+    return pass_launch_packed(pass, name, tiling.packing, blocks, arguments, err);
+}
+
 void *pass_scratch(Pass *pass, size_t bytes)
 {
     size_t offset = pass->scratch_bytes;
@@ -37,7 +60,7 @@ static bool same_shapes(const Tensor *a, const Tensor *b, int count)
 
 static bool plan_serves(const Plan *plan, const Call *call)
 {
-    return plan->call.kernel == call->kernel &&
+    return plan->call.kernel == call->kernel && plan->call.tf32 == call->tf32 &&
            memcmp(plan->call.parameters, call->parameters, plan->kind->parameter_bytes) == 0 &&
            same_shapes(plan->call.in, call->in, MAX_INPUTS) &&
            same_shapes(plan->call.out, call->out, MAX_OUTPUTS);

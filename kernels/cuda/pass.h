@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/tiling.h"
 
 typedef struct Pass {
     Gpu *gpu;
@@ -23,6 +23,16 @@ KERNELS(DECLARE)
 /* Queues the CUDA_KERNEL of this name. `arguments` points to its struct. */
 bool pass_launch(const Pass *pass, const char *name, int64_t blocks, void *arguments, Error *err);
 
+/* The same for one form of a PACKED_KERNEL. */
+bool pass_launch_packed(const Pass *pass, const char *name, Packing packing, int64_t blocks,
+                        void *arguments, Error *err);
+
+/* A PACKED_KERNEL with a thread for each pack of these elements, or a block for each tile. */
+bool pass_launch_packs(const Pass *pass, const char *name, Packing packing, int64_t elements,
+                       void *arguments, Error *err);
+bool pass_launch_tiles(const Pass *pass, const char *name, Tiling tiling, void *arguments,
+                       Error *err);
+
 /* Device memory that is the current call's alone. NULL in a rehearsal. */
 void *pass_scratch(Pass *pass, size_t bytes);
 
@@ -35,7 +45,7 @@ typedef struct PlanKind {
     void (*release)(void *state);
 } PlanKind;
 
-/* The state that the GPU's calls with this kernel, parameters and shapes share; NULL on failure. */
+/* The state that the GPU's calls share if they differ only in addresses; NULL on failure. */
 const void *pass_plan(const Pass *pass, const PlanKind *kind, const Call *call, Error *err);
 
 void plans_free(Gpu *gpu);

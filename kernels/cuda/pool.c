@@ -15,27 +15,26 @@ static bool launch_pool(Pass *pass, const char *name, const Call *call, bool bac
         .output = plane_of(backward ? from : to),
         .channels = shape_columns(to),
         .count = shape_elements(to),
-        .width = pack_width(shape_columns(to)),
     };
-    return pass_launch(pass, name, blocks_for(a.count / a.width), &a, err);
+    return pass_launch_packs(pass, name, packing_choose(to.type, a.channels), a.count, &a, err);
 }
 
 bool cuda_max_pool_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return launch_pool(pass, "max_pool_kernel", call, false, err);
+    return launch_pool(pass, "max_pool", call, false, err);
 }
 
 bool cuda_max_pool_gradient_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return launch_pool(pass, "max_pool_gradient_kernel", call, true, err);
+    return launch_pool(pass, "max_pool_gradient", call, true, err);
 }
 
 bool cuda_avg_pool_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return launch_pool(pass, "avg_pool_kernel", call, false, err);
+    return launch_pool(pass, "avg_pool", call, false, err);
 }
 
 bool cuda_avg_pool_gradient_kernel(Pass *pass, const Call *call, Error *err)
 {
-    return launch_pool(pass, "avg_pool_gradient_kernel", call, true, err);
+    return launch_pool(pass, "avg_pool_gradient", call, true, err);
 }

@@ -39,12 +39,12 @@ template <int W> DEVICE Pack<W> divide_by_area(Pack<W> sum, const Window &window
     return sum;
 }
 
-template <int W> DEVICE void pool_pack(const PoolArguments &a, bool averages)
+template <typename T, int W> DEVICE void pool_pack(const PoolArguments &a, bool averages)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
         return;
-    const float *x = a.from + first % a.channels;
+    const T *x = static_cast<const T *>(a.from) + first % a.channels;
     Pixel output = pixel_at(a.output, first / a.channels);
     Interval rows = inputs_under(a.window, 0, output.row, a.input.height);
     Interval columns = inputs_under(a.window, 1, output.column, a.input.width);
@@ -54,30 +54,29 @@ template <int W> DEVICE void pool_pack(const PoolArguments &a, bool averages)
     Pack<W> sum = {};
     for (; input.row < rows.end; input.row++) {
         for (input.column = columns.first; input.column < columns.end; input.column++) {
-            Pack<W> value = load<W>(x + pixel_index(a.input, input) * a.channels);
+            Pack<W> value = load_as<T, W>(x, pixel_index(a.input, input) * a.channels);
             winners_challenge(winners, value, cell_of(a.window, output, input));
-            for (int i = 0; i < W; i++)
-                sum.at[i] += value.at[i];
+            sum = pack_add(sum, value);
         }
     }
     /* `averages` is a constant in each kernel, so the other result costs nothing. */
     if (averages)
-        store(a.to + first, divide_by_area(sum, a.window));
+        store_as<T>(a.to, first, divide_by_area(sum, a.window));
     else
-        winners_store(a.to, a.choice, first, winners);
+        winners_store<T>(a.to, a.choice, first, winners);
 }
 
-CUDA_KERNEL(max_pool_kernel, PoolArguments)
+PACKED_KERNEL(max_pool, PoolArguments)
 {
-    WITH_WIDTH(a.width, pool_pack, a, false);
+    pool_pack<T, W>(a, false);
 }
 
-CUDA_KERNEL(avg_pool_kernel, PoolArguments)
+PACKED_KERNEL(avg_pool, PoolArguments)
 {
-    WITH_WIDTH(a.width, pool_pack, a, true);
+    pool_pack<T, W>(a, true);
 }
 
-template <int W> DEVICE void pool_gradient_pack(const PoolArguments &a, bool averages)
+template <typename T, int W> DEVICE void pool_gradient_pack(const PoolArguments &a, bool averages)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
@@ -91,22 +90,22 @@ template <int W> DEVICE void pool_gradient_pack(const PoolArguments &a, bool ave
     for (Pixel output = {input.sample, rows.first, 0}; output.row < rows.end; output.row++) {
         for (output.column = columns.first; output.column < columns.end; output.column++) {
             uint32_t index = pixel_index(a.output, output) * a.channels + channel;
-            Pack<W> dy = load<W>(a.from + index);
+            Pack<W> dy = load_as<T, W>(a.from, index);
             Pack<W, uint8_t> choice = averages ? Pack<W, uint8_t>{} : load<W>(a.choice + index);
             for (int i = 0; i < W; i++)
                 if (averages || choice.at[i] == cell_of(a.window, output, input))
                     sum.at[i] += dy.at[i];
         }
     }
-    store(a.to + first, averages ? divide_by_area(sum, a.window) : sum);
+    store_as<T>(a.to, first, averages ? divide_by_area(sum, a.window) : sum);
 }
 
-CUDA_KERNEL(max_pool_gradient_kernel, PoolArguments)
+PACKED_KERNEL(max_pool_gradient, PoolArguments)
 {
-    WITH_WIDTH(a.width, pool_gradient_pack, a, false);
+    pool_gradient_pack<T, W>(a, false);
 }
 
-CUDA_KERNEL(avg_pool_gradient_kernel, PoolArguments)
+PACKED_KERNEL(avg_pool_gradient, PoolArguments)
 {
-    WITH_WIDTH(a.width, pool_gradient_pack, a, true);
+    pool_gradient_pack<T, W>(a, true);
 }

@@ -47,10 +47,10 @@ template <int W> DEVICE void winners_challenge(Winners<W> &winners, Pack<W> valu
     }
 }
 
-template <int W>
-DEVICE void winners_store(float *y, uint8_t *choice, uint32_t index, const Winners<W> &winners)
+template <typename T, int W>
+DEVICE void winners_store(void *y, uint8_t *choice, uint32_t index, const Winners<W> &winners)
 {
-    store(y + index, winners.value);
+    store_as<T>(y, index, winners.value);
     if (choice)
         store(choice + index, winners.cell);
 }

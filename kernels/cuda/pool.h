@@ -16,13 +16,12 @@ PORTABLE Plane plane_of(Shape image)
 
 /* `to` and `from` are y and x, or dx and dy. */
 typedef struct PoolArguments {
-    float *to;
-    const float *from;
+    void *to;
+    const void *from;
     uint8_t *choice;
     Window window;
     Plane input; /* of x */
     Plane output;
     uint32_t channels;
     uint32_t count; /* of the elements of `to` */
-    uint32_t width;
 } PoolArguments;

@@ -5,8 +5,7 @@
 bool cuda_bias_gradient_kernel(Pass *pass, const Call *call, Error *err)
 {
     const ActivationParameters *parameters = call->parameters;
-    Shape dy = call->in[0].shape;
-    Tiling tiling = tiling_choose(1, shape_elements(dy), shape_columns(dy));
+    Tiling tiling = tiling_choose(1, call->in[0].shape);
     BiasGradientArguments a = {
         .dbias = call->out[0].data,
         .dx = call->out[1].data,
@@ -16,14 +15,13 @@ bool cuda_bias_gradient_kernel(Pass *pass, const Call *call, Error *err)
         .activation = parameters->activation,
         .tiling = tiling,
     };
-    return pass_launch(pass, "bias_gradient_partial_kernel", tiling_blocks(tiling), &a, err) &&
+    return pass_launch_tiles(pass, "bias_gradient_sums", tiling, &a, err) &&
            pass_launch(pass, "bias_gradient_total_kernel", tiling_channel_blocks(tiling), &a, err);
 }
 
 bool cuda_moments_kernel(Pass *pass, const Call *call, Error *err)
 {
-    Shape x = call->in[0].shape;
-    Tiling tiling = tiling_choose(call->out[0].shape.dims[0], shape_elements(x), shape_columns(x));
+    Tiling tiling = tiling_choose(call->out[0].shape.dims[0], call->in[0].shape);
     MomentsArguments a = {
         .moments = call->out[0].data,
         .statistics = call->out[1].data,
@@ -31,6 +29,6 @@ bool cuda_moments_kernel(Pass *pass, const Call *call, Error *err)
         .x = call->in[0].data,
         .tiling = tiling,
     };
-    return pass_launch(pass, "moments_partial_kernel", tiling_blocks(tiling), &a, err) &&
+    return pass_launch_tiles(pass, "moments_sums", tiling, &a, err) &&
            pass_launch(pass, "moments_total_kernel", tiling_channel_blocks(tiling), &a, err);
 }

@@ -1,54 +1,48 @@
 /* Sums over the rows of a tensor, in the two stages of tiling.h. */
 #include "kernels/cuda/sums.h"
 
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/tiling.cuh"
 
-template <int W> DEVICE void bias_gradient_tile(const BiasGradientArguments &a)
+PACKED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
     Pack<W> sum = {};
     for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
         uint32_t index = row * a.tiling.channels + tile.channel;
-        Pack<W> dy = load<W>(a.dy + index);
+        Pack<W> dy = load_as<T, W>(a.dy, index);
         if (a.y) {
-            Pack<W> y = load<W>(a.y + index);
-            for (int i = 0; i < W; i++)
-                dy.at[i] *= slope(a.activation, y.at[i]);
-            store(a.dx + index, dy);
+            dy = times_slope(a.activation, dy, load_as<T, W>(a.y, index));
+            store_as<T>(a.dx, index, dy);
         }
-        for (int i = 0; i < W; i++)
-            sum.at[i] += dy.at[i];
+        sum = pack_add(sum, dy);
     }
     partial_sum(a.partials, a.tiling, tile, 0, sum);
 }
 
-CUDA_KERNEL(bias_gradient_partial_kernel, BiasGradientArguments)
-{
-    WITH_WIDTH(a.tiling.width, bias_gradient_tile, a);
-}
-
 CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
 {
-    if (channel_of_warp() >= a.tiling.channels)
+    if (warp_index() >= a.tiling.channels)
         return;
     double total = partial_total(a.partials, a.tiling, 0, 0);
     if (leads_warp())
-        a.dbias[channel_of_warp()] = (float)total;
+        a.dbias[warp_index()] = (float)total;
 }
 
 /* Reads x once, and squares only small differences in float: a thread sums about its own first
  * value, then moves its sums to the block's mean. The block's plain sums are made in double. */
-template <int W> DEVICE void moments_tile(const MomentsArguments &a)
+PACKED_KERNEL(moments_sums, MomentsArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
-    const float *x = a.x + tile.channel;
-    Pack<W> origin = load<W>(x + tile.top * a.tiling.channels);
-    Pack<W> pivot = tile.first < tile.end ? load<W>(x + tile.first * a.tiling.channels) : origin;
+    const T *x = static_cast<const T *>(a.x) + tile.channel;
+    Pack<W> origin = load_as<T, W>(x, tile.top * a.tiling.channels);
+    Pack<W> pivot =
+        tile.first < tile.end ? load_as<T, W>(x, tile.first * a.tiling.channels) : origin;
     Pack<W> sum = {};
     Pack<W> squares = {};
     uint32_t count = 0;
     for (uint32_t row = tile.first; row < tile.end; row += tile.step, count++) {
-        Pack<W> value = load<W>(x + row * a.tiling.channels);
+        Pack<W> value = load_as<T, W>(x, row * a.tiling.channels);
         for (int i = 0; i < W; i++) {
             float difference = value.at[i] - pivot.at[i];
             sum.at[i] += difference;
@@ -77,14 +71,9 @@ template <int W> DEVICE void moments_tile(const MomentsArguments &a)
     }
 }
 
-CUDA_KERNEL(moments_partial_kernel, MomentsArguments)
-{
-    WITH_WIDTH(a.tiling.width, moments_tile, a);
-}
-
 CUDA_KERNEL(moments_total_kernel, MomentsArguments)
 {
-    uint32_t channel = channel_of_warp();
+    uint32_t channel = warp_index();
     uint32_t channels = a.tiling.channels;
     if (channel >= channels)
         return;

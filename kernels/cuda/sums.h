@@ -6,10 +6,10 @@
 
 typedef struct BiasGradientArguments {
     float *dbias;
-    float *dx;
+    void *dx;
     double *partials;
-    const float *dy;
-    const float *y;
+    const void *dy;
+    const void *y;
     Activation activation;
     Tiling tiling;
 } BiasGradientArguments;
@@ -20,6 +20,6 @@ typedef struct MomentsArguments {
     float *moments;
     float *statistics;
     double *partials;
-    const float *x;
+    const void *x;
     Tiling tiling;
 } MomentsArguments;

@@ -5,14 +5,15 @@ enum {
     FEWEST_STEPS = 4,     /* rows per thread, to pay for the block's reduction */
 };
 
-Tiling tiling_choose(int64_t groups, int64_t elements, int64_t channels)
+Tiling tiling_choose(int64_t groups, Shape shape)
 {
+    int64_t channels = shape_columns(shape);
     Tiling tiling = {.groups = groups,
-                     .rows = elements / channels / groups,
+                     .rows = shape_rows(shape) / groups,
                      .channels = channels,
-                     .width = pack_width(channels),
+                     .packing = packing_choose(shape.type, channels),
                      .lanes = 1};
-    int64_t packs = channels / tiling.width;
+    int64_t packs = channels / tiling.packing.width;
     while (tiling.lanes < smaller(packs, WARP_THREADS))
         tiling.lanes *= 2;
     tiling.strips = divide_up(packs, tiling.lanes);
@@ -25,14 +26,9 @@ Tiling tiling_choose(int64_t groups, int64_t elements, int64_t channels)
     return tiling;
 }
 
-int64_t tiling_blocks(Tiling tiling)
-{
-    return (int64_t)tiling.groups * tiling.slices * tiling.strips;
-}
-
 int64_t tiling_channel_blocks(Tiling tiling)
 {
-    return divide_up(tiling.channels, BLOCK_WARPS);
+    return blocks_for_warps(tiling.channels);
 }
 
 size_t tiling_partial_bytes(Tiling tiling, int sums)

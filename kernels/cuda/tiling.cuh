@@ -23,7 +23,7 @@ DEVICE Tile tile_of_thread(const Tiling &tiling)
     uint32_t strip = blockIdx.x % tiling.strips;
     tile.slice = blockIdx.x / tiling.strips % tiling.slices;
     tile.group = blockIdx.x / tiling.strips / tiling.slices;
-    uint32_t channel = (strip * tiling.lanes + threadIdx.x % tiling.lanes) * tiling.width;
+    uint32_t channel = (strip * tiling.lanes + threadIdx.x % tiling.lanes) * tiling.packing.width;
     bool inside = channel < tiling.channels;
     tile.channel = inside ? channel : 0;
     tile.leads = inside && threadIdx.x < tiling.lanes;
@@ -66,22 +66,17 @@ DEVICE void partial_sum(double *partials, const Tiling &tiling, const Tile &tile
         partial_store(partials, tiling, tile, sum, i, values.at[i]);
 }
 
-DEVICE uint32_t channel_of_warp()
+/* All threads of a warp call it. */
+DEVICE double warp_total(const double *values, uint32_t count)
 {
-    return blockIdx.x * BLOCK_WARPS + threadIdx.x / WARP_THREADS;
+    double total = 0;
+    for (uint32_t i = lane_index(); i < count; i += WARP_THREADS)
+        total += values[i];
+    return reduce<Sum, WARP_THREADS>(total);
 }
 
-DEVICE bool leads_warp()
-{
-    return threadIdx.x % WARP_THREADS == 0;
-}
-
-/* The second stage, for the warp's channel. All its threads call it. */
+/* The second stage, for the channel at the warp's index. */
 DEVICE double partial_total(const double *partials, const Tiling &tiling, int sum, uint32_t group)
 {
-    partials += partial_index(tiling, sum, group, channel_of_warp());
-    double total = 0;
-    for (uint32_t slice = threadIdx.x % WARP_THREADS; slice < tiling.slices; slice += WARP_THREADS)
-        total += partials[slice];
-    return reduce<Sum, WARP_THREADS>(total);
+    return warp_total(partials + partial_index(tiling, sum, group, warp_index()), tiling.slices);
 }

@@ -12,17 +12,14 @@ typedef struct Tiling {
     uint32_t groups;
     uint32_t rows; /* of a group */
     uint32_t channels;
-    uint32_t width;
+    Packing packing;
     uint32_t lanes; /* a power of two, up to a warp */
     uint32_t strips;
     uint32_t slices; /* of a group; none is empty */
     uint32_t slice_rows;
 } Tiling;
 
-/* Of a tensor with this many elements in all. */
-Tiling tiling_choose(int64_t groups, int64_t elements, int64_t channels);
-
-int64_t tiling_blocks(Tiling tiling);
+Tiling tiling_choose(int64_t groups, Shape shape);
 
 /* For the second stage. */
 int64_t tiling_channel_blocks(Tiling tiling);

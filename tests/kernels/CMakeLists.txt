@@ -11,6 +11,7 @@ endforeach()
 set_tests_properties(kernels_cpu_avx2 PROPERTIES SKIP_RETURN_CODE 77)
 
 if(LOCKSTEP_HAS_CUDA)
+  add_dependencies(test_kernels simulator)
   foreach(seed 1 2)
     add_test(NAME kernels_simulated_gpu_${seed} COMMAND test_kernels cuda)
     set_tests_properties(kernels_simulated_gpu_${seed} PROPERTIES ENVIRONMENT

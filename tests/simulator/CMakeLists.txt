@@ -50,6 +50,7 @@ if(LOCKSTEP_NCCL_HEADER_DIR)
   add_executable(test_simulator faults/main.c faults/rig.c faults/driver.c faults/nccl.c)
   add_kernels(test_simulator faults/kernels.cu)
   target_link_libraries(test_simulator PRIVATE simulated_nccl simulated_cuda PkgConfig::CMOCKA)
+  add_dependencies(test_simulator simulator)
   foreach(seed 0 1)
     add_test(NAME simulator_${seed} COMMAND test_simulator)
     set_tests_properties(simulator_${seed} PROPERTIES ENVIRONMENT

@@ -3,6 +3,7 @@
 
 #include "tests/simulator/driver/kernel.h"
 
+#include <cuda_bf16.h>
 #include <math.h>
 #include <new>
 #include <string.h>
@@ -87,6 +88,8 @@ extern "C" __attribute__((visibility("hidden"))) char sim_shared_start[], sim_sh
     }                                                                \
     static void sim_body_##name(Arguments a)
 
+#define CUDA_BOUNDED_KERNEL(name, Arguments, blocks) CUDA_KERNEL(name, Arguments)
+
 #define CUDA_CHECK_ALIGNED(pointer, bytes) \
     (reinterpret_cast<uintptr_t>(pointer) % (bytes) ? sim_misaligned(bytes, SIM_SITE) : void())
 
@@ -150,6 +153,12 @@ static inline unsigned __float_as_uint(float value)
 static inline float __uint_as_float(unsigned bits)
 {
     return sim_bits<float>(bits);
+}
+
+/* The GPU's quick division gives 0 where the divisor's reciprocal is subnormal. */
+static inline float __fdividef(float dividend, float divisor)
+{
+    return fabsf(divisor) > 0x1p126F ? dividend * 0 : dividend * (1 / divisor);
 }
 
 /* Saturates, and makes NaN the lowest value, as the GPU's instruction does. */

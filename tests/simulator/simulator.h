@@ -64,6 +64,8 @@ static inline int64_t sim_max(int64_t a, int64_t b)
 
 /* Of the current context, or -1. */
 int sim_current_gpu(void);
+/* Compute capability 8.6 is 86. */
+int sim_capability(int gpu);
 
 /* A range of device memory. */
 typedef struct Span {

@@ -93,6 +93,23 @@ size_t device_capacity(void)
     return sim_setting("LOCKSTEP_SIM_MEMORY", UINT64_C(16) << 30);
 }
 
+/* One number for each GPU in turn; the last stands for the rest. */
+int sim_capability(int gpu)
+{
+    const char *list = getenv("LOCKSTEP_SIM_CAPABILITY");
+    if (!list)
+        return 90;
+    for (;; gpu--) {
+        char *end;
+        long capability = strtol(list, &end, 10);
+        if (capability < 10 || capability > 999 || (*end && *end != ','))
+            sim_abort("LOCKSTEP_SIM_CAPABILITY must be like 75, or like 90,75");
+        if (!gpu || !*end)
+            return (int)capability;
+        list = end + 1;
+    }
+}
+
 CUresult cuDriverGetVersion(int *version)
 {
     *version = CUDA_VERSION;
@@ -138,14 +155,15 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    /* Few SMs, so that grids sized by their number are small and their loops go round. */
-    static const int answers[][2] = {
-        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
-    };
     ENTER(NEEDS_INIT);
-    TRY(check_device(device));
+    int gpu;
+    TRY(device_find(&gpu, device));
+    /* Few SMs, so that grids sized by their number are small and their loops go round. */
+    const int answers[][2] = {
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, sim_capability(gpu) / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, sim_capability(gpu) % 10},
+    };
     for (int i = 0; i < SIM_COUNT(answers); i++)
         if (answers[i][0] == (int)attribute) {
             *value = answers[i][1];

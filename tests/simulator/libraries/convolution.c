@@ -2,7 +2,7 @@
  * h = p * stride + r * dilation - padding and w likewise; and its two gradients.
  *
  * Tensors are gathered through their strides into dense copies. Each filter tap and row of y is
- * then a small matrix product. */
+ * then a small matrix product, and a plain 1x1 convolution is a single one. */
 #include "tests/simulator/libraries/convolution.h"
 
 #include "tests/simulator/libraries/gemm.h"
@@ -43,37 +43,47 @@ static int64_t dense_start(const Convolution *convolution, Role role, int64_t i,
     return (i / outputs * sizes[1] + j) * outputs + i % outputs;
 }
 
-static float jitter(float value)
+static float jitter(float value, Element element)
 {
     static atomic_ulong count;
     uint64_t state = count++;
-    return sim_random(&state) & 1 ? nextafterf(value, 0) : value;
+    return sim_random(&state) & 1 ? value - ldexpf(value, -element_bits(element)) : value;
 }
 
-/* Fills the dense copy of an input, or stores the output from its own. */
+static void store_sum(void *tensor, Element element, int64_t at, float sum,
+                      const ConvolutionTask *task)
+{
+    sum = task->convolution.alpha * (task->jitters ? jitter(sum, element) : sum);
+    if (task->convolution.beta != 0)
+        sum += task->convolution.beta * element_read(tensor, element, at);
+    element_write(tensor, element, at, sum);
+}
+
+/* Fills the dense copy of an input, or stores the output from its own. Channels go fastest, since
+ * they are usually neighbours on both sides. */
 static void transfer(float *dense, const ConvolutionTask *task, Role role)
 {
     const Convolution *convolution = &task->convolution;
-    const int64_t *sizes = convolution->views[role].sizes;
-    const int64_t *strides = convolution->views[role].strides;
+    const View view = convolution->views[role];
+    const int64_t *sizes = view.sizes;
+    const int64_t *strides = view.strides;
     int64_t cell = role == W ? sizes[0] * sizes[1] : sizes[1];
+    int64_t step = dense_start(convolution, role, 0, 1);
     bool is_output = role == convolution_output(convolution);
-    float *tensor = span_resolve(task->spans[role]);
-    for (int64_t plane = 0; plane < sizes[0] * sizes[1]; plane++) {
-        int64_t i = plane / sizes[1];
-        int64_t j = plane % sizes[1];
-        int64_t at = dense_start(convolution, role, i, j);
-        for (int64_t h = 0; h < sizes[2]; h++)
-            for (int64_t w = 0; w < sizes[3]; w++, at += cell) {
-                float *element =
-                    &tensor[i * strides[0] + j * strides[1] + h * strides[2] + w * strides[3]];
-                if (!is_output) {
-                    dense[at] = gemm_round(*element, task->input_bits);
-                    continue;
-                }
-                float sum = convolution->alpha * (task->jitters ? jitter(dense[at]) : dense[at]);
-                *element = convolution->beta == 0 ? sum : sum + convolution->beta * *element;
+    void *tensor = span_resolve(task->spans[role]);
+    for (int64_t i = 0; i < sizes[0]; i++) {
+        float *copy = dense + dense_start(convolution, role, i, 0);
+        for (int64_t pixel = 0; pixel < sizes[2] * sizes[3]; pixel++, copy += cell) {
+            int64_t at =
+                i * strides[0] + pixel / sizes[3] * strides[2] + pixel % sizes[3] * strides[3];
+            for (int64_t j = 0; j < sizes[1]; j++, at += strides[1]) {
+                if (is_output)
+                    store_sum(tensor, view.element, at, copy[j * step], task);
+                else
+                    copy[j * step] =
+                        element_round(element_read(tensor, view.element, at), task->input_bits);
             }
+        }
     }
 }
 
@@ -126,6 +136,15 @@ static int64_t tap_offset(const Convolution *convolution, int axis, int64_t tap)
            convolution->before[axis];
 }
 
+static bool is_pointwise(const Convolution *convolution)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (convolution->views[W].sizes[2 + axis] != 1 || convolution->stride[axis] != 1 ||
+            convolution->before[axis] || convolution->after[axis])
+            return false;
+    return true;
+}
+
 static void add_tap(float *dense[ROLES], const Convolution *convolution, int64_t r, int64_t s)
 {
     const int64_t *x = convolution->views[X].sizes;
@@ -143,6 +162,13 @@ static void add_tap(float *dense[ROLES], const Convolution *convolution, int64_t
                .groups = groups,
                .inputs = w[1],
                .outputs = w[0] / groups};
+    if (is_pointwise(convolution)) {
+        run.x = dense[X];
+        run.y = dense[Y];
+        run.pixels = y[0] * y[2] * y[3];
+        add_run(convolution->direction, &run);
+        return;
+    }
     for (int64_t n = 0; n < x[0] && first < end; n++)
         for (int64_t p = 0; p < y[2]; p++) {
             int64_t h = p * stride[0] + tap_offset(convolution, 0, r);
@@ -154,6 +180,11 @@ static void add_tap(float *dense[ROLES], const Convolution *convolution, int64_t
         }
 }
 
+static int64_t view_elements(const View *view)
+{
+    return view->sizes[0] * view->sizes[1] * view->sizes[2] * view->sizes[3];
+}
+
 bool convolution_run(void *arguments)
 {
     const ConvolutionTask *task = arguments;
@@ -162,15 +193,18 @@ bool convolution_run(void *arguments)
     sim_poison(span_resolve(task->workspace), task->workspace.bytes);
     float *dense[ROLES];
     for (Role role = X; role < ROLES; role++) {
-        const int64_t *sizes = convolution->views[role].sizes;
         dense[role] =
-            sim_allocate((size_t)(sizes[0] * sizes[1] * sizes[2] * sizes[3]) * sizeof(float));
+            sim_allocate((size_t)view_elements(&convolution->views[role]) * sizeof(float));
         if (role != output)
             transfer(dense[role], task, role);
     }
     for (int64_t r = 0; r < convolution->views[W].sizes[2]; r++)
-        for (int64_t s = 0; s < convolution->views[W].sizes[3]; s++)
+        for (int64_t s = 0; s < convolution->views[W].sizes[3]; s++) {
             add_tap(dense, convolution, r, s);
+            if (task->partial_bits != FLOAT_BITS)
+                for (int64_t i = 0; i < view_elements(&convolution->views[output]); i++)
+                    dense[output][i] = element_round(dense[output][i], task->partial_bits);
+        }
     transfer(dense[output], task, output);
     for (Role role = X; role < ROLES; role++)
         free(dense[role]);

@@ -1,6 +1,7 @@
 /* A convolution as cuDNN's descriptors state it, and its arithmetic. */
 #pragma once
 
+#include "tests/simulator/libraries/elements.h"
 #include "tests/simulator/simulator.h"
 
 typedef enum Direction { FORWARD, DATA_GRADIENT, FILTER_GRADIENT } Direction;
@@ -10,6 +11,7 @@ typedef enum Role { X, W, Y, ROLES } Role;
 
 /* {N, C, H, W}, or {K, C / groups, R, S} for a filter. */
 typedef struct View {
+    Element element;
     int64_t uid, alignment;
     int64_t sizes[4], strides[4];
 } View;
@@ -27,7 +29,8 @@ typedef struct ConvolutionTask {
     Span spans[ROLES];
     Span workspace;
     int input_bits;
-    bool jitters; /* the last bit of a result differs from run to run */
+    int partial_bits; /* of the sums, after each tap */
+    bool jitters;     /* the last bit of a result differs from run to run */
 } ConvolutionTask;
 
 Role convolution_output(const Convolution *convolution);

@@ -14,7 +14,7 @@ struct cudnnContext {
 typedef struct Meaning {
     View view;
     Convolution convolution;
-    bool unsupported; /* valid, but no engine runs it */
+    const char *unsupported; /* why no engine runs it, though it is valid; or NULL */
     cudnnHandle_t handle;
     int gpu;
     int engine;

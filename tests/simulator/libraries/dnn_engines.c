@@ -1,6 +1,5 @@
 /* The stand-in for cuDNN: handles, the engines that its heuristics offer, and running a plan. */
 #include "tests/simulator/libraries/dnn.h"
-#include "tests/simulator/libraries/gemm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,13 +8,14 @@
 
 enum { WORKSPACE_ALIGNMENT = 128 };
 
-/* In the order of the heuristics. Only the last is fit for reproducible fp32. */
+/* In the order of the heuristics. Only the last two are sound, and only the last is true fp32. */
 const Engine dnn_engines[] = {
     {.notes = NOTE(NONDETERMINISTIC)},
-    {.notes = NOTE(TENSOR_CORE)},
     {.notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(STRICT_NAN_PROP)},
+    {.notes = NOTE(REDUCED_PRECISION_REDUCTION)},
     {.broken = true},
     {.workspace = INT64_C(1) << 40},
+    {.notes = NOTE(TENSOR_CORE), .workspace = 30000},
     {.notes = NOTE(STRICT_NAN_PROP), .workspace = 20000},
 };
 
@@ -93,7 +93,7 @@ static bool fill(Descriptor *descriptor, cudnnBackendDescriptorType_t type, Mean
 static int64_t get_results(Descriptor **results, int64_t room, Meaning meaning)
 {
     if (meaning.unsupported) {
-        sim_report("there are no engines, because only fp32 convolutions are simulated");
+        sim_report("there are no engines, because %s", meaning.unsupported);
         return 0;
     }
     if (!room)
@@ -157,9 +157,10 @@ static Span find_tensor(const Descriptor *pack, const View *view)
 {
     const Attribute *uids = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
     const Attribute *pointers = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
-    Span span = {0, sizeof(float)};
+    size_t bytes = element_bytes(view->element);
+    Span span = {0, bytes};
     for (int i = 0; i < 4; i++)
-        span.bytes += (size_t)((view->sizes[i] - 1) * view->strides[i]) * sizeof(float);
+        span.bytes += (size_t)((view->sizes[i] - 1) * view->strides[i]) * bytes;
     for (int64_t i = 0; i < uids->count; i++)
         if (uids->numbers[i] == view->uid)
             span.address = (CUdeviceptr)pointers->numbers[i];
@@ -200,12 +201,14 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     REQUIRE(meaning->gpu == handle->gpu, CUDNN_STATUS_BAD_PARAM, "the plan is for GPU %d, not %d",
             meaning->gpu, handle->gpu);
     const Engine *engine = &dnn_engines[meaning->engine];
+    bool tf32 = engine->notes & NOTE(TENSOR_CORE) && sim_capability(handle->gpu) >= AMPERE;
     ConvolutionTask task = {
         .convolution = meaning->convolution,
         .workspace.bytes = (size_t)engine->workspace,
-        .input_bits = engine->notes & NOTE(TENSOR_CORE)           ? TF32_BITS
-                      : engine->notes & NOTE(DOWN_CONVERT_INPUTS) ? BF16_BITS
-                                                                  : FLOAT_BITS,
+        .input_bits = engine->notes & NOTE(DOWN_CONVERT_INPUTS) ? BF16_BITS
+                      : tf32                                    ? TF32_BITS
+                                                                : FLOAT_BITS,
+        .partial_bits = engine->notes & NOTE(REDUCED_PRECISION_REDUCTION) ? BF16_BITS : FLOAT_BITS,
         .jitters = engine->notes & NOTE(NONDETERMINISTIC),
     };
     TRY(bind(&task, pack, handle->gpu));

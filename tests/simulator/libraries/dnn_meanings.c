@@ -26,9 +26,12 @@ static cudnnStatus_t interpret_tensor(Descriptor *descriptor)
     TRY(take(view->strides, GET(TENSOR_STRIDES), 4, 1, "strides"));
     view->uid = GET(TENSOR_UNIQUE_ID)->numbers[0];
     view->alignment = GET(TENSOR_BYTE_ALIGNMENT)->numbers[0];
-    REQUIRE(view->alignment > 0 && view->alignment % (int64_t)sizeof(float) == 0,
-            CUDNN_STATUS_BAD_PARAM, "floats cannot be aligned to %ld bytes", view->alignment);
-    descriptor->meaning.unsupported = GET(TENSOR_DATA_TYPE)->numbers[0] != CUDNN_DATA_FLOAT;
+    int64_t type = GET(TENSOR_DATA_TYPE)->numbers[0];
+    view->element = type == CUDNN_DATA_BFLOAT16 ? BF16 : FP32;
+    REQUIRE(view->alignment > 0 && view->alignment % (int64_t)element_bytes(view->element) == 0,
+            CUDNN_STATUS_BAD_PARAM, "the elements cannot be aligned to %ld bytes", view->alignment);
+    if (type != CUDNN_DATA_FLOAT && type != CUDNN_DATA_BFLOAT16)
+        descriptor->meaning.unsupported = "only fp32 and bf16 tensors are simulated";
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -42,7 +45,8 @@ static cudnnStatus_t interpret_convolution(Descriptor *descriptor)
     TRY(take(convolution->before, GET(CONVOLUTION_PRE_PADDINGS), 2, 0, "paddings"));
     TRY(take(convolution->after, GET(CONVOLUTION_POST_PADDINGS), 2, 0, "paddings"));
     convolution->flipped = GET(CONVOLUTION_CONV_MODE)->numbers[0] == CUDNN_CONVOLUTION;
-    descriptor->meaning.unsupported = GET(CONVOLUTION_COMP_TYPE)->numbers[0] != CUDNN_DATA_FLOAT;
+    if (GET(CONVOLUTION_COMP_TYPE)->numbers[0] != CUDNN_DATA_FLOAT)
+        descriptor->meaning.unsupported = "the compute type is not fp32";
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -75,9 +79,23 @@ static cudnnStatus_t interpret_operation(Descriptor *descriptor, Direction direc
     convolution->beta = descriptor->attributes[1].real;
     for (Role role = X; role < ROLES; role++) {
         convolution->views[role] = tensors[role].meaning.view;
-        descriptor->meaning.unsupported |= tensors[role].meaning.unsupported;
+        if (convolution->views[role].element != convolution->views[X].element)
+            descriptor->meaning.unsupported = "the tensors differ in type";
+        if (tensors[role].meaning.unsupported)
+            descriptor->meaning.unsupported = tensors[role].meaning.unsupported;
     }
     return check_shapes(convolution);
+}
+
+static cudnnStatus_t interpret_heuristics(Descriptor *descriptor)
+{
+    Meaning *meaning = &descriptor->meaning;
+    *meaning = GET(ENGINEHEUR_OPERATION_GRAPH)->meaning;
+    TRY(dnn_check_current(meaning->handle));
+    if (meaning->convolution.views[X].element == BF16 &&
+        sim_capability(meaning->handle->gpu) < AMPERE)
+        meaning->unsupported = "bf16 needs compute capability 8.0";
+    return CUDNN_STATUS_SUCCESS;
 }
 
 static cudnnStatus_t interpret_plan(Descriptor *descriptor)
@@ -108,8 +126,7 @@ cudnnStatus_t descriptor_interpret(Descriptor *descriptor)
         descriptor->meaning.handle = GET(OPERATIONGRAPH_HANDLE)->meaning.handle;
         return CUDNN_STATUS_SUCCESS;
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
-        descriptor->meaning = GET(ENGINEHEUR_OPERATION_GRAPH)->meaning;
-        return dnn_check_current(descriptor->meaning.handle);
+        return interpret_heuristics(descriptor);
     case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:
         return interpret_plan(descriptor);
     case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR:

@@ -1,8 +1,5 @@
 #include "tests/simulator/libraries/gemm.h"
 
-#include <math.h>
-#include <string.h>
-
 /* Without contraction, both versions give the same bits. */
 #ifdef __x86_64__
 #define VECTORIZED __attribute__((target_clones("avx2", "default")))
@@ -66,16 +63,4 @@ void gemm_add(const Gemm *gemm)
         slab.b += p * gemm->b_row;
         add_slab(slab);
     }
-}
-
-float gemm_round(float value, int bits)
-{
-    if (bits == FLOAT_BITS || isnan(value))
-        return value;
-    uint32_t word;
-    memcpy(&word, &value, sizeof word);
-    uint32_t unit = 1U << (FLOAT_BITS - bits);
-    word = (word + unit / 2) & ~(unit - 1);
-    memcpy(&value, &word, sizeof word);
-    return value;
 }

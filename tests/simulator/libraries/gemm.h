@@ -15,8 +15,3 @@ typedef struct Gemm {
 } Gemm;
 
 void gemm_add(const Gemm *gemm);
-
-enum { FLOAT_BITS = 23, TF32_BITS = 10, BF16_BITS = 7 };
-
-/* Rounds to `bits` of fraction, as a tensor core does to its inputs. */
-float gemm_round(float value, int bits);

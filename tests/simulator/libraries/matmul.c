@@ -21,6 +21,8 @@ typedef struct Matmul {
     Layout layouts[OPERANDS];
     int64_t m, n, k;
     float alpha, beta;
+    int input_bits;
+    int partial_bits; /* of the first half of each sum */
     Span spans[OPERANDS];
     Span workspace;
 } Matmul;
@@ -33,6 +35,21 @@ static int64_t extent(const Matmul *matmul, int operand, int dimension)
     const Layout *layout = &matmul->layouts[operand];
     bool transposed = operand <= B && matmul->operation.transposes[operand] != CUBLAS_OP_N;
     return dimension != transposed ? layout->columns : layout->rows;
+}
+
+/* Older GPUs take tf32 to mean fp32. */
+static cublasStatus_t check_types(Matmul *matmul, int gpu)
+{
+    Element element = matmul->layouts[A].element;
+    bool tf32 = matmul->operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    for (int i = B; i < OPERANDS; i++)
+        REQUIRE(matmul->layouts[i].element == element, CUBLAS_STATUS_NOT_SUPPORTED,
+                "A and %s differ in type", names[i]);
+    REQUIRE(element == FP32 || !tf32, CUBLAS_STATUS_NOT_SUPPORTED, "tf32 needs fp32 matrices");
+    REQUIRE(element == FP32 || sim_capability(gpu) >= AMPERE, CUBLAS_STATUS_NOT_SUPPORTED,
+            "bf16 needs compute capability 8.0");
+    matmul->input_bits = tf32 && sim_capability(gpu) >= AMPERE ? TF32_BITS : FLOAT_BITS;
+    return CUBLAS_STATUS_SUCCESS;
 }
 
 static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
@@ -48,8 +65,8 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
         REQUIRE(layout.rows > 0 && layout.columns > 0 && layout.leading >= layout.rows,
                 CUBLAS_STATUS_INVALID_VALUE, "%s is %ld x %ld with a leading dimension of %ld",
                 names[i], layout.rows, layout.columns, layout.leading);
-        matmul->spans[i].bytes =
-            (size_t)((layout.columns - 1) * layout.leading + layout.rows) * sizeof(float);
+        matmul->spans[i].bytes = (size_t)((layout.columns - 1) * layout.leading + layout.rows) *
+                                 element_bytes(layout.element);
     }
     int64_t m = matmul->m = extent(matmul, A, 0);
     int64_t n = matmul->n = extent(matmul, B, 1);
@@ -59,7 +76,7 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
     for (int i = C; i <= D; i++)
         REQUIRE(extent(matmul, i, 0) == m && extent(matmul, i, 1) == n, CUBLAS_STATUS_INVALID_VALUE,
                 "%s is not %ld x %ld", names[i], m, n);
-    return CUBLAS_STATUS_SUCCESS;
+    return check_types(matmul, handle->gpu);
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
@@ -96,14 +113,28 @@ static float *gather(const Matmul *matmul, int operand)
     int64_t columns = extent(matmul, operand, 1);
     int64_t leading = matmul->layouts[operand].leading;
     bool transposed = matmul->operation.transposes[operand] != CUBLAS_OP_N;
-    int bits = matmul->operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? TF32_BITS : FLOAT_BITS;
-    const float *from = span_resolve(matmul->spans[operand]);
+    Element element = matmul->layouts[operand].element;
+    const void *from = span_resolve(matmul->spans[operand]);
     float *to = sim_allocate((size_t)(rows * columns) * sizeof *to);
     for (int64_t j = 0; j < columns; j++)
-        for (int64_t i = 0; i < rows; i++)
-            to[j * rows + i] =
-                gemm_round(from[transposed ? i * leading + j : j * leading + i], bits);
+        for (int64_t i = 0; i < rows; i++) {
+            float value =
+                element_read(from, element, transposed ? i * leading + j : j * leading + i);
+            to[j * rows + i] = element_round(value, matmul->input_bits);
+        }
     return to;
+}
+
+/* Read by rows, column-major matrices are their transposes, so the factors change places. */
+static void multiply(float *product, const float *a, const float *b, const Matmul *matmul)
+{
+    int64_t m = matmul->m;
+    int64_t k = matmul->k;
+    int64_t half = matmul->partial_bits == FLOAT_BITS ? k : k / 2;
+    gemm_add(&(Gemm){matmul->n, m, half, b, k, 1, a, m, product, m});
+    for (int64_t i = 0; i < m * matmul->n; i++)
+        product[i] = element_round(product[i], matmul->partial_bits);
+    gemm_add(&(Gemm){matmul->n, m, k - half, b + half, k, 1, a + half * m, m, product, m});
 }
 
 static bool run_matmul(void *arguments)
@@ -114,15 +145,16 @@ static bool run_matmul(void *arguments)
     float *a = gather(matmul, A);
     float *b = gather(matmul, B);
     float *product = sim_allocate((size_t)(m * matmul->n) * sizeof *product);
-    /* Read by rows, column-major matrices are their transposes, so the factors change places. */
-    gemm_add(&(Gemm){matmul->n, m, matmul->k, b, matmul->k, 1, a, m, product, m});
+    multiply(product, a, b, matmul);
 
-    const float *c = span_resolve(matmul->spans[C]);
-    float *d = span_resolve(matmul->spans[D]);
+    Element element = matmul->layouts[D].element;
+    const void *c = span_resolve(matmul->spans[C]);
+    void *d = span_resolve(matmul->spans[D]);
     for (int64_t j = 0; j < matmul->n; j++)
         for (int64_t i = 0; i < m; i++) {
-            float old = c ? matmul->beta * c[j * matmul->layouts[C].leading + i] : 0;
-            d[j * matmul->layouts[D].leading + i] = matmul->alpha * product[j * m + i] + old;
+            float old = c ? element_read(c, element, j * matmul->layouts[C].leading + i) : 0;
+            element_write(d, element, j * matmul->layouts[D].leading + i,
+                          matmul->alpha * product[j * m + i] + matmul->beta * old);
         }
     free(a);
     free(b);
@@ -169,6 +201,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         return CUBLAS_STATUS_INVALID_VALUE;
 
     matmul.workspace = (Span){offered.address, algorithm.workspace};
+    bool splits_in_output = algorithm.scheme & (CUBLASLT_REDUCTION_SCHEME_INPLACE |
+                                                CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
+    matmul.partial_bits = splits_in_output ? element_bits(matmul.layouts[D].element) : FLOAT_BITS;
     matmul.alpha = *(const float *)alpha;
     matmul.beta = *(const float *)beta;
     const void *addresses[OPERANDS] = {a, b, c, d};

@@ -1,6 +1,7 @@
 /* The descriptors of the stand-in for cuBLASLt. */
 #pragma once
 
+#include "tests/simulator/libraries/elements.h"
 #include "tests/simulator/simulator.h"
 
 #include <cublasLt.h>
@@ -14,9 +15,10 @@ typedef struct Operation {
     int32_t transposes[2];
 } Operation;
 
-/* Column-major floats. */
+/* Column-major. */
 typedef struct Layout {
     int64_t rows, columns, leading;
+    Element element;
 } Layout;
 
 enum { A, B, C, D, OPERANDS };

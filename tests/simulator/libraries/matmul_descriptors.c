@@ -101,9 +101,10 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *result, cudaDa
                                           uint64_t rows, uint64_t columns, int64_t leading)
 {
     sim_call = __func__;
-    REQUIRE(type == CUDA_R_32F, CUBLAS_STATUS_NOT_SUPPORTED, "only fp32 matrices are simulated");
+    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF, CUBLAS_STATUS_NOT_SUPPORTED,
+            "only fp32 and bf16 matrices are simulated");
     Layout *layout = sim_allocate(sizeof *layout);
-    *layout = (Layout){(int64_t)rows, (int64_t)columns, leading};
+    *layout = (Layout){(int64_t)rows, (int64_t)columns, leading, type == CUDA_R_16BF ? BF16 : FP32};
     *result = (cublasLtMatrixLayout_t)layout;
     return CUBLAS_STATUS_SUCCESS;
 }

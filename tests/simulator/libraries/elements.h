@@ -1,0 +1,61 @@
+/* The element types of the stand-ins for cuBLASLt and cuDNN, and their rounding. */
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef enum Element { FP32, BF16 } Element;
+
+/* Of the fraction. */
+enum { FLOAT_BITS = 23, TF32_BITS = 10, BF16_BITS = 7 };
+
+/* The first compute capability that has bf16 and tf32. */
+enum { AMPERE = 80 };
+
+static inline size_t element_bytes(Element element)
+{
+    return element == BF16 ? sizeof(uint16_t) : sizeof(float);
+}
+
+static inline int element_bits(Element element)
+{
+    return element == BF16 ? BF16_BITS : FLOAT_BITS;
+}
+
+/* To `bits` of fraction, and to nearest even. */
+static inline float element_round(float value, int bits)
+{
+    if (bits == FLOAT_BITS)
+        return value;
+    if (isnan(value))
+        return NAN;
+    uint32_t word;
+    memcpy(&word, &value, sizeof word);
+    uint32_t unit = 1U << (FLOAT_BITS - bits);
+    word = (word + unit / 2 - !(word & unit)) & ~(unit - 1);
+    memcpy(&value, &word, sizeof word);
+    return value;
+}
+
+static inline float element_read(const void *array, Element element, int64_t index)
+{
+    if (element == FP32)
+        return ((const float *)array)[index];
+    uint32_t word = (uint32_t)((const uint16_t *)array)[index] << 16;
+    float value;
+    memcpy(&value, &word, sizeof word);
+    return value;
+}
+
+static inline void element_write(void *array, Element element, int64_t index, float value)
+{
+    if (element == FP32) {
+        ((float *)array)[index] = value;
+        return;
+    }
+    value = element_round(value, BF16_BITS);
+    uint32_t word;
+    memcpy(&word, &value, sizeof word);
+    ((uint16_t *)array)[index] = (uint16_t)(word >> 16);
+}
