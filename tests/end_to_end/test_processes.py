@@ -275,8 +275,10 @@ def test_a_second_ctrl_c_ends_a_save_but_an_echo_of_the_first_does_not(lockstep,
             job.wait_until(waiting)
 
             def insist():
+                if job.process.poll() is not None:
+                    return True
                 job.signal(signal.SIGINT)
-                return job.process.poll() is not None
+                return False
 
             job.wait_until(insist, pause=0.05)
             assert time.monotonic() - first > 0.9
