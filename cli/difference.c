@@ -15,7 +15,7 @@ static bool is_map(const Item *item)
 /* NULL for a list or a map. */
 static const char *scalar_text(const Item *item)
 {
-    return !item_given(item) ? "not set" : item->kind == ITEM_SCALAR ? item->text : NULL;
+    return !item ? "not set" : item->kind == ITEM_SCALAR ? item->text : NULL;
 }
 
 static void compare_values(Comparer *comparer, const char *path, const Item *before,

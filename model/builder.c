@@ -48,7 +48,8 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
 
     int64_t offset = declare(builder, "running_mean", mean)->offset;
     declare(builder, "running_var", variance);
-    declare(builder, "num_batches_tracked", (Weight){.kind = WEIGHT_COUNTER, .shape = {TYPE_I64}});
+    declare(builder, "num_batches_tracked",
+            (Weight){.kind = WEIGHT_COUNTER, .shape = {.type = TYPE_I64}});
     return graph_input(builder->graph, "running", SHAPE(TYPE_F32, 1, 2, channels), REGION_RUNNING,
                        offset * (int64_t)sizeof(float));
 }

@@ -28,10 +28,11 @@ static bool open_link(Link **link, Team *team, Device *device, Error *err)
 {
     if (team->host_size != team->size)
         return refuse(err, "parallel.transport: host cannot join several hosts; use auto");
-    *link = calloc(1, sizeof(HostLink));
-    if (!*link)
+    HostLink *host = calloc(1, sizeof *host);
+    if (!host)
         return fail_memory(err, "no memory for a transport");
-    **link = (Link){.transport = &host_transport, .team = team, .device = device};
+    host->link = (Link){.transport = &host_transport, .team = team, .device = device};
+    *link = &host->link;
     return true;
 }
 
