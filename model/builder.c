@@ -94,7 +94,8 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
     Weight variance = mean;
     variance.offset += channels;
     variance.start.centre = 1;
-    Weight counter = {.kind = WEIGHT_COUNTER, .shape = {TYPE_I64}, .momentum = mean.momentum};
+    Weight counter = {
+        .kind = WEIGHT_COUNTER, .shape = {.type = TYPE_I64}, .momentum = mean.momentum};
     if (builder->records)
         model->measures = variance.offset + channels;
 

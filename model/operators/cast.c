@@ -16,7 +16,7 @@ const Op op_cast = {
 
 Value *graph_cast(Graph *graph, Value *x, DataType type)
 {
-    return graph_add(graph, (Node){.op = &op_cast, .in = {x}, .result = {type}})->out[0];
+    return graph_add(graph, (Node){.op = &op_cast, .in = {x}, .result = {.type = type}})->out[0];
 }
 
 bool infer_converted(Shape out[], const Node *node, Error *err)

@@ -10,6 +10,6 @@ static const Op op_normalize = {
 
 Value *graph_normalize(Graph *graph, Value *stored, Value *scale, Value *shift)
 {
-    Node node = {.op = &op_normalize, .in = {stored, scale, shift}, .result = {TYPE_F32}};
+    Node node = {.op = &op_normalize, .in = {stored, scale, shift}, .result = {.type = TYPE_F32}};
     return graph_add(graph, node)->out[0];
 }

@@ -56,5 +56,18 @@ INLINE void flow_prefetch(Flow flow, int64_t at)
     __builtin_prefetch((const void *)((uintptr_t)flow.data + at * (flow.bf16 ? 2 : 4)));
 }
 
-#define flow_copy PER_ISA(flow_copy)
-void flow_copy(Flow to, Flow from, int64_t count);
+INLINE void flow_fetch(Flow flow, int64_t at, int64_t count)
+{
+    for (int64_t i = 0; i < count; i += flow.bf16 ? 2 * LINE_FLOATS : LINE_FLOATS)
+        flow_prefetch(flow, at + i);
+}
+
+#define flow_copy_rows PER_ISA(flow_copy_rows)
+/* The strides are in elements. */
+void flow_copy_rows(Flow to, int64_t to_stride, Flow from, int64_t from_stride, int64_t rows,
+                    int64_t columns);
+
+static inline void flow_copy(Flow to, Flow from, int64_t count)
+{
+    flow_copy_rows(to, 0, from, 0, 1, count);
+}

@@ -8,6 +8,12 @@
 #define BLOCK_ROWS INT64_C(6)
 #define PANEL (2 * LANES)
 
+/* Strides of an odd number of cache lines keep rows out of each other's cache sets. */
+static inline int64_t odd_lines(int64_t floats)
+{
+    return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
 typedef struct Matrix {
     float *data;
     int64_t stride;

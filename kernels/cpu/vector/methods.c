@@ -35,6 +35,18 @@ static bool suits_patches(const Convolution *conv)
            padded.height <= INT32_MAX / (padded.width * padded.channels);
 }
 
+/* With AVX-512, oneDNN has code of another kind for channels-last data, and these stay with it. */
+static bool suits_slices(const Convolution *conv)
+{
+    return LANES < 16 && conv->groups == 1 &&
+           smaller(conv->x.channels, conv->y.channels) > MAX_PATCH_CHANNELS;
+}
+
+static bool is_depthwise(const Convolution *conv)
+{
+    return conv->groups > 1 && conv->groups == conv->x.channels && conv->groups == conv->y.channels;
+}
+
 static const CpuKernel *choose_conv(const Call *call)
 {
     Convolution conv = convolution_of(call);
@@ -44,6 +56,11 @@ static const CpuKernel *choose_conv(const Call *call)
                       : &PER_ISA(cpu_winograd_kernel);
     if (suits_patches(&conv) && call->kernel != KERNEL_CONV_INPUT_GRADIENT)
         return filter ? &PER_ISA(cpu_patches_filter_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
+    if (suits_slices(&conv))
+        return filter ? &PER_ISA(cpu_slices_filter_gradient_kernel) : &PER_ISA(cpu_slices_kernel);
+    if (is_depthwise(&conv))
+        return filter ? &PER_ISA(cpu_depthwise_filter_gradient_kernel)
+                      : &PER_ISA(cpu_depthwise_kernel);
     return NULL;
 }
 

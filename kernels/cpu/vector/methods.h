@@ -13,5 +13,13 @@ extern CPU_KERNEL(winograd_filter_gradient);
 extern CPU_KERNEL(patches);
 extern CPU_KERNEL(patches_filter_gradient);
 
+/* Of conv or its input gradient, and of its filter gradient, with one group. */
+extern CPU_KERNEL(slices);
+extern CPU_KERNEL(slices_filter_gradient);
+
+/* The same, with as many groups and filters as channels. */
+extern CPU_KERNEL(depthwise);
+extern CPU_KERNEL(depthwise_filter_gradient);
+
 /* Of matmul, with b transposed. */
 extern CPU_KERNEL(skinny);

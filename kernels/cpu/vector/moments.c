@@ -4,15 +4,16 @@
 
 enum { ROWS_PER_SUM = 32 };
 
-/* Adds to the sums of x - origin and of its square, which `sums` holds until the last row. */
-INLINE void add_rows(Spread *sums, Flow x, Vector origin, int64_t rows, int64_t channels,
-                     int64_t left)
+/* Adds to the sums of x - origin and of its square, which `sums` holds until the last row. The
+ * next rows are fetched in their own order, from `ahead` on. */
+INLINE void add_rows(Spread *sums, Flow x, Vector origin, int64_t ahead, int64_t rows,
+                     int64_t channels, int64_t left)
 {
     Vector first = flow_load(x, 0, left);
     Vector values = {0};
     Vector squares = {0};
     for (int64_t row = 0; row < rows; row++) {
-        flow_prefetch(x, (row + ROWS_PER_SUM) * channels);
+        flow_prefetch(x, ahead + row * LANES);
         Vector value = flow_load(x, row * channels, left) - first;
         values += value;
         squares = vector_multiply_add(value, value, squares);
@@ -30,8 +31,8 @@ INLINE void add_all_rows(Spread *sums, Flow x, int64_t rows, int64_t channels)
     for (int64_t first = 0; first < rows; first += ROWS_PER_SUM)
         for (int64_t c = 0; c < channels; c += LANES)
             add_rows(&sums[c / LANES], flow_from(x, first * channels + c),
-                     flow_load(x, c, channels - c), smaller(ROWS_PER_SUM, rows - first), channels,
-                     channels - c);
+                     flow_load(x, c, channels - c), ROWS_PER_SUM * (channels + c) - c,
+                     smaller(ROWS_PER_SUM, rows - first), channels, channels - c);
 }
 
 void measure_channels(Spread *spreads, Flow x, int64_t rows, int64_t channels)

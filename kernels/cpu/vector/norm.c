@@ -6,7 +6,7 @@
 #include "kernels/cpu/vector/norm.h"
 
 /* A line without pooling has this many rows, or fewer where they would crowd the first cache. */
-enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, LINE_FLOATS = 4096 };
+enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, MAX_LINE_FLOATS = 4096 };
 
 typedef enum Pass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } Pass;
 
@@ -98,15 +98,19 @@ INLINE void gradient_window(const Norm *norm, const Channels *state, int64_t x, 
         store(norm, norm->dz, x, winner.dz, left);
 }
 
-/* The same window of the next line: the processor does not foresee this order. */
-INLINE void prefetch_window(const Norm *norm, int64_t x, int64_t y, int64_t windows, int pool)
+/* The processor does not foresee our order, so the next line is fetched in its own order: `done`
+ * elements of y into it. */
+INLINE void prefetch_next(const Norm *norm, Pass pass, Line line, int64_t done, int pool)
 {
-    int64_t y_line = windows * norm->channels;
-    int64_t x_line = pool > 1 ? pool * norm->width * norm->channels : y_line;
+    int64_t y_line = line.windows * norm->channels;
+    int64_t x =
+        line.x + (pool > 1 ? pool * norm->width * norm->channels : y_line) + done * pool * pool;
 #pragma GCC unroll 4
     for (int cell = 0; cell < pool * pool; cell++)
-        flow_prefetch((Flow){norm->x, norm->bf16}, x + cell_offset(norm, pool, cell) + x_line);
-    flow_prefetch((Flow){norm->y, norm->bf16}, y + y_line);
+        flow_prefetch((Flow){norm->x, norm->bf16}, x + cell * LANES);
+    flow_prefetch((Flow){norm->y, norm->bf16}, line.y + y_line + done);
+    if (pool == 1 && pass == PASS_GRADIENT)
+        flow_prefetch((Flow){norm->dx, norm->bf16}, x);
 }
 
 INLINE void pass_channels(const Norm *norm, Pass pass, Line line, int64_t c, int pool, int64_t left)
@@ -122,7 +126,7 @@ INLINE void pass_channels(const Norm *norm, Pass pass, Line line, int64_t c, int
     for (int64_t i = 0; i < line.windows; i++) {
         int64_t x = line.x + i * pool * norm->channels + c;
         int64_t y = line.y + i * norm->channels + c;
-        prefetch_window(norm, x, y, line.windows, pool);
+        prefetch_next(norm, pass, line, c * line.windows + i * LANES, pool);
         if (pass == PASS_FORWARD) {
             forward_window(norm, &state, x, y, pool, left);
         } else if (pass == PASS_GRADIENT) {
@@ -172,7 +176,7 @@ INLINE void pass_span(const Norm *norm, Pass pass, int64_t span)
     int64_t pixels = pool > 1 ? norm->height * norm->width : norm->rows;
     int64_t windows =
         pool > 1 ? norm->width / pool
-                 : larger(MIN_LINE_ROWS, smaller(MAX_LINE_ROWS, LINE_FLOATS / norm->channels));
+                 : larger(MIN_LINE_ROWS, smaller(MAX_LINE_ROWS, MAX_LINE_FLOATS / norm->channels));
     int64_t pooled = pool > 1 ? norm->height / pool * windows : pixels;
     int64_t line_pixels = pool > 1 ? pool * norm->width : windows;
     int64_t images = norm->rows / pixels;

@@ -23,6 +23,9 @@
 #define LANES INT64_C(4)
 #endif
 
+/* In a line of the cache. */
+#define LINE_FLOATS INT64_C(16)
+
 #define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
 
 /* INLINE also serves a function that is written once and specialised by constant arguments. With a

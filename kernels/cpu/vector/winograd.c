@@ -2,12 +2,11 @@
  * each point of a tile; 16 products follow, and the results are transformed back while still in
  * cache. The input gradient is the convolution of dy with the filter turned round. */
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/sweep.h"
 #include "kernels/cpu/vector/methods.h"
 #include "kernels/cpu/vector/winograd_tiles.h"
 
 #include <assert.h>
-
-enum { LINE_FLOATS = 16 };
 
 /* A small block stays in the second cache together with a small filter. A filter that does not fit
  * there is read once for each block, so then the block is large. */
@@ -30,12 +29,6 @@ typedef struct Winograd {
     float *transposed;           /* PANEL filters of w, as [3, 3, C, PANEL] */
     int64_t scratch_bytes;
 } Winograd;
-
-/* Strides of an odd number of cache lines keep rows, and planes, out of each other's cache sets. */
-static int64_t odd_lines(int64_t floats)
-{
-    return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
-}
 
 static Planes planes_new(Scratch *scratch, int64_t rows, int64_t stride)
 {
@@ -63,14 +56,11 @@ static Matrix planes_matrix(Planes planes, int point, int64_t row, int64_t colum
 
 static Winograd winograd_of(const Call *call, void *memory)
 {
-    Convolution conv = convolution_of(call);
-    bool backward = call->kernel == KERNEL_CONV_INPUT_GRADIENT;
+    Sweep sweep = sweep_of(call);
     bool filter_gradient = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
-    Winograd plan = {
-        .in = backward ? conv.y : conv.x, .out = backward ? conv.x : conv.y, .w = conv.w};
+    Winograd plan = {.in = sweep.in, .out = sweep.out, .w = sweep.w};
     for (int i = 0; i < 2; i++)
-        plan.padding[i] =
-            backward ? TILE_TAPS - 1 - conv.window.padding[i] : conv.window.padding[i];
+        plan.padding[i] = -sweep_axis(&sweep, i, 0).in.first;
     plan.tile_rows = divide_up(plan.out.height, TILE_OUTPUTS);
     plan.tile_columns = divide_up(plan.out.width, TILE_OUTPUTS);
     plan.tiles = plan.out.samples * plan.tile_rows * plan.tile_columns;
