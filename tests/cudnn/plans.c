@@ -157,7 +157,8 @@ static bool plan_call(unsigned *notes, const Call *call, int architecture, Error
     return planned;
 }
 
-/* Dense convolutions with many channels must get the tensor cores that they are allowed. */
+/* Long sums must get the tensor cores that they are allowed. For short ones, cuDNN itself may rank
+ * a plain engine first. */
 static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *precision,
                           int architecture)
 {
@@ -168,8 +169,9 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
         print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
         return false;
     }
-    bool is_dense = c->parameters.groups == 1 && c->inputs >= 64;
-    unsigned wanted = precision != &fp32 && is_dense ? NOTE(TENSOR_CORE) : 0;
+    const int32_t *size = c->parameters.window.size;
+    bool is_long = c->inputs / c->parameters.groups * size[0] * size[1] >= 512;
+    unsigned wanted = precision != &fp32 && is_long ? NOTE(TENSOR_CORE) : 0;
     unsigned unwanted = NOTE(NONDETERMINISTIC) | NOTE(DOWN_CONVERT_INPUTS) |
                         NOTE(REDUCED_PRECISION_REDUCTION) |
                         (precision == &fp32 ? NOTE(TENSOR_CORE) : 0);
