@@ -82,6 +82,23 @@ const Case cases[] = {
     /* The CPU's patches: the most channels, and a last product of one or two pixels. */
     CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),
     CASE(conv, {2, 1, 97, 1}, .window = {{1, 7}, {1, 1}, {0, 3}}, .filters = 32),
+    /* The CPU's slices: small blocks of both sizes, large ones, several slices in a row of the
+     * window, and phases with unequal taps, with none and past the image. */
+    CASE(conv, {2, 5, 5, 16}, SQUARE(1, 1, 0), .filters = 40),
+    CASE(conv, {2, 5, 5, 72}, SQUARE(1, 1, 0), .filters = 24),
+    CASE(conv, {3, 7, 7, 320}, SQUARE(1, 1, 0), .filters = 64),
+    CASE(conv, {1, 3, 3, 27}, SQUARE(1, 1, 0), .filters = 530),
+    CASE(conv, {5, 11, 12, 100}, SQUARE(3, 2, 1), .filters = 150),
+    CASE(conv, {2, 9, 11, 17}, .window = {{2, 5}, {3, 2}, {3, 1}}, .filters = 19),
+    CASE(conv, {2, 2, 1, 16}, SQUARE(3, 3, 1), .filters = 16),
+    CASE(conv, {2, 4, 5, 20}, SQUARE(1, 1, 1), .filters = 16),
+    CASE(conv, {2, 7, 6, 16}, SQUARE(3, 2, 1), .filters = 24, .spoil = NAN),
+    /* The CPU's depthwise: strides past the window, padding past it, and several runs at stride 2. */
+    CASE(conv, {2, 10, 31, 9}, SQUARE(3, 4, 1), DEPTHWISE(9)),
+    CASE(conv, {2, 3, 4, 16}, SQUARE(3, 1, 4), DEPTHWISE(16)),
+    CASE(conv, {1, 13, 37, 19}, SQUARE(5, 2, 0), DEPTHWISE(19)),
+    CASE(conv, {2, 11, 20, 8}, SQUARE(6, 2, 5), DEPTHWISE(8)),
+    CASE(conv, {2, 2, 1, 4}, SQUARE(1, 3, 0), DEPTHWISE(4)),
     /* ResNet's stem and its shortcuts. */
     CASE(conv, {1, 18, 21, 3}, SQUARE(7, 2, 3), .filters = 64),
     CASE(conv, {2, 7, 7, 64}, SQUARE(1, 2, 0), .filters = 128),

@@ -2,7 +2,7 @@
  * floats from one row to the next. */
 #pragma once
 
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/target.h"
 
 /* matrix_multiply keeps a block of this many rows and columns in registers. */
 #define BLOCK_ROWS INT64_C(6)

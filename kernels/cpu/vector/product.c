@@ -1,4 +1,5 @@
 #include "kernels/cpu/vector/matrix.h"
+#include "kernels/cpu/vector/vector.h"
 
 /* Each sum runs from zero in order of depth, and only then joins what y holds. `columns` is
  * either PANEL or at most LANES. */

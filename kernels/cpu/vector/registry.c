@@ -1,4 +1,4 @@
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/target.h"
 
 #define DECLARE(UPPER, lower) extern CPU_KERNEL(lower);
 KERNELS(DECLARE)

@@ -12,7 +12,7 @@ enum {
     MAX_DEPTH = 256, /* of a slice, so that a panel of the filter fits the first cache */
     BLOCK_PIXELS = 24 * BLOCK_ROWS,
     /* A filter this small stays in that cache whole. Blocks are then small too, so that the images
-     * are read and written in order. */
+     * are read and written in order, and half that where few products share the fetching. */
     SMALL_FILTER_FLOATS = 6144,
     SMALL_BLOCK_PIXELS = 4 * BLOCK_ROWS,
 };
@@ -40,7 +40,9 @@ static Slices slices_of(const Call *call, void *memory)
     int64_t taps = sweep->in.channels * sweep->window.size[0] * sweep->window.size[1];
     int64_t floats = taps * round_up(sweep->out.channels, PANEL);
     bool filter_gradient = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
-    plan.block_pixels = floats <= SMALL_FILTER_FLOATS ? SMALL_BLOCK_PIXELS : BLOCK_PIXELS;
+    plan.block_pixels = BLOCK_PIXELS;
+    if (floats <= SMALL_FILTER_FLOATS)
+        plan.block_pixels = SMALL_BLOCK_PIXELS / (sweep->in.channels > sweep->out.channels ? 2 : 1);
     plan.patches.stride = odd_lines(smaller(MAX_DEPTH, sweep->in.channels * sweep->window.size[1]));
     plan.outputs.stride = odd_lines(sweep->out.channels);
     Scratch scratch = {.base = memory};
@@ -211,7 +213,7 @@ static void pack_filter(const Slices *plan)
 INLINE void fetch_next_block(const Slices *plan, Range block, int64_t part, int64_t parts)
 {
     const Sweep *sweep = &plan->sweep;
-    if (plan->block_pixels != SMALL_BLOCK_PIXELS || !is_pointwise(&sweep->window))
+    if (plan->block_pixels > SMALL_BLOCK_PIXELS || !is_pointwise(&sweep->window))
         return;
     Range pixels = range_part(block.count, parts, part);
     pixels.first += block.first + block.count;

@@ -1,41 +1,17 @@
 /* The vector type that this folder is written in. The folder is compiled once per instruction set,
- * and only this file knows which. Arithmetic and comparisons are the compiler's own operators.
+ * and only this file and target.h know which. Arithmetic and comparisons are the compiler's own
+ * operators.
  *
  * There is no scalar tail: a load or store takes the number of elements that remain, and touches
  * only those. The other lanes load as zeros. */
 #pragma once
 
-#include "kernels/cpu/kernel.h"
+#include "kernels/cpu/vector/target.h"
 
 #include <math.h>
-#include <string.h>
 
-#if defined(ISA_IS_avx512)
+#if defined(ISA_IS_avx512) || defined(ISA_IS_avx2)
 #include <immintrin.h>
-#define PER_ISA(name) name##_avx512
-#define LANES INT64_C(16)
-#elif defined(ISA_IS_avx2)
-#include <immintrin.h>
-#define PER_ISA(name) name##_avx2
-#define LANES INT64_C(8)
-#else
-#define PER_ISA(name) name##_portable
-#define LANES INT64_C(4)
-#endif
-
-/* In a line of the cache. */
-#define LINE_FLOATS INT64_C(16)
-
-#define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
-
-/* INLINE also serves a function that is written once and specialised by constant arguments. With a
- * sanitizer's checks, all those copies would take minutes to compile. */
-#ifdef SANITIZED
-#define INLINE static inline
-#define UNROLL
-#else
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));

@@ -1,0 +1,33 @@
+/* The instruction set that this folder is being compiled for. A file that needs no vectors includes
+ * only this, since the intrinsics' header takes longer to compile than most kernels. */
+#pragma once
+
+#include "kernels/cpu/kernel.h"
+
+#include <string.h>
+
+#if defined(ISA_IS_avx512)
+#define PER_ISA(name) name##_avx512
+#define LANES INT64_C(16)
+#elif defined(ISA_IS_avx2)
+#define PER_ISA(name) name##_avx2
+#define LANES INT64_C(8)
+#else
+#define PER_ISA(name) name##_portable
+#define LANES INT64_C(4)
+#endif
+
+/* In a line of the cache. */
+#define LINE_FLOATS INT64_C(16)
+
+#define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
+
+/* INLINE also serves a function that is written once and specialised by constant arguments. With a
+ * sanitizer's checks, all those copies would take minutes to compile. */
+#ifdef SANITIZED
+#define INLINE static inline
+#define UNROLL
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
