@@ -3,6 +3,8 @@
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector/norm.h"
 
+#include <assert.h>
+
 typedef struct GroupNorm {
     Norm norm;
     int64_t samples, groups, members; /* channels in a group */
@@ -104,6 +106,7 @@ static void follow_moments(const GroupNorm *plan, int64_t group)
 
 static void run_group_norm(const Call *call, void *scratch)
 {
+    assert(scratch);
     const GroupNorm plan = group_norm_of(call, scratch);
     for (int64_t n = 0; n < plan.samples; n++) {
         float *moments = (float *)call->out[1].data + n * 2 * plan.groups;
