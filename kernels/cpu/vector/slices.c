@@ -46,7 +46,9 @@ static Slices slices_of(const Call *call, void *memory)
     plan.patches.stride = odd_lines(smaller(MAX_DEPTH, sweep->in.channels * sweep->window.size[1]));
     plan.outputs.stride = odd_lines(sweep->out.channels);
     Scratch scratch = {.base = memory};
-    plan.patches.data = SCRATCH_NEW(&scratch, float, plan.block_pixels *plan.patches.stride);
+    /* A panel's filters pass through it too, and may be more than a small block's pixels. */
+    int64_t rows = larger(plan.block_pixels, PANEL);
+    plan.patches.data = SCRATCH_NEW(&scratch, float, rows *plan.patches.stride);
     plan.outputs.data = SCRATCH_NEW(&scratch, float, plan.block_pixels *plan.outputs.stride);
     plan.filter = filter_gradient && !sweep->bf16 ? sweep->w : SCRATCH_NEW(&scratch, float, floats);
     plan.scratch_bytes = scratch.bytes;
