@@ -3,6 +3,8 @@
 #include "cli/score.h"
 #include "cli/session.h"
 
+#include <inttypes.h>
+
 static void print_score(const Task *task, SavedWeights saved, bool as_json)
 {
     const Signature *signature = &task->job->model.signature;
@@ -15,6 +17,25 @@ static void print_score(const Task *task, SavedWeights saved, bool as_json)
         json_pack("{s:s, s:s}", "split", split_names[task->split], "weights", saved.name);
     json_object_update_new(result, score_json_by_class(&task->score, signature));
     output_json(result);
+}
+
+/* A class's number is its place among the training set's folders, which may since have changed. */
+static bool check_classes(Job *job, SavedWeights saved, Error *err)
+{
+    const Signature *now = &job->model.signature;
+    Signature trained;
+    if (!signature_read(&trained, &job->arena, saved.path, err))
+        return false;
+    if (!trained.class_names || !now->class_names)
+        return true;
+    for (int64_t c = 0; c < smaller(trained.class_count, now->class_count); c++)
+        if (strcmp(trained.class_names[c], now->class_names[c]) != 0)
+            return refuse(err,
+                          "class %" PRId64 " of the weights is %s, but that of data.train is %s; "
+                          "name a data.train with the classes that the run was trained on",
+                          c, word_quoted(trained.class_names[c]).text,
+                          word_quoted(now->class_names[c]).text);
+    return true;
 }
 
 static bool work(Session *session, Error *err)
@@ -32,9 +53,10 @@ static bool work(Session *session, Error *err)
     Snapshot snapshot = {0};
     Task task = {job, .split = split, .snapshot = &snapshot, .score = score_new(job)};
     bool leads = launch_leads(&session->launch);
-    bool scored = (!leads || (saved_find(&saved, &job->arena, arguments, err) &&
-                              saved_load(&snapshot, job, saved, err))) &&
-                  launch_perform(&session->launch, &task, err);
+    bool scored =
+        (!leads || (saved_find(&saved, &job->arena, arguments, err) &&
+                    check_classes(job, saved, err) && saved_load(&snapshot, job, saved, err))) &&
+        launch_perform(&session->launch, &task, err);
     snapshot_free(&snapshot);
     if (scored && leads) {
         output_warnings(&job->warnings);

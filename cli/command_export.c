@@ -4,6 +4,7 @@
 #include "data/framing.h"
 #include "model/weights.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #define FILE_CONFIG "config.json"
@@ -80,9 +81,12 @@ static json_t *describe(Job *job, const char *architecture)
 static bool check_destination(Arena *arena, const char *out, Error *err)
 {
     static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE};
-    for (int i = 0; i < COUNT_OF(files); i++)
+    for (int i = 0; i < COUNT_OF(files); i++) {
         if (access(folder_file(arena, out, files[i]), F_OK) == 0)
             return refuse(err, "%s already has a %s; choose another --out", out, files[i]);
+        if (errno == ENOTDIR)
+            return refuse(err, "%s is not a folder; choose another --out", out);
+    }
     return true;
 }
 
@@ -105,8 +109,11 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
         architecture = NULL;
 
     Folder folder = {.path = out};
+    SavedWeights saved;
     uint64_t fingerprint;
-    if (!folder_make(out, err) ||
+    if (!saved_find(&saved, arena, arguments, err) ||
+        !weights_read_updates(&snapshot->state.updates, &job->model, saved.path, err) ||
+        !folder_make(out, err) ||
         !weights_save(&fingerprint, folder_file(arena, out, FILE_MODEL), &job->model, snapshot,
                       target == FOR_TIMM, err) ||
         !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err))
@@ -128,7 +135,8 @@ const Command export_command = {
     .summary = "Writes a run's weights as a folder that torchvision or timm loads.",
     .details =
         "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"
-        "an image.\n\n"
+        "an image. torchvision's MNASNet takes only a dictionary with its version, so there use\n"
+        "`state = model.state_dict(); state.update(load_file(...))`.\n\n"
         "  --out FOLDER     where to write\n"
         "  --for LIBRARY    whose names to use, where they differ; by default, torchvision\n"
         "  --weights NAME   by default, final\n",

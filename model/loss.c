@@ -49,8 +49,14 @@ static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, 
     float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
     if (given.count == SETTING_WORD)
         balance(weights, builder->request);
-    for (int c = 0; c < given.count; c++)
+    bool any = given.count == SETTING_WORD;
+    for (int c = 0; c < given.count; c++) {
         weights[c] = (float)given.values[c];
+        any = any || weights[c] > 0;
+    }
+    if (!any)
+        return settings_refuse(err, &settings->origin, "class_weights",
+                               "all are 0, which leaves nothing to learn; raise at least one");
     *value = builder_constant(builder, "class_weights", weights, outputs);
     return true;
 }

@@ -133,6 +133,20 @@ bool safetensors_read(float *values, const Safetensors *stored, const char *name
     return true;
 }
 
+int64_t safetensors_integer(const Safetensors *stored, const char *name)
+{
+    const char *dtype = NULL;
+    json_int_t begin = 0;
+    json_int_t end = 0;
+    int64_t value = 0;
+    if (json_unpack(json_object_get(stored->tensors, name), "{s:s, s:[II!]}", "dtype", &dtype,
+                    "data_offsets", &begin, &end) == 0 &&
+        strcmp(dtype, "I64") == 0 && begin >= 0 && (uint64_t)end <= stored->data_size &&
+        end - begin == sizeof value)
+        memcpy(&value, stored->data + begin, sizeof value);
+    return value;
+}
+
 static json_t *describe_entry(Shape shape, int64_t offset)
 {
     static const char *const dtypes[] = {

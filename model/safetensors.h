@@ -20,6 +20,8 @@ bool safetensors_open(Safetensors *stored, const char *path, Error *err);
 /* Converts from any floating-point type, after checking the shape. */
 bool safetensors_read(float *values, const Safetensors *stored, const char *name, Shape shape,
                       Error *err);
+/* The value of a tensor that is one I64, or 0 if there is no such tensor. */
+int64_t safetensors_integer(const Safetensors *stored, const char *name);
 void safetensors_close(Safetensors *stored);
 
 typedef struct TensorEntry {

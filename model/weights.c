@@ -67,6 +67,19 @@ bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool
     return !broken || refuse(err, "%s: %s holds a value that is not finite", path, broken->name);
 }
 
+bool weights_read_updates(int64_t *updates, const Model *model, const char *path, Error *err)
+{
+    Safetensors stored;
+    if (!safetensors_open(&stored, path, err))
+        return false;
+    *updates = 0;
+    for (int w = 0; w < model->weight_count; w++)
+        if (model->weights[w].kind == WEIGHT_COUNTER)
+            *updates = larger(*updates, safetensors_integer(&stored, model->weights[w].name));
+    safetensors_close(&stored);
+    return true;
+}
+
 bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                   const Snapshot *snapshot, bool for_timm, Error *err)
 {

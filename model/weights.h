@@ -13,3 +13,6 @@ bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool
 /* Saves the model's signature too. The fingerprint is the file's XXH3-64. */
 bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                   const Snapshot *snapshot, bool for_timm, Error *err);
+
+/* How many updates the BatchNorms of a file that weights_save wrote have counted. */
+bool weights_read_updates(int64_t *updates, const Model *model, const char *path, Error *err);

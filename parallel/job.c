@@ -62,7 +62,7 @@ static bool lacking(Job *job, const Error *err)
 
 static bool check_precision(Job *job, Error *err)
 {
-    const TrainSettings *train = &job->recipe.train;
+    TrainSettings *train = &job->recipe.train;
     const Placement *placement = &job->placement;
     const char *name = precision_names[train->precision];
     Support support = train->precision == PRECISION_BF16 ? placement->bf16 : placement->tf32;
@@ -74,6 +74,11 @@ static bool check_precision(Job *job, Error *err)
             "this processor has no %s arithmetic, so it is emulated: tensors are rounded as "
             "usual, but products are no faster than in fp32",
             name);
+        return true;
+    }
+    /* Weights are fp32 whatever they were trained in, so any machine can use them. */
+    if (job->predicting) {
+        train->precision = PRECISION_FP32;
         return true;
     }
     error_set(err, ERROR_INPUT, "%s needs %s; use fp32", name,
