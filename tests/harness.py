@@ -85,9 +85,9 @@ TENSOR_TYPES = {"F32": "<f4", "I64": "<i8"}
 
 def read_tensors(path):
     """A safetensors file as NumPy arrays."""
-    content = path.read_bytes()
+    content = memoryview(path.read_bytes())
     start = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:start])
+    header = json.loads(bytes(content[8:start]))
     header.pop("__metadata__", None)
     return {
         name: np.frombuffer(
@@ -100,7 +100,7 @@ def read_tensors(path):
 def tensor_file(tensors):
     """The bytes of a safetensors file."""
     names = {code: name for name, code in TENSOR_TYPES.items()}
-    header, data = {}, b""
+    header, data = {}, bytearray()
     for name, array in tensors.items():
         span = [len(data), len(data) + array.nbytes]
         header[name] = {"dtype": names[array.dtype.str], "shape": array.shape, "data_offsets": span}
@@ -177,13 +177,16 @@ class Lockstep:
         path.write_bytes(content)
         return str(path)
 
+    def array(self, array):
+        path = self.fresh("array", ".npy")
+        np.save(path, array)
+        return str(path)
+
     def arrays(self, **splits):
         """A `data` section for .npy files that hold each split's inputs and labels."""
         data = {"format": "npy"}
-        for split, arrays in splits.items():
-            data[split] = {key: str(self.fresh(key, ".npy")) for key in ("images", "labels")}
-            for path, array in zip(data[split].values(), arrays, strict=True):
-                np.save(path, array)
+        for split, (images, labels) in splits.items():
+            data[split] = {"images": self.array(images), "labels": self.array(labels)}
         return data
 
     def starting_from(self, tensors):
@@ -214,6 +217,21 @@ class Lockstep:
 
     def plan(self, recipe, *overrides, **options):
         return json.loads(self("plan", self.recipe(recipe), *overrides, "--json", **options).stdout)
+
+    def score(self, run, *words):
+        return json.loads(self("eval", run.folder, *words, "--json").stdout)
+
+    def predict(self, run, *words):
+        return json.loads(self("predict", run.folder, *words, "--json").stdout)
+
+    def outputs(self, run, *words):
+        """The model's outputs for each sample of some files."""
+        return np.array([entry["outputs"] for entry in self.predict(run, *words)], "f4")
+
+    def export(self, run, *words):
+        out = self.fresh("export")
+        self("export", run.folder, "--out", out, *words)
+        return out
 
     def refusal(self, recipe, *overrides, **options):
         """The message for input that must be refused before anything is trained or written."""

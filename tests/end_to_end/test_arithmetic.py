@@ -64,8 +64,11 @@ def test_each_validation_sample_is_scored_once(on_each_backend, count, devices, 
     splits = {"train": samples(8, [5]), "valid": samples(count, [5], seed=2)}
     run = regress(on_each_backend, splits, f"parallel.devices={devices}", f"batch.micro={micro}")
     loss, accuracy, _ = score(run.tensors["0.weight"], *splits["valid"])
-    expected = {"loss": loss, "accuracy": accuracy, "samples": count}
-    assert run.summary["valid"] == pytest.approx(expected, rel=ROUNDING)
+    expected = {"loss": loss, "accuracy": accuracy, "top5_accuracy": 1, "samples": count}
+    valid = run.summary["valid"]
+    counts = [entry["samples"] for entry in valid.pop("classes")]
+    assert counts == list(np.unique(splits["valid"][1], return_counts=True)[1])
+    assert valid == pytest.approx(expected, rel=ROUNDING)
 
 
 def test_validation_leaves_out_samples_without_a_target(on_each_backend):

@@ -129,7 +129,7 @@ def test_the_schema_accepts_shipped_and_recorded_recipes(lockstep, validator):
         {"batch": {"global": "many"}},
         {"lr": {"base": 0.1, "schedule": "cosin"}},
         {"train": {"duration": 10}},
-        {"model": {"layers": ["gelu"]}},
+        {"model": {"layers": ["mish"]}},
         {"model": {"layers": [{"residual": {"layers": [{"linear": {"feature": 4}}]}}]}},
     ],
     ids=str,

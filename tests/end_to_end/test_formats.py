@@ -62,6 +62,24 @@ def test_an_old_run_is_evaluated(lockstep, old):
         assert score[key] == pytest.approx(old.summary["best"][key], rel=1e-5)
 
 
+def test_an_old_run_predicts(on_each_backend, old):
+    """A blank image leaves the convolution's outputs at zero."""
+    best = read_tensors(old.folder / "best.safetensors")
+    normal = -best["1.running_mean"] / np.sqrt(best["1.running_var"] + 1e-5)
+    features = np.maximum(normal * best["1.weight"] + best["1.bias"], 0).repeat(4 * 4)
+    blank = on_each_backend.array(np.zeros((1, 6, 6), "u1"))
+    (found,) = on_each_backend.outputs(old, blank, "--weights", "best")
+    assert found == pytest.approx(best["5.weight"] @ features + best["5.bias"], abs=1e-6)
+
+
+def test_an_old_run_is_exported(lockstep, old):
+    out = lockstep.export(old, "--weights", "best")
+    best = read_tensors(old.folder / "best.safetensors")
+    np.testing.assert_equal(read_tensors(out / "model.safetensors"), best)
+    config = json.loads((out / "config.json").read_text())
+    assert (config["num_classes"], config["pretrained_cfg"]["input_size"]) == (3, [1, 6, 6])
+
+
 def test_a_later_folder_is_refused(lockstep, old):
     (old.folder / "summary.json").write_text(json.dumps(old.summary | {"format": 9}))
     before = contents(old.folder)
@@ -69,6 +87,8 @@ def test_a_later_folder_is_refused(lockstep, old):
         ["resume", old.folder],
         ["resume", old.folder, "--out", "new"],
         ["eval", old.folder],
+        ["predict", old.folder, "new.png"],
+        ["export", old.folder, "--out", "new"],
         ["run", old.folder / "recipe.yaml", "--out", old.folder, "--resume"],
     ):
         assert f"{old.folder} has format 9" in lockstep(*words, status=2).stderr

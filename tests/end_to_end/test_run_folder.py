@@ -42,7 +42,9 @@ def test_summary(lockstep):
     summary, last = run.summary, run.metrics("valid")[-1]
     assert (summary["format"], summary["status"], summary["steps"]) == (1, "finished", 10)
     assert summary["samples_per_second"] == pytest.approx(200 / summary["training_seconds"])
-    assert summary["valid"] == {"loss": last["loss"], "accuracy": last["accuracy"], "samples": 24}
+    assert [entry["class"] for entry in summary["valid"].pop("classes")] == list("0123")
+    scores = {key: last[key] for key in ("loss", "accuracy", "top5_accuracy")}
+    assert summary["valid"] == scores | {"samples": 24}
     assert "oneDNN" in summary["versions"]["libraries"]
     assert_mentions(run.result.stdout, summary["fingerprint"], f"{last['accuracy']:.2%}")
     other = lockstep.run(small(), "seed=2").summary
@@ -96,7 +98,10 @@ def test_weights_have_pytorchs_names_and_layouts(lockstep):
     shapes |= {"6.weight": (32, 128), "6.bias": (32,), "8.weight": (4, 32), "8.bias": (4,)}
     assert {name: tensor.shape for name, tensor in run.tensors.items()} == shapes
     header = run.weights[8:][: int.from_bytes(run.weights[:8], "little")]
-    assert json.loads(header)["__metadata__"] == {"format": "pt"}
+    metadata = json.loads(header)["__metadata__"]
+    signature = {"input": [8, 8, 3], "type": "u8", "mean": [0], "std": [1], "outputs": 4}
+    assert json.loads(metadata.pop("lockstep")) == signature
+    assert metadata == {"format": "pt"}
 
 
 def test_a_model_learns(lockstep):
