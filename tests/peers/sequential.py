@@ -10,7 +10,14 @@ Layer = str | dict[str, Any]
 Settings = dict[str, Any]
 
 # The key that a lone value stands for, as in `linear: 10`.
-SHORTHANDS = {"linear": "features", "max_pool": "kernel", "avg_pool": "kernel", "dropout": "rate"}
+SHORTHANDS = {
+    "linear": "features",
+    "max_pool": "kernel",
+    "avg_pool": "kernel",
+    "dropout": "rate",
+    "group_norm": "groups",
+}
+ACTIVATIONS = {"relu": nn.ReLU, "relu6": nn.ReLU6, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
 class Residual(nn.Module):
@@ -22,6 +29,11 @@ class Residual(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y: torch.Tensor = self.layers(x) + self.shortcut(x)
         return y
+
+
+class ChannelNorm(nn.LayerNorm):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
 
 
 def sequential(layers: Sequence[Layer], shape: Sequence[int]) -> nn.Sequential:
@@ -57,8 +69,12 @@ def module(kind: str, settings: Settings, shape: Sequence[int]) -> nn.Module:
             return nn.Linear(shape[0], rest.pop("features"), **rest)
         case "batch_norm":
             return (nn.BatchNorm1d if len(shape) == 1 else nn.BatchNorm2d)(shape[0], **rest)
-        case "relu":
-            return nn.ReLU()
+        case "group_norm":
+            return nn.GroupNorm(rest.pop("groups", 32), shape[0], **rest)
+        case "layer_norm":
+            return ChannelNorm(shape[0], **rest)
+        case _ if kind in ACTIVATIONS:
+            return ACTIVATIONS[kind]()
         case "max_pool":
             return nn.MaxPool2d(rest.pop("kernel"), **rest)
         case "avg_pool":

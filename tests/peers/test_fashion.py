@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from reference import assert_agrees
+from reference import arrays_of, assert_agrees
 from safetensors.torch import load_file
 from sequential import sequential
 
@@ -35,7 +35,7 @@ def read_split(name, count):
 def test_ten_steps(lockstep):
     torch.manual_seed(0)
     model = sequential(RECIPE["model"]["layers"], (1, 28, 28))
-    start = lockstep.starting_from({k: v.numpy() for k, v in model.state_dict().items()})
+    start = lockstep.starting_from(arrays_of(model))
     steps = "train={duration: 10 steps, log_every: 1 step}"
     run = lockstep.run(PATH, start, "data={shuffle: false, valid: null}", steps)
     rates = [0.05] + [0.025 * (1 + math.cos(math.pi * step / 9)) for step in range(9)]
