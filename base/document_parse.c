@@ -204,7 +204,9 @@ static bool read_item(Item **item, Reader *reader, int depth, Error *err)
         return read_alias(item, reader, depth, err);
     Opening opening = opening_of(&reader->event);
     if (opening.tag)
-        return refuse_here(err, reader, "the tag %s is not allowed; each key has its own type",
+        return refuse_here(err, reader,
+                           "the tag %s is not allowed, as each key has its own type; text that "
+                           "starts with ! needs quotes",
                            word_quoted((const char *)opening.tag).text);
     if (!admit(reader, opening.kind, depth, err))
         return false;

@@ -114,8 +114,12 @@ static bool read_ordinals(void *member, const Field *field, const Item *item, co
 {
     Ordinals *result = member;
     Field counted = ordinal_count(field);
-    if (item->kind != ITEM_LIST)
-        return field_integer.read(&result->count, &counted, item, path, arena, err);
+    if (item->kind != ITEM_LIST) {
+        if (field_integer.read(&result->count, &counted, item, path, arena, err))
+            return true;
+        error_append(err, "to name devices, write a list such as [0]");
+        return false;
+    }
     if (item->count == 0 || (field->max.kind != UNBOUNDED && item->count > field->max.value))
         return item_refuse(err, item, path, "the list names %d ordinals; their count must be %s",
                            item->count, field_range(&counted).text);

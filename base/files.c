@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
 {
@@ -44,6 +45,17 @@ void file_unmap(MappedFile *file)
     if (file->size)
         munmap((void *)file->bytes, file->size);
     *file = (MappedFile){0};
+}
+
+uint64_t file_fingerprint(const char *path)
+{
+    MappedFile file;
+    Error ignored;
+    if (!file_map(&file, path, &ignored))
+        return 0;
+    uint64_t fingerprint = XXH3_64bits(file.bytes, file.size);
+    file_unmap(&file);
+    return fingerprint;
 }
 
 /* On failure, errno has the cause. */

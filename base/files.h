@@ -12,6 +12,9 @@ typedef struct MappedFile {
 bool file_map(MappedFile *file, const char *path, Error *err);
 void file_unmap(MappedFile *file);
 
+/* The XXH3-64 of a file; 0 if it cannot be read. */
+uint64_t file_fingerprint(const char *path);
+
 typedef struct Bytes {
     const void *data;
     size_t size;

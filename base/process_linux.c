@@ -10,7 +10,6 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
 
@@ -18,13 +17,7 @@ static const char executable[] = "/proc/self/exe";
 
 uint64_t process_fingerprint(void)
 {
-    MappedFile program;
-    Error ignored;
-    if (!file_map(&program, executable, &ignored))
-        return 0;
-    uint64_t fingerprint = XXH3_64bits(program.bytes, program.size);
-    file_unmap(&program);
-    return fingerprint;
+    return file_fingerprint(executable);
 }
 
 bool process_start(int *process, char *const *arguments, const char *variable, Error *err)

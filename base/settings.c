@@ -13,15 +13,7 @@ const Field *section_find(const Section *section, const char *key)
 
 bool field_applies(const Field *field, const char *choice)
 {
-    if (!field->only)
-        return true;
-    for (const char *at = field->only; *at; at += strspn(at, " ")) {
-        size_t length = strcspn(at, " ");
-        if (length == strlen(choice) && strncmp(at, choice, length) == 0)
-            return true;
-        at += length;
-    }
-    return false;
+    return !field->only || words_include(field->only, choice);
 }
 
 const char *field_only_text(Arena *arena, const Section *section, const Field *field)

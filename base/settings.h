@@ -110,7 +110,8 @@ struct Field {
     size_t offset;
     size_t size;
     const FieldType *type;
-    const char *help; /* whole sentences */
+    const char *help;     /* whole sentences */
+    const char *known_as; /* by other trainers, to suggest this key for: "epochs max_steps" */
 
     /* YAML. With neither this nor `required`, a key that is not given leaves its member zeroed, and
      * a zeroed member is not written. A section that is not given takes its own fallbacks, and

@@ -27,18 +27,24 @@ const char *const *section_keys(Arena *arena, const Section *section)
 /* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
 static const char *search(Scope scope, const char *key, bool exact)
 {
+    for (int i = 0; i < scope.section->field_count; i++) {
+        const Field *field = &scope.section->fields[i];
+        if (words_include(field->known_as, key))
+            return key_path(scope.arena, scope.path, field->key);
+    }
     const char *nearest = nearest_word(key, section_keys(scope.arena, scope.section));
-    if (nearest && (!exact || strcmp(nearest, key) == 0))
-        return key_path(scope.arena, scope.path, nearest);
+    const char *found = nearest && (!exact || strcmp(nearest, key) == 0) ? nearest : NULL;
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
         Scope inner = {nested_section(field), key_path(scope.arena, scope.path, field->key),
                        scope.arena};
-        const char *found = inner.section ? search(inner, key, exact) : NULL;
-        if (found)
-            return found;
+        /* A section that matches may have a key that matches too, as `lr` has in `lr.base`. */
+        bool looks = inner.section && (!found || found == field->key);
+        const char *deeper = looks ? search(inner, key, exact || found) : NULL;
+        if (deeper)
+            return deeper;
     }
-    return NULL;
+    return found ? key_path(scope.arena, scope.path, found) : NULL;
 }
 
 /* "a.b.c" gives "a: {b: {c: ...}}". */
@@ -59,7 +65,12 @@ static void suggest(Error *err, Scope top, const Section *section, const char *k
                      nested_form(top.arena, key, 0));
         return;
     }
-    const char *elsewhere = search(top, key, true);
+    const char *elsewhere = NULL;
+    for (int i = 0; i < section->field_count; i++)
+        if (words_include(section->fields[i].known_as, key))
+            elsewhere = section->fields[i].key;
+    if (!elsewhere)
+        elsewhere = search(top, key, true);
     if (!elsewhere && !nearest_word(key, names))
         elsewhere = search(top, key, false);
     if (elsewhere && !word_slip(key))

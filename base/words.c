@@ -129,6 +129,17 @@ const char *nearest_word(const char *word, const char *const *candidates)
     return nearest;
 }
 
+bool words_include(const char *list, const char *word)
+{
+    for (const char *at = list; at && *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
+        if (length == strlen(word) && strncmp(at, word, length) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
+
 const char *words_joined(Arena *arena, const char *const *words)
 {
     const char *joined = words[0] ? words[0] : "none";
@@ -145,7 +156,8 @@ void words_suggest(Error *err, const char *word, const char *const *candidates)
     if (slip)
         error_append(err, "%s", slip);
     else if (nearest)
-        error_append(err, "did you mean %s?", nearest);
+        error_append(err, "did you mean %s? Expected %s", nearest,
+                     words_joined(&scratch, candidates));
     else
         error_append(err, "expected %s", words_joined(&scratch, candidates));
     arena_free(&scratch);

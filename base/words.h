@@ -17,8 +17,11 @@ const char *word_slip(const char *text);
 /* The candidate (the list ends with NULL) that `word` is most likely a slip for, or NULL. */
 const char *nearest_word(const char *word, const char *const *candidates);
 
+/* Whether `word` is one of the space-separated `list`, which may be NULL. */
+bool words_include(const char *list, const char *word);
+
 /* "a, b or c" */
 const char *words_joined(Arena *arena, const char *const *words);
 
-/* Appends to the message the slip that `word` shows, or the nearest candidate, or else all. */
+/* Appends to the message the slip that `word` shows, or else the candidates, the nearest first. */
 void words_suggest(Error *err, const char *word, const char *const *candidates);

@@ -1,3 +1,4 @@
+#include "cli/folder.h"
 #include "cli/output.h"
 #include "cli/saved.h"
 #include "cli/score.h"
@@ -26,16 +27,26 @@ static bool check_classes(Job *job, SavedWeights saved, Error *err)
     Signature trained;
     if (!signature_read(&trained, &job->arena, saved.path, err))
         return false;
-    if (!trained.class_names || !now->class_names)
-        return true;
-    for (int64_t c = 0; c < smaller(trained.class_count, now->class_count); c++)
-        if (strcmp(trained.class_names[c], now->class_names[c]) != 0)
-            return refuse(err,
-                          "class %" PRId64 " of the weights is %s, but that of data.train is %s; "
-                          "name a data.train with the classes that the run was trained on",
-                          c, word_quoted(trained.class_names[c]).text,
-                          word_quoted(now->class_names[c]).text);
-    return true;
+    int64_t c = signature_first_other_class(&trained, now);
+    return c < 0 || refuse(err,
+                           "class %" PRId64 " of the weights is %s, but that of data.train is %s; "
+                           "name a data.train with the classes that the run was trained on",
+                           c, word_quoted(trained.class_names[c]).text,
+                           word_quoted(now->class_names[c]).text);
+}
+
+/* A percentage is drawn afresh from whatever data there is now. */
+static void check_holdout(Job *job, const char *folder)
+{
+    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    const json_t *before = json_object_get(summary, "data_fingerprint");
+    json_t *now = json_fingerprint(dataset_info(job->dataset)->fingerprint);
+    if (job->recipe.data.valid.percent > 0 && before && !json_equal(before, now))
+        warnings_add(&job->warnings,
+                     "the data or its split is not as in the run, so the samples held "
+                     "out now may include some that were trained on");
+    json_decref(now);
+    json_decref(summary);
 }
 
 static bool work(Session *session, Error *err)
@@ -59,6 +70,8 @@ static bool work(Session *session, Error *err)
         launch_perform(&session->launch, &task, err);
     snapshot_free(&snapshot);
     if (scored && leads) {
+        if (split == SPLIT_VALID)
+            check_holdout(job, arguments->subject);
         output_warnings(&job->warnings);
         print_score(&task, saved, arguments->option[OPTION_JSON]);
     }
@@ -67,7 +80,10 @@ static bool work(Session *session, Error *err)
 
 static int perform(const Arguments *arguments)
 {
-    return session_run_folder(arguments, work);
+    Error err;
+    return saved_check_overrides(arguments, "model.weights", &err)
+               ? session_run_folder(arguments, work)
+               : command_fail(&err);
 }
 
 const Command eval_command = {

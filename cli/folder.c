@@ -24,7 +24,7 @@ const char *folder_file(Arena *arena, const char *folder, const char *name)
     return arena_format(arena, "%s%s%s", folder, has_slash ? "" : "/", name);
 }
 
-static bool has_file(const char *folder, const char *name)
+bool folder_has(const char *folder, const char *name)
 {
     Arena arena = {0};
     bool exists = access(folder_file(&arena, folder, name), F_OK) == 0;
@@ -34,7 +34,8 @@ static bool has_file(const char *folder, const char *name)
 
 bool folder_holds_run(const char *path)
 {
-    return has_file(path, FILE_RECIPE) && has_file(path, FILE_METRICS);
+    return folder_has(path, FILE_RECIPE) &&
+           (folder_has(path, FILE_METRICS) || folder_has(path, FILE_CHECKPOINTS));
 }
 
 bool folder_is_finished(const char *path)
@@ -43,12 +44,12 @@ bool folder_is_finished(const char *path)
     const char *status = json_string_value(json_object_get(summary, "status"));
     bool finished = status && strcmp(status, "finished") == 0;
     json_decref(summary);
-    return finished && has_file(path, FILE_MODEL);
+    return finished && folder_has(path, FILE_MODEL);
 }
 
 bool folder_check_run(const char *path, Error *err)
 {
-    if (!has_file(path, FILE_RECIPE))
+    if (!folder_has(path, FILE_RECIPE))
         return refuse(err, "%s is not a run folder: %s", path,
                       access(path, F_OK) == 0 ? "it has no " FILE_RECIPE : strerror(errno));
     json_t *summary = folder_read_json(path, FILE_SUMMARY);
@@ -111,7 +112,7 @@ static bool take_lock(Folder *folder, Error *err)
 bool folder_open(Folder *folder, const char *path, bool may_hold_run, Error *err)
 {
     /* Checked before the lock too, so that a folder of someone's own files is left as it is. */
-    if (!has_file(path, FILE_LOCK) && !check_usable(path, may_hold_run, err))
+    if (!folder_has(path, FILE_LOCK) && !check_usable(path, may_hold_run, err))
         return false;
     folder->path = arena_format(&folder->arena, "%s", path);
     folder->lock = -1;
@@ -176,7 +177,7 @@ bool folder_copy(const Folder *folder, const char *from, const char *name, int64
     Arena arena = {0};
     MappedFile file = {0};
     bool copied =
-        !has_file(from, name) ||
+        !folder_has(from, name) ||
         (file_map(&file, folder_file(&arena, from, name), err) &&
          folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err));
     file_unmap(&file);

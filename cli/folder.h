@@ -14,10 +14,12 @@ enum { FOLDER_FORMAT = 1 };
 #define FILE_MODEL "model.safetensors"
 #define FILE_BEST "best.safetensors"
 #define FILE_BEST_SCORE "best.json"
+#define FILE_PARENT "parent.json"
 #define FILE_CHECKPOINTS "checkpoints"
 
 const char *folder_file(Arena *arena, const char *folder, const char *name);
 
+bool folder_has(const char *folder, const char *name);
 bool folder_holds_run(const char *path);
 bool folder_is_finished(const char *path);
 /* Refuses a path that holds no run, or one in a format that is too new. */

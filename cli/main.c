@@ -2,9 +2,11 @@
 #include "cli/command.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 const Command *const commands[] = {&run_command,    &resume_command,  &plan_command,
                                    &eval_command,   &predict_command, &export_command,
@@ -142,6 +144,14 @@ int main(int count, char **words)
 {
     /* A write past a file size limit should fail as one to a full disk does. */
     signal(SIGXFSZ, SIG_IGN);
+    /* Otherwise a file that we open could take the number of a closed stream, and be printed into.
+     */
+    int descriptor;
+    do
+        descriptor = open("/dev/null", O_RDWR);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0)
+        close(descriptor);
     Arena arena = {0};
     int status = dispatch(&arena, count, words);
     arena_free(&arena);

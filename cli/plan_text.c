@@ -24,6 +24,25 @@ static void print_data(FILE *out, const DatasetInfo *data)
         fprintf(out, ", %s each\n", counted(data->format.values, "target").text);
 }
 
+static void print_numbers(FILE *out, const char *before, Numbers numbers)
+{
+    enum { MOST_SHOWN = 4 };
+    for (int i = 0; i < smaller(numbers.count, MOST_SHOWN); i++)
+        fprintf(out, "%s%.4g", i ? ", " : before, numbers.values[i]);
+    if (numbers.count > MOST_SHOWN)
+        fputs(", ...", out);
+}
+
+static void print_input(FILE *out, const Job *job, const DatasetInfo *data)
+{
+    fputs(data->format.shape.type == TYPE_F32 ? "input    as stored" : "input    pixels as 0..1",
+          out);
+    print_numbers(out, "; mean ", data->normalize.mean);
+    print_numbers(out, "; std ", data->normalize.std);
+    bool is_inherited = job->recipe.model.weights.text && !data->normalize.origin.stated;
+    fputs(is_inherited ? " (the weights' own, if they tell)\n" : "\n", out);
+}
+
 static void print_batch(FILE *out, const BatchSettings *batch)
 {
     fprintf(out, "batch    %s a step, as %s of %s", counted(batch->global, "sample").text,
@@ -60,13 +79,14 @@ void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
     print_data(out, dataset_info(job->dataset));
+    print_input(out, job, dataset_info(job->dataset));
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
     if (job->model.frozen_parameters)
         fprintf(out, " (%s frozen)", count_text(job->model.frozen_parameters).text);
     fprintf(out, ", %s to train on a sample in %s\n", flops_text(plan_sample_flops(job)).text,
             precision_names[job->recipe.train.precision]);
     print_batch(out, &job->recipe.batch);
-    fprintf(out, "length   %s: %.4g x %s an epoch\n", counted(timeline->steps, "step").text,
+    fprintf(out, "length   %s, or %.4g epochs of %s\n", counted(timeline->steps, "step").text,
             (double)timeline->steps / (double)timeline->epoch_steps,
             counted(timeline->epoch_steps, "step").text);
     print_rate(out, &job->schedule);

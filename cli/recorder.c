@@ -29,12 +29,33 @@ static bool open_metrics(Recorder *recorder, Error *err)
            metrics_failed(recorder, err);
 }
 
+uint64_t start_weights_fingerprint(const Job *job)
+{
+    const char *path = job->recipe.model.weights.text;
+    Arena arena = {0};
+    uint64_t fingerprint = path ? file_fingerprint(weights_file(&arena, path)) : 0;
+    arena_free(&arena);
+    return fingerprint;
+}
+
+/* A run that starts over may have other data or weights, so its earlier best means nothing. */
+static void begin_at_step_zero(Recorder *recorder)
+{
+    folder_remove(&recorder->folder, FILE_BEST_SCORE);
+    folder_remove(&recorder->folder, FILE_BEST);
+    if (recorder->job->recipe.model.weights.text)
+        recorder->history.start_weights =
+            json_fingerprint(start_weights_fingerprint(recorder->job));
+}
+
 bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
 {
     Folder *folder = &recorder->folder;
     recorder->state = snapshot->state;
     recorder->first_step = snapshot->state.steps;
     recorder->progress = progress_start(&recorder->job->timeline, recorder->first_step);
+    if (!recorder->first_step)
+        begin_at_step_zero(recorder);
     recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
     recorder->recipe = document_write(
         &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
@@ -174,6 +195,7 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
     const JsonMember members[] = {
         {"recipe", json_text(recorder->recipe)},
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"start_weights", json_incref(recorder->history.start_weights)},
         {"warmup_steps", json_integer(job->schedule.warmup_steps)},
         {"metrics_bytes", json_integer(ftell(recorder->metrics))},
         {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
@@ -219,6 +241,7 @@ void recorder_free(Recorder *recorder)
     if (recorder->metrics)
         fclose(recorder->metrics);
     json_decref(recorder->history.environment);
+    json_decref(recorder->history.start_weights);
     json_decref(recorder->best);
     json_decref(recorder->transport_library);
     folder_close(&recorder->folder);

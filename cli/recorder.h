@@ -11,7 +11,8 @@ typedef struct History {
     int64_t metrics_bytes;
     int64_t warmup_steps;
     double training_seconds;
-    json_t *environment; /* what the bits depend on besides recipe and data */
+    json_t *start_weights; /* the fingerprint of model.weights; NULL without them */
+    json_t *environment;   /* what the bits depend on besides recipe and data */
 } History;
 
 typedef struct Recorder {
@@ -30,6 +31,9 @@ typedef struct Recorder {
     json_t *best; /* as in best.json */
     json_t *transport_library;
 } Recorder;
+
+/* The fingerprint of the file that model.weights names; 0 if there is none to read. */
+uint64_t start_weights_fingerprint(const Job *job);
 
 /* With `job`, `folder` and `history` set: makes the folder describe a run that is at `snapshot`. */
 bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err);

@@ -138,6 +138,10 @@ static void print_topic(FILE *out, Catalog *catalog, const Topic *topic)
 static bool is_named(Arena *arena, const Topic *topic, const char *name, bool whole)
 {
     const char *list = topic->table->list;
+    for (int i = 0; !whole && topic->field && topic->field->choices && topic->field->choices[i];
+         i++)
+        if (strcmp(topic->field->choices[i], name) == 0)
+            return true;
     if (!whole)
         return topic->field && strcmp(topic->field->key, name) == 0;
     return strcmp(topic->path, name) == 0 ||

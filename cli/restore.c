@@ -66,6 +66,21 @@ static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const 
     return same;
 }
 
+/* Weights that can no longer be read are no obstacle: the checkpoint has all that is needed. */
+static bool check_start_weights(const Restorer *restorer, const json_t *before, Error *err)
+{
+    const ModelSettings *model = &restorer->job->recipe.model;
+    uint64_t fingerprint = start_weights_fingerprint(restorer->job);
+    json_t *now = json_fingerprint(fingerprint);
+    bool same = before ? model->weights.text && (!fingerprint || json_equal(before, now))
+                       : !model->weights.text;
+    json_decref(now);
+    return same || refuse(err,
+                          "the run in %s cannot go on, as model.weights is not what it started "
+                          "from; undo that, or start a new run",
+                          restorer->folder);
+}
+
 /* A schedule that is laid over the whole duration moves when that changes. */
 static bool compare_schedules(Restorer *restorer, const History *history, Error *err)
 {
@@ -99,7 +114,9 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
                  const Checkpoint *checkpoint, const char *path, Error *err)
 {
     Job *job = restorer->job;
-    if (!check_notes(restorer, checkpoint, path, err))
+    json_t *start_weights = json_object_get(checkpoint->notes, "start_weights");
+    if (!check_notes(restorer, checkpoint, path, err) ||
+        !check_start_weights(restorer, start_weights, err))
         return false;
     if (!checkpoint_read(snapshot, checkpoint, &job->optimizer, err))
         return fail_within(err, "%s", path);
@@ -113,6 +130,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .metrics_bytes = json_integer_value(json_object_get(notes, "metrics_bytes")),
         .training_seconds = json_number_value(json_object_get(notes, "training_seconds")),
         .warmup_steps = json_integer_value(json_object_get(notes, "warmup_steps")),
+        .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),
     };
     return !restorer->extending || compare_schedules(restorer, history, err);
@@ -122,6 +140,12 @@ static bool start_over(Restorer *restorer, Error *err)
 {
     if (restorer->extending)
         return refuse(err, "%s has no good checkpoint to go on from", restorer->folder);
+    if (folder_has(restorer->folder, FILE_PARENT))
+        return refuse(
+            err,
+            "%s has no good checkpoint, and its recipe alone would not repeat it; extend the "
+            "run that its " FILE_PARENT " names again",
+            restorer->folder);
     warnings_add(&restorer->job->warnings, "%s has no good checkpoint, so the run starts over",
                  restorer->folder);
     Item *document;

@@ -16,10 +16,27 @@ bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, E
     const char *folder = arguments->subject;
     *saved = (SavedWeights){names[which],
                             folder_file(arena, folder, which == BEST ? FILE_BEST : FILE_MODEL)};
+    bool has_best = folder_has(folder, FILE_BEST);
     return access(saved->path, F_OK) == 0 ||
            refuse(err, "%s has no %s weights, as %s", folder, saved->name,
                   which == BEST ? "the run has not been validated"
-                                : "the run has not finished; resume it, or try --weights best");
+                  : has_best    ? "the run has not finished; try --weights best"
+                                : "the run has not finished");
+}
+
+bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err)
+{
+    for (int i = 0; i < arguments->override_count; i++) {
+        const char *word = arguments->overrides[i];
+        ShortText key;
+        snprintf(key.text, sizeof key.text, "%.*s", (int)strcspn(word, "="), word);
+        if (words_include(keys, key.text))
+            return refuse(err,
+                          "command line: %s would have no effect, as the run's own weights are "
+                          "used, with the input that they were trained on; leave it out",
+                          key.text);
+    }
+    return true;
 }
 
 bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err)
@@ -37,7 +54,8 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const 
     job->predicting = true;
     /* With nothing to label, no device is used. */
     job->planning = !path_count;
-    if (!folder_check_run(arguments->subject, err) || !saved_find(&saved, arena, arguments, err) ||
+    if (!saved_check_overrides(arguments, "model.weights data.size data.channels", err) ||
+        !folder_check_run(arguments->subject, err) || !saved_find(&saved, arena, arguments, err) ||
         !signature_read(&signature, arena, saved.path, err))
         return false;
     if (!signature.outputs)

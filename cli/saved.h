@@ -12,6 +12,9 @@ typedef struct SavedWeights {
 /* In the run folder that is the command's subject. */
 bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, Error *err);
 
+/* Refuses an override of any of the space-separated `keys`, which the saved weights decide. */
+bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err);
+
 /* Makes the snapshot, which the caller frees even after a failure. */
 bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err);
 

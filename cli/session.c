@@ -14,10 +14,18 @@ static void report_damage(const char *message)
     fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
 }
 
+static void abandon(const Error *failure)
+{
+    /* Not through stdio, whose lock the stuck thread may hold. */
+    dprintf(STDERR_FILENO, "lockstep: %s\n", failure->message);
+    _exit(error_status(failure));
+}
+
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team, Error *err)
 {
     Item *document;
     job->team = team;
+    job->abandon = abandon;
     job->report_damage = report_damage;
     return recipe_load(&document, &job->arena, recipe, arguments->overrides,
                        arguments->override_count, err) &&
@@ -32,6 +40,8 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
         weights_load(snapshot, &job->model, weights_file(&job->arena, model->weights.text), true,
                      &job->warnings, err))
         return true;
+    if (model->type != MODEL_LAYERS)
+        error_append(err, "check that model.type, depth, stem and width are those of the file");
     settings_locate(err, &model->origin, "weights");
     return false;
 }

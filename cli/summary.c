@@ -64,7 +64,9 @@ static bool write_summary(const Recorder *recorder, const char *status, const ch
 static void warn_of_lost_steps(const StepState *state)
 {
     if (state->skipped_steps)
-        fprintf(stderr, "warning: %s skipped, as the gradient leapt past the range of the sum\n",
+        fprintf(stderr,
+                "warning: %s skipped, as the gradient leapt past the range of the sum; "
+                "scaling inputs and targets to about 1 avoids that\n",
                 counted(state->skipped_steps, "step").text);
     if (state->damaged_samples)
         fprintf(stderr, "warning: training met a damaged image and took another %s\n",

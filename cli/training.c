@@ -30,16 +30,28 @@ static bool prepare_continued(Training *training, const char *path, Error *err)
            (training->snapshot.state.steps || session_start_weights(&training->snapshot, job, err));
 }
 
+/* Unless it comes from steps after the checkpoint, which the new run may never take. */
+static bool copy_best(const Folder *folder, const char *from, int64_t step, Error *err)
+{
+    json_t *best = folder_read_json(from, FILE_BEST_SCORE);
+    bool is_shared = best && json_integer_value(json_object_get(best, "step")) <= step;
+    json_decref(best);
+    return !is_shared || (folder_copy(folder, from, FILE_BEST, INT64_MAX, err) &&
+                          folder_copy(folder, from, FILE_BEST_SCORE, INT64_MAX, err));
+}
+
 static bool prepare_extended(Training *training, const char *path, const char *from, Error *err)
 {
-    Recorder *recorder = &training->recorder;
-    Folder *folder = &recorder->folder;
-    return restore_run(&training->snapshot, &recorder->history, &training->session->job, from, true,
-                       err) &&
+    History *history = &training->recorder.history;
+    Folder *folder = &training->recorder.folder;
+    return restore_run(&training->snapshot, history, &training->session->job, from, true, err) &&
            folder_open(folder, path, false, err) &&
-           folder_copy(folder, from, FILE_METRICS, recorder->history.metrics_bytes, err) &&
-           folder_copy(folder, from, FILE_BEST, INT64_MAX, err) &&
-           folder_copy(folder, from, FILE_BEST_SCORE, INT64_MAX, err);
+           folder_write_json(folder, FILE_PARENT,
+                             json_pack("{s:o, s:I}", "folder", json_text(from), "step",
+                                       (json_int_t)history->checkpoint_step),
+                             err) &&
+           folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&
+           copy_best(folder, from, history->checkpoint_step, err);
 }
 
 static bool prepare(Training *training, Destination to, Error *err)

@@ -57,6 +57,7 @@ typedef struct Dataset Dataset;
 
 typedef struct DatasetInfo {
     SampleFormat format;
+    Normalize normalize;          /* as applied */
     int64_t samples[SPLIT_COUNT]; /* 0 for a split that the recipe lacks; below 2^31 */
     /* The largest label of any split, plus one; 0 in regression. */
     int64_t classes;

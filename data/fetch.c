@@ -28,7 +28,8 @@ bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split
         return false;
     if (!view->reported) {
         if (view->samples->reader->frames)
-            error_append(err, DAMAGE_REMEDY);
+            error_append(err, DAMAGE_REMEDY
+                         ", which also lets this run be resumed, as changing its files does not");
         return false;
     }
     if (!atomic_exchange(&view->reported[fetch.index], true) && dataset->report_damage)

@@ -84,11 +84,23 @@ static const Field crop_fields[] = {
      .help = "The pixels added on each side."},
 };
 
+/* torchvision's RandomCrop(32) gives the size, which here would make most crops black. */
+static bool check_padding(const void *settings, Shape sample, Error *err)
+{
+    const PaddedCrop *padded = settings;
+    return padded->padding < larger(sample.dims[0], sample.dims[1]) ||
+           settings_refuse(err, &padded->origin, "padding",
+                           "%d pixels would leave little of a %s image; the number is the padding, "
+                           "often 4, and the crop always has the image's size",
+                           (int)padded->padding, shape_text(sample).text);
+}
+
 const Augmentation random_crop = {
     .section = {.name = "random_crop",
                 .help = "Pads the stored image with zeros, then cuts a piece of its former size "
                         "from a random place, as torchvision's RandomCrop does.",
                 SECTION(PaddedCrop, crop_fields),
                 .shorthand = "padding"},
+    .check_sample = check_padding,
     .apply = crop,
 };

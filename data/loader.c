@@ -137,16 +137,7 @@ static bool start_workers(Loader *loader, int workers, Error *err)
 bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error *err)
 {
     *loader = NULL;
-    int64_t samples = dataset_info(dataset)->samples[plan.split];
-    if (plan.training && plan.global_batch > samples)
-        return refuse(err,
-                      "a global batch of %" PRId64 " is more than the %" PRId64
-                      " training samples; lower batch.global",
-                      plan.global_batch, samples);
-    if (plan.training && plan.micro_batch == 1 && dataset_info(dataset)->format.mixes)
-        return settings_refuse(err, &dataset->settings->origin, "augment",
-                               "mixup and cutmix find partners within a shard, and a shard has one "
-                               "sample; raise batch.micro");
+    assert(!plan.training || plan.global_batch <= dataset_info(dataset)->samples[plan.split]);
     if (!plan.training)
         plan.steps = (Range){0, 1};
     Loader *made = malloc(sizeof *made);

@@ -23,10 +23,23 @@ static double statistic_at(Numbers numbers, int64_t column)
     return numbers.values[numbers.count == 1 ? 0 : column];
 }
 
+/* Numbers for RGB that the recipe does not state, but takes from its weights, serve grey by their
+ * mean. */
+static Numbers fit_to_grey(Numbers numbers, double *mean, const Normalize *normalize, Shape sample)
+{
+    if (normalize->origin.stated || shape_columns(sample) != 1 || numbers.count != 3)
+        return numbers;
+    *mean = (numbers.values[0] + numbers.values[1] + numbers.values[2]) / 3;
+    return (Numbers){1, mean};
+}
+
 /* (stored / white - mean) / std = stored * scale + shift */
 bool dataset_normalize(Dataset *dataset, const Samples *samples, Error *err)
 {
-    const Normalize *normalize = &dataset->settings->normalize;
+    Normalize *normalize = &dataset->info.normalize;
+    *normalize = dataset->settings->normalize;
+    normalize->mean = fit_to_grey(normalize->mean, &dataset->grey[0], normalize, samples->shape);
+    normalize->std = fit_to_grey(normalize->std, &dataset->grey[1], normalize, samples->shape);
     if (!check_statistic(normalize, samples, "mean", normalize->mean, err) ||
         !check_statistic(normalize, samples, "std", normalize->std, err))
         return false;

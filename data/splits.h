@@ -21,6 +21,7 @@ struct Dataset {
     int32_t *holdout_order;
     int64_t *class_samples;
     float *scale_and_shift;
+    double grey[2]; /* what `info.normalize` may point at */
 };
 
 static inline int64_t view_index(const View *view, int64_t index)

@@ -65,7 +65,7 @@ typedef struct Survey {
 
 typedef struct Backend {
     const char *name;
-    const char *device_noun; /* "core", "GPU" */
+    const char *device_noun; /* "CPU device", "GPU" */
     /* Whether device addresses are host addresses, and work is done when its function returns. Any
      * ordinal then opens: such devices are threads. */
     bool is_host;

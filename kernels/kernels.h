@@ -170,7 +170,9 @@ typedef struct TransposeParameters {
     int32_t columns;
 } TransposeParameters;
 
-/* A loss gives sums over the rows whose label is not NO_TARGET, and the mean loss is LOSS / WEIGHT.
+/* Logits and their gradients are always f32.
+ *
+ * A loss gives sums over the rows whose label is not NO_TARGET, and the mean loss is LOSS / WEIGHT.
  * dlogits is `scale` times the gradient of LOSS, and zero in other rows whatever they hold. dlogits
  * may be logits. */
 typedef enum Metric {

@@ -25,7 +25,8 @@ typedef struct Conv {
 } Conv;
 
 static const Field conv_fields[] = {
-    {FIELD(Conv, channels), .required = true, WIDTH_BOUNDS, .help = "Output channels."},
+    {FIELD(Conv, channels), .required = true, WIDTH_BOUNDS,
+     .help = "Output channels. Those of the input are inferred."},
     {FIELD(Conv, kernel), .required = true, WINDOW_BOUNDS(1), .help = "The filter's size."},
     {FIELD(Conv, stride), .fallback = "1", WINDOW_BOUNDS(1), .help = "The step between outputs."},
     {FIELD(Conv, padding), .fallback = "0", WINDOW_BOUNDS(0), .help = "Zeros added on each side."},

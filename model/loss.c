@@ -3,6 +3,7 @@
 #include "model/operators.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static const char *const types[] = {
     [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_MSE] = "mse", NULL};
@@ -49,14 +50,15 @@ static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, 
     float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
     if (given.count == SETTING_WORD)
         balance(weights, builder->request);
-    bool any = given.count == SETTING_WORD;
-    for (int c = 0; c < given.count; c++) {
-        weights[c] = (float)given.values[c];
-        any = any || weights[c] > 0;
-    }
-    if (!any)
+    double largest = given.count == SETTING_WORD ? 1 : 0;
+    for (int c = 0; c < given.count; c++)
+        largest = fmax(largest, given.values[c]);
+    if (largest == 0)
         return settings_refuse(err, &settings->origin, "class_weights",
                                "all are 0, which leaves nothing to learn; raise at least one");
+    /* A weighted mean has no scale, but the fixed-point sum has. A power of two rounds nothing. */
+    for (int c = 0; c < given.count; c++)
+        weights[c] = (float)ldexp(given.values[c], -ilogb(largest));
     *value = builder_constant(builder, "class_weights", weights, outputs);
     return true;
 }

@@ -35,7 +35,7 @@ static const Field fields[] = {
     {FIELD(ModelSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
      .only = "resnet mobilenet_v2 mnasnet",
      .help = "The head's outputs; by default, as many as the data has classes."},
-    {FIELD(ModelSettings, weights), .incidental = true,
+    {FIELD(ModelSettings, weights), .known_as = "pretrained checkpoint", .incidental = true,
      .help = "A safetensors file to start from, or a folder with a model.safetensors, in the names "
              "of PyTorch, torchvision or timm. If its head has another number of classes, a new "
              "one is made. Without it, all weights start from the seed."},
@@ -76,10 +76,11 @@ static bool check_freeze(const Model *model, const ModelSettings *settings, Erro
             matched = matched || (model->weights[w].kind == WEIGHT_FROZEN &&
                                   weight_matches(&model->weights[w], glob));
         if (!matched)
-            return settings_refuse(err, &settings->origin, "freeze",
-                                   "%s names no weight; names are like %s, so a whole module needs "
-                                   "\".*\" after it; `lockstep plan` lists the modules",
-                                   word_quoted(glob).text, model->weights[0].name);
+            return settings_refuse(
+                err, &settings->origin, "freeze",
+                "%s names no weight; names are like %s, and a whole module needs "
+                "\".*\" after it; `lockstep plan` lists the modules",
+                word_quoted(glob).text, model->weights[0].name);
     }
     return model->chunks ||
            settings_refuse(err, &settings->origin, "freeze", "it leaves no weight to train");

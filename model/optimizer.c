@@ -9,7 +9,7 @@ static const char *const types[] = {[OPTIMIZER_ADAMW] = "adamw",
 static const Field fields[] = {
     {FIELD(OptimizerSettings, type), .fallback = "adamw", .choices = types,
      .help = "The rule. adamw and sgd have PyTorch's formulas. lars and lamb, for large batches, "
-             "have timm's: they scale the step of each tensor that decays by its norm."},
+             "scale the step of each tensor that decays by its norm."},
     {FIELD(OptimizerSettings, weight_decay), .fallback = "0", .min = {CLOSED, 0},
      .help = "Added to the gradient by sgd and lars, and applied apart from it by adamw and lamb."},
     {FIELD(OptimizerSettings, decay_all), .fallback = "false",

@@ -10,7 +10,7 @@ enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP };
 static const char *const schedules[] = {"constant", "linear", "cosine", "step", NULL};
 
 static const Field fields[] = {
-    {FIELD(LrSettings, base), .required = true, .min = {CLOSED, 0},
+    {FIELD(LrSettings, base), .known_as = "lr learning_rate", .required = true, .min = {CLOSED, 0},
      .help = "The peak rate, before scaling."},
     {FIELD(LrSettings, base_batch), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
      .help = "The global batch that `base` was tuned at. Scaling needs it."},

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { IMAGENET_CLASSES = 1000 };
 
@@ -121,14 +122,28 @@ bool signature_read(Signature *signature, Arena *arena, const char *path, Error 
 {
     *signature = (Signature){0};
     Safetensors stored;
-    if (!safetensors_open(&stored, path, err))
+    if (!safetensors_open(&stored, path, err)) {
+        if (access(path, F_OK) != 0)
+            error_append(err,
+                         "Lockstep downloads nothing: name a file, or the folder that holds its "
+                         "model.safetensors");
         return false;
+    }
     const char *own = json_string_value(json_object_get(stored.metadata, SIGNATURE_KEY));
     if (!own)
         read_foreign(signature, arena, &stored, path);
     bool read = !own || read_own(signature, arena, own, err);
     safetensors_close(&stored);
     return read || fail_within(err, "%s", path);
+}
+
+int64_t signature_first_other_class(const Signature *a, const Signature *b)
+{
+    int64_t shared = a->class_names && b->class_names ? smaller(a->class_count, b->class_count) : 0;
+    for (int64_t c = 0; c < shared; c++)
+        if (strcmp(a->class_names[c], b->class_names[c]) != 0)
+            return c;
+    return -1;
 }
 
 const char *class_name(Arena *arena, const Signature *signature, int64_t index)

@@ -23,6 +23,9 @@ const char *signature_text(Arena *arena, const Signature *signature);
  */
 bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err);
 
+/* The first class that both name, but differently; -1 if there is none. */
+int64_t signature_first_other_class(const Signature *a, const Signature *b);
+
 /* Its name, or else its number. */
 const char *class_name(Arena *arena, const Signature *signature, int64_t index);
 

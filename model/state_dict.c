@@ -38,8 +38,7 @@ static Contents list_contents(const Model *model, const Snapshot *snapshot, Nami
     contents.values = ARENA_NEW(&contents.arena, float *, most);
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        bool is_left_out =
-            w >= naming.left_out.first && w < naming.left_out.first + naming.left_out.count;
+        bool is_left_out = naming.left_out && naming.left_out[w];
         add_entry(&contents, naming_apply(&contents.arena, naming, weight), weight->shape,
                   weight->kind == WEIGHT_COUNTER || is_left_out
                       ? NULL

@@ -11,7 +11,7 @@ typedef struct Naming {
     const char *prefix;            /* of every name; may be NULL */
     bool timm;                     /* Weight.alias in place of Weight.name */
     const char *const *slot_names; /* MAX_SLOTS of them; may be NULL */
-    Range left_out;                /* of the model's weights */
+    const bool *left_out;          /* for each of the model's weights; may be NULL */
 } Naming;
 
 const char *naming_apply(Arena *arena, Naming naming, const Weight *weight);

@@ -48,7 +48,40 @@ static bool needs_new_head(Arena *arena, const Safetensors *stored, const Model 
     return true;
 }
 
-bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool may_keep_head,
+enum { COLOURS = 3 };
+
+static bool needs_grey_stem(Arena *arena, const Safetensors *stored, const Model *model,
+                            Naming naming)
+{
+    const Weight *stem = &model->weights[0];
+    const json_t *dims = json_object_get(find(arena, stored, naming, stem), "shape");
+    return stem->shape.rank == 4 && shape_columns(model->signature.input) == 1 &&
+           shape_columns(stem->shape) == 1 &&
+           json_integer_value(json_array_get(dims, 1)) == COLOURS;
+}
+
+/* The sum over the colours acts on grey as the filter does on that grey in RGB. timm does the same.
+ */
+static bool read_grey_stem(Arena *arena, Snapshot *snapshot, const Safetensors *stored,
+                           const Model *model, Naming naming, Warnings *warnings, Error *err)
+{
+    const Weight *stem = &model->weights[0];
+    const int64_t *dims = stem->shape.dims;
+    Shape shape = SHAPE(TYPE_F32, dims[0], COLOURS, dims[1], dims[2]);
+    float *coloured = ARENA_NEW(arena, float, shape_elements(shape));
+    if (!safetensors_read(coloured, stored, naming_apply(arena, naming, stem), shape, err))
+        return false;
+    float *grey = snapshot_values(snapshot, stem);
+    int64_t taps = dims[1] * dims[2];
+    for (int64_t i = 0; i < dims[0] * taps; i++) {
+        const float *red = coloured + i / taps * COLOURS * taps + i % taps;
+        grey[i] = red[0] + red[taps] + red[2 * taps];
+    }
+    warnings_add(warnings, "the images are grey, so %s is summed over its colours", stem->name);
+    return true;
+}
+
+bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool is_starting_point,
                   Warnings *warnings, Error *err)
 {
     Safetensors stored;
@@ -56,9 +89,14 @@ bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool
         return false;
     Arena arena = {0};
     Naming naming = find_naming(&arena, &stored, model);
-    if (may_keep_head && needs_new_head(&arena, &stored, model, naming, warnings))
-        naming.left_out = model->head;
-    bool read = state_dict_read(snapshot, model, naming, &stored, warnings, err);
+    bool *left_out = ARENA_NEW(&arena, bool, model->weight_count);
+    naming.left_out = left_out;
+    if (is_starting_point && needs_new_head(&arena, &stored, model, naming, warnings))
+        memset(left_out + model->head.first, true, model->head.count);
+    left_out[0] = is_starting_point && needs_grey_stem(&arena, &stored, model, naming);
+    bool read =
+        state_dict_read(snapshot, model, naming, &stored, warnings, err) &&
+        (!left_out[0] || read_grey_stem(&arena, snapshot, &stored, model, naming, warnings, err));
     arena_free(&arena);
     safetensors_close(&stored);
     if (!read)

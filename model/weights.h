@@ -4,10 +4,10 @@
 #include "base/warnings.h"
 #include "model/snapshot.h"
 
-/* Takes PyTorch's or timm's names, also as DistributedDataParallel and torch.compile prefix them.
- * With `may_keep_head`, a head that is absent or has other classes leaves the snapshot's as it is.
- */
-bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool may_keep_head,
+/* Takes PyTorch's or timm's names, also as DistributedDataParallel and torch.compile prefix them. A
+ * starting point is fitted to the task: a head that is absent or has other classes leaves the
+ * snapshot's as it is, and a first filter for RGB is made one for grey. */
+bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool is_starting_point,
                   Warnings *warnings, Error *err);
 
 /* Saves the model's signature too. The fingerprint is the file's XXH3-64. */

@@ -7,7 +7,7 @@ enum { DEFAULT_MICRO = 32, TINY_MICRO = 8 };
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
 
 static const Field fields[] = {
-    {FIELD(BatchSettings, global), BATCH_BOUNDS,
+    {FIELD(BatchSettings, global), .known_as = "size batch_size", BATCH_BOUNDS,
      .help = "Samples for each update, on any number of devices. Give this or `per_device`."},
     {FIELD(BatchSettings, per_device), BATCH_BOUNDS,
      .help = "Means `micro: N` and `global: N x devices`. It needs a count in parallel.devices, "

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "parallel/accord.h"
+#include "parallel/advice.h"
 #include "parallel/blocks.h"
 
 #include <inttypes.h>
@@ -12,7 +13,8 @@ static const char *const criteria[] = {
     [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
 
 static const Field train_fields[] = {
-    {FIELD(TrainSettings, duration), .required = true,
+    {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
+     .required = true,
      .help = "How long to train. An epoch drops the samples that do not fill a global batch."},
     {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precision_names,
      .help =
@@ -116,6 +118,10 @@ static bool plan_time(Job *job, Error *err)
                                "%" PRId64 " is more than the %" PRId64
                                " training samples; use a smaller batch",
                                recipe->batch.global, samples);
+    if (recipe->batch.micro == 1 && dataset_info(job->dataset)->format.mixes)
+        return settings_refuse(err, &recipe->data.origin, "augment",
+                               "mixup and cutmix find partners within a shard, and a shard has one "
+                               "sample; raise batch.micro");
     Timeline *timeline = &job->timeline;
     *timeline = (Timeline){recipe->batch.global, samples / recipe->batch.global, 0};
     const Origin *origin = &train->origin;
@@ -159,6 +165,7 @@ static bool prepare_training(Job *job, Error *err)
     Recipe *recipe = &job->recipe;
     const BatchSettings *batch = &recipe->batch;
     const DatasetInfo *data = dataset_info(job->dataset);
+    recipe->data.normalize = data->normalize;
     if (recipe->model.type != MODEL_LAYERS && !recipe->model.classes)
         recipe->model.classes = larger(data->classes, data->format.values);
     StepSize step = {batch_shards(batch), batch->global / batch->norm_group, batch->global};
@@ -181,6 +188,11 @@ static bool inherit_normalization(Job *job, Error *err)
         settings_locate(err, &model->origin, "weights");
         return false;
     }
+    for (int i = 0; i < signature.std.count; i++)
+        if (!(signature.std.values[i] > 0))
+            return settings_refuse(err, &model->origin, "weights",
+                                   "they come with a std of %g; state data.normalize yourself",
+                                   signature.std.values[i]);
     if (signature.mean.count && signature.std.count) {
         normalize->mean = signature.mean;
         normalize->std = signature.std;
@@ -207,10 +219,13 @@ bool job_open(Job *job, Error *err)
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
                            job->report_damage};
-    return inherit_normalization(job, err) && (!job->team || accord_check_settings(job, err)) &&
-           dataset_open(&job->dataset, &job->recipe.data, request, err) &&
-           (!job->team || accord_check_data(job, err)) && plan_time(job, err) &&
-           prepare_training(job, err) && check_host_memory(job, err);
+    if (!inherit_normalization(job, err) || (job->team && !accord_check_settings(job, err)) ||
+        !dataset_open(&job->dataset, &job->recipe.data, request, err) ||
+        (job->team && !accord_check_data(job, err)) || !plan_time(job, err) ||
+        !prepare_training(job, err))
+        return false;
+    advise(job);
+    return check_host_memory(job, err);
 }
 
 bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,

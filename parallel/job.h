@@ -40,9 +40,10 @@ extern const char *const precision_names[];
 typedef struct Job {
     Arena arena;
     Warnings warnings;
-    Team *team;      /* this process's, if it is one rank among others */
-    bool planning;   /* for any machine, not to run on this one */
-    bool predicting; /* with trained weights, on one device */
+    Team *team;                            /* this process's, if it is one rank among others */
+    bool planning;                         /* for any machine, not to run on this one */
+    bool predicting;                       /* with trained weights, on one device */
+    void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*report_damage)(const char *message);
     void (*show_stage)(const char *stage, const Graph *graph);
 

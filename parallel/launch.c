@@ -1,5 +1,6 @@
 #include "parallel/launch.h"
 
+#include "base/shared_memory.h"
 #include "base/system.h"
 #include "parallel/mpi/team.h"
 #include "parallel/mpi/watch.h"
@@ -9,6 +10,8 @@
 #include <stdlib.h>
 
 static const double beat_seconds = 0.1;
+/* After a failure, the most time that threads get to finish their shards and leave. */
+static const double grace_seconds = 30;
 
 typedef struct Pulse {
     Board *board;
@@ -70,6 +73,7 @@ bool launch_must_supervise(const Launch *launch, const Job *job)
 typedef struct Worker {
     Task *task;
     BoardTeam member;
+    atomic_uint *finished;
     pthread_t thread;
 } Worker;
 
@@ -78,7 +82,20 @@ static void *work(void *argument)
     Worker *worker = argument;
     Error err;
     task_perform(worker->task, &worker->member.team, &err);
+    ++*worker->finished;
+    shared_wake_all(worker->finished);
     return NULL;
+}
+
+/* A thread that waits on a hung GPU cannot be ended, nor can what it uses be freed. */
+static void await_workers(atomic_uint *finished, unsigned started, Board *board, const Job *job)
+{
+    StallClock since_failure = {0};
+    Error failure;
+    for (unsigned seen; (seen = *finished) < started; shared_wait(finished, seen, beat_seconds))
+        if (!board_succeeded(board, &failure) &&
+            stall_seconds(&since_failure, 0) > fmin(job->recipe.parallel.timeout, grace_seconds))
+            job->abandon(&failure);
 }
 
 static bool perform_on_threads(Task *task, Error *err)
@@ -89,14 +106,16 @@ static bool perform_on_threads(Task *task, Error *err)
         return false;
     Arena arena = {0};
     Worker *workers = ARENA_NEW(&arena, Worker, size);
+    atomic_uint finished = 0;
     int started = 0;
     for (; started < size; started++) {
-        workers[started] = (Worker){task, .member = board_join(board, -1, started)};
+        workers[started] = (Worker){task, board_join(board, -1, started), .finished = &finished};
         if (!start_thread(&workers[started].thread, work, &workers[started], err)) {
             board_fail(board, started, err);
             break;
         }
     }
+    await_workers(&finished, started, board, task->job);
     for (int rank = 0; rank < started; rank++)
         pthread_join(workers[rank].thread, NULL);
     for (int rank = 0; rank < started; rank++)

@@ -26,8 +26,8 @@ static const Field fields[] = {
     {FIELD(ParallelSettings, mode), .fallback = "threads", .choices = modes,
      .help = "Whether each device has a thread or a process. Under mpirun or srun, each has the "
              "process that they start."},
-    {FIELD(ParallelSettings, devices), .fallback = "auto", .word = "auto", .min = {CLOSED, 0},
-     .max = {CLOSED, MAX_RANKS},
+    {FIELD(ParallelSettings, devices), .known_as = "gpus num_gpus world_size", .fallback = "auto",
+     .word = "auto", .min = {CLOSED, 0}, .max = {CLOSED, MAX_RANKS},
      .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each shard. "
              "Under mpirun or srun there is one for each task, and a list names the GPUs of each "
              "host."},
@@ -179,9 +179,6 @@ static bool choose_devices(const Chooser *chooser, const BatchSettings *batch, E
         wanted.count = chooser->mpi->team.size;
     else if (wanted.count == SETTING_WORD)
         wanted.count = smaller(larger(placement->present, 1), smaller(shards, MAX_RANKS));
-    if (wanted.count < 1 || wanted.count > MAX_RANKS)
-        return settings_refuse(err, origin, "devices",
-                               "it takes 1 to %d devices; GPU 0 alone is written [0]", MAX_RANKS);
     if (wanted.count > batch->global)
         return settings_refuse(err, origin, "devices",
                                "%" PRId64 " devices are more than the %" PRId64

@@ -30,9 +30,13 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
         loop->clock = now;
         /* Steps that were already queued when one diverged do not count. */
         bool counts = !loop->state.diverged_step || loop->state.diverged_step == loop->state.steps;
-        if (loop->snapshot && counts &&
-            !observer->stepped(observer->context, &loop->state, loop->seconds, err))
+        if (!loop->snapshot || !counts)
+            continue;
+        /* A paused terminal or a full pipe holds this up for any time. */
+        team_note(rank->team, ACTIVITY_EXCUSED);
+        if (!observer->stepped(observer->context, &loop->state, loop->seconds, err))
             return false;
+        team_note(rank->team, ACTIVITY_WORKING);
     }
     return true;
 }

@@ -26,8 +26,7 @@ static bool available(Error *err)
 
 static bool open_link(Link **link, Team *team, Device *device, Error *err)
 {
-    if (team->host_size != team->size)
-        return refuse(err, "parallel.transport: host cannot join several hosts; use auto");
+    assert(team->host_size == team->size);
     HostLink *host = calloc(1, sizeof *host);
     if (!host)
         return fail_memory(err, "no memory for a transport");

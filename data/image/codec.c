@@ -46,7 +46,7 @@ static bool is_markup(Bytes file)
 static bool refuse_other(Bytes file, Error *err)
 {
     if (file.size == 0)
-        return refuse(err, "the file is empty; " DAMAGE_REMEDY);
+        return refuse(err, "the file is empty; " FILE_REMEDY);
     const char *format = other_image_format(file);
     if (format)
         return refuse(err, "the file is in %s format; convert it to JPEG or PNG", format);

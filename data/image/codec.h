@@ -28,4 +28,4 @@ extern const Codec codec_png;
 /* By the first bytes. Failure says what the file is instead. */
 bool codec_choose(const Codec **codec, Bytes file, Error *err);
 
-#define DAMAGE_REMEDY "replace or remove the file"
+#define FILE_REMEDY "replace or remove the file"

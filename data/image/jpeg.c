@@ -65,7 +65,7 @@ static Bytes find_exif(Bytes file)
 
 static bool refuse_cut_off(Error *err)
 {
-    return refuse(err, "damaged JPEG: it is cut off; " DAMAGE_REMEDY);
+    return refuse(err, "damaged JPEG: it is cut off; " FILE_REMEDY);
 }
 
 /* Decoding stops below the window, so it would miss a file that is cut off further down. */
@@ -111,7 +111,7 @@ static void on_error(j_common_ptr jpeg)
         refuse_cut_off(decoder->err);
         break;
     default:
-        error_set(decoder->err, ERROR_INPUT, "damaged JPEG: %s; " DAMAGE_REMEDY, cause);
+        error_set(decoder->err, ERROR_INPUT, "damaged JPEG: %s; " FILE_REMEDY, cause);
     }
     longjmp(decoder->escape, 1);
 }

@@ -39,7 +39,7 @@ static void on_error(png_structp png, const char *cause)
     if (decoder->out_of_memory)
         fail_without_memory(decoder->err);
     else
-        error_set(decoder->err, ERROR_INPUT, "damaged PNG: %s; " DAMAGE_REMEDY, cause);
+        error_set(decoder->err, ERROR_INPUT, "damaged PNG: %s; " FILE_REMEDY, cause);
     png_longjmp(png, 1);
 }
 

@@ -231,7 +231,7 @@ static bool cpu_run(Device *device, Program *program, Error *err)
 
 const Backend cpu_backend = {
     .name = "cpu",
-    .device_noun = "core",
+    .device_noun = "CPU device",
     .is_host = true,
     .survey = cpu_survey,
     .open = cpu_open,

@@ -1,6 +1,8 @@
 /* y = op(a) op(b), where op() may transpose. */
 #include "model/operators.h"
 
+#include <assert.h>
+
 static bool infer(Shape out[], const Node *node, Error *err)
 {
     (void)err;
@@ -15,12 +17,12 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     const MatmulParameters *matmul = node->parameters;
     Value *a = node->in[0];
     Value *b = node->in[1];
-    bool transposed_a = matmul->transpose_a;
-    bool transposed_b = matmul->transpose_b;
-    dx[1] = transposed_b ? graph_matmul(graph, dy, a, (MatmulParameters){true, false})
-                         : graph_matmul(graph, a, dy, (MatmulParameters){!transposed_a, false});
-    dx[0] = transposed_a ? graph_matmul(graph, b, dy, (MatmulParameters){false, true})
-                         : graph_matmul(graph, dy, b, (MatmulParameters){false, !transposed_b});
+    /* A transposed `a` occurs only in gradients, which have none of their own. */
+    assert(!matmul->transpose_a);
+    MatmulParameters first_transposed = {.transpose_a = true};
+    dx[1] = matmul->transpose_b ? graph_matmul(graph, dy, a, first_transposed)
+                                : graph_matmul(graph, a, dy, first_transposed);
+    dx[0] = graph_matmul(graph, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
 }
 
 static double flops(const Node *node)

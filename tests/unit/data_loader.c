@@ -135,17 +135,6 @@ static void evaluation_yields_each_sample_once_as_stored(void **state)
     }
 }
 
-static void a_batch_larger_than_the_set_is_refused(void **state)
-{
-    (void)state;
-    Dataset *dataset = open_numbered(GLOBAL - 1, "");
-    Loader *loader;
-    assert_false(loader_new(&loader, dataset, whole_run, &error));
-    assert_mentions("more than the 11 training samples");
-    loader_free(loader);
-    dataset_free(dataset);
-}
-
 static void idle_workers_sleep_and_take_no_signal(void **state)
 {
     (void)state;
@@ -177,7 +166,6 @@ int main(void)
         cmocka_unit_test(each_epoch_has_a_new_order_without_repeats),
         cmocka_unit_test(unshuffled_epochs_differ_only_in_augmentation),
         cmocka_unit_test(evaluation_yields_each_sample_once_as_stored),
-        cmocka_unit_test(a_batch_larger_than_the_set_is_refused),
         cmocka_unit_test(idle_workers_sleep_and_take_no_signal),
     };
     return cmocka_run_group_tests(tests, make_folder, remove_folder);

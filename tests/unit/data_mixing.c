@@ -94,8 +94,6 @@ static void scoring_mixes_nothing(void **state)
                         part_of(batch, layout, BATCH_TARGETS), plan.micro_batch * sizeof(int32_t));
     for (int i = 0; i < plan.micro_batch; i++)
         assert_true(((float *)part_of(batch, layout, BATCH_SHARES))[i] == 1);
-    assert_false(loader_new(&(Loader *){0}, dataset, training_plan(1, 2, 1), &error));
-    assert_mentions("raise batch.micro");
     dataset_free(dataset);
     assert_refused(NPY_PAIR "augment: [mixup, random_flip]", "mixup mixes finished images");
 }

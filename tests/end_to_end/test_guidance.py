@@ -1,0 +1,98 @@
+"""What someone who comes from PyTorch tries first, and is told."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from harness import assert_mentions, plain, samples, small
+from pictures import on_photos, photos
+
+
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("optimizer.lr=0.1", "did you mean lr.base?"),
+        ("batch.size=16", "did you mean global?"),
+        ("train.epochs=3", "did you mean duration?"),
+        ("model.pretrained=true", "did you mean weights?"),
+        ("parallel.backend=gpu", "cuda"),
+        ("parallel.devices=0", "[0]"),
+        ("model.layers.2=adaptive_avg_pool", "global_avg_pool"),
+        ("model.freeze=!(0.*)", "needs quotes"),
+        ("model.weights=timm/resnet18.a1_in1k", "downloads nothing"),
+        ("data.augment=[random_crop: 8]", "the number is the padding"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_refused_with_the_way_here(lockstep, override, advice):
+    assert_mentions(lockstep.refusal(small(), override), advice)
+
+
+def test_mixing_needs_a_partner_in_the_shard(lockstep):
+    refusal = lockstep.refusal(small(), "data.augment=[mixup]", "batch.micro=1")
+    assert_mentions(refusal, "data.augment", "raise batch.micro")
+
+
+def test_help_knows_a_choice(lockstep):
+    assert "model.type" in lockstep("help", "resnet").stdout
+
+
+@pytest.mark.parametrize(
+    ("override", "warning"),
+    [
+        ("data.normalize={mean: 123, std: 58}", "divide the mean and the std by 255"),
+        ("data.classes=3", "4 outputs, but the data's labels go up to only 2"),
+    ],
+)
+def test_a_likely_slip_is_a_warning(lockstep, override, warning):
+    assert lockstep.plan(small(), "parallel.devices=1")["warnings"] == []
+    (found,) = lockstep.plan(small(), "parallel.devices=1", override)["warnings"]
+    assert warning in found
+
+
+def test_labels_that_count_from_one_are_a_warning(lockstep):
+    inputs, labels = samples(16, [4])
+    recipe = plain(lockstep.arrays(train=(inputs, labels + 1)), [{"linear": 4}])
+    assert "labels count from 0" in "".join(lockstep.plan(recipe)["warnings"])
+
+
+def test_a_head_kept_for_other_classes_is_a_warning(lockstep):
+    old = lockstep.run(on_photos(photos(lockstep)))
+    other = on_photos(photos(lockstep, classes=("ant", "dog", "elk")))
+    warnings = "".join(lockstep.plan(other, f"model.weights={old.folder}")["warnings"])
+    assert 'class 1 was "bee" and is now "dog"' in warnings
+
+
+def test_weights_for_rgb_serve_grey_images(lockstep):
+    folder = photos(lockstep)
+    old = lockstep.run(on_photos(folder, normalize={"mean": [0.1, 0.2, 0.6], "std": [1, 2, 3]}))
+    run = lockstep.run(on_photos(folder, channels=1), f"model.weights={old.folder}", "lr.base=0")
+    assert_mentions(run.result.stderr, "0.weight is summed over its colours")
+    red, green, blue = np.split(old.tensors["0.weight"], 3, axis=1)
+    np.testing.assert_array_equal(run.tensors["0.weight"], red + green + blue)
+    assert run.recipe["data"]["normalize"] == {"mean": pytest.approx(0.3), "std": 2}
+
+
+def test_eval_warns_when_the_held_out_part_has_moved(lockstep):
+    folder = photos(lockstep)
+    run = lockstep.run(on_photos(folder, valid="25%"), "parallel.devices=1")
+    assert lockstep("eval", run.folder).stderr == ""
+    shutil.copy(folder / "ant/1.jpg", folder / "ant/00.jpg")
+    assert "may include some that were trained on" in lockstep("eval", run.folder).stderr
+
+
+def test_an_override_that_saved_weights_would_ignore_is_refused(lockstep):
+    folder = photos(lockstep)
+    run = lockstep.run(on_photos(folder, valid="25%"))
+    for words in (
+        ["eval", run.folder, "model.weights=x"],
+        ["predict", run.folder, folder, "data.size=9"],
+    ):
+        assert "would have no effect" in lockstep(*words, status=2).stderr
+
+
+def test_class_weights_have_no_scale(lockstep):
+    weights = [1, 2, 3, 4]
+    tiny = [weight * 2.0**-60 for weight in weights]
+    runs = [lockstep.run(small(loss={"class_weights": each})) for each in (weights, tiny)]
+    assert runs[0].weights == runs[1].weights != lockstep.run(small()).weights
