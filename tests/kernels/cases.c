@@ -120,6 +120,8 @@ const Case cases[] = {
     /* Depthwise with windows that those models lack. */
     CASE(conv, {1, 9, 8, 12}, SQUARE(7, 1, 3), DEPTHWISE(12)),
     CASE(conv, {2, 7, 9, 8}, .window = {{3, 3}, {1, 2}, {0, 2}}, DEPTHWISE(8)),
+    CASE(conv, {4, 8, 8, 192}, SQUARE(1, 1, 0), .filters = 32),
+    CASE(conv, {4, 8, 8, 96}, SQUARE(1, 1, 0), .filters = 16),
     CASE(conv, {2, 9, 12, 6}, .window = {{2, 5}, {3, 2}, {0, 3}}, DEPTHWISE(6)),
     /* Sums of few terms tell TF32 from anything coarser. */
     CASE(conv, {1, 2, 2, 8}, SQUARE(1, 1, 0), .filters = 8, .precision = TF32),

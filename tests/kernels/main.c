@@ -1,11 +1,12 @@
 /* test_kernels cpu|cuda [PATTERN]: checks a back end. A test of the table is named by its kernel
  * and its row, so the pattern 'max_pool*TIES*' picks both max-pool kernels on the rows with ties,
- * and '*BF16*' all that is in bf16. */
+ * and '*BF16*' all that is in bf16. LOCKSTEP_DRAWN_CASES sets how many rows of random shapes
+ * follow. */
 #include "tests/kernels/runner.h"
 
 #include <stdio.h>
 
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77, DRAWN_CASES = 100 };
 
 typedef struct Suite {
     Arena arena;
@@ -69,7 +70,10 @@ static int run_suite(const Backend *backend, const Survey *survey)
         suite_add(&suite, test->name, test->test_func, bench);
     for (const struct CMUnitTest *test = agreement_tests; test->name; test++)
         suite_add(&suite, test->name, test->test_func, bench);
-    for (const Case *row = cases; row < cases + case_count; row++) {
+    const char *asked = getenv("LOCKSTEP_DRAWN_CASES");
+    int drawn = asked ? (int)strtol(asked, NULL, 10) : backend->is_host ? DRAWN_CASES : 0;
+    for (int i = 0; i < case_count + drawn; i++) {
+        const Case *row = i < case_count ? &cases[i] : case_drawn(&suite.arena, i - case_count);
         suite_add_row(&suite, row, bench);
         const Case *twin = case_in_bf16(&suite.arena, row);
         if (twin)

@@ -68,6 +68,9 @@ int32_t case_groups(const Case *row);
 /* The row's twin in bf16, or NULL if it has none. */
 const Case *case_in_bf16(Arena *arena, const Case *row);
 
+/* A convolution or a product of a shape that follows from the number. */
+const Case *case_drawn(Arena *arena, uint32_t number);
+
 uint32_t draw_word(Problem *problem);
 /* In (0, 1). */
 double draw_unit(Problem *problem);
