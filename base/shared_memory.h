@@ -9,9 +9,11 @@
  * its last user. */
 bool shared_file_new(int *descriptor, Error *err);
 
-/* Maps part of such a file, growing it if need be; `offset` is a multiple of SHARED_GRAIN. With a
- * descriptor of -1, the memory is for this process's threads alone. New memory is zeroed. */
-enum { SHARED_GRAIN = 1 << 16 };
+/* What a block of this size must start at a multiple of, and is padded to. */
+int64_t shared_grain(size_t bytes);
+
+/* Maps part of such a file, growing it if need be. With a descriptor of -1, the memory is for this
+ * process's threads alone. New memory is zeroed. */
 bool shared_map(void **memory, int descriptor, int64_t offset, size_t bytes, Error *err);
 void shared_unmap(void *memory, size_t bytes);
 

@@ -11,31 +11,71 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Linux 6.1 has it, but older C libraries lack the name. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+enum { LARGEST_PAGE_BYTES = 1 << 16, HUGE_PAGE_BYTES = 2 << 20 };
+
 bool shared_file_new(int *descriptor, Error *err)
 {
     *descriptor = memfd_create("lockstep", 0);
     return *descriptor >= 0 || fail(err, "cannot make shared memory: %s", strerror(errno));
 }
 
+int64_t shared_grain(size_t bytes)
+{
+    return bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : LARGEST_PAGE_BYTES;
+}
+
+static size_t padded(size_t bytes)
+{
+    return round_up((int64_t)bytes, shared_grain(bytes));
+}
+
+/* Takes more addresses than it needs, and gives back those on either side. */
+static char *map_aligned(size_t bytes, size_t grain, int descriptor, int64_t offset)
+{
+    int private = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *range = mmap(NULL, bytes + grain, PROT_NONE, private, -1, 0);
+    if (range == MAP_FAILED)
+        return range;
+    size_t before = -(uintptr_t)range % grain;
+    char *memory = mmap(range + before, bytes, PROT_READ | PROT_WRITE,
+                        MAP_FIXED | (descriptor < 0 ? private : MAP_SHARED), descriptor, offset);
+    int cause = errno;
+    munmap(range, memory == MAP_FAILED ? before + bytes : before);
+    munmap(range + before + bytes, grain - before);
+    errno = cause;
+    return memory;
+}
+
 bool shared_map(void **memory, int descriptor, int64_t offset, size_t bytes, Error *err)
 {
+    size_t grain = shared_grain(bytes);
+    bytes = padded(bytes);
     /* Unlike ftruncate, this never shrinks the file, so ranks may race to grow it. */
-    int cause = descriptor < 0 ? 0 : posix_fallocate(descriptor, offset + (off_t)bytes - 1, 1);
+    int cause = 0;
+    for (size_t end = grain; descriptor >= 0 && !cause && end <= bytes; end += grain)
+        cause = posix_fallocate(descriptor, offset + (off_t)end - 1, 1);
     if (!cause) {
-        int flags = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-        *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, descriptor, offset);
+        *memory = map_aligned(bytes, grain, descriptor, offset);
         cause = *memory == MAP_FAILED ? errno : 0;
     }
     if (cause)
         return fail_memory(err, "cannot get %s of shared memory: %s",
                            bytes_text((int64_t)bytes).text, strerror(cause));
-    madvise(*memory, bytes, MADV_HUGEPAGE);
+    /* Most systems give a shared file huge pages only when told to make them at once, from at least
+     * one small page each. A refusal costs only speed. */
+    if (grain == HUGE_PAGE_BYTES)
+        madvise(*memory, bytes, descriptor < 0 ? MADV_HUGEPAGE : MADV_COLLAPSE);
     return true;
 }
 
 void shared_unmap(void *memory, size_t bytes)
 {
-    munmap(memory, bytes);
+    munmap(memory, padded(bytes));
 }
 
 void shared_wait(atomic_uint *word, unsigned value, double seconds)

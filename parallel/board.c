@@ -188,9 +188,10 @@ static bool share(void **memory, Team *team, size_t bytes, Error *err)
     BoardTeam *member = (BoardTeam *)team;
     bool threads = member->descriptor < 0;
     if (!threads || team->rank == 0) {
-        if (!shared_map(memory, member->descriptor, threads ? 0 : member->file_end, bytes, err))
+        int64_t offset = round_up(member->file_end, shared_grain(bytes));
+        if (!shared_map(memory, member->descriptor, threads ? 0 : offset, bytes, err))
             return false;
-        member->file_end += round_up((int64_t)bytes, SHARED_GRAIN);
+        member->file_end = offset + round_up((int64_t)bytes, shared_grain(bytes));
         Mapping mapping = {*memory, bytes};
         ARENA_APPEND(&member->arena, member->mappings, member->mapping_count, mapping);
     }
@@ -210,7 +211,7 @@ BoardTeam board_join(Board *board, int descriptor, int rank)
     return (BoardTeam){.team = {rank, board->size, rank, board->size, &kind},
                        .board = board,
                        .descriptor = descriptor,
-                       .file_end = round_up(sizeof *board, SHARED_GRAIN)};
+                       .file_end = round_up(sizeof *board, shared_grain(sizeof *board))};
 }
 
 void board_leave(BoardTeam *member)

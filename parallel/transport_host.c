@@ -1,6 +1,5 @@
 /* Collectives through the memory of one host. Every rank's vectors lie in one shared block, so an
  * owner reads the others' directly and nothing is copied twice. */
-#include "base/shared_memory.h"
 #include "parallel/transport.h"
 
 #include <assert.h>
@@ -44,7 +43,7 @@ static void close_link(Link *link, bool failed)
 static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
 {
     HostLink *host = (HostLink *)link;
-    int64_t stride = round_up((int64_t)bytes, SHARED_GRAIN);
+    int64_t stride = round_up((int64_t)bytes, TENSOR_ALIGNMENT);
     void *block;
     if (!team_share(&block, link->team, stride * link->team->size, err))
         return false;
