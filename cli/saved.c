@@ -16,12 +16,13 @@ bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, E
     const char *folder = arguments->subject;
     *saved = (SavedWeights){names[which],
                             folder_file(arena, folder, which == BEST ? FILE_BEST : FILE_MODEL)};
-    bool has_best = folder_has(folder, FILE_BEST);
-    return access(saved->path, F_OK) == 0 ||
-           refuse(err, "%s has no %s weights, as %s", folder, saved->name,
-                  which == BEST ? "the run has not been validated"
-                  : has_best    ? "the run has not finished; try --weights best"
-                                : "the run has not finished");
+    if (access(saved->path, F_OK) == 0)
+        return true;
+    if (which == BEST)
+        return refuse(err, "%s has no best weights, as the run has not been validated", folder);
+    return refuse(
+        err, "%s has no final weights, as the run has not finished; resume it unless it diverged%s",
+        folder, folder_has(folder, FILE_BEST) ? ", or try --weights best" : "");
 }
 
 bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err)

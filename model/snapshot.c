@@ -35,10 +35,9 @@ void snapshot_free(Snapshot *snapshot)
 
 float *snapshot_values(const Snapshot *snapshot, const Weight *weight)
 {
-    float *const vectors[] = {[WEIGHT_PARAMETER] = snapshot->weights,
-                              [WEIGHT_FROZEN] = snapshot->frozen,
-                              [WEIGHT_STATISTIC] = snapshot->running};
-    return vectors[weight->kind] + weight->offset;
+    if (weight->kind == WEIGHT_PARAMETER)
+        return snapshot->weights + weight->offset;
+    return (weight->kind == WEIGHT_FROZEN ? snapshot->frozen : snapshot->running) + weight->offset;
 }
 
 /* Element `lane` of four. Normal ones come in pairs, by Box and Muller's method. */

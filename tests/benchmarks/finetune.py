@@ -6,7 +6,7 @@ import math
 import random
 import tempfile
 from pathlib import Path
-from statistics import mean
+from statistics import fmean
 from typing import Any
 
 import timm
@@ -76,7 +76,7 @@ def peer_accuracy(folder: Path, recipe: dict[str, Any], plan: dict[str, Any]) ->
             schedule.step()
     model.eval()
     with torch.no_grad():
-        return mean(int(model(image[None]).argmax()) == label for image, label in valid)
+        return fmean(int(model(image[None]).argmax()) == label for image, label in valid)
 
 
 def compare(photos: Path, weights: str, folder: Path, seed: int) -> tuple[float, float]:
@@ -103,7 +103,7 @@ def main() -> None:
     rows = [
         {"": name}
         | {f"Split {seed}": f"{accuracy:.1%}" for seed, accuracy in enumerate(accuracies)}
-        | {"Mean": f"{mean(accuracies):.1%}"}
+        | {"Mean": f"{fmean(accuracies):.1%}"}
         for name, accuracies in zip(("Lockstep", "PyTorch"), zip(*pairs, strict=True), strict=True)
     ]
     print_table("Fine-tuning", f"Accuracy on the {HELD_OUT:.0%} of each class held out.", rows)

@@ -155,7 +155,8 @@ def test_bf16_keeps_master_weights_in_fp32(on_each_backend):
 
 
 def idx(*shape):
-    return bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + bytes(np.prod(shape))
+    values = np.resize(np.arange(10, dtype="u1"), shape)
+    return bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + values.tobytes()
 
 
 @pytest.fixture(scope="module")
@@ -167,8 +168,9 @@ def stand_ins(tmp_path_factory):
         files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(256)
     for name in ["test_batch", *(f"data_batch_{i}" for i in range(1, 6))]:
         files[f"CIFAR10/{name}.bin"] = bytes(3073 * 52)
-    for folder in ("IMAGENET/train", "IMAGENET/val", "PHOTOS"):
+    for folder in ("IMAGENET/train", "IMAGENET/val"):
         files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
+    files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
     return {path.name: str(path) for path in write_files(root, files).iterdir()}
 
 

@@ -17,7 +17,12 @@ SHORTHANDS = {
     "dropout": "rate",
     "group_norm": "groups",
 }
-ACTIVATIONS = {"relu": nn.ReLU, "relu6": nn.ReLU6, "gelu": nn.GELU, "silu": nn.SiLU}
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+}
 
 
 class Residual(nn.Module):

@@ -14,7 +14,7 @@ static void assert_split(const Dataset *dataset, Split split, Bytes expected)
 {
     const int(*pairs)[2] = expected.data;
     assert_int_equal(dataset_info(dataset)->samples[split], expected.size / sizeof *pairs);
-    for (int64_t i = 0; i < dataset_info(dataset)->samples[split]; i++) {
+    for (int64_t i = 0; i < (int64_t)(expected.size / sizeof *pairs); i++) {
         uint16_t pixel;
         int32_t label;
         assert_succeeds(dataset_load(&pixel, &label, dataset, split, i, &error));
