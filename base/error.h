@@ -7,7 +7,6 @@ typedef enum ErrorKind {
     ERROR_RUN,    /* the machine or a library failed */
     ERROR_INPUT,  /* the command line, recipe or data is wrong */
     ERROR_MEMORY, /* a device or the host has too little memory */
-    ERROR_PEER,   /* another rank failed first, and has the cause */
 } ErrorKind;
 
 typedef struct Error {
