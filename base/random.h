@@ -14,6 +14,8 @@ typedef enum Purpose {
     PURPOSE_DROPOUT,
     PURPOSE_SPLIT,
     PURPOSE_SYNTHETIC,
+    PURPOSE_MASK,
+    PURPOSE_SAMPLING,
 } Purpose;
 
 typedef struct RandomWords {

@@ -3,7 +3,9 @@
 
 #include "base/batch.h"
 #include "base/settings.h"
+#include "base/warnings.h"
 #include "data/commons.h"
+#include "data/tokenizer/tokenizer.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
@@ -28,6 +30,14 @@ typedef struct Normalize {
 
 typedef enum OnError { ON_ERROR_STOP, ON_ERROR_REPLACE } OnError;
 
+typedef enum TextSplit { TEXT_BY_LINES, TEXT_AS_STREAM } TextSplit;
+
+/* A path, or the word `train`. Zeroed when not given. */
+typedef struct TokenizerSource {
+    Path path;
+    bool train;
+} TokenizerSource;
+
 typedef struct DataSettings {
     Origin origin;
     Choice format;
@@ -43,6 +53,11 @@ typedef struct DataSettings {
     Choice interpolation;
     Choice on_error;
     Path cache;
+    TokenizerSource tokenizer; /* these five, text */
+    int64_t sequence_length;
+    Choice split;
+    double mask_rate;
+    const char *field;
     int64_t split_seed;
     bool shuffle;
     Variants augment;
@@ -52,8 +67,20 @@ typedef struct DataSettings {
 
 extern const Section data_section;
 
+/* Whether the format gives sequences of tokens. */
+bool data_is_text(const DataSettings *settings);
+
 /* Read-only once open, so any number of threads may share it. */
 typedef struct Dataset Dataset;
+
+typedef struct TextInfo {
+    const Tokenizer *tokenizer; /* NULL where tokens came without one */
+    /* The tokenizer's size; without one, the largest id of any split plus one. */
+    int64_t vocabulary;
+    /* The means of a training sample, as the model sees it. */
+    double sample_tokens;
+    double sample_targets;
+} TextInfo;
 
 typedef struct DatasetInfo {
     SampleFormat format;
@@ -64,13 +91,28 @@ typedef struct DatasetInfo {
     const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */
     const int64_t *class_samples;   /* in the training split, for each class */
     uint64_t fingerprint;           /* of samples and labels, however they were stored */
+    TextInfo text;
 } DatasetInfo;
+
+/* What a language model asks of text. */
+typedef struct TextRequest {
+    Objective objective;
+    int32_t padding_id; /* for the TextFormat */
+    int64_t vocabulary; /* the size of a tokenizer that is trained, and of synthetic tokens */
+    /* Optional. Takes the place of data.tokenizer: a run's own copy, or that beside the weights.
+     * With neither, text has one trained. */
+    const char *tokenizer;
+} TextRequest;
 
 typedef struct DataRequest {
     const Commons *commons;
     bool regression; /* targets are vectors of numbers, not classes */
     /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
     void (*report_damage)(const char *message);
+    TextRequest text; /* given exactly when data_is_text, and data.sequence_length is then set */
+    Warnings *warnings;
+    /* Optional. Is told before work that may take long: "tokenizing train.txt". */
+    void (*report_work)(const char *message);
 } DataRequest;
 
 /* Reads and checks all that is cheap to check of what training will touch. `settings` outlives the

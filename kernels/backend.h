@@ -8,8 +8,8 @@
 #include "kernels/kernels.h"
 
 enum {
-    MAX_INPUTS = 8,
-    MAX_OUTPUTS = 4,
+    MAX_INPUTS = 9,
+    MAX_OUTPUTS = 5,
     TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
     MAIL_SLOTS = 4,
     MAIL_BYTES = 256,

@@ -13,43 +13,50 @@
 #include "base/shape.h"
 
 /* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
-#define KERNELS(X)                                \
-    X(NORMALIZE, normalize)                       \
-    X(CAST, cast)                                 \
-    X(CONV, conv)                                 \
-    X(CONV_INPUT_GRADIENT, conv_input_gradient)   \
-    X(CONV_FILTER_GRADIENT, conv_filter_gradient) \
-    X(MATMUL, matmul)                             \
-    X(BIAS, bias)                                 \
-    X(BIAS_GRADIENT, bias_gradient)               \
-    X(ACTIVATION, activation)                     \
-    X(ACTIVATION_GRADIENT, activation_gradient)   \
-    X(ADD, add)                                   \
-    X(MOMENTS, moments)                           \
-    X(BATCH_NORM, batch_norm)                     \
-    X(BATCH_NORM_GRADIENT, batch_norm_gradient)   \
-    X(GROUP_NORM, group_norm)                     \
-    X(GROUP_NORM_GRADIENT, group_norm_gradient)   \
-    X(LAYER_NORM, layer_norm)                     \
-    X(LAYER_NORM_GRADIENT, layer_norm_gradient)   \
-    X(MAX_POOL, max_pool)                         \
-    X(MAX_POOL_GRADIENT, max_pool_gradient)       \
-    X(AVG_POOL, avg_pool)                         \
-    X(AVG_POOL_GRADIENT, avg_pool_gradient)       \
-    X(DROPOUT, dropout)                           \
-    X(TRANSPOSE, transpose)                       \
-    X(CROSS_ENTROPY, cross_entropy)               \
-    X(SQUARED_ERROR, squared_error)               \
-    X(CLASS_SCORES, class_scores)                 \
-    X(ACCUMULATE, accumulate)                     \
-    X(TALLY, tally)                               \
-    X(VERDICT, verdict)                           \
-    X(RESOLVE, resolve)                           \
-    X(CLIP, clip)                                 \
-    X(SGD, sgd)                                   \
-    X(ADAMW, adamw)                               \
-    X(DIRECTION, direction)                       \
-    X(TRUST, trust)                               \
+#define KERNELS(X)                                    \
+    X(NORMALIZE, normalize)                           \
+    X(CAST, cast)                                     \
+    X(CONV, conv)                                     \
+    X(CONV_INPUT_GRADIENT, conv_input_gradient)       \
+    X(CONV_FILTER_GRADIENT, conv_filter_gradient)     \
+    X(MATMUL, matmul)                                 \
+    X(BIAS, bias)                                     \
+    X(BIAS_GRADIENT, bias_gradient)                   \
+    X(ACTIVATION, activation)                         \
+    X(ACTIVATION_GRADIENT, activation_gradient)       \
+    X(ADD, add)                                       \
+    X(MOMENTS, moments)                               \
+    X(BATCH_NORM, batch_norm)                         \
+    X(BATCH_NORM_GRADIENT, batch_norm_gradient)       \
+    X(GROUP_NORM, group_norm)                         \
+    X(GROUP_NORM_GRADIENT, group_norm_gradient)       \
+    X(LAYER_NORM, layer_norm)                         \
+    X(LAYER_NORM_GRADIENT, layer_norm_gradient)       \
+    X(MAX_POOL, max_pool)                             \
+    X(MAX_POOL_GRADIENT, max_pool_gradient)           \
+    X(AVG_POOL, avg_pool)                             \
+    X(AVG_POOL_GRADIENT, avg_pool_gradient)           \
+    X(DROPOUT, dropout)                               \
+    X(TRANSPOSE, transpose)                           \
+    X(CROSS_ENTROPY, cross_entropy)                   \
+    X(SQUARED_ERROR, squared_error)                   \
+    X(CLASS_SCORES, class_scores)                     \
+    X(GATHER, gather)                                 \
+    X(SCATTER, scatter)                               \
+    X(RESIDUAL_NORM, residual_norm)                   \
+    X(RESIDUAL_NORM_GRADIENT, residual_norm_gradient) \
+    X(ATTENTION, attention)                           \
+    X(ATTENTION_GRADIENT, attention_gradient)         \
+    X(VOCABULARY_LOSS, vocabulary_loss)               \
+    X(ACCUMULATE, accumulate)                         \
+    X(TALLY, tally)                                   \
+    X(VERDICT, verdict)                               \
+    X(RESOLVE, resolve)                               \
+    X(CLIP, clip)                                     \
+    X(SGD, sgd)                                       \
+    X(ADAMW, adamw)                                   \
+    X(DIRECTION, direction)                           \
+    X(TRUST, trust)                                   \
     X(RUNNING_STATISTICS, running_statistics)
 
 #define KERNEL_ID(UPPER, lower) KERNEL_##UPPER,
@@ -84,7 +91,8 @@ typedef struct MatmulParameters {
     bool transpose_b;
 } MatmulParameters;
 
-/* PyTorch's functions; GELU is the exact one, with erf. ReLU's slope is 0 up to and at 0, and
+/* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation, which
+ * the norms do not take. ReLU's slope is 0 up to and at 0, and
  * ReLU6's also from 6 on, so these two have the same slope at their result as at their argument. */
 typedef enum Activation {
     ACTIVATION_NONE,
@@ -92,16 +100,18 @@ typedef enum Activation {
     ACTIVATION_RELU6,
     ACTIVATION_GELU,
     ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
 } Activation;
 
 /* activation: x -> y = f(x). y may be x.
  * activation_gradient: dy, x -> dx = dy * f'(x). dx may be dy.
  *
- * These take no GELU or SiLU:
- * add: a, b -> y = f(a + b). y may be a or b, and a may be b.
+ * add: a, b -> y = f(a + b), where f is no GELU or SiLU. y may be a or b, and a may be b.
+ *
  * bias: x [R, C], bias [C] -> y = f(x + bias). y may be x.
- * bias_gradient: dy [R, C], y? -> dbias [C], dx?. dx = dy * f'(y), and dbias is the sum of its
- * rows. y and dx are present exactly when there is an activation. dx may be dy. */
+ * bias_gradient: dy [R, C], at?, bias? -> dbias [C], dx?. dx = dy * f'(at + bias), and dbias is the
+ * sum of its rows. `at` and dx are present exactly when there is an activation. With ReLU and
+ * ReLU6, `at` is y and there is no bias; with the others it is x. dx may be dy. */
 typedef struct ActivationParameters {
     Activation activation;
 } ActivationParameters;
@@ -153,9 +163,10 @@ typedef struct LayerNormParameters {
  * divisor is always the window's area. avg_pool_gradient: dy -> dx. */
 enum { MAX_POOL_CELLS = 256 };
 
-/* dropout: x [N, ...], place (a ShardPlace) -> y. y may be x. Its gradient is the same call on dy.
- * Element e of sample n takes 16 bits from random_words(seed, stream, step, first_sample + n, e /
- * 8): of word e % 8 / 2, the low half if e is even. y = x * (bits >= threshold ? scale : 0). */
+/* dropout: x [N, ...], place (a ShardPlace), seats? [N] i32 -> y. y may be x. Its gradient is the
+ * same call on dy. The seat of row n is seats[n] as unsigned, or without them first_sample + n.
+ * Its element e takes 16 bits from random_words(seed, stream, step, seat, e / 8): of word e % 8 /
+ * 2, the low half if e is even. y = x * (bits >= threshold ? scale : 0). */
 typedef struct DropoutParameters {
     uint64_t seed;
     uint32_t stream;
@@ -204,4 +215,5 @@ typedef struct LossParameters {
  * may rank anyhow. */
 enum { TOP_CLASSES = 5 };
 
-/* The remaining kernels sum the shards and update the weights: see kernels/update.h. */
+/* Those of transformers are in kernels/sequence.h, and those that sum the shards and update the
+ * weights in kernels/update.h. */

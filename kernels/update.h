@@ -37,6 +37,7 @@ typedef struct Tally {
     int64_t not_finite;
     /* Samples that the loaders replaced. */
     int64_t damaged;
+    int64_t tokens;
     /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
 } Tally;
 
@@ -47,6 +48,7 @@ typedef struct StepState {
     int64_t skipped_steps; /* the sum might have overflowed */
     int64_t empty_steps;   /* there was no target */
     int64_t damaged_samples;
+    int64_t tokens;
     int64_t diverged_step; /* from 1; once set, nothing is updated again */
     int64_t fraction_bits; /* for the next shards */
 
@@ -171,6 +173,7 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
 {
     state->steps++;
     state->damaged_samples += tally->damaged;
+    state->tokens += tally->tokens;
     state->apply = false;
     state->gradient_scale = 0;
     state->requests = 0;

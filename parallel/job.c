@@ -218,7 +218,7 @@ bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
-                           job->report_damage};
+                           job->report_damage, .warnings = &job->warnings};
     if (!inherit_normalization(job, err) || (job->team && !accord_check_settings(job, err)) ||
         !dataset_open(&job->dataset, &job->recipe.data, request, err) ||
         (job->team && !accord_check_data(job, err)) || !plan_time(job, err) ||

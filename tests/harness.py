@@ -146,7 +146,7 @@ class Lockstep:
     def __init__(self, folder, gpus=0):
         self.folder = folder
         self.names = 0
-        self.env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
+        self.env = dict(os.environ, CUDA_VISIBLE_DEVICES="", XDG_CACHE_HOME=str(folder / "cache"))
         if gpus:
             if not (SIMULATOR / "libcuda.so.1").exists():
                 pytest.skip("this build has no CUDA back end")

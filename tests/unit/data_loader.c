@@ -39,7 +39,8 @@ static void assert_part_of_run(const Dataset *dataset, LoaderPlan plan, uint8_t 
             int64_t shard = plan.shards.first + i;
             assert_memory_equal(*batches, run[step * SHARDS + shard],
                                 layout_of(dataset, plan).bytes);
-            assert_memory_equal(*batches, (&(ShardPlace){step, shard * MICRO, 0}),
+            assert_memory_equal(*batches,
+                                (&(ShardPlace){.step = step, .first_sample = shard * MICRO}),
                                 sizeof(ShardPlace));
         }
     }

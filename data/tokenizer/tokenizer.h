@@ -1,0 +1,60 @@
+/* Byte-level BPE, as the `tokenizers` package does it for GPT-2 and RoBERTa. */
+#pragma once
+
+#include "base/batch.h"
+#include "base/files.h"
+#include "data/text/lines.h"
+
+#define FILE_TOKENIZER "tokenizer.json"
+
+/* Read-only once open, so any number of threads may share it. */
+typedef struct Tokenizer Tokenizer;
+
+/* `path` is a tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.
+ * Errors are ERROR_INPUT, and name the file. */
+bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err);
+/* Whether a folder has such files. */
+bool tokenizer_is_in(const char *folder);
+/* May be called with NULL. */
+void tokenizer_free(Tokenizer *tokenizer);
+
+/* Learns up to `size` tokens: fewer if the text runs out of pairs. They include all bytes, and the
+ * special tokens of RoBERTa (OBJECTIVE_MASKED) or GPT-2. `threads` changes no byte of the result.
+ */
+bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
+                     Objective objective, int threads, Error *err);
+
+/* A tokenizer.json that the `tokenizers` package loads, and that opens as the same tokenizer. */
+Bytes tokenizer_json(const Tokenizer *tokenizer);
+
+/* Of all that decides the ids, however it was stored. */
+uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
+
+/* The largest id, plus one. */
+int32_t tokenizer_size(const Tokenizer *tokenizer);
+
+/* NO_TOKEN where it has none. GPT-2's <|endoftext|> is both `begin` and `end`. */
+typedef struct SpecialTokens {
+    int32_t begin, end, pad, mask;
+} SpecialTokens;
+
+SpecialTokens tokenizer_specials(const Tokenizer *tokenizer);
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
+
+/* The bytes that an id stands for, which need not be whole characters. None for an unknown id. */
+Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id);
+
+typedef struct Tokens {
+    const int32_t *ids;
+    int64_t count;
+} Tokens;
+
+/* One thread's working memory, and its cache of words. The tokenizer outlives it. */
+typedef struct Encoder Encoder;
+
+bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err);
+/* Lends the ids until the next call. It puts no special token around the text, but knows those
+ * within it. Refuses text that is not UTF-8. */
+bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err);
+/* May be called with NULL. */
+void encoder_free(Encoder *encoder);

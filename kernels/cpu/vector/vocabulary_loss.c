@@ -1,0 +1,3 @@
+#include "kernels/cpu/vector/target.h"
+
+CPU_KERNEL(vocabulary_loss) = {0};

@@ -1,0 +1,89 @@
+/* The kernels of transformers. The conventions are those of kernels.h.
+ *
+ * A shard's sequences are packed into the T rows of one matrix, a row for each token. Rows of no
+ * sequence are padding: they hold finite values, and their gradients are zero. */
+#pragma once
+
+#include "base/batch.h"
+#include "kernels/backend.h"
+
+/* gather: table [V, C], rows [R] i32, base? [R, C] -> y [R, C] = base + table[rows].
+ * A negative row reads as zeros. y may be base.
+ *
+ * scatter: dy [R, C], rows [R] i32, base? [V, C] -> dtable [V, C].
+ * dtable[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
+ * decides. One v may take all R. dtable may be base, and then only those v need be touched.
+ *
+ * All but `rows` have one type, f32 or bf16. */
+typedef struct ScatterParameters {
+    int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
+} ScatterParameters;
+
+/* residual_norm: x [R, C], bias [C], residual [R, C], gain [C], shift [C], place, seats [R] i32
+ *     -> y, z [R, C], moments [R, 2].
+ * z = residual + dropout(x + bias), and y and the moments are the layer_norm of z as it is stored.
+ * z may be x or the residual.
+ *
+ * residual_norm_gradient: dy, z, moments, gain, dz?, place, seats
+ *     -> dx, dbias, dresidual, dgain, dshift.
+ * dresidual = dz + what dy gives z; dx = dropout(dresidual); dbias is the sum of dx's rows.
+ * dresidual may be dz, and dx may be dy. */
+typedef struct ResidualNormParameters {
+    DropoutParameters dropout; /* with a threshold of 0, there is none and the scale is 1 */
+    float epsilon;
+} ResidualNormParameters;
+
+/* attention: q, k?, v?, spans [N, 2] i32, place, seats [T] i32 -> y [T, H D], log_sums [T, H].
+ * q, k and v are [T, H D]; or k and v are absent, and each row of q [T, 3 H D] holds all three.
+ * A span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
+ * Where T is N * longest, sequence n starts at row n * longest.
+ *
+ * For each sequence and head, with s = q k' / sqrt(D), and if causal only the keys up to the query,
+ *     y = dropout(softmax(s)) v,     log_sums = log of the sum of exp(s) over the keys.
+ * Both are zero in padding. A query's key j in head h is element h * MAX_SEQUENCE + j of the
+ * query's seat, in dropout's terms; but a library's fused kernel may count its own mask from the
+ * seed, stream, step and first_sample. In bf16, probabilities and their gradients may be rounded.
+ *
+ * attention_gradient: q, k?, v?, spans, place, seats, y, log_sums, dy -> dq, dk?, dv?. They are
+ * laid out as q, k and v are, and are zero in padding. */
+typedef struct AttentionParameters {
+    DropoutParameters dropout; /* as above */
+    int32_t heads;             /* H, below 2^15 */
+    int32_t longest;           /* no sequence is longer; at most MAX_SEQUENCE */
+    bool causal;
+} AttentionParameters;
+
+enum {
+    ATTENTION_SPANS = 3,
+    ATTENTION_PLACE,
+    ATTENTION_SEATS,
+    ATTENTION_Y,
+    ATTENTION_LOG_SUMS,
+    ATTENTION_DY,
+};
+
+/* Where q, k and v lie, or their gradients. */
+typedef struct AttentionOperands {
+    void *part[3];
+    int64_t width;  /* H D */
+    int64_t stride; /* in elements, from one row to the next */
+} AttentionOperands;
+
+static inline AttentionOperands attention_operands(const Tensor tensors[3])
+{
+    AttentionOperands operands;
+    bool joined = !tensors[1].shape.rank;
+    operands.stride = tensors[0].shape.dims[1];
+    operands.width = joined ? operands.stride / 3 : operands.stride;
+    int64_t part_bytes = operands.width * type_bytes(tensors[0].shape.type);
+    for (int i = 0; i < 3; i++)
+        operands.part[i] = joined ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;
+    return operands;
+}
+
+/* vocabulary_loss: x [M, C], table [V, C], bias? [V], labels [M] i32
+ *     -> metrics [METRIC_COUNT], dx? [M, C], dtable? [V, C], dbias? [V].
+ * The cross_entropy, with its LossParameters, of the logits x table' + bias, and the gradients that
+ * its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a time.
+ * x and dx are f32 or bf16, and the rest is always f32. With bf16, the table, the logits and their
+ * gradients may be rounded to it. */
