@@ -3,6 +3,8 @@
 
 #include "base/files.h"
 
+enum { MAX_LINE_BYTES = 256 << 20 };
+
 typedef struct TextFiles {
     const char *const *paths;
     int count;

@@ -1,0 +1,237 @@
+#include "data/text/lines.h"
+
+#include "base/words.h"
+#include "data/text/utf8.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+enum { READ_BYTES = 1 << 17 };
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define LONE_CR "its lines end in a carriage return alone; save it with LF or CRLF line ends"
+
+struct Lines {
+    const TextFiles *files;
+    int file;       /* the one that is open, or is to be opened */
+    gzFile stream;  /* NULL between files */
+    bool exhausted; /* the stream has given all that it has */
+    int64_t number;
+    char *buffer; /* what is read and not yet lent lies from `start` to `end` */
+    size_t start, end, capacity;
+    json_t *record;
+};
+
+static bool starts_with(Bytes text, const char *prefix)
+{
+    return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
+static bool fill(Lines *lines, Error *err)
+{
+    memmove(lines->buffer, lines->buffer + lines->start, lines->end - lines->start);
+    lines->end -= lines->start;
+    lines->start = 0;
+    if (lines->capacity - lines->end < READ_BYTES) {
+        char *grown = realloc(lines->buffer, lines->capacity * 2);
+        if (!grown)
+            return fail_memory(err, "no memory for a line of over %s", bytes_text(lines->end).text);
+        lines->buffer = grown;
+        lines->capacity *= 2;
+    }
+    int got = gzread(lines->stream, lines->buffer + lines->end, READ_BYTES);
+    int status;
+    gzerror(lines->stream, &status);
+    if (status == Z_ERRNO)
+        return refuse(err, "cannot read it: %s", strerror(errno));
+    if (status != Z_OK)
+        return refuse(err, "the gzip file is %s; fetch or compress it again",
+                      status == Z_BUF_ERROR ? "cut off" : "damaged");
+    lines->end += got;
+    lines->exhausted = got < READ_BYTES;
+    return true;
+}
+
+static bool check_beginning(Bytes beginning, Error *err)
+{
+    static const struct {
+        const char *magic, *cause;
+    } others[] = {
+        {"\xFF\xFE", "UTF-16 or UTF-32; save it as UTF-8"},
+        {"\xFE\xFF", "UTF-16; save it as UTF-8"},
+        {"\x1F\x8B", "gzipped twice; unpack it once"},
+        {"\x28\xB5\x2F\xFD", "compressed with Zstandard; unpack it, or use gzip"},
+        {"\3757zXZ", "compressed with xz; unpack it, or use gzip"},
+        {"BZh91AY&SY", "compressed with bzip2; unpack it, or use gzip"},
+        {"PK\3\4", "a zip archive; unpack it"},
+        {"PAR1\x15", "a Parquet file; export it as text or JSON Lines"},
+    };
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (starts_with(beginning, others[i].magic))
+            return refuse(err, "it is %s", others[i].cause);
+    return true;
+}
+
+static bool open_file(Lines *lines, Error *err)
+{
+    lines->stream = gzopen(lines->files->paths[lines->file], "rbe");
+    if (!lines->stream)
+        return refuse(err, "cannot read it: %s", strerror(errno));
+    lines->start = lines->end = lines->number = 0;
+    return fill(lines, err) && check_beginning((Bytes){lines->buffer, lines->end}, err);
+}
+
+/* The bytes up to the next line feed, or to the end of the file. */
+static bool cut_line(Bytes *text, Lines *lines, Error *err)
+{
+    for (size_t searched = 0;;) {
+        const char *first = lines->buffer + lines->start;
+        size_t held = lines->end - lines->start;
+        const char *feed = memchr(first + searched, '\n', held - searched);
+        *text = (Bytes){first, feed ? (size_t)(feed - first) : held};
+        if (text->size > MAX_LINE_BYTES)
+            return refuse(err, "the line is past the limit of %d MiB; %s", MAX_LINE_BYTES >> 20,
+                          memchr(first, '\r', MAX_LINE_BYTES) ? LONE_CR : "break it into lines");
+        if (feed || lines->exhausted) {
+            lines->start += text->size + (feed != NULL);
+            return true;
+        }
+        searched = held;
+        if (!fill(lines, err))
+            return false;
+    }
+}
+
+/* Files that were joined may have a mark before any line. */
+static Bytes trim(Bytes text)
+{
+    if (starts_with(text, BYTE_ORDER_MARK))
+        text = (Bytes){(const char *)text.data + 3, text.size - 3};
+    while (text.size && ((const char *)text.data)[text.size - 1] == '\r')
+        text.size--;
+    return text;
+}
+
+static bool is_used_up(const Lines *lines)
+{
+    return lines->exhausted && lines->start == lines->end;
+}
+
+static bool check_line(Bytes text, const Lines *lines, Error *err)
+{
+    if (memchr(text.data, 0, text.size))
+        return refuse(err, "it has a NUL byte, so it is binary or UTF-16; save text as UTF-8, and "
+                           "read token ids with data.format: tokens");
+    size_t valid = utf8_valid_bytes(text);
+    if (valid < text.size)
+        return refuse(err, "byte %zu of the line (0x%02X) is not UTF-8; save the file as UTF-8",
+                      valid + 1, ((const uint8_t *)text.data)[valid]);
+    /* Among other lines, a carriage return is part of the text. */
+    bool is_only = lines->number == 1 && is_used_up(lines);
+    return !is_only || !memchr(text.data, '\r', text.size) || refuse(err, LONE_CR);
+}
+
+static bool extract_field(Bytes *text, Lines *lines, Error *err)
+{
+    const char *field = lines->files->field;
+    json_error_t syntax;
+    json_decref(lines->record);
+    lines->record =
+        json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &syntax);
+    if (!json_is_object(lines->record))
+        return refuse(err, "%s; with data.field, each line is one JSON object",
+                      lines->record ? "this is a JSON array" : syntax.text);
+    const json_t *value = json_object_get(lines->record, field);
+    if (json_is_string(value)) {
+        *text = (Bytes){json_string_value(value), json_string_length(value)};
+        return true;
+    }
+    error_set(err, ERROR_INPUT, "the field %s is %s", word_quoted(field).text,
+              value ? "not a string" : "missing");
+    void *entry = json_object_iter(lines->record);
+    while (entry && !json_is_string(json_object_iter_value(entry)))
+        entry = json_object_iter_next(lines->record, entry);
+    if (entry)
+        error_append(err, "this record has text in %s, which data.field may name",
+                     word_quoted(json_object_iter_key(entry)).text);
+    return false;
+}
+
+/* Leaves `text` blank if the line is. */
+static bool read_line(Bytes *text, Lines *lines, Error *err)
+{
+    lines->number++;
+    if (!cut_line(text, lines, err))
+        return false;
+    *text = trim(*text);
+    if (!check_line(*text, lines, err))
+        return false;
+    return !lines->files->field || utf8_is_blank(*text) || extract_field(text, lines, err);
+}
+
+static bool is_named_json_lines(const char *path)
+{
+    const char *ending = strrchr(path, '/');
+    ending = strcasestr(ending ? ending : path, ".jsonl");
+    return ending && (!strcasecmp(ending, ".jsonl") || !strcasecmp(ending, ".jsonl.gz"));
+}
+
+bool lines_open(Lines **lines, const TextFiles *files, Error *err)
+{
+    *lines = NULL;
+    for (int i = 0; i < files->count; i++)
+        if (!files->field && is_named_json_lines(files->paths[i]))
+            return refuse(err,
+                          "%s: it is JSON Lines; name the field that holds the text, as in "
+                          "data.field: text",
+                          files->paths[i]);
+    Lines *opened = malloc(sizeof *opened);
+    char *buffer = malloc((size_t)2 * READ_BYTES);
+    if (!opened || !buffer) {
+        free(opened);
+        free(buffer);
+        return fail_memory(err, "no memory to read text");
+    }
+    *opened = (Lines){.files = files, .buffer = buffer, .capacity = (size_t)2 * READ_BYTES};
+    *lines = opened;
+    return true;
+}
+
+bool lines_next(Line *line, Lines *lines, Error *err)
+{
+    *line = (Line){0};
+    while (lines->file < lines->files->count) {
+        const char *path = lines->files->paths[lines->file];
+        if (!lines->stream && !open_file(lines, err))
+            return fail_within(err, "%s", path);
+        if (is_used_up(lines)) {
+            gzclose(lines->stream);
+            lines->stream = NULL;
+            lines->file++;
+            continue;
+        }
+        Bytes text;
+        if (!read_line(&text, lines, err))
+            return fail_within(err, "%s:%" PRId64, path, lines->number);
+        if (!utf8_is_blank(text)) {
+            *line = (Line){text, lines->file, lines->number};
+            break;
+        }
+    }
+    return true;
+}
+
+void lines_close(Lines *lines)
+{
+    if (!lines)
+        return;
+    if (lines->stream)
+        gzclose(lines->stream);
+    json_decref(lines->record);
+    free(lines->buffer);
+    free(lines);
+}
