@@ -14,6 +14,7 @@
     X(cublasLtMatmulDescSetAttribute)       \
     X(cublasLtMatmulDescDestroy)            \
     X(cublasLtMatrixLayoutCreate)           \
+    X(cublasLtMatrixLayoutSetAttribute)     \
     X(cublasLtMatrixLayoutDestroy)          \
     X(cublasLtMatmulPreferenceCreate)       \
     X(cublasLtMatmulPreferenceSetAttribute) \

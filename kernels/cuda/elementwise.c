@@ -79,6 +79,7 @@ bool cuda_dropout_kernel(Pass *pass, const Call *call, Error *err)
         .y = call->out[0].data,
         .x = call->in[0].data,
         .place = call->in[1].data,
+        .seats = call->in[2].data,
         .parameters = *(const DropoutParameters *)call->parameters,
         .samples = samples,
         .sample_elements = elements,

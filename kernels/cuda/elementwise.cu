@@ -2,8 +2,8 @@
  * thread makes one pack. */
 #include "kernels/cuda/elementwise.h"
 
-#include "base/random.h"
 #include "kernels/cuda/activation.cuh"
+#include "kernels/cuda/dropout.cuh"
 
 template <int W> DEVICE Pack<W> load_any(DataType type, const void *tensor, uint32_t index)
 {
@@ -59,17 +59,15 @@ PACKED_KERNEL(dropout, DropoutArguments)
     uint32_t draw = thread_index() % a.sample_draws;
     if (sample >= a.samples)
         return;
-    RandomWords words = random_words(a.parameters.seed, a.parameters.stream, a.place->step,
-                                     a.place->first_sample + sample, draw);
+    uint32_t seat = a.seats ? a.seats[sample] : a.place->first_sample + sample;
+    RandomWords words = dropout_draw(a.parameters, a.place->step, seat, draw);
     uint32_t first = sample * a.sample_elements + draw * DRAW_ELEMENTS;
     for (uint32_t e = 0; e < DRAW_ELEMENTS; e += W) {
         if (draw * DRAW_ELEMENTS + e >= a.sample_elements)
             continue;
         Pack<W> x = load_as<T, W>(a.x, first + e);
-        for (int i = 0; i < W; i++) {
-            uint32_t bits = words.word[(e + i) / 2] >> (e + i) % 2 * 16 & 0xffff;
-            x.at[i] *= bits >= a.parameters.threshold ? a.parameters.scale : 0.0F;
-        }
+        for (int i = 0; i < W; i++)
+            x.at[i] *= dropout_factor(a.parameters, words, e + i);
         store_as<T>(a.y, first + e, x);
     }
 }

@@ -34,13 +34,11 @@ typedef struct ActivationGradientArguments {
     uint32_t count;
 } ActivationGradientArguments;
 
-/* One call of the generator decides this many elements. */
-enum { DRAW_ELEMENTS = 8 };
-
 typedef struct DropoutArguments {
     void *y;
     const void *x;
     const ShardPlace *place;
+    const uint32_t *seats;
     DropoutParameters parameters;
     uint32_t samples;
     uint32_t sample_elements;

@@ -6,6 +6,8 @@
 #include "kernels/cuda/dnn.h"
 #include "kernels/cuda/driver.h"
 
+enum { PLAN_BUCKETS = 251 };
+
 typedef struct Gpu {
     Device device;
     Arena arena;
@@ -29,7 +31,7 @@ typedef struct Gpu {
     size_t workspace_bytes;
 
     struct Transfers *transfers;
-    struct Plan *plans;
+    struct Plan *plans[PLAN_BUCKETS]; /* a hash table */
     Program *programs;
 } Gpu;
 

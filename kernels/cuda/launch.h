@@ -9,6 +9,9 @@ enum { WARP_THREADS = 32, BLOCK_THREADS = 256, BLOCK_WARPS = BLOCK_THREADS / WAR
 /* A thread moves a pack of neighbouring elements at a time: 16 bytes of them, or else one. */
 enum { PACK_BYTES = 16, WIDE = PACK_BYTES / 4, WIDE_BF16 = PACK_BYTES / 2 };
 
+/* One call of the generator decides this many elements of a dropout. */
+enum { DRAW_ELEMENTS = 8 };
+
 /* Picks one of the four forms of a PACKED_KERNEL. */
 typedef struct Packing {
     DataType type; /* f32 or bf16 */

@@ -50,6 +50,15 @@ void *pass_scratch(Pass *pass, size_t bytes)
     return pass->rehearsal || !bytes ? NULL : pass->workspace + offset;
 }
 
+void *pass_brief_scratch(Pass *pass, size_t bytes)
+{
+    if (bytes > pass->brief_bytes) {
+        pass->brief = pass_scratch(pass, bytes);
+        pass->brief_bytes = bytes;
+    }
+    return bytes ? pass->brief : NULL;
+}
+
 static bool same_shapes(const Tensor *a, const Tensor *b, int count)
 {
     for (int i = 0; i < count; i++)
@@ -58,33 +67,45 @@ static bool same_shapes(const Tensor *a, const Tensor *b, int count)
     return true;
 }
 
-static bool plan_serves(const Plan *plan, const Call *call)
+static bool plan_serves(const Plan *plan, const PlanKind *kind, const Call *call)
 {
-    return plan->call.kernel == call->kernel && plan->call.tf32 == call->tf32 &&
-           memcmp(plan->call.parameters, call->parameters, plan->kind->parameter_bytes) == 0 &&
+    return plan->kind == kind && plan->call.kernel == call->kernel &&
+           plan->call.tf32 == call->tf32 &&
+           memcmp(plan->call.parameters, call->parameters, kind->parameter_bytes) == 0 &&
            same_shapes(plan->call.in, call->in, MAX_INPUTS) &&
            same_shapes(plan->call.out, call->out, MAX_OUTPUTS);
+}
+
+static Plan **plan_bucket(Gpu *gpu, const PlanKind *kind, const Call *call)
+{
+    const uint8_t *bytes = call->parameters;
+    uint64_t hash = call->in[0].shape.dims[0];
+    for (size_t i = 0; i < kind->parameter_bytes; i++)
+        hash = hash * 31 + bytes[i];
+    return &gpu->plans[hash % PLAN_BUCKETS];
 }
 
 const void *pass_plan(const Pass *pass, const PlanKind *kind, const Call *call, Error *err)
 {
     Gpu *gpu = pass->gpu;
-    for (const Plan *plan = gpu->plans; plan; plan = plan->next)
-        if (plan_serves(plan, call))
+    Plan **bucket = plan_bucket(gpu, kind, call);
+    for (const Plan *plan = *bucket; plan; plan = plan->next)
+        if (plan_serves(plan, kind, call))
             return plan->state;
 
-    Plan plan = {gpu->plans, kind, *call, arena_allocate(&gpu->arena, kind->state_bytes)};
+    Plan plan = {*bucket, kind, *call, arena_allocate(&gpu->arena, kind->state_bytes)};
     plan.call.parameters = arena_copy(&gpu->arena, call->parameters, kind->parameter_bytes);
     if (!kind->prepare(plan.state, gpu, call, err)) {
         kind->release(plan.state);
         return NULL;
     }
-    gpu->plans = arena_copy(&gpu->arena, &plan, sizeof plan);
+    *bucket = arena_copy(&gpu->arena, &plan, sizeof plan);
     return plan.state;
 }
 
 void plans_free(Gpu *gpu)
 {
-    for (Plan *plan = gpu->plans; plan; plan = plan->next)
-        plan->kind->release(plan->state);
+    for (int i = 0; i < PLAN_BUCKETS; i++)
+        for (Plan *plan = gpu->plans[i]; plan; plan = plan->next)
+            plan->kind->release(plan->state);
 }

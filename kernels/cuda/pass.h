@@ -12,6 +12,8 @@ typedef struct Pass {
     bool rehearsal;
     char *workspace;
     size_t scratch_bytes; /* taken by the current call */
+    void *brief;          /* its latest brief scratch */
+    size_t brief_bytes;
 } Pass;
 
 typedef bool CudaKernel(Pass *pass, const Call *call, Error *err);
@@ -35,6 +37,9 @@ bool pass_launch_tiles(const Pass *pass, const char *name, Tiling tiling, void *
 
 /* Device memory that is the current call's alone. NULL in a rehearsal. */
 void *pass_scratch(Pass *pass, size_t bytes);
+
+/* The same for one launch: the call's later launches may be given the same memory. */
+void *pass_brief_scratch(Pass *pass, size_t bytes);
 
 /* What a library must work out before it can run a call. */
 typedef struct PlanKind {

@@ -16,6 +16,7 @@ static CudaKernel *const kernels[] = {KERNELS(ENTRY)};
 static bool pass_call(Pass *pass, const Call *call, Error *err)
 {
     pass->scratch_bytes = 0;
+    pass->brief_bytes = 0;
     if (!kernels[call->kernel](pass, call, err))
         return fail_within(err, "%s of %s", kernel_name(call->kernel),
                            shape_text(call->in[0].shape).text);

@@ -42,13 +42,40 @@ static cublasStatus_t check_types(Matmul *matmul, int gpu)
 {
     Element element = matmul->layouts[A].element;
     bool tf32 = matmul->operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    for (int i = B; i < OPERANDS; i++)
-        REQUIRE(matmul->layouts[i].element == element, CUBLAS_STATUS_NOT_SUPPORTED,
-                "A and %s differ in type", names[i]);
+    Element result = matmul->layouts[D].element;
+    REQUIRE(matmul->layouts[B].element == element, CUBLAS_STATUS_NOT_SUPPORTED,
+            "A and B differ in type");
+    REQUIRE(matmul->layouts[C].element == result, CUBLAS_STATUS_NOT_SUPPORTED,
+            "C and D differ in type");
+    REQUIRE(element == BF16 || result == FP32, CUBLAS_STATUS_NOT_SUPPORTED,
+            "fp32 factors cannot give bf16");
     REQUIRE(element == FP32 || !tf32, CUBLAS_STATUS_NOT_SUPPORTED, "tf32 needs fp32 matrices");
     REQUIRE(element == FP32 || sim_capability(gpu) >= AMPERE, CUBLAS_STATUS_NOT_SUPPORTED,
             "bf16 needs compute capability 8.0");
     matmul->input_bits = tf32 && sim_capability(gpu) >= AMPERE ? TF32_BITS : FLOAT_BITS;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static int64_t matrix_elements(Layout layout)
+{
+    return (layout.columns - 1) * layout.leading + layout.rows;
+}
+
+/* The results of a batch may follow each other, or lie side by side in the leading dimension. */
+static cublasStatus_t check_batches(const Matmul *matmul)
+{
+    Layout d = matmul->layouts[D];
+    for (int i = 0; i < OPERANDS; i++) {
+        Layout layout = matmul->layouts[i];
+        REQUIRE(layout.batches > 0 && layout.batches == d.batches && layout.batch_stride >= 0,
+                CUBLAS_STATUS_INVALID_VALUE,
+                "%s is a batch of %d with a stride of %ld, and D of %d", names[i], layout.batches,
+                layout.batch_stride, d.batches);
+    }
+    bool beside =
+        d.batch_stride >= d.rows && (d.batches - 1) * d.batch_stride + d.rows <= d.leading;
+    REQUIRE(d.batches == 1 || d.batch_stride >= matrix_elements(d) || beside,
+            CUBLAS_STATUS_INVALID_VALUE, "the matrices of D overlap each other");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -65,8 +92,9 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
         REQUIRE(layout.rows > 0 && layout.columns > 0 && layout.leading >= layout.rows,
                 CUBLAS_STATUS_INVALID_VALUE, "%s is %ld x %ld with a leading dimension of %ld",
                 names[i], layout.rows, layout.columns, layout.leading);
-        matmul->spans[i].bytes = (size_t)((layout.columns - 1) * layout.leading + layout.rows) *
-                                 element_bytes(layout.element);
+        matmul->spans[i].bytes =
+            (size_t)((layout.batches - 1) * layout.batch_stride + matrix_elements(layout)) *
+            element_bytes(layout.element);
     }
     int64_t m = matmul->m = extent(matmul, A, 0);
     int64_t n = matmul->n = extent(matmul, B, 1);
@@ -76,6 +104,7 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
     for (int i = C; i <= D; i++)
         REQUIRE(extent(matmul, i, 0) == m && extent(matmul, i, 1) == n, CUBLAS_STATUS_INVALID_VALUE,
                 "%s is not %ld x %ld", names[i], m, n);
+    TRY(check_batches(matmul));
     return check_types(matmul, handle->gpu);
 }
 
@@ -94,6 +123,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     TRY(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
     REQUIRE(wishes && requested > 0, CUBLAS_STATUS_INVALID_VALUE, "nothing is asked for");
     const Preference *preference = (const Preference *)wishes;
+    for (int i = 0; i < OPERANDS; i++)
+        REQUIRE(preference->alignments[i] >= element_bytes(matmul.layouts[i].element),
+                CUBLAS_STATUS_INVALID_VALUE, "%s is less aligned than its elements", names[i]);
     *count = 0;
     for (int i = 0; i < SIM_COUNT(schemes) && *count < requested; i++) {
         Algorithm algorithm = {ALGORITHM_MAGIC, schemes[i], schemes[i] ? SPLIT_WORKSPACE : 0, {0}};
@@ -106,15 +138,23 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* NULL for a C that is not read. */
+static void *matrix_of_batch(const Matmul *matmul, int operand, int64_t batch)
+{
+    const Layout *layout = &matmul->layouts[operand];
+    char *first = span_resolve(matmul->spans[operand]);
+    return first ? first + batch * layout->batch_stride * element_bytes(layout->element) : NULL;
+}
+
 /* op(operand), dense and column-major. */
-static float *gather(const Matmul *matmul, int operand)
+static float *gather(const Matmul *matmul, int operand, int64_t batch)
 {
     int64_t rows = extent(matmul, operand, 0);
     int64_t columns = extent(matmul, operand, 1);
     int64_t leading = matmul->layouts[operand].leading;
     bool transposed = matmul->operation.transposes[operand] != CUBLAS_OP_N;
     Element element = matmul->layouts[operand].element;
-    const void *from = span_resolve(matmul->spans[operand]);
+    const void *from = matrix_of_batch(matmul, operand, batch);
     float *to = sim_allocate((size_t)(rows * columns) * sizeof *to);
     for (int64_t j = 0; j < columns; j++)
         for (int64_t i = 0; i < rows; i++) {
@@ -137,19 +177,17 @@ static void multiply(float *product, const float *a, const float *b, const Matmu
     gemm_add(&(Gemm){matmul->n, m, k - half, b + half, k, 1, a + half * m, m, product, m});
 }
 
-static bool run_matmul(void *arguments)
+static void run_one(const Matmul *matmul, int64_t batch)
 {
-    const Matmul *matmul = arguments;
     int64_t m = matmul->m;
-    sim_poison(span_resolve(matmul->workspace), matmul->workspace.bytes);
-    float *a = gather(matmul, A);
-    float *b = gather(matmul, B);
+    float *a = gather(matmul, A, batch);
+    float *b = gather(matmul, B, batch);
     float *product = sim_allocate((size_t)(m * matmul->n) * sizeof *product);
     multiply(product, a, b, matmul);
 
     Element element = matmul->layouts[D].element;
-    const void *c = span_resolve(matmul->spans[C]);
-    void *d = span_resolve(matmul->spans[D]);
+    const void *c = matrix_of_batch(matmul, C, batch);
+    void *d = matrix_of_batch(matmul, D, batch);
     for (int64_t j = 0; j < matmul->n; j++)
         for (int64_t i = 0; i < m; i++) {
             float old = c ? element_read(c, element, j * matmul->layouts[C].leading + i) : 0;
@@ -159,6 +197,14 @@ static bool run_matmul(void *arguments)
     free(a);
     free(b);
     free(product);
+}
+
+static bool run_matmul(void *arguments)
+{
+    const Matmul *matmul = arguments;
+    sim_poison(span_resolve(matmul->workspace), matmul->workspace.bytes);
+    for (int64_t batch = 0; batch < matmul->layouts[D].batches; batch++)
+        run_one(matmul, batch);
     return true;
 }
 

@@ -19,6 +19,8 @@ typedef struct Operation {
 typedef struct Layout {
     int64_t rows, columns, leading;
     Element element;
+    int32_t batches;
+    int64_t batch_stride;
 } Layout;
 
 enum { A, B, C, D, OPERANDS };

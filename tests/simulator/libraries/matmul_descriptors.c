@@ -104,9 +104,23 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *result, cudaDa
     REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF, CUBLAS_STATUS_NOT_SUPPORTED,
             "only fp32 and bf16 matrices are simulated");
     Layout *layout = sim_allocate(sizeof *layout);
-    *layout = (Layout){(int64_t)rows, (int64_t)columns, leading, type == CUDA_R_16BF ? BF16 : FP32};
+    *layout =
+        (Layout){(int64_t)rows, (int64_t)columns, leading, type == CUDA_R_16BF ? BF16 : FP32, 1, 0};
     *result = (cublasLtMatrixLayout_t)layout;
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t descriptor,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void *value, size_t bytes)
+{
+    sim_call = __func__;
+    Layout *layout = (Layout *)descriptor;
+    if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)
+        return set(&layout->batches, sizeof layout->batches, value, bytes);
+    if (attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)
+        return set(&layout->batch_stride, sizeof layout->batch_stride, value, bytes);
+    return not_simulated(attribute);
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout)
@@ -140,8 +154,8 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t d
         return not_simulated(attribute);
     uint32_t *alignment = &preference->alignments[operand];
     TRY(set(alignment, sizeof *alignment, value, bytes));
-    REQUIRE(*alignment >= sizeof(float) && !(*alignment & (*alignment - 1)),
-            CUBLAS_STATUS_INVALID_VALUE, "floats cannot be aligned to %u bytes", *alignment);
+    REQUIRE(*alignment >= sizeof(uint16_t) && !(*alignment & (*alignment - 1)),
+            CUBLAS_STATUS_INVALID_VALUE, "elements cannot be aligned to %u bytes", *alignment);
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -1,0 +1,166 @@
+/* cuBLASLt is column-major, so it sees each of our matrices transposed. It is therefore asked for
+ * y^T = b^T a^T: its A is our b, and its B our a. */
+#include "kernels/cuda/gemm.h"
+
+/* What NVIDIA advises for Hopper and later. Fixed, so that it cannot change the choice. */
+enum { WORKSPACE_LIMIT = 32 << 20 };
+
+/* In the library's order. Its C and D are both our y. */
+enum { OPERAND_B, OPERAND_A, OPERAND_Y, OPERANDS };
+
+/* All that decides the algorithm. It is compared bytewise, so its members have one size. */
+typedef struct Description {
+    struct Stored {
+        int64_t type, rows, columns, stride, batch_stride, transposed, alignment;
+    } operands[OPERANDS];
+    int64_t batches;
+    int64_t tf32;
+} Description;
+
+typedef struct Product {
+    cublasLtMatmulDesc_t operation;
+    cublasLtMatrixLayout_t layouts[OPERANDS];
+    cublasLtMatmulPreference_t preference;
+    cublasLtMatmulHeuristicResult_t choice;
+} Product;
+
+static bool set_layout(cublasLtMatrixLayout_t *layout, const struct Stored *stored, int32_t batches,
+                       Error *err)
+{
+    cudaDataType type = stored->type == TYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    return BLAS(err, cublasLtMatrixLayoutCreate, layout, type, stored->columns, stored->rows,
+                stored->stride) &&
+           BLAS(err, cublasLtMatrixLayoutSetAttribute, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                &batches, sizeof batches) &&
+           BLAS(err, cublasLtMatrixLayoutSetAttribute, *layout,
+                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stored->batch_stride,
+                sizeof stored->batch_stride);
+}
+
+static bool set_transpose(Product *product, cublasLtMatmulDescAttributes_t operand, bool transpose,
+                          Error *err)
+{
+    int32_t operation = transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
+    return BLAS(err, cublasLtMatmulDescSetAttribute, product->operation, operand, &operation,
+                sizeof operation);
+}
+
+static bool prefer(Product *product, cublasLtMatmulPreferenceAttributes_t attribute, uint32_t value,
+                   Error *err)
+{
+    return BLAS(err, cublasLtMatmulPreferenceSetAttribute, product->preference, attribute, &value,
+                sizeof value);
+}
+
+/* A long sum may be split only if its parts stay in fp32, whatever the type of the result. */
+static bool choose_algorithm(Product *product, Gpu *gpu, const struct Stored *stored, Error *err)
+{
+    uint64_t limit = WORKSPACE_LIMIT;
+    const cublasLtMatrixLayout_t *layouts = product->layouts;
+    int found = 0;
+    if (!BLAS(err, cublasLtMatmulPreferenceCreate, &product->preference) ||
+        !BLAS(err, cublasLtMatmulPreferenceSetAttribute, product->preference,
+              CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &limit, sizeof limit) ||
+        !prefer(product, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, err) ||
+        !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, stored[OPERAND_B].alignment,
+                err) ||
+        !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, stored[OPERAND_A].alignment,
+                err) ||
+        !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, stored[OPERAND_Y].alignment,
+                err) ||
+        !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, stored[OPERAND_Y].alignment,
+                err) ||
+        !BLAS(err, cublasLtMatmulAlgoGetHeuristic, gpu->blas, product->operation,
+              layouts[OPERAND_B], layouts[OPERAND_A], layouts[OPERAND_Y], layouts[OPERAND_Y],
+              product->preference, 1, &product->choice, &found))
+        return false;
+    if (!found)
+        return fail(err, "cuBLASLt has no algorithm for this product");
+    return blas_check(product->choice.state, "cublasLtMatmulAlgoGetHeuristic", err);
+}
+
+static bool product_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
+{
+    Product *product = state;
+    const Description *description = call->parameters;
+    const struct Stored *stored = description->operands;
+    for (int i = 0; i < OPERANDS; i++)
+        if (!set_layout(&product->layouts[i], &stored[i], (int32_t)description->batches, err))
+            return false;
+    cublasComputeType_t compute =
+        description->tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    return BLAS(err, cublasLtMatmulDescCreate, &product->operation, compute, CUDA_R_32F) &&
+           set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSA, stored[OPERAND_B].transposed, err) &&
+           set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSB, stored[OPERAND_A].transposed, err) &&
+           choose_algorithm(product, gpu, stored, err);
+}
+
+static void product_release(void *state)
+{
+    Product *product = state;
+    for (int i = 0; i < OPERANDS; i++)
+        if (product->layouts[i])
+            blas.cublasLtMatrixLayoutDestroy(product->layouts[i]);
+    if (product->preference)
+        blas.cublasLtMatmulPreferenceDestroy(product->preference);
+    if (product->operation)
+        blas.cublasLtMatmulDescDestroy(product->operation);
+}
+
+static const PlanKind product_kind = {
+    .state_bytes = sizeof(Product),
+    .parameter_bytes = sizeof(Description),
+    .prepare = product_prepare,
+    .release = product_release,
+};
+
+/* Tensors and scratch are aligned, so the alignment depends only on a matrix's place in them. */
+static struct Stored describe(const Matrix *matrix, int64_t rows, int64_t columns, int64_t batches)
+{
+    int64_t bytes = type_bytes(matrix->type);
+    int64_t batch_stride = batches > 1 ? matrix->batch_stride : 0;
+    uint64_t starts = ((uintptr_t)matrix->data + matrix->offset * bytes) | batch_stride * bytes |
+                      TENSOR_ALIGNMENT;
+    return (struct Stored){
+        .type = matrix->type,
+        .rows = matrix->transposed ? columns : rows,
+        .columns = matrix->transposed ? rows : columns,
+        .stride = matrix->stride,
+        .batch_stride = batch_stride,
+        .transposed = matrix->transposed,
+        .alignment = (int64_t)(starts & -starts),
+    };
+}
+
+static void *first_element(const Matrix *matrix)
+{
+    return (char *)matrix->data + matrix->offset * type_bytes(matrix->type);
+}
+
+bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
+{
+    int64_t batches = larger(gemm->batches, 1);
+    Description description = {
+        .operands[OPERAND_B] = describe(&gemm->b, gemm->k, gemm->n, batches),
+        .operands[OPERAND_A] = describe(&gemm->a, gemm->m, gemm->k, batches),
+        .operands[OPERAND_Y] = describe(&gemm->y, gemm->m, gemm->n, batches),
+        .batches = batches,
+        .tf32 = gemm->tf32 && gemm->a.type == TYPE_F32,
+    };
+    const Product *product =
+        pass_plan(pass, &product_kind, &(Call){.parameters = &description}, err);
+    if (!product)
+        return false;
+    size_t workspace_bytes = product->choice.workspaceSize;
+    void *workspace = pass_brief_scratch(pass, workspace_bytes);
+    if (pass->rehearsal)
+        return true;
+    const cublasLtMatrixLayout_t *layouts = product->layouts;
+    const float beta = gemm->accumulate ? 1 : 0;
+    void *y = first_element(&gemm->y);
+    return BLAS(err, cublasLtMatmul, pass->gpu->blas, product->operation, &gemm->alpha,
+                first_element(&gemm->b), layouts[OPERAND_B], first_element(&gemm->a),
+                layouts[OPERAND_A], &beta, y, layouts[OPERAND_Y], y, layouts[OPERAND_Y],
+                &product->choice.algo, workspace, workspace_bytes, pass->gpu->compute);
+}

@@ -1,0 +1,39 @@
+/* Matrix products by cuBLASLt. A kernel function may queue any number of them. */
+#pragma once
+
+#include "kernels/cuda/pass.h"
+
+/* A row-major matrix, or a batch of them. All distances are in elements. */
+typedef struct Matrix {
+    void *data;
+    DataType type;
+    int64_t stride;  /* from one stored row to the next */
+    bool transposed; /* a factor only: its transpose is what is stored */
+    /* From `data` to the first element. Scratch is NULL in a rehearsal, so a part of it must be
+     * given this way for its alignment to be known. */
+    int64_t offset;
+    int64_t batch_stride;
+} Matrix;
+
+static inline Matrix matrix_of(Tensor tensor, bool transposed)
+{
+    return (Matrix){.data = tensor.data,
+                    .type = tensor.shape.type,
+                    .stride = shape_columns(tensor.shape),
+                    .transposed = transposed};
+}
+
+/* y [m, n] = alpha * a [m, k] times b [k, n], for each matrix of a batch. The factors have one
+ * type, and y has that or f32. Sums are fp32. */
+typedef struct Gemm {
+    Matrix y;
+    Matrix a;
+    Matrix b;
+    int64_t m, n, k;
+    int64_t batches; /* 0 is taken as 1 */
+    float alpha;
+    bool accumulate; /* adds to what y holds */
+    bool tf32;       /* as in a Call */
+} Gemm;
+
+bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err);
