@@ -1,13 +1,8 @@
 /* The losses, and the scores of a classifier. */
+#include "kernels/cpu/vector/loss.h"
+
 #include "base/batch.h"
 #include "kernels/cpu/vector/exponential.h"
-
-/* A row that has a target. */
-typedef struct Row {
-    int64_t index, columns, label;
-    const float *logits;
-    float *gradient; /* may be NULL, or the logits */
-} Row;
 
 INLINE Vector load_logits(const float *logits, int64_t left)
 {
@@ -54,7 +49,7 @@ typedef struct Softmax {
     double weighted; /* w x, with smoothing: without it, a logit may be minus infinity */
 } Softmax;
 
-static Softmax softmax_of(Row row, float largest, const float *weights, bool smoothed)
+static Softmax softmax_of(LossRow row, float largest, const float *weights, bool smoothed)
 {
     Totals powers = {0};
     Totals all_weights = {0};
@@ -82,11 +77,11 @@ typedef struct Targets {
     double weight[2];
 } Targets;
 
-static Targets targets_of(const Call *call, Row row)
+static Targets targets_of(const CrossEntropy *loss, LossRow row)
 {
-    const float *weights = call->in[2].data;
-    const int32_t *partners = call->in[3].data;
-    const float *shares = call->in[4].data;
+    const float *weights = loss->weights;
+    const int32_t *partners = loss->partners;
+    const float *shares = loss->shares;
     Targets targets = {1, {row.label}, {1}};
     if (partners && partners[row.index] != row.label)
         targets = (Targets){
@@ -97,17 +92,18 @@ static Targets targets_of(const Call *call, Row row)
 }
 
 /* The loss is the sum of -t log p over the classes, for masses t. Its gradient is p sum(t) - t. */
-static void add_cross_entropy(double *metrics, const Call *call, Row row)
+void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, LossRow row)
 {
-    const LossParameters *parameters = call->parameters;
-    const float *weights = call->in[2].data;
+    const LossParameters *parameters = loss->parameters;
+    const float *weights = loss->weights;
     double kept = 1.0 - parameters->label_smoothing;
     double spread = parameters->label_smoothing / (double)row.columns;
-    Targets targets = targets_of(call, row);
+    Targets targets = targets_of(loss, row);
     float largest = largest_logit(row.logits, row.columns);
     metrics[METRIC_CORRECT] +=
         row.logits[row.label] == largest && label_rank(row.logits, row.columns, row.label) == 0;
     double weight = targets.weight[0] + targets.weight[1];
+    metrics[METRIC_TARGETS] += 1;
     metrics[METRIC_WEIGHT] += weight;
     for (int i = 0; i < targets.count; i++)
         metrics[METRIC_LOSS] -=
@@ -139,7 +135,7 @@ static void add_cross_entropy(double *metrics, const Call *call, Row row)
         row.gradient[targets.label[i]] = at_target[i];
 }
 
-static void add_squared_error(double *metrics, const Call *call, Row row)
+static void add_squared_error(double *metrics, const Call *call, LossRow row)
 {
     const LossParameters *parameters = call->parameters;
     const float *values = (const float *)call->in[2].data + row.index * row.columns;
@@ -153,6 +149,7 @@ static void add_squared_error(double *metrics, const Call *call, Row row)
             vector_store(row.gradient + c, error * factor, left);
     }
     metrics[METRIC_LOSS] += totals_sum(&squares) / (double)row.columns;
+    metrics[METRIC_TARGETS] += 1;
     metrics[METRIC_WEIGHT] += 1;
 }
 
@@ -163,23 +160,23 @@ static void run_loss(const Call *call, void *scratch)
     const int32_t *labels = call->in[1].data;
     float *dlogits = call->out[1].data;
     int64_t columns = shape_columns(call->in[0].shape);
+    const CrossEntropy loss = {call->parameters, call->in[2].data, call->in[3].data,
+                               call->in[4].data};
     double metrics[METRIC_COUNT] = {0};
     for (int64_t i = 0; i < shape_rows(call->in[0].shape); i++) {
-        Row row = {i, columns, labels[i], logits + i * columns,
-                   dlogits ? dlogits + i * columns : NULL};
+        LossRow row = {i, columns, labels[i], logits + i * columns,
+                       dlogits ? dlogits + i * columns : NULL};
         if (row.label == NO_TARGET) {
             if (row.gradient)
                 memset(row.gradient, 0, columns * sizeof(float));
             continue;
         }
-        metrics[METRIC_TARGETS] += 1;
         if (call->kernel == KERNEL_CROSS_ENTROPY)
-            add_cross_entropy(metrics, call, row);
+            cross_entropy_add(metrics, &loss, row);
         else
             add_squared_error(metrics, call, row);
     }
-    for (int i = 0; i < METRIC_COUNT; i++)
-        ((float *)call->out[0].data)[i] = (float)metrics[i];
+    metrics_store(&call->out[0], metrics);
 }
 
 static void run_class_scores(const Call *call, void *scratch)

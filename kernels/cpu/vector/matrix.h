@@ -2,6 +2,7 @@
  * floats from one row to the next. */
 #pragma once
 
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector/target.h"
 
 /* matrix_multiply keeps a block of this many rows and columns in registers. */
@@ -18,6 +19,16 @@ typedef struct Matrix {
     float *data;
     int64_t stride;
 } Matrix;
+
+static inline Matrix matrix_new(Scratch *scratch, int64_t rows, int64_t columns)
+{
+    return (Matrix){SCRATCH_NEW(scratch, float, odd_lines(columns) * rows), odd_lines(columns)};
+}
+
+INLINE float *matrix_at(Matrix matrix, int64_t row, int64_t column)
+{
+    return matrix.data + row * matrix.stride + column;
+}
 
 /* The left factor is read one element at a time, so it may lie in any way: element (i, k) is at
  * i * row_stride + k * depth_stride or, given the tables, at row_offsets[i] + depth_offsets[k]. */

@@ -23,3 +23,6 @@ extern CPU_KERNEL(depthwise_filter_gradient);
 
 /* Of matmul, with b transposed. */
 extern CPU_KERNEL(skinny);
+
+/* Of matmul. */
+extern CPU_KERNEL(packed);
