@@ -1,4 +1,4 @@
-/* Lists of text that is taken as it stands. */
+/* Text, and lists of text, that are taken as they stand. */
 #include "base/fields.h"
 
 static bool read_text(void *member, const Field *field, const Item *item, const char *path,
@@ -25,7 +25,7 @@ static json_t *text_schema(const Field *field)
     return json_pack("{s:[ss]}", "type", "string", "number");
 }
 
-static const FieldType field_text = {read_text, write_text, text_schema, "text"};
+const FieldType field_text = {read_text, write_text, text_schema, "text"};
 
 static bool read_texts(void *member, const Field *field, const Item *item, const char *path,
                        Arena *arena, Error *err)

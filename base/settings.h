@@ -97,8 +97,8 @@ typedef struct FieldType {
 } FieldType;
 
 extern const FieldType field_integer, field_number, field_boolean, field_choice, field_path,
-    field_pair, field_numbers, field_texts, field_span, field_spans, field_ordinals, field_variants,
-    field_section;
+    field_pair, field_numbers, field_text, field_texts, field_span, field_spans, field_ordinals,
+    field_variants, field_section;
 
 typedef struct Bound {
     enum { UNBOUNDED, CLOSED, OPEN } kind;

@@ -5,11 +5,13 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-const char *const reader_names[] = {"idx", "npy", "cifar", "image_folder", "synthetic", NULL};
+const char *const reader_names[] = {
+    "idx", "npy", "cifar", "image_folder", "synthetic", "text", "tokens", "synthetic_tokens", NULL};
 const Reader *const readers[] = {&idx_reader, &npy_reader, &cifar_reader, &image_folder_reader,
                                  &synthetic_reader};
 
-_Static_assert(COUNT_OF(reader_names) == COUNT_OF(readers) + 1, "each reader has a name");
+_Static_assert(COUNT_OF(readers) == FORMAT_TEXT, "the formats of text follow the readers");
+_Static_assert(COUNT_OF(reader_names) == FORMAT_COUNT + 1, "each format has a name");
 
 void mention_locate(Error *err, Mention mention)
 {

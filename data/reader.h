@@ -70,6 +70,9 @@ struct Reader {
 
 extern const Reader idx_reader, npy_reader, synthetic_reader, cifar_reader, image_folder_reader;
 
+/* These formats have no Reader: see data/text/text.h. */
+enum { FORMAT_TEXT = 5, FORMAT_TOKENS, FORMAT_SYNTHETIC_TOKENS, FORMAT_COUNT };
+
 /* Both are indexed by DataSettings.format. */
 extern const char *const reader_names[];
 extern const Reader *const readers[];

@@ -3,10 +3,40 @@
 #include "data/reader.h"
 #include "data/source.h"
 
-/* In the order of Resize, Interpolation and OnError. */
+#include <string.h>
+
+#define ARRAY_FORMATS "idx npy cifar image_folder synthetic"
+#define FILE_FORMATS "idx npy cifar image_folder text tokens"
+#define TEXT_FORMATS "text tokens synthetic_tokens"
+
+/* In the order of Resize, Interpolation, OnError and TextSplit. */
 static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
+static const char *const text_splits[] = {"lines", "stream", NULL};
+
+static bool read_tokenizer(void *member, const Field *field, const Item *item, const char *path,
+                           Arena *arena, Error *err)
+{
+    TokenizerSource *source = member;
+    source->train = item->kind == ITEM_SCALAR && strcmp(item->text, field->word) == 0;
+    return source->train || field_path.read(&source->path, field, item, path, arena, err);
+}
+
+static Item *write_tokenizer(const void *member, const Field *field, Arena *arena)
+{
+    const TokenizerSource *source = member;
+    return source->train ? item_scalar(arena, field->word)
+                         : field_path.write(&source->path, field, arena);
+}
+
+static json_t *tokenizer_schema(const Field *field)
+{
+    return field_path.schema(field);
+}
+
+static const FieldType field_tokenizer = {read_tokenizer, write_tokenizer, tokenizer_schema,
+                                          "path"};
 
 static const Field normalize_fields[] = {
     {FIELD(Normalize, mean), .fallback = "0",
@@ -21,27 +51,32 @@ static const Section normalize_section = {
     SECTION(Normalize, normalize_fields),
 };
 
-/* The splits and the cache are incidental because the fingerprint covers what they lead to, and
- * `on_error` because a step that could be finished under `stop` is the same under `replace`. */
+/* The splits, the tokenizer, the field and the cache are incidental because the fingerprint covers
+ * what they lead to, and `on_error` because a step that could be finished under `stop` is the same
+ * under `replace`. */
 static const Field data_fields[] = {
     {FIELD(DataSettings, format), .required = true, .choices = reader_names,
-     .help = "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
-             "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
-             "for each class; or synthetic images that need no file."},
+     .help =
+         "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
+         "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
+         "for each class; synthetic images that need no file; UTF-8 text or JSON Lines, gzipped or "
+         "not; the token files of nanoGPT and llm.c; or random tokens that need no file."},
     {FIELD_OF(DataSettings, train, &field_source), .section = &source_section, .required = true,
-     .incidental = true, .only = "idx npy cifar image_folder",
+     .incidental = true, .only = FILE_FORMATS,
      .help =
          "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
-         "files for cifar; the folder that holds the classes for image_folder."},
+         "files for cifar; the folder that holds the classes for image_folder; a file, a folder or "
+         "a list of them for text and tokens."},
     {FIELD_OF(DataSettings, valid, &field_source_or_part), .section = &source_section,
      .incidental = true,
-     .help = "The validation set. A percentage, such as 10%, holds out that part of each class of "
-             "the training set. Without this key there is no validation."},
+     .help =
+         "The validation set. A percentage, such as 10%, holds out that part of each class of "
+         "the training set, or of the samples of text. Without this key there is no validation."},
     {FIELD_OF(DataSettings, test, &field_source), .section = &source_section, .incidental = true,
-     .only = "idx npy cifar image_folder",
-     .help = "The test set, which training checks but never scores."},
+     .only = FILE_FORMATS, .help = "The test set, which training checks but never scores."},
     {FIELD(DataSettings, samples), .fallback = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
-     .only = "synthetic", .help = "The number of images, those held out included."},
+     .only = "synthetic synthetic_tokens",
+     .help = "The number of samples, those held out included."},
     {FIELD(DataSettings, size), .fallback = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
      .only = "image_folder synthetic", .help = "The height and width of a sample."},
     {FIELD(DataSettings, channels), .fallback = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
@@ -62,19 +97,40 @@ static const Field data_fields[] = {
      .choices = error_policies, .only = "image_folder",
      .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
              "in training, and by nothing in scoring."},
-    {FIELD(DataSettings, cache), .incidental = true, .only = "image_folder",
-     .help = "A folder that keeps the images decoded and shrunk, for later epochs and runs."},
+    {FIELD(DataSettings, cache), .incidental = true, .only = "image_folder text",
+     .help = "A folder that keeps the images decoded and shrunk, or the text tokenized, for later "
+             "epochs and runs. Without this key, images are not kept, and text is kept in "
+             "$XDG_CACHE_HOME/lockstep or ~/.cache/lockstep."},
+    {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .incidental = true, .word = "train",
+     .only = "text tokens",
+     .help = "A byte-level BPE: a tokenizer.json, a vocab.json with merges.txt beside it, or a "
+             "folder with either. With `train`, one is learned from the training text. Without "
+             "this key it is the one beside model.weights, or else is learned."},
+    {FIELD(DataSettings, sequence_length), .min = {CLOSED, 2}, .max = {CLOSED, MAX_SEQUENCE},
+     .only = TEXT_FORMATS, .known_as = "block_size max_length max_seq_length seq_len",
+     .help = "The most tokens of a sample, special ones included. Without this key it is the most "
+             "that the model takes."},
+    {FIELD(DataSettings, split), .fallback = "lines", .choices = text_splits, .only = "text",
+     .help = "Whether each line is a sample, or several if it is too long; or all text is joined "
+             "and cut into samples of `sequence_length`."},
+    {FIELD(DataSettings, mask_rate), .fallback = "0.15", .min = {OPEN, 0}, .max = {CLOSED, 1},
+     .only = TEXT_FORMATS, .known_as = "mlm_probability mask_prob",
+     .help = "The part of a sample's tokens that a masked language model must predict."},
+    {FIELD_OF(DataSettings, field, &field_text), .incidental = true, .only = "text",
+     .help = "Makes the files JSON Lines, and names the field of each record that holds its text."},
     {FIELD(DataSettings, classes), .fallback = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
     {FIELD(DataSettings, split_seed), .fallback = "0", .min = {CLOSED, 0},
-     .help = "Chooses the samples that a percentage as `valid` holds out. It is apart from `seed`, "
+     .help = "Chooses the samples that a percentage as `valid` holds out, and the tokens that "
+             "scoring masks. It is apart from `seed`, "
              "so that runs with different seeds are scored on the same samples."},
     {FIELD(DataSettings, shuffle), .fallback = "true",
      .help = "Whether each epoch takes the training set in a new order, or all take it as stored."},
     {FIELD(DataSettings, augment), .fallback = "[]", .variants = augment_sections,
+     .only = ARRAY_FORMATS,
      .help = "Random changes to each training image, applied in the order listed and before "
              "`normalize`."},
-    {FIELD(DataSettings, normalize), .section = &normalize_section,
+    {FIELD(DataSettings, normalize), .section = &normalize_section, .only = ARRAY_FORMATS,
      .help = "The model sees (x - mean) / std, where x is an 8-bit pixel over 255, a 16-bit pixel "
              "over 65535, or any other value as stored."},
     {FIELD(DataSettings, workers), .incidental = true, .fallback = "auto", .word = "auto",
@@ -88,3 +144,8 @@ const Section data_section = {
     .help = "The samples to train on and to score, and how they are prepared.",
     SECTION(DataSettings, data_fields),
 };
+
+bool data_is_text(const DataSettings *settings)
+{
+    return settings->format >= FORMAT_TEXT;
+}

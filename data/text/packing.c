@@ -1,0 +1,66 @@
+#include "data/text/packing.h"
+
+#include "data/text/prompt.h"
+
+#include <string.h>
+
+static int32_t *pad_part(void *batch, const BatchLayout *layout, BatchPart part, int32_t padding)
+{
+    int32_t *values = (int32_t *)((uint8_t *)batch + layout->offset[part]);
+    int64_t count = layout->shape[part].rank ? shape_elements(layout->shape[part]) : 0;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        values[i] = padding;
+    return values;
+}
+
+Packing packing_begin(void *batch, const SampleFormat *format, int64_t samples, ShardPlace place)
+{
+    BatchLayout layout = batch_layout(format, samples);
+    Ladder ladder = batch_ladder(format, samples);
+    int rung = ladder_rung(&ladder, place.tokens);
+    Packing packing = {.format = &format->text,
+                       .place = (ShardPlace *)((uint8_t *)batch + layout.offset[BATCH_PLACE]),
+                       .ids = pad_part(batch, &layout, BATCH_INPUTS, NO_TOKEN),
+                       .positions = pad_part(batch, &layout, BATCH_POSITIONS, NO_TOKEN),
+                       .seats = pad_part(batch, &layout, BATCH_SEATS, 0),
+                       .spans = pad_part(batch, &layout, BATCH_SPANS, 0),
+                       .labels = pad_part(batch, &layout, BATCH_TARGETS, NO_TARGET),
+                       .rows = pad_part(batch, &layout, BATCH_ROWS, NO_TOKEN),
+                       .is_top = rung == ladder.count - 1};
+    *packing.place = place;
+    packing.place->rung = rung;
+    return packing;
+}
+
+void packing_add_sample(Packing *packing, int64_t count)
+{
+    const TextFormat *format = packing->format;
+    int64_t first = packing->next;
+    /* Far into a split that is scored, seats wrap around; nothing is drawn from them there. */
+    uint32_t seat = (uint32_t)((packing->place->first_sample + packing->samples) * format->length);
+    int32_t position = format->padding_id;
+    for (int64_t row = first; row < first + count; row++) {
+        bool counts = packing->ids[row] != format->padding_id;
+        packing->positions[row] = counts ? ++position : format->padding_id;
+        packing->seats[row] = (int32_t)seat++;
+    }
+    packing->spans[2 * packing->samples] = (int32_t)first;
+    packing->spans[2 * packing->samples + 1] = (int32_t)count;
+    packing->samples++;
+    packing->next += packing->is_top ? format->length : count;
+}
+
+void packing_add_target(Packing *packing, int64_t row, int32_t label)
+{
+    packing->rows[packing->targets] = (int32_t)row;
+    packing->labels[packing->targets++] = label;
+}
+
+void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t row)
+{
+    Packing packing = packing_begin(batch, format, 1, (ShardPlace){.tokens = tokens.count});
+    memcpy(packing.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
+    packing_add_target(&packing, row, NO_TARGET);
+    packing_add_sample(&packing, tokens.count);
+}
