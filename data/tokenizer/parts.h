@@ -1,0 +1,64 @@
+/* The inside of a tokenizer. Whatever its source, it is built from a tokenizer.json document. */
+#pragma once
+
+#include "base/arena.h"
+#include "data/tokenizer/spelling.h"
+#include "data/tokenizer/tables.h"
+#include "data/tokenizer/tokenizer.h"
+
+#include <jansson.h>
+
+#define FILE_VOCAB "vocab.json"
+#define FILE_MERGES "merges.txt"
+
+enum { TOKENIZER_MAX_SIZE = 1 << 22, TOKEN_MAX_BYTES = 1024 };
+
+/* Found in the text before it is cut into words. */
+typedef struct AddedToken {
+    Bytes content;
+    int32_t id;
+    bool lstrip, rstrip; /* it takes the white space on that side */
+    bool single_word;    /* it does not count inside a word */
+    bool normalized;     /* it is looked for in the second pass, in what the first leaves */
+} AddedToken;
+
+typedef struct Token {
+    Bytes bytes;
+    const AddedToken *added;
+    bool is_special;
+} Token;
+
+typedef struct Merge {
+    int32_t left, right, result;
+} Merge;
+
+enum { PASSES = 2, TRIE_END = BYTE_VALUES };
+
+struct Tokenizer {
+    Arena arena;
+    Bytes json;
+    Token *tokens;
+    int32_t size;
+    int32_t byte_ids[BYTE_VALUES];
+    Merge *merges; /* by rank */
+    int32_t merge_count;
+    PairTable ranks;     /* of pairs of ids */
+    Lexicon whole_words; /* ids that are taken without merging, under ignore_merges */
+    /* Of the added tokens: from a node and a byte to a node, and from a node and TRIE_END to an id.
+     * A pass's number is its root. */
+    PairTable trie;
+    bool begins_added[PASSES][BYTE_VALUES];
+    bool has_added[PASSES];
+    bool add_prefix_space, use_regex, ignore_merges;
+    SpecialTokens specials;
+};
+
+/* `text` is the document as a file has it, or none to have it written out. */
+bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, Error *err);
+
+/* Refuses the stages around the model that are not implemented, and notes the others' settings. */
+bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err);
+/* The tokens, merges and added tokens. */
+bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err);
+/* Once the vocabulary is read. */
+bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err);

@@ -1,0 +1,212 @@
+/* Words are the matches of GPT-2's pattern,
+ *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
+ * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
+#include "data/tokenizer/splitter.h"
+
+#include "data/tokenizer/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+enum { CODE_POINTS = 0x110000, TEXT_MAX_MIB = 1024 };
+
+/* A class is the last group of the pattern that matches. The first is \w as `single_word` means it,
+ * and PCRE2's own \s would take U+180E. */
+enum { WORDLIKE_GROUP = 1, LETTER, NUMBER, SPACE, OTHER, CLASS_BITS = 7, WORDLIKE = 8 };
+static const char classes_pattern[] =
+    "(?=([\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{200C}\\x{200D}\\x{24B6}-\\x{24E9}"
+    "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}])?)"
+    "(?:(\\p{L})|(\\p{N})|([\\t-\\r\\x{85}\\p{Z}])|(.))";
+
+struct Splitter {
+    const Tokenizer *tokenizer;
+    Receiver *receive;
+    void *context;
+    pcre2_code *pattern;
+    pcre2_match_data *match;
+    uint8_t *spaced; /* a piece of text with a space before it */
+    size_t spaced_capacity;
+    uint8_t traits[CODE_POINTS]; /* class and WORDLIKE; 0 until asked */
+};
+
+typedef struct Character {
+    int class;
+    int size;
+    bool is_wordlike;
+} Character;
+
+static uint8_t ask(Splitter *splitter, const uint8_t *at, int size)
+{
+    int groups = pcre2_match(splitter->pattern, at, size, 0, 0, splitter->match, NULL);
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(splitter->match);
+    return (groups - 1) | (bounds[2 * (size_t)WORDLIKE_GROUP] != PCRE2_UNSET ? WORDLIKE : 0);
+}
+
+static inline Character character_at(Splitter *splitter, const uint8_t *at)
+{
+    int code = *at, size = 1;
+    if (code >= 0x80) {
+        size = 2 + (code >= 0xE0) + (code >= 0xF0);
+        code &= 0x7F >> size;
+        for (int i = 1; i < size; i++)
+            code = code << 6 | (at[i] & 0x3F);
+    }
+    uint8_t *traits = &splitter->traits[code];
+    if (!*traits)
+        *traits = ask(splitter, at, size);
+    return (Character){*traits & CLASS_BITS, size, *traits & WORDLIKE};
+}
+
+static const uint8_t *step_back(const uint8_t *at)
+{
+    do
+        at--;
+    while ((*at & 0xC0) == 0x80);
+    return at;
+}
+
+static const uint8_t *skip_class(Splitter *splitter, const uint8_t *at, const uint8_t *end,
+                                 int class)
+{
+    while (at < end) {
+        Character character = character_at(splitter, at);
+        if (character.class != class)
+            break;
+        at += character.size;
+    }
+    return at;
+}
+
+static const uint8_t *word_end(Splitter *splitter, const uint8_t *start, const uint8_t *end)
+{
+    static const char *const contractions[] = {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"};
+    for (int i = 0; *start == '\'' && i < COUNT_OF(contractions); i++) {
+        size_t size = strlen(contractions[i]);
+        if ((size_t)(end - start) >= size && memcmp(start, contractions[i], size) == 0)
+            return start + size;
+    }
+    const uint8_t *first = start + (*start == ' ' && start + 1 < end);
+    int class = character_at(splitter, first).class;
+    const uint8_t *stop = skip_class(splitter, first, end, class);
+    /* The last of several spaces is left for what follows. */
+    return class == SPACE && stop < end && step_back(stop) > start ? step_back(stop) : stop;
+}
+
+static bool split_words(Splitter *splitter, const uint8_t *at, const uint8_t *end, Error *err)
+{
+    if (splitter->tokenizer->add_prefix_space && *at != ' ') {
+        size_t size = end - at;
+        if (!ROOM(splitter->spaced, splitter->spaced_capacity, size + 1, err))
+            return false;
+        splitter->spaced[0] = ' ';
+        memcpy(splitter->spaced + 1, at, size);
+        at = splitter->spaced;
+        end = at + size + 1;
+    }
+    while (at < end) {
+        const uint8_t *stop = splitter->tokenizer->use_regex ? word_end(splitter, at, end) : end;
+        if (!splitter->receive(splitter->context, NO_TOKEN, (Bytes){at, stop - at}, err))
+            return false;
+        at = stop;
+    }
+    return true;
+}
+
+/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none is left. */
+static const AddedToken *find_added(const uint8_t **at, const Tokenizer *tokenizer, int pass,
+                                    const uint8_t *end)
+{
+    for (const uint8_t *start = *at; tokenizer->has_added[pass] && start < end; start++) {
+        if (!tokenizer->begins_added[pass][*start])
+            continue;
+        int32_t longest = ABSENT, node = pass;
+        for (const uint8_t *next = start;
+             next < end && (node = pairs_find(&tokenizer->trie, node, *next)) != ABSENT; next++) {
+            int32_t id = pairs_find(&tokenizer->trie, node, TRIE_END);
+            longest = id != ABSENT ? id : longest;
+        }
+        if (longest != ABSENT) {
+            *at = start;
+            return tokenizer->tokens[longest].added;
+        }
+    }
+    return NULL;
+}
+
+/* Hands on the pass's added tokens, and gives what lies between them to the next pass. */
+static bool split(Splitter *splitter, int pass, const uint8_t *begin, const uint8_t *end,
+                  Error *err)
+{
+    if (begin >= end)
+        return true;
+    if (pass == PASSES)
+        return split_words(splitter, begin, end, err);
+    const uint8_t *done = begin, *at = begin;
+    for (const AddedToken *added; (added = find_added(&at, splitter->tokenizer, pass, end));) {
+        const uint8_t *start = at;
+        at += added->content.size;
+        if (added->single_word &&
+            ((start > begin && character_at(splitter, step_back(start)).is_wordlike) ||
+             (at < end && character_at(splitter, at).is_wordlike)))
+            continue;
+        while (added->lstrip && start > done &&
+               character_at(splitter, step_back(start)).class == SPACE)
+            start = step_back(start);
+        if (!split(splitter, pass + 1, done, start, err) ||
+            !splitter->receive(splitter->context, added->id, added->content, err))
+            return false;
+        done = added->rstrip ? skip_class(splitter, at > done ? at : done, end, SPACE) : at;
+    }
+    return split(splitter, pass + 1, done, end, err);
+}
+
+bool splitter_run(Splitter *splitter, Bytes text, Error *err)
+{
+    if (!text.size)
+        return true;
+    if (text.size > (size_t)TEXT_MAX_MIB << 20)
+        return refuse(err, "the text is over the limit of %d MiB", TEXT_MAX_MIB);
+    /* A match checks all of its subject. */
+    int result = pcre2_match(splitter->pattern, text.data, text.size, 0, 0, splitter->match, NULL);
+    if (result == PCRE2_ERROR_NOMEMORY)
+        return fail_memory(err, "there is no memory to match a pattern");
+    if (result < 0)
+        return refuse(err, "byte %zu of the text is not UTF-8",
+                      pcre2_get_startchar(splitter->match) + 1);
+    const uint8_t *begin = text.data;
+    return split(splitter, 0, begin, begin + text.size, err);
+}
+
+bool splitter_new(Splitter **splitter, const Tokenizer *tokenizer, Receiver *receive, void *context,
+                  Error *err)
+{
+    Splitter *made = *splitter = calloc(1, sizeof *made);
+    if (!made)
+        return fail_memory(err, "there is no memory to split text");
+    made->tokenizer = tokenizer;
+    made->receive = receive;
+    made->context = context;
+    int code;
+    PCRE2_SIZE offset;
+    made->pattern = pcre2_compile((PCRE2_SPTR)classes_pattern, PCRE2_ZERO_TERMINATED,
+                                  PCRE2_UTF | PCRE2_DOTALL | PCRE2_ANCHORED, &code, &offset, NULL);
+    made->match = pcre2_match_data_create(OTHER + 1, NULL);
+    if (made->pattern && made->match)
+        return true;
+    splitter_free(made);
+    *splitter = NULL;
+    return fail(err, "PCRE2 cannot compile the classes of Unicode (its error %d)", code);
+}
+
+void splitter_free(Splitter *splitter)
+{
+    if (!splitter)
+        return;
+    pcre2_match_data_free(splitter->match);
+    pcre2_code_free(splitter->pattern);
+    free(splitter->spaced);
+    free(splitter);
+}

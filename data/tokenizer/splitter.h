@@ -1,0 +1,17 @@
+/* Cuts text into added tokens and words, within which tokens merge. */
+#pragma once
+
+#include "data/tokenizer/tokenizer.h"
+
+/* Gets an added token's id, or else NO_TOKEN and a word, which is not empty. */
+typedef bool Receiver(void *context, int32_t id, Bytes word, Error *err);
+
+/* For one thread. The tokenizer outlives it. */
+typedef struct Splitter Splitter;
+
+bool splitter_new(Splitter **splitter, const Tokenizer *tokenizer, Receiver *receive, void *context,
+                  Error *err);
+/* Refuses text that is not UTF-8. */
+bool splitter_run(Splitter *splitter, Bytes text, Error *err);
+/* May be called with NULL. */
+void splitter_free(Splitter *splitter);

@@ -1,0 +1,158 @@
+/* What a tokenizer.json has around its vocabulary. */
+#include "base/words.h"
+#include "data/tokenizer/parts.h"
+
+#include <string.h>
+
+/* NULL if it is absent or null. */
+static json_t *member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+static bool has_type(const json_t *stage, const char *type)
+{
+    return is_text(member(stage, "type"), type);
+}
+
+static bool refuse_stage(const char *name, const json_t *stage, const char *known, Error *err)
+{
+    const char *type = json_string_value(member(stage, "type"));
+    return refuse(err, "%s: %s is not implemented; Lockstep reads byte-level BPE, with %s", name,
+                  type ? word_quoted(type).text : stage ? "one without a type" : "null", known);
+}
+
+static bool read_flag(bool *flag, const json_t *stage, const char *key, bool fallback, Error *err)
+{
+    const json_t *value = member(stage, key);
+    *flag = value ? json_is_true(value) : fallback;
+    return !value || json_is_boolean(value) || refuse(err, "%s is neither true nor false", key);
+}
+
+static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
+{
+    /* Old files do not say their model's type. */
+    if (member(model, "type") ? !has_type(model, "BPE") : !member(model, "merges"))
+        return refuse_stage("model", model, "the model BPE", err);
+    static const char *const unset[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
+                                        "end_of_word_suffix"};
+    for (int i = 0; i < COUNT_OF(unset); i++) {
+        const json_t *value = member(model, unset[i]);
+        if (value && !json_is_false(value) && !is_text(value, "") &&
+            !(json_is_number(value) && json_number_value(value) == 0))
+            return refuse(err, "model.%s is set, and is not implemented", unset[i]);
+    }
+    return read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err);
+}
+
+static bool check_lengths(const json_t *document, Error *err)
+{
+    const json_t *padding = member(document, "padding");
+    /* The longest of a batch of one text is that text. */
+    bool pads = padding && (!is_text(member(padding, "strategy"), "BatchLongest") ||
+                            member(padding, "pad_to_multiple_of"));
+    return (!pads && !member(document, "truncation")) ||
+           refuse(err, "%s is not implemented, since a recipe says how long samples are; set it to null",
+                  pads ? "padding" : "truncation");
+}
+
+bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
+{
+    const json_t *model = member(document, "model"), *normalizer = member(document, "normalizer");
+    const json_t *words = member(document, "pre_tokenizer"), *decoder = member(document, "decoder");
+    if (!json_is_object(model))
+        return refuse(err, "it has no model, so it is not a tokenizer; give a " FILE_TOKENIZER
+                           ", or a file named " FILE_VOCAB);
+    if (!read_model(tokenizer, model, err))
+        return false;
+    if (normalizer)
+        return refuse_stage("normalizer", normalizer, "no normalizer", err);
+    if (!has_type(words, "ByteLevel"))
+        return refuse_stage("pre_tokenizer", words, "the pre_tokenizer ByteLevel", err);
+    if (decoder && !has_type(decoder, "ByteLevel"))
+        return refuse_stage("decoder", decoder, "the decoder ByteLevel", err);
+    return check_lengths(document, err) &&
+           read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
+           read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
+}
+
+static bool read_frame(int32_t *role, Tokenizer *tokenizer, const json_t *id, Error *err)
+{
+    json_int_t value = json_integer_value(id);
+    if (!json_is_integer(id) || value < 0 || value >= tokenizer->size ||
+        !tokenizer->tokens[value].bytes.size)
+        return refuse(err, "post_processor: it adds a token that is not in the vocabulary");
+    *role = (int32_t)value;
+    tokenizer->tokens[value].is_special = true;
+    return true;
+}
+
+static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *err)
+{
+    const json_t *pieces = member(processor, "single");
+    int32_t *role = &tokenizer->specials.begin;
+    bool after_text = false;
+    for (size_t i = 0; i < json_array_size(pieces); i++) {
+        const json_t *piece = json_array_get(pieces, i);
+        if (member(piece, "Sequence") && !after_text) {
+            after_text = true;
+            role = &tokenizer->specials.end;
+            continue;
+        }
+        const char *name = json_string_value(member(member(piece, "SpecialToken"), "id"));
+        const json_t *ids = member(member(member(processor, "special_tokens"), name), "ids");
+        if (!role || json_array_size(ids) != 1)
+            return refuse(err, "post_processor: a template with more than one token on a side of "
+                               "the text is not implemented");
+        if (!read_frame(role, tokenizer, json_array_get(ids, 0), err))
+            return false;
+        role = NULL;
+    }
+    return true;
+}
+
+static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error *err)
+{
+    SpecialTokens *specials = &tokenizer->specials;
+    if (!processor || has_type(processor, "ByteLevel"))
+        return true;
+    if (has_type(processor, "TemplateProcessing"))
+        return read_template(tokenizer, processor, err);
+    if (!has_type(processor, "RobertaProcessing") && !has_type(processor, "BertProcessing"))
+        return refuse_stage("post_processor", processor,
+                            "ByteLevel, RobertaProcessing, BertProcessing or TemplateProcessing",
+                            err);
+    return read_frame(&specials->begin, tokenizer, json_array_get(member(processor, "cls"), 1),
+                      err) &&
+           read_frame(&specials->end, tokenizer, json_array_get(member(processor, "sep"), 1), err);
+}
+
+/* The id of the first added token that has one of the space-separated names. */
+static int32_t find_named(const json_t *document, const char *names)
+{
+    const json_t *added = member(document, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        if (words_include(names, json_string_value(member(token, "content"))))
+            return (int32_t)json_integer_value(member(token, "id"));
+    }
+    return NO_TOKEN;
+}
+
+bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
+{
+    int32_t end_of_text = find_named(document, "<|endoftext|>");
+    tokenizer->specials = (SpecialTokens){
+        .begin = end_of_text != NO_TOKEN ? end_of_text : find_named(document, "<s>"),
+        .end = end_of_text != NO_TOKEN ? end_of_text : find_named(document, "</s>"),
+        .pad = find_named(document, "<pad> [PAD] <|pad|> <|padding|>"),
+        .mask = find_named(document, "<mask> [MASK]"),
+    };
+    return read_processor(tokenizer, member(document, "post_processor"), err);
+}

@@ -1,0 +1,85 @@
+#include "data/tokenizer/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static bool keep_text(Tokenizer *tokenizer, const json_t *document, Bytes text, Error *err)
+{
+    char *written = text.size ? NULL : json_dumps(document, JSON_INDENT(1));
+    if (written)
+        text = (Bytes){written, strlen(written)};
+    tokenizer->json = (Bytes){arena_copy(&tokenizer->arena, text.data, text.size), text.size};
+    free(written);
+    return text.size || fail_memory(err, "there is no memory for the tokenizer's text");
+}
+
+bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, Error *err)
+{
+    Arena arena = {0};
+    Tokenizer *built = ARENA_NEW(&arena, Tokenizer, 1);
+    built->arena = arena;
+    bool read = stages_read(built, document, err) && vocabulary_read(built, document, err) &&
+                specials_read(built, document, err) && keep_text(built, document, text, err);
+    if (!read)
+        tokenizer_free(built);
+    *tokenizer = read ? built : NULL;
+    return read;
+}
+
+void tokenizer_free(Tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    pairs_free(&tokenizer->ranks);
+    pairs_free(&tokenizer->trie);
+    lexicon_free(&tokenizer->whole_words);
+    Arena arena = tokenizer->arena;
+    arena_free(&arena);
+}
+
+Bytes tokenizer_json(const Tokenizer *tokenizer)
+{
+    return tokenizer->json;
+}
+
+uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
+{
+    SpecialTokens specials = tokenizer->specials;
+    const int32_t settings[] = {tokenizer->add_prefix_space, tokenizer->use_regex,
+                                tokenizer->ignore_merges,    specials.begin,
+                                specials.end, specials.pad, specials.mask};
+    uint64_t hash = XXH3_64bits(settings, sizeof settings);
+    hash = XXH3_64bits_withSeed(tokenizer->merges, tokenizer->merge_count * sizeof(Merge), hash);
+    /* With one pass, it does not matter which. */
+    bool has_two_passes = tokenizer->has_added[0] && tokenizer->has_added[1];
+    for (int32_t id = 0; id < tokenizer->size; id++) {
+        const Token *token = &tokenizer->tokens[id];
+        AddedToken added = token->added ? *token->added : (AddedToken){0};
+        const uint8_t flags[] = {token->is_special, token->added != NULL, added.lstrip,
+                                 added.rstrip, added.single_word, added.normalized && has_two_passes};
+        hash = XXH3_64bits_withSeed(flags, sizeof flags, hash);
+        hash = XXH3_64bits_withSeed(token->bytes.data, token->bytes.size, hash);
+    }
+    return hash;
+}
+
+int32_t tokenizer_size(const Tokenizer *tokenizer)
+{
+    return tokenizer->size;
+}
+
+SpecialTokens tokenizer_specials(const Tokenizer *tokenizer)
+{
+    return tokenizer->specials;
+}
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
+{
+    return id >= 0 && id < tokenizer->size && tokenizer->tokens[id].is_special;
+}
+
+Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id)
+{
+    return id >= 0 && id < tokenizer->size ? tokenizer->tokens[id].bytes : (Bytes){0};
+}

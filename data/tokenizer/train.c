@@ -1,0 +1,81 @@
+#include "data/tokenizer/census.h"
+#include "data/tokenizer/compose.h"
+#include "data/tokenizer/learn.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* As in RoBERTa and GPT-2, one special token is the last of all, and any others are the first. */
+typedef struct Layout {
+    const char *first[4];
+    int first_count;
+    const char *last;
+} Layout;
+
+static const Layout masked_layout = {{"<s>", "<pad>", "</s>", "<unk>"}, 4, "<mask>"};
+static const Layout causal_layout = {.last = "<|endoftext|>"};
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool build(Tokenizer **tokenizer, const Layout *layout, Learned learned, Error *err)
+{
+    Arena arena = {0};
+    int32_t size = layout->first_count + BYTE_VALUES + learned.count + 1;
+    const char **names = ARENA_NEW(&arena, const char *, size);
+    memcpy(names, layout->first, layout->first_count * sizeof *names);
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        names[layout->first_count + byte] = arena_format(&arena, "%s", spelling_of(byte).text);
+    qsort(names + layout->first_count, BYTE_VALUES, sizeof *names, by_text);
+    names[size - 1] = layout->last;
+
+    json_t *vocab = json_object(), *merges = json_array();
+    for (int32_t rank = 0; rank < learned.count; rank++) {
+        Merge merge = learned.merges[rank];
+        const char *left = names[merge.left], *right = names[merge.right];
+        names[merge.result] = arena_format(&arena, "%s%s", left, right);
+        json_array_append_new(merges, json_sprintf("%s %s", left, right));
+    }
+    for (int32_t id = 0; id < size; id++)
+        json_object_set_new(vocab, names[id], json_integer(id));
+    json_t *added = compose_specials(vocab);
+    json_t *document = compose_document(vocab, merges, added, false);
+    bool built = tokenizer_build(tokenizer, document, (Bytes){0}, err);
+    json_decref(document);
+    json_decref(added);
+    json_decref(merges);
+    json_decref(vocab);
+    arena_free(&arena);
+    return built;
+}
+
+bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
+                     Objective objective, int threads, Error *err)
+{
+    *tokenizer = NULL;
+    const Layout *layout = objective == OBJECTIVE_MASKED ? &masked_layout : &causal_layout;
+    int32_t first_id = layout->first_count + BYTE_VALUES, least = first_id + 1;
+    if (size < least || size > TOKENIZER_MAX_SIZE)
+        return refuse(err,
+                      "a vocabulary of %" PRId64 " tokens is out of range; give from %d, which is "
+                      "the bytes and special tokens alone, to %d",
+                      size, least, TOKENIZER_MAX_SIZE);
+    Arena arena = {0};
+    Tokenizer *plain = NULL;
+    Lexicon words = {0};
+    Learned learned = {0};
+    bool trained =
+        build(&plain, layout, learned, err) && census_take(&words, plain, files, threads, err) &&
+        (words.count || refuse(err, "%s%s: there are no words to learn a tokenizer from",
+                               files->paths[0], files->count > 1 ? " and the other files" : "")) &&
+        learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, (int32_t)size - least,
+                     err) &&
+        build(tokenizer, layout, learned, err);
+    lexicon_free(&words);
+    tokenizer_free(plain);
+    arena_free(&arena);
+    return trained;
+}
