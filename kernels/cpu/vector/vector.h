@@ -19,6 +19,7 @@ typedef Vector Unaligned __attribute__((aligned(4)));
 /* A comparison gives all ones in the lanes where it holds. */
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint64_t Longs __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Shorts __attribute__((vector_size(2 * LANES), aligned(2)));
 /* For long sums. */
 typedef struct Totals {
@@ -94,6 +95,22 @@ INLINE Vector vector_smaller(Vector a, Vector b)
     return _mm512_min_ps(a, b);
 }
 
+INLINE Longs longs_multiply(Longs a, uint32_t b)
+{
+    return (Longs)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
+}
+
+INLINE void longs_zip(Longs zipped[2], Longs a, Longs b)
+{
+    zipped[0] = (Longs)_mm512_unpacklo_epi64((__m512i)a, (__m512i)b);
+    zipped[1] = (Longs)_mm512_unpackhi_epi64((__m512i)a, (__m512i)b);
+}
+
+INLINE Integers integers_of_shorts(Shorts value)
+{
+    return (Integers)_mm512_cvtepu16_epi32((__m256i)value);
+}
+
 INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
 {
     __mmask16 mask = (__mmask16)((1U << smaller(remaining, LANES)) - 1);
@@ -131,6 +148,17 @@ INLINE Vector vector_larger(Vector a, Vector b)
 INLINE Vector vector_smaller(Vector a, Vector b)
 {
     return _mm256_min_ps(a, b);
+}
+
+INLINE Longs longs_multiply(Longs a, uint32_t b)
+{
+    return (Longs)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
+}
+
+INLINE void longs_zip(Longs zipped[2], Longs a, Longs b)
+{
+    zipped[0] = (Longs)_mm256_unpacklo_epi64((__m256i)a, (__m256i)b);
+    zipped[1] = (Longs)_mm256_unpackhi_epi64((__m256i)a, (__m256i)b);
 }
 
 INLINE Integers integers_of_shorts(Shorts value)
@@ -179,6 +207,19 @@ INLINE Vector vector_larger(Vector a, Vector b)
 INLINE Vector vector_smaller(Vector a, Vector b)
 {
     return vector_select(a < b, a, b);
+}
+
+/* The low half of each lane, times b. */
+INLINE Longs longs_multiply(Longs a, uint32_t b)
+{
+    return (Longs){(a[0] & UINT32_MAX) * b, (a[1] & UINT32_MAX) * b};
+}
+
+/* The even lanes of a and b in turn, and then the odd ones. */
+INLINE void longs_zip(Longs zipped[2], Longs a, Longs b)
+{
+    zipped[0] = (Longs){a[0], b[0]};
+    zipped[1] = (Longs){a[1], b[1]};
 }
 
 INLINE Integers integers_of_shorts(Shorts value)
