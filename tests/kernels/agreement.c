@@ -141,9 +141,9 @@ static void calls_do_not_depend_on_their_company(void **state)
     Bench *bench = *state;
     Problem *problems = NULL;
     int count = 0;
-    for (int i = 0; i < case_count; i += ROW_STRIDE) {
-        const Case *twin = case_in_bf16(&bench->arena, &cases[i]);
-        const Case *row = twin && i % 2 && bench_offers(bench, twin) ? twin : &cases[i];
+    for (int i = 0; i < case_count(); i += ROW_STRIDE) {
+        const Case *twin = case_in_bf16(&bench->arena, case_at(i));
+        const Case *row = twin && i % 2 && bench_offers(bench, twin) ? twin : case_at(i);
         if (!bench_offers(bench, row))
             continue;
         for (const Reference *reference = row->family; reference->pose; reference++)

@@ -3,17 +3,17 @@
 #include "tests/kernels/references/references.h"
 
 // clang-format off
-#define CASE(name, ...) {.text = #__VA_ARGS__, .family = name##_family, .dims = __VA_ARGS__}
 #define SQUARE(size, stride, padding) .window = {{size, size}, {stride, stride}, {padding, padding}}
 #define RELU .activation = ACTIVATION_RELU
 #define RELU6 .activation = ACTIVATION_RELU6
 #define GELU .activation = ACTIVATION_GELU
+#define GELU_TANH .activation = ACTIVATION_GELU_TANH
 #define SILU .activation = ACTIVATION_SILU
 #define DEPTHWISE(channels) .filters = (channels), .groups = (channels)
 #define A_TRANSPOSED .matmul = {.transpose_a = true}
 #define B_TRANSPOSED .matmul = {.transpose_b = true}
 
-const Case cases[] = {
+static const Case cases[] = {
     CASE(normalize, {1, 1}, .type = TYPE_U8),
     CASE(normalize, {4, 28, 28, 1}, .type = TYPE_U8),
     CASE(normalize, {3, 7, 5, 3}, .type = TYPE_U8),
@@ -166,6 +166,13 @@ const Case cases[] = {
     CASE(bias, {3, 7, 5, 24}, RELU6, .scale = 4),
     CASE(bias, {19, 17}, RELU6, .fill = TIES, .scale = 4),
     CASE(bias, {19, 33}, RELU6, .scale = 4, .spoil = NAN),
+    CASE(bias, {1, 1}, GELU),
+    CASE(bias, {67, 130}, GELU, .scale = 2),
+    CASE(bias, {3, 1104}, GELU),
+    CASE(bias, {19, 33}, GELU, .spoil = NAN),
+    CASE(bias, {300, 24}, GELU_TANH, .scale = 2),
+    CASE(bias, {7, 33}, GELU_TANH, .scale = 100),
+    CASE(bias, {3, 7, 5, 17}, SILU, .scale = 2),
 
     CASE(activation, {1, 1}, RELU, .fill = OFFSET),
     CASE(activation, {3, 5}),
@@ -182,6 +189,12 @@ const Case cases[] = {
     CASE(activation, {7, 33}, GELU, .scale = 100),
     CASE(activation, {3, 5}, GELU, .scale = 1e30),
     CASE(activation, {7, 33}, GELU, .spoil = NAN),
+    CASE(activation, {41, 257}, GELU_TANH, .scale = 4),
+    CASE(activation, {2, 4, 4, 16}, GELU_TANH, .fill = TIES),
+    CASE(activation, {7, 33}, GELU_TANH, .fill = WIDE),
+    CASE(activation, {7, 33}, GELU_TANH, .scale = 100),
+    CASE(activation, {3, 5}, GELU_TANH, .scale = 1e30),
+    CASE(activation, {7, 33}, GELU_TANH, .spoil = NAN),
     CASE(activation, {41, 257}, SILU, .scale = 4),
     CASE(activation, {2, 4, 4, 16}, SILU, .fill = TIES),
     CASE(activation, {7, 33}, SILU, .fill = WIDE),
@@ -321,6 +334,8 @@ const Case cases[] = {
     CASE(dropout, {3, 17}, .threshold = 0),
     CASE(dropout, {3, 33}, .threshold = 65536),
     CASE(dropout, {3, 33}, .threshold = 32768, .spoil = NAN),
+    CASE(dropout, {37, 3}, .threshold = 32768, .seated = true),
+    CASE(dropout, {19, 264}, .threshold = 6554, .seated = true),
 
     CASE(transpose, {1, 1, 1}),
     CASE(transpose, {3, 1, 17}),
@@ -454,4 +469,12 @@ const Case cases[] = {
 };
 // clang-format on
 
-const int case_count = COUNT_OF(cases);
+int case_count(void)
+{
+    return COUNT_OF(cases) + sequence_case_count;
+}
+
+const Case *case_at(int index)
+{
+    return index < COUNT_OF(cases) ? &cases[index] : &sequence_cases[index - COUNT_OF(cases)];
+}

@@ -20,11 +20,15 @@ typedef enum Fill {
 
 typedef enum Precision { FP32, TF32, BF16 } Precision;
 
+enum { MOST_SPANS = 8 };
+
 /* A member that is left out is absent, off, or 1 where 0 would mean nothing. */
 typedef struct Case {
     const char *text;
     const struct Reference *family;
-    int64_t dims[MAX_RANK]; /* of the forward kernel's first input; M, K, N for matmul */
+    /* Of the forward kernel's first input; M, K, N for matmul; N, longest, H, D for attention; and
+     * of the result for gather. */
+    int64_t dims[MAX_RANK];
     double scale;
     double spoil; /* NAN or an extreme, for a few elements of each kernel's first input */
     Fill fill;
@@ -37,14 +41,23 @@ typedef struct Case {
     int32_t pool;
     Activation activation;
     MatmulParameters matmul;
-    bool residual;
-    bool fixed;    /* BatchNorm has moments that are not those of x */
+    bool residual; /* also gather's base, and residual_norm's dz */
+    bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
     bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
     bool mixed;
     uint32_t threshold;
     float smoothing;
-    int32_t ignore_every; /* such rows have NO_TARGET and hold NaN */
+    int32_t ignore_every; /* such rows have NO_TARGET, or gather nothing */
+
+    int32_t vocabulary;          /* rows of the table */
+    int32_t lengths[MOST_SPANS]; /* of the sequences */
+    int32_t packed;              /* T, if the sequences follow each other */
+    bool joined;                 /* q holds k and v */
+    bool causal;
+    bool seated;  /* dropout has seats */
+    bool biased;  /* vocabulary_loss has a bias */
+    bool crowded; /* every row gathers the same one */
 
     int32_t fraction_bits;
     int32_t exponent; /* verdict: the largest, biased */
@@ -58,5 +71,13 @@ typedef struct Case {
     AdamWParameters adamw;
 } Case;
 
-extern const Case cases[];
-extern const int case_count;
+// clang-format off
+#define CASE(name, ...) {.text = #__VA_ARGS__, .family = name##_family, .dims = __VA_ARGS__}
+// clang-format on
+
+/* The table is in two parts, of which the second is for kernels/sequence.h. */
+extern const Case sequence_cases[];
+extern const int sequence_case_count;
+
+int case_count(void);
+const Case *case_at(int index);

@@ -1,5 +1,5 @@
-/* Rows that are drawn from a seed. The CPU's own convolutions and products choose their blocks from
- * the shapes in more ways than a written table can cover. */
+/* Rows that are drawn from a seed. The CPU's own convolutions, products and attention choose their
+ * blocks from the shapes in more ways than a written table can cover. */
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
@@ -57,27 +57,74 @@ static Case draw_convolution(Dealer *dealer)
     return row;
 }
 
+static Case draw_attention(Dealer *dealer)
+{
+    Case row = {.family = attention_family, .dims = {between(dealer, 1, 4)}};
+    row.dims[1] = width(dealer, 8);
+    row.dims[2] = between(dealer, 1, 3);
+    row.dims[3] = width(dealer, 7);
+    int32_t tokens = between(dealer, 1, 20);
+    for (int n = 0; n < row.dims[0]; n++) {
+        row.lengths[n] = between(dealer, 0, (int32_t)row.dims[1]);
+        tokens += row.lengths[n];
+    }
+    row.packed = tokens < row.dims[0] * row.dims[1] ? tokens : 0;
+    row.joined = between(dealer, 0, 1);
+    row.causal = between(dealer, 0, 1);
+    row.threshold = between(dealer, 0, 1) * 6554;
+    return row;
+}
+
+static Case draw_vocabulary_loss(Dealer *dealer)
+{
+    Case row = {.family = vocabulary_loss_family, .dims = {width(dealer, 10)}};
+    row.dims[1] = width(dealer, 9);
+    row.vocabulary = width(dealer, 12);
+    row.biased = between(dealer, 0, 1);
+    row.smoothing = (float)between(dealer, 0, 1) / 8;
+    row.ignore_every = between(dealer, 0, 1) * between(dealer, 2, 9);
+    return row;
+}
+
+/* The references of transformers' kernels take several products for each of the forward pass. */
 static double products(const Case *row)
 {
     if (row->family == matmul_family)
         return (double)row->dims[0] * (double)row->dims[1] * (double)row->dims[2];
+    if (row->family == attention_family)
+        return 4 * (double)shape_elements(case_shape(row)) * (double)row->dims[1];
+    if (row->family == vocabulary_loss_family)
+        return 4 * (double)row->dims[0] * (double)(row->dims[1] + 16) * row->vocabulary;
     Shape y = window_output(case_shape(row), row->window, row->filters);
     return (double)shape_elements(y) * row->window.size[0] * row->window.size[1] *
            (double)row->dims[3] / row->groups;
 }
 
+static const char *describe(Arena *arena, const Case *row)
+{
+    if (row->family == attention_family)
+        return arena_format(arena, "packed into %d, joined %d, causal %d, threshold %u",
+                            row->packed, row->joined, row->causal, row->threshold);
+    if (row->family == vocabulary_loss_family)
+        return arena_format(arena, "vocabulary of %d", row->vocabulary);
+    const Window *window = &row->window;
+    return arena_format(arena, "%d filters in %d groups, %dx%d by %dx%d from %dx%d", row->filters,
+                        row->groups, window->size[0], window->size[1], window->stride[0],
+                        window->stride[1], window->padding[0], window->padding[1]);
+}
+
 const Case *case_drawn(Arena *arena, uint32_t number)
 {
+    static Case (*const draws[])(Dealer *) = {
+        draw_product,     draw_convolution, draw_convolution,     draw_convolution,
+        draw_convolution, draw_attention,   draw_vocabulary_loss,
+    };
     Dealer dealer = {number, 0};
     Case row;
     do
-        row = number % 5 ? draw_convolution(&dealer) : draw_product(&dealer);
+        row = draws[number % COUNT_OF(draws)](&dealer);
     while (products(&row) > most_products || shape_elements(case_shape(&row)) > 100000);
-    const Window *window = &row.window;
-    row.text =
-        arena_format(arena, "drawn %u: %s, %d filters in %d groups, %dx%d by %dx%d from %dx%d",
-                     number, shape_text(case_shape(&row)).text, row.filters, row.groups,
-                     window->size[0], window->size[1], window->stride[0], window->stride[1],
-                     window->padding[0], window->padding[1]);
+    row.text = arena_format(arena, "drawn %u: %s, %s", number, shape_text(case_shape(&row)).text,
+                            describe(arena, &row));
     return arena_copy(arena, &row, sizeof row);
 }

@@ -52,18 +52,56 @@ static void results_check(const Results *results, const Problem *problem)
     }
 }
 
-/* Addresses decide no bit, so working in place gives what working apart did. */
-static void check_every_aliasing(Bench *bench, const Problem *problem)
+/* Addresses decide no bit, so working in place gives what working apart did. `with` is overwritten
+ * throughout. Returns the bit of the last input that was tried. */
+static unsigned check_aliasing(Bench *bench, const Problem *problem, const Results *apart,
+                               Aliasing aliasing, unsigned with)
 {
-    const Results *apart = bench_run(bench, problem, 1, NO_ALIAS);
-    results_check(apart, problem);
-    Aliasing aliasing = problem->reference->aliasing;
     const Operand *out = &problem->out[aliasing.output];
+    unsigned last = NO_ALIAS;
     for (int i = 0; i < MAX_INPUTS && operand_is_present(out); i++) {
         if (aliasing.overwrites >> i & 1 && shape_equal(problem->in[i].shape, out->shape)) {
-            results_compare(apart, bench_run(bench, problem, 1, i), problem,
+            last = 1U << i;
+            results_compare(apart, bench_run(bench, problem, 1, with | last), problem,
                             arena_format(&bench->arena, "when in[%d] is overwritten", i));
         }
+    }
+    return last;
+}
+
+static void check_problem(Bench *bench, Problem *problem)
+{
+    const Reference *reference = problem->reference;
+    const Results *apart = bench_run(bench, problem, 1, NO_ALIAS);
+    if (reference->revise)
+        reference->revise(problem, apart->bytes);
+    results_check(apart, problem);
+    unsigned last = check_aliasing(bench, problem, apart, reference->aliasing, NO_ALIAS);
+    check_aliasing(bench, problem, apart, reference->second_aliasing, last);
+}
+
+static void check_without(Bench *bench, Problem problem, unsigned outputs)
+{
+    for (int i = 0; i < MAX_OUTPUTS; i++) {
+        if (outputs >> i & 1)
+            problem.out[i] = (Operand){0};
+    }
+    check_problem(bench, &problem);
+}
+
+/* With none of them, and with each alone. */
+static void check_optional_outputs(Bench *bench, const Problem *problem)
+{
+    unsigned optional = problem->reference->optional_outputs;
+    for (int i = 0; i < MAX_OUTPUTS; i++) {
+        if (!operand_is_present(&problem->out[i]))
+            optional &= ~(1U << i);
+    }
+    if (optional)
+        check_without(bench, *problem, optional);
+    for (unsigned one = 1; one < optional; one <<= 1) {
+        if (optional & one)
+            check_without(bench, *problem, optional & ~one);
     }
 }
 
@@ -75,10 +113,8 @@ void test_case(void **state)
         skip();
     }
     Problem *problem = problem_new(&bench->arena, bench->row, bench->reference);
-    check_every_aliasing(bench, problem);
-    int optional = bench->reference->optional_output;
-    if (optional && operand_is_present(&problem->out[optional])) {
-        problem->out[optional] = (Operand){0};
-        check_every_aliasing(bench, problem);
-    }
+    if (bench->reference->probe)
+        bench->reference->probe(problem, bench);
+    check_problem(bench, problem);
+    check_optional_outputs(bench, problem);
 }

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77, DRAWN_CASES = 100 };
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77, DRAWN_CASES = 140 };
 
 typedef struct Suite {
     Arena arena;
@@ -18,8 +18,8 @@ static void every_kernel_has_a_case(void **state)
 {
     (void)state;
     bool covered[KERNEL_COUNT] = {0};
-    for (const Case *row = cases; row < cases + case_count; row++) {
-        for (const Reference *reference = row->family; reference->pose; reference++)
+    for (int i = 0; i < case_count(); i++) {
+        for (const Reference *reference = case_at(i)->family; reference->pose; reference++)
             covered[reference->kernel] = true;
     }
     for (KernelId kernel = 0; kernel < KERNEL_COUNT; kernel++) {
@@ -72,8 +72,9 @@ static int run_suite(const Backend *backend, const Survey *survey)
         suite_add(&suite, test->name, test->test_func, bench);
     const char *asked = getenv("LOCKSTEP_DRAWN_CASES");
     int drawn = asked ? (int)strtol(asked, NULL, 10) : backend->is_host ? DRAWN_CASES : 0;
-    for (int i = 0; i < case_count + drawn; i++) {
-        const Case *row = i < case_count ? &cases[i] : case_drawn(&suite.arena, i - case_count);
+    for (int i = 0; i < case_count() + drawn; i++) {
+        const Case *row =
+            i < case_count() ? case_at(i) : case_drawn(&suite.arena, i - case_count());
         suite_add_row(&suite, row, bench);
         const Case *twin = case_in_bf16(&suite.arena, row);
         if (twin)

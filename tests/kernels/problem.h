@@ -29,6 +29,7 @@ typedef struct Problem {
     Operand in[MAX_INPUTS];
     Operand out[MAX_OUTPUTS];
     struct Problem *forward; /* of a gradient */
+    double *keep;            /* attention: dropout's factors, [T, H, longest] */
     bool nan_spreads;        /* a NaN may reach more outputs than the formula takes it to */
     uint32_t draws;
 } Problem;
@@ -39,14 +40,20 @@ typedef struct Aliasing {
     unsigned overwrites;
 } Aliasing;
 
+struct Bench;
+
 /* A kernel's contract. A family is an array of these, the forward kernel first, that ends with an
  * empty one. */
 typedef struct Reference {
     KernelId kernel;
-    int optional_output;             /* one that the caller may leave out; 0 for none */
+    unsigned optional_outputs;       /* bit i lets the caller leave out[i] out */
     void (*pose)(Problem *problem);  /* parameters, inputs and the shapes of outputs */
     void (*solve)(Problem *problem); /* values and slack of outputs, which start as zeros */
-    Aliasing aliasing;
+    /* Optional. Solves again, after learning a choice that the contract leaves to the device. */
+    void (*probe)(Problem *problem, struct Bench *bench);
+    /* Optional. Solves again for the outputs that follow from another as it was stored. */
+    void (*revise)(Problem *problem, const uint8_t *const results[MAX_OUTPUTS]);
+    Aliasing aliasing, second_aliasing;
     bool takes_bf16; /* the forward kernel speaks for its family */
 } Reference;
 
@@ -68,7 +75,8 @@ int32_t case_groups(const Case *row);
 /* The row's twin in bf16, or NULL if it has none. */
 const Case *case_in_bf16(Arena *arena, const Case *row);
 
-/* A convolution or a product of a shape that follows from the number. */
+/* A convolution, a product, an attention or a vocabulary loss, of a shape that follows from the
+ * number. */
 const Case *case_drawn(Arena *arena, uint32_t number);
 
 uint32_t draw_word(Problem *problem);
@@ -102,6 +110,12 @@ static inline bool operand_is_present(const Operand *operand)
 static inline double rounding_slack(double magnitude)
 {
     return 4 * FLT_EPSILON * magnitude;
+}
+
+/* For one rounding that a contract allows in bf16 alone. */
+static inline double bf16_slack(const Case *row, double magnitude)
+{
+    return row->precision == BF16 ? 0x1p-8 * magnitude : 0;
 }
 
 /* For a float sum in any order. The worst, one by one and all of one sign, errs by about

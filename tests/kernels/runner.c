@@ -32,7 +32,15 @@ static Tensor place(uint8_t **next, const Operand *operand)
     return (Tensor){data, operand->shape};
 }
 
-static Call lay_out(uint8_t **next, const Problem *problem, int alias)
+static void overlay(Call *call, Aliasing aliasing, unsigned alias)
+{
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        if ((aliasing.overwrites & alias) >> i & 1)
+            call->out[aliasing.output] = call->in[i];
+    }
+}
+
+static Call lay_out(uint8_t **next, const Problem *problem, unsigned alias)
 {
     Call call = {.kernel = problem->reference->kernel,
                  .parameters = problem->parameters,
@@ -42,10 +50,10 @@ static Call lay_out(uint8_t **next, const Problem *problem, int alias)
         bool repeats = i > 0 && in->values && in->values == in[-1].values;
         call.in[i] = repeats ? call.in[i - 1] : place(next, in);
     }
-    for (int i = 0; i < MAX_OUTPUTS; i++) {
-        bool aliased = alias != NO_ALIAS && i == problem->reference->aliasing.output;
-        call.out[i] = aliased ? call.in[alias] : place(next, &problem->out[i]);
-    }
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        call.out[i] = place(next, &problem->out[i]);
+    overlay(&call, problem->reference->aliasing, alias);
+    overlay(&call, problem->reference->second_aliasing, alias);
     return call;
 }
 
@@ -64,7 +72,7 @@ uint8_t *bench_allocate(Bench *bench, size_t bytes)
     return memory;
 }
 
-static Stage stage_new(Bench *bench, const Problem *problems, int count, int alias)
+static Stage stage_new(Bench *bench, const Problem *problems, int count, unsigned alias)
 {
     Stage stage = {problems, ARENA_NEW(&bench->arena, Call, count), count, .bytes = GUARD_BYTES};
     for (const Problem *problem = problems; problem < problems + count; problem++) {
@@ -171,7 +179,7 @@ static Results take_results(uint8_t *image, const uint8_t *found, const Stage *s
     return results;
 }
 
-Results *bench_run(Bench *bench, const Problem *problems, int count, int alias)
+Results *bench_run(Bench *bench, const Problem *problems, int count, unsigned alias)
 {
     const Backend *backend = bench->backend;
     Stage stage = stage_new(bench, problems, count, alias);

@@ -5,20 +5,28 @@
 #define STEEPEST 1.13
 /* From here on, a gate is within an epsilon of 0 or 1. */
 #define SATURATED 17
+/* In the argument of GELU's tanh. */
+#define CUBIC 0.044715
 
 static bool is_smooth(Activation activation)
 {
-    return activation == ACTIVATION_GELU || activation == ACTIVATION_SILU;
+    return activation == ACTIVATION_GELU || activation == ACTIVATION_GELU_TANH ||
+           activation == ACTIVATION_SILU;
 }
 
 /* A smooth activation is x times this. */
 static double gate(Activation activation, double x)
 {
+    if (activation == ACTIVATION_GELU_TANH)
+        return (1 + tanh(sqrt(2 / acos(-1)) * (x + CUBIC * x * x * x))) / 2;
     return activation == ACTIVATION_GELU ? erfc(-x / sqrt(2)) / 2 : 1 / (1 + exp(-x));
 }
 
 static double gate_slope(Activation activation, double x)
 {
+    if (activation == ACTIVATION_GELU_TANH)
+        return gate(activation, x) * gate(activation, -x) * sqrt(8 / acos(-1)) *
+               (1 + 3 * CUBIC * x * x);
     return activation == ACTIVATION_GELU ? exp(-x * x / 2) / sqrt(2 * acos(-1))
                                          : gate(activation, x) * gate(activation, -x);
 }

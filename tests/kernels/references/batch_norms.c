@@ -123,7 +123,7 @@ static void solve_batch_norm_gradient(Problem *problem)
 
 const Reference batch_norm_family[] = {
     {KERNEL_BATCH_NORM, .pose = pose_batch_norm, .solve = solve_batch_norm,
-     .aliasing = {0, 1 << X | 1 << RESIDUAL}, .optional_output = 1, .takes_bf16 = true},
+     .aliasing = {0, 1 << X | 1 << RESIDUAL}, .optional_outputs = 1 << 1, .takes_bf16 = true},
     {KERNEL_BATCH_NORM_GRADIENT, .pose = pose_batch_norm_gradient,
      .solve = solve_batch_norm_gradient, .aliasing = {0, 1 << (1 + X)}},
     {0},

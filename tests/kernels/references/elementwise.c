@@ -84,10 +84,12 @@ static void pose_activation_gradient(Problem *problem)
     problem->out[0] = operand_zeros(problem, x->shape);
 }
 
-/* dy * f'(in[1]) */
+/* dy * f'(in[1] + in[2]), where in[2], if there is one, repeats. */
 static Estimate input_gradient(const Problem *problem, int64_t i)
 {
-    Estimate at = {problem->in[1].values[i], 0};
+    const Operand *bias = &problem->in[2];
+    Estimate at = {problem->in[1].values[i] + (bias->values ? bias->values[i % bias->count] : 0),
+                   0};
     return chain_slope(problem->row->activation, problem->in[0].values[i], at);
 }
 
@@ -133,26 +135,33 @@ static void pose_bias_gradient(Problem *problem)
     problem->parameters = problem->forward->parameters;
     problem->in[0] = operand_plain(problem, y->shape);
     problem->out[0] = operand_zeros(problem, column_shape(y));
-    if (problem->row->activation != ACTIVATION_NONE) {
+    Activation activation = problem->row->activation;
+    if (activation == ACTIVATION_NONE)
+        return;
+    problem->out[1] = operand_zeros(problem, y->shape);
+    if (activation == ACTIVATION_RELU || activation == ACTIVATION_RELU6) {
         problem->in[1] = operand_stored(problem, y);
-        problem->out[1] = operand_zeros(problem, y->shape);
+    } else {
+        problem->in[1] = problem->forward->in[0];
+        problem->in[2] = problem->forward->in[1];
     }
 }
 
 static void solve_bias_gradient(Problem *problem)
 {
     Operand *dbias = &problem->out[0], *dx = &problem->out[1];
-    const Operand *dy = &problem->in[0], *y = &problem->in[1];
+    const Operand *dy = &problem->in[0], *at = &problem->in[1];
     for (int64_t i = 0; i < dy->count; i++) {
-        double term = dy->values[i];
-        if (y->values) {
-            term = input_gradient(problem, i).value;
-            dx->values[i] = term;
+        Estimate term = {dy->values[i], 0};
+        if (at->values) {
+            term = input_gradient(problem, i);
+            operand_set(dx, i, term);
         }
-        dbias->values[i % dbias->count] += term;
-        dbias->slack[i % dbias->count] += sum_slack(shape_rows(dy->shape), fabs(term));
+        dbias->values[i % dbias->count] += term.value;
+        dbias->slack[i % dbias->count] +=
+            sum_slack(shape_rows(dy->shape), fabs(term.value)) + term.slack;
     }
-    if (y->values)
+    if (at->values)
         problem_check_gradient(dx, problem->forward, solve_activation, 0, dy);
     problem_check_gradient(dbias, problem->forward, solve_activation, 1, dy);
 }
@@ -165,33 +174,58 @@ const Reference bias_family[] = {
     {0},
 };
 
+DropoutParameters dropout_for(const Case *row)
+{
+    return (DropoutParameters){.seed = 0x0123456789abcdef,
+                               .stream = random_stream(PURPOSE_DROPOUT, 2),
+                               .threshold = row->threshold,
+                               .scale = 65536.0F / (float)larger(1, 65536 - row->threshold)};
+}
+
+Operand place_operand(Problem *problem)
+{
+    Operand place = operand_record(problem, SHAPE(TYPE_I32, sizeof(ShardPlace) / sizeof(int32_t)));
+    *(ShardPlace *)place.record = (ShardPlace){.step = 70001, .first_sample = 96, .damaged = 5};
+    return place;
+}
+
+Operand seats_operand(Problem *problem, int64_t rows)
+{
+    return operand_uniform(problem, SHAPE(TYPE_I32, rows), INT32_MIN, INT32_MAX);
+}
+
+double dropout_factor(const DropoutParameters *parameters, const Operand *place,
+                      const Operand *seats, int64_t n, int64_t e)
+{
+    const ShardPlace *shard = place->record;
+    int64_t seat = seats->values ? (int64_t)seats->values[n] : shard->first_sample + n;
+    RandomWords words = random_words(parameters->seed, parameters->stream, shard->step,
+                                     (uint32_t)seat, (uint32_t)(e / 8));
+    uint32_t word = words.word[e % 8 / 2];
+    uint32_t bits = e % 2 == 0 ? word & 0xffff : word >> 16;
+    return bits >= parameters->threshold ? parameters->scale : 0;
+}
+
 static void pose_dropout(Problem *problem)
 {
-    SET_PARAMETERS(problem, DropoutParameters, .seed = 0x0123456789abcdef,
-                   .stream = random_stream(PURPOSE_DROPOUT, 2),
-                   .threshold = problem->row->threshold, .scale = 1.3F);
-    problem->in[0] = operand_filled(problem, case_shape(problem->row));
-    problem->in[1] = operand_record(problem, SHAPE(TYPE_I32, sizeof(ShardPlace) / sizeof(int32_t)));
-    *(ShardPlace *)problem->in[1].record =
-        (ShardPlace){.step = 70001, .first_sample = 96, .damaged = 5};
+    const Case *row = problem->row;
+    DropoutParameters parameters = dropout_for(row);
+    parameters.scale = 1.3F; /* this kernel takes any */
+    problem->parameters = arena_copy(problem->arena, &parameters, sizeof parameters);
+    problem->in[0] = operand_filled(problem, case_shape(row));
+    problem->in[1] = place_operand(problem);
+    if (row->seated)
+        problem->in[2] = seats_operand(problem, row->dims[0]);
     problem->out[0] = operand_zeros(problem, problem->in[0].shape);
 }
 
 static void solve_dropout(Problem *problem)
 {
-    const DropoutParameters *parameters = problem->parameters;
-    const Operand *x = &problem->in[0];
-    const ShardPlace *place = problem->in[1].record;
-    int64_t per_sample = x->count / x->shape.dims[0];
-    for (int64_t i = 0; i < x->count; i++) {
-        uint32_t n = i / per_sample, e = i % per_sample;
-        RandomWords words = random_words(parameters->seed, parameters->stream, place->step,
-                                         place->first_sample + n, e / 8);
-        uint32_t word = words.word[e % 8 / 2];
-        uint32_t bits = e % 2 == 0 ? word & 0xffff : word >> 16;
+    const Operand *x = &problem->in[0], *place = &problem->in[1], *seats = &problem->in[2];
+    int64_t size = x->count / x->shape.dims[0];
+    for (int64_t i = 0; i < x->count; i++)
         problem->out[0].values[i] =
-            x->values[i] * (bits >= parameters->threshold ? parameters->scale : 0);
-    }
+            x->values[i] * dropout_factor(problem->parameters, place, seats, i / size, i % size);
 }
 
 const Reference dropout_family[] = {

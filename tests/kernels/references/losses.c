@@ -3,9 +3,6 @@
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
-/* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
-#define UNDERFLOW_SLACK (4 * FLT_MIN)
-
 enum { LOGITS, LABELS, CLASS_WEIGHTS, PARTNERS, SHARES, VALUES = CLASS_WEIGHTS };
 
 static int64_t first_largest(const double *logits, int64_t classes)
@@ -178,7 +175,7 @@ static void solve_cross_entropy(Problem *problem)
 
 const Reference cross_entropy_family[] = {
     {KERNEL_CROSS_ENTROPY, .pose = pose_cross_entropy, .solve = solve_cross_entropy,
-     .aliasing = {1, 1 << LOGITS}, .optional_output = 1},
+     .aliasing = {1, 1 << LOGITS}, .optional_outputs = 1 << 1},
     {0},
 };
 
@@ -219,7 +216,7 @@ static void solve_squared_error(Problem *problem)
 
 const Reference squared_error_family[] = {
     {KERNEL_SQUARED_ERROR, .pose = pose_squared_error, .solve = solve_squared_error,
-     .aliasing = {1, 1 << LOGITS}, .optional_output = 1},
+     .aliasing = {1, 1 << LOGITS}, .optional_outputs = 1 << 1},
     {0},
 };
 

@@ -119,7 +119,7 @@ static void solve_max_pool_gradient(Problem *problem)
 }
 
 const Reference max_pool_family[] = {
-    {KERNEL_MAX_POOL, .pose = pose_max_pool, .solve = solve_max_pool, .optional_output = 1,
+    {KERNEL_MAX_POOL, .pose = pose_max_pool, .solve = solve_max_pool, .optional_outputs = 1 << 1,
      .takes_bf16 = true},
     {KERNEL_MAX_POOL_GRADIENT, .pose = pose_pool_gradient, .solve = solve_max_pool_gradient},
     {0},

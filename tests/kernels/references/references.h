@@ -1,7 +1,9 @@
-/* What each kernel should give, in plain double precision, from the contracts in kernels/kernels.h
- * and kernels/update.h. Nothing here is shared with a back end but those headers. */
+/* What each kernel should give, in plain double precision, from the contracts in kernels/kernels.h,
+ * kernels/sequence.h and kernels/update.h. Nothing here is shared with a back end but those
+ * headers. */
 #pragma once
 
+#include "kernels/sequence.h"
 #include "tests/kernels/problem.h"
 
 extern const Reference normalize_family[], cast_family[], activation_family[], add_family[],
@@ -10,7 +12,11 @@ extern const Reference normalize_family[], cast_family[], activation_family[], a
     group_norm_family[], layer_norm_family[], cross_entropy_family[], squared_error_family[],
     class_scores_family[], accumulate_family[], tally_family[], verdict_family[], resolve_family[],
     clip_family[], sgd_family[], adamw_family[], direction_family[], trust_family[],
-    running_statistics_family[];
+    running_statistics_family[], gather_family[], residual_norm_family[], attention_family[],
+    vocabulary_loss_family[];
+
+/* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
+#define UNDERFLOW_SLACK (4 * FLT_MIN)
 
 typedef struct Estimate {
     double value, slack;
@@ -26,6 +32,18 @@ static inline void operand_set(Operand *operand, int64_t i, Estimate estimate)
 Estimate activate(Activation activation, Estimate x);
 /* dy * f'(x). Where a ReLU's corner is within x's slack, either slope is accepted. */
 Estimate chain_slope(Activation activation, double dy, Estimate x);
+
+/* With the scale that keeps the mean. */
+DropoutParameters dropout_for(const Case *row);
+Operand place_operand(Problem *problem);
+/* Any 32 bits for each row. */
+Operand seats_operand(Problem *problem, int64_t rows);
+/* For element e of row n. The seats may be absent. */
+double dropout_factor(const DropoutParameters *parameters, const Operand *place,
+                      const Operand *seats, int64_t n, int64_t e);
+
+/* Solves a problem of attention's family again, after its `keep` has changed. */
+void attention_solve_again(Problem *problem);
 
 Shape window_output(Shape image, Window window, int64_t channels);
 

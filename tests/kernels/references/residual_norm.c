@@ -1,0 +1,108 @@
+/* A bias, dropout and a residual, and the LayerNorm of their result. */
+#include "tests/kernels/references/norms.h"
+
+/* The forward kernel's inputs, which are also the gradient's outputs, and its own outputs. */
+enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, SEATS };
+enum { Y, Z, MOMENTS };
+/* The gradient's inputs. Its place and seats lie where the forward kernel's do. */
+enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_GAIN, DZ };
+
+static void pose_residual_norm(Problem *problem)
+{
+    Shape shape = case_shape(problem->row);
+    SET_PARAMETERS(problem, ResidualNormParameters, dropout_for(problem->row), NORM_EPSILON);
+    problem->in[X] = operand_plain(problem, shape);
+    problem->in[BIAS] = operand_plain(problem, SHAPE(TYPE_F32, shape_columns(shape)));
+    problem->in[RESIDUAL] = operand_filled(problem, shape);
+    norm_pose_weights(&problem->in[GAIN], problem);
+    problem->in[PLACE] = place_operand(problem);
+    problem->in[SEATS] = seats_operand(problem, shape_rows(shape));
+    problem->out[Z] = operand_zeros(problem, shape);
+    problem->out[MOMENTS] = operand_zeros(problem, SHAPE(TYPE_F32, shape_rows(shape), 2));
+}
+
+static double factor_at(const Problem *problem, int64_t i)
+{
+    const ResidualNormParameters *parameters = problem->parameters;
+    int64_t columns = problem->row->dims[1];
+    return dropout_factor(&parameters->dropout, &problem->in[PLACE], &problem->in[SEATS],
+                          i / columns, i % columns);
+}
+
+static void solve_norm_of(Problem *problem, const Operand *z)
+{
+    Operand *moments = &problem->out[MOMENTS];
+    *moments = moments_of(problem, z, moments->shape);
+    problem->out[Y] =
+        norm_activated(problem, (Norm){z, moments, &problem->in[GAIN], &problem->in[SHIFT], NULL});
+}
+
+static void solve_residual_norm(Problem *problem)
+{
+    const Operand *bias = &problem->in[BIAS];
+    Operand *z = &problem->out[Z];
+    for (int64_t i = 0; i < z->count; i++) {
+        double x = problem->in[X].values[i], residual = problem->in[RESIDUAL].values[i];
+        double branch = (x + bias->values[i % bias->count]) * factor_at(problem, i);
+        double slack = branch == 0 ? 0 : rounding_slack(fabs(residual) + fabs(branch));
+        operand_set(z, i, (Estimate){residual + branch, slack});
+    }
+    solve_norm_of(problem, z);
+}
+
+static void revise_residual_norm(Problem *problem, const uint8_t *const results[MAX_OUTPUTS])
+{
+    Operand z = operand_zeros(problem, problem->out[Z].shape);
+    for (int64_t i = 0; i < z.count; i++)
+        z.values[i] = element_decode(results[Z], z.shape.type, i);
+    solve_norm_of(problem, &z);
+}
+
+static void pose_residual_norm_gradient(Problem *problem)
+{
+    Problem *forward = problem->forward;
+    problem->parameters = forward->parameters;
+    problem->in[DY] = operand_plain(problem, forward->out[Y].shape);
+    problem->in[GIVEN_Z] = operand_stored(problem, &forward->out[Z]);
+    Operand moments = moments_of(problem, &problem->in[GIVEN_Z], forward->out[MOMENTS].shape);
+    problem->in[GIVEN_MOMENTS] = operand_stored(problem, &moments);
+    problem->in[GIVEN_GAIN] = forward->in[GAIN];
+    if (problem->row->residual)
+        problem->in[DZ] = operand_plain(problem, forward->out[Z].shape);
+    problem->in[PLACE] = forward->in[PLACE];
+    problem->in[SEATS] = forward->in[SEATS];
+    for (int i = X; i <= SHIFT; i++)
+        problem->out[i] = operand_zeros(problem, forward->in[i].shape);
+}
+
+static void solve_residual_norm_gradient(Problem *problem)
+{
+    const Operand *in = problem->in;
+    Operand *dbias = &problem->out[BIAS], *dresidual = &problem->out[RESIDUAL];
+    Problem of_norm = *problem;
+    memcpy(of_norm.out, dresidual, 3 * sizeof *dresidual);
+    Norm norm = {&in[GIVEN_Z], &in[GIVEN_MOMENTS], &in[GIVEN_GAIN], &problem->forward->in[SHIFT],
+                 NULL};
+    norm_solve_gradient(&of_norm, norm, &in[DY]);
+    for (int64_t i = 0; i < dresidual->count; i++) {
+        dresidual->values[i] += in[DZ].values ? in[DZ].values[i] : 0;
+        dresidual->slack[i] += rounding_slack(fabs(dresidual->values[i]));
+        double factor = factor_at(problem, i);
+        Estimate dx = {dresidual->values[i] * factor, dresidual->slack[i] * factor};
+        operand_set(&problem->out[X], i, dx);
+        dbias->values[i % dbias->count] += dx.value;
+        dbias->slack[i % dbias->count] += sum_slack(in[SEATS].count, fabs(dx.value)) + dx.slack;
+    }
+    /* Finite differences see only y. */
+    for (int i = in[DZ].values ? GAIN : X; i <= SHIFT; i++)
+        problem_check_gradient(&problem->out[i], problem->forward, solve_residual_norm, i, &in[DY]);
+}
+
+const Reference residual_norm_family[] = {
+    {KERNEL_RESIDUAL_NORM, .pose = pose_residual_norm, .solve = solve_residual_norm,
+     .revise = revise_residual_norm, .aliasing = {Z, 1 << X | 1 << RESIDUAL}, .takes_bf16 = true},
+    {KERNEL_RESIDUAL_NORM_GRADIENT, .pose = pose_residual_norm_gradient,
+     .solve = solve_residual_norm_gradient, .aliasing = {RESIDUAL, 1 << DZ},
+     .second_aliasing = {X, 1 << DY}},
+    {0},
+};

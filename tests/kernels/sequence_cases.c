@@ -1,0 +1,83 @@
+/* The rows for the kernels of transformers. */
+#include "tests/kernels/references/references.h"
+
+// clang-format off
+#define BASE .residual = true
+#define DZ .residual = true
+#define DROPOUT .threshold = 6554
+#define HALF_DROPPED .threshold = 32768
+#define LENGTHS(...) .lengths = {__VA_ARGS__}
+#define JOINED .joined = true
+#define CAUSAL .causal = true
+#define BIASED .biased = true
+
+const Case sequence_cases[] = {
+    CASE(gather, {1, 1}, .vocabulary = 1),
+    CASE(gather, {37, 3}, .vocabulary = 11, BASE),
+    CASE(gather, {64, 32}, .vocabulary = 50, .ignore_every = 5),
+    CASE(gather, {33, 130}, .vocabulary = 7, BASE, .ignore_every = 3, .fixed = true),
+    CASE(gather, {19, 264}, .vocabulary = 40, .fixed = true),
+    CASE(gather, {5, 1104}, .vocabulary = 3, BASE),
+    CASE(gather, {7, 8}, .vocabulary = 3001),
+    CASE(gather, {1100, 8}, .vocabulary = 300, BASE, .ignore_every = 7),
+    CASE(gather, {1100, 17}, .vocabulary = 2, .crowded = true),
+    CASE(gather, {300, 40}, .vocabulary = 1, BASE, .crowded = true),
+    CASE(gather, {9, 16}, .vocabulary = 1, .fixed = true),
+    CASE(gather, {9, 17}, .vocabulary = 5, .ignore_every = 1),
+    CASE(gather, {9, 16}, .vocabulary = 5, BASE, .ignore_every = 1),
+    CASE(gather, {19, 33}, .vocabulary = 30, .ignore_every = 4, .spoil = NAN),
+
+    CASE(residual_norm, {1, 1}),
+    CASE(residual_norm, {300, 3}, HALF_DROPPED),
+    CASE(residual_norm, {5, 17}, DZ),
+    CASE(residual_norm, {32, 128}),
+    CASE(residual_norm, {37, 130}, DROPOUT, DZ),
+    CASE(residual_norm, {150, 72}, DROPOUT),
+    CASE(residual_norm, {9, 768}, DROPOUT, DZ),
+    CASE(residual_norm, {3, 2056}, HALF_DROPPED),
+    CASE(residual_norm, {2, 5003}, DROPOUT, DZ),
+    CASE(residual_norm, {9, 33}, DROPOUT, .fill = OFFSET),
+    CASE(residual_norm, {3, 1104}, DZ, .fill = OFFSET),
+    CASE(residual_norm, {4, 16}, .threshold = 65536, .fill = ZEROS),
+    CASE(residual_norm, {19, 33}, DROPOUT, DZ, .spoil = NAN),
+
+    /* Sequences, the longest allowed, heads, and the size of a head. */
+    CASE(attention, {1, 1, 1, 8}, LENGTHS(1)),
+    CASE(attention, {2, 3, 3, 1}, LENGTHS(3, 2), JOINED, CAUSAL),
+    CASE(attention, {2, 16, 2, 8}, LENGTHS(16, 16), JOINED),
+    CASE(attention, {2, 9, 2, 8}, LENGTHS(0, 0), JOINED, DROPOUT),
+    CASE(attention, {4, 19, 3, 8}, LENGTHS(7, 0, 19, 1), HALF_DROPPED),
+    CASE(attention, {5, 40, 2, 8}, LENGTHS(0, 33, 1, 17, 0), .packed = 64, JOINED, CAUSAL, DROPOUT),
+    CASE(attention, {3, 37, 2, 20}, LENGTHS(37, 1, 18), JOINED, HALF_DROPPED),
+    CASE(attention, {3, 70, 1, 20}, LENGTHS(5, 67, 0), .packed = 75, CAUSAL, DROPOUT),
+    CASE(attention, {2, 24, 3, 20}, LENGTHS(9, 23), .packed = 32),
+    CASE(attention, {2, 64, 1, 32}, LENGTHS(64, 64), JOINED, CAUSAL),
+    CASE(attention, {3, 48, 2, 32}, LENGTHS(13, 35, 2), .packed = 56, JOINED, DROPOUT),
+    CASE(attention, {2, 65, 1, 32}, LENGTHS(3, 65), CAUSAL, HALF_DROPPED),
+    CASE(attention, {3, 33, 2, 64}, LENGTHS(17, 0, 33), JOINED),
+    CASE(attention, {2, 128, 1, 64}, LENGTHS(70, 9), .packed = 96, JOINED, CAUSAL, DROPOUT),
+    CASE(attention, {2, 12, 1, 128}, LENGTHS(11, 12), CAUSAL),
+    CASE(attention, {2, 200, 1, 8}, LENGTHS(2, 197), .packed = 208, JOINED, DROPOUT),
+    CASE(attention, {1, 520, 1, 8}, LENGTHS(517), JOINED, CAUSAL),
+    CASE(attention, {2, 70, 1, 8}, LENGTHS(70, 21), JOINED, .scale = 60),
+    CASE(attention, {2, 37, 2, 20}, LENGTHS(18, 37), CAUSAL, DROPOUT, .scale = 60),
+    CASE(attention, {2, 19, 1, 32}, LENGTHS(19, 2), CAUSAL, .fill = OFFSET),
+    CASE(attention, {2, 19, 2, 8}, LENGTHS(19, 19), .spoil = NAN),
+
+    CASE(vocabulary_loss, {1, 1}, .vocabulary = 1),
+    CASE(vocabulary_loss, {3, 5}, .vocabulary = 2, BIASED),
+    CASE(vocabulary_loss, {32, 32}, .vocabulary = 64),
+    CASE(vocabulary_loss, {19, 17}, .vocabulary = 131, BIASED, .smoothing = 0.1F, .ignore_every = 4),
+    CASE(vocabulary_loss, {7, 136}, .vocabulary = 33, .smoothing = 1),
+    CASE(vocabulary_loss, {5, 16}, .vocabulary = 3001, BIASED),
+    CASE(vocabulary_loss, {3, 8}, .vocabulary = 4104, .smoothing = 0.1F, .scale = 3),
+    CASE(vocabulary_loss, {600, 8}, .vocabulary = 13, BIASED, .ignore_every = 7),
+    CASE(vocabulary_loss, {4, 16}, .vocabulary = 17, BIASED, .ignore_every = 1),
+    CASE(vocabulary_loss, {17, 8}, .vocabulary = 37, .fill = ZEROS),
+    CASE(vocabulary_loss, {9, 16}, .vocabulary = 67, BIASED, .smoothing = 0.1F, .scale = 60),
+    CASE(vocabulary_loss, {9, 8}, .vocabulary = 11, .scale = 1e30),
+    CASE(vocabulary_loss, {19, 17}, .vocabulary = 33, BIASED, .spoil = NAN),
+};
+// clang-format on
+
+const int sequence_case_count = COUNT_OF(sequence_cases);
