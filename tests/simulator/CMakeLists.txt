@@ -39,11 +39,12 @@ add_kernels(simulated_cuda ${kernel_sources})
 
 # gemm.c touches only the stand-ins' own copies, and sanitizers would slow it tenfold.
 set_source_files_properties(libraries/gemm.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
-set_source_files_properties(libraries/convolution.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(libraries/convolution.c libraries/fusion.c libraries/view.c
+                            PROPERTIES COMPILE_OPTIONS -O3)
 stand_in(cublasLt ${LOCKSTEP_CUDA_MAJOR}
          libraries/matmul.c libraries/matmul_descriptors.c libraries/gemm.c)
-stand_in(cudnn 9 libraries/dnn_attributes.c libraries/dnn_meanings.c libraries/dnn_engines.c
-         libraries/convolution.c libraries/gemm.c)
+file(GLOB dnn_sources CONFIGURE_DEPENDS libraries/dnn_*.c libraries/fusion*.c)
+stand_in(cudnn 9 ${dnn_sources} libraries/convolution.c libraries/view.c libraries/gemm.c)
 if(LOCKSTEP_NCCL_HEADER_DIR)
   stand_in(nccl 2 libraries/communicator.c libraries/collectives.c)
 

@@ -7,8 +7,6 @@
 
 #include "tests/simulator/libraries/gemm.h"
 
-#include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 /* Pixels of one row of y, and those of x that one tap joins them to. */
@@ -43,17 +41,11 @@ static int64_t dense_start(const Convolution *convolution, Role role, int64_t i,
     return (i / outputs * sizes[1] + j) * outputs + i % outputs;
 }
 
-static float jitter(float value, Element element)
-{
-    static atomic_ulong count;
-    uint64_t state = count++;
-    return sim_random(&state) & 1 ? value - ldexpf(value, -element_bits(element)) : value;
-}
-
-static void store_sum(void *tensor, Element element, int64_t at, float sum,
+static void store_sum(void *tensor, const View *view, int64_t at, float sum,
                       const ConvolutionTask *task)
 {
-    sum = task->convolution.alpha * (task->jitters ? jitter(sum, element) : sum);
+    Element element = view_element(view);
+    sum = task->convolution.alpha * (task->jitters ? view_jitter(view, sum) : sum);
     if (task->convolution.beta != 0)
         sum += task->convolution.beta * element_read(tensor, element, at);
     element_write(tensor, element, at, sum);
@@ -78,10 +70,10 @@ static void transfer(float *dense, const ConvolutionTask *task, Role role)
                 i * strides[0] + pixel / sizes[3] * strides[2] + pixel % sizes[3] * strides[3];
             for (int64_t j = 0; j < sizes[1]; j++, at += strides[1]) {
                 if (is_output)
-                    store_sum(tensor, view.element, at, copy[j * step], task);
+                    store_sum(tensor, &view, at, copy[j * step], task);
                 else
-                    copy[j * step] =
-                        element_round(element_read(tensor, view.element, at), task->input_bits);
+                    copy[j * step] = element_round(element_read(tensor, view_element(&view), at),
+                                                   task->input_bits);
             }
         }
     }
@@ -178,11 +170,6 @@ static void add_tap(float *dense[ROLES], const Convolution *convolution, int64_t
             run.y = dense[Y] + ((n * y[2] + p) * y[3] + first) * y[1];
             add_run(convolution->direction, &run);
         }
-}
-
-static int64_t view_elements(const View *view)
-{
-    return view->sizes[0] * view->sizes[1] * view->sizes[2] * view->sizes[3];
 }
 
 bool convolution_run(void *arguments)

@@ -1,24 +1,16 @@
 /* A convolution as cuDNN's descriptors state it, and its arithmetic. */
 #pragma once
 
-#include "tests/simulator/libraries/elements.h"
-#include "tests/simulator/simulator.h"
+#include "tests/simulator/libraries/view.h"
 
 typedef enum Direction { FORWARD, DATA_GRADIENT, FILTER_GRADIENT } Direction;
 
 /* In a gradient, each stands for that tensor or for its gradient. */
 typedef enum Role { X, W, Y, ROLES } Role;
 
-/* {N, C, H, W}, or {K, C / groups, R, S} for a filter. */
-typedef struct View {
-    Element element;
-    int64_t uid, alignment;
-    int64_t sizes[4], strides[4];
-} View;
-
 typedef struct Convolution {
     Direction direction;
-    View views[ROLES];
+    View views[ROLES]; /* {N, C, H, W}, or {K, C / groups, R, S} for a filter */
     int64_t stride[2], dilation[2], before[2], after[2];
     bool flipped; /* a true convolution, not a cross-correlation */
     float alpha, beta;

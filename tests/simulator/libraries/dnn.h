@@ -2,8 +2,7 @@
 #pragma once
 
 #include "tests/simulator/libraries/convolution.h"
-
-#include <cudnn.h>
+#include "tests/simulator/libraries/fusion.h"
 
 struct cudnnContext {
     int gpu;
@@ -14,13 +13,15 @@ struct cudnnContext {
 typedef struct Meaning {
     View view;
     Convolution convolution;
+    Settings settings;
+    View operands[SLOTS];
     const char *unsupported; /* why no engine runs it, though it is valid; or NULL */
     cudnnHandle_t handle;
     int gpu;
     int engine;
 } Meaning;
 
-enum { MAX_ELEMENTS = 8, MAX_ATTRIBUTES = 8 };
+enum { MAX_ELEMENTS = 32, MAX_ATTRIBUTES = 8 };
 
 typedef struct Attribute {
     cudnnBackendAttributeName_t name;
@@ -35,6 +36,7 @@ typedef struct Descriptor {
     bool finalized;
     Attribute attributes[MAX_ATTRIBUTES];
     Meaning meaning;
+    Fusion *fusion; /* its own copy of the graph, unless that is a convolution */
 } Descriptor;
 
 /* An attribute that has not been set is all zeros. */
@@ -43,12 +45,19 @@ const Attribute *descriptor_attribute(const Descriptor *descriptor,
 cudnnStatus_t descriptor_check(const Descriptor *descriptor, cudnnBackendDescriptorType_t type);
 /* Works out the meaning, once all required attributes are there. */
 cudnnStatus_t descriptor_interpret(Descriptor *descriptor);
+/* The same for the operations of a fused graph, and for their settings. */
+cudnnStatus_t operation_interpret(Descriptor *descriptor);
+void descriptor_copy_fusion(Descriptor *descriptor, const Descriptor *source);
+
+#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
 typedef struct Engine {
     unsigned notes; /* 1 << cudnnBackendNumericalNote_t */
     bool broken;    /* no plan can be built */
+    bool fuses;     /* it is offered for fused graphs too */
     int64_t workspace;
 } Engine;
 
 extern const Engine dnn_engines[];
+int64_t plan_workspace(const Descriptor *plan);
 cudnnStatus_t dnn_check_current(cudnnHandle_t handle);

@@ -24,6 +24,8 @@ typedef struct Rule {
 #define NEEDS(owner, name, type, most) RULE(owner, owner##_##name, type, most, true, owner)
 #define TAKES(owner, name, type) RULE(owner, owner##_##name, type, 1, false, owner)
 #define HOLDS(owner, name, child) RULE(owner, name, BACKEND_DESCRIPTOR, 1, true, child)
+#define MAY_HOLD(owner, name) RULE(owner, owner##_##name, BACKEND_DESCRIPTOR, 1, false, TENSOR)
+#define MUST_HOLD(owner, name, child) HOLDS(owner, owner##_##name, child)
 #define OPERATION(owner, prefix, x, w, y)                                                  \
     RULE(owner, prefix##_ALPHA, FLOAT, 1, false, owner),                                   \
         RULE(owner, prefix##_BETA, FLOAT, 1, false, owner),                                \
@@ -36,6 +38,8 @@ static const Rule rules[] = {
     NEEDS(TENSOR, STRIDES, INT64, MAX_ELEMENTS),
     NEEDS(TENSOR, UNIQUE_ID, INT64, 1),
     NEEDS(TENSOR, BYTE_ALIGNMENT, INT64, 1),
+    TAKES(TENSOR, IS_VIRTUAL, BOOLEAN),
+    TAKES(TENSOR, IS_BY_VALUE, BOOLEAN),
     NEEDS(CONVOLUTION, COMP_TYPE, DATA_TYPE, 1),
     NEEDS(CONVOLUTION, CONV_MODE, CONVOLUTION_MODE, 1),
     NEEDS(CONVOLUTION, SPATIAL_DIMS, INT64, 1),
@@ -46,7 +50,38 @@ static const Rule rules[] = {
     OPERATION(OPERATION_CONVOLUTION_FORWARD, OPERATION_CONVOLUTION_FORWARD, X, W, Y),
     OPERATION(OPERATION_CONVOLUTION_BACKWARD_DATA, OPERATION_CONVOLUTION_BWD_DATA, DX, W, DY),
     OPERATION(OPERATION_CONVOLUTION_BACKWARD_FILTER, OPERATION_CONVOLUTION_BWD_FILTER, X, DW, DY),
-    HOLDS(OPERATIONGRAPH, OPERATIONGRAPH_OPS, OPERATION_CONVOLUTION_FORWARD),
+    NEEDS(MATMUL, COMP_TYPE, DATA_TYPE, 1),
+    TAKES(MATMUL, PADDING_VALUE, FLOAT),
+    MUST_HOLD(OPERATION_MATMUL, DESC, MATMUL),
+    MUST_HOLD(OPERATION_MATMUL, ADESC, TENSOR),
+    MUST_HOLD(OPERATION_MATMUL, BDESC, TENSOR),
+    MUST_HOLD(OPERATION_MATMUL, CDESC, TENSOR),
+    MAY_HOLD(OPERATION_MATMUL, GEMM_M_OVERRIDE_DESC),
+    MAY_HOLD(OPERATION_MATMUL, GEMM_N_OVERRIDE_DESC),
+    MAY_HOLD(OPERATION_MATMUL, GEMM_K_OVERRIDE_DESC),
+    NEEDS(POINTWISE, MODE, POINTWISE_MODE, 1),
+    NEEDS(POINTWISE, MATH_PREC, DATA_TYPE, 1),
+    TAKES(POINTWISE, AXIS, INT64),
+    MUST_HOLD(OPERATION_POINTWISE, PW_DESCRIPTOR, POINTWISE),
+    MUST_HOLD(OPERATION_POINTWISE, XDESC, TENSOR),
+    MUST_HOLD(OPERATION_POINTWISE, YDESC, TENSOR),
+    MAY_HOLD(OPERATION_POINTWISE, BDESC),
+    MAY_HOLD(OPERATION_POINTWISE, TDESC),
+    NEEDS(REDUCTION, OPERATOR, REDUCTION_OPERATOR_TYPE, 1),
+    NEEDS(REDUCTION, COMP_TYPE, DATA_TYPE, 1),
+    MUST_HOLD(OPERATION_REDUCTION, DESC, REDUCTION),
+    MUST_HOLD(OPERATION_REDUCTION, XDESC, TENSOR),
+    MUST_HOLD(OPERATION_REDUCTION, YDESC, TENSOR),
+    MUST_HOLD(OPERATION_RESHAPE, XDESC, TENSOR),
+    MUST_HOLD(OPERATION_RESHAPE, YDESC, TENSOR),
+    NEEDS(RNG, DISTRIBUTION, RNG_DISTRIBUTION, 1),
+    NEEDS(RNG, BERNOULLI_DIST_PROBABILITY, DOUBLE, 1),
+    MUST_HOLD(OPERATION_RNG, DESC, RNG),
+    MUST_HOLD(OPERATION_RNG, YDESC, TENSOR),
+    MUST_HOLD(OPERATION_RNG, SEED, TENSOR),
+    MUST_HOLD(OPERATION_RNG, OFFSET_DESC, TENSOR),
+    RULE(OPERATIONGRAPH, OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, MAX_OPERATIONS, true,
+         OPERATION_CONVOLUTION_FORWARD),
     TAKES(OPERATIONGRAPH, HANDLE, HANDLE),
     HOLDS(ENGINEHEUR, ENGINEHEUR_OPERATION_GRAPH, OPERATIONGRAPH),
     NEEDS(ENGINEHEUR, MODE, HEUR_MODE, 1),
@@ -78,6 +113,7 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
 {
     sim_call = __func__;
     REQUIRE(descriptor, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, "the descriptor is NULL");
+    free(((Descriptor *)descriptor)->fusion);
     free(descriptor);
     return CUDNN_STATUS_SUCCESS;
 }
@@ -91,12 +127,30 @@ const Attribute *descriptor_attribute(const Descriptor *descriptor,
     sim_abort("descriptor type %d has no attribute %d", (int)descriptor->type, (int)name);
 }
 
-/* A graph takes any of the three operations. */
+void descriptor_copy_fusion(Descriptor *descriptor, const Descriptor *source)
+{
+    if (!source->fusion)
+        return;
+    free(descriptor->fusion);
+    descriptor->fusion = sim_allocate(sizeof(Fusion));
+    *descriptor->fusion = *source->fusion;
+}
+
+/* A graph takes any operation. */
 static cudnnBackendDescriptorType_t family(cudnnBackendDescriptorType_t type)
 {
-    bool is_gradient = type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR ||
-                       type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR;
-    return is_gradient ? CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR : type;
+    switch (type) {
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
+        return CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR;
+    default:
+        return type;
+    }
 }
 
 cudnnStatus_t descriptor_check(const Descriptor *descriptor, cudnnBackendDescriptorType_t type)
@@ -109,14 +163,29 @@ cudnnStatus_t descriptor_check(const Descriptor *descriptor, cudnnBackendDescrip
     return CUDNN_STATUS_SUCCESS;
 }
 
-static cudnnStatus_t store(Attribute *attribute, const Rule *rule, cudnnBackendAttributeType_t type,
-                           const void *elements, int64_t i)
+static cudnnStatus_t store_operation(Descriptor *graph, const Meaning *operation, int64_t i)
+{
+    if (i == 0) {
+        free(graph->fusion);
+        graph->fusion = operation->settings.kind == CONVOLVE ? NULL : sim_allocate(sizeof(Fusion));
+    }
+    REQUIRE(i == 0 || (graph->fusion && operation->settings.kind != CONVOLVE),
+            CUDNN_STATUS_NOT_SUPPORTED, "fused convolutions are not simulated");
+    return graph->fusion ? fusion_add(graph->fusion, operation->settings, operation->operands)
+                         : CUDNN_STATUS_SUCCESS;
+}
+
+static cudnnStatus_t store(Descriptor *descriptor, Attribute *attribute, const Rule *rule,
+                           cudnnBackendAttributeType_t type, const void *elements, int64_t i)
 {
     switch (type) {
     case CUDNN_TYPE_BACKEND_DESCRIPTOR: {
-        const Descriptor *child = *(const Descriptor *const *)elements;
+        const Descriptor *child = ((const Descriptor *const *)elements)[i];
         TRY(descriptor_check(child, rule->child));
         attribute->meaning = child->meaning;
+        descriptor_copy_fusion(descriptor, child);
+        if (rule->name == CUDNN_ATTR_OPERATIONGRAPH_OPS)
+            return store_operation(descriptor, &child->meaning, i);
         break;
     }
     case CUDNN_TYPE_HANDLE:
@@ -128,6 +197,9 @@ static cudnnStatus_t store(Attribute *attribute, const Rule *rule, cudnnBackendA
         break;
     case CUDNN_TYPE_DOUBLE:
         attribute->real = (float)*(const double *)elements;
+        break;
+    case CUDNN_TYPE_BOOLEAN:
+        attribute->numbers[i] = *(const char *)elements != 0;
         break;
     case CUDNN_TYPE_INT64:
         attribute->numbers[i] = ((const int64_t *)elements)[i];
@@ -164,7 +236,7 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t object,
             "%s takes at most %d elements, not %ld", rule->label, rule->most, count);
     Attribute *attribute = (Attribute *)descriptor_attribute(descriptor, name);
     for (int64_t i = 0; i < count; i++)
-        TRY(store(attribute, rule, type, elements, i));
+        TRY(store(descriptor, attribute, rule, type, elements, i));
     attribute->count = count;
     return CUDNN_STATUS_SUCCESS;
 }

@@ -1,23 +1,25 @@
-/* The stand-in for cuDNN: handles, the engines that its heuristics offer, and running a plan. */
+/* The stand-in for cuDNN: handles, and the engines that its heuristics offer. */
 #include "tests/simulator/libraries/dnn.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
-
-enum { WORKSPACE_ALIGNMENT = 128 };
-
 /* In the order of the heuristics. Only the last two are sound, and only the last is true fp32. */
 const Engine dnn_engines[] = {
-    {.notes = NOTE(NONDETERMINISTIC)},
+    {.notes = NOTE(NONDETERMINISTIC), .fuses = true},
     {.notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(STRICT_NAN_PROP)},
     {.notes = NOTE(REDUCED_PRECISION_REDUCTION)},
-    {.broken = true},
-    {.workspace = INT64_C(1) << 40},
-    {.notes = NOTE(TENSOR_CORE), .workspace = 30000},
+    {.broken = true, .fuses = true},
+    {.workspace = INT64_C(1) << 40, .fuses = true},
+    {.notes = NOTE(TENSOR_CORE), .workspace = 30000, .fuses = true},
     {.notes = NOTE(STRICT_NAN_PROP), .workspace = 20000},
 };
+
+int64_t plan_workspace(const Descriptor *plan)
+{
+    return dnn_engines[plan->meaning.engine].workspace +
+           (plan->fusion ? fusion_workspace(plan->fusion) : 0);
+}
 
 size_t cudnnGetVersion(void)
 {
@@ -90,19 +92,24 @@ static bool fill(Descriptor *descriptor, cudnnBackendDescriptorType_t type, Mean
 }
 
 /* As with the real library, fewer results may come than were announced. */
-static int64_t get_results(Descriptor **results, int64_t room, Meaning meaning)
+static int64_t get_results(Descriptor **results, int64_t room, const Descriptor *heuristics)
 {
+    Meaning meaning = heuristics->meaning;
     if (meaning.unsupported) {
         sim_report("there are no engines, because %s", meaning.unsupported);
         return 0;
     }
     if (!room)
         return SIM_COUNT(dnn_engines) + 1;
-    for (meaning.engine = 0; meaning.engine < sim_min(room, SIM_COUNT(dnn_engines));
-         meaning.engine++)
-        if (!fill(results[meaning.engine], CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, meaning))
+    int64_t count = 0;
+    for (; meaning.engine < SIM_COUNT(dnn_engines) && count < room; meaning.engine++) {
+        if (heuristics->fusion && !dnn_engines[meaning.engine].fuses)
+            continue;
+        if (!fill(results[count], CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, meaning))
             break;
-    return meaning.engine;
+        descriptor_copy_fusion(results[count++], heuristics);
+    }
+    return count;
 }
 
 static int64_t get_notes(cudnnBackendNumericalNote_t *notes, int64_t room, unsigned set)
@@ -131,7 +138,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
     const Engine *engine = &dnn_engines[descriptor->meaning.engine];
     int64_t found = 1;
     if (ASKS(ENGINEHEUR, RESULTS, BACKEND_DESCRIPTOR)) {
-        found = get_results(elements, room, descriptor->meaning);
+        found = get_results(elements, room, descriptor);
     } else if (ASKS(ENGINE, NUMERICAL_NOTE, NUMERICAL_NOTE)) {
         found = get_notes(elements, room, engine->notes);
     } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
@@ -140,7 +147,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
         if (!fill(*(Descriptor **)elements, CUDNN_BACKEND_ENGINE_DESCRIPTOR, descriptor->meaning))
             return CUDNN_STATUS_BAD_PARAM;
     } else if (room && ASKS(EXECUTION_PLAN, WORKSPACE_SIZE, INT64)) {
-        *(int64_t *)elements = engine->workspace;
+        *(int64_t *)elements = plan_workspace(descriptor);
     } else {
         sim_report("getting attribute %d as type %d from descriptor type %d is wrong, or is not "
                    "simulated",
@@ -150,70 +157,4 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
     if (count)
         *count = found;
     return CUDNN_STATUS_SUCCESS;
-}
-
-/* Tensors that share a UID get the same pointer, as they do from the real library. */
-static Span find_tensor(const Descriptor *pack, const View *view)
-{
-    const Attribute *uids = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-    const Attribute *pointers = descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
-    size_t bytes = element_bytes(view->element);
-    Span span = {0, bytes};
-    for (int i = 0; i < 4; i++)
-        span.bytes += (size_t)((view->sizes[i] - 1) * view->strides[i]) * bytes;
-    for (int64_t i = 0; i < uids->count; i++)
-        if (uids->numbers[i] == view->uid)
-            span.address = (CUdeviceptr)pointers->numbers[i];
-    return span;
-}
-
-static cudnnStatus_t bind(ConvolutionTask *task, const Descriptor *pack, int gpu)
-{
-    static const char *const names[ROLES] = {"x or dx", "w or dw", "y or dy"};
-    task->workspace.address =
-        (CUdeviceptr)descriptor_attribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE)->numbers[0];
-    if (!span_check(task->workspace, gpu, WORKSPACE_ALIGNMENT, "the workspace"))
-        return CUDNN_STATUS_BAD_PARAM;
-    for (Role role = X; role < ROLES; role++) {
-        const View *view = &task->convolution.views[role];
-        task->spans[role] = find_tensor(pack, view);
-        if (!span_check(task->spans[role], gpu, (size_t)view->alignment, names[role]))
-            return CUDNN_STATUS_BAD_PARAM;
-    }
-    Role output = convolution_output(&task->convolution);
-    for (Role role = X; role < ROLES; role++) {
-        if (span_overlaps(task->spans[role], task->workspace))
-            sim_abort("the workspace overlaps %s", names[role]);
-        if (role != output && span_overlaps(task->spans[role], task->spans[output]))
-            sim_abort("the output overlaps %s", names[role]);
-    }
-    return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
-                                  cudnnBackendDescriptor_t pack)
-{
-    sim_call = __func__;
-    TRY(dnn_check_current(handle));
-    TRY(descriptor_check(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR));
-    TRY(descriptor_check(pack, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR));
-    const Meaning *meaning = &((const Descriptor *)plan)->meaning;
-    REQUIRE(meaning->gpu == handle->gpu, CUDNN_STATUS_BAD_PARAM, "the plan is for GPU %d, not %d",
-            meaning->gpu, handle->gpu);
-    const Engine *engine = &dnn_engines[meaning->engine];
-    bool tf32 = engine->notes & NOTE(TENSOR_CORE) && sim_capability(handle->gpu) >= AMPERE;
-    ConvolutionTask task = {
-        .convolution = meaning->convolution,
-        .workspace.bytes = (size_t)engine->workspace,
-        .input_bits = engine->notes & NOTE(DOWN_CONVERT_INPUTS) ? BF16_BITS
-                      : tf32                                    ? TF32_BITS
-                                                                : FLOAT_BITS,
-        .partial_bits = engine->notes & NOTE(REDUCED_PRECISION_REDUCTION) ? BF16_BITS : FLOAT_BITS,
-        .jitters = engine->notes & NOTE(NONDETERMINISTIC),
-    };
-    TRY(bind(&task, pack, handle->gpu));
-    return sim_submit(handle->stream, handle->gpu,
-                      (Task){convolution_run, &task, sizeof task, false})
-               ? CUDNN_STATUS_EXECUTION_FAILED
-               : CUDNN_STATUS_SUCCESS;
 }

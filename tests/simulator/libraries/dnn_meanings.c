@@ -9,8 +9,8 @@
 static cudnnStatus_t take(int64_t *numbers, const Attribute *attribute, int count, int64_t least,
                           const char *name)
 {
-    REQUIRE(attribute->count == count, CUDNN_STATUS_BAD_PARAM,
-            "a 2-D convolution needs %d %s, not %ld", count, name, attribute->count);
+    REQUIRE(attribute->count == count, CUDNN_STATUS_BAD_PARAM, "there must be %d %s, not %ld",
+            count, name, attribute->count);
     for (int i = 0; i < count; i++) {
         numbers[i] = attribute->numbers[i];
         REQUIRE(numbers[i] >= least && numbers[i] <= INT32_MAX, CUDNN_STATUS_BAD_PARAM,
@@ -26,12 +26,15 @@ static cudnnStatus_t interpret_tensor(Descriptor *descriptor)
     TRY(take(view->strides, GET(TENSOR_STRIDES), 4, 1, "strides"));
     view->uid = GET(TENSOR_UNIQUE_ID)->numbers[0];
     view->alignment = GET(TENSOR_BYTE_ALIGNMENT)->numbers[0];
-    int64_t type = GET(TENSOR_DATA_TYPE)->numbers[0];
-    view->element = type == CUDNN_DATA_BFLOAT16 ? BF16 : FP32;
-    REQUIRE(view->alignment > 0 && view->alignment % (int64_t)element_bytes(view->element) == 0,
-            CUDNN_STATUS_BAD_PARAM, "the elements cannot be aligned to %ld bytes", view->alignment);
-    if (type != CUDNN_DATA_FLOAT && type != CUDNN_DATA_BFLOAT16)
-        descriptor->meaning.unsupported = "only fp32 and bf16 tensors are simulated";
+    view->type = (cudnnDataType_t)GET(TENSOR_DATA_TYPE)->numbers[0];
+    int64_t bytes = sim_max(1, (int64_t)view_element_bytes(view));
+    REQUIRE(view->alignment > 0 && view->alignment % bytes == 0, CUDNN_STATUS_BAD_PARAM,
+            "the elements cannot be aligned to %ld bytes", view->alignment);
+    bool is_virtual = GET(TENSOR_IS_VIRTUAL)->numbers[0];
+    bool by_value = GET(TENSOR_IS_BY_VALUE)->numbers[0];
+    REQUIRE(!by_value || (!is_virtual && view_elements(view) == 1), CUDNN_STATUS_BAD_PARAM,
+            "only a scalar that is not virtual can be passed by value");
+    view->place = is_virtual ? VIRTUAL : by_value ? BY_VALUE : ON_DEVICE;
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -78,11 +81,13 @@ static cudnnStatus_t interpret_operation(Descriptor *descriptor, Direction direc
     convolution->alpha = alpha->count ? alpha->real : 1;
     convolution->beta = descriptor->attributes[1].real;
     for (Role role = X; role < ROLES; role++) {
-        convolution->views[role] = tensors[role].meaning.view;
-        if (convolution->views[role].element != convolution->views[X].element)
+        const View *view = &tensors[role].meaning.view;
+        convolution->views[role] = *view;
+        if (view->type != convolution->views[X].type)
             descriptor->meaning.unsupported = "the tensors differ in type";
-        if (tensors[role].meaning.unsupported)
-            descriptor->meaning.unsupported = tensors[role].meaning.unsupported;
+        if (view->place != ON_DEVICE ||
+            (view->type != CUDNN_DATA_FLOAT && view->type != CUDNN_DATA_BFLOAT16))
+            descriptor->meaning.unsupported = "only fp32 and bf16 tensors in memory are convolved";
     }
     return check_shapes(convolution);
 }
@@ -92,8 +97,10 @@ static cudnnStatus_t interpret_heuristics(Descriptor *descriptor)
     Meaning *meaning = &descriptor->meaning;
     *meaning = GET(ENGINEHEUR_OPERATION_GRAPH)->meaning;
     TRY(dnn_check_current(meaning->handle));
-    if (meaning->convolution.views[X].element == BF16 &&
-        sim_capability(meaning->handle->gpu) < AMPERE)
+    int capability = sim_capability(meaning->handle->gpu);
+    if (descriptor->fusion)
+        meaning->unsupported = fusion_refusal(descriptor->fusion, capability);
+    else if (meaning->convolution.views[X].type == CUDNN_DATA_BFLOAT16 && capability < AMPERE)
         meaning->unsupported = "bf16 needs compute capability 8.0";
     return CUDNN_STATUS_SUCCESS;
 }
@@ -124,7 +131,7 @@ cudnnStatus_t descriptor_interpret(Descriptor *descriptor)
     case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
         descriptor->meaning = GET(OPERATIONGRAPH_OPS)->meaning;
         descriptor->meaning.handle = GET(OPERATIONGRAPH_HANDLE)->meaning.handle;
-        return CUDNN_STATUS_SUCCESS;
+        return descriptor->fusion ? fusion_sort(descriptor->fusion) : CUDNN_STATUS_SUCCESS;
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
         return interpret_heuristics(descriptor);
     case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:
@@ -133,8 +140,11 @@ cudnnStatus_t descriptor_interpret(Descriptor *descriptor)
         REQUIRE(GET(VARIANT_PACK_UNIQUE_IDS)->count == GET(VARIANT_PACK_DATA_POINTERS)->count,
                 CUDNN_STATUS_BAD_PARAM, "the numbers of UIDs and of pointers differ");
         return CUDNN_STATUS_SUCCESS;
-    default:
+    case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
+    case CUDNN_BACKEND_ENGINECFG_DESCRIPTOR:
         sim_report("engines and their configurations must come from the heuristics");
         return CUDNN_STATUS_BAD_PARAM;
+    default:
+        return operation_interpret(descriptor);
     }
 }
