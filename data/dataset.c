@@ -167,6 +167,15 @@ static uint64_t fingerprint(const Dataset *dataset)
     return hash;
 }
 
+static bool open_arrays(Dataset *dataset, DataRequest request, Error *err)
+{
+    if (!open_splits(dataset, request, err) || !describe_format(dataset, err) ||
+        !count_classes(dataset, err) || !apply_error_policy(dataset, err))
+        return false;
+    dataset->info.fingerprint = fingerprint(dataset);
+    return true;
+}
+
 bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest request, Error *err)
 {
     *dataset = NULL;
@@ -175,12 +184,11 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
         return fail_memory(err, "no memory to open the data set");
     opened->settings = settings;
     opened->report_damage = request.report_damage;
-    if (!open_splits(opened, request, err) || !describe_format(opened, err) ||
-        !count_classes(opened, err) || !apply_error_policy(opened, err)) {
+    if (!(data_is_text(settings) ? text_open(&opened->text, &opened->info, settings, &request, err)
+                                 : open_arrays(opened, request, err))) {
         dataset_free(opened);
         return false;
     }
-    opened->info.fingerprint = fingerprint(opened);
     *dataset = opened;
     return true;
 }
@@ -193,6 +201,7 @@ void dataset_free(Dataset *dataset)
         samples_close(&dataset->stored[split]);
         free(dataset->views[split].reported);
     }
+    text_close(&dataset->text);
     free(dataset->holdout_order);
     free(dataset->class_samples);
     free(dataset->scale_and_shift);
@@ -211,6 +220,8 @@ const DataSettings *dataset_settings(const Dataset *dataset)
 
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err)
 {
+    if (data_is_text(dataset->settings))
+        return text_check_ids(&dataset->text, outputs, err);
     for (int split = 0; split < SPLIT_COUNT; split++) {
         const Samples *samples = &dataset->stored[split];
         if (samples->classes > outputs)

@@ -210,6 +210,9 @@ void loader_free(Loader *loader)
 /* A worker that has no core of its own only interrupts a device. */
 int loader_auto_workers(const Dataset *dataset, int devices, int spare_cores)
 {
+    /* Tokens are only copied and masked. */
+    if (data_is_text(dataset->settings))
+        return (int)smaller(larger(spare_cores, 0), devices);
     /* Those to be labelled have no training split, and are usually image files. */
     const Samples *train = dataset->views[SPLIT_TRAIN].samples;
     bool large = shape_bytes(dataset->info.format.shape) > LARGE_SAMPLE_BYTES;

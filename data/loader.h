@@ -9,7 +9,7 @@
  * In training, an epoch is samples / global_batch steps over that epoch's shuffle, whose remainder
  * is dropped; samples are augmented. Otherwise there is the one step 0, and shard i holds the
  * split's samples from i * micro_batch, as they are; the last is filled up with zeros labelled
- * NO_TARGET. */
+ * NO_TARGET, or in text with samples of no tokens. */
 typedef struct LoaderPlan {
     Split split;
     bool training;

@@ -1,7 +1,7 @@
 #include "data/shard.h"
 
 #include "data/augment.h"
-#include "data/shuffle.h"
+#include "data/order.h"
 #include "data/splits.h"
 
 #include <string.h>
@@ -45,10 +45,9 @@ static bool load_for_training(Seat seat, const Filling *filling, int64_t place, 
     const LoaderPlan *plan = filling->plan;
     Variants augment = dataset->settings->augment;
     int64_t count = dataset->info.samples[plan->split];
-    int64_t epoch_steps = count / plan->global_batch;
-    Shuffle epoch = {plan->seed, PURPOSE_SHUFFLE, filling->where->step / epoch_steps, count};
-    int64_t position = filling->where->step % epoch_steps * plan->global_batch + place;
-    Fetch fetch = {dataset->settings->shuffle ? shuffle_at(epoch, position) : position,
+    int64_t step = filling->where->step;
+    Shuffle epoch = order_epoch(plan, count, step);
+    Fetch fetch = {order_sample(plan, count, dataset->settings->shuffle, step, place),
                    filling->workspace, NULL};
 
     Dice dice = dice_at(filling, place);
@@ -101,6 +100,10 @@ static bool mix(Mixture shard, const Filling *filling, Error *err)
 bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
                 int64_t shard, Workspace *workspace, Error *err)
 {
+    if (data_is_text(dataset->settings)) {
+        text_fill(batch, &dataset->text, plan, step, shard);
+        return true;
+    }
     const SampleFormat *format = &dataset->info.format;
     BatchLayout layout = batch_layout(format, plan->micro_batch);
     void *parts[BATCH_PARTS];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/reader.h"
+#include "data/text/text.h"
 
 #include <stdatomic.h>
 
@@ -16,6 +17,7 @@ struct Dataset {
     const DataSettings *settings;
     void (*report_damage)(const char *message);
     DatasetInfo info;
+    Text text;                   /* for a format of text, in place of all below */
     Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
     View views[SPLIT_COUNT];
     int32_t *holdout_order;

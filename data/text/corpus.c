@@ -1,0 +1,166 @@
+#include "data/text/corpus.h"
+
+#include "base/random.h"
+#include "data/text/mapping.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* Synthetic tokens are the same in every run. The images have the streams before this one. */
+enum { SYNTHETIC_SEED = 0, STREAM_TOKENS = 2 };
+
+/* The tokens, or pieces, that a pass over all of them takes at a time. */
+enum { STRIDE = 1 << 15 };
+
+static void draw(int32_t *ids, int64_t vocabulary, Range tokens)
+{
+    uint32_t plain_ids = vocabulary - SYNTHETIC_FIRST_PLAIN - 1;
+    RandomWords drawn = {0};
+    for (int64_t i = 0; i < tokens.count; i++) {
+        uint64_t at = tokens.first + i;
+        if (i == 0 || at % 4 == 0)
+            drawn = random_words(SYNTHETIC_SEED, random_stream(PURPOSE_SYNTHETIC, STREAM_TOKENS), 0,
+                                 at / 4 >> 32, (uint32_t)(at / 4));
+        ids[i] = SYNTHETIC_FIRST_PLAIN + (int32_t)random_below(drawn.word[at % 4], plain_ids);
+    }
+}
+
+/* The last that starts at or before the token, which passes over empty ones. */
+static const Segment *segment_of(const Corpus *corpus, int64_t token)
+{
+    int low = 0;
+    for (int high = corpus->segment_count; high - low > 1;) {
+        int middle = low + (high - low) / 2;
+        *(corpus->segments[middle].tokens.first <= token ? &low : &high) = middle;
+    }
+    return &corpus->segments[low];
+}
+
+static void widen(int32_t *ids, const uint16_t *stored, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        ids[i] = stored[i];
+}
+
+/* With `once`, the pages are given back. */
+static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool once)
+{
+    for (int64_t done = 0; done < tokens.count;) {
+        const Segment *segment = segment_of(corpus, tokens.first + done);
+        int64_t skipped = tokens.first + done - segment->tokens.first;
+        int64_t count = smaller(tokens.count - done, segment->tokens.count - skipped);
+        Range bytes = {segment->offset + skipped * segment->width, count * segment->width};
+        const void *stored = segment->file.bytes + bytes.first;
+        if (segment->width == sizeof *ids)
+            memcpy(ids + done, stored, bytes.count);
+        else
+            widen(ids + done, stored, count);
+        if (once)
+            mapping_forget(&segment->file, bytes);
+        done += count;
+    }
+}
+
+void corpus_read(int32_t *ids, const Corpus *corpus, Range tokens)
+{
+    if (corpus->segment_count)
+        read_segments(ids, corpus, tokens, false);
+    else
+        draw(ids, corpus->synthetic_vocabulary, tokens);
+}
+
+Range corpus_sample(const Corpus *corpus, int64_t index)
+{
+    if (corpus->pieces)
+        return corpus->pieces[index];
+    int64_t first = index * corpus->block;
+    return (Range){first, smaller(corpus->block, corpus->survey.sampled_tokens - first)};
+}
+
+/* Ids are hashed widened and across files, so that how they are stored has no effect. */
+static void survey_ids(Survey *survey, const Corpus *corpus)
+{
+    uint32_t largest = 0;
+    int32_t ids[STRIDE];
+    for (int64_t first = 0; first < corpus->tokens; first += STRIDE) {
+        int64_t count = smaller(STRIDE, corpus->tokens - first);
+        read_segments(ids, corpus, (Range){first, count}, true);
+        survey->fingerprint = XXH3_64bits_withSeed(ids, count * sizeof *ids, survey->fingerprint);
+#pragma omp simd reduction(max : largest)
+        for (int64_t i = 0; i < count; i++)
+            largest = (uint32_t)ids[i] > largest ? (uint32_t)ids[i] : largest;
+    }
+    survey->largest_id = largest;
+}
+
+static void survey_pieces(Survey *survey, const Corpus *corpus)
+{
+    const MappedFile *file = &corpus->segments->file;
+    for (int64_t first = 0; first < corpus->samples; first += STRIDE) {
+        const Range *pieces = corpus->pieces + first;
+        int64_t count = smaller(STRIDE, corpus->samples - first);
+        Range bytes = {(const uint8_t *)pieces - file->bytes, count * (int64_t)sizeof *pieces};
+        survey->fingerprint = XXH3_64bits_withSeed(pieces, bytes.count, survey->fingerprint);
+        for (int64_t i = 0; i < count; i++)
+            survey->sampled_tokens += pieces[i].count;
+        mapping_forget(file, bytes);
+    }
+}
+
+static bool make_survey(Product *product, void *subject, Error *err)
+{
+    const Corpus *corpus = subject;
+    Survey *survey = product->owned = calloc(1, sizeof *survey);
+    if (!survey)
+        return fail_memory(err, "no memory to survey the tokens");
+    product->bytes.size = sizeof *survey;
+    if (corpus->segment_count)
+        survey_ids(survey, corpus);
+    else
+        survey->fingerprint = survey->largest_id = corpus->synthetic_vocabulary - 1;
+    if (corpus->pieces)
+        survey_pieces(survey, corpus);
+    return true;
+}
+
+bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Commons *commons, Error *err)
+{
+    Product product;
+    bool obtained = commons_obtain(&product, commons, make_survey, corpus, err);
+    if (obtained)
+        corpus->survey = *(const Survey *)product.bytes.data;
+    free(product.owned);
+    if (!corpus->pieces) {
+        corpus->block = block;
+        corpus->survey.sampled_tokens = larger(corpus->tokens - spare, 0);
+        corpus->samples = divide_up(corpus->survey.sampled_tokens, block);
+    }
+    return obtained;
+}
+
+bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err)
+{
+    int32_t ids[STRIDE];
+    bool has_one = corpus->survey.largest_id >= limit;
+    for (int64_t first = 0; has_one && first < corpus->tokens; first += STRIDE) {
+        int64_t count = smaller(STRIDE, corpus->tokens - first);
+        read_segments(ids, corpus, (Range){first, count}, true);
+        for (int64_t i = 0; i < count; i++) {
+            if ((uint32_t)ids[i] < limit)
+                continue;
+            const Segment *segment = segment_of(corpus, first + i);
+            return refuse(err, "%s: token %" PRId64 " has the id %u", segment->path,
+                          first + i - segment->tokens.first, (uint32_t)ids[i]);
+        }
+    }
+    return true;
+}
+
+void corpus_close(Corpus *corpus)
+{
+    for (int i = 0; i < corpus->segment_count; i++)
+        file_unmap(&corpus->segments[i].file);
+}
