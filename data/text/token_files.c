@@ -36,15 +36,15 @@ static bool looks_like_text(const MappedFile *file)
     return start.size >= FEWEST_TEXT_BYTES && utf8_valid_bytes(start) + 3 >= start.size;
 }
 
-/* Wider ids would read as tokens with a tiny id after each. */
+/* Wider ids would read as tokens with an id below 4 after each. In a tiny vocabulary, all are. */
 static bool looks_wider(const MappedFile *file)
 {
-    enum { MOST_IDS = 1 << 18 };
+    enum { MOST_IDS = 1 << 18, TINY_IDS = 32 };
     const uint32_t *words = (const uint32_t *)file->bytes;
     uint32_t bits = 0;
     for (size_t i = 0; file->size >= GLANCE_BYTES && i < GLANCE_BYTES / sizeof *words; i++)
         bits |= words[i];
-    return bits > 0 && bits < MOST_IDS;
+    return bits < MOST_IDS && (uint16_t)bits >= TINY_IDS;
 }
 
 static bool read_bare(Segment *segment, Error *err)
