@@ -241,6 +241,8 @@ static void solve_query_gradient(Problem *problem, const Query *query)
 static void solve_attention_gradient(Problem *problem)
 {
     for_each_query(problem, solve_query_gradient);
+    if (problem->row->spoil != 0)
+        return; /* the forward problem has another q */
     for (int part = Q; part <= V && operand_is_present(&problem->out[part]); part++)
         problem_check_gradient(&problem->out[part], problem->forward, solve_attention, part,
                                &problem->in[ATTENTION_DY]);
