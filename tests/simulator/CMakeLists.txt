@@ -48,9 +48,11 @@ stand_in(cudnn 9 ${dnn_sources} libraries/convolution.c libraries/view.c librari
 if(LOCKSTEP_NCCL_HEADER_DIR)
   stand_in(nccl 2 libraries/communicator.c libraries/collectives.c)
 
-  add_executable(test_simulator faults/main.c faults/rig.c faults/driver.c faults/nccl.c)
+  add_executable(test_simulator faults/main.c faults/rig.c faults/driver.c faults/nccl.c
+                 faults/dnn.c faults/sketch.c faults/attention.c)
   add_kernels(test_simulator faults/kernels.cu)
-  target_link_libraries(test_simulator PRIVATE simulated_nccl simulated_cuda PkgConfig::CMOCKA)
+  target_link_libraries(test_simulator PRIVATE simulated_cudnn simulated_nccl simulated_cuda m
+                        PkgConfig::CMOCKA)
   add_dependencies(test_simulator simulator)
   foreach(seed 0 1)
     add_test(NAME simulator_${seed} COMMAND test_simulator)

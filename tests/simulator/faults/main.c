@@ -14,7 +14,7 @@
 
 #include <cmocka.h>
 
-enum { MAX_SCENARIOS = 64, DEADLINE_SECONDS = 60 };
+enum { MAX_SCENARIOS = 128, DEADLINE_SECONDS = 60 };
 
 typedef struct Outcome {
     int status;
@@ -63,7 +63,7 @@ int main(void)
     unsetenv("CUDA_VISIBLE_DEVICES");
     struct CMUnitTest tests[MAX_SCENARIOS];
     size_t count = 0;
-    const Scenario *const lists[] = {driver_scenarios, nccl_scenarios, NULL};
+    const Scenario *const lists[] = {driver_scenarios, dnn_scenarios, nccl_scenarios, NULL};
     for (const Scenario *const *list = lists; *list; list++)
         for (const Scenario *scenario = *list; scenario->name; scenario++)
             tests[count++] = (struct CMUnitTest){.name = scenario->name,

@@ -24,4 +24,4 @@ typedef struct Scenario {
 } Scenario;
 
 /* Each ends with an empty entry. */
-extern const Scenario driver_scenarios[], nccl_scenarios[];
+extern const Scenario driver_scenarios[], dnn_scenarios[], nccl_scenarios[];
