@@ -1,0 +1,116 @@
+/* For the tests of text. A tokenizer of this size has no merges, so each byte is a token. */
+#pragma once
+
+#include "tests/unit/data_fixture.h"
+
+#include <zlib.h>
+
+#define TEXT_FILE "format: text\ntrain: a\ncache: cache\n"
+
+enum { CAUSAL_BYTES = 257, MASKED_BYTES = 261, PADDING_ID = 1 };
+
+static inline void ask_for(Objective objective)
+{
+    request.text = objective == OBJECTIVE_MASKED
+                       ? (TextRequest){objective, PADDING_ID, MASKED_BYTES, NULL}
+                       : (TextRequest){objective, NO_TOKEN, CAUSAL_BYTES, NULL};
+}
+
+static inline void write_string(const char *name, const char *text)
+{
+    write_file(name, (Bytes){text, strlen(text)}, TEXT(""));
+}
+
+static inline void write_gzipped(const char *name, const char *text)
+{
+    gzFile file = gzopen(new_path(name), "wb");
+    assert_int_equal(gzputs(file, text), strlen(text));
+    assert_int_equal(gzclose(file), Z_OK);
+}
+
+/* Lines of 1 to `longest` random letters. */
+static inline const char *random_lines(int count, int longest)
+{
+    char *text = arena_allocate(&arena, (size_t)count * (longest + 1) + 1);
+    uint32_t state = 1;
+    for (int line = 0, at = 0; line < count; line++) {
+        state = state * 1664525 + 1013904223;
+        for (uint32_t left = 1 + (state >> 16) % longest; left; left--) {
+            state = state * 1664525 + 1013904223;
+            text[at++] = (char)('a' + (state >> 16) % 26);
+        }
+        text[at++] = '\n';
+    }
+    return text;
+}
+
+typedef struct Shard {
+    ShardPlace place;
+    Capacity capacity;
+    int32_t *ids, *positions, *seats, *labels, *rows;
+    int32_t (*spans)[2];
+} Shard;
+
+static inline Shard shard_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
+{
+    BatchLayout layout = layout_of(dataset, plan);
+    ShardPlace place = *(ShardPlace *)part_of(batch, layout, BATCH_PLACE);
+    Ladder ladder = batch_ladder(&dataset_info(dataset)->format, plan.micro_batch);
+    return (Shard){place,
+                   ladder.rungs[place.rung],
+                   part_of(batch, layout, BATCH_INPUTS),
+                   part_of(batch, layout, BATCH_POSITIONS),
+                   part_of(batch, layout, BATCH_SEATS),
+                   part_of(batch, layout, BATCH_TARGETS),
+                   layout.shape[BATCH_ROWS].rank ? part_of(batch, layout, BATCH_ROWS) : NULL,
+                   part_of(batch, layout, BATCH_SPANS)};
+}
+
+static inline void unmask(Shard shard)
+{
+    for (int64_t i = 0; shard.rows && i < shard.capacity.targets && shard.rows[i] >= 0; i++)
+        shard.ids[shard.rows[i]] = shard.labels[i];
+}
+
+/* `end` is $, `begin` is ^, and without a tokenizer each id is a number and a space. */
+static inline const char *spell(const Tokenizer *tokenizer, const int32_t *ids, int count)
+{
+    const char *text = "";
+    for (int i = 0; i < count; i++) {
+        if (!tokenizer) {
+            text = arena_format(&arena, "%s%d ", text, ids[i]);
+            continue;
+        }
+        SpecialTokens specials = tokenizer_specials(tokenizer);
+        Bytes token = ids[i] == specials.end     ? TEXT("$")
+                      : ids[i] == specials.begin ? TEXT("^")
+                                                 : tokenizer_token(tokenizer, ids[i]);
+        text = arena_format(&arena, "%s%.*s", text, (int)token.size, (const char *)token.data);
+    }
+    return text;
+}
+
+/* Each sample in brackets: unmasked, or as "inputs>targets". */
+static inline const char *spell_split(const Dataset *dataset, Split split)
+{
+    LoaderPlan plan = scoring_plan(dataset, split);
+    Shard shard = shard_of(*collect(dataset, plan), dataset, plan);
+    const Tokenizer *tokenizer = dataset_info(dataset)->text.tokenizer;
+    unmask(shard);
+    const char *text = "";
+    for (int64_t i = 0; i < plan.micro_batch - 1; i++) {
+        int first = shard.spans[i][0];
+        int count = shard.spans[i][1];
+        text = arena_format(&arena, "%s[%s%s%s]", text, spell(tokenizer, shard.ids + first, count),
+                            shard.rows ? "" : ">",
+                            shard.rows ? "" : spell(tokenizer, shard.labels + first, count));
+    }
+    return text;
+}
+
+static inline void assert_spells(const char *yaml, const char *expected)
+{
+    Dataset *dataset = open_data(yaml);
+    assert_string_equal(spell_split(dataset, SPLIT_TRAIN), expected);
+    dataset_free(dataset);
+}
