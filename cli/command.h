@@ -16,6 +16,8 @@ typedef enum Option {
     OPTION_GRAPH,
     OPTION_SPLIT,
     OPTION_WEIGHTS,
+    OPTION_VOCAB_SIZE,
+    OPTION_FIELD,
     OPTION_MARKDOWN,
     OPTION_HELP,
     OPTION_COUNT,
@@ -36,12 +38,13 @@ typedef struct Command {
     const char *details;
     const char *subject; /* what must follow the name, if anything must: "a recipe" */
     bool takes_overrides;
+    bool takes_files; /* without taking overrides, in whose place they come */
     unsigned options; /* a bit for each */
     int (*perform)(const Arguments *arguments);
 } Command;
 
 extern const Command run_command, resume_command, plan_command, eval_command, predict_command,
-    export_command, schema_command, help_command;
+    export_command, tokenizer_command, schema_command, help_command;
 extern const Command *const commands[]; /* ends with NULL */
 
 /* NULL if there is none. */

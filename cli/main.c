@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-const Command *const commands[] = {&run_command,    &resume_command,  &plan_command,
-                                   &eval_command,   &predict_command, &export_command,
-                                   &schema_command, &help_command,    NULL};
+const Command *const commands[] = {
+    &run_command,    &resume_command,    &plan_command,   &eval_command, &predict_command,
+    &export_command, &tokenizer_command, &schema_command, &help_command, NULL};
 
 /* Past any character that getopt may return. */
 enum { FIRST_OPTION = 256 };
@@ -25,6 +25,8 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_GRAPH, "graph", no_argument),
     OPTION(OPTION_SPLIT, "split", required_argument),
     OPTION(OPTION_WEIGHTS, "weights", required_argument),
+    OPTION(OPTION_VOCAB_SIZE, "vocab-size", required_argument),
+    OPTION(OPTION_FIELD, "field", required_argument),
     OPTION(OPTION_MARKDOWN, "markdown", no_argument),
     OPTION(OPTION_HELP, "help", no_argument),
 };
@@ -65,7 +67,7 @@ static bool take_word(Arguments *arguments, const Command *command, const char *
 {
     if (!arguments->subject && command != &schema_command)
         arguments->subject = word;
-    else if (command->takes_overrides)
+    else if (command->takes_overrides || command->takes_files)
         arguments->overrides[arguments->override_count++] = word;
     else
         return refuse(err, "unexpected %s", word_quoted(word).text);

@@ -3,6 +3,7 @@
  * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
 #include "data/tokenizer/splitter.h"
 
+#include "data/text/utf8.h"
 #include "data/tokenizer/parts.h"
 
 #include <stdlib.h>
@@ -115,7 +116,8 @@ static bool split_words(Splitter *splitter, const uint8_t *at, const uint8_t *en
     return true;
 }
 
-/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none is left. */
+/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none is left.
+ */
 static const AddedToken *find_added(const uint8_t **at, const Tokenizer *tokenizer, int pass,
                                     const uint8_t *end)
 {
@@ -169,13 +171,9 @@ bool splitter_run(Splitter *splitter, Bytes text, Error *err)
         return true;
     if (text.size > (size_t)TEXT_MAX_MIB << 20)
         return refuse(err, "the text is over the limit of %d MiB", TEXT_MAX_MIB);
-    /* A match checks all of its subject. */
-    int result = pcre2_match(splitter->pattern, text.data, text.size, 0, 0, splitter->match, NULL);
-    if (result == PCRE2_ERROR_NOMEMORY)
-        return fail_memory(err, "there is no memory to match a pattern");
-    if (result < 0)
-        return refuse(err, "byte %zu of the text is not UTF-8",
-                      pcre2_get_startchar(splitter->match) + 1);
+    size_t valid = utf8_valid_bytes(text);
+    if (valid < text.size)
+        return refuse(err, "byte %zu of the text is not UTF-8", valid + 1);
     const uint8_t *begin = text.data;
     return split(splitter, 0, begin, begin + text.size, err);
 }
