@@ -41,19 +41,12 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
                             Error *err)
 {
     const int64_t *d = shape.dims;
-    const int64_t dimensions[] = {d[0], d[3], d[1], d[2]};
-    const int64_t strides[] = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]};
-    const int64_t alignment = 16;
-    const cudnnDataType_t type = shape.type == TYPE_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
-    const Attribute attributes[] = {
-        {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
-        {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, dimensions},
-        {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, strides},
-        {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
-        {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment},
+    const Layout layout = {
+        .type = shape.type == TYPE_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT,
+        .dims = {d[0], d[3], d[1], d[2]},
+        .strides = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]},
     };
-    return descriptor_build(tensor, owner, CUDNN_BACKEND_TENSOR_DESCRIPTOR, attributes,
-                            COUNT_OF(attributes), err);
+    return descriptor_of_tensor(tensor, owner, &layout, STORAGE_DEVICE, id, err);
 }
 
 static bool describe_window(Descriptor *convolution, Descriptors *owner, Window window, Error *err)
@@ -109,9 +102,10 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
         {direction->beta, CUDNN_TYPE_FLOAT, 1, &beta},
     };
     Descriptor operation;
+    EngineRequest request = {&operation, 1, arithmetic_of(call), CONV_WORKSPACE_LIMIT};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
-           engine_choose(plan, owner, operation, arithmetic_of(call), target, err);
+           engine_choose(plan, owner, &request, target, err);
 }
 
 typedef struct Convolution {
@@ -144,22 +138,9 @@ bool cuda_conv_kernel(Pass *pass, const Call *call, Error *err)
     if (!convolution)
         return false;
     void *workspace = pass_scratch(pass, convolution->plan.workspace_bytes);
-    if (pass->rehearsal)
-        return true;
-
-    void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};
-    const Attribute attributes[] = {
-        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, TENSORS, addresses},
-        {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, TENSORS, tensor_ids},
-        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace},
-    };
-    Descriptors owner = {0};
-    Descriptor pack;
-    bool queued = descriptor_build(&pack, &owner, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, attributes,
-                                   COUNT_OF(attributes), err) &&
-                  DNN(err, cudnnBackendExecute, pass->gpu->dnn, convolution->plan.descriptor, pack);
-    descriptors_free(&owner);
-    return queued;
+    const void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};
+    return pass->rehearsal || engine_run(&convolution->plan, pass->gpu->dnn, tensor_ids, addresses,
+                                         TENSORS, workspace, err);
 }
 
 bool cuda_conv_input_gradient_kernel(Pass *pass, const Call *call, Error *err)

@@ -4,6 +4,8 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/engine.h"
 
+enum { CONV_WORKSPACE_LIMIT = 512 << 20 };
+
 /* Plans a call of any of the three from its shapes and parameters. Needs no device memory. */
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
                Error *err);

@@ -67,3 +67,32 @@ void descriptors_free(Descriptors *descriptors)
     arena_free(&descriptors->arena);
     descriptors->items = NULL;
 }
+
+Layout layout_dense(cudnnDataType_t type, int64_t a, int64_t b, int64_t rows, int64_t columns)
+{
+    return (Layout){type, {a, b, rows, columns}, {b * rows * columns, rows * columns, columns, 1}};
+}
+
+Layout layout_transposed(Layout layout)
+{
+    const int64_t *d = layout.dims, *s = layout.strides;
+    return (Layout){layout.type, {d[0], d[1], d[3], d[2]}, {s[0], s[1], s[3], s[2]}};
+}
+
+bool descriptor_of_tensor(Descriptor *tensor, Descriptors *owner, const Layout *layout,
+                          Storage storage, int64_t id, Error *err)
+{
+    const int64_t alignment = 16;
+    const bool yes = true;
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &layout->type},
+        {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, LAYOUT_RANK, layout->dims},
+        {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, LAYOUT_RANK, layout->strides},
+        {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
+        {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment},
+        {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, storage == STORAGE_VIRTUAL, &yes},
+        {CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, storage == STORAGE_VALUE, &yes},
+    };
+    return descriptor_build(tensor, owner, CUDNN_BACKEND_TENSOR_DESCRIPTOR, attributes,
+                            COUNT_OF(attributes), err);
+}

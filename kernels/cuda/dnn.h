@@ -54,3 +54,21 @@ bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDe
                       const Attribute *attributes, int count, Error *err);
 
 void descriptors_free(Descriptors *descriptors);
+
+enum { LAYOUT_RANK = 4 };
+
+typedef struct Layout {
+    cudnnDataType_t type;
+    int64_t dims[LAYOUT_RANK];
+    int64_t strides[LAYOUT_RANK];
+} Layout;
+
+/* With the last dimension innermost, and no gaps. */
+Layout layout_dense(cudnnDataType_t type, int64_t a, int64_t b, int64_t rows, int64_t columns);
+Layout layout_transposed(Layout layout);
+
+/* A virtual tensor exists only inside a graph, and a value is read from the host at each run. */
+typedef enum Storage { STORAGE_VIRTUAL, STORAGE_DEVICE, STORAGE_VALUE } Storage;
+
+bool descriptor_of_tensor(Descriptor *tensor, Descriptors *owner, const Layout *layout,
+                          Storage storage, int64_t id, Error *err);

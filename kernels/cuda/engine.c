@@ -85,29 +85,29 @@ static bool check_notes(Descriptors *owner, Descriptor config, Arithmetic arithm
 }
 
 static bool try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
-                       Arithmetic arithmetic, const EngineTarget *target, Error *err)
+                       const EngineRequest *request, const EngineTarget *target, Error *err)
 {
     const Attribute attributes[] = {
         target->plan,
         {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &config},
     };
     int64_t count;
-    if (!check_notes(owner, config, arithmetic, err) ||
+    if (!check_notes(owner, config, request->arithmetic, err) ||
         !descriptor_build(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                           attributes, COUNT_OF(attributes), err) ||
         !DNN(err, cudnnBackendGetAttribute, plan->descriptor,
              CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
              &plan->workspace_bytes))
         return false;
-    if (plan->workspace_bytes > ENGINE_WORKSPACE_LIMIT)
+    if (plan->workspace_bytes > request->workspace_limit)
         return fail(err, "it needs %s", bytes_text(plan->workspace_bytes).text);
     return true;
 }
 
 /* A lack of memory ends the search, for it must not change the choice. */
 static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
-                     cudnnBackendHeurMode_t mode, Arithmetic arithmetic, const EngineTarget *target,
-                     Error *err)
+                     cudnnBackendHeurMode_t mode, const EngineRequest *request,
+                     const EngineTarget *target, Error *err)
 {
     Descriptor *configs;
     int64_t count;
@@ -115,16 +115,17 @@ static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
         return false;
     error_set(err, ERROR_RUN, "none was offered");
     for (int64_t i = 0; i < count && err->kind != ERROR_MEMORY; i++)
-        if (try_config(plan, owner, configs[i], arithmetic, target, err))
+        if (try_config(plan, owner, configs[i], request, target, err))
             return true;
     return false;
 }
 
-bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
-                   Arithmetic arithmetic, const EngineTarget *target, Error *err)
+bool engine_choose(EnginePlan *plan, Descriptors *owner, const EngineRequest *request,
+                   const EngineTarget *target, Error *err)
 {
     const Attribute attributes[] = {
-        {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &operation},
+        {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, request->count,
+         request->operations},
         target->graph,
     };
     Descriptor graph;
@@ -135,7 +136,7 @@ bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
     const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
     Error refusal;
     for (int i = 0; i < COUNT_OF(modes); i++) {
-        if (try_mode(plan, owner, graph, modes[i], arithmetic, target, &refusal))
+        if (try_mode(plan, owner, graph, modes[i], request, target, &refusal))
             return true;
         if (refusal.kind == ERROR_MEMORY)
             return fail_memory(err, "%s", refusal.message);
@@ -143,6 +144,23 @@ bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
     return fail(err,
                 "cuDNN has no deterministic %s engine within %s of workspace (the last: %s); "
                 "try a smaller batch.micro",
-                arithmetic_names[arithmetic], bytes_text(ENGINE_WORKSPACE_LIMIT).text,
+                arithmetic_names[request->arithmetic], bytes_text(request->workspace_limit).text,
                 refusal.message);
+}
+
+bool engine_run(const EnginePlan *plan, cudnnHandle_t handle, const int64_t *ids,
+                const void *const *addresses, int count, void *workspace, Error *err)
+{
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses},
+        {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids},
+        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace},
+    };
+    Descriptors owner = {0};
+    Descriptor pack;
+    bool queued = descriptor_build(&pack, &owner, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, attributes,
+                                   COUNT_OF(attributes), err) &&
+                  DNN(err, cudnnBackendExecute, handle, plan->descriptor, pack);
+    descriptors_free(&owner);
+    return queued;
 }

@@ -1,10 +1,7 @@
-/* The choice of a cuDNN engine for an operation. */
+/* The choice of a cuDNN engine for a graph of operations, and its use. */
 #pragma once
 
 #include "kernels/cuda/dnn.h"
-
-/* Fixed, so that the choice does not depend on free memory. */
-enum { ENGINE_WORKSPACE_LIMIT = 512 << 20 };
 
 /* The attributes that tell each stage which GPU to plan for. */
 typedef struct EngineTarget {
@@ -18,13 +15,24 @@ typedef struct EnginePlan {
     int64_t workspace_bytes;
 } EnginePlan;
 
-/* What the factors of a convolution are. Their products are summed in fp32. */
+/* What the factors of a convolution or product are. Their products are summed in fp32. */
 typedef enum Arithmetic { ARITHMETIC_FP32, ARITHMETIC_TF32, ARITHMETIC_BF16 } Arithmetic;
+
+typedef struct EngineRequest {
+    const Descriptor *operations;
+    int count;
+    Arithmetic arithmetic;
+    int64_t workspace_limit; /* fixed, so that the choice does not depend on free memory */
+} EngineRequest;
 
 /* The handle's GPU. */
 EngineTarget engine_target(const cudnnHandle_t *handle);
 
 /* Takes the first engine in cuDNN's own ranking that is deterministic, rounds no more than the
  * arithmetic allows, fits the limit and builds. Nothing is timed. */
-bool engine_choose(EnginePlan *plan, Descriptors *owner, Descriptor operation,
-                   Arithmetic arithmetic, const EngineTarget *target, Error *err);
+bool engine_choose(EnginePlan *plan, Descriptors *owner, const EngineRequest *request,
+                   const EngineTarget *target, Error *err);
+
+/* Queues the plan on the handle's stream, with an address for each tensor that is not virtual. */
+bool engine_run(const EnginePlan *plan, cudnnHandle_t handle, const int64_t *ids,
+                const void *const *addresses, int count, void *workspace, Error *err);

@@ -64,6 +64,7 @@ bool gpu_start(Gpu *gpu, int ordinal, Error *err)
         return false;
     describe(&gpu->device, &identity);
     gpu->handle = identity.handle;
+    gpu->capability = identity.major * 10 + identity.minor;
     /* The libraries use the runtime API, which shares only the primary context. */
     return DRIVER(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) &&
            gpu_enter(gpu, err) && DRIVER(err, cuModuleLoadData, &gpu->module, module_image) &&

@@ -12,6 +12,7 @@ typedef struct Gpu {
     Device device;
     Arena arena;
     CUdevice handle;
+    int capability; /* 86 for 8.6 */
     CUcontext context;
     CUmodule module;
     cublasLtHandle_t blas;

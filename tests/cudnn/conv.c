@@ -1,27 +1,7 @@
-/* The real cuDNN judges the product's convolution descriptors. It needs no GPU for that: it plans
- * for one that is described to it. Nothing is run. */
+/* The real cuDNN judges the product's convolution descriptors. */
 #include "kernels/cuda/conv.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
-#undef fail /* cmocka has its own */
-#include <cmocka.h>
-
-enum { SKIPPED = 77 };
-#define FIRST_VERSION_TO_PLAN_WITHOUT_GPU 90800
-
-#if CUDNN_VERSION < FIRST_VERSION_TO_PLAN_WITHOUT_GPU
-int main(void)
-{
-    puts("skipped: cuDNN's headers are older than 9.8");
-    return SKIPPED;
-}
-#else
-
-#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
+#include "tests/cudnn/rig.h"
 
 typedef struct Case {
     const char *name;
@@ -65,31 +45,6 @@ static const Case cases[] = {
     {"one of everything", 1, 1, 1, 1, 1, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
 };
 
-/* cuDNN wants every key. Besides the architecture, the values are about those of an H100. */
-static EngineTarget describe_gpu(Descriptor *gpu, Descriptors *owner, int architecture)
-{
-    const char *json = arena_format(
-        &owner->arena,
-        "{\"deviceVer\":%d,\"multiProcessorCount\":132,\"warpSize\":32,"
-        "\"maxSharedMemoryPerBlock\":49152,\"maxSharedMemoryPerBlockOptin\":232448,"
-        "\"reservedSharedMemoryPerBlock\":1024,\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,"
-        "\"maxThreadsPerBlock\":1024,\"maxThreadsPerSM\":2048,\"regsPerBlock\":65536,"
-        "\"totalGlobalMem\":84978434048,\"smClockRateKHz\":1980000,\"l2CacheSize\":52428800,"
-        "\"maxBlockSize\":[1024,1024,64],\"memClockRateKHz\":2619000,"
-        "\"maxGridSize\":[2147483647,65535,65535],\"supportCoopLaunch\":1,\"pciDeviceId\":0,"
-        "\"isTccDriver\":0,\"cudaDeviceId\":0,\"driverVer\":13000,\"deviceName\":\"described\"}",
-        architecture * 10);
-    Attribute properties = {CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
-                            (int64_t)strlen(json), json};
-    Error err;
-    if (!descriptor_build(gpu, owner, CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &properties, 1, &err))
-        fail_msg("%s", err.message);
-    return (EngineTarget){
-        .heuristics = {CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
-        .plan = {CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
-    };
-}
-
 static int64_t output_size(int64_t input, const Window *window, int axis)
 {
     int64_t padded = input + 2 * (int64_t)window->padding[axis];
@@ -112,36 +67,6 @@ static Call call_of(const Case *c, KernelId kernel, const Precision *precision)
     return (Call){kernel, &c->parameters, {y, x}, {w}, precision->tf32};
 }
 
-static Descriptor part_of(Descriptor whole, Descriptors *owner, cudnnBackendAttributeName_t name,
-                          cudnnBackendDescriptorType_t type)
-{
-    Descriptor part;
-    int64_t count;
-    Error err;
-    assert_true(descriptor_new(&part, owner, type, &err));
-    assert_true(DNN(&err, cudnnBackendGetAttribute, whole, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                    &count, &part));
-    return part;
-}
-
-/* As bits. Asks the finished plan, not the code that chose it. */
-static unsigned notes_of(const EnginePlan *plan, Descriptors *owner)
-{
-    Descriptor config = part_of(plan->descriptor, owner, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
-                                CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    Descriptor engine =
-        part_of(config, owner, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
-    int64_t count = 0;
-    Error err;
-    assert_true(DNN(&err, cudnnBackendGetAttribute, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                    CUDNN_TYPE_NUMERICAL_NOTE, COUNT_OF(notes), &count, notes));
-    unsigned bits = 0;
-    for (int64_t i = 0; i < count; i++)
-        bits |= 1U << notes[i];
-    return bits;
-}
-
 static bool plan_call(unsigned *notes, const Call *call, int architecture, Error *err)
 {
     Descriptors owner = {0};
@@ -151,7 +76,7 @@ static bool plan_call(unsigned *notes, const Call *call, int architecture, Error
     bool planned = conv_plan(&plan, &owner, call, &target, err);
     if (planned) {
         *notes = notes_of(&plan, &owner);
-        assert_in_range(plan.workspace_bytes, 0, ENGINE_WORKSPACE_LIMIT);
+        assert_in_range(plan.workspace_bytes, 0, CONV_WORKSPACE_LIMIT);
     }
     descriptors_free(&owner);
     return planned;
@@ -220,15 +145,8 @@ static void mixed_types_are_refused(void **state)
 
 int main(void)
 {
-    Error err;
-    if (!dnn_load(&err)) {
-        printf("skipped: %s\n", err.message);
+    if (!rig_start(90800))
         return SKIPPED;
-    }
-    if (dnn.cudnnGetVersion() < FIRST_VERSION_TO_PLAN_WITHOUT_GPU) {
-        puts("skipped: cuDNN is older than 9.8");
-        return SKIPPED;
-    }
     const struct CMUnitTest tests[] = {
         {"every case has a plan in fp32", every_case_has_a_plan, .initial_state = (void *)&fp32},
         {"every case has a plan in tf32", every_case_has_a_plan, .initial_state = (void *)&tf32},
@@ -238,4 +156,3 @@ int main(void)
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
-#endif
