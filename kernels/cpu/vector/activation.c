@@ -1,5 +1,5 @@
-/* GELU and SiLU. Each is x times a gate that rises from 0 to 1 and is symmetric about x = 0, so the
- * gate is computed at -|x|, where it is small and nothing cancels. */
+/* The GELUs and SiLU. Each is x times a gate that rises from 0 to 1 and is symmetric about x = 0,
+ * so the gate is computed at -|x|, where it is small and nothing cancels. */
 #include "kernels/cpu/vector/activation.h"
 
 #include "kernels/cpu/vector/exponential.h"
@@ -29,9 +29,26 @@ INLINE Gate logistic_gate(Vector magnitude)
     return (Gate){power * head, power * head * head};
 }
 
+/* (1 + tanh(t)) / 2 is the logistic function of 2 t. The bound lies where the tail is zero, and
+ * keeps the powers finite. */
+INLINE Gate tanh_gate(Vector magnitude)
+{
+    const double linear = M_2_SQRTPI * M_SQRT2;
+    const double cubic = 0.044715 * linear;
+    Vector bounded = vector_smaller(vector_of(16), magnitude);
+    Vector square = bounded * bounded;
+    Vector first = vector_of((float)linear);
+    Gate gate =
+        logistic_gate(bounded * vector_multiply_add(square, vector_of((float)cubic), first));
+    gate.slope *= vector_multiply_add(square, vector_of((float)(3 * cubic)), first);
+    return gate;
+}
+
 INLINE Gate gate_of(Activation activation, Vector x)
 {
     Vector magnitude = vector_where(integers_of(INT32_MAX), x);
+    if (activation == ACTIVATION_GELU_TANH)
+        return tanh_gate(magnitude);
     return activation == ACTIVATION_GELU ? normal_gate(magnitude) : logistic_gate(magnitude);
 }
 

@@ -1,9 +1,6 @@
 /* Kernels whose every output element comes from the same place in the inputs. */
 #include "kernels/cpu/vector/activation.h"
-#include "kernels/cpu/vector/flow.h"
-
-/* Rows summed as floats before their sum joins a total in doubles. */
-enum { ROWS_PER_SUM = 32 };
+#include "kernels/cpu/vector/columns.h"
 
 static Curve curve_in(const Call *call)
 {
@@ -80,13 +77,21 @@ static void run_activation_gradient(const Call *call, void *scratch)
     }
 }
 
-static void add(Flow y, Flow a, Flow b, int64_t count, Curve curve)
+INLINE void add_through(Flow y, Flow a, Flow b, int64_t count, Curve curve)
 {
-    curve.gated = ACTIVATION_NONE; /* as the contract says; it keeps a call out of the loop */
     for (int64_t i = 0; i < count; i += LANES) {
         int64_t left = count - i;
         flow_store(y, i, activate(curve, flow_load(a, i, left) + flow_load(b, i, left)), left);
     }
+}
+
+static void add(Flow y, Flow a, Flow b, int64_t count, Curve curve)
+{
+    /* A copy of the loop that has no call in it. */
+    if (curve.gated)
+        add_through(y, a, b, count, curve);
+    else
+        add_through(y, a, b, count, (Curve){ACTIVATION_NONE, curve.low, curve.high});
 }
 
 static void run_add(const Call *call, void *scratch)
@@ -109,37 +114,45 @@ static void run_bias(const Call *call, void *scratch)
 
 static int64_t bias_gradient_scratch_bytes(const Call *call)
 {
-    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(Totals);
+    Scratch scratch = {0};
+    column_sums_new(&scratch, shape_columns(call->in[0].shape));
+    return scratch.bytes;
+}
+
+INLINE void bias_gradient(const Call *call, void *scratch, Curve curve)
+{
+    Flow dy = flow_of(&call->in[0]);
+    Flow at = flow_of(&call->in[1]);
+    const float *bias = call->in[2].data;
+    Flow dx = flow_of(&call->out[1]);
+    int64_t count = shape_elements(call->in[0].shape);
+    int64_t channels = shape_columns(call->in[0].shape);
+    ColumnSums sums = column_sums_new(&(Scratch){scratch, 0}, channels);
+    for (int64_t first = 0; first < count; first += channels) {
+        for (int64_t c = 0; c < channels; c += LANES) {
+            int64_t left = channels - c;
+            Vector gradient = flow_load(dy, first + c, left);
+            if (at.data) {
+                Vector z = flow_load(at, first + c, left);
+                if (curve.gated)
+                    z += vector_load(bias + c, left);
+                gradient = activation_gradient(curve, gradient, z);
+                flow_store(dx, first + c, gradient, left);
+            }
+            column_sums_add(sums, c, gradient);
+        }
+        column_sums_end_row(&sums);
+    }
+    column_sums_finish(flow_of(&call->out[0]), &sums);
 }
 
 static void run_bias_gradient(const Call *call, void *scratch)
 {
     Curve curve = curve_in(call);
-    Flow dy = flow_of(&call->in[0]);
-    Flow y = flow_of(&call->in[1]);
-    float *dbias = call->out[0].data;
-    Flow dx = flow_of(&call->out[1]);
-    int64_t rows = shape_rows(call->in[0].shape);
-    int64_t channels = shape_columns(call->in[0].shape);
-    Totals *totals = memset(scratch, 0, bias_gradient_scratch_bytes(call));
-    for (int64_t first = 0; first < rows; first += ROWS_PER_SUM) {
-        int64_t end = smaller(first + ROWS_PER_SUM, rows) * channels;
-        for (int64_t c = 0; c < channels; c += LANES) {
-            int64_t left = channels - c;
-            Vector sum = {0};
-            for (int64_t at = first * channels + c; at < end; at += channels) {
-                Vector gradient = flow_load(dy, at, left);
-                if (y.data) {
-                    gradient = activation_gradient(curve, gradient, flow_load(y, at, left));
-                    flow_store(dx, at, gradient, left);
-                }
-                sum += gradient;
-            }
-            totals_add(&totals[c / LANES], sum);
-        }
-    }
-    for (int64_t c = 0; c < channels; c += LANES)
-        vector_store(dbias + c, totals_round(&totals[c / LANES]), channels - c);
+    if (curve.gated)
+        bias_gradient(call, scratch, curve);
+    else
+        bias_gradient(call, scratch, (Curve){ACTIVATION_NONE, curve.low, curve.high});
 }
 
 CPU_KERNEL(normalize) = {.run = run_normalize, .scratch_bytes = normalize_scratch_bytes};

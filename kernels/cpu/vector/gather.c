@@ -1,4 +1,109 @@
-#include "kernels/cpu/vector/target.h"
+/* Rows out of a table, and their gradients back into it. */
+#include "kernels/cpu/vector/columns.h"
+#include "kernels/sequence.h"
 
-CPU_KERNEL(gather) = {0};
-CPU_KERNEL(scatter) = {0};
+enum { NO_ROW = -1 };
+
+/* A row that nothing is added to. */
+static void keep_base(Flow to, Flow base, int64_t at, int64_t columns)
+{
+    if (!base.data)
+        memset(flow_from(to, at).data, 0, columns * type_bytes(to.bf16 ? TYPE_BF16 : TYPE_F32));
+    else if (base.data != to.data)
+        flow_copy(flow_from(to, at), flow_from(base, at), columns);
+}
+
+static void run_gather(const Call *call, void *scratch)
+{
+    (void)scratch;
+    Flow table = flow_of(&call->in[0]);
+    const int32_t *rows = call->in[1].data;
+    Flow base = flow_of(&call->in[2]);
+    Flow y = flow_of(&call->out[0]);
+    int64_t count = shape_elements(call->in[1].shape);
+    int64_t columns = shape_columns(call->in[0].shape);
+    for (int64_t r = 0; r < count; r++) {
+        if (rows[r] < 0) {
+            keep_base(y, base, r * columns, columns);
+            continue;
+        }
+        for (int64_t c = 0; c < columns; c += LANES) {
+            Vector value = flow_load(table, rows[r] * columns + c, columns - c);
+            if (base.data)
+                value += flow_load(base, r * columns + c, columns - c);
+            flow_store(y, r * columns + c, value, columns - c);
+        }
+    }
+}
+
+/* The rows of dy that go to one row of the table form a rising list, so that each sum is finished,
+ * and rounded, once. */
+typedef struct Scatter {
+    int32_t *first; /* [V] */
+    int32_t *next;  /* [R] */
+    ColumnSums sums;
+} Scatter;
+
+static Scatter scatter_new(Scratch *scratch, const Call *call)
+{
+    Scatter scatter;
+    scatter.first = SCRATCH_NEW(scratch, int32_t, shape_rows(call->out[0].shape));
+    scatter.next = SCRATCH_NEW(scratch, int32_t, shape_rows(call->in[0].shape));
+    scatter.sums = column_sums_new(scratch, shape_columns(call->in[0].shape));
+    return scatter;
+}
+
+static int64_t scatter_scratch_bytes(const Call *call)
+{
+    Scratch scratch = {0};
+    scatter_new(&scratch, call);
+    return scratch.bytes;
+}
+
+static void link_rows(Scatter *scatter, const Call *call)
+{
+    const ScatterParameters *parameters = call->parameters;
+    const int32_t *rows = call->in[1].data;
+    int64_t entries = shape_rows(call->out[0].shape);
+    for (int64_t v = 0; v < entries; v++)
+        scatter->first[v] = NO_ROW;
+    for (int32_t r = (int32_t)shape_rows(call->in[0].shape) - 1; r >= 0; r--) {
+        if (rows[r] >= 0 && rows[r] != parameters->fixed_row) {
+            scatter->next[r] = scatter->first[rows[r]];
+            scatter->first[rows[r]] = r;
+        }
+    }
+}
+
+static void add_row(ColumnSums *sums, Flow rows, int64_t row)
+{
+    int64_t columns = sums->columns;
+    for (int64_t c = 0; c < columns; c += LANES)
+        column_sums_add(*sums, c, flow_load(rows, row * columns + c, columns - c));
+    column_sums_end_row(sums);
+}
+
+static void run_scatter(const Call *call, void *scratch)
+{
+    Flow dy = flow_of(&call->in[0]);
+    Flow base = flow_of(&call->in[2]);
+    Flow dtable = flow_of(&call->out[0]);
+    int64_t entries = shape_rows(call->out[0].shape);
+    int64_t columns = shape_columns(call->out[0].shape);
+    Scatter scatter = scatter_new(&(Scratch){scratch, 0}, call);
+    link_rows(&scatter, call);
+    for (int64_t v = 0; v < entries; v++) {
+        if (scatter.first[v] == NO_ROW) {
+            keep_base(dtable, base, v * columns, columns);
+            continue;
+        }
+        if (base.data)
+            add_row(&scatter.sums, base, v);
+        for (int32_t r = scatter.first[v]; r != NO_ROW; r = scatter.next[r])
+            add_row(&scatter.sums, dy, r);
+        column_sums_finish(flow_from(dtable, v * columns), &scatter.sums);
+    }
+}
+
+CPU_KERNEL(gather) = {.run = run_gather};
+CPU_KERNEL(scatter) = {.run = run_scatter, .scratch_bytes = scatter_scratch_bytes};

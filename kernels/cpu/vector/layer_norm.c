@@ -1,8 +1,5 @@
 /* LayerNorm, a row at a time: the first pass over a row brings it into cache for the others. */
-#include "kernels/cpu/vector/flow.h"
-
-/* So many terms are summed as floats before their sum joins a total in doubles. */
-enum { TERMS_PER_SUM = 32 };
+#include "kernels/cpu/vector/layer_norm.h"
 
 /* The means over a row of d = x - origin and of its square. */
 typedef struct Powers {
@@ -27,60 +24,37 @@ static Powers measure_row(Flow x, float origin, int64_t columns)
     return (Powers){totals_sum(&values) / (double)columns, totals_sum(&squares) / (double)columns};
 }
 
-static float inverse_deviation(const Call *call, float variance)
+static float inverse_deviation(LayerNorm norm, int64_t row)
 {
-    return 1 / sqrtf(variance + ((const LayerNormParameters *)call->parameters)->epsilon);
+    return 1 / sqrtf(norm.moments[2 * row + 1] + norm.epsilon);
 }
 
-static void run_layer_norm(const Call *call, void *scratch)
+void layer_norm_row(Flow y, LayerNorm norm, const float *bias, int64_t row)
 {
-    (void)scratch;
-    const float *gain = call->in[1].data;
-    const float *bias = call->in[2].data;
-    float *moments = call->out[1].data;
-    int64_t rows = shape_rows(call->in[0].shape);
-    int64_t columns = shape_columns(call->in[0].shape);
-    for (int64_t row = 0; row < rows; row++) {
-        Flow x = flow_from(flow_of(&call->in[0]), row * columns);
-        Flow y = flow_from(flow_of(&call->out[0]), row * columns);
-        /* A rough mean cancels before anything is squared. */
-        float rough = (float)measure_row(x, 0, columns).first;
-        Powers powers = measure_row(x, rough, columns);
-        float mean = moments[2 * row] = (float)(rough + powers.first);
-        moments[2 * row + 1] = (float)(powers.second - powers.first * powers.first);
-        float inverse = inverse_deviation(call, moments[2 * row + 1]);
-        for (int64_t c = 0; c < columns; c += LANES) {
-            int64_t left = columns - c;
-            Vector unit = (flow_load(x, c, left) - mean) * inverse;
-            flow_store(
-                y, c,
-                vector_multiply_add(unit, vector_load(gain + c, left), vector_load(bias + c, left)),
-                left);
-        }
+    int64_t columns = norm.columns;
+    Flow x = flow_from(norm.x, row * columns);
+    /* A rough mean cancels before anything is squared. */
+    float rough = (float)measure_row(x, 0, columns).first;
+    Powers powers = measure_row(x, rough, columns);
+    float mean = norm.moments[2 * row] = (float)(rough + powers.first);
+    norm.moments[2 * row + 1] = (float)(powers.second - powers.first * powers.first);
+    float inverse = inverse_deviation(norm, row);
+    for (int64_t c = 0; c < columns; c += LANES) {
+        int64_t left = columns - c;
+        Vector unit = (flow_load(x, c, left) - mean) * inverse;
+        Vector gain = vector_load(norm.gain + c, left);
+        flow_store(y, c, vector_multiply_add(unit, gain, vector_load(bias + c, left)), left);
     }
 }
 
-/* For one vector of columns: sums over the last few rows, and over all before them. */
-typedef struct Columns {
-    Vector recent_dgain, recent_dbias;
-    Totals dgain, dbias;
-} Columns;
-
-static int64_t layer_norm_gradient_scratch_bytes(const Call *call)
-{
-    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(Columns);
-}
-
 /* With u the normalized x and g = dy * gain: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
-static void row_gradient(Columns *sums, const Call *call, int64_t row, int64_t columns)
+void layer_norm_row_gradient(Flow dx, LayerNormSums *sums, LayerNorm norm, Flow dy, int64_t row)
 {
-    Flow dy = flow_from(flow_of(&call->in[0]), row * columns);
-    Flow x = flow_from(flow_of(&call->in[1]), row * columns);
-    Flow dx = flow_from(flow_of(&call->out[0]), row * columns);
-    const float *moments = (const float *)call->in[2].data + 2 * row;
-    const float *gain = call->in[3].data;
-    float mean = moments[0];
-    float inverse = inverse_deviation(call, moments[1]);
+    int64_t columns = norm.columns;
+    Flow x = flow_from(norm.x, row * columns);
+    const float *gain = norm.gain;
+    float mean = norm.moments[2 * row];
+    float inverse = inverse_deviation(norm, row);
     Totals g_total = {0};
     Totals gu_total = {0};
     for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {
@@ -93,12 +67,14 @@ static void row_gradient(Columns *sums, const Call *call, int64_t row, int64_t c
             Vector g = gradient * vector_load(gain + c, left);
             g_sum += g;
             gu_sum = vector_multiply_add(g, unit, gu_sum);
-            sums[c / LANES].recent_dgain += gradient * unit;
-            sums[c / LANES].recent_dbias += gradient;
+            column_sums_add(sums->dgain, c, gradient * unit);
+            column_sums_add(sums->dbias, c, gradient);
         }
         totals_add(&g_total, g_sum);
         totals_add(&gu_total, gu_sum);
     }
+    column_sums_end_row(&sums->dgain);
+    column_sums_end_row(&sums->dbias);
     float g_mean = (float)(totals_sum(&g_total) / (double)columns);
     float gu_mean = (float)(totals_sum(&gu_total) / (double)columns);
     for (int64_t c = 0; c < columns; c += LANES) {
@@ -109,26 +85,43 @@ static void row_gradient(Columns *sums, const Call *call, int64_t row, int64_t c
     }
 }
 
+static LayerNorm norm_of(const Call *call, const Tensor *x, const Tensor *moments,
+                         const Tensor *gain)
+{
+    const LayerNormParameters *parameters = call->parameters;
+    return (LayerNorm){flow_of(x), moments->data, gain->data, shape_columns(x->shape),
+                       parameters->epsilon};
+}
+
+static void run_layer_norm(const Call *call, void *scratch)
+{
+    (void)scratch;
+    LayerNorm norm = norm_of(call, &call->in[0], &call->out[1], &call->in[1]);
+    Flow y = flow_of(&call->out[0]);
+    int64_t rows = shape_rows(call->in[0].shape);
+    for (int64_t row = 0; row < rows; row++)
+        layer_norm_row(flow_from(y, row * norm.columns), norm, call->in[2].data, row);
+}
+
+static int64_t layer_norm_gradient_scratch_bytes(const Call *call)
+{
+    Scratch scratch = {0};
+    layer_norm_sums_new(&scratch, shape_columns(call->in[0].shape));
+    return scratch.bytes;
+}
+
 static void run_layer_norm_gradient(const Call *call, void *scratch)
 {
-    float *dgain = call->out[1].data;
-    float *dbias = call->out[2].data;
+    LayerNorm norm = norm_of(call, &call->in[1], &call->in[2], &call->in[3]);
+    Flow dy = flow_of(&call->in[0]);
+    Flow dx = flow_of(&call->out[0]);
+    LayerNormSums sums = layer_norm_sums_new(&(Scratch){scratch, 0}, norm.columns);
     int64_t rows = shape_rows(call->in[0].shape);
-    int64_t columns = shape_columns(call->in[0].shape);
-    Columns *all = memset(scratch, 0, layer_norm_gradient_scratch_bytes(call));
-    for (int64_t first = 0; first < rows; first += TERMS_PER_SUM) {
-        for (int64_t row = first; row < smaller(first + TERMS_PER_SUM, rows); row++)
-            row_gradient(all, call, row, columns);
-        for (Columns *sums = all; sums < all + divide_up(columns, LANES); sums++) {
-            totals_add(&sums->dgain, sums->recent_dgain);
-            totals_add(&sums->dbias, sums->recent_dbias);
-            sums->recent_dgain = sums->recent_dbias = vector_of(0);
-        }
-    }
-    for (int64_t c = 0; c < columns; c += LANES) {
-        vector_store(dgain + c, totals_round(&all[c / LANES].dgain), columns - c);
-        vector_store(dbias + c, totals_round(&all[c / LANES].dbias), columns - c);
-    }
+    for (int64_t row = 0; row < rows; row++)
+        layer_norm_row_gradient(flow_from(dx, row * norm.columns), &sums, norm,
+                                flow_from(dy, row * norm.columns), row);
+    column_sums_finish(flow_of(&call->out[1]), &sums.dgain);
+    column_sums_finish(flow_of(&call->out[2]), &sums.dbias);
 }
 
 CPU_KERNEL(layer_norm) = {.run = run_layer_norm};

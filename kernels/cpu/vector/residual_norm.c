@@ -1,4 +1,112 @@
-#include "kernels/cpu/vector/target.h"
+/* A bias, dropout, a residual and LayerNorm, a row at a time, so that each is read from memory
+ * once. */
+#include "kernels/cpu/vector/dropout.h"
+#include "kernels/cpu/vector/layer_norm.h"
+#include "kernels/sequence.h"
 
-CPU_KERNEL(residual_norm) = {0};
-CPU_KERNEL(residual_norm_gradient) = {0};
+/* Of both kernels. */
+enum { GAIN = 3, PLACE = 5, SEATS };
+
+static LayerNorm norm_of(const Call *call, const Tensor *z, const Tensor *moments)
+{
+    const ResidualNormParameters *parameters = call->parameters;
+    return (LayerNorm){flow_of(z), moments->data, call->in[GAIN].data, shape_columns(z->shape),
+                       parameters->epsilon};
+}
+
+static int64_t factor_bytes(const Call *call)
+{
+    return round_up(shape_columns(call->in[0].shape), DROPOUT_RUN) * (int64_t)sizeof(float);
+}
+
+/* Without dropout, the first row's factors serve for all. */
+static void draw_row(float *factors, const Call *call, int64_t row)
+{
+    const ResidualNormParameters *parameters = call->parameters;
+    const uint32_t *seats = call->in[SEATS].data;
+    if (row == 0 || parameters->dropout.threshold > 0)
+        dropout_factors(factors, &parameters->dropout, call->in[PLACE].data, seats[row], 0,
+                        shape_columns(call->in[0].shape));
+}
+
+static void run_residual_norm(const Call *call, void *scratch)
+{
+    Flow x = flow_of(&call->in[0]);
+    const float *bias = call->in[1].data;
+    Flow residual = flow_of(&call->in[2]);
+    Flow y = flow_of(&call->out[0]);
+    LayerNorm norm = norm_of(call, &call->out[1], &call->out[2]);
+    float *factors = scratch;
+    int64_t rows = shape_rows(call->in[0].shape);
+    for (int64_t row = 0; row < rows; row++) {
+        draw_row(factors, call, row);
+        for (int64_t c = 0; c < norm.columns; c += LANES) {
+            int64_t at = row * norm.columns + c;
+            int64_t left = norm.columns - c;
+            Vector branch = flow_load(x, at, left) + vector_load(bias + c, left);
+            Vector z = flow_load(residual, at, left) + branch * vector_load(factors + c, LANES);
+            flow_store(norm.x, at, z, left);
+        }
+        layer_norm_row(flow_from(y, row * norm.columns), norm, call->in[4].data, row);
+    }
+}
+
+typedef struct Backward {
+    float *factors;
+    float *from_y; /* what dy gives a row of z, unrounded */
+    LayerNormSums norm;
+    ColumnSums dbias;
+} Backward;
+
+static Backward backward_new(Scratch *scratch, const Call *call)
+{
+    int64_t columns = shape_columns(call->in[0].shape);
+    Backward backward;
+    backward.factors = scratch_take(scratch, factor_bytes(call));
+    backward.from_y = SCRATCH_NEW(scratch, float, columns);
+    backward.norm = layer_norm_sums_new(scratch, columns);
+    backward.dbias = column_sums_new(scratch, columns);
+    return backward;
+}
+
+static int64_t backward_bytes(const Call *call)
+{
+    Scratch scratch = {0};
+    backward_new(&scratch, call);
+    return scratch.bytes;
+}
+
+static void run_residual_norm_gradient(const Call *call, void *scratch)
+{
+    Flow dy = flow_of(&call->in[0]);
+    LayerNorm norm = norm_of(call, &call->in[1], &call->in[2]);
+    Flow dz = flow_of(&call->in[4]);
+    Flow dx = flow_of(&call->out[0]);
+    Flow dresidual = flow_of(&call->out[2]);
+    Backward backward = backward_new(&(Scratch){scratch, 0}, call);
+    int64_t rows = shape_rows(call->in[0].shape);
+    for (int64_t row = 0; row < rows; row++) {
+        layer_norm_row_gradient(flow_of_floats(backward.from_y), &backward.norm, norm,
+                                flow_from(dy, row * norm.columns), row);
+        draw_row(backward.factors, call, row);
+        for (int64_t c = 0; c < norm.columns; c += LANES) {
+            int64_t at = row * norm.columns + c;
+            int64_t left = norm.columns - c;
+            Vector gradient = vector_load(backward.from_y + c, left);
+            if (dz.data)
+                gradient += flow_load(dz, at, left);
+            flow_store(dresidual, at, gradient, left);
+            gradient *= vector_load(backward.factors + c, LANES);
+            flow_store(dx, at, gradient, left);
+            column_sums_add(backward.dbias, c, gradient);
+        }
+        column_sums_end_row(&backward.dbias);
+    }
+    column_sums_finish(flow_of(&call->out[1]), &backward.dbias);
+    column_sums_finish(flow_of(&call->out[3]), &backward.norm.dgain);
+    column_sums_finish(flow_of(&call->out[4]), &backward.norm.dbias);
+}
+
+CPU_KERNEL(residual_norm) = {.run = run_residual_norm, .scratch_bytes = factor_bytes};
+CPU_KERNEL(residual_norm_gradient) = {.run = run_residual_norm_gradient,
+                                      .scratch_bytes = backward_bytes};
