@@ -15,6 +15,9 @@ typedef enum Option {
     OPTION_FOR,
     OPTION_GRAPH,
     OPTION_SPLIT,
+    OPTION_TOP,
+    OPTION_TOKENS,
+    OPTION_TEMPERATURE,
     OPTION_WEIGHTS,
     OPTION_VOCAB_SIZE,
     OPTION_FIELD,
@@ -55,6 +58,15 @@ void command_print_help(const Command *command);
 int command_fail(const Error *err);
 int error_status(const Error *err);
 
+/* The first override of any of the space-separated keys, or NULL. */
+const char *arguments_override(const Arguments *arguments, const char *keys);
+
 /* The index in `choices` of an option's value, which is `fallback` if it is absent. */
 bool option_choice(int *index, const Arguments *arguments, Option option,
                    const char *const *choices, int fallback, Error *err);
+
+/* An option's whole number from 1 to `most`, or its number from 0. If it is absent, the value
+ * stays. */
+bool option_count(int64_t *count, const Arguments *arguments, Option option, int64_t most,
+                  Error *err);
+bool option_amount(double *amount, const Arguments *arguments, Option option, Error *err);

@@ -81,7 +81,7 @@ static bool work(Session *session, Error *err)
 static int perform(const Arguments *arguments)
 {
     Error err;
-    return saved_check_overrides(arguments, "model.weights", &err)
+    return saved_check_overrides(arguments, "model.weights data.tokenizer", &err)
                ? session_run_folder(arguments, work)
                : command_fail(&err);
 }

@@ -1,16 +1,15 @@
-#include "cli/folder.h"
+#include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/saved.h"
 #include "data/framing.h"
+#include "model/config.h"
 #include "model/weights.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-#define FILE_CONFIG "config.json"
-
-enum { FOR_TORCHVISION, FOR_TIMM };
-static const char *const targets[] = {"torchvision", "timm", NULL};
+enum { FOR_TORCHVISION, FOR_TIMM, FOR_TRANSFORMERS };
+static const char *const targets[] = {"torchvision", "timm", "transformers", NULL};
 
 /* NULL if timm has no such model. */
 static const char *timm_architecture(Arena *arena, const ModelSettings *model)
@@ -80,7 +79,8 @@ static json_t *describe(Job *job, const char *architecture)
 
 static bool check_destination(Arena *arena, const char *out, Error *err)
 {
-    static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE};
+    static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE, FILE_TOKENIZER,
+                                        FILE_TOKENIZER_CONFIG};
     for (int i = 0; i < COUNT_OF(files); i++) {
         if (access(folder_file(arena, out, files[i]), F_OK) == 0)
             return refuse(err, "%s already has a %s; choose another --out", out, files[i]);
@@ -90,16 +90,39 @@ static bool check_destination(Arena *arena, const char *out, Error *err)
     return true;
 }
 
-static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
+static bool write_weights(Job *job, Snapshot *snapshot, const Arguments *arguments, bool for_timm,
+                          Error *err)
+{
+    const char *out = arguments->option[OPTION_OUT];
+    SavedWeights saved;
+    uint64_t fingerprint;
+    return saved_find(&saved, &job->arena, arguments, err) &&
+           weights_read_updates(&snapshot->state.updates, &job->model, saved.path, err) &&
+           folder_make(out, err) &&
+           weights_save(&fingerprint, folder_file(&job->arena, out, FILE_MODEL), &job->model,
+                        snapshot, for_timm, err);
+}
+
+static bool export_language_model(Job *job, Snapshot *snapshot, const Arguments *arguments,
+                                  Error *err)
+{
+    Folder folder = {.path = arguments->option[OPTION_OUT]};
+    Tokenizer *tokenizer;
+    bool written = saved_tokenizer(&tokenizer, arguments, err) &&
+                   write_weights(job, snapshot, arguments, false, err) &&
+                   language_files_write(&folder, &job->recipe.model, tokenizer, err);
+    if (written)
+        printf("wrote %s%s%s%s in %s, for transformers\n", FILE_MODEL, tokenizer ? ", " : " and ",
+               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", folder.path);
+    tokenizer_free(tokenizer);
+    return written;
+}
+
+static bool export_classifier(Job *job, Snapshot *snapshot, const Arguments *arguments, int target,
+                              Error *err)
 {
     Arena *arena = &job->arena;
     const char *out = arguments->option[OPTION_OUT];
-    int target;
-    if (!out)
-        return refuse(err, "export needs --out, the folder to write");
-    if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_TORCHVISION, err) ||
-        !check_destination(arena, out, err) || !saved_open(snapshot, job, arguments, NULL, 0, err))
-        return false;
     const ModelSettings *model = &job->recipe.model;
     const char *architecture = timm_architecture(arena, model);
     if (target == FOR_TIMM && !architecture)
@@ -109,19 +132,30 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
         architecture = NULL;
 
     Folder folder = {.path = out};
-    SavedWeights saved;
-    uint64_t fingerprint;
-    if (!saved_find(&saved, arena, arguments, err) ||
-        !weights_read_updates(&snapshot->state.updates, &job->model, saved.path, err) ||
-        !folder_make(out, err) ||
-        !weights_save(&fingerprint, folder_file(arena, out, FILE_MODEL), &job->model, snapshot,
-                      target == FOR_TIMM, err) ||
+    if (!write_weights(job, snapshot, arguments, target == FOR_TIMM, err) ||
         !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err))
         return false;
     printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, out,
            model->type == MODEL_LAYERS ? "a PyTorch Sequential" : targets[target],
            architecture ? "; timm calls it " : "", architecture ? architecture : "");
     return true;
+}
+
+static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
+{
+    const char *out = arguments->option[OPTION_OUT];
+    int target;
+    if (!out)
+        return refuse(err, "export needs --out, the folder to write");
+    if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_TORCHVISION, err) ||
+        !check_destination(&job->arena, out, err) ||
+        !saved_open(snapshot, job, arguments, NULL, 0, err))
+        return false;
+    bool is_language_model = job->model.format.text.objective;
+    if (arguments->option[OPTION_FOR] && is_language_model != (target == FOR_TRANSFORMERS))
+        return refuse(err, "%s has no model of this type; leave out --for", targets[target]);
+    return is_language_model ? export_language_model(job, snapshot, arguments, err)
+                             : export_classifier(job, snapshot, arguments, target, err);
 }
 
 static int perform(const Arguments *arguments)
@@ -131,14 +165,16 @@ static int perform(const Arguments *arguments)
 
 const Command export_command = {
     .name = "export",
-    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best]",
-    .summary = "Writes a run's weights as a folder that torchvision or timm loads.",
+    .usage = "DIR --out FOLDER [--for LIBRARY] [--weights final|best]",
+    .summary = "Writes a run's weights as a folder that torchvision, timm or transformers loads.",
     .details =
         "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"
         "an image. torchvision's MNASNet takes only a dictionary with its version, so there use\n"
-        "`state = model.state_dict(); state.update(load_file(...))`.\n\n"
+        "`state = model.state_dict(); state.update(load_file(...))`. A language model's folder is\n"
+        "for from_pretrained, and has its tokenizer too.\n\n"
         "  --out FOLDER     where to write\n"
-        "  --for LIBRARY    whose names to use, where they differ; by default, torchvision\n"
+        "  --for LIBRARY    for an image model, whose names to use: torchvision, by default, or "
+        "timm\n"
         "  --weights NAME   by default, final\n",
     .subject = "a run folder",
     .options = BIT(OPTION_OUT) | BIT(OPTION_FOR) | BIT(OPTION_WEIGHTS),

@@ -1,92 +1,14 @@
 #include "cli/output.h"
+#include "cli/predict.h"
 #include "cli/saved.h"
-#include "parallel/launch.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
-typedef struct Printer {
-    const Job *job;
-    bool is_regression;
-    bool as_csv;
-    bool as_json;
-} Printer;
-
-typedef struct Label {
-    const char *name;
-    int64_t index;
-    double probability;
-} Label;
-
-static Label label_of(Arena *arena, const Signature *signature, const float *logits)
+/* A text may have an equals sign too, but hardly right after a word that looks like a key. */
+static bool is_override(const char *word)
 {
-    int64_t best = 0;
-    for (int64_t c = 1; c < signature->outputs; c++)
-        best = logits[c] > logits[best] ? c : best;
-    double sum = 0;
-    for (int64_t c = 0; c < signature->outputs; c++)
-        sum += exp((double)logits[c] - logits[best]);
-    return (Label){class_name(arena, signature, best), best, 1 / sum};
-}
-
-static void print_json(const Printer *printer, int64_t index, const char *name, Label label,
-                       const float *outputs)
-{
-    json_t *list = json_array();
-    for (int64_t c = 0; c < printer->job->model.signature.outputs; c++)
-        json_array_append_new(list, json_number(outputs[c]));
-    bool classifies = !printer->is_regression;
-    const JsonMember members[] = {
-        {"file", json_text(name)},
-        {"class", classifies ? json_text(label.name) : NULL},
-        {"label", classifies ? json_integer(label.index) : NULL},
-        {"probability", classifies ? json_number(label.probability) : NULL},
-        {"outputs", list},
-    };
-    json_t *entry = json_members(members, COUNT_OF(members));
-    fputs(index ? ",\n" : "[\n", stdout);
-    /* Nine digits give a float back exactly. */
-    json_dumpf(entry, stdout, JSON_REAL_PRECISION(9));
-    json_decref(entry);
-}
-
-static void print_header(const Printer *printer)
-{
-    fputs(printer->is_regression ? "file" : "file,class,probability", stdout);
-    for (int64_t c = 0; printer->is_regression && c < printer->job->model.signature.outputs; c++)
-        printf(",output_%" PRId64, c);
-    putchar('\n');
-}
-
-static void print_row(const Printer *printer, const char *name, Label label, const float *outputs)
-{
-    void (*print_text)(const char *) = printer->as_csv ? output_csv_text : output_plain_text;
-    char separator = printer->as_csv ? ',' : '\t';
-    print_text(name);
-    if (printer->is_regression) {
-        for (int64_t c = 0; c < printer->job->model.signature.outputs; c++)
-            printf("%c%.9g", separator, outputs[c]);
-    } else {
-        putchar(separator);
-        print_text(label.name);
-        printf("%c%.4f", separator, label.probability);
-    }
-    putchar('\n');
-}
-
-static void print_sample(void *context, int64_t index, const float *outputs)
-{
-    const Printer *printer = context;
-    Arena arena = {0};
-    const char *name = dataset_sample_name(&arena, printer->job->dataset, index);
-    Label label = label_of(&arena, &printer->job->model.signature, outputs);
-    if (printer->as_csv && !index)
-        print_header(printer);
-    if (printer->as_json)
-        print_json(printer, index, name, label, outputs);
-    else
-        print_row(printer, name, label, outputs);
-    arena_free(&arena);
+    size_t key = strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+    return key && word[key] == '=' && access(word, F_OK) != 0;
 }
 
 static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error *err)
@@ -94,30 +16,33 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
     Arguments arguments = *given;
     arguments.overrides = ARENA_NEW(&job->arena, const char *, given->override_count);
     arguments.override_count = 0;
-    const char **paths = ARENA_NEW(&job->arena, const char *, given->override_count);
-    int path_count = 0;
+    Texts inputs = {0, ARENA_NEW(&job->arena, const char *, given->override_count)};
     for (int i = 0; i < given->override_count; i++) {
         const char *word = given->overrides[i];
-        if (strchr(word, '=') && access(word, F_OK) != 0)
+        if (is_override(word))
             arguments.overrides[arguments.override_count++] = word;
         else
-            paths[path_count++] = word;
+            inputs.values[inputs.count++] = word;
     }
-    if (!path_count)
-        return refuse(err,
-                      "predict needs images, folders of them or .npy files after the run folder");
+    if (!inputs.count)
+        return refuse(err, "predict needs images, folders of them or .npy files after the run "
+                           "folder, or for a language model a text");
     if (given->option[OPTION_CSV] && given->option[OPTION_JSON])
         return refuse(err, "choose --csv or --json, not both");
-    if (!saved_open(snapshot, job, &arguments, paths, path_count, err))
+    if (!saved_open(snapshot, job, &arguments, inputs.values, inputs.count, err))
         return false;
 
+    Objective objective = job->model.format.text.objective;
+    if (objective != OBJECTIVE_CAUSAL &&
+        (given->option[OPTION_TOKENS] || given->option[OPTION_TEMPERATURE]))
+        return refuse(err, "--tokens and --temperature are for continuing a text, which gpt2 does");
+    if (!objective && given->option[OPTION_TOP])
+        return refuse(err, "--top is for language models; --json gives all of this one's outputs");
     output_warnings(&job->warnings);
-    Printer printer = {job, job->recipe.loss.type == LOSS_MSE, given->option[OPTION_CSV],
-                       given->option[OPTION_JSON]};
-    Task task = {job, .snapshot = snapshot, .observer = {&printer, .predicted = print_sample}};
-    if (!launch_perform(&(Launch){0}, &task, err))
+    if (!(objective ? predict_text(job, snapshot, given, inputs, err)
+                    : predict_labels(job, snapshot, given, err)))
         return false;
-    if (printer.as_json)
+    if (given->option[OPTION_JSON])
         puts("\n]");
     return true;
 }
@@ -129,17 +54,23 @@ static int perform(const Arguments *arguments)
 
 const Command predict_command = {
     .name = "predict",
-    .usage = "DIR FILE... [KEY=VALUE...] [--weights final|best] [--csv | --json]",
-    .summary = "Labels new samples with a run's saved weights.",
+    .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best] [--csv | --json]",
+    .summary = "Labels new samples, or fills in or continues texts, with a run's saved weights.",
     .details =
         "A FILE is an image, a folder of images, or a .npy file of samples. The data that the\n"
-        "run was trained on is not needed. Each line has a file, its class and the "
-        "probability.\n\n"
-        "  --weights NAME   by default, final\n"
-        "  --csv            print CSV with a header\n"
-        "  --json           print JSON, with all of the model's outputs\n",
+        "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
+        "A language model takes texts, or files with one on each line. roberta fills in each\n"
+        "<mask>, and gpt2 continues the text.\n\n"
+        "  --weights NAME    by default, final\n"
+        "  --csv             print CSV with a header\n"
+        "  --json            print JSON, with all outputs, or each token's candidates\n"
+        "  --top N           the candidates for each token; by default, 5\n"
+        "  --tokens N        the most that gpt2 adds; by default, 50\n"
+        "  --temperature T   above 0, gpt2 draws tokens by `seed`; by default it takes the "
+        "likeliest\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON),
+    .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |
+               BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE),
     .perform = perform,
 };

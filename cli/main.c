@@ -1,9 +1,11 @@
+#include "base/numeral.h"
 #include "base/words.h"
 #include "cli/command.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,6 +26,9 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_FOR, "for", required_argument),
     OPTION(OPTION_GRAPH, "graph", no_argument),
     OPTION(OPTION_SPLIT, "split", required_argument),
+    OPTION(OPTION_TOP, "top", required_argument),
+    OPTION(OPTION_TOKENS, "tokens", required_argument),
+    OPTION(OPTION_TEMPERATURE, "temperature", required_argument),
     OPTION(OPTION_WEIGHTS, "weights", required_argument),
     OPTION(OPTION_VOCAB_SIZE, "vocab-size", required_argument),
     OPTION(OPTION_FIELD, "field", required_argument),
@@ -50,6 +55,18 @@ int command_fail(const Error *err)
     return error_status(err);
 }
 
+const char *arguments_override(const Arguments *arguments, const char *keys)
+{
+    for (int i = 0; i < arguments->override_count; i++) {
+        const char *word = arguments->overrides[i];
+        ShortText key;
+        snprintf(key.text, sizeof key.text, "%.*s", (int)strcspn(word, "="), word);
+        if (words_include(keys, key.text))
+            return word;
+    }
+    return NULL;
+}
+
 bool option_choice(int *index, const Arguments *arguments, Option option,
                    const char *const *choices, int fallback, Error *err)
 {
@@ -61,6 +78,30 @@ bool option_choice(int *index, const Arguments *arguments, Option option,
               word_quoted(value).text);
     words_suggest(err, value, choices);
     return false;
+}
+
+bool option_count(int64_t *count, const Arguments *arguments, Option option, int64_t most,
+                  Error *err)
+{
+    const char *value = arguments->option[option];
+    Numeral number = {.integer = *count};
+    if (value && (!numeral_parse(&number, value) || !number.exact || number.integer < 1 ||
+                  number.integer > most))
+        return refuse(err, "--%s: expected a whole number from 1 to %" PRId64 ", not %s",
+                      options[option].name, most, word_quoted(value).text);
+    *count = number.integer;
+    return true;
+}
+
+bool option_amount(double *amount, const Arguments *arguments, Option option, Error *err)
+{
+    const char *value = arguments->option[option];
+    Numeral number = {.value = *amount};
+    if (value && (!numeral_parse(&number, value) || !number.in_range || number.value < 0))
+        return refuse(err, "--%s: expected a number of at least 0, not %s", options[option].name,
+                      word_quoted(value).text);
+    *amount = number.value;
+    return true;
 }
 
 static bool take_word(Arguments *arguments, const Command *command, const char *word, Error *err)

@@ -18,12 +18,25 @@ json_t *json_number(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+/* The length of the UTF-8 character that `text` starts with, or 0. */
+static size_t character_bytes(const char *text)
+{
+    for (size_t bytes = 1; bytes <= 4 && text[bytes - 1]; bytes++) {
+        json_t *character = json_stringn(text, bytes);
+        bool is_whole = character != NULL;
+        json_decref(character);
+        if (is_whole)
+            return bytes;
+    }
+    return 0;
+}
+
 json_t *json_text(const char *text)
 {
     json_t *string = json_string(text);
     char *plain = string ? NULL : strdup(text);
-    for (char *at = plain; at && *at; at++)
-        if (*at & 0x80)
+    for (char *at = plain; at && *at; at += character_bytes(at))
+        if (!character_bytes(at))
             *at = '?';
     string = plain ? json_string(plain) : string;
     free(plain);
@@ -49,6 +62,14 @@ void output_json(json_t *value)
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_NUMBERS);
     putchar('\n');
     json_decref(value);
+}
+
+void output_json_entry(json_t *entry, int64_t index)
+{
+    fputs(index ? ",\n" : "[\n", stdout);
+    /* Nine digits give a float back exactly. */
+    json_dumpf(entry, stdout, JSON_REAL_PRECISION(9));
+    json_decref(entry);
 }
 
 void output_plain_text(const char *text)

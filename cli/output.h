@@ -33,6 +33,9 @@ json_t *json_members(const JsonMember *members, int count);
 /* Prints to standard output, and frees the value. */
 void output_json(json_t *value);
 
+/* The same for entry `index` of a list that is printed as it grows. */
+void output_json_entry(json_t *entry, int64_t index);
+
 /* A user's text, to standard output. The first shows control characters as question marks. The
  * second is one quoted field, with an apostrophe before it if a spreadsheet would take it for a
  * formula. */

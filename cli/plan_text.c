@@ -5,10 +5,29 @@
 
 #include <inttypes.h>
 
+/* Of text, in a shard of samples of the mean length. */
 double plan_sample_flops(const Job *job)
 {
-    const Graph *graph = job->model.training;
-    return graph_flops(graph, (Range){0, graph->node_count}) / (double)job->recipe.batch.micro;
+    double samples = (double)job->recipe.batch.micro;
+    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
+    const Graph *graph = job->model.training[ladder_rung(&job->model.ladder, tokens)];
+    return graph_flops(graph, (Range){0, graph->node_count}) / samples;
+}
+
+static void print_text(FILE *out, const Job *job, const DatasetInfo *data)
+{
+    const TextFormat *format = &data->format.text;
+    int64_t samples = data->samples[SPLIT_TRAIN];
+    fprintf(out, "data     %s, %s in all", counted(samples, "training sample").text,
+            counted(llround((double)samples * data->text.sample_tokens), "token").text);
+    if (data->samples[SPLIT_VALID])
+        fprintf(out, "; %s for validation", counted(data->samples[SPLIT_VALID], "sample").text);
+    fprintf(out, "\ninput    up to %s a sample, %.1f on average, from a vocabulary of %s",
+            counted(format->length, "token").text, data->text.sample_tokens,
+            count_text(job->recipe.model.vocab_size).text);
+    if (format->objective == OBJECTIVE_MASKED)
+        fprintf(out, "; %.4g%% masked", 100 * format->mask_rate);
+    fputc('\n', out);
 }
 
 static void print_data(FILE *out, const DatasetInfo *data)
@@ -78,8 +97,13 @@ static void print_devices(FILE *out, const Job *job)
 void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
-    print_data(out, dataset_info(job->dataset));
-    print_input(out, job, dataset_info(job->dataset));
+    const DatasetInfo *data = dataset_info(job->dataset);
+    if (data->format.text.objective) {
+        print_text(out, job, data);
+    } else {
+        print_data(out, data);
+        print_input(out, job, data);
+    }
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
     if (job->model.frozen_parameters)
         fprintf(out, " (%s frozen)", count_text(job->model.frozen_parameters).text);

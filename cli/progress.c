@@ -13,13 +13,14 @@ enum { NARROWEST_BAR = 5, WIDEST_BAR = 30, DEFAULT_COLUMNS = 80 };
 static const double bar_seconds = 0.2;
 static const double line_seconds = 10;
 
-Progress progress_start(const Timeline *timeline, int64_t first_step)
+Progress progress_start(const Timeline *timeline, const StepState *first)
 {
     const char *terminal = getenv("TERM");
     return (Progress){
         .timeline = timeline,
         .is_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
-        .first_step = first_step,
+        .first_step = first->steps,
+        .first_tokens = first->tokens,
         .loss = NAN,
     };
 }
@@ -74,10 +75,13 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
     progress->shown_at = now;
 
     double steps_per_second = (double)(state->steps - progress->first_step) / fmax(seconds, 1e-9);
+    double rate = state->tokens
+                      ? (double)(state->tokens - progress->first_tokens) / fmax(seconds, 1e-9)
+                      : steps_per_second * (double)timeline->global_batch;
     char text[512];
-    snprintf(text, sizeof text, "step %s/%s  loss %.4f  %s samples/s  %s left",
+    snprintf(text, sizeof text, "step %s/%s  loss %.4f  %s %s/s  %s left",
              count_text(state->steps).text, count_text(timeline->steps).text, progress->loss,
-             count_text(llround(steps_per_second * (double)timeline->global_batch)).text,
+             count_text(llround(rate)).text, state->tokens ? "tokens" : "samples",
              clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
     if (progress->is_terminal)
         draw_bar(progress, (double)state->steps / (double)timeline->steps, text);

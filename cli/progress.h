@@ -9,6 +9,7 @@ typedef struct Progress {
     bool is_terminal;
     bool bar_shown;
     int64_t first_step;
+    int64_t first_tokens;
     double shown_at;
     /* Since the last showing. */
     double loss_sum;
@@ -16,7 +17,7 @@ typedef struct Progress {
     double loss;
 } Progress;
 
-Progress progress_start(const Timeline *timeline, int64_t first_step);
+Progress progress_start(const Timeline *timeline, const StepState *first);
 
 /* `seconds` is the time in training steps since `first_step`. */
 void progress_step(Progress *progress, const StepState *state, double seconds);

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "cli/checkpoints.h"
+#include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/score.h"
 #include "model/checkpoint.h"
@@ -53,7 +54,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
     Folder *folder = &recorder->folder;
     recorder->state = snapshot->state;
     recorder->first_step = snapshot->state.steps;
-    recorder->progress = progress_start(&recorder->job->timeline, recorder->first_step);
+    recorder->progress = progress_start(&recorder->job->timeline, &snapshot->state);
     if (!recorder->first_step)
         begin_at_step_zero(recorder);
     recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
@@ -71,7 +72,9 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
                       err))
         return false;
     folder_remove(folder, FILE_SUMMARY);
-    return true;
+    const DatasetInfo *data = dataset_info(recorder->job->dataset);
+    return !data->format.text.objective ||
+           language_files_write(folder, &recorder->job->recipe.model, data->text.tokenizer, err);
 }
 
 /* Frees `details`. */
@@ -126,11 +129,14 @@ static bool stepped(void *context, const StepState *state, double seconds, Error
         state->steps != job->timeline.steps && !state->diverged_step)
         return true;
     double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
+    double loss = state->metrics[METRIC_LOSS] / weight;
     bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
     double targets = has_accuracy ? state->metrics[METRIC_TARGETS] : NAN;
     const JsonMember members[] = {
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
-        {"loss", json_number(state->metrics[METRIC_LOSS] / weight)},
+        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
+        {"loss", json_number(loss)},
+        {"perplexity", state->tokens ? json_number(exp(loss)) : NULL},
         {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
         {"lr", json_number(state->learning_rate)},
         {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},

@@ -27,17 +27,11 @@ bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, E
 
 bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err)
 {
-    for (int i = 0; i < arguments->override_count; i++) {
-        const char *word = arguments->overrides[i];
-        ShortText key;
-        snprintf(key.text, sizeof key.text, "%.*s", (int)strcspn(word, "="), word);
-        if (words_include(keys, key.text))
-            return refuse(err,
-                          "command line: %s would have no effect, as the run's own weights are "
-                          "used, with the input that they were trained on; leave it out",
-                          key.text);
-    }
-    return true;
+    const char *word = arguments_override(arguments, keys);
+    return !word || refuse(err,
+                           "command line: %.*s would have no effect, as the run's own weights are "
+                           "used, with the input that they were trained on; leave it out",
+                           (int)strcspn(word, "="), word);
 }
 
 bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err)
@@ -55,7 +49,8 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const 
     job->predicting = true;
     /* With nothing to label, no device is used. */
     job->planning = !path_count;
-    if (!saved_check_overrides(arguments, "model.weights data.size data.channels", err) ||
+    if (!saved_check_overrides(arguments, "model.weights data.size data.channels data.tokenizer",
+                               err) ||
         !folder_check_run(arguments->subject, err) || !saved_find(&saved, arena, arguments, err) ||
         !signature_read(&signature, arena, saved.path, err))
         return false;
@@ -66,6 +61,13 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const 
     return session_place(job, recipe, arguments, NULL, err) &&
            job_open_trained(job, &signature, paths, path_count, err) &&
            saved_load(snapshot, job, saved, err);
+}
+
+bool saved_tokenizer(Tokenizer **tokenizer, const Arguments *arguments, Error *err)
+{
+    *tokenizer = NULL;
+    return !folder_has(arguments->subject, FILE_TOKENIZER) ||
+           tokenizer_open(tokenizer, arguments->subject, err);
 }
 
 int saved_command(const Arguments *arguments, bool (*work)(Job *job, Snapshot *snapshot,

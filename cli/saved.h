@@ -23,6 +23,9 @@ bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err);
 bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,
                 int path_count, Error *err);
 
+/* The run's tokenizer; NULL if it had none. The caller frees it. */
+bool saved_tokenizer(Tokenizer **tokenizer, const Arguments *arguments, Error *err);
+
 /* Calls `work` with a zeroed job and snapshot, frees them, and returns the exit status. */
 int saved_command(const Arguments *arguments, bool (*work)(Job *job, Snapshot *snapshot,
                                                            const Arguments *arguments, Error *err));

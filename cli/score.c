@@ -4,6 +4,8 @@
 
 Score score_new(Job *job)
 {
+    if (job->model.format.text.objective)
+        return (Score){0};
     return (Score){.classes = ARENA_NEW(&job->arena, ClassScore, job->model.signature.outputs)};
 }
 
@@ -11,9 +13,11 @@ json_t *score_json(const Score *score)
 {
     const JsonMember members[] = {
         {"loss", json_number(score->loss)},
+        {"perplexity", score->targets ? json_number(exp(score->loss)) : NULL},
         {"accuracy", json_number(score->accuracy)},
-        {"top5_accuracy", json_number(score->top_accuracy)},
+        {"top5_accuracy", score->targets ? NULL : json_number(score->top_accuracy)},
         {"samples", json_integer(score->samples)},
+        {"targets", score->targets ? json_integer(score->targets) : NULL},
         {"damaged_samples", score->damaged ? json_integer(score->damaged) : NULL},
     };
     return json_members(members, COUNT_OF(members));
@@ -26,6 +30,8 @@ static double class_accuracy(ClassScore class)
 
 json_t *score_json_by_class(const Score *score, const Signature *signature)
 {
+    if (!score->classes)
+        return score_json(score);
     Arena arena = {0};
     json_t *classes = json_array();
     for (int64_t c = 0; c < signature->outputs; c++)
@@ -44,22 +50,26 @@ json_t *score_json_by_class(const Score *score, const Signature *signature)
 ShortText score_text(const Score *score, const Signature *signature)
 {
     char accuracy[24] = "";
-    char top[24] = "";
+    char top[26] = "";
     if (!isnan(score->accuracy))
         snprintf(accuracy, sizeof accuracy, ", accuracy %.2f%%", 100 * score->accuracy);
-    if (!isnan(score->accuracy) && signature->outputs > TOP_CLASSES)
+    if (!isnan(score->top_accuracy) && signature->outputs > TOP_CLASSES)
         snprintf(top, sizeof top, " (top-5 %.2f%%)", 100 * score->top_accuracy);
+    if (score->targets)
+        snprintf(top, sizeof top, ", perplexity %.5g", exp(score->loss));
+    ShortText scored =
+        score->targets ? counted(score->targets, "token") : counted(score->samples, "sample");
     ShortText result;
     snprintf(result.text, sizeof result.text,
              score->loss < 1e6 ? "loss %.4f%s%s on %.24s" : "loss %.4g%s%s on %.24s", score->loss,
-             accuracy, top, counted(score->samples, "sample").text);
+             accuracy, top, scored.text);
     return result;
 }
 
 void score_print_classes(const Score *score, const Signature *signature)
 {
     Arena arena = {0};
-    for (int64_t c = 0; c < signature->outputs; c++) {
+    for (int64_t c = 0; score->classes && c < signature->outputs; c++) {
         if (!score->classes[c].samples)
             continue;
         printf("  %6.2f%% of %-7s ", 100 * class_accuracy(score->classes[c]),

@@ -14,6 +14,11 @@ static void report_damage(const char *message)
     fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
 }
 
+static void report_work(const char *message)
+{
+    fprintf(stderr, "%s\n", message);
+}
+
 static void abandon(const Error *failure)
 {
     /* Not through stdio, whose lock the stuck thread may hold. */
@@ -27,6 +32,7 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Tea
     job->team = team;
     job->abandon = abandon;
     job->report_damage = report_damage;
+    job->report_work = report_work;
     return recipe_load(&document, &job->arena, recipe, arguments->overrides,
                        arguments->override_count, err) &&
            job_place(job, document, err);
@@ -35,12 +41,15 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Tea
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
-    snapshot_initialize(snapshot, &job->model, job->recipe.seed);
+    Range drawn = model->weights.text ? job->model.head : (Range){0, job->model.weight_count};
+    snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
     if (!model->weights.text ||
         weights_load(snapshot, &job->model, weights_file(&job->arena, model->weights.text), true,
                      &job->warnings, err))
         return true;
-    if (model->type != MODEL_LAYERS)
+    if (job->model.format.text.objective)
+        error_append(err, "check that the model's type and sizes are those of the file");
+    else if (model->type != MODEL_LAYERS)
         error_append(err, "check that model.type, depth, stem and width are those of the file");
     settings_locate(err, &model->origin, "weights");
     return false;
@@ -57,11 +66,12 @@ static bool conduct(Session *session, const char *recipe, SessionWork *work, Err
     return job_open(job, err) && work(session, err);
 }
 
-int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
+static int perform(const Arguments *arguments, const char *recipe, const char *saved_tokenizer,
+                   SessionWork *work)
 {
     requests_accept_saves();
     process_take_name();
-    Session session = {.arguments = arguments};
+    Session session = {.arguments = arguments, .job.saved_tokenizer = saved_tokenizer};
     Error err;
     bool done = conduct(&session, recipe, work, &err);
     job_free(&session.job);
@@ -71,13 +81,24 @@ int session_run(const Arguments *arguments, const char *recipe, SessionWork *wor
     return speaks ? command_fail(&err) : error_status(&err);
 }
 
+int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
+{
+    return perform(arguments, recipe, NULL, work);
+}
+
 int session_run_folder(const Arguments *arguments, SessionWork *work)
 {
     Error err;
     if (!folder_check_run(arguments->subject, &err))
         return command_fail(&err);
     Arena arena = {0};
-    int status = session_run(arguments, folder_file(&arena, arguments->subject, FILE_RECIPE), work);
+    const char *folder = arguments->subject;
+    /* The recipe's may have moved, or be trained from files that an override replaces. */
+    bool keeps_tokenizer =
+        folder_has(folder, FILE_TOKENIZER) && !arguments_override(arguments, "data.tokenizer");
+    int status =
+        perform(arguments, folder_file(&arena, folder, FILE_RECIPE),
+                keeps_tokenizer ? folder_file(&arena, folder, FILE_TOKENIZER) : NULL, work);
     arena_free(&arena);
     return status;
 }

@@ -19,6 +19,11 @@ static double samples_per_second(const Recorder *recorder)
            training_seconds(recorder);
 }
 
+static double tokens_per_second(const Recorder *recorder)
+{
+    return (double)recorder->state.tokens / training_seconds(recorder);
+}
+
 static json_t *summary_new(const Recorder *recorder, const char *status)
 {
     const Job *job = recorder->job;
@@ -30,11 +35,13 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"status", json_string(status)},
         {"steps", json_integer(state->steps)},
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
+        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
         {"skipped_steps", json_integer(state->skipped_steps)},
         {"empty_steps", json_integer(state->empty_steps)},
         {"damaged_samples", json_integer(state->damaged_samples)},
         {"training_seconds", json_number(training_seconds(recorder))},
         {"samples_per_second", json_number(samples_per_second(recorder))},
+        {"tokens_per_second", state->tokens ? json_number(tokens_per_second(recorder)) : NULL},
         {"valid",
          recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
         {"best", json_incref(recorder->best)},
@@ -85,9 +92,12 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
     warn_of_lost_steps(&recorder->state);
-    printf("finished %s in %s, at %s samples/s\n", counted(recorder->state.steps, "step").text,
+    printf("finished %s in %s, at %s samples/s", counted(recorder->state.steps, "step").text,
            clock_text(training_seconds(recorder)).text,
            count_text(llround(samples_per_second(recorder))).text);
+    if (recorder->state.tokens)
+        printf(" and %s tokens/s", count_text(llround(tokens_per_second(recorder))).text);
+    putchar('\n');
     if (recorder->validated)
         printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
     printf("weights  %s, fingerprint %016" PRIx64 "\n", path, fingerprint);

@@ -26,6 +26,12 @@ typedef struct ExactSum {
     int64_t limb[EXACT_LIMBS];
 } ExactSum;
 
+/* What the loaders tell of a step's shards. */
+typedef struct Counts {
+    int64_t damaged; /* samples that were replaced */
+    int64_t tokens;
+} Counts;
+
 /* What ranks add up each step besides gradients. All of it sums as int64. */
 typedef struct Tally {
     /* Nonzero at the biased exponent of each shard's largest gradient, and perhaps at lower ones. A
@@ -35,9 +41,7 @@ typedef struct Tally {
     int64_t requests[REQUEST_KINDS];
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
-    /* Samples that the loaders replaced. */
-    int64_t damaged;
-    int64_t tokens;
+    Counts counts;
     /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
 } Tally;
 
@@ -172,8 +176,8 @@ PORTABLE double exact_value(const ExactSum *sum)
 PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
 {
     state->steps++;
-    state->damaged_samples += tally->damaged;
-    state->tokens += tally->tokens;
+    state->damaged_samples += tally->counts.damaged;
+    state->tokens += tally->counts.tokens;
     state->apply = false;
     state->gradient_scale = 0;
     state->requests = 0;

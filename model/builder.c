@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 #include "kernels/update.h"
-#include "model/operators.h"
 
 #include <assert.h>
 #include <fnmatch.h>
@@ -63,22 +62,38 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start 
     return value;
 }
 
+void builder_tie(Builder *builder, const char *twin)
+{
+    builder->model->weights[builder->next_weight - 1].twin = twin;
+}
+
 Value *builder_batch_input(Builder *builder, const char *name, BatchPart part)
 {
-    const BatchLayout *batch = &builder->model->batch;
+    const BatchLayout *batch = &builder->batch;
     return graph_input(builder->graph, name, batch->shape[part], REGION_BATCH, batch->offset[part]);
+}
+
+static int64_t constant_offset(Model *model, Arena *arena, const char *name, const float *values,
+                               int64_t count)
+{
+    for (int i = 0; i < model->named_constant_count; i++)
+        if (strcmp(model->named_constants[i].name, name) == 0)
+            return model->named_constants[i].offset;
+    Constant constant = {name, round_up(model->constant_count, TENSOR_FLOATS)};
+    ARENA_APPEND(arena, model->named_constants, model->named_constant_count, constant);
+    float *grown = ARENA_NEW(arena, float, constant.offset + count);
+    if (model->constants)
+        memcpy(grown, model->constants, model->constant_count * sizeof *grown);
+    if (values)
+        memcpy(grown + constant.offset, values, count * sizeof *grown);
+    model->constants = grown;
+    model->constant_count = constant.offset + count;
+    return constant.offset;
 }
 
 Value *builder_constant(Builder *builder, const char *name, const float *values, int64_t count)
 {
-    Model *model = builder->model;
-    int64_t offset = round_up(model->constant_count, TENSOR_FLOATS);
-    float *grown = ARENA_NEW(builder->graph->arena, float, offset + count);
-    if (model->constants)
-        memcpy(grown, model->constants, model->constant_count * sizeof *grown);
-    memcpy(grown + offset, values, count * sizeof *grown);
-    model->constants = grown;
-    model->constant_count = offset + count;
+    int64_t offset = constant_offset(builder->model, builder->graph->arena, name, values, count);
     return graph_input(builder->graph, name, SHAPE(TYPE_F32, count), REGION_CONSTANTS,
                        offset * (int64_t)sizeof(float));
 }
@@ -113,9 +128,13 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
     Model *model = builder->model;
     const Graph *graph = builder->graph;
     Range nodes = {builder->summarized_nodes, graph->node_count - builder->summarized_nodes};
-    LayerSummary row = {graph->scope, kind, shape_of_sample(output->shape),
+    int64_t samples = builder->request->micro_batch;
+    Shape sample = shape_of_sample(output->shape);
+    if (builder->request->format.text.objective)
+        sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
+    LayerSummary row = {graph->scope, kind, sample,
                         model->parameters - builder->summarized_parameters,
-                        graph_flops(graph, nodes) / (double)output->shape.dims[0]};
+                        graph_flops(graph, nodes) / (double)samples};
     ARENA_APPEND(graph->arena, model->layers, model->layer_count, row);
     builder->summarized_nodes = graph->node_count;
     builder->summarized_parameters = model->parameters;
@@ -165,14 +184,9 @@ Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias)
     return y;
 }
 
-typedef struct Affine {
-    Value *gain;
-    Value *bias;
-} Affine;
-
-static Affine declare_affine(Builder *builder, const Value *x)
+Affine builder_affine(Builder *builder, int64_t features)
 {
-    Shape shape = SHAPE(TYPE_F32, shape_columns(x->shape));
+    Shape shape = SHAPE(TYPE_F32, features);
     Value *gain = builder_parameter(builder, "weight", shape, (Start){.centre = 1}, false);
     return (Affine){gain, builder_parameter(builder, "bias", shape, (Start){0}, false)};
 }
@@ -197,7 +211,7 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
 {
     if (!x)
         return NULL;
-    Affine affine = declare_affine(builder, x);
+    Affine affine = builder_affine(builder, shape_columns(x->shape));
     bool frozen = affine.gain && affine.gain->region == REGION_FROZEN;
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
@@ -208,26 +222,32 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
 
 Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon)
 {
-    Affine affine = declare_affine(builder, x);
+    Affine affine = builder_affine(builder, shape_columns(x->shape));
     GroupNormParameters norm = {.epsilon = (float)epsilon, .groups = (int32_t)groups};
     return graph_group_norm(builder->graph, x, affine.gain, affine.bias, norm);
 }
 
 Value *builder_layer_norm(Builder *builder, Value *x, double epsilon)
 {
-    Affine affine = declare_affine(builder, x);
+    Affine affine = builder_affine(builder, shape_columns(x->shape));
     return graph_layer_norm(builder->graph, x, affine.gain, affine.bias, (float)epsilon);
+}
+
+DropoutParameters builder_next_dropout(Builder *builder, double rate)
+{
+    if (!builder->training)
+        return (DropoutParameters){.scale = 1};
+    uint32_t threshold = (uint32_t)lround(rate * 65536);
+    return (DropoutParameters){
+        .seed = builder->request->seed,
+        .stream = random_stream(PURPOSE_DROPOUT, builder->next_dropout++),
+        .threshold = threshold,
+        .scale = threshold ? (float)(1 / (1 - rate)) : 1,
+    };
 }
 
 Value *builder_dropout(Builder *builder, Value *x, double rate)
 {
-    if (!builder->training)
-        return x;
-    DropoutParameters dropout = {
-        .seed = builder->request->seed,
-        .stream = random_stream(PURPOSE_DROPOUT, builder->next_dropout++),
-        .threshold = (uint32_t)lround(rate * 65536),
-        .scale = (float)(1 / (1 - rate)),
-    };
-    return dropout.threshold ? graph_dropout(builder->graph, x, builder->place, dropout) : x;
+    DropoutParameters dropout = builder_next_dropout(builder, rate);
+    return dropout.threshold ? graph_dropout(builder->graph, x, builder->where, dropout) : x;
 }

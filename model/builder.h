@@ -3,10 +3,11 @@
 #pragma once
 
 #include "model/model.h"
+#include "model/operators.h"
 
 #define DEFAULT_MOMENTUM 0.1
 
-/* A module's name in the state_dict, and its name in timm's. */
+/* A module's name in the state_dict, and its alias: see Weight. */
 typedef struct Scope {
     const char *name;
     const char *alias;
@@ -24,8 +25,9 @@ typedef struct Builder {
     Model *model;
     Graph *graph;
     bool training;
-    bool records; /* this graph is the model's first, and notes its weights and layers */
-    Value *place;
+    bool records;      /* this graph is the model's first, and notes its weights and layers */
+    BatchLayout batch; /* at this graph's rung */
+    Whereabouts where;
     Scope scope;
     Starts starts;
 
@@ -41,7 +43,11 @@ void builder_enter(Builder *builder, Scope scope);
  * model.freeze names it. */
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start start, bool decays);
 
+/* Gives the weight that was declared last the other name under which files may hold it. */
+void builder_tie(Builder *builder, const char *twin);
+
 Value *builder_batch_input(Builder *builder, const char *name, BatchPart part);
+/* The graphs of a model share the vector that the first gave this name. NULL values are zeros. */
 Value *builder_constant(Builder *builder, const char *name, const float *values, int64_t count);
 
 /* Adds a row to the plan for the current scope, with all that was built since the last row. */
@@ -49,6 +55,17 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output);
 
 /* Whether a glob of model.freeze names this weight. */
 bool weight_matches(const Weight *weight, const char *glob);
+
+typedef struct Affine {
+    Value *gain;
+    Value *bias;
+} Affine;
+
+/* Declares the weights of a norm over so many features. */
+Affine builder_affine(Builder *builder, int64_t features);
+
+/* For the model's next use of dropout, which in evaluation drops nothing. */
+DropoutParameters builder_next_dropout(Builder *builder, double rate);
 
 /* The layers that families share, with PyTorch's names and starting values. They give NULL once the
  * graph has failed. */

@@ -50,6 +50,8 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
             (const int64_t *)((const char *)&snapshot->state + counters[i].offset);
         put_json(metadata, counters[i].name, json_integer(*value));
     }
+    if (snapshot->state.tokens)
+        put_json(metadata, "tokens", json_integer(snapshot->state.tokens));
     put_json(metadata, "run", json_deep_copy(notes));
 
     uint64_t checksum;
@@ -99,6 +101,9 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
         if (!get_integer((int64_t *)((char *)&snapshot->state + counters[i].offset),
                          &checkpoint->stored, counters[i].name, err))
             return false;
+    if (json_object_get(checkpoint->stored.metadata, "tokens") &&
+        !get_integer(&snapshot->state.tokens, &checkpoint->stored, "tokens", err))
+        return false;
     return state_dict_read(snapshot, optimizer->model,
                            (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, NULL,
                            err);

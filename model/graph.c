@@ -63,11 +63,18 @@ void graph_infer(Graph *graph, Node *node)
 Node *graph_add(Graph *graph, Node node)
 {
     node.scope = graph->scope;
+    node.segment = graph->segment;
     node.label = node.label ? node.label : node.op->name;
     Node *added = arena_copy(graph->arena, &node, sizeof node);
     graph_infer(graph, added);
     ARENA_APPEND(graph->arena, graph->nodes, graph->node_count, added);
     return added;
+}
+
+void graph_follow(Graph *graph, const Node *node)
+{
+    graph->scope = node->scope;
+    graph->segment = node->segment;
 }
 
 void graph_compact(Graph *graph)

@@ -43,6 +43,8 @@ typedef struct Op {
     /* Adds nodes for the inputs' gradients, from that of the first output. It need not ask which
      * are wanted: pass_prune removes the rest. NULL where no gradient flows. */
     void (*gradient)(Value *dx[], Graph *graph, const Node *node, Value *dy);
+    /* Whether that of the first input includes what it has gathered so far, added in place. */
+    bool accumulates;
     /* Takes on the work of `next`, the only reader of this node's first output, if it can. */
     bool (*absorb)(Node *node, const Node *next);
     /* Of products alone, as FLOPs are usually quoted. NULL for none. */
@@ -62,6 +64,7 @@ struct Node {
     Value *out[MAX_OUTPUTS];
     Shape result;      /* of the first output, for operators whose inputs do not determine it */
     const char *scope; /* the layer that it belongs to */
+    int segment;       /* above 0: the run of nodes that pass_recompute computes again with it */
     const char *label; /* the operator's name, and the names of those it absorbed */
 };
 
@@ -72,10 +75,13 @@ struct Graph {
     Value **values;
     int value_count;
     Node *loss;
+    int forward_nodes; /* set by pass_differentiate, for pass_recompute */
     bool tf32;
     int64_t arena_bytes; /* set by pass_plan_memory */
 
-    const char *scope; /* given to new nodes */
+    /* These two are given to new nodes. */
+    const char *scope;
+    int segment;
     /* After a failure, adding nodes does nothing and gives NULL values, so that a builder checks
      * once for a run of calls. */
     bool failed;
@@ -92,6 +98,9 @@ void value_place(Value *value, const char *name, Region region, int64_t offset);
 
 /* Appends a copy of `node` and infers its outputs. */
 Node *graph_add(Graph *graph, Node node);
+
+/* New nodes will belong where this one does. */
+void graph_follow(Graph *graph, const Node *node);
 
 /* Gives a node the outputs that its operator now infers, keeping the values that it has. */
 void graph_infer(Graph *graph, Node *node);

@@ -102,14 +102,18 @@ static bool build_squared_error(Builder *builder, Value *logits, Value *labels,
     return true;
 }
 
+LossParameters loss_parameters(const ModelRequest *request)
+{
+    return (LossParameters){(float)request->loss->label_smoothing,
+                            (float)(1 / (double)request->step_targets)};
+}
+
 bool loss_build(Builder *builder, Value *logits, Error *err)
 {
     const ModelRequest *request = builder->request;
     Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
-    LossParameters parameters = {(float)request->loss->label_smoothing,
-                                 (float)(1 / (double)request->global_batch)};
     if (!(request->loss->type == LOSS_MSE ? build_squared_error : build_cross_entropy)(
-            builder, logits, labels, parameters, err))
+            builder, logits, labels, loss_parameters(request), err))
         return false;
     value_place(builder->graph->loss->out[0], "metrics", REGION_MEASURES, 0);
     return true;

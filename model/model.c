@@ -5,46 +5,13 @@
 #include "model/loss.h"
 #include "model/operators.h"
 #include "model/passes.h"
-
-const char *const model_types[] = {"layers", "resnet", "mobilenet_v2", "mnasnet", NULL};
-const char *const resnet_depths[] = {[DEPTH_18] = "18", [DEPTH_34] = "34", [DEPTH_50] = "50", NULL};
-static const char *const stems[] = {[STEM_IMAGENET] = "imagenet", [STEM_SMALL] = "small", NULL};
+#include "model/transformer.h"
 
 static Value *(*const families[])(Builder *builder, Value *x) = {
     [MODEL_RESNET] = resnet_build,
     [MODEL_MOBILENET_V2] = mobilenet_v2_build,
     [MODEL_MNASNET] = mnasnet_build,
 };
-
-static const Field fields[] = {
-    {FIELD(ModelSettings, type), .fallback = "layers", .choices = model_types,
-     .help =
-         "A list of layers, or a family with torchvision's structure, names and starting values."},
-    {FIELD(ModelSettings, layers), .required = true, .variants = layer_kinds, .only = "layers",
-     .help = "The layers in order. Each infers its input's size, and the last gives one score for "
-             "each class."},
-    {FIELD(ModelSettings, depth), .fallback = "18", .choices = resnet_depths, .only = "resnet",
-     .help = "The number of layers."},
-    {FIELD(ModelSettings, stem), .fallback = "imagenet", .choices = stems, .only = "resnet",
-     .help = "imagenet is a 7x7 convolution and a max-pool, each with stride 2. small, for images "
-             "such as CIFAR's, is a 3x3 convolution with stride 1."},
-    {FIELD(ModelSettings, width), .fallback = "1", .min = {OPEN, 0}, .max = {CLOSED, 16},
-     .only = "mobilenet_v2 mnasnet", .help = "What the numbers of channels are multiplied by."},
-    {FIELD(ModelSettings, dropout), .fallback = "0.2", .min = {CLOSED, 0}, .max = {OPEN, 1},
-     .only = "mobilenet_v2 mnasnet", .help = "The rate of dropout before the head."},
-    {FIELD(ModelSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
-     .only = "resnet mobilenet_v2 mnasnet",
-     .help = "The head's outputs; by default, as many as the data has classes."},
-    {FIELD(ModelSettings, weights), .known_as = "pretrained checkpoint", .incidental = true,
-     .help = "A safetensors file to start from, or a folder with a model.safetensors, in the names "
-             "of PyTorch, torchvision or timm. If its head has another number of classes, a new "
-             "one is made. Without it, all weights start from the seed."},
-    {FIELD(ModelSettings, freeze),
-     .help = "Globs of the weights that are not trained, such as \"layer1.*\", or \"!(fc.*)\" for "
-             "all but the head. A BatchNorm whose weight is frozen keeps and uses its statistics."},
-};
-
-const Section model_section = {"model", "What is trained.", SECTION(ModelSettings, fields)};
 
 static Value *normalized_input(Builder *builder)
 {
@@ -86,19 +53,17 @@ static bool check_freeze(const Model *model, const ModelSettings *settings, Erro
            settings_refuse(err, &settings->origin, "freeze", "it leaves no weight to train");
 }
 
-static bool build_forward(Builder *builder, Error *err)
+static bool build_classifier(Builder *builder, Error *err)
 {
     const ModelRequest *request = builder->request;
     Graph *graph = builder->graph;
-    builder->place = builder_batch_input(builder, "place", BATCH_PLACE);
     Value *x = normalized_input(builder);
     if (graph->failed)
         return refuse(err, "a shard's input: %s", graph->error.message);
 
     Value *logits = NULL;
     if (!(request->model->type == MODEL_LAYERS ? layers_build : build_family)(&logits, builder, x,
-                                                                              err) ||
-        !check_freeze(builder->model, request->model, err))
+                                                                              err))
         return false;
     builder->model->signature.outputs = shape_columns(logits->shape);
     graph->scope = "loss";
@@ -109,18 +74,33 @@ static bool build_forward(Builder *builder, Error *err)
     return true;
 }
 
+static bool build_forward(Builder *builder, Error *err)
+{
+    const ModelSettings *settings = builder->request->model;
+    builder->where.place = builder_batch_input(builder, "place", BATCH_PLACE);
+    if (!builder->request->format.text.objective)
+        return build_classifier(builder, err);
+    builder->where.seats = builder_batch_input(builder, "seats", BATCH_SEATS);
+    return (settings->type == MODEL_ROBERTA ? roberta_build : gpt2_build)(builder, err);
+}
+
 static void show(const Builder *builder, const char *stage)
 {
-    if (builder->training && builder->request->show_stage)
+    if (builder->training && builder->records && builder->request->show_stage)
         builder->request->show_stage(stage, builder->graph);
 }
 
 static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const ModelRequest *request,
-                          bool training, Error *err)
+                          Capacity capacity, bool training, Error *err)
 {
     Graph *graph = *compiled = graph_new(arena);
-    Builder builder = {request, model, graph, training, .records = !model->weight_count};
-    if (!build_forward(&builder, err))
+    Builder builder = {request,
+                       model,
+                       graph,
+                       training,
+                       .records = !model->weight_count,
+                       batch_layout_at(&request->format, request->micro_batch, capacity)};
+    if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
     graph->tf32 = request->precision == PRECISION_TF32;
@@ -132,6 +112,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     show(&builder, "fused");
     if (training)
         pass_differentiate(graph);
+    if (training && request->model->recompute)
+        pass_recompute(graph);
     pass_prune(graph);
     show(&builder, "backward");
     pass_plan_memory(graph);
@@ -139,15 +121,39 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     return true;
 }
 
+/* From the top, which has the largest tensors, and which the plan describes. */
+static bool compile_rungs(Graph ***graphs, Model *model, Arena *arena, const ModelRequest *request,
+                          bool training, Error *err)
+{
+    const Ladder *ladder = &model->ladder;
+    *graphs = ARENA_NEW(arena, Graph *, ladder->count);
+    for (int rung = ladder->count - 1; rung >= 0; rung--)
+        if (!compile_graph(&(*graphs)[rung], model, arena, request, ladder->rungs[rung], training,
+                           err))
+            return false;
+    return true;
+}
+
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err)
 {
     *model = (Model){
         .batch = batch_layout(&request->format, request->micro_batch),
+        .format = request->format,
         .signature = request->signature,
+        .ladder = batch_ladder(&request->format, request->micro_batch),
         .measures = METRIC_COUNT,
         .scores = METRIC_COUNT,
     };
     return (request->predicting ||
-            compile_graph(&model->training, model, arena, request, true, err)) &&
-           compile_graph(&model->evaluation, model, arena, request, false, err);
+            compile_rungs(&model->training, model, arena, request, true, err)) &&
+           compile_rungs(&model->evaluation, model, arena, request, false, err);
+}
+
+int64_t model_arena_bytes(const Model *model, bool training)
+{
+    int64_t bytes = 0;
+    for (int rung = 0; rung < model->ladder.count; rung++)
+        bytes = larger(bytes, larger(model->evaluation[rung]->arena_bytes,
+                                     training ? model->training[rung]->arena_bytes : 0));
+    return bytes;
 }

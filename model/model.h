@@ -1,29 +1,9 @@
-/* A recipe's model, compiled for one shard: its tensors, and a graph to train and one to evaluate.
- */
+/* A recipe's model, compiled for one shard: its tensors, and graphs to train and to evaluate. */
 #pragma once
 
-#include "base/batch.h"
-#include "base/settings.h"
 #include "model/graph.h"
+#include "model/settings.h"
 #include "model/signature.h"
-
-enum { MODEL_LAYERS, MODEL_RESNET, MODEL_MOBILENET_V2, MODEL_MNASNET };
-enum { DEPTH_18, DEPTH_34, DEPTH_50 };
-enum { STEM_IMAGENET, STEM_SMALL };
-extern const char *const model_types[], *const resnet_depths[];
-
-typedef struct ModelSettings {
-    Origin origin;
-    Choice type;
-    Variants layers;
-    Choice depth;
-    Choice stem;
-    double width;
-    double dropout;
-    int64_t classes;
-    Path weights;
-    Texts freeze;
-} ModelSettings;
 
 enum { LOSS_CROSS_ENTROPY, LOSS_MSE };
 
@@ -36,7 +16,7 @@ typedef struct LossSettings {
 
 typedef enum Precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } Precision;
 
-extern const Section model_section, loss_section;
+extern const Section loss_section;
 
 typedef enum WeightKind {
     WEIGHT_PARAMETER, /* in REGION_WEIGHTS */
@@ -50,12 +30,14 @@ typedef struct Start {
     double centre;
     double spread;
     bool is_normal;
+    Range zeros; /* the elements of an embedding's padding row */
 } Start;
 
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *alias; /* in timm */
+    const char *alias; /* in timm, or in a transformers model without its head */
+    const char *twin;  /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
     Shape shape;    /* as in memory; files hold a rank-4 filter channels first */
     int64_t offset; /* in floats */
@@ -79,15 +61,24 @@ enum {
     CLASS_SCORES = TENSOR_FLOATS,
 };
 
+/* A vector of REGION_CONSTANTS. */
+typedef struct Constant {
+    const char *name;
+    int64_t offset; /* in floats */
+} Constant;
+
 typedef struct Model {
     BatchLayout batch;
+    SampleFormat format;
     Signature signature;
-    Graph *training; /* NULL when predicting */
-    Graph *evaluation;
+    /* A graph for each rung. They differ only in their shapes. */
+    Ladder ladder;
+    Graph **training; /* NULL when predicting */
+    Graph **evaluation;
 
     Weight *weights;
     int weight_count;
-    Range head; /* the weights of the last linear layer */
+    Range head; /* the weights that a file may lack, or have for other classes */
     int64_t parameters;
     int64_t frozen_parameters; /* among them */
     int64_t chunks;            /* of REGION_WEIGHTS */
@@ -96,6 +87,8 @@ typedef struct Model {
     int64_t scores;   /* floats of REGION_MEASURES in evaluation; when predicting, the outputs */
     float *constants;
     int64_t constant_count;
+    Constant *named_constants;
+    int named_constant_count;
 
     LayerSummary *layers;
     int layer_count;
@@ -113,12 +106,15 @@ typedef struct ModelRequest {
     const int64_t *class_samples;
 
     uint64_t seed;
-    int64_t global_batch;
+    int64_t step_targets; /* nominal */
     int64_t micro_batch;
     int64_t norm_group;
-    /* Optional: is shown the training graph after each stage. */
+    /* Optional: is shown the top rung's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;
 
 /* The model lives in `arena`. */
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err);
+
+/* What any of its graphs needs: those to evaluate, and if asked those to train. */
+int64_t model_arena_bytes(const Model *model, bool training);

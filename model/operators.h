@@ -2,6 +2,7 @@
  * shapes, gradient, cost, aliasing and fusions; kernels/kernels.h gives the formulas. */
 #pragma once
 
+#include "kernels/sequence.h"
 #include "model/graph.h"
 
 Value *graph_normalize(Graph *graph, Value *stored, Value *scale, Value *shift);
@@ -13,7 +14,13 @@ Value *graph_activation(Graph *graph, Value *x, Activation activation);
 Value *graph_sum(Graph *graph, Value *a, Value *b);
 Value *graph_max_pool(Graph *graph, Value *x, Window window);
 Value *graph_avg_pool(Graph *graph, Value *x, Window window);
-Value *graph_dropout(Graph *graph, Value *x, Value *place, DropoutParameters parameters);
+
+/* What counted randomness reads of a shard. Only text has seats. */
+typedef struct Whereabouts {
+    Value *place, *seats;
+} Whereabouts;
+
+Value *graph_dropout(Graph *graph, Value *x, Whereabouts where, DropoutParameters parameters);
 
 /* Images become vectors in channel-major order, as they do in PyTorch. */
 Value *graph_flatten(Graph *graph, Value *x);
@@ -26,6 +33,26 @@ Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,
                         GroupNormParameters parameters);
 Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon);
 
+/* base + table[rows], in f32 whatever the precision. `base` may be NULL. */
+Value *graph_embedding(Graph *graph, Value *table, Value *rows, Value *base, int32_t fixed_row);
+Value *graph_select_rows(Graph *graph, Value *x, Value *rows);
+
+/* k and v are NULL where q holds all three. */
+typedef struct AttentionInputs {
+    Value *q, *k, *v, *spans;
+} AttentionInputs;
+
+Value *graph_attention(Graph *graph, AttentionInputs inputs, Whereabouts where,
+                       AttentionParameters parameters);
+
+typedef struct ResidualNormInputs {
+    Value *x, *bias, *residual, *gain, *shift;
+} ResidualNormInputs;
+
+/* The outputs are the normalised sum and the sum itself, and gradients flow through both. */
+Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, Whereabouts where,
+                          ResidualNormParameters parameters);
+
 /* All but the labels may be NULL. */
 typedef struct ClassTargets {
     Value *labels, *weights, *partners, *shares;
@@ -36,6 +63,8 @@ Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters);
 Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *values,
                           LossParameters parameters);
+Node *graph_vocabulary_loss(Graph *graph, Value *x, Value *table, Value *bias, Value *labels,
+                            LossParameters parameters);
 Value *graph_class_scores(Graph *graph, Value *logits, Value *labels);
 
 /* The rest is what operators share among themselves. */
@@ -51,9 +80,8 @@ bool infer_norm_gradient(Shape out[], const Node *node, Error *err);
 
 /* The activation that `node` applies, if that is all it does. */
 Activation activation_of(const Node *node);
-/* Op.absorb for the operators whose parameters are ActivationParameters. They keep only their
- * result, so they take only the activations whose slope shows there. */
-bool absorb_activation(Node *node, const Node *next);
+/* Whether its slope can be told from its result, which is kept for the next layer anyway. */
+bool activation_shows_slope(Activation activation);
 /* The gradient before an activation, from its argument or, if its slope shows there, its result. */
 Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation activation);
 

@@ -10,7 +10,7 @@ void pass_narrow(Graph *graph, DataType narrow)
     graph->node_count = 0;
     for (int n = 0; n < count; n++) {
         Node *node = nodes[n];
-        graph->scope = node->scope;
+        graph_follow(graph, node);
         for (int i = 0; i < MAX_INPUTS; i++) {
             Value *in = node->in[i];
             DataType wanted = node->op->narrow_inputs & BIT(i) ? narrow : TYPE_F32;

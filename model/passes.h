@@ -14,6 +14,10 @@ void pass_fuse(Graph *graph);
 /* Appends the backward pass of graph->loss. Each weight's gradient lands in REGION_GRADIENTS. */
 void pass_differentiate(Graph *graph);
 
+/* Makes the backward pass of each segment compute its forward pass again, so that only what leaves
+ * a segment stays alive in between. Dropout is counted, so no bit changes. */
+void pass_recompute(Graph *graph);
+
 /* Removes the nodes and optional outputs that nothing outside the arena depends on. */
 void pass_prune(Graph *graph);
 

@@ -33,7 +33,7 @@ const Section lr_section = {"lr", "The learning rate.", SECTION(LrSettings, fiel
 bool timeline_steps(int64_t *steps, const Timeline *timeline, Span span, const Origin *origin,
                     const char *key, Error *err)
 {
-    if (span.unit == UNIT_TOKENS)
+    if (span.unit == UNIT_TOKENS && timeline->step_tokens == 0)
         return settings_refuse(err, origin, key,
                                "this data has no tokens; use epochs, steps or samples");
     if (span.unit == UNIT_PERCENT && !timeline->steps)
@@ -42,6 +42,8 @@ bool timeline_steps(int64_t *steps, const Timeline *timeline, Span span, const O
     double amount = span.amount;
     if (span.unit == UNIT_SAMPLES)
         amount = ceil(amount / (double)timeline->global_batch);
+    else if (span.unit == UNIT_TOKENS)
+        amount = ceil(amount / timeline->step_tokens);
     else if (span.unit == UNIT_EPOCHS)
         amount *= (double)timeline->epoch_steps;
     else if (span.unit == UNIT_PERCENT)

@@ -22,11 +22,12 @@ extern const Section lr_section;
 typedef struct Timeline {
     int64_t global_batch;
     int64_t epoch_steps;
-    int64_t steps; /* of the whole run; 0 while that is being worked out */
+    int64_t steps;      /* of the whole run; 0 while that is being worked out */
+    double step_tokens; /* on average; 0 unless the data is text */
 } Timeline;
 
-/* Samples round up, and epochs and percentages to the nearest step, but not to none. UNIT_NONE is
- * 0. `origin` and `key` place the error. */
+/* Samples and tokens round up, and epochs and percentages to the nearest step, but not to none.
+ * UNIT_NONE is 0. `origin` and `key` place the error. */
 bool timeline_steps(int64_t *steps, const Timeline *timeline, Span span, const Origin *origin,
                     const char *key, Error *err);
 

@@ -53,7 +53,7 @@ static void read_normalization(Signature *signature, Arena *arena, const json_t 
 
 static bool read_input(Shape *input, const json_t *dims, const char *type)
 {
-    static const DataType stored_types[] = {TYPE_U8, TYPE_U16, TYPE_F32};
+    static const DataType stored_types[] = {TYPE_U8, TYPE_U16, TYPE_F32, TYPE_I32};
     bool known = false;
     for (int i = 0; i < COUNT_OF(stored_types) && !known; i++) {
         input->type = stored_types[i];

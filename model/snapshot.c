@@ -40,31 +40,42 @@ float *snapshot_values(const Snapshot *snapshot, const Weight *weight)
     return (weight->kind == WEIGHT_FROZEN ? snapshot->frozen : snapshot->running) + weight->offset;
 }
 
-/* Element `lane` of four. Normal ones come in pairs, by Box and Muller's method. */
-static float draw(Start start, RandomWords random, int lane)
+/* Two elements of a deviation of 1, or within 1 of zero. Normal ones are by Box and Muller. */
+static void draw_pair(double pair[2], const uint32_t words[2], bool is_normal)
 {
-    double unit = 2 * random_unit(random.word[lane]) - 1;
-    if (start.is_normal) {
-        double angle = 2 * M_PI * random_unit(random.word[lane | 1]);
-        unit = sqrt(-2 * log(random_unit(random.word[lane & 2]))) * (lane % 2 ? sin : cos)(angle);
+    if (is_normal) {
+        double radius = sqrt(-2 * log(random_unit(words[0])));
+        double angle = 2 * M_PI * random_unit(words[1]);
+        pair[0] = radius * cos(angle);
+        pair[1] = radius * sin(angle);
+    } else {
+        pair[0] = 2 * random_unit(words[0]) - 1;
+        pair[1] = 2 * random_unit(words[1]) - 1;
     }
-    return (float)(start.centre + start.spread * unit);
 }
 
-void snapshot_initialize(Snapshot *snapshot, const Model *model, uint64_t seed)
+static void initialize(float *values, const Weight *weight, uint64_t seed, uint32_t stream)
 {
-    for (int w = 0; w < model->weight_count; w++) {
+    Start start = weight->start;
+    int64_t count = shape_elements(weight->shape);
+    for (int64_t first = 0; first < count; first += 4) {
+        RandomWords random = random_words(seed, stream, 0, 0, (uint32_t)(first / 4));
+        double units[4];
+        draw_pair(units, random.word, start.is_normal);
+        draw_pair(units + 2, random.word + 2, start.is_normal);
+        for (int lane = 0; lane < smaller(4, count - first); lane++)
+            values[first + lane] = (float)(start.centre + start.spread * units[lane]);
+    }
+    memset(values + start.zeros.first, 0, start.zeros.count * sizeof *values);
+}
+
+void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed)
+{
+    for (int64_t w = weights.first; w < weights.first + weights.count; w++) {
         const Weight *weight = &model->weights[w];
-        if (weight->kind == WEIGHT_COUNTER)
-            continue;
-        float *values = snapshot_values(snapshot, weight);
-        int64_t count = shape_elements(weight->shape);
-        for (int64_t first = 0; first < count; first += 4) {
-            RandomWords random =
-                random_words(seed, random_stream(PURPOSE_WEIGHTS, w), 0, 0, (uint32_t)(first / 4));
-            for (int lane = 0; lane < smaller(4, count - first); lane++)
-                values[first + lane] = draw(weight->start, random, lane);
-        }
+        if (weight->kind != WEIGHT_COUNTER)
+            initialize(snapshot_values(snapshot, weight), weight, seed,
+                       random_stream(PURPOSE_WEIGHTS, (uint32_t)w));
     }
 }
 

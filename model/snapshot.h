@@ -18,8 +18,8 @@ typedef struct Snapshot {
 bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err);
 void snapshot_free(Snapshot *snapshot);
 
-/* Gives every weight its starting values. */
-void snapshot_initialize(Snapshot *snapshot, const Model *model, uint64_t seed);
+/* Gives these of the model's weights their starting values. */
+void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed);
 
 /* Where a parameter's or statistic's values lie. */
 float *snapshot_values(const Snapshot *snapshot, const Weight *weight);

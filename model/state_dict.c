@@ -27,7 +27,7 @@ static void add_entry(Contents *contents, const char *name, Shape shape, float *
 const char *naming_apply(Arena *arena, Naming naming, const Weight *weight)
 {
     return arena_format(arena, "%s%s", naming.prefix ? naming.prefix : "",
-                        naming.timm ? weight->alias : weight->name);
+                        naming.aliased ? weight->alias : weight->name);
 }
 
 static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)

@@ -9,7 +9,7 @@
 /* Which tensors a file has, and under what names. */
 typedef struct Naming {
     const char *prefix;            /* of every name; may be NULL */
-    bool timm;                     /* Weight.alias in place of Weight.name */
+    bool aliased;                  /* Weight.alias in place of Weight.name */
     const char *const *slot_names; /* MAX_SLOTS of them; may be NULL */
     const bool *left_out;          /* for each of the model's weights; may be NULL */
 } Naming;

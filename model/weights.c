@@ -12,16 +12,52 @@ static const json_t *find(Arena *arena, const Safetensors *stored, Naming naming
     return json_object_get(stored->tensors, naming_apply(arena, naming, weight));
 }
 
-/* Goes by the model's first weight. */
+/* Goes by the model's first weight that has only the one name. */
 static Naming find_naming(Arena *arena, const Safetensors *stored, const Model *model)
 {
     static const char *const prefixes[] = {"", "module.", "_orig_mod.", "model."};
+    const Weight *first = &model->weights[model->weights[0].twin != NULL];
     for (int i = 0; i < 2 * COUNT_OF(prefixes); i++) {
-        Naming naming = {prefixes[i / 2], .timm = i % 2};
-        if (find(arena, stored, naming, &model->weights[0]))
+        Naming naming = {prefixes[i / 2], .aliased = i % 2};
+        if (find(arena, stored, naming, first))
             return naming;
     }
-    return (Naming){0};
+    return (Naming){.prefix = ""};
+}
+
+static bool check_tied(const Safetensors *stored, const char *name, const char *twin, Shape shape,
+                       Error *err)
+{
+    int64_t count = shape_elements(shape);
+    float *both = malloc(2 * count * sizeof *both);
+    bool tied = (both || fail_memory(err, "no memory to read %s", twin)) &&
+                safetensors_read(both, stored, name, shape, err) &&
+                safetensors_read(both + count, stored, twin, shape, err) &&
+                (memcmp(both, both + count, count * sizeof *both) == 0 ||
+                 refuse(err, "%s differs from %s, and Lockstep's model ties the two", twin, name));
+    free(both);
+    return tied;
+}
+
+/* Leaves each tied tensor in the file's list once, under the weight's own name. */
+static bool merge_twins(Arena *arena, Safetensors *stored, const Model *model, Naming naming,
+                        Error *err)
+{
+    for (int w = 0; w < model->weight_count; w++) {
+        const Weight *weight = &model->weights[w];
+        const char *twin =
+            weight->twin ? arena_format(arena, "%s%s", naming.prefix, weight->twin) : "";
+        json_t *entry = json_object_get(stored->tensors, twin);
+        if (!weight->twin || !entry)
+            continue;
+        const char *name = naming_apply(arena, naming, weight);
+        if (find(arena, stored, naming, weight) &&
+            !check_tied(stored, name, twin, weight->shape, err))
+            return false;
+        json_object_set(stored->tensors, name, entry);
+        json_object_del(stored->tensors, twin);
+    }
+    return true;
 }
 
 /* A head that is the whole model, or that takes other inputs, is a wrong file and not a new task.
@@ -95,6 +131,7 @@ bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool
         memset(left_out + model->head.first, true, model->head.count);
     left_out[0] = is_starting_point && needs_grey_stem(&arena, &stored, model, naming);
     bool read =
+        merge_twins(&arena, &stored, model, naming, err) &&
         state_dict_read(snapshot, model, naming, &stored, warnings, err) &&
         (!left_out[0] || read_grey_stem(&arena, snapshot, &stored, model, naming, warnings, err));
     arena_free(&arena);
@@ -126,7 +163,7 @@ bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                                  signature_text(&arena, &model->signature));
     arena_free(&arena);
     FileImage image;
-    bool made = state_dict_lay_out(&image, model, snapshot, (Naming){.timm = for_timm}, metadata,
+    bool made = state_dict_lay_out(&image, model, snapshot, (Naming){.aliased = for_timm}, metadata,
                                    NULL, err);
     json_decref(metadata);
     if (!made)

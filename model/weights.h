@@ -4,9 +4,9 @@
 #include "base/warnings.h"
 #include "model/snapshot.h"
 
-/* Takes PyTorch's or timm's names, also as DistributedDataParallel and torch.compile prefix them. A
- * starting point is fitted to the task: a head that is absent or has other classes leaves the
- * snapshot's as it is, and a first filter for RGB is made one for grey. */
+/* Takes PyTorch's, timm's or transformers' names, also as DistributedDataParallel and torch.compile
+ * prefix them. A starting point is fitted to the task: a head that is absent or has other classes
+ * leaves the snapshot's as it is, and a first filter for RGB is made one for grey. */
 bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool is_starting_point,
                   Warnings *warnings, Error *err);
 

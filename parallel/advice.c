@@ -5,7 +5,7 @@
 static void check_pixel_scale(Job *job, const DatasetInfo *data)
 {
     Numbers mean = data->normalize.mean;
-    if (data->format.shape.type != TYPE_F32 && mean.values[0] > 1)
+    if (mean.count && data->format.shape.type != TYPE_F32 && mean.values[0] > 1)
         warnings_add(&job->warnings,
                      "data.normalize.mean is %g, but pixels are scaled to 0..1 before it applies; "
                      "divide the mean and the std by %d",

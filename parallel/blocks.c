@@ -13,8 +13,7 @@ int64_t block_bytes(const Job *job, int block, bool training)
     int64_t slice_bytes = blocks_slice_chunks(job) * CHUNK * float_bytes;
     int64_t measures = larger(model->measures, model->scores);
     const int64_t always[BLOCK_COUNT] = {
-        [REGION_ARENA] =
-            larger(model->evaluation->arena_bytes, training ? model->training->arena_bytes : 0),
+        [REGION_ARENA] = model_arena_bytes(model, training),
         [REGION_BATCH] = model->batch.bytes,
         [REGION_CONSTANTS] = model->constant_count * float_bytes,
         [REGION_WEIGHTS] = chunks * CHUNK * float_bytes,

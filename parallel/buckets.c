@@ -24,7 +24,7 @@ static int64_t *find_pending_chunks(Arena *arena, const Graph *graph)
 
 int buckets_cut(Bucket buckets[MAX_BUCKETS], const Model *model, int64_t chunks, int most)
 {
-    const Graph *graph = model->training;
+    const Graph *graph = model->training[0];
     Arena arena = {0};
     const int64_t *pending = find_pending_chunks(&arena, graph);
     int64_t least = larger(MIN_BUCKET_CHUNKS, model->chunks / most);

@@ -11,5 +11,6 @@ typedef struct Bucket {
     Range chunks; /* whose gradients are complete after those nodes */
 } Bucket;
 
-/* Covers all nodes and `chunks` chunks with at most `most` buckets, and returns how many. */
+/* Covers all nodes and `chunks` chunks with at most `most` buckets, and returns how many. They
+ * are the same for every rung. */
 int buckets_cut(Bucket buckets[MAX_BUCKETS], const Model *model, int64_t chunks, int most);

@@ -4,6 +4,7 @@
 #include "parallel/accord.h"
 #include "parallel/advice.h"
 #include "parallel/blocks.h"
+#include "parallel/language.h"
 
 #include <inttypes.h>
 
@@ -15,7 +16,8 @@ static const char *const criteria[] = {
 static const Field train_fields[] = {
     {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
      .required = true,
-     .help = "How long to train. An epoch drops the samples that do not fill a global batch."},
+     .help = "How long to train. An epoch drops the samples that do not fill a global batch. "
+             "Tokens are turned into steps by the mean length of a sample."},
     {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precision_names,
      .help =
          "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs of "
@@ -40,7 +42,7 @@ static const Section train_section = {"train", "How long to train, and what to r
 
 static const Field recipe_fields[] = {
     {FIELD(Recipe, seed), .fallback = "0", .min = {CLOSED, 0},
-     .help = "Decides the starting weights, shuffling, augmentation and dropout."},
+     .help = "Decides the starting weights, shuffling, augmentation, masking and dropout."},
     {FIELD(Recipe, data), .required = true, .section = &data_section},
     {FIELD(Recipe, model), .required = true, .section = &model_section},
     {FIELD(Recipe, loss), .section = &loss_section},
@@ -95,6 +97,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     ParallelSettings *parallel = &recipe->parallel;
     job->warnings.arena = &job->arena;
     if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
+        !language_check(recipe, err) ||
         !batch_resolve(&recipe->batch, job->team ? job->team->size : parallel->devices.count,
                        &job->warnings, err))
         return false;
@@ -123,7 +126,9 @@ static bool plan_time(Job *job, Error *err)
                                "mixup and cutmix find partners within a shard, and a shard has one "
                                "sample; raise batch.micro");
     Timeline *timeline = &job->timeline;
-    *timeline = (Timeline){recipe->batch.global, samples / recipe->batch.global, 0};
+    *timeline = (Timeline){recipe->batch.global, samples / recipe->batch.global,
+                           .step_tokens = (double)recipe->batch.global *
+                                          dataset_info(job->dataset)->text.sample_tokens};
     const Origin *origin = &train->origin;
     return timeline_steps(&timeline->steps, timeline, train->duration, origin, "duration", err) &&
            (timeline->steps ||
@@ -134,6 +139,14 @@ static bool plan_time(Job *job, Error *err)
                           "checkpoint_every", err) &&
            timeline_steps(&job->log_every, timeline, train->log_every, origin, "log_every", err) &&
            schedule_init(&job->schedule, &recipe->lr, timeline, &job->warnings, err);
+}
+
+/* A constant of the recipe and its data, near the targets that a step has. */
+static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *data)
+{
+    if (!data->format.text.objective)
+        return batch->global;
+    return larger(1, llround((double)batch->global * data->text.sample_targets));
 }
 
 static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
@@ -152,7 +165,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .classes = data->classes,
         .class_samples = data->class_samples,
         .seed = recipe->seed,
-        .global_batch = batch->global,
+        .step_targets = nominal_targets(batch, data),
         .micro_batch = batch->micro,
         .norm_group = batch->norm_group,
         .show_stage = job->show_stage,
@@ -166,9 +179,11 @@ static bool prepare_training(Job *job, Error *err)
     const BatchSettings *batch = &recipe->batch;
     const DatasetInfo *data = dataset_info(job->dataset);
     recipe->data.normalize = data->normalize;
-    if (recipe->model.type != MODEL_LAYERS && !recipe->model.classes)
+    if (recipe->model.type != MODEL_LAYERS && !data->format.text.objective &&
+        !recipe->model.classes)
         recipe->model.classes = larger(data->classes, data->format.values);
-    StepSize step = {batch_shards(batch), batch->global / batch->norm_group, batch->global};
+    StepSize step = {batch_shards(batch), batch->global / batch->norm_group,
+                     nominal_targets(batch, data)};
     return compile_model(job, data, err) &&
            dataset_check_labels(job->dataset, job->model.signature.outputs, err) &&
            optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
@@ -180,7 +195,7 @@ static bool inherit_normalization(Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
     Normalize *normalize = &job->recipe.data.normalize;
-    if (!model->weights.text || normalize->origin.stated)
+    if (!model->weights.text || normalize->origin.stated || data_is_text(&job->recipe.data))
         return true;
     Signature signature;
     if (!signature_read(&signature, &job->arena, weights_file(&job->arena, model->weights.text),
@@ -218,11 +233,12 @@ bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
-                           job->report_damage, .warnings = &job->warnings};
-    if (!inherit_normalization(job, err) || (job->team && !accord_check_settings(job, err)) ||
+                           job->report_damage, .warnings = &job->warnings, job->report_work};
+    if (!inherit_normalization(job, err) || !language_request(&request.text, job, err) ||
+        (job->team && !accord_check_settings(job, err)) ||
         !dataset_open(&job->dataset, &job->recipe.data, request, err) ||
-        (job->team && !accord_check_data(job, err)) || !plan_time(job, err) ||
-        !prepare_training(job, err))
+        (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
+        !plan_time(job, err) || !prepare_training(job, err))
         return false;
     advise(job);
     return check_host_memory(job, err);
@@ -234,6 +250,8 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
     /* With no samples, the graph will not run, and its constants may be anything. */
     float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
     DatasetInfo data = {.format = {.shape = signature->input, .scale = unused, .shift = unused}};
+    if (data_is_text(&job->recipe.data))
+        return language_prompt_format(&data.format, job, err) && compile_model(job, &data, err);
     if (count) {
         if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,
                                      count, err))

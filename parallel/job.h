@@ -45,6 +45,8 @@ typedef struct Job {
     bool predicting;                       /* with trained weights, on one device */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*report_damage)(const char *message);
+    void (*report_work)(const char *message);
+    const char *saved_tokenizer; /* a run's own copy, which takes the place of data.tokenizer */
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;
@@ -67,7 +69,7 @@ bool job_place(Job *job, const Item *document, Error *err);
 /* Then reads the data and compiles the model. */
 bool job_open(Job *job, Error *err);
 /* Or, when predicting: compiles the model that weights of this signature belong to, and opens any
- * samples to label as the test split. */
+ * images or arrays to label as the test split. */
 bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
                       Error *err);
 void job_free(Job *job);

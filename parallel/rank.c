@@ -50,27 +50,33 @@ static bool upload_block(Rank *rank, int block, const void *contents, Error *err
 }
 
 /* The graph's nodes, and then `last` if given. */
-static bool compile_nodes(Program **program, Rank *rank, Arena *scratch, const Graph *graph,
-                          Range nodes, const Call *last, Error *err)
+static bool compile_nodes(Program **program, Rank *rank, const Graph *graph, Range nodes,
+                          const Call *last, Error *err)
 {
-    Call *calls = ARENA_NEW(scratch, Call, nodes.count + 1);
+    Arena scratch = {0};
+    Call *calls = ARENA_NEW(&scratch, Call, nodes.count + 1);
     int count = graph_calls(calls, graph, nodes, rank->blocks);
     if (last)
         calls[count++] = *last;
-    return rank->backend->compile(program, rank->device, calls, count, err);
+    bool compiled = rank->backend->compile(program, rank->device, calls, count, err);
+    arena_free(&scratch);
+    return compiled;
 }
 
-static bool prepare_evaluation(Rank *rank, Arena *scratch, Error *err)
+static bool prepare_evaluation(Rank *rank, Error *err)
 {
     const Model *model = &rank->job->model;
     Call tally = update_tally_call(&rank->memory, model->scores);
-    Range nodes = {0, model->evaluation->node_count};
-    return upload_block(rank, REGION_CONSTANTS, model->constants, err) &&
-           compile_nodes(&rank->evaluation, rank, scratch, model->evaluation, nodes,
-                         rank->job->predicting ? NULL : &tally, err);
+    for (int rung = 0; rung < model->ladder.count; rung++) {
+        const Graph *graph = model->evaluation[rung];
+        if (!compile_nodes(&rank->evaluation[rung], rank, graph, (Range){0, graph->node_count},
+                           rank->job->predicting ? NULL : &tally, err))
+            return false;
+    }
+    return !model->constants || upload_block(rank, REGION_CONSTANTS, model->constants, err);
 }
 
-static bool prepare_pass(Rank *rank, Arena *scratch, Error *err)
+static bool prepare_pass(Rank *rank, Error *err)
 {
     const Model *model = &rank->job->model;
     Bucket buckets[MAX_BUCKETS];
@@ -81,9 +87,10 @@ static bool prepare_pass(Rank *rank, Arena *scratch, Error *err)
     for (int b = 0; b < rank->bucket_count; b++) {
         struct BucketPrograms *programs = &rank->buckets[b];
         programs->chunks = buckets[b].chunks;
-        if (!compile_nodes(&programs->pass, rank, scratch, model->training, buckets[b].nodes,
-                           b == rank->bucket_count - 1 ? &tally : NULL, err))
-            return false;
+        for (int rung = 0; rung < model->ladder.count; rung++)
+            if (!compile_nodes(&programs->pass[rung], rank, model->training[rung], buckets[b].nodes,
+                               b == rank->bucket_count - 1 ? &tally : NULL, err))
+                return false;
         for (int first = 0; first < 2; first++) {
             Call call = update_accumulate_call(&rank->memory, model, programs->chunks, first);
             if (!rank->backend->compile(&programs->accumulate[first], rank->device, &call, 1, err))
@@ -119,9 +126,9 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
 static bool prepare(Rank *rank, Error *err)
 {
     Arena scratch = {0};
-    bool prepared = allocate_blocks(rank, err) && prepare_evaluation(rank, &scratch, err) &&
-                    (!rank->training ||
-                     (prepare_pass(rank, &scratch, err) && prepare_update(rank, &scratch, err)));
+    bool prepared =
+        allocate_blocks(rank, err) && prepare_evaluation(rank, err) &&
+        (!rank->training || (prepare_pass(rank, err) && prepare_update(rank, &scratch, err)));
     arena_free(&scratch);
     if (!prepared && err->kind == ERROR_MEMORY)
         error_append(err, "the plan needs %s on each device, and a smaller batch.micro needs less",

@@ -17,12 +17,13 @@ typedef struct Rank {
     void *blocks[BLOCK_COUNT];
     UpdateMemory memory; /* the same blocks, by name */
     Range own_chunks;
-    int64_t damaged;
+    Counts counts; /* of the shards fed since the tally was cleared */
+    int rung;      /* of the shard fed last */
 
-    Program *evaluation;
+    Program *evaluation[MAX_RUNGS];
     struct BucketPrograms {
         Range chunks;
-        Program *pass;
+        Program *pass[MAX_RUNGS];
         Program *accumulate[2]; /* by whether it is the step's first shard */
     } buckets[MAX_BUCKETS];
     int bucket_count;
@@ -51,9 +52,9 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
  * `requests` has a bit for each of the tally's requests that this host makes. */
 bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err);
 
-/* The parts that a step and an evaluation share. Summing also adds up the damaged samples fed since
- * the tally was cleared. */
+/* The parts that a step and an evaluation share. Summing also adds up the counts. */
 bool rank_clear_tally(Rank *rank, int64_t measures, Error *err);
+bool rank_upload_shard(Rank *rank, const void *batch, Error *err);
 bool rank_feed_shard(Rank *rank, Loader *loader, Error *err);
 bool rank_sum_tally(Rank *rank, int64_t measures, Error *err);
 
@@ -62,13 +63,14 @@ typedef struct ClassScore {
     int64_t samples;
 } ClassScore;
 
-/* In regression, the accuracies are NaN. */
+/* In regression the accuracies are NaN, and with text the second is. */
 typedef struct Score {
     double loss;
     bool not_finite; /* some sample's loss was */
     double accuracy;
     double top_accuracy; /* among the first TOP_CLASSES */
-    int64_t samples;     /* that have a target */
+    int64_t samples;     /* that have a target; of text, all */
+    int64_t targets;     /* the tokens of text that were predicted; else 0 */
     int64_t damaged;     /* and so left out */
     ClassScore *classes; /* the caller's, with room for one for each output; or NULL */
     double seconds;
@@ -80,3 +82,6 @@ typedef void Predicted(void *context, int64_t sample, const float *outputs);
 
 /* Reports each sample of the test split in turn. For a team of one. */
 bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err);
+
+/* A language model's logits for token `row` of one sequence. For a team of one. */
+bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err);

@@ -1,5 +1,6 @@
 /* Passes over a split that change no weight. */
 #include "base/system.h"
+#include "data/text/prompt.h"
 #include "parallel/rank.h"
 
 #include <stdlib.h>
@@ -19,7 +20,7 @@ static bool visit_shards(Rank *rank, Split split, bool (*after)(Rank *, void *, 
     bool visited = true;
     for (int64_t i = 0; visited && i < plan.shards.count; i++)
         visited = rank_feed_shard(rank, loader, err) &&
-                  rank->backend->run(rank->device, rank->evaluation, err) &&
+                  rank->backend->run(rank->device, rank->evaluation[rank->rung], err) &&
                   after(rank, context, err);
     loader_free(loader);
     return visited;
@@ -31,7 +32,7 @@ static bool check_team(Rank *rank, void *context, Error *err)
     return team_healthy(rank->team, err);
 }
 
-static void read_score(Score *score, const Tally *tally, const Model *model)
+static void read_score(Score *score, const Tally *tally, const Model *model, int64_t samples)
 {
     const ExactSum *sums = tally_sums(tally);
     double targets = exact_value(&sums[METRIC_TARGETS]);
@@ -39,12 +40,14 @@ static void read_score(Score *score, const Tally *tally, const Model *model)
     score->loss = tally->not_finite
                       ? NAN
                       : exact_value(&sums[METRIC_LOSS]) / exact_value(&sums[METRIC_WEIGHT]);
-    score->samples = (int64_t)targets;
-    score->damaged = tally->damaged;
-    score->accuracy = score->top_accuracy = NAN;
+    bool is_text = model->format.text.objective;
+    score->samples = is_text ? samples : (int64_t)targets;
+    score->targets = is_text ? (int64_t)targets : 0;
+    score->damaged = tally->counts.damaged;
+    score->accuracy = model->format.values ? NAN : exact_value(&sums[METRIC_CORRECT]) / targets;
+    score->top_accuracy = NAN;
     if (model->scores <= CLASS_SCORES)
         return;
-    score->accuracy = exact_value(&sums[METRIC_CORRECT]) / targets;
     score->top_accuracy = exact_value(&sums[CLASS_SCORES]) / targets;
     const ExactSum *correct = &sums[CLASS_SCORES + 1];
     const ExactSum *all = correct + model->signature.outputs;
@@ -65,7 +68,7 @@ bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err)
                   rank->backend->download(rank->device, tally, rank->memory.tally,
                                           tally_bytes(model->scores), err);
     if (scored)
-        read_score(score, tally, model);
+        read_score(score, tally, model, dataset_info(rank->job->dataset)->samples[split]);
     free(tally);
     score->seconds = system_seconds() - start;
     return scored;
@@ -98,5 +101,20 @@ bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err)
     bool predicted = (prediction.outputs || fail_memory(err, "no memory for the outputs")) &&
                      visit_shards(rank, SPLIT_TEST, report_shard, &prediction, err);
     free(prediction.outputs);
+    return predicted;
+}
+
+bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err)
+{
+    const Model *model = &rank->job->model;
+    void *batch = calloc(model->batch.bytes, 1);
+    if (!batch)
+        return fail_memory(err, "no memory for a prompt");
+    prompt_fill(batch, &model->format, tokens, row);
+    bool predicted = rank_upload_shard(rank, batch, err) &&
+                     rank->backend->run(rank->device, rank->evaluation[rank->rung], err) &&
+                     rank->backend->download(rank->device, logits, rank->memory.measures,
+                                             model->scores * sizeof *logits, err);
+    free(batch);
     return predicted;
 }

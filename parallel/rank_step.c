@@ -21,6 +21,17 @@ static bool run(Rank *rank, Program *program, Error *err)
     return rank->backend->run(rank->device, program, err);
 }
 
+bool rank_upload_shard(Rank *rank, const void *batch, Error *err)
+{
+    const BatchLayout *layout = &rank->job->model.batch;
+    const ShardPlace *place = (const void *)((const char *)batch + layout->offset[BATCH_PLACE]);
+    rank->counts.damaged += place->damaged;
+    rank->counts.tokens += place->tokens;
+    rank->rung = (int)place->rung;
+    return rank->backend->upload(rank->device, rank->blocks[REGION_BATCH], batch, layout->bytes,
+                                 err);
+}
+
 bool rank_feed_shard(Rank *rank, Loader *loader, Error *err)
 {
     const void *batch;
@@ -28,22 +39,21 @@ bool rank_feed_shard(Rank *rank, Loader *loader, Error *err)
     if (!loader_next(&batch, loader, err))
         return false;
     team_note(rank->team, ACTIVITY_WORKING);
-    const char *place = (const char *)batch + rank->job->model.batch.offset[BATCH_PLACE];
-    rank->damaged += ((const ShardPlace *)place)->damaged;
-    return rank->backend->upload(rank->device, rank->blocks[REGION_BATCH], batch,
-                                 rank->job->model.batch.bytes, err);
+    return rank_upload_shard(rank, batch, err);
 }
 
 bool rank_clear_tally(Rank *rank, int64_t measures, Error *err)
 {
-    rank->damaged = 0;
+    rank->counts = (Counts){0};
     return rank->backend->zero(rank->device, rank->memory.tally, tally_bytes(measures), err);
 }
 
 bool rank_sum_tally(Rank *rank, int64_t measures, Error *err)
 {
-    return (!rank->damaged || rank->backend->upload(rank->device, &rank->memory.tally->damaged,
-                                                    &rank->damaged, sizeof rank->damaged, err)) &&
+    Counts counts = rank->counts;
+    return ((!counts.damaged && !counts.tokens) ||
+            rank->backend->upload(rank->device, &rank->memory.tally->counts, &counts, sizeof counts,
+                                  err)) &&
            rank->link->transport->all_reduce(rank->link, (int64_t *)rank->memory.tally,
                                              tally_bytes(measures) / (int64_t)sizeof(int64_t), err);
 }
@@ -69,7 +79,8 @@ static bool compute_shard(Rank *rank, bool is_first, bool is_last, Error *err)
     for (int b = 0; b < rank->bucket_count; b++) {
         const struct BucketPrograms *bucket = &rank->buckets[b];
         Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
-        if (!run(rank, bucket->pass, err) || !run(rank, bucket->accumulate[is_first], err) ||
+        if (!run(rank, bucket->pass[rank->rung], err) ||
+            !run(rank, bucket->accumulate[is_first], err) ||
             (is_last && !rank->link->transport->reduce(rank->link, rank->memory.sum,
                                                        rank->own_chunks.count * CHUNK, part, err)))
             return false;

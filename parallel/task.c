@@ -157,7 +157,7 @@ static bool perform(Task *task, Rank *rank, Error *err)
     if (!rank_restore(rank, loop.snapshot, &loop.state, err))
         return false;
     if (task->job->predicting)
-        return rank_predict(rank, observer->predicted, observer->context, err);
+        return observer->consult(observer->context, rank, err);
     if (!task->training) {
         Score score = {0};
         return rank_evaluate(leads ? &task->score : &score, rank, task->split, err);

@@ -13,7 +13,8 @@ typedef struct Observer {
     bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
     /* The snapshot's weights and state are those that were scored. */
     bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
-    Predicted *predicted; /* the only one, if the job is predicting */
+    /* The only one, if the job is predicting: asks what it likes of the loaded model. */
+    bool (*consult)(void *context, Rank *rank, Error *err);
 } Observer;
 
 typedef struct Task {

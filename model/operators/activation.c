@@ -4,9 +4,10 @@
 static const char *const names[] = {[ACTIVATION_RELU] = "relu",
                                     [ACTIVATION_RELU6] = "relu6",
                                     [ACTIVATION_GELU] = "gelu",
-                                    [ACTIVATION_SILU] = "silu"};
+                                    [ACTIVATION_SILU] = "silu",
+                                    [ACTIVATION_GELU_TANH] = "gelu_tanh"};
 
-static bool slope_shows_in_result(Activation activation)
+bool activation_shows_slope(Activation activation)
 {
     return activation == ACTIVATION_RELU || activation == ACTIVATION_RELU6;
 }
@@ -29,8 +30,7 @@ Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation 
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    /* The result is kept for the next layer anyway. */
-    Value *at = slope_shows_in_result(activation_of(node)) ? node->out[0] : node->in[0];
+    Value *at = activation_shows_slope(activation_of(node)) ? node->out[0] : node->in[0];
     dx[0] = graph_activation_gradient(graph, dy, at, activation_of(node));
 }
 
@@ -55,13 +55,4 @@ Activation activation_of(const Node *node)
     if (node->op != &op_activation)
         return ACTIVATION_NONE;
     return ((const ActivationParameters *)node->parameters)->activation;
-}
-
-bool absorb_activation(Node *node, const Node *next)
-{
-    ActivationParameters *own = node->parameters;
-    if (own->activation || !slope_shows_in_result(activation_of(next)))
-        return false;
-    own->activation = activation_of(next);
-    return true;
 }

@@ -15,12 +15,22 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[0] = dx[1] = graph_activation_gradient(graph, dy, node->out[0], add->activation);
 }
 
+/* Only the result is kept. */
+static bool absorb(Node *node, const Node *next)
+{
+    ActivationParameters *add = node->parameters;
+    if (add->activation || !activation_shows_slope(activation_of(next)))
+        return false;
+    add->activation = activation_of(next);
+    return true;
+}
+
 const Op op_add = {
     .name = "add",
     .kernel = KERNEL_ADD,
     .infer = infer,
     .gradient = gradient,
-    .absorb = absorb_activation,
+    .absorb = absorb,
     .narrow_inputs = BIT(0) | BIT(1),
     .overwrites = {BIT(0) | BIT(1)},
 };

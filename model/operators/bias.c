@@ -20,10 +20,25 @@ static const Op op_gradient = {
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const ActivationParameters *bias = node->parameters;
-    Value *y = bias->activation ? node->out[0] : NULL;
-    const Node *back = graph_add(graph, (Node){&op_gradient, node->parameters, .in = {dy, y}});
-    dx[0] = y ? back->out[1] : dy;
+    Node request = {&op_gradient, node->parameters, .in = {dy}};
+    if (activation_shows_slope(bias->activation)) {
+        request.in[1] = node->out[0];
+    } else if (bias->activation) {
+        request.in[1] = node->in[0];
+        request.in[2] = node->in[1];
+    }
+    const Node *back = graph_add(graph, request);
+    dx[0] = bias->activation ? back->out[1] : dy;
     dx[1] = back->out[0];
+}
+
+static bool absorb(Node *node, const Node *next)
+{
+    ActivationParameters *bias = node->parameters;
+    if (bias->activation || !activation_of(next))
+        return false;
+    bias->activation = activation_of(next);
+    return true;
 }
 
 static const Op op_bias = {
@@ -31,7 +46,7 @@ static const Op op_bias = {
     .kernel = KERNEL_BIAS,
     .infer = infer_like_input,
     .gradient = gradient,
-    .absorb = absorb_activation,
+    .absorb = absorb,
     .narrow_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };

@@ -3,7 +3,8 @@
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    dx[0] = graph_dropout(graph, dy, node->in[1], *(const DropoutParameters *)node->parameters);
+    Whereabouts where = {node->in[1], node->in[2]};
+    dx[0] = graph_dropout(graph, dy, where, *(const DropoutParameters *)node->parameters);
 }
 
 static const Op op_dropout = {
@@ -15,8 +16,8 @@ static const Op op_dropout = {
     .overwrites = {BIT(0)},
 };
 
-Value *graph_dropout(Graph *graph, Value *x, Value *place, DropoutParameters parameters)
+Value *graph_dropout(Graph *graph, Value *x, Whereabouts where, DropoutParameters parameters)
 {
-    Node node = {&op_dropout, GRAPH_KEEP(graph, parameters), .in = {x, place}};
+    Node node = {&op_dropout, GRAPH_KEEP(graph, parameters), .in = {x, where.place, where.seats}};
     return graph_add(graph, node)->out[0];
 }

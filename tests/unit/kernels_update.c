@@ -234,7 +234,7 @@ static void damaged_samples_add_up_whatever_the_verdict(void **unused)
     StepState state = {.fraction_bits = MAX_FRACTION_BITS};
     Step steps[] = {step_with(1, 128), step_with(0x1p30F, 128), step_with(0, 0), step_with(NAN, 1)};
     for (int i = 0; i < COUNT_OF(steps); i++) {
-        steps[i].tally.damaged = 1 << i;
+        steps[i].tally.counts.damaged = 1 << i;
         judge(&state, steps[i]);
     }
     assert_int_equal(state.damaged_samples, 1 + 2 + 4 + 8);

@@ -36,7 +36,7 @@ Operand tally_operand(Problem *problem, int64_t measures)
     Tally *tally = operand.record;
     tally->exponents[EARLIER_EXPONENT] = 2;
     tally->requests[1] = 3;
-    tally->damaged = 6;
+    tally->counts = (Counts){6, 700};
     for (int shard = 0; shard < 3; shard++) {
         Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
         for (int64_t i = 0; i < measures; i++)
@@ -57,7 +57,7 @@ static void judge_tally(const Operand *expected, const void *actual)
         below_largest |= least;
     }
     assert_int_equal(got->not_finite > 0, want->not_finite > 0);
-    assert_int_equal(got->damaged, want->damaged);
+    assert_memory_equal(&got->counts, &want->counts, sizeof(Counts));
     assert_memory_equal(got->requests, want->requests, sizeof want->requests);
     assert_memory_equal(tally_sums(got), tally_sums(want), expected->count - sizeof(Tally));
 }

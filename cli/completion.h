@@ -1,0 +1,34 @@
+/* Asks a language model to fill in the masks of a prompt, or to continue it. */
+#pragma once
+
+#include "parallel/rank.h"
+
+typedef struct Candidate {
+    int32_t id;
+    float logit;
+    double probability;
+} Candidate;
+
+typedef struct Prediction {
+    int32_t id;
+    Candidate *candidates; /* the likeliest first */
+} Prediction;
+
+typedef struct Completion {
+    Tokens tokens; /* the prompt's, with the predictions in place; without those that wrap it */
+    Prediction *predictions;
+    int64_t count;
+} Completion;
+
+typedef struct CompletionRequest {
+    const Tokenizer *tokenizer;
+    int64_t candidates; /* for each prediction; at most the vocabulary */
+    int64_t most_tokens;
+    double temperature;
+    uint32_t number; /* of the prompt, so that equal ones draw differently */
+} CompletionRequest;
+
+/* A masked model's prompt has its first and last special tokens, and fits the model's length. A
+ * longer continuation sees only the tokens that fit. The result lives in `arena`. */
+bool completion_make(Completion *completion, Arena *arena, Rank *rank, Tokens prompt,
+                     const CompletionRequest *request, Error *err);

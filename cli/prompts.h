@@ -1,0 +1,19 @@
+/* The texts that `predict` is given, tokenized and checked before the first is answered. */
+#pragma once
+
+#include "base/settings.h"
+#include "data/tokenizer/tokenizer.h"
+
+typedef struct Prompt {
+    const char *text;
+    Tokens tokens; /* as the model takes them */
+} Prompt;
+
+typedef struct Prompts {
+    Prompt *values;
+    int count;
+} Prompts;
+
+/* Each word is a file with a text on each line, or else a text. */
+bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const Tokenizer *tokenizer,
+                  const TextFormat *format, Error *err);

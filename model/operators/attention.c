@@ -1,0 +1,91 @@
+/* Attention within each sequence of a packed shard. The gradient computes the probabilities again
+ * from the logarithms of their sums, so nothing that grows with the square of a length is kept. */
+#include "model/operators.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { Q, K, V };
+
+static int64_t width_of(const Node *node)
+{
+    return node->in[Q]->shape.dims[1] / (node->in[K] ? 1 : 3);
+}
+
+static bool infer(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    const AttentionParameters *attention = node->parameters;
+    Shape q = node->in[Q]->shape;
+    out[0] = SHAPE(q.type, q.dims[0], width_of(node));
+    out[1] = SHAPE(TYPE_F32, q.dims[0], attention->heads);
+    return true;
+}
+
+static bool infer_gradient(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    for (int i = Q; i <= V && node->in[i]; i++)
+        out[i] = node->in[i]->shape;
+    return true;
+}
+
+/* As if the sequences were of one length. */
+static double flops(const Node *node)
+{
+    const AttentionParameters *attention = node->parameters;
+    double tokens = (double)node->in[Q]->shape.dims[0];
+    double length = tokens / (double)node->in[ATTENTION_SPANS]->shape.dims[0];
+    return (attention->causal ? 2 : 4) * tokens * length * (double)width_of(node);
+}
+
+static double gradient_flops(const Node *node)
+{
+    return 2 * flops(node);
+}
+
+static ShortText describe(const Node *node)
+{
+    const AttentionParameters *attention = node->parameters;
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%d heads%s", attention->heads,
+             attention->causal ? ", causal" : "");
+    return result;
+}
+
+static const Op op_gradient = {
+    .name = "attention_gradient",
+    .kernel = KERNEL_ATTENTION_GRADIENT,
+    .infer = infer_gradient,
+    .flops = gradient_flops,
+};
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    Node request = {.op = &op_gradient, node->parameters};
+    memcpy(request.in, node->in, sizeof request.in);
+    request.in[ATTENTION_Y] = node->out[0];
+    request.in[ATTENTION_LOG_SUMS] = node->out[1];
+    request.in[ATTENTION_DY] = dy;
+    const Node *back = graph_add(graph, request);
+    for (int i = Q; i <= V; i++)
+        dx[i] = back->out[i];
+}
+
+static const Op op_attention = {
+    .name = "attention",
+    .kernel = KERNEL_ATTENTION,
+    .infer = infer,
+    .gradient = gradient,
+    .flops = flops,
+    .describe = describe,
+    .narrow_inputs = BIT(Q) | BIT(K) | BIT(V),
+};
+
+Value *graph_attention(Graph *graph, AttentionInputs inputs, Whereabouts where,
+                       AttentionParameters parameters)
+{
+    Node node = {&op_attention, GRAPH_KEEP(graph, parameters),
+                 .in = {inputs.q, inputs.k, inputs.v, inputs.spans, where.place, where.seats}};
+    return graph_add(graph, node)->out[0];
+}

@@ -1,0 +1,58 @@
+/* What ends each half of a transformer block: z = residual + dropout(x + bias), y = layer_norm(z).
+ * One node, since a pattern could not fuse it where z has two readers. */
+#include "model/operators.h"
+
+enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, SEATS };
+enum { Y, Z, MOMENTS };
+enum { DY, DZ = 4 };
+
+static bool infer(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    out[Y] = out[Z] = node->in[X]->shape;
+    out[MOMENTS] = SHAPE(TYPE_F32, shape_rows(out[Y]), 2);
+    return true;
+}
+
+static bool infer_gradient(Shape out[], const Node *node, Error *err)
+{
+    (void)err;
+    out[X] = out[RESIDUAL] = node->in[DY]->shape;
+    out[BIAS] = out[GAIN] = out[SHIFT] = SHAPE(TYPE_F32, shape_columns(out[X]));
+    return true;
+}
+
+static const Op op_gradient = {
+    .name = "residual_norm_gradient",
+    .kernel = KERNEL_RESIDUAL_NORM_GRADIENT,
+    .infer = infer_gradient,
+    .overwrites = {[X] = BIT(DY), [RESIDUAL] = BIT(DZ)},
+};
+
+static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    Node request = {&op_gradient, node->parameters,
+                    .in = {dy, node->out[Z], node->out[MOMENTS], node->in[GAIN],
+                           node->out[Z]->gradient, node->in[PLACE], node->in[SEATS]}};
+    const Node *back = graph_add(graph, request);
+    for (int i = X; i <= SHIFT; i++)
+        dx[i] = back->out[i];
+}
+
+static const Op op_residual_norm = {
+    .name = "residual_norm",
+    .kernel = KERNEL_RESIDUAL_NORM,
+    .infer = infer,
+    .gradient = gradient,
+    .narrow_inputs = BIT(X) | BIT(RESIDUAL),
+    .overwrites = {[Z] = BIT(X) | BIT(RESIDUAL)},
+};
+
+Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, Whereabouts where,
+                          ResidualNormParameters parameters)
+{
+    Node node = {&op_residual_norm, GRAPH_KEEP(graph, parameters),
+                 .in = {inputs.x, inputs.bias, inputs.residual, inputs.gain, inputs.shift,
+                        where.place, where.seats}};
+    return graph_add(graph, node);
+}

@@ -1,0 +1,123 @@
+#include "model/settings.h"
+
+#include "model/layers.h"
+
+const char *const model_types[] = {"layers", "resnet", "mobilenet_v2", "mnasnet", "roberta",
+                                   "gpt2",   NULL};
+const char *const resnet_depths[] = {[DEPTH_18] = "18", [DEPTH_34] = "34", [DEPTH_50] = "50", NULL};
+static const char *const stems[] = {[STEM_IMAGENET] = "imagenet", [STEM_SMALL] = "small", NULL};
+static const char *const activations[] = {"gelu", "gelu_new", "gelu_pytorch_tanh",
+                                          "relu", "silu",     NULL};
+
+#define COUNT_UP_TO(most) .min = {CLOSED, 1}, .max = {CLOSED, most}
+#define RATE .min = {CLOSED, 0}, .max = {OPEN, 1}
+#define EPSILON .min = {CLOSED, 1e-30}, .max = {CLOSED, 1}
+
+enum { MAX_BLOCKS = 256, MAX_WIDTH = 1 << 15, MAX_HEADS = 1 << 10, MAX_INNER = 1 << 18 };
+
+static const Field fields[] = {
+    {FIELD(ModelSettings, type), .fallback = "layers", .choices = model_types,
+     .help = "A list of layers, or a family with the structure, names and starting values that it "
+             "has in torchvision or transformers."},
+    {FIELD(ModelSettings, layers), .required = true, .variants = layer_kinds, .only = "layers",
+     .help = "The layers in order. Each infers its input's size, and the last gives one score for "
+             "each class."},
+    {FIELD(ModelSettings, depth), .fallback = "18", .choices = resnet_depths, .only = "resnet",
+     .help = "The number of layers."},
+    {FIELD(ModelSettings, stem), .fallback = "imagenet", .choices = stems, .only = "resnet",
+     .help = "imagenet is a 7x7 convolution and a max-pool, each with stride 2. small, for images "
+             "such as CIFAR's, is a 3x3 convolution with stride 1."},
+    {FIELD(ModelSettings, width), .fallback = "1", .min = {OPEN, 0}, .max = {CLOSED, 16},
+     .only = "mobilenet_v2 mnasnet", .help = "What the numbers of channels are multiplied by."},
+    {FIELD(ModelSettings, dropout), .fallback = "0.2", .min = {CLOSED, 0}, .max = {OPEN, 1},
+     .only = "mobilenet_v2 mnasnet", .help = "The rate of dropout before the head."},
+    {FIELD(ModelSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
+     .only = "resnet mobilenet_v2 mnasnet",
+     .help = "The head's outputs; by default, as many as the data has classes."},
+    {FIELD(ModelSettings, vocab_size), .min = {CLOSED, 8}, .max = {CLOSED, 1 << 21},
+     .only = "roberta gpt2",
+     .help = "The rows of the table of tokens, and the size of a tokenizer that is trained. By "
+             "default it is the tokenizer's size, or else 50,265 for roberta and 50,257 for gpt2."},
+    {FIELD(ModelSettings, initializer_range), .fallback = "0.02", .min = {CLOSED, 0},
+     .max = {CLOSED, 10}, .only = "roberta gpt2", .help = "The deviation of the starting weights."},
+    {FIELD(ModelSettings, num_hidden_layers), .fallback = "12", COUNT_UP_TO(MAX_BLOCKS),
+     .only = "roberta", .help = "The number of blocks."},
+    {FIELD(ModelSettings, hidden_size), .fallback = "768", COUNT_UP_TO(MAX_WIDTH),
+     .only = "roberta", .help = "The width."},
+    {FIELD(ModelSettings, num_attention_heads), .fallback = "12", COUNT_UP_TO(MAX_HEADS),
+     .only = "roberta", .help = "The heads of attention, which must divide the width."},
+    {FIELD(ModelSettings, intermediate_size), .fallback = "3072", COUNT_UP_TO(MAX_INNER),
+     .only = "roberta", .help = "The width within a feed-forward layer."},
+    {FIELD(ModelSettings, max_position_embeddings), .fallback = "512", COUNT_UP_TO(MAX_SEQUENCE),
+     .only = "roberta",
+     .help = "The rows of the table of positions. Those up to pad_token_id hold no token, so 512 "
+             "hold 510."},
+    {FIELD(ModelSettings, type_vocab_size), .fallback = "2", COUNT_UP_TO(1024), .only = "roberta",
+     .help = "The rows of the table of token types. Every token has the first."},
+    {FIELD(ModelSettings, pad_token_id), .fallback = "1", .min = {CLOSED, 0},
+     .max = {CLOSED, MAX_SEQUENCE}, .only = "roberta",
+     .help = "The id of the tokenizer's padding token."},
+    {FIELD(ModelSettings, hidden_act), .fallback = "gelu", .choices = activations,
+     .only = "roberta",
+     .help = "The feed-forward layers' activation. gelu is the exact one, and the next two its "
+             "tanh form."},
+    {FIELD(ModelSettings, hidden_dropout_prob), .fallback = "0.1", RATE, .only = "roberta",
+     .help = "The rate of dropout after the embeddings and before each residual sum."},
+    {FIELD(ModelSettings, attention_probs_dropout_prob), .fallback = "0.1", RATE, .only = "roberta",
+     .help = "The rate of dropout within attention."},
+    {FIELD(ModelSettings, layer_norm_eps), .fallback = "1e-12", EPSILON, .only = "roberta",
+     .help = "What layer norms add to the variance."},
+    {FIELD(ModelSettings, n_layer), .fallback = "12", COUNT_UP_TO(MAX_BLOCKS), .only = "gpt2",
+     .help = "The number of blocks."},
+    {FIELD(ModelSettings, n_embd), .fallback = "768", COUNT_UP_TO(MAX_WIDTH), .only = "gpt2",
+     .help = "The width."},
+    {FIELD(ModelSettings, n_head), .fallback = "12", COUNT_UP_TO(MAX_HEADS), .only = "gpt2",
+     .help = "The heads of attention, which must divide the width."},
+    {FIELD(ModelSettings, n_inner), COUNT_UP_TO(MAX_INNER), .only = "gpt2",
+     .help = "The width within a feed-forward layer; by default, four times n_embd."},
+    {FIELD(ModelSettings, n_positions), .fallback = "1024", COUNT_UP_TO(MAX_SEQUENCE),
+     .only = "gpt2", .help = "The rows of the table of positions, and so the longest sequence."},
+    {FIELD(ModelSettings, activation_function), .fallback = "gelu_new", .choices = activations,
+     .only = "gpt2",
+     .help = "The feed-forward layers' activation. gelu is the exact one, and the next two its "
+             "tanh form."},
+    {FIELD(ModelSettings, embd_pdrop), .fallback = "0.1", RATE, .only = "gpt2",
+     .help = "The rate of dropout after the embeddings."},
+    {FIELD(ModelSettings, resid_pdrop), .fallback = "0.1", RATE, .only = "gpt2",
+     .help = "The rate of dropout before each residual sum."},
+    {FIELD(ModelSettings, attn_pdrop), .fallback = "0.1", RATE, .only = "gpt2",
+     .help = "The rate of dropout within attention."},
+    {FIELD(ModelSettings, layer_norm_epsilon), .fallback = "1e-5", EPSILON, .only = "gpt2",
+     .help = "What layer norms add to the variance."},
+    {FIELD(ModelSettings, recompute), .fallback = "false", .incidental = true,
+     .known_as = "gradient_checkpointing", .only = "roberta gpt2",
+     .help = "Whether each block's forward pass is computed again for its gradient, so that one "
+             "block's activations are held at a time. It costs up to a third more time, and "
+             "changes no bit."},
+    {FIELD(ModelSettings, weights), .known_as = "pretrained checkpoint", .incidental = true,
+     .help = "A safetensors file to start from, or a folder with a model.safetensors, in the names "
+             "of PyTorch, torchvision, timm or transformers. If its head has another number of "
+             "classes, a new one is made. A language model takes its sizes and tokenizer from the "
+             "folder, unless they are stated. Without this key, all weights start from the seed."},
+    {FIELD(ModelSettings, freeze),
+     .help = "Globs of the weights that are not trained, such as \"layer1.*\", or \"!(fc.*)\" for "
+             "all but the head. A BatchNorm whose weight is frozen keeps and uses its statistics."},
+};
+
+const Section model_section = {"model", "What is trained.", SECTION(ModelSettings, fields)};
+
+TextFormat model_text_format(const ModelSettings *settings)
+{
+    if (settings->type == MODEL_GPT2)
+        return (TextFormat){OBJECTIVE_CAUSAL, settings->n_positions, .padding_id = NO_TOKEN};
+    if (settings->type != MODEL_ROBERTA)
+        return (TextFormat){0};
+    return (TextFormat){OBJECTIVE_MASKED,
+                        settings->max_position_embeddings - settings->pad_token_id - 1,
+                        .padding_id = (int32_t)settings->pad_token_id};
+}
+
+int64_t model_usual_vocabulary(const ModelSettings *settings)
+{
+    return settings->type == MODEL_ROBERTA ? 50265 : 50257;
+}

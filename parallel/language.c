@@ -1,0 +1,132 @@
+#include "parallel/language.h"
+
+#include "model/config.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool language_check(const Recipe *recipe, Error *err)
+{
+    const char *type = model_types[recipe->model.type];
+    bool takes_text = model_text_format(&recipe->model).objective;
+    if (takes_text && !data_is_text(&recipe->data))
+        return settings_refuse(err, &recipe->data.origin, "format",
+                               "%s learns from text; use text, tokens or synthetic_tokens", type);
+    if (!takes_text && data_is_text(&recipe->data))
+        return settings_refuse(err, &recipe->model.origin, "type",
+                               "%s takes no text; use roberta or gpt2", type);
+    if (takes_text && recipe->loss.type != LOSS_CROSS_ENTROPY)
+        return settings_refuse(err, &recipe->loss.origin, "type", "%s needs cross_entropy", type);
+    return !takes_text || !recipe->loss.class_weights.count ||
+           settings_refuse(err, &recipe->loss.origin, "class_weights",
+                           "%s weighs all tokens alike; remove this key", type);
+}
+
+static bool settle_length(Recipe *recipe, Error *err)
+{
+    TextFormat most = model_text_format(&recipe->model);
+    bool is_masked = most.objective == OBJECTIVE_MASKED;
+    const char *limit = is_masked ? "max_position_embeddings" : "n_positions";
+    int64_t least = is_masked ? 3 : 2;
+    int64_t *length = &recipe->data.sequence_length;
+    if (most.length < least)
+        return settings_refuse(err, &recipe->model.origin, limit,
+                               "it must hold %" PRId64 " tokens; raise it by at least %" PRId64,
+                               least, least - most.length);
+    if (*length > most.length)
+        return settings_refuse(err, &recipe->data.origin, "sequence_length",
+                               "it is %" PRId64 ", but the model's positions hold %" PRId64
+                               " tokens%s; use that, or raise model.%s by %" PRId64,
+                               *length, most.length,
+                               is_masked ? ", as RoBERTa's start after the padding id" : "", limit,
+                               *length - most.length);
+    *length = *length ? *length : most.length;
+    /* Each token of a step has its own 32-bit seat. */
+    return *length * recipe->batch.global <= UINT32_MAX ||
+           settings_refuse(err, &recipe->batch.origin, "global",
+                           "a step is past the limit of %" PRIu32 " tokens; use a smaller batch",
+                           UINT32_MAX);
+}
+
+bool language_request(TextRequest *request, Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    ModelSettings *model = &recipe->model;
+    if (!data_is_text(&recipe->data))
+        return true;
+    if (!config_inherit(model, &job->arena, err) || !settle_length(recipe, err))
+        return false;
+
+    TokenizerSource *source = &recipe->data.tokenizer;
+    const char *folder = config_folder(&job->arena, model);
+    bool has_files = recipe->data.train.path_count;
+    if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
+        source->path.text = folder;
+    TextFormat format = model_text_format(model);
+    *request = (TextRequest){format.objective, format.padding_id,
+                             model->vocab_size ? model->vocab_size : model_usual_vocabulary(model),
+                             job->saved_tokenizer};
+    return true;
+}
+
+/* Weights mean nothing under other ids, and nothing else would show it but a high loss. */
+static void compare_tokenizers(Job *job, const Tokenizer *used)
+{
+    const char *folder = config_folder(&job->arena, &job->recipe.model);
+    const char *named = job->recipe.data.tokenizer.path.text;
+    Tokenizer *own = NULL;
+    Error ignored; /* perhaps the reason that another was named */
+    if (!folder || job->saved_tokenizer)
+        return;
+    if (!tokenizer_is_in(folder)) {
+        if (!named)
+            warnings_add(&job->warnings,
+                         "model.weights has no tokenizer beside it, so one is trained, whose ids "
+                         "may not be those that the weights know; name theirs in data.tokenizer");
+    } else if ((!named || strcmp(named, folder) != 0) && tokenizer_open(&own, folder, &ignored) &&
+               tokenizer_fingerprint(own) != tokenizer_fingerprint(used)) {
+        warnings_add(&job->warnings, "data.tokenizer is not the one beside model.weights; to use "
+                                     "theirs, leave the key out or set it to null");
+    }
+    tokenizer_free(own);
+}
+
+bool language_fit(Job *job, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    const TextInfo *text = &dataset_info(job->dataset)->text;
+    if (!data_is_text(&job->recipe.data))
+        return true;
+    if (!text->tokenizer) {
+        model->vocab_size = model->vocab_size ? model->vocab_size : model_usual_vocabulary(model);
+        return true;
+    }
+    compare_tokenizers(job, text->tokenizer);
+    model->vocab_size = model->vocab_size ? model->vocab_size : text->vocabulary;
+    /* A little more than the tokenizer has is padding, as in 50,304 for 50,257. */
+    if (text->vocabulary < model->vocab_size - model->vocab_size / 50)
+        warnings_add(&job->warnings,
+                     "model.vocab_size is %" PRId64 ", but the tokenizer has only %" PRId64
+                     " tokens; the rest cost time, and never occur",
+                     model->vocab_size, text->vocabulary);
+    int32_t pad = tokenizer_specials(text->tokenizer).pad;
+    return model->type != MODEL_ROBERTA || pad == NO_TOKEN || pad == model->pad_token_id ||
+           settings_refuse(err, &model->origin, "pad_token_id",
+                           "it is %" PRId64 ", but the tokenizer's padding token is %d; use that",
+                           model->pad_token_id, pad);
+}
+
+bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    if (!settle_length(recipe, err))
+        return false;
+    *format = (SampleFormat){SHAPE(TYPE_I32, recipe->data.sequence_length),
+                             .text = model_text_format(&recipe->model)};
+    format->text.length = recipe->data.sequence_length;
+    format->text.is_ragged = format->text.is_prompt = true;
+    recipe->batch.micro = recipe->batch.norm_group = 1;
+    /* For one row, narrowing the weights would take longer than the products do. */
+    recipe->train.precision = PRECISION_FP32;
+    return true;
+}

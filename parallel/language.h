@@ -1,0 +1,16 @@
+/* Fits a language model and its text to each other. For other jobs these do nothing. */
+#pragma once
+
+#include "parallel/job.h"
+
+/* Refuses a model, data and loss that do not go together. */
+bool language_check(const Recipe *recipe, Error *err);
+
+/* Before the data is opened: settles the model's sizes and the length, and says what to ask for. */
+bool language_request(TextRequest *request, Job *job, Error *err);
+
+/* After it: settles the vocabulary. */
+bool language_fit(Job *job, Error *err);
+
+/* For a job that is predicting: one prompt at a time. */
+bool language_prompt_format(SampleFormat *format, Job *job, Error *err);
