@@ -8,6 +8,8 @@ add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_image)
+add_executable(dump_shards text/shards.c ../cli/recipe.c ../cli/merge.c)
+target_link_libraries(dump_shards PRIVATE lockstep_parallel)
 
 # tests/unit/LAYER_TOPIC.c is one program, linked to that layer.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
