@@ -139,7 +139,8 @@ static void run_rng(const Operands *operands, float probability, Span seed, Span
     state = sim_random(&state) ^ *(const uint64_t *)span_resolve(offset);
     state = sim_random(&state);
     for (int64_t i = 0; i < view_elements(operands->views[RESULT]); i++)
-        operands->data[RESULT][i] = (float)(sim_random(&state) >> 40) * 0x1p-24F < probability;
+        operands->data[RESULT][i] =
+            (float)((float)(sim_random(&state) >> 40) * 0x1p-24F < probability);
 }
 
 /* The size of a product's dimension in one sequence. */

@@ -91,7 +91,7 @@ static float read_number(const View *view, const void *tensor, int64_t at)
 {
     switch (view->type) {
     case CUDNN_DATA_BOOLEAN:
-        return ((const uint8_t *)tensor)[at] != 0;
+        return (float)(((const uint8_t *)tensor)[at] != 0);
     case CUDNN_DATA_INT32:
         return (float)((const int32_t *)tensor)[at];
     case CUDNN_DATA_INT64:
