@@ -19,6 +19,22 @@ DEVICE float sigmoid(float x)
     return __fdividef(1, 1 + expf(-x));
 }
 
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x * (TANH_LINEAR + TANH_CUBIC * x^2). */
+constexpr float TANH_LINEAR = 1.59576912F;
+constexpr float TANH_CUBIC = 0.0713548163F;
+
+DEVICE float tanh_gate(float x)
+{
+    return sigmoid(x * fmaf(TANH_CUBIC, x * x, TANH_LINEAR));
+}
+
+DEVICE float gelu_tanh_slope(float x)
+{
+    float shut = tanh_gate(-fabsf(x));
+    float bend = shut * (1 - shut) * x * fmaf(3 * TANH_CUBIC, x * x, TANH_LINEAR);
+    return (x < 0 ? shut : 1 - shut) + (shut == 0 ? 0.0F : bend);
+}
+
 DEVICE bool is_capped(Activation activation, float x)
 {
     return activation == ACTIVATION_RELU6 && x >= 6;
@@ -32,6 +48,9 @@ template <int W> DEVICE Pack<W> activate(Activation activation, Pack<W> x)
     } else if (activation == ACTIVATION_SILU) {
         for (int i = 0; i < W; i++)
             x.at[i] *= sigmoid(x.at[i]);
+    } else if (activation == ACTIVATION_GELU_TANH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= tanh_gate(x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
         for (int i = 0; i < W; i++)
             x.at[i] = x.at[i] <= 0 ? 0.0F : is_capped(activation, x.at[i]) ? 6.0F : x.at[i];
@@ -49,6 +68,9 @@ template <int W> DEVICE Pack<W> slope(Activation activation, Pack<W> x)
             float gate = sigmoid(x.at[i]);
             x.at[i] = gate * fmaf(x.at[i], 1 - gate, 1);
         }
+    } else if (activation == ACTIVATION_GELU_TANH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = gelu_tanh_slope(x.at[i]);
     } else {
         for (int i = 0; i < W; i++) {
             bool is_flat = x.at[i] <= 0 || is_capped(activation, x.at[i]);

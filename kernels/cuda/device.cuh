@@ -22,6 +22,9 @@
 
 #define DEVICE static __device__ __forceinline__
 
+/* For a loop over an array that must stay in registers. */
+#define UNROLLED _Pragma("unroll")
+
 struct Bf16 {
     uint16_t bits;
 };
@@ -29,14 +32,14 @@ struct Bf16 {
 /* Starts a function template over the element type T and the pack width W, and makes a kernel of it
  * for each Packing. A pack of bf16 is eight floats in registers, so that form gets 80 of them, or
  * 128 in a kernel that would spill. */
-#define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 3)
-#define ROOMY_PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 2)
+#define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 3)
+#define ROOMY_PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 2)
 
-#define PACKED_FORMS(name, Arguments, wide_bf16_blocks)                     \
+#define PACKED_FORMS(name, Arguments, blocks, wide_bf16_blocks)             \
     template <typename T, int W> DEVICE void name(const Arguments &a);      \
-    PACKED_FORM(name, Arguments, f32x1, float, 1, 4)                        \
-    PACKED_FORM(name, Arguments, f32x4, float, WIDE, 4)                     \
-    PACKED_FORM(name, Arguments, bf16x1, Bf16, 1, 4)                        \
+    PACKED_FORM(name, Arguments, f32x1, float, 1, blocks)                   \
+    PACKED_FORM(name, Arguments, f32x4, float, WIDE, blocks)                \
+    PACKED_FORM(name, Arguments, bf16x1, Bf16, 1, blocks)                   \
     PACKED_FORM(name, Arguments, bf16x8, Bf16, WIDE_BF16, wide_bf16_blocks) \
     template <typename T, int W> DEVICE void name(const Arguments &a)
 
@@ -73,22 +76,37 @@ template <int W> DEVICE Pack<W> pack_add(Pack<W> a, Pack<W> b)
 
 template <typename T> constexpr bool is_bf16 = std::is_same_v<T, Bf16>;
 
-/* Elements of a tensor of T, as floats. A bf16 is the high half of a float; they move in pairs. */
-template <typename T, int W> DEVICE Pack<W> load_as(const void *tensor, uint32_t index)
+/* A pack as a tensor of T holds it. A bf16 is the high half of a float; they move in pairs. */
+template <typename T, int W>
+using Stored = std::conditional_t<is_bf16<T> && W != 1, Pack<(W + 1) / 2, uint32_t>, Pack<W, T>>;
+
+template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor, uint32_t index)
 {
     const T *from = static_cast<const T *>(tensor) + index;
+    CUDA_CHECK_ALIGNED(from, alignof(Stored<T, W>));
+    return *reinterpret_cast<const Stored<T, W> *>(from);
+}
+
+template <typename T, int W>
+DEVICE void store_stored(void *tensor, uint32_t index, Stored<T, W> stored)
+{
+    T *to = static_cast<T *>(tensor) + index;
+    CUDA_CHECK_ALIGNED(to, alignof(Stored<T, W>));
+    *reinterpret_cast<Stored<T, W> *>(to) = stored;
+}
+
+template <typename T, int W> DEVICE Pack<W> widen(Stored<T, W> stored)
+{
     Pack<W> values;
     if constexpr (!is_bf16<T>) {
-        Pack<W, T> stored = load<W>(from);
         for (int i = 0; i < W; i++)
             values.at[i] = (float)stored.at[i];
     } else if constexpr (W == 1) {
-        values.at[0] = __uint_as_float((uint32_t)from->bits << 16);
+        values.at[0] = __uint_as_float((uint32_t)stored.at[0].bits << 16);
     } else {
-        Pack<W / 2, uint32_t> pairs = load<W / 2>(reinterpret_cast<const uint32_t *>(from));
         for (int i = 0; i < W / 2; i++) {
-            values.at[2 * i] = __uint_as_float(pairs.at[i] << 16);
-            values.at[2 * i + 1] = __uint_as_float(pairs.at[i] & 0xffff0000);
+            values.at[2 * i] = __uint_as_float(stored.at[i] << 16);
+            values.at[2 * i + 1] = __uint_as_float(stored.at[i] & 0xffff0000);
         }
     }
     return values;
@@ -101,19 +119,29 @@ DEVICE uint32_t bf16_pair(float low, float high)
     return pair.x | (uint32_t)pair.y << 16;
 }
 
+template <typename T, int W> DEVICE Stored<T, W> narrow(Pack<W> values)
+{
+    Stored<T, W> stored;
+    if constexpr (!is_bf16<T>) {
+        stored = values;
+    } else if constexpr (W == 1) {
+        stored.at[0].bits = (uint16_t)bf16_pair(values.at[0], 0);
+    } else {
+        for (int i = 0; i < W / 2; i++)
+            stored.at[i] = bf16_pair(values.at[2 * i], values.at[2 * i + 1]);
+    }
+    return stored;
+}
+
+/* Elements of a tensor of T, as floats. */
+template <typename T, int W> DEVICE Pack<W> load_as(const void *tensor, uint32_t index)
+{
+    return widen<T, W>(load_stored<T, W>(tensor, index));
+}
+
 template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Pack<W> values)
 {
-    T *to = static_cast<T *>(tensor) + index;
-    if constexpr (!is_bf16<T>) {
-        store(to, values);
-    } else if constexpr (W == 1) {
-        to->bits = (uint16_t)bf16_pair(values.at[0], 0);
-    } else {
-        Pack<W / 2, uint32_t> pairs;
-        for (int i = 0; i < W / 2; i++)
-            pairs.at[i] = bf16_pair(values.at[2 * i], values.at[2 * i + 1]);
-        store(reinterpret_cast<uint32_t *>(to), pairs);
-    }
+    store_stored<T, W>(tensor, index, narrow<T>(values));
 }
 
 DEVICE uint32_t thread_index()

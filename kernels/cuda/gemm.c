@@ -133,11 +133,6 @@ static struct Stored describe(const Matrix *matrix, int64_t rows, int64_t column
     };
 }
 
-static void *first_element(const Matrix *matrix)
-{
-    return (char *)matrix->data + matrix->offset * type_bytes(matrix->type);
-}
-
 bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
 {
     int64_t batches = larger(gemm->batches, 1);
@@ -158,9 +153,9 @@ bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
         return true;
     const cublasLtMatrixLayout_t *layouts = product->layouts;
     const float beta = gemm->accumulate ? 1 : 0;
-    void *y = first_element(&gemm->y);
+    void *y = matrix_start(&gemm->y);
     return BLAS(err, cublasLtMatmul, pass->gpu->blas, product->operation, &gemm->alpha,
-                first_element(&gemm->b), layouts[OPERAND_B], first_element(&gemm->a),
+                matrix_start(&gemm->b), layouts[OPERAND_B], matrix_start(&gemm->a),
                 layouts[OPERAND_A], &beta, y, layouts[OPERAND_Y], y, layouts[OPERAND_Y],
                 &product->choice.algo, workspace, workspace_bytes, pass->gpu->compute);
 }

@@ -23,6 +23,11 @@ static inline Matrix matrix_of(Tensor tensor, bool transposed)
                     .transposed = transposed};
 }
 
+static inline void *matrix_start(const Matrix *matrix)
+{
+    return (char *)matrix->data + matrix->offset * type_bytes(matrix->type);
+}
+
 /* y [m, n] = alpha * a [m, k] times b [k, n], for each matrix of a batch. The factors have one
  * type, and y has that or f32. Sums are fp32. */
 typedef struct Gemm {

@@ -1,32 +1,12 @@
 /* Losses and scores. A team takes a row, and a second kernel sums the rows' results. In a loss, a
  * thread reads only the logits whose gradients it writes, so dlogits may be logits. */
-#include "kernels/cuda/loss.h"
+#include "kernels/cuda/loss.cuh"
 
 #include "base/batch.h"
-#include "kernels/cuda/teams.cuh"
 
 /* Calls a function template with the pack width that the host chose for the logits. */
 #define WITH_WIDTH(teams, function, ...) \
     ((teams).packing.width == WIDE ? function<WIDE>(__VA_ARGS__) : function<1>(__VA_ARGS__))
-
-struct RowMetrics {
-    float loss;
-    float correct;
-    float targets;
-    float weight;
-};
-
-DEVICE void row_metrics_store(const LossArguments &a, const Member &member, RowMetrics row)
-{
-    if (member.first)
-        return;
-    float *metrics = a.row_metrics + member.row;
-    size_t rows = a.teams.rows;
-    metrics[METRIC_LOSS * rows] = row.loss;
-    metrics[METRIC_CORRECT * rows] = row.correct;
-    metrics[METRIC_TARGETS * rows] = row.targets;
-    metrics[METRIC_WEIGHT * rows] = row.weight;
-}
 
 /* Whether the team has a row with a target. A row without gets its zeros here. */
 template <int W> DEVICE bool row_counts(const LossArguments &a, const Member &member)

@@ -38,7 +38,7 @@ bool pass_launch_tiles(const Pass *pass, const char *name, Tiling tiling, void *
 /* Device memory that is the current call's alone. NULL in a rehearsal. */
 void *pass_scratch(Pass *pass, size_t bytes);
 
-/* The same for one launch: the call's later launches may be given the same memory. */
+/* The same, but only for the launches until the next request, which may get the same memory. */
 void *pass_brief_scratch(Pass *pass, size_t bytes);
 
 /* What a library must work out before it can run a call. */

@@ -38,8 +38,11 @@ bool gpu_compile(Program **program, Device *device, const Call *calls, int count
         if (pass.scratch_bytes > needed)
             needed = pass.scratch_bytes;
     }
-    /* Earlier programs keep the smaller workspace: their graphs may hold its address. */
+    /* Earlier programs keep the smaller workspace: their graphs may hold its address. Growing by
+     * half keeps the total small when each of many programs needs a little more than the last. */
     if (needed > gpu->workspace_bytes) {
+        needed =
+            larger((int64_t)needed, (int64_t)(gpu->workspace_bytes + gpu->workspace_bytes / 2));
         void *workspace;
         if (!gpu_allocate(&workspace, gpu, needed, err))
             return false;

@@ -2,21 +2,27 @@
 
 #include "kernels/cuda/pass.h"
 
+bool bias_gradient_queue(Pass *pass, BiasGradientArguments *a, Shape dy, Error *err)
+{
+    a->tiling = tiling_choose(1, dy);
+    a->partials = pass_brief_scratch(pass, tiling_partial_bytes(a->tiling, 1));
+    return pass_launch_tiles(pass, "bias_gradient_sums", a->tiling, a, err) &&
+           pass_launch(pass, "bias_gradient_total_kernel", blocks_for_warps(a->columns), a, err);
+}
+
 bool cuda_bias_gradient_kernel(Pass *pass, const Call *call, Error *err)
 {
     const ActivationParameters *parameters = call->parameters;
-    Tiling tiling = tiling_choose(1, call->in[0].shape);
     BiasGradientArguments a = {
         .dbias = call->out[0].data,
         .dx = call->out[1].data,
-        .partials = pass_scratch(pass, tiling_partial_bytes(tiling, 1)),
         .dy = call->in[0].data,
-        .y = call->in[1].data,
+        .at = call->in[1].data,
+        .bias = call->in[2].data,
         .activation = parameters->activation,
-        .tiling = tiling,
+        .columns = shape_columns(call->in[0].shape),
     };
-    return pass_launch_tiles(pass, "bias_gradient_sums", tiling, &a, err) &&
-           pass_launch(pass, "bias_gradient_total_kernel", tiling_channel_blocks(tiling), &a, err);
+    return bias_gradient_queue(pass, &a, call->in[0].shape, err);
 }
 
 bool cuda_moments_kernel(Pass *pass, const Call *call, Error *err)

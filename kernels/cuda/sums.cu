@@ -7,12 +7,13 @@
 PACKED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
+    Pack<W> bias = a.bias ? load<W>(a.bias + tile.channel) : Pack<W>{};
     Pack<W> sum = {};
     for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
         uint32_t index = row * a.tiling.channels + tile.channel;
         Pack<W> dy = load_as<T, W>(a.dy, index);
-        if (a.y) {
-            dy = times_slope(a.activation, dy, load_as<T, W>(a.y, index));
+        if (a.at) {
+            dy = times_slope(a.activation, dy, pack_add(load_as<T, W>(a.at, index), bias));
             store_as<T>(a.dx, index, dy);
         }
         sum = pack_add(sum, dy);
@@ -22,11 +23,11 @@ PACKED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 
 CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
 {
-    if (warp_index() >= a.tiling.channels)
+    if (warp_index() >= a.columns)
         return;
     double total = partial_total(a.partials, a.tiling, 0, 0);
     if (leads_warp())
-        a.dbias[warp_index()] = (float)total;
+        a.dbias[warp_index()] = (float)(a.accumulate ? total + a.dbias[warp_index()] : total);
 }
 
 /* Reads x once, and squares only small differences in float: a thread sums about its own first

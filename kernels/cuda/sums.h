@@ -1,6 +1,7 @@
 /* The arguments of sums.cu. Both stages of a sum take the same. */
 #pragma once
 
+#include "base/error.h"
 #include "kernels/cuda/tiling.h"
 #include "kernels/kernels.h"
 
@@ -9,10 +10,18 @@ typedef struct BiasGradientArguments {
     void *dx;
     double *partials;
     const void *dy;
-    const void *y;
+    const void *at;
+    const float *bias;
     Activation activation;
+    uint32_t columns; /* of dbias; dy may have more */
+    bool accumulate;  /* adds to what dbias holds */
     Tiling tiling;
 } BiasGradientArguments;
+
+struct Pass;
+
+/* Fills in the partials and the tiling, and queues both stages. */
+bool bias_gradient_queue(struct Pass *pass, BiasGradientArguments *a, Shape dy, Error *err);
 
 enum { SUM_OF_VALUES, SUM_OF_SQUARES, MOMENT_SUMS };
 
