@@ -56,6 +56,8 @@ const Case sequence_cases[] = {
     CASE(attention, {2, 65, 1, 32}, LENGTHS(3, 65), CAUSAL, HALF_DROPPED),
     CASE(attention, {3, 33, 2, 64}, LENGTHS(17, 0, 33), JOINED),
     CASE(attention, {2, 128, 1, 64}, LENGTHS(70, 9), .packed = 96, JOINED, CAUSAL, DROPOUT),
+    CASE(attention, {3, 128, 1, 8}, LENGTHS(128, 0, 41), JOINED, CAUSAL, .scale = 60),
+    CASE(attention, {2, 128, 1, 16}, LENGTHS(9, 90), CAUSAL, DROPOUT),
     CASE(attention, {2, 12, 1, 128}, LENGTHS(11, 12), CAUSAL),
     CASE(attention, {2, 200, 1, 8}, LENGTHS(2, 197), .packed = 208, JOINED, DROPOUT),
     CASE(attention, {1, 520, 1, 8}, LENGTHS(517), JOINED, CAUSAL),
