@@ -11,7 +11,6 @@ typedef struct ColumnSums {
     Vector *recent; /* of the last few rows */
     Totals *totals; /* of all before them */
     int64_t columns;
-    int rows;
 } ColumnSums;
 
 /* They start at zero. */
@@ -41,19 +40,18 @@ static inline void column_sums_carry(ColumnSums sums)
     }
 }
 
-INLINE void column_sums_end_row(ColumnSums *sums)
+INLINE void column_sums_end_row(ColumnSums sums, int64_t row)
 {
-    if (++sums->rows % TERMS_PER_SUM == 0)
-        column_sums_carry(*sums);
+    if ((row + 1) % TERMS_PER_SUM == 0)
+        column_sums_carry(sums);
 }
 
 /* Leaves them at zero again. */
-static inline void column_sums_finish(Flow to, ColumnSums *sums)
+static inline void column_sums_finish(Flow to, ColumnSums sums)
 {
-    column_sums_carry(*sums);
-    for (int64_t c = 0; c < sums->columns; c += LANES) {
-        flow_store(to, c, totals_round(&sums->totals[c / LANES]), sums->columns - c);
-        sums->totals[c / LANES] = (Totals){0};
+    column_sums_carry(sums);
+    for (int64_t c = 0; c < sums.columns; c += LANES) {
+        flow_store(to, c, totals_round(&sums.totals[c / LANES]), sums.columns - c);
+        sums.totals[c / LANES] = (Totals){0};
     }
-    sums->rows = 0;
 }

@@ -2,6 +2,8 @@
 #include "kernels/cpu/vector/activation.h"
 #include "kernels/cpu/vector/columns.h"
 
+enum { NARROW_CHANNELS = 64, WIDE_ROWS = 4 };
+
 static Curve curve_in(const Call *call)
 {
     return curve_of(((const ActivationParameters *)call->parameters)->activation);
@@ -77,39 +79,38 @@ static void run_activation_gradient(const Call *call, void *scratch)
     }
 }
 
-INLINE void add_through(Flow y, Flow a, Flow b, int64_t count, Curve curve)
+/* For a copy of a loop that has no call in it. */
+INLINE Curve clamp_of(Curve curve)
 {
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        flow_store(y, i, activate(curve, flow_load(a, i, left) + flow_load(b, i, left)), left);
+    return (Curve){ACTIVATION_NONE, curve.low, curve.high};
+}
+
+/* The second input repeats every `period` elements. */
+INLINE void add(const Call *call, int64_t period, Curve curve)
+{
+    Flow a = flow_of(&call->in[0]);
+    Flow b = flow_of(&call->in[1]);
+    Flow y = flow_of(&call->out[0]);
+    int64_t count = shape_elements(call->in[0].shape);
+    for (int64_t first = 0; first < count; first += period) {
+        for (int64_t i = 0; i < period; i += LANES) {
+            int64_t left = period - i;
+            Vector sum = flow_load(a, first + i, left) + flow_load(b, i, left);
+            flow_store(y, first + i, activate(curve, sum), left);
+        }
     }
 }
 
-static void add(Flow y, Flow a, Flow b, int64_t count, Curve curve)
-{
-    /* A copy of the loop that has no call in it. */
-    if (curve.gated)
-        add_through(y, a, b, count, curve);
-    else
-        add_through(y, a, b, count, (Curve){ACTIVATION_NONE, curve.low, curve.high});
-}
-
+/* A bias is an addend that is shorter. */
 static void run_add(const Call *call, void *scratch)
 {
     (void)scratch;
-    add(flow_of(&call->out[0]), flow_of(&call->in[0]), flow_of(&call->in[1]),
-        shape_elements(call->in[0].shape), curve_in(call));
-}
-
-static void run_bias(const Call *call, void *scratch)
-{
-    (void)scratch;
-    Flow x = flow_of(&call->in[0]);
-    Flow y = flow_of(&call->out[0]);
-    int64_t count = shape_elements(call->in[0].shape);
-    int64_t channels = shape_columns(call->in[0].shape);
-    for (int64_t i = 0; i < count; i += channels)
-        add(flow_from(y, i), flow_from(x, i), flow_of(&call->in[1]), channels, curve_in(call));
+    Curve curve = curve_in(call);
+    int64_t period = shape_elements(call->in[1].shape);
+    if (curve.gated)
+        add(call, period, curve);
+    else
+        add(call, period, clamp_of(curve));
 }
 
 static int64_t bias_gradient_scratch_bytes(const Call *call)
@@ -125,25 +126,32 @@ INLINE void bias_gradient(const Call *call, void *scratch, Curve curve)
     Flow at = flow_of(&call->in[1]);
     const float *bias = call->in[2].data;
     Flow dx = flow_of(&call->out[1]);
-    int64_t count = shape_elements(call->in[0].shape);
+    int64_t rows = shape_rows(call->in[0].shape);
     int64_t channels = shape_columns(call->in[0].shape);
     ColumnSums sums = column_sums_new(&(Scratch){scratch, 0}, channels);
-    for (int64_t first = 0; first < count; first += channels) {
+    /* A sum stays in a register down some rows. Many wide ones would evict each other. */
+    int64_t height = channels <= NARROW_CHANNELS ? TERMS_PER_SUM : WIDE_ROWS;
+    for (int64_t first = 0; first < rows; first += height) {
+        int64_t end = smaller(first + height, rows);
         for (int64_t c = 0; c < channels; c += LANES) {
             int64_t left = channels - c;
-            Vector gradient = flow_load(dy, first + c, left);
-            if (at.data) {
-                Vector z = flow_load(at, first + c, left);
-                if (curve.gated)
-                    z += vector_load(bias + c, left);
-                gradient = activation_gradient(curve, gradient, z);
-                flow_store(dx, first + c, gradient, left);
+            Vector sum = sums.recent[c / LANES];
+            for (int64_t i = first * channels + c; i < end * channels; i += channels) {
+                Vector gradient = flow_load(dy, i, left);
+                if (at.data) {
+                    Vector z = flow_load(at, i, left);
+                    if (curve.gated)
+                        z += vector_load(bias + c, left);
+                    gradient = activation_gradient(curve, gradient, z);
+                    flow_store(dx, i, gradient, left);
+                }
+                sum += gradient;
             }
-            column_sums_add(sums, c, gradient);
+            sums.recent[c / LANES] = sum;
         }
-        column_sums_end_row(&sums);
+        column_sums_end_row(sums, end - 1);
     }
-    column_sums_finish(flow_of(&call->out[0]), &sums);
+    column_sums_finish(flow_of(&call->out[0]), sums);
 }
 
 static void run_bias_gradient(const Call *call, void *scratch)
@@ -152,13 +160,13 @@ static void run_bias_gradient(const Call *call, void *scratch)
     if (curve.gated)
         bias_gradient(call, scratch, curve);
     else
-        bias_gradient(call, scratch, (Curve){ACTIVATION_NONE, curve.low, curve.high});
+        bias_gradient(call, scratch, clamp_of(curve));
 }
 
 CPU_KERNEL(normalize) = {.run = run_normalize, .scratch_bytes = normalize_scratch_bytes};
 CPU_KERNEL(activation) = {.run = run_activation};
 CPU_KERNEL(activation_gradient) = {.run = run_activation_gradient};
 CPU_KERNEL(add) = {.run = run_add};
-CPU_KERNEL(bias) = {.run = run_bias};
+CPU_KERNEL(bias) = {.run = run_add};
 CPU_KERNEL(bias_gradient) = {.run = run_bias_gradient,
                              .scratch_bytes = bias_gradient_scratch_bytes};

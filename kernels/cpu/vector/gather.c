@@ -75,12 +75,12 @@ static void link_rows(Scatter *scatter, const Call *call)
     }
 }
 
-static void add_row(ColumnSums *sums, Flow rows, int64_t row)
+static void add_row(ColumnSums sums, int64_t term, Flow rows, int64_t row)
 {
-    int64_t columns = sums->columns;
+    int64_t columns = sums.columns;
     for (int64_t c = 0; c < columns; c += LANES)
-        column_sums_add(*sums, c, flow_load(rows, row * columns + c, columns - c));
-    column_sums_end_row(sums);
+        column_sums_add(sums, c, flow_load(rows, row * columns + c, columns - c));
+    column_sums_end_row(sums, term);
 }
 
 static void run_scatter(const Call *call, void *scratch)
@@ -97,11 +97,12 @@ static void run_scatter(const Call *call, void *scratch)
             keep_base(dtable, base, v * columns, columns);
             continue;
         }
+        int64_t terms = 0;
         if (base.data)
-            add_row(&scatter.sums, base, v);
+            add_row(scatter.sums, terms++, base, v);
         for (int32_t r = scatter.first[v]; r != NO_ROW; r = scatter.next[r])
-            add_row(&scatter.sums, dy, r);
-        column_sums_finish(flow_from(dtable, v * columns), &scatter.sums);
+            add_row(scatter.sums, terms++, dy, r);
+        column_sums_finish(flow_from(dtable, v * columns), scatter.sums);
     }
 }
 

@@ -48,7 +48,7 @@ void layer_norm_row(Flow y, LayerNorm norm, const float *bias, int64_t row)
 }
 
 /* With u the normalized x and g = dy * gain: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
-void layer_norm_row_gradient(Flow dx, LayerNormSums *sums, LayerNorm norm, Flow dy, int64_t row)
+void layer_norm_row_gradient(Flow dx, LayerNormSums sums, LayerNorm norm, Flow dy, int64_t row)
 {
     int64_t columns = norm.columns;
     Flow x = flow_from(norm.x, row * columns);
@@ -67,14 +67,14 @@ void layer_norm_row_gradient(Flow dx, LayerNormSums *sums, LayerNorm norm, Flow 
             Vector g = gradient * vector_load(gain + c, left);
             g_sum += g;
             gu_sum = vector_multiply_add(g, unit, gu_sum);
-            column_sums_add(sums->dgain, c, gradient * unit);
-            column_sums_add(sums->dbias, c, gradient);
+            column_sums_add(sums.dgain, c, gradient * unit);
+            column_sums_add(sums.dbias, c, gradient);
         }
         totals_add(&g_total, g_sum);
         totals_add(&gu_total, gu_sum);
     }
-    column_sums_end_row(&sums->dgain);
-    column_sums_end_row(&sums->dbias);
+    column_sums_end_row(sums.dgain, row);
+    column_sums_end_row(sums.dbias, row);
     float g_mean = (float)(totals_sum(&g_total) / (double)columns);
     float gu_mean = (float)(totals_sum(&gu_total) / (double)columns);
     for (int64_t c = 0; c < columns; c += LANES) {
@@ -118,10 +118,10 @@ static void run_layer_norm_gradient(const Call *call, void *scratch)
     LayerNormSums sums = layer_norm_sums_new(&(Scratch){scratch, 0}, norm.columns);
     int64_t rows = shape_rows(call->in[0].shape);
     for (int64_t row = 0; row < rows; row++)
-        layer_norm_row_gradient(flow_from(dx, row * norm.columns), &sums, norm,
+        layer_norm_row_gradient(flow_from(dx, row * norm.columns), sums, norm,
                                 flow_from(dy, row * norm.columns), row);
-    column_sums_finish(flow_of(&call->out[1]), &sums.dgain);
-    column_sums_finish(flow_of(&call->out[2]), &sums.dbias);
+    column_sums_finish(flow_of(&call->out[1]), sums.dgain);
+    column_sums_finish(flow_of(&call->out[2]), sums.dbias);
 }
 
 CPU_KERNEL(layer_norm) = {.run = run_layer_norm};

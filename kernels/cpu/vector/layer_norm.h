@@ -27,4 +27,4 @@ static inline LayerNormSums layer_norm_sums_new(Scratch *scratch, int64_t column
 
 #define layer_norm_row_gradient PER_ISA(layer_norm_row_gradient)
 /* dx and dy are the row's own, and may differ in type. */
-void layer_norm_row_gradient(Flow dx, LayerNormSums *sums, LayerNorm norm, Flow dy, int64_t row);
+void layer_norm_row_gradient(Flow dx, LayerNormSums sums, LayerNorm norm, Flow dy, int64_t row);

@@ -86,7 +86,7 @@ static void run_residual_norm_gradient(const Call *call, void *scratch)
     Backward backward = backward_new(&(Scratch){scratch, 0}, call);
     int64_t rows = shape_rows(call->in[0].shape);
     for (int64_t row = 0; row < rows; row++) {
-        layer_norm_row_gradient(flow_of_floats(backward.from_y), &backward.norm, norm,
+        layer_norm_row_gradient(flow_of_floats(backward.from_y), backward.norm, norm,
                                 flow_from(dy, row * norm.columns), row);
         draw_row(backward.factors, call, row);
         for (int64_t c = 0; c < norm.columns; c += LANES) {
@@ -100,11 +100,11 @@ static void run_residual_norm_gradient(const Call *call, void *scratch)
             flow_store(dx, at, gradient, left);
             column_sums_add(backward.dbias, c, gradient);
         }
-        column_sums_end_row(&backward.dbias);
+        column_sums_end_row(backward.dbias, row);
     }
-    column_sums_finish(flow_of(&call->out[1]), &backward.dbias);
-    column_sums_finish(flow_of(&call->out[3]), &backward.norm.dgain);
-    column_sums_finish(flow_of(&call->out[4]), &backward.norm.dbias);
+    column_sums_finish(flow_of(&call->out[1]), backward.dbias);
+    column_sums_finish(flow_of(&call->out[3]), backward.norm.dgain);
+    column_sums_finish(flow_of(&call->out[4]), backward.norm.dbias);
 }
 
 CPU_KERNEL(residual_norm) = {.run = run_residual_norm, .scratch_bytes = factor_bytes};
