@@ -88,7 +88,7 @@ static void masks_follow_roberta(void **state)
     int64_t by_place[PLAIN + 2] = {0};
     int64_t *by_sample = ARENA_NEW(&arena, int64_t, SAMPLES);
     int64_t chosen = 0, hidden = 0, same = 0;
-    for (; shard.rows[chosen] != NO_TOKEN; chosen++) {
+    for (; shard.rows && shard.rows[chosen] != NO_TOKEN; chosen++) {
         int32_t row = shard.rows[chosen];
         assert_true(chosen == 0 || row > shard.rows[chosen - 1]);
         assert_in_range(shard.labels[chosen], 4, MASK - 1);
