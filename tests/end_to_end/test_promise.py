@@ -2,38 +2,14 @@
 
 import pytest
 
+from promise import outcome, run_on, run_on_gpus
+
 from harness import EPSILON, small
 
 OPTIMIZERS = {
     "sgd": {"type": "sgd", "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4},
     "adamw": {"type": "adamw", "weight_decay": 0.01},
 }
-
-
-def outcome(run):
-    """All that a run reports, but for its timings."""
-    lines = run.metrics("train") + run.metrics("valid")
-    return {
-        "weights": run.weights,
-        "best": (run.folder / "best.safetensors").read_bytes(),
-        "metrics": [{k: v for k, v in x.items() if not k.endswith("_seconds")} for x in lines],
-        "summary": [run.summary[key] for key in ("fingerprint", "valid", "steps")],
-    }
-
-
-def run_on(lockstep, recipe, devices, *overrides, **options):
-    run = lockstep.run(recipe, f"parallel.devices={devices}", *overrides, **options)
-    assert run.summary["hardware"]["devices"] == devices
-    return run
-
-
-def run_on_gpus(lockstep, recipe, devices, transport, order):
-    override = f"parallel.transport={transport}"
-    run = run_on(lockstep, recipe, devices, override, env={"LOCKSTEP_SIM_SEED": str(order)})
-    assert run.summary["hardware"]["backend"] == "cuda"
-    assert run.summary["hardware"]["transport"] == transport
-    assert "CUDA simulator" not in run.result.stderr
-    return run
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

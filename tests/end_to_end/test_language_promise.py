@@ -1,0 +1,106 @@
+"""Language models keep the promise, though their shards differ in size."""
+
+import shutil
+
+import pytest
+from promise import outcome, run_on, run_on_gpus
+
+from harness import EPSILON, Run
+from language import MODELS, language_recipe
+
+each_family = pytest.mark.parametrize("family", MODELS)
+each_precision = pytest.mark.parametrize("precision", ["fp32", "bf16"])
+
+
+@each_family
+@each_precision
+@pytest.mark.parametrize("split", ["lines", "stream"])
+def test_any_number_of_cores_in_both_modes(lockstep, family, precision, split):
+    recipe = language_recipe(lockstep, family)
+    recipe["train"]["precision"] = precision
+    recipe["data"]["split"] = split
+    expected = outcome(run_on(lockstep, recipe, 1, "data.workers=0"))
+    for devices, mode in [(2, "threads"), (3, "threads"), (2, "processes"), (3, "processes")]:
+        run = run_on(lockstep, recipe, devices, f"parallel.mode={mode}", f"data.workers={devices}")
+        assert outcome(run) == expected, (devices, mode)
+
+
+@each_family
+@each_precision
+def test_any_number_of_simulated_gpus_in_both_modes(lockstep, family, precision):
+    gpus = lockstep.simulating(3)
+    recipe = language_recipe(gpus, family)
+    recipe["train"] |= {"precision": precision, "duration": "3 steps"}
+    expected = outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
+    for mode, way in [("threads", (2, "nccl", 1)), ("processes", (3, "nccl", 2))]:
+        run = run_on_gpus(gpus, recipe | {"parallel": {"mode": mode}}, *way)
+        assert outcome(run) == expected, way
+
+
+def test_a_tied_table_that_is_summed_in_a_bucket_of_its_own(lockstep):
+    """Its gradient is begun by the loss and finished last, and must not set off in between."""
+    gpus = lockstep.simulating(2)
+    recipe = language_recipe(gpus, "gpt2", batch={"global": 2, "micro": 1})
+    recipe["model"] |= {"n_embd": 96, "n_positions": 4}
+    recipe["data"]["valid"] = "2%"
+    recipe["train"]["duration"] = "2 steps"
+    alone = run_on_gpus(gpus, recipe, 1, "host", 0)
+    assert alone.summary["parameters"] > 200_000
+    assert outcome(run_on_gpus(gpus, recipe, 2, "nccl", 1)) == outcome(alone)
+
+
+@each_family
+def test_simulated_gpus_agree_with_the_cpu_within_rounding(lockstep, family):
+    """Both draw the same masks, of tokens and of dropout."""
+    recipe = language_recipe(lockstep, family, optimizer={"type": "sgd"})
+    recipe["train"]["duration"] = "3 steps"
+    cpu, gpu = lockstep.run(recipe), lockstep.simulating(1).run(recipe)
+    for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
+        assert gpu.series(key, split) == pytest.approx(cpu.series(key, split), rel=32 * EPSILON)
+
+
+@each_family
+def test_the_size_of_shards_changes_only_the_rounding(lockstep, family):
+    """Masks go by the place in the global batch, and each target weighs the same in any shard."""
+    recipe = language_recipe(lockstep, family, optimizer={"type": "sgd"})
+    single, whole = (lockstep.run(recipe, f"batch.micro={micro}") for micro in (1, 12))
+    assert single.series("tokens") == whole.series("tokens")
+    assert single.summary["valid"]["targets"] == whole.summary["valid"]["targets"]
+    for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
+        expected = pytest.approx(whole.series(key, split), rel=32 * EPSILON)
+        assert single.series(key, split) == expected
+
+
+@each_family
+@each_precision
+def test_recomputing_saves_memory_and_changes_no_bit(on_each_backend, family, precision):
+    recipe = language_recipe(on_each_backend, family, parallel={"devices": 1})
+    recipe["train"] |= {"precision": precision, "duration": "2 steps"}
+    again = "model.recompute=true"
+    assert outcome(on_each_backend.run(recipe, again)) == outcome(on_each_backend.run(recipe))
+
+    deep = "model.num_hidden_layers=12" if family == "roberta" else "model.n_layer=12"
+    kept, recomputed = on_each_backend.plan(recipe, deep), on_each_backend.plan(recipe, deep, again)
+    assert recomputed["arena_bytes"] < kept["arena_bytes"] / 3
+    assert 1.2 < recomputed["flops_per_sample"] / kept["flops_per_sample"] < 4 / 3
+
+
+@each_family
+def test_resuming_needs_only_the_folder_and_the_text(lockstep, family):
+    recipe = language_recipe(lockstep, family)
+    tokenizer = lockstep.fresh("tokenizer", ".json")
+    shutil.copy(lockstep.run(recipe).folder / "tokenizer.json", tokenizer)
+    recipe["data"]["tokenizer"] = str(tokenizer)
+    recipe["train"] |= {"checkpoint_every": "3 steps"}
+    whole = run_on(lockstep, recipe, 1)
+
+    cut = lockstep.fresh("cut")
+    shutil.copytree(whole.folder, cut)
+    for name in ["model.safetensors", "summary.json", max((cut / "checkpoints").iterdir())]:
+        (cut / name).unlink()
+    tokenizer.unlink()
+    shutil.rmtree(lockstep.folder / "cache")
+    resumed = Run(cut, lockstep("resume", cut, "parallel.devices=3", "model.recompute=true"))
+    assert "from the checkpoint of step 3" in resumed.result.stderr
+    assert outcome(resumed) == outcome(whole)
+    assert resumed.summary["tokens"] == whole.summary["tokens"]

@@ -1,0 +1,47 @@
+"""Small language models, and text to train them on."""
+
+import copy
+
+import numpy as np
+
+WORDS = "the a one river stone light runs sleeps under over green old café 東京 , .".split()
+
+MODELS = {
+    "roberta": {
+        "type": "roberta",
+        "vocab_size": 290,
+        "num_hidden_layers": 2,
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "intermediate_size": 24,
+        "max_position_embeddings": 26,
+    },
+    "gpt2": {
+        "type": "gpt2",
+        "vocab_size": 290,
+        "n_layer": 2,
+        "n_embd": 16,
+        "n_head": 2,
+        "n_positions": 24,
+    },
+}
+
+
+def prose(lines, seed=0):
+    """Lines of very unequal length, some longer than the models' sequences."""
+    random = np.random.default_rng(seed)
+    lengths = random.geometric(1 / 8, lines)
+    return "".join(" ".join(random.choice(WORDS, length)) + "\n" for length in lengths)
+
+
+def language_recipe(lockstep, family, **sections):
+    """With dropout, masking and several rungs: all that could depend on who computes a shard."""
+    return {
+        "seed": 1,
+        "data": {"format": "text", "train": lockstep.file(prose(60).encode()), "valid": "15%"},
+        "model": copy.deepcopy(MODELS[family]),
+        "batch": {"global": 12, "micro": 3},
+        "optimizer": {"weight_decay": 0.01},
+        "lr": {"base": 0.01, "warmup": "1 step", "schedule": "linear"},
+        "train": {"duration": "6 steps", "clip_norm": 1, "log_every": "1 step"},
+    } | sections
