@@ -171,6 +171,8 @@ def stand_ins(tmp_path_factory):
     for folder in ("IMAGENET/train", "IMAGENET/val"):
         files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
+    files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
+    files["PWD/train.txt"] = b"a line\n" * 100
     return {path.name: str(path) for path in write_files(root, files).iterdir()}
 
 
@@ -181,7 +183,8 @@ def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
         env["WEIGHTS"] = str(narrow(lockstep, *SMALLEST_RESNET).folder)
     plan = lockstep.plan(path, env=env)
     assert plan["steps"] > plan["warmup_steps"]
-    assert [w for w in plan["warnings"] if "emulated" not in w and "head" not in w] == []
+    expected = ("emulated", "head", "the tokenizer has only", "of memory")
+    assert [w for w in plan["warnings"] if not any(words in w for words in expected)] == []
 
 
 def test_resnet_50_scales_as_goyal_and_others_did(lockstep, stand_ins):

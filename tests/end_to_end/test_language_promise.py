@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from jobs import rewind
 from promise import outcome, run_on, run_on_gpus
 
 from harness import EPSILON, Run
@@ -94,10 +95,8 @@ def test_resuming_needs_only_the_folder_and_the_text(lockstep, family):
     recipe["train"] |= {"checkpoint_every": "3 steps"}
     whole = run_on(lockstep, recipe, 1)
 
-    cut = lockstep.fresh("cut")
-    shutil.copytree(whole.folder, cut)
-    for name in ["model.safetensors", "summary.json", max((cut / "checkpoints").iterdir())]:
-        (cut / name).unlink()
+    cut = shutil.copytree(whole.folder, lockstep.fresh("cut"))
+    rewind(cut, 3)
     tokenizer.unlink()
     shutil.rmtree(lockstep.folder / "cache")
     resumed = Run(cut, lockstep("resume", cut, "parallel.devices=3", "model.recompute=true"))
