@@ -9,9 +9,9 @@ import sys
 
 import numpy as np
 import pytest
+from jobs import on, small_disk
 
 from harness import BUILD, assert_mentions
-from jobs import on, small_disk
 
 MODELS = {
     "gpt2": {"n_embd": 16, "n_head": 2, "n_layer": 1},

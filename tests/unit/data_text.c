@@ -116,6 +116,22 @@ static void a_masked_model_needs_its_special_tokens_and_room_for_them(void **sta
     assert_refused(TEXT_FILE "sequence_length: 2", "at least 3");
 }
 
+static void ids_past_16_bits_are_kept(void **state)
+{
+    (void)state;
+    write_string("a", "ab\nc\n");
+    ask_for(OBJECTIVE_CAUSAL);
+    Dataset *dataset = open_data(LINES);
+    Bytes text = tokenizer_json(dataset_info(dataset)->text.tokenizer);
+    json_t *root = json_loadb(text.data, text.size, 0, NULL);
+    dataset_free(dataset);
+    json_t *vocabulary = json_object_get(json_object_get(root, "model"), "vocab");
+    assert_int_equal(json_object_set_new(vocabulary, "b", json_integer(65536)), 0);
+    assert_int_equal(json_dump_file(root, path_of("wide.json"), 0), 0);
+    json_decref(root);
+    assert_spells(LINES "tokenizer: wide.json", "[ab>b$][c>$]");
+}
+
 static void a_percentage_holds_out_samples_that_training_lacks(void **state)
 {
     (void)state;
@@ -202,6 +218,7 @@ int main(void)
         FRESH_TEST(how_a_file_was_saved_changes_no_token),
         FRESH_TEST(bad_text_is_refused_with_its_place_and_cause),
         FRESH_TEST(a_masked_model_needs_its_special_tokens_and_room_for_them),
+        FRESH_TEST(ids_past_16_bits_are_kept),
         FRESH_TEST(a_percentage_holds_out_samples_that_training_lacks),
         FRESH_TEST(token_files_of_any_kind_are_one_stream),
         FRESH_TEST(other_files_are_not_taken_for_tokens),
