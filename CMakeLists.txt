@@ -57,7 +57,7 @@ lockstep_layer(model lockstep_kernels)
 lockstep_layer(parallel lockstep_model lockstep_data lockstep_nccl lockstep_mpi)
 add_subdirectory(parallel/nccl)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep ${cli_sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lockstep PRIVATE lockstep_parallel)

@@ -6,9 +6,11 @@
 /* The XXH3-64 of this program's own file, which tells builds apart; 0 if it cannot be read. */
 uint64_t process_fingerprint(void);
 
-/* Starts this program again with `arguments` and with `variable` ("NAME=value") added to its
- * environment. The child is killed when this process dies, however that happens. */
-bool process_start(int *process, char *const *arguments, const char *variable, Error *err);
+/* Starts this program again with `arguments` and with `variable` ("NAME=value"), if any, added to
+ * its environment. Both its standard streams go to `output`, or with -1 where ours do. The child is
+ * killed when this process dies, however that happens. */
+bool process_start(int *process, char *const *arguments, const char *variable, int output,
+                   Error *err);
 
 /* Lists this process under the name that it was started by. One from process_start is "exe". */
 void process_take_name(void);

@@ -20,7 +20,8 @@ uint64_t process_fingerprint(void)
     return file_fingerprint(executable);
 }
 
-bool process_start(int *process, char *const *arguments, const char *variable, Error *err)
+bool process_start(int *process, char *const *arguments, const char *variable, int output,
+                   Error *err)
 {
     size_t count = 0;
     while (environ[count])
@@ -29,7 +30,7 @@ bool process_start(int *process, char *const *arguments, const char *variable, E
     if (!environment)
         return fail_memory(err, "no memory to start a process");
     environment[0] = (char *)variable;
-    memcpy(environment + 1, environ, count * sizeof *environment);
+    memcpy(environment + (variable != NULL), environ, count * sizeof *environment);
 
     /* An ignored SIGCHLD, if inherited, would make children vanish with their status. */
     signal(SIGCHLD, SIG_DFL);
@@ -37,7 +38,9 @@ bool process_start(int *process, char *const *arguments, const char *variable, E
     *process = fork();
     if (*process == 0) {
         /* CUDA may have started, so nothing but system calls comes between fork and exec. */
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+        bool is_connected =
+            output < 0 || (dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
+        if (is_connected && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
             execve(executable, arguments, environment);
         _exit(STATUS_CANNOT_START);
     }

@@ -119,7 +119,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
     for (int rank = 0; rank < supervisor.size; rank++) {
         const char *variable = arena_format(&arena, "%s=%d,%d", RANK_VARIABLE, rank, descriptor);
         int process;
-        if (!process_start(&process, arguments, variable, err)) {
+        if (!process_start(&process, arguments, variable, -1, err)) {
             board_fail(supervisor.board, rank, err);
             break;
         }
