@@ -22,6 +22,8 @@ typedef enum Option {
     OPTION_VOCAB_SIZE,
     OPTION_FIELD,
     OPTION_MARKDOWN,
+    OPTION_SELF_TEST,
+    OPTION_ONLY,
     OPTION_HELP,
     OPTION_COUNT,
 } Option;
@@ -47,7 +49,7 @@ typedef struct Command {
 } Command;
 
 extern const Command run_command, resume_command, plan_command, eval_command, predict_command,
-    export_command, tokenizer_command, schema_command, help_command;
+    export_command, tokenizer_command, doctor_command, schema_command, help_command;
 extern const Command *const commands[]; /* ends with NULL */
 
 /* NULL if there is none. */
