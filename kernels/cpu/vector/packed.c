@@ -3,10 +3,14 @@
 #include "kernels/cpu/vector/packed.h"
 
 #include "kernels/cpu/vector/methods.h"
+#include "kernels/cpu/vector/product.h"
 
-#define MAX_DEPTH INT64_C(256)
-#define MAX_COLUMNS INT64_C(192)
-#define MAX_ROWS INT64_C(1032)
+#define MAX_DEPTH INT64_C(384)
+#define MAX_COLUMNS INT64_C(128)
+#define MAX_ROWS INT64_C(1056)
+#define BAND_ROWS (8 * BLOCK_ROWS) /* of `a`, packed at once: whole cache lines if transposed */
+#define STACK_ROWS INT64_C(4) /* so few stay in the first cache at any stride */
+#define LINE_BYTES (4 * LINE_FLOATS)
 #define ROW_STRIDE (MAX_DEPTH + LINE_FLOATS)
 
 typedef struct Block {
@@ -30,10 +34,22 @@ static bool next_part(Range *part, int64_t length, int64_t most, int64_t unit)
 {
     part->first += part->count;
     int64_t left = length - part->first;
-    if (left == 0)
-        return false;
-    part->count = smaller(left, round_up(divide_up(left, divide_up(left, most)), unit));
-    return true;
+    part->count = left ? smaller(left, round_up(divide_up(left, divide_up(left, most)), unit)) : 0;
+    return left > 0;
+}
+
+/* Steps through the blocks, from a zeroed one. */
+static bool next_block(Block *block, const PackedProduct *product)
+{
+    if (block->rows.count && next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL))
+        return true;
+    block->columns = (Range){0};
+    next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL);
+    if (block->rows.count && next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS))
+        return true;
+    block->depth = (Range){0};
+    next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS);
+    return next_part(&block->rows, product->rows, MAX_ROWS, BAND_ROWS);
 }
 
 static Flow operand_at(Operand operand, int64_t row, int64_t column)
@@ -42,37 +58,46 @@ static Flow operand_at(Operand operand, int64_t row, int64_t column)
                                                       : row * operand.stride + column);
 }
 
-/* Cuts the rows of `from` into pieces of `width`, and stacks the pieces of each column, `step`
- * apart. A piece is stored as whole vectors, whose excess the next row overwrites. */
+/* Stores whole vectors: their excess is overwritten by the next row, or falls between strips. */
+INLINE void stack_piece(float *to, int64_t width, Flow from, int64_t stride, Range rows,
+                        int64_t columns)
+{
+    for (int64_t r = rows.first; r < rows.first + rows.count; r++) {
+        flow_prefetch(from, (r + STACK_ROWS) * stride);
+        UNROLL
+        for (int64_t i = 0; i < width; i += LANES)
+            vector_store(to + r * width + i, flow_load(from, r * stride + i, larger(0, columns - i)),
+                         LANES);
+    }
+}
+
+/* Cuts `from` into pieces that are `width` columns wide, and stores them `step` apart. */
 INLINE void stack(float *to, int64_t step, int64_t width, Flow from, int64_t stride, int64_t rows,
                   int64_t columns)
 {
-    enum { BAND = 8 };
-    for (int64_t band = 0; band < rows; band += BAND) {
-        int64_t end = smaller(band + BAND, rows);
+    int64_t whole = round_up(width, LANES);
+    for (int64_t first = 0; first < rows; first += STACK_ROWS) {
+        Range some = {first, smaller(STACK_ROWS, rows - first)};
         float *piece = to;
         for (int64_t c = 0; c < columns; c += width, piece += step) {
-            for (int64_t r = band; r < end; r++) {
-                flow_prefetch(from, (r + BAND) * stride + c);
-                UNROLL
-                for (int64_t i = 0; i < width; i += LANES)
-                    vector_store(piece + r * width + i,
-                                 flow_load(from, r * stride + c + i, larger(0, columns - c - i)),
-                                 LANES);
-            }
+            void *source = flow_from(from, c).data;
+            if (columns - c < whole)
+                stack_piece(piece, width, flow_from(from, c), stride, some, columns - c);
+            else if (from.bf16)
+                stack_piece(piece, width, (Flow){source, true}, stride, some, whole);
+            else
+                stack_piece(piece, width, (Flow){source, false}, stride, some, whole);
         }
     }
 }
 
-static void pack_strips(Space space, Operand a, Block block)
+static void pack_strips(float *strips, Operand a, Range rows, Range depth)
 {
-    Flow from = operand_at(a, block.rows.first, block.depth.first);
+    Flow from = operand_at(a, rows.first, depth.first);
     if (a.transposed)
-        stack(space.strips, BLOCK_ROWS * ROW_STRIDE, BLOCK_ROWS, from, a.stride, block.depth.count,
-              block.rows.count);
+        stack(strips, BLOCK_ROWS * ROW_STRIDE, BLOCK_ROWS, from, a.stride, depth.count, rows.count);
     else
-        flow_copy_rows(flow_of_floats(space.strips), ROW_STRIDE, from, a.stride, block.rows.count,
-                       block.depth.count);
+        flow_copy_rows(flow_of_floats(strips), ROW_STRIDE, from, a.stride, rows.count, depth.count);
 }
 
 static void pack_panels(Space space, Operand b, Block block)
@@ -96,28 +121,113 @@ static void pack_panels(Space space, Operand b, Block block)
     }
 }
 
-static void multiply_block(const PackedProduct *product, Space space, Block block)
+/* Memory that is needed next, and is asked for a few lines with each tile. Counted in bytes. */
+typedef struct Fetch {
+    const char *data;
+    int64_t at, row, end; /* offsets of the next line, of its row, and past the last row */
+    int64_t width, stride;
+    int64_t lines_per_tile;
+} Fetch;
+
+static Fetch fetch_of(Operand operand, Range rows, Range columns, int64_t tiles)
 {
-    bool transposed = product->a.transposed;
-    Product tile = {
-        .y.stride = product->y.stride,
-        .a = {.row_stride = transposed ? 1 : ROW_STRIDE,
-              .depth_stride = transposed ? BLOCK_ROWS : 1},
-        .b.stride = PANEL,
-        .depth = block.depth.count,
-        .add = product->add || block.depth.first > 0,
-    };
-    for (int64_t r = 0; r < block.rows.count; r += BLOCK_ROWS) {
-        tile.a.data = space.strips + r * ROW_STRIDE;
-        tile.rows = smaller(BLOCK_ROWS, block.rows.count - r);
-        for (int64_t c = 0; c < block.columns.count; c += PANEL) {
-            tile.y.data = matrix_at(product->y, block.rows.first + r, block.columns.first + c);
-            tile.b.data = space.panels + c * tile.depth;
-            tile.columns = smaller(PANEL, block.columns.count - c);
-            for (int64_t i = 0; i < tile.rows; i++)
-                flow_fetch(flow_of_floats(tile.y.data), i * tile.y.stride, PANEL);
-            matrix_multiply(&tile);
+    if (rows.count == 0)
+        return (Fetch){0};
+    int64_t bytes = operand.flow.bf16 ? 2 : 4;
+    int64_t count = operand.transposed ? columns.count : rows.count;
+    int64_t width = (operand.transposed ? rows.count : columns.count) * bytes;
+    return (Fetch){operand_at(operand, rows.first, columns.first).data,
+                   .end = count * operand.stride * bytes, .width = width,
+                   .stride = operand.stride * bytes,
+                   .lines_per_tile = divide_up(count * divide_up(width, LINE_BYTES), tiles)};
+}
+
+INLINE void fetch_some(Fetch *shared)
+{
+    Fetch fetch = *shared;
+    for (int64_t i = 0; i < fetch.lines_per_tile && fetch.row < fetch.end; i++) {
+        __builtin_prefetch(fetch.data + fetch.row + fetch.at, 0, 2);
+        fetch.at += LINE_BYTES;
+        if (fetch.at >= fetch.width) {
+            fetch.at = 0;
+            fetch.row += fetch.stride;
         }
+    }
+    shared->at = fetch.at;
+    shared->row = fetch.row;
+}
+
+INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int64_t rows,
+                          int64_t columns, int64_t depth, bool add, bool transposed)
+{
+    const Product tile = {
+        y,
+        {strip, .row_stride = transposed ? 1 : ROW_STRIDE,
+         .depth_stride = transposed ? BLOCK_ROWS : 1},
+        {(float *)panel, PANEL},
+        rows, columns, depth, add,
+    };
+    if (rows < BLOCK_ROWS || columns < PANEL) {
+        const Product edge = tile; /* a copy, so that the compiler keeps `tile` out of memory */
+        matrix_multiply(&edge);
+        return;
+    }
+    UNROLL
+    for (int64_t i = 0; i < BLOCK_ROWS; i++)
+        flow_fetch(flow_of_floats(y.data), i * y.stride, PANEL);
+    multiply_block(&tile, 0, 0, BLOCK_ROWS, 2, PANEL, false);
+}
+
+__attribute__((noinline)) static void multiply_band(const PackedProduct *product, const float *strips, const float *panels,
+                          Block band, Fetch fetches[2])
+{
+    bool add = product->add || band.depth.first > 0;
+    for (int64_t r = 0; r < band.rows.count; r += BLOCK_ROWS) {
+        for (int64_t c = 0; c < band.columns.count; c += PANEL) {
+            fetch_some(&fetches[0]);
+            fetch_some(&fetches[1]);
+            Matrix y = {matrix_at(product->y, band.rows.first + r, band.columns.first + c),
+                        product->y.stride};
+            const float *strip = strips + r * ROW_STRIDE;
+            const float *panel = panels + c * band.depth.count;
+            int64_t rows = smaller(BLOCK_ROWS, band.rows.count - r);
+            int64_t columns = smaller(PANEL, band.columns.count - c);
+            if (product->a.transposed)
+                multiply_tile(y, strip, panel, rows, columns, band.depth.count, add, true);
+            else
+                multiply_tile(y, strip, panel, rows, columns, band.depth.count, add, false);
+        }
+    }
+}
+
+/* The band that starts `first` rows into a block. */
+static Block band_of(Block block, int64_t first)
+{
+    block.rows = (Range){block.rows.first + first, smaller(BAND_ROWS, block.rows.count - first)};
+    return block;
+}
+
+static int64_t count_tiles(Block block)
+{
+    return divide_up(block.rows.count, BLOCK_ROWS) * divide_up(block.columns.count, PANEL);
+}
+
+/* The first block of columns packs `a` for all of them. */
+static void multiply_bands(const PackedProduct *product, Space space, Block block, Block next)
+{
+    Fetch fetches[2] = {{0}};
+    if (next.rows.count)
+        fetches[1] = fetch_of(product->b, next.depth, next.columns, count_tiles(block));
+    for (int64_t r = 0; r < block.rows.count; r += BAND_ROWS) {
+        Block band = band_of(block, r);
+        float *strips = space.strips + r * ROW_STRIDE;
+        if (block.columns.first == 0)
+            pack_strips(strips, product->a, band.rows, band.depth);
+        Block coming = r + BAND_ROWS < block.rows.count ? band_of(block, r + BAND_ROWS) : band_of(next, 0);
+        fetches[0] = (Fetch){0};
+        if (coming.columns.first == 0)
+            fetches[0] = fetch_of(product->a, coming.rows, coming.depth, count_tiles(band));
+        multiply_band(product, strips, space.panels, band, fetches);
     }
 }
 
@@ -125,15 +235,12 @@ void packed_multiply(const PackedProduct *product, float *memory)
 {
     float *wide = memory + MAX_DEPTH * MAX_COLUMNS;
     Space space = {memory, wide, wide + PANEL * ROW_STRIDE};
-    for (Range rows = {0}; next_part(&rows, product->rows, MAX_ROWS, BLOCK_ROWS);) {
-        for (Range depth = {0}; next_part(&depth, product->depth, MAX_DEPTH, LINE_FLOATS);) {
-            Block block = {.rows = rows, .depth = depth};
-            pack_strips(space, product->a, block);
-            while (next_part(&block.columns, product->columns, MAX_COLUMNS, PANEL)) {
-                pack_panels(space, product->b, block);
-                multiply_block(product, space, block);
-            }
-        }
+    Block next = {0};
+    for (next_block(&next, product); next.rows.count > 0;) {
+        Block block = next;
+        next_block(&next, product);
+        pack_panels(space, product->b, block);
+        multiply_bands(product, space, block, next);
     }
 }
 
@@ -181,7 +288,7 @@ static void run_packed(const Call *call, void *scratch)
         return;
     }
     PackedProduct part = matmul.product;
-    for (Range rows = {0}; next_part(&rows, matmul.product.rows, MAX_ROWS, BLOCK_ROWS);) {
+    for (Range rows = {0}; next_part(&rows, matmul.product.rows, MAX_ROWS, BAND_ROWS);) {
         part.a.flow = operand_at(matmul.product.a, rows.first, 0);
         part.rows = rows.count;
         packed_multiply(&part, matmul.space);

@@ -8,7 +8,7 @@ enum {
     /* Each tile reads the table twice and passes over dtable, so tiles are as tall as this lets
      * them be, up to where those passes no longer count. */
     MAX_LOGITS = 13 << 20,
-    MAX_TILE_ROWS = 512,
+    MAX_TILE_ROWS = 384,
 };
 
 typedef struct Vocabulary {
