@@ -76,7 +76,7 @@ static int64_t attention_scratch_bytes(const Call *call)
 static void run_attention(const Call *call, void *scratch)
 {
     Attention at = attention_of(call, &(Scratch){.base = scratch});
-    for (int64_t span = 0; attention_next_head(&at, &span);)
+    while (attention_next_head(&at))
         while (attention_next_queries(&at))
             attend(&at);
 }
@@ -147,6 +147,7 @@ static void add_to_keys(Matrix by_key, const Attention *at, Tile tile, Matrix we
         .columns = at->size,
         .depth = at->queries.count - tile.first,
         .add = at->queries.first > first_to_see,
+        .fetch = at->fetches,
     });
 }
 
@@ -190,7 +191,7 @@ static void run_attention_gradient(const Call *call, void *memory)
     Scratch scratch = {.base = memory};
     Attention at = attention_of(call, &scratch);
     Gradients gradients = gradients_of(&at, &scratch);
-    for (int64_t span = 0; attention_next_head(&at, &span);) {
+    while (attention_next_head(&at)) {
         while (attention_next_queries(&at))
             attend_backward(&gradients, &at);
         Range keys = {0, at.rows.count};

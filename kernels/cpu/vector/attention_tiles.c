@@ -4,6 +4,8 @@
 #include "base/random.h"
 
 enum { KEYS_PER_DRAW = 8, QUERIES_PER_DRAW = 16 };
+/* For q, k, v, their gradients, y and dy. */
+enum { MAX_FETCHES = 8 };
 
 Attention attention_of(const Call *call, Scratch *scratch)
 {
@@ -18,14 +20,13 @@ Attention attention_of(const Call *call, Scratch *scratch)
     at.scores = matrix_new(scratch, KEYS, QUERIES);
     if (at.parameters.dropout.threshold > 0)
         at.factors = matrix_new(scratch, KEYS, QUERIES);
+    at.fetches = SCRATCH_NEW(scratch, Fetch, MAX_FETCHES);
     return at;
 }
 
-/* The rows between the present sequence and row `end`. */
-static void clear_padding(const Attention *at, int64_t end)
+static void clear_padding(const Call *call, int64_t first, int64_t end)
 {
-    int64_t first = at->rows.first + at->rows.count;
-    for (const Tensor *out = at->call->out; out < at->call->out + MAX_OUTPUTS; out++) {
+    for (const Tensor *out = call->out; out < call->out + MAX_OUTPUTS; out++) {
         if (!out->data)
             continue;
         int64_t row_bytes = shape_columns(out->shape) * type_bytes(out->shape.type);
@@ -33,26 +34,57 @@ static void clear_padding(const Attention *at, int64_t end)
     }
 }
 
-static bool next_sequence(Attention *at, int64_t *span)
+/* After the last head, the sequence is an empty one at the end of the rows. */
+static void advance(Attention *at)
 {
+    if (at->rows.count > 0 && ++at->head < at->parameters.heads)
+        return;
+    at->head = 0;
     const Tensor *spans = &at->call->in[ATTENTION_SPANS];
-    while (*span < shape_rows(spans->shape)) {
-        const int32_t *next = (const int32_t *)spans->data + 2 * (*span)++;
-        if (next[1] > 0) {
-            clear_padding(at, next[0]);
-            at->rows = (Range){next[0], next[1]};
-            return true;
-        }
+    while (at->next_span < shape_rows(spans->shape)) {
+        const int32_t *span = (const int32_t *)spans->data + 2 * at->next_span++;
+        at->rows = (Range){span[0], span[1]};
+        if (at->rows.count > 0)
+            return;
     }
-    clear_padding(at, shape_rows(at->call->in[PART_Q].shape));
-    return false;
+    at->rows = (Range){shape_rows(at->call->in[PART_Q].shape), 0};
 }
 
-bool attention_next_head(Attention *at, int64_t *span)
+/* A head's rows lie too far apart for the processor to foresee. The shorter the sequence, the
+ * fewer blocks of products share the fetching. */
+static void plan_fetches(const Attention *at)
 {
-    at->head = *span == 0 ? 0 : (at->head + 1) % at->parameters.heads;
-    if (at->head == 0 && !next_sequence(at, span))
+    enum { MOST_LINES = 16, LINES_TIMES_LENGTH = 1024 };
+    Attention next = *at;
+    advance(&next);
+    const Call *call = at->call;
+    bool backward = call->kernel == KERNEL_ATTENTION_GRADIENT;
+    Head heads[MAX_FETCHES];
+    int count = 0;
+    if (backward)
+        heads[count++] = head_of(&next, &call->in[ATTENTION_DY]);
+    heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0]);
+    for (int part = PART_Q; part <= PART_V; part++) {
+        heads[count++] = head_of_part(&next, call->in, part);
+        if (backward)
+            heads[count++] = head_of_part(&next, call->out, part);
+    }
+    int64_t lines = smaller(MOST_LINES, divide_up(LINES_TIMES_LENGTH, at->rows.count));
+    for (int i = 0; i < count; i++) {
+        at->fetches[i] = fetch_of(heads[i].flow, heads[i].stride, next.rows.count, at->size, lines);
+        at->fetches[i].then = i + 1 < count ? &at->fetches[i + 1] : NULL;
+    }
+}
+
+bool attention_next_head(Attention *at)
+{
+    int64_t end = at->rows.first + at->rows.count;
+    advance(at);
+    if (at->head == 0)
+        clear_padding(at->call, end, at->rows.first);
+    if (at->rows.count == 0)
         return false;
+    plan_fetches(at);
     Range keys = {0, at->rows.count};
     head_load(at->k, at, head_of_part(at, at->call->in, PART_K), keys);
     head_load(at->v, at, head_of_part(at, at->call->in, PART_V), keys);
@@ -98,6 +130,7 @@ void attention_compare(Matrix products, const Attention *at, Tile tile, Matrix b
         .rows = tile.keys.count,
         .columns = tile.end - tile.first,
         .depth = at->size,
+        .fetch = at->fetches,
     });
 }
 
@@ -112,6 +145,7 @@ void attention_combine(const Attention *at, Tile tile, Matrix by_key, Matrix wei
         .columns = tile.end - tile.first,
         .depth = tile.keys.count,
         .add = tile.keys.first > 0,
+        .fetch = at->fetches,
     });
 }
 

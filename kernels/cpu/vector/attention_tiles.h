@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/vector/flow.h"
+#include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/matrix.h"
 #include "kernels/sequence.h"
 
@@ -17,6 +17,7 @@ typedef struct Attention {
     int64_t size; /* D */
     float scale;  /* 1 / sqrt(D) */
 
+    int64_t next_span;
     Range rows; /* of the sequence */
     int64_t head;
     Range queries; /* within the sequence, as keys are */
@@ -27,6 +28,7 @@ typedef struct Attention {
     Matrix result_across; /* [D, QUERIES]: y or dq */
     Matrix scores;        /* [KEYS, QUERIES]; minus infinity where hidden */
     Matrix factors;       /* [KEYS, QUERIES], of dropout; NULL without it */
+    Fetch *fetches; /* of the next head's operands; the first goes on to the others */
 } Attention;
 
 /* Some keys, and the columns of the queries that may see them, in whole vectors. */
@@ -83,9 +85,9 @@ static inline int64_t log_sum_index(const Attention *at, int64_t query)
 
 Attention attention_of(const Call *call, Scratch *scratch);
 
-/* Steps through the heads of all sequences, from a `span` of 0, and loads k and v. Clears the
+/* Steps through the heads of all sequences, and loads k and v. Clears the
  * outputs' padding on the way. */
-bool attention_next_head(Attention *at, int64_t *span);
+bool attention_next_head(Attention *at);
 
 /* Steps through the head's blocks of queries, and loads q. */
 bool attention_next_queries(Attention *at);

@@ -6,7 +6,8 @@
 
 INLINE Vector load_logits(const float *logits, int64_t left)
 {
-    return vector_select(first_lanes(left), vector_load(logits, left), vector_of(-INFINITY));
+    Vector x = vector_load(logits, left);
+    return left < LANES ? vector_select(first_lanes(left), x, vector_of(-INFINITY)) : x;
 }
 
 /* Of the logits that are not NaN. */

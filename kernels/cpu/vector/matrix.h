@@ -45,6 +45,7 @@ typedef struct Product {
     Matrix b;
     int64_t rows, columns, depth;
     bool add; /* to what y holds */
+    struct Fetch *fetch; /* may be NULL */
 } Product;
 
 #define matrix_multiply PER_ISA(matrix_multiply)

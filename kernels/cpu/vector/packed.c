@@ -9,9 +9,10 @@
 #define MAX_COLUMNS INT64_C(128)
 #define MAX_ROWS INT64_C(1056)
 #define BAND_ROWS (8 * BLOCK_ROWS) /* of `a`, packed at once: whole cache lines if transposed */
-#define STACK_ROWS INT64_C(4) /* so few stay in the first cache at any stride */
-#define LINE_BYTES (4 * LINE_FLOATS)
 #define ROW_STRIDE (MAX_DEPTH + LINE_FLOATS)
+
+/* Inlined, these loops would compete for registers with those around them. */
+#define NOINLINE __attribute__((noinline))
 
 typedef struct Block {
     Range rows, columns, depth;
@@ -58,40 +59,32 @@ static Flow operand_at(Operand operand, int64_t row, int64_t column)
                                                       : row * operand.stride + column);
 }
 
-/* Stores whole vectors: their excess is overwritten by the next row, or falls between strips. */
-INLINE void stack_piece(float *to, int64_t width, Flow from, int64_t stride, Range rows,
-                        int64_t columns)
+/* Whole vectors are stored. The next row overwrites their excess, or it falls between strips. */
+INLINE void copy_piece(float *to, Flow from, int64_t at, int64_t width, int64_t remaining)
 {
-    for (int64_t r = rows.first; r < rows.first + rows.count; r++) {
-        flow_prefetch(from, (r + STACK_ROWS) * stride);
-        UNROLL
-        for (int64_t i = 0; i < width; i += LANES)
-            vector_store(to + r * width + i, flow_load(from, r * stride + i, larger(0, columns - i)),
-                         LANES);
-    }
+    UNROLL
+    for (int64_t i = 0; i < width; i += LANES)
+        vector_store(to + i, flow_load(from, at + i, larger(0, remaining - i)), LANES);
 }
 
 /* Cuts `from` into pieces that are `width` columns wide, and stores them `step` apart. */
 INLINE void stack(float *to, int64_t step, int64_t width, Flow from, int64_t stride, int64_t rows,
                   int64_t columns)
 {
+    enum { ROWS_AHEAD = 4 };
     int64_t whole = round_up(width, LANES);
-    for (int64_t first = 0; first < rows; first += STACK_ROWS) {
-        Range some = {first, smaller(STACK_ROWS, rows - first)};
-        float *piece = to;
-        for (int64_t c = 0; c < columns; c += width, piece += step) {
-            void *source = flow_from(from, c).data;
-            if (columns - c < whole)
-                stack_piece(piece, width, flow_from(from, c), stride, some, columns - c);
-            else if (from.bf16)
-                stack_piece(piece, width, (Flow){source, true}, stride, some, whole);
-            else
-                stack_piece(piece, width, (Flow){source, false}, stride, some, whole);
-        }
+    for (int64_t r = 0; r < rows; r++) {
+        flow_fetch(from, (r + ROWS_AHEAD) * stride, columns);
+        float *piece = to + r * width;
+        int64_t c = 0;
+        for (; c + whole <= columns; c += width, piece += step)
+            copy_piece(piece, from, r * stride + c, width, whole);
+        for (; c < columns; c += width, piece += step)
+            copy_piece(piece, from, r * stride + c, width, columns - c);
     }
 }
 
-static void pack_strips(float *strips, Operand a, Range rows, Range depth)
+NOINLINE static void pack_strips(float *strips, Operand a, Range rows, Range depth)
 {
     Flow from = operand_at(a, rows.first, depth.first);
     if (a.transposed)
@@ -100,7 +93,7 @@ static void pack_strips(float *strips, Operand a, Range rows, Range depth)
         flow_copy_rows(flow_of_floats(strips), ROW_STRIDE, from, a.stride, rows.count, depth.count);
 }
 
-static void pack_panels(Space space, Operand b, Block block)
+NOINLINE static void pack_panels(Space space, Operand b, Block block)
 {
     int64_t depth = block.depth.count;
     if (!b.transposed) {
@@ -121,40 +114,18 @@ static void pack_panels(Space space, Operand b, Block block)
     }
 }
 
-/* Memory that is needed next, and is asked for a few lines with each tile. Counted in bytes. */
-typedef struct Fetch {
-    const char *data;
-    int64_t at, row, end; /* offsets of the next line, of its row, and past the last row */
-    int64_t width, stride;
-    int64_t lines_per_tile;
-} Fetch;
-
-static Fetch fetch_of(Operand operand, Range rows, Range columns, int64_t tiles)
+/* Spread over the tiles of the work that goes on meanwhile. */
+static Fetch fetch_operand(Operand operand, Range rows, Range columns, Block meanwhile)
 {
     if (rows.count == 0)
         return (Fetch){0};
-    int64_t bytes = operand.flow.bf16 ? 2 : 4;
-    int64_t count = operand.transposed ? columns.count : rows.count;
-    int64_t width = (operand.transposed ? rows.count : columns.count) * bytes;
-    return (Fetch){operand_at(operand, rows.first, columns.first).data,
-                   .end = count * operand.stride * bytes, .width = width,
-                   .stride = operand.stride * bytes,
-                   .lines_per_tile = divide_up(count * divide_up(width, LINE_BYTES), tiles)};
-}
-
-INLINE void fetch_some(Fetch *shared)
-{
-    Fetch fetch = *shared;
-    for (int64_t i = 0; i < fetch.lines_per_tile && fetch.row < fetch.end; i++) {
-        __builtin_prefetch(fetch.data + fetch.row + fetch.at, 0, 2);
-        fetch.at += LINE_BYTES;
-        if (fetch.at >= fetch.width) {
-            fetch.at = 0;
-            fetch.row += fetch.stride;
-        }
-    }
-    shared->at = fetch.at;
-    shared->row = fetch.row;
+    Fetch fetch = fetch_of(operand_at(operand, rows.first, columns.first), operand.stride,
+                           operand.transposed ? columns.count : rows.count,
+                           operand.transposed ? rows.count : columns.count, 0);
+    int64_t lines = fetch.end / fetch.stride * divide_up(fetch.width, LINE_BYTES);
+    fetch.lines_per_block = divide_up(lines, divide_up(meanwhile.rows.count, BLOCK_ROWS) *
+                                                 divide_up(meanwhile.columns.count, PANEL));
+    return fetch;
 }
 
 INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int64_t rows,
@@ -165,7 +136,7 @@ INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int6
         {strip, .row_stride = transposed ? 1 : ROW_STRIDE,
          .depth_stride = transposed ? BLOCK_ROWS : 1},
         {(float *)panel, PANEL},
-        rows, columns, depth, add,
+        rows, columns, depth, .add = add,
     };
     if (rows < BLOCK_ROWS || columns < PANEL) {
         const Product edge = tile; /* a copy, so that the compiler keeps `tile` out of memory */
@@ -178,7 +149,7 @@ INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int6
     multiply_block(&tile, 0, 0, BLOCK_ROWS, 2, PANEL, false);
 }
 
-__attribute__((noinline)) static void multiply_band(const PackedProduct *product, const float *strips, const float *panels,
+NOINLINE static void multiply_band(const PackedProduct *product, const float *strips, const float *panels,
                           Block band, Fetch fetches[2])
 {
     bool add = product->add || band.depth.first > 0;
@@ -207,17 +178,12 @@ static Block band_of(Block block, int64_t first)
     return block;
 }
 
-static int64_t count_tiles(Block block)
-{
-    return divide_up(block.rows.count, BLOCK_ROWS) * divide_up(block.columns.count, PANEL);
-}
-
 /* The first block of columns packs `a` for all of them. */
 static void multiply_bands(const PackedProduct *product, Space space, Block block, Block next)
 {
     Fetch fetches[2] = {{0}};
     if (next.rows.count)
-        fetches[1] = fetch_of(product->b, next.depth, next.columns, count_tiles(block));
+        fetches[1] = fetch_operand(product->b, next.depth, next.columns, block);
     for (int64_t r = 0; r < block.rows.count; r += BAND_ROWS) {
         Block band = band_of(block, r);
         float *strips = space.strips + r * ROW_STRIDE;
@@ -226,7 +192,7 @@ static void multiply_bands(const PackedProduct *product, Space space, Block bloc
         Block coming = r + BAND_ROWS < block.rows.count ? band_of(block, r + BAND_ROWS) : band_of(next, 0);
         fetches[0] = (Fetch){0};
         if (coming.columns.first == 0)
-            fetches[0] = fetch_of(product->a, coming.rows, coming.depth, count_tiles(band));
+            fetches[0] = fetch_operand(product->a, coming.rows, coming.depth, band);
         multiply_band(product, strips, space.panels, band, fetches);
     }
 }
