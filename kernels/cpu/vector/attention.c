@@ -147,7 +147,7 @@ static void add_to_keys(Matrix by_key, const Attention *at, Tile tile, Matrix we
         .columns = at->size,
         .depth = at->queries.count - tile.first,
         .add = at->queries.first > first_to_see,
-        .fetch = at->fetches,
+        .fetch = at->fetch,
     });
 }
 

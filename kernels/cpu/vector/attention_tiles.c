@@ -6,6 +6,8 @@
 enum { KEYS_PER_DRAW = 8, QUERIES_PER_DRAW = 16 };
 /* For q, k, v, their gradients, y and dy. */
 enum { MAX_FETCHES = 8 };
+/* The head of a longer sequence would push the present one out of the second cache. */
+enum { MAX_FETCHED_LENGTH = 256 };
 
 Attention attention_of(const Call *call, Scratch *scratch)
 {
@@ -52,11 +54,13 @@ static void advance(Attention *at)
 
 /* A head's rows lie too far apart for the processor to foresee. The shorter the sequence, the
  * fewer blocks of products share the fetching. */
-static void plan_fetches(const Attention *at)
+static Fetch *plan_fetches(const Attention *at)
 {
     enum { MOST_LINES = 16, LINES_TIMES_LENGTH = 1024 };
     Attention next = *at;
     advance(&next);
+    if (next.rows.count == 0 || next.rows.count > MAX_FETCHED_LENGTH)
+        return NULL;
     const Call *call = at->call;
     bool backward = call->kernel == KERNEL_ATTENTION_GRADIENT;
     Head heads[MAX_FETCHES];
@@ -74,6 +78,7 @@ static void plan_fetches(const Attention *at)
         at->fetches[i] = fetch_of(heads[i].flow, heads[i].stride, next.rows.count, at->size, lines);
         at->fetches[i].then = i + 1 < count ? &at->fetches[i + 1] : NULL;
     }
+    return at->fetches;
 }
 
 bool attention_next_head(Attention *at)
@@ -84,7 +89,7 @@ bool attention_next_head(Attention *at)
         clear_padding(at->call, end, at->rows.first);
     if (at->rows.count == 0)
         return false;
-    plan_fetches(at);
+    at->fetch = plan_fetches(at);
     Range keys = {0, at->rows.count};
     head_load(at->k, at, head_of_part(at, at->call->in, PART_K), keys);
     head_load(at->v, at, head_of_part(at, at->call->in, PART_V), keys);
@@ -130,7 +135,7 @@ void attention_compare(Matrix products, const Attention *at, Tile tile, Matrix b
         .rows = tile.keys.count,
         .columns = tile.end - tile.first,
         .depth = at->size,
-        .fetch = at->fetches,
+        .fetch = at->fetch,
     });
 }
 
@@ -145,7 +150,7 @@ void attention_combine(const Attention *at, Tile tile, Matrix by_key, Matrix wei
         .columns = tile.end - tile.first,
         .depth = tile.keys.count,
         .add = tile.keys.first > 0,
-        .fetch = at->fetches,
+        .fetch = at->fetch,
     });
 }
 
