@@ -11,6 +11,8 @@ enum {
     MAX_PATCH_CHANNELS = 15,
     /* The rows go across the lanes, so they must also fill half a vector. */
     MAX_SKINNY_ROWS = 32,
+    /* In rows and in columns. With fewer, each packed element is used too few times. */
+    MIN_PACKED_SIZE = 32,
 };
 
 static bool suits_winograd(const Convolution *conv)
@@ -68,8 +70,13 @@ static const CpuKernel *choose_matmul(const Call *call)
 {
     const MatmulParameters *parameters = call->parameters;
     int64_t rows = shape_rows(call->out[0].shape);
-    bool skinny = parameters->transpose_b && rows >= LANES / 2 && rows <= MAX_SKINNY_ROWS;
-    return skinny ? &PER_ISA(cpu_skinny_kernel) : NULL;
+    int64_t columns = shape_columns(call->out[0].shape);
+    if (parameters->transpose_b && rows >= LANES / 2 && rows <= MAX_SKINNY_ROWS)
+        return &PER_ISA(cpu_skinny_kernel);
+    /* With AVX2, oneDNN falls to half its speed at some common shapes. */
+    if (LANES == 8 && smaller(rows, columns) >= MIN_PACKED_SIZE)
+        return &PER_ISA(cpu_packed_kernel);
+    return NULL;
 }
 
 CPU_KERNEL(conv) = {.choose = choose_conv};
