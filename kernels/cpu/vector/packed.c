@@ -27,7 +27,8 @@ typedef struct Space {
 float *packed_space_new(Scratch *scratch, int64_t rows)
 {
     int64_t strip_rows = round_up(smaller(rows, MAX_ROWS), BLOCK_ROWS);
-    return SCRATCH_NEW(scratch, float, MAX_DEPTH *MAX_COLUMNS + (PANEL + strip_rows) * ROW_STRIDE);
+    int64_t floats = MAX_DEPTH * MAX_COLUMNS + (PANEL + strip_rows) * ROW_STRIDE;
+    return SCRATCH_NEW(scratch, float, floats);
 }
 
 /* The next of the nearly equal parts of a length, which are whole units but for the last. */
@@ -39,18 +40,18 @@ static bool next_part(Range *part, int64_t length, int64_t most, int64_t unit)
     return left > 0;
 }
 
-/* Steps through the blocks, from a zeroed one. */
-static bool next_block(Block *block, const PackedProduct *product)
+/* Steps through the blocks, from a zeroed one. After the last comes one of no rows or depth. */
+static void next_block(Block *block, const PackedProduct *product)
 {
     if (block->rows.count && next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL))
-        return true;
+        return;
     block->columns = (Range){0};
     next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL);
     if (block->rows.count && next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS))
-        return true;
+        return;
     block->depth = (Range){0};
-    next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS);
-    return next_part(&block->rows, product->rows, MAX_ROWS, BAND_ROWS);
+    if (next_part(&block->rows, product->rows, MAX_ROWS, BAND_ROWS))
+        next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS);
 }
 
 static Flow operand_at(Operand operand, int64_t row, int64_t column)
@@ -136,7 +137,10 @@ INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int6
         {strip, .row_stride = transposed ? 1 : ROW_STRIDE,
          .depth_stride = transposed ? BLOCK_ROWS : 1},
         {(float *)panel, PANEL},
-        rows, columns, depth, .add = add,
+        rows,
+        columns,
+        depth,
+        .add = add,
     };
     if (rows < BLOCK_ROWS || columns < PANEL) {
         const Product edge = tile; /* a copy, so that the compiler keeps `tile` out of memory */
@@ -149,8 +153,8 @@ INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int6
     multiply_block(&tile, 0, 0, BLOCK_ROWS, 2, PANEL, false);
 }
 
-NOINLINE static void multiply_band(const PackedProduct *product, const float *strips, const float *panels,
-                          Block band, Fetch fetches[2])
+NOINLINE static void multiply_band(const PackedProduct *product, const float *strips,
+                                   const float *panels, Block band, Fetch fetches[2])
 {
     bool add = product->add || band.depth.first > 0;
     for (int64_t r = 0; r < band.rows.count; r += BLOCK_ROWS) {
@@ -178,21 +182,25 @@ static Block band_of(Block block, int64_t first)
     return block;
 }
 
-/* The first block of columns packs `a` for all of them. */
+/* The first block of columns packs `a` for all of them. The coming band and the next block of b
+ * are fetched meanwhile. */
 static void multiply_bands(const PackedProduct *product, Space space, Block block, Block next)
 {
-    Fetch fetches[2] = {{0}};
-    if (next.rows.count)
-        fetches[1] = fetch_operand(product->b, next.depth, next.columns, block);
+    const Operand packed = {flow_of_floats(space.strips), .stride = ROW_STRIDE};
+    Fetch fetches[2] = {[1] = fetch_operand(product->b, next.depth, next.columns, block)};
     for (int64_t r = 0; r < block.rows.count; r += BAND_ROWS) {
         Block band = band_of(block, r);
         float *strips = space.strips + r * ROW_STRIDE;
         if (block.columns.first == 0)
             pack_strips(strips, product->a, band.rows, band.depth);
-        Block coming = r + BAND_ROWS < block.rows.count ? band_of(block, r + BAND_ROWS) : band_of(next, 0);
-        fetches[0] = (Fetch){0};
+        Block coming =
+            r + BAND_ROWS < block.rows.count ? band_of(block, r + BAND_ROWS) : band_of(next, 0);
         if (coming.columns.first == 0)
             fetches[0] = fetch_operand(product->a, coming.rows, coming.depth, band);
+        else
+            fetches[0] = fetch_operand(
+                packed, (Range){coming.rows.first - block.rows.first, coming.rows.count},
+                (Range){0, coming.depth.count}, band);
         multiply_band(product, strips, space.panels, band, fetches);
     }
 }
