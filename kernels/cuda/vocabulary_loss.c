@@ -81,17 +81,19 @@ static bool queue_tile(Pass *pass, Head *head, int64_t top, int64_t rows, Error 
 {
     const Call *call = head->call;
     VocabularyArguments *a = &head->arguments;
+    int64_t stride = head->logits.stride;
     a->top = top;
+    a->teams = teams_choose(SHAPE(head->type, rows, stride));
     Gemm logits = {head->logits,
                    rows_from(call->in[IN_X], top),
                    transposed(head->table, 0),
                    rows,
-                   a->stride,
+                   stride,
                    head->width,
                    .alpha = 1,
                    .tf32 = call->tf32};
     if (!gemm_queue(pass, &logits, err) ||
-        !pass_launch_packed(pass, "vocabulary_loss", packing_choose(head->type, a->stride), rows, a,
+        !pass_launch_packed(pass, "vocabulary_loss", a->teams.packing, teams_blocks(a->teams), a,
                             err))
         return false;
 
@@ -99,7 +101,7 @@ static bool queue_tile(Pass *pass, Head *head, int64_t top, int64_t rows, Error 
                                    .dy = a->logits,
                                    .columns = a->classes,
                                    .accumulate = top > 0};
-    if (dbias.dbias && !bias_gradient_queue(pass, &dbias, SHAPE(head->type, rows, a->stride), err))
+    if (dbias.dbias && !bias_gradient_queue(pass, &dbias, SHAPE(head->type, rows, stride), err))
         return false;
     if (call->out[OUT_DX].data) {
         Gemm dx = {rows_from(call->out[OUT_DX], top),
@@ -107,7 +109,7 @@ static bool queue_tile(Pass *pass, Head *head, int64_t top, int64_t rows, Error 
                    head->table,
                    rows,
                    head->width,
-                   a->stride,
+                   stride,
                    .alpha = 1,
                    .tf32 = call->tf32};
         if (!gemm_queue(pass, &dx, err))
@@ -116,7 +118,7 @@ static bool queue_tile(Pass *pass, Head *head, int64_t top, int64_t rows, Error 
     Tensor dtable = call->out[OUT_DTABLE];
     return !dtable.data ||
            (add_to_dtable(pass, head, rows_from(dtable, 0), 0, head->aligned, rows, err) &&
-            add_to_dtable(pass, head, head->tail, head->aligned, a->stride - head->aligned, rows,
+            add_to_dtable(pass, head, head->tail, head->aligned, stride - head->aligned, rows,
                           err));
 }
 
@@ -146,7 +148,6 @@ static Head head_start(Pass *pass, const Call *call, int64_t stride, int64_t til
         .logits = head.logits.data,
         .bias = call->in[IN_BIAS].data,
         .classes = classes,
-        .stride = stride,
         .differentiates =
             call->out[OUT_DX].data || call->out[OUT_DTABLE].data || call->out[OUT_DBIAS].data,
     };

@@ -1,4 +1,4 @@
-/* The cross entropy of a tile of logits. A block takes a row and reads it twice: once for the
+/* The cross entropy of a tile of logits. A team takes a row and reads it twice: once for the
  * softmax, whose sums follow the largest logit so far, and once to write the gradient over it. */
 #include "kernels/cuda/vocabulary_loss.h"
 
@@ -38,19 +38,21 @@ DEVICE Pack<W> logits_finish(const VocabularyArguments &a, uint32_t column, Pack
 template <typename T, int W, bool BACK, typename Visit>
 DEVICE void logits_visit(const VocabularyArguments &a, const T *row, Visit visit)
 {
-    constexpr uint32_t LOADS = 4, STEP = BLOCK_THREADS * W;
-    uint32_t rounds = (a.stride + LOADS * STEP - 1) / (LOADS * STEP);
+    constexpr uint32_t LOADS = 4;
+    Member member = member_of_thread(a.teams);
+    uint32_t step = member.step;
+    uint32_t rounds = (a.teams.columns + LOADS * step - 1) / (LOADS * step);
     for (uint32_t round = 0; round < rounds; round++) {
-        uint32_t first = (BACK ? rounds - 1 - round : round) * LOADS * STEP + threadIdx.x * W;
+        uint32_t first = (BACK ? rounds - 1 - round : round) * LOADS * step + member.first;
         Stored<T, W> packs[LOADS] = {};
         UNROLLED
         for (uint32_t i = 0; i < LOADS; i++)
-            if (first + i * STEP < a.stride)
-                packs[i] = load_stored<T, W>(row, first + i * STEP);
+            if (first + i * step < a.teams.columns)
+                packs[i] = load_stored<T, W>(row, first + i * step);
         UNROLLED
         for (uint32_t i = 0; i < LOADS; i++)
-            if (first + i * STEP < a.stride)
-                visit(first + i * STEP, logits_finish(a, first + i * STEP, widen<T, W>(packs[i])));
+            if (first + i * step < a.teams.columns)
+                visit(first + i * step, logits_finish(a, first + i * step, widen<T, W>(packs[i])));
     }
 }
 
@@ -64,7 +66,7 @@ struct RunningSoftmax {
 template <typename T, int W>
 DEVICE RunningSoftmax vocabulary_softmax(const VocabularyArguments &a, const T *row)
 {
-    RunningSoftmax own = {-FLT_MAX, 0, 0, a.stride};
+    RunningSoftmax own = {-FLT_MAX, 0, 0, a.teams.columns};
     logits_visit<T, W, false>(a, row, [&](uint32_t column, Pack<W> x) {
         float largest = own.largest;
         for (int i = 0; i < W; i++)
@@ -80,11 +82,11 @@ DEVICE RunningSoftmax vocabulary_softmax(const VocabularyArguments &a, const T *
             for (int i = 0; i < W; i++)
                 own.logits += column + i < a.classes ? x.at[i] : 0.0F;
     });
-    float largest = reduce<Largest, BLOCK_THREADS>(own.largest);
+    float largest = team_reduce<Largest>(a.teams, own.largest);
     return {largest,
-            reduce<Sum, BLOCK_THREADS>(own.exponentials * exponential<T>(own.largest - largest)),
-            reduce<Sum, BLOCK_THREADS>(own.logits),
-            reduce<Smallest, BLOCK_THREADS>(own.largest == largest ? own.winners : a.stride)};
+            team_reduce<Sum>(a.teams, own.exponentials * exponential<T>(own.largest - largest)),
+            team_reduce<Sum>(a.teams, own.logits),
+            team_reduce<Smallest>(a.teams, own.largest == largest ? own.winners : a.teams.columns)};
 }
 
 /* `near` is the pack that holds the label's logit. */
@@ -93,7 +95,7 @@ DEVICE RowMetrics vocabulary_metrics(const VocabularyArguments &a, RunningSoftma
                                      uint32_t label, Pack<W> near)
 {
     float own = 0;
-    uint32_t winner = a.stride;
+    uint32_t winner = a.teams.columns;
     for (int i = W - 1; i >= 0; i--) {
         own = label % W == (uint32_t)i ? near.at[i] - softmax.largest : own;
         winner = near.at[i] == softmax.largest ? softmax.winners + i : winner;
@@ -106,22 +108,26 @@ DEVICE RowMetrics vocabulary_metrics(const VocabularyArguments &a, RunningSoftma
 
 PACKED_KERNEL(vocabulary_loss, VocabularyArguments)
 {
-    T *row = static_cast<T *>(a.logits) + (size_t)blockIdx.x * a.stride;
-    Member member = {a.top + blockIdx.x, threadIdx.x * W, BLOCK_THREADS * W};
+    Member member = member_of_thread(a.teams);
+    if (member.row >= a.teams.rows)
+        return;
+    T *row = static_cast<T *>(a.logits) + (size_t)member.row * a.teams.columns;
+    member.row += a.top;
     if (a.loss.labels[member.row] == NO_TARGET) {
         row_metrics_store(a.loss, member, {});
         if (a.differentiates)
-            for (uint32_t column = member.first; column < a.stride; column += member.step)
+            for (uint32_t column = member.first; column < a.teams.columns; column += member.step)
                 store_as<T>(row, column, Pack<W>{});
         return;
     }
     uint32_t label = a.loss.labels[member.row];
-    /* Read before the softmax's barriers, after which another thread may overwrite it. */
-    Stored<T, W> near = load_stored<T, W>(row, label / W * W);
     RunningSoftmax softmax = vocabulary_softmax<T, W>(a, row);
-    row_metrics_store(
-        a.loss, member,
-        vocabulary_metrics(a, softmax, label, logits_finish(a, label / W * W, widen<T, W>(near))));
+    /* Only the thread that will overwrite the label's logit can safely read it. */
+    uint32_t near = label / W * W;
+    if (near % member.step == member.first)
+        row_metrics_store(a.loss, {member.row, 0, 0},
+                          vocabulary_metrics(a, softmax, label,
+                                             logits_finish(a, near, load_as<T, W>(row, near))));
     if (!a.differentiates)
         return;
 

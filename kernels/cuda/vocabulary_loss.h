@@ -13,11 +13,11 @@ typedef struct PadArguments {
 
 typedef struct VocabularyArguments {
     LossArguments loss; /* of all rows, without logits */
-    void *logits;       /* [a tile's rows, stride], without the bias */
+    void *logits;       /* of a tile, without the bias */
     const float *bias;
     uint32_t top; /* the tile's first row */
     uint32_t classes;
-    uint32_t stride;
+    Teams teams;         /* of the tile, with its padding */
     bool differentiates; /* the logits become their gradients, which in the padding are only finite
                           */
 } VocabularyArguments;
