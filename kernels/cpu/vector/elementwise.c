@@ -154,7 +154,7 @@ INLINE void bias_gradient(const Call *call, void *scratch, Curve curve)
     column_sums_finish(flow_of(&call->out[0]), sums);
 }
 
-static void run_bias_gradient(const Call *call, void *scratch)
+__attribute__((nonnull)) static void run_bias_gradient(const Call *call, void *scratch)
 {
     Curve curve = curve_in(call);
     if (curve.gated)

@@ -83,7 +83,7 @@ static void add_row(ColumnSums sums, int64_t term, Flow rows, int64_t row)
     column_sums_end_row(sums, term);
 }
 
-static void run_scatter(const Call *call, void *scratch)
+__attribute__((nonnull)) static void run_scatter(const Call *call, void *scratch)
 {
     Flow dy = flow_of(&call->in[0]);
     Flow base = flow_of(&call->in[2]);

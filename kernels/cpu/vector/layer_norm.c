@@ -110,7 +110,7 @@ static int64_t layer_norm_gradient_scratch_bytes(const Call *call)
     return scratch.bytes;
 }
 
-static void run_layer_norm_gradient(const Call *call, void *scratch)
+__attribute__((nonnull)) static void run_layer_norm_gradient(const Call *call, void *scratch)
 {
     LayerNorm norm = norm_of(call, &call->in[1], &call->in[2], &call->in[3]);
     Flow dy = flow_of(&call->in[0]);

@@ -76,7 +76,7 @@ static int64_t backward_bytes(const Call *call)
     return scratch.bytes;
 }
 
-static void run_residual_norm_gradient(const Call *call, void *scratch)
+__attribute__((nonnull)) static void run_residual_norm_gradient(const Call *call, void *scratch)
 {
     Flow dy = flow_of(&call->in[0]);
     LayerNorm norm = norm_of(call, &call->in[1], &call->in[2]);
