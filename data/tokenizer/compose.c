@@ -16,7 +16,9 @@ json_t *compose_specials(const json_t *vocab)
 {
     static const char *const names[] = {"<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"};
     json_t *added = json_object();
-    for (int i = 0; i < COUNT_OF(names); i++)
+    /* RoBERTa's vocabulary keeps GPT-2's token, the last of these, as an ordinary one. */
+    int count = COUNT_OF(names) - (json_object_get(vocab, "<s>") != NULL);
+    for (int i = 0; i < count; i++)
         if (json_object_get(vocab, names[i]))
             json_object_set_new(added, names[i], compose_added(names[i], true));
     return added;
