@@ -10,6 +10,7 @@ from benchmarks.loader import print_loader
 from benchmarks.machine import Machine
 from benchmarks.measure import BenchmarkError, time_job
 from benchmarks.scaling import print_scaling
+from benchmarks.tokenizer import FORTUNES, print_tokenizer
 from benchmarks.workloads import FP32, WORKLOADS, Workload
 
 
@@ -34,6 +35,14 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
     parser.add_argument("--photos", type=Path, help="also measure the JPEG loader on this folder")
+    parser.add_argument(
+        "--tokenizer",
+        nargs="?",
+        type=Path,
+        const=FORTUNES,
+        metavar="FILE",
+        help="also measure the tokenizer on this text; by default, on Debian's fortunes",
+    )
     parser.add_argument("--pairs", type=int, default=3, metavar="N", help="at least 3, the default")
     arguments = parser.parse_args()
     if arguments.pairs < 3:
@@ -59,6 +68,8 @@ def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
         print_scaling(machine, workloads, pairs)
     if arguments.photos:
         print_loader(machine, arguments.photos.resolve(), pairs)
+    if arguments.tokenizer:
+        print_tokenizer(scratch, arguments.tokenizer, pairs)
 
 
 def main() -> None:

@@ -1,0 +1,75 @@
+"""Encoding text on one core, against the `tokenizers` package."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.machine import BINARY
+from benchmarks.measure import BenchmarkError, output_of
+from benchmarks.report import print_table, progress, spread
+
+FORTUNES = Path("/usr/share/games/fortunes")
+VOCAB_SIZE = 34_492
+BATCH = 256
+
+
+def peer_seconds(tokenizer: Path, text: Path) -> float:
+    """Its fastest call, which tracks no offsets, on lines that are already in memory."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    from tokenizers import Tokenizer
+
+    peer = Tokenizer.from_file(str(tokenizer))
+    lines = [line for line in text.read_text("utf-8").split("\n") if line.strip()]
+    start = time.perf_counter()
+    for first in range(0, len(lines), BATCH):
+        peer.encode_batch_fast(lines[first : first + BATCH], add_special_tokens=False)
+    return time.perf_counter() - start
+
+
+def our_seconds(tokenizer: Path, text: Path) -> float:
+    """From the first output, which leaves out opening the tokenizer, as the peer's time does."""
+    command = [str(BINARY), "tokenizer", "encode", str(tokenizer), str(text)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        process.stdout.read(1)
+        start = time.perf_counter()
+        process.stdout.read()
+    if process.returncode:
+        raise BenchmarkError(f"lockstep tokenizer encode gave {process.returncode}")
+    return time.perf_counter() - start
+
+
+def print_tokenizer(scratch: Path, source: Path, pairs: int) -> None:
+    """`source` is a file of text, or a folder in which the files without a suffix are."""
+    if not source.exists():
+        raise BenchmarkError(f"there is no {source}; name a text, or install Debian's fortunes")
+    files = sorted(source.iterdir()) if source.is_dir() else []
+    files = [path for path in files if path.is_file() and not path.suffix] or [source]
+    text, tokenizer = scratch / "text.txt", scratch / "tokenizer.json"
+    text.write_bytes(b"".join(path.read_bytes() for path in files))
+    output_of(BINARY, "tokenizer", "train", text, "--out", tokenizer, f"--vocab-size={VOCAB_SIZE}")
+    megabytes = text.stat().st_size / 1e6
+    ours, theirs = [], []
+    for _ in range(pairs):
+        ours.append(megabytes / our_seconds(tokenizer, text))
+        theirs.append(megabytes / float(output_of(sys.executable, "-m", __name__, tokenizer, text)))
+        progress(f"tokenizer: {ours[-1]:,.1f} against {theirs[-1]:,.1f} MB/s")
+    row = {
+        "Text": f"`{source.name}`, {megabytes:,.1f} MB",
+        "Lockstep, MB/s": f"{median(ours):,.1f}",
+        "tokenizers, MB/s": f"{median(theirs):,.1f}",
+        "Ratio": spread([a / b for a, b in zip(ours, theirs, strict=True)], ".1f"),
+    }
+    print_table(
+        "Tokenizer",
+        f"One pass on one core, with up to {VOCAB_SIZE:,} tokens learned from the text: medians of "
+        f"{pairs} pairs.\nLockstep's time includes reading the file and printing the ids.",
+        [row],
+    )
+
+
+if __name__ == "__main__":
+    print(peer_seconds(Path(sys.argv[1]), Path(sys.argv[2])))
