@@ -24,6 +24,7 @@ typedef enum Option {
     OPTION_MARKDOWN,
     OPTION_SELF_TEST,
     OPTION_ONLY,
+    OPTION_TIMEOUT,
     OPTION_HELP,
     OPTION_COUNT,
 } Option;

@@ -35,6 +35,7 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_MARKDOWN, "markdown", no_argument),
     OPTION(OPTION_SELF_TEST, "self-test", no_argument),
     OPTION(OPTION_ONLY, "only", required_argument),
+    OPTION(OPTION_TIMEOUT, "timeout", required_argument),
     OPTION(OPTION_HELP, "help", no_argument),
 };
 

@@ -2,6 +2,8 @@
 #include "tests/simulator/driver/driver.h"
 #include "tests/simulator/driver/kernel.h"
 
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define FATBIN_MAGIC 0xba55ed50U
@@ -102,6 +104,17 @@ static CUresult check_limits(const SimKernel *kernel, uint3 grid, uint3 block)
     return CUDA_SUCCESS;
 }
 
+/* Whether LOCKSTEP_SIM_SPOIL is "FAULT:NAME", and the kernel's name starts with NAME. */
+static bool is_spoiled(const SimKernel *kernel, const char *fault)
+{
+    const char *setting = getenv("LOCKSTEP_SIM_SPOIL");
+    size_t length = strlen(fault);
+    if (!setting || strncmp(setting, fault, length) != 0 || setting[length] != ':')
+        return false;
+    const char *name = setting + length + 1;
+    return strncmp(kernel->name, name, strlen(name)) == 0;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra)
@@ -118,6 +131,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     Launch launch = {
         kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, driver_context->gpu, {0}};
     TRY(check_limits(kernel, launch.grid, launch.block));
+    static unsigned flickers;
+    if (is_spoiled(kernel, "skip") || (is_spoiled(kernel, "flicker") && flickers++ % 2))
+        return CUDA_SUCCESS;
+    if (is_spoiled(kernel, "crash") || is_spoiled(kernel, "hang"))
+        raise(is_spoiled(kernel, "crash") ? SIGKILL : SIGSTOP);
+    REQUIRE(!is_spoiled(kernel, "error"), CUDA_ERROR_LAUNCH_FAILED, "%s is spoiled", kernel->name);
     memcpy(launch.words, parameters[0], kernel->argument_bytes);
     size_t bytes = offsetof(Launch, words) + kernel->argument_bytes;
     return stream_submit(stream, (Task){run_launch, &launch, bytes, false});
