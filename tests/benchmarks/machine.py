@@ -96,6 +96,7 @@ class Machine:
         command = [sys.executable, "-m", "benchmarks.peer", str(run), str(folder)]
         command += [f"--steps={workload.total_steps}", f"--warmup={workload.warmup}"]
         command += [f"--ranks={ranks}", *(["--compile"] if peer.compiled else [])]
+        command += workload.peer_options
         environment = {
             "CUDA_VISIBLE_DEVICES": "",
             "GLOO_SOCKET_IFNAME": "lo",

@@ -13,6 +13,7 @@ import torch
 import yaml
 from torch import Tensor, nn
 
+from benchmarks.peer_roberta import Roberta, masked_batch
 from peers.sequential import sequential
 
 Recipe = dict[str, Any]
@@ -51,6 +52,7 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "mobilenet_v2": lambda recipe: torchvision_model(
         "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]
     ),
+    "roberta": lambda recipe: Roberta(recipe["model"]),
 }
 
 
@@ -71,7 +73,10 @@ def make_optimizer(model: nn.Module, settings: dict[str, Any]) -> torch.optim.Op
     return optimizer
 
 
-def make_batch(recipe: Recipe, samples: int) -> tuple[Tensor, Tensor]:
+def make_batch(recipe: Recipe, samples: int, masked_head: bool) -> tuple[Tensor, ...]:
+    """The model's arguments, then the labels."""
+    if recipe["model"]["type"] == "roberta":
+        return masked_batch(recipe, samples, masked_head)
     images = torch.randn(samples, *sample_shape(recipe)).to(memory_format=torch.channels_last)
     return images, torch.randint(recipe["data"]["classes"], (samples,))
 
@@ -81,15 +86,16 @@ def make_step(recipe: Recipe, model: nn.Module, compiled: bool) -> Callable[...,
     bf16 = recipe["train"]["precision"] == "bf16"
     smoothing, clip_norm = recipe["loss"]["label_smoothing"], recipe["train"]["clip_norm"]
 
-    def eager_loss(images: Tensor, labels: Tensor) -> Tensor:
+    def eager_loss(*batch: Tensor) -> Tensor:
+        *inputs, labels = batch
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            return nn.functional.cross_entropy(model(images), labels, label_smoothing=smoothing)
+            return nn.functional.cross_entropy(model(*inputs), labels, label_smoothing=smoothing)
 
     compute_loss = torch.compile(eager_loss) if compiled else eager_loss
 
-    def step(images: Tensor, labels: Tensor) -> Tensor:
+    def step(*batch: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = compute_loss(images, labels)
+        loss = compute_loss(*batch)
         torch.autograd.backward(loss)
         if clip_norm != "off":
             nn.utils.clip_grad_norm_(model.parameters(), clip_norm, foreach=True)
@@ -113,7 +119,8 @@ def train(arguments: argparse.Namespace) -> None:
             model, broadcast_buffers=False, gradient_as_bucket_view=True
         )
     step = make_step(recipe, model, arguments.compile)
-    batches = [make_batch(recipe, len(range(rank, batch, ranks))) for _ in range(BATCHES)]
+    samples = len(range(rank, batch, ranks))
+    batches = [make_batch(recipe, samples, arguments.masked_head) for _ in range(BATCHES)]
 
     with open(os.devnull if rank else arguments.out / "metrics.jsonl", "w") as metrics:
         start = time.perf_counter()
@@ -136,4 +143,5 @@ if __name__ == "__main__":
     for option in ("--steps", "--warmup", "--rank", "--ranks"):
         parser.add_argument(option, type=int, required=True)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--masked-head", action="store_true", help="score only masked tokens")
     train(parser.parse_args())

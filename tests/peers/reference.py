@@ -176,6 +176,13 @@ def norm(x):
     return np.linalg.norm(np.asarray(x, "f8").ravel())
 
 
+def distance_between_distributions(a, b):
+    """Kolmogorov and Smirnov's, scaled so that chance passes 2.8 once in 3,000,000 times."""
+    a, b = np.sort(a), np.sort(b)
+    gap = abs(np.searchsorted(a, b, "right") / a.size - np.arange(1, b.size + 1) / b.size).max()
+    return gap * (1 / a.size + 1 / b.size) ** -0.5
+
+
 def assert_agrees(run, model, recipe, *training, nudges=0):
     """Against float64, each result may err by four times what PyTorch does at that precision.
 

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 import torch
 from families import holding, mobile, resnet, settled, tinted, title, torchvision_model
-from reference import arrays_of, as_torch, assert_agrees, assert_same_outputs
+from reference import (
+    arrays_of,
+    as_torch,
+    assert_agrees,
+    assert_same_outputs,
+    distance_between_distributions,
+)
 
 from harness import plain, samples
 
@@ -24,13 +30,6 @@ def test_parameter_counts_are_equal(lockstep, settings):
         theirs = sum(weight.numel() for weight in torchvision_model(settings, 1000).parameters())
     recipe = one_step(lockstep, settings, samples(2, [32, 32, 3]), classes=1000)
     assert lockstep.plan(recipe)["parameters"] == theirs
-
-
-def distance_between_distributions(a, b):
-    """Kolmogorov and Smirnov's, scaled so that chance passes 2.8 once in 3,000,000 times."""
-    a, b = np.sort(a), np.sort(b)
-    gap = abs(np.searchsorted(a, b, "right") / a.size - np.arange(1, b.size + 1) / b.size).max()
-    return gap * (1 / a.size + 1 / b.size) ** -0.5
 
 
 @pytest.mark.parametrize(
