@@ -25,6 +25,11 @@ typedef enum Option {
     OPTION_SELF_TEST,
     OPTION_ONLY,
     OPTION_TIMEOUT,
+    OPTION_TRACE,
+    OPTION_PART,
+    OPTION_LINK,
+    OPTION_SECONDS,
+    OPTION_STEPS,
     OPTION_HELP,
     OPTION_COUNT,
 } Option;
@@ -49,8 +54,20 @@ typedef struct Command {
     int (*perform)(const Arguments *arguments);
 } Command;
 
-extern const Command run_command, resume_command, plan_command, eval_command, predict_command,
-    export_command, tokenizer_command, doctor_command, schema_command, help_command;
+/* In the order of `help`. */
+#define COMMANDS(X) \
+    X(run)          \
+    X(resume)       \
+    X(plan)         \
+    X(eval)         \
+    X(predict)      \
+    X(export)       \
+    X(tokenizer)    \
+    X(schema)       \
+    X(help)
+
+#define DECLARE_COMMAND(name) extern const Command name##_command;
+COMMANDS(DECLARE_COMMAND)
 extern const Command *const commands[]; /* ends with NULL */
 
 /* NULL if there is none. */

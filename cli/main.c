@@ -10,9 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-const Command *const commands[] = {
-    &run_command,    &resume_command,    &plan_command,   &eval_command, &predict_command,
-    &export_command, &tokenizer_command, &schema_command, &help_command, NULL};
+#define ADDRESS(name) &name##_command,
+const Command *const commands[] = {COMMANDS(ADDRESS) NULL};
 
 /* Past any character that getopt may return. */
 enum { FIRST_OPTION = 256 };
@@ -36,6 +35,11 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_SELF_TEST, "self-test", no_argument),
     OPTION(OPTION_ONLY, "only", required_argument),
     OPTION(OPTION_TIMEOUT, "timeout", required_argument),
+    OPTION(OPTION_TRACE, "trace", no_argument),
+    OPTION(OPTION_PART, "part", required_argument),
+    OPTION(OPTION_LINK, "link", required_argument),
+    OPTION(OPTION_SECONDS, "seconds", required_argument),
+    OPTION(OPTION_STEPS, "steps", required_argument),
     OPTION(OPTION_HELP, "help", no_argument),
 };
 
