@@ -32,9 +32,9 @@ bool trials_begin(Error *err)
 int trials_stop_signal(void)
 {
     unsent_requests |= requests_take();
-    if (unsent_requests & BIT(REQUEST_INTERRUPT))
+    if (unsent_requests & 1U << REQUEST_INTERRUPT)
         stop_signal = request_signal(REQUEST_INTERRUPT);
-    if (unsent_requests & BIT(REQUEST_TERMINATE))
+    if (unsent_requests & 1U << REQUEST_TERMINATE)
         stop_signal = request_signal(REQUEST_TERMINATE);
     return stop_signal;
 }
@@ -83,7 +83,7 @@ static void pass_requests_on(const Trial *trials, int count)
     trials_stop_signal();
     for (int request = 0; request < REQUEST_COUNT; request++)
         for (int i = 0; i < count; i++)
-            if (trials[i].process && unsent_requests & BIT(request))
+            if (trials[i].process && unsent_requests & 1U << request)
                 process_signal(trials[i].process, request_signal(request));
     unsent_requests = 0;
 }
