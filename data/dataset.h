@@ -53,8 +53,9 @@ typedef struct DataSettings {
     Choice interpolation;
     Choice on_error;
     Path cache;
-    TokenizerSource tokenizer; /* these five, text */
+    TokenizerSource tokenizer; /* these six, text */
     int64_t sequence_length;
+    int64_t shortest_sequence; /* of synthetic tokens; 0 where all are of full length */
     Choice split;
     double mask_rate;
     const char *field;

@@ -110,6 +110,10 @@ static const Field data_fields[] = {
      .only = TEXT_FORMATS, .known_as = "block_size max_length max_seq_length seq_len",
      .help = "The most tokens of a sample, special ones included. Without this key it is the most "
              "that the model takes."},
+    {FIELD(DataSettings, shortest_sequence), .min = {CLOSED, 3}, .max = {CLOSED, MAX_SEQUENCE},
+     .only = "synthetic_tokens",
+     .help = "Gives the samples random lengths from this to `sequence_length`, so that they are "
+             "packed as lines of text are."},
     {FIELD(DataSettings, split), .fallback = "lines", .choices = text_splits, .only = "text",
      .help = "Whether each line is a sample, or several if it is too long; or all text is joined "
              "and cut into samples of `sequence_length`."},

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "data/reader.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* The data set is the same in every run, as one in files would be. */
@@ -31,7 +32,9 @@ static uint64_t next_noise(uint64_t *counter)
 static bool load_synthetic(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     (void)err;
-    RandomWords pattern = draw(STREAM_PATTERN, samples->labels[fetch.index]);
+    int32_t label =
+        samples->values ? (int32_t)samples->values[fetch.index] : samples->labels[fetch.index];
+    RandomWords pattern = draw(STREAM_PATTERN, label);
     RandomWords start = draw(STREAM_NOISE, fetch.index);
     uint64_t counter = (uint64_t)start.word[1] << 32 | start.word[0];
     int64_t bytes = shape_bytes(samples->shape);
@@ -60,10 +63,21 @@ static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
     /* The fingerprint stays 0: the shape and the labels, which are hashed too, fix every pixel. */
     if (!samples_reserve(samples, settings->samples, err))
         return false;
-    /* Downwards, so that even one sample shows how many classes there are. */
-    for (int64_t i = 0; i < samples->count; i++)
-        samples->labels[i] = (int32_t)(settings->classes - 1 - i % settings->classes);
+    if (opening->request.regression) {
+        samples->value_count = 1;
+        samples->values = calloc(samples->count, sizeof *samples->values);
+        if (!samples->values)
+            return fail_memory(err, "no memory for the targets");
+    }
+    for (int64_t i = 0; i < samples->count; i++) {
+        /* Downwards, so that even one sample shows how many classes there are. */
+        int32_t label = (int32_t)(settings->classes - 1 - i % settings->classes);
+        if (samples->values)
+            samples->values[i] = (float)label;
+        else
+            samples->labels[i] = label;
+    }
     return true;
 }
 
-const Reader synthetic_reader = {.open = open_synthetic, .load = load_synthetic};
+const Reader synthetic_reader = {.open = open_synthetic, .load = load_synthetic, .regresses = true};

@@ -9,7 +9,7 @@
 #include <xxhash.h>
 
 /* Synthetic tokens are the same in every run. The images have the streams before this one. */
-enum { SYNTHETIC_SEED = 0, STREAM_TOKENS = 2 };
+enum { SYNTHETIC_SEED = 0, STREAM_TOKENS = 2, STREAM_LENGTHS };
 
 /* The tokens, or pieces, that a pass over all of them takes at a time. */
 enum { STRIDE = 1 << 15 };
@@ -77,7 +77,13 @@ Range corpus_sample(const Corpus *corpus, int64_t index)
     if (corpus->pieces)
         return corpus->pieces[index];
     int64_t first = index * corpus->block;
-    return (Range){first, smaller(corpus->block, corpus->survey.sampled_tokens - first)};
+    int64_t count = smaller(corpus->block, corpus->survey.sampled_tokens - first);
+    if (corpus->most_cut) {
+        uint32_t stream = random_stream(PURPOSE_SYNTHETIC, STREAM_LENGTHS);
+        count -= random_below(random_words(SYNTHETIC_SEED, stream, 0, index, 0).word[0],
+                              corpus->most_cut + 1);
+    }
+    return (Range){first, count};
 }
 
 /* Ids are hashed widened and across files, so that how they are stored has no effect. */

@@ -30,6 +30,7 @@ typedef struct Corpus {
     int64_t samples;
     const Range *pieces; /* each sample's tokens, in the first segment's file; NULL for blocks */
     int64_t block;       /* the tokens of each block but the last */
+    int64_t most_cut;    /* a synthetic block loses up to this many, at random */
     Survey survey;
 } Corpus;
 

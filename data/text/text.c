@@ -146,10 +146,16 @@ static bool open_synthetic(Text *text, int64_t ids, Error *err)
         return settings_refuse(err, &settings->origin, "format",
                                "synthetic tokens need a model.vocab_size of at least %d",
                                SYNTHETIC_FIRST_PLAIN + 2);
+    if (settings->shortest_sequence > settings->sequence_length)
+        return settings_refuse(err, &settings->origin, "shortest_sequence",
+                               "it is more than the sequence_length of %" PRId64 "; lower it",
+                               settings->sequence_length);
     text->vocabulary = (Vocabulary){
         .size = ids, .specials = {SYNTHETIC_BEGIN, SYNTHETIC_END, SYNTHETIC_PAD, (int32_t)ids - 1}};
     Corpus *corpus = &text->stored[SPLIT_TRAIN];
     corpus->synthetic_vocabulary = ids;
+    if (settings->shortest_sequence)
+        corpus->most_cut = settings->sequence_length - settings->shortest_sequence;
     corpus->tokens = settings->samples * longest_piece(text) + spare_tokens(text);
     return corpus_survey(corpus, longest_piece(text), spare_tokens(text), NULL, err);
 }
@@ -201,7 +207,8 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
     info->format.text = (TextFormat){
         .objective = request->text.objective,
         .length = settings->sequence_length,
-        .is_ragged = settings->format == FORMAT_TEXT && settings->split == TEXT_BY_LINES,
+        .is_ragged = settings->shortest_sequence ||
+                     (settings->format == FORMAT_TEXT && settings->split == TEXT_BY_LINES),
         .mask_rate = settings->mask_rate,
         .padding_id = request->text.padding_id,
     };
@@ -214,7 +221,8 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
         !make_views(text, info->samples, err))
         return false;
     const Corpus *train = &text->stored[SPLIT_TRAIN];
-    double mean = (double)train->survey.sampled_tokens / (double)train->samples;
+    double mean =
+        (double)train->survey.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
     info->text = (TextInfo){.tokenizer = text->vocabulary.tokenizer,
                             .vocabulary = text->vocabulary.size,
                             .sample_tokens = mean + (double)added_tokens(text),

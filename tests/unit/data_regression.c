@@ -50,7 +50,7 @@ static void what_cannot_be_regressed_is_refused(void **state)
     write_npy("v", "|u1", "2, 3", zeros(6));
     assert_refused(NPY_PAIR "valid: {images: x, labels: v}", "its targets have 3 values");
     assert_refused(NPY_PAIR "augment: [cutmix]", "regression has none");
-    assert_refused("format: synthetic", "regression needs numbers as targets");
+    assert_refused("{format: cifar, train: x}", "regression needs numbers as targets");
 }
 
 int main(void)
