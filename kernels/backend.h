@@ -4,7 +4,7 @@
  * returns. Only the thread that opened a device uses it. */
 #pragma once
 
-#include "base/error.h"
+#include "base/facts.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -45,6 +45,7 @@ typedef struct Device {
     /* With the build, these two decide the bits of every result. */
     char model[128];     /* "NVIDIA H100 80GB HBM3, 132 SMs"; "x86-64 AVX2" */
     char libraries[256]; /* "oneDNN 2.6.3" */
+    char detour[256];    /* why the latest call that had to take a slower method did so */
     Watch watch;         /* the user's to set; may be empty */
 } Device;
 
@@ -74,6 +75,8 @@ typedef struct Backend {
 
     /* Having no device is no failure. Having one that cannot be used is. */
     bool (*survey)(Survey *survey, Error *err);
+    /* Adds its devices and libraries, and each thing that it lacks. */
+    void (*describe)(Facts *facts);
     bool (*open)(Device **device, int ordinal, Error *err);
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
@@ -97,6 +100,8 @@ typedef struct Backend {
 } Backend;
 
 extern const Backend cpu_backend;
+/* One of its devices that keeps to our portable kernels, to compare the others with. */
+bool cpu_open_portable(Device **device, Error *err);
 /* In a build without the CUDA toolkit, its survey finds no device and says why. */
 extern const Backend cuda_backend;
 

@@ -27,6 +27,8 @@ typedef struct Transport {
 
     /* Says why this machine cannot use the transport. Needs no device. */
     bool (*available)(Error *err);
+    /* Adds its library, or the lack of it. NULL where it needs none. */
+    void (*describe)(Facts *facts);
     /* May replace the device's Watch by one that also asks the transport. */
     bool (*open)(Link **link, Team *team, Device *device, Error *err);
     /* Comes before the device's own close. After a failure, it waits for no other rank. */

@@ -64,13 +64,8 @@ static void cpu_close(Device *device)
     arena_free(&arena);
 }
 
-static bool cpu_open(Device **device, int ordinal, Error *err)
+static bool open_with(Device **device, const Isa *isa, Error *err)
 {
-    (void)ordinal;
-    *device = NULL;
-    const Isa *isa;
-    if (!isa_choose(&isa, err))
-        return false;
     Arena arena = {0};
     CpuDevice *cpu = ARENA_NEW(&arena, CpuDevice, 1);
     *cpu = (CpuDevice){.base.backend = &cpu_backend, .isa = isa, .arena = arena};
@@ -82,6 +77,36 @@ static bool cpu_open(Device **device, int ordinal, Error *err)
     snprintf(cpu->base.libraries, sizeof cpu->base.libraries, "%s", onednn_version().text);
     *device = &cpu->base;
     return true;
+}
+
+static bool cpu_open(Device **device, int ordinal, Error *err)
+{
+    (void)ordinal;
+    *device = NULL;
+    const Isa *isa;
+    return isa_choose(&isa, err) && open_with(device, isa, err);
+}
+
+bool cpu_open_portable(Device **device, Error *err)
+{
+    *device = NULL;
+    return open_with(device, isa_portable(), err);
+}
+
+static void cpu_describe(Facts *facts)
+{
+    Survey survey;
+    Device *device;
+    Error err;
+    if (!cpu_open(&device, 0, &err) || !cpu_survey(&survey, &err)) {
+        facts_add_lack(facts, "CPU", err.message);
+    } else {
+        facts_add(facts, "CPU", "%s, %d usable core%s, %s, %s bf16", device->model, survey.devices,
+                  survey.devices == 1 ? "" : "s", bytes_text(system_memory_bytes()).text,
+                  survey.bf16 == SUPPORT_NATIVE ? "native" : "emulated");
+        facts_add(facts, "CPU library", "%s", device->libraries);
+    }
+    cpu_close(device);
 }
 
 static bool allocate_aligned(void **memory, size_t bytes, Error *err)
@@ -234,6 +259,7 @@ const Backend cpu_backend = {
     .device_noun = "CPU device",
     .is_host = true,
     .survey = cpu_survey,
+    .describe = cpu_describe,
     .open = cpu_open,
     .close = cpu_close,
     .allocate = cpu_allocate,

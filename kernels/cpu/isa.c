@@ -77,3 +77,8 @@ bool isa_choose(const Isa **isa, Error *err)
                   "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, avx2 or avx512",
                   setting);
 }
+
+const Isa *isa_portable(void)
+{
+    return &isas[ISA_PORTABLE];
+}

@@ -24,6 +24,7 @@ typedef struct Isa {
 
 /* The widest that this processor has, or the one that LOCKSTEP_CPU_ISA names. */
 bool isa_choose(const Isa **isa, Error *err);
+const Isa *isa_portable(void);
 
 /* "x86-64 AVX2, AMD EPYC 7763 64-Core Processor" */
 void isa_describe(char *text, size_t size, const Isa *isa);

@@ -104,5 +104,8 @@ add_library(lockstep_cuda STATIC ${sources} ${fatbin})
 set_source_files_properties(module.c PROPERTIES OBJECT_DEPENDS ${fatbin}
                             COMPILE_DEFINITIONS LOCKSTEP_FATBIN="${fatbin}")
 target_compile_definitions(lockstep_cuda PRIVATE LOCKSTEP_CUDA_OLDEST=${oldest})
+list(JOIN architectures " " listed)
+set_source_files_properties(describe.c PROPERTIES
+                            COMPILE_DEFINITIONS LOCKSTEP_CUDA_ARCHITECTURES="${listed}")
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 target_link_libraries(lockstep_cuda PUBLIC lockstep_base lockstep_kernels ${CMAKE_DL_LIBS})

@@ -17,4 +17,22 @@ static bool survey_without_cuda(Survey *survey, Error *err)
     return true;
 }
 
-const Backend cuda_backend = {.name = "cuda", .device_noun = "GPU", .survey = survey_without_cuda};
+static void describe_without_cuda(Facts *facts)
+{
+    Survey survey;
+    Error err;
+    facts_add_lack(facts, "CUDA toolkit", ABSENCE);
+    if (!cuda_probe(&survey, &err))
+        facts_add_lack(facts, "driver", err.message);
+    else if (!survey.devices)
+        facts_add_lack(facts, "GPU", survey.absence);
+    else
+        facts_add(facts, "GPU", "the driver sees %d", survey.devices);
+}
+
+const Backend cuda_backend = {
+    .name = "cuda",
+    .device_noun = "GPU",
+    .survey = survey_without_cuda,
+    .describe = describe_without_cuda,
+};

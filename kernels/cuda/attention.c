@@ -2,6 +2,8 @@
 #include "kernels/cuda/attention_plain.h"
 #include "kernels/cuda/attention_stage.h"
 
+#include <stdio.h>
+
 /* The two paths drop differently, so both directions are fused or neither is. */
 typedef struct Fusion {
     Formula forward;
@@ -20,6 +22,9 @@ static bool fusion_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
         attention_gradient_plan(&fusion->gradient, call->parameters, &target, &refusal);
     if (!fusion->is_planned && refusal.kind == ERROR_MEMORY)
         return fail_memory(err, "%s", refusal.message);
+    if (!fusion->is_planned)
+        snprintf(gpu->device.detour, sizeof gpu->device.detour, "attention is not fused: %.200s",
+                 refusal.message);
     return true;
 }
 

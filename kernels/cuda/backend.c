@@ -1,3 +1,4 @@
+#include "kernels/cuda/describe.h"
 #include "kernels/cuda/pass.h"
 #include "kernels/cuda/probe.h"
 #include "kernels/cuda/program.h"
@@ -87,6 +88,7 @@ const Backend cuda_backend = {
     .device_noun = "GPU",
     .lag = 2,
     .survey = cuda_survey,
+    .describe = cuda_describe,
     .open = cuda_open,
     .close = cuda_close,
     .allocate = cuda_allocate,

@@ -12,6 +12,7 @@
     X(cuDeviceGet)                 \
     X(cuDeviceGetName)             \
     X(cuDeviceGetAttribute)        \
+    X(cuDeviceTotalMem)            \
     X(cuDevicePrimaryCtxRetain)    \
     X(cuDevicePrimaryCtxRelease)   \
     X(cuCtxSetCurrent)             \

@@ -45,16 +45,31 @@ bool gpu_check(int *capability, int ordinal, Error *err)
     return true;
 }
 
+void gpu_describe(Facts *facts, int ordinal)
+{
+    char name[16];
+    snprintf(name, sizeof name, "GPU %d", ordinal);
+    Identity identity;
+    size_t bytes;
+    int capability;
+    Error err;
+    bool is_known = identify(&identity, ordinal, &err) &&
+                    DRIVER(&err, cuDeviceTotalMem, &bytes, identity.handle);
+    if (is_known && gpu_check(&capability, ordinal, &err))
+        facts_add(facts, name, "%s, capability %d.%d, %d SMs, %s", identity.name, identity.major,
+                  identity.minor, identity.processors, bytes_text((int64_t)bytes).text);
+    else
+        facts_add_lack(facts, name, err.message);
+}
+
 static void describe(Device *device, const Identity *identity)
 {
     snprintf(device->model, sizeof device->model, "%s, %d SMs", identity->name,
              identity->processors);
-    size_t lt = blas.cublasLtGetVersion();
-    size_t nn = dnn.cudnnGetVersion();
-    snprintf(device->libraries, sizeof device->libraries,
-             "CUDA %d.%d, cuBLASLt %zu.%zu.%zu, cuDNN %zu.%zu.%zu", CUDA_VERSION / 1000,
-             CUDA_VERSION % 1000 / 10, lt / 10000, lt / 100 % 100, lt % 100, nn / 10000,
-             nn / 100 % 100, nn % 100);
+    snprintf(device->libraries, sizeof device->libraries, "CUDA %d.%d, cuBLASLt %s, cuDNN %s",
+             CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10,
+             library_version(blas.cublasLtGetVersion()).text,
+             library_version(dnn.cudnnGetVersion()).text);
 }
 
 bool gpu_start(Gpu *gpu, int ordinal, Error *err)

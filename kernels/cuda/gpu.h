@@ -39,6 +39,9 @@ typedef struct Gpu {
 /* Fails, with the remedy, if this build cannot use the GPU. Capability 8.6 is given as 86. */
 bool gpu_check(int *capability, int ordinal, Error *err);
 
+/* Adds what the GPU is, or why it cannot be used. */
+void gpu_describe(Facts *facts, int ordinal);
+
 /* `gpu` starts zeroed, and needs gpu_stop even after a failure. */
 bool gpu_start(Gpu *gpu, int ordinal, Error *err);
 void gpu_stop(Gpu *gpu);

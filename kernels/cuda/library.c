@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool resolve(const Library *library, Error *err)
@@ -24,10 +25,19 @@ bool library_load(Library *library, Error *err)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (!library->loaded)
-        library->loaded = resolve(library, err) && library->check_version(err);
+        library->loaded =
+            resolve(library, err) && (!library->check_version || library->check_version(err));
     bool loaded = library->loaded;
     pthread_mutex_unlock(&lock);
     if (!loaded)
         error_append(err, "%s", library->remedy);
     return loaded;
+}
+
+ShortText library_version(size_t code)
+{
+    ShortText text;
+    snprintf(text.text, sizeof text.text, "%zu.%zu.%zu", code / 10000, code / 100 % 100,
+             code % 100);
+    return text;
 }

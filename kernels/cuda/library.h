@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/shape.h"
 
 typedef struct Symbol {
     const char *name;
@@ -21,9 +22,12 @@ typedef struct Library {
     const char *remedy;
     const Symbol *symbols;
     int symbol_count;
-    bool (*check_version)(Error *err);
+    bool (*check_version)(Error *err); /* may be NULL */
     bool loaded;
 } Library;
 
 /* Any thread may call this, any number of times. The library stays open for good. */
 bool library_load(Library *library, Error *err);
+
+/* "9.18.1" for 91801, as NVIDIA's libraries number theirs. */
+ShortText library_version(size_t code);

@@ -71,3 +71,16 @@ bool module_start(const MpiModule **module, World *world, const Launcher *launch
     return fail(err, "%s started %d tasks, but MPI sees %d; %s", launcher->name, launcher->size,
                 world->size, launcher->remedy);
 }
+
+void module_describe(Facts *facts)
+{
+    const MpiModule *module;
+    World world;
+    Error err;
+    if (!load(&module, &err)) {
+        facts_add_lack(facts, "MPI module", err.message);
+        return;
+    }
+    module->identify(&world);
+    facts_add_library(facts, "MPI module", world.library, module);
+}

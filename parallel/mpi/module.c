@@ -84,6 +84,14 @@ static bool find_host_leader(World *world, Error *err)
            check(MPI_Comm_free(&host), err);
 }
 
+static void identify(World *world)
+{
+    char library[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(library, &length);
+    snprintf(world->library, sizeof world->library, "%.*s", (int)strcspn(library, ",\n"), library);
+}
+
 static bool start(World *world, Error *err)
 {
     int threading;
@@ -91,10 +99,7 @@ static bool start(World *world, Error *err)
         return false;
     if (threading < MPI_THREAD_SERIALIZED)
         return complain("this build of it has no support for threads; use one that has", err);
-    char library[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
-    MPI_Get_library_version(library, &length);
-    snprintf(world->library, sizeof world->library, "%.*s", (int)strcspn(library, ",\n"), library);
+    identify(world);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world->size);
@@ -215,6 +220,7 @@ static bool receive_message(int *sender, void *data, int capacity, Error *err)
 
 const MpiModule lockstep_mpi_module = {
     .version = MODULE_VERSION,
+    .identify = identify,
     .start = start,
     .finish = finish,
     .abort_all = abort_all,

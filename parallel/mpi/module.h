@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 enum {
-    MODULE_VERSION = 1, /* rises with any change to this file */
+    MODULE_VERSION = 2, /* rises with any change to this file */
     ALL_RANKS = -1,
 };
 
@@ -18,6 +18,8 @@ typedef struct World {
 /* Any thread may call. Only `start` and `finish` wait for another rank. */
 typedef struct MpiModule {
     int version;
+    /* Gives World.library without starting MPI. */
+    void (*identify)(World *world);
     bool (*start)(World *world, Error *err);
     void (*finish)(void);
     /* Has the launcher end all ranks. */

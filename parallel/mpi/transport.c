@@ -3,6 +3,7 @@
 #include "parallel/mpi/transport.h"
 
 #include "base/shared_memory.h"
+#include "parallel/mpi/load.h"
 #include "parallel/mpi/team.h"
 
 #include <assert.h>
@@ -104,6 +105,7 @@ const Transport mpi_transport = {
     .name = "mpi",
     .on_host = true,
     .available = available,
+    .describe = module_describe,
     .open = open_link,
     .close = close_link,
     .allocate = allocate,

@@ -7,4 +7,12 @@ static bool never_available(Error *err)
                      "with their headers, and build again");
 }
 
-const Transport nccl_transport = {.name = "nccl", .available = never_available};
+static void describe_absence(Facts *facts)
+{
+    Error err;
+    never_available(&err);
+    facts_add_lack(facts, "NCCL", err.message);
+}
+
+const Transport nccl_transport = {
+    .name = "nccl", .available = never_available, .describe = describe_absence};

@@ -13,10 +13,8 @@ static int version_code(void)
 
 ShortText nccl_version_text(void)
 {
-    int version = version_code();
     ShortText text;
-    snprintf(text.text, sizeof text.text, "NCCL %d.%d.%d", version / 10000, version / 100 % 100,
-             version % 100);
+    snprintf(text.text, sizeof text.text, "NCCL %.32s", library_version(version_code()).text);
     return text;
 }
 
@@ -39,6 +37,15 @@ bool nccl_load(Error *err)
         .check_version = check_version,
     };
     return library_load(&library, err);
+}
+
+void nccl_describe(Facts *facts)
+{
+    Error err;
+    if (nccl_load(&err))
+        facts_add_library(facts, "NCCL", library_version(version_code()).text, nccl.ncclGetVersion);
+    else
+        facts_add_lack(facts, "NCCL", err.message);
 }
 
 bool nccl_check(ncclResult_t status, const char *function, Error *err)

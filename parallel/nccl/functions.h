@@ -1,7 +1,7 @@
 /* NCCL, as a table. */
 #pragma once
 
-#include "base/shape.h"
+#include "base/facts.h"
 #include "kernels/cuda/library.h"
 
 #include <nccl.h>
@@ -28,6 +28,7 @@ extern struct Nccl {
 } nccl;
 
 bool nccl_load(Error *err);
+void nccl_describe(Facts *facts);
 
 /* "NCCL 2.28.9" */
 ShortText nccl_version_text(void);

@@ -174,6 +174,7 @@ const Transport nccl_transport = {
     .name = "nccl",
     .overlaps = true,
     .available = nccl_load,
+    .describe = nccl_describe,
     .open = nccl_open,
     .close = nccl_close,
     .allocate = nccl_allocate,

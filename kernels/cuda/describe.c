@@ -1,0 +1,76 @@
+#include "kernels/cuda/describe.h"
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/probe.h"
+
+#include <stdio.h>
+
+/* "13.0" for 13000, as the toolkit and the driver number theirs. */
+static ShortText cuda_release(const char *prefix, int code)
+{
+    ShortText text;
+    snprintf(text.text, sizeof text.text, "%s%d.%d", prefix, code / 1000, code % 1000 / 10);
+    return text;
+}
+
+static void describe_gpus(Facts *facts)
+{
+    Survey survey;
+    Error err;
+    if (!cuda_probe(&survey, &err) || (survey.devices && !driver_load(&err))) {
+        facts_add_lack(facts, "driver", err.message);
+        return;
+    }
+    if (driver_load(&err))
+        facts_add_library(facts, "driver", cuda_release("for CUDA up to ", driver_version()).text,
+                          driver.cuDriverGetVersion);
+    if (!survey.devices)
+        facts_add_lack(facts, "GPU", survey.absence);
+    for (int ordinal = 0; ordinal < survey.devices; ordinal++)
+        gpu_describe(facts, ordinal);
+}
+
+/* Only cuDNN calls it, and the build has no need of its header. */
+static void describe_nvrtc(Facts *facts)
+{
+    static struct {
+        int (*nvrtcVersion)(int *major, int *minor);
+    } nvrtc;
+    static const Symbol symbols[] = {LIBRARY_SYMBOL(nvrtc, nvrtcVersion)};
+    static Library library = {
+        .file = "libnvrtc.so." QUOTE_EXPANDED(CUBLAS_VER_MAJOR),
+        .remedy = "cuDNN fuses attention only with it, so add its folder to LD_LIBRARY_PATH",
+        .symbols = symbols,
+        .symbol_count = COUNT_OF(symbols),
+    };
+    Error err;
+    if (!library_load(&library, &err)) {
+        facts_add_lack(facts, "NVRTC", err.message);
+        return;
+    }
+    int major = 0, minor = 0;
+    nvrtc.nvrtcVersion(&major, &minor);
+    facts_add_library(facts, "NVRTC", cuda_release("", major * 1000 + minor * 10).text,
+                      nvrtc.nvrtcVersion);
+}
+
+void cuda_describe(Facts *facts)
+{
+    facts_add(facts, "CUDA toolkit", "%s, with code for architectures %s and PTX for %d",
+              cuda_release("", CUDA_VERSION).text, LOCKSTEP_CUDA_ARCHITECTURES,
+              LOCKSTEP_CUDA_OLDEST);
+    describe_gpus(facts);
+    Error err;
+    if (blas_load(&err))
+        facts_add_library(facts, "cuBLASLt", library_version(blas.cublasLtGetVersion()).text,
+                          blas.cublasLtGetVersion);
+    else
+        facts_add_lack(facts, "cuBLASLt", err.message);
+    describe_nvrtc(facts);
+    /* Last, for it aborts the process if one of its own parts is missing. */
+    if (dnn_load(&err))
+        facts_add_library(facts, "cuDNN", library_version(dnn.cudnnGetVersion()).text,
+                          dnn.cudnnGetVersion);
+    else
+        facts_add_lack(facts, "cuDNN", err.message);
+}
