@@ -67,6 +67,9 @@ int sim_current_gpu(void);
 /* Compute capability 8.6 is 86. */
 int sim_capability(int gpu);
 
+/* Counts the call that this thread is in, and says whether LOCKSTEP_SIM_FAIL makes it fail. */
+bool sim_injected(int gpu);
+
 /* A range of device memory. */
 typedef struct Span {
     CUdeviceptr address;

@@ -16,6 +16,8 @@ CUresult driver_enter(const char *call, Needs needs)
     REQUIRE(driver_context, CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
     REQUIRE(driver_context->retained, CUDA_ERROR_CONTEXT_IS_DESTROYED,
             "the current context has been released");
+    if (sim_injected(driver_context->gpu))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     return needs == NEEDS_NO_CAPTURE ? capture_check_none() : CUDA_SUCCESS;
 }
 

@@ -88,11 +88,6 @@ CUresult device_find(int *gpu, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-size_t device_capacity(void)
-{
-    return sim_setting("LOCKSTEP_SIM_MEMORY", UINT64_C(16) << 30);
-}
-
 /* One number for each GPU in turn; the last stands for the rest. */
 int sim_capability(int gpu)
 {
@@ -149,7 +144,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
     ENTER(NEEDS_INIT);
     TRY(check_device(device));
-    *bytes = device_capacity();
+    *bytes = device_capacity(visible[device]);
     return CUDA_SUCCESS;
 }
 

@@ -115,7 +115,7 @@ CUresult handle_check_current(const void *object, HandleKind kind);
 /* devices.c */
 CUresult device_find(int *gpu, CUdevice device);
 CUresult device_check_initialized(void);
-size_t device_capacity(void);
+size_t device_capacity(int gpu);
 
 /* memory.c */
 void memory_release(int gpu);

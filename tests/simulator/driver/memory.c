@@ -190,7 +190,7 @@ void memory_translate(uint64_t *word, int gpu, size_t offset)
 static bool reserve(CUdeviceptr *address, size_t bytes, int gpu)
 {
     HOLD(memory_mutex);
-    if (bytes > device_capacity() - used[gpu] || bytes > SLOT_BYTES - FIRST_OFFSET)
+    if (bytes > device_capacity(gpu) - used[gpu] || bytes > SLOT_BYTES - FIRST_OFFSET)
         return false;
     /* Slots are taken in turn, so that a stale address stays invalid for long. */
     for (int tried = 0; tried < SLOTS; tried++) {
@@ -237,7 +237,7 @@ CUresult cuMemFree(CUdeviceptr address)
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes)
 {
     ENTER(NEEDS_CONTEXT);
-    *total_bytes = device_capacity();
+    *total_bytes = device_capacity(driver_context->gpu);
     *free_bytes = *total_bytes - used[driver_context->gpu];
     return CUDA_SUCCESS;
 }

@@ -84,6 +84,10 @@ bool collective_run(void *arguments)
     ncclComm_t comm = collective->comm;
     pthread_mutex_lock(&comm->mutex);
     bool going = comm->seats && comm->finished == collective->number;
+    if (going && collective->fails) {
+        comm->broken = true;
+        going = false;
+    }
     while (going && collective->done < collective->send.bytes)
         going = pass_piece(collective);
     comm->finished += going;
@@ -145,7 +149,8 @@ static ncclResult_t issue(Signature signature, ncclRedOp_t op, const void *send,
                              .signature = signature,
                              .send = {(uintptr_t)send, bytes},
                              .receive = {(uintptr_t)receive, bytes},
-                             .number = comm->issued};
+                             .number = comm->issued,
+                             .fails = sim_injected(comm->gpu)};
     if (kind == REDUCE_SCATTER)
         collective.send.bytes *= (size_t)comm->ranks;
     if (kind == ALL_GATHER)

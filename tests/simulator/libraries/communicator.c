@@ -103,6 +103,8 @@ static ncclResult_t submit_deferred(ncclComm_t comm)
 
 static ncclResult_t advance(ncclComm_t comm)
 {
+    if (comm->broken)
+        comm->state = ncclSystemError;
     if (comm->state != ncclInProgress || comm->delay-- > 0)
         return comm->state;
     if (!comm->joined)
@@ -137,7 +139,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *result, int ranks, ncclUniqueId 
     REQUIRE(gpu >= 0, ncclUnhandledCudaError, "no context is current on this thread");
     Seat *seats;
     TRY(map_seats(&seats, &id));
-    if (seats[rank].claims++ == 0) {
+    bool broken = sim_injected(gpu);
+    if (!broken && seats[rank].claims++ == 0) {
         seats[rank].gpu = gpu;
         seats[rank].ranks = ranks;
         seats[rank].present = true;
@@ -151,6 +154,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *result, int ranks, ncclUniqueId 
     comm->blocking = !config || config->blocking != 0;
     comm->random = sim_seed() * MAX_RANKS + (uint64_t)rank;
     comm->seats = seats;
+    comm->broken = broken;
     pthread_mutex_init(&comm->mutex, NULL);
     return begin(comm, comm->blocking);
 }

@@ -38,6 +38,7 @@ typedef struct Collective {
     long number;
     size_t done; /* bytes of `send` */
     bool posted;
+    bool fails; /* once its turn comes, as LOCKSTEP_SIM_FAIL asked */
 } Collective;
 
 struct ncclComm {
@@ -55,6 +56,7 @@ struct ncclComm {
     pthread_mutex_t mutex;
     Seat *seats; /* NULL once the communicator is gone */
     atomic_long finished;
+    atomic_bool broken; /* only this rank hears of it, and its peers wait */
 };
 
 /* That the communicator exists and its last call has ended. */

@@ -244,6 +244,8 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t object,
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t object)
 {
     sim_call = __func__;
+    if (sim_injected(sim_current_gpu()))
+        return CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
     Descriptor *descriptor = object;
     REQUIRE(descriptor, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, "the descriptor is NULL");
     REQUIRE(!descriptor->finalized, CUDNN_STATUS_BAD_PARAM, "the descriptor is already finalized");

@@ -117,6 +117,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t pack_object)
 {
     sim_call = __func__;
+    if (sim_injected(sim_current_gpu()))
+        return CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
     const Descriptor *plan = plan_object;
     const Descriptor *pack = pack_object;
     TRY(dnn_check_current(handle));

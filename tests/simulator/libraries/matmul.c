@@ -231,6 +231,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               void *workspace, size_t workspace_bytes, cudaStream_t stream)
 {
     sim_call = __func__;
+    if (sim_injected(sim_current_gpu()))
+        return CUBLAS_STATUS_ALLOC_FAILED;
     Matmul matmul;
     TRY(describe(&matmul, handle, operation,
                  (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));

@@ -30,6 +30,8 @@ const char *cublasLtGetStatusString(cublasStatus_t status)
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle)
 {
     sim_call = __func__;
+    if (sim_injected(sim_current_gpu()))
+        return CUBLAS_STATUS_ALLOC_FAILED;
     int gpu = sim_current_gpu();
     REQUIRE(gpu >= 0, CUBLAS_STATUS_NOT_INITIALIZED, "no context is current on this thread");
     *handle = sim_allocate(sizeof **handle);
