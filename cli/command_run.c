@@ -18,13 +18,14 @@ static int perform(const Arguments *arguments)
 
 const Command run_command = {
     .name = "run",
-    .usage = "RECIPE [KEY=VALUE...] [--out DIR] [--resume]",
+    .usage = "RECIPE [KEY=VALUE...] [--out DIR] [--resume] [--trace]",
     .summary = "Trains a recipe into a run folder.",
     .details = "SIGINT and SIGTERM save a checkpoint and stop; SIGUSR1 saves one and goes on.\n\n"
                "  --out DIR   a new or empty folder; by default, a new one under runs/\n"
-               "  --resume    if DIR holds this run, continue it: for jobs that are requeued\n",
+               "  --resume    if DIR holds this run, continue it: for jobs that are requeued\n"
+               "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_RESUME),
+    .options = BIT(OPTION_OUT) | BIT(OPTION_RESUME) | BIT(OPTION_TRACE),
     .perform = perform,
 };

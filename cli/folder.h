@@ -15,6 +15,7 @@ enum { FOLDER_FORMAT = 1 };
 #define FILE_BEST "best.safetensors"
 #define FILE_BEST_SCORE "best.json"
 #define FILE_PARENT "parent.json"
+#define FILE_TRACE "trace.json"
 #define FILE_CHECKPOINTS "checkpoints"
 
 const char *folder_file(Arena *arena, const char *folder, const char *name);

@@ -5,6 +5,7 @@
 #include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/score.h"
+#include "cli/timing.h"
 #include "model/checkpoint.h"
 #include "model/weights.h"
 
@@ -53,6 +54,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
 {
     Folder *folder = &recorder->folder;
     recorder->state = snapshot->state;
+    recorder->times = recorder->history.times;
     recorder->first_step = snapshot->state.steps;
     recorder->progress = progress_start(&recorder->job->timeline, &snapshot->state);
     if (!recorder->first_step)
@@ -117,7 +119,8 @@ static bool began(void *context, const Device *device, const Link *link, Error *
     return true;
 }
 
-static bool stepped(void *context, const StepState *state, double seconds, Error *err)
+static bool stepped(void *context, const StepState *state, double seconds, const Times *times,
+                    Error *err)
 {
     Recorder *recorder = context;
     const Job *job = recorder->job;
@@ -142,7 +145,30 @@ static bool stepped(void *context, const StepState *state, double seconds, Error
         {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},
         {"step_seconds", json_number(step_seconds)},
     };
-    return log_line(recorder, SPLIT_TRAIN, json_members(members, COUNT_OF(members)), err);
+    json_t *details = json_members(members, COUNT_OF(members));
+    json_object_update_new(details, times_json(times));
+    return log_line(recorder, SPLIT_TRAIN, details, err);
+}
+
+static void timed(void *context, const Times *times)
+{
+    Recorder *recorder = context;
+    for (int use = 0; use < TIME_USES; use++)
+        recorder->times.seconds[use] = recorder->history.times.seconds[use] + times->seconds[use];
+}
+
+/* The weights are not saved yet, so a failure here must not end the run. */
+static void traced(void *context, const Lap *laps, int64_t count)
+{
+    Recorder *recorder = context;
+    const Placement *placement = &recorder->job->placement;
+    Error err;
+    if (trace_write(&recorder->folder, laps, count, placement->devices,
+                    placement->backend->device_noun, &err))
+        progress_say(&recorder->progress, "trace    %s/%s, which Perfetto opens",
+                     recorder->folder.path, FILE_TRACE);
+    else
+        progress_say(&recorder->progress, "warning: %s", err.message);
 }
 
 static bool beats_best(const Recorder *recorder, const Score *score)
@@ -205,6 +231,7 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
         {"warmup_steps", json_integer(job->schedule.warmup_steps)},
         {"metrics_bytes", json_integer(ftell(recorder->metrics))},
         {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
+        {"time", times_json(&recorder->times)},
         {"environment", json_incref(recorder->history.environment)},
     };
     json_t *notes = json_members(members, COUNT_OF(members));
@@ -239,7 +266,7 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 
 Observer recorder_observer(Recorder *recorder)
 {
-    return (Observer){.context = recorder, began, stepped, checkpoint, validated};
+    return (Observer){.context = recorder, began, stepped, timed, checkpoint, validated, traced};
 }
 
 void recorder_free(Recorder *recorder)

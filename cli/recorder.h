@@ -11,6 +11,7 @@ typedef struct History {
     int64_t metrics_bytes;
     int64_t warmup_steps;
     double training_seconds;
+    Times times;
     json_t *start_weights; /* the fingerprint of model.weights; NULL without them */
     json_t *environment;   /* what the bits depend on besides recipe and data */
 } History;
@@ -26,6 +27,7 @@ typedef struct Recorder {
     int64_t first_step;
     StepState state; /* after the latest step */
     double seconds;  /* in steps since `first_step` */
+    Times times;     /* of all steps, with the history's */
     bool validated;
     Score valid;
     json_t *best; /* as in best.json */

@@ -4,6 +4,7 @@
 #include "cli/difference.h"
 #include "cli/output.h"
 #include "cli/recipe.h"
+#include "cli/timing.h"
 #include "model/checkpoint.h"
 
 #include <inttypes.h>
@@ -129,6 +130,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .checkpoint_step = snapshot->state.steps,
         .metrics_bytes = json_integer_value(json_object_get(notes, "metrics_bytes")),
         .training_seconds = json_number_value(json_object_get(notes, "training_seconds")),
+        .times = times_read(json_object_get(notes, "time")),
         .warmup_steps = json_integer_value(json_object_get(notes, "warmup_steps")),
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),

@@ -4,6 +4,7 @@
 #include "cli/output.h"
 #include "cli/recorder.h"
 #include "cli/score.h"
+#include "cli/timing.h"
 #include "model/weights.h"
 
 #include <inttypes.h>
@@ -42,6 +43,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"training_seconds", json_number(training_seconds(recorder))},
         {"samples_per_second", json_number(samples_per_second(recorder))},
         {"tokens_per_second", state->tokens ? json_number(tokens_per_second(recorder)) : NULL},
+        {"time", times_json(&recorder->times)},
         {"valid",
          recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
         {"best", json_incref(recorder->best)},
@@ -83,6 +85,16 @@ static void warn_of_lost_steps(const StepState *state)
                 counted(state->empty_steps, "step").text);
 }
 
+static void say_where_time_went(FILE *stream, Recorder *recorder)
+{
+    const Times *times = &recorder->times;
+    double lost = times->seconds[TIME_INPUT] + times->seconds[TIME_COMMUNICATION] +
+                  times->seconds[TIME_WAITING];
+    if (times_total(times) > 0)
+        fprintf(stream, "time     %s%s\n", times_text(&recorder->folder.arena, times),
+                lost > times_total(times) / 4 ? "; `lockstep scale` says what to change" : "");
+}
+
 static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
 {
     Folder *folder = &recorder->folder;
@@ -101,6 +113,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     if (recorder->validated)
         printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
     printf("weights  %s, fingerprint %016" PRIx64 "\n", path, fingerprint);
+    say_where_time_went(stdout, recorder);
     return true;
 }
 
@@ -113,8 +126,9 @@ static bool diverge(const Recorder *recorder, int64_t step, Error *err)
     return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
 }
 
-static bool interrupt(const Recorder *recorder, int signal, Error *err)
+static bool interrupt(Recorder *recorder, int signal, Error *err)
 {
+    say_where_time_went(stderr, recorder);
     fprintf(stderr, "stopped by %s after step %s; `lockstep resume` continues the run in %s\n",
             signal_name(signal), count_text(recorder->state.steps).text, recorder->folder.path);
     return write_summary(recorder, "interrupted", "signal", json_string(signal_name(signal)), err);

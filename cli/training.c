@@ -137,6 +137,7 @@ static bool follow(Session *session, Error *err)
 
 bool training_run(Session *session, Destination destination, Error *err)
 {
+    session->job.tracing = session->arguments->option[OPTION_TRACE] != NULL;
     Training training = {session, .recorder = {.job = &session->job}};
     bool done =
         launch_leads(&session->launch) ? lead(&training, destination, err) : follow(session, err);

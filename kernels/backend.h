@@ -50,6 +50,7 @@ typedef struct Device {
 } Device;
 
 typedef struct Program Program;
+typedef struct Stamp Stamp;
 
 typedef enum Support {
     SUPPORT_NONE,
@@ -97,6 +98,12 @@ typedef struct Backend {
      * needs. Runs nothing: the tensors may hold anything and stay as they are. */
     bool (*compile)(Program **program, Device *device, const Call *calls, int count, Error *err);
     bool (*run)(Device *device, Program *program, Error *err);
+
+    /* A stamp notes when the device reached it. `next` names the work up to the next one for
+     * profilers, or is NULL. `interval` waits only for the work before `to`. */
+    bool (*new_stamp)(Stamp **stamp, Device *device, Error *err);
+    bool (*stamp)(Device *device, Stamp *stamp, const char *next, Error *err);
+    bool (*interval)(double *seconds, Device *device, Stamp *from, Stamp *to, Error *err);
 } Backend;
 
 extern const Backend cpu_backend;

@@ -43,6 +43,7 @@ typedef struct Job {
     Team *team;                            /* this process's, if it is one rank among others */
     bool planning;                         /* for any machine, not to run on this one */
     bool predicting;                       /* with trained weights, on one device */
+    bool tracing;                          /* keeps a timeline of the steps */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*report_damage)(const char *message);
     void (*report_work)(const char *message);

@@ -128,7 +128,9 @@ static bool prepare(Rank *rank, Error *err)
     Arena scratch = {0};
     bool prepared =
         allocate_blocks(rank, err) && prepare_evaluation(rank, err) &&
-        (!rank->training || (prepare_pass(rank, err) && prepare_update(rank, &scratch, err)));
+        (!rank->training ||
+         (stopwatch_new(&rank->watch, &rank->arena, rank->link, rank->job->tracing, err) &&
+          prepare_pass(rank, err) && prepare_update(rank, &scratch, err)));
     arena_free(&scratch);
     if (!prepared && err->kind == ERROR_MEMORY)
         error_append(err, "the plan needs %s on each device, and a smaller batch.micro needs less",
@@ -182,4 +184,5 @@ void rank_close(Rank *rank, bool failed)
         rank->link->transport->close(rank->link, failed);
     if (rank->device)
         rank->backend->close(rank->device);
+    arena_free(&rank->arena);
 }

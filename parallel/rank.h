@@ -5,6 +5,7 @@
 #include "data/loader.h"
 #include "parallel/blocks.h"
 #include "parallel/buckets.h"
+#include "parallel/stopwatch.h"
 
 typedef struct Rank {
     const Job *job;
@@ -12,6 +13,9 @@ typedef struct Rank {
     const Backend *backend;
     Device *device;
     Link *link;
+    Arena arena;
+    Stopwatch *watch; /* if training */
+    int64_t step;     /* the one being queued */
 
     bool training;
     void *blocks[BLOCK_COUNT];

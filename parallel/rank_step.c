@@ -58,6 +58,17 @@ bool rank_sum_tally(Rank *rank, int64_t measures, Error *err)
                                              tally_bytes(measures) / (int64_t)sizeof(int64_t), err);
 }
 
+static bool spend(Rank *rank, TimeUse use, Error *err)
+{
+    return stopwatch_switch(rank->watch, use, rank->step, err);
+}
+
+/* For the switches around a collective, which takes a lone device no time. */
+static bool spend_with_others(Rank *rank, TimeUse use, Error *err)
+{
+    return rank->team->size == 1 || spend(rank, use, err);
+}
+
 static bool begin_step(Rank *rank, int64_t step, unsigned requests, Error *err)
 {
     const UpdateMemory *memory = &rank->memory;
@@ -66,6 +77,7 @@ static bool begin_step(Rank *rank, int64_t step, unsigned requests, Error *err)
     for (int i = 0; i < REQUEST_KINDS; i++)
         asked[i] = requests >> i & 1;
     team_note(rank->team, ACTIVITY_STEP);
+    rank->step = step;
     return rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
                                  err) &&
            rank_clear_tally(rank, rank->job->model.measures, err) &&
@@ -73,37 +85,60 @@ static bool begin_step(Rank *rank, int64_t step, unsigned requests, Error *err)
             rank->backend->upload(rank->device, memory->tally->requests, asked, sizeof asked, err));
 }
 
-/* In the rank's last shard, each bucket sets off for its owners as soon as it is complete. */
+static bool reduce_bucket(Rank *rank, const struct BucketPrograms *bucket, Error *err)
+{
+    Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
+    return rank->link->transport->reduce(rank->link, rank->memory.sum,
+                                         rank->own_chunks.count * CHUNK, part, err);
+}
+
+/* In the rank's last shard, each bucket may set off for its owners as soon as it is complete. */
 static bool compute_shard(Rank *rank, bool is_first, bool is_last, Error *err)
 {
+    bool sends = is_last && rank->link->transport->overlaps;
     for (int b = 0; b < rank->bucket_count; b++) {
         const struct BucketPrograms *bucket = &rank->buckets[b];
-        Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
         if (!run(rank, bucket->pass[rank->rung], err) ||
             !run(rank, bucket->accumulate[is_first], err) ||
-            (is_last && !rank->link->transport->reduce(rank->link, rank->memory.sum,
-                                                       rank->own_chunks.count * CHUNK, part, err)))
+            (sends && !reduce_bucket(rank, bucket, err)))
             return false;
     }
     return true;
 }
 
-static bool update(Rank *rank, Error *err)
+/* Unless the gradients have already left, the small tally goes first: its time is then the wait
+ * for the last rank, and theirs is communication alone. */
+static bool sum_over_ranks(Rank *rank, Error *err)
 {
     Link *link = rank->link;
-    const Transport *transport = link->transport;
-    size_t chunks = rank->own_chunks.count;
-    if ((transport->overlaps && !transport->join(link, err)) ||
-        !rank_sum_tally(rank, rank->job->model.measures, err))
+    int64_t measures = rank->job->model.measures;
+    if (link->transport->overlaps)
+        return spend_with_others(rank, TIME_COMMUNICATION, err) &&
+               link->transport->join(link, err) && rank_sum_tally(rank, measures, err);
+    return spend_with_others(rank, TIME_WAITING, err) && rank_sum_tally(rank, measures, err) &&
+           spend_with_others(rank, TIME_COMMUNICATION, err) &&
+           reduce_bucket(rank, &rank->buckets[0], err);
+}
+
+static bool share_slices(Rank *rank, void *vector, size_t chunk_bytes, Error *err)
+{
+    return spend_with_others(rank, TIME_COMMUNICATION, err) &&
+           rank->link->transport->all_gather(rank->link, vector,
+                                             rank->own_chunks.count * chunk_bytes, err) &&
+           spend_with_others(rank, TIME_UPDATE, err);
+}
+
+static bool update(Rank *rank, Error *err)
+{
+    if (!spend(rank, TIME_UPDATE, err))
         return false;
     for (int i = 0; i < rank->phase_count; i++) {
-        size_t squares_bytes = chunks * rank->phases[i].squares_per_chunk * sizeof(double);
+        size_t squares_bytes = rank->phases[i].squares_per_chunk * sizeof(double);
         if (!run(rank, rank->phases[i].program, err) ||
-            (squares_bytes &&
-             !transport->all_gather(link, rank->memory.squares, squares_bytes, err)))
+            (squares_bytes && !share_slices(rank, rank->memory.squares, squares_bytes, err)))
             return false;
     }
-    return transport->all_gather(link, rank->memory.weights, chunks * CHUNK * sizeof(float), err);
+    return share_slices(rank, rank->memory.weights, CHUNK * sizeof(float), err);
 }
 
 bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err)
@@ -112,9 +147,12 @@ bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests
         return false;
     int64_t shards = job_shards(rank->job, rank->team->rank).count;
     for (int64_t i = 0; i < shards; i++)
-        if (!rank_feed_shard(rank, loader, err) ||
-            !compute_shard(rank, i == 0, i == shards - 1, err))
+        if (!spend(rank, TIME_INPUT, err) || !rank_feed_shard(rank, loader, err) ||
+            !spend(rank, TIME_COMPUTE, err) || !compute_shard(rank, i == 0, i == shards - 1, err))
             return false;
-    return update(rank, err) && rank->backend->post(rank->device, (int)(step % MAIL_SLOTS),
-                                                    rank->memory.state, sizeof(StepState), err);
+    /* Reading and logging a step's result counts towards the next update. */
+    return sum_over_ranks(rank, err) && update(rank, err) &&
+           stopwatch_switch(rank->watch, TIME_UPDATE, step + 1, err) &&
+           rank->backend->post(rank->device, (int)(step % MAIL_SLOTS), rank->memory.state,
+                               sizeof(StepState), err);
 }

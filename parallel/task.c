@@ -21,8 +21,11 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
     Rank *rank = loop->rank;
     const Observer *observer = &loop->task->observer;
     while (loop->state.steps < until_step) {
-        if (!rank->backend->collect(rank->device, (int)(loop->state.steps % MAIL_SLOTS),
-                                    &loop->state, sizeof loop->state, err))
+        int64_t step = loop->state.steps;
+        Times times;
+        if (!rank->backend->collect(rank->device, (int)(step % MAIL_SLOTS), &loop->state,
+                                    sizeof loop->state, err) ||
+            !stopwatch_read(&times, rank->watch, step, err))
             return false;
         loop->requests |= loop->state.requests;
         double now = system_seconds();
@@ -34,7 +37,7 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
             continue;
         /* A paused terminal or a full pipe holds this up for any time. */
         team_note(rank->team, ACTIVITY_EXCUSED);
-        if (!observer->stepped(observer->context, &loop->state, loop->seconds, err))
+        if (!observer->stepped(observer->context, &loop->state, loop->seconds, &times, err))
             return false;
         team_note(rank->team, ACTIVITY_WORKING);
     }
@@ -95,11 +98,39 @@ static int stop_signal(const Loop *loop)
     return loop->requests & BIT(REQUEST_INTERRUPT) ? request_signal(REQUEST_INTERRUPT) : 0;
 }
 
+static bool report_times(Loop *loop, Error *err)
+{
+    const Observer *observer = &loop->task->observer;
+    Times times;
+    if (!stopwatch_gather_times(&times, loop->rank->watch, err))
+        return false;
+    if (loop->snapshot)
+        observer->timed(observer->context, &times);
+    return true;
+}
+
+static bool report_laps(Loop *loop, Error *err)
+{
+    const Observer *observer = &loop->task->observer;
+    const Lap *laps;
+    int64_t count;
+    if (!stopwatch_gather_laps(&laps, &count, loop->rank->watch, err))
+        return false;
+    if (loop->snapshot) {
+        team_note(loop->rank->team, ACTIVITY_EXCUSED);
+        observer->traced(observer->context, laps, count);
+    }
+    return true;
+}
+
 /* Queues steps until something else has to happen, and then reads all their results. */
 static bool run_steps(Loop *loop, Loader *loader, Error *err)
 {
     Rank *rank = loop->rank;
     loop->requests = 0;
+    /* Or the others' wait while rank 0 writes files would count as part of a step. */
+    if (!team_barrier(rank->team, err))
+        return false;
     loop->clock = system_seconds();
     do {
         if (!rank_queue_step(rank, loader, loop->queued++, requests_take(), err) ||
@@ -107,7 +138,8 @@ static bool run_steps(Loop *loop, Loader *loader, Error *err)
             return false;
     } while (loop->queued < rank->job->timeline.steps && !loop->state.diverged_step &&
              !checkpoint_is_due(loop) && !validation_is_due(loop));
-    return read_results(loop, loop->queued, err);
+    return stopwatch_pause(rank->watch, err) && read_results(loop, loop->queued, err) &&
+           report_times(loop, err);
 }
 
 /* A checkpoint comes before its step's validation, so that a stop is quick; a run that resumes from
@@ -141,7 +173,7 @@ static bool train_from(Loop *loop, Error *err)
     Loader *loader;
     if (!rank_new_loader(&loader, loop->rank, plan, err))
         return false;
-    bool trained = train(loop, loader, err);
+    bool trained = train(loop, loader, err) && (!job->tracing || report_laps(loop, err));
     loader_free(loader);
     if (!trained || !loop->snapshot)
         return trained;

@@ -8,11 +8,17 @@ typedef struct Observer {
     void *context;
     /* The devices are ready. */
     bool (*began)(void *context, const Device *device, const Link *link, Error *err);
-    /* `seconds` is the time in training steps since the start of this task. */
-    bool (*stepped)(void *context, const StepState *state, double seconds, Error *err);
+    /* `seconds` is the time in training steps since the start of this task, and `times` is this
+     * step on rank 0's device. */
+    bool (*stepped)(void *context, const StepState *state, double seconds, const Times *times,
+                    Error *err);
+    /* The steps of this task so far, as a mean over all devices. Comes before the next two. */
+    void (*timed)(void *context, const Times *times);
     bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
     /* The snapshot's weights and state are those that were scored. */
     bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
+    /* After the last step, if the job is tracing: `count` laps for each rank in turn. */
+    void (*traced)(void *context, const Lap *laps, int64_t count);
     /* The only one, if the job is predicting: asks what it likes of the loaded model. */
     bool (*consult)(void *context, Rank *rank, Error *err);
 } Observer;

@@ -254,6 +254,31 @@ static bool cpu_run(Device *device, Program *program, Error *err)
     return ok;
 }
 
+struct Stamp {
+    double seconds;
+};
+
+static bool cpu_new_stamp(Stamp **stamp, Device *device, Error *err)
+{
+    (void)err;
+    *stamp = ARENA_NEW(&((CpuDevice *)device)->arena, Stamp, 1);
+    return true;
+}
+
+static bool cpu_stamp(Device *device, Stamp *stamp, const char *next, Error *err)
+{
+    (void)device, (void)next, (void)err;
+    stamp->seconds = system_seconds();
+    return true;
+}
+
+static bool cpu_interval(double *seconds, Device *device, Stamp *from, Stamp *to, Error *err)
+{
+    (void)device, (void)err;
+    *seconds = to->seconds - from->seconds;
+    return true;
+}
+
 const Backend cpu_backend = {
     .name = "cpu",
     .device_noun = "CPU device",
@@ -270,4 +295,7 @@ const Backend cpu_backend = {
     .collect = cpu_collect,
     .compile = cpu_compile,
     .run = cpu_run,
+    .new_stamp = cpu_new_stamp,
+    .stamp = cpu_stamp,
+    .interval = cpu_interval,
 };

@@ -2,6 +2,7 @@
 #include "kernels/cuda/pass.h"
 #include "kernels/cuda/probe.h"
 #include "kernels/cuda/program.h"
+#include "kernels/cuda/stamps.h"
 #include "kernels/cuda/transfer.h"
 
 #include <stdlib.h>
@@ -99,4 +100,7 @@ const Backend cuda_backend = {
     .collect = gpu_collect,
     .compile = gpu_compile,
     .run = gpu_run,
+    .new_stamp = gpu_new_stamp,
+    .stamp = gpu_stamp,
+    .interval = gpu_interval,
 };

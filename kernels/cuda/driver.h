@@ -37,6 +37,7 @@
     X(cuEventDestroy)              \
     X(cuEventRecord)               \
     X(cuEventQuery)                \
+    X(cuEventElapsedTime)          \
     X(cuStreamBeginCapture)        \
     X(cuStreamEndCapture)          \
     X(cuGraphInstantiateWithFlags) \

@@ -75,6 +75,8 @@ struct CUstream_st {
 struct CUevent_st {
     Handle handle;
     Mark mark;
+    bool timed;
+    double seconds; /* when the stream reached it */
     /* If last recorded in a capture. */
     CUgraph capture;
     int lane;

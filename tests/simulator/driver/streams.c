@@ -1,6 +1,8 @@
 /* Streams and events. */
 #include "tests/simulator/driver/driver.h"
 
+#include <time.h>
+
 CUstream stream_new(void)
 {
     CUstream stream = handle_new(HANDLE_STREAM, sizeof *stream);
@@ -89,6 +91,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     REQUIRE(flags < CU_EVENT_INTERPROCESS, CUDA_ERROR_NOT_SUPPORTED,
             "event flags %#x are not simulated", flags);
     *event = handle_new(HANDLE_EVENT, sizeof **event);
+    (*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
     return CUDA_SUCCESS;
 }
 
@@ -100,6 +103,14 @@ CUresult cuEventDestroy(CUevent event)
     return CUDA_SUCCESS;
 }
 
+static bool note_time(void *event)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    (*(CUevent *)event)->seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return true;
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     ENTER(NEEDS_CONTEXT);
@@ -107,6 +118,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     TRY(handle_check_current(stream, HANDLE_STREAM));
     if (stream->capture)
         return capture_record(event, stream);
+    if (event->timed)
+        TRY(stream_submit(stream,
+                          (Task){.run = note_time, .arguments = &event, .bytes = sizeof event}));
     event->capture = NULL;
     event->mark = stream_mark(stream);
     return CUDA_SUCCESS;
@@ -126,6 +140,19 @@ CUresult cuEventQuery(CUevent event)
     ENTER(NEEDS_CONTEXT);
     TRY(check_event_waitable(event));
     return schedule_query(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(check_event_waitable(from));
+    TRY(check_event_waitable(to));
+    REQUIRE(from->timed && to->timed && from->mark.stream && to->mark.stream,
+            CUDA_ERROR_INVALID_HANDLE, "both events must be timed, and have been recorded");
+    REQUIRE(schedule_query(from->mark) && schedule_query(to->mark), CUDA_ERROR_NOT_READY,
+            "the GPU has not reached both events");
+    *milliseconds = (float)((to->seconds - from->seconds) * 1e3);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event)

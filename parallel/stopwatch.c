@@ -1,0 +1,130 @@
+#include "parallel/stopwatch.h"
+
+#include <math.h>
+
+/* The host may be this many switches ahead of the device. */
+enum { STAMPS = 512 };
+
+const char *const time_use_names[] = {"input",   "compute", "communication",
+                                      "waiting", "update",  "between steps"};
+
+struct Stopwatch {
+    Link *link;
+    struct Switch {
+        Stamp *stamp;
+        TimeUse use;
+        int64_t step;
+    } switches[STAMPS];
+    int64_t made, passed; /* switches; one is passed once the lap that it begins is counted */
+
+    int64_t now; /* in nanoseconds */
+    Times steps[MAIL_SLOTS];
+    Times total;
+
+    int64_t lap_capacity; /* 0 unless tracing */
+    Lap *laps;
+    char *gathered;  /* a slice for each rank, on the host */
+    void *exchanged; /* the same on the device */
+};
+
+bool stopwatch_new(Stopwatch **watch, Arena *arena, Link *link, bool tracing, Error *err)
+{
+    Stopwatch *made = *watch = ARENA_NEW(arena, Stopwatch, 1);
+    made->link = link;
+    for (int i = 0; i < STAMPS; i++)
+        if (!link->device->backend->new_stamp(&made->switches[i].stamp, link->device, err))
+            return false;
+    made->lap_capacity = tracing ? TRACE_LAPS / link->team->size : 0;
+    made->laps = ARENA_NEW(arena, Lap, made->lap_capacity);
+    size_t bytes = link->team->size * (sizeof(Times) + made->lap_capacity * sizeof(Lap));
+    made->gathered = arena_allocate(arena, bytes);
+    return link->transport->allocate(&made->exchanged, link, bytes, err);
+}
+
+static bool count_oldest_lap(Stopwatch *watch, Error *err)
+{
+    Device *device = watch->link->device;
+    const struct Switch *from = &watch->switches[watch->passed % STAMPS];
+    const struct Switch *to = &watch->switches[(watch->passed + 1) % STAMPS];
+    double seconds;
+    if (!device->backend->interval(&seconds, device, from->stamp, to->stamp, err))
+        return false;
+    if (from->use != TIME_BETWEEN_STEPS)
+        watch->steps[from->step % MAIL_SLOTS].seconds[from->use] += seconds;
+    int64_t nanoseconds = llround(seconds * 1e9);
+    if (watch->lap_capacity)
+        watch->laps[watch->passed % watch->lap_capacity] =
+            (Lap){watch->now, nanoseconds, from->use, from->step};
+    watch->now += nanoseconds;
+    watch->passed++;
+    return true;
+}
+
+bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err)
+{
+    if (watch->made - watch->passed == STAMPS && !count_oldest_lap(watch, err))
+        return false;
+    struct Switch *next = &watch->switches[watch->made++ % STAMPS];
+    next->use = use;
+    next->step = step;
+    Device *device = watch->link->device;
+    return device->backend->stamp(device, next->stamp,
+                                  use == TIME_BETWEEN_STEPS ? NULL : time_use_names[use], err);
+}
+
+bool stopwatch_pause(Stopwatch *watch, Error *err)
+{
+    struct Switch *latest = &watch->switches[(watch->made - 1) % STAMPS];
+    latest->use = TIME_BETWEEN_STEPS;
+    return stopwatch_switch(watch, latest->use, latest->step, err);
+}
+
+bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err)
+{
+    while (watch->switches[watch->passed % STAMPS].step <= step)
+        if (!count_oldest_lap(watch, err))
+            return false;
+    *times = watch->steps[step % MAIL_SLOTS];
+    watch->steps[step % MAIL_SLOTS] = (Times){0};
+    for (int use = 0; use < TIME_USES; use++)
+        watch->total.seconds[use] += times->seconds[use];
+    return true;
+}
+
+static bool gather(Stopwatch *watch, const void *own, size_t bytes, Error *err)
+{
+    Link *link = watch->link;
+    const Backend *backend = link->device->backend;
+    return backend->upload(link->device, (char *)watch->exchanged + link->team->rank * bytes, own,
+                           bytes, err) &&
+           link->transport->all_gather(link, watch->exchanged, bytes, err) &&
+           backend->download(link->device, watch->gathered, watch->exchanged,
+                             link->team->size * bytes, err);
+}
+
+/* A collective also lasts until its last rank arrives. So the device that spent least in them shows
+ * what communication costs, and what the others spent beyond that was waiting. */
+bool stopwatch_gather_times(Times *mean, Stopwatch *watch, Error *err)
+{
+    if (!gather(watch, &watch->total, sizeof(Times), err))
+        return false;
+    const Times *each = (const Times *)watch->gathered;
+    int devices = watch->link->team->size;
+    double least = INFINITY;
+    *mean = (Times){0};
+    for (int rank = 0; rank < devices; rank++) {
+        least = fmin(least, each[rank].seconds[TIME_COMMUNICATION]);
+        for (int use = 0; use < TIME_USES; use++)
+            mean->seconds[use] += each[rank].seconds[use] / devices;
+    }
+    mean->seconds[TIME_WAITING] += fmax(mean->seconds[TIME_COMMUNICATION] - least, 0);
+    mean->seconds[TIME_COMMUNICATION] = least;
+    return true;
+}
+
+bool stopwatch_gather_laps(const Lap **laps, int64_t *count, Stopwatch *watch, Error *err)
+{
+    *laps = (const Lap *)watch->gathered;
+    *count = watch->lap_capacity;
+    return gather(watch, watch->laps, watch->lap_capacity * sizeof(Lap), err);
+}

@@ -1,0 +1,53 @@
+/* Where a device's time goes. The clock is the device's own and is read late, so timing a GPU
+ * never makes the host wait for it. */
+#pragma once
+
+#include "base/arena.h"
+#include "parallel/transport.h"
+
+typedef enum TimeUse {
+    TIME_INPUT,
+    TIME_COMPUTE,
+    TIME_COMMUNICATION,
+    TIME_WAITING, /* for other devices */
+    TIME_UPDATE,
+    TIME_USES,
+    TIME_BETWEEN_STEPS = TIME_USES, /* validating and saving, which count for nothing */
+} TimeUse;
+
+extern const char *const time_use_names[TIME_USES + 1];
+
+typedef struct Times {
+    double seconds[TIME_USES];
+} Times;
+
+/* A stretch of one use, from the start of training. Whole numbers, so that no two overlap. */
+typedef struct Lap {
+    int64_t start;
+    int64_t nanoseconds; /* 0 where there is no lap */
+    int64_t use;
+    int64_t step; /* from 0 */
+} Lap;
+
+enum { TRACE_LAPS = 1 << 17 }; /* of all devices together; the latest are kept */
+
+typedef struct Stopwatch Stopwatch;
+
+/* It lasts as long as `arena` and the link. All ranks call this and the last two together. */
+bool stopwatch_new(Stopwatch **watch, Arena *arena, Link *link, bool tracing, Error *err);
+
+/* Work that is queued from now on counts for `use`, in `step`. */
+bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err);
+
+/* The same, where the step of the latest switch does not follow at once after all. */
+bool stopwatch_pause(Stopwatch *watch, Error *err);
+
+/* This device's times in `step`, after a switch to a later one. Steps are read in order, and fewer
+ * than MAIL_SLOTS late. */
+bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err);
+
+/* The mean over all devices of the steps that have been read. */
+bool stopwatch_gather_times(Times *mean, Stopwatch *watch, Error *err);
+
+/* `count` laps for each rank in turn, in no order. They are lent. */
+bool stopwatch_gather_laps(const Lap **laps, int64_t *count, Stopwatch *watch, Error *err);
