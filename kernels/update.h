@@ -14,6 +14,9 @@ enum {
     CHUNK = 1024,
     MAX_FRACTION_BITS = 44,
     SPARE_BITS = 8, /* a gradient may grow 256-fold in one step without costing that step */
+    /* A gradient that fits the sum is below 2^62 units. Counted in 2^16 of those, a chunk's squares
+     * neither overflow a float nor fall below an ExactSum. */
+    SQUARE_SHIFT = 16,
     FLOAT_EXPONENTS = 256,
     NOT_FINITE_EXPONENT = 255,
     EXACT_LIMBS = 6,
@@ -42,6 +45,7 @@ typedef struct Tally {
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
     Counts counts;
+    ExactSum squares; /* of each shard's gradient, times square_scale */
     /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
 } Tally;
 
@@ -61,6 +65,7 @@ typedef struct StepState {
     double metrics[METRIC_COUNT];
     double gradient_scale; /* from the integer sum to the gradient of the mean loss */
     double gradient_norm;  /* before clipping */
+    double shard_squares;  /* the squared norms of the shards' parts of that gradient, added up */
     float clip_factor;
     uint32_t requests; /* bit i: Tally.requests[i] */
     bool apply;
@@ -68,7 +73,9 @@ typedef struct StepState {
 
 /* accumulate: gradient [n], state -> sum [n] i64, tally. n is whole chunks.
  * Adds gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
- * exponent in the tally. Where that is 2^62 or more, or not finite, the sum may hold anything. */
+ * exponent in the tally. Each chunk adds one float to tally.squares: the sum, in a fixed order, of
+ * (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not finite, the sum and
+ * the squares may hold anything. */
 typedef struct AccumulateParameters {
     bool overwrite; /* take `sum` as zero without reading it */
 } AccumulateParameters;
@@ -142,26 +149,41 @@ PORTABLE int64_t tally_bytes(int64_t measures)
     return (int64_t)sizeof(Tally) + measures * (int64_t)sizeof(ExactSum);
 }
 
-/* Returns false, and adds nothing, if the value is not finite. Bits below 2^-64 are dropped. */
-PORTABLE bool exact_add(ExactSum *sum, float value)
+/* What a float adds to one limb of an ExactSum, and to the next. */
+typedef struct ExactTerm {
+    int limb;
+    int64_t low;
+    int64_t high; /* 0 where there is no next limb */
+} ExactTerm;
+
+/* Bits below 2^-64 are dropped, and so is a value that is not finite. */
+PORTABLE ExactTerm exact_term(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     int exponent = (int)(bits >> 23 & 0xff);
-    if (exponent == NOT_FINITE_EXPONENT)
-        return false;
     /* |value| = significand * 2^(exponent - 150) = significand * 2^shift units. */
     int shift = exponent - 150 + 64;
-    if (shift <= -24)
-        return true;
+    ExactTerm term = {0, 0, 0};
+    if (exponent == NOT_FINITE_EXPONENT || shift <= -24)
+        return term;
     int64_t significand = (bits & 0x7fffff) | 0x800000;
     int64_t units = shift < 0 ? significand >> -shift : significand << shift % 32;
-    int limb = shift < 0 ? 0 : shift / 32;
     int64_t sign = bits >> 31 ? -1 : 1;
-    sum->limb[limb] += sign * (units & 0xffffffff);
-    if (units >> 32)
-        sum->limb[limb + 1] += sign * (units >> 32);
-    return true;
+    term.limb = shift < 0 ? 0 : shift / 32;
+    term.low = sign * (units & 0xffffffff);
+    term.high = sign * (units >> 32);
+    return term;
+}
+
+/* Returns whether the value is finite. */
+PORTABLE bool exact_add(ExactSum *sum, float value)
+{
+    ExactTerm term = exact_term(value);
+    sum->limb[term.limb] += term.low;
+    if (term.high)
+        sum->limb[term.limb + 1] += term.high;
+    return isfinite(value);
 }
 
 PORTABLE double exact_value(const ExactSum *sum)
@@ -172,6 +194,11 @@ PORTABLE double exact_value(const ExactSum *sum)
     return units * 0x1p-64;
 }
 
+PORTABLE float square_scale(const StepState *state)
+{
+    return ldexpf(1.0F, (int)state->fraction_bits - SQUARE_SHIFT);
+}
+
 /* Decides from the summed tally whether this step counts, and the scale of the next. */
 PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
 {
@@ -180,6 +207,7 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
     state->tokens += tally->counts.tokens;
     state->apply = false;
     state->gradient_scale = 0;
+    state->shard_squares = 0;
     state->requests = 0;
     for (int i = 0; i < REQUEST_KINDS; i++)
         state->requests |= (uint32_t)(tally->requests[i] != 0) << i;
@@ -208,6 +236,8 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
         state->updates++;
         state->gradient_scale =
             ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
+        double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
+        state->shard_squares = exact_value(&tally->squares) * unit * unit;
     }
     state->fraction_bits = smaller(MAX_FRACTION_BITS, room - SPARE_BITS);
 }

@@ -24,6 +24,16 @@ DEVICE void tally_mark(int64_t *flag)
     atomicOr((unsigned long long *)flag, 1ULL);
 }
 
+DEVICE void exact_add_atomically(ExactSum *sum, float value)
+{
+    ExactTerm term = exact_term(value);
+    unsigned long long *limbs = (unsigned long long *)sum->limb + term.limb;
+    if (term.low)
+        atomicAdd(limbs, (unsigned long long)term.low);
+    if (term.high)
+        atomicAdd(limbs + 1, (unsigned long long)term.high);
+}
+
 /* Scaling by a power of two is exact, so the conversion is the only rounding. */
 CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
 {
@@ -35,11 +45,14 @@ CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
             sum[round] = load<PAIR>(a.sum + pair_in_chunk(round));
     }
     float scale = ldexpf(1.0F, (int)a.state->fraction_bits);
+    float to_square = square_scale(a.state);
     uint32_t exponent = 0;
+    float squares = 0;
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < PAIR; i++) {
             float value = gradient[round].at[i];
             exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
+            squares = fmaf(value * to_square, value * to_square, squares);
             /* Unsigned, because the sum of a step that will be skipped may wrap. */
             sum[round].at[i] =
                 (int64_t)((uint64_t)sum[round].at[i] + (uint64_t)__float2ll_rn(value * scale));
@@ -47,8 +60,11 @@ CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
         store(a.sum + pair_in_chunk(round), sum[round]);
     }
     exponent = reduce<Largest, BLOCK_THREADS>(exponent);
-    if (threadIdx.x == 0)
+    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    if (threadIdx.x == 0) {
         tally_mark(&a.tally->exponents[exponent]);
+        exact_add_atomically(&a.tally->squares, squares);
+    }
 }
 
 CUDA_KERNEL(tally_kernel, TallyArguments)

@@ -141,6 +141,7 @@ static void an_ordinary_step_is_applied(void **unused)
     step.tally.requests[REQUEST_KINDS - 1] = 1;
     exact_add(&step.metrics[METRIC_LOSS], 70.5F);
     exact_add(&step.metrics[METRIC_CORRECT], 9);
+    exact_add(&step.tally.squares, 3 * square_scale(&state) * square_scale(&state));
     judge(&state, step);
 
     assert_true(state.apply);
@@ -152,6 +153,7 @@ static void an_ordinary_step_is_applied(void **unused)
     assert_true(state.metrics[METRIC_LOSS] == 70.5 && state.metrics[METRIC_CORRECT] == 9);
     /* A quarter of the nominal targets: each weighs four times as much. */
     assert_true(state.gradient_scale == 4 * 0x1p-44);
+    assert_true(state.shard_squares == 4 * 4 * 3);
 }
 
 /* Skipped exactly when eight such shards could reach 2^62; either way, the next step has room for

@@ -45,17 +45,26 @@ static void run_accumulate(const Call *call, void *scratch)
     Tally *tally = call->out[1].data;
     int64_t count = shape_elements(call->in[0].shape);
     double scale = ldexp(1, (int)state->fraction_bits);
+    float to_square = square_scale(state);
     /* A float's exponent alone is zero, a power of two or infinity: never a NaN. */
     Vector largest = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
-        largest = vector_larger(
-            largest, vector_where(integers_of(0x7f800000), vector_load(gradient + i, LANES)));
-        UNROLL
-        for (int64_t half = 0; half < 2; half++, sum++) {
-            Longs rounded =
-                round_to_integers(widen(((const Floats *)(gradient + i))[half]) * scale);
-            *sum = overwrite ? rounded : *sum + rounded;
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        Vector squares = {0};
+        for (int64_t i = first; i < first + CHUNK; i += LANES) {
+            Vector value = vector_load(gradient + i, LANES);
+            largest = vector_larger(largest, vector_where(integers_of(0x7f800000), value));
+            squares = vector_multiply_add(value * to_square, value * to_square, squares);
+            UNROLL
+            for (int64_t half = 0; half < 2; half++, sum++) {
+                Longs rounded =
+                    round_to_integers(widen(((const Floats *)(gradient + i))[half]) * scale);
+                *sum = overwrite ? rounded : *sum + rounded;
+            }
         }
+        float total = 0;
+        for (int i = 0; i < LANES; i++)
+            total += squares[i];
+        exact_add(&tally->squares, total);
     }
     int64_t exponent = 0;
     for (int i = 0; i < LANES; i++)

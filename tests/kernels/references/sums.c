@@ -19,6 +19,7 @@ StepState step_state_for(const Case *row)
                        .metrics = {7, 8, 9, 10},
                        .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
                        .gradient_norm = 2.5,
+                       .shard_squares = 3.5,
                        .clip_factor = 0.4F,
                        .requests = 0x55,
                        .apply = !row->skipped};
@@ -37,6 +38,7 @@ Operand tally_operand(Problem *problem, int64_t measures)
     tally->exponents[EARLIER_EXPONENT] = 2;
     tally->requests[1] = 3;
     tally->counts = (Counts){6, 700};
+    exact_add(&tally->squares, 0x1.234p-60F);
     for (int shard = 0; shard < 3; shard++) {
         Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
         for (int64_t i = 0; i < measures; i++)
@@ -46,7 +48,7 @@ Operand tally_operand(Problem *problem, int64_t measures)
 }
 
 /* Marks need only be positive, and exponents below the largest are free. */
-static void judge_tally(const Operand *expected, const void *actual)
+static void judge_marks_and_sums(const Operand *expected, const void *actual)
 {
     const Tally *want = expected->record, *got = actual;
     bool below_largest = false;
@@ -60,6 +62,15 @@ static void judge_tally(const Operand *expected, const void *actual)
     assert_memory_equal(&got->counts, &want->counts, sizeof(Counts));
     assert_memory_equal(got->requests, want->requests, sizeof want->requests);
     assert_memory_equal(tally_sums(got), tally_sums(want), expected->count - sizeof(Tally));
+}
+
+static void judge_tally(const Operand *expected, const void *actual)
+{
+    judge_marks_and_sums(expected, actual);
+    double want = exact_value(&((const Tally *)expected->record)->squares);
+    double got = exact_value(&((const Tally *)actual)->squares);
+    if (!(fabs(got - want) <= sum_slack(CHUNK, want)))
+        FAIL("tally.squares is %g, not %g", got, want);
 }
 
 static void judge_anything(const Operand *expected, const void *actual)
@@ -103,16 +114,22 @@ static void solve_accumulate(Problem *problem)
 {
     const Operand *gradient = &problem->in[0];
     int64_t *sum = problem->out[0].record;
+    Tally *tally = problem->out[1].record;
     int64_t largest = 0;
+    double squares = 0;
     for (int64_t i = 0; i < gradient->count; i++) {
         double scaled = ldexp(gradient->values[i], problem->row->fraction_bits);
-        if (fabs(scaled) < 0x1p62)
+        if (fabs(scaled) < 0x1p62) {
             sum[i] += llrint(scaled);
-        else
+            squares += ldexp(scaled * scaled, -2 * SQUARE_SHIFT);
+        } else {
             problem->out[0].judge = judge_anything;
+            problem->out[1].judge = judge_marks_and_sums;
+        }
         largest = larger(largest, biased_exponent(gradient->values[i]));
     }
-    ((Tally *)problem->out[1].record)->exponents[largest]++;
+    tally->exponents[largest]++;
+    exact_add(&tally->squares, (float)squares);
 }
 
 const Reference accumulate_family[] = {
