@@ -127,6 +127,8 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     double step_seconds = seconds - recorder->seconds;
     recorder->state = *state;
     recorder->seconds = seconds;
+    noise_observe(&recorder->history.noise, state, job->recipe.batch.global,
+                  job->recipe.batch.micro);
     progress_step(&recorder->progress, state, seconds);
     if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
         state->steps != job->timeline.steps && !state->diverged_step)
@@ -134,6 +136,8 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
     double loss = state->metrics[METRIC_LOSS] / weight;
     bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
+    bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
+    NoiseEstimate noise = noise_estimate(&recorder->history.noise);
     double targets = has_accuracy ? state->metrics[METRIC_TARGETS] : NAN;
     const JsonMember members[] = {
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
@@ -143,6 +147,9 @@ static bool stepped(void *context, const StepState *state, double seconds, const
         {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
         {"lr", json_number(state->learning_rate)},
         {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},
+        {"noise_signal", has_noise ? json_number(noise.signal) : NULL},
+        {"noise_variance", has_noise ? json_number(noise.variance) : NULL},
+        {"noise_scale", has_noise ? json_number(noise.scale) : NULL},
         {"step_seconds", json_number(step_seconds)},
     };
     json_t *details = json_members(members, COUNT_OF(members));
@@ -232,6 +239,7 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
         {"metrics_bytes", json_integer(ftell(recorder->metrics))},
         {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
         {"time", times_json(&recorder->times)},
+        {"noise", noise_notes(&recorder->history.noise)},
         {"environment", json_incref(recorder->history.environment)},
     };
     json_t *notes = json_members(members, COUNT_OF(members));

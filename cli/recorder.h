@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/folder.h"
+#include "cli/noise.h"
 #include "cli/progress.h"
 #include "parallel/task.h"
 
@@ -12,6 +13,7 @@ typedef struct History {
     int64_t warmup_steps;
     double training_seconds;
     Times times;
+    Noise noise;           /* moves with each step */
     json_t *start_weights; /* the fingerprint of model.weights; NULL without them */
     json_t *environment;   /* what the bits depend on besides recipe and data */
 } History;

@@ -132,6 +132,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .training_seconds = json_number_value(json_object_get(notes, "training_seconds")),
         .times = times_read(json_object_get(notes, "time")),
         .warmup_steps = json_integer_value(json_object_get(notes, "warmup_steps")),
+        .noise = noise_from_notes(json_object_get(notes, "noise")),
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),
     };

@@ -30,6 +30,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
     const Job *job = recorder->job;
     const Placement *placement = &job->placement;
     const StepState *state = &recorder->state;
+    bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     const json_t *environment = recorder->history.environment;
     const JsonMember members[] = {
         {"format", json_integer(FOLDER_FORMAT)},
@@ -44,6 +45,8 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"samples_per_second", json_number(samples_per_second(recorder))},
         {"tokens_per_second", state->tokens ? json_number(tokens_per_second(recorder)) : NULL},
         {"time", times_json(&recorder->times)},
+        {"noise_scale",
+         has_noise ? json_number(noise_estimate(&recorder->history.noise).scale) : NULL},
         {"valid",
          recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
         {"best", json_incref(recorder->best)},

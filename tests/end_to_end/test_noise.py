@@ -22,7 +22,7 @@ def problem(count):
 def sample_gradients(x, y):
     logits = x.astype("f8") @ START.T
     chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-    errors = (chances - np.eye(CLASSES)[y]) * (y != NO_TARGET)[:, None]
+    errors = (chances - np.eye(CLASSES)[y.clip(0)]) * (y != NO_TARGET)[:, None]
     return (errors[:, :, None] * x[:, None, :]).reshape(len(y), -1)
 
 
@@ -72,7 +72,8 @@ def test_there_is_no_scale_until_the_signal_is_positive(lockstep):
     run = lockstep.run(recipe, lockstep.starting_from(zeros))
     (line,) = run.metrics()
     assert line["noise_signal"] < 0 < line["noise_variance"]
-    assert line["noise_scale"] is None and run.summary["noise_scale"] is None
+    assert line["noise_scale"] is None
+    assert run.summary["noise_scale"] is None
 
 
 def test_one_shard_gives_no_estimate(lockstep):
@@ -106,7 +107,10 @@ def test_the_estimates_are_the_same_on_any_devices(on_each_backend):
     one, two, three = (
         noise_of(
             on_each_backend.run(
-                plain(data, layers), "lr.base=0.01", "train.duration=2 steps", f"parallel.devices={n}"
+                plain(data, layers),
+                "lr.base=0.01",
+                "train.duration=2 steps",
+                f"parallel.devices={n}",
             )
         )
         for n in (1, 2, 3)
@@ -116,7 +120,9 @@ def test_the_estimates_are_the_same_on_any_devices(on_each_backend):
 
 
 def test_a_resumed_run_goes_on_with_the_same_averages(lockstep):
-    run = regress(lockstep, *problem(32), "train.duration=4 steps", "train.checkpoint_every=2 steps")
+    run = regress(
+        lockstep, *problem(32), "train.duration=4 steps", "train.checkpoint_every=2 steps"
+    )
     unbroken = noise_of(run)
     for name in "summary.json", "model.safetensors", "checkpoints/step-00000004.safetensors":
         (run.folder / name).unlink()
