@@ -16,14 +16,15 @@ static int perform(const Arguments *arguments)
 
 const Command resume_command = {
     .name = "resume",
-    .usage = "DIR [KEY=VALUE...] [--out NEW] [--trace]",
+    .usage = "DIR [KEY=VALUE...] [--out NEW] [--steps N] [--trace]",
     .summary = "Continues a run from its newest good checkpoint.",
     .details = "Any `parallel` settings give the weights of the unbroken run. A change that would\n"
                "alter them is refused.\n\n"
                "  --out NEW   go on in a new folder, where train.duration may be longer\n"
+               "  --steps N   pause after step N, with a checkpoint and a validation\n"
                "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_TRACE),
+    .options = BIT(OPTION_OUT) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE),
     .perform = perform,
 };

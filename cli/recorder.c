@@ -131,7 +131,8 @@ static bool stepped(void *context, const StepState *state, double seconds, const
                   job->recipe.batch.micro);
     progress_step(&recorder->progress, state, seconds);
     if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
-        state->steps != job->timeline.steps && !state->diverged_step)
+        state->steps != job->timeline.steps && !state->diverged_step &&
+        !job_pauses(job, state->steps))
         return true;
     double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
     double loss = state->metrics[METRIC_LOSS] / weight;
@@ -219,8 +220,10 @@ static bool validated(void *context, const Score *score, const Snapshot *snapsho
     json_object_set_new(details, "samples",
                         json_integer(step * recorder->job->timeline.global_batch));
     json_object_set_new(details, "eval_seconds", json_number(score->seconds));
+    /* An unbroken run would not have this score, and must have the same best weights. */
+    bool is_extra = job_pauses(recorder->job, step) && !is_due(step, recorder->job->eval_every);
     return log_line(recorder, SPLIT_VALID, details, err) &&
-           (!beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
+           (is_extra || !beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
 }
 
 bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err)
@@ -266,7 +269,8 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
     if (!recorder_save_checkpoint(recorder, snapshot, err))
         return false;
     if (!is_due(snapshot->state.steps, recorder->job->checkpoint_every) &&
-        snapshot->state.steps < recorder->job->timeline.steps)
+        snapshot->state.steps < recorder->job->timeline.steps &&
+        !job_pauses(recorder->job, snapshot->state.steps))
         progress_say(&recorder->progress, "step %s: saved a checkpoint, as a signal asked",
                      count_text(snapshot->state.steps).text);
     return true;

@@ -137,6 +137,14 @@ static bool interrupt(Recorder *recorder, int signal, Error *err)
     return write_summary(recorder, "interrupted", "signal", json_string(signal_name(signal)), err);
 }
 
+static bool pause_run(Recorder *recorder, Error *err)
+{
+    say_where_time_went(stderr, recorder);
+    printf("paused after step %s; `lockstep resume` continues the run in %s\n",
+           count_text(recorder->state.steps).text, recorder->folder.path);
+    return write_summary(recorder, "interrupted", "paused", json_true(), err);
+}
+
 bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err)
 {
     progress_clear(&recorder->progress);
@@ -152,6 +160,8 @@ bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *
         *status = STATUS_SIGNALLED + task->stop_signal;
         return interrupt(recorder, task->stop_signal, err);
     }
+    if (job_pauses(recorder->job, snapshot->state.steps))
+        return pause_run(recorder, err);
     return finish(recorder, snapshot, err);
 }
 

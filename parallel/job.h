@@ -62,6 +62,7 @@ typedef struct Job {
     int64_t eval_every;
     int64_t checkpoint_every;
     int64_t log_every;
+    int64_t pause_step; /* after which to save, validate and stop; the schedule is not shortened */
 } Job;
 
 /* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
@@ -77,6 +78,12 @@ void job_free(Job *job);
 
 /* The shards of a step that a rank computes. */
 Range job_shards(const Job *job, int rank);
+
+/* Whether the run stops after this step, short of its end. */
+static inline bool job_pauses(const Job *job, int64_t step)
+{
+    return job->pause_step && step >= job->pause_step && step < job->timeline.steps;
+}
 
 /* Whether something that happens every `period` steps is due after step `step`. */
 static inline bool is_due(int64_t step, int64_t period)

@@ -67,7 +67,8 @@ static bool validation_is_due(const Loop *loop)
 {
     const Job *job = loop->task->job;
     return dataset_info(job->dataset)->samples[SPLIT_VALID] && loop->queued &&
-           (is_due(loop->queued, job->eval_every) || loop->queued == job->timeline.steps);
+           (is_due(loop->queued, job->eval_every) || loop->queued == job->timeline.steps ||
+            job_pauses(job, loop->queued));
 }
 
 static bool validate(Loop *loop, Error *err)
@@ -86,6 +87,7 @@ static bool checkpoint_is_due(const Loop *loop)
 {
     const Job *job = loop->task->job;
     return loop->requests || is_due(loop->queued, job->checkpoint_every) ||
+           job_pauses(job, loop->queued) ||
            (job->checkpoint_every && loop->queued == job->timeline.steps);
 }
 
@@ -149,7 +151,8 @@ static bool train(Loop *loop, Loader *loader, Error *err)
     for (;;) {
         if (validation_is_due(loop) && !validate(loop, err))
             return false;
-        if (loop->queued == loop->task->job->timeline.steps || loop->state.diverged_step)
+        if (loop->queued == loop->task->job->timeline.steps || loop->state.diverged_step ||
+            job_pauses(loop->task->job, loop->queued))
             return true;
         if (!run_steps(loop, loader, err))
             return false;
