@@ -63,6 +63,7 @@ typedef struct Command {
     X(predict)      \
     X(export)       \
     X(tokenizer)    \
+    X(doctor)       \
     X(schema)       \
     X(help)
 
