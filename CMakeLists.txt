@@ -61,6 +61,7 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep ${cli_sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lockstep PRIVATE lockstep_parallel)
+add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
 
 if(LOCKSTEP_TESTS)

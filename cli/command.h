@@ -62,6 +62,7 @@ typedef struct Command {
     X(eval)         \
     X(predict)      \
     X(export)       \
+    X(report)       \
     X(tokenizer)    \
     X(doctor)       \
     X(schema)       \

@@ -4,7 +4,9 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 bool record_open(Record *record, Arena *arena, const char *path, Error *err)
 {
@@ -28,36 +30,132 @@ const char *record_status(const Record *record)
     return status ? status : "unfinished";
 }
 
-static bool visit_lines(FILE *file, const char *path, MetricsVisitor *visit, void *context,
+/* One of the two visitors is set. */
+typedef struct Visit {
+    MetricsVisitor *object;
+    NumbersVisitor *numbers;
+    void *context;
+} Visit;
+
+double metrics_number(const MetricsLine *line, const char *key)
+{
+    for (int i = 0; i < line->count; i++)
+        if (*line->keys[i] == *key && strcmp(line->keys[i], key) == 0)
+            return line->values[i];
+    return NAN;
+}
+
+static bool skip(char **at, const char *expected)
+{
+    size_t length = strlen(expected);
+    bool found = strncmp(*at, expected, length) == 0;
+    *at += found ? length : 0;
+    return found;
+}
+
+/* Takes only a line laid out as the recorder does it, which spares Jansson's allocations. The text
+ * stays as it is unless it is taken. */
+static bool scan_numbers(MetricsLine *line, char *at)
+{
+    char *key_ends[METRICS_MAX_NUMBERS];
+    line->validates = skip(&at, "{\"split\": \"valid\"");
+    if (!line->validates && !skip(&at, "{\"split\": \"train\""))
+        return false;
+    for (line->count = 0; line->count < METRICS_MAX_NUMBERS && skip(&at, ", \""); line->count++) {
+        line->keys[line->count] = at;
+        key_ends[line->count] = at += strcspn(at, "\"\\");
+        if (!skip(&at, "\": "))
+            return false;
+        const char *value = at;
+        line->values[line->count] = skip(&at, "null") ? NAN : strtod(value, &at);
+        if (at == value)
+            return false;
+    }
+    if (strcmp(at, "}\n") != 0)
+        return false;
+    for (int i = 0; i < line->count; i++)
+        *key_ends[i] = '\0';
+    return true;
+}
+
+static void take_numbers(MetricsLine *line, json_t *object)
+{
+    const char *split = json_string_value(json_object_get(object, "split"));
+    line->validates = split && strcmp(split, "train") != 0;
+    line->count = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        if (line->count == METRICS_MAX_NUMBERS || !(json_is_number(value) || json_is_null(value)))
+            continue;
+        line->keys[line->count] = key;
+        line->values[line->count++] = json_is_null(value) ? NAN : json_number_value(value);
+    }
+}
+
+/* Whether the text is an object. */
+static bool visit_line(Visit visit, char *text, size_t size)
+{
+    MetricsLine line;
+    if (visit.numbers && scan_numbers(&line, text)) {
+        visit.numbers(visit.context, &line);
+        return true;
+    }
+    json_t *object = json_loadb(text, size, 0, NULL);
+    bool is_object = json_is_object(object);
+    if (is_object && visit.numbers) {
+        take_numbers(&line, object);
+        visit.numbers(visit.context, &line);
+    } else if (is_object) {
+        visit.object(visit.context, object);
+    }
+    json_decref(object);
+    return is_object;
+}
+
+static bool visit_lines(MetricsCursor *cursor, FILE *file, const char *path, Visit visit,
                         Error *err)
 {
     char *text = NULL;
     size_t room = 0;
     bool read = true;
-    ssize_t size;
-    for (int64_t number = 1; read && (size = getline(&text, &room, file)) > 0; number++) {
-        json_t *line = json_loadb(text, size, 0, NULL);
-        if (json_is_object(line))
-            visit(context, line);
-        else if (text[size - 1] == '\n' && text[strspn(text, " \r\n")])
+    for (ssize_t size; read && (size = getline(&text, &room, file)) > 0;) {
+        bool is_whole = text[size - 1] == '\n';
+        bool is_object = visit_line(visit, text, size);
+        if (!is_object && !is_whole)
+            break;
+        cursor->bytes += size;
+        cursor->lines += is_whole;
+        if (!is_object && text[strspn(text, " \r\n")])
             read = refuse(err,
                           "%s:%" PRId64 ": not a JSON object; restore the file, or remove the line",
-                          path, number);
-        json_decref(line);
+                          path, cursor->lines);
     }
     free(text);
     return read;
 }
 
-bool record_visit_metrics(const char *folder, MetricsVisitor *visit, void *context, Error *err)
+static bool visit_file(MetricsCursor *cursor, const char *folder, Visit visit, Error *err)
 {
     Arena arena = {0};
     const char *path = folder_file(&arena, folder, FILE_METRICS);
     FILE *file = fopen(path, "re");
-    bool read = file ? visit_lines(file, path, visit, context, err)
-                     : refuse(err, "cannot read %s: %s", path, strerror(errno));
+    bool read = file && fseek(file, cursor->bytes, SEEK_SET) == 0
+                    ? visit_lines(cursor, file, path, visit, err)
+                    : refuse(err, "cannot read %s: %s", path, strerror(errno));
     if (file)
         fclose(file);
     arena_free(&arena);
     return read;
+}
+
+bool record_visit_metrics(const char *folder, MetricsVisitor *visit, void *context, Error *err)
+{
+    return visit_file(&(MetricsCursor){0}, folder, (Visit){visit, NULL, context}, err);
+}
+
+bool record_visit_numbers(MetricsCursor *cursor, const char *folder, NumbersVisitor *visit,
+                          void *context, Error *err)
+{
+    return visit_file(cursor, folder, (Visit){NULL, visit, context}, err);
 }

@@ -2,6 +2,8 @@
 
 #include "cli/output.h"
 #include "cli/plan_text.h"
+#include "cli/report/events.h"
+#include "cli/report/report.h"
 #include "cli/restore.h"
 #include "cli/score.h"
 
@@ -9,6 +11,7 @@ typedef struct Training {
     Session *session;
     Recorder recorder;
     Snapshot snapshot;
+    Events *events;
 } Training;
 
 /* What can be refused comes before the folder is made, so that bad input leaves nothing behind. */
@@ -86,12 +89,37 @@ static bool share_findings(Findings *findings, Job *job, Error *err)
     return true;
 }
 
+/* A run is worth more than its pictures, so failing to write those is only a warning. */
+static void begin_reporting(Training *training)
+{
+    const Recorder *recorder = &training->recorder;
+    Error err;
+    folder_remove(&recorder->folder, FILE_REPORT);
+    if (!events_follow(&training->events, recorder->folder.path, recorder->history.training_seconds,
+                       &err))
+        warnings_add(&training->session->job.warnings, "%s", err.message);
+}
+
+static void end_reporting(Training *training, bool has_concluded)
+{
+    Folder *folder = &training->recorder.folder;
+    Warnings *warnings = &training->session->job.warnings;
+    const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
+    Error err;
+    if (!events_finish(training->events, &err) && has_concluded)
+        warnings_add(warnings, "%s", err.message);
+    if (has_concluded && !report_write(page, &folder->path, 1, &err))
+        warnings_add(warnings, "%s; `lockstep report` tries again", err.message);
+    output_warnings(warnings);
+}
+
 static bool train(Training *training, Error *err)
 {
     Session *session = training->session;
     Recorder *recorder = &training->recorder;
     if (!recorder_begin(recorder, &training->snapshot, err))
         return false;
+    begin_reporting(training);
     plan_print(stderr, &session->job);
     fprintf(stderr, "folder   %s", recorder->folder.path);
     if (recorder->first_step)
@@ -101,11 +129,12 @@ static bool train(Training *training, Error *err)
 
     Task task = {&session->job, .training = true, .snapshot = &training->snapshot,
                  .observer = recorder_observer(recorder), .score = score_new(&session->job)};
-    if (launch_perform(&session->launch, &task, err) &&
-        summary_conclude(&session->status, recorder, &task, err))
-        return true;
-    summary_record_failure(recorder, err);
-    return false;
+    bool concluded = launch_perform(&session->launch, &task, err) &&
+                     summary_conclude(&session->status, recorder, &task, err);
+    if (!concluded)
+        summary_record_failure(recorder, err);
+    end_reporting(training, concluded);
+    return concluded;
 }
 
 static bool lead(Training *training, Destination destination, Error *err)

@@ -6,5 +6,5 @@
 #define FILE_REPORT "report.html"
 #define FILE_SCALE "scale.json"
 
-/* Replaces `page` atomically. Needs neither the data nor a device. */
-bool report_write(const char *page, const char *const *folders, int count, Error *err);
+/* Replaces `path` atomically. Needs neither the data nor a device. */
+bool report_write(const char *path, const char *const *folders, int count, Error *err);

@@ -19,9 +19,10 @@ def test_the_default_folder_is_a_new_one_under_runs(lockstep):
     folders = list((lockstep.folder / "runs").iterdir())
     assert len(folders) == 2
     files = {"recipe.yaml", "metrics.jsonl", "summary.json", "checkpoints"}
-    files |= {"model.safetensors", "best.safetensors", "best.json"}
+    files |= {"model.safetensors", "best.safetensors", "best.json", "report.html"}
     for folder in folders:
-        assert {path.name for path in folder.glob("[!.]*")} == files
+        (events,) = folder.glob("events.out.tfevents.*")
+        assert {path.name for path in folder.glob("[!.]*")} == files | {events.name}
         assert any(f"runs/{folder.name}/" in result for result in results)
 
 

@@ -1,0 +1,109 @@
+#include "cli/report/runs.h"
+
+#include "cli/report/chart.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const measure_keys[] = {"samples", "step", "training_seconds"};
+static const char *const summary_keys[] = {"samples", "steps", "training_seconds"};
+
+static const struct {
+    bool validates;
+    const char *key;
+} sources[QUANTITY_COUNT] = {
+    [TRAIN_LOSS] = {false, "loss"},
+    [TRAIN_ACCURACY] = {false, "accuracy"},
+    [TRAIN_PERPLEXITY] = {false, "perplexity"},
+    [VALID_LOSS] = {true, "loss"},
+    [VALID_ACCURACY] = {true, "accuracy"},
+    [VALID_PERPLEXITY] = {true, "perplexity"},
+    [LEARNING_RATE] = {false, "lr"},
+    [GRADIENT_NORM] = {false, "grad_norm"},
+    [NOISE_SCALE] = {false, "noise_scale"},
+    [SPEED] = {false, "step_seconds"},
+};
+
+static void take_line(void *context, const MetricsLine *line)
+{
+    Run *run = context;
+    for (int i = 0; i < MEASURE_COUNT; i++)
+        run->reached[i] = metrics_number(line, measure_keys[i]);
+    for (int i = 0; i < QUANTITY_COUNT; i++) {
+        if (sources[i].validates != line->validates)
+            continue;
+        double value = metrics_number(line, sources[i].key);
+        run->latest[i] = i == SPEED ? (double)run->record.recipe.batch.global / value : value;
+        if (run->curves)
+            curve_add(&run->curves[i], run->reached, run->latest[i]);
+    }
+}
+
+static void take_summary(Run *run, const json_t *summary)
+{
+    for (int i = 0; i < MEASURE_COUNT; i++)
+        run->reached[i] = number_of(summary, summary_keys[i]);
+    const json_t *valid = json_object_get(summary, "valid");
+    for (int i = 0; valid && i < QUANTITY_COUNT; i++)
+        if (sources[i].validates)
+            run->latest[i] = number_of(valid, sources[i].key);
+}
+
+/* The more curves share a chart, the less detail each can show. */
+static int curve_room(int index, int expected)
+{
+    return expected == 1 ? 320 : index < CHART_COLOURS ? 128 : 64;
+}
+
+bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int expected,
+              Error *err)
+{
+    Run run = {.name = name};
+    for (int i = 0; i < QUANTITY_COUNT; i++)
+        run.latest[i] = NAN;
+    if (runs->count < RUNS_DRAWN)
+        run.curves = ARENA_NEW(arena, Curve, QUANTITY_COUNT);
+    for (int i = 0; run.curves && i < QUANTITY_COUNT; i++)
+        run.curves[i] = curve_new(arena, curve_room(runs->count, expected));
+    bool read = record_open(&run.record, arena, path, err);
+    json_t *valid = json_object_get(run.record.summary, "valid");
+    /* Only the page of one run lists them, and they may be thousands. */
+    if (expected > 1)
+        json_object_del(valid, "classes");
+    if (!read || ((run.curves || !valid) &&
+                  !record_visit_numbers(&(MetricsCursor){0}, path, take_line, &run, err))) {
+        record_close(&run.record);
+        return false;
+    }
+    if (run.record.summary)
+        take_summary(&run, run.record.summary);
+    ARENA_APPEND(arena, runs->runs, runs->count, run);
+    return true;
+}
+
+void runs_close(Runs *runs)
+{
+    for (int i = 0; i < runs->count; i++)
+        record_close(&runs->runs[i].record);
+}
+
+bool run_diverged(const Run *run)
+{
+    return strcmp(record_status(&run->record), "diverged") == 0;
+}
+
+double run_speed(const Run *run)
+{
+    return run->record.summary ? number_of(run->record.summary, "samples_per_second")
+                               : run->reached[BY_SAMPLES] / run->reached[BY_SECONDS];
+}
+
+bool runs_have(const Runs *runs, Quantity quantity)
+{
+    for (int i = 0; i < runs->count; i++) {
+        const Run *run = &runs->runs[i];
+        if (!isnan(run->latest[quantity]) || (run->curves && run->curves[quantity].count))
+            return true;
+    }
+    return false;
+}

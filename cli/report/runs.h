@@ -1,0 +1,46 @@
+/* The runs that a page shows side by side. */
+#pragma once
+
+#include "cli/record.h"
+#include "cli/report/curve.h"
+
+/* The curves of the first few are read, and drawn. */
+enum { RUNS_DRAWN = 24 };
+
+typedef enum Quantity {
+    TRAIN_LOSS,
+    TRAIN_ACCURACY,
+    TRAIN_PERPLEXITY,
+    VALID_LOSS,
+    VALID_ACCURACY,
+    VALID_PERPLEXITY,
+    LEARNING_RATE,
+    GRADIENT_NORM,
+    NOISE_SCALE,
+    SPEED,
+    QUANTITY_COUNT,
+} Quantity;
+
+typedef struct Run {
+    const char *name;
+    Record record;
+    Curve *curves; /* by Quantity; NULL if the run is not drawn */
+    /* From the summary, or else from the latest metrics. NaN if unknown. */
+    double reached[MEASURE_COUNT];
+    double latest[QUANTITY_COUNT];
+} Run;
+
+typedef struct Runs {
+    Run *runs;
+    int count;
+} Runs;
+
+/* Adds the run in `path`, one of `expected`, unless this fails. */
+bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int expected,
+              Error *err);
+void runs_close(Runs *runs);
+
+bool run_diverged(const Run *run);
+double run_speed(const Run *run);
+/* Whether any has a latest value of it. */
+bool runs_have(const Runs *runs, Quantity quantity);

@@ -1,0 +1,32 @@
+/* The parts of a page. A section that has nothing to show prints nothing. */
+#pragma once
+
+#include "cli/report/chart.h"
+#include "cli/report/runs.h"
+#include "cli/sweep/standings.h"
+
+/* Whole accounts, each with a headline. */
+bool show_runs(Page *page, const char *const *folders, int count, Error *err);
+bool show_sweep(Page *page, const char *folder, Error *err);
+bool show_scale(Page *page, const char *folder, Error *err);
+
+void show_curves(Page *page, const Runs *runs, const char *note);
+void show_time_of_runs(Page *page, const Runs *runs);
+void show_scaling_of_runs(Page *page, const Runs *runs);
+void show_differences(Page *page, const Runs *runs);
+
+/* The metric over the swept keys. */
+void show_landscape(Page *page, const Standings *standings);
+Notation standings_notation(const Standings *standings);
+
+/* Bars of the `time` of summaries or of trials. */
+typedef struct TimeBar {
+    const char *name; /* as HTML; NULL for a bar that is alone */
+    const json_t *time;
+} TimeBar;
+void show_time(Page *page, const TimeBar *bars, int count);
+/* "Compute took 91% of the time.", or "" without a breakdown. */
+ShortText time_verdict(const json_t *time);
+
+/* Its last part, as HTML. */
+const char *folder_title(Page *page, const char *path);

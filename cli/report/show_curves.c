@@ -1,0 +1,273 @@
+/* The metrics over time. Each chart is drawn for every choice of axes, and CSS shows one. */
+#include "cli/report/sections.h"
+
+#include <math.h>
+
+enum { MOST_DOTS = 48 };
+
+typedef struct Panel {
+    const char *title;
+    Quantity quantity;
+    Notation notation;
+    bool has_outliers; /* and so a logarithmic axis too */
+    bool adds_validation;
+} Panel;
+
+static const Panel panels_of_one[] = {
+    {"Loss", TRAIN_LOSS, NOTATION_NUMBER, true, true},
+    {"Accuracy", TRAIN_ACCURACY, NOTATION_PERCENT, false, true},
+    {"Perplexity", TRAIN_PERPLEXITY, NOTATION_NUMBER, true, true},
+    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, false, false},
+    {"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, true, false},
+    {"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, true, false},
+    {"Samples a second", SPEED, NOTATION_COUNT, false, false},
+};
+
+static const Panel panels_of_many[] = {
+    {"Training loss", TRAIN_LOSS, NOTATION_NUMBER, true, false},
+    {"Validation loss", VALID_LOSS, NOTATION_NUMBER, true, false},
+    {"Validation accuracy", VALID_ACCURACY, NOTATION_PERCENT, false, false},
+    {"Validation perplexity", VALID_PERPLEXITY, NOTATION_NUMBER, true, false},
+    {"Training accuracy", TRAIN_ACCURACY, NOTATION_PERCENT, false, false},
+    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, false, false},
+    {"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, true, false},
+    {"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, true, false},
+};
+
+static const struct {
+    const char *name;
+    const char *label;
+    Notation notation;
+} measures[] = {
+    [BY_SAMPLES] = {"samples", "samples", NOTATION_COUNT},
+    [BY_STEPS] = {"steps", "steps", NOTATION_COUNT},
+    [BY_SECONDS] = {"time", "training time", NOTATION_CLOCK},
+};
+
+typedef struct Series {
+    const Run *run;
+    const Curve *curve;
+    const char *name;
+    int colour;
+    bool validates;
+} Series;
+
+typedef struct Plot {
+    const Panel *panel;
+    Series series[RUNS_DRAWN];
+    int count;
+} Plot;
+
+static void add_series(Plot *plot, const Run *run, Quantity quantity, const char *name, int colour)
+{
+    bool validates = quantity >= VALID_LOSS && quantity <= VALID_PERPLEXITY;
+    if (run->curves[quantity].count)
+        plot->series[plot->count++] =
+            (Series){run, &run->curves[quantity], name, colour, validates};
+}
+
+static Plot plot_of(Page *page, const Panel *panel, const Runs *runs)
+{
+    Plot plot = {.panel = panel};
+    for (int i = 0; i < smaller(runs->count, RUNS_DRAWN); i++)
+        add_series(&plot, &runs->runs[i], panel->quantity,
+                   runs->count == 1 ? "training" : escaped(page, runs->runs[i].name), i);
+    if (panel->adds_validation)
+        add_series(&plot, runs->runs, panel->quantity + VALID_LOSS - TRAIN_LOSS, "validation", 1);
+    return plot;
+}
+
+/* Neither a run that diverged nor a spike may flatten the rest, but where runs begin is shown. */
+static Extent value_extent(const Plot *plot, bool logarithmic)
+{
+    bool has_sound_run = false;
+    for (int i = 0; i < plot->count; i++)
+        has_sound_run = has_sound_run || !run_diverged(plot->series[i].run);
+    Arena arena = {0};
+    Extent whole = EXTENT_EMPTY;
+    Extent starts = EXTENT_EMPTY;
+    double *values = NULL;
+    int count = 0;
+    for (int i = 0; i < plot->count; i++) {
+        const Curve *curve = plot->series[i].curve;
+        if (plot->panel->has_outliers && has_sound_run && run_diverged(plot->series[i].run))
+            continue;
+        for (const Bucket *bucket = curve->buckets; bucket < curve->buckets + curve->count;
+             bucket++) {
+            const double ends[] = {bucket->low, bucket->high};
+            for (int end = 0; end < COUNT_OF(ends); end++) {
+                if (logarithmic && ends[end] <= 0)
+                    continue;
+                extent_widen(&whole, ends[end]);
+                ARENA_APPEND(&arena, values, count, ends[end]);
+            }
+        }
+        if (curve->first > 0 && plot->panel->quantity != NOISE_SCALE) {
+            extent_widen(&starts, curve->first);
+            extent_widen(&starts,
+                         has_sound_run && curve->last > 0 ? fmin(curve->first, curve->last) : NAN);
+        }
+    }
+    if (plot->panel->has_outliers) {
+        whole = extent_without_outliers(whole, values, count, logarithmic);
+        extent_widen(&whole, starts.low);
+        extent_widen(&whole, starts.high);
+    } else if (plot->panel->notation != NOTATION_PERCENT) {
+        extent_widen(&whole, 0);
+    }
+    arena_free(&arena);
+    return whole;
+}
+
+static const char *tip_of(Page *page, const Plot *plot, const Series *series, const char *what,
+                          double value, const Bucket *bucket)
+{
+    return arena_format(&page->arena, "%s: %s%s %s step %s", series->name, what,
+                        value_text(value, plot->panel->notation).text,
+                        bucket->count > 1 ? "near" : "at",
+                        value_text(round(bucket->at[BY_STEPS]), NOTATION_COUNT).text);
+}
+
+static void draw_signs(const Chart *chart, const Plot *plot, const Series *series, Measure measure)
+{
+    const Curve *curve = series->curve;
+    const Bucket *peak = curve->buckets;
+    for (int i = 1; i < curve->count; i++)
+        peak = curve->buckets[i].high > peak->high ? &curve->buckets[i] : peak;
+    ShortText colour = colour_class(series->colour);
+    const Bucket *end = &curve->buckets[curve->count - 1];
+    if (run_diverged(series->run) && !series->validates)
+        chart_sign(chart, colour.text, (Point){end->at[measure], end->mean}, "✕",
+                   tip_of(chart->page, plot, series, "diverged after ", curve->last, end));
+    else if (peak->high > chart->y.extent.high && series->colour < CHART_COLOURS)
+        chart_sign(chart, colour.text, (Point){peak->at[measure], peak->high}, "▲",
+                   tip_of(chart->page, plot, series, "peak of ", peak->high, peak));
+}
+
+static void draw_series(const Chart *chart, const Plot *plot, const Series *series, Measure measure)
+{
+    Arena arena = {0};
+    const Curve *curve = series->curve;
+    ShortText colour = colour_class(series->colour);
+    bool is_prominent = series->colour < CHART_COLOURS;
+    int outline = 2 * curve->count;
+    Point *points = ARENA_NEW(&arena, Point, outline);
+    for (int i = 0; i < curve->count; i++) {
+        const Bucket *bucket = &curve->buckets[i];
+        points[i] = (Point){bucket->at[measure], bucket->high};
+        points[outline - 1 - i] = (Point){bucket->at[measure], bucket->low};
+    }
+    if (curve->width > 1 && is_prominent)
+        chart_line(chart, arena_format(&arena, "band %s", colour.text), points, outline, NULL);
+    for (int i = 0; i < curve->count; i++)
+        points[i].y = curve->buckets[i].mean;
+    chart_line(chart, colour.text, points, curve->count, series->name);
+    bool has_dots = series->validates && is_prominent &&
+                    curve->count * smaller(plot->count, CHART_COLOURS) <= MOST_DOTS;
+    for (int i = 0; (has_dots || curve->count == 1) && i < curve->count; i++)
+        chart_dot(chart, colour.text, points[i],
+                  tip_of(chart->page, plot, series, "", points[i].y, &curve->buckets[i]));
+    draw_signs(chart, plot, series, measure);
+    arena_free(&arena);
+}
+
+static void draw_plot(Page *page, const Plot *plot, bool logarithmic)
+{
+    Chart chart = {page, .y = axis_over(value_extent(plot, logarithmic), logarithmic,
+                                        plot->panel->notation, 0.04)};
+    const char *scale = !plot->panel->has_outliers ? "" : logarithmic ? " log" : " linear";
+    for (Measure measure = 0; measure < MEASURE_COUNT; measure++) {
+        Extent reach = {0, 0};
+        for (int i = 0; i < plot->count; i++)
+            extent_widen(&reach, plot->series[i].run->reached[measure]);
+        chart.x = axis_over(reach, false, measures[measure].notation, 0);
+        chart_begin(&chart, arena_format(&page->arena, "%s%s", measures[measure].name, scale),
+                    measures[measure].label);
+        /* The first run is the one to see, and validation lies over training. */
+        for (int i = 0; i < plot->count; i++)
+            draw_series(&chart, plot,
+                        &plot->series[plot->panel->adds_validation ? i : plot->count - 1 - i],
+                        measure);
+        chart_end(&chart);
+    }
+}
+
+static bool is_worth_showing(const Plot *plot, const Runs *runs)
+{
+    Quantity quantity = plot->panel->quantity;
+    if (quantity == TRAIN_ACCURACY && runs->count > 1 && runs_have(runs, VALID_ACCURACY))
+        return false;
+    if (quantity != TRAIN_ACCURACY && quantity != VALID_ACCURACY)
+        return plot->count > 0;
+    /* Perplexity takes its place for language models. */
+    for (int i = 0; i < plot->count; i++)
+        if (!plot->series[i].run->curves[TRAIN_PERPLEXITY].count)
+            return true;
+    return false;
+}
+
+static void show_plot(Page *page, const Plot *plot, bool is_alone)
+{
+    const Series *last = &plot->series[plot->count - 1];
+    const char *remark =
+        arena_format(&page->arena, "%s %s", last->validates ? "validation" : "last",
+                     value_text(last->curve->last, plot->panel->notation).text);
+    figure_begin(page, plot->panel->title, is_alone ? remark : NULL);
+    draw_plot(page, plot, false);
+    if (plot->panel->has_outliers)
+        draw_plot(page, plot, true);
+    figure_end(page);
+}
+
+static void show_switch(Page *page, const char *label, const char *const *choices, int count)
+{
+    page_print(page, "<span class=switch role=radiogroup aria-label='%s'>", label);
+    for (int i = 0; i < count; i++)
+        page_print(page, "<label><input type=radio name=switch%d value=%s%s>%s</label>",
+                   page->switches, choices[i], i ? "" : " checked", choices[i]);
+    page_print(page, "</span>\n");
+    page->switches++;
+}
+
+static void show_controls(Page *page, const Runs *runs)
+{
+    page_print(page, "<div class=controls>");
+    const char *names[MEASURE_COUNT];
+    for (int i = 0; i < MEASURE_COUNT; i++)
+        names[i] = measures[i].name;
+    show_switch(page, "Horizontal axis", names, MEASURE_COUNT);
+    show_switch(page, "Vertical axis", (const char *[]){"log", "linear"}, 2);
+    page_print(page, "<span class=legend>");
+    if (runs->count == 1) {
+        legend_entry(page, "c0", "training");
+        if (runs_have(runs, VALID_LOSS))
+            legend_entry(page, "c1", "validation");
+    }
+    for (int i = 0; runs->count > 1 && i < smaller(runs->count, CHART_COLOURS); i++)
+        legend_entry(page, colour_class(i).text, escaped(page, runs->runs[i].name));
+    if (runs->count > CHART_COLOURS)
+        legend_entry(page, "grey",
+                     arena_format(&page->arena, "the next %d",
+                                  (int)smaller(runs->count, RUNS_DRAWN) - CHART_COLOURS));
+    page_print(page, "</span></div>\n");
+}
+
+void show_curves(Page *page, const Runs *runs, const char *note)
+{
+    if (!runs_have(runs, LEARNING_RATE) && !runs_have(runs, TRAIN_LOSS))
+        return;
+    bool is_alone = runs->count == 1;
+    page_section(page, "Curves", note);
+    show_controls(page, runs);
+    page_print(page, "<div class='grid curves'>\n");
+    for (int i = 0; i < (is_alone ? COUNT_OF(panels_of_one) : COUNT_OF(panels_of_many)); i++) {
+        Plot plot = plot_of(page, is_alone ? &panels_of_one[i] : &panels_of_many[i], runs);
+        if (plot.count && is_worth_showing(&plot, runs))
+            show_plot(page, &plot, is_alone);
+    }
+    page_print(page,
+               "</div><p class=note>A long curve is the mean of neighbouring steps, in a band "
+               "from their least to their greatest. ▲ marks a peak beyond the axis, and ✕ "
+               "where a run diverged.</p>");
+    page_section_end(page);
+}

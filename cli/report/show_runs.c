@@ -1,0 +1,259 @@
+/* The page of one run, and that of several. */
+#include "cli/output.h"
+#include "cli/report/sections.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_CLASSES = 12 };
+
+static const struct {
+    Quantity quantity;
+    const char *name;
+    Notation notation;
+    const char *key;
+} scores[] = {
+    {VALID_ACCURACY, "Validation accuracy", NOTATION_PERCENT, "accuracy"},
+    {VALID_PERPLEXITY, "Validation perplexity", NOTATION_NUMBER, "perplexity"},
+    {VALID_LOSS, "Validation loss", NOTATION_NUMBER, "loss"},
+    {TRAIN_LOSS, "Last training loss", NOTATION_NUMBER, NULL},
+};
+
+static bool is_shown(const Runs *runs, Quantity quantity)
+{
+    return runs_have(runs, quantity) && (quantity != TRAIN_LOSS || !runs_have(runs, VALID_LOSS));
+}
+
+static const char *hardware_text(Page *page, const json_t *summary)
+{
+    const json_t *hardware = json_object_get(summary, "hardware");
+    double devices = number_of(hardware, "devices");
+    if (!hardware)
+        return escaped(page, NULL);
+    return arena_format(&page->arena, "%s %s device%s", value_text(devices, NOTATION_COUNT).text,
+                        escaped(page, string_of(hardware, "backend")), devices == 1 ? "" : "s");
+}
+
+static const char *ending_text(Page *page, const Run *run)
+{
+    Arena *arena = &page->arena;
+    const json_t *summary = run->record.summary;
+    if (!summary)
+        return "It is still running, or was killed.";
+    if (run_diverged(run))
+        return arena_format(arena,
+                            "A loss, gradient or weight was not finite at step %s; try a lower "
+                            "lr.base, a longer lr.warmup, or train.clip_norm.",
+                            value_text(number_of(summary, "diverged_step"), NOTATION_COUNT).text);
+    if (string_of(summary, "signal"))
+        return arena_format(arena, "Stopped by %s; <code>lockstep resume</code> continues it.",
+                            escaped(page, string_of(summary, "signal")));
+    if (string_of(summary, "error"))
+        return escaped(page, string_of(summary, "error"));
+    return arena_format(arena, "%s parameters, in batches of %s.",
+                        value_text(number_of(summary, "parameters"), NOTATION_COUNT).text,
+                        count_text(run->record.recipe.batch.global).text);
+}
+
+static const char *best_text(Page *page, const json_t *summary, int score)
+{
+    const json_t *best = json_object_get(summary, "best");
+    if (!best || !scores[score].key)
+        return NULL;
+    return arena_format(&page->arena, "%s with the best weights, of step %s",
+                        value_text(number_of(best, scores[score].key), scores[score].notation).text,
+                        value_text(number_of(best, "step"), NOTATION_COUNT).text);
+}
+
+static void show_headline(Page *page, const Runs *runs)
+{
+    Arena *arena = &page->arena;
+    const Run *run = runs->runs;
+    const json_t *summary = run->record.summary;
+    page_header(page, "run", folder_title(page, run->record.path),
+                arena_format(arena, "%s %s %s", status_badge(page, record_status(&run->record)),
+                             ending_text(page, run),
+                             time_verdict(json_object_get(summary, "time")).text));
+    page_print(page, "<dl class=tiles>\n");
+    for (int i = 0; i < COUNT_OF(scores); i++)
+        if (is_shown(runs, scores[i].quantity))
+            page_tile(page, scores[i].name,
+                      value_text(run->latest[scores[i].quantity], scores[i].notation).text,
+                      best_text(page, summary, i));
+    page_tile(page, "Samples a second", value_text(run_speed(run), NOTATION_COUNT).text,
+              summary ? arena_format(arena, "on %s", hardware_text(page, summary)) : NULL);
+    double tokens = number_of(summary, "tokens_per_second");
+    if (!isnan(tokens))
+        page_tile(page, "Tokens a second", value_text(tokens, NOTATION_COUNT).text, NULL);
+    page_tile(page, "Training time", value_text(run->reached[BY_SECONDS], NOTATION_CLOCK).text,
+              arena_format(arena, "%s steps, %s samples",
+                           value_text(run->reached[BY_STEPS], NOTATION_COUNT).text,
+                           value_text(run->reached[BY_SAMPLES], NOTATION_COUNT).text));
+    if (string_of(summary, "fingerprint"))
+        page_tile(page, "Fingerprint",
+                  arena_format(arena, "<code>%s</code>",
+                               escaped(page, string_of(summary, "fingerprint"))),
+                  "of the weights, the same on any number of devices");
+    page_print(page, "</dl>\n");
+}
+
+typedef struct Class {
+    const json_t *score;
+    double accuracy;
+    int index;
+} Class;
+
+static int compare_classes(const void *left, const void *right)
+{
+    const Class *a = left;
+    const Class *b = right;
+    return a->accuracy != b->accuracy ? (a->accuracy < b->accuracy ? -1 : 1) : a->index - b->index;
+}
+
+static void show_classes(Page *page, const json_t *summary)
+{
+    const json_t *list = json_object_get(json_object_get(summary, "valid"), "classes");
+    int count = (int)json_array_size(list);
+    if (!count)
+        return;
+    Class *classes = ARENA_NEW(&page->arena, Class, count);
+    for (int i = 0; i < count; i++) {
+        const json_t *score = json_array_get(list, i);
+        classes[i] = (Class){score, fmax(number_of(score, "accuracy"), 0), i};
+    }
+    qsort(classes, count, sizeof *classes, compare_classes);
+    figure_begin(page, "Validation accuracy by class",
+                 count > MOST_CLASSES
+                     ? arena_format(&page->arena, "the weakest %d of %d", MOST_CLASSES, count)
+                     : "the weakest first");
+    page_print(page, "<div class='bars classes'>");
+    for (int i = 0; i < smaller(count, MOST_CLASSES); i++)
+        page_print(page,
+                   "<span>%s</span><div class=bar><span class=c0 style='width:%.1f%%'></span></div>"
+                   "<b>%s</b>\n",
+                   escaped(page, string_of(classes[i].score, "class")), 100 * classes[i].accuracy,
+                   value_text(classes[i].accuracy, NOTATION_PERCENT).text);
+    page_print(page, "</div>");
+    figure_end(page);
+}
+
+static void show_facts(Page *page, const json_t *summary)
+{
+    const json_t *hardware = json_object_get(summary, "hardware");
+    const json_t *versions = json_object_get(summary, "versions");
+    const char *const facts[][2] = {
+        {"Device", string_of(hardware, "device")},
+        {"Mode", string_of(hardware, "mode")},
+        {"Transport", string_of(hardware, "transport")},
+        {"Libraries", string_of(versions, "libraries")},
+        {"Lockstep", string_of(versions, "lockstep")},
+        {"Build", string_of(versions, "build")},
+        {"Fingerprint of the data", string_of(summary, "data_fingerprint")},
+    };
+    figure_begin(page, "Trained with", NULL);
+    page_print(page, "<table class=facts>");
+    for (int i = 0; i < COUNT_OF(facts); i++)
+        if (facts[i][1])
+            page_print(page, "<tr><th>%s<td>%s\n", facts[i][0], escaped(page, facts[i][1]));
+    page_print(page, "</table>");
+    figure_end(page);
+}
+
+static void show_one(Page *page, const Runs *runs)
+{
+    const Record *record = &runs->runs->record;
+    show_headline(page, runs);
+    show_curves(page, runs, NULL);
+    show_time_of_runs(page, runs);
+    page_section(page, "Details", NULL);
+    if (record->summary) {
+        page_print(page, "<div class='grid wide'>");
+        show_classes(page, record->summary);
+        show_facts(page, record->summary);
+        page_print(page, "</div>");
+    }
+    page_print(page, "<details class=card><summary>The recipe</summary><pre>%s</pre></details>",
+               escaped(page, document_write(&page->arena, record->document)));
+    page_section_end(page);
+}
+
+static const char *agreement_text(Page *page, const Runs *runs)
+{
+    json_t *distinct = json_object();
+    int finished = 0;
+    for (int i = 0; i < runs->count; i++) {
+        const char *fingerprint = string_of(runs->runs[i].record.summary, "fingerprint");
+        finished += fingerprint && json_object_set_new(distinct, fingerprint, json_null()) == 0;
+    }
+    int kinds = (int)json_object_size(distinct);
+    json_decref(distinct);
+    return arena_format(&page->arena, "%d of %d finished%s.", finished, runs->count,
+                        finished < 2        ? ""
+                        : kinds == 1        ? ", with <b>the same weights, bit for bit</b>"
+                        : kinds == finished ? ", each with other weights"
+                                            : ", some with the same weights");
+}
+
+static void show_row(Page *page, const Runs *runs, int index)
+{
+    const Run *run = &runs->runs[index];
+    const json_t *summary = run->record.summary;
+    page_print(page, "<tr><th>");
+    legend_entry(page, colour_class(index).text, escaped(page, run->name));
+    page_print(page, "<td>%s", status_badge(page, record_status(&run->record)));
+    for (int i = 0; i < COUNT_OF(scores); i++)
+        if (is_shown(runs, scores[i].quantity))
+            page_print(page, "<td class=number>%s",
+                       value_text(run->latest[scores[i].quantity], scores[i].notation).text);
+    page_print(page, "<td class=number>%s<td class=number>%s<td class=number>%s",
+               value_text(run->reached[BY_STEPS], NOTATION_COUNT).text,
+               value_text(run->reached[BY_SECONDS], NOTATION_CLOCK).text,
+               value_text(run_speed(run), NOTATION_COUNT).text);
+    page_print(page, "<td>%s<td><code>%s</code>\n", hardware_text(page, summary),
+               escaped(page, string_of(summary, "fingerprint")));
+}
+
+static void show_several(Page *page, const Runs *runs)
+{
+    page_header(page, "comparison", counted(runs->count, "run").text, agreement_text(page, runs));
+    page_print(page, "<div class='card scroll'><table class=list><tr><th>Run<th>Status");
+    for (int i = 0; i < COUNT_OF(scores); i++)
+        if (is_shown(runs, scores[i].quantity))
+            page_print(page, "<th class=number>%s", scores[i].name);
+    page_print(page, "<th class=number>Steps<th class=number>Time<th class=number>Samples/s"
+                     "<th>On<th>Fingerprint\n");
+    for (int i = 0; i < runs->count; i++)
+        show_row(page, runs, i);
+    page_print(page, "</table></div>\n");
+    show_curves(page, runs, NULL);
+    show_scaling_of_runs(page, runs);
+    show_time_of_runs(page, runs);
+    show_differences(page, runs);
+}
+
+/* The length of the folders that all the paths start with. */
+static size_t common_folder(const char *const *paths, int count)
+{
+    size_t common = 0;
+    for (size_t at = 0; paths[0][at]; at++) {
+        for (int i = 0; i < count; i++)
+            if (paths[i][at] != paths[0][at] || !paths[i][at + 1])
+                return common;
+        common = paths[0][at] == '/' ? at + 1 : common;
+    }
+    return common;
+}
+
+bool show_runs(Page *page, const char *const *folders, int count, Error *err)
+{
+    Runs runs = {0};
+    size_t common = common_folder(folders, count);
+    bool read = true;
+    for (int i = 0; read && i < count; i++)
+        read = runs_add(&runs, &page->arena, folders[i], folders[i] + common, count, err);
+    if (read)
+        (count == 1 ? show_one : show_several)(page, &runs);
+    runs_close(&runs);
+    return read;
+}
