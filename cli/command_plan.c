@@ -60,6 +60,7 @@ static json_t *describe(const Job *job)
         {"shards_per_device", shards},
         {"device_bytes", json_integer(blocks_device_bytes(job))},
         {"arena_bytes", json_integer(block_bytes(job, REGION_ARENA, true))},
+        {"exchanged_bytes", json_integer(blocks_exchanged_bytes(job))},
         {"layers", describe_layers(&job->model)},
         {"warnings", warnings},
     };

@@ -102,7 +102,11 @@ typedef struct ClipParameters {
  * g = gradient * clip_factor, and weight decay only in the chunks whose flag is set.
  *
  * sgd: gradient [n], decays [n / CHUNK] u8, state -> weights [n], velocity? [n] (with momentum).
- * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates. */
+ * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates.
+ *
+ * Both also store the new weights, rounded to nearest even, in a last output working? [n] bf16. */
+enum { OPTIMIZER_WORKING = 3 };
+
 typedef struct SgdParameters {
     float weight_decay;
     float momentum;

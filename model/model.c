@@ -6,6 +6,7 @@
 #include "model/operators.h"
 #include "model/passes.h"
 #include "model/transformer.h"
+#include "model/working_copy.h"
 
 static Value *(*const families[])(Builder *builder, Value *x) = {
     [MODEL_RESNET] = resnet_build,
@@ -108,6 +109,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         pass_narrow(graph, TYPE_BF16);
         show(&builder, "bf16");
     }
+    if (builder.records)
+        working_copy_lay_out(model, graph);
     pass_fuse(graph);
     show(&builder, "fused");
     if (training)
@@ -115,6 +118,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (training && request->model->recompute)
         pass_recompute(graph);
     pass_prune(graph);
+    working_copy_replace_casts(graph, model);
     show(&builder, "backward");
     pass_plan_memory(graph);
     show(&builder, "memory");

@@ -83,6 +83,9 @@ typedef struct Model {
     int64_t frozen_parameters; /* among them */
     int64_t chunks;            /* of REGION_WEIGHTS */
     int64_t frozen_chunks;
+    /* So many of each come first and are read in fp32. The rest are read from the working copy. */
+    int64_t wide_chunks;
+    int64_t wide_frozen_chunks;
     int64_t measures; /* floats of REGION_RUNNING, and of REGION_MEASURES in training */
     int64_t scores;   /* floats of REGION_MEASURES in evaluation; when predicting, the outputs */
     float *constants;

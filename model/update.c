@@ -54,7 +54,7 @@ static Tensor pairs(void *data, DataType type, Range rows)
 /* The tensors of one range of chunks. */
 typedef struct Slice {
     Range chunks;
-    Tensor state, gradients, weights, decays, slots[MAX_SLOTS];
+    Tensor state, gradients, weights, working, decays, slots[MAX_SLOTS];
 } Slice;
 
 static void add_resolving(Phase *phase, const Optimizer *optimizer, const UpdateMemory *memory,
@@ -98,10 +98,11 @@ static void add_trusted_step(Phase *phases, const Optimizer *optimizer, const Up
                                     {pairs(memory->squares, TYPE_F64, all), spans},
                                     {vector(memory->tables.trust, TYPE_F32, all)}});
     Tensor trust = vector(memory->tables.trust, TYPE_F32, slice->chunks);
-    add_call(&phases[1], (Call){.kernel = KERNEL_SGD,
-                                &optimizer->sgd,
-                                {slice->gradients, slice->decays, slice->state, trust},
-                                {slice->weights, is_lamb ? none : slice->slots[0]}});
+    add_call(&phases[1],
+             (Call){.kernel = KERNEL_SGD,
+                    &optimizer->sgd,
+                    {slice->gradients, slice->decays, slice->state, trust},
+                    {slice->weights, is_lamb ? none : slice->slots[0], none, slice->working}});
 }
 
 int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const UpdateMemory *memory,
@@ -114,6 +115,7 @@ int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const Up
         state_tensor(memory),
         vector(memory->gradients, TYPE_F32, range),
         vector(memory->weights, TYPE_F32, range),
+        vector(memory->working, TYPE_BF16, range),
         vector(memory->tables.decays, TYPE_U8, chunks),
         {vector(memory->slots[0], TYPE_F32, slot), vector(memory->slots[1], TYPE_F32, slot)}};
     memset(phases, 0, MAX_PHASES * sizeof *phases);
@@ -131,6 +133,6 @@ int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const Up
     add_call(&phases[1], (Call){.kernel = is_sgd ? KERNEL_SGD : KERNEL_ADAMW,
                                 is_sgd ? (const void *)&optimizer->sgd : &optimizer->adamw,
                                 {slice.gradients, slice.decays, slice.state},
-                                {slice.weights, slice.slots[0], slice.slots[1]}});
+                                {slice.weights, slice.slots[0], slice.slots[1], slice.working}});
     return 2;
 }

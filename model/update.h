@@ -11,6 +11,7 @@ typedef struct UpdateMemory {
     int64_t *sum;
     float *gradients;
     float *weights;
+    uint16_t *working; /* NULL if all weights are wide */
     double *squares;
     float *slots[MAX_SLOTS];
     float *measures;

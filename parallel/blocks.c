@@ -5,19 +5,42 @@ int64_t blocks_slice_chunks(const Job *job)
     return divide_up(job->model.chunks, job->placement.devices);
 }
 
+Range blocks_all_chunks(const Job *job)
+{
+    return (Range){0, blocks_slice_chunks(job) * job->placement.devices};
+}
+
+Range blocks_wide_chunks(const Job *job)
+{
+    const Model *model = &job->model;
+    return model->wide_chunks < model->chunks ? (Range){0, model->wide_chunks}
+                                              : blocks_all_chunks(job);
+}
+
+Range blocks_narrow_chunks(const Job *job)
+{
+    int64_t first = blocks_wide_chunks(job).count;
+    return (Range){first, blocks_all_chunks(job).count - first};
+}
+
 int64_t block_bytes(const Job *job, int block, bool training)
 {
     const Model *model = &job->model;
     int64_t float_bytes = sizeof(float);
-    int64_t chunks = blocks_slice_chunks(job) * job->placement.devices;
+    int64_t chunks = blocks_all_chunks(job).count;
     int64_t slice_bytes = blocks_slice_chunks(job) * CHUNK * float_bytes;
     int64_t measures = larger(model->measures, model->scores);
+    int64_t working_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
     const int64_t always[BLOCK_COUNT] = {
         [REGION_ARENA] = model_arena_bytes(model, training),
         [REGION_BATCH] = model->batch.bytes,
         [REGION_CONSTANTS] = model->constant_count * float_bytes,
-        [REGION_WEIGHTS] = chunks * CHUNK * float_bytes,
-        [REGION_FROZEN] = model->frozen_chunks * CHUNK * float_bytes,
+        [REGION_WEIGHTS] = (training ? chunks : model->wide_chunks) * CHUNK * float_bytes,
+        [REGION_FROZEN] = model->wide_frozen_chunks * CHUNK * float_bytes,
+        [REGION_WORKING] = model->wide_chunks < model->chunks ? chunks * working_chunk_bytes : 0,
+        [REGION_FROZEN_WORKING] = model->wide_frozen_chunks < model->frozen_chunks
+                                      ? model->frozen_chunks * working_chunk_bytes
+                                      : 0,
         [REGION_MEASURES] = measures * float_bytes,
         [REGION_RUNNING] = model->measures * float_bytes,
         [BLOCK_TALLY] = tally_bytes(measures),
@@ -39,8 +62,15 @@ int64_t block_bytes(const Job *job, int block, bool training)
 
 bool block_is_collective(int block)
 {
-    return block == REGION_WEIGHTS || block == BLOCK_SUM || block == BLOCK_TALLY ||
-           block == BLOCK_SQUARES;
+    return block == REGION_WEIGHTS || block == REGION_WORKING || block == BLOCK_SUM ||
+           block == BLOCK_TALLY || block == BLOCK_SQUARES;
+}
+
+int64_t blocks_exchanged_bytes(const Job *job)
+{
+    return CHUNK * (blocks_all_chunks(job).count * type_bytes(TYPE_I64) +
+                    blocks_wide_chunks(job).count * type_bytes(TYPE_F32) +
+                    blocks_narrow_chunks(job).count * type_bytes(TYPE_BF16));
 }
 
 int64_t blocks_device_bytes(const Job *job)
@@ -56,7 +86,7 @@ int64_t blocks_host_bytes(const Job *job)
     /* A snapshot, and a checkpoint's image of it. */
     int64_t saving =
         2 * (1 + (int64_t)job->optimizer.slots) * block_bytes(job, REGION_WEIGHTS, true);
-    saving += 2 * block_bytes(job, REGION_FROZEN, true);
+    saving += 2 * job->model.frozen_chunks * CHUNK * (int64_t)sizeof(float);
     int64_t devices = job->placement.backend->is_host ? job->placement.host_devices : 0;
     return saving + devices * blocks_device_bytes(job);
 }

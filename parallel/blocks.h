@@ -21,11 +21,19 @@ typedef enum Block {
 /* The chunks that each device owns. Chunks of zeros make the slices equal. */
 int64_t blocks_slice_chunks(const Job *job);
 
+/* Those of all devices; those that they read and exchange in fp32; and the rest, in bf16. */
+Range blocks_all_chunks(const Job *job);
+Range blocks_wide_chunks(const Job *job);
+Range blocks_narrow_chunks(const Job *job);
+
 /* 0 for one that is not needed. */
 int64_t block_bytes(const Job *job, int block, bool training);
 
 /* Whether collectives work on it. */
 bool block_is_collective(int block);
+
+/* What a step sends to the owners and back, summed over the slices. */
+int64_t blocks_exchanged_bytes(const Job *job);
 
 /* For training: one device's blocks, and all that the host holds but the data. */
 int64_t blocks_device_bytes(const Job *job);

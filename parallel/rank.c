@@ -34,6 +34,7 @@ static bool allocate_blocks(Rank *rank, Error *err)
         .sum = blocks[BLOCK_SUM],
         .gradients = blocks[REGION_GRADIENTS],
         .weights = blocks[REGION_WEIGHTS],
+        .working = blocks[REGION_WORKING],
         .squares = blocks[BLOCK_SQUARES],
         .slots = {blocks[BLOCK_SLOT], blocks[BLOCK_SLOT + 1]},
         .measures = blocks[REGION_MEASURES],

@@ -44,10 +44,13 @@ void rank_close(Rank *rank, bool failed);
 
 /* Gives every device the state in rank 0's snapshot. The others pass NULL. */
 bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error *err);
-/* Copies this device's weights and running statistics. For one rank alone. */
-bool rank_copy_weights(Rank *rank, Snapshot *snapshot, Error *err);
-/* Gathers the optimizer's slices into rank 0's snapshot. The others pass NULL. */
+/* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer's
+ * slices. The others pass NULL. */
+bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
 bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err);
+
+/* Gives all ranks the owners' `chunks` of a collective vector. There may be none. */
+bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err);
 
 /* A loader for this rank, with its part of the host's workers. */
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);

@@ -120,11 +120,30 @@ static bool sum_over_ranks(Rank *rank, Error *err)
            reduce_bucket(rank, &rank->buckets[0], err);
 }
 
-static bool share_slices(Rank *rank, void *vector, size_t chunk_bytes, Error *err)
+bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err)
+{
+    Range part = {chunks.first * chunk_bytes, chunks.count * chunk_bytes};
+    return !part.count || rank->link->transport->all_gather(
+                              rank->link, vector, rank->own_chunks.count * chunk_bytes, part, err);
+}
+
+static bool share_squares(Rank *rank, int per_chunk, Error *err)
 {
     return spend_with_others(rank, TIME_COMMUNICATION, err) &&
-           rank->link->transport->all_gather(rank->link, vector,
-                                             rank->own_chunks.count * chunk_bytes, err) &&
+           rank_gather_chunks(rank, rank->memory.squares, blocks_all_chunks(rank->job),
+                              per_chunk * (int64_t)sizeof(double), err) &&
+           spend_with_others(rank, TIME_UPDATE, err);
+}
+
+/* Each weight travels in the type that graphs read it in. */
+static bool share_weights(Rank *rank, Error *err)
+{
+    const UpdateMemory *memory = &rank->memory;
+    return spend_with_others(rank, TIME_COMMUNICATION, err) &&
+           rank_gather_chunks(rank, memory->weights, blocks_wide_chunks(rank->job),
+                              CHUNK * sizeof *memory->weights, err) &&
+           rank_gather_chunks(rank, memory->working, blocks_narrow_chunks(rank->job),
+                              CHUNK * sizeof *memory->working, err) &&
            spend_with_others(rank, TIME_UPDATE, err);
 }
 
@@ -133,12 +152,12 @@ static bool update(Rank *rank, Error *err)
     if (!spend(rank, TIME_UPDATE, err))
         return false;
     for (int i = 0; i < rank->phase_count; i++) {
-        size_t squares_bytes = rank->phases[i].squares_per_chunk * sizeof(double);
+        int squares = rank->phases[i].squares_per_chunk;
         if (!run(rank, rank->phases[i].program, err) ||
-            (squares_bytes && !share_slices(rank, rank->memory.squares, squares_bytes, err)))
+            (squares && !share_squares(rank, squares, err)))
             return false;
     }
-    return share_slices(rank, rank->memory.weights, CHUNK * sizeof(float), err);
+    return share_weights(rank, err);
 }
 
 bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err)

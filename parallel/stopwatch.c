@@ -97,7 +97,8 @@ static bool gather(Stopwatch *watch, const void *own, size_t bytes, Error *err)
     const Backend *backend = link->device->backend;
     return backend->upload(link->device, (char *)watch->exchanged + link->team->rank * bytes, own,
                            bytes, err) &&
-           link->transport->all_gather(link, watch->exchanged, bytes, err) &&
+           link->transport->all_gather(link, watch->exchanged, bytes,
+                                       (Range){0, bytes * link->team->size}, err) &&
            backend->download(link->device, watch->gathered, watch->exchanged,
                              link->team->size * bytes, err);
 }

@@ -44,23 +44,23 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
     return true;
 }
 
-/* On rank 0, which is about to write files and may keep the others waiting. */
+/* All ranks take part. Rank 0 is then about to write files, and may keep the others waiting. */
 static bool take_snapshot(Loop *loop, Error *err)
 {
-    if (!rank_copy_weights(loop->rank, loop->snapshot, err))
+    if (!rank_gather_weights(loop->rank, loop->snapshot, err))
         return false;
-    loop->snapshot->state = loop->state;
-    team_note(loop->rank->team, ACTIVITY_EXCUSED);
+    if (loop->snapshot) {
+        loop->snapshot->state = loop->state;
+        team_note(loop->rank->team, ACTIVITY_EXCUSED);
+    }
     return true;
 }
 
 static bool save_checkpoint(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->task->observer;
-    if (!rank_gather_slots(loop->rank, loop->snapshot, err))
-        return false;
-    return !loop->snapshot || (take_snapshot(loop, err) &&
-                               observer->checkpoint(observer->context, loop->snapshot, err));
+    return rank_gather_slots(loop->rank, loop->snapshot, err) && take_snapshot(loop, err) &&
+           (!loop->snapshot || observer->checkpoint(observer->context, loop->snapshot, err));
 }
 
 static bool validation_is_due(const Loop *loop)
@@ -79,8 +79,8 @@ static bool validate(Loop *loop, Error *err)
         return false;
     if (score.not_finite)
         loop->state.diverged_step = loop->queued;
-    return !loop->snapshot || (take_snapshot(loop, err) &&
-                               observer->validated(observer->context, &score, loop->snapshot, err));
+    return take_snapshot(loop, err) &&
+           (!loop->snapshot || observer->validated(observer->context, &score, loop->snapshot, err));
 }
 
 static bool checkpoint_is_due(const Loop *loop)
@@ -178,10 +178,9 @@ static bool train_from(Loop *loop, Error *err)
         return false;
     bool trained = train(loop, loader, err) && (!job->tracing || report_laps(loop, err));
     loader_free(loader);
-    if (!trained || !loop->snapshot)
-        return trained;
-    loop->task->stop_signal = stop_signal(loop);
-    return take_snapshot(loop, err);
+    if (trained && loop->snapshot)
+        loop->task->stop_signal = stop_signal(loop);
+    return trained && take_snapshot(loop, err);
 }
 
 static bool perform(Task *task, Rank *rank, Error *err)

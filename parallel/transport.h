@@ -46,8 +46,9 @@ typedef struct Transport {
     /* Makes later device work follow every `reduce` so far. Only where `overlaps`. */
     bool (*join)(Link *link, Error *err);
 
-    /* `data` is one slice per rank. Gives all ranks each owner's slice. */
-    bool (*all_gather)(Link *link, void *data, size_t slice_bytes, Error *err);
+    /* `data` is one slice of `slice` bytes per rank. Gives all ranks the owners' bytes in `part`.
+     * Any other byte keeps its value or takes its owner's. */
+    bool (*all_gather)(Link *link, void *data, int64_t slice, Range part, Error *err);
 } Transport;
 
 extern const Transport host_transport;
@@ -63,4 +64,10 @@ static inline Range slice_overlap(Range part, int64_t slice, int rank)
     int64_t first = larger(part.first, rank * slice);
     int64_t end = smaller(part.first + part.count, (rank + 1) * slice);
     return (Range){first, larger(end - first, 0)};
+}
+
+/* Whether a library's all-gather of the whole vector should beat a broadcast from each owner. */
+static inline bool part_is_nearly_whole(Range part, int64_t slice, int ranks)
+{
+    return 4 * part.count >= 3 * slice * ranks;
 }

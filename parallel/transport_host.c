@@ -101,14 +101,16 @@ static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error
     return team_barrier(link->team, err);
 }
 
-static bool all_gather(Link *link, void *data, size_t slice_bytes, Error *err)
+static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
 {
     if (!team_barrier(link->team, err))
         return false;
-    for (int rank = 0; rank < link->team->size; rank++)
-        if (rank != link->team->rank)
-            memcpy((char *)data + rank * slice_bytes,
-                   (char *)copy_of(link, data, rank) + rank * slice_bytes, slice_bytes);
+    for (int rank = 0; rank < link->team->size; rank++) {
+        Range owned = slice_overlap(part, slice, rank);
+        if (rank != link->team->rank && owned.count)
+            memcpy((char *)data + owned.first, (char *)copy_of(link, data, rank) + owned.first,
+                   owned.count);
+    }
     return team_barrier(link->team, err);
 }
 

@@ -46,9 +46,9 @@ static const struct Twin *twin_of(Link *link, void *device_memory)
 
 static bool to_host(Link *link, const struct Twin *twin, Range part, int64_t unit, Error *err)
 {
-    return link->device->backend->download(link->device, twin->host + part.first * unit,
-                                           twin->device + part.first * unit, part.count * unit,
-                                           err);
+    return !part.count || link->device->backend->download(
+                              link->device, twin->host + part.first * unit,
+                              twin->device + part.first * unit, part.count * unit, err);
 }
 
 static bool to_device(Link *link, const struct Twin *twin, Range part, int64_t unit, Error *err)
@@ -79,14 +79,14 @@ static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error
             to_device(link, twin, own, sizeof *values, err));
 }
 
-static bool all_gather(Link *link, void *data, size_t slice_bytes, Error *err)
+static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
 {
     Link *inner = ((StagedLink *)link)->inner;
     const struct Twin *twin = twin_of(link, data);
-    int64_t unit = (int64_t)slice_bytes;
-    return !twin->host || (to_host(link, twin, (Range){link->team->rank, 1}, unit, err) &&
-                           inner->transport->all_gather(inner, twin->host, slice_bytes, err) &&
-                           to_device(link, twin, (Range){0, link->team->size}, unit, err));
+    Range own = slice_overlap(part, slice, link->team->rank);
+    return !twin->host || (to_host(link, twin, own, 1, err) &&
+                           inner->transport->all_gather(inner, twin->host, slice, part, err) &&
+                           to_device(link, twin, part, 1, err));
 }
 
 static const Transport staged_transport = {

@@ -66,6 +66,7 @@ static OptimizerTensors optimizer_tensors(const Call *call)
 {
     return (OptimizerTensors){
         .weights = call->out[0].data,
+        .working = call->out[OPTIMIZER_WORKING].data,
         .gradient = call->in[0].data,
         .decays = call->in[1].data,
         .state = call->in[2].data,

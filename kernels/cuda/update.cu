@@ -120,6 +120,13 @@ DEVICE Pack<WIDE> scaled_gradient(const OptimizerTensors &tensors, float scale)
     return gradient;
 }
 
+DEVICE void store_weights(const OptimizerTensors &tensors, Pack<WIDE> weights)
+{
+    store(tensors.weights + pack_in_chunk(), weights);
+    if (tensors.working)
+        store_as<Bf16>(static_cast<Bf16 *>(tensors.working) + pack_in_chunk(), 0, weights);
+}
+
 CUDA_KERNEL(sgd_kernel, SgdArguments)
 {
     if (!a.tensors.state->apply)
@@ -143,7 +150,7 @@ CUDA_KERNEL(sgd_kernel, SgdArguments)
     }
     for (int i = 0; i < WIDE; i++)
         weights.at[i] = fmaf(-rate, step.at[i], weights.at[i]);
-    store(a.tensors.weights + pack_in_chunk(), weights);
+    store_weights(a.tensors, weights);
 }
 
 CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
@@ -193,7 +200,7 @@ CUDA_KERNEL(adamw_kernel, AdamWArguments)
         adam_quotient(a, scaled_gradient(a.tensors, a.tensors.state->clip_factor));
     for (int i = 0; i < WIDE; i++)
         weights.at[i] = fmaf(-step_size, quotient.at[i], weights.at[i] * decay);
-    store(a.tensors.weights + pack_in_chunk(), weights);
+    store_weights(a.tensors, weights);
 }
 
 DEVICE double chunk_squares(Pack<WIDE> values)

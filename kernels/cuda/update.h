@@ -40,6 +40,7 @@ typedef struct ClipArguments {
 /* What every optimizer has. */
 typedef struct OptimizerTensors {
     float *weights;
+    void *working; /* bf16, or NULL */
     float *gradient;
     const uint8_t *decays;
     const StepState *state;

@@ -133,12 +133,12 @@ static bool begin_barrier(Error *err)
                   check(MPI_Ibarrier(MPI_COMM_WORLD, &collectives->request), err));
 }
 
-static bool begin_broadcast(void *data, int bytes, Error *err)
+static bool begin_broadcast(void *data, int bytes, int root, Error *err)
 {
     pthread_mutex_lock(&mutex);
     return unlock(
         add(&collectives, 0, err) &&
-        check(MPI_Ibcast(data, bytes, MPI_BYTE, 0, MPI_COMM_WORLD, &collectives->request), err));
+        check(MPI_Ibcast(data, bytes, MPI_BYTE, root, MPI_COMM_WORLD, &collectives->request), err));
 }
 
 /* Unsigned, because the sum of a step that will be skipped may wrap. */

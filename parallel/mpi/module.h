@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 enum {
-    MODULE_VERSION = 2, /* rises with any change to this file */
+    MODULE_VERSION = 3, /* rises with any change to this file */
     ALL_RANKS = -1,
 };
 
@@ -28,7 +28,7 @@ typedef struct MpiModule {
     /* Each begins a collective, in place. MPI owns the memory until `poll` says that all which
      * were begun are done. A sum's `root` may be ALL_RANKS. */
     bool (*barrier)(Error *err);
-    bool (*broadcast)(void *data, int bytes, Error *err);
+    bool (*broadcast)(void *data, int bytes, int root, Error *err);
     bool (*sum)(int64_t *values, int count, int root, Error *err);
     bool (*gather)(void *data, int bytes, size_t stride, Error *err);
     bool (*poll)(bool *done, Error *err);

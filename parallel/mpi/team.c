@@ -70,7 +70,7 @@ static bool broadcast(Team *team, void *data, size_t bytes, Error *err)
         int piece = (int)smaller((int64_t)(bytes - done), WINDOW_BYTES);
         if (team->rank == 0)
             memcpy(self->window, (char *)data + done, piece);
-        if (!self->module->broadcast(self->window, piece, err) || !mpi_team_wait(self, err))
+        if (!self->module->broadcast(self->window, piece, 0, err) || !mpi_team_wait(self, err))
             return false;
         if (team->rank != 0)
             memcpy((char *)data + done, self->window, piece);

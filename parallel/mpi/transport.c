@@ -89,13 +89,29 @@ static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error
     return true;
 }
 
-static bool all_gather(Link *link, void *data, size_t slice_bytes, Error *err)
+static bool broadcast_from_owners(MpiTeam *team, char *data, int64_t done, int64_t slice,
+                                  Range part, Error *err)
+{
+    for (int owner = 0; owner < team->team.size; owner++) {
+        Range owned = slice_overlap(part, slice, owner);
+        int64_t piece = smaller(owned.count - done, PIECE_BYTES);
+        if (piece > 0 &&
+            !team->module->broadcast(data + owned.first + done, (int)piece, owner, err))
+            return false;
+    }
+    return true;
+}
+
+static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
 {
     MpiTeam *team = (MpiTeam *)link->team;
-    for (size_t done = 0; done < slice_bytes; done += PIECE_BYTES) {
-        int piece = (int)smaller((int64_t)(slice_bytes - done), PIECE_BYTES);
-        if (!team->module->gather((char *)data + done, piece, slice_bytes, err) ||
-            !mpi_team_wait(team, err))
+    bool whole = part_is_nearly_whole(part, slice, link->team->size);
+    for (int64_t done = 0; done < (whole ? slice : smaller(slice, part.count));
+         done += PIECE_BYTES) {
+        int piece = (int)smaller(slice - done, PIECE_BYTES);
+        bool begun = whole ? team->module->gather((char *)data + done, piece, slice, err)
+                           : broadcast_from_owners(team, data, done, slice, part, err);
+        if (!begun || !mpi_team_wait(team, err))
             return false;
     }
     return true;

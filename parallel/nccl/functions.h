@@ -21,6 +21,7 @@
     X(ncclAllReduce)          \
     X(ncclReduceScatter)      \
     X(ncclReduce)             \
+    X(ncclBroadcast)          \
     X(ncclAllGather)
 
 extern struct Nccl {

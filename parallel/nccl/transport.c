@@ -160,14 +160,31 @@ static bool nccl_reduce(Link *link, int64_t *values, int64_t slice, Range part, 
     return called && settle(self, err);
 }
 
-static bool nccl_all_gather(Link *link, void *data, size_t slice_bytes, Error *err)
+static bool broadcast_from_owners(NcclLink *self, char *data, int64_t slice, Range part, Error *err)
+{
+    if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
+        return false;
+    bool queued = true;
+    for (int owner = 0; queued && owner < self->link.team->size; owner++) {
+        Range owned = slice_overlap(part, slice, owner);
+        if (owned.count)
+            queued = NCCL(err, ncclBroadcast, data + owned.first, data + owned.first, owned.count,
+                          ncclUint8, owner, self->communicator, self->gpu->collectives);
+    }
+    ncclResult_t ended = nccl.ncclGroupEnd();
+    return queued && nccl_check(ended, "ncclGroupEnd", err);
+}
+
+static bool nccl_all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
 {
     NcclLink *self = (NcclLink *)link;
-    const char *own = (char *)data + slice_bytes * link->team->rank;
-    return follow_compute(self, err) &&
-           NCCL(err, ncclAllGather, own, data, slice_bytes, ncclUint8, self->communicator,
-                self->gpu->collectives) &&
-           settle(self, err) && nccl_join(link, err);
+    if (!follow_compute(self, err))
+        return false;
+    bool called = part_is_nearly_whole(part, slice, link->team->size)
+                      ? NCCL(err, ncclAllGather, (char *)data + slice * link->team->rank, data,
+                             slice, ncclUint8, self->communicator, self->gpu->collectives)
+                      : broadcast_from_owners(self, data, slice, part, err);
+    return called && settle(self, err) && nccl_join(link, err);
 }
 
 const Transport nccl_transport = {

@@ -94,6 +94,12 @@ def test_vectors_of_several_pieces(lockstep):
     assert run.weights == lockstep.run(*words).weights
 
 
+def test_bf16_gathers_each_type_from_its_owners(lockstep):
+    words = small(), "train.precision=bf16"
+    run = lockstep.run(*words, "parallel.transport=mpi", prefix=mpirun())
+    assert run.weights == lockstep.run(*words).weights
+
+
 def test_resumes_from_and_into_other_modes(on_each_backend):
     lockstep = on_each_backend
     whole = lockstep.run(small(), "train.checkpoint_every=2 steps", "train.keep_checkpoints=9")

@@ -1,6 +1,13 @@
 /* The kernels that move weights and running statistics. */
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/flow.h"
 #include "kernels/update.h"
+
+INLINE void store_weights(float *weights, void *working, int64_t at, Vector value)
+{
+    vector_store(weights + at, value, LANES);
+    if (working)
+        flow_store((Flow){working, true}, at, value, LANES);
+}
 
 static void run_sgd(const Call *call, void *scratch)
 {
@@ -11,6 +18,7 @@ static void run_sgd(const Call *call, void *scratch)
     const StepState *state = call->in[2].data;
     const float *trust = call->in[3].data;
     float *weights = call->out[0].data;
+    void *working = call->out[OPTIMIZER_WORKING].data;
     float *velocity = call->out[1].data;
     if (!state->apply)
         return;
@@ -28,7 +36,7 @@ static void run_sgd(const Call *call, void *scratch)
                 vector_store(velocity + i, v, LANES);
                 g = parameters.nesterov ? vector_multiply_add(momentum, v, g) : v;
             }
-            vector_store(weights + i, vector_multiply_add(step, g, w), LANES);
+            store_weights(weights, working, i, vector_multiply_add(step, g, w));
         }
     }
 }
@@ -71,6 +79,7 @@ static void run_adamw(const Call *call, void *scratch)
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
     float *weights = call->out[0].data;
+    void *working = call->out[OPTIMIZER_WORKING].data;
     if (!state->apply)
         return;
     const Adam adam = adam_of(call, &call->out[1], state);
@@ -83,8 +92,8 @@ static void run_adamw(const Call *call, void *scratch)
         float kept = decays[first / CHUNK] ? decayed : 1;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
             Vector quotient = adam_quotient(&adam, i, vector_load(gradient + i, LANES) * clip);
-            vector_store(weights + i, vector_load(weights + i, LANES) * kept - step * quotient,
-                         LANES);
+            store_weights(weights, working, i,
+                          vector_load(weights + i, LANES) * kept - step * quotient);
         }
     }
 }

@@ -12,6 +12,18 @@ static void pose_optimizer(Problem *problem)
         problem->in[1].values[i] = i % 3 != 1;
     problem->in[2] = step_state_operand(problem);
     problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
+    if (problem->row->precision == BF16)
+        problem->out[OPTIMIZER_WORKING] =
+            operand_updated(problem, operand_plain(problem, SHAPE(TYPE_BF16, chunks * CHUNK)));
+}
+
+/* The working copy is exactly the rounding of the weights as they were stored. */
+static void revise_optimizer(Problem *problem, const uint8_t *const results[MAX_OUTPUTS])
+{
+    const StepState *state = problem->in[2].record;
+    Operand *working = &problem->out[OPTIMIZER_WORKING];
+    for (int64_t i = 0; state->apply && i < working->count; i++)
+        working->values[i] = element_stored(element_decode(results[0], TYPE_F32, i), TYPE_BF16);
 }
 
 /* Zeros before the first update. */
@@ -59,7 +71,8 @@ static void solve_sgd(Problem *problem)
 }
 
 const Reference sgd_family[] = {
-    {KERNEL_SGD, .pose = pose_sgd, .solve = solve_sgd},
+    {KERNEL_SGD, .pose = pose_sgd, .solve = solve_sgd, .revise = revise_optimizer,
+     .takes_bf16 = true},
     {0},
 };
 
@@ -103,7 +116,8 @@ static void solve_adamw(Problem *problem)
 }
 
 const Reference adamw_family[] = {
-    {KERNEL_ADAMW, .pose = pose_adamw, .solve = solve_adamw},
+    {KERNEL_ADAMW, .pose = pose_adamw, .solve = solve_adamw, .revise = revise_optimizer,
+     .takes_bf16 = true},
     {0},
 };
 

@@ -4,10 +4,8 @@
 #include <string.h>
 
 static const char *const names[] = {
-    [ALL_REDUCE] = "ncclAllReduce",
-    [REDUCE_SCATTER] = "ncclReduceScatter",
-    [REDUCE] = "ncclReduce",
-    [ALL_GATHER] = "ncclAllGather",
+    [ALL_REDUCE] = "ncclAllReduce", [REDUCE_SCATTER] = "ncclReduceScatter", [REDUCE] = "ncclReduce",
+    [ALL_GATHER] = "ncclAllGather", [BROADCAST] = "ncclBroadcast",
 };
 
 static _Thread_local int group_depth;
@@ -35,6 +33,10 @@ static void consume(const Collective *collective, size_t bytes)
         for (int rank = 0; rank < comm->ranks; rank++)
             memcpy(receive + rank * collective->send.bytes + collective->done,
                    comm->seats[rank].piece, bytes);
+        return;
+    }
+    if (collective->signature.kind == BROADCAST) {
+        memcpy(receive + collective->done, comm->seats[collective->signature.root].piece, bytes);
         return;
     }
     int64_t count = (int64_t)(collective->receive.bytes / sizeof(uint64_t));
@@ -133,7 +135,7 @@ static ncclResult_t issue(Signature signature, ncclRedOp_t op, const void *send,
             "there is no root %d of %d", signature.root, comm->ranks);
     REQUIRE(type_bytes(signature.type), ncclInvalidArgument, "type %d is not simulated",
             (int)signature.type);
-    REQUIRE(kind == ALL_GATHER ||
+    REQUIRE(kind == ALL_GATHER || kind == BROADCAST ||
                 (op == ncclSum && (signature.type == ncclInt64 || signature.type == ncclUint64)),
             ncclInvalidArgument, "the only reduction simulated is the sum of 64-bit integers");
     REQUIRE((!group_comm || group_comm == comm) && comm->deferred_count < MAX_DEFERRED,
@@ -188,6 +190,12 @@ ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDa
                            ncclComm_t comm, cudaStream_t stream)
 {
     return issue((Signature){ALL_GATHER, type, 0, count}, ncclSum, send, receive, comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void *send, void *receive, size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream)
+{
+    return issue((Signature){BROADCAST, type, root, count}, ncclSum, send, receive, comm, stream);
 }
 
 ncclResult_t ncclGroupStart(void)

@@ -9,7 +9,7 @@
 
 enum { MAX_RANKS = 64, PIECE_BYTES = 2 << 20, MAX_DEFERRED = 256 };
 
-typedef enum Kind { ALL_REDUCE, REDUCE_SCATTER, REDUCE, ALL_GATHER } Kind;
+typedef enum Kind { ALL_REDUCE, REDUCE_SCATTER, REDUCE, ALL_GATHER, BROADCAST } Kind;
 
 /* What all ranks must agree on. */
 typedef struct Signature {
