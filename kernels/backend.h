@@ -65,6 +65,11 @@ typedef struct Survey {
     char absence[256]; /* when there are none: what is missing, and the remedy */
 } Survey;
 
+typedef struct DeviceMemory {
+    int64_t free;
+    int64_t total;
+} DeviceMemory;
+
 typedef struct Backend {
     const char *name;
     const char *device_noun; /* "CPU device", "GPU" */
@@ -81,6 +86,11 @@ typedef struct Backend {
     bool (*open)(Device **device, int ordinal, Error *err);
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
+
+    /* Only where not `is_host`. After `vacate`, which frees all of the device's memory, it may be
+     * asked for `memory` and closed. */
+    bool (*memory)(DeviceMemory *memory, Device *device, Error *err);
+    bool (*vacate)(Device *device, Error *err);
 
     /* The contents are undefined. Fails with ERROR_MEMORY. */
     bool (*allocate)(void **memory, Device *device, size_t bytes, Error *err);

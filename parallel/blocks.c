@@ -73,12 +73,17 @@ int64_t blocks_exchanged_bytes(const Job *job)
                     blocks_narrow_chunks(job).count * type_bytes(TYPE_BF16));
 }
 
-int64_t blocks_device_bytes(const Job *job)
+int64_t blocks_bytes(const Job *job, bool training)
 {
     int64_t bytes = 0;
     for (int block = 0; block < BLOCK_COUNT; block++)
-        bytes += block_bytes(job, block, true);
+        bytes += block_bytes(job, block, training);
     return bytes;
+}
+
+int64_t blocks_device_bytes(const Job *job)
+{
+    return blocks_bytes(job, true);
 }
 
 int64_t blocks_host_bytes(const Job *job)

@@ -35,6 +35,8 @@ bool block_is_collective(int block);
 /* What a step sends to the owners and back, summed over the slices. */
 int64_t blocks_exchanged_bytes(const Job *job);
 
+int64_t blocks_bytes(const Job *job, bool training);
+
 /* For training: one device's blocks, and all that the host holds but the data. */
 int64_t blocks_device_bytes(const Job *job);
 int64_t blocks_host_bytes(const Job *job);

@@ -4,6 +4,7 @@
 #include "parallel/accord.h"
 #include "parallel/advice.h"
 #include "parallel/blocks.h"
+#include "parallel/fit.h"
 #include "parallel/language.h"
 
 #include <inttypes.h>
@@ -222,10 +223,9 @@ static bool check_host_memory(Job *job, Error *err)
     int64_t needed = blocks_host_bytes(job);
     if (needed <= system_memory_bytes())
         return true;
-    error_set(err, ERROR_INPUT,
-              "the run needs %s of memory, and this machine has %s; use a smaller model, a smaller "
-              "batch.micro or fewer devices",
+    error_set(err, ERROR_INPUT, "the run needs %s of memory, and this machine gives it %s",
               bytes_text(needed).text, bytes_text(system_memory_bytes()).text);
+    fit_advise_host(job, true, err);
     return lacking(job, err);
 }
 
@@ -261,6 +261,20 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
     data.class_names = signature->class_names;
     data.classes = signature->class_count;
     return compile_model(job, &data, err);
+}
+
+bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
+{
+    *variant = *job;
+    variant->arena = (Arena){0};
+    variant->warnings = (Warnings){.arena = &variant->arena};
+    variant->show_stage = NULL;
+    variant->recipe.batch.micro = variation.micro;
+    variant->recipe.batch.norm_group = variation.norm_group;
+    variant->recipe.model.recompute = variation.recompute;
+    variant->placement.host_devices += variation.devices - job->placement.devices;
+    variant->placement.devices = variation.devices;
+    return prepare_training(variant, err);
 }
 
 void job_free(Job *job)

@@ -76,6 +76,18 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
                       Error *err);
 void job_free(Job *job);
 
+/* The settings that decide how much memory a model needs. */
+typedef struct Variation {
+    int64_t micro;
+    int64_t norm_group;
+    bool recompute;
+    int devices; /* may differ only for a job on one host */
+} Variation;
+
+/* Compiles an open job's model again, to learn its sizes. The variant borrows from the job, and
+ * owns only its arena, even after a failure. */
+bool job_vary(Job *variant, const Job *job, Variation variation, Error *err);
+
 /* The shards of a step that a rank computes. */
 Range job_shards(const Job *job, int rank);
 

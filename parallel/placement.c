@@ -246,6 +246,7 @@ static bool choose_transport(const Chooser *chooser, Error *err)
     if (wanted == TRANSPORT_NCCL && !separate_gpus)
         return settings_refuse(err, &chooser->settings->origin, "transport",
                                "nccl needs a GPU for each rank; use auto or %s", plain->name);
+    placement->shares_devices = !placement->backend->is_host && !separate_gpus;
     placement->transport = plain;
     if (wanted == TRANSPORT_MPI)
         return mpi_transport.available(err) || lacking(chooser, "transport", err);

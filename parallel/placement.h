@@ -23,6 +23,7 @@ typedef struct Placement {
     Support bf16;
     Support tf32;
     bool processes;
+    bool shares_devices; /* two ranks have one GPU */
     int devices;
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
     int host_devices;        /* the ranks on this host */

@@ -124,7 +124,7 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
     return true;
 }
 
-static bool prepare(Rank *rank, Error *err)
+bool rank_prepare(Rank *rank, Error *err)
 {
     Arena scratch = {0};
     bool prepared =
@@ -133,9 +133,6 @@ static bool prepare(Rank *rank, Error *err)
          (stopwatch_new(&rank->watch, &rank->arena, rank->link, rank->job->tracing, err) &&
           prepare_pass(rank, err) && prepare_update(rank, &scratch, err)));
     arena_free(&scratch);
-    if (!prepared && err->kind == ERROR_MEMORY)
-        error_append(err, "the plan needs %s on each device, and a smaller batch.micro needs less",
-                     bytes_text(blocks_device_bytes(rank->job)).text);
     return prepared;
 }
 
@@ -176,7 +173,7 @@ bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err
     team_note(team, ACTIVITY_EXCUSED);
     /* Allocating on one GPU can wait for a collective on another, so none starts before all have.
      */
-    return prepare(rank, err) && team_barrier(team, err);
+    return rank_prepare(rank, err) && team_barrier(team, err);
 }
 
 void rank_close(Rank *rank, bool failed)

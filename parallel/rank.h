@@ -41,6 +41,8 @@ typedef struct Rank {
 /* rank_close follows even a failed rank_open. */
 bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err);
 void rank_close(Rank *rank, bool failed);
+/* The part of rank_open that allocates and compiles. Only the link's `allocate` involves others. */
+bool rank_prepare(Rank *rank, Error *err);
 
 /* Gives every device the state in rank 0's snapshot. The others pass NULL. */
 bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error *err);

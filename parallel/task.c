@@ -3,6 +3,7 @@
 #include "parallel/task.h"
 
 #include "base/system.h"
+#include "parallel/fit.h"
 #include "parallel/requests.h"
 
 typedef struct Loop {
@@ -204,8 +205,10 @@ bool task_perform(Task *task, Team *team, Error *err)
 {
     Rank rank;
     /* The barrier keeps every device open until no other can need it. */
-    bool done = rank_open(&rank, task->job, team, task->training, err) &&
-                perform(task, &rank, err) && team_barrier(team, err);
+    bool started = rank_open(&rank, task->job, team, task->training, err);
+    bool done = started && perform(task, &rank, err) && team_barrier(team, err);
+    if (!done && err->kind == ERROR_MEMORY)
+        fit_explain(&rank, started, err);
     if (!done)
         team_fail(team, err);
     team_note(team, ACTIVITY_EXCUSED);

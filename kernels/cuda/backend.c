@@ -71,6 +71,25 @@ static bool cuda_open(Device **device, int ordinal, Error *err)
     return true;
 }
 
+static bool cuda_memory(DeviceMemory *memory, Device *device, Error *err)
+{
+    size_t available;
+    size_t total;
+    if (!gpu_enter((Gpu *)device, err) || !DRIVER(err, cuMemGetInfo, &available, &total))
+        return false;
+    *memory = (DeviceMemory){(int64_t)available, (int64_t)total};
+    return true;
+}
+
+static bool cuda_vacate(Device *device, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    if (!gpu_enter(gpu, err) || !gpu_wait_idle(gpu, err))
+        return false;
+    gpu_free_memory(gpu);
+    return true;
+}
+
 static bool cuda_allocate(void **memory, Device *device, size_t bytes, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
@@ -92,6 +111,8 @@ const Backend cuda_backend = {
     .describe = cuda_describe,
     .open = cuda_open,
     .close = cuda_close,
+    .memory = cuda_memory,
+    .vacate = cuda_vacate,
     .allocate = cuda_allocate,
     .zero = cuda_zero,
     .upload = gpu_upload,

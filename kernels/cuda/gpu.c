@@ -98,8 +98,7 @@ void gpu_stop(Gpu *gpu)
         blas.cublasLtDestroy(gpu->blas);
     for (int i = 0; i < gpu->event_count; i++)
         driver.cuEventDestroy(gpu->events[i]);
-    for (int i = 0; i < gpu->allocation_count; i++)
-        driver.cuMemFree(gpu_address(gpu->allocations[i]));
+    gpu_free_memory(gpu);
     const CUstream streams[] = {gpu->compute, gpu->copies, gpu->collectives};
     for (int i = 0; i < COUNT_OF(streams); i++)
         if (streams[i])
@@ -134,6 +133,14 @@ bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err)
     *memory = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the driver's type
     ARENA_APPEND(&gpu->arena, gpu->allocations, gpu->allocation_count, *memory);
     return true;
+}
+
+void gpu_free_memory(Gpu *gpu)
+{
+    for (int i = 0; i < gpu->allocation_count; i++)
+        driver.cuMemFree(gpu_address(gpu->allocations[i]));
+    gpu->allocations = NULL;
+    gpu->allocation_count = 0;
 }
 
 bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err)

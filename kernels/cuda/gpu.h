@@ -52,6 +52,8 @@ bool gpu_enter(Gpu *gpu, Error *err);
 /* Both last until gpu_stop. */
 bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err);
 bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err);
+/* Ahead of gpu_stop, and of nothing else. */
+void gpu_free_memory(Gpu *gpu);
 
 /* Makes what `later` is given from now on wait for what `earlier` has been given so far. */
 bool gpu_order(CUstream earlier, CUevent event, CUstream later, Error *err);

@@ -53,6 +53,8 @@ bool nccl_check(ncclResult_t status, const char *function, Error *err)
     if (status == ncclSuccess || status == ncclInProgress)
         return true;
     const char *detail = nccl.ncclGetLastError(NULL);
-    return fail(err, "%s: %s%s%s", function, nccl.ncclGetErrorString(status), *detail ? ": " : "",
-                detail);
+    return fail(err,
+                "%s: %s%s%s; NCCL_DEBUG=INFO shows more, and parallel.transport=host (mpi across "
+                "hosts) gives the same result without NCCL",
+                function, nccl.ncclGetErrorString(status), *detail ? ": " : "", detail);
 }

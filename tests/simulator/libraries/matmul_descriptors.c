@@ -22,6 +22,8 @@ const char *cublasLtGetStatusString(cublasStatus_t status)
         return "an unsupported value or parameter was passed to the function";
     case CUBLAS_STATUS_NOT_SUPPORTED:
         return "the requested functionality is not supported";
+    case CUBLAS_STATUS_ALLOC_FAILED:
+        return "the resource allocation failed";
     default:
         return "the function failed to launch on the GPU";
     }

@@ -1,0 +1,26 @@
+/* What to tell a user whose job needs more memory than there is: the settings that fit, and what
+ * each does to the result. */
+#pragma once
+
+#include "parallel/job.h"
+
+/* Some memory, and a way to learn what a job takes of it. Larger gauges start with this. */
+typedef struct Gauge {
+    const Job *job;
+    bool training;
+    int64_t room; /* that a job may take */
+    /* If a variant of the job fits, sets `bytes` to what it takes. */
+    bool (*fits)(int64_t *bytes, struct Gauge *gauge, const Job *variant);
+} Gauge;
+
+/* Appends the remedies for a job that does not fit, or that there is none. */
+void fit_advise(Gauge *gauge, Error *err);
+
+/* The same for the host's memory, by the plan alone. */
+void fit_advise_host(const Job *job, bool training, Error *err);
+
+struct Rank;
+
+/* Appends the remedies after a rank has run out of memory, which it then can only close. `started`
+ * is whether rank_open succeeded. For one rank alone. */
+void fit_explain(struct Rank *rank, bool started, Error *err);

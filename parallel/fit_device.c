@@ -1,0 +1,101 @@
+/* What fits a device that has a memory of its own. Only the libraries know the workspace that they
+ * want, so a variant whose plan fits is then really set up there. */
+#include "parallel/fit.h"
+#include "parallel/rank.h"
+
+/* One part is left for what loads in the first step: kernels, graphs and NCCL's buffers. */
+enum { DEVICE_PARTS = 32 };
+
+typedef struct DeviceGauge {
+    Gauge gauge;
+    const Rank *rank;
+    int64_t reserve;
+} DeviceGauge;
+
+static bool fits_by_plan(int64_t *bytes, Gauge *gauge, const Job *variant)
+{
+    *bytes = blocks_bytes(variant, gauge->training);
+    return *bytes <= gauge->room;
+}
+
+static bool allocate_alone(void **memory, Link *link, size_t bytes, Error *err)
+{
+    return link->device->backend->allocate(memory, link->device, bytes, err);
+}
+
+static bool fits_by_trial(int64_t *bytes, Gauge *gauge, const Job *variant)
+{
+    const DeviceGauge *self = (DeviceGauge *)gauge;
+    const Rank *rank = self->rank;
+    const Backend *backend = rank->backend;
+    Error err;
+    Device *device;
+    /* Once another rank has failed, its message is the one that is shown. */
+    if (!fits_by_plan(bytes, gauge, variant) || !team_healthy(rank->team, &err) ||
+        !backend->open(&device, placement_ordinal(&variant->placement, rank->team), &err))
+        return false;
+    Transport alone = {.overlaps = rank->link->transport->overlaps, .allocate = allocate_alone};
+    Link link = {.transport = &alone, .team = rank->team, .device = device};
+    Rank trial = {variant,
+                  rank->team,
+                  backend,
+                  device,
+                  &link,
+                  .training = rank->training,
+                  .own_chunks = rank->own_chunks};
+    DeviceMemory left = {0};
+    bool fits = rank_prepare(&trial, &err) && backend->memory(&left, device, &err) &&
+                left.free >= self->reserve;
+    backend->close(device);
+    arena_free(&trial.arena);
+    *bytes = gauge->room + self->reserve - left.free;
+    return fits;
+}
+
+/* Once collectives may be waiting, freeing would hang. The job then keeps its workspace, which
+ * stands in for that of any smaller one. */
+static void explain_device(Rank *rank, bool started, Error *err)
+{
+    const Job *job = rank->job;
+    const Backend *backend = rank->backend;
+    DeviceMemory memory;
+    Error ignored;
+    if ((!started && !backend->vacate(rank->device, &ignored)) ||
+        !backend->memory(&memory, rank->device, &ignored))
+        return;
+    int64_t planned = blocks_bytes(job, rank->training);
+    const char *noun = backend->device_noun;
+    error_append(err, "the plan needs %s and the libraries a workspace, and %s %d has %s free %s",
+                 bytes_text(planned).text, noun, placement_ordinal(&job->placement, rank->team),
+                 bytes_text(memory.free).text, started ? "beside them" : "for both");
+    int64_t reserve = memory.total / DEVICE_PARTS;
+    int64_t room = memory.free + (started ? planned : 0) - reserve;
+    DeviceGauge self = {
+        {job, rank->training, room, started ? fits_by_plan : fits_by_trial}, rank, reserve};
+    int64_t bytes;
+    if (job->placement.shares_devices)
+        error_append(err, "ranks share a %s, and each needs that much; give each its own", noun);
+    else if (self.gauge.fits(&bytes, &self.gauge, job))
+        error_append(err, "that is enough now, so another program may have held some for a while; "
+                          "try again");
+    else if (!job->predicting)
+        fit_advise(&self.gauge, err);
+}
+
+void fit_explain(Rank *rank, bool started, Error *err)
+{
+    Error earlier;
+    if (!team_healthy(rank->team, &earlier))
+        return;
+    team_note(rank->team, ACTIVITY_EXCUSED);
+    if (rank->backend->is_host) {
+        /* A step allocates nothing, so a later lack is the loader's, which names its own remedy. */
+        if (!started && !rank->job->predicting)
+            fit_advise_host(rank->job, rank->training, err);
+    } else if (rank->link) {
+        explain_device(rank, started, err);
+    } else {
+        error_append(err, "nothing of the model's is there yet, so no batch.micro helps; see with "
+                          "nvidia-smi what else holds the memory");
+    }
+}
