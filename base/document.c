@@ -79,6 +79,23 @@ bool item_given(const Item *item)
     return item && item->kind != ITEM_NULL;
 }
 
+const char *item_line(Arena *arena, const Item *item)
+{
+    if (item->kind == ITEM_SCALAR || item->kind == ITEM_NULL)
+        return item->kind == ITEM_NULL ? "null" : item->text;
+    bool is_map = item->kind == ITEM_MAP;
+    char *text = NULL;
+    size_t length = 0;
+    for (int i = 0; i < item->count; i++) {
+        const char *entry =
+            arena_format(arena, "%s%s%s%s", i ? ", " : "", is_map ? item->keys[i]->text : "",
+                         is_map ? ": " : "", item_line(arena, item->values[i]));
+        for (; *entry; entry++)
+            ARENA_APPEND(arena, text, length, *entry);
+    }
+    return arena_format(arena, is_map ? "{%.*s}" : "[%.*s]", (int)length, text ? text : "");
+}
+
 const char *key_path(Arena *arena, const char *path, const char *key)
 {
     return arena_format(arena, "%s%s%s", path, *path ? "." : "", key);

@@ -65,6 +65,9 @@ Item *item_find_key(const Item *map, const char *key);
 /* Whether there is an item, and it is not null. */
 bool item_given(const Item *item);
 
+/* For people to read: "{kernel: [3, 5]}". Nothing is quoted. */
+const char *item_line(Arena *arena, const Item *item);
+
 /* "batch" and "micro" give "batch.micro"; `path` is "" at the top. */
 const char *key_path(Arena *arena, const char *path, const char *key);
 

@@ -1,5 +1,6 @@
 #include "cli/catalog.h"
 #include "cli/recipe.h"
+#include "cli/sweep/settings.h"
 
 #include <assert.h>
 #include <string.h>
@@ -35,12 +36,13 @@ static void add_table(Catalog *catalog, Table table)
 Catalog catalog_new(const Section *recipe)
 {
     Catalog catalog = {0};
-    Field *fields = ARENA_NEW(&catalog.arena, Field, recipe->field_count + 1);
+    Field *fields = ARENA_NEW(&catalog.arena, Field, recipe->field_count + 2);
     memcpy(fields, recipe->fields, recipe->field_count * sizeof *fields);
     fields[recipe->field_count] = recipe_extends;
+    fields[recipe->field_count + 1] = recipe_sweep;
     Section *top = arena_copy(&catalog.arena, recipe, sizeof *recipe);
     top->fields = fields;
-    top->field_count++;
+    top->field_count += 2;
     add_table(&catalog, (Table){top, "", NULL});
     return catalog;
 }

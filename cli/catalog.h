@@ -10,7 +10,8 @@ typedef struct Table {
     const char *list; /* for a variant, the key that first offers it: "model.layers" */
 } Table;
 
-/* The first table is the recipe's own, with `extends` added. Each is followed by those under it. */
+/* The first table is the recipe's own, with `extends` and `sweep` added. Each is followed by those
+ * under it. */
 typedef struct Catalog {
     Arena arena;
     Table *tables;

@@ -59,6 +59,7 @@ typedef struct Command {
     X(run)          \
     X(resume)       \
     X(plan)         \
+    X(sweep)        \
     X(eval)         \
     X(predict)      \
     X(export)       \

@@ -35,6 +35,11 @@ static int perform(const Arguments *arguments)
         command_print_help(command_find(topic));
     else if (!reference_print_topic(stdout, &recipe_section, topic, &err))
         return command_fail(&err);
+    /* The one name of both a command and a key. */
+    if (topic && !arguments->option[OPTION_MARKDOWN] && command_find(topic) == &sweep_command) {
+        putchar('\n');
+        reference_print_topic(stdout, &recipe_section, topic, &err);
+    }
     return STATUS_DONE;
 }
 

@@ -1,3 +1,5 @@
+#include "cli/sweep/resume.h"
+#include "cli/sweep/standings.h"
 #include "cli/training.h"
 
 static bool work(Session *session, Error *err)
@@ -11,13 +13,15 @@ static bool work(Session *session, Error *err)
 
 static int perform(const Arguments *arguments)
 {
+    if (folder_holds_sweep(arguments->subject))
+        return sweep_resume(arguments);
     return session_run_folder(arguments, work);
 }
 
 const Command resume_command = {
     .name = "resume",
     .usage = "DIR [KEY=VALUE...] [--out NEW] [--steps N] [--trace]",
-    .summary = "Continues a run from its newest good checkpoint.",
+    .summary = "Continues a run from its newest good checkpoint, or a sweep.",
     .details = "Any `parallel` settings give the weights of the unbroken run. A change that would\n"
                "alter them is refused.\n\n"
                "  --out NEW   go on in a new folder, where train.duration may be longer\n"

@@ -13,23 +13,6 @@ typedef struct Comparer {
     Differences found;
 } Comparer;
 
-static const char *one_line(Arena *arena, const Item *item)
-{
-    if (item->kind == ITEM_SCALAR || item->kind == ITEM_NULL)
-        return item->kind == ITEM_NULL ? "null" : item->text;
-    bool is_map = item->kind == ITEM_MAP;
-    char *text = NULL;
-    size_t length = 0;
-    for (int i = 0; i < item->count; i++) {
-        const char *entry =
-            arena_format(arena, "%s%s%s%s", i ? ", " : "", is_map ? item->keys[i]->text : "",
-                         is_map ? ": " : "", one_line(arena, item->values[i]));
-        for (; *entry; entry++)
-            ARENA_APPEND(arena, text, length, *entry);
-    }
-    return arena_format(arena, is_map ? "{%.*s}" : "[%.*s]", (int)length, text ? text : "");
-}
-
 static bool same_items(const Item *a, const Item *b, bool to_the_leaves)
 {
     if (!a || !b || a->kind != b->kind || a->count != b->count)
@@ -67,7 +50,7 @@ static void compare_values(Comparer *comparer, const char *path, const Item **it
     if (!comparer->enters_lists || !all_same(comparer, items, false) || !has_parts(items[0])) {
         Difference found = {path, ARENA_NEW(arena, const char *, comparer->count), bearing};
         for (int i = 0; i < comparer->count; i++)
-            found.values[i] = items[i] ? one_line(arena, items[i]) : NULL;
+            found.values[i] = items[i] ? item_line(arena, items[i]) : NULL;
         ARENA_APPEND(arena, comparer->found.keys, comparer->found.count, found);
         return;
     }

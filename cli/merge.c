@@ -152,6 +152,15 @@ static bool set_value(Item **slot, const Override *override, int depth, Error *e
     return set_in_map(slot, override, depth, err);
 }
 
+bool merge_value(Item **root, Arena *arena, const char *path, Item *value, Error *err)
+{
+    Override override = {.arena = arena, .place = value->place, .path = path, .value = value};
+    if (!split_path(&override, err) || !set_value(root, &override, 0, err))
+        return false;
+    settle_batch(*root);
+    return true;
+}
+
 bool merge_override(Item **root, Arena *arena, const char *override, Place place, Error *err)
 {
     const char *equals = strchr(override, '=');
@@ -159,15 +168,8 @@ bool merge_override(Item **root, Arena *arena, const char *override, Place place
         return place_refuse(err, place, NULL,
                             "%s is not of the form key.path=value; quote a value that has a space",
                             word_quoted(override).text);
-    Override parsed = {
-        .arena = arena,
-        .place = place,
-        .path = arena_format(arena, "%.*s", (int)(equals - override), override),
-    };
-    if (!split_path(&parsed, err) ||
-        !document_parse_value(&parsed.value, arena, equals + 1, place, parsed.path, err) ||
-        !set_value(root, &parsed, 0, err))
-        return false;
-    settle_batch(*root);
-    return true;
+    const char *path = arena_format(arena, "%.*s", (int)(equals - override), override);
+    Item *value;
+    return document_parse_value(&value, arena, equals + 1, place, path, err) &&
+           merge_value(root, arena, path, value, err);
 }

@@ -78,17 +78,22 @@ void output_plain_text(const char *text)
         putchar(iscntrl((unsigned char)*text) ? '?' : *text);
 }
 
-void output_csv_text(const char *text)
+void csv_write_text(FILE *file, const char *text)
 {
-    putchar('"');
+    fputc('"', file);
     if (*text && strchr("=+-@\t\r", *text))
-        putchar('\'');
+        fputc('\'', file);
     for (; *text; text++) {
         if (*text == '"')
-            putchar('"');
-        putchar(*text);
+            fputc('"', file);
+        fputc(*text, file);
     }
-    putchar('"');
+    fputc('"', file);
+}
+
+void output_csv_text(const char *text)
+{
+    csv_write_text(stdout, text);
 }
 
 void output_warnings(Warnings *warnings)

@@ -41,6 +41,7 @@ void output_json_entry(json_t *entry, int64_t index);
  * formula. */
 void output_plain_text(const char *text);
 void output_csv_text(const char *text);
+void csv_write_text(FILE *file, const char *text);
 
 /* Prints to standard error, and forgets them. */
 void output_warnings(Warnings *warnings);

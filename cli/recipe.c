@@ -66,14 +66,17 @@ static bool read_file(Item **root, Link *link, Arena *arena, Error *err)
                       item_expected(err, *root, NULL, "a recipe of keys with values"));
 }
 
-/* The settings tables never see `extends`, so they could not suggest it. */
+/* The settings tables never see `extends` or `sweep`, so they could not suggest them. */
 static bool check_spelling(const Item *layer, Error *err)
 {
-    const char *const keys[] = {recipe_extends.key, NULL};
-    for (int i = 0; i < layer->count; i++)
-        if (nearest_word(layer->keys[i]->text, keys) && !word_slip(layer->keys[i]->text))
+    const char *const keys[] = {"seed", recipe_extends.key, SWEEP_KEY, NULL};
+    for (int i = 0; i < layer->count; i++) {
+        const char *key = layer->keys[i]->text;
+        const char *meant = nearest_word(key, keys);
+        if (meant && meant != keys[0] && strcmp(meant, key) != 0 && !word_slip(key))
             return item_refuse(err, layer->keys[i], NULL, "unknown key %s; did you mean %s?",
-                               word_quoted(layer->keys[i]->text).text, recipe_extends.key);
+                               word_quoted(key).text, meant);
+    }
     return true;
 }
 
@@ -102,18 +105,31 @@ static bool load_chain(Item **root, Link link, Arena *arena, Error *err)
     return true;
 }
 
+bool recipe_override_place(Place *place, Arena *arena, Error *err)
+{
+    *place = (Place){.file = "command line", .layer = RECIPE_MAX_FILES + 1};
+    return resolve(&place->folder, arena, ".", err);
+}
+
+bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path,
+                       const char *const *overrides, int override_count, Error *err)
+{
+    Place place;
+    if (!load_chain(root, (Link){.path = arena_format(arena, "%s", path)}, arena, err) ||
+        !recipe_override_place(&place, arena, err))
+        return false;
+    for (int i = 0; i < override_count; i++, place.layer++)
+        if (!merge_override(root, arena, overrides[i], place, err))
+            return false;
+    *sweep = item_given(item_find(*root, SWEEP_KEY)) ? item_find(*root, SWEEP_KEY) : NULL;
+    item_remove(*root, SWEEP_KEY);
+    return !item_find(*root, recipe_extends.key) ||
+           place_refuse(err, place, recipe_extends.key, "only a recipe file can state this key");
+}
+
 bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,
                  int override_count, Error *err)
 {
-    Place place = {.file = "command line", .layer = RECIPE_MAX_FILES};
-    if (!load_chain(root, (Link){.path = arena_format(arena, "%s", path)}, arena, err) ||
-        !resolve(&place.folder, arena, ".", err))
-        return false;
-    for (int i = 0; i < override_count; i++) {
-        place.layer++;
-        if (!merge_override(root, arena, overrides[i], place, err))
-            return false;
-    }
-    return !item_find(*root, recipe_extends.key) ||
-           place_refuse(err, place, recipe_extends.key, "only a recipe file can state this key");
+    Item *sweep;
+    return recipe_load_sweep(root, &sweep, arena, path, overrides, override_count, err);
 }

@@ -3,6 +3,7 @@
 #include "base/process.h"
 #include "cli/folder.h"
 #include "cli/recipe.h"
+#include "cli/sweep/settings.h"
 #include "model/weights.h"
 #include "parallel/requests.h"
 
@@ -14,7 +15,7 @@ static void report_damage(const char *message)
     fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
 }
 
-static void report_work(const char *message)
+void session_report_work(const char *message)
 {
     fprintf(stderr, "%s\n", message);
 }
@@ -29,13 +30,14 @@ static void abandon(const Error *failure)
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team, Error *err)
 {
     Item *document;
+    Item *sweep;
     job->team = team;
     job->abandon = abandon;
     job->report_damage = report_damage;
-    job->report_work = report_work;
-    return recipe_load(&document, &job->arena, recipe, arguments->overrides,
-                       arguments->override_count, err) &&
-           job_place(job, document, err);
+    job->report_work = session_report_work;
+    return recipe_load_sweep(&document, &sweep, &job->arena, recipe, arguments->overrides,
+                             arguments->override_count, err) &&
+           job_place(job, document, err) && (!sweep || sweep_set_aside(job, sweep, err));
 }
 
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)

@@ -23,5 +23,8 @@ int session_run_folder(const Arguments *arguments, SessionWork *work);
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team,
                    Error *err);
 
+/* For Job.report_work. */
+void session_report_work(const char *message);
+
 /* The weights of step 0: from model.weights, or else from the seed. */
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err);

@@ -236,7 +236,7 @@ bool job_open(Job *job, Error *err)
                            job->report_damage, .warnings = &job->warnings, job->report_work};
     if (!inherit_normalization(job, err) || !language_request(&request.text, job, err) ||
         (job->team && !accord_check_settings(job, err)) ||
-        !dataset_open(&job->dataset, &job->recipe.data, request, err) ||
+        (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
         !plan_time(job, err) || !prepare_training(job, err))
         return false;

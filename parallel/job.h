@@ -68,7 +68,7 @@ typedef struct Job {
 /* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
  * `document` lives in its arena. */
 bool job_place(Job *job, const Item *document, Error *err);
-/* Then reads the data and compiles the model. */
+/* Then reads the data, unless `dataset` is set to the same data, and compiles the model. */
 bool job_open(Job *job, Error *err);
 /* Or, when predicting: compiles the model that weights of this signature belong to, and opens any
  * images or arrays to label as the test split. */

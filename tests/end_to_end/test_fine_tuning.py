@@ -183,7 +183,7 @@ def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
         env["WEIGHTS"] = str(narrow(lockstep, *SMALLEST_RESNET).folder)
     plan = lockstep.plan(path, env=env)
     assert plan["steps"] > plan["warmup_steps"]
-    expected = ("emulated", "head", "the tokenizer has only", "of memory")
+    expected = ("emulated", "head", "the tokenizer has only", "of memory", "sweep section")
     assert [w for w in plan["warnings"] if not any(words in w for words in expected)] == []
 
 

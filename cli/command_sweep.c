@@ -1,0 +1,134 @@
+#include "base/process.h"
+#include "cli/output.h"
+#include "cli/recipe.h"
+#include "cli/sweep/dispatch.h"
+#include "cli/sweep/results.h"
+#include "cli/trial.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+static bool read_part(Part *part, const Arguments *arguments, Error *err)
+{
+    const char *text = arguments->option[OPTION_PART];
+    *part = (Part){0, 1};
+    if (!text)
+        return true;
+    char *end;
+    long index = strtol(text, &end, 10);
+    long count = isdigit((unsigned char)*text) && *end == '/' ? strtol(end + 1, &end, 10) : 0;
+    if (*end || index >= count || count > SWEEP_MAX_TRIALS)
+        return refuse(err, "--part: expected I/N, with I from 0 to N - 1 and N up to %d, not %s",
+                      SWEEP_MAX_TRIALS, word_quoted(text).text);
+    *part = (Part){(int)index, (int)count};
+    return arguments->option[OPTION_OUT] ||
+           refuse(err, "--part needs --out, the folder that all parts fill");
+}
+
+static bool establish(Agenda *agenda, const Arguments *arguments, Error *err)
+{
+    Manifest *manifest = &agenda->manifest;
+    Place caller;
+    if (!recipe_override_place(&caller, &agenda->arena, err))
+        return false;
+    manifest->directory = caller.folder;
+    manifest->recipe = arguments->subject;
+    manifest->overrides = arguments->overrides;
+    manifest->override_count = arguments->override_count;
+    return manifest_establish(manifest, &agenda->arena, arguments->option[OPTION_OUT], err);
+}
+
+static void print_plan(Agenda *agenda)
+{
+    const Manifest *manifest = &agenda->manifest;
+    const Pool *pool = &agenda->pool;
+    fprintf(stderr, "sweep    %s", counted(manifest->count, "trial").text);
+    if (manifest->repeats > 1)
+        fprintf(stderr, ", %d seeds of each setting", manifest->repeats);
+    if (manifest->rungs)
+        fprintf(stderr, ", cut to 1 in %d at %s", manifest->factor,
+                counted(manifest->rungs, "rung").text);
+    fprintf(stderr, ", ranked by %s%s\n", manifest->metric,
+            strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0 ? ", as there is no data.valid" : "");
+    if (pool->is_exclusive)
+        fputs("devices  one trial at a time, each as its settings say\n", stderr);
+    else
+        fprintf(stderr, "devices  %d on %s, for up to %s at a time\n", pool->placement.devices,
+                pool->placement.backend->name, counted(pool->lanes, "trial").text);
+    fprintf(stderr, "folder   %s, with each trial's progress under logs/\n", manifest->path);
+    output_warnings(&agenda->warnings);
+}
+
+static int conclude(const Ranking *ranking, Part part)
+{
+    const Manifest *manifest = ranking->manifest;
+    int signal = trials_stop_signal();
+    if (!ranking_round_is_over(ranking) || (signal && ranking->round < manifest->rungs)) {
+        if (signal)
+            fprintf(stderr, "stopped by %s; ", signal_name(signal));
+        fprintf(stderr, "trials remain%s; this command or `lockstep resume` continues them in %s\n",
+                part.count > 1 ? ", which other parts may be running" : "", manifest->path);
+        if (signal)
+            return STATUS_SIGNALLED + signal;
+        return part.count > 1 ? STATUS_DONE : STATUS_FAILED;
+    }
+    /* Another part is between two rounds. */
+    bool goes_on = ranking->round < manifest->rungs && ranking->settings[0].round == ranking->round;
+    if (goes_on || results_best_trial(ranking) >= 0)
+        return STATUS_DONE;
+    fprintf(stderr, "lockstep: the sweep has no finished trial to call best; %s says why\n",
+            FILE_RESULTS);
+    return STATUS_FAILED;
+}
+
+static bool sweep(int *status, Search *search, Agenda *agenda, const Arguments *arguments,
+                  Error *err)
+{
+    Part part;
+    if (!read_part(&part, arguments, err) || !search_read(search, arguments, err) ||
+        !agenda_make(agenda, search, err) || !trials_begin(err) ||
+        !establish(agenda, arguments, err))
+        return false;
+    print_plan(agenda);
+    Ranking ranking;
+    if (!dispatch_sweep(agenda, part, err) ||
+        !results_collect(&ranking, &agenda->arena, &agenda->manifest, err))
+        return false;
+    if (arguments->option[OPTION_JSON])
+        output_json(results_json(&ranking));
+    else
+        results_print(&ranking);
+    fflush(stdout);
+    *status = conclude(&ranking, part);
+    return true;
+}
+
+static int perform(const Arguments *arguments)
+{
+    Search search = {0};
+    Agenda agenda = {0};
+    Error err;
+    int status;
+    if (!sweep(&status, &search, &agenda, arguments, &err))
+        status = command_fail(&err);
+    agenda_free(&agenda);
+    search_free(&search);
+    return status;
+}
+
+const Command sweep_command = {
+    .name = "sweep",
+    .usage = "RECIPE [KEY=A,B,C...] [--out DIR] [--part I/N] [--json]",
+    .summary = "Trains a recipe under many settings, and ranks them.",
+    .details =
+        "Every combination of the listed values is tried, and `seed=1,2,3` repeats each. A\n"
+        "recipe's `sweep` section adds random search and successive halving. Trials share\n"
+        "parallel.devices side by side, and each ends in the weights that it would alone.\n\n"
+        "  --out DIR    a new or empty folder, or one with this sweep, to continue it\n"
+        "  --part I/N   run every Nth trial, from number I (the first is 0): for job arrays\n"
+        "  --json       print the ranking as JSON\n",
+    .subject = "a recipe",
+    .takes_overrides = true,
+    .options = BIT(OPTION_OUT) | BIT(OPTION_PART) | BIT(OPTION_JSON),
+    .perform = perform,
+};

@@ -1,0 +1,310 @@
+#include "cli/sweep/agenda.h"
+
+#include "base/system.h"
+#include "cli/merge.h"
+#include "cli/output.h"
+#include "cli/recorder.h"
+#include "cli/session.h"
+#include "data/loader.h"
+#include "parallel/blocks.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum { MOST_WARNINGS = 12 };
+
+/* A trial, and what decides the data that it reads. */
+typedef struct Reading {
+    uint64_t source;
+    int trial;
+} Reading;
+
+typedef struct Checker {
+    Agenda *agenda;
+    const Search *search;
+    json_t *seen;       /* the first trial of each warning and fingerprint; a model's weights */
+    int warning_count;  /* distinct ones */
+    int64_t most_bytes; /* of the host, for any one trial */
+    Timeline stepwise;  /* of the first trial whose duration is in steps */
+} Checker;
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static uint64_t hash_settings(Job *job, const void *settings, const Section *section, uint64_t seed)
+{
+    Arena *arena = &job->arena;
+    return hash_text(document_write(arena, settings_write(settings, section, arena)), seed);
+}
+
+/* What was noted under this name before; NULL if nothing was, and `value` is now. */
+static const char *recall(const Checker *checker, const char *name, const char *value)
+{
+    const char *before = json_string_value(json_object_get(checker->seen, name));
+    if (!before)
+        json_object_set_new_nocheck(checker->seen, name, json_string(value));
+    return before;
+}
+
+static void warn_once(Checker *checker, const char *topic, int trial, const char *text)
+{
+    Agenda *agenda = checker->agenda;
+    if (!recall(checker, topic, "") && checker->warning_count++ < MOST_WARNINGS)
+        warnings_add(&agenda->warnings, "%s: %s",
+                     manifest_label(&agenda->arena, &agenda->manifest, trial), text);
+}
+
+/* On one device, as it may be run; a count matters only where it is swept or sets the batch. */
+static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int trial, Error *err)
+{
+    Item *document;
+    Recipe recipe;
+    if (!search_document(&document, &job->arena, checker->search, trial, err) ||
+        !settings_read(&recipe, &recipe_section, document, "", &job->arena, err))
+        return false;
+    *stated = recipe.parallel.devices;
+    if (!checker->agenda->pool.is_exclusive && !recipe.batch.per_device) {
+        const char *one = arena_format(&job->arena, "parallel.devices=[%" PRId64 "]",
+                                       stated->ordinals ? stated->ordinals[0] : 0);
+        if (!merge_override(&document, &job->arena, one, recipe.parallel.origin.item->place, err))
+            return false;
+    }
+    return job_place(job, document, err);
+}
+
+static uint64_t data_source(Job *job)
+{
+    const Recipe *recipe = &job->recipe;
+    uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->loss.type);
+    if (data_is_text(&recipe->data))
+        return hash_settings(job, &recipe->model, &model_section, source);
+    return recipe->model.weights.text ? hash_text(recipe->model.weights.text, source) : source;
+}
+
+static void drop_incidentals(Item *map, const Section *section)
+{
+    for (int i = 0; map && map->kind == ITEM_MAP && i < section->field_count; i++) {
+        const Field *field = &section->fields[i];
+        if (field->incidental)
+            item_remove(map, field->key);
+        else if (field->section)
+            drop_incidentals(item_find(map, field->key), field->section);
+    }
+}
+
+/* Loads the starting weights, once for each model, and gives their fingerprint. */
+static bool check_weights(const char **fingerprint, const Checker *checker, Job *job, Error *err)
+{
+    *fingerprint = "";
+    if (!job->recipe.model.weights.text)
+        return true;
+    const char *model = arena_format(&job->arena, "model %" PRIx64,
+                                     hash_settings(job, &job->recipe.model, &model_section,
+                                                   dataset_info(job->dataset)->fingerprint));
+    *fingerprint = json_string_value(json_object_get(checker->seen, model));
+    if (*fingerprint)
+        return true;
+    *fingerprint = arena_format(&job->arena, "%" PRIx64, start_weights_fingerprint(job));
+    recall(checker, model, *fingerprint);
+    Snapshot snapshot;
+    bool loaded =
+        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
+    snapshot_free(&snapshot);
+    return loaded;
+}
+
+static bool take_metric(Manifest *manifest, const Job *job, Error *err)
+{
+    const char *metric =
+        job->recipe.train.best_by == BEST_BY_LOSS ? METRIC_VALID_LOSS : METRIC_VALID_ACCURACY;
+    if (!dataset_info(job->dataset)->samples[SPLIT_VALID])
+        metric = METRIC_TRAIN_LOSS;
+    if (manifest->metric && strcmp(manifest->metric, metric) != 0)
+        return refuse(err,
+                      "it would be ranked by %s, and others by %s; give all trials a data.valid "
+                      "and the same train.best_by",
+                      metric, manifest->metric);
+    manifest->metric = metric;
+    return true;
+}
+
+static void gather_warnings(Checker *checker, Job *job, int trial)
+{
+    for (int i = 0; i < job->warnings.count; i++)
+        warn_once(checker, job->warnings.texts[i], trial, job->warnings.texts[i]);
+    const Timeline *now = &job->timeline;
+    Timeline *first = &checker->stepwise;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && !first->steps)
+        *first = *now;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && now->steps == first->steps &&
+        now->global_batch != first->global_batch)
+        warn_once(
+            checker, "unequal", trial,
+            arena_format(&job->arena,
+                         "train.duration is in steps, so the trials see unequal data: %s "
+                         "here, and %s at a batch of %" PRId64 "; give it in epochs or samples",
+                         counted(now->steps * now->global_batch, "sample").text,
+                         count_text(first->steps * first->global_batch).text, first->global_batch));
+    const Entry *entry = &checker->agenda->manifest.trials[trial];
+    const char *twin = recall(checker, entry->fingerprint, entry->name);
+    if (twin && !checker->agenda->pool.is_exclusive)
+        warn_once(checker, "twin", trial,
+                  arena_format(&job->arena, "it will end in the same weights as %s", twin));
+}
+
+static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Error *err)
+{
+    Agenda *agenda = checker->agenda;
+    Ordinals devices;
+    const char *weights;
+    job->dataset = data;
+    if (!place_trial(job, &devices, checker, trial, err) || !job_open(job, err) ||
+        !check_weights(&weights, checker, job, err) || !take_metric(&agenda->manifest, job, err))
+        return false;
+    int64_t shards = batch_shards(&job->recipe.batch);
+    job->recipe.parallel.devices = (Ordinals){smaller(devices.count, shards), devices.ordinals};
+    Item *resolved = settings_write(&job->recipe, &recipe_section, &job->arena);
+    agenda->demands[trial] = (Demand){
+        .recipe = arena_format(&agenda->arena, "%s", document_write(&job->arena, resolved)),
+        .shards = shards,
+        .workers = job->recipe.data.workers,
+        .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
+    };
+    drop_incidentals(resolved, &recipe_section);
+    uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
+    Entry *entry = &agenda->manifest.trials[trial];
+    entry->steps = job->timeline.steps;
+    entry->fingerprint = arena_format(&agenda->arena, "%016" PRIx64,
+                                      hash_text(document_write(&job->arena, resolved), inputs));
+    checker->most_bytes =
+        larger(checker->most_bytes, blocks_host_bytes(job) / job->placement.devices);
+    gather_warnings(checker, job, trial);
+    return true;
+}
+
+static bool name_trial(Agenda *agenda, int trial, Error *err)
+{
+    return fail_within(err, "%s", manifest_label(&agenda->arena, &agenda->manifest, trial));
+}
+
+static int compare_readings(const void *first, const void *second)
+{
+    const Reading *a = first;
+    const Reading *b = second;
+    return a->source != b->source ? (a->source < b->source ? -1 : 1) : a->trial - b->trial;
+}
+
+/* The first opens the data, and lends it to the others. */
+static bool check_group(Checker *checker, const Reading *readings, int count, Error *err)
+{
+    Job lender = {.report_work = session_report_work};
+    bool checked = check_trial(checker, &lender, NULL, readings[0].trial, err) ||
+                   name_trial(checker->agenda, readings[0].trial, err);
+    for (int i = 1; checked && i < count; i++) {
+        Job job = {0};
+        checked = check_trial(checker, &job, lender.dataset, readings[i].trial, err) ||
+                  name_trial(checker->agenda, readings[i].trial, err);
+        job.dataset = NULL;
+        job_free(&job);
+    }
+    job_free(&lender);
+    return checked;
+}
+
+/* All settings come before any data, which may take long to read. */
+static bool check_all(Checker *checker, Error *err)
+{
+    int count = checker->search->trial_count;
+    Reading *readings = ARENA_NEW(&checker->agenda->arena, Reading, count);
+    for (int trial = 0; trial < count; trial++) {
+        Job job = {0};
+        Ordinals devices;
+        bool placed = place_trial(&job, &devices, checker, trial, err);
+        readings[trial] = (Reading){placed ? data_source(&job) : 0, trial};
+        job_free(&job);
+        if (!placed)
+            return name_trial(checker->agenda, trial, err);
+    }
+    qsort(readings, count, sizeof *readings, compare_readings);
+    for (int first = 0, end = 0; first < count; first = end) {
+        while (end < count && readings[end].source == readings[first].source)
+            end++;
+        if (!check_group(checker, readings + first, end - first, err))
+            return false;
+    }
+    return true;
+}
+
+static bool choose_pool(const Checker *checker, Error *err)
+{
+    Agenda *agenda = checker->agenda;
+    Pool *pool = &agenda->pool;
+    const BatchSettings widest = {.global = MAX_RANKS, .micro = 1};
+    Item *document;
+    Recipe recipe;
+    if (!search_document(&document, &agenda->arena, checker->search, 0, err) ||
+        !settings_read(&recipe, &recipe_section, document, "", &agenda->arena, err) ||
+        !placement_choose(&pool->placement, &recipe.parallel, &widest, false, &agenda->warnings,
+                          err))
+        return false;
+    const SweepSettings *settings = &checker->search->settings;
+    pool->least_width = (int)settings->trial_devices;
+    if (pool->least_width > pool->placement.devices)
+        return settings_refuse(
+            err, &settings->origin, "trial_devices",
+            "it is %d, but the trials share only %s; lower it, or raise parallel.devices",
+            pool->least_width, counted(pool->placement.devices, "device").text);
+    int64_t lanes = smaller(pool->placement.devices / pool->least_width,
+                            system_memory_bytes() / larger(checker->most_bytes, 1));
+    pool->lanes = pool->is_exclusive ? 1 : (int)larger(lanes, 1);
+    return true;
+}
+
+static void list_trials(Agenda *agenda, const Search *search)
+{
+    Arena *arena = &agenda->arena;
+    Manifest *manifest = &agenda->manifest;
+    *manifest = (Manifest){
+        .keys = search->keys,
+        .key_count = search->key_count,
+        .factor = (int)search->settings.halving.factor,
+        .rungs = search->rungs,
+        .repeats = search->repeats,
+        .trials = ARENA_NEW(arena, Entry, search->trial_count),
+        .count = search->trial_count,
+    };
+    for (int trial = 0; trial < manifest->count; trial++) {
+        Entry *entry = &manifest->trials[trial];
+        const Item **values = search_values(arena, search, trial);
+        entry->name = arena_format(arena, "trial-%0*d", manifest->count > 1000 ? 4 : 3, trial);
+        entry->values = ARENA_NEW(arena, const char *, search->key_count);
+        for (int i = 0; i < search->key_count; i++)
+            entry->values[i] = item_line(arena, values[i]);
+    }
+    agenda->demands = ARENA_NEW(arena, Demand, manifest->count);
+    for (int i = 0; i < search->key_count; i++)
+        if (strncmp(search->keys[i], "parallel", strlen("parallel")) == 0 ||
+            strcmp(search->keys[i], "data.workers") == 0)
+            agenda->pool.is_exclusive = true;
+}
+
+bool agenda_make(Agenda *agenda, const Search *search, Error *err)
+{
+    agenda->warnings.arena = &agenda->arena;
+    list_trials(agenda, search);
+    Checker checker = {agenda, search, .seen = json_object()};
+    bool made = check_all(&checker, err) && choose_pool(&checker, err);
+    json_decref(checker.seen);
+    if (checker.warning_count > MOST_WARNINGS)
+        warnings_add(&agenda->warnings, "%d more are in the trials' logs",
+                     checker.warning_count - MOST_WARNINGS);
+    return made;
+}
+
+void agenda_free(Agenda *agenda)
+{
+    arena_free(&agenda->arena);
+}

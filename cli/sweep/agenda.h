@@ -1,0 +1,34 @@
+/* A sweep whose trials have all been checked, as `plan` would, and are ready to run. */
+#pragma once
+
+#include "cli/sweep/manifest.h"
+#include "cli/sweep/search.h"
+
+/* What running a trial takes. */
+typedef struct Demand {
+    const char *recipe; /* resolved, as YAML */
+    int64_t shards;
+    int64_t workers;        /* as data.workers says */
+    int workers_per_device; /* that its data can keep busy */
+} Demand;
+
+/* The devices that the trials share. */
+typedef struct Pool {
+    Placement placement;
+    int least_width; /* the devices of a trial that has the shards for them */
+    int lanes;       /* the most trials at a time */
+    /* `parallel` or data.workers is swept, so each trial runs alone and as its recipe says. */
+    bool is_exclusive;
+} Pool;
+
+typedef struct Agenda {
+    Arena arena;
+    Warnings warnings;
+    Manifest manifest; /* without its folder and command */
+    Demand *demands;
+    Pool pool;
+} Agenda;
+
+/* `agenda` starts zeroed. An error names the trial. */
+bool agenda_make(Agenda *agenda, const Search *search, Error *err);
+void agenda_free(Agenda *agenda);

@@ -1,0 +1,261 @@
+#include "cli/sweep/dispatch.h"
+
+#include "cli/output.h"
+#include "cli/sweep/ranking.h"
+#include "cli/trial.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+enum { FREE = -1 };
+
+/* Where one trial at a time runs. */
+typedef struct Lane {
+    int trial;
+    int lock;
+} Lane;
+
+typedef struct Dispatcher {
+    const Agenda *agenda;
+    const Manifest *manifest;
+    int round;
+    int *queue; /* the trials to run */
+    int queued;
+    int taken;
+    int ended;
+    int busy_devices; /* while the queue lasts */
+    Lane *lanes;
+    Trial *children; /* by lane */
+    int running;
+    int *owners; /* by device of the pool: a lane, or FREE */
+} Dispatcher;
+
+/* A trial on one device wastes nothing on sums, so it gets more only where they would stand idle;
+ * and no more than shorten its step. */
+static int choose_width(const Dispatcher *dispatcher, int64_t shards)
+{
+    const Pool *pool = &dispatcher->agenda->pool;
+    int free_devices = 0;
+    for (int i = 0; i < pool->placement.devices; i++)
+        free_devices += dispatcher->owners[i] == FREE;
+    int64_t takers =
+        smaller(dispatcher->queued - dispatcher->taken + 1, pool->lanes - dispatcher->running);
+    int64_t offered = divide_up(free_devices, takers);
+    int64_t useful = divide_up(shards, divide_up(shards, offered));
+    return (int)larger(useful, smaller(pool->least_width, smaller(offered, shards)));
+}
+
+/* data.workers counts a host's, so the trials divide them as the devices of one run would. */
+static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand, int width)
+{
+    int64_t busy = dispatcher->busy_devices;
+    if (demand->workers != SETTING_WORD)
+        return divide_up(demand->workers * width, busy);
+    int64_t spare_cores = larger(dispatcher->agenda->pool.placement.host_cores - busy, 0);
+    return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);
+}
+
+static void assign_devices(Dispatcher *dispatcher, int lane)
+{
+    const Placement *pool = &dispatcher->agenda->pool.placement;
+    const Demand *demand = &dispatcher->agenda->demands[dispatcher->lanes[lane].trial];
+    Trial *child = &dispatcher->children[lane];
+    int width = choose_width(dispatcher, demand->shards);
+    Item *ordinals = item_new(&child->arena, ITEM_LIST);
+    for (int i = 0; ordinals->count < width; i++) {
+        if (dispatcher->owners[i] != FREE)
+            continue;
+        dispatcher->owners[i] = lane;
+        const char *ordinal =
+            arena_format(&child->arena, "%" PRId64, pool->ordinals ? pool->ordinals[i] : i);
+        item_append(&child->arena, ordinals, item_scalar(&child->arena, ordinal));
+    }
+    trial_add(child, "parallel.devices=%s", item_line(&child->arena, ordinals));
+    trial_add(child, "data.workers=%" PRId64, choose_workers(dispatcher, demand, width));
+}
+
+static void release(Dispatcher *dispatcher, int lane)
+{
+    for (int i = 0; i < dispatcher->agenda->pool.placement.devices; i++)
+        if (dispatcher->owners[i] == lane)
+            dispatcher->owners[i] = FREE;
+    trial_free(&dispatcher->children[lane]);
+    manifest_unlock(dispatcher->lanes[lane].lock);
+}
+
+static bool launch(Dispatcher *dispatcher, int lane, Error *err)
+{
+    const Manifest *manifest = dispatcher->manifest;
+    int trial = dispatcher->lanes[lane].trial;
+    Trial *child = &dispatcher->children[lane];
+    Arena *arena = &child->arena;
+    const char *recipe = dispatcher->agenda->demands[trial].recipe;
+    const char *path = manifest_state_file(arena, manifest, manifest->trials[trial].name, ".yaml");
+    trial_add(child, "run");
+    trial_add(child, "--resume");
+    trial_add(child, "--out=%s", manifest_run_folder(arena, manifest, trial));
+    if (dispatcher->round < manifest->rungs)
+        trial_add(child, "--steps=%" PRId64,
+                  manifest_round_steps(manifest, trial, dispatcher->round));
+    trial_add(child, "--");
+    trial_add(child, "%s", path);
+    if (!dispatcher->agenda->pool.is_exclusive)
+        assign_devices(dispatcher, lane);
+    fprintf(stderr, "starting %s\n", manifest_label(arena, manifest, trial));
+    return file_replace(path, (Bytes){recipe, strlen(recipe)}, err) &&
+           outcome_note_failure(manifest, trial, NULL, err) &&
+           trial_start(child, manifest_log(arena, manifest, trial), err);
+}
+
+/* Passes over a trial that another process has, or has run since the queue was made. */
+static bool start_next(Dispatcher *dispatcher, Error *err)
+{
+    const Manifest *manifest = dispatcher->manifest;
+    int lane = 0;
+    while (dispatcher->children[lane].process)
+        lane++;
+    int trial = dispatcher->queue[dispatcher->taken++];
+    int lock;
+    if (!manifest_lock(&lock, manifest, manifest->trials[trial].name, false, err))
+        return false;
+    if (lock < 0) {
+        fprintf(stderr, "[%d/%d] %s is being run by another process\n", ++dispatcher->ended,
+                dispatcher->queued, manifest->trials[trial].name);
+        return true;
+    }
+    dispatcher->lanes[lane] = (Lane){trial, lock};
+    Outcome outcome = outcome_read(&dispatcher->children[lane].arena, manifest, trial);
+    bool is_settled = outcome_is_settled(&outcome, dispatcher->round);
+    bool launched = !is_settled && launch(dispatcher, lane, err);
+    dispatcher->running += launched;
+    dispatcher->ended += is_settled;
+    if (!launched)
+        release(dispatcher, lane);
+    return launched || is_settled;
+}
+
+static void announce(Dispatcher *dispatcher, Arena *arena, int trial)
+{
+    const Manifest *manifest = dispatcher->manifest;
+    Outcome outcome = outcome_read(arena, manifest, trial);
+    fprintf(stderr, "[%d/%d] %s %s", ++dispatcher->ended, dispatcher->queued,
+            manifest->trials[trial].name, trial_status_names[outcome.status]);
+    if (isfinite(outcome.score))
+        fprintf(stderr, ": %s %.4g", manifest->metric, outcome.score);
+    if (*outcome.error)
+        fprintf(stderr, ": %s", outcome.error);
+    if (outcome.status == TRIAL_FAILED)
+        fprintf(stderr, "; see %s", manifest_log(arena, manifest, trial));
+    fputc('\n', stderr);
+}
+
+static bool await_one(Dispatcher *dispatcher, Error *err)
+{
+    int lane = trial_wait(dispatcher->children, dispatcher->agenda->pool.lanes);
+    Trial *child = &dispatcher->children[lane];
+    int trial = dispatcher->lanes[lane].trial;
+    bool was_stopped = child->ending.status == STATUS_SIGNALLED + SIGINT ||
+                       child->ending.status == STATUS_SIGNALLED + SIGTERM;
+    Error failure;
+    bool noted = was_stopped || trial_succeeded(child, &failure) ||
+                 outcome_note_failure(dispatcher->manifest, trial, &failure, err);
+    announce(dispatcher, &child->arena, trial);
+    release(dispatcher, lane);
+    dispatcher->running--;
+    return noted;
+}
+
+/* After an error, the trials that run are let finish. */
+static bool run_queue(Dispatcher *dispatcher, Error *err)
+{
+    bool is_sound = true;
+    for (Error later;;) {
+        while (is_sound && !trials_stop_signal() && dispatcher->taken < dispatcher->queued &&
+               dispatcher->running < dispatcher->agenda->pool.lanes)
+            is_sound = start_next(dispatcher, err);
+        if (!dispatcher->running)
+            return is_sound;
+        is_sound = await_one(dispatcher, is_sound ? err : &later) && is_sound;
+    }
+}
+
+static void fill_queue(Dispatcher *dispatcher, Arena *arena, const Ranking *ranking, Part part)
+{
+    const Manifest *manifest = dispatcher->manifest;
+    bool *contends = ARENA_NEW(arena, bool, ranking->count);
+    for (int i = 0; i < ranking->count; i++)
+        contends[ranking->settings[i].first_trial / manifest->repeats] =
+            ranking->settings[i].last_round == ranking->round;
+    int place = 0;
+    int64_t shards = 0;
+    for (int trial = 0; trial < manifest->count; trial++) {
+        if (!contends[trial / manifest->repeats] || place++ % part.count != part.index ||
+            outcome_is_settled(&ranking->outcomes[trial], ranking->round))
+            continue;
+        ARENA_APPEND(arena, dispatcher->queue, dispatcher->queued, trial);
+        shards += dispatcher->agenda->demands[trial].shards;
+    }
+    dispatcher->busy_devices = (int)smaller(dispatcher->agenda->pool.placement.devices, shards);
+    if (manifest->rungs && dispatcher->queued)
+        fprintf(stderr, "round %d of %d: %s, to %.3g%% of their steps\n", ranking->round + 1,
+                manifest->rungs + 1, counted(place, "trial").text,
+                100 * pow(manifest->factor, ranking->round - manifest->rungs));
+}
+
+static bool run_round(int *round, const Agenda *agenda, Part part, Error *err)
+{
+    const Pool *pool = &agenda->pool;
+    Arena arena = {0};
+    Ranking ranking;
+    bool done = ranking_read(&ranking, &arena, &agenda->manifest, err);
+    Dispatcher dispatcher = {
+        .agenda = agenda,
+        .manifest = &agenda->manifest,
+        .round = *round = ranking.round,
+        .lanes = ARENA_NEW(&arena, Lane, pool->lanes),
+        .children = ARENA_NEW(&arena, Trial, pool->lanes),
+        .owners = ARENA_NEW(&arena, int, pool->placement.devices),
+    };
+    for (int i = 0; i < pool->placement.devices; i++)
+        dispatcher.owners[i] = FREE;
+    if (done)
+        fill_queue(&dispatcher, &arena, &ranking, part);
+    done = done && run_queue(&dispatcher, err);
+    arena_free(&arena);
+    return done;
+}
+
+/* Each process looks after its own last trial has ended, so the last of all sees the round over.
+ * One in which nothing was scored stays open, for its failed trials to be tried again. */
+static bool close_round(bool *closed, const Manifest *manifest, int round, Error *err)
+{
+    int lock;
+    if (!manifest_lock(&lock, manifest, "rungs", true, err))
+        return false;
+    Arena arena = {0};
+    Ranking ranking;
+    bool read = ranking_read(&ranking, &arena, manifest, err);
+    bool has_scores = false;
+    for (int i = 0; read && i < ranking.count; i++)
+        has_scores = has_scores || ranking.settings[i].round == round;
+    bool is_due = has_scores && ranking.round == round && ranking_round_is_over(&ranking);
+    *closed = is_due || ranking.round > round;
+    bool done = read && (!is_due || ranking_cut(&ranking, err));
+    arena_free(&arena);
+    manifest_unlock(lock);
+    return done;
+}
+
+bool dispatch_sweep(const Agenda *agenda, Part part, Error *err)
+{
+    for (bool closed = true; closed; part = (Part){0, 1}) {
+        int round;
+        if (!run_round(&round, agenda, part, err))
+            return false;
+        if (round == agenda->manifest.rungs || trials_stop_signal())
+            return true;
+        if (!close_round(&closed, &agenda->manifest, round, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,62 @@
+/* A sweep folder: sweep.json, which is written once and lists the trials, and the files through
+ * which any number of processes, on any hosts, work on them together. */
+#pragma once
+
+#include "cli/command.h"
+#include "cli/folder.h"
+
+enum { SWEEP_FORMAT = 1 };
+
+#define FILE_SWEEP "sweep.json"
+#define FILE_RESULTS "results.csv"
+#define FILE_BEST_RECIPE "best.yaml"
+
+#define METRIC_VALID_LOSS "valid loss"
+#define METRIC_VALID_ACCURACY "valid accuracy"
+#define METRIC_TRAIN_LOSS "train loss"
+
+typedef struct Entry {
+    const char *name;    /* of its run folder: "trial-007" */
+    const char **values; /* of each key */
+    int64_t steps;
+    const char *fingerprint; /* of all that bears on its result */
+} Entry;
+
+typedef struct Manifest {
+    const char *path;
+    const char *directory; /* where the command was first given */
+    const char *recipe;
+    const char **overrides;
+    int override_count;
+
+    const char **keys; /* `seed` is the last, if it is swept */
+    int key_count;
+    const char *metric;
+    int factor; /* of halving */
+    int rungs;
+    int repeats; /* consecutive trials that differ in `seed` alone, and so are one setting */
+    Entry *trials;
+    int count;
+} Manifest;
+
+bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *err);
+
+/* Makes the folder hold this sweep, unless it does already, and sets `path`. One that holds
+ * anything else is refused. With a NULL `path`, it is a new one under runs/. */
+bool manifest_establish(Manifest *manifest, Arena *arena, const char *path, Error *err);
+
+/* "trial-007 (lr.base=0.1 seed=2)", without control characters. */
+const char *manifest_label(Arena *arena, const Manifest *manifest, int trial);
+
+/* Round R ends at rung R, counted from 0; the last, number `rungs`, at the trial's own end. */
+int64_t manifest_round_steps(const Manifest *manifest, int trial, int round);
+
+const char *manifest_run_folder(Arena *arena, const Manifest *manifest, int trial);
+const char *manifest_log(Arena *arena, const Manifest *manifest, int trial);
+/* A file of the sweep's own bookkeeping, such as "trial-007" with ".lock". */
+const char *manifest_state_file(Arena *arena, const Manifest *manifest, const char *name,
+                                const char *suffix);
+
+/* Takes the lock of that name. Without `wait`, `lock` is -1 if another process has it. */
+bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool wait, Error *err);
+void manifest_unlock(int lock);

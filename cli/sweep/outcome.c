@@ -1,0 +1,135 @@
+#include "cli/sweep/outcome.h"
+
+#include "cli/output.h"
+#include "cli/record.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#define FAILURE_SUFFIX ".error"
+
+const char *const trial_status_names[] = {
+    [TRIAL_FINISHED] = "finished",     [TRIAL_PAUSED] = "paused",
+    [TRIAL_DROPPED] = "dropped",       [TRIAL_PENDING] = "pending",
+    [TRIAL_UNFINISHED] = "unfinished", [TRIAL_INTERRUPTED] = "interrupted",
+    [TRIAL_DIVERGED] = "diverged",     [TRIAL_FAILED] = "failed",
+};
+
+static double number_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+typedef struct Tail {
+    double after_step;
+    double sum;
+    double count;
+} Tail;
+
+static void add_to_tail(void *context, const json_t *line)
+{
+    Tail *tail = context;
+    if (strcmp(text_at(line, "split"), "train") == 0 &&
+        number_at(line, "step") > tail->after_step && isfinite(number_at(line, "loss"))) {
+        tail->sum += number_at(line, "loss");
+        tail->count++;
+    }
+}
+
+static double late_training_loss(const char *folder, double steps)
+{
+    Tail tail = {.after_step = steps * 0.9};
+    Error ignored; /* one damaged trial must not hide the others */
+    bool read = record_visit_metrics(folder, add_to_tail, &tail, &ignored);
+    return read && tail.count > 0 ? tail.sum / tail.count : NAN;
+}
+
+static void take_scores(Outcome *outcome, const Manifest *manifest, const char *folder,
+                        const json_t *summary)
+{
+    outcome->valid_loss = number_at(json_object_get(summary, "valid"), "loss");
+    outcome->valid_accuracy = number_at(json_object_get(summary, "valid"), "accuracy");
+    outcome->train_loss = late_training_loss(folder, outcome->steps);
+    if (strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0)
+        outcome->score = outcome->train_loss;
+    else if (strcmp(manifest->metric, METRIC_VALID_LOSS) == 0)
+        outcome->score = outcome->valid_loss;
+    else
+        outcome->score = outcome->valid_accuracy;
+}
+
+static TrialStatus status_of(const json_t *summary, const char *folder)
+{
+    const char *status = text_at(summary, "status");
+    if (json_is_true(json_object_get(summary, "paused")))
+        return TRIAL_PAUSED;
+    for (int i = 0; i < COUNT_OF(trial_status_names); i++)
+        if (strcmp(status, trial_status_names[i]) == 0)
+            return i;
+    return folder_holds_run(folder) ? TRIAL_UNFINISHED : TRIAL_PENDING;
+}
+
+static void take_failure(Outcome *outcome, Arena *arena, const char *note)
+{
+    MappedFile file;
+    Error absent;
+    if (!file_map(&file, note, &absent))
+        return;
+    outcome->status = TRIAL_FAILED;
+    outcome->error = file.size ? arena_format(arena, "%.*s", (int)file.size, file.bytes) : "";
+    file_unmap(&file);
+}
+
+Outcome outcome_read(Arena *arena, const Manifest *manifest, int trial)
+{
+    const char *folder = manifest_run_folder(arena, manifest, trial);
+    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    Outcome outcome = {
+        .status = status_of(summary, folder),
+        .error = arena_format(arena, "%s", text_at(summary, "error")),
+        .round = -1,
+        .score = NAN,
+        .valid_loss = NAN,
+        .valid_accuracy = NAN,
+        .train_loss = NAN,
+        .steps = number_at(summary, "steps"),
+        .samples = number_at(summary, "samples"),
+        .samples_per_second = number_at(summary, "samples_per_second"),
+        .training_seconds = number_at(summary, "training_seconds"),
+    };
+    if (outcome.status == TRIAL_DIVERGED)
+        outcome.error = arena_format(arena, "a value was not finite at step %.0f",
+                                     number_at(summary, "diverged_step"));
+    else if (outcome.status != TRIAL_FINISHED)
+        take_failure(
+            &outcome, arena,
+            manifest_state_file(arena, manifest, manifest->trials[trial].name, FAILURE_SUFFIX));
+    if (outcome.status == TRIAL_FINISHED || outcome.status == TRIAL_PAUSED) {
+        take_scores(&outcome, manifest, folder, summary);
+        while (outcome.round < manifest->rungs &&
+               (double)manifest_round_steps(manifest, trial, outcome.round + 1) <= outcome.steps)
+            outcome.round++;
+    }
+    json_decref(summary);
+    return outcome;
+}
+
+bool outcome_note_failure(const Manifest *manifest, int trial, const Error *failure, Error *err)
+{
+    Arena arena = {0};
+    const char *note =
+        manifest_state_file(&arena, manifest, manifest->trials[trial].name, FAILURE_SUFFIX);
+    if (!failure)
+        unlink(note);
+    bool noted =
+        !failure || file_replace(note, (Bytes){failure->message, strlen(failure->message)}, err);
+    arena_free(&arena);
+    return noted;
+}

@@ -1,0 +1,171 @@
+#include "cli/sweep/ranking.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *cut_file(Arena *arena, const Manifest *manifest, int round)
+{
+    return manifest_state_file(arena, manifest, arena_format(arena, "rung-%d", round + 1), ".json");
+}
+
+/* The settings are still in the order of their trials. */
+static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
+{
+    for (; ranking->round < ranking->manifest->rungs; ranking->round++) {
+        const char *path = cut_file(arena, ranking->manifest, ranking->round);
+        json_error_t error;
+        json_t *kept = json_load_file(path, 0, &error);
+        if (!kept && json_error_code(&error) == json_error_cannot_open_file)
+            return true;
+        bool is_sound = json_is_array(kept);
+        for (size_t i = 0; is_sound && i < json_array_size(kept); i++) {
+            json_int_t setting = json_integer_value(json_array_get(kept, i));
+            is_sound = setting >= 0 && setting < ranking->count;
+            if (is_sound)
+                ranking->settings[setting].last_round = ranking->round + 1;
+        }
+        json_decref(kept);
+        if (!is_sound)
+            return refuse(err, "%s is damaged; restore it, or sweep into a new folder", path);
+    }
+    return true;
+}
+
+/* Over the repeats that have come furthest, since scores of different rounds do not compare. */
+static void average(Setting *setting, const Outcome *outcomes, int count)
+{
+    Standing *standing = &setting->standing;
+    setting->round = -1;
+    for (int i = 0; i < count; i++)
+        if (isfinite(outcomes[i].score))
+            setting->round = (int)larger(setting->round, outcomes[i].round);
+    setting->round = (int)smaller(setting->round, setting->last_round);
+    double mean = 0;
+    double squares = 0;
+    for (int i = 0; i < count; i++) {
+        if (!isfinite(outcomes[i].score) || outcomes[i].round < setting->round)
+            continue;
+        double step = outcomes[i].score - mean;
+        mean += step / ++standing->scored;
+        squares += step * (outcomes[i].score - mean);
+    }
+    standing->mean = standing->scored ? mean : NAN;
+    standing->spread = standing->scored > 1 ? sqrt(squares / (standing->scored - 1)) : NAN;
+}
+
+static void gather(Setting *setting, const Ranking *ranking, Arena *arena)
+{
+    const Manifest *manifest = ranking->manifest;
+    Standing *standing = &setting->standing;
+    Outcome *outcomes = &ranking->outcomes[setting->first_trial];
+    TrialStatus worst = TRIAL_FINISHED;
+    for (int i = 0; i < manifest->repeats; i++) {
+        outcomes[i] = outcome_read(arena, manifest, setting->first_trial + i);
+        if (outcomes[i].status == TRIAL_PAUSED && setting->last_round < ranking->round)
+            outcomes[i].status = TRIAL_DROPPED;
+        worst = larger(worst, outcomes[i].status);
+        const char *folder = manifest_run_folder(arena, manifest, setting->first_trial + i);
+        if (folder_holds_run(folder))
+            ARENA_APPEND(arena, standing->folders, standing->folder_count, folder);
+    }
+    standing->values = manifest->trials[setting->first_trial].values;
+    standing->status = trial_status_names[worst];
+    setting->is_broken = worst == TRIAL_DIVERGED || worst == TRIAL_FAILED;
+    average(setting, outcomes, manifest->repeats);
+    setting->cost = ranking->higher_is_better ? -standing->mean : standing->mean;
+}
+
+static int compare_settings(const void *first, const void *second)
+{
+    const Setting *a = first;
+    const Setting *b = second;
+    if (!a->standing.scored != !b->standing.scored)
+        return a->standing.scored ? -1 : 1;
+    if (a->is_broken != b->is_broken)
+        return a->is_broken ? 1 : -1;
+    if (a->round != b->round)
+        return b->round - a->round;
+    if (a->cost < b->cost || b->cost < a->cost)
+        return a->cost < b->cost ? -1 : 1;
+    return a->first_trial - b->first_trial;
+}
+
+bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Error *err)
+{
+    int count = manifest->count / manifest->repeats;
+    bool sweeps_seed = strcmp(manifest->keys[manifest->key_count - 1], "seed") == 0;
+    *ranking = (Ranking){
+        .manifest = manifest,
+        .key_count = manifest->key_count - sweeps_seed,
+        .higher_is_better = strcmp(manifest->metric, METRIC_VALID_ACCURACY) == 0,
+        .outcomes = ARENA_NEW(arena, Outcome, manifest->count),
+        .settings = ARENA_NEW(arena, Setting, count),
+        .count = count,
+    };
+    if (!read_cuts(ranking, arena, err))
+        return false;
+    for (int i = 0; i < count; i++) {
+        ranking->settings[i].first_trial = i * manifest->repeats;
+        gather(&ranking->settings[i], ranking, arena);
+    }
+    qsort(ranking->settings, count, sizeof *ranking->settings, compare_settings);
+    return true;
+}
+
+bool ranking_round_is_over(const Ranking *ranking)
+{
+    for (int i = 0; i < ranking->count; i++) {
+        const Setting *setting = &ranking->settings[i];
+        for (int repeat = 0; repeat < ranking->manifest->repeats; repeat++) {
+            const Outcome *outcome = &ranking->outcomes[setting->first_trial + repeat];
+            if (setting->last_round == ranking->round && outcome->status != TRIAL_FAILED &&
+                !outcome_is_settled(outcome, ranking->round))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool ranking_cut(const Ranking *ranking, Error *err)
+{
+    const Manifest *manifest = ranking->manifest;
+    int contenders = 0;
+    for (int i = 0; i < ranking->count; i++)
+        contenders += ranking->settings[i].last_round == ranking->round;
+    json_t *kept = json_array();
+    size_t places = divide_up(contenders, manifest->factor);
+    for (int i = 0; i < ranking->count && json_array_size(kept) < places; i++)
+        if (ranking->settings[i].round == ranking->round)
+            json_array_append_new(
+                kept, json_integer(ranking->settings[i].first_trial / manifest->repeats));
+    Arena arena = {0};
+    size_t size = json_dumpb(kept, NULL, 0, 0);
+    char *text = arena_allocate(&arena, size);
+    json_dumpb(kept, text, size, 0);
+    json_decref(kept);
+    bool written =
+        file_replace(cut_file(&arena, manifest, ranking->round), (Bytes){text, size}, err);
+    arena_free(&arena);
+    return written;
+}
+
+bool standings_read(Standings *standings, Arena *arena, const char *path, Error *err)
+{
+    Manifest manifest;
+    Ranking ranking;
+    if (!manifest_read(&manifest, arena, path, err) ||
+        !ranking_read(&ranking, arena, &manifest, err))
+        return false;
+    *standings = (Standings){
+        .keys = manifest.keys,
+        .key_count = ranking.key_count,
+        .metric = manifest.metric,
+        .higher_is_better = ranking.higher_is_better,
+        .ranked = ARENA_NEW(arena, Standing, ranking.count),
+        .count = ranking.count,
+    };
+    for (int i = 0; i < ranking.count; i++)
+        standings->ranked[i] = ranking.settings[i].standing;
+    return true;
+}

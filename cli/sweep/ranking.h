@@ -1,0 +1,33 @@
+/* All of a sweep's trials as they stand, grouped into settings and ranked; and halving's cuts. */
+#pragma once
+
+#include "cli/sweep/outcome.h"
+#include "cli/sweep/standings.h"
+
+typedef struct Setting {
+    Standing standing;
+    int first_trial;
+    int last_round; /* that it may take part in, as far as the cuts have gone */
+    int round;      /* at whose end its mean was taken; -1 without one */
+    bool is_broken; /* a repeat diverged or failed */
+    double cost;    /* the mean, with its sign such that lower is better */
+} Setting;
+
+typedef struct Ranking {
+    const Manifest *manifest;
+    int key_count; /* without `seed` */
+    bool higher_is_better;
+    int round;         /* the one that is open: the number of cuts made */
+    Outcome *outcomes; /* by trial */
+    /* Those whose repeats all ran come first, then those that went further, then by the mean. */
+    Setting *settings;
+    int count;
+} Ranking;
+
+bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Error *err);
+
+/* Whether every trial of the open round has reached its end, diverged or failed. */
+bool ranking_round_is_over(const Ranking *ranking);
+
+/* Ends the open round for good: records which settings go on. The caller has the lock. */
+bool ranking_cut(const Ranking *ranking, Error *err);

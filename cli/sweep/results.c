@@ -1,0 +1,206 @@
+/* The files that a sweep ends with. */
+#include "cli/sweep/results.h"
+
+#include "base/numeral.h"
+#include "cli/output.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct Figure {
+    const char *name;
+    size_t offset;
+} Figure;
+
+#define FIGURE(member)                     \
+    {                                      \
+#member, offsetof(Outcome, member) \
+    }
+static const Figure figures[] = {
+    FIGURE(valid_loss), FIGURE(valid_accuracy),     FIGURE(train_loss),       FIGURE(steps),
+    FIGURE(samples),    FIGURE(samples_per_second), FIGURE(training_seconds),
+};
+
+static double figure_of(const Outcome *outcome, Figure figure)
+{
+    return *(const double *)((const char *)outcome + figure.offset);
+}
+
+static bool is_number(Numeral *numeral, const char *value)
+{
+    return numeral_parse(numeral, value) && numeral->in_range;
+}
+
+static void write_number(FILE *file, double number)
+{
+    fputc(',', file);
+    if (isfinite(number))
+        fprintf(file, "%.*g", JSON_DIGITS, number);
+}
+
+static void write_text(FILE *file, const char *text)
+{
+    fputc(',', file);
+    if (*text == '-' || text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789._-")])
+        csv_write_text(file, text);
+    else
+        fputs(text, file);
+}
+
+static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
+{
+    const Manifest *manifest = ranking->manifest;
+    const Standing *standing = &ranking->settings[rank].standing;
+    const Outcome *outcome = &ranking->outcomes[trial];
+    if (standing->scored)
+        fprintf(file, "%d", rank + 1);
+    write_text(file, manifest->trials[trial].name);
+    for (int i = 0; i < manifest->key_count; i++) {
+        const char *value = manifest->trials[trial].values[i];
+        Numeral numeral;
+        if (is_number(&numeral, value) && !strchr(value, '_'))
+            fprintf(file, ",%s", value + (*value == '+'));
+        else
+            write_text(file, value);
+    }
+    fprintf(file, ",%s", trial_status_names[outcome->status]);
+    for (int i = 0; i < COUNT_OF(figures); i++)
+        write_number(file, figure_of(outcome, figures[i]));
+    write_number(file, standing->mean);
+    write_number(file, standing->spread);
+    write_number(file, standing->scored);
+    write_text(file, outcome->error);
+    fputc('\n', file);
+}
+
+static bool write_csv(const Ranking *ranking, Arena *arena, Error *err)
+{
+    const Manifest *manifest = ranking->manifest;
+    char *text = NULL;
+    size_t size = 0;
+    FILE *file = open_memstream(&text, &size);
+    if (!file)
+        return fail_memory(err, "no memory to write " FILE_RESULTS);
+    fputs("rank,trial", file);
+    for (int i = 0; i < manifest->key_count; i++)
+        write_text(file, manifest->keys[i]);
+    fputs(",status", file);
+    for (int i = 0; i < COUNT_OF(figures); i++)
+        fprintf(file, ",%s", figures[i].name);
+    fputs(",mean,spread,count,error\n", file);
+    for (int rank = 0; rank < ranking->count; rank++)
+        for (int repeat = 0; repeat < manifest->repeats; repeat++)
+            write_row(file, ranking, rank, ranking->settings[rank].first_trial + repeat);
+    bool written =
+        (fclose(file) == 0 || fail_memory(err, "no memory to write " FILE_RESULTS)) &&
+        file_replace(folder_file(arena, manifest->path, FILE_RESULTS), (Bytes){text, size}, err);
+    free(text);
+    return written;
+}
+
+int results_best_trial(const Ranking *ranking)
+{
+    for (int rank = 0; rank < ranking->count; rank++) {
+        int first = ranking->settings[rank].first_trial;
+        for (int trial = first; trial < first + ranking->manifest->repeats; trial++)
+            if (ranking->outcomes[trial].status == TRIAL_FINISHED)
+                return trial;
+    }
+    return -1;
+}
+
+/* Not the trial's recipe.yaml, which names the devices that happened to be free. */
+static bool write_best(const Ranking *ranking, Arena *arena, Error *err)
+{
+    const Manifest *manifest = ranking->manifest;
+    const char *path = folder_file(arena, manifest->path, FILE_BEST_RECIPE);
+    int trial = results_best_trial(ranking);
+    if (trial < 0) {
+        unlink(path);
+        return true;
+    }
+    const char *name = manifest->trials[trial].name;
+    MappedFile recipe;
+    if (!file_map(&recipe, manifest_state_file(arena, manifest, name, ".yaml"), err))
+        return false;
+    const char *text = arena_format(arena, "# The best by %s: %s\n%.*s", manifest->metric, name,
+                                    (int)recipe.size, recipe.size ? (char *)recipe.bytes : "");
+    file_unmap(&recipe);
+    return file_replace(path, (Bytes){text, strlen(text)}, err);
+}
+
+bool results_collect(Ranking *ranking, Arena *arena, const Manifest *manifest, Error *err)
+{
+    int lock;
+    if (!manifest_lock(&lock, manifest, "results", true, err))
+        return false;
+    bool collected = ranking_read(ranking, arena, manifest, err) &&
+                     write_csv(ranking, arena, err) && write_best(ranking, arena, err);
+    manifest_unlock(lock);
+    return collected;
+}
+
+bool sweep_collect(const char *path, Error *err)
+{
+    Arena arena = {0};
+    Manifest manifest;
+    Ranking ranking;
+    bool collected = manifest_read(&manifest, &arena, path, err) &&
+                     results_collect(&ranking, &arena, &manifest, err);
+    arena_free(&arena);
+    return collected;
+}
+
+static json_t *values_json(const Manifest *manifest, int trial, int key_count)
+{
+    json_t *values = json_object();
+    for (int i = 0; i < key_count; i++) {
+        const char *value = manifest->trials[trial].values[i];
+        Numeral numeral;
+        json_t *typed = NULL;
+        if (is_number(&numeral, value))
+            typed = numeral.exact ? json_integer(numeral.integer) : json_real(numeral.value);
+        json_object_set_new(values, manifest->keys[i], typed ? typed : json_text(value));
+    }
+    return values;
+}
+
+static json_t *trial_json(const Ranking *ranking, int trial)
+{
+    const Manifest *manifest = ranking->manifest;
+    const Outcome *outcome = &ranking->outcomes[trial];
+    json_t *json = json_pack("{s:s, s:o, s:s, s:o*}", "name", manifest->trials[trial].name,
+                             "values", values_json(manifest, trial, manifest->key_count), "status",
+                             trial_status_names[outcome->status], "error",
+                             *outcome->error ? json_text(outcome->error) : NULL);
+    for (int i = 0; i < COUNT_OF(figures); i++)
+        json_object_set_new(json, figures[i].name, json_number(figure_of(outcome, figures[i])));
+    return json;
+}
+
+json_t *results_json(const Ranking *ranking)
+{
+    const Manifest *manifest = ranking->manifest;
+    json_t *ranked = json_array();
+    for (int i = 0; i < ranking->count; i++) {
+        const Setting *setting = &ranking->settings[i];
+        json_t *trials = json_array();
+        for (int repeat = 0; repeat < manifest->repeats; repeat++)
+            json_array_append_new(trials, trial_json(ranking, setting->first_trial + repeat));
+        const JsonMember members[] = {
+            {"values", values_json(manifest, setting->first_trial, ranking->key_count)},
+            {"status", json_string(setting->standing.status)},
+            {"mean", json_number(setting->standing.mean)},
+            {"spread", json_number(setting->standing.spread)},
+            {"count", json_integer(setting->standing.scored)},
+            {"trials", trials},
+        };
+        json_array_append_new(ranked, json_members(members, COUNT_OF(members)));
+    }
+    int best = results_best_trial(ranking);
+    return json_pack("{s:o, s:s, s:b, s:s?, s:o}", "folder", json_text(manifest->path), "metric",
+                     manifest->metric, "higher_is_better", ranking->higher_is_better, "best",
+                     best < 0 ? NULL : manifest->trials[best].name, "ranked", ranked);
+}
