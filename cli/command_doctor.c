@@ -31,6 +31,10 @@ static int perform(const Arguments *arguments)
     bool as_json = arguments->option[OPTION_JSON];
     if (!as_json)
         machine_print(machine);
+    if (test && !as_json)
+        printf("\nSelf-test of %s against the CPU's portable kernels, with the largest relative "
+               "differences:\n\n",
+               machine->gpus.devices ? "GPU 0" : "the CPU");
     if (test)
         self_test_run(test, (double)timeout);
     if (as_json) {

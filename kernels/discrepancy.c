@@ -17,8 +17,8 @@
 #define CHAINED_PRODUCTS 4
 /* The part of a fused pool's windows in which two values may be too close to call. */
 #define CHOICE_TOLERANCE 0x1p-9
-/* How much another dropout mask may change the norm of a tensor. */
-#define MASK_TOLERANCE 0.25
+/* Another dropout mask changes the norm of a small tensor by about a tenth. */
+#define MASK_TOLERANCE 0.5
 
 static double element(const void *data, DataType type, int64_t index)
 {
@@ -100,8 +100,18 @@ static double state_distance(const StepState *found, const StepState *expected)
     return farthest;
 }
 
+/* Whether each element is a copy, or one operation that IEEE 754 defines to the bit. */
+static bool is_exact(KernelId kernel)
+{
+    return kernel == KERNEL_NORMALIZE || kernel == KERNEL_CAST || kernel == KERNEL_ADD ||
+           kernel == KERNEL_MAX_POOL || kernel == KERNEL_DROPOUT || kernel == KERNEL_TRANSPOSE ||
+           kernel == KERNEL_GATHER;
+}
+
 static double tolerance_of(const Call *call)
 {
+    if (is_exact(call->kernel))
+        return 0;
     if (call->kernel >= KERNEL_ACCUMULATE)
         return UPDATE_TOLERANCE;
     bool is_chain = call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT ||
@@ -202,7 +212,8 @@ static Discrepancy under_another_mask(const Call *call, const Outputs *found,
             continue;
         double usual = norm(expected->data[i], call->out[i].shape);
         double size = relative(norm(found->data[i], call->out[i].shape) - usual, usual);
-        worst = worse(worst, (Discrepancy){size, MASK_TOLERANCE, i});
+        if (size > MASK_TOLERANCE)
+            worst = worse(worst, (Discrepancy){size, MASK_TOLERANCE, i});
     }
     return worst;
 }

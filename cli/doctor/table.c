@@ -86,10 +86,6 @@ static void print_failures(const SelfTest *test, int row)
 
 void self_test_print(const SelfTest *test)
 {
-    bool is_cpu = test->backend->is_host;
-    printf("\nSelf-test of %s against the CPU's portable kernels, with the largest relative "
-           "differences:\n\n",
-           is_cpu ? "the CPU" : "GPU 0");
     print_row(test, -1);
     for (int row = 0; row < ROW_COUNT; row++)
         if (row_state(test, row) != ROW_HIDDEN)
@@ -99,10 +95,12 @@ void self_test_print(const SelfTest *test)
         print_failures(test, row);
     if (*test->detour)
         printf("Slower than it could be: %s\n", test->detour);
+    if (count_rows(test, ROW_HIDDEN) == ROW_COUNT)
+        puts("No model needs those kernels in that precision; widen --only.");
     int passed = count_rows(test, ROW_PASSED);
     printf("%s: %d of %s passed in %.1f s.%s\n", self_test_passed(test) ? "PASSED" : "FAILED",
            passed, counted(ROW_COUNT - count_rows(test, ROW_HIDDEN), "row").text, test->seconds,
-           is_cpu ? " No GPU was tested." : "");
+           test->backend->is_host ? " No GPU was tested." : "");
 }
 
 static json_t *finding_json(const Finding *finding)
