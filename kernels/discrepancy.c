@@ -153,7 +153,7 @@ static Discrepancy of_output(const Call *call, int output, const void *found, co
 
 static Discrepancy worse(Discrepancy a, Discrepancy b)
 {
-    return discrepancy_share(b) > discrepancy_share(a) || !a.size ? b : a;
+    return discrepancy_share(b) > discrepancy_share(a) ? b : a;
 }
 
 /* A tensor of attention and its gradient, in bf16. */
@@ -225,13 +225,27 @@ static bool may_have_own_mask(const Call *call)
            ((const AttentionParameters *)call->parameters)->dropout.threshold;
 }
 
+/* Weights that agree may still round apart, so the copy is held against the device's own. */
+static Discrepancy of_working_copy(const Call *call, const Outputs *found)
+{
+    const uint32_t *weights = found->data[0];
+    const uint16_t *working = found->data[OPTIMIZER_WORKING];
+    int64_t count = shape_elements(call->out[0].shape), unequal = 0;
+    for (int64_t i = 0; i < count; i++)
+        unequal += working[i] != (weights[i] + 0x7fff + (weights[i] >> 16 & 1)) >> 16;
+    return (Discrepancy){(double)unequal / (double)count, 0, OPTIMIZER_WORKING};
+}
+
 Discrepancy discrepancy_of(const Call *call, const Outputs *found, const Outputs *expected)
 {
     if (may_have_own_mask(call))
         return under_another_mask(call, found, expected);
-    Discrepancy worst = {0};
+    bool is_optimizer = call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW;
+    Discrepancy worst = {.tolerance = tolerance_of(call)};
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (call->out[i].data)
-            worst = worse(worst, of_output(call, i, found->data[i], expected->data[i]));
+            worst = worse(worst, is_optimizer && i == OPTIMIZER_WORKING
+                                     ? of_working_copy(call, found)
+                                     : of_output(call, i, found->data[i], expected->data[i]));
     return worst;
 }
