@@ -38,13 +38,14 @@ const Specimen specimens[] = {
      "batch: {global: 16, micro: 8, norm_group: 4}\n"
      "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2),
      false},
-    /* Odd channels, which take the narrow ones. */
+    /* Odd channels, which take the narrow ones; and more of them than a block has threads. */
     {"layers_odd",
-     "data: {format: synthetic, size: [9, 7], classes: 3, samples: 16, valid: 20%}\n"
+     "data: {format: synthetic, size: [7, 5], classes: 3, samples: 16, valid: 20%}\n"
      "model: {layers: [\n"
+     "  conv: {channels: 259, kernel: 1}, group_norm: 1, conv: {channels: 3, kernel: 1},\n"
      "  conv: {channels: 9, kernel: [3, 2], padding: 1}, group_norm: 3, relu, max_pool: 2, silu,\n"
      "  residual: [conv: {channels: 9, kernel: 1}, batch_norm], relu, layer_norm, avg_pool: 2,\n"
-     "  flatten, dropout: 0.25, linear: 5, gelu, linear: 1]}\n"
+     "  flatten, dropout: 0.25, linear: 259, layer_norm, gelu, linear: 1]}\n"
      "loss: mse\n"
      "batch: {global: 5}\n"
      "optimizer: {type: lamb, weight_decay: 0.1}\n" FEW_STEPS(2),
