@@ -17,7 +17,7 @@ static void warn(const Error *err)
 
 static bool check_folder(const char *path, Error *err)
 {
-    if (folder_has(path, FILE_SCALE) || folder_check_run(path, err))
+    if (folder_holds_sweep(path) || folder_has(path, FILE_SCALE) || folder_check_run(path, err))
         return true;
     if (!folder_has(path, FILE_RECIPE))
         error_append(err, "name the folders of runs, of a sweep or of `scale --out`");
@@ -48,7 +48,8 @@ static bool check_page(const char *page, Error *err)
 static void update_folder(const char *path)
 {
     Error err;
-    if (folder_holds_run(path) && !events_supply(path, &err))
+    if (folder_holds_sweep(path) ? !sweep_collect(path, &err)
+                                 : folder_holds_run(path) && !events_supply(path, &err))
         warn(&err);
 }
 
@@ -71,13 +72,13 @@ static bool report(Arena *arena, const Arguments *arguments, Error *err)
         page = count == 1 ? folder_file(arena, folders[0], FILE_REPORT) : FILE_REPORT;
     if (!check_page(page, err) || !folder_make(dirname(arena_format(arena, "%s", page)), err))
         return false;
+    for (int i = 0; i < count; i++)
+        update_folder(folders[i]);
     if (!report_write(page, folders, count, err)) {
         if (err->kind == ERROR_RUN)
             error_append(err, "choose another place with --out");
         return false;
     }
-    for (int i = 0; i < count; i++)
-        update_folder(folders[i]);
     printf("wrote %s\n", page);
     return true;
 }

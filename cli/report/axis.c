@@ -99,9 +99,9 @@ static void add_even_ticks(Axis *axis, Notation notation)
 
 static void add_decade_ticks(Axis *axis, double decades, Notation notation)
 {
-    int stride = (int)ceil(decades / WANTED_TICKS);
+    int stride = (int)ceil(decades / (WANTED_TICKS + 2));
     int first = stride * (int)floor(log10(axis->extent.low) / stride);
-    for (int i = 0; i <= WANTED_TICKS + 1; i++) {
+    for (int i = 0; i < AXIS_MAX_TICKS; i++) {
         double power = pow(10, first + i * stride);
         add_round_tick(axis, power, notation);
         if (decades < 2.2) {

@@ -37,7 +37,9 @@ static bool show_folders(Page *page, const char *const *folders, int count, Erro
     int run_count = 0;
     for (int i = 0; i < count; i++) {
         bool shown = true;
-        if (folder_has(folders[i], FILE_SCALE))
+        if (folder_holds_sweep(folders[i]))
+            shown = show_sweep(page, folders[i], err);
+        else if (folder_has(folders[i], FILE_SCALE))
             shown = show_scale(page, folders[i], err);
         else
             runs[run_count++] = folders[i];

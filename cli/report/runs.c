@@ -1,6 +1,6 @@
 #include "cli/report/runs.h"
 
-#include "cli/report/chart.h"
+#include "cli/report/page.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,19 +21,23 @@ static const struct {
     [LEARNING_RATE] = {false, "lr"},
     [GRADIENT_NORM] = {false, "grad_norm"},
     [NOISE_SCALE] = {false, "noise_scale"},
-    [SPEED] = {false, "step_seconds"},
+    [SPEED] = {false, NULL}, /* since the line before */
 };
 
 static void take_line(void *context, const MetricsLine *line)
 {
     Run *run = context;
-    for (int i = 0; i < MEASURE_COUNT; i++)
+    double before[MEASURE_COUNT];
+    for (int i = 0; i < MEASURE_COUNT; i++) {
+        before[i] = run->reached[i];
         run->reached[i] = metrics_number(line, measure_keys[i]);
+    }
+    double speed = (run->reached[BY_SAMPLES] - before[BY_SAMPLES]) /
+                   (run->reached[BY_SECONDS] - before[BY_SECONDS]);
     for (int i = 0; i < QUANTITY_COUNT; i++) {
         if (sources[i].validates != line->validates)
             continue;
-        double value = metrics_number(line, sources[i].key);
-        run->latest[i] = i == SPEED ? (double)run->record.recipe.batch.global / value : value;
+        run->latest[i] = i == SPEED ? speed : metrics_number(line, sources[i].key);
         if (run->curves)
             curve_add(&run->curves[i], run->reached, run->latest[i]);
     }
@@ -50,9 +54,9 @@ static void take_summary(Run *run, const json_t *summary)
 }
 
 /* The more curves share a chart, the less detail each can show. */
-static int curve_room(int index, int expected)
+static int curve_room(int expected)
 {
-    return expected == 1 ? 320 : index < CHART_COLOURS ? 128 : 64;
+    return expected == 1 ? 192 : expected <= RUNS_FEW ? 128 : 64;
 }
 
 bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int expected,
@@ -64,7 +68,7 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
     if (runs->count < RUNS_DRAWN)
         run.curves = ARENA_NEW(arena, Curve, QUANTITY_COUNT);
     for (int i = 0; run.curves && i < QUANTITY_COUNT; i++)
-        run.curves[i] = curve_new(arena, curve_room(runs->count, expected));
+        run.curves[i] = curve_new(arena, curve_room(expected));
     bool read = record_open(&run.record, arena, path, err);
     json_t *valid = json_object_get(run.record.summary, "valid");
     /* Only the page of one run lists them, and they may be thousands. */

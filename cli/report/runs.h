@@ -6,6 +6,8 @@
 
 /* The curves of the first few are read, and drawn. */
 enum { RUNS_DRAWN = 24 };
+/* More than these crowd a chart. */
+enum { RUNS_FEW = 3 };
 
 typedef enum Quantity {
     TRAIN_LOSS,

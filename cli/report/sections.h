@@ -17,6 +17,8 @@ void show_differences(Page *page, const Runs *runs);
 
 /* The metric over the swept keys. */
 void show_landscape(Page *page, const Standings *standings);
+/* "#1 (64, 0.1)": the rank, from 0 here, and the values. */
+const char *standing_text(Arena *arena, const Standings *standings, int rank);
 Notation standings_notation(const Standings *standings);
 
 /* Bars of the `time` of summaries or of trials. */

@@ -29,7 +29,7 @@ static const Panel panels_of_many[] = {
     {"Validation accuracy", VALID_ACCURACY, NOTATION_PERCENT, false, false},
     {"Validation perplexity", VALID_PERPLEXITY, NOTATION_NUMBER, true, false},
     {"Training accuracy", TRAIN_ACCURACY, NOTATION_PERCENT, false, false},
-    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, false, false},
+    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, true, false},
     {"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, true, false},
     {"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, true, false},
 };
@@ -77,7 +77,8 @@ static Plot plot_of(Page *page, const Panel *panel, const Runs *runs)
     return plot;
 }
 
-/* Neither a run that diverged nor a spike may flatten the rest, but where runs begin is shown. */
+/* Neither a run that diverged nor a spike may flatten the rest, but where curves begin, and where
+ * they fall to, is shown. */
 static Extent value_extent(const Plot *plot, bool logarithmic)
 {
     bool has_sound_run = false;
@@ -104,8 +105,8 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
         }
         if (curve->first > 0 && plot->panel->quantity != NOISE_SCALE) {
             extent_widen(&starts, curve->first);
-            extent_widen(&starts,
-                         has_sound_run && curve->last > 0 ? fmin(curve->first, curve->last) : NAN);
+            if (curve->last > 0 && plot->panel->quantity != LEARNING_RATE)
+                extent_widen(&starts, fmin(curve->first, curve->last));
         }
     }
     if (plot->panel->has_outliers) {
@@ -259,7 +260,7 @@ void show_curves(Page *page, const Runs *runs, const char *note)
     bool is_alone = runs->count == 1;
     page_section(page, "Curves", note);
     show_controls(page, runs);
-    page_print(page, "<div class='grid curves'>\n");
+    page_print(page, "<div class='grid curves%s'>\n", runs->count > RUNS_FEW ? " crowded" : "");
     for (int i = 0; i < (is_alone ? COUNT_OF(panels_of_one) : COUNT_OF(panels_of_many)); i++) {
         Plot plot = plot_of(page, is_alone ? &panels_of_one[i] : &panels_of_many[i], runs);
         if (plot.count && is_worth_showing(&plot, runs))

@@ -61,6 +61,8 @@ static const char *best_text(Page *page, const json_t *summary, int score)
     const json_t *best = json_object_get(summary, "best");
     if (!best || !scores[score].key)
         return NULL;
+    if (number_of(best, "step") == number_of(summary, "steps"))
+        return "these are the best weights";
     return arena_format(&page->arena, "%s with the best weights, of step %s",
                         value_text(number_of(best, scores[score].key), scores[score].notation).text,
                         value_text(number_of(best, "step"), NOTATION_COUNT).text);

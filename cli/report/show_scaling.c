@@ -136,6 +136,9 @@ static const char *trial_name(Page *page, const json_t *trial)
     if (!isnan(workers))
         name = arena_format(arena, "%s, %s worker%s", name,
                             value_text(workers, NOTATION_COUNT).text, workers == 1 ? "" : "s");
+    if (!isnan(number_of(trial, "global_batch")))
+        name = arena_format(arena, "%s, a batch of %s", name,
+                            value_text(number_of(trial, "global_batch"), NOTATION_COUNT).text);
     if (string_of(trial, "run"))
         name = arena_format(arena, "%s: %s", escaped(page, string_of(trial, "run")), name);
     return name;
@@ -160,9 +163,19 @@ static void show_table(Page *page, const char *title, const char *remark, const 
     figure_end(page);
 }
 
-static void show_scaling(Page *page, const json_t *trials, const json_t *projection,
-                         const char *note)
+static const char *links_text(Page *page, const json_t *links)
 {
+    if (!links)
+        return NULL;
+    return arena_format(&page->arena, "%s links: %g GB/s in a host, %g between hosts",
+                        json_is_true(json_object_get(links, "given")) ? "given" : "assumed",
+                        number_of(links, "within_host"), number_of(links, "between_hosts"));
+}
+
+/* `scale` is scale.json, or NULL. */
+static void show_scaling(Page *page, const json_t *trials, const json_t *scale, const char *note)
+{
+    const json_t *projection = json_object_get(scale, "projection");
     Speeds best = fastest(&page->arena, trials, NULL);
     Speeds projected = fastest(&page->arena, projection, NULL);
     if (!best.count)
@@ -174,7 +187,8 @@ static void show_scaling(Page *page, const json_t *trials, const json_t *project
         show_projected(page, best, projected);
     show_table(page, "Measured", NULL, trials);
     if (projected.count)
-        show_table(page, "Projection", "from measured compute and given link speeds", projection);
+        show_table(page, "Projection", links_text(page, json_object_get(scale, "links")),
+                   projection);
     page_print(page, "</div>");
     page_section_end(page);
 }
@@ -188,6 +202,8 @@ static json_t *trials_of(const Runs *runs)
     for (int i = 0; i < runs->count; i++) {
         const json_t *summary = runs->runs[i].record.summary;
         const json_t *hardware = json_object_get(summary, "hardware");
+        if (run_diverged(&runs->runs[i]))
+            continue;
         model = model ? model : json_object_get(summary, "parameters");
         device = device ? device : json_object_get(hardware, "device");
         if (!json_equal(model, json_object_get(summary, "parameters")) ||
@@ -226,8 +242,12 @@ static void show_headline(Page *page, const char *folder, const json_t *scale)
     for (size_t i = 1; i < json_array_size(trials); i++)
         if (point_of(json_array_get(trials, i)).y > point_of(best).y)
             best = json_array_get(trials, i);
+    const char *finding = string_of(scale, "finding");
     const char *advice = string_of(scale, "advice");
-    page_header(page, "scale", folder_title(page, folder), advice ? escaped(page, advice) : "");
+    page_header(page, "scale", folder_title(page, folder),
+                arena_format(&page->arena, "<span>%s</span> <span>%s</span>",
+                             escaped(page, finding ? finding : ""),
+                             escaped(page, advice ? advice : "")));
     page_print(page, "<dl class=tiles>\n");
     page_tile(page, "Limit", escaped(page, string_of(scale, "limit")), NULL);
     page_tile(page, "Most samples a second", value_text(point_of(best).y, NOTATION_COUNT).text,
@@ -250,7 +270,7 @@ bool show_scale(Page *page, const char *folder, Error *err)
             bars[i] = (TimeBar){trial_name(page, json_array_get(trials, i)),
                                 json_object_get(json_array_get(trials, i), "time")};
         show_headline(page, folder, scale);
-        show_scaling(page, trials, json_object_get(scale, "projection"), NULL);
+        show_scaling(page, trials, scale, NULL);
         show_time(page, bars, count);
     }
     json_decref(scale);
