@@ -1,6 +1,7 @@
 #include "base/process.h"
 #include "cli/output.h"
 #include "cli/recipe.h"
+#include "cli/report/report.h"
 #include "cli/sweep/dispatch.h"
 #include "cli/sweep/results.h"
 #include "cli/trial.h"
@@ -59,6 +60,23 @@ static void print_plan(Agenda *agenda)
     output_warnings(&agenda->warnings);
 }
 
+/* NULL after a warning: the results are safe without it. */
+static const char *write_report(Agenda *agenda)
+{
+    const Manifest *manifest = &agenda->manifest;
+    const char *page = folder_file(&agenda->arena, manifest->path, FILE_REPORT);
+    int lock;
+    Error err;
+    bool written = manifest_lock(&lock, manifest, "report", true, &err);
+    if (written) {
+        written = report_write(page, &manifest->path, 1, &err);
+        manifest_unlock(lock);
+    }
+    if (!written)
+        fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err.message);
+    return written ? page : NULL;
+}
+
 static int conclude(const Ranking *ranking, Part part)
 {
     const Manifest *manifest = ranking->manifest;
@@ -94,10 +112,14 @@ static bool sweep(int *status, Search *search, Agenda *agenda, const Arguments *
     if (!dispatch_sweep(agenda, part, err) ||
         !results_collect(&ranking, &agenda->arena, &agenda->manifest, err))
         return false;
-    if (arguments->option[OPTION_JSON])
+    const char *page = write_report(agenda);
+    if (arguments->option[OPTION_JSON]) {
         output_json(results_json(&ranking));
-    else
+    } else {
         results_print(&ranking);
+        if (page)
+            printf("report   %s\n", page);
+    }
     fflush(stdout);
     *status = conclude(&ranking, part);
     return true;

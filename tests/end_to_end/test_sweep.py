@@ -74,6 +74,7 @@ def test_each_trial_is_the_run_it_would_be_alone(on_each_backend):
         assert float(row["valid_loss"]) == alone.summary["valid"]["loss"]
     losses = [float(row["valid_loss"]) for row in sweep.rows]
     assert losses == sorted(losses)
+    assert "optimizer.type" in (sweep.folder / "report.html").read_text()
     assert lockstep.run(sweep.folder / "best.yaml").weights == sweep.trial(sweep.rows[0]).weights
 
 
