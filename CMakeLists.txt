@@ -63,6 +63,7 @@ target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}
 target_link_libraries(lockstep PRIVATE lockstep_parallel)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
+include(install.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -13,6 +13,7 @@ import torch
 import yaml
 from torch import Tensor, nn
 
+from benchmarks.peer_gpt2 import Gpt2, causal_batch
 from benchmarks.peer_roberta import Roberta, masked_batch
 from peers.sequential import sequential
 
@@ -53,6 +54,7 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
         "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]
     ),
     "roberta": lambda recipe: Roberta(recipe["model"]),
+    "gpt2": lambda recipe: Gpt2(recipe["model"]),
 }
 
 
@@ -77,18 +79,21 @@ def make_batch(recipe: Recipe, samples: int, masked_head: bool) -> tuple[Tensor,
     """The model's arguments, then the labels."""
     if recipe["model"]["type"] == "roberta":
         return masked_batch(recipe, samples, masked_head)
+    if recipe["model"]["type"] == "gpt2":
+        return causal_batch(recipe, samples)
     images = torch.randn(samples, *sample_shape(recipe)).to(memory_format=torch.channels_last)
     return images, torch.randint(recipe["data"]["classes"], (samples,))
 
 
 def make_step(recipe: Recipe, model: nn.Module, compiled: bool) -> Callable[..., Tensor]:
     optimizer = make_optimizer(model, recipe["optimizer"])
+    device = next(model.parameters()).device.type
     bf16 = recipe["train"]["precision"] == "bf16"
     smoothing, clip_norm = recipe["loss"]["label_smoothing"], recipe["train"]["clip_norm"]
 
     def eager_loss(*batch: Tensor) -> Tensor:
         *inputs, labels = batch
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        with torch.autocast(device, torch.bfloat16, enabled=bf16):
             return nn.functional.cross_entropy(model(*inputs), labels, label_smoothing=smoothing)
 
     compute_loss = torch.compile(eager_loss) if compiled else eager_loss
@@ -111,7 +116,8 @@ def train(arguments: argparse.Namespace) -> None:
     rank, ranks, batch = arguments.rank, arguments.ranks, recipe["batch"]["global"]
     torch.manual_seed(rank)
     torch.set_flush_denormal(True)  # as Lockstep does
-    model = make_model(recipe, summary["parameters"])
+    torch.backends.cudnn.benchmark = True
+    model = make_model(recipe, summary["parameters"]).to(arguments.device)
     if ranks > 1:
         meeting = (arguments.out / "rendezvous").as_uri()
         torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
@@ -120,15 +126,19 @@ def train(arguments: argparse.Namespace) -> None:
         )
     step = make_step(recipe, model, arguments.compile)
     samples = len(range(rank, batch, ranks))
-    batches = [make_batch(recipe, samples, arguments.masked_head) for _ in range(BATCHES)]
+    batches = [
+        [part.to(arguments.device) for part in make_batch(recipe, samples, arguments.masked_head)]
+        for _ in range(BATCHES)
+    ]
 
     with open(os.devnull if rank else arguments.out / "metrics.jsonl", "w") as metrics:
         start = time.perf_counter()
         for number in range(1, arguments.steps + 1):
             loss = step(*batches[number % BATCHES])
             if number in (1, arguments.warmup, arguments.steps):
-                seconds = time.perf_counter() - start
+                # Reading the loss waits for all that a GPU has been given.
                 assert math.isfinite(loss.item()), f"PyTorch diverged by step {number}"
+                seconds = time.perf_counter() - start
                 line = {"split": "train", "step": number, "samples": number * batch}
                 print(json.dumps(line | {"training_seconds": seconds}), file=metrics, flush=True)
     if ranks > 1:
@@ -142,6 +152,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path, help="the folder for metrics.jsonl")
     for option in ("--steps", "--warmup", "--rank", "--ranks"):
         parser.add_argument(option, type=int, required=True)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--masked-head", action="store_true", help="score only masked tokens")
     train(parser.parse_args())
