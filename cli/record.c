@@ -53,6 +53,25 @@ static bool skip(char **at, const char *expected)
     return found;
 }
 
+/* As strtod, which takes most of the time of a long file. Up to 15 digits and a power of ten up to
+ * the 22nd are both exact, so their quotient is rightly rounded. */
+static double scan_number(char **at)
+{
+    char *end = *at;
+    double digits = 0;
+    double divisor = 1;
+    for (bool in_fraction = false; (*end >= '0' && *end <= '9') || (*end == '.' && !in_fraction);
+         end++) {
+        divisor *= in_fraction ? 10 : 1;
+        in_fraction = in_fraction || *end == '.';
+        digits = *end == '.' ? digits : 10 * digits + (*end - '0');
+    }
+    if ((*end != ',' && *end != '}') || digits > 1e15 || divisor > 1e22)
+        return strtod(*at, at);
+    *at = end;
+    return digits / divisor;
+}
+
 /* Takes only a line laid out as the recorder does it, which spares Jansson's allocations. The text
  * stays as it is unless it is taken. */
 static bool scan_numbers(MetricsLine *line, char *at)
@@ -67,7 +86,7 @@ static bool scan_numbers(MetricsLine *line, char *at)
         if (!skip(&at, "\": "))
             return false;
         const char *value = at;
-        line->values[line->count] = skip(&at, "null") ? NAN : strtod(value, &at);
+        line->values[line->count] = skip(&at, "null") ? NAN : scan_number(&at);
         if (at == value)
             return false;
     }

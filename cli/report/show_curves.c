@@ -111,6 +111,9 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
     }
     if (plot->panel->has_outliers) {
         whole = extent_without_outliers(whole, values, count, logarithmic);
+        /* A decay to nothing would take up most of the decades. */
+        if (logarithmic && plot->panel->quantity == LEARNING_RATE)
+            whole.low = fmax(whole.low, 1e-5 * whole.high);
         extent_widen(&whole, starts.low);
         extent_widen(&whole, starts.high);
     } else if (plot->panel->notation != NOTATION_PERCENT) {

@@ -93,7 +93,10 @@ static void show_cell(const Landscape *landscape, int rank)
     if (standing && standing->scored) {
         int heat = heat_of(landscape, rank);
         page_print(page, "<td class='scored%s%s' style='--heat:%d%%' title='%s'>%s",
-                   heat > 62 ? " strong" : "", rank ? "" : " best", heat, tip_of(landscape, rank),
+                   heat > 66   ? " strong"
+                   : heat > 48 ? " warm"
+                               : "",
+                   rank ? "" : " best", heat, tip_of(landscape, rank),
                    value_text(standing->mean, landscape->notation).text);
     } else {
         page_print(page, "<td class=blank>");
