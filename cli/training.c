@@ -94,7 +94,6 @@ static void begin_reporting(Training *training)
 {
     const Recorder *recorder = &training->recorder;
     Error err;
-    folder_remove(&recorder->folder, FILE_REPORT);
     if (!events_follow(&training->events, recorder->folder.path, recorder->history.training_seconds,
                        &err))
         warnings_add(&training->session->job.warnings, "%s", err.message);
@@ -108,6 +107,8 @@ static void end_reporting(Training *training, bool has_concluded)
     Error err;
     if (!events_finish(training->events, &err) && has_concluded)
         warnings_add(warnings, "%s", err.message);
+    /* No page is better than one of an earlier ending. */
+    folder_remove(folder, FILE_REPORT);
     if (has_concluded && !report_write(page, &folder->path, 1, &err))
         warnings_add(warnings, "%s; `lockstep report` tries again", err.message);
     output_warnings(warnings);
