@@ -30,6 +30,18 @@ bool cuda_batch_norm_kernel(Pass *pass, const Call *call, Error *err)
     return pass_launch_tiles(pass, name, a.in.tiling, &a, err);
 }
 
+/* A slope of 0 or 1 leaves nothing to round in dz, so the last stage can read that in place of dy
+ * and the residual. */
+static void reuse_dz(BatchNormGradientArguments *a)
+{
+    Activation activation = a->in.parameters.activation;
+    if (!a->dz || (activation != ACTIVATION_RELU && activation != ACTIVATION_RELU6))
+        return;
+    a->dy = a->dz;
+    a->in.residual = NULL;
+    a->in.parameters.activation = ACTIVATION_NONE;
+}
+
 bool cuda_batch_norm_gradient_kernel(Pass *pass, const Call *call, Error *err)
 {
     BatchNormGradientArguments a = {
@@ -47,7 +59,9 @@ bool cuda_batch_norm_gradient_kernel(Pass *pass, const Call *call, Error *err)
     a.corrections = pass_scratch(pass, corrections_bytes(y));
     const char *sums = a.choice ? "batch_norm_pool_sums" : "batch_norm_sums";
     const char *gradient = a.choice ? "batch_norm_pool_gradient" : "batch_norm_gradient";
-    return pass_launch_tiles(pass, sums, y, &a, err) &&
-           pass_launch(pass, "batch_norm_total_kernel", tiling_channel_blocks(y), &a, err) &&
+    if (!pass_launch_tiles(pass, sums, y, &a, err))
+        return false;
+    reuse_dz(&a);
+    return pass_launch(pass, "batch_norm_total_kernel", tiling_channel_blocks(y), &a, err) &&
            pass_launch_tiles(pass, gradient, a.input_tiling, &a, err);
 }

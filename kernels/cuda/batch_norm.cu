@@ -34,20 +34,39 @@ template <int W> DEVICE Norm<W> norm_of_tile(const BatchNormInputs &in, const Ti
     return norm;
 }
 
-/* `index` is that of the residual. Both directions use this, and so agree to the bit. */
+/* A pack of each tensor, as it is stored. Those that a kernel does not read take no registers. */
+template <typename T, int W> struct NormRow {
+    Stored<T, W> x;
+    Stored<T, W> residual;
+    Stored<T, W> dy;
+};
+
 template <typename T, int W>
-DEVICE Pack<W> norm_z(const BatchNormInputs &in, const Norm<W> &norm, Pack<W> x, uint32_t index)
+DEVICE NormRow<T, W> norm_fetch(const BatchNormInputs &in, uint32_t index)
 {
+    return {load_stored<T, W>(in.x, index), load_if_given<T, W>(in.residual, index), {}};
+}
+
+/* Both directions use this, and so agree to the bit. */
+template <typename T, int W>
+DEVICE Pack<W> norm_z(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
+{
+    Pack<W> z = widen<T, W>(row.x);
     for (int i = 0; i < W; i++)
-        x.at[i] = fmaf(x.at[i] - norm.mean.at[i], norm.scale.at[i], norm.bias.at[i]);
-    return in.residual ? pack_add(x, load_as<T, W>(in.residual, index)) : x;
+        z.at[i] = fmaf(z.at[i] - norm.mean.at[i], norm.scale.at[i], norm.bias.at[i]);
+    return in.residual ? pack_add(z, widen<T, W>(row.residual)) : z;
 }
 
 template <typename T, int W>
-DEVICE Pack<W> norm_result(const BatchNormInputs &in, const Norm<W> &norm, uint32_t index)
+DEVICE Pack<W> norm_result(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
 {
-    Pack<W> z = norm_z<T>(in, norm, load_as<T, W>(in.x, index), index);
-    return activate(in.parameters.activation, z);
+    return activate(in.parameters.activation, norm_z(in, norm, row));
+}
+
+template <typename T, int W>
+DEVICE Pack<W> norm_dz(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
+{
+    return times_slope(in.parameters.activation, widen<T, W>(row.dy), norm_z(in, norm, row));
 }
 
 /* The row of x at the first cell of the window that makes this row of y. */
@@ -58,14 +77,17 @@ DEVICE uint32_t window_corner(const BatchNormInputs &in, uint32_t row)
     return pixel_index(in.input, {pixel.sample, pixel.row * pool, pixel.column * pool});
 }
 
-PACKED_KERNEL(batch_norm, BatchNormArguments)
+TILED_KERNEL(batch_norm, BatchNormArguments)
 {
-    Tile tile = tile_of_thread(a.in.tiling);
+    const Tiling &tiling = a.in.tiling;
+    Tile tile = tile_of_thread(tiling);
     Norm<W> norm = norm_of_tile<W>(a.in, tile);
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t index = row * a.in.tiling.channels + tile.channel;
-        store_as<T>(a.y, index, norm_result<T>(a.in, norm, index));
-    }
+    auto fetch = [&](uint32_t row) {
+        return norm_fetch<T, W>(a.in, tile_index(tiling, tile, row));
+    };
+    tile_visit(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
+        store_as<T>(a.y, tile_index(tiling, tile, row), norm_result(a.in, norm, in));
+    });
 }
 
 PACKED_KERNEL(batch_norm_pool, BatchNormArguments)
@@ -80,14 +102,16 @@ PACKED_KERNEL(batch_norm_pool, BatchNormArguments)
         for (uint32_t down = 0; down < pool; down++) {
             for (uint32_t across = 0; across < pool; across++) {
                 uint32_t at = (corner + down * a.in.input.width + across) * channels + tile.channel;
-                winners_challenge(winners, norm_result<T>(a.in, norm, at), down * pool + across);
+                NormRow<T, W> cell = {load_stored<T, W>(a.in.x, at), {}, {}};
+                winners_challenge(winners, norm_result(a.in, norm, cell), down * pool + across);
             }
         }
         winners_store<T>(a.y, a.choice, row * channels + tile.channel, winners);
     }
 }
 
-/* The gradient has three stages: sums over y's rows, the corrections from their totals, and dx. */
+/* The gradient has three stages: dz and its sums over y's rows, the corrections from their totals,
+ * and dx. */
 
 /* The values of x that the pool chose for this row of y. */
 template <typename T, int W>
@@ -131,27 +155,36 @@ template <typename T, int W, bool POOLED> DEVICE void sums_tile(const BatchNormG
     Norm<W> norm = norm_of_tile<W>(a.in, tile);
     Pack<W> gradients = {};
     Pack<W> products = {};
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t index = row * tiling.channels + tile.channel;
-        Pack<W> x =
-            POOLED ? chosen_inputs<T, W>(a, row, tile.channel) : load_as<T, W>(a.in.x, index);
-        Pack<W> dy = load_as<T, W>(a.dy, index);
-        Pack<W> dz = times_slope(a.in.parameters.activation, dy, norm_z<T>(a.in, norm, x, index));
+    auto fetch = [&](uint32_t row) {
+        uint32_t index = tile_index(tiling, tile, row);
+        NormRow<T, W> in = {};
+        if constexpr (POOLED)
+            in.x = narrow<T>(chosen_inputs<T, W>(a, row, tile.channel));
+        else
+            in = norm_fetch<T, W>(a.in, index);
+        in.dy = load_stored<T, W>(a.dy, index);
+        return in;
+    };
+    tile_visit<POOLED ? 1 : FETCHED_ROWS>(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
+        Pack<W> x = widen<T, W>(in.x);
+        Pack<W> dz = norm_dz(a.in, norm, in);
+        if (a.dz)
+            store_as<T>(a.dz, tile_index(tiling, tile, row), dz);
         for (int i = 0; i < W; i++) {
             gradients.at[i] += dz.at[i];
             products.at[i] = fmaf(dz.at[i], x.at[i] - norm.mean.at[i], products.at[i]);
         }
-    }
+    });
     partial_sum(a.partials, tiling, tile, SUM_OF_GRADIENTS, gradients);
     partial_sum(a.partials, tiling, tile, SUM_OF_PRODUCTS, products);
 }
 
-PACKED_KERNEL(batch_norm_sums, BatchNormGradientArguments)
+TILED_KERNEL(batch_norm_sums, BatchNormGradientArguments)
 {
     sums_tile<T, W, false>(a);
 }
 
-ROOMY_PACKED_KERNEL(batch_norm_pool_sums, BatchNormGradientArguments)
+TILED_KERNEL(batch_norm_pool_sums, BatchNormGradientArguments)
 {
     sums_tile<T, W, true>(a);
 }
@@ -192,29 +225,34 @@ DEVICE void gradient_tile(const BatchNormGradientArguments &a)
     Pack<W> level =
         load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_GRADIENTS, 0));
     Pack<W> tilt = load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_PRODUCTS, 0));
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t index = row * tiling.channels + tile.channel;
-        Pack<W> x = load_as<T, W>(a.in.x, index);
-        Pack<W> dy =
-            POOLED ? unpooled_gradient<T, W>(a, row, tile.channel) : load_as<T, W>(a.dy, index);
-        Pack<W> dz = times_slope(a.in.parameters.activation, dy, norm_z<T>(a.in, norm, x, index));
-        if (a.dz)
-            store_as<T>(a.dz, index, dz);
+    auto fetch = [&](uint32_t row) {
+        uint32_t index = tile_index(tiling, tile, row);
+        return NormRow<T, W>{load_stored<T, W>(a.in.x, index),
+                             {},
+                             POOLED ? narrow<T>(unpooled_gradient<T, W>(a, row, tile.channel))
+                                    : load_stored<T, W>(a.dy, index)};
+    };
+    tile_visit<POOLED ? 1 : FETCHED_ROWS>(tile, fetch, [&](uint32_t row, NormRow<T, W> in) {
+        uint32_t index = tile_index(tiling, tile, row);
+        /* Too rare here to be fetched ahead: see batch_norm.c. */
+        in.residual = load_if_given<T, W>(a.in.residual, index);
+        Pack<W> x = widen<T, W>(in.x);
+        Pack<W> dz = norm_dz(a.in, norm, in);
         Pack<W> dx;
         for (int i = 0; i < W; i++) {
             float correction = fmaf(norm.mean.at[i] - x.at[i], tilt.at[i], -level.at[i]);
             dx.at[i] = fmaf(norm.scale.at[i], dz.at[i], a.in.parameters.fixed ? 0.0F : correction);
         }
         store_as<T>(a.dx, index, dx);
-    }
+    });
 }
 
-PACKED_KERNEL(batch_norm_gradient, BatchNormGradientArguments)
+TILED_KERNEL(batch_norm_gradient, BatchNormGradientArguments)
 {
     gradient_tile<T, W, false>(a);
 }
 
-ROOMY_PACKED_KERNEL(batch_norm_pool_gradient, BatchNormGradientArguments)
+TILED_KERNEL(batch_norm_pool_gradient, BatchNormGradientArguments)
 {
     gradient_tile<T, W, true>(a);
 }

@@ -24,16 +24,16 @@
 
 /* For a loop over an array that must stay in registers. */
 #define UNROLLED _Pragma("unroll")
+/* For one whose body is too long to repeat. */
+#define ROLLED _Pragma("unroll 1")
 
 struct Bf16 {
     uint16_t bits;
 };
 
 /* Starts a function template over the element type T and the pack width W, and makes a kernel of it
- * for each Packing. A pack of bf16 is eight floats in registers, so that form gets 80 of them, or
- * 128 in a kernel that would spill. */
+ * for each Packing. A pack of bf16 is eight floats in registers, so that form gets 80 of them. */
 #define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 3)
-#define ROOMY_PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 2)
 
 #define PACKED_FORMS(name, Arguments, blocks, wide_bf16_blocks)             \
     template <typename T, int W> DEVICE void name(const Arguments &a);      \
@@ -85,6 +85,12 @@ template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor,
     const T *from = static_cast<const T *>(tensor) + index;
     CUDA_CHECK_ALIGNED(from, alignof(Stored<T, W>));
     return *reinterpret_cast<const Stored<T, W> *>(from);
+}
+
+/* Zeros from a tensor that is absent. */
+template <typename T, int W> DEVICE Stored<T, W> load_if_given(const void *tensor, uint32_t index)
+{
+    return tensor ? load_stored<T, W>(tensor, index) : Stored<T, W>{};
 }
 
 template <typename T, int W>

@@ -7,7 +7,8 @@ bool bias_gradient_queue(Pass *pass, BiasGradientArguments *a, Shape dy, Error *
     a->tiling = tiling_choose(1, dy);
     a->partials = pass_brief_scratch(pass, tiling_partial_bytes(a->tiling, 1));
     return pass_launch_tiles(pass, "bias_gradient_sums", a->tiling, a, err) &&
-           pass_launch(pass, "bias_gradient_total_kernel", blocks_for_warps(a->columns), a, err);
+           (a->tiling.slices == 1 ||
+            pass_launch(pass, "bias_gradient_total_kernel", blocks_for_warps(a->columns), a, err));
 }
 
 bool cuda_bias_gradient_kernel(Pass *pass, const Call *call, Error *err)

@@ -4,21 +4,41 @@
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/tiling.cuh"
 
-PACKED_KERNEL(bias_gradient_sums, BiasGradientArguments)
+template <typename T, int W> struct BiasRow {
+    Stored<T, W> dy;
+    Stored<T, W> at;
+};
+
+DEVICE void dbias_store(const BiasGradientArguments &a, uint32_t column, double total)
+{
+    a.dbias[column] = (float)(a.accumulate ? total + a.dbias[column] : total);
+}
+
+/* One slice needs no second stage. */
+TILED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
     Pack<W> bias = a.bias ? load<W>(a.bias + tile.channel) : Pack<W>{};
     Pack<W> sum = {};
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t index = row * a.tiling.channels + tile.channel;
-        Pack<W> dy = load_as<T, W>(a.dy, index);
+    auto fetch = [&](uint32_t row) {
+        uint32_t index = tile_index(a.tiling, tile, row);
+        return BiasRow<T, W>{load_stored<T, W>(a.dy, index), load_if_given<T, W>(a.at, index)};
+    };
+    tile_visit(tile, fetch, [&](uint32_t row, BiasRow<T, W> in) {
+        Pack<W> dy = widen<T, W>(in.dy);
         if (a.at) {
-            dy = times_slope(a.activation, dy, pack_add(load_as<T, W>(a.at, index), bias));
-            store_as<T>(a.dx, index, dy);
+            dy = times_slope(a.activation, dy, pack_add(widen<T, W>(in.at), bias));
+            store_as<T>(a.dx, tile_index(a.tiling, tile, row), dy);
         }
         sum = pack_add(sum, dy);
+    });
+    sum = tile_sum(a.tiling, tile, sum);
+    for (int i = 0; i < W; i++) {
+        if (a.tiling.slices > 1)
+            partial_store(a.partials, a.tiling, tile, 0, i, sum.at[i]);
+        else if (tile.leads && tile.channel + i < a.columns)
+            dbias_store(a, tile.channel + i, sum.at[i]);
     }
-    partial_sum(a.partials, a.tiling, tile, 0, sum);
 }
 
 CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
@@ -27,12 +47,12 @@ CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
         return;
     double total = partial_total(a.partials, a.tiling, 0, 0);
     if (leads_warp())
-        a.dbias[warp_index()] = (float)(a.accumulate ? total + a.dbias[warp_index()] : total);
+        dbias_store(a, warp_index(), total);
 }
 
 /* Reads x once, and squares only small differences in float: a thread sums about its own first
  * value, then moves its sums to the block's mean. The block's plain sums are made in double. */
-PACKED_KERNEL(moments_sums, MomentsArguments)
+TILED_KERNEL(moments_sums, MomentsArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
     const T *x = static_cast<const T *>(a.x) + tile.channel;
@@ -42,26 +62,28 @@ PACKED_KERNEL(moments_sums, MomentsArguments)
     Pack<W> sum = {};
     Pack<W> squares = {};
     uint32_t count = 0;
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step, count++) {
-        Pack<W> value = load_as<T, W>(x, row * a.tiling.channels);
+    auto fetch = [&](uint32_t row) { return load_stored<T, W>(x, row * a.tiling.channels); };
+    tile_visit(tile, fetch, [&](uint32_t, Stored<T, W> stored) {
+        Pack<W> value = widen<T, W>(stored);
+        count++;
         for (int i = 0; i < W; i++) {
             float difference = value.at[i] - pivot.at[i];
             sum.at[i] += difference;
             squares.at[i] = fmaf(difference, difference, squares.at[i]);
         }
-    }
+    });
 
     Pack<W> offset; /* of the block's mean from the origin */
     for (int i = 0; i < W; i++)
         offset.at[i] = fmaf((float)count, pivot.at[i] - origin.at[i], sum.at[i]);
-    offset = tile_sum(a.tiling, offset);
+    offset = tile_sum(a.tiling, tile, offset);
     uint32_t rows = tile.end - tile.top;
     for (int i = 0; i < W; i++) {
         offset.at[i] /= (float)rows;
         float move = pivot.at[i] - origin.at[i] - offset.at[i];
         squares.at[i] = fmaf(move, fmaf((float)count, move, 2 * sum.at[i]), squares.at[i]);
     }
-    squares = tile_sum(a.tiling, squares);
+    squares = tile_sum(a.tiling, tile, squares);
     if (!tile.leads)
         return;
     for (int i = 0; i < W; i++) {

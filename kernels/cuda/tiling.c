@@ -1,9 +1,19 @@
 #include "kernels/cuda/tiling.h"
 
 enum {
-    ENOUGH_BLOCKS = 1024, /* to fill the largest GPUs */
-    FEWEST_STEPS = 4,     /* rows per thread, to pay for the block's reduction */
+    MOST_BLOCKS = 512,              /* two rounds of two on each processor of the largest GPUs */
+    ENOUGH_BLOCKS = 128,            /* about one on each */
+    WHOLE_STEPS = 2 * FETCHED_ROWS, /* a group of no more is one slice */
 };
+
+/* Rows per thread: enough to pay for the block's reduction, unless processors would then idle. */
+static int64_t choose_steps(int64_t group_steps, int64_t blocks_per_slice)
+{
+    if (group_steps <= WHOLE_STEPS)
+        return group_steps;
+    int64_t fewest = smaller(FETCHED_ROWS, group_steps * blocks_per_slice / ENOUGH_BLOCKS);
+    return larger(fewest, divide_up(group_steps, larger(1, MOST_BLOCKS / blocks_per_slice)));
+}
 
 Tiling tiling_choose(int64_t groups, Shape shape)
 {
@@ -11,17 +21,14 @@ Tiling tiling_choose(int64_t groups, Shape shape)
     Tiling tiling = {.groups = groups,
                      .rows = shape_rows(shape) / groups,
                      .channels = channels,
-                     .packing = packing_choose(shape.type, channels),
-                     .lanes = 1};
+                     .packing = packing_choose(shape.type, channels)};
     int64_t packs = channels / tiling.packing.width;
-    while (tiling.lanes < smaller(packs, WARP_THREADS))
-        tiling.lanes *= 2;
-    tiling.strips = divide_up(packs, tiling.lanes);
+    tiling.strips = divide_up(packs, WARP_THREADS);
+    tiling.lanes = divide_up(packs, tiling.strips);
 
     int64_t step_rows = BLOCK_THREADS / tiling.lanes;
-    int64_t slices = divide_up(ENOUGH_BLOCKS, groups * tiling.strips);
-    int64_t steps = larger(FEWEST_STEPS, divide_up(tiling.rows, slices * step_rows));
-    tiling.slice_rows = steps * step_rows;
+    tiling.slice_rows =
+        step_rows * choose_steps(divide_up(tiling.rows, step_rows), groups * tiling.strips);
     tiling.slices = divide_up(tiling.rows, tiling.slice_rows);
     return tiling;
 }

@@ -8,12 +8,15 @@
 
 #include "kernels/cuda/launch.h"
 
+/* A thread asks for this many of its rows before it uses the first. */
+enum { FETCHED_ROWS = 4 };
+
 typedef struct Tiling {
     uint32_t groups;
     uint32_t rows; /* of a group */
     uint32_t channels;
     Packing packing;
-    uint32_t lanes; /* a power of two, up to a warp */
+    uint32_t lanes; /* up to a warp */
     uint32_t strips;
     uint32_t slices; /* of a group; none is empty */
     uint32_t slice_rows;
