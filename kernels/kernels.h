@@ -85,7 +85,9 @@ typedef struct ConvParameters {
     int32_t groups;
 } ConvParameters;
 
-/* matmul: a, b -> y [M, N] = op(a) [M, K] times op(b) [K, N]. At most one is transposed. */
+/* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
+ * transposed. bf16 factors may give an f32 y. The addend joins the sum before that is rounded. It
+ * is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type. */
 typedef struct MatmulParameters {
     bool transpose_a;
     bool transpose_b;

@@ -85,6 +85,10 @@ bool activation_shows_slope(Activation activation);
 /* The gradient before an activation, from its argument or, if its slope shows there, its result. */
 Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation activation);
 
+/* The bias that `node` adds, if that is all it does; and the gradient of such a bias. */
+Value *plain_bias_of(const Node *node);
+Value *graph_bias_gradient(Graph *graph, Value *dy);
+
 /* The shape that sliding a window over the image `x` gives. */
 bool window_infer(Shape *y, Shape x, Window window, Error *err);
 ShortText window_text(Window window);

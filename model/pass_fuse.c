@@ -16,7 +16,7 @@ static bool can_vanish(const Value *value, const int *readers)
            value->region == REGION_ARENA && readers[value->id] == 1;
 }
 
-void pass_fuse(Graph *graph)
+static void fuse(Graph *graph, bool products)
 {
     const int *readers = count_readers(graph);
     int *position = ARENA_NEW(graph->arena, int, graph->value_count); /* of a value's producer */
@@ -28,7 +28,8 @@ void pass_fuse(Graph *graph)
             if (!can_vanish(between, readers))
                 continue;
             Node *node = between->producer;
-            if (!node->op->absorb || !node->op->absorb(node, next))
+            bool is_product = node->op->flops != NULL;
+            if (is_product != products || !node->op->absorb || !node->op->absorb(node, next))
                 continue;
             /* It runs in the reader's place, by when the reader's other inputs exist. */
             graph->nodes[position[between->id]] = NULL;
@@ -40,4 +41,11 @@ void pass_fuse(Graph *graph)
         }
     }
     graph_compact(graph);
+}
+
+/* Products take what is left: a node that one of them absorbed could no longer absorb its own. */
+void pass_fuse(Graph *graph)
+{
+    fuse(graph, false);
+    fuse(graph, true);
 }

@@ -14,13 +14,14 @@
 #endif
 
 /* A primitive's arguments, with the names that they have in a forward call. */
-enum { SOURCE, WEIGHTS, DESTINATION, TENSORS, SCRATCHPAD = TENSORS, ARGUMENTS };
+enum { SOURCE, WEIGHTS, DESTINATION, TENSORS, SCRATCHPAD = TENSORS, BIAS, ARGUMENTS };
 
 struct Onednn {
     Arena *arena;
     dnnl_engine_t engine;
     dnnl_stream_t stream;
     dnnl_primitive_attr_t attributes;
+    dnnl_primitive_attr_t adding; /* the same, but the result adds to what is there */
     Primitive *newest;
 };
 
@@ -29,10 +30,12 @@ struct Primitive {
     dnnl_data_type_t type;
     Layout layouts[TENSORS]; /* of our tensors */
     Layout any_weights;
+    Layout bias;
     dnnl_primitive_desc_t forward; /* which oneDNN wants to see before it plans a gradient */
     dnnl_primitive_desc_t plan;
     dnnl_primitive_t compute;
     dnnl_exec_arg_t arguments[ARGUMENTS];
+    int argument_count;
     int64_t scratchpad_bytes;
 
     /* Where oneDNN wants another layout, the weights argument lies after the scratchpad, and
@@ -73,6 +76,24 @@ static bool hold_to_this_thread(Error *err)
     return true;
 }
 
+static bool attributes_new(dnnl_primitive_attr_t *attributes, Error *err)
+{
+    return check(dnnl_primitive_attr_create(attributes), err) &&
+           check(dnnl_primitive_attr_set_fpmath_mode(*attributes, dnnl_fpmath_mode_strict), err) &&
+           check(dnnl_primitive_attr_set_scratchpad_mode(*attributes, dnnl_scratchpad_mode_user),
+                 err);
+}
+
+static bool add_to_result(dnnl_primitive_attr_t attributes, Error *err)
+{
+    dnnl_post_ops_t sum = NULL;
+    bool ok = check(dnnl_post_ops_create(&sum), err) &&
+              check(dnnl_post_ops_append_sum(sum, 1, 0, dnnl_data_type_undef), err) &&
+              check(dnnl_primitive_attr_set_post_ops(attributes, sum), err);
+    dnnl_post_ops_destroy(sum);
+    return ok;
+}
+
 bool onednn_open(Onednn **onednn, Arena *arena, IsaLevel level, Error *err)
 {
     Onednn *made = *onednn = ARENA_NEW(arena, Onednn, 1);
@@ -80,12 +101,8 @@ bool onednn_open(Onednn **onednn, Arena *arena, IsaLevel level, Error *err)
     cap_instruction_set(level);
     return hold_to_this_thread(err) && check(dnnl_engine_create(&made->engine, dnnl_cpu, 0), err) &&
            check(dnnl_stream_create(&made->stream, made->engine, dnnl_stream_in_order), err) &&
-           check(dnnl_primitive_attr_create(&made->attributes), err) &&
-           check(dnnl_primitive_attr_set_fpmath_mode(made->attributes, dnnl_fpmath_mode_strict),
-                 err) &&
-           check(
-               dnnl_primitive_attr_set_scratchpad_mode(made->attributes, dnnl_scratchpad_mode_user),
-               err);
+           attributes_new(&made->attributes, err) && attributes_new(&made->adding, err) &&
+           add_to_result(made->adding, err);
 }
 
 static void primitive_free(Primitive *primitive)
@@ -98,6 +115,7 @@ static void primitive_free(Primitive *primitive)
     for (int i = 0; i < ARGUMENTS; i++)
         dnnl_memory_destroy(primitive->arguments[i].memory);
     dnnl_memory_desc_destroy(primitive->any_weights);
+    dnnl_memory_desc_destroy(primitive->bias);
     for (int i = 0; i < TENSORS; i++)
         dnnl_memory_desc_destroy(primitive->layouts[i]);
 }
@@ -107,6 +125,7 @@ void onednn_close(Onednn *onednn)
     for (Primitive *primitive = onednn->newest; primitive; primitive = primitive->older)
         primitive_free(primitive);
     dnnl_primitive_attr_destroy(onednn->attributes);
+    dnnl_primitive_attr_destroy(onednn->adding);
     dnnl_stream_destroy(onednn->stream);
     if (onednn->engine)
         dnnl_engine_destroy(onednn->engine);
@@ -150,20 +169,33 @@ static bool check_plan(const Primitive *primitive, dnnl_status_t status, Error *
     return (status == dnnl_unimplemented && primitive->type == dnnl_bf16) || check(status, err);
 }
 
+static dnnl_data_type_t type_of(Tensor tensor)
+{
+    return tensor.shape.type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32;
+}
+
+static bool adds_matrix(const Call *call)
+{
+    return call->in[2].shape.rank > 1;
+}
+
 static bool plan_matmul(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
     const MatmulParameters *parameters = call->parameters;
     Layout *layouts = primitive->layouts;
+    Shape addend = call->in[2].shape;
     return describe_matrix(&layouts[SOURCE], primitive->type, call->in[0].shape,
                            parameters->transpose_a, err) &&
            describe_matrix(&layouts[WEIGHTS], primitive->type, call->in[1].shape,
                            parameters->transpose_b, err) &&
-           describe_matrix(&layouts[DESTINATION], primitive->type, call->out[0].shape, false,
+           describe_matrix(&layouts[DESTINATION], type_of(call->out[0]), call->out[0].shape, false,
                            err) &&
+           (addend.rank != 1 || describe_matrix(&primitive->bias, dnnl_f32, addend, false, err)) &&
            check_plan(primitive,
-                      dnnl_matmul_primitive_desc_create(&primitive->plan, onednn->engine,
-                                                        layouts[SOURCE], layouts[WEIGHTS], NULL,
-                                                        layouts[DESTINATION], onednn->attributes),
+                      dnnl_matmul_primitive_desc_create(
+                          &primitive->plan, onednn->engine, layouts[SOURCE], layouts[WEIGHTS],
+                          primitive->bias, layouts[DESTINATION],
+                          adds_matrix(call) ? onednn->adding : onednn->attributes),
                       err);
 }
 
@@ -231,14 +263,16 @@ static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int r
 
 static bool bind_arguments(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
-    int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
+    int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD,
+                            DNNL_ARG_BIAS};
     if (call->kernel != KERNEL_MATMUL && call->kernel != KERNEL_CONV)
         roles[DESTINATION] = DNNL_ARG_DIFF_DST;
     if (call->kernel == KERNEL_CONV_INPUT_GRADIENT)
         roles[SOURCE] = DNNL_ARG_DIFF_SRC;
     if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
         roles[WEIGHTS] = DNNL_ARG_DIFF_WEIGHTS;
-    for (int i = 0; i < ARGUMENTS; i++)
+    primitive->argument_count = primitive->bias ? ARGUMENTS : BIAS;
+    for (int i = 0; i < primitive->argument_count; i++)
         if (!bind_argument(primitive, onednn, i, roles[i], err))
             return false;
     return true;
@@ -286,7 +320,7 @@ bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Erro
     Primitive *made = *primitive = ARENA_NEW(onednn->arena, Primitive, 1);
     made->older = onednn->newest;
     onednn->newest = made;
-    made->type = call->in[0].shape.type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32;
+    made->type = type_of(call->in[0]);
     bool planned = call->kernel == KERNEL_MATMUL ? plan_matmul(made, onednn, call, err)
                                                  : plan_convolution(made, onednn, call, err);
     if (planned && made->type == dnnl_bf16 && !is_optimised(made->plan)) {
@@ -311,22 +345,23 @@ static bool reorder(const Primitive *primitive, Onednn *onednn, dnnl_memory_t to
 
 static bool compute(const Primitive *primitive, Onednn *onednn, Error *err)
 {
-    return check(
-        dnnl_primitive_execute(primitive->compute, onednn->stream, ARGUMENTS, primitive->arguments),
-        err);
+    return check(dnnl_primitive_execute(primitive->compute, onednn->stream,
+                                        primitive->argument_count, primitive->arguments),
+                 err);
 }
 
 static bool point_at_tensors(const Primitive *primitive, const Call *call, void *scratch,
                              Error *err)
 {
-    void *data[ARGUMENTS] = {call->in[0].data, call->in[1].data, call->out[0].data, scratch};
+    void *data[ARGUMENTS] = {call->in[0].data, call->in[1].data, call->out[0].data, scratch,
+                             call->in[2].data};
     if (call->kernel != KERNEL_MATMUL) {
         Convolution conv = convolution_of(call);
         data[SOURCE] = conv.x.data;
         data[WEIGHTS] = conv.w;
         data[DESTINATION] = conv.y.data;
     }
-    for (int i = 0; i < ARGUMENTS; i++) {
+    for (int i = 0; i < primitive->argument_count; i++) {
         dnnl_memory_t memory = i == WEIGHTS && primitive->reorder ? primitive->our_weights
                                                                   : primitive->arguments[i].memory;
         if (!check(dnnl_memory_set_data_handle(memory, data[i]), err))
@@ -341,6 +376,8 @@ bool primitive_run(const Primitive *primitive, Onednn *onednn, const Call *call,
 {
     if (!point_at_tensors(primitive, call, scratch, err))
         return false;
+    if (adds_matrix(call) && call->in[2].data != call->out[0].data)
+        memcpy(call->out[0].data, call->in[2].data, shape_bytes(call->out[0].shape));
     if (!primitive->reorder)
         return compute(primitive, onednn, err);
     dnnl_memory_t ours = primitive->our_weights;

@@ -29,6 +29,8 @@ static inline void dnnl_memory_desc_destroy(Layout layout)
     free(layout);
 }
 
+#define dnnl_post_ops_append_sum dnnl_post_ops_append_sum_v3
+
 static inline dnnl_status_t
 dnnl_matmul_primitive_desc_create(dnnl_primitive_desc_t *plan, dnnl_engine_t engine, Layout a,
                                   Layout b, Layout bias, Layout y,

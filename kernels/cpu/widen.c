@@ -13,7 +13,10 @@ Call widen_call(const Call *call, Scratch *scratch)
     Call wide = *call;
     widen_tensor(&wide.in[0], scratch);
     widen_tensor(&wide.in[1], scratch);
-    widen_tensor(&wide.out[0], scratch);
+    if (call->out[0].shape.type == TYPE_BF16) {
+        widen_tensor(&wide.out[0], scratch);
+        wide.in[2] = (Tensor){0};
+    }
     return wide;
 }
 
@@ -31,5 +34,12 @@ void widen_inputs(const Call *wide, const Call *call, const Isa *isa)
 
 void narrow_output(const Call *call, const Call *wide, const Isa *isa)
 {
-    cast(call->out[0], wide->out[0], isa);
+    if (call->out[0].shape.type != TYPE_BF16)
+        return;
+    const ActivationParameters plain = {ACTIVATION_NONE};
+    Call sum = {KERNEL_ADD, &plain, .in = {wide->out[0], call->in[2]}, .out = {call->out[0]}};
+    if (call->in[2].data)
+        isa->kernels[KERNEL_ADD]->run(&sum, NULL);
+    else
+        cast(call->out[0], wide->out[0], isa);
 }

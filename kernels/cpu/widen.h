@@ -5,7 +5,8 @@
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/scratch.h"
 
-/* The same call, of one or two inputs and one output, on f32 tensors taken from `scratch`. */
+/* The same call, of one or two inputs and one output, on f32 tensors taken from `scratch`. A
+ * third input is a product's addend, which joins a bf16 result as it is narrowed. */
 Call widen_call(const Call *call, Scratch *scratch);
 void widen_inputs(const Call *wide, const Call *call, const Isa *isa);
 void narrow_output(const Call *call, const Call *wide, const Isa *isa);

@@ -30,6 +30,13 @@ PACKED_KERNEL(normalize, NormalizeArguments)
     store_as<T>(a.y, first, x);
 }
 
+PACKED_KERNEL(repeat, RepeatArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first < a.count)
+        store_as<T>(a.y, first, load<W>(a.row + first % a.columns));
+}
+
 PACKED_KERNEL(activated_sum, ActivationArguments)
 {
     uint32_t first = thread_index() * W;

@@ -15,6 +15,14 @@ typedef struct NormalizeArguments {
     uint32_t columns;
 } NormalizeArguments;
 
+/* Each row of y becomes `row`. */
+typedef struct RepeatArguments {
+    void *y;
+    const float *row;
+    uint32_t count;
+    uint32_t columns;
+} RepeatArguments;
+
 /* y = f(x + other + bias), where either may be absent. */
 typedef struct ActivationArguments {
     void *y;

@@ -5,7 +5,7 @@
 /* What NVIDIA advises for Hopper and later. Fixed, so that it cannot change the choice. */
 enum { WORKSPACE_LIMIT = 32 << 20 };
 
-/* In the library's order. Its C and D are both our y. */
+/* In the library's order. Its C is laid out as its D, which is our y. */
 enum { OPERAND_B, OPERAND_A, OPERAND_Y, OPERANDS };
 
 /* All that decides the algorithm. It is compared bytewise, so its members have one size. */
@@ -15,6 +15,7 @@ typedef struct Description {
     } operands[OPERANDS];
     int64_t batches;
     int64_t tf32;
+    int64_t biased;
 } Description;
 
 typedef struct Product {
@@ -22,6 +23,7 @@ typedef struct Product {
     cublasLtMatrixLayout_t layouts[OPERANDS];
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulHeuristicResult_t choice;
+    bool has_algorithm;
 } Product;
 
 static bool set_layout(cublasLtMatrixLayout_t *layout, const struct Stored *stored, int32_t batches,
@@ -43,6 +45,22 @@ static bool set_transpose(Product *product, cublasLtMatmulDescAttributes_t opera
     int32_t operation = transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
     return BLAS(err, cublasLtMatmulDescSetAttribute, product->operation, operand, &operation,
                 sizeof operation);
+}
+
+static bool set_bias(const Product *product, const void *bias, Error *err)
+{
+    return BLAS(err, cublasLtMatmulDescSetAttribute, product->operation,
+                CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
+}
+
+/* The heuristic does not follow the pointer, but takes the bias's alignment from it. */
+static bool set_epilogue(Product *product, Error *err)
+{
+    static _Alignas(TENSOR_ALIGNMENT) const char aligned;
+    uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
+    return BLAS(err, cublasLtMatmulDescSetAttribute, product->operation,
+                CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue) &&
+           set_bias(product, &aligned, err);
 }
 
 static bool prefer(Product *product, cublasLtMatmulPreferenceAttributes_t attribute, uint32_t value,
@@ -70,14 +88,16 @@ static bool choose_algorithm(Product *product, Gpu *gpu, const struct Stored *st
         !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, stored[OPERAND_Y].alignment,
                 err) ||
         !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, stored[OPERAND_Y].alignment,
-                err) ||
-        !BLAS(err, cublasLtMatmulAlgoGetHeuristic, gpu->blas, product->operation,
-              layouts[OPERAND_B], layouts[OPERAND_A], layouts[OPERAND_Y], layouts[OPERAND_Y],
-              product->preference, 1, &product->choice, &found))
+                err))
         return false;
-    if (!found)
-        return fail(err, "cuBLASLt has no algorithm for this product");
-    return blas_check(product->choice.state, "cublasLtMatmulAlgoGetHeuristic", err);
+    cublasStatus_t status = blas.cublasLtMatmulAlgoGetHeuristic(
+        gpu->blas, product->operation, layouts[OPERAND_B], layouts[OPERAND_A], layouts[OPERAND_Y],
+        layouts[OPERAND_Y], product->preference, 1, &product->choice, &found);
+    if (status == CUBLAS_STATUS_SUCCESS && found)
+        status = product->choice.state;
+    product->has_algorithm = status == CUBLAS_STATUS_SUCCESS && found;
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ||
+           blas_check(status, "cublasLtMatmulAlgoGetHeuristic", err);
 }
 
 static bool product_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
@@ -93,6 +113,7 @@ static bool product_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
     return BLAS(err, cublasLtMatmulDescCreate, &product->operation, compute, CUDA_R_32F) &&
            set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSA, stored[OPERAND_B].transposed, err) &&
            set_transpose(product, CUBLASLT_MATMUL_DESC_TRANSB, stored[OPERAND_A].transposed, err) &&
+           (!description->biased || set_epilogue(product, err)) &&
            choose_algorithm(product, gpu, stored, err);
 }
 
@@ -133,7 +154,7 @@ static struct Stored describe(const Matrix *matrix, int64_t rows, int64_t column
     };
 }
 
-bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
+static const Product *plan_product(Pass *pass, const Gemm *gemm, Error *err)
 {
     int64_t batches = larger(gemm->batches, 1);
     Description description = {
@@ -142,11 +163,25 @@ bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
         .operands[OPERAND_Y] = describe(&gemm->y, gemm->m, gemm->n, batches),
         .batches = batches,
         .tf32 = gemm->tf32 && gemm->a.type == TYPE_F32,
+        .biased = gemm->biased,
     };
-    const Product *product =
-        pass_plan(pass, &product_kind, &(Call){.parameters = &description}, err);
+    return pass_plan(pass, &product_kind, &(Call){.parameters = &description}, err);
+}
+
+bool gemm_takes_bias(bool *takes, Pass *pass, const Gemm *gemm, Error *err)
+{
+    const Product *product = plan_product(pass, gemm, err);
+    *takes = product && product->has_algorithm;
+    return product != NULL;
+}
+
+bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
+{
+    const Product *product = plan_product(pass, gemm, err);
     if (!product)
         return false;
+    if (!product->has_algorithm)
+        return fail(err, "cuBLASLt has no algorithm for this product");
     size_t workspace_bytes = product->choice.workspaceSize;
     void *workspace = pass_brief_scratch(pass, workspace_bytes);
     if (pass->rehearsal)
@@ -154,8 +189,10 @@ bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err)
     const cublasLtMatrixLayout_t *layouts = product->layouts;
     const float beta = gemm->accumulate ? 1 : 0;
     void *y = matrix_start(&gemm->y);
-    return BLAS(err, cublasLtMatmul, pass->gpu->blas, product->operation, &gemm->alpha,
+    const void *addend = gemm->addend ? gemm->addend : y;
+    return (!gemm->biased || set_bias(product, gemm->bias, err)) &&
+           BLAS(err, cublasLtMatmul, pass->gpu->blas, product->operation, &gemm->alpha,
                 matrix_start(&gemm->b), layouts[OPERAND_B], matrix_start(&gemm->a),
-                layouts[OPERAND_A], &beta, y, layouts[OPERAND_Y], y, layouts[OPERAND_Y],
+                layouts[OPERAND_A], &beta, addend, layouts[OPERAND_Y], y, layouts[OPERAND_Y],
                 &product->choice.algo, workspace, workspace_bytes, pass->gpu->compute);
 }

@@ -37,8 +37,14 @@ typedef struct Gemm {
     int64_t m, n, k;
     int64_t batches; /* 0 is taken as 1 */
     float alpha;
-    bool accumulate; /* adds to what y holds */
-    bool tf32;       /* as in a Call */
+    bool accumulate;    /* adds to what y holds */
+    bool tf32;          /* as in a Call */
+    const void *addend; /* with `accumulate`, and laid out as y: is added in its place */
+    bool biased;        /* adds `bias`, which may be scratch, to each row */
+    const void *bias;   /* [n], of y's type, and aligned as a tensor is */
 } Gemm;
+
+/* Whether cuBLASLt can add the bias of this product, which varies with GPU, version and shape. */
+bool gemm_takes_bias(bool *takes, Pass *pass, const Gemm *gemm, Error *err);
 
 bool gemm_queue(Pass *pass, const Gemm *gemm, Error *err);

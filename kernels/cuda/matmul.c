@@ -1,4 +1,36 @@
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/gemm.h"
+
+static bool repeat_bias(Pass *pass, void *y, Shape shape, const float *bias, Error *err)
+{
+    RepeatArguments a = {y, bias, shape_elements(shape), shape_columns(shape)};
+    return pass_launch_packs(pass, "repeat", packing_choose(shape.type, a.columns), a.count, &a,
+                             err);
+}
+
+/* cuBLASLt wants the bias in y's type. Where it has no such epilogue, the product adds to a y that
+ * is full of the bias, which rounds no more often. */
+static bool prepare_bias(Gemm *gemm, Pass *pass, const Call *call, Error *err)
+{
+    Tensor y = call->out[0];
+    const float *bias = call->in[2].data;
+    bool takes;
+    gemm->biased = true;
+    if (!gemm_takes_bias(&takes, pass, gemm, err))
+        return false;
+    if (!takes) {
+        gemm->biased = false;
+        gemm->accumulate = true;
+        return repeat_bias(pass, y.data, y.shape, bias, err);
+    }
+    gemm->bias = bias;
+    if (y.shape.type == TYPE_F32)
+        return true;
+    Shape row = SHAPE(y.shape.type, gemm->n);
+    void *narrowed = pass_scratch(pass, shape_bytes(row));
+    gemm->bias = narrowed;
+    return repeat_bias(pass, narrowed, row, bias, err);
+}
 
 bool cuda_matmul_kernel(Pass *pass, const Call *call, Error *err)
 {
@@ -14,5 +46,10 @@ bool cuda_matmul_kernel(Pass *pass, const Call *call, Error *err)
         .alpha = 1,
         .tf32 = call->tf32,
     };
+    Tensor addend = call->in[2];
+    if (addend.shape.rank == 1)
+        return prepare_bias(&gemm, pass, call, err) && gemm_queue(pass, &gemm, err);
+    gemm.accumulate = addend.data != NULL;
+    gemm.addend = addend.data;
     return gemm_queue(pass, &gemm, err);
 }

@@ -17,6 +17,12 @@ static const Op op_gradient = {
     .overwrites = {[1] = BIT(0)},
 };
 
+Value *graph_bias_gradient(Graph *graph, Value *dy)
+{
+    Node node = {&op_gradient, ARENA_NEW(graph->arena, ActivationParameters, 1), .in = {dy}};
+    return graph_add(graph, node)->out[0];
+}
+
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const ActivationParameters *bias = node->parameters;
@@ -55,4 +61,10 @@ Value *graph_bias(Graph *graph, Value *x, Value *bias)
 {
     Node node = {&op_bias, ARENA_NEW(graph->arena, ActivationParameters, 1), .in = {x, bias}};
     return graph_add(graph, node)->out[0];
+}
+
+Value *plain_bias_of(const Node *node)
+{
+    const ActivationParameters *bias = node->parameters;
+    return node->op == &op_bias && !bias->activation ? node->in[1] : NULL;
 }

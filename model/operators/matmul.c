@@ -1,33 +1,75 @@
-/* y = op(a) op(b), where op() may transpose. */
+/* y = op(a) op(b) + addend, where op() may transpose. A product takes in the bias and the widening
+ * that follow it, and its gradients add to what is there, so that none is a pass over memory. */
 #include "model/operators.h"
 
 #include <assert.h>
 
+enum { A, B, ADDEND };
+
+static const Op op_matmul;
+
+/* Node.result, if set, gives the type. */
 static bool infer(Shape out[], const Node *node, Error *err)
 {
     (void)err;
     const MatmulParameters *matmul = node->parameters;
-    out[0] = SHAPE(node->in[0]->shape.type, node->in[0]->shape.dims[matmul->transpose_a],
-                   node->in[1]->shape.dims[!matmul->transpose_b]);
+    Shape a = node->in[A]->shape;
+    out[0] = SHAPE(node->result.rank ? node->result.type : a.type, a.dims[matmul->transpose_a],
+                   node->in[B]->shape.dims[!matmul->transpose_b]);
     return true;
+}
+
+/* What `x` has gathered so far, and a product, in the type of `x`. */
+static Value *gather_product(Graph *graph, const Value *x, Value *a, Value *b,
+                             MatmulParameters parameters)
+{
+    Node node = {
+        &op_matmul, GRAPH_KEEP(graph, parameters), {a, b, x->gradient}, .result = x->shape};
+    return graph_add(graph, node)->out[0];
+}
+
+/* The weight that `x` is a narrowed copy of, or else `x`. */
+static Value *before_narrowing(Value *x)
+{
+    Value *source = x->producer ? x->producer->in[0] : NULL;
+    return source && source->region == REGION_WEIGHTS && x->producer->op == &op_cast ? source : x;
 }
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const MatmulParameters *matmul = node->parameters;
-    Value *a = node->in[0];
-    Value *b = node->in[1];
-    /* A transposed `a` occurs only in gradients, which have none of their own. */
-    assert(!matmul->transpose_a);
+    Value *a = node->in[A];
+    Value *b = node->in[B];
+    /* These two occur only in gradients, which have none of their own. */
+    assert(!matmul->transpose_a && (!node->in[ADDEND] || node->in[ADDEND]->shape.rank == 1));
+    if (node->in[ADDEND])
+        dx[ADDEND] = graph_bias_gradient(graph, dy);
+    if (dy->shape.type != a->shape.type)
+        dy = graph_cast(graph, dy, a->shape.type);
+    /* The sums are f32, so a weight's gradient passes the cast by and is never rounded. */
+    Value *weight = before_narrowing(b);
     MatmulParameters first_transposed = {.transpose_a = true};
-    dx[1] = matmul->transpose_b ? graph_matmul(graph, dy, a, first_transposed)
-                                : graph_matmul(graph, a, dy, first_transposed);
-    dx[0] = graph_matmul(graph, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
+    weight->gradient = matmul->transpose_b ? gather_product(graph, weight, dy, a, first_transposed)
+                                           : gather_product(graph, weight, a, dy, first_transposed);
+    dx[A] =
+        gather_product(graph, a, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
+}
+
+/* In the kernel's order. A bias that has an activation stays a node: its pass is needed anyway. */
+static bool absorb(Node *node, const Node *next)
+{
+    if (next->op == &op_cast && next->out[0]->shape.type == TYPE_F32)
+        node->result = next->out[0]->shape;
+    else if (plain_bias_of(next) && !node->in[ADDEND] && !node->result.rank)
+        node->in[ADDEND] = plain_bias_of(next);
+    else
+        return false;
+    return true;
 }
 
 static double flops(const Node *node)
 {
-    return 2 * (double)shape_elements(node->in[0]->shape) * (double)node->out[0]->shape.dims[1];
+    return 2 * (double)shape_elements(node->in[A]->shape) * (double)node->out[0]->shape.dims[1];
 }
 
 static ShortText describe(const Node *node)
@@ -43,9 +85,12 @@ static const Op op_matmul = {
     .kernel = KERNEL_MATMUL,
     .infer = infer,
     .gradient = gradient,
+    .accumulates = true,
+    .absorb = absorb,
     .flops = flops,
     .describe = describe,
-    .narrow_inputs = BIT(0) | BIT(1),
+    .narrow_inputs = BIT(A) | BIT(B),
+    .overwrites = {BIT(ADDEND)},
 };
 
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters)

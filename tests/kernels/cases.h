@@ -41,7 +41,8 @@ typedef struct Case {
     int32_t pool;
     Activation activation;
     MatmulParameters matmul;
-    bool residual; /* also gather's base, and residual_norm's dz */
+    bool residual; /* also gather's base, residual_norm's dz and matmul's addend */
+    bool widened;  /* matmul gives f32 in any precision */
     bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
     bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
@@ -56,7 +57,7 @@ typedef struct Case {
     bool joined;                 /* q holds k and v */
     bool causal;
     bool seated;  /* dropout has seats */
-    bool biased;  /* vocabulary_loss has a bias */
+    bool biased;  /* vocabulary_loss or matmul has a bias */
     bool crowded; /* every row gathers the same one */
 
     int32_t fraction_bits;

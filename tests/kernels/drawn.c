@@ -31,6 +31,10 @@ static Case draw_product(Dealer *dealer)
         row.dims[i] = width(dealer, 10);
     int transposed = between(dealer, 0, 2);
     row.matmul = (MatmulParameters){transposed == 1, transposed == 2};
+    int addend = between(dealer, 0, 2);
+    row.biased = addend == 1;
+    row.residual = addend == 2;
+    row.widened = between(dealer, 0, 1);
     return row;
 }
 

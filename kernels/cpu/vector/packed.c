@@ -252,22 +252,38 @@ static int64_t packed_scratch_bytes(const Call *call)
     return matmul_of(call, NULL).scratch_bytes;
 }
 
-/* A bf16 result is summed in scratch, a block of rows at a time. */
+/* The sums start from the addend. A bias is the same for every row. */
+static void start_sums(PackedProduct *part, const Tensor *addend, int64_t first_row)
+{
+    int64_t stride = addend->shape.rank == 1 ? 0 : part->columns;
+    Flow from = flow_from(flow_of(addend), first_row * stride);
+    part->add = true;
+    if (from.data != part->y.data)
+        flow_copy_rows(flow_of_floats(part->y.data), part->y.stride, from, stride, part->rows,
+                       part->columns);
+}
+
+/* A block of rows at a time. A bf16 result is summed in scratch. */
 static void run_packed(const Call *call, void *scratch)
 {
     Matmul matmul = matmul_of(call, scratch);
     Flow y = flow_of(&call->out[0]);
-    if (!y.bf16) {
+    if (!y.bf16 && !call->in[2].data) {
         packed_multiply(&matmul.product, matmul.space);
         return;
     }
     PackedProduct part = matmul.product;
     for (Range rows = {0}; next_part(&rows, matmul.product.rows, MAX_ROWS, BAND_ROWS);) {
+        Flow result = flow_from(y, rows.first * part.columns);
         part.a.flow = operand_at(matmul.product.a, rows.first, 0);
+        part.y.data = y.bf16 ? matmul.product.y.data : result.data;
         part.rows = rows.count;
+        if (call->in[2].data)
+            start_sums(&part, &call->in[2], rows.first);
         packed_multiply(&part, matmul.space);
-        flow_copy_rows(flow_from(y, rows.first * part.columns), part.columns,
-                       flow_of_floats(part.y.data), part.y.stride, rows.count, part.columns);
+        if (y.bf16)
+            flow_copy_rows(result, part.columns, flow_of_floats(part.y.data), part.y.stride,
+                           rows.count, part.columns);
     }
 }
 

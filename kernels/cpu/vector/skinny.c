@@ -12,6 +12,13 @@ static int64_t skinny_scratch_bytes(const Call *call)
     return (DEPTH + shape_columns(y)) * shape_rows(y) * (int64_t)sizeof(float);
 }
 
+static void start_sums(Matrix y_transposed, const Tensor *addend, int64_t samples, int64_t features)
+{
+    /* A bias is the same for every sample. */
+    Matrix rows = {addend->data, addend->shape.rank == 1 ? 0 : features};
+    matrix_transpose(y_transposed, rows, samples, features);
+}
+
 static void run_skinny(const Call *call, void *scratch)
 {
     float *a = call->in[0].data;
@@ -21,6 +28,8 @@ static void run_skinny(const Call *call, void *scratch)
     int64_t depth = shape_columns(call->in[0].shape);
     Matrix a_transposed = {scratch, samples};
     Matrix y_transposed = {a_transposed.data + DEPTH * samples, samples};
+    if (call->in[2].data)
+        start_sums(y_transposed, &call->in[2], samples, features);
     for (int64_t k = 0; k < depth; k += DEPTH) {
         matrix_transpose(a_transposed, (Matrix){a + k, depth}, samples, smaller(DEPTH, depth - k));
         for (int64_t f = 0; f < features; f += FEATURES)
@@ -31,7 +40,7 @@ static void run_skinny(const Call *call, void *scratch)
                 .rows = smaller(FEATURES, features - f),
                 .columns = samples,
                 .depth = smaller(DEPTH, depth - k),
-                .add = k > 0,
+                .add = k > 0 || call->in[2].data,
             });
     }
     matrix_transpose((Matrix){call->out[0].data, features}, y_transposed, features, samples);

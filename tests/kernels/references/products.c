@@ -122,7 +122,10 @@ static void pose_matmul(Problem *problem)
         operand_filled(problem, row->matmul.transpose_a ? SHAPE(type, k, m) : SHAPE(type, m, k));
     problem->in[1] =
         operand_plain(problem, row->matmul.transpose_b ? SHAPE(type, n, k) : SHAPE(type, k, n));
-    problem->out[0] = operand_zeros(problem, SHAPE(type, m, n));
+    Shape y = SHAPE(row->widened ? TYPE_F32 : type, m, n);
+    if (row->biased || row->residual)
+        problem->in[2] = operand_plain(problem, row->biased ? SHAPE(TYPE_F32, n) : y);
+    problem->out[0] = operand_zeros(problem, y);
 }
 
 static double matrix_at(const Operand *matrix, bool transposed, int64_t row, int64_t column)
@@ -135,20 +138,25 @@ static void solve_matmul(Problem *problem)
 {
     const Case *row = problem->row;
     int64_t depth = row->dims[1], columns = row->dims[2];
+    const Operand *addend = &problem->in[2];
     Operand *y = &problem->out[0];
     for (int64_t i = 0; i < y->count; i++) {
-        double magnitude = 0;
+        double added = addend->values ? addend->values[i % addend->count] : 0;
+        double magnitude = fabs(added);
+        y->values[i] = added;
         for (int64_t k = 0; k < depth; k++) {
             double term = matrix_at(&problem->in[0], row->matmul.transpose_a, i / columns, k) *
                           matrix_at(&problem->in[1], row->matmul.transpose_b, k, i % columns);
             y->values[i] += term;
             magnitude += fabs(term);
         }
-        y->slack[i] = sum_slack(depth, magnitude) + tf32_slack(row, magnitude);
+        y->slack[i] = sum_slack(depth, magnitude) + tf32_slack(row, magnitude) +
+                      fabs(added - element_stored(added, y->shape.type));
     }
 }
 
 const Reference matmul_family[] = {
-    {KERNEL_MATMUL, .pose = pose_matmul, .solve = solve_matmul, .takes_bf16 = true},
+    {KERNEL_MATMUL, .pose = pose_matmul, .solve = solve_matmul, .aliasing = {0, 1 << 2},
+     .takes_bf16 = true},
     {0},
 };

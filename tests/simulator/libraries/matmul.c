@@ -1,4 +1,5 @@
-/* The stand-in for cuBLASLt: D = alpha * op(A) * op(B) + beta * C, all column-major. */
+/* The stand-in for cuBLASLt: D = alpha * op(A) * op(B) + beta * C + bias, all column-major. The
+ * bias has an element of D's type for each row. */
 #include "tests/simulator/libraries/matmul.h"
 
 #include "tests/simulator/libraries/gemm.h"
@@ -6,7 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORKSPACE_ALIGNMENT = 256, SPLIT_WORKSPACE = 4096, ALGORITHM_MAGIC = 0x4c74 };
+enum {
+    EPILOGUE_ALIGNMENT = 16,
+    WORKSPACE_ALIGNMENT = 256,
+    SPLIT_WORKSPACE = 4096,
+    ALGORITHM_MAGIC = 0x4c74
+};
 
 /* An algorithm relies on all the alignment that the preference promised. */
 typedef struct Algorithm {
@@ -14,6 +20,8 @@ typedef struct Algorithm {
     uint32_t scheme;
     uint32_t workspace;
     uint32_t alignments[OPERANDS];
+    uint32_t epilogue;
+    uint32_t bias_alignment;
 } Algorithm;
 
 typedef struct Matmul {
@@ -24,6 +32,7 @@ typedef struct Matmul {
     int input_bits;
     int partial_bits; /* of the first half of each sum */
     Span spans[OPERANDS];
+    Span bias;
     Span workspace;
 } Matmul;
 
@@ -104,6 +113,11 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
     for (int i = C; i <= D; i++)
         REQUIRE(extent(matmul, i, 0) == m && extent(matmul, i, 1) == n, CUBLAS_STATUS_INVALID_VALUE,
                 "%s is not %ld x %ld", names[i], m, n);
+    if (matmul->operation.epilogue == CUBLASLT_EPILOGUE_BIAS) {
+        REQUIRE(matmul->operation.bias, CUBLAS_STATUS_INVALID_VALUE, "the bias is NULL");
+        matmul->bias =
+            (Span){matmul->operation.bias, m * element_bytes(matmul->layouts[D].element)};
+    }
     TRY(check_batches(matmul));
     return check_types(matmul, handle->gpu);
 }
@@ -127,8 +141,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
         REQUIRE(preference->alignments[i] >= element_bytes(matmul.layouts[i].element),
                 CUBLAS_STATUS_INVALID_VALUE, "%s is less aligned than its elements", names[i]);
     *count = 0;
+    /* Which products have an epilogue varies by GPU. Here it is those with aligned columns. */
+    if (matmul.bias.bytes % EPILOGUE_ALIGNMENT)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    uintptr_t bias = matmul.bias.address | WORKSPACE_ALIGNMENT;
     for (int i = 0; i < SIM_COUNT(schemes) && *count < requested; i++) {
-        Algorithm algorithm = {ALGORITHM_MAGIC, schemes[i], schemes[i] ? SPLIT_WORKSPACE : 0, {0}};
+        Algorithm algorithm = {ALGORITHM_MAGIC, schemes[i], schemes[i] ? SPLIT_WORKSPACE : 0,
+                               .epilogue = matmul.operation.epilogue,
+                               .bias_alignment = bias & -bias};
         if (algorithm.scheme & ~preference->schemes || algorithm.workspace > preference->workspace)
             continue;
         memcpy(algorithm.alignments, preference->alignments, sizeof algorithm.alignments);
@@ -188,11 +208,13 @@ static void run_one(const Matmul *matmul, int64_t batch)
     Element element = matmul->layouts[D].element;
     const void *c = matrix_of_batch(matmul, C, batch);
     void *d = matrix_of_batch(matmul, D, batch);
+    const void *bias = span_resolve(matmul->bias);
     for (int64_t j = 0; j < matmul->n; j++)
         for (int64_t i = 0; i < m; i++) {
             float old = c ? element_read(c, element, j * matmul->layouts[C].leading + i) : 0;
+            float sum = matmul->alpha * product[j * m + i] + matmul->beta * old;
             element_write(d, element, j * matmul->layouts[D].leading + i,
-                          matmul->alpha * product[j * m + i] + matmul->beta * old);
+                          bias ? sum + element_read(bias, element, i) : sum);
         }
     free(a);
     free(b);
@@ -220,6 +242,10 @@ static cublasStatus_t check_memory(const Matmul *matmul, const Algorithm *algori
         if (i != D && !(i == C && in_place) && span_overlaps(spans[i], spans[D]))
             sim_abort("D overlaps %s", names[i]);
     }
+    if (!span_check(matmul->bias, gpu, algorithm->bias_alignment, "the bias"))
+        return CUBLAS_STATUS_INVALID_VALUE;
+    if (span_overlaps(matmul->bias, matmul->workspace) || span_overlaps(matmul->bias, spans[D]))
+        sim_abort("the bias overlaps the workspace or D");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -242,6 +268,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         memcpy(&algorithm, chosen, sizeof algorithm);
     REQUIRE(algorithm.magic == ALGORITHM_MAGIC, CUBLAS_STATUS_INVALID_VALUE,
             "the algorithm did not come from the heuristic");
+    REQUIRE(algorithm.epilogue == matmul.operation.epilogue, CUBLAS_STATUS_NOT_SUPPORTED,
+            "the algorithm was chosen for another epilogue");
     REQUIRE(workspace_bytes >= algorithm.workspace, CUBLAS_STATUS_NOT_SUPPORTED,
             "the algorithm needs a workspace of %u bytes", algorithm.workspace);
     Span offered = {(uintptr_t)workspace, workspace_bytes};

@@ -13,6 +13,8 @@ struct cublasLtContext {
 typedef struct Operation {
     cublasComputeType_t compute;
     int32_t transposes[2];
+    uint32_t epilogue;
+    uintptr_t bias;
 } Operation;
 
 /* Column-major. */

@@ -75,7 +75,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *result, cublasComp
                  compute == CUBLAS_COMPUTE_32F_FAST_TF32),
             CUBLAS_STATUS_NOT_SUPPORTED, "only fp32 and tf32 arithmetic is simulated");
     Operation *operation = sim_allocate(sizeof *operation);
-    *operation = (Operation){compute, {CUBLAS_OP_N, CUBLAS_OP_N}};
+    *operation = (Operation){compute, {CUBLAS_OP_N, CUBLAS_OP_N}, CUBLASLT_EPILOGUE_DEFAULT, 0};
     *result = (cublasLtMatmulDesc_t)operation;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -86,6 +86,15 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t descriptor,
 {
     sim_call = __func__;
     Operation *operation = (Operation *)descriptor;
+    if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+        return set(&operation->bias, sizeof operation->bias, value, bytes);
+    if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) {
+        TRY(set(&operation->epilogue, sizeof operation->epilogue, value, bytes));
+        REQUIRE(operation->epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                    operation->epilogue == CUBLASLT_EPILOGUE_BIAS,
+                CUBLAS_STATUS_NOT_SUPPORTED, "epilogue %u is not simulated", operation->epilogue);
+        return CUBLAS_STATUS_SUCCESS;
+    }
     if (attribute != CUBLASLT_MATMUL_DESC_TRANSA && attribute != CUBLASLT_MATMUL_DESC_TRANSB)
         return not_simulated(attribute);
     int32_t *transpose = &operation->transposes[attribute == CUBLASLT_MATMUL_DESC_TRANSA ? A : B];
