@@ -125,7 +125,7 @@ static bool visit_line(Visit visit, char *text, size_t size)
     if (is_object && visit.numbers) {
         take_numbers(&line, object);
         visit.numbers(visit.context, &line);
-    } else if (is_object) {
+    } else if (is_object && visit.object) {
         visit.object(visit.context, object);
     }
     json_decref(object);

@@ -10,14 +10,14 @@ enum { MOST_CLASSES = 12 };
 
 static const struct {
     Quantity quantity;
-    const char *name;
     Notation notation;
+    const char *name;
     const char *key;
 } scores[] = {
-    {VALID_ACCURACY, "Validation accuracy", NOTATION_PERCENT, "accuracy"},
-    {VALID_PERPLEXITY, "Validation perplexity", NOTATION_NUMBER, "perplexity"},
-    {VALID_LOSS, "Validation loss", NOTATION_NUMBER, "loss"},
-    {TRAIN_LOSS, "Last training loss", NOTATION_NUMBER, NULL},
+    {VALID_ACCURACY, NOTATION_PERCENT, "Validation accuracy", "accuracy"},
+    {VALID_PERPLEXITY, NOTATION_NUMBER, "Validation perplexity", "perplexity"},
+    {VALID_LOSS, NOTATION_NUMBER, "Validation loss", "loss"},
+    {TRAIN_LOSS, NOTATION_NUMBER, "Last training loss", NULL},
 };
 
 static bool is_shown(const Runs *runs, Quantity quantity)
