@@ -104,9 +104,12 @@ typedef struct Backend {
     bool (*post)(Device *device, int slot, const void *from, size_t bytes, Error *err);
     bool (*collect)(Device *device, int slot, void *to, size_t bytes, Error *err);
 
-    /* Copies the calls, chooses algorithms from their shapes alone and allocates all that running
-     * needs. Runs nothing: the tensors may hold anything and stay as they are. */
+    /* Copies the calls, and chooses algorithms from their shapes alone. Runs nothing: the tensors
+     * may hold anything and stay as they are. */
     bool (*compile)(Program **program, Device *device, const Call *calls, int count, Error *err);
+    /* May be NULL. Does for all programs so far what their first runs would otherwise allocate or
+     * wait for, and runs nothing either. */
+    bool (*finish_compiling)(Device *device, Error *err);
     bool (*run)(Device *device, Program *program, Error *err);
 
     /* A stamp notes when the device reached it. `next` names the work up to the next one for

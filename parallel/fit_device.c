@@ -3,7 +3,7 @@
 #include "parallel/fit.h"
 #include "parallel/rank.h"
 
-/* One part is left for what loads in the first step: kernels, graphs and NCCL's buffers. */
+/* One part is left for what comes in the first step, such as NCCL's buffers. */
 enum { DEVICE_PARTS = 32 };
 
 typedef struct DeviceGauge {

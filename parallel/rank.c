@@ -131,7 +131,8 @@ bool rank_prepare(Rank *rank, Error *err)
         allocate_blocks(rank, err) && prepare_evaluation(rank, err) &&
         (!rank->training ||
          (stopwatch_new(&rank->watch, &rank->arena, rank->link, rank->job->tracing, err) &&
-          prepare_pass(rank, err) && prepare_update(rank, &scratch, err)));
+          prepare_pass(rank, err) && prepare_update(rank, &scratch, err))) &&
+        (!rank->backend->finish_compiling || rank->backend->finish_compiling(rank->device, err));
     arena_free(&scratch);
     return prepared;
 }

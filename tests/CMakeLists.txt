@@ -2,6 +2,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 if(LOCKSTEP_HAS_CUDA)
   add_subdirectory(simulator)
+  add_subdirectory(cuda)
   add_subdirectory(cudnn)
   add_subdirectory(benchmarks)
 endif()

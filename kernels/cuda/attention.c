@@ -1,42 +1,33 @@
-/* Attention takes cuDNN's fused kernels where it can, and otherwise the plain path. */
+/* Attention takes cuDNN's fused kernels or the plain path. Only the shape, the GPU and what
+ * Device.libraries lists decide which, for the two round and drop differently. */
 #include "kernels/cuda/attention_plain.h"
 #include "kernels/cuda/attention_stage.h"
+#include "kernels/cuda/nvrtc.h"
 
 #include <stdio.h>
 
-/* The two paths drop differently, so both directions are fused or neither is. */
-typedef struct Fusion {
-    Formula forward;
-    Formula gradient;
-    bool is_planned;
-} Fusion;
-
-/* A lack of memory is a failure, for it must not change the path. */
-static bool fusion_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
+static bool fusion_prepare(void *formula, Gpu *gpu, const Call *call, Error *err)
 {
-    Fusion *fusion = state;
     EngineTarget target = engine_target(&gpu->dnn);
-    Error refusal;
-    fusion->is_planned =
-        attention_plan(&fusion->forward, call->parameters, &target, &refusal) &&
-        attention_gradient_plan(&fusion->gradient, call->parameters, &target, &refusal);
-    if (!fusion->is_planned && refusal.kind == ERROR_MEMORY)
-        return fail_memory(err, "%s", refusal.message);
-    if (!fusion->is_planned)
-        snprintf(gpu->device.detour, sizeof gpu->device.detour, "attention is not fused: %.200s",
-                 refusal.message);
-    return true;
+    if (call->kernel == KERNEL_ATTENTION
+            ? attention_plan(formula, call->parameters, &target, err)
+            : attention_gradient_plan(formula, call->parameters, &target, err))
+        return true;
+    if (err->kind == ERROR_MEMORY)
+        return false;
+    if (!gpu->has_nvrtc)
+        error_append(err, "it found no NVRTC, so " NVRTC_REMEDY);
+    error_append(err, ATTENTION_VARIABLE "=plain does without cuDNN's attention, more slowly");
+    return false;
 }
 
-static void fusion_release(void *state)
+static void fusion_release(void *formula)
 {
-    Fusion *fusion = state;
-    formula_free(&fusion->forward);
-    formula_free(&fusion->gradient);
+    formula_free(formula);
 }
 
 static const PlanKind fusion_kind = {
-    .state_bytes = sizeof(Fusion),
+    .state_bytes = sizeof(Formula),
     .parameter_bytes = sizeof(AttentionForm),
     .prepare = fusion_prepare,
     .release = fusion_release,
@@ -69,17 +60,19 @@ static bool attention_fused(Pass *pass, const Call *call, const AttentionForm *f
 
 bool cuda_attention_kernel(Pass *pass, const Call *call, Error *err)
 {
+    Gpu *gpu = pass->gpu;
+    if (call->in[0].shape.type != TYPE_BF16 || gpu->keeps_attention_plain)
+        return attention_plain(pass, call, err);
     AttentionForm form = attention_form(call);
-    if (call->in[0].shape.type != TYPE_BF16 || !attention_may_fuse(&form, pass->gpu->capability))
+    const char *obstacle = attention_obstacle(&form, gpu->capability, dnn.cudnnGetVersion());
+    if (obstacle) {
+        snprintf(gpu->device.detour, sizeof gpu->device.detour, "attention is not fused: %s",
+                 obstacle);
         return attention_plain(pass, call, err);
-    const Fusion *fusion = pass_plan(pass, &fusion_kind, &(Call){.parameters = &form}, err);
-    if (!fusion)
-        return false;
-    if (!fusion->is_planned)
-        return attention_plain(pass, call, err);
-    bool is_forward = call->kernel == KERNEL_ATTENTION;
-    return attention_fused(pass, call, &form, is_forward ? &fusion->forward : &fusion->gradient,
-                           err);
+    }
+    const Formula *formula =
+        pass_plan(pass, &fusion_kind, &(Call){call->kernel, .parameters = &form}, err);
+    return formula && attention_fused(pass, call, &form, formula, err);
 }
 
 bool cuda_attention_gradient_kernel(Pass *pass, const Call *call, Error *err)

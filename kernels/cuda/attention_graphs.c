@@ -4,8 +4,10 @@
 
 #include <math.h>
 
-/* The gradient takes about 2 N H S^2 bytes, once for all layers. */
-#define WORKSPACE_LIMIT (INT64_C(8) << 30)
+/* The deterministic gradient stores that of the scores: bf16 in whole tiles, once for all layers.
+ */
+#define SCORES_LIMIT (INT64_C(8) << 30)
+#define WORKSPACE_LIMIT (2 * SCORES_LIMIT)
 
 enum { QUERY_AXIS = 2, KEY_AXIS = 3, KEY_TILE = 128, DROPOUT_LEVELS = 65536 };
 
@@ -30,16 +32,36 @@ AttentionForm attention_form(const Call *call)
     };
 }
 
-/* The limits of cuDNN's front end. Before 9.10, masks need another pattern. On Blackwell, the
- * gradient is deterministic only from 9.18 on and without dropout, and no note tells of it. */
-bool attention_may_fuse(const AttentionForm *form, int capability)
+/* Before 9.10 masks need another pattern, and the gradient has faults until 9.10.2. On Blackwell it
+ * can be deterministic from 9.18.1 on. From 9.11 to 9.13, the heuristics refuse dropout. */
+static const char *version_obstacle(const AttentionForm *form, int capability, size_t version)
 {
-    int widest = capability == 90 ? 256 : 128;
-    bool is_blackwell = capability >= 100;
-    return capability >= 80 && form->head_size % 8 == 0 && form->head_size <= widest &&
-           form->length > 1 && form->dropout_threshold < DROPOUT_LEVELS &&
-           dnn.cudnnGetVersion() >= (is_blackwell ? 91800 : 91000) &&
-           !(is_blackwell && form->dropout_threshold);
+    if (capability >= 100 && version < 91801)
+        return "on this GPU that needs cuDNN 9.18.1";
+    if (version < 91002)
+        return "that needs cuDNN 9.10.2";
+    if (form->dropout_threshold && version >= 91100 && version < 91400)
+        return "with dropout that needs cuDNN 9.14";
+    return NULL;
+}
+
+/* cuDNN builds plans past many of these limits, and no note tells which of them are deterministic.
+ * They are those that its front end, Transformer Engine and PyTorch keep to. */
+const char *attention_obstacle(const AttentionForm *form, int capability, size_t version)
+{
+    if (capability < 80 || capability >= 110)
+        return "cuDNN has no deterministic gradient for this GPU";
+    if (capability >= 100 && form->dropout_threshold)
+        return "cuDNN has no deterministic gradient with dropout for this GPU";
+    if (form->head_size % 8 != 0 || form->head_size > (capability == 90 ? 256 : 128))
+        return "a head's size must be a multiple of 8 up to 128, or 256 on Hopper";
+    if (form->length == 1 || form->dropout_threshold >= DROPOUT_LEVELS)
+        return "there is one key, or all are dropped";
+    double side = (double)round_up(form->length, KEY_TILE);
+    if (form->sequences > UINT16_MAX || form->heads > UINT16_MAX ||
+        2 * side * side * form->sequences * form->heads > (double)SCORES_LIMIT)
+        return "a shard has too many scores; a smaller batch.micro has fewer";
+    return version_obstacle(form, capability, version);
 }
 
 /* What both graphs start from. */

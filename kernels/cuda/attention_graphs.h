@@ -40,8 +40,9 @@ typedef struct AttentionForm {
 /* Of a call of either kernel. */
 AttentionForm attention_form(const Call *call);
 
-/* Whether fused kernels, if cuDNN has any, give the same bits in every run. */
-bool attention_may_fuse(const AttentionForm *form, int capability);
+/* What rules out fused kernels that give the same bits in every run, or NULL. `version` is cuDNN's.
+ * The two paths drop differently, so the answer holds for both directions. */
+const char *attention_obstacle(const AttentionForm *form, int capability, size_t version);
 
 /* Each fills an empty formula and plans it. */
 bool attention_plan(Formula *formula, const AttentionForm *form, const EngineTarget *target,

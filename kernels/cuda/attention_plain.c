@@ -6,8 +6,8 @@
 #include <math.h>
 
 /* A head of a sequence has S^2 scores. They are taken in groups with at most this many, or else
- * one at a time. */
-enum { GROUP_SCORES = 1 << 25 };
+ * one at a time. A batch of products may become a launch's third dimension, which is short. */
+enum { GROUP_SCORES = 1 << 25, GROUP_MATRICES = UINT16_MAX };
 
 typedef struct Group {
     Pass *pass;
@@ -124,7 +124,7 @@ bool attention_plain(Pass *pass, const Call *call, Error *err)
     Stage stage = stage_call(pass, call, GRID_BY_HEAD);
     int64_t matrices = (int64_t)stage.grid.sequences * stage.grid.heads;
     int64_t square = (int64_t)stage.grid.length * stage.grid.length;
-    int64_t groups = divide_up(matrices, larger(GROUP_SCORES / square, 1));
+    int64_t groups = divide_up(matrices, smaller(larger(GROUP_SCORES / square, 1), GROUP_MATRICES));
     int64_t size = divide_up(matrices, groups);
     Group group = {pass, &stage, call->tf32, softmax_arguments(pass, call, &stage, size * square)};
     if (!stage_unpack(pass, &stage, err))

@@ -40,7 +40,7 @@ static void cuda_close(Device *device)
     Error ignored;
     if (gpu->context && gpu_enter(gpu, &ignored))
         gpu_wait_idle(gpu, &ignored);
-    gpu_programs_free(gpu);
+    gpu_graphs_free(gpu);
     plans_free(gpu);
     gpu_transfers_stop(gpu);
     gpu_stop(gpu);
@@ -120,6 +120,7 @@ const Backend cuda_backend = {
     .post = gpu_post,
     .collect = gpu_collect,
     .compile = gpu_compile,
+    .finish_compiling = gpu_finish_compiling,
     .run = gpu_run,
     .new_stamp = gpu_new_stamp,
     .stamp = gpu_stamp,

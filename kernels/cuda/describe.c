@@ -1,6 +1,7 @@
 #include "kernels/cuda/describe.h"
 
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/nvrtc.h"
 #include "kernels/cuda/probe.h"
 
 #include <stdio.h>
@@ -30,28 +31,14 @@ static void describe_gpus(Facts *facts)
         gpu_describe(facts, ordinal);
 }
 
-/* Only cuDNN calls it, and the build has no need of its header. */
 static void describe_nvrtc(Facts *facts)
 {
-    static struct {
-        int (*nvrtcVersion)(int *major, int *minor);
-    } nvrtc;
-    static const Symbol symbols[] = {LIBRARY_SYMBOL(nvrtc, nvrtcVersion)};
-    static Library library = {
-        .file = "libnvrtc.so." QUOTE_EXPANDED(CUBLAS_VER_MAJOR),
-        .remedy = "cuDNN fuses attention only with it, so add its folder to LD_LIBRARY_PATH",
-        .symbols = symbols,
-        .symbol_count = COUNT_OF(symbols),
-    };
+    Nvrtc nvrtc;
     Error err;
-    if (!library_load(&library, &err)) {
+    if (nvrtc_find(&nvrtc, &err))
+        facts_add_library(facts, "NVRTC", nvrtc.version.text, nvrtc.symbol);
+    else
         facts_add_lack(facts, "NVRTC", err.message);
-        return;
-    }
-    int major = 0, minor = 0;
-    nvrtc.nvrtcVersion(&major, &minor);
-    facts_add_library(facts, "NVRTC", cuda_release("", major * 1000 + minor * 10).text,
-                      nvrtc.nvrtcVersion);
 }
 
 void cuda_describe(Facts *facts)
@@ -66,11 +53,12 @@ void cuda_describe(Facts *facts)
                           blas.cublasLtGetVersion);
     else
         facts_add_lack(facts, "cuBLASLt", err.message);
-    describe_nvrtc(facts);
     /* Last, for it aborts the process if one of its own parts is missing. */
-    if (dnn_load(&err))
-        facts_add_library(facts, "cuDNN", library_version(dnn.cudnnGetVersion()).text,
-                          dnn.cudnnGetVersion);
-    else
+    if (!dnn_load(&err)) {
         facts_add_lack(facts, "cuDNN", err.message);
+        return;
+    }
+    facts_add_library(facts, "cuDNN", library_version(dnn.cudnnGetVersion()).text,
+                      dnn.cudnnGetVersion);
+    describe_nvrtc(facts);
 }

@@ -26,6 +26,11 @@ bool dnn_load(Error *err)
     return library_load(&library, err);
 }
 
+int dnn_toolkit(void)
+{
+    return (int)(dnn.cudnnGetCudartVersion() / 1000);
+}
+
 bool dnn_check(cudnnStatus_t status, const char *function, Error *err)
 {
     if (status == CUDNN_STATUS_SUCCESS)
@@ -48,7 +53,7 @@ bool descriptor_new(Descriptor *descriptor, Descriptors *owner, cudnnBackendDesc
     return true;
 }
 
-bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
+bool descriptor_draft(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
                       const Attribute *attributes, int count, Error *err)
 {
     if (!descriptor_new(descriptor, owner, type, err))
@@ -57,7 +62,14 @@ bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDe
         if (a->count &&
             !DNN(err, cudnnBackendSetAttribute, *descriptor, a->name, a->type, a->count, a->values))
             return fail_within(err, "attribute %d", a->name);
-    return DNN(err, cudnnBackendFinalize, *descriptor);
+    return true;
+}
+
+bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
+                      const Attribute *attributes, int count, Error *err)
+{
+    return descriptor_draft(descriptor, owner, type, attributes, count, err) &&
+           DNN(err, cudnnBackendFinalize, *descriptor);
 }
 
 void descriptors_free(Descriptors *descriptors)

@@ -8,6 +8,7 @@
 
 #define DNN_FUNCTIONS(X)             \
     X(cudnnGetVersion)               \
+    X(cudnnGetCudartVersion)         \
     X(cudnnGetErrorString)           \
     X(cudnnGetLastErrorString)       \
     X(cudnnCreate)                   \
@@ -25,6 +26,10 @@ extern struct Dnn {
 } dnn;
 
 bool dnn_load(Error *err);
+
+/* The major version of CUDA that it was built for. Those for 12 and 13 have one file name. */
+int dnn_toolkit(void);
+
 bool dnn_check(cudnnStatus_t status, const char *function, Error *err);
 
 #define DNN(err, function, ...) dnn_check(dnn.function(__VA_ARGS__), #function, err)
@@ -49,7 +54,11 @@ typedef struct Descriptors {
 bool descriptor_new(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
                     Error *err);
 
-/* A finalized one. Attributes whose count is 0 are left out. */
+/* One that awaits cudnnBackendFinalize. Attributes whose count is 0 are left out. */
+bool descriptor_draft(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
+                      const Attribute *attributes, int count, Error *err);
+
+/* The same, finalized. */
 bool descriptor_build(Descriptor *descriptor, Descriptors *owner, cudnnBackendDescriptorType_t type,
                       const Attribute *attributes, int count, Error *err);
 

@@ -41,6 +41,7 @@
     X(cuStreamBeginCapture)        \
     X(cuStreamEndCapture)          \
     X(cuGraphInstantiateWithFlags) \
+    X(cuGraphUpload)               \
     X(cuGraphLaunch)               \
     X(cuGraphDestroy)              \
     X(cuGraphExecDestroy)

@@ -1,6 +1,6 @@
 #include "kernels/cuda/engine.h"
 
-#include "base/shape.h"
+#include "kernels/cuda/nvrtc.h"
 
 static const char *const arithmetic_names[] = {
     [ARITHMETIC_FP32] = "fp32", [ARITHMETIC_TF32] = "tf32", [ARITHMETIC_BF16] = "bf16"};
@@ -38,20 +38,29 @@ EngineTarget engine_target(const cudnnHandle_t *handle)
     };
 }
 
-/* The engine configurations that one mode of the heuristics offers, best first. */
-static bool rank_configs(Descriptor **configs, int64_t *count, Descriptors *owner, Descriptor graph,
-                         cudnnBackendHeurMode_t mode, const EngineTarget *target, Error *err)
+/* The choice must follow from the graph, the GPU and the versions. So an engine is passed over only
+ * for what it is, and a failure of this machine, such as a lack of memory, ends the search. */
+typedef enum Outcome { ACCEPTED, PASSED_OVER, FAILED } Outcome;
+
+static Outcome finalize(Descriptor descriptor, Error *err)
 {
-    const Attribute attributes[] = {
-        {CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &graph},
-        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode},
-        target->heuristics,
-    };
-    Descriptor heuristics;
+    cudnnStatus_t status = dnn.cudnnBackendFinalize(descriptor);
+    if (dnn_check(status, "cudnnBackendFinalize", err))
+        return ACCEPTED;
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED)
+        error_append(err, NVRTC_REMEDY);
+    bool is_refusal = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED ||
+                      CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_BAD_PARAM;
+    return is_refusal && status != CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE ? PASSED_OVER
+                                                                                     : FAILED;
+}
+
+/* The engine configurations that the heuristics offer, best first. */
+static bool list_configs(Descriptor **configs, int64_t *count, Descriptors *owner,
+                         Descriptor heuristics, Error *err)
+{
     int64_t offered = 0;
-    if (!descriptor_build(&heuristics, owner, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, attributes,
-                          COUNT_OF(attributes), err) ||
-        !DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+    if (!DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
              CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &offered, NULL))
         return false;
 
@@ -67,7 +76,7 @@ static bool rank_configs(Descriptor **configs, int64_t *count, Descriptors *owne
     return true;
 }
 
-static bool check_notes(Descriptors *owner, Descriptor config, Arithmetic arithmetic, Error *err)
+static Outcome check_notes(Descriptors *owner, Descriptor config, Arithmetic arithmetic, Error *err)
 {
     Descriptor engine;
     cudnnBackendNumericalNote_t notes[MAX_NOTES];
@@ -77,47 +86,70 @@ static bool check_notes(Descriptors *owner, Descriptor config, Arithmetic arithm
              CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) ||
         !DNN(err, cudnnBackendGetAttribute, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
              CUDNN_TYPE_NUMERICAL_NOTE, MAX_NOTES, &count, notes))
-        return false;
-    for (int64_t i = 0; i < smaller(count, MAX_NOTES); i++)
-        if (is_unwanted(notes[i], arithmetic))
-            return fail(err, "it has numerical note %d", notes[i]);
-    return true;
+        return FAILED;
+    for (int64_t i = 0; i < smaller(count, MAX_NOTES); i++) {
+        if (is_unwanted(notes[i], arithmetic)) {
+            error_set(err, ERROR_RUN, "the last has numerical note %d", notes[i]);
+            return PASSED_OVER;
+        }
+    }
+    return ACCEPTED;
 }
 
-static bool try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
-                       const EngineRequest *request, const EngineTarget *target, Error *err)
+static Outcome try_config(EnginePlan *plan, Descriptors *owner, Descriptor config,
+                          const EngineRequest *request, const EngineTarget *target, Error *err)
 {
     const Attribute attributes[] = {
         target->plan,
         {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &config},
     };
+    Outcome outcome = check_notes(owner, config, request->arithmetic, err);
+    if (outcome != ACCEPTED)
+        return outcome;
+    if (!descriptor_draft(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+                          attributes, COUNT_OF(attributes), err))
+        return FAILED;
+    outcome = finalize(plan->descriptor, err);
+    if (outcome != ACCEPTED)
+        return outcome;
     int64_t count;
-    if (!check_notes(owner, config, request->arithmetic, err) ||
-        !descriptor_build(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-                          attributes, COUNT_OF(attributes), err) ||
-        !DNN(err, cudnnBackendGetAttribute, plan->descriptor,
+    if (!DNN(err, cudnnBackendGetAttribute, plan->descriptor,
              CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
              &plan->workspace_bytes))
-        return false;
-    if (plan->workspace_bytes > request->workspace_limit)
-        return fail(err, "it needs %s", bytes_text(plan->workspace_bytes).text);
-    return true;
+        return FAILED;
+    if (plan->workspace_bytes <= request->workspace_limit)
+        return ACCEPTED;
+    error_set(err, ERROR_RUN,
+              "the last needs %s of workspace, where %s is allowed; try a smaller "
+              "batch.micro",
+              bytes_text(plan->workspace_bytes).text, bytes_text(request->workspace_limit).text);
+    return PASSED_OVER;
 }
 
-/* A lack of memory ends the search, for it must not change the choice. */
-static bool try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
-                     cudnnBackendHeurMode_t mode, const EngineRequest *request,
-                     const EngineTarget *target, Error *err)
+static Outcome try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
+                        cudnnBackendHeurMode_t mode, const EngineRequest *request,
+                        const EngineTarget *target, Error *err)
 {
+    const Attribute attributes[] = {
+        {CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &graph},
+        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode},
+        target->heuristics,
+    };
+    Descriptor heuristics;
+    if (!descriptor_draft(&heuristics, owner, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, attributes,
+                          COUNT_OF(attributes), err))
+        return FAILED;
+    Outcome outcome = finalize(heuristics, err);
+    if (outcome != ACCEPTED)
+        return outcome;
     Descriptor *configs;
     int64_t count;
-    if (!rank_configs(&configs, &count, owner, graph, mode, target, err))
-        return false;
-    error_set(err, ERROR_RUN, "none was offered");
-    for (int64_t i = 0; i < count && err->kind != ERROR_MEMORY; i++)
-        if (try_config(plan, owner, configs[i], request, target, err))
-            return true;
-    return false;
+    if (!list_configs(&configs, &count, owner, heuristics, err))
+        return FAILED;
+    outcome = PASSED_OVER;
+    for (int64_t i = 0; i < count && outcome == PASSED_OVER; i++)
+        outcome = try_config(plan, owner, configs[i], request, target, err);
+    return outcome;
 }
 
 bool engine_choose(EnginePlan *plan, Descriptors *owner, const EngineRequest *request,
@@ -134,18 +166,16 @@ bool engine_choose(EnginePlan *plan, Descriptors *owner, const EngineRequest *re
         return false;
 
     const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
-    Error refusal;
+    Error refusal = {ERROR_RUN, "it offered none"};
     for (int i = 0; i < COUNT_OF(modes); i++) {
-        if (try_mode(plan, owner, graph, modes[i], request, target, &refusal))
-            return true;
-        if (refusal.kind == ERROR_MEMORY)
-            return fail_memory(err, "%s", refusal.message);
+        Outcome outcome = try_mode(plan, owner, graph, modes[i], request, target, &refusal);
+        if (outcome == FAILED)
+            *err = refusal;
+        if (outcome != PASSED_OVER)
+            return outcome == ACCEPTED;
     }
-    return fail(err,
-                "cuDNN has no deterministic %s engine within %s of workspace (the last: %s); "
-                "try a smaller batch.micro",
-                arithmetic_names[request->arithmetic], bytes_text(request->workspace_limit).text,
-                refusal.message);
+    return fail(err, "cuDNN has no deterministic %s engine: %s",
+                arithmetic_names[request->arithmetic], refusal.message);
 }
 
 bool engine_run(const EnginePlan *plan, cudnnHandle_t handle, const int64_t *ids,

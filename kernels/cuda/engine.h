@@ -29,7 +29,7 @@ typedef struct EngineRequest {
 EngineTarget engine_target(const cudnnHandle_t *handle);
 
 /* Takes the first engine in cuDNN's own ranking that is deterministic, rounds no more than the
- * arithmetic allows, fits the limit and builds. Nothing is timed. */
+ * arithmetic allows, fits the limit and supports the graph. Nothing is timed. */
 bool engine_choose(EnginePlan *plan, Descriptors *owner, const EngineRequest *request,
                    const EngineTarget *target, Error *err);
 

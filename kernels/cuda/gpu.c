@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "kernels/cuda/module.h"
+#include "kernels/cuda/versions.h"
 
 #include <stdio.h>
 
@@ -62,26 +63,18 @@ void gpu_describe(Facts *facts, int ordinal)
         facts_add_lack(facts, name, err.message);
 }
 
-static void describe(Device *device, const Identity *identity)
-{
-    snprintf(device->model, sizeof device->model, "%s, %d SMs", identity->name,
-             identity->processors);
-    snprintf(device->libraries, sizeof device->libraries, "CUDA %d.%d, cuBLASLt %s, cuDNN %s",
-             CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10,
-             library_version(blas.cublasLtGetVersion()).text,
-             library_version(dnn.cudnnGetVersion()).text);
-}
-
 bool gpu_start(Gpu *gpu, int ordinal, Error *err)
 {
     Identity identity;
     if (!identify(&identity, ordinal, err))
         return false;
-    describe(&gpu->device, &identity);
+    snprintf(gpu->device.model, sizeof gpu->device.model, "%s, %d SMs", identity.name,
+             identity.processors);
     gpu->handle = identity.handle;
     gpu->capability = identity.major * 10 + identity.minor;
     /* The libraries use the runtime API, which shares only the primary context. */
-    return DRIVER(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) &&
+    return gpu_read_versions(gpu, err) &&
+           DRIVER(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) &&
            gpu_enter(gpu, err) && DRIVER(err, cuModuleLoadData, &gpu->module, module_image) &&
            DRIVER(err, cuStreamCreate, &gpu->compute, CU_STREAM_NON_BLOCKING) &&
            DRIVER(err, cuStreamCreate, &gpu->copies, CU_STREAM_NON_BLOCKING) &&
@@ -141,6 +134,14 @@ void gpu_free_memory(Gpu *gpu)
         driver.cuMemFree(gpu_address(gpu->allocations[i]));
     gpu->allocations = NULL;
     gpu->allocation_count = 0;
+}
+
+bool gpu_free(Gpu *gpu, void *memory, Error *err)
+{
+    for (int i = 0; i < gpu->allocation_count; i++)
+        if (gpu->allocations[i] == memory)
+            gpu->allocations[i] = gpu->allocations[--gpu->allocation_count];
+    return DRIVER(err, cuMemFree, gpu_address(memory));
 }
 
 bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err)

@@ -8,6 +8,8 @@
 
 enum { PLAN_BUCKETS = 251 };
 
+#define ATTENTION_VARIABLE "LOCKSTEP_CUDA_ATTENTION"
+
 typedef struct Gpu {
     Device device;
     Arena arena;
@@ -17,6 +19,8 @@ typedef struct Gpu {
     CUmodule module;
     cublasLtHandle_t blas;
     cudnnHandle_t dnn;
+    bool has_nvrtc;
+    bool keeps_attention_plain;
 
     CUstream compute;     /* the device's order of work */
     CUstream copies;      /* uploads on their way to it */
@@ -27,9 +31,10 @@ typedef struct Gpu {
     CUevent *events;
     int event_count;
 
-    /* For the programs compiled from now on. They run in turn, so they share it. */
+    /* Programs run in turn, so they share it. */
     char *workspace;
     size_t workspace_bytes;
+    size_t workspace_needed; /* by those compiled so far */
 
     struct Transfers *transfers;
     struct Plan *plans[PLAN_BUCKETS]; /* a hash table */
@@ -54,6 +59,9 @@ bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err);
 bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err);
 /* Ahead of gpu_stop, and of nothing else. */
 void gpu_free_memory(Gpu *gpu);
+
+/* Ends one allocation early. The GPU must be idle. */
+bool gpu_free(Gpu *gpu, void *memory, Error *err);
 
 /* Makes what `later` is given from now on wait for what `earlier` has been given so far. */
 bool gpu_order(CUstream earlier, CUevent event, CUstream later, Error *err);

@@ -1,6 +1,6 @@
-/* What a cuda_NAME_kernel function works with. It queues one Call's work, and is called three times
- * for it: in a rehearsal when the program is compiled, to run it the first time, and to capture it.
- * It must ask for the same things each time. */
+/* What a cuda_NAME_kernel function works with. It queues one Call's work, and is called several
+ * times for it: in a rehearsal when the program is compiled, and then to capture or to run it. It
+ * must ask for the same things each time. */
 #pragma once
 
 #include "kernels/cuda/gpu.h"

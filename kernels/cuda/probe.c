@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 /* The driver's error numbers are part of its ABI. */
-enum { STUB_LIBRARY = 34, NO_DEVICE = 100 };
+enum { STUB_LIBRARY = 34, NO_DEVICE = 100, SYSTEM_NOT_READY = 802 };
 
 static bool find_none(Survey *survey, const char *absence)
 {
@@ -40,6 +40,7 @@ bool cuda_probe(Survey *survey, Error *err)
 
     const char *cause = NULL;
     describe(status, &cause);
-    return fail(err, "the NVIDIA driver does not start: %s (error %d); check nvidia-smi",
-                cause ? cause : "unknown error", status);
+    return fail(err, "the NVIDIA driver does not start: %s (error %d); %s",
+                cause ? cause : "unknown error", status,
+                status == SYSTEM_NOT_READY ? "start nvidia-fabricmanager" : "check nvidia-smi");
 }

@@ -1,8 +1,10 @@
-/* A program runs call by call the first time, and from then on as one CUDA graph. */
+/* A program runs as one CUDA graph, which gpu_finish_compiling captures. One that has none yet runs
+ * call by call, and is captured then. */
 #pragma once
 
 #include "kernels/cuda/gpu.h"
 
 bool gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err);
+bool gpu_finish_compiling(Device *device, Error *err);
 bool gpu_run(Device *device, Program *program, Error *err);
-void gpu_programs_free(Gpu *gpu);
+void gpu_graphs_free(Gpu *gpu);

@@ -1,14 +1,24 @@
+file(STRINGS ${LOCKSTEP_CUDNN_GRAPH_HEADER_DIR}/cudnn_graph.h plans_without_gpu
+     REGEX CUDNN_ATTR_ENGINEHEUR_DEVICEPROP)
+if(NOT plans_without_gpu)
+  message(STATUS "cuDNN checks: not built, because they need the headers of cuDNN 9.8")
+  return()
+endif()
+
 add_library(cudnn_loader SHARED loader.c)
 set_target_properties(cudnn_loader PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
-foreach(subject conv attention)
-  add_executable(test_cudnn_${subject} ${subject}.c rig.c)
-  target_include_directories(test_cudnn_${subject} SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-  target_link_libraries(test_cudnn_${subject} PRIVATE lockstep_cuda PkgConfig::CMOCKA)
-endforeach()
-add_dependencies(test_cudnn_attention cudnn_loader)
-target_compile_definitions(test_cudnn_attention PRIVATE LOADER="$<TARGET_FILE:cudnn_loader>")
+add_library(cudnn_rig STATIC rig.c)
+add_dependencies(cudnn_rig cudnn_loader)
+target_compile_definitions(cudnn_rig PRIVATE LOADER="$<TARGET_FILE:cudnn_loader>")
+target_include_directories(cudnn_rig SYSTEM PUBLIC ${LOCKSTEP_CUDA_INCLUDE_DIRS})
+target_link_libraries(cudnn_rig PUBLIC lockstep_cuda)
 
-add_test(NAME cudnn_plans COMMAND test_cudnn_conv)
-add_test(NAME cudnn_attention COMMAND test_cudnn_attention)
-set_tests_properties(cudnn_plans cudnn_attention PROPERTIES SKIP_RETURN_CODE 77)
+add_executable(test_cudnn_edges edges.c)
+target_link_libraries(test_cudnn_edges PRIVATE cudnn_rig PkgConfig::CMOCKA)
+add_test(NAME cudnn_edges COMMAND test_cudnn_edges)
+set_tests_properties(cudnn_edges PROPERTIES SKIP_RETURN_CODE 77)
+
+# tests/end_to_end/test_cudnn.py runs this one, for the recipes' data needs stand-ins.
+add_executable(check_cudnn recipes.c gather.c ../../cli/recipe.c ../../cli/merge.c)
+target_link_libraries(check_cudnn PRIVATE cudnn_rig lockstep_parallel)

@@ -1,25 +1,22 @@
-/* The real cuDNN needs no GPU to plan: it plans for one that is described to it. Nothing is run. */
+/* The real cuDNN needs no GPU to plan: it plans for one that is described to it. Nothing is run.
+ * An architecture is 90 for sm_90. */
 #pragma once
 
-#include "kernels/cuda/engine.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
-#undef fail /* cmocka has its own */
-#include <cmocka.h>
+#include "kernels/cuda/attention_graphs.h"
+#include "kernels/cuda/conv.h"
 
 enum { SKIPPED = 77 };
 
-#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
+/* Some engines compile their kernels as they are planned, which takes up to seconds. */
+typedef enum Depth { UP_TO_COMPILING, WITH_COMPILING } Depth;
 
-/* Loads a cuDNN of this version or later, or else says why not. */
-bool rig_start(size_t version);
+/* Loads cuDNN, or else says why the test is skipped. */
+bool rig_start(void);
 
-/* The architecture is 90 for sm_90. */
-EngineTarget describe_gpu(Descriptor *gpu, Descriptors *owner, int architecture);
+/* From now on, the first tensor of each graph is described with another type than its own. */
+void rig_plant_wrong_type(void);
 
-/* As bits. Asks the finished plan, not the code that chose it. */
-unsigned notes_of(const EnginePlan *plan, Descriptors *owner);
+/* Each has the product plan a graph, and then asks cuDNN whether the chosen engine is sound. */
+bool judge_convolution(const Call *call, int architecture, Depth depth, Error *err);
+bool judge_attention(const AttentionForm *form, KernelId kernel, int architecture, Depth depth,
+                     Error *err);

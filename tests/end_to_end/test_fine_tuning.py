@@ -7,6 +7,7 @@ import pytest
 
 from harness import ROOT, assert_mentions, plain, samples, small, tensor_file
 from pictures import on_photos, photos, write_files
+from shipped import RECIPES, write_stand_ins
 
 NARROW = {"type": "mobilenet_v2", "width": 0.1}
 SMALLEST_RESNET = ["model={type: resnet}", "batch.global=4", "model.freeze=['!(fc.*)']"]
@@ -154,29 +155,12 @@ def test_bf16_keeps_master_weights_in_fp32(on_each_backend):
     assert 1e-6 < abs(moved - start).max() < 2e-5
 
 
-def idx(*shape):
-    values = np.resize(np.arange(10, dtype="u1"), shape)
-    return bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + values.tobytes()
-
-
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
-    """The variables that recipes name, as folders of the right layout. A plan decodes no image."""
-    root, files = tmp_path_factory.mktemp("stand-ins"), {}
-    for split in ("train", "t10k"):
-        files[f"FASHION_MNIST/{split}-images-idx3-ubyte.gz"] = idx(256, 28, 28)
-        files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(256)
-    for name in ["test_batch", *(f"data_batch_{i}" for i in range(1, 6))]:
-        files[f"CIFAR10/{name}.bin"] = bytes(3073 * 52)
-    for folder in ("IMAGENET/train", "IMAGENET/val"):
-        files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
-    files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
-    files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
-    files["PWD/train.txt"] = b"a line\n" * 100
-    return {path.name: str(path) for path in write_files(root, files).iterdir()}
+    return write_stand_ins(tmp_path_factory.mktemp("stand-ins"))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/**/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
 def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
     env = dict(stand_ins)
     if "${WEIGHTS}" in path.read_text():

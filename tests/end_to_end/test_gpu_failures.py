@@ -41,9 +41,9 @@ def offers(message):
     return [words.split() for words in re.findall(r"`([^`]*)` fits", message)]
 
 
-def taken(gpu, recipe, *overrides, call="cudnnBackendExecute"):
-    """The MiB that a run holds when its first step calls a library, which is made to fail."""
-    env = memory(512) | {"LOCKSTEP_SIM_FAIL": f"{call}:1"}
+def taken(gpu, recipe, *overrides):
+    """The MiB that a run holds in its first step, which is made to fail."""
+    env = memory(512) | {"LOCKSTEP_SIM_FAIL": "cuGraphLaunch:1"}
     message = failure(gpu, recipe, *overrides, env=env)
     return 512 - float(re.search(r"has ([\d.]+) MiB free beside", message)[1])
 
@@ -103,12 +103,12 @@ def test_recomputing_is_advised_where_it_is_enough(lockstep):
         model={"type": "gpt2", "vocab_size": 64, "n_layer": 8, "n_embd": 32, "n_head": 1},
         batch={"global": 16, "micro": 16},
     )
-    size = just_enough(taken(gpu, recipe, "model.recompute=true", call="cublasLtMatmul"))
+    size = just_enough(taken(gpu, recipe, "model.recompute=true"))
     message = failure(gpu, recipe, env=memory(size))
     harmless, smaller = offers(message)
     assert harmless == ["model.recompute=true"]
     assert "changes no bit" in message
-    assert taken(gpu, recipe, *smaller, call="cublasLtMatmul") < size
+    assert taken(gpu, recipe, *smaller) < size
 
 
 def test_it_is_said_when_nothing_fits(lockstep, for_four):
@@ -153,8 +153,8 @@ def test_memory_runs_out_for_a_moment(lockstep, mode, call, words):
     assert words in message
 
 
-def test_a_library_finds_no_memory_in_the_first_step(lockstep, for_four):
-    env = memory(for_four - 1) | {"LOCKSTEP_SIM_FAIL": "cudnnBackendExecute:1"}
+def test_the_driver_finds_no_memory_in_the_first_step(lockstep, for_four):
+    env = memory(for_four - 1) | {"LOCKSTEP_SIM_FAIL": "cuGraphLaunch:1"}
     message = failure(lockstep.simulating(1), wide({"global": 12, "micro": 4}), env=env)
     assert offers(message) == [["batch.micro=3"]]
 

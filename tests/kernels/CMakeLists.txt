@@ -16,7 +16,7 @@ if(LOCKSTEP_HAS_CUDA)
     add_test(NAME kernels_simulated_gpu_${seed} COMMAND test_kernels cuda)
     set_tests_properties(kernels_simulated_gpu_${seed} PROPERTIES ENVIRONMENT
       "LOCKSTEP_SIM_SEED=${seed};LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator")
-    # Attention would pass on its plain path if cuDNN refused its graphs.
+    # The search for an engine would pass over a descriptor that cuDNN finds wrong.
     set_tests_properties(kernels_simulated_gpu_${seed} PROPERTIES
       FAIL_REGULAR_EXPRESSION "CUDA simulator: cudnn")
   endforeach()

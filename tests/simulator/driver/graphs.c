@@ -209,6 +209,13 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigne
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream)
+{
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check_current(executable, HANDLE_EXECUTABLE));
+    return handle_check_current(stream, HANDLE_STREAM);
+}
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
     ENTER(NEEDS_CONTEXT);

@@ -26,6 +26,11 @@ size_t cudnnGetVersion(void)
     return CUDNN_VERSION;
 }
 
+size_t cudnnGetCudartVersion(void)
+{
+    return CUDART_VERSION;
+}
+
 const char *cudnnGetErrorString(cudnnStatus_t status)
 {
     switch (CUDNN_STATUS_CATEGORY(status)) {

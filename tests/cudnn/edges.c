@@ -1,7 +1,16 @@
-/* The real cuDNN judges the product's convolution descriptors. */
-#include "kernels/cuda/conv.h"
-
+/* test_cudnn_edges [all]: the real cuDNN judges the shapes, precisions and GPUs that the check of
+ * the recipes does not reach. Only `all` compiles kernels. */
 #include "tests/cudnn/rig.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+static Depth depth = UP_TO_COMPILING;
 
 typedef struct Case {
     const char *name;
@@ -22,21 +31,12 @@ static const Precision bf16 = {"bf16", TYPE_BF16, false, 80};
 
 static const Case cases[] = {
     {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
-    {"one input channel", 32, 28, 28, 1, 32, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
     {"7x7 stem", 32, 224, 224, 3, 64, {{{7, 7}, {2, 2}, {3, 3}}, 1}},
-    {"large 3x3", 128, 56, 56, 64, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
     {"strided", 8, 15, 16, 16, 32, {{{3, 3}, {2, 2}, {1, 1}}, 1}},
     {"1x1", 32, 7, 7, 512, 2048, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
-    {"strided 1x1", 32, 56, 56, 64, 128, {{{1, 1}, {2, 2}, {0, 0}}, 1}},
     {"grouped", 8, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 4}},
     {"depthwise", 32, 28, 28, 96, 96, {{{3, 3}, {1, 1}, {1, 1}}, 96}},
     {"strided depthwise 5x5", 4, 9, 9, 7, 14, {{{5, 5}, {2, 2}, {2, 2}}, 7}},
-    {"ResNet-50 shortcut", 64, 14, 14, 1024, 2048, {{{1, 1}, {2, 2}, {0, 0}}, 1}},
-    {"MobileNetV2 stem", 64, 224, 224, 3, 32, {{{3, 3}, {2, 2}, {1, 1}}, 1}},
-    {"MobileNetV2 expansion", 64, 112, 112, 16, 96, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
-    {"MobileNetV2 strided depthwise", 64, 112, 112, 96, 96, {{{3, 3}, {2, 2}, {1, 1}}, 96}},
-    {"MNASNet depthwise", 64, 7, 7, 1152, 1152, {{{5, 5}, {1, 1}, {2, 2}}, 1152}},
-    {"MNASNet strided depthwise", 64, 56, 56, 72, 72, {{{5, 5}, {2, 2}, {2, 2}}, 72}},
     {"1x1 of 36 to 12", 64, 56, 56, 36, 12, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
     {"depthwise of 36", 64, 56, 56, 36, 36, {{{3, 3}, {1, 1}, {1, 1}}, 36}},
     {"odd channels", 3, 9, 11, 5, 7, {{{3, 3}, {1, 1}, {0, 0}}, 1}},
@@ -67,43 +67,14 @@ static Call call_of(const Case *c, KernelId kernel, const Precision *precision)
     return (Call){kernel, &c->parameters, {y, x}, {w}, precision->tf32};
 }
 
-static bool plan_call(unsigned *notes, const Call *call, int architecture, Error *err)
-{
-    Descriptors owner = {0};
-    Descriptor gpu;
-    EngineTarget target = describe_gpu(&gpu, &owner, architecture);
-    EnginePlan plan;
-    bool planned = conv_plan(&plan, &owner, call, &target, err);
-    if (planned) {
-        *notes = notes_of(&plan, &owner);
-        assert_in_range(plan.workspace_bytes, 0, CONV_WORKSPACE_LIMIT);
-    }
-    descriptors_free(&owner);
-    return planned;
-}
-
-/* Long sums must get the tensor cores that they are allowed. For short ones, cuDNN itself may rank
- * a plain engine first. */
 static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *precision,
                           int architecture)
 {
     Call call = call_of(c, kernel, precision);
-    unsigned notes;
     Error err;
-    if (!plan_call(&notes, &call, architecture, &err)) {
-        print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
-        return false;
-    }
-    const int32_t *size = c->parameters.window.size;
-    bool is_long = c->inputs / c->parameters.groups * size[0] * size[1] >= 512;
-    unsigned wanted = precision != &fp32 && is_long ? NOTE(TENSOR_CORE) : 0;
-    unsigned unwanted = NOTE(NONDETERMINISTIC) | NOTE(DOWN_CONVERT_INPUTS) |
-                        NOTE(REDUCED_PRECISION_REDUCTION) |
-                        (precision == &fp32 ? NOTE(TENSOR_CORE) : 0);
-    if ((notes & (wanted | unwanted)) == wanted)
+    if (judge_convolution(&call, architecture, depth, &err))
         return true;
-    print_error("sm_%d, %s, %s: the %s plan has the notes %#x\n", architecture, c->name,
-                kernel_name(kernel), precision->name, notes);
+    print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
     return false;
 }
 
@@ -121,38 +92,99 @@ static void every_case_has_a_plan(void **state)
     assert_int_equal(failures, 0);
 }
 
-/* These two show that cuDNN does read the descriptors. */
 static void a_wrong_shape_is_refused(void **state)
 {
     (void)state;
     Call call = call_of(&cases[0], KERNEL_CONV, &fp32);
     call.out[0].shape.dims[1]++;
-    unsigned notes;
     Error err;
-    assert_false(plan_call(&notes, &call, 90, &err));
+    assert_false(judge_convolution(&call, 90, depth, &err));
     assert_non_null(strstr(err.message, "BAD_PARAM"));
 }
 
-static void mixed_types_are_refused(void **state)
+enum { TENTH = 6554 };
+
+/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths. */
+static const AttentionForm forms[] = {
+    {1, 1, 2, 8, 8, 0, 1, false, true},
+    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true},
+    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true},
+    {2, 16, 2048, 128, 6144, 0, 1, true, false},
+    {2, 2, 128, 136, 272, 0, 1, false, true},
+    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false},
+    {65535, 4, 8, 16, 64, 0, 1, false, true},
+    {4, 16, 8192, 64, 3072, 0, 1, true, false},
+};
+
+/* A plan that fails is an error, so the product must not ask for too much. */
+static void attention_without_an_obstacle_is_fused(void **state)
 {
     (void)state;
-    Call call = call_of(&cases[0], KERNEL_CONV_FILTER_GRADIENT, &bf16);
-    call.in[1].shape.type = TYPE_F32;
-    unsigned notes;
-    Error err;
-    assert_false(plan_call(&notes, &call, 90, &err));
+    const int architectures[] = {80, 86, 89, 90, 100};
+    const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
+    int failures = 0;
+    for (const AttentionForm *form = forms; form < forms + COUNT_OF(forms); form++) {
+        assert_null(attention_obstacle(form, 90, 91900));
+        for (int a = 0; a < COUNT_OF(architectures); a++) {
+            if (attention_obstacle(form, architectures[a], dnn.cudnnGetVersion()))
+                continue;
+            for (int k = 0; k < COUNT_OF(kernels); k++) {
+                Error err;
+                if (judge_attention(form, kernels[k], architectures[a], depth, &err))
+                    continue;
+                print_error("sm_%d, form %td, %s: %s\n", architectures[a], form - forms,
+                            kernel_name(kernels[k]), err.message);
+                failures++;
+            }
+        }
+    }
+    assert_int_equal(failures, 0);
 }
 
-int main(void)
+static void obstacles_follow_shape_gpu_and_version(void **state)
 {
-    if (!rig_start(90800))
+    (void)state;
+    const AttentionForm *plain = &forms[0], *dropping = &forms[1];
+    assert_non_null(attention_obstacle(plain, 90, 91001));
+    assert_null(attention_obstacle(dropping, 90, 91002));
+    assert_non_null(attention_obstacle(dropping, 90, 91300));
+    assert_null(attention_obstacle(plain, 90, 91300));
+    assert_non_null(attention_obstacle(plain, 100, 91800));
+    assert_null(attention_obstacle(plain, 100, 91801));
+    assert_non_null(attention_obstacle(dropping, 100, 91900));
+    assert_non_null(attention_obstacle(plain, 120, 91900));
+    AttentionForm larger = forms[COUNT_OF(forms) - 1];
+    larger.sequences++;
+    assert_non_null(attention_obstacle(&larger, 90, 91900));
+}
+
+static void an_odd_head_size_is_refused(void **state)
+{
+    (void)state;
+    const AttentionForm form = {4, 2, 48, 20, 40, 0, 1, false, true};
+    assert_non_null(attention_obstacle(&form, 90, 91900));
+    Error err;
+    assert_false(judge_attention(&form, KERNEL_ATTENTION, 90, WITH_COMPILING, &err));
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "all") == 0) {
+        depth = WITH_COMPILING;
+    } else if (argc > 1) {
+        fprintf(stderr, "usage: %s [all]\n", argv[0]);
+        return 2;
+    }
+    if (!rig_start())
         return SKIPPED;
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(attention_without_an_obstacle_is_fused),
+        cmocka_unit_test(obstacles_follow_shape_gpu_and_version),
+        cmocka_unit_test(an_odd_head_size_is_refused),
         {"every case has a plan in fp32", every_case_has_a_plan, .initial_state = (void *)&fp32},
         {"every case has a plan in tf32", every_case_has_a_plan, .initial_state = (void *)&tf32},
         {"every case has a plan in bf16", every_case_has_a_plan, .initial_state = (void *)&bf16},
         cmocka_unit_test(a_wrong_shape_is_refused),
-        cmocka_unit_test(mixed_types_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,209 @@
+/* What the CUDA back end asks of the simulated driver and cuDNN as it compiles and runs programs,
+ * seen from inside its tables of functions. */
+#include "kernels/cuda/gpu.h"
+#include "kernels/sequence.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+#define MUST(call)                       \
+    do {                                 \
+        Error err;                       \
+        if (!(call))                     \
+            fail_msg("%s", err.message); \
+    } while (0)
+
+enum { PROGRAMS = 3, ROWS = 3000, COLUMNS = 64 };
+
+static const Backend *const backend = &cuda_backend;
+static struct Driver real_driver;
+static struct Dnn real_dnn;
+static int allocations, captures, stream_queries, captures_to_spoil;
+static cudnnStatus_t plan_status;
+static Descriptor latest_plan;
+
+static CUresult count_allocation(CUdeviceptr *address, size_t bytes)
+{
+    allocations++;
+    return real_driver.cuMemAlloc(address, bytes);
+}
+
+static CUresult count_query(CUstream stream)
+{
+    stream_queries++;
+    return real_driver.cuStreamQuery(stream);
+}
+
+static CUresult count_capture(CUstream stream, CUgraph *graph)
+{
+    CUresult status = real_driver.cuStreamEndCapture(stream, graph);
+    if (captures++ >= captures_to_spoil)
+        return status;
+    real_driver.cuGraphDestroy(*graph);
+    *graph = NULL;
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+static cudnnStatus_t note_plan(cudnnBackendDescriptorType_t type, Descriptor *descriptor)
+{
+    cudnnStatus_t status = real_dnn.cudnnBackendCreateDescriptor(type, descriptor);
+    latest_plan = type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR ? *descriptor : NULL;
+    return status;
+}
+
+static cudnnStatus_t spoil_plan(Descriptor descriptor)
+{
+    return descriptor == latest_plan && plan_status ? plan_status
+                                                    : real_dnn.cudnnBackendFinalize(descriptor);
+}
+
+static int open_gpu(void **state)
+{
+    MUST(backend->open((Device **)state, 0, &err));
+    real_driver = driver;
+    real_dnn = dnn;
+    driver.cuMemAlloc = count_allocation;
+    driver.cuStreamQuery = count_query;
+    driver.cuStreamEndCapture = count_capture;
+    dnn.cudnnBackendCreateDescriptor = note_plan;
+    dnn.cudnnBackendFinalize = spoil_plan;
+    captures = captures_to_spoil = 0;
+    plan_status = CUDNN_STATUS_SUCCESS;
+    return 0;
+}
+
+static int close_gpu(void **state)
+{
+    driver = real_driver;
+    dnn = real_dnn;
+    backend->close(*state);
+    return 0;
+}
+
+static Tensor tensor_new(Device *device, Shape shape)
+{
+    Tensor tensor = {.shape = shape};
+    MUST(backend->allocate(&tensor.data, device, shape_bytes(shape), &err));
+    return tensor;
+}
+
+/* Each sums more rows of ones than the last, and so needs more scratch. Returns where they do. */
+static Tensor compile_sums(Program *programs[PROGRAMS], Device *device)
+{
+    static const ActivationParameters none = {ACTIVATION_NONE};
+    static float values[ROWS * COLUMNS];
+    for (int i = 0; i < COUNT_OF(values); i++)
+        values[i] = 1;
+    Tensor ones = tensor_new(device, SHAPE(TYPE_F32, ROWS, COLUMNS));
+    Tensor sums = tensor_new(device, SHAPE(TYPE_F32, COLUMNS));
+    MUST(backend->upload(device, ones.data, values, sizeof values, &err));
+    allocations = 0;
+    for (int i = 0; i < PROGRAMS; i++) {
+        size_t needed = ((Gpu *)device)->workspace_needed;
+        ones.shape.dims[0] = ROWS >> (PROGRAMS - i);
+        Call call = {KERNEL_BIAS_GRADIENT, &none, .in = {ones}, .out = {sums}};
+        MUST(backend->compile(&programs[i], device, &call, 1, &err));
+        assert_true(((Gpu *)device)->workspace_needed > needed);
+    }
+    MUST(backend->finish_compiling(device, &err));
+    return sums;
+}
+
+static void expect_sums(Device *device, Tensor sums, int program)
+{
+    float found[COLUMNS];
+    MUST(backend->download(device, found, sums.data, sizeof found, &err));
+    assert_int_equal((int)found[COLUMNS - 1], ROWS >> (PROGRAMS - program));
+}
+
+static void first_runs_neither_allocate_nor_capture_nor_wait(void **state)
+{
+    Program *programs[PROGRAMS];
+    Tensor sums = compile_sums(programs, *state);
+    assert_int_equal(allocations, 1);
+    assert_int_equal(captures, PROGRAMS);
+    for (int i = 0; i < PROGRAMS; i++) {
+        allocations = captures = stream_queries = 0;
+        MUST(backend->run(*state, programs[i], &err));
+        assert_int_equal(allocations + captures + stream_queries, 0);
+        expect_sums(*state, sums, i);
+    }
+}
+
+static void a_spoiled_early_capture_is_made_after_the_first_run(void **state)
+{
+    captures_to_spoil = PROGRAMS;
+    Program *programs[PROGRAMS];
+    Tensor sums = compile_sums(programs, *state);
+    for (int i = 0; i < 2 * PROGRAMS; i++) {
+        MUST(backend->run(*state, programs[i % PROGRAMS], &err));
+        expect_sums(*state, sums, i % PROGRAMS);
+    }
+    assert_int_equal(captures, 2 * PROGRAMS);
+}
+
+static bool compile_attention(Device *device, Error *err)
+{
+    static const AttentionParameters parameters = {.heads = 1, .longest = 16};
+    Call call = {KERNEL_ATTENTION, &parameters,
+                 .in = {tensor_new(device, SHAPE(TYPE_BF16, 16, 24))},
+                 .out = {tensor_new(device, SHAPE(TYPE_BF16, 16, 8)),
+                         tensor_new(device, SHAPE(TYPE_F32, 16, 1))}};
+    call.in[ATTENTION_SPANS] = tensor_new(device, SHAPE(TYPE_I32, 1, 2));
+    Program *program;
+    return backend->compile(&program, device, &call, 1, err);
+}
+
+static void attention_without_a_plan_is_an_error(void **state)
+{
+    Error refusal;
+    plan_status = CUDNN_STATUS_NOT_SUPPORTED;
+    assert_false(compile_attention(*state, &refusal));
+    assert_non_null(strstr(refusal.message, "LOCKSTEP_CUDA_ATTENTION=plain"));
+    plan_status = CUDNN_STATUS_SUCCESS;
+    MUST(compile_attention(*state, &err));
+}
+
+static void a_failure_to_compile_does_not_choose_the_next_engine(void **state)
+{
+    Error failure;
+    plan_status = CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED;
+    assert_false(compile_attention(*state, &failure));
+    assert_null(strstr(failure.message, "has no deterministic"));
+    assert_non_null(strstr(failure.message, "libnvrtc-builtins"));
+}
+
+static void plain_attention_is_listed_and_needs_no_plan(void **state)
+{
+    plan_status = CUDNN_STATUS_NOT_SUPPORTED;
+    Device *device;
+    Error refusal;
+    setenv(ATTENTION_VARIABLE, "fast", true);
+    assert_false(backend->open(&device, 0, &refusal));
+    assert_int_equal(refusal.kind, ERROR_INPUT);
+    setenv(ATTENTION_VARIABLE, "plain", true);
+    MUST(backend->open(&device, 0, &err));
+    unsetenv(ATTENTION_VARIABLE);
+    MUST(compile_attention(device, &err));
+    assert_string_not_equal(device->libraries, ((Device *)*state)->libraries);
+    backend->close(device);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, open_gpu, close_gpu)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(first_runs_neither_allocate_nor_capture_nor_wait),
+        TEST(a_spoiled_early_capture_is_made_after_the_first_run),
+        TEST(attention_without_a_plan_is_an_error),
+        TEST(a_failure_to_compile_does_not_choose_the_next_engine),
+        TEST(plain_attention_is_listed_and_needs_no_plan),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,84 @@
+#include "tests/cudnn/gather.h"
+
+#include "cli/recipe.h"
+#include "parallel/job.h"
+
+#include <string.h>
+
+static bool same_convolution(const Call *a, const Call *b)
+{
+    return a->kernel == b->kernel && a->tf32 == b->tf32 &&
+           memcmp(a->parameters, b->parameters, sizeof(ConvParameters)) == 0 &&
+           shape_equal(a->in[0].shape, b->in[0].shape) &&
+           shape_equal(a->in[1].shape, b->in[1].shape) &&
+           shape_equal(a->out[0].shape, b->out[0].shape);
+}
+
+static void add_convolution(Demands *demands, const char *recipe, Call call)
+{
+    for (int i = 0; i < demands->convolution_count; i++)
+        if (same_convolution(&demands->convolutions[i].call, &call))
+            return;
+    call.parameters = arena_copy(&demands->arena, call.parameters, sizeof(ConvParameters));
+    Convolution convolution = {recipe, call};
+    ARENA_APPEND(&demands->arena, demands->convolutions, demands->convolution_count, convolution);
+}
+
+static void add_attention(Demands *demands, const char *recipe, const Call *call)
+{
+    Attention attention = {recipe, call->kernel, attention_form(call)};
+    for (int i = 0; i < demands->attention_count; i++) {
+        const Attention *known = &demands->attentions[i];
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): as the product compares them
+        if (known->kernel == call->kernel &&
+            !memcmp(&known->form, &attention.form, sizeof known->form))
+            return;
+    }
+    ARENA_APPEND(&demands->arena, demands->attentions, demands->attention_count, attention);
+}
+
+static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
+{
+    static char nowhere; /* a tensor without an address counts as absent */
+    void *regions[REGION_COUNT];
+    for (int i = 0; i < REGION_COUNT; i++)
+        regions[i] = &nowhere;
+    for (int node = 0; node < graph->node_count; node++) {
+        Call call;
+        if (!graph_calls(&call, graph, (Range){node, 1}, regions))
+            continue;
+        bool attends = call.kernel == KERNEL_ATTENTION || call.kernel == KERNEL_ATTENTION_GRADIENT;
+        if (attends && call.in[0].shape.type == TYPE_BF16)
+            add_attention(demands, recipe, &call);
+        if (call.kernel == KERNEL_CONV || call.kernel == KERNEL_CONV_INPUT_GRADIENT ||
+            call.kernel == KERNEL_CONV_FILTER_GRADIENT)
+            add_convolution(demands, recipe, call);
+    }
+}
+
+/* On the CPU, so that nothing looks for a driver. The graphs are those of any back end. */
+static bool add_job(Demands *demands, Precision *used, const char *recipe, const char *precision,
+                    Error *err)
+{
+    Job job = {.planning = true};
+    const char *overrides[] = {"parallel.backend=cpu", precision};
+    Item *document;
+    bool opened = recipe_load(&document, &job.arena, recipe, overrides, precision ? 2 : 1, err) &&
+                  job_place(&job, document, err) && job_open(&job, err);
+    for (int rung = 0; opened && rung < job.model.ladder.count; rung++) {
+        add_graph(demands, recipe, job.model.training[rung]);
+        add_graph(demands, recipe, job.model.evaluation[rung]);
+    }
+    *used = job.recipe.train.precision;
+    job_free(&job);
+    return opened;
+}
+
+bool demands_gather(Demands *demands, const char *recipe, Error *err)
+{
+    Precision own, other;
+    return add_job(demands, &own, recipe, NULL, err) &&
+           (own == PRECISION_FP32 ||
+            add_job(demands, &other, recipe, "train.precision=fp32", err)) &&
+           (own == PRECISION_BF16 || add_job(demands, &other, recipe, "train.precision=bf16", err));
+}
