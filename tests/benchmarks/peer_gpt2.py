@@ -16,7 +16,8 @@ class Gpt2(nn.Module):
         super().__init__()
         options = {key: settings[key] for key in settings.keys() - {"type"}}
         config = transformers.AutoConfig.for_model("gpt2", use_cache=False, **options)
-        self.model: Any = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        kind: Any = transformers.AutoModelForCausalLM
+        self.model = kind.from_config(config)
 
     def forward(self, ids: Tensor) -> Any:
         return self.model(ids).logits.flatten(0, 1)
