@@ -2,7 +2,9 @@
 #include "base/system.h"
 #include "base/words.h"
 #include "cli/command.h"
+#include "data/text/listing.h"
 #include "data/tokenizer/tokenizer.h"
+#include "model/settings.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,7 +14,17 @@
 
 enum { FOR_ROBERTA, FOR_GPT2 };
 static const char *const targets[] = {"roberta", "gpt2", NULL};
-static const int64_t usual_sizes[] = {[FOR_ROBERTA] = 50265, [FOR_GPT2] = 50257};
+
+/* The files and folders that the words name, from the `first` on. */
+static bool list_files(TextFiles *files, Arena *arena, const Arguments *arguments, int first,
+                       Error *err)
+{
+    Source source = {0};
+    for (int i = first; i < arguments->override_count; i++)
+        ARENA_APPEND(arena, source.paths, source.path_count, (Path){arguments->overrides[i]});
+    files->field = arguments->option[OPTION_FIELD];
+    return listing_make(files, &source, arena, err);
+}
 
 static bool read_size(int64_t *size, const char *text, Error *err)
 {
@@ -38,18 +50,19 @@ static bool find_destination(const char **path, Arena *arena, const char *out, E
 
 static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
 {
-    TextFiles files = {arguments->overrides, arguments->override_count,
-                       arguments->option[OPTION_FIELD]};
-    if (!files.count)
+    if (!arguments->override_count)
         return refuse(err, "tokenizer train needs files of text");
     int target;
     if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_ROBERTA, err))
         return false;
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
-    int64_t size = usual_sizes[target];
-    Objective objective = target == FOR_ROBERTA ? OBJECTIVE_MASKED : OBJECTIVE_CAUSAL;
+    ModelSettings model = {.type = target == FOR_ROBERTA ? MODEL_ROBERTA : MODEL_GPT2};
+    int64_t size = model_usual_vocabulary(&model);
+    Objective objective = model_text_format(&model).objective;
+    TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||
         !find_destination(&path, arena, arguments->option[OPTION_OUT], err) ||
+        !list_files(&files, arena, arguments, 0, err) ||
         !tokenizer_train(tokenizer, &files, size, objective, system_cores(), err) ||
         !folder_make(dirname(arena_format(arena, "%s", path)), err) ||
         !file_replace(path, tokenizer_json(*tokenizer), err))
@@ -93,18 +106,18 @@ static bool encode_lines(Lines *lines, Encoder *encoder, Error *err)
     return false;
 }
 
-static bool encode(Tokenizer **tokenizer, const Arguments *arguments, Error *err)
+static bool encode(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
 {
     if (arguments->option[OPTION_OUT] || arguments->option[OPTION_VOCAB_SIZE] ||
         arguments->option[OPTION_FOR])
         return refuse(err, "--out, --vocab-size and --for are for tokenizer train");
     if (arguments->override_count < 2)
         return refuse(err, "tokenizer encode needs a tokenizer, and then files of text");
-    TextFiles files = {arguments->overrides + 1, arguments->override_count - 1,
-                       arguments->option[OPTION_FIELD]};
+    TextFiles files;
     Encoder *encoder = NULL;
     Lines *lines = NULL;
     bool done = tokenizer_open(tokenizer, arguments->overrides[0], err) &&
+                list_files(&files, arena, arguments, 1, err) &&
                 encoder_new(&encoder, *tokenizer, err) && lines_open(&lines, &files, err) &&
                 encode_lines(lines, encoder, err);
     lines_close(lines);
@@ -117,7 +130,7 @@ static bool act(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments,
     if (strcmp(arguments->subject, "train") == 0)
         return train(tokenizer, arena, arguments, err);
     if (strcmp(arguments->subject, "encode") == 0)
-        return encode(tokenizer, arguments, err);
+        return encode(tokenizer, arena, arguments, err);
     error_set(err, ERROR_INPUT, "tokenizer cannot %s", word_quoted(arguments->subject).text);
     words_suggest(err, arguments->subject, (const char *const[]){"train", "encode", NULL});
     return false;
@@ -141,7 +154,8 @@ const Command tokenizer_command = {
     .summary = "Trains a byte-level BPE tokenizer, or prints the ids of text.",
     .details =
         "`encode` prints a line of ids for each line that is not blank. TOKENIZER is a\n"
-        "tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.\n\n"
+        "tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.\n"
+        "A FILE is plain or gzipped text, or a folder of such files.\n\n"
         "  --out PATH       a folder, which gets tokenizer.json, or a name that ends in .json\n"
         "  --vocab-size N   with bytes and special tokens; by default, as many as the model has\n"
         "  --for MODEL      whose special tokens to use; by default, roberta\n"

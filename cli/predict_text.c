@@ -3,6 +3,7 @@
 #include "cli/predict.h"
 #include "cli/prompts.h"
 #include "cli/saved.h"
+#include "data/text/utf8.h"
 #include "parallel/launch.h"
 
 #include <ctype.h>
@@ -15,6 +16,7 @@ typedef struct Printer {
     CompletionRequest request;
 } Printer;
 
+/* A token may hold part of a character, and what is printed must be UTF-8 all the same. */
 static const char *decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens)
 {
     size_t size = 0;
@@ -27,6 +29,8 @@ static const char *decode(Arena *arena, const Tokenizer *tokenizer, Tokens token
         for (const char *byte = token.data; token.size--; byte++)
             *end++ = (char)(*byte ? *byte : '?');
     }
+    for (char *at = text; (at += utf8_valid_bytes((Bytes){at, end - at})) < end;)
+        *at = '?';
     return text;
 }
 
@@ -42,7 +46,7 @@ static json_t *describe_prediction(Arena *arena, const Printer *printer, Predict
         Candidate candidate = prediction.candidates[i];
         json_array_append_new(candidates,
                               json_pack("{s:i, s:o, s:o, s:o}", "id", candidate.id, "token",
-                                        json_text(token_text(arena, printer, candidate.id)),
+                                        json_string(token_text(arena, printer, candidate.id)),
                                         "logit", json_number(candidate.logit), "probability",
                                         json_number(candidate.probability)));
     }
@@ -60,7 +64,7 @@ static void print_json(Arena *arena, const Printer *printer, Prompt prompt, cons
         json_array_append_new(predictions,
                               describe_prediction(arena, printer, completion->predictions[i]));
     output_json_entry(json_pack("{s:o, s:o, s:o, s:o}", "text", json_text(prompt.text), "ids", ids,
-                                "completion", json_text(completed), "predictions", predictions),
+                                "completion", json_string(completed), "predictions", predictions),
                       printer->request.number);
 }
 
@@ -83,9 +87,12 @@ static void print_plain(Arena *arena, const Printer *printer, const char *comple
     for (int64_t i = 0; with_candidates && i < completion->count; i++) {
         for (int64_t c = 0; c < printer->request.candidates; c++) {
             Candidate candidate = completion->predictions[i].candidates[c];
-            fputs("  \"", stdout);
-            output_plain_text(token_text(arena, printer, candidate.id));
-            printf("\" %.4f", candidate.probability);
+            /* Quoted as JSON, a line feed is told from a question mark. */
+            json_t *token = json_string(token_text(arena, printer, candidate.id));
+            fputs("  ", stdout);
+            json_dumpf(token, stdout, JSON_ENCODE_ANY);
+            printf(" %.4f", candidate.probability);
+            json_decref(token);
         }
         putchar('\n');
     }
@@ -155,12 +162,14 @@ bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Text
 {
     Printer printer = {.arguments = arguments};
     Tokenizer *tokenizer = NULL;
+    /* The run's own field says nothing of these files. */
+    const char *field = arguments_override(arguments, "data.field") ? job->recipe.data.field : NULL;
     Task task = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
-    bool ready =
-        read_options(&printer.request, arguments, &job->model, err) &&
-        saved_tokenizer(&tokenizer, arguments, err) &&
-        check_tokenizer(tokenizer, &job->model, arguments->subject, err) &&
-        prompts_read(&printer.prompts, &job->arena, words, tokenizer, &job->model.format.text, err);
+    bool ready = read_options(&printer.request, arguments, &job->model, err) &&
+                 saved_tokenizer(&tokenizer, arguments, err) &&
+                 check_tokenizer(tokenizer, &job->model, arguments->subject, err) &&
+                 prompts_read(&printer.prompts, &job->arena, words, field, tokenizer,
+                              &job->model.format.text, err);
     printer.request.tokenizer = tokenizer;
     bool done = ready && launch_perform(&(Launch){0}, &task, err);
     tokenizer_free(tokenizer);

@@ -8,6 +8,7 @@
 typedef struct Collector {
     Prompts *prompts;
     Arena *arena;
+    const char *field;
     const TextFormat *format;
     SpecialTokens special;
     Encoder *encoder;
@@ -57,7 +58,7 @@ static bool add_prompt(const Collector *collector, Bytes text, Error *err)
 
 static bool add_file(const Collector *collector, const char *path, Error *err)
 {
-    TextFiles files = {&path, 1, NULL};
+    TextFiles files = {&path, 1, collector->field};
     Lines *lines = NULL;
     Line line;
     int before = collector->prompts->count;
@@ -69,19 +70,23 @@ static bool add_file(const Collector *collector, const char *path, Error *err)
     return read && (collector->prompts->count > before || refuse(err, "%s has no text", path));
 }
 
-/* A mistyped name should not be taken for a text. */
+/* A mistyped name should not be taken for a text, nor a text for a folder that happens to exist. */
 static bool names_file(const char *word)
 {
     struct stat status;
-    return (stat(word, &status) == 0 && !S_ISDIR(status.st_mode)) ||
-           (!strchr(word, ' ') && fnmatch("@(*.txt|*.gz|/*|./*)", word, FNM_EXTMATCH) == 0);
+    if (stat(word, &status) == 0)
+        return !S_ISDIR(status.st_mode) || (strchr(word, '/') && word[strspn(word, "./")]);
+    bool has_space = strchr(word, ' ');
+    bool begins_as_path = fnmatch("@(/|./|../)[!/* ]*", word, FNM_EXTMATCH) == 0;
+    bool ends_as_path = fnmatch("*.@(txt|jsonl|gz)", word, FNM_EXTMATCH) == 0;
+    return ends_as_path ? !has_space || begins_as_path : begins_as_path && !has_space;
 }
 
-bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const Tokenizer *tokenizer,
-                  const TextFormat *format, Error *err)
+bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field,
+                  const Tokenizer *tokenizer, const TextFormat *format, Error *err)
 {
     *prompts = (Prompts){0};
-    Collector collector = {prompts, arena, format, tokenizer_specials(tokenizer), NULL};
+    Collector collector = {prompts, arena, field, format, tokenizer_specials(tokenizer), NULL};
     bool read = encoder_new(&collector.encoder, tokenizer, err);
     for (int i = 0; read && i < words.count; i++) {
         const char *word = words.values[i];

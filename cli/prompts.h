@@ -14,6 +14,7 @@ typedef struct Prompts {
     int count;
 } Prompts;
 
-/* Each word is a file with a text on each line, or else a text. */
-bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const Tokenizer *tokenizer,
-                  const TextFormat *format, Error *err);
+/* Each word is a file with a text on each line, or else a text. With a `field`, the files are JSON
+ * Lines. */
+bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field,
+                  const Tokenizer *tokenizer, const TextFormat *format, Error *err);

@@ -1,6 +1,7 @@
 #include "cli/recipe.h"
 #include "base/files.h"
 #include "cli/merge.h"
+#include "model/config.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -123,8 +124,10 @@ bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path
             return false;
     *sweep = item_given(item_find(*root, SWEEP_KEY)) ? item_find(*root, SWEEP_KEY) : NULL;
     item_remove(*root, SWEEP_KEY);
-    return !item_find(*root, recipe_extends.key) ||
-           place_refuse(err, place, recipe_extends.key, "only a recipe file can state this key");
+    if (item_find(*root, recipe_extends.key))
+        return place_refuse(err, place, recipe_extends.key,
+                            "only a recipe file can state this key");
+    return config_supply_type(item_find(*root, "model"), arena, err);
 }
 
 bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "model/signature.h"
 
+#include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,32 @@ static const struct {
 const char *config_folder(Arena *arena, const ModelSettings *settings)
 {
     const char *path = settings->weights.text;
-    return path ? dirname(arena_format(arena, "%s", weights_file(arena, path))) : NULL;
+    bool exists = path && access(path, F_OK) == 0;
+    return exists ? dirname(arena_format(arena, "%s", weights_file(arena, path))) : NULL;
+}
+
+/* NULL if there is no such file beside the weights. */
+static const char *find_beside(Arena *arena, const ModelSettings *settings, const char *name)
+{
+    const char *folder = config_folder(arena, settings);
+    const char *path = folder ? arena_format(arena, "%s/%s", folder, name) : NULL;
+    return path && access(path, F_OK) == 0 ? path : NULL;
+}
+
+bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *err)
+{
+    const char *path = settings->weights.text ? weights_file(arena, settings->weights.text) : NULL;
+    if (!path || access(path, F_OK) == 0)
+        return true;
+    error_set(err, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
+    if (find_beside(arena, settings, "model.safetensors.index.json"))
+        error_append(err, "shards are not read, so save it again with a larger max_shard_size");
+    else if (find_beside(arena, settings, "pytorch_model.bin"))
+        error_append(err, "pickles are not read, so load it in transformers and save it again");
+    else
+        error_append(err, "name a folder on this machine, such as `hf download NAME --local-dir "
+                          "FOLDER` makes");
+    return false;
 }
 
 static bool is_config_key(const ModelSettings *settings, const Field *field)
@@ -102,11 +128,38 @@ static bool load(json_t **config, const char *path, Error *err)
                              cause.line, cause.column, cause.text);
 }
 
+bool config_supply_type(Item *model, Arena *arena, Error *err)
+{
+    const Item *weights = item_find(model, "weights");
+    ModelSettings stated = {0};
+    if (!item_given(weights) || item_given(item_find(model, "type")) ||
+        item_given(item_find(model, "layers")) ||
+        !field_path.read(&stated.weights, section_find(&model_section, "weights"), weights, "",
+                         arena, &(Error){0}))
+        return true;
+    const char *path = find_beside(arena, &stated, FILE_CONFIG);
+    json_t *config = NULL;
+    bool read = path ? load(&config, path, err) : config_check_weights(&stated, arena, err);
+    const char *name = json_string_value(json_object_get(config, "model_type"));
+    if (name && words_include("roberta gpt2", name)) {
+        /* In the lowest layer, so that a key of another family is an error and no leftover. */
+        Item *type = item_scalar(arena, name);
+        type->place = (Place){.file = path};
+        item_put(arena, model, "type", type);
+    } else if (name) {
+        read = refuse(err, "%s: its model_type is %s; Lockstep has roberta and gpt2", path,
+                      word_quoted(name).text);
+    }
+    json_decref(config);
+    if (!read)
+        item_locate(err, weights, "model.weights");
+    return read;
+}
+
 bool config_inherit(ModelSettings *settings, Arena *arena, Error *err)
 {
-    const char *folder = config_folder(arena, settings);
-    const char *path = folder ? arena_format(arena, "%s/" FILE_CONFIG, folder) : NULL;
-    if (!path || access(path, F_OK) != 0)
+    const char *path = find_beside(arena, settings, FILE_CONFIG);
+    if (!path)
         return true;
     json_t *config = NULL;
     bool read = load(&config, path, err) &&
@@ -117,7 +170,7 @@ bool config_inherit(ModelSettings *settings, Arena *arena, Error *err)
         const Field *field = &model_section.fields[i];
         read = !is_config_key(settings, field) ||
                inherit_key(settings, field, json_object_get(config, field->key),
-                           (Place){.file = path, .folder = folder}, arena, err);
+                           (Place){.file = path}, arena, err);
     }
     json_decref(config);
     return read;

@@ -18,7 +18,8 @@ enum { MAX_BLOCKS = 256, MAX_WIDTH = 1 << 15, MAX_HEADS = 1 << 10, MAX_INNER = 1
 static const Field fields[] = {
     {FIELD(ModelSettings, type), .fallback = "layers", .choices = model_types,
      .help = "A list of layers, or a family with the structure, names and starting values that it "
-             "has in torchvision or transformers."},
+             "has in torchvision or transformers. Without this key and layers, a language "
+             "model's weights bring their own."},
     {FIELD(ModelSettings, layers), .required = true, .variants = layer_kinds, .only = "layers",
      .help = "The layers in order. Each infers its input's size, and the last gives one score for "
              "each class."},

@@ -107,6 +107,9 @@ bool job_place(Job *job, const Item *document, Error *err)
                                "mse has no accuracy; use loss");
     if (job->predicting)
         placement_confine(parallel);
+    /* For a prompt's one row, narrowing the weights would take longer than the products do. */
+    if (job->predicting && data_is_text(&recipe->data))
+        recipe->train.precision = PRECISION_FP32;
     return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
                             &job->warnings, err) &&
            check_precision(job, err);

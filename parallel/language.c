@@ -1,5 +1,6 @@
 #include "parallel/language.h"
 
+#include "data/reader.h"
 #include "model/config.h"
 
 #include <inttypes.h>
@@ -54,10 +55,18 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     ModelSettings *model = &recipe->model;
     if (!data_is_text(&recipe->data))
         return true;
+    TokenizerSource *source = &recipe->data.tokenizer;
+    /* Found later, a mistyped path would first cost the training of a tokenizer. Other ranks, and
+     * runs that go on, need no starting weights. */
+    bool may_train = recipe->data.format == FORMAT_TEXT && !source->path.text &&
+                     !job->saved_tokenizer && (!job->team || job->team->rank == 0);
+    if (may_train && !config_check_weights(model, &job->arena, err)) {
+        settings_locate(err, &model->origin, "weights");
+        return false;
+    }
     if (!config_inherit(model, &job->arena, err) || !settle_length(recipe, err))
         return false;
 
-    TokenizerSource *source = &recipe->data.tokenizer;
     const char *folder = config_folder(&job->arena, model);
     bool has_files = recipe->data.train.path_count;
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
@@ -103,6 +112,12 @@ bool language_fit(Job *job, Error *err)
     }
     compare_tokenizers(job, text->tokenizer);
     model->vocab_size = model->vocab_size ? model->vocab_size : text->vocabulary;
+    if (model->weights.text && text->vocabulary > model->vocab_size)
+        return settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                               "it has %" PRId64 " tokens, and model.weights only %" PRId64
+                               "; use the one that they were trained with, or enlarge them with "
+                               "transformers' resize_token_embeddings",
+                               text->vocabulary, model->vocab_size);
     /* A little more than the tokenizer has is padding, as in 50,304 for 50,257. */
     if (text->vocabulary < model->vocab_size - model->vocab_size / 50)
         warnings_add(&job->warnings,
@@ -126,7 +141,5 @@ bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
     format->text.length = recipe->data.sequence_length;
     format->text.is_ragged = format->text.is_prompt = true;
     recipe->batch.micro = recipe->batch.norm_group = 1;
-    /* For one row, narrowing the weights would take longer than the products do. */
-    recipe->train.precision = PRECISION_FP32;
     return true;
 }

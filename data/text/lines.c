@@ -4,6 +4,7 @@
 #include "data/text/utf8.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -12,7 +13,6 @@
 
 enum { READ_BYTES = 1 << 17 };
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define LONE_CR "its lines end in a carriage return alone; save it with LF or CRLF line ends"
 
 struct Lines {
@@ -25,11 +25,6 @@ struct Lines {
     size_t start, end, capacity;
     json_t *record;
 };
-
-static bool starts_with(Bytes text, const char *prefix)
-{
-    return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
-}
 
 static bool fill(Lines *lines, Error *err)
 {
@@ -71,7 +66,7 @@ static bool check_beginning(Bytes beginning, Error *err)
         {"PAR1\x15", "a Parquet file; export it as text or JSON Lines"},
     };
     for (int i = 0; i < COUNT_OF(others); i++)
-        if (starts_with(beginning, others[i].magic))
+        if (bytes_start_with(beginning, others[i].magic))
             return refuse(err, "it is %s", others[i].cause);
     return true;
 }
@@ -109,8 +104,7 @@ static bool cut_line(Bytes *text, Lines *lines, Error *err)
 /* Files that were joined may have a mark before any line. */
 static Bytes trim(Bytes text)
 {
-    if (starts_with(text, BYTE_ORDER_MARK))
-        text = (Bytes){(const char *)text.data + 3, text.size - 3};
+    text = utf8_without_mark(text);
     while (text.size && ((const char *)text.data)[text.size - 1] == '\r')
         text.size--;
     return text;
@@ -138,13 +132,13 @@ static bool check_line(Bytes text, const Lines *lines, Error *err)
 static bool extract_field(Bytes *text, Lines *lines, Error *err)
 {
     const char *field = lines->files->field;
-    json_error_t syntax;
+    json_error_t syntax = {0};
     json_decref(lines->record);
     lines->record =
         json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &syntax);
     if (!json_is_object(lines->record))
-        return refuse(err, "%s; with data.field, each line is one JSON object",
-                      lines->record ? "this is a JSON array" : syntax.text);
+        return refuse(err, "%s; to have a field, each line must be one JSON object",
+                      bytes_start_with(*text, "[") ? "this is a JSON array" : syntax.text);
     const json_t *value = json_object_get(lines->record, field);
     if (json_is_string(value)) {
         *text = (Bytes){json_string_value(value), json_string_length(value)};
@@ -156,7 +150,7 @@ static bool extract_field(Bytes *text, Lines *lines, Error *err)
     while (entry && !json_is_string(json_object_iter_value(entry)))
         entry = json_object_iter_next(lines->record, entry);
     if (entry)
-        error_append(err, "this record has text in %s, which data.field may name",
+        error_append(err, "this record has text in %s, which may be the field that you mean",
                      word_quoted(json_object_iter_key(entry)).text);
     return false;
 }
@@ -173,22 +167,32 @@ static bool read_line(Bytes *text, Lines *lines, Error *err)
     return !lines->files->field || utf8_is_blank(*text) || extract_field(text, lines, err);
 }
 
-static bool is_named_json_lines(const char *path)
+static bool is_named(const char *path, const char *pattern)
 {
-    const char *ending = strrchr(path, '/');
-    ending = strcasestr(ending ? ending : path, ".jsonl");
-    return ending && (!strcasecmp(ending, ".jsonl") || !strcasecmp(ending, ".jsonl.gz"));
+    return fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/* Many data sets call JSON Lines .json, but among other files that may be a program's source. */
+static const char *find_json_lines(const TextFiles *files)
+{
+    int named_json = 0;
+    for (int i = 0; i < files->count; i++) {
+        if (is_named(files->paths[i], "*.@(@(jsonl|ndjson)?(.gz)|json.gz)"))
+            return files->paths[i];
+        named_json += is_named(files->paths[i], "*.json");
+    }
+    return named_json && named_json == files->count ? files->paths[0] : NULL;
 }
 
 bool lines_open(Lines **lines, const TextFiles *files, Error *err)
 {
     *lines = NULL;
-    for (int i = 0; i < files->count; i++)
-        if (!files->field && is_named_json_lines(files->paths[i]))
-            return refuse(err,
-                          "%s: it is JSON Lines; name the field that holds the text, as in "
-                          "data.field: text",
-                          files->paths[i]);
+    const char *records = files->field ? NULL : find_json_lines(files);
+    if (records)
+        return refuse(err,
+                      "%s: it is named as JSON Lines; say which field holds the text, as in "
+                      "data.field=text, or --field text for the tokenizer command",
+                      records);
     Lines *opened = malloc(sizeof *opened);
     char *buffer = malloc((size_t)2 * READ_BYTES);
     if (!opened || !buffer) {

@@ -3,8 +3,6 @@
 #include "data/text/mapping.h"
 #include "data/text/utf8.h"
 
-#include <string.h>
-
 typedef struct Header {
     int32_t magic, version;
     uint32_t tokens;
@@ -19,11 +17,6 @@ static const struct {
 
 /* How much of a file without a header is looked at, to tell that it is something else. */
 enum { GLANCE_BYTES = 4096, FEWEST_TEXT_BYTES = 16 };
-
-static bool starts_with(const MappedFile *file, const void *prefix, size_t size)
-{
-    return file->size >= size && memcmp(file->bytes, prefix, size) == 0;
-}
 
 /* Common tokens have small ids, whose high bytes are control characters. */
 static bool looks_like_text(const MappedFile *file)
@@ -50,10 +43,11 @@ static bool looks_wider(const MappedFile *file)
 static bool read_bare(Segment *segment, Error *err)
 {
     const MappedFile *file = &segment->file;
-    if (starts_with(file, "\x93NUMPY", 6))
+    Bytes contents = {file->bytes, file->size};
+    if (bytes_start_with(contents, "\x93NUMPY"))
         return refuse(err, "it is a .npy file; write the ids bare, with "
                            "array.astype('uint16').tofile(path)");
-    if (starts_with(file, "\x1F\x8B\x08", 3))
+    if (bytes_start_with(contents, "\x1F\x8B\x08"))
         return refuse(err, "it is gzipped; unpack it, or for text set data.format: text");
     if (looks_like_text(file))
         return refuse(err, "it holds text, not token ids; set data.format: text, or name only "
@@ -94,8 +88,9 @@ static bool read_header(Segment *segment, int32_t version, int width, Error *err
 
 static bool read_layout(Segment *segment, Error *err)
 {
-    for (int i = 0; i < COUNT_OF(variants); i++)
-        if (starts_with(&segment->file, &variants[i].magic, sizeof variants[i].magic))
+    const int32_t *magic = (const int32_t *)segment->file.bytes;
+    for (int i = 0; segment->file.size >= sizeof *magic && i < COUNT_OF(variants); i++)
+        if (*magic == variants[i].magic)
             return read_header(segment, variants[i].version, variants[i].width, err);
     return read_bare(segment, err);
 }

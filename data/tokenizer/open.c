@@ -1,6 +1,7 @@
 /* A tokenizer's files: a tokenizer.json, or a vocab.json and those beside it. */
 #include "base/numeral.h"
 #include "base/words.h"
+#include "data/text/utf8.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/parts.h"
 
@@ -11,11 +12,6 @@
 
 enum { FILE_MAX_MIB = 128 };
 
-static bool starts_with(Bytes text, const char *start)
-{
-    return text.size >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
-}
-
 /* Without a byte-order mark. */
 static bool read_text(Bytes *text, Arena *arena, const char *path, Error *err)
 {
@@ -23,15 +19,15 @@ static bool read_text(Bytes *text, Arena *arena, const char *path, Error *err)
     if (!file_map(&file, path, err))
         return false;
     bool fits = file.size <= (size_t)FILE_MAX_MIB << 20;
-    size_t mark = starts_with((Bytes){file.bytes, file.size}, "\xEF\xBB\xBF") ? 3 : 0;
-    size_t size = fits ? file.size - mark : 0;
-    *text = (Bytes){size ? arena_copy(arena, file.bytes + mark, size) : "", size};
+    Bytes rest = utf8_without_mark((Bytes){file.bytes, file.size});
+    size_t size = fits ? rest.size : 0;
+    *text = (Bytes){size ? arena_copy(arena, rest.data, size) : "", size};
     file_unmap(&file);
     if (!fits)
         return refuse(err, "%s: it is over the limit of %d MiB", path, FILE_MAX_MIB);
-    if (starts_with(*text, "\xFF\xFE") || starts_with(*text, "\xFE\xFF"))
+    if (bytes_start_with(*text, "\xFF\xFE") || bytes_start_with(*text, "\xFE\xFF"))
         return refuse(err, "%s: it is UTF-16; save it as UTF-8", path);
-    if (starts_with(*text, "version https://git-lfs"))
+    if (bytes_start_with(*text, "version https://git-lfs"))
         return refuse(err, "%s: it is a Git LFS pointer; fetch the file with `git lfs pull`", path);
     return size || refuse(err, "%s: it is empty", path);
 }
@@ -59,7 +55,7 @@ static bool read_merges(json_t *merges, Arena *arena, const char *path, Error *e
         Bytes line = {start, (newline ? newline : end) - start};
         line.size -= line.size && start[line.size - 1] == '\r';
         start = newline ? newline + 1 : end;
-        if (!line.size || starts_with(line, "#version"))
+        if (!line.size || bytes_start_with(line, "#version"))
             continue;
         if (memchr(line.data, '\0', line.size) ||
             json_array_append_new(merges, json_stringn(line.data, line.size)) != 0)
@@ -98,8 +94,9 @@ static bool add_token(Additions *additions, json_t *token, bool special, json_t 
 static bool add_named(Additions *additions, json_t *file, Error *err)
 {
     static const char *const keys[] = {
-        "bos_token", "eos_token", "unk_token",  "sep_token",
-        "pad_token", "cls_token", "mask_token", "additional_special_tokens", "extra_special_tokens"};
+        "bos_token",           "eos_token", "unk_token",  "sep_token",
+        "pad_token",           "cls_token", "mask_token", "additional_special_tokens",
+        "extra_special_tokens"};
     for (int k = 0; k < COUNT_OF(keys); k++) {
         json_t *value = json_object_get(file, keys[k]);
         bool is_one = json_is_string(value) || json_object_get(value, "content");

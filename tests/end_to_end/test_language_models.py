@@ -20,8 +20,8 @@ TIED = {
 
 
 def unmoved(lockstep, recipe, weights, *overrides):
-    """A run that leaves its starting weights as they are, and states none of their sizes."""
-    recipe = recipe | {"model": {"type": recipe["model"]["type"], "weights": str(weights)}}
+    """A run that leaves its starting weights as they are, and states neither type nor sizes."""
+    recipe = recipe | {"model": {"weights": str(weights)}}
     return lockstep.run(recipe, "lr.base=0", "train.duration=1 step", *overrides)
 
 
@@ -66,7 +66,7 @@ def test_a_duration_in_tokens(lockstep):
 
 
 @pytest.mark.parametrize(
-    "family, override, words",
+    ("family", "override", "words"),
     [
         ("roberta", "data.sequence_length=25", ["sequence_length", "24", "padding id"]),
         ("gpt2", "data.sequence_length=25", ["sequence_length", "model.n_positions"]),
@@ -135,7 +135,7 @@ def test_missing_and_unused_tensors(lockstep):
 
 
 @pytest.mark.parametrize(
-    "changes, words",
+    ("changes", "words"),
     [
         ({"model_type": "llama"}, ["config.json", "llama"]),
         ({"tie_word_embeddings": False}, ["config.json", "tie_word_embeddings"]),
@@ -149,6 +149,38 @@ def test_a_config_that_does_not_fit(lockstep, changes, words):
     recipe = language_recipe(lockstep, "gpt2")
     weights = with_config(lockstep, lockstep.run(recipe), **changes)
     assert_mentions(lockstep.refusal(recipe, f"model.weights={weights}"), *words)
+
+
+def test_weights_that_cannot_be_used_are_explained(lockstep):
+    recipe = language_recipe(lockstep, "gpt2")
+    run = lockstep.run(recipe)
+    untyped = recipe | {"model": {"weights": str(run.folder)}}
+    assert_mentions(lockstep.refusal(untyped, "model.hidden_size=16"), "roberta, and it is gpt2")
+    llama = with_config(lockstep, run, model_type="llama")
+    assert_mentions(lockstep.refusal(untyped, f"model.weights={llama}"), "llama", "gpt2")
+    lockstep("tokenizer", "train", recipe["data"]["train"], "--out", "more", "--vocab-size", 291)
+    assert_mentions(lockstep.refusal(untyped, "data.tokenizer=more"), "291", "resize_token")
+
+    shutil.rmtree(lockstep.folder / "cache")
+    for mistyped in [recipe, untyped]:
+        assert_mentions(lockstep.refusal(mistyped, "model.weights=org/gpt2"), "hf download")
+    for name, remedy in [
+        ("pytorch_model.bin", "pickles"),
+        ("model.safetensors.index.json", "max_shard_size"),
+    ]:
+        folder = lockstep.export(run)
+        (folder / "model.safetensors").rename(folder / name)
+        assert_mentions(lockstep.refusal(recipe, f"model.weights={folder}"), remedy)
+    assert not (lockstep.folder / "cache").exists()
+
+
+def test_a_run_outlives_its_starting_weights(lockstep):
+    recipe = language_recipe(lockstep, "gpt2")
+    weights = lockstep.export(lockstep.run(recipe))
+    run = unmoved(lockstep, recipe, weights)
+    shutil.rmtree(weights)
+    (weights.parent / "config.json").write_text('{"model_type": "of something else"}')
+    assert lockstep.score(run)["loss"] == run.summary["valid"]["loss"]
 
 
 def test_a_recipe_may_change_the_dropout_of_a_config(lockstep):
@@ -222,7 +254,8 @@ def test_continuing_a_text(lockstep):
     assert lockstep("predict", run.folder, "the café").stdout == "the café is open late\n"
     assert lockstep("predict", run.folder, "the café", "--tokens", 1).stdout == "the café is\n"
     (long,) = lockstep.predict(run, "x" * 100, "--tokens", 1)
-    assert len(long["ids"]) == 100 and long["completion"].startswith("x" * 100)
+    assert len(long["ids"]) == 100
+    assert long["completion"].startswith("x" * 100)
 
     def drawn(*words):
         entries = lockstep.predict(run, "the", "the", "--temperature", 5, "--tokens", 8, *words)
@@ -230,6 +263,27 @@ def test_continuing_a_text(lockstep):
 
     assert drawn() == drawn()
     assert len({*drawn(), *drawn("seed=2")}) == 4
+
+
+def test_prompts_are_told_from_files_and_answered_in_utf8(lockstep):
+    run = lockstep.run(language_recipe(lockstep, "gpt2"), "train.precision=bf16")
+    (lockstep.folder / "mes idées.txt").write_text("café\n")
+    records = lockstep.file(b'{"ask": "one"}\n', ".jsonl")
+    texts = ["see notes.txt", "/* C */", "//", "cache"]
+    entries = lockstep.predict(run, "mes idées.txt", *texts, "--tokens", 1)
+    assert [entry["text"] for entry in entries] == ["café", *texts]
+    assert lockstep.predict(run, records, "data.field=ask", "--tokens", 1)[0]["text"] == "one"
+    for word, cause in [
+        ("./mes idees.txt", "No such"),
+        ("cache/", "directory"),
+        (records, "field"),
+    ]:
+        assert cause in lockstep("predict", run.folder, word, status=2).stderr
+
+    drawn = lockstep("predict", run.folder, "a", "--temperature", 50, "--csv")
+    assert (drawn.stdout.encode().count(b"?") > 5, drawn.stderr) == (True, "")
+    listed = lockstep("predict", run.folder, "a", "--tokens", 1, "--top", 290).stdout
+    assert_mentions(listed, '"\\n"', '"\\u001B"')
 
 
 def test_an_image_model_takes_no_options_of_text(lockstep):

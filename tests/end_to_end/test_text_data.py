@@ -69,8 +69,10 @@ def test_how_text_is_saved_changes_no_weight(lockstep, model, split):
         (CLEAN.replace(b"\n", b"\r"), ".txt", ["carriage return"]),
         (gzip.compress(CLEAN)[:-20], ".gz", ["cut off"]),
         (b'{"text": "a cat"}\n', ".jsonl", ["data.field"]),
+        (b'{"text": "a cat"}\n', ".json", ["data.field"]),
+        (gzip.compress(b'{"text": "a cat"}\n'), ".json.gz", ["data.field"]),
     ],
-    ids=["latin-1", "utf-16", "cr", "cut-off", "jsonl"],
+    ids=["latin-1", "utf-16", "cr", "cut-off", "jsonl", "json", "json.gz"],
 )
 def test_other_text_is_refused_by_its_cause(lockstep, content, suffix, words):
     assert_mentions(lockstep.refusal(recipe(lockstep.file(content, suffix))), "data.train", *words)

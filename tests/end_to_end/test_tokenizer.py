@@ -185,6 +185,18 @@ def test_files_that_are_no_tokenizer_are_named(lockstep, document):
         assert_mentions(refusal(lockstep, "encode", path, text), cause)
 
 
+def test_a_folder_gives_its_files_whatever_their_names(lockstep, document):
+    folder = lockstep.folder / "mes données"
+    (folder / "b é").mkdir(parents=True)
+    first, rest = TEXT.split(b"\n", 1)
+    (folder / "a.json").write_bytes(first)
+    (folder / "b é" / "c d.gz").write_bytes(gzip.compress(rest))
+    lockstep("tokenizer", "train", folder, "--out", "déjà vu")
+    assert json.loads((lockstep.folder / "déjà vu" / "tokenizer.json").read_text()) == document
+    whole = lockstep("tokenizer", "encode", "déjà vu", lockstep.file(TEXT)).stdout
+    assert lockstep("tokenizer", "encode", "déjà vu", folder).stdout == whole
+
+
 def test_a_wrong_command_line_is_explained_and_writes_nothing(lockstep):
     text, out = lockstep.file(TEXT), ["--out", "new"]
     for words, cause in [

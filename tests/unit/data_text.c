@@ -79,6 +79,7 @@ static void bad_text_is_refused_with_its_place_and_cause(void **state)
         {TEXT("one"), "valid: blank\nsplit: stream", "/blank has no text"},
         {TEXT("{\"t\": \"a\"}\n{\"t\": \"b"), "field: t", "/a:2: "},
         {TEXT("[{\"t\": \"a\"}]"), "field: t", "a JSON array"},
+        {TEXT("[\n {\"t\": \"a\"}\n]"), "field: t", "a JSON array"},
         {TEXT("{\"t\": null}"), "field: t", "is not a string"},
         {TEXT("{\"n\": 1, \"body\": \"a\"}"), "field: t", "has text in \"body\""},
         {TEXT("one"), "valid: 10%", "holds out none"},
