@@ -63,7 +63,11 @@ typedef struct Command {
     X(eval)         \
     X(predict)      \
     X(export)       \
+    X(scale)        \
+    X(tune)         \
     X(report)       \
+    X(diff)         \
+    X(verify)       \
     X(tokenizer)    \
     X(doctor)       \
     X(schema)       \

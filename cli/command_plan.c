@@ -1,6 +1,7 @@
 #include "cli/output.h"
 #include "cli/plan_text.h"
 #include "cli/session.h"
+#include "parallel/advice.h"
 
 static void show_stage(const char *stage, const Graph *graph)
 {
@@ -86,6 +87,7 @@ static bool plan(Job *job, const Arguments *arguments, Error *err)
     if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
         !check_weights(job, err))
         return false;
+    advise_on_training(job);
     if (arguments->option[OPTION_JSON]) {
         output_json(describe(job));
         return true;

@@ -38,13 +38,23 @@ bool folder_holds_run(const char *path)
            (folder_has(path, FILE_METRICS) || folder_has(path, FILE_CHECKPOINTS));
 }
 
-bool folder_is_finished(const char *path)
+static bool has_status(const char *path, const char *wanted)
 {
     json_t *summary = folder_read_json(path, FILE_SUMMARY);
     const char *status = json_string_value(json_object_get(summary, "status"));
-    bool finished = status && strcmp(status, "finished") == 0;
+    bool has = status && strcmp(status, wanted) == 0;
     json_decref(summary);
-    return finished && folder_has(path, FILE_MODEL);
+    return has;
+}
+
+bool folder_is_finished(const char *path)
+{
+    return has_status(path, "finished") && folder_has(path, FILE_MODEL);
+}
+
+bool folder_has_diverged(const char *path)
+{
+    return has_status(path, "diverged");
 }
 
 bool folder_check_run(const char *path, Error *err)

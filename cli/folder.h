@@ -15,6 +15,7 @@ enum { FOLDER_FORMAT = 1 };
 #define FILE_BEST "best.safetensors"
 #define FILE_BEST_SCORE "best.json"
 #define FILE_PARENT "parent.json"
+#define FILE_TRAIL "steps.bin"
 #define FILE_TRACE "trace.json"
 #define FILE_CHECKPOINTS "checkpoints"
 
@@ -23,6 +24,7 @@ const char *folder_file(Arena *arena, const char *folder, const char *name);
 bool folder_has(const char *folder, const char *name);
 bool folder_holds_run(const char *path);
 bool folder_is_finished(const char *path);
+bool folder_has_diverged(const char *path);
 /* Refuses a path that holds no run, or one in a format that is too new. */
 bool folder_check_run(const char *path, Error *err);
 

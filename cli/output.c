@@ -124,6 +124,14 @@ ShortText counted(int64_t count, const char *noun)
     return result;
 }
 
+ShortText rate_text(double rate)
+{
+    ShortText text = count_text(llround(rate));
+    if (rate < 100)
+        snprintf(text.text, sizeof text.text, "%.3g", rate);
+    return text;
+}
+
 ShortText flops_text(double flops)
 {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};

@@ -50,6 +50,8 @@ void output_warnings(Warnings *warnings);
 ShortText count_text(int64_t count);
 /* "1 step", "1,200 steps" */
 ShortText counted(int64_t count, const char *noun);
+/* "0.512", "25.3", "6,019" */
+ShortText rate_text(double rate);
 /* "25.3 MFLOP" */
 ShortText flops_text(double flops);
 /* "0:42", "1:05:09" */

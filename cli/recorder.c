@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "cli/score.h"
 #include "cli/timing.h"
+#include "cli/trail.h"
 #include "model/checkpoint.h"
 #include "model/weights.h"
 
@@ -64,7 +65,8 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
         &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
     /* This comes first, as the disk may be full. */
     checkpoints_prune(folder, recorder->first_step, recorder->job->recipe.train.keep_checkpoints);
-    if (!open_metrics(recorder, err))
+    if (!open_metrics(recorder, err) ||
+        !trail_open(&recorder->trail, folder, recorder->first_step, err))
         return false;
     /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
     if (!folder_holds_run(folder->path) && recorder->first_step &&
@@ -130,12 +132,15 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     noise_observe(&recorder->history.noise, state, job->recipe.batch.global,
                   job->recipe.batch.micro);
     progress_step(&recorder->progress, state, seconds);
+    double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
+    double loss = state->metrics[METRIC_LOSS] / weight;
+    double gradient_norm = state->apply ? state->gradient_norm : NAN;
+    trail_write(recorder->trail, state->steps,
+                trail_digest(loss, gradient_norm, state->learning_rate));
     if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
         state->steps != job->timeline.steps && !state->diverged_step &&
         !job_pauses(job, state->steps))
         return true;
-    double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
-    double loss = state->metrics[METRIC_LOSS] / weight;
     bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
     bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     NoiseEstimate noise = noise_estimate(&recorder->history.noise);
@@ -147,7 +152,7 @@ static bool stepped(void *context, const StepState *state, double seconds, const
         {"perplexity", state->tokens ? json_number(exp(loss)) : NULL},
         {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
         {"lr", json_number(state->learning_rate)},
-        {"grad_norm", json_number(state->apply ? state->gradient_norm : NAN)},
+        {"grad_norm", json_number(gradient_norm)},
         {"noise_signal", has_noise ? json_number(noise.signal) : NULL},
         {"noise_variance", has_noise ? json_number(noise.variance) : NULL},
         {"noise_scale", has_noise ? json_number(noise.scale) : NULL},
@@ -285,6 +290,8 @@ void recorder_free(Recorder *recorder)
 {
     if (recorder->metrics)
         fclose(recorder->metrics);
+    if (recorder->trail)
+        close(recorder->trail);
     json_decref(recorder->history.environment);
     json_decref(recorder->history.start_weights);
     json_decref(recorder->best);

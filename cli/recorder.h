@@ -24,6 +24,7 @@ typedef struct Recorder {
     History history;
     const char *recipe; /* resolved, as YAML */
     FILE *metrics;
+    int trail; /* a descriptor, or 0 */
     Progress progress;
 
     int64_t first_step;

@@ -52,6 +52,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"best", json_incref(recorder->best)},
         {"parameters", json_integer(job->model.parameters)},
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"start_weights", json_incref(recorder->history.start_weights)},
         {"versions", json_pack("{s:s, s:O*, s:O*, s:O*}", "lockstep", LOCKSTEP_VERSION, "build",
                                json_object_get(environment, "build"), "libraries",
                                json_object_get(environment, "libraries"), "transport",

@@ -6,6 +6,7 @@
 #include "cli/report/report.h"
 #include "cli/restore.h"
 #include "cli/score.h"
+#include "parallel/advice.h"
 
 typedef struct Training {
     Session *session;
@@ -54,6 +55,7 @@ static bool prepare_extended(Training *training, const char *path, const char *f
                                        (json_int_t)history->checkpoint_step),
                              err) &&
            folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&
+           folder_copy(folder, from, FILE_TRAIL, INT64_MAX, err) &&
            copy_best(folder, from, history->checkpoint_step, err);
 }
 
@@ -126,6 +128,7 @@ static bool train(Training *training, Error *err)
     if (recorder->first_step)
         fprintf(stderr, ", from the checkpoint of step %s", count_text(recorder->first_step).text);
     fputc('\n', stderr);
+    advise_on_training(&session->job);
     output_warnings(&session->job.warnings);
 
     Task task = {&session->job, .training = true, .snapshot = &training->snapshot,

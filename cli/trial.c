@@ -39,6 +39,14 @@ int trials_stop_signal(void)
     return stop_signal;
 }
 
+int trials_fail(const Error *err)
+{
+    if (!trials_stop_signal())
+        return command_fail(err);
+    fprintf(stderr, "stopped by %s\n", signal_name(stop_signal));
+    return STATUS_SIGNALLED + stop_signal;
+}
+
 void trial_add(Trial *trial, const char *format, ...)
 {
     va_list arguments;

@@ -23,6 +23,9 @@ bool trials_begin(Error *err);
 /* SIGINT or SIGTERM once either has come, and otherwise 0. Start no more trials after that. */
 int trials_stop_signal(void);
 
+/* Prints a failure and gives its exit status, or that of the signal if one has come. */
+int trials_fail(const Error *err);
+
 /* Add to the command line after "lockstep": "run", a recipe, "seed=3", "--out=DIR". */
 void trial_add(Trial *trial, const char *format, ...) PRINTF_LIKE(2);
 void trial_add_all(Trial *trial, const char *const *words, int count);

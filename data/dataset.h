@@ -38,6 +38,8 @@ typedef struct TokenizerSource {
     bool train;
 } TokenizerSource;
 
+enum { MAX_WORKERS = 1024 };
+
 typedef struct DataSettings {
     Origin origin;
     Choice format;

@@ -138,7 +138,7 @@ static const Field data_fields[] = {
      .help = "The model sees (x - mean) / std, where x is an 8-bit pixel over 255, a 16-bit pixel "
              "over 65535, or any other value as stored."},
     {FIELD(DataSettings, workers), .incidental = true, .fallback = "auto", .word = "auto",
-     .min = {CLOSED, 0}, .max = {CLOSED, 1024},
+     .min = {CLOSED, 0}, .max = {CLOSED, MAX_WORKERS},
      .help = "Threads per host that prepare shards ahead of their use. With 0, each device "
              "prepares its own. The number changes no result."},
 };

@@ -19,6 +19,12 @@ typedef struct OptimizerSettings {
 
 extern const Section optimizer_section;
 
+/* Such an optimizer's best rate grows with the square root of the batch, where SGD's is linear. */
+static inline bool optimizer_is_adaptive(const OptimizerSettings *settings)
+{
+    return settings->type == OPTIMIZER_ADAMW || settings->type == OPTIMIZER_LAMB;
+}
+
 typedef struct Optimizer {
     const OptimizerSettings *settings;
     const Model *model;

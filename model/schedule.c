@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SCALING_NONE, SCALING_LINEAR, SCALING_SQRT };
 static const char *const scalings[] = {"none", "linear", "sqrt", NULL};
 
 enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP };
@@ -24,8 +23,8 @@ static const Field fields[] = {
      .help = "Where a linear or cosine schedule ends, as a part of the peak."},
     {FIELD(LrSettings, milestones),
      .help = "For a step schedule: the times, from the start, after which the rate drops."},
-    {FIELD(LrSettings, factor), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 1},
-     .help = "What each milestone multiplies the rate by."},
+    {FIELD(LrSettings, factor), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 2},
+     .help = "What each milestone multiplies the rate by. Above 1, it makes a range test."},
 };
 
 const Section lr_section = {"lr", "The learning rate.", SECTION(LrSettings, fields)};

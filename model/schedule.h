@@ -4,6 +4,8 @@
 #include "base/settings.h"
 #include "base/warnings.h"
 
+enum { SCALING_NONE, SCALING_LINEAR, SCALING_SQRT };
+
 typedef struct LrSettings {
     Origin origin;
     double base;

@@ -2,6 +2,13 @@
 
 #include <inttypes.h>
 
+enum {
+    MANY_EPOCHS = 100,
+    LARGE_SCALING = 4,    /* of the rate */
+    FEW_NORM_SAMPLES = 8, /* below which BatchNorm's statistics cost accuracy */
+};
+#define TOLERABLE_IDLING 0.15
+
 static void check_pixel_scale(Job *job, const DatasetInfo *data)
 {
     Numbers mean = data->normalize.mean;
@@ -42,10 +49,90 @@ static void check_head(Job *job, const DatasetInfo *data)
                      word_quoted(data->class_names[class]).text);
 }
 
+static void check_duration(Job *job)
+{
+    const Timeline *timeline = &job->timeline;
+    int64_t epochs = timeline->steps / timeline->epoch_steps;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && epochs >= MANY_EPOCHS)
+        warnings_add(&job->warnings,
+                     "train.duration is %" PRId64 " steps, which at this batch is %" PRId64
+                     " epochs; if you mean that, state it in epochs",
+                     timeline->steps, epochs);
+}
+
+static void check_rate(Job *job)
+{
+    const LrSettings *lr = &job->recipe.lr;
+    const BatchSettings *batch = &job->recipe.batch;
+    if (job->batch_grows_with_devices && batch_shards(batch) > 1 && lr->scaling == SCALING_NONE)
+        warnings_add(&job->warnings,
+                     "batch.per_device makes the batch %" PRId64 " on %" PRId64
+                     " devices, but the rate is not scaled with it; if lr.base was tuned on one, "
+                     "set lr.base_batch=%" PRId64 " and lr.scaling=%s",
+                     batch->global, batch_shards(batch), batch->micro,
+                     optimizer_is_adaptive(&job->recipe.optimizer) ? "sqrt" : "linear");
+    if (lr->base > 0 && job->schedule.peak >= LARGE_SCALING * lr->base &&
+        !job->schedule.warmup_steps)
+        warnings_add(&job->warnings,
+                     "the rate is scaled to %.3g times lr.base and has no warm-up, which often "
+                     "diverges; try lr.warmup=5%%",
+                     job->schedule.peak / lr->base);
+}
+
+static void check_norm_group(Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    bool trains_batch_norm = job->model.measures > METRIC_COUNT;
+    if (trains_batch_norm && batch->norm_group < FEW_NORM_SAMPLES)
+        warnings_add(&job->warnings,
+                     "BatchNorm sees tiny groups of %" PRId64 ", so its statistics are noisy; "
+                     "raise batch.%s to at least %d, or use GroupNorm",
+                     batch->norm_group, batch->micro < FEW_NORM_SAMPLES ? "micro" : "norm_group",
+                     FEW_NORM_SAMPLES);
+}
+
+/* Ends a warning with a micro-batch that would keep `devices` equally busy. */
+static const char *balancing(Job *job, int devices)
+{
+    int64_t micro = batch_balanced_micro(&job->recipe.batch, devices);
+    return micro ? arena_format(&job->arena, "batch.micro=%" PRId64 " would keep all busy", micro)
+                 : arena_format(&job->arena,
+                                "a batch.global that is a multiple of %" PRId64
+                                " would keep all busy",
+                                devices * job->recipe.batch.micro);
+}
+
+static void check_idle_devices(Job *job)
+{
+    const Placement *placement = &job->placement;
+    int64_t shards = batch_shards(&job->recipe.batch);
+    int64_t most = divide_up(shards, placement->devices);
+    double idling = 1 - (double)shards / (double)(most * placement->devices);
+    if (idling > TOLERABLE_IDLING)
+        warnings_add(&job->warnings,
+                     "%" PRId64 " shards do not divide among %d devices, which are idle for %.0f%% "
+                     "of each step; %s",
+                     shards, placement->devices, 100 * idling, balancing(job, placement->devices));
+    if (!job->team && job->recipe.parallel.devices.count == SETTING_WORD &&
+        placement->devices < placement->present)
+        warnings_add(&job->warnings,
+                     "a step has shards for only %d of the %d %ss, and the rest are idle; %s",
+                     placement->devices, placement->present, placement->backend->device_noun,
+                     balancing(job, placement->present));
+}
+
 void advise(Job *job)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
     check_pixel_scale(job, data);
     check_classes(job, data);
     check_head(job, data);
+}
+
+void advise_on_training(Job *job)
+{
+    check_duration(job);
+    check_rate(job);
+    check_norm_group(job);
+    check_idle_devices(job);
 }

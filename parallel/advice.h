@@ -5,3 +5,6 @@
 
 /* For a job whose model is compiled. */
 void advise(Job *job);
+
+/* The same for the classic mistakes in duration, rate, batch and devices. */
+void advise_on_training(Job *job);

@@ -37,6 +37,11 @@ int64_t batch_shards(const BatchSettings *batch)
     return batch->global / batch->micro;
 }
 
+int64_t batch_balanced_micro(const BatchSettings *batch, int64_t devices)
+{
+    return batch->global % devices ? 0 : largest_divisor(batch->global / devices, batch->micro);
+}
+
 static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err)
 {
     const Origin *origin = &batch->origin;

@@ -23,4 +23,7 @@ bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Er
 
 int64_t batch_shards(const BatchSettings *batch);
 
+/* The largest micro-batch up to the present one whose shards divide among the devices, or 0. */
+int64_t batch_balanced_micro(const BatchSettings *batch, int64_t devices);
+
 int64_t largest_divisor(int64_t number, int64_t at_most);

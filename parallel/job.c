@@ -98,8 +98,10 @@ bool job_place(Job *job, const Item *document, Error *err)
     ParallelSettings *parallel = &recipe->parallel;
     job->warnings.arena = &job->arena;
     if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
-        !language_check(recipe, err) ||
-        !batch_resolve(&recipe->batch, job->team ? job->team->size : parallel->devices.count,
+        !language_check(recipe, err))
+        return false;
+    job->batch_grows_with_devices = recipe->batch.per_device;
+    if (!batch_resolve(&recipe->batch, job->team ? job->team->size : parallel->devices.count,
                        &job->warnings, err))
         return false;
     if (recipe->loss.type == LOSS_MSE && recipe->train.best_by == BEST_BY_ACCURACY)

@@ -51,6 +51,7 @@ typedef struct Job {
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;
+    bool batch_grows_with_devices; /* it was given as batch.per_device */
     Placement placement;
 
     Dataset *dataset;

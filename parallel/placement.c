@@ -210,6 +210,12 @@ static bool ordinals_repeat(const Placement *placement)
     return false;
 }
 
+bool placement_is_crowded(const Placement *placement)
+{
+    return placement->backend->is_host ? placement->host_devices > placement->host_cores
+                                       : ordinals_repeat(placement);
+}
+
 /* Whether the ranks have GPUs, and no two the same one. */
 static bool find_separate_gpus(bool *separate, const Chooser *chooser, Error *err)
 {

@@ -39,5 +39,8 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
 /* Changes the settings to one device, the first of those that they name, and one thread. */
 void placement_confine(ParallelSettings *settings);
 
+/* Whether some devices take turns on one core or GPU. */
+bool placement_is_crowded(const Placement *placement);
+
 const char *placement_mode(const Placement *placement);
 int placement_ordinal(const Placement *placement, const Team *team);

@@ -103,23 +103,25 @@ static bool gather(Stopwatch *watch, const void *own, size_t bytes, Error *err)
                              link->team->size * bytes, err);
 }
 
-/* A collective also lasts until its last rank arrives. So the device that spent least in them shows
- * what communication costs, and what the others spent beyond that was waiting. */
+Times times_mean(const Times *each, int devices)
+{
+    Times mean = {0};
+    double least = INFINITY;
+    for (int rank = 0; rank < devices; rank++) {
+        least = fmin(least, each[rank].seconds[TIME_COMMUNICATION]);
+        for (int use = 0; use < TIME_USES; use++)
+            mean.seconds[use] += each[rank].seconds[use] / devices;
+    }
+    mean.seconds[TIME_WAITING] += fmax(mean.seconds[TIME_COMMUNICATION] - least, 0);
+    mean.seconds[TIME_COMMUNICATION] = least;
+    return mean;
+}
+
 bool stopwatch_gather_times(Times *mean, Stopwatch *watch, Error *err)
 {
     if (!gather(watch, &watch->total, sizeof(Times), err))
         return false;
-    const Times *each = (const Times *)watch->gathered;
-    int devices = watch->link->team->size;
-    double least = INFINITY;
-    *mean = (Times){0};
-    for (int rank = 0; rank < devices; rank++) {
-        least = fmin(least, each[rank].seconds[TIME_COMMUNICATION]);
-        for (int use = 0; use < TIME_USES; use++)
-            mean->seconds[use] += each[rank].seconds[use] / devices;
-    }
-    mean->seconds[TIME_WAITING] += fmax(mean->seconds[TIME_COMMUNICATION] - least, 0);
-    mean->seconds[TIME_COMMUNICATION] = least;
+    *mean = times_mean((const Times *)watch->gathered, watch->link->team->size);
     return true;
 }
 

@@ -21,6 +21,10 @@ typedef struct Times {
     double seconds[TIME_USES];
 } Times;
 
+/* A collective also lasts until its last rank arrives. So the device that spent least in them shows
+ * what communication costs, and what the others spent beyond that counts as waiting. */
+Times times_mean(const Times *each, int devices);
+
 /* A stretch of one use, from the start of training. Whole numbers, so that no two overlap. */
 typedef struct Lap {
     int64_t start;

@@ -12,6 +12,10 @@ add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_image)
 add_executable(dump_shards text/shards.c ../cli/recipe.c ../cli/merge.c)
 target_link_libraries(dump_shards PRIVATE lockstep_parallel)
+add_executable(test_diagnosis scale/diagnosis.c ../cli/scale/diagnosis.c ../cli/scale/projection.c
+               ../cli/output.c)
+target_link_libraries(test_diagnosis PRIVATE lockstep_parallel PkgConfig::CMOCKA)
+add_test(NAME diagnosis COMMAND test_diagnosis)
 
 # tests/unit/LAYER_TOPIC.c is one program, linked to that layer.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)

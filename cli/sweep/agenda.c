@@ -6,6 +6,7 @@
 #include "cli/recorder.h"
 #include "cli/session.h"
 #include "data/loader.h"
+#include "parallel/advice.h"
 #include "parallel/blocks.h"
 
 #include <inttypes.h>
@@ -133,6 +134,7 @@ static bool take_metric(Manifest *manifest, const Job *job, Error *err)
 
 static void gather_warnings(Checker *checker, Job *job, int trial)
 {
+    advise_on_training(job);
     for (int i = 0; i < job->warnings.count; i++)
         warn_once(checker, job->warnings.texts[i], trial, job->warnings.texts[i]);
     const Timeline *now = &job->timeline;

@@ -133,7 +133,7 @@ def test_bf16_without_its_instructions_is_announced_before_training(lockstep):
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
 def test_a_recent_gpu_has_each_precision(lockstep, precision):
-    run = lockstep.simulating(1).run(small(), f"train.precision={precision}")
+    run = lockstep.simulating(1).run(small(), f"train.precision={precision}", "batch.micro=10")
     assert "warning" not in run.result.stderr
 
 

@@ -96,3 +96,39 @@ def test_class_weights_have_no_scale(lockstep):
     tiny = [weight * 2.0**-60 for weight in weights]
     runs = [lockstep.run(small(loss={"class_weights": each})) for each in (weights, tiny)]
     assert runs[0].weights == runs[1].weights != lockstep.run(small()).weights
+
+
+def sound(lockstep, *overrides):
+    """The warnings about a recipe that has none without the overrides."""
+    recipe = small(batch={"global": 32, "micro": 8}, parallel={"devices": 1})
+    return "\n".join(lockstep.plan(recipe, *overrides)["warnings"])
+
+
+SCALED = ["lr.base_batch=4", "lr.scaling=linear"]
+PER_DEVICE = ["batch.per_device=8", "parallel.devices=4"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "warning", "remedy"),
+    [
+        (["train.duration=900 steps"], "is 300 epochs", ["train.duration=300 epochs"]),
+        (PER_DEVICE, "lr.base_batch=8 and lr.scaling=sqrt", ["lr.base_batch=8", "lr.scaling=sqrt"]),
+        ([*SCALED, "lr.warmup=0 steps"], "8 times lr.base and has no warm-up", ["lr.warmup=5%"]),
+        (["batch.micro=2"], "tiny groups of 2", ["batch.micro=8"]),
+        (["batch.norm_group=4"], "raise batch.norm_group", ["model.layers.1=relu"]),
+        (
+            ["batch.global=24", "parallel.devices=2"],
+            "25% of each step; batch.micro=6",
+            ["batch.micro=6"],
+        ),
+    ],
+)
+def test_a_classic_mistake_is_a_warning(lockstep, mistake, warning, remedy):
+    assert sound(lockstep) == ""
+    assert warning in sound(lockstep, *mistake)
+    assert warning not in sound(lockstep, *mistake, *remedy)
+
+
+def test_gpus_without_a_shard_are_a_warning(lockstep):
+    warnings = sound(lockstep.simulating(8), "parallel.devices=auto")
+    assert_mentions(warnings, "only 4 of the 8 GPUs", "batch.micro=4")

@@ -1,0 +1,130 @@
+#include "base/temporary.h"
+#include "cli/command.h"
+#include "cli/comparison.h"
+#include "cli/difference.h"
+#include "cli/output.h"
+#include "cli/recipe.h"
+#include "cli/trial.h"
+
+#include <inttypes.h>
+
+typedef struct Verification {
+    const Arguments *arguments;
+    Arena arena;
+    Record run;
+    const char *scratch;
+    Trial rerun;
+    Comparison comparison;
+} Verification;
+
+static bool check_overrides(Verification *verification, Error *err)
+{
+    const Arguments *arguments = verification->arguments;
+    Arena *arena = &verification->arena;
+    Item *document;
+    Recipe asked;
+    if (!recipe_load(&document, arena, folder_file(arena, arguments->subject, FILE_RECIPE),
+                     arguments->overrides, arguments->override_count, err) ||
+        !settings_read(&asked, &recipe_section, document, "", arena, err))
+        return false;
+    const char *changes =
+        difference_text(arena, &recipe_section, &verification->run.recipe, &asked);
+    return !changes ||
+           refuse(err, "this would be another run, as %s; use `lockstep run` and `lockstep diff`",
+                  changes);
+}
+
+/* A run that extends another is repeated from that one's checkpoint. */
+static void add_start(Verification *verification, const char *out, int64_t steps)
+{
+    const Record *run = &verification->run;
+    Trial *rerun = &verification->rerun;
+    json_t *parent = folder_read_json(run->path, FILE_PARENT);
+    const char *folder = json_string_value(json_object_get(parent, "folder"));
+    trial_add(rerun, folder ? "resume" : "run");
+    trial_add(rerun, "--out=%s", out);
+    trial_add(rerun, "--steps=%" PRId64, steps);
+    trial_add(rerun, "--");
+    if (folder) {
+        trial_add(rerun, "%s", folder);
+        trial_add(rerun, "train.duration=%s",
+                  item_find(item_find(run->document, "train"), "duration")->text);
+    } else {
+        trial_add(rerun, "%s/" FILE_RECIPE, run->path);
+    }
+    json_decref(parent);
+}
+
+static bool count_steps(int64_t *steps, const Verification *verification, Error *err)
+{
+    const Record *run = &verification->run;
+    int64_t taken = json_integer_value(json_object_get(run->summary, "steps"));
+    *steps = taken;
+    if (!option_count(steps, verification->arguments, OPTION_STEPS, INT32_MAX, err))
+        return false;
+    if (taken)
+        *steps = smaller(*steps, taken);
+    return *steps || refuse(err,
+                            "the run in %s has not ended, or took no step; wait, or say how many "
+                            "to repeat with --steps",
+                            run->path);
+}
+
+static bool verify(Verification *verification, Error *err)
+{
+    const Arguments *arguments = verification->arguments;
+    Arena *arena = &verification->arena;
+    Trial *rerun = &verification->rerun;
+    int64_t steps;
+    if (!record_open(&verification->run, arena, arguments->subject, err) ||
+        !check_overrides(verification, err) || !count_steps(&steps, verification, err) ||
+        !trials_begin(err) || !temporary_folder_new(&verification->scratch, arena, err))
+        return false;
+    const char *out = arguments->option[OPTION_OUT];
+    if (!out)
+        out = folder_file(arena, verification->scratch, "rerun");
+    const char *log = folder_file(arena, verification->scratch, "log");
+    add_start(verification, out, steps);
+    trial_add_all(rerun, arguments->overrides, arguments->override_count);
+    fprintf(stderr, "repeating %s; the progress is in %s\n", counted(steps, "step").text, log);
+
+    if (!trial_run(rerun, log, err) && !folder_has_diverged(out))
+        return fail_within(err, "the rerun failed");
+    return comparison_make(&verification->comparison, arguments->subject, out, err);
+}
+
+static int perform(const Arguments *arguments)
+{
+    Verification verification = {.arguments = arguments};
+    Error err;
+    int status;
+    if (verify(&verification, &err)) {
+        Verdict verdict = verification.comparison.verdict;
+        comparison_print(&verification.comparison, arguments->option[OPTION_JSON]);
+        bool agrees = verdict == VERDICT_SAME_WEIGHTS || verdict == VERDICT_SAME_SO_FAR;
+        status = agrees ? STATUS_DONE : STATUS_FAILED;
+    } else {
+        status = trials_fail(&err);
+    }
+    comparison_free(&verification.comparison);
+    trial_free(&verification.rerun);
+    temporary_folder_remove(verification.scratch);
+    record_close(&verification.run);
+    arena_free(&verification.arena);
+    return status;
+}
+
+const Command verify_command = {
+    .name = "verify",
+    .usage = "DIR [KEY=VALUE...] [--steps N] [--out NEW] [--json]",
+    .summary = "Repeats a run, and checks that the result is the same.",
+    .details =
+        "Overrides may choose other devices or paths. The exit status is 1 if the runs differ.\n\n"
+        "  --steps N   repeat only the first N steps\n"
+        "  --out NEW   keep the rerun in this folder\n"
+        "  --json      print the comparison as JSON, as `diff` does\n",
+    .subject = "a run folder",
+    .takes_overrides = true,
+    .options = BIT(OPTION_STEPS) | BIT(OPTION_OUT) | BIT(OPTION_JSON),
+    .perform = perform,
+};

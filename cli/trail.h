@@ -1,0 +1,20 @@
+/* A digest of every step of a run, however seldom it logs, to find the step at which two part. */
+#pragma once
+
+#include "cli/folder.h"
+
+/* Of a step's loss, gradient norm and learning rate, as metrics.jsonl would hold them. Never 0. */
+uint64_t trail_digest(double loss, double gradient_norm, double rate);
+
+/* Opens the folder's trail for writing, and forgets what follows `steps`. */
+bool trail_open(int *descriptor, Folder *folder, int64_t steps, Error *err);
+/* `step` counts from 1. A write that fails leaves that step unknown, and nothing else. */
+void trail_write(int descriptor, int64_t step, uint64_t digest);
+
+typedef struct Parting {
+    int64_t last_alike;  /* 0 if no step is known to be */
+    int64_t first_apart; /* 0 likewise */
+} Parting;
+
+/* A run from before there were trails is known only at its logged steps. */
+bool trail_find_parting(Parting *parting, const char *one, const char *other, Error *err);
