@@ -45,8 +45,8 @@ def test_help_knows_a_choice(lockstep):
     ],
 )
 def test_a_likely_slip_is_a_warning(lockstep, override, warning):
-    assert lockstep.plan(small(), "parallel.devices=1")["warnings"] == []
-    (found,) = lockstep.plan(small(), "parallel.devices=1", override)["warnings"]
+    assert sound(lockstep) == ""
+    (found,) = sound(lockstep, override).splitlines()
     assert warning in found
 
 
