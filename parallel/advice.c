@@ -4,8 +4,7 @@
 
 enum {
     MANY_EPOCHS = 100,
-    LARGE_SCALING = 4,    /* of the rate */
-    FEW_NORM_SAMPLES = 8, /* below which BatchNorm's statistics cost accuracy */
+    LARGE_SCALING = 4, /* of the rate */
 };
 #define TOLERABLE_IDLING 0.15
 
@@ -83,23 +82,23 @@ static void check_norm_group(Job *job)
 {
     const BatchSettings *batch = &job->recipe.batch;
     bool trains_batch_norm = job->model.measures > METRIC_COUNT;
-    if (trains_batch_norm && batch->norm_group < FEW_NORM_SAMPLES)
+    if (trains_batch_norm && batch->norm_group < TINY_MICRO)
         warnings_add(&job->warnings,
                      "BatchNorm sees tiny groups of %" PRId64 ", so its statistics are noisy; "
                      "raise batch.%s to at least %d, or use GroupNorm",
-                     batch->norm_group, batch->micro < FEW_NORM_SAMPLES ? "micro" : "norm_group",
-                     FEW_NORM_SAMPLES);
+                     batch->norm_group, batch->micro < TINY_MICRO ? "micro" : "norm_group",
+                     TINY_MICRO);
 }
 
 /* Ends a warning with a micro-batch that would keep `devices` equally busy. */
 static const char *balancing(Job *job, int devices)
 {
     int64_t micro = batch_balanced_micro(&job->recipe.batch, devices);
-    return micro ? arena_format(&job->arena, "batch.micro=%" PRId64 " would keep all busy", micro)
-                 : arena_format(&job->arena,
-                                "a batch.global that is a multiple of %" PRId64
-                                " would keep all busy",
-                                devices * job->recipe.batch.micro);
+    if (micro >= TINY_MICRO)
+        return arena_format(&job->arena, "batch.micro=%" PRId64 " would keep all busy", micro);
+    return arena_format(&job->arena,
+                        "a batch.global that is a multiple of %" PRId64 " would keep all busy",
+                        devices * job->recipe.batch.micro);
 }
 
 static void check_idle_devices(Job *job)
@@ -113,7 +112,7 @@ static void check_idle_devices(Job *job)
                      "%" PRId64 " shards do not divide among %d devices, which are idle for %.0f%% "
                      "of each step; %s",
                      shards, placement->devices, 100 * idling, balancing(job, placement->devices));
-    if (!job->team && job->recipe.parallel.devices.count == SETTING_WORD &&
+    if (!job->team && !placement->ordinals && job->recipe.parallel.devices.count == SETTING_WORD &&
         placement->devices < placement->present)
         warnings_add(&job->warnings,
                      "a step has shards for only %d of the %d %ss, and the rest are idle; %s",

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-enum { DEFAULT_MICRO = 32, TINY_MICRO = 8 };
+enum { DEFAULT_MICRO = 32 };
 
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
 

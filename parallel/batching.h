@@ -7,6 +7,9 @@
 /* Keeps 47 bits or more of each integer sum for the gradient itself. */
 enum { MAX_SHARDS = 1 << 15 };
 
+/* Fewer samples than this are slow to compute, and give BatchNorm noisy statistics. */
+enum { TINY_MICRO = 8 };
+
 typedef struct BatchSettings {
     Origin origin;
     int64_t global;

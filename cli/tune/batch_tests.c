@@ -1,7 +1,7 @@
 #include "cli/folder.h"
 #include "cli/tune/tuning.h"
 
-enum { FEWEST_NOISE_STEPS = 60, ROUNDS = 2, SMALLEST_MICRO = 8 };
+enum { FEWEST_NOISE_STEPS = 60, ROUNDS = 2 };
 #define CLEAR_GAIN 1.1
 
 bool noise_test(NoiseTest *test, Prober *prober, double rate, Error *err)
@@ -34,7 +34,7 @@ static void choose_micros(MicroSearch *search, Setup setup)
 {
     int64_t most = smaller(larger(setup.global / setup.devices, setup.micro), 32 * setup.micro);
     int64_t near = setup.micro;
-    for (int halvings = 0; halvings < 2 && near % 2 == 0 && near / 2 >= SMALLEST_MICRO; halvings++)
+    for (int halvings = 0; halvings < 2 && near % 2 == 0 && near / 2 >= TINY_MICRO; halvings++)
         near /= 2;
     for (int64_t previous = 0; near < 2 * most; near *= 2) {
         int64_t micro = largest_divisor(setup.global, smaller(near, most));

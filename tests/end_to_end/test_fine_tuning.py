@@ -165,9 +165,10 @@ def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
     env = dict(stand_ins)
     if "${WEIGHTS}" in path.read_text():
         env["WEIGHTS"] = str(narrow(lockstep, *SMALLEST_RESNET).folder)
-    plan = lockstep.plan(path, env=env)
+    plan = lockstep.plan(path, "parallel.devices=1", env=env)
     assert plan["steps"] > plan["warmup_steps"]
     expected = ("emulated", "head", "the tokenizer has only", "of memory", "sweep section")
+    expected += ("BatchNorm sees tiny groups",) * (path.parent.name == "check")
     assert [w for w in plan["warnings"] if not any(words in w for words in expected)] == []
 
 

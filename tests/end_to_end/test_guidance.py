@@ -117,9 +117,9 @@ PER_DEVICE = ["batch.per_device=8", "parallel.devices=4"]
         (["batch.micro=2"], "tiny groups of 2", ["batch.micro=8"]),
         (["batch.norm_group=4"], "raise batch.norm_group", ["model.layers.1=relu"]),
         (
-            ["batch.global=24", "parallel.devices=2"],
-            "25% of each step; batch.micro=6",
-            ["batch.micro=6"],
+            ["batch.global=48", "batch.micro=16", "parallel.devices=2"],
+            "25% of each step; batch.micro=12",
+            ["batch.micro=12"],
         ),
     ],
 )
@@ -131,4 +131,4 @@ def test_a_classic_mistake_is_a_warning(lockstep, mistake, warning, remedy):
 
 def test_gpus_without_a_shard_are_a_warning(lockstep):
     warnings = sound(lockstep.simulating(8), "parallel.devices=auto")
-    assert_mentions(warnings, "only 4 of the 8 GPUs", "batch.micro=4")
+    assert_mentions(warnings, "only 4 of the 8 GPUs", "a multiple of 64")
