@@ -30,8 +30,8 @@ static void add_attention(Demands *demands, const char *recipe, const Call *call
     for (int i = 0; i < demands->attention_count; i++) {
         const Attention *known = &demands->attentions[i];
         // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): as the product compares them
-        if (known->kernel == call->kernel &&
-            !memcmp(&known->form, &attention.form, sizeof known->form))
+        bool has_form = memcmp(&known->form, &attention.form, sizeof known->form) == 0;
+        if (has_form && known->kernel == call->kernel)
             return;
     }
     ARENA_APPEND(&demands->arena, demands->attentions, demands->attention_count, attention);
