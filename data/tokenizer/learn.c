@@ -8,8 +8,8 @@
 typedef struct Symbol {
     int32_t id;
     int32_t word;
-    int32_t before, after; /* in the word */
-    int32_t pair;          /* that it forms with the one after */
+    int32_t before, after;  /* in the word */
+    int32_t pair;           /* that it forms with the one after */
     int32_t earlier, later; /* in that pair's list */
 } Symbol;
 
@@ -76,7 +76,8 @@ static void delist(Learner *learner, int32_t at)
 static bool lay_out(Learner *learner, const int32_t *byte_ids, Error *err)
 {
     const Lexicon *words = learner->words;
-    if (!ROOM(learner->symbols, learner->symbol_capacity, words->byte_count, err))
+    if (!room_make(&learner->symbols, &learner->symbol_capacity, words->byte_count, sizeof(Symbol),
+                   err))
         return false;
     for (size_t word = 0; word < words->count; word++) {
         int32_t first = (int32_t)words->entries[word].start;

@@ -35,10 +35,12 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
 {
     if (!check_unused(tokenizer, id, name, err))
         return false;
-    size_t length = strlen(name), size;
-    uint8_t *bytes = arena_allocate(&tokenizer->arena, length);
-    bool is_spelled = spelling_read(bytes, &size, (Bytes){name, length});
-    Bytes token = is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, name, length), length};
+    Bytes text = {name, strlen(name)};
+    size_t size;
+    uint8_t *bytes = arena_allocate(&tokenizer->arena, text.size);
+    bool is_spelled = spelling_read(bytes, &size, text);
+    Bytes token =
+        is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, text.data, text.size), text.size};
     tokenizer->tokens[id].bytes = token;
     return !is_spelled || !tokenizer->ignore_merges ||
            lexicon_add(&tokenizer->whole_words, token, id, err);
@@ -116,7 +118,8 @@ static bool index_added(Tokenizer *tokenizer, const AddedToken *added, Error *er
     return pairs_set(&tokenizer->trie, node, TRIE_END, added->id, err);
 }
 
-static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, const json_t *vocab, Error *err)
+static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, const json_t *vocab,
+                       Error *err)
 {
     const char *name;
     int id, lstrip = 0, rstrip = 0, single_word = 0, normalized = 0, special = 0;

@@ -124,8 +124,9 @@ static Fetch fetch_operand(Operand operand, Range rows, Range columns, Block mea
                            operand.transposed ? columns.count : rows.count,
                            operand.transposed ? rows.count : columns.count, 0);
     int64_t lines = fetch.end / fetch.stride * divide_up(fetch.width, LINE_BYTES);
-    fetch.lines_per_block = divide_up(lines, divide_up(meanwhile.rows.count, BLOCK_ROWS) *
-                                                 divide_up(meanwhile.columns.count, PANEL));
+    int64_t tiles =
+        divide_up(meanwhile.rows.count, BLOCK_ROWS) * divide_up(meanwhile.columns.count, PANEL);
+    fetch.lines_per_block = divide_up(lines, larger(1, tiles));
     return fetch;
 }
 

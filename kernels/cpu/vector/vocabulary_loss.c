@@ -4,6 +4,8 @@
 #include "kernels/cpu/vector/loss.h"
 #include "kernels/cpu/vector/packed.h"
 
+#include <assert.h>
+
 enum {
     /* Each tile reads the table twice and passes over dtable, so tiles are as tall as this lets
      * them be, up to where those passes no longer count. */
@@ -114,6 +116,7 @@ static void clear(const Tensor *tensor)
 
 static void run_vocabulary_loss(const Call *call, void *scratch)
 {
+    assert(scratch);
     Vocabulary plan = vocabulary_of(call, scratch);
     const int32_t *labels = call->in[3].data;
     int64_t targets = 0;
