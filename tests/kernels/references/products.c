@@ -42,21 +42,24 @@ static void convolve(Problem *problem, Role out, Role first, Role second)
     int cells = parameters->window.size[0] * parameters->window.size[1];
 
     Operand *sums = &problem->out[0];
-    double squares = 0;
+    const int64_t step[] = {[IMAGE] = 1, [FILTER] = 1, [RESULT] = 0}; /* to the next channel */
+    double squares = 0, rounding = tf32_slack(problem->row, 1);
     for (int64_t pixel = 0, pixels = shape_rows(shape[RESULT]); pixel < pixels; pixel++) {
         for (int cell = 0; cell < cells; cell++) {
             int64_t source = window_source(shape[IMAGE], parameters->window, pixel, cell);
             for (int64_t k = 0; source >= 0 && k < filters; k++) {
+                const int64_t at[] = {
+                    [IMAGE] = source * channels + k / group_filters * group_channels,
+                    [FILTER] = (k * cells + cell) * group_channels,
+                    [RESULT] = pixel * filters + k,
+                };
+                const double *a = problem->in[0].values + at[first];
+                const double *b = problem->in[1].values + at[second];
+                double *values = sums->values + at[out], *slack = sums->slack + at[out];
                 for (int64_t c = 0; c < group_channels; c++) {
-                    int64_t at[] = {
-                        [IMAGE] = source * channels + k / group_filters * group_channels + c,
-                        [FILTER] = (k * cells + cell) * group_channels + c,
-                        [RESULT] = pixel * filters + k,
-                    };
-                    double term =
-                        problem->in[0].values[at[first]] * problem->in[1].values[at[second]];
-                    sums->values[at[out]] += term;
-                    sums->slack[at[out]] += tf32_slack(problem->row, fabs(term));
+                    double term = a[c * step[first]] * b[c * step[second]];
+                    values[c * step[out]] += term;
+                    slack[c * step[out]] += rounding * fabs(term);
                     squares += isnan(term) ? 0 : term * term;
                 }
             }
