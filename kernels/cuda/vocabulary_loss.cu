@@ -106,7 +106,7 @@ DEVICE RowMetrics vocabulary_metrics(const VocabularyArguments &a, RunningSoftma
     return {loss, (float)(winner == label), 1, 1};
 }
 
-PACKED_KERNEL(vocabulary_loss, VocabularyArguments)
+template <typename T, int W> DEVICE void vocabulary_loss(const VocabularyArguments &a)
 {
     Member member = member_of_thread(a.teams);
     if (member.row >= a.teams.rows)
@@ -142,3 +142,7 @@ PACKED_KERNEL(vocabulary_loss, VocabularyArguments)
         store_as<T>(row, column, x);
     });
 }
+
+/* Rows are padded, so they never need the narrow forms. */
+PACKED_FORM(vocabulary_loss, VocabularyArguments, f32x4, float, WIDE, 4)
+PACKED_FORM(vocabulary_loss, VocabularyArguments, bf16x8, Bf16, WIDE_BF16, 3)
