@@ -1,5 +1,6 @@
 #include "kernels/cuda/driver.h"
 
+#include "kernels/cuda/bounds.h"
 #include "kernels/cuda/probe.h"
 
 struct Driver driver;
@@ -32,6 +33,7 @@ bool driver_load(Error *err)
         .symbol_count = COUNT_OF(symbols),
         .check_version = check_version,
     };
+    bounds_load();
     return library_load(&library, err);
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/cuda/pass.h"
 
+#include "kernels/cuda/bounds.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -47,7 +49,9 @@ void *pass_scratch(Pass *pass, size_t bytes)
 {
     size_t offset = pass->scratch_bytes;
     pass->scratch_bytes += round_up((int64_t)bytes, TENSOR_ALIGNMENT);
-    return pass->rehearsal || !bytes ? NULL : pass->workspace + offset;
+    void *scratch = pass->rehearsal || !bytes ? NULL : pass->workspace + offset;
+    bounds_add(scratch, bytes);
+    return scratch;
 }
 
 void *pass_brief_scratch(Pass *pass, size_t bytes)

@@ -1,5 +1,6 @@
 #include "kernels/cuda/program.h"
 
+#include "kernels/cuda/bounds.h"
 #include "kernels/cuda/pass.h"
 
 struct Program {
@@ -16,7 +17,10 @@ static bool pass_call(Pass *pass, const Call *call, Error *err)
 {
     pass->scratch_bytes = 0;
     pass->brief_bytes = 0;
-    if (!kernels[call->kernel](pass, call, err))
+    bounds_begin(call);
+    bool queued = kernels[call->kernel](pass, call, err);
+    bounds_end();
+    if (!queued)
         return fail_within(err, "%s of %s", kernel_name(call->kernel),
                            shape_text(call->in[0].shape).text);
     return true;

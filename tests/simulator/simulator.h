@@ -86,6 +86,10 @@ bool span_check(Span span, int gpu, size_t alignment, const char *name);
 /* Where the span's bytes really are, for work that is running. Aborts if they have been freed. */
 void *span_resolve(Span span);
 
+/* The one function that the product calls and a real driver lacks. Until it is called with NULL,
+ * what this thread queues may touch only the tensors that were declared. */
+void sim_declare_tensor(const void *data, size_t bytes);
+
 /* Something for a stream to do. `run` gets a copy of `arguments`, later, on the device's thread. */
 typedef struct Task {
     /* Returns false to be called again: only a collective does, while it waits for a peer. */

@@ -125,6 +125,14 @@ void memory_release(int gpu);
 void memory_translate(uint64_t *word, int gpu, size_t offset);
 bool memory_is_pinned(const void *memory, size_t bytes);
 
+/* fences.c */
+/* Whether the span lies within one of the tensors that this thread has declared, if it has any. */
+bool fences_allow(Span span);
+/* The launch, between those tensors' fences. Its arguments last until this thread's next call. */
+Task fences_surround(Task launch);
+/* As memory_translate, but such a launch gets a fenced copy of the tensor. */
+void fences_translate(uint64_t *word, int gpu, size_t offset);
+
 /* schedule.c */
 void schedule_start(CUcontext context);
 Work *work_new(Task task);

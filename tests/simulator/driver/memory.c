@@ -138,6 +138,7 @@ bool span_check(Span span, int gpu, size_t alignment, const char *name)
     REQUIRE(contains(slot, offset_of(span.address), span.bytes), false,
             "%s (%zu bytes at offset %lld) leaves its allocation of %zu bytes", name, span.bytes,
             (long long)offset_of(span.address), slot->bytes);
+    REQUIRE(fences_allow(span), false, "%s (%zu bytes) leaves its tensor", name, span.bytes);
     REQUIRE(span.address % alignment == 0, false, "%s is not aligned to %zu bytes", name,
             alignment);
     return true;

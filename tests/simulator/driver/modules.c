@@ -84,7 +84,7 @@ static bool run_launch(void *arguments)
     launch->kernel->mark_pointers(marked.words);
     for (size_t i = 0; i < launch->kernel->argument_bytes / sizeof(uint64_t); i++)
         if (marked.words[i] == SIM_POINTER_MARK)
-            memory_translate(&launch->words[i], launch->gpu, i * sizeof(uint64_t));
+            fences_translate(&launch->words[i], launch->gpu, i * sizeof(uint64_t));
     sim_run_grid(launch->kernel, launch->words, launch->grid, launch->block, launch->gpu);
     return true;
 }
@@ -139,5 +139,5 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(!is_spoiled(kernel, "error"), CUDA_ERROR_LAUNCH_FAILED, "%s is spoiled", kernel->name);
     memcpy(launch.words, parameters[0], kernel->argument_bytes);
     size_t bytes = offsetof(Launch, words) + kernel->argument_bytes;
-    return stream_submit(stream, (Task){run_launch, &launch, bytes, false});
+    return stream_submit(stream, fences_surround((Task){run_launch, &launch, bytes, false}));
 }

@@ -37,6 +37,15 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     return CUDA_SUCCESS;
 }
 
+/* The scheduler walks the list before each task. A walk in progress may still follow `next`. */
+static void unlist(CUstream stream)
+{
+    CUstream *link = &stream->handle.context->streams;
+    while (*link != stream)
+        link = &(*link)->next;
+    *link = stream->next;
+}
+
 /* Work that is already queued still runs. */
 CUresult cuStreamDestroy(CUstream stream)
 {
@@ -46,6 +55,8 @@ CUresult cuStreamDestroy(CUstream stream)
         return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                             "the stream is being captured");
     stream->handle.kind = HANDLE_DESTROYED;
+    if (!stream->first)
+        unlist(stream);
     return CUDA_SUCCESS;
 }
 
