@@ -97,6 +97,11 @@ add_custom_command(
   DEPFILE ${fatbin}.d
   COMMENT "Compiling the CUDA kernels"
   COMMAND_EXPAND_LISTS VERBATIM)
+if(LOCKSTEP_SIMULATOR_ONLY) # which reads no more of a module than its magic number
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/empty.fatbin)
+  string(ASCII 80 237 85 186 magic)
+  file(CONFIGURE OUTPUT ${fatbin} CONTENT ${magic})
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/absent\\.c$")

@@ -49,10 +49,13 @@ if(LOCKSTEP_NCCL_HEADER_DIR)
   stand_in(nccl 2 libraries/communicator.c libraries/collectives.c)
 
   add_executable(test_simulator faults/main.c faults/rig.c faults/driver.c faults/nccl.c
-                 faults/dnn.c faults/sketch.c faults/attention.c)
+                 faults/capture.c faults/blas.c faults/dnn.c faults/sketch.c faults/attention.c)
   add_kernels(test_simulator faults/kernels.cu)
   target_link_libraries(test_simulator PRIVATE simulated_cudnn simulated_nccl simulated_cuda m
-                        PkgConfig::CMOCKA)
+                        simulated_cublasLt Threads::Threads PkgConfig::CMOCKA)
+  if(LOCKSTEP_SANITIZE MATCHES address)
+    target_compile_definitions(test_simulator PRIVATE SANITIZED_ADDRESSES)
+  endif()
   add_dependencies(test_simulator simulator)
   foreach(seed 0 1)
     add_test(NAME simulator_${seed} COMMAND test_simulator)
@@ -60,3 +63,7 @@ if(LOCKSTEP_NCCL_HEADER_DIR)
       "LOCKSTEP_SIM_SEED=${seed};LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator")
   endforeach()
 endif()
+
+include(instruments.cmake)
+add_test(NAME simulator_faults_still_apply
+         COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/checks/faults.py)

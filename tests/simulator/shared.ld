@@ -2,6 +2,8 @@
  * poison them before each launch. */
 SECTIONS
 {
+    /* But for gcov's counters. */
+    .simulated_counters : { *.cu.o(.bss.__gcov*) }
     .simulated_shared : ALIGN(64) {
         HIDDEN(sim_shared_start = .);
         *.cu.o(.bss .bss.*)

@@ -1,88 +1,33 @@
-/* Faults in the use of streams, memory, capture and kernels. */
+/* Faults in the use of streams, memory and kernels. */
 #include "tests/simulator/faults/rig.h"
-
-static void fill(const Rig *rig, CUstream stream, float *to, int value)
-{
-    rig_launch(rig, "fill", stream, (Arguments){.value = value, .data.to = to});
-}
-
-static void order(const Rig *rig, CUstream earlier, CUstream later)
-{
-    MUST(cuEventRecord(rig->event, earlier));
-    MUST(cuStreamWaitEvent(later, rig->event, 0));
-}
-
-/* Fills a on the side stream, and copies it to b on the main one. */
-static void hand_over(const Rig *rig, int value, bool faulty)
-{
-    order(rig, rig->stream, rig->side);
-    fill(rig, rig->side, rig->a, value);
-    if (!faulty)
-        order(rig, rig->side, rig->stream);
-    rig_launch(rig, "copy", rig->stream, (Arguments){.data = {rig->b, rig->a}});
-}
-
-static void begin_capture(const Rig *rig)
-{
-    MUST(cuStreamBeginCapture(rig->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-}
-
-static void launch_capture(const Rig *rig)
-{
-    CUgraph graph;
-    CUgraphExec executable;
-    MUST(cuStreamEndCapture(rig->stream, &graph));
-    MUST(cuGraphInstantiateWithFlags(&executable, graph, 0));
-    MUST(cuGraphDestroy(graph));
-    MUST(cuGraphLaunch(executable, rig->stream));
-}
-
-/* One order of the streams is right by luck, so races are run several times. */
-enum { ROUNDS = 32 };
+#include "tests/simulator/simulator.h"
 
 static void missing_event(bool faulty)
 {
     Rig rig = rig_open(0);
     for (int round = 0; round < ROUNDS; round++) {
-        hand_over(&rig, round, faulty);
+        rig_hand_over(&rig, round, faulty);
         rig_expect(&rig, rig.b, (float)round);
     }
-}
-
-static void missing_event_in_graph(bool faulty)
-{
-    Rig rig = rig_open(0);
-    for (int round = 0; round < ROUNDS; round++) {
-        begin_capture(&rig);
-        hand_over(&rig, round, faulty);
-        order(&rig, rig.side, rig.stream);
-        launch_capture(&rig);
-        rig_expect(&rig, rig.b, (float)round);
-    }
-}
-
-static void unjoined_capture(bool faulty)
-{
-    Rig rig = rig_open(0);
-    begin_capture(&rig);
-    hand_over(&rig, 1, faulty);
-    launch_capture(&rig);
-}
-
-static void wait_in_capture(bool faulty)
-{
-    Rig rig = rig_open(0);
-    begin_capture(&rig);
-    fill(&rig, rig.stream, rig.a, 1);
-    if (faulty)
-        cuStreamSynchronize(rig.side);
-    launch_capture(&rig);
-    rig_expect(&rig, rig.a, 1);
 }
 
 static void upload(const Rig *rig, const float *from, size_t bytes)
 {
     MUST(cuMemcpyHtoDAsync((CUdeviceptr)rig->a, from, bytes, rig->stream));
+}
+
+static void missing_event_after_upload(bool faulty)
+{
+    Rig rig = rig_open(0);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < VALUES; i++)
+            rig.pinned[i] = (float)round;
+        MUST(cuMemcpyHtoDAsync((CUdeviceptr)rig.a, rig.pinned, VALUES * sizeof(float), rig.side));
+        if (!faulty)
+            rig_order(&rig, rig.side, rig.stream);
+        rig_launch(&rig, "copy", rig.stream, (Arguments){.data = {rig.b, rig.a}});
+        rig_expect(&rig, rig.b, (float)round);
+    }
 }
 
 static void host_buffer_reused(bool faulty)
@@ -108,7 +53,7 @@ static void pageable_argument(bool faulty)
 {
     static float pageable[VALUES];
     Rig rig = rig_open(0);
-    fill(&rig, rig.stream, faulty ? pageable : rig.pinned, 1);
+    rig_fill(&rig, rig.stream, faulty ? pageable : rig.pinned, 1);
     MUST(cuCtxSynchronize());
 }
 
@@ -130,7 +75,7 @@ static void unset_memory(bool faulty)
 static void host_read(bool faulty)
 {
     Rig rig = rig_open(0);
-    fill(&rig, rig.stream, rig.a, 1);
+    rig_fill(&rig, rig.stream, rig.a, 1);
     rig_expect(&rig, rig.a, 1);
     EXPECT(*(faulty ? rig.a : rig.pinned) == 1, "wrong value\n");
 }
@@ -144,12 +89,26 @@ static void wrong_device(bool faulty)
     MUST(cuCtxSynchronize());
 }
 
+static void freed_memory(bool faulty)
+{
+    Rig rig = rig_open(0);
+    MUST(cuMemFree((CUdeviceptr)rig.b));
+    rig_fill(&rig, rig.stream, faulty ? rig.b : rig.a, 1);
+    MUST(cuCtxSynchronize());
+}
+
+static void default_stream(bool faulty)
+{
+    Rig rig = rig_open(0);
+    rig_fill(&rig, faulty ? NULL : rig.stream, rig.a, 1);
+}
+
 static void no_context(bool faulty)
 {
     Rig rig = rig_open(0);
     if (faulty)
         MUST(cuCtxSetCurrent(NULL));
-    fill(&rig, rig.stream, rig.a, 1);
+    rig_fill(&rig, rig.stream, rig.a, 1);
 }
 
 static void run_kernel(const char *name, bool faulty)
@@ -158,6 +117,51 @@ static void run_kernel(const char *name, bool faulty)
     rig_launch(&rig, name, rig.stream, (Arguments){.value = 7, .faulty = faulty, .data.to = rig.a});
     rig_expect(&rig, rig.a, 7);
 }
+
+/* Two tensors lie back to back and hold 1, so only a gap between them can show an overrun. */
+static void copy_between_neighbours(int to, int from)
+{
+    Rig rig = rig_open(0);
+    float *arena = rig_allocate(sizeof(float) * 3 * VALUES);
+    float *tensors[] = {arena + 1, arena + 1 + VALUES};
+    for (int i = 0; i < SIM_COUNT(tensors); i++) {
+        sim_declare_tensor(tensors[i], VALUES * sizeof(float));
+        rig_fill(&rig, rig.stream, tensors[i], 1);
+    }
+    rig_launch(&rig, "copy", rig.stream, (Arguments){.data = {tensors[0] + to, tensors[0] + from}});
+    for (int i = 0; i < SIM_COUNT(tensors); i++)
+        rig_expect(&rig, tensors[i], 1);
+}
+
+static void write_to_next_tensor(bool faulty)
+{
+    copy_between_neighbours(faulty, VALUES);
+}
+
+static void read_of_next_tensor(bool faulty)
+{
+    copy_between_neighbours(VALUES, faulty);
+}
+
+static void pointer_before_tensor(bool faulty)
+{
+    copy_between_neighbours(VALUES, -faulty);
+}
+
+static void copy_into_next_tensor(bool faulty)
+{
+    Rig rig = rig_open(0);
+    sim_declare_tensor(rig.a, sizeof(float));
+    sim_declare_tensor(rig.a + 1, sizeof(float));
+    upload(&rig, rig.pinned, sizeof(float) + faulty);
+}
+
+/* AddressSanitizer sees a stray access before the simulator can. */
+#ifdef SANITIZED_ADDRESSES
+#define STRAY(symptom) "use-after-poison"
+#else
+#define STRAY(symptom) symptom
+#endif
 
 #define KERNEL_SCENARIO(name)      \
     static void name(bool faulty)  \
@@ -175,9 +179,7 @@ KERNEL_SCENARIO(misaligned)
 
 const Scenario driver_scenarios[] = {
     {"missing event", missing_event, "wrong value"},
-    {"missing event in a graph", missing_event_in_graph, "wrong value"},
-    {"unjoined capture", unjoined_capture, "error 904"},
-    {"wait in a capture", wait_in_capture, "error 901"},
+    {"missing event after an upload", missing_event_after_upload, "wrong value"},
     {"host buffer reused", host_buffer_reused, "wrong value 2"},
     {"pageable copy", pageable_copy, "not within pinned memory"},
     {"pageable argument", pageable_argument, "byte 8 of the arguments is to pageable memory"},
@@ -185,6 +187,8 @@ const Scenario driver_scenarios[] = {
     {"unset memory", unset_memory, "wrong value nan"},
     {"host read", host_read, "following a device address"},
     {"wrong device", wrong_device, "belongs to GPU 1, not to GPU 0"},
+    {"freed memory", freed_memory, "is to freed memory"},
+    {"default stream", default_stream, "use a non-blocking one"},
     {"no context", no_context, "error 201"},
     {"read after write", read_after_write, "wrong value"},
     {"write after read", write_after_read, "wrong value 0"},
@@ -192,6 +196,10 @@ const Scenario driver_scenarios[] = {
     {"divergent barrier", divergent_barrier, "divergent barrier"},
     {"divergent shuffle", divergent_shuffle, "divergent shuffle"},
     {"overrun", overrun, "outside every allocation"},
+    {"write to the next tensor", write_to_next_tensor, STRAY("at byte 8192 of 8192")},
+    {"pointer before its tensor", pointer_before_tensor, "is to no tensor of the call"},
+    {"read of the next tensor", read_of_next_tensor, STRAY("wrong value -nan at 2047")},
+    {"copy into the next tensor", copy_into_next_tensor, "leaves its tensor"},
     {"misaligned", misaligned, "not aligned to 16 bytes"},
     {0},
 };

@@ -63,7 +63,8 @@ int main(void)
     unsetenv("CUDA_VISIBLE_DEVICES");
     struct CMUnitTest tests[MAX_SCENARIOS];
     size_t count = 0;
-    const Scenario *const lists[] = {driver_scenarios, dnn_scenarios, nccl_scenarios, NULL};
+    const Scenario *const lists[] = {driver_scenarios, capture_scenarios, blas_scenarios,
+                                     dnn_scenarios,    nccl_scenarios,    NULL};
     for (const Scenario *const *list = lists; *list; list++)
         for (const Scenario *scenario = *list; scenario->name; scenario++)
             tests[count++] = (struct CMUnitTest){.name = scenario->name,

@@ -121,6 +121,44 @@ static void call_not_polled(bool faulty)
     expect_sums(&rank);
 }
 
+/* The sum runs on a stream of its own, between work on the main one. */
+static void sum_beside(bool waits_before, bool waits_after)
+{
+    Rank rank = start_ranks(false);
+    const Rig *rig = &rank.rig;
+    /* Twice a float's bits are those of a float too: 1.0 is 0x3f800000, and 2^127 is 0x7f000000. */
+    for (int round = 0; round < ROUNDS; round++) {
+        rig_fill(rig, rig->stream, rig->a, 1);
+        if (waits_before)
+            rig_order(rig, rig->stream, rig->side);
+        settle(&rank,
+               ncclAllReduce(rig->a, rig->a, VALUES / 2, ncclInt64, ncclSum, rank.comm, rig->side));
+        if (waits_after)
+            rig_order(rig, rig->side, rig->stream);
+        rig_expect(rig, rig->a, 0x1p127F);
+    }
+    end_ranks(&rank);
+}
+
+static void missing_event_before(bool faulty)
+{
+    sum_beside(!faulty, true);
+}
+
+static void missing_event_after(bool faulty)
+{
+    sum_beside(true, !faulty);
+}
+
+static void captured_collective(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    if (faulty)
+        MUST(cuStreamBeginCapture(rank.rig.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    settle(&rank, all_reduce(&rank, COUNT));
+    expect_sums(&rank);
+}
+
 /* The fault is to take a pending collective for a finished one. An abort must free the stream. */
 static void absent_peer(bool faulty)
 {
@@ -140,6 +178,9 @@ const Scenario nccl_scenarios[] = {
     {"mismatched order", mismatched_order, "mismatched collectives"},
     {"two ranks on one GPU", shared_gpu, "both on GPU 0"},
     {"call in progress not polled", call_not_polled, "wrong sum"},
+    {"missing event before a collective", missing_event_before, "wrong value"},
+    {"missing event after a collective", missing_event_after, "wrong value"},
+    {"captured collective", captured_collective, "a captured collective can deadlock"},
     {"absent peer", absent_peer, "error 600"},
     {0},
 };

@@ -42,3 +42,23 @@ void rig_expect(const Rig *rig, const float *data, float value)
     for (int i = 0; i < VALUES; i++)
         EXPECT(rig->pinned[i] == value, "wrong value %g at %d\n", rig->pinned[i], i);
 }
+
+void rig_fill(const Rig *rig, CUstream stream, float *to, int value)
+{
+    rig_launch(rig, "fill", stream, (Arguments){.value = value, .data.to = to});
+}
+
+void rig_order(const Rig *rig, CUstream earlier, CUstream later)
+{
+    MUST(cuEventRecord(rig->event, earlier));
+    MUST(cuStreamWaitEvent(later, rig->event, 0));
+}
+
+void rig_hand_over(const Rig *rig, int value, bool faulty)
+{
+    rig_order(rig, rig->stream, rig->side);
+    rig_fill(rig, rig->side, rig->a, value);
+    if (!faulty)
+        rig_order(rig, rig->side, rig->stream);
+    rig_launch(rig, "copy", rig->stream, (Arguments){.data = {rig->b, rig->a}});
+}

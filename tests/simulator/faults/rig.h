@@ -21,6 +21,9 @@
         EXPECT(!status, "error %d from %s\n", status, #call); \
     } while (0)
 
+/* One order of the streams is right by luck, so races are run several times. */
+enum { ROUNDS = 32 };
+
 typedef struct Rig {
     CUmodule module;
     CUstream stream, side;
@@ -33,5 +36,9 @@ typedef struct Rig {
 Rig rig_open(int ordinal);
 void *rig_allocate(size_t bytes);
 void rig_launch(const Rig *rig, const char *kernel, CUstream stream, Arguments arguments);
+void rig_fill(const Rig *rig, CUstream stream, float *to, int value);
+void rig_order(const Rig *rig, CUstream earlier, CUstream later);
+/* Fills a on the side stream, and copies it to b on the main one. */
+void rig_hand_over(const Rig *rig, int value, bool faulty);
 /* Downloads VALUES floats on the main stream, and expects each to be `value`. */
 void rig_expect(const Rig *rig, const float *data, float value);

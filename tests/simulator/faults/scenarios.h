@@ -24,4 +24,5 @@ typedef struct Scenario {
 } Scenario;
 
 /* Each ends with an empty entry. */
-extern const Scenario driver_scenarios[], dnn_scenarios[], nccl_scenarios[];
+extern const Scenario driver_scenarios[], capture_scenarios[], blas_scenarios[], dnn_scenarios[],
+    nccl_scenarios[];

@@ -141,8 +141,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
         REQUIRE(preference->alignments[i] >= element_bytes(matmul.layouts[i].element),
                 CUBLAS_STATUS_INVALID_VALUE, "%s is less aligned than its elements", names[i]);
     *count = 0;
-    /* Which products have an epilogue varies by GPU. Here it is those with aligned columns. */
-    if (matmul.bias.bytes % EPILOGUE_ALIGNMENT)
+    /* Which products have an epilogue varies by GPU. Here it is those with aligned columns, and
+     * sums of four terms or more. */
+    if (matmul.bias.bytes % EPILOGUE_ALIGNMENT || (matmul.bias.bytes && matmul.k < 4))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     uintptr_t bias = matmul.bias.address | WORKSPACE_ALIGNMENT;
     for (int i = 0; i < SIM_COUNT(schemes) && *count < requested; i++) {

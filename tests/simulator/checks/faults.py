@@ -1,0 +1,200 @@
+"""Faults to plant in the product's own code. As a program, checks only that each still applies."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The tests of `test_kernels` that match a pattern."""
+
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A model of test_runs.py, under each seed until one fails."""
+
+    model: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    file: str
+    text: str
+    replacement: str
+    check: Kernels | Runs
+    symptom: str  # a regular expression for the output of the check that fails
+
+    def planted(self, root):
+        """The file's contents with the fault."""
+        source = (root / self.file).read_text()
+        if (count := source.count(self.text)) != 1:
+            raise LookupError(
+                f'{self.file} has the text of "{self.name}" {count} times, not once; '
+                f"correct the fault in {__file__}:\n{self.text}"
+            )
+        return source.replace(self.text, self.replacement)
+
+
+WRONG_VALUES = r"has \d+ wrong|has other bits"
+WRONG_BYTES = r"memcmp\(found, expected, bytes\)"
+WRONG_RUN = "other bytes than one|diverged"
+
+# Undoing a fault in a header costs a second long build, so those come last.
+FAULTS = [
+    Fault(
+        "no barrier between a write and a read",
+        "kernels/cuda/elementwise.cu",
+        "    __syncthreads();\n",
+        "",
+        Kernels("transpose*"),
+        WRONG_VALUES,
+    ),
+    Fault(
+        "an overrun into the next tensor",
+        "kernels/cuda/elementwise.c",
+        ".samples = samples,",
+        ".samples = samples + 1,",
+        Runs("image"),
+        "dropout.*wrote outside its tensor",
+    ),
+    Fault(
+        "an overrun of scratch memory",
+        "kernels/cuda/sums.c",
+        "tiling_partial_bytes(tiling, MOMENT_SUMS)",
+        "tiling_partial_bytes(tiling, MOMENT_SUMS) - 8",
+        Runs("image"),
+        "moments_sums.*wrote outside its tensor",
+    ),
+    Fault(
+        "a misaligned vector load",
+        "kernels/cuda/elementwise.c",
+        "packing_choose(x.type, bias ? a.columns : a.count)",
+        "packing_choose(x.type, a.count)",
+        Kernels("bias {32, 10}"),
+        "not aligned to 16 bytes",
+    ),
+    Fault(
+        "a read of unwritten memory",
+        "kernels/cuda/sums.c",
+        'pass_launch_tiles(pass, "moments_sums", tiling, &a, err) &&',
+        "",
+        Kernels("moments {2, 1}"),
+        "is -?nan",
+    ),
+    Fault(
+        "no event from the copy stream",
+        "kernels/cuda/transfer.c",
+        "gpu_order(gpu->copies, transfers->staged, gpu->compute, err) &&",
+        "",
+        Kernels("work_takes_effect_in_order"),
+        WRONG_BYTES,
+    ),
+    Fault(
+        "no event to NCCL's stream",
+        "parallel/nccl/transport.c",
+        "gpu_order(gpu->compute, self->computed, gpu->collectives, err)",
+        "true",
+        Runs("image"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "no event from NCCL's stream",
+        "parallel/nccl/transport.c",
+        "gpu_order(gpu->collectives, self->communicated, gpu->compute, err)",
+        "true",
+        Runs("image"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "a pinned buffer reused too early",
+        "kernels/cuda/transfer.c",
+        "    if (!gpu_wait_event(gpu, slot->done, err))\n"
+        "        return false;\n"
+        "    memcpy(slot->host, from, bytes);",
+        "    memcpy(slot->host, from, bytes);",
+        Kernels("uploads_of_any_size_free_their_source"),
+        WRONG_BYTES,
+    ),
+    Fault(
+        "a host scalar frozen by capture",
+        "kernels/cuda/transfer.c",
+        "return deposit(&(Pass){.gpu = gpu}, &arguments, err);",
+        """static CUgraphExec replay;
+        CUgraph graph;
+        if (!replay) {
+            driver.cuStreamBeginCapture(gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+            deposit(&(Pass){.gpu = gpu}, &arguments, err);
+            driver.cuStreamEndCapture(gpu->compute, &graph);
+            driver.cuGraphInstantiateWithFlags(&replay, graph, 0);
+        }
+        return DRIVER(err, cuGraphLaunch, replay, gpu->compute);""",
+        Kernels("work_takes_effect_in_order"),
+        WRONG_BYTES,
+    ),
+    Fault(
+        "a synchronisation during capture",
+        "kernels/cuda/program.c",
+        "    CUgraph graph = NULL;\n",
+        "    CUgraph graph = NULL;\n    gpu_wait_idle(gpu, err);\n",
+        Kernels("work_takes_effect_in_order"),
+        "not allowed during a capture",
+    ),
+    Fault(
+        "a swapped leading dimension",
+        "kernels/cuda/attention_plain.c",
+        ".stride = grid->head_size,",
+        ".stride = grid->length,",
+        Runs("roberta"),
+        "CUDA simulator: cublasLt",
+    ),
+    Fault(
+        "swapped strides of a convolution",
+        "kernels/cuda/conv.c",
+        "1, d[2] * d[3], d[3]}",
+        "1, d[3], d[1] * d[3]}",
+        Kernels("conv {3, 7, 5, 1}*"),
+        f"CUDA simulator: cudnn|{WRONG_VALUES}",
+    ),
+    Fault(
+        "collectives out of order",
+        "parallel/nccl/transport.c",
+        """for (int owner = 0; queued && owner < self->link.team->size; owner++) {
+        Range owned = slice_overlap(part, slice, owner);
+        if (owned.count)
+            queued = NCCL(err, ncclReduce,""",
+        """for (int turn = 0; queued && turn < self->link.team->size; turn++) {
+        int owner = (self->link.team->rank + turn) % self->link.team->size;
+        Range owned = slice_overlap(part, slice, owner);
+        if (owned.count)
+            queued = NCCL(err, ncclReduce,""",
+        Runs("buckets"),
+        "mismatched collectives",
+    ),
+    Fault(
+        "a pointer on the wrong device",
+        "kernels/cuda/transfer.c",
+        "CUdeviceptr staging = gpu_address(slot->staging);",
+        "static CUdeviceptr staging;\n    if (!staging) staging = gpu_address(slot->staging);",
+        Runs("image"),
+        r"belongs to GPU \d, not to GPU \d",
+    ),
+    Fault(
+        "no barrier between a read and a write",
+        "kernels/cuda/device.cuh",
+        "    __syncthreads();\n    return value;",
+        "    return value;",
+        Kernels("layer_norm*5003*"),
+        WRONG_VALUES,
+    ),
+]
+
+if __name__ == "__main__":
+    try:
+        for fault in FAULTS:
+            fault.planted(Path(__file__).resolve().parents[3])
+    except LookupError as error:
+        sys.exit(str(error))

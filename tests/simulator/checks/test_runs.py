@@ -1,0 +1,49 @@
+"""Whole runs on two simulated GPUs, under eight orders of streams, blocks, warps and lanes."""
+
+import pytest
+
+from end_to_end.promise import outcome, run_on_gpus
+from harness import Lockstep, small
+from language import language_recipe
+
+SEEDS = range(8)
+
+
+def image(gpus):
+    return small(batch={"global": 12, "micro": 4})
+
+
+def buckets(gpus):
+    """Gradients set off in several parts, one of them to both owners, while others are computed."""
+    layers = ["flatten", {"linear": 400}, "relu", {"linear": 400}, "relu", {"linear": 4}]
+    recipe = small(model={"layers": layers}, batch={"global": 4, "micro": 2})
+    recipe["data"] |= {"samples": 20}
+    return recipe
+
+
+def roberta(gpus):
+    return language_recipe(gpus, "roberta", batch={"global": 6, "micro": 2})
+
+
+def gpt2(gpus):
+    """In bf16, which has cuDNN's attention where fp32 has ours."""
+    recipe = language_recipe(gpus, "gpt2", batch={"global": 6, "micro": 2})
+    recipe["train"]["precision"] = "bf16"
+    return recipe
+
+
+@pytest.fixture(scope="module", params=[image, buckets, roberta, gpt2])
+def model(request, tmp_path_factory):
+    """The GPUs, a recipe, and what it gives on one of them."""
+    gpus = Lockstep(tmp_path_factory.mktemp("model"), gpus=2)
+    recipe = request.param(gpus)
+    recipe["train"]["duration"] = "3 steps"
+    return gpus, recipe, outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_gpus_give_the_bytes_of_one(model, seed):
+    gpus, recipe, expected = model
+    recipe = recipe | {"parallel": {"mode": "processes" if seed % 4 == 3 else "threads"}}
+    same = outcome(run_on_gpus(gpus, recipe, 2, "nccl", seed)) == expected
+    assert same, "two GPUs gave other bytes than one"
