@@ -56,9 +56,11 @@ const char *times_text(Arena *arena, const Times *times)
     return text;
 }
 
+/* Perfetto truncates times to nanoseconds, and drops a slice that then begins before the last one
+ * ends. Each therefore ends a nanosecond early. */
 static void print_lap(FILE *file, const Lap *lap, int device)
 {
-    double start = (double)lap->start / 1e3, length = (double)lap->nanoseconds / 1e3;
+    double start = (double)lap->start / 1e3, length = (double)(lap->nanoseconds - 1) / 1e3;
     fprintf(file,
             ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"name\":\"%s\",\"ts\":%.3f,\"dur\":%.3f,"
             "\"args\":{\"step\":%" PRId64 "}}",

@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+
 from harness import SMALL, Run, small
 
 USES = ["input", "compute", "communication", "waiting", "update"]
@@ -32,10 +33,14 @@ def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode):
     assert sorted(computes) == [20, 30]
     for laps in devices.values():
         for lap, following in itertools.pairwise(laps):
-            assert lap["ts"] + lap["dur"] == pytest.approx(following["ts"], abs=1e-4)
+            assert following["ts"] - lap["ts"] - lap["dur"] == pytest.approx(0.001, abs=1e-4)
+            # As Perfetto reads them, which drops a slice that overlaps the one before.
+            assert int(lap["ts"] * 1e3) + int(lap["dur"] * 1e3) <= int(following["ts"] * 1e3)
 
     def seconds(laps, uses, step=None):
-        chosen = [lap for lap in laps if lap["name"] in uses and step in (None, lap["args"]["step"])]
+        chosen = [
+            lap for lap in laps if lap["name"] in uses and step in (None, lap["args"]["step"])
+        ]
         return pytest.approx(sum(lap["dur"] for lap in chosen) / 1e6, abs=1e-6)
 
     first, second = devices.values()
