@@ -22,7 +22,7 @@ static bool bears(const Difference *difference, const Runs *runs)
     if (difference->bearing != BEARING_BY_CONTENT)
         return difference->bearing == BEARING_DIRECT;
     bool is_data = strncmp(difference->key, "data.", strlen("data.")) == 0;
-    return !share_fingerprint(runs, is_data ? "data_fingerprint" : "fingerprint");
+    return !share_fingerprint(runs, is_data ? "data_fingerprint" : "start_weights");
 }
 
 /* Adds what the summaries record under `key`, if that differs. */
@@ -89,6 +89,7 @@ void show_differences(Page *page, const Runs *runs)
         ARENA_APPEND(&arena, list->keys, list->count, all.keys[i]);
     }
     add_fact(&bearing, &arena, runs, NULL, "data_fingerprint", "the data");
+    add_fact(&bearing, &arena, runs, NULL, "start_weights", "the starting weights");
     add_fact(&bearing, &arena, runs, "hardware", "device", "the device");
     add_fact(&bearing, &arena, runs, "versions", "libraries", "the libraries");
     add_fact(&bearing, &arena, runs, "versions", "build", "the build");

@@ -1,27 +1,25 @@
 /* Where the time of the steps went. */
 #include "cli/report/sections.h"
+#include "cli/timing.h"
 
 #include <math.h>
 
 static const struct {
-    const char *key;
     const char *name;
     const char *colour;
-} phases[] = {
-    {"input_seconds", "Waiting for input", "c1"},
-    {"compute_seconds", "Compute", "c0"},
-    {"communication_seconds", "Communication", "c3"},
-    {"waiting_seconds", "Waiting for other devices", "c4"},
-    {"update_seconds", "The update", "c2"},
+} phases[TIME_USES] = {
+    [TIME_INPUT] = {"Waiting for input", "c1"},
+    [TIME_COMPUTE] = {"Compute", "c0"},
+    [TIME_COMMUNICATION] = {"Communication", "c3"},
+    [TIME_WAITING] = {"Waiting for other devices", "c4"},
+    [TIME_UPDATE] = {"The update", "c2"},
 };
 
 /* NaN without a breakdown. */
-static double share_of(const json_t *time, int phase)
+static double share_of(const json_t *time, TimeUse use)
 {
-    double total = 0;
-    for (int i = 0; i < COUNT_OF(phases); i++)
-        total += fmax(number_of(time, phases[i].key), 0);
-    return fmax(number_of(time, phases[phase].key), 0) / total;
+    Times times = times_read(time);
+    return times.seconds[use] / times_total(&times);
 }
 
 ShortText time_verdict(const json_t *time)
@@ -47,7 +45,7 @@ static void show_bar(Page *page, TimeBar bar)
             continue;
         page_print(page, "<span class=%s style='width:%.2f%%' title='%s: %s'>", phases[i].colour,
                    percent, phases[i].name,
-                   value_text(number_of(bar.time, phases[i].key), NOTATION_CLOCK).text);
+                   value_text(times_read(bar.time).seconds[i], NOTATION_CLOCK).text);
         if (percent >= 9)
             page_print(page, "%.0f%%", percent);
         page_print(page, "</span>");
