@@ -1,4 +1,5 @@
 #include "base/temporary.h"
+#include "cli/checkpoints.h"
 #include "cli/command.h"
 #include "cli/comparison.h"
 #include "cli/difference.h"
@@ -12,6 +13,8 @@ typedef struct Verification {
     const Arguments *arguments;
     Arena arena;
     Record run;
+    const char *parent;  /* the run that it extends, if any */
+    int64_t parent_step; /* from which it does */
     const char *scratch;
     Trial rerun;
     Comparison comparison;
@@ -34,25 +37,40 @@ static bool check_overrides(Verification *verification, Error *err)
                   changes);
 }
 
-/* A run that extends another is repeated from that one's checkpoint. */
+/* A run that extends another is repeated by resuming that one, which must not have moved on. */
+static bool find_parent(Verification *verification, Error *err)
+{
+    Arena *arena = &verification->arena;
+    json_t *note = folder_read_json(verification->run.path, FILE_PARENT);
+    const char *named = json_string_value(json_object_get(note, "folder"));
+    const char *parent = verification->parent = named ? arena_format(arena, "%s", named) : NULL;
+    int64_t step = verification->parent_step = json_integer_value(json_object_get(note, "step"));
+    json_decref(note);
+    CheckpointFile *files;
+    if (!parent || (checkpoints_list(&files, arena, parent) && files[0].step == step))
+        return true;
+    return refuse(err,
+                  "%s extends %s from step %" PRId64 ", and that run is gone or its newest "
+                  "checkpoint is another; make one with `lockstep run --steps %" PRId64
+                  "` and its recipe, and name that folder in " FILE_PARENT,
+                  verification->run.path, parent, step, step);
+}
+
 static void add_start(Verification *verification, const char *out, int64_t steps)
 {
     const Record *run = &verification->run;
     Trial *rerun = &verification->rerun;
-    json_t *parent = folder_read_json(run->path, FILE_PARENT);
-    const char *folder = json_string_value(json_object_get(parent, "folder"));
-    trial_add(rerun, folder ? "resume" : "run");
+    trial_add(rerun, verification->parent ? "resume" : "run");
     trial_add(rerun, "--out=%s", out);
     trial_add(rerun, "--steps=%" PRId64, steps);
     trial_add(rerun, "--");
-    if (folder) {
-        trial_add(rerun, "%s", folder);
+    if (verification->parent) {
+        trial_add(rerun, "%s", verification->parent);
         trial_add(rerun, "train.duration=%s",
                   item_find(item_find(run->document, "train"), "duration")->text);
     } else {
         trial_add(rerun, "%s/" FILE_RECIPE, run->path);
     }
-    json_decref(parent);
 }
 
 static bool count_steps(int64_t *steps, const Verification *verification, Error *err)
@@ -64,6 +82,11 @@ static bool count_steps(int64_t *steps, const Verification *verification, Error 
         return false;
     if (taken)
         *steps = smaller(*steps, taken);
+    if (*steps && *steps <= verification->parent_step)
+        return refuse(err,
+                      "the steps up to %" PRId64 " are those of %s, which this run extends; verify "
+                      "that one, or repeat more steps",
+                      verification->parent_step, verification->parent);
     return *steps || refuse(err,
                             "the run in %s has not ended, or took no step; wait, or say how many "
                             "to repeat with --steps",
@@ -77,8 +100,9 @@ static bool verify(Verification *verification, Error *err)
     Trial *rerun = &verification->rerun;
     int64_t steps;
     if (!record_open(&verification->run, arena, arguments->subject, err) ||
-        !check_overrides(verification, err) || !count_steps(&steps, verification, err) ||
-        !trials_begin(err) || !temporary_folder_new(&verification->scratch, arena, err))
+        !check_overrides(verification, err) || !find_parent(verification, err) ||
+        !count_steps(&steps, verification, err) || !trials_begin(err) ||
+        !temporary_folder_new(&verification->scratch, arena, err))
         return false;
     const char *out = arguments->option[OPTION_OUT];
     if (!out)
@@ -86,7 +110,8 @@ static bool verify(Verification *verification, Error *err)
     const char *log = folder_file(arena, verification->scratch, "log");
     add_start(verification, out, steps);
     trial_add_all(rerun, arguments->overrides, arguments->override_count);
-    fprintf(stderr, "repeating %s; the progress is in %s\n", counted(steps, "step").text, log);
+    fprintf(stderr, "repeating %s; the progress is in %s\n",
+            counted(steps - verification->parent_step, "step").text, log);
 
     if (!trial_run(rerun, log, err) && !folder_has_diverged(out))
         return fail_within(err, "the rerun failed");

@@ -8,6 +8,9 @@
 #include "cli/score.h"
 #include "parallel/advice.h"
 
+#include <limits.h>
+#include <stdlib.h>
+
 typedef struct Training {
     Session *session;
     Recorder recorder;
@@ -48,10 +51,12 @@ static bool prepare_extended(Training *training, const char *path, const char *f
 {
     History *history = &training->recorder.history;
     Folder *folder = &training->recorder.folder;
+    char absolute[PATH_MAX]; /* so that it is found from anywhere */
+    const char *parent = realpath(from, absolute) ? absolute : from;
     return restore_run(&training->snapshot, history, &training->session->job, from, true, err) &&
            folder_open(folder, path, false, err) &&
            folder_write_json(folder, FILE_PARENT,
-                             json_pack("{s:o, s:I}", "folder", json_text(from), "step",
+                             json_pack("{s:o, s:I}", "folder", json_text(parent), "step",
                                        (json_int_t)history->checkpoint_step),
                              err) &&
            folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&

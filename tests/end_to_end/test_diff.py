@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import ROOT, SMALL, Run, assert_mentions, plain, samples, small
+from harness import ROOT, SMALL, Lockstep, Run, assert_mentions, plain, samples, small
 
 SELDOM = "train.log_every=never"
 
@@ -68,6 +68,8 @@ def test_other_starting_weights_under_one_name_are_found(lockstep):
         start.write_bytes(lockstep.run(SMALL, f"seed={seed}").weights)
         runs.append(lockstep.run(SMALL, f"model.weights={start}"))
     assert keys(diff(lockstep, *runs)["bearing"]) == {"starting weights"}
+    lockstep("report", *(run.folder for run in runs))
+    assert "the starting weights" in (lockstep.folder / "report.html").read_text()
 
 
 def test_the_back_end_bears_even_where_the_recipe_says_auto(lockstep):
@@ -137,6 +139,18 @@ def test_verify_repeats_an_extended_run_from_its_parent(lockstep):
         "resume", lockstep.run(SMALL).folder, "train.duration=14 steps", "--out", longer.folder
     )
     assert verify(lockstep, longer)["verdict"] == "same"
+
+
+def test_verify_of_an_extension_needs_its_own_steps_and_the_same_start(lockstep):
+    parent = lockstep.run(SMALL, "--steps=4")
+    lockstep("resume", parent.folder.name, "train.duration=14 steps", "--out", "longer")
+    longer = Run(lockstep.folder / "longer", None)
+    elsewhere = Lockstep(lockstep.fresh("elsewhere", make=True))
+    assert verify(elsewhere, longer, "--steps=5")["last_same_step"] == 5
+    refusal = lockstep("verify", longer.folder, "--steps=4", status=2).stderr
+    assert_mentions(refusal, "up to 4", "extends")
+    lockstep("resume", parent.folder)
+    assert_mentions(lockstep("verify", longer.folder, status=2).stderr, "from step 4", "newest")
 
 
 def test_verify_refuses_to_make_another_run(lockstep):
