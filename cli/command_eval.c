@@ -5,6 +5,7 @@
 #include "cli/session.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void print_score(const Task *task, SavedWeights saved, bool as_json)
 {
@@ -49,6 +50,19 @@ static void check_holdout(Job *job, const char *folder)
     json_decref(summary);
 }
 
+static bool overrides_only_test_data(const Arguments *arguments)
+{
+    int count = 0;
+    for (int i = 0; i < arguments->override_count; i++) {
+        const char *word = arguments->overrides[i];
+        if (strncmp(word, "data.test", strlen("data.test")) == 0)
+            count++;
+        else if (strncmp(word, "parallel", strlen("parallel")) != 0)
+            return false;
+    }
+    return count;
+}
+
 static bool work(Session *session, Error *err)
 {
     const Arguments *arguments = session->arguments;
@@ -70,7 +84,10 @@ static bool work(Session *session, Error *err)
         launch_perform(&session->launch, &task, err);
     snapshot_free(&snapshot);
     if (scored && leads) {
-        if (split == SPLIT_VALID)
+        /* The fingerprint covers data.test too, so it then says nothing of the held-out part. */
+        if (split == SPLIT_VALID && overrides_only_test_data(arguments))
+            warnings_add(&job->warnings, "this scores data.valid; for data.test, add --split test");
+        else if (split == SPLIT_VALID)
             check_holdout(job, arguments->subject);
         output_warnings(&job->warnings);
         print_score(&task, saved, arguments->option[OPTION_JSON]);

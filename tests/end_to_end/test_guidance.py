@@ -77,6 +77,9 @@ def test_eval_warns_when_the_held_out_part_has_moved(lockstep):
     folder = photos(lockstep)
     run = lockstep.run(on_photos(folder, valid="25%"), "parallel.devices=1")
     assert lockstep("eval", run.folder).stderr == ""
+    warning = lockstep("eval", run.folder, f"data.test={folder}").stderr
+    assert "--split test" in warning
+    assert "trained on" not in warning
     shutil.copy(folder / "ant/1.jpg", folder / "ant/00.jpg")
     assert "may include some that were trained on" in lockstep("eval", run.folder).stderr
 
