@@ -55,7 +55,8 @@ static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand
     return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);
 }
 
-static void assign_devices(Dispatcher *dispatcher, int lane)
+/* Returns their list. */
+static const char *assign_devices(Dispatcher *dispatcher, int lane)
 {
     const Placement *pool = &dispatcher->agenda->pool.placement;
     const Demand *demand = &dispatcher->agenda->demands[dispatcher->lanes[lane].trial];
@@ -70,8 +71,10 @@ static void assign_devices(Dispatcher *dispatcher, int lane)
             arena_format(&child->arena, "%" PRId64, pool->ordinals ? pool->ordinals[i] : i);
         item_append(&child->arena, ordinals, item_scalar(&child->arena, ordinal));
     }
-    trial_add(child, "parallel.devices=%s", item_line(&child->arena, ordinals));
+    const char *list = item_line(&child->arena, ordinals);
+    trial_add(child, "parallel.devices=%s", list);
     trial_add(child, "data.workers=%" PRId64, choose_workers(dispatcher, demand, width));
+    return list;
 }
 
 static void release(Dispatcher *dispatcher, int lane)
@@ -99,9 +102,10 @@ static bool launch(Dispatcher *dispatcher, int lane, Error *err)
                   manifest_round_steps(manifest, trial, dispatcher->round));
     trial_add(child, "--");
     trial_add(child, "%s", path);
-    if (!dispatcher->agenda->pool.is_exclusive)
-        assign_devices(dispatcher, lane);
-    fprintf(stderr, "starting %s\n", manifest_label(arena, manifest, trial));
+    const char *devices =
+        dispatcher->agenda->pool.is_exclusive ? NULL : assign_devices(dispatcher, lane);
+    fprintf(stderr, "starting %s%s%s\n", manifest_label(arena, manifest, trial),
+            devices ? " on devices " : "", devices ? devices : "");
     return file_replace(path, (Bytes){recipe, strlen(recipe)}, err) &&
            outcome_note_failure(manifest, trial, NULL, err) &&
            trial_start(child, manifest_log(arena, manifest, trial), err);
@@ -149,6 +153,16 @@ static void announce(Dispatcher *dispatcher, Arena *arena, int trial)
     fputc('\n', stderr);
 }
 
+/* The trial's own recipe names the devices that happened to be free, which `eval`, `verify` and
+ * `resume` would then ask of every machine. */
+static bool restore_recipe(const Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
+{
+    const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
+    const char *recipe = dispatcher->agenda->demands[trial].recipe;
+    return !folder_has(folder, FILE_RECIPE) || file_replace(folder_file(arena, folder, FILE_RECIPE),
+                                                            (Bytes){recipe, strlen(recipe)}, err);
+}
+
 static bool await_one(Dispatcher *dispatcher, Error *err)
 {
     int lane = trial_wait(dispatcher->children, dispatcher->agenda->pool.lanes);
@@ -159,6 +173,7 @@ static bool await_one(Dispatcher *dispatcher, Error *err)
     Error failure;
     bool noted = was_stopped || trial_succeeded(child, &failure) ||
                  outcome_note_failure(dispatcher->manifest, trial, &failure, err);
+    noted = noted && restore_recipe(dispatcher, &child->arena, trial, err);
     announce(dispatcher, &child->arena, trial);
     release(dispatcher, lane);
     dispatcher->running--;

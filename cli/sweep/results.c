@@ -111,7 +111,7 @@ int results_best_trial(const Ranking *ranking)
     return -1;
 }
 
-/* Not the trial's recipe.yaml, which names the devices that happened to be free. */
+/* Not the trial's recipe.yaml, which names the devices that it was lent until it has ended. */
 static bool write_best(const Ranking *ranking, Arena *arena, Error *err)
 {
     const Manifest *manifest = ranking->manifest;

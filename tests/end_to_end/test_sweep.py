@@ -4,6 +4,7 @@ import csv
 import fcntl
 import json
 import os
+import re
 import signal
 import statistics
 from pathlib import Path
@@ -330,20 +331,23 @@ def test_names_stay_text_in_a_spreadsheet(lockstep):
 
 
 def devices_of(sweep):
-    return [sweep.trial(i).recipe["parallel"]["devices"] for i in range(len(sweep.rows))]
+    return [json.loads(found) for found in re.findall(" on devices (.*)", sweep.result.stderr)]
 
 
 def test_trials_share_the_gpus(lockstep):
     gpus = lockstep.simulating(4)
     brief = TINY | {"train": {"duration": "1 step"}}
-    assert devices_of(Sweep(gpus, brief, "seed=1,2,3,4")()) == [[0], [1], [2], [3]]
+    sweep = Sweep(gpus, brief, "seed=1,2,3,4")()
+    assert devices_of(sweep) == [[0], [1], [2], [3]]
+    lockstep.simulating(1)("verify", sweep.trial(3).folder)
     assert devices_of(Sweep(gpus, brief, "seed=1,2")()) == [[0, 1], [2, 3]]
     assert devices_of(Sweep(gpus, brief, "seed=1,2", "parallel.devices=[3, 1]")()) == [[3], [1]]
     assert devices_of(Sweep(gpus, brief, "batch.micro=8,2")()) == [[0], [1, 2]]
     paired = devices_of(Sweep(gpus, brief, "seed=1,2,3", "sweep.trial_devices=2")())
     assert paired[:2] == [[0, 1], [2, 3]]
     assert paired[2] in paired[:2]
-    assert devices_of(Sweep(gpus, brief, "parallel.devices=1,3")()) == [1, 3]
+    swept = Sweep(gpus, brief, "parallel.devices=1,3")()
+    assert [swept.trial(i).summary["hardware"]["devices"] for i in (0, 1)] == [1, 3]
     assert_mentions(Sweep(gpus, brief, "seed=1,2", "parallel.devices=5").refusal(), "no GPU 4")
 
 
