@@ -55,6 +55,29 @@ static double carry_rate(const Tuning *tuning, double rate)
     ((tuning)->suggestions[(tuning)->count++] = \
          (struct Suggestion){arena_format(&(tuning)->prober.job.arena, __VA_ARGS__), effect})
 
+/* Times in steps would come after other amounts of data at another batch. */
+static void restate_steps(Tuning *tuning)
+{
+    Job *job = &tuning->prober.job;
+    const LrSettings *lr = &job->recipe.lr;
+    int64_t global = job->recipe.batch.global;
+    if (job->recipe.train.duration.unit == UNIT_STEPS)
+        SUGGEST(tuning, EFFECT_TRAINING, "train.duration=%" PRId64 " samples",
+                job->timeline.steps * global);
+    if (lr->warmup.unit == UNIT_STEPS && job->schedule.warmup_steps)
+        SUGGEST(tuning, EFFECT_TRAINING, "lr.warmup=%" PRId64 " samples",
+                job->schedule.warmup_steps * global);
+    const char *milestones = "";
+    bool has_steps = false;
+    for (int i = 0; job->schedule.milestones && i < lr->milestones.count; i++) {
+        has_steps = has_steps || lr->milestones.values[i].unit == UNIT_STEPS;
+        milestones = arena_format(&job->arena, "%s%s%" PRId64 " samples", milestones, i ? ", " : "",
+                                  job->schedule.milestones[i] * global);
+    }
+    if (has_steps)
+        SUGGEST(tuning, EFFECT_TRAINING, "lr.milestones=[%s]", milestones);
+}
+
 static void suggest(Tuning *tuning)
 {
     const Job *job = &tuning->prober.job;
@@ -74,9 +97,8 @@ static void suggest(Tuning *tuning)
         SUGGEST(tuning,
                 group == batch->norm_group || !has_batch_norm ? EFFECT_NONE : EFFECT_TRAINING,
                 "batch.norm_group=%" PRId64, group);
-    if (tuning->global != batch->global && recipe->train.duration.unit == UNIT_STEPS)
-        SUGGEST(tuning, EFFECT_TRAINING, "train.duration=%" PRId64 " samples",
-                job->timeline.steps * batch->global);
+    if (tuning->global != batch->global)
+        restate_steps(tuning);
     if (tuning->range.rate == 0 && tuning->global == batch->global)
         return;
     SUGGEST(tuning, EFFECT_TRAINING, "lr.base=%.2g", tuning->peak);
@@ -157,12 +179,13 @@ static void print_findings(const Tuning *tuning)
     puts("\n");
 }
 
-static void print_suggestions(const Tuning *tuning)
+static void print_suggestions(const Tuning *tuning, bool has_overrides)
 {
     const struct Suggestion *end = tuning->suggestions + tuning->count;
     for (const struct Suggestion *one = tuning->suggestions; one < end; one++)
         printf("  %-34s %s\n", one->override, effect_marks[one->effect]);
-    puts("\nA starting point for a sweep. To paste after the recipe:");
+    printf("\nA starting point for a sweep. To paste after the recipe%s:\n",
+           has_overrides ? " and your overrides" : "");
     for (const struct Suggestion *one = tuning->suggestions; one < end; one++)
         printf(strchr(one->override, ' ') ? "'%s'%c" : "%s%c", one->override,
                one + 1 < end ? ' ' : '\n');
@@ -177,7 +200,7 @@ static int perform(const Arguments *arguments)
         output_json(describe(&tuning));
     } else if (measured) {
         print_findings(&tuning);
-        print_suggestions(&tuning);
+        print_suggestions(&tuning, arguments->override_count > 0);
     }
     prober_close(&tuning.prober);
     return measured ? STATUS_DONE : trials_fail(&err);

@@ -100,6 +100,20 @@ def test_what_tune_prints_can_be_pasted_and_trains(lockstep):
     assert np.mean(run.series("loss")[-10:]) < 150  # the noise in the targets makes it 100
 
 
+def test_tune_keeps_a_schedule_in_its_place_in_the_data(lockstep):
+    rate = {
+        "base": 0.01,
+        "warmup": "10 steps",
+        "schedule": "step",
+        "milestones": ["50 steps", "50%"],
+    }
+    recipe = lockstep.recipe(regression(lockstep, 1) | {"lr": rate})
+    text = lockstep("tune", recipe, "batch.global=48", BRIEF).stdout  # no doubling of 16
+    overrides = shlex.split(text.splitlines()[-1])
+    assert {"lr.warmup=480 samples", "lr.milestones=[2400 samples, 24000 samples]"} < set(overrides)
+    lockstep.plan(recipe, *overrides)
+
+
 def test_tune_says_when_it_learns_nothing(lockstep):
     data = lockstep.arrays(train=(np.zeros((64, 2), "f4"), np.arange(64) % 2))
     recipe = lockstep.recipe(plain(data, [{"linear": {"features": 2, "bias": False}}]))
