@@ -15,11 +15,6 @@ typedef struct Answer {
     Folder folder;
 } Answer;
 
-static const char *mode_of(Setup setup)
-{
-    return setup.processes ? "processes" : "threads";
-}
-
 static double rate_of(const Measured *trial)
 {
     return (double)trial->setup.global / trial->pace.seconds;
@@ -31,7 +26,7 @@ static json_t *describe_trial(const Scaling *scaling, const Measured *trial)
     double speedup = scaling_speedup(scaling, trial);
     const JsonMember members[] = {
         {"devices", json_integer(setup.devices)},
-        {"mode", json_string(mode_of(setup))},
+        {"mode", json_string(setup_mode(setup))},
         {"workers",
          setup.workers == SETTING_WORD ? json_string("auto") : json_integer(setup.workers)},
         {"samples_per_second", json_number(rate_of(trial))},
@@ -82,7 +77,7 @@ static void print_trials(const Scaling *scaling)
         Setup setup = trial->setup;
         double speedup = scaling_speedup(scaling, trial);
         printf("%c %5d  %-9s  %7s  %10s  %8.2f  %9.0f%%", trial == scaling->own ? '*' : ' ',
-               setup.devices, mode_of(setup),
+               setup.devices, setup_mode(setup),
                setup.workers == SETTING_WORD ? "auto" : count_text(setup.workers).text,
                rate_text(rate_of(trial)).text, speedup, 100 * speedup / setup.devices);
         for (int use = 0; use < TIME_USES; use++)
@@ -96,8 +91,7 @@ static void print_trials(const Scaling *scaling)
 static void print_projections(const Answer *answer)
 {
     printf("\nA projection, not a measurement: from one device's times, with %d devices to a host, "
-           "and links "
-           "of\n%g GB/s within a host and %g GB/s between hosts%s.\n",
+           "and links of\n%g GB/s within a host and %g GB/s between hosts%s.\n",
            HOST_DEVICES, answer->links.within_host, answer->links.between_hosts,
            answer->links.given ? "" : " (assumed; give yours with --link)");
     puts("devices  batch.global   samples/s  speed-up  efficiency  comm.");

@@ -16,6 +16,11 @@ typedef struct Setup {
     int64_t micro;
 } Setup;
 
+static inline const char *setup_mode(Setup setup)
+{
+    return setup.processes ? "processes" : "threads";
+}
+
 /* Starts zeroed, but for `seconds`. */
 typedef struct Prober {
     double seconds; /* of steps in one probe */

@@ -55,26 +55,50 @@ static Limit choose(const double costs[LIMIT_NONE], const Placement *placement)
     return chosen == LIMIT_NONE && is_shared ? LIMIT_SHARED_HARDWARE : chosen;
 }
 
-/* The quickest trial on all devices, if it clearly beats the recipe's own. */
-static const Measured *quicker_trial(const Scaling *scaling)
+/* The quickest trial on all devices in a mode, if it clearly beats the recipe's own. */
+static const Measured *quicker_trial(const Scaling *scaling, bool processes)
 {
     const Measured *best = scaling->own;
     for (const Measured *trial = scaling->trials; trial < scaling->trials + scaling->count; trial++)
-        if (trial->setup.devices == best->setup.devices && trial->pace.seconds < best->pace.seconds)
+        if (trial->setup.devices == best->setup.devices && trial->setup.processes == processes &&
+            trial->pace.seconds < best->pace.seconds)
             best = trial;
     return saving(scaling->own->pace.seconds, best->pace.seconds) >= thresholds[LIMIT_INPUT] ? best
                                                                                              : NULL;
 }
 
+/* The overrides for a count of devices that keep the result, which batch.per_device would not. */
+static const char *set_devices(Arena *arena, const Job *job, int devices)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    const char *count = arena_format(arena, "parallel.devices=%d", devices);
+    return job->batch_grows_with_devices
+               ? arena_format(arena, "%s batch.global=%" PRId64 " batch.micro=%" PRId64, count,
+                              batch->global, batch->micro)
+               : count;
+}
+
+/* With the group too, which would otherwise follow the shard, or might not divide it. */
+static const char *set_micro(Arena *arena, const Job *job, int64_t micro)
+{
+    int64_t group = job->recipe.batch.norm_group;
+    const char *size = arena_format(arena, "batch.micro=%" PRId64, micro);
+    return job->model.measures > METRIC_COUNT || micro % group
+               ? arena_format(arena, "%s batch.norm_group=%" PRId64, size,
+                              largest_divisor(micro, group))
+               : size;
+}
+
 static const char *advise_input(Arena *arena, const Scaling *scaling, const Job *job)
 {
-    const Measured *quicker = quicker_trial(scaling);
+    const Measured *quicker = quicker_trial(scaling, scaling->own->setup.processes);
     bool reads_files = strcmp(reader_names[job->recipe.data.format], "image_folder") == 0;
     const char *lighter =
         reads_files && !job->recipe.data.cache.text
             ? "set data.cache, so that each image is decoded once, or store smaller images"
-            : "use lighter data.augment, or a host with more cores";
-    if (quicker && quicker->setup.workers != scaling->own->setup.workers)
+        : job->recipe.data.augment.count ? "use lighter data.augment, or a host with more cores"
+                                         : "use faster storage, or a host with more cores";
+    if (quicker)
         return arena_format(
             arena,
             "set data.workers=%" PRId64 ", which ran %.2f times as fast and changes no result; "
@@ -88,7 +112,8 @@ static const char *advise_communication(Arena *arena, const Scaling *scaling, co
     const Placement *placement = &job->placement;
     bool is_staged = placement->transport->on_host && !placement->backend->is_host;
     const char *fewer = scaling_speedup(scaling, scaling->own) < 1
-                            ? "; parallel.devices=1 is quicker as it is, with the same result"
+                            ? arena_format(arena, "; %s is quicker as it is, with the same result",
+                                           set_devices(arena, job, 1))
                             : "";
     return arena_format(
         arena,
@@ -104,31 +129,26 @@ static const char *advise_imbalance(Arena *arena, const Job *job)
     int64_t shards = batch_shards(batch), micro = batch_balanced_micro(batch, devices);
     if (shards % devices == 0 && job->model.ladder.count > 1)
         return "the shards hold unequal numbers of tokens; data.split=stream makes them equal, and "
-               "a "
-               "larger batch.global evens them out; both change the result";
+               "a larger batch.global evens them out; both change the result";
     if (shards % devices == 0)
         return "the shards divide evenly, so one device is slower than the rest; look for other "
-               "work "
-               "on it, or leave it out of parallel.devices";
-    const char *cause =
-        arena_format(arena, "%" PRId64 " shards do not divide among %d devices", shards, devices);
-    return micro ? arena_format(arena, "%s; set batch.micro=%" PRId64 ", which changes the result",
-                                cause, micro)
-                 : arena_format(arena, "%s; set batch.global=%" PRId64 ", which changes the result",
-                                cause, round_up(shards, devices) * batch->micro);
+               "work on it, or leave it out of parallel.devices";
+    const char *change = micro >= TINY_MICRO
+                             ? set_micro(arena, job, micro)
+                             : arena_format(arena, "batch.global=%" PRId64 " batch.micro=%" PRId64,
+                                            round_up(shards, devices) * batch->micro, batch->micro);
+    return arena_format(arena,
+                        "%" PRId64
+                        " shards do not divide among %d devices; set %s, which changes the result",
+                        shards, devices, change);
 }
 
 static const char *advise_shards(Arena *arena, const Scaling *scaling, const Job *job)
 {
     const Measured *tried = &scaling->larger_shards;
-    int64_t group = largest_divisor(tried->setup.micro, job->recipe.batch.norm_group);
-    const char *norm = job->model.measures > METRIC_COUNT
-                           ? arena_format(arena, " batch.norm_group=%" PRId64, group)
-                           : "";
-    return arena_format(arena,
-                        "set batch.micro=%" PRId64
-                        "%s, which ran %.2f times as fast; it changes the result's rounding",
-                        tried->setup.micro, norm, scaling->own->pace.seconds / tried->pace.seconds);
+    return arena_format(arena, "set %s, which ran %.2f times as fast; it changes the result",
+                        set_micro(arena, job, tried->setup.micro),
+                        scaling->own->pace.seconds / tried->pace.seconds);
 }
 
 static const char *advise_sharing(Arena *arena, const Job *job)
@@ -136,14 +156,15 @@ static const char *advise_sharing(Arena *arena, const Job *job)
     const Placement *placement = &job->placement;
     if (!placement_is_crowded(placement))
         return "they share cores, caches, memory or power with each other or with other work; free "
-               "the machine, or lower parallel.devices, which changes no result";
+               "the machine, or lower parallel.devices, which with a batch.global changes no "
+               "result";
     if (!placement->backend->is_host)
         return "parallel.devices names one GPU twice; give each rank its own";
     return arena_format(arena,
                         "%d devices have %s between them; allow more (taskset, cgroup, "
-                        "--cpus-per-task), or set parallel.devices=%d, which changes no result",
+                        "--cpus-per-task), or set %s, which changes no result",
                         placement->devices, counted(placement->present, "core").text,
-                        placement->present);
+                        set_devices(arena, job, placement->present));
 }
 
 static const char *advise_none(Arena *arena, const Scaling *scaling)
@@ -195,5 +216,11 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
         found.finding = "the devices spend their time on the model";
         found.advice = advise_none(arena, scaling);
     }
+    const Measured *other_mode = quicker_trial(scaling, !scaling->own->setup.processes);
+    if (other_mode)
+        found.advice = arena_format(
+            arena, "%s; also, parallel.mode=%s ran %.2f times as fast, with the same result",
+            found.advice, setup_mode(other_mode->setup),
+            scaling->own->pace.seconds / other_mode->pace.seconds);
     return found;
 }

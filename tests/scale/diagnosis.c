@@ -98,7 +98,31 @@ static void imbalance_names_its_cause(void **state)
     it->scaling.trials[1].pace.steady_excess = 0.5;
     expect(it, "imbalance", "one device is slower");
     it->job.recipe.batch.micro = 16;
-    expect(it, "imbalance", "batch.micro=12");
+    it->job.recipe.batch.norm_group = 16;
+    expect(it, "imbalance", "batch.micro=12 batch.norm_group=12");
+    it->job.recipe.batch = (BatchSettings){.global = 30, .micro = 10, .norm_group = 10};
+    expect(it, "imbalance", "batch.global=40 batch.micro=10");
+}
+
+static void fewer_devices_keep_a_batch_that_was_given_per_device(void **state)
+{
+    Case *it = *state;
+    it->scaling.trials[1].pace = PACE([TIME_COMPUTE] = 2, [TIME_COMMUNICATION] = 3);
+    expect(it, "communication", "parallel.devices=1 is quicker");
+    it->job.batch_grows_with_devices = true;
+    expect(it, "communication", "parallel.devices=1 batch.global=48 batch.micro=12 is quicker");
+}
+
+static void a_quicker_mode_is_named_and_hides_no_workers(void **state)
+{
+    Case *it = *state;
+    it->scaling.trials[1].pace = PACE([TIME_INPUT] = 6, [TIME_COMPUTE] = 2);
+    it->scaling.trials[it->scaling.count++] =
+        (Measured){{.devices = 2, .processes = true}, PACE([TIME_COMPUTE] = 2)};
+    it->scaling.trials[it->scaling.count++] =
+        (Measured){{.devices = 2, .workers = 8}, PACE([TIME_COMPUTE] = 4)};
+    expect(it, "input", "data.workers=8, which ran 2.00 times");
+    expect(it, "input", "parallel.mode=processes ran 4.00 times");
 }
 
 static void slow_exchanges_on_one_core_are_put_down_to_the_core(void **state)
@@ -134,6 +158,8 @@ int main(void)
         TEST(input_names_the_workers_that_helped),
         TEST(the_larger_of_communication_and_small_shards_is_named),
         TEST(imbalance_names_its_cause),
+        TEST(fewer_devices_keep_a_batch_that_was_given_per_device),
+        TEST(a_quicker_mode_is_named_and_hides_no_workers),
         TEST(slow_exchanges_on_one_core_are_put_down_to_the_core),
         TEST(hosts_are_joined_by_the_slower_link),
     };
