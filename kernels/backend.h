@@ -97,6 +97,9 @@ typedef struct Backend {
     bool (*zero)(Device *device, void *memory, size_t bytes, Error *err);
     /* `from` is free again on return. Does not wait for earlier work unless far ahead of it. */
     bool (*upload)(Device *device, void *to, const void *from, size_t bytes, Error *err);
+    /* May be NULL. Makes room, so that two uploads of this size are not yet far ahead. Like
+     * `allocate`, it belongs before the first collective. */
+    bool (*expect_uploads)(Device *device, size_t bytes, Error *err);
     /* Waits for all earlier work. */
     bool (*download)(Device *device, void *to, const void *from, size_t bytes, Error *err);
 

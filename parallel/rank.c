@@ -41,7 +41,8 @@ static bool allocate_blocks(Rank *rank, Error *err)
         .running = blocks[REGION_RUNNING],
         .tables = tables_in(blocks),
     };
-    return true;
+    return !rank->backend->expect_uploads ||
+           rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
 }
 
 static bool upload_block(Rank *rank, int block, const void *contents, Error *err)

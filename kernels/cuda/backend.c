@@ -116,6 +116,7 @@ const Backend cuda_backend = {
     .allocate = cuda_allocate,
     .zero = cuda_zero,
     .upload = gpu_upload,
+    .expect_uploads = gpu_expect_uploads,
     .download = gpu_download,
     .post = gpu_post,
     .collect = gpu_collect,

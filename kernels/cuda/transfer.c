@@ -6,8 +6,11 @@
 #include <assert.h>
 #include <string.h>
 
-/* The host may be this many pieces ahead of the GPU. */
-enum { RING_SLOTS = 32, PIECE_BYTES = 1 << 20 };
+enum {
+    RING_SLOTS = 32,   /* the host may be this many pieces ahead of the GPU */
+    UPLOADS_AHEAD = 2, /* and at least this many uploads of the size that it announced */
+    LEAST_SLOT_BYTES = 1 << 20,
+};
 
 /* Pinned memory, and the event after the last work that uses it. */
 typedef struct Slot {
@@ -17,8 +20,8 @@ typedef struct Slot {
 } Slot;
 
 typedef struct Transfers {
-    void *pinned;
-    Slot ring[RING_SLOTS];
+    Slot ring[RING_SLOTS]; /* the first slot's addresses are those of the allocations */
+    size_t slot_bytes;
     int next;
     CUevent staged;
     Slot mail[MAIL_SLOTS];
@@ -29,41 +32,66 @@ static bool deposit(const Pass *pass, DepositArguments *arguments, Error *err)
     return pass_launch(pass, "deposit_kernel", 1, arguments, err);
 }
 
+/* Nothing may be using the old one. */
+static bool ring_resize(Gpu *gpu, size_t slot_bytes, Error *err)
+{
+    Transfers *transfers = gpu->transfers;
+    Slot *ring = transfers->ring;
+    void *staging;
+    void *pinned;
+    if (!gpu_allocate(&staging, gpu, RING_SLOTS * slot_bytes, err) ||
+        !DRIVER(err, cuMemHostAlloc, &pinned, RING_SLOTS * slot_bytes, 0))
+        return false;
+    Slot old = ring[0];
+    transfers->slot_bytes = slot_bytes;
+    for (size_t i = 0; i < RING_SLOTS; i++) {
+        ring[i].host = (char *)pinned + i * slot_bytes;
+        ring[i].staging = (char *)staging + i * slot_bytes;
+    }
+    return !old.host || (DRIVER(err, cuMemFreeHost, old.host) && gpu_free(gpu, old.staging, err));
+}
+
 bool gpu_transfers_start(Gpu *gpu, Error *err)
 {
     Transfers *transfers = gpu->transfers = ARENA_NEW(&gpu->arena, Transfers, 1);
-    size_t ring_bytes = (size_t)RING_SLOTS * PIECE_BYTES;
-    size_t mail_bytes = (size_t)MAIL_SLOTS * MAIL_BYTES;
-    void *staging;
-    if (!DRIVER(err, cuMemHostAlloc, &transfers->pinned, ring_bytes + mail_bytes, 0) ||
-        !gpu_allocate(&staging, gpu, ring_bytes, err))
-        return false;
-
-    char *pinned = transfers->pinned;
-    for (size_t i = 0; i < RING_SLOTS; i++) {
-        transfers->ring[i].host = pinned + i * PIECE_BYTES;
-        transfers->ring[i].staging = (char *)staging + i * PIECE_BYTES;
+    for (size_t i = 0; i < RING_SLOTS; i++)
         if (!gpu_event_new(&transfers->ring[i].done, gpu, err))
             return false;
-    }
+    void *pinned;
+    if (!DRIVER(err, cuMemHostAlloc, &pinned, (size_t)MAIL_SLOTS * MAIL_BYTES, 0))
+        return false;
     for (size_t i = 0; i < MAIL_SLOTS; i++) {
-        transfers->mail[i].host = pinned + ring_bytes + i * MAIL_BYTES;
+        transfers->mail[i].host = (char *)pinned + i * MAIL_BYTES;
         if (!gpu_event_new(&transfers->mail[i].done, gpu, err))
             return false;
     }
-    return gpu_event_new(&transfers->staged, gpu, err) &&
+    return ring_resize(gpu, LEAST_SLOT_BYTES, err) && gpu_event_new(&transfers->staged, gpu, err) &&
            deposit(&(Pass){.gpu = gpu, .rehearsal = true}, NULL, err);
 }
 
 void gpu_transfers_stop(Gpu *gpu)
 {
-    if (gpu->transfers && gpu->transfers->pinned)
-        driver.cuMemFreeHost(gpu->transfers->pinned);
+    const Transfers *transfers = gpu->transfers;
+    if (transfers && transfers->ring[0].host)
+        driver.cuMemFreeHost(transfers->ring[0].host);
+    if (transfers && transfers->mail[0].host)
+        driver.cuMemFreeHost(transfers->mail[0].host);
 }
 
-static size_t piece_bytes(size_t bytes, size_t offset)
+/* The slots grow and do not multiply: each piece is several entries in the driver's queue, and a
+ * call that finds that queue full waits where no Watch can end it. */
+bool gpu_expect_uploads(Device *device, size_t bytes, Error *err)
 {
-    return smaller((int64_t)(bytes - offset), PIECE_BYTES);
+    Gpu *gpu = (Gpu *)device;
+    size_t slot_bytes =
+        round_up(divide_up((int64_t)bytes, RING_SLOTS / UPLOADS_AHEAD), TENSOR_ALIGNMENT);
+    return slot_bytes <= gpu->transfers->slot_bytes ||
+           (gpu_enter(gpu, err) && gpu_wait_idle(gpu, err) && ring_resize(gpu, slot_bytes, err));
+}
+
+static size_t piece_bytes(const Gpu *gpu, size_t bytes, size_t offset)
+{
+    return smaller((int64_t)(bytes - offset), (int64_t)gpu->transfers->slot_bytes);
 }
 
 /* The piece crosses the bus at once, beside whatever the GPU is computing. Only the short copy from
@@ -93,9 +121,9 @@ bool gpu_upload(Device *device, void *to, const void *from, size_t bytes, Error 
         memcpy(arguments.bytes, from, bytes);
         return deposit(&(Pass){.gpu = gpu}, &arguments, err);
     }
-    for (size_t offset = 0; offset < bytes; offset += PIECE_BYTES)
+    for (size_t offset = 0; offset < bytes; offset += gpu->transfers->slot_bytes)
         if (!upload_piece(gpu, (char *)to + offset, (const char *)from + offset,
-                          piece_bytes(bytes, offset), err))
+                          piece_bytes(gpu, bytes, offset), err))
             return false;
     return true;
 }
@@ -122,14 +150,15 @@ bool gpu_download(Device *device, void *to, const void *from, size_t bytes, Erro
     if (!gpu_enter(gpu, err))
         return false;
     const Slot *ring = gpu->transfers->ring;
+    size_t slot_bytes = gpu->transfers->slot_bytes;
     size_t asked = 0;
-    for (size_t read = 0; read < bytes; read += PIECE_BYTES) {
-        for (; asked < bytes && (asked - read) / PIECE_BYTES < RING_SLOTS; asked += PIECE_BYTES)
-            if (!slot_fill(gpu, &ring[asked / PIECE_BYTES % RING_SLOTS], (const char *)from + asked,
-                           piece_bytes(bytes, asked), err))
+    for (size_t read = 0; read < bytes; read += slot_bytes) {
+        for (; asked < bytes && (asked - read) / slot_bytes < RING_SLOTS; asked += slot_bytes)
+            if (!slot_fill(gpu, &ring[asked / slot_bytes % RING_SLOTS], (const char *)from + asked,
+                           piece_bytes(gpu, bytes, asked), err))
                 return false;
-        if (!slot_read(gpu, &ring[read / PIECE_BYTES % RING_SLOTS], (char *)to + read,
-                       piece_bytes(bytes, read), err))
+        if (!slot_read(gpu, &ring[read / slot_bytes % RING_SLOTS], (char *)to + read,
+                       piece_bytes(gpu, bytes, read), err))
             return false;
     }
     return gpu_wait_idle(gpu, err);

@@ -6,6 +6,7 @@
 bool gpu_transfers_start(Gpu *gpu, Error *err);
 void gpu_transfers_stop(Gpu *gpu);
 
+bool gpu_expect_uploads(Device *device, size_t bytes, Error *err);
 bool gpu_upload(Device *device, void *to, const void *from, size_t bytes, Error *err);
 bool gpu_download(Device *device, void *to, const void *from, size_t bytes, Error *err);
 bool gpu_post(Device *device, int slot, const void *from, size_t bytes, Error *err);

@@ -147,6 +147,27 @@ static void a_spoiled_early_capture_is_made_after_the_first_run(void **state)
     assert_int_equal(captures, 2 * PROGRAMS);
 }
 
+static void a_ring_that_grows_loses_no_upload(void **state)
+{
+    enum { BYTES = (17 << 20) + 5, EARLY = 4096 };
+    uint8_t *sent = malloc(BYTES);
+    uint8_t *found = malloc(BYTES);
+    for (size_t i = 0; i < BYTES; i++)
+        sent[i] = (uint8_t)(i * 0x9e3779b97f4a7c15 >> 56);
+    uint8_t *memory = tensor_new(*state, SHAPE(TYPE_U8, BYTES)).data;
+    MUST(backend->upload(*state, memory, sent, EARLY, &err));
+    allocations = 0;
+    MUST(backend->expect_uploads(*state, EARLY, &err));
+    assert_int_equal(allocations, 0);
+    MUST(backend->expect_uploads(*state, BYTES, &err));
+    MUST(backend->upload(*state, memory + EARLY, sent + EARLY, BYTES - EARLY, &err));
+    MUST(backend->download(*state, found, memory, BYTES, &err));
+    assert_int_equal(allocations, 1);
+    assert_true(memcmp(found, sent, BYTES) == 0);
+    free(sent);
+    free(found);
+}
+
 static bool compile_attention(Device *device, Error *err)
 {
     static const AttentionParameters parameters = {.heads = 1, .longest = 16};
@@ -201,6 +222,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(first_runs_neither_allocate_nor_capture_nor_wait),
         TEST(a_spoiled_early_capture_is_made_after_the_first_run),
+        TEST(a_ring_that_grows_loses_no_upload),
         TEST(attention_without_a_plan_is_an_error),
         TEST(a_failure_to_compile_does_not_choose_the_next_engine),
         TEST(plain_attention_is_listed_and_needs_no_plan),

@@ -18,6 +18,13 @@ def test_the_host_never_waits_for_the_step_that_it_has_just_queued(lockstep):
     assert len({(step.graphs, step.kernels, step.cublas, step.cudnn) for step in steps}) == 1
 
 
+def test_the_ring_of_uploads_grows_to_hold_a_large_shard():
+    """A shard of 38.5 MB is more than the 32 MiB that the ring starts with."""
+    step = count_steps(ROOT / "recipes/bench/gpu-resnet50.yaml", 4, ["model.depth=18"])[-1]
+    assert step.uploaded > 32 * 2**20
+    assert step.stalls == 0
+
+
 def test_a_wait_for_the_newest_step_is_counted(lockstep):
     recipe = lockstep.simulating(1).recipe(small())
     steps = count_steps(recipe, 6, ["train.checkpoint_every=4 steps"])
