@@ -65,8 +65,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
         &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
     /* This comes first, as the disk may be full. */
     checkpoints_prune(folder, recorder->first_step, recorder->job->recipe.train.keep_checkpoints);
-    if (!open_metrics(recorder, err) ||
-        !trail_open(&recorder->trail, folder, recorder->first_step, err))
+    if (!open_metrics(recorder, err))
         return false;
     /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
     if (!folder_holds_run(folder->path) && recorder->first_step &&
@@ -76,6 +75,8 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
                       err))
         return false;
     folder_remove(folder, FILE_SUMMARY);
+    if (!trail_open(&recorder->trail, folder, recorder->first_step, err))
+        return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
     return !data->format.text.objective ||
            language_files_write(folder, &recorder->job->recipe.model, data->text.tokenizer, err);

@@ -177,6 +177,9 @@ static void check_progress(void)
         activity += peer->activity;
         if (peer->excused || !peer->messages)
             watch.progress = (StallClock){0};
+        /* It is about to be named as frozen, which says more. */
+        if (peer->silence.seconds > watch.timeout_seconds / 2)
+            return;
         if (peer->steps < watch.peers[hindmost].steps)
             hindmost = rank;
     }

@@ -28,7 +28,8 @@ def test_plan_explains_itself(lockstep):
     overrides = "lr.scaling=linear", "lr.base_batch=5", "parallel.devices=1"
     result = lockstep("plan", lockstep.recipe(small()), *overrides)
     assert_mentions(result.stdout, "4x4x8", "4,492", "FLOP", "KiB", "5 shards", "0.04", "20 / 5")
-    assert not result.stderr
+    (warning,) = result.stderr.splitlines()
+    assert "BatchNorm" in warning
 
 
 def graph_stages(lockstep, recipe):

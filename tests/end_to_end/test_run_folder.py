@@ -18,7 +18,7 @@ def test_the_default_folder_is_a_new_one_under_runs(lockstep):
     results = [lockstep("run", recipe).stdout for _ in range(2)]
     folders = list((lockstep.folder / "runs").iterdir())
     assert len(folders) == 2
-    files = {"recipe.yaml", "metrics.jsonl", "summary.json", "checkpoints"}
+    files = {"recipe.yaml", "metrics.jsonl", "summary.json", "steps.bin", "checkpoints"}
     files |= {"model.safetensors", "best.safetensors", "best.json", "report.html"}
     for folder in folders:
         (events,) = folder.glob("events.out.tfevents.*")
