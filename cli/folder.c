@@ -59,6 +59,9 @@ bool folder_has_diverged(const char *path)
 
 bool folder_check_run(const char *path, Error *err)
 {
+    if (folder_has(path, FILE_SWEEP))
+        return refuse(err, "%s holds a sweep; name one of its trials, as in %s/trial-000", path,
+                      path);
     if (!folder_has(path, FILE_RECIPE))
         return refuse(err, "%s is not a run folder: %s", path,
                       access(path, F_OK) == 0 ? "it has no " FILE_RECIPE : strerror(errno));

@@ -18,6 +18,7 @@ enum { FOLDER_FORMAT = 1 };
 #define FILE_TRAIL "steps.bin"
 #define FILE_TRACE "trace.json"
 #define FILE_CHECKPOINTS "checkpoints"
+#define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */
 
 const char *folder_file(Arena *arena, const char *folder, const char *name);
 

@@ -7,7 +7,6 @@
 
 enum { SWEEP_FORMAT = 1 };
 
-#define FILE_SWEEP "sweep.json"
 #define FILE_RESULTS "results.csv"
 #define FILE_BEST_RECIPE "best.yaml"
 

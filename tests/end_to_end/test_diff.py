@@ -94,6 +94,10 @@ def test_a_released_folder_is_compared_by_its_log(lockstep):
 def test_diff_needs_two_runs(lockstep):
     run = lockstep.run(SMALL)
     assert "two run folders" in lockstep("diff", run.folder, status=2).stderr
+    sweep = lockstep.fresh("sweep")
+    lockstep("sweep", lockstep.recipe(SMALL), "seed=1,2", "--out", sweep)
+    assert "trial-000" in lockstep("diff", run.folder, sweep, status=2).stderr
+    lockstep("diff", run.folder, sweep / "trial-000")
     assert "nowhere" in lockstep("diff", run.folder, "nowhere", status=2).stderr
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from language import CLASSES, WORDS, inputs_of, lively_model, prose, samples_of, saved
 from reference import assert_agrees
 from torch import nn
 
 from harness import plain
+from language import CLASSES, WORDS, inputs_of, lively_model, prose, samples_of, saved
 
 
 class Classifier(nn.Module):
@@ -92,8 +92,12 @@ def test_gradients_in_bf16(on_each_backend, family, name):
 
 
 def ten_steps(lockstep, family, precision, **sections):
-    """A smaller `eps` would magnify the rounding in the gradient of a key's bias, which is 0."""
-    sections["optimizer"] = {"type": "adamw", "weight_decay": 0.1, "eps": 1e-4}
+    """Adam makes a whole step of any gradient above `eps`, so that must exceed their rounding.
+
+    Otherwise chance decides the step of a gradient near 0, such as a key's bias, for PyTorch too.
+    """
+    eps = {"fp32": 1e-4, "bf16": 1e-3}[precision]
+    sections["optimizer"] = {"type": "adamw", "weight_decay": 0.1, "eps": eps}
     sections["train"] = {"clip_norm": 0.5, "precision": precision}
     return compare(lockstep, family, [0.003] * 10, **sections)
 
