@@ -14,16 +14,34 @@ static json_t *token_json(const Tokenizer *tokenizer, int32_t id)
     return id == NO_TOKEN ? NULL : json_stringn(token.data, token.size);
 }
 
+/* Bytes spell any text, so training has no use for it, but transformers' users expect it. */
+static int32_t unknown_token(const Tokenizer *tokenizer)
+{
+    static const char name[] = "<unk>";
+    for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        Bytes token = tokenizer_token(tokenizer, id);
+        if (token.size == strlen(name) && memcmp(token.data, name, token.size) == 0 &&
+            tokenizer_is_special(tokenizer, id))
+            return id;
+    }
+    SpecialTokens special = tokenizer_specials(tokenizer);
+    return special.begin == special.end ? special.end : NO_TOKEN;
+}
+
 /* This class takes tokenizer.json as it is, where the model's own would rebuild parts of it. */
 static json_t *describe_tokenizer(const Tokenizer *tokenizer, const ModelSettings *model)
 {
     SpecialTokens special = tokenizer_specials(tokenizer);
+    bool is_masked = model_text_format(model).objective == OBJECTIVE_MASKED;
     const JsonMember members[] = {
         {"tokenizer_class", json_string("PreTrainedTokenizerFast")},
         {"model_input_names", json_pack("[s, s]", "input_ids", "attention_mask")},
         {"model_max_length", json_integer(model_text_format(model).length)},
         {"bos_token", token_json(tokenizer, special.begin)},
         {"eos_token", token_json(tokenizer, special.end)},
+        {"unk_token", token_json(tokenizer, unknown_token(tokenizer))},
+        {"cls_token", is_masked ? token_json(tokenizer, special.begin) : NULL},
+        {"sep_token", is_masked ? token_json(tokenizer, special.end) : NULL},
         {"pad_token", token_json(tokenizer, special.pad)},
         {"mask_token", token_json(tokenizer, special.mask)},
     };
