@@ -3,6 +3,8 @@
 #include "cli/output.h"
 #include "model/config.h"
 
+#include <string.h>
+
 static json_t *id_json(int32_t id)
 {
     return id == NO_TOKEN ? json_null() : json_integer(id);
