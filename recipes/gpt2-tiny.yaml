@@ -27,4 +27,4 @@ model:
 batch: {global: 32, micro: 8}
 optimizer: {type: adamw, betas: [0.9, 0.98], weight_decay: 0.1}
 lr: {base: 3e-3, warmup: 5%, schedule: linear}
-train: {duration: 5 epochs, clip_norm: 1}
+train: {duration: 4 epochs, clip_norm: 1}

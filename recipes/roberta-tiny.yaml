@@ -15,4 +15,4 @@ model:
   initializer_range: 0.05
 batch: {global: 64, micro: 16}
 lr: {base: 2e-3}
-train: {duration: 12 epochs}
+train: {duration: 7 epochs}

@@ -4,7 +4,24 @@ import copy
 
 import numpy as np
 
-WORDS = "the a one river stone light runs sleeps under over green old café 東京 , .".split()
+WORDS = [
+    "the",
+    "a",
+    "one",
+    "river",
+    "stone",
+    "light",
+    "runs",
+    "sleeps",
+    "under",
+    "over",
+    "green",
+    "old",
+    "café",
+    "東京",
+    ",",
+    ".",
+]
 
 MODELS = {
     "roberta": {

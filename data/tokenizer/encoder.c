@@ -135,7 +135,8 @@ bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err)
 {
     encoder->count = 0;
     /* Even no ids have an address. */
-    if (!ROOM(encoder->ids, encoder->capacity, 1, err) || !splitter_run(encoder->splitter, text, err))
+    if (!ROOM(encoder->ids, encoder->capacity, 1, err) ||
+        !splitter_run(encoder->splitter, text, err))
         return false;
     *tokens = (Tokens){encoder->ids, (int64_t)encoder->count};
     return true;

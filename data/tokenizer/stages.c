@@ -25,7 +25,10 @@ static bool refuse_stage(const char *name, const json_t *stage, const char *know
 {
     const char *type = json_string_value(member(stage, "type"));
     return refuse(err, "%s: %s is not implemented; Lockstep reads byte-level BPE, with %s", name,
-                  type ? word_quoted(type).text : stage ? "one without a type" : "null", known);
+                  type    ? word_quoted(type).text
+                  : stage ? "one without a type"
+                          : "null",
+                  known);
 }
 
 static bool read_flag(bool *flag, const json_t *stage, const char *key, bool fallback, Error *err)
@@ -58,7 +61,8 @@ static bool check_lengths(const json_t *document, Error *err)
     bool pads = padding && (!is_text(member(padding, "strategy"), "BatchLongest") ||
                             member(padding, "pad_to_multiple_of"));
     return (!pads && !member(document, "truncation")) ||
-           refuse(err, "%s is not implemented, since a recipe says how long samples are; set it to null",
+           refuse(err,
+                  "%s is not implemented, since a recipe says how long samples are; set it to null",
                   pads ? "padding" : "truncation");
 }
 

@@ -15,7 +15,7 @@ enum { ABSENT = -1 };
 typedef struct PairTable {
     struct PairSlot {
         int32_t left, right, value;
-    } *slots;
+    } * slots;
     size_t capacity, count;
 } PairTable;
 
@@ -29,7 +29,7 @@ typedef struct Lexicon {
     struct LexiconEntry {
         size_t start, size;
         int64_t value;
-    } *entries;
+    } * entries;
     size_t count, capacity;
     uint8_t *bytes;
     size_t byte_count, byte_capacity;

@@ -46,9 +46,13 @@ Bytes tokenizer_json(const Tokenizer *tokenizer)
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
 {
     SpecialTokens specials = tokenizer->specials;
-    const int32_t settings[] = {tokenizer->add_prefix_space, tokenizer->use_regex,
-                                tokenizer->ignore_merges,    specials.begin,
-                                specials.end, specials.pad, specials.mask};
+    const int32_t settings[] = {tokenizer->add_prefix_space,
+                                tokenizer->use_regex,
+                                tokenizer->ignore_merges,
+                                specials.begin,
+                                specials.end,
+                                specials.pad,
+                                specials.mask};
     uint64_t hash = XXH3_64bits(settings, sizeof settings);
     hash = XXH3_64bits_withSeed(tokenizer->merges, tokenizer->merge_count * sizeof(Merge), hash);
     /* With one pass, it does not matter which. */
@@ -56,8 +60,9 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
     for (int32_t id = 0; id < tokenizer->size; id++) {
         const Token *token = &tokenizer->tokens[id];
         AddedToken added = token->added ? *token->added : (AddedToken){0};
-        const uint8_t flags[] = {token->is_special, token->added != NULL, added.lstrip,
-                                 added.rstrip, added.single_word, added.normalized && has_two_passes};
+        const uint8_t flags[] = {token->is_special, token->added != NULL,
+                                 added.lstrip,      added.rstrip,
+                                 added.single_word, added.normalized && has_two_passes};
         hash = XXH3_64bits_withSeed(flags, sizeof flags, hash);
         hash = XXH3_64bits_withSeed(token->bytes.data, token->bytes.size, hash);
     }

@@ -1,7 +1,6 @@
 """The weights are the same bytes however the work is spread."""
 
 import pytest
-
 from promise import outcome, run_on, run_on_gpus
 
 from harness import EPSILON, small

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from language_models import CLASSES, WORDS, inputs_of, lively_model, prose, samples_of, saved
 from reference import assert_agrees
 from torch import nn
 
 from harness import plain
-from language import CLASSES, WORDS, inputs_of, lively_model, prose, samples_of, saved
 
 
 class Classifier(nn.Module):

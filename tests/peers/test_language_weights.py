@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from language import (
+from language_models import (
     CLASSES,
     NO_TARGET,
     NO_TOKEN,

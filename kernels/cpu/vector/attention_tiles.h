@@ -28,8 +28,8 @@ typedef struct Attention {
     Matrix result_across; /* [D, QUERIES]: y or dq */
     Matrix scores;        /* [KEYS, QUERIES]; minus infinity where hidden */
     Matrix factors;       /* [KEYS, QUERIES], of dropout; NULL without it */
-    Fetch *fetches; /* a chain of the next head's operands */
-    Fetch *fetch; /* its first, or NULL */
+    Fetch *fetches;       /* a chain of the next head's operands */
+    Fetch *fetch;         /* its first, or NULL */
 } Attention;
 
 /* Some keys, and the columns of the queries that may see them, in whole vectors. */

@@ -44,7 +44,7 @@ typedef struct Product {
     Factor a;
     Matrix b;
     int64_t rows, columns, depth;
-    bool add; /* to what y holds */
+    bool add;            /* to what y holds */
     struct Fetch *fetch; /* may be NULL */
 } Product;
 
