@@ -91,7 +91,7 @@ bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err)
     return true;
 }
 
-static bool gather(Stopwatch *watch, const void *own, size_t bytes, Error *err)
+static bool gather(Stopwatch *watch, const void *own, int64_t bytes, Error *err)
 {
     Link *link = watch->link;
     const Backend *backend = link->device->backend;
@@ -129,5 +129,5 @@ bool stopwatch_gather_laps(const Lap **laps, int64_t *count, Stopwatch *watch, E
 {
     *laps = (const Lap *)watch->gathered;
     *count = watch->lap_capacity;
-    return gather(watch, watch->laps, watch->lap_capacity * sizeof(Lap), err);
+    return gather(watch, watch->laps, watch->lap_capacity * (int64_t)sizeof(Lap), err);
 }

@@ -60,15 +60,15 @@ typedef struct Case {
     bool biased;  /* vocabulary_loss or matmul has a bias */
     bool crowded; /* every row gathers the same one */
 
-    int32_t fraction_bits;
-    int32_t exponent; /* verdict: the largest, biased */
-    float weight;     /* verdict: METRIC_WEIGHT */
     bool overwrite;
     bool skipped; /* state.apply is false */
     bool trusted; /* sgd has a ratio for each chunk */
+    int32_t fraction_bits;
+    int32_t exponent; /* verdict: the largest, biased */
+    float weight;     /* verdict: METRIC_WEIGHT */
+    SgdParameters sgd;
     int64_t updates;
     double max_norm;
-    SgdParameters sgd;
     AdamWParameters adamw;
 } Case;
 

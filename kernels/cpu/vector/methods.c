@@ -70,11 +70,10 @@ static const CpuKernel *choose_matmul(const Call *call)
 {
     const MatmulParameters *parameters = call->parameters;
     int64_t rows = shape_rows(call->out[0].shape);
-    int64_t columns = shape_columns(call->out[0].shape);
     if (parameters->transpose_b && rows >= LANES / 2 && rows <= MAX_SKINNY_ROWS)
         return &PER_ISA(cpu_skinny_kernel);
     /* With AVX2, oneDNN falls to half its speed at some common shapes. */
-    if (LANES == 8 && smaller(rows, columns) >= MIN_PACKED_SIZE)
+    if (LANES == 8 && smaller(rows, shape_columns(call->out[0].shape)) >= MIN_PACKED_SIZE)
         return &PER_ISA(cpu_packed_kernel);
     return NULL;
 }
