@@ -18,9 +18,10 @@ def test_the_host_never_waits_for_the_step_that_it_has_just_queued(lockstep):
     assert len({(step.graphs, step.kernels, step.cublas, step.cudnn) for step in steps}) == 1
 
 
-def test_the_ring_of_uploads_grows_to_hold_a_large_shard():
+def test_the_ring_of_uploads_grows_to_hold_a_large_shard(lockstep):
     """A shard of 38.5 MB is more than the 32 MiB that the ring starts with."""
-    step = count_steps(ROOT / "recipes/bench/gpu-resnet50.yaml", 4, ["model.depth=18"])[-1]
+    recipe = lockstep.simulating(1).recipe(ROOT / "recipes/bench/gpu-resnet50.yaml")
+    step = count_steps(recipe, 4, ["model.depth=18"])[-1]
     assert step.uploaded > 32 * 2**20
     assert step.stalls == 0
 
