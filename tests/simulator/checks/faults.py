@@ -178,7 +178,9 @@ FAULTS = [
         "a pointer on the wrong device",
         "kernels/cuda/transfer.c",
         "CUdeviceptr staging = gpu_address(slot->staging);",
-        "static CUdeviceptr staging;\n    if (!staging) staging = gpu_address(slot->staging);",
+        """static const Slot *first_ring;
+    if (!first_ring) first_ring = transfers->ring;
+    CUdeviceptr staging = gpu_address(first_ring[slot - transfers->ring].staging);""",
         Runs("image"),
         r"belongs to GPU \d, not to GPU \d",
     ),
