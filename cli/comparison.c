@@ -1,9 +1,6 @@
 #include "cli/comparison.h"
 
 #include "cli/difference.h"
-#include "cli/output.h"
-
-#include <inttypes.h>
 
 /* What summary.json knows beyond the recipe. */
 static const struct Circumstance {

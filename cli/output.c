@@ -31,6 +31,12 @@ static size_t character_bytes(const char *text)
     return 0;
 }
 
+double json_number_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
 json_t *json_text(const char *text)
 {
     json_t *string = json_string(text);

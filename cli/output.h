@@ -15,6 +15,8 @@ double as_written(double value);
 
 /* null for a NaN or an infinity, which JSON lacks. */
 json_t *json_number(double value);
+/* The reverse, for a member: NaN if it is absent or no number. */
+double json_number_at(const json_t *object, const char *key);
 
 /* Bytes that are not UTF-8, as a path may hold, become question marks. */
 json_t *json_text(const char *text);

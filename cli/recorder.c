@@ -61,8 +61,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
     if (!recorder->first_step)
         begin_at_step_zero(recorder);
     recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
-    recorder->recipe = document_write(
-        &folder->arena, settings_write(&recorder->job->recipe, &recipe_section, &folder->arena));
+    recorder->recipe = job_recipe_text(&folder->arena, recorder->job);
     /* This comes first, as the disk may be full. */
     checkpoints_prune(folder, recorder->first_step, recorder->job->recipe.train.keep_checkpoints);
     if (!open_metrics(recorder, err))

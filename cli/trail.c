@@ -49,21 +49,15 @@ typedef struct Trail {
     int64_t steps;
 } Trail;
 
-static double number_in(const json_t *line, const char *key)
-{
-    const json_t *value = json_object_get(line, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 static void take_logged_step(void *context, const json_t *line)
 {
     Trail *trail = context;
     int64_t step = json_integer_value(json_object_get(line, "step"));
     if (!json_object_get(line, "lr") || step > INT32_MAX)
         return;
-    struct LoggedStep logged = {
-        step,
-        trail_digest(number_in(line, "loss"), number_in(line, "grad_norm"), number_in(line, "lr"))};
+    struct LoggedStep logged = {step, trail_digest(json_number_at(line, "loss"),
+                                                   json_number_at(line, "grad_norm"),
+                                                   json_number_at(line, "lr"))};
     ARENA_APPEND(&trail->arena, trail->logged, trail->logged_count, logged);
     trail->steps = larger(trail->steps, step);
 }

@@ -50,8 +50,7 @@ static bool check_same(Team *team, uint64_t own, const char *what, const char *r
 bool accord_check_settings(const Job *job, Error *err)
 {
     Arena arena = {0};
-    const char *recipe =
-        document_write(&arena, settings_write(&job->recipe, &recipe_section, &arena));
+    const char *recipe = job_recipe_text(&arena, job);
     uint64_t recipe_hash = XXH3_64bits(recipe, strlen(recipe));
     arena_free(&arena);
     return check_same(job->team, process_fingerprint(), "a different build of Lockstep",

@@ -289,6 +289,16 @@ void job_free(Job *job)
     arena_free(&job->arena);
 }
 
+const char *job_recipe_text(Arena *arena, const Job *job)
+{
+    return document_write(arena, settings_write(&job->recipe, &recipe_section, arena));
+}
+
+bool job_has_batch_statistics(const Job *job)
+{
+    return job->model.measures > METRIC_COUNT;
+}
+
 Range job_shards(const Job *job, int rank)
 {
     return range_part(batch_shards(&job->recipe.batch), job->placement.devices, rank);

@@ -89,6 +89,12 @@ typedef struct Variation {
  * owns only its arena, even after a failure. */
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err);
 
+/* The resolved recipe as YAML, as a run folder holds it. */
+const char *job_recipe_text(Arena *arena, const Job *job);
+
+/* Whether a BatchNorm takes its statistics from the batch, so that batch.norm_group matters. */
+bool job_has_batch_statistics(const Job *job);
+
 /* The shards of a step that a rank computes. */
 Range job_shards(const Job *job, int rank);
 

@@ -119,8 +119,7 @@ bool probe_training(const char **folder, Prober *prober, Setup setup, int64_t st
 static bool save_recipe(Prober *prober, Error *err)
 {
     Arena *arena = &prober->job.arena;
-    const char *text =
-        document_write(arena, settings_write(&prober->job.recipe, &recipe_section, arena));
+    const char *text = job_recipe_text(arena, &prober->job);
     return temporary_folder_new(&prober->scratch, arena, err) &&
            file_replace(folder_file(arena, prober->scratch, FILE_RECIPE),
                         (Bytes){text, strlen(text)}, err);

@@ -1,6 +1,7 @@
 /* The file is a series of TFRecords, each a protocol buffer of TensorBoard's event.proto. */
 #include "cli/report/events.h"
 
+#include "cli/output.h"
 #include "cli/record.h"
 #include "cli/report/page.h"
 
@@ -267,7 +268,7 @@ bool events_supply(const char *folder, Error *err)
     if (find_files(folder, false))
         return true;
     json_t *summary = folder_read_json(folder, FILE_SUMMARY);
-    double seconds = fmax(number_of(summary, "training_seconds"), 0);
+    double seconds = fmax(json_number_at(summary, "training_seconds"), 0);
     json_decref(summary);
     Events events = {0};
     bool written = events_open(&events, folder, seconds, err) && events_close(&events, err);

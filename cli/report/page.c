@@ -89,12 +89,6 @@ ShortText value_text(double value, Notation notation)
     return result;
 }
 
-double number_of(const json_t *object, const char *key)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 const char *string_of(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));

@@ -38,6 +38,5 @@ typedef enum Notation {
 /* A dash for what is not finite. */
 ShortText value_text(double value, Notation notation);
 
-/* NaN or NULL where the object lacks one. */
-double number_of(const json_t *object, const char *key);
+/* NULL where the object lacks one. */
 const char *string_of(const json_t *object, const char *key);

@@ -1,5 +1,6 @@
 #include "cli/report/runs.h"
 
+#include "cli/output.h"
 #include "cli/report/page.h"
 
 #include <math.h>
@@ -46,11 +47,11 @@ static void take_line(void *context, const MetricsLine *line)
 static void take_summary(Run *run, const json_t *summary)
 {
     for (int i = 0; i < MEASURE_COUNT; i++)
-        run->reached[i] = number_of(summary, summary_keys[i]);
+        run->reached[i] = json_number_at(summary, summary_keys[i]);
     const json_t *valid = json_object_get(summary, "valid");
     for (int i = 0; valid && i < QUANTITY_COUNT; i++)
         if (sources[i].validates)
-            run->latest[i] = number_of(valid, sources[i].key);
+            run->latest[i] = json_number_at(valid, sources[i].key);
 }
 
 /* The more curves share a chart, the less detail each can show. */
@@ -98,7 +99,7 @@ bool run_diverged(const Run *run)
 
 double run_speed(const Run *run)
 {
-    return run->record.summary ? number_of(run->record.summary, "samples_per_second")
+    return run->record.summary ? json_number_at(run->record.summary, "samples_per_second")
                                : run->reached[BY_SAMPLES] / run->reached[BY_SECONDS];
 }
 

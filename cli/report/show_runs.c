@@ -28,7 +28,7 @@ static bool is_shown(const Runs *runs, Quantity quantity)
 static const char *hardware_text(Page *page, const json_t *summary)
 {
     const json_t *hardware = json_object_get(summary, "hardware");
-    double devices = number_of(hardware, "devices");
+    double devices = json_number_at(hardware, "devices");
     if (!hardware)
         return escaped(page, NULL);
     return arena_format(&page->arena, "%s %s device%s", value_text(devices, NOTATION_COUNT).text,
@@ -42,17 +42,18 @@ static const char *ending_text(Page *page, const Run *run)
     if (!summary)
         return "It is still running, or was killed.";
     if (run_diverged(run))
-        return arena_format(arena,
-                            "A loss, gradient or weight was not finite at step %s; try a lower "
-                            "lr.base, a longer lr.warmup, or train.clip_norm.",
-                            value_text(number_of(summary, "diverged_step"), NOTATION_COUNT).text);
+        return arena_format(
+            arena,
+            "A loss, gradient or weight was not finite at step %s; try a lower "
+            "lr.base, a longer lr.warmup, or train.clip_norm.",
+            value_text(json_number_at(summary, "diverged_step"), NOTATION_COUNT).text);
     if (string_of(summary, "signal"))
         return arena_format(arena, "Stopped by %s; <code>lockstep resume</code> continues it.",
                             escaped(page, string_of(summary, "signal")));
     if (string_of(summary, "error"))
         return escaped(page, string_of(summary, "error"));
     return arena_format(arena, "%s parameters, in batches of %s.",
-                        value_text(number_of(summary, "parameters"), NOTATION_COUNT).text,
+                        value_text(json_number_at(summary, "parameters"), NOTATION_COUNT).text,
                         count_text(run->record.recipe.batch.global).text);
 }
 
@@ -61,11 +62,12 @@ static const char *best_text(Page *page, const json_t *summary, int score)
     const json_t *best = json_object_get(summary, "best");
     if (!best || !scores[score].key)
         return NULL;
-    if (number_of(best, "step") == number_of(summary, "steps"))
+    if (json_number_at(best, "step") == json_number_at(summary, "steps"))
         return "these are the best weights";
-    return arena_format(&page->arena, "%s with the best weights, of step %s",
-                        value_text(number_of(best, scores[score].key), scores[score].notation).text,
-                        value_text(number_of(best, "step"), NOTATION_COUNT).text);
+    return arena_format(
+        &page->arena, "%s with the best weights, of step %s",
+        value_text(json_number_at(best, scores[score].key), scores[score].notation).text,
+        value_text(json_number_at(best, "step"), NOTATION_COUNT).text);
 }
 
 static void show_headline(Page *page, const Runs *runs)
@@ -85,7 +87,7 @@ static void show_headline(Page *page, const Runs *runs)
                       best_text(page, summary, i));
     page_tile(page, "Samples a second", value_text(run_speed(run), NOTATION_COUNT).text,
               summary ? arena_format(arena, "on %s", hardware_text(page, summary)) : NULL);
-    double tokens = number_of(summary, "tokens_per_second");
+    double tokens = json_number_at(summary, "tokens_per_second");
     if (!isnan(tokens))
         page_tile(page, "Tokens a second", value_text(tokens, NOTATION_COUNT).text, NULL);
     page_tile(page, "Training time", value_text(run->reached[BY_SECONDS], NOTATION_CLOCK).text,
@@ -122,7 +124,7 @@ static void show_classes(Page *page, const json_t *summary)
     Class *classes = ARENA_NEW(&page->arena, Class, count);
     for (int i = 0; i < count; i++) {
         const json_t *score = json_array_get(list, i);
-        classes[i] = (Class){score, fmax(number_of(score, "accuracy"), 0), i};
+        classes[i] = (Class){score, fmax(json_number_at(score, "accuracy"), 0), i};
     }
     qsort(classes, count, sizeof *classes, compare_classes);
     figure_begin(page, "Validation accuracy by class",

@@ -19,7 +19,7 @@ static const char *mode_of(const json_t *trial)
 
 static Point point_of(const json_t *trial)
 {
-    return (Point){number_of(trial, "devices"), number_of(trial, "samples_per_second")};
+    return (Point){json_number_at(trial, "devices"), json_number_at(trial, "samples_per_second")};
 }
 
 static int compare_points(const void *left, const void *right)
@@ -127,8 +127,8 @@ static void show_projected(Page *page, Speeds best, Speeds projected)
 static const char *trial_name(Page *page, const json_t *trial)
 {
     Arena *arena = &page->arena;
-    double devices = number_of(trial, "devices");
-    double workers = number_of(trial, "workers");
+    double devices = json_number_at(trial, "devices");
+    double workers = json_number_at(trial, "workers");
     const char *name = arena_format(arena, "%s device%s", value_text(devices, NOTATION_COUNT).text,
                                     devices == 1 ? "" : "s");
     if (string_of(trial, "mode"))
@@ -136,9 +136,9 @@ static const char *trial_name(Page *page, const json_t *trial)
     if (!isnan(workers))
         name = arena_format(arena, "%s, %s worker%s", name,
                             value_text(workers, NOTATION_COUNT).text, workers == 1 ? "" : "s");
-    if (!isnan(number_of(trial, "global_batch")))
+    if (!isnan(json_number_at(trial, "global_batch")))
         name = arena_format(arena, "%s, a batch of %s", name,
-                            value_text(number_of(trial, "global_batch"), NOTATION_COUNT).text);
+                            value_text(json_number_at(trial, "global_batch"), NOTATION_COUNT).text);
     if (string_of(trial, "run"))
         name = arena_format(arena, "%s: %s", escaped(page, string_of(trial, "run")), name);
     return name;
@@ -153,11 +153,11 @@ static void show_table(Page *page, const char *title, const char *remark, const 
         const json_t *trial = json_array_get(trials, i);
         page_print(page, "<tr><th>%s<td class=number>%s", trial_name(page, trial),
                    value_text(point_of(trial).y, NOTATION_COUNT).text);
-        if (isnan(number_of(trial, "speedup")))
+        if (isnan(json_number_at(trial, "speedup")))
             page_print(page, "<td><td>\n");
         else
             page_print(page, "<td class=number>%.2f×<td class=number>%.0f%%\n",
-                       number_of(trial, "speedup"), 100 * number_of(trial, "efficiency"));
+                       json_number_at(trial, "speedup"), 100 * json_number_at(trial, "efficiency"));
     }
     page_print(page, "</table></div>");
     figure_end(page);
@@ -169,7 +169,8 @@ static const char *links_text(Page *page, const json_t *links)
         return NULL;
     return arena_format(&page->arena, "%s links: %g GB/s in a host, %g between hosts",
                         json_is_true(json_object_get(links, "given")) ? "given" : "assumed",
-                        number_of(links, "within_host"), number_of(links, "between_hosts"));
+                        json_number_at(links, "within_host"),
+                        json_number_at(links, "between_hosts"));
 }
 
 /* `scale` is scale.json, or NULL. */
@@ -252,10 +253,11 @@ static void show_headline(Page *page, const char *folder, const json_t *scale)
     page_tile(page, "Limit", escaped(page, string_of(scale, "limit")), NULL);
     page_tile(page, "Most samples a second", value_text(point_of(best).y, NOTATION_COUNT).text,
               trial_name(page, best));
-    if (!isnan(number_of(best, "speedup")))
-        page_tile(page, "Speed-up", arena_format(&page->arena, "%.2f×", number_of(best, "speedup")),
+    if (!isnan(json_number_at(best, "speedup")))
+        page_tile(page, "Speed-up",
+                  arena_format(&page->arena, "%.2f×", json_number_at(best, "speedup")),
                   arena_format(&page->arena, "at an efficiency of %.0f%%",
-                               100 * number_of(best, "efficiency")));
+                               100 * json_number_at(best, "efficiency")));
     page_print(page, "</dl>\n");
 }
 

@@ -77,8 +77,8 @@ static void show_row(Page *page, const Standings *standings, int rank, bool has_
     json_t *summary = folder ? folder_read_json(folder, FILE_SUMMARY) : NULL;
     page_print(page, "<td>%s<td class=number>%s<td class=number>%s<td>%s\n",
                status_badge(page, standing->status),
-               value_text(number_of(summary, "steps"), NOTATION_COUNT).text,
-               value_text(number_of(summary, "samples_per_second"), NOTATION_COUNT).text,
+               value_text(json_number_at(summary, "steps"), NOTATION_COUNT).text,
+               value_text(json_number_at(summary, "samples_per_second"), NOTATION_COUNT).text,
                folder ? folder_title(page, folder) : "");
     json_decref(summary);
 }

@@ -15,12 +15,6 @@ const char *const trial_status_names[] = {
     [TRIAL_DIVERGED] = "diverged",     [TRIAL_FAILED] = "failed",
 };
 
-static double number_at(const json_t *object, const char *key)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 static const char *text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
@@ -37,8 +31,8 @@ static void add_to_tail(void *context, const json_t *line)
 {
     Tail *tail = context;
     if (strcmp(text_at(line, "split"), "train") == 0 &&
-        number_at(line, "step") > tail->after_step && isfinite(number_at(line, "loss"))) {
-        tail->sum += number_at(line, "loss");
+        json_number_at(line, "step") > tail->after_step && isfinite(json_number_at(line, "loss"))) {
+        tail->sum += json_number_at(line, "loss");
         tail->count++;
     }
 }
@@ -54,8 +48,8 @@ static double late_training_loss(const char *folder, double steps)
 static void take_scores(Outcome *outcome, const Manifest *manifest, const char *folder,
                         const json_t *summary)
 {
-    outcome->valid_loss = number_at(json_object_get(summary, "valid"), "loss");
-    outcome->valid_accuracy = number_at(json_object_get(summary, "valid"), "accuracy");
+    outcome->valid_loss = json_number_at(json_object_get(summary, "valid"), "loss");
+    outcome->valid_accuracy = json_number_at(json_object_get(summary, "valid"), "accuracy");
     outcome->train_loss = late_training_loss(folder, outcome->steps);
     if (strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0)
         outcome->score = outcome->train_loss;
@@ -99,14 +93,14 @@ Outcome outcome_read(Arena *arena, const Manifest *manifest, int trial)
         .valid_loss = NAN,
         .valid_accuracy = NAN,
         .train_loss = NAN,
-        .steps = number_at(summary, "steps"),
-        .samples = number_at(summary, "samples"),
-        .samples_per_second = number_at(summary, "samples_per_second"),
-        .training_seconds = number_at(summary, "training_seconds"),
+        .steps = json_number_at(summary, "steps"),
+        .samples = json_number_at(summary, "samples"),
+        .samples_per_second = json_number_at(summary, "samples_per_second"),
+        .training_seconds = json_number_at(summary, "training_seconds"),
     };
     if (outcome.status == TRIAL_DIVERGED)
         outcome.error = arena_format(arena, "a value was not finite at step %.0f",
-                                     number_at(summary, "diverged_step"));
+                                     json_number_at(summary, "diverged_step"));
     else if (outcome.status != TRIAL_FINISHED)
         take_failure(
             &outcome, arena,
