@@ -1,6 +1,7 @@
 /* The CPU back end. A device is the thread that opened it, and a program is a list of functions. */
 #include "base/arena.h"
 #include "base/system.h"
+#include "kernels/cpu/convolution.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/widen.h"
 
@@ -47,7 +48,7 @@ static bool cpu_survey(Survey *survey, Error *err)
     *survey = (Survey){.devices = system_cores()};
     if (!isa_choose(&isa, err))
         return false;
-    survey->bf16 = onednn_has_bf16(isa->level) ? SUPPORT_NATIVE : SUPPORT_EMULATED;
+    survey->bf16 = isa->level == ISA_AVX512_BF16 ? SUPPORT_NATIVE : SUPPORT_EMULATED;
     return true;
 }
 
@@ -173,6 +174,18 @@ static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
     return true;
 }
 
+/* Where bf16 is native, oneDNN beats a method that would widen. With AMX's tiles, which we do not
+ * use, it beats all of ours on dense products. */
+static bool prefers_onednn(const CpuDevice *cpu, const Task *task)
+{
+    const Call *call = &task->call;
+    if (cpu->isa->level != ISA_AVX512_BF16 || call->in[0].shape.type != TYPE_BF16 ||
+        !cpu->isa->kernels[call->kernel]->choose)
+        return false;
+    bool dense = call->kernel == KERNEL_MATMUL || convolution_of(call).groups == 1;
+    return task->widens || (dense && onednn_has_tiles());
+}
+
 static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *err)
 {
     const CpuKernel *kernel = cpu->isa->kernels[call->kernel];
@@ -180,11 +193,10 @@ static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *er
         kernel = kernel->choose(call);
     *task = (Task){.call = *call, .kernel = kernel};
     task->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
-    if (task->widens && cpu->isa->kernels[call->kernel]->choose &&
-        onednn_has_bf16(cpu->isa->level)) {
+    if (prefers_onednn(cpu, task)) {
         if (!primitive_new(&task->primitive, cpu->onednn, call, err))
             return false;
-        task->widens = !task->primitive;
+        task->widens = task->widens && !task->primitive;
     }
     Scratch scratch = {0};
     Call planned = task->widens ? widen_call(call, &scratch) : *call;

@@ -9,12 +9,14 @@ extern const CpuKernel *const cpu_kernels_portable[];
 #ifdef __x86_64__
 #include <cpuid.h>
 
-extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[];
+extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[],
+                                                      *const cpu_kernels_avx512_bf16[];
 
 static const Isa isas[] = {
     {ISA_PORTABLE, "portable", "x86-64 portable", cpu_kernels_portable},
     {ISA_AVX2, "avx2", "x86-64 AVX2", cpu_kernels_avx2},
     {ISA_AVX512, "avx512", "x86-64 AVX-512", cpu_kernels_avx512},
+    {ISA_AVX512_BF16, "avx512_bf16", "x86-64 AVX-512 BF16", cpu_kernels_avx512_bf16},
 };
 
 /* These are the features that CMakeLists.txt compiles each variant with. */
@@ -24,7 +26,9 @@ static IsaLevel widest_level(void)
         return ISA_PORTABLE;
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return wide ? ISA_AVX512 : ISA_AVX2;
+    if (!wide)
+        return ISA_AVX2;
+    return __builtin_cpu_supports("avx512bf16") ? ISA_AVX512_BF16 : ISA_AVX512;
 }
 
 /* The processor keeps its name, padded with spaces, in three leaves of CPUID. */
@@ -45,6 +49,7 @@ static const Isa isas[] = {
     {ISA_PORTABLE, "portable", PROCESSOR_NAME " portable", cpu_kernels_portable},
     {ISA_AVX2, "avx2", NULL, NULL},
     {ISA_AVX512, "avx512", NULL, NULL},
+    {ISA_AVX512_BF16, "avx512_bf16", NULL, NULL},
 };
 
 static IsaLevel widest_level(void)
@@ -74,7 +79,8 @@ bool isa_choose(const Isa **isa, Error *err)
         return true;
     }
     return refuse(err,
-                  "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, avx2 or avx512",
+                  "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, avx2, avx512 or "
+                  "avx512_bf16",
                   setting);
 }
 

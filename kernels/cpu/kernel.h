@@ -13,7 +13,7 @@ typedef struct CpuKernel {
     bool f32_only;
 } CpuKernel;
 
-typedef enum IsaLevel { ISA_PORTABLE, ISA_AVX2, ISA_AVX512 } IsaLevel;
+typedef enum IsaLevel { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16 } IsaLevel;
 
 typedef struct Isa {
     IsaLevel level;

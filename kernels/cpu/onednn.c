@@ -57,9 +57,14 @@ static bool check(dnnl_status_t status, Error *err)
 static void cap_instruction_set(IsaLevel level)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static const dnnl_cpu_isa_t caps[] = {
+        [ISA_PORTABLE] = dnnl_cpu_isa_sse41,
+        [ISA_AVX2] = dnnl_cpu_isa_avx2,
+        [ISA_AVX512] = dnnl_cpu_isa_avx512_core,
+    };
     pthread_mutex_lock(&lock);
-    if (level != ISA_AVX512)
-        dnnl_set_max_cpu_isa(level == ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+    if ((int)level < COUNT_OF(caps))
+        dnnl_set_max_cpu_isa(caps[level]);
     pthread_mutex_unlock(&lock);
 }
 
@@ -141,11 +146,11 @@ ShortText onednn_version(void)
     return result;
 }
 
-/* Each of oneDNN's sets has the bits of those that it includes, so this covers AMX. */
-bool onednn_has_bf16(IsaLevel level)
+/* Each of oneDNN's sets has the bits of those that it includes. */
+bool onednn_has_tiles(void)
 {
-    const unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
-    return level == ISA_AVX512 && (dnnl_get_effective_cpu_isa() & needed) == needed;
+    const unsigned needed = dnnl_cpu_isa_avx512_core_amx;
+    return (dnnl_get_effective_cpu_isa() & needed) == needed;
 }
 
 static bool describe(Layout *layout, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,

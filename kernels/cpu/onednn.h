@@ -15,8 +15,8 @@ void onednn_close(Onednn *onednn);
 /* "oneDNN 2.6.3 (avx2)" */
 ShortText onednn_version(void);
 
-/* Whether it would use bf16 instructions. */
-bool onednn_has_bf16(IsaLevel level);
+/* Whether it would use AMX. */
+bool onednn_has_tiles(void);
 
 /* For the shapes of a call of matmul, conv or a gradient of conv. Gives NULL for a bf16 call that
  * oneDNN has no optimised code for. */

@@ -17,8 +17,9 @@ endif()
 # Sanitizers would spend most of their time on what is not being checked: on compiling code that is
 # the same without a GPU, and on running the references, the scheduler and cuDNN's arithmetic.
 function(leave_unsanitized)
-  foreach(target lockstep_cpu_portable lockstep_cpu_avx2 lockstep_cpu_avx512 lockstep_cpu
-          lockstep_image lockstep_data lockstep_model lockstep test_kernels)
+  foreach(target lockstep_cpu_portable lockstep_cpu_avx2 lockstep_cpu_avx512
+          lockstep_cpu_avx512_bf16 lockstep_cpu lockstep_image lockstep_data lockstep_model lockstep
+          test_kernels)
     if(TARGET ${target})
       foreach(property COMPILE_OPTIONS COMPILE_DEFINITIONS)
         get_property(words TARGET ${target} PROPERTY ${property})

@@ -41,10 +41,23 @@ INLINE Vector flow_load(Flow flow, int64_t at, int64_t remaining)
     return vector_load((const float *)flow.data + at, remaining);
 }
 
+INLINE void bf16_store(uint16_t *to, Vector value, int64_t remaining)
+{
+#if NATIVE_BF16
+    Shorts rounded = (Shorts)_mm512_cvtneps_pbh(value);
+    if (__builtin_expect(remaining < LANES, 0))
+        _mm256_mask_storeu_epi16(to, (__mmask16)((1U << remaining) - 1), (__m256i)rounded);
+    else
+        *(Shorts *)to = rounded;
+#else
+    shorts_store(to, round_to_bf16(value), remaining);
+#endif
+}
+
 INLINE void flow_store(Flow flow, int64_t at, Vector value, int64_t remaining)
 {
     if (flow.bf16)
-        shorts_store((uint16_t *)flow.data + at, round_to_bf16(value), remaining);
+        bf16_store((uint16_t *)flow.data + at, value, remaining);
     else
         vector_store((float *)flow.data + at, value, remaining);
 }

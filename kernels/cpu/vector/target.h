@@ -6,7 +6,10 @@
 
 #include <string.h>
 
-#if defined(ISA_IS_avx512)
+#if defined(ISA_IS_avx512_bf16)
+#define PER_ISA(name) name##_avx512_bf16
+#define LANES INT64_C(16)
+#elif defined(ISA_IS_avx512)
 #define PER_ISA(name) name##_avx512
 #define LANES INT64_C(16)
 #elif defined(ISA_IS_avx2)
@@ -15,6 +18,13 @@
 #else
 #define PER_ISA(name) name##_portable
 #define LANES INT64_C(4)
+#endif
+
+/* Whether there are instructions that multiply pairs of bf16, and that round to it. */
+#ifdef ISA_IS_avx512_bf16
+#define NATIVE_BF16 true
+#else
+#define NATIVE_BF16 false
 #endif
 
 /* In a line of the cache. */

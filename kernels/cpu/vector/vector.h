@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-#if defined(ISA_IS_avx512) || defined(ISA_IS_avx2)
+#if LANES > 4
 #include <immintrin.h>
 #endif
 
@@ -78,7 +78,7 @@ INLINE Integers vector_is_nan(Vector value)
     return value != value; // NOLINT(misc-redundant-expression): NaN
 }
 
-#if defined(ISA_IS_avx512)
+#if LANES == 16
 
 INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 {
@@ -133,7 +133,7 @@ INLINE void store_part(float *to, Vector value, int64_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
 }
 
-#elif defined(ISA_IS_avx2)
+#elif LANES == 8
 
 INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 {
@@ -248,7 +248,7 @@ INLINE void store_part(float *to, Vector value, int64_t count)
 
 #endif
 
-#ifndef ISA_IS_avx512
+#if LANES < 16
 
 /* Only AVX-512 has masks for 16-bit lanes. */
 INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
