@@ -3,15 +3,11 @@
 #include "tests/kernels/references/references.h"
 
 // clang-format off
-#define SQUARE(size, stride, padding) .window = {{size, size}, {stride, stride}, {padding, padding}}
 #define RELU .activation = ACTIVATION_RELU
 #define RELU6 .activation = ACTIVATION_RELU6
 #define GELU .activation = ACTIVATION_GELU
 #define GELU_TANH .activation = ACTIVATION_GELU_TANH
 #define SILU .activation = ACTIVATION_SILU
-#define DEPTHWISE(channels) .filters = (channels), .groups = (channels)
-#define A_TRANSPOSED .matmul = {.transpose_a = true}
-#define B_TRANSPOSED .matmul = {.transpose_b = true}
 
 static const Case cases[] = {
     CASE(normalize, {1, 1}, .type = TYPE_U8),
@@ -39,134 +35,6 @@ static const Case cases[] = {
     CASE(cast, {5, 7, 9, 33}, .type = TYPE_BF16, .fill = WIDE),
     CASE(cast, {3, 17}, .type = TYPE_BF16, .spoil = NAN),
     CASE(cast, {3, 17}, .type = TYPE_BF16, .spoil = -INFINITY),
-
-    CASE(conv, {1, 1, 1, 1}, SQUARE(1, 1, 0), .filters = 1),
-    CASE(conv, {3, 1, 1, 17}, SQUARE(3, 1, 1), .filters = 5),
-    CASE(conv, {2, 1, 1, 16}, SQUARE(3, 1, 1), .filters = 16),
-    CASE(conv, {2, 28, 28, 1}, SQUARE(3, 1, 1), .filters = 32),
-    CASE(conv, {3, 7, 5, 1}, SQUARE(3, 1, 1), .filters = 5),
-    CASE(conv, {2, 9, 11, 3}, SQUARE(3, 1, 1), .filters = 16),
-    CASE(conv, {1, 10, 9, 2}, SQUARE(5, 1, 2), .filters = 33),
-    CASE(conv, {2, 17, 14, 3}, SQUARE(7, 2, 3), .filters = 8),
-    CASE(conv, {2, 6, 7, 4}, SQUARE(3, 2, 1), .filters = 17),
-    CASE(conv, {2, 14, 14, 32}, SQUARE(3, 1, 1), .filters = 32),
-    CASE(conv, {1, 7, 7, 64}, SQUARE(3, 1, 1), .filters = 48),
-    CASE(conv, {3, 5, 9, 16}, SQUARE(3, 1, 1), .filters = 32),
-    CASE(conv, {33, 4, 4, 16}, SQUARE(3, 1, 1), .filters = 16),
-    CASE(conv, {2, 7, 6, 17}, SQUARE(3, 1, 1), .filters = 33),
-    CASE(conv, {2, 9, 7, 24}, SQUARE(3, 1, 0), .filters = 16),
-    CASE(conv, {1, 5, 3, 16}, SQUARE(3, 1, 2), .filters = 24),
-    CASE(conv, {1, 3, 4, 16}, SQUARE(3, 1, 4), .filters = 16),
-    CASE(conv, {1, 3, 5, 130}, SQUARE(3, 1, 1), .filters = 17),
-    CASE(conv, {2, 6, 5, 16}, .window = {{3, 3}, {1, 1}, {0, 1}}, .filters = 16),
-    CASE(conv, {2, 8, 9, 16}, SQUARE(3, 2, 1), .filters = 32),
-    CASE(conv, {2, 5, 7, 33}, SQUARE(1, 1, 0), .filters = 130),
-    CASE(conv, {2, 8, 7, 16}, SQUARE(1, 2, 0), .filters = 8),
-    CASE(conv, {2, 3, 4, 5}, SQUARE(1, 1, 2), .filters = 3),
-    CASE(conv, {2, 12, 10, 5}, SQUARE(2, 3, 0), .filters = 4),
-    CASE(conv, {2, 4, 4, 8}, SQUARE(4, 1, 0), .filters = 1),
-    CASE(conv, {2, 9, 12, 3}, .window = {{2, 5}, {3, 2}, {0, 3}}, .filters = 5),
-    CASE(conv, {2, 7, 5, 6}, SQUARE(3, 1, 1), .filters = 15, .groups = 3),
-    CASE(conv, {1, 5, 6, 32}, SQUARE(3, 1, 1), .filters = 32, .groups = 2),
-    CASE(conv, {2, 4, 3, 16}, SQUARE(1, 1, 0), .filters = 8, .groups = 4),
-    CASE(conv, {2, 7, 9, 32}, SQUARE(3, 1, 1), DEPTHWISE(32)),
-    CASE(conv, {2, 8, 7, 17}, SQUARE(5, 2, 2), DEPTHWISE(17)),
-    CASE(conv, {1, 6, 5, 3}, SQUARE(3, 1, 0), .filters = 6, .groups = 3),
-    CASE(conv, {2, 7, 5, 1}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
-    CASE(conv, {2, 7, 5, 16}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
-    /* The CPU's Winograd: each padding, a full block and one more tile, and the large block. */
-    CASE(conv, {3, 5, 3, 16}, SQUARE(3, 1, 2), .filters = 21),
-    CASE(conv, {4, 6, 7, 19}, .window = {{3, 3}, {1, 1}, {2, 0}}, .filters = 16),
-    CASE(conv, {1, 13, 13, 16}, SQUARE(3, 1, 1), .filters = 17),
-    CASE(conv, {34, 3, 3, 130}, SQUARE(3, 1, 1), .filters = 129),
-    /* The CPU's patches: the most channels, and a last product of one or two pixels. */
-    CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),
-    CASE(conv, {2, 1, 97, 1}, .window = {{1, 7}, {1, 1}, {0, 3}}, .filters = 32),
-    /* The CPU's slices: small blocks of both sizes, large ones, several slices in a row of the
-     * window, and phases with unequal taps, with none and past the image. */
-    CASE(conv, {2, 5, 5, 16}, SQUARE(1, 1, 0), .filters = 40),
-    CASE(conv, {2, 5, 5, 72}, SQUARE(1, 1, 0), .filters = 24),
-    CASE(conv, {3, 7, 7, 320}, SQUARE(1, 1, 0), .filters = 64),
-    CASE(conv, {1, 3, 3, 27}, SQUARE(1, 1, 0), .filters = 530),
-    CASE(conv, {5, 11, 12, 100}, SQUARE(3, 2, 1), .filters = 150),
-    CASE(conv, {2, 9, 11, 17}, .window = {{2, 5}, {3, 2}, {3, 1}}, .filters = 19),
-    CASE(conv, {2, 2, 1, 16}, SQUARE(3, 3, 1), .filters = 16),
-    CASE(conv, {2, 4, 5, 20}, SQUARE(1, 1, 1), .filters = 16),
-    CASE(conv, {2, 7, 6, 16}, SQUARE(3, 2, 1), .filters = 24, .spoil = NAN),
-    /* The CPU's depthwise: strides past the window, padding past it, and several runs at stride 2. */
-    CASE(conv, {2, 10, 31, 9}, SQUARE(3, 4, 1), DEPTHWISE(9)),
-    CASE(conv, {2, 3, 4, 16}, SQUARE(3, 1, 4), DEPTHWISE(16)),
-    CASE(conv, {1, 13, 37, 19}, SQUARE(5, 2, 0), DEPTHWISE(19)),
-    CASE(conv, {2, 11, 20, 8}, SQUARE(6, 2, 5), DEPTHWISE(8)),
-    CASE(conv, {2, 2, 1, 4}, SQUARE(1, 3, 0), DEPTHWISE(4)),
-    /* ResNet's stem and its shortcuts. */
-    CASE(conv, {1, 18, 21, 3}, SQUARE(7, 2, 3), .filters = 64),
-    CASE(conv, {2, 7, 7, 64}, SQUARE(1, 2, 0), .filters = 128),
-    CASE(conv, {3, 6, 9, 17}, SQUARE(1, 2, 0), .filters = 33),
-    /* MobileNetV2 and MNASNet, down to images smaller than the window. */
-    CASE(conv, {2, 9, 11, 3}, SQUARE(3, 1, 1), DEPTHWISE(3)),
-    CASE(conv, {3, 19, 23, 8}, SQUARE(3, 1, 1), DEPTHWISE(8)),
-    CASE(conv, {1, 5, 7, 130}, SQUARE(3, 1, 1), DEPTHWISE(130)),
-    CASE(conv, {3, 1, 1, 24}, SQUARE(3, 1, 1), DEPTHWISE(24)),
-    CASE(conv, {2, 8, 8, 96}, SQUARE(3, 2, 1), DEPTHWISE(96)),
-    CASE(conv, {2, 9, 13, 33}, SQUARE(3, 2, 1), DEPTHWISE(33)),
-    CASE(conv, {3, 2, 1, 5}, SQUARE(3, 2, 1), DEPTHWISE(5)),
-    CASE(conv, {1, 7, 7, 72}, SQUARE(5, 1, 2), DEPTHWISE(72)),
-    CASE(conv, {2, 6, 13, 5}, SQUARE(5, 1, 2), DEPTHWISE(5)),
-    CASE(conv, {2, 2, 3, 130}, SQUARE(5, 1, 2), DEPTHWISE(130)),
-    CASE(conv, {1, 14, 11, 40}, SQUARE(5, 2, 2), DEPTHWISE(40)),
-    CASE(conv, {3, 4, 2, 16}, SQUARE(5, 2, 2), DEPTHWISE(16)),
-    CASE(conv, {2, 7, 5, 33}, SQUARE(3, 2, 1), DEPTHWISE(33), .spoil = NAN),
-    /* Depthwise with windows that those models lack. */
-    CASE(conv, {1, 9, 8, 12}, SQUARE(7, 1, 3), DEPTHWISE(12)),
-    CASE(conv, {2, 7, 9, 8}, .window = {{3, 3}, {1, 2}, {0, 2}}, DEPTHWISE(8)),
-    CASE(conv, {4, 8, 8, 192}, SQUARE(1, 1, 0), .filters = 32),
-    CASE(conv, {4, 8, 8, 96}, SQUARE(1, 1, 0), .filters = 16),
-    CASE(conv, {2, 9, 12, 6}, .window = {{2, 5}, {3, 2}, {0, 3}}, DEPTHWISE(6)),
-    /* Sums of few terms tell TF32 from anything coarser. */
-    CASE(conv, {1, 2, 2, 8}, SQUARE(1, 1, 0), .filters = 8, .precision = TF32),
-    CASE(conv, {2, 7, 7, 32}, SQUARE(3, 1, 1), .filters = 32, .precision = TF32),
-    CASE(conv, {2, 17, 14, 3}, SQUARE(7, 2, 3), .filters = 8, .precision = TF32),
-    CASE(conv, {3, 6, 9, 17}, SQUARE(1, 2, 0), .filters = 33, .precision = TF32),
-    CASE(conv, {1, 5, 6, 32}, SQUARE(3, 1, 1), .filters = 32, .groups = 2, .precision = TF32),
-    CASE(conv, {2, 7, 9, 32}, SQUARE(3, 2, 1), DEPTHWISE(32), .precision = TF32),
-
-    CASE(matmul, {1, 1, 1}),
-    CASE(matmul, {3, 5, 17}),
-    CASE(matmul, {32, 10, 128}),
-    CASE(matmul, {33, 130, 1}),
-    CASE(matmul, {32, 16, 1100}),
-    CASE(matmul, {17, 1, 5}, A_TRANSPOSED),
-    CASE(matmul, {1, 5, 3}, A_TRANSPOSED),
-    CASE(matmul, {10, 32, 128}, A_TRANSPOSED),
-    CASE(matmul, {130, 33, 70}, A_TRANSPOSED),
-    CASE(matmul, {1, 33, 3}, B_TRANSPOSED),
-    CASE(matmul, {5, 17, 1}, B_TRANSPOSED),
-    CASE(matmul, {32, 128, 10}, B_TRANSPOSED),
-    CASE(matmul, {16, 3136, 32}, B_TRANSPOSED),
-    CASE(matmul, {17, 1031, 33}, B_TRANSPOSED),
-    CASE(matmul, {8, 512, 23}, B_TRANSPOSED),
-    CASE(matmul, {31, 513, 14}, B_TRANSPOSED, .spoil = NAN),
-    CASE(matmul, {33, 17, 5}, B_TRANSPOSED, .spoil = NAN),
-    CASE(matmul, {1061, 3, 35}),
-    CASE(matmul, {1061, 3, 35}, A_TRANSPOSED),
-    CASE(matmul, {50, 389, 133}),
-    CASE(matmul, {50, 389, 133}, A_TRANSPOSED, .spoil = NAN),
-    CASE(matmul, {50, 389, 133}, B_TRANSPOSED),
-    CASE(matmul, {1, 1, 1}, .biased = true),
-    CASE(matmul, {3, 5, 17}, .biased = true, .widened = true),
-    CASE(matmul, {17, 33, 10}, B_TRANSPOSED, .biased = true),
-    CASE(matmul, {16, 515, 24}, B_TRANSPOSED, .biased = true, .widened = true),
-    CASE(matmul, {1061, 3, 40}, .biased = true),
-    CASE(matmul, {50, 389, 36}, B_TRANSPOSED, .biased = true, .spoil = NAN),
-    CASE(matmul, {3, 5, 17}, .residual = true),
-    CASE(matmul, {17, 33, 10}, B_TRANSPOSED, .residual = true),
-    CASE(matmul, {1061, 3, 35}, .residual = true),
-    CASE(matmul, {10, 32, 128}, A_TRANSPOSED, .widened = true),
-    CASE(matmul, {40, 389, 33}, A_TRANSPOSED, .residual = true, .widened = true),
-    CASE(matmul, {32, 4, 64}, .precision = TF32),
-    CASE(matmul, {130, 33, 70}, A_TRANSPOSED, .precision = TF32),
-    CASE(matmul, {32, 512, 16}, B_TRANSPOSED, .precision = TF32),
 
     CASE(bias, {1, 1}, RELU),
     CASE(bias, {2500, 1}),
@@ -488,10 +356,14 @@ static const Case cases[] = {
 
 int case_count(void)
 {
-    return COUNT_OF(cases) + sequence_case_count;
+    return COUNT_OF(cases) + product_case_count + sequence_case_count;
 }
 
 const Case *case_at(int index)
 {
-    return index < COUNT_OF(cases) ? &cases[index] : &sequence_cases[index - COUNT_OF(cases)];
+    if (index < COUNT_OF(cases))
+        return &cases[index];
+    index -= COUNT_OF(cases);
+    return index < product_case_count ? &product_cases[index]
+                                      : &sequence_cases[index - product_case_count];
 }

@@ -74,9 +74,12 @@ typedef struct Case {
 
 // clang-format off
 #define CASE(name, ...) {.text = #__VA_ARGS__, .family = name##_family, .dims = __VA_ARGS__}
+#define SQUARE(size, stride, padding) .window = {{size, size}, {stride, stride}, {padding, padding}}
 // clang-format on
 
-/* The table is in two parts, of which the second is for kernels/sequence.h. */
+/* The table is in three parts: cases.c, convolutions and products, and kernels/sequence.h. */
+extern const Case product_cases[];
+extern const int product_case_count;
 extern const Case sequence_cases[];
 extern const int sequence_case_count;
 
