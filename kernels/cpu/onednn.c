@@ -320,8 +320,27 @@ static bool is_optimised(const_dnnl_primitive_desc_t plan)
            !strstr(name, "ref");
 }
 
+/* In bf16, oneDNN 2.6 leaves results unwritten where a tap or an output meets only padding, and
+ * sums past the last of an odd number of channels. */
+static bool is_unsafe(const Call *call)
+{
+    if (call->kernel == KERNEL_MATMUL || call->in[0].shape.type != TYPE_BF16)
+        return false;
+    Convolution conv = convolution_of(call);
+    const int64_t lengths[] = {conv.x.height, conv.x.width};
+    const Window *window = &conv.window;
+    for (int i = 0; i < 2; i++)
+        if ((int64_t)window->size[i] + window->stride[i] > lengths[i] ||
+            window->padding[i] > window->size[i] / 2)
+            return true;
+    return conv.x.channels / conv.groups % 2 || conv.y.channels / conv.groups % 2;
+}
+
 bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Error *err)
 {
+    *primitive = NULL;
+    if (is_unsafe(call))
+        return true;
     Primitive *made = *primitive = ARENA_NEW(onednn->arena, Primitive, 1);
     made->older = onednn->newest;
     onednn->newest = made;

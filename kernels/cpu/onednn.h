@@ -19,7 +19,7 @@ ShortText onednn_version(void);
 bool onednn_has_tiles(void);
 
 /* For the shapes of a call of matmul, conv or a gradient of conv. Gives NULL for a bf16 call that
- * oneDNN has no optimised code for. */
+ * oneDNN has no optimised code for, or may get wrong. */
 bool primitive_new(Primitive **primitive, Onednn *onednn, const Call *call, Error *err);
 int64_t primitive_scratch_bytes(const Primitive *primitive);
 bool primitive_run(const Primitive *primitive, Onednn *onednn, const Call *call, void *scratch,
