@@ -2,10 +2,17 @@ cmake_minimum_required(VERSION 3.22)
 project(lockstep VERSION 0.1.0 LANGUAGES C)
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+set(LOCKSTEP_MPI AUTO CACHE STRING "Build the MPI module: AUTO, ON or OFF")
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_TESTS "Build the tests" OFF)
 option(LOCKSTEP_SIMULATOR_ONLY "Build quickly, for the CUDA simulator and for no real GPU" OFF)
+
+foreach(switch LOCKSTEP_CUDA LOCKSTEP_MPI)
+  if(NOT ${switch} MATCHES "^(AUTO|ON|OFF)$")
+    message(FATAL_ERROR "${switch} is '${${switch}}'; it must be AUTO, ON or OFF")
+  endif()
+endforeach()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

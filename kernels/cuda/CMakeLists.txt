@@ -2,10 +2,6 @@
 set(LOCKSTEP_CUDA_ARCHITECTURES "" CACHE STRING
     "GPU architectures in rising order, such as 80;90. By default, all that the toolkit serves")
 
-if(NOT LOCKSTEP_CUDA MATCHES "^(AUTO|ON|OFF)$")
-  message(FATAL_ERROR "LOCKSTEP_CUDA is '${LOCKSTEP_CUDA}'; it must be AUTO, ON or OFF")
-endif()
-
 # Sets `lack` to what keeps the back end from being built, or else describes the toolkit.
 function(find_cuda)
   if(LOCKSTEP_CUDA STREQUAL OFF)
@@ -30,7 +26,8 @@ function(find_cuda)
   get_filename_component(root ${bin} DIRECTORY)
   foreach(header cuda cublasLt cudnn_graph nccl) # cudnn_graph.h came with cuDNN 9
     string(TOUPPER LOCKSTEP_${header}_HEADER_DIR folder)
-    find_path(${folder} ${header}.h HINTS ${root}/include)
+    find_path(${folder} ${header}.h
+              HINTS ${root}/include ${root}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
     if(${folder})
       list(APPEND folders ${${folder}})
     elseif(NOT header STREQUAL nccl) # only its transport needs it
@@ -68,7 +65,8 @@ if(NOT architectures)
     endif()
   endforeach()
 endif()
-message(STATUS "CUDA back end: CUDA ${major}, architectures ${architectures}")
+message(STATUS "CUDA back end: CUDA ${major}, architectures ${architectures}, "
+               "headers in ${folders}")
 foreach(architecture ${architectures})
   list(APPEND codes -gencode arch=compute_${architecture},code=sm_${architecture})
 endforeach()

@@ -3,8 +3,15 @@ add_library(lockstep_mpi STATIC gpu_identity.c host_linux.c load.c team.c transp
 target_link_libraries(lockstep_mpi PUBLIC lockstep_parallel ${CMAKE_DL_LIBS})
 
 # MPI's ABI varies, so only this module links to it. It lies beside the binary.
+if(LOCKSTEP_MPI STREQUAL OFF)
+  message(STATUS "MPI module: not built, because LOCKSTEP_MPI was OFF")
+  return()
+endif()
 find_package(MPI 3.0 QUIET COMPONENTS C)
 if(NOT MPI_C_FOUND)
+  if(LOCKSTEP_MPI STREQUAL ON)
+    message(FATAL_ERROR "LOCKSTEP_MPI is ON, but MPI 3 was not found; install libopenmpi-dev")
+  endif()
   message(STATUS "MPI module: not built, because MPI 3 was not found")
   return()
 endif()
