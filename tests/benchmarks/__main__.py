@@ -8,18 +8,18 @@ from pathlib import Path
 from benchmarks.comparison import compare, print_comparisons
 from benchmarks.loader import print_loader
 from benchmarks.machine import Machine
-from benchmarks.measure import BenchmarkError, time_job
+from benchmarks.measure import BenchmarkError
 from benchmarks.scaling import print_scaling
 from benchmarks.tokenizer import FORTUNES, print_tokenizer
-from benchmarks.workloads import FP32, WORKLOADS, Workload
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload
+
+CHOICES = GROUPS | {workload.name: [workload] for workload in WORKLOADS}
 
 
-def find_workload(name: str) -> Workload:
-    for workload in WORKLOADS:
-        if workload.name == name:
-            return workload
-    names = ", ".join(workload.name for workload in WORKLOADS)
-    raise argparse.ArgumentTypeError(f"there is no {name}; choose from {names}")
+def find_workloads(name: str) -> list[Workload]:
+    if name not in CHOICES:
+        raise argparse.ArgumentTypeError(f"there is no {name}; choose from {', '.join(CHOICES)}")
+    return CHOICES[name]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,11 +27,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "workloads",
         nargs="*",
-        type=find_workload,
-        default=FP32,
+        type=find_workloads,
         metavar="WORKLOAD",
-        help=f"any of {', '.join(workload.name for workload in WORKLOADS)}; by default, "
-        "those in fp32",
+        help=f"any of {', '.join(CHOICES)}; by default fp32 and bf16, then scaling in fp32, and "
+        "the tokenizer",
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
     parser.add_argument("--photos", type=Path, help="also measure the JPEG loader on this folder")
@@ -43,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help="also measure the tokenizer on this text; by default, on Debian's fortunes",
     )
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--pairs", type=int, default=3, metavar="N", help="at least 3, the default")
     arguments = parser.parse_args()
     if arguments.pairs < 3:
@@ -50,26 +50,24 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def first_run(machine: Machine, workload: Workload) -> Path:
-    """Resolves the recipe, and brings the binary and its libraries into the page cache."""
-    job = machine.lockstep(workload.shortened())
-    time_job(job, workload.warmup)
-    return job.folders[0]
-
-
 def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
-    workloads, pairs = arguments.workloads, arguments.pairs
-    machine = Machine(scratch, workloads[0])
-    runs = {workload: first_run(machine, workload) for workload in workloads}
-    results = [compare(machine, workload, run, pairs) for workload, run in runs.items()]
-    print(machine.describe(runs[workloads[0]]))
-    print_comparisons(results)
-    if arguments.scaling:
-        print_scaling(machine, workloads, pairs)
+    workloads = [workload for group in arguments.workloads for workload in group]
+    scaled, text, pairs = (
+        workloads if arguments.scaling else [],
+        arguments.tokenizer,
+        arguments.pairs,
+    )
+    if not workloads:
+        workloads, scaled, text = GROUPS["fp32"] + GROUPS["bf16"], GROUPS["fp32"], text or FORTUNES
+    machine = Machine(scratch, workloads[0], arguments.avx2)
+    print(machine.describe(workloads[0]))
+    print_comparisons([compare(machine, workload, pairs) for workload in workloads])
+    if scaled:
+        print_scaling(machine, scaled, pairs)
     if arguments.photos:
         print_loader(machine, arguments.photos.resolve(), pairs)
-    if arguments.tokenizer:
-        print_tokenizer(scratch, arguments.tokenizer, pairs)
+    if text:
+        print_tokenizer(scratch, text, pairs)
 
 
 def main() -> None:

@@ -1,7 +1,20 @@
-/* Prints the fp32 FLOP/s of one core on nothing but fused multiply-adds, which no training step
- * can exceed. Build with -O2 -march=native -ffp-contract=fast. */
+/* Prints the FLOP/s of one core on nothing but multiply-adds, in the precision that its argument
+ * names. Without instructions for bf16, that is fp32's. AMX can exceed it.
+ * Build with -O2 -march=native -ffp-contract=fast. */
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
+
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#define HAS_PAIRS true
+#define ADD_PAIRS(sum, factor) \
+    (Vector) _mm512_dpbf16_ps(sum, (__m512bh)(factor), (__m512bh)(factor))
+#else
+#define HAS_PAIRS false
+#define ADD_PAIRS(sum, factor) (sum)
+#endif
 
 /* CHAINS sums are in flight: enough to hide the latency, and few enough to stay in registers. */
 #if defined(__AVX512F__)
@@ -27,7 +40,8 @@ static double seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static void multiply_add(void)
+/* Gives the operations that it did. Inlined, so that `pairs` is a constant. */
+static inline __attribute__((always_inline)) double multiply_add(bool pairs)
 {
     Vector factor = source + 0.5f, sums[CHAINS];
 #pragma GCC unroll 32
@@ -36,21 +50,22 @@ static void multiply_add(void)
     for (int round = 0; round < ROUNDS; round++) {
 #pragma GCC unroll 32
         for (int i = 0; i < CHAINS; i++)
-            sums[i] = sums[i] * factor + factor;
+            sums[i] = pairs ? ADD_PAIRS(sums[i], factor) : sums[i] * factor + factor;
     }
 #pragma GCC unroll 32
     for (int i = 0; i < CHAINS; i++)
         sink = sums[i];
+    return (pairs ? 4.0 : 2.0) * LANES * CHAINS * ROUNDS;
 }
 
-int main(void)
+int main(int count, char **words)
 {
+    bool pairs = HAS_PAIRS && count > 1 && strcmp(words[1], "bf16") == 0;
     double start = seconds(), elapsed, operations = 0;
     do {
-        multiply_add();
-        operations += 2.0 * LANES * CHAINS * ROUNDS;
+        operations += pairs ? multiply_add(true) : multiply_add(false);
         elapsed = seconds() - start;
-    } while (elapsed < 1);
+    } while (elapsed < 0.5);
     printf("%.0f\n", operations / elapsed);
     return 0;
 }

@@ -1,8 +1,8 @@
 """Lockstep against PyTorch at its best, in turns, so that both meet the same machine."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
 from benchmarks.machine import PEERS, PLAIN_PEER, Machine, Peer, plan
@@ -25,35 +25,37 @@ class Comparison:
     best: Peer
     pairs: list[Pair]
     our_bytes: int
-    their_bytes: dict[Peer, int]
+    promise_share: float
 
 
-def compare(machine: Machine, workload: Workload, run: Path, pairs: int) -> Comparison:
-    """`run` is a finished run of the workload, which tells PyTorch what to train."""
-
-    def timed(name: str, job: Job) -> Timing:
-        timing = time_job(job, workload.warmup)
+def compare(machine: Machine, workload: Workload, pairs: int) -> Comparison:
+    def timed(name: str, job: Job, watch_memory: bool = False) -> Timing:
+        timing = time_job(job, workload.warmup, watch_memory)
         progress(f"{workload.name}: {name}, {timing.samples_per_second:,.1f} samples/s")
         return timing
 
-    short = workload.shortened()
+    # The first run also tells PyTorch what to train.
+    first = machine.lockstep(workload)
+    our_work = workload.lasting(timed("trying Lockstep", first).steps_per_second)
+    run = first.folders[0]
     tried = {
-        peer: timed(f"trying {peer.name}", machine.pytorch(short, peer, run)) for peer in PEERS
+        peer: timed(f"trying {peer.name}", machine.pytorch(workload, peer, run), watch_memory=True)
+        for peer in PEERS
     }
     best = max(tried, key=lambda peer: tried[peer].samples_per_second)
+    their_work = workload.lasting(tried[best].steps_per_second)
     measured = []
     for _ in range(pairs):
-        ceiling = machine.ceiling()
-        ours = timed("Lockstep", machine.lockstep(workload))
-        theirs = timed("PyTorch", machine.pytorch(workload, best, run))
+        ceiling = machine.ceiling(workload.precision)
+        ours = timed("Lockstep", machine.lockstep(our_work))
+        theirs = timed("PyTorch", machine.pytorch(their_work, best, run))
         measured.append(Pair(ours, theirs, ceiling))
 
-    progress(f"{workload.name}: memory")
-    their_bytes = {
-        peer: peak_bytes(machine.pytorch(short, peer, run)) for peer in {best, PLAIN_PEER}
-    }
-    our_bytes = peak_bytes(machine.lockstep(short))
-    return Comparison(workload, tried, best, measured, our_bytes, their_bytes)
+    our_bytes = peak_bytes(machine.lockstep(workload))
+    profiled = machine.lockstep(our_work, "--profile")
+    time_job(profiled, workload.warmup)
+    profile = json.loads((profiled.folders[0] / "profile.json").read_text())
+    return Comparison(workload, tried, best, measured, our_bytes, profile["promise_share"])
 
 
 def speed_row(result: Comparison) -> Row:
@@ -65,12 +67,12 @@ def speed_row(result: Comparison) -> Row:
     shares = [pair.ours.samples_per_second * flops / pair.ceiling for pair in pairs]
     return {
         "Workload": f"`{result.workload.name}`",
-        "Devices": str(planned["devices"]),
         "Lockstep, samples/s": f"{median(ours):,.1f}",
         "PyTorch, samples/s": f"{median(theirs):,.1f}",
         "Ratio": spread(ratios, ".2f"),
         "Ceiling, GFLOP/s": f"{median(pair.ceiling for pair in pairs) / 1e9:,.0f}",
         "Lockstep's share": f"{median(shares):.0%}",
+        "Cost of the promise": f"{result.promise_share:.1%}",
     }
 
 
@@ -83,12 +85,13 @@ def tried_row(result: Comparison) -> Row:
 
 
 def memory_row(result: Comparison) -> Row:
+    fastest, plain = (result.tried[peer].warmup_bytes for peer in (result.best, PLAIN_PEER))
     return {
         "Workload": f"`{result.workload.name}`",
         "Lockstep": mebibytes(result.our_bytes),
-        "PyTorch, fastest": mebibytes(result.their_bytes[result.best]),
-        f"PyTorch, {PLAIN_PEER.name}": mebibytes(result.their_bytes[PLAIN_PEER]),
-        "Against the smaller": f"{result.our_bytes / min(result.their_bytes.values()):.0%}",
+        "PyTorch, fastest": mebibytes(fastest),
+        f"PyTorch, {PLAIN_PEER.name}": mebibytes(plain),
+        "Against the smaller": f"{result.our_bytes / min(fastest, plain):.0%}",
     }
 
 
@@ -106,8 +109,9 @@ def print_comparisons(results: Sequence[Comparison]) -> None:
     print_table(
         "Speed",
         f"Whole steps after a warm-up: medians of {len(results[0].pairs)} pairs of runs, with the "
-        "ratio's range.\nThe ceiling is a loop of fp32 multiply-adds on every core at once. The "
-        "share counts the model's\nnominal operations, of which a fast algorithm does fewer.",
+        "ratio's range.\nThe ceiling is a loop of multiply-adds in that precision, on every core "
+        "at once. The share counts\nthe model's nominal operations, of which a fast algorithm does "
+        "fewer. The promise's cost is its\nshare of a step, from `run --profile`.",
         [speed_row(result) for result in results],
     )
     print_table(
@@ -119,7 +123,8 @@ def print_comparisons(results: Sequence[Comparison]) -> None:
     )
     print_table(
         "Peak memory",
-        "MiB over all processes, with shared pages counted once (PSS), sampled in a short run.",
+        "MiB over all processes, with shared pages counted once (PSS). Lockstep's is of a whole "
+        "short run,\nand PyTorch's of its warm-up.",
         [memory_row(result) for result in results],
     )
     print_table(

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.measure import Job, output_of
+from benchmarks.measure import Job, output_of, time_job
 from benchmarks.workloads import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -22,6 +22,14 @@ BINARY = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve() / "loc
 
 # By default glibc hands large blocks back to the kernel, and PyTorch faults them in at every step.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+# Each library has its own switch.
+ONLY_AVX2 = {
+    "LOCKSTEP_CPU_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ def recipe_words(workload: Workload) -> list[str]:
     return [
         str(RECIPES / f"{workload.recipe}.yaml"),
         "parallel.backend=cpu",
+        f"train.precision={workload.precision}",
         f"train.duration={workload.total_steps} steps",
         f"train.log_every={workload.warmup} steps",
         *workload.overrides,
@@ -58,29 +67,33 @@ def plan(workload: Workload, *overrides: str) -> Any:
 
 
 class Machine:
-    def __init__(self, scratch: Path, workload: Workload) -> None:
+    def __init__(self, scratch: Path, workload: Workload, only_avx2: bool) -> None:
+        if only_avx2:
+            os.environ.update(ONLY_AVX2)
         self.folders = (scratch / f"run{number}" for number in itertools.count())
         # With shards to spare, Lockstep takes each core that the affinity and cgroup quota allow.
         self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
         self.loop = scratch / "ceiling"
         source = Path(__file__).with_name("ceiling.c")
-        output_of("cc", "-O2", "-march=native", "-ffp-contract=fast", source, "-o", self.loop)
+        target = "-march=haswell" if only_avx2 else "-march=native"
+        output_of("cc", "-O2", target, "-ffp-contract=fast", source, "-o", self.loop)
 
-    def describe(self, run: Path) -> str:
+    def describe(self, workload: Workload) -> str:
         """The hardware and versions, some of them from a run of Lockstep."""
-        summary = json.loads((run / "summary.json").read_text())
-        facts = json.loads(output_of("env", "LC_ALL=C", "lscpu", "--json"))["lscpu"]
-        processor = next(fact["data"] for fact in facts if fact["field"] == "Model name:")
+        job = self.lockstep(workload)
+        time_job(job, workload.warmup)
+        summary = json.loads((job.folders[0] / "summary.json").read_text())
         return (
-            f"{processor} ({summary['hardware']['device']}), {self.cores} cores, "
+            f"{summary['hardware']['device']}, {self.cores} cores, "
             f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}.\n"
             f"Lockstep {summary['versions']['lockstep']} with {summary['versions']['libraries']}; "
             f"PyTorch {version('torch')} on Python {platform.python_version()}."
         )
 
-    def ceiling(self) -> float:
-        """The fp32 FLOP/s of multiply-adds on every core at once."""
-        loops = [subprocess.Popen(self.loop, stdout=subprocess.PIPE) for _ in range(self.cores)]
+    def ceiling(self, precision: str) -> float:
+        """The FLOP/s of multiply-adds on every core at once."""
+        command = [str(self.loop), precision]
+        loops = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(self.cores)]
         return sum(float(loop.communicate()[0]) for loop in loops)
 
     def lockstep(self, workload: Workload, *overrides: str, copies: int = 1) -> Job:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -30,7 +31,9 @@ class Job:
 @dataclass(frozen=True)
 class Timing:
     samples_per_second: float
+    steps_per_second: float
     first_step_seconds: float
+    warmup_bytes: int  # the peak until the warm-up ended, if that was watched
 
 
 def output_of(*command: str | Path) -> str:
@@ -65,27 +68,42 @@ def running(job: Job) -> Iterator[tuple[list[int], Callable[[], bool]]]:
         yield [process.pid for process in processes], busy
 
 
-def rate_after(warmup: int, folder: Path) -> float:
-    """Samples per second, from the end of step `warmup` to the end of the last step."""
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    steps = {line["step"]: line for line in lines if line["split"] == "train"}
+def logged_steps(folder: Path) -> dict[int, Any]:
+    """By number. A line that is still being written is left out."""
+    metrics = folder / "metrics.jsonl"
+    lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+    return {line["step"]: line for line in map(json.loads, lines) if line["split"] == "train"}
+
+
+def rate_after(warmup: int, folder: Path, unit: str) -> float:
+    """So many of `unit` a second, from the end of step `warmup` to the end of the last step."""
+    steps = logged_steps(folder)
     first, last = steps[warmup], steps[max(steps)]
     seconds: float = last["training_seconds"] - first["training_seconds"]
-    samples: int = last["samples"] - first["samples"]
-    return samples / seconds
+    count: int = last[unit] - first[unit]
+    return count / seconds
 
 
-def time_job(job: Job, warmup: int) -> Timing:
-    """The rate is summed over the job's folders."""
-    metrics = job.folders[0] / "metrics.jsonl"
+def time_job(job: Job, warmup: int, watch_memory: bool = False) -> Timing:
+    """The rate of samples is summed over the job's folders. Watching memory slows the warm-up."""
+    folder, peak = job.folders[0], 0
     start = time.perf_counter()
-    with running(job) as (_, busy):
-        while busy() and not (metrics.exists() and metrics.stat().st_size):
-            time.sleep(0.002)
-        first_step = time.perf_counter() - start
+    with running(job) as (pids, busy):
+
+        def await_step(step: int) -> float:
+            nonlocal peak
+            while busy() and max(logged_steps(folder), default=0) < step:
+                peak = max(peak, resident_bytes(pids) if watch_memory else 0)
+                time.sleep(0.02 if watch_memory else 0.002)
+            return time.perf_counter() - start
+
+        first_step = await_step(1)
+        if watch_memory:
+            await_step(warmup)
         while busy():
-            time.sleep(0.2)
-    return Timing(sum(rate_after(warmup, folder) for folder in job.folders), first_step)
+            time.sleep(0.1)
+    samples = sum(rate_after(warmup, each, "samples") for each in job.folders)
+    return Timing(samples, rate_after(warmup, folder, "step"), first_step, peak)
 
 
 def resident_bytes(pids: Sequence[int]) -> int:
@@ -100,7 +118,7 @@ def resident_bytes(pids: Sequence[int]) -> int:
 
 
 def peak_bytes(job: Job) -> int:
-    """Takes a run of its own, since reading a process's page tables slows it."""
+    """To the very end, so it takes a run of its own: reading a process's page tables slows it."""
     peak = 0
     with running(job) as (pids, busy):
         while busy():

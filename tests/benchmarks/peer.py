@@ -33,7 +33,7 @@ def torchvision_model(name: str, **options: Any) -> nn.Module:
     # Imported here, so that it adds nothing to the memory and start-up of other workloads.
     import torchvision  # type: ignore[import-untyped]
 
-    model: nn.Module = torchvision.models.get_model(name, **options)
+    model: nn.Module = getattr(torchvision.models, name)(**options)
     return model
 
 
@@ -52,6 +52,9 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "resnet": resnet,
     "mobilenet_v2": lambda recipe: torchvision_model(
         "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]
+    ),
+    "mnasnet": lambda recipe: torchvision_model(
+        "MNASNet", num_classes=recipe["model"]["classes"], alpha=recipe["model"]["width"]
     ),
     "roberta": lambda recipe: Roberta(recipe["model"]),
     "gpt2": lambda recipe: Gpt2(recipe["model"]),

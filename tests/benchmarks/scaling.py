@@ -18,16 +18,18 @@ def scaling_row(machine: Machine, workload: Workload, mode: str, pairs: int) -> 
     one = (f"parallel.mode={mode}", "parallel.devices=1")
     many = (f"parallel.mode={mode}", f"parallel.devices={devices}")
 
+    rate = time_job(machine.lockstep(workload, *many), workload.warmup).steps_per_second
+    joint_work, separate_work = workload.lasting(rate), workload.lasting(rate / devices)
     together, apart = [], []
     for _ in range(pairs):
-        joint = time_job(machine.lockstep(workload, *many), workload.warmup)
-        separate = time_job(machine.lockstep(workload, *one, copies=devices), workload.warmup)
+        joint = time_job(machine.lockstep(joint_work, *many), workload.warmup)
+        separate = time_job(machine.lockstep(separate_work, *one, copies=devices), workload.warmup)
         together.append(joint.samples_per_second)
         apart.append(separate.samples_per_second)
         progress(f"{workload.name}: {mode}, {together[-1]:,.1f} of {apart[-1]:,.1f} samples/s")
 
-    one_bytes = peak_bytes(machine.lockstep(workload.shortened(), *one))
-    many_bytes = peak_bytes(machine.lockstep(workload.shortened(), *many))
+    one_bytes = peak_bytes(machine.lockstep(workload, *one))
+    many_bytes = peak_bytes(machine.lockstep(workload, *many))
     return {
         "Workload": f"`{workload.name}`",
         "Mode": mode,
@@ -41,10 +43,11 @@ def scaling_row(machine: Machine, workload: Workload, mode: str, pairs: int) -> 
 
 
 def print_scaling(machine: Machine, workloads: Sequence[Workload], pairs: int) -> None:
+    distinct = [workload for workload in workloads if not workload.peer_options]
     print_table(
         "Scaling",
         "One run on N devices against N independent one-device runs at once, which is the most "
         f"that this\nmachine allows: medians of {pairs} pairs, with the share's range. Memory is "
         "peak PSS over all processes.",
-        [scaling_row(machine, workload, mode, pairs) for workload in workloads for mode in MODES],
+        [scaling_row(machine, workload, mode, pairs) for workload in distinct for mode in MODES],
     )

@@ -1,14 +1,18 @@
 """What is measured. A workload is a recipe in recipes/bench and a row here."""
 
+import math
 from dataclasses import dataclass, replace
+
+SECONDS = 3  # that each side of a pair is timed for, at least
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     recipe: str  # recipes/bench/RECIPE.yaml
-    warmup: int  # steps that neither side is timed on
-    steps: int  # timed steps: some seconds' worth
+    warmup: int = 3  # steps that neither side is timed on
+    steps: int = 3  # timed steps, until `lasting` has a rate to go by
+    precision: str = "fp32"
     overrides: tuple[str, ...] = ()
     peer_options: tuple[str, ...] = ()  # of peer.py
 
@@ -16,19 +20,26 @@ class Workload:
     def total_steps(self) -> int:
         return self.warmup + self.steps
 
-    def shortened(self) -> "Workload":
-        return replace(self, steps=max(2, self.steps // 4))
+    def lasting(self, steps_per_second: float) -> "Workload":
+        return replace(self, steps=max(self.steps, math.ceil(SECONDS * steps_per_second)))
+
+
+def in_bf16(rows: list[Workload]) -> list[Workload]:
+    return [replace(row, name=f"{row.name}-bf16", precision="bf16") for row in rows]
 
 
 FP32 = [
-    Workload("cnn", recipe="cnn", warmup=20, steps=300),
-    Workload("resnet18", recipe="resnet18", warmup=2, steps=8),
-    Workload("mobilenet_v2", recipe="mobilenet_v2", warmup=2, steps=8),
+    Workload("cnn", "cnn", warmup=20, steps=60),
+    Workload("resnet18", "resnet18"),
+    Workload("mobilenet_v2", "mobilenet_v2"),
     # Against transformers as shipped, and with its vocabulary head on the masked tokens only.
-    Workload("roberta", recipe="roberta", warmup=2, steps=6),
-    Workload(
-        "roberta-masked", recipe="roberta", warmup=2, steps=6, peer_options=("--masked-head",)
-    ),
+    Workload("roberta", "roberta"),
+    Workload("roberta-masked", "roberta", peer_options=("--masked-head",)),
 ]
-BF16 = [replace(row, name=f"{row.name}-bf16", overrides=("train.precision=bf16",)) for row in FP32]
-WORKLOADS = FP32 + BF16
+# One of each kind that no kernel was tuned on.
+OTHERS = [
+    Workload("other-layers", "other-layers", warmup=10, steps=20),
+    *(Workload(f"other-{name}", f"other-{name}") for name in ("resnet50", "mnasnet", "gpt2")),
+]
+GROUPS = {"fp32": FP32, "bf16": in_bf16(FP32), "others": OTHERS, "others-bf16": in_bf16(OTHERS)}
+WORKLOADS = [workload for group in GROUPS.values() for workload in group]
