@@ -19,24 +19,43 @@ static inline Fetch fetch_of(Flow flow, int64_t stride, int64_t rows, int64_t co
                              int64_t lines_per_block)
 {
     int64_t bytes = flow.bf16 ? 2 : 4;
+    if (stride == columns) {
+        stride = columns = rows * columns;
+        rows = 1;
+    }
     return (Fetch){flow.data, columns * bytes, stride * bytes, .end = rows * stride * bytes,
                    .lines_per_block = lines_per_block};
 }
 
 INLINE void fetch_some(Fetch *fetch)
 {
-    if (fetch->row >= fetch->end && fetch->then)
-        *fetch = *fetch->then;
-    int64_t at = fetch->at;
-    int64_t row = fetch->row;
-    for (int64_t i = 0; i < fetch->lines_per_block && row < fetch->end; i++) {
-        __builtin_prefetch(fetch->data + row + at, 0, 2);
-        at += LINE_BYTES;
-        if (at >= fetch->width) {
-            at = 0;
-            row += fetch->stride;
+    int64_t bytes = fetch->lines_per_block * LINE_BYTES;
+    while (bytes > 0) {
+        if (fetch->row >= fetch->end) {
+            if (!fetch->then)
+                return;
+            *fetch = *fetch->then;
+            continue;
         }
+        const char *row = fetch->data + fetch->row;
+        int64_t at = fetch->at;
+        for (int64_t end = smaller(fetch->width, at + bytes); at < end; at += LINE_BYTES)
+            __builtin_prefetch(row + at, 0, 2);
+        bytes -= at - fetch->at;
+        fetch->at = at < fetch->width ? at : 0;
+        fetch->row += at < fetch->width ? 0 : fetch->stride;
     }
-    fetch->at = at;
-    fetch->row = row;
+}
+
+/* Has the first lead through them all, spread evenly over so many blocks. */
+static inline void fetch_chain(Fetch *fetches, int count, int64_t blocks)
+{
+    int64_t lines = 0;
+    for (int i = 0; i < count; i++)
+        if (fetches[i].end > 0)
+            lines += fetches[i].end / fetches[i].stride * divide_up(fetches[i].width, LINE_BYTES);
+    for (int i = 0; i < count; i++) {
+        fetches[i].lines_per_block = divide_up(lines, larger(1, blocks));
+        fetches[i].then = i + 1 < count ? &fetches[i + 1] : NULL;
+    }
 }

@@ -3,11 +3,26 @@
 #pragma once
 
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/vector/target.h"
+#include "kernels/cpu/vector/flow.h"
 
-/* matrix_multiply keeps a block of this many rows and columns in registers. */
+/* matrix_multiply keeps a block of this many rows and up to WIDE_PANEL columns in registers. A
+ * PANEL is the narrowest that keeps the arithmetic busy. */
 #define BLOCK_ROWS INT64_C(6)
+#define BLOCK_VECTORS (LANES == 16 ? 4 : 2)
+#define WIDE_PANEL (BLOCK_VECTORS * LANES)
 #define PANEL (2 * LANES)
+
+/* Of the first of the fewest, and most nearly equal, panels that hold so many columns. */
+static inline int64_t panel_width(int64_t columns)
+{
+    if (columns > 3 * WIDE_PANEL)
+        return WIDE_PANEL;
+    int64_t vectors = divide_up(columns, LANES);
+    int64_t panels = divide_up(columns, WIDE_PANEL);
+    return LANES * (panels <= 1   ? vectors
+                    : panels == 2 ? divide_up(vectors, 2)
+                                  : divide_up(vectors, 3));
+}
 
 /* Strides of an odd number of cache lines keep rows out of each other's cache sets. */
 static inline int64_t odd_lines(int64_t floats)
@@ -30,6 +45,25 @@ INLINE float *matrix_at(Matrix matrix, int64_t row, int64_t column)
     return matrix.data + row * matrix.stride + column;
 }
 
+/* A matrix in f32 or bf16, whose stride is in elements. */
+typedef struct Sheet {
+    Flow flow;
+    int64_t stride;
+} Sheet;
+
+INLINE Sheet sheet_of(Matrix matrix)
+{
+    return (Sheet){flow_of_floats(matrix.data), matrix.stride};
+}
+
+/* An absent sheet stays so. */
+INLINE Sheet sheet_from(Sheet sheet, int64_t row, int64_t column)
+{
+    if (sheet.flow.data)
+        sheet.flow = flow_from(sheet.flow, row * sheet.stride + column);
+    return sheet;
+}
+
 /* The left factor is read one element at a time, so it may lie in any way: element (i, k) is at
  * i * row_stride + k * depth_stride or, given the tables, at row_offsets[i] + depth_offsets[k]. */
 typedef struct Factor {
@@ -46,6 +80,11 @@ typedef struct Product {
     int64_t rows, columns, depth;
     bool add;            /* to what y holds */
     struct Fetch *fetch; /* may be NULL */
+    /* Only with NATIVE_BF16. Each element of the factors is then a pair of bf16 that are neighbours
+     * in depth, and their depth, strides and offsets count pairs. */
+    bool pairs;
+    Sheet addend; /* optional, in place of `add`; with a stride of 0 it is a bias */
+    Sheet result; /* optional, and written in place of y */
 } Product;
 
 #define matrix_multiply PER_ISA(matrix_multiply)

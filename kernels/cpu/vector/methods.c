@@ -12,7 +12,7 @@ enum {
     /* The rows go across the lanes, so they must also fill half a vector. */
     MAX_SKINNY_ROWS = 32,
     /* In rows and in columns. With fewer, each packed element is used too few times. */
-    MIN_PACKED_SIZE = 32,
+    MIN_PACKED_SIZE = 16,
 };
 
 static bool suits_winograd(const Convolution *conv)
@@ -72,8 +72,7 @@ static const CpuKernel *choose_matmul(const Call *call)
     int64_t rows = shape_rows(call->out[0].shape);
     if (parameters->transpose_b && rows >= LANES / 2 && rows <= MAX_SKINNY_ROWS)
         return &PER_ISA(cpu_skinny_kernel);
-    /* With AVX2, oneDNN falls to half its speed at some common shapes. */
-    if (LANES == 8 && smaller(rows, shape_columns(call->out[0].shape)) >= MIN_PACKED_SIZE)
+    if (LANES >= 8 && smaller(rows, shape_columns(call->out[0].shape)) >= MIN_PACKED_SIZE)
         return &PER_ISA(cpu_packed_kernel);
     return NULL;
 }

@@ -1,179 +1,128 @@
-/* A block of b, packed in panels, stays in the second cache while strips of `a` pass through the
- * first, so y is written along its rows. */
+/* A block of b, packed in panels, stays in the second cache while bands of `a` pass by. The next
+ * band's memory is fetched meanwhile. */
 #include "kernels/cpu/vector/packed.h"
 
+#include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/methods.h"
-#include "kernels/cpu/vector/product.h"
+#include "kernels/cpu/vector/pairs.h"
 
-#define MAX_DEPTH INT64_C(384)
-#define MAX_COLUMNS INT64_C(128)
-#define MAX_ROWS INT64_C(1056)
-#define BAND_ROWS (8 * BLOCK_ROWS) /* of `a`, packed at once: whole cache lines if transposed */
-#define ROW_STRIDE (MAX_DEPTH + LINE_FLOATS)
+/* Processors with AVX-512 have a second cache of 1 MiB or more, and others as little as 256 KiB. */
+#define BLOCK_FLOATS (LANES == 16 ? INT64_C(131072) : INT64_C(49152))
+/* Depths are packed ones. */
+#define DEPTH INT64_C(256)
+/* Up to here, a bf16 result is summed at one go. A deeper one waits in f32, a part at a time. */
+#define MAX_DEPTH (LANES == 16 ? INT64_C(1024) : INT64_C(512))
+#define WAITING_FLOATS INT64_C(262144)
+#define BAND_ROWS (8 * BLOCK_ROWS)
+#define BAND_FLOATS (BAND_ROWS * (MAX_DEPTH + LINE_FLOATS))
 
-/* Inlined, these loops would compete for registers with those around them. */
-#define NOINLINE __attribute__((noinline))
+enum { PACKED_ROWS = 8, FETCHING_BANDS = 4 };
 
 typedef struct Block {
     Range rows, columns, depth;
 } Block;
 
-typedef struct Space {
-    float *panels; /* each [depth, PANEL] */
-    float *wide;   /* [PANEL, ROW_STRIDE], for bf16 on its way to be transposed */
-    float *strips; /* each [BLOCK_ROWS, ROW_STRIDE], or [depth, BLOCK_ROWS] if transposed */
-} Space;
+typedef struct Plan {
+    PackedProduct product;
+    bool pairs;
+    bool waits;                                  /* sums do, between blocks of depth */
+    int64_t most_rows, most_columns, most_depth; /* of a block */
+    float *panels;                               /* each [packed depth, its width] */
+    float *band;
+    Matrix waiting;
+} Plan;
 
-float *packed_space_new(Scratch *scratch, int64_t rows)
+float *packed_space_new(Scratch *scratch)
 {
-    int64_t strip_rows = round_up(smaller(rows, MAX_ROWS), BLOCK_ROWS);
-    int64_t floats = MAX_DEPTH * MAX_COLUMNS + (PANEL + strip_rows) * ROW_STRIDE;
-    return SCRATCH_NEW(scratch, float, floats);
+    return SCRATCH_NEW(scratch, float, BLOCK_FLOATS + BAND_FLOATS + WAITING_FLOATS);
 }
 
-/* The next of the nearly equal parts of a length, which are whole units but for the last. */
-static bool next_part(Range *part, int64_t length, int64_t most, int64_t unit)
+/* Of the fewest nearly equal parts of a length, in whole units. */
+static int64_t part_length(int64_t length, int64_t most, int64_t unit)
 {
-    part->first += part->count;
-    int64_t left = length - part->first;
-    part->count = left ? smaller(left, round_up(divide_up(left, divide_up(left, most)), unit)) : 0;
-    return left > 0;
+    return round_up(divide_up(length, divide_up(length, most / unit * unit)), unit);
 }
 
-/* Steps through the blocks, from a zeroed one. After the last comes one of no rows or depth. */
-static void next_block(Block *block, const PackedProduct *product)
+static Plan plan_of(const PackedProduct *product, float *space)
 {
-    if (block->rows.count && next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL))
-        return;
-    block->columns = (Range){0};
-    next_part(&block->columns, product->columns, MAX_COLUMNS, PANEL);
-    if (block->rows.count && next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS))
-        return;
-    block->depth = (Range){0};
-    if (next_part(&block->rows, product->rows, MAX_ROWS, BAND_ROWS))
-        next_part(&block->depth, product->depth, MAX_DEPTH, LINE_FLOATS);
-}
-
-static Flow operand_at(Operand operand, int64_t row, int64_t column)
-{
-    return flow_from(operand.flow, operand.transposed ? column * operand.stride + row
-                                                      : row * operand.stride + column);
-}
-
-/* Whole vectors are stored. The next row overwrites their excess, or it falls between strips. */
-INLINE void copy_piece(float *to, Flow from, int64_t at, int64_t width, int64_t remaining)
-{
-    UNROLL
-    for (int64_t i = 0; i < width; i += LANES)
-        vector_store(to + i, flow_load(from, at + i, larger(0, remaining - i)), LANES);
-}
-
-/* Cuts `from` into pieces that are `width` columns wide, and stores them `step` apart. */
-INLINE void stack(float *to, int64_t step, int64_t width, Flow from, int64_t stride, int64_t rows,
-                  int64_t columns)
-{
-    enum { ROWS_AHEAD = 4 };
-    int64_t whole = round_up(width, LANES);
-    for (int64_t r = 0; r < rows; r++) {
-        flow_fetch(from, (r + ROWS_AHEAD) * stride, columns);
-        float *piece = to + r * width;
-        int64_t c = 0;
-        for (; c + whole <= columns; c += width, piece += step)
-            copy_piece(piece, from, r * stride + c, width, whole);
-        for (; c < columns; c += width, piece += step)
-            copy_piece(piece, from, r * stride + c, width, columns - c);
+    Plan plan = {*product, .panels = space, .band = space + BLOCK_FLOATS};
+    plan.pairs = NATIVE_BF16 && (product->a.sheet.flow.bf16 || product->b.sheet.flow.bf16);
+    int64_t paired = plan.pairs ? 2 : 1;
+    int64_t depth = packed_depth(product->depth, plan.pairs);
+    bool rounds = product->y.flow.bf16;
+    plan.waits = rounds && depth > MAX_DEPTH;
+    depth = part_length(depth, rounds && !plan.waits ? MAX_DEPTH : DEPTH, LINE_FLOATS);
+    plan.most_depth = depth * paired;
+    plan.most_columns = part_length(product->columns, BLOCK_FLOATS / depth, WIDE_PANEL);
+    plan.most_rows = product->rows;
+    if (plan.waits) {
+        plan.waiting = (Matrix){plan.band + BAND_FLOATS, odd_lines(plan.most_columns)};
+        plan.most_rows =
+            part_length(product->rows, WAITING_FLOATS / plan.waiting.stride, BLOCK_ROWS);
     }
+    return plan;
 }
 
-NOINLINE static void pack_strips(float *strips, Operand a, Range rows, Range depth)
+/* Goes round to the first part after the last, and then returns false. */
+static bool next_part(Range *part, int64_t length, int64_t most)
 {
-    Flow from = operand_at(a, rows.first, depth.first);
-    if (a.transposed)
-        stack(strips, BLOCK_ROWS * ROW_STRIDE, BLOCK_ROWS, from, a.stride, depth.count, rows.count);
-    else
-        flow_copy_rows(flow_of_floats(strips), ROW_STRIDE, from, a.stride, rows.count, depth.count);
+    int64_t first = (part->first + part->count) % length;
+    *part = (Range){first, smaller(most, length - first)};
+    return first > 0;
 }
 
-NOINLINE static void pack_panels(Space space, Operand b, Block block)
+/* After the last comes a zeroed one. */
+static Block next_block(Block block, const Plan *plan)
 {
-    int64_t depth = block.depth.count;
-    if (!b.transposed) {
-        stack(space.panels, depth * PANEL, PANEL,
-              operand_at(b, block.depth.first, block.columns.first), b.stride, depth,
-              block.columns.count);
-        return;
-    }
-    for (int64_t c = 0; c < block.columns.count; c += PANEL) {
-        int64_t count = smaller(PANEL, block.columns.count - c);
-        Flow from = operand_at(b, block.depth.first, block.columns.first + c);
-        Matrix rows = {from.data, b.stride};
-        if (from.bf16) {
-            rows = (Matrix){space.wide, ROW_STRIDE};
-            flow_copy_rows(flow_of_floats(rows.data), rows.stride, from, b.stride, count, depth);
-        }
-        matrix_transpose((Matrix){space.panels + c * depth, PANEL}, rows, count, depth);
-    }
+    const PackedProduct *product = &plan->product;
+    bool more = next_part(&block.depth, product->depth, plan->most_depth) ||
+                next_part(&block.columns, product->columns, plan->most_columns) ||
+                next_part(&block.rows, product->rows, plan->most_rows);
+    return more ? block : (Block){0};
 }
 
-/* Spread over the tiles of the work that goes on meanwhile. */
-static Fetch fetch_operand(Operand operand, Range rows, Range columns, Block meanwhile)
+static Sheet operand_from(Operand operand, int64_t row, int64_t column)
 {
-    if (rows.count == 0)
-        return (Fetch){0};
-    Fetch fetch = fetch_of(operand_at(operand, rows.first, columns.first), operand.stride,
-                           operand.transposed ? columns.count : rows.count,
-                           operand.transposed ? rows.count : columns.count, 0);
-    int64_t lines = fetch.end / fetch.stride * divide_up(fetch.width, LINE_BYTES);
-    int64_t tiles =
-        divide_up(meanwhile.rows.count, BLOCK_ROWS) * divide_up(meanwhile.columns.count, PANEL);
-    fetch.lines_per_block = divide_up(lines, larger(1, tiles));
-    return fetch;
+    return operand.transposed ? sheet_from(operand.sheet, column, row)
+                              : sheet_from(operand.sheet, row, column);
 }
 
-INLINE void multiply_tile(Matrix y, const float *strip, const float *panel, int64_t rows,
-                          int64_t columns, int64_t depth, bool add, bool transposed)
+static void pack_panels(const Plan *plan, Block block)
 {
-    const Product tile = {
-        y,
-        {strip, .row_stride = transposed ? 1 : ROW_STRIDE,
-         .depth_stride = transposed ? BLOCK_ROWS : 1},
-        {(float *)panel, PANEL},
-        rows,
-        columns,
-        depth,
-        .add = add,
-    };
-    if (rows < BLOCK_ROWS || columns < PANEL) {
-        const Product edge = tile; /* a copy, so that the compiler keeps `tile` out of memory */
-        matrix_multiply(&edge);
-        return;
-    }
-    UNROLL
-    for (int64_t i = 0; i < BLOCK_ROWS; i++)
-        flow_fetch(flow_of_floats(y.data), i * y.stride, PANEL);
-    multiply_block(&tile, 0, 0, BLOCK_ROWS, 2, PANEL, false);
-}
-
-NOINLINE static void multiply_band(const PackedProduct *product, const float *strips,
-                                   const float *panels, Block band, Fetch fetches[2])
-{
-    bool add = product->add || band.depth.first > 0;
-    for (int64_t r = 0; r < band.rows.count; r += BLOCK_ROWS) {
-        for (int64_t c = 0; c < band.columns.count; c += PANEL) {
-            fetch_some(&fetches[0]);
-            fetch_some(&fetches[1]);
-            Matrix y = {matrix_at(product->y, band.rows.first + r, band.columns.first + c),
-                        product->y.stride};
-            const float *strip = strips + r * ROW_STRIDE;
-            const float *panel = panels + c * band.depth.count;
-            int64_t rows = smaller(BLOCK_ROWS, band.rows.count - r);
-            int64_t columns = smaller(PANEL, band.columns.count - c);
-            if (product->a.transposed)
-                multiply_tile(y, strip, panel, rows, columns, band.depth.count, add, true);
-            else
-                multiply_tile(y, strip, panel, rows, columns, band.depth.count, add, false);
+    /* Memory is read faster along its rows, so a few of those are spread over all the panels. */
+    const Operand b = plan->product.b;
+    int64_t step = b.transposed ? block.depth.count : PACKED_ROWS;
+    int64_t depth = packed_depth(block.depth.count, plan->pairs);
+    for (int64_t k = 0; k < block.depth.count; k += step) {
+        for (int64_t c = 0, width; c < block.columns.count; c += width) {
+            width = panel_width(block.columns.count - c);
+            Matrix panel = {plan->panels + c * depth + packed_depth(k, plan->pairs) * width, width};
+            (b.transposed ? pack_turned : pack_down)(
+                panel, operand_from(b, block.depth.first + k, block.columns.first + c),
+                smaller(step, block.depth.count - k), smaller(width, block.columns.count - c),
+                plan->pairs);
         }
     }
+}
+
+/* Rows of the right type serve where they lie, if their pairs are whole. */
+static Factor view_band(const Plan *plan, Block band)
+{
+    const Operand a = plan->product.a;
+    Sheet from = operand_from(a, band.rows.first, band.depth.first);
+    if (a.transposed) {
+        int64_t stride = round_up(band.rows.count, LANES);
+        pack_down((Matrix){plan->band, stride}, from, band.depth.count, band.rows.count,
+                  plan->pairs);
+        return (Factor){plan->band, .row_stride = 1, .depth_stride = stride};
+    }
+    bool whole = (from.stride | band.depth.count) % 2 == 0 && (uintptr_t)from.flow.data % 4 == 0;
+    if (plan->pairs ? from.flow.bf16 && whole : !from.flow.bf16)
+        return (Factor){from.flow.data, .row_stride = packed_depth(from.stride, plan->pairs),
+                        .depth_stride = 1};
+    int64_t stride = odd_lines(packed_depth(band.depth.count, plan->pairs));
+    pack_along((Matrix){plan->band, stride}, from, band.depth.count, band.rows.count, plan->pairs);
+    return (Factor){plan->band, .row_stride = stride, .depth_stride = 1};
 }
 
 /* The band that starts `first` rows into a block. */
@@ -183,109 +132,113 @@ static Block band_of(Block block, int64_t first)
     return block;
 }
 
-/* The first block of columns packs `a` for all of them. The coming band and the next block of b
- * are fetched meanwhile. */
-static void multiply_bands(const PackedProduct *product, Space space, Block block, Block next)
+static Fetch fetch_operand(Operand operand, Range rows, Range columns)
 {
-    const Operand packed = {flow_of_floats(space.strips), .stride = ROW_STRIDE};
-    Fetch fetches[2] = {[1] = fetch_operand(product->b, next.depth, next.columns, block)};
-    for (int64_t r = 0; r < block.rows.count; r += BAND_ROWS) {
-        Block band = band_of(block, r);
-        float *strips = space.strips + r * ROW_STRIDE;
-        if (block.columns.first == 0)
-            pack_strips(strips, product->a, band.rows, band.depth);
-        Block coming =
-            r + BAND_ROWS < block.rows.count ? band_of(block, r + BAND_ROWS) : band_of(next, 0);
-        if (coming.columns.first == 0)
-            fetches[0] = fetch_operand(product->a, coming.rows, coming.depth, band);
-        else
-            fetches[0] = fetch_operand(
-                packed, (Range){coming.rows.first - block.rows.first, coming.rows.count},
-                (Range){0, coming.depth.count}, band);
-        multiply_band(product, strips, space.panels, band, fetches);
+    return fetch_of(operand_from(operand, rows.first, columns.first).flow, operand.sheet.stride,
+                    operand.transposed ? columns.count : rows.count,
+                    operand.transposed ? rows.count : columns.count, 0);
+}
+
+/* Where a band's sums stay until their last block of depth. */
+static Sheet sums_of(const Plan *plan, Block band)
+{
+    if (plan->waits)
+        return sheet_from(sheet_of(plan->waiting), band.rows.first % plan->most_rows, 0);
+    return sheet_from(plan->product.y, band.rows.first, band.columns.first);
+}
+
+static void multiply_band(const Plan *plan, Block band, Fetch *fetch)
+{
+    const PackedProduct *product = &plan->product;
+    Sheet addend = band.depth.first > 0
+                       ? sums_of(plan, band)
+                       : sheet_from(product->addend, band.rows.first, band.columns.first);
+    Sheet result = band.depth.first + band.depth.count < product->depth
+                       ? sums_of(plan, band)
+                       : sheet_from(product->y, band.rows.first, band.columns.first);
+    Product part = {.a = view_band(plan, band),
+                    .rows = band.rows.count,
+                    .depth = packed_depth(band.depth.count, plan->pairs),
+                    .fetch = fetch,
+                    .pairs = plan->pairs};
+    for (int64_t c = 0; c < band.columns.count; c += part.b.stride) {
+        part.b = (Matrix){plan->panels + c * part.depth, panel_width(band.columns.count - c)};
+        part.columns = smaller(part.b.stride, band.columns.count - c);
+        part.addend = sheet_from(addend, 0, c);
+        part.result = sheet_from(result, 0, c);
+        matrix_multiply(&part);
     }
 }
 
-void packed_multiply(const PackedProduct *product, float *memory)
+/* The last bands also share the fetching of the next block of b. */
+static void multiply_bands(const Plan *plan, Block block, Block next)
 {
-    float *wide = memory + MAX_DEPTH * MAX_COLUMNS;
-    Space space = {memory, wide, wide + PANEL * ROW_STRIDE};
-    Block next = {0};
-    for (next_block(&next, product); next.rows.count > 0;) {
+    const PackedProduct *product = &plan->product;
+    int64_t bands = divide_up(block.rows.count, BAND_ROWS);
+    int64_t sharing = smaller(bands, FETCHING_BANDS);
+    for (int64_t i = 0; i < bands; i++) {
+        Block band = band_of(block, i * BAND_ROWS);
+        Block coming = i + 1 < bands ? band_of(block, (i + 1) * BAND_ROWS) : band_of(next, 0);
+        Fetch fetches[3] = {
+            fetch_operand(product->a, coming.rows, coming.depth),
+            fetch_operand((Operand){.sheet = sums_of(plan, coming)}, (Range){0, coming.rows.count},
+                          (Range){0, coming.columns.count}),
+        };
+        if (i >= bands - sharing) {
+            Block share = next;
+            Range *lines = product->b.transposed ? &share.columns : &share.depth;
+            Range part = range_part(lines->count, sharing, i - (bands - sharing));
+            *lines = (Range){lines->first + part.first, part.count};
+            fetches[2] = fetch_operand(product->b, share.depth, share.columns);
+        }
+        fetch_chain(fetches, 3,
+                    divide_up(band.rows.count, BLOCK_ROWS) *
+                        divide_up(band.columns.count, WIDE_PANEL));
+        multiply_band(plan, band, fetches);
+    }
+}
+
+void packed_multiply(const PackedProduct *product, float *space)
+{
+    const Plan plan = plan_of(product, space);
+    Block next = {{0, smaller(plan.most_rows, product->rows)},
+                  {0, smaller(plan.most_columns, product->columns)},
+                  {0, smaller(plan.most_depth, product->depth)}};
+    while (next.rows.count > 0) {
         Block block = next;
-        next_block(&next, product);
-        pack_panels(space, product->b, block);
-        multiply_bands(product, space, block, next);
+        next = next_block(block, &plan);
+        pack_panels(&plan, block);
+        multiply_bands(&plan, block, next);
     }
-}
-
-typedef struct Matmul {
-    PackedProduct product;
-    float *space;
-    int64_t scratch_bytes;
-} Matmul;
-
-static Matmul matmul_of(const Call *call, void *memory)
-{
-    const MatmulParameters *parameters = call->parameters;
-    const Tensor *a = &call->in[0];
-    const Tensor *b = &call->in[1];
-    const Tensor *y = &call->out[0];
-    int64_t rows = shape_rows(y->shape);
-    int64_t columns = shape_columns(y->shape);
-    PackedProduct product = {
-        .y = {y->data, columns},
-        .a = {flow_of(a), shape_columns(a->shape), parameters->transpose_a},
-        .b = {flow_of(b), shape_columns(b->shape), parameters->transpose_b},
-        .rows = rows,
-        .columns = columns,
-        .depth = shape_elements(a->shape) / rows,
-    };
-    Scratch scratch = {.base = memory};
-    float *space = packed_space_new(&scratch, rows);
-    if (flow_of(y).bf16)
-        product.y = matrix_new(&scratch, smaller(rows, MAX_ROWS), columns);
-    return (Matmul){product, space, scratch.bytes};
 }
 
 static int64_t packed_scratch_bytes(const Call *call)
 {
-    return matmul_of(call, NULL).scratch_bytes;
+    (void)call;
+    Scratch scratch = {0};
+    packed_space_new(&scratch);
+    return scratch.bytes;
 }
 
-/* The sums start from the addend. A bias is the same for every row. */
-static void start_sums(PackedProduct *part, const Tensor *addend, int64_t first_row)
+/* A vector is the same for every row. */
+static Sheet sheet_of_tensor(const Tensor *tensor)
 {
-    int64_t stride = addend->shape.rank == 1 ? 0 : part->columns;
-    Flow from = flow_from(flow_of(addend), first_row * stride);
-    part->add = true;
-    if (from.data != part->y.data)
-        flow_copy_rows(flow_of_floats(part->y.data), part->y.stride, from, stride, part->rows,
-                       part->columns);
+    return (Sheet){flow_of(tensor), tensor->shape.rank > 1 ? shape_columns(tensor->shape) : 0};
 }
 
-/* A block of rows at a time. A bf16 result is summed in scratch. */
 static void run_packed(const Call *call, void *scratch)
 {
-    Matmul matmul = matmul_of(call, scratch);
-    Flow y = flow_of(&call->out[0]);
-    if (!y.bf16 && !call->in[2].data) {
-        packed_multiply(&matmul.product, matmul.space);
-        return;
-    }
-    PackedProduct part = matmul.product;
-    for (Range rows = {0}; next_part(&rows, matmul.product.rows, MAX_ROWS, BAND_ROWS);) {
-        Flow result = flow_from(y, rows.first * part.columns);
-        part.a.flow = operand_at(matmul.product.a, rows.first, 0);
-        part.y.data = y.bf16 ? matmul.product.y.data : result.data;
-        part.rows = rows.count;
-        if (call->in[2].data)
-            start_sums(&part, &call->in[2], rows.first);
-        packed_multiply(&part, matmul.space);
-        if (y.bf16)
-            flow_copy_rows(result, part.columns, flow_of_floats(part.y.data), part.y.stride,
-                           rows.count, part.columns);
-    }
+    const MatmulParameters *parameters = call->parameters;
+    const Tensor *y = &call->out[0];
+    packed_multiply(
+        &(PackedProduct){sheet_of_tensor(y),
+                         {sheet_of_tensor(&call->in[0]), parameters->transpose_a},
+                         {sheet_of_tensor(&call->in[1]), parameters->transpose_b},
+                         .rows = shape_rows(y->shape),
+                         .columns = shape_columns(y->shape),
+                         .depth = shape_elements(call->in[0].shape) / shape_rows(y->shape),
+                         .addend = sheet_of_tensor(&call->in[2])},
+        scratch);
 }
 
 CPU_KERNEL(packed) = {.run = run_packed, .scratch_bytes = packed_scratch_bytes};

@@ -2,27 +2,26 @@
  * caches. */
 #pragma once
 
-#include "kernels/cpu/vector/flow.h"
 #include "kernels/cpu/vector/matrix.h"
 
 typedef struct Operand {
-    Flow flow;
-    int64_t stride; /* of its rows as they are stored */
+    Sheet sheet; /* as it is stored */
     bool transposed;
 } Operand;
 
-/* y [rows, columns] = a [rows, depth] times b [depth, columns], with a depth of at least 1. */
+/* y [rows, columns] = a [rows, depth] times b [depth, columns] + addend, with a depth of at least
+ * 1. Sums are f32, and rounded once. If one factor is bf16, the other may be rounded to that. */
 typedef struct PackedProduct {
-    Matrix y;
+    Sheet y;
     Operand a, b;
     int64_t rows, columns, depth;
-    bool add; /* to what y holds */
+    Sheet addend; /* optional; may be y; with a stride of 0 it is a bias */
 } PackedProduct;
 
 #define packed_space_new PER_ISA(packed_space_new)
 #define packed_multiply PER_ISA(packed_multiply)
 
-/* Working memory for products of up to so many rows. */
-float *packed_space_new(Scratch *scratch, int64_t rows);
+/* Working memory for any product. */
+float *packed_space_new(Scratch *scratch);
 
 void packed_multiply(const PackedProduct *product, float *space);

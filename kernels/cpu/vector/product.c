@@ -1,38 +1,161 @@
-#include "kernels/cpu/vector/product.h"
+/* The innermost loop of our products. */
+#include "kernels/cpu/vector/fetch.h"
+#include "kernels/cpu/vector/matrix.h"
 
-/* A block of one or two rows would wait on its own sums, so the last rows go in fours and fives. */
-INLINE void multiply_panel(const Product *product, int64_t column, int vectors, int64_t columns,
-                           bool tables)
+/* Four rows still keep the arithmetic busy, and with six they make up any even number. */
+#define SHORT_BLOCK_ROWS INT64_C(4)
+
+/* What one copy of the loop is specialised to. */
+typedef struct Form {
+    int rows, vectors;
+    bool partial; /* the last vector may be */
+    bool tables, pairs;
+} Form;
+
+typedef Vector Sums[BLOCK_ROWS][BLOCK_VECTORS];
+
+/* With AVX-512 a mask costs less than the branch around it. */
+INLINE Vector load_b(const float *row, int vector, int64_t last, Form form)
+{
+    if (!form.partial || vector < form.vectors - 1)
+        return vector_load(row + vector * LANES, LANES);
+    return LANES == 16 ? load_part(row + vector * LANES, last)
+                       : vector_load(row + vector * LANES, last);
+}
+
+INLINE Vector add_product(Vector sum, const float *a, Vector b, bool pairs)
+{
+#if NATIVE_BF16
+    if (pairs) {
+        int32_t pair;
+        memcpy(&pair, a, sizeof pair);
+        return _mm512_dpbf16_ps(sum, (__m512bh)integers_of(pair), (__m512bh)b);
+    }
+#endif
+    (void)pairs;
+    return vector_multiply_add(vector_of(*a), b, sum);
+}
+
+/* Adds `sheet` to the sums, or stores them there. */
+INLINE void meet(Sums sums, Flow flow, int64_t stride, int64_t rows, int64_t last, Form form,
+                 bool store)
+{
+    UNROLL
+    for (int i = 0; i < form.rows; i++) {
+        if (i >= rows)
+            break;
+        UNROLL
+        for (int v = 0; v < form.vectors; v++) {
+            int64_t remaining = form.partial && v == form.vectors - 1 ? last : LANES;
+            if (store)
+                flow_store(flow, v * LANES, sums[i][v], remaining);
+            else
+                sums[i][v] += flow_load(flow, v * LANES, remaining);
+        }
+        flow = flow_from(flow, stride);
+    }
+}
+
+INLINE void meet_sheet(Sums sums, Sheet sheet, int64_t rows, int64_t last, Form form, bool store)
+{
+    if (sheet.flow.bf16)
+        meet(sums, (Flow){sheet.flow.data, true}, sheet.stride, rows, last, form, store);
+    else
+        meet(sums, (Flow){sheet.flow.data, false}, sheet.stride, rows, last, form, store);
+}
+
+/* Each sum runs from zero in order of depth, and only then joins the addend. A block that reaches
+ * past the last row computes that one again. The last vector has `last` columns. */
+INLINE void multiply_block(const Product *product, int64_t row, int64_t column, int64_t last,
+                           Form form)
+{
+    if (product->fetch)
+        fetch_some(product->fetch);
+    const Factor a = product->a;
+    int64_t rows = product->rows - row;
+    const float *a_rows[BLOCK_ROWS];
+    Sums sums;
+    UNROLL
+    for (int i = 0; i < form.rows; i++) {
+        int64_t at = row + smaller(i, rows - 1);
+        a_rows[i] = a.data + (form.tables ? a.row_offsets[at] : at * a.row_stride);
+        UNROLL
+        for (int v = 0; v < form.vectors; v++)
+            sums[i][v] = vector_of(0);
+    }
+    const float *b = product->b.data + column;
+    const int64_t depth = product->depth;
+    const int64_t stride = product->b.stride;
+    for (int64_t k = 0; k < depth; k++) {
+        int64_t offset = form.tables ? a.depth_offsets[k] : k * a.depth_stride;
+        Vector b_row[BLOCK_VECTORS];
+        UNROLL
+        for (int v = 0; v < form.vectors; v++)
+            b_row[v] = load_b(b + k * stride, v, last, form);
+        UNROLL
+        for (int i = 0; i < form.rows; i++) {
+            UNROLL
+            for (int v = 0; v < form.vectors; v++)
+                sums[i][v] = add_product(sums[i][v], a_rows[i] + offset, b_row[v], form.pairs);
+        }
+    }
+    if (product->addend.flow.data)
+        meet_sheet(sums, sheet_from(product->addend, row, column), rows, last, form, false);
+    meet_sheet(sums, sheet_from(product->result, row, column), rows, last, form, true);
+}
+
+INLINE void multiply_panel(const Product *product, int64_t column, int64_t last, Form form)
 {
     int64_t row = 0;
     int64_t rows = product->rows;
-    for (; rows - row >= 2 * BLOCK_ROWS - 1 || rows - row == BLOCK_ROWS; row += BLOCK_ROWS)
-        multiply_block(product, row, column, BLOCK_ROWS, vectors, columns, tables);
-    for (; rows - row >= 9 || rows - row == 5; row += 5)
-        multiply_block(product, row, column, 5, vectors, columns, tables);
-    for (; rows - row >= 4; row += 4)
-        multiply_block(product, row, column, 4, vectors, columns, tables);
-    if (rows - row == 3)
-        multiply_block(product, row, column, 3, vectors, columns, tables);
-    else
-        for (; row < rows; row++)
-            multiply_block(product, row, column, 1, vectors, columns, tables);
+    form.rows = BLOCK_ROWS;
+    for (; rows - row > SHORT_BLOCK_ROWS && (rows - row + 1) / 2 != SHORT_BLOCK_ROWS;
+         row += BLOCK_ROWS)
+        multiply_block(product, row, column, last, form);
+    form.rows = SHORT_BLOCK_ROWS;
+    for (; row < rows; row += SHORT_BLOCK_ROWS)
+        multiply_block(product, row, column, last, form);
 }
 
-INLINE void multiply(const Product *shared, bool tables)
+INLINE void multiply(const Product *product, bool tables, bool pairs)
 {
-    const Product product = *shared; /* a copy, which the compiler knows that no store changes */
-    int64_t column = 0;
-    for (; column + PANEL <= product.columns; column += PANEL)
-        multiply_panel(&product, column, 2, PANEL, tables);
-    for (; column < product.columns; column += LANES)
-        multiply_panel(&product, column, 1, product.columns - column, tables);
+    for (int64_t column = 0, width; column < product->columns; column += width) {
+        int64_t left = product->columns - column;
+        width = LANES == 16 ? smaller(left, panel_width(left)) : left < PANEL ? LANES : PANEL;
+        int64_t last = (smaller(width, left) - 1) % LANES + 1;
+        if (width <= LANES)
+            multiply_panel(product, column, last, (Form){0, 1, true, tables, pairs});
+        else if (width <= 2 * LANES)
+            multiply_panel(product, column, last, (Form){0, 2, LANES == 16, tables, pairs});
+#if BLOCK_VECTORS > 2
+        else if (width <= 3 * LANES)
+            multiply_panel(product, column, last, (Form){0, 3, true, tables, pairs});
+        else
+            multiply_panel(product, column, last, (Form){0, 4, true, tables, pairs});
+#endif
+    }
 }
 
-void matrix_multiply(const Product *product)
+/* Apart, since compilers are slow on one large function. */
+#define MULTIPLY(name, tables, pairs)                                  \
+    __attribute__((noinline)) static void name(const Product *product) \
+    {                                                                  \
+        multiply(product, tables, pairs);                              \
+    }
+MULTIPLY(multiply_floats, false, false)
+MULTIPLY(multiply_floats_by_tables, true, false)
+MULTIPLY(multiply_pairs, false, true)
+MULTIPLY(multiply_pairs_by_tables, true, true)
+
+void matrix_multiply(const Product *given)
 {
-    if (product->a.row_offsets)
-        multiply(product, true);
+    Product product = *given;
+    if (product.add)
+        product.addend = sheet_of(product.y);
+    if (!product.result.flow.data)
+        product.result = sheet_of(product.y);
+    if (NATIVE_BF16 && product.pairs)
+        (product.a.row_offsets ? multiply_pairs_by_tables : multiply_pairs)(&product);
     else
-        multiply(product, false);
+        (product.a.row_offsets ? multiply_floats_by_tables : multiply_floats)(&product);
 }

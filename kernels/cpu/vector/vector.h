@@ -133,6 +133,18 @@ INLINE void store_part(float *to, Vector value, int64_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
 }
 
+/* Of each 16 bytes of a and b: the first, or with `high` the second, halves' lanes in turn. */
+INLINE Vector zip_lanes(Vector a, Vector b, bool high)
+{
+    return high ? _mm512_unpackhi_ps(a, b) : _mm512_unpacklo_ps(a, b);
+}
+
+/* The even, or the odd, pieces of 16 bytes of a and then of b. */
+INLINE Vector unzip_pieces(Vector a, Vector b, bool odd)
+{
+    return odd ? _mm512_shuffle_f32x4(a, b, 0xdd) : _mm512_shuffle_f32x4(a, b, 0x88);
+}
+
 #elif LANES == 8
 
 INLINE Vector vector_fma(Vector a, Vector b, Vector c)
@@ -180,6 +192,16 @@ INLINE Vector load_part(const float *from, int64_t count)
 INLINE void store_part(float *to, Vector value, int64_t count)
 {
     _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+}
+
+INLINE Vector zip_lanes(Vector a, Vector b, bool high)
+{
+    return high ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);
+}
+
+INLINE Vector unzip_pieces(Vector a, Vector b, bool odd)
+{
+    return odd ? _mm256_permute2f128_ps(a, b, 0x31) : _mm256_permute2f128_ps(a, b, 0x20);
 }
 
 #else
@@ -244,6 +266,16 @@ INLINE void store_part(float *to, Vector value, int64_t count)
 {
     for (int i = 0; i < count; i++)
         to[i] = value[i];
+}
+
+INLINE Vector zip_lanes(Vector a, Vector b, bool high)
+{
+    return high ? (Vector){a[2], b[2], a[3], b[3]} : (Vector){a[0], b[0], a[1], b[1]};
+}
+
+INLINE Vector unzip_pieces(Vector a, Vector b, bool odd)
+{
+    return odd ? b : a;
 }
 
 #endif
@@ -322,6 +354,32 @@ INLINE void bytes_store(uint8_t *to, Integers value, int64_t remaining)
             to[i] = (uint8_t)value[i];
     } else {
         memcpy(to, &narrow, LANES);
+    }
+}
+
+/* Of a square, in registers: first its blocks of four by four, and then those as wholes. */
+INLINE void vectors_transpose(Vector rows[LANES])
+{
+    UNROLL
+    for (int i = 0; i < LANES; i += 4) {
+        Vector *four = rows + i;
+        Vector even[2] = {zip_lanes(four[0], four[2], false), zip_lanes(four[0], four[2], true)};
+        Vector odd[2] = {zip_lanes(four[1], four[3], false), zip_lanes(four[1], four[3], true)};
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            four[j] = zip_lanes(even[j / 2], odd[j / 2], j % 2);
+    }
+    UNROLL
+    for (int stage = 1; stage <= LANES / 8; stage++) {
+        const int step = 4 * stage;
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            if (i & step)
+                continue;
+            Vector first = rows[i];
+            rows[i] = unzip_pieces(first, rows[i + step], false);
+            rows[i + step] = unzip_pieces(first, rows[i + step], true);
+        }
     }
 }
 

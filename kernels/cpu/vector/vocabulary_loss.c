@@ -35,7 +35,7 @@ static Vocabulary vocabulary_of(const Call *call, void *memory)
     plan.sources = SCRATCH_NEW(&scratch, int64_t, plan.most_rows);
     plan.x = matrix_new(&scratch, plan.most_rows, plan.channels);
     plan.logits = matrix_new(&scratch, plan.most_rows, plan.words);
-    plan.space = packed_space_new(&scratch, larger(plan.most_rows, plan.words));
+    plan.space = packed_space_new(&scratch);
     plan.scratch_bytes = scratch.bytes;
     return plan;
 }
@@ -47,7 +47,7 @@ static int64_t vocabulary_scratch_bytes(const Call *call)
 
 static Operand operand_of(Matrix matrix, bool transposed)
 {
-    return (Operand){flow_of_floats(matrix.data), matrix.stride, transposed};
+    return (Operand){sheet_of(matrix), transposed};
 }
 
 static void add_row(float *to, const float *from, int64_t count)
@@ -87,19 +87,21 @@ static void run_tile(double *metrics, const Vocabulary *plan, bool first)
     for (int64_t i = 0; i < plan->rows; i++)
         flow_copy(flow_of_floats(matrix_at(plan->x, i, 0)),
                   flow_from(flow_of(&call->in[0]), plan->sources[i] * channels), channels);
-    packed_multiply(&(PackedProduct){plan->logits, operand_of(plan->x, false),
+    packed_multiply(&(PackedProduct){sheet_of(plan->logits), operand_of(plan->x, false),
                                      operand_of(table, true), .rows = plan->rows,
                                      .columns = plan->words, .depth = channels},
                     plan->space);
     add_losses(metrics, plan);
     if (dtable.data)
-        packed_multiply(&(PackedProduct){dtable, operand_of(plan->logits, true),
-                                         operand_of(plan->x, false), .rows = plan->words,
-                                         .columns = channels, .depth = plan->rows, .add = !first},
-                        plan->space);
+        packed_multiply(
+            &(PackedProduct){sheet_of(dtable), operand_of(plan->logits, true),
+                             operand_of(plan->x, false), .rows = plan->words, .columns = channels,
+                             .depth = plan->rows,
+                             .addend = {flow_of_floats(first ? NULL : dtable.data), channels}},
+            plan->space);
     if (!dx.data)
         return;
-    packed_multiply(&(PackedProduct){plan->x, operand_of(plan->logits, false),
+    packed_multiply(&(PackedProduct){sheet_of(plan->x), operand_of(plan->logits, false),
                                      operand_of(table, false), .rows = plan->rows,
                                      .columns = channels, .depth = plan->words},
                     plan->space);

@@ -1,0 +1,68 @@
+/* Lays out the factors of matrix_multiply, as floats or as pairs of bf16. A pair takes the place of
+ * a float, with the earlier in depth in its low half. An odd depth ends with a zero. */
+#pragma once
+
+#include "kernels/cpu/vector/matrix.h"
+
+/* The depth that matrix_multiply sees. */
+INLINE int64_t packed_depth(int64_t depth, bool pairs)
+{
+    return pairs ? (depth + 1) / 2 : depth;
+}
+
+/* Rounds both, and pairs them lane by lane. */
+INLINE Vector pairs_of(Vector low, Vector high)
+{
+#if NATIVE_BF16
+    Integers order = lane_numbers() * 0x10001 + (16 << 16);
+    return (Vector)_mm512_permutexvar_epi16((__m512i)order,
+                                            (__m512i)_mm512_cvtne2ps_pbh(high, low));
+#else
+    return (Vector)((Words)round_to_bf16(low) | (Words)round_to_bf16(high) << 16);
+#endif
+}
+
+/* Pairs the elements from `at` with those `stride` further on. */
+INLINE Vector pairs_load_down(Flow flow, int64_t at, int64_t stride, int64_t remaining)
+{
+    if (!flow.bf16)
+        return pairs_of(flow_load(flow, at, remaining), flow_load(flow, at + stride, remaining));
+    return (Vector)((Words)shorts_load((const uint16_t *)flow.data + at, remaining) |
+                    (Words)flow_load(flow, at + stride, remaining));
+}
+
+/* Up to 2 * LANES consecutive elements. */
+INLINE Vector pairs_load_along(Flow flow, int64_t at, int64_t remaining)
+{
+#if NATIVE_BF16
+    if (flow.bf16 && remaining >= 2 * LANES)
+        return (Vector)_mm512_loadu_si512((const uint16_t *)flow.data + at);
+    if (flow.bf16)
+        return (Vector)_mm512_maskz_loadu_epi16((1U << remaining) - 1,
+                                                (const uint16_t *)flow.data + at);
+    Vector high = remaining > LANES ? flow_load(flow, at + LANES, remaining - LANES) : vector_of(0);
+    return (Vector)_mm512_cvtne2ps_pbh(high, flow_load(flow, at, remaining));
+#else
+    uint16_t elements[2 * LANES] = {0};
+    flow_copy((Flow){elements, true}, flow_from(flow, at), smaller(remaining, 2 * LANES));
+    Vector pairs;
+    memcpy(&pairs, elements, sizeof pairs);
+    return pairs;
+#endif
+}
+
+#define pack_down PER_ISA(pack_down)
+#define pack_along PER_ISA(pack_along)
+#define pack_turned PER_ISA(pack_turned)
+
+/* These take f32 or bf16, and `pairs` only with NATIVE_BF16. They write whole vectors, with zeros
+ * past the end of a row, so the stride of `to` must leave room for them. */
+
+/* From [depth, count] to [packed depth, count]. */
+void pack_down(Matrix to, Sheet from, int64_t depth, int64_t count, bool pairs);
+
+/* From [count, depth] to [count, packed depth]. */
+void pack_along(Matrix to, Sheet from, int64_t depth, int64_t count, bool pairs);
+
+/* From [count, depth] to [packed depth, count]. */
+void pack_turned(Matrix to, Sheet from, int64_t depth, int64_t count, bool pairs);
