@@ -94,3 +94,18 @@ BatchLayout batch_layout_at(const SampleFormat *format, int64_t samples, Capacit
         shape_text_parts(layout.shape, &format->text, samples, capacity);
     return layout;
 }
+
+Occupancy batch_occupancy(const BatchLayout *layout, const void *batch, Capacity capacity)
+{
+    const int32_t *spans = (const void *)((const char *)batch + layout->offset[BATCH_SPANS]);
+    const int32_t *labels = (const void *)((const char *)batch + layout->offset[BATCH_TARGETS]);
+    Occupancy occupancy = {0};
+    for (int64_t n = 0; n < layout->shape[BATCH_SPANS].dims[0]; n++) {
+        int64_t length = spans[2 * n + 1];
+        occupancy.tokens += length;
+        occupancy.pairs += length * length;
+    }
+    for (int64_t i = 0; i < capacity.targets; i++)
+        occupancy.targets += labels[i] != NO_TARGET;
+    return occupancy;
+}

@@ -94,3 +94,12 @@ int ladder_rung(const Ladder *ladder, int64_t tokens);
 BatchLayout batch_layout(const SampleFormat *format, int64_t samples);
 /* Of any rung: it uses the start of each part, so the offsets and the size are the top's. */
 BatchLayout batch_layout_at(const SampleFormat *format, int64_t samples, Capacity capacity);
+
+/* How much of its capacity a shard of text uses. */
+typedef struct Occupancy {
+    int64_t tokens;
+    int64_t pairs; /* of tokens in one sample: the sum of the squared lengths */
+    int64_t targets;
+} Occupancy;
+
+Occupancy batch_occupancy(const BatchLayout *layout, const void *batch, Capacity capacity);

@@ -26,6 +26,7 @@ typedef enum Option {
     OPTION_ONLY,
     OPTION_TIMEOUT,
     OPTION_TRACE,
+    OPTION_PROFILE,
     OPTION_PART,
     OPTION_LINK,
     OPTION_SECONDS,

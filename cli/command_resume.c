@@ -20,15 +20,16 @@ static int perform(const Arguments *arguments)
 
 const Command resume_command = {
     .name = "resume",
-    .usage = "DIR [KEY=VALUE...] [--out NEW] [--steps N] [--trace]",
+    .usage = "DIR [KEY=VALUE...] [--out NEW] [--steps N] [--trace] [--profile]",
     .summary = "Continues a run from its newest good checkpoint, or a sweep.",
     .details = "Any `parallel` settings give the weights of the unbroken run. A change that would\n"
                "alter them is refused.\n\n"
                "  --out NEW   go on in a new folder, where train.duration may be longer\n"
                "  --steps N   pause after step N, with a checkpoint and a validation\n"
-               "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n",
+               "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
+               "  --profile   time each operator beside its floor, and write profile.json\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE),
+    .options = BIT(OPTION_OUT) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) | BIT(OPTION_PROFILE),
     .perform = perform,
 };

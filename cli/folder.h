@@ -16,6 +16,7 @@ enum { FOLDER_FORMAT = 1 };
 #define FILE_BEST_SCORE "best.json"
 #define FILE_PARENT "parent.json"
 #define FILE_TRAIL "steps.bin"
+#define FILE_PROFILE "profile.json"
 #define FILE_TRACE "trace.json"
 #define FILE_CHECKPOINTS "checkpoints"
 #define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */

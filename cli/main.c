@@ -36,6 +36,7 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_ONLY, "only", required_argument),
     OPTION(OPTION_TIMEOUT, "timeout", required_argument),
     OPTION(OPTION_TRACE, "trace", no_argument),
+    OPTION(OPTION_PROFILE, "profile", no_argument),
     OPTION(OPTION_PART, "part", required_argument),
     OPTION(OPTION_LINK, "link", required_argument),
     OPTION(OPTION_SECONDS, "seconds", required_argument),

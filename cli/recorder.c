@@ -4,6 +4,7 @@
 #include "cli/checkpoints.h"
 #include "cli/language_files.h"
 #include "cli/output.h"
+#include "cli/profile.h"
 #include "cli/score.h"
 #include "cli/timing.h"
 #include "cli/trail.h"
@@ -184,6 +185,25 @@ static void traced(void *context, const Lap *laps, int64_t count)
         progress_say(&recorder->progress, "warning: %s", err.message);
 }
 
+/* Nor here. */
+static void profiled(void *context, const Profile *profile)
+{
+    Recorder *recorder = context;
+    if (!profile->steps) {
+        progress_say(&recorder->progress, "warning: the run ended too soon for a profile");
+        return;
+    }
+    json_t *json = profile_json(profile, recorder->job);
+    Error err;
+    if (folder_write_json(&recorder->folder, FILE_PROFILE, json_incref(json), &err))
+        progress_say(&recorder->progress, "profile  %s/%s has every row", recorder->folder.path,
+                     FILE_PROFILE);
+    else
+        progress_say(&recorder->progress, "warning: %s", err.message);
+    profile_print(json);
+    json_decref(json);
+}
+
 static bool beats_best(const Recorder *recorder, const Score *score)
 {
     bool by_loss = recorder->job->recipe.train.best_by == BEST_BY_LOSS;
@@ -283,7 +303,8 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 
 Observer recorder_observer(Recorder *recorder)
 {
-    return (Observer){.context = recorder, began, stepped, timed, checkpoint, validated, traced};
+    return (Observer){
+        .context = recorder, began, stepped, timed, checkpoint, validated, traced, profiled};
 }
 
 void recorder_free(Recorder *recorder)

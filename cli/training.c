@@ -176,6 +176,7 @@ static bool follow(Session *session, Error *err)
 bool training_run(Session *session, Destination destination, Error *err)
 {
     session->job.tracing = session->arguments->option[OPTION_TRACE] != NULL;
+    session->job.profiling = session->arguments->option[OPTION_PROFILE] != NULL;
     if (!option_count(&session->job.pause_step, session->arguments, OPTION_STEPS, INT32_MAX, err))
         return false;
     Training training = {session, .recorder = {.job = &session->job}};

@@ -31,6 +31,7 @@ typedef struct Call {
     Tensor in[MAX_INPUTS];
     Tensor out[MAX_OUTPUTS];
     bool tf32; /* lets a convolution or product round its f32 inputs to 10 fraction bits */
+    int node;  /* for a profile: its place in a graph, from 1; or 0 */
 } Call;
 
 /* Asked again and again while a device is waited for, so that a wait on a dead peer ends. */

@@ -95,6 +95,13 @@ double graph_flops(const Graph *graph, Range nodes)
     return flops;
 }
 
+double node_needed_flops(const Node *node, const Occupancy *occupancy)
+{
+    if (node->op->needed_flops)
+        return node->op->needed_flops(node, occupancy);
+    return node->op->flops ? node->op->flops(node) : 0;
+}
+
 static Tensor tensor_of(const Value *value, void *const regions[REGION_COUNT])
 {
     if (!value)
@@ -113,6 +120,7 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
         call->kernel = node->op->kernel;
         call->parameters = node->parameters;
         call->tf32 = graph->tf32;
+        call->node = (int)n + 1;
         for (int i = 0; i < MAX_INPUTS; i++)
             call->in[i] = tensor_of(node->in[i], regions);
         for (int i = 0; i < MAX_OUTPUTS; i++)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/batch.h"
 #include "kernels/backend.h"
 
 typedef struct Graph Graph;
@@ -51,6 +52,8 @@ typedef struct Op {
     bool (*absorb)(Node *node, const Node *next);
     /* Of products alone, as FLOPs are usually quoted. NULL for none. */
     double (*flops)(const Node *node);
+    /* The same for one shard of text, where that decides how much can be skipped. Else NULL. */
+    double (*needed_flops)(const Node *node, const Occupancy *occupancy);
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
@@ -111,6 +114,7 @@ void graph_infer(Graph *graph, Node *node);
 void graph_compact(Graph *graph);
 
 double graph_flops(const Graph *graph, Range nodes);
+double node_needed_flops(const Node *node, const Occupancy *occupancy);
 
 /* The calls for a run of nodes, given each region's device address. `calls` has room for one per
  * node. Returns how many there are. */

@@ -44,6 +44,7 @@ typedef struct Job {
     bool planning;                         /* for any machine, not to run on this one */
     bool predicting;                       /* with trained weights, on one device */
     bool tracing;                          /* keeps a timeline of the steps */
+    bool profiling;                        /* times each call of a step */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*report_damage)(const char *message);
     void (*report_work)(const char *message);

@@ -51,16 +51,17 @@ static bool upload_block(Rank *rank, int block, const void *contents, Error *err
                                  block_bytes(rank->job, block, rank->training), err);
 }
 
-/* The graph's nodes, and then `last` if given. */
-static bool compile_nodes(Program **program, Rank *rank, const Graph *graph, Range nodes,
+/* The nodes of one of `graphs`, and then `last` if given. */
+static bool compile_nodes(Routine *routine, Rank *rank, Graph *const *graphs, int rung, Range nodes,
                           const Call *last, Error *err)
 {
+    Profiler *profiler = graphs == rank->job->model.training ? rank->profiler : NULL;
     Arena scratch = {0};
     Call *calls = ARENA_NEW(&scratch, Call, nodes.count + 1);
-    int count = graph_calls(calls, graph, nodes, rank->blocks);
+    int count = graph_calls(calls, graphs[rung], nodes, rank->blocks);
     if (last)
         calls[count++] = *last;
-    bool compiled = rank->backend->compile(program, rank->device, calls, count, err);
+    bool compiled = routine_compile(routine, profiler, rank->device, rung, calls, count, err);
     arena_free(&scratch);
     return compiled;
 }
@@ -70,8 +71,8 @@ static bool prepare_evaluation(Rank *rank, Error *err)
     const Model *model = &rank->job->model;
     Call tally = update_tally_call(&rank->memory, model->scores);
     for (int rung = 0; rung < model->ladder.count; rung++) {
-        const Graph *graph = model->evaluation[rung];
-        if (!compile_nodes(&rank->evaluation[rung], rank, graph, (Range){0, graph->node_count},
+        Range nodes = {0, model->evaluation[rung]->node_count};
+        if (!compile_nodes(&rank->evaluation[rung], rank, model->evaluation, rung, nodes,
                            rank->job->predicting ? NULL : &tally, err))
             return false;
     }
@@ -90,12 +91,13 @@ static bool prepare_pass(Rank *rank, Error *err)
         struct BucketPrograms *programs = &rank->buckets[b];
         programs->chunks = buckets[b].chunks;
         for (int rung = 0; rung < model->ladder.count; rung++)
-            if (!compile_nodes(&programs->pass[rung], rank, model->training[rung], buckets[b].nodes,
+            if (!compile_nodes(&programs->pass[rung], rank, model->training, rung, buckets[b].nodes,
                                b == rank->bucket_count - 1 ? &tally : NULL, err))
                 return false;
         for (int first = 0; first < 2; first++) {
             Call call = update_accumulate_call(&rank->memory, model, programs->chunks, first);
-            if (!rank->backend->compile(&programs->accumulate[first], rank->device, &call, 1, err))
+            if (!routine_compile(&programs->accumulate[first], rank->profiler, rank->device, 0,
+                                 &call, 1, err))
                 return false;
         }
     }
@@ -118,8 +120,8 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
     rank->phase_count = update_phases(phases, &job->optimizer, &rank->memory, rank->own_chunks);
     for (int i = 0; i < rank->phase_count; i++) {
         rank->phases[i].squares_per_chunk = phases[i].squares_per_chunk;
-        if (!rank->backend->compile(&rank->phases[i].program, rank->device, phases[i].calls,
-                                    phases[i].count, err))
+        if (!routine_compile(&rank->phases[i].routine, rank->profiler, rank->device, 0,
+                             phases[i].calls, phases[i].count, err))
             return false;
     }
     return true;
@@ -161,6 +163,8 @@ bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err
     *rank = (Rank){job, team, placement->backend, .training = training,
                    .own_chunks = {team->rank * slice, slice}};
     team_note(team, ACTIVITY_EXCUSED);
+    if (job->profiling && !profiler_new(&rank->profiler, &rank->arena, job, team, err))
+        return false;
     Device *device;
     if (!rank->backend->open(&device, placement_ordinal(placement, team), err))
         return false;

@@ -5,7 +5,7 @@
 #include "data/loader.h"
 #include "parallel/blocks.h"
 #include "parallel/buckets.h"
-#include "parallel/stopwatch.h"
+#include "parallel/profiler.h"
 
 typedef struct Rank {
     const Job *job;
@@ -14,8 +14,9 @@ typedef struct Rank {
     Device *device;
     Link *link;
     Arena arena;
-    Stopwatch *watch; /* if training */
-    int64_t step;     /* the one being queued */
+    Stopwatch *watch;   /* if training */
+    Profiler *profiler; /* if profiling */
+    int64_t step;       /* the one being queued */
 
     bool training;
     void *blocks[BLOCK_COUNT];
@@ -24,15 +25,15 @@ typedef struct Rank {
     Counts counts; /* of the shards fed since the tally was cleared */
     int rung;      /* of the shard fed last */
 
-    Program *evaluation[MAX_RUNGS];
+    Routine evaluation[MAX_RUNGS];
     struct BucketPrograms {
         Range chunks;
-        Program *pass[MAX_RUNGS];
-        Program *accumulate[2]; /* by whether it is the step's first shard */
+        Routine pass[MAX_RUNGS];
+        Routine accumulate[2]; /* by whether it is the step's first shard */
     } buckets[MAX_BUCKETS];
     int bucket_count;
     struct {
-        Program *program;
+        Routine routine;
         int squares_per_chunk;
     } phases[MAX_PHASES];
     int phase_count;

@@ -20,7 +20,7 @@ static bool visit_shards(Rank *rank, Split split, bool (*after)(Rank *, void *, 
     bool visited = true;
     for (int64_t i = 0; visited && i < plan.shards.count; i++)
         visited = rank_feed_shard(rank, loader, err) &&
-                  rank->backend->run(rank->device, rank->evaluation[rank->rung], err) &&
+                  routine_run(&rank->evaluation[rank->rung], NULL, rank->device, err) &&
                   after(rank, context, err);
     loader_free(loader);
     return visited;
@@ -112,7 +112,7 @@ bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, E
         return fail_memory(err, "no memory for a prompt");
     prompt_fill(batch, &model->format, tokens, row);
     bool predicted = rank_upload_shard(rank, batch, err) &&
-                     rank->backend->run(rank->device, rank->evaluation[rank->rung], err) &&
+                     routine_run(&rank->evaluation[rank->rung], NULL, rank->device, err) &&
                      rank->backend->download(rank->device, logits, rank->memory.measures,
                                              model->scores * sizeof *logits, err);
     free(batch);

@@ -16,9 +16,9 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
     return loader_new(loader, job->dataset, plan, err);
 }
 
-static bool run(Rank *rank, Program *program, Error *err)
+static bool run(Rank *rank, const Routine *routine, Error *err)
 {
-    return rank->backend->run(rank->device, program, err);
+    return routine_run(routine, rank->profiler, rank->device, err);
 }
 
 bool rank_upload_shard(Rank *rank, const void *batch, Error *err)
@@ -28,6 +28,7 @@ bool rank_upload_shard(Rank *rank, const void *batch, Error *err)
     rank->counts.damaged += place->damaged;
     rank->counts.tokens += place->tokens;
     rank->rung = (int)place->rung;
+    profiler_see_shard(rank->profiler, batch);
     return rank->backend->upload(rank->device, rank->blocks[REGION_BATCH], batch, layout->bytes,
                                  err);
 }
@@ -98,8 +99,8 @@ static bool compute_shard(Rank *rank, bool is_first, bool is_last, Error *err)
     bool sends = is_last && rank->link->transport->overlaps;
     for (int b = 0; b < rank->bucket_count; b++) {
         const struct BucketPrograms *bucket = &rank->buckets[b];
-        if (!run(rank, bucket->pass[rank->rung], err) ||
-            !run(rank, bucket->accumulate[is_first], err) ||
+        if (!run(rank, &bucket->pass[rank->rung], err) ||
+            !run(rank, &bucket->accumulate[is_first], err) ||
             (sends && !reduce_bucket(rank, bucket, err)))
             return false;
     }
@@ -114,9 +115,11 @@ static bool sum_over_ranks(Rank *rank, Error *err)
     int64_t measures = rank->job->model.measures;
     if (link->transport->overlaps)
         return spend_with_others(rank, TIME_COMMUNICATION, err) &&
-               link->transport->join(link, err) && rank_sum_tally(rank, measures, err);
+               profiler_begin_reduction(rank->profiler, err) && link->transport->join(link, err) &&
+               rank_sum_tally(rank, measures, err);
     return spend_with_others(rank, TIME_WAITING, err) && rank_sum_tally(rank, measures, err) &&
            spend_with_others(rank, TIME_COMMUNICATION, err) &&
+           profiler_begin_reduction(rank->profiler, err) &&
            reduce_bucket(rank, &rank->buckets[0], err);
 }
 
@@ -153,7 +156,7 @@ static bool update(Rank *rank, Error *err)
         return false;
     for (int i = 0; i < rank->phase_count; i++) {
         int squares = rank->phases[i].squares_per_chunk;
-        if (!run(rank, rank->phases[i].program, err) ||
+        if (!run(rank, &rank->phases[i].routine, err) ||
             (squares && !share_squares(rank, squares, err)))
             return false;
     }

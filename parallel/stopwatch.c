@@ -14,14 +14,19 @@ struct Stopwatch {
         Stamp *stamp;
         TimeUse use;
         int64_t step;
+        int account;
+        bool continues; /* the lap before it, under another account */
     } switches[STAMPS];
     int64_t made, passed; /* switches; one is passed once the lap that it begins is counted */
 
     int64_t now; /* in nanoseconds */
     Times steps[MAIL_SLOTS];
     Times total;
+    double *accounts; /* NULL unless profiling */
+    int64_t first_accounted_step;
 
     int64_t lap_capacity; /* 0 unless tracing */
+    int64_t lap_count;
     Lap *laps;
     char *gathered;  /* a slice for each rank, on the host */
     void *exchanged; /* the same on the device */
@@ -51,30 +56,65 @@ static bool count_oldest_lap(Stopwatch *watch, Error *err)
         return false;
     if (from->use != TIME_BETWEEN_STEPS)
         watch->steps[from->step % MAIL_SLOTS].seconds[from->use] += seconds;
+    if (from->use != TIME_BETWEEN_STEPS && watch->accounts &&
+        from->step >= watch->first_accounted_step)
+        watch->accounts[from->account] += seconds;
     int64_t nanoseconds = llround(seconds * 1e9);
-    if (watch->lap_capacity)
-        watch->laps[watch->passed % watch->lap_capacity] =
+    if (watch->lap_capacity && from->continues)
+        watch->laps[(watch->lap_count - 1) % watch->lap_capacity].nanoseconds += nanoseconds;
+    else if (watch->lap_capacity)
+        watch->laps[watch->lap_count++ % watch->lap_capacity] =
             (Lap){watch->now, nanoseconds, from->use, from->step};
     watch->now += nanoseconds;
     watch->passed++;
     return true;
 }
 
-bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err)
+static bool make_switch(Stopwatch *watch, struct Switch wanted, const char *name, Error *err)
 {
     if (watch->made - watch->passed == STAMPS && !count_oldest_lap(watch, err))
         return false;
     struct Switch *next = &watch->switches[watch->made++ % STAMPS];
-    next->use = use;
-    next->step = step;
+    wanted.stamp = next->stamp;
+    *next = wanted;
     Device *device = watch->link->device;
-    return device->backend->stamp(device, next->stamp,
-                                  use == TIME_BETWEEN_STEPS ? NULL : time_use_names[use], err);
+    return device->backend->stamp(device, next->stamp, name, err);
+}
+
+bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err)
+{
+    return make_switch(watch, (struct Switch){.use = use, .step = step, .account = (int)use},
+                       use == TIME_BETWEEN_STEPS ? NULL : time_use_names[use], err);
+}
+
+static struct Switch *latest_switch(Stopwatch *watch)
+{
+    return &watch->switches[(watch->made - 1) % STAMPS];
+}
+
+void stopwatch_keep_accounts(Stopwatch *watch, double *accounts, int64_t first_step)
+{
+    watch->accounts = accounts;
+    watch->first_accounted_step = first_step;
+}
+
+bool stopwatch_charge(Stopwatch *watch, int account, const char *name, Error *err)
+{
+    struct Switch charged = *latest_switch(watch);
+    charged.account = account;
+    charged.continues = true;
+    return make_switch(watch, charged, name, err);
+}
+
+bool stopwatch_end_charge(Stopwatch *watch, Error *err)
+{
+    TimeUse use = latest_switch(watch)->use;
+    return stopwatch_charge(watch, (int)use, time_use_names[use], err);
 }
 
 bool stopwatch_pause(Stopwatch *watch, Error *err)
 {
-    struct Switch *latest = &watch->switches[(watch->made - 1) % STAMPS];
+    struct Switch *latest = latest_switch(watch);
     latest->use = TIME_BETWEEN_STEPS;
     return stopwatch_switch(watch, latest->use, latest->step, err);
 }
@@ -91,8 +131,10 @@ bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err)
     return true;
 }
 
-static bool gather(Stopwatch *watch, const void *own, int64_t bytes, Error *err)
+bool stopwatch_gather(const void **each, Stopwatch *watch, const void *own, int64_t bytes,
+                      Error *err)
 {
+    *each = watch->gathered;
     Link *link = watch->link;
     const Backend *backend = link->device->backend;
     return backend->upload(link->device, (char *)watch->exchanged + link->team->rank * bytes, own,
@@ -119,15 +161,16 @@ Times times_mean(const Times *each, int devices)
 
 bool stopwatch_gather_times(Times *mean, Stopwatch *watch, Error *err)
 {
-    if (!gather(watch, &watch->total, sizeof(Times), err))
+    const void *each;
+    if (!stopwatch_gather(&each, watch, &watch->total, sizeof(Times), err))
         return false;
-    *mean = times_mean((const Times *)watch->gathered, watch->link->team->size);
+    *mean = times_mean(each, watch->link->team->size);
     return true;
 }
 
 bool stopwatch_gather_laps(const Lap **laps, int64_t *count, Stopwatch *watch, Error *err)
 {
-    *laps = (const Lap *)watch->gathered;
     *count = watch->lap_capacity;
-    return gather(watch, watch->laps, watch->lap_capacity * (int64_t)sizeof(Lap), err);
+    return stopwatch_gather((const void **)laps, watch, watch->laps,
+                            watch->lap_capacity * (int64_t)sizeof(Lap), err);
 }

@@ -37,7 +37,7 @@ enum { TRACE_LAPS = 1 << 17 }; /* of all devices together; the latest are kept *
 
 typedef struct Stopwatch Stopwatch;
 
-/* It lasts as long as `arena` and the link. All ranks call this and the last two together. */
+/* It lasts as long as `arena` and the link. All ranks call this and the last three together. */
 bool stopwatch_new(Stopwatch **watch, Arena *arena, Link *link, bool tracing, Error *err);
 
 /* Work that is queued from now on counts for `use`, in `step`. */
@@ -46,9 +46,19 @@ bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err);
 /* The same, where the step of the latest switch does not follow at once after all. */
 bool stopwatch_pause(Stopwatch *watch, Error *err);
 
+/* From `first_step` on, each moment of a step is also added to one of `accounts`: that of its use,
+ * unless it is charged to another. A charge lasts until it is ended, or until a switch. */
+void stopwatch_keep_accounts(Stopwatch *watch, double *accounts, int64_t first_step);
+bool stopwatch_charge(Stopwatch *watch, int account, const char *name, Error *err);
+bool stopwatch_end_charge(Stopwatch *watch, Error *err);
+
 /* This device's times in `step`, after a switch to a later one. Steps are read in order, and fewer
  * than MAIL_SLOTS late. */
 bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err);
+
+/* Lends each rank's `own` in turn, which is no larger than Times. */
+bool stopwatch_gather(const void **each, Stopwatch *watch, const void *own, int64_t bytes,
+                      Error *err);
 
 /* The mean over all devices of the steps that have been read. */
 bool stopwatch_gather_times(Times *mean, Stopwatch *watch, Error *err);

@@ -126,6 +126,19 @@ static bool report_laps(Loop *loop, Error *err)
     return true;
 }
 
+static bool report_profile(Loop *loop, Error *err)
+{
+    const Observer *observer = &loop->task->observer;
+    const Profile *profile;
+    if (!profiler_finish(&profile, loop->rank->profiler, loop->queued, err))
+        return false;
+    if (loop->snapshot) {
+        team_note(loop->rank->team, ACTIVITY_EXCUSED);
+        observer->profiled(observer->context, profile);
+    }
+    return true;
+}
+
 /* Queues steps until something else has to happen, and then reads all their results. */
 static bool run_steps(Loop *loop, Loader *loader, Error *err)
 {
@@ -177,7 +190,10 @@ static bool train_from(Loop *loop, Error *err)
     Loader *loader;
     if (!rank_new_loader(&loader, loop->rank, plan, err))
         return false;
-    bool trained = train(loop, loader, err) && (!job->tracing || report_laps(loop, err));
+    if (job->profiling)
+        profiler_begin(loop->rank->profiler, loop->rank->watch, loop->queued);
+    bool trained = train(loop, loader, err) && (!job->tracing || report_laps(loop, err)) &&
+                   (!job->profiling || report_profile(loop, err));
     loader_free(loader);
     if (trained && loop->snapshot)
         loop->task->stop_signal = stop_signal(loop);

@@ -19,6 +19,8 @@ typedef struct Observer {
     bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
     /* After the last step, if the job is tracing: `count` laps for each rank in turn. */
     void (*traced)(void *context, const Lap *laps, int64_t count);
+    /* Likewise, if it is profiling. */
+    void (*profiled)(void *context, const Profile *profile);
     /* The only one, if the job is predicting: asks what it likes of the loaded model. */
     bool (*consult)(void *context, Rank *rank, Error *err);
 } Observer;

@@ -12,7 +12,7 @@ static bool recall_command(Arguments *again, Arena *arena, const Arguments *argu
 {
     const char *folder = arguments->subject;
     if (arguments->option[OPTION_OUT] || arguments->option[OPTION_STEPS] ||
-        arguments->option[OPTION_TRACE])
+        arguments->option[OPTION_TRACE] || arguments->option[OPTION_PROFILE])
         return refuse(err, "%s is a sweep, which is resumed without options; or name one trial",
                       folder);
     Manifest manifest;

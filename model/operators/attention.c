@@ -44,6 +44,20 @@ static double gradient_flops(const Node *node)
     return 2 * flops(node);
 }
 
+static double needed_flops(const Node *node, const Occupancy *occupancy)
+{
+    const AttentionParameters *attention = node->parameters;
+    int64_t pairs =
+        attention->causal ? (occupancy->pairs + occupancy->tokens) / 2 : occupancy->pairs;
+    return 4 * (double)pairs * (double)width_of(node);
+}
+
+/* The scores that it computes again do not count. */
+static double needed_gradient_flops(const Node *node, const Occupancy *occupancy)
+{
+    return 2 * needed_flops(node, occupancy);
+}
+
 static ShortText describe(const Node *node)
 {
     const AttentionParameters *attention = node->parameters;
@@ -58,6 +72,7 @@ static const Op op_gradient = {
     .kernel = KERNEL_ATTENTION_GRADIENT,
     .infer = infer_gradient,
     .flops = gradient_flops,
+    .needed_flops = needed_gradient_flops,
 };
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
@@ -78,6 +93,7 @@ static const Op op_attention = {
     .infer = infer,
     .gradient = gradient,
     .flops = flops,
+    .needed_flops = needed_flops,
     .describe = describe,
     .narrow_inputs = BIT(Q) | BIT(K) | BIT(V),
 };

@@ -28,12 +28,18 @@ static double flops(const Node *node)
            (double)node->in[TABLE]->shape.dims[0];
 }
 
+static double needed_flops(const Node *node, const Occupancy *occupancy)
+{
+    return flops(node) / (double)node->in[X]->shape.dims[0] * (double)occupancy->targets;
+}
+
 static const Op op_vocabulary_loss = {
     .name = "vocabulary_loss",
     .kernel = KERNEL_VOCABULARY_LOSS,
     .infer = infer,
     .gradient = gradient,
     .flops = flops,
+    .needed_flops = needed_flops,
     .narrow_inputs = BIT(X),
     .optional_outputs = BIT(1 + X) | BIT(1 + TABLE) | BIT(1 + BIAS),
 };

@@ -7,6 +7,7 @@
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/program.h"
 #include "kernels/cuda/transfer.h"
+#include "kernels/traffic.h"
 #include "kernels/update.h"
 
 #include <inttypes.h>
@@ -211,38 +212,6 @@ bool wrap_gpu_start(Gpu *gpu, int ordinal, Error *err)
     blas.cublasLtMatmul = multiply;
     dnn.cudnnBackendExecute = execute;
     return real_gpu_start(gpu, ordinal, err);
-}
-
-static int64_t tensor_bytes(Tensor tensor)
-{
-    return tensor.data ? shape_bytes(tensor.shape) : 0;
-}
-
-static bool reads_output(const Call *call, int output)
-{
-    if (call->kernel == KERNEL_ACCUMULATE)
-        return !((const AccumulateParameters *)call->parameters)->overwrite;
-    return (call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW) &&
-           output != OPTIMIZER_WORKING;
-}
-
-/* Each input is read once and each output written once, but of a table only the rows in use. */
-static int64_t call_bytes(const Call *call)
-{
-    int64_t in[MAX_INPUTS];
-    int64_t out[MAX_OUTPUTS];
-    for (int i = 0; i < MAX_INPUTS; i++)
-        in[i] = tensor_bytes(call->in[i]);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
-        out[i] = tensor_bytes(call->out[i]) * (1 + reads_output(call, i));
-    if (call->kernel == KERNEL_GATHER)
-        in[0] = smaller(in[0], out[0]);
-    if (call->kernel == KERNEL_SCATTER && call->in[2].data == call->out[0].data)
-        in[2] = out[0] = smaller(in[0], out[0]);
-    int64_t bytes = 0;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        bytes += in[i] + (i < MAX_OUTPUTS ? out[i] : 0);
-    return bytes;
 }
 
 bool wrap_gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
