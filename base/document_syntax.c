@@ -1,4 +1,5 @@
 #include "base/document_syntax.h"
+#include "base/text_file.h"
 #include "base/words.h"
 
 #include <stdio.h>
@@ -48,7 +49,9 @@ static yaml_mark_t explain_bytes(Error *err, const yaml_parser_t *parser, const 
         mark.line += text[i] == '\n';
         mark.column = text[i] == '\n' ? 0 : mark.column + ((text[i] & 0xC0) != 0x80);
     }
-    if (strstr(parser->problem, "control"))
+    if (text_is_utf16((Bytes){text, size}))
+        error_set(err, ERROR_INPUT, "the text is UTF-16; save it as UTF-8");
+    else if (strstr(parser->problem, "control"))
         error_set(err, ERROR_INPUT, "the control character U+%04X is not allowed",
                   parser->problem_value);
     else

@@ -16,9 +16,11 @@ static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
     struct stat status;
     if (fstat(descriptor, &status) != 0)
         return refuse(err, "%s", strerror(errno));
+    if (S_ISDIR(status.st_mode))
+        return refuse(err, "it is a folder, not a file");
     if (!S_ISREG(status.st_mode))
-        return refuse(err, "it is %s, not a file",
-                      S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+        return refuse(err, "it is a pipe or a device, not a file; save its contents to a file, "
+                           "which can be read more than once");
     if (status.st_size == 0)
         return true;
     void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);

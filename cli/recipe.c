@@ -54,9 +54,10 @@ static bool read_file(Item **root, Link *link, Arena *arena, Error *err)
 {
     Place start = {.file = link->path, .layer = RECIPE_MAX_FILES - link->depth};
     MappedFile file;
-    if (!resolve(&link->real_path, arena, link->path, err) ||
+    if (!file_map(&file, link->path, err) || !resolve(&link->real_path, arena, link->path, err) ||
         !resolve(&start.folder, arena, dirname(arena_format(arena, "%s", link->path)), err) ||
-        !check_chain(link, arena, err) || !file_map(&file, link->path, err)) {
+        !check_chain(link, arena, err)) {
+        file_unmap(&file);
         if (link->mention)
             item_locate(err, link->mention, recipe_extends.key);
         return false;

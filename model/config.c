@@ -1,6 +1,6 @@
 #include "model/config.h"
 
-#include "base/files.h"
+#include "base/text_file.h"
 #include "model/signature.h"
 
 #include <errno.h>
@@ -116,18 +116,6 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
                            item->text, place.file);
 }
 
-static bool load(json_t **config, const char *path, Error *err)
-{
-    MappedFile file;
-    if (!file_map(&file, path, err))
-        return false;
-    json_error_t cause;
-    *config = json_loadb((const char *)file.bytes, file.size, 0, &cause);
-    file_unmap(&file);
-    return *config || refuse(err, "%s:%d:%d: not JSON in UTF-8 without a byte-order mark: %s", path,
-                             cause.line, cause.column, cause.text);
-}
-
 bool config_supply_type(Item *model, Arena *arena, Error *err)
 {
     const Item *weights = item_find(model, "weights");
@@ -139,7 +127,8 @@ bool config_supply_type(Item *model, Arena *arena, Error *err)
         return true;
     const char *path = find_beside(arena, &stated, FILE_CONFIG);
     json_t *config = NULL;
-    bool read = path ? load(&config, path, err) : config_check_weights(&stated, arena, err);
+    bool read = path ? text_file_read_object(&config, NULL, arena, path, err)
+                     : config_check_weights(&stated, arena, err);
     const char *name = json_string_value(json_object_get(config, "model_type"));
     if (name && words_include("roberta gpt2", name)) {
         /* In the lowest layer, so that a key of another family is an error and no leftover. */
@@ -162,7 +151,7 @@ bool config_inherit(ModelSettings *settings, Arena *arena, Error *err)
     if (!path)
         return true;
     json_t *config = NULL;
-    bool read = load(&config, path, err) &&
+    bool read = text_file_read_object(&config, NULL, arena, path, err) &&
                 (check_family(settings, config, arena, err) || fail_within(err, "%s", path));
     if (!read)
         settings_locate(err, &settings->origin, "weights");

@@ -1,5 +1,6 @@
 #include "model/signature.h"
 
+#include "base/text_file.h"
 #include "model/safetensors.h"
 
 #include <libgen.h>
@@ -103,11 +104,16 @@ static bool has_imagenet_head(const Safetensors *stored)
     return false;
 }
 
-static void read_foreign(Signature *signature, Arena *arena, const Safetensors *stored,
-                         const char *path)
+static bool read_foreign(Signature *signature, Arena *arena, const Safetensors *stored,
+                         const char *path, Error *err)
 {
     const char *folder = dirname(arena_format(arena, "%s", path));
-    json_t *config = json_load_file(arena_format(arena, "%s/config.json", folder), 0, NULL);
+    const char *beside = arena_format(arena, "%s/config.json", folder);
+    json_t *config = NULL;
+    if (access(beside, F_OK) == 0 && !text_file_read_object(&config, NULL, arena, beside, err)) {
+        error_append(err, "mend it, or state data.normalize");
+        return false;
+    }
     read_normalization(signature, arena, json_object_get(config, "pretrained_cfg"));
     json_decref(config);
     static double mean[] = {0.485, 0.456, 0.406};
@@ -116,6 +122,7 @@ static void read_foreign(Signature *signature, Arena *arena, const Safetensors *
         signature->mean = (Numbers){COUNT_OF(mean), mean};
         signature->std = (Numbers){COUNT_OF(std), std};
     }
+    return true;
 }
 
 bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err)
@@ -130,11 +137,10 @@ bool signature_read(Signature *signature, Arena *arena, const char *path, Error 
         return false;
     }
     const char *own = json_string_value(json_object_get(stored.metadata, SIGNATURE_KEY));
-    if (!own)
-        read_foreign(signature, arena, &stored, path);
-    bool read = !own || read_own(signature, arena, own, err);
+    bool read = own ? read_own(signature, arena, own, err) || fail_within(err, "%s", path)
+                    : read_foreign(signature, arena, &stored, path, err);
     safetensors_close(&stored);
-    return read || fail_within(err, "%s", path);
+    return read;
 }
 
 int64_t signature_first_other_class(const Signature *a, const Signature *b)

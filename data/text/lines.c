@@ -1,5 +1,6 @@
 #include "data/text/lines.h"
 
+#include "base/text_file.h"
 #include "base/words.h"
 #include "data/text/utf8.h"
 

@@ -1,18 +1,5 @@
 #include "data/text/utf8.h"
 
-#include <string.h>
-
-bool bytes_start_with(Bytes bytes, const char *prefix)
-{
-    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
-}
-
-Bytes utf8_without_mark(Bytes text)
-{
-    bool is_marked = bytes_start_with(text, "\xEF\xBB\xBF");
-    return is_marked ? (Bytes){(const char *)text.data + 3, text.size - 3} : text;
-}
-
 /* The bytes of the character at `at`; 0 if it is malformed. */
 static size_t decode(uint32_t *point, Bytes text, size_t at)
 {

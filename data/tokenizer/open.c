@@ -1,7 +1,7 @@
 /* A tokenizer's files: a tokenizer.json, or a vocab.json and those beside it. */
 #include "base/numeral.h"
+#include "base/text_file.h"
 #include "base/words.h"
-#include "data/text/utf8.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/parts.h"
 
@@ -10,51 +10,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FILE_MAX_MIB = 128 };
-
-/* Without a byte-order mark. */
-static bool read_text(Bytes *text, Arena *arena, const char *path, Error *err)
+/* It ends in LF, CRLF or CR. Tokens spell white space by other letters, so any at its end goes. */
+static Bytes cut_line(const char **rest, const char *end)
 {
-    MappedFile file;
-    if (!file_map(&file, path, err))
-        return false;
-    bool fits = file.size <= (size_t)FILE_MAX_MIB << 20;
-    Bytes rest = utf8_without_mark((Bytes){file.bytes, file.size});
-    size_t size = fits ? rest.size : 0;
-    *text = (Bytes){size ? arena_copy(arena, rest.data, size) : "", size};
-    file_unmap(&file);
-    if (!fits)
-        return refuse(err, "%s: it is over the limit of %d MiB", path, FILE_MAX_MIB);
-    if (bytes_start_with(*text, "\xFF\xFE") || bytes_start_with(*text, "\xFE\xFF"))
-        return refuse(err, "%s: it is UTF-16; save it as UTF-8", path);
-    if (bytes_start_with(*text, "version https://git-lfs"))
-        return refuse(err, "%s: it is a Git LFS pointer; fetch the file with `git lfs pull`", path);
-    return size || refuse(err, "%s: it is empty", path);
-}
-
-static bool read_json(json_t **value, Bytes *text, Arena *arena, const char *path, Error *err)
-{
-    json_error_t error;
-    if (!read_text(text, arena, path, err))
-        return false;
-    *value = json_loadb(text->data, text->size, JSON_REJECT_DUPLICATES, &error);
-    if (!*value)
-        return refuse(err, "%s:%d:%d: it is damaged, or is not JSON: %s", path, error.line,
-                      error.column, error.text);
-    return json_is_object(*value) || refuse(err, "%s: it is not a JSON object", path);
+    const char *start = *rest, *stop = start;
+    while (stop < end && *stop != '\n' && *stop != '\r')
+        stop++;
+    *rest = stop + (stop < end) + bytes_start_with((Bytes){stop, end - stop}, "\r\n");
+    while (stop > start && (stop[-1] == ' ' || stop[-1] == '\t'))
+        stop--;
+    return (Bytes){start, stop - start};
 }
 
 static bool read_merges(json_t *merges, Arena *arena, const char *path, Error *err)
 {
     Bytes text;
-    if (!read_text(&text, arena, path, err))
+    if (!text_file_read(&text, arena, path, err))
         return false;
     const char *start = text.data, *end = start + text.size;
     for (int number = 1; start < end; number++) {
-        const char *newline = memchr(start, '\n', end - start);
-        Bytes line = {start, (newline ? newline : end) - start};
-        line.size -= line.size && start[line.size - 1] == '\r';
-        start = newline ? newline + 1 : end;
+        Bytes line = cut_line(&start, end);
         if (!line.size || bytes_start_with(line, "#version"))
             continue;
         if (memchr(line.data, '\0', line.size) ||
@@ -159,7 +134,7 @@ static bool read_additions(Additions *additions, Arena *arena, const char *folde
         const char *path = arena_format(arena, "%s/%s", folder, files[i].name);
         json_t *file = NULL;
         Bytes text;
-        read = read_json(&file, &text, arena, path, err) &&
+        read = text_file_read_object(&file, &text, arena, path, err) &&
                (files[i].add(additions, file, err) || fail_within(err, "%s", path));
         json_decref(file);
     }
@@ -171,7 +146,7 @@ static bool read_pair(json_t **document, Arena *arena, const char *path, Error *
     const char *folder = dirname(arena_format(arena, "%s", path));
     json_t *vocab = NULL, *merges = json_array();
     Bytes text;
-    bool read = read_json(&vocab, &text, arena, path, err) &&
+    bool read = text_file_read_object(&vocab, &text, arena, path, err) &&
                 read_merges(merges, arena, arena_format(arena, "%s/" FILE_MERGES, folder), err);
     Additions additions = {compose_specials(vocab), false};
     read = read && read_additions(&additions, arena, folder, err);
@@ -210,7 +185,7 @@ bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err)
     Bytes text = {0};
     bool opened = find_file(&path, &arena, err) &&
                   (is_pair(path) ? read_pair(&document, &arena, path, err)
-                                 : read_json(&document, &text, &arena, path, err)) &&
+                                 : text_file_read_object(&document, &text, &arena, path, err)) &&
                   (tokenizer_build(tokenizer, document, text, err) ||
                    fail_within(err, "%s%s", path, is_pair(path) ? " with " FILE_MERGES : ""));
     json_decref(document);

@@ -66,6 +66,23 @@ def test_weights_bring_their_normalisation_unless_one_is_stated(lockstep):
     assert stated.recipe["data"]["normalize"] == {"mean": 0, "std": 2}
 
 
+def test_a_config_as_editors_save_it_gives_its_normalization_or_the_reason(lockstep):
+    theirs = {"mean": [0.1, 0.2, 0.3], "std": [0.4, 0.5, 0.6]}
+    text = json.dumps({"pretrained_cfg": theirs}, indent=1).replace("\n", "\r\n")
+    files = {"model.safetensors": tensor_file(lockstep.run(small()).tensors)}
+
+    def beside(config):
+        return (
+            f"model.weights={write_files(lockstep.fresh('hub'), files | {'config.json': config})}"
+        )
+
+    marked = lockstep.run(small(), beside(text.encode("utf-8-sig")))
+    assert marked.recipe["data"]["normalize"] == theirs
+    for config, cause in [(text.encode("utf-16"), "UTF-16"), (text[:-1].encode(), "not JSON")]:
+        message = lockstep.refusal(small(), beside(config))
+        assert_mentions(message, "config.json", cause, "data.normalize")
+
+
 def test_a_fine_tuned_run_outlives_the_weights_that_it_started_from(lockstep):
     folder = photos(lockstep)
     recipe = on_photos(folder, valid="25%")

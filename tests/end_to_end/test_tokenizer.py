@@ -165,6 +165,14 @@ def test_what_is_not_implemented_or_is_damaged_is_named(lockstep, document, key,
     assert_mentions(message, *words)
 
 
+@pytest.mark.parametrize("line_end", ["\r", " \t\r\n", "\n  \n"])
+def test_the_line_ends_of_merges_change_nothing(lockstep, document, line_end):
+    text = lockstep.file(TEXT)
+    ours, clean = as_pair(lockstep, document, line_end=line_end), as_pair(lockstep, document)
+    expected = lockstep("tokenizer", "encode", clean, text).stdout
+    assert lockstep("tokenizer", "encode", ours, text).stdout == expected
+
+
 def test_files_that_are_no_tokenizer_are_named(lockstep, document):
     whole, text = json.dumps(document), lockstep.file(TEXT)
     lone, latin = as_pair(lockstep, document), as_pair(lockstep, document)

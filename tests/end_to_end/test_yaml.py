@@ -1,8 +1,11 @@
 """How a recipe's text is read."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from harness import assert_mentions
+from harness import Run, assert_mentions
 
 RECIPE = """\
 data: {format: synthetic, samples: 16, size: 4, classes: 3}
@@ -138,3 +141,36 @@ def test_faults_are_placed_and_named_at_once(lockstep, fault):
 def test_text_in_another_encoding_is_refused(lockstep):
     path = lockstep.file((RECIPE + "# größe\n").encode("latin-1"), ".yaml")
     assert_mentions(lockstep("plan", path, status=2).stderr, ".yaml:11:", "UTF-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_refused_by_name(lockstep, encoding):
+    path = lockstep.file(("\ufeff" + RECIPE).encode(encoding), ".yaml")
+    assert_mentions(lockstep("plan", path, status=2).stderr, ".yaml:1:", "UTF-16", "as UTF-8")
+
+
+def test_a_recipe_from_a_pipe_is_refused_by_name(lockstep):
+    message = lockstep("plan", "/dev/stdin", stdin=subprocess.PIPE, status=2).stderr
+    assert_mentions(message, "stdin", "a pipe", "save its contents to a file")
+
+
+def test_a_german_desktop_changes_nothing(lockstep):
+    """It has a decimal comma, and accents and spaces in the names of folders."""
+    locales = lockstep.fresh("locales", make=True)
+    if not Path("/usr/share/i18n/locales/de_DE").exists():
+        pytest.skip("the sources of locales are not installed")
+    subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", locales / "de_DE"], check=True)
+    german = {"LOCPATH": str(locales), "LC_ALL": "de_DE"}
+    point = subprocess.run(["locale", "decimal_point"], env=german, capture_output=True, text=True)
+    assert point.stdout == ",\n"
+
+    folder = lockstep.folder / "Größen und Maße"
+    folder.mkdir()
+    (folder / "für alle.yaml").write_text(RECIPE)
+    (folder / "mein Rezept.yaml").write_text("extends: für alle.yaml\n")
+    out = folder / "erster Lauf"
+    run = Run(out, lockstep("run", folder / "mein Rezept.yaml", "--out", out, env=german))
+    clean = lockstep.run(RECIPE)
+    assert (run.weights, run.recipe) == (clean.weights, clean.recipe)
+    assert run.series("loss") == clean.series("loss")
+    lockstep("verify", out, env=german)

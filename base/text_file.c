@@ -1,0 +1,59 @@
+#include "base/text_file.h"
+
+#include <string.h>
+
+bool bytes_start_with(Bytes bytes, const char *prefix)
+{
+    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
+}
+
+Bytes utf8_without_mark(Bytes text)
+{
+    bool is_marked = bytes_start_with(text, "\xEF\xBB\xBF");
+    return is_marked ? (Bytes){(const char *)text.data + 3, text.size - 3} : text;
+}
+
+bool text_is_utf16(Bytes text)
+{
+    return bytes_start_with(text, "\xFF\xFE") || bytes_start_with(text, "\xFE\xFF");
+}
+
+bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err)
+{
+    MappedFile file;
+    if (!file_map(&file, path, err))
+        return false;
+    bool fits = file.size <= (size_t)TEXT_FILE_MAX_MIB << 20;
+    Bytes rest = utf8_without_mark((Bytes){file.bytes, file.size});
+    size_t size = fits ? rest.size : 0;
+    *text = (Bytes){size ? arena_copy(arena, rest.data, size) : "", size};
+    file_unmap(&file);
+    if (!fits)
+        return refuse(err, "%s: it is over the limit of %d MiB", path, TEXT_FILE_MAX_MIB);
+    if (text_is_utf16(*text))
+        return refuse(err, "%s: it is UTF-16; save it as UTF-8", path);
+    if (bytes_start_with(*text, "version https://git-lfs"))
+        return refuse(err, "%s: it is a Git LFS pointer; fetch the file with `git lfs pull`", path);
+    return size || refuse(err, "%s: it is empty", path);
+}
+
+bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char *path, Error *err)
+{
+    Bytes whole;
+    *value = NULL;
+    if (!text_file_read(&whole, arena, path, err))
+        return false;
+    json_error_t error;
+    json_t *read = json_loadb(whole.data, whole.size, JSON_REJECT_DUPLICATES, &error);
+    if (!read)
+        return refuse(err, "%s:%d:%d: it is damaged, or is not JSON: %s", path, error.line,
+                      error.column, error.text);
+    if (!json_is_object(read)) {
+        json_decref(read);
+        return refuse(err, "%s: it is not a JSON object", path);
+    }
+    *value = read;
+    if (text)
+        *text = whole;
+    return true;
+}

@@ -1,0 +1,23 @@
+/* Small files of text that people edit, and so save in their editors' ways. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/files.h"
+
+#include <jansson.h>
+
+enum { TEXT_FILE_MAX_MIB = 128 };
+
+bool bytes_start_with(Bytes bytes, const char *prefix);
+
+/* The text after its byte-order mark, if it has one. */
+Bytes utf8_without_mark(Bytes text);
+
+/* Whether it begins with the byte-order mark of UTF-16. */
+bool text_is_utf16(Bytes text);
+
+/* A copy without a byte-order mark. An empty file is refused. */
+bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err);
+
+/* The JSON object that the file must hold, or NULL on failure. `text` is optional. */
+bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char *path, Error *err);
