@@ -67,9 +67,7 @@ static bool work(Session *session, Error *err)
 {
     const Arguments *arguments = session->arguments;
     Job *job = &session->job;
-    int split;
-    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, err))
-        return false;
+    Split split = session->scored;
     if (!dataset_info(job->dataset)->samples[split])
         return refuse(
             err, "the recipe has no data.%s; give it as an override, or choose another --split",
@@ -98,9 +96,11 @@ static bool work(Session *session, Error *err)
 static int perform(const Arguments *arguments)
 {
     Error err;
-    return saved_check_overrides(arguments, "model.weights data.tokenizer", &err)
-               ? session_run_folder(arguments, work)
-               : command_fail(&err);
+    int split;
+    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, &err) ||
+        !saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
+        return session_refuse(&err);
+    return session_score_folder(arguments, split, work);
 }
 
 const Command eval_command = {

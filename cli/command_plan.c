@@ -2,6 +2,7 @@
 #include "cli/plan_text.h"
 #include "cli/session.h"
 #include "parallel/advice.h"
+#include "parallel/mpi/load.h"
 
 static void show_stage(const char *stage, const Graph *graph)
 {
@@ -102,6 +103,9 @@ static bool plan(Job *job, const Arguments *arguments, Error *err)
 
 static int perform(const Arguments *arguments)
 {
+    /* A launcher's other tasks would only repeat the first. */
+    if (launcher_find().rank > 0)
+        return STATUS_DONE;
     Job job = {.planning = true, .show_stage = arguments->option[OPTION_GRAPH] ? show_stage : NULL};
     Error err;
     bool planned = plan(&job, arguments, &err);

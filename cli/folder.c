@@ -1,6 +1,7 @@
 #include "cli/folder.h"
 
 #include "base/system.h"
+#include "base/temporary.h"
 #include "cli/output.h"
 
 #include <dirent.h>
@@ -57,8 +58,20 @@ bool folder_has_diverged(const char *path)
     return has_status(path, "diverged");
 }
 
+/* Whether `resume --out` was killed before it wrote the recipe. */
+static bool is_half_extended(const char *path)
+{
+    return folder_has(path, FILE_LOCK) && folder_has(path, FILE_PARENT) &&
+           !folder_has(path, FILE_RECIPE);
+}
+
 bool folder_check_run(const char *path, Error *err)
 {
+    if (is_half_extended(path))
+        return refuse(err,
+                      "%s has no " FILE_RECIPE ", as the `resume --out` that made it was stopped "
+                      "too early; repeat that command",
+                      path);
     if (folder_has(path, FILE_SWEEP))
         return refuse(err, "%s holds a sweep; name one of its trials, as in %s/trial-000", path,
                       path);
@@ -73,23 +86,50 @@ bool folder_check_run(const char *path, Error *err)
                   path, format, FOLDER_FORMAT);
 }
 
+/* What an extended run writes before its recipe, from last to first. */
+static const char *const inherited[] = {FILE_CHECKPOINTS, FILE_BEST_SCORE, FILE_BEST,
+                                        FILE_TRAIL,       FILE_METRICS,    FILE_PARENT};
+
+static bool is_inherited(const char *name)
+{
+    for (int i = 0; i < COUNT_OF(inherited); i++) {
+        size_t length = strlen(inherited[i]);
+        if (strncmp(name, inherited[i], length) == 0 &&
+            (!name[length] || strcmp(name + length, ".partial") == 0))
+            return true;
+    }
+    return false;
+}
+
 /* Empty but for what a run leaves that was killed before it wrote its recipe. */
 static bool is_vacant(const char *path)
 {
-    static const char *const harmless[] = {".", "..", FILE_LOCK, (FILE_RECIPE ".partial"),
-                                           "lost+found"};
+    static const char *const harmless[] = {
+        ".", "..", FILE_LOCK, (FILE_RECIPE ".partial"), (FILE_PARENT ".partial"), "lost+found"};
+    bool is_half_made = is_half_extended(path);
     DIR *folder = opendir(path);
     bool vacant = true;
     for (const struct dirent *entry; folder && vacant && (entry = readdir(folder));) {
         struct stat status;
-        vacant = strcmp(entry->d_name, FILE_METRICS) == 0 &&
-                 fstatat(dirfd(folder), FILE_METRICS, &status, 0) == 0 && status.st_size == 0;
+        vacant = (is_half_made && is_inherited(entry->d_name)) ||
+                 (strcmp(entry->d_name, FILE_METRICS) == 0 &&
+                  fstatat(dirfd(folder), FILE_METRICS, &status, 0) == 0 && status.st_size == 0);
         for (int i = 0; i < COUNT_OF(harmless); i++)
             vacant = vacant || strcmp(entry->d_name, harmless[i]) == 0;
     }
     if (folder)
         closedir(folder);
     return vacant;
+}
+
+/* All of it is copied from the run that was to be extended. */
+static void remove_inherited(Folder *folder)
+{
+    for (int i = 0; i < COUNT_OF(inherited); i++) {
+        const char *path = folder_file(&folder->arena, folder->path, inherited[i]);
+        unlink(arena_format(&folder->arena, "%s.partial", path));
+        temporary_folder_remove(path);
+    }
 }
 
 static bool check_usable(const char *path, bool may_hold_run, Error *err)
@@ -129,8 +169,12 @@ bool folder_open(Folder *folder, const char *path, bool may_hold_run, Error *err
         return false;
     folder->path = arena_format(&folder->arena, "%s", path);
     folder->lock = -1;
-    return folder_make(path, err) && take_lock(folder, err) &&
-           check_usable(path, may_hold_run, err);
+    if (!folder_make(path, err) || !take_lock(folder, err) ||
+        !check_usable(path, may_hold_run, err))
+        return false;
+    if (is_half_extended(path))
+        remove_inherited(folder);
+    return true;
 }
 
 bool folder_open_fresh(Folder *folder, const char *recipe, Error *err)

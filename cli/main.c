@@ -1,6 +1,7 @@
 #include "base/numeral.h"
 #include "base/words.h"
 #include "cli/command.h"
+#include "cli/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -163,7 +164,7 @@ static int refuse_command(Arena *arena, const char *name)
     Error err;
     error_set(&err, ERROR_INPUT, "unknown command %s", word_quoted(name).text);
     words_suggest(&err, name, names);
-    return command_fail(&err);
+    return session_refuse(&err);
 }
 
 static int dispatch(Arena *arena, int count, char **words)
@@ -183,7 +184,7 @@ static int dispatch(Arena *arena, int count, char **words)
     Error err;
     if (!parse(&arguments, command, count - 1, words + 1, &err)) {
         error_append(&err, "usage: lockstep %s %s", command->name, command->usage);
-        return command_fail(&err);
+        return session_refuse(&err);
     }
     if (!arguments.option[OPTION_HELP])
         return command->perform(&arguments);

@@ -57,6 +57,17 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     return false;
 }
 
+/* The training set stays, as it gives the classes and their weights. Beside a percentage so does
+ * data.test, which is in the fingerprint that tells whether the held-out part is the run's. */
+static void drop_other_splits(DataSettings *data, Split scored)
+{
+    bool holds_out = data->valid.percent > 0;
+    if (scored != SPLIT_VALID && !holds_out)
+        data->valid = (Source){0};
+    if (scored == SPLIT_TRAIN || (scored == SPLIT_VALID && !holds_out))
+        data->test = (Source){0};
+}
+
 static bool conduct(Session *session, const char *recipe, SessionWork *work, Error *err)
 {
     Job *job = &session->job;
@@ -65,42 +76,60 @@ static bool conduct(Session *session, const char *recipe, SessionWork *work, Err
         return false;
     if (launch_must_supervise(&session->launch, job))
         return launch_supervise(&session->status, job, session->arguments->whole, err);
+    if (session->only_scores)
+        drop_other_splits(&job->recipe.data, session->scored);
     return job_open(job, err) && work(session, err);
 }
 
-static int perform(const Arguments *arguments, const char *recipe, const char *saved_tokenizer,
-                   SessionWork *work)
+static int perform(Session *session, const char *recipe, SessionWork *work)
 {
     requests_accept_saves();
     process_take_name();
-    Session session = {.arguments = arguments, .job.saved_tokenizer = saved_tokenizer};
     Error err;
-    bool done = conduct(&session, recipe, work, &err);
-    job_free(&session.job);
-    bool speaks = launch_leave(&session.launch, done ? NULL : &err);
+    bool done = conduct(session, recipe, work, &err);
+    job_free(&session->job);
+    bool speaks = launch_leave(&session->launch, done ? NULL : &err);
     if (done)
-        return session.status;
+        return session->status;
     return speaks ? command_fail(&err) : error_status(&err);
+}
+
+int session_refuse(Error *err)
+{
+    Launch launch;
+    Error lesser;
+    bool speaks = !launch_join(&launch, &lesser) || launch_leave(&launch, err);
+    return speaks ? command_fail(err) : error_status(err);
 }
 
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
 {
-    return perform(arguments, recipe, NULL, work);
+    return perform(&(Session){.arguments = arguments}, recipe, work);
+}
+
+static int perform_in_folder(Session *session, SessionWork *work)
+{
+    const char *folder = session->arguments->subject;
+    Error err;
+    if (!folder_check_run(folder, &err))
+        return session_refuse(&err);
+    Arena arena = {0};
+    /* The recipe's may have moved, or be trained from files that an override replaces. */
+    if (folder_has(folder, FILE_TOKENIZER) &&
+        !arguments_override(session->arguments, "data.tokenizer"))
+        session->job.saved_tokenizer = folder_file(&arena, folder, FILE_TOKENIZER);
+    int status = perform(session, folder_file(&arena, folder, FILE_RECIPE), work);
+    arena_free(&arena);
+    return status;
 }
 
 int session_run_folder(const Arguments *arguments, SessionWork *work)
 {
-    Error err;
-    if (!folder_check_run(arguments->subject, &err))
-        return command_fail(&err);
-    Arena arena = {0};
-    const char *folder = arguments->subject;
-    /* The recipe's may have moved, or be trained from files that an override replaces. */
-    bool keeps_tokenizer =
-        folder_has(folder, FILE_TOKENIZER) && !arguments_override(arguments, "data.tokenizer");
-    int status =
-        perform(arguments, folder_file(&arena, folder, FILE_RECIPE),
-                keeps_tokenizer ? folder_file(&arena, folder, FILE_TOKENIZER) : NULL, work);
-    arena_free(&arena);
-    return status;
+    return perform_in_folder(&(Session){.arguments = arguments}, work);
+}
+
+int session_score_folder(const Arguments *arguments, Split split, SessionWork *work)
+{
+    Session session = {.arguments = arguments, .scored = split, .only_scores = true};
+    return perform_in_folder(&session, work);
 }

@@ -8,6 +8,8 @@ typedef struct Session {
     const Arguments *arguments;
     Launch launch;
     Job job;
+    bool only_scores;
+    Split scored;
     int status; /* to exit with, if the work does not fail */
 } Session;
 
@@ -18,6 +20,12 @@ typedef bool SessionWork(Session *session, Error *err);
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work);
 /* The same for the recipe of the run folder that is the command's subject. */
 int session_run_folder(const Arguments *arguments, SessionWork *work);
+
+/* The same, without opening the splits that scoring `split` does not need. */
+int session_score_folder(const Arguments *arguments, Split split, SessionWork *work);
+
+/* Ends a command that cannot start. Of a launcher's tasks, only one prints the reason. */
+int session_refuse(Error *err);
 
 /* Reads the recipe with its overrides, and places the job. `team` is NULL unless this is a rank. */
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, Team *team,

@@ -221,3 +221,12 @@ def test_a_rate_that_overflows_the_weights_is_a_divergence(on_each_backend, dura
     assert run.summary["status"] == "diverged"
     assert_mentions(run.result.stderr, "diverged", "lr")
     assert not (run.folder / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(("scored", "other"), [("valid", "test"), ("test", "valid")])
+def test_scoring_one_split_does_not_need_the_other(lockstep, scored, other):
+    splits = {name: samples(8, [5], seed=i) for i, name in enumerate(["train", "valid", "test"])}
+    run = regress(lockstep, splits)
+    result = lockstep.score(run, "--split", scored, f"data.{other}.images=absent.npy")
+    loss, _, _ = score(run.tensors["0.weight"], *splits[scored])
+    assert result["loss"] == pytest.approx(loss, rel=ROUNDING)

@@ -345,3 +345,15 @@ def test_sigterm_to_every_task_as_slurm_sends_it(lockstep):
         assert job.wait(seconds=15) == 128 + signal.SIGTERM
     assert job.summary["status"] == "interrupted"
     assert max(checkpoints(job.folder)) == job.summary["steps"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [(["run", "--uot"], "--uot"), (["resume", "absent"], "not a run folder")]
+)
+def test_a_wrong_command_line_is_refused_once(lockstep, words, cause):
+    assert cause in complaint(lockstep(*words, prefix=mpirun(), status=2).stderr)
+
+
+def test_a_plan_is_printed_once(lockstep):
+    words = "plan", lockstep.recipe(small()), "parallel.devices=2"
+    assert lockstep(*words, prefix=mpirun()).stdout == lockstep(*words).stdout

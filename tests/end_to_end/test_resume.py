@@ -295,6 +295,29 @@ def test_an_extended_run_is_killed_and_resumed_in_turn(lockstep):
     assert outcome(out) == expected
 
 
+@pytest.mark.parametrize("written", [1, 4, 6])
+def test_an_extension_that_was_killed_before_its_recipe_is_made_again(lockstep, written):
+    short = lockstep.run(small()).folder
+    expected = extend(lockstep, short, 14).folder
+    order = ["parent.json", "metrics.jsonl", "steps.bin", "best.safetensors", "best.json"]
+    order.append("checkpoints")
+    cut = lockstep.fresh("cut", make=True)
+    for name in order[:written]:
+        (shutil.copytree if name == "checkpoints" else shutil.copy)(expected / name, cut / name)
+    for name in (".lock", "steps.bin.partial", "notes.txt"):
+        (cut / name).touch()
+    assert "repeat that command" in lockstep("resume", cut, status=2).stderr
+
+    words = "resume", short, "train.duration=14 steps", "--out", cut
+    before = contents(cut)
+    assert "is not empty" in lockstep(*words, status=2).stderr
+    assert contents(cut) == before
+    (cut / "notes.txt").unlink()
+    lockstep(*words)
+    assert outcome(cut) == outcome(expected)
+    assert list(checkpoints(cut)) == list(checkpoints(expected))
+
+
 def test_an_extension_that_cannot_be_is_refused(lockstep):
     folder, out = lockstep.run(small()).folder, lockstep.fresh("run")
     unsaved = lockstep.run(small(), "train.checkpoint_every=never").folder
