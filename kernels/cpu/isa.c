@@ -6,7 +6,7 @@
 
 extern const CpuKernel *const cpu_kernels_portable[];
 
-#ifdef __x86_64__
+#ifdef X86_VARIANTS
 #include <cpuid.h>
 
 extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[],
