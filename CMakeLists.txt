@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 LANGUAGES C)
+project(lockstep VERSION 0.1.0 LANGUAGES C DESCRIPTION
+        "trains a model from a YAML recipe, with the same result on any number of devices")
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(LOCKSTEP_MPI AUTO CACHE STRING "Build the MPI module: AUTO, ON or OFF")
@@ -68,6 +69,8 @@ add_subdirectory(parallel/nccl)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep ${cli_sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(cli/command_help.c cli/shell/manual.c PROPERTIES
+                            COMPILE_DEFINITIONS "LOCKSTEP_SUMMARY=\"${PROJECT_DESCRIPTION}\"")
 target_link_libraries(lockstep PRIVATE lockstep_parallel)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)

@@ -99,6 +99,19 @@ bool file_replace(const char *path, Bytes contents, Error *err)
     return sync_folder(dirname(partial)) || fail(err, "cannot write %s: %s", path, strerror(errno));
 }
 
+bool file_create(const char *path, Bytes contents, Error *err)
+{
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return refuse(err, "cannot make %s: %s", path, strerror(errno));
+    close(descriptor);
+    if (write_durably(path, contents))
+        return true;
+    int cause = errno;
+    unlink(path);
+    return fail(err, "cannot write %s: %s", path, strerror(cause));
+}
+
 bool folder_make(const char *path, Error *err)
 {
     char prefix[PATH_MAX];

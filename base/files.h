@@ -24,5 +24,8 @@ typedef struct Bytes {
  * one remains. */
 bool file_replace(const char *path, Bytes contents, Error *err);
 
+/* Makes a file where there is none. A failure leaves nothing behind. */
+bool file_create(const char *path, Bytes contents, Error *err);
+
 /* Makes the folder and its parents; one that exists is fine. */
 bool folder_make(const char *path, Error *err);

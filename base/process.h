@@ -1,10 +1,14 @@
 /* Starting copies of this program, and watching them. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 
 /* The XXH3-64 of this program's own file, which tells builds apart; 0 if it cannot be read. */
 uint64_t process_fingerprint(void);
+
+/* The path that `name` has in the folder of this program's file, to which links are followed. */
+bool process_neighbour(const char **path, Arena *arena, const char *name, Error *err);
 
 /* Starts this program again with `arguments` and with `variable` ("NAME=value"), if any, added to
  * its environment. Both its standard streams go to `output`, or with -1 where ours do. The child is

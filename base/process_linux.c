@@ -3,6 +3,8 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +20,15 @@ static const char executable[] = "/proc/self/exe";
 uint64_t process_fingerprint(void)
 {
     return file_fingerprint(executable);
+}
+
+bool process_neighbour(const char **path, Arena *arena, const char *name, Error *err)
+{
+    char program[PATH_MAX];
+    if (!realpath(executable, program))
+        return fail(err, "cannot find this program's file: %s", strerror(errno));
+    *path = arena_format(arena, "%s/%s", dirname(program), name);
+    return true;
 }
 
 bool process_start(int *process, char *const *arguments, const char *variable, int output,

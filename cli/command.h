@@ -22,6 +22,8 @@ typedef enum Option {
     OPTION_VOCAB_SIZE,
     OPTION_FIELD,
     OPTION_MARKDOWN,
+    OPTION_MAN,
+    OPTION_COMPLETE,
     OPTION_SELF_TEST,
     OPTION_ONLY,
     OPTION_TIMEOUT,
@@ -50,13 +52,14 @@ typedef struct Command {
     const char *details;
     const char *subject; /* what must follow the name, if anything must: "a recipe" */
     bool takes_overrides;
-    bool takes_files; /* without taking overrides, in whose place they come */
+    bool takes_files; /* which come among the overrides */
     unsigned options; /* a bit for each */
     int (*perform)(const Arguments *arguments);
 } Command;
 
 /* In the order of `help`. */
 #define COMMANDS(X) \
+    X(init)         \
     X(run)          \
     X(resume)       \
     X(plan)         \
@@ -80,7 +83,9 @@ extern const Command *const commands[]; /* ends with NULL */
 
 /* NULL if there is none. */
 const Command *command_find(const char *name);
+bool command_has_option(const Command *command, Option option);
 void command_print_help(const Command *command);
+extern const char overrides_help[];
 
 /* Prints the error, and gives its exit status. */
 int command_fail(const Error *err);
@@ -88,6 +93,10 @@ int error_status(const Error *err);
 
 /* The first override of any of the space-separated keys, or NULL. */
 const char *arguments_override(const Arguments *arguments, const char *keys);
+
+/* Without its dashes. */
+const char *option_name(Option option);
+bool option_takes_value(Option option);
 
 /* The index in `choices` of an option's value, which is `fallback` if it is absent. */
 bool option_choice(int *index, const Arguments *arguments, Option option,

@@ -165,7 +165,7 @@ static int perform(const Arguments *arguments)
 
 const Command export_command = {
     .name = "export",
-    .usage = "DIR --out FOLDER [--for LIBRARY] [--weights final|best]",
+    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best]",
     .summary = "Writes a run's weights as a folder that torchvision, timm or transformers loads.",
     .details =
         "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"

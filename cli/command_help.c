@@ -1,20 +1,24 @@
 #include "cli/command.h"
 #include "cli/reference.h"
+#include "cli/shell/manual.h"
+#include "cli/shell/suggest.h"
 #include "parallel/job.h"
+
+const char overrides_help[] =
+    "KEY=VALUE overrides a key of the recipe, as in batch.global=256. The value is YAML.";
 
 void command_print_help(const Command *command)
 {
     printf("usage: lockstep %s %s\n\n%s\n%s", command->name, command->usage, command->summary,
            command->details);
     if (command->takes_overrides)
-        puts("\nKEY=VALUE overrides a key of the recipe, as in batch.global=256. The value is "
-             "YAML.");
+        printf("\n%s\n", overrides_help);
 }
 
 static void print_overview(void)
 {
-    puts("Lockstep trains a model from a YAML recipe, with the same result on any number of "
-         "devices.\n\nusage: lockstep COMMAND ...\n       lockstep --version\n\nCommands:");
+    puts("Lockstep " LOCKSTEP_SUMMARY
+         ".\n\nusage: lockstep COMMAND ...\n       lockstep --version\n\nCommands:");
     for (int i = 0; commands[i]; i++)
         printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
     puts("\nA recipe's keys:");
@@ -23,31 +27,44 @@ static void print_overview(void)
          "conv.");
 }
 
+static int explain(const char *topic)
+{
+    const Command *command = command_find(topic);
+    if (command)
+        command_print_help(command);
+    /* The one name of both a command and a key. */
+    if (command == &sweep_command)
+        putchar('\n');
+    else if (command)
+        return STATUS_DONE;
+    Error err;
+    return reference_print_topic(stdout, &recipe_section, topic, &err) ? STATUS_DONE
+                                                                       : command_fail(&err);
+}
+
 static int perform(const Arguments *arguments)
 {
-    const char *topic = arguments->subject;
-    Error err;
     if (arguments->option[OPTION_MARKDOWN])
         reference_print_markdown(stdout, &recipe_section);
-    else if (!topic)
+    else if (arguments->option[OPTION_MAN])
+        manual_print();
+    else if (arguments->option[OPTION_COMPLETE])
+        suggest_words(arguments->option[OPTION_COMPLETE]);
+    else if (!arguments->subject)
         print_overview();
-    else if (command_find(topic))
-        command_print_help(command_find(topic));
-    else if (!reference_print_topic(stdout, &recipe_section, topic, &err))
-        return command_fail(&err);
-    /* The one name of both a command and a key. */
-    if (topic && !arguments->option[OPTION_MARKDOWN] && command_find(topic) == &sweep_command) {
-        putchar('\n');
-        reference_print_topic(stdout, &recipe_section, topic, &err);
-    }
+    else
+        return explain(arguments->subject);
     return STATUS_DONE;
 }
 
 const Command help_command = {
     .name = "help",
-    .usage = "[TOPIC] [--markdown]",
+    .usage = "[TOPIC | --markdown | --man | --complete LINE]",
     .summary = "Explains a command, a key of the recipe or a layer.",
-    .details = "\n  --markdown   print every key of the recipe as Markdown\n",
-    .options = 1U << OPTION_MARKDOWN,
+    .details = "\n"
+               "  --markdown        print every key of the recipe as Markdown\n"
+               "  --man             print the manual page, as roff\n"
+               "  --complete LINE   print what the last word of a command line may become\n",
+    .options = 1U << OPTION_MARKDOWN | 1U << OPTION_MAN | 1U << OPTION_COMPLETE,
     .perform = perform,
 };

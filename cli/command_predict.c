@@ -70,6 +70,7 @@ const Command predict_command = {
         "likeliest\n",
     .subject = "a run folder",
     .takes_overrides = true,
+    .takes_files = true,
     .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |
                BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE),
     .perform = perform,

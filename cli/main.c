@@ -33,6 +33,8 @@ static const struct option options[OPTION_COUNT + 1] = {
     OPTION(OPTION_VOCAB_SIZE, "vocab-size", required_argument),
     OPTION(OPTION_FIELD, "field", required_argument),
     OPTION(OPTION_MARKDOWN, "markdown", no_argument),
+    OPTION(OPTION_MAN, "man", no_argument),
+    OPTION(OPTION_COMPLETE, "complete", required_argument),
     OPTION(OPTION_SELF_TEST, "self-test", no_argument),
     OPTION(OPTION_ONLY, "only", required_argument),
     OPTION(OPTION_TIMEOUT, "timeout", required_argument),
@@ -51,6 +53,11 @@ const Command *command_find(const char *name)
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
     return NULL;
+}
+
+bool command_has_option(const Command *command, Option option)
+{
+    return option == OPTION_HELP || command->options >> option & 1;
 }
 
 int error_status(const Error *err)
@@ -74,6 +81,16 @@ const char *arguments_override(const Arguments *arguments, const char *keys)
             return word;
     }
     return NULL;
+}
+
+const char *option_name(Option option)
+{
+    return options[option].name;
+}
+
+bool option_takes_value(Option option)
+{
+    return options[option].has_arg;
 }
 
 bool option_choice(int *index, const Arguments *arguments, Option option,
@@ -126,7 +143,7 @@ static bool take_word(Arguments *arguments, const Command *command, const char *
 
 static bool take_option(Arguments *arguments, const Command *command, Option option, Error *err)
 {
-    if (option != OPTION_HELP && !(command->options >> option & 1))
+    if (!command_has_option(command, option))
         return refuse(err, "%s has no option --%s", command->name, options[option].name);
     if (options[option].has_arg && !*optarg)
         return refuse(err, "--%s needs a value", options[option].name);

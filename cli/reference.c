@@ -56,21 +56,31 @@ static void print_indented(FILE *out, const char *text)
     print_wrapped(out, fprintf(out, "%*s", INDENT, ""), text);
 }
 
-static void print_key(FILE *out, Arena *arena, const Table *table, const Field *field)
+const char *reference_meaning(Arena *arena, const Field *field)
+{
+    return arena_format(arena, "%s%s", catalog_help(field),
+                        field->section ? shorthand_text(arena, field->section) : "");
+}
+
+const char *reference_facts(Arena *arena, const Section *section, const Field *field)
 {
     const char *facts = arena_format(arena, "Type: %s.", type_text(arena, field));
     if (field->fallback)
         facts = arena_format(arena, "%s Default: %s.", facts, field->fallback);
-    const char *only = only_text(arena, table->section, field);
+    const char *only = only_text(arena, section, field);
     if (only)
         facts = arena_format(arena, "%s Only %s%s.", facts, only,
                              field->required ? ", and then required" : "");
     else if (field->required)
         facts = arena_format(arena, "%s Required.", facts);
+    return facts;
+}
+
+static void print_key(FILE *out, Arena *arena, const Table *table, const Field *field)
+{
     fprintf(out, "%s\n", key_path(arena, table->path, field->key));
-    print_indented(out, arena_format(arena, "%s%s", catalog_help(field),
-                                     field->section ? shorthand_text(arena, field->section) : ""));
-    print_indented(out, facts);
+    print_indented(out, reference_meaning(arena, field));
+    print_indented(out, reference_facts(arena, table->section, field));
     if (field->variants)
         print_indented(out, arena_format(arena, "Each entry is one of these topics: %s.",
                                          words_joined(arena, field_variant_names(arena, field))));

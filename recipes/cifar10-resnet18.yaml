@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # ResNet-18 on CIFAR-10 (Krizhevsky, 2009).
 # Unpack cifar-10-binary.tar.gz from https://www.cs.toronto.edu/~kriz/cifar.html, and set CIFAR10 to
 # the folder cifar-10-batches-bin. The 10,000 test images serve as the validation set.

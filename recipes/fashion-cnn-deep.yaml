@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # A deeper CNN on Fashion-MNIST, whose data comes as fashion-cnn.yaml says.
 extends: fashion-cnn.yaml
 data:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # A small CNN on Fashion-MNIST (Zalando Research, MIT licence).
 # The data comes from the Debian and Ubuntu package dataset-fashion-mnist; set FASHION_MNIST if the
 # four files are elsewhere. The 10,000 test images serve as the validation set.

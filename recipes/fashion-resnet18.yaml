@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # ResNet-18 on Fashion-MNIST, whose data comes as fashion-cnn.yaml says.
 # This recipe has not been run to the end.
 extends: fashion-cnn.yaml

@@ -1,5 +1,7 @@
-# How far can the batch grow under each rule for scaling the rate? `lockstep sweep` runs 42 trials of
-# a small network on Fashion-MNIST, whose data comes as fashion-cnn.yaml says.
+# yaml-language-server: $schema=recipe.schema.json
+# How far can the batch grow under each rule for scaling the rate?
+# `lockstep sweep` runs 42 trials of a small network on Fashion-MNIST, whose data comes as
+# fashion-cnn.yaml says.
 extends: fashion-cnn.yaml
 model:
   layers: [flatten, linear: 256, relu, linear: 10]

@@ -1,7 +1,8 @@
-# Fine-tunes a pretrained ResNet-18 on your photos. Set PHOTOS to a folder with a subfolder for each
-# class, and WEIGHTS to a folder with the model.safetensors and config.json of
-# https://huggingface.co/timm/resnet18.a1_in1k; both as absolute paths. The head is made anew for your
-# classes, and the normalisation is that of the weights.
+# yaml-language-server: $schema=recipe.schema.json
+# Fine-tunes a pretrained ResNet-18 on your photos.
+# Set PHOTOS to a folder with a subfolder for each class, and WEIGHTS to a folder with the
+# model.safetensors and config.json of https://huggingface.co/timm/resnet18.a1_in1k; both as absolute
+# paths. The head is made anew for your classes, and the normalisation is that of the weights.
 data:
   format: image_folder
   train: ${PHOTOS}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # GPT-2 124M on 10 billion tokens, with the batch and rate of GPT-3 Small (Brown et al., 2020).
 # It reads the token files that nanoGPT or llm.c prepare, from the folder that TOKENS names, or
 # else from the one that it is run from. To use `predict` afterwards, and to export a tokenizer

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # A GPT-2 that trains in two minutes on two cores, on the text of Debian's package `fortunes`.
 # Then try: lockstep predict RUN "A computer is" --temperature 0.7
 data:

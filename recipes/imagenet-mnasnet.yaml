@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # MNASNet at 224 on ImageNet, whose data comes as imagenet-resnet50.yaml says.
 # Its running statistics move by 0.0003 a step, so validation lags for the first few epochs.
 # This recipe has not been run to the end.

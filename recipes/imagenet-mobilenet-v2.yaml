@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # MobileNetV2 at 224 on ImageNet, whose data comes as imagenet-resnet50.yaml says.
 # This recipe has not been run to the end.
 extends: imagenet-resnet50.yaml

@@ -1,6 +1,8 @@
-# A small RoBERTa from scratch. It needs only a train.txt with one sample on each line, in the
-# folder that it is run from; `data.train=FILE` names another. The tokenizer is trained from that
-# text too, unless `data.tokenizer=FOLDER` names one.
+# yaml-language-server: $schema=recipe.schema.json
+# A small RoBERTa from scratch, on your text.
+# It needs only a train.txt with one sample on each line, in the folder that it is run from;
+# `data.train=FILE` names another. The tokenizer is trained from that text too, unless
+# `data.tokenizer=FOLDER` names one.
 data:
   format: text
   train: ${PWD}/train.txt

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # A RoBERTa that trains in two minutes on two cores, on the text of Debian's package `fortunes`.
 # Then try: lockstep predict RUN "There is <mask> such thing as a free lunch."
 extends: gpt2-tiny.yaml

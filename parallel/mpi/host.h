@@ -3,11 +3,6 @@
 
 #include "base/error.h"
 
-#include <limits.h>
-
-/* Where this program's file is, with links followed. */
-bool host_program_path(char path[PATH_MAX], Error *err);
-
 /* A rank's process, as it describes itself to the others. */
 typedef struct Member {
     char host[72];

@@ -8,15 +8,8 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-bool host_program_path(char path[PATH_MAX], Error *err)
-{
-    return realpath("/proc/self/exe", path) ||
-           fail(err, "cannot find this program's file: %s", strerror(errno));
-}
 
 Member member_describe(int host_leader)
 {

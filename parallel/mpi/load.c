@@ -1,12 +1,9 @@
 #include "parallel/mpi/load.h"
 
-#include "parallel/mpi/host.h"
+#include "base/process.h"
 #include "parallel/team.h"
 
 #include <dlfcn.h>
-#include <libgen.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define MODULE_FILE "lockstep-mpi.so"
@@ -37,24 +34,29 @@ Launcher launcher_find(void)
     return (Launcher){.size = 1};
 }
 
-static bool load(const MpiModule **module, Error *err)
+static bool load_from(const MpiModule **module, const char *path, Error *err)
 {
-    char program[PATH_MAX];
-    if (!host_program_path(program, err))
-        return false;
-    char path[PATH_MAX + sizeof MODULE_FILE];
-    snprintf(path, sizeof path, "%s/" MODULE_FILE, dirname(program));
     /* Open MPI's plug-ins look for its symbols in the global scope. */
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     if (!library)
         return fail(err,
-                    "%s; build Lockstep where MPI is installed and keep " MODULE_FILE
-                    " beside it, or start one task",
+                    "%s; install the package lockstep-mpi, build Lockstep where MPI is installed "
+                    "and keep " MODULE_FILE " beside it, or start one task",
                     dlerror());
     *module = dlsym(library, "lockstep_mpi_module");
     if (!*module || (*module)->version != MODULE_VERSION)
         return fail(err, "%s belongs to another version of Lockstep; build it again", path);
     return true;
+}
+
+static bool load(const MpiModule **module, Error *err)
+{
+    Arena arena = {0};
+    const char *path;
+    bool loaded =
+        process_neighbour(&path, &arena, MODULE_FILE, err) && load_from(module, path, err);
+    arena_free(&arena);
+    return loaded;
 }
 
 bool module_start(const MpiModule **module, World *world, const Launcher *launcher, Error *err)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `cnn` benchmark on one GPU. A step is so short that launches decide the speed.
 extends: cnn.yaml
 batch: {global: 128, micro: 128}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `gpt2` benchmark on one GPU: GPT-2 124M at 1,024 synthetic tokens.
 extends: ../gpt2-124m.yaml
 data: {format: synthetic_tokens, samples: 65536, sequence_length: 1024}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `mobilenet_v2` benchmark on one GPU.
 extends: gpu-resnet50.yaml
 model: {type: mobilenet_v2}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `resnet50` benchmark on one GPU, on synthetic images of ImageNet's size.
 data: {format: synthetic, samples: 65536, size: 224, channels: 3, classes: 1000}
 model: {type: resnet, depth: 50}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `roberta` benchmark on one GPU, at 510 tokens.
 extends: roberta.yaml
 data: {samples: 65536, sequence_length: 510}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # A transformer that no kernel was tuned on.
 data: {format: synthetic_tokens, samples: 4096, sequence_length: 320}
 model: {type: gpt2, vocab_size: 8000, n_embd: 384, n_layer: 3, n_head: 6, n_positions: 320}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # A layer list that no kernel was tuned on: wide filters, a stride, GroupNorm and SiLU.
 data: {format: synthetic, samples: 4096, size: 40, channels: 3, classes: 20}
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # A depthwise network that no kernel was tuned on.
 extends: mobilenet_v2.yaml
 data: {size: 160, classes: 100}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # A residual network that no kernel was tuned on.
 extends: resnet18.yaml
 data: {size: 128, classes: 100}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The `roberta` benchmark: a small masked language model, on synthetic tokens.
 data: {format: synthetic_tokens, samples: 4096, sequence_length: 128, mask_rate: 0.15}
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # image.yaml at a size that the CUDA simulator runs in a moment.
 extends: image.yaml
 data: {size: 4}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The image model of scripts/gpu-check: dense and depthwise convolutions, BatchNorm and dropout.
 seed: 1
 data:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # language.yaml at a size that the CUDA simulator runs in a moment.
 extends: language.yaml
 data: {sequence_length: 12, shortest_sequence: 4}

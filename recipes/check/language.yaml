@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../recipe.schema.json
 # The language model of scripts/gpu-check: attention, masking, dropout and sequences of many lengths.
 # They span several of attention's tiles, since a sum in no fixed order would repeat within one.
 seed: 1

@@ -7,15 +7,14 @@ import sys
 
 import pytest
 
-from harness import BUILD, ROOT, SIMULATOR, assert_mentions
+from harness import ROOT, SIMULATOR, assert_mentions
+from shipped import assert_starts_a_project, shipping_build
 
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    if not re.search(r"^LOCKSTEP_SANITIZE:STRING=$", (BUILD / "CMakeCache.txt").read_text(), re.M):
-        pytest.skip("a build with sanitizers is not for shipping")
     command = [ROOT / "scripts/package", tmp_path_factory.mktemp("archive")]
-    env = os.environ | {"LOCKSTEP_BUILD": str(BUILD)}
+    env = os.environ | {"LOCKSTEP_BUILD": str(shipping_build())}
     return subprocess.check_output(command, env=env, text=True).strip()
 
 
@@ -46,6 +45,12 @@ def with_wheels_only(folder):
         "PYTHON": sys.executable,
         "PYTHONPATH": str(folder),
     }
+
+
+def test_the_unpacked_archive_starts_a_project(lockstep, archive):
+    top = lockstep.fresh("top", make=True)
+    subprocess.run(["tar", "xf", archive, "-C", top, "--strip-components=1"], check=True)
+    assert_starts_a_project(lockstep, top / "bin/lockstep")
 
 
 def test_the_check_passes_from_the_unpacked_archive(lockstep, archive):
