@@ -1,86 +1,84 @@
-/* 3x3 convolutions by Winograd's method. A block of tiles is transformed into 16 matrices, one for
- * each point of a tile; 16 products follow, and the results are transformed back while still in
- * cache. The input gradient is the convolution of dy with the filter turned round. */
-#include "kernels/cpu/scratch.h"
-#include "kernels/cpu/sweep.h"
+/* 3x3 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices, one for
+ * each point of a tile; 36 products follow, and the results are transformed back while still in
+ * cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
+#include "kernels/cpu/vector/winograd.h"
+
+#include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/methods.h"
-#include "kernels/cpu/vector/winograd_tiles.h"
+#include "kernels/cpu/vector/pairs.h"
 
 #include <assert.h>
 
-/* A small block stays in the second cache together with a small filter. A filter that does not fit
- * there is read once for each block, so then the block is large. */
-enum { SMALL_BLOCK_TILES = 48, LARGE_BLOCK_TILES = 132, SMALL_FILTER_PAIRS = 128 * 128 };
+enum {
+    TAPS = TILE_TAPS * TILE_TAPS,
+    /* The points of a filter are four times its size. Up to this many pairs of channels they are
+     * kept, and blocks are small. Past it each block makes them anew, a piece at a time in cache,
+     * and so blocks are large. */
+    MAX_KEPT_PAIRS = 128 * 128,
+    SMALL_BLOCK_TILES = 24,
+    LARGE_BLOCK_TILES = 72,
+    WIDE_BAND = 64,
+    NARROW_BAND = 32,
+};
 
-/* One matrix for each point. */
-typedef struct Planes {
-    float *data;
-    int64_t stride, plane_stride;
-} Planes;
-
-typedef struct Winograd {
-    Image in, out; /* x and y, or dy and dx for the input gradient */
-    float *w;
-    int64_t padding[2];
-    int64_t tile_rows, tile_columns, tiles, block_tiles;
-    int64_t in_width, out_width; /* the channels, in whole vectors */
-    Planes inputs, outputs;      /* [block_tiles, width] */
-    Planes filters;              /* in panels of [in channels, PANEL]; for dw, [K, in_width] */
-    float *transposed;           /* PANEL filters of w, as [3, 3, C, PANEL] */
-    int64_t scratch_bytes;
-} Winograd;
-
-static Planes planes_new(Scratch *scratch, int64_t rows, int64_t stride)
+static Bands bands_of(int64_t channels, int64_t most)
 {
-    int64_t plane_stride = odd_lines(rows * stride);
-    return (Planes){SCRATCH_NEW(scratch, float, TILE_POINTS *plane_stride), stride, plane_stride};
+    int64_t width = round_up(divide_up(channels, divide_up(channels, most)), LANES);
+    return (Bands){channels, width, divide_up(channels, width)};
 }
 
-/* Narrow rows spread over the sets as they are. */
-static int64_t row_stride(int64_t width)
+static Planes planes_new(Scratch *scratch, int64_t sets, int64_t rows, int64_t width)
 {
-    return width > 64 ? odd_lines(width) : width;
+    int64_t floats = odd_lines(rows * width);
+    return (Planes){SCRATCH_NEW(scratch, float, sets *TILE_POINTS *floats), width, floats};
 }
 
-INLINE Grid planes_grid(Planes planes, int64_t row, int64_t column)
+static void lay_out(Winograd *plan, const Call *call, Scratch scratch)
 {
-    return (Grid){planes.data + row * planes.stride + column, TILE_SIDE * planes.plane_stride,
-                  planes.plane_stride};
-}
-
-static Matrix planes_matrix(Planes planes, int point, int64_t row, int64_t column)
-{
-    return (Matrix){planes_grid(planes, row, column).data + point * planes.plane_stride,
-                    planes.stride};
+    const Bands in = plan->in;
+    const Bands out = plan->out;
+    int64_t pieces = plan->keeps_filter ? in.count * out.count : 1;
+    int64_t rows = divide_up(plan->tiles, plan->blocks);
+    if (call->kernel == KERNEL_CONV_FILTER_GRADIENT) {
+        plan->filters = planes_new(&scratch, pieces, out.width, in.width);
+        plan->sums = flow_of(&call->out[0]);
+        if (plan->sums.bf16 && !plan->keeps_filter && plan->blocks > 1)
+            plan->sums =
+                flow_of_floats(SCRATCH_NEW(&scratch, float, shape_elements(call->out[0].shape)));
+    } else {
+        plan->filters = planes_new(&scratch, pieces, in.width, out.width);
+        plan->transposed = SCRATCH_NEW(&scratch, float, plan->filters.plane_floats *TAPS);
+    }
+    plan->inputs = planes_new(&scratch, in.count, rows, in.width);
+    plan->outputs = planes_new(&scratch, 1, rows, out.width);
+    plan->ignored = SCRATCH_NEW(&scratch, float, out.channels);
+    plan->zeros = SCRATCH_NEW(&scratch, float, larger(in.channels, out.channels));
+    if (plan->zeros)
+        memset(plan->zeros, 0, larger(in.channels, out.channels) * sizeof(float));
+    plan->scratch_bytes = scratch.bytes;
 }
 
 static Winograd winograd_of(const Call *call, void *memory)
 {
-    Sweep sweep = sweep_of(call);
-    bool filter_gradient = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
-    Winograd plan = {.in = sweep.in, .out = sweep.out, .w = sweep.w};
-    for (int i = 0; i < 2; i++)
-        plan.padding[i] = -sweep_axis(&sweep, i, 0).in.first;
-    plan.tile_rows = divide_up(plan.out.height, TILE_OUTPUTS);
-    plan.tile_columns = divide_up(plan.out.width, TILE_OUTPUTS);
-    plan.tiles = plan.out.samples * plan.tile_rows * plan.tile_columns;
-    plan.block_tiles = plan.in.channels * plan.out.channels <= SMALL_FILTER_PAIRS
-                           ? SMALL_BLOCK_TILES
-                           : LARGE_BLOCK_TILES;
-    plan.in_width = round_up(plan.in.channels, LANES);
-    plan.out_width = round_up(plan.out.channels, LANES);
-
-    Scratch scratch = {.base = memory};
-    plan.inputs = planes_new(&scratch, plan.block_tiles, row_stride(plan.in_width));
-    plan.outputs = planes_new(&scratch, plan.block_tiles, row_stride(plan.out_width));
-    plan.filters =
-        filter_gradient
-            ? planes_new(&scratch, plan.out.channels, row_stride(plan.in_width))
-            : planes_new(&scratch, divide_up(plan.out_width, PANEL) * plan.in.channels, PANEL);
-    if (call->kernel == KERNEL_CONV)
-        plan.transposed =
-            SCRATCH_NEW(&scratch, float, plan.in.channels *TILE_TAPS *TILE_TAPS *PANEL);
-    plan.scratch_bytes = scratch.bytes;
+    Winograd plan = {.sweep = sweep_of(call)};
+    const Sweep *sweep = &plan.sweep;
+    plan.tiles = sweep->out.samples;
+    for (int i = 0; i < 2; i++) {
+        Axis axis = sweep_axis(sweep, i, 0);
+        plan.padding[i] = -axis.in.first;
+        /* With two outputs to spare, the tiles at both ends can do without a point. */
+        plan.origin[i] = round_up(axis.outputs, TILE_OUTPUTS) - axis.outputs >= 2 ? -1 : 0;
+        plan.tiles *= divide_up(axis.outputs, TILE_OUTPUTS);
+    }
+    plan.keeps_filter = sweep->in.channels * sweep->out.channels <= MAX_KEPT_PAIRS;
+    /* For dw the tiles are the products' depth, and the input channels their columns. */
+    bool for_filter = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
+    int64_t block_tiles = plan.keeps_filter ? SMALL_BLOCK_TILES : LARGE_BLOCK_TILES;
+    int64_t narrow = plan.keeps_filter ? WIDE_BAND : NARROW_BAND;
+    plan.blocks = divide_up(plan.tiles, for_filter ? 2 * block_tiles : block_tiles);
+    plan.in = bands_of(sweep->in.channels, for_filter ? WIDE_BAND : narrow);
+    plan.out = bands_of(sweep->out.channels, for_filter ? narrow : WIDE_BAND);
+    lay_out(&plan, call, (Scratch){.base = memory});
     return plan;
 }
 
@@ -89,154 +87,105 @@ static int64_t winograd_scratch_bytes(const Call *call)
     return winograd_of(call, NULL).scratch_bytes;
 }
 
-/* The corner of a tile in an image, perhaps outside it. */
-typedef struct Corner {
-    int64_t sample, row, column;
-} Corner;
+/* The part of the filter for one band each of input and output channels. */
+typedef struct Piece {
+    int64_t in_band, set; /* of plan->inputs, and of plan->filters */
+    Range in, out;
+} Piece;
 
-static Corner corner_of(const Winograd *plan, int64_t tile)
+/* Each block takes the pieces in order, with the input bands fastest. */
+static Piece piece_at(const Winograd *plan, int64_t step)
 {
-    int64_t line = tile / plan->tile_columns;
-    return (Corner){line / plan->tile_rows, line % plan->tile_rows * TILE_OUTPUTS,
-                    tile % plan->tile_columns * TILE_OUTPUTS};
+    int64_t index = step % (plan->in.count * plan->out.count);
+    int64_t in_band = index % plan->in.count;
+    return (Piece){in_band, plan->keeps_filter ? index : 0, band_at(plan->in, in_band),
+                   band_at(plan->out, index / plan->in.count)};
 }
 
-INLINE void corner_advance(Corner *corner, const Image *out)
+/* The piece within w or dw, as [filters * TAPS, channels]. */
+static Sheet piece_sheet(const Winograd *plan, Flow w, Piece piece)
 {
-    corner->column += TILE_OUTPUTS;
-    if (corner->column < out->width)
-        return;
-    corner->column = 0;
-    corner->row += TILE_OUTPUTS;
-    if (corner->row >= out->height)
-        *corner = (Corner){.sample = corner->sample + 1};
+    if (plan->sweep.turned)
+        return sheet_from((Sheet){w, plan->out.channels}, piece.in.first * TAPS, piece.out.first);
+    return sheet_from((Sheet){w, plan->in.channels}, piece.out.first * TAPS, piece.in.first);
 }
 
-/* Which cells of a square at that corner are in the image: bit row * side + column. */
-INLINE unsigned cells_inside(const Image *image, Corner corner, int side)
+static Fetch fetch_piece(const Winograd *plan, Flow w, Piece piece)
 {
-    unsigned rows = 0;
-    unsigned columns = 0;
-    UNROLL
-    for (int i = 0; i < side; i++) {
-        rows |= (unsigned)((uint64_t)(corner.row + i) < (uint64_t)image->height) << i * side;
-        columns |= (unsigned)((uint64_t)(corner.column + i) < (uint64_t)image->width) << i;
+    Sheet sheet = piece_sheet(plan, w, piece);
+    return plan->sweep.turned
+               ? fetch_of(sheet.flow, sheet.stride, piece.in.count * TAPS, piece.out.count, 0)
+               : fetch_of(sheet.flow, sheet.stride, piece.out.count * TAPS, piece.in.count, 0);
+}
+
+/* A step's equal share of an image, which is about what its block has of it. */
+static Fetch fetch_share(const Winograd *plan, const Image *image, int64_t step)
+{
+    int64_t steps = plan->blocks * plan->in.count * plan->out.count;
+    if (step >= steps)
+        return (Fetch){0};
+    Range share = range_part(image_floats(image), steps, step);
+    return fetch_of(flow_from((Flow){image->data, plan->sweep.bf16}, share.first), share.count, 1,
+                    share.count, 0);
+}
+
+/* The transforms would wait on memory, so a step's products fetch what the next ones take. */
+static void plan_fetches(Fetch fetches[2], const Winograd *plan, int64_t step, int64_t rows)
+{
+    bool for_filter = plan->sums.data;
+    int64_t next_block = step + plan->in.count * plan->out.count;
+    if (plan->keeps_filter) {
+        fetches[0] = fetch_share(plan, &plan->sweep.out, for_filter ? next_block : step);
+        fetches[1] = fetch_share(plan, &plan->sweep.in, next_block);
+    } else {
+        Flow w = {plan->sweep.w, plan->sweep.bf16};
+        fetches[0] = for_filter ? fetch_piece(plan, plan->sums, piece_at(plan, step))
+                                : fetch_piece(plan, w, piece_at(plan, step + 1));
     }
-    return rows * columns;
+    fetch_chain(fetches, plan->keeps_filter ? 2 : 1, TILE_POINTS * divide_up(rows, BLOCK_ROWS));
 }
 
-/* Cells outside the image count as zeros. */
-INLINE void gather_vector(Grid to, const Image *image, int64_t at, unsigned inside, int side,
-                          int64_t left)
+static void transform_piece(const Winograd *plan, Piece piece)
 {
-    Tile tile = {0};
-    UNROLL
-    for (int i = 0; i < side * side; i++)
-        if (inside >> i & 1)
-            tile.row[i / side].at[i % side] = vector_load(
-                image->data + (at + (i / side * image->width + i % side) * image->channels), left);
-    if (side == TILE_SIDE)
-        tile_transform(&tile, from_input);
-    else
-        tile_transform(&tile, from_output);
-    tile_store(to, &tile, TILE_SIDE, LANES);
-}
-
-INLINE void scatter_vector(Grid from, const Image *image, int64_t at, unsigned inside, int side,
-                           int64_t left)
-{
-    Tile tile;
-    tile_load(&tile, from, TILE_SIDE, LANES);
-    tile_transform(&tile, to_output);
-    UNROLL
-    for (int i = 0; i < side * side; i++)
-        if (inside >> i & 1)
-            vector_store(image->data +
-                             (at + (i / side * image->width + i % side) * image->channels),
-                         tile.row[i / side].at[i % side], left);
-}
-
-typedef void Move(Grid grid, const Image *image, int64_t at, unsigned inside, int side,
-                  int64_t left);
-
-/* Moves a block between an image and its planes: tiles of inputs if `side` is TILE_SIDE, and else
- * of outputs. */
-INLINE void move_block(Move *move, const Winograd *plan, Range block, int side)
-{
-    bool input = side == TILE_SIDE;
-    const Image image = input ? plan->in : plan->out;
-    const Planes planes = input ? plan->inputs : plan->outputs;
-    const unsigned all = (1U << side * side) - 1;
-    Corner next = corner_of(plan, block.first);
-    for (int64_t t = 0; t < block.count; t++, corner_advance(&next, &plan->out)) {
-        Corner corner = {next.sample, next.row - input * plan->padding[0],
-                         next.column - input * plan->padding[1]};
-        int64_t at = ((corner.sample * image.height + corner.row) * image.width + corner.column) *
-                     image.channels;
-        unsigned inside = cells_inside(&image, corner, side);
-        int64_t c = 0;
-        if (inside == all)
-            for (; c + LANES <= image.channels; c += LANES)
-                move(planes_grid(planes, t, c), &image, at + c, all, side, LANES);
-        for (; c < image.channels; c += LANES)
-            move(planes_grid(planes, t, c), &image, at + c, inside, side, image.channels - c);
+    const Sweep *sweep = &plan->sweep;
+    const Planes filters = plan->filters;
+    Sheet w = piece_sheet(plan, (Flow){sweep->w, sweep->bf16}, piece);
+    Square taps = {.bf16 = sweep->turned && sweep->bf16};
+    for (int tap = 0; tap < TAPS; tap++) {
+        Sheet rows = {sheet_from(w, tap, 0).flow, TAPS * w.stride};
+        if (sweep->turned) {
+            taps.cell[TAPS - 1 - tap] = rows.flow.data;
+        } else {
+            taps.cell[tap] = plan->transposed + tap * filters.plane_floats;
+            pack_turned((Matrix){taps.cell[tap], filters.width}, rows, piece.in.count,
+                        piece.out.count, false);
+        }
+    }
+    Square points = planes_square(filters, piece.set);
+    for (int64_t row = 0; row < piece.in.count; row++) {
+        taps.at = row * (sweep->turned ? TAPS * w.stride : filters.width);
+        points.at = row * filters.width;
+        tile_transform(FROM_FILTER, &points, &taps, piece.out.count);
     }
 }
 
-static void gather_inputs(const Winograd *plan, Range block)
+static void multiply_piece(const Winograd *plan, const Block *block, int64_t step)
 {
-    move_block(gather_vector, plan, block, TILE_SIDE);
-}
-
-/* Of one input channel and up to PANEL output channels. */
-static void transform_taps(const Winograd *plan, Grid taps, int64_t in, int64_t first_out)
-{
-    int64_t count = smaller(PANEL, plan->out.channels - first_out);
-    for (int64_t i = 0; i < count; i += LANES) {
-        Tile tile;
-        tile_load(&tile, (Grid){taps.data + i, taps.down, taps.across}, TILE_TAPS, count - i);
-        tile_transform(&tile, from_filter);
-        tile_store(planes_grid(plan->filters, first_out / PANEL * plan->in.channels + in, i), &tile,
-                   TILE_SIDE, LANES);
-    }
-}
-
-static void transform_filter(const Winograd *plan)
-{
-    int64_t across = plan->in.channels * PANEL;
-    int64_t taps = plan->in.channels * TILE_TAPS * TILE_TAPS;
-    for (int64_t k = 0; k < plan->out.channels; k += PANEL) {
-        matrix_transpose((Matrix){plan->transposed, PANEL}, (Matrix){plan->w + k * taps, taps},
-                         smaller(PANEL, plan->out.channels - k), taps);
-        for (int64_t c = 0; c < plan->in.channels; c++)
-            transform_taps(plan, (Grid){plan->transposed + c * PANEL, TILE_TAPS * across, across},
-                           c, k);
-    }
-}
-
-static void transform_turned_filter(const Winograd *plan)
-{
-    int64_t across = plan->out.channels;
-    for (int64_t k = 0; k < plan->in.channels; k++) {
-        float *last_tap = plan->w + ((k + 1) * TILE_TAPS * TILE_TAPS - 1) * across;
-        for (int64_t c = 0; c < plan->out.channels; c += PANEL)
-            transform_taps(plan, (Grid){last_tap + c, -TILE_TAPS * across, -across}, k, c);
-    }
-}
-
-static void multiply_by_filter(const Winograd *plan, int64_t tiles)
-{
+    Piece piece = piece_at(plan, step);
+    Fetch fetches[2];
+    plan_fetches(fetches, plan, step, block->tiles);
     for (int point = 0; point < TILE_POINTS; point++) {
-        Matrix inputs = planes_matrix(plan->inputs, point, 0, 0);
-        for (int64_t k = 0; k < plan->out_width; k += PANEL)
-            matrix_multiply(&(Product){
-                .y = planes_matrix(plan->outputs, point, 0, k),
-                .a = {inputs.data, .row_stride = inputs.stride, .depth_stride = 1},
-                .b = planes_matrix(plan->filters, point, k / PANEL * plan->in.channels, 0),
-                .rows = tiles,
-                .columns = smaller(PANEL, plan->out_width - k),
-                .depth = plan->in.channels,
-            });
+        Matrix inputs = planes_matrix(plan->inputs, piece.in_band, point);
+        matrix_multiply(&(Product){
+            .y = planes_matrix(plan->outputs, 0, point),
+            .a = {inputs.data, .row_stride = inputs.stride, .depth_stride = 1},
+            .b = planes_matrix(plan->filters, piece.set, point),
+            .rows = block->rows[point],
+            .columns = round_up(piece.out.count, LANES),
+            .depth = piece.in.count,
+            .add = piece.in_band > 0,
+            .fetch = fetches,
+        });
     }
 }
 
@@ -244,31 +193,51 @@ static void run_winograd(const Call *call, void *scratch)
 {
     assert(scratch);
     const Winograd plan = winograd_of(call, scratch);
-    if (call->kernel == KERNEL_CONV)
-        transform_filter(&plan);
-    else
-        transform_turned_filter(&plan);
-    for (int64_t first = 0; first < plan.tiles; first += plan.block_tiles) {
-        Range block = {first, smaller(plan.block_tiles, plan.tiles - first)};
-        gather_inputs(&plan, block);
-        multiply_by_filter(&plan, block.count);
-        move_block(scatter_vector, &plan, block, TILE_OUTPUTS);
+    for (int64_t index = 0, step = 0; index < plan.blocks; index++) {
+        Block block = block_at(&plan, index);
+        block_move(&plan, FROM_INPUT, &block, (Range){0, plan.in.count});
+        for (int64_t out = 0; out < plan.out.count; out++) {
+            for (int64_t in = 0; in < plan.in.count; in++, step++) {
+                if (index == 0 || !plan.keeps_filter)
+                    transform_piece(&plan, piece_at(&plan, step));
+                multiply_piece(&plan, &block, step);
+            }
+            block_move(&plan, TO_OUTPUT, &block, (Range){out, 1});
+        }
     }
 }
 
-static void add_to_filter(const Winograd *plan, Range block)
+static void sum_piece(const Winograd *plan, const Block *block, int64_t step, bool add)
 {
+    Piece piece = piece_at(plan, step);
+    Fetch fetches[2];
+    plan_fetches(fetches, plan, step, piece.out.count);
     for (int point = 0; point < TILE_POINTS; point++) {
-        Matrix outputs = planes_matrix(plan->outputs, point, 0, 0);
+        Matrix outputs = planes_matrix(plan->outputs, 0, point);
         matrix_multiply(&(Product){
-            .y = planes_matrix(plan->filters, point, 0, 0),
+            .y = planes_matrix(plan->filters, piece.set, point),
             .a = {outputs.data, .row_stride = 1, .depth_stride = outputs.stride},
-            .b = planes_matrix(plan->inputs, point, 0, 0),
-            .rows = plan->out.channels,
-            .columns = plan->in_width,
-            .depth = block.count,
-            .add = block.first > 0,
+            .b = planes_matrix(plan->inputs, piece.in_band, point),
+            .rows = piece.out.count,
+            .columns = round_up(piece.in.count, LANES),
+            .depth = block->rows[point],
+            .add = add,
+            .fetch = fetches,
         });
+    }
+}
+
+static void store_piece(const Winograd *plan, Piece piece, bool add)
+{
+    Sheet dw = piece_sheet(plan, plan->sums, piece);
+    Square taps = {.bf16 = dw.flow.bf16, .add = add};
+    for (int tap = 0; tap < TAPS; tap++)
+        taps.cell[tap] = sheet_from(dw, tap, 0).flow.data;
+    Square points = planes_square(plan->filters, piece.set);
+    for (int64_t row = 0; row < piece.out.count; row++) {
+        taps.at = row * TAPS * dw.stride;
+        points.at = row * plan->filters.width;
+        tile_transform(TO_FILTER, &taps, &points, piece.in.count);
     }
 }
 
@@ -276,26 +245,22 @@ static void run_winograd_filter_gradient(const Call *call, void *scratch)
 {
     assert(scratch);
     const Winograd plan = winograd_of(call, scratch);
-    for (int64_t first = 0; first < plan.tiles; first += plan.block_tiles) {
-        Range block = {first, smaller(plan.block_tiles, plan.tiles - first)};
-        gather_inputs(&plan, block);
-        move_block(gather_vector, &plan, block, TILE_OUTPUTS);
-        add_to_filter(&plan, block);
-    }
-    int64_t across = plan.in.channels;
-    for (int64_t k = 0; k < plan.out.channels; k++) {
-        for (int64_t c = 0; c < across; c += LANES) {
-            Tile tile;
-            tile_load(&tile, planes_grid(plan.filters, k, c), TILE_SIDE, LANES);
-            tile_transform(&tile, to_filter);
-            Grid taps = {plan.w + k * TILE_TAPS * TILE_TAPS * across + c, TILE_TAPS * across,
-                         across};
-            tile_store(taps, &tile, TILE_TAPS, across - c);
+    for (int64_t index = 0, step = 0; index < plan.blocks; index++) {
+        Block block = block_at(&plan, index);
+        block_move(&plan, FROM_INPUT, &block, (Range){0, plan.in.count});
+        for (int64_t out = 0; out < plan.out.count; out++) {
+            block_move(&plan, FROM_OUTPUT, &block, (Range){out, 1});
+            for (int64_t in = 0; in < plan.in.count; in++, step++) {
+                sum_piece(&plan, &block, step, plan.keeps_filter && index > 0);
+                if (index == plan.blocks - 1 || !plan.keeps_filter)
+                    store_piece(&plan, piece_at(&plan, step), !plan.keeps_filter && index > 0);
+            }
         }
     }
+    if (plan.sums.data != call->out[0].data)
+        flow_copy(flow_of(&call->out[0]), plan.sums, shape_elements(call->out[0].shape));
 }
 
-CPU_KERNEL(winograd) = {
-    .run = run_winograd, .scratch_bytes = winograd_scratch_bytes, .f32_only = true};
-CPU_KERNEL(winograd_filter_gradient) = {
-    .run = run_winograd_filter_gradient, .scratch_bytes = winograd_scratch_bytes, .f32_only = true};
+CPU_KERNEL(winograd) = {.run = run_winograd, .scratch_bytes = winograd_scratch_bytes};
+CPU_KERNEL(winograd_filter_gradient) = {.run = run_winograd_filter_gradient,
+                                        .scratch_bytes = winograd_scratch_bytes};

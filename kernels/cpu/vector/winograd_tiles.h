@@ -1,95 +1,29 @@
-/* The transforms of Winograd's F(2x2, 3x3), which makes a 2x2 tile of outputs y from a 4x4 tile of
- * inputs x and a filter w with 16 multiplications in place of 36:
+/* The transforms of Winograd's F(4x4, 3x3), which makes a 4x4 tile of outputs y from a 6x6 tile of
+ * inputs x and a filter w with 36 multiplications in place of 144:
  *
  *     y = A' [(G w G') * (B' x B)] A            dw = G' [(A dy A') * (B' x B)] G
  *
- * Their factors are 0, 1 and 1/2, so the error stays near that of a direct convolution. Each lane
- * is a channel. */
+ * The first of the six points along an axis serves only the first output, and the last only the
+ * last. Each lane is a channel. */
 #pragma once
 
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/target.h"
 
-enum { TILE_OUTPUTS = 2, TILE_TAPS = 3, TILE_SIDE = 4, TILE_POINTS = TILE_SIDE * TILE_SIDE };
+enum { TILE_OUTPUTS = 4, TILE_TAPS = 3, TILE_SIDE = 6, TILE_POINTS = TILE_SIDE * TILE_SIDE };
 
-/* A row or column of a tile. Those of y and w leave the end unused. */
-typedef struct Strip {
-    Vector at[TILE_SIDE];
-} Strip;
+/* A square of cells, row by row. Each is a run of channels that starts `at` elements past its
+ * address. */
+typedef struct Square {
+    void *cell[TILE_POINTS];
+    int64_t at;
+    int64_t ahead; /* if not 0, what lies so many elements further on is prefetched */
+    bool bf16;
+    bool add; /* TO_FILTER adds to what f32 cells hold */
+} Square;
 
-typedef struct Tile {
-    Strip row[TILE_SIDE];
-} Tile;
+/* From a tensor's cells to the 36 points, or back. */
+typedef enum Transform { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_FILTER, TO_OUTPUT } Transform;
 
-/* B' */
-INLINE Strip from_input(Strip x)
-{
-    return (Strip){{x.at[0] - x.at[2], x.at[1] + x.at[2], x.at[2] - x.at[1], x.at[3] - x.at[1]}};
-}
-
-/* G */
-INLINE Strip from_filter(Strip w)
-{
-    Vector ends = w.at[0] + w.at[2];
-    return (Strip){{w.at[0], (ends + w.at[1]) * 0.5F, (ends - w.at[1]) * 0.5F, w.at[2]}};
-}
-
-/* G' */
-INLINE Strip to_filter(Strip m)
-{
-    Vector middle = (m.at[1] + m.at[2]) * 0.5F;
-    return (Strip){{m.at[0] + middle, (m.at[1] - m.at[2]) * 0.5F, middle + m.at[3]}};
-}
-
-/* A */
-INLINE Strip from_output(Strip y)
-{
-    return (Strip){{y.at[0], y.at[0] + y.at[1], y.at[0] - y.at[1], y.at[1]}};
-}
-
-/* A' */
-INLINE Strip to_output(Strip m)
-{
-    return (Strip){{m.at[0] + (m.at[1] + m.at[2]), (m.at[1] - m.at[2]) + m.at[3]}};
-}
-
-/* Along the rows, then down the columns. The compiler drops whatever goes unused. */
-INLINE void tile_transform(Tile *tile, Strip (*transform)(Strip))
-{
-    UNROLL
-    for (int i = 0; i < TILE_SIDE; i++)
-        tile->row[i] = transform(tile->row[i]);
-    UNROLL
-    for (int j = 0; j < TILE_SIDE; j++) {
-        Strip column;
-        UNROLL
-        for (int i = 0; i < TILE_SIDE; i++)
-            column.at[i] = tile->row[i].at[j];
-        column = transform(column);
-        UNROLL
-        for (int i = 0; i < TILE_SIDE; i++)
-            tile->row[i].at[j] = column.at[i];
-    }
-}
-
-/* A square of cells that lie at even distances. */
-typedef struct Grid {
-    float *data;
-    int64_t down, across;
-} Grid;
-
-INLINE void tile_load(Tile *tile, Grid grid, int side, int64_t left)
-{
-    *tile = (Tile){0};
-    UNROLL
-    for (int i = 0; i < side * side; i++)
-        tile->row[i / side].at[i % side] =
-            vector_load(grid.data + i / side * grid.down + i % side * grid.across, left);
-}
-
-INLINE void tile_store(Grid grid, const Tile *tile, int side, int64_t left)
-{
-    UNROLL
-    for (int i = 0; i < side * side; i++)
-        vector_store(grid.data + i / side * grid.down + i % side * grid.across,
-                     tile->row[i / side].at[i % side], left);
-}
+#define tile_transform PER_ISA(tile_transform)
+/* Points are f32, and are filled up to whole vectors. */
+void tile_transform(Transform transform, const Square *to, const Square *from, int64_t channels);

@@ -1,0 +1,74 @@
+/* How a 3x3 convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels in
+ * bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
+#pragma once
+
+#include "kernels/cpu/sweep.h"
+#include "kernels/cpu/vector/matrix.h"
+#include "kernels/cpu/vector/winograd_tiles.h"
+
+/* Sets of one matrix for each point. Each row has room for a band of channels. */
+typedef struct Planes {
+    float *data;
+    int64_t width, plane_floats;
+} Planes;
+
+/* The channels of an image, in bands of nearly equal width. */
+typedef struct Bands {
+    int64_t channels, width, count;
+} Bands;
+
+/* The input gradient is the convolution of dy with the filter turned round. */
+typedef struct Winograd {
+    Sweep sweep;
+    int64_t padding[2];
+    int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
+    int64_t tiles, blocks;
+    Bands in, out;
+    bool keeps_filter;      /* whole, in its points; else one piece is there at a time */
+    Planes inputs;          /* [tiles, in band], with a set for each band */
+    Planes outputs;         /* [tiles, out band] */
+    Planes filters;         /* [in band, out band], or the transpose for dw */
+    float *zeros, *ignored; /* stand in for the pixels outside an image */
+    float *transposed;      /* a piece of w, as [3, 3, in band, out band] */
+    Flow sums;              /* dw, in f32 if blocks add to it */
+    int64_t scratch_bytes;
+} Winograd;
+
+/* The first output of a tile, perhaps outside the image. */
+typedef struct Corner {
+    int64_t sample, row, column;
+} Corner;
+
+/* Consecutive tiles. A point's matrix has rows only for those that need the point. */
+typedef struct Block {
+    Corner first;
+    int64_t tiles;
+    int64_t rows[TILE_POINTS];
+} Block;
+
+static inline Range band_at(Bands bands, int64_t index)
+{
+    return (Range){index * bands.width, smaller(bands.width, bands.channels - index * bands.width)};
+}
+
+static inline Matrix planes_matrix(Planes planes, int64_t set, int point)
+{
+    return (Matrix){planes.data + (set * TILE_POINTS + point) * planes.plane_floats, planes.width};
+}
+
+/* The first row of each matrix. */
+static inline Square planes_square(Planes planes, int64_t set)
+{
+    Square square = {0};
+    for (int point = 0; point < TILE_POINTS; point++)
+        square.cell[point] = planes_matrix(planes, set, point).data;
+    return square;
+}
+
+#define block_at PER_ISA(winograd_block_at)
+#define block_move PER_ISA(winograd_block_move)
+
+Block block_at(const Winograd *plan, int64_t index);
+
+/* FROM_INPUT fills plan->inputs; FROM_OUTPUT and TO_OUTPUT take one band of plan->outputs. */
+void block_move(const Winograd *plan, Transform transform, const Block *block, Range bands);
