@@ -56,11 +56,3 @@ static inline Convolution convolution_of(const Call *call)
         .groups = parameters->groups,
     };
 }
-
-/* The size of one sample of x with its padding; it has no data. */
-static inline Image convolution_padded_sample(const Convolution *conv)
-{
-    const int32_t *padding = conv->window.padding;
-    return (Image){NULL, 1, conv->x.height + 2 * (int64_t)padding[0],
-                   conv->x.width + 2 * (int64_t)padding[1], conv->x.channels};
-}

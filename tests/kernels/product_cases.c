@@ -41,16 +41,23 @@ const Case product_cases[] = {
     CASE(conv, {1, 6, 5, 3}, SQUARE(3, 1, 0), .filters = 6, .groups = 3),
     CASE(conv, {2, 7, 5, 1}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
     CASE(conv, {2, 7, 5, 16}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
-    /* The CPU's Winograd: each padding, a full block and one more tile, and the large block. */
+    /* The CPU's Winograd: each padding, each number of outputs to spare, several blocks and bands,
+     * and a filter too large to keep, in one block and in several. */
     CASE(conv, {3, 5, 3, 16}, SQUARE(3, 1, 2), .filters = 21),
     CASE(conv, {4, 6, 7, 19}, .window = {{3, 3}, {1, 1}, {2, 0}}, .filters = 16),
     CASE(conv, {1, 13, 13, 16}, SQUARE(3, 1, 1), .filters = 17),
-    CASE(conv, {34, 3, 3, 130}, SQUARE(3, 1, 1), .filters = 129),
-    /* The CPU's patches: the most channels, and a last product of one or two pixels. */
+    CASE(conv, {5, 10, 15, 33}, SQUARE(3, 1, 1), .filters = 35),
+    CASE(conv, {9, 5, 9, 70}, SQUARE(3, 1, 1), .filters = 67),
+    CASE(conv, {8, 3, 3, 130}, SQUARE(3, 1, 1), .filters = 129),
+    CASE(conv, {145, 1, 1, 130}, SQUARE(3, 1, 2), .filters = 129),
+    /* The CPU's patches: regions of some lines and of several samples, a sample without a partner,
+     * a filter too large to keep, and phases with unequal taps, with none and past the image. */
     CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),
     CASE(conv, {2, 1, 97, 1}, .window = {{1, 7}, {1, 1}, {0, 3}}, .filters = 32),
-    /* The CPU's slices: small blocks of both sizes, large ones, several slices in a row of the
-     * window, and phases with unequal taps, with none and past the image. */
+    CASE(conv, {3, 33, 27, 5}, SQUARE(3, 2, 1), .filters = 6),
+    CASE(conv, {3, 47, 41, 4}, SQUARE(2, 3, 1), .filters = 3),
+    CASE(conv, {11, 1, 1, 66}, SQUARE(7, 1, 6), .filters = 70),
+    CASE(conv, {23, 1, 1, 64}, SQUARE(7, 1, 6), .filters = 33),
     CASE(conv, {2, 5, 5, 16}, SQUARE(1, 1, 0), .filters = 40),
     CASE(conv, {2, 5, 5, 72}, SQUARE(1, 1, 0), .filters = 24),
     CASE(conv, {3, 7, 7, 320}, SQUARE(1, 1, 0), .filters = 64),

@@ -6,9 +6,6 @@ enum {
     MIN_WINOGRAD_CHANNELS = 16,
     /* With fewer output pixels in the shard, the filter's transform does. */
     MIN_WINOGRAD_PIXELS = 64,
-    /* Of an input and an output channel. Each takes 64 bytes of scratch. */
-    MAX_WINOGRAD_PAIRS = 512 * 1024,
-    MAX_PATCH_CHANNELS = 15,
     /* The rows go across the lanes, so they must also fill half a vector. */
     MAX_SKINNY_ROWS = 32,
     /* In rows and in columns. With fewer, each packed element is used too few times. */
@@ -26,22 +23,18 @@ static bool suits_winograd(const Convolution *conv)
     /* In an image no larger than a tile, most of the multiplications saved are by padding. */
     return conv->groups == 1 && smaller(y->height, y->width) > 2 &&
            smaller(x->channels, y->channels) >= MIN_WINOGRAD_CHANNELS &&
-           x->channels * y->channels <= MAX_WINOGRAD_PAIRS &&
            y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
 }
 
+/* Its offsets have 32 bits. No copy of x or dy is larger than this. */
 static bool suits_patches(const Convolution *conv)
 {
-    Image padded = convolution_padded_sample(conv);
-    return conv->groups == 1 && conv->x.channels <= MAX_PATCH_CHANNELS &&
-           padded.height <= INT32_MAX / (padded.width * padded.channels);
-}
-
-/* With AVX-512, oneDNN has code of another kind for channels-last data, and these stay with it. */
-static bool suits_slices(const Convolution *conv)
-{
-    return LANES < 16 && conv->groups == 1 &&
-           smaller(conv->x.channels, conv->y.channels) > MAX_PATCH_CHANNELS;
+    const Window *window = &conv->window;
+    double words = 2 * (double)conv->x.samples * (double)larger(conv->x.channels, conv->y.channels);
+    for (int i = 0; i < 2; i++)
+        words *= (double)(i ? conv->x.width : conv->x.height) + 2.0 * window->padding[i] +
+                 window->size[i];
+    return conv->groups == 1 && words <= INT32_MAX;
 }
 
 static bool is_depthwise(const Convolution *conv)
@@ -56,10 +49,8 @@ static const CpuKernel *choose_conv(const Call *call)
     if (suits_winograd(&conv))
         return filter ? &PER_ISA(cpu_winograd_filter_gradient_kernel)
                       : &PER_ISA(cpu_winograd_kernel);
-    if (suits_patches(&conv) && call->kernel != KERNEL_CONV_INPUT_GRADIENT)
+    if (suits_patches(&conv))
         return filter ? &PER_ISA(cpu_patches_filter_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
-    if (suits_slices(&conv))
-        return filter ? &PER_ISA(cpu_slices_filter_gradient_kernel) : &PER_ISA(cpu_slices_kernel);
     if (is_depthwise(&conv))
         return filter ? &PER_ISA(cpu_depthwise_filter_gradient_kernel)
                       : &PER_ISA(cpu_depthwise_kernel);

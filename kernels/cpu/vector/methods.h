@@ -9,13 +9,9 @@
 extern CPU_KERNEL(winograd);
 extern CPU_KERNEL(winograd_filter_gradient);
 
-/* Of conv and its filter gradient, with one group. A padded image is indexed with 32 bits. */
+/* Of conv or its input gradient, and of its filter gradient, with one group. */
 extern CPU_KERNEL(patches);
 extern CPU_KERNEL(patches_filter_gradient);
-
-/* Of conv or its input gradient, and of its filter gradient, with one group. */
-extern CPU_KERNEL(slices);
-extern CPU_KERNEL(slices_filter_gradient);
 
 /* The same, with as many groups and filters as channels. */
 extern CPU_KERNEL(depthwise);

@@ -1,122 +1,242 @@
-/* A convolution as a product of the filter and the matrix of patches, [pixels, taps], for few
- * input channels. That matrix is never made: its element lies in a padded copy of one image, at the
- * pixel's offset plus the tap's. */
-#include "kernels/cpu/scratch.h"
+/* A convolution or its input gradient, as products of patches and pieces of the filter. */
+#include "kernels/cpu/vector/patches.h"
+
 #include "kernels/cpu/vector/methods.h"
 
 #include <assert.h>
 
-/* Output pixels in one product. */
-enum { PIXELS = 96 };
+enum {
+    /* A filter of up to so many words is packed once, and regions are small. A larger one is packed
+     * for each region, a piece at a time in cache, and so regions are large. */
+    MAX_KEPT_WORDS = 96 * 1024,
+    SMALL_REGION = 192,
+    LARGE_REGION = 512,
+    PIECE_DEPTH = 36 * LANES, /* in words, unless the window is larger */
+};
 
-typedef struct Patches {
-    Convolution conv;
-    int64_t pixels, taps;
-    Image padded;
-    int32_t *pixel_offsets, *tap_offsets;
-    float *filter; /* [taps, K]: w or dw, transposed */
+typedef struct Plan {
+    Patches patches;
+    bool pairs, keeps_filter;
+    float *filter;        /* pieces of [depth, panel] */
+    int32_t *tap_offsets; /* of one piece */
+    Matrix sums;          /* [pixels, panel] */
+    Fetch *fetches;
     int64_t scratch_bytes;
-} Patches;
+} Plan;
 
-static Patches patches_of(const Call *call, void *memory)
+/* All the taps of one phase, for some input and output channels. */
+typedef struct Piece {
+    int64_t phase;
+    Axis down, across;
+    Range in, out;
+} Piece;
+
+static Plan plan_of(const Call *call, void *memory)
 {
-    Convolution conv = convolution_of(call);
+    const Sweep sweep = sweep_of(call);
+    Plan plan = {.pairs = NATIVE_BF16 && sweep.bf16 && sweep.in.channels > 1};
+    int64_t area = (int64_t)sweep.window.size[0] * sweep.window.size[1];
+    int64_t depth = area * packed_depth(sweep.in.channels, plan.pairs);
+    int64_t words = depth * round_up(sweep.out.channels, LANES);
+    plan.keeps_filter = words <= MAX_KEPT_WORDS;
+    depth = smaller(depth, PIECE_DEPTH + area * LANES);
+
     Scratch scratch = {.base = memory};
-    Patches patches = {
-        .conv = conv,
-        .pixels = conv.y.height * conv.y.width,
-        .taps = conv.x.channels * conv.window.size[0] * conv.window.size[1],
-        .padded = convolution_padded_sample(&conv),
-    };
-    patches.padded.data = SCRATCH_NEW(&scratch, float, image_floats(&patches.padded));
-    patches.pixel_offsets = SCRATCH_NEW(&scratch, int32_t, patches.pixels);
-    patches.tap_offsets = SCRATCH_NEW(&scratch, int32_t, patches.taps);
-    patches.filter = SCRATCH_NEW(&scratch, float, patches.taps *conv.y.channels);
-    patches.scratch_bytes = scratch.bytes;
-    return patches;
+    plan.patches = patches_new(&scratch, call, plan.pairs ? PAIRED_CHANNELS : UNPAIRED,
+                               plan.keeps_filter ? SMALL_REGION : LARGE_REGION);
+    plan.filter = SCRATCH_NEW(&scratch, float, plan.keeps_filter ? words : depth *WIDE_PANEL);
+    plan.tap_offsets = SCRATCH_NEW(&scratch, int32_t, depth);
+    plan.sums = (Matrix){SCRATCH_NEW(&scratch, float, plan.patches.pixels *WIDE_PANEL), WIDE_PANEL};
+    plan.fetches = SCRATCH_NEW(&scratch, Fetch, larger(2, area));
+    plan.scratch_bytes = scratch.bytes;
+    return plan;
 }
 
 static int64_t patches_scratch_bytes(const Call *call)
 {
-    return patches_of(call, NULL).scratch_bytes;
+    return plan_of(call, NULL).scratch_bytes;
 }
 
-static int32_t offset_of(const Image *image, int64_t row, int64_t column)
+static int64_t piece_taps(const Piece *piece)
 {
-    return (int32_t)((row * image->width + column) * image->channels);
+    return piece->down.taps * piece->across.taps;
 }
 
-static void prepare(const Patches *patches)
+static Piece piece_at(const Plan *plan, int64_t phase, int64_t in, int64_t out)
 {
-    const Image *padded = &patches->padded;
-    assert(padded->data);
-    const Window *window = &patches->conv.window;
-    memset(padded->data, 0, image_floats(padded) * sizeof(float));
-    int32_t *pixel = patches->pixel_offsets;
-    for (int64_t p = 0; p < patches->conv.y.height; p++)
-        for (int64_t q = 0; q < patches->conv.y.width; q++)
-            *pixel++ = offset_of(padded, p * window->stride[0], q * window->stride[1]);
-    int32_t *tap = patches->tap_offsets;
-    for (int64_t r = 0; r < window->size[0]; r++)
-        for (int32_t i = 0; i < window->size[1] * padded->channels; i++)
-            *tap++ = offset_of(padded, r, 0) + i;
+    const Sweep *sweep = &plan->patches.sweep;
+    int64_t across = sweep_phases(sweep, 1);
+    Piece piece = {phase, sweep_axis(sweep, 0, phase / across),
+                   sweep_axis(sweep, 1, phase % across), .in = {in, sweep->in.channels - in},
+                   .out = {out, sweep->out.channels - out}};
+    int64_t depth = piece_taps(&piece) * packed_depth(piece.in.count, plan->pairs);
+    if (depth > PIECE_DEPTH) {
+        int64_t share = divide_up(piece.in.count, divide_up(depth, PIECE_DEPTH));
+        piece.in.count = smaller(piece.in.count, round_up(share, plan->pairs ? 2 * LANES : LANES));
+    }
+    piece.out.count = smaller(piece.out.count, panel_width(piece.out.count));
+    return piece;
 }
 
-static void copy_sample(const Patches *patches, int64_t sample)
+/* Input channels go fastest, then phases. The first piece follows the last. */
+static Piece piece_after(const Plan *plan, const Piece *piece)
 {
-    const Image *x = &patches->conv.x;
-    const int32_t *padding = patches->conv.window.padding;
-    for (int64_t row = 0; row < x->height; row++)
-        memcpy(image_pixel(&patches->padded, 0, row + padding[0], padding[1]),
-               image_pixel(x, sample, row, 0), x->width * x->channels * sizeof(float));
+    const Sweep *sweep = &plan->patches.sweep;
+    if (piece->in.first + piece->in.count < sweep->in.channels)
+        return piece_at(plan, piece->phase, piece->in.first + piece->in.count, piece->out.first);
+    if (piece->phase + 1 < sweep_phases(sweep, 0) * sweep_phases(sweep, 1))
+        return piece_at(plan, piece->phase + 1, 0, piece->out.first);
+    return piece_at(plan, 0, 0, (piece->out.first + piece->out.count) % sweep->out.channels);
+}
+
+/* The piece's [filters, channels] of w at one of its taps. */
+static Sheet tap_sheet(const Sweep *sweep, const Piece *piece, int64_t tap)
+{
+    const int32_t *size = sweep->window.size;
+    int64_t channels = sweep->turned ? sweep->out.channels : sweep->in.channels;
+    int64_t cell = step_at(piece->down.tap, tap / piece->across.taps) * size[1] +
+                   step_at(piece->across.tap, tap % piece->across.taps);
+    Sheet w = {flow_from((Flow){sweep->w, sweep->bf16}, cell * channels),
+               channels * size[0] * size[1]};
+    return sweep->turned ? sheet_from(w, piece->in.first, piece->out.first)
+                         : sheet_from(w, piece->out.first, piece->in.first);
+}
+
+static void pack_piece(Matrix to, const Plan *plan, const Piece *piece)
+{
+    const Sweep *sweep = &plan->patches.sweep;
+    for (int64_t tap = 0; tap < piece_taps(piece); tap++) {
+        (sweep->turned ? pack_down : pack_turned)(to, tap_sheet(sweep, piece, tap), piece->in.count,
+                                                  piece->out.count, plan->pairs);
+        to.data += packed_depth(piece->in.count, plan->pairs) * to.stride;
+    }
+}
+
+static void fetch_filter(const Plan *plan, const Piece *piece, int64_t blocks)
+{
+    const Sweep *sweep = &plan->patches.sweep;
+    plan->fetches[0] = (Fetch){0};
+    for (int64_t tap = 0; tap < piece_taps(piece); tap++) {
+        Sheet w = tap_sheet(sweep, piece, tap);
+        plan->fetches[tap] = sweep->turned
+                                 ? fetch_of(w.flow, w.stride, piece->in.count, piece->out.count, 0)
+                                 : fetch_of(w.flow, w.stride, piece->out.count, piece->in.count, 0);
+    }
+    fetch_chain(plan->fetches, (int)piece_taps(piece), blocks);
+}
+
+static void fetch_images(const Plan *plan, int64_t index)
+{
+    const Patches *patches = &plan->patches;
+    const Sweep *sweep = &patches->sweep;
+    plan->fetches[0] = patches_fetch(patches, &sweep->in, index);
+    plan->fetches[1] = patches_fetch(patches, &sweep->out, index);
+    fetch_chain(plan->fetches, 2,
+                divide_up(patches->pixels, BLOCK_ROWS) *
+                    divide_up(sweep->out.channels, WIDE_PANEL) * sweep_phases(sweep, 0) *
+                    sweep_phases(sweep, 1));
+}
+
+/* Gives the piece's depth. */
+static int64_t locate_taps(const Plan *plan, const Piece *piece)
+{
+    const Patches *patches = &plan->patches;
+    int32_t words = (int32_t)packed_depth(piece->in.count, plan->pairs);
+    int32_t *offset = plan->tap_offsets;
+    for (int64_t r = 0; r < piece->down.taps; r++) {
+        for (int64_t s = 0; s < piece->across.taps; s++, offset += words) {
+            int32_t first = (int32_t)image_offset(
+                &patches->copy, 0, piece->down.in.first - patches->down.first + r,
+                piece->across.in.first - patches->across.first + s);
+#pragma omp simd
+            for (int32_t i = 0; i < words; i++)
+                offset[i] = first + i;
+        }
+    }
+    return offset - plan->tap_offsets;
+}
+
+/* The piece's outputs on one line. */
+static Sheet output_line(const Sweep *sweep, const Piece *piece, int64_t sample, int64_t line)
+{
+    const Image *out = &sweep->out;
+    int64_t at = image_offset(out, sample, step_at(piece->down.out, line), piece->across.out.first);
+    return (Sheet){flow_from((Flow){out->data, sweep->bf16}, at + piece->out.first),
+                   piece->across.out.step * out->channels};
+}
+
+static void scatter_sums(const Plan *plan, const Piece *piece, Region region)
+{
+    float *from = plan->sums.data;
+    for (int64_t n = 0; n < region.samples.count; n++) {
+        for (int64_t p = 0; p < region.lines.count; p++) {
+            Sheet to = output_line(&plan->patches.sweep, piece, region.samples.first + n,
+                                   region.lines.first + p);
+            flow_copy_rows(to.flow, to.stride, flow_of_floats(from), plan->sums.stride,
+                           piece->across.outputs, piece->out.count);
+            from += piece->across.outputs * plan->sums.stride;
+        }
+    }
+}
+
+/* Returns the words of the packed piece. */
+static int64_t multiply_piece(const Plan *plan, const Piece *piece, const Piece *next,
+                              float *packed, int64_t index)
+{
+    const Patches *patches = &plan->patches;
+    const Sweep *sweep = &patches->sweep;
+    Matrix filter = {packed, round_up(piece->out.count, LANES)};
+    if (index == 0 || !plan->keeps_filter)
+        pack_piece(filter, plan, piece);
+    int64_t depth = locate_taps(plan, piece);
+    Region region = patches_region(patches, index);
+    region.lines.count = smaller(region.lines.count, piece->down.outputs - region.lines.first);
+    int64_t pixels = region.samples.count * region.lines.count * piece->across.outputs;
+    bool phased = piece->down.out.step > 1 || piece->across.out.step > 1;
+    if (phased && piece->in.first == 0)
+        patches_locate(patches, region.lines.count, piece->across.outputs);
+    if (!plan->keeps_filter)
+        fetch_filter(plan, next, divide_up(pixels, BLOCK_ROWS));
+    bool ends = next->in.first == 0;
+    Sheet result = {0};
+    if (ends && !phased)
+        result = output_line(sweep, piece, region.samples.first, region.lines.first);
+    matrix_multiply(&(Product){
+        .y = plan->sums,
+        .a = {patches->copy.data + packed_depth(piece->in.first, plan->pairs),
+              .row_offsets = patches->pixel_offsets, .depth_offsets = plan->tap_offsets},
+        .b = filter,
+        .rows = pixels,
+        .columns = piece->out.count,
+        .depth = depth,
+        .add = piece->in.first > 0,
+        .fetch = plan->fetches,
+        .pairs = plan->pairs,
+        .result = result,
+    });
+    if (ends && phased)
+        scatter_sums(plan, piece, region);
+    return depth * filter.stride;
 }
 
 static void run_patches(const Call *call, void *scratch)
 {
-    Patches patches = patches_of(call, scratch);
-    const Image *y = &patches.conv.y;
-    Matrix filter = {patches.filter, y->channels};
-    prepare(&patches);
-    matrix_transpose(filter, (Matrix){patches.conv.w, patches.taps}, y->channels, patches.taps);
-    for (int64_t n = 0; n < y->samples; n++) {
-        copy_sample(&patches, n);
-        for (int64_t first = 0; first < patches.pixels; first += PIXELS)
-            matrix_multiply(&(Product){
-                .y = {image_pixel(y, n, 0, first), y->channels},
-                .a = {patches.padded.data, .row_offsets = patches.pixel_offsets + first,
-                      .depth_offsets = patches.tap_offsets},
-                .b = filter,
-                .rows = smaller(PIXELS, patches.pixels - first),
-                .columns = y->channels,
-                .depth = patches.taps,
-            });
+    assert(scratch);
+    const Plan plan = plan_of(call, scratch);
+    patches_locate(&plan.patches, plan.patches.lines, plan.patches.across.outputs);
+    Piece piece = piece_at(&plan, 0, 0, 0);
+    for (int64_t index = 0; index < plan.patches.regions; index++) {
+        patches_copy(&plan.patches, index);
+        if (plan.keeps_filter)
+            fetch_images(&plan, index + 1);
+        float *packed = plan.filter;
+        do {
+            Piece next = piece_after(&plan, &piece);
+            int64_t words = multiply_piece(&plan, &piece, &next, packed, index);
+            packed += plan.keeps_filter ? words : 0;
+            piece = next;
+        } while (piece.phase || piece.in.first || piece.out.first);
     }
 }
 
-static void run_patches_filter_gradient(const Call *call, void *scratch)
-{
-    Patches patches = patches_of(call, scratch);
-    const Image *dy = &patches.conv.y;
-    Matrix filter = {patches.filter, dy->channels};
-    prepare(&patches);
-    for (int64_t n = 0; n < dy->samples; n++) {
-        copy_sample(&patches, n);
-        for (int64_t first = 0; first < patches.pixels; first += PIXELS)
-            matrix_multiply(&(Product){
-                .y = filter,
-                .a = {patches.padded.data, .row_offsets = patches.tap_offsets,
-                      .depth_offsets = patches.pixel_offsets + first},
-                .b = {image_pixel(dy, n, 0, first), dy->channels},
-                .rows = patches.taps,
-                .columns = dy->channels,
-                .depth = smaller(PIXELS, patches.pixels - first),
-                .add = n > 0 || first > 0,
-            });
-    }
-    matrix_transpose((Matrix){patches.conv.w, patches.taps}, filter, patches.taps, dy->channels);
-}
-
-CPU_KERNEL(patches) = {
-    .run = run_patches, .scratch_bytes = patches_scratch_bytes, .f32_only = true};
-CPU_KERNEL(patches_filter_gradient) = {
-    .run = run_patches_filter_gradient, .scratch_bytes = patches_scratch_bytes, .f32_only = true};
+CPU_KERNEL(patches) = {.run = run_patches, .scratch_bytes = patches_scratch_bytes};

@@ -1,5 +1,5 @@
-/* How a 3x3 convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels in
- * bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
+/* How a 3x3 convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels
+ * in bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
 #pragma once
 
 #include "kernels/cpu/sweep.h"

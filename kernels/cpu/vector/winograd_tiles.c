@@ -90,7 +90,9 @@ INLINE Strip transform_strip(Transform transform, Strip strip)
 
 INLINE int side_before(Transform transform)
 {
-    return transform == FROM_FILTER ? TILE_TAPS : transform == FROM_OUTPUT ? TILE_OUTPUTS : TILE_SIDE;
+    return transform == FROM_FILTER   ? TILE_TAPS
+           : transform == FROM_OUTPUT ? TILE_OUTPUTS
+                                      : TILE_SIDE;
 }
 
 INLINE int side_after(Transform transform)
@@ -144,7 +146,8 @@ INLINE void transform_vectors(Transform transform, const Square *to, const Squar
             for (int i = 0; i < after; i++) {
                 Flow cell = {to->cell[i * after + j], bf16 && to_tensor};
                 flow_store(cell, target,
-                           add ? column.at[i] + flow_load(cell, target, LANES) : column.at[i], LANES);
+                           add ? column.at[i] + flow_load(cell, target, LANES) : column.at[i],
+                           LANES);
             }
         }
     }
@@ -175,7 +178,8 @@ static void transform_whole(Transform transform, const Square *to, const Square 
 }
 
 /* Less than a vector of channels passes through a square of whole ones. */
-static void transform_rest(Transform transform, const Square *to, const Square *from, Range channels)
+static void transform_rest(Transform transform, const Square *to, const Square *from,
+                           Range channels)
 {
     const int before = side_before(transform);
     const int after = side_after(transform);
