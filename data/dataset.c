@@ -66,7 +66,8 @@ static bool hold_out(Dataset *dataset, Error *err)
     if (!order)
         return fail_memory(err, "no memory to split %" PRId64 " samples", samples->count);
     int64_t held;
-    if (!holdout_choose(order, &held, samples, settings->valid.percent, settings->split_seed, err))
+    if (!holdout_choose(order, &held, samples, largest_label(samples) + 1, settings->valid.percent,
+                        settings->split_seed, err))
         return false;
     if (held == 0)
         return settings_refuse(err, &settings->origin, "valid",

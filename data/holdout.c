@@ -6,67 +6,68 @@
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct Candidate {
-    int32_t label;
-    int32_t lot; /* its place in a random order */
-    int32_t index;
-    bool held;
-} Candidate;
-
-static int compare(int32_t a, int32_t b)
+static int rising(const void *first, const void *second)
 {
+    int32_t a = *(const int32_t *)first;
+    int32_t b = *(const int32_t *)second;
     return (a > b) - (a < b);
 }
 
-static int by_label_then_lot(const void *first, const void *second)
+/* Sets how many each class gives, by label, and returns their sum. `labels` has room for one for
+ * each sample. It rounds the running total and not each class, so that many small classes still
+ * give their part. */
+static int64_t share_out(int32_t *shares, int32_t *labels, const Samples *samples, double percent)
 {
-    const Candidate *a = first;
-    const Candidate *b = second;
-    return a->label != b->label ? compare(a->label, b->label) : compare(a->lot, b->lot);
-}
-
-static int by_side_then_index(const void *first, const void *second)
-{
-    const Candidate *a = first;
-    const Candidate *b = second;
-    return a->held != b->held ? compare(a->held, b->held) : compare(a->index, b->index);
-}
-
-/* Rounds the running total and not each class, so that many small classes still give their part. */
-static int64_t hold_from_each_class(Candidate *candidates, int64_t count, double percent)
-{
+    int64_t classes = 0;
+    for (int64_t i = 0; i < samples->count; i++)
+        if (samples->labels[i] != NO_TARGET && shares[samples->labels[i]]++ == 0)
+            labels[classes++] = samples->labels[i];
+    qsort(labels, classes, sizeof *labels, rising);
     int64_t held = 0;
     int64_t seen = 0;
-    for (int64_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && candidates[end].label == candidates[first].label)
-            end++;
-        if (candidates[first].label == NO_TARGET)
-            continue;
-        int64_t members = end - first;
+    for (int64_t i = 0; i < classes; i++) {
+        int64_t members = shares[labels[i]];
         seen += members;
         int64_t owed = llround((double)seen * percent / 100) - held;
         int64_t most = smaller((int64_t)ceil((double)members * percent / 100), members - 1);
-        for (int64_t i = 0; i < smaller(owed, most); i++, held++)
-            candidates[first + i].held = true;
+        held += shares[labels[i]] = (int32_t)larger(smaller(owed, most), 0);
     }
     return held;
 }
 
-bool holdout_choose(int32_t *order, int64_t *held, const Samples *samples, double percent,
-                    uint64_t seed, Error *err)
+/* Each sample has a lot, its place in a random order, and a class gives those with the lowest. */
+static void draw(bool *is_held, int32_t *shares, int64_t owed, const Samples *samples,
+                 uint64_t seed)
+{
+    Shuffle lots = {.seed = seed, .purpose = PURPOSE_SPLIT, .count = samples->count};
+    for (int64_t lot = 0; owed > 0; lot++) {
+        int64_t index = shuffle_position_of(lots, lot);
+        int32_t label = samples->labels[index];
+        if (label != NO_TARGET && shares[label] > 0) {
+            is_held[index] = true;
+            shares[label]--;
+            owed--;
+        }
+    }
+}
+
+bool holdout_choose(int32_t *order, int64_t *held, const Samples *samples, int64_t classes,
+                    double percent, uint64_t seed, Error *err)
 {
     int64_t count = samples->count;
-    Candidate *candidates = calloc(count, sizeof *candidates);
-    if (!candidates)
-        return fail_memory(err, "no memory to split %" PRId64 " samples", count);
-    Shuffle lots = {.seed = seed, .purpose = PURPOSE_SPLIT, .count = count};
-    for (int32_t i = 0; i < count; i++)
-        candidates[i] = (Candidate){samples->labels[i], (int32_t)shuffle_at(lots, i), i, false};
-    qsort(candidates, count, sizeof *candidates, by_label_then_lot);
-    *held = hold_from_each_class(candidates, count, percent);
-    qsort(candidates, count, sizeof *candidates, by_side_then_index);
-    for (int64_t i = 0; i < count; i++)
-        order[i] = candidates[i].index;
-    free(candidates);
-    return true;
+    int32_t *shares = calloc(classes, sizeof *shares);
+    bool *is_held = calloc(count, sizeof *is_held);
+    bool has_room = shares && is_held;
+    if (has_room) {
+        *held = share_out(shares, order, samples, percent);
+        draw(is_held, shares, *held, samples, seed);
+        int64_t next[] = {0, count - *held};
+        for (int32_t i = 0; i < count; i++)
+            order[next[is_held[i]]++] = i;
+    }
+    free(shares);
+    free(is_held);
+    return has_room ||
+           fail_memory(err, "no memory to split %" PRId64 " samples of %" PRId64 " classes", count,
+                       classes);
 }

@@ -12,3 +12,5 @@ typedef struct Shuffle {
 
 /* The thing at `position`. Both are below the count. */
 int64_t shuffle_at(Shuffle shuffle, int64_t position);
+/* The reverse. */
+int64_t shuffle_position_of(Shuffle shuffle, int64_t thing);

@@ -26,6 +26,7 @@ static void assert_permutation(int64_t count)
         int64_t index = shuffle_at(shuffle_of(count, 0), position);
         assert_in_range(index, 0, count - 1);
         assert_false(seen[index]);
+        assert_int_equal(shuffle_position_of(shuffle_of(count, 0), index), position);
         seen[index] = true;
     }
 }
