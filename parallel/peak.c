@@ -8,8 +8,9 @@ enum {
     FIRST_SIDE = 96,
     LAST_SIDE = 6144,
     FIRST_VECTOR_BYTES = 1 << 16,
-    VECTOR_BYTES = 256 << 20, /* on a host, of all its devices together */
-    LEAST_VECTOR_BYTES = 16 << 20,
+    GPU_VECTOR_BYTES = 256 << 20,
+    HOST_VECTOR_BYTES = 128 << 20, /* of all its devices together, unless each then has under: */
+    CORE_VECTOR_BYTES = 16 << 20,
     PATTERN_BYTES = 1 << 18,
 };
 
@@ -101,18 +102,28 @@ static bool time_sum(double *seconds, Bench *bench, void *const vectors[2], int6
                      err);
 }
 
+static bool choose_vector_bytes(int64_t *bytes, const Bench *bench, Error *err)
+{
+    int devices = bench->team->host_size;
+    if (bench->backend->is_host) {
+        *bytes = smaller(larger(HOST_VECTOR_BYTES / devices, CORE_VECTOR_BYTES),
+                         system_memory_bytes() / 8 / devices);
+        return true;
+    }
+    DeviceMemory memory;
+    if (!bench->backend->memory(&memory, bench->device, err))
+        return false;
+    *bytes = smaller(GPU_VECTOR_BYTES, memory.free / 4);
+    return true;
+}
+
 static bool measure_bandwidth(double *rate, Bench *bench, Error *err)
 {
     const Backend *backend = bench->backend;
-    int64_t most = larger(VECTOR_BYTES / bench->team->host_size, LEAST_VECTOR_BYTES);
-    DeviceMemory memory;
-    if (!backend->is_host) {
-        if (!backend->memory(&memory, bench->device, err))
-            return false;
-        most = smaller(VECTOR_BYTES, memory.free / 4);
-    }
+    int64_t most;
     void *vectors[2];
-    if (!backend->allocate(&vectors[0], bench->device, most, err) ||
+    if (!choose_vector_bytes(&most, bench, err) ||
+        !backend->allocate(&vectors[0], bench->device, most, err) ||
         !backend->allocate(&vectors[1], bench->device, most, err))
         return false;
     int64_t bytes = 0;

@@ -90,6 +90,15 @@ static const char *shapes_text(Arena *arena, const Node *node)
                         details.text);
 }
 
+/* A layer's nodes, with their gradients and recomputed copies, point to one name. */
+static bool has_layer(const ProfileRow *row, const char *scope)
+{
+    for (int i = 0; i < row->layer_count; i++)
+        if (row->layers[i] == scope)
+            return true;
+    return false;
+}
+
 static int row_of_node(Profiler *profiler, int index)
 {
     int *found = &profiler->node_rows[index];
@@ -98,8 +107,7 @@ static int row_of_node(Profiler *profiler, int index)
     const Node *node = top_graph(profiler)->nodes[index];
     *found = find_row(profiler, node->label, shapes_text(profiler->arena, node), PROMISE_NONE);
     ProfileRow *row = &profiler->profile.rows[*found];
-    if (*node->scope &&
-        (!row->layer_count || strcmp(row->layers[row->layer_count - 1], node->scope) != 0))
+    if (*node->scope && !has_layer(row, node->scope))
         ARENA_APPEND(profiler->arena, row->layers, row->layer_count, node->scope);
     return *found;
 }

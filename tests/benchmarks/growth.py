@@ -44,7 +44,9 @@ def arrays(samples: int, folder: Path) -> Recipe:
     random = np.random.default_rng(0)
     np.save(folder / "x.npy", random.integers(256, size=(samples, 4, 4, 3), dtype="u1"))
     np.save(folder / "y.npy", np.arange(samples) % 4)
-    return {"data": {"format": "npy", "train": {"images": "x.npy", "labels": "y.npy"}, "valid": "0.1%"}}
+    return {
+        "data": {"format": "npy", "train": {"images": "x.npy", "labels": "y.npy"}, "valid": "0.1%"}
+    }
 
 
 def photos(samples: int, folder: Path) -> Recipe:
@@ -63,13 +65,14 @@ def layers(count: int, _: Path) -> Recipe:
     return {"model": {"layers": [body, *LINEAR["layers"]]}}
 
 
-def recomputed_layers(count: int, folder: Path) -> Recipe:
-    return {"model": layers(count, folder)["model"] | {"recompute": True}}
-
-
 def blocks(count: int, _: Path) -> Recipe:
     data = {"format": "synthetic_tokens", "samples": 64, "shortest_sequence": 4}
     return {"data": data, "model": GPT2 | {"n_layer": count, "n_positions": 64}}
+
+
+def recomputed_blocks(count: int, folder: Path) -> Recipe:
+    recipe = blocks(count, folder)
+    return recipe | {"model": recipe["model"] | {"recompute": True}}
 
 
 def steps(count: int, _: Path) -> Recipe:
@@ -104,12 +107,12 @@ class Case:
 
 
 CASES = [
-    Case("Synthetic samples", synthetic, 10**6, "Validating on a share"),
-    Case("Samples in arrays", arrays, 10**5, "A pass over the files"),
+    Case("Synthetic samples", synthetic, 10**6, "Labels, and the split"),
+    Case("Samples in arrays", arrays, 10**6, "A pass over the files"),
     Case("Images in a folder", photos, 2000, "A list of the files"),
     Case("Layers", layers, 500, "Arithmetic, weights and activations"),
-    Case("Layers, recomputed", recomputed_layers, 500, "The same"),
     Case("Transformer blocks, ragged text", blocks, 25, "The same, and programs for each rung"),
+    Case("The same, recomputed", recomputed_blocks, 25, "The same"),
     Case("Steps, all logged", steps, 3000, "Arithmetic and the log"),
     Case("Sweep trials", trials, 15, "A run each"),
     Case("Megabytes of text", corpus, 3, "Training the tokenizer, and tokenizing"),
