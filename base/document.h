@@ -6,10 +6,10 @@
 #include "base/error.h"
 
 enum {
-    DOCUMENT_MAX_BYTES = 1024 * 1024,
-    DOCUMENT_MAX_DEPTH = 64,     /* lists and maps within each other, with aliases expanded */
-    DOCUMENT_MAX_ITEMS = 100000, /* keys and values, with aliases expanded */
-    DOCUMENT_MAX_NAMES = 1000,   /* keys of one map; anchors of one document */
+    DOCUMENT_MAX_BYTES = 1024 * 1024, /* of its text; of its scalars, with aliases expanded */
+    DOCUMENT_MAX_DEPTH = 64,          /* lists and maps within each other, with aliases expanded */
+    DOCUMENT_MAX_ITEMS = 100000,      /* keys and values, with aliases expanded */
+    DOCUMENT_MAX_NAMES = 1000,        /* keys of one map; anchors of one document */
 };
 
 typedef struct Place {

@@ -20,6 +20,7 @@ typedef struct Reader {
     Anchor *anchors;
     int anchor_count;
     int item_count;
+    size_t scalar_bytes;
 } Reader;
 
 static Place place_at(const Reader *reader, yaml_mark_t mark)
@@ -57,9 +58,18 @@ static bool admit(Reader *reader, ItemKind kind, int depth, Error *err)
     return true;
 }
 
+/* An alias shares its text, but whatever reads or writes the tree makes copies. */
+static bool admit_text(Reader *reader, const char *text, Error *err)
+{
+    reader->scalar_bytes += text ? strlen(text) : 0;
+    return reader->scalar_bytes <= DOCUMENT_MAX_BYTES ||
+           refuse_here(err, reader, "more text than the limit of %d bytes, with aliases expanded",
+                       DOCUMENT_MAX_BYTES);
+}
+
 static bool copy_item(Item **copy, Reader *reader, const Item *item, int depth, Error *err)
 {
-    if (!admit(reader, item->kind, depth, err))
+    if (!admit(reader, item->kind, depth, err) || !admit_text(reader, item->text, err))
         return false;
     *copy = item_new(reader->arena, item->kind);
     (*copy)->place = item->place;
@@ -100,7 +110,7 @@ static bool read_scalar(Item *item, Reader *reader, Error *err)
         item->kind = ITEM_NULL;
     else
         item->text = arena_copy(reader->arena, text, length + 1);
-    return true;
+    return admit_text(reader, item->text, err);
 }
 
 static bool read_item(Item **item, Reader *reader, int depth, Error *err);

@@ -1,5 +1,7 @@
 #include "base/text_file.h"
 
+#include "base/json_problem.h"
+
 #include <string.h>
 
 bool bytes_start_with(Bytes bytes, const char *prefix)
@@ -47,7 +49,7 @@ bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char
     json_t *read = json_loadb(whole.data, whole.size, JSON_REJECT_DUPLICATES, &error);
     if (!read)
         return refuse(err, "%s:%d:%d: it is damaged, or is not JSON: %s", path, error.line,
-                      error.column, error.text);
+                      error.column, json_problem(&error));
     if (!json_is_object(read)) {
         json_decref(read);
         return refuse(err, "%s: it is not a JSON object", path);

@@ -136,6 +136,10 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),
     };
+    if (history->metrics_bytes < 0 || history->warmup_steps < 0 ||
+        history->warmup_steps > INT32_MAX)
+        return refuse(err, "%s: its metadata has counts that no run can reach; remove the file",
+                      path);
     return !restorer->extending || compare_schedules(restorer, history, err);
 }
 

@@ -26,6 +26,23 @@ bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *c
     return true;
 }
 
+bool array_check_limits(const Array *array, Error *err)
+{
+    Shape shape = array->shape;
+    if (shape.rank && shape.dims[0] > MAX_SAMPLES)
+        return refuse(err, "%" PRId64 " samples are past the limit of %d; use fewer", shape.dims[0],
+                      MAX_SAMPLES);
+    if (shape.rank < 2)
+        return true;
+    Shape sample = array_sample_shape(array);
+    if (shape_elements(sample) > MAX_SAMPLE_VALUES)
+        return refuse(err, "a sample of %s is past the limit of %d values; shrink it",
+                      shape_text(sample).text, MAX_SAMPLE_VALUES);
+    return shape_columns(sample) <= MAX_COLUMNS ||
+           refuse(err, "a sample of %s is past the limit of %d channels or features; shrink it",
+                  shape_text(sample).text, MAX_COLUMNS);
+}
+
 static bool is_column(Shape shape)
 {
     return shape.rank == 1 || (shape.rank == 2 && shape.dims[1] == 1);
@@ -58,13 +75,6 @@ bool array_check_inputs(const Array *inputs, Mention from, Error *err)
                               "its shape, %s, looks channels-first, but images are N x H x W x C; "
                               "save x.transpose(0, 2, 3, 1)",
                               shape_text(shape).text);
-    if (shape.dims[0] > MAX_SAMPLES)
-        return mention_refuse(err, from, "%" PRId64 " samples are past the limit of %d; use fewer",
-                              shape.dims[0], MAX_SAMPLES);
-    Shape sample = array_sample_shape(inputs);
-    if (shape_elements(sample) > MAX_SAMPLE_VALUES)
-        return mention_refuse(err, from, "a sample of %s is past the limit of %d values; shrink it",
-                              shape_text(sample).text, MAX_SAMPLE_VALUES);
     return true;
 }
 
@@ -98,15 +108,13 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
     return true;
 }
 
-/* NULL for a good label. */
+/* NULL for a whole number that is not negative, and for NO_TARGET. */
 static const char *label_fault(double label)
 {
     if (label != floor(label))
         return "is not a whole number; labels are class numbers, from 0, unless loss.type is mse";
     if (label < 0 && label != NO_TARGET)
         return "is negative; number the classes from 0, and mark a sample without a target as -100";
-    if (label > MAX_LABEL)
-        return "is too large for a class number; number the classes from 0";
     return NULL;
 }
 
@@ -119,6 +127,11 @@ static bool read_labels(Samples *samples, const Array *labels, Error *err)
             return mention_refuse(err, samples->labels_from,
                                   "sample %" PRId64 " has the label %.15g, which %s", i, label,
                                   fault);
+        if (label > MAX_LABEL)
+            return mention_refuse(err, samples->labels_from,
+                                  "sample %" PRId64 " has the label %.15g, which is too large, as "
+                                  "the limit is %d; number the classes from 0",
+                                  i, label, MAX_LABEL);
         samples->labels[i] = (int32_t)label;
     }
     return true;

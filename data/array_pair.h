@@ -12,6 +12,9 @@ ArrayParser npy_parse;
 /* The array is released even if this fails. */
 bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err);
 
+/* For a parser, before it reads any value. */
+bool array_check_limits(const Array *array, Error *err);
+
 /* Refuses a shape that is not one of samples. */
 bool array_check_inputs(const Array *inputs, Mention from, Error *err);
 

@@ -211,9 +211,14 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     MappedFile file;
     if (!file_map(&file, path, err))
         return false;
-    char *text = arena_format(arena, "%.*s", (int)smaller((int64_t)file.size, LONGEST_TEXT),
+    bool fits = file.size <= LONGEST_TEXT;
+    char *text = arena_format(arena, "%.*s", fits ? (int)file.size : 0,
                               file.size ? (const char *)file.bytes : "");
     file_unmap(&file);
+    if (!fits)
+        return refuse(err,
+                      "%s: it is past the limit of %d bytes; give one name a line, or remove it",
+                      path, LONGEST_TEXT);
     return split_class_names(samples, text, err) || fail_within(err, "%s", path);
 }
 

@@ -125,6 +125,7 @@ static bool parse_idx(Array *array, const char *path, const Commons *commons, Er
     gzbuffer(stream, READ_BUFFER_BYTES);
     Product values = {0};
     bool parsed = read_header(array, stream, err) && check_promise(array, stream, err) &&
+                  array_check_limits(array, err) &&
                   commons_obtain(&values, commons, read_values, &(Inflation){array, stream}, err);
     array->values = values.bytes.data;
     array->buffer = values.owned;

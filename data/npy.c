@@ -222,7 +222,7 @@ bool npy_parse(Array *array, const char *path, const Commons *commons, Error *er
                       "one array to a file",
                       shape_text(array->shape).text);
     array->values = file.next;
-    return true;
+    return array_check_limits(array, err);
 }
 
 static bool open_npy(Samples *samples, const Opening *opening, Error *err)

@@ -2,11 +2,12 @@
  * a line in each of the two lists in reader.c. */
 #pragma once
 
+#include "base/columns.h"
 #include "data/dataset.h"
 #include "data/resized_crop.h"
 #include "data/workspace.h"
 
-enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = INT32_MAX - 1, MAX_SAMPLE_VALUES = 1 << 28 };
+enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = MAX_COLUMNS - 1, MAX_SAMPLE_VALUES = 1 << 28 };
 
 /* A file or the like, and the key of the recipe that names it. */
 typedef struct Mention {

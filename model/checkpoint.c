@@ -94,6 +94,22 @@ bool checkpoint_open(Checkpoint *checkpoint, const char *path, Error *err)
     return fail_within(err, "%s", path);
 }
 
+/* The checksum shows only that the file is as it was written, not that a run wrote it. */
+static bool check_counters(const StepState *state, Error *err)
+{
+    enum { FEWEST_FRACTION_BITS = -126 }; /* so that the scale is a normal float */
+    const int64_t of_steps[] = {state->updates, state->skipped_steps, state->empty_steps};
+    const int64_t of_samples[] = {state->damaged_samples, state->tokens};
+    bool possible =
+        state->fraction_bits >= FEWEST_FRACTION_BITS && state->fraction_bits <= MAX_FRACTION_BITS;
+    for (int i = 0; i < COUNT_OF(of_steps); i++)
+        possible = possible && of_steps[i] >= 0 && of_steps[i] <= state->steps;
+    for (int i = 0; i < COUNT_OF(of_samples); i++)
+        possible = possible && of_samples[i] >= 0 && of_samples[i] <= INT64_MAX / 2;
+    return possible ||
+           refuse(err, "its metadata has counts that no run can reach; remove the file");
+}
+
 bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Optimizer *optimizer,
                      Error *err)
 {
@@ -104,7 +120,8 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
     if (json_object_get(checkpoint->stored.metadata, "tokens") &&
         !get_integer(&snapshot->state.tokens, &checkpoint->stored, "tokens", err))
         return false;
-    return state_dict_read(snapshot, optimizer->model,
+    return check_counters(&snapshot->state, err) &&
+           state_dict_read(snapshot, optimizer->model,
                            (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, NULL,
                            err);
 }

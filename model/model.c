@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include "base/columns.h"
 #include "model/families.h"
 #include "model/layers.h"
 #include "model/loss.h"
@@ -7,6 +8,9 @@
 #include "model/passes.h"
 #include "model/transformer.h"
 #include "model/working_copy.h"
+
+#include <inttypes.h>
+#include <string.h>
 
 static Value *(*const families[])(Builder *builder, Value *x) = {
     [MODEL_RESNET] = resnet_build,
@@ -33,6 +37,33 @@ static bool build_family(Value **logits, Builder *builder, Value *x, Error *err)
     *logits = families[settings->type](builder, x);
     return *logits || settings_refuse(err, &settings->origin, "type", "%s: %s",
                                       builder->graph->scope, builder->graph->error.message);
+}
+
+/* fnmatch tries every way to share a name among the groups, and among a group's repeats. */
+static bool check_glob(const char *glob, Error *err)
+{
+    enum { MAX_GLOB_BYTES = 1024, MAX_GLOB_GROUPS = 4 };
+    if (strlen(glob) > MAX_GLOB_BYTES)
+        return refuse(err, "is longer than the limit of %d bytes; make it several", MAX_GLOB_BYTES);
+    int groups = 0;
+    for (const char *at = glob; (at = strchr(at, '(')); at++) {
+        if (++groups > MAX_GLOB_GROUPS)
+            return refuse(err, "has more groups than the limit of %d; make it several",
+                          MAX_GLOB_GROUPS);
+        if (at > glob && strchr("*+", at[-1]) && strcspn(at + 1, "*|(") < strcspn(at + 1, ")"))
+            return refuse(err, "repeats a group that holds *, | or a group, which could take for "
+                               "ever to match; repeat a set, as in +([0-9])");
+    }
+    return true;
+}
+
+static bool check_globs(const ModelSettings *settings, Error *err)
+{
+    for (int i = 0; i < settings->freeze.count; i++)
+        if (!check_glob(settings->freeze.values[i], err))
+            return settings_refuse(err, &settings->origin, "freeze", "%s %s",
+                                   word_quoted(settings->freeze.values[i]).text, err->message);
+    return true;
 }
 
 static bool check_freeze(const Model *model, const ModelSettings *settings, Error *err)
@@ -66,6 +97,11 @@ static bool build_classifier(Builder *builder, Error *err)
     if (!(request->model->type == MODEL_LAYERS ? layers_build : build_family)(&logits, builder, x,
                                                                               err))
         return false;
+    if (shape_columns(logits->shape) > MAX_COLUMNS)
+        return settings_refuse(err, &request->model->origin, NULL,
+                               "its %" PRId64 " outputs are past the limit of %d; give it one for "
+                               "each class",
+                               shape_columns(logits->shape), MAX_COLUMNS);
     builder->model->signature.outputs = shape_columns(logits->shape);
     graph->scope = "loss";
     if (!request->predicting)
@@ -148,7 +184,8 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .measures = METRIC_COUNT,
         .scores = METRIC_COUNT,
     };
-    return (request->predicting ||
+    return check_globs(request->model, err) &&
+           (request->predicting ||
             compile_rungs(&model->training, model, arena, request, true, err)) &&
            compile_rungs(&model->evaluation, model, arena, request, false, err);
 }

@@ -1,6 +1,7 @@
 #include "model/safetensors.h"
 
 #include "base/half.h"
+#include "base/json_problem.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ static bool parse_header(Safetensors *stored, Error *err)
     uint64_t length;
     memcpy(&length, file->bytes, sizeof length);
     if (length > MAX_HEADER_BYTES)
-        return refuse(err, "its header is past the limit of %s", bytes_text(MAX_HEADER_BYTES).text);
+        return refuse(err, "its header is past the limit of %d MiB", MAX_HEADER_BYTES >> 20);
     if (length > file->size - LENGTH_BYTES)
         return refuse(err, "the file is cut short within its header; copy it again");
 
@@ -29,7 +30,7 @@ static bool parse_header(Safetensors *stored, Error *err)
     stored->tensors = json_loadb((const char *)file->bytes + LENGTH_BYTES, length,
                                  JSON_REJECT_DUPLICATES, &problem);
     if (!stored->tensors)
-        return refuse(err, "its header is damaged: %s", problem.text);
+        return refuse(err, "its header is damaged: %s", json_problem(&problem));
     stored->metadata = json_incref(json_object_get(stored->tensors, "__metadata__"));
     json_object_del(stored->tensors, "__metadata__");
     stored->data = file->bytes + LENGTH_BYTES + length;

@@ -1,5 +1,6 @@
 #include "model/signature.h"
 
+#include "base/columns.h"
 #include "base/text_file.h"
 #include "model/safetensors.h"
 
@@ -66,7 +67,7 @@ static bool read_input(Shape *input, const json_t *dims, const char *type)
         input->dims[i] = json_integer_value(json_array_get(dims, i));
         known = input->dims[i] > 0;
     }
-    return known && shape_elements(*input) <= INT32_MAX;
+    return known && shape_elements(*input) <= INT32_MAX && shape_columns(*input) <= MAX_COLUMNS;
 }
 
 static bool read_own(Signature *signature, Arena *arena, const char *text, Error *err)

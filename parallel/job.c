@@ -234,13 +234,27 @@ static bool check_host_memory(Job *job, Error *err)
     return lacking(job, err);
 }
 
+/* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
+static bool check_resolved_size(Job *job, Error *err)
+{
+    Arena arena = {0};
+    const char *text = job_recipe_text(&arena, job);
+    Item *copy;
+    bool read = document_parse_value(&copy, &arena, text, job->recipe.origin.item->place,
+                                     "in full, as a run folder keeps it", err);
+    arena_free(&arena);
+    if (!read)
+        error_append(err, "shorten it with repeat, or name folders in place of their files");
+    return read;
+}
+
 bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
                            job->report_damage, .warnings = &job->warnings, job->report_work};
     if (!inherit_normalization(job, err) || !language_request(&request.text, job, err) ||
-        (job->team && !accord_check_settings(job, err)) ||
+        !check_resolved_size(job, err) || (job->team && !accord_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
         !plan_time(job, err) || !prepare_training(job, err))

@@ -77,8 +77,10 @@ static bool check_segments(Bytes file, Error *err)
         if (segment.marker == JPEG_EOI)
             return true;
         if (segment.marker == MARKER_SOS && ++scans > MAX_SCANS)
-            return refuse(err, "the JPEG has more than %d scans; save it again or remove it",
-                          MAX_SCANS);
+            return refuse(
+                err,
+                "the JPEG has more than %d scans, which is the limit; save it again or remove it",
+                MAX_SCANS);
     }
     return refuse_cut_off(err);
 }

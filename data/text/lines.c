@@ -1,5 +1,6 @@
 #include "data/text/lines.h"
 
+#include "base/json_problem.h"
 #include "base/text_file.h"
 #include "base/words.h"
 #include "data/text/utf8.h"
@@ -139,7 +140,8 @@ static bool extract_field(Bytes *text, Lines *lines, Error *err)
         json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &syntax);
     if (!json_is_object(lines->record))
         return refuse(err, "%s; to have a field, each line must be one JSON object",
-                      bytes_start_with(*text, "[") ? "this is a JSON array" : syntax.text);
+                      bytes_start_with(*text, "[") ? "this is a JSON array"
+                                                   : json_problem(&syntax));
     const json_t *value = json_object_get(lines->record, field);
     if (json_is_string(value)) {
         *text = (Bytes){json_string_value(value), json_string_length(value)};

@@ -152,6 +152,10 @@ static void limits_are_named(void **state)
     assert_refused(arena_format(&arena, "%s%s", doubling, repeated("- &a [*a, *a]\n", 40)),
                    "r.yaml:", "limit of 100000");
 
+    assert_refused(
+        arena_format(&arena, "- &a %s\n%s", repeated("x", 1 << 19), repeated("- *a\n", 2)),
+        "r.yaml:3:3: ", "limit of 1048576");
+
     assert_refused(repeated("- &a x\n", DOCUMENT_MAX_NAMES + 1), "r.yaml:1001:", "limit of 1000");
     const char *keys = "";
     for (int i = 0; i <= DOCUMENT_MAX_NAMES; i++)
