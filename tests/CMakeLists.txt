@@ -6,6 +6,7 @@ if(LOCKSTEP_HAS_CUDA)
   add_subdirectory(cudnn)
   add_subdirectory(benchmarks)
 endif()
+add_subdirectory(fuzz)
 add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)

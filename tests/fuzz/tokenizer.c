@@ -1,0 +1,96 @@
+/* A tokenizer's files, and then some text. */
+#include "data/tokenizer/tokenizer.h"
+#include "tests/fuzz/vocabulary.h"
+
+#include <assert.h>
+
+static const char *const files[] = {FILE_TOKENIZER,      "vocab.json",
+                                    "merges.txt",        "special_tokens_map.json",
+                                    "added_tokens.json", "tokenizer_config.json"};
+
+/* The tokens of the bytes would be most of an input, so the first @ of a file stands for them. */
+static Bytes usual_tokens;
+
+static Bytes filled_in(Arena *arena, Bytes part)
+{
+    const char *start = part.data;
+    const char *at = memchr(start, '@', part.size);
+    if (!at)
+        return part;
+    return bytes_joined(arena, bytes_joined(arena, (Bytes){start, at - start}, usual_tokens),
+                        (Bytes){at + 1, start + part.size - at - 1});
+}
+
+static bool encode(const Tokenizer *tokenizer, Bytes text, Error *err)
+{
+    Encoder *encoder;
+    Tokens tokens;
+    bool encoded =
+        encoder_new(&encoder, tokenizer, err) && encoder_run(&tokens, encoder, text, err);
+    for (int64_t i = 0; encoded && i < tokens.count; i++)
+        assert(tokenizer_token(tokenizer, tokens.ids[i]).size);
+    encoder_free(encoder);
+    return encoded;
+}
+
+/* A run folder keeps this text in place of the files. */
+static void check_copy(const Tokenizer *tokenizer)
+{
+    Tokenizer *copy;
+    Error err;
+    scratch_put(FILE_TOKENIZER, tokenizer_json(tokenizer));
+    require(tokenizer_open(&copy, scratch_folder(), &err), &err);
+    assert(tokenizer_fingerprint(copy) == tokenizer_fingerprint(tokenizer));
+    tokenizer_free(copy);
+}
+
+static bool run(const Bytes parts[], Arena *arena, Error *err)
+{
+    for (int i = 0; i < COUNT_OF(files); i++)
+        scratch_put(files[i], filled_in(arena, parts[i + 1]));
+    Tokenizer *tokenizer;
+    if (!tokenizer_open(&tokenizer, scratch_folder(), err))
+        return false;
+    if (!parts[1].size)
+        check_copy(tokenizer);
+    bool encoded = encode(tokenizer, parts[0], err);
+    tokenizer_free(tokenizer);
+    return encoded;
+}
+
+static Bytes document(Arena *arena, const char *merges, const char *processor)
+{
+    return bytes_of(arena_format(
+        arena,
+        "{\"truncation\":null,\"padding\":{\"strategy\":\"BatchLongest\"},\"normalizer\":null,"
+        "\"added_tokens\":[{\"id\":3,\"content\":\"<mask>\",\"lstrip\":true,\"special\":true},"
+        "{\"id\":263,\"content\":\"new\",\"single_word\":true,\"rstrip\":true,\"normalized\":true}]"
+        ","
+        "\"pre_tokenizer\":{\"type\":\"ByteLevel\",\"add_prefix_space\":false,\"use_regex\":true},"
+        "\"decoder\":{\"type\":\"ByteLevel\"},\"post_processor\":%s,\"model\":{\"type\":\"BPE\","
+        "\"dropout\":null,\"ignore_merges\":false,\"vocab\":{@},\"merges\":%s}}",
+        processor, merges));
+}
+
+static void prepare(Arena *arena)
+{
+    Bytes whole = vocabulary_json(arena);
+    usual_tokens = (Bytes){(const char *)whole.data + 1, whole.size - 2};
+    Bytes text = LITERAL("<s>the  <mask> new\tthe café's 12 \u4e2d\u3000\r\n renew");
+    SOW(text,
+        document(arena, "[\"t h\",\"th e\"]",
+                 "{\"type\":\"RobertaProcessing\",\"sep\":[\"</s>\",2],\"cls\":[\"<s>\",0]}"));
+    SOW(text,
+        document(arena, "[[\"t\",\"h\"],[\"Ġ\",\"the\"]]",
+                 "{\"type\":\"TemplateProcessing\",\"single\":[{\"Sequence\":{}},"
+                 "{\"SpecialToken\":{\"id\":\"e\"}}],\"special_tokens\":{\"e\":{\"ids\":[2]}}}"));
+    SOW(text, {0}, LITERAL("{@,\"ee\":263}"), LITERAL(MERGES "e e\r\n"));
+    SOW(text, {0}, LITERAL("{@}"), LITERAL(MERGES),
+        LITERAL("{\"mask_token\":{\"content\":\"<mask>\",\"lstrip\":false},\"bos_token\":\"<s>\","
+                "\"additional_special_tokens\":[\"<x>\"]}"),
+        LITERAL("{\"new\":263}"),
+        LITERAL(
+            "{\"add_prefix_space\":true,\"added_tokens_decoder\":{\"264\":{\"content\":\"éé\"}}}"));
+}
+
+const Target tokenizer_target = {"tokenizer", prepare, run};
