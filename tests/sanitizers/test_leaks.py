@@ -12,12 +12,13 @@ QUICK = "--seconds 0.02 parallel.devices=1"
 
 # A command line, and the words that make it wrong. Their files are those of `prepared`.
 USES = [
-    ("run small.yaml --trace parallel.devices=2", "batch.micro=3"),
+    ("init fashion-resnet18 --out started", "extra"),
+    ("run small.yaml --trace --profile parallel.devices=2", "batch.micro=3"),
     ("run small.yaml parallel.devices=2 parallel.mode=processes", "model.layers=[relu]"),
     ("run small.yaml model.weights=small train.precision=bf16", "model.weights=gpt2"),
     ("run photos.yaml data.cache=kept", "data.train=damaged"),
     ("run gpt2.yaml model.weights=gpt2", "data.train=small/model.safetensors"),
-    ("resume small train.duration=2epochs --out longer", "lr.base=1"),
+    ("resume small train.duration=3epochs --out longer", "lr.base=1"),
     ("resume paused", "seed=5"),
     ("plan small.yaml --graph", "lr.bsae=1"),
     ("plan roberta.yaml --json", "data.tokenizer=small/summary.json"),
