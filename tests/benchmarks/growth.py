@@ -108,7 +108,7 @@ class Case:
 
 CASES = [
     Case("Synthetic samples", synthetic, 10**6, "Labels, and the split"),
-    Case("Samples in arrays", arrays, 10**6, "A pass over the files"),
+    Case("Samples in arrays", arrays, 10**6, "A pass over the files, whose mapped pages count"),
     Case("Images in a folder", photos, 2000, "A list of the files"),
     Case("Layers", layers, 500, "Arithmetic, weights and activations"),
     Case("Transformer blocks, ragged text", blocks, 25, "The same, and programs for each rung"),
