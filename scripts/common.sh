@@ -10,8 +10,8 @@ build_packages=(build-essential cmake ninja-build pkg-config libyaml-dev libjans
     zlib1g-dev libxxhash-dev librandom123-dev libjpeg-dev libpng-dev libexif-dev libpcre2-dev)
 demo_packages=("${build_packages[@]}" dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" fortunes libcmocka-dev libopenmpi-dev openmpi-bin iproute2
-    file groff-base python3-pytest python3-pytest-xdist python3-numpy python3-yaml python3-jsonschema
-    python3-pil)
+    file groff-base locales python3-pytest python3-pytest-xdist python3-numpy python3-yaml
+    python3-jsonschema python3-pil)
 lint_packages=(clang-format clang-tidy git jq shellcheck)
 venv_packages=(python3-venv python3-dev) # torch.compile needs Python's headers
 

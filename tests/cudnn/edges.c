@@ -25,7 +25,7 @@ typedef struct Precision {
     int oldest; /* architecture */
 } Precision;
 
-static const Precision fp32 = {"fp32", TYPE_F32, false, 75};
+static const Precision fp32 = {"fp32", TYPE_F32, false, 60};
 static const Precision tf32 = {"tf32", TYPE_F32, true, 80};
 static const Precision bf16 = {"bf16", TYPE_BF16, false, 80};
 
@@ -81,12 +81,14 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
 static void every_case_has_a_plan(void **state)
 {
     const Precision *precision = *state;
-    const int architectures[] = {75, 80, 89, 90, 100, 120};
+    const int architectures[] = {60, 61, 70, 75, 80, 89, 90, 100, 120};
+    int64_t oldest =
+        dnn.cudnnGetVersion() < 91100 ? precision->oldest : larger(precision->oldest, 75);
     const KernelId kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
                                 KERNEL_CONV_FILTER_GRADIENT};
     int failures = 0;
     for (int a = 0; a < COUNT_OF(architectures); a++)
-        for (int c = 0; c < COUNT_OF(cases) && architectures[a] >= precision->oldest; c++)
+        for (int c = 0; c < COUNT_OF(cases) && architectures[a] >= oldest; c++)
             for (int k = 0; k < COUNT_OF(kernels); k++)
                 failures += !plan_is_sound(&cases[c], kernels[k], precision, architectures[a]);
     assert_int_equal(failures, 0);

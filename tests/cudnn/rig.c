@@ -86,6 +86,8 @@ static int shared_kibibytes(int architecture)
         return 227;
     if (architecture == 80)
         return 163;
+    if (architecture < 75)
+        return architecture == 70 ? 96 : 48;
     return architecture == 75 ? 64 : 99;
 }
 
