@@ -3,7 +3,6 @@
  * cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
 #include "kernels/cpu/vector/winograd.h"
 
-#include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/methods.h"
 #include "kernels/cpu/vector/pairs.h"
 
@@ -15,7 +14,7 @@ enum {
      * kept, and blocks are small. Past it each block makes them anew, a piece at a time in cache,
      * and so blocks are large. */
     MAX_KEPT_PAIRS = 128 * 128,
-    SMALL_BLOCK_TILES = 24,
+    SMALL_BLOCK_TILES = 32,
     LARGE_BLOCK_TILES = 72,
     WIDE_BAND = 64,
     NARROW_BAND = 32,
@@ -29,7 +28,7 @@ static Bands bands_of(int64_t channels, int64_t most)
 
 static Planes planes_new(Scratch *scratch, int64_t sets, int64_t rows, int64_t width)
 {
-    int64_t floats = odd_lines(rows * width);
+    int64_t floats = odd_lines((rows + SPARE_ROWS) * width);
     return (Planes){SCRATCH_NEW(scratch, float, sets *TILE_POINTS *floats), width, floats};
 }
 
@@ -142,7 +141,9 @@ static void plan_fetches(Fetch fetches[2], const Winograd *plan, int64_t step, i
         fetches[0] = for_filter ? fetch_piece(plan, plan->sums, piece_at(plan, step))
                                 : fetch_piece(plan, w, piece_at(plan, step + 1));
     }
-    fetch_chain(fetches, plan->keeps_filter ? 2 : 1, TILE_POINTS * divide_up(rows, BLOCK_ROWS));
+    int64_t panels = divide_up(for_filter ? plan->in.width : plan->out.width, WIDE_PANEL);
+    fetch_chain(fetches, plan->keeps_filter ? 2 : 1,
+                TILE_POINTS * panels * divide_up(rows, BLOCK_ROWS));
 }
 
 static void transform_piece(const Winograd *plan, Piece piece)
@@ -161,7 +162,7 @@ static void transform_piece(const Winograd *plan, Piece piece)
                         piece.out.count, false);
         }
     }
-    Square points = planes_square(filters, piece.set);
+    Square points = planes_square(planes_from(filters, piece.set));
     for (int64_t row = 0; row < piece.in.count; row++) {
         taps.at = row * (sweep->turned ? TAPS * w.stride : filters.width);
         points.at = row * filters.width;
@@ -174,19 +175,16 @@ static void multiply_piece(const Winograd *plan, const Block *block, int64_t ste
     Piece piece = piece_at(plan, step);
     Fetch fetches[2];
     plan_fetches(fetches, plan, step, block->tiles);
-    for (int point = 0; point < TILE_POINTS; point++) {
-        Matrix inputs = planes_matrix(plan->inputs, piece.in_band, point);
-        matrix_multiply(&(Product){
-            .y = planes_matrix(plan->outputs, 0, point),
-            .a = {inputs.data, .row_stride = inputs.stride, .depth_stride = 1},
-            .b = planes_matrix(plan->filters, piece.set, point),
-            .rows = block->rows[point],
-            .columns = round_up(piece.out.count, LANES),
-            .depth = piece.in.count,
-            .add = piece.in_band > 0,
-            .fetch = fetches,
-        });
-    }
+    points_multiply(&(PointProducts){
+        .y = plan->outputs,
+        .a = planes_from(plan->inputs, piece.in_band),
+        .b = planes_from(plan->filters, piece.set),
+        .block = block,
+        .channels = piece.in.count,
+        .columns = piece.out.count,
+        .add = piece.in_band > 0,
+        .fetch = fetches,
+    });
 }
 
 static void run_winograd(const Call *call, void *scratch)
@@ -212,19 +210,17 @@ static void sum_piece(const Winograd *plan, const Block *block, int64_t step, bo
     Piece piece = piece_at(plan, step);
     Fetch fetches[2];
     plan_fetches(fetches, plan, step, piece.out.count);
-    for (int point = 0; point < TILE_POINTS; point++) {
-        Matrix outputs = planes_matrix(plan->outputs, 0, point);
-        matrix_multiply(&(Product){
-            .y = planes_matrix(plan->filters, piece.set, point),
-            .a = {outputs.data, .row_stride = 1, .depth_stride = outputs.stride},
-            .b = planes_matrix(plan->inputs, piece.in_band, point),
-            .rows = piece.out.count,
-            .columns = round_up(piece.in.count, LANES),
-            .depth = block->rows[point],
-            .add = add,
-            .fetch = fetches,
-        });
-    }
+    points_multiply(&(PointProducts){
+        .y = planes_from(plan->filters, piece.set),
+        .a = plan->outputs,
+        .b = planes_from(plan->inputs, piece.in_band),
+        .block = block,
+        .channels = piece.out.count,
+        .columns = piece.in.count,
+        .transposed = true,
+        .add = add,
+        .fetch = fetches,
+    });
 }
 
 static void store_piece(const Winograd *plan, Piece piece, bool add)
@@ -233,7 +229,7 @@ static void store_piece(const Winograd *plan, Piece piece, bool add)
     Square taps = {.bf16 = dw.flow.bf16, .add = add};
     for (int tap = 0; tap < TAPS; tap++)
         taps.cell[tap] = sheet_from(dw, tap, 0).flow.data;
-    Square points = planes_square(plan->filters, piece.set);
+    Square points = planes_square(planes_from(plan->filters, piece.set));
     for (int64_t row = 0; row < piece.out.count; row++) {
         taps.at = row * TAPS * dw.stride;
         points.at = row * plan->filters.width;

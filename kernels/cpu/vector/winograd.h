@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/sweep.h"
+#include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/matrix.h"
 #include "kernels/cpu/vector/winograd_tiles.h"
 
@@ -46,29 +47,51 @@ typedef struct Block {
     int64_t rows[TILE_POINTS];
 } Block;
 
+/* y = a times b at each point, in the first set of each. The tiles are the rows of a and y, and
+ * `channels` the depth; with `transposed`, the reverse. Whole vectors and up to SPARE_ROWS more
+ * rows are written. */
+typedef struct PointProducts {
+    Planes y, a, b;
+    const Block *block;
+    int64_t channels, columns;
+    bool transposed, add;
+    Fetch *fetch;
+} PointProducts;
+
+enum { SPARE_ROWS = 3 };
+
 static inline Range band_at(Bands bands, int64_t index)
 {
     return (Range){index * bands.width, smaller(bands.width, bands.channels - index * bands.width)};
 }
 
-static inline Matrix planes_matrix(Planes planes, int64_t set, int point)
+static inline Matrix planes_matrix(Planes planes, int point)
 {
-    return (Matrix){planes.data + (set * TILE_POINTS + point) * planes.plane_floats, planes.width};
+    return (Matrix){planes.data + point * planes.plane_floats, planes.width};
+}
+
+static inline Planes planes_from(Planes planes, int64_t set)
+{
+    planes.data += set * TILE_POINTS * planes.plane_floats;
+    return planes;
 }
 
 /* The first row of each matrix. */
-static inline Square planes_square(Planes planes, int64_t set)
+static inline Square planes_square(Planes planes)
 {
     Square square = {0};
     for (int point = 0; point < TILE_POINTS; point++)
-        square.cell[point] = planes_matrix(planes, set, point).data;
+        square.cell[point] = planes_matrix(planes, point).data;
     return square;
 }
 
 #define block_at PER_ISA(winograd_block_at)
 #define block_move PER_ISA(winograd_block_move)
+#define points_multiply PER_ISA(winograd_points_multiply)
 
 Block block_at(const Winograd *plan, int64_t index);
 
 /* FROM_INPUT fills plan->inputs; FROM_OUTPUT and TO_OUTPUT take one band of plan->outputs. */
 void block_move(const Winograd *plan, Transform transform, const Block *block, Range bands);
+
+void points_multiply(const PointProducts *all);

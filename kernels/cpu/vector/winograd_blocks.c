@@ -77,7 +77,7 @@ void block_move(const Winograd *plan, Transform transform, const Block *block, R
     const Image image = input ? plan->sweep.in : plan->sweep.out;
     const Planes planes = input ? plan->inputs : plan->outputs;
     Square pixels = {.ahead = PIXELS_AHEAD * image.channels, .bf16 = plan->sweep.bf16};
-    Square points = planes_square(planes, 0);
+    Square points = planes_square(planes);
     points.ahead = plan->keeps_filter ? 0 : planes.width;
     Corner corner = block->first;
     for (int64_t t = 0; t < block->tiles; t++, corner_advance(&corner, plan)) {
