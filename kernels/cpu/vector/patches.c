@@ -11,6 +11,7 @@ enum {
     MAX_KEPT_WORDS = 96 * 1024,
     SMALL_REGION = 192,
     LARGE_REGION = 512,
+    SHALLOW = 64,             /* so little work for each pixel needs a large region too */
     PIECE_DEPTH = 36 * LANES, /* in words, unless the window is larger */
 };
 
@@ -43,11 +44,11 @@ static Plan plan_of(const Call *call, void *memory)
 
     Scratch scratch = {.base = memory};
     plan.patches = patches_new(&scratch, call, plan.pairs ? PAIRED_CHANNELS : UNPAIRED,
-                               plan.keeps_filter ? SMALL_REGION : LARGE_REGION);
+                               plan.keeps_filter && depth > SHALLOW ? SMALL_REGION : LARGE_REGION);
     plan.filter = SCRATCH_NEW(&scratch, float, plan.keeps_filter ? words : depth *WIDE_PANEL);
     plan.tap_offsets = SCRATCH_NEW(&scratch, int32_t, depth);
     plan.sums = (Matrix){SCRATCH_NEW(&scratch, float, plan.patches.pixels *WIDE_PANEL), WIDE_PANEL};
-    plan.fetches = SCRATCH_NEW(&scratch, Fetch, larger(2, area));
+    plan.fetches = SCRATCH_NEW(&scratch, Fetch, area);
     plan.scratch_bytes = scratch.bytes;
     return plan;
 }
@@ -125,13 +126,12 @@ static void fetch_filter(const Plan *plan, const Piece *piece, int64_t blocks)
     fetch_chain(plan->fetches, (int)piece_taps(piece), blocks);
 }
 
-static void fetch_images(const Plan *plan, int64_t index)
+static void fetch_input(const Plan *plan, int64_t index)
 {
     const Patches *patches = &plan->patches;
     const Sweep *sweep = &patches->sweep;
-    plan->fetches[0] = patches_fetch(patches, &sweep->in, index);
-    plan->fetches[1] = patches_fetch(patches, &sweep->out, index);
-    fetch_chain(plan->fetches, 2,
+    plan->fetches[0] = patches_fetch(patches, index);
+    fetch_chain(plan->fetches, 1,
                 divide_up(patches->pixels, BLOCK_ROWS) *
                     divide_up(sweep->out.channels, WIDE_PANEL) * sweep_phases(sweep, 0) *
                     sweep_phases(sweep, 1));
@@ -228,7 +228,7 @@ static void run_patches(const Call *call, void *scratch)
     for (int64_t index = 0; index < plan.patches.regions; index++) {
         patches_copy(&plan.patches, index);
         if (plan.keeps_filter)
-            fetch_images(&plan, index + 1);
+            fetch_input(&plan, index + 1);
         float *packed = plan.filter;
         do {
             Piece next = piece_after(&plan, &piece);

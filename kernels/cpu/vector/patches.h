@@ -50,8 +50,8 @@ void patches_copy(const Patches *patches, int64_t index);
 /* Fills pixel_offsets, for so many lines of so many outputs in each sample of the copy. */
 void patches_locate(const Patches *patches, int64_t lines, int64_t columns);
 
-/* About what a region has of the input or the output. Empty past the last region. */
-Fetch patches_fetch(const Patches *patches, const Image *image, int64_t index);
+/* About what a region has of the input. Empty past the last region. */
+Fetch patches_fetch(const Patches *patches, int64_t index);
 
 /* Some channels of `pixels` pixels, into words. For PAIRED_SAMPLES the other sample lies `partner`
  * elements further on, or is zeros if that is 0. Up to a vector of zeros follows the last word. */

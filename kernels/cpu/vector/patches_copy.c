@@ -140,8 +140,9 @@ void patches_locate(const Patches *patches, int64_t lines, int64_t columns)
                                                   q * patches->across.step);
 }
 
-Fetch patches_fetch(const Patches *patches, const Image *image, int64_t index)
+Fetch patches_fetch(const Patches *patches, int64_t index)
 {
+    const Image *image = &patches->sweep.in;
     if (index >= patches->regions)
         return (Fetch){0};
     Region region = patches_region(patches, index);

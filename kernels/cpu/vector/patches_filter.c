@@ -10,6 +10,7 @@ enum {
     MAX_NEAR_SUMS = 96 * 1024,
     SMALL_REGION = 8 * LANES,
     LARGE_REGION = 32 * LANES,
+    FEW_TAPS = 64,    /* so little work for each pixel needs a large region too */
     SLICE_TAPS = 192, /* the rows of one product */
 };
 
@@ -33,7 +34,7 @@ static Plan plan_of(const Call *call, void *memory)
     Scratch scratch = {.base = memory};
     plan.patches =
         patches_new(&scratch, call, NATIVE_BF16 && dw.type == TYPE_BF16 ? PAIRED_SAMPLES : UNPAIRED,
-                    plan.near ? SMALL_REGION : LARGE_REGION);
+                    plan.near && plan.taps > FEW_TAPS ? SMALL_REGION : LARGE_REGION);
     plan.tap_offsets = SCRATCH_NEW(&scratch, int32_t, plan.taps);
     plan.dy = SCRATCH_NEW(&scratch, float, plan.patches.pixels *WIDE_PANEL);
     plan.sums =
@@ -82,7 +83,7 @@ static void take_dy(Product *product, const Plan *plan, Region region, Range fil
     }
 }
 
-static void sum_panel(const Plan *plan, int64_t index, Range filters, Fetch *images)
+static void sum_panel(const Plan *plan, int64_t index, Range filters, Fetch *input)
 {
     const Patches *patches = &plan->patches;
     const Sheet dw = {{patches->sweep.w, patches->sweep.bf16}, plan->taps};
@@ -100,7 +101,7 @@ static void sum_panel(const Plan *plan, int64_t index, Range filters, Fetch *ima
         Sheet to = sheet_from(dw, filters.first, first);
         Fetch result = fetch_of(to.flow, to.stride, filters.count, product.rows, 0);
         fetch_chain(&result, 1, divide_up(product.rows, BLOCK_ROWS));
-        product.fetch = last ? &result : images;
+        product.fetch = last ? &result : input;
         matrix_multiply(&product);
         if (!last)
             continue;
@@ -120,12 +121,11 @@ static void run_patches_filter_gradient(const Call *call, void *scratch)
     patches_locate(patches, patches->lines, patches->across.outputs);
     for (int64_t index = 0; index < patches->regions; index++) {
         patches_copy(patches, index);
-        Fetch images[] = {patches_fetch(patches, &patches->sweep.in, index + 1),
-                          patches_fetch(patches, &patches->sweep.out, index + 1)};
-        fetch_chain(images, 2, divide_up(plan.taps, BLOCK_ROWS) * divide_up(filters, WIDE_PANEL));
+        Fetch input = patches_fetch(patches, index + 1);
+        fetch_chain(&input, 1, divide_up(plan.taps, BLOCK_ROWS) * divide_up(filters, WIDE_PANEL));
         for (Range panel = {0}; panel.first < filters; panel.first += panel.count) {
             panel.count = smaller(filters - panel.first, panel_width(filters - panel.first));
-            sum_panel(&plan, index, panel, plan.near ? images : NULL);
+            sum_panel(&plan, index, panel, plan.near ? &input : NULL);
         }
     }
 }
