@@ -38,7 +38,7 @@ USES = [
     ("tokenizer train text.txt --vocab-size 280 --out learned", "--field text"),
     ("tokenizer encode gpt2 text.txt", "small/model.safetensors"),
     ("doctor --json", "--timeout x"),
-    ("doctor --self-test", "--only nothing"),
+    ("doctor --self-test --only gpt2/bf16", "--only nothing"),
     ("schema", "extra"),
     ("help conv", "extra"),
 ]
