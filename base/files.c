@@ -61,13 +61,12 @@ uint64_t file_fingerprint(const char *path)
 }
 
 /* On failure, errno has the cause. */
-static bool write_durably(const char *path, Bytes contents)
+static bool write_durably(const char *path, bool (*fill)(FILE *, void *), void *context)
 {
     FILE *file = fopen(path, "wbe");
     if (!file)
         return false;
-    bool written = (!contents.size || fwrite(contents.data, contents.size, 1, file) == 1) &&
-                   fflush(file) == 0 && fsync(fileno(file)) == 0;
+    bool written = fill(file, context) && fflush(file) == 0 && fsync(fileno(file)) == 0;
     int cause = errno;
     if (fclose(file) != 0 && written)
         return false;
@@ -86,17 +85,29 @@ static bool sync_folder(const char *path)
     return synced;
 }
 
-bool file_replace(const char *path, Bytes contents, Error *err)
+bool file_replace_by(const char *path, bool (*fill)(FILE *file, void *context), void *context,
+                     Error *err)
 {
     char partial[PATH_MAX];
     if (snprintf(partial, sizeof partial, "%s.partial", path) >= (int)sizeof partial)
         return fail(err, "cannot write %s: %s", path, strerror(ENAMETOOLONG));
-    if (!write_durably(partial, contents) || rename(partial, path) != 0) {
+    if (!write_durably(partial, fill, context) || rename(partial, path) != 0) {
         int cause = errno;
         unlink(partial);
         return fail(err, "cannot write %s: %s", path, strerror(cause));
     }
     return sync_folder(dirname(partial)) || fail(err, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool write_bytes(FILE *file, void *context)
+{
+    const Bytes *contents = context;
+    return !contents->size || fwrite(contents->data, contents->size, 1, file) == 1;
+}
+
+bool file_replace(const char *path, Bytes contents, Error *err)
+{
+    return file_replace_by(path, write_bytes, &contents, err);
 }
 
 bool file_create(const char *path, Bytes contents, Error *err)
@@ -105,7 +116,7 @@ bool file_create(const char *path, Bytes contents, Error *err)
     if (descriptor < 0)
         return refuse(err, "cannot make %s: %s", path, strerror(errno));
     close(descriptor);
-    if (write_durably(path, contents))
+    if (write_durably(path, write_bytes, &contents))
         return true;
     int cause = errno;
     unlink(path);

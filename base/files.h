@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 
+#include <stdio.h>
+
 /* A regular file's bytes, read-only. An empty file has a size of 0 and may have no address. */
 typedef struct MappedFile {
     const uint8_t *bytes;
@@ -23,6 +25,9 @@ typedef struct Bytes {
 /* Makes `path` hold the contents, durably. Whatever interrupts this, the old file or the whole new
  * one remains. */
 bool file_replace(const char *path, Bytes contents, Error *err);
+/* The same for contents that come in pieces. Where `fill` fails, errno has the cause. */
+bool file_replace_by(const char *path, bool (*fill)(FILE *file, void *context), void *context,
+                     Error *err);
 
 /* Makes a file where there is none. A failure leaves nothing behind. */
 bool file_create(const char *path, Bytes contents, Error *err);

@@ -56,9 +56,7 @@ bool shared_map(void **memory, int descriptor, int64_t offset, size_t bytes, Err
     size_t grain = shared_grain(bytes);
     bytes = padded(bytes);
     /* Unlike ftruncate, this never shrinks the file, so ranks may race to grow it. */
-    int cause = 0;
-    for (size_t end = grain; descriptor >= 0 && !cause && end <= bytes; end += grain)
-        cause = posix_fallocate(descriptor, offset + (off_t)end - 1, 1);
+    int cause = descriptor < 0 ? 0 : posix_fallocate(descriptor, offset + (off_t)bytes - 1, 1);
     if (!cause) {
         *memory = map_aligned(bytes, grain, descriptor, offset);
         cause = *memory == MAP_FAILED ? errno : 0;
@@ -66,11 +64,31 @@ bool shared_map(void **memory, int descriptor, int64_t offset, size_t bytes, Err
     if (cause)
         return fail_memory(err, "cannot get %s of shared memory: %s",
                            bytes_text((int64_t)bytes).text, strerror(cause));
-    /* Most systems give a shared file huge pages only when told to make them at once, from at least
-     * one small page each. A refusal costs only speed. */
+    /* Here and below, a refusal costs only speed. */
     if (grain == HUGE_PAGE_BYTES)
-        madvise(*memory, bytes, descriptor < 0 ? MADV_HUGEPAGE : MADV_COLLAPSE);
+        madvise(*memory, bytes, MADV_HUGEPAGE);
     return true;
+}
+
+/* Most systems give a shared file huge pages only when told to make them at once, from at least one
+ * small page each. Adding zero makes that page and changes nothing. */
+void shared_claim(void *memory, size_t bytes)
+{
+    if (shared_grain(bytes) != HUGE_PAGE_BYTES)
+        return;
+    char *first = (char *)memory - (uintptr_t)memory % HUGE_PAGE_BYTES;
+    for (char *page = first; page < (char *)memory + bytes; page += HUGE_PAGE_BYTES) {
+        atomic_fetch_add((volatile atomic_char *)page, 0);
+        madvise(page, HUGE_PAGE_BYTES, MADV_COLLAPSE);
+    }
+}
+
+/* The first is for a file's pages, and the second for private ones. */
+void shared_discard(void *memory, size_t bytes)
+{
+    bytes -= bytes % LARGEST_PAGE_BYTES;
+    madvise(memory, bytes, MADV_REMOVE);
+    madvise(memory, bytes, MADV_DONTNEED);
 }
 
 void shared_unmap(void *memory, size_t bytes)

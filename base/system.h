@@ -9,6 +9,9 @@ int system_cores(void);
 /* The memory that this process may fill, under its cgroup and address-space limits. */
 int64_t system_memory_bytes(void);
 
+/* What this process holds now that no file backs, and that the system so cannot take back. */
+int64_t system_held_bytes(void);
+
 /* Seconds on a clock that never steps, and that all processes of a host share. */
 double system_seconds(void);
 

@@ -85,6 +85,22 @@ int64_t system_memory_bytes(void)
     return (int64_t)fmin(bytes, cgroup_limit(memory_limit));
 }
 
+int64_t system_held_bytes(void)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return 0;
+    int64_t kibibytes = 0;
+    for (char line[256]; fgets(line, sizeof line, status);) {
+        char *value = line;
+        const char *name = strsep(&value, ":");
+        if (value && (strcmp(name, "RssAnon") == 0 || strcmp(name, "RssShmem") == 0))
+            kibibytes += strtoll(value, NULL, 10);
+    }
+    fclose(status);
+    return kibibytes * 1024;
+}
+
 double system_seconds(void)
 {
     struct timespec now;

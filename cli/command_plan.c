@@ -2,6 +2,7 @@
 #include "cli/plan_text.h"
 #include "cli/session.h"
 #include "parallel/advice.h"
+#include "parallel/fit.h"
 #include "parallel/mpi/load.h"
 
 static void show_stage(const char *stage, const Graph *graph)
@@ -61,7 +62,8 @@ static json_t *describe(const Job *job)
         {"devices", json_integer(placement->devices)},
         {"shards_per_device", shards},
         {"device_bytes", json_integer(blocks_device_bytes(job))},
-        {"arena_bytes", json_integer(block_bytes(job, REGION_ARENA, true))},
+        {"host_bytes", json_integer(fit_host_bytes(job))},
+        {"arena_bytes", json_integer(blocks_activation_bytes(job))},
         {"exchanged_bytes", json_integer(blocks_exchanged_bytes(job))},
         {"layers", describe_layers(&job->model)},
         {"warnings", warnings},

@@ -84,12 +84,18 @@ static void *work(void *argument)
     return NULL;
 }
 
+int64_t loader_bytes(const Dataset *dataset, int64_t micro_batch, int64_t loaders, int64_t workers)
+{
+    int64_t slot_bytes = batch_layout(&dataset_info(dataset)->format, micro_batch).bytes;
+    return shape_bytes(
+        SHAPE(TYPE_U8, loaders + SLOTS_PER_WORKER * workers, round_up(slot_bytes, SLOT_ALIGNMENT)));
+}
+
 static bool allocate_ring(Loader *loader, int workers, Error *err)
 {
-    const SampleFormat *format = &dataset_info(loader->dataset)->format;
-    int64_t stride = round_up(batch_layout(format, loader->plan.micro_batch).bytes, SLOT_ALIGNMENT);
     loader->slot_count = 1 + SLOTS_PER_WORKER * workers;
-    int64_t bytes = shape_bytes(SHAPE(TYPE_U8, loader->slot_count, stride));
+    int64_t bytes = loader_bytes(loader->dataset, loader->plan.micro_batch, 1, workers);
+    int64_t stride = bytes / loader->slot_count;
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
     if (bytes <= system_memory_bytes())
         loader->batches = aligned_alloc(SLOT_ALIGNMENT, bytes);

@@ -31,6 +31,9 @@ bool loader_next(const void **batch, Loader *loader, Error *err);
 /* May be called at any point, and with NULL. */
 void loader_free(Loader *loader);
 
+/* What `loaders` loaders hold of shards, with `workers` threads between them. */
+int64_t loader_bytes(const Dataset *dataset, int64_t micro_batch, int64_t loaders, int64_t workers);
+
 /* What `data.workers: auto` means for a host that runs `devices` devices and has `spare_cores` left
  * over. */
 int loader_auto_workers(const Dataset *dataset, int devices, int spare_cores);

@@ -88,8 +88,8 @@ typedef struct Backend {
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
 
-    /* Only where not `is_host`. After `vacate`, which frees all of the device's memory, it may be
-     * asked for `memory` and closed. */
+    /* Where `is_host`, `memory` takes only this device's own for used, and there is no `vacate`.
+     * After that, which frees all of the device's memory, it may be asked and closed. */
     bool (*memory)(DeviceMemory *memory, Device *device, Error *err);
     bool (*vacate)(Device *device, Error *err);
 

@@ -145,7 +145,8 @@ static Discrepancy of_output(const Call *call, int output, const void *found, co
                              tolerance_of(call), output};
     if (call->kernel == KERNEL_VERDICT || call->kernel == KERNEL_CLIP)
         return (Discrepancy){state_distance(found, expected), UPDATE_TOLERANCE, output};
-    if (call->kernel == KERNEL_ACCUMULATE && shape.type == TYPE_U8)
+    bool adds_shards = call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_RESOLVE;
+    if (adds_shards && shape.type == TYPE_U8)
         return (Discrepancy){tally_distance(found, expected), F32_TOLERANCE, output};
     return (Discrepancy){unequal_part(found, expected, shape_bytes(shape)),
                          call->kernel == KERNEL_BATCH_NORM ? CHOICE_TOLERANCE : 0, output};
@@ -228,9 +229,10 @@ static bool may_have_own_mask(const Call *call)
 /* Weights that agree may still round apart, so the copy is held against the device's own. */
 static Discrepancy of_working_copy(const Call *call, const Outputs *found)
 {
+    int64_t count = shape_elements(call->out[OPTIMIZER_WORKING].shape), unequal = 0;
     const uint32_t *weights = found->data[0];
+    weights += shape_elements(call->out[0].shape) - count;
     const uint16_t *working = found->data[OPTIMIZER_WORKING];
-    int64_t count = shape_elements(call->out[0].shape), unequal = 0;
     for (int64_t i = 0; i < count; i++)
         unequal += working[i] != (weights[i] + 0x7fff + (weights[i] >> 16 & 1)) >> 16;
     return (Discrepancy){(double)unequal / (double)count, 0, OPTIMIZER_WORKING};

@@ -40,12 +40,14 @@ typedef struct Tally {
     /* Nonzero at the biased exponent of each shard's largest gradient, and perhaps at lower ones. A
      * histogram, so that a maximum travels in a sum. */
     int64_t exponents[FLOAT_EXPONENTS];
+    ExactSum squares; /* of each shard's gradient, times square_scale */
+    /* The gradients have no part in the rest. */
+
     /* Nonzero where a host asks all ranks to act after this step. */
     int64_t requests[REQUEST_KINDS];
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
     Counts counts;
-    ExactSum squares; /* of each shard's gradient, times square_scale */
     /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
 } Tally;
 
@@ -63,7 +65,7 @@ typedef struct StepState {
     /* Of the latest step. The host writes the learning rate. */
     double learning_rate;
     double metrics[METRIC_COUNT];
-    double gradient_scale; /* from the integer sum to the gradient of the mean loss */
+    double gradient_scale; /* step_scale, or 0 unless `apply` */
     double gradient_norm;  /* before clipping */
     double shard_squares;  /* the squared norms of the shards' parts of that gradient, added up */
     float clip_factor;
@@ -71,11 +73,14 @@ typedef struct StepState {
     bool apply;
 } StepState;
 
-/* accumulate: gradient [n], state -> sum [n] i64, tally. n is whole chunks.
- * Adds gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
- * exponent in the tally. Each chunk adds one float to tally.squares: the sum, in a fixed order, of
- * (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not finite, the sum and
- * the squares may hold anything. */
+/* accumulate: gradients [shards, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64, tally.
+ * n is whole chunks. A shard's gradient is the first n of its row, and the last row may end there.
+ * Past its length a chunk counts as zeros, whatever it holds.
+ *
+ * Adds each gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
+ * exponent in the tally. Each chunk of each shard adds one float to tally.squares: the sum, in a
+ * fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not
+ * finite, the sum and the squares may hold anything. */
 typedef struct AccumulateParameters {
     bool overwrite; /* take `sum` as zero without reading it */
 } AccumulateParameters;
@@ -88,10 +93,14 @@ typedef struct VerdictParameters {
     double nominal_targets;
 } VerdictParameters;
 
-/* resolve: sum [n] i64, state -> gradient [n], squares [n / CHUNK] f64.
- * gradient = (float)((double)sum * gradient_scale); `squares` is each chunk's sum of its squares.
+/* resolve: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squares [n / CHUNK] f64,
+ * tally. It takes VerdictParameters, and a tally whose measures are those of the whole step.
+ * Any gradients are first added as by accumulate, but that total is not stored. Then
+ * gradient = (float)((double)total * step_scale), which may take the place of one of the shards',
+ * and `squares` is each chunk's sum of its squares.
  * A chunk's results do not depend on where in the vector it lies, here or in the optimizers.
- * `squares`, `decays` and `trust` are slices of longer vectors, aligned only to their element.
+ * `lengths`, `squares`, `decays` and `trust` are slices of longer vectors, aligned only to their
+ * element.
  *
  * clip: squares [chunks] f64 -> state. Calls step_clip with their sum. */
 typedef struct ClipParameters {
@@ -104,7 +113,8 @@ typedef struct ClipParameters {
  * sgd: gradient [n], decays [n / CHUNK] u8, state -> weights [n], velocity? [n] (with momentum).
  * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates.
  *
- * Both also store the new weights, rounded to nearest even, in a last output working? [n] bf16. */
+ * Both also store the last m of the new weights, rounded to nearest even, in a last output
+ * working? [m] bf16. m is whole chunks. */
 enum { OPTIMIZER_WORKING = 3 };
 
 typedef struct SgdParameters {
@@ -203,6 +213,14 @@ PORTABLE float square_scale(const StepState *state)
     return ldexpf(1.0F, (int)state->fraction_bits - SQUARE_SHIFT);
 }
 
+/* From the integer sum to the gradient of the mean loss; 0 in a step without targets. */
+PORTABLE double step_scale(const StepState *state, const Tally *tally, VerdictParameters parameters)
+{
+    double targets = exact_value(&tally_sums(tally)[METRIC_WEIGHT]);
+    return targets == 0 ? 0
+                        : ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
+}
+
 /* Decides from the summed tally whether this step counts, and the scale of the next. */
 PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
 {
@@ -228,8 +246,7 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
 
     /* Every shard's gradient is below 2^(largest - 126). */
     int64_t room = 62 - parameters.shard_bits - (largest - 126);
-    double targets = state->metrics[METRIC_WEIGHT];
-    if (targets == 0) {
+    if (state->metrics[METRIC_WEIGHT] == 0) {
         state->empty_steps++;
         return;
     }
@@ -238,8 +255,7 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
     } else {
         state->apply = true;
         state->updates++;
-        state->gradient_scale =
-            ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
+        state->gradient_scale = step_scale(state, tally, parameters);
         double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
         state->shard_squares = exact_value(&tally->squares) * unit * unit;
     }

@@ -55,18 +55,10 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     put_json(metadata, "run", json_deep_copy(notes));
 
     uint64_t checksum;
-    TensorEntry last = {"checksum", SHAPE(TYPE_U8, sizeof checksum), NULL};
-    FileImage image;
-    bool made =
-        state_dict_lay_out(&image, optimizer->model, snapshot,
-                           (Naming){.slot_names = optimizer->slot_names}, metadata, &last, err);
+    bool saved =
+        state_dict_save(&checksum, path, optimizer->model, snapshot,
+                        (Naming){.slot_names = optimizer->slot_names}, metadata, "checksum", err);
     json_decref(metadata);
-    if (!made)
-        return false;
-    checksum = XXH3_64bits(image.bytes, image.size - sizeof checksum);
-    memcpy(image.bytes + image.size - sizeof checksum, &checksum, sizeof checksum);
-    bool saved = file_replace(path, (Bytes){image.bytes, image.size}, err);
-    free(image.bytes);
     return saved;
 }
 

@@ -17,7 +17,7 @@ typedef enum Region {
     REGION_WEIGHTS,
     REGION_FROZEN_WORKING, /* these two are those two in bf16: see working_copy.h */
     REGION_WORKING,
-    REGION_GRADIENTS, /* laid out as the weights are */
+    REGION_GRADIENTS, /* laid out as the weights are, from the start of the arena */
     REGION_MEASURES,  /* what a shard reports: metrics, then BatchNorm statistics */
     REGION_RUNNING,   /* running statistics, laid out as the measures are */
     REGION_COUNT,

@@ -105,6 +105,8 @@ void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimize
         int64_t count = shape_elements(weight->shape);
         for (int64_t i = 0; weight->kind == WEIGHT_STATISTIC && i < count; i++)
             tables->momentum[weight->offset + i] = weight->momentum;
+        for (int64_t i = 0; weight->kind == WEIGHT_PARAMETER && i < count; i += CHUNK)
+            tables->lengths[(weight->offset + i) / CHUNK] = (uint16_t)smaller(count - i, CHUNK);
         if (!weight_decays(optimizer, weight))
             continue;
         memset(tables->decays + weight->offset / CHUNK, 1, divide_up(count, CHUNK));

@@ -53,10 +53,11 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
 
 /* What the update looks up, on the host and then on each device. */
 typedef struct UpdateTables {
-    uint8_t *decays; /* for each chunk */
-    float *momentum; /* for each measure */
-    int32_t *spans;  /* for each trusted tensor, its first chunk and its count */
-    float *trust;    /* for each chunk, with `uses_trust` */
+    uint16_t *lengths; /* for each chunk, how much of it is not padding */
+    uint8_t *decays;   /* for each chunk */
+    float *momentum;   /* for each measure */
+    int32_t *spans;    /* for each trusted tensor, its first chunk and its count */
+    float *trust;      /* for each chunk, with `uses_trust` */
 } UpdateTables;
 
 /* The tables arrive zeroed. */

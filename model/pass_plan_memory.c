@@ -1,6 +1,6 @@
 /* Values that follow each other in the same memory (views, and results computed in place) form one
  * buffer. Buffers are then placed largest first, each at the lowest offset that is free for its
- * whole life. */
+ * whole life. The weights' gradients are there before them, and live to the end. */
 #include "model/passes.h"
 
 #include <assert.h>
@@ -11,6 +11,7 @@ typedef struct Buffer {
     int64_t offset;
     int first; /* the nodes from which and until which it is alive */
     int last;
+    bool is_fixed;
 } Buffer;
 
 typedef struct Planner {
@@ -60,16 +61,27 @@ static void assign_buffer(Planner *planner, const Node *node, int n, int output)
     if (!buffer) {
         assert(!node->op->is_view);
         buffer = &planner->buffers[planner->count++];
-        *buffer = (Buffer){round_up(shape_bytes(value->shape), TENSOR_ALIGNMENT), 0, n, n};
+        *buffer = (Buffer){round_up(shape_bytes(value->shape), TENSOR_ALIGNMENT), .first = n, n};
     }
     buffer->last = (int)larger(buffer->last, planner->last_reader[value->id]);
     planner->buffer_of[value->id] = buffer;
 }
 
-static int compare_larger_first(const void *left, const void *right)
+static void fix_gradient(Planner *planner, const Value *gradient, int first, int last)
+{
+    planner->buffers[planner->count++] =
+        (Buffer){round_up(shape_bytes(gradient->shape), TENSOR_ALIGNMENT), gradient->offset, first,
+                 last, .is_fixed = true};
+}
+
+static int compare_turns(const void *left, const void *right)
 {
     const Buffer *a = *(Buffer *const *)left;
     const Buffer *b = *(Buffer *const *)right;
+    if (a->is_fixed != b->is_fixed)
+        return a->is_fixed ? -1 : 1;
+    if (a->is_fixed && a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
     return (a > b) - (a < b);
@@ -81,13 +93,14 @@ static int64_t place_buffers(const Planner *planner, Arena *arena)
     Buffer **order = ARENA_NEW(arena, Buffer *, planner->count);
     for (int i = 0; i < planner->count; i++)
         order[i] = &planner->buffers[i];
-    qsort(order, planner->count, sizeof *order, compare_larger_first);
+    qsort(order, planner->count, sizeof *order, compare_turns);
 
     /* The first `placed` of `order` are kept sorted by offset. */
     int64_t size = 0;
     for (int placed = 0; placed < planner->count; placed++) {
         Buffer *buffer = order[placed];
-        for (int i = 0; i < placed && order[i]->offset < buffer->offset + buffer->bytes; i++)
+        int rivals = buffer->is_fixed ? 0 : placed;
+        for (int i = 0; i < rivals && order[i]->offset < buffer->offset + buffer->bytes; i++)
             if (order[i]->first <= buffer->last && buffer->first <= order[i]->last)
                 buffer->offset = larger(buffer->offset, order[i]->offset + order[i]->bytes);
         int slot = placed;
@@ -107,11 +120,15 @@ void pass_plan_memory(Graph *graph)
         .last_reader = ARENA_NEW(graph->arena, int, graph->value_count),
     };
     find_last_readers(&planner, graph);
-    for (int n = 0; n < graph->node_count; n++)
-        for (int i = 0; i < MAX_OUTPUTS; i++)
-            if (graph->nodes[n]->out[i] && graph->nodes[n]->out[i]->region == REGION_ARENA)
+    for (int n = 0; n < graph->node_count; n++) {
+        for (int i = 0; i < MAX_OUTPUTS; i++) {
+            const Value *out = graph->nodes[n]->out[i];
+            if (out && out->region == REGION_ARENA)
                 assign_buffer(&planner, graph->nodes[n], n, i);
-
+            else if (out && out->region == REGION_GRADIENTS)
+                fix_gradient(&planner, out, n, graph->node_count);
+        }
+    }
     graph->arena_bytes = place_buffers(&planner, graph->arena);
     for (int id = 0; id < graph->value_count; id++)
         if (planner.buffer_of[id])

@@ -21,5 +21,6 @@ void pass_recompute(Graph *graph);
 /* Removes the nodes and optional outputs that nothing outside the arena depends on. */
 void pass_prune(Graph *graph);
 
-/* Gives each value of the arena an offset, sharing memory between those not alive together. */
+/* Gives each value of the arena an offset, sharing memory between those not alive together. A
+ * weight's gradient keeps its own, which others use until it is written. */
 void pass_plan_memory(Graph *graph);

@@ -160,37 +160,20 @@ static json_t *describe_entry(Shape shape, int64_t offset)
                      "data_offsets", (json_int_t)offset, (json_int_t)offset + shape_bytes(shape));
 }
 
-bool safetensors_lay_out(FileImage *image, TensorEntry *entries, int count, json_t *metadata,
-                         Error *err)
+Bytes safetensors_header(Arena *arena, const TensorEntry *entries, int count, json_t *metadata)
 {
     json_t *header = json_pack("{s:O}", "__metadata__", metadata);
-    int64_t data_size = 0;
-    for (int64_t width = 8; width > 0; width /= 2) {
-        for (int i = 0; i < count; i++) {
-            if (type_bytes(entries[i].shape.type) != width)
-                continue;
-            json_object_set_new(header, entries[i].name,
-                                describe_entry(entries[i].shape, data_size));
-            data_size += shape_bytes(entries[i].shape);
-        }
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) {
+        json_object_set_new(header, entries[i].name, describe_entry(entries[i].shape, offset));
+        offset += shape_bytes(entries[i].shape);
     }
-
     size_t text_size = json_dumpb(header, NULL, 0, JSON_COMPACT);
     uint64_t length = round_up((int64_t)text_size, 8);
-    image->size = LENGTH_BYTES + length + data_size;
-    image->bytes = malloc(image->size);
-    if (image->bytes) {
-        memcpy(image->bytes, &length, LENGTH_BYTES);
-        memset(image->bytes + LENGTH_BYTES, ' ', length);
-        json_dumpb(header, (char *)image->bytes + LENGTH_BYTES, text_size, JSON_COMPACT);
-        for (int i = 0; i < count; i++) {
-            json_t *offsets =
-                json_object_get(json_object_get(header, entries[i].name), "data_offsets");
-            entries[i].data = image->bytes + LENGTH_BYTES + length +
-                              json_integer_value(json_array_get(offsets, 0));
-        }
-    }
+    char *bytes = arena_allocate(arena, LENGTH_BYTES + length);
+    memcpy(bytes, &length, LENGTH_BYTES);
+    memset(bytes + LENGTH_BYTES, ' ', length);
+    json_dumpb(header, bytes + LENGTH_BYTES, text_size, JSON_COMPACT);
     json_decref(header);
-    return image->bytes ||
-           fail_memory(err, "no memory for a file of %s", bytes_text((int64_t)image->size).text);
+    return (Bytes){bytes, LENGTH_BYTES + length};
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/arena.h"
 #include "base/files.h"
 #include "base/shape.h"
 
@@ -27,15 +28,7 @@ void safetensors_close(Safetensors *stored);
 typedef struct TensorEntry {
     const char *name;
     Shape shape;
-    void *data; /* set by safetensors_lay_out, for the caller to fill */
 } TensorEntry;
 
-typedef struct FileImage {
-    uint8_t *bytes; /* the caller frees it */
-    size_t size;
-} FileImage;
-
-/* Makes a whole file in memory. Wider types come first, which aligns every tensor; otherwise the
- * order is that of `entries`. */
-bool safetensors_lay_out(FileImage *image, TensorEntry *entries, int count, json_t *metadata,
-                         Error *err);
+/* What comes before the tensors' bytes, which follow in the order of `entries`. */
+Bytes safetensors_header(Arena *arena, const TensorEntry *entries, int count, json_t *metadata);

@@ -12,11 +12,19 @@ typedef struct Snapshot {
     float *frozen;
     float *running;
     float *slots[MAX_SLOTS]; /* the optimizer's, laid out as the weights; NULL where not held */
+    size_t bytes;            /* of the one block, from `weights` on, that holds them all */
 } Snapshot;
 
 /* All zeros, as before the first step. */
 bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err);
 void snapshot_free(Snapshot *snapshot);
+
+/* Of the weights and slots; and of all. */
+int64_t snapshot_trained_bytes(const Model *model, int slots);
+int64_t snapshot_bytes(const Model *model, int slots);
+
+/* The weights and slots become undefined, and take no memory until they are written again. */
+void snapshot_discard(Snapshot *snapshot);
 
 /* Gives these of the model's weights their starting values. */
 void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed);

@@ -1,6 +1,7 @@
 #include "model/state_dict.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 enum { UNUSED_NAMES_LISTED = 8 };
 
@@ -20,7 +21,7 @@ static Shape file_shape(Shape shape)
 
 static void add_entry(Contents *contents, const char *name, Shape shape, float *values)
 {
-    contents->entries[contents->count] = (TensorEntry){name, file_shape(shape), NULL};
+    contents->entries[contents->count] = (TensorEntry){name, file_shape(shape)};
     contents->values[contents->count++] = values;
 }
 
@@ -33,7 +34,7 @@ const char *naming_apply(Arena *arena, Naming naming, const Weight *weight)
 static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
 {
     Contents contents = {0};
-    size_t most = (size_t)model->weight_count * (1 + MAX_SLOTS) + 1;
+    size_t most = (size_t)model->weight_count * (1 + MAX_SLOTS);
     contents.entries = ARENA_NEW(&contents.arena, TensorEntry, most);
     contents.values = ARENA_NEW(&contents.arena, float *, most);
     for (int w = 0; w < model->weight_count; w++) {
@@ -124,21 +125,89 @@ bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
     return read;
 }
 
-bool state_dict_lay_out(FileImage *image, const Model *model, const Snapshot *snapshot,
-                        Naming naming, json_t *metadata, const TensorEntry *last, Error *err)
+typedef struct Writer {
+    Contents contents;
+    Bytes header;
+    int64_t *counters;
+    int counter_count;
+    float *filter; /* room for the longest */
+    bool has_checksum;
+    XXH3_state_t *hasher;
+} Writer;
+
+/* The counters come first, as their wider type would else not be aligned. */
+static void lay_out(Writer *writer, const Model *model, int64_t updates, json_t *metadata,
+                    const char *checksum)
 {
-    Contents contents = list_contents(model, snapshot, naming);
-    if (last)
-        contents.entries[contents.count] = *last;
-    bool made = safetensors_lay_out(image, contents.entries, contents.count + (last != NULL),
-                                    metadata, err);
-    for (int i = 0; made && i < contents.count; i++) {
-        const TensorEntry *entry = &contents.entries[i];
-        if (contents.values[i])
-            convert_layout(entry->data, contents.values[i], entry->shape, true);
-        else /* a counter, and so one of the model's own weights, which come first */
-            *(int64_t *)entry->data = model->weights[i].momentum > 0 ? snapshot->state.updates : 0;
+    Contents *contents = &writer->contents;
+    TensorEntry *ordered = ARENA_NEW(&contents->arena, TensorEntry, contents->count + 1);
+    writer->counters = ARENA_NEW(&contents->arena, int64_t, model->weight_count);
+    int count = 0;
+    for (int w = 0; w < model->weight_count; w++) {
+        if (model->weights[w].kind != WEIGHT_COUNTER)
+            continue;
+        writer->counters[writer->counter_count++] = model->weights[w].momentum > 0 ? updates : 0;
+        ordered[count++] = contents->entries[w];
     }
-    arena_free(&contents.arena);
-    return made;
+    int64_t longest = 0;
+    for (int i = 0; i < contents->count; i++) {
+        Shape shape = contents->entries[i].shape;
+        if (contents->values[i])
+            ordered[count++] = contents->entries[i];
+        if (shape.rank == 4)
+            longest = larger(longest, shape_elements(shape) / shape.dims[0]);
+    }
+    if (checksum)
+        ordered[count++] = (TensorEntry){checksum, SHAPE(TYPE_U8, sizeof(uint64_t))};
+    writer->filter = ARENA_NEW(&contents->arena, float, longest);
+    writer->header = safetensors_header(&contents->arena, ordered, count, metadata);
+}
+
+static bool put(FILE *file, const Writer *writer, const void *data, size_t bytes)
+{
+    XXH3_64bits_update(writer->hasher, data, bytes);
+    return fwrite(data, 1, bytes, file) == bytes;
+}
+
+static bool put_floats(FILE *file, const Writer *writer, const float *values, Shape shape)
+{
+    if (shape.rank != 4)
+        return put(file, writer, values, shape_bytes(shape));
+    Shape filter = shape;
+    filter.dims[0] = 1;
+    for (int64_t k = 0; k < shape.dims[0]; k++) {
+        convert_layout(writer->filter, values + k * shape_elements(filter), filter, true);
+        if (!put(file, writer, writer->filter, shape_bytes(filter)))
+            return false;
+    }
+    return true;
+}
+
+static bool fill(FILE *file, void *context)
+{
+    const Writer *writer = context;
+    const Contents *contents = &writer->contents;
+    XXH3_64bits_reset(writer->hasher);
+    bool written = put(file, writer, writer->header.data, writer->header.size) &&
+                   put(file, writer, writer->counters, writer->counter_count * sizeof(int64_t));
+    for (int i = 0; written && i < contents->count; i++)
+        if (contents->values[i])
+            written = put_floats(file, writer, contents->values[i], contents->entries[i].shape);
+    uint64_t hash = XXH3_64bits_digest(writer->hasher);
+    return written && (!writer->has_checksum || fwrite(&hash, sizeof hash, 1, file) == 1);
+}
+
+bool state_dict_save(uint64_t *hash, const char *path, const Model *model, const Snapshot *snapshot,
+                     Naming naming, json_t *metadata, const char *checksum, Error *err)
+{
+    Writer writer = {list_contents(model, snapshot, naming), .has_checksum = checksum != NULL,
+                     .hasher = XXH3_createState()};
+    lay_out(&writer, model, snapshot->state.updates, metadata, checksum);
+    bool saved = (writer.hasher || fail_memory(err, "no memory to write %s", path)) &&
+                 file_replace_by(path, fill, &writer, err);
+    if (saved)
+        *hash = XXH3_64bits_digest(writer.hasher);
+    XXH3_freeState(writer.hasher);
+    arena_free(&writer.contents.arena);
+    return saved;
 }

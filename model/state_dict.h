@@ -20,6 +20,7 @@ const char *naming_apply(Arena *arena, Naming naming, const Weight *weight);
 bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
                      const Safetensors *stored, Warnings *warnings, Error *err);
 
-/* `last`, if given, is one more tensor of bytes to end the file with, for the caller to fill. */
-bool state_dict_lay_out(FileImage *image, const Model *model, const Snapshot *snapshot,
-                        Naming naming, json_t *metadata, const TensorEntry *last, Error *err);
+/* Writes the tensors from where they lie. `hash` gets the XXH3-64 of the file. With `checksum`,
+ * that hash then ends the file, as a tensor of bytes by this name. */
+bool state_dict_save(uint64_t *hash, const char *path, const Model *model, const Snapshot *snapshot,
+                     Naming naming, json_t *metadata, const char *checksum, Error *err);

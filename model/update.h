@@ -8,30 +8,41 @@
 typedef struct UpdateMemory {
     StepState *state;
     Tally *tally;
-    int64_t *sum;
     float *gradients;
     float *weights;
     uint16_t *working; /* NULL if all weights are wide */
     double *squares;
+    double *trust_squares;
     float *slots[MAX_SLOTS];
     float *measures;
     float *running;
     UpdateTables tables;
 } UpdateMemory;
 
-enum { MAX_PHASES = 3, MAX_SQUARES_PER_CHUNK = 2, MAX_PHASE_CALLS = 3 };
+/* Some chunks of the gradients of shards, and the integer sum that they join. */
+typedef struct Addends {
+    Range chunks;
+    int64_t shards;   /* may be 0 for the update */
+    float *gradients; /* chunk 0 of the first shard's */
+    int64_t stride;   /* in floats, to the next shard's */
+    int64_t *sum;     /* of those chunks alone; may be NULL for the update */
+} Addends;
+
+enum { MAX_PHASES = 3, TRUST_SQUARES_PER_CHUNK = 2, MAX_PHASE_CALLS = 4 };
 
 typedef struct Phase {
     Call calls[MAX_PHASE_CALLS];
     int count;
-    int squares_per_chunk; /* that it leaves for the next phase; 0 for the last */
+    double *squares; /* that it leaves for the next phase; NULL for the last */
+    int squares_per_chunk;
 } Phase;
 
-/* Returns how many phases there are. */
+/* The first phase turns the addends into the gradient of their chunks. If there are shards among
+ * them, their part of the tally must be summed after it. Returns how many phases there are. */
 int update_phases(Phase phases[MAX_PHASES], const Optimizer *optimizer, const UpdateMemory *memory,
-                  Range chunks);
+                  Addends addends);
 
 /* What follows a shard's pass: its gradients join the sum, and its measures the tally. */
-Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Range chunks,
+Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Addends addends,
                             bool overwrite);
 Call update_tally_call(const UpdateMemory *memory, int64_t measures);

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 static const json_t *find(Arena *arena, const Safetensors *stored, Naming naming,
                           const Weight *weight)
@@ -162,14 +161,8 @@ bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
     json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", SIGNATURE_KEY,
                                  signature_text(&arena, &model->signature));
     arena_free(&arena);
-    FileImage image;
-    bool made = state_dict_lay_out(&image, model, snapshot, (Naming){.aliased = for_timm}, metadata,
-                                   NULL, err);
+    bool saved = state_dict_save(fingerprint, path, model, snapshot, (Naming){.aliased = for_timm},
+                                 metadata, NULL, err);
     json_decref(metadata);
-    if (!made)
-        return false;
-    *fingerprint = XXH3_64bits(image.bytes, image.size);
-    bool saved = file_replace(path, (Bytes){image.bytes, image.size}, err);
-    free(image.bytes);
     return saved;
 }

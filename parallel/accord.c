@@ -1,6 +1,7 @@
 #include "parallel/accord.h"
 
 #include "base/process.h"
+#include "base/shared_memory.h"
 
 #include <xxhash.h>
 
@@ -17,10 +18,15 @@ static bool publish(const void **shared, Team *team, Bytes bytes, Error *err)
     void *block;
     if (!team_share(&block, team, larger((int64_t)bytes.size, 1), err))
         return false;
-    if (team->host_rank == 0 && bytes.size)
+    if (team->host_rank == 0 && bytes.size) {
+        shared_claim(block, bytes.size);
         memcpy(block, bytes.data, bytes.size);
+    }
     *shared = block;
-    return meet(team, err);
+    if (!meet(team, err))
+        return false;
+    shared_claim(block, bytes.size);
+    return true;
 }
 
 static bool share(Bytes *bytes, void *team, Error *err)

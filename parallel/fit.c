@@ -1,13 +1,8 @@
 #include "parallel/fit.h"
 
-#include "base/system.h"
-#include "parallel/blocks.h"
 #include "parallel/mpi/team.h"
 
 #include <inttypes.h>
-
-/* The plan leaves out the program, the kernels' scratch and the loaders: they get one part. */
-enum { HOST_PARTS = 8 };
 
 typedef struct Offer {
     Variation variation;
@@ -177,19 +172,4 @@ void fit_advise(Gauge *gauge, Error *err)
                  offer.variation.micro, least.recompute ? " with model.recompute" : "",
                  gauge->job->model.format.text.objective ? " or data.sequence_length"
                                                          : " or input");
-}
-
-static bool fits_host(int64_t *bytes, Gauge *gauge, const Job *variant)
-{
-    *bytes = blocks_host_bytes(variant);
-    return *bytes <= gauge->room;
-}
-
-void fit_advise_host(const Job *job, bool training, Error *err)
-{
-    int64_t memory = system_memory_bytes();
-    /* A job that failed although its plan fits needs more beside the plan than was thought. */
-    int64_t room = smaller(memory, blocks_host_bytes(job));
-    Gauge gauge = {job, training, room - room / HOST_PARTS, fits_host};
-    fit_advise(&gauge, err);
 }

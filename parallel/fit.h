@@ -16,7 +16,11 @@ typedef struct Gauge {
 /* Appends the remedies for a job that does not fit, or that there is none. */
 void fit_advise(Gauge *gauge, Error *err);
 
-/* The same for the host's memory, by the plan alone. */
+/* The most that training holds of this host's memory, in all its processes, with the data. */
+int64_t fit_host_bytes(const Job *job);
+/* Refuses a job that needs more than there is, with the remedies. */
+bool fit_check_host(const Job *job, Error *err);
+/* Those alone, for a job that has run out. */
 void fit_advise_host(const Job *job, bool training, Error *err);
 
 struct Rank;

@@ -1,9 +1,9 @@
 #include "parallel/job.h"
 
 #include "base/system.h"
+#include "data/loader.h"
 #include "parallel/accord.h"
 #include "parallel/advice.h"
-#include "parallel/blocks.h"
 #include "parallel/fit.h"
 #include "parallel/language.h"
 
@@ -221,19 +221,6 @@ static bool inherit_normalization(Job *job, Error *err)
     return true;
 }
 
-/* A GPU refuses an allocation that is too large, but Linux grants it and kills the process later.
- */
-static bool check_host_memory(Job *job, Error *err)
-{
-    int64_t needed = blocks_host_bytes(job);
-    if (needed <= system_memory_bytes())
-        return true;
-    error_set(err, ERROR_INPUT, "the run needs %s of memory, and this machine gives it %s",
-              bytes_text(needed).text, bytes_text(system_memory_bytes()).text);
-    fit_advise_host(job, true, err);
-    return lacking(job, err);
-}
-
 /* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
 static bool check_resolved_size(Job *job, Error *err)
 {
@@ -260,7 +247,8 @@ bool job_open(Job *job, Error *err)
         !plan_time(job, err) || !prepare_training(job, err))
         return false;
     advise(job);
-    return check_host_memory(job, err);
+    job->held_bytes = system_held_bytes();
+    return fit_check_host(job, err) || lacking(job, err);
 }
 
 bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
@@ -311,6 +299,15 @@ const char *job_recipe_text(Arena *arena, const Job *job)
 bool job_has_batch_statistics(const Job *job)
 {
     return job->model.measures > METRIC_COUNT;
+}
+
+int64_t job_host_workers(const Job *job)
+{
+    int devices = job->placement.host_devices;
+    if (job->recipe.data.workers != SETTING_WORD)
+        return job->recipe.data.workers;
+    return loader_auto_workers(job->dataset, devices,
+                               (int)larger(job->placement.host_cores - devices, 0));
 }
 
 Range job_shards(const Job *job, int rank)

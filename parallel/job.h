@@ -56,6 +56,7 @@ typedef struct Job {
     Placement placement;
 
     Dataset *dataset;
+    int64_t held_bytes; /* by this process once the job was open: mostly the data */
     Model model;
     Optimizer optimizer;
     Timeline timeline;
@@ -95,6 +96,9 @@ const char *job_recipe_text(Arena *arena, const Job *job);
 
 /* Whether a BatchNorm takes its statistics from the batch, so that batch.norm_group matters. */
 bool job_has_batch_statistics(const Job *job);
+
+/* The loader's threads on this host, for all its devices together. */
+int64_t job_host_workers(const Job *job);
 
 /* The shards of a step that a rank computes. */
 Range job_shards(const Job *job, int rank);

@@ -6,45 +6,6 @@ static bool team_is_healthy(void *team, Error *err)
     return team_healthy(team, err);
 }
 
-static UpdateTables tables_in(void *const blocks[BLOCK_COUNT])
-{
-    return (UpdateTables){blocks[BLOCK_DECAYS], blocks[BLOCK_MOMENTUM], blocks[BLOCK_SPANS],
-                          blocks[BLOCK_TRUST]};
-}
-
-static bool allocate_blocks(Rank *rank, Error *err)
-{
-    void **blocks = rank->blocks;
-    for (int block = 0; block < BLOCK_COUNT; block++) {
-        size_t bytes = block_bytes(rank->job, block, rank->training);
-        if (!bytes)
-            continue;
-        bool allocated =
-            block_is_collective(block)
-                ? rank->link->transport->allocate(&blocks[block], rank->link, bytes, err)
-                : rank->backend->allocate(&blocks[block], rank->device, bytes, err);
-        /* Padding must be zero, and stays so. The arena has none that is read. */
-        if (!allocated || (block != REGION_ARENA &&
-                           !rank->backend->zero(rank->device, blocks[block], bytes, err)))
-            return false;
-    }
-    rank->memory = (UpdateMemory){
-        .state = blocks[BLOCK_STATE],
-        .tally = blocks[BLOCK_TALLY],
-        .sum = blocks[BLOCK_SUM],
-        .gradients = blocks[REGION_GRADIENTS],
-        .weights = blocks[REGION_WEIGHTS],
-        .working = blocks[REGION_WORKING],
-        .squares = blocks[BLOCK_SQUARES],
-        .slots = {blocks[BLOCK_SLOT], blocks[BLOCK_SLOT + 1]},
-        .measures = blocks[REGION_MEASURES],
-        .running = blocks[REGION_RUNNING],
-        .tables = tables_in(blocks),
-    };
-    return !rank->backend->expect_uploads ||
-           rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
-}
-
 static bool upload_block(Rank *rank, int block, const void *contents, Error *err)
 {
     return rank->backend->upload(rank->device, rank->blocks[block], contents,
@@ -79,6 +40,42 @@ static bool prepare_evaluation(Rank *rank, Error *err)
     return !model->constants || upload_block(rank, REGION_CONSTANTS, model->constants, err);
 }
 
+/* The rank's own chunks, of the gradients of the first `shards` ranks. */
+static Addends pooled_addends(const Rank *rank, int64_t shards)
+{
+    int64_t stride = rank_passing_stride(rank, REGION_ARENA) / (int64_t)sizeof(float);
+    return (Addends){rank->own_chunks, shards, rank->memory.gradients - rank->team->rank * stride,
+                     stride, rank->blocks[BLOCK_SUM]};
+}
+
+static Addends lone_addends(const Rank *rank, Range chunks, int64_t shards)
+{
+    return (Addends){chunks, shards, rank->memory.gradients,
+                     .sum = (int64_t *)rank->blocks[BLOCK_SUM] + chunks.first * CHUNK};
+}
+
+/* In a pool, the update adds the step's last round of shards itself. */
+static Addends last_addends(const Rank *rank)
+{
+    if (!blocks_are_pooled(rank->job))
+        return lone_addends(rank, rank->own_chunks, 0);
+    int64_t shards = batch_shards(&rank->job->recipe.batch);
+    return pooled_addends(rank, (shards - 1) % rank->team->size + 1);
+}
+
+static bool prepare_accumulating(struct BucketPrograms *bucket, Rank *rank, Error *err)
+{
+    Addends addends = blocks_are_pooled(rank->job) ? pooled_addends(rank, rank->team->size)
+                                                   : lone_addends(rank, bucket->chunks, 1);
+    for (int first = 0; first < 2; first++) {
+        Call call = update_accumulate_call(&rank->memory, &rank->job->model, addends, first);
+        if (!routine_compile(&bucket->accumulate[first], rank->profiler, rank->device, 0, &call, 1,
+                             err))
+            return false;
+    }
+    return true;
+}
+
 static bool prepare_pass(Rank *rank, Error *err)
 {
     const Model *model = &rank->job->model;
@@ -94,12 +91,8 @@ static bool prepare_pass(Rank *rank, Error *err)
             if (!compile_nodes(&programs->pass[rung], rank, model->training, rung, buckets[b].nodes,
                                b == rank->bucket_count - 1 ? &tally : NULL, err))
                 return false;
-        for (int first = 0; first < 2; first++) {
-            Call call = update_accumulate_call(&rank->memory, model, programs->chunks, first);
-            if (!routine_compile(&programs->accumulate[first], rank->profiler, rank->device, 0,
-                                 &call, 1, err))
-                return false;
-        }
+        if (rank->blocks[BLOCK_SUM] && !prepare_accumulating(programs, rank, err))
+            return false;
     }
     return true;
 }
@@ -108,17 +101,18 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
 {
     const Job *job = rank->job;
     void *contents[BLOCK_COUNT] = {0};
-    for (int block = BLOCK_DECAYS; block <= BLOCK_TRUST; block++)
+    for (int block = BLOCK_LENGTHS; block <= BLOCK_TRUST; block++)
         contents[block] = arena_allocate(scratch, block_bytes(job, block, true));
-    UpdateTables tables = tables_in(contents);
+    UpdateTables tables = rank_tables_in(contents);
     optimizer_fill_tables(&tables, &job->optimizer);
-    for (int block = BLOCK_DECAYS; block <= BLOCK_TRUST; block++)
+    for (int block = BLOCK_LENGTHS; block <= BLOCK_TRUST; block++)
         if (rank->blocks[block] && !upload_block(rank, block, contents[block], err))
             return false;
 
     Phase phases[MAX_PHASES];
-    rank->phase_count = update_phases(phases, &job->optimizer, &rank->memory, rank->own_chunks);
+    rank->phase_count = update_phases(phases, &job->optimizer, &rank->memory, last_addends(rank));
     for (int i = 0; i < rank->phase_count; i++) {
+        rank->phases[i].squares = phases[i].squares;
         rank->phases[i].squares_per_chunk = phases[i].squares_per_chunk;
         if (!routine_compile(&rank->phases[i].routine, rank->profiler, rank->device, 0,
                              phases[i].calls, phases[i].count, err))
@@ -131,7 +125,7 @@ bool rank_prepare(Rank *rank, Error *err)
 {
     Arena scratch = {0};
     bool prepared =
-        allocate_blocks(rank, err) && prepare_evaluation(rank, err) &&
+        rank_allocate(rank, err) && prepare_evaluation(rank, err) &&
         (!rank->training ||
          (stopwatch_new(&rank->watch, &rank->arena, rank->link, rank->job->tracing, err) &&
           prepare_pass(rank, err) && prepare_update(rank, &scratch, err))) &&

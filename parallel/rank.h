@@ -29,11 +29,12 @@ typedef struct Rank {
     struct BucketPrograms {
         Range chunks;
         Routine pass[MAX_RUNGS];
-        Routine accumulate[2]; /* by whether it is the step's first shard */
+        Routine accumulate[2]; /* by whether the sum starts with it */
     } buckets[MAX_BUCKETS];
     int bucket_count;
-    struct {
+    struct PhaseRoutine {
         Routine routine;
+        double *squares;
         int squares_per_chunk;
     } phases[MAX_PHASES];
     int phase_count;
@@ -45,8 +46,21 @@ void rank_close(Rank *rank, bool failed);
 /* The part of rank_open that allocates and compiles. Only the link's `allocate` involves others. */
 bool rank_prepare(Rank *rank, Error *err);
 
-/* Gives every device the state in rank 0's snapshot. The others pass NULL. */
-bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error *err);
+/* Shared blocks get only their addresses here. They take memory once they are claimed. */
+bool rank_allocate(Rank *rank, Error *err);
+bool rank_claim(Rank *rank, Home home, Error *err);
+/* After this, the rank runs no program. */
+bool rank_discard_passing(Rank *rank, Error *err);
+/* These two are for one rank alone. The stride is in bytes, from one rank's block to the next. */
+int64_t rank_passing_stride(const Rank *rank, int block);
+UpdateTables rank_tables_in(void *const blocks[BLOCK_COUNT]);
+
+/* Gives every device the state in rank 0's snapshot, which may then be discarded if training. The
+ * others pass NULL. */
+bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err);
+/* For rank 0 alone: a snapshot to fill until the next step, at the least cost. It borrows the
+ * devices' vectors where the host can read them, and else those of `snapshot`. */
+Snapshot rank_view(const Rank *rank, const Snapshot *snapshot);
 /* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer's
  * slices. The others pass NULL. */
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);

@@ -12,6 +12,8 @@ typedef struct Holding {
     float *floats; /* starts with the first element of `kept` */
     Range kept;
     uint16_t *working; /* of the whole vector; may be NULL */
+    int64_t wide;      /* elements at its start that are not read from that */
+    bool is_common;
 } Holding;
 
 typedef struct Piece {
@@ -27,33 +29,42 @@ static bool upload_piece(Rank *rank, Holding to, Piece *piece, Range whole, Erro
         !rank->backend->upload(rank->device, to.floats + first - to.kept.first,
                                piece->floats + first - whole.first, count * sizeof(float), err))
         return false;
-    if (!to.working)
+    first = larger(to.wide, whole.first);
+    count = whole.first + whole.count - first;
+    if (!to.working || count <= 0)
         return true;
-    working_copy_round(piece->working, piece->floats, whole.count);
-    return rank->backend->upload(rank->device, to.working + whole.first, piece->working,
-                                 whole.count * sizeof *to.working, err);
+    working_copy_round(piece->working, piece->floats + first - whole.first, count);
+    return rank->backend->upload(rank->device, to.working + first, piece->working,
+                                 count * sizeof *to.working, err);
 }
 
 /* Sends rank 0's vector to all ranks in pieces, so that only one holds it whole. */
 static bool distribute(Rank *rank, Holding to, const float *vector, int64_t count, Error *err)
 {
+    if (to.is_common && !vector)
+        return true;
     Piece *piece = malloc(sizeof *piece);
     bool sent = piece || fail_memory(err, "no memory to send the weights");
     for (int index = 0; sent && (int64_t)index * PIECE_FLOATS < count; index++) {
         Range whole = slice_overlap((Range){0, count}, PIECE_FLOATS, index);
         if (vector)
             memcpy(piece->floats, vector + whole.first, whole.count * sizeof *vector);
-        sent = team_broadcast(rank->team, piece->floats, whole.count * sizeof *vector, err) &&
+        sent = (to.is_common ||
+                team_broadcast(rank->team, piece->floats, whole.count * sizeof *vector, err)) &&
                upload_piece(rank, to, piece, whole, err);
     }
     free(piece);
     return sent;
 }
 
-static Holding holding_of(const Rank *rank, Region region, void *working)
+static Holding holding_of(const Rank *rank, int block, void *working, int64_t wide_chunks)
 {
-    int64_t floats = block_bytes(rank->job, region, rank->training) / (int64_t)sizeof(float);
-    return (Holding){rank->blocks[region], {0, floats}, working};
+    int64_t floats = block_bytes(rank->job, block, rank->training) / (int64_t)sizeof(float);
+    return (Holding){rank->blocks[block],
+                     {0, floats},
+                     working,
+                     wide_chunks * CHUNK,
+                     block_home(rank->job, block) == HOME_COMMON};
 }
 
 static Range own_elements(const Rank *rank)
@@ -61,32 +72,57 @@ static Range own_elements(const Rank *rank)
     return (Range){rank->own_chunks.first * CHUNK, rank->own_chunks.count * CHUNK};
 }
 
-bool rank_restore(Rank *rank, const Snapshot *snapshot, StepState *state, Error *err)
+static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_slots, Error *err)
 {
     const Model *model = &rank->job->model;
-    const UpdateMemory *memory = &rank->memory;
-    Snapshot from = snapshot ? *snapshot : (Snapshot){0};
-    Holding weights = holding_of(rank, REGION_WEIGHTS, memory->working);
-    Holding frozen = holding_of(rank, REGION_FROZEN, rank->blocks[REGION_FROZEN_WORKING]);
-    Holding running = holding_of(rank, REGION_RUNNING, NULL);
-    *state = from.state;
-    if (!team_broadcast(rank->team, state, sizeof *state, err) ||
-        !rank->backend->upload(rank->device, memory->state, state, sizeof *state, err) ||
-        !distribute(rank, weights, from.weights, model->chunks * CHUNK, err) ||
-        !distribute(rank, frozen, from.frozen, model->frozen_chunks * CHUNK, err) ||
-        !distribute(rank, running, from.running, model->measures, err))
+    Holding weights = holding_of(rank, REGION_WEIGHTS, rank->memory.working, model->wide_chunks);
+    Holding frozen = holding_of(rank, REGION_FROZEN, rank->blocks[REGION_FROZEN_WORKING],
+                                model->wide_frozen_chunks);
+    Holding running = holding_of(rank, REGION_RUNNING, NULL, 0);
+    if (!distribute(rank, running, from->running, model->measures, err))
         return false;
-    /* Before the first update, the slots are the zeros that they were allocated as. */
-    for (int i = 0; i < MAX_SLOTS && memory->slots[i] && state->updates; i++)
-        if (!distribute(rank, (Holding){memory->slots[i], own_elements(rank), NULL}, from.slots[i],
-                        model->chunks * CHUNK, err))
+    team_note(rank->team, ACTIVITY_EXCUSED);
+    if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
+        !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
+        return false;
+    for (int i = 0; i < MAX_SLOTS && rank->memory.slots[i] && has_slots; i++) {
+        Holding slot = holding_of(rank, BLOCK_SLOT + i, NULL, 0);
+        slot.kept = slot.is_common ? slot.kept : own_elements(rank);
+        if (!distribute(rank, slot, from->slots[i], model->chunks * CHUNK, err))
             return false;
+    }
     return true;
+}
+
+bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
+{
+    Snapshot from = snapshot ? *snapshot : (Snapshot){0};
+    *state = from.state;
+    /* Before the first update, the slots are the zeros that they were allocated as. */
+    if (!rank_claim(rank, HOME_COMMON, err) ||
+        !team_broadcast(rank->team, state, sizeof *state, err) ||
+        !rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err) ||
+        !distribute_vectors(rank, &from, state->updates, err))
+        return false;
+    if (snapshot && rank->training && blocks_are_shared(rank->job))
+        snapshot_discard(snapshot);
+    return team_barrier(rank->team, err) && rank_claim(rank, HOME_PASSING, err);
+}
+
+Snapshot rank_view(const Rank *rank, const Snapshot *snapshot)
+{
+    Snapshot view = *snapshot;
+    if (blocks_are_shared(rank->job)) {
+        view.weights = rank->memory.weights;
+        for (int i = 0; i < MAX_SLOTS; i++)
+            view.slots[i] = rank->blocks[BLOCK_SLOT + i];
+    }
+    return view;
 }
 
 static bool download_floats(Rank *rank, float *to, const float *from, int64_t count, Error *err)
 {
-    return rank->backend->download(rank->device, to, from, count * sizeof *to, err);
+    return to == from || rank->backend->download(rank->device, to, from, count * sizeof *to, err);
 }
 
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
@@ -94,7 +130,8 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
     const Model *model = &rank->job->model;
     const UpdateMemory *memory = &rank->memory;
     /* Steps exchange these only as their working copy. */
-    if (!rank_gather_chunks(rank, memory->weights, blocks_narrow_chunks(rank->job),
+    if (!blocks_are_pooled(rank->job) &&
+        !rank_gather_chunks(rank, memory->weights, blocks_narrow_chunks(rank->job),
                             CHUNK * sizeof(float), err))
         return false;
     return !snapshot ||
@@ -102,21 +139,31 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
             download_floats(rank, snapshot->running, memory->running, model->measures, err));
 }
 
-bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err)
+/* Between steps the sum is free, and it is a vector that collectives can use. */
+static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
 {
-    /* Between steps the sum is free, and it is a vector that collectives can use. */
-    float *gathered = (float *)rank->memory.sum;
+    float *gathered = rank->blocks[BLOCK_SUM];
     Range own = own_elements(rank);
     size_t slice_bytes = own.count * sizeof(float);
     float *slice = malloc(slice_bytes);
-    bool done = slice || fail_memory(err, "no memory to gather the optimizer's state");
-    for (int i = 0; done && i < rank->job->optimizer.slots; i++)
-        done = download_floats(rank, slice, rank->memory.slots[i], own.count, err) &&
-               rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err) &&
-               rank_gather_chunks(rank, gathered, blocks_all_chunks(rank->job),
-                                  CHUNK * sizeof(float), err) &&
-               (!snapshot || download_floats(rank, snapshot->slots[i], gathered,
-                                             rank->job->model.chunks * CHUNK, err));
+    bool done =
+        (slice || fail_memory(err, "no memory to gather the optimizer's state")) &&
+        download_floats(rank, slice, rank->memory.slots[slot], own.count, err) &&
+        rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err) &&
+        rank_gather_chunks(rank, gathered, blocks_all_chunks(rank->job), CHUNK * sizeof(float),
+                           err);
     free(slice);
     return done;
+}
+
+bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err)
+{
+    bool is_whole = blocks_are_pooled(rank->job);
+    for (int i = 0; i < rank->job->optimizer.slots; i++)
+        if ((!is_whole && !gather_slot_into_sum(rank, i, err)) ||
+            (snapshot && !download_floats(rank, snapshot->slots[i],
+                                          rank->blocks[is_whole ? BLOCK_SLOT + i : BLOCK_SUM],
+                                          rank->job->model.chunks * CHUNK, err)))
+            return false;
+    return true;
 }

@@ -4,12 +4,8 @@
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err)
 {
     const Job *job = rank->job;
-    int devices = rank->team->host_size;
-    int64_t workers = job->recipe.data.workers;
-    if (workers == SETTING_WORD)
-        workers = loader_auto_workers(job->dataset, devices,
-                                      (int)larger(job->placement.host_cores - devices, 0));
-    plan.workers = (int)range_part(workers, devices, rank->team->host_rank).count;
+    plan.workers =
+        (int)range_part(job_host_workers(job), rank->team->host_size, rank->team->host_rank).count;
     plan.seed = job->recipe.seed;
     plan.global_batch = job->recipe.batch.global;
     plan.micro_batch = job->recipe.batch.micro;
@@ -49,14 +45,24 @@ bool rank_clear_tally(Rank *rank, int64_t measures, Error *err)
     return rank->backend->zero(rank->device, rank->memory.tally, tally_bytes(measures), err);
 }
 
-bool rank_sum_tally(Rank *rank, int64_t measures, Error *err)
+/* From byte `first` to byte `end`. */
+static bool sum_tally_part(Rank *rank, int64_t first, int64_t end, Error *err)
+{
+    Range part = {first / type_bytes(TYPE_I64), (end - first) / type_bytes(TYPE_I64)};
+    return rank->link->transport->all_reduce(rank->link, (int64_t *)rank->memory.tally, part, err);
+}
+
+static bool upload_counts(Rank *rank, Error *err)
 {
     Counts counts = rank->counts;
-    return ((!counts.damaged && !counts.tokens) ||
-            rank->backend->upload(rank->device, &rank->memory.tally->counts, &counts, sizeof counts,
-                                  err)) &&
-           rank->link->transport->all_reduce(rank->link, (int64_t *)rank->memory.tally,
-                                             tally_bytes(measures) / (int64_t)sizeof(int64_t), err);
+    return (!counts.damaged && !counts.tokens) ||
+           rank->backend->upload(rank->device, &rank->memory.tally->counts, &counts, sizeof counts,
+                                 err);
+}
+
+bool rank_sum_tally(Rank *rank, int64_t measures, Error *err)
+{
+    return upload_counts(rank, err) && sum_tally_part(rank, 0, tally_bytes(measures), err);
 }
 
 static bool spend(Rank *rank, TimeUse use, Error *err)
@@ -86,10 +92,16 @@ static bool begin_step(Rank *rank, int64_t step, unsigned requests, Error *err)
             rank->backend->upload(rank->device, memory->tally->requests, asked, sizeof asked, err));
 }
 
+static bool begin_shard(Rank *rank, Loader *loader, Error *err)
+{
+    return spend(rank, TIME_INPUT, err) && rank_feed_shard(rank, loader, err) &&
+           spend(rank, TIME_COMPUTE, err);
+}
+
 static bool reduce_bucket(Rank *rank, const struct BucketPrograms *bucket, Error *err)
 {
     Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
-    return rank->link->transport->reduce(rank->link, rank->memory.sum,
+    return rank->link->transport->reduce(rank->link, rank->blocks[BLOCK_SUM],
                                          rank->own_chunks.count * CHUNK, part, err);
 }
 
@@ -130,50 +142,93 @@ bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_by
                               rank->link, vector, rank->own_chunks.count * chunk_bytes, part, err);
 }
 
-static bool share_squares(Rank *rank, int per_chunk, Error *err)
+static bool share_squares(Rank *rank, const struct PhaseRoutine *phase, Error *err)
 {
-    return spend_with_others(rank, TIME_COMMUNICATION, err) &&
-           rank_gather_chunks(rank, rank->memory.squares, blocks_all_chunks(rank->job),
-                              per_chunk * (int64_t)sizeof(double), err) &&
-           spend_with_others(rank, TIME_UPDATE, err);
+    return rank_gather_chunks(rank, phase->squares, blocks_all_chunks(rank->job),
+                              phase->squares_per_chunk * (int64_t)sizeof(double), err);
 }
 
 /* Each weight travels in the type that graphs read it in. */
 static bool share_weights(Rank *rank, Error *err)
 {
     const UpdateMemory *memory = &rank->memory;
-    return spend_with_others(rank, TIME_COMMUNICATION, err) &&
-           rank_gather_chunks(rank, memory->weights, blocks_wide_chunks(rank->job),
+    return rank_gather_chunks(rank, memory->weights, blocks_wide_chunks(rank->job),
                               CHUNK * sizeof *memory->weights, err) &&
            rank_gather_chunks(rank, memory->working, blocks_narrow_chunks(rank->job),
-                              CHUNK * sizeof *memory->working, err) &&
-           spend_with_others(rank, TIME_UPDATE, err);
+                              CHUNK * sizeof *memory->working, err);
 }
 
-static bool update(Rank *rank, Error *err)
+/* Each device adds up its own shards, and the transport carries sums and weights. */
+static bool step_apart(Rank *rank, Loader *loader, Error *err)
 {
-    if (!spend(rank, TIME_UPDATE, err))
+    int64_t shards = job_shards(rank->job, rank->team->rank).count;
+    for (int64_t i = 0; i < shards; i++)
+        if (!begin_shard(rank, loader, err) || !compute_shard(rank, i == 0, i == shards - 1, err))
+            return false;
+    if (!sum_over_ranks(rank, err))
         return false;
     for (int i = 0; i < rank->phase_count; i++) {
-        int squares = rank->phases[i].squares_per_chunk;
-        if (!run(rank, &rank->phases[i].routine, err) ||
-            (squares && !share_squares(rank, squares, err)))
+        const struct PhaseRoutine *phase = &rank->phases[i];
+        if (!spend(rank, TIME_UPDATE, err) || !run(rank, &phase->routine, err) ||
+            !spend_with_others(rank, TIME_COMMUNICATION, err) ||
+            !(phase->squares ? share_squares(rank, phase, err) : share_weights(rank, err)))
             return false;
     }
-    return share_weights(rank, err);
+    return true;
+}
+
+static bool meet(Rank *rank, Error *err)
+{
+    return spend_with_others(rank, TIME_WAITING, err) && team_barrier(rank->team, err);
+}
+
+/* Each owner adds up its slice of the gradients, while they are as the passes left them. */
+static bool pool_round(Rank *rank, bool is_first, Error *err)
+{
+    return meet(rank, err) && spend_with_others(rank, TIME_COMMUNICATION, err) &&
+           run(rank, &rank->buckets[0].accumulate[is_first], err) && meet(rank, err);
+}
+
+/* The gradient's scale needs the measures, and the verdict what adding the gradients tells. So the
+ * tally is summed in two parts, which are also the meetings before and after. */
+static bool pool_last_round(Rank *rank, Error *err)
+{
+    const Routine *resolving = &rank->phases[0].routine;
+    int64_t cut = offsetof(Tally, requests), end = tally_bytes(rank->job->model.measures);
+    if (!upload_counts(rank, err))
+        return false;
+    if (rank->team->size == 1)
+        return spend(rank, TIME_UPDATE, err) && run(rank, resolving, err);
+    return spend(rank, TIME_WAITING, err) && sum_tally_part(rank, cut, end, err) &&
+           spend(rank, TIME_COMMUNICATION, err) && run(rank, resolving, err) &&
+           profiler_begin_reduction(rank->profiler, err) && sum_tally_part(rank, 0, cut, err);
+}
+
+/* The devices compute a shard each in a round. What an owner writes, the others read where it is.
+ */
+static bool step_pooled(Rank *rank, Loader *loader, Error *err)
+{
+    int64_t shards = job_shards(rank->job, rank->team->rank).count;
+    int64_t last = job_shards(rank->job, 0).count - 1;
+    for (int64_t round = 0; round <= last; round++) {
+        if (round < shards && (!begin_shard(rank, loader, err) ||
+                               !run(rank, &rank->buckets[0].pass[rank->rung], err)))
+            return false;
+        if (!(round < last ? pool_round(rank, round == 0, err) : pool_last_round(rank, err)))
+            return false;
+    }
+    for (int i = 1; i < rank->phase_count; i++)
+        if (!spend_with_others(rank, TIME_UPDATE, err) ||
+            !run(rank, &rank->phases[i].routine, err) || !meet(rank, err))
+            return false;
+    return true;
 }
 
 bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned requests, Error *err)
 {
-    if (!begin_step(rank, step, requests, err))
-        return false;
-    int64_t shards = job_shards(rank->job, rank->team->rank).count;
-    for (int64_t i = 0; i < shards; i++)
-        if (!spend(rank, TIME_INPUT, err) || !rank_feed_shard(rank, loader, err) ||
-            !spend(rank, TIME_COMPUTE, err) || !compute_shard(rank, i == 0, i == shards - 1, err))
-            return false;
     /* Reading and logging a step's result counts towards the next update. */
-    return sum_over_ranks(rank, err) && update(rank, err) &&
+    return begin_step(rank, step, requests, err) &&
+           (blocks_are_pooled(rank->job) ? step_pooled : step_apart)(rank, loader, err) &&
            stopwatch_switch(rank->watch, TIME_UPDATE, step + 1, err) &&
            rank->backend->post(rank->device, (int)(step % MAIL_SLOTS), rank->memory.state,
                                sizeof(StepState), err);

@@ -9,7 +9,7 @@
 typedef struct Loop {
     Task *task;
     Rank *rank;
-    Snapshot *snapshot; /* NULL on all ranks but 0 */
+    Snapshot *snapshot; /* a view; NULL on all ranks but 0 */
     int64_t queued;     /* steps */
     StepState state;    /* after the latest step whose result was read */
     unsigned requests;  /* seen and not yet served */
@@ -197,15 +197,18 @@ static bool train_from(Loop *loop, Error *err)
     loader_free(loader);
     if (trained && loop->snapshot)
         loop->task->stop_signal = stop_signal(loop);
-    return trained && take_snapshot(loop, err);
+    /* The last weights outlast the devices. */
+    loop->snapshot = loop->snapshot ? loop->task->snapshot : NULL;
+    return trained && rank_discard_passing(loop->rank, err) && take_snapshot(loop, err);
 }
 
 static bool perform(Task *task, Rank *rank, Error *err)
 {
     bool leads = rank->team->rank == 0;
     const Observer *observer = &task->observer;
-    Loop loop = {task, rank, .snapshot = leads ? task->snapshot : NULL};
-    if (!rank_restore(rank, loop.snapshot, &loop.state, err))
+    Snapshot view = leads ? rank_view(rank, task->snapshot) : (Snapshot){0};
+    Loop loop = {task, rank, .snapshot = leads ? &view : NULL};
+    if (!rank_restore(rank, leads ? task->snapshot : NULL, &loop.state, err))
         return false;
     if (task->job->predicting)
         return observer->consult(observer->context, rank, err);

@@ -33,7 +33,8 @@ typedef struct TeamKind {
 bool team_barrier(Team *team, Error *err);
 /* Gives every rank the bytes of rank 0. */
 bool team_broadcast(Team *team, void *data, size_t bytes, Error *err);
-/* One zeroed block for all the ranks of a host, which lasts as long as the team. */
+/* One zeroed block for all the ranks of a host, which lasts as long as the team. It is as
+ * shared_map leaves it. */
 bool team_share(void **memory, Team *team, size_t bytes, Error *err);
 
 /* False once waiting for the others is hopeless: a rank has failed, or has stalled for too long.

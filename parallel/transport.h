@@ -24,6 +24,9 @@ typedef struct Transport {
     bool overlaps;
     /* Whether it works on host memory. link_open stages a GPU's data through that. */
     bool on_host;
+    /* Whether all its ranks address one memory, so that devices which compute in it can read each
+     * other's vectors in place of exchanging them. */
+    bool shares_memory;
 
     /* Says why this machine cannot use the transport. Needs no device. */
     bool (*available)(Error *err);
@@ -37,7 +40,7 @@ typedef struct Transport {
     /* Device memory with undefined contents, valid until `close`. */
     bool (*allocate)(void **memory, Link *link, size_t bytes, Error *err);
 
-    bool (*all_reduce)(Link *link, int64_t *values, int64_t count, Error *err);
+    bool (*all_reduce)(Link *link, int64_t *values, Range part, Error *err);
 
     /* `values` is one slice of `slice` elements per rank. Starts to sum the elements in `part`,
      * each onto the rank that owns it; other ranks' copies become undefined. Over the whole vector,

@@ -2,6 +2,8 @@
  * owner reads the others' directly and nothing is copied twice. */
 #include "parallel/transport.h"
 
+#include "base/shared_memory.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,11 +45,12 @@ static void close_link(Link *link, bool failed)
 static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
 {
     HostLink *host = (HostLink *)link;
-    int64_t stride = round_up((int64_t)bytes, TENSOR_ALIGNMENT);
+    int64_t stride = round_up((int64_t)bytes, shared_grain(bytes));
     void *block;
     if (!team_share(&block, link->team, stride * link->team->size, err))
         return false;
     *memory = (char *)block + link->team->rank * stride;
+    shared_claim(*memory, bytes);
     assert(host->vector_count < MAX_LINK_VECTORS);
     host->vectors[host->vector_count++] = (struct Vector){*memory, stride};
     return true;
@@ -79,12 +82,13 @@ static void sum_into_own(Link *link, int64_t *values, Range part)
                     smaller(TILE, end - first));
 }
 
-static bool all_reduce(Link *link, int64_t *values, int64_t count, Error *err)
+static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
 {
     Team *team = link->team;
     if (!team_barrier(team, err))
         return false;
-    Range own = range_part(count, team->size, team->rank);
+    Range own = range_part(part.count, team->size, team->rank);
+    own.first += part.first;
     sum_into_own(link, values, own);
     for (int rank = 0; rank < team->size; rank++)
         if (rank != team->rank)
@@ -117,6 +121,7 @@ static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error 
 const Transport host_transport = {
     .name = "host",
     .on_host = true,
+    .shares_memory = true,
     .available = available,
     .open = open_link,
     .close = close_link,

@@ -58,14 +58,13 @@ static bool to_device(Link *link, const struct Twin *twin, Range part, int64_t u
                                          twin->host + part.first * unit, part.count * unit, err);
 }
 
-static bool all_reduce(Link *link, int64_t *values, int64_t count, Error *err)
+static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
 {
     Link *inner = ((StagedLink *)link)->inner;
     const struct Twin *twin = twin_of(link, values);
-    Range all = {0, count};
-    return !twin->host || (to_host(link, twin, all, sizeof *values, err) &&
-                           inner->transport->all_reduce(inner, (int64_t *)twin->host, count, err) &&
-                           to_device(link, twin, all, sizeof *values, err));
+    return !twin->host || (to_host(link, twin, part, sizeof *values, err) &&
+                           inner->transport->all_reduce(inner, (int64_t *)twin->host, part, err) &&
+                           to_device(link, twin, part, sizeof *values, err));
 }
 
 static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)

@@ -37,6 +37,7 @@ typedef struct CpuDevice {
     Arena arena;
     void **allocations;
     size_t allocation_count;
+    int64_t allocated_bytes;
     void *scratch; /* one for all calls, so that it stays in cache */
     int64_t scratch_bytes;
     uint8_t mail[MAIL_SLOTS][MAIL_BYTES];
@@ -132,6 +133,16 @@ static bool cpu_allocate(void **memory, Device *device, size_t bytes, Error *err
     if (!allocate_aligned(memory, bytes, err))
         return false;
     ARENA_APPEND(&cpu->arena, cpu->allocations, cpu->allocation_count, *memory);
+    cpu->allocated_bytes += (int64_t)bytes;
+    return true;
+}
+
+static bool cpu_memory(DeviceMemory *memory, Device *device, Error *err)
+{
+    (void)err;
+    const CpuDevice *cpu = (const CpuDevice *)device;
+    memory->total = system_memory_bytes();
+    memory->free = memory->total - cpu->allocated_bytes - cpu->scratch_bytes;
     return true;
 }
 
@@ -299,6 +310,7 @@ const Backend cpu_backend = {
     .describe = cpu_describe,
     .open = cpu_open,
     .close = cpu_close,
+    .memory = cpu_memory,
     .allocate = cpu_allocate,
     .zero = cpu_zero,
     .upload = cpu_copy,

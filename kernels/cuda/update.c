@@ -2,22 +2,32 @@
 
 #include "kernels/cuda/pass.h"
 
-/* Of the call's first input. */
-static int64_t chunks(const Call *call)
+static int64_t chunks(const Tensor *vector)
 {
-    return shape_elements(call->in[0].shape) / CHUNK;
+    return vector->data ? shape_elements(vector->shape) / CHUNK : 0;
+}
+
+static ShardTensors shard_tensors(const Call *call, Tally *tally)
+{
+    const Tensor *gradients = &call->in[0];
+    return (ShardTensors){
+        .tally = tally,
+        .gradients = gradients->data,
+        .lengths = call->in[2].data,
+        .state = call->in[1].data,
+        .count = gradients->data ? gradients->shape.dims[0] : 0,
+        .stride = gradients->shape.dims[1],
+    };
 }
 
 bool cuda_accumulate_kernel(Pass *pass, const Call *call, Error *err)
 {
     AccumulateArguments a = {
         .sum = call->out[0].data,
-        .tally = call->out[1].data,
-        .gradient = call->in[0].data,
-        .state = call->in[1].data,
+        .shards = shard_tensors(call, call->out[1].data),
         .parameters = *(const AccumulateParameters *)call->parameters,
     };
-    return pass_launch(pass, "accumulate_kernel", chunks(call), &a, err);
+    return pass_launch(pass, "accumulate_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_tally_kernel(Pass *pass, const Call *call, Error *err)
@@ -45,10 +55,13 @@ bool cuda_resolve_kernel(Pass *pass, const Call *call, Error *err)
     ResolveArguments a = {
         .gradient = call->out[0].data,
         .squares = call->out[1].data,
-        .sum = call->in[0].data,
-        .state = call->in[1].data,
+        .scale = pass_scratch(pass, sizeof(double)),
+        .sum = call->in[3].data,
+        .shards = shard_tensors(call, call->out[2].data),
+        .parameters = *(const VerdictParameters *)call->parameters,
     };
-    return pass_launch(pass, "resolve_kernel", chunks(call), &a, err);
+    return pass_launch(pass, "step_scale_kernel", 1, &a, err) &&
+           pass_launch(pass, "resolve_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_clip_kernel(Pass *pass, const Call *call, Error *err)
@@ -67,6 +80,7 @@ static OptimizerTensors optimizer_tensors(const Call *call)
     return (OptimizerTensors){
         .weights = call->out[0].data,
         .working = call->out[OPTIMIZER_WORKING].data,
+        .wide_chunks = chunks(&call->out[0]) - chunks(&call->out[OPTIMIZER_WORKING]),
         .gradient = call->in[0].data,
         .decays = call->in[1].data,
         .state = call->in[2].data,
@@ -81,7 +95,7 @@ bool cuda_sgd_kernel(Pass *pass, const Call *call, Error *err)
         .trust = call->in[3].data,
         .parameters = *(const SgdParameters *)call->parameters,
     };
-    return pass_launch(pass, "sgd_kernel", chunks(call), &a, err);
+    return pass_launch(pass, "sgd_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_adamw_kernel(Pass *pass, const Call *call, Error *err)
@@ -94,7 +108,7 @@ bool cuda_adamw_kernel(Pass *pass, const Call *call, Error *err)
         .parameters = *(const AdamWParameters *)call->parameters,
     };
     return pass_launch(pass, "adamw_factors_kernel", 1, &a, err) &&
-           pass_launch(pass, "adamw_kernel", chunks(call), &a, err);
+           pass_launch(pass, "adamw_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_direction_kernel(Pass *pass, const Call *call, Error *err)

@@ -34,37 +34,61 @@ DEVICE void exact_add_atomically(ExactSum *sum, float value)
         atomicAdd(limbs + 1, (unsigned long long)term.high);
 }
 
+/* A thread's part of a chunk of the sum. */
+struct Total {
+    Pack<PAIR, int64_t> pairs[ROUNDS];
+};
+
+DEVICE Total total_load(const int64_t *sum)
+{
+    Total total = {};
+    for (int round = 0; sum && round < ROUNDS; round++)
+        total.pairs[round] = load<PAIR>(sum + pair_in_chunk(round));
+    return total;
+}
+
 /* Scaling by a power of two is exact, so the conversion is the only rounding. */
-CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
+DEVICE void add_shard(Total &total, const ShardTensors &shards, const float *row)
 {
     Pack<PAIR> gradient[ROUNDS];
-    Pack<PAIR, int64_t> sum[ROUNDS] = {};
-    for (int round = 0; round < ROUNDS; round++) {
-        gradient[round] = load<PAIR>(a.gradient + pair_in_chunk(round));
-        if (!a.parameters.overwrite)
-            sum[round] = load<PAIR>(a.sum + pair_in_chunk(round));
-    }
-    float scale = ldexpf(1.0F, (int)a.state->fraction_bits);
-    float to_square = square_scale(a.state);
+    for (int round = 0; round < ROUNDS; round++)
+        gradient[round] = load<PAIR>(row + pair_in_chunk(round));
+    uint32_t length = shards.lengths[blockIdx.x];
+    float scale = ldexpf(1.0F, (int)shards.state->fraction_bits);
+    float to_square = square_scale(shards.state);
     uint32_t exponent = 0;
     float squares = 0;
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < PAIR; i++) {
-            float value = gradient[round].at[i];
+            float value = pair_in_chunk(round) % CHUNK + i < length ? gradient[round].at[i] : 0.0F;
             exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
             squares = fmaf(value * to_square, value * to_square, squares);
             /* Unsigned, because the sum of a step that will be skipped may wrap. */
-            sum[round].at[i] =
-                (int64_t)((uint64_t)sum[round].at[i] + (uint64_t)__float2ll_rn(value * scale));
+            int64_t &sum = total.pairs[round].at[i];
+            sum = (int64_t)((uint64_t)sum + (uint64_t)__float2ll_rn(value * scale));
         }
-        store(a.sum + pair_in_chunk(round), sum[round]);
     }
     exponent = reduce<Largest, BLOCK_THREADS>(exponent);
     squares = reduce<Sum, BLOCK_THREADS>(squares);
     if (threadIdx.x == 0) {
-        tally_mark(&a.tally->exponents[exponent]);
-        exact_add_atomically(&a.tally->squares, squares);
+        tally_mark(&shards.tally->exponents[exponent]);
+        exact_add_atomically(&shards.tally->squares, squares);
     }
+}
+
+DEVICE Total add_shards(const int64_t *before, const ShardTensors &shards)
+{
+    Total total = total_load(before);
+    for (int64_t shard = 0; shard < shards.count; shard++)
+        add_shard(total, shards, shards.gradients + shard * shards.stride);
+    return total;
+}
+
+CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
+{
+    Total total = add_shards(a.parameters.overwrite ? nullptr : a.sum, a.shards);
+    for (int round = 0; round < ROUNDS; round++)
+        store(a.sum + pair_in_chunk(round), total.pairs[round]);
 }
 
 CUDA_KERNEL(tally_kernel, TallyArguments)
@@ -80,17 +104,21 @@ CUDA_KERNEL(verdict_kernel, VerdictArguments)
         step_verdict(a.state, a.tally, a.parameters);
 }
 
+CUDA_KERNEL(step_scale_kernel, ResolveArguments)
+{
+    if (threadIdx.x == 0)
+        *a.scale = step_scale(a.shards.state, a.shards.tally, a.parameters);
+}
+
 CUDA_KERNEL(resolve_kernel, ResolveArguments)
 {
-    Pack<PAIR, int64_t> sum[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++)
-        sum[round] = load<PAIR>(a.sum + pair_in_chunk(round));
-    double scale = a.state->gradient_scale;
+    Total total = add_shards(a.sum, a.shards);
+    double scale = *a.scale;
     double squares = 0;
     for (int round = 0; round < ROUNDS; round++) {
         Pack<PAIR> gradient;
         for (int i = 0; i < PAIR; i++) {
-            gradient.at[i] = (float)((double)sum[round].at[i] * scale);
+            gradient.at[i] = (float)((double)total.pairs[round].at[i] * scale);
             squares = fma((double)gradient.at[i], (double)gradient.at[i], squares);
         }
         store(a.gradient + pair_in_chunk(round), gradient);
@@ -123,8 +151,10 @@ DEVICE Pack<WIDE> scaled_gradient(const OptimizerTensors &tensors, float scale)
 DEVICE void store_weights(const OptimizerTensors &tensors, Pack<WIDE> weights)
 {
     store(tensors.weights + pack_in_chunk(), weights);
-    if (tensors.working)
-        store_as<Bf16>(static_cast<Bf16 *>(tensors.working) + pack_in_chunk(), 0, weights);
+    if (blockIdx.x >= tensors.wide_chunks) {
+        size_t at = pack_in_chunk() - tensors.wide_chunks * CHUNK;
+        store_as<Bf16>(static_cast<Bf16 *>(tensors.working) + at, 0, weights);
+    }
 }
 
 CUDA_KERNEL(sgd_kernel, SgdArguments)

@@ -3,11 +3,19 @@
 
 #include "kernels/update.h"
 
+/* The gradients that accumulate and resolve add up. */
+typedef struct ShardTensors {
+    Tally *tally;
+    const float *gradients;
+    const uint16_t *lengths;
+    const StepState *state;
+    int64_t count;
+    int64_t stride;
+} ShardTensors;
+
 typedef struct AccumulateArguments {
     int64_t *sum;
-    Tally *tally;
-    const float *gradient;
-    const StepState *state;
+    ShardTensors shards;
     AccumulateParameters parameters;
 } AccumulateArguments;
 
@@ -26,8 +34,10 @@ typedef struct VerdictArguments {
 typedef struct ResolveArguments {
     float *gradient;
     double *squares;
+    double *scale; /* worked out once, as AdamWFactors are */
     const int64_t *sum;
-    const StepState *state;
+    ShardTensors shards;
+    VerdictParameters parameters;
 } ResolveArguments;
 
 typedef struct ClipArguments {
@@ -40,7 +50,8 @@ typedef struct ClipArguments {
 /* What every optimizer has. */
 typedef struct OptimizerTensors {
     float *weights;
-    void *working; /* bf16, or NULL */
+    void *working;       /* bf16 */
+    int64_t wide_chunks; /* that come before its first */
     float *gradient;
     const uint8_t *decays;
     const StepState *state;

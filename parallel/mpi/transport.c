@@ -60,12 +60,13 @@ static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
     return true;
 }
 
-static bool all_reduce(Link *link, int64_t *values, int64_t count, Error *err)
+static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
 {
     MpiTeam *team = (MpiTeam *)link->team;
-    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
-        int piece = (int)smaller(count - done, PIECE_VALUES);
-        if (!team->module->sum(values + done, piece, ALL_RANKS, err) || !mpi_team_wait(team, err))
+    for (int64_t done = 0; done < part.count; done += PIECE_VALUES) {
+        int piece = (int)smaller(part.count - done, PIECE_VALUES);
+        if (!team->module->sum(values + part.first + done, piece, ALL_RANKS, err) ||
+            !mpi_team_wait(team, err))
             return false;
     }
     return true;

@@ -124,12 +124,12 @@ static bool nccl_join(Link *link, Error *err)
            gpu_order(gpu->collectives, self->communicated, gpu->compute, err);
 }
 
-static bool nccl_all_reduce(Link *link, int64_t *values, int64_t count, Error *err)
+static bool nccl_all_reduce(Link *link, int64_t *values, Range part, Error *err)
 {
     NcclLink *self = (NcclLink *)link;
     return follow_compute(self, err) &&
-           NCCL(err, ncclAllReduce, values, values, count, ncclInt64, ncclSum, self->communicator,
-                self->gpu->collectives) &&
+           NCCL(err, ncclAllReduce, values + part.first, values + part.first, part.count, ncclInt64,
+                ncclSum, self->communicator, self->gpu->collectives) &&
            settle(self, err) && nccl_join(link, err);
 }
 

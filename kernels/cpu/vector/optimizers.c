@@ -2,11 +2,24 @@
 #include "kernels/cpu/vector/flow.h"
 #include "kernels/update.h"
 
-INLINE void store_weights(float *weights, void *working, int64_t at, Vector value)
+typedef struct Weights {
+    float *values;
+    void *working;
+    int64_t wide; /* so many come before the working copy's first */
+} Weights;
+
+static Weights weights_of(const Call *call)
 {
-    vector_store(weights + at, value, LANES);
-    if (working)
-        flow_store((Flow){working, true}, at, value, LANES);
+    const Tensor *working = &call->out[OPTIMIZER_WORKING];
+    int64_t narrow = working->data ? shape_elements(working->shape) : 0;
+    return (Weights){call->out[0].data, working->data, shape_elements(call->out[0].shape) - narrow};
+}
+
+INLINE void store_weights(Weights weights, int64_t at, Vector value)
+{
+    vector_store(weights.values + at, value, LANES);
+    if (at >= weights.wide)
+        flow_store((Flow){weights.working, true}, at - weights.wide, value, LANES);
 }
 
 static void run_sgd(const Call *call, void *scratch)
@@ -17,8 +30,7 @@ static void run_sgd(const Call *call, void *scratch)
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
     const float *trust = call->in[3].data;
-    float *weights = call->out[0].data;
-    void *working = call->out[OPTIMIZER_WORKING].data;
+    const Weights weights = weights_of(call);
     float *velocity = call->out[1].data;
     if (!state->apply)
         return;
@@ -29,14 +41,14 @@ static void run_sgd(const Call *call, void *scratch)
         Vector decay = vector_of(decays[first / CHUNK] ? parameters.weight_decay : 0);
         float scale = trust ? trust[first / CHUNK] : state->clip_factor;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
-            Vector w = vector_load(weights + i, LANES);
+            Vector w = vector_load(weights.values + i, LANES);
             Vector g = vector_multiply_add(decay, w, vector_load(gradient + i, LANES) * scale);
             if (velocity) {
                 Vector v = vector_multiply_add(momentum, vector_load(velocity + i, LANES), g);
                 vector_store(velocity + i, v, LANES);
                 g = parameters.nesterov ? vector_multiply_add(momentum, v, g) : v;
             }
-            store_weights(weights, working, i, vector_multiply_add(step, g, w));
+            store_weights(weights, i, vector_multiply_add(step, g, w));
         }
     }
 }
@@ -78,8 +90,7 @@ static void run_adamw(const Call *call, void *scratch)
     const float *gradient = call->in[0].data;
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
-    float *weights = call->out[0].data;
-    void *working = call->out[OPTIMIZER_WORKING].data;
+    const Weights weights = weights_of(call);
     if (!state->apply)
         return;
     const Adam adam = adam_of(call, &call->out[1], state);
@@ -92,8 +103,8 @@ static void run_adamw(const Call *call, void *scratch)
         float kept = decays[first / CHUNK] ? decayed : 1;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
             Vector quotient = adam_quotient(&adam, i, vector_load(gradient + i, LANES) * clip);
-            store_weights(weights, working, i,
-                          vector_load(weights + i, LANES) * kept - step * quotient);
+            store_weights(weights, i,
+                          vector_load(weights.values + i, LANES) * kept - step * quotient);
         }
     }
 }

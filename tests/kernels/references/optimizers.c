@@ -12,9 +12,9 @@ static void pose_optimizer(Problem *problem)
         problem->in[1].values[i] = i % 3 != 1;
     problem->in[2] = step_state_operand(problem);
     problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
+    Shape narrow = SHAPE(TYPE_BF16, (chunks - problem->row->wide) * CHUNK);
     if (problem->row->precision == BF16)
-        problem->out[OPTIMIZER_WORKING] =
-            operand_updated(problem, operand_plain(problem, SHAPE(TYPE_BF16, chunks * CHUNK)));
+        problem->out[OPTIMIZER_WORKING] = operand_updated(problem, operand_plain(problem, narrow));
 }
 
 /* The working copy is exactly the rounding of the weights as they were stored. */
@@ -22,8 +22,10 @@ static void revise_optimizer(Problem *problem, const uint8_t *const results[MAX_
 {
     const StepState *state = problem->in[2].record;
     Operand *working = &problem->out[OPTIMIZER_WORKING];
+    int64_t wide = (int64_t)problem->row->wide * CHUNK;
     for (int64_t i = 0; state->apply && i < working->count; i++)
-        working->values[i] = element_stored(element_decode(results[0], TYPE_F32, i), TYPE_BF16);
+        working->values[i] =
+            element_stored(element_decode(results[0], TYPE_F32, wide + i), TYPE_BF16);
 }
 
 /* Zeros before the first update. */

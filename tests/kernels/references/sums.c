@@ -91,13 +91,34 @@ static Operand integer_sums(Problem *problem)
     return sums;
 }
 
+/* What lies between the rows and past a chunk's length must not count. */
+static void pose_shards(Problem *problem, int64_t shards)
+{
+    static const int lengths[] = {CHUNK - 1, CHUNK, 1, 0, 37};
+    const Case *row = problem->row;
+    int64_t chunks = row->dims[0], stride = (chunks + (shards > 1)) * CHUNK;
+    problem->in[1] = step_state_operand(problem);
+    problem->in[2] = operand_zeros(problem, SHAPE(TYPE_U16, chunks));
+    problem->in[2].unaligned = true;
+    for (int64_t i = 0; i < chunks; i++)
+        problem->in[2].values[i] = row->padded ? lengths[i % COUNT_OF(lengths)] : CHUNK;
+    if (!shards)
+        return;
+    problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, shards, stride));
+    for (int64_t i = 0; i < problem->in[0].count; i++) {
+        int64_t chunk = i % stride / CHUNK;
+        if (chunk == chunks || i % CHUNK >= (int64_t)problem->in[2].values[chunk])
+            problem->in[0].values[i] = NAN;
+    }
+}
+
 static void pose_accumulate(Problem *problem)
 {
-    SET_PARAMETERS(problem, AccumulateParameters, problem->row->overwrite);
-    problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, problem->row->dims[0] * CHUNK));
-    problem->in[1] = step_state_operand(problem);
-    problem->out[0] = problem->row->overwrite
-                          ? operand_record(problem, SHAPE(TYPE_I64, problem->in[0].count))
+    const Case *row = problem->row;
+    SET_PARAMETERS(problem, AccumulateParameters, row->overwrite);
+    pose_shards(problem, larger(row->shards, 1));
+    problem->out[0] = row->overwrite
+                          ? operand_record(problem, SHAPE(TYPE_I64, row->dims[0] * CHUNK))
                           : operand_updated(problem, integer_sums(problem));
     problem->out[1] = operand_updated(problem, tally_operand(problem, METRIC_COUNT));
     problem->out[1].judge = judge_tally;
@@ -110,26 +131,37 @@ static int biased_exponent(double value)
     return fabs(value) < FLT_MIN ? 0 : ilogb(value) + 127;
 }
 
-static void solve_accumulate(Problem *problem)
+/* Returns whether every term fits the sum. */
+static bool add_shards(int64_t *sum, Tally *tally, const Problem *problem)
 {
-    const Operand *gradient = &problem->in[0];
-    int64_t *sum = problem->out[0].record;
-    Tally *tally = problem->out[1].record;
+    const Operand *gradients = &problem->in[0], *lengths = &problem->in[2];
+    bool fits = true;
     int64_t largest = 0;
     double squares = 0;
-    for (int64_t i = 0; i < gradient->count; i++) {
-        double scaled = ldexp(gradient->values[i], problem->row->fraction_bits);
+    for (int64_t i = 0; i < gradients->count; i++) {
+        int64_t at = i % gradients->shape.dims[1];
+        if (at / CHUNK == lengths->count || at % CHUNK >= (int64_t)lengths->values[at / CHUNK])
+            continue;
+        double scaled = ldexp(gradients->values[i], problem->row->fraction_bits);
         if (fabs(scaled) < 0x1p62) {
-            sum[i] += llrint(scaled);
+            sum[at] += llrint(scaled);
             squares += ldexp(scaled * scaled, -2 * SQUARE_SHIFT);
         } else {
-            problem->out[0].judge = judge_anything;
-            problem->out[1].judge = judge_marks_and_sums;
+            fits = false;
         }
-        largest = larger(largest, biased_exponent(gradient->values[i]));
+        largest = larger(largest, biased_exponent(gradients->values[i]));
     }
     tally->exponents[largest]++;
     exact_add(&tally->squares, (float)squares);
+    return fits;
+}
+
+static void solve_accumulate(Problem *problem)
+{
+    if (!add_shards(problem->out[0].record, problem->out[1].record, problem)) {
+        problem->out[0].judge = judge_anything;
+        problem->out[1].judge = judge_marks_and_sums;
+    }
 }
 
 const Reference accumulate_family[] = {
@@ -156,14 +188,20 @@ const Reference tally_family[] = {
     {0},
 };
 
-static void pose_verdict(Problem *problem)
+/* With the row's weight of targets. */
+static Operand pose_whole_tally(Problem *problem, int64_t measures)
 {
     SET_PARAMETERS(problem, VerdictParameters, .shard_bits = 3, .nominal_targets = 128);
-    problem->in[0] = tally_operand(problem, problem->row->dims[0]);
-    Tally *tally = problem->in[0].record;
-    tally->exponents[problem->row->exponent] = 1;
-    tally_sums(tally)[METRIC_WEIGHT] = (ExactSum){0};
-    exact_add(&tally_sums(tally)[METRIC_WEIGHT], problem->row->weight);
+    Operand tally = tally_operand(problem, measures);
+    tally_sums(tally.record)[METRIC_WEIGHT] = (ExactSum){0};
+    exact_add(&tally_sums(tally.record)[METRIC_WEIGHT], problem->row->weight);
+    return tally;
+}
+
+static void pose_verdict(Problem *problem)
+{
+    problem->in[0] = pose_whole_tally(problem, problem->row->dims[0]);
+    ((Tally *)problem->in[0].record)->exponents[problem->row->exponent] = 1;
     problem->out[0] = operand_updated(problem, step_state_operand(problem));
 }
 
@@ -180,20 +218,30 @@ const Reference verdict_family[] = {
 
 static void pose_resolve(Problem *problem)
 {
-    problem->in[0] = integer_sums(problem);
-    problem->in[1] = step_state_operand(problem);
-    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, problem->in[0].count));
-    problem->out[1] = operand_zeros(problem, SHAPE(TYPE_F64, problem->row->dims[0]));
+    const Case *row = problem->row;
+    pose_shards(problem, row->shards);
+    if (!row->overwrite)
+        problem->in[3] = integer_sums(problem);
+    problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, row->dims[0] * CHUNK));
+    problem->out[1] = operand_zeros(problem, SHAPE(TYPE_F64, row->dims[0]));
     problem->out[1].unaligned = true;
+    problem->out[2] = operand_updated(problem, pose_whole_tally(problem, METRIC_COUNT));
+    problem->out[2].judge = judge_tally;
 }
 
 static void solve_resolve(Problem *problem)
 {
-    const int64_t *sum = problem->in[0].record;
-    const StepState *state = problem->in[1].record;
+    const Case *row = problem->row;
+    const VerdictParameters *parameters = problem->parameters;
     Operand *gradient = &problem->out[0], *squares = &problem->out[1];
+    int64_t *sum = ARENA_NEW(problem->arena, int64_t, gradient->count);
+    if (!row->overwrite)
+        memcpy(sum, problem->in[3].record, gradient->count * sizeof *sum);
+    assert_true(add_shards(sum, problem->out[2].record, problem));
+    double scale =
+        row->weight ? ldexp(parameters->nominal_targets / row->weight, -row->fraction_bits) : 0;
     for (int64_t i = 0; i < gradient->count; i++) {
-        double value = (float)((double)sum[i] * state->gradient_scale);
+        double value = (float)((double)sum[i] * scale);
         gradient->values[i] = value;
         squares->values[i / CHUNK] += value * value;
         squares->slack[i / CHUNK] += sum_slack(CHUNK, value * value);

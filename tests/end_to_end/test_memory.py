@@ -1,0 +1,80 @@
+"""What a run holds of the host's memory, beside what its plan says."""
+
+import resource
+import sys
+
+import pytest
+from jobs import with_mounts
+
+from harness import assert_mentions, small
+
+MIB = 2**20
+# A child's peak starts at its parent's, so a small parent comes between.
+MEASURE = (
+    "import os, sys; "
+    "_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); "
+    "print(usage.ru_maxrss); sys.exit(bool(status))"
+)
+
+
+def heavy(layers, size, channels, batch):
+    data = {"format": "synthetic", "samples": 16, "size": size, "channels": channels, "classes": 4}
+    return small(
+        data=data,
+        model={"layers": layers},
+        batch=batch,
+        optimizer="adamw",
+        parallel={"devices": 2},
+        train={"duration": "2 steps", "checkpoint_every": "never"},
+    )
+
+
+WEIGHTY = heavy(["flatten", {"linear": 2048}, {"linear": 4}], 64, 1, {"global": 4, "micro": 2})
+WIDE = heavy(
+    [{"conv": {"channels": 256, "kernel": 1}}, "relu", "global_avg_pool", "flatten", {"linear": 4}],
+    96,
+    3,
+    {"global": 16, "micro": 4},
+)
+
+
+@pytest.fixture(autouse=True)
+def without_sanitizer(lockstep):
+    options = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))}
+    if lockstep("help", status=None, **options).returncode:
+        pytest.skip("a sanitizer takes memory of its own")
+
+
+def peak_bytes(lockstep, *words):
+    result = lockstep(*words, prefix=[sys.executable, "-S", "-c", MEASURE])
+    return 1024 * int(result.stdout.split()[-1])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("recipe", [WEIGHTY, WIDE], ids=["weighty", "wide"])
+def test_the_plan_bounds_the_peak_closely(lockstep, recipe, precision):
+    """Start-up, a checkpoint, resuming and the last weights are all within the peak."""
+    words = lockstep.recipe(recipe), f"train.precision={precision}"
+    planned = lockstep.plan(*words)["host_bytes"]
+    folder = lockstep.fresh("run")
+    started = peak_bytes(lockstep, "run", *words, "--out", folder, "--steps", 1)
+    resumed = peak_bytes(lockstep, "resume", folder)
+    assert planned - 64 * MIB < max(started, resumed) < planned
+
+
+def test_cpu_devices_hold_the_weights_once(lockstep):
+    """Weights, two moments and each device's gradient, with no integer sum for a single round."""
+    plan = lockstep.plan(WEIGHTY)
+    assert 2 * plan["device_bytes"] == pytest.approx(5 * 4 * plan["parameters"], rel=0.01)
+
+
+@pytest.mark.parametrize("file", ["memory.max", "memory.limit_in_bytes"])
+def test_a_cgroup_that_is_too_small_refuses_before_anything_is_written(lockstep, file):
+    def limited(limit):
+        groups = "/sys/fs/cgroup"
+        return with_mounts(f"mount -t tmpfs tmpfs {groups}; echo {limit} > {groups}/{file}")
+
+    planned = lockstep.plan(WIDE)["host_bytes"]
+    message = lockstep.refusal(WIDE, prefix=limited(planned - 2 * MIB))
+    assert_mentions(message, "of memory", "parallel.devices=1", "changes no bit")
+    assert not lockstep.plan(WIDE, prefix=limited(planned + 2 * MIB))["warnings"]
