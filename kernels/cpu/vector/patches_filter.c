@@ -11,6 +11,7 @@ enum {
     SMALL_REGION = 8 * LANES,
     LARGE_REGION = 32 * LANES,
     FEW_TAPS = 64,    /* so little work for each pixel needs a large region too */
+    MAX_IN_PLACE = 64, /* filters; a panel of a wider dy would fall into few sets of the cache */
     SLICE_TAPS = 192, /* the rows of one product */
 };
 
@@ -71,7 +72,7 @@ static void take_dy(Product *product, const Plan *plan, Region region, Range fil
     product->columns = filters.count;
     product->pairs = patches->pairing == PAIRED_SAMPLES;
     product->depth = packed_depth(region.samples.count, product->pairs) * pixels;
-    if (!all.flow.bf16 && dy->channels <= WIDE_PANEL) {
+    if (!all.flow.bf16 && dy->channels <= MAX_IN_PLACE) {
         product->b = (Matrix){from.flow.data, from.stride};
         return;
     }

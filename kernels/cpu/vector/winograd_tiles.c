@@ -122,10 +122,10 @@ INLINE void transform_vectors(Transform transform, const Square *to, const Squar
     const bool add = transform == TO_FILTER && !bf16 && to->add;
     for (int64_t source = from->at, target = to->at, end = source + channels; source < end;
          source += LANES, target += LANES) {
-        /* Or the compiler would first copy all the addresses to the stack. */
-        __asm__("" : "+r"(to), "+r"(from));
         fetch_ahead(from, before, source, bf16 && !to_tensor);
         fetch_ahead(to, after, target, bf16 && to_tensor);
+        /* Reading the cells' addresses again costs less than the compiler's keeping them. */
+        __asm__("" : "+r"(to), "+r"(from));
         Strip columns[TILE_SIDE] = {0};
         UNROLL
         for (int i = 0; i < before; i++) {
