@@ -6,22 +6,24 @@ if(NOT LOCKSTEP_FUZZ)
   return()
 endif()
 
-# The product without its back ends and commands. The linker drops what nothing calls.
+# Instrumenting takes most of the build's time, so it is for the files that an input reaches. The
+# linker drops what nothing calls; if it misses a function, add its file to the second list.
 set(top ${PROJECT_SOURCE_DIR})
-file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c
-     ${top}/model/*.c ${top}/parallel/*.c ${top}/cli/*.c)
-list(FILTER product EXCLUDE REGEX
-     "^parallel/(nccl/|mpi/module)|^cli/(main|command_|doctor/|probe/|report/|scale/|tune/)")
-list(APPEND product parallel/nccl/absent.c kernels/kernels.c)
-
-# Instrumenting takes most of the build's time, so it is for the files that an input reaches.
-set(in_parallel "job|batching|blocks|advice|language|placement|fit")
-set(in_cli "recipe|merge|restore|difference|noise|timing|plan_text|sweep/(settings|search|draw)")
-set(reached ${product})
-list(FILTER reached INCLUDE REGEX "^(base|data|model)/|^(parallel/(${in_parallel})|cli/(${in_cli}))\\.c")
-list(FILTER reached EXCLUDE REGEX "^data/image")
-list(TRANSFORM product PREPEND ${top}/)
-list(TRANSFORM reached PREPEND ${top}/)
+file(GLOB_RECURSE reached CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c ${top}/model/*.c)
+set(product ${reached})
+list(FILTER reached EXCLUDE REGEX "/data/image(/|_)[a-z_0-9]+\\.c$|_linux\\.c$")
+foreach(name parallel/advice parallel/batching parallel/blocks parallel/fit parallel/job
+             parallel/language parallel/placement cli/difference cli/merge cli/noise cli/plan_text
+             cli/recipe cli/restore cli/sweep/draw cli/sweep/search cli/sweep/settings)
+  list(APPEND reached ${top}/${name}.c)
+  list(APPEND product ${top}/${name}.c)
+endforeach()
+foreach(name parallel/accord parallel/stopwatch parallel/team parallel/transport_host
+             parallel/mpi/gpu_identity parallel/mpi/host_linux parallel/mpi/load parallel/mpi/team
+             parallel/mpi/transport parallel/mpi/watch parallel/nccl/absent cli/checkpoints
+             cli/folder cli/output cli/recorder cli/session cli/timing)
+  list(APPEND product ${top}/${name}.c)
+endforeach()
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 set_property(SOURCE ${reached} PROPERTY COMPILE_OPTIONS ${sanitize} -fsanitize=fuzzer-no-link)
 target_compile_options(fuzz_targets PRIVATE ${sanitize})

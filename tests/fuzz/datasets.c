@@ -8,16 +8,17 @@
 
 enum { WAYS = 3, VOCABULARY = 1000 };
 
-static DataSettings settings[WAYS];
+static DataSettings *settings[WAYS];
 static DataRequest requests[WAYS];
 
 static void describe(int way, Arena *arena, const char *yaml, DataRequest request)
 {
+    settings[way] = ARENA_NEW(arena, DataSettings, 1);
     Item *root;
     Error err;
     Place start = {.file = "recipe.yaml", .folder = scratch_folder()};
     require(document_parse(&root, arena, yaml, strlen(yaml), start, &err) &&
-                settings_read(&settings[way], &data_section, root, "data", arena, &err),
+                settings_read(settings[way], &data_section, root, "data", arena, &err),
             &err);
     requests[way] = request;
 }
@@ -40,7 +41,7 @@ static bool load(int way, Arena *arena, Error *err)
     DataRequest request = requests[way];
     request.warnings = &warnings;
     Dataset *dataset;
-    if (!dataset_open(&dataset, &settings[way], request, err))
+    if (!dataset_open(&dataset, settings[way], request, err))
         return false;
     bool fits = dataset_check_labels(dataset, VOCABULARY, err);
     if (fits) {

@@ -12,15 +12,20 @@ static const char edges[] =
     "18446744073709551615 0.5 1e-30 1e-320 1e18 1e308 -1e308 .nan .inf true false null [] {} \"\" "
     "[1,2] [[]] 100% auto ";
 
+static bool is_among(uint8_t letter, const char *letters)
+{
+    return letter && strchr(letters, letter);
+}
+
 static bool is_in_word(uint8_t letter)
 {
-    return isalnum(letter) || letter == '_' || letter == '-' || letter == '.';
+    return isalnum(letter) || is_among(letter, "_-.");
 }
 
 /* The first word, string or bracketed group from `at` on. */
 static Range find_value(const uint8_t *text, int64_t size, int64_t at)
 {
-    while (at < size && !is_in_word(text[at]) && !strchr("\"[{(", text[at]))
+    while (at < size && !is_in_word(text[at]) && !is_among(text[at], "\"[{("))
         at++;
     int64_t end = smaller(at + 1, size);
     if (at < size && is_in_word(text[at])) {
@@ -31,9 +36,9 @@ static Range find_value(const uint8_t *text, int64_t size, int64_t at)
     } else if (at < size && text[at] == '"') {
         while (end < size && text[end++] != '"')
             continue;
-    } else if (at < size && text[at]) {
+    } else if (at < size) {
         for (int depth = 1; end < size && depth; end++)
-            depth += (memchr("[{(", text[end], 3) != NULL) - (memchr("]})", text[end], 3) != NULL);
+            depth += is_among(text[end], "[{(") - is_among(text[end], "]})");
     }
     return (Range){at, end - at};
 }
