@@ -1,5 +1,6 @@
-/* test_cudnn_edges [all]: the real cuDNN judges the shapes, precisions and GPUs that the check of
- * the recipes does not reach. Only `all` compiles kernels. */
+/* test_cudnn_edges [all | old]: the real cuDNN judges the shapes, precisions and GPUs that the
+ * check of the recipes does not reach. Only `all` compiles kernels. `old` is for Pascal and Volta
+ * alone, which cuDNN serves up to 9.10. */
 #include "tests/cudnn/rig.h"
 
 #include <setjmp.h>
@@ -78,20 +79,34 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
     return false;
 }
 
-static void every_case_has_a_plan(void **state)
+static int count_unsound(const Precision *precision, int architecture)
 {
-    const Precision *precision = *state;
-    const int architectures[] = {60, 61, 70, 75, 80, 89, 90, 100, 120};
-    int64_t oldest =
-        dnn.cudnnGetVersion() < 91100 ? precision->oldest : larger(precision->oldest, 75);
     const KernelId kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
                                 KERNEL_CONV_FILTER_GRADIENT};
     int failures = 0;
+    for (int c = 0; c < COUNT_OF(cases); c++)
+        for (int k = 0; k < COUNT_OF(kernels); k++)
+            failures += !plan_is_sound(&cases[c], kernels[k], precision, architecture);
+    return failures;
+}
+
+static void every_case_has_a_plan(void **state)
+{
+    const Precision *precision = *state;
+    const int architectures[] = {75, 80, 89, 90, 100, 120};
+    int failures = 0;
     for (int a = 0; a < COUNT_OF(architectures); a++)
-        for (int c = 0; c < COUNT_OF(cases) && architectures[a] >= oldest; c++)
-            for (int k = 0; k < COUNT_OF(kernels); k++)
-                failures += !plan_is_sound(&cases[c], kernels[k], precision, architectures[a]);
+        if (architectures[a] >= precision->oldest)
+            failures += count_unsound(precision, architectures[a]);
     assert_int_equal(failures, 0);
+}
+
+static void every_case_has_a_plan_on_old_cards(void **state)
+{
+    (void)state;
+    const int architectures[] = {60, 61, 70};
+    for (int a = 0; a < COUNT_OF(architectures); a++)
+        assert_int_equal(count_unsound(&fp32, architectures[a]), 0);
 }
 
 static void a_wrong_shape_is_refused(void **state)
@@ -171,14 +186,18 @@ static void an_odd_head_size_is_refused(void **state)
 
 int main(int argc, char **argv)
 {
+    bool is_old = argc == 2 && strcmp(argv[1], "old") == 0;
     if (argc == 2 && strcmp(argv[1], "all") == 0) {
         depth = WITH_COMPILING;
-    } else if (argc > 1) {
-        fprintf(stderr, "usage: %s [all]\n", argv[0]);
+    } else if (argc > 1 && !is_old) {
+        fprintf(stderr, "usage: %s [all | old]\n", argv[0]);
         return 2;
     }
     if (!rig_start())
         return SKIPPED;
+    const struct CMUnitTest old[] = {cmocka_unit_test(every_case_has_a_plan_on_old_cards)};
+    if (is_old)
+        return cmocka_run_group_tests(old, NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_without_an_obstacle_is_fused),
         cmocka_unit_test(obstacles_follow_shape_gpu_and_version),
