@@ -6,24 +6,22 @@ if(NOT LOCKSTEP_FUZZ)
   return()
 endif()
 
-# Instrumenting takes most of the build's time, so it is for the files that an input reaches. The
-# linker drops what nothing calls; if it misses a function, add its file to the second list.
+# The linker drops what nothing calls. If it misses a function of cli/, add that file here.
 set(top ${PROJECT_SOURCE_DIR})
-file(GLOB_RECURSE reached CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c ${top}/model/*.c)
-set(product ${reached})
-list(FILTER reached EXCLUDE REGEX "/data/image(/|_)[a-z_0-9]+\\.c$|_linux\\.c$")
-foreach(name parallel/advice parallel/batching parallel/blocks parallel/fit parallel/job
-             parallel/language parallel/placement cli/difference cli/merge cli/noise cli/plan_text
-             cli/recipe cli/restore cli/sweep/draw cli/sweep/search cli/sweep/settings)
-  list(APPEND reached ${top}/${name}.c)
-  list(APPEND product ${top}/${name}.c)
-endforeach()
-foreach(name parallel/accord parallel/stopwatch parallel/team parallel/transport_host
-             parallel/mpi/gpu_identity parallel/mpi/host_linux parallel/mpi/load parallel/mpi/team
-             parallel/mpi/transport parallel/mpi/watch parallel/nccl/absent cli/checkpoints
-             cli/folder cli/output cli/recorder cli/session cli/timing)
-  list(APPEND product ${top}/${name}.c)
-endforeach()
+file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c
+     ${top}/model/*.c ${top}/parallel/*.c)
+list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module|rank|task)")
+list(APPEND product parallel/nccl/absent.c cli/checkpoints.c cli/difference.c cli/folder.c
+     cli/merge.c cli/noise.c cli/output.c cli/plan_text.c cli/recipe.c cli/recorder.c cli/restore.c
+     cli/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/timing.c)
+
+# Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
+set(reached ${product})
+list(FILTER reached INCLUDE REGEX
+     "^(base|data|model|cli)/|^parallel/(advice|batching|blocks|fit|job|language|placement)")
+list(FILTER reached EXCLUDE REGEX "_linux|^data/image|^cli/(folder|output|recorder|session|timing)")
+list(TRANSFORM product PREPEND ${top}/)
+list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 set_property(SOURCE ${reached} PROPERTY COMPILE_OPTIONS ${sanitize} -fsanitize=fuzzer-no-link)
 target_compile_options(fuzz_targets PRIVATE ${sanitize})
