@@ -51,7 +51,7 @@ static void shape_text_parts(Shape shape[], const TextFormat *text, int64_t samp
     shape[BATCH_SPANS] = SHAPE(TYPE_I32, samples, 2);
     shape[BATCH_TARGETS] = SHAPE(TYPE_I32, capacity.targets);
     if (text->objective == OBJECTIVE_MASKED || text->is_prompt)
-        shape[BATCH_ROWS] = shape[BATCH_TARGETS];
+        shape[BATCH_ROWS] = shape[BATCH_ROW_SEATS] = shape[BATCH_TARGETS];
 }
 
 static void shape_array_parts(Shape shape[], const SampleFormat *format, int64_t samples)

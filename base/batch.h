@@ -29,6 +29,7 @@ typedef enum BatchPart {
     BATCH_SEATS,     /* i32[tokens]: place in the global batch * length + place in the sample */
     BATCH_SPANS,     /* i32[samples, 2]: each sample's first token, and its count */
     BATCH_ROWS,      /* i32[targets]: the token of each label; absent where every token has one */
+    BATCH_ROW_SEATS, /* i32[targets], with those rows: their seats */
     BATCH_PARTS,
 } BatchPart;
 

@@ -65,6 +65,13 @@ static Value *attend(const Transformer *roberta, Value *x, int64_t layer)
     }
     transformer_enter(roberta, LAYER ".attention.self", layer);
     Value *y = transformer_attend(roberta, parts[0], parts[1], parts[2]);
+    /* After the last attention no token looks at another, so only the targets go on. */
+    Builder *builder = roberta->builder;
+    if (layer + 1 == builder->request->model->num_hidden_layers) {
+        y = transformer_targets(roberta, y);
+        x = transformer_targets(roberta, x);
+        builder->where.seats = builder_batch_input(builder, "row_seats", BATCH_ROW_SEATS);
+    }
     transformer_enter(roberta, LAYER ".attention.output.dense", layer);
     y = product(roberta, y, roberta->width, roberta->width);
     Value *bias = transformer_bias(roberta, roberta->width);
@@ -89,7 +96,7 @@ static bool build_head(Transformer roberta, Value *x, Value *words, Error *err)
     int first = builder->next_weight;
     roberta.prefix = "";
     transformer_enter(&roberta, "lm_head.dense");
-    x = linear(&roberta, transformer_targets(&roberta, x), roberta.width);
+    x = linear(&roberta, x, roberta.width);
     /* Whatever hidden_act says, as in transformers. */
     x = graph_activation(builder->graph, x, ACTIVATION_GELU);
     transformer_enter(&roberta, "lm_head.layer_norm");

@@ -27,23 +27,30 @@ Packing packing_begin(void *batch, const SampleFormat *format, int64_t samples, 
                        .spans = pad_part(batch, &layout, BATCH_SPANS, 0),
                        .labels = pad_part(batch, &layout, BATCH_TARGETS, NO_TARGET),
                        .rows = pad_part(batch, &layout, BATCH_ROWS, NO_TOKEN),
+                       .row_seats = pad_part(batch, &layout, BATCH_ROW_SEATS, 0),
                        .is_top = rung == ladder.count - 1};
     *packing.place = place;
     packing.place->rung = rung;
     return packing;
 }
 
+/* Of a row of the next sample. Far into a split that is scored, seats wrap around; nothing is drawn
+ * from them there. */
+static int32_t seat_of(const Packing *packing, int64_t row)
+{
+    int64_t sample = packing->place->first_sample + packing->samples;
+    return (int32_t)(uint32_t)(sample * packing->format->length + row - packing->next);
+}
+
 void packing_add_sample(Packing *packing, int64_t count)
 {
     const TextFormat *format = packing->format;
     int64_t first = packing->next;
-    /* Far into a split that is scored, seats wrap around; nothing is drawn from them there. */
-    uint32_t seat = (uint32_t)((packing->place->first_sample + packing->samples) * format->length);
     int32_t position = format->padding_id;
     for (int64_t row = first; row < first + count; row++) {
         bool counts = packing->ids[row] != format->padding_id;
         packing->positions[row] = counts ? ++position : format->padding_id;
-        packing->seats[row] = (int32_t)seat++;
+        packing->seats[row] = seat_of(packing, row);
     }
     packing->spans[2 * packing->samples] = (int32_t)first;
     packing->spans[2 * packing->samples + 1] = (int32_t)count;
@@ -54,6 +61,7 @@ void packing_add_sample(Packing *packing, int64_t count)
 void packing_add_target(Packing *packing, int64_t row, int32_t label)
 {
     packing->rows[packing->targets] = (int32_t)row;
+    packing->row_seats[packing->targets] = seat_of(packing, row);
     packing->labels[packing->targets++] = label;
 }
 

@@ -6,7 +6,7 @@
 typedef struct Packing {
     const TextFormat *format;
     ShardPlace *place;
-    int32_t *ids, *positions, *seats, *spans, *labels, *rows;
+    int32_t *ids, *positions, *seats, *spans, *labels, *rows, *row_seats;
     bool is_top;     /* each sample has a full length to itself */
     int64_t samples; /* laid so far */
     int64_t next;    /* the row at which the next sample starts */
@@ -19,5 +19,5 @@ Packing packing_begin(void *batch, const SampleFormat *format, int64_t samples, 
 /* Makes a sample of the `count` ids that the caller has written from row `next` on. */
 void packing_add_sample(Packing *packing, int64_t count);
 
-/* For a format that has BATCH_ROWS. */
+/* For a format that has BATCH_ROWS, before the row's sample is added. */
 void packing_add_target(Packing *packing, int64_t row, int32_t label);

@@ -47,7 +47,7 @@ static inline const char *random_lines(int count, int longest)
 typedef struct Shard {
     ShardPlace place;
     Capacity capacity;
-    int32_t *ids, *positions, *seats, *labels, *rows;
+    int32_t *ids, *positions, *seats, *labels, *rows, *row_seats;
     int32_t (*spans)[2];
 } Shard;
 
@@ -63,6 +63,7 @@ static inline Shard shard_of(uint8_t *batch, const Dataset *dataset, LoaderPlan 
                    part_of(batch, layout, BATCH_SEATS),
                    part_of(batch, layout, BATCH_TARGETS),
                    layout.shape[BATCH_ROWS].rank ? part_of(batch, layout, BATCH_ROWS) : NULL,
+                   part_of(batch, layout, BATCH_ROW_SEATS),
                    part_of(batch, layout, BATCH_SPANS)};
 }
 

@@ -23,6 +23,8 @@ static void assert_targets_are_laid_out(Shard shard)
         int32_t row = shard.rows ? shard.rows[i] : (int32_t)i;
         assert_true(row >= NO_TOKEN && row < shard.capacity.tokens);
         assert_int_equal(shard.labels[i] == NO_TARGET, row < 0 || shard.ids[row] == NO_TOKEN);
+        if (shard.rows)
+            assert_int_equal(shard.row_seats[i], row < 0 ? 0 : shard.seats[row]);
     }
 }
 
