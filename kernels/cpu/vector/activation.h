@@ -24,6 +24,12 @@ INLINE Curve curve_of(Activation activation)
 __attribute__((const)) Vector gated_value(Activation activation, Vector x);
 __attribute__((const)) Vector gated_slope(Activation activation, Vector x);
 
+/* The kernels bias and bias_gradient with such an activation. Scratch holds a ColumnSums. */
+#define gated_bias PER_ISA(gated_bias)
+#define gated_bias_gradient PER_ISA(gated_bias_gradient)
+void gated_bias(const Call *call);
+void gated_bias_gradient(const Call *call, void *scratch);
+
 INLINE Vector activate(Curve curve, Vector z)
 {
     if (curve.gated)

@@ -1,9 +1,8 @@
 #include "kernels/cpu/vector/attention_tiles.h"
 
 #include "base/batch.h"
-#include "base/random.h"
+#include "kernels/cpu/vector/philox.h"
 
-enum { KEYS_PER_DRAW = 8, QUERIES_PER_DRAW = 16 };
 /* For q, k, v, their gradients, y and dy. */
 enum { MAX_FETCHES = 8 };
 /* The head of a longer sequence would push the present one out of the second cache. */
@@ -14,14 +13,14 @@ Attention attention_of(const Call *call, Scratch *scratch)
     Attention at = {.call = call, .parameters = *(const AttentionParameters *)call->parameters};
     at.size = attention_operands(call->in).width / at.parameters.heads;
     at.scale = (float)(1 / sqrt((double)at.size));
-    at.k = matrix_new(scratch, at.parameters.longest, at.size);
+    at.pairs = NATIVE_BF16 && flow_of(&call->in[PART_Q]).bf16;
+    at.k = matrix_new(scratch, at.parameters.longest, packed_depth(at.size, at.pairs));
     at.v = matrix_new(scratch, at.parameters.longest, at.size);
-    at.q = matrix_new(scratch, QUERIES, at.size);
-    at.q_across = matrix_new(scratch, at.size, QUERIES);
-    at.result_across = matrix_new(scratch, at.size, QUERIES);
+    at.q_across = matrix_new(scratch, packed_depth(at.size, at.pairs), QUERIES);
+    at.result = matrix_new(scratch, QUERIES, at.size);
     at.scores = matrix_new(scratch, KEYS, QUERIES);
     if (at.parameters.dropout.threshold > 0)
-        at.factors = matrix_new(scratch, KEYS, QUERIES);
+        at.draws = matrix_new(scratch, KEYS / 2, QUERIES);
     at.fetches = SCRATCH_NEW(scratch, Fetch, MAX_FETCHES);
     return at;
 }
@@ -52,32 +51,29 @@ static void advance(Attention *at)
     at->rows = (Range){shape_rows(at->call->in[PART_Q].shape), 0};
 }
 
-/* A head's rows lie too far apart for the processor to foresee. The shorter the sequence, the
- * fewer blocks of products share the fetching. */
+/* A head's rows lie too far apart for the processor to foresee. */
 static Fetch *plan_fetches(const Attention *at)
 {
-    enum { MOST_LINES = 16, LINES_TIMES_LENGTH = 1024 };
     Attention next = *at;
     advance(&next);
     if (next.rows.count == 0 || next.rows.count > MAX_FETCHED_LENGTH)
         return NULL;
     const Call *call = at->call;
     bool backward = call->kernel == KERNEL_ATTENTION_GRADIENT;
-    Head heads[MAX_FETCHES];
+    Sheet heads[MAX_FETCHES];
     int count = 0;
     if (backward)
-        heads[count++] = head_of(&next, &call->in[ATTENTION_DY]);
-    heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0]);
+        heads[count++] = head_of(&next, &call->in[ATTENTION_DY], 0);
+    heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0], 0);
     for (int part = PART_Q; part <= PART_V; part++) {
-        heads[count++] = head_of_part(&next, call->in, part);
+        heads[count++] = head_of_part(&next, call->in, part, 0);
         if (backward)
-            heads[count++] = head_of_part(&next, call->out, part);
+            heads[count++] = head_of_part(&next, call->out, part, 0);
     }
-    int64_t lines = smaller(MOST_LINES, divide_up(LINES_TIMES_LENGTH, at->rows.count));
-    for (int i = 0; i < count; i++) {
-        at->fetches[i] = fetch_of(heads[i].flow, heads[i].stride, next.rows.count, at->size, lines);
-        at->fetches[i].then = i + 1 < count ? &at->fetches[i + 1] : NULL;
-    }
+    for (int i = 0; i < count; i++)
+        at->fetches[i] = fetch_of(heads[i].flow, heads[i].stride, next.rows.count, at->size, 0);
+    int64_t blocks = divide_up(at->rows.count, BLOCK_ROWS) * divide_up(at->rows.count, WIDE_PANEL);
+    fetch_chain(at->fetches, count, blocks * (backward ? 4 : 2) / (at->parameters.causal ? 2 : 1));
     return at->fetches;
 }
 
@@ -90,19 +86,10 @@ bool attention_next_head(Attention *at)
     if (at->rows.count == 0)
         return false;
     at->fetch = plan_fetches(at);
-    Range keys = {0, at->rows.count};
-    head_load(at->k, at, head_of_part(at, at->call->in, PART_K), keys);
-    head_load(at->v, at, head_of_part(at, at->call->in, PART_V), keys);
+    pack_along(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count,
+               at->pairs);
     at->queries = (Range){0};
     return true;
-}
-
-void attention_turn(Matrix across, const Attention *at, Matrix rows)
-{
-    int64_t count = at->queries.count;
-    int64_t columns = round_up(count, LANES);
-    memset(matrix_at(rows, count, 0), 0, (columns - count) * rows.stride * sizeof(float));
-    matrix_transpose(across, rows, columns, at->size);
 }
 
 bool attention_next_queries(Attention *at)
@@ -111,16 +98,8 @@ bool attention_next_queries(Attention *at)
     at->queries = (Range){first, smaller(QUERIES, at->rows.count - first)};
     if (at->queries.count == 0)
         return false;
-    const Head q = head_of_part(at, at->call->in, PART_Q);
-    const int64_t size = at->size;
-    const Vector scale = vector_of(at->scale);
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        float *to = matrix_at(at->q, i, 0);
-        for (int64_t d = 0; d < size; d += LANES)
-            vector_store(to + d, flow_load(q.flow, (first + i) * q.stride + d, size - d) * scale,
-                         LANES);
-    }
-    attention_turn(at->q_across, at, at->q);
+    pack_turned(at->q_across, head_of_part(at, at->call->in, PART_Q, first), at->size,
+                at->queries.count, at->pairs);
     return true;
 }
 
@@ -134,23 +113,24 @@ void attention_compare(Matrix products, const Attention *at, Tile tile, Matrix b
         .b = {across.data + tile.first, across.stride},
         .rows = tile.keys.count,
         .columns = tile.end - tile.first,
-        .depth = at->size,
+        .depth = packed_depth(at->size, at->pairs),
         .fetch = at->fetch,
+        .pairs = at->pairs,
     });
 }
 
 void attention_combine(const Attention *at, Tile tile, Matrix by_key, Matrix weights)
 {
     matrix_multiply(&(Product){
-        .y = {at->result_across.data + tile.first, at->result_across.stride},
-        .a = {matrix_at(by_key, tile.keys.first, 0), .row_stride = 1,
-              .depth_stride = by_key.stride},
-        .b = {weights.data + tile.first, weights.stride},
-        .rows = at->size,
-        .columns = tile.end - tile.first,
-        .depth = tile.keys.count,
+        .y = {matrix_at(at->result, tile.first, 0), at->result.stride},
+        .a = {weights.data + tile.first, .row_stride = 1, .depth_stride = weights.stride},
+        .b = {matrix_at(by_key, packed_depth(tile.keys.first, at->pairs), 0), by_key.stride},
+        .rows = at->queries.count - tile.first,
+        .columns = at->size,
+        .depth = packed_depth(tile.keys.count, at->pairs),
         .add = tile.keys.first > 0,
         .fetch = at->fetch,
+        .pairs = at->pairs,
     });
 }
 
@@ -167,77 +147,54 @@ static void hide_later_keys(const Attention *at, Tile tile)
     }
 }
 
-/* For a fixed number of queries, so that the compiler runs Philox across the lanes. */
-static void draw_factors(Matrix factors, DropoutParameters dropout, uint32_t step,
-                         const uint32_t *seats, uint32_t block)
-{
-    Words words[4][QUERIES_PER_DRAW / LANES];
-    uint32_t drawn[4][QUERIES_PER_DRAW];
-    for (int i = 0; i < QUERIES_PER_DRAW; i++) {
-        RandomWords four = random_words(dropout.seed, dropout.stream, step, seats[i], block);
-        UNROLL
-        for (int w = 0; w < 4; w++)
-            drawn[w][i] = four.word[w];
-    }
-    memcpy(words, drawn, sizeof words);
-    UNROLL
-    for (int j = 0; j < KEYS_PER_DRAW; j++) {
-        UNROLL
-        for (int v = 0; v < QUERIES_PER_DRAW / LANES; v++) {
-            Integers bits = (Integers)(j % 2 ? words[j / 2][v] >> 16 : words[j / 2][v] & 0xffff);
-            vector_store(matrix_at(factors, j, v * LANES),
-                         vector_where(bits >= (int32_t)dropout.threshold, vector_of(dropout.scale)),
-                         LANES);
-        }
-    }
-}
-
-static void find_factors(const Attention *at, Tile tile)
+/* One set of blocks takes the even lanes' seats, and the other the odd ones'. */
+static void draw_words(const Attention *at, Tile tile)
 {
     const ShardPlace *place = at->call->in[ATTENTION_PLACE].data;
     const uint32_t *all_seats = at->call->in[ATTENTION_SEATS].data;
-    uint32_t seats[QUERIES] = {0};
+    const DropoutParameters dropout = at->parameters.dropout;
+    const Matrix draws = at->draws;
+    Longs seats[QUERIES / LANES] = {0};
     memcpy(seats, all_seats + at->rows.first + at->queries.first,
-           at->queries.count * sizeof *seats);
+           at->queries.count * sizeof *all_seats);
     int64_t element = at->head * MAX_SEQUENCE + tile.keys.first;
-    int64_t first = tile.first / QUERIES_PER_DRAW * QUERIES_PER_DRAW;
-    for (int64_t j = 0; j < tile.keys.count; j += KEYS_PER_DRAW)
-        for (int64_t i = first; i < tile.end; i += QUERIES_PER_DRAW)
-            draw_factors((Matrix){matrix_at(at->factors, j, i), at->factors.stride},
-                         at->parameters.dropout, place->step, seats + i,
-                         (uint32_t)((element + j) / KEYS_PER_DRAW));
+    const Longs step = longs_of(place->step);
+    for (int64_t j = 0; j < tile.keys.count; j += DRAWS_PER_BLOCK) {
+        Longs block = longs_of((uint32_t)((element + j) / DRAWS_PER_BLOCK));
+        for (int64_t i = tile.first; i < tile.end; i += LANES) {
+            Blocks sets[2] = {{{block, seats[i / LANES], step, longs_of(dropout.stream)}},
+                              {{block, seats[i / LANES] >> 32, step, longs_of(dropout.stream)}}};
+            philox_run(sets, dropout.seed);
+            UNROLL
+            for (int w = 0; w < 4; w++)
+                vector_store(matrix_at(draws, j / 2 + w, i),
+                             (Vector)((sets[0].word[w] & UINT32_MAX) | sets[1].word[w] << 32),
+                             LANES);
+        }
+    }
 }
 
 /* Tiles on the diagonal are narrow and start at their first key's query, so little is hidden. */
 bool attention_next_tile(Tile *tile, const Attention *at)
 {
-    _Static_assert(QUERIES % KEYS == 0, "the diagonal must start a tile");
     bool causal = at->parameters.causal;
     int64_t key = tile->keys.first + tile->keys.count;
     int64_t left = (causal ? at->queries.first + at->queries.count : at->rows.count) - key;
     if (left == 0)
         return false;
     bool diagonal = causal && key >= at->queries.first;
+    if (causal && !diagonal)
+        left = at->queries.first - key;
     *tile = (Tile){{key, smaller(left, diagonal ? PANEL : KEYS)},
                    diagonal ? key - at->queries.first : 0,
                    round_up(at->queries.count, LANES)};
     attention_compare(at->scores, at, *tile, at->k, at->q_across);
     if (diagonal)
         hide_later_keys(at, *tile);
-    if (at->factors.data)
-        find_factors(at, *tile);
+    for (int64_t j = tile->keys.count; j % ABREAST; j++)
+        for (int64_t i = tile->first; i < tile->end; i += LANES)
+            vector_store(matrix_at(at->scores, j, i), vector_of(-INFINITY), LANES);
+    if (at->draws.data)
+        draw_words(at, *tile);
     return true;
-}
-
-void attention_store(Head to, const Attention *at, const float *factors)
-{
-    const int64_t size = at->size;
-    matrix_transpose(at->q, at->result_across, size, round_up(at->queries.count, LANES));
-    for (int64_t i = 0; i < at->queries.count; i++) {
-        const float *from = matrix_at(at->q, i, 0);
-        Flow row = flow_from(to.flow, (at->queries.first + i) * to.stride);
-        Vector factor = vector_of(factors[i]);
-        for (int64_t d = 0; d < size; d += LANES)
-            flow_store(row, d, vector_load(from + d, size - d) * factor, size - d);
-    }
 }

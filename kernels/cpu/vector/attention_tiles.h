@@ -1,14 +1,16 @@
 /* How attention and its gradient are cut up: one head of one sequence at a time, in tiles of keys
  * by queries. The queries lie across the lanes, so a softmax sums no lanes and random words need
- * no shuffling. Operands are copied to scratch as f32, where their rows are close together. */
+ * no shuffling. Operands are packed into scratch, where their rows are close together: as pairs
+ * where bf16 is native, and else as f32. "Along" and "down" are those of pairs.h. */
 #pragma once
 
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector/exponential.h"
 #include "kernels/cpu/vector/fetch.h"
-#include "kernels/cpu/vector/matrix.h"
+#include "kernels/cpu/vector/pairs.h"
 #include "kernels/sequence.h"
 
-enum { QUERIES = 64, KEYS = 64 };
+enum { QUERIES = 64, KEYS = 128 };
 enum { PART_Q, PART_K, PART_V };
 
 typedef struct Attention {
@@ -16,20 +18,21 @@ typedef struct Attention {
     AttentionParameters parameters;
     int64_t size; /* D */
     float scale;  /* 1 / sqrt(D) */
+    bool pairs;
 
     int64_t next_span;
     Range rows; /* of the sequence */
     int64_t head;
     Range queries; /* within the sequence, as keys are */
 
-    Matrix k, v;          /* [longest, D] */
-    Matrix q;             /* [QUERIES, D], times the scale */
-    Matrix q_across;      /* its transpose */
-    Matrix result_across; /* [D, QUERIES]: y or dq */
-    Matrix scores;        /* [KEYS, QUERIES]; minus infinity where hidden */
-    Matrix factors;       /* [KEYS, QUERIES], of dropout; NULL without it */
-    Fetch *fetches;       /* a chain of the next head's operands */
-    Fetch *fetch;         /* its first, or NULL */
+    Matrix k;        /* [longest, D], along */
+    Matrix v;        /* the same; down in the forward pass */
+    Matrix q_across; /* [D, QUERIES] */
+    Matrix result;   /* [QUERIES, D]: y or dq */
+    Matrix scores;   /* [KEYS, QUERIES], not yet scaled; minus infinity where hidden */
+    Matrix draws;    /* [KEYS / 2, QUERIES]: dropout's words, for two keys each; NULL without it */
+    Fetch *fetches;  /* a chain of the next head's operands */
+    Fetch *fetch;    /* its first, or NULL */
 } Attention;
 
 /* Some keys, and the columns of the queries that may see them, in whole vectors. */
@@ -38,35 +41,37 @@ typedef struct Tile {
     int64_t first, end;
 } Tile;
 
-/* The head's columns of a tensor, from the sequence's first row on. */
-typedef struct Head {
-    Flow flow;
-    int64_t stride;
-} Head;
-
-static inline Head head_of(const Attention *at, const Tensor *tensor)
+/* The head's columns of a tensor, from a row of the sequence on. */
+static inline Sheet head_of(const Attention *at, const Tensor *tensor, int64_t row)
 {
-    int64_t stride = shape_columns(tensor->shape);
-    return (Head){flow_from(flow_of(tensor), at->rows.first * stride + at->head * at->size),
-                  stride};
+    return sheet_from((Sheet){flow_of(tensor), shape_columns(tensor->shape)}, at->rows.first + row,
+                      at->head * at->size);
 }
 
-static inline Head head_of_part(const Attention *at, const Tensor tensors[3], int part)
+static inline Sheet head_of_part(const Attention *at, const Tensor tensors[3], int part,
+                                 int64_t row)
 {
-    return head_of(at, &(Tensor){attention_operands(tensors).part[part], tensors[0].shape});
+    return head_of(at, &(Tensor){attention_operands(tensors).part[part], tensors[0].shape}, row);
 }
 
-static inline void head_load(Matrix to, const Attention *at, Head from, Range rows)
+/* What dropout multiplies a vector of queries' weights by, at one key of the tile. */
+INLINE Vector dropout_factor(Matrix draws, DropoutParameters dropout, int64_t pair, bool second,
+                             int64_t column)
 {
-    flow_copy_rows(flow_of_floats(to.data), to.stride,
-                   flow_from(from.flow, rows.first * from.stride), from.stride, rows.count,
-                   at->size);
+    Words words = (Words)vector_load(matrix_at(draws, pair, column), LANES);
+    Integers bits = (Integers)(second ? words >> 16 : words & 0xffff);
+    return vector_where(bits >= (int32_t)dropout.threshold, vector_of(dropout.scale));
 }
 
-static inline void head_store(Head to, const Attention *at, Matrix from, Range rows)
+/* Stores the weights of two keys for attention_combine. That may be over their scores. */
+INLINE void store_weights(Matrix to, int64_t pair, int64_t column, const Vector two[2], bool pairs)
 {
-    flow_copy_rows(flow_from(to.flow, rows.first * to.stride), to.stride, flow_of_floats(from.data),
-                   from.stride, rows.count, at->size);
+    if (NATIVE_BF16 && pairs) {
+        vector_store(matrix_at(to, pair, column), pairs_of(two[0], two[1]), LANES);
+    } else {
+        vector_store(matrix_at(to, 2 * pair, column), two[0], LANES);
+        vector_store(matrix_at(to, 2 * pair + 1, column), two[1], LANES);
+    }
 }
 
 /* Where a query of the block has its entry in log_sums. */
@@ -79,32 +84,25 @@ static inline int64_t log_sum_index(const Attention *at, int64_t query)
 #define attention_next_head PER_ISA(attention_next_head)
 #define attention_next_queries PER_ISA(attention_next_queries)
 #define attention_next_tile PER_ISA(attention_next_tile)
-#define attention_turn PER_ISA(attention_turn)
 #define attention_compare PER_ISA(attention_compare)
 #define attention_combine PER_ISA(attention_combine)
-#define attention_store PER_ISA(attention_store)
 
 Attention attention_of(const Call *call, Scratch *scratch);
 
-/* Steps through the heads of all sequences, and loads k and v. Clears the
- * outputs' padding on the way. */
+/* Steps through the heads of all sequences, and loads k. Clears the outputs' padding on the way. */
 bool attention_next_head(Attention *at);
 
 /* Steps through the head's blocks of queries, and loads q. */
 bool attention_next_queries(Attention *at);
 
-/* Steps through the block's tiles, from a zeroed one, and finds scores and factors. */
+/* Steps through the block's tiles, from a zeroed one, and finds scores and draws. Hidden keys
+ * follow, up to a multiple of ABREAST. */
 bool attention_next_tile(Tile *tile, const Attention *at);
 
-/* Transposes the block's rows, with zeros to fill the last vector. */
-void attention_turn(Matrix across, const Attention *at, Matrix rows);
-
-/* products [key, query] = the key's row of `by_key` times the query's column of `across`. */
+/* products [key, query] = the key's row of `by_key`, along, times the query's column of `across`.
+ */
 void attention_compare(Matrix products, const Attention *at, Tile tile, Matrix by_key,
                        Matrix across);
 
-/* Sums the rows of `by_key` into result_across, with weights [key, query]. */
+/* Sums the rows of `by_key`, down, into the result, with the weights of store_weights. */
 void attention_combine(const Attention *at, Tile tile, Matrix by_key, Matrix weights);
-
-/* Stores result_across times each query's factor. Overwrites q. */
-void attention_store(Head to, const Attention *at, const float *factors);

@@ -1,23 +1,12 @@
 #include "kernels/cpu/vector/dropout.h"
 
-#include "base/random.h"
 #include "kernels/cpu/vector/flow.h"
+#include "kernels/cpu/vector/philox.h"
 
-enum { DRAWS_PER_BLOCK = 8, PHILOX_ROUNDS = 10, FACTORS = 256 };
+enum { FACTORS = 256 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a word's low half must come first");
 _Static_assert(FACTORS % DROPOUT_RUN == 0, "runs are drawn whole");
-
-/* A block of random_words() in each lane. Only the low halves count, so that a product needs no
- * unpacking. */
-typedef struct Blocks {
-    Longs word[4];
-} Blocks;
-
-INLINE Longs longs_of(uint32_t value)
-{
-    return value + (Longs){0};
-}
 
 /* Numbered so that zipping puts them in order. */
 INLINE Longs block_numbers(void)
@@ -29,26 +18,11 @@ INLINE Longs block_numbers(void)
     return numbers;
 }
 
-INLINE Blocks philox_round(Blocks blocks, Longs low_key, Longs high_key)
-{
-    Longs first = longs_multiply(blocks.word[0], PHILOX_M4x32_0);
-    Longs second = longs_multiply(blocks.word[2], PHILOX_M4x32_1);
-    return (Blocks){{second >> 32 ^ (blocks.word[1] ^ low_key), second,
-                     first >> 32 ^ (blocks.word[3] ^ high_key), first}};
-}
-
-/* Two sets of blocks, so that one works while the other waits for its products. */
 INLINE void draw_run(Longs drawn[4], Blocks counter, uint64_t seed)
 {
     Blocks sets[2] = {counter, counter};
     sets[1].word[0] += LANES / 2;
-    UNROLL
-    for (uint32_t round = 0; round < PHILOX_ROUNDS; round++) {
-        Longs low_key = longs_of((uint32_t)seed) + longs_of(round * PHILOX_W32_0);
-        Longs high_key = longs_of((uint32_t)(seed >> 32)) + longs_of(round * PHILOX_W32_1);
-        sets[0] = philox_round(sets[0], low_key, high_key);
-        sets[1] = philox_round(sets[1], low_key, high_key);
-    }
+    philox_run(sets, seed);
     UNROLL
     for (int64_t i = 0; i < 2; i++) {
         const Longs *word = sets[i].word;

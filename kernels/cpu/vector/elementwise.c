@@ -108,7 +108,7 @@ static void run_add(const Call *call, void *scratch)
     Curve curve = curve_in(call);
     int64_t period = shape_elements(call->in[1].shape);
     if (curve.gated)
-        add(call, period, curve);
+        gated_bias(call);
     else
         add(call, period, clamp_of(curve));
 }
@@ -124,7 +124,6 @@ INLINE void bias_gradient(const Call *call, void *scratch, Curve curve)
 {
     Flow dy = flow_of(&call->in[0]);
     Flow at = flow_of(&call->in[1]);
-    const float *bias = call->in[2].data;
     Flow dx = flow_of(&call->out[1]);
     int64_t rows = shape_rows(call->in[0].shape);
     int64_t channels = shape_columns(call->in[0].shape);
@@ -139,10 +138,7 @@ INLINE void bias_gradient(const Call *call, void *scratch, Curve curve)
             for (int64_t i = first * channels + c; i < end * channels; i += channels) {
                 Vector gradient = flow_load(dy, i, left);
                 if (at.data) {
-                    Vector z = flow_load(at, i, left);
-                    if (curve.gated)
-                        z += vector_load(bias + c, left);
-                    gradient = activation_gradient(curve, gradient, z);
+                    gradient = activation_gradient(curve, gradient, flow_load(at, i, left));
                     flow_store(dx, i, gradient, left);
                 }
                 sum += gradient;
@@ -158,7 +154,7 @@ __attribute__((nonnull)) static void run_bias_gradient(const Call *call, void *s
 {
     Curve curve = curve_in(call);
     if (curve.gated)
-        bias_gradient(call, scratch, curve);
+        gated_bias_gradient(call, scratch);
     else
         bias_gradient(call, scratch, clamp_of(curve));
 }

@@ -1,4 +1,4 @@
-/* Asks for memory that is needed next, a few lines with each block of a product. More at once
+/* Asks for memory that is needed next, a few lines at a time during a product. More at once
  * would only queue, and hold the arithmetic up. */
 #pragma once
 
@@ -13,6 +13,7 @@ typedef struct Fetch {
     int64_t at, row, end; /* the next line within its row, that row, and past the last row */
     int64_t lines_per_block;
     const struct Fetch *then; /* may be NULL */
+    int64_t lines_per_run;    /* matrix_multiply's own */
 } Fetch;
 
 static inline Fetch fetch_of(Flow flow, int64_t stride, int64_t rows, int64_t columns,
@@ -27,14 +28,15 @@ static inline Fetch fetch_of(Flow flow, int64_t stride, int64_t rows, int64_t co
                    .lines_per_block = lines_per_block};
 }
 
-INLINE void fetch_some(Fetch *fetch)
+INLINE void fetch_lines(Fetch *fetch, int64_t lines)
 {
-    int64_t bytes = fetch->lines_per_block * LINE_BYTES;
+    int64_t bytes = lines * LINE_BYTES;
     while (bytes > 0) {
         if (fetch->row >= fetch->end) {
             if (!fetch->then)
                 return;
             *fetch = *fetch->then;
+            fetch->lines_per_run = lines;
             continue;
         }
         const char *row = fetch->data + fetch->row;

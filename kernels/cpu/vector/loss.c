@@ -55,7 +55,23 @@ static Softmax softmax_of(LossRow row, float largest, const float *weights, bool
     Totals powers = {0};
     Totals all_weights = {0};
     Totals weighted = {0};
-    for (int64_t c = 0; c < row.columns; c += LANES) {
+    int64_t c = 0;
+    for (; !smoothed && c + ABREAST * LANES <= row.columns; c += ABREAST * LANES) {
+        Vector x[ABREAST];
+        UNROLL
+        for (int v = 0; v < ABREAST; v++)
+            x[v] = vector_load(row.logits + c + v * LANES, LANES) - largest;
+        exponentials(x, ABREAST);
+        Vector sum = {0};
+        UNROLL
+        for (int v = 0; v < ABREAST; v++) {
+            sum += x[v];
+            if (row.gradient)
+                vector_store(row.gradient + c + v * LANES, x[v], LANES);
+        }
+        totals_add(&powers, sum);
+    }
+    for (; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
         Vector x = load_logits(row.logits + c, left) - largest;
         Vector power = exponential(x);

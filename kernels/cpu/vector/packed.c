@@ -13,10 +13,10 @@
 /* Up to here, a bf16 result is summed at one go. A deeper one waits in f32, a part at a time. */
 #define MAX_DEPTH (LANES == 16 ? INT64_C(1024) : INT64_C(512))
 #define WAITING_FLOATS INT64_C(262144)
-#define BAND_ROWS (8 * BLOCK_ROWS)
+#define BAND_ROWS (LANES * BLOCK_ROWS)
 #define BAND_FLOATS (BAND_ROWS * (MAX_DEPTH + LINE_FLOATS))
 
-enum { PACKED_ROWS = 8, FETCHING_BANDS = 4 };
+enum { PACKED_ROWS = 32, FETCHING_BANDS = 2 };
 
 typedef struct Block {
     Range rows, columns, depth;

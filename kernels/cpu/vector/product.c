@@ -4,6 +4,8 @@
 
 /* Four rows still keep the arithmetic busy, and with six they make up any even number. */
 #define SHORT_BLOCK_ROWS INT64_C(4)
+/* A block fetches a part of its lines every so many steps. All at once would stall it. */
+#define FETCH_PERIOD INT64_C(32)
 
 /* What one copy of the loop is specialised to. */
 typedef struct Form {
@@ -36,7 +38,7 @@ INLINE Vector add_product(Vector sum, const float *a, Vector b, bool pairs)
     return vector_multiply_add(vector_of(*a), b, sum);
 }
 
-/* Adds `sheet` to the sums, or stores them there. */
+/* Adds a sheet to the sums, or stores them there. */
 INLINE void meet(Sums sums, Flow flow, int64_t stride, int64_t rows, int64_t last, Form form,
                  bool store)
 {
@@ -69,8 +71,6 @@ INLINE void meet_sheet(Sums sums, Sheet sheet, int64_t rows, int64_t last, Form 
 INLINE void multiply_block(const Product *product, int64_t row, int64_t column, int64_t last,
                            Form form)
 {
-    if (product->fetch)
-        fetch_some(product->fetch);
     const Factor a = product->a;
     int64_t rows = product->rows - row;
     const float *a_rows[BLOCK_ROWS];
@@ -86,17 +86,22 @@ INLINE void multiply_block(const Product *product, int64_t row, int64_t column, 
     const float *b = product->b.data + column;
     const int64_t depth = product->depth;
     const int64_t stride = product->b.stride;
-    for (int64_t k = 0; k < depth; k++) {
-        int64_t offset = form.tables ? a.depth_offsets[k] : k * a.depth_stride;
-        Vector b_row[BLOCK_VECTORS];
-        UNROLL
-        for (int v = 0; v < form.vectors; v++)
-            b_row[v] = load_b(b + k * stride, v, last, form);
-        UNROLL
-        for (int i = 0; i < form.rows; i++) {
+    const int64_t run = product->fetch ? FETCH_PERIOD : depth;
+    for (int64_t k = 0; k < depth;) {
+        if (product->fetch)
+            fetch_lines(product->fetch, product->fetch->lines_per_run);
+        for (int64_t end = smaller(depth, k + run); k < end; k++) {
+            int64_t offset = form.tables ? a.depth_offsets[k] : k * a.depth_stride;
+            Vector b_row[BLOCK_VECTORS];
             UNROLL
             for (int v = 0; v < form.vectors; v++)
-                sums[i][v] = add_product(sums[i][v], a_rows[i] + offset, b_row[v], form.pairs);
+                b_row[v] = load_b(b + k * stride, v, last, form);
+            UNROLL
+            for (int i = 0; i < form.rows; i++) {
+                UNROLL
+                for (int v = 0; v < form.vectors; v++)
+                    sums[i][v] = add_product(sums[i][v], a_rows[i] + offset, b_row[v], form.pairs);
+            }
         }
     }
     if (product->addend.flow.data)
@@ -154,6 +159,9 @@ void matrix_multiply(const Product *given)
         product.addend = sheet_of(product.y);
     if (!product.result.flow.data)
         product.result = sheet_of(product.y);
+    if (product.fetch)
+        product.fetch->lines_per_run = divide_up(product.fetch->lines_per_block,
+                                                 larger(1, divide_up(product.depth, FETCH_PERIOD)));
     if (NATIVE_BF16 && product.pairs)
         (product.a.row_offsets ? multiply_pairs_by_tables : multiply_pairs)(&product);
     else

@@ -111,8 +111,11 @@ INLINE Integers integers_of_shorts(Shorts value)
     return (Integers)_mm512_cvtepu16_epi32((__m256i)value);
 }
 
+/* On Zen, a load with a mask waits for what its register held, which can chain a loop's turns. */
 INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
 {
+    if (__builtin_expect(remaining >= LANES, 1))
+        return integers_of_shorts(*(const Shorts *)from);
     __mmask16 mask = (__mmask16)((1U << smaller(remaining, LANES)) - 1);
     return (Integers)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from));
 }

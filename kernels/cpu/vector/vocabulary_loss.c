@@ -1,15 +1,16 @@
 /* The rows that have a target are gathered into tiles. A tile takes three products, and between
- * them each row of its logits comes into the cache once, for the bias, the loss and dbias. */
+ * them each row of its logits comes into the cache once, for the loss and dbias. */
 #include "base/batch.h"
 #include "kernels/cpu/vector/loss.h"
 #include "kernels/cpu/vector/packed.h"
+#include "kernels/cpu/vector/pairs.h"
 
 #include <assert.h>
 
 enum {
     /* Each tile reads the table twice and passes over dtable, so tiles are as tall as this lets
      * them be, up to where those passes no longer count. */
-    MAX_LOGITS = 13 << 20,
+    MAX_LOGIT_BYTES = 52 << 20,
     MAX_TILE_ROWS = 384,
 };
 
@@ -19,22 +20,31 @@ typedef struct Vocabulary {
     int64_t most_rows;       /* in a tile */
     int64_t rows;            /* in this one */
     int64_t *sources;        /* where each is in x */
-    Matrix x;                /* and then dx */
-    Matrix logits;           /* and then their gradients */
+    Sheet x;                 /* and then dx */
+    Sheet logits;            /* and then their gradients; bf16 where that is native */
+    float *row;              /* of bf16 logits, widened */
     float *space;
     int64_t scratch_bytes;
 } Vocabulary;
+
+static Sheet sheet_new(Scratch *scratch, int64_t rows, int64_t columns, bool bf16)
+{
+    Matrix matrix = matrix_new(scratch, rows, packed_depth(columns, bf16));
+    return (Sheet){{matrix.data, bf16}, matrix.stride * (bf16 ? 2 : 1)};
+}
 
 static Vocabulary vocabulary_of(const Call *call, void *memory)
 {
     Shape table = call->in[1].shape;
     Vocabulary plan = {.call = call, .words = shape_rows(table), .channels = shape_columns(table)};
+    bool bf16 = NATIVE_BF16 && flow_of(&call->in[0]).bf16;
     plan.most_rows = smaller(smaller(shape_rows(call->in[0].shape), MAX_TILE_ROWS),
-                             larger(MAX_LOGITS / plan.words, BLOCK_ROWS));
+                             larger(MAX_LOGIT_BYTES / (bf16 ? 2 : 4) / plan.words, BLOCK_ROWS));
     Scratch scratch = {.base = memory};
     plan.sources = SCRATCH_NEW(&scratch, int64_t, plan.most_rows);
-    plan.x = matrix_new(&scratch, plan.most_rows, plan.channels);
-    plan.logits = matrix_new(&scratch, plan.most_rows, plan.words);
+    plan.x = sheet_new(&scratch, plan.most_rows, plan.channels, bf16);
+    plan.logits = sheet_new(&scratch, plan.most_rows, plan.words, bf16);
+    plan.row = SCRATCH_NEW(&scratch, float, bf16 ? plan.words : 0);
     plan.space = packed_space_new(&scratch);
     plan.scratch_bytes = scratch.bytes;
     return plan;
@@ -43,11 +53,6 @@ static Vocabulary vocabulary_of(const Call *call, void *memory)
 static int64_t vocabulary_scratch_bytes(const Call *call)
 {
     return vocabulary_of(call, NULL).scratch_bytes;
-}
-
-static Operand operand_of(Matrix matrix, bool transposed)
-{
-    return (Operand){sheet_of(matrix), transposed};
 }
 
 static void add_row(float *to, const float *from, int64_t count)
@@ -60,20 +65,22 @@ static void add_row(float *to, const float *from, int64_t count)
 static void add_losses(double *metrics, const Vocabulary *plan)
 {
     const Call *call = plan->call;
-    const float *bias = call->in[2].data;
     const int32_t *labels = call->in[3].data;
     float *dbias = call->out[3].data;
     bool backward = call->out[1].data || call->out[2].data || dbias;
     const CrossEntropy loss = {.parameters = call->parameters};
     for (int64_t i = 0; i < plan->rows; i++) {
-        float *logits = matrix_at(plan->logits, i, 0);
-        if (bias)
-            add_row(logits, bias, plan->words);
+        Flow stored = sheet_from(plan->logits, i, 0).flow;
+        float *logits = stored.bf16 ? plan->row : stored.data;
+        if (stored.bf16)
+            flow_copy(flow_of_floats(logits), stored, plan->words);
         cross_entropy_add(metrics, &loss,
                           (LossRow){plan->sources[i], plan->words, labels[plan->sources[i]], logits,
                                     backward ? logits : NULL});
         if (dbias)
             add_row(dbias, logits, plan->words);
+        if (stored.bf16 && backward)
+            flow_copy(stored, flow_of_floats(logits), plan->words);
     }
 }
 
@@ -81,33 +88,40 @@ static void run_tile(double *metrics, const Vocabulary *plan, bool first)
 {
     const Call *call = plan->call;
     int64_t channels = plan->channels;
-    Matrix table = {call->in[1].data, channels};
-    Matrix dtable = {call->out[2].data, channels};
+    Sheet table = {flow_of(&call->in[1]), channels};
+    Sheet bias = {flow_of(&call->in[2]), 0};
+    Sheet dtable = {flow_of(&call->out[2]), channels};
     Flow dx = flow_of(&call->out[1]);
     for (int64_t i = 0; i < plan->rows; i++)
-        flow_copy(flow_of_floats(matrix_at(plan->x, i, 0)),
+        flow_copy(sheet_from(plan->x, i, 0).flow,
                   flow_from(flow_of(&call->in[0]), plan->sources[i] * channels), channels);
-    packed_multiply(&(PackedProduct){sheet_of(plan->logits), operand_of(plan->x, false),
-                                     operand_of(table, true), .rows = plan->rows,
-                                     .columns = plan->words, .depth = channels},
-                    plan->space);
+    packed_multiply(
+        &(PackedProduct){
+            plan->logits, {plan->x, false}, {table, true}, plan->rows, plan->words, channels, bias},
+        plan->space);
     add_losses(metrics, plan);
-    if (dtable.data)
-        packed_multiply(
-            &(PackedProduct){sheet_of(dtable), operand_of(plan->logits, true),
-                             operand_of(plan->x, false), .rows = plan->words, .columns = channels,
-                             .depth = plan->rows,
-                             .addend = {flow_of_floats(first ? NULL : dtable.data), channels}},
-            plan->space);
+    Sheet so_far = {flow_of_floats(first ? NULL : dtable.flow.data), channels};
+    if (dtable.flow.data)
+        packed_multiply(&(PackedProduct){dtable,
+                                         {plan->logits, true},
+                                         {plan->x, false},
+                                         plan->words,
+                                         channels,
+                                         plan->rows,
+                                         so_far},
+                        plan->space);
     if (!dx.data)
         return;
-    packed_multiply(&(PackedProduct){sheet_of(plan->x), operand_of(plan->logits, false),
-                                     operand_of(table, false), .rows = plan->rows,
-                                     .columns = channels, .depth = plan->words},
+    packed_multiply(&(PackedProduct){plan->x,
+                                     {plan->logits, false},
+                                     {table, false},
+                                     .rows = plan->rows,
+                                     .columns = channels,
+                                     .depth = plan->words},
                     plan->space);
     for (int64_t i = 0; i < plan->rows; i++)
-        flow_copy(flow_from(dx, plan->sources[i] * channels),
-                  flow_of_floats(matrix_at(plan->x, i, 0)), channels);
+        flow_copy(flow_from(dx, plan->sources[i] * channels), sheet_from(plan->x, i, 0).flow,
+                  channels);
 }
 
 static void clear(const Tensor *tensor)
