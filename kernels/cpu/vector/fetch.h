@@ -49,6 +49,11 @@ INLINE void fetch_lines(Fetch *fetch, int64_t lines)
     }
 }
 
+INLINE void fetch_some(Fetch *fetch)
+{
+    fetch_lines(fetch, fetch->lines_per_block);
+}
+
 /* Has the first lead through them all, spread evenly over so many blocks. */
 static inline void fetch_chain(Fetch *fetches, int count, int64_t blocks)
 {
