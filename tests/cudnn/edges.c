@@ -62,10 +62,10 @@ static Call call_of(const Case *c, KernelId kernel, const Precision *precision)
     Tensor y = {.shape = SHAPE(type, c->samples, output_size(c->height, window, 0),
                                output_size(c->width, window, 1), c->outputs)};
     if (kernel == KERNEL_CONV)
-        return (Call){kernel, &c->parameters, {x, w}, {y}, precision->tf32};
+        return (Call){kernel, &c->parameters, {x, w}, {y}, .tf32 = precision->tf32};
     if (kernel == KERNEL_CONV_INPUT_GRADIENT)
-        return (Call){kernel, &c->parameters, {y, w}, {x}, precision->tf32};
-    return (Call){kernel, &c->parameters, {y, x}, {w}, precision->tf32};
+        return (Call){kernel, &c->parameters, {y, w}, {x}, .tf32 = precision->tf32};
+    return (Call){kernel, &c->parameters, {y, x}, {w}, .tf32 = precision->tf32};
 }
 
 static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *precision,
