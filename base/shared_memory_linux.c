@@ -1,5 +1,6 @@
 #include "base/shape.h"
 #include "base/shared_memory.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -55,6 +56,10 @@ bool shared_map(void **memory, int descriptor, int64_t offset, size_t bytes, Err
 {
     size_t grain = shared_grain(bytes);
     bytes = padded(bytes);
+    /* Linux would promise more than it has, and kill the process later. */
+    if (grain == HUGE_PAGE_BYTES && bytes > (size_t)system_memory_bytes())
+        return fail_memory(err, "cannot allocate %s: this process may use %s of memory",
+                           bytes_text((int64_t)bytes).text, bytes_text(system_memory_bytes()).text);
     /* Unlike ftruncate, this never shrinks the file, so ranks may race to grow it. */
     int cause = descriptor < 0 ? 0 : posix_fallocate(descriptor, offset + (off_t)bytes - 1, 1);
     if (!cause) {
@@ -77,10 +82,10 @@ void shared_claim(void *memory, size_t bytes)
     if (shared_grain(bytes) != HUGE_PAGE_BYTES)
         return;
     char *first = (char *)memory - (uintptr_t)memory % HUGE_PAGE_BYTES;
-    for (char *page = first; page < (char *)memory + bytes; page += HUGE_PAGE_BYTES) {
+    char *page = first;
+    for (; page < (char *)memory + bytes; page += HUGE_PAGE_BYTES)
         atomic_fetch_add((volatile atomic_char *)page, 0);
-        madvise(page, HUGE_PAGE_BYTES, MADV_COLLAPSE);
-    }
+    madvise(first, page - first, MADV_COLLAPSE);
 }
 
 /* The first is for a file's pages, and the second for private ones. */

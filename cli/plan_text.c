@@ -156,7 +156,8 @@ static int64_t unshared_bytes(const Graph *graph)
     int64_t bytes = 0;
     for (int n = 0; n < graph->node_count; n++)
         for (int i = 0; i < MAX_OUTPUTS && !graph->nodes[n]->op->is_view; i++)
-            if (graph->nodes[n]->out[i] && graph->nodes[n]->out[i]->region == REGION_ARENA)
+            if (graph->nodes[n]->out[i] && (graph->nodes[n]->out[i]->region == REGION_ARENA ||
+                                            graph->nodes[n]->out[i]->region == REGION_GRADIENTS))
                 bytes += shape_bytes(graph->nodes[n]->out[i]->shape);
     return bytes;
 }

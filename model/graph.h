@@ -82,7 +82,8 @@ struct Graph {
     Node *loss;
     int forward_nodes; /* set by pass_differentiate, for pass_recompute */
     bool tf32;
-    int64_t arena_bytes; /* set by pass_plan_memory */
+    int64_t arena_bytes;      /* set by pass_plan_memory, as is the next */
+    int64_t activation_bytes; /* the most that is alive there at once, without weights' gradients */
 
     /* These two are given to new nodes. */
     const char *scope;

@@ -112,6 +112,23 @@ static int64_t place_buffers(const Planner *planner, Arena *arena)
     return size;
 }
 
+static int64_t most_activation_bytes(const Planner *planner, const Graph *graph)
+{
+    int64_t *changes = ARENA_NEW(graph->arena, int64_t, graph->node_count + 1);
+    for (const Buffer *at = planner->buffers; at < planner->buffers + planner->count; at++) {
+        if (at->is_fixed)
+            continue;
+        changes[at->first] += at->bytes;
+        changes[at->last + 1] -= at->bytes;
+    }
+    int64_t most = 0;
+    for (int64_t n = 0, alive = 0; n < graph->node_count; n++) {
+        alive += changes[n];
+        most = larger(most, alive);
+    }
+    return most;
+}
+
 void pass_plan_memory(Graph *graph)
 {
     Planner planner = {
@@ -129,6 +146,7 @@ void pass_plan_memory(Graph *graph)
                 fix_gradient(&planner, out, n, graph->node_count);
         }
     }
+    graph->activation_bytes = most_activation_bytes(&planner, graph);
     graph->arena_bytes = place_buffers(&planner, graph->arena);
     for (int id = 0; id < graph->value_count; id++)
         if (planner.buffer_of[id])

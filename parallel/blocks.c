@@ -118,11 +118,6 @@ int64_t block_idle_bytes(const Job *job, int block)
     return smaller(wide_chunks * CHUNK * type_bytes(TYPE_BF16), block_bytes(job, block, false));
 }
 
-int64_t blocks_activation_bytes(const Job *job)
-{
-    return block_bytes(job, REGION_ARENA, true) - block_bytes(job, REGION_WEIGHTS, true);
-}
-
 int64_t blocks_exchanged_bytes(const Job *job)
 {
     return CHUNK * (blocks_all_chunks(job).count * type_bytes(TYPE_I64) +

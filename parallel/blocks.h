@@ -50,9 +50,6 @@ int64_t block_bytes(const Job *job, int block, bool training);
 /* So many of those come first and are never touched in a common block. */
 int64_t block_idle_bytes(const Job *job, int block);
 
-/* What the arena takes beyond the gradients in it. */
-int64_t blocks_activation_bytes(const Job *job);
-
 /* What a step sends to the owners and back, summed over the slices. */
 int64_t blocks_exchanged_bytes(const Job *job);
 

@@ -45,7 +45,7 @@ static int64_t scratch_bytes(const Job *job)
     return known ? job->placement.host_devices * (memory.total - memory.free) : 0;
 }
 
-static int64_t planned_bytes(const Job *job)
+int64_t fit_planned_bytes(const Job *job)
 {
     int64_t devices = job->placement.host_devices;
     /* Validation has loaders of its own, beside those that train. */
@@ -58,7 +58,7 @@ static int64_t planned_bytes(const Job *job)
 
 int64_t fit_host_bytes(const Job *job)
 {
-    int64_t planned = planned_bytes(job);
+    int64_t planned = fit_planned_bytes(job);
     return planned > system_memory_bytes() ? planned : planned + scratch_bytes(job);
 }
 
@@ -66,7 +66,7 @@ bool fit_check_host(const Job *job, Error *err)
 {
     /* Scratch is a few tensors' worth, so a job that is far from the limit need not be compiled. */
     int64_t memory = system_memory_bytes();
-    if (planned_bytes(job) <= memory / HOST_PARTS)
+    if (fit_planned_bytes(job) <= memory / HOST_PARTS)
         return true;
     int64_t needed = fit_host_bytes(job);
     if (needed <= memory)
@@ -79,7 +79,7 @@ bool fit_check_host(const Job *job, Error *err)
 
 static bool fits_host(int64_t *bytes, Gauge *gauge, const Job *variant)
 {
-    if (planned_bytes(variant) > gauge->room)
+    if (fit_planned_bytes(variant) > gauge->room)
         return false;
     *bytes = fit_host_bytes(variant);
     return *bytes <= gauge->room;

@@ -80,31 +80,29 @@ bool rank_allocate(Rank *rank, Error *err)
            rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
 }
 
-/* The part of a shared block that is most used by rank `user`. */
-static void claim_part(const Rank *rank, int block, int user)
+/* The rank's own part of a shared block, or all of it. */
+static void claim_block(const Rank *rank, int block, bool whole)
 {
-    char *memory = rank->blocks[block];
+    const Team *team = rank->team;
+    Range used = {block_idle_bytes(rank->job, block), bytes_of(rank, block)};
+    used.count -= used.first;
     if (block_home(rank->job, block) == HOME_PASSING) {
-        shared_claim(memory + (user - rank->team->rank) * rank_passing_stride(rank, block),
-                     bytes_of(rank, block));
-        return;
+        int64_t stride = rank_passing_stride(rank, block);
+        used = (Range){-team->rank * stride, team->size * stride};
     }
-    int64_t idle = block_idle_bytes(rank->job, block);
-    Range part = range_part(bytes_of(rank, block) - idle, rank->team->size, user);
-    shared_claim(memory + idle + part.first, part.count);
+    Range part = whole ? (Range){0, used.count} : range_part(used.count, team->size, team->rank);
+    shared_claim((char *)rank->blocks[block] + used.first + part.first, part.count);
 }
 
 /* A page lies near the core that first asks for it, so each rank starts with its own part. */
 bool rank_claim(Rank *rank, Home home, Error *err)
 {
-    Team *team = rank->team;
-    for (int turn = 0; turn < 2; turn++) {
-        team_note(team, ACTIVITY_EXCUSED);
+    for (int whole = 0; whole < 2; whole++) {
+        team_note(rank->team, ACTIVITY_EXCUSED);
         for (int block = 0; block < BLOCK_COUNT; block++)
-            for (int user = 0; user < team->size && rank->blocks[block]; user++)
-                if (block_home(rank->job, block) == home && (user != team->rank) == turn)
-                    claim_part(rank, block, user);
-        if (!team_barrier(team, err))
+            if (bytes_of(rank, block) && block_home(rank->job, block) == home)
+                claim_block(rank, block, whole);
+        if (!team_barrier(rank->team, err))
             return false;
     }
     return true;
@@ -113,7 +111,7 @@ bool rank_claim(Rank *rank, Home home, Error *err)
 bool rank_discard_passing(Rank *rank, Error *err)
 {
     for (int block = 0; block < BLOCK_COUNT; block++)
-        if (rank->blocks[block] && block_home(rank->job, block) == HOME_PASSING)
+        if (bytes_of(rank, block) && block_home(rank->job, block) == HOME_PASSING)
             shared_discard(rank->blocks[block], rank_passing_stride(rank, block));
     return team_barrier(rank->team, err);
 }

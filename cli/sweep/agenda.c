@@ -7,7 +7,7 @@
 #include "cli/session.h"
 #include "data/loader.h"
 #include "parallel/advice.h"
-#include "parallel/blocks.h"
+#include "parallel/fit.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -181,8 +181,9 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     entry->steps = job->timeline.steps;
     entry->fingerprint = arena_format(&agenda->arena, "%016" PRIx64,
                                       hash_text(document_write(&job->arena, resolved), inputs));
-    checker->most_bytes =
-        larger(checker->most_bytes, blocks_host_bytes(job) / job->placement.devices);
+    Job lone = *job;
+    lone.placement.devices = lone.placement.host_devices = 1;
+    checker->most_bytes = larger(checker->most_bytes, fit_planned_bytes(&lone));
     gather_warnings(checker, job, trial);
     return true;
 }
