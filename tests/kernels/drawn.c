@@ -58,6 +58,10 @@ static Case draw_convolution(Dealer *dealer)
     row.filters = width(dealer, 10);
     if (between(dealer, 0, 3) == 0)
         row.groups = row.filters = (int32_t)row.dims[3];
+    else if (between(dealer, 0, 5) == 0)
+        row.groups = between(dealer, 2, 4);
+    row.dims[3] = round_up(row.dims[3], row.groups);
+    row.filters = (int32_t)round_up(row.filters, row.groups);
     return row;
 }
 

@@ -50,6 +50,9 @@ const Case product_cases[] = {
     CASE(conv, {9, 5, 9, 70}, SQUARE(3, 1, 1), .filters = 67),
     CASE(conv, {8, 3, 3, 130}, SQUARE(3, 1, 1), .filters = 129),
     CASE(conv, {145, 1, 1, 130}, SQUARE(3, 1, 2), .filters = 129),
+    CASE(conv, {3, 7, 10, 33}, SQUARE(5, 1, 2), .filters = 20),
+    CASE(conv, {4, 9, 3, 16}, .window = {{5, 5}, {1, 1}, {0, 4}}, .filters = 17),
+    CASE(conv, {17, 1, 1, 130}, SQUARE(5, 1, 4), .filters = 129),
     /* The CPU's patches: regions of some lines and of several samples, a sample without a partner,
      * a filter too large to keep, and phases with unequal taps, with none and past the image. */
     CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),

@@ -15,8 +15,9 @@ enum {
 static bool suits_winograd(const Convolution *conv)
 {
     const Window *window = &conv->window;
+    int32_t size = window->size[0] == 5 ? 5 : 3;
     for (int i = 0; i < 2; i++)
-        if (window->size[i] != 3 || window->stride[i] != 1 || window->padding[i] > 2)
+        if (window->size[i] != size || window->stride[i] != 1 || window->padding[i] >= size)
             return false;
     const Image *x = &conv->x;
     const Image *y = &conv->y;

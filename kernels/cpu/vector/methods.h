@@ -4,8 +4,8 @@
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/vector/matrix.h"
 
-/* Of conv or its input gradient, and of its filter gradient: 3x3, stride 1, one group, and padding
- * of at most 2. */
+/* Of conv or its input gradient, and of its filter gradient: 3x3 or 5x5, stride 1, one group, and
+ * padding less than the window. */
 extern CPU_KERNEL(winograd);
 extern CPU_KERNEL(winograd_filter_gradient);
 

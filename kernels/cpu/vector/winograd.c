@@ -1,6 +1,6 @@
-/* 3x3 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices, one for
- * each point of a tile; 36 products follow, and the results are transformed back while still in
- * cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
+/* 3x3 and 5x5 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices,
+ * one for each point of a tile; 36 products follow, and the results are transformed back while
+ * still in cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
 #include "kernels/cpu/vector/winograd.h"
 
 #include "kernels/cpu/vector/methods.h"
@@ -9,8 +9,7 @@
 #include <assert.h>
 
 enum {
-    TAPS = TILE_TAPS * TILE_TAPS,
-    /* The points of a filter are four times its size. Up to this many pairs of channels they are
+    /* A filter's points take up to four times its room. Up to this many pairs of channels they are
      * kept, and blocks are small. Past it each block makes them anew, a piece at a time in cache,
      * and so blocks are large. */
     MAX_KEPT_PAIRS = 128 * 128,
@@ -46,7 +45,7 @@ static void lay_out(Winograd *plan, const Call *call, Scratch scratch)
                 flow_of_floats(SCRATCH_NEW(&scratch, float, shape_elements(call->out[0].shape)));
     } else {
         plan->filters = planes_new(&scratch, pieces, in.width, out.width);
-        plan->transposed = SCRATCH_NEW(&scratch, float, plan->filters.plane_floats *TAPS);
+        plan->transposed = SCRATCH_NEW(&scratch, float, plan->filters.plane_floats * plan->taps);
     }
     plan->inputs = planes_new(&scratch, in.count, rows, in.width);
     plan->outputs = planes_new(&scratch, 1, rows, out.width);
@@ -61,13 +60,15 @@ static Winograd winograd_of(const Call *call, void *memory)
 {
     Winograd plan = {.sweep = sweep_of(call)};
     const Sweep *sweep = &plan.sweep;
+    plan.taps = sweep->window.size[0] * sweep->window.size[1];
+    plan.side = tile_outputs(sweep->window.size[0]);
     plan.tiles = sweep->out.samples;
     for (int i = 0; i < 2; i++) {
         Axis axis = sweep_axis(sweep, i, 0);
         plan.padding[i] = -axis.in.first;
         /* With two outputs to spare, the tiles at both ends can do without a point. */
-        plan.origin[i] = round_up(axis.outputs, TILE_OUTPUTS) - axis.outputs >= 2 ? -1 : 0;
-        plan.tiles *= divide_up(axis.outputs, TILE_OUTPUTS);
+        plan.origin[i] = round_up(axis.outputs, plan.side) - axis.outputs >= 2 ? -1 : 0;
+        plan.tiles *= divide_up(axis.outputs, plan.side);
     }
     plan.keeps_filter = sweep->in.channels * sweep->out.channels <= MAX_KEPT_PAIRS;
     /* For dw the tiles are the products' depth, and the input channels their columns. */
@@ -101,20 +102,22 @@ static Piece piece_at(const Winograd *plan, int64_t step)
                    band_at(plan->out, index / plan->in.count)};
 }
 
-/* The piece within w or dw, as [filters * TAPS, channels]. */
+/* The piece within w or dw, as [filters * plan->taps, channels]. */
 static Sheet piece_sheet(const Winograd *plan, Flow w, Piece piece)
 {
     if (plan->sweep.turned)
-        return sheet_from((Sheet){w, plan->out.channels}, piece.in.first * TAPS, piece.out.first);
-    return sheet_from((Sheet){w, plan->in.channels}, piece.out.first * TAPS, piece.in.first);
+        return sheet_from((Sheet){w, plan->out.channels}, piece.in.first * plan->taps,
+                          piece.out.first);
+    return sheet_from((Sheet){w, plan->in.channels}, piece.out.first * plan->taps, piece.in.first);
 }
 
 static Fetch fetch_piece(const Winograd *plan, Flow w, Piece piece)
 {
     Sheet sheet = piece_sheet(plan, w, piece);
     return plan->sweep.turned
-               ? fetch_of(sheet.flow, sheet.stride, piece.in.count * TAPS, piece.out.count, 0)
-               : fetch_of(sheet.flow, sheet.stride, piece.out.count * TAPS, piece.in.count, 0);
+               ? fetch_of(sheet.flow, sheet.stride, piece.in.count * plan->taps, piece.out.count, 0)
+               : fetch_of(sheet.flow, sheet.stride, piece.out.count * plan->taps, piece.in.count,
+                          0);
 }
 
 /* A step's equal share of an image, which is about what its block has of it. */
@@ -151,11 +154,11 @@ static void transform_piece(const Winograd *plan, Piece piece)
     const Sweep *sweep = &plan->sweep;
     const Planes filters = plan->filters;
     Sheet w = piece_sheet(plan, (Flow){sweep->w, sweep->bf16}, piece);
-    Square taps = {.bf16 = sweep->turned && sweep->bf16};
-    for (int tap = 0; tap < TAPS; tap++) {
-        Sheet rows = {sheet_from(w, tap, 0).flow, TAPS * w.stride};
+    Square taps = {.side = sweep->window.size[0], .bf16 = sweep->turned && sweep->bf16};
+    for (int tap = 0; tap < plan->taps; tap++) {
+        Sheet rows = {sheet_from(w, tap, 0).flow, plan->taps * w.stride};
         if (sweep->turned) {
-            taps.cell[TAPS - 1 - tap] = rows.flow.data;
+            taps.cell[plan->taps - 1 - tap] = rows.flow.data;
         } else {
             taps.cell[tap] = plan->transposed + tap * filters.plane_floats;
             pack_turned((Matrix){taps.cell[tap], filters.width}, rows, piece.in.count,
@@ -164,7 +167,7 @@ static void transform_piece(const Winograd *plan, Piece piece)
     }
     Square points = planes_square(planes_from(filters, piece.set));
     for (int64_t row = 0; row < piece.in.count; row++) {
-        taps.at = row * (sweep->turned ? TAPS * w.stride : filters.width);
+        taps.at = row * (sweep->turned ? plan->taps * w.stride : filters.width);
         points.at = row * filters.width;
         tile_transform(FROM_FILTER, &points, &taps, piece.out.count);
     }
@@ -226,12 +229,12 @@ static void sum_piece(const Winograd *plan, const Block *block, int64_t step, bo
 static void store_piece(const Winograd *plan, Piece piece, bool add)
 {
     Sheet dw = piece_sheet(plan, plan->sums, piece);
-    Square taps = {.bf16 = dw.flow.bf16, .add = add};
-    for (int tap = 0; tap < TAPS; tap++)
+    Square taps = {.side = plan->sweep.window.size[0], .bf16 = dw.flow.bf16, .add = add};
+    for (int tap = 0; tap < plan->taps; tap++)
         taps.cell[tap] = sheet_from(dw, tap, 0).flow.data;
     Square points = planes_square(planes_from(plan->filters, piece.set));
     for (int64_t row = 0; row < piece.out.count; row++) {
-        taps.at = row * TAPS * dw.stride;
+        taps.at = row * plan->taps * dw.stride;
         points.at = row * plan->filters.width;
         tile_transform(TO_FILTER, &taps, &points, piece.in.count);
     }

@@ -1,4 +1,4 @@
-/* How a 3x3 convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels
+/* How a convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels
  * in bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
 #pragma once
 
@@ -21,6 +21,7 @@ typedef struct Bands {
 /* The input gradient is the convolution of dy with the filter turned round. */
 typedef struct Winograd {
     Sweep sweep;
+    int taps, side; /* of the whole window, and of a tile's outputs along an axis */
     int64_t padding[2];
     int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
     int64_t tiles, blocks;
@@ -30,7 +31,7 @@ typedef struct Winograd {
     Planes outputs;         /* [tiles, out band] */
     Planes filters;         /* [in band, out band], or the transpose for dw */
     float *zeros, *ignored; /* stand in for the pixels outside an image */
-    float *transposed;      /* a piece of w, as [3, 3, in band, out band] */
+    float *transposed;      /* a piece of w, as [taps, in band, out band] */
     Flow sums;              /* dw, in f32 if blocks add to it */
     int64_t scratch_bytes;
 } Winograd;
@@ -79,7 +80,7 @@ static inline Planes planes_from(Planes planes, int64_t set)
 /* The first row of each matrix. */
 static inline Square planes_square(Planes planes)
 {
-    Square square = {0};
+    Square square = {.side = TILE_SIDE};
     for (int point = 0; point < TILE_POINTS; point++)
         square.cell[point] = planes_matrix(planes, point).data;
     return square;

@@ -1,43 +1,44 @@
 #include "kernels/cpu/vector/winograd.h"
 
 /* The processor does not foresee the order in which tiles touch an image. */
-enum { PIXELS_AHEAD = 2 * TILE_OUTPUTS };
+enum { PIXELS_AHEAD = 8 };
 
 INLINE void corner_advance(Corner *corner, const Winograd *plan)
 {
-    corner->column += TILE_OUTPUTS;
+    corner->column += plan->side;
     if (corner->column < plan->sweep.out.width)
         return;
     corner->column = plan->origin[1];
-    corner->row += TILE_OUTPUTS;
+    corner->row += plan->side;
     if (corner->row >= plan->sweep.out.height)
         *corner = (Corner){corner->sample + 1, plan->origin[0], plan->origin[1]};
 }
 
 /* A bit for each point that serves only outputs outside the image. */
-INLINE uint64_t idle_points(Corner corner, const Image *out)
+INLINE uint64_t idle_points(Corner corner, const Winograd *plan)
 {
+    const Image *out = &plan->sweep.out;
     const uint64_t top = (1 << TILE_SIDE) - 1;
     const uint64_t left = ((UINT64_C(1) << TILE_POINTS) - 1) / top;
     return (corner.row < 0 ? top : 0) | (corner.column < 0 ? left : 0) |
-           (corner.row + TILE_OUTPUTS > out->height ? top << (TILE_POINTS - TILE_SIDE) : 0) |
-           (corner.column + TILE_OUTPUTS > out->width ? left << (TILE_SIDE - 1) : 0);
+           (corner.row + plan->side > out->height ? top << (TILE_POINTS - TILE_SIDE) : 0) |
+           (corner.column + plan->side > out->width ? left << (TILE_SIDE - 1) : 0);
 }
 
 Block block_at(const Winograd *plan, int64_t index)
 {
     const Image *out = &plan->sweep.out;
     Range tiles = range_part(plan->tiles, plan->blocks, index);
-    int64_t down = divide_up(out->height, TILE_OUTPUTS);
-    int64_t across = divide_up(out->width, TILE_OUTPUTS);
+    int64_t down = divide_up(out->height, plan->side);
+    int64_t across = divide_up(out->width, plan->side);
     Corner corner = {tiles.first / across / down,
-                     plan->origin[0] + tiles.first / across % down * TILE_OUTPUTS,
-                     plan->origin[1] + tiles.first % across * TILE_OUTPUTS};
+                     plan->origin[0] + tiles.first / across % down * plan->side,
+                     plan->origin[1] + tiles.first % across * plan->side};
     Block block = {.first = corner, .tiles = tiles.count};
     for (int point = 0; point < TILE_POINTS; point++)
         block.rows[point] = tiles.count;
     for (int64_t t = 0; t < tiles.count; t++, corner_advance(&corner, plan))
-        for (uint64_t idle = idle_points(corner, out); idle; idle &= idle - 1)
+        for (uint64_t idle = idle_points(corner, plan); idle; idle &= idle - 1)
             block.rows[__builtin_ctzll(idle)]--;
     return block;
 }
@@ -76,18 +77,22 @@ void block_move(const Winograd *plan, Transform transform, const Block *block, R
     bool input = transform == FROM_INPUT;
     const Image image = input ? plan->sweep.in : plan->sweep.out;
     const Planes planes = input ? plan->inputs : plan->outputs;
-    Square pixels = {.ahead = PIXELS_AHEAD * image.channels, .bf16 = plan->sweep.bf16};
+    Square pixels = {.ahead = PIXELS_AHEAD * image.channels,
+                     .bf16 = plan->sweep.bf16,
+                     .side = input ? TILE_SIDE : plan->side};
     Square points = planes_square(planes);
     points.ahead = plan->keeps_filter ? 0 : planes.width;
+    float *outside = transform == TO_OUTPUT ? plan->ignored : plan->zeros;
     Corner corner = block->first;
     for (int64_t t = 0; t < block->tiles; t++, corner_advance(&corner, plan)) {
         Corner padded = {corner.sample, corner.row - plan->padding[0],
                          corner.column - plan->padding[1]};
         if (input)
-            point_at_pixels(&pixels, &image, padded, TILE_SIDE, plan->zeros);
+            point_at_pixels(&pixels, &image, padded, TILE_SIDE, outside);
+        else if (plan->side == 4)
+            point_at_pixels(&pixels, &image, corner, 4, outside);
         else
-            point_at_pixels(&pixels, &image, corner, TILE_OUTPUTS,
-                            transform == TO_OUTPUT ? plan->ignored : plan->zeros);
+            point_at_pixels(&pixels, &image, corner, 2, outside);
         for (int64_t i = 0; i < bands.count; i++) {
             Range channels = band_at(input ? plan->in : plan->out, bands.first + i);
             pixels.at = channels.first;
@@ -97,7 +102,7 @@ void block_move(const Winograd *plan, Transform transform, const Block *block, R
             else
                 tile_transform(transform, &points, &pixels, channels.count);
         }
-        for (uint64_t idle = idle_points(corner, &plan->sweep.out); idle; idle &= idle - 1) {
+        for (uint64_t idle = idle_points(corner, plan); idle; idle &= idle - 1) {
             void **cell = &points.cell[__builtin_ctzll(idle)];
             *cell = (float *)*cell - planes.width;
         }

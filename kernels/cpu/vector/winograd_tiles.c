@@ -36,73 +36,77 @@ INLINE Strip from_input(Strip x)
                     plus(plus(x.at[5], -PP - QQ, x.at[3]), AT_ZERO, x.at[1])}};
 }
 
-/* G */
-INLINE Strip from_filter(Strip w)
+/* What one copy of the code is specialised to. The last two describe the tensor's square. */
+typedef struct Form {
+    Transform transform;
+    int side;
+    bool bf16;
+} Form;
+
+INLINE bool of_outputs(Form form)
 {
-    Vector even_p = plus(w.at[0], PP, w.at[2]);
-    Vector even_q = plus(w.at[0], QQ, w.at[2]);
-    return (Strip){{w.at[0], plus(even_p, P, w.at[1]), plus(even_p, -P, w.at[1]),
-                    plus(even_q, Q, w.at[1]), plus(even_q, -Q, w.at[1]), w.at[2]}};
+    return form.transform == FROM_OUTPUT || form.transform == TO_OUTPUT;
 }
 
-/* G' */
-INLINE Strip to_filter(Strip m)
+INLINE bool to_tensor(Form form)
 {
-    Vector even_p = m.at[1] + m.at[2];
-    Vector even_q = m.at[3] + m.at[4];
-    return (Strip){{m.at[0] + (even_p + even_q),
-                    plus((m.at[1] - m.at[2]) * P, Q, m.at[3] - m.at[4]),
-                    plus(plus(m.at[5], PP, even_p), QQ, even_q)}};
+    return form.transform == TO_FILTER || form.transform == TO_OUTPUT;
 }
 
-/* A */
-INLINE Strip from_output(Strip y)
+/* The polynomial with these coefficients, times `scale`, at `point` and at its negative. */
+INLINE void evaluate_pair(Vector values[2], Strip terms, int count, float point, float scale)
 {
-    Vector even_p = plus(y.at[0], PP, y.at[2]) * (1 / AT_P);
-    Vector odd_p = plus(y.at[1], PP, y.at[3]);
-    Vector even_q = plus(y.at[0], QQ, y.at[2]) * (1 / AT_Q);
-    Vector odd_q = plus(y.at[1], QQ, y.at[3]);
-    return (Strip){{y.at[0] * (1 / AT_ZERO), plus(even_p, P / AT_P, odd_p),
-                    plus(even_p, -P / AT_P, odd_p), plus(even_q, Q / AT_Q, odd_q),
-                    plus(even_q, -Q / AT_Q, odd_q), y.at[3]}};
+    UNROLL
+    for (int i = count - 3; i >= 0; i--)
+        terms.at[i] = plus(terms.at[i], point * point, terms.at[i + 2]);
+    values[0] = plus(terms.at[0] * scale, point * scale, terms.at[1]);
+    values[1] = plus(terms.at[0] * scale, -point * scale, terms.at[1]);
 }
 
-/* A' */
-INLINE Strip to_output(Strip m)
+/* G or A */
+INLINE Strip to_points(Strip terms, Form form)
 {
-    Vector even_p = (m.at[1] + m.at[2]) * (1 / AT_P);
-    Vector odd_p = (m.at[1] - m.at[2]) * (P / AT_P);
-    Vector even_q = m.at[3] + m.at[4];
-    Vector odd_q = m.at[3] - m.at[4];
-    return (Strip){{plus(plus(even_p, 1 / AT_Q, even_q), 1 / AT_ZERO, m.at[0]),
-                    plus(odd_p, Q / AT_Q, odd_q), plus(even_p * PP, QQ / AT_Q, even_q),
-                    plus(plus(m.at[5], PP, odd_p), Q * QQ / AT_Q, odd_q)}};
+    const bool scaled = of_outputs(form);
+    Strip m;
+    m.at[0] = terms.at[0] * (scaled ? 1 / AT_ZERO : 1);
+    evaluate_pair(&m.at[1], terms, form.side, P, scaled ? 1 / AT_P : 1);
+    evaluate_pair(&m.at[3], terms, form.side, Q, scaled ? 1 / AT_Q : 1);
+    m.at[5] = terms.at[form.side - 1];
+    return m;
 }
 
-INLINE Strip transform_strip(Transform transform, Strip strip)
+/* G' or A' */
+INLINE Strip from_points(Strip m, Form form)
 {
-    return transform == FROM_INPUT    ? from_input(strip)
-           : transform == FROM_FILTER ? from_filter(strip)
-           : transform == FROM_OUTPUT ? from_output(strip)
-           : transform == TO_FILTER   ? to_filter(strip)
-                                      : to_output(strip);
+    const bool scaled = of_outputs(form);
+    const Vector of_p[2] = {m.at[1] + m.at[2], m.at[1] - m.at[2]};
+    const Vector of_q[2] = {m.at[3] + m.at[4], m.at[3] - m.at[4]};
+    float p = 1;
+    float q = 1;
+    Strip terms = {0};
+    UNROLL
+    for (int i = 0; i < form.side; i++, p *= P, q *= Q) {
+        const float factor = scaled ? p / AT_P : p;
+        Vector sum = i == form.side - 1 ? plus(m.at[5], factor, of_p[i % 2]) : of_p[i % 2] * factor;
+        terms.at[i] = plus(sum, scaled ? q / AT_Q : q, of_q[i % 2]);
+    }
+    terms.at[0] = plus(terms.at[0], scaled ? 1 / AT_ZERO : 1, m.at[0]);
+    return terms;
 }
 
-INLINE int side_before(Transform transform)
+INLINE Strip transform_strip(Strip strip, Form form)
 {
-    return transform == FROM_FILTER   ? TILE_TAPS
-           : transform == FROM_OUTPUT ? TILE_OUTPUTS
-                                      : TILE_SIDE;
+    if (form.transform == FROM_INPUT)
+        return from_input(strip);
+    if (to_tensor(form))
+        return from_points(strip, form);
+    return to_points(strip, form);
 }
 
-INLINE int side_after(Transform transform)
-{
-    return transform == TO_FILTER ? TILE_TAPS : transform == TO_OUTPUT ? TILE_OUTPUTS : TILE_SIDE;
-}
-
+/* Once for each line of the cache. */
 INLINE void fetch_ahead(const Square *square, int side, int64_t at, bool bf16)
 {
-    if (side == TILE_TAPS || !square->ahead || (at & ((LINE_FLOATS << bf16) - LANES)))
+    if (!square->ahead || (at & ((LINE_FLOATS << bf16) - LANES)))
         return;
     UNROLL
     for (int i = 0; i < side; i++) {
@@ -112,88 +116,92 @@ INLINE void fetch_ahead(const Square *square, int side, int64_t at, bool bf16)
     }
 }
 
-/* Along the rows, then down the columns. `bf16` is the type of the tensor's cells. */
-INLINE void transform_vectors(Transform transform, const Square *to, const Square *from,
-                              int64_t channels, bool bf16)
+/* Along the rows, then down the columns. */
+INLINE void transform_vectors(const Square *to, const Square *from, int64_t channels, Form form)
 {
-    const int before = side_before(transform);
-    const int after = side_after(transform);
-    const bool to_tensor = after < TILE_SIDE;
-    const bool add = transform == TO_FILTER && !bf16 && to->add;
+    const int before = to_tensor(form) ? TILE_SIDE : form.side;
+    const int after = to_tensor(form) ? form.side : TILE_SIDE;
+    const bool from_bf16 = form.bf16 && !to_tensor(form);
+    const bool to_bf16 = form.bf16 && to_tensor(form);
+    const bool add = form.transform == TO_FILTER && !form.bf16 && to->add;
     for (int64_t source = from->at, target = to->at, end = source + channels; source < end;
          source += LANES, target += LANES) {
-        fetch_ahead(from, before, source, bf16 && !to_tensor);
-        fetch_ahead(to, after, target, bf16 && to_tensor);
+        if (form.transform == FROM_INPUT || of_outputs(form)) {
+            fetch_ahead(from, before, source, from_bf16);
+            fetch_ahead(to, after, target, to_bf16);
+        }
         /* Reading the cells' addresses again costs less than the compiler's keeping them. */
-        __asm__("" : "+r"(to), "+r"(from));
+        __asm__ volatile("" : "+r"(to), "+r"(from));
         Strip columns[TILE_SIDE] = {0};
         UNROLL
         for (int i = 0; i < before; i++) {
             Strip row = {0};
             UNROLL
             for (int j = 0; j < before; j++)
-                row.at[j] = flow_load((Flow){from->cell[i * before + j], bf16 && !to_tensor},
-                                      source, LANES);
-            row = transform_strip(transform, row);
+                row.at[j] = flow_load((Flow){from->cell[i * before + j], from_bf16}, source, LANES);
+            row = transform_strip(row, form);
             UNROLL
             for (int j = 0; j < after; j++)
                 columns[j].at[i] = row.at[j];
         }
         UNROLL
         for (int j = 0; j < after; j++) {
-            Strip column = transform_strip(transform, columns[j]);
+            Strip column = transform_strip(columns[j], form);
             UNROLL
             for (int i = 0; i < after; i++) {
-                Flow cell = {to->cell[i * after + j], bf16 && to_tensor};
-                flow_store(cell, target,
-                           add ? column.at[i] + flow_load(cell, target, LANES) : column.at[i],
-                           LANES);
+                Flow cell = {to->cell[i * after + j], to_bf16};
+                if (add)
+                    column.at[i] += flow_load(cell, target, LANES);
+                flow_store(cell, target, column.at[i], LANES);
             }
         }
     }
 }
 
-INLINE void transform_either(Transform transform, const Square *to, const Square *from,
-                             int64_t channels)
-{
-    if (to->bf16 || from->bf16)
-        transform_vectors(transform, to, from, channels, true);
-    else
-        transform_vectors(transform, to, from, channels, false);
-}
+typedef void Transformer(const Square *to, const Square *from, int64_t channels);
 
-static void transform_whole(Transform transform, const Square *to, const Square *from,
-                            int64_t channels)
-{
-    if (transform == FROM_INPUT)
-        transform_either(FROM_INPUT, to, from, channels);
-    else if (transform == FROM_FILTER)
-        transform_either(FROM_FILTER, to, from, channels);
-    else if (transform == FROM_OUTPUT)
-        transform_either(FROM_OUTPUT, to, from, channels);
-    else if (transform == TO_FILTER)
-        transform_either(TO_FILTER, to, from, channels);
-    else
-        transform_either(TO_OUTPUT, to, from, channels);
-}
+#define TRANSFORMER(name, transform, side)                                         \
+    static void name(const Square *to, const Square *from, int64_t channels)       \
+    {                                                                              \
+        if (to->bf16 || from->bf16)                                                \
+            transform_vectors(to, from, channels, (Form){transform, side, true});  \
+        else                                                                       \
+            transform_vectors(to, from, channels, (Form){transform, side, false}); \
+    }
+TRANSFORMER(from_input_6, FROM_INPUT, 6)
+TRANSFORMER(from_filter_3, FROM_FILTER, 3)
+TRANSFORMER(from_filter_5, FROM_FILTER, 5)
+TRANSFORMER(from_output_2, FROM_OUTPUT, 2)
+TRANSFORMER(from_output_4, FROM_OUTPUT, 4)
+TRANSFORMER(to_filter_3, TO_FILTER, 3)
+TRANSFORMER(to_filter_5, TO_FILTER, 5)
+TRANSFORMER(to_output_2, TO_OUTPUT, 2)
+TRANSFORMER(to_output_4, TO_OUTPUT, 4)
+
+/* By the side of the tensor's square. */
+static Transformer *const transformers[][TILE_SIDE + 1] = {
+    [FROM_INPUT] = {[6] = from_input_6},
+    [FROM_FILTER] = {[3] = from_filter_3, [5] = from_filter_5},
+    [FROM_OUTPUT] = {[2] = from_output_2, [4] = from_output_4},
+    [TO_FILTER] = {[3] = to_filter_3, [5] = to_filter_5},
+    [TO_OUTPUT] = {[2] = to_output_2, [4] = to_output_4},
+};
 
 /* Less than a vector of channels passes through a square of whole ones. */
-static void transform_rest(Transform transform, const Square *to, const Square *from,
+static void transform_rest(Transformer *transformer, const Square *to, const Square *from,
                            Range channels)
 {
-    const int before = side_before(transform);
-    const int after = side_after(transform);
     Vector values[TILE_POINTS];
     Square staged = {0};
     for (int i = 0; i < TILE_POINTS; i++)
         staged.cell[i] = &values[i];
-    for (int i = 0; i < before * before; i++)
+    for (int i = 0; i < from->side * from->side; i++)
         values[i] =
             flow_load((Flow){from->cell[i], from->bf16}, from->at + channels.first, channels.count);
-    transform_whole(transform, &staged, &staged, LANES);
-    int64_t count = after == TILE_SIDE ? LANES : channels.count;
+    transformer(&staged, &staged, LANES);
+    int64_t count = to->side == TILE_SIDE ? LANES : channels.count;
     int64_t at = to->at + channels.first;
-    for (int i = 0; i < after * after; i++) {
+    for (int i = 0; i < to->side * to->side; i++) {
         Flow cell = {to->cell[i], to->bf16};
         flow_store(cell, at, to->add ? values[i] + flow_load(cell, at, count) : values[i], count);
     }
@@ -202,7 +210,8 @@ static void transform_rest(Transform transform, const Square *to, const Square *
 void tile_transform(Transform transform, const Square *to, const Square *from, int64_t channels)
 {
     int64_t whole = channels / LANES * LANES;
-    transform_whole(transform, to, from, whole);
+    Transformer *transformer = transformers[transform][smaller(to->side, from->side)];
+    transformer(to, from, whole);
     if (whole < channels)
-        transform_rest(transform, to, from, (Range){whole, channels - whole});
+        transform_rest(transformer, to, from, (Range){whole, channels - whole});
 }

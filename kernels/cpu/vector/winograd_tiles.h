@@ -1,5 +1,5 @@
-/* The transforms of Winograd's F(4x4, 3x3), which makes a 4x4 tile of outputs y from a 6x6 tile of
- * inputs x and a filter w with 36 multiplications in place of 144:
+/* The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5). Each makes a tile of outputs y from a
+ * 6x6 tile of inputs x and a filter w with 36 multiplications, in place of 144 or 100:
  *
  *     y = A' [(G w G') * (B' x B)] A            dw = G' [(A dy A') * (B' x B)] G
  *
@@ -9,12 +9,19 @@
 
 #include "kernels/cpu/vector/target.h"
 
-enum { TILE_OUTPUTS = 4, TILE_TAPS = 3, TILE_SIDE = 6, TILE_POINTS = TILE_SIDE * TILE_SIDE };
+enum { TILE_SIDE = 6, TILE_POINTS = TILE_SIDE * TILE_SIDE };
+
+/* Along an axis, for a window of that size. */
+INLINE int tile_outputs(int window)
+{
+    return TILE_SIDE + 1 - window;
+}
 
 /* A square of cells, row by row. Each is a run of channels that starts `at` elements past its
  * address. */
 typedef struct Square {
     void *cell[TILE_POINTS];
+    int side;
     int64_t at;
     int64_t ahead; /* if not 0, what lies so many elements further on is prefetched */
     bool bf16;
