@@ -8,7 +8,7 @@
 #include "kernels/kernels.h"
 
 enum {
-    MAX_INPUTS = 9,
+    MAX_INPUTS = 10,
     MAX_OUTPUTS = 5,
     TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
     MAIL_SLOTS = 4,
@@ -77,6 +77,9 @@ typedef struct Backend {
     /* Whether device addresses are host addresses, and work is done when its function returns. Any
      * ordinal then opens: such devices are threads. */
     bool is_host;
+    /* Whether it has the JOINED_KERNELS, and would rather apply a BatchNorm again than store its
+     * result. Not where convolutions are a library's, and so fast that another pass would show. */
+    bool joins_norms;
     /* How many steps the host should queue before it reads a result; below MAIL_SLOTS. */
     int lag;
 
@@ -129,4 +132,5 @@ bool cpu_open_portable(Device **device, Error *err);
 /* In a build without the CUDA toolkit, its survey finds no device and says why. */
 extern const Backend cuda_backend;
 
+bool backend_has_kernel(const Backend *backend, KernelId kernel);
 const char *kernel_name(KernelId kernel);

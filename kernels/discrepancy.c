@@ -1,5 +1,6 @@
 #include "kernels/discrepancy.h"
 
+#include "kernels/norm_conv.h"
 #include "kernels/sequence.h"
 #include "kernels/update.h"
 
@@ -115,7 +116,8 @@ static double tolerance_of(const Call *call)
     if (call->kernel >= KERNEL_ACCUMULATE)
         return UPDATE_TOLERANCE;
     bool is_chain = call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT ||
-                    call->kernel == KERNEL_VOCABULARY_LOSS;
+                    call->kernel == KERNEL_VOCABULARY_LOSS || call->kernel == KERNEL_NORM_CONV ||
+                    call->kernel == KERNEL_NORM_CONV_GRADIENT;
     bool is_product = call->kernel == KERNEL_CONV || call->kernel == KERNEL_CONV_INPUT_GRADIENT ||
                       call->kernel == KERNEL_CONV_FILTER_GRADIENT || call->kernel == KERNEL_MATMUL;
     double factor = is_chain ? CHAINED_PRODUCTS : 1;
@@ -128,6 +130,12 @@ static double tolerance_of(const Call *call)
  * for rounding. So it is measured against what it would be if nothing cancelled. */
 static double least_scale(const Call *call, Shape output)
 {
+    /* Its dy has yet to pass through the filter. */
+    if (call->kernel == KERNEL_NORM_CONV_GRADIENT && output.rank == 1) {
+        const Tensor *w = &call->in[1 + NORM_CONV_W];
+        return norm(call->in[0].data, call->in[0].shape) * norm(w->data, w->shape) /
+               sqrt((double)(w->shape.dims[0] * output.dims[0]));
+    }
     bool sums_rows =
         call->kernel == KERNEL_BIAS_GRADIENT || call->kernel == KERNEL_BATCH_NORM_GRADIENT ||
         call->kernel == KERNEL_GROUP_NORM_GRADIENT || call->kernel == KERNEL_LAYER_NORM_GRADIENT ||

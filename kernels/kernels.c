@@ -7,3 +7,9 @@ const char *kernel_name(KernelId kernel)
 #undef NAME
     return names[kernel];
 }
+
+bool backend_has_kernel(const Backend *backend, KernelId kernel)
+{
+    return backend->joins_norms ||
+           (kernel != KERNEL_NORM_CONV && kernel != KERNEL_NORM_CONV_GRADIENT);
+}

@@ -13,7 +13,7 @@
 #include "base/shape.h"
 
 /* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
-#define KERNELS(X)                                    \
+#define COMMON_KERNELS(X)                             \
     X(NORMALIZE, normalize)                           \
     X(CAST, cast)                                     \
     X(CONV, conv)                                     \
@@ -58,6 +58,13 @@
     X(DIRECTION, direction)                           \
     X(TRUST, trust)                                   \
     X(RUNNING_STATISTICS, running_statistics)
+
+/* Only for a back end that `joins_norms`: see kernels/norm_conv.h. */
+#define JOINED_KERNELS(X)   \
+    X(NORM_CONV, norm_conv) \
+    X(NORM_CONV_GRADIENT, norm_conv_gradient)
+
+#define KERNELS(X) JOINED_KERNELS(X) COMMON_KERNELS(X)
 
 #define KERNEL_ID(UPPER, lower) KERNEL_##UPPER,
 typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;

@@ -86,6 +86,16 @@ void graph_compact(Graph *graph)
     graph->node_count = kept;
 }
 
+int *graph_count_readers(const Graph *graph)
+{
+    int *readers = ARENA_NEW(graph->arena, int, graph->value_count);
+    for (int n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < MAX_INPUTS; i++)
+            if (graph->nodes[n]->in[i])
+                readers[graph->nodes[n]->in[i]->id]++;
+    return readers;
+}
+
 double graph_flops(const Graph *graph, Range nodes)
 {
     double flops = 0;

@@ -50,6 +50,8 @@ typedef struct Op {
     bool accumulates;
     /* Takes on the work of `next`, the only reader of this node's first output, if it can. */
     bool (*absorb)(Node *node, const Node *next);
+    /* Whether it is one light pass, over inputs that its gradient keeps anyway. NULL for never. */
+    bool (*is_cheap)(const Node *node);
     /* Of products alone, as FLOPs are usually quoted. NULL for none. */
     double (*flops)(const Node *node);
     /* The same for one shard of text, where that decides how much can be skipped. Else NULL. */
@@ -113,6 +115,9 @@ void graph_infer(Graph *graph, Node *node);
 
 /* Closes the gaps that a pass left as NULL nodes. */
 void graph_compact(Graph *graph);
+
+/* How many inputs of nodes each value is, by its id. */
+int *graph_count_readers(const Graph *graph);
 
 double graph_flops(const Graph *graph, Range nodes);
 double node_needed_flops(const Node *node, const Occupancy *occupancy);

@@ -148,11 +148,15 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (builder.records)
         working_copy_lay_out(model, graph);
     pass_fuse(graph);
+    if (request->joins_norms)
+        graph_join_norms(graph);
     show(&builder, "fused");
     if (training)
         pass_differentiate(graph);
     if (training && request->model->recompute)
         pass_recompute(graph);
+    else if (training && request->joins_norms)
+        pass_repeat_cheap(graph);
     pass_prune(graph);
     working_copy_replace_casts(graph, model);
     show(&builder, "backward");

@@ -112,6 +112,7 @@ typedef struct ModelRequest {
     int64_t step_targets; /* nominal */
     int64_t micro_batch;
     int64_t norm_group;
+    bool joins_norms; /* as the back end says */
     /* Optional: is shown the top rung's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;

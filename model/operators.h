@@ -67,13 +67,22 @@ Node *graph_vocabulary_loss(Graph *graph, Value *x, Value *table, Value *bias, V
                             LossParameters parameters);
 Value *graph_class_scores(Graph *graph, Value *logits, Value *labels);
 
+/* Gives each pointwise or depthwise convolution the work of the BatchNorms around it. It follows
+ * pass_fuse. */
+void graph_join_norms(Graph *graph);
+
 /* The rest is what operators share among themselves. */
 
-extern const Op op_activation, op_add, op_cast, op_max_pool;
+extern const Op op_activation, op_add, op_cast, op_conv, op_max_pool, op_moments;
 
 /* For the operators that give their input's shape in the type of Node.result. */
 bool infer_converted(Shape out[], const Node *node, Error *err);
 bool absorb_cast(Node *node, const Node *next);
+/* The weight that `x` is a narrowed copy of, or else `x`. */
+Value *before_narrowing(Value *x);
+
+/* The plain BatchNorm that `node` applies, with at most a ReLU or ReLU6, or NULL. */
+const BatchNormParameters *clamped_norm_of(const Node *node);
 
 /* Op.infer for the gradient of a norm: from dy, x, moments and gain, to dx, dgain and dbias. */
 bool infer_norm_gradient(Shape out[], const Node *node, Error *err);

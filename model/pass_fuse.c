@@ -1,15 +1,5 @@
 #include "model/passes.h"
 
-static int *count_readers(const Graph *graph)
-{
-    int *readers = ARENA_NEW(graph->arena, int, graph->value_count);
-    for (int n = 0; n < graph->node_count; n++)
-        for (int i = 0; i < MAX_INPUTS; i++)
-            if (graph->nodes[n]->in[i])
-                readers[graph->nodes[n]->in[i]->id]++;
-    return readers;
-}
-
 static bool can_vanish(const Value *value, const int *readers)
 {
     return value && value->producer && value->producer->out[0] == value &&
@@ -18,7 +8,7 @@ static bool can_vanish(const Value *value, const int *readers)
 
 static void fuse(Graph *graph, bool products)
 {
-    const int *readers = count_readers(graph);
+    const int *readers = graph_count_readers(graph);
     int *position = ARENA_NEW(graph->arena, int, graph->value_count); /* of a value's producer */
     for (int n = 0; n < graph->node_count; n++) {
         const Node *next = graph->nodes[n];

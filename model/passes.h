@@ -18,6 +18,9 @@ void pass_differentiate(Graph *graph);
  * a segment stays alive in between. Dropout is counted, so no bit changes. */
 void pass_recompute(Graph *graph);
 
+/* The same for each cheap node alone, just before the first gradient that reads its result. */
+void pass_repeat_cheap(Graph *graph);
+
 /* Removes the nodes and optional outputs that nothing outside the arena depends on. */
 void pass_prune(Graph *graph);
 

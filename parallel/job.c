@@ -174,6 +174,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .step_targets = nominal_targets(batch, data),
         .micro_batch = batch->micro,
         .norm_group = batch->norm_group,
+        .joins_norms = job->placement.backend->joins_norms,
         .show_stage = job->show_stage,
     };
     return model_compile(&job->model, &job->arena, &request, err);

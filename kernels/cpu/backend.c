@@ -306,6 +306,7 @@ const Backend cpu_backend = {
     .name = "cpu",
     .device_noun = "CPU device",
     .is_host = true,
+    .joins_norms = true,
     .survey = cpu_survey,
     .describe = cpu_describe,
     .open = cpu_open,

@@ -19,7 +19,7 @@ typedef struct Pass {
 typedef bool CudaKernel(Pass *pass, const Call *call, Error *err);
 
 #define DECLARE(UPPER, lower) CudaKernel cuda_##lower##_kernel;
-KERNELS(DECLARE)
+COMMON_KERNELS(DECLARE)
 #undef DECLARE
 
 /* Queues the CUDA_KERNEL of this name. `arguments` points to its struct. */

@@ -10,8 +10,8 @@ struct Program {
     CUgraphExec graph; /* once captured */
 };
 
-#define ENTRY(UPPER, lower) cuda_##lower##_kernel,
-static CudaKernel *const kernels[] = {KERNELS(ENTRY)};
+#define ENTRY(UPPER, lower) [KERNEL_##UPPER] = cuda_##lower##_kernel,
+static CudaKernel *const kernels[] = {COMMON_KERNELS(ENTRY)};
 
 static bool pass_call(Pass *pass, const Call *call, Error *err)
 {

@@ -14,7 +14,7 @@ static bool infer_moments(Shape out[], const Node *node, Error *err)
 }
 
 /* No gradient of its own: batch_norm_gradient includes the path through the moments. */
-static const Op op_moments = {
+const Op op_moments = {
     .name = "moments",
     .kernel = KERNEL_MOMENTS,
     .infer = infer_moments,
@@ -105,12 +105,18 @@ static bool absorb(Node *node, const Node *next)
     return true;
 }
 
+static bool is_cheap(const Node *node)
+{
+    return clamped_norm_of(node);
+}
+
 static const Op op_batch_norm = {
     .name = "batch_norm",
     .kernel = KERNEL_BATCH_NORM,
     .infer = infer,
     .gradient = gradient,
     .absorb = absorb,
+    .is_cheap = is_cheap,
     .narrow_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {BIT(X) | BIT(RESIDUAL)},
     .optional_outputs = BIT(1),
@@ -121,4 +127,13 @@ Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Val
 {
     Node node = {&op_batch_norm, GRAPH_KEEP(graph, parameters), .in = {x, moments, gain, bias}};
     return graph_add(graph, node)->out[0];
+}
+
+const BatchNormParameters *clamped_norm_of(const Node *node)
+{
+    if (node->op != &op_batch_norm || node->in[RESIDUAL])
+        return NULL;
+    const BatchNormParameters *norm = node->parameters;
+    bool is_clamp = !norm->activation || activation_shows_slope(norm->activation);
+    return norm->pool == 1 && is_clamp ? norm : NULL;
 }

@@ -34,3 +34,9 @@ bool absorb_cast(Node *node, const Node *next)
     node->result = next->result;
     return true;
 }
+
+Value *before_narrowing(Value *x)
+{
+    Value *source = x->producer ? x->producer->in[0] : NULL;
+    return source && source->region == REGION_WEIGHTS && x->producer->op == &op_cast ? source : x;
+}

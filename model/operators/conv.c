@@ -61,7 +61,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[0] = graph_add(graph, of_input)->out[0];
 }
 
-static const Op op_conv = {
+const Op op_conv = {
     .name = "conv",
     .kernel = KERNEL_CONV,
     .infer = infer,

@@ -28,13 +28,6 @@ static Value *gather_product(Graph *graph, const Value *x, Value *a, Value *b,
     return graph_add(graph, node)->out[0];
 }
 
-/* The weight that `x` is a narrowed copy of, or else `x`. */
-static Value *before_narrowing(Value *x)
-{
-    Value *source = x->producer ? x->producer->in[0] : NULL;
-    return source && source->region == REGION_WEIGHTS && x->producer->op == &op_cast ? source : x;
-}
-
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const MatmulParameters *matmul = node->parameters;

@@ -56,7 +56,7 @@ static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
     }
 }
 
-/* On the CPU, so that nothing looks for a driver. The graphs are those of any back end. */
+/* On the CPU, so that nothing looks for a driver. Without joined norms, its graphs are a GPU's. */
 static bool add_job(Demands *demands, Precision *used, const char *recipe, const char *precision,
                     Error *err)
 {
@@ -64,7 +64,11 @@ static bool add_job(Demands *demands, Precision *used, const char *recipe, const
     const char *overrides[] = {"parallel.backend=cpu", precision};
     Item *document;
     bool opened = recipe_load(&document, &job.arena, recipe, overrides, precision ? 2 : 1, err) &&
-                  job_place(&job, document, err) && job_open(&job, err);
+                  job_place(&job, document, err);
+    Backend backend = cpu_backend;
+    backend.joins_norms = false;
+    job.placement.backend = &backend;
+    opened = opened && job_open(&job, err);
     for (int rung = 0; opened && rung < job.model.ladder.count; rung++) {
         add_graph(demands, recipe, job.model.training[rung]);
         add_graph(demands, recipe, job.model.evaluation[rung]);

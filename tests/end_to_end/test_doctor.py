@@ -8,7 +8,8 @@ import pytest
 
 from harness import ROOT, SIMULATOR, assert_mentions
 
-KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", (ROOT / "kernels/kernels.h").read_text())
+REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define JOINED_KERNELS")[0]
+KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
 SMALL_MODELS = "layers*|roberta|gpt2*"
 
 

@@ -148,6 +148,34 @@ static const Case cases[] = {
     CASE(batch_norm, {2, 6, 7, 33}, SILU, .pool = 2, .fixed = true),
     CASE(batch_norm, {2, 3, 5, 33}, RELU, .fixed = true, .spoil = NAN),
 
+#define POINTWISE(count) SQUARE(1, 1, 0), .filters = (count)
+#define BETWEEN_NORMS .normed = true, .measured = true
+    /* Pointwise: few input channels and many, odd tiles, several tiles and several panels. */
+    CASE(norm_conv, {1, 1, 1, 1}, POINTWISE(1)),
+    CASE(norm_conv, {2, 3, 5, 3}, POINTWISE(5), RELU, BETWEEN_NORMS),
+    CASE(norm_conv, {4, 3, 3, 16}, POINTWISE(96), .measured = true, .residual = true, .groups = 2),
+    CASE(norm_conv, {1, 13, 17, 24}, POINTWISE(35), .measured = true),
+    CASE(norm_conv, {2, 11, 15, 32}, POINTWISE(16), RELU6, BETWEEN_NORMS, .groups = 2),
+    CASE(norm_conv, {3, 1, 3, 147}, POINTWISE(24), RELU6, BETWEEN_NORMS, .groups = 3),
+    CASE(norm_conv, {1, 3, 3, 65}, POINTWISE(210), BETWEEN_NORMS),
+    CASE(norm_conv, {2, 3, 2, 33}, POINTWISE(17), RELU, .normed = true, .residual = true),
+    CASE(norm_conv, {4, 2, 3, 17}, POINTWISE(8), RELU, BETWEEN_NORMS, .fixed = true, .groups = 2),
+    CASE(norm_conv, {2, 9, 9, 16}, POINTWISE(17), .measured = true, .fill = OFFSET),
+    CASE(norm_conv, {2, 5, 5, 12}, POINTWISE(16), RELU, BETWEEN_NORMS, .fill = OFFSET),
+    CASE(norm_conv, {2, 3, 5, 33}, POINTWISE(20), RELU6, BETWEEN_NORMS, .spoil = NAN),
+    /* Depthwise: each common window, several bands, and windows whose phases differ. */
+    CASE(norm_conv, {2, 7, 7, 32}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS),
+    CASE(norm_conv, {4, 5, 9, 19}, SQUARE(3, 2, 1), RELU6, BETWEEN_NORMS, .groups = 2),
+    CASE(norm_conv, {1, 19, 35, 17}, SQUARE(3, 1, 1), RELU, BETWEEN_NORMS),
+    CASE(norm_conv, {2, 22, 38, 5}, SQUARE(5, 2, 2), RELU, BETWEEN_NORMS, .groups = 2),
+    CASE(norm_conv, {3, 2, 3, 40}, SQUARE(5, 1, 2), RELU, BETWEEN_NORMS),
+    CASE(norm_conv, {1, 29, 41, 3}, .window = {{2, 5}, {3, 2}, {3, 0}}, BETWEEN_NORMS),
+    CASE(norm_conv, {2, 6, 5, 16}, SQUARE(7, 1, 3), .measured = true, .residual = true),
+    CASE(norm_conv, {2, 4, 6, 16}, SQUARE(3, 2, 1), RELU, .normed = true, .residual = true),
+    CASE(norm_conv, {2, 4, 5, 24}, SQUARE(3, 1, 1), RELU6, .normed = true, .fixed = true),
+    CASE(norm_conv, {2, 5, 4, 33}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS, .spoil = NAN),
+    CASE(norm_conv, {2, 6, 11, 16}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS, .fill = ZEROS),
+
     CASE(group_norm, {1, 1}),
     CASE(group_norm, {5, 33}),
     CASE(group_norm, {3, 8}, RELU, .groups = 8),

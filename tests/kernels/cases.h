@@ -46,6 +46,8 @@ typedef struct Case {
     bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
     bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
+    bool normed;   /* norm_conv has a norm before it */
+    bool measured; /* and gives the moments of its result */
     bool mixed;
     uint32_t threshold;
     float smoothing;

@@ -57,7 +57,8 @@ static void suite_add_row(Suite *suite, const Case *row, Bench bench)
     for (bench.reference = row->family; bench.reference->pose; bench.reference++) {
         const char *name =
             arena_format(&suite->arena, "%s %s", kernel_name(bench.reference->kernel), row->text);
-        suite_add(suite, name, test_case, bench);
+        if (backend_has_kernel(bench.backend, bench.reference->kernel))
+            suite_add(suite, name, test_case, bench);
     }
 }
 

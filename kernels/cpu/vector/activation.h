@@ -42,7 +42,7 @@ INLINE Vector activation_gradient(Curve curve, Vector dy, Vector z)
 {
     if (curve.gated)
         return dy * gated_slope(curve.gated, z);
-    return dy * vector_where(~((z <= curve.low) | (z >= curve.high)), vector_of(1));
+    return dy * vector_is_between(z, curve.low, curve.high);
 }
 
 /* The first largest value so far, or else a NaN, and the cell that it came from. */

@@ -33,19 +33,6 @@ static void start_group(const Norm *norm, const Tensor *moments, int64_t group)
     norm_start_span(norm, means, means + norm->channels);
 }
 
-/* The part of dx that comes through the moments. */
-static void follow_moments(const Norm *norm)
-{
-    for (int64_t c = 0; c < norm->channels; c++) {
-        Channels *state = &norm->state[c / LANES];
-        int64_t i = c % LANES;
-        double inverse = state->inverse_deviation[i];
-        double share = -state->scale[i] / (double)norm->rows;
-        state->slope[i] = (float)(share * state->dz_d.lane[i] * inverse * inverse);
-        state->offset[i] = (float)(share * state->dz.lane[i]);
-    }
-}
-
 static void run_batch_norm(const Call *call, void *scratch)
 {
     Norm norm = norm_of(call, &call->in[0], scratch);
@@ -69,7 +56,7 @@ static void run_batch_norm_gradient(const Call *call, void *scratch)
         start_group(&norm, &call->in[2], group);
         norm_sum(&norm, group);
         if (!fixed)
-            follow_moments(&norm);
+            norm_follow_moments(&norm);
         norm_backward(&norm, group);
     }
     norm_store_sums(call->out[1].data, call->out[2].data, &norm);

@@ -14,6 +14,7 @@ typedef struct Fetch {
     int64_t lines_per_block;
     const struct Fetch *then; /* may be NULL */
     int64_t lines_per_run;    /* matrix_multiply's own */
+    bool firm; /* asks for the first cache, which gets more through when memory is busy */
 } Fetch;
 
 static inline Fetch fetch_of(Flow flow, int64_t stride, int64_t rows, int64_t columns,
@@ -41,7 +42,10 @@ INLINE void fetch_lines(Fetch *fetch, int64_t lines)
         }
         const char *row = fetch->data + fetch->row;
         int64_t at = fetch->at;
-        for (int64_t end = smaller(fetch->width, at + bytes); at < end; at += LINE_BYTES)
+        int64_t end = smaller(fetch->width, at + bytes);
+        for (; fetch->firm && at < end; at += LINE_BYTES)
+            __builtin_prefetch(row + at);
+        for (; at < end; at += LINE_BYTES)
             __builtin_prefetch(row + at, 0, 2);
         bytes -= at - fetch->at;
         fetch->at = at < fetch->width ? at : 0;

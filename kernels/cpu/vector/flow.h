@@ -34,6 +34,16 @@ INLINE Integers round_to_bf16(Vector value)
     return integers_select(vector_is_nan(value), integers_of(0x7fc0), (Integers)rounded);
 }
 
+/* What bf16_store keeps. */
+INLINE Vector vector_as_bf16(Vector value)
+{
+#if NATIVE_BF16
+    return (Vector)((Words)integers_of_shorts((Shorts)_mm512_cvtneps_pbh(value)) << 16);
+#else
+    return (Vector)((Words)round_to_bf16(value) << 16);
+#endif
+}
+
 INLINE Vector flow_load(Flow flow, int64_t at, int64_t remaining)
 {
     if (flow.bf16)

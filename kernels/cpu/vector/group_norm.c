@@ -2,6 +2,7 @@
  * group share their moments. */
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector/norm.h"
+#include "kernels/cpu/vector/spread.h"
 
 #include <assert.h>
 

@@ -53,8 +53,7 @@ static const CpuKernel *choose_conv(const Call *call)
     if (suits_patches(&conv))
         return filter ? &PER_ISA(cpu_patches_filter_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
     if (is_depthwise(&conv))
-        return filter ? &PER_ISA(cpu_depthwise_filter_gradient_kernel)
-                      : &PER_ISA(cpu_depthwise_kernel);
+        return &PER_ISA(cpu_depthwise_kernel);
     return NULL;
 }
 

@@ -13,9 +13,8 @@ extern CPU_KERNEL(winograd_filter_gradient);
 extern CPU_KERNEL(patches);
 extern CPU_KERNEL(patches_filter_gradient);
 
-/* The same, with as many groups and filters as channels. */
+/* Of conv and both gradients, with as many groups and filters as channels. */
 extern CPU_KERNEL(depthwise);
-extern CPU_KERNEL(depthwise_filter_gradient);
 
 /* Of matmul, with b transposed. */
 extern CPU_KERNEL(skinny);

@@ -1,89 +1,113 @@
-/* Means and variances in one pass. A few rows at a time are summed as floats, less the first of
- * them, so a large mean cancels before anything is squared. Doubles carry the rest. */
-#include "kernels/cpu/vector/norm.h"
+#include "kernels/cpu/vector/spread.h"
 
-enum { ROWS_PER_SUM = 32 };
+/* Of wide rows, fewer go together, so that they stay in the first cache. */
+enum { MIN_ROWS = 16, MAX_FLOATS = 4096 };
 
-/* Adds to the sums of x - origin and of its square, which `sums` holds until the last row. The
- * next rows are fetched in their own order, from `ahead` on. */
-INLINE void add_rows(Spread *sums, Flow x, Vector origin, int64_t ahead, int64_t rows,
-                     int64_t channels, int64_t left)
+/* The next rows are fetched in their own order, from `ahead` on. */
+INLINE void add_rows(Spread *spread, Flow x, int64_t ahead, int64_t rows, int64_t channels,
+                     int64_t left)
 {
-    Vector first = flow_load(x, 0, left);
-    Vector values = {0};
-    Vector squares = {0};
-    for (int64_t row = 0; row < rows; row++) {
-        flow_prefetch(x, ahead + row * LANES);
-        Vector value = flow_load(x, row * channels, left) - first;
-        values += value;
-        squares = vector_multiply_add(value, value, squares);
+    Deviations even = {.first = flow_load(x, 0, left)};
+    Deviations odd = even;
+    for (int64_t row = rows % 2; row < rows; row += 2) {
+        flow_fetch(x, ahead + row * LANES, 2 * LANES);
+        deviations_add(&even, flow_load(x, row * channels, left));
+        deviations_add(&odd, flow_load(x, (row + 1) * channels, left));
     }
-    for (int i = 0; i < LANES; i++) {
-        double shift = (double)first[i] - origin[i];
-        double shifted = values[i] + (double)rows * shift;
-        sums->mean.lane[i] += shifted;
-        sums->squares.lane[i] += squares[i] + shift * (values[i] + shifted);
-    }
+    spread_add(spread, deviations_join(even, odd), rows);
 }
 
-INLINE void add_all_rows(Spread *sums, Flow x, int64_t rows, int64_t channels)
+INLINE void add_all_rows(Spread *spreads, Flow x, int64_t rows, int64_t channels)
 {
-    for (int64_t first = 0; first < rows; first += ROWS_PER_SUM)
+    int64_t height = larger(MIN_ROWS, smaller(SPREAD_VALUES, MAX_FLOATS / channels));
+    for (int64_t first = 0; first < rows; first += height)
         for (int64_t c = 0; c < channels; c += LANES)
-            add_rows(&sums[c / LANES], flow_from(x, first * channels + c),
-                     flow_load(x, c, channels - c), ROWS_PER_SUM * (channels + c) - c,
-                     smaller(ROWS_PER_SUM, rows - first), channels, channels - c);
+            add_rows(&spreads[c / LANES], flow_from(x, first * channels + c),
+                     height * (channels + c) - c, smaller(height, rows - first), channels,
+                     channels - c);
 }
 
-void measure_channels(Spread *spreads, Flow x, int64_t rows, int64_t channels)
+static void add_tensor(Spread *spreads, Flow x, int64_t rows, int64_t channels)
 {
-    memset(spreads, 0, divide_up(channels, LANES) * sizeof(Spread));
     if (x.bf16)
         add_all_rows(spreads, (Flow){x.data, true}, rows, channels);
     else
         add_all_rows(spreads, (Flow){x.data, false}, rows, channels);
-    for (int64_t c = 0; c < channels; c += LANES) {
-        Spread *spread = &spreads[c / LANES];
-        Vector origin = flow_load(x, c, channels - c);
+}
+
+static void finish(Spread *spreads, int64_t channels)
+{
+    for (Spread *spread = spreads; spread < spreads + divide_up(channels, LANES); spread++) {
+#pragma omp simd
         for (int i = 0; i < LANES; i++) {
-            double offset = spread->mean.lane[i] / (double)rows;
+            double offset = spread->mean.lane[i] / (double)spread->count;
             spread->squares.lane[i] -= offset * spread->mean.lane[i];
-            spread->mean.lane[i] = origin[i] + offset;
+            spread->mean.lane[i] = spread->origin[i] + offset;
         }
     }
 }
 
-/* One group's spreads, then the sums of the statistics. */
+static void clear(Spread *spreads, int64_t channels)
+{
+    memset(spreads, 0, divide_up(channels, LANES) * sizeof *spreads);
+}
+
+void measure_channels(Spread *spreads, Flow x, int64_t rows, int64_t channels)
+{
+    clear(spreads, channels);
+    add_tensor(spreads, x, rows, channels);
+    finish(spreads, channels);
+}
+
+Moments moments_new(Scratch *scratch, const Tensor out[2])
+{
+    int64_t channels = shape_columns(out[0].shape);
+    Moments moments = {out[0].data, out[1].data, out[0].shape.dims[0], .channels = channels};
+    moments.spreads = SCRATCH_NEW(scratch, Spread, divide_up(channels, LANES));
+    moments.sums = SCRATCH_NEW(scratch, double, 2 * channels);
+    if (scratch->base) {
+        clear(moments.spreads, channels);
+        memset(moments.sums, 0, 2 * channels * sizeof(double));
+    }
+    return moments;
+}
+
+void moments_end_group(const Moments *moments, int64_t group)
+{
+    int64_t channels = moments->channels;
+    float *means = moments->moments + group * 2 * channels;
+    double count = (double)moments->spreads->count;
+    finish(moments->spreads, channels);
+    for (int64_t c = 0; c < channels; c++) {
+        double mean = moments->spreads[c / LANES].mean.lane[c % LANES];
+        double squares = moments->spreads[c / LANES].squares.lane[c % LANES];
+        means[c] = (float)mean;
+        means[channels + c] = (float)(squares / count);
+        moments->sums[c] += mean;
+        moments->sums[channels + c] += squares / (count - 1);
+    }
+    clear(moments->spreads, channels);
+    if (group == moments->groups - 1)
+        for (int64_t i = 0; i < 2 * channels; i++)
+            moments->statistics[i] = (float)moments->sums[i];
+}
+
 static int64_t moments_scratch_bytes(const Call *call)
 {
-    int64_t channels = shape_columns(call->in[0].shape);
-    return divide_up(channels, LANES) * (int64_t)sizeof(Spread) +
-           2 * channels * (int64_t)sizeof(double);
+    Scratch scratch = {0};
+    moments_new(&scratch, call->out);
+    return scratch.bytes;
 }
 
-static void run_moments(const Call *call, void *scratch)
+__attribute__((nonnull)) static void run_moments(const Call *call, void *scratch)
 {
-    float *moments = call->out[0].data;
-    float *statistics = call->out[1].data;
-    int64_t groups = call->out[0].shape.dims[0];
-    int64_t rows = shape_rows(call->in[0].shape) / groups;
-    int64_t channels = shape_columns(call->in[0].shape);
-    Spread *spreads = scratch;
-    double *sums = memset(spreads + divide_up(channels, LANES), 0, 2 * channels * sizeof(double));
-    for (int64_t g = 0; g < groups; g++, moments += 2 * channels) {
-        measure_channels(spreads, flow_from(flow_of(&call->in[0]), g * rows * channels), rows,
-                         channels);
-        for (int64_t c = 0; c < channels; c++) {
-            double mean = spreads[c / LANES].mean.lane[c % LANES];
-            double squares = spreads[c / LANES].squares.lane[c % LANES];
-            moments[c] = (float)mean;
-            moments[channels + c] = (float)(squares / (double)rows);
-            sums[c] += mean;
-            sums[channels + c] += squares / (double)(rows - 1);
-        }
+    const Moments moments = moments_new(&(Scratch){scratch, 0}, call->out);
+    int64_t rows = shape_rows(call->in[0].shape) / moments.groups;
+    for (int64_t group = 0; group < moments.groups; group++) {
+        Flow x = flow_from(flow_of(&call->in[0]), group * rows * moments.channels);
+        add_tensor(moments.spreads, x, rows, moments.channels);
+        moments_end_group(&moments, group);
     }
-    for (int64_t i = 0; i < 2 * channels; i++)
-        statistics[i] = (float)sums[i];
 }
 
 CPU_KERNEL(moments) = {.run = run_moments, .scratch_bytes = moments_scratch_bytes};

@@ -232,6 +232,25 @@ void norm_forward(const Norm *norm, int64_t span)
 void norm_sum(const Norm *norm, int64_t span)
 {
     pass_span(norm, PASS_SUMS, span);
+    norm_end_sums(norm);
+}
+
+void norm_follow_moments(const Norm *norm)
+{
+    for (int64_t c = 0; c < norm->channels; c += LANES) {
+        Channels *state = &norm->state[c / LANES];
+#pragma omp simd
+        for (int i = 0; i < LANES; i++) {
+            double inverse = state->inverse_deviation[i];
+            double share = -state->scale[i] / (double)norm->rows;
+            state->slope[i] = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+            state->offset[i] = (float)(share * state->dz.lane[i]);
+        }
+    }
+}
+
+void norm_end_sums(const Norm *norm)
+{
     for (int64_t c = 0; c < norm->channels; c += LANES) {
         Channels *state = &norm->state[c / LANES];
         for (int i = 0; i < LANES; i++) {
@@ -251,7 +270,10 @@ void norm_backward(const Norm *norm, int64_t span)
 void norm_store_sums(float *dgain, float *dbias, const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        vector_store(dgain + c, totals_round(&norm->state[c / LANES].dgain), norm->channels - c);
-        vector_store(dbias + c, totals_round(&norm->state[c / LANES].dbias), norm->channels - c);
+        const Channels *state = &norm->state[c / LANES];
+        if (dgain)
+            vector_store(dgain + c, totals_round(&state->dgain), norm->channels - c);
+        if (dbias)
+            vector_store(dbias + c, totals_round(&state->dbias), norm->channels - c);
     }
 }

@@ -32,22 +32,20 @@ typedef struct Norm {
 #define norm_sum PER_ISA(norm_sum)
 #define norm_backward PER_ISA(norm_backward)
 #define norm_store_sums PER_ISA(norm_store_sums)
-#define measure_channels PER_ISA(measure_channels)
+#define norm_end_sums PER_ISA(norm_end_sums)
+#define norm_follow_moments PER_ISA(norm_follow_moments)
 
 /* Takes a mean and a variance for each channel. */
 void norm_start_span(const Norm *norm, const float *means, const float *variances);
 /* Writes y and `choice`. */
 void norm_forward(const Norm *norm, int64_t span);
-/* Sets the sums of dz and dz * d, and adds the span's part to dgain and dbias. */
+/* Sets the sums of dz and dz * d, and ends them. */
 void norm_sum(const Norm *norm, int64_t span);
+/* Adds the span's part to dgain and dbias. */
+void norm_end_sums(const Norm *norm);
+/* Sets each slope and offset, where each channel has moments of its own. */
+void norm_follow_moments(const Norm *norm);
 /* Writes dx and dz, once the caller has set each slope and offset. */
 void norm_backward(const Norm *norm, int64_t span);
+/* Either may be NULL. */
 void norm_store_sums(float *dgain, float *dbias, const Norm *norm);
-
-/* For one vector of channels: the means, and the sums of squared deviations from them. */
-typedef struct Spread {
-    Totals mean, squares;
-} Spread;
-
-/* Of x [rows, channels]. */
-void measure_channels(Spread *spreads, Flow x, int64_t rows, int64_t channels);

@@ -22,6 +22,21 @@ INLINE Vector pairs_of(Vector low, Vector high)
 #endif
 }
 
+/* Rounds both, and pairs the neighbours in the first and then those in the second. */
+INLINE Vector pairs_in_turn(Vector first, Vector second)
+{
+#if NATIVE_BF16
+    return (Vector)_mm512_cvtne2ps_pbh(second, first);
+#else
+    uint16_t elements[2 * LANES];
+    bf16_store(elements, first, LANES);
+    bf16_store(elements + LANES, second, LANES);
+    Vector pairs;
+    memcpy(&pairs, elements, sizeof pairs);
+    return pairs;
+#endif
+}
+
 /* Pairs the elements from `at` with those `stride` further on. */
 INLINE Vector pairs_load_down(Flow flow, int64_t at, int64_t stride, int64_t remaining)
 {
@@ -49,6 +64,20 @@ INLINE Vector pairs_load_along(Flow flow, int64_t at, int64_t remaining)
     memcpy(&pairs, elements, sizeof pairs);
     return pairs;
 #endif
+}
+
+/* sum + a * b, of floats or of pairs. */
+INLINE Vector add_product(Vector sum, const float *a, Vector b, bool pairs)
+{
+#if NATIVE_BF16
+    if (pairs) {
+        int32_t pair;
+        memcpy(&pair, a, sizeof pair);
+        return _mm512_dpbf16_ps(sum, (__m512bh)integers_of(pair), (__m512bh)b);
+    }
+#endif
+    (void)pairs;
+    return vector_multiply_add(vector_of(*a), b, sum);
 }
 
 #define pack_down PER_ISA(pack_down)

@@ -1,6 +1,6 @@
 /* The innermost loop of our products. */
 #include "kernels/cpu/vector/fetch.h"
-#include "kernels/cpu/vector/matrix.h"
+#include "kernels/cpu/vector/pairs.h"
 
 /* Four rows still keep the arithmetic busy, and with six they make up any even number. */
 #define SHORT_BLOCK_ROWS INT64_C(4)
@@ -23,19 +23,6 @@ INLINE Vector load_b(const float *row, int vector, int64_t last, Form form)
         return vector_load(row + vector * LANES, LANES);
     return LANES == 16 ? load_part(row + vector * LANES, last)
                        : vector_load(row + vector * LANES, last);
-}
-
-INLINE Vector add_product(Vector sum, const float *a, Vector b, bool pairs)
-{
-#if NATIVE_BF16
-    if (pairs) {
-        int32_t pair;
-        memcpy(&pair, a, sizeof pair);
-        return _mm512_dpbf16_ps(sum, (__m512bh)integers_of(pair), (__m512bh)b);
-    }
-#endif
-    (void)pairs;
-    return vector_multiply_add(vector_of(*a), b, sum);
 }
 
 /* Adds a sheet to the sums, or stores them there. */

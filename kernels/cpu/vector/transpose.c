@@ -39,17 +39,36 @@ void matrix_transpose(Matrix to, Matrix from, int64_t rows, int64_t columns)
             to.data[c * to.stride + r] = from.data[r * from.stride + c];
 }
 
+/* Up to a vector of rows and of columns. */
+INLINE void transpose_square(Sheet to, Sheet from, int64_t rows, int64_t columns)
+{
+    Vector square[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        square[i] = i < rows ? flow_load(from.flow, i * from.stride, columns) : vector_of(0);
+    vectors_transpose(square);
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (i < columns)
+            flow_store(to.flow, i * to.stride, square[i], rows);
+}
+
 static void run_transpose(const Call *call, void *scratch)
 {
     (void)scratch;
     const TransposeParameters *parameters = call->parameters;
-    float *x = call->in[0].data;
-    float *y = call->out[0].data;
     int64_t rows = parameters->rows;
     int64_t columns = parameters->columns;
     int64_t count = shape_elements(call->in[0].shape);
-    for (int64_t at = 0; at < count; at += rows * columns)
-        matrix_transpose((Matrix){y + at, rows}, (Matrix){x + at, columns}, rows, columns);
+    for (int64_t at = 0; at < count; at += rows * columns) {
+        const Flow x = flow_from(flow_of(&call->in[0]), at);
+        const Flow y = flow_from(flow_of(&call->out[0]), at);
+        for (int64_t c = 0; c < columns; c += LANES)
+            for (int64_t r = 0; r < rows; r += LANES)
+                transpose_square((Sheet){flow_from(y, c * rows + r), rows},
+                                 (Sheet){flow_from(x, r * columns + c), columns}, rows - r,
+                                 columns - c);
+    }
 }
 
-CPU_KERNEL(transpose) = {.run = run_transpose, .f32_only = true};
+CPU_KERNEL(transpose) = {.run = run_transpose};

@@ -332,6 +332,35 @@ INLINE void vector_store(float *to, Vector value, int64_t remaining)
         *(Unaligned *)to = value;
 }
 
+/* 0 where the value is at or past a bound, and otherwise 1. */
+INLINE Vector vector_is_between(Vector value, float low, float high)
+{
+#if LANES == 16
+    __mmask16 above = _mm512_cmp_ps_mask(value, vector_of(low), _CMP_NLE_UQ);
+    return _mm512_maskz_mov_ps(_mm512_mask_cmp_ps_mask(above, value, vector_of(high), _CMP_NGE_UQ),
+                               vector_of(1));
+#else
+    return vector_where(~((value <= low) | (value >= high)), vector_of(1));
+#endif
+}
+
+/* Stores an aligned vector past the caches, where it fills a line. The last needs an end. */
+INLINE void vector_stream(float *to, Vector value)
+{
+#if LANES == 16
+    _mm512_stream_ps(to, value);
+#else
+    vector_store(to, value, LANES);
+#endif
+}
+
+INLINE void vector_end_streams(void)
+{
+#if LANES == 16
+    _mm_sfence();
+#endif
+}
+
 /* Compilers turn these loops into one widening load, or a few shuffles and a store. */
 INLINE Integers bytes_load(const uint8_t *from, int64_t remaining)
 {
@@ -350,8 +379,12 @@ INLINE Integers bytes_load(const uint8_t *from, int64_t remaining)
 
 INLINE void bytes_store(uint8_t *to, Integers value, int64_t remaining)
 {
+#if LANES == 16
+    __m128i narrow = _mm512_cvtepi32_epi8((__m512i)value);
+#else
     typedef uint8_t Octets __attribute__((vector_size(LANES)));
     Octets narrow = CONVERT(Octets, CONVERT(Shorts, value));
+#endif
     if (__builtin_expect(remaining < LANES, 0)) {
         for (int i = 0; i < remaining; i++)
             to[i] = (uint8_t)value[i];

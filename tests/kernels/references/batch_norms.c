@@ -12,15 +12,15 @@ static Shape moments_shape(const Case *row)
 static void pose_moments(Problem *problem)
 {
     problem->in[0] = operand_filled(problem, case_shape(problem->row));
-    problem->out[1] =
-        operand_zeros(problem, SHAPE(TYPE_F32, 2, shape_columns(problem->in[0].shape)));
 }
 
-static void solve_moments(Problem *problem)
+void moments_solve(Operand out[2], Problem *problem, const Operand *x)
 {
-    Operand *moments = &problem->out[0], *statistics = &problem->out[1];
-    *moments = moments_of(problem, &problem->in[0], moments_shape(problem->row));
-    double size = (double)moments_size(&problem->in[0], moments);
+    int64_t channels = shape_columns(x->shape);
+    Operand *moments = &out[0], *statistics = &out[1];
+    *moments = moments_of(problem, x, SHAPE(TYPE_F32, case_groups(problem->row), 2, channels));
+    *statistics = operand_zeros(problem, SHAPE(TYPE_F32, 2, channels));
+    double size = (double)moments_size(x, moments);
     for (int64_t i = 0; i < moments->count; i++) {
         int64_t at = i % statistics->count;
         double factor = at < statistics->count / 2 ? 1 : size / (size - 1);
@@ -28,6 +28,11 @@ static void solve_moments(Problem *problem)
         statistics->slack[at] += factor * moments->slack[i] +
                                  sum_slack(moments->shape.dims[0], fabs(moments->values[i]));
     }
+}
+
+static void solve_moments(Problem *problem)
+{
+    moments_solve(problem->out, problem, &problem->in[0]);
 }
 
 const Reference moments_family[] = {

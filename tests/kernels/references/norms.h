@@ -15,6 +15,8 @@ typedef struct Norm {
 /* How many values each mean is taken over. */
 int64_t moments_size(const Operand *x, const Operand *moments);
 Operand moments_of(Problem *problem, const Operand *x, Shape shape);
+/* The two outputs of a moments call, in the row's groups. */
+void moments_solve(Operand out[2], Problem *problem, const Operand *x);
 
 /* Fills the gain, and the bias that follows it. */
 void norm_pose_weights(Operand weights[2], Problem *problem);

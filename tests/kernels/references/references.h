@@ -13,7 +13,7 @@ extern const Reference normalize_family[], cast_family[], activation_family[], a
     class_scores_family[], accumulate_family[], tally_family[], verdict_family[], resolve_family[],
     clip_family[], sgd_family[], adamw_family[], direction_family[], trust_family[],
     running_statistics_family[], gather_family[], residual_norm_family[], attention_family[],
-    vocabulary_loss_family[];
+    vocabulary_loss_family[], norm_conv_family[];
 
 /* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
 #define UNDERFLOW_SLACK (4 * FLT_MIN)

@@ -1,0 +1,59 @@
+/* A convolution with the work of the BatchNorms on both sides of it, so that the normalised input
+ * is never stored and no tensor is read only to be summed. Only a back end that `joins_norms` has
+ * these two kernels, and only its graphs hold them.
+ *
+ * The convolution is pointwise (1x1, at stride 1, without padding or groups) or depthwise (as many
+ * groups and filters as channels). The tensors are those of conv, moments and batch_norm.
+ *
+ * norm_conv: x, w, x_moments?, gain?, bias? -> y, moments?, statistics?.
+ *     a = batch_norm(x), or x without those three;   y = conv(a, w).
+ * The moments are those of y as it is stored. Where there are both, x_moments have as many groups,
+ * or are `fixed` and have one.
+ *
+ * norm_conv_gradient: dy, the forward call's five, y?, moments?, dmoments?, addend?
+ *     -> dx?, dw?, dx_moments?, dgain?, dbias?.
+ * Moments are here tensors with a gradient of their own. Given dmoments, with y and its moments,
+ * over groups of n values,
+ *     g = dy + (dmean + 2 (y - mean) dvariance) / n;
+ * otherwise g = dy. The outputs are the gradients that follow from g, and dx includes the addend,
+ * which it may be. Unless x_moments are `fixed`, dx also includes the part that comes through them
+ * exactly when dx_moments is not asked for. dw is always f32.
+ *
+ * In bf16, a, g and the part of dx that does not come through the moments may be rounded too. */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct NormConvParameters {
+    ConvParameters conv;
+    BatchNormParameters norm; /* with no pool, and no GELU or SiLU */
+} NormConvParameters;
+
+/* The forward call's inputs. The gradient's lie one further on. */
+enum {
+    NORM_CONV_X,
+    NORM_CONV_W,
+    NORM_CONV_X_MOMENTS,
+    NORM_CONV_GAIN,
+    NORM_CONV_BIAS,
+    NORM_CONV_Y,
+    NORM_CONV_MOMENTS,
+    NORM_CONV_DMOMENTS,
+    NORM_CONV_ADDEND,
+};
+
+enum { NORM_CONV_DX, NORM_CONV_DW, NORM_CONV_DX_MOMENTS, NORM_CONV_DGAIN, NORM_CONV_DBIAS };
+
+static inline bool conv_is_pointwise(const ConvParameters *conv)
+{
+    const Window *window = &conv->window;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 1 || window->stride[axis] != 1 || window->padding[axis])
+            return false;
+    return conv->groups == 1;
+}
+
+static inline bool conv_is_depthwise(const ConvParameters *conv, Shape x, Shape y)
+{
+    return conv->groups > 1 && conv->groups == shape_columns(x) && conv->groups == shape_columns(y);
+}
