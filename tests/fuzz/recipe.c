@@ -115,6 +115,8 @@ static const struct {
     {"0", "loss: mse\nmodel: {layers: [flatten, linear: 1]}\nbatch: {per_device: 4}\n",
      "parallel.devices=2"},
     {"0", "model: {type: resnet, layers: null, depth: 18, stem: small, classes: 12}\n", ""},
+    {"0", "model: {type: mobilenet_v2, layers: null, width: 0.25, dropout: 0.1}\n", ""},
+    {"0", "model: {type: mnasnet, layers: null, width: 0.5}\n", ""},
     {"0",
      "data: {format: synthetic_tokens, samples: 16, sequence_length: 8}\n"
      "model: {type: gpt2, layers: null, vocab_size: 16, n_layer: 1, n_embd: 8, n_head: 2,\n"
@@ -132,6 +134,7 @@ static const struct {
      "  random:\n"
      "    lr.base: {log: [1e-4, 1]}\n"
      "    lr.warmup: {uniform: [1%, 20%]}\n"
+     "    data.samples: {log: [16, 256], multiple_of: 8}\n"
      "    optimizer: [sgd, {type: lars}]\n"
      "  draws: 4\n"
      "  halving: {factor: 2, rungs: auto}\n"
