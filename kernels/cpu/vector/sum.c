@@ -61,14 +61,14 @@ enum { CHUNK_LONGS = CHUNK / LONG_LANES, PASS_SHARDS = 2, CHAINS = 4 };
 
 /* The gradients that a call adds up, and what it has seen of them. */
 typedef struct Shards {
+    Vector largest; /* a float's exponent alone is zero, a power of two or infinity: never a NaN */
+    Tally *tally;
     const float *gradients;
     int64_t count;
     int64_t stride;
     const uint16_t *lengths;
     float to_integer; /* a power of two, so that only the conversion rounds */
     float to_square;
-    Vector largest; /* a float's exponent alone is zero, a power of two or infinity: never a NaN */
-    Tally *tally;
 } Shards;
 
 static Shards shards_of(const Call *call, Tally *tally)
