@@ -36,6 +36,8 @@
     X(MAX_POOL_GRADIENT, max_pool_gradient)           \
     X(AVG_POOL, avg_pool)                             \
     X(AVG_POOL_GRADIENT, avg_pool_gradient)           \
+    X(UPSAMPLE, upsample)                             \
+    X(UPSAMPLE_GRADIENT, upsample_gradient)           \
     X(DROPOUT, dropout)                               \
     X(TRANSPOSE, transpose)                           \
     X(CROSS_ENTROPY, cross_entropy)                   \
@@ -147,11 +149,13 @@ typedef struct BatchNormParameters {
     bool fixed;
 } BatchNormParameters;
 
-/* group_norm: x [N, ..., C], gain [C], bias [C] -> y, moments [N, 2, groups]. The moments are each
- *     sample's mean and biased variance over a group of C / groups consecutive channels at all
- *     positions, as accurate as those above. y = f((x - mean) / sqrt(variance + epsilon) * gain +
- * bias). group_norm_gradient: dy, x, moments, gain, bias -> dx, dgain, dbias. The slope of f comes
- * from computing its argument again, to the bit. dx may be x. */
+/* group_norm: x [N, ..., C], gain [C], bias [C] -> y, moments [N, 2, groups].
+ * The moments are each sample's mean and biased variance over a group of C / groups consecutive
+ * channels at all positions, as accurate as those above.
+ *     y = f((x - mean) / sqrt(variance + epsilon) * gain + bias).
+ *
+ * group_norm_gradient: dy, x, moments, gain, bias -> dx, dgain, dbias.
+ * The slope of f comes from computing its argument again, to the bit. dx may be x. */
 typedef struct GroupNormParameters {
     float epsilon;
     Activation activation;
@@ -166,11 +170,17 @@ typedef struct LayerNormParameters {
 
 /* The pools take a Window whose padding is at most half its size.
  *
- * max_pool: x [N, H, W, C] -> y [N, P, Q, C], choice? u8 like y. `choice` is row * size[1] +
- * column, within the padded window, of the first largest value or else of a NaN. Padding never
- * wins. max_pool_gradient: dy, choice -> dx. avg_pool: x -> y. Padding counts as zeros, so the
- * divisor is always the window's area. avg_pool_gradient: dy -> dx. */
+ * max_pool: x [N, H, W, C] -> y [N, P, Q, C], choice? u8 like y.
+ * `choice` is row * size[1] + column, within the padded window, of the first largest value or else
+ * of a NaN. Padding never wins.
+ *
+ * avg_pool: x -> y. Padding counts as zeros, so the divisor is always the window's area.
+ *
+ * max_pool_gradient: dy, choice -> dx.   avg_pool_gradient: dy -> dx. */
 enum { MAX_POOL_CELLS = 256 };
+
+/* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].
+ * upsample_gradient: dy -> dx. */
 
 /* dropout: x [N, ...], place (a ShardPlace), seats? [N] i32 -> y. y may be x. Its gradient is the
  * same call on dy. The seat of row n is seats[n] as unsigned, or without them first_sample + n.

@@ -38,25 +38,15 @@ static const Section repeat_block = {
     "repeat", "Copies of some layers, each with its own weights, numbered as if written out.",
     SECTION(Repeat, repeat_fields)};
 
+// clang-format off
+#define SECTION_OF(name) &name##_layer.section,
 const Section *const layer_kinds[] = {
-    &conv_layer.section,
-    &linear_layer.section,
-    &batch_norm_layer.section,
-    &group_norm_layer.section,
-    &layer_norm_layer.section,
-    &relu_layer.section,
-    &relu6_layer.section,
-    &gelu_layer.section,
-    &silu_layer.section,
-    &max_pool_layer.section,
-    &avg_pool_layer.section,
-    &global_avg_pool_layer.section,
-    &dropout_layer.section,
-    &flatten_layer.section,
+    LAYERS(SECTION_OF)
     &residual_block,
     &repeat_block,
     NULL,
 };
+// clang-format on
 
 /* One Sequential in the making. */
 typedef struct Sequence {

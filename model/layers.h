@@ -10,12 +10,35 @@ typedef struct LayerKind {
     bool (*build)(Value **y, Builder *builder, Value *x, const void *settings, Error *err);
     Activation activation; /* in place of `build` */
     bool needs_image;
+    /* Optional: the layer as a recipe would apply it to a small image, giving an image. The
+     * self-test trains a model of these, which reaches kernels that its other models do not. */
+    const char *example;
 } LayerKind;
 
+/* The registry, in the order of the manual. Some file defines NAME_layer for each line. */
+#define LAYERS(X)      \
+    X(conv)            \
+    X(linear)          \
+    X(batch_norm)      \
+    X(group_norm)      \
+    X(layer_norm)      \
+    X(relu)            \
+    X(relu6)           \
+    X(gelu)            \
+    X(silu)            \
+    X(max_pool)        \
+    X(avg_pool)        \
+    X(global_avg_pool) \
+    X(upsample)        \
+    X(dropout)         \
+    X(flatten)
+
+#define DECLARE(name) extern const LayerKind name##_layer;
+LAYERS(DECLARE)
+#undef DECLARE
+
+/* Those, and the blocks that nest. */
 extern const Section *const layer_kinds[];
-extern const LayerKind conv_layer, linear_layer, batch_norm_layer, group_norm_layer,
-    layer_norm_layer, relu_layer, relu6_layer, gelu_layer, silu_layer, max_pool_layer,
-    avg_pool_layer, global_avg_pool_layer, dropout_layer, flatten_layer;
 
 /* Builds the recipe's list on `x`, and gives the logits. */
 bool layers_build(Value **logits, Builder *builder, Value *x, Error *err);

@@ -2,6 +2,7 @@
 
 #include "cli/merge.h"
 #include "cli/session.h"
+#include "model/layers.h"
 
 #include <unistd.h>
 #include <xxhash.h>
@@ -37,7 +38,7 @@ const Specimen specimens[] = {
      "loss: {label_smoothing: 0.1, class_weights: [1, 2, 1, 1, 3, 1, 1]}\n"
      "batch: {global: 16, micro: 8, norm_group: 4}\n"
      "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2),
-     false},
+     .is_large = false},
     /* Odd channels, which take the narrow ones; and more of them than a block has threads. */
     {"layers_odd",
      "data: {format: synthetic, size: [7, 5], classes: 3, samples: 16, valid: 20%}\n"
@@ -49,33 +50,35 @@ const Specimen specimens[] = {
      "loss: mse\n"
      "batch: {global: 5}\n"
      "optimizer: {type: lamb, weight_decay: 0.1}\n" FEW_STEPS(2),
-     false},
+     .is_large = false},
+    {"layers_other", IMAGES(4) "optimizer: adamw\n", .takes_examples = true},
     /* Frozen filters spare most of the work, and their inputs still need gradients. */
     {"resnet",
      IMAGES(32) "model: {type: resnet, freeze: ['layer[234].*.conv*']}\n"
                 "optimizer: {type: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.1}\n",
-     true},
+     .is_large = true},
     {"mobilenet_v2",
      IMAGES(32) "model: {type: mobilenet_v2, width: 0.1}\n"
                 "optimizer: {type: lars, momentum: 0.9, weight_decay: 0.1}\n",
-     true},
-    {"mnasnet", IMAGES(32) "model: {type: mnasnet, width: 0.1}\noptimizer: sgd\n", true},
+     .is_large = true},
+    {"mnasnet", IMAGES(32) "model: {type: mnasnet, width: 0.1}\noptimizer: sgd\n",
+     .is_large = true},
     {"roberta",
      TEXT("sequence_length: 24, shortest_sequence: 5",
           "type: roberta, num_hidden_layers: 1, hidden_size: 64, num_attention_heads: 2,\n"
           "  intermediate_size: 64, max_position_embeddings: 32, attention_probs_dropout_prob: 0"),
-     false},
+     .is_large = false},
     {"gpt2",
      TEXT("sequence_length: 16",
           "type: gpt2, n_layer: 1, n_embd: 64, n_head: 1, n_inner: 64, n_positions: 16,\n"
           "  attn_pdrop: 0"),
-     false},
+     .is_large = false},
     /* Apart from the others, since attention's own dropout leaves less to compare. */
     {"gpt2_dropout",
      TEXT("sequence_length: 24, shortest_sequence: 12",
           "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
           "  recompute: true"),
-     false},
+     .is_large = false},
 };
 
 static void absorb(SpecimenRun *run, const void *data, size_t bytes)
@@ -117,10 +120,26 @@ static void abandon(const Error *failure)
     _exit(STATUS_FAILED);
 }
 
+/* Each follows 8 channels and then 3, for the kernels' wide accesses and their narrow ones. */
+static const char *model_of_examples(Arena *arena)
+{
+#define ADDRESS(name) &name##_layer,
+    const LayerKind *const kinds[] = {LAYERS(ADDRESS)};
+    const int channels[] = {8, 3};
+    const char *layers = "";
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        for (int j = 0; kinds[i]->example && j < COUNT_OF(channels); j++)
+            layers = arena_format(arena, "%sconv: {channels: %d, kernel: 1}, %s, ", layers,
+                                  channels[j], kinds[i]->example);
+    return arena_format(arena, "model: {layers: [%sflatten, linear: 3]}\n", layers);
+}
+
 static bool open_job(Job *job, const SpecimenRun *run, Error *err)
 {
     Arena *arena = &job->arena;
     const char *text = run->specimen->recipe;
+    if (run->specimen->takes_examples)
+        text = arena_format(arena, "%s%s", text, model_of_examples(arena));
     const char *overrides[] = {
         arena_format(arena, "train.precision=%s", precision_names[run->precision]),
         arena_format(arena, "parallel={backend: %s, devices: 1}", run->backend->name),

@@ -8,10 +8,11 @@
 typedef struct Specimen {
     const char *name;
     const char *recipe;
-    bool is_large; /* it brings new shapes, but no new kernel */
+    bool is_large;       /* it brings new shapes, but no new kernel */
+    bool takes_examples; /* its model is made of each LayerKind.example */
 } Specimen;
 
-enum { SPECIMEN_COUNT = 8 };
+enum { SPECIMEN_COUNT = 9 };
 extern const Specimen specimens[SPECIMEN_COUNT];
 
 typedef struct SpecimenRun {

@@ -238,6 +238,12 @@ static const Case cases[] = {
     CASE(avg_pool, {2, 28, 19, 8}, .window = {{28, 19}, {1, 1}, {0, 0}}),
     CASE(avg_pool, {2, 5, 6, 33}, SQUARE(3, 1, 1), .spoil = NAN),
 
+    CASE(upsample, {1, 1, 1, 1}, .window.size = {1, 1}),
+    CASE(upsample, {3, 7, 5, 32}, .window.size = {2, 2}),
+    CASE(upsample, {2, 3, 4, 17}, .window.size = {3, 2}),
+    CASE(upsample, {2, 4, 1, 3}, .window.size = {1, 16}),
+    CASE(upsample, {2, 5, 6, 33}, .window.size = {2, 3}, .spoil = NAN),
+
     CASE(dropout, {1, 1}, .threshold = 100),
     CASE(dropout, {37, 3}, .threshold = 32768),
     CASE(dropout, {32, 128}, .threshold = 16384),

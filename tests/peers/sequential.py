@@ -14,6 +14,7 @@ SHORTHANDS = {
     "linear": "features",
     "max_pool": "kernel",
     "avg_pool": "kernel",
+    "upsample": "scale",
     "dropout": "rate",
     "group_norm": "groups",
 }
@@ -86,6 +87,9 @@ def module(kind: str, settings: Settings, shape: Sequence[int]) -> nn.Module:
             return nn.AvgPool2d(rest.pop("kernel"), **rest)
         case "global_avg_pool":
             return nn.AdaptiveAvgPool2d(1)
+        case "upsample":
+            scale = rest.get("scale", 2)
+            return nn.Upsample(scale_factor=tuple(scale) if isinstance(scale, list) else scale)
         case "dropout":
             return nn.Dropout(*rest.values())
         case "flatten":

@@ -72,6 +72,7 @@ MODELS = {
     "max pool of ties": (IMAGE, [conv(5, 1), RELU, pool("max", 3, 1, 1), {"max_pool": 2}]),
     "average pool": (IMAGE, [conv(5, 1), pool("avg", 3, [2, 1], 1), {"avg_pool": [2, 4]}]),
     "global pool": (IMAGE, [conv(21), RELU, "global_avg_pool", conv(4, 1)]),
+    "upsample": (IMAGE, [conv(5, 2, stride=2), "upsample", conv(8), {"upsample": [3, 1]}]),
     "no weights at first": (IMAGE, [RELU, {"max_pool": 2}, residual([RELU]), {"avg_pool": 2}]),
     "dropout of nothing": (VECTOR, [{"linear": 5}, {"dropout": 0}, RELU]),
     "basic block": (IMAGE, [conv(6), residual([same(6), NORM, RELU, same(6), NORM]), RELU]),

@@ -6,14 +6,10 @@
 #include "kernels/sequence.h"
 #include "tests/kernels/problem.h"
 
-extern const Reference normalize_family[], cast_family[], activation_family[], add_family[],
-    bias_family[], dropout_family[], transpose_family[], conv_family[], matmul_family[],
-    max_pool_family[], avg_pool_family[], moments_family[], batch_norm_family[],
-    group_norm_family[], layer_norm_family[], cross_entropy_family[], squared_error_family[],
-    class_scores_family[], accumulate_family[], tally_family[], verdict_family[], resolve_family[],
-    clip_family[], sgd_family[], adamw_family[], direction_family[], trust_family[],
-    running_statistics_family[], gather_family[], residual_norm_family[], attention_family[],
-    vocabulary_loss_family[], norm_conv_family[];
+/* A family is named after its forward kernel. */
+#define DECLARE(UPPER, lower) extern const Reference lower##_family[];
+KERNELS(DECLARE)
+#undef DECLARE
 
 /* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
 #define UNDERFLOW_SLACK (4 * FLT_MIN)

@@ -1,0 +1,15 @@
+/* The arguments of upsample.cu. */
+#pragma once
+
+#include "base/common.h"
+
+/* `to` and `from` are y and x, or dx and dy. */
+typedef struct UpsampleArguments {
+    void *to;
+    const void *from;
+    uint32_t columns; /* of x */
+    uint32_t tall;    /* the rows and columns of y that a pixel of x becomes */
+    uint32_t wide;
+    uint32_t channels;
+    uint32_t count; /* of the elements of `to` */
+} UpsampleArguments;
