@@ -3,7 +3,8 @@
 
 #include <inttypes.h>
 
-Field field_element(const Field *field)
+/* A copy that describes each element of a list: the same bounds, and no word. */
+static Field field_element(const Field *field)
 {
     Field element = *field;
     element.word = NULL;

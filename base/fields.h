@@ -14,9 +14,6 @@ void field_mismatch(Error *err, const Field *field, const Item *item, const char
 bool field_check_range(const Field *field, double value, const Item *item, const char *path,
                        Error *err);
 
-/* A copy that describes each element of a list: the same bounds, and no word. */
-Field field_element(const Field *field);
-
 /* Reads a list, or one value in place of a list, into a new array of `size`-byte elements. Returns
  * NULL on failure. */
 void *field_read_list(int *count, const FieldType *type, size_t size, const Field *field,

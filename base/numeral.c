@@ -27,8 +27,8 @@ static const char *take_digits(char *digits, int *count, const char *at)
     return at;
 }
 
-/* Works on the digits, since a double drops those past 2^53. `point` of them are before the point.
- */
+/* Works on the digits, since a double drops those past 2^53. `point` of them are before
+ * the point. */
 static void find_integer(Numeral *numeral, const char *digits, int count, long point, int sign)
 {
     int64_t sum = 0;

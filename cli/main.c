@@ -213,8 +213,8 @@ int main(int count, char **words)
 {
     /* A write past a file size limit should fail as one to a full disk does. */
     signal(SIGXFSZ, SIG_IGN);
-    /* Otherwise a file that we open could take the number of a closed stream, and be printed into.
-     */
+    /* Otherwise a file that we open could take the number of a closed stream, and be
+     * printed into. */
     int descriptor;
     do
         descriptor = open("/dev/null", O_RDWR);

@@ -1,5 +1,5 @@
-/* How training is going, on standard error: a bar on a terminal, and otherwise a line now and then.
- */
+/* How training is going, on standard error: a bar on a terminal, and otherwise a line now
+ * and then. */
 #pragma once
 
 #include "parallel/job.h"

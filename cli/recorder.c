@@ -42,6 +42,43 @@ uint64_t start_weights_fingerprint(const Job *job)
     return fingerprint;
 }
 
+static bool save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err)
+{
+    const Job *job = recorder->job;
+    /* Such a run is about to end as diverged, and its good checkpoints should outlast it. */
+    if (snapshot_find_not_finite(snapshot, &job->model))
+        return true;
+    if (fsync(fileno(recorder->metrics)) != 0)
+        return metrics_failed(recorder, err);
+    const JsonMember members[] = {
+        {"recipe", json_text(recorder->recipe)},
+        {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"start_weights", json_incref(recorder->history.start_weights)},
+        {"warmup_steps", json_integer(job->schedule.warmup_steps)},
+        {"metrics_bytes", json_integer(ftell(recorder->metrics))},
+        {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
+        {"time", times_json(&recorder->times)},
+        {"noise", noise_notes(&recorder->history.noise)},
+        {"environment", json_incref(recorder->history.environment)},
+    };
+    json_t *notes = json_members(members, COUNT_OF(members));
+    Arena arena = {0};
+    const char *folder = recorder->folder.path;
+    int64_t step = snapshot->state.steps;
+    bool saved = folder_make(folder_file(&arena, folder, FILE_CHECKPOINTS), err) &&
+                 checkpoint_save(checkpoints_path(&arena, folder, step), &job->optimizer, snapshot,
+                                 notes, err);
+    json_decref(notes);
+    arena_free(&arena);
+    if (!saved) {
+        err->kind = ERROR_RUN;
+        return false;
+    }
+    recorder->history.checkpoint_step = step;
+    checkpoints_prune(&recorder->folder, step, job->recipe.train.keep_checkpoints);
+    return true;
+}
+
 /* A run that starts over may have other data or weights, so its earlier best means nothing. */
 static void begin_at_step_zero(Recorder *recorder)
 {
@@ -69,7 +106,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
         return false;
     /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
     if (!folder_holds_run(folder->path) && recorder->first_step &&
-        !recorder_save_checkpoint(recorder, snapshot, err))
+        !save_checkpoint(recorder, snapshot, err))
         return false;
     if (!folder_write(folder, FILE_RECIPE, (Bytes){recorder->recipe, strlen(recorder->recipe)},
                       err))
@@ -251,47 +288,10 @@ static bool validated(void *context, const Score *score, const Snapshot *snapsho
            (is_extra || !beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
 }
 
-bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err)
-{
-    const Job *job = recorder->job;
-    /* Such a run is about to end as diverged, and its good checkpoints should outlast it. */
-    if (snapshot_find_not_finite(snapshot, &job->model))
-        return true;
-    if (fsync(fileno(recorder->metrics)) != 0)
-        return metrics_failed(recorder, err);
-    const JsonMember members[] = {
-        {"recipe", json_text(recorder->recipe)},
-        {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
-        {"start_weights", json_incref(recorder->history.start_weights)},
-        {"warmup_steps", json_integer(job->schedule.warmup_steps)},
-        {"metrics_bytes", json_integer(ftell(recorder->metrics))},
-        {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
-        {"time", times_json(&recorder->times)},
-        {"noise", noise_notes(&recorder->history.noise)},
-        {"environment", json_incref(recorder->history.environment)},
-    };
-    json_t *notes = json_members(members, COUNT_OF(members));
-    Arena arena = {0};
-    const char *folder = recorder->folder.path;
-    int64_t step = snapshot->state.steps;
-    bool saved = folder_make(folder_file(&arena, folder, FILE_CHECKPOINTS), err) &&
-                 checkpoint_save(checkpoints_path(&arena, folder, step), &job->optimizer, snapshot,
-                                 notes, err);
-    json_decref(notes);
-    arena_free(&arena);
-    if (!saved) {
-        err->kind = ERROR_RUN;
-        return false;
-    }
-    recorder->history.checkpoint_step = step;
-    checkpoints_prune(&recorder->folder, step, job->recipe.train.keep_checkpoints);
-    return true;
-}
-
 static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 {
     Recorder *recorder = context;
-    if (!recorder_save_checkpoint(recorder, snapshot, err))
+    if (!save_checkpoint(recorder, snapshot, err))
         return false;
     if (!is_due(snapshot->state.steps, recorder->job->checkpoint_every) &&
         snapshot->state.steps < recorder->job->timeline.steps &&

@@ -43,11 +43,10 @@ uint64_t start_weights_fingerprint(const Job *job);
 /* With `job`, `folder` and `history` set: makes the folder describe a run that is at `snapshot`. */
 bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err);
 Observer recorder_observer(Recorder *recorder);
-bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err);
 void recorder_free(Recorder *recorder);
 
-/* After a task that did not fail: writes the weights and summary.json, and says how the run ended.
- */
+/* After a task that did not fail: writes the weights and summary.json, and says how the
+ * run ended. */
 bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err);
 /* Otherwise: writes summary.json if it can, and says what a resume would lose. */
 void summary_record_failure(Recorder *recorder, const Error *failure);

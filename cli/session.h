@@ -15,8 +15,8 @@ typedef struct Session {
 
 typedef bool SessionWork(Session *session, Error *err);
 
-/* Calls `work` in every process that holds a rank, once the job is open. Returns the exit status.
- */
+/* Calls `work` in every process that holds a rank, once the job is open. Returns the
+ * exit status. */
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work);
 /* The same for the recipe of the run folder that is the command's subject. */
 int session_run_folder(const Arguments *arguments, SessionWork *work);

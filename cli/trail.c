@@ -1,10 +1,14 @@
 #include "cli/trail.h"
 
+#include "base/files.h"
+#include "cli/folder.h"
+#include "cli/metrics.h"
 #include "cli/output.h"
-#include "cli/record.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
+#include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -49,17 +53,17 @@ typedef struct Trail {
     int64_t steps;
 } Trail;
 
-static void take_logged_step(void *context, const json_t *line)
+static void take_logged_step(void *context, const MetricsLine *line)
 {
     Trail *trail = context;
-    int64_t step = json_integer_value(json_object_get(line, "step"));
-    if (!json_object_get(line, "lr") || step > INT32_MAX)
+    double step = metrics_number(line, "step");
+    if (line->validates || !(step >= 1 && step <= INT32_MAX))
         return;
-    struct LoggedStep logged = {step, trail_digest(json_number_at(line, "loss"),
-                                                   json_number_at(line, "grad_norm"),
-                                                   json_number_at(line, "lr"))};
+    struct LoggedStep logged = {(int64_t)step, trail_digest(metrics_number(line, "loss"),
+                                                            metrics_number(line, "grad_norm"),
+                                                            metrics_number(line, "lr"))};
     ARENA_APPEND(&trail->arena, trail->logged, trail->logged_count, logged);
-    trail->steps = larger(trail->steps, step);
+    trail->steps = larger(trail->steps, logged.step);
 }
 
 static bool trail_read(Trail *trail, const char *folder, Error *err)
@@ -68,7 +72,7 @@ static bool trail_read(Trail *trail, const char *folder, Error *err)
         !file_map(&trail->file, folder_file(&trail->arena, folder, FILE_TRAIL), err))
         return false;
     trail->steps = (int64_t)(trail->file.size / sizeof(uint64_t));
-    return record_visit_metrics(folder, take_logged_step, trail, err);
+    return metrics_visit(&(MetricsCursor){0}, folder, take_logged_step, trail, err);
 }
 
 /* 0 if it is unknown. Steps are asked for in order. */

@@ -214,11 +214,6 @@ const DatasetInfo *dataset_info(const Dataset *dataset)
     return &dataset->info;
 }
 
-const DataSettings *dataset_settings(const Dataset *dataset)
-{
-    return dataset->settings;
-}
-
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err)
 {
     if (data_is_text(dataset->settings))

@@ -135,9 +135,3 @@ const DatasetInfo *dataset_info(const Dataset *dataset);
 
 /* Refuses a label or token that a model with so many outputs cannot give, naming where it is. */
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err);
-
-const DataSettings *dataset_settings(const Dataset *dataset);
-
-/* One sample of a split that is not text, as it is scored. A damaged one is an error. */
-bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
-                  Error *err);

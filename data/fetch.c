@@ -37,17 +37,6 @@ bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split
     return true;
 }
 
-bool dataset_load(void *sample, int32_t *label, const Dataset *dataset, Split split, int64_t index,
-                  Error *err)
-{
-    Workspace workspace;
-    bool loaded =
-        workspace_init(&workspace, err) && load((Seat){sample, label, NULL}, &dataset->views[split],
-                                                (Fetch){index, &workspace, NULL}, err);
-    workspace_release(&workspace);
-    return loaded;
-}
-
 static bool find_readable(const View *view, int64_t count, Workspace *workspace, Error *err)
 {
     if (!buffer_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))

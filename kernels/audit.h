@@ -1,7 +1,7 @@
 /* A back end that runs another one call at a time, and checks each against the CPU's portable
  * kernels. It mirrors the device's memory on the host, and after each call makes the two equal
- * again. So rounding never builds up, and a wrong kernel does not make those after it look wrong.
- */
+ * again. So rounding never builds up, and a wrong kernel does not make those after it
+ * look wrong. */
 #pragma once
 
 #include "kernels/discrepancy.h"

@@ -1,5 +1,5 @@
-/* The safetensors format: an 8-byte length, a JSON header of that length, then the tensors' bytes.
- */
+/* The safetensors format: an 8-byte length, a JSON header of that length, then the
+ * tensors' bytes. */
 #pragma once
 
 #include "base/arena.h"

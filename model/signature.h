@@ -19,8 +19,8 @@ typedef struct Signature {
 const char *signature_text(Arena *arena, const Signature *signature);
 
 /* From a weights file of ours. Of any other, only the mean and std are found: in the config.json
- * that timm saves beside it, or else ImageNet's if it has the head of one of torchvision's models.
- */
+ * that timm saves beside it, or else ImageNet's if it has the head of one of
+ * torchvision's models. */
 bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err);
 
 /* The first class that both name, but differently; -1 if there is none. */

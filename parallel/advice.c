@@ -31,21 +31,16 @@ static void check_classes(Job *job, const DatasetInfo *data)
 }
 
 /* A head of the right size is kept, whatever it was trained to tell apart. */
-static void check_head(Job *job, const DatasetInfo *data)
+static void check_head(Job *job, const Signature *start)
 {
-    const char *weights = job->recipe.model.weights.text;
-    Signature trained;
-    Error ignored; /* reading the weights reports it */
-    if (!weights || !data->class_names ||
-        !signature_read(&trained, &job->arena, weights_file(&job->arena, weights), &ignored))
-        return;
-    int64_t class = signature_first_other_class(&trained, &job->model.signature);
-    if (class >= 0 && trained.outputs == job->model.signature.outputs)
+    const Signature *now = &job->model.signature;
+    int64_t class = signature_first_other_class(start, now);
+    if (class >= 0 && start->outputs == now->outputs)
         warnings_add(&job->warnings,
                      "the head of model.weights is kept, though its class %" PRId64
                      " was %s and is now %s",
-                     class, word_quoted(trained.class_names[class]).text,
-                     word_quoted(data->class_names[class]).text);
+                     class, word_quoted(start->class_names[class]).text,
+                     word_quoted(now->class_names[class]).text);
 }
 
 static void check_duration(Job *job)
@@ -119,12 +114,12 @@ static void check_idle_devices(Job *job)
                      balancing(job, placement->present));
 }
 
-void advise(Job *job)
+void advise(Job *job, const Signature *start)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
     check_pixel_scale(job, data);
     check_classes(job, data);
-    check_head(job, data);
+    check_head(job, start);
 }
 
 void advise_on_training(Job *job)

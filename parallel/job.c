@@ -9,62 +9,6 @@
 
 #include <inttypes.h>
 
-const char *const precision_names[] = {
-    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32", [PRECISION_BF16] = "bf16", NULL};
-static const char *const criteria[] = {
-    [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
-
-static const Field train_fields[] = {
-    {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
-     .required = true,
-     .help = "How long to train. An epoch drops the samples that do not fill a global batch. "
-             "Tokens are turned into steps by the mean length of a sample."},
-    {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precision_names,
-     .help =
-         "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs of "
-         "products. bf16 keeps fp32 master weights, and sums in fp32."},
-    {FIELD(TrainSettings, clip_norm), .fallback = "off", .word = "off", .min = {OPEN, 0},
-     .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
-    {FIELD(TrainSettings, eval_every), .incidental = true, .fallback = "1 epoch", .word = "never",
-     .help = "How often to score data.valid. The final weights are always scored."},
-    {FIELD(TrainSettings, checkpoint_every), .incidental = true, .fallback = "1 epoch",
-     .word = "never",
-     .help = "How often to save a checkpoint. The last step is saved too, unless this is never."},
-    {FIELD(TrainSettings, keep_checkpoints), .incidental = true, .fallback = "2",
-     .min = {CLOSED, 1}, .help = "How many of the newest checkpoints to keep."},
-    {FIELD(TrainSettings, log_every), .incidental = true, .fallback = "10 steps", .word = "never",
-     .help = "How often a step goes into metrics.jsonl. The first and the last always do."},
-    {FIELD(TrainSettings, best_by), .incidental = true, .fallback = "loss", .choices = criteria,
-     .help = "The validation score that picks best.safetensors."},
-};
-
-static const Section train_section = {"train", "How long to train, and what to record.",
-                                      SECTION(TrainSettings, train_fields)};
-
-static const Field recipe_fields[] = {
-    {FIELD(Recipe, seed), .fallback = "0", .min = {CLOSED, 0},
-     .help = "Decides the starting weights, shuffling, augmentation, masking and dropout."},
-    {FIELD(Recipe, data), .required = true, .section = &data_section},
-    {FIELD(Recipe, model), .required = true, .section = &model_section},
-    {FIELD(Recipe, loss), .section = &loss_section},
-    {FIELD(Recipe, batch), .required = true, .section = &batch_section},
-    {FIELD(Recipe, optimizer), .section = &optimizer_section},
-    {FIELD(Recipe, lr), .required = true, .section = &lr_section},
-    {FIELD(Recipe, train), .required = true, .section = &train_section},
-    {FIELD(Recipe, parallel), .incidental = true, .section = &parallel_section},
-};
-
-const Section recipe_section = {"recipe", "A Lockstep training run.",
-                                SECTION(Recipe, recipe_fields)};
-
-/* Takes the message in `err` as something that this machine lacks, which a plan only warns of. */
-static bool lacking(Job *job, const Error *err)
-{
-    if (job->planning)
-        warnings_add(&job->warnings, "this cannot run here: %s", err->message);
-    return job->planning;
-}
-
 static bool check_precision(Job *job, Error *err)
 {
     TrainSettings *train = &job->recipe.train;
@@ -89,7 +33,7 @@ static bool check_precision(Job *job, Error *err)
     error_set(err, ERROR_INPUT, "%s needs %s; use fp32", name,
               placement->backend->is_host ? "a GPU" : "a GPU of compute capability 8.0 or more");
     settings_locate(err, &train->origin, "precision");
-    return lacking(job, err);
+    return placement_excuse(job->planning, &job->warnings, err);
 }
 
 bool job_place(Job *job, const Item *document, Error *err)
@@ -197,27 +141,34 @@ static bool prepare_training(Job *job, Error *err)
                           recipe->train.clip_norm, err);
 }
 
-/* Weights expect the normalisation that they were trained with. */
-static bool inherit_normalization(Job *job, Error *err)
+/* That of model.weights, or zeros. A stated normalisation makes it dispensable, so that a run goes
+ * on without the file that it started from. */
+static bool read_start_signature(Signature *start, Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
-    Normalize *normalize = &job->recipe.data.normalize;
-    if (!model->weights.text || normalize->origin.stated || data_is_text(&job->recipe.data))
-        return true;
-    Signature signature;
-    if (!signature_read(&signature, &job->arena, weights_file(&job->arena, model->weights.text),
-                        err)) {
+    if (model->weights.text && !data_is_text(&job->recipe.data) &&
+        !signature_read(start, &job->arena, weights_file(&job->arena, model->weights.text), err)) {
+        *start = (Signature){0};
         settings_locate(err, &model->origin, "weights");
-        return false;
+        return job->recipe.data.normalize.origin.stated;
     }
-    for (int i = 0; i < signature.std.count; i++)
-        if (!(signature.std.values[i] > 0))
-            return settings_refuse(err, &model->origin, "weights",
+    return true;
+}
+
+/* Weights expect the normalisation that they were trained with. */
+static bool inherit_normalization(Job *job, const Signature *start, Error *err)
+{
+    Normalize *normalize = &job->recipe.data.normalize;
+    if (normalize->origin.stated)
+        return true;
+    for (int i = 0; i < start->std.count; i++)
+        if (!(start->std.values[i] > 0))
+            return settings_refuse(err, &job->recipe.model.origin, "weights",
                                    "they come with a std of %g; state data.normalize yourself",
-                                   signature.std.values[i]);
-    if (signature.mean.count && signature.std.count) {
-        normalize->mean = signature.mean;
-        normalize->std = signature.std;
+                                   start->std.values[i]);
+    if (start->mean.count && start->std.count) {
+        normalize->mean = start->mean;
+        normalize->std = start->std;
     }
     return true;
 }
@@ -241,15 +192,17 @@ bool job_open(Job *job, Error *err)
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
                            job->report_damage, .warnings = &job->warnings, job->report_work};
-    if (!inherit_normalization(job, err) || !language_request(&request.text, job, err) ||
-        !check_resolved_size(job, err) || (job->team && !accord_check_settings(job, err)) ||
+    Signature start = {0};
+    if (!read_start_signature(&start, job, err) || !inherit_normalization(job, &start, err) ||
+        !language_request(&request.text, job, err) || !check_resolved_size(job, err) ||
+        (job->team && !accord_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
         !plan_time(job, err) || !prepare_training(job, err))
         return false;
-    advise(job);
+    advise(job, &start);
     job->held_bytes = system_held_bytes();
-    return fit_check_host(job, err) || lacking(job, err);
+    return fit_check_host(job, err) || placement_excuse(job->planning, &job->warnings, err);
 }
 
 bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,

@@ -50,13 +50,18 @@ typedef struct Chooser {
     MpiTeam *mpi; /* NULL unless mpirun or srun started this process */
 } Chooser;
 
+bool placement_excuse(bool planning, Warnings *warnings, const Error *lack)
+{
+    if (planning)
+        warnings_add(warnings, "this cannot run here: %s", lack->message);
+    return planning;
+}
+
 /* Takes the message in `err` as something that this machine lacks. */
 static bool lacking(const Chooser *chooser, const char *key, Error *err)
 {
-    if (!chooser->planning)
-        return settings_refuse(err, &chooser->settings->origin, key, "%s", err->message);
-    warnings_add(chooser->warnings, "this cannot run here: %s", err->message);
-    return true;
+    return placement_excuse(chooser->planning, chooser->warnings, err) ||
+           settings_refuse(err, &chooser->settings->origin, key, "%s", err->message);
 }
 
 static void take_survey(Placement *placement, const Survey *survey)

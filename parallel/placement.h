@@ -36,6 +36,9 @@ typedef struct Placement {
 bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err);
 
+/* Whether to go on though this machine lacks something: only with `planning`, and a warning. */
+bool placement_excuse(bool planning, Warnings *warnings, const Error *lack);
+
 /* Changes the settings to one device, the first of those that they name, and one thread. */
 void placement_confine(ParallelSettings *settings);
 

@@ -71,8 +71,8 @@ static const char *failed_kernel(const Audit *audit)
     return NULL;
 }
 
-/* A specimen that is selected has all its kernels checked. Returns whether there is any to check.
- */
+/* A specimen that is selected has all its kernels checked. Returns whether there is any
+ * to check. */
 static bool prepare_audit(SelfTest *test, bool is_selected)
 {
     Audit *audit = &test->columns[test->precision].audit;

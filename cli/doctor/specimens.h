@@ -1,5 +1,5 @@
-/* The models of the self-test: tiny, on synthetic data, and between them in need of every kernel.
- */
+/* The models of the self-test: tiny, on synthetic data, and between them in need of
+ * every kernel. */
 #pragma once
 
 #include "kernels/audit.h"

@@ -43,8 +43,8 @@ bool prober_is_slow(const Prober *prober);
 /* Runs all the setups at once, and gives the mean pace of them. */
 bool probe_pace(Pace *pace, Prober *prober, const Setup *setups, int count, Error *err);
 
-/* Trains with some more overrides. Divergence is no failure. The folder lasts until the next probe.
- */
+/* Trains with some more overrides. Divergence is no failure. The folder lasts until the
+ * next probe. */
 bool probe_training(const char **folder, Prober *prober, Setup setup, int64_t steps,
                     const char *const *overrides, int count, Error *err);
 

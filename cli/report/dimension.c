@@ -8,8 +8,8 @@
 
 enum { MOST_LABELLED_LEVELS = 10 };
 
-/* So that "2 epochs" comes before "10 epochs", and the scaling rules in the order of their power.
- */
+/* So that "2 epochs" comes before "10 epochs", and the scaling rules in the order of
+ * their power. */
 static double order_of(const char *key, const char *text)
 {
     static const char *const rules[] = {"none", "sqrt", "linear"};

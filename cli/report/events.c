@@ -1,8 +1,9 @@
 /* The file is a series of TFRecords, each a protocol buffer of TensorBoard's event.proto. */
 #include "cli/report/events.h"
 
+#include "cli/folder.h"
+#include "cli/metrics.h"
 #include "cli/output.h"
-#include "cli/record.h"
 #include "cli/report/page.h"
 
 #include <dirent.h>
@@ -142,7 +143,7 @@ static void catch_up(Events *events)
     Error *err = &events->failure;
     events->failed =
         events->failed ||
-        !record_visit_numbers(&events->cursor, events->folder, write_line, events, err) ||
+        !metrics_visit(&events->cursor, events->folder, write_line, events, err) ||
         !((fflush(events->file) == 0 && !ferror(events->file)) || write_failed(events, err));
 }
 

@@ -1,5 +1,6 @@
 #include "cli/report/runs.h"
 
+#include "cli/metrics.h"
 #include "cli/output.h"
 #include "cli/report/page.h"
 
@@ -76,7 +77,7 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
     if (expected > 1)
         json_object_del(valid, "classes");
     if (!read || ((run.curves || !valid) &&
-                  !record_visit_numbers(&(MetricsCursor){0}, path, take_line, &run, err))) {
+                  !metrics_visit(&(MetricsCursor){0}, path, take_line, &run, err))) {
         record_close(&run.record);
         return false;
     }

@@ -9,8 +9,8 @@
 const char *const limit_names[] = {"input",        "communication",   "imbalance",
                                    "small_shards", "shared_hardware", "none"};
 
-/* What a limit must cost to be named. The last two compare separate trials, which differ by chance.
- */
+/* What a limit must cost to be named. The last two compare separate trials, which differ
+ * by chance. */
 static const double thresholds[LIMIT_NONE] = {0.1, 0.1, 0.1, 0.2, 0.2};
 
 /* The part of `slow` that `quick` saves; 0 if either was not measured. */

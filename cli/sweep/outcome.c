@@ -1,9 +1,11 @@
 #include "cli/sweep/outcome.h"
 
+#include "cli/folder.h"
+#include "cli/metrics.h"
 #include "cli/output.h"
-#include "cli/record.h"
 
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #define FAILURE_SUFFIX ".error"
@@ -27,12 +29,12 @@ typedef struct Tail {
     double count;
 } Tail;
 
-static void add_to_tail(void *context, const json_t *line)
+static void add_to_tail(void *context, const MetricsLine *line)
 {
     Tail *tail = context;
-    if (strcmp(text_at(line, "split"), "train") == 0 &&
-        json_number_at(line, "step") > tail->after_step && isfinite(json_number_at(line, "loss"))) {
-        tail->sum += json_number_at(line, "loss");
+    if (!line->validates && metrics_number(line, "step") > tail->after_step &&
+        isfinite(metrics_number(line, "loss"))) {
+        tail->sum += metrics_number(line, "loss");
         tail->count++;
     }
 }
@@ -41,7 +43,7 @@ static double late_training_loss(const char *folder, double steps)
 {
     Tail tail = {.after_step = steps * 0.9};
     Error ignored; /* one damaged trial must not hide the others */
-    bool read = record_visit_metrics(folder, add_to_tail, &tail, &ignored);
+    bool read = metrics_visit(&(MetricsCursor){0}, folder, add_to_tail, &tail, &ignored);
     return read && tail.count > 0 ? tail.sum / tail.count : NAN;
 }
 

@@ -67,8 +67,8 @@ static bool lists_values(const char *word)
     return equals && equals[1 + value_length(equals + 1)] && !starts_with_key(word, SWEEP_KEY);
 }
 
-/* The last word about a key counts: one value takes it out of the sweep, and several are its own.
- */
+/* The last word about a key counts: one value takes it out of the sweep, and several are
+ * its own. */
 static bool take_word(Search *search, const char *word, Place place, Error *err)
 {
     Axes *grid = &search->settings.grid;

@@ -1,4 +1,4 @@
-#include "cli/record.h"
+#include "cli/metrics.h"
 #include "cli/tune/tuning.h"
 
 #include <inttypes.h>
@@ -24,13 +24,13 @@ typedef struct Stages {
     int counts[STAGES];
 } Stages;
 
-static void take_loss(void *context, const json_t *line)
+static void take_loss(void *context, const MetricsLine *line)
 {
     Stages *stages = context;
-    const json_t *loss = json_object_get(line, "loss");
-    int64_t stage = (json_integer_value(json_object_get(line, "step")) - 1) / stages->steps;
-    if (json_is_number(loss)) {
-        stages->sums[stage] += json_number_value(loss);
+    double loss = metrics_number(line, "loss");
+    int64_t stage = ((int64_t)metrics_number(line, "step") - 1) / stages->steps;
+    if (!isnan(loss)) {
+        stages->sums[stage] += loss;
         stages->counts[stage]++;
     }
 }
@@ -66,7 +66,7 @@ static bool run(Stages *stages, Prober *prober, double first_rate, double factor
     const char *folder;
     return probe_training(&folder, prober, prober->own, STAGES * stages->steps, overrides,
                           COUNT_OF(overrides), err) &&
-           record_visit_metrics(folder, take_loss, stages, err);
+           metrics_visit(&(MetricsCursor){0}, folder, take_loss, stages, err);
 }
 
 bool range_test(RangeTest *test, Prober *prober, Error *err)

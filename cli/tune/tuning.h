@@ -33,6 +33,6 @@ typedef struct MicroSearch {
     int64_t best;
 } MicroSearch;
 
-/* `global` is a multiple of the recipe's micro-batch, which wins unless another is clearly faster.
- */
+/* `global` is a multiple of the recipe's micro-batch, which wins unless another is
+ * clearly faster. */
 bool micro_search(MicroSearch *search, Prober *prober, int64_t global, Error *err);

@@ -27,8 +27,8 @@ bool image_measure(ImageSize *size, ImageWorkspace *workspace, Bytes file, Error
 /* Pillow's filters of these names, which antialias when they shrink. */
 typedef enum Interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC } Interpolation;
 
-/* Which part of the upright image goes where. Output pixels outside `rows` and `columns` are zero.
- */
+/* Which part of the upright image goes where. Output pixels outside `rows` and `columns`
+ * are zero. */
 typedef struct Framing {
     double top, left, height, width; /* in the image's pixels, as the `box` of Pillow's resize */
     Range rows, columns;             /* of the output */

@@ -17,6 +17,6 @@ typedef struct MaskPlace {
     uint32_t stream, time, place;
 } MaskPlace;
 
-/* Masks the `count` ids that are about to become the packing's next sample, and adds the targets.
- */
+/* Masks the `count` ids that are about to become the packing's next sample, and adds
+ * the targets. */
 void masking_apply(Packing *packing, int64_t count, const Vocabulary *vocabulary, MaskPlace place);

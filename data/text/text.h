@@ -22,8 +22,8 @@ typedef struct Text {
     Arena arena;
 } Text;
 
-/* Fills `info`, which outlives the text. A zeroed text, or one that failed to open, may be closed.
- */
+/* Fills `info`, which outlives the text. A zeroed text, or one that failed to open, may
+ * be closed. */
 bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
                const DataRequest *request, Error *err);
 void text_close(Text *text);

@@ -116,8 +116,8 @@ static bool split_words(Splitter *splitter, const uint8_t *at, const uint8_t *en
     return true;
 }
 
-/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none is left.
- */
+/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none
+ * is left. */
 static const AddedToken *find_added(const uint8_t **at, const Tokenizer *tokenizer, int pass,
                                     const uint8_t *end)
 {

@@ -19,8 +19,8 @@ bool tokenizer_is_in(const char *folder);
 void tokenizer_free(Tokenizer *tokenizer);
 
 /* Learns up to `size` tokens: fewer if the text runs out of pairs. They include all bytes, and the
- * special tokens of RoBERTa (OBJECTIVE_MASKED) or GPT-2. `threads` changes no byte of the result.
- */
+ * special tokens of RoBERTa (OBJECTIVE_MASKED) or GPT-2. `threads` changes no byte of
+ * the result. */
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
                      Objective objective, int threads, Error *err);
 

@@ -4,8 +4,8 @@
 
 #include <math.h>
 
-/* The deterministic gradient stores that of the scores: bf16 in whole tiles, once for all layers.
- */
+/* The deterministic gradient stores that of the scores: bf16 in whole tiles, once for
+ * all layers. */
 #define SCORES_LIMIT (INT64_C(8) << 30)
 #define WORKSPACE_LIMIT (2 * SCORES_LIMIT)
 

@@ -1,5 +1,5 @@
-/* What all kernels share. The simulator compiles them as host C++, with its own first three macros.
- */
+/* What all kernels share. The simulator compiles them as host C++, with its own first
+ * three macros. */
 #pragma once
 
 #include "kernels/cuda/launch.h"

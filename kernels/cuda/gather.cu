@@ -1,7 +1,7 @@
 /* Rows of a table, and their gradient. Scatter sorts the rows of dy by the table's row, so that
  * each sum is over a stretch of the order. The order is cut into pieces, and a run is what a
- * stretch has in one piece. Threads sum the runs, then blocks sum the stretches that have several.
- */
+ * stretch has in one piece. Threads sum the runs, then blocks sum the stretches that
+ * have several. */
 #include "kernels/cuda/gather.h"
 
 #include "kernels/cuda/device.cuh"
@@ -48,8 +48,8 @@ CUDA_KERNEL(scatter_sort_kernel, ScatterArguments)
     a.chunks[start + below] = key;
 }
 
-/* A thread places one key among all, by bisecting each chunk. Its neighbours go much the same way.
- */
+/* A thread places one key among all, by bisecting each chunk. Its neighbours go much the
+ * same way. */
 CUDA_KERNEL(scatter_merge_kernel, ScatterArguments)
 {
     uint64_t key = a.chunks[thread_index()];

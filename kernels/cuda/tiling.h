@@ -2,8 +2,8 @@
  *
  * A block takes a slice of one group's rows, and a strip of `lanes` packs. Each thread keeps one
  * pack of channels and steps down the slice. A sum over rows has two stages: each block stores a
- * partial sum, then a warp per channel adds those. Only the shape decides the cut, and so the bits.
- */
+ * partial sum, then a warp per channel adds those. Only the shape decides the cut, and so
+ * the bits. */
 #pragma once
 
 #include "kernels/cuda/launch.h"

@@ -18,6 +18,6 @@ typedef struct VocabularyArguments {
     uint32_t top; /* the tile's first row */
     uint32_t classes;
     Teams teams;         /* of the tile, with its padding */
-    bool differentiates; /* the logits become their gradients, which in the padding are only finite
-                          */
+    bool differentiates; /* the logits become their gradients, which in the padding are
+                          * only finite */
 } VocabularyArguments;

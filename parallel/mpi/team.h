@@ -1,5 +1,5 @@
-/* The team of the tasks that mpirun or srun started. A process has at most one, for its lifetime.
- */
+/* The team of the tasks that mpirun or srun started. A process has at most one, for
+ * its lifetime. */
 #pragma once
 
 #include "parallel/mpi/host.h"

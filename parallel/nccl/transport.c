@@ -133,16 +133,32 @@ static bool nccl_all_reduce(Link *link, int64_t *values, Range part, Error *err)
            settle(self, err) && nccl_join(link, err);
 }
 
-static bool reduce_to_owners(NcclLink *self, int64_t *values, int64_t slice, Range part, Error *err)
+/* One collective on the part of a vector that `owner` has. */
+typedef bool Rooted(NcclLink *self, void *vector, Range owned, int owner, Error *err);
+
+static bool reduce_to(NcclLink *self, void *vector, Range owned, int owner, Error *err)
+{
+    int64_t *values = (int64_t *)vector + owned.first;
+    return NCCL(err, ncclReduce, values, values, owned.count, ncclInt64, ncclSum, owner,
+                self->communicator, self->gpu->collectives);
+}
+
+static bool broadcast_from(NcclLink *self, void *vector, Range owned, int owner, Error *err)
+{
+    char *bytes = (char *)vector + owned.first;
+    return NCCL(err, ncclBroadcast, bytes, bytes, owned.count, ncclUint8, owner, self->communicator,
+                self->gpu->collectives);
+}
+
+static bool for_each_owner(Rooted *queue, NcclLink *self, void *vector, int64_t slice, Range part,
+                           Error *err)
 {
     if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
         return false;
     bool queued = true;
     for (int owner = 0; queued && owner < self->link.team->size; owner++) {
         Range owned = slice_overlap(part, slice, owner);
-        if (owned.count)
-            queued = NCCL(err, ncclReduce, values + owned.first, values + owned.first, owned.count,
-                          ncclInt64, ncclSum, owner, self->communicator, self->gpu->collectives);
+        queued = !owned.count || queue(self, vector, owned, owner, err);
     }
     ncclResult_t ended = nccl.ncclGroupEnd();
     return queued && nccl_check(ended, "ncclGroupEnd", err);
@@ -156,23 +172,8 @@ static bool nccl_reduce(Link *link, int64_t *values, int64_t slice, Range part, 
     bool called = part.count == slice * link->team->size
                       ? NCCL(err, ncclReduceScatter, values, values + slice * link->team->rank,
                              slice, ncclInt64, ncclSum, self->communicator, self->gpu->collectives)
-                      : reduce_to_owners(self, values, slice, part, err);
+                      : for_each_owner(reduce_to, self, values, slice, part, err);
     return called && settle(self, err);
-}
-
-static bool broadcast_from_owners(NcclLink *self, char *data, int64_t slice, Range part, Error *err)
-{
-    if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
-        return false;
-    bool queued = true;
-    for (int owner = 0; queued && owner < self->link.team->size; owner++) {
-        Range owned = slice_overlap(part, slice, owner);
-        if (owned.count)
-            queued = NCCL(err, ncclBroadcast, data + owned.first, data + owned.first, owned.count,
-                          ncclUint8, owner, self->communicator, self->gpu->collectives);
-    }
-    ncclResult_t ended = nccl.ncclGroupEnd();
-    return queued && nccl_check(ended, "ncclGroupEnd", err);
 }
 
 static bool nccl_all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
@@ -183,7 +184,7 @@ static bool nccl_all_gather(Link *link, void *data, int64_t slice, Range part, E
     bool called = part_is_nearly_whole(part, slice, link->team->size)
                       ? NCCL(err, ncclAllGather, (char *)data + slice * link->team->rank, data,
                              slice, ncclUint8, self->communicator, self->gpu->collectives)
-                      : broadcast_from_owners(self, data, slice, part, err);
+                      : for_each_owner(broadcast_from, self, data, slice, part, err);
     return called && settle(self, err) && nccl_join(link, err);
 }
 

@@ -20,7 +20,7 @@ static void assert_last(const Dataset *dataset, Split split, int64_t count, int3
     assert_int_equal(dataset_info(dataset)->samples[split], count);
     uint8_t image[IMAGE];
     int32_t label;
-    assert_succeeds(dataset_load(image, &label, dataset, split, count - 1, &error));
+    load_sample(image, &label, dataset, split, count - 1);
     assert_int_equal(label, expected);
     for (int i = 0; i < IMAGE; i++)
         assert_int_equal(image[i], (i % 3 * PLANE + i / 3) % 251);

@@ -31,7 +31,7 @@ static void a_percentage_holds_out_that_part_of_each_class(void **state)
         for (int64_t i = 0; i < dataset_info(dataset)->samples[split]; i++) {
             uint8_t sample;
             int32_t label;
-            assert_succeeds(dataset_load(&sample, &label, dataset, split, i, &error));
+            load_sample(&sample, &label, dataset, split, i);
             times_seen[sample]++;
             if (split == SPLIT_VALID) {
                 assert_int_equal(label, sample % 10 / 6);
@@ -171,7 +171,7 @@ static void a_synthetic_image_is_nearest_to_one_of_its_class(void **state)
     uint8_t images[COUNT][BYTES];
     int32_t labels[COUNT];
     for (int i = 0; i < COUNT; i++)
-        assert_succeeds(dataset_load(images[i], &labels[i], dataset, SPLIT_TRAIN, i, &error));
+        load_sample(images[i], &labels[i], dataset, SPLIT_TRAIN, i);
     for (int i = CLASSES; i < COUNT; i++) {
         double distances[CLASSES] = {0};
         int nearest = 0;

@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "data/loader.h"
+#include "data/splits.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -154,6 +155,19 @@ static inline void assert_refused(const char *yaml, const char *phrase)
     assert_mentions(phrase);
 }
 
+/* As it is scored. */
+static inline void load_sample(void *sample, int32_t *label, const Dataset *dataset, Split split,
+                               int64_t index)
+{
+    Workspace workspace;
+    bool damaged;
+    assert_succeeds(workspace_init(&workspace, &error));
+    assert_succeeds(dataset_fetch((Seat){sample, label, NULL}, &damaged, dataset, split,
+                                  (Fetch){index, &workspace, NULL}, &error));
+    assert_false(damaged);
+    workspace_release(&workspace);
+}
+
 /* The training set is these samples, end to end, in this shape. */
 static inline void assert_samples(const char *yaml, Shape shape, Bytes expected)
 {
@@ -163,8 +177,7 @@ static inline void assert_samples(const char *yaml, Shape shape, Bytes expected)
     assert_int_equal(info->samples[SPLIT_TRAIN] * shape_bytes(shape), expected.size);
     uint8_t *found = arena_allocate(&arena, expected.size);
     for (int64_t i = 0; i < info->samples[SPLIT_TRAIN]; i++)
-        assert_succeeds(dataset_load(found + i * shape_bytes(shape), &(int32_t){0}, dataset,
-                                     SPLIT_TRAIN, i, &error));
+        load_sample(found + i * shape_bytes(shape), &(int32_t){0}, dataset, SPLIT_TRAIN, i);
     assert_memory_equal(found, expected.data, expected.size);
     dataset_free(dataset);
 }

@@ -17,7 +17,7 @@ static void assert_split(const Dataset *dataset, Split split, Bytes expected)
     for (int64_t i = 0; i < (int64_t)(expected.size / sizeof *pairs); i++) {
         uint16_t pixel;
         int32_t label;
-        assert_succeeds(dataset_load(&pixel, &label, dataset, split, i, &error));
+        load_sample(&pixel, &label, dataset, split, i);
         assert_int_equal(pixel, pairs[i][0] * WIDEN);
         assert_int_equal(label, pairs[i][1]);
     }

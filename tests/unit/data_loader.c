@@ -119,7 +119,7 @@ static void assert_scored_once(int count, int micro, int workers)
         uint8_t *expected = arena_allocate(&arena, bytes);
         int32_t label = NO_TARGET;
         if (i < count)
-            assert_succeeds(dataset_load(expected, &label, dataset, SPLIT_TRAIN, i, &error));
+            load_sample(expected, &label, dataset, SPLIT_TRAIN, i);
         assert_int_equal(label_at(batches, layout, i), label);
         assert_memory_equal(batches[i / micro] + layout.offset[BATCH_INPUTS] + i % micro * bytes,
                             expected, bytes);

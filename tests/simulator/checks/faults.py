@@ -162,15 +162,9 @@ FAULTS = [
     Fault(
         "collectives out of order",
         "parallel/nccl/transport.c",
-        """for (int owner = 0; queued && owner < self->link.team->size; owner++) {
-        Range owned = slice_overlap(part, slice, owner);
-        if (owned.count)
-            queued = NCCL(err, ncclReduce,""",
+        "for (int owner = 0; queued && owner < self->link.team->size; owner++) {",
         """for (int turn = 0; queued && turn < self->link.team->size; turn++) {
-        int owner = (self->link.team->rank + turn) % self->link.team->size;
-        Range owned = slice_overlap(part, slice, owner);
-        if (owned.count)
-            queued = NCCL(err, ncclReduce,""",
+        int owner = (self->link.team->rank + turn) % self->link.team->size;""",
         Runs("buckets"),
         "mismatched collectives",
     ),
