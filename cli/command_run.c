@@ -13,7 +13,7 @@ static int perform(const Arguments *arguments)
         return session_run(arguments, arguments->subject, work);
     Error err;
     error_set(&err, ERROR_INPUT, "--resume needs --out, the folder to start or continue in");
-    return command_fail(&err);
+    return session_refuse(&err);
 }
 
 const Command run_command = {

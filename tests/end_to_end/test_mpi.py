@@ -348,7 +348,12 @@ def test_sigterm_to_every_task_as_slurm_sends_it(lockstep):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [(["run", "--uot"], "--uot"), (["resume", "absent"], "not a run folder")]
+    ("words", "cause"),
+    [
+        (["run", "--uot"], "--uot"),
+        (["resume", "absent"], "not a run folder"),
+        (["run", "a.yaml", "--resume"], "needs --out"),
+    ],
 )
 def test_a_wrong_command_line_is_refused_once(lockstep, words, cause):
     assert cause in complaint(lockstep(*words, prefix=mpirun(), status=2).stderr)
