@@ -12,11 +12,14 @@
 #define DEPTH INT64_C(256)
 /* Up to here, a bf16 result is summed at one go. A deeper one waits in f32, a part at a time. */
 #define MAX_DEPTH (LANES == 16 ? INT64_C(1024) : INT64_C(512))
-#define WAITING_FLOATS INT64_C(262144)
+#define WAITING_FLOATS (LANES == 16 ? INT64_C(589824) : INT64_C(262144))
 #define BAND_ROWS (LANES * BLOCK_ROWS)
 #define BAND_FLOATS (BAND_ROWS * (MAX_DEPTH + LINE_FLOATS))
 
-enum { PACKED_ROWS = 32, FETCHING_BANDS = 2 };
+enum {
+    PACKED_ROWS = 32,   /* of b, before the next panel's turn */
+    FETCHING_BANDS = 2, /* share the next block of b; sooner, it would crowd the present one */
+};
 
 typedef struct Block {
     Range rows, columns, depth;
@@ -170,7 +173,6 @@ static void multiply_band(const Plan *plan, Block band, Fetch *fetch)
     }
 }
 
-/* The last bands also share the fetching of the next block of b. */
 static void multiply_bands(const Plan *plan, Block block, Block next)
 {
     const PackedProduct *product = &plan->product;

@@ -88,36 +88,28 @@ static void run_tile(double *metrics, const Vocabulary *plan, bool first)
 {
     const Call *call = plan->call;
     int64_t channels = plan->channels;
-    Sheet table = {flow_of(&call->in[1]), channels};
-    Sheet bias = {flow_of(&call->in[2]), 0};
-    Sheet dtable = {flow_of(&call->out[2]), channels};
+    const Operand x = {plan->x, false};
+    const Sheet table = {flow_of(&call->in[1]), channels};
+    const Sheet dtable = {flow_of(&call->out[2]), channels};
     Flow dx = flow_of(&call->out[1]);
     for (int64_t i = 0; i < plan->rows; i++)
         flow_copy(sheet_from(plan->x, i, 0).flow,
                   flow_from(flow_of(&call->in[0]), plan->sources[i] * channels), channels);
-    packed_multiply(
-        &(PackedProduct){
-            plan->logits, {plan->x, false}, {table, true}, plan->rows, plan->words, channels, bias},
-        plan->space);
+    packed_multiply(&(PackedProduct){plan->logits, x, .b = {table, true}, .rows = plan->rows,
+                                     .columns = plan->words, .depth = channels,
+                                     .addend.flow = flow_of(&call->in[2])},
+                    plan->space);
     add_losses(metrics, plan);
-    Sheet so_far = {flow_of_floats(first ? NULL : dtable.flow.data), channels};
+    const Sheet so_far = {flow_of_floats(first ? NULL : dtable.flow.data), channels};
     if (dtable.flow.data)
-        packed_multiply(&(PackedProduct){dtable,
-                                         {plan->logits, true},
-                                         {plan->x, false},
-                                         plan->words,
-                                         channels,
-                                         plan->rows,
-                                         so_far},
+        packed_multiply(&(PackedProduct){dtable, .a = {plan->logits, true}, .b = x,
+                                         .rows = plan->words, .columns = channels,
+                                         .depth = plan->rows, .addend = so_far},
                         plan->space);
     if (!dx.data)
         return;
-    packed_multiply(&(PackedProduct){plan->x,
-                                     {plan->logits, false},
-                                     {table, false},
-                                     .rows = plan->rows,
-                                     .columns = channels,
-                                     .depth = plan->words},
+    packed_multiply(&(PackedProduct){plan->x, .a = {plan->logits, false}, .b = {table, false},
+                                     .rows = plan->rows, .columns = channels, .depth = plan->words},
                     plan->space);
     for (int64_t i = 0; i < plan->rows; i++)
         flow_copy(flow_from(dx, plan->sources[i] * channels), sheet_from(plan->x, i, 0).flow,
