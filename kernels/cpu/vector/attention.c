@@ -171,7 +171,6 @@ static void weigh_again(const Gradients *gradients, const Attention *at, int64_t
     const Matrix draws = at->draws;
     const Matrix weights = gradients->weights;
     const Matrix dscores = gradients->dscores;
-    const Matrix along = gradients->dscores_along;
     const DropoutParameters dropout = at->parameters.dropout;
     const float scale = at->scale;
     const bool pairs = NATIVE_BF16 && at->pairs;
@@ -194,7 +193,8 @@ static void weigh_again(const Gradients *gradients, const Attention *at, int64_t
             dscore[i] = j < keys ? p * scale * (dp - mean) : vector_of(0);
             flow_store((Flow){matrix_at(weights, j, 0), pairs}, column, weight, LANES);
             if (pairs)
-                bf16_store((uint16_t *)matrix_at(along, j, 0) + column, dscore[i], LANES);
+                bf16_store((uint16_t *)matrix_at(gradients->dscores_along, j, 0) + column,
+                           dscore[i], LANES);
             if (i % 2)
                 store_weights(dscores, pair, column, dscore + i - 1, pairs);
         }

@@ -91,7 +91,7 @@ typedef struct Product {
 #define matrix_transpose PER_ISA(matrix_transpose)
 
 /* Packs nothing, and goes through all of `a` for each panel of b: the caller cuts its work so that
- * a panel fits the first cache and `a` the second. */
+ * both stay in the second cache, and a panel narrower than WIDE_PANEL in the first. */
 void matrix_multiply(const Product *product);
 
 /* `from` is [rows, columns]. */

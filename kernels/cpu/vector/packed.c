@@ -113,6 +113,14 @@ static Factor view_band(const Plan *plan, Block band)
 {
     const Operand a = plan->product.a;
     Sheet from = operand_from(a, band.rows.first, band.depth.first);
+    /* Steps of two vectors are too short to bring in a new line of `a` each. */
+    if (a.transposed && LANES < 16) {
+        const Matrix turned = {plan->band, odd_lines(band.depth.count)};
+        int64_t stored_rows = band.depth.count;
+        int64_t stored_columns = band.rows.count;
+        pack_turned(turned, from, stored_columns, stored_rows, false);
+        return (Factor){turned.data, .row_stride = turned.stride, .depth_stride = 1};
+    }
     if (a.transposed) {
         int64_t stride = round_up(band.rows.count, LANES);
         pack_down((Matrix){plan->band, stride}, from, band.depth.count, band.rows.count,

@@ -5,7 +5,11 @@
 /* Four rows still keep the arithmetic busy, and with six they make up any even number. */
 #define SHORT_BLOCK_ROWS INT64_C(4)
 /* A block fetches a part of its lines every so many steps. All at once would stall it. */
-#define FETCH_PERIOD INT64_C(32)
+#define FETCH_PERIOD (INT64_C(128) / BLOCK_VECTORS)
+
+/* Hides how a value arose, or the compiler computes addresses again in every step. Those
+ * instructions slow the loop while the core's other thread is busy. */
+#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
 
 /* What one copy of the loop is specialised to. */
 typedef struct Form {
@@ -23,6 +27,22 @@ INLINE Vector load_b(const float *row, int vector, int64_t last, Form form)
         return vector_load(row + vector * LANES, LANES);
     return LANES == 16 ? load_part(row + vector * LANES, last)
                        : vector_load(row + vector * LANES, last);
+}
+
+INLINE void add_step(Sums sums, const char *const a_rows[], int64_t bytes, const float *b,
+                     int64_t last, Form form)
+{
+    Vector b_row[BLOCK_VECTORS];
+    UNROLL
+    for (int v = 0; v < form.vectors; v++)
+        b_row[v] = load_b(b, v, last, form);
+    UNROLL
+    for (int i = 0; i < form.rows; i++) {
+        UNROLL
+        for (int v = 0; v < form.vectors; v++)
+            sums[i][v] =
+                add_product(sums[i][v], (const float *)(a_rows[i] + bytes), b_row[v], form.pairs);
+    }
 }
 
 /* Adds a sheet to the sums, or stores them there. */
@@ -60,12 +80,13 @@ INLINE void multiply_block(const Product *product, int64_t row, int64_t column, 
 {
     const Factor a = product->a;
     int64_t rows = product->rows - row;
-    const float *a_rows[BLOCK_ROWS];
+    const char *a_rows[BLOCK_ROWS];
     Sums sums;
     UNROLL
     for (int i = 0; i < form.rows; i++) {
         int64_t at = row + smaller(i, rows - 1);
-        a_rows[i] = a.data + (form.tables ? a.row_offsets[at] : at * a.row_stride);
+        a_rows[i] = (const char *)(a.data + (form.tables ? a.row_offsets[at] : at * a.row_stride));
+        KEEP_IN_REGISTER(a_rows[i]);
         UNROLL
         for (int v = 0; v < form.vectors; v++)
             sums[i][v] = vector_of(0);
@@ -74,22 +95,24 @@ INLINE void multiply_block(const Product *product, int64_t row, int64_t column, 
     const int64_t depth = product->depth;
     const int64_t stride = product->b.stride;
     const int64_t run = product->fetch ? FETCH_PERIOD : depth;
+    const int64_t step_bytes = a.depth_stride * (int64_t)sizeof(float);
+    int64_t bytes = 0;
     for (int64_t k = 0; k < depth;) {
         if (product->fetch)
             fetch_lines(product->fetch, product->fetch->lines_per_run);
-        for (int64_t end = smaller(depth, k + run); k < end; k++) {
-            int64_t offset = form.tables ? a.depth_offsets[k] : k * a.depth_stride;
-            Vector b_row[BLOCK_VECTORS];
+        int64_t end = smaller(depth, k + run);
+        /* Steps of two vectors are short, so they go two at a time. */
+        for (; LANES < 16 && form.vectors > 1 && !form.tables && k < end - 1; k += 2) {
             UNROLL
-            for (int v = 0; v < form.vectors; v++)
-                b_row[v] = load_b(b + k * stride, v, last, form);
-            UNROLL
-            for (int i = 0; i < form.rows; i++) {
-                UNROLL
-                for (int v = 0; v < form.vectors; v++)
-                    sums[i][v] = add_product(sums[i][v], a_rows[i] + offset, b_row[v], form.pairs);
+            for (int turn = 0; turn < 2; turn++, b += stride, bytes += step_bytes) {
+                KEEP_IN_REGISTER(bytes);
+                add_step(sums, a_rows, bytes, b, last, form);
             }
         }
+        for (; k < end; k++, b += stride, bytes += step_bytes)
+            add_step(sums, a_rows,
+                     form.tables ? a.depth_offsets[k] * (int64_t)sizeof(float) : bytes, b, last,
+                     form);
     }
     if (product->addend.flow.data)
         meet_sheet(sums, sheet_from(product->addend, row, column), rows, last, form, false);
