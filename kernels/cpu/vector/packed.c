@@ -145,9 +145,11 @@ static Block band_of(Block block, int64_t first)
 
 static Fetch fetch_operand(Operand operand, Range rows, Range columns)
 {
-    return fetch_of(operand_from(operand, rows.first, columns.first).flow, operand.sheet.stride,
-                    operand.transposed ? columns.count : rows.count,
-                    operand.transposed ? rows.count : columns.count, 0);
+    Fetch fetch = fetch_of(operand_from(operand, rows.first, columns.first).flow,
+                           operand.sheet.stride, operand.transposed ? columns.count : rows.count,
+                           operand.transposed ? rows.count : columns.count, 0);
+    fetch.firm = true;
+    return fetch;
 }
 
 /* Where a band's sums stay until their last block of depth. */
