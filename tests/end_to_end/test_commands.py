@@ -47,6 +47,18 @@ def test_plan_prints_each_stage_of_the_graph(lockstep):
     assert set(re.findall(r"\bd\((.*?)\)", stages["backward"])) == gradients
 
 
+def test_only_a_cpu_joins_norms_to_convolutions(lockstep):
+    def plan(backend):
+        recipe = small(model={"type": "mobilenet_v2", "width": 0.1}, parallel={"backend": backend})
+        return graph_stages(lockstep, recipe)["backward"], lockstep.plan(recipe)["arena_bytes"]
+
+    (joined, joined_bytes), (apart, apart_bytes) = plan("cpu"), plan("cuda")
+    assert_mentions(joined, "batch_norm+relu6+conv+moments", "norm_conv_gradient")
+    assert "conv_input_gradient" not in joined
+    assert "norm_conv" not in apart
+    assert joined_bytes < apart_bytes
+
+
 def test_memory_is_reused(lockstep):
     """Backward keeps one tensor for each block, though each block makes four."""
 

@@ -79,6 +79,7 @@ INLINE void forward(Joined *joined, const Phase phase, Form form)
 {
     const Target y = target_in(
         target_of(joined, joined->y, joined->out.channels, phase.pixel, phase.channel), form);
+    assert(y.flow.data);
     const Flow next = {joined->y.data, y.flow.bf16};
     Vector taps[MAX_TAPS];
     load_taps(taps, &phase, form);

@@ -3,11 +3,13 @@
 
 #include "kernels/cpu/vector/joined.h"
 
+#include <assert.h>
+
 /* Of one vector of channels. `first` is x or dy, and `second` is y if it pulls on dy. */
 typedef struct Source {
+    Vector mean, scale, bias;
     Flow first, second;
     int64_t stride, left;
-    Vector mean, scale, bias;
     Curve curve;
 } Source;
 
@@ -17,8 +19,10 @@ INLINE Source source_of(const Joined *joined, Side side, int64_t pixel, int64_t 
     int64_t channels = side == SIDE_A ? joined->in.channels : joined->out.channels;
     int64_t at = pixel * channels + channel;
     Flow first = side == SIDE_A ? joined->x : joined->dy;
-    Source source = {first.data ? flow_from(first, at) : first, .stride = channels,
-                     .left = channels - channel, .scale = vector_of(1),
+    Source source = {.first = first.data ? flow_from(first, at) : first,
+                     .stride = channels,
+                     .left = channels - channel,
+                     .scale = vector_of(1),
                      .curve = curve_of(ACTIVATION_NONE)};
     if (side == SIDE_A && joined->norm.state) {
         const Channels *state = &joined->norm.state[channel / LANES];

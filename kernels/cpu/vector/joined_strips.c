@@ -100,6 +100,7 @@ INLINE void store_y(Joined *joined, Target y, const Strip strip)
 void joined_store_y(Joined *joined, const Strip *strip)
 {
     Target y = target_of(joined, joined->y, joined->out.channels, strip->pixel, strip->channel);
+    assert(y.flow.data);
     if (y.left < LANES)
         store_y(joined, y, *strip);
     else if (y.flow.bf16)
@@ -143,6 +144,7 @@ INLINE void store_dx(Joined *joined, Source x, Target dx, Flow addend, const Str
 
 static void store_da(Joined *joined, Target dx, Flow addend, const Strip strip)
 {
+    assert(dx.flow.data);
     joined_did(joined, strip.pixels);
     for (int64_t i = 0; i < strip.pixels; i++) {
         Vector value = strip_at(&strip, i);
