@@ -221,8 +221,8 @@ static int64_t multiply_piece(const Plan *plan, const Piece *piece, const Piece 
 
 static void run_patches(const Call *call, void *scratch)
 {
-    assert(scratch);
     const Plan plan = plan_of(call, scratch);
+    assert(plan.tap_offsets && plan.fetches);
     patches_locate(&plan.patches, plan.patches.lines, plan.patches.across.outputs);
     Piece piece = piece_at(&plan, 0, 0, 0);
     for (int64_t index = 0; index < plan.patches.regions; index++) {

@@ -10,9 +10,9 @@ enum {
     MAX_NEAR_SUMS = 96 * 1024,
     SMALL_REGION = 8 * LANES,
     LARGE_REGION = 32 * LANES,
-    FEW_TAPS = 64,    /* so little work for each pixel needs a large region too */
+    FEW_TAPS = 64,     /* so little work for each pixel needs a large region too */
     MAX_IN_PLACE = 64, /* filters; a panel of a wider dy would fall into few sets of the cache */
-    SLICE_TAPS = 192, /* the rows of one product */
+    SLICE_TAPS = 192,  /* the rows of one product */
 };
 
 typedef struct Plan {
@@ -114,8 +114,8 @@ static void sum_panel(const Plan *plan, int64_t index, Range filters, Fetch *inp
 
 static void run_patches_filter_gradient(const Call *call, void *scratch)
 {
-    assert(scratch);
     const Plan plan = plan_of(call, scratch);
+    assert(plan.tap_offsets);
     const Patches *patches = &plan.patches;
     const int64_t filters = patches->sweep.out.channels;
     locate_taps(&plan);
