@@ -86,15 +86,15 @@ static int run_suite(const Backend *backend, const Survey *survey)
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static bool lacks_requested_avx2(void)
+/* Asks the processor, not the back end, so that a fault in that cannot pass for a skip. */
+static bool lacks_instruction_set(const char *isa)
 {
-    const char *isa = getenv("LOCKSTEP_CPU_ISA");
-    bool requested = isa && strcmp(isa, "avx2") == 0;
+    bool avx2 = false, avx512 = false;
 #ifdef __x86_64__
-    return requested && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
-#else
-    return requested;
+    avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    avx512 = __builtin_cpu_supports("avx512bw");
 #endif
+    return (strcmp(isa, "avx2") == 0 && !avx2) || (strcmp(isa, "avx512") == 0 && !avx512);
 }
 
 int main(int argc, char **argv)
@@ -109,8 +109,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s cpu|cuda [PATTERN]\n", argv[0]);
         return EXIT_USAGE;
     }
-    if (backend == &cpu_backend && lacks_requested_avx2()) {
-        puts("skipped: this processor lacks AVX2");
+    const char *isa = getenv("LOCKSTEP_CPU_ISA");
+    if (backend == &cpu_backend && isa && lacks_instruction_set(isa)) {
+        printf("skipped: this processor lacks %s\n", isa);
         return EXIT_SKIPPED;
     }
 
