@@ -99,8 +99,7 @@ bool attention_next_queries(Attention *at);
  * follow, up to a multiple of ABREAST. */
 bool attention_next_tile(Tile *tile, const Attention *at);
 
-/* products [key, query] = the key's row of `by_key`, along, times the query's column of `across`.
- */
+/* products [key, query] = the key's row of `by_key`, along, times that column of `across`. */
 void attention_compare(Matrix products, const Attention *at, Tile tile, Matrix by_key,
                        Matrix across);
 

@@ -38,7 +38,7 @@ static int64_t band_rows(const Joined *joined)
     int64_t pixels = smaller(BAND_PIXELS, BAND_FLOATS / joined->in.channels);
     int64_t most = larger(joined->window.size[0] / 2 + 1, pixels / joined->in.width / stride);
     int64_t height = joined->backward ? divide_up(joined->in.height, stride) : joined->out.height;
-    int64_t rows = divide_up(height, divide_up(height, most));
+    int64_t rows = even_share(height, most);
     return joined->backward ? smaller(rows * stride, joined->in.height) : rows;
 }
 

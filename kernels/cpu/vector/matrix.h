@@ -12,6 +12,21 @@
 #define WIDE_PANEL (BLOCK_VECTORS * LANES)
 #define PANEL (2 * LANES)
 
+/* Four rows still keep the arithmetic busy, and with six they make up any even number. */
+#define SHORT_BLOCK_ROWS INT64_C(4)
+
+/* Whether the next of so many rows go in a block of BLOCK_ROWS. The rest go in short ones. */
+INLINE bool takes_tall_block(int64_t rows)
+{
+    return rows > SHORT_BLOCK_ROWS && (rows + 1) / 2 != SHORT_BLOCK_ROWS;
+}
+
+/* The longest of the fewest, and most nearly equal, parts of at most `most`. */
+static inline int64_t even_share(int64_t count, int64_t most)
+{
+    return divide_up(count, divide_up(count, larger(1, most)));
+}
+
 /* Of the first of the fewest, and most nearly equal, panels that hold so many columns. */
 static inline int64_t panel_width(int64_t columns)
 {

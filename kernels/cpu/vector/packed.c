@@ -40,10 +40,10 @@ float *packed_space_new(Scratch *scratch)
     return SCRATCH_NEW(scratch, float, BLOCK_FLOATS + BAND_FLOATS + WAITING_FLOATS);
 }
 
-/* Of the fewest nearly equal parts of a length, in whole units. */
+/* An even share, in whole units. */
 static int64_t part_length(int64_t length, int64_t most, int64_t unit)
 {
-    return round_up(divide_up(length, divide_up(length, most / unit * unit)), unit);
+    return round_up(even_share(length, most / unit * unit), unit);
 }
 
 static Plan plan_of(const PackedProduct *product, float *space)

@@ -16,11 +16,6 @@ static Reach reach_of(const Sweep *sweep, int axis)
                    smaller(longest.in.step, end - first)};
 }
 
-static int64_t even_share(int64_t count, int64_t most)
-{
-    return divide_up(count, divide_up(count, larger(1, most)));
-}
-
 Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t pixels)
 {
     Patches patches = {.sweep = sweep_of(call), .pairing = pairing};

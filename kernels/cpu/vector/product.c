@@ -2,8 +2,6 @@
 #include "kernels/cpu/vector/fetch.h"
 #include "kernels/cpu/vector/pairs.h"
 
-/* Four rows still keep the arithmetic busy, and with six they make up any even number. */
-#define SHORT_BLOCK_ROWS INT64_C(4)
 /* A block fetches a part of its lines every so many steps. All at once would stall it. */
 #define FETCH_PERIOD (INT64_C(128) / BLOCK_VECTORS)
 
@@ -124,8 +122,7 @@ INLINE void multiply_panel(const Product *product, int64_t column, int64_t last,
     int64_t row = 0;
     int64_t rows = product->rows;
     form.rows = BLOCK_ROWS;
-    for (; rows - row > SHORT_BLOCK_ROWS && (rows - row + 1) / 2 != SHORT_BLOCK_ROWS;
-         row += BLOCK_ROWS)
+    for (; takes_tall_block(rows - row); row += BLOCK_ROWS)
         multiply_block(product, row, column, last, form);
     form.rows = SHORT_BLOCK_ROWS;
     for (; row < rows; row += SHORT_BLOCK_ROWS)

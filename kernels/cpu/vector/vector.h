@@ -1,6 +1,6 @@
 /* The vector type that this folder is written in. The folder is compiled once per instruction set,
- * and only this file and target.h know which. Arithmetic and comparisons are the compiler's own
- * operators.
+ * which other files know by target.h's LANES and NATIVE_BF16. Arithmetic and comparisons are the
+ * compiler's own operators.
  *
  * There is no scalar tail: a load or store takes the number of elements that remain, and touches
  * only those. The other lanes load as zeros. */

@@ -21,7 +21,7 @@ enum {
 
 static Bands bands_of(int64_t channels, int64_t most)
 {
-    int64_t width = round_up(divide_up(channels, divide_up(channels, most)), LANES);
+    int64_t width = round_up(even_share(channels, most), LANES);
     return (Bands){channels, width, divide_up(channels, width)};
 }
 

@@ -2,7 +2,7 @@
  * tenth of their time, and here each can fetch the operands of the next. */
 #include "kernels/cpu/vector/winograd.h"
 
-enum { SHORT_BLOCK_ROWS = 4, UNROLLED = 4 };
+enum { UNROLLED = 4 };
 
 typedef Vector Sums[BLOCK_ROWS][BLOCK_VECTORS];
 
@@ -93,8 +93,7 @@ INLINE void multiply_panel(const PointProducts *all, int point, int64_t column, 
     const int64_t rows = form.transposed ? all->channels : all->block->rows[point];
     int64_t row = 0;
     form.rows = BLOCK_ROWS;
-    for (; rows - row > SHORT_BLOCK_ROWS && (rows - row + 1) / 2 != SHORT_BLOCK_ROWS;
-         row += BLOCK_ROWS)
+    for (; takes_tall_block(rows - row); row += BLOCK_ROWS)
         multiply_block(all, point, row, column, form);
     form.rows = SHORT_BLOCK_ROWS;
     for (; row < rows; row += SHORT_BLOCK_ROWS)
