@@ -1,4 +1,5 @@
 /* Promises that two calls agree to the bit, which no tolerance can check. */
+#include "kernels/norm_conv.h"
 #include "tests/kernels/references/references.h"
 #include "tests/kernels/runner.h"
 
@@ -157,7 +158,68 @@ static void calls_do_not_depend_on_their_company(void **state)
     }
 }
 
+/* Runs a norm_conv or its gradient on some samples of x, which also serves as dy and, from its
+ * start, as the filter and as the norm's constants. */
+static void run_joined(Bench *bench, Call call, bool normed, Tensor x, void *result, Range samples)
+{
+    const ConvParameters *conv = call.parameters;
+    int64_t channels = shape_columns(x.shape), side = conv->window.size[0];
+    int64_t first = samples.first * shape_bytes(x.shape) / x.shape.dims[0];
+    Tensor part = {(uint8_t *)x.data + first, x.shape};
+    part.shape.dims[0] = samples.count;
+    Tensor *in = call.in + (call.kernel == KERNEL_NORM_CONV_GRADIENT);
+    call.in[0] = in[NORM_CONV_X] = part;
+    call.out[0] = (Tensor){(uint8_t *)result + first, part.shape};
+    in[NORM_CONV_W] =
+        (Tensor){x.data, SHAPE(TYPE_F32, channels, side, side, channels / conv->groups)};
+    if (normed) {
+        in[NORM_CONV_X_MOMENTS] = (Tensor){x.data, SHAPE(TYPE_F32, 1, 2, channels)};
+        in[NORM_CONV_GAIN] = in[NORM_CONV_BIAS] = (Tensor){x.data, SHAPE(TYPE_F32, channels)};
+    }
+    Program *program;
+    MUST(bench->backend->compile(&program, bench->device, &call, 1, &err));
+    MUST(bench->backend->run(bench->device, program, &err));
+}
+
+/* With AVX-512, the CPU stores the whole result past the caches, but not half of it. A row of the
+ * table would take seconds at this size. */
+static void large_results_are_those_of_their_halves(void **state)
+{
+    Bench *bench = *state;
+    if (bench->backend != &cpu_backend)
+        return;
+    const Shape shape = SHAPE(TYPE_F32, 2, 256, 256, 16);
+    const int64_t bytes = shape_bytes(shape);
+    Tensor x = {bench_allocate(bench, bytes), shape};
+    for (uint32_t i = 0; i < bytes / 4; i++)
+        ((float *)x.data)[i] = (float)(i * 2654435761U) * 0x1p-32F;
+    uint8_t *whole = bench_allocate(bench, bytes), *halves = bench_allocate(bench, bytes);
+    const BatchNormParameters norm = {1e-5F, ACTIVATION_RELU, .pool = 1, .fixed = true};
+    const NormConvParameters pointwise = {{SQUARE(1, 1, 0), .groups = 1}, norm};
+    const NormConvParameters depthwise = {{SQUARE(3, 1, 1), .groups = 16}, norm};
+    const struct {
+        KernelId kernel;
+        const NormConvParameters *parameters;
+        bool normed;
+    } rows[] = {
+        {KERNEL_NORM_CONV, &pointwise, true},
+        {KERNEL_NORM_CONV, &depthwise, true},
+        {KERNEL_NORM_CONV_GRADIENT, &pointwise, false},
+        {KERNEL_NORM_CONV_GRADIENT, &pointwise, true},
+        {KERNEL_NORM_CONV_GRADIENT, &depthwise, true},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Call call = {.kernel = rows[i].kernel, .parameters = rows[i].parameters};
+        run_joined(bench, call, rows[i].normed, x, whole, (Range){0, 2});
+        for (int n = 0; n < 2; n++)
+            run_joined(bench, call, rows[i].normed, x, halves, (Range){n, 1});
+        if (first_difference(whole, halves, bytes) >= 0)
+            FAIL("row %d has other bits in halves", i);
+    }
+}
+
 const struct CMUnitTest agreement_tests[] = {
+    cmocka_unit_test(large_results_are_those_of_their_halves),
     cmocka_unit_test(calls_do_not_depend_on_their_company),
     cmocka_unit_test(chunks_do_not_depend_on_their_place),
     cmocka_unit_test(batch_norm_gradient_sees_the_forward_slopes),

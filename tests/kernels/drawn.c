@@ -65,6 +65,33 @@ static Case draw_convolution(Dealer *dealer)
     return row;
 }
 
+/* The moments have `groups` of samples, each of two values or more. */
+static Case draw_norm_conv(Dealer *dealer)
+{
+    static const Activation clamps[] = {ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_RELU6};
+    Case row = draw_convolution(dealer);
+    row.family = norm_conv_family;
+    if (row.dims[3] > 1 && between(dealer, 0, 1))
+        row.filters = 0;
+    else
+        row.window = (Case){SQUARE(1, 1, 0)}.window;
+    /* Where most outputs see only padding, the others are outliers. The variance is summed about
+     * one of those, and can err by more than the reference allows. */
+    for (int axis = 0; axis < 2; axis++) {
+        int32_t size = row.window.size[axis];
+        row.window.padding[axis] = (int32_t)smaller(row.window.padding[axis], size / 2);
+        row.dims[1 + axis] = larger(row.dims[1 + axis], size - 2 * row.window.padding[axis]);
+    }
+    row.groups = between(dealer, 1, 2);
+    row.dims[0] = row.groups * larger(2, row.dims[0] / row.groups);
+    row.normed = between(dealer, 0, 2);
+    row.activation = row.normed ? clamps[between(dealer, 0, 2)] : ACTIVATION_NONE;
+    row.fixed = row.normed && between(dealer, 0, 3) == 0;
+    row.measured = between(dealer, 0, 2);
+    row.residual = between(dealer, 0, 2) == 0;
+    return row;
+}
+
 static Case draw_attention(Dealer *dealer)
 {
     Case row = {.family = attention_family, .dims = {between(dealer, 1, 4)}};
@@ -94,7 +121,8 @@ static Case draw_vocabulary_loss(Dealer *dealer)
     return row;
 }
 
-/* The references of transformers' kernels take several products for each of the forward pass. */
+/* The references of joined kernels and of transformers' take several products for each of the
+ * forward pass. */
 static double products(const Case *row)
 {
     if (row->family == matmul_family)
@@ -103,9 +131,12 @@ static double products(const Case *row)
         return 4 * (double)shape_elements(case_shape(row)) * (double)row->dims[1];
     if (row->family == vocabulary_loss_family)
         return 4 * (double)row->dims[0] * (double)(row->dims[1] + 16) * row->vocabulary;
-    Shape y = window_output(case_shape(row), row->window, row->filters);
-    return (double)shape_elements(y) * row->window.size[0] * row->window.size[1] *
-           (double)row->dims[3] / row->groups;
+    double cells = (double)shape_rows(window_output(case_shape(row), row->window, 1)) *
+                   row->window.size[0] * row->window.size[1];
+    if (row->family == norm_conv_family)
+        return 16 * (cells * (double)row->dims[3] * (row->filters + 1) +
+                     8 * (double)shape_elements(case_shape(row)) + 8 * cells * row->filters);
+    return cells * row->filters * (double)row->dims[3] / row->groups;
 }
 
 static const char *describe(Arena *arena, const Case *row)
@@ -125,7 +156,7 @@ const Case *case_drawn(Arena *arena, uint32_t number)
 {
     static Case (*const draws[])(Dealer *) = {
         draw_product,     draw_convolution, draw_convolution,     draw_convolution,
-        draw_convolution, draw_attention,   draw_vocabulary_loss,
+        draw_convolution, draw_attention,   draw_vocabulary_loss, draw_norm_conv,
     };
     Dealer dealer = {number, 0};
     Case row;
