@@ -7,8 +7,8 @@
  *
  * norm_conv: x, w, x_moments?, gain?, bias? -> y, moments?, statistics?.
  *     a = batch_norm(x), or x without those three;   y = conv(a, w).
- * The moments are those of y as it is stored. Where there are both, x_moments have as many groups,
- * or are `fixed` and have one.
+ * The moments are those of y as it is stored, and come with the statistics. Where there are
+ * x_moments too, they have as many groups, or are `fixed` and have one.
  *
  * norm_conv_gradient: dy, the forward call's five, y?, moments?, dmoments?, addend?
  *     -> dx?, dw?, dx_moments?, dgain?, dbias?.
