@@ -198,15 +198,15 @@ static void large_results_are_those_of_their_halves(void **state)
     const NormConvParameters pointwise = {{SQUARE(1, 1, 0), .groups = 1}, norm};
     const NormConvParameters depthwise = {{SQUARE(3, 1, 1), .groups = 16}, norm};
     const struct {
-        KernelId kernel;
         const NormConvParameters *parameters;
+        KernelId kernel;
         bool normed;
     } rows[] = {
-        {KERNEL_NORM_CONV, &pointwise, true},
-        {KERNEL_NORM_CONV, &depthwise, true},
-        {KERNEL_NORM_CONV_GRADIENT, &pointwise, false},
-        {KERNEL_NORM_CONV_GRADIENT, &pointwise, true},
-        {KERNEL_NORM_CONV_GRADIENT, &depthwise, true},
+        {&pointwise, KERNEL_NORM_CONV, true},
+        {&depthwise, KERNEL_NORM_CONV, true},
+        {&pointwise, KERNEL_NORM_CONV_GRADIENT, false},
+        {&pointwise, KERNEL_NORM_CONV_GRADIENT, true},
+        {&depthwise, KERNEL_NORM_CONV_GRADIENT, true},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
         Call call = {.kernel = rows[i].kernel, .parameters = rows[i].parameters};
