@@ -84,7 +84,7 @@ static void suggest(Tuning *tuning)
     const Recipe *recipe = &job->recipe;
     const BatchSettings *batch = &recipe->batch;
     int64_t micro = tuning->micros.best, group = prober_norm_group(&tuning->prober, micro);
-    bool has_batch_norm = job_has_batch_statistics(job);
+    bool has_batch_norm = job->model.has_batch_statistics;
     bool mixes = dataset_info(job->dataset)->format.mixes;
     SUGGEST(tuning, tuning->global == batch->global ? EFFECT_NONE : EFFECT_TRAINING,
             "batch.global=%" PRId64, tuning->global);

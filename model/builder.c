@@ -202,6 +202,7 @@ static Value *measure_moments(Builder *builder, Value *x, const Value *running)
         graph->failed = true;
         return NULL;
     }
+    builder->model->has_batch_statistics = true;
     const Node *measured = graph_moments(graph, x, groups);
     value_place(measured->out[1], "statistics", REGION_MEASURES, running->offset);
     return measured->out[0];

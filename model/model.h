@@ -88,6 +88,7 @@ typedef struct Model {
     int64_t wide_frozen_chunks;
     int64_t measures; /* floats of REGION_RUNNING, and of REGION_MEASURES in training */
     int64_t scores;   /* floats of REGION_MEASURES in evaluation; when predicting, the outputs */
+    bool has_batch_statistics; /* a BatchNorm is not frozen, so that batch.norm_group matters */
     float *constants;
     int64_t constant_count;
     Constant *named_constants;

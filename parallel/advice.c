@@ -76,7 +76,7 @@ static void check_rate(Job *job)
 static void check_norm_group(Job *job)
 {
     const BatchSettings *batch = &job->recipe.batch;
-    if (job_has_batch_statistics(job) && batch->norm_group < TINY_MICRO)
+    if (job->model.has_batch_statistics && batch->norm_group < TINY_MICRO)
         warnings_add(&job->warnings,
                      "BatchNorm sees tiny groups of %" PRId64 ", so its statistics are noisy; "
                      "raise batch.%s to at least %d, or use GroupNorm",

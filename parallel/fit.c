@@ -16,14 +16,6 @@ static Variation as_given(const Job *job)
                        job->placement.devices};
 }
 
-static bool has_batch_norm(const Model *model)
-{
-    for (int i = 0; i < model->weight_count; i++)
-        if (model->weights[i].kind == WEIGHT_STATISTIC && model->weights[i].momentum)
-            return true;
-    return false;
-}
-
 static bool mixes(const Job *job)
 {
     return dataset_info(job->dataset)->format.mixes;
@@ -97,7 +89,7 @@ static const char *overrides_text(Arena *arena, const Job *job, Variation variat
     if (recut)
         text = arena_format(arena, "%s batch.micro=%" PRId64, text, variation.micro);
     if (recut && (settings_given(&batch->origin, "norm_group") ||
-                  (variation.norm_group != variation.micro && has_batch_norm(&job->model))))
+                  (variation.norm_group != variation.micro && job->model.has_batch_statistics)))
         text = arena_format(arena, "%s batch.norm_group=%" PRId64, text, variation.norm_group);
     if (variation.recompute != job->recipe.model.recompute)
         text = arena_format(arena, "%s model.recompute=true", text);
@@ -120,7 +112,7 @@ static const char *effect_text(Arena *arena, const Gauge *gauge, Variation varia
         return "changes the last digits of the score";
     const char *text = mixes(job) ? "changes the bits of the result and which samples are mixed"
                                   : "changes the bits of the result";
-    if (!has_batch_norm(&job->model))
+    if (!job->model.has_batch_statistics)
         return arena_format(arena, "%s, with no BatchNorm to alter", text);
     if (variation.norm_group == batch->norm_group)
         return arena_format(arena, "%s, but not BatchNorm", text);
@@ -145,7 +137,8 @@ static bool propose_micro(Offer *offer, Gauge *gauge, Error *err)
         return false;
     propose(gauge, *offer, err);
     int64_t group = gauge->job->recipe.batch.norm_group;
-    if (gauge->training && has_batch_norm(&gauge->job->model) && offer->variation.micro % group) {
+    if (gauge->training && gauge->job->model.has_batch_statistics &&
+        offer->variation.micro % group) {
         offer->variation.micro = round_up(offer->variation.micro, group);
         if (find_micro(offer, gauge, group))
             propose(gauge, *offer, err);

@@ -250,11 +250,6 @@ const char *job_recipe_text(Arena *arena, const Job *job)
     return document_write(arena, settings_write(&job->recipe, &recipe_section, arena));
 }
 
-bool job_has_batch_statistics(const Job *job)
-{
-    return job->model.measures > METRIC_COUNT;
-}
-
 int64_t job_host_workers(const Job *job)
 {
     int devices = job->placement.host_devices;

@@ -94,9 +94,6 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err);
 /* The resolved recipe as YAML, as a run folder holds it. */
 const char *job_recipe_text(Arena *arena, const Job *job);
 
-/* Whether a BatchNorm takes its statistics from the batch, so that batch.norm_group matters. */
-bool job_has_batch_statistics(const Job *job);
-
 /* The loader's threads on this host, for all its devices together. */
 int64_t job_host_workers(const Job *job);
 

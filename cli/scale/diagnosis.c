@@ -83,7 +83,7 @@ static const char *set_micro(Arena *arena, const Job *job, int64_t micro)
 {
     int64_t group = job->recipe.batch.norm_group;
     const char *size = arena_format(arena, "batch.micro=%" PRId64, micro);
-    return job_has_batch_statistics(job) || micro % group
+    return job->model.has_batch_statistics || micro % group
                ? arena_format(arena, "%s batch.norm_group=%" PRId64, size,
                               largest_divisor(micro, group))
                : size;

@@ -119,6 +119,7 @@ PER_DEVICE = ["batch.per_device=8", "parallel.devices=4"]
         ([*SCALED, "lr.warmup=0 steps"], "8 times lr.base and has no warm-up", ["lr.warmup=5%"]),
         (["batch.micro=2"], "tiny groups of 2", ["batch.micro=8"]),
         (["batch.norm_group=4"], "raise batch.norm_group", ["model.layers.1=relu"]),
+        (["batch.norm_group=2"], "tiny groups of 2", ["model.freeze=['1.*']"]),
         (
             ["batch.global=48", "batch.micro=16", "parallel.devices=2"],
             "25% of each step; batch.micro=12",
