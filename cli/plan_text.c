@@ -91,7 +91,7 @@ static void print_devices(FILE *out, const Job *job)
     if (fewest != most)
         fprintf(out, "%" PRId64 " or ", fewest);
     fprintf(out, "%s and %s each\n", counted(most, "shard").text,
-            bytes_text(blocks_device_bytes(job)).text);
+            bytes_text(blocks_bytes(job, true)).text);
 }
 
 void plan_print(FILE *out, const Job *job)

@@ -76,7 +76,7 @@ static bool conduct(Session *session, const char *recipe, SessionWork *work, Err
         return false;
     if (launch_must_supervise(&session->launch, job))
         return launch_supervise(&session->status, job, session->arguments->whole, err);
-    if (session->only_scores)
+    if (job->scoring)
         drop_other_splits(&job->recipe.data, session->scored);
     return job_open(job, err) && work(session, err);
 }
@@ -130,6 +130,6 @@ int session_run_folder(const Arguments *arguments, SessionWork *work)
 
 int session_score_folder(const Arguments *arguments, Split split, SessionWork *work)
 {
-    Session session = {.arguments = arguments, .scored = split, .only_scores = true};
+    Session session = {.arguments = arguments, .job.scoring = true, .scored = split};
     return perform_in_folder(&session, work);
 }

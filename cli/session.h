@@ -8,9 +8,8 @@ typedef struct Session {
     const Arguments *arguments;
     Launch launch;
     Job job;
-    bool only_scores;
-    Split scored;
-    int status; /* to exit with, if the work does not fail */
+    Split scored; /* if the job is scoring */
+    int status;   /* to exit with, if the work does not fail */
 } Session;
 
 typedef bool SessionWork(Session *session, Error *err);

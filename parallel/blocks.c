@@ -142,21 +142,19 @@ int64_t blocks_bytes(const Job *job, bool training)
            divide_up(bytes_at(job, HOME_COMMON, training), job->placement.devices);
 }
 
-int64_t blocks_device_bytes(const Job *job)
-{
-    return blocks_bytes(job, true);
-}
-
-int64_t blocks_host_bytes(const Job *job)
+int64_t blocks_host_bytes(const Job *job, bool training)
 {
     const Placement *placement = &job->placement;
     int64_t devices = placement->host_devices;
-    int64_t bytes = snapshot_bytes(&job->model, job->optimizer.slots);
+    int slots = training ? job->optimizer.slots : 0;
+    int64_t bytes = snapshot_bytes(&job->model, slots);
     if (placement->backend->is_host)
-        bytes += devices * blocks_device_bytes(job);
+        bytes += devices * blocks_bytes(job, training);
     else if (placement->transport->on_host && placement->devices > 1)
-        bytes += devices * bytes_at(job, HOME_COLLECTIVE, true);
+        bytes += devices * bytes_at(job, HOME_COLLECTIVE, training);
+    if (!training)
+        return bytes;
     /* The passing blocks come after the snapshot has been discarded, and go before it returns. */
     return bytes - smaller(devices * bytes_at(job, HOME_PASSING, true),
-                           snapshot_trained_bytes(&job->model, job->optimizer.slots));
+                           snapshot_trained_bytes(&job->model, slots));
 }

@@ -56,6 +56,5 @@ int64_t blocks_exchanged_bytes(const Job *job);
 /* One device's blocks, with its share of the common ones. */
 int64_t blocks_bytes(const Job *job, bool training);
 
-/* For training: the same, and the most that the host holds of blocks and of a snapshot. */
-int64_t blocks_device_bytes(const Job *job);
-int64_t blocks_host_bytes(const Job *job);
+/* The most that the host holds of blocks and of a snapshot. */
+int64_t blocks_host_bytes(const Job *job, bool training);

@@ -16,14 +16,14 @@ typedef struct Gauge {
 /* Appends the remedies for a job that does not fit, or that there is none. */
 void fit_advise(Gauge *gauge, Error *err);
 
-/* The most that training holds of this host's memory, in all its processes, with the data. */
+/* The most that the job holds of this host's memory, in all its processes, with the data. */
 int64_t fit_host_bytes(const Job *job);
 /* The same without the kernels' scratch, which takes compiling them. */
 int64_t fit_planned_bytes(const Job *job);
 /* Refuses a job that needs more than there is, with the remedies. */
 bool fit_check_host(const Job *job, Error *err);
 /* Those alone, for a job that has run out. */
-void fit_advise_host(const Job *job, bool training, Error *err);
+void fit_advise_host(const Job *job, Error *err);
 
 struct Rank;
 

@@ -91,7 +91,7 @@ void fit_explain(Rank *rank, bool started, Error *err)
     if (rank->backend->is_host) {
         /* A step allocates nothing, so a later lack is the loader's, which names its own remedy. */
         if (!started && !rank->job->predicting)
-            fit_advise_host(rank->job, rank->training, err);
+            fit_advise_host(rank->job, err);
     } else if (rank->link) {
         explain_device(rank, started, err);
     } else {

@@ -38,7 +38,7 @@ static int64_t scratch_bytes(const Job *job)
     if (!backend->is_host || !backend->open(&device, 0, &ignored))
         return 0;
     DeviceMemory memory = {0};
-    bool known = compile_graph(device, job->model.training[top], &ignored) &&
+    bool known = (job->scoring || compile_graph(device, job->model.training[top], &ignored)) &&
                  compile_graph(device, job->model.evaluation[top], &ignored) &&
                  backend->memory(&memory, device, &ignored);
     backend->close(device);
@@ -49,10 +49,10 @@ int64_t fit_planned_bytes(const Job *job)
 {
     int64_t devices = job->placement.host_devices;
     /* Validation has loaders of its own, beside those that train. */
-    int64_t splits = dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
+    int64_t splits = !job->scoring && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
     int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
                                             job_host_workers(job));
-    return blocks_host_bytes(job) + loaders + PROGRAM_BYTES + devices * RANK_BYTES +
+    return blocks_host_bytes(job, !job->scoring) + loaders + PROGRAM_BYTES + devices * RANK_BYTES +
            job->held_bytes;
 }
 
@@ -73,7 +73,7 @@ bool fit_check_host(const Job *job, Error *err)
         return true;
     error_set(err, ERROR_INPUT, "the run needs %s of memory, and this machine gives it %s",
               bytes_text(needed).text, bytes_text(memory).text);
-    fit_advise_host(job, true, err);
+    fit_advise_host(job, err);
     return false;
 }
 
@@ -85,10 +85,10 @@ static bool fits_host(int64_t *bytes, Gauge *gauge, const Job *variant)
     return *bytes <= gauge->room;
 }
 
-void fit_advise_host(const Job *job, bool training, Error *err)
+void fit_advise_host(const Job *job, Error *err)
 {
     /* A job that failed although its plan fits needs more beside the plan than was thought. */
     int64_t room = smaller(system_memory_bytes(), fit_host_bytes(job));
-    Gauge gauge = {job, training, room - room / HOST_PARTS, fits_host};
+    Gauge gauge = {job, !job->scoring, room - room / HOST_PARTS, fits_host};
     fit_advise(&gauge, err);
 }

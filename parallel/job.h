@@ -42,6 +42,7 @@ typedef struct Job {
     Warnings warnings;
     Team *team;                            /* this process's, if it is one rank among others */
     bool planning;                         /* for any machine, not to run on this one */
+    bool scoring;                          /* a split, with no training to find memory for */
     bool predicting;                       /* with trained weights, on one device */
     bool tracing;                          /* keeps a timeline of the steps */
     bool profiling;                        /* times each call of a step */

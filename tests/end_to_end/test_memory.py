@@ -68,13 +68,23 @@ def test_cpu_devices_hold_the_weights_once(lockstep):
     assert 2 * plan["device_bytes"] == pytest.approx(5 * 4 * plan["parameters"], rel=0.01)
 
 
+def limited(limit, file="memory.max"):
+    groups = "/sys/fs/cgroup"
+    return with_mounts(f"mount -t tmpfs tmpfs {groups}; echo {limit} > {groups}/{file}")
+
+
 @pytest.mark.parametrize("file", ["memory.max", "memory.limit_in_bytes"])
 def test_a_cgroup_that_is_too_small_refuses_before_anything_is_written(lockstep, file):
-    def limited(limit):
-        groups = "/sys/fs/cgroup"
-        return with_mounts(f"mount -t tmpfs tmpfs {groups}; echo {limit} > {groups}/{file}")
-
     planned = lockstep.plan(WIDE)["host_bytes"]
-    message = lockstep.refusal(WIDE, prefix=limited(planned - 2 * MIB))
+    message = lockstep.refusal(WIDE, prefix=limited(planned - 2 * MIB, file))
     assert_mentions(message, "of memory", "parallel.devices=1", "changes no bit")
-    assert not lockstep.plan(WIDE, prefix=limited(planned + 2 * MIB))["warnings"]
+    assert not lockstep.plan(WIDE, prefix=limited(planned + 2 * MIB, file))["warnings"]
+
+
+def test_a_machine_that_is_too_small_to_train_may_still_score(lockstep):
+    run = lockstep.run(WEIGHTY, "train.duration=1 step")
+    words = "eval", run.folder, "--split", "train"
+    enough = lockstep.plan(WEIGHTY)["host_bytes"] - 64 * MIB
+    lockstep(*words, prefix=limited(enough))
+    assert peak_bytes(lockstep, *words) < enough
+    assert_mentions(lockstep(*words, prefix=limited(64 * MIB), status=2).stderr, "of memory")
