@@ -72,24 +72,12 @@ static json_t *describe(const Job *job)
     return json_members(members, COUNT_OF(members));
 }
 
-/* So that a plan finds what the run would. */
-static bool check_weights(Job *job, Error *err)
-{
-    if (!job->recipe.model.weights.text)
-        return true;
-    Snapshot snapshot;
-    bool loaded =
-        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
-    snapshot_free(&snapshot);
-    return loaded;
-}
-
 static bool plan(Job *job, const Arguments *arguments, Error *err)
 {
     if (arguments->option[OPTION_GRAPH] && arguments->option[OPTION_JSON])
         return refuse(err, "--graph prints text; leave out --json");
     if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
-        !check_weights(job, err))
+        !session_check_weights(job, err))
         return false;
     advise_on_training(job);
     if (arguments->option[OPTION_JSON]) {

@@ -57,6 +57,17 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     return false;
 }
 
+bool session_check_weights(Job *job, Error *err)
+{
+    if (!job->recipe.model.weights.text)
+        return true;
+    Snapshot snapshot;
+    bool loaded =
+        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
+    snapshot_free(&snapshot);
+    return loaded;
+}
+
 /* The training set stays, as it gives the classes and their weights. Beside a percentage so does
  * data.test, which is in the fingerprint that tells whether the held-out part is the run's. */
 static void drop_other_splits(DataSettings *data, Split scored)

@@ -35,3 +35,5 @@ void session_report_work(const char *message);
 
 /* The weights of step 0: from model.weights, or else from the seed. */
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err);
+/* Finds what a run would of model.weights, and keeps nothing. */
+bool session_check_weights(Job *job, Error *err);

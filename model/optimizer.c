@@ -88,8 +88,7 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
     };
     while ((int64_t)1 << optimizer->verdict.shard_bits < step.shards)
         optimizer->verdict.shard_bits++;
-    bool has_moments = settings->type == OPTIMIZER_ADAMW || settings->type == OPTIMIZER_LAMB;
-    if (!(has_moments ? init_adamw(optimizer, err) : init_sgd(optimizer, err)))
+    if (!(optimizer_is_adaptive(settings) ? init_adamw : init_sgd)(optimizer, err))
         return false;
     if (settings->type == OPTIMIZER_LARS || settings->type == OPTIMIZER_LAMB)
         init_trust(optimizer);

@@ -59,8 +59,7 @@ static bool merge_twins(Arena *arena, Safetensors *stored, const Model *model, N
     return true;
 }
 
-/* A head that is the whole model, or that takes other inputs, is a wrong file and not a new task.
- */
+/* A head that is the whole model, or that takes other inputs, is a wrong file, not a new task. */
 static bool needs_new_head(Arena *arena, const Safetensors *stored, const Model *model,
                            Naming naming, Warnings *warnings)
 {
@@ -95,8 +94,7 @@ static bool needs_grey_stem(Arena *arena, const Safetensors *stored, const Model
            json_integer_value(json_array_get(dims, 1)) == COLOURS;
 }
 
-/* The sum over the colours acts on grey as the filter does on that grey in RGB. timm does the same.
- */
+/* As in timm: the sum over the colours acts on grey as the filter does on that grey in RGB. */
 static bool read_grey_stem(Arena *arena, Snapshot *snapshot, const Safetensors *stored,
                            const Model *model, Naming naming, Warnings *warnings, Error *err)
 {

@@ -171,8 +171,7 @@ bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err
         return false;
     rank->link = link;
     team_note(team, ACTIVITY_EXCUSED);
-    /* Allocating on one GPU can wait for a collective on another, so none starts before all have.
-     */
+    /* Allocating on one GPU can wait for a collective on another, so all allocate first. */
     return rank_prepare(rank, err) && team_barrier(team, err);
 }
 

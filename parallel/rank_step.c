@@ -204,8 +204,7 @@ static bool pool_last_round(Rank *rank, Error *err)
            profiler_begin_reduction(rank->profiler, err) && sum_tally_part(rank, 0, cut, err);
 }
 
-/* The devices compute a shard each in a round. What an owner writes, the others read where it is.
- */
+/* A round is a shard for each device. What an owner writes, the others read where it is. */
 static bool step_pooled(Rank *rank, Loader *loader, Error *err)
 {
     int64_t shards = job_shards(rank->job, rank->team->rank).count;

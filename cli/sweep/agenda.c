@@ -110,11 +110,7 @@ static bool check_weights(const char **fingerprint, const Checker *checker, Job 
         return true;
     *fingerprint = arena_format(&job->arena, "%" PRIx64, start_weights_fingerprint(job));
     recall(checker, model, *fingerprint);
-    Snapshot snapshot;
-    bool loaded =
-        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
-    snapshot_free(&snapshot);
-    return loaded;
+    return session_check_weights(job, err);
 }
 
 static bool take_metric(Manifest *manifest, const Job *job, Error *err)
