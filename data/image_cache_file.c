@@ -2,18 +2,18 @@
  * file varies, and what an entry leads to does not. */
 #include "data/image_cache_file.h"
 
+#include "base/crew.h"
 #include "base/system.h"
 
 #include <errno.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { PIXEL_ALIGNMENT = 8, MOST_THREADS = 256 };
+enum { PIXEL_ALIGNMENT = 8 };
 
 typedef struct Build {
     const CacheRecipe *recipe;
@@ -108,20 +108,6 @@ static void *add_images(void *argument)
     return NULL;
 }
 
-/* A thread that cannot start leaves its part to the others. */
-static bool add_images_on_all_cores(Build *build)
-{
-    pthread_t threads[MOST_THREADS];
-    int64_t wanted = smaller(system_cores() - 1, MOST_THREADS);
-    int started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, add_images, build) == 0)
-        started++;
-    add_images(build);
-    for (int i = 0; i < started; i++)
-        pthread_join(threads[i], NULL);
-    return !atomic_load(&build->failed);
-}
-
 bool image_cache_write(int descriptor, const CacheRecipe *recipe, uint64_t key, Error *err)
 {
     size_t table_bytes = recipe->images->count * sizeof(CacheEntry);
@@ -132,8 +118,9 @@ bool image_cache_write(int descriptor, const CacheRecipe *recipe, uint64_t key, 
                    .err = err};
     if (!build.entries)
         return fail_memory(err, "no memory for its table");
+    crew_run(system_cores(), add_images, &build);
     bool written =
-        add_images_on_all_cores(&build) &&
+        !atomic_load(&build.failed) &&
         write_at(descriptor, (Bytes){build.entries, table_bytes}, sizeof(CacheHeader), err);
     CacheHeader header = {key, XXH3_64bits(build.entries, table_bytes), atomic_load(&build.end)};
     free(build.entries);

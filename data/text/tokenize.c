@@ -2,6 +2,8 @@
  * the order in which they were read. Pieces wait in the spare file until the ids are complete. */
 #include "data/text/tokenize.h"
 
+#include "base/crew.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -209,19 +211,6 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* A thread that cannot start leaves its part to the others. */
-static void work_on_threads(Pipeline *pipeline)
-{
-    pthread_t threads[MOST_THREADS];
-    int64_t wanted = smaller(pipeline->job->threads, MOST_THREADS) - 1;
-    int started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, work, pipeline) == 0)
-        started++;
-    work(pipeline);
-    for (int i = 0; i < started; i++)
-        pthread_join(threads[i], NULL);
-}
-
 static bool append_pieces(FILE *file, FILE *spare, Trailer trailer)
 {
     char block[BUFSIZ] = {0};
@@ -252,7 +241,7 @@ bool tokenize_write(FILE *file, FILE *spare, const Tokenizing *tokenizing, Error
     };
     if (!lines_open(&pipeline.lines, tokenizing->files, err))
         return false;
-    work_on_threads(&pipeline);
+    crew_run((int)smaller(tokenizing->threads, MOST_THREADS), work, &pipeline);
     lines_close(pipeline.lines);
     errno = pipeline.cause;
     return !atomic_load(&pipeline.failed) &&

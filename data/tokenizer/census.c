@@ -1,15 +1,19 @@
 #include "data/tokenizer/census.h"
 
 #include "base/arena.h"
+#include "base/crew.h"
 #include "data/tokenizer/splitter.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { SHARE_BYTES = 128 * 1024, SHARE_LINES = 4096, MAX_THREADS = 16 };
 
 typedef struct Census {
+    struct Counter *counters;
+    atomic_int claimed; /* of those */
     pthread_mutex_t lock;
     Lines *lines;
     bool is_over; /* the text has ended, or a counter has failed */
@@ -17,8 +21,6 @@ typedef struct Census {
 
 /* One thread, which copies lines in its turn and counts them in a lexicon of its own. */
 typedef struct Counter {
-    Census *census;
-    pthread_t thread;
     Splitter *splitter;
     Lexicon words;
     uint8_t *text;
@@ -42,9 +44,8 @@ static bool receive(void *words, int32_t id, Bytes word, Error *err)
     return id != NO_TOKEN || count_word(words, word, 1, err);
 }
 
-static bool copy_lines(Counter *counter, Error *err)
+static bool copy_lines(Counter *counter, Census *census, Error *err)
 {
-    Census *census = counter->census;
     size_t size = 0;
     counter->line_count = 0;
     while (!census->is_over && size < SHARE_BYTES && counter->line_count < SHARE_LINES) {
@@ -65,12 +66,12 @@ static bool copy_lines(Counter *counter, Error *err)
 
 static void *count_lines(void *argument)
 {
-    Counter *counter = argument;
-    Census *census = counter->census;
+    Census *census = argument;
+    Counter *counter = &census->counters[atomic_fetch_add(&census->claimed, 1)];
     do {
         pthread_mutex_lock(&census->lock);
         census->is_over |= counter->failed;
-        counter->failed |= !copy_lines(counter, &counter->err);
+        counter->failed |= !copy_lines(counter, census, &counter->err);
         census->is_over |= counter->failed;
         pthread_mutex_unlock(&census->lock);
         for (int i = 0; i < counter->line_count && !counter->failed; i++) {
@@ -80,18 +81,6 @@ static void *count_lines(void *argument)
         }
     } while (counter->line_count);
     return NULL;
-}
-
-/* The caller's thread counts too, and does the share of any that cannot start. */
-static void run_counters(Counter *counters, int threads)
-{
-    int started = 1;
-    while (started < threads &&
-           pthread_create(&counters[started].thread, NULL, count_lines, &counters[started]) == 0)
-        started++;
-    count_lines(&counters[0]);
-    for (int i = 1; i < started; i++)
-        pthread_join(counters[i].thread, NULL);
 }
 
 static bool gather(Lexicon *words, const Counter *counter, Error *err)
@@ -114,14 +103,12 @@ bool census_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *fi
     threads = (int)larger(1, smaller(threads, MAX_THREADS));
     Arena arena = {0};
     Counter *counters = ARENA_NEW(&arena, Counter, threads);
-    Census census = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    Census census = {.counters = counters, .lock = PTHREAD_MUTEX_INITIALIZER};
     bool counted = lines_open(&census.lines, files, err);
-    for (int i = 0; counted && i < threads; i++) {
-        counters[i].census = &census;
+    for (int i = 0; counted && i < threads; i++)
         counted = splitter_new(&counters[i].splitter, tokenizer, receive, &counters[i].words, err);
-    }
     if (counted)
-        run_counters(counters, threads);
+        crew_run(threads, count_lines, &census);
     for (int i = 0; i < threads; i++) {
         counted = counted && gather(words, &counters[i], err);
         lexicon_free(&counters[i].words);
