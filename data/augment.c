@@ -96,9 +96,9 @@ bool augment_mix(Mixture shard, const SampleFormat *format, Variants list, Dice 
 {
     int64_t bytes = shape_bytes(format->shape);
     int64_t last = shard.count - 1;
-    if (!buffer_reserve(&workspace->pixels, bytes, err))
+    if (!scratch_reserve(&workspace->pixels, bytes, err))
         return false;
-    memcpy(workspace->pixels.bytes, shard.images + last * bytes, bytes);
+    memcpy(workspace->pixels.data, shard.images + last * bytes, bytes);
     dice.entry = choose_mixer(list, dice);
     /* Downwards, so that a partner is still unmixed. */
     for (int64_t i = last; i >= 0; i--) {
@@ -106,7 +106,7 @@ bool augment_mix(Mixture shard, const SampleFormat *format, Variants list, Dice 
         if (shard.labels[i] == NO_TARGET || partner_label == NO_TARGET)
             continue;
         uint8_t *image = shard.images + i * bytes;
-        const uint8_t *partner = i > 0 ? image - bytes : workspace->pixels.bytes;
+        const uint8_t *partner = i > 0 ? image - bytes : workspace->pixels.data;
         Dice own = dice;
         own.place += i;
         shard.partners[i] = partner_label;

@@ -39,9 +39,9 @@ bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split
 
 static bool find_readable(const View *view, int64_t count, Workspace *workspace, Error *err)
 {
-    if (!buffer_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
+    if (!scratch_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
         return false;
-    Seat seat = {workspace->pixels.bytes, &(int32_t){0}, NULL};
+    Seat seat = {workspace->pixels.data, &(int32_t){0}, NULL};
     for (int64_t i = 0; i < count; i++) {
         if (load(seat, view, (Fetch){i, workspace, NULL}, err))
             return true;

@@ -65,8 +65,7 @@ bool fit_file(void *sample, const Fit *fit, const char *path, const RandomCrop *
 {
     Bytes file;
     ImageSize picture;
-    if (!workspace_read(&file, workspace, path, err) ||
-        !image_measure(&picture, workspace->images, file, err))
+    if (!workspace_read(&file, &picture, workspace, path, err))
         return false;
     Framing framing = fit_framing(fit, picture, crop);
     return image_render(sample, fit->sample, workspace->images, file, &framing, err);

@@ -58,8 +58,7 @@ static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, 
 {
     Bytes file;
     ImageSize picture;
-    if (!workspace_read(&file, workspace, path, err) ||
-        !image_measure(&picture, workspace->images, file, err))
+    if (!workspace_read(&file, &picture, workspace, path, err))
         return false;
     Fit fit = recipe->fit;
     if (recipe->crop_area > 0) {
@@ -68,10 +67,10 @@ static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, 
                     RESIZE_STRETCH, 1, fit.interpolation};
     }
     Framing framing = fit_framing(&fit, picture, NULL);
-    if (!buffer_reserve(&workspace->pixels, shape_bytes(fit.sample), err) ||
-        !image_render(workspace->pixels.bytes, fit.sample, workspace->images, file, &framing, err))
+    if (!scratch_reserve(&workspace->pixels, shape_bytes(fit.sample), err) ||
+        !image_render(workspace->pixels.data, fit.sample, workspace->images, file, &framing, err))
         return false;
-    *pixels = (Bytes){workspace->pixels.bytes, shape_bytes(fit.sample)};
+    *pixels = (Bytes){workspace->pixels.data, shape_bytes(fit.sample)};
     *entry = (CacheEntry){.picture = picture, .kept = {fit.sample.dims[0], fit.sample.dims[1]}};
     return true;
 }

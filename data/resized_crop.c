@@ -69,14 +69,14 @@ static bool check_sample(const void *settings, Shape sample, Error *err)
 static bool resample(Canvas image, const void *settings, Dice dice, Error *err)
 {
     Shape shape = image.format->shape;
-    Buffer *copy = &image.workspace->pixels;
-    if (!buffer_reserve(copy, shape_bytes(shape), err))
+    Scratch *copy = &image.workspace->pixels;
+    if (!scratch_reserve(copy, shape_bytes(shape), err))
         return false;
-    memcpy(copy->bytes, image.bytes, shape_bytes(shape));
+    memcpy(copy->data, image.bytes, shape_bytes(shape));
     ImageSize size = {image.height, image.width};
     Framing framing =
         resized_crop_framing((RandomCrop){settings, dice}, size, shape, INTERPOLATION_BILINEAR);
-    return image_resample(image.bytes, shape, image.workspace->images, copy->bytes, size, &framing,
+    return image_resample(image.bytes, shape, image.workspace->images, copy->data, size, &framing,
                           err);
 }
 

@@ -9,17 +9,6 @@
 
 enum { MAX_FILE_BYTES = INT32_MAX };
 
-bool buffer_reserve(Buffer *buffer, int64_t bytes, Error *err)
-{
-    if (bytes <= buffer->capacity)
-        return true;
-    free(buffer->bytes);
-    buffer->bytes = malloc(bytes);
-    buffer->capacity = buffer->bytes ? bytes : 0;
-    return buffer->bytes || fail_memory(err, "no memory for a buffer of %s; lower data.workers",
-                                        bytes_text(bytes).text);
-}
-
 bool workspace_init(Workspace *workspace, Error *err)
 {
     *workspace = (Workspace){.images = image_workspace_new()};
@@ -28,10 +17,9 @@ bool workspace_init(Workspace *workspace, Error *err)
 
 void workspace_release(Workspace *workspace)
 {
-    if (workspace->images)
-        image_workspace_free(workspace->images);
-    free(workspace->file.bytes);
-    free(workspace->pixels.bytes);
+    image_workspace_free(workspace->images);
+    free(workspace->file.data);
+    free(workspace->pixels.data);
 }
 
 static bool fail_reading(Error *err)
@@ -41,7 +29,7 @@ static bool fail_reading(Error *err)
     return false;
 }
 
-static bool read_descriptor(Bytes *contents, Buffer *buffer, int descriptor, Error *err)
+static bool read_descriptor(Bytes *contents, Scratch *buffer, int descriptor, Error *err)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -51,20 +39,21 @@ static bool read_descriptor(Bytes *contents, Buffer *buffer, int descriptor, Err
     if (status.st_size > MAX_FILE_BYTES)
         return refuse(err, "its %s are past the limit of 2 GiB for an image file",
                       bytes_text(status.st_size).text);
-    if (!buffer_reserve(buffer, larger(status.st_size, 1), err))
+    if (!scratch_reserve(buffer, larger(status.st_size, 1), err))
         return false;
     int64_t done = 0;
     for (ssize_t got = 1; got > 0 && done < status.st_size; done += got) {
         got = TEMP_FAILURE_RETRY(
-            read(descriptor, (char *)buffer->bytes + done, status.st_size - done));
+            read(descriptor, (char *)buffer->data + done, status.st_size - done));
         if (got < 0)
             return fail_reading(err);
     }
-    *contents = (Bytes){buffer->bytes, done};
+    *contents = (Bytes){buffer->data, done};
     return true;
 }
 
-bool workspace_read(Bytes *contents, Workspace *workspace, const char *path, Error *err)
+bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, const char *path,
+                    Error *err)
 {
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -72,5 +61,5 @@ bool workspace_read(Bytes *contents, Workspace *workspace, const char *path, Err
         return fail_reading(err);
     bool done = read_descriptor(contents, &workspace->file, descriptor, err);
     close(descriptor);
-    return done;
+    return done && image_measure(size, workspace->images, *contents, err);
 }

@@ -1,20 +1,6 @@
 #include "data/image/raster.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-bool scratch_reserve(Scratch *scratch, int64_t bytes, Error *err)
-{
-    if (bytes <= scratch->capacity)
-        return true;
-    free(scratch->data);
-    /* The spare quarter keeps slowly rising sizes from allocating every time. */
-    int64_t capacity = bytes + bytes / 4;
-    scratch->data = malloc(capacity);
-    scratch->capacity = scratch->data ? capacity : 0;
-    return scratch->data || fail_memory(err, "no memory for %s of pixels; lower data.workers",
-                                        bytes_text(bytes).text);
-}
 
 Raster raster_dense(void *data, ImageSize size, PixelFormat format)
 {

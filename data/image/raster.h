@@ -1,16 +1,8 @@
-/* Rectangles of pixels in memory, and the buffers that hold them. */
+/* Rectangles of pixels in memory. */
 #pragma once
 
 #include "data/image/image.h"
-
-/* Memory that grows to fit and is then reused. */
-typedef struct Scratch {
-    void *data;
-    int64_t capacity;
-} Scratch;
-
-/* Growing loses the contents. */
-bool scratch_reserve(Scratch *scratch, int64_t bytes, Error *err);
+#include "data/image/scratch.h"
 
 typedef struct PixelFormat {
     int channels; /* grey, grey and alpha, RGB, or RGB and alpha */
