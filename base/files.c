@@ -49,6 +49,13 @@ void file_unmap(MappedFile *file)
     *file = (MappedFile){0};
 }
 
+bool file_exists_in(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
+           access(path, F_OK) == 0;
+}
+
 uint64_t file_fingerprint(const char *path)
 {
     MappedFile file;

@@ -14,6 +14,8 @@ typedef struct MappedFile {
 bool file_map(MappedFile *file, const char *path, Error *err);
 void file_unmap(MappedFile *file);
 
+bool file_exists_in(const char *folder, const char *name);
+
 /* The XXH3-64 of a file; 0 if it cannot be read. */
 uint64_t file_fingerprint(const char *path);
 

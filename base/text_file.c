@@ -1,13 +1,7 @@
 #include "base/text_file.h"
 
 #include "base/json_problem.h"
-
-#include <string.h>
-
-bool bytes_start_with(Bytes bytes, const char *prefix)
-{
-    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
-}
+#include "base/magic.h"
 
 Bytes utf8_without_mark(Bytes text)
 {

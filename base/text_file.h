@@ -8,8 +8,6 @@
 
 enum { TEXT_FILE_MAX_MIB = 128 };
 
-bool bytes_start_with(Bytes bytes, const char *prefix);
-
 /* The text after its byte-order mark, if it has one. */
 Bytes utf8_without_mark(Bytes text);
 

@@ -1,12 +1,12 @@
 /* The binary versions of CIFAR-10 and CIFAR-100. A file is records and nothing else: one label, or
  * a coarse and a fine one, then 32 x 32 bytes of red, of green and of blue. */
+#include "base/magic.h"
 #include "data/reader.h"
 
 #include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { SIDE = 32, COLOURS = 3, PLANE_BYTES = SIDE * SIDE, IMAGE_BYTES = COLOURS * PLANE_BYTES };
 
@@ -61,16 +61,11 @@ static bool refuse_python(Error *err)
                        "version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz");
 }
 
-static bool exists(Arena *arena, const char *folder, const char *name)
-{
-    return access(arena_format(arena, "%s/%s", folder, name), F_OK) == 0;
-}
-
 static bool add_folder(Cifar *cifar, Arena *arena, const char *folder, bool training, Error *err)
 {
     for (const Edition *edition = editions; edition < editions + COUNT_OF(editions); edition++) {
         const char *const *name = training ? edition->train_files : edition->test_files;
-        if (!exists(arena, folder, *name))
+        if (!file_exists_in(folder, *name))
             continue;
         for (; *name; name++)
             ARENA_APPEND(arena, cifar->batches, cifar->count,
@@ -78,7 +73,7 @@ static bool add_folder(Cifar *cifar, Arena *arena, const char *folder, bool trai
         return true;
     }
     for (int i = 0; i < COUNT_OF(editions); i++)
-        if (exists(arena, folder, editions[i].python_file))
+        if (file_exists_in(folder, editions[i].python_file))
             return refuse_python(err);
     return refuse(err,
                   "it holds neither %s nor %s; name the unpacked folder, cifar-10-batches-bin or "
@@ -98,12 +93,6 @@ static bool is_edition(MappedFile file, const Edition *edition)
     return true;
 }
 
-static bool has_at(MappedFile file, size_t offset, const char *magic)
-{
-    return file.size >= offset + strlen(magic) &&
-           memcmp(file.bytes + offset, magic, strlen(magic)) == 0;
-}
-
 /* Some sizes are whole records of both editions, so the labels have a say. */
 static bool recognise(const Edition **edition, MappedFile file, Error *err)
 {
@@ -116,10 +105,12 @@ static bool recognise(const Edition **edition, MappedFile file, Error *err)
     if (ten)
         return refuse(err, "its size and labels fit both CIFAR-10 and CIFAR-100; split it into two "
                            "files, and list them");
-    if (has_at(file, 0, "\x1f\x8b") || has_at(file, TAR_MAGIC_OFFSET, "ustar"))
+    Bytes contents = {file.bytes, file.size};
+    if (bytes_start_with(contents, "\x1f\x8b") ||
+        bytes_hold_at(contents, TAR_MAGIC_OFFSET, MAGIC("ustar")))
         return refuse(err, "it is an archive; unpack the binary version with tar -xf, and name the "
                            "folder that comes out");
-    if (has_at(file, 0, "\x80"))
+    if (bytes_start_with(contents, "\x80"))
         return refuse_python(err);
     return refuse(err,
                   "its %zu bytes are neither CIFAR-10 (records of 3073 bytes, with a label below "
@@ -205,7 +196,7 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     enum { LONGEST_TEXT = 64 * 1024 };
     Arena *arena = &samples->arena;
     const char *folder = dirname(arena_format(arena, "%s", cifar->batches[0].path));
-    if (!exists(arena, folder, cifar->edition->names_file))
+    if (!file_exists_in(folder, cifar->edition->names_file))
         return true;
     const char *path = arena_format(arena, "%s/%s", folder, cifar->edition->names_file);
     MappedFile file;

@@ -1,21 +1,14 @@
 #include "data/image/codec.h"
 
+#include "base/magic.h"
+
 #include <ctype.h>
-#include <string.h>
 
 typedef struct Signature {
     const char *name;
     size_t offset;
     Bytes magic;
 } Signature;
-
-#define MAGIC(text) ((Bytes){text, sizeof(text) - 1})
-
-static bool holds_at(Bytes file, size_t offset, Bytes magic)
-{
-    return file.size >= offset + magic.size &&
-           memcmp((const char *)file.data + offset, magic.data, magic.size) == 0;
-}
 
 static const char *other_image_format(Bytes file)
 {
@@ -29,7 +22,7 @@ static const char *other_image_format(Bytes file)
         {"JPEG XL", 0, MAGIC("\xff\x0a")},
     };
     for (int i = 0; i < COUNT_OF(signatures); i++)
-        if (holds_at(file, signatures[i].offset, signatures[i].magic))
+        if (bytes_hold_at(file, signatures[i].offset, signatures[i].magic))
             return signatures[i].name;
     return NULL;
 }
@@ -40,7 +33,7 @@ static bool is_markup(Bytes file)
     size_t at = 0;
     while (at < file.size && isspace(bytes[at]))
         at++;
-    return holds_at(file, at, MAGIC("<"));
+    return bytes_hold_at(file, at, MAGIC("<"));
 }
 
 static bool refuse_other(Bytes file, Error *err)
@@ -58,9 +51,9 @@ static bool refuse_other(Bytes file, Error *err)
 
 bool codec_choose(const Codec **codec, Bytes file, Error *err)
 {
-    if (holds_at(file, 0, MAGIC("\xff\xd8")))
+    if (bytes_hold_at(file, 0, MAGIC("\xff\xd8")))
         *codec = &codec_jpeg;
-    else if (holds_at(file, 0, MAGIC("\x89PNG")))
+    else if (bytes_hold_at(file, 0, MAGIC("\x89PNG")))
         *codec = &codec_png;
     else
         return refuse_other(file, err);

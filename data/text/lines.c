@@ -1,6 +1,7 @@
 #include "data/text/lines.h"
 
 #include "base/json_problem.h"
+#include "base/magic.h"
 #include "base/text_file.h"
 #include "base/words.h"
 #include "data/text/utf8.h"

@@ -1,6 +1,6 @@
 #include "data/text/token_files.h"
 
-#include "base/text_file.h"
+#include "base/magic.h"
 #include "data/text/mapping.h"
 #include "data/text/utf8.h"
 

@@ -1,4 +1,5 @@
 /* A tokenizer's files: a tokenizer.json, or a vocab.json and those beside it. */
+#include "base/magic.h"
 #include "base/numeral.h"
 #include "base/text_file.h"
 #include "base/words.h"
@@ -8,7 +9,6 @@
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* It ends in LF, CRLF or CR. Tokens spell white space by other letters, so any at its end goes. */
 static Bytes cut_line(const char **rest, const char *end)
@@ -113,11 +113,6 @@ static bool add_configured(Additions *additions, json_t *file, Error *err)
     return true;
 }
 
-static bool exists(Arena *arena, const char *folder, const char *name)
-{
-    return access(arena_format(arena, "%s/%s", folder, name), F_OK) == 0;
-}
-
 static bool read_additions(Additions *additions, Arena *arena, const char *folder, Error *err)
 {
     /* The later has the last word. */
@@ -129,12 +124,11 @@ static bool read_additions(Additions *additions, Arena *arena, const char *folde
                  {"tokenizer_config.json", add_configured}};
     bool read = true;
     for (int i = 0; read && i < COUNT_OF(files); i++) {
-        if (!exists(arena, folder, files[i].name))
+        if (!file_exists_in(folder, files[i].name))
             continue;
         const char *path = arena_format(arena, "%s/%s", folder, files[i].name);
         json_t *file = NULL;
-        Bytes text;
-        read = text_file_read_object(&file, &text, arena, path, err) &&
+        read = text_file_read_object(&file, NULL, arena, path, err) &&
                (files[i].add(additions, file, err) || fail_within(err, "%s", path));
         json_decref(file);
     }
@@ -145,8 +139,7 @@ static bool read_pair(json_t **document, Arena *arena, const char *path, Error *
 {
     const char *folder = dirname(arena_format(arena, "%s", path));
     json_t *vocab = NULL, *merges = json_array();
-    Bytes text;
-    bool read = text_file_read_object(&vocab, &text, arena, path, err) &&
+    bool read = text_file_read_object(&vocab, NULL, arena, path, err) &&
                 read_merges(merges, arena, arena_format(arena, "%s/" FILE_MERGES, folder), err);
     Additions additions = {compose_specials(vocab), false};
     read = read && read_additions(&additions, arena, folder, err);
@@ -167,7 +160,7 @@ static bool find_file(const char **path, Arena *arena, Error *err)
         return refuse(err, "%s has no " FILE_TOKENIZER ", nor a " FILE_VOCAB " with a " FILE_MERGES,
                       *path);
     *path = arena_format(arena, "%s/%s", *path,
-                         exists(arena, *path, FILE_TOKENIZER) ? FILE_TOKENIZER : FILE_VOCAB);
+                         file_exists_in(*path, FILE_TOKENIZER) ? FILE_TOKENIZER : FILE_VOCAB);
     return true;
 }
 
@@ -195,9 +188,6 @@ bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err)
 
 bool tokenizer_is_in(const char *folder)
 {
-    Arena arena = {0};
-    bool found = exists(&arena, folder, FILE_TOKENIZER) ||
-                 (exists(&arena, folder, FILE_VOCAB) && exists(&arena, folder, FILE_MERGES));
-    arena_free(&arena);
-    return found;
+    return file_exists_in(folder, FILE_TOKENIZER) ||
+           (file_exists_in(folder, FILE_VOCAB) && file_exists_in(folder, FILE_MERGES));
 }
