@@ -1,8 +1,10 @@
 /* The binary versions of CIFAR-10 and CIFAR-100. A file is records and nothing else: one label, or
  * a coarse and a fine one, then 32 x 32 bytes of red, of green and of blue. */
 #include "base/magic.h"
+#include "base/text_file.h"
 #include "data/reader.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
@@ -179,7 +181,9 @@ static bool split_class_names(Samples *samples, char *text, Error *err)
     int count = 0;
     for (char *rest, *line = strtok_r(text, "\r\n", &rest); line;
          line = strtok_r(NULL, "\r\n", &rest)) {
-        if (!line[strspn(line, " \t")])
+        for (size_t end = strlen(line); end && isblank((unsigned char)line[end - 1]);)
+            line[--end] = '\0';
+        if (!*line)
             continue;
         if (!class_name_check(line, err))
             return false;
@@ -203,8 +207,9 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     if (!file_map(&file, path, err))
         return false;
     bool fits = file.size <= LONGEST_TEXT;
-    char *text = arena_format(arena, "%.*s", fits ? (int)file.size : 0,
-                              file.size ? (const char *)file.bytes : "");
+    Bytes names = utf8_without_mark((Bytes){file.bytes, fits ? file.size : 0});
+    char *text =
+        arena_format(arena, "%.*s", (int)names.size, names.size ? (const char *)names.data : "");
     file_unmap(&file);
     if (!fits)
         return refuse(err,

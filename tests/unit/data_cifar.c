@@ -32,13 +32,14 @@ static void a_split_is_a_folder_a_file_or_a_list(void **state)
     for (int i = 1; i <= 5; i++)
         write_batch(arena_format(&arena, "ten/data_batch_%d.bin", i), 2, VALUES(uint8_t, i));
     write_batch("ten/test_batch.bin", 3, TEXT("\7"));
-    write_file("ten/batches.meta.txt", TEXT("a\nb\nc\nd\ne\r\nf\ng\nh\ni\nj\n\n"), TEXT(""));
+    write_file("ten/batches.meta.txt", TEXT("\ufeffa\nb\nc\nd\ne \r\nf\ng\nh\ni\nj\n\n"), TEXT(""));
     Dataset *dataset =
         open_data(CIFAR "ten\nvalid: ten\ntest: [ten/test_batch.bin, ten/data_batch_2.bin]");
     assert_last(dataset, SPLIT_TRAIN, 10, 5);
     assert_last(dataset, SPLIT_VALID, 3, 7);
     assert_last(dataset, SPLIT_TEST, 5, 2);
     assert_int_equal(dataset_info(dataset)->classes, 10);
+    assert_string_equal(dataset_info(dataset)->class_names[0], "a");
     assert_string_equal(dataset_info(dataset)->class_names[4], "e");
     dataset_free(dataset);
 
