@@ -2,8 +2,11 @@
 
 #include "base/files.h"
 
+/* Unicode's white space, for a class of a pattern. PCRE2's own \s would take U+180E. */
+#define UTF8_SPACES "\\t-\\r\\x{85}\\p{Z}"
+
 /* How many of the first bytes are whole, well-formed characters. */
 size_t utf8_valid_bytes(Bytes text);
 
-/* Whether valid text has nothing but Unicode's white space. */
+/* Whether the text is well formed, and has nothing but white space. */
 bool utf8_is_blank(Bytes text);

@@ -14,13 +14,13 @@
 
 enum { CODE_POINTS = 0x110000, TEXT_MAX_MIB = 1024 };
 
-/* A class is the last group of the pattern that matches. The first is \w as `single_word` means it,
- * and PCRE2's own \s would take U+180E. */
+/* A class is the last group of the pattern that matches. The first is \w as `single_word` means
+ * it. */
 enum { WORDLIKE_GROUP = 1, LETTER, NUMBER, SPACE, OTHER, CLASS_BITS = 7, WORDLIKE = 8 };
 static const char classes_pattern[] =
     "(?=([\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{200C}\\x{200D}\\x{24B6}-\\x{24E9}"
     "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}])?)"
-    "(?:(\\p{L})|(\\p{N})|([\\t-\\r\\x{85}\\p{Z}])|(.))";
+    "(?:(\\p{L})|(\\p{N})|([" UTF8_SPACES "])|(.))";
 
 struct Splitter {
     const Tokenizer *tokenizer;
