@@ -267,7 +267,6 @@ static bool parse(Item **root, Reader reader, Error *err)
 {
     if (!yaml_parser_initialize(&reader.parser))
         return fail_memory(err, "too little memory to read %s", reader.start.file);
-    yaml_parser_set_encoding(&reader.parser, YAML_UTF8_ENCODING);
     yaml_parser_set_input_string(&reader.parser, (const yaml_char_t *)reader.text, reader.size);
     bool read = read_stream(root, &reader, err);
     yaml_event_delete(&reader.event);
@@ -278,10 +277,7 @@ static bool parse(Item **root, Reader reader, Error *err)
 bool document_parse(Item **root, Arena *arena, const char *text, size_t size, Place start,
                     Error *err)
 {
-    /* libyaml would count a byte-order mark as a column of indentation. */
-    size_t mark = size >= 3 && memcmp(text, "\ufeff", 3) == 0 ? 3 : 0;
-    Reader reader = {
-        .text = size ? text + mark : "", .size = size - mark, .start = start, .arena = arena};
+    Reader reader = {.text = size ? text : "", .size = size, .start = start, .arena = arena};
     return parse(root, reader, err);
 }
 

@@ -49,9 +49,7 @@ static yaml_mark_t explain_bytes(Error *err, const yaml_parser_t *parser, const 
         mark.line += text[i] == '\n';
         mark.column = text[i] == '\n' ? 0 : mark.column + ((text[i] & 0xC0) != 0x80);
     }
-    if (text_is_utf16((Bytes){text, size}))
-        error_set(err, ERROR_INPUT, "the text is UTF-16; save it as UTF-8");
-    else if (strstr(parser->problem, "control"))
+    if (strstr(parser->problem, "control"))
         error_set(err, ERROR_INPUT, "the control character U+%04X is not allowed",
                   parser->problem_value);
     else
@@ -77,8 +75,14 @@ static bool explain_line(yaml_mark_t *mark, Error *err, const Line *line, size_t
 
 yaml_mark_t syntax_explain(Error *err, const yaml_parser_t *parser, const char *text, size_t size)
 {
+    /* libyaml reads UTF-16 too, whose lines are not quoted. */
+    if (parser->encoding != YAML_UTF8_ENCODING)
+        size = 0;
     if (parser->error == YAML_READER_ERROR)
         return explain_bytes(err, parser, text, size);
+    Bytes lines = utf8_without_mark((Bytes){text, size});
+    text = lines.data;
+    size = lines.size;
 
     /* A key without its colon is noticed at the next token; the context is the key itself. */
     bool lone_key = parser->context && strstr(parser->context, "simple key");

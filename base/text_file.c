@@ -9,11 +9,6 @@ Bytes utf8_without_mark(Bytes text)
     return is_marked ? (Bytes){(const char *)text.data + 3, text.size - 3} : text;
 }
 
-bool text_is_utf16(Bytes text)
-{
-    return bytes_start_with(text, "\xFF\xFE") || bytes_start_with(text, "\xFE\xFF");
-}
-
 bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err)
 {
     MappedFile file;
@@ -26,7 +21,7 @@ bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err)
     file_unmap(&file);
     if (!fits)
         return refuse(err, "%s: it is over the limit of %d MiB", path, TEXT_FILE_MAX_MIB);
-    if (text_is_utf16(*text))
+    if (bytes_start_with(*text, "\xFF\xFE") || bytes_start_with(*text, "\xFE\xFF"))
         return refuse(err, "%s: it is UTF-16; save it as UTF-8", path);
     if (bytes_start_with(*text, "version https://git-lfs"))
         return refuse(err, "%s: it is a Git LFS pointer; fetch the file with `git lfs pull`", path);

@@ -11,9 +11,6 @@ enum { TEXT_FILE_MAX_MIB = 128 };
 /* The text after its byte-order mark, if it has one. */
 Bytes utf8_without_mark(Bytes text);
 
-/* Whether it begins with the byte-order mark of UTF-16. */
-bool text_is_utf16(Bytes text);
-
 /* A copy without a byte-order mark. An empty file is refused. */
 bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err);
 

@@ -144,9 +144,11 @@ def test_text_in_another_encoding_is_refused(lockstep):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_is_refused_by_name(lockstep, encoding):
+def test_utf_16_changes_nothing(lockstep, encoding):
     path = lockstep.file(("\ufeff" + RECIPE).encode(encoding), ".yaml")
-    assert_mentions(lockstep("plan", path, status=2).stderr, ".yaml:1:", "UTF-16", "as UTF-8")
+    assert lockstep("plan", path).stdout == lockstep("plan", lockstep.recipe(RECIPE)).stdout
+    path.write_bytes(("\ufeff" + RECIPE.replace("8}", "8")).encode(encoding))
+    assert_mentions(lockstep("plan", path, status=2).stderr, ".yaml:", "invalid YAML")
 
 
 def test_a_recipe_from_a_pipe_is_refused_by_name(lockstep):
