@@ -1,8 +1,6 @@
 /* Lists in general, and those of numbers: pairs, numbers and ordinals. */
 #include "base/fields.h"
 
-#include <inttypes.h>
-
 /* A copy that describes each element of a list: the same bounds, and no word. */
 static Field field_element(const Field *field)
 {

@@ -33,7 +33,6 @@ static inline uint64_t bits_at(const Array *array, int64_t position)
     }
 }
 
-/* IEEE binary16: a sign, 5 bits of exponent biased by 15, and 10 of fraction. */
 static inline double value_at(const Array *array, int64_t position)
 {
     uint64_t bits = bits_at(array, position);

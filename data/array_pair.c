@@ -29,9 +29,8 @@ bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *c
 bool array_check_limits(const Array *array, Error *err)
 {
     Shape shape = array->shape;
-    if (shape.rank && shape.dims[0] > MAX_SAMPLES)
-        return refuse(err, "%" PRId64 " samples are past the limit of %d; use fewer", shape.dims[0],
-                      MAX_SAMPLES);
+    if (shape.rank && !samples_check_count(shape.dims[0], err))
+        return false;
     if (shape.rank < 2)
         return true;
     Shape sample = array_sample_shape(array);

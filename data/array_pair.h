@@ -9,7 +9,7 @@ typedef bool ArrayParser(Array *array, const char *path, const Commons *commons,
 
 ArrayParser npy_parse;
 
-/* The array is released even if this fails. */
+/* The array is to be released even if this fails. */
 bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err);
 
 /* For a parser, before it reads any value. */

@@ -26,7 +26,7 @@ typedef struct ImageList {
 } ImageList;
 
 /* Follows symbolic links, except to a folder that it is already within. Skips hidden names and
- * __MACOSX. The list is released even if this fails. */
+ * __MACOSX. The list is to be released even if this fails. */
 bool image_list_scan(ImageList *list, const char *root, const Commons *commons, Error *err);
 void image_list_release(ImageList *list);
 

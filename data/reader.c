@@ -20,11 +20,17 @@ void mention_locate(Error *err, Mention mention)
         settings_locate(err, mention.origin, mention.key);
 }
 
+bool samples_check_count(int64_t count, Error *err)
+{
+    return count <= MAX_SAMPLES ||
+           refuse(err, "%" PRId64 " samples are past the limit of %d; use fewer", count,
+                  MAX_SAMPLES);
+}
+
 bool samples_reserve(Samples *samples, int64_t count, Error *err)
 {
-    if (count > MAX_SAMPLES)
-        return refuse(err, "%" PRId64 " samples are past the limit of %d; use fewer", count,
-                      MAX_SAMPLES);
+    if (!samples_check_count(count, err))
+        return false;
     samples->count = count;
     samples->labels = calloc(count, sizeof *samples->labels);
     return samples->labels || fail_memory(err, "no memory for %" PRId64 " labels", count);

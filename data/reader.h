@@ -59,7 +59,7 @@ typedef struct Fetch {
 } Fetch;
 
 struct Reader {
-    /* Fills `samples`, which are closed even if this fails. */
+    /* Fills `samples`, which are to be closed even if this fails. */
     bool (*open)(Samples *samples, const Opening *opening, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
     bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
@@ -77,6 +77,9 @@ enum { FORMAT_TEXT = 5, FORMAT_TOKENS, FORMAT_SYNTHETIC_TOKENS, FORMAT_COUNT };
 /* Both are indexed by DataSettings.format. */
 extern const char *const reader_names[];
 extern const Reader *const readers[];
+
+/* Refuses more than MAX_SAMPLES. */
+bool samples_check_count(int64_t count, Error *err);
 
 /* Sets the count, and allocates as many labels. */
 bool samples_reserve(Samples *samples, int64_t count, Error *err);

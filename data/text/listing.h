@@ -1,3 +1,4 @@
+/* From the paths of a source of text to its files. */
 #pragma once
 
 #include "data/dataset.h"
