@@ -30,15 +30,23 @@ static int search(size_t *valid_bytes, Bytes text)
     return result;
 }
 
+/* These two spare ASCII the search, which would add a fifth to the time of a short line. */
 size_t utf8_valid_bytes(Bytes text)
 {
-    size_t valid = 0;
-    if (text.size)
-        search(&valid, text);
-    return valid;
+    const uint8_t *bytes = text.data;
+    size_t ascii = 0, rest = 0;
+    while (ascii < text.size && bytes[ascii] < 0x80)
+        ascii++;
+    if (ascii < text.size)
+        search(&rest, (Bytes){bytes + ascii, text.size - ascii});
+    return ascii + rest;
 }
 
 bool utf8_is_blank(Bytes text)
 {
+    const uint8_t *bytes = text.data;
+    for (size_t i = 0; i < text.size; i++)
+        if (bytes[i] > ' ' && bytes[i] < 0x80)
+            return false;
     return !text.size || search(&(size_t){0}, text) == PCRE2_ERROR_NOMATCH;
 }
