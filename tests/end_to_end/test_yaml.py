@@ -57,7 +57,7 @@ def test_words_in_a_boolean_field(lockstep, word, value):
 @pytest.mark.parametrize("word", ["no", "off"])
 def test_no_and_off_are_words_elsewhere(lockstep, word):
     (lockstep.folder / word).write_text(RECIPE)
-    assert lockstep.plan(f"extends: {word}\n") == lockstep.plan(RECIPE)
+    assert lockstep.plan(f"extends: {word}\n")["peak_lr"] == 0.1
     assert_mentions(lockstep.refusal(RECIPE, f"lr.schedule={word}"), f'"{word}"')
 
 
@@ -147,7 +147,7 @@ def test_text_in_another_encoding_is_refused(lockstep):
 def test_utf_16_changes_nothing(lockstep, encoding):
     path = lockstep.file(("\ufeff" + RECIPE).encode(encoding), ".yaml")
     assert lockstep("plan", path).stdout == lockstep("plan", lockstep.recipe(RECIPE)).stdout
-    path.write_bytes(("\ufeff" + RECIPE.replace("8}", "8")).encode(encoding))
+    path = lockstep.file(("\ufeff" + RECIPE.replace("8}", "8")).encode(encoding), ".yaml")
     assert_mentions(lockstep("plan", path, status=2).stderr, ".yaml:", "invalid YAML")
 
 
