@@ -1,5 +1,7 @@
 #include "base/files.h"
 
+#include "base/shape.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -24,6 +26,9 @@ static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
     if (status.st_size == 0)
         return true;
     void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED && errno == ENOMEM)
+        return refuse(err, "its %s cannot be mapped into this process's memory; raise `ulimit -v`",
+                      bytes_text(status.st_size).text);
     if (bytes == MAP_FAILED)
         return refuse(err, "%s", strerror(errno));
     *file = (MappedFile){bytes, status.st_size};

@@ -3,14 +3,16 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err)
 {
     if (!file_map(&array->file, from.name, err)) {
         if (!from.origin)
             return false;
-        error_append(err, "check the path, which starts from the folder of the recipe that "
-                          "states it");
+        if (access(from.name, F_OK) != 0)
+            error_append(err, "check the path, which starts from the folder of the recipe that "
+                              "states it");
         settings_locate(err, from.origin, from.key);
         return false;
     }

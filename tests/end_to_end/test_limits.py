@@ -224,6 +224,14 @@ def test_input_past_a_limit_is_refused(lockstep, limit, way):
     assert_mentions(message.splitlines()[-1].replace(",", ""), *words)
 
 
+def test_a_file_larger_than_the_address_space_is_refused(lockstep):
+    prefix = ["prlimit", f"--as={2**30}"]
+    if lockstep("help", status=None, prefix=prefix).returncode:
+        pytest.skip("a sanitizer needs more memory")
+    message = lockstep(*arrays("npy", npy(2**21, 2**10))(lockstep), status=2, prefix=prefix).stderr
+    assert message.endswith("raise `ulimit -v`\n")
+
+
 def test_a_glob_whose_repeats_are_ambiguous_is_refused(lockstep):
     words = run("model.freeze='*(*|?)x'", recipe=GPT2)(lockstep)
     assert_mentions(lockstep(*words, status=2).stderr, "model.freeze", "+([0-9])")
