@@ -1,9 +1,10 @@
 /* Starting weights. Each is a function of the seed and its place, so any thread may draw it. */
+#include "base/crew.h"
 #include "base/random.h"
 #include "base/system.h"
 #include "model/snapshot.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 
 enum { DRAWS_PER_BLOCK = 4, CHUNKS_PER_THREAD = 1024, COARSE_BITS = 10 };
 
@@ -18,14 +19,9 @@ typedef struct Drawing {
     Range weights;
     uint64_t seed;
     int parts;
+    atomic_int next_part;
     Direction coarse[1 << COARSE_BITS];
 } Drawing;
-
-typedef struct Part {
-    const Drawing *drawing;
-    int index;
-    pthread_t thread;
-} Part;
 
 static Direction direction_of(double turns)
 {
@@ -67,15 +63,14 @@ static void draw_block(float values[DRAWS_PER_BLOCK], const Drawing *drawing, Ra
         values[i] = (float)(start.centre + start.spread * (2 * random_unit(random.word[i]) - 1));
 }
 
-static void draw_weight(const Part *part, int64_t index)
+static void draw_weight(const Drawing *drawing, int64_t index, int part)
 {
-    const Drawing *drawing = part->drawing;
     const Weight *weight = &drawing->model->weights[index];
     float *values = snapshot_values(drawing->snapshot, weight);
     uint32_t stream = random_stream(PURPOSE_WEIGHTS, (uint32_t)index);
     int64_t count = shape_elements(weight->shape);
     Range zeros = weight->start.zeros;
-    Range blocks = range_part(divide_up(count, DRAWS_PER_BLOCK), drawing->parts, part->index);
+    Range blocks = range_part(divide_up(count, DRAWS_PER_BLOCK), drawing->parts, part);
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
         float drawn[DRAWS_PER_BLOCK];
         draw_block(drawn, drawing, random_words(drawing->seed, stream, 0, 0, (uint32_t)block),
@@ -86,13 +81,14 @@ static void draw_weight(const Part *part, int64_t index)
     }
 }
 
-static void *draw_part(void *argument)
+static void *draw_parts(void *argument)
 {
-    const Part *part = argument;
-    Range weights = part->drawing->weights;
-    for (int64_t w = weights.first; w < weights.first + weights.count; w++)
-        if (part->drawing->model->weights[w].kind != WEIGHT_COUNTER)
-            draw_weight(part, w);
+    Drawing *drawing = argument;
+    Range weights = drawing->weights;
+    for (int part = drawing->next_part++; part < drawing->parts; part = drawing->next_part++)
+        for (int64_t w = weights.first; w < weights.first + weights.count; w++)
+            if (drawing->model->weights[w].kind != WEIGHT_COUNTER)
+                draw_weight(drawing, w, part);
     return NULL;
 }
 
@@ -103,17 +99,5 @@ void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, 
                        .parts = (int)smaller(system_cores(), worthwhile)};
     for (int i = 0; i < COUNT_OF(drawing.coarse); i++)
         drawing.coarse[i] = direction_of(ldexp(i, -COARSE_BITS));
-    Arena arena = {0};
-    Part *parts = ARENA_NEW(&arena, Part, drawing.parts);
-    for (int i = 0; i < drawing.parts; i++)
-        parts[i] = (Part){&drawing, .index = i};
-    int started = 0;
-    while (started < drawing.parts - 1 &&
-           pthread_create(&parts[started].thread, NULL, draw_part, &parts[started]) == 0)
-        started++;
-    for (int i = started; i < drawing.parts; i++)
-        draw_part(&parts[i]);
-    for (int i = 0; i < started; i++)
-        pthread_join(parts[i].thread, NULL);
-    arena_free(&arena);
+    crew_run(drawing.parts, draw_parts, &drawing);
 }
