@@ -2,7 +2,6 @@
 
 #include "cli/output.h"
 #include "data/reader.h"
-#include "parallel/blocks.h"
 
 #include <inttypes.h>
 
@@ -192,9 +191,8 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
         found.advice = advise_input(arena, scaling, job);
         break;
     case LIMIT_COMMUNICATION:
-        found.finding =
-            arena_format(arena, "exchanging %s of gradients and weights takes %.0f%% of a step",
-                         bytes_text(blocks_exchanged_bytes(job)).text, percent);
+        found.finding = arena_format(
+            arena, "summing gradients and sharing weights takes %.0f%% of a step", percent);
         found.advice = advise_communication(arena, scaling, job);
         break;
     case LIMIT_IMBALANCE:
