@@ -11,14 +11,14 @@ typedef struct Weights {
 static Weights weights_of(const Call *call)
 {
     const Tensor *working = &call->out[OPTIMIZER_WORKING];
-    int64_t narrow = working->data ? shape_elements(working->shape) : 0;
+    int64_t narrow = shape_elements(working->shape);
     return (Weights){call->out[0].data, working->data, shape_elements(call->out[0].shape) - narrow};
 }
 
 INLINE void store_weights(Weights weights, int64_t at, Vector value)
 {
     vector_store(weights.values + at, value, LANES);
-    if (at >= weights.wide)
+    if (weights.working && at >= weights.wide)
         flow_store((Flow){weights.working, true}, at - weights.wide, value, LANES);
 }
 
