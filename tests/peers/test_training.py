@@ -109,7 +109,8 @@ MODELS = {
     "norm groups": (
         IMAGE,
         [same(5), NORM, RELU, {"max_pool": 2}, residual([same(5), NORM]), RELU, "flatten", NORM],
-        {"batch": {"global": 24, "micro": 12, "norm_group": 4}},
+        # Four outputs of a ReLU can have next to no variance, and then each side's error is luck.
+        {"batch": {"global": 72, "micro": 36, "norm_group": 12}},
     ),
     "smooth norm groups": (
         IMAGE,
