@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.comparison import compare, print_comparisons
+from benchmarks.comparison import compare_all, print_comparisons
 from benchmarks.loader import print_loader
 from benchmarks.machine import Machine
 from benchmarks.measure import BenchmarkError
@@ -61,7 +61,7 @@ def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
         workloads, scaled, text = GROUPS["fp32"] + GROUPS["bf16"], GROUPS["fp32"], text or FORTUNES
     machine = Machine(scratch, workloads[0], arguments.avx2)
     print(machine.describe(workloads[0]))
-    print_comparisons([compare(machine, workload, pairs) for workload in workloads])
+    print_comparisons(compare_all(machine, workloads, pairs))
     if scaled:
         print_scaling(machine, scaled, pairs)
     if arguments.photos:

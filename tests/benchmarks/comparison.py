@@ -21,6 +21,7 @@ class Pair:
 @dataclass(frozen=True)
 class Comparison:
     workload: Workload
+    rival: Workload  # what PyTorch ran
     tried: dict[Peer, Timing]
     best: Peer
     pairs: list[Pair]
@@ -28,7 +29,9 @@ class Comparison:
     promise_share: float
 
 
-def compare(machine: Machine, workload: Workload, pairs: int) -> Comparison:
+def compare(
+    machine: Machine, workload: Workload, pairs: int, earlier: Sequence[Comparison]
+) -> Comparison:
     def timed(name: str, job: Job, watch_memory: bool = False) -> Timing:
         timing = time_job(job, workload.warmup, watch_memory)
         progress(f"{workload.name}: {name}, {timing.samples_per_second:,.1f} samples/s")
@@ -38,12 +41,13 @@ def compare(machine: Machine, workload: Workload, pairs: int) -> Comparison:
     first = machine.lockstep(workload)
     our_work = workload.lasting(timed("trying Lockstep", first).steps_per_second)
     run = first.folders[0]
-    tried = {
-        peer: timed(f"trying {peer.name}", machine.pytorch(workload, peer, run), watch_memory=True)
+    rival = machine.for_pytorch(workload)
+    tried = next((result.tried for result in earlier if result.rival == rival), None) or {
+        peer: timed(f"trying {peer.name}", machine.pytorch(rival, peer, run), watch_memory=True)
         for peer in PEERS
     }
     best = max(tried, key=lambda peer: tried[peer].samples_per_second)
-    their_work = workload.lasting(tried[best].steps_per_second)
+    their_work = rival.lasting(tried[best].steps_per_second)
     measured = []
     for _ in range(pairs):
         ceiling = machine.ceiling(workload.precision)
@@ -55,7 +59,14 @@ def compare(machine: Machine, workload: Workload, pairs: int) -> Comparison:
     profiled = machine.lockstep(our_work, "--profile")
     time_job(profiled, workload.warmup)
     profile = json.loads((profiled.folders[0] / "profile.json").read_text())
-    return Comparison(workload, tried, best, measured, our_bytes, profile["promise_share"])
+    return Comparison(workload, rival, tried, best, measured, our_bytes, profile["promise_share"])
+
+
+def compare_all(machine: Machine, workloads: Sequence[Workload], pairs: int) -> list[Comparison]:
+    results: list[Comparison] = []
+    for workload in workloads:
+        results.append(compare(machine, workload, pairs, results))
+    return results
 
 
 def speed_row(result: Comparison) -> Row:
@@ -77,7 +88,7 @@ def speed_row(result: Comparison) -> Row:
 
 
 def tried_row(result: Comparison) -> Row:
-    row = {"Workload": f"`{result.workload.name}`"}
+    row = {"Workload": f"`{result.rival.name}`"}
     for peer, timing in result.tried.items():
         rate = f"{timing.samples_per_second:,.1f}"
         row[peer.name] = f"**{rate}**" if peer == result.best else rate
@@ -106,6 +117,8 @@ def start_row(result: Comparison) -> Row:
 
 
 def print_comparisons(results: Sequence[Comparison]) -> None:
+    if any(result.rival != result.workload for result in results):
+        print("\nWithout instructions for bf16, PyTorch is fastest in fp32, and runs in that.")
     print_table(
         "Speed",
         f"Whole steps after a warm-up: medians of {len(results[0].pairs)} pairs of runs, with the "
@@ -119,7 +132,7 @@ def print_comparisons(results: Sequence[Comparison]) -> None:
         "Samples/s in one short run of each; the pairs use the fastest. All have channels-last "
         "tensors, a fused\noptimizer and batches made beforehand, and all but the first have "
         "malloc set to keep freed memory.",
-        [tried_row(result) for result in results],
+        [tried_row(result) for result in {result.rival: result for result in results}.values()],
     )
     print_table(
         "Peak memory",

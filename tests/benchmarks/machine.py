@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from benchmarks.measure import Job, output_of, time_job
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, in_fp32
 
 ROOT = Path(__file__).resolve().parents[2]
 RECIPES = ROOT / "recipes" / "bench"
@@ -70,6 +70,7 @@ class Machine:
     def __init__(self, scratch: Path, workload: Workload, only_avx2: bool) -> None:
         if only_avx2:
             os.environ.update(ONLY_AVX2)
+        self.has_bf16 = not only_avx2 and "bf16" in Path("/proc/cpuinfo").read_text()
         self.folders = (scratch / f"run{number}" for number in itertools.count())
         # With shards to spare, Lockstep takes each core that the affinity and cgroup quota allow.
         self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
@@ -101,6 +102,10 @@ class Machine:
         command = [str(BINARY), "run", *recipe_words(workload), *overrides]
         return Job([[*command, "--out", str(folder)] for folder in folders], folders)
 
+    def for_pytorch(self, workload: Workload) -> Workload:
+        """Without instructions for bf16, autocast is over ten times slower than fp32."""
+        return workload if self.has_bf16 else in_fp32(workload)
+
     def pytorch(self, workload: Workload, peer: Peer, run: Path) -> Job:
         """PyTorch on what Lockstep trained in the folder `run`."""
         folder = next(self.folders)
@@ -109,7 +114,7 @@ class Machine:
         command = [sys.executable, "-m", "benchmarks.peer", str(run), str(folder)]
         command += [f"--steps={workload.total_steps}", f"--warmup={workload.warmup}"]
         command += [f"--ranks={ranks}", *(["--compile"] if peer.compiled else [])]
-        command += workload.peer_options
+        command += [f"--precision={workload.precision}", *workload.peer_options]
         environment = {
             "CUDA_VISIBLE_DEVICES": "",
             "GLOO_SOCKET_IFNAME": "lo",

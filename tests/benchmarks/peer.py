@@ -115,6 +115,7 @@ def make_step(recipe: Recipe, model: nn.Module, compiled: bool) -> Callable[...,
 
 def train(arguments: argparse.Namespace) -> None:
     recipe = yaml.safe_load((arguments.run / "recipe.yaml").read_text())
+    recipe["train"]["precision"] = arguments.precision or recipe["train"]["precision"]
     summary = json.loads((arguments.run / "summary.json").read_text())
     rank, ranks, batch = arguments.rank, arguments.ranks, recipe["batch"]["global"]
     torch.manual_seed(rank)
@@ -156,6 +157,7 @@ if __name__ == "__main__":
     for option in ("--steps", "--warmup", "--rank", "--ranks"):
         parser.add_argument(option, type=int, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], help="by default, the run's")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--masked-head", action="store_true", help="score only masked tokens")
     train(parser.parse_args())

@@ -28,6 +28,10 @@ def in_bf16(rows: list[Workload]) -> list[Workload]:
     return [replace(row, name=f"{row.name}-bf16", precision="bf16") for row in rows]
 
 
+def in_fp32(row: Workload) -> Workload:
+    return replace(row, name=row.name.removesuffix("-bf16"), precision="fp32")
+
+
 FP32 = [
     Workload("cnn", "cnn", warmup=20, steps=60),
     Workload("resnet18", "resnet18"),
