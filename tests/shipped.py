@@ -17,11 +17,11 @@ def idx(*shape):
     return bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + values.tobytes()
 
 
-def fashion_files():
+def fashion_files(samples=256):
     files = {}
     for split in ("train", "t10k"):
-        files[f"FASHION_MNIST/{split}-images-idx3-ubyte.gz"] = idx(256, 28, 28)
-        files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(256)
+        files[f"FASHION_MNIST/{split}-images-idx3-ubyte.gz"] = idx(samples, 28, 28)
+        files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(samples)
     return files
 
 

@@ -53,6 +53,8 @@ def shortened(words):
         return [*words, "--only", "layers"]
     if "--resume" in words:  # which must keep the duration that the run had
         return words
+    if "fashion-cnn.yaml" in words:  # the copy that init made
+        words = [*words, "model.layers=[flatten, {linear: 10}]"]
     stated = {word.partition("=")[0] for word in words}
     extras = SHORTENINGS.get(words[0], [])
     return words + [
@@ -71,7 +73,7 @@ def furnish(lockstep):
         name = str(path.relative_to(ROOT / "recipes"))
         stand_in = {"extends": str(path)} | SHRUNKEN.get(name, {})
         files[f"recipes/{name}"] = yaml.safe_dump(stand_in).encode()
-    write_files(lockstep.folder, files | fashion_files())
+    write_files(lockstep.folder, files | fashion_files(512))
     lockstep.env["FASHION_MNIST"] = str(lockstep.folder / "FASHION_MNIST")
 
 
