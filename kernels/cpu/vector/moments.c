@@ -42,7 +42,7 @@ static void finish(Spread *spreads, int64_t channels)
         for (int i = 0; i < LANES; i++) {
             double offset = spread->mean.lane[i] / (double)spread->count;
             spread->squares.lane[i] -= offset * spread->mean.lane[i];
-            spread->mean.lane[i] = spread->origin[i] + offset;
+            spread->mean.lane[i] = LANE(spread->origin, i) + offset;
         }
     }
 }

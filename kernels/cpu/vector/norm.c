@@ -241,10 +241,10 @@ void norm_follow_moments(const Norm *norm)
         Channels *state = &norm->state[c / LANES];
 #pragma omp simd
         for (int i = 0; i < LANES; i++) {
-            double inverse = state->inverse_deviation[i];
-            double share = -state->scale[i] / (double)norm->rows;
-            state->slope[i] = (float)(share * state->dz_d.lane[i] * inverse * inverse);
-            state->offset[i] = (float)(share * state->dz.lane[i]);
+            double inverse = LANE(state->inverse_deviation, i);
+            double share = -LANE(state->scale, i) / (double)norm->rows;
+            LANE(state->slope, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+            LANE(state->offset, i) = (float)(share * state->dz.lane[i]);
         }
     }
 }

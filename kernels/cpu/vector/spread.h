@@ -39,16 +39,16 @@ INLINE void spread_add(Spread *spread, Deviations sums, int64_t count)
     if (!spread->count)
         spread->origin = sums.first;
     spread->count += count;
-    const Vector first = sums.first;
-    const Vector origin = spread->origin;
-    const Vector values = sums.values;
-    const Vector squares = sums.squares;
+    Vector first = sums.first;
+    Vector origin = spread->origin;
+    Vector values = sums.values;
+    Vector squares = sums.squares;
 #pragma omp simd
     for (int i = 0; i < LANES; i++) {
-        double shift = (double)first[i] - origin[i];
-        double shifted = values[i] + (double)count * shift;
+        double shift = (double)LANE(first, i) - LANE(origin, i);
+        double shifted = LANE(values, i) + (double)count * shift;
         spread->mean.lane[i] += shifted;
-        spread->squares.lane[i] += squares[i] + shift * (values[i] + shifted);
+        spread->squares.lane[i] += LANE(squares, i) + shift * (LANE(values, i) + shifted);
     }
 }
 

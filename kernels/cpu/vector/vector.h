@@ -26,6 +26,9 @@ typedef struct Totals {
     double lane[LANES];
 } Totals;
 
+/* For a loop under `omp simd`: clang vectorises none that subscripts a vector. */
+#define LANE(vector, i) ((float *)&(vector))[i]
+
 #define CONVERT(Type, vector) __builtin_convertvector(vector, Type)
 
 INLINE Vector vector_of(float value)
