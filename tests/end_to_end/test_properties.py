@@ -156,6 +156,10 @@ def test_language_models(tmp_path, seed, backend):
     case = Case(tmp_path, seed, backend)
     recipe = drawn.language_recipe(case.random, case.largest)
     start = case.stirred(case.assert_keeps_the_promise(recipe).tensors)
+    if case.gpus and recipe["train"]["precision"] == "bf16":
+        # cuDNN's fused attention draws a mask of its own, which fp32 would not repeat.
+        for key in recipe["model"].keys() & {"attn_pdrop", "attention_probs_dropout_prob"}:
+            recipe["model"][key] = 0
     ours = case.gradients(recipe, start)
     length = np.sqrt(sum(np.sum(ours[name] ** 2) for name in start))
 
