@@ -63,11 +63,11 @@ typedef struct Case {
     bool crowded; /* every row gathers the same one */
 
     bool overwrite; /* there is no earlier sum */
-    int32_t shards; /* whose gradients are added; for resolve, 0 is none */
     bool padded;    /* chunks have lengths, and NaN past them */
-    int32_t wide;   /* chunks that have no working copy */
     bool skipped;   /* state.apply is false */
     bool trusted;   /* sgd has a ratio for each chunk */
+    int32_t shards; /* whose gradients are added; for resolve, 0 is none */
+    int32_t wide;   /* chunks that have no working copy */
     int32_t fraction_bits;
     int32_t exponent; /* verdict: the largest, biased */
     float weight;     /* verdict: METRIC_WEIGHT */
