@@ -57,7 +57,8 @@ def test_words_in_a_boolean_field(lockstep, word, value):
 @pytest.mark.parametrize("word", ["no", "off"])
 def test_no_and_off_are_words_elsewhere(lockstep, word):
     (lockstep.folder / word).write_text(RECIPE)
-    assert lockstep.plan(f"extends: {word}\n")["peak_lr"] == 0.1
+    measured = {"host_bytes": None}  # it varies by a few pages
+    assert lockstep.plan(f"extends: {word}\n") | measured == lockstep.plan(RECIPE) | measured
     assert_mentions(lockstep.refusal(RECIPE, f"lr.schedule={word}"), f'"{word}"')
 
 
