@@ -51,9 +51,9 @@ static bool refuse_other(Bytes file, Error *err)
 
 bool codec_choose(const Codec **codec, Bytes file, Error *err)
 {
-    if (bytes_hold_at(file, 0, MAGIC("\xff\xd8")))
+    if (bytes_start_with(file, "\xff\xd8"))
         *codec = &codec_jpeg;
-    else if (bytes_hold_at(file, 0, MAGIC("\x89PNG")))
+    else if (bytes_start_with(file, "\x89PNG"))
         *codec = &codec_png;
     else
         return refuse_other(file, err);
