@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         "the tokenizer",
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
-    parser.add_argument("--scaling-only", action="store_true", help="that, and no run of PyTorch")
+    parser.add_argument("--scaling-only", action="store_true", help="that, with no PyTorch model")
     parser.add_argument("--photos", type=Path, help="also measure the JPEG loader on this folder")
     parser.add_argument(
         "--tokenizer",
@@ -53,16 +53,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
     workloads = [workload for group in arguments.workloads for workload in group]
-    scaled = workloads if arguments.scaling else []
+    scaled = workloads if arguments.scaling or arguments.scaling_only else []
     text, pairs = arguments.tokenizer, arguments.pairs
     if not workloads:
         workloads, scaled, text = GROUPS["fp32"] + GROUPS["bf16"], GROUPS["fp32"], text or FORTUNES
     machine = Machine(scratch, workloads[0], arguments.avx2)
     print(machine.describe(workloads[0]))
-    if arguments.scaling_only:
-        print_scaling(machine, workloads, pairs)
-        return
-    print_comparisons(compare_all(machine, workloads, pairs))
+    if not arguments.scaling_only:
+        print_comparisons(compare_all(machine, workloads, pairs))
     if scaled:
         print_scaling(machine, scaled, pairs)
     if arguments.photos:
