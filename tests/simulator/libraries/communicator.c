@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,6 +14,31 @@ enum { POLLS_IN_PROGRESS = 2, DEFERRAL_ODDS = 4, NAP_MICROSECONDS = 200 };
 
 /* Never freed, because a stream may still hold an aborted communicator's work. */
 static _Atomic(ncclComm_t) communicators;
+
+static _Atomic(const char *) last_error = "the simulator gives its reasons on standard error";
+
+/* A failure that is not the caller's mistake, so it is left for ncclGetLastError and not reported.
+ */
+static ncclResult_t mishap(ncclResult_t status, const char *reason)
+{
+    last_error = reason;
+    return status;
+}
+
+/* LOCKSTEP_SIM_DELAY=CALL:SECONDS holds up that call on every GPU, and CALL:SECONDS@GPU on one. */
+static void delay_if_asked(int gpu)
+{
+    const char *setting = getenv("LOCKSTEP_SIM_DELAY");
+    if (!setting)
+        return;
+    char call[64];
+    unsigned seconds;
+    int victim = gpu;
+    if (sscanf(setting, "%63[^:]:%u@%d", call, &seconds, &victim) < 2)
+        sim_abort("LOCKSTEP_SIM_DELAY must be like ncclCommAbort:60, or like ncclCommAbort:60@1");
+    if (victim == gpu && strcmp(call, sim_call) == 0)
+        sleep(seconds);
+}
 
 ncclResult_t ncclGetVersion(int *version)
 {
@@ -38,7 +64,7 @@ const char *ncclGetErrorString(ncclResult_t result)
 const char *ncclGetLastError(ncclComm_t comm)
 {
     (void)comm;
-    return "the simulator gives its reasons on standard error";
+    return last_error;
 }
 
 /* The id is the file's path under /proc. It stays open, and goes with the last process to use it.
@@ -46,6 +72,8 @@ const char *ncclGetLastError(ncclComm_t comm)
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 {
     sim_call = __func__;
+    if (sim_injected(sim_current_gpu()))
+        return mishap(ncclInternalError, "Bootstrap : no socket interface found");
     int file = memfd_create("communicator", MFD_CLOEXEC);
     REQUIRE(file >= 0 && ftruncate(file, FILE_BYTES) == 0, ncclSystemError,
             "cannot make a file in memory");
@@ -61,7 +89,9 @@ static ncclResult_t map_seats(Seat **seats, const ncclUniqueId *id)
                 sscanf(id->internal, "/proc/%d/fd/%d", &process, &number) == 2,
             ncclInvalidArgument, "the id did not come from ncclGetUniqueId");
     int file = open(id->internal, O_RDWR | O_CLOEXEC);
-    REQUIRE(file >= 0, ncclRemoteError, "process %d, which made the id, is gone", process);
+    /* Rank 0 may fail and exit at any time after it has sent the id, and no rank can know. */
+    if (file < 0)
+        return mishap(ncclRemoteError, "the process that made the id is gone");
     bool whole = lseek(file, 0, SEEK_END) == FILE_BYTES;
     *seats =
         whole ? mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
@@ -84,6 +114,8 @@ static ncclResult_t join(ncclComm_t comm)
         for (int other = 0; other < rank; other++)
             REQUIRE(comm->seats[rank].gpu != comm->seats[other].gpu, ncclInvalidUsage,
                     "ranks %d and %d are both on GPU %d", other, rank, comm->seats[rank].gpu);
+    if (comm->ranks > 1 && getenv("LOCKSTEP_SIM_DEVICE_CGROUPS"))
+        return mishap(ncclUnhandledCudaError, "Cuda failure 101 'invalid device ordinal'");
     comm->joined = true;
     return ncclSuccess;
 }
@@ -137,6 +169,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *result, int ranks, ncclUniqueId 
             "there is no rank %d of %d", rank, ranks);
     int gpu = sim_current_gpu();
     REQUIRE(gpu >= 0, ncclUnhandledCudaError, "no context is current on this thread");
+    delay_if_asked(gpu);
     Seat *seats;
     TRY(map_seats(&seats, &id));
     bool broken = sim_injected(gpu);
@@ -199,6 +232,14 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
     return begin(comm, comm->blocking);
 }
 
+static void release(ncclComm_t comm)
+{
+    pthread_mutex_lock(&comm->mutex);
+    munmap(comm->seats, FILE_BYTES);
+    comm->seats = NULL;
+    pthread_mutex_unlock(&comm->mutex);
+}
+
 /* Peers are told nothing: their collectives stay pending until they abort too. */
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
@@ -206,10 +247,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     if (!comm)
         return ncclSuccess;
     TRY(check_exists(comm));
-    pthread_mutex_lock(&comm->mutex);
-    munmap(comm->seats, FILE_BYTES);
-    comm->seats = NULL;
-    pthread_mutex_unlock(&comm->mutex);
+    delay_if_asked(comm->gpu);
+    release(comm);
     return ncclSuccess;
 }
 
@@ -221,5 +260,6 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
     TRY(communicator_check(comm));
     comm->finalized = true;
     TRY(begin(comm, true));
-    return ncclCommAbort(comm);
+    release(comm);
+    return ncclSuccess;
 }
