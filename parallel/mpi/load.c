@@ -9,29 +9,50 @@
 #define MODULE_FILE "lockstep-mpi.so"
 #define MATCH_MPIRUN "use the mpirun of the MPI that " MODULE_FILE " was built with"
 
-/* mpirun comes first, because in an allocation it starts its own daemons by srun. A batch script
- * has SLURM_NTASKS and SLURM_PROCID too, but only srun's tasks have the step's size. */
-static const struct {
+typedef struct LauncherKind {
     const char *name;
     const char *size_variable;
     const char *rank_variable;
     const char *remedy;
-} launchers[] = {
+} LauncherKind;
+
+static const LauncherKind mpi_launchers[] = {
     {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", MATCH_MPIRUN},
-    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "use srun --mpi=pmix, or mpirun"},
-    {"mpiexec", "PMI_SIZE", "PMI_RANK", MATCH_MPIRUN},
+    {"mpirun_rsh", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", MATCH_MPIRUN},
 };
 
+/* The protocol of MPICH's and Intel's mpiexec, and of srun --mpi=pmi2. */
+static const LauncherKind pmi = {"mpiexec", "PMI_SIZE", "PMI_RANK", MATCH_MPIRUN};
+
+/* A batch script has SLURM_NTASKS and SLURM_PROCID too, but only srun's tasks have the step's
+ * size. */
+static const LauncherKind srun = {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID",
+                                  "use srun --mpi=pmix, or mpirun"};
+
+static bool read_launcher(Launcher *launcher, const LauncherKind *kind)
+{
+    const char *size = getenv(kind->size_variable);
+    const char *rank = getenv(kind->rank_variable);
+    if (!size || !rank)
+        return false;
+    *launcher = (Launcher){kind->name, kind->remedy, (int)strtol(rank, NULL, 10),
+                           (int)strtol(size, NULL, 10)};
+    return true;
+}
+
+/* Slurm's variables come last. In an allocation, an MPI's launcher starts a daemon on each host by
+ * srun, and the ranks inherit variables that count those daemons. */
 Launcher launcher_find(void)
 {
-    for (int i = 0; i < COUNT_OF(launchers); i++) {
-        const char *size = getenv(launchers[i].size_variable);
-        const char *rank = getenv(launchers[i].rank_variable);
-        if (size && rank)
-            return (Launcher){launchers[i].name, launchers[i].remedy, (int)strtol(rank, NULL, 10),
-                              (int)strtol(size, NULL, 10)};
-    }
-    return (Launcher){.size = 1};
+    Launcher found;
+    for (int i = 0; i < COUNT_OF(mpi_launchers); i++)
+        if (read_launcher(&found, &mpi_launchers[i]))
+            return found;
+    Launcher slurm = {.size = 1};
+    read_launcher(&slurm, &srun);
+    if (read_launcher(&found, &pmi) && (found.size != slurm.size || found.rank != slurm.rank))
+        return found;
+    return slurm;
 }
 
 static bool load_from(const MpiModule **module, const char *path, Error *err)
