@@ -301,10 +301,22 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
     return true;
 }
 
+static void failed(void *recorder, const Error *failure)
+{
+    summary_record_failure(recorder, failure);
+}
+
 Observer recorder_observer(Recorder *recorder)
 {
-    return (Observer){
-        .context = recorder, began, stepped, timed, checkpoint, validated, traced, profiled};
+    return (Observer){.context = recorder,
+                      began,
+                      stepped,
+                      timed,
+                      checkpoint,
+                      validated,
+                      traced,
+                      profiled,
+                      failed};
 }
 
 void recorder_free(Recorder *recorder)

@@ -32,6 +32,7 @@ typedef struct Recorder {
     double seconds;  /* in steps since `first_step` */
     Times times;     /* of all steps, with the history's */
     bool validated;
+    bool failed;
     Score valid;
     json_t *best; /* as in best.json */
     json_t *transport_library;
@@ -48,5 +49,6 @@ void recorder_free(Recorder *recorder);
 /* After a task that did not fail: writes the weights and summary.json, and says how the
  * run ended. */
 bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err);
-/* Otherwise: writes summary.json if it can, and says what a resume would lose. */
+/* Otherwise: writes summary.json if it can, and says what a resume would lose. A later call
+ * only renews the file. */
 void summary_record_failure(Recorder *recorder, const Error *failure);

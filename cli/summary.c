@@ -172,6 +172,9 @@ void summary_record_failure(Recorder *recorder, const Error *failure)
     /* The cause may be a full disk, and it is the one to report. */
     Error ignored;
     write_summary(recorder, "failed", "error", json_text(failure->message), &ignored);
+    if (recorder->failed)
+        return;
+    recorder->failed = true;
     int64_t saved = recorder->history.checkpoint_step;
     if (saved)
         fprintf(stderr,

@@ -87,14 +87,18 @@ static void *work(void *argument)
     return NULL;
 }
 
+static bool grace_is_over(StallClock *since_failure, const Job *job)
+{
+    return stall_seconds(since_failure, 0) > fmin(job->recipe.parallel.timeout, grace_seconds);
+}
+
 /* A thread that waits on a hung GPU cannot be ended, nor can what it uses be freed. */
 static void await_workers(atomic_uint *finished, unsigned started, Board *board, const Job *job)
 {
     StallClock since_failure = {0};
     Error failure;
     for (unsigned seen; (seen = *finished) < started; shared_wait(finished, seen, beat_seconds))
-        if (!board_succeeded(board, &failure) &&
-            stall_seconds(&since_failure, 0) > fmin(job->recipe.parallel.timeout, grace_seconds))
+        if (!board_succeeded(board, &failure) && grace_is_over(&since_failure, job))
             job->abandon(&failure);
 }
 
@@ -126,6 +130,40 @@ static bool perform_on_threads(Task *task, Error *err)
     return succeeded;
 }
 
+typedef struct Guard {
+    const Job *job;
+    Team *team;
+    atomic_uint finished;
+} Guard;
+
+/* Under MPI a rank that has left its task ends the job, but after a failure all may be stuck. */
+static void *guard_rank(void *argument)
+{
+    Guard *guard = argument;
+    StallClock since_failure = {0};
+    Error failure;
+    for (; !guard->finished; shared_wait(&guard->finished, 0, beat_seconds))
+        if (!team_healthy(guard->team, &failure) && grace_is_over(&since_failure, guard->job)) {
+            watch_await_turn(guard->team->rank, &failure);
+            guard->job->abandon(&failure);
+        }
+    return NULL;
+}
+
+static bool perform_under_mpi(Task *task, Team *team, Error *err)
+{
+    Guard guard = {task->job, team, .finished = 0};
+    pthread_t thread;
+    if (!start_thread(&thread, guard_rank, &guard, err))
+        return false;
+    bool done = task_perform(task, team, err);
+    guard.finished = 1;
+    shared_wake_all(&guard.finished);
+    pthread_join(thread, NULL);
+    /* There is no supervisor, so the others see rank 0 through its last writes. */
+    return done && (team->rank == 0 || watch_await_all(err));
+}
+
 bool launch_perform(Launch *launch, Task *task, Error *err)
 {
     /* A rank among processes may hear one Ctrl-C twice: from the terminal, and passed on. */
@@ -133,9 +171,9 @@ bool launch_perform(Launch *launch, Task *task, Error *err)
         requests_accept_stops(!launch->team);
     if (!launch->team)
         return perform_on_threads(task, err);
-    /* Under MPI there is no supervisor, so the others see rank 0 through its last writes. */
-    return task_perform(task, launch->team, err) &&
-           (!mpi_team() || launch_leads(launch) || watch_await_all(err));
+    if (mpi_team())
+        return perform_under_mpi(task, launch->team, err);
+    return task_perform(task, launch->team, err);
 }
 
 bool launch_leave(Launch *launch, Error *failure)

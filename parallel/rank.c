@@ -165,11 +165,9 @@ bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err
     rank->device = device;
     device->watch = (Watch){team_is_healthy, team};
 
-    Link *link;
     if (!check_devices_alike(rank, err) ||
-        !link_open(&link, placement->transport, team, device, err))
+        !link_open(&rank->link, placement->transport, team, device, err))
         return false;
-    rank->link = link;
     team_note(team, ACTIVITY_EXCUSED);
     /* Allocating on one GPU can wait for a collective on another, so all allocate first. */
     return rank_prepare(rank, err) && team_barrier(team, err);

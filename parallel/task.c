@@ -220,16 +220,26 @@ static bool perform(Task *task, Rank *rank, Error *err)
            train_from(&loop, err);
 }
 
+/* Comes before rank_close: ncclCommAbort or a hung GPU may block that until the process is killed.
+ */
+static void report_failure(Task *task, Rank *rank, bool started, Error *err)
+{
+    const Observer *observer = &task->observer;
+    if (err->kind == ERROR_MEMORY)
+        fit_explain(rank, started, err);
+    team_fail(rank->team, err);
+    if (rank->team->rank == 0 && observer->failed)
+        observer->failed(observer->context, err);
+}
+
 bool task_perform(Task *task, Team *team, Error *err)
 {
     Rank rank;
     /* The barrier keeps every device open until no other can need it. */
     bool started = rank_open(&rank, task->job, team, task->training, err);
     bool done = started && perform(task, &rank, err) && team_barrier(team, err);
-    if (!done && err->kind == ERROR_MEMORY)
-        fit_explain(&rank, started, err);
     if (!done)
-        team_fail(team, err);
+        report_failure(task, &rank, started, err);
     team_note(team, ACTIVITY_EXCUSED);
     rank_close(&rank, !done);
     return done;

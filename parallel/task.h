@@ -21,6 +21,8 @@ typedef struct Observer {
     void (*traced)(void *context, const Lap *laps, int64_t count);
     /* Likewise, if it is profiling. */
     void (*profiled)(void *context, const Profile *profile);
+    /* The team's first failure, before the devices are closed, which may block. Optional. */
+    void (*failed)(void *context, const Error *failure);
     /* The only one, if the job is predicting: asks what it likes of the loaded model. */
     bool (*consult)(void *context, Rank *rank, Error *err);
 } Observer;

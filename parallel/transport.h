@@ -32,9 +32,11 @@ typedef struct Transport {
     bool (*available)(Error *err);
     /* Adds its library, or the lack of it. NULL where it needs none. */
     void (*describe)(Facts *facts);
-    /* May replace the device's Watch by one that also asks the transport. */
+    /* May replace the device's Watch by one that also asks the transport. A failure may leave
+     * `*link` set, for the caller to close once it has reported the failure. */
     bool (*open)(Link **link, Team *team, Device *device, Error *err);
-    /* Comes before the device's own close. After a failure, it waits for no other rank. */
+    /* Comes before the device's own close. After a failure, it waits for no other rank, but a
+     * library may still block in it. */
     void (*close)(Link *link, bool failed);
 
     /* Device memory with undefined contents, valid until `close`. */

@@ -8,6 +8,7 @@
 #SBATCH --job-name=lockstep
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
+# Not --gpus-per-task, which can hide the tasks' GPUs from each other, and then NCCL fails.
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00

@@ -1,6 +1,7 @@
 #include "parallel/nccl/functions.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 struct Nccl nccl;
 
@@ -53,8 +54,13 @@ bool nccl_check(ncclResult_t status, const char *function, Error *err)
     if (status == ncclSuccess || status == ncclInProgress)
         return true;
     const char *detail = nccl.ncclGetLastError(NULL);
-    return fail(err,
-                "%s: %s%s%s; NCCL_DEBUG=INFO shows more, and parallel.transport=host (mpi across "
-                "hosts) gives the same result without NCCL",
-                function, nccl.ncclGetErrorString(status), *detail ? ": " : "", detail);
+    error_set(err, ERROR_RUN, "%s: %s%s%s", function, nccl.ncclGetErrorString(status),
+              *detail ? ": " : "", detail);
+    /* NCCL maps its peers' memory, which a device cgroup forbids: NVIDIA/nccl issue 1948. */
+    if (status == ncclUnhandledCudaError && getenv("SLURM_JOB_ID"))
+        error_append(err, "if Slurm hides the tasks' GPUs from each other, as --gpus-per-task and "
+                          "--gpu-bind do, ask for them with --gpus-per-node alone");
+    error_append(err, "NCCL_DEBUG=INFO shows more, and parallel.transport=host (mpi across hosts) "
+                      "gives the same result without NCCL");
+    return false;
 }

@@ -63,18 +63,27 @@ static void nccl_close(Link *link, bool failed)
     free(self);
 }
 
+/* A process's first call of NCCL looks for a network interface, and fails at once without one. */
+static bool fail_to_start(Error *err)
+{
+    error_append(err, "NCCL needs a network interface that is up, even for one rank: see `ip link` "
+                      "and NCCL_SOCKET_IFNAME");
+    return false;
+}
+
 static bool connect_ranks(NcclLink *self, Error *err)
 {
     Team *team = self->link.team;
     ncclUniqueId id = {0};
     if (team->rank == 0 && !NCCL(err, ncclGetUniqueId, &id))
+        return fail_to_start(err);
+    if (!team_broadcast(team, &id, sizeof id, err))
         return false;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    if (!team_broadcast(team, &id, sizeof id, err) ||
-        !NCCL(err, ncclCommInitRankConfig, &self->communicator, team->size, id, team->rank,
+    if (!NCCL(err, ncclCommInitRankConfig, &self->communicator, team->size, id, team->rank,
               &config))
-        return false;
+        return fail_to_start(err);
     self->link.device->watch = (Watch){link_healthy, self};
     return settle(self, err);
 }
@@ -95,13 +104,9 @@ static bool nccl_open(Link **link, Team *team, Device *device, Error *err)
     snprintf(self->link.library, sizeof self->link.library, "%.63s", nccl_version_text().text);
     self->gpu = (Gpu *)device;
     self->earlier_watch = device->watch;
-    if (!gpu_enter(self->gpu, err) || !gpu_event_new(&self->computed, self->gpu, err) ||
-        !gpu_event_new(&self->communicated, self->gpu, err) || !connect_ranks(self, err)) {
-        nccl_close(&self->link, true);
-        return false;
-    }
     *link = &self->link;
-    return true;
+    return gpu_enter(self->gpu, err) && gpu_event_new(&self->computed, self->gpu, err) &&
+           gpu_event_new(&self->communicated, self->gpu, err) && connect_ranks(self, err);
 }
 
 static bool nccl_allocate(void **memory, Link *link, size_t bytes, Error *err)

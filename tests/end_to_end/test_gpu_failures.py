@@ -171,6 +171,38 @@ def test_nccl_fails_on_one_rank(lockstep, mode, call):
     assert_mentions(message, "NCCL", "system error", "parallel.transport=host")
 
 
+def test_rank_0_has_failed_and_gone_before_another_rank_connects(lockstep):
+    env = {
+        "LOCKSTEP_SIM_FAIL": "ncclCommInitRankConfig:1@0",
+        "LOCKSTEP_SIM_DELAY": "ncclCommInitRankConfig:1@1",
+    }
+    message = failure(lockstep.simulating(2), small(), "parallel.mode=processes", env=env)
+    assert message.startswith("rank 0: NCCL failed: unhandled system error")
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("call", ["ncclCommInitRankConfig:1@0", "ncclAllGather:4@1"])
+def test_a_failure_is_recorded_though_aborting_nccl_blocks(lockstep, mode, call):
+    env = {"LOCKSTEP_SIM_FAIL": call, "LOCKSTEP_SIM_DELAY": "ncclCommAbort:600"}
+    words = f"parallel.mode={mode}", "parallel.timeout=2"
+    message = failure(lockstep.simulating(2), small(), *words, env=env)
+    assert message.startswith(f"rank {call[-1]}: NCCL failed")
+
+
+def test_nccl_that_cannot_start_points_to_the_network(lockstep):
+    env = {"LOCKSTEP_SIM_FAIL": "ncclGetUniqueId:1"}
+    message = failure(lockstep.simulating(1), small(), "parallel.transport=nccl", env=env)
+    assert_mentions(message, "no socket interface", "even for one rank", "NCCL_SOCKET_IFNAME")
+
+
+@pytest.mark.parametrize("slurm", [{}, {"SLURM_JOB_ID": "1"}], ids=["elsewhere", "slurm"])
+def test_gpus_that_slurm_hides_from_each_other(lockstep, slurm):
+    env = slurm | {"LOCKSTEP_SIM_DEVICE_CGROUPS": "1"}
+    message = failure(lockstep.simulating(2), small(), env=env)
+    assert "invalid device ordinal" in message
+    assert ("--gpus-per-node" in message) == bool(slurm)
+
+
 def test_a_run_that_nccl_ended_resumes_to_the_same_bytes(lockstep):
     gpus, every = (
         lockstep.simulating(2),

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.skipif(
 
 HOST = os.uname().nodename
 SLURM_TASK = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_PROCID": "0"}
+# What ranks inherit from the one daemon that an MPI's launcher starts on their host by srun.
+SLURM_DAEMON = SLURM_TASK | {"SLURM_STEP_NUM_TASKS": "1"}
 
 
 def mpirun(*options, ranks=3, network="lo", shell=None):
@@ -226,6 +228,14 @@ def test_a_failure_on_one_rank_is_printed_once_and_recorded(lockstep):
     assert complaint(run.result.stderr) == f"lockstep: {run.summary['error']}"
 
 
+def test_a_job_ends_though_aborting_nccl_blocks_on_every_rank(lockstep):
+    env = {"LOCKSTEP_SIM_FAIL": "ncclAllGather:4@1", "LOCKSTEP_SIM_DELAY": "ncclCommAbort:600"}
+    with MpiJob.run(lockstep.simulating(3), small(), "parallel.timeout=2", env=env) as job:
+        assert job.wait(seconds=30) == 1
+    assert job.summary["error"].startswith(f"rank 1 on {HOST}: NCCL failed")
+    assert complaint(job.output) == f"lockstep: {job.summary['error']}"
+
+
 def test_per_device_counts_the_tasks(lockstep):
     run = lockstep.run(small(batch={"per_device": 4}), prefix=mpirun())
     assert run.weights == lockstep.run(small(batch={"global": 12, "micro": 4})).weights
@@ -246,8 +256,9 @@ def test_warning_about_cores_follows_the_binding(lockstep):
     "variables",
     [
         {"SLURM_JOB_ID": "1", "SLURM_NTASKS": "3", "SLURM_PROCID": "0"},
-        SLURM_TASK | {"SLURM_STEP_NUM_TASKS": "1"},
+        SLURM_DAEMON,
         SLURM_TASK | {"OMPI_COMM_WORLD_SIZE": "1", "OMPI_COMM_WORLD_RANK": "0"},
+        SLURM_TASK | {"PMI_SIZE": "1", "PMI_RANK": "0"},
     ],
 )
 def test_a_batch_script_or_a_single_task_is_a_plain_run(lockstep, variables):
@@ -259,10 +270,24 @@ def test_mpi_without_a_launcher_says_how_to_start_it(lockstep):
     assert "mpirun -n" in lockstep.refusal(small(), "parallel.transport=mpi")
 
 
-def test_srun_without_pmix_starts_no_run(lockstep):
+@pytest.mark.parametrize(
+    ("variables", "launcher", "remedy"),
+    [
+        (SLURM_TASK, "srun", "use srun --mpi=pmix"),
+        (SLURM_TASK | {"PMI_SIZE": "3", "PMI_RANK": "0"}, "srun", "use srun --mpi=pmix"),
+        (SLURM_DAEMON | {"PMI_SIZE": "3", "PMI_RANK": "0"}, "mpiexec", "use the mpirun"),
+        (
+            SLURM_DAEMON | {"MV2_COMM_WORLD_SIZE": "3", "MV2_COMM_WORLD_RANK": "0"},
+            "mpirun_rsh",
+            "use the mpirun",
+        ),
+    ],
+    ids=["srun", "srun-pmi2", "mpich-in-slurm", "mvapich-in-slurm"],
+)
+def test_tasks_that_mpi_does_not_see_start_no_run(lockstep, variables, launcher, remedy):
     alone = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "self", "OMPI_MCA_pml": "ob1"}
-    run = lockstep.run(small(), env=SLURM_TASK | alone, status=1)
-    assert "srun started 3 tasks, but MPI sees 1; use srun --mpi=pmix" in run.result.stderr
+    run = lockstep.run(small(), env=variables | alone, status=1)
+    assert f"{launcher} started 3 tasks, but MPI sees 1; {remedy}" in run.result.stderr
     assert not run.folder.exists()
 
 
