@@ -4,6 +4,7 @@ set -euo pipefail
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep/venv
+reports=$root/build/reports # JUnit XML, which says what was skipped
 
 # Debian and Ubuntu packages. CUDA is not among them: the build uses a toolkit if it finds one.
 build_packages=(build-essential cmake ninja-build pkg-config libyaml-dev libjansson-dev libdnnl-dev
