@@ -1,10 +1,12 @@
 """Drives the binary as a user does, in a scratch folder."""
 
 import copy
+import functools
 import json
 import os
 import re
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +15,10 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
+# In the archive of scripts/package, ROOT is share/lockstep and there is no build tree.
+IN_ARCHIVE = not (ROOT / "CMakeLists.txt").exists()
+USUAL_BUILD = (ROOT / "../../bin/lockstep").resolve().parent if IN_ARCHIVE else ROOT / "build"
+BUILD = Path(os.environ.get("LOCKSTEP_BUILD", USUAL_BUILD)).resolve()
 BINARY = BUILD / "lockstep"
 SIMULATOR = BUILD / "simulator"
 
@@ -145,11 +150,12 @@ class Lockstep:
 
     def __init__(self, folder, gpus=0):
         self.folder = folder
+        self.gpus = gpus
         self.names = 0
         self.env = dict(os.environ, CUDA_VISIBLE_DEVICES="", XDG_CACHE_HOME=str(folder / "cache"))
         if gpus:
             if not (SIMULATOR / "libcuda.so.1").exists():
-                pytest.skip("this build has no CUDA back end")
+                pytest.skip("no CUDA simulator: this needs a build tree with the CUDA back end")
             del self.env["CUDA_VISIBLE_DEVICES"]
             self.env |= {"LD_LIBRARY_PATH": str(SIMULATOR), "LOCKSTEP_SIM_DEVICES": str(gpus)}
 
@@ -239,3 +245,51 @@ class Lockstep:
         assert not run.folder.exists()
         assert not run.result.stdout
         return run.result.stderr
+
+
+@functools.cache
+def visible_gpus():
+    """The machine's own, as CUDA_VISIBLE_DEVICES names them. One that lacks a library counts, so
+    that its tests fail with the cause instead of skipping."""
+    with tempfile.TemporaryDirectory() as folder:
+        lockstep = Lockstep(Path(folder))
+        lockstep.env = dict(os.environ)
+        plan = lockstep.plan(small(), "batch.micro=1")
+    count = plan["devices"] if plan["backend"] == "cuda" else 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else [str(i) for i in range(count)])[:count]
+
+
+class RealGpus(Lockstep):
+    """The binary on up to `gpus` of the machine's GPUs. If a command's override asks for more
+    devices than there are, they share the GPUs: `parallel.devices=3` becomes `[0, 1, 0]` on two."""
+
+    def __init__(self, folder, gpus):
+        super().__init__(folder)
+        chosen = visible_gpus()[:gpus]
+        if not chosen:
+            pytest.skip("no real GPU")
+        self.gpus = len(chosen)
+        self.env["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+
+    def start(self, *words, **options):
+        return super().start(*map(self.sharing_gpus, words), **options)
+
+    def sharing_gpus(self, word):
+        asked = re.fullmatch(r"parallel\.devices=(\d+)", str(word))
+        if not asked or int(asked[1]) <= self.gpus:
+            return word
+        return f"parallel.devices={[rank % self.gpus for rank in range(int(asked[1]))]}"
+
+
+# What makes a Lockstep of a folder and a number of GPUs, by the back end's name in tests' ids.
+BACKENDS = {
+    "cpu": lambda folder, gpus: Lockstep(folder),
+    "simulated-gpu": Lockstep,
+    "gpu": RealGpus,
+}
+
+
+def on_backend(backend, *values):
+    """A test's parameters, which start with a back end. `-m gpu` selects those with real GPUs."""
+    return pytest.param(backend, *values, marks=[pytest.mark.gpu] if backend == "gpu" else [])

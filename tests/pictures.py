@@ -3,15 +3,16 @@
 import io
 
 import numpy as np
-from PIL import Image
+import pytest
 
 CLASSES = ("ant", "bee", "cat")
 
 
 def picture(seed, width=30, height=22):
     """Smooth enough for JPEG, and unlike itself when turned or mirrored."""
+    pillow = pytest.importorskip("PIL.Image")
     coarse = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype="u1")
-    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+    return pillow.fromarray(coarse).resize((width, height), pillow.Resampling.BICUBIC)
 
 
 def encoded(image, kind="JPEG", **options):

@@ -1,5 +1,6 @@
 """The recipes that are shipped, stand-ins for their data, and a newcomer's first commands."""
 
+import os
 import re
 import subprocess
 
@@ -42,6 +43,17 @@ def shipping_build():
     if not re.search(r"^LOCKSTEP_SANITIZE:STRING=$", (BUILD / "CMakeCache.txt").read_text(), re.M):
         pytest.skip("a build with sanitizers is not for shipping")
     return BUILD
+
+
+def package(folder):
+    """The path of the archive that scripts/package makes of this build."""
+    env = os.environ | {"LOCKSTEP_BUILD": str(shipping_build())}
+    return subprocess.check_output([ROOT / "scripts/package", folder], env=env, text=True).strip()
+
+
+def unpack(archive, folder):
+    subprocess.run(["tar", "xf", archive, "-C", folder, "--strip-components=1"], check=True)
+    return folder
 
 
 def assert_starts_a_project(lockstep, binary):

@@ -19,6 +19,9 @@ def run_on(lockstep, recipe, devices, *overrides, **options):
 
 
 def run_on_gpus(lockstep, recipe, devices, transport, order):
+    """`order` seeds the simulator. NCCL cannot join devices that share a GPU."""
+    if devices > lockstep.gpus:
+        transport = "host"
     override = f"parallel.transport={transport}"
     run = run_on(lockstep, recipe, devices, override, env={"LOCKSTEP_SIM_SEED": str(order)})
     assert run.summary["hardware"]["backend"] == "cuda"

@@ -3,7 +3,6 @@
 import json
 import re
 
-import jsonschema
 import pytest
 import yaml
 
@@ -119,6 +118,7 @@ def test_more_devices_than_cores_draw_a_warning(lockstep):
 
 @pytest.fixture(scope="module")
 def validator(tmp_path_factory):
+    jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads(Lockstep(tmp_path_factory.mktemp("schema"))("schema").stdout)
     dialect = jsonschema.validators.validator_for(schema, default=None)
     dialect.check_schema(schema)

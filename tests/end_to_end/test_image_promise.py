@@ -71,8 +71,8 @@ def test_photos_with_every_augmentation(on_each_backend, variant):
     assert_same_everywhere(on_each_backend, augmented(on_each_backend), *VARIANTS[variant])
 
 
-def test_tf32(lockstep):
-    gpus = lockstep.simulating(3)
+def test_tf32(on_gpus):
+    gpus = on_gpus(3)
     assert_same_everywhere(gpus, augmented(gpus), "train.precision=tf32")
 
 

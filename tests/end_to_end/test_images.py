@@ -7,10 +7,11 @@ import zlib
 import numpy as np
 import pytest
 from jobs import MODES, Job, contents, on, rewind
-from PIL import Image
 
 from harness import EPSILON, assert_mentions, plain
 from pictures import CLASSES, cut_off, encoded, on_photos, photos, picture, write_files
+
+Image = pytest.importorskip("PIL.Image")
 
 WIDTH, HEIGHT = 16, 12
 PICTURE = picture(0, WIDTH, HEIGHT)

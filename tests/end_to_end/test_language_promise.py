@@ -28,8 +28,8 @@ def test_any_number_of_cores_in_both_modes(lockstep, family, precision, split):
 
 @each_family
 @each_precision
-def test_any_number_of_simulated_gpus_in_both_modes(lockstep, family, precision):
-    gpus = lockstep.simulating(3)
+def test_any_number_of_gpus_in_both_modes(on_gpus, family, precision):
+    gpus = on_gpus(3)
     recipe = language_recipe(gpus, family)
     recipe["train"] |= {"precision": precision, "duration": "3 steps"}
     expected = outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
@@ -38,9 +38,9 @@ def test_any_number_of_simulated_gpus_in_both_modes(lockstep, family, precision)
         assert outcome(run) == expected, way
 
 
-def test_a_tied_table_that_is_summed_in_a_bucket_of_its_own(lockstep):
+def test_a_tied_table_that_is_summed_in_a_bucket_of_its_own(on_gpus):
     """Its gradient is begun by the loss and finished last, and must not set off in between."""
-    gpus = lockstep.simulating(2)
+    gpus = on_gpus(2)
     recipe = language_recipe(gpus, "gpt2", batch={"global": 2, "micro": 1})
     recipe["model"] |= {"n_embd": 96, "n_positions": 4}
     recipe["data"]["valid"] = "2%"
@@ -51,11 +51,11 @@ def test_a_tied_table_that_is_summed_in_a_bucket_of_its_own(lockstep):
 
 
 @each_family
-def test_simulated_gpus_agree_with_the_cpu_within_rounding(lockstep, family):
+def test_gpus_agree_with_the_cpu_within_rounding(lockstep, on_gpus, family):
     """Both draw the same masks, of tokens and of dropout."""
     recipe = language_recipe(lockstep, family, optimizer={"type": "sgd"})
-    recipe["train"]["duration"] = "3 steps"
-    cpu, gpu = lockstep.run(recipe), lockstep.simulating(1).run(recipe)
+    recipe["train"] |= {"duration": "3 steps", "precision": "fp32"}
+    cpu, gpu = lockstep.run(recipe), on_gpus(1).run(recipe)
     for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
         assert gpu.series(key, split) == pytest.approx(cpu.series(key, split), rel=32 * EPSILON)
 

@@ -41,10 +41,11 @@ def test_every_count_and_mode_gives_one_result(lockstep):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("transport", ["nccl", "host"])
-def test_simulated_gpus_give_one_result(lockstep, transport, mode):
-    gpus = lockstep.simulating(4)
+def test_gpus_give_one_result(on_gpus, transport, mode):
+    gpus = on_gpus(4)
     expected = outcome(gpus.run(small(), *on(1, "threads")).folder)
-    for devices in (1, 2, 3, 4):
+    most = gpus.gpus if transport == "nccl" else 4  # NCCL needs a GPU for each device
+    for devices in range(1, most + 1):
         words = [*on(devices, mode), f"parallel.transport={transport}"]
         run = gpus.run(small(), *words, env={"LOCKSTEP_SIM_SEED": str(devices)})
         hardware = run.summary["hardware"]

@@ -21,8 +21,8 @@ def test_any_number_of_cores_and_workers(lockstep, optimizer):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_any_number_of_simulated_gpus(lockstep, optimizer):
-    gpus = lockstep.simulating(3)
+def test_any_number_of_gpus(on_gpus, optimizer):
+    gpus = on_gpus(3)
     recipe = small(optimizer=OPTIMIZERS[optimizer])
     expected = outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
     ways = [(2, "nccl", 0), (3, "nccl", 1), (2, "host", 2), (3, "host", 3), (1, "nccl", 4)]
@@ -30,13 +30,13 @@ def test_any_number_of_simulated_gpus(lockstep, optimizer):
         assert outcome(run_on_gpus(gpus, recipe, *way)) == expected, way
 
 
-def test_a_model_that_is_summed_in_several_buckets(lockstep):
+def test_a_model_that_is_summed_in_several_buckets(on_gpus):
     """Each hidden layer's gradient is large enough to set off while the next is computed."""
     hidden = {"repeat": {"times": 3, "layers": [{"linear": 270}, "batch_norm", "relu"]}}
     layers = ["flatten", {"linear": 270}, {"dropout": 0.1}, hidden, {"linear": 4}]
     recipe = small(model={"layers": layers}, batch={"global": 12, "micro": 4})
     recipe["train"]["duration"] = "3 steps"
-    gpus = lockstep.simulating(3)
+    gpus = on_gpus(3)
     alone = run_on_gpus(gpus, recipe, 1, "host", 0)
     assert alone.summary["parameters"] > 200_000
     for way in [(2, "nccl", 0), (3, "nccl", 5), (2, "host", 6)]:
@@ -57,10 +57,11 @@ def test_norm_groups_within_shards(on_each_backend):
     )
 
 
-def test_simulated_gpus_agree_with_the_cpu_within_rounding(lockstep):
+def test_gpus_agree_with_the_cpu_within_rounding(lockstep, on_gpus):
     """Both draw the same samples, crops and dropout masks, or the losses would differ by 1e-2."""
     recipe = small(optimizer=OPTIMIZERS["sgd"])
-    cpu, gpu = lockstep.run(recipe), lockstep.simulating(2).run(recipe)
+    recipe["train"]["precision"] = "fp32"
+    cpu, gpu = lockstep.run(recipe), on_gpus(2).run(recipe)
     rounding = 32 * EPSILON
     for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
         assert gpu.series(key, split) == pytest.approx(cpu.series(key, split), rel=rounding)

@@ -1,7 +1,7 @@
 """Recipes drawn at random keep the promise, and their gradients are right.
 
-LOCKSTEP_TEST_SEEDS=N tries the first N seeds, and A:B those from A to below B. Simulated GPUs
-take one seed in eight.
+LOCKSTEP_TEST_SEEDS=N tries the first N seeds, and A:B those from A to below B. GPUs, simulated
+and real, take one seed in eight.
 """
 
 import os
@@ -15,10 +15,12 @@ import pytest
 import yaml
 from promise import outcome, run_on
 
-from harness import EPSILON, Lockstep
+from harness import BACKENDS, EPSILON, on_backend
 
 SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", "16").split(":")))
-CASES = [(seed, "cpu") for seed in SEEDS] + [(seed, "gpu") for seed in SEEDS if seed % 8 == 0]
+CASES = [
+    on_backend(name, seed) for name in BACKENDS for seed in SEEDS if name == "cpu" or seed % 8 == 0
+]
 GPUS = 3
 
 # The deviation of a computed number, as a part of its size. In fp32, long sums make it several
@@ -34,9 +36,9 @@ class Case:
 
     def __init__(self, folder, seed, backend):
         self.random, self.numbers = Random(seed), np.random.default_rng(seed)
-        self.gpus = GPUS if backend == "gpu" else 0
+        self.gpus = 0 if backend == "cpu" else GPUS
         self.largest = 5 if self.gpus else 14
-        self.lockstep = Lockstep(folder, self.gpus)
+        self.lockstep = BACKENDS[backend](folder, self.gpus)
         isa = self.random.choice(["", "", "avx2", "portable"])
         if isa == "avx2" and " avx2 " not in Path("/proc/cpuinfo").read_text():
             isa = ""
@@ -48,6 +50,8 @@ class Case:
         alone = run_on(self.lockstep, recipe, 1, "data.workers=0")
         shards = recipe["batch"]["global"] // recipe["batch"]["micro"]
         way = drawn.spread(self.random, shards, self.gpus)
+        if self.gpus and way[0] > self.lockstep.gpus:  # NCCL cannot join devices that share a GPU
+            way = (*way, "parallel.transport=host")
         assert outcome(run_on(self.lockstep, recipe, *way)) == outcome(alone), way
         return alone
 
@@ -122,7 +126,7 @@ def disagreements(ours, recipe, tensors, samples, training=True):
     return beyond
 
 
-@pytest.mark.parametrize(("seed", "backend"), CASES)
+@pytest.mark.parametrize(("backend", "seed"), CASES)
 def test_layers(tmp_path, seed, backend):
     case = Case(tmp_path, seed, backend)
     recipe, splits = case.layers()
@@ -151,7 +155,7 @@ def test_a_gradient_that_is_wrong_by_a_thousandth_is_caught(tmp_path):
         assert list(disagreements(wrong, recipe, start, splits["train"])) == [name]
 
 
-@pytest.mark.parametrize(("seed", "backend"), [case for case in CASES if case[0] % 3 == 0])
+@pytest.mark.parametrize(("backend", "seed"), [case for case in CASES if case.values[1] % 3 == 0])
 def test_language_models(tmp_path, seed, backend):
     case = Case(tmp_path, seed, backend)
     recipe = drawn.language_recipe(case.random, case.largest)

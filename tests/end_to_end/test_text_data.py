@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from jobs import on, small_disk
 
-from harness import BUILD, assert_mentions
+from harness import BUILD, IN_ARCHIVE, assert_mentions
 
 MODELS = {
     "gpt2": {"n_embd": 16, "n_head": 2, "n_layer": 1},
@@ -39,6 +39,8 @@ def recipe(train, model="gpt2", **data):
 
 
 def scored_samples(lockstep, run):
+    if IN_ARCHIVE:
+        pytest.skip("the archive has no dump_shards")
     command = [BUILD / "tests" / "dump_shards", run.folder / "recipe.yaml", "train"]
     output = subprocess.run(command, env=lockstep.env, capture_output=True, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]
