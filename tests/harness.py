@@ -21,6 +21,8 @@ USUAL_BUILD = (ROOT / "../../bin/lockstep").resolve().parent if IN_ARCHIVE else 
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", USUAL_BUILD)).resolve()
 BINARY = BUILD / "lockstep"
 SIMULATOR = BUILD / "simulator"
+# For a copy of the binary, which would not find the archive's libraries beside itself.
+BUNDLED_LIBRARIES = {"LD_LIBRARY_PATH": str(BUILD)} if IN_ARCHIVE else {}
 
 EPSILON = 2.0**-23  # of float32
 
@@ -62,14 +64,20 @@ def small(**sections):
 
 
 def plain(data, layers, **sections):
-    """A recipe with nothing random after the starting weights: one step of plain SGD."""
+    """A recipe with nothing random after the starting weights: one step of plain SGD. It is in
+    fp32, since tests compare it with doubles, and a GPU's default is tf32."""
     return {
         "data": data | {"shuffle": False},
         "model": {"layers": layers},
         "batch": {"global": 8, "micro": 2},
         "optimizer": {"type": "sgd"},
         "lr": {"base": 0.5},
-        "train": {"duration": "1 step", "log_every": "1 step", "checkpoint_every": "never"},
+        "train": {
+            "duration": "1 step",
+            "log_every": "1 step",
+            "checkpoint_every": "never",
+            "precision": "fp32",
+        },
     } | sections
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from jobs import Job, checkpoints, endless, held, process_fields, rewind
 
-from harness import BINARY, BUILD, small
+from harness import BINARY, BUILD, BUNDLED_LIBRARIES, RealGpus, small
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("mpirun") or not (BUILD / "lockstep-mpi.so").exists(),
@@ -40,6 +40,12 @@ def complaint(stderr):
     lines = [line for line in stderr.splitlines() if line.startswith("lockstep: ")]
     assert len(lines) == 1, stderr
     return lines[0]
+
+
+@pytest.fixture
+def for_three_tasks(on_each_backend):
+    """Each task takes a GPU of its own or all share one, so two GPUs would not do."""
+    return RealGpus(on_each_backend.folder, 1) if on_each_backend.gpus == 2 else on_each_backend
 
 
 class MpiJob(Job):
@@ -102,8 +108,8 @@ def test_bf16_gathers_each_type_from_its_owners(lockstep):
     assert run.weights == lockstep.run(*words).weights
 
 
-def test_resumes_from_and_into_other_modes(on_each_backend):
-    lockstep = on_each_backend
+def test_resumes_from_and_into_other_modes(for_three_tasks):
+    lockstep = for_three_tasks
     whole = lockstep.run(small(), "train.checkpoint_every=2 steps", "train.keep_checkpoints=9")
     for step, words, prefix in [
         (2, ["parallel.transport=mpi"], mpirun()),
@@ -293,7 +299,8 @@ def test_tasks_that_mpi_does_not_see_start_no_run(lockstep, variables, launcher,
 
 def test_a_missing_module_starts_no_run(lockstep):
     copy = shutil.copy(BINARY, lockstep.folder)
-    run = lockstep.run(small(), prefix=mpirun(shell=f'shift; set -- {copy} "$@"'), status=1)
+    prefix = mpirun(shell=f'shift; set -- {copy} "$@"')
+    run = lockstep.run(small(), prefix=prefix, env=BUNDLED_LIBRARIES, status=1)
     assert "keep lockstep-mpi.so beside it" in complaint(run.result.stderr)
     assert not run.folder.exists()
 
@@ -310,8 +317,8 @@ def test_a_killed_rank_ends_the_job(lockstep, victim):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
-def test_a_frozen_rank_is_named(on_each_backend, victim):
-    with MpiJob.run(on_each_backend, endless(), "parallel.timeout=2") as job:
+def test_a_frozen_rank_is_named(for_three_tasks, victim):
+    with MpiJob.run(for_three_tasks, endless(), "parallel.timeout=2") as job:
         job.advance()
         job.signal(signal.SIGSTOP, victim)
         assert job.wait(seconds=15) == 1

@@ -21,7 +21,7 @@ from jobs import (
     small_disk,
 )
 
-from harness import BINARY, Run, small
+from harness import BINARY, BUNDLED_LIBRARIES, Run, small
 
 EVERY_STEP = ["train.checkpoint_every=1 step", "train.keep_checkpoints=100"]
 CONSTANT = {"base": 0.01, "warmup": "4 steps"}
@@ -231,7 +231,8 @@ def test_a_changed_build_is_named(lockstep):
     other.write_bytes(BINARY.read_bytes() + b"\0")
     other.chmod(0o755)
     instead = ["sh", "-c", 'shift; exec "$0" "$@"', other]
-    assert changes_named(lockstep("resume", folder, prefix=instead).stderr) == {"build"}
+    said = lockstep("resume", folder, prefix=instead, env=BUNDLED_LIBRARIES).stderr
+    assert changes_named(said) == {"build"}
 
 
 def test_a_changed_device_or_library_is_named(lockstep):
