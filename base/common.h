@@ -13,6 +13,7 @@
 #endif
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define BIT(index) (1U << (index))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 PORTABLE int64_t smaller(int64_t a, int64_t b)

@@ -61,7 +61,7 @@ static json_t *describe(const Job *job)
         {"transport", json_string(placement->transport->name)},
         {"devices", json_integer(placement->devices)},
         {"shards_per_device", shards},
-        {"device_bytes", json_integer(blocks_bytes(job, true))},
+        {"device_bytes", json_integer(fit_device_bytes(job, true))},
         {"host_bytes", json_integer(fit_host_bytes(job))},
         {"arena_bytes",
          json_integer(job->model.training[job->model.ladder.count - 1]->activation_bytes)},

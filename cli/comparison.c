@@ -13,6 +13,7 @@ static const struct Circumstance {
     {"version", "versions", "lockstep", true},
     {"build", "versions", "build", true},
     {"libraries", "versions", "libraries", true},
+    {"cuDNN engines", "versions", "engines", true},
     {"back end", "hardware", "backend", true},
     {"device", "hardware", "device", true},
     {"devices used", "hardware", "devices", false},

@@ -1,7 +1,7 @@
 #include "cli/plan_text.h"
 
 #include "cli/output.h"
-#include "parallel/blocks.h"
+#include "parallel/fit.h"
 
 #include <inttypes.h>
 
@@ -91,7 +91,7 @@ static void print_devices(FILE *out, const Job *job)
     if (fewest != most)
         fprintf(out, "%" PRId64 " or ", fewest);
     fprintf(out, "%s and %s each\n", counted(most, "shard").text,
-            bytes_text(blocks_bytes(job, true)).text);
+            bytes_text(fit_device_bytes(job, true)).text);
 }
 
 void plan_print(FILE *out, const Job *job)

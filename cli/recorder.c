@@ -144,10 +144,12 @@ static bool began(void *context, const Device *device, const Link *link, Error *
         json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
                   json_fingerprint(process_fingerprint()), "backend", device->backend->name,
                   "device", json_text(device->model), "libraries", json_text(device->libraries));
+    if (*device->engines)
+        json_object_set_new(now, "engines", json_text(device->engines));
     const char *key;
     json_t *before;
     json_object_foreach (recorder->history.environment, key, before)
-        if (!json_equal(before, json_object_get(now, key)))
+        if (json_object_get(now, key) && !json_equal(before, json_object_get(now, key)))
             progress_say(&recorder->progress,
                          "warning: the checkpoint's %s was %s, and this run's is %s; the weights "
                          "may round differently from an unbroken run's",

@@ -9,7 +9,7 @@
 
 #include <unistd.h>
 
-static void report_damage(const char *message)
+static void warn(const char *message)
 {
     /* A progress bar may be on the line. */
     fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
@@ -33,7 +33,7 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Tea
     Item *sweep;
     job->team = team;
     job->abandon = abandon;
-    job->report_damage = report_damage;
+    job->warn = warn;
     job->report_work = session_report_work;
     return recipe_load_sweep(&document, &sweep, &job->arena, recipe, arguments->overrides,
                              arguments->override_count, err) &&
@@ -79,9 +79,22 @@ static void drop_other_splits(DataSettings *data, Split scored)
         data->test = (Source){0};
 }
 
+/* NULL if it cannot be read, which whatever needs the run then reports. */
+static const Recipe *read_saved_recipe(Arena *arena, const char *folder)
+{
+    Recipe *recipe = ARENA_NEW(arena, Recipe, 1);
+    Item *document;
+    Error ignored;
+    if (!folder || !folder_holds_run(folder) ||
+        !recipe_load(&document, arena, folder_file(arena, folder, FILE_RECIPE), NULL, 0, &ignored))
+        return NULL;
+    return settings_read(recipe, &recipe_section, document, "", arena, &ignored) ? recipe : NULL;
+}
+
 static bool conduct(Session *session, const char *recipe, SessionWork *work, Error *err)
 {
     Job *job = &session->job;
+    job->saved_recipe = read_saved_recipe(&job->arena, session->run_folder);
     if (!launch_join(&session->launch, err) ||
         !session_place(job, recipe, session->arguments, session->launch.team, err))
         return false;
@@ -115,12 +128,14 @@ int session_refuse(Error *err)
 
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
 {
-    return perform(&(Session){.arguments = arguments}, recipe, work);
+    const char *const *option = arguments->option;
+    Session session = {arguments, .run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL};
+    return perform(&session, recipe, work);
 }
 
 static int perform_in_folder(Session *session, SessionWork *work)
 {
-    const char *folder = session->arguments->subject;
+    const char *folder = session->run_folder = session->arguments->subject;
     Error err;
     if (!folder_check_run(folder, &err))
         return session_refuse(&err);

@@ -6,6 +6,7 @@
 
 typedef struct Session {
     const Arguments *arguments;
+    const char *run_folder; /* that may hold the run to continue or score; or NULL */
     Launch launch;
     Job job;
     Split scored; /* if the job is scoring */

@@ -46,8 +46,13 @@ typedef struct Device {
     /* With the build, these two decide the bits of every result. */
     char model[128];     /* "NVIDIA H100 80GB HBM3, 132 SMs"; "x86-64 AVX2" */
     char libraries[256]; /* "oneDNN 2.6.3" */
-    char detour[256];    /* why the latest call that had to take a slower method did so */
-    Watch watch;         /* the user's to set; may be empty */
+    /* What those libraries have chosen for the programs so far, which should follow from them. */
+    char engines[256];                 /* cuDNN's: "fprop:5,dgrad:58" */
+    uint64_t algorithms;               /* a hash of every choice, in order */
+    bool poisons;                      /* wants Backend.poison before each micro-batch */
+    void (*warn)(const char *message); /* the user's to set; may be NULL */
+    char detour[256]; /* why the latest call that had to take a slower method did so */
+    Watch watch;      /* the user's to set; may be empty */
 } Device;
 
 typedef struct Program Program;
@@ -63,7 +68,8 @@ typedef struct Survey {
     int devices;
     Support bf16; /* of the weakest device */
     Support tf32;
-    char absence[256]; /* when there are none: what is missing, and the remedy */
+    int64_t call_bytes; /* of device memory for each compiled call, where that is worth counting */
+    char absence[256];  /* when there are none: what is missing, and the remedy */
 } Survey;
 
 typedef struct DeviceMemory {
@@ -99,6 +105,8 @@ typedef struct Backend {
     /* The contents are undefined. Fails with ERROR_MEMORY. */
     bool (*allocate)(void **memory, Device *device, size_t bytes, Error *err);
     bool (*zero)(Device *device, void *memory, size_t bytes, Error *err);
+    /* Only if the device `poisons`. Fills the memory, and its own scratch, with NaN. */
+    bool (*poison)(Device *device, void *memory, size_t bytes, Error *err);
     /* `from` is free again on return. Does not wait for earlier work unless far ahead of it. */
     bool (*upload)(Device *device, void *to, const void *from, size_t bytes, Error *err);
     /* May be NULL. Makes room, so that two uploads of this size are not yet far ahead. Like

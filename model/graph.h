@@ -33,8 +33,6 @@ typedef struct Value {
     struct Value *gradient; /* set by pass_differentiate */
 } Value;
 
-#define BIT(index) (1U << (index))
-
 /* All that the passes know of an operator. */
 typedef struct Op {
     const char *name;

@@ -16,6 +16,9 @@ typedef struct Gauge {
 /* Appends the remedies for a job that does not fit, or that there is none. */
 void fit_advise(Gauge *gauge, Error *err);
 
+/* What a device needs beside its libraries' workspace: its blocks, and its compiled programs. */
+int64_t fit_device_bytes(const Job *job, bool training);
+
 /* The most that the job holds of this host's memory, in all its processes, with the data. */
 int64_t fit_host_bytes(const Job *job);
 /* The same without the kernels' scratch, which takes compiling them. */

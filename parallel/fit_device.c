@@ -12,9 +12,19 @@ typedef struct DeviceGauge {
     int64_t reserve;
 } DeviceGauge;
 
+int64_t fit_device_bytes(const Job *job, bool training)
+{
+    const Model *model = &job->model;
+    int64_t calls = 0;
+    for (int rung = 0; rung < model->ladder.count; rung++)
+        calls += model->evaluation[rung]->node_count +
+                 (training ? model->training[rung]->node_count : 0);
+    return blocks_bytes(job, training) + calls * job->placement.call_bytes;
+}
+
 static bool fits_by_plan(int64_t *bytes, Gauge *gauge, const Job *variant)
 {
-    *bytes = blocks_bytes(variant, gauge->training);
+    *bytes = fit_device_bytes(variant, gauge->training);
     return *bytes <= gauge->room;
 }
 
@@ -63,7 +73,7 @@ static void explain_device(Rank *rank, bool started, Error *err)
     if ((!started && !backend->vacate(rank->device, &ignored)) ||
         !backend->memory(&memory, rank->device, &ignored))
         return;
-    int64_t planned = blocks_bytes(job, rank->training);
+    int64_t planned = fit_device_bytes(job, rank->training);
     const char *noun = backend->device_noun;
     error_append(err, "the plan needs %s and the libraries a workspace, and %s %d has %s free %s",
                  bytes_text(planned).text, noun, placement_ordinal(&job->placement, rank->team),

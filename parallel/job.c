@@ -6,35 +6,9 @@
 #include "parallel/advice.h"
 #include "parallel/fit.h"
 #include "parallel/language.h"
+#include "parallel/precision.h"
 
 #include <inttypes.h>
-
-static bool check_precision(Job *job, Error *err)
-{
-    TrainSettings *train = &job->recipe.train;
-    const Placement *placement = &job->placement;
-    const char *name = precision_names[train->precision];
-    Support support = train->precision == PRECISION_BF16 ? placement->bf16 : placement->tf32;
-    if (train->precision == PRECISION_FP32 || support == SUPPORT_NATIVE || !placement->present)
-        return true;
-    if (support == SUPPORT_EMULATED) {
-        warnings_add(
-            &job->warnings,
-            "this processor has no %s arithmetic, so it is emulated: tensors are rounded as "
-            "usual, but products are no faster than in fp32",
-            name);
-        return true;
-    }
-    /* Weights are fp32 whatever they were trained in, so any machine can use them. */
-    if (job->predicting) {
-        train->precision = PRECISION_FP32;
-        return true;
-    }
-    error_set(err, ERROR_INPUT, "%s needs %s; use fp32", name,
-              placement->backend->is_host ? "a GPU" : "a GPU of compute capability 8.0 or more");
-    settings_locate(err, &train->origin, "precision");
-    return placement_excuse(job->planning, &job->warnings, err);
-}
 
 bool job_place(Job *job, const Item *document, Error *err)
 {
@@ -58,7 +32,7 @@ bool job_place(Job *job, const Item *document, Error *err)
         recipe->train.precision = PRECISION_FP32;
     return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
                             &job->warnings, err) &&
-           check_precision(job, err);
+           precision_resolve(job, err);
 }
 
 static bool plan_time(Job *job, Error *err)
@@ -191,7 +165,7 @@ bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
     DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
-                           job->report_damage, .warnings = &job->warnings, job->report_work};
+                           job->warn, .warnings = &job->warnings, job->report_work};
     Signature start = {0};
     if (!read_start_signature(&start, job, err) || !inherit_normalization(job, &start, err) ||
         !language_request(&request.text, job, err) || !check_resolved_size(job, err) ||

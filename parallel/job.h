@@ -6,6 +6,9 @@
 #include "model/schedule.h"
 #include "parallel/placement.h"
 
+/* Choices of train.precision that job_place replaces with a Precision. */
+enum { PRECISION_AUTO = PRECISION_BF16 + 1, PRECISION_MIXED };
+
 enum { BEST_BY_LOSS, BEST_BY_ACCURACY };
 
 typedef struct TrainSettings {
@@ -47,9 +50,10 @@ typedef struct Job {
     bool tracing;                          /* keeps a timeline of the steps */
     bool profiling;                        /* times each call of a step */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
-    void (*report_damage)(const char *message);
+    void (*warn)(const char *message);     /* at once, from any thread */
     void (*report_work)(const char *message);
     const char *saved_tokenizer; /* a run's own copy, which takes the place of data.tokenizer */
+    const Recipe *saved_recipe;  /* of the run that this job continues or scores; or NULL */
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;

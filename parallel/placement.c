@@ -69,6 +69,7 @@ static void take_survey(Placement *placement, const Survey *survey)
     placement->present = survey->devices;
     placement->bf16 = survey->bf16;
     placement->tf32 = survey->tf32;
+    placement->call_bytes = survey->call_bytes;
 }
 
 static bool choose_backend(const Chooser *chooser, Error *err)

@@ -22,6 +22,7 @@ typedef struct Placement {
     const Transport *transport;
     Support bf16;
     Support tf32;
+    int64_t call_bytes; /* as in a Survey */
     bool processes;
     bool shares_devices; /* two ranks have one GPU */
     int devices;

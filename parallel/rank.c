@@ -150,6 +150,23 @@ static bool check_devices_alike(const Rank *rank, Error *err)
     return true;
 }
 
+/* Like devices should choose alike, but only their libraries' heuristics see to that. */
+static bool check_algorithms_alike(const Rank *rank, Error *err)
+{
+    const Device *own = rank->device;
+    Device first = *own;
+    if (!team_broadcast(rank->team, &first.algorithms, sizeof first.algorithms, err) ||
+        !team_broadcast(rank->team, first.engines, sizeof first.engines, err))
+        return false;
+    if (own->algorithms != first.algorithms)
+        return fail(err,
+                    "the libraries chose other kernels on rank %d (engines [%s]) than on rank 0 "
+                    "(engines [%s]), and they would round differently; give all ranks the same "
+                    "CUDA, cuBLAS and cuDNN variables, or use one device",
+                    rank->team->rank, own->engines, first.engines);
+    return true;
+}
+
 bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err)
 {
     const Placement *placement = &job->placement;
@@ -164,13 +181,14 @@ bool rank_open(Rank *rank, const Job *job, Team *team, bool training, Error *err
         return false;
     rank->device = device;
     device->watch = (Watch){team_is_healthy, team};
+    device->warn = job->warn;
 
     if (!check_devices_alike(rank, err) ||
         !link_open(&rank->link, placement->transport, team, device, err))
         return false;
     team_note(team, ACTIVITY_EXCUSED);
     /* Allocating on one GPU can wait for a collective on another, so all allocate first. */
-    return rank_prepare(rank, err) && team_barrier(team, err);
+    return rank_prepare(rank, err) && check_algorithms_alike(rank, err) && team_barrier(team, err);
 }
 
 void rank_close(Rank *rank, bool failed)

@@ -25,6 +25,11 @@ bool rank_upload_shard(Rank *rank, const void *batch, Error *err)
     rank->counts.tokens += place->tokens;
     rank->rung = (int)place->rung;
     profiler_see_shard(rank->profiler, batch);
+    /* The arena holds nothing between micro-batches, so a read of what is left there is a fault. */
+    if (rank->device->poisons &&
+        !rank->backend->poison(rank->device, rank->blocks[REGION_ARENA],
+                               block_bytes(rank->job, REGION_ARENA, rank->training), err))
+        return false;
     return rank->backend->upload(rank->device, rank->blocks[REGION_BATCH], batch, layout->bytes,
                                  err);
 }

@@ -2,7 +2,8 @@
 #include "parallel/job.h"
 
 const char *const precision_names[] = {
-    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32", [PRECISION_BF16] = "bf16", NULL};
+    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32",   [PRECISION_BF16] = "bf16",
+    [PRECISION_AUTO] = "auto", [PRECISION_MIXED] = "mixed", NULL};
 static const char *const criteria[] = {
     [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
 
@@ -11,10 +12,10 @@ static const Field train_fields[] = {
      .required = true,
      .help = "How long to train. An epoch drops the samples that do not fill a global batch. "
              "Tokens are turned into steps by the mean length of a sample."},
-    {FIELD(TrainSettings, precision), .fallback = "fp32", .choices = precision_names,
-     .help =
-         "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs of "
-         "products. bf16 keeps fp32 master weights, and sums in fp32."},
+    {FIELD(TrainSettings, precision), .fallback = "auto", .choices = precision_names,
+     .help = "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs "
+             "of products. bf16 keeps fp32 master weights, and sums in fp32. auto is tf32 and "
+             "mixed is bf16 where the devices have it natively; elsewhere both are fp32."},
     {FIELD(TrainSettings, clip_norm), .fallback = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
     {FIELD(TrainSettings, eval_every), .incidental = true, .fallback = "1 epoch", .word = "never",

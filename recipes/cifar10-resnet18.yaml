@@ -13,4 +13,4 @@ model: {type: resnet, depth: 18, stem: small}
 batch: {global: 128, micro: 32}
 optimizer: {type: sgd, momentum: 0.9, nesterov: true, weight_decay: 5e-4}
 lr: {base: 0.1, base_batch: 128, scaling: linear, warmup: 1 epoch, schedule: cosine}
-train: {duration: 100 epochs, best_by: accuracy}
+train: {duration: 100 epochs, precision: mixed, best_by: accuracy}

@@ -7,4 +7,4 @@ data:
 model: {type: resnet, depth: 18, stem: small}
 optimizer: {nesterov: true}
 lr: {base: 0.1, warmup: 1 epoch}
-train: {duration: 40 epochs, best_by: accuracy}
+train: {duration: 40 epochs, precision: mixed, best_by: accuracy}

@@ -19,4 +19,4 @@ model:
 batch: {global: 32, micro: 16}
 optimizer: {type: adamw, weight_decay: 0.01}
 lr: {base: 1e-3, warmup: 10%, schedule: cosine}
-train: {duration: 8 epochs, best_by: accuracy}
+train: {duration: 8 epochs, precision: mixed, best_by: accuracy}

@@ -23,7 +23,7 @@ optimizer: {type: adamw, betas: [0.9, 0.95], weight_decay: 0.1}
 lr: {base: 6e-4, warmup: 700 steps, schedule: cosine, final_fraction: 0.1}
 train:
   duration: 10e9 tokens
-  precision: bf16
+  precision: mixed
   clip_norm: 1
   eval_every: 250 steps
   checkpoint_every: 1000 steps

@@ -22,4 +22,4 @@ lr:
   warmup: 5 epochs
   schedule: step
   milestones: [30 epochs, 60 epochs, 80 epochs]
-train: {duration: 90 epochs, precision: bf16, best_by: accuracy}
+train: {duration: 90 epochs, precision: mixed, best_by: accuracy}

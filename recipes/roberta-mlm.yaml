@@ -24,4 +24,4 @@ model:
 batch: {global: 100, micro: 25}
 optimizer: {type: adamw, betas: [0.9, 0.98], eps: 1e-6, weight_decay: 0}
 lr: {base: 5e-5, warmup: 5%, schedule: linear}
-train: {duration: 4 epochs, clip_norm: 1}
+train: {duration: 4 epochs, precision: mixed, clip_norm: 1}

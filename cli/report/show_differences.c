@@ -92,6 +92,7 @@ void show_differences(Page *page, const Runs *runs)
     add_fact(&bearing, &arena, runs, NULL, "start_weights", "the starting weights");
     add_fact(&bearing, &arena, runs, "hardware", "device", "the device");
     add_fact(&bearing, &arena, runs, "versions", "libraries", "the libraries");
+    add_fact(&bearing, &arena, runs, "versions", "engines", "cuDNN's engines");
     add_fact(&bearing, &arena, runs, "versions", "build", "the build");
     page_section(page, "Settings that differ", NULL);
     page_print(page, "<div class='grid wide'>");

@@ -6,13 +6,16 @@
 
 #include <stdio.h>
 
-static bool fusion_prepare(void *formula, Gpu *gpu, const Call *call, Error *err)
+static bool fusion_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
 {
-    EngineTarget target = engine_target(&gpu->dnn);
+    Formula *formula = state;
+    EngineTarget target = gpu_engine_target(gpu);
     if (call->kernel == KERNEL_ATTENTION
             ? attention_plan(formula, call->parameters, &target, err)
-            : attention_gradient_plan(formula, call->parameters, &target, err))
+            : attention_gradient_plan(formula, call->parameters, &target, err)) {
+        gpu_record_engine(gpu, &formula->plan.choice);
         return true;
+    }
     if (err->kind == ERROR_MEMORY)
         return false;
     if (!gpu->has_nvrtc)
@@ -61,7 +64,7 @@ static bool attention_fused(Pass *pass, const Call *call, const AttentionForm *f
 bool cuda_attention_kernel(Pass *pass, const Call *call, Error *err)
 {
     Gpu *gpu = pass->gpu;
-    if (call->in[0].shape.type != TYPE_BF16 || gpu->keeps_attention_plain)
+    if (call->in[0].shape.type != TYPE_BF16 || gpu->options.plain_attention)
         return attention_plain(pass, call, err);
     AttentionForm form = attention_form(call);
     const char *obstacle = attention_obstacle(&form, gpu->capability, dnn.cudnnGetVersion());

@@ -17,8 +17,10 @@ static bool cuda_survey(Survey *survey, Error *err)
         return false;
     if (!survey->devices)
         return true;
-    if (!driver_load(err))
+    GpuOptions options;
+    if (!driver_load(err) || !gpu_options_read(&options, err))
         return false;
+    survey->call_bytes = options.graphs_off ? 0 : gpu_graph_bytes_per_call();
     survey->bf16 = survey->tf32 = SUPPORT_NATIVE;
     for (int ordinal = 0; ordinal < survey->devices; ordinal++) {
         int capability;
@@ -96,11 +98,23 @@ static bool cuda_allocate(void **memory, Device *device, size_t bytes, Error *er
     return gpu_enter(gpu, err) && gpu_allocate(memory, gpu, bytes, err);
 }
 
+static bool fill(Gpu *gpu, void *memory, uint8_t byte, size_t bytes, Error *err)
+{
+    return !bytes || (gpu_enter(gpu, err) &&
+                      DRIVER(err, cuMemsetD8Async, gpu_address(memory), byte, bytes, gpu->compute));
+}
+
 static bool cuda_zero(Device *device, void *memory, size_t bytes, Error *err)
 {
+    return fill((Gpu *)device, memory, 0, bytes, err);
+}
+
+/* All ones is NaN in every floating-point type. */
+static bool cuda_poison(Device *device, void *memory, size_t bytes, Error *err)
+{
     Gpu *gpu = (Gpu *)device;
-    return !bytes || (gpu_enter(gpu, err) &&
-                      DRIVER(err, cuMemsetD8Async, gpu_address(memory), 0, bytes, gpu->compute));
+    return fill(gpu, memory, UINT8_MAX, bytes, err) &&
+           fill(gpu, gpu->workspace, UINT8_MAX, gpu->workspace_bytes, err);
 }
 
 const Backend cuda_backend = {
@@ -115,6 +129,7 @@ const Backend cuda_backend = {
     .vacate = cuda_vacate,
     .allocate = cuda_allocate,
     .zero = cuda_zero,
+    .poison = cuda_poison,
     .upload = gpu_upload,
     .expect_uploads = gpu_expect_uploads,
     .download = gpu_download,

@@ -20,6 +20,7 @@
     X(cublasLtMatmulPreferenceSetAttribute) \
     X(cublasLtMatmulPreferenceDestroy)      \
     X(cublasLtMatmulAlgoGetHeuristic)       \
+    X(cublasLtMatmulAlgoConfigGetAttribute) \
     X(cublasLtMatmul)
 
 extern struct Blas {

@@ -8,6 +8,7 @@ static const int64_t tensor_ids[TENSORS] = {1, 2, 3};
 
 /* cuDNN's names for the parts of one direction. */
 typedef struct Direction {
+    EngineKind kind;
     cudnnBackendDescriptorType_t type;
     cudnnBackendAttributeName_t tensors[TENSORS];
     cudnnBackendAttributeName_t convolution;
@@ -18,17 +19,20 @@ typedef struct Direction {
 #define PART(name) CUDNN_ATTR_OPERATION_CONVOLUTION_##name
 
 static const Direction directions[] = {
-    [KERNEL_CONV] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+    [KERNEL_CONV] = {ENGINE_FPROP,
+                     CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
                      {PART(FORWARD_X), PART(FORWARD_W), PART(FORWARD_Y)},
                      PART(FORWARD_CONV_DESC),
                      PART(FORWARD_ALPHA),
                      PART(FORWARD_BETA)},
-    [KERNEL_CONV_INPUT_GRADIENT] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+    [KERNEL_CONV_INPUT_GRADIENT] = {ENGINE_DGRAD,
+                                    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
                                     {PART(BWD_DATA_DY), PART(BWD_DATA_W), PART(BWD_DATA_DX)},
                                     PART(BWD_DATA_CONV_DESC),
                                     PART(BWD_DATA_ALPHA),
                                     PART(BWD_DATA_BETA)},
-    [KERNEL_CONV_FILTER_GRADIENT] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+    [KERNEL_CONV_FILTER_GRADIENT] = {ENGINE_WGRAD,
+                                     CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
                                      {PART(BWD_FILTER_DY), PART(BWD_FILTER_X), PART(BWD_FILTER_DW)},
                                      PART(BWD_FILTER_CONV_DESC),
                                      PART(BWD_FILTER_ALPHA),
@@ -101,8 +105,11 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
         {direction->alpha, CUDNN_TYPE_FLOAT, 1, &alpha},
         {direction->beta, CUDNN_TYPE_FLOAT, 1, &beta},
     };
+    /* It stays alone in its graph. Fused with BatchNorm's statistics, it would add floats
+     * atomically, and no note says so. */
     Descriptor operation;
-    EngineRequest request = {&operation, 1, arithmetic_of(call), CONV_WORKSPACE_LIMIT};
+    EngineRequest request = {direction->kind, &operation, 1, arithmetic_of(call),
+                             CONV_WORKSPACE_LIMIT};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);
@@ -116,8 +123,11 @@ typedef struct Convolution {
 static bool convolution_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
 {
     Convolution *convolution = state;
-    EngineTarget target = engine_target(&gpu->dnn);
-    return conv_plan(&convolution->plan, &convolution->descriptors, call, &target, err);
+    EngineTarget target = gpu_engine_target(gpu);
+    if (!conv_plan(&convolution->plan, &convolution->descriptors, call, &target, err))
+        return false;
+    gpu_record_engine(gpu, &convolution->plan.choice);
+    return true;
 }
 
 static void convolution_release(void *state)

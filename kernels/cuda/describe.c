@@ -35,7 +35,7 @@ static void describe_nvrtc(Facts *facts)
 {
     Nvrtc nvrtc;
     Error err;
-    if (nvrtc_find(&nvrtc, &err))
+    if (nvrtc_find(&nvrtc, &err) && nvrtc_try_compiling(&err))
         facts_add_library(facts, "NVRTC", nvrtc.version.text, nvrtc.symbol);
     else
         facts_add_lack(facts, "NVRTC", err.message);

@@ -2,6 +2,9 @@
 
 #include "kernels/cuda/nvrtc.h"
 
+#include <inttypes.h>
+#include <xxhash.h>
+
 static const char *const arithmetic_names[] = {
     [ARITHMETIC_FP32] = "fp32", [ARITHMETIC_TF32] = "tf32", [ARITHMETIC_BF16] = "bf16"};
 
@@ -30,14 +33,6 @@ static bool is_unwanted(cudnnBackendNumericalNote_t note, Arithmetic arithmetic)
 /* A newer cuDNN may know more notes than the header does. */
 enum { MAX_NOTES = 64 };
 
-EngineTarget engine_target(const cudnnHandle_t *handle)
-{
-    return (EngineTarget){
-        .graph = {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, handle},
-        .plan = {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, handle},
-    };
-}
-
 /* The choice must follow from the graph, the GPU and the versions. So an engine is passed over only
  * for what it is, and a failure of this machine, such as a lack of memory, ends the search. */
 typedef enum Outcome { ACCEPTED, PASSED_OVER, FAILED } Outcome;
@@ -55,40 +50,70 @@ static Outcome finalize(Descriptor descriptor, Error *err)
                                                                                      : FAILED;
 }
 
-/* The engine configurations that the heuristics offer, best first. */
-static bool list_configs(Descriptor **configs, int64_t *count, Descriptors *owner,
-                         Descriptor heuristics, Error *err)
+/* An attribute that is a list of up to `room` descriptors, which cuDNN fills only if they exist. */
+static bool get_descriptors(Descriptor **items, int64_t *count, Descriptors *owner, Descriptor from,
+                            cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                            int64_t room, Error *err)
 {
-    int64_t offered = 0;
-    if (!DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-             CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &offered, NULL))
-        return false;
-
     *count = 0;
-    *configs = ARENA_NEW(&owner->arena, Descriptor, offered);
-    for (int64_t i = 0; i < offered; i++)
-        if (!descriptor_new(&(*configs)[i], owner, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, err))
+    *items = ARENA_NEW(&owner->arena, Descriptor, room);
+    for (int64_t i = 0; i < room; i++)
+        if (!descriptor_new(&(*items)[i], owner, type, err))
             return false;
-    if (offered && !DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                        CUDNN_TYPE_BACKEND_DESCRIPTOR, offered, count, *configs))
+    if (room && !DNN(err, cudnnBackendGetAttribute, from, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, room,
+                     count, *items))
         return false;
-    *count = smaller(*count, offered);
+    *count = smaller(*count, room);
     return true;
 }
 
-static Outcome check_notes(Descriptors *owner, Descriptor config, Arithmetic arithmetic, Error *err)
+static bool get_one(void *value, Descriptor from, cudnnBackendAttributeName_t name,
+                    cudnnBackendAttributeType_t type, Error *err)
+{
+    int64_t count;
+    return DNN(err, cudnnBackendGetAttribute, from, name, type, 1, &count, value);
+}
+
+/* A sum of hashes, since cuDNN does not promise their order. */
+static bool hash_knobs(uint64_t *hash, Descriptors *owner, Descriptor config, Error *err)
+{
+    Descriptor *knobs;
+    int64_t count;
+    if (!get_descriptors(&knobs, &count, owner, config, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                         CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS, err))
+        return false;
+    *hash = 0;
+    for (int64_t i = 0; i < count; i++) {
+        cudnnBackendKnobType_t type;
+        int64_t value;
+        if (!get_one(&type, knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE,
+                     err) ||
+            !get_one(&value, knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, err))
+            return false;
+        *hash += XXH3_64bits_withSeed(&value, sizeof value, type);
+    }
+    return true;
+}
+
+static Outcome check_engine(int64_t *number, Descriptors *owner, Descriptor config,
+                            const EngineRequest *request, const EngineTarget *target, Error *err)
 {
     Descriptor engine;
     cudnnBackendNumericalNote_t notes[MAX_NOTES];
     int64_t count = 0;
     if (!descriptor_new(&engine, owner, CUDNN_BACKEND_ENGINE_DESCRIPTOR, err) ||
-        !DNN(err, cudnnBackendGetAttribute, config, CUDNN_ATTR_ENGINECFG_ENGINE,
-             CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) ||
+        !get_one(&engine, config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                 err) ||
+        !get_one(number, engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, err) ||
         !DNN(err, cudnnBackendGetAttribute, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
              CUDNN_TYPE_NUMERICAL_NOTE, MAX_NOTES, &count, notes))
         return FAILED;
+    if (engine_set_has(target->excluded, request->kind, *number)) {
+        error_set(err, ERROR_RUN, "the last, engine %" PRId64 ", is excluded", *number);
+        return PASSED_OVER;
+    }
     for (int64_t i = 0; i < smaller(count, MAX_NOTES); i++) {
-        if (is_unwanted(notes[i], arithmetic)) {
+        if (is_unwanted(notes[i], request->arithmetic)) {
             error_set(err, ERROR_RUN, "the last has numerical note %d", notes[i]);
             return PASSED_OVER;
         }
@@ -103,7 +128,8 @@ static Outcome try_config(EnginePlan *plan, Descriptors *owner, Descriptor confi
         target->plan,
         {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &config},
     };
-    Outcome outcome = check_notes(owner, config, request->arithmetic, err);
+    plan->choice.kind = request->kind;
+    Outcome outcome = check_engine(&plan->choice.engine, owner, config, request, target, err);
     if (outcome != ACCEPTED)
         return outcome;
     if (!descriptor_draft(&plan->descriptor, owner, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
@@ -112,10 +138,9 @@ static Outcome try_config(EnginePlan *plan, Descriptors *owner, Descriptor confi
     outcome = finalize(plan->descriptor, err);
     if (outcome != ACCEPTED)
         return outcome;
-    int64_t count;
-    if (!DNN(err, cudnnBackendGetAttribute, plan->descriptor,
-             CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
-             &plan->workspace_bytes))
+    if (!get_one(&plan->workspace_bytes, plan->descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                 CUDNN_TYPE_INT64, err) ||
+        !hash_knobs(&plan->choice.knobs, owner, config, err))
         return FAILED;
     if (plan->workspace_bytes <= request->workspace_limit)
         return ACCEPTED;
@@ -142,9 +167,12 @@ static Outcome try_mode(EnginePlan *plan, Descriptors *owner, Descriptor graph,
     Outcome outcome = finalize(heuristics, err);
     if (outcome != ACCEPTED)
         return outcome;
-    Descriptor *configs;
-    int64_t count;
-    if (!list_configs(&configs, &count, owner, heuristics, err))
+    Descriptor *configs; /* best first */
+    int64_t offered = 0, count;
+    if (!DNN(err, cudnnBackendGetAttribute, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+             CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &offered, NULL) ||
+        !get_descriptors(&configs, &count, owner, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                         CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, offered, err))
         return FAILED;
     outcome = PASSED_OVER;
     for (int64_t i = 0; i < count && outcome == PASSED_OVER; i++)

@@ -213,7 +213,7 @@ bool formula_plan(Formula *formula, int64_t workspace_limit, const EngineTarget 
 {
     Descriptors *owner = &formula->descriptors;
     Descriptor operations[MAX_TERMS];
-    EngineRequest request = {operations, 0, ARITHMETIC_BF16, workspace_limit};
+    EngineRequest request = {ENGINE_ATTENTION, operations, 0, ARITHMETIC_BF16, workspace_limit};
     for (int i = 0; i < formula->count; i++) {
         Term *term = &formula->terms[i];
         if (!descriptor_of_tensor(&term->descriptor, owner, &term->layout, term->storage, i + 1,

@@ -5,6 +5,9 @@
 /* What NVIDIA advises for Hopper and later. Fixed, so that it cannot change the choice. */
 enum { WORKSPACE_LIMIT = 32 << 20 };
 
+/* Enough of the library's ranking to get past the faulty algorithm's variants, as a rule. */
+enum { CANDIDATES = 8 };
+
 /* In the library's order. Its C is laid out as its D, which is our y. */
 enum { OPERAND_B, OPERAND_A, OPERAND_Y, OPERANDS };
 
@@ -70,17 +73,66 @@ static bool prefer(Product *product, cublasLtMatmulPreferenceAttributes_t attrib
                 sizeof value);
 }
 
+/* What is read of an algorithm. It is hashed bytewise. */
+typedef struct AlgorithmConfig {
+    int32_t id;
+    int32_t splits; /* of each sum; 0 and 1 both mean none */
+} AlgorithmConfig;
+
+static bool read_config(AlgorithmConfig *config, const cublasLtMatmulAlgo_t *algorithm, Error *err)
+{
+    size_t written;
+    return BLAS(err, cublasLtMatmulAlgoConfigGetAttribute, algorithm, CUBLASLT_ALGO_CONFIG_ID,
+                &config->id, sizeof config->id, &written) &&
+           BLAS(err, cublasLtMatmulAlgoConfigGetAttribute, algorithm,
+                CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &config->splits, sizeof config->splits, &written);
+}
+
+/* With split-K, algorithm 66 of cuBLASLt 12.8 to 13.1 can drop the last K % 64 terms, on Hopper and
+ * Blackwell: facebookexperimental/triton#2767. No version is known to be sound. */
+static bool drops_terms(AlgorithmConfig config, int64_t k)
+{
+    return config.id == 66 && config.splits != 0 && config.splits != 1 && k % 64 != 0;
+}
+
+/* The first sound one in the library's ranking, of those that reduce a split sum by `scheme`. */
+static bool try_scheme(Product *product, Gpu *gpu, uint32_t scheme, int64_t k, Error *err)
+{
+    const cublasLtMatrixLayout_t *layouts = product->layouts;
+    cublasLtMatmulHeuristicResult_t results[CANDIDATES];
+    int found = 0;
+    if (!prefer(product, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme, err))
+        return false;
+    cublasStatus_t status = blas.cublasLtMatmulAlgoGetHeuristic(
+        gpu->blas, product->operation, layouts[OPERAND_B], layouts[OPERAND_A], layouts[OPERAND_Y],
+        layouts[OPERAND_Y], product->preference, CANDIDATES, results, &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+        return true;
+    if (!blas_check(status, "cublasLtMatmulAlgoGetHeuristic", err))
+        return false;
+    for (int i = 0; i < found && !product->has_algorithm; i++) {
+        AlgorithmConfig config;
+        if (results[i].state == CUBLAS_STATUS_NOT_SUPPORTED)
+            continue;
+        if (!blas_check(results[i].state, "cublasLtMatmulAlgoGetHeuristic", err) ||
+            !read_config(&config, &results[i].algo, err))
+            return false;
+        if (drops_terms(config, k))
+            continue;
+        product->choice = results[i];
+        product->has_algorithm = true;
+        gpu_record_algorithm(gpu, &config, sizeof config);
+    }
+    return true;
+}
+
 /* A long sum may be split only if its parts stay in fp32, whatever the type of the result. */
 static bool choose_algorithm(Product *product, Gpu *gpu, const struct Stored *stored, Error *err)
 {
     uint64_t limit = WORKSPACE_LIMIT;
-    const cublasLtMatrixLayout_t *layouts = product->layouts;
-    int found = 0;
     if (!BLAS(err, cublasLtMatmulPreferenceCreate, &product->preference) ||
         !BLAS(err, cublasLtMatmulPreferenceSetAttribute, product->preference,
               CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &limit, sizeof limit) ||
-        !prefer(product, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, err) ||
         !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, stored[OPERAND_B].alignment,
                 err) ||
         !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, stored[OPERAND_A].alignment,
@@ -90,14 +142,13 @@ static bool choose_algorithm(Product *product, Gpu *gpu, const struct Stored *st
         !prefer(product, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, stored[OPERAND_Y].alignment,
                 err))
         return false;
-    cublasStatus_t status = blas.cublasLtMatmulAlgoGetHeuristic(
-        gpu->blas, product->operation, layouts[OPERAND_B], layouts[OPERAND_A], layouts[OPERAND_Y],
-        layouts[OPERAND_Y], product->preference, 1, &product->choice, &found);
-    if (status == CUBLAS_STATUS_SUCCESS && found)
-        status = product->choice.state;
-    product->has_algorithm = status == CUBLAS_STATUS_SUCCESS && found;
-    return status == CUBLAS_STATUS_NOT_SUPPORTED ||
-           blas_check(status, "cublasLtMatmulAlgoGetHeuristic", err);
+    const struct Stored *a = &stored[OPERAND_A];
+    int64_t k = a->transposed ? a->rows : a->columns;
+    if (!try_scheme(product, gpu, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, k, err))
+        return false;
+    /* Every candidate may have been a variant of the faulty one. */
+    return product->has_algorithm ||
+           try_scheme(product, gpu, CUBLASLT_REDUCTION_SCHEME_NONE, k, err);
 }
 
 static bool product_prepare(void *state, Gpu *gpu, const Call *call, Error *err)

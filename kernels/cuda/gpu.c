@@ -5,6 +5,7 @@
 #include "kernels/cuda/versions.h"
 
 #include <stdio.h>
+#include <xxhash.h>
 
 /* A sleep overshoots by some 50 microseconds, which matters only to a short wait. */
 #define SPIN_SECONDS 200e-6
@@ -103,6 +104,27 @@ void gpu_stop(Gpu *gpu)
         driver.cuDevicePrimaryCtxRelease(gpu->handle);
     }
     arena_free(&gpu->arena);
+}
+
+EngineTarget gpu_engine_target(const Gpu *gpu)
+{
+    return (EngineTarget){
+        .graph = {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->dnn},
+        .plan = {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->dnn},
+        .excluded = &gpu->options.excluded,
+    };
+}
+
+void gpu_record_algorithm(Gpu *gpu, const void *choice, size_t bytes)
+{
+    gpu->device.algorithms = XXH3_64bits_withSeed(choice, bytes, gpu->device.algorithms);
+}
+
+void gpu_record_engine(Gpu *gpu, const EngineChoice *choice)
+{
+    gpu_record_algorithm(gpu, choice, sizeof *choice);
+    engine_set_add(&gpu->engines, (EngineKind)choice->kind, choice->engine);
+    engine_set_print(gpu->device.engines, sizeof gpu->device.engines, &gpu->engines);
 }
 
 bool gpu_enter(Gpu *gpu, Error *err)

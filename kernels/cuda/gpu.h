@@ -5,10 +5,10 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/dnn.h"
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/engine.h"
+#include "kernels/cuda/options.h"
 
 enum { PLAN_BUCKETS = 251 };
-
-#define ATTENTION_VARIABLE "LOCKSTEP_CUDA_ATTENTION"
 
 typedef struct Gpu {
     Device device;
@@ -20,7 +20,9 @@ typedef struct Gpu {
     cublasLtHandle_t blas;
     cudnnHandle_t dnn;
     bool has_nvrtc;
-    bool keeps_attention_plain;
+    GpuOptions options; /* its excluded engines include the errata */
+    EngineSet engines;  /* chosen so far */
+    bool has_warned_of_capture;
 
     CUstream compute;     /* the device's order of work */
     CUstream copies;      /* uploads on their way to it */
@@ -50,6 +52,13 @@ void gpu_describe(Facts *facts, int ordinal);
 /* `gpu` starts zeroed, and needs gpu_stop even after a failure. */
 bool gpu_start(Gpu *gpu, int ordinal, Error *err);
 void gpu_stop(Gpu *gpu);
+
+/* What cuDNN needs to plan for this GPU. */
+EngineTarget gpu_engine_target(const Gpu *gpu);
+
+/* These note a library's choice in the Device. `choice` holds whatever decides the bits. */
+void gpu_record_algorithm(Gpu *gpu, const void *choice, size_t bytes);
+void gpu_record_engine(Gpu *gpu, const EngineChoice *choice);
 
 /* Makes the GPU's context current. Every entry to the back end starts with it. */
 bool gpu_enter(Gpu *gpu, Error *err);

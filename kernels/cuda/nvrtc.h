@@ -14,3 +14,6 @@ typedef struct Nvrtc {
 
 /* Loads the one that goes with cuDNN, which then finds it loaded. Follows dnn_load. */
 bool nvrtc_find(Nvrtc *nvrtc, Error *err);
+
+/* Whether it works, which takes a moment. Follows nvrtc_find, on the same thread. */
+bool nvrtc_try_compiling(Error *err);

@@ -4,7 +4,26 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
+
+/* Declared here, so that building needs no nvrtc.h. Each thread that opens a GPU fills its own. */
+static _Thread_local struct {
+    int (*nvrtcVersion)(int *major, int *minor);
+    const char *(*nvrtcGetErrorString)(int status);
+    int (*nvrtcCreateProgram)(void **program, const char *source, const char *name,
+                              int header_count, const char *const *headers,
+                              const char *const *header_names);
+    int (*nvrtcCompileProgram)(void *program, int option_count, const char *const *options);
+    int (*nvrtcDestroyProgram)(void **program);
+} api;
+
+#define NVRTC_FUNCTIONS(X) \
+    X(nvrtcVersion)        \
+    X(nvrtcGetErrorString) \
+    X(nvrtcCreateProgram)  \
+    X(nvrtcCompileProgram) \
+    X(nvrtcDestroyProgram)
 
 /* The folders that cuDNN's own dlopen would try, in order; NULL if that is not known. */
 static const Dl_serinfo *cudnn_search_path(Arena *arena)
@@ -40,12 +59,22 @@ static const char *locate(Arena *arena, const char *name)
     return name;
 }
 
+/* NVRTC opens its builtins by bare name, and has no run path. A library that is already loaded
+ * answers to its name. If they are not beside it, the search path may still have them. */
+static void load_builtins(Arena *arena, int major, int minor)
+{
+    Dl_info info;
+    const char *slash = dladdr(api.nvrtcVersion, &info) ? strrchr(info.dli_fname, '/') : NULL;
+    if (slash)
+        dlopen(arena_format(arena, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - info.dli_fname),
+                            info.dli_fname, major, minor),
+               RTLD_NOW | RTLD_LOCAL);
+}
+
 bool nvrtc_find(Nvrtc *nvrtc, Error *err)
 {
-    struct {
-        int (*nvrtcVersion)(int *major, int *minor);
-    } table;
-    const Symbol symbols[] = {LIBRARY_SYMBOL(table, nvrtcVersion)};
+#define SYMBOL(function) LIBRARY_SYMBOL(api, function)
+    const Symbol symbols[] = {NVRTC_FUNCTIONS(SYMBOL)};
     Arena arena = {0};
     Library library = {
         .file = locate(&arena, arena_format(&arena, "libnvrtc.so.%d", dnn_toolkit())),
@@ -54,13 +83,27 @@ bool nvrtc_find(Nvrtc *nvrtc, Error *err)
         .symbol_count = COUNT_OF(symbols),
     };
     bool loaded = library_load(&library, err);
+    if (loaded) {
+        int major = 0;
+        int minor = 0;
+        api.nvrtcVersion(&major, &minor);
+        load_builtins(&arena, major, minor);
+        snprintf(nvrtc->version.text, sizeof nvrtc->version.text, "%d.%d", major, minor);
+        nvrtc->symbol = api.nvrtcVersion;
+    }
     arena_free(&arena);
-    if (!loaded)
-        return false;
-    int major = 0;
-    int minor = 0;
-    table.nvrtcVersion(&major, &minor);
-    snprintf(nvrtc->version.text, sizeof nvrtc->version.text, "%d.%d", major, minor);
-    nvrtc->symbol = table.nvrtcVersion;
-    return true;
+    return loaded;
+}
+
+bool nvrtc_try_compiling(Error *err)
+{
+    void *program;
+    int status =
+        api.nvrtcCreateProgram(&program, "__global__ void empty() {}", NULL, 0, NULL, NULL);
+    if (!status) {
+        status = api.nvrtcCompileProgram(program, 0, NULL);
+        api.nvrtcDestroyProgram(&program);
+    }
+    return !status || fail(err, "NVRTC loads, but cannot compile (%s); " NVRTC_REMEDY,
+                           api.nvrtcGetErrorString(status));
 }

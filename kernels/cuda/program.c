@@ -3,11 +3,14 @@
 #include "kernels/cuda/bounds.h"
 #include "kernels/cuda/pass.h"
 
+#include <stdio.h>
+
 struct Program {
     Program *next;
     Call *calls;
     int count;
     CUgraphExec graph; /* once captured */
+    bool is_eager;     /* it has run, and will get no graph */
 };
 
 #define ENTRY(UPPER, lower) [KERNEL_##UPPER] = cuda_##lower##_kernel,
@@ -76,38 +79,76 @@ static bool queue_calls(Gpu *gpu, const Program *program, Error *err)
     return true;
 }
 
-/* A library that has yet to run a kernel may load and allocate as it is captured, which only the
- * relaxed mode allows. Should it still spoil such a capture, the program is left without a graph.
- * Neither mode restricts other ranks' threads. */
-static bool capture(Gpu *gpu, Program *program, bool has_run, Error *err)
+static bool instantiate(Gpu *gpu, Program *program, CUgraph graph, Error *err)
 {
-    if (!DRIVER(err, cuStreamBeginCapture, gpu->compute,
-                has_run ? CU_STREAM_CAPTURE_MODE_THREAD_LOCAL : CU_STREAM_CAPTURE_MODE_RELAXED))
+    CUgraphExec executable;
+    if (!DRIVER(err, cuGraphInstantiateWithFlags, &executable, graph, 0))
+        return false;
+    if (!DRIVER(err, cuGraphUpload, executable, gpu->compute)) {
+        driver.cuGraphExecDestroy(executable);
+        return false;
+    }
+    program->graph = executable;
+    return true;
+}
+
+/* A failure leaves the program without a graph, and the stream fit for use. */
+static bool capture(Gpu *gpu, Program *program, CUstreamCaptureMode mode, Error *err)
+{
+    if (!DRIVER(err, cuStreamBeginCapture, gpu->compute, mode))
         return false;
     bool queued = queue_calls(gpu, program, err);
     CUgraph graph = NULL;
     CUresult ended = driver.cuStreamEndCapture(gpu->compute, &graph);
-    if (!has_run && ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
-        return true;
     bool captured = queued && driver_check(ended, "cuStreamEndCapture", err) &&
-                    DRIVER(err, cuGraphInstantiateWithFlags, &program->graph, graph, 0) &&
-                    DRIVER(err, cuGraphUpload, program->graph, gpu->compute);
+                    instantiate(gpu, program, graph, err);
     if (graph)
         driver.cuGraphDestroy(graph);
     return captured;
 }
 
 /* Loading code and making a graph can wait for another GPU of this process. In a collective, that
- * GPU waits for this one, so both are done before there is any. */
+ * GPU waits for this one, so both are done before there is any. A library that has yet to run a
+ * kernel may load and allocate as it is captured, which only the relaxed mode allows. */
 bool gpu_finish_compiling(Device *device, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
     if (!gpu_enter(gpu, err) || !provide_workspace(gpu, err))
         return false;
-    for (Program *program = gpu->programs; program; program = program->next)
-        if (!program->graph && !capture(gpu, program, false, err))
-            return false;
+    for (Program *program = gpu->programs; program; program = program->next) {
+        Error failure;
+        if (!program->graph && !program->is_eager && !gpu->options.graphs_off &&
+            !capture(gpu, program, CU_STREAM_CAPTURE_MODE_RELAXED, &failure))
+            snprintf(device->detour, sizeof device->detour,
+                     "a CUDA graph could not be captured before its first run: %.180s",
+                     failure.message);
+    }
     return gpu_wait_idle(gpu, err);
+}
+
+static void warn_of_capture(Gpu *gpu, Error *failure)
+{
+    Device *device = &gpu->device;
+    error_prefix(failure, "a CUDA graph could not be captured, so its kernels are launched one by "
+                          "one, which is slower but gives the same result");
+    snprintf(device->detour, sizeof device->detour, "%.255s", failure->message);
+    if (device->warn && !gpu->has_warned_of_capture)
+        device->warn(failure->message);
+    gpu->has_warned_of_capture = true;
+}
+
+/* A load may wait for this GPU while it holds a lock that a peer needs to join a collective, so
+ * none of ours may be running then. */
+static bool run_first(Gpu *gpu, Program *program, Error *err)
+{
+    if (!gpu_wait_idle(gpu, err) || !provide_workspace(gpu, err) || !queue_calls(gpu, program, err))
+        return false;
+    Error failure;
+    if (!gpu->options.graphs_off &&
+        !capture(gpu, program, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, &failure))
+        warn_of_capture(gpu, &failure);
+    program->is_eager = !program->graph;
+    return true;
 }
 
 bool gpu_run(Device *device, Program *program, Error *err)
@@ -117,10 +158,14 @@ bool gpu_run(Device *device, Program *program, Error *err)
         return false;
     if (program->graph)
         return DRIVER(err, cuGraphLaunch, program->graph, gpu->compute);
-    /* A load may wait for this GPU while it holds a lock that a peer needs to join a collective, so
-     * none of ours may be running then. */
-    return gpu_wait_idle(gpu, err) && provide_workspace(gpu, err) &&
-           queue_calls(gpu, program, err) && capture(gpu, program, true, err);
+    return program->is_eager ? queue_calls(gpu, program, err) : run_first(gpu, program, err);
+}
+
+/* Before driver 550, which came with CUDA 12.4, each node of a graph takes 64 KiB. */
+int64_t gpu_graph_bytes_per_call(void)
+{
+    enum { NODE_BYTES = 64 << 10, NODES_PER_CALL = 3 };
+    return driver_version() < 12040 ? NODES_PER_CALL * NODE_BYTES : 0;
 }
 
 void gpu_graphs_free(Gpu *gpu)

@@ -4,11 +4,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* Each of these changes the arithmetic. The last two are NVIDIA's. */
-static const char *const variables[] = {ATTENTION_VARIABLE, "NVIDIA_TF32_OVERRIDE",
-                                        "CUBLAS_EMULATE_SINGLE_PRECISION"};
+/* NVIDIA's variables that change the arithmetic. */
+static const char *const variables[] = {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION"};
 
 /* cuDNN's own errors name neither cause. */
 static bool check_cudnn(const Gpu *gpu, Error *err)
@@ -24,20 +22,13 @@ static bool check_cudnn(const Gpu *gpu, Error *err)
     return true;
 }
 
-static bool read_attention_variable(Gpu *gpu, Error *err)
-{
-    const char *value = getenv(ATTENTION_VARIABLE);
-    gpu->keeps_attention_plain = value && *value;
-    if (gpu->keeps_attention_plain && strcmp(value, "plain") != 0)
-        return refuse(err, ATTENTION_VARIABLE ": '%s' is not a method; use plain, or unset it",
-                      value);
-    return true;
-}
-
 bool gpu_read_versions(Gpu *gpu, Error *err)
 {
-    if (!check_cudnn(gpu, err) || !read_attention_variable(gpu, err))
+    if (!check_cudnn(gpu, err) || !gpu_options_read(&gpu->options, err))
         return false;
+    gpu->device.poisons = gpu->options.poison;
+    errata_add(&gpu->options.excluded, gpu->capability, dnn.cudnnGetVersion(),
+               blas.cublasLtGetVersion());
     Nvrtc nvrtc;
     Error absence;
     gpu->has_nvrtc = nvrtc_find(&nvrtc, &absence);
@@ -48,6 +39,8 @@ bool gpu_read_versions(Gpu *gpu, Error *err)
         CUDA_VERSION % 1000 / 10, library_version(blas.cublasLtGetVersion()).text,
         library_version(dnn.cudnnGetVersion()).text, dnn_toolkit(),
         gpu->has_nvrtc ? nvrtc.version.text : "absent");
+    if (gpu->options.plain_attention)
+        text = arena_format(&arena, "%s, " ATTENTION_VARIABLE "=plain", text);
     for (int i = 0; i < COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);
         if (value && *value)

@@ -3,6 +3,7 @@
 #include "kernels/cuda/gpu.h"
 #include "kernels/sequence.h"
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ enum { PROGRAMS = 3, ROWS = 3000, COLUMNS = 64 };
 static const Backend *const backend = &cuda_backend;
 static struct Driver real_driver;
 static struct Dnn real_dnn;
-static int allocations, captures, stream_queries, captures_to_spoil;
+static int allocations, captures, stream_queries, captures_to_spoil, warnings;
 static cudnnStatus_t plan_status;
 static Descriptor latest_plan;
 
@@ -147,6 +148,70 @@ static void a_spoiled_early_capture_is_made_after_the_first_run(void **state)
     assert_int_equal(captures, 2 * PROGRAMS);
 }
 
+static void count_warning(const char *message)
+{
+    assert_non_null(strstr(message, "launched one by one"));
+    warnings++;
+}
+
+static void a_program_that_cannot_be_captured_runs_call_by_call(void **state)
+{
+    captures_to_spoil = INT32_MAX;
+    warnings = 0;
+    ((Device *)*state)->warn = count_warning;
+    Program *programs[PROGRAMS];
+    Tensor sums = compile_sums(programs, *state);
+    for (int i = 0; i < 3 * PROGRAMS; i++) {
+        stream_queries = 0;
+        MUST(backend->run(*state, programs[i % PROGRAMS], &err));
+        assert_true(i < PROGRAMS || stream_queries == 0);
+        expect_sums(*state, sums, i % PROGRAMS);
+    }
+    assert_int_equal(captures, 2 * PROGRAMS);
+    assert_int_equal(warnings, 1);
+}
+
+static void poison_fills_the_memory_and_the_workspace(void **state)
+{
+    Program *programs[PROGRAMS];
+    Tensor sums = compile_sums(programs, *state);
+    MUST(backend->run(*state, programs[0], &err));
+    const void *places[] = {sums.data, ((Gpu *)*state)->workspace};
+    for (int poisoned = 0; poisoned < 2; poisoned++) {
+        for (int i = 0; i < COUNT_OF(places); i++) {
+            float first;
+            MUST(backend->download(*state, &first, places[i], sizeof first, &err));
+            assert_int_equal(isnan(first) != 0, poisoned);
+        }
+        MUST(backend->poison(*state, sums.data, shape_bytes(sums.shape), &err));
+    }
+}
+
+/* The shorter sum has a few variants of the faulty algorithm, and the longer fills the list. */
+static void a_split_sum_keeps_its_last_terms(void **state)
+{
+    enum { SIDE = 16, LONGEST = 11528 };
+    static const MatmulParameters plain;
+    static float values[SIDE * LONGEST];
+    for (int i = 0; i < COUNT_OF(values); i++)
+        values[i] = 1;
+    void *ones = tensor_new(*state, SHAPE(TYPE_F32, SIDE, LONGEST)).data;
+    Tensor y = tensor_new(*state, SHAPE(TYPE_F32, SIDE, SIDE));
+    MUST(backend->upload(*state, ones, values, sizeof values, &err));
+    const int lengths[] = {392, LONGEST};
+    for (int i = 0; i < COUNT_OF(lengths); i++) {
+        Tensor a = {ones, SHAPE(TYPE_F32, SIDE, lengths[i])};
+        Tensor b = {ones, SHAPE(TYPE_F32, lengths[i], SIDE)};
+        Program *program;
+        float sum;
+        MUST(backend->compile(&program, *state, &(Call){KERNEL_MATMUL, &plain, {a, b}, .out = {y}},
+                              1, &err));
+        MUST(backend->run(*state, program, &err));
+        MUST(backend->download(*state, &sum, y.data, sizeof sum, &err));
+        assert_int_equal((int)sum, lengths[i]);
+    }
+}
+
 static void a_ring_that_grows_loses_no_upload(void **state)
 {
     enum { BYTES = (17 << 20) + 5, EARLY = 4096 };
@@ -222,6 +287,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(first_runs_neither_allocate_nor_capture_nor_wait),
         TEST(a_spoiled_early_capture_is_made_after_the_first_run),
+        TEST(a_program_that_cannot_be_captured_runs_call_by_call),
+        TEST(poison_fills_the_memory_and_the_workspace),
+        TEST(a_split_sum_keeps_its_last_terms),
         TEST(a_ring_that_grows_loses_no_upload),
         TEST(attention_without_a_plan_is_an_error),
         TEST(a_failure_to_compile_does_not_choose_the_next_engine),

@@ -119,6 +119,110 @@ static void a_wrong_shape_is_refused(void **state)
     assert_non_null(strstr(err.message, "BAD_PARAM"));
 }
 
+static void an_excluded_engine_gives_way_to_the_next(void **state)
+{
+    (void)state;
+    Call depthwise = call_of(&cases[5], KERNEL_CONV, &bf16);
+    EngineChoice usual, unaffected, other;
+    Error err;
+    assert_true(choose_for_convolution(&usual, &depthwise, 86, "", &err));
+    char text[32];
+    snprintf(text, sizeof text, "dgrad:%d", (int)usual.engine);
+    assert_true(choose_for_convolution(&unaffected, &depthwise, 86, text, &err));
+    assert_memory_equal(&usual, &unaffected, sizeof usual);
+    snprintf(text, sizeof text, "fprop:%d", (int)usual.engine);
+    assert_true(choose_for_convolution(&other, &depthwise, 86, text, &err));
+    assert_int_not_equal(usual.engine, other.engine);
+}
+
+static void a_choice_tells_an_engines_knobs_apart(void **state)
+{
+    (void)state;
+    EngineChoice choices[4];
+    int differing = 0;
+    for (int i = 0; i < COUNT_OF(choices); i++) {
+        Call call = call_of(&cases[i], KERNEL_CONV, &tf32);
+        Error err;
+        assert_true(choose_for_convolution(&choices[i], &call, 80, "", &err));
+        differing += choices[i].knobs != choices[0].knobs;
+    }
+    assert_true(differing > 0);
+}
+
+#define ONE(name, type, value)                            \
+    {                                                     \
+        CUDNN_ATTR_##name, CUDNN_TYPE_##type, 1, &(value) \
+    }
+#define PAIR(name, values)                             \
+    {                                                  \
+        CUDNN_ATTR_##name, CUDNN_TYPE_INT64, 2, values \
+    }
+
+/* A 1x1 convolution, fused with the sums of its result and of the squares. */
+static bool build_convolution_with_statistics(EngineRequest *request, Descriptors *owner,
+                                              Error *err)
+{
+    enum { X, W, Y, SUMS, SQUARES, TENSORS, C = 64 };
+    const Layout image = {
+        CUDNN_DATA_BFLOAT16, {8, C, 8, 8}, {(int64_t)8 * 8 * C, 1, (int64_t)8 * C, C}};
+    const Layout weight = {CUDNN_DATA_BFLOAT16, {C, C, 1, 1}, {C, 1, C, C}};
+    const Layout sums = {CUDNN_DATA_FLOAT, {1, C, 1, 1}, {C, 1, C, C}};
+    const Layout *layouts[TENSORS] = {&image, &weight, &image, &sums, &sums};
+    Descriptor tensors[TENSORS], window;
+    for (int i = 0; i < TENSORS; i++)
+        if (!descriptor_of_tensor(&tensors[i], owner, layouts[i], STORAGE_DEVICE, i + 1, err))
+            return false;
+    const cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+    const cudnnGenStatsMode_t statistics = CUDNN_GENSTATS_SUM_SQSUM;
+    const int64_t axes = 2, zeros[] = {0, 0}, ones[] = {1, 1};
+    const float alpha = 1, beta = 0;
+    const Attribute shape[] = {
+        ONE(CONVOLUTION_COMP_TYPE, DATA_TYPE, type),
+        ONE(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, mode),
+        ONE(CONVOLUTION_SPATIAL_DIMS, INT64, axes),
+        PAIR(CONVOLUTION_PRE_PADDINGS, zeros),
+        PAIR(CONVOLUTION_POST_PADDINGS, zeros),
+        PAIR(CONVOLUTION_DILATIONS, ones),
+        PAIR(CONVOLUTION_FILTER_STRIDES, ones),
+    };
+    const Attribute convolution[] = {
+        ONE(OPERATION_CONVOLUTION_FORWARD_X, BACKEND_DESCRIPTOR, tensors[X]),
+        ONE(OPERATION_CONVOLUTION_FORWARD_W, BACKEND_DESCRIPTOR, tensors[W]),
+        ONE(OPERATION_CONVOLUTION_FORWARD_Y, BACKEND_DESCRIPTOR, tensors[Y]),
+        ONE(OPERATION_CONVOLUTION_FORWARD_CONV_DESC, BACKEND_DESCRIPTOR, window),
+        ONE(OPERATION_CONVOLUTION_FORWARD_ALPHA, FLOAT, alpha),
+        ONE(OPERATION_CONVOLUTION_FORWARD_BETA, FLOAT, beta),
+    };
+    const Attribute summing[] = {
+        ONE(OPERATION_GENSTATS_MODE, GENSTATS_MODE, statistics),
+        ONE(OPERATION_GENSTATS_MATH_PREC, DATA_TYPE, type),
+        ONE(OPERATION_GENSTATS_XDESC, BACKEND_DESCRIPTOR, tensors[Y]),
+        ONE(OPERATION_GENSTATS_SUMDESC, BACKEND_DESCRIPTOR, tensors[SUMS]),
+        ONE(OPERATION_GENSTATS_SQSUMDESC, BACKEND_DESCRIPTOR, tensors[SQUARES]),
+    };
+    Descriptor *operations = ARENA_NEW(&owner->arena, Descriptor, 2);
+    request->operations = operations;
+    request->count = 2;
+    return descriptor_build(&window, owner, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, shape,
+                            COUNT_OF(shape), err) &&
+           descriptor_build(&operations[0], owner,
+                            CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, convolution,
+                            COUNT_OF(convolution), err) &&
+           descriptor_build(&operations[1], owner, CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR,
+                            summing, COUNT_OF(summing), err);
+}
+
+/* Its notes call it deterministic, so only its code gives it away. */
+static void a_convolution_with_statistics_is_caught(void **state)
+{
+    (void)state;
+    Error err;
+    assert_false(judge_graph(build_convolution_with_statistics, 80, &err));
+    print_message("%s\n", err.message);
+    assert_non_null(strstr(err.message, "float atomic"));
+}
+
 enum { TENTH = 6554 };
 
 /* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths. */
@@ -206,6 +310,9 @@ int main(int argc, char **argv)
         {"every case has a plan in tf32", every_case_has_a_plan, .initial_state = (void *)&tf32},
         {"every case has a plan in bf16", every_case_has_a_plan, .initial_state = (void *)&bf16},
         cmocka_unit_test(a_wrong_shape_is_refused),
+        cmocka_unit_test(an_excluded_engine_gives_way_to_the_next),
+        cmocka_unit_test(a_choice_tells_an_engines_knobs_apart),
+        cmocka_unit_test(a_convolution_with_statistics_is_caught),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

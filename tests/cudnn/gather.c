@@ -57,32 +57,30 @@ static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
 }
 
 /* On the CPU, so that nothing looks for a driver. Without joined norms, its graphs are a GPU's. */
-static bool add_job(Demands *demands, Precision *used, const char *recipe, const char *precision,
-                    Error *err)
+static bool add_job(Demands *demands, const char *recipe, Precision precision, Error *err)
 {
     Job job = {.planning = true};
-    const char *overrides[] = {"parallel.backend=cpu", precision};
+    const char *override = "parallel.backend=cpu";
     Item *document;
-    bool opened = recipe_load(&document, &job.arena, recipe, overrides, precision ? 2 : 1, err) &&
+    bool opened = recipe_load(&document, &job.arena, recipe, &override, 1, err) &&
                   job_place(&job, document, err);
     Backend backend = cpu_backend;
     backend.joins_norms = false;
     job.placement.backend = &backend;
+    job.recipe.train.precision = precision;
     opened = opened && job_open(&job, err);
     for (int rung = 0; opened && rung < job.model.ladder.count; rung++) {
         add_graph(demands, recipe, job.model.training[rung]);
         add_graph(demands, recipe, job.model.evaluation[rung]);
     }
-    *used = job.recipe.train.precision;
     job_free(&job);
     return opened;
 }
 
 bool demands_gather(Demands *demands, const char *recipe, Error *err)
 {
-    Precision own, other;
-    return add_job(demands, &own, recipe, NULL, err) &&
-           (own == PRECISION_FP32 ||
-            add_job(demands, &other, recipe, "train.precision=fp32", err)) &&
-           (own == PRECISION_BF16 || add_job(demands, &other, recipe, "train.precision=bf16", err));
+    for (Precision precision = PRECISION_FP32; precision <= PRECISION_BF16; precision++)
+        if (!add_job(demands, recipe, precision, err))
+            return false;
+    return true;
 }

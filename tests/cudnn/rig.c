@@ -1,6 +1,7 @@
 #include "tests/cudnn/rig.h"
 
 #include "kernels/cuda/nvrtc.h"
+#include "tests/cudnn/compiler.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -8,10 +9,14 @@
 
 #define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
+/* The cuBLAS that rules out the most engines: there must be plans even so. */
+enum { ERRATA_CUBLAS = 130500 };
+
 /* One graph's planning, as seen from between the product and cuDNN. */
 static struct Trial {
     Descriptors owner;
     Descriptor gpu;
+    EngineSet excluded;
     EngineTarget target;
     Depth depth;
     int tensors;
@@ -19,6 +24,7 @@ static struct Trial {
     bool was_cut_short;
 } trial;
 
+static Compiled *compiled;
 static bool plants_wrong_type;
 static __typeof__(cudnnBackendSetAttribute) *set_attribute;
 
@@ -64,6 +70,7 @@ bool rig_start(void)
     Nvrtc nvrtc;
     if (!dlopen(LOADER, RTLD_NOW))
         printf("%s\n", dlerror()); /* and no engine that compiles is offered, which fails */
+    compiled = dlsym(dlopen(COMPILER, RTLD_NOW), "compiled");
     if (!dnn_load(&err) || dnn.cudnnGetVersion() < 91002 || !nvrtc_find(&nvrtc, &err)) {
         printf("skipped: %s\n", err.message);
         return false;
@@ -95,6 +102,7 @@ static int shared_kibibytes(int architecture)
 static bool trial_start(int architecture, Depth depth, Error *err)
 {
     trial = (struct Trial){.depth = depth};
+    *compiled = (Compiled){0};
     const char *json = arena_format(
         &trial.owner.arena,
         "{\"deviceVer\":%d,\"multiProcessorCount\":132,\"warpSize\":32,"
@@ -109,7 +117,9 @@ static bool trial_start(int architecture, Depth depth, Error *err)
     Attribute properties = {CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
                             (int64_t)strlen(json), json};
     const Descriptor *gpu = &trial.gpu;
+    errata_add(&trial.excluded, architecture, dnn.cudnnGetVersion(), ERRATA_CUBLAS);
     trial.target = (EngineTarget){
+        .excluded = &trial.excluded,
         .heuristics = {CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
         .plan = {CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, gpu},
     };
@@ -117,13 +127,26 @@ static bool trial_start(int architecture, Depth depth, Error *err)
                             &properties, 1, err);
 }
 
-static bool check_notes(unsigned wanted, unsigned unwanted, Error *err)
+/* The notes can be wrong, so the code counts too. */
+static bool check_compiled(Error *err)
+{
+    unsigned behaviour = notes_of(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE);
+    if (trial.was_cut_short || !(behaviour >> CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1))
+        return true;
+    if (!compiled->programs)
+        return fail(err, "the engine compiles its kernels, but no PTX was seen");
+    return !*compiled->float_atomic ||
+           fail(err, "the engine's code has a float atomic, %s", compiled->float_atomic);
+}
+
+static bool check_engine(unsigned wanted, unsigned unwanted, Error *err)
 {
     unsigned notes = notes_of(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE);
     unwanted |=
         NOTE(NONDETERMINISTIC) | NOTE(DOWN_CONVERT_INPUTS) | NOTE(REDUCED_PRECISION_REDUCTION);
-    return (notes & (wanted | unwanted)) == wanted ||
-           fail(err, "the engine has the numerical notes %#x", notes);
+    if ((notes & (wanted | unwanted)) != wanted)
+        return fail(err, "the engine has the numerical notes %#x", notes);
+    return check_compiled(err);
 }
 
 /* Long sums must get the tensor cores that they are allowed. For short ones, cuDNN itself may rank
@@ -141,8 +164,8 @@ bool judge_convolution(const Call *call, int architecture, Depth depth, Error *e
     bool is_sound =
         trial_start(architecture, depth, err) &&
         (conv_plan(&plan, &trial.owner, call, &trial.target, err) || trial.was_cut_short) &&
-        check_notes(is_long && !is_fp32 ? NOTE(TENSOR_CORE) : 0, is_fp32 ? NOTE(TENSOR_CORE) : 0,
-                    err);
+        check_engine(is_long && !is_fp32 ? NOTE(TENSOR_CORE) : 0, is_fp32 ? NOTE(TENSOR_CORE) : 0,
+                     err);
     descriptors_free(&trial.owner);
     return is_sound;
 }
@@ -183,9 +206,32 @@ bool judge_attention(const AttentionForm *form, KernelId kernel, int architectur
     bool is_sound =
         trial_start(architecture, depth, err) &&
         (plan(&formula, form, &trial.target, err) || trial.was_cut_short) &&
-        check_notes(NOTE(TENSOR_CORE), 0, err) && (is_forward || check_scores_stored(form, err)) &&
+        check_engine(NOTE(TENSOR_CORE), 0, err) && (is_forward || check_scores_stored(form, err)) &&
         (trial.was_cut_short || check_kernel(formula.plan.descriptor, kernel, architecture, err));
     formula_free(&formula);
     descriptors_free(&trial.owner);
     return is_sound;
+}
+
+bool judge_graph(GraphBuilder *build, int architecture, Error *err)
+{
+    EngineRequest request = {.arithmetic = ARITHMETIC_BF16, .workspace_limit = INT32_MAX};
+    EnginePlan plan;
+    bool is_sound =
+        trial_start(architecture, WITH_COMPILING, err) && build(&request, &trial.owner, err) &&
+        engine_choose(&plan, &trial.owner, &request, &trial.target, err) && check_engine(0, 0, err);
+    descriptors_free(&trial.owner);
+    return is_sound;
+}
+
+bool choose_for_convolution(EngineChoice *choice, const Call *call, int architecture,
+                            const char *excluded, Error *err)
+{
+    EnginePlan plan = {0};
+    bool planned = trial_start(architecture, WITH_COMPILING, err) &&
+                   engine_set_parse(&trial.excluded, excluded, err) &&
+                   conv_plan(&plan, &trial.owner, call, &trial.target, err);
+    *choice = plan.choice;
+    descriptors_free(&trial.owner);
+    return planned;
 }

@@ -20,3 +20,11 @@ void rig_plant_wrong_type(void);
 bool judge_convolution(const Call *call, int architecture, Depth depth, Error *err);
 bool judge_attention(const AttentionForm *form, KernelId kernel, int architecture, Depth depth,
                      Error *err);
+
+/* The same for a graph in bf16 that the product does not make. */
+typedef bool GraphBuilder(EngineRequest *request, Descriptors *owner, Error *err);
+bool judge_graph(GraphBuilder *build, int architecture, Error *err);
+
+/* What the product takes, with these engines excluded as the variable would name them. */
+bool choose_for_convolution(EngineChoice *choice, const Call *call, int architecture,
+                            const char *excluded, Error *err);

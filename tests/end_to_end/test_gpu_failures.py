@@ -143,11 +143,11 @@ def test_ranks_on_one_gpu_are_told_to_part(lockstep, for_four):
         ("processes", "cudnnBackendFinalize:9", "enough now"),
         ("threads", "cudnnBackendExecute:2", "enough now"),
         ("processes", "cublasLtMatmul:2", "enough now"),
-        ("threads", "cuGraphInstantiateWithFlags:3", "enough now"),
     ],
 )
 def test_memory_runs_out_for_a_moment(lockstep, mode, call, words):
-    env = {"LOCKSTEP_SIM_FAIL": f"{call}@1"}
+    """Without graphs, since a capture that fails is made again."""
+    env = {"LOCKSTEP_SIM_FAIL": f"{call}@1", "LOCKSTEP_CUDA_GRAPHS": "off"}
     message = failure(lockstep.simulating(2), small(), f"parallel.mode={mode}", env=env)
     assert message.startswith("rank 1: ")
     assert words in message

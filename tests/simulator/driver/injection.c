@@ -40,5 +40,5 @@ bool sim_injected(int gpu)
     if (sscanf(setting + length, ":%d@%d", &wanted, &victim) < 1)
         sim_abort("LOCKSTEP_SIM_FAIL must be like cuMemAlloc:3, or like ncclAllReduce:2@1");
     static atomic_int calls[MAX_GPUS];
-    return gpu == victim && is_current_call(setting, length) && ++calls[gpu] == wanted;
+    return gpu == victim && is_current_call(setting, length) && (++calls[gpu] == wanted || !wanted);
 }

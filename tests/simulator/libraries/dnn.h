@@ -52,12 +52,16 @@ void descriptor_copy_fusion(Descriptor *descriptor, const Descriptor *source);
 #define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
 typedef struct Engine {
+    int number;     /* its global index */
     unsigned notes; /* 1 << cudnnBackendNumericalNote_t */
     bool broken;    /* no plan can be built */
     bool fuses;     /* it is offered for fused graphs too */
+    int only_on;    /* the one compute capability that has it, or 0 */
     int64_t workspace;
 } Engine;
 
 extern const Engine dnn_engines[];
+/* Whether it fails to repeat here although its notes are sound, as in the real library's errata. */
+bool engine_misbehaves(const Engine *engine, const Convolution *convolution, int gpu);
 int64_t plan_workspace(const Descriptor *plan);
 cudnnStatus_t dnn_check_current(cudnnHandle_t handle);

@@ -102,7 +102,8 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
         if (rules[i].owner == type)
             descriptor.attributes[count++].name = rules[i].name;
     REQUIRE(count || type == CUDNN_BACKEND_ENGINE_DESCRIPTOR ||
-                type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR ||
+                type == CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
             CUDNN_STATUS_NOT_SUPPORTED, "descriptor type %d is not simulated", (int)type);
     *result = sim_allocate(sizeof descriptor);
     *(Descriptor *)*result = descriptor;

@@ -4,16 +4,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* In the order of the heuristics. Only the last two are sound, and only the last is true fp32. */
+/* In the order of the heuristics. Only the last four have sound notes, three of those misbehave
+ * somewhere, and only the last is true fp32. */
 const Engine dnn_engines[] = {
-    {.notes = NOTE(NONDETERMINISTIC), .fuses = true},
-    {.notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(STRICT_NAN_PROP)},
-    {.notes = NOTE(REDUCED_PRECISION_REDUCTION)},
-    {.broken = true, .fuses = true},
-    {.workspace = INT64_C(1) << 40, .fuses = true},
-    {.notes = NOTE(TENSOR_CORE), .workspace = 30000, .fuses = true},
-    {.notes = NOTE(STRICT_NAN_PROP), .workspace = 20000},
+    {0, .notes = NOTE(NONDETERMINISTIC), .fuses = true},
+    {1, .notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(STRICT_NAN_PROP)},
+    {2, .notes = NOTE(REDUCED_PRECISION_REDUCTION)},
+    {3, .broken = true, .fuses = true},
+    {4, .workspace = INT64_C(1) << 40, .fuses = true},
+    {58, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .only_on = 120},
+    {63, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .only_on = 120},
+    {5, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .fuses = true},
+    {6, .notes = NOTE(STRICT_NAN_PROP), .workspace = 20000},
 };
+
+bool engine_misbehaves(const Engine *engine, const Convolution *convolution, int gpu)
+{
+    if (engine->number == 5)
+        return convolution_output(convolution) == Y && sim_capability(gpu) == 86 &&
+               cudnnGetVersion() == 92301;
+    return engine->only_on && sim_setting("LOCKSTEP_SIM_CUBLAS", 0) / 100 == 1305;
+}
+
+static bool is_offered(const Engine *engine, const Descriptor *heuristics)
+{
+    int gpu = heuristics->meaning.handle->gpu;
+    if (heuristics->fusion)
+        return engine->fuses;
+    if (engine->number == 5 && sim_setting("LOCKSTEP_SIM_ODD_GPU", UINT64_MAX) == (uint64_t)gpu)
+        return false;
+    return !engine->only_on || engine->only_on == sim_capability(gpu);
+}
 
 int64_t plan_workspace(const Descriptor *plan)
 {
@@ -23,7 +44,7 @@ int64_t plan_workspace(const Descriptor *plan)
 
 size_t cudnnGetVersion(void)
 {
-    return CUDNN_VERSION;
+    return sim_setting("LOCKSTEP_SIM_CUDNN", CUDNN_VERSION);
 }
 
 size_t cudnnGetCudartVersion(void)
@@ -110,7 +131,7 @@ static int64_t get_results(Descriptor **results, int64_t room, const Descriptor 
         return SIM_COUNT(dnn_engines) + 1;
     int64_t count = 0;
     for (; meaning.engine < SIM_COUNT(dnn_engines) && count < room; meaning.engine++) {
-        if (heuristics->fusion && !dnn_engines[meaning.engine].fuses)
+        if (!is_offered(&dnn_engines[meaning.engine], heuristics))
             continue;
         if (!fill(results[count], CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, meaning))
             break;
@@ -148,8 +169,11 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object,
         found = get_results(elements, room, descriptor);
     } else if (ASKS(ENGINE, NUMERICAL_NOTE, NUMERICAL_NOTE)) {
         found = get_notes(elements, room, engine->notes);
-    } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
+    } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE) ||
+               ASKS(ENGINECFG, KNOB_CHOICES, BACKEND_DESCRIPTOR)) {
         found = 0;
+    } else if (room && ASKS(ENGINE, GLOBAL_INDEX, INT64)) {
+        *(int64_t *)elements = engine->number;
     } else if (room && ASKS(ENGINECFG, ENGINE, BACKEND_DESCRIPTOR)) {
         if (!fill(*(Descriptor **)elements, CUDNN_BACKEND_ENGINE_DESCRIPTOR, descriptor->meaning))
             return CUDNN_STATUS_BAD_PARAM;

@@ -36,7 +36,8 @@ static cudnnStatus_t execute_convolution(cudnnHandle_t handle, const Descriptor 
                                          const Descriptor *pack, Span workspace)
 {
     static const char *const names[ROLES] = {"x or dx", "w or dw", "y or dy"};
-    unsigned notes = dnn_engines[plan->meaning.engine].notes;
+    const Engine *engine = &dnn_engines[plan->meaning.engine];
+    unsigned notes = engine->notes;
     bool tf32 = notes & NOTE(TENSOR_CORE) && sim_capability(handle->gpu) >= AMPERE;
     ConvolutionTask task = {
         .convolution = plan->meaning.convolution,
@@ -45,7 +46,8 @@ static cudnnStatus_t execute_convolution(cudnnHandle_t handle, const Descriptor 
                       : tf32                            ? TF32_BITS
                                                         : FLOAT_BITS,
         .partial_bits = notes & NOTE(REDUCED_PRECISION_REDUCTION) ? BF16_BITS : FLOAT_BITS,
-        .jitters = notes & NOTE(NONDETERMINISTIC),
+        .jitters = notes & NOTE(NONDETERMINISTIC) ||
+                   engine_misbehaves(engine, &plan->meaning.convolution, handle->gpu),
     };
     for (Role role = X; role < ROLES; role++) {
         const View *view = &task.convolution.views[role];

@@ -11,12 +11,18 @@ enum {
     EPILOGUE_ALIGNMENT = 16,
     WORKSPACE_ALIGNMENT = 256,
     SPLIT_WORKSPACE = 4096,
-    ALGORITHM_MAGIC = 0x4c74
+    ALGORITHM_MAGIC = 0x4c74,
+    /* With split-K, this algorithm leaves out the terms past the last whole block. */
+    FAULTY_ID = 66,
+    FAULTY_BLOCK = 64,
+    HOPPER = 90,
 };
 
 /* An algorithm relies on all the alignment that the preference promised. */
 typedef struct Algorithm {
     uint32_t magic;
+    int32_t id;
+    int32_t splits;
     uint32_t scheme;
     uint32_t workspace;
     uint32_t alignments[OPERANDS];
@@ -29,6 +35,7 @@ typedef struct Matmul {
     Layout layouts[OPERANDS];
     int64_t m, n, k;
     float alpha, beta;
+    int64_t dropped; /* of the k terms, the last so many */
     int input_bits;
     int partial_bits; /* of the first half of each sum */
     Span spans[OPERANDS];
@@ -122,6 +129,44 @@ static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle,
     return check_types(matmul, handle->gpu);
 }
 
+/* From Hopper on, the faulty algorithm comes first, once for each split that leaves a part two
+ * blocks or more. Returns false past the end of the ranking. */
+static bool ranked(Algorithm *algorithm, int64_t place, const Matmul *matmul, int gpu)
+{
+    static const uint32_t schemes[] = {
+        CUBLASLT_REDUCTION_SCHEME_INPLACE, CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE,
+        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE};
+    int64_t parts = sim_capability(gpu) >= HOPPER ? matmul->k / FAULTY_BLOCK / 2 : 0;
+    int64_t variants = parts ? parts - 1 : 0;
+    if (place >= variants + SIM_COUNT(schemes))
+        return false;
+    if (place < variants) {
+        *algorithm = (Algorithm){.id = FAULTY_ID,
+                                 .splits = (int32_t)place + 2,
+                                 .scheme = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE};
+        return true;
+    }
+    uint32_t scheme = schemes[place - variants];
+    *algorithm = (Algorithm){.id = 21, .splits = scheme ? 2 : 1, .scheme = scheme};
+    return true;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *chosen,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void *value, size_t bytes, size_t *written)
+{
+    sim_call = __func__;
+    Algorithm algorithm;
+    memcpy(&algorithm, chosen, sizeof algorithm);
+    REQUIRE(algorithm.magic == ALGORITHM_MAGIC && bytes == sizeof(int32_t),
+            CUBLAS_STATUS_INVALID_VALUE, "this needs an algorithm, and four bytes for the value");
+    REQUIRE(attribute == CUBLASLT_ALGO_CONFIG_ID || attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+            CUBLAS_STATUS_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+    *(int32_t *)value = attribute == CUBLASLT_ALGO_CONFIG_ID ? algorithm.id : algorithm.splits;
+    *written = bytes;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
@@ -129,9 +174,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulPreference_t wishes, int requested,
                                               cublasLtMatmulHeuristicResult_t results[], int *count)
 {
-    static const uint32_t schemes[] = {
-        CUBLASLT_REDUCTION_SCHEME_INPLACE, CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE,
-        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE};
     sim_call = __func__;
     Matmul matmul;
     TRY(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
@@ -146,10 +188,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     if (matmul.bias.bytes % EPILOGUE_ALIGNMENT || (matmul.bias.bytes && matmul.k < 4))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     uintptr_t bias = matmul.bias.address | WORKSPACE_ALIGNMENT;
-    for (int i = 0; i < SIM_COUNT(schemes) && *count < requested; i++) {
-        Algorithm algorithm = {ALGORITHM_MAGIC, schemes[i], schemes[i] ? SPLIT_WORKSPACE : 0,
-                               .epilogue = matmul.operation.epilogue,
-                               .bias_alignment = bias & -bias};
+    Algorithm algorithm;
+    for (int64_t i = 0; *count < requested && ranked(&algorithm, i, &matmul, handle->gpu); i++) {
+        algorithm.magic = ALGORITHM_MAGIC;
+        algorithm.workspace = algorithm.scheme ? SPLIT_WORKSPACE : 0;
+        algorithm.epilogue = matmul.operation.epilogue;
+        algorithm.bias_alignment = bias & -bias;
         if (algorithm.scheme & ~preference->schemes || algorithm.workspace > preference->workspace)
             continue;
         memcpy(algorithm.alignments, preference->alignments, sizeof algorithm.alignments);
@@ -191,11 +235,12 @@ static void multiply(float *product, const float *a, const float *b, const Matmu
 {
     int64_t m = matmul->m;
     int64_t k = matmul->k;
-    int64_t half = matmul->partial_bits == FLOAT_BITS ? k : k / 2;
+    int64_t terms = k - matmul->dropped;
+    int64_t half = matmul->partial_bits == FLOAT_BITS ? terms : terms / 2;
     gemm_add(&(Gemm){matmul->n, m, half, b, k, 1, a, m, product, m});
     for (int64_t i = 0; i < m * matmul->n; i++)
         product[i] = element_round(product[i], matmul->partial_bits);
-    gemm_add(&(Gemm){matmul->n, m, k - half, b + half, k, 1, a + half * m, m, product, m});
+    gemm_add(&(Gemm){matmul->n, m, terms - half, b + half, k, 1, a + half * m, m, product, m});
 }
 
 static void run_one(const Matmul *matmul, int64_t batch)
@@ -281,6 +326,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     bool splits_in_output = algorithm.scheme & (CUBLASLT_REDUCTION_SCHEME_INPLACE |
                                                 CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
     matmul.partial_bits = splits_in_output ? element_bits(matmul.layouts[D].element) : FLOAT_BITS;
+    matmul.dropped = algorithm.id == FAULTY_ID ? matmul.k % FAULTY_BLOCK : 0;
     matmul.alpha = *(const float *)alpha;
     matmul.beta = *(const float *)beta;
     const void *addresses[OPERANDS] = {a, b, c, d};

@@ -8,7 +8,7 @@ enum { ASSUMED_ALIGNMENT = 256 };
 
 size_t cublasLtGetVersion(void)
 {
-    return CUBLAS_VERSION;
+    return sim_setting("LOCKSTEP_SIM_CUBLAS", CUBLAS_VERSION);
 }
 
 const char *cublasLtGetStatusString(cublasStatus_t status)
