@@ -13,6 +13,7 @@ typedef struct Isolation {
     void *context;
     double timeout_seconds;
     const atomic_uint *progress; /* in such memory; a change starts the timeout again. Optional. */
+    void (*on_poll)(void *context); /* in this process, every few milliseconds. Optional. */
 } Isolation;
 
 typedef enum Fate { FATE_RETURNED, FATE_CRASHED, FATE_HUNG } Fate;

@@ -37,15 +37,18 @@ static _Noreturn void be_child(Isolation isolation, pid_t parent, int output)
 }
 
 /* Naps are counted in place of time, so that suspending both processes is no hang. */
-static bool await_end(Ending *ending, int child, const atomic_uint *progress, double seconds)
+static bool await_end(Ending *ending, int child, Isolation isolation)
 {
+    const atomic_uint *progress = isolation.progress;
     unsigned seen = 0;
     for (int64_t naps = 0; !process_ended(ending, child); naps++) {
+        if (isolation.on_poll)
+            isolation.on_poll(isolation.context);
         if (progress && *progress != seen) {
             seen = *progress;
             naps = 0;
         }
-        if ((double)naps * poll_seconds > seconds)
+        if ((double)naps * poll_seconds > isolation.timeout_seconds)
             return false;
         system_sleep(poll_seconds);
     }
@@ -69,9 +72,9 @@ static void append_last_words(Error *err, int output)
 static Fate watch(int child, Isolation isolation, Error *err)
 {
     Ending ending;
-    if (!await_end(&ending, child, isolation.progress, isolation.timeout_seconds)) {
+    if (!await_end(&ending, child, isolation)) {
         process_signal(child, SIGKILL);
-        await_end(&ending, child, NULL, dying_seconds);
+        await_end(&ending, child, (Isolation){.timeout_seconds = dying_seconds});
         error_set(err, ERROR_RUN, "nothing happened for %g s", isolation.timeout_seconds);
         return FATE_HUNG;
     }

@@ -31,10 +31,10 @@ static int perform(const Arguments *arguments)
     bool as_json = arguments->option[OPTION_JSON];
     if (!as_json)
         machine_print(machine);
-    if (test && !as_json)
-        printf("\nSelf-test of %s against the CPU's portable kernels, with the largest relative "
-               "differences:\n\n",
-               machine->gpus.devices ? "GPU 0" : "the CPU");
+    if (test && !as_json) {
+        self_test_print_heading(test);
+        test->on_progress = self_test_print_progress;
+    }
     if (test)
         self_test_run(test, (double)timeout);
     if (as_json) {
@@ -43,7 +43,7 @@ static int perform(const Arguments *arguments)
             json_object_set_new(report, "self_test", self_test_json(test));
         output_json(report);
     } else if (test) {
-        self_test_print(test);
+        self_test_print_end(test);
     }
     return machine->is_amiss || (test && !self_test_passed(test)) ? STATUS_FAILED : STATUS_DONE;
 }

@@ -48,14 +48,15 @@ bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
                            {"MPI module", mpi_transport.describe, facts}};
     Error end;
     for (int i = 0; i < COUNT_OF(inquiries); i++) {
-        if (isolate((Isolation){inquire, &inquiries[i], timeout_seconds, NULL}, &end) ==
-            FATE_RETURNED)
+        if (isolate((Isolation){inquire, &inquiries[i], .timeout_seconds = timeout_seconds},
+                    &end) == FATE_RETURNED)
             continue;
         error_prefix(&end, "a library is broken");
         error_append(&end, "install it again, or check LD_LIBRARY_PATH");
         facts_add_lack(facts, inquiries[i].name, end.message);
     }
-    if (isolate((Isolation){survey_gpus, found, timeout_seconds, NULL}, &end) != FATE_RETURNED) {
+    if (isolate((Isolation){survey_gpus, found, .timeout_seconds = timeout_seconds}, &end) !=
+        FATE_RETURNED) {
         found->is_amiss = true;
         found->trouble = end;
     }

@@ -3,20 +3,23 @@
 #include "base/isolation.h"
 #include "base/system.h"
 #include "base/words.h"
+#include "cli/doctor/split_k.h"
 #include "parallel/job.h"
 
 #include <fnmatch.h>
 
 const char *row_name(int row)
 {
-    return row < KERNEL_COUNT ? kernel_name(row) : specimens[row - KERNEL_COUNT].name;
+    if (row < KERNEL_COUNT)
+        return kernel_name(row);
+    return row == ROW_SPLIT_K ? "split_k" : specimens[row - ROW_FIRST_SPECIMEN].name;
 }
 
 const Finding *self_test_finding(const SelfTest *test, int row, int precision)
 {
     const Column *column = &test->columns[precision];
     return row < KERNEL_COUNT ? &column->audit.findings[row]
-                              : &column->specimens[row - KERNEL_COUNT];
+                              : &column->findings[row - KERNEL_COUNT];
 }
 
 bool self_test_selects(const SelfTest *test, int row, int precision)
@@ -73,10 +76,9 @@ static const char *failed_kernel(const Audit *audit)
 
 /* A specimen that is selected has all its kernels checked. Returns whether there is any
  * to check. */
-static bool prepare_audit(SelfTest *test, bool is_selected)
+static bool prepare_audit(SelfTest *test, const Specimen *specimen, bool is_selected)
 {
     Audit *audit = &test->columns[test->precision].audit;
-    const Specimen *specimen = &specimens[test->specimen];
     bool has_work = false;
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
         bool is_checked = is_selected ||
@@ -89,14 +91,19 @@ static bool prepare_audit(SelfTest *test, bool is_selected)
     return has_work;
 }
 
-static bool try_specimen(SelfTest *test, Error *err)
+static Finding *current_finding(SelfTest *test)
+{
+    return &test->columns[test->precision].findings[test->row - KERNEL_COUNT];
+}
+
+static bool try_specimen(SelfTest *test, bool is_selected, Error *err)
 {
     Column *column = &test->columns[test->precision];
-    Finding *finding = &column->specimens[test->specimen];
-    bool is_selected = self_test_selects(test, KERNEL_COUNT + test->specimen, test->precision);
-    if (!prepare_audit(test, is_selected))
+    Finding *finding = current_finding(test);
+    const Specimen *specimen = &specimens[test->row - ROW_FIRST_SPECIMEN];
+    if (!prepare_audit(test, specimen, is_selected))
         return true;
-    SpecimenRun whole = {&specimens[test->specimen], test->precision, .backend = test->backend};
+    SpecimenRun whole = {specimen, test->precision, .backend = test->backend};
     SpecimenRun audited = whole;
     audited.audit = &column->audit;
     if (!specimen_run(&audited, err))
@@ -119,40 +126,81 @@ static bool try_specimen(SelfTest *test, Error *err)
     return true;
 }
 
-/* One process serves many specimens, since a GPU's libraries take seconds to start. */
-static void work_through_column(void *context)
+static bool try_cell(SelfTest *test, Error *err)
 {
-    SelfTest *test = context;
-    for (; test->specimen < SPECIMEN_COUNT; test->specimen++) {
-        test->columns[test->precision].audit.progress++;
-        /* After an error, this process's device may be useless. */
-        if (!try_specimen(test, &test->error))
-            return;
+    bool is_selected = self_test_selects(test, test->row, test->precision);
+    if (test->row != ROW_SPLIT_K)
+        return try_specimen(test, is_selected, err);
+    return !is_selected ||
+           split_k_check(current_finding(test), test->backend, test->precision, err);
+}
+
+/* A kernel that has failed is not tried again, so its finding is final. */
+static void publish_failed_kernels(Column *column)
+{
+    for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
+        if (column->audit.findings[kernel].outcome > OUTCOME_RIGHT)
+            column->is_final[kernel] = true;
+}
+
+static void end_cell(SelfTest *test)
+{
+    Column *column = &test->columns[test->precision];
+    publish_failed_kernels(column);
+    column->is_final[test->row] = true;
+    column->audit.progress++;
+    if (++test->precision == PRECISION_COUNT) {
+        test->precision = 0;
+        test->row++;
     }
 }
 
+/* One process serves many rows, since a GPU's libraries take seconds to start. After an error its
+ * device may be useless, so it stops. */
+static void work_through_rows(void *context)
+{
+    SelfTest *test = context;
+    while (test->row < ROW_COUNT && try_cell(test, &test->error))
+        end_cell(test);
+}
+
+static void follow_worker(void *context)
+{
+    SelfTest *test = context;
+    unsigned progress = 0;
+    for (int precision = 0; precision < PRECISION_COUNT; precision++)
+        progress += test->columns[precision].audit.progress;
+    test->progress = progress;
+    if (test->on_progress)
+        test->on_progress(test);
+}
+
 /* After a kernel's failure the specimen starts again, with the CPU standing in for that kernel. */
-static void run_column(SelfTest *test, double timeout_seconds)
+static void blame_stop(SelfTest *test, Fate fate, const Error *end)
 {
     static const Outcome outcomes[] = {[FATE_RETURNED] = OUTCOME_ERROR,
                                        [FATE_CRASHED] = OUTCOME_CRASHED,
                                        [FATE_HUNG] = OUTCOME_HUNG};
     Column *column = &test->columns[test->precision];
-    Isolation worker = {work_through_column, test, timeout_seconds, &column->audit.progress};
-    for (test->specimen = 0; test->specimen < SPECIMEN_COUNT;) {
-        Error end;
-        Fate fate = isolate(worker, &end);
-        const char *cause = fate == FATE_RETURNED ? test->error.message : end.message;
-        if (test->specimen < SPECIMEN_COUNT && !audit_blame(&column->audit, outcomes[fate], cause))
-            conclude(&column->specimens[test->specimen++], outcomes[fate], cause);
+    const char *cause = fate == FATE_RETURNED ? test->error.message : end->message;
+    if (audit_blame(&column->audit, outcomes[fate], cause)) {
+        publish_failed_kernels(column);
+        return;
     }
+    conclude(current_finding(test), outcomes[fate], cause);
+    end_cell(test);
 }
 
 void self_test_run(SelfTest *test, double timeout_seconds)
 {
     double start = system_seconds();
-    for (test->precision = 0; test->precision < PRECISION_COUNT; test->precision++)
-        if (test->columns[test->precision].is_available)
-            run_column(test, timeout_seconds);
+    Isolation worker = {work_through_rows, test, timeout_seconds, &test->progress, follow_worker};
+    for (test->row = ROW_SPLIT_K; test->row < ROW_COUNT;) {
+        Error end;
+        Fate fate = isolate(worker, &end);
+        if (test->row < ROW_COUNT)
+            blame_stop(test, fate, &end);
+        follow_worker(test);
+    }
     test->seconds = system_seconds() - start;
 }

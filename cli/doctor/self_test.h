@@ -1,18 +1,28 @@
-/* The self-test: a table with a row for each kernel and each specimen, and a column for each
- * precision. A specimen runs twice: under an audit, which fills the kernels' rows, and then as any
- * run does, which must give the same bits. */
+/* The self-test: a table with a row for each kernel, for the split-K check and for each specimen,
+ * and a column for each precision. A specimen runs twice: under an audit, which fills the kernels'
+ * rows, and then as any run does, which must give the same bits. */
 #pragma once
 
 #include "cli/doctor/specimens.h"
 
 #include <jansson.h>
 
-enum { PRECISION_COUNT = PRECISION_BF16 + 1, ROW_COUNT = KERNEL_COUNT + SPECIMEN_COUNT };
+enum { PRECISION_COUNT = PRECISION_BF16 + 1 };
+
+/* The rows after the kernels' run in this order. The kernels' rows end with the last of them. */
+enum {
+    ROW_SPLIT_K = KERNEL_COUNT,
+    ROW_FIRST_SPECIMEN,
+    ROW_COUNT = ROW_FIRST_SPECIMEN + SPECIMEN_COUNT,
+};
 
 typedef struct Column {
     bool is_available;
     Audit audit;
-    Finding specimens[SPECIMEN_COUNT];
+    Finding findings[ROW_COUNT - KERNEL_COUNT];
+    /* The worker has done with this row's finding, so another process may read it. */
+    atomic_bool is_final[ROW_COUNT];
+    bool is_failure_printed[ROW_COUNT];
 } Column;
 
 typedef struct SelfTest {
@@ -21,10 +31,14 @@ typedef struct SelfTest {
     Column columns[PRECISION_COUNT];
     char detour[sizeof((Device *)0)->detour];
     double seconds;
+    int rows_printed;     /* from ROW_SPLIT_K on */
+    atomic_uint progress; /* the sum of the audits' */
+    /* Optional. Called in this process, soon after findings become final. */
+    void (*on_progress)(struct SelfTest *test);
 
     /* What the worker is at, and where the next one starts. */
+    int row;
     int precision;
-    int specimen;
     Error error; /* that it stopped at */
 } SelfTest;
 
@@ -36,7 +50,11 @@ const char *row_name(int row);
 bool self_test_selects(const SelfTest *test, int row, int precision);
 const Finding *self_test_finding(const SelfTest *test, int row, int precision);
 
-/* These three are in table.c. */
+/* These are in table.c. */
 bool self_test_passed(const SelfTest *test);
-void self_test_print(const SelfTest *test);
+void self_test_print_heading(const SelfTest *test);
+/* Prints and flushes the rows and failures that are new, so that a kill loses none of them. */
+void self_test_print_progress(SelfTest *test);
+/* The kernels' rows and the verdict. */
+void self_test_print_end(const SelfTest *test);
 json_t *self_test_json(const SelfTest *test);

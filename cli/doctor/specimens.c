@@ -24,6 +24,8 @@
     "batch: {global: 4}\n"                                                     \
     "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2)
 
+/* The most telling come first, in case time runs out: the first two reach cuDNN, cuBLASLt, graph
+ * capture and attention. */
 const Specimen specimens[] = {
     /* Channels in multiples of 8, which take the kernels' wide accesses. */
     {"layers",
@@ -38,6 +40,22 @@ const Specimen specimens[] = {
      "loss: {label_smoothing: 0.1, class_weights: [1, 2, 1, 1, 3, 1, 1]}\n"
      "batch: {global: 16, micro: 8, norm_group: 4}\n"
      "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2),
+     .is_large = false},
+    {"roberta",
+     TEXT("sequence_length: 24, shortest_sequence: 5",
+          "type: roberta, num_hidden_layers: 1, hidden_size: 64, num_attention_heads: 2,\n"
+          "  intermediate_size: 64, max_position_embeddings: 32, attention_probs_dropout_prob: 0"),
+     .is_large = false},
+    {"gpt2",
+     TEXT("sequence_length: 16",
+          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 1, n_inner: 64, n_positions: 16,\n"
+          "  attn_pdrop: 0"),
+     .is_large = false},
+    /* Apart from the others, since attention's own dropout leaves less to compare. */
+    {"gpt2_dropout",
+     TEXT("sequence_length: 24, shortest_sequence: 12",
+          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
+          "  recompute: true"),
      .is_large = false},
     /* Odd channels, which take the narrow ones; and more of them than a block has threads. */
     {"layers_odd",
@@ -63,22 +81,6 @@ const Specimen specimens[] = {
      .is_large = true},
     {"mnasnet", IMAGES(32) "model: {type: mnasnet, width: 0.1}\noptimizer: sgd\n",
      .is_large = true},
-    {"roberta",
-     TEXT("sequence_length: 24, shortest_sequence: 5",
-          "type: roberta, num_hidden_layers: 1, hidden_size: 64, num_attention_heads: 2,\n"
-          "  intermediate_size: 64, max_position_embeddings: 32, attention_probs_dropout_prob: 0"),
-     .is_large = false},
-    {"gpt2",
-     TEXT("sequence_length: 16",
-          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 1, n_inner: 64, n_positions: 16,\n"
-          "  attn_pdrop: 0"),
-     .is_large = false},
-    /* Apart from the others, since attention's own dropout leaves less to compare. */
-    {"gpt2_dropout",
-     TEXT("sequence_length: 24, shortest_sequence: 12",
-          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
-          "  recompute: true"),
-     .is_large = false},
 };
 
 static void absorb(SpecimenRun *run, const void *data, size_t bytes)

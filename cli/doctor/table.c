@@ -72,29 +72,55 @@ static void print_row(const SelfTest *test, int row)
     putchar('\n');
 }
 
-static void print_failures(const SelfTest *test, int row)
+void self_test_print_heading(const SelfTest *test)
 {
-    if (row_state(test, row) == ROW_UNREACHED && !count_rows(test, ROW_FAILED))
-        printf("%s: no model reached it\n", row_name(row));
+    printf("\nSelf-test of %s against the CPU's portable kernels, with the largest relative "
+           "differences:\n\n",
+           test->backend->is_host ? "the CPU" : "GPU 0");
+    print_row(test, -1);
+}
+
+static bool has_ended(const SelfTest *test, int row)
+{
+    return row < ROW_COUNT && test->columns[PRECISION_COUNT - 1].is_final[row];
+}
+
+static void print_new_failures(SelfTest *test, int row)
+{
     for (int precision = 0; precision < PRECISION_COUNT; precision++) {
+        Column *column = &test->columns[precision];
         const Finding *finding = self_test_finding(test, row, precision);
-        if (finding->outcome <= OUTCOME_SKIPPED)
+        if (!column->is_final[row] || column->is_failure_printed[row] ||
+            finding->outcome <= OUTCOME_SKIPPED)
             continue;
+        column->is_failure_printed[row] = true;
         printf("%s/%s: ", row_name(row), precision_names[precision]);
         output_plain_text(finding->detail);
         putchar('\n');
     }
 }
 
-void self_test_print(const SelfTest *test)
+void self_test_print_progress(SelfTest *test)
 {
-    print_row(test, -1);
+    for (int row = ROW_SPLIT_K + test->rows_printed; has_ended(test, row); row++) {
+        if (row_state(test, row) != ROW_HIDDEN)
+            print_row(test, row);
+        test->rows_printed++;
+    }
     for (int row = 0; row < ROW_COUNT; row++)
+        print_new_failures(test, row);
+    fflush(stdout);
+}
+
+void self_test_print_end(const SelfTest *test)
+{
+    for (int row = 0; row < KERNEL_COUNT; row++)
         if (row_state(test, row) != ROW_HIDDEN)
             print_row(test, row);
     putchar('\n');
     for (int row = 0; row < ROW_COUNT; row++)
-        print_failures(test, row);
+        if (row_state(test, row) == ROW_UNREACHED && !count_rows(test, ROW_FAILED))
+            printf("%s: no model reached it\n", row_name(row));
     if (*test->detour)
         printf("Slower than it could be: %s\n", test->detour);
     if (count_rows(test, ROW_HIDDEN) == ROW_COUNT)
@@ -143,8 +169,8 @@ json_t *self_test_json(const SelfTest *test)
         {"backend", json_string(test->backend->name)},
         {"seconds", json_number(test->seconds)},
         {"slower", *test->detour ? json_text(test->detour) : json_null()},
-        {"kernels", rows_json(test, 0, KERNEL_COUNT)},
-        {"models", rows_json(test, KERNEL_COUNT, ROW_COUNT)},
+        {"kernels", rows_json(test, 0, ROW_FIRST_SPECIMEN)},
+        {"models", rows_json(test, ROW_FIRST_SPECIMEN, ROW_COUNT)},
     };
     return json_members(members, COUNT_OF(members));
 }

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, SIMULATOR, assert_mentions
+from harness import BINARY, ROOT, SIMULATOR, assert_mentions
 
 REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define JOINED_KERNELS")[0]
 KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
@@ -109,7 +109,7 @@ def test_every_family_has_a_row(gpu):
     types = re.search(r"model_types\[\] = {([^}]*)", (ROOT / "model/settings.c").read_text())
     families = re.findall(r'"(\w+)"', types[1])
     test = self_test(gpu, f"@({'|'.join(families)})/bf16")
-    assert (test["passed"], list(test["models"])) == (True, families)
+    assert (test["passed"], sorted(test["models"])) == (True, sorted(families))
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,28 @@ def test_a_spoiled_kernel_costs_only_its_row(gpu, fault, result, detail):
     # Those after it, in the same model and in the next.
     assert {"max_pool_gradient", "attention"} <= test["kernels"].keys()
     assert "gpt2" in test["models"]
+
+
+def test_rows_and_failures_are_printed_as_they_end(gpu):
+    """Only the text models gather, so the test hangs after two rows."""
+    env = gpu.env | {"LOCKSTEP_SIM_SPOIL": "hang:gather", "LOCKSTEP_SIM_FAIL": "cublasLtMatmul:1"}
+    command = [BINARY, "doctor", "--self-test", "--only", "*/fp32"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as doctor:
+        text = ""
+        while (line := doctor.stdout.readline()) and not line.startswith("layers"):
+            text += line
+        was_running = doctor.poll() is None
+        doctor.kill()
+        assert was_running
+        assert not re.search("^roberta |FAILED", doctor.stdout.read(), re.M)
+    assert re.search(r"^split_k +ERROR ", text, re.M)
+    assert re.search(r"^split_k/fp32: .*cublasLtMatmul", text, re.M)
+
+
+def test_a_long_sum_keeps_all_its_terms(gpu):
+    cells = self_test(gpu, "split_k")["kernels"]["split_k"]
+    found = {precision: (cell["result"], cell["calls"]) for precision, cell in cells.items()}
+    assert found == {"fp32": ("ok", 3), "tf32": ("ok", 3), "bf16": ("ok", 6)}
 
 
 def test_a_bad_copy_is_not_blamed_on_a_kernel(gpu):

@@ -1,0 +1,123 @@
+/* On Hopper and Blackwell, a split-K algorithm of cuBLASLt 12.8 to 13.1 can drop the last K % 64
+ * terms. It does so every time, and by less than the audit's tolerance, so only a product whose
+ * result is exact shows it. */
+#include "cli/doctor/split_k.h"
+
+#include "base/arena.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { SIDE = 128, K = 11528, TAIL = K % 64 };
+
+typedef struct OnesProduct {
+    const char *name;
+    MatmulParameters parameters;
+} OnesProduct;
+
+/* Each layout has its own choice of algorithm. */
+static const OnesProduct products[] = {
+    {"A B", {0}},
+    {"A^T B", {.transpose_a = true}},
+    {"A B^T", {.transpose_b = true}},
+};
+
+/* A bf16 is the upper half of a float. Every value here fits in one. */
+static void store(void *data, DataType type, int64_t index, float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if (type == TYPE_BF16)
+        ((uint16_t *)data)[index] = bits >> 16;
+    else
+        ((uint32_t *)data)[index] = bits;
+}
+
+static float load(const void *data, DataType type, int64_t index)
+{
+    uint32_t bits = type == TYPE_BF16 ? (uint32_t)((const uint16_t *)data)[index] << 16
+                                      : ((const uint32_t *)data)[index];
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static bool new_filled(Tensor *tensor, Device *device, Shape shape, float value, Error *err)
+{
+    Arena arena = {0};
+    void *host = arena_allocate(&arena, shape_bytes(shape));
+    for (int64_t i = 0; i < shape_elements(shape); i++)
+        store(host, shape.type, i, value);
+    tensor->shape = shape;
+    bool done = device->backend->allocate(&tensor->data, device, shape_bytes(shape), err) &&
+                device->backend->upload(device, tensor->data, host, shape_bytes(shape), err);
+    arena_free(&arena);
+    return done;
+}
+
+/* Sets `terms` to the sum in y that is not K, if there is one. bf16 cannot tell K from K - TAIL, so
+ * a bf16 y has an addend that leaves only TAIL to be rounded. */
+static bool count_terms(float *terms, Device *device, Call call, DataType type, Error *err)
+{
+    const Backend *backend = device->backend;
+    Shape shape = SHAPE(type, SIDE, SIDE);
+    float addend = type == TYPE_BF16 ? TAIL - K : 0;
+    if (!new_filled(&call.out[0], device, shape, addend, err))
+        return false;
+    if (type == TYPE_BF16)
+        call.in[2] = call.out[0];
+    union {
+        uint32_t f32[SIDE * SIDE];
+        uint16_t bf16[SIDE * SIDE];
+    } y;
+    Program *program;
+    if (!backend->compile(&program, device, &call, 1, err) || !backend->run(device, program, err) ||
+        !backend->download(device, &y, call.out[0].data, shape_bytes(shape), err))
+        return false;
+    *terms = K;
+    for (int i = 0; i < SIDE * SIDE && *terms == K; i++)
+        *terms = load(&y, type, i) - addend;
+    return true;
+}
+
+static bool check_products(Finding *finding, Device *device, Precision precision, Error *err)
+{
+    DataType type = precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
+    Shape wide = SHAPE(type, SIDE, K), tall = SHAPE(type, K, SIDE);
+    Tensor ones;
+    if (!new_filled(&ones, device, wide, 1, err))
+        return false;
+    const DataType results[] = {TYPE_F32, TYPE_BF16};
+    int result_count = type == TYPE_BF16 ? 2 : 1;
+    for (const OnesProduct *product = products; product < products + COUNT_OF(products);
+         product++) {
+        Call call = {KERNEL_MATMUL, &product->parameters, .tf32 = precision == PRECISION_TF32};
+        call.in[0] = (Tensor){ones.data, product->parameters.transpose_a ? tall : wide};
+        call.in[1] = (Tensor){ones.data, product->parameters.transpose_b ? wide : tall};
+        for (int i = 0; i < result_count; i++) {
+            float terms;
+            if (!count_terms(&terms, device, call, results[i], err))
+                return false;
+            finding->calls++;
+            if (terms != K) {
+                finding->outcome = OUTCOME_WRONG;
+                snprintf(finding->detail, sizeof finding->detail,
+                         "%s to %s: a sum of %d ones came to %g", product->name,
+                         type_name(results[i]), K, terms);
+                return true;
+            }
+        }
+    }
+    finding->outcome = OUTCOME_RIGHT;
+    return true;
+}
+
+bool split_k_check(Finding *finding, const Backend *backend, Precision precision, Error *err)
+{
+    Device *device;
+    if (!backend->open(&device, 0, err))
+        return false;
+    bool done = check_products(finding, device, precision, err);
+    backend->close(device);
+    return done;
+}
