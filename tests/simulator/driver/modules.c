@@ -132,7 +132,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, driver_context->gpu, {0}};
     TRY(check_limits(kernel, launch.grid, launch.block));
     static unsigned flickers;
-    if (is_spoiled(kernel, "skip") || (is_spoiled(kernel, "flicker") && flickers++ % 2))
+    if (is_spoiled(kernel, "skip") || (is_spoiled(kernel, "graph") && stream->capture) ||
+        (is_spoiled(kernel, "flicker") && flickers++ % 2))
         return CUDA_SUCCESS;
     if (is_spoiled(kernel, "crash") || is_spoiled(kernel, "hang"))
         raise(is_spoiled(kernel, "crash") ? SIGKILL : SIGSTOP);
