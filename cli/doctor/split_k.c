@@ -87,7 +87,7 @@ static bool check_products(Finding *finding, Device *device, Precision precision
     Tensor ones;
     if (!new_filled(&ones, device, wide, 1, err))
         return false;
-    const DataType results[] = {TYPE_F32, TYPE_BF16};
+    const DataType results[] = {type, TYPE_F32};
     int result_count = type == TYPE_BF16 ? 2 : 1;
     for (const OnesProduct *product = products; product < products + COUNT_OF(products);
          product++) {

@@ -155,6 +155,12 @@ def test_a_long_sum_keeps_all_its_terms(gpu):
     assert found == {"fp32": ("ok", 3), "tf32": ("ok", 3), "bf16": ("ok", 6)}
 
 
+def test_a_split_sum_that_drops_terms_is_found(gpu):
+    test = self_test(gpu, "split_k", env={"LOCKSTEP_SIM_FAULTY_ALGORITHM": "67"}, status=1)
+    assert failures(test) == {f"split_k/{name}": "WRONG" for name in ("fp32", "tf32", "bf16")}
+    assert_mentions(test["kernels"]["split_k"]["bf16"]["detail"], "to bf16", "came to 11520")
+
+
 def test_a_bad_copy_is_not_blamed_on_a_kernel(gpu):
     env = {"LOCKSTEP_SIM_SPOIL": "skip:deposit"}
     test = self_test(gpu, "gpt2/fp32", env=env, status=1)

@@ -162,6 +162,9 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
             CUBLAS_STATUS_INVALID_VALUE, "this needs an algorithm, and four bytes for the value");
     REQUIRE(attribute == CUBLASLT_ALGO_CONFIG_ID || attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
             CUBLAS_STATUS_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+    /* A release may have the same fault under a number that the back end does not know. */
+    if (algorithm.id == FAULTY_ID)
+        algorithm.id = (int32_t)sim_setting("LOCKSTEP_SIM_FAULTY_ALGORITHM", FAULTY_ID);
     *(int32_t *)value = attribute == CUBLASLT_ALGO_CONFIG_ID ? algorithm.id : algorithm.splits;
     *written = bytes;
     return CUBLAS_STATUS_SUCCESS;
