@@ -218,7 +218,7 @@ def memorized(lockstep, family):
     recipe = language_recipe(lockstep, family, data={"format": "text", "train": text})
     recipe["model"]["initializer_range"] = 0.2
     recipe["data"]["mask_rate"] = 0.3
-    run = lockstep.run(recipe, "train.duration=150 steps", "batch.micro=12")
+    run = lockstep.run(recipe, "train.duration=150 steps", "batch.micro=12", "train.precision=fp32")
     (lockstep.folder / text).unlink()
     shutil.rmtree(lockstep.folder / "cache")
     return run

@@ -190,7 +190,8 @@ def compare(lockstep, shape, layers, rates, **sections):
         train, valid = ((x, samples(len(x), [3], seed=2)[0]) for x, _ in (train, valid))
     recipe = plain(lockstep.arrays(train=train, valid=valid), layers) | sections
     recipe["model"] = recipe["model"] | {"layers": layers}
-    recipe["train"] = recipe["train"] | {"duration": f"{len(rates)} steps", "log_every": "1 step"}
+    steps = {"duration": f"{len(rates)} steps", "log_every": "1 step"}
+    recipe["train"] = {"precision": "fp32"} | recipe["train"] | steps
     splits = [(as_torch(x), torch.tensor(y)) for x, y in (train, valid)]
 
     torch.manual_seed(0)
