@@ -6,8 +6,9 @@ import math
 import os
 import time
 from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 import yaml
@@ -61,10 +62,19 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
 }
 
 
-def make_model(recipe: Recipe, parameters: int) -> nn.Module:
+def freeze(model: nn.Module, globs: list[str]) -> None:
+    """Whole layers, by plain globs. As in Lockstep, a frozen BatchNorm keeps its statistics."""
+    for name, module in model.named_modules():
+        is_leaf = not any(module.children())
+        if is_leaf and any(fnmatch(f"{name}.weight", glob) for glob in globs):
+            module.requires_grad_(False).eval()
+
+
+def make_model(recipe: Recipe, parameters: int | None) -> nn.Module:
     model = MODELS[recipe["model"]["type"]](recipe)
     count = sum(parameter.numel() for parameter in model.parameters())
-    assert count == parameters, f"PyTorch has {count} parameters, and Lockstep {parameters}"
+    assert parameters in (count, None), f"PyTorch has {count} parameters, and Lockstep {parameters}"
+    freeze(model, recipe["model"].get("freeze", []))
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
@@ -113,6 +123,14 @@ def make_step(recipe: Recipe, model: nn.Module, compiled: bool) -> Callable[...,
     return step
 
 
+def log_step(metrics: TextIO, number: int, batch: int, loss: Tensor, start: float) -> None:
+    # Reading the loss waits for all that a GPU has been given.
+    assert math.isfinite(loss.item()), f"PyTorch diverged by step {number}"
+    seconds = time.perf_counter() - start
+    line = {"split": "train", "step": number, "samples": number * batch}
+    print(json.dumps(line | {"training_seconds": seconds}), file=metrics, flush=True)
+
+
 def train(arguments: argparse.Namespace) -> None:
     recipe = yaml.safe_load((arguments.run / "recipe.yaml").read_text())
     recipe["train"]["precision"] = arguments.precision or recipe["train"]["precision"]
@@ -140,11 +158,7 @@ def train(arguments: argparse.Namespace) -> None:
         for number in range(1, arguments.steps + 1):
             loss = step(*batches[number % BATCHES])
             if number in (1, arguments.warmup, arguments.steps):
-                # Reading the loss waits for all that a GPU has been given.
-                assert math.isfinite(loss.item()), f"PyTorch diverged by step {number}"
-                seconds = time.perf_counter() - start
-                line = {"split": "train", "step": number, "samples": number * batch}
-                print(json.dumps(line | {"training_seconds": seconds}), file=metrics, flush=True)
+                log_step(metrics, number, batch, loss, start)
     if ranks > 1:
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()

@@ -1,5 +1,6 @@
 """The peer's masked language model, from transformers, and its batches."""
 
+import math
 from typing import Any
 
 import torch
@@ -19,10 +20,11 @@ class Roberta(nn.Module):
         options = {key: settings[key] for key in settings.keys() - {"type"}}
         self.model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**options))
 
-    def forward(self, ids: Tensor, rows: Tensor | None = None) -> Any:
+    def forward(self, ids: Tensor, rows: Tensor | None = None, mask: Tensor | None = None) -> Any:
         if rows is None:
-            return self.model(ids).logits.flatten(0, 1)
-        return self.model.lm_head(self.model.roberta(ids).last_hidden_state.flatten(0, 1)[rows])
+            return self.model(ids, attention_mask=mask).logits.flatten(0, 1)
+        hidden = self.model.roberta(ids, attention_mask=mask).last_hidden_state
+        return self.model.lm_head(hidden.flatten(0, 1)[rows])
 
 
 def masked_batch(recipe: dict[str, Any], samples: int, masked_head: bool) -> tuple[Tensor, ...]:
@@ -34,3 +36,15 @@ def masked_batch(recipe: dict[str, Any], samples: int, masked_head: bool) -> tup
     if masked_head:
         return ids, masked.nonzero().flatten(), ids.flatten()[masked]
     return ids, ids.flatten().where(masked, NO_TARGET)
+
+
+def padded_batch(recipe: dict[str, Any], lengths: list[int]) -> tuple[Tensor, ...]:
+    """The same for a head on the masked tokens, padded to the longest line as a collator does."""
+    settings = recipe["model"]
+    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    ids = torch.randint(settings["pad_token_id"] + 1, settings["vocab_size"], mask.shape)
+    ids = ids.where(mask, settings["pad_token_id"])
+    tokens = mask.flatten().nonzero().flatten()
+    count = math.ceil(recipe["data"]["mask_rate"] * len(tokens))
+    rows = tokens[torch.randperm(len(tokens))[:count]]
+    return ids, rows, mask, ids.flatten()[rows]

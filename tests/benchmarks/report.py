@@ -21,9 +21,10 @@ def mebibytes(count: float) -> str:
     return f"{count / 2**20:,.0f}"
 
 
+def table(rows: Sequence[Row]) -> str:
+    head = f"| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}"
+    return "\n".join([head, *(f"| {' | '.join(row.values())} |" for row in rows)])
+
+
 def print_table(title: str, caption: str, rows: Sequence[Row]) -> None:
-    print(f"\n## {title}\n\n{caption}\n")
-    print("|", " | ".join(rows[0]), "|")
-    print("|" + "---|" * len(rows[0]))
-    for row in rows:
-        print("|", " | ".join(row.values()), "|")
+    print(f"\n## {title}\n\n{caption}\n\n{table(rows)}")
