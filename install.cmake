@@ -41,7 +41,7 @@ install(FILES ${PROJECT_BINARY_DIR}/recipe.schema.json DESTINATION ${data_folder
 install(FILES ${PROJECT_BINARY_DIR}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES cli/shell/lockstep.bash RENAME lockstep
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 install(PROGRAMS scripts/gpu-check DESTINATION ${data_folder}/scripts)
