@@ -28,11 +28,18 @@ static void every_kernel_has_a_case(void **state)
     }
 }
 
+/* A kernel that cannot be captured would otherwise pass, call by call. */
+static void fail_on_warning(const char *message)
+{
+    FAIL("%s", message);
+}
+
 /* A device for each test: only closing one frees its memory, and one failure causes no other. */
 static int bench_open(void **state)
 {
     Bench *bench = *state;
     MUST(bench->backend->open(&bench->device, 0, &err));
+    bench->device->warn = fail_on_warning;
     return 0;
 }
 
