@@ -252,3 +252,11 @@ def test_benchmarks_are_printed_as_they_end(lockstep, status, result):
 def test_a_machine_without_a_gpu_fails_the_check(lockstep):
     rows, _ = gpu_check(lockstep, SCRIPT, status=1)
     assert rows == {"doctor": "ok", "GPUs": "FAILED"}
+
+
+def test_a_graph_that_cannot_be_captured_fails_the_check(lockstep):
+    env = {"LOCKSTEP_SIM_FAIL": "cuGraphUpload:0", "LOCKSTEP_SIM_CAPABILITY": "75"}
+    script = ROOT / "scripts/gpu-check"
+    rows, text = gpu_check(lockstep.simulating(1), script, "--only", "split_k", status=1, env=env)
+    assert (rows["image fp32: 1 GPU"], rows["image fp32: repeated"]) == ("FAILED", "ok")
+    assert "'image fp32: 1 GPU' passes with: LOCKSTEP_CUDA_GRAPHS=off" in text
