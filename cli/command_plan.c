@@ -26,6 +26,13 @@ static json_t *describe_layers(const Model *model)
     return layers;
 }
 
+static void append_notes(json_t *list, const Notes *notes)
+{
+    for (const Note *note = notes->items; note < notes->items + notes->count; note++)
+        json_array_append_new(
+            list, json_pack("{s:s, s:o}", "subject", note->subject, "text", json_text(note->text)));
+}
+
 static json_t *describe(const Job *job)
 {
     const BatchSettings *batch = &job->recipe.batch;
@@ -35,6 +42,9 @@ static json_t *describe(const Job *job)
     json_t *shards = json_array();
     for (int rank = 0; rank < placement->devices; rank++)
         json_array_append_new(shards, json_integer(job_shards(job, rank).count));
+    json_t *notes = json_array();
+    append_notes(notes, &data->notes);
+    append_notes(notes, &job->notes);
     json_t *warnings = json_array();
     for (int i = 0; i < job->warnings.count; i++)
         json_array_append_new(warnings, json_text(job->warnings.texts[i]));
@@ -67,6 +77,7 @@ static json_t *describe(const Job *job)
          json_integer(job->model.training[job->model.ladder.count - 1]->activation_bytes)},
         {"exchanged_bytes", json_integer(blocks_exchanged_bytes(job))},
         {"layers", describe_layers(&job->model)},
+        {"notes", notes},
         {"warnings", warnings},
     };
     return json_members(members, COUNT_OF(members));

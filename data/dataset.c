@@ -184,6 +184,7 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
     if (!opened)
         return fail_memory(err, "no memory to open the data set");
     opened->settings = settings;
+    opened->info.notes.arena = &opened->arena;
     opened->report_damage = request.report_damage;
     if (!(data_is_text(settings) ? text_open(&opened->text, &opened->info, settings, &request, err)
                                  : open_arrays(opened, request, err))) {
@@ -206,6 +207,7 @@ void dataset_free(Dataset *dataset)
     free(dataset->holdout_order);
     free(dataset->class_samples);
     free(dataset->scale_and_shift);
+    arena_free(&dataset->arena);
     free(dataset);
 }
 

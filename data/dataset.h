@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/batch.h"
+#include "base/notes.h"
 #include "base/settings.h"
 #include "base/warnings.h"
 #include "data/commons.h"
@@ -83,6 +84,8 @@ typedef struct TextInfo {
     /* The means of a training sample, as the model sees it. */
     double sample_tokens;
     double sample_targets;
+    /* The bytes of text that a predicted token stands for, on average; 0 where that is unknown. */
+    double target_bytes[SPLIT_COUNT];
 } TextInfo;
 
 typedef struct DatasetInfo {
@@ -95,6 +98,7 @@ typedef struct DatasetInfo {
     const int64_t *class_samples;   /* in the training split, for each class */
     uint64_t fingerprint;           /* of samples and labels, however they were stored */
     TextInfo text;
+    Notes notes; /* how the split was made, and what was ignored */
 } DatasetInfo;
 
 /* What a language model asks of text. */

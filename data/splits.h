@@ -16,6 +16,7 @@ typedef struct View {
 struct Dataset {
     const DataSettings *settings;
     void (*report_damage)(const char *message);
+    Arena arena;
     DatasetInfo info;
     Text text;                   /* for a format of text, in place of all below */
     Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */

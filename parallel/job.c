@@ -14,7 +14,7 @@ bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
     ParallelSettings *parallel = &recipe->parallel;
-    job->warnings.arena = &job->arena;
+    job->warnings.arena = job->notes.arena = &job->arena;
     if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
         !language_check(recipe, err))
         return false;
@@ -203,6 +203,7 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
     *variant = *job;
     variant->arena = (Arena){0};
     variant->warnings = (Warnings){.arena = &variant->arena};
+    variant->notes = (Notes){.arena = &variant->arena};
     variant->show_stage = NULL;
     variant->recipe.batch.micro = variation.micro;
     variant->recipe.batch.norm_group = variation.norm_group;

@@ -43,6 +43,7 @@ extern const char *const precision_names[];
 typedef struct Job {
     Arena arena;
     Warnings warnings;
+    Notes notes;                           /* beside those of the data */
     Team *team;                            /* this process's, if it is one rank among others */
     bool planning;                         /* for any machine, not to run on this one */
     bool scoring;                          /* a split, with no training to find memory for */
