@@ -1,7 +1,7 @@
 #include "cli/restore.h"
 
 #include "cli/checkpoints.h"
-#include "cli/difference.h"
+#include "cli/continuation.h"
 #include "cli/output.h"
 #include "cli/recipe.h"
 #include "cli/timing.h"
@@ -17,27 +17,6 @@ typedef struct Restorer {
     Recipe earlier; /* of the run so far */
 } Restorer;
 
-static bool check_recipe(Restorer *restorer, const Item *document, Error *err)
-{
-    Arena *arena = &restorer->arena;
-    if (!settings_read(&restorer->earlier, &recipe_section, document, "", arena, err))
-        return false;
-    Recipe earlier = restorer->earlier;
-    const Recipe *now = &restorer->job->recipe;
-    bool same_duration = earlier.train.duration.amount == now->train.duration.amount &&
-                         earlier.train.duration.unit == now->train.duration.unit;
-    if (restorer->extending)
-        earlier.train.duration = now->train.duration;
-    const char *changes = difference_text(arena, &recipe_section, &earlier, now);
-    if (!changes)
-        return true;
-    return refuse(err, "the run in %s cannot go on, as this would change its result: %s; %s",
-                  restorer->folder, changes,
-                  same_duration || restorer->extending
-                      ? "undo that, or start a new run"
-                      : "to train for longer, use `lockstep resume` with --out and a new folder");
-}
-
 static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const char *path,
                         Error *err)
 {
@@ -52,7 +31,8 @@ static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const 
     Item *document;
     Place place = {.file = path, .folder = "/"};
     if (!document_parse(&document, &restorer->arena, recipe, strlen(recipe), place, err) ||
-        !check_recipe(restorer, document, err))
+        !continuation_check_recipe(&restorer->earlier, restorer->job, document, restorer->folder,
+                                   restorer->extending, err))
         return false;
 
     json_t *now = json_fingerprint(dataset_info(restorer->job->dataset)->fingerprint);
@@ -80,35 +60,6 @@ static bool check_start_weights(const Restorer *restorer, const json_t *before, 
                           "the run in %s cannot go on, as model.weights is not what it started "
                           "from; undo that, or start a new run",
                           restorer->folder);
-}
-
-/* A schedule that is laid over the whole duration moves when that changes. */
-static bool compare_schedules(Restorer *restorer, const History *history, Error *err)
-{
-    Job *job = restorer->job;
-    const Recipe *earlier = &restorer->earlier;
-    Timeline timeline = job->timeline;
-    Warnings ignored = {.arena = &restorer->arena};
-    Schedule before;
-    if (!timeline_steps(&timeline.steps, &job->timeline, earlier->train.duration,
-                        &earlier->train.origin, "duration", err) ||
-        !schedule_init(&before, &earlier->lr, &timeline, &ignored, err))
-        return false;
-    Schedule now = job->schedule;
-    now.warmup_steps = before.warmup_steps;
-    int64_t shared = smaller(before.steps, now.steps);
-    int64_t alike = 0;
-    while (alike < shared && schedule_rate(&before, alike) == schedule_rate(&now, alike))
-        alike++;
-    int64_t step = history->checkpoint_step;
-    if (alike < shared && step < now.steps)
-        warnings_add(
-            &job->warnings,
-            "the schedule changes shape, as it now spans %" PRId64 " steps and not %" PRId64
-            ": the rate goes from %.3g to %.3g at step %" PRId64 "%s",
-            now.steps, before.steps, schedule_rate(&before, step - 1), schedule_rate(&now, step),
-            step + 1, alike < step ? ", and the result will not be that of an unbroken run" : "");
-    return true;
 }
 
 static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
@@ -140,7 +91,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         history->warmup_steps > INT32_MAX)
         return refuse(err, "%s: its metadata has counts that no run can reach; remove the file",
                       path);
-    return !restorer->extending || compare_schedules(restorer, history, err);
+    return continuation_join_schedule(job, &restorer->earlier, history, restorer->extending, err);
 }
 
 static bool start_over(Restorer *restorer, Error *err)
@@ -158,7 +109,8 @@ static bool start_over(Restorer *restorer, Error *err)
     Item *document;
     const char *recipe = folder_file(&restorer->arena, restorer->folder, FILE_RECIPE);
     return recipe_load(&document, &restorer->arena, recipe, NULL, 0, err) &&
-           check_recipe(restorer, document, err);
+           continuation_check_recipe(&restorer->earlier, restorer->job, document, restorer->folder,
+                                     restorer->extending, err);
 }
 
 static bool restore_newest(Snapshot *snapshot, History *history, Restorer *restorer, Error *err)

@@ -1,5 +1,6 @@
 #include "cli/training.h"
 
+#include "cli/continuation.h"
 #include "cli/output.h"
 #include "cli/plan_text.h"
 #include "cli/report/events.h"
@@ -78,7 +79,6 @@ static bool prepare(Training *training, Destination to, Error *err)
 
 /* What rank 0 has found in the folder, and the others must know. */
 typedef struct Findings {
-    int64_t warmup_steps;
     bool finished;
 } Findings;
 
@@ -86,14 +86,7 @@ static bool share_findings(Findings *findings, Job *job, Error *err)
 {
     if (job->team && !team_broadcast(job->team, findings, sizeof *findings, err))
         return false;
-    /* A warm-up given as a percentage would grow with an extended run, and might begin again. */
-    if (findings->warmup_steps != job->schedule.warmup_steps) {
-        warnings_add(&job->warnings, "lr.warmup stays at %s, as in the run so far",
-                     counted(findings->warmup_steps, "step").text);
-        job->recipe.lr.warmup = (Span){(double)findings->warmup_steps, UNIT_STEPS};
-        job->schedule.warmup_steps = findings->warmup_steps;
-    }
-    return true;
+    return continuation_share_schedule(job, err);
 }
 
 /* A run is worth more than its pictures, so failing to write those is only a warning. */
@@ -151,12 +144,8 @@ static bool lead(Training *training, Destination destination, Error *err)
     if (!prepare(training, destination, err))
         return false;
     Job *job = &training->session->job;
-    const History *history = &training->recorder.history;
     const char *folder = training->recorder.folder.path;
-    Findings findings = {
-        history->checkpoint_step ? history->warmup_steps : job->schedule.warmup_steps,
-        folder_is_finished(folder),
-    };
+    Findings findings = {folder_is_finished(folder)};
     if (!share_findings(&findings, job, err))
         return false;
     if (!findings.finished)
