@@ -1,6 +1,7 @@
 #include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/saved.h"
+#include "cli/staging.h"
 #include "data/framing.h"
 #include "model/config.h"
 #include "model/weights.h"
@@ -81,6 +82,8 @@ static bool check_destination(Arena *arena, const char *out, Error *err)
 {
     static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE, FILE_TOKENIZER,
                                         FILE_TOKENIZER_CONFIG};
+    if (staging_was_interrupted(out))
+        return true;
     for (int i = 0; i < COUNT_OF(files); i++) {
         if (access(folder_file(arena, out, files[i]), F_OK) == 0)
             return refuse(err, "%s already has a %s; choose another --out", out, files[i]);
@@ -90,39 +93,34 @@ static bool check_destination(Arena *arena, const char *out, Error *err)
     return true;
 }
 
-static bool write_weights(Job *job, Snapshot *snapshot, const Arguments *arguments, bool for_timm,
+static bool write_weights(Job *job, const Snapshot *snapshot, const Folder *folder, bool for_timm,
                           Error *err)
 {
-    const char *out = arguments->option[OPTION_OUT];
-    SavedWeights saved;
     uint64_t fingerprint;
-    return saved_find(&saved, &job->arena, arguments, err) &&
-           weights_read_updates(&snapshot->state.updates, &job->model, saved.path, err) &&
-           folder_make(out, err) &&
-           weights_save(&fingerprint, folder_file(&job->arena, out, FILE_MODEL), &job->model,
-                        snapshot, for_timm, err);
+    return weights_save(&fingerprint, folder_file(&job->arena, folder->path, FILE_MODEL),
+                        &job->model, snapshot, for_timm, err);
 }
 
-static bool export_language_model(Job *job, Snapshot *snapshot, const Arguments *arguments,
-                                  Error *err)
+static bool export_language_model(Staging *staging, Job *job, Snapshot *snapshot,
+                                  const Arguments *arguments, Error *err)
 {
-    Folder folder = {.path = arguments->option[OPTION_OUT]};
+    Folder folder = {.path = staging->path};
     Tokenizer *tokenizer;
     bool written = saved_tokenizer(&tokenizer, arguments, err) &&
-                   write_weights(job, snapshot, arguments, false, err) &&
-                   language_files_write(&folder, &job->recipe.model, tokenizer, err);
+                   write_weights(job, snapshot, &folder, false, err) &&
+                   language_files_write(&folder, &job->recipe.model, tokenizer, err) &&
+                   staging_publish(staging, FILE_MODEL, err);
     if (written)
         printf("wrote %s%s%s%s in %s, for transformers\n", FILE_MODEL, tokenizer ? ", " : " and ",
-               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", folder.path);
+               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", staging->out);
     tokenizer_free(tokenizer);
     return written;
 }
 
-static bool export_classifier(Job *job, Snapshot *snapshot, const Arguments *arguments, int target,
+static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, int target,
                               Error *err)
 {
     Arena *arena = &job->arena;
-    const char *out = arguments->option[OPTION_OUT];
     const ModelSettings *model = &job->recipe.model;
     const char *architecture = timm_architecture(arena, model);
     if (target == FOR_TIMM && !architecture)
@@ -131,11 +129,12 @@ static bool export_classifier(Job *job, Snapshot *snapshot, const Arguments *arg
     if (target != FOR_TIMM && model->type != MODEL_RESNET)
         architecture = NULL;
 
-    Folder folder = {.path = out};
-    if (!write_weights(job, snapshot, arguments, target == FOR_TIMM, err) ||
-        !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err))
+    Folder folder = {.path = staging->path};
+    if (!write_weights(job, snapshot, &folder, target == FOR_TIMM, err) ||
+        !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err) ||
+        !staging_publish(staging, FILE_MODEL, err))
         return false;
-    printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, out,
+    printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
            model->type == MODEL_LAYERS ? "a PyTorch Sequential" : targets[target],
            architecture ? "; timm calls it " : "", architecture ? architecture : "");
     return true;
@@ -154,8 +153,14 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
     bool is_language_model = job->model.format.text.objective;
     if (arguments->option[OPTION_FOR] && is_language_model != (target == FOR_TRANSFORMERS))
         return refuse(err, "%s has no model of this type; leave out --for", targets[target]);
-    return is_language_model ? export_language_model(job, snapshot, arguments, err)
-                             : export_classifier(job, snapshot, arguments, target, err);
+    Staging staging;
+    bool exported = staging_open(&staging, out, err);
+    if (exported)
+        exported = is_language_model
+                       ? export_language_model(&staging, job, snapshot, arguments, err)
+                       : export_classifier(&staging, job, snapshot, target, err);
+    staging_close(&staging);
+    return exported;
 }
 
 static int perform(const Arguments *arguments)
@@ -165,7 +170,7 @@ static int perform(const Arguments *arguments)
 
 const Command export_command = {
     .name = "export",
-    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best]",
+    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best|latest]",
     .summary = "Writes a run's weights as a folder that torchvision, timm or transformers loads.",
     .details =
         "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"
@@ -175,7 +180,7 @@ const Command export_command = {
         "  --out FOLDER     where to write\n"
         "  --for LIBRARY    for an image model, whose names to use: torchvision, by default, or "
         "timm\n"
-        "  --weights NAME   by default, final\n",
+        "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n",
     .subject = "a run folder",
     .options = BIT(OPTION_OUT) | BIT(OPTION_FOR) | BIT(OPTION_WEIGHTS),
     .perform = perform,

@@ -60,7 +60,8 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const 
     const char *recipe = folder_file(arena, arguments->subject, FILE_RECIPE);
     return session_place(job, recipe, arguments, NULL, err) &&
            job_open_trained(job, &signature, paths, path_count, err) &&
-           saved_load(snapshot, job, saved, err);
+           saved_load(snapshot, job, saved, err) &&
+           weights_read_updates(&snapshot->state.updates, &job->model, saved.path, err);
 }
 
 bool saved_tokenizer(Tokenizer **tokenizer, const Arguments *arguments, Error *err)
