@@ -9,15 +9,7 @@ import sys
 import pytest
 
 from harness import BINARY, ROOT, SIMULATOR, assert_mentions
-from shipped import assert_starts_a_project, shipping_build
-
-
-@pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    command = [ROOT / "scripts/package", tmp_path_factory.mktemp("archive")]
-    env = os.environ | {"LOCKSTEP_BUILD": str(shipping_build())}
-    return subprocess.check_output(command, env=env, text=True).strip()
-
+from shipped import assert_starts_a_project, unpack
 
 SCRIPT = ROOT / "scripts/gpu-check"
 GRAPHS_OFF = "LOCKSTEP_CUDA_GRAPHS=off"
@@ -122,14 +114,14 @@ def stubbed(machine, first):
 
 def test_the_unpacked_archive_starts_a_project(lockstep, archive):
     top = lockstep.fresh("top", make=True)
-    subprocess.run(["tar", "xf", archive, "-C", top, "--strip-components=1"], check=True)
+    unpack(archive, top)
     assert_starts_a_project(lockstep, top / "bin/lockstep")
 
 
 def test_the_check_passes_from_the_unpacked_archive(lockstep, archive):
     gpus = lockstep.simulating(3)
     top = lockstep.fresh("with a space", make=True)
-    subprocess.run(["tar", "xf", archive, "-C", top, "--strip-components=1"], check=True)
+    unpack(archive, top)
     linked = subprocess.check_output(["ldd", top / "lib/lockstep/lockstep"], text=True)
     outside = re.findall(rf"(lib\S+)\.so\S* => (?!{re.escape(str(top))})", linked)
     assert set(outside) <= {"libc", "libm", "libstdc++", "libgcc_s"}
