@@ -14,6 +14,7 @@ json_t *score_json(const Score *score)
     const JsonMember members[] = {
         {"loss", json_number(score->loss)},
         {"perplexity", score->targets ? json_number(exp(score->loss)) : NULL},
+        {"bits_per_byte", score->bits_per_byte ? json_number(score->bits_per_byte) : NULL},
         {"accuracy", json_number(score->accuracy)},
         {"top5_accuracy", score->targets ? NULL : json_number(score->top_accuracy)},
         {"samples", json_integer(score->samples)},

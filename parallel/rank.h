@@ -92,11 +92,12 @@ typedef struct Score {
     double loss;
     bool not_finite; /* some sample's loss was */
     double accuracy;
-    double top_accuracy; /* among the first TOP_CLASSES */
-    int64_t samples;     /* that have a target; of text, all */
-    int64_t targets;     /* the tokens of text that were predicted; else 0 */
-    int64_t damaged;     /* and so left out */
-    ClassScore *classes; /* the caller's, with room for one for each output; or NULL */
+    double top_accuracy;  /* among the first TOP_CLASSES */
+    int64_t samples;      /* that have a target; of text, all */
+    int64_t targets;      /* the tokens of text that were predicted; else 0 */
+    double bits_per_byte; /* of their text; 0 where that is unknown */
+    int64_t damaged;      /* and so left out */
+    ClassScore *classes;  /* the caller's, with room for one for each output; or NULL */
     double seconds;
 } Score;
 

@@ -67,8 +67,12 @@ bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err)
                   rank_sum_tally(rank, model->scores, err) &&
                   rank->backend->download(rank->device, tally, rank->memory.tally,
                                           tally_bytes(model->scores), err);
-    if (scored)
-        read_score(score, tally, model, dataset_info(rank->job->dataset)->samples[split]);
+    const DatasetInfo *data = dataset_info(rank->job->dataset);
+    double target_bytes = data->text.target_bytes[split];
+    if (scored) {
+        read_score(score, tally, model, data->samples[split]);
+        score->bits_per_byte = target_bytes > 0 ? score->loss / M_LN2 / target_bytes : 0;
+    }
     free(tally);
     score->seconds = system_seconds() - start;
     return scored;

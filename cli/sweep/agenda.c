@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "cli/recorder.h"
 #include "cli/session.h"
+#include "cli/sweep/comparable.h"
 #include "data/loader.h"
 #include "parallel/advice.h"
 #include "parallel/fit.h"
@@ -28,6 +29,7 @@ typedef struct Checker {
     int warning_count;  /* distinct ones */
     int64_t most_bytes; /* of the host, for any one trial */
     Timeline stepwise;  /* of the first trial whose duration is in steps */
+    Comparability comparability;
 } Checker;
 
 static uint64_t hash_text(const char *text, uint64_t seed)
@@ -113,21 +115,6 @@ static bool check_weights(const char **fingerprint, const Checker *checker, Job 
     return session_check_weights(job, err);
 }
 
-static bool take_metric(Manifest *manifest, const Job *job, Error *err)
-{
-    const char *metric =
-        job->recipe.train.best_by == BEST_BY_LOSS ? METRIC_VALID_LOSS : METRIC_VALID_ACCURACY;
-    if (!dataset_info(job->dataset)->samples[SPLIT_VALID])
-        metric = METRIC_TRAIN_LOSS;
-    if (manifest->metric && strcmp(manifest->metric, metric) != 0)
-        return refuse(err,
-                      "it would be ranked by %s, and others by %s; give all trials a data.valid "
-                      "and the same train.best_by",
-                      metric, manifest->metric);
-    manifest->metric = metric;
-    return true;
-}
-
 static void gather_warnings(Checker *checker, Job *job, int trial)
 {
     advise_on_training(job);
@@ -160,7 +147,8 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     const char *weights;
     job->dataset = data;
     if (!place_trial(job, &devices, checker, trial, err) || !job_open(job, err) ||
-        !check_weights(&weights, checker, job, err) || !take_metric(&agenda->manifest, job, err))
+        !check_weights(&weights, checker, job, err) ||
+        !comparability_add(&checker->comparability, job, err))
         return false;
     int64_t shards = batch_shards(&job->recipe.batch);
     job->recipe.parallel.devices = (Ordinals){smaller(devices.count, shards), devices.ordinals};
@@ -295,7 +283,10 @@ bool agenda_make(Agenda *agenda, const Search *search, Error *err)
     agenda->warnings.arena = &agenda->arena;
     list_trials(agenda, search);
     Checker checker = {agenda, search, .seen = json_object()};
-    bool made = check_all(&checker, err) && choose_pool(&checker, err);
+    bool made = check_all(&checker, err) &&
+                comparability_choose(&agenda->manifest.metric, &checker.comparability, search->keys,
+                                     search->key_count, err) &&
+                choose_pool(&checker, err);
     json_decref(checker.seen);
     if (checker.warning_count > MOST_WARNINGS)
         warnings_add(&agenda->warnings, "%d more are in the trials' logs",

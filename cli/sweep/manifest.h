@@ -11,6 +11,7 @@ enum { SWEEP_FORMAT = 1 };
 #define FILE_BEST_RECIPE "best.yaml"
 
 #define METRIC_VALID_LOSS "valid loss"
+#define METRIC_VALID_BITS_PER_BYTE "valid bits per byte"
 #define METRIC_VALID_ACCURACY "valid accuracy"
 #define METRIC_TRAIN_LOSS "train loss"
 
@@ -28,12 +29,12 @@ typedef struct Manifest {
     const char **overrides;
     int override_count;
 
-    const char **keys; /* `seed` is the last, if it is swept */
+    const char **keys; /* seeds are the last */
     int key_count;
     const char *metric;
     int factor; /* of halving */
     int rungs;
-    int repeats; /* consecutive trials that differ in `seed` alone, and so are one setting */
+    int repeats; /* consecutive trials that differ in their seeds alone, and so are one setting */
     Entry *trials;
     int count;
 } Manifest;

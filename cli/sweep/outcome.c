@@ -57,6 +57,8 @@ static void take_scores(Outcome *outcome, const Manifest *manifest, const char *
         outcome->score = outcome->train_loss;
     else if (strcmp(manifest->metric, METRIC_VALID_LOSS) == 0)
         outcome->score = outcome->valid_loss;
+    else if (strcmp(manifest->metric, METRIC_VALID_BITS_PER_BYTE) == 0)
+        outcome->score = json_number_at(json_object_get(summary, "valid"), "bits_per_byte");
     else
         outcome->score = outcome->valid_accuracy;
 }

@@ -91,13 +91,23 @@ static int compare_settings(const void *first, const void *second)
     return a->first_trial - b->first_trial;
 }
 
+/* The keys that tell a setting's repeats apart come last. */
+static int setting_keys(const Manifest *manifest)
+{
+    const char **first = manifest->trials[0].values;
+    const char **last = manifest->trials[manifest->repeats - 1].values;
+    int count = manifest->key_count;
+    while (count && strcmp(first[count - 1], last[count - 1]) != 0)
+        count--;
+    return count;
+}
+
 bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Error *err)
 {
     int count = manifest->count / manifest->repeats;
-    bool sweeps_seed = strcmp(manifest->keys[manifest->key_count - 1], "seed") == 0;
     *ranking = (Ranking){
         .manifest = manifest,
-        .key_count = manifest->key_count - sweeps_seed,
+        .key_count = setting_keys(manifest),
         .higher_is_better = strcmp(manifest->metric, METRIC_VALID_ACCURACY) == 0,
         .outcomes = ARENA_NEW(arena, Outcome, manifest->count),
         .settings = ARENA_NEW(arena, Setting, count),

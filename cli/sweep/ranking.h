@@ -15,7 +15,7 @@ typedef struct Setting {
 
 typedef struct Ranking {
     const Manifest *manifest;
-    int key_count; /* without `seed` */
+    int key_count; /* without the seeds */
     bool higher_is_better;
     int round;         /* the one that is open: the number of cuts made */
     Outcome *outcomes; /* by trial */

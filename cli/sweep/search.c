@@ -113,14 +113,19 @@ static bool read_words(Search *search, const Arguments *arguments, Error *err)
     return true;
 }
 
+/* A luckier seed is no better setting, and scores on different splits compare only in the mean. */
+static const char *const seed_keys[] = {"data.split_seed", "seed"};
+
 static bool check_random(Search *search, Error *err)
 {
     SweepSettings *settings = &search->settings;
     for (int i = 0; i < settings->random.count; i++) {
         Axis *axis = &settings->random.keys[i];
-        if (strcmp(axis->key, "seed") == 0)
-            return place_refuse(err, axis->place, "sweep.random.seed",
-                                "seeds are repeats; list them under sweep.grid");
+        for (int k = 0; k < COUNT_OF(seed_keys); k++)
+            if (strcmp(axis->key, seed_keys[k]) == 0)
+                return place_refuse(err, axis->place,
+                                    arena_format(&search->arena, "sweep.random.%s", axis->key),
+                                    "seeds are repeats; list them under sweep.grid");
         if (axes_find(&settings->grid, axis->key))
             return place_refuse(err, axis->place, "sweep.random",
                                 "%s is in sweep.grid too; remove one", axis->key);
@@ -142,11 +147,13 @@ static bool count_trials(Search *search, Error *err)
     Axes *grid = &search->settings.grid;
     const Axes *random = &search->settings.random;
     search->repeats = 1;
-    if (axes_find(grid, "seed")) {
-        Axis seeds = *axes_find(grid, "seed");
-        axes_remove(grid, "seed");
+    for (int i = 0; i < COUNT_OF(seed_keys); i++) {
+        if (!axes_find(grid, seed_keys[i]))
+            continue;
+        Axis seeds = *axes_find(grid, seed_keys[i]);
+        axes_remove(grid, seed_keys[i]);
         grid->keys[grid->count++] = seeds;
-        search->repeats = seeds.count;
+        search->repeats *= seeds.count;
     }
     for (int i = 0; i < random->count; i++)
         ARENA_APPEND(&search->arena, search->keys, search->key_count, random->keys[i].key);

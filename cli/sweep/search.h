@@ -13,7 +13,7 @@ typedef struct Search {
     const char **keys;      /* those of `random`, and then of the grid */
     int key_count;
     int trial_count;
-    int repeats; /* over `seed`; 1 without */
+    int repeats; /* over `seed` and data.split_seed; 1 without */
     int rungs;   /* 0 without halving */
 } Search;
 
