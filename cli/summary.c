@@ -38,6 +38,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"steps", json_integer(state->steps)},
         {"samples", json_integer(state->steps * job->timeline.global_batch)},
         {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
+        {"repeated_steps", json_integer(state->repeated_steps)},
         {"skipped_steps", json_integer(state->skipped_steps)},
         {"empty_steps", json_integer(state->empty_steps)},
         {"damaged_samples", json_integer(state->damaged_samples)},
@@ -77,11 +78,6 @@ static bool write_summary(const Recorder *recorder, const char *status, const ch
 
 static void warn_of_lost_steps(const StepState *state)
 {
-    if (state->skipped_steps)
-        fprintf(stderr,
-                "warning: %s skipped, as the gradient leapt past the range of the sum; "
-                "scaling inputs and targets to about 1 avoids that\n",
-                counted(state->skipped_steps, "step").text);
     if (state->damaged_samples)
         fprintf(stderr, "warning: training met a damaged image and took another %s\n",
                 counted(state->damaged_samples, "time").text);

@@ -12,8 +12,12 @@ enum {
     /* Weights lie in one vector of whole chunks; a chunk belongs to one tensor, padded with zeros.
      */
     CHUNK = 1024,
-    MAX_FRACTION_BITS = 44,
-    SPARE_BITS = 8, /* a gradient may grow 256-fold in one step without costing that step */
+    /* Gradients are summed in fixed point: see next_fraction_bits. */
+    USUAL_FRACTION_BITS = 44,
+    MAX_FRACTION_BITS = 127, /* the scale is a float */
+    SPARE_BITS = 8,          /* a gradient may grow 256-fold without its step being repeated */
+    SIGNIFICANT_BITS = 30,   /* that the largest gradient has at least */
+    STEPS_PER_BIT = 8,
     /* A gradient that fits the sum is below 2^62 units. Counted in 2^16 of those, a chunk's squares
      * neither overflow a float nor fall below an ExactSum. */
     SQUARE_SHIFT = 16,
@@ -55,8 +59,9 @@ typedef struct Tally {
 typedef struct StepState {
     int64_t steps; /* finished, whether applied or not */
     int64_t updates;
-    int64_t skipped_steps; /* the sum might have overflowed */
-    int64_t empty_steps;   /* there was no target */
+    int64_t repeated_steps; /* in another fixed point */
+    int64_t skipped_steps;  /* only a checkpoint of format 1 brings any */
+    int64_t empty_steps;    /* there was no target */
     int64_t damaged_samples;
     int64_t tokens;
     int64_t diverged_step; /* from 1; once set, nothing is updated again */
@@ -71,6 +76,9 @@ typedef struct StepState {
     float clip_factor;
     uint32_t requests; /* bit i: Tally.requests[i] */
     bool apply;
+    /* The step did not fit its fixed point. It and all that are queued behind it count for nothing,
+     * until the host clears this and goes back to it. */
+    bool must_repeat;
 } StepState;
 
 /* accumulate: gradients [shards, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64, tally.
@@ -221,18 +229,25 @@ PORTABLE double step_scale(const StepState *state, const Tally *tally, VerdictPa
                         : ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
 }
 
-/* Decides from the summed tally whether this step counts, and the scale of the next. */
+/* Bits go down at once to `most`, which leaves SPARE_BITS, and back up at once to the usual. Beyond
+ * that they rise slowly, so that gradients that are small only in most steps cost few repeats. */
+PORTABLE int64_t next_fraction_bits(const StepState *state, int64_t most)
+{
+    int64_t risen = state->fraction_bits + (state->steps % STEPS_PER_BIT == 0);
+    return smaller(most, larger(risen, USUAL_FRACTION_BITS));
+}
+
+/* Decides from the summed tally whether this step is applied or repeated, and the next scale. */
 PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
 {
-    state->steps++;
-    state->damaged_samples += tally->counts.damaged;
-    state->tokens += tally->counts.tokens;
     state->apply = false;
     state->gradient_scale = 0;
     state->shard_squares = 0;
     state->requests = 0;
     for (int i = 0; i < REQUEST_KINDS; i++)
         state->requests |= (uint32_t)(tally->requests[i] != 0) << i;
+    if (state->must_repeat)
+        return;
     for (int i = 0; i < METRIC_COUNT; i++)
         state->metrics[i] = exact_value(&tally_sums(tally)[i]);
 
@@ -240,26 +255,37 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
     while (largest > 0 && !tally->exponents[largest])
         largest--;
     if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || tally->not_finite))
-        state->diverged_step = state->steps;
+        state->diverged_step = state->steps + 1;
+    bool has_targets = state->metrics[METRIC_WEIGHT] != 0;
+
+    /* Every micro-batch's gradient is below 2^magnitude. */
+    int magnitude = largest - 126;
+    int64_t room = 62 - parameters.shard_bits - magnitude;
+    int64_t most = smaller(MAX_FRACTION_BITS, room - SPARE_BITS);
+    bool overflows = state->fraction_bits > room;
+    bool underflows = largest && state->fraction_bits < smaller(most, SIGNIFICANT_BITS - magnitude);
+    if (!state->diverged_step && has_targets && (overflows || underflows)) {
+        state->must_repeat = true;
+        state->repeated_steps++;
+        state->fraction_bits = most;
+        return;
+    }
+
+    state->steps++;
+    state->damaged_samples += tally->counts.damaged;
+    state->tokens += tally->counts.tokens;
     if (state->diverged_step)
         return;
-
-    /* Every shard's gradient is below 2^(largest - 126). */
-    int64_t room = 62 - parameters.shard_bits - (largest - 126);
-    if (state->metrics[METRIC_WEIGHT] == 0) {
+    if (!has_targets) {
         state->empty_steps++;
         return;
     }
-    if (state->fraction_bits > room) {
-        state->skipped_steps++;
-    } else {
-        state->apply = true;
-        state->updates++;
-        state->gradient_scale = step_scale(state, tally, parameters);
-        double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
-        state->shard_squares = exact_value(&tally->squares) * unit * unit;
-    }
-    state->fraction_bits = smaller(MAX_FRACTION_BITS, room - SPARE_BITS);
+    state->apply = true;
+    state->updates++;
+    state->gradient_scale = step_scale(state, tally, parameters);
+    double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
+    state->shard_squares = exact_value(&tally->squares) * unit * unit;
+    state->fraction_bits = next_fraction_bits(state, most);
 }
 
 /* PyTorch's clip_grad_norm_. */

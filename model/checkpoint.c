@@ -40,6 +40,12 @@ static bool get_integer(int64_t *value, const Safetensors *stored, const char *k
     return is_integer || refuse(err, "its metadata has no %s", key);
 }
 
+/* One that is left out while it is 0. */
+static bool get_count(int64_t *value, const Safetensors *stored, const char *key, Error *err)
+{
+    return !json_object_get(stored->metadata, key) || get_integer(value, stored, key, err);
+}
+
 bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapshot *snapshot,
                      const json_t *notes, Error *err)
 {
@@ -52,6 +58,8 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     }
     if (snapshot->state.tokens)
         put_json(metadata, "tokens", json_integer(snapshot->state.tokens));
+    if (snapshot->state.repeated_steps)
+        put_json(metadata, "repeated_steps", json_integer(snapshot->state.repeated_steps));
     put_json(metadata, "run", json_deep_copy(notes));
 
     uint64_t checksum;
@@ -91,13 +99,13 @@ static bool check_counters(const StepState *state, Error *err)
 {
     enum { FEWEST_FRACTION_BITS = -126 }; /* so that the scale is a normal float */
     const int64_t of_steps[] = {state->updates, state->skipped_steps, state->empty_steps};
-    const int64_t of_samples[] = {state->damaged_samples, state->tokens};
+    const int64_t others[] = {state->damaged_samples, state->tokens, state->repeated_steps};
     bool possible =
         state->fraction_bits >= FEWEST_FRACTION_BITS && state->fraction_bits <= MAX_FRACTION_BITS;
     for (int i = 0; i < COUNT_OF(of_steps); i++)
         possible = possible && of_steps[i] >= 0 && of_steps[i] <= state->steps;
-    for (int i = 0; i < COUNT_OF(of_samples); i++)
-        possible = possible && of_samples[i] >= 0 && of_samples[i] <= INT64_MAX / 2;
+    for (int i = 0; i < COUNT_OF(others); i++)
+        possible = possible && others[i] >= 0 && others[i] <= INT64_MAX / 2;
     return possible ||
            refuse(err, "its metadata has counts that no run can reach; remove the file");
 }
@@ -109,8 +117,8 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
         if (!get_integer((int64_t *)((char *)&snapshot->state + counters[i].offset),
                          &checkpoint->stored, counters[i].name, err))
             return false;
-    if (json_object_get(checkpoint->stored.metadata, "tokens") &&
-        !get_integer(&snapshot->state.tokens, &checkpoint->stored, "tokens", err))
+    if (!get_count(&snapshot->state.tokens, &checkpoint->stored, "tokens", err) ||
+        !get_count(&snapshot->state.repeated_steps, &checkpoint->stored, "repeated_steps", err))
         return false;
     return check_counters(&snapshot->state, err) &&
            state_dict_read(snapshot, optimizer->model,

@@ -18,7 +18,8 @@ typedef struct BatchNorm {
 static const Field batch_norm_fields[] = {
     EPSILON_FIELD(BatchNorm),
     {FIELD(BatchNorm, momentum), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 1},
-     .help = "How far the running statistics move towards each step's."},
+     .help = "How far the running statistics move towards each norm group's, as towards each "
+             "forward pass's in PyTorch."},
 };
 
 static bool build_batch_norm(Value **y, Builder *builder, Value *x, const void *settings,

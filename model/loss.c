@@ -14,7 +14,7 @@ static const Field fields[] = {
              "numbers: one for each output of the model."},
     {FIELD(LossSettings, label_smoothing), .fallback = "0", .min = {CLOSED, 0}, .max = {CLOSED, 1},
      .only = "cross_entropy",
-     .help = "The part of each target that is spread over all classes, in evaluation too."},
+     .help = "The part of each target that is spread over all classes. Validation leaves it out."},
     {FIELD(LossSettings, class_weights), .word = "balanced", .min = {CLOSED, 0},
      .max = {CLOSED, 1e6}, .only = "cross_entropy",
      .help = "A weight for each class, as in PyTorch: the loss is the weighted mean, in evaluation "
@@ -102,9 +102,11 @@ static bool build_squared_error(Builder *builder, Value *logits, Value *labels,
     return true;
 }
 
-LossParameters loss_parameters(const ModelRequest *request)
+/* Smoothing is a regulariser, like dropout: in a score it would only be a handicap. */
+LossParameters loss_parameters(const Builder *builder)
 {
-    return (LossParameters){(float)request->loss->label_smoothing,
+    const ModelRequest *request = builder->request;
+    return (LossParameters){builder->training ? (float)request->loss->label_smoothing : 0,
                             (float)(1 / (double)request->step_targets)};
 }
 
@@ -113,7 +115,7 @@ bool loss_build(Builder *builder, Value *logits, Error *err)
     const ModelRequest *request = builder->request;
     Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
     if (!(request->loss->type == LOSS_MSE ? build_squared_error : build_cross_entropy)(
-            builder, logits, labels, loss_parameters(request), err))
+            builder, logits, labels, loss_parameters(builder), err))
         return false;
     value_place(builder->graph->loss->out[0], "metrics", REGION_MEASURES, 0);
     return true;

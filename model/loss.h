@@ -6,4 +6,4 @@
 /* Sets graph->loss, and in an evaluation graph places the scores too. */
 bool loss_build(Builder *builder, Value *logits, Error *err);
 
-LossParameters loss_parameters(const ModelRequest *request);
+LossParameters loss_parameters(const Builder *builder);

@@ -95,6 +95,14 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
     return true;
 }
 
+/* PyTorch moves BatchNorm's running statistics once for each forward pass. A step here moves them
+ * as far as all its norm groups together would, so their memory does not grow with the batch. */
+static float step_momentum(const Optimizer *optimizer, const Weight *statistic)
+{
+    return (float)bias_correction(1 - (double)statistic->momentum,
+                                  (int64_t)optimizer->running.groups);
+}
+
 void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimizer)
 {
     const Model *model = optimizer->model;
@@ -102,8 +110,9 @@ void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimize
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
         int64_t count = shape_elements(weight->shape);
+        float momentum = step_momentum(optimizer, weight);
         for (int64_t i = 0; weight->kind == WEIGHT_STATISTIC && i < count; i++)
-            tables->momentum[weight->offset + i] = weight->momentum;
+            tables->momentum[weight->offset + i] = momentum;
         for (int64_t i = 0; weight->kind == WEIGHT_PARAMETER && i < count; i += CHUNK)
             tables->lengths[(weight->offset + i) / CHUNK] = (uint16_t)smaller(count - i, CHUNK);
         if (!weight_decays(optimizer, weight))

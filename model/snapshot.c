@@ -15,7 +15,7 @@ int64_t snapshot_bytes(const Model *model, int slots)
 
 bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err)
 {
-    *snapshot = (Snapshot){.state = {.fraction_bits = MAX_FRACTION_BITS}};
+    *snapshot = (Snapshot){.state = {.fraction_bits = USUAL_FRACTION_BITS}};
     void *block;
     if (!shared_map(&block, -1, 0, snapshot_bytes(model, slots), err))
         return fail_memory(err, "the host has no memory for a copy of the weights");

@@ -121,8 +121,7 @@ static void build_loss(Builder *builder, Value *x, Value *table, Value *bias)
 {
     Graph *graph = builder->graph;
     Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
-    graph->loss =
-        graph_vocabulary_loss(graph, x, table, bias, labels, loss_parameters(builder->request));
+    graph->loss = graph_vocabulary_loss(graph, x, table, bias, labels, loss_parameters(builder));
     value_place(graph->loss->out[0], "metrics", REGION_MEASURES, 0);
 }
 

@@ -119,6 +119,12 @@ bool stopwatch_pause(Stopwatch *watch, Error *err)
     return stopwatch_switch(watch, latest->use, latest->step, err);
 }
 
+void stopwatch_rewind(Stopwatch *watch, int64_t step)
+{
+    for (int64_t i = watch->passed; i < watch->made; i++)
+        watch->switches[i % STAMPS].step = step;
+}
+
 bool stopwatch_read(Times *times, Stopwatch *watch, int64_t step, Error *err)
 {
     while (watch->switches[watch->passed % STAMPS].step <= step)

@@ -46,6 +46,9 @@ bool stopwatch_switch(Stopwatch *watch, TimeUse use, int64_t step, Error *err);
 /* The same, where the step of the latest switch does not follow at once after all. */
 bool stopwatch_pause(Stopwatch *watch, Error *err);
 
+/* After a pause, and once all steps are read: the next step is this earlier one. */
+void stopwatch_rewind(Stopwatch *watch, int64_t step);
+
 /* From `first_step` on, each moment of a step is also added to one of `accounts`: that of its use,
  * unless it is charged to another. A charge lasts until it is ended, or until a switch. */
 void stopwatch_keep_accounts(Stopwatch *watch, double *accounts, int64_t first_step);

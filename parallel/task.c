@@ -10,10 +10,12 @@ typedef struct Loop {
     Task *task;
     Rank *rank;
     Snapshot *snapshot; /* a view; NULL on all ranks but 0 */
-    int64_t queued;     /* steps */
-    StepState state;    /* after the latest step whose result was read */
-    unsigned requests;  /* seen and not yet served */
-    double seconds;     /* in steps, until `clock` */
+    Loader *loader;
+    int64_t queued;    /* steps */
+    int64_t read;      /* those whose results have been */
+    StepState state;   /* after the latest step whose result was read */
+    unsigned requests; /* seen and not yet served */
+    double seconds;    /* in steps, until `clock` */
     double clock;
 } Loop;
 
@@ -21,8 +23,8 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
 {
     Rank *rank = loop->rank;
     const Observer *observer = &loop->task->observer;
-    while (loop->state.steps < until_step) {
-        int64_t step = loop->state.steps;
+    while (loop->read < until_step) {
+        int64_t step = loop->read++;
         Times times;
         if (!rank->backend->collect(rank->device, (int)(step % MAIL_SLOTS), &loop->state,
                                     sizeof loop->state, err) ||
@@ -34,7 +36,7 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
         loop->clock = now;
         /* Steps that were already queued when one diverged do not count. */
         bool counts = !loop->state.diverged_step || loop->state.diverged_step == loop->state.steps;
-        if (!loop->snapshot || !counts)
+        if (!loop->snapshot || !counts || loop->state.must_repeat)
             continue;
         /* A paused terminal or a full pipe holds this up for any time. */
         team_note(rank->team, ACTIVITY_EXCUSED);
@@ -139,28 +141,62 @@ static bool report_profile(Loop *loop, Error *err)
     return true;
 }
 
-/* Queues steps until something else has to happen, and then reads all their results. */
-static bool run_steps(Loop *loop, Loader *loader, Error *err)
+/* Makes the step after those of the state the next one. */
+static bool seek(Loop *loop, Error *err)
+{
+    const Job *job = loop->task->job;
+    loop->queued = loop->read = loop->state.steps;
+    LoaderPlan plan = {.split = SPLIT_TRAIN,
+                       .training = true,
+                       .steps = {loop->queued, job->timeline.steps - loop->queued},
+                       .shards = job_shards(job, loop->rank->team->rank)};
+    loader_free(loop->loader);
+    loop->loader = NULL;
+    return rank_new_loader(&loop->loader, loop->rank, plan, err);
+}
+
+/* Goes back to a step that did not fit its fixed point. The device has already chosen another. */
+static bool rewind_to_repeat(Loop *loop, Error *err)
 {
     Rank *rank = loop->rank;
-    loop->requests = 0;
-    /* Or the others' wait while rank 0 writes files would count as part of a step. */
-    if (!team_barrier(rank->team, err))
-        return false;
-    loop->clock = system_seconds();
+    bool *flag = &rank->memory.state->must_repeat;
+    loop->state.must_repeat = false;
+    stopwatch_rewind(rank->watch, loop->state.steps);
+    return rank->backend->zero(rank->device, flag, sizeof *flag, err) && seek(loop, err);
+}
+
+/* Queues steps until something else has to happen, and then reads all their results. */
+static bool queue_steps(Loop *loop, Error *err)
+{
+    Rank *rank = loop->rank;
     do {
-        if (!rank_queue_step(rank, loader, loop->queued++, requests_take(), err) ||
+        if (!rank_queue_step(rank, loop->loader, loop->queued++, requests_take(), err) ||
             !read_results(loop, loop->queued - rank->backend->lag, err))
             return false;
     } while (loop->queued < rank->job->timeline.steps && !loop->state.diverged_step &&
-             !checkpoint_is_due(loop) && !validation_is_due(loop));
-    return stopwatch_pause(rank->watch, err) && read_results(loop, loop->queued, err) &&
-           report_times(loop, err);
+             !loop->state.must_repeat && !checkpoint_is_due(loop) && !validation_is_due(loop));
+    return stopwatch_pause(rank->watch, err) && read_results(loop, loop->queued, err);
+}
+
+static bool run_steps(Loop *loop, Error *err)
+{
+    loop->requests = 0;
+    /* Or the others' wait while rank 0 writes files would count as part of a step. */
+    if (!team_barrier(loop->rank->team, err))
+        return false;
+    loop->clock = system_seconds();
+    while (queue_steps(loop, err)) {
+        if (!loop->state.must_repeat)
+            return report_times(loop, err);
+        if (!rewind_to_repeat(loop, err))
+            return false;
+    }
+    return false;
 }
 
 /* A checkpoint comes before its step's validation, so that a stop is quick; a run that resumes from
  * it therefore starts with that validation. */
-static bool train(Loop *loop, Loader *loader, Error *err)
+static bool train(Loop *loop, Error *err)
 {
     for (;;) {
         if (validation_is_due(loop) && !validate(loop, err))
@@ -168,7 +204,7 @@ static bool train(Loop *loop, Loader *loader, Error *err)
         if (loop->queued == loop->task->job->timeline.steps || loop->state.diverged_step ||
             job_pauses(loop->task->job, loop->queued))
             return true;
-        if (!run_steps(loop, loader, err))
+        if (!run_steps(loop, err))
             return false;
         if (loop->state.diverged_step)
             return true;
@@ -182,19 +218,13 @@ static bool train(Loop *loop, Loader *loader, Error *err)
 static bool train_from(Loop *loop, Error *err)
 {
     const Job *job = loop->task->job;
-    loop->queued = loop->state.steps;
-    LoaderPlan plan = {.split = SPLIT_TRAIN,
-                       .training = true,
-                       .steps = {loop->queued, job->timeline.steps - loop->queued},
-                       .shards = job_shards(job, loop->rank->team->rank)};
-    Loader *loader;
-    if (!rank_new_loader(&loader, loop->rank, plan, err))
+    if (!seek(loop, err))
         return false;
     if (job->profiling)
         profiler_begin(loop->rank->profiler, loop->rank->watch, loop->queued);
-    bool trained = train(loop, loader, err) && (!job->tracing || report_laps(loop, err)) &&
+    bool trained = train(loop, err) && (!job->tracing || report_laps(loop, err)) &&
                    (!job->profiling || report_profile(loop, err));
-    loader_free(loader);
+    loader_free(loop->loader);
     if (trained && loop->snapshot)
         loop->task->stop_signal = stop_signal(loop);
     /* The last weights outlast the devices. */

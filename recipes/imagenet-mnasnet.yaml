@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # MNASNet at 224 on ImageNet, whose data comes as imagenet-resnet50.yaml says.
-# Its running statistics move by 0.0003 a step, so validation lags for the first few epochs.
+# As in torchvision, its running statistics move by only 0.0003 for each micro-batch.
 # This recipe has not been run to the end.
 extends: imagenet-mobilenet-v2.yaml
 model: {type: mnasnet, width: 1}

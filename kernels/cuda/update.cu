@@ -63,7 +63,7 @@ DEVICE void add_shard(Total &total, const ShardTensors &shards, const float *row
             float value = pair_in_chunk(round) % CHUNK + i < length ? gradient[round].at[i] : 0.0F;
             exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
             squares = fmaf(value * to_square, value * to_square, squares);
-            /* Unsigned, because the sum of a step that will be skipped may wrap. */
+            /* Unsigned, because the sum of a step that will be repeated may wrap. */
             int64_t &sum = total.pairs[round].at[i];
             sum = (int64_t)((uint64_t)sum + (uint64_t)__float2ll_rn(value * scale));
         }

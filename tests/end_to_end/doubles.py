@@ -203,7 +203,8 @@ def solve(recipe, tensors, inputs, targets, blur, training):
     """The loss, and in training the gradient of each tensor that is not frozen."""
     network = Network(recipe, tensors, blur, training)
     outputs, back = network.sequence(blur(inputs.astype("f8")), recipe["model"]["layers"])
-    loss, gradient = mean_loss(outputs, targets, recipe["loss"])
+    settings = recipe["loss"] if training else recipe["loss"] | {"label_smoothing": 0}
+    loss, gradient = mean_loss(outputs, targets, settings)
     if training:
         back(blur(gradient))
     frozen = recipe["model"].get("freeze", [])

@@ -53,7 +53,7 @@ def test_a_step_without_targets_changes_nothing_and_is_counted(on_each_backend, 
 
     with_gap, without = train(slice(None)), train(y != NO_TARGET)
     assert with_gap.weights == without.weights
-    counts = [with_gap.summary[key] for key in ("steps", "empty_steps", "skipped_steps")]
+    counts = [with_gap.summary[key] for key in ("steps", "empty_steps", "repeated_steps")]
     assert counts == [3, 1, 0]
     assert with_gap.series("loss")[1] is None
 
@@ -157,7 +157,7 @@ def test_a_model_of_more_than_32_bits_of_parameters_is_counted(lockstep):
 
 @pytest.mark.parametrize("size", [1e7, 1e10])
 @pytest.mark.parametrize("calm_steps", [0, 2])
-def test_huge_gradients_cost_one_step(on_each_backend, size, calm_steps):
+def test_a_step_with_a_huge_gradient_is_repeated_and_applied(on_each_backend, size, calm_steps):
     x, y = samples(48, [5])
     x[8 * calm_steps :] *= size
     rate = 0.1 / size
@@ -167,16 +167,16 @@ def test_huge_gradients_cost_one_step(on_each_backend, size, calm_steps):
         for devices in (1, 3, 4)
     ]
     assert runs[0].weights == runs[1].weights == runs[2].weights
-    assert [run.summary["skipped_steps"] for run in runs] == [1, 1, 1]
-    assert "skipped" in runs[0].result.stdout + runs[0].result.stderr
+    assert [run.summary["repeated_steps"] for run in runs] == [1, 1, 1]
+    assert runs[0].series("step") == [1, 2, 3, 4, 5, 6]
+    assert "warning" not in runs[0].result.stderr
 
     weight = START.astype("f8")
     for step, line in enumerate(runs[0].metrics()):
         loss, _, gradient = score(weight, x[8 * step :][:8], y[8 * step :][:8])
         assert line["loss"] == pytest.approx(loss, rel=ROUNDING)
-        if step != calm_steps:
-            assert line["grad_norm"] == pytest.approx(np.linalg.norm(gradient), rel=ROUNDING)
-            weight -= rate * gradient
+        assert line["grad_norm"] == pytest.approx(np.linalg.norm(gradient), rel=ROUNDING)
+        weight -= rate * gradient
     assert runs[0].tensors["0.weight"] == pytest.approx(weight, abs=ROUNDING)
 
 

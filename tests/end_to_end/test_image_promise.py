@@ -44,7 +44,7 @@ def assert_same_everywhere(lockstep, recipe, *overrides, resume_from=2):
     assert f"from the checkpoint of step {resume_from}\n" in said
     for run in runs:
         assert outcome(run.folder) == outcome(first.folder), run.folder
-        for count in ("skipped_steps", "damaged_samples"):
+        for count in ("repeated_steps", "damaged_samples"):
             assert run.summary[count] == first.summary[count], run.folder
     return first
 
@@ -117,7 +117,7 @@ def test_damaged_images_are_replaced_and_counted_alike(on_each_backend):
 
 @pytest.mark.parametrize(("size", "calm_steps"), [(1, 0), (1e7, 0), (1e7, 2), (1e12, 2)])
 def test_regression_on_raw_targets(on_each_backend, size, calm_steps):
-    """The step that meets the large targets is skipped, and those after it are exact again."""
+    """The step that meets the large targets is repeated with fewer fraction bits."""
     x, y = samples(48, [5])[0], samples(48, [2], seed=1)[0]
     y[8 * calm_steps :] *= size
     weight = samples(2, [5], seed=2)[0]
@@ -126,15 +126,14 @@ def test_regression_on_raw_targets(on_each_backend, size, calm_steps):
     start = on_each_backend.starting_from({"0.weight": weight})
     overrides = [start, "lr.base=0.1", "train.duration=1 epoch"]
     run = assert_same_everywhere(on_each_backend, recipe, *overrides, resume_from=calm_steps + 1)
-    assert run.summary["skipped_steps"] == (size > 1)
+    assert run.summary["repeated_steps"] == (size > 1)
 
     weight, rounding = weight.astype("f8"), 16 * EPSILON
     for step, loss in enumerate(run.series("loss")):
         rows = slice(8 * step, 8 * step + 8)
         error = x[rows] @ weight.T - y[rows]
         assert loss == pytest.approx(np.mean(error**2), rel=rounding)
-        if size == 1 or step != calm_steps:
-            weight -= 0.1 * 2 * error.T @ x[rows] / error.size
+        weight -= 0.1 * 2 * error.T @ x[rows] / error.size
     assert run.tensors["0.weight"] == pytest.approx(weight, abs=rounding * size)
     valid = run.summary["valid"]
     assert valid["loss"] == pytest.approx(np.mean((x @ weight.T - y)[-11:] ** 2), rel=rounding)
@@ -149,4 +148,4 @@ def test_regression_in_bf16_on_targets_that_grow(on_each_backend):
     recipe = plain(data, LAYERS, loss="mse", optimizer="adamw")
     overrides = [BF16, "lr.base=0.01", "train.duration=1 epoch"]
     run = assert_same_everywhere(on_each_backend, recipe, *overrides, resume_from=3)
-    assert run.summary["skipped_steps"] == 2
+    assert run.summary["repeated_steps"] == 2

@@ -82,7 +82,7 @@ def test_one_shard_gives_no_estimate(lockstep):
 
 
 def test_gradients_whose_squares_overflow_a_float_are_measured(on_each_backend):
-    """The first step is skipped, and moves the scale of the sum."""
+    """The first step moves the scale of the sum."""
     x, y = problem(8)
 
     def last_line(factor):

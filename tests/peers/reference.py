@@ -110,10 +110,10 @@ class Loss:
             weights = (1 / labels[labels >= 0].bincount().double()).tolist()
         self.weights = weights and torch.tensor(weights, dtype=dtype)
 
-    def total(self, scores, y):
+    def total(self, scores, y, training=True):
         if self.is_mse:
             return functional.mse_loss(scores, y.to(scores.dtype), reduction="sum")
-        options = {"reduction": "sum", "label_smoothing": self.smoothing}
+        options = {"reduction": "sum", "label_smoothing": self.smoothing if training else 0}
         return functional.cross_entropy(scores, y, self.weights, **options)
 
     def weight(self, y):
@@ -147,6 +147,9 @@ def train(model, precision, recipe, rates, data, valid=None):
     loss = Loss(recipe.get("loss", {}), data[1], dtype)
     size = recipe["batch"]["global"]
     group_size = recipe["batch"].get("norm_group", recipe["batch"]["micro"])
+    for module in model.modules():
+        if hasattr(module, "running_mean"):
+            module.momentum = 1 - (1 - module.momentum) ** (size // group_size)
     batches = list(zip(data[0].to(dtype).split(size), data[1].split(size), strict=True))
     losses, norms = [], []
     for step, rate in enumerate(rates):
@@ -160,7 +163,7 @@ def train(model, precision, recipe, rates, data, valid=None):
     series = {"loss": torch.stack(losses), "grad_norm": torch.stack(norms)}
     if valid:
         scores = outputs(model, valid[0], precision)
-        series["valid"] = loss.total(scores, valid[1]) / loss.weight(valid[1])
+        series["valid"] = loss.total(scores, valid[1], training=False) / loss.weight(valid[1])
     return {name: x.numpy() for name, x in (model.state_dict() | series).items()}
 
 

@@ -133,7 +133,7 @@ static void judge(StepState *state, Step step)
 static void an_ordinary_step_is_applied(void **unused)
 {
     (void)unused;
-    StepState state = {.fraction_bits = MAX_FRACTION_BITS, .requests = 2};
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS, .requests = 2};
     Step step = step_with(2.5F, 32);
     assert_int_equal(tally_bytes(METRIC_COUNT), sizeof step);
     step.tally.exponents[90] = 5;
@@ -147,7 +147,7 @@ static void an_ordinary_step_is_applied(void **unused)
     assert_true(state.apply);
     assert_int_equal(state.steps, 1);
     assert_int_equal(state.updates, 1);
-    assert_int_equal(state.skipped_steps + state.empty_steps + state.diverged_step, 0);
+    assert_int_equal(state.repeated_steps + state.empty_steps + state.diverged_step, 0);
     assert_int_equal(state.fraction_bits, 44);
     assert_int_equal(state.requests, 1 | 1 << (REQUEST_KINDS - 1));
     assert_true(state.metrics[METRIC_LOSS] == 70.5 && state.metrics[METRIC_CORRECT] == 9);
@@ -156,9 +156,23 @@ static void an_ordinary_step_is_applied(void **unused)
     assert_true(state.shard_squares == 4 * 4 * 3);
 }
 
-/* Skipped exactly when eight such shards could reach 2^62; either way, the next step has room for
- * a gradient 256 times as large. */
-static void a_step_is_skipped_only_if_its_sum_could_overflow(void **unused)
+/* As the loop does. Returns whether the step had to be repeated. */
+static bool take_step(StepState *state, Step step)
+{
+    judge(state, step);
+    if (!state->must_repeat)
+        return false;
+    assert_false(state->apply);
+    assert_true(state->gradient_scale == 0);
+    state->must_repeat = false;
+    judge(state, step);
+    assert_false(state->must_repeat);
+    return true;
+}
+
+/* Repeated exactly when eight such micro-batches could reach 2^62, or the gradient has fewer than
+ * 30 bits and could have more. Either way, the next step has room for one 256 times as large. */
+static void every_finite_gradient_is_applied_in_a_fixed_point_that_holds_it(void **unused)
 {
     (void)unused;
     for (int bits = -77; bits <= MAX_FRACTION_BITS; bits++) {
@@ -167,37 +181,58 @@ static void a_step_is_skipped_only_if_its_sum_could_overflow(void **unused)
             if (gradient <= FLT_MIN)
                 continue;
             StepState state = {.fraction_bits = bits};
-            judge(&state, step_with(gradient, 128));
-            bool fits = ldexp(8.0 * gradient, bits) < 0x1p62;
-            assert_int_equal(state.apply, fits);
-            assert_int_equal(state.updates, fits);
-            assert_int_equal(state.skipped_steps, !fits);
-            assert_true(state.gradient_scale == (fits ? ldexp(1, -bits) : 0));
-            assert_int_equal(state.fraction_bits, smaller(44, 62 - 3 - exponent - 8));
+            double units = ldexp(gradient, bits);
+            bool fits = 8 * units < 0x1p62 && (units >= 0x1p29 || bits == MAX_FRACTION_BITS);
+            assert_int_equal(take_step(&state, step_with(gradient, 128)), !fits);
+            assert_true(state.apply && state.steps == 1 && state.updates == 1);
+            assert_int_equal(state.repeated_steps, !fits);
+            units = gradient / state.gradient_scale;
+            assert_true(8 * units < 0x1p62);
+            assert_true(units >= 0x1p29 || state.gradient_scale == 0x1p-127);
+            assert_true(ldexp(256 * 8.0 * gradient, (int)state.fraction_bits) < 0x1p62);
         }
     }
 }
 
-static void the_scale_follows_large_gradients_and_returns(void **unused)
+static void the_scale_follows_large_and_tiny_gradients(void **unused)
 {
     (void)unused;
-    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
     const struct {
         float gradient;
-        bool applied;
+        bool repeated;
         int next_bits;
     } steps[] = {
-        {1, true, 44},       {0x1p30F, false, 20}, {0x1p30F, true, 20}, {0x1p38F, true, 12},
-        {0x1p47F, false, 3}, {0, true, 44},        {1, true, 44},
+        {1, false, 44},        {0x1p30F, true, 20},   {0x1p30F, false, 20}, {0x1p38F, false, 12},
+        {0x1p47F, true, 3},    {0, false, 44},        {1, false, 44},       {1, false, 45},
+        {0x1p-10F, false, 45}, {0x1p-50F, true, 100}, {0, false, 100},      {0x1p-120F, true, 127},
+        {1, true, 50},
     };
     for (int i = 0; i < COUNT_OF(steps); i++) {
-        judge(&state, step_with(steps[i].gradient, 128));
-        assert_int_equal(state.apply, steps[i].applied);
+        assert_int_equal(take_step(&state, step_with(steps[i].gradient, 128)), steps[i].repeated);
         assert_int_equal(state.fraction_bits, steps[i].next_bits);
     }
-    assert_int_equal(state.steps, 7);
-    assert_int_equal(state.updates, 5);
-    assert_int_equal(state.skipped_steps, 2);
+    assert_int_equal(state.steps, COUNT_OF(steps));
+    assert_int_equal(state.updates, COUNT_OF(steps));
+    assert_int_equal(state.repeated_steps, 5);
+}
+
+static void steps_queued_behind_one_to_repeat_pass_on_only_their_requests(void **unused)
+{
+    (void)unused;
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
+    judge(&state, step_with(0x1p30F, 128));
+    Step queued[] = {step_with(0x1p30F, 128), step_with(NAN, 128), step_with(0, 0)};
+    for (int i = 0; i < COUNT_OF(queued); i++) {
+        queued[i].tally.requests[i] = 1;
+        queued[i].tally.counts = (Counts){1, 1};
+        judge(&state, queued[i]);
+        assert_true(state.must_repeat && !state.apply);
+        assert_int_equal(state.requests, 1 << i);
+    }
+    assert_int_equal(state.repeated_steps, 1);
+    assert_int_equal(state.fraction_bits, 20);
+    assert_int_equal(state.steps + state.diverged_step + state.empty_steps + state.tokens, 0);
 }
 
 static void a_step_without_targets_is_counted_and_changes_nothing(void **unused)
@@ -209,14 +244,14 @@ static void a_step_without_targets_is_counted_and_changes_nothing(void **unused)
     assert_true(state.gradient_scale == 0);
     assert_int_equal(state.steps, 1);
     assert_int_equal(state.empty_steps, 1);
-    assert_int_equal(state.updates + state.skipped_steps, 0);
+    assert_int_equal(state.updates + state.repeated_steps, 0);
     assert_int_equal(state.fraction_bits, 20);
 }
 
 static void the_mean_is_over_weight_and_not_targets(void **unused)
 {
     (void)unused;
-    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
     Step step = step_with(1, 128);
     step.metrics[METRIC_WEIGHT] = (ExactSum){0};
     judge(&state, step);
@@ -233,14 +268,14 @@ static void the_mean_is_over_weight_and_not_targets(void **unused)
 static void damaged_samples_add_up_whatever_the_verdict(void **unused)
 {
     (void)unused;
-    StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
     Step steps[] = {step_with(1, 128), step_with(0x1p30F, 128), step_with(0, 0), step_with(NAN, 1)};
     for (int i = 0; i < COUNT_OF(steps); i++) {
         steps[i].tally.counts.damaged = 1 << i;
-        judge(&state, steps[i]);
+        take_step(&state, steps[i]);
     }
     assert_int_equal(state.damaged_samples, 1 + 2 + 4 + 8);
-    assert_int_equal(state.updates, 1);
+    assert_int_equal(state.updates, 2);
 }
 
 static void divergence_is_final_and_keeps_its_step(void **unused)
@@ -249,7 +284,7 @@ static void divergence_is_final_and_keeps_its_step(void **unused)
     Step causes[] = {step_with(NAN, 128), step_with(-INFINITY, 0), step_with(1, 128)};
     causes[2].tally.not_finite = 2;
     for (int i = 0; i < COUNT_OF(causes); i++) {
-        StepState state = {.fraction_bits = MAX_FRACTION_BITS};
+        StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
         judge(&state, step_with(1, 128));
         judge(&state, causes[i]);
         assert_false(state.apply);
@@ -308,8 +343,9 @@ int main(void)
         cmocka_unit_test(a_sum_holds_two_billion_of_the_largest_float),
         cmocka_unit_test(values_that_are_not_finite_add_nothing),
         cmocka_unit_test(an_ordinary_step_is_applied),
-        cmocka_unit_test(a_step_is_skipped_only_if_its_sum_could_overflow),
-        cmocka_unit_test(the_scale_follows_large_gradients_and_returns),
+        cmocka_unit_test(every_finite_gradient_is_applied_in_a_fixed_point_that_holds_it),
+        cmocka_unit_test(the_scale_follows_large_and_tiny_gradients),
+        cmocka_unit_test(steps_queued_behind_one_to_repeat_pass_on_only_their_requests),
         cmocka_unit_test(a_step_without_targets_is_counted_and_changes_nothing),
         cmocka_unit_test(the_mean_is_over_weight_and_not_targets),
         cmocka_unit_test(damaged_samples_add_up_whatever_the_verdict),

@@ -11,7 +11,7 @@ StepState step_state_for(const Case *row)
 {
     return (StepState){.steps = 9 + row->updates,
                        .updates = row->updates,
-                       .skipped_steps = 4,
+                       .repeated_steps = 4,
                        .empty_steps = 5,
                        .damaged_samples = 11,
                        .fraction_bits = row->fraction_bits,
