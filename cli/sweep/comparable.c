@@ -16,7 +16,7 @@ static const struct {
     [TRAIN_LOSS] = {METRIC_TRAIN_LOSS, NULL},
 };
 
-enum { OBJECTIVE, VALIDATION_SET, TOKENS, CLASS_WEIGHTS, TRAINING };
+enum { OBJECTIVE, VALIDATION_SET, TOKENS, CLASS_WEIGHTS, TRAINING_SET, REGULARISERS };
 
 #define VALID_METRICS (BIT(VALID_LOSS) | BIT(BITS_PER_BYTE) | BIT(VALID_ACCURACY))
 
@@ -29,7 +29,8 @@ static const struct {
     [VALIDATION_SET] = {"their validation samples", VALID_METRICS},
     [TOKENS] = {"their tokens", BIT(VALID_LOSS) | BIT(VALID_ACCURACY) | BIT(TRAIN_LOSS)},
     [CLASS_WEIGHTS] = {"loss.class_weights", BIT(VALID_LOSS) | BIT(TRAIN_LOSS)},
-    [TRAINING] = {"training samples, augmentation, label smoothing or dropout", BIT(TRAIN_LOSS)},
+    [TRAINING_SET] = {"their training samples", BIT(TRAIN_LOSS)},
+    [REGULARISERS] = {"augmentation, label smoothing or dropout", BIT(TRAIN_LOSS)},
 };
 
 /* Of the keys that are named, between spaces. */
@@ -64,8 +65,8 @@ static void hash_aspects(uint64_t hashes[ASPECT_COUNT], Job *job)
         hash_keys(arena, data, " split ",
                   info->text.tokenizer ? tokenizer_fingerprint(info->text.tokenizer) : 0);
     hashes[CLASS_WEIGHTS] = hash_keys(arena, loss, " class_weights ", 0);
-    hashes[TRAINING] = hash_keys(arena, data, " augment valid ",
-                                 hash_keys(arena, loss, " label_smoothing ", training_set));
+    hashes[TRAINING_SET] = holds_out ? hashes[VALIDATION_SET] : training_set;
+    hashes[REGULARISERS] = hash_keys(arena, data, " augment ", hash_keys(arena, loss, " label_smoothing ", 0));
 }
 
 /* With a validation set, if the job has none. */
@@ -85,6 +86,7 @@ bool comparability_add(Comparability *so_far, Job *job, Error *err)
     if (!so_far->trials++) {
         so_far->wanted = wanted;
         so_far->available = ~0U;
+        so_far->fingerprint = dataset_info(job->dataset)->fingerprint;
         hash_aspects(so_far->first, job);
     }
     if (wanted != so_far->wanted)
@@ -95,6 +97,11 @@ bool comparability_add(Comparability *so_far, Job *job, Error *err)
     so_far->available &= reported_metrics(job);
     uint64_t hashes[ASPECT_COUNT];
     hash_aspects(hashes, job);
+    /* Other paths may hold the same samples. */
+    if (dataset_info(job->dataset)->fingerprint == so_far->fingerprint) {
+        hashes[VALIDATION_SET] = so_far->first[VALIDATION_SET];
+        hashes[TRAINING_SET] = so_far->first[TRAINING_SET];
+    }
     for (int i = 0; i < ASPECT_COUNT; i++)
         so_far->differs[i] |= hashes[i] != so_far->first[i];
     return true;
@@ -126,7 +133,7 @@ bool comparability_choose(const char **metric, const Comparability *all, const c
     Comparability found = *all;
     /* Every family and layer has its own name for a rate of dropout. */
     for (int i = 0; i < key_count; i++)
-        found.differs[TRAINING] |= strstr(keys[i], "drop") != NULL;
+        found.differs[REGULARISERS] |= strstr(keys[i], "drop") != NULL;
     unsigned sound = found.available;
     for (int i = 0; i < ASPECT_COUNT; i++)
         sound &= found.differs[i] ? ~aspects[i].spoils : ~0U;
