@@ -156,6 +156,8 @@ int session_run_folder(const Arguments *arguments, SessionWork *work)
 
 int session_score_folder(const Arguments *arguments, Split split, SessionWork *work)
 {
-    Session session = {.arguments = arguments, .job.scoring = true, .scored = split};
+    Session session = {.arguments = arguments,
+                       .job.scoring = &(Scoring){.opens = {true, true, true}},
+                       .scored = split};
     return perform_in_folder(&session, work);
 }

@@ -228,7 +228,7 @@ static bool open_cifar(Samples *samples, const Opening *opening, Error *err)
     samples->labels_from = samples->inputs_from;
     samples->shape = SHAPE(TYPE_U8, SIDE, SIDE, COLOURS);
     Cifar *cifar = samples->state = ARENA_NEW(&samples->arena, Cifar, 1);
-    if (opening->train)
+    if (opening->train && opening->train->state)
         cifar->edition = ((const Cifar *)opening->train->state)->edition;
     if (!open_batches(cifar, &samples->arena, opening, err) || !read_labels(samples, cifar, err) ||
         !(opening->train || read_class_names(samples, cifar, err))) {

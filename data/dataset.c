@@ -39,6 +39,11 @@ static bool check_alike(const Samples *samples, const Samples *train, Error *err
 static bool open_split(Dataset *dataset, Split split, const Source *source, DataRequest request,
                        Error *err)
 {
+    if (!data_request_opens(&request, split)) {
+        if (split == SPLIT_TRAIN)
+            dataset_stand_in_for_training(dataset, &request);
+        return true;
+    }
     Samples *samples = &dataset->stored[split];
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
     Opening opening = {dataset->settings, source, request, split == SPLIT_TRAIN ? NULL : train};
@@ -93,7 +98,8 @@ static bool open_splits(Dataset *dataset, DataRequest request, Error *err)
     return augment_check(settings->augment, readers[settings->format]->frames, request.regression,
                          err) &&
            open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
-           (settings->valid.percent == 0 || hold_out(dataset, err)) &&
+           (settings->valid.percent == 0 || !data_request_opens(&request, SPLIT_TRAIN) ||
+            hold_out(dataset, err)) &&
            (!source_has_files(&settings->valid) ||
             open_split(dataset, SPLIT_VALID, &settings->valid, request, err)) &&
            (!source_has_files(&settings->test) ||
@@ -123,7 +129,7 @@ static bool count_classes(Dataset *dataset, Error *err)
     const View *train = &dataset->views[SPLIT_TRAIN];
     if (info->classes == 0)
         return true;
-    info->class_names = train->samples->class_names;
+    info->class_names = dataset->stored[SPLIT_TRAIN].class_names;
     info->class_samples = dataset->class_samples = calloc(info->classes, sizeof(int64_t));
     if (!info->class_samples)
         return fail_memory(err, "no memory to count %" PRId64 " classes; number them from 0",
@@ -173,7 +179,9 @@ static bool open_arrays(Dataset *dataset, DataRequest request, Error *err)
     if (!open_splits(dataset, request, err) || !describe_format(dataset, err) ||
         !count_classes(dataset, err) || !apply_error_policy(dataset, err))
         return false;
+    dataset_recall_class_samples(dataset, request.scoring);
     dataset->info.fingerprint = fingerprint(dataset);
+    dataset->info.holdout_fingerprint = dataset_holdout_fingerprint(dataset);
     return true;
 }
 

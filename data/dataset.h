@@ -97,6 +97,8 @@ typedef struct DatasetInfo {
     const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */
     const int64_t *class_samples;   /* in the training split, for each class */
     uint64_t fingerprint;           /* of samples and labels, however they were stored */
+    /* Of which samples a percentage holds out, and from what; data.test has no part in it. */
+    uint64_t holdout_fingerprint;
     TextInfo text;
     Notes notes; /* how the split was made, and what was ignored */
 } DatasetInfo;
@@ -111,6 +113,16 @@ typedef struct TextRequest {
     const char *tokenizer;
 } TextRequest;
 
+/* For scoring trained weights: the sources to open, and what the run knew of its training set. */
+typedef struct Scoring {
+    bool opens[SPLIT_COUNT];
+    Shape shape;
+    int64_t outputs;
+    int64_t classes;                /* of the two lists, either of which may be NULL */
+    const char *const *class_names; /* ends with NULL */
+    const int64_t *class_samples;
+} Scoring;
+
 typedef struct DataRequest {
     const Commons *commons;
     bool regression; /* targets are vectors of numbers, not classes */
@@ -120,7 +132,13 @@ typedef struct DataRequest {
     Warnings *warnings;
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);
+    const Scoring *scoring; /* NULL for training, which opens every source */
 } DataRequest;
+
+static inline bool data_request_opens(const DataRequest *request, Split split)
+{
+    return !request->scoring || request->scoring->opens[split];
+}
 
 /* Reads and checks all that is cheap to check of what training will touch. `settings` outlives the
  * data set. */

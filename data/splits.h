@@ -35,6 +35,13 @@ static inline int64_t view_index(const View *view, int64_t index)
 /* Sets the shape, scale and shift of the format from these samples and `data.normalize`. */
 bool dataset_normalize(Dataset *dataset, const Samples *samples, Error *err);
 
+/* In place of a training set that is not opened: one with no samples, but with the shape and the
+ * classes that the other splits are read by. */
+void dataset_stand_in_for_training(Dataset *dataset, const DataRequest *request);
+/* Balanced class weights stay those of training. `scoring` may be NULL. */
+void dataset_recall_class_samples(Dataset *dataset, const Scoring *scoring);
+uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
+
 /* Where one sample goes. */
 typedef struct Seat {
     void *inputs;

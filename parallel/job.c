@@ -164,17 +164,22 @@ static bool check_resolved_size(Job *job, Error *err)
 bool job_open(Job *job, Error *err)
 {
     Commons commons = job->team ? accord_commons(job->team) : (Commons){0};
-    DataRequest request = {job->team ? &commons : NULL, job->recipe.loss.type == LOSS_MSE,
-                           job->warn, .warnings = &job->warnings, job->report_work};
+    DataRequest request = {job->team ? &commons : NULL,
+                           job->recipe.loss.type == LOSS_MSE,
+                           job->warn,
+                           .warnings = &job->warnings,
+                           job->report_work,
+                           .scoring = job->scoring};
     Signature start = {0};
     if (!read_start_signature(&start, job, err) || !inherit_normalization(job, &start, err) ||
         !language_request(&request.text, job, err) || !check_resolved_size(job, err) ||
         (job->team && !accord_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
-        !plan_time(job, err) || !prepare_training(job, err))
+        (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
         return false;
-    advise(job, &start);
+    if (!job->scoring)
+        advise(job, &start);
     job->held_bytes = system_held_bytes();
     return fit_check_host(job, err) || placement_excuse(job->planning, &job->warnings, err);
 }

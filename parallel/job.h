@@ -46,7 +46,7 @@ typedef struct Job {
     Notes notes;                           /* beside those of the data */
     Team *team;                            /* this process's, if it is one rank among others */
     bool planning;                         /* for any machine, not to run on this one */
-    bool scoring;                          /* a split, with no training to find memory for */
+    const Scoring *scoring;                /* a split, with no training to find memory for */
     bool predicting;                       /* with trained weights, on one device */
     bool tracing;                          /* keeps a timeline of the steps */
     bool profiling;                        /* times each call of a step */

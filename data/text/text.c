@@ -130,7 +130,7 @@ static bool open_sources(Text *text, const DataRequest *request, Error *err)
         return locate(text, "tokenizer", err);
     const Source *sources[SPLIT_COUNT] = {&settings->train, &settings->valid, &settings->test};
     for (Split split = 0; split < SPLIT_COUNT; split++)
-        if (source_has_files(sources[split]) &&
+        if (source_has_files(sources[split]) && data_request_opens(request, split) &&
             !open_files(&text->stored[split], text, sources[split], request, err))
             return locate(text, split_names[split], err);
     return true;
@@ -167,7 +167,7 @@ static bool make_views(Text *text, int64_t samples[], Error *err)
         text->views[split].corpus = &text->stored[split];
         samples[split] = text->stored[split].samples;
     }
-    if (settings->valid.percent == 0)
+    if (settings->valid.percent == 0 || !samples[SPLIT_TRAIN])
         return true;
     int64_t all = samples[SPLIT_TRAIN];
     int64_t held = smaller(llround((double)all * settings->valid.percent / 100), all - 1);
@@ -184,13 +184,14 @@ static bool make_views(Text *text, int64_t samples[], Error *err)
     return true;
 }
 
-static uint64_t fingerprint(const Text *text)
+/* Of the splits up to `last`. */
+static uint64_t fingerprint(const Text *text, Split last)
 {
     const Vocabulary *vocabulary = &text->vocabulary;
     int64_t masking[] = {vocabulary->size, vocabulary->specials.begin, vocabulary->specials.end,
                          vocabulary->specials.mask};
     uint64_t hash = is_masked(text) ? XXH3_64bits(masking, sizeof masking) : 0;
-    for (Split split = 0; split < SPLIT_COUNT; split++) {
+    for (Split split = 0; split <= last; split++) {
         const TextView *view = &text->views[split];
         uint64_t facts[] = {view->corpus->survey.fingerprint, view->corpus->block,
                             text->info->samples[split], view->order.seed, view->first};
@@ -221,13 +222,17 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
         !make_views(text, info->samples, err))
         return false;
     const Corpus *train = &text->stored[SPLIT_TRAIN];
+    /* In scoring, the split that is open stands in. */
+    while (!train->samples && train < &text->stored[SPLIT_TEST])
+        train++;
     double mean =
         (double)train->survey.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
     info->text = (TextInfo){.tokenizer = text->vocabulary.tokenizer,
                             .vocabulary = text->vocabulary.size,
                             .sample_tokens = mean + (double)added_tokens(text),
                             .sample_targets = is_masked(text) ? mean * settings->mask_rate : mean};
-    info->fingerprint = fingerprint(text);
+    info->fingerprint = fingerprint(text, SPLIT_TEST);
+    info->holdout_fingerprint = fingerprint(text, SPLIT_VALID);
     return true;
 }
 
