@@ -1,5 +1,7 @@
 #include "base/arena.h"
 
+#include "base/memory.h"
+
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,7 +25,7 @@ void *arena_allocate(Arena *arena, size_t bytes)
         size_t capacity = larger((int64_t)bytes, BLOCK_BYTES);
         block = calloc(1, sizeof *block + capacity);
         if (!block)
-            abort();
+            memory_exhausted();
         block->older = arena->newest;
         block->capacity = capacity;
         arena->newest = block;

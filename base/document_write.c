@@ -1,4 +1,5 @@
 #include "base/document_syntax.h"
+#include "base/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +24,7 @@ static int append_output(void *context, unsigned char *bytes, size_t count)
 static void emit(Writer *writer, int initialized)
 {
     if (!initialized || !yaml_emitter_emit(&writer->emitter, &writer->event))
-        abort();
+        memory_exhausted();
 }
 
 static void write_scalar(Writer *writer, const Item *item, bool key)
@@ -74,7 +75,7 @@ const char *document_write(Arena *arena, const Item *root)
 {
     Writer writer = {.arena = arena};
     if (!yaml_emitter_initialize(&writer.emitter))
-        abort();
+        memory_exhausted();
     yaml_emitter_set_output(&writer.emitter, append_output, &writer);
     yaml_emitter_set_unicode(&writer.emitter, 1);
     yaml_emitter_set_width(&writer.emitter, -1);

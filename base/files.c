@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -35,16 +36,40 @@ static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
     return true;
 }
 
-bool file_map(MappedFile *file, const char *path, Error *err)
+static bool read_through(int descriptor, Error *err)
+{
+    char buffer[1 << 16];
+    ssize_t size;
+    do
+        size = read(descriptor, buffer, sizeof buffer);
+    while (size > 0);
+    return size == 0 || refuse(err, "%s", strerror(errno));
+}
+
+static bool map_path(MappedFile *file, const char *path, bool reads_through, Error *err)
 {
     *file = (MappedFile){0};
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return refuse(err, "cannot read %s: %s", path, strerror(errno));
-    bool mapped = map_descriptor(file, descriptor, err);
+    bool mapped =
+        map_descriptor(file, descriptor, err) && (!reads_through || read_through(descriptor, err));
     close(descriptor);
-    return mapped || fail_within(err, "cannot read %s", path);
+    if (mapped)
+        return true;
+    file_unmap(file);
+    return fail_within(err, "cannot read %s", path);
+}
+
+bool file_map(MappedFile *file, const char *path, Error *err)
+{
+    return map_path(file, path, false, err);
+}
+
+bool file_map_whole(MappedFile *file, const char *path, Error *err)
+{
+    return map_path(file, path, true, err);
 }
 
 void file_unmap(MappedFile *file)
@@ -54,11 +79,19 @@ void file_unmap(MappedFile *file)
     *file = (MappedFile){0};
 }
 
+bool file_exists(const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0)
+        return true;
+    return errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG;
+}
+
 bool file_exists_in(const char *folder, const char *name)
 {
     char path[PATH_MAX];
     return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
-           access(path, F_OK) == 0;
+           file_exists(path);
 }
 
 uint64_t file_fingerprint(const char *path)
@@ -133,6 +166,28 @@ bool file_create(const char *path, Bytes contents, Error *err)
     int cause = errno;
     unlink(path);
     return fail(err, "cannot write %s: %s", path, strerror(cause));
+}
+
+bool folder_list(FileNames *files, Arena *arena, const char *path, Error *err)
+{
+    *files = (FileNames){0};
+    if (!file_exists(path))
+        return true;
+    DIR *folder = opendir(path);
+    if (!folder)
+        return refuse(err, "cannot read the folder %s: %s", path, strerror(errno));
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry)
+            break;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ARENA_APPEND(arena, files->names, files->count,
+                         arena_format(arena, "%s", entry->d_name));
+    }
+    int cause = errno;
+    closedir(folder);
+    return !cause || refuse(err, "cannot read the folder %s: %s", path, strerror(cause));
 }
 
 bool folder_make(const char *path, Error *err)

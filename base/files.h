@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 
 #include <stdio.h>
@@ -12,8 +13,13 @@ typedef struct MappedFile {
 
 /* Failure is ERROR_INPUT, and names the path. */
 bool file_map(MappedFile *file, const char *path, Error *err);
+/* Reads the file through first, so that a bad disk is an error here and not a SIGBUS later. */
+bool file_map_whole(MappedFile *file, const char *path, Error *err);
 void file_unmap(MappedFile *file);
 
+/* False only if there is surely no such file. A broken link counts, as does a file that an I/O
+ * error or a permission may hide: whoever opens it then reports the cause. */
+bool file_exists(const char *path);
 bool file_exists_in(const char *folder, const char *name);
 
 /* The XXH3-64 of a file; 0 if it cannot be read. */
@@ -33,6 +39,14 @@ bool file_replace_by(const char *path, bool (*fill)(FILE *file, void *context), 
 
 /* Makes a file where there is none. A failure leaves nothing behind. */
 bool file_create(const char *path, Bytes contents, Error *err);
+
+typedef struct FileNames {
+    const char **names;
+    int count;
+} FileNames;
+
+/* In no order, and without "." and "..". A folder that does not exist has none. */
+bool folder_list(FileNames *files, Arena *arena, const char *path, Error *err);
 
 /* Makes the folder and its parents; one that exists is fine. */
 bool folder_make(const char *path, Error *err);

@@ -10,6 +10,12 @@ uint64_t process_fingerprint(void);
 /* The path that `name` has in the folder of this program's file, to which links are followed. */
 bool process_neighbour(const char **path, Arena *arena, const char *name, Error *err);
 
+/* A path to what an open descriptor refers to, whatever has become of its name. It holds in a child
+ * that inherits the descriptor too. */
+const char *process_descriptor_path(Arena *arena, int descriptor);
+/* Whether `path` starts with one of those. */
+bool process_is_descriptor_path(const char *path);
+
 /* Starts this program again with `arguments` and with `variable` ("NAME=value"), if any, added to
  * its environment. Both its standard streams go to `output`, or with -1 where ours do. The child is
  * killed when this process dies, however that happens. */

@@ -16,6 +16,7 @@
 enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
 
 static const char executable[] = "/proc/self/exe";
+static const char descriptors[] = "/proc/self/fd/";
 
 uint64_t process_fingerprint(void)
 {
@@ -29,6 +30,16 @@ bool process_neighbour(const char **path, Arena *arena, const char *name, Error 
         return fail(err, "cannot find this program's file: %s", strerror(errno));
     *path = arena_format(arena, "%s/%s", dirname(program), name);
     return true;
+}
+
+const char *process_descriptor_path(Arena *arena, int descriptor)
+{
+    return arena_format(arena, "%s%d", descriptors, descriptor);
+}
+
+bool process_is_descriptor_path(const char *path)
+{
+    return strncmp(path, descriptors, strlen(descriptors)) == 0;
 }
 
 bool process_start(int *process, char *const *arguments, const char *variable, int output,

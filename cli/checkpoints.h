@@ -8,11 +8,18 @@ typedef struct CheckpointFile {
     int64_t step;
 } CheckpointFile;
 
-/* Newest first. Returns how many. */
-int checkpoints_list(CheckpointFile **files, Arena *arena, const char *folder);
+typedef struct CheckpointFiles {
+    CheckpointFile *items; /* newest first */
+    int count;
+} CheckpointFiles;
+
+/* Fails if checkpoints/ is there and cannot be read. */
+bool checkpoints_find(CheckpointFiles *files, Arena *arena, const char *folder, Error *err);
 
 const char *checkpoints_path(Arena *arena, const char *folder, int64_t step);
 
-/* Keeps the `keep` newest up to `step`. Older ones go, as do those that were never finished, and
- * later ones, which a resume has passed over as damaged. */
-void checkpoints_prune(const Folder *folder, int64_t step, int64_t keep);
+/* Renames those after `step`, which a resume has passed over as damaged. */
+bool checkpoints_set_aside(const Folder *folder, int64_t step, Error *err);
+
+/* Keeps the `keep` newest. Older ones go, as do those that were never finished. */
+void checkpoints_prune(const Folder *folder, int64_t keep);

@@ -1,3 +1,4 @@
+#include "cli/folder.h"
 #include "cli/sweep/resume.h"
 #include "cli/sweep/standings.h"
 #include "cli/training.h"
@@ -7,7 +8,7 @@ static bool work(Session *session, Error *err)
     const char *folder = session->arguments->subject;
     const char *out = session->arguments->option[OPTION_OUT];
     Destination destination =
-        out ? (Destination){out, .extended = folder} : (Destination){folder, .may_continue = true};
+        out ? (Destination){out, .extended = folder} : (Destination){folder, .must_continue = true};
     return training_run(session, destination, err);
 }
 
@@ -15,6 +16,9 @@ static int perform(const Arguments *arguments)
 {
     if (folder_holds_sweep(arguments->subject))
         return sweep_resume(arguments);
+    Error err;
+    if (!folder_check_resumable(arguments->subject, &err))
+        return session_refuse(&err);
     return session_run_folder(arguments, work);
 }
 

@@ -20,12 +20,13 @@ const Command run_command = {
     .name = "run",
     .usage = "RECIPE [KEY=VALUE...] [--out DIR] [--resume] [--steps N] [--trace] [--profile]",
     .summary = "Trains a recipe into a run folder.",
-    .details = "SIGINT and SIGTERM save a checkpoint and stop; SIGUSR1 saves one and goes on.\n\n"
-               "  --out DIR   a new or empty folder; by default, a new one under runs/\n"
-               "  --resume    if DIR holds this run, continue it: for jobs that are requeued\n"
-               "  --steps N   pause after step N, with a checkpoint and a validation\n"
-               "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
-               "  --profile   time each operator beside its floor, and write profile.json\n",
+    .details =
+        "SIGINT, SIGTERM and SIGHUP save a checkpoint and stop; SIGUSR1 saves and goes on.\n\n"
+        "  --out DIR   a new or empty folder; by default, a new one under runs/\n"
+        "  --resume    if DIR holds this run, continue it: for jobs that are requeued\n"
+        "  --steps N   pause after step N, with a checkpoint and a validation\n"
+        "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
+        "  --profile   time each operator beside its floor, and write profile.json\n",
     .subject = "a recipe",
     .takes_overrides = true,
     .options = BIT(OPTION_OUT) | BIT(OPTION_RESUME) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) |

@@ -108,8 +108,8 @@ static bool save(Answer *answer, Error *err)
     const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
     if (!folder_write_json(folder, FILE_SCALE, describe(answer), err) ||
         !report_write(page, &folder->path, 1, err))
-        return false;
-    fprintf(stderr, "report   %s\n", page);
+        return folder_explain(folder, err);
+    fprintf(stderr, "report   %s\n", folder_file_name(folder, FILE_REPORT).text);
     return true;
 }
 

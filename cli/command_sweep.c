@@ -56,12 +56,13 @@ static void print_plan(Agenda *agenda)
     else
         fprintf(stderr, "devices  %d on %s, for up to %s at a time\n", pool->placement.devices,
                 pool->placement.backend->name, counted(pool->lanes, "trial").text);
-    fprintf(stderr, "folder   %s, with each trial's progress under logs/\n", manifest->path);
+    fprintf(stderr, "folder   %s, with each trial's progress under logs/\n",
+            folder_name(&manifest->folder).text);
     output_warnings(&agenda->warnings);
 }
 
-/* NULL after a warning: the results are safe without it. */
-static const char *write_report(Agenda *agenda)
+/* A failure is only a warning: the results are safe without it. */
+static bool write_report(Agenda *agenda)
 {
     const Manifest *manifest = &agenda->manifest;
     const char *page = folder_file(&agenda->arena, manifest->path, FILE_REPORT);
@@ -72,9 +73,11 @@ static const char *write_report(Agenda *agenda)
         written = report_write(page, &manifest->path, 1, &err);
         manifest_unlock(lock);
     }
-    if (!written)
+    if (!written) {
+        folder_explain(&manifest->folder, &err);
         fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err.message);
-    return written ? page : NULL;
+    }
+    return written;
 }
 
 static int conclude(const Ranking *ranking, Part part)
@@ -85,7 +88,8 @@ static int conclude(const Ranking *ranking, Part part)
         if (signal)
             fprintf(stderr, "stopped by %s; ", signal_name(signal));
         fprintf(stderr, "trials remain%s; this command or `lockstep resume` continues them in %s\n",
-                part.count > 1 ? ", which other parts may be running" : "", manifest->path);
+                part.count > 1 ? ", which other parts may be running" : "",
+                folder_name(&manifest->folder).text);
         if (signal)
             return STATUS_SIGNALLED + signal;
         return part.count > 1 ? STATUS_DONE : STATUS_FAILED;
@@ -112,13 +116,13 @@ static bool sweep(int *status, Search *search, Agenda *agenda, const Arguments *
     if (!dispatch_sweep(agenda, part, err) ||
         !results_collect(&ranking, &agenda->arena, &agenda->manifest, err))
         return false;
-    const char *page = write_report(agenda);
+    bool has_report = write_report(agenda);
     if (arguments->option[OPTION_JSON]) {
         output_json(results_json(&ranking));
     } else {
         results_print(&ranking);
-        if (page)
-            printf("report   %s\n", page);
+        if (has_report)
+            printf("report   %s\n", folder_file_name(&agenda->manifest.folder, FILE_REPORT).text);
     }
     fflush(stdout);
     *status = conclude(&ranking, part);
@@ -131,8 +135,10 @@ static int perform(const Arguments *arguments)
     Agenda agenda = {0};
     Error err;
     int status;
-    if (!sweep(&status, &search, &agenda, arguments, &err))
+    if (!sweep(&status, &search, &agenda, arguments, &err)) {
+        folder_explain(&agenda.manifest.folder, &err);
         status = command_fail(&err);
+    }
     agenda_free(&agenda);
     search_free(&search);
     return status;

@@ -41,13 +41,17 @@ static bool check_overrides(Verification *verification, Error *err)
 static bool find_parent(Verification *verification, Error *err)
 {
     Arena *arena = &verification->arena;
-    json_t *note = folder_read_json(verification->run.path, FILE_PARENT);
+    json_t *note;
+    if (!folder_load_json(&note, verification->run.path, FILE_PARENT, err))
+        return false;
     const char *named = json_string_value(json_object_get(note, "folder"));
     const char *parent = verification->parent = named ? arena_format(arena, "%s", named) : NULL;
     int64_t step = verification->parent_step = json_integer_value(json_object_get(note, "step"));
     json_decref(note);
-    CheckpointFile *files;
-    if (!parent || (checkpoints_list(&files, arena, parent) && files[0].step == step))
+    CheckpointFiles files = {0};
+    if (parent && !checkpoints_find(&files, arena, parent, err))
+        return false;
+    if (!parent || (files.count && files.items[0].step == step))
         return true;
     return refuse(err,
                   "%s extends %s from step %" PRId64 ", and that run is gone or its newest "

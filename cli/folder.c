@@ -1,10 +1,9 @@
 #include "cli/folder.h"
 
+#include "base/process.h"
 #include "base/system.h"
-#include "base/temporary.h"
 #include "cli/output.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,146 +13,105 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FILE_LOCK ".lock"
-
 /* The ranks of a run that was just killed take a moment to go. */
 static const double lock_patience_seconds = 3;
 
-const char *folder_file(Arena *arena, const char *folder, const char *name)
+static bool is_same_file(const struct stat *one, const struct stat *other)
 {
-    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
-    return arena_format(arena, "%s%s%s", folder, has_slash ? "" : "/", name);
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
 
-bool folder_has(const char *folder, const char *name)
+static bool has_given_name(const Folder *folder)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(folder->descriptor, &held) == 0 && stat(folder->given_name, &named) == 0 &&
+           is_same_file(&held, &named);
+}
+
+PathText folder_name(const Folder *folder)
+{
+    PathText name;
+    if (has_given_name(folder) || !realpath(folder->path, name.text))
+        snprintf(name.text, sizeof name.text, "%s", folder->given_name);
+    return name;
+}
+
+PathText folder_file_name(const Folder *folder, const char *name)
 {
     Arena arena = {0};
-    bool exists = access(folder_file(&arena, folder, name), F_OK) == 0;
+    PathText path;
+    snprintf(path.text, sizeof path.text, "%s",
+             folder_file(&arena, folder_name(folder).text, name));
     arena_free(&arena);
-    return exists;
+    return path;
 }
 
-bool folder_holds_run(const char *path)
+/* The lock tells sooner than the folder, which `rm -r` cannot remove while files are added to it.
+ * It is looked up by name, since NFS renames a removed file that is open. */
+static bool is_removed(const Folder *folder)
 {
-    return folder_has(path, FILE_RECIPE) &&
-           (folder_has(path, FILE_METRICS) || folder_has(path, FILE_CHECKPOINTS));
+    struct stat held;
+    struct stat named;
+    if (fstat(folder->lock ? folder->lock : folder->descriptor, &held) != 0)
+        return errno == ESTALE;
+    if (!folder->lock)
+        return held.st_nlink == 0;
+    if (fstatat(folder->descriptor, FILE_LOCK, &named, 0) != 0)
+        return errno == ENOENT || errno == ESTALE;
+    return !is_same_file(&held, &named);
 }
 
-static bool has_status(const char *path, const char *wanted)
+bool folder_check_present(const Folder *folder, Error *err)
 {
-    json_t *summary = folder_read_json(path, FILE_SUMMARY);
-    const char *status = json_string_value(json_object_get(summary, "status"));
-    bool has = status && strcmp(status, wanted) == 0;
-    json_decref(summary);
-    return has;
+    if (!folder->descriptor || !is_removed(folder))
+        return true;
+    return fail(err,
+                "the folder %s%s was removed while in use, so nothing more can be saved; if it was "
+                "moved to another disk, `lockstep resume` continues it there",
+                folder->given_name, folder->lock ? ", or its " FILE_LOCK "," : "");
 }
 
-bool folder_is_finished(const char *path)
+bool folder_explain(const Folder *folder, Error *err)
 {
-    return has_status(path, "finished") && folder_has(path, FILE_MODEL);
-}
-
-bool folder_has_diverged(const char *path)
-{
-    return has_status(path, "diverged");
-}
-
-/* Whether `resume --out` was killed before it wrote the recipe. */
-static bool is_half_extended(const char *path)
-{
-    return folder_has(path, FILE_LOCK) && folder_has(path, FILE_PARENT) &&
-           !folder_has(path, FILE_RECIPE);
-}
-
-bool folder_check_run(const char *path, Error *err)
-{
-    if (is_half_extended(path))
-        return refuse(err,
-                      "%s has no " FILE_RECIPE ", as the `resume --out` that made it was stopped "
-                      "too early; repeat that command",
-                      path);
-    if (folder_has(path, FILE_SWEEP))
-        return refuse(err, "%s holds a sweep; name one of its trials, as in %s/trial-000", path,
-                      path);
-    if (!folder_has(path, FILE_RECIPE))
-        return refuse(err, "%s is not a run folder: %s", path,
-                      access(path, F_OK) == 0 ? "it has no " FILE_RECIPE : strerror(errno));
-    json_t *summary = folder_read_json(path, FILE_SUMMARY);
-    json_int_t format = json_integer_value(json_object_get(summary, "format"));
-    json_decref(summary);
-    return format <= FOLDER_FORMAT ||
-           refuse(err, "%s has format %lld, and this Lockstep reads up to %d; use a newer one",
-                  path, format, FOLDER_FORMAT);
-}
-
-/* What an extended run writes before its recipe, from last to first. */
-static const char *const inherited[] = {FILE_CHECKPOINTS, FILE_BEST_SCORE, FILE_BEST,
-                                        FILE_TRAIL,       FILE_METRICS,    FILE_PARENT};
-
-static bool is_inherited(const char *name)
-{
-    for (int i = 0; i < COUNT_OF(inherited); i++) {
-        size_t length = strlen(inherited[i]);
-        if (strncmp(name, inherited[i], length) == 0 &&
-            (!name[length] || strcmp(name + length, ".partial") == 0))
-            return true;
-    }
+    if (!folder->descriptor || !folder_check_present(folder, err))
+        return false;
+    PathText name = folder_name(folder);
+    size_t name_length = strlen(name.text);
+    if (name_length > 1 && name.text[name_length - 1] == '/')
+        name.text[name_length - 1] = '\0';
+    for (char *at = err->message; (at = strstr(at, folder->path)); at++)
+        error_set(err, err->kind, "%.*s%s%s", (int)(at - err->message), err->message, name.text,
+                  at + strlen(folder->path));
     return false;
 }
 
-/* Empty but for what a run leaves that was killed before it wrote its recipe. */
-static bool is_vacant(const char *path)
+bool folder_hold(Folder *folder, const char *path, Error *err)
 {
-    static const char *const harmless[] = {
-        ".", "..", FILE_LOCK, (FILE_RECIPE ".partial"), (FILE_PARENT ".partial"), "lost+found"};
-    bool is_half_made = is_half_extended(path);
-    DIR *folder = opendir(path);
-    bool vacant = true;
-    for (const struct dirent *entry; folder && vacant && (entry = readdir(folder));) {
-        struct stat status;
-        vacant = (is_half_made && is_inherited(entry->d_name)) ||
-                 (strcmp(entry->d_name, FILE_METRICS) == 0 &&
-                  fstatat(dirfd(folder), FILE_METRICS, &status, 0) == 0 && status.st_size == 0);
-        for (int i = 0; i < COUNT_OF(harmless); i++)
-            vacant = vacant || strcmp(entry->d_name, harmless[i]) == 0;
-    }
-    if (folder)
-        closedir(folder);
-    return vacant;
-}
-
-/* All of it is copied from the run that was to be extended. */
-static void remove_inherited(Folder *folder)
-{
-    for (int i = 0; i < COUNT_OF(inherited); i++) {
-        const char *path = folder_file(&folder->arena, folder->path, inherited[i]);
-        unlink(arena_format(&folder->arena, "%s.partial", path));
-        temporary_folder_remove(path);
-    }
-}
-
-static bool check_usable(const char *path, bool may_hold_run, Error *err)
-{
-    if (is_vacant(path) || (may_hold_run && folder_holds_run(path)))
-        return true;
-    return refuse(err, "%s %s", path,
-                  folder_holds_run(path)
-                      ? "already holds a run; choose another --out, or continue that run with "
-                        "`lockstep resume`"
-                      : "is not empty; choose a new or an empty folder for --out");
+    /* Children inherit it, so that a sweep's trials find their folders by it. */
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY);
+    if (descriptor < 0)
+        return refuse(err, "cannot open the folder %s: %s", path, strerror(errno));
+    folder->descriptor = descriptor;
+    folder->path = process_descriptor_path(&folder->arena, descriptor);
+    char resolved[PATH_MAX];
+    if (process_is_descriptor_path(path) && realpath(path, resolved))
+        path = resolved;
+    folder->given_name = arena_format(&folder->arena, "%s", path);
+    return true;
 }
 
 /* The kernel releases the lock however its holder ends, so none is ever stale. */
 static bool take_lock(Folder *folder, Error *err)
 {
-    const char *path = folder_file(&folder->arena, folder->path, FILE_LOCK);
-    folder->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (folder->lock < 0)
+    int lock = openat(folder->descriptor, FILE_LOCK, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock < 0)
         return refuse(err, "cannot write in %s: %s; choose another --out", folder->path,
                       strerror(errno));
+    folder->lock = lock;
     double deadline = system_seconds() + lock_patience_seconds;
     /* Some cluster file systems have no locks; a run goes on without. */
-    while (flock(folder->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         if (system_seconds() > deadline)
             return refuse(err, "another run is writing to %s; stop it, or choose another --out",
                           folder->path);
@@ -165,15 +123,13 @@ static bool take_lock(Folder *folder, Error *err)
 bool folder_open(Folder *folder, const char *path, bool may_hold_run, Error *err)
 {
     /* Checked before the lock too, so that a folder of someone's own files is left as it is. */
-    if (!folder_has(path, FILE_LOCK) && !check_usable(path, may_hold_run, err))
+    if (!folder_has(path, FILE_LOCK) && !folder_check_usable(path, may_hold_run, err))
         return false;
-    folder->path = arena_format(&folder->arena, "%s", path);
-    folder->lock = -1;
-    if (!folder_make(path, err) || !take_lock(folder, err) ||
-        !check_usable(path, may_hold_run, err))
+    if (!folder_make(path, err) || !folder_hold(folder, path, err))
         return false;
-    if (is_half_extended(path))
-        remove_inherited(folder);
+    if (!take_lock(folder, err) || !folder_check_usable(folder->path, may_hold_run, err))
+        return folder_explain(folder, err);
+    folder_clear_half_extension(folder->path);
     return true;
 }
 
@@ -202,8 +158,10 @@ bool folder_open_fresh(Folder *folder, const char *recipe, Error *err)
 
 void folder_close(Folder *folder)
 {
-    if (folder->path && folder->lock >= 0)
+    if (folder->lock)
         close(folder->lock);
+    if (folder->descriptor)
+        close(folder->descriptor);
     arena_free(&folder->arena);
     *folder = (Folder){0};
 }
@@ -211,9 +169,10 @@ void folder_close(Folder *folder)
 bool folder_write(const Folder *folder, const char *name, Bytes contents, Error *err)
 {
     Arena arena = {0};
-    bool written = file_replace(folder_file(&arena, folder->path, name), contents, err);
+    bool written = folder_check_present(folder, err) &&
+                   file_replace(folder_file(&arena, folder->path, name), contents, err);
     arena_free(&arena);
-    return written;
+    return written || folder_explain(folder, err);
 }
 
 bool folder_write_json(const Folder *folder, const char *name, json_t *value, Error *err)
@@ -235,19 +194,21 @@ bool folder_copy(const Folder *folder, const char *from, const char *name, int64
     MappedFile file = {0};
     bool copied =
         !folder_has(from, name) ||
-        (file_map(&file, folder_file(&arena, from, name), err) &&
+        (file_map_whole(&file, folder_file(&arena, from, name), err) &&
          folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err));
     file_unmap(&file);
     arena_free(&arena);
     return copied;
 }
 
-json_t *folder_read_json(const char *folder, const char *name)
+bool folder_move(const Folder *folder, const char *name, const char *new_name, Error *err)
 {
-    Arena arena = {0};
-    json_t *value = json_load_file(folder_file(&arena, folder, name), 0, NULL);
-    arena_free(&arena);
-    return value;
+    if (!folder_has(folder->path, name) ||
+        renameat(folder->descriptor, name, folder->descriptor, new_name) == 0)
+        return true;
+    error_set(err, ERROR_RUN, "cannot move %s/%s to %s: %s", folder->path, name, new_name,
+              strerror(errno));
+    return folder_explain(folder, err);
 }
 
 void folder_remove(const Folder *folder, const char *name)

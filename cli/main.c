@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "base/numeral.h"
 #include "base/words.h"
 #include "cli/command.h"
@@ -7,7 +8,9 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -211,6 +214,7 @@ static int dispatch(Arena *arena, int count, char **words)
 
 int main(int count, char **words)
 {
+    json_set_alloc_funcs(memory_require, free);
     /* A write past a file size limit should fail as one to a full disk does. */
     signal(SIGXFSZ, SIG_IGN);
     /* Otherwise a file that we open could take the number of a closed stream, and be

@@ -119,6 +119,8 @@ static bool visit_lines(MetricsCursor *cursor, FILE *file, const char *path, Met
                           "%s:%" PRId64 ": not a JSON object; restore the file, or remove the line",
                           path, cursor->lines);
     }
+    if (read && ferror(file))
+        read = refuse(err, "cannot read %s: %s", path, strerror(errno));
     free(text);
     return read;
 }

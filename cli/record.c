@@ -8,8 +8,8 @@ bool record_open(Record *record, Arena *arena, const char *path, Error *err)
     if (!folder_check_run(path, err) ||
         !recipe_load(&record->document, arena, folder_file(arena, path, FILE_RECIPE), NULL, 0, err))
         return false;
-    record->summary = folder_read_json(path, FILE_SUMMARY);
-    return settings_read(&record->recipe, &recipe_section, record->document, "", arena, err);
+    return folder_load_json(&record->summary, path, FILE_SUMMARY, err) &&
+           settings_read(&record->recipe, &recipe_section, record->document, "", arena, err);
 }
 
 void record_close(Record *record)

@@ -1,23 +1,29 @@
 #include "cli/recorder.h"
 
 #include "base/process.h"
+#include "base/system.h"
 #include "cli/checkpoints.h"
 #include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/profile.h"
+#include "cli/report/report.h"
 #include "cli/score.h"
 #include "cli/timing.h"
 #include "cli/trail.h"
 #include "model/checkpoint.h"
 #include "model/weights.h"
+#include "parallel/requests.h"
 
 #include <errno.h>
 #include <unistd.h>
 
+static const double folder_check_seconds = 0.5;
+
 static bool metrics_failed(const Recorder *recorder, Error *err)
 {
-    return fail(err, "cannot write %s in %s: %s", FILE_METRICS, recorder->folder.path,
-                strerror(errno));
+    error_set(err, ERROR_RUN, "cannot write %s in %s: %s", FILE_METRICS, recorder->folder.path,
+              strerror(errno));
+    return folder_explain(&recorder->folder, err);
 }
 
 /* Lines past the checkpoint are dropped, since their steps will be run again. */
@@ -48,6 +54,8 @@ static bool save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error 
     /* Such a run is about to end as diverged, and its good checkpoints should outlast it. */
     if (snapshot_find_not_finite(snapshot, &job->model))
         return true;
+    if (!folder_check_present(&recorder->folder, err))
+        return false;
     if (fsync(fileno(recorder->metrics)) != 0)
         return metrics_failed(recorder, err);
     const JsonMember members[] = {
@@ -75,18 +83,88 @@ static bool save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error 
         return false;
     }
     recorder->history.checkpoint_step = step;
-    checkpoints_prune(&recorder->folder, step, job->recipe.train.keep_checkpoints);
+    checkpoints_prune(&recorder->folder, job->recipe.train.keep_checkpoints);
+    return folder_has(folder, FILE_CHECKPOINTED) ||
+           folder_write(&recorder->folder, FILE_CHECKPOINTED, (Bytes){0}, err);
+}
+
+/* No checkpoint tells whether the data and the starting weights are still the same, so a run that
+ * starts over may not repeat what it had written. */
+static bool set_attempt_aside(Folder *folder, Error *err)
+{
+    static const char *const moved[] = {FILE_MODEL, FILE_BEST_SCORE, FILE_BEST, FILE_SUMMARY};
+    Arena *arena = &folder->arena;
+    MappedFile metrics = {0};
+    if (folder_has(folder->path, FILE_METRICS) &&
+        !file_map_whole(&metrics, folder_file(arena, folder->path, FILE_METRICS), err))
+        return false;
+    if (!metrics.size && !folder_has(folder->path, FILE_BEST) &&
+        !folder_has(folder->path, FILE_MODEL))
+        return true;
+    const char *aside = "attempt-1";
+    for (int n = 2; access(folder_file(arena, folder->path, aside), F_OK) == 0; n++)
+        aside = arena_format(arena, "attempt-%d", n);
+    /* The metrics are copied, since the folder is known as a run's by them. */
+    bool done = folder_make(folder_file(arena, folder->path, aside), err) &&
+                folder_write(folder, folder_file(arena, aside, FILE_METRICS),
+                             (Bytes){metrics.bytes, metrics.size}, err);
+    file_unmap(&metrics);
+    for (int i = 0; done && i < COUNT_OF(moved); i++)
+        done = folder_move(folder, moved[i], folder_file(arena, aside, moved[i]), err);
+    return done;
+}
+
+/* A run is worth more than its pictures, so failing to write those is only a warning. */
+static void warn_of(Recorder *recorder, Error *err)
+{
+    folder_explain(&recorder->folder, err);
+    progress_say(&recorder->progress, "warning: %s", err->message);
+}
+
+static bool describe_run(Recorder *recorder, Error *err)
+{
+    Folder *folder = &recorder->folder;
+    if (!folder_write(folder, FILE_RECIPE, (Bytes){recorder->recipe, strlen(recorder->recipe)},
+                      err) ||
+        !trail_open(&recorder->trail, folder, recorder->first_step, err))
+        return false;
+    const DatasetInfo *data = dataset_info(recorder->job->dataset);
+    if (data->format.text.objective &&
+        !language_files_write(folder, &recorder->job->recipe.model, data->text.tokenizer, err))
+        return false;
+    Error lesser;
+    if (!events_follow(&recorder->events, folder->path, recorder->history.training_seconds,
+                       &lesser))
+        warn_of(recorder, &lesser);
+    recorder->has_begun = true;
     return true;
 }
 
-/* A run that starts over may have other data or weights, so its earlier best means nothing. */
-static void begin_at_step_zero(Recorder *recorder)
+/* Winds a folder that holds this run back to the step that the run goes on from. */
+static bool take_over(Recorder *recorder, Error *err)
 {
-    folder_remove(&recorder->folder, FILE_BEST_SCORE);
-    folder_remove(&recorder->folder, FILE_BEST);
-    if (recorder->job->recipe.model.weights.text)
-        recorder->history.start_weights =
-            json_fingerprint(start_weights_fingerprint(recorder->job));
+    Folder *folder = &recorder->folder;
+    if (!folder_check_present(folder, err) ||
+        !checkpoints_set_aside(folder, recorder->first_step, err))
+        return false;
+    /* This comes before any write, as the disk may be full. */
+    checkpoints_prune(folder, recorder->job->recipe.train.keep_checkpoints);
+    if (!recorder->first_step && !set_attempt_aside(folder, err))
+        return false;
+    folder_remove(folder, FILE_SUMMARY);
+    folder_remove(folder, FILE_REPORT);
+    return open_metrics(recorder, err) && describe_run(recorder, err);
+}
+
+/* Without the score, the next validation would replace the best weights whatever it found. */
+static bool read_best(Recorder *recorder, Error *err)
+{
+    const Folder *folder = &recorder->folder;
+    if (!folder_load_json(&recorder->best, folder->path, FILE_BEST_SCORE, err))
+        return false;
+    return recorder->best || !folder_has(folder->path, FILE_BEST_SCORE) ||
+           refuse(err, "%s is damaged; restore it, or remove it and let " FILE_BEST " be replaced",
+                  folder_file_name(folder, FILE_BEST_SCORE).text);
 }
 
 bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
@@ -96,27 +174,20 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
     recorder->times = recorder->history.times;
     recorder->first_step = snapshot->state.steps;
     recorder->progress = progress_start(&recorder->job->timeline, &snapshot->state);
-    if (!recorder->first_step)
-        begin_at_step_zero(recorder);
-    recorder->best = folder_read_json(folder->path, FILE_BEST_SCORE);
     recorder->recipe = job_recipe_text(&folder->arena, recorder->job);
-    /* This comes first, as the disk may be full. */
-    checkpoints_prune(folder, recorder->first_step, recorder->job->recipe.train.keep_checkpoints);
+    if (!recorder->first_step && recorder->job->recipe.model.weights.text)
+        recorder->history.start_weights =
+            json_fingerprint(start_weights_fingerprint(recorder->job));
+    if (recorder->first_step && !read_best(recorder, err))
+        return false;
+    if (folder_has(folder->path, FILE_RECIPE))
+        return true;
     if (!open_metrics(recorder, err))
         return false;
     /* An extended run cannot be started again from its recipe, so its checkpoint comes first. */
-    if (!folder_holds_run(folder->path) && recorder->first_step &&
-        !save_checkpoint(recorder, snapshot, err))
+    if (recorder->first_step && !save_checkpoint(recorder, snapshot, err))
         return false;
-    if (!folder_write(folder, FILE_RECIPE, (Bytes){recorder->recipe, strlen(recorder->recipe)},
-                      err))
-        return false;
-    folder_remove(folder, FILE_SUMMARY);
-    if (!trail_open(&recorder->trail, folder, recorder->first_step, err))
-        return false;
-    const DatasetInfo *data = dataset_info(recorder->job->dataset);
-    return !data->format.text.objective ||
-           language_files_write(folder, &recorder->job->recipe.model, data->text.tokenizer, err);
+    return describe_run(recorder, err);
 }
 
 /* Frees `details`. */
@@ -138,8 +209,9 @@ static bool log_line(Recorder *recorder, Split split, json_t *details, Error *er
 
 static bool began(void *context, const Device *device, const Link *link, Error *err)
 {
-    (void)err;
     Recorder *recorder = context;
+    if (!recorder->has_begun && !take_over(recorder, err))
+        return folder_explain(&recorder->folder, err);
     json_t *now =
         json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
                   json_fingerprint(process_fingerprint()), "backend", device->backend->name,
@@ -161,6 +233,16 @@ static bool began(void *context, const Device *device, const Link *link, Error *
     return true;
 }
 
+/* Writes to an open file succeed after its removal, and the next save may be far off. */
+static bool watch_folder(Recorder *recorder, Error *err)
+{
+    double now = system_seconds();
+    if (now - recorder->checked_at < folder_check_seconds)
+        return true;
+    recorder->checked_at = now;
+    return folder_check_present(&recorder->folder, err);
+}
+
 static bool stepped(void *context, const StepState *state, double seconds, const Times *times,
                     Error *err)
 {
@@ -169,6 +251,9 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     double step_seconds = seconds - recorder->seconds;
     recorder->state = *state;
     recorder->seconds = seconds;
+    recorder->requests |= state->requests;
+    if (!watch_folder(recorder, err))
+        return false;
     noise_observe(&recorder->history.noise, state, job->recipe.batch.global,
                   job->recipe.batch.micro);
     progress_step(&recorder->progress, state, seconds);
@@ -216,13 +301,16 @@ static void traced(void *context, const Lap *laps, int64_t count)
 {
     Recorder *recorder = context;
     const Placement *placement = &recorder->job->placement;
+    /* A resume that only finishes takes no step, and leaves the earlier trace alone. */
+    if (recorder->state.steps == recorder->first_step)
+        return;
     Error err;
     if (trace_write(&recorder->folder, laps, count, placement->devices,
                     placement->backend->device_noun, &err))
-        progress_say(&recorder->progress, "trace    %s/%s, which Perfetto opens",
-                     recorder->folder.path, FILE_TRACE);
+        progress_say(&recorder->progress, "trace    %s, which Perfetto opens",
+                     folder_file_name(&recorder->folder, FILE_TRACE).text);
     else
-        progress_say(&recorder->progress, "warning: %s", err.message);
+        warn_of(recorder, &err);
 }
 
 /* Nor here. */
@@ -236,10 +324,10 @@ static void profiled(void *context, const Profile *profile)
     json_t *json = profile_json(profile, recorder->job);
     Error err;
     if (folder_write_json(&recorder->folder, FILE_PROFILE, json_incref(json), &err))
-        progress_say(&recorder->progress, "profile  %s/%s has every row", recorder->folder.path,
-                     FILE_PROFILE);
+        progress_say(&recorder->progress, "profile  %s has every row",
+                     folder_file_name(&recorder->folder, FILE_PROFILE).text);
     else
-        progress_say(&recorder->progress, "warning: %s", err.message);
+        warn_of(recorder, &err);
     profile_print(json);
     json_decref(json);
 }
@@ -264,11 +352,12 @@ static bool save_best(Recorder *recorder, const Score *score, const Snapshot *sn
     uint64_t fingerprint;
     /* The score goes second: if it is lost, a resume repeats this step and saves both again. */
     bool saved =
+        folder_check_present(&recorder->folder, err) &&
         weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
                      &recorder->job->model, snapshot, false, err) &&
         folder_write_json(&recorder->folder, FILE_BEST_SCORE, json_incref(recorder->best), err);
     arena_free(&arena);
-    return saved;
+    return saved || folder_explain(&recorder->folder, err);
 }
 
 static bool validated(void *context, const Score *score, const Snapshot *snapshot, Error *err)
@@ -295,18 +384,28 @@ static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 {
     Recorder *recorder = context;
     if (!save_checkpoint(recorder, snapshot, err))
-        return false;
-    if (!is_due(snapshot->state.steps, recorder->job->checkpoint_every) &&
-        snapshot->state.steps < recorder->job->timeline.steps &&
-        !job_pauses(recorder->job, snapshot->state.steps))
+        return folder_explain(&recorder->folder, err);
+    bool was_signalled = recorder->requests & ~BIT(REQUEST_TIMER);
+    recorder->requests = 0;
+    if (was_signalled)
         progress_say(&recorder->progress, "step %s: saved a checkpoint, as a signal asked",
                      count_text(snapshot->state.steps).text);
     return true;
 }
 
+void recorder_fail(Recorder *recorder, Error *err)
+{
+    folder_explain(&recorder->folder, err);
+    progress_clear(&recorder->progress);
+    Error removal;
+    if (recorder->has_begun && folder_check_present(&recorder->folder, &removal))
+        summary_record_failure(recorder, err);
+}
+
 static void failed(void *recorder, const Error *failure)
 {
-    summary_record_failure(recorder, failure);
+    Error copy = *failure;
+    recorder_fail(recorder, &copy);
 }
 
 Observer recorder_observer(Recorder *recorder)

@@ -4,6 +4,7 @@
 #include "cli/folder.h"
 #include "cli/noise.h"
 #include "cli/progress.h"
+#include "cli/report/events.h"
 #include "parallel/task.h"
 
 /* What a checkpoint carries besides the model's state. Zeroed for a new run. */
@@ -16,6 +17,7 @@ typedef struct History {
     Noise noise;           /* moves with each step */
     json_t *start_weights; /* the fingerprint of model.weights; NULL without them */
     json_t *environment;   /* what the bits depend on besides recipe and data */
+    bool data_differs;     /* from the checkpoint's, so its scores do not compare with new ones */
 } History;
 
 typedef struct Recorder {
@@ -25,7 +27,11 @@ typedef struct Recorder {
     const char *recipe; /* resolved, as YAML */
     FILE *metrics;
     int trail; /* a descriptor, or 0 */
+    Events *events;
     Progress progress;
+    bool has_begun;    /* the folder's files describe this run, and no longer an earlier one */
+    double checked_at; /* when the folder was last seen to be there */
+    unsigned requests; /* since the last checkpoint */
 
     int64_t first_step;
     StepState state; /* after the latest step */
@@ -41,9 +47,12 @@ typedef struct Recorder {
 /* The fingerprint of the file that model.weights names; 0 if there is none to read. */
 uint64_t start_weights_fingerprint(const Job *job);
 
-/* With `job`, `folder` and `history` set: makes the folder describe a run that is at `snapshot`. */
+/* With `job`, `folder` and `history` set: makes the folder describe a run that is at `snapshot`.
+ * One that already holds the run is left as it is until the devices are ready. */
 bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err);
 Observer recorder_observer(Recorder *recorder);
+/* Makes the message fit for the user, and records it if the folder is this run's to write. */
+void recorder_fail(Recorder *recorder, Error *err);
 void recorder_free(Recorder *recorder);
 
 /* After a task that did not fail: writes the weights and summary.json, and says how the

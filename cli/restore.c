@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "cli/recipe.h"
 #include "cli/timing.h"
+#include "cli/trail.h"
 #include "model/checkpoint.h"
 
 #include <inttypes.h>
@@ -14,8 +15,46 @@ typedef struct Restorer {
     Job *job;
     const char *folder;
     bool extending;
+    bool is_finished;
     Recipe earlier; /* of the run so far */
+    bool data_differs;
 } Restorer;
+
+/* For a checkpoint of format 1, other files cannot be told from another reading of the same. */
+static bool allow_reread_data(Restorer *restorer, Error *err)
+{
+    if (!restorer->extending && !restorer->is_finished)
+        return refuse(err,
+                      "the run in %s cannot be continued exactly: an earlier Lockstep began it, "
+                      "and either this one splits or reads its data differently, or its data has "
+                      "changed; `lockstep resume %s --out NEW` goes on from its weights, optimizer "
+                      "state and step, on the data as it is now read",
+                      restorer->folder, restorer->folder);
+    restorer->data_differs = true;
+    if (restorer->extending)
+        warnings_add(&restorer->job->warnings,
+                     "the samples or their split are not those of %s, so this run does not "
+                     "continue it exactly; its best score is not carried over, and what is held "
+                     "out now may have been trained on there",
+                     restorer->folder);
+    return true;
+}
+
+static bool check_data(Restorer *restorer, const Checkpoint *checkpoint, const json_t *before,
+                       Error *err)
+{
+    json_t *now = json_fingerprint(dataset_info(restorer->job->dataset)->fingerprint);
+    bool allowed = json_equal(before, now);
+    if (!allowed && checkpoint->format == 1)
+        allowed = allow_reread_data(restorer, err);
+    else if (!allowed)
+        error_set(err, ERROR_INPUT,
+                  "the run in %s cannot go on, as its data has changed: the fingerprint of its "
+                  "samples and labels was %s, and is now %s; restore the files, or start a new run",
+                  restorer->folder, json_string_value(before), json_string_value(now));
+    json_decref(now);
+    return allowed;
+}
 
 static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const char *path,
                         Error *err)
@@ -34,17 +73,7 @@ static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const 
         !continuation_check_recipe(&restorer->earlier, restorer->job, document, restorer->folder,
                                    restorer->extending, err))
         return false;
-
-    json_t *now = json_fingerprint(dataset_info(restorer->job->dataset)->fingerprint);
-    bool same =
-        json_equal(data, now) ||
-        refuse(err,
-               "the run in %s cannot go on, as its data has changed: the fingerprint of its "
-               "samples and labels was %s, and is now %s; restore the files, or start a "
-               "new run",
-               restorer->folder, json_string_value(data), json_string_value(now));
-    json_decref(now);
-    return same;
+    return check_data(restorer, checkpoint, data, err);
 }
 
 /* Weights that can no longer be read are no obstacle: the checkpoint has all that is needed. */
@@ -70,6 +99,8 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
     if (!check_notes(restorer, checkpoint, path, err) ||
         !check_start_weights(restorer, start_weights, err))
         return false;
+    if (restorer->is_finished)
+        return true;
     if (!checkpoint_read(snapshot, checkpoint, &job->optimizer, err))
         return fail_within(err, "%s", path);
     if (snapshot->state.steps > job->timeline.steps)
@@ -86,6 +117,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .noise = noise_from_notes(json_object_get(notes, "noise")),
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),
+        .data_differs = restorer->data_differs,
     };
     if (history->metrics_bytes < 0 || history->warmup_steps < 0 ||
         history->warmup_steps > INT32_MAX)
@@ -94,54 +126,88 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
     return continuation_join_schedule(job, &restorer->earlier, history, restorer->extending, err);
 }
 
-static bool start_over(Restorer *restorer, Error *err)
+/* A folder that has no FILE_CHECKPOINTED, being older or a copy, tells by how far its run came. */
+static bool find_whether_saved(bool *was_saved, Restorer *restorer, Error *err)
 {
+    const char *folder = restorer->folder;
+    const TrainSettings *train = &restorer->earlier.train;
+    bool was_interrupted;
+    bool has_diverged;
+    int64_t period;
+    int64_t steps;
+    if (!folder_find_status(&was_interrupted, folder, "interrupted", err) ||
+        !folder_find_status(&has_diverged, folder, "diverged", err) ||
+        !timeline_steps(&period, &restorer->job->timeline, train->checkpoint_every, &train->origin,
+                        "checkpoint_every", err) ||
+        !trail_count_steps(&steps, folder, err))
+        return false;
+    bool passed_one = period && steps > period && !has_diverged;
+    *was_saved = folder_has(folder, FILE_CHECKPOINTED) || was_interrupted || passed_one;
+    return true;
+}
+
+static bool start_over(Restorer *restorer, int damaged, Error *err)
+{
+    const char *folder = restorer->folder;
     if (restorer->extending)
-        return refuse(err, "%s has no good checkpoint to go on from", restorer->folder);
-    if (folder_has(restorer->folder, FILE_PARENT))
+        return refuse(err, "%s has no good checkpoint to go on from", folder);
+    Item *document;
+    const char *recipe = folder_file(&restorer->arena, folder, FILE_RECIPE);
+    if (!recipe_load(&document, &restorer->arena, recipe, NULL, 0, err) ||
+        !continuation_check_recipe(&restorer->earlier, restorer->job, document, folder, false, err))
+        return false;
+    if (restorer->is_finished)
+        return true;
+    if (folder_has(folder, FILE_PARENT))
         return refuse(
             err,
             "%s has no good checkpoint, and its recipe alone would not repeat it; extend the "
-            "run that its " FILE_PARENT " names again",
-            restorer->folder);
-    warnings_add(&restorer->job->warnings, "%s has no good checkpoint, so the run starts over",
-                 restorer->folder);
-    Item *document;
-    const char *recipe = folder_file(&restorer->arena, restorer->folder, FILE_RECIPE);
-    return recipe_load(&document, &restorer->arena, recipe, NULL, 0, err) &&
-           continuation_check_recipe(&restorer->earlier, restorer->job, document, restorer->folder,
-                                     restorer->extending, err);
+            "run that its " FILE_PARENT " names again, into a new folder",
+            folder);
+    bool was_saved;
+    if (!find_whether_saved(&was_saved, restorer, err))
+        return false;
+    if (damaged || was_saved)
+        return refuse(err,
+                      "%s has no good checkpoint, as %s; restore " FILE_CHECKPOINTS
+                      "/, or start again in a new folder with `lockstep run %s`",
+                      folder, damaged ? "all are damaged" : "those that it saved are gone", recipe);
+    notes_add(&restorer->job->notes, "resume",
+              "there is no checkpoint yet, so the run starts over; any earlier metrics and "
+              "weights move to attempt-N/");
+    return true;
 }
 
 static bool restore_newest(Snapshot *snapshot, History *history, Restorer *restorer, Error *err)
 {
-    CheckpointFile *files;
-    int count = checkpoints_list(&files, &restorer->arena, restorer->folder);
-    for (int i = 0; i < count; i++) {
-        /* One that is merely out of reach must not be passed over, and then removed. */
-        MappedFile file;
-        if (!file_map(&file, files[i].path, err))
-            return false;
-        file_unmap(&file);
+    CheckpointFiles files;
+    if (!checkpoints_find(&files, &restorer->arena, restorer->folder, err))
+        return false;
+    for (int i = 0; i < files.count; i++) {
+        const CheckpointFile *file = &files.items[i];
         Checkpoint checkpoint;
-        if (!checkpoint_open(&checkpoint, files[i].path, err)) {
-            warnings_add(&restorer->job->warnings,
-                         "the checkpoint of step %" PRId64 " is damaged, so the steps since the "
-                         "last good one are run again (%s)",
-                         files[i].step, err->message);
-            continue;
+        if (checkpoint_open(&checkpoint, file->path, err)) {
+            bool taken = take(snapshot, history, restorer, &checkpoint, file->path, err);
+            checkpoint_close(&checkpoint);
+            return taken;
         }
-        bool taken = take(snapshot, history, restorer, &checkpoint, files[i].path, err);
-        checkpoint_close(&checkpoint);
-        return taken;
+        if (!checkpoint.is_damaged)
+            return false;
+        warnings_add(&restorer->job->warnings,
+                     "the checkpoint of step %" PRId64 " is damaged (it does not match its "
+                     "checksum) and is %s; the steps since the last good one are run again",
+                     file->step, restorer->extending ? "passed over" : "renamed to *.damaged");
     }
-    return start_over(restorer, err);
+    return start_over(restorer, files.count, err);
 }
 
-bool restore_run(Snapshot *snapshot, History *history, Job *job, const char *folder, bool extending,
-                 Error *err)
+bool restore_run(Snapshot *snapshot, History *history, Job *job, const char *folder,
+                 Restoration purpose, Error *err)
 {
-    Restorer restorer = {.job = job, .folder = folder, .extending = extending};
+    Restorer restorer = {.job = job,
+                         .folder = folder,
+                         .extending = purpose == RESTORE_TO_EXTEND,
+                         .is_finished = purpose == RESTORE_TO_CHECK};
     bool restored = restore_newest(snapshot, history, &restorer, err);
     arena_free(&restorer.arena);
     return restored;

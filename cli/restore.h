@@ -3,7 +3,13 @@
 
 #include "cli/recorder.h"
 
-/* Fills `snapshot` and `history` from the run in `folder`. If it has no good checkpoint they stay
- * as they are, with a warning. With `extending`, the job may be longer than that run. */
-bool restore_run(Snapshot *snapshot, History *history, Job *job, const char *folder, bool extending,
-                 Error *err);
+typedef enum Restoration {
+    RESTORE_TO_RESUME,
+    RESTORE_TO_EXTEND, /* in another folder, where the job may be longer than that run */
+    RESTORE_TO_CHECK,  /* only that the job is the same as a run that has finished */
+} Restoration;
+
+/* Fills `snapshot` and `history` from the run in `folder`, and changes nothing there. They stay as
+ * they are if the run never came to its first checkpoint, and so may start over. */
+bool restore_run(Snapshot *snapshot, History *history, Job *job, const char *folder,
+                 Restoration purpose, Error *err);

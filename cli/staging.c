@@ -4,7 +4,6 @@
 #include "base/temporary.h"
 #include "cli/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -61,25 +60,17 @@ bool staging_open(Staging *staging, const char *out, Error *err)
     return folder_make(staging->path, err);
 }
 
-typedef struct FileNames {
-    const char **names;
-    int count;
-} FileNames;
-
 /* The key file is the first. */
 static bool list_files(FileNames *files, Staging *staging, const char *key_file, Error *err)
 {
-    DIR *folder = opendir(staging->path);
-    if (!folder)
-        return fail(err, "cannot read %s: %s", staging->path, strerror(errno));
     Arena *arena = &staging->arena;
+    FileNames staged;
+    if (!folder_list(&staged, arena, staging->path, err))
+        return false;
     ARENA_APPEND(arena, files->names, files->count, key_file);
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *name = arena_format(arena, "%s", entry->d_name);
-        if (*name != '.' && strcmp(name, key_file) != 0)
-            ARENA_APPEND(arena, files->names, files->count, name);
-    }
-    closedir(folder);
+    for (int i = 0; i < staged.count; i++)
+        if (*staged.names[i] != '.' && strcmp(staged.names[i], key_file) != 0)
+            ARENA_APPEND(arena, files->names, files->count, staged.names[i]);
     return true;
 }
 

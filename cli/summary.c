@@ -113,7 +113,8 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     putchar('\n');
     if (recorder->validated)
         printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
-    printf("weights  %s, fingerprint %016" PRIx64 "\n", path, fingerprint);
+    printf("weights  %s, fingerprint %016" PRIx64 "\n", folder_file_name(folder, FILE_MODEL).text,
+           fingerprint);
     say_where_time_went(stdout, recorder);
     return true;
 }
@@ -131,7 +132,8 @@ static bool interrupt(Recorder *recorder, int signal, Error *err)
 {
     say_where_time_went(stderr, recorder);
     fprintf(stderr, "stopped by %s after step %s; `lockstep resume` continues the run in %s\n",
-            signal_name(signal), count_text(recorder->state.steps).text, recorder->folder.path);
+            signal_name(signal), count_text(recorder->state.steps).text,
+            folder_name(&recorder->folder).text);
     return write_summary(recorder, "interrupted", "signal", json_string(signal_name(signal)), err);
 }
 
@@ -139,7 +141,7 @@ static bool pause_run(Recorder *recorder, Error *err)
 {
     say_where_time_went(stderr, recorder);
     printf("paused after step %s; `lockstep resume` continues the run in %s\n",
-           count_text(recorder->state.steps).text, recorder->folder.path);
+           count_text(recorder->state.steps).text, folder_name(&recorder->folder).text);
     return write_summary(recorder, "interrupted", "paused", json_true(), err);
 }
 
@@ -177,7 +179,8 @@ void summary_record_failure(Recorder *recorder, const Error *failure)
         fprintf(stderr,
                 "the checkpoint of step %" PRId64 " is whole; `lockstep resume` continues the run "
                 "in %s from it, and loses %s\n",
-                saved, recorder->folder.path, counted(recorder->state.steps - saved, "step").text);
+                saved, folder_name(&recorder->folder).text,
+                counted(recorder->state.steps - saved, "step").text);
     else if (recorder->state.steps)
         fprintf(stderr, "there is no checkpoint yet; `lockstep resume` starts over, and loses %s\n",
                 counted(recorder->state.steps, "step").text);

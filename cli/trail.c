@@ -53,6 +53,12 @@ typedef struct Trail {
     int64_t steps;
 } Trail;
 
+static void trail_free(Trail *trail)
+{
+    file_unmap(&trail->file);
+    arena_free(&trail->arena);
+}
+
 static void take_logged_step(void *context, const MetricsLine *line)
 {
     Trail *trail = context;
@@ -66,13 +72,28 @@ static void take_logged_step(void *context, const MetricsLine *line)
     trail->steps = larger(trail->steps, logged.step);
 }
 
-static bool trail_read(Trail *trail, const char *folder, Error *err)
+static bool trail_map(Trail *trail, const char *folder, Error *err)
 {
     if (folder_has(folder, FILE_TRAIL) &&
         !file_map(&trail->file, folder_file(&trail->arena, folder, FILE_TRAIL), err))
         return false;
     trail->steps = (int64_t)(trail->file.size / sizeof(uint64_t));
-    return metrics_visit(&(MetricsCursor){0}, folder, take_logged_step, trail, err);
+    return true;
+}
+
+bool trail_count_steps(int64_t *steps, const char *folder, Error *err)
+{
+    Trail trail = {0};
+    bool mapped = trail_map(&trail, folder, err);
+    *steps = trail.steps;
+    trail_free(&trail);
+    return mapped;
+}
+
+static bool trail_read(Trail *trail, const char *folder, Error *err)
+{
+    return trail_map(trail, folder, err) &&
+           metrics_visit(&(MetricsCursor){0}, folder, take_logged_step, trail, err);
 }
 
 /* 0 if it is unknown. Steps are asked for in order. */
@@ -109,9 +130,7 @@ bool trail_find_parting(Parting *parting, const char *one, const char *other, Er
     bool read = trail_read(&trails[0], one, err) && trail_read(&trails[1], other, err);
     if (read)
         *parting = find_parting(&trails[0], &trails[1]);
-    for (int i = 0; i < COUNT_OF(trails); i++) {
-        file_unmap(&trails[i].file);
-        arena_free(&trails[i].arena);
-    }
+    for (int i = 0; i < COUNT_OF(trails); i++)
+        trail_free(&trails[i]);
     return read;
 }

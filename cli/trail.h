@@ -11,6 +11,9 @@ bool trail_open(int *descriptor, Folder *folder, int64_t steps, Error *err);
 /* `step` counts from 1. A write that fails leaves that step unknown, and nothing else. */
 void trail_write(int descriptor, int64_t step, uint64_t digest);
 
+/* How many steps the folder's trail has; 0 without one. */
+bool trail_count_steps(int64_t *steps, const char *folder, Error *err);
+
 typedef struct Parting {
     int64_t last_alike;  /* 0 if no step is known to be */
     int64_t first_apart; /* 0 likewise */

@@ -16,7 +16,7 @@ typedef struct Training {
     Session *session;
     Recorder recorder;
     Snapshot snapshot;
-    Events *events;
+    bool is_finished; /* the folder's run is, so there is nothing to train */
 } Training;
 
 /* What can be refused comes before the folder is made, so that bad input leaves nothing behind. */
@@ -29,20 +29,40 @@ static bool prepare_new(Training *training, const char *path, Error *err)
                  : folder_open_fresh(folder, session->arguments->subject, err));
 }
 
-static bool prepare_continued(Training *training, const char *path, Error *err)
+static bool restore_in_place(Training *training, Error *err)
 {
     Job *job = &training->session->job;
     Recorder *recorder = &training->recorder;
-    return folder_check_run(path, err) && folder_open(&recorder->folder, path, true, err) &&
-           restore_run(&training->snapshot, &recorder->history, job, path, false, err) &&
-           (training->snapshot.state.steps || session_start_weights(&training->snapshot, job, err));
+    const char *folder = recorder->folder.path;
+    /* Again under the lock, since the name may have passed to another folder. */
+    if (!folder_check_resumable(folder, err) ||
+        !folder_find_status(&training->is_finished, folder, "finished", err))
+        return false;
+    training->is_finished = training->is_finished && folder_has(folder, FILE_MODEL);
+    if (!restore_run(&training->snapshot, &recorder->history, job, folder,
+                     training->is_finished ? RESTORE_TO_CHECK : RESTORE_TO_RESUME, err))
+        return false;
+    return training->is_finished || training->snapshot.state.steps ||
+           session_start_weights(&training->snapshot, job, err);
 }
 
-/* Unless it comes from steps after the checkpoint, which the new run may never take. */
-static bool copy_best(const Folder *folder, const char *from, int64_t step, Error *err)
+static bool prepare_continued(Training *training, const char *path, Error *err)
 {
-    json_t *best = folder_read_json(from, FILE_BEST_SCORE);
-    bool is_shared = best && json_integer_value(json_object_get(best, "step")) <= step;
+    Folder *folder = &training->recorder.folder;
+    if (!folder_check_resumable(path, err) || !folder_open(folder, path, true, err))
+        return false;
+    return restore_in_place(training, err) || folder_explain(folder, err);
+}
+
+/* Unless it comes from steps after the checkpoint, which the new run may never take, or was scored
+ * on other samples. */
+static bool copy_best(const Folder *folder, const char *from, const History *history, Error *err)
+{
+    json_t *best;
+    if (!folder_load_json(&best, from, FILE_BEST_SCORE, err))
+        return false;
+    int64_t step = json_integer_value(json_object_get(best, "step"));
+    bool is_shared = best && step <= history->checkpoint_step && !history->data_differs;
     json_decref(best);
     return !is_shared || (folder_copy(folder, from, FILE_BEST, INT64_MAX, err) &&
                           folder_copy(folder, from, FILE_BEST_SCORE, INT64_MAX, err));
@@ -54,7 +74,8 @@ static bool prepare_extended(Training *training, const char *path, const char *f
     Folder *folder = &training->recorder.folder;
     char absolute[PATH_MAX]; /* so that it is found from anywhere */
     const char *parent = realpath(from, absolute) ? absolute : from;
-    return restore_run(&training->snapshot, history, &training->session->job, from, true, err) &&
+    return restore_run(&training->snapshot, history, &training->session->job, from,
+                       RESTORE_TO_EXTEND, err) &&
            folder_open(folder, path, false, err) &&
            folder_write_json(folder, FILE_PARENT,
                              json_pack("{s:o, s:I}", "folder", json_text(parent), "step",
@@ -62,7 +83,7 @@ static bool prepare_extended(Training *training, const char *path, const char *f
                              err) &&
            folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&
            folder_copy(folder, from, FILE_TRAIL, INT64_MAX, err) &&
-           copy_best(folder, from, history->checkpoint_step, err);
+           copy_best(folder, from, history, err);
 }
 
 static bool prepare(Training *training, Destination to, Error *err)
@@ -72,9 +93,11 @@ static bool prepare(Training *training, Destination to, Error *err)
         return false;
     if (to.extended)
         return prepare_extended(training, to.folder, to.extended, err);
-    return to.may_continue && folder_holds_run(to.folder)
-               ? prepare_continued(training, to.folder, err)
-               : prepare_new(training, to.folder, err);
+    bool continues = to.must_continue;
+    if (to.may_continue && !folder_find_run(&continues, to.folder, err))
+        return false;
+    return continues ? prepare_continued(training, to.folder, err)
+                     : prepare_new(training, to.folder, err);
 }
 
 /* What rank 0 has found in the folder, and the others must know. */
@@ -90,28 +113,39 @@ static bool share_findings(Findings *findings, Job *job, Error *err)
 }
 
 /* A run is worth more than its pictures, so failing to write those is only a warning. */
-static void begin_reporting(Training *training)
+static void warn_of_pictures(const Folder *folder, Error *err)
 {
-    const Recorder *recorder = &training->recorder;
-    Error err;
-    if (!events_follow(&training->events, recorder->folder.path, recorder->history.training_seconds,
-                       &err))
-        warnings_add(&training->session->job.warnings, "%s", err.message);
+    folder_explain(folder, err);
+    fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
 }
 
-static void end_reporting(Training *training, bool has_concluded)
+/* The report is a run's last file, so where it is present no other is unfinished. */
+static void write_report(Folder *folder)
 {
-    Folder *folder = &training->recorder.folder;
-    Warnings *warnings = &training->session->job.warnings;
     const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
     Error err;
-    if (!events_finish(training->events, &err) && has_concluded)
-        warnings_add(warnings, "%s", err.message);
-    /* No page is better than one of an earlier ending. */
-    folder_remove(folder, FILE_REPORT);
-    if (has_concluded && !report_write(page, &folder->path, 1, &err))
-        warnings_add(warnings, "%s; `lockstep report` tries again", err.message);
-    output_warnings(warnings);
+    if (!report_write(page, &folder->path, 1, &err))
+        warn_of_pictures(folder, &err);
+}
+
+static void end_reporting(Recorder *recorder, bool has_concluded)
+{
+    Error err;
+    if (!events_finish(recorder->events, &err) && has_concluded)
+        warn_of_pictures(&recorder->folder, &err);
+    if (has_concluded)
+        write_report(&recorder->folder);
+}
+
+/* For a run that was killed after it wrote summary.json. */
+static void complete_reporting(Folder *folder)
+{
+    if (folder_has(folder->path, FILE_REPORT))
+        return;
+    Error err;
+    if (!events_rewrite(folder->path, &err))
+        warn_of_pictures(folder, &err);
+    write_report(folder);
 }
 
 static bool train(Training *training, Error *err)
@@ -119,10 +153,9 @@ static bool train(Training *training, Error *err)
     Session *session = training->session;
     Recorder *recorder = &training->recorder;
     if (!recorder_begin(recorder, &training->snapshot, err))
-        return false;
-    begin_reporting(training);
+        return folder_explain(&recorder->folder, err);
     plan_print(stderr, &session->job);
-    fprintf(stderr, "folder   %s", recorder->folder.path);
+    fprintf(stderr, "folder   %s", folder_name(&recorder->folder).text);
     if (recorder->first_step)
         fprintf(stderr, ", from the checkpoint of step %s", count_text(recorder->first_step).text);
     fputc('\n', stderr);
@@ -132,10 +165,12 @@ static bool train(Training *training, Error *err)
     Task task = {&session->job, .training = true, .snapshot = &training->snapshot,
                  .observer = recorder_observer(recorder), .score = score_new(&session->job)};
     bool concluded = launch_perform(&session->launch, &task, err) &&
+                     folder_check_present(&recorder->folder, err) &&
                      summary_conclude(&session->status, recorder, &task, err);
     if (!concluded)
-        summary_record_failure(recorder, err);
-    end_reporting(training, concluded);
+        recorder_fail(recorder, err);
+    end_reporting(recorder, concluded);
+    output_warnings(&session->job.warnings);
     return concluded;
 }
 
@@ -143,14 +178,14 @@ static bool lead(Training *training, Destination destination, Error *err)
 {
     if (!prepare(training, destination, err))
         return false;
-    Job *job = &training->session->job;
-    const char *folder = training->recorder.folder.path;
-    Findings findings = {folder_is_finished(folder)};
-    if (!share_findings(&findings, job, err))
+    Findings findings = {training->is_finished};
+    if (!share_findings(&findings, &training->session->job, err))
         return false;
     if (!findings.finished)
         return train(training, err);
-    printf("the run in %s has already finished\n", folder);
+    Folder *folder = &training->recorder.folder;
+    complete_reporting(folder);
+    printf("the run in %s has already finished\n", folder_name(folder).text);
     return true;
 }
 

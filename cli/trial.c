@@ -32,10 +32,8 @@ bool trials_begin(Error *err)
 int trials_stop_signal(void)
 {
     unsent_requests |= requests_take();
-    if (unsent_requests & 1U << REQUEST_INTERRUPT)
-        stop_signal = request_signal(REQUEST_INTERRUPT);
-    if (unsent_requests & 1U << REQUEST_TERMINATE)
-        stop_signal = request_signal(REQUEST_TERMINATE);
+    if (requests_stop_signal(unsent_requests))
+        stop_signal = requests_stop_signal(unsent_requests);
     return stop_signal;
 }
 
@@ -89,7 +87,7 @@ bool trial_start(Trial *trial, const char *log, Error *err)
 static void pass_requests_on(const Trial *trials, int count)
 {
     trials_stop_signal();
-    for (int request = 0; request < REQUEST_COUNT; request++)
+    for (int request = 0; request < REQUEST_SIGNALS; request++)
         for (int i = 0; i < count; i++)
             if (trials[i].process && unsent_requests & 1U << request)
                 process_signal(trials[i].process, request_signal(request));

@@ -16,11 +16,11 @@ typedef struct Trial {
     Ending ending;
 } Trial;
 
-/* Call this before the first trial. From then on SIGINT, SIGTERM and SIGUSR1 go to the trials that
- * are waited for. Refuses to go on as one of several tasks of mpirun or srun. */
+/* Call this before the first trial. From then on SIGINT, SIGTERM, SIGHUP and SIGUSR1 go to the
+ * trials that are waited for. Refuses to go on as one of several tasks of mpirun or srun. */
 bool trials_begin(Error *err);
 
-/* SIGINT or SIGTERM once either has come, and otherwise 0. Start no more trials after that. */
+/* SIGINT, SIGTERM or SIGHUP once one has come, and otherwise 0. Start no more trials after that. */
 int trials_stop_signal(void);
 
 /* Prints a failure and gives its exit status, or that of the signal if one has come. */

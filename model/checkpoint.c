@@ -74,28 +74,34 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     return saved;
 }
 
-static bool verify(Checkpoint *checkpoint, Error *err)
+static bool verify(Checkpoint *checkpoint, const char *path, Error *err)
 {
-    const MappedFile *file = &checkpoint->stored.file;
-    uint64_t checksum;
-    memcpy(&checksum, file->bytes + file->size - sizeof checksum, sizeof checksum);
-    if (checksum != XXH3_64bits(file->bytes, file->size - sizeof checksum))
-        return refuse(err, "its contents do not match its checksum");
-    if (!get_integer(&checkpoint->format, &checkpoint->stored, "checkpoint_format", err))
+    MappedFile file;
+    if (!file_map_whole(&file, path, err))
         return false;
-    checkpoint->notes = get_json(&checkpoint->stored, "run");
-    return true;
+    uint64_t checksum;
+    checkpoint->is_damaged = file.size < sizeof checksum;
+    if (!checkpoint->is_damaged) {
+        size_t size = file.size - sizeof checksum;
+        memcpy(&checksum, file.bytes + size, sizeof checksum);
+        checkpoint->is_damaged = checksum != XXH3_64bits(file.bytes, size);
+    }
+    file_unmap(&file);
+    return !checkpoint->is_damaged ||
+           refuse(err, "%s: its contents do not match its checksum", path);
 }
 
 bool checkpoint_open(Checkpoint *checkpoint, const char *path, Error *err)
 {
     *checkpoint = (Checkpoint){0};
-    if (!safetensors_open(&checkpoint->stored, path, err))
+    if (!verify(checkpoint, path, err) || !safetensors_open(&checkpoint->stored, path, err))
         return false;
-    if (verify(checkpoint, err))
-        return true;
-    checkpoint_close(checkpoint);
-    return fail_within(err, "%s", path);
+    if (!get_integer(&checkpoint->format, &checkpoint->stored, "checkpoint_format", err)) {
+        checkpoint_close(checkpoint);
+        return fail_within(err, "%s", path);
+    }
+    checkpoint->notes = get_json(&checkpoint->stored, "run");
+    return true;
 }
 
 /* The checksum shows only that the file is as it was written, not that a run wrote it. */

@@ -18,6 +18,7 @@ typedef struct TrainSettings {
     double clip_norm;
     Span eval_every;
     Span checkpoint_every;
+    double checkpoint_minutes;
     int64_t keep_checkpoints;
     Span log_every;
     Choice best_by;

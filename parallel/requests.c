@@ -6,8 +6,12 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-static const int signals[REQUEST_COUNT] = {
-    [REQUEST_SAVE] = SIGUSR1, [REQUEST_INTERRUPT] = SIGINT, [REQUEST_TERMINATE] = SIGTERM};
+static const int signals[REQUEST_SIGNALS] = {
+    [REQUEST_SAVE] = SIGUSR1,
+    [REQUEST_HANG_UP] = SIGHUP,
+    [REQUEST_INTERRUPT] = SIGINT,
+    [REQUEST_TERMINATE] = SIGTERM,
+};
 
 /* Wrappers such as `timeout` deliver one Ctrl-C twice, so a prompt repeat is no second one. */
 static const double echo_seconds = 1;
@@ -19,9 +23,22 @@ int request_signal(Request request)
     return signals[request];
 }
 
+int requests_stop_signal(unsigned requests)
+{
+    for (int request = REQUEST_TERMINATE; request > REQUEST_SAVE; request--)
+        if (requests & 1U << request)
+            return signals[request];
+    return 0;
+}
+
+bool signal_requests_stop(int signal)
+{
+    return signal == SIGHUP || signal == SIGINT || signal == SIGTERM;
+}
+
 static void receive(int signal)
 {
-    for (int request = 0; request < REQUEST_COUNT; request++)
+    for (int request = 0; request < REQUEST_SIGNALS; request++)
         if (signals[request] == signal)
             received |= 1U << request;
 }
@@ -48,7 +65,7 @@ void requests_hold(bool held)
 {
     sigset_t set;
     sigemptyset(&set);
-    for (int request = 0; request < REQUEST_COUNT; request++)
+    for (int request = 0; request < REQUEST_SIGNALS; request++)
         sigaddset(&set, signals[request]);
     pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
 }
@@ -65,6 +82,10 @@ void requests_accept_stops(bool impatient)
 {
     accept_request(REQUEST_INTERRUPT, impatient ? receive_impatiently : receive);
     accept_request(REQUEST_TERMINATE, receive);
+    struct sigaction inherited;
+    sigaction(SIGHUP, NULL, &inherited);
+    if (inherited.sa_handler != SIG_IGN)
+        accept_request(REQUEST_HANG_UP, receive);
     /* Ctrl-C also ends a `tee` that reads our output, and the run has yet to save. */
     signal(SIGPIPE, SIG_IGN);
 }

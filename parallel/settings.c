@@ -23,6 +23,10 @@ static const Field train_fields[] = {
     {FIELD(TrainSettings, checkpoint_every), .incidental = true, .fallback = "1 epoch",
      .word = "never",
      .help = "How often to save a checkpoint. The last step is saved too, unless this is never."},
+    {FIELD(TrainSettings, checkpoint_minutes), .incidental = true, .fallback = "10",
+     .word = "never", .min = {OPEN, 0},
+     .help = "A checkpoint is also saved when this long has passed since the last one, unless "
+             "checkpoint_every is never."},
     {FIELD(TrainSettings, keep_checkpoints), .incidental = true, .fallback = "2",
      .min = {CLOSED, 1}, .help = "How many of the newest checkpoints to keep."},
     {FIELD(TrainSettings, log_every), .incidental = true, .fallback = "10 steps", .word = "never",

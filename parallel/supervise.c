@@ -39,7 +39,7 @@ static void pass_requests_on(Supervisor *supervisor)
 {
     const Child *leader = &supervisor->children[0];
     unsigned requests = requests_take();
-    for (int request = 0; request < REQUEST_COUNT && leader->process; request++)
+    for (int request = 0; request < REQUEST_SIGNALS && leader->process; request++)
         if (requests & BIT(request))
             process_signal(leader->process, request_signal(request));
 }
@@ -51,7 +51,7 @@ static void record_ending(Supervisor *supervisor, int rank, Ending ending)
     if (supervisor->stopping)
         return;
     Error cause;
-    if (ending.signal == SIGINT || ending.signal == SIGTERM) {
+    if (signal_requests_stop(ending.signal)) {
         /* Before training, these end a rank as they would any program. The others may be further
          * on, and would take the same signal as a request and wait for this rank. */
         supervisor->status = ending.status;

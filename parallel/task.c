@@ -17,6 +17,7 @@ typedef struct Loop {
     unsigned requests; /* seen and not yet served */
     double seconds;    /* in steps, until `clock` */
     double clock;
+    double saved_at; /* on that clock: the end of the last save, or else the start */
 } Loop;
 
 static bool read_results(Loop *loop, int64_t until_step, Error *err)
@@ -62,8 +63,22 @@ static bool take_snapshot(Loop *loop, Error *err)
 static bool save_checkpoint(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->task->observer;
-    return rank_gather_slots(loop->rank, loop->snapshot, err) && take_snapshot(loop, err) &&
-           (!loop->snapshot || observer->checkpoint(observer->context, loop->snapshot, err));
+    if (!rank_gather_slots(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
+        return false;
+    if (loop->snapshot && !observer->checkpoint(observer->context, loop->snapshot, err))
+        return false;
+    loop->saved_at = system_seconds();
+    return true;
+}
+
+/* Clocks differ, so rank 0 alone reads its own, and the request reaches all ranks with the step. */
+static unsigned take_requests(const Loop *loop)
+{
+    const Job *job = loop->task->job;
+    double minutes = job->recipe.train.checkpoint_minutes;
+    bool is_timed = loop->snapshot && job->checkpoint_every && minutes != SETTING_WORD;
+    bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
+    return requests_take() | (is_late ? BIT(REQUEST_TIMER) : 0);
 }
 
 static bool validation_is_due(const Loop *loop)
@@ -98,9 +113,7 @@ static int stop_signal(const Loop *loop)
 {
     if (loop->queued == loop->task->job->timeline.steps)
         return 0;
-    if (loop->requests & BIT(REQUEST_TERMINATE))
-        return request_signal(REQUEST_TERMINATE);
-    return loop->requests & BIT(REQUEST_INTERRUPT) ? request_signal(REQUEST_INTERRUPT) : 0;
+    return requests_stop_signal(loop->requests);
 }
 
 static bool report_times(Loop *loop, Error *err)
@@ -170,7 +183,7 @@ static bool queue_steps(Loop *loop, Error *err)
 {
     Rank *rank = loop->rank;
     do {
-        if (!rank_queue_step(rank, loop->loader, loop->queued++, requests_take(), err) ||
+        if (!rank_queue_step(rank, loop->loader, loop->queued++, take_requests(loop), err) ||
             !read_results(loop, loop->queued - rank->backend->lag, err))
             return false;
     } while (loop->queued < rank->job->timeline.steps && !loop->state.diverged_step &&
@@ -237,7 +250,7 @@ static bool perform(Task *task, Rank *rank, Error *err)
     bool leads = rank->team->rank == 0;
     const Observer *observer = &task->observer;
     Snapshot view = leads ? rank_view(rank, task->snapshot) : (Snapshot){0};
-    Loop loop = {task, rank, .snapshot = leads ? &view : NULL};
+    Loop loop = {task, rank, .snapshot = leads ? &view : NULL, .saved_at = system_seconds()};
     if (!rank_restore(rank, leads ? task->snapshot : NULL, &loop.state, err))
         return false;
     if (task->job->predicting)
@@ -246,8 +259,13 @@ static bool perform(Task *task, Rank *rank, Error *err)
         Score score = {0};
         return rank_evaluate(leads ? &task->score : &score, rank, task->split, err);
     }
-    return (!leads || observer->began(observer->context, rank->device, rank->link, err)) &&
-           train_from(&loop, err);
+    if (leads) {
+        /* It may write files. */
+        team_note(rank->team, ACTIVITY_EXCUSED);
+        if (!observer->began(observer->context, rank->device, rank->link, err))
+            return false;
+    }
+    return train_from(&loop, err);
 }
 
 /* Comes before rank_close: ncclCommAbort or a hung GPU may block that until the process is killed.

@@ -6,7 +6,7 @@
 /* Rank 0 reports through these. A failure ends the run on all ranks. */
 typedef struct Observer {
     void *context;
-    /* The devices are ready. */
+    /* The devices of all ranks are ready. */
     bool (*began)(void *context, const Device *device, const Link *link, Error *err);
     /* `seconds` is the time in training steps since the start of this task, and `times` is this
      * step on rank 0's device. */

@@ -6,7 +6,6 @@
 #include "cli/output.h"
 #include "cli/report/page.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <math.h>
@@ -147,21 +146,17 @@ static void catch_up(Events *events)
         !((fflush(events->file) == 0 && !ferror(events->file)) || write_failed(events, err));
 }
 
-/* Whether the folder has, or had, an event file of ours. */
-static bool find_files(const char *path, bool removing)
+/* The folder's event files that are ours. */
+static bool find_files(FileNames *ours, Arena *arena, const char *folder, Error *err)
 {
-    DIR *folder = opendir(path);
-    bool found = false;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        if (fnmatch(FILE_PREFIX "*" FILE_SUFFIX, entry->d_name, 0) != 0)
-            continue;
-        found = true;
-        if (removing)
-            unlinkat(dirfd(folder), entry->d_name, 0);
-    }
-    if (folder)
-        closedir(folder);
-    return found;
+    *ours = (FileNames){0};
+    FileNames all;
+    if (!folder_list(&all, arena, folder, err))
+        return false;
+    for (int i = 0; i < all.count; i++)
+        if (fnmatch(FILE_PREFIX "*" FILE_SUFFIX, all.names[i], 0) == 0)
+            ARENA_APPEND(arena, ours->names, ours->count, all.names[i]);
+    return true;
 }
 
 /* A TensorBoard that is watching moves on to a file with a later name, and forgets the steps that
@@ -176,7 +171,11 @@ static bool events_open(Events *events, const char *folder, double seconds, Erro
                                arena_format(arena, FILE_PREFIX "%lld.%09ld" FILE_SUFFIX,
                                             (long long)now.tv_sec, now.tv_nsec));
     events->origin = (double)now.tv_sec - seconds;
-    find_files(folder, true);
+    FileNames earlier;
+    if (!find_files(&earlier, arena, folder, err))
+        return false;
+    for (int i = 0; i < earlier.count; i++)
+        unlink(folder_file(arena, folder, earlier.names[i]));
     events->file = fopen(events->path, "wbe");
     if (!events->file)
         return write_failed(events, err);
@@ -264,10 +263,8 @@ bool events_finish(Events *events, Error *err)
     return written;
 }
 
-bool events_supply(const char *folder, Error *err)
+bool events_rewrite(const char *folder, Error *err)
 {
-    if (find_files(folder, false))
-        return true;
     json_t *summary = folder_read_json(folder, FILE_SUMMARY);
     double seconds = fmax(json_number_at(summary, "training_seconds"), 0);
     json_decref(summary);
@@ -275,4 +272,13 @@ bool events_supply(const char *folder, Error *err)
     bool written = events_open(&events, folder, seconds, err) && events_close(&events, err);
     events_free(&events);
     return written;
+}
+
+bool events_supply(const char *folder, Error *err)
+{
+    Arena arena = {0};
+    FileNames files;
+    bool listed = find_files(&files, &arena, folder, err);
+    arena_free(&arena);
+    return listed && (files.count || events_rewrite(folder, err));
 }

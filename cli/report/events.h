@@ -12,5 +12,7 @@ bool events_follow(Events **events, const char *folder, double seconds, Error *e
 /* Writes what is left, and frees `events`, which may be NULL. Fails if any write did. */
 bool events_finish(Events *events, Error *err);
 
-/* Writes the file for a run that has none. */
+/* Replaces the file of a run that has ended. */
+bool events_rewrite(const char *folder, Error *err);
+/* The same, only if it has none. */
 bool events_supply(const char *folder, Error *err);

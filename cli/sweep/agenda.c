@@ -296,5 +296,6 @@ bool agenda_make(Agenda *agenda, const Search *search, Error *err)
 
 void agenda_free(Agenda *agenda)
 {
+    folder_close(&agenda->manifest.folder);
     arena_free(&agenda->arena);
 }

@@ -3,9 +3,9 @@
 #include "cli/output.h"
 #include "cli/sweep/ranking.h"
 #include "cli/trial.h"
+#include "parallel/requests.h"
 
 #include <inttypes.h>
-#include <signal.h>
 
 enum { FREE = -1 };
 
@@ -128,9 +128,10 @@ static bool start_next(Dispatcher *dispatcher, Error *err)
         return true;
     }
     dispatcher->lanes[lane] = (Lane){trial, lock};
-    Outcome outcome = outcome_read(&dispatcher->children[lane].arena, manifest, trial);
-    bool is_settled = outcome_is_settled(&outcome, dispatcher->round);
-    bool launched = !is_settled && launch(dispatcher, lane, err);
+    Outcome outcome;
+    bool read = outcome_read(&outcome, &dispatcher->children[lane].arena, manifest, trial, err);
+    bool is_settled = read && outcome_is_settled(&outcome, dispatcher->round);
+    bool launched = read && !is_settled && launch(dispatcher, lane, err);
     dispatcher->running += launched;
     dispatcher->ended += is_settled;
     if (!launched)
@@ -138,10 +139,12 @@ static bool start_next(Dispatcher *dispatcher, Error *err)
     return launched || is_settled;
 }
 
-static void announce(Dispatcher *dispatcher, Arena *arena, int trial)
+static bool announce(Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
 {
     const Manifest *manifest = dispatcher->manifest;
-    Outcome outcome = outcome_read(arena, manifest, trial);
+    Outcome outcome;
+    if (!outcome_read(&outcome, arena, manifest, trial, err))
+        return false;
     fprintf(stderr, "[%d/%d] %s %s", ++dispatcher->ended, dispatcher->queued,
             manifest->trials[trial].name, trial_status_names[outcome.status]);
     if (isfinite(outcome.score))
@@ -149,8 +152,9 @@ static void announce(Dispatcher *dispatcher, Arena *arena, int trial)
     if (*outcome.error)
         fprintf(stderr, ": %s", outcome.error);
     if (outcome.status == TRIAL_FAILED)
-        fprintf(stderr, "; see %s", manifest_log(arena, manifest, trial));
+        fprintf(stderr, "; see %s", manifest_log_name(arena, manifest, trial).text);
     fputc('\n', stderr);
+    return true;
 }
 
 /* The trial's own recipe names the devices that happened to be free, which `eval`, `verify` and
@@ -168,13 +172,12 @@ static bool await_one(Dispatcher *dispatcher, Error *err)
     int lane = trial_wait(dispatcher->children, dispatcher->agenda->pool.lanes);
     Trial *child = &dispatcher->children[lane];
     int trial = dispatcher->lanes[lane].trial;
-    bool was_stopped = child->ending.status == STATUS_SIGNALLED + SIGINT ||
-                       child->ending.status == STATUS_SIGNALLED + SIGTERM;
+    bool was_stopped = signal_requests_stop(child->ending.status - STATUS_SIGNALLED);
     Error failure;
     bool noted = was_stopped || trial_succeeded(child, &failure) ||
                  outcome_note_failure(dispatcher->manifest, trial, &failure, err);
     noted = noted && restore_recipe(dispatcher, &child->arena, trial, err);
-    announce(dispatcher, &child->arena, trial);
+    noted = noted && announce(dispatcher, &child->arena, trial, err);
     release(dispatcher, lane);
     dispatcher->running--;
     return noted;

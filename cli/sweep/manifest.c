@@ -111,7 +111,9 @@ bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *er
     *manifest = (Manifest){.path = path};
     if (!folder_holds_sweep(path))
         return refuse(err, "%s is not a sweep folder: it has no " FILE_SWEEP, path);
-    json_t *json = folder_read_json(path, FILE_SWEEP);
+    json_t *json;
+    if (!folder_load_json(&json, path, FILE_SWEEP, err))
+        return false;
     json_int_t format = json_integer_value(json_object_get(json, "format"));
     bool taken = format == SWEEP_FORMAT && take_manifest(manifest, arena, json);
     json_decref(json);
@@ -163,7 +165,7 @@ static bool create(Manifest *manifest, Arena *arena, Error *err)
     bool opened = manifest->path ? folder_open(&folder, manifest->path, false, err)
                                  : folder_open_fresh(&folder, manifest->recipe, err);
     if (opened)
-        manifest->path = arena_format(arena, "%s", folder.path);
+        manifest->path = arena_format(arena, "%s", folder_name(&folder).text);
     bool created = opened && folder_write_json(&folder, FILE_SWEEP, manifest_json(manifest), err);
     folder_close(&folder);
     return created;
@@ -180,6 +182,9 @@ bool manifest_establish(Manifest *manifest, Arena *arena, const char *path, Erro
         created = create(manifest, arena, err);
     if (!created && !(path && folder_holds_sweep(path) && check_same(manifest, err)))
         return false;
+    if (!folder_hold(&manifest->folder, manifest->path, err))
+        return false;
+    manifest->path = manifest->folder.path;
     return folder_make(folder_file(arena, manifest->path, FOLDER_LOGS), err) &&
            folder_make(folder_file(arena, manifest->path, FOLDER_STATE), err);
 }
@@ -210,10 +215,19 @@ const char *manifest_run_folder(Arena *arena, const Manifest *manifest, int tria
     return folder_file(arena, manifest->path, manifest->trials[trial].name);
 }
 
+static const char *log_file(Arena *arena, const Manifest *manifest, int trial)
+{
+    return arena_format(arena, FOLDER_LOGS "/%s.log", manifest->trials[trial].name);
+}
+
 const char *manifest_log(Arena *arena, const Manifest *manifest, int trial)
 {
-    return folder_file(arena, manifest->path,
-                       arena_format(arena, FOLDER_LOGS "/%s.log", manifest->trials[trial].name));
+    return folder_file(arena, manifest->path, log_file(arena, manifest, trial));
+}
+
+PathText manifest_log_name(Arena *arena, const Manifest *manifest, int trial)
+{
+    return folder_file_name(&manifest->folder, log_file(arena, manifest, trial));
 }
 
 const char *manifest_state_file(Arena *arena, const Manifest *manifest, const char *name,

@@ -24,6 +24,7 @@ typedef struct Entry {
 
 typedef struct Manifest {
     const char *path;
+    Folder folder;         /* held from manifest_establish on, and `path` is then its own */
     const char *directory; /* where the command was first given */
     const char *recipe;
     const char **overrides;
@@ -53,6 +54,7 @@ int64_t manifest_round_steps(const Manifest *manifest, int trial, int round);
 
 const char *manifest_run_folder(Arena *arena, const Manifest *manifest, int trial);
 const char *manifest_log(Arena *arena, const Manifest *manifest, int trial);
+PathText manifest_log_name(Arena *arena, const Manifest *manifest, int trial); /* for the user */
 /* A file of the sweep's own bookkeeping, such as "trial-007" with ".lock". */
 const char *manifest_state_file(Arena *arena, const Manifest *manifest, const char *name,
                                 const char *suffix);

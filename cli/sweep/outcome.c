@@ -85,10 +85,12 @@ static void take_failure(Outcome *outcome, Arena *arena, const char *note)
     file_unmap(&file);
 }
 
-Outcome outcome_read(Arena *arena, const Manifest *manifest, int trial)
+bool outcome_read(Outcome *result, Arena *arena, const Manifest *manifest, int trial, Error *err)
 {
     const char *folder = manifest_run_folder(arena, manifest, trial);
-    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    json_t *summary;
+    if (!folder_load_json(&summary, folder, FILE_SUMMARY, err))
+        return false;
     Outcome outcome = {
         .status = status_of(summary, folder),
         .error = arena_format(arena, "%s", text_at(summary, "error")),
@@ -116,7 +118,8 @@ Outcome outcome_read(Arena *arena, const Manifest *manifest, int trial)
             outcome.round++;
     }
     json_decref(summary);
-    return outcome;
+    *result = outcome;
+    return true;
 }
 
 bool outcome_note_failure(const Manifest *manifest, int trial, const Error *failure, Error *err)
@@ -124,10 +127,14 @@ bool outcome_note_failure(const Manifest *manifest, int trial, const Error *fail
     Arena arena = {0};
     const char *note =
         manifest_state_file(&arena, manifest, manifest->trials[trial].name, FAILURE_SUFFIX);
-    if (!failure)
+    bool noted = true;
+    if (failure) {
+        Error shown = *failure;
+        folder_explain(&manifest->folder, &shown);
+        noted = file_replace(note, (Bytes){shown.message, strlen(shown.message)}, err);
+    } else {
         unlink(note);
-    bool noted =
-        !failure || file_replace(note, (Bytes){failure->message, strlen(failure->message)}, err);
+    }
     arena_free(&arena);
     return noted;
 }

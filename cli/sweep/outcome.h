@@ -31,7 +31,7 @@ typedef struct Outcome {
     double training_seconds;
 } Outcome;
 
-Outcome outcome_read(Arena *arena, const Manifest *manifest, int trial);
+bool outcome_read(Outcome *result, Arena *arena, const Manifest *manifest, int trial, Error *err);
 
 /* A crash leaves no summary, so the sweep notes it. NULL removes the note. */
 bool outcome_note_failure(const Manifest *manifest, int trial, const Error *failure, Error *err);

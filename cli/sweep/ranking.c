@@ -14,10 +14,11 @@ static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
 {
     for (; ranking->round < ranking->manifest->rungs; ranking->round++) {
         const char *path = cut_file(arena, ranking->manifest, ranking->round);
-        json_error_t error;
-        json_t *kept = json_load_file(path, 0, &error);
-        if (!kept && json_error_code(&error) == json_error_cannot_open_file)
+        if (!file_exists(path))
             return true;
+        json_t *kept;
+        if (!file_load_json(&kept, path, err))
+            return false;
         bool is_sound = json_is_array(kept);
         for (size_t i = 0; is_sound && i < json_array_size(kept); i++) {
             json_int_t setting = json_integer_value(json_array_get(kept, i));
@@ -54,14 +55,15 @@ static void average(Setting *setting, const Outcome *outcomes, int count)
     standing->spread = standing->scored > 1 ? sqrt(squares / (standing->scored - 1)) : NAN;
 }
 
-static void gather(Setting *setting, const Ranking *ranking, Arena *arena)
+static bool gather(Setting *setting, const Ranking *ranking, Arena *arena, Error *err)
 {
     const Manifest *manifest = ranking->manifest;
     Standing *standing = &setting->standing;
     Outcome *outcomes = &ranking->outcomes[setting->first_trial];
     TrialStatus worst = TRIAL_FINISHED;
     for (int i = 0; i < manifest->repeats; i++) {
-        outcomes[i] = outcome_read(arena, manifest, setting->first_trial + i);
+        if (!outcome_read(&outcomes[i], arena, manifest, setting->first_trial + i, err))
+            return false;
         if (outcomes[i].status == TRIAL_PAUSED && setting->last_round < ranking->round)
             outcomes[i].status = TRIAL_DROPPED;
         worst = larger(worst, outcomes[i].status);
@@ -74,6 +76,7 @@ static void gather(Setting *setting, const Ranking *ranking, Arena *arena)
     setting->is_broken = worst == TRIAL_DIVERGED || worst == TRIAL_FAILED;
     average(setting, outcomes, manifest->repeats);
     setting->cost = ranking->higher_is_better ? -standing->mean : standing->mean;
+    return true;
 }
 
 static int compare_settings(const void *first, const void *second)
@@ -117,7 +120,8 @@ bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Erro
         return false;
     for (int i = 0; i < count; i++) {
         ranking->settings[i].first_trial = i * manifest->repeats;
-        gather(&ranking->settings[i], ranking, arena);
+        if (!gather(&ranking->settings[i], ranking, arena, err))
+            return false;
     }
     qsort(ranking->settings, count, sizeof *ranking->settings, compare_settings);
     return true;

@@ -200,7 +200,8 @@ json_t *results_json(const Ranking *ranking)
         json_array_append_new(ranked, json_members(members, COUNT_OF(members)));
     }
     int best = results_best_trial(ranking);
-    return json_pack("{s:o, s:s, s:b, s:s?, s:o}", "folder", json_text(manifest->path), "metric",
-                     manifest->metric, "higher_is_better", ranking->higher_is_better, "best",
+    return json_pack("{s:o, s:s, s:b, s:s?, s:o}", "folder",
+                     json_text(folder_name(&manifest->folder).text), "metric", manifest->metric,
+                     "higher_is_better", ranking->higher_is_better, "best",
                      best < 0 ? NULL : manifest->trials[best].name, "ranked", ranked);
 }

@@ -97,10 +97,10 @@ void results_print(const Ranking *ranking)
     if (strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0)
         puts("There is no data.valid, so this ranks the training loss of each trial's last tenth, "
              "which rewards overfitting.");
-    printf("\nresults  %s\n", folder_file(&arena, manifest->path, FILE_RESULTS));
+    printf("\nresults  %s\n", folder_file_name(&manifest->folder, FILE_RESULTS).text);
     int best = results_best_trial(ranking);
     if (best >= 0)
-        printf("best     %s, from %s\n", folder_file(&arena, manifest->path, FILE_BEST_RECIPE),
+        printf("best     %s, from %s\n", folder_file_name(&manifest->folder, FILE_BEST_RECIPE).text,
                manifest_label(&arena, manifest, best));
     arena_free(&arena);
 }

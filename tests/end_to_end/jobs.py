@@ -69,6 +69,10 @@ def rewind(folder, step):
     """Makes a finished run one that was killed before it could save again after `step`."""
     (folder / "model.safetensors").unlink()
     (folder / "summary.json").unlink()
+    (folder / "report.html").unlink(missing_ok=True)
+    if not step:
+        (folder / ".checkpointed").unlink(missing_ok=True)
+        os.truncate(folder / "steps.bin", 8)
     for later, path in checkpoints(folder).items():
         if later > step:
             path.unlink()
