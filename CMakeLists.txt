@@ -41,6 +41,7 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET json-c>=0.15)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 libexif)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
@@ -54,7 +55,11 @@ function(lockstep_layer name)
   target_link_libraries(lockstep_${name} PUBLIC ${ARGN})
 endfunction()
 
-lockstep_layer(base PkgConfig::YAML PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads m)
+# Both JSON libraries define json_object_get and json_object_iter_next. We call Jansson's, so it
+# must come first.
+lockstep_layer(base PkgConfig::YAML PkgConfig::JANSSON $<LINK_ONLY:PkgConfig::JSONC>
+               PkgConfig::XXHASH Threads::Threads m)
+set_property(SOURCE data/text/records.c PROPERTY INCLUDE_DIRECTORIES ${JSONC_INCLUDEDIR})
 lockstep_layer(kernels lockstep_cpu lockstep_cuda)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)

@@ -22,8 +22,12 @@ static bool list_files(TextFiles *files, Arena *arena, const Arguments *argument
     Source source = {0};
     for (int i = first; i < arguments->override_count; i++)
         ARENA_APPEND(arena, source.paths, source.path_count, (Path){arguments->overrides[i]});
+    Listing listing;
+    if (!listing_make(&listing, &source, &(Source){0}, arena, err))
+        return false;
+    *files = listing_files(&listing, arena);
     files->field = arguments->option[OPTION_FIELD];
-    return listing_make(files, &source, arena, err);
+    return true;
 }
 
 static bool read_size(int64_t *size, const char *text, Error *err)

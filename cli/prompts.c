@@ -58,7 +58,7 @@ static bool add_prompt(const Collector *collector, Bytes text, Error *err)
 
 static bool add_file(const Collector *collector, const char *path, Error *err)
 {
-    TextFiles files = {&path, 1, collector->field};
+    TextFiles files = {&path, 1, .field = collector->field};
     Lines *lines = NULL;
     Line line;
     int before = collector->prompts->count;

@@ -36,13 +36,16 @@ static bool refuse_writing(const char *path, Error *err)
     return refuse(err, "cannot write %s: %s; " REMEDY, path, strerror(errno));
 }
 
-static bool write_partial(const Site *site, FILE *spare, Error *err)
+static bool write_partial(const Site *site, FILE *const spares[SPARE_FILES], Error *err)
 {
     FILE *file = fopen(site->partial, "wbe");
     if (!file)
         return refuse_writing(site->partial, err);
-    bool made = site->cached->make(file, spare, site->cached->subject, err);
-    if (ferror(file) || ferror(spare) || (made && (fflush(file) != 0 || fsync(fileno(file)) != 0)))
+    bool made = site->cached->make(file, spares, site->cached->subject, err);
+    bool is_broken = ferror(file);
+    for (int i = 0; i < SPARE_FILES; i++)
+        is_broken |= ferror(spares[i]) != 0;
+    if (is_broken || (made && (fflush(file) != 0 || fsync(fileno(file)) != 0)))
         made = refuse_writing(site->partial, err);
     fclose(file);
     return made;
@@ -57,14 +60,24 @@ static bool publish(const Site *site, Error *err)
            file_replace(site->checksum, (Bytes){&checksum, sizeof checksum}, err);
 }
 
+static bool open_spares(FILE *spares[SPARE_FILES], const Site *site, Error *err)
+{
+    for (int i = 0; i < SPARE_FILES; i++) {
+        spares[i] = fopen(site->spare, "w+be");
+        if (!spares[i])
+            return refuse_writing(site->spare, err);
+        unlink(site->spare);
+    }
+    return true;
+}
+
 static bool build(const Site *site, Error *err)
 {
-    FILE *spare = fopen(site->spare, "w+be");
-    if (!spare)
-        return refuse_writing(site->spare, err);
-    unlink(site->spare);
-    bool built = write_partial(site, spare, err) && publish(site, err);
-    fclose(spare);
+    FILE *spares[SPARE_FILES] = {0};
+    bool built =
+        open_spares(spares, site, err) && write_partial(site, spares, err) && publish(site, err);
+    for (int i = 0; i < SPARE_FILES && spares[i]; i++)
+        fclose(spares[i]);
     if (!built)
         unlink(site->partial);
     return built;

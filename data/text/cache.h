@@ -6,13 +6,15 @@
 
 #include <stdio.h>
 
+enum { SPARE_FILES = 3 };
+
 typedef struct CachedFile {
     const char *folder; /* NULL for the user's */
     uint64_t key;       /* of all that decides the contents */
     const char *extension;
-    /* Writes the contents, and may use `spare`, an empty file that then vanishes. It need not
-     * report a failure of either file, and may stop at one. */
-    bool (*make)(FILE *file, FILE *spare, void *subject, Error *err);
+    /* Writes the contents, and may use `spares`, empty files that then vanish. It need not
+     * report a failure of any file, and may stop at one. */
+    bool (*make)(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err);
     void *subject;
 } CachedFile;
 

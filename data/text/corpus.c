@@ -48,6 +48,7 @@ static void widen(int32_t *ids, const uint16_t *stored, int64_t count)
 /* With `once`, the pages are given back. */
 static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool once)
 {
+    tokens.first += corpus->first;
     for (int64_t done = 0; done < tokens.count;) {
         const Segment *segment = segment_of(corpus, tokens.first + done);
         int64_t skipped = tokens.first + done - segment->tokens.first;
@@ -62,6 +63,19 @@ static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool
             mapping_forget(&segment->file, bytes);
         done += count;
     }
+}
+
+void corpus_split_off(Corpus *tail, Corpus *corpus, int64_t tokens, int64_t pieces)
+{
+    corpus->tokens -= tokens;
+    corpus->samples -= pieces;
+    *tail = (Corpus){.segments = corpus->segments,
+                     .segment_count = corpus->segment_count,
+                     .borrows_segments = true,
+                     .first = corpus->first + corpus->tokens,
+                     .tokens = tokens,
+                     .samples = pieces,
+                     .pieces = corpus->pieces ? corpus->pieces + corpus->samples : NULL};
 }
 
 void corpus_read(int32_t *ids, const Corpus *corpus, Range tokens)
@@ -86,9 +100,35 @@ Range corpus_sample(const Corpus *corpus, int64_t index)
     return (Range){first, count};
 }
 
-/* Ids are hashed widened and across files, so that how they are stored has no effect. */
-static void survey_ids(Survey *survey, const Corpus *corpus)
+typedef struct Surveying {
+    const Corpus *corpus;
+    const Tokenizer *tokenizer; /* may be NULL */
+} Surveying;
+
+/* The bytes of text that each id stands for. From malloc; NULL if there is no memory. */
+static int32_t *token_sizes_new(const Tokenizer *tokenizer)
 {
+    int32_t *sizes = calloc(tokenizer_size(tokenizer), sizeof *sizes);
+    for (int32_t id = 0; sizes && id < tokenizer_size(tokenizer); id++)
+        if (!tokenizer_is_special(tokenizer, id))
+            sizes[id] = (int32_t)tokenizer_token(tokenizer, id).size;
+    return sizes;
+}
+
+static int64_t sum_sizes(const int32_t *sizes, const int32_t *ids, int64_t count)
+{
+    int64_t sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += sizes[ids[i]];
+    return sum;
+}
+
+/* Ids are hashed widened and across files, so that how they are stored has no effect. */
+static bool survey_ids(Survey *survey, const Corpus *corpus, const Tokenizer *tokenizer, Error *err)
+{
+    int32_t *sizes = tokenizer ? token_sizes_new(tokenizer) : NULL;
+    if (tokenizer && !sizes)
+        return fail_memory(err, "no memory to survey the tokens");
     uint32_t largest = 0;
     int32_t ids[STRIDE];
     for (int64_t first = 0; first < corpus->tokens; first += STRIDE) {
@@ -98,8 +138,13 @@ static void survey_ids(Survey *survey, const Corpus *corpus)
 #pragma omp simd reduction(max : largest)
         for (int64_t i = 0; i < count; i++)
             largest = (uint32_t)ids[i] > largest ? (uint32_t)ids[i] : largest;
+        /* The caller refuses an id that the tokenizer lacks. */
+        if (sizes && largest < (uint32_t)tokenizer_size(tokenizer))
+            survey->text_bytes += sum_sizes(sizes, ids, count);
     }
     survey->largest_id = largest;
+    free(sizes);
+    return true;
 }
 
 static void survey_pieces(Survey *survey, const Corpus *corpus)
@@ -118,24 +163,27 @@ static void survey_pieces(Survey *survey, const Corpus *corpus)
 
 static bool make_survey(Product *product, void *subject, Error *err)
 {
-    const Corpus *corpus = subject;
+    const Surveying *surveying = subject;
+    const Corpus *corpus = surveying->corpus;
     Survey *survey = product->owned = calloc(1, sizeof *survey);
     if (!survey)
         return fail_memory(err, "no memory to survey the tokens");
     product->bytes.size = sizeof *survey;
-    if (corpus->segment_count)
-        survey_ids(survey, corpus);
-    else
+    if (!corpus->segment_count)
         survey->fingerprint = survey->largest_id = corpus->synthetic_vocabulary - 1;
+    else if (!survey_ids(survey, corpus, surveying->tokenizer, err))
+        return false;
     if (corpus->pieces)
         survey_pieces(survey, corpus);
     return true;
 }
 
-bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Commons *commons, Error *err)
+bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
+                   const Commons *commons, Error *err)
 {
     Product product;
-    bool obtained = commons_obtain(&product, commons, make_survey, corpus, err);
+    bool obtained =
+        commons_obtain(&product, commons, make_survey, &(Surveying){corpus, tokenizer}, err);
     if (obtained)
         corpus->survey = *(const Survey *)product.bytes.data;
     free(product.owned);
@@ -157,9 +205,10 @@ bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err)
         for (int64_t i = 0; i < count; i++) {
             if ((uint32_t)ids[i] < limit)
                 continue;
-            const Segment *segment = segment_of(corpus, first + i);
+            int64_t place = corpus->first + first + i;
+            const Segment *segment = segment_of(corpus, place);
             return refuse(err, "%s: token %" PRId64 " has the id %u", segment->path,
-                          first + i - segment->tokens.first, (uint32_t)ids[i]);
+                          place - segment->tokens.first, (uint32_t)ids[i]);
         }
     }
     return true;
@@ -167,6 +216,6 @@ bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err)
 
 void corpus_close(Corpus *corpus)
 {
-    for (int i = 0; i < corpus->segment_count; i++)
+    for (int i = 0; !corpus->borrows_segments && i < corpus->segment_count; i++)
         file_unmap(&corpus->segments[i].file);
 }

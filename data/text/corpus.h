@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/commons.h"
+#include "data/tokenizer/tokenizer.h"
 
 /* The synthetic tokens' stand-ins for special ones, in RoBERTa's order. The mask is the last id. */
 enum { SYNTHETIC_BEGIN, SYNTHETIC_PAD, SYNTHETIC_END, SYNTHETIC_FIRST_PLAIN = 4 };
@@ -12,7 +13,7 @@ typedef struct Segment {
     MappedFile file;
     int64_t offset; /* of the first id, in bytes */
     int width;      /* of an id: 2 or 4 bytes */
-    Range tokens;   /* in the corpus */
+    Range tokens;   /* among those of all segments */
 } Segment;
 
 /* What a pass over all tokens finds. */
@@ -20,11 +21,14 @@ typedef struct Survey {
     uint64_t fingerprint;
     int64_t largest_id;
     int64_t sampled_tokens; /* the sum over the samples */
+    int64_t text_bytes;     /* that the tokens stand for; 0 where that is unknown */
 } Survey;
 
 typedef struct Corpus {
     Segment *segments;
     int segment_count;
+    bool borrows_segments;        /* from the corpus that it was split off */
+    int64_t first;                /* the place of its first token in the segments */
     int64_t synthetic_vocabulary; /* without segments, ids are drawn below this */
     int64_t tokens;
     int64_t samples;
@@ -34,15 +38,18 @@ typedef struct Corpus {
     Survey survey;
 } Corpus;
 
+/* Moves the last tokens, and the pieces that are theirs, to `tail`, before either is surveyed. */
+void corpus_split_off(Corpus *tail, Corpus *corpus, int64_t tokens, int64_t pieces);
+
 void corpus_read(int32_t *ids, const Corpus *corpus, Range tokens);
 
 /* Needs the survey. */
 Range corpus_sample(const Corpus *corpus, int64_t index);
 
 /* Cuts a corpus that has no pieces into blocks, which leave out its last `spare` tokens, and makes
- * the survey. */
-bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Commons *commons,
-                   Error *err);
+ * the survey. With a tokenizer, that counts the bytes of the tokens that are not special. */
+bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
+                   const Commons *commons, Error *err);
 
 /* Refuses the first id that is not below `limit`, naming its file and place. */
 bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err);

@@ -1,15 +1,14 @@
 #include "data/text/lines.h"
 
-#include "base/json_problem.h"
 #include "base/magic.h"
 #include "base/text_file.h"
 #include "base/words.h"
+#include "data/text/records.h"
 #include "data/text/utf8.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -26,7 +25,8 @@ struct Lines {
     int64_t number;
     char *buffer; /* what is read and not yet lent lies from `start` to `end` */
     size_t start, end, capacity;
-    json_t *record;
+    Records *records; /* NULL for plain text */
+    int64_t offset, skipped_records;
 };
 
 static bool fill(Lines *lines, Error *err)
@@ -132,34 +132,7 @@ static bool check_line(Bytes text, const Lines *lines, Error *err)
     return !is_only || !memchr(text.data, '\r', text.size) || refuse(err, LONE_CR);
 }
 
-static bool extract_field(Bytes *text, Lines *lines, Error *err)
-{
-    const char *field = lines->files->field;
-    json_error_t syntax = {0};
-    json_decref(lines->record);
-    lines->record =
-        json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &syntax);
-    if (!json_is_object(lines->record))
-        return refuse(err, "%s; to have a field, each line must be one JSON object",
-                      bytes_start_with(*text, "[") ? "this is a JSON array"
-                                                   : json_problem(&syntax));
-    const json_t *value = json_object_get(lines->record, field);
-    if (json_is_string(value)) {
-        *text = (Bytes){json_string_value(value), json_string_length(value)};
-        return true;
-    }
-    error_set(err, ERROR_INPUT, "the field %s is %s", word_quoted(field).text,
-              value ? "not a string" : "missing");
-    void *entry = json_object_iter(lines->record);
-    while (entry && !json_is_string(json_object_iter_value(entry)))
-        entry = json_object_iter_next(lines->record, entry);
-    if (entry)
-        error_append(err, "this record has text in %s, which may be the field that you mean",
-                     word_quoted(json_object_iter_key(entry)).text);
-    return false;
-}
-
-/* Leaves `text` blank if the line is. */
+/* Leaves `text` NULL where the line gives none. */
 static bool read_line(Bytes *text, Lines *lines, Error *err)
 {
     lines->number++;
@@ -168,7 +141,30 @@ static bool read_line(Bytes *text, Lines *lines, Error *err)
     *text = trim(*text);
     if (!check_line(*text, lines, err))
         return false;
-    return !lines->files->field || utf8_is_blank(*text) || extract_field(text, lines, err);
+    if (lines->files->is_plain_stream) {
+        /* An empty file may have been saved with a byte-order mark. */
+        if (text->size == 0 && lines->buffer[lines->start - 1] != '\n')
+            *text = (Bytes){0};
+        return true;
+    }
+    bool is_blank = utf8_is_blank(*text);
+    if (!is_blank && lines->records) {
+        if (!records_read(text, lines->records, (char *)text->data, text->size, err))
+            return false;
+        is_blank = utf8_is_blank(*text);
+        lines->skipped_records += is_blank;
+    }
+    if (is_blank)
+        *text = (Bytes){0};
+    return true;
+}
+
+static bool end_file(Lines *lines, Error *err)
+{
+    gzclose(lines->stream);
+    lines->stream = NULL;
+    lines->file++;
+    return !lines->records || records_end_file(lines->records, err);
 }
 
 static bool is_named(const char *path, const char *pattern)
@@ -191,20 +187,23 @@ static const char *find_json_lines(const TextFiles *files)
 bool lines_open(Lines **lines, const TextFiles *files, Error *err)
 {
     *lines = NULL;
-    const char *records = files->field ? NULL : find_json_lines(files);
-    if (records)
+    const char *json_lines = files->field ? NULL : find_json_lines(files);
+    if (json_lines)
         return refuse(err,
                       "%s: it is named as JSON Lines; say which field holds the text, as in "
                       "data.field=text, or --field text for the tokenizer command",
-                      records);
+                      json_lines);
     Lines *opened = malloc(sizeof *opened);
     char *buffer = malloc((size_t)2 * READ_BYTES);
-    if (!opened || !buffer) {
+    Records *records = files->field ? records_new(files->field) : NULL;
+    if (!opened || !buffer || (files->field && !records)) {
+        records_free(records);
         free(opened);
         free(buffer);
         return fail_memory(err, "no memory to read text");
     }
-    *opened = (Lines){.files = files, .buffer = buffer, .capacity = (size_t)2 * READ_BYTES};
+    *opened = (Lines){
+        .files = files, .buffer = buffer, .capacity = (size_t)2 * READ_BYTES, .records = records};
     *lines = opened;
     return true;
 }
@@ -217,20 +216,25 @@ bool lines_next(Line *line, Lines *lines, Error *err)
         if (!lines->stream && !open_file(lines, err))
             return fail_within(err, "%s", path);
         if (is_used_up(lines)) {
-            gzclose(lines->stream);
-            lines->stream = NULL;
-            lines->file++;
+            if (!end_file(lines, err))
+                return fail_within(err, "%s", path);
             continue;
         }
         Bytes text;
         if (!read_line(&text, lines, err))
             return fail_within(err, "%s:%" PRId64, path, lines->number);
-        if (!utf8_is_blank(text)) {
-            *line = (Line){text, lines->file, lines->number};
+        if (text.data) {
+            *line = (Line){text, lines->file, lines->number, lines->offset, utf8_is_blank(text)};
+            lines->offset += (int64_t)text.size + 1;
             break;
         }
     }
     return true;
+}
+
+int64_t lines_skipped_records(const Lines *lines)
+{
+    return lines->skipped_records;
 }
 
 void lines_close(Lines *lines)
@@ -239,7 +243,7 @@ void lines_close(Lines *lines)
         return;
     if (lines->stream)
         gzclose(lines->stream);
-    json_decref(lines->record);
+    records_free(lines->records);
     free(lines->buffer);
     free(lines);
 }

@@ -17,10 +17,39 @@ typedef struct Text {
     const DataSettings *settings;
     const DatasetInfo *info;
     Vocabulary vocabulary;
-    Corpus stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
+    Corpus stored[SPLIT_COUNT]; /* empty for a split that is absent, or a part of synthetic data */
     TextView views[SPLIT_COUNT];
     Arena arena;
 } Text;
+
+static inline bool text_is_masked(const Text *text)
+{
+    return text->info->format.text.objective == OBJECTIVE_MASKED;
+}
+
+/* A masked sample gains `begin` and `end`. */
+static inline int64_t text_added_tokens(const Text *text)
+{
+    return text_is_masked(text) ? 2 : 0;
+}
+
+/* The last token of a causal stream is only a target. */
+static inline int64_t text_spare_tokens(const Text *text)
+{
+    return text_is_masked(text) ? 0 : 1;
+}
+
+static inline int64_t text_longest_piece(const Text *text)
+{
+    return text->settings->sequence_length - text_added_tokens(text);
+}
+
+/* Puts the place of a key of `data` before the message, and returns false. */
+static inline bool text_locate(const Text *text, const char *key, Error *err)
+{
+    settings_locate(err, &text->settings->origin, key);
+    return false;
+}
 
 /* Fills `info`, which outlives the text. A zeroed text, or one that failed to open, may
  * be closed. */

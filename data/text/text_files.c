@@ -2,14 +2,15 @@
 
 #include "base/system.h"
 #include "data/text/cache.h"
+#include "data/text/listing.h"
 #include "data/text/mapping.h"
-#include "data/text/tokenize.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 /* Rises whenever the same text and settings would give another file. */
-enum { CACHE_VERSION = 1 };
+enum { CACHE_VERSION = 2 };
 
 typedef struct Making {
     const TextSource *source;
@@ -21,10 +22,8 @@ void text_files_report(const TextSource *source, const char *work)
     const TextFiles *files = &source->files;
     if (!source->request->report_work)
         return;
-    const char *others =
-        files->count > 1 ? arena_format(source->arena, " and %d more", files->count - 1) : "";
-    source->request->report_work(
-        arena_format(source->arena, "%s %s%s", work, files->paths[0], others));
+    const char *names = path_count_text(source->arena, (PathCount){files->paths[0], files->count});
+    source->request->report_work(arena_format(source->arena, "%s %s", work, names));
 }
 
 static bool hash_content(uint64_t *hash, void *subject, Error *err)
@@ -55,13 +54,43 @@ static bool check_unchanged(const TextSource *source, Error *err)
 
 static uint64_t key_of(const TextSource *source, uint64_t first, uint64_t second, uint64_t third)
 {
-    uint64_t facts[] = {CACHE_VERSION, source->content, first, second, third};
+    uint64_t facts[] = {CACHE_VERSION, source->content, source->held_key, first, second, third};
     return XXH3_64bits(facts, sizeof facts);
 }
 
-static bool make_tokenizer(FILE *file, FILE *spare, void *subject, Error *err)
+static bool make_held_text(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err)
 {
-    (void)spare;
+    (void)spares;
+    const TextSource *source = subject;
+    const DataSettings *settings = source->settings;
+    text_files_report(source, "splitting");
+    HeldText held;
+    if (!held_text_choose(&held, &source->files, settings->valid.percent, settings->split_seed,
+                          err))
+        return false;
+    return fwrite(&held, sizeof held, 1, file) == 1 && check_unchanged(source, err);
+}
+
+bool text_files_hold_out(TextSource *source, Error *err)
+{
+    const DataSettings *settings = source->settings;
+    bool is_stream = source->files.is_plain_stream;
+    uint64_t percent = XXH3_64bits(&settings->valid.percent, sizeof settings->valid.percent);
+    source->held_key = key_of(source, percent, is_stream, is_stream ? 0 : settings->split_seed);
+    CachedFile cached = {settings->cache.text, source->held_key, "split", make_held_text, source};
+    const char *path;
+    MappedFile file;
+    if (!cache_obtain(&path, &cached, source->request->commons, source->arena, err) ||
+        !file_map(&file, path, err))
+        return false;
+    source->files.held = arena_copy(source->arena, file.bytes, file.size);
+    file_unmap(&file);
+    return true;
+}
+
+static bool make_tokenizer(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err)
+{
+    (void)spares;
     const TextSource *source = ((const Making *)subject)->source;
     const TextRequest *request = &source->request->text;
     text_files_report(source, "training a tokenizer on");
@@ -86,31 +115,33 @@ bool text_files_learn(Tokenizer **tokenizer, const TextSource *source, Error *er
            tokenizer_open(tokenizer, path, err);
 }
 
-static bool make_tokens(FILE *file, FILE *spare, void *subject, Error *err)
+static bool make_tokens(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err)
 {
     const Making *making = subject;
     text_files_report(making->source, "tokenizing");
-    return tokenize_write(file, spare, &making->tokenizing, err) &&
+    return tokenize_write(file, spares, &making->tokenizing, err) &&
            check_unchanged(making->source, err);
 }
 
-static bool map_tokens(Corpus *corpus, const char *path, Arena *arena, Error *err)
+static bool map_tokens(Corpus *corpus, Trailer *trailer, const char *path, Arena *arena, Error *err)
 {
     Segment *segment = corpus->segments = ARENA_NEW(arena, Segment, 1);
     corpus->segment_count = 1;
     if (!file_map(&segment->file, path, err))
         return false;
-    const Trailer *trailer = (const Trailer *)(segment->file.bytes + segment->file.size) - 1;
+    const Trailer *stored = (const Trailer *)(segment->file.bytes + segment->file.size) - 1;
+    *trailer = *stored;
+    PartSize kept = trailer->parts[PART_KEPT], held = trailer->parts[PART_HELD];
     segment->path = path;
     segment->width = (int)trailer->width;
-    corpus->tokens = segment->tokens.count = trailer->tokens;
-    corpus->samples = trailer->pieces;
-    corpus->pieces = trailer->pieces ? (const Range *)trailer - trailer->pieces : NULL;
+    corpus->tokens = segment->tokens.count = kept.tokens + held.tokens;
+    corpus->samples = kept.pieces + held.pieces;
+    corpus->pieces = corpus->samples ? (const Range *)stored - corpus->samples : NULL;
     return true;
 }
 
-bool text_files_tokenize(Corpus *corpus, const TextSource *source, const Tokenizer *tokenizer,
-                         int64_t piece, Error *err)
+bool text_files_tokenize(Corpus *corpus, Trailer *trailer, const TextSource *source,
+                         const Tokenizer *tokenizer, int64_t piece, Error *err)
 {
     bool by_lines = source->settings->split == TEXT_BY_LINES;
     Tokenizing tokenizing = {
@@ -126,5 +157,31 @@ bool text_files_tokenize(Corpus *corpus, const TextSource *source, const Tokeniz
         "tokens", make_tokens, &(Making){source, tokenizing}};
     const char *path;
     return cache_obtain(&path, &cached, source->request->commons, source->arena, err) &&
-           map_tokens(corpus, path, source->arena, err);
+           map_tokens(corpus, trailer, path, source->arena, err);
+}
+
+void text_files_note(Notes *notes, const TextSource *source, const Trailer *trailer, Split split)
+{
+    const TextFiles *files = &source->files;
+    if (trailer->skipped_records)
+        notes_add(notes, "ignored", "%" PRId64 " %s with no text in data.%s",
+                  trailer->skipped_records, trailer->skipped_records == 1 ? "record" : "records",
+                  split_names[split]);
+    if (!files->held)
+        return;
+    PartSize kept = trailer->parts[PART_KEPT], held = trailer->parts[PART_HELD];
+    double percent = 100.0 * (double)held.bytes / (double)(kept.bytes + held.bytes);
+    const char *unit = files->field ? "record" : "line";
+    if (!files->held->is_tail)
+        notes_add(notes, "split",
+                  "%" PRId64 " of %" PRId64 " %ss (%.3g%% of the text) are held out whole, at "
+                  "random; equal %ss stay together",
+                  held.lines, kept.lines + held.lines, unit, percent, unit);
+    else if (files->is_plain_stream)
+        notes_add(notes, "split", "the last %.3g%% of the text is held out", percent);
+    else
+        notes_add(notes, "split",
+                  "the last %.3g%% of the text is held out, as it has only one "
+                  "distinct %s",
+                  percent, unit);
 }

@@ -1,13 +1,20 @@
-/* Turns text into a file of ids, then of pieces (each a Range of the ids), then a Trailer. */
+/* Turns text into a file of ids, then of pieces, then a Trailer. Among both ids and pieces, the
+ * kept part comes before the held-out one. A piece is a Range of its part's ids. */
 #pragma once
 
+#include "data/text/cache.h"
+#include "data/text/held_text.h"
 #include "data/tokenizer/tokenizer.h"
 
-#include <stdio.h>
+typedef struct PartSize {
+    int64_t tokens, pieces;
+    int64_t lines; /* that are not blank */
+    int64_t bytes; /* of the text that was encoded */
+} PartSize;
 
 typedef struct Trailer {
-    int64_t tokens;
-    int64_t pieces;
+    PartSize parts[PART_COUNT];
+    int64_t skipped_records;
     int64_t width; /* of an id, in bytes */
 } Trailer;
 
@@ -22,4 +29,5 @@ typedef struct Tokenizing {
 } Tokenizing;
 
 /* As CachedFile.make; when one of the files fails, errno has the cause. */
-bool tokenize_write(FILE *file, FILE *spare, const Tokenizing *tokenizing, Error *err);
+bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizing *tokenizing,
+                    Error *err);

@@ -50,3 +50,22 @@ bool utf8_is_blank(Bytes text)
             return false;
     return !text.size || search(&(size_t){0}, text) == PCRE2_ERROR_NOMATCH;
 }
+
+size_t utf8_character_start(Bytes text, size_t at)
+{
+    while ((((const uint8_t *)text.data)[at] & 0xC0) == 0x80)
+        at--;
+    return at;
+}
+
+size_t utf8_trailing_spaces(Bytes text)
+{
+    size_t end = text.size;
+    while (end > 0) {
+        size_t start = utf8_character_start(text, end - 1);
+        if (!utf8_is_blank((Bytes){(const uint8_t *)text.data + start, end - start}))
+            break;
+        end = start;
+    }
+    return text.size - end;
+}

@@ -8,5 +8,11 @@
 /* How many of the first bytes are whole, well-formed characters. */
 size_t utf8_valid_bytes(Bytes text);
 
+/* Of well-formed text: where the character that has byte `at` begins. */
+size_t utf8_character_start(Bytes text, size_t at);
+
+/* Of well-formed text: how many of the last bytes are white space. */
+size_t utf8_trailing_spaces(Bytes text);
+
 /* Whether the text is well formed, and has nothing but white space. */
 bool utf8_is_blank(Bytes text);

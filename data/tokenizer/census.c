@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 #include "base/crew.h"
+#include "data/text/held_text.h"
 #include "data/tokenizer/splitter.h"
 
 #include <pthread.h>
@@ -16,6 +17,7 @@ typedef struct Census {
     atomic_int claimed; /* of those */
     pthread_mutex_t lock;
     Lines *lines;
+    const HeldText *held;
     bool is_over; /* the text has ended, or a counter has failed */
 } Census;
 
@@ -55,10 +57,15 @@ static bool copy_lines(Counter *counter, Census *census, Error *err)
         census->is_over = !line.text.data;
         if (census->is_over)
             break;
-        if (!ROOM(counter->text, counter->capacity, size + line.text.size, err))
+        Bytes parts[PART_COUNT];
+        held_text_divide(parts, census->held, &line);
+        Bytes kept = parts[PART_KEPT];
+        if (line.is_blank || !kept.data)
+            continue;
+        if (!ROOM(counter->text, counter->capacity, size + kept.size, err))
             return false;
-        memcpy(counter->text + size, line.text.data, line.text.size);
-        size += line.text.size;
+        memcpy(counter->text + size, kept.data, kept.size);
+        size += kept.size;
         counter->bounds[++counter->line_count] = size;
     }
     return true;
@@ -103,7 +110,7 @@ bool census_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *fi
     threads = (int)larger(1, smaller(threads, MAX_THREADS));
     Arena arena = {0};
     Counter *counters = ARENA_NEW(&arena, Counter, threads);
-    Census census = {.counters = counters, .lock = PTHREAD_MUTEX_INITIALIZER};
+    Census census = {.counters = counters, .held = files->held, .lock = PTHREAD_MUTEX_INITIALIZER};
     bool counted = lines_open(&census.lines, files, err);
     for (int i = 0; counted && i < threads; i++)
         counted = splitter_new(&counters[i].splitter, tokenizer, receive, &counters[i].words, err);

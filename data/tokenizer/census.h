@@ -1,4 +1,4 @@
-/* How often each word of a text occurs. */
+/* How often each word of a text occurs, outside the part that is held out. */
 #pragma once
 
 #include "data/tokenizer/tables.h"

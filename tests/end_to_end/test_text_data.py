@@ -54,7 +54,8 @@ def test_how_text_is_saved_changes_no_weight(lockstep, model, split):
         ).weights
 
     clean = weights(CLEAN)
-    windows = b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n \r\n").rstrip()
+    line_end = b"\r\n \r\n" if split == "lines" else b"\r\n"
+    windows = b"\xef\xbb\xbf" + CLEAN.replace(b"\n", line_end).rstrip()
     assert weights(windows) == clean
     assert weights(gzip.compress(CLEAN[:99]) + gzip.compress(CLEAN[99:]), ".txt.gz") == clean
     texts = LINES if split == "lines" else [CLEAN.decode()]

@@ -18,7 +18,7 @@ static void a_stream_joins_lines_and_ends_files_and_records(void **state)
 {
     (void)state;
     write_string("a/Z", "ab\nc");
-    write_string("a/empty", "\n");
+    write_string("a/empty", "\xEF\xBB\xBF");
     write_string("a/later/b", "de\n");
     write_string("a/.hidden", "no");
     write_string("records", "{\"t\": \"a\\nb\"}\n{\"t\": \" \"}\n{\"t\": \"cd\", \"n\": 1}\n");
@@ -37,7 +37,6 @@ static void how_a_file_was_saved_changes_no_token(void **state)
     const char *const variants[] = {
         "\xEF\xBB\xBFone \xC3\xA9\n two\n",
         "one \xC3\xA9\r\n two\r\n",
-        "\n \t\none \xC3\xA9\n\xC2\xA0\xE3\x80\x80\r\n two\n\n",
         "one \xC3\xA9\n two",
         "one \xC3\xA9\n\xEF\xBB\xBF two\r",
     };
@@ -56,6 +55,8 @@ static void how_a_file_was_saved_changes_no_token(void **state)
         assert_int_not_equal(fingerprint_of(yaml), clean);
     }
     uint64_t plain = fingerprint_of(LINES);
+    write_string("a", "\n \t\none \xC3\xA9\n\xC2\xA0\xE3\x80\x80\r\ntwo\n\n");
+    assert_int_equal(fingerprint_of(LINES), plain);
     write_string("a", "\xEF\xBB\xBF{\"t\": \"one \\u00e9\"}\r\n\r\n{\"t\": \"two\"}");
     assert_int_equal(fingerprint_of(LINES "field: t"), plain);
 }
@@ -80,8 +81,8 @@ static void bad_text_is_refused_with_its_place_and_cause(void **state)
         {TEXT("{\"t\": \"a\"}\n{\"t\": \"b"), "field: t", "/a:2: "},
         {TEXT("[{\"t\": \"a\"}]"), "field: t", "a JSON array"},
         {TEXT("[\n {\"t\": \"a\"}\n]"), "field: t", "a JSON array"},
-        {TEXT("{\"t\": null}"), "field: t", "is not a string"},
-        {TEXT("{\"n\": 1, \"body\": \"a\"}"), "field: t", "has text in \"body\""},
+        {TEXT("{\"t\": 1}"), "field: t", "is not a string"},
+        {TEXT("{\"n\": 1, \"body\": \"a\"}"), "field: t", "\"n\" or \"body\""},
         {TEXT("one"), "valid: 10%", "holds out none"},
         {TEXT("one"), "valid: {images: a, labels: a}", "text has no images"},
         {TEXT("one"), "valid: absent", "data.valid: cannot read"},

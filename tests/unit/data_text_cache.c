@@ -116,10 +116,12 @@ static void jobs_side_by_side_do_the_work_once(void **state)
 static bool tokenize_into(const char *path, Tokenizing tokenizing, int threads)
 {
     FILE *file = fopen(path, "wb");
-    FILE *spare = fopen(path_of("spare"), "w+b");
+    FILE *const spares[SPARE_FILES] = {tmpfile(), tmpfile(), tmpfile()};
     tokenizing.threads = threads;
-    bool written = tokenize_write(file, spare, &tokenizing, &error);
-    assert_true(fclose(file) == 0 && fclose(spare) == 0);
+    bool written = tokenize_write(file, spares, &tokenizing, &error);
+    assert_int_equal(fclose(file), 0);
+    for (int i = 0; i < SPARE_FILES; i++)
+        assert_int_equal(fclose(spares[i]), 0);
     return written;
 }
 
@@ -130,9 +132,10 @@ static void threads_change_no_byte_and_no_error(void **state)
     Dataset *dataset = open_data(LINES);
     const char *text = random_lines(40000, 40);
     write_string("b", text);
-    TextFiles files = {(const char *[]){path_of("b"), path_of("a")}, 2, NULL};
+    TextFiles files = {.paths = (const char *[]){path_of("b"), path_of("a")}, .count = 2};
     Tokenizing tokenizing = {.files = &files, .tokenizer = dataset_info(dataset)->text.tokenizer};
     for (; tokenizing.piece <= 16; tokenizing.piece += 16) {
+        files.is_plain_stream = tokenizing.piece == 0;
         assert_succeeds(tokenize_into(path_of("one"), tokenizing, 1));
         assert_succeeds(tokenize_into(path_of("five"), tokenizing, 5));
         assert_int_equal(file_fingerprint(path_of("one")), file_fingerprint(path_of("five")));

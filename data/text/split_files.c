@@ -1,0 +1,156 @@
+#include "data/text/split_files.h"
+
+#include "data/source.h"
+#include "data/text/listing.h"
+#include "data/text/mapping.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+/* Token shards are all of one size, but differ this early. */
+enum { HEAD_BYTES = 4096 };
+
+/* A file, with what makes it quick to search for its copies. */
+typedef struct FileKey {
+    const ListedFile *file;
+    uint64_t head; /* the hash of its first bytes */
+} FileKey;
+
+static int by_size(const void *first, const void *second)
+{
+    int64_t a = ((const FileKey *)first)->file->size, b = ((const FileKey *)second)->file->size;
+    return (a > b) - (a < b);
+}
+
+static int by_size_and_head(const void *first, const void *second)
+{
+    uint64_t a = ((const FileKey *)first)->head, b = ((const FileKey *)second)->head;
+    int order = by_size(first, second);
+    return order ? order : (a > b) - (a < b);
+}
+
+/* A file that cannot be read is reported by its reader, with its split. */
+static uint64_t hash_head(const char *path)
+{
+    MappedFile file;
+    if (!file_map(&file, path, &(Error){0}))
+        return 0;
+    uint64_t hash = XXH3_64bits(file.bytes, smaller((int64_t)file.size, HEAD_BYTES));
+    file_unmap(&file);
+    return hash;
+}
+
+static bool have_same_contents(const ListedFile *a, const ListedFile *b)
+{
+    if (file_id_equal(a->id, b->id))
+        return true;
+    uint64_t first = 0, second = 0;
+    return mapping_hash_file(&first, a->path, &(Error){0}) &&
+           mapping_hash_file(&second, b->path, &(Error){0}) && first == second;
+}
+
+typedef enum Overlap { OVERLAP_NONE, OVERLAP_BY_FOLDER, OVERLAP_STATED } Overlap;
+
+/* How a training file is among the sorted files of another split. */
+static Overlap find_overlap(const ListedFile *file, const FileKey *keys, int count)
+{
+    FileKey key = {.file = file};
+    if (file->size == 0 || !bsearch(&key, keys, count, sizeof key, by_size))
+        return OVERLAP_NONE;
+    key.head = hash_head(file->path);
+    const FileKey *match = bsearch(&key, keys, count, sizeof key, by_size_and_head);
+    if (!match)
+        return OVERLAP_NONE;
+    while (match > keys && by_size_and_head(match - 1, &key) == 0)
+        match--;
+    Overlap overlap = OVERLAP_NONE;
+    for (; match < keys + count && by_size_and_head(match, &key) == 0; match++) {
+        if (!have_same_contents(file, match->file))
+            continue;
+        if (file_id_equal(file->root, file->id) || file_id_equal(file->root, match->file->root))
+            return OVERLAP_STATED;
+        overlap = OVERLAP_BY_FOLDER;
+    }
+    return overlap;
+}
+
+/* Returns the files that stay in both. */
+static PathCount remove_overlap(Listing *train, const Listing *other, Arena *arena)
+{
+    FileKey *keys = ARENA_NEW(arena, FileKey, other->count);
+    for (int i = 0; i < other->count; i++)
+        keys[i] = (FileKey){&other->files[i], hash_head(other->files[i].path)};
+    qsort(keys, other->count, sizeof *keys, by_size_and_head);
+    PathCount shared = {0};
+    int kept = 0;
+    for (int i = 0; i < train->count; i++) {
+        ListedFile file = train->files[i];
+        Overlap overlap = find_overlap(&file, keys, other->count);
+        if (overlap == OVERLAP_STATED)
+            path_count_add(&shared, file.path);
+        if (overlap == OVERLAP_BY_FOLDER)
+            path_count_add(&train->left_out, file.path);
+        else
+            train->files[kept++] = file;
+    }
+    train->count = kept;
+    return shared;
+}
+
+static bool list_split(Listing *listing, const Source *const sources[], Split split, Arena *arena,
+                       Error *err)
+{
+    Source others = {0};
+    for (Split other = 0; other < SPLIT_COUNT; other++)
+        for (int i = 0; other != split && i < sources[other]->path_count; i++)
+            ARENA_APPEND(arena, others.paths, others.path_count, sources[other]->paths[i]);
+    return listing_make(listing, sources[split], &others, arena, err);
+}
+
+static void note_omissions(Notes *notes, const Listing *listing, Split split, Arena *arena)
+{
+    if (listing->left_out.count)
+        notes_add(notes, "split", "data.%s leaves out what another split has: %s",
+                  split_names[split], path_count_text(arena, listing->left_out));
+    if (listing->hidden.count)
+        notes_add(notes, "ignored", "%d hidden %s in data.%s: %s", listing->hidden.count,
+                  listing->hidden.count == 1 ? "file or folder" : "files or folders",
+                  split_names[split], path_count_text(arena, listing->hidden));
+}
+
+bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings,
+                      const DataRequest *request, Notes *notes, Arena *arena, Error *err)
+{
+    const Source *sources[SPLIT_COUNT] = {&settings->train, &settings->valid, &settings->test};
+    Listing listings[SPLIT_COUNT] = {0};
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        /* The others decide which files training has, but need not exist unless they are opened. */
+        bool opens = data_request_opens(request, split);
+        if (!source_has_files(sources[split]) || !(opens || listings[SPLIT_TRAIN].count))
+            continue;
+        if (!list_split(&listings[split], sources, split, arena, err) && opens) {
+            settings_locate(err, &settings->origin, split_names[split]);
+            return false;
+        }
+    }
+    for (Split split = SPLIT_VALID; split < SPLIT_COUNT && listings[SPLIT_TRAIN].count; split++) {
+        PathCount shared = remove_overlap(&listings[SPLIT_TRAIN], &listings[split], arena);
+        if (shared.count)
+            notes_add(notes, "split", "data.%s is not held out, as data.train names it too: %s",
+                      split_names[split], path_count_text(arena, shared));
+    }
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        const Listing *listing = &listings[split];
+        files[split] = (TextFiles){0};
+        if (!data_request_opens(request, split))
+            continue;
+        if (listing->count == 0 && listing->left_out.count)
+            return settings_refuse(err, &settings->origin, split_names[split],
+                                   "it has only what another split has (%s); give it files of its "
+                                   "own, or give a percentage as data.valid",
+                                   path_count_text(arena, listing->left_out));
+        note_omissions(notes, listing, split, arena);
+        files[split] = listing_files(listing, arena);
+    }
+    return true;
+}
