@@ -49,6 +49,7 @@ def test_it_lists_gpus_and_the_files_of_libraries(lockstep):
     assert (listed["gpus"], listed["gpu_error"]) == (2, None)
     assert_mentions(found["GPU 1"], "Simulated GPU", "capability 9.0", "3.0 GiB")
     assert_mentions(found["CPU"], "usable core")
+    assert "CUDA" not in listed["missing"]
     for library in "driver", "cuBLASLt", "cuDNN":
         assert f"in {SIMULATOR}/lib" in found[library]
 

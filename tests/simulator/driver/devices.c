@@ -167,3 +167,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     sim_report("device attribute %d is not simulated", (int)attribute);
     return CUDA_ERROR_NOT_SUPPORTED;
 }
+
+/* The real NVRTC asks any driver that is loaded for its private cache, and does without one. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+    (void)id;
+    *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
