@@ -1,9 +1,11 @@
+#include "cli/export_caveats.h"
 #include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/saved.h"
 #include "cli/staging.h"
 #include "data/framing.h"
 #include "model/config.h"
+#include "model/timm_config.h"
 #include "model/weights.h"
 
 #include <errno.h>
@@ -11,22 +13,6 @@
 
 enum { FOR_TORCHVISION, FOR_TIMM, FOR_TRANSFORMERS };
 static const char *const targets[] = {"torchvision", "timm", "transformers", NULL};
-
-/* NULL if timm has no such model. */
-static const char *timm_architecture(Arena *arena, const ModelSettings *model)
-{
-    static const int percents[] = {35, 50, 75, 100, 140};
-    if (model->type == MODEL_RESNET && model->stem == STEM_IMAGENET)
-        return arena_format(arena, "resnet%s", resnet_depths[model->depth]);
-    bool is_mobilenet = model->type == MODEL_MOBILENET_V2;
-    if (!is_mobilenet && model->type != MODEL_MNASNET)
-        return NULL;
-    for (int i = is_mobilenet ? 0 : 1; i < COUNT_OF(percents); i++)
-        if (model->width == percents[i] / 100.0)
-            return arena_format(arena, "%s_%03d", is_mobilenet ? "mobilenetv2" : "mnasnet",
-                                percents[i]);
-    return NULL;
-}
 
 static json_t *per_channel(Numbers numbers, int64_t channels)
 {
@@ -37,7 +23,7 @@ static json_t *per_channel(Numbers numbers, int64_t channels)
 }
 
 /* How to prepare an input, under the names of timm's pretrained_cfg. */
-static json_t *describe_input(const Job *job)
+static json_t *describe_input(const Job *job, bool for_timm)
 {
     static const char *const crop_modes[] = {
         [RESIZE_CROP] = "center", [RESIZE_PAD] = "border", [RESIZE_STRETCH] = "squash"};
@@ -47,6 +33,11 @@ static json_t *describe_input(const Job *job)
     json_t *size = json_pack("[I]", (json_int_t)channels);
     for (int i = 0; i < input.rank - 1; i++)
         json_array_append_new(size, json_integer(input.dims[i]));
+    /* By these two, timm adapts the weights to other classes or channels. It takes the first
+     * convolution that it is told of to be for RGB. */
+    bool is_resnet = job->recipe.model.type == MODEL_RESNET;
+    const char *stem = is_resnet ? "conv1" : "conv_stem";
+    const char *head = is_resnet ? "fc" : "classifier";
     const JsonMember members[] = {
         {"input_size", size},
         {"interpolation",
@@ -56,6 +47,8 @@ static json_t *describe_input(const Job *job)
         {"mean", per_channel(data->normalize.mean, channels)},
         {"std", per_channel(data->normalize.std, channels)},
         {"num_classes", json_integer(job->model.signature.outputs)},
+        {"first_conv", for_timm && channels == 3 ? json_string(stem) : NULL},
+        {"classifier", for_timm ? json_string(head) : NULL},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -73,7 +66,7 @@ static json_t *describe(Job *job, const char *architecture)
          architecture && channels != 3 ? json_pack("{s:I}", "in_chans", channels) : NULL},
         {"num_classes", json_integer(signature->outputs)},
         {"label_names", names},
-        {"pretrained_cfg", describe_input(job)},
+        {"pretrained_cfg", describe_input(job, architecture != NULL)},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -120,9 +113,8 @@ static bool export_language_model(Staging *staging, Job *job, Snapshot *snapshot
 static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, int target,
                               Error *err)
 {
-    Arena *arena = &job->arena;
     const ModelSettings *model = &job->recipe.model;
-    const char *architecture = timm_architecture(arena, model);
+    const char *architecture = timm_architecture(model);
     if (target == FOR_TIMM && !architecture)
         return refuse(err, "timm has no model of this type, stem and width; leave out --for");
     /* A ResNet has the same names in both. */
@@ -137,6 +129,7 @@ static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, in
     printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
            model->type == MODEL_LAYERS ? "a PyTorch Sequential" : targets[target],
            architecture ? "; timm calls it " : "", architecture ? architecture : "");
+    export_print_caveats(job);
     return true;
 }
 

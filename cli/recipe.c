@@ -2,6 +2,7 @@
 #include "base/files.h"
 #include "cli/merge.h"
 #include "model/config.h"
+#include "model/pretrained.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -128,7 +129,8 @@ bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path
     if (item_find(*root, recipe_extends.key))
         return place_refuse(err, place, recipe_extends.key,
                             "only a recipe file can state this key");
-    return config_supply_type(item_find(*root, "model"), arena, err);
+    Item *model = item_find(*root, "model");
+    return pretrained_supply_type(model, arena, err) && config_supply_type(model, arena, err);
 }
 
 bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,

@@ -43,7 +43,7 @@ uint64_t start_weights_fingerprint(const Job *job)
 {
     const char *path = job->recipe.model.weights.text;
     Arena arena = {0};
-    uint64_t fingerprint = path ? file_fingerprint(weights_file(&arena, path)) : 0;
+    uint64_t fingerprint = path ? safetensors_fingerprint(weights_file(&arena, path)) : 0;
     arena_free(&arena);
     return fingerprint;
 }

@@ -37,7 +37,7 @@ bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *
 bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err)
 {
     return snapshot_new(snapshot, &job->model, 0, err) &&
-           weights_load(snapshot, &job->model, saved.path, false, &job->warnings, err);
+           weights_load(snapshot, &job->model, saved.path, err);
 }
 
 bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,

@@ -4,7 +4,7 @@
 #include "cli/folder.h"
 #include "cli/recipe.h"
 #include "cli/sweep/settings.h"
-#include "model/weights.h"
+#include "model/transfer.h"
 #include "parallel/requests.h"
 
 #include <unistd.h>
@@ -46,13 +46,8 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     Range drawn = model->weights.text ? job->model.head : (Range){0, job->model.weight_count};
     snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
     if (!model->weights.text ||
-        weights_load(snapshot, &job->model, weights_file(&job->arena, model->weights.text), true,
-                     &job->warnings, err))
+        transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
         return true;
-    if (job->model.format.text.objective)
-        error_append(err, "check that the model's type and sizes are those of the file");
-    else if (model->type != MODEL_LAYERS)
-        error_append(err, "check that model.type, depth, stem and width are those of the file");
     settings_locate(err, &model->origin, "weights");
     return false;
 }

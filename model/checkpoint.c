@@ -132,8 +132,7 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
         return false;
     return check_counters(&snapshot->state, err) &&
            state_dict_read(snapshot, optimizer->model,
-                           (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, NULL,
-                           err);
+                           (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, err);
 }
 
 void checkpoint_close(Checkpoint *checkpoint)

@@ -49,13 +49,12 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
     if (!path || access(path, F_OK) == 0)
         return true;
     error_set(err, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
-    if (find_beside(arena, settings, "model.safetensors.index.json"))
-        error_append(err, "shards are not read, so save it again with a larger max_shard_size");
-    else if (find_beside(arena, settings, "pytorch_model.bin"))
-        error_append(err, "pickles are not read, so load it in transformers and save it again");
+    if (find_beside(arena, settings, "pytorch_model.bin"))
+        error_append(err, "pickles are not read, so load it in its library and save it again, as "
+                          "safetensors");
     else
-        error_append(err, "name a folder on this machine, such as `hf download NAME --local-dir "
-                          "FOLDER` makes");
+        error_append(err, "Lockstep downloads nothing: name a file, or a folder such as `hf "
+                          "download NAME --local-dir FOLDER` makes");
     return false;
 }
 
@@ -120,10 +119,7 @@ bool config_supply_type(Item *model, Arena *arena, Error *err)
 {
     const Item *weights = item_find(model, "weights");
     ModelSettings stated = {0};
-    if (!item_given(weights) || item_given(item_find(model, "type")) ||
-        item_given(item_find(model, "layers")) ||
-        !field_path.read(&stated.weights, section_find(&model_section, "weights"), weights, "",
-                         arena, &(Error){0}))
+    if (!model_names_only_weights(&stated.weights, model, arena))
         return true;
     const char *path = find_beside(arena, &stated, FILE_CONFIG);
     json_t *config = NULL;
@@ -131,10 +127,7 @@ bool config_supply_type(Item *model, Arena *arena, Error *err)
                      : config_check_weights(&stated, arena, err);
     const char *name = json_string_value(json_object_get(config, "model_type"));
     if (name && words_include("roberta gpt2", name)) {
-        /* In the lowest layer, so that a key of another family is an error and no leftover. */
-        Item *type = item_scalar(arena, name);
-        type->place = (Place){.file = path};
-        item_put(arena, model, "type", type);
+        model_supply_type(model, arena, name, path);
     } else if (name) {
         read = refuse(err, "%s: its model_type is %s; Lockstep has roberta and gpt2", path,
                       word_quoted(name).text);

@@ -61,10 +61,10 @@ Value *family_head(Builder *builder, Value *x, Scope head)
     return x;
 }
 
-int64_t family_scaled(const Builder *builder, int64_t channels)
+int64_t family_scaled(double width, int64_t channels)
 {
     enum { MULTIPLE = 8 };
-    double wanted = (double)channels * builder->request->model->width;
+    double wanted = (double)channels * width;
     int64_t rounded = larger(MULTIPLE, (int64_t)(wanted + MULTIPLE / 2.0) / MULTIPLE * MULTIPLE);
     return (double)rounded < 0.9 * wanted ? rounded + MULTIPLE : rounded;
 }

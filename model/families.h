@@ -4,10 +4,17 @@
 #pragma once
 
 #include "model/builder.h"
+#include "model/safetensors.h"
 
 Value *resnet_build(Builder *builder, Value *x);
 Value *mobilenet_v2_build(Builder *builder, Value *x);
 Value *mnasnet_build(Builder *builder, Value *x);
+
+/* The depth of the ResNet whose tensors these are. */
+bool resnet_find_depth(Choice *depth, const Safetensors *stored, Error *err);
+/* A width at which a MobileNetV2 or MNASNet has these tensors: `preferred` if it is one, and else
+ * the roundest. 0 if there is none. */
+double mobile_find_width(Choice type, const Safetensors *stored, double preferred);
 
 /* The rest is what they have in common. */
 
@@ -33,8 +40,8 @@ Value *family_join(Builder *builder, Scope block, Value *y, Value *shortcut, Act
 /* Global pooling, the recipe's dropout if the family has one, and the linear head. */
 Value *family_head(Builder *builder, Value *x, Scope head);
 
-/* `channels` times model.width, to a multiple of 8 that loses at most a tenth. */
-int64_t family_scaled(const Builder *builder, int64_t channels);
+/* `channels` times the width, to a multiple of 8 that loses at most a tenth. */
+int64_t family_scaled(double width, int64_t channels);
 
 /* PyTorch's kaiming_normal_ with mode="fan_out". */
 Start family_filter_start(Shape filter);

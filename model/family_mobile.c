@@ -79,6 +79,7 @@ static const Mobile mnasnet = {
 typedef struct Network {
     Builder *builder;
     const Mobile *family;
+    double width;
     Scope scope; /* that the next units are named within */
     Value *x;
 } Network;
@@ -108,8 +109,8 @@ static ConvUnit depthwise(const Network *network, int64_t channels, int kernel, 
 static void add_stem(Network *network)
 {
     const Mobile *family = network->family;
-    int64_t channels = family_scaled(network->builder, STEM_CHANNELS);
-    int64_t first = family_scaled(network->builder, FIRST_CHANNELS);
+    int64_t channels = family_scaled(network->width, STEM_CHANNELS);
+    int64_t first = family_scaled(network->width, FIRST_CHANNELS);
     add_unit(network, family->stem, timm_stem,
              (ConvUnit){
                  .channels = channels, .kernel = 3, .stride = 2, .activation = family->activation});
@@ -125,7 +126,7 @@ static void add_block(Network *network, const Stage *stage, int stride)
 {
     const Mobile *family = network->family;
     Value *input = network->x;
-    int64_t channels = family_scaled(network->builder, stage->channels);
+    int64_t channels = family_scaled(network->width, stage->channels);
     int64_t hidden = shape_columns(input->shape) * stage->expansion;
     add_unit(network, family->block[0], timm_block[0], pointwise(hidden, family->activation));
     add_unit(network, family->block[1], timm_block[1],
@@ -136,25 +137,37 @@ static void add_block(Network *network, const Stage *stage, int stride)
             family_join(network->builder, network->scope, network->x, input, ACTIVATION_NONE);
 }
 
-static Value *build(Builder *builder, Value *x, const Mobile *family)
+static Scope block_scope(Arena *arena, const Mobile *family, int stage, int block)
 {
     enum { FIRST_FEATURE = 2, FIRST_STACK = 8 };
+    int feature = FIRST_FEATURE + block;
+    for (int earlier = 0; earlier < stage; earlier++)
+        feature += family->stages[earlier].blocks;
+    return (Scope){family->is_mobilenet
+                       ? arena_format(arena, "features.%d", feature)
+                       : arena_format(arena, "layers.%d.%d", FIRST_STACK + stage, block),
+                   arena_format(arena, "blocks.%d.%d", stage + 1, block)};
+}
+
+static int64_t last_channels(const Mobile *family, double width)
+{
+    return family->is_mobilenet ? larger(LAST_CHANNELS, family_scaled(width, LAST_CHANNELS))
+                                : LAST_CHANNELS;
+}
+
+static Value *build(Builder *builder, Value *x, const Mobile *family)
+{
     Arena *arena = builder->graph->arena;
     builder->starts = (Starts){family_filter_start, family->head_start, .zero_bias = true};
-    Network network = {builder, family, {"", ""}, x};
+    Network network = {builder, family, builder->request->model->width, {"", ""}, x};
     add_stem(&network);
-    for (int stage = 0, feature = FIRST_FEATURE; stage < STAGES; stage++) {
+    for (int stage = 0; stage < STAGES; stage++) {
         for (int i = 0; network.x && i < family->stages[stage].blocks; i++) {
-            network.scope.name = family->is_mobilenet
-                                     ? arena_format(arena, "features.%d", feature++)
-                                     : arena_format(arena, "layers.%d.%d", FIRST_STACK + stage, i);
-            network.scope.alias = arena_format(arena, "blocks.%d.%d", stage + 1, i);
+            network.scope = block_scope(arena, family, stage, i);
             add_block(&network, &family->stages[stage], i ? 1 : family->stages[stage].stride);
         }
     }
-    int64_t last = family->is_mobilenet
-                       ? larger(LAST_CHANNELS, family_scaled(builder, LAST_CHANNELS))
-                       : LAST_CHANNELS;
+    int64_t last = last_channels(family, network.width);
     network.scope = (Scope){"", ""};
     add_unit(&network, family->last, timm_last, pointwise(last, family->activation));
     return family_head(builder, network.x, (Scope){"classifier.1", "classifier"});
@@ -168,4 +181,59 @@ Value *mobilenet_v2_build(Builder *builder, Value *x)
 Value *mnasnet_build(Builder *builder, Value *x)
 {
     return build(builder, x, &mnasnet);
+}
+
+/* The channels that a file has after the stem, the first block, each stage and the last unit. */
+typedef struct Channels {
+    int64_t stem, first, stages[STAGES], last;
+} Channels;
+
+static int64_t stored_channels(Arena *arena, const Safetensors *stored, Scope scope, Names names,
+                               Names aliases)
+{
+    const char *name = arena_format(arena, "%s%s.weight", scope.name, names[0]);
+    const char *alias = arena_format(arena, "%s%s.weight", scope.alias, aliases[0]);
+    return larger(safetensors_extent(stored, name, 0), safetensors_extent(stored, alias, 0));
+}
+
+static Channels read_channels(const Mobile *family, const Safetensors *stored)
+{
+    Arena arena = {0};
+    Scope top = {"", ""};
+    Channels found = {
+        .stem = stored_channels(&arena, stored, top, family->stem, timm_stem),
+        .first = stored_channels(&arena, stored, top, family->first[1], timm_first[1]),
+        .last = stored_channels(&arena, stored, top, family->last, timm_last),
+    };
+    for (int stage = 0; stage < STAGES; stage++) {
+        Scope scope = block_scope(&arena, family, stage, family->stages[stage].blocks - 1);
+        found.stages[stage] =
+            stored_channels(&arena, stored, scope, family->block[2], timm_block[2]);
+    }
+    arena_free(&arena);
+    return found;
+}
+
+static bool has_width(const Mobile *family, const Channels *found, double width)
+{
+    for (int stage = 0; stage < STAGES; stage++)
+        if (found->stages[stage] != family_scaled(width, family->stages[stage].channels))
+            return false;
+    return found->stem == family_scaled(width, STEM_CHANNELS) &&
+           found->first == family_scaled(width, FIRST_CHANNELS) &&
+           found->last == last_channels(family, width);
+}
+
+double mobile_find_width(Choice type, const Safetensors *stored, double preferred)
+{
+    static const int denominators[] = {20, 100, 1000};
+    const Mobile *family = type == MODEL_MOBILENET_V2 ? &mobilenet_v2 : &mnasnet;
+    Channels found = read_channels(family, stored);
+    if (preferred > 0 && has_width(family, &found, preferred))
+        return preferred;
+    for (int i = 0; i < COUNT_OF(denominators); i++)
+        for (int parts = 1; parts <= MAX_WIDTH_FACTOR * denominators[i]; parts++)
+            if (has_width(family, &found, (double)parts / denominators[i]))
+                return (double)parts / denominators[i];
+    return 0;
 }

@@ -2,6 +2,8 @@
 #include "model/families.h"
 #include "model/operators.h"
 
+#include <string.h>
+
 enum { STAGES = 4, STEM_CHANNELS = 64, BOTTLENECK_EXPANSION = 4 };
 
 static const int blocks_of_depth[][STAGES] = {
@@ -66,4 +68,31 @@ Value *resnet_build(Builder *builder, Value *x)
         }
     }
     return family_head(builder, x, (Scope){"fc", "fc"});
+}
+
+static int count_blocks(const Safetensors *stored, int stage)
+{
+    for (int count = 0;; count++) {
+        ShortText name;
+        snprintf(name.text, sizeof name.text, "layer%d.%d.conv1.weight", stage + 1, count);
+        if (!safetensors_extent(stored, name.text, 0))
+            return count;
+    }
+}
+
+bool resnet_find_depth(Choice *depth, const Safetensors *stored, Error *err)
+{
+    int blocks[STAGES];
+    for (int stage = 0; stage < STAGES; stage++)
+        blocks[stage] = count_blocks(stored, stage);
+    bool has_bottlenecks = safetensors_extent(stored, "layer1.0.conv3.weight", 0);
+    for (*depth = 0; *depth < COUNT_OF(blocks_of_depth); ++*depth)
+        if (has_bottlenecks == (*depth == DEPTH_50) &&
+            memcmp(blocks, blocks_of_depth[*depth], sizeof blocks) == 0)
+            return true;
+    return refuse(err,
+                  "it holds a ResNet whose stages have %d, %d, %d and %d %s blocks; use weights of "
+                  "a ResNet-18, 34 or 50",
+                  blocks[0], blocks[1], blocks[2], blocks[3],
+                  has_bottlenecks ? "bottleneck" : "basic");
 }

@@ -38,7 +38,7 @@ static bool parse_header(Safetensors *stored, Error *err)
     return true;
 }
 
-bool safetensors_open(Safetensors *stored, const char *path, Error *err)
+bool safetensors_open_file(Safetensors *stored, const char *path, Error *err)
 {
     *stored = (Safetensors){0};
     if (!file_map(&stored->file, path, err))
@@ -49,12 +49,36 @@ bool safetensors_open(Safetensors *stored, const char *path, Error *err)
     return fail_within(err, "%s", path);
 }
 
+bool safetensors_open(Safetensors *stored, const char *path, Error *err)
+{
+    if (safetensors_is_index(path))
+        return safetensors_open_index(stored, path, err);
+    return safetensors_open_file(stored, path, err);
+}
+
 void safetensors_close(Safetensors *stored)
 {
+    for (int i = 0; i < stored->shard_count; i++)
+        safetensors_close(&stored->shards[i]);
+    free(stored->shards);
     json_decref(stored->tensors);
     json_decref(stored->metadata);
     file_unmap(&stored->file);
     *stored = (Safetensors){0};
+}
+
+/* The file that has an entry's bytes. */
+static const Safetensors *holder_of(const Safetensors *stored, const json_t *entry)
+{
+    if (!stored->shards)
+        return stored;
+    return &stored->shards[json_integer_value(json_object_get(entry, SHARD_KEY))];
+}
+
+int64_t safetensors_extent(const Safetensors *stored, const char *name, int axis)
+{
+    const json_t *dims = json_object_get(json_object_get(stored->tensors, name), "shape");
+    return larger(json_integer_value(json_array_get(dims, axis)), 0);
 }
 
 static float from_f64(const uint8_t *bytes)
@@ -127,10 +151,12 @@ bool safetensors_read(float *values, const Safetensors *stored, const char *name
     int64_t count = shape_elements(shape);
     if (begin < 0 || end < begin || end - begin != count * type->bytes)
         return refuse(err, "the header's offsets for %s do not match its shape", name);
-    if ((uint64_t)end > stored->data_size)
-        return refuse(err, "the file is cut short before the end of %s; copy it again", name);
+    const Safetensors *holder = holder_of(stored, entry);
+    if ((uint64_t)end > holder->data_size)
+        return refuse(err, "%s is cut short before the end of %s; copy it again",
+                      stored->shards ? "one of its files" : "the file", name);
     for (int64_t i = 0; i < count; i++)
-        values[i] = type->convert(stored->data + begin + i * type->bytes);
+        values[i] = type->convert(holder->data + begin + i * type->bytes);
     return true;
 }
 
@@ -140,11 +166,12 @@ int64_t safetensors_integer(const Safetensors *stored, const char *name)
     json_int_t begin = 0;
     json_int_t end = 0;
     int64_t value = 0;
-    if (json_unpack(json_object_get(stored->tensors, name), "{s:s, s:[II!]}", "dtype", &dtype,
-                    "data_offsets", &begin, &end) == 0 &&
-        strcmp(dtype, "I64") == 0 && begin >= 0 && (uint64_t)end <= stored->data_size &&
+    json_t *entry = json_object_get(stored->tensors, name);
+    const Safetensors *holder = holder_of(stored, entry);
+    if (json_unpack(entry, "{s:s, s:[II!]}", "dtype", &dtype, "data_offsets", &begin, &end) == 0 &&
+        strcmp(dtype, "I64") == 0 && begin >= 0 && (uint64_t)end <= holder->data_size &&
         end - begin == sizeof value)
-        memcpy(&value, stored->data + begin, sizeof value);
+        memcpy(&value, holder->data + begin, sizeof value);
     return value;
 }
 

@@ -18,8 +18,8 @@ enum { MAX_BLOCKS = 256, MAX_WIDTH = 1 << 15, MAX_HEADS = 1 << 10, MAX_INNER = 1
 static const Field fields[] = {
     {FIELD(ModelSettings, type), .fallback = "layers", .choices = model_types,
      .help = "A list of layers, or a family with the structure, names and starting values that it "
-             "has in torchvision or transformers. Without this key and layers, a language "
-             "model's weights bring their own."},
+             "has in torchvision or transformers. Without this key and layers, model.weights "
+             "bring their own."},
     {FIELD(ModelSettings, layers), .required = true, .variants = layer_kinds, .only = "layers",
      .help = "The layers in order. Each infers its input's size, and the last gives one score for "
              "each class."},
@@ -28,8 +28,9 @@ static const Field fields[] = {
     {FIELD(ModelSettings, stem), .fallback = "imagenet", .choices = stems, .only = "resnet",
      .help = "imagenet is a 7x7 convolution and a max-pool, each with stride 2. small, for images "
              "such as CIFAR's, is a 3x3 convolution with stride 1."},
-    {FIELD(ModelSettings, width), .fallback = "1", .min = {OPEN, 0}, .max = {CLOSED, 16},
-     .only = "mobilenet_v2 mnasnet", .help = "What the numbers of channels are multiplied by."},
+    {FIELD(ModelSettings, width), .fallback = "1", .min = {OPEN, 0},
+     .max = {CLOSED, MAX_WIDTH_FACTOR}, .only = "mobilenet_v2 mnasnet",
+     .help = "What the numbers of channels are multiplied by."},
     {FIELD(ModelSettings, dropout), .fallback = "0.2", .min = {CLOSED, 0}, .max = {OPEN, 1},
      .only = "mobilenet_v2 mnasnet", .help = "The rate of dropout before the head."},
     {FIELD(ModelSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
@@ -96,16 +97,38 @@ static const Field fields[] = {
              "block's activations are held at a time. It costs up to a third more time, and "
              "changes no bit."},
     {FIELD(ModelSettings, weights), .known_as = "pretrained checkpoint", .incidental = true,
-     .help = "A safetensors file to start from, or a folder with a model.safetensors, in the names "
-             "of PyTorch, torchvision, timm or transformers. If its head has another number of "
-             "classes, a new one is made. A language model takes its sizes and tokenizer from the "
-             "folder, unless they are stated. Without this key, all weights start from the seed."},
+     .help =
+         "A safetensors file to start from, or a folder with a model.safetensors or its shards, "
+         "in the names of PyTorch, torchvision, timm or transformers. The model's sizes, and "
+         "the preprocessing or tokenizer, come from there unless they are stated. A head for "
+         "other classes is made anew. Without this key, all weights start from the seed."},
+    {FIELD(ModelSettings, discard),
+     .help = "Globs of the tensors of `weights` that are not loaded: \"fc.*\" gives a new head. "
+             "Any other weight that the model would leave unused is an error."},
     {FIELD(ModelSettings, freeze),
      .help = "Globs of the weights that are not trained, such as \"layer1.*\", or \"!(fc.*)\" for "
              "all but the head. A BatchNorm whose weight is frozen keeps and uses its statistics."},
 };
 
 const Section model_section = {"model", "What is trained.", SECTION(ModelSettings, fields)};
+
+bool model_names_only_weights(Path *weights, const Item *model, Arena *arena)
+{
+    const Item *path = item_find(model, "weights");
+    if (!item_given(path) || item_given(item_find(model, "type")) ||
+        item_given(item_find(model, "layers")))
+        return false;
+    return field_path.read(weights, section_find(&model_section, "weights"), path, "", arena,
+                           &(Error){0});
+}
+
+void model_supply_type(Item *model, Arena *arena, const char *type, const char *file)
+{
+    /* In the lowest layer, so that a key of another family is an error and no leftover. */
+    Item *item = item_scalar(arena, type);
+    item->place = (Place){.file = file};
+    item_put(arena, model, "type", item);
+}
 
 TextFormat model_text_format(const ModelSettings *settings)
 {

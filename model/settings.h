@@ -8,6 +8,7 @@ enum { MODEL_LAYERS, MODEL_RESNET, MODEL_MOBILENET_V2, MODEL_MNASNET, MODEL_ROBE
 enum { DEPTH_18, DEPTH_34, DEPTH_50 };
 enum { STEM_IMAGENET, STEM_SMALL };
 enum { ACT_GELU, ACT_GELU_NEW, ACT_GELU_PYTORCH_TANH, ACT_RELU, ACT_SILU };
+enum { MAX_WIDTH_FACTOR = 16 };
 extern const char *const model_types[], *const resnet_depths[];
 
 typedef struct ModelSettings {
@@ -35,10 +36,17 @@ typedef struct ModelSettings {
 
     bool recompute;
     Path weights;
+    Texts discard;
     Texts freeze;
 } ModelSettings;
 
 extern const Section model_section;
+
+/* Whether a recipe's `model` names weights, and has neither a type nor layers. Any other fault of
+ * the section is left to the reading of the settings. */
+bool model_names_only_weights(Path *weights, const Item *model, Arena *arena);
+/* Gives it the type that `file` tells. */
+void model_supply_type(Item *model, Arena *arena, const char *type, const char *file);
 
 /* What a language model takes, with the most tokens that its positions hold as the length. The
  * objective is OBJECTIVE_NONE for other models. */

@@ -1,16 +1,10 @@
 #include "model/signature.h"
 
 #include "base/columns.h"
-#include "base/text_file.h"
-#include "model/safetensors.h"
 
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
-
-enum { IMAGENET_CLASSES = 1000 };
 
 static json_t *numbers_json(Numbers numbers)
 {
@@ -32,6 +26,10 @@ const char *signature_text(Arena *arena, const Signature *signature)
                               type_name(signature->input.type), "mean",
                               numbers_json(signature->mean), "std", numbers_json(signature->std),
                               "outputs", (json_int_t)signature->outputs, "classes", names);
+    if (signature->resize)
+        json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", signature->resize,
+                                                "crop_fraction", signature->crop_fraction,
+                                                "interpolation", signature->interpolation));
     char *text = json_dumps(value, JSON_COMPACT);
     const char *kept = arena_format(arena, "%s", text);
     free(text);
@@ -47,10 +45,18 @@ static Numbers read_numbers(Arena *arena, const json_t *list)
     return numbers;
 }
 
-static void read_normalization(Signature *signature, Arena *arena, const json_t *object)
+static const char *read_word(Arena *arena, const json_t *word)
+{
+    return json_is_string(word) ? arena_format(arena, "%s", json_string_value(word)) : NULL;
+}
+
+static void read_preprocessing(Signature *signature, Arena *arena, const json_t *object)
 {
     signature->mean = read_numbers(arena, json_object_get(object, "mean"));
     signature->std = read_numbers(arena, json_object_get(object, "std"));
+    signature->resize = read_word(arena, json_object_get(object, "resize"));
+    signature->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
+    signature->interpolation = read_word(arena, json_object_get(object, "interpolation"));
 }
 
 static bool read_input(Shape *input, const json_t *dims, const char *type)
@@ -81,7 +87,7 @@ static bool read_own(Signature *signature, Arena *arena, const char *text, Error
                              "outputs", &outputs, "classes", &names) == 0 &&
                  read_input(&signature->input, dims, type) && outputs > 0;
     signature->outputs = outputs;
-    read_normalization(signature, arena, value);
+    read_preprocessing(signature, arena, value);
     signature->class_count = (int64_t)json_array_size(names);
     const char **copies = ARENA_NEW(arena, const char *, signature->class_count);
     for (int64_t i = 0; whole && i < signature->class_count; i++) {
@@ -94,54 +100,31 @@ static bool read_own(Signature *signature, Arena *arena, const char *text, Error
     return whole || refuse(err, "the \"%s\" entry of its metadata is damaged", SIGNATURE_KEY);
 }
 
-static bool has_imagenet_head(const Safetensors *stored)
+bool signature_parse(Signature *signature, Arena *arena, const Safetensors *stored, Error *err)
 {
-    static const char *const heads[] = {"fc.weight", "classifier.1.weight", "classifier.weight"};
-    for (int i = 0; i < COUNT_OF(heads); i++) {
-        const json_t *dims = json_object_get(json_object_get(stored->tensors, heads[i]), "shape");
-        if (json_integer_value(json_array_get(dims, 0)) == IMAGENET_CLASSES)
-            return true;
-    }
-    return false;
-}
-
-static bool read_foreign(Signature *signature, Arena *arena, const Safetensors *stored,
-                         const char *path, Error *err)
-{
-    const char *folder = dirname(arena_format(arena, "%s", path));
-    const char *beside = arena_format(arena, "%s/config.json", folder);
-    json_t *config = NULL;
-    if (access(beside, F_OK) == 0 && !text_file_read_object(&config, NULL, arena, beside, err)) {
-        error_append(err, "mend it, or state data.normalize");
-        return false;
-    }
-    read_normalization(signature, arena, json_object_get(config, "pretrained_cfg"));
-    json_decref(config);
-    static double mean[] = {0.485, 0.456, 0.406};
-    static double std[] = {0.229, 0.224, 0.225};
-    if (!signature->mean.count && has_imagenet_head(stored)) {
-        signature->mean = (Numbers){COUNT_OF(mean), mean};
-        signature->std = (Numbers){COUNT_OF(std), std};
-    }
-    return true;
+    *signature = (Signature){0};
+    const char *own = json_string_value(json_object_get(stored->metadata, SIGNATURE_KEY));
+    return !own || read_own(signature, arena, own, err);
 }
 
 bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err)
 {
-    *signature = (Signature){0};
     Safetensors stored;
-    if (!safetensors_open(&stored, path, err)) {
-        if (access(path, F_OK) != 0)
-            error_append(err,
-                         "Lockstep downloads nothing: name a file, or the folder that holds its "
-                         "model.safetensors");
+    if (!safetensors_open(&stored, path, err))
         return false;
-    }
-    const char *own = json_string_value(json_object_get(stored.metadata, SIGNATURE_KEY));
-    bool read = own ? read_own(signature, arena, own, err) || fail_within(err, "%s", path)
-                    : read_foreign(signature, arena, &stored, path, err);
+    bool read = signature_parse(signature, arena, &stored, err);
     safetensors_close(&stored);
-    return read;
+    return read || fail_within(err, "%s", path);
+}
+
+void signature_assume_imagenet(Signature *signature)
+{
+    static double mean[] = {0.485, 0.456, 0.406};
+    static double std[] = {0.229, 0.224, 0.225};
+    if (!signature->mean.count)
+        signature->mean = (Numbers){COUNT_OF(mean), mean};
+    if (!signature->std.count)
+        signature->std = (Numbers){COUNT_OF(std), std};
 }
 
 int64_t signature_first_other_class(const Signature *a, const Signature *b)
@@ -163,6 +146,9 @@ const char *class_name(Arena *arena, const Signature *signature, int64_t index)
 const char *weights_file(Arena *arena, const char *path)
 {
     struct stat status;
-    bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    return is_folder ? arena_format(arena, "%s/model.safetensors", path) : path;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+        return path;
+    bool is_sharded =
+        !file_exists_in(path, FILE_WEIGHTS) && file_exists_in(path, FILE_WEIGHTS_INDEX);
+    return arena_format(arena, "%s/%s", path, is_sharded ? FILE_WEIGHTS_INDEX : FILE_WEIGHTS);
 }

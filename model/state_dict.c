@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { UNUSED_NAMES_LISTED = 8 };
-
 /* The tensors of a file, and where each lies in the snapshot. */
 typedef struct Contents {
     Arena arena;
@@ -25,10 +23,54 @@ static void add_entry(Contents *contents, const char *name, Shape shape, float *
     contents->values[contents->count++] = values;
 }
 
-const char *naming_apply(Arena *arena, Naming naming, const Weight *weight)
+const char *naming_apply(Naming naming, const Weight *weight)
 {
-    return arena_format(arena, "%s%s", naming.prefix ? naming.prefix : "",
-                        naming.aliased ? weight->alias : weight->name);
+    return naming.aliased ? weight->alias : weight->name;
+}
+
+/* No model has a module of such a name, and a wrapper may be around any part of one. */
+static const char *unwrapped(Arena *arena, const char *name)
+{
+    static const char wrappers[] =
+        "module model _orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module";
+    char *parts = arena_format(arena, "%s", name);
+    char *plain = arena_allocate(arena, strlen(name) + 1);
+    char *end = plain;
+    for (char *dot; (dot = strchr(parts, '.')); parts = dot + 1) {
+        *dot = 0;
+        if (!words_include(wrappers, parts))
+            end = stpcpy(stpcpy(end, parts), ".");
+    }
+    stpcpy(end, parts);
+    return plain;
+}
+
+static bool unwrap_names(json_t *plain, json_t *tensors, Arena *arena, Error *err)
+{
+    for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at)) {
+        const char *name = unwrapped(arena, json_object_iter_key(at));
+        if (json_object_get(plain, name))
+            return refuse(err, "it has %s twice, under different prefixes; save one model alone",
+                          word_quoted(name).text);
+        json_object_set(plain, name, json_object_iter_value(at));
+    }
+    return true;
+}
+
+bool state_dict_open(Safetensors *stored, const char *path, Error *err)
+{
+    if (!safetensors_open(stored, path, err))
+        return false;
+    Arena arena = {0};
+    json_t *wrapped = stored->tensors;
+    stored->tensors = json_object();
+    bool opened = unwrap_names(stored->tensors, wrapped, &arena, err);
+    json_decref(wrapped);
+    arena_free(&arena);
+    if (opened)
+        return true;
+    safetensors_close(stored);
+    return fail_within(err, "%s", path);
 }
 
 static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
@@ -40,7 +82,7 @@ static Contents list_contents(const Model *model, const Snapshot *snapshot, Nami
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
         bool is_left_out = naming.left_out && naming.left_out[w];
-        add_entry(&contents, naming_apply(&contents.arena, naming, weight), weight->shape,
+        add_entry(&contents, naming_apply(naming, weight), weight->shape,
                   weight->kind == WEIGHT_COUNTER || is_left_out
                       ? NULL
                       : snapshot_values(snapshot, weight));
@@ -89,38 +131,14 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
     return read;
 }
 
-/* The names of the file's tensors that the model lacks, or NULL if there are none. */
-static const char *unused_names(Contents *contents, const Safetensors *stored)
-{
-    json_t *unused = json_copy(stored->tensors);
-    for (int i = 0; i < contents->count; i++)
-        json_object_del(unused, contents->entries[i].name);
-    const char *list = NULL;
-    size_t listed = 0;
-    for (void *at = json_object_iter(unused); at && listed < UNUSED_NAMES_LISTED;
-         at = json_object_iter_next(unused, at), listed++)
-        list = arena_format(&contents->arena, "%s%s%s", list ? list : "", list ? ", " : "",
-                            json_object_iter_key(at));
-    if (json_object_size(unused) > listed)
-        list = arena_format(&contents->arena, "%s and %zu more", list,
-                            json_object_size(unused) - listed);
-    json_decref(unused);
-    return list;
-}
-
 bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
-                     const Safetensors *stored, Warnings *warnings, Error *err)
+                     const Safetensors *stored, Error *err)
 {
     Contents contents = list_contents(model, snapshot, naming);
     bool read = true;
     for (int i = 0; read && i < contents.count; i++)
         if (contents.values[i])
             read = read_entry(contents.values[i], &contents.entries[i], stored, err);
-    const char *unused = warnings ? unused_names(&contents, stored) : NULL;
-    if (unused && read)
-        warnings_add(warnings, "the model does not use these tensors of its weights: %s", unused);
-    else if (unused)
-        error_append(err, "its tensors that the model lacks are %s", unused);
     arena_free(&contents.arena);
     return read;
 }

@@ -2,23 +2,25 @@
  * snapshot holds one, is stored for each parameter as "optimizer.SLOT.NAME". */
 #pragma once
 
-#include "base/warnings.h"
 #include "model/safetensors.h"
 #include "model/snapshot.h"
 
 /* Which tensors a file has, and under what names. */
 typedef struct Naming {
-    const char *prefix;            /* of every name; may be NULL */
     bool aliased;                  /* Weight.alias in place of Weight.name */
     const char *const *slot_names; /* MAX_SLOTS of them; may be NULL */
     const bool *left_out;          /* for each of the model's weights; may be NULL */
 } Naming;
 
-const char *naming_apply(Arena *arena, Naming naming, const Weight *weight);
+const char *naming_apply(Naming naming, const Weight *weight);
 
-/* A missing tensor is an error; those left over are listed in `warnings`, if given. */
+/* Opens a weights file, and takes from its names what wrappers have put there: DataParallel's
+ * "module.", torch.compile's "_orig_mod.", a Lightning module's "model." and the like. */
+bool state_dict_open(Safetensors *stored, const char *path, Error *err);
+
+/* A missing tensor is an error. */
 bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
-                     const Safetensors *stored, Warnings *warnings, Error *err);
+                     const Safetensors *stored, Error *err);
 
 /* Writes the tensors from where they lie. `hash` gets the XXH3-64 of the file. With `checksum`,
  * that hash then ends the file, as a tensor of bytes by this name. */

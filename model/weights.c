@@ -1,28 +1,23 @@
 #include "model/weights.h"
 
-#include "model/state_dict.h"
-
-#include <inttypes.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 
-static const json_t *find(Arena *arena, const Safetensors *stored, Naming naming,
-                          const Weight *weight)
-{
-    return json_object_get(stored->tensors, naming_apply(arena, naming, weight));
-}
+enum { UNUSED_NAMES_LISTED = 8 };
 
-/* Goes by the model's first weight that has only the one name. */
-static Naming find_naming(Arena *arena, const Safetensors *stored, const Model *model)
-{
-    static const char *const prefixes[] = {"", "module.", "_orig_mod.", "model."};
-    const Weight *first = &model->weights[model->weights[0].twin != NULL];
-    for (int i = 0; i < 2 * COUNT_OF(prefixes); i++) {
-        Naming naming = {prefixes[i / 2], .aliased = i % 2};
-        if (find(arena, stored, naming, first))
-            return naming;
-    }
-    return (Naming){.prefix = ""};
-}
+/* What state dicts hold beside weights. */
+static const char *const buffers[] = {
+    "*.num_batches_tracked",
+    "*.attn.bias", /* GPT-2's causal mask, and the score of what it hides */
+    "*.attn.masked_bias",
+    "*embeddings.position_ids",
+    "*embeddings.token_type_ids",
+    "n_averaged", /* of PyTorch's AveragedModel */
+    "*total_ops", /* left by the profiler thop */
+    "*total_params",
+    "optimizer.*", /* of our checkpoints */
+    "checksum",
+};
 
 static bool check_tied(const Safetensors *stored, const char *name, const char *twin, Shape shape,
                        Error *err)
@@ -39,104 +34,103 @@ static bool check_tied(const Safetensors *stored, const char *name, const char *
 }
 
 /* Leaves each tied tensor in the file's list once, under the weight's own name. */
-static bool merge_twins(Arena *arena, Safetensors *stored, const Model *model, Naming naming,
-                        Error *err)
+static bool merge_twins(Safetensors *stored, const Model *model, Naming naming, Error *err)
 {
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        const char *twin =
-            weight->twin ? arena_format(arena, "%s%s", naming.prefix, weight->twin) : "";
-        json_t *entry = json_object_get(stored->tensors, twin);
-        if (!weight->twin || !entry)
+        json_t *entry = weight->twin ? json_object_get(stored->tensors, weight->twin) : NULL;
+        if (!entry)
             continue;
-        const char *name = naming_apply(arena, naming, weight);
-        if (find(arena, stored, naming, weight) &&
-            !check_tied(stored, name, twin, weight->shape, err))
+        const char *name = naming_apply(naming, weight);
+        if (json_object_get(stored->tensors, name) &&
+            !check_tied(stored, name, weight->twin, weight->shape, err))
             return false;
         json_object_set(stored->tensors, name, entry);
-        json_object_del(stored->tensors, twin);
+        json_object_del(stored->tensors, weight->twin);
     }
     return true;
 }
 
-/* A head that is the whole model, or that takes other inputs, is a wrong file, not a new task. */
-static bool needs_new_head(Arena *arena, const Safetensors *stored, const Model *model,
-                           Naming naming, Warnings *warnings)
+bool weights_match_names(Naming *naming, Safetensors *stored, const Model *model, Error *err)
 {
-    if (!model->head.count || model->head.first == 0)
-        return false;
-    const Weight *matrix = &model->weights[model->head.first];
-    const json_t *entry = find(arena, stored, naming, matrix);
-    const json_t *dims = json_object_get(entry, "shape");
-    int64_t classes = json_integer_value(json_array_get(dims, 0));
-    if (!entry)
-        warnings_add(warnings, "model.weights has no %s, so the head is new", matrix->name);
-    else if (json_array_size(dims) == 2 && classes != matrix->shape.dims[0] &&
-             json_integer_value(json_array_get(dims, 1)) == matrix->shape.dims[1])
-        warnings_add(warnings,
-                     "the head of model.weights has %" PRId64 " outputs and the model's %" PRId64
-                     ", so %s is new",
-                     classes, matrix->shape.dims[0], matrix->name);
-    else
-        return false;
-    return true;
+    /* Goes by the model's first weight that is not tied. */
+    const Weight *first = &model->weights[model->weights[0].twin != NULL];
+    *naming = (Naming){.aliased = !json_object_get(stored->tensors, first->name) &&
+                                  json_object_get(stored->tensors, first->alias)};
+    return merge_twins(stored, model, *naming, err);
 }
 
-enum { COLOURS = 3 };
-
-static bool needs_grey_stem(Arena *arena, const Safetensors *stored, const Model *model,
-                            Naming naming)
+int weights_discard(Safetensors *stored, const char *glob)
 {
-    const Weight *stem = &model->weights[0];
-    const json_t *dims = json_object_get(find(arena, stored, naming, stem), "shape");
-    return stem->shape.rank == 4 && shape_columns(model->signature.input) == 1 &&
-           shape_columns(stem->shape) == 1 &&
-           json_integer_value(json_array_get(dims, 1)) == COLOURS;
-}
-
-/* As in timm: the sum over the colours acts on grey as the filter does on that grey in RGB. */
-static bool read_grey_stem(Arena *arena, Snapshot *snapshot, const Safetensors *stored,
-                           const Model *model, Naming naming, Warnings *warnings, Error *err)
-{
-    const Weight *stem = &model->weights[0];
-    const int64_t *dims = stem->shape.dims;
-    Shape shape = SHAPE(TYPE_F32, dims[0], COLOURS, dims[1], dims[2]);
-    float *coloured = ARENA_NEW(arena, float, shape_elements(shape));
-    if (!safetensors_read(coloured, stored, naming_apply(arena, naming, stem), shape, err))
-        return false;
-    float *grey = snapshot_values(snapshot, stem);
-    int64_t taps = dims[1] * dims[2];
-    for (int64_t i = 0; i < dims[0] * taps; i++) {
-        const float *red = coloured + i / taps * COLOURS * taps + i % taps;
-        grey[i] = red[0] + red[taps] + red[2 * taps];
+    int count = 0;
+    for (void *at = json_object_iter(stored->tensors); at;) {
+        const char *name = json_object_iter_key(at);
+        at = json_object_iter_next(stored->tensors, at);
+        if (fnmatch(glob, name, 0) == 0) {
+            json_object_del(stored->tensors, name);
+            count++;
+        }
     }
-    warnings_add(warnings, "the images are grey, so %s is summed over its colours", stem->name);
-    return true;
+    return count;
 }
 
-bool weights_load(Snapshot *snapshot, const Model *model, const char *path, bool is_starting_point,
-                  Warnings *warnings, Error *err)
+/* The tensors that are still on the file's list. */
+static const char *remaining_names(Arena *arena, const Safetensors *stored)
+{
+    json_t *tensors = stored->tensors;
+    const char *list = "";
+    size_t listed = 0;
+    for (void *at = json_object_iter(tensors); at && listed < UNUSED_NAMES_LISTED;
+         at = json_object_iter_next(tensors, at), listed++)
+        list =
+            arena_format(arena, "%s%s%.100s", list, listed ? ", " : "", json_object_iter_key(at));
+    if (json_object_size(tensors) > listed)
+        list = arena_format(arena, "%s and %zu more", list, json_object_size(tensors) - listed);
+    return list;
+}
+
+bool weights_take(Snapshot *snapshot, const Model *model, Naming naming, Safetensors *stored,
+                  Error *err)
+{
+    bool read = state_dict_read(snapshot, model, naming, stored, err);
+    for (int w = 0; w < model->weight_count; w++)
+        json_object_del(stored->tensors, naming_apply(naming, &model->weights[w]));
+    for (int i = 0; i < COUNT_OF(buffers); i++)
+        weights_discard(stored, buffers[i]);
+    if (!read && json_object_size(stored->tensors)) {
+        Arena arena = {0};
+        error_append(err, "its tensors that the model lacks are %s",
+                     remaining_names(&arena, stored));
+        arena_free(&arena);
+    }
+    if (!read)
+        return false;
+    const Weight *broken = snapshot_find_not_finite(snapshot, model);
+    return !broken || refuse(err, "%s holds a value that is not finite", broken->name);
+}
+
+bool weights_check_all_taken(const Safetensors *stored, Error *err)
+{
+    if (!json_object_size(stored->tensors))
+        return true;
+    Arena arena = {0};
+    error_set(err, ERROR_INPUT, "the model would leave these of its weights unused: %s",
+              remaining_names(&arena, stored));
+    arena_free(&arena);
+    return false;
+}
+
+bool weights_load(Snapshot *snapshot, const Model *model, const char *path, Error *err)
 {
     Safetensors stored;
-    if (!safetensors_open(&stored, path, err))
+    if (!state_dict_open(&stored, path, err))
         return false;
-    Arena arena = {0};
-    Naming naming = find_naming(&arena, &stored, model);
-    bool *left_out = ARENA_NEW(&arena, bool, model->weight_count);
-    naming.left_out = left_out;
-    if (is_starting_point && needs_new_head(&arena, &stored, model, naming, warnings))
-        memset(left_out + model->head.first, true, model->head.count);
-    left_out[0] = is_starting_point && needs_grey_stem(&arena, &stored, model, naming);
-    bool read =
-        merge_twins(&arena, &stored, model, naming, err) &&
-        state_dict_read(snapshot, model, naming, &stored, warnings, err) &&
-        (!left_out[0] || read_grey_stem(&arena, snapshot, &stored, model, naming, warnings, err));
-    arena_free(&arena);
+    Naming naming;
+    bool loaded = weights_match_names(&naming, &stored, model, err) &&
+                  weights_take(snapshot, model, naming, &stored, err) &&
+                  weights_check_all_taken(&stored, err);
     safetensors_close(&stored);
-    if (!read)
-        return fail_within(err, "%s", path);
-    const Weight *broken = snapshot_find_not_finite(snapshot, model);
-    return !broken || refuse(err, "%s: %s holds a value that is not finite", path, broken->name);
+    return loaded || fail_within(err, "%s", path);
 }
 
 bool weights_read_updates(int64_t *updates, const Model *model, const char *path, Error *err)

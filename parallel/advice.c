@@ -30,19 +30,6 @@ static void check_classes(Job *job, const DatasetInfo *data)
         warnings_add(&job->warnings, "no training sample has the label 0; labels count from 0");
 }
 
-/* A head of the right size is kept, whatever it was trained to tell apart. */
-static void check_head(Job *job, const Signature *start)
-{
-    const Signature *now = &job->model.signature;
-    int64_t class = signature_first_other_class(start, now);
-    if (class >= 0 && start->outputs == now->outputs)
-        warnings_add(&job->warnings,
-                     "the head of model.weights is kept, though its class %" PRId64
-                     " was %s and is now %s",
-                     class, word_quoted(start->class_names[class]).text,
-                     word_quoted(now->class_names[class]).text);
-}
-
 static void check_duration(Job *job)
 {
     const Timeline *timeline = &job->timeline;
@@ -95,31 +82,54 @@ static const char *balancing(Job *job, int devices)
                         devices * job->recipe.batch.micro);
 }
 
-static void check_idle_devices(Job *job)
+static bool chose_devices(const Job *job)
+{
+    return !job->team && !job->placement.ordinals &&
+           job->recipe.parallel.devices.count == SETTING_WORD;
+}
+
+/* NULL if no device is idle for long. */
+static const char *describe_idling(Job *job)
 {
     const Placement *placement = &job->placement;
     int64_t shards = batch_shards(&job->recipe.batch);
     int64_t most = divide_up(shards, placement->devices);
     double idling = 1 - (double)shards / (double)(most * placement->devices);
     if (idling > TOLERABLE_IDLING)
-        warnings_add(&job->warnings,
-                     "%" PRId64 " shards do not divide among %d devices, which are idle for %.0f%% "
-                     "of each step; %s",
-                     shards, placement->devices, 100 * idling, balancing(job, placement->devices));
-    if (!job->team && !placement->ordinals && job->recipe.parallel.devices.count == SETTING_WORD &&
-        placement->devices < placement->present)
-        warnings_add(&job->warnings,
-                     "a step has shards for only %d of the %d %ss, and the rest are idle; %s",
-                     placement->devices, placement->present, placement->backend->device_noun,
-                     balancing(job, placement->present));
+        return arena_format(&job->arena,
+                            "%" PRId64 " shards do not divide among %d devices, which are idle for "
+                            "%.0f%% of each step; %s",
+                            shards, placement->devices, 100 * idling,
+                            balancing(job, placement->devices));
+    if (chose_devices(job) && placement->devices < placement->present)
+        return arena_format(
+            &job->arena, "a step has shards for only %d of the %d %ss, and the rest are idle; %s",
+            placement->devices, placement->present, placement->backend->device_noun,
+            balancing(job, placement->present));
+    return NULL;
 }
 
-void advise(Job *job, const Signature *start)
+/* With parallel.devices=auto, idle devices are a fact of this machine and no slip in the recipe. */
+static void note_idle_devices(Job *job)
+{
+    const char *idling = chose_devices(job) ? describe_idling(job) : NULL;
+    if (idling)
+        notes_add(&job->notes, "idle", "%s", idling);
+}
+
+static void check_idle_devices(Job *job)
+{
+    const char *idling = chose_devices(job) ? NULL : describe_idling(job);
+    if (idling)
+        warnings_add(&job->warnings, "%s", idling);
+}
+
+void advise(Job *job)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
     check_pixel_scale(job, data);
     check_classes(job, data);
-    check_head(job, start);
+    note_idle_devices(job);
 }
 
 void advise_on_training(Job *job)

@@ -4,7 +4,7 @@
 #include "parallel/job.h"
 
 /* For a job whose model is compiled. */
-void advise(Job *job, const Signature *start);
+void advise(Job *job);
 
 /* The same for the classic mistakes in duration, rate, batch and devices. */
 void advise_on_training(Job *job);

@@ -5,6 +5,7 @@
 #include "parallel/accord.h"
 #include "parallel/advice.h"
 #include "parallel/fit.h"
+#include "parallel/inherit.h"
 #include "parallel/language.h"
 #include "parallel/precision.h"
 
@@ -73,19 +74,31 @@ static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *da
     return larger(1, llround((double)batch->global * data->text.sample_targets));
 }
 
+static Signature describe_input(const DataSettings *settings, const DatasetInfo *data)
+{
+    Signature signature = {data->format.shape, settings->normalize.mean, settings->normalize.std,
+                           .class_names = data->class_names, .class_count = data->classes};
+    /* Only a format that reads image files has these keys. */
+    if (settings->crop_fraction > 0) {
+        signature.resize = section_find(&data_section, "resize")->choices[settings->resize];
+        signature.crop_fraction = settings->crop_fraction;
+        signature.interpolation =
+            section_find(&data_section, "interpolation")->choices[settings->interpolation];
+    }
+    return signature;
+}
+
 static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
 {
     const Recipe *recipe = &job->recipe;
     const BatchSettings *batch = &recipe->batch;
-    const Normalize *normalize = &recipe->data.normalize;
     ModelRequest request = {
         .model = &recipe->model,
         .loss = &recipe->loss,
         .precision = recipe->train.precision,
         .predicting = job->predicting,
         .format = data->format,
-        .signature = {data->format.shape, normalize->mean, normalize->std,
-                      .class_names = data->class_names, .class_count = data->classes},
+        .signature = describe_input(&recipe->data, data),
         .classes = data->classes,
         .class_samples = data->class_samples,
         .seed = recipe->seed,
@@ -115,38 +128,6 @@ static bool prepare_training(Job *job, Error *err)
                           recipe->train.clip_norm, err);
 }
 
-/* That of model.weights, or zeros. A stated normalisation makes it dispensable, so that a run goes
- * on without the file that it started from. */
-static bool read_start_signature(Signature *start, Job *job, Error *err)
-{
-    const ModelSettings *model = &job->recipe.model;
-    if (model->weights.text && !data_is_text(&job->recipe.data) &&
-        !signature_read(start, &job->arena, weights_file(&job->arena, model->weights.text), err)) {
-        *start = (Signature){0};
-        settings_locate(err, &model->origin, "weights");
-        return job->recipe.data.normalize.origin.stated;
-    }
-    return true;
-}
-
-/* Weights expect the normalisation that they were trained with. */
-static bool inherit_normalization(Job *job, const Signature *start, Error *err)
-{
-    Normalize *normalize = &job->recipe.data.normalize;
-    if (normalize->origin.stated)
-        return true;
-    for (int i = 0; i < start->std.count; i++)
-        if (!(start->std.values[i] > 0))
-            return settings_refuse(err, &job->recipe.model.origin, "weights",
-                                   "they come with a std of %g; state data.normalize yourself",
-                                   start->std.values[i]);
-    if (start->mean.count && start->std.count) {
-        normalize->mean = start->mean;
-        normalize->std = start->std;
-    }
-    return true;
-}
-
 /* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
 static bool check_resolved_size(Job *job, Error *err)
 {
@@ -170,16 +151,14 @@ bool job_open(Job *job, Error *err)
                            .warnings = &job->warnings,
                            job->report_work,
                            .scoring = job->scoring};
-    Signature start = {0};
-    if (!read_start_signature(&start, job, err) || !inherit_normalization(job, &start, err) ||
-        !language_request(&request.text, job, err) || !check_resolved_size(job, err) ||
-        (job->team && !accord_check_settings(job, err)) ||
+    if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
+        !check_resolved_size(job, err) || (job->team && !accord_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
         (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
         return false;
     if (!job->scoring)
-        advise(job, &start);
+        advise(job);
     job->held_bytes = system_held_bytes();
     return fit_check_host(job, err) || placement_excuse(job->planning, &job->warnings, err);
 }

@@ -1,19 +1,17 @@
 # yaml-language-server: $schema=recipe.schema.json
-# Fine-tunes a pretrained ResNet-18 on your photos.
+# Fine-tunes a pretrained ResNet on your photos.
 # Set PHOTOS to a folder with a subfolder for each class, and WEIGHTS to a folder with the
 # model.safetensors and config.json of https://huggingface.co/timm/resnet18.a1_in1k; both as absolute
-# paths. The head is made anew for your classes, and the normalisation is that of the weights.
+# paths. The head is made anew for your classes, and the depth, crop, filter and normalisation
+# are those of the weights.
 data:
   format: image_folder
   train: ${PHOTOS}
   valid: 20%
   size: 160
-  crop_fraction: 0.95
-  interpolation: bicubic
   augment: [random_resized_crop: {scale: [0.4, 1]}, random_flip]
 model:
   type: resnet
-  depth: 18
   weights: ${WEIGHTS}
   freeze: [conv1.*, bn1.*, layer1.*, layer2.*]
 batch: {global: 32, micro: 16}

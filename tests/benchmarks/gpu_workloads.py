@@ -65,6 +65,8 @@ LINES = StandIn(stand_ins.lines, 50_000)
 TINY_CNN = (
     "model={type: layers, layers: [conv: {channels: 8, kernel: 8, stride: 8}, flatten, linear: 10]}"
 )
+# What timm's ResNet-18 would bring, and the random weights that stand in for it do not.
+TIMMS_FRAMING = ("data.crop_fraction=0.95", "data.interpolation=bicubic")
 HEAD_ONLY = "model.freeze=[conv1.*, bn1.*, layer*]"
 TINY_ROBERTA = (
     "model={num_hidden_layers: 1, hidden_size: 16, num_attention_heads: 2, intermediate_size: 16}",
@@ -105,7 +107,7 @@ GROUPS = (
         small=(*TINY_ROBERTA, "model.vocab_size=300"),
     ),
     Group(
-        (Workload("finetune", "finetune", PHOTOS, pretrained=True),),
+        (Workload("finetune", "finetune", PHOTOS, TIMMS_FRAMING, pretrained=True),),
         EAGER,
         share=30,
         log_every=10,

@@ -31,7 +31,7 @@ def test_a_new_head_starts_as_it_would_without_weights(lockstep, source):
     body = {name: tensor for name, tensor in old.items() if name not in HEAD}
     run = narrow(lockstep, lockstep.starting_from(body if source == "no head" else old))
     assert_mentions(run.result.stderr, "head", "classifier.1.weight", "new")
-    assert "does not use" not in run.result.stderr
+    assert "is not used" not in run.result.stderr
     fresh = narrow(lockstep).tensors
     np.testing.assert_equal(learnt(run.tensors), learnt(body) | {k: fresh[k] for k in HEAD})
 
@@ -40,14 +40,14 @@ def test_a_new_head_starts_as_it_would_without_weights(lockstep, source):
 def test_a_head_that_fits_is_kept(lockstep, prefix):
     old = narrow(lockstep, "seed=5").tensors
     run = narrow(lockstep, lockstep.starting_from({prefix + k: v for k, v in old.items()}))
-    assert "warning: the head" not in run.result.stderr
+    assert "is new" not in run.result.stderr
     np.testing.assert_equal(learnt(run.tensors), learnt(old))
 
 
 def test_only_the_head_may_differ(lockstep):
     old = narrow(lockstep)
     wider = narrow(lockstep, f"model.weights={old.folder}", "model.width=0.5", status=2)
-    assert_mentions(wider.result.stderr, "model.weights", "features.0.0.weight")
+    assert_mentions(wider.result.stderr, "model.width", "width 0.1")
     lacking = {k: v for k, v in old.tensors.items() if k != "features.7.conv.3.running_var"}
     run = narrow(lockstep, lockstep.starting_from(lacking), status=2)
     assert_mentions(run.result.stderr, "features.7.conv.3.running_var")
@@ -184,7 +184,7 @@ def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
         env["WEIGHTS"] = str(narrow(lockstep, *SMALLEST_RESNET).folder)
     plan = lockstep.plan(path, "parallel.devices=1", env=env)
     assert plan["steps"] > plan["warmup_steps"]
-    expected = ("emulated", "head", "the tokenizer has only", "of memory", "sweep section")
+    expected = ("emulated", "the tokenizer has only", "of memory", "sweep section")
     expected += ("BatchNorm sees tiny groups",) * (path.parent.name == "check")
     assert [w for w in plan["warnings"] if not any(words in w for words in expected)] == []
 

@@ -56,11 +56,11 @@ def test_labels_that_count_from_one_are_a_warning(lockstep):
     assert "labels count from 0" in "".join(lockstep.plan(recipe)["warnings"])
 
 
-def test_a_head_kept_for_other_classes_is_a_warning(lockstep):
+def test_a_head_for_other_classes_is_made_anew(lockstep):
     old = lockstep.run(on_photos(photos(lockstep)))
     other = on_photos(photos(lockstep, classes=("ant", "dog", "elk")))
-    warnings = "".join(lockstep.plan(other, f"model.weights={old.folder}")["warnings"])
-    assert 'class 1 was "bee" and is now "dog"' in warnings
+    plan = lockstep("plan", lockstep.recipe(other), f"model.weights={old.folder}").stdout
+    assert 'is new, as class 1 was "bee" and is now "dog"' in plan
 
 
 def test_weights_for_rgb_serve_grey_images(lockstep):
@@ -133,6 +133,7 @@ def test_a_classic_mistake_is_a_warning(lockstep, mistake, warning, remedy):
     assert warning not in sound(lockstep, *mistake, *remedy)
 
 
-def test_gpus_without_a_shard_are_a_warning(lockstep):
-    warnings = sound(lockstep.simulating(8), "parallel.devices=auto")
-    assert_mentions(warnings, "only 4 of the 8 GPUs", "a multiple of 64")
+def test_gpus_without_a_shard_are_a_line_of_the_plan(lockstep):
+    plan = lockstep.simulating(8).plan(small(batch={"global": 32, "micro": 8}))
+    (idle,) = (note["text"] for note in plan["notes"] if note["subject"] == "idle")
+    assert_mentions(idle, "only 4 of the 8 GPUs", "a multiple of 64")

@@ -124,7 +124,7 @@ def test_missing_and_unused_tensors(lockstep):
     body = {key: tensor for key, tensor in first.tensors.items() if key.startswith("roberta.")}
     pooler = {"roberta.pooler.dense.bias": np.zeros(16, "f4")}
     second = unmoved(lockstep, recipe, with_tensors(lockstep, first, body | pooler))
-    assert_mentions(second.result.stderr, "the head is new", "roberta.pooler.dense.bias")
+    assert_mentions(second.result.stderr, "lm_head.dense.weight is new", "roberta.pooler.*")
     assert all(np.array_equal(second.tensors[key], tensor) for key, tensor in body.items())
     assert np.all(second.tensors["lm_head.layer_norm.weight"] == 1)
 
@@ -164,13 +164,9 @@ def test_weights_that_cannot_be_used_are_explained(lockstep):
     shutil.rmtree(lockstep.folder / "cache")
     for mistyped in [recipe, untyped]:
         assert_mentions(lockstep.refusal(mistyped, "model.weights=org/gpt2"), "hf download")
-    for name, remedy in [
-        ("pytorch_model.bin", "pickles"),
-        ("model.safetensors.index.json", "max_shard_size"),
-    ]:
-        folder = lockstep.export(run)
-        (folder / "model.safetensors").rename(folder / name)
-        assert_mentions(lockstep.refusal(recipe, f"model.weights={folder}"), remedy)
+    folder = lockstep.export(run)
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    assert_mentions(lockstep.refusal(recipe, f"model.weights={folder}"), "pickles")
     assert not (lockstep.folder / "cache").exists()
 
 

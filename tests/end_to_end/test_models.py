@@ -81,7 +81,8 @@ def test_absent_weights_are_refused(lockstep, command):
     assert_mentions(result.stderr, "model.weights", "absent", "No such file")
 
 
-def test_unused_tensors_are_listed(lockstep):
-    run = lockstep.run(HEAD, lockstep.starting_from(GOOD | {"extra.gain": GOOD["1.bias"]}))
-    assert_mentions(run.result.stderr, "warning", "extra.gain")
+def test_unused_tensors_are_refused_unless_discarded(lockstep):
+    start = lockstep.starting_from(GOOD | {"extra.gain": GOOD["1.bias"]})
+    assert_mentions(lockstep.refusal(HEAD, start), "unused", "extra.gain")
+    run = lockstep.run(HEAD, start, "model.discard=extra.*")
     assert run.series("loss")[0] == pytest.approx(np.log(4))

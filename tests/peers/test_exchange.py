@@ -57,9 +57,9 @@ def test_a_pretrained_resnet_gives_timms_logits(lockstep, pretrained):
     model.pretrained_cfg |= {"input_size": (3, 64, 64), "crop_pct": 1}
     folder, images = pngs(lockstep, [(64, 64)] * 4)
     settings = resnet(18) | {"classes": 1000, "weights": str(pretrained)}
-    recipe = on_photos(folder, size=64) | {"model": settings, "train": ONE_STEP}
+    recipe = on_photos(folder, size=64, crop_fraction=1) | {"model": settings, "train": ONE_STEP}
     run = holding(lockstep, recipe, "batch.global=2")
-    assert "the head" not in run.result.stderr
+    assert "is new" not in run.result.stderr
     config = json.loads((pretrained / "config.json").read_text())["pretrained_cfg"]
     assert run.recipe["data"]["normalize"] == {key: config[key] for key in ("mean", "std")}
     assert_same_outputs(lockstep.outputs(run, folder), model, timms_inputs(model, images))
@@ -67,7 +67,7 @@ def test_a_pretrained_resnet_gives_timms_logits(lockstep, pretrained):
 
 def test_a_fine_tuned_resnet_goes_back_to_timm(lockstep, pretrained):
     settings = resnet(18) | {"weights": str(pretrained), "freeze": ["!(layer4.1.*|fc.*)"]}
-    recipe = on_photos(photos(lockstep, each=2), size=48) | {"model": settings}
+    recipe = on_photos(photos(lockstep, each=2), size=48, crop_fraction=1) | {"model": settings}
     run = lockstep.run(recipe, "train.checkpoint_every=never")
     assert "fc.weight is new" in run.result.stderr
     model = timm.create_model(f"local-dir:{lockstep.export(run)}", pretrained=True)
@@ -86,7 +86,6 @@ def test_timms_names_load(lockstep, name, kind):
     recipe = plain(lockstep.arrays(train=(x, y)), [], model=mobile(kind, 1), batch={"global": 4})
     run = holding(lockstep, recipe, lockstep.starting_from(arrays_of(model)))
     assert "model.weights" not in run.result.stderr
-    assert "does not use" not in run.result.stderr
     logits = lockstep.outputs(run, recipe["data"]["train"]["images"])
     assert_same_outputs(logits, model, as_torch(x))
 

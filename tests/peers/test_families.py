@@ -58,7 +58,6 @@ def compare(lockstep, settings, shape, precision):
     recipe["train"]["precision"] = precision
     start = lockstep.starting_from(arrays_of(model))
     run = lockstep.run(recipe, start)
-    assert "does not use" not in run.result.stderr
     nudges = 0 if settings["type"] == "resnet" else 2
     slack = assert_agrees(run, model, recipe, [256], (as_torch(x), torch.tensor(y)), nudges=nudges)
     filters = [slack[name] for name, weight in model.named_parameters() if weight.ndim > 1]

@@ -192,7 +192,7 @@ def test_a_saved_model_loads(on_each_backend, family):
     lockstep, model = on_each_backend, lively_model(family, **UNUSUAL[family])
     folder = saved(lockstep, model, lockstep.file(prose(100).encode()))
     run = holding(lockstep, family, folder, prose(8))
-    assert "does not use" not in run.result.stderr
+    assert "is not used" not in run.result.stderr
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert_same_logits(lockstep, family, run, model, tokenizer)
 
