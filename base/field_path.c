@@ -181,8 +181,9 @@ static Item *write_path(const void *member, const Field *field, Arena *arena)
 
 static json_t *path_schema(const Field *field)
 {
-    (void)field;
-    return json_pack("{s:[s,s], s:i}", "type", "string", "number", "minLength", 1);
+    json_t *schema = field_text.schema(field);
+    json_object_set_new(schema, "minLength", json_integer(1));
+    return schema;
 }
 
 const FieldType field_path = {read_path, write_path, path_schema, "path"};

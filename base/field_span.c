@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define ZERO_PATTERN "[-+]?[0_.]+([eE][-+]?[0-9]+)?"
+
 /* Past this, a double no longer holds every whole number. */
 static const double LARGEST_AMOUNT = 0x1p53;
 
@@ -78,9 +80,10 @@ static Item *write_span(const void *member, const Field *field, Arena *arena)
 
 static json_t *span_schema(const Field *field)
 {
-    json_t *schema = json_pack("{s:[s,s], s:s, s:i, s:i}", "type", "string", "integer", "pattern",
-                               "^(0|" NUMERAL_PATTERN " *((step|epoch|sample|token)s?|%))$",
-                               "minimum", 0, "maximum", 0);
+    json_t *schema =
+        json_pack("{s:[s,s], s:s, s:i, s:i}", "type", "string", "integer", "pattern",
+                  "^(" ZERO_PATTERN "|" NUMERAL_PATTERN " *((step|epoch|sample|token)s?|%))$",
+                  "minimum", 0, "maximum", 0);
     return schema_or_word(schema, field);
 }
 

@@ -19,10 +19,11 @@ static Item *write_text(const void *member, const Field *field, Arena *arena)
     return item;
 }
 
+/* A YAML reader takes 2024 for a number and `no` for a boolean, whatever the key. */
 static json_t *text_schema(const Field *field)
 {
     (void)field;
-    return json_pack("{s:[ss]}", "type", "string", "number");
+    return json_pack("{s:[sss]}", "type", "string", "number", "boolean");
 }
 
 const FieldType field_text = {read_text, write_text, text_schema, "text"};

@@ -2,6 +2,7 @@
 #include "cli/catalog.h"
 #include "cli/recipe.h"
 #include "cli/reference.h"
+#include "model/settings.h"
 
 static json_t *rules_of(const Section *section);
 
@@ -34,6 +35,26 @@ static json_t *only_condition(const Field *first, const Field *field)
                      by_default ? NULL : json_pack("[s]", first->key));
 }
 
+/* Matches a map that gives the key a value. */
+static json_t *given(const char *key)
+{
+    return json_pack("{s:[s], s:{s:{s:{s:s}}}}", "required", key, "properties", key, "not", "type",
+                     "null");
+}
+
+/* Takes both over. */
+static json_t *unless(json_t *condition, json_t *rules)
+{
+    return json_pack("{s:o, s:o}", "if", condition, "else", rules);
+}
+
+/* Which keys apply then depends on a file that the schema cannot see. */
+static json_t *weights_bring_type(void)
+{
+    return json_pack("{s:[o], s:{s:[o, o]}}", "allOf", given("weights"), "not", "anyOf",
+                     given("type"), given("layers"));
+}
+
 static json_t *rules_of(const Section *section)
 {
     json_t *rules = json_array();
@@ -50,7 +71,7 @@ static json_t *rules_of(const Section *section)
     }
     json_t *schema = json_array_size(rules) ? json_pack("{s:O}", "allOf", rules) : json_object();
     json_decref(rules);
-    return schema;
+    return section == &model_section ? unless(weights_bring_type(), schema) : schema;
 }
 
 /* A list is replaced whole, so a variant is complete even in a recipe that extends another. */
@@ -75,9 +96,11 @@ json_t *reference_schema(const Section *recipe)
         json_pack("{s:s, s:s, s:s*}", "$schema", "https://json-schema.org/draft/2020-12/schema",
                   "title", "Lockstep recipe", "description", recipe->help);
     json_object_update_new(schema, settings_schema(catalog.tables[0].section));
-    json_object_update_new(schema,
-                           json_pack("{s:{s:[s]}, s:o, s:o}", "if", "required", recipe_extends.key,
-                                     "else", rules_of(recipe), "$defs", definitions));
+    /* A base recipe or a sweep may supply any key, or change a choice. */
+    json_t *is_partial =
+        json_pack("{s:[o, o]}", "anyOf", given(recipe_extends.key), given(SWEEP_KEY));
+    json_object_update_new(schema, unless(is_partial, rules_of(recipe)));
+    json_object_set_new(schema, "$defs", definitions);
     catalog_free(&catalog);
     return schema;
 }

@@ -102,9 +102,9 @@ static Item *write_source(const void *member, const Field *field, Arena *arena)
 /* A percentage is text, as a path is. */
 static json_t *source_schema(const Field *field)
 {
-    return json_pack("{s:[o, {s:s, s:i}, {s:s, s:o, s:i}]}", "anyOf", field_section.schema(field),
-                     "type", "string", "minLength", 1, "type", "array", "items",
-                     field_path.schema(field), "minItems", 1);
+    return json_pack("{s:[o, o, {s:s, s:o, s:i}]}", "anyOf", field_section.schema(field),
+                     field_path.schema(field), "type", "array", "items", field_path.schema(field),
+                     "minItems", 1);
 }
 
 const FieldType field_source = {read_source, write_source, source_schema, "paths, or two files"};

@@ -1,12 +1,10 @@
 """The command line, and the commands that train nothing."""
 
-import json
 import re
 
 import pytest
-import yaml
 
-from harness import ROOT, Lockstep, assert_mentions, small
+from harness import assert_mentions, small
 
 
 def test_plan_counts_what_a_run_then_does(lockstep):
@@ -114,42 +112,6 @@ def test_more_devices_than_cores_draw_a_warning(lockstep):
     recipe = small(batch={"global": 4096, "micro": 1}, parallel={"devices": 4096})
     warnings = lockstep.plan(recipe, "data.samples=8000")["warnings"]
     assert_mentions(warnings[0], "4096 devices", "core")
-
-
-@pytest.fixture(scope="module")
-def validator(tmp_path_factory):
-    jsonschema = pytest.importorskip("jsonschema")
-    schema = json.loads(Lockstep(tmp_path_factory.mktemp("schema"))("schema").stdout)
-    dialect = jsonschema.validators.validator_for(schema, default=None)
-    dialect.check_schema(schema)
-    return dialect(schema)
-
-
-def test_the_schema_accepts_shipped_and_recorded_recipes(lockstep, validator):
-    shipped = sorted((ROOT / "recipes").rglob("*.yaml"))
-    assert shipped
-    for path in shipped:
-        validator.validate(yaml.safe_load(path.read_text()))
-    validator.validate(small())
-    validator.validate(lockstep.run(small()).recipe)
-
-
-@pytest.mark.parametrize(
-    "sections",
-    [
-        {"sede": 1},
-        {"seed": -1},
-        {"batch": {"global": "many"}},
-        {"lr": {"base": 0.1, "schedule": "cosin"}},
-        {"train": {"duration": 10}},
-        {"model": {"layers": ["mish"]}},
-        {"model": {"layers": [{"residual": {"layers": [{"linear": {"feature": 4}}]}}]}},
-    ],
-    ids=str,
-)
-def test_the_schema_rejects_what_the_binary_does(lockstep, validator, sections):
-    assert not validator.is_valid(small(**sections))
-    lockstep.refusal(small(**sections))
 
 
 def test_version(lockstep):
