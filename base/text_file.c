@@ -3,6 +3,8 @@
 #include "base/json_problem.h"
 #include "base/magic.h"
 
+#include <math.h>
+
 Bytes utf8_without_mark(Bytes text)
 {
     bool is_marked = bytes_start_with(text, "\xEF\xBB\xBF");
@@ -28,14 +30,15 @@ bool text_file_read(Bytes *text, Arena *arena, const char *path, Error *err)
     return size || refuse(err, "%s: it is empty", path);
 }
 
-bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char *path, Error *err)
+static bool read_object(json_t **value, Bytes *text, size_t flags, Arena *arena, const char *path,
+                        Error *err)
 {
     Bytes whole;
     *value = NULL;
     if (!text_file_read(&whole, arena, path, err))
         return false;
     json_error_t error;
-    json_t *read = json_loadb(whole.data, whole.size, JSON_REJECT_DUPLICATES, &error);
+    json_t *read = json_loadb(whole.data, whole.size, JSON_REJECT_DUPLICATES | flags, &error);
     if (!read)
         return refuse(err, "%s:%d:%d: it is damaged, or is not JSON: %s", path, error.line,
                       error.column, json_problem(&error));
@@ -47,4 +50,31 @@ bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char
     if (text)
         *text = whole;
     return true;
+}
+
+bool text_file_read_object(json_t **value, Bytes *text, Arena *arena, const char *path, Error *err)
+{
+    return read_object(value, text, 0, arena, path, err);
+}
+
+/* Returns a new reference. */
+static json_t *with_integers(json_t *value)
+{
+    double number = json_real_value(value);
+    if (json_is_real(value) && number == floor(number) && fabs(number) <= 0x1p53)
+        return json_integer((json_int_t)number);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        json_array_set_new(value, i, with_integers(json_array_get(value, i)));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        json_object_iter_set_new(value, at, with_integers(json_object_iter_value(at)));
+    return json_incref(value);
+}
+
+bool text_file_read_large_integers(json_t **value, Arena *arena, const char *path, Error *err)
+{
+    json_t *read;
+    bool is_read = read_object(&read, NULL, JSON_DECODE_INT_AS_REAL, arena, path, err);
+    *value = is_read ? with_integers(read) : NULL;
+    json_decref(read);
+    return is_read;
 }

@@ -87,6 +87,14 @@ static bool fill_masks(Completion *completion, const Asker *asker, Tokens prompt
     return true;
 }
 
+static bool is_stop(Tokens stops, int32_t id)
+{
+    for (int64_t i = 0; i < stops.count; i++)
+        if (stops.ids[i] == id)
+            return true;
+    return false;
+}
+
 static bool continue_text(Completion *completion, const Asker *asker, Tokens prompt, Error *err)
 {
     int32_t *ids = ARENA_NEW(asker->arena, int32_t, prompt.count + asker->request->most_tokens);
@@ -97,7 +105,7 @@ static bool continue_text(Completion *completion, const Asker *asker, Tokens pro
         if (!predict(completion, asker, (Tokens){ids + count - seen, seen}, seen - 1, err))
             return false;
         ids[count] = completion->predictions[completion->count - 1].id;
-        if (ids[count] == tokenizer_specials(asker->request->tokenizer).end)
+        if (is_stop(asker->request->stops, ids[count]))
             break;
         count++;
     }

@@ -22,6 +22,7 @@ typedef struct Completion {
 
 typedef struct CompletionRequest {
     const Tokenizer *tokenizer;
+    Tokens stops;       /* any of which ends a continuation */
     int64_t candidates; /* for each prediction; at most the vocabulary */
     int64_t most_tokens;
     double temperature;

@@ -1,4 +1,5 @@
 #include "cli/completion.h"
+#include "cli/language_files.h"
 #include "cli/output.h"
 #include "cli/predict.h"
 #include "cli/prompts.h"
@@ -168,6 +169,8 @@ bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Text
     bool ready = read_options(&printer.request, arguments, &job->model, err) &&
                  saved_tokenizer(&tokenizer, arguments, err) &&
                  check_tokenizer(tokenizer, &job->model, arguments->subject, err) &&
+                 language_files_read_stops(&printer.request.stops, &job->arena, arguments->subject,
+                                           tokenizer, err) &&
                  prompts_read(&printer.prompts, &job->arena, words, field, tokenizer,
                               &job->model.format.text, err);
     printer.request.tokenizer = tokenizer;

@@ -10,6 +10,7 @@ typedef struct Collector {
     Arena *arena;
     const char *field;
     const TextFormat *format;
+    const Tokenizer *tokenizer;
     SpecialTokens special;
     Encoder *encoder;
 } Collector;
@@ -31,7 +32,9 @@ static bool wrap_masked(Tokens *tokens, const Collector *collector, Error *err)
     ids[0] = collector->special.begin;
     ids[count - 1] = collector->special.end;
     *tokens = (Tokens){ids, count};
-    return has_mask || refuse(err, "it has nothing to fill in; write <mask> in place of a word");
+    Bytes mask = tokenizer_token(collector->tokenizer, collector->special.mask);
+    return has_mask || refuse(err, "it has nothing to fill in; write %.*s in place of a word",
+                              (int)mask.size, (const char *)mask.data);
 }
 
 static bool add_prompt(const Collector *collector, Bytes text, Error *err)
@@ -86,7 +89,8 @@ bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field
                   const Tokenizer *tokenizer, const TextFormat *format, Error *err)
 {
     *prompts = (Prompts){0};
-    Collector collector = {prompts, arena, field, format, tokenizer_specials(tokenizer), NULL};
+    Collector collector = {prompts, arena, field, format, tokenizer, tokenizer_specials(tokenizer),
+                           NULL};
     bool read = encoder_new(&collector.encoder, tokenizer, err);
     for (int i = 0; read && i < words.count; i++) {
         const char *word = words.values[i];

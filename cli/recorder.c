@@ -12,6 +12,7 @@
 #include "cli/trail.h"
 #include "model/checkpoint.h"
 #include "model/weights.h"
+#include "parallel/language.h"
 #include "parallel/requests.h"
 
 #include <errno.h>
@@ -130,7 +131,8 @@ static bool describe_run(Recorder *recorder, Error *err)
         return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
     if (data->format.text.objective &&
-        !language_files_write(folder, &recorder->job->recipe.model, data->text.tokenizer, err))
+        !language_files_write(folder, language_source(&folder->arena, recorder->job),
+                              &recorder->job->recipe.model, data->text.tokenizer, err))
         return false;
     Error lesser;
     if (!events_follow(&recorder->events, folder->path, recorder->history.training_seconds,

@@ -90,6 +90,7 @@ static bool conduct(Session *session, const char *recipe, SessionWork *work, Err
 {
     Job *job = &session->job;
     job->saved_recipe = read_saved_recipe(&job->arena, session->run_folder);
+    job->saved_folder = job->saved_recipe ? session->run_folder : NULL;
     if (!launch_join(&session->launch, err) ||
         !session_place(job, recipe, session->arguments, session->launch.team, err))
         return false;

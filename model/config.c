@@ -1,11 +1,11 @@
 #include "model/config.h"
 
 #include "base/text_file.h"
+#include "model/config_keys.h"
 #include "model/signature.h"
 
 #include <errno.h>
 #include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,20 +13,6 @@
 static const char adjustable[] =
     "initializer_range num_hidden_layers hidden_dropout_prob attention_probs_dropout_prob "
     "layer_norm_eps n_layer embd_pdrop resid_pdrop attn_pdrop layer_norm_epsilon";
-
-/* The one value of each of these that the families implement, as JSON. */
-static const struct {
-    const char *key;
-    const char *value;
-} fixed[] = {
-    {"tie_word_embeddings", "true"},
-    {"position_embedding_type", "\"absolute\""},
-    {"add_cross_attention", "false"},
-    {"scale_attn_weights", "true"},
-    {"scale_attn_by_inverse_layer_idx", "false"},
-    {"pruned_heads", "{}"},
-    {"quantization_config", "null"},
-};
 
 const char *config_folder(Arena *arena, const ModelSettings *settings)
 {
@@ -58,51 +44,29 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
     return false;
 }
 
-static bool is_config_key(const ModelSettings *settings, const Field *field)
+bool config_read(json_t **config, const char *folder, const char *name, Error *err)
 {
-    return field->only && !field->incidental && field_applies(field, model_types[settings->type]);
+    *config = NULL;
+    if (!folder || !file_exists_in(folder, name))
+        return true;
+    Arena arena = {0};
+    const char *path = arena_format(&arena, "%s/%s", folder, name);
+    bool read = text_file_read_object(config, NULL, &arena, path, err);
+    arena_free(&arena);
+    return read;
 }
 
-/* A string without its quotes, as a recipe would have it. */
-static const char *text_of(Arena *arena, const json_t *value)
-{
-    if (json_is_string(value))
-        return arena_format(arena, "%s", json_string_value(value));
-    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
-    const char *text = arena_format(arena, "%s", dumped ? dumped : "null");
-    free(dumped);
-    return text;
-}
-
-static bool check_family(const ModelSettings *settings, const json_t *config, Arena *arena,
-                         Error *err)
-{
-    const char *type = json_string_value(json_object_get(config, "model_type"));
-    if (type && strcmp(type, model_types[settings->type]) != 0)
-        return refuse(err,
-                      "its model_type is %s, but model.type is %s; Lockstep has roberta and gpt2",
-                      word_quoted(type).text, model_types[settings->type]);
-    if (settings->type == MODEL_ROBERTA && json_is_true(json_object_get(config, "is_decoder")))
-        return refuse(err, "its is_decoder is true, and Lockstep's roberta is an encoder");
-    for (int i = 0; i < COUNT_OF(fixed); i++) {
-        const json_t *value = json_object_get(config, fixed[i].key);
-        json_t *wanted = json_loads(fixed[i].value, JSON_DECODE_ANY, NULL);
-        bool agrees = !value || json_is_null(value) || json_equal(value, wanted);
-        json_decref(wanted);
-        if (!agrees)
-            return refuse(err, "its %s is %s, and Lockstep implements only %s", fixed[i].key,
-                          word_quoted(text_of(arena, value)).text, fixed[i].value);
-    }
-    return true;
-}
-
-static bool inherit_key(ModelSettings *settings, const Field *field, const json_t *value,
+static bool inherit_key(ModelSettings *settings, const Field *field, const json_t *config,
                         Place place, Arena *arena, Error *err)
 {
     bool is_stated = settings_given(&settings->origin, field->key);
-    if (!value || json_is_null(value) || (is_stated && words_include(adjustable, field->key)))
+    const json_t *value = config_value(config, field->key);
+    bool is_absent = !value || json_is_null(value);
+    /* For a key that the file leaves out, transformers has the same default as a recipe. */
+    const char *text = is_absent ? field->fallback : config_value_text(arena, value);
+    if (!text || (is_stated && words_include(adjustable, field->key)))
         return true;
-    Item *item = item_scalar(arena, text_of(arena, value));
+    Item *item = item_scalar(arena, text);
     item->place = place;
     void *member = (char *)settings + field->offset;
     const void *before = arena_copy(arena, member, field->size);
@@ -110,9 +74,9 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
         return false;
     return !is_stated || memcmp(before, member, field->size) == 0 ||
            settings_refuse(err, &settings->origin, field->key,
-                           "it is %s in %s, and the weights need that; leave this key out, or set "
-                           "it to null",
-                           item->text, place.file);
+                           "it is %s%s in %s, and the weights need that; leave this key out, or "
+                           "set it to null",
+                           text, is_absent ? " by default" : "", place.file);
 }
 
 bool config_supply_type(Item *model, Arena *arena, Error *err)
@@ -138,21 +102,19 @@ bool config_supply_type(Item *model, Arena *arena, Error *err)
     return read;
 }
 
-bool config_inherit(ModelSettings *settings, Arena *arena, Error *err)
+bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err)
 {
-    const char *path = find_beside(arena, settings, FILE_CONFIG);
-    if (!path)
-        return true;
-    json_t *config = NULL;
-    bool read = text_file_read_object(&config, NULL, arena, path, err) &&
-                (check_family(settings, config, arena, err) || fail_within(err, "%s", path));
+    json_t *config;
+    bool read = config_read(&config, folder, FILE_CONFIG, err);
+    const char *path = config ? arena_format(arena, "%s/" FILE_CONFIG, folder) : NULL;
+    if (config && !config_check_keys(settings, config, arena, err))
+        read = fail_within(err, "%s", path);
     if (!read)
         settings_locate(err, &settings->origin, "weights");
-    for (int i = 0; read && i < model_section.field_count; i++) {
+    for (int i = 0; read && config && i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
-        read = !is_config_key(settings, field) ||
-               inherit_key(settings, field, json_object_get(config, field->key),
-                           (Place){.file = path}, arena, err);
+        if (config_has_field(settings, field))
+            read = inherit_key(settings, field, config, (Place){.file = path}, arena, err);
     }
     json_decref(config);
     return read;
@@ -169,7 +131,7 @@ static json_t *describe_key(const ModelSettings *settings, const Field *field)
     return value || field->fallback ? json_integer(value) : json_null();
 }
 
-json_t *config_describe(const ModelSettings *settings)
+json_t *config_describe(const ModelSettings *settings, json_t *earlier)
 {
     json_t *config =
         json_pack("{s:s, s:[s], s:b}", "model_type", model_types[settings->type], "architectures",
@@ -177,8 +139,13 @@ json_t *config_describe(const ModelSettings *settings)
                   "tie_word_embeddings", true);
     for (int i = 0; i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
-        if (is_config_key(settings, field))
+        if (config_has_field(settings, field))
             json_object_set_new(config, field->key, describe_key(settings, field));
     }
+    const char *key;
+    json_t *value;
+    json_object_foreach (earlier, key, value)
+        if (config_key_passes_on(key) && !json_object_get(config, key))
+            json_object_set(config, key, value);
     return config;
 }

@@ -4,6 +4,7 @@
 #include "model/settings.h"
 
 #define FILE_CONFIG "config.json"
+#define FILE_GENERATION_CONFIG "generation_config.json"
 
 /* Gives a recipe's `model` that has neither a type nor layers the type that the file beside its
  * weights names. Leaves any other fault of the section to the reading of the settings. */
@@ -15,9 +16,12 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
 /* The folder that model.weights is, or is in; NULL without weights, or if they are gone. */
 const char *config_folder(Arena *arena, const ModelSettings *settings);
 
-/* Takes the settings that the recipe does not state from the file beside model.weights, if there is
- * one. Refuses a file that describes another model than the settings can. */
-bool config_inherit(ModelSettings *settings, Arena *arena, Error *err);
+/* The caller owns the object, which is NULL if `folder` is, or has no file of that name. */
+bool config_read(json_t **config, const char *folder, const char *name, Error *err);
 
-/* The caller owns it. */
-json_t *config_describe(const ModelSettings *settings);
+/* Takes the settings that the recipe does not state from the file in `folder`, which may be NULL or
+ * have none. Refuses a file that describes another model than the settings can. */
+bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err);
+
+/* With what still holds of the `earlier` config, which may be NULL. The caller owns it. */
+json_t *config_describe(const ModelSettings *settings, json_t *earlier);

@@ -56,6 +56,7 @@ typedef struct Job {
     void (*report_work)(const char *message);
     const char *saved_tokenizer; /* a run's own copy, which takes the place of data.tokenizer */
     const Recipe *saved_recipe;  /* of the run that this job continues or scores; or NULL */
+    const char *saved_folder;    /* of that run; or NULL */
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;

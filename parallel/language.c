@@ -49,6 +49,32 @@ static bool settle_length(Recipe *recipe, Error *err)
                            UINT32_MAX);
 }
 
+const char *language_source(Arena *arena, const Job *job)
+{
+    if (job->saved_folder && file_exists_in(job->saved_folder, FILE_CONFIG))
+        return job->saved_folder;
+    return config_folder(arena, &job->recipe.model);
+}
+
+/* A run passes these on, so a damaged file is refused before the run begins. */
+static bool check_generation_config(const Job *job, const char *folder, Error *err)
+{
+    json_t *generation;
+    bool read = config_read(&generation, folder, FILE_GENERATION_CONFIG, err);
+    json_decref(generation);
+    if (!read)
+        settings_locate(err, &job->recipe.model.origin, "weights");
+    return read;
+}
+
+static bool inherit_config(Job *job, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    const char *folder = model->weights.text ? language_source(&job->arena, job) : NULL;
+    return config_inherit(model, folder, &job->arena, err) &&
+           check_generation_config(job, folder, err);
+}
+
 bool language_request(TextRequest *request, Job *job, Error *err)
 {
     Recipe *recipe = &job->recipe;
@@ -64,10 +90,16 @@ bool language_request(TextRequest *request, Job *job, Error *err)
         settings_locate(err, &model->origin, "weights");
         return false;
     }
-    if (!config_inherit(model, &job->arena, err) || !settle_length(recipe, err))
+    if (!inherit_config(job, err) || !settle_length(recipe, err))
         return false;
 
     const char *folder = config_folder(&job->arena, model);
+    if (may_train && folder && !tokenizer_is_in(folder) && !job->saved_folder)
+        return settings_refuse(err, &model->origin, "weights",
+                               "%s has no tokenizer, and a new one would give the trained "
+                               "embeddings other tokens; name the one that they were trained with "
+                               "in data.tokenizer",
+                               folder);
     bool has_files = recipe->data.train.path_count;
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
@@ -78,26 +110,66 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     return true;
 }
 
-/* Weights mean nothing under other ids, and nothing else would show it but a high loss. */
-static void compare_tokenizers(Job *job, const Tokenizer *used)
+static ShortText token_quoted(Arena *arena, const Tokenizer *tokenizer, int32_t id)
 {
+    Bytes token = tokenizer_token(tokenizer, id);
+    return word_quoted(arena_format(arena, "%.*s", (int)token.size, (const char *)token.data));
+}
+
+/* Weights mean nothing under other ids, and nothing else would show it but a high loss. */
+static bool check_same_ids(Job *job, const Tokenizer *used, const char *folder, Error *err)
+{
+    Tokenizer *own;
+    Error cause;
+    if (!tokenizer_open(&own, folder, &cause)) {
+        warnings_add(&job->warnings,
+                     "data.tokenizer cannot be checked against the weights' own (%s)",
+                     cause.message);
+        return true;
+    }
+    int32_t id = tokenizer_first_conflict(used, own);
+    int32_t more = tokenizer_size(used) - tokenizer_size(own);
+    bool agrees = id == NO_TOKEN ||
+                  settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                                  "its id %d is %s, but the weights in %s learned that id as %s; "
+                                  "to use their tokenizer, leave this key out or set it to null",
+                                  id, token_quoted(&job->arena, used, id).text, folder,
+                                  token_quoted(&job->arena, own, id).text);
+    if (more > 0)
+        notes_add(&job->notes, "tokens", "%d more than the weights' own tokenizer has", more);
+    tokenizer_free(own);
+    return agrees;
+}
+
+static bool check_tokenizer(Job *job, const Tokenizer *used, Error *err)
+{
+    /* A run that goes on is held to its data's fingerprint. */
+    if (job->saved_folder)
+        return true;
     const char *folder = config_folder(&job->arena, &job->recipe.model);
     const char *named = job->recipe.data.tokenizer.path.text;
-    Tokenizer *own = NULL;
-    Error ignored; /* perhaps the reason that another was named */
-    if (!folder || job->saved_tokenizer)
+    if (!folder || !tokenizer_is_in(folder) || (named && strcmp(named, folder) == 0))
+        return true;
+    return check_same_ids(job, used, folder, err);
+}
+
+/* A little more than the tokenizer has is padding, as in 50,304 for 50,257. */
+static void advise_on_vocabulary(Job *job, int64_t tokens)
+{
+    const ModelSettings *model = &job->recipe.model;
+    if (tokens >= model->vocab_size - model->vocab_size / 50)
         return;
-    if (!tokenizer_is_in(folder)) {
-        if (!named)
-            warnings_add(&job->warnings,
-                         "model.weights has no tokenizer beside it, so one is trained, whose ids "
-                         "may not be those that the weights know; name theirs in data.tokenizer");
-    } else if ((!named || strcmp(named, folder) != 0) && tokenizer_open(&own, folder, &ignored) &&
-               tokenizer_fingerprint(own) != tokenizer_fingerprint(used)) {
-        warnings_add(&job->warnings, "data.tokenizer is not the one beside model.weights; to use "
-                                     "theirs, leave the key out or set it to null");
-    }
-    tokenizer_free(own);
+    const char *folder = language_source(&job->arena, job);
+    if (!model->weights.text)
+        warnings_add(&job->warnings,
+                     "model.vocab_size is %" PRId64 ", but the tokenizer has only %" PRId64
+                     " tokens; the rest cost time, and never occur",
+                     model->vocab_size, tokens);
+    else if (folder && !tokenizer_is_in(folder))
+        warnings_add(&job->warnings,
+                     "model.weights has %" PRId64 " tokens, and data.tokenizer only %" PRId64
+                     "; check that it is the one that they were trained with",
+                     model->vocab_size, tokens);
 }
 
 bool language_fit(Job *job, Error *err)
@@ -110,7 +182,8 @@ bool language_fit(Job *job, Error *err)
         model->vocab_size = model->vocab_size ? model->vocab_size : model_usual_vocabulary(model);
         return true;
     }
-    compare_tokenizers(job, text->tokenizer);
+    if (!check_tokenizer(job, text->tokenizer, err))
+        return false;
     model->vocab_size = model->vocab_size ? model->vocab_size : text->vocabulary;
     if (model->weights.text && text->vocabulary > model->vocab_size)
         return settings_refuse(err, &job->recipe.data.origin, "tokenizer",
@@ -118,12 +191,7 @@ bool language_fit(Job *job, Error *err)
                                "; use the one that they were trained with, or enlarge them with "
                                "transformers' resize_token_embeddings",
                                text->vocabulary, model->vocab_size);
-    /* A little more than the tokenizer has is padding, as in 50,304 for 50,257. */
-    if (text->vocabulary < model->vocab_size - model->vocab_size / 50)
-        warnings_add(&job->warnings,
-                     "model.vocab_size is %" PRId64 ", but the tokenizer has only %" PRId64
-                     " tokens; the rest cost time, and never occur",
-                     model->vocab_size, text->vocabulary);
+    advise_on_vocabulary(job, text->vocabulary);
     int32_t pad = tokenizer_specials(text->tokenizer).pad;
     return model->type != MODEL_ROBERTA || pad == NO_TOKEN || pad == model->pad_token_id ||
            settings_refuse(err, &model->origin, "pad_token_id",

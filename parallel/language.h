@@ -6,6 +6,11 @@
 /* Refuses a model, data and loss that do not go together. */
 bool language_check(const Recipe *recipe, Error *err);
 
+/* The folder whose config files describe the job's model: that of the run which it continues, so
+ * that a run outlives its starting weights, or else that of model.weights. NULL if there is none.
+ */
+const char *language_source(Arena *arena, const Job *job);
+
 /* Before the data is opened: settles the model's sizes and the length, and says what to ask for. */
 bool language_request(TextRequest *request, Job *job, Error *err);
 

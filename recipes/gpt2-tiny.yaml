@@ -13,7 +13,6 @@ data:
     - /usr/share/games/fortunes/wisdom
     - /usr/share/games/fortunes/work
   valid: 3%
-  tokenizer: train
   split: stream
 model:
   type: gpt2

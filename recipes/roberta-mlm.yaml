@@ -6,7 +6,6 @@
 data:
   format: text
   train: ${PWD}/train.txt
-  tokenizer: train
   split: lines
   mask_rate: 0.15
 model:

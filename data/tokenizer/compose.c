@@ -36,7 +36,7 @@ static int by_id(const void *a, const void *b)
 }
 
 /* In the order of their ids, in which the package numbers those that are not in the vocabulary. */
-static json_t *list_added(const json_t *vocab, json_t *added)
+json_t *compose_added_list(const json_t *vocab, json_t *added)
 {
     Arena arena = {0};
     json_t **tokens = ARENA_NEW(&arena, json_t *, json_object_size(added)), *token;
@@ -65,19 +65,61 @@ static json_t *byte_level(bool add_prefix_space)
                      add_prefix_space, "trim_offsets", true, "use_regex", true);
 }
 
+json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,
+                                  bool add_prefix_space)
+{
+    return json_pack("{s:s, s:[O, I], s:[O, I], s:b, s:b}", "type", "RobertaProcessing", "sep",
+                     json_object_get(sep, "content"), id_of(sep), "cls",
+                     json_object_get(cls, "content"), id_of(cls), "trim_offsets", trim_offsets,
+                     "add_prefix_space", add_prefix_space);
+}
+
+/* Appends a text, with the tokens around it, to the pieces of a template. */
+static void add_framed(json_t *pieces, const json_t *before, const char *text, const json_t *after)
+{
+    const json_t *tokens[] = {before, NULL, after};
+    int type_id = json_array_size(pieces) > 0;
+    for (int i = 0; i < COUNT_OF(tokens); i++) {
+        const char *name = i == 1 ? text : json_string_value(json_object_get(tokens[i], "content"));
+        if (name)
+            json_array_append_new(pieces,
+                                  json_pack("{s:{s:s, s:i}}", i == 1 ? "Sequence" : "SpecialToken",
+                                            "id", name, "type_id", type_id));
+    }
+}
+
+static void define_token(json_t *definitions, const json_t *token)
+{
+    const char *name = json_string_value(json_object_get(token, "content"));
+    if (name)
+        json_object_set_new(
+            definitions, name,
+            json_pack("{s:s, s:[I], s:[s]}", "id", name, "ids", id_of(token), "tokens", name));
+}
+
+json_t *compose_template(const json_t *before, const json_t *after)
+{
+    json_t *single = json_array(), *pair = json_array(), *definitions = json_object();
+    add_framed(single, before, "A", after);
+    add_framed(pair, before, "A", after);
+    add_framed(pair, before, "B", after);
+    define_token(definitions, before);
+    define_token(definitions, after);
+    return json_pack("{s:s, s:o, s:o, s:o}", "type", "TemplateProcessing", "single", single, "pair",
+                     pair, "special_tokens", definitions);
+}
+
 static json_t *post_processor(const json_t *added, bool add_prefix_space)
 {
     const json_t *begin = json_object_get(added, "<s>"), *end = json_object_get(added, "</s>");
     if (!begin || !end || json_object_get(added, "<|endoftext|>"))
         return byte_level(add_prefix_space);
-    return json_pack("{s:s, s:[s, I], s:[s, I], s:b, s:b}", "type", "RobertaProcessing", "sep",
-                     "</s>", id_of(end), "cls", "<s>", id_of(begin), "trim_offsets", true,
-                     "add_prefix_space", add_prefix_space);
+    return compose_roberta_processor(begin, end, true, add_prefix_space);
 }
 
 json_t *compose_document(json_t *vocab, json_t *merges, json_t *added, bool add_prefix_space)
 {
-    json_t *list = list_added(vocab, added);
+    json_t *list = compose_added_list(vocab, added);
     json_t *model = json_pack("{s:s, s:O, s:O}", "type", "BPE", "vocab", vocab, "merges", merges);
     return json_pack("{s:s, s:n, s:n, s:o, s:n, s:o, s:o, s:o, s:o}", "version", "1.0",
                      "truncation", "padding", "added_tokens", list, "normalizer", "pre_tokenizer",

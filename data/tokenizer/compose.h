@@ -11,6 +11,14 @@ json_t *compose_specials(const json_t *vocab);
 /* The settings that transformers gives an added token that is known only by its content. */
 json_t *compose_added(const char *content, bool special);
 
+/* The added_tokens of a document. `added` is as for compose_document, and gains the ids. */
+json_t *compose_added_list(const json_t *vocab, json_t *added);
+
+/* Post-processors, of added tokens that have a content and an id. A template's may be NULL. */
+json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,
+                                  bool add_prefix_space);
+json_t *compose_template(const json_t *before, const json_t *after);
+
 /* `added` is from content to settings. Those without an id get the vocabulary's, or else the next.
  * The document shares `vocab` and `merges`. */
 json_t *compose_document(json_t *vocab, json_t *merges, json_t *added, bool add_prefix_space);

@@ -51,6 +51,8 @@ struct Tokenizer {
     bool has_added[PASSES];
     bool add_prefix_space, use_regex, ignore_merges;
     SpecialTokens specials;
+    TokenFrame frame;
+    json_t *config; /* TokenizerConfig.settings, or NULL */
 };
 
 /* `text` is the document as a file has it, or none to have it written out. */
@@ -62,3 +64,7 @@ bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 /* Once the vocabulary is read. */
 bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err);
+/* Keeps the settings of a TokenizerConfig, and takes the special tokens that they name. */
+void specials_configure(Tokenizer *tokenizer, json_t *config);
+/* The id of the added token with this content, which may be NULL; or NO_TOKEN. */
+int32_t specials_find(const Tokenizer *tokenizer, const char *content);

@@ -54,18 +54,6 @@ static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
     return read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err);
 }
 
-static bool check_lengths(const json_t *document, Error *err)
-{
-    const json_t *padding = member(document, "padding");
-    /* The longest of a batch of one text is that text. */
-    bool pads = padding && (!is_text(member(padding, "strategy"), "BatchLongest") ||
-                            member(padding, "pad_to_multiple_of"));
-    return (!pads && !member(document, "truncation")) ||
-           refuse(err,
-                  "%s is not implemented, since a recipe says how long samples are; set it to null",
-                  pads ? "padding" : "truncation");
-}
-
 bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
     const json_t *model = member(document, "model"), *normalizer = member(document, "normalizer");
@@ -81,8 +69,7 @@ bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
         return refuse_stage("pre_tokenizer", words, "the pre_tokenizer ByteLevel", err);
     if (decoder && !has_type(decoder, "ByteLevel"))
         return refuse_stage("decoder", decoder, "the decoder ByteLevel", err);
-    return check_lengths(document, err) &&
-           read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
+    return read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
            read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
 }
 
@@ -100,13 +87,13 @@ static bool read_frame(int32_t *role, Tokenizer *tokenizer, const json_t *id, Er
 static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *err)
 {
     const json_t *pieces = member(processor, "single");
-    int32_t *role = &tokenizer->specials.begin;
+    int32_t *role = &tokenizer->frame.before;
     bool after_text = false;
     for (size_t i = 0; i < json_array_size(pieces); i++) {
         const json_t *piece = json_array_get(pieces, i);
         if (member(piece, "Sequence") && !after_text) {
             after_text = true;
-            role = &tokenizer->specials.end;
+            role = &tokenizer->frame.after;
             continue;
         }
         const char *name = json_string_value(member(member(piece, "SpecialToken"), "id"));
@@ -123,7 +110,7 @@ static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *
 
 static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error *err)
 {
-    SpecialTokens *specials = &tokenizer->specials;
+    TokenFrame *frame = &tokenizer->frame;
     if (!processor || has_type(processor, "ByteLevel"))
         return true;
     if (has_type(processor, "TemplateProcessing"))
@@ -132,31 +119,64 @@ static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error 
         return refuse_stage("post_processor", processor,
                             "ByteLevel, RobertaProcessing, BertProcessing or TemplateProcessing",
                             err);
-    return read_frame(&specials->begin, tokenizer, json_array_get(member(processor, "cls"), 1),
+    return read_frame(&frame->before, tokenizer, json_array_get(member(processor, "cls"), 1),
                       err) &&
-           read_frame(&specials->end, tokenizer, json_array_get(member(processor, "sep"), 1), err);
+           read_frame(&frame->after, tokenizer, json_array_get(member(processor, "sep"), 1), err);
 }
 
-/* The id of the first added token that has one of the space-separated names. */
-static int32_t find_named(const json_t *document, const char *names)
+int32_t specials_find(const Tokenizer *tokenizer, const char *content)
 {
-    const json_t *added = member(document, "added_tokens");
-    for (size_t i = 0; i < json_array_size(added); i++) {
-        const json_t *token = json_array_get(added, i);
-        if (words_include(names, json_string_value(member(token, "content"))))
-            return (int32_t)json_integer_value(member(token, "id"));
+    for (int pass = 0; content && pass < PASSES; pass++) {
+        int32_t node = tokenizer->has_added[pass] ? pass : ABSENT;
+        for (const char *at = content; *at && node != ABSENT; at++)
+            node = pairs_find(&tokenizer->trie, node, (uint8_t)*at);
+        int32_t id = node == ABSENT ? ABSENT : pairs_find(&tokenizer->trie, node, TRIE_END);
+        if (id != ABSENT)
+            return id;
     }
     return NO_TOKEN;
 }
 
+/* `framing` if there is one, else the token that the config names under one of the keys, else the
+ * first of the usual ones that the tokenizer has. Both lists end with NULL. */
+static int32_t choose(const Tokenizer *tokenizer, int32_t framing, const char *const *keys,
+                      const char *const *usual)
+{
+    int32_t id = framing;
+    for (; id == NO_TOKEN && *keys; keys++)
+        id = specials_find(tokenizer, json_string_value(member(tokenizer->config, *keys)));
+    for (; id == NO_TOKEN && *usual; usual++)
+        id = specials_find(tokenizer, *usual);
+    return id;
+}
+
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static void choose_specials(Tokenizer *tokenizer)
+{
+    TokenFrame frame = tokenizer->frame;
+    tokenizer->specials = (SpecialTokens){
+        .begin = choose(tokenizer, frame.before, LIST("bos_token", "cls_token"),
+                        LIST("<|endoftext|>", "<s>")),
+        .end = choose(tokenizer, frame.after, LIST("eos_token", "sep_token"),
+                      LIST("<|endoftext|>", "</s>")),
+        .pad = choose(tokenizer, NO_TOKEN, LIST("pad_token"),
+                      LIST("<pad>", "[PAD]", "<|pad|>", "<|padding|>")),
+        .mask = choose(tokenizer, NO_TOKEN, LIST("mask_token"), LIST("<mask>", "[MASK]")),
+    };
+}
+
 bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
-    int32_t end_of_text = find_named(document, "<|endoftext|>");
-    tokenizer->specials = (SpecialTokens){
-        .begin = end_of_text != NO_TOKEN ? end_of_text : find_named(document, "<s>"),
-        .end = end_of_text != NO_TOKEN ? end_of_text : find_named(document, "</s>"),
-        .pad = find_named(document, "<pad> [PAD] <|pad|> <|padding|>"),
-        .mask = find_named(document, "<mask> [MASK]"),
-    };
-    return read_processor(tokenizer, member(document, "post_processor"), err);
+    tokenizer->frame = (TokenFrame){NO_TOKEN, NO_TOKEN};
+    if (!read_processor(tokenizer, member(document, "post_processor"), err))
+        return false;
+    choose_specials(tokenizer);
+    return true;
+}
+
+void specials_configure(Tokenizer *tokenizer, json_t *config)
+{
+    tokenizer->config = json_incref(config);
+    choose_specials(tokenizer);
 }

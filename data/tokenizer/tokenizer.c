@@ -31,6 +31,7 @@ void tokenizer_free(Tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
+    json_decref(tokenizer->config);
     pairs_free(&tokenizer->ranks);
     pairs_free(&tokenizer->trie);
     lexicon_free(&tokenizer->whole_words);
@@ -77,6 +78,23 @@ int32_t tokenizer_size(const Tokenizer *tokenizer)
 SpecialTokens tokenizer_specials(const Tokenizer *tokenizer)
 {
     return tokenizer->specials;
+}
+
+TokenFrame tokenizer_frame(const Tokenizer *tokenizer)
+{
+    return tokenizer->frame;
+}
+
+int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b)
+{
+    for (int32_t id = 0; id < smaller(a->size, b->size); id++) {
+        Bytes first = a->tokens[id].bytes, second = b->tokens[id].bytes;
+        if (!first.size || !second.size)
+            continue;
+        if (first.size != second.size || memcmp(first.data, second.data, first.size) != 0)
+            return id;
+    }
+    return NO_TOKEN;
 }
 
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)

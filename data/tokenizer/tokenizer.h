@@ -1,17 +1,23 @@
 /* Byte-level BPE, as the `tokenizers` package does it for GPT-2 and RoBERTa. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/batch.h"
 #include "base/files.h"
 #include "data/text/lines.h"
 
+#include <jansson.h>
+
 #define FILE_TOKENIZER "tokenizer.json"
+#define FILE_TOKENIZER_CONFIG "tokenizer_config.json"
+#define FILE_CHAT_TEMPLATE "chat_template.jinja"
 
 /* Read-only once open, so any number of threads may share it. */
 typedef struct Tokenizer Tokenizer;
 
 /* `path` is a tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.
- * Errors are ERROR_INPUT, and name the file. */
+ * What transformers saves beside them acts as it does in AutoTokenizer. Errors are ERROR_INPUT, and
+ * name the file. */
 bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err);
 /* Whether a folder has such files. */
 bool tokenizer_is_in(const char *folder);
@@ -24,8 +30,17 @@ void tokenizer_free(Tokenizer *tokenizer);
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
                      Objective objective, int threads, Error *err);
 
-/* A tokenizer.json that the `tokenizers` package loads, and that opens as the same tokenizer. */
+/* A tokenizer.json that the `tokenizers` package loads, and that gives a text the same ids. */
 Bytes tokenizer_json(const Tokenizer *tokenizer);
+
+/* The tokenizer.json and tokenizer_config.json to save with a model. Together they open as the same
+ * tokenizer, and a masked model's put the same tokens around a text as training does. The caller
+ * owns the config. */
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective);
+json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format);
+
+/* The first id that stands for one token in `a` and for another in `b`, or NO_TOKEN. */
+int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b);
 
 /* Of all that decides the ids, however it was stored. */
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
@@ -40,6 +55,13 @@ typedef struct SpecialTokens {
 
 SpecialTokens tokenizer_specials(const Tokenizer *tokenizer);
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
+
+/* What the post-processor puts around a text; NO_TOKEN where it puts nothing. */
+typedef struct TokenFrame {
+    int32_t before, after;
+} TokenFrame;
+
+TokenFrame tokenizer_frame(const Tokenizer *tokenizer);
 
 /* The bytes that an id stands for, which need not be whole characters. None for an unknown id. */
 Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id);

@@ -96,8 +96,6 @@ def test_a_run_or_its_export_gives_sizes_and_tokenizer_to_the_next(lockstep, fam
         assert "warning" not in second.result.stderr
         for name in ["config.json", "tokenizer.json"]:
             assert (second.folder / name).read_bytes() == (first.folder / name).read_bytes()
-    retrained = unmoved(lockstep, recipe, first.folder, "data.tokenizer=train")
-    assert "not the one beside model.weights" in retrained.result.stderr
 
 
 @each_family
@@ -158,8 +156,6 @@ def test_weights_that_cannot_be_used_are_explained(lockstep):
     assert_mentions(lockstep.refusal(untyped, "model.hidden_size=16"), "roberta, and it is gpt2")
     llama = with_config(lockstep, run, model_type="llama")
     assert_mentions(lockstep.refusal(untyped, f"model.weights={llama}"), "llama", "gpt2")
-    lockstep("tokenizer", "train", recipe["data"]["train"], "--out", "more", "--vocab-size", 291)
-    assert_mentions(lockstep.refusal(untyped, "data.tokenizer=more"), "291", "resize_token")
 
     shutil.rmtree(lockstep.folder / "cache")
     for mistyped in [recipe, untyped]:

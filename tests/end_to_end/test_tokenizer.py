@@ -127,8 +127,6 @@ def test_tokens_are_added_by_the_files_beside_a_vocabulary(lockstep, document):
         ("post_processor", {"type": "Novel"}, ["post_processor", "Novel"]),
         ("post_processor.cls", ["<s>", 9999], ["post_processor", "not in the vocabulary"]),
         ("post_processor", {"type": "TemplateProcessing", "single": [{}]}, ["template"]),
-        ("truncation", {"max_length": 8}, ["truncation", "null"]),
-        ("padding", {"strategy": {"Fixed": 8}}, ["padding", "null"]),
         ("model", None, ["no model"]),
         ("model.type", "Unigram", ["model", "Unigram"]),
         ("model.dropout", 0.1, ["dropout"]),

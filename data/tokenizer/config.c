@@ -1,0 +1,193 @@
+#include "data/tokenizer/config.h"
+
+#include "base/text_file.h"
+#include "base/words.h"
+#include "data/tokenizer/tokenizer.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TEMPLATE_SUFFIX ".jinja"
+
+static const char used_keys[] = "tokenizer_class add_prefix_space add_bos_token add_eos_token "
+                                "added_tokens_decoder trim_offsets chat_template";
+
+/* These change no id of a text: they are about batches, decoding and chats, or are left from a call
+ * or from another class. */
+static const char harmless_keys[] =
+    "model_max_length max_len max_length stride truncation truncation_side truncation_strategy "
+    "padding padding_side pad_to_multiple_of pad_token_type_id model_input_names return_tensors "
+    "return_token_type_ids return_attention_mask add_special_tokens errors "
+    "clean_up_tokenization_spaces "
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output "
+    "spaces_between_special_tokens response_template response_schema chat_control_tokens "
+    "sanitize_control_tokens use_default_system_prompt processor_class legacy verbose "
+    "do_lower_case do_basic_tokenize never_split keep_accents strip_accents tokenize_chinese_chars";
+
+/* These say where the tokenizer was once loaded from, and are not passed on. */
+static const char stale_keys[] =
+    "name_or_path tokenizer_file full_tokenizer_file vocab_file merges_file "
+    "special_tokens_map_file files_loaded backend is_local local_files_only use_fast from_slow "
+    "cache_dir revision trust_remote_code use_auth_token";
+
+bool tokenizer_config_names_tokens(const char *key)
+{
+    return fnmatch("@(*_token|*_special_tokens)", key, FNM_EXTMATCH) == 0 &&
+           fnmatch("@(add|split|use)_*", key, FNM_EXTMATCH) != 0;
+}
+
+static bool is_unset(const json_t *value)
+{
+    if (json_is_array(value) || json_is_object(value))
+        return json_array_size(value) + json_object_size(value) == 0;
+    return json_is_null(value) || json_is_false(value);
+}
+
+static bool check_key(const char *key, const json_t *value, Error *err)
+{
+    if (is_unset(value) || tokenizer_config_names_tokens(key) || words_include(harmless_keys, key))
+        return true;
+    if (words_include("add_prefix_space add_bos_token add_eos_token", key))
+        return json_is_true(value) || refuse(err, "its %s is neither true nor false", key);
+    if (words_include(used_keys, key))
+        return true;
+    if (strcmp(key, "split_special_tokens") == 0)
+        return refuse(err, "its split_special_tokens is set, and Lockstep implements only false");
+    if (strcmp(key, "auto_map") == 0)
+        return refuse(err, "its auto_map names Python code, which Lockstep cannot run; remove the "
+                           "key if the files alone describe the tokenizer");
+    return refuse(err, "Lockstep does not know its key %s; remove it if it changes no token's id",
+                  word_quoted(key).text);
+}
+
+/* Leaves `file` NULL if the folder has none of that name. */
+static bool read_optional(json_t **file, Arena *arena, const char *folder, const char *name,
+                          Error *err)
+{
+    *file = NULL;
+    return !file_exists_in(folder, name) ||
+           text_file_read_large_integers(file, arena, arena_format(arena, "%s/%s", folder, name),
+                                         err);
+}
+
+/* The keys of the file replace those of `settings`. */
+static bool merge_file(json_t *settings, Arena *arena, const char *folder, const char *name,
+                       Error *err)
+{
+    json_t *file, *value;
+    const char *key;
+    bool read = read_optional(&file, arena, folder, name, err);
+    json_object_foreach (file, key, value) {
+        if (*key == '_' || words_include(stale_keys, key))
+            continue;
+        if (!check_key(key, value, err)) {
+            read = fail_within(err, "%s/%s", folder, name);
+            break;
+        }
+        json_object_set(settings, key, value);
+    }
+    json_decref(file);
+    return read;
+}
+
+static bool add_template(json_t *templates, const char *name, Arena *arena, const char *path,
+                         Error *err)
+{
+    Bytes text;
+    if (!text_file_read(&text, arena, path, err))
+        return false;
+    json_t *entry = json_pack("{s:s, s:s%}", "name", name, "template", text.data, text.size);
+    return json_array_append_new(templates, entry) == 0 ||
+           refuse(err, "%s: it is not UTF-8 text", path);
+}
+
+static int is_template(const struct dirent *entry)
+{
+    return fnmatch("*" TEMPLATE_SUFFIX, entry->d_name, FNM_PERIOD) == 0;
+}
+
+static bool add_named_templates(json_t *templates, Arena *arena, const char *folder, Error *err)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_template, alphasort);
+    bool read = true;
+    for (int i = 0; i < count; i++) {
+        const char *file = entries[i]->d_name;
+        int length = (int)(strlen(file) - strlen(TEMPLATE_SUFFIX));
+        read = read && add_template(templates, arena_format(arena, "%.*s", length, file), arena,
+                                    arena_format(arena, "%s/%s", folder, file), err);
+        free(entries[i]);
+    }
+    free(entries);
+    return read;
+}
+
+/* Templates in files replace those of the settings, which hold one as a string, and several as a
+ * list. */
+static bool read_templates(json_t *settings, Arena *arena, const char *folder, Error *err)
+{
+    json_t *templates = json_array();
+    bool has_default = file_exists_in(folder, FILE_CHAT_TEMPLATE);
+    const char *path = arena_format(arena, "%s/" FILE_CHAT_TEMPLATE, folder);
+    const char *others = arena_format(arena, "%s/additional_chat_templates", folder);
+    bool read = (!has_default || add_template(templates, "default", arena, path, err)) &&
+                add_named_templates(templates, arena, others, err);
+    if (has_default && json_array_size(templates) == 1)
+        json_object_set(settings, "chat_template",
+                        json_object_get(json_array_get(templates, 0), "template"));
+    else if (json_array_size(templates))
+        json_object_set(settings, "chat_template", templates);
+    json_decref(templates);
+    return read;
+}
+
+static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
+{
+    static const struct {
+        const char *pattern;
+        const char *model_type;
+    } classes[] = {
+        [CLASS_GENERIC] = {"@(PreTrainedTokenizer?(Fast)|TokenizersBackend)", ""},
+        [CLASS_GPT2] = {"GPT2Tokenizer?(Fast)", "gpt2"},
+        [CLASS_ROBERTA] = {"@(Roberta|Bart|Longformer)Tokenizer?(Fast)", "roberta"},
+    };
+    const json_t *model = config->model_config;
+    const char *type = json_string_value(json_object_get(model, "model_type"));
+    const char *name = json_string_value(json_object_get(config->settings, "tokenizer_class"));
+    if (!name)
+        name = json_string_value(json_object_get(model, "tokenizer_class"));
+    for (TokenizerClass class = CLASS_GENERIC; class <= CLASS_ROBERTA; class ++)
+        if (name ? fnmatch(classes[class].pattern, name, FNM_EXTMATCH) == 0
+                 : type && strcmp(type, classes[class].model_type) == 0)
+            config->class = class;
+    return !name || config->class != CLASS_UNSTATED ||
+           refuse(err,
+                  "%s: its tokenizer_class is %s, and Lockstep implements GPT2Tokenizer and "
+                  "RobertaTokenizer; if " FILE_TOKENIZER " describes it in full, set that key to "
+                  "PreTrainedTokenizerFast",
+                  folder, word_quoted(name).text);
+}
+
+bool tokenizer_config_read(TokenizerConfig *config, Arena *arena, const char *folder, Error *err)
+{
+    *config = (TokenizerConfig){.settings = json_object()};
+    if (!merge_file(config->settings, arena, folder, FILE_TOKENIZER_CONFIG, err))
+        return false;
+    /* added_tokens_decoder succeeded these two files. */
+    if (!json_object_get(config->settings, "added_tokens_decoder")) {
+        if (!merge_file(config->settings, arena, folder, "special_tokens_map.json", err) ||
+            !read_optional(&config->added_ids, arena, folder, "added_tokens.json", err))
+            return false;
+    }
+    return read_optional(&config->model_config, arena, folder, "config.json", err) &&
+           read_templates(config->settings, arena, folder, err) && find_class(config, folder, err);
+}
+
+void tokenizer_config_free(TokenizerConfig *config)
+{
+    json_decref(config->settings);
+    json_decref(config->added_ids);
+    json_decref(config->model_config);
+}

@@ -1,0 +1,89 @@
+/* The files under which transformers gives a text the ids that a model has here. */
+#include "data/tokenizer/compose.h"
+#include "data/tokenizer/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* NULL for NO_TOKEN. */
+static json_t *content_of(const Tokenizer *tokenizer, int32_t id)
+{
+    if (id == NO_TOKEN)
+        return NULL;
+    const Token *token = &tokenizer->tokens[id];
+    Bytes content = token->added ? token->added->content : token->bytes;
+    return json_stringn(content.data, content.size);
+}
+
+/* Bytes spell any text, so training has no use for it, but transformers' users expect it. */
+static int32_t unknown_token(const Tokenizer *tokenizer)
+{
+    int32_t id = specials_find(tokenizer, "<unk>");
+    if (tokenizer_is_special(tokenizer, id))
+        return id;
+    SpecialTokens special = tokenizer->specials;
+    return special.begin == special.end ? special.end : NO_TOKEN;
+}
+
+static void name_token(json_t *config, const char *key, const Tokenizer *tokenizer, int32_t id)
+{
+    if (id != NO_TOKEN && !json_is_string(json_object_get(config, key)))
+        json_object_set_new(config, key, content_of(tokenizer, id));
+}
+
+json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format)
+{
+    /* This class takes tokenizer.json as it is, where the model's own would rebuild parts of it. */
+    json_t *config = json_pack("{s:s, s:b}", "tokenizer_class", "PreTrainedTokenizerFast",
+                               "add_prefix_space", tokenizer->add_prefix_space);
+    json_object_update_missing(config, tokenizer->config);
+    json_object_update_missing_new(
+        config, json_pack("{s:[s, s]}", "model_input_names", "input_ids", "attention_mask"));
+    json_int_t longest = json_integer_value(json_object_get(config, "model_max_length"));
+    if (longest <= 0 || longest > format.length)
+        json_object_set_new(config, "model_max_length", json_integer(format.length));
+
+    /* Files that name their special tokens gain only those that training relies on. */
+    SpecialTokens special = tokenizer->specials;
+    bool is_named = json_is_string(json_object_get(config, "eos_token"));
+    bool is_masked = format.objective == OBJECTIVE_MASKED;
+    if (!is_named) {
+        name_token(config, "bos_token", tokenizer, special.begin);
+        name_token(config, "eos_token", tokenizer, special.end);
+        name_token(config, "unk_token", tokenizer, unknown_token(tokenizer));
+    }
+    if (!is_named && is_masked) {
+        name_token(config, "cls_token", tokenizer, special.begin);
+        name_token(config, "sep_token", tokenizer, special.end);
+    }
+    if (!is_named || is_masked) {
+        name_token(config, "pad_token", tokenizer, special.pad);
+        name_token(config, "mask_token", tokenizer, special.mask);
+    }
+    return config;
+}
+
+static json_t *added_token(const Tokenizer *tokenizer, int32_t id)
+{
+    return json_pack("{s:o, s:i}", "content", content_of(tokenizer, id), "id", id);
+}
+
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective)
+{
+    bool is_framed = tokenizer->frame.before != NO_TOKEN && tokenizer->frame.after != NO_TOKEN;
+    if (objective != OBJECTIVE_MASKED || is_framed)
+        return tokenizer->json;
+    json_t *document = json_loadb(tokenizer->json.data, tokenizer->json.size, 0, NULL);
+    json_t *cls = added_token(tokenizer, tokenizer->specials.begin);
+    json_t *sep = added_token(tokenizer, tokenizer->specials.end);
+    if (cls && sep)
+        json_object_set_new(document, "post_processor",
+                            compose_roberta_processor(cls, sep, true, tokenizer->add_prefix_space));
+    char *dumped = json_dumps(document, JSON_INDENT(1));
+    const char *text = arena_format(arena, "%s", dumped ? dumped : "");
+    free(dumped);
+    json_decref(sep);
+    json_decref(cls);
+    json_decref(document);
+    return (Bytes){text, strlen(text)};
+}
