@@ -77,7 +77,7 @@ static bool encode_chunk(Encoded parts[PART_COUNT], const Chunk *chunk, const Pi
             !add_ids(encoded, (Tokens){&end, ends_documents && passage.is_last}, width, err) ||
             !add_pieces(encoded, (Range){first, tokens.count}, job->piece, err))
             return false;
-        encoded->bytes += (int64_t)passage.size;
+        encoded->bytes += (int64_t)passage.size + !job->files->is_plain_stream;
         text += passage.size;
     }
     return true;

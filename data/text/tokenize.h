@@ -9,7 +9,7 @@
 typedef struct PartSize {
     int64_t tokens, pieces;
     int64_t lines; /* that are not blank */
-    int64_t bytes; /* of the text that was encoded */
+    int64_t bytes; /* of the text, with one for the end of each line or record */
 } PartSize;
 
 typedef struct Trailer {

@@ -89,9 +89,9 @@ def train_tokenizer(family: Family, text: Path, folder: Path) -> Any:
 
 def read_blocks(family: Family, tokenizer: Any, path: Path) -> Tensor:
     """The samples of `data.split: stream`. A causal one ends with its last token's target."""
-    lines = [f"{line}\n" for line in path.read_text().split("\n") if line.strip()]
-    encoded = tokenizer(lines, add_special_tokens=False)["input_ids"]
-    stream = torch.tensor([*itertools.chain(*encoded), tokenizer.eos_token_id])
+    text = path.read_text().removesuffix("\n") + "\n"
+    encoded = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+    stream = torch.tensor([*encoded, tokenizer.eos_token_id])
     if not family.masked:
         return stream.unfold(0, LENGTH + 1, LENGTH)
     blocks = stream.unfold(0, LENGTH - 2, LENGTH - 2)

@@ -129,8 +129,8 @@ static void the_bytes_of_a_split_do_not_depend_on_its_tokens(void **state)
     ask_for(OBJECTIVE_CAUSAL);
     for (int merges = 0; merges <= 3; merges += 3) {
         request.text.vocabulary = CAUSAL_BYTES + merges;
-        assert_bytes(LINES "valid: b", SPLIT_TRAIN, 18);
-        assert_bytes(LINES "valid: b", SPLIT_VALID, 9);
+        assert_bytes(LINES "valid: b", SPLIT_TRAIN, 21);
+        assert_bytes(LINES "valid: b", SPLIT_VALID, 11);
         assert_bytes(STREAM "test: b", SPLIT_TEST, 12);
         assert_bytes(STREAM "valid: 36%", SPLIT_TRAIN, 14);
         assert_bytes(STREAM "valid: 36%", SPLIT_VALID, 8);
