@@ -3,6 +3,8 @@
 #include "cli/sweep/standings.h"
 #include "cli/training.h"
 
+#include <sys/stat.h>
+
 static bool work(Session *session, Error *err)
 {
     const char *folder = session->arguments->subject;
@@ -12,14 +14,44 @@ static bool work(Session *session, Error *err)
     return training_run(session, destination, err);
 }
 
-static int perform(const Arguments *arguments)
+static bool is_same_folder(const char *one, const char *other)
 {
-    if (folder_holds_sweep(arguments->subject))
-        return sweep_resume(arguments);
+    struct stat a;
+    struct stat b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* Whether `out` holds a run that extends the one in `folder`. If that cannot be told, opening `out`
+ * reports why. */
+static bool holds_extension(const char *out, const char *folder)
+{
+    json_t *note = folder_has(out, FILE_RECIPE) ? folder_read_json(out, FILE_PARENT) : NULL;
+    const char *parent = json_string_value(json_object_get(note, "folder"));
+    Arena arena = {0};
+    if (parent && *parent != '/')
+        parent = folder_file(&arena, out, parent);
+    bool holds = parent && is_same_folder(parent, folder);
+    arena_free(&arena);
+    json_decref(note);
+    return holds;
+}
+
+static int perform(const Arguments *given)
+{
+    if (folder_holds_sweep(given->subject))
+        return sweep_resume(given);
+    /* So that the command that began an extension also continues it. */
+    Arguments arguments = *given;
+    const char *out = arguments.option[OPTION_OUT];
+    if (out && holds_extension(out, arguments.subject)) {
+        arguments.subject = out;
+        arguments.option[OPTION_OUT] = NULL;
+    }
     Error err;
-    if (!folder_check_resumable(arguments->subject, &err))
+    if (!folder_check_resumable(arguments.subject, &err))
         return session_refuse(&err);
-    return session_run_folder(arguments, work);
+    return session_run_folder(&arguments, work);
 }
 
 const Command resume_command = {

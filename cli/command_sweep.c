@@ -61,7 +61,31 @@ static void print_plan(Agenda *agenda)
     output_warnings(&agenda->warnings);
 }
 
-/* A failure is only a warning: the results are safe without it. */
+/* The results are safe without their pictures. */
+static void warn_of_pictures(const Manifest *manifest, Error *err)
+{
+    folder_explain(&manifest->folder, err);
+    fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
+}
+
+/* A trial that was killed after its summary has finished, and is not started again. */
+static void complete_trials(Agenda *agenda, const Ranking *ranking)
+{
+    const Manifest *manifest = &agenda->manifest;
+    for (int trial = 0; trial < manifest->count; trial++) {
+        const char *folder = manifest_run_folder(&agenda->arena, manifest, trial);
+        if (ranking->outcomes[trial].status != TRIAL_FINISHED || folder_has(folder, FILE_REPORT))
+            continue;
+        int lock;
+        Error err;
+        bool locked = manifest_lock(&lock, manifest, manifest->trials[trial].name, false, &err);
+        if (!locked || (lock >= 0 && !report_complete_run(folder, &err)))
+            warn_of_pictures(manifest, &err);
+        if (lock >= 0)
+            manifest_unlock(lock);
+    }
+}
+
 static bool write_report(Agenda *agenda)
 {
     const Manifest *manifest = &agenda->manifest;
@@ -73,10 +97,8 @@ static bool write_report(Agenda *agenda)
         written = report_write(page, &manifest->path, 1, &err);
         manifest_unlock(lock);
     }
-    if (!written) {
-        folder_explain(&manifest->folder, &err);
-        fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err.message);
-    }
+    if (!written)
+        warn_of_pictures(manifest, &err);
     return written;
 }
 
@@ -116,6 +138,7 @@ static bool sweep(int *status, Search *search, Agenda *agenda, const Arguments *
     if (!dispatch_sweep(agenda, part, err) ||
         !results_collect(&ranking, &agenda->arena, &agenda->manifest, err))
         return false;
+    complete_trials(agenda, &ranking);
     bool has_report = write_report(agenda);
     if (arguments->option[OPTION_JSON]) {
         output_json(results_json(&ranking));

@@ -89,11 +89,11 @@ static bool is_half_extended(const char *path)
            folder_has(path, FILE_PARENT);
 }
 
-/* Whether any run may leave this file before it has written its recipe. */
+/* Whether a run may leave this file before it has written its recipe, or a sweep its manifest. */
 static bool precedes_recipe(Listing *listing, const char *name)
 {
     static const char *const harmless[] = {FILE_LOCK, (FILE_RECIPE PARTIAL), (FILE_PARENT PARTIAL),
-                                           "lost+found"};
+                                           (FILE_SWEEP PARTIAL), "lost+found"};
     for (int i = 0; i < COUNT_OF(harmless); i++)
         if (strcmp(name, harmless[i]) == 0)
             return true;
@@ -157,7 +157,7 @@ static bool find_run(bool *found, Listing *listing, Error *err)
     if (!is_listed(listing, FILE_RECIPE))
         return true;
     bool has_logs = is_listed(listing, FILE_TRAIL) && is_listed(listing, FILE_METRICS);
-    *found = has_logs || is_just_begun(listing);
+    *found = has_logs || is_listed(listing, FILE_CHECKPOINTED) || is_just_begun(listing);
     /* The rest is for a folder of which only a part was copied. */
     if (!*found && !find_our_summary(found, listing->path, err))
         return false;

@@ -119,33 +119,25 @@ static void warn_of_pictures(const Folder *folder, Error *err)
     fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
 }
 
-/* The report is a run's last file, so where it is present no other is unfinished. */
-static void write_report(Folder *folder)
-{
-    const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
-    Error err;
-    if (!report_write(page, &folder->path, 1, &err))
-        warn_of_pictures(folder, &err);
-}
-
 static void end_reporting(Recorder *recorder, bool has_concluded)
 {
+    Folder *folder = &recorder->folder;
     Error err;
     if (!events_finish(recorder->events, &err) && has_concluded)
-        warn_of_pictures(&recorder->folder, &err);
-    if (has_concluded)
-        write_report(&recorder->folder);
+        warn_of_pictures(folder, &err);
+    const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
+    if (has_concluded && !report_write(page, &folder->path, 1, &err))
+        warn_of_pictures(folder, &err);
 }
 
-/* For a run that was killed after it wrote summary.json. */
-static void complete_reporting(Folder *folder)
+static bool conclude(Training *training, const Task *task, Error *err)
 {
-    if (folder_has(folder->path, FILE_REPORT))
-        return;
-    Error err;
-    if (!events_rewrite(folder->path, &err))
-        warn_of_pictures(folder, &err);
-    write_report(folder);
+    Recorder *recorder = &training->recorder;
+    if (!folder_check_present(&recorder->folder, err))
+        return false;
+    /* One that `lockstep report` wrote meanwhile would pass for the last file. */
+    folder_remove(&recorder->folder, FILE_REPORT);
+    return summary_conclude(&training->session->status, recorder, task, err);
 }
 
 static bool train(Training *training, Error *err)
@@ -164,9 +156,7 @@ static bool train(Training *training, Error *err)
 
     Task task = {&session->job, .training = true, .snapshot = &training->snapshot,
                  .observer = recorder_observer(recorder), .score = score_new(&session->job)};
-    bool concluded = launch_perform(&session->launch, &task, err) &&
-                     folder_check_present(&recorder->folder, err) &&
-                     summary_conclude(&session->status, recorder, &task, err);
+    bool concluded = launch_perform(&session->launch, &task, err) && conclude(training, &task, err);
     if (!concluded)
         recorder_fail(recorder, err);
     end_reporting(recorder, concluded);
@@ -184,7 +174,9 @@ static bool lead(Training *training, Destination destination, Error *err)
     if (!findings.finished)
         return train(training, err);
     Folder *folder = &training->recorder.folder;
-    complete_reporting(folder);
+    Error lesser;
+    if (!report_complete_run(folder->path, &lesser))
+        warn_of_pictures(folder, &lesser);
     printf("the run in %s has already finished\n", folder_name(folder).text);
     return true;
 }

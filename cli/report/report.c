@@ -1,5 +1,6 @@
 #include "cli/report/report.h"
 
+#include "cli/report/events.h"
 #include "cli/report/sections.h"
 
 #include <limits.h>
@@ -37,9 +38,10 @@ static bool show_folders(Page *page, const char *const *folders, int count, Erro
     int run_count = 0;
     for (int i = 0; i < count; i++) {
         bool shown = true;
-        if (folder_holds_sweep(folders[i]))
+        bool is_run = folder_has(folders[i], FILE_RECIPE);
+        if (!is_run && folder_holds_sweep(folders[i]))
             shown = show_sweep(page, folders[i], err);
-        else if (folder_has(folders[i], FILE_SCALE))
+        else if (!is_run && folder_has(folders[i], FILE_SCALE))
             shown = show_scale(page, folders[i], err);
         else
             runs[run_count++] = folders[i];
@@ -65,5 +67,16 @@ bool report_write(const char *path, const char *const *folders, int count, Error
     written = written && file_replace(path, (Bytes){text, size}, err);
     free(text);
     arena_free(&page.arena);
+    return written;
+}
+
+bool report_complete_run(const char *folder, Error *err)
+{
+    if (folder_has(folder, FILE_REPORT))
+        return true;
+    Arena arena = {0};
+    bool written = events_rewrite(folder, err) &&
+                   report_write(folder_file(&arena, folder, FILE_REPORT), &folder, 1, err);
+    arena_free(&arena);
     return written;
 }

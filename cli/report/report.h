@@ -8,3 +8,7 @@
 
 /* Replaces `path` atomically. Needs neither the data nor a device. */
 bool report_write(const char *path, const char *const *folders, int count, Error *err);
+
+/* For a run that has ended. Its page is its last file, so if that is absent the run may have been
+ * killed while it wrote its events, and both are written. */
+bool report_complete_run(const char *folder, Error *err);

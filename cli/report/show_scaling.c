@@ -263,7 +263,9 @@ static void show_headline(Page *page, const char *folder, const json_t *scale)
 
 bool show_scale(Page *page, const char *folder, Error *err)
 {
-    json_t *scale = folder_read_json(folder, FILE_SCALE);
+    json_t *scale;
+    if (!folder_load_json(&scale, folder, FILE_SCALE, err))
+        return false;
     const json_t *trials = json_object_get(scale, "trials");
     int count = (int)json_array_size(trials);
     if (count) {
