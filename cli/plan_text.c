@@ -52,14 +52,13 @@ static void print_numbers(FILE *out, const char *before, Numbers numbers)
         fputs(", ...", out);
 }
 
-static void print_input(FILE *out, const Job *job, const DatasetInfo *data)
+static void print_input(FILE *out, const DatasetInfo *data)
 {
     fputs(data->format.shape.type == TYPE_F32 ? "input    as stored" : "input    pixels as 0..1",
           out);
     print_numbers(out, "; mean ", data->normalize.mean);
     print_numbers(out, "; std ", data->normalize.std);
-    bool is_inherited = job->recipe.model.weights.text && !data->normalize.origin.stated;
-    fputs(is_inherited ? " (the weights' own, if they tell)\n" : "\n", out);
+    fputc('\n', out);
 }
 
 static void print_batch(FILE *out, const BatchSettings *batch)
@@ -108,7 +107,7 @@ void plan_print(FILE *out, const Job *job)
         print_text(out, job, data);
     } else {
         print_data(out, data);
-        print_input(out, job, data);
+        print_input(out, data);
     }
     print_notes(out, &data->notes);
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);

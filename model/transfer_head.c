@@ -73,9 +73,10 @@ static const char *class_difference(Transfer *transfer)
     int64_t c = signature_first_other_class(before, now);
     if (c < 0)
         return NULL;
-    return arena_format(&transfer->arena, "class %" PRId64 " was %s and is now %s", c,
-                        word_quoted(before->class_names[c]).text,
-                        word_quoted(now->class_names[c]).text);
+    Arena *arena = &transfer->arena;
+    return arena_format(arena, "class %" PRId64 " was %s and is now %s", c,
+                        word_quoted(class_name(arena, before, c)).text,
+                        word_quoted(class_name(arena, now, c)).text);
 }
 
 /* Says what is in doubt about outputs that are kept as they are stored. */
