@@ -153,6 +153,8 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
         exported = is_language_model
                        ? export_language_model(&staging, job, snapshot, arguments, err)
                        : export_classifier(&staging, job, snapshot, target, err);
+    if (exported)
+        output_notes(stdout, &job->notes);
     staging_close(&staging);
     return exported;
 }

@@ -38,6 +38,7 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
         return refuse(err, "--tokens and --temperature are for continuing a text, which gpt2 does");
     if (!objective && given->option[OPTION_TOP])
         return refuse(err, "--top is for language models; --json gives all of this one's outputs");
+    output_notes(stderr, &job->notes);
     output_warnings(&job->warnings);
     if (!(objective ? predict_text(job, snapshot, given, inputs, err)
                     : predict_labels(job, snapshot, given, err)))
@@ -54,14 +55,14 @@ static int perform(const Arguments *arguments)
 
 const Command predict_command = {
     .name = "predict",
-    .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best] [--csv | --json]",
+    .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv | --json]",
     .summary = "Labels new samples, or fills in or continues texts, with a run's saved weights.",
     .details =
         "A FILE is an image, a folder of images, or a .npy file of samples. The data that the\n"
         "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
         "A language model takes texts, or files with one on each line. roberta fills in each\n"
         "<mask>, and gpt2 continues the text.\n\n"
-        "  --weights NAME    by default, final\n"
+        "  --weights NAME    final, by default; best; or latest, the newest checkpoint\n"
         "  --csv             print CSV with a header\n"
         "  --json            print JSON, with all outputs, or each token's candidates\n"
         "  --top N           the candidates for each token; by default, 5\n"

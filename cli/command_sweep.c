@@ -26,6 +26,23 @@ static bool read_part(Part *part, const Arguments *arguments, Error *err)
            refuse(err, "--part needs --out, the folder that all parts fill");
 }
 
+static bool record_location(Agenda *agenda, Error *err)
+{
+    Arena arena = {0};
+    Item *recipes = item_new(&arena, ITEM_LIST);
+    bool recorded = true;
+    for (int trial = 0; recorded && trial < agenda->manifest.count; trial++) {
+        Item *recipe;
+        recorded = document_parse_value(&recipe, &arena, agenda->demands[trial].recipe, (Place){0},
+                                        "", err);
+        if (recorded)
+            item_append(&arena, recipes, recipe);
+    }
+    recorded = recorded && manifest_record_location(&agenda->manifest, recipes, &arena, err);
+    arena_free(&arena);
+    return recorded;
+}
+
 static bool establish(Agenda *agenda, const Arguments *arguments, Error *err)
 {
     Manifest *manifest = &agenda->manifest;
@@ -36,7 +53,8 @@ static bool establish(Agenda *agenda, const Arguments *arguments, Error *err)
     manifest->recipe = arguments->subject;
     manifest->overrides = arguments->overrides;
     manifest->override_count = arguments->override_count;
-    return manifest_establish(manifest, &agenda->arena, arguments->option[OPTION_OUT], err);
+    return manifest_establish(manifest, &agenda->arena, arguments->option[OPTION_OUT], err) &&
+           record_location(agenda, err);
 }
 
 static void print_plan(Agenda *agenda)

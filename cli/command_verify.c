@@ -3,11 +3,13 @@
 #include "cli/command.h"
 #include "cli/comparison.h"
 #include "cli/difference.h"
+#include "cli/location.h"
 #include "cli/output.h"
 #include "cli/recipe.h"
 #include "cli/trial.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct Verification {
     const Arguments *arguments;
@@ -44,8 +46,7 @@ static bool find_parent(Verification *verification, Error *err)
     json_t *note;
     if (!folder_load_json(&note, verification->run.path, FILE_PARENT, err))
         return false;
-    const char *named = json_string_value(json_object_get(note, "folder"));
-    const char *parent = verification->parent = named ? arena_format(arena, "%s", named) : NULL;
+    const char *parent = verification->parent = location_parent(arena, verification->run.path);
     int64_t step = verification->parent_step = json_integer_value(json_object_get(note, "step"));
     json_decref(note);
     CheckpointFiles files = {0};
@@ -60,7 +61,40 @@ static bool find_parent(Verification *verification, Error *err)
                   verification->run.path, parent, step, step);
 }
 
-static void add_start(Verification *verification, const char *out, int64_t steps)
+/* NULL if the recipe does not set "section.key". */
+static const Item *find_value(const Item *document, const char *key, Arena *arena)
+{
+    char *rest = arena_format(arena, "%s", key);
+    for (const char *name; (name = strsep(&rest, "."));)
+        document = item_find(document, name);
+    return document;
+}
+
+/* As overrides: every key that the extension has changed. Its lr.warmup is always the parent's, and
+ * as an override would mean the length of lr.rewarm. */
+static bool add_changes(Verification *verification, Error *err)
+{
+    Arena *arena = &verification->arena;
+    const Recipe *recipe = &verification->run.recipe;
+    Record parent;
+    bool opened = record_open(&parent, arena, verification->parent, err);
+    record_close(&parent);
+    if (!opened)
+        return false;
+    const Item *document = settings_write(recipe, &recipe_section, arena);
+    Differences changes =
+        difference_list(arena, &recipe_section, (const void *[]){&parent.recipe, recipe}, 2);
+    for (int i = 0; i < changes.count; i++) {
+        const char *key = changes.keys[i].key;
+        const Item *value = find_value(document, key, arena);
+        if (strcmp(key, "lr.warmup") != 0)
+            trial_add(&verification->rerun, "%s=%s", key,
+                      value ? document_write(arena, value) : "null");
+    }
+    return true;
+}
+
+static bool add_start(Verification *verification, const char *out, int64_t steps, Error *err)
 {
     const Record *run = &verification->run;
     Trial *rerun = &verification->rerun;
@@ -70,11 +104,10 @@ static void add_start(Verification *verification, const char *out, int64_t steps
     trial_add(rerun, "--");
     if (verification->parent) {
         trial_add(rerun, "%s", verification->parent);
-        trial_add(rerun, "train.duration=%s",
-                  item_find(item_find(run->document, "train"), "duration")->text);
-    } else {
-        trial_add(rerun, "%s/" FILE_RECIPE, run->path);
+        return add_changes(verification, err);
     }
+    trial_add(rerun, "%s/" FILE_RECIPE, run->path);
+    return true;
 }
 
 static bool count_steps(int64_t *steps, const Verification *verification, Error *err)
@@ -112,7 +145,8 @@ static bool verify(Verification *verification, Error *err)
     if (!out)
         out = folder_file(arena, verification->scratch, "rerun");
     const char *log = folder_file(arena, verification->scratch, "log");
-    add_start(verification, out, steps);
+    if (!add_start(verification, out, steps, err))
+        return false;
     trial_add_all(rerun, arguments->overrides, arguments->override_count);
     fprintf(stderr, "repeating %s; the progress is in %s\n",
             counted(steps - verification->parent_step, "step").text, log);

@@ -109,6 +109,12 @@ void output_warnings(Warnings *warnings)
     warnings->count = 0;
 }
 
+void output_notes(FILE *out, const Notes *notes)
+{
+    for (int i = 0; i < notes->count; i++)
+        fprintf(out, "%-8s %s\n", notes->items[i].subject, notes->items[i].text);
+}
+
 ShortText count_text(int64_t count)
 {
     char digits[24];

@@ -1,6 +1,7 @@
 /* Numbers, JSON and warnings as every command shows them. */
 #pragma once
 
+#include "base/notes.h"
 #include "base/shape.h"
 #include "base/warnings.h"
 
@@ -47,6 +48,9 @@ void csv_write_text(FILE *file, const char *text);
 
 /* Prints to standard error, and forgets them. */
 void output_warnings(Warnings *warnings);
+
+/* A line for each, headed by its subject. */
+void output_notes(FILE *out, const Notes *notes);
 
 /* "1,234,567" */
 ShortText count_text(int64_t count);

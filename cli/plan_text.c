@@ -93,12 +93,6 @@ static void print_devices(FILE *out, const Job *job)
             bytes_text(fit_device_bytes(job, true)).text);
 }
 
-static void print_notes(FILE *out, const Notes *notes)
-{
-    for (int i = 0; i < notes->count; i++)
-        fprintf(out, "%-8s %s\n", notes->items[i].subject, notes->items[i].text);
-}
-
 void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
@@ -109,13 +103,13 @@ void plan_print(FILE *out, const Job *job)
         print_data(out, data);
         print_input(out, data);
     }
-    print_notes(out, &data->notes);
+    output_notes(out, &data->notes);
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
     if (job->model.frozen_parameters)
         fprintf(out, " (%s frozen)", count_text(job->model.frozen_parameters).text);
     fprintf(out, ", %s to train on a sample in %s\n", flops_text(plan_sample_flops(job)).text,
             precision_names[job->recipe.train.precision]);
-    print_notes(out, &job->notes);
+    output_notes(out, &job->notes);
     print_batch(out, &job->recipe.batch);
     fprintf(out, "length   %s, or %.4g epochs of %s\n", counted(timeline->steps, "step").text,
             (double)timeline->steps / (double)timeline->epoch_steps,

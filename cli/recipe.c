@@ -1,5 +1,6 @@
 #include "cli/recipe.h"
 #include "base/files.h"
+#include "cli/location.h"
 #include "cli/merge.h"
 #include "model/config.h"
 #include "model/pretrained.h"
@@ -65,6 +66,8 @@ static bool read_file(Item **root, Link *link, Arena *arena, Error *err)
     }
     bool parsed = document_parse(root, arena, (const char *)file.bytes, file.size, start, err);
     file_unmap(&file);
+    if (parsed)
+        location_apply(*root, arena, start.folder);
     return parsed && ((*root)->kind == ITEM_MAP ||
                       item_expected(err, *root, NULL, "a recipe of keys with values"));
 }

@@ -3,7 +3,9 @@
 #include "base/process.h"
 #include "base/system.h"
 #include "cli/checkpoints.h"
+#include "cli/data_record.h"
 #include "cli/language_files.h"
+#include "cli/location.h"
 #include "cli/output.h"
 #include "cli/profile.h"
 #include "cli/report/report.h"
@@ -128,6 +130,11 @@ static bool describe_run(Recorder *recorder, Error *err)
     if (!folder_write(folder, FILE_RECIPE, (Bytes){recorder->recipe, strlen(recorder->recipe)},
                       err) ||
         !trail_open(&recorder->trail, folder, recorder->first_step, err))
+        return false;
+    const Item *recipe = settings_write(&recorder->job->recipe, &recipe_section, &folder->arena);
+    if (!folder_write_json(folder, FILE_LOCATION, location_describe_run(folder->path, recipe),
+                           err) ||
+        !data_record_write(folder, recorder->job, recorder->first_step > 0, err))
         return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
     if (data->format.text.objective &&

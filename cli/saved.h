@@ -2,24 +2,34 @@
 #pragma once
 
 #include "cli/command.h"
+#include "model/checkpoint.h"
 #include "parallel/job.h"
 
 typedef struct SavedWeights {
-    const char *name; /* "final" or "best" */
+    const char *name; /* "final", "best" or "latest" */
     const char *path;
+    int64_t step;          /* 0 if the folder does not tell */
+    Signature signature;   /* zeros for a checkpoint from before they had one */
+    Checkpoint checkpoint; /* held open, as a run that goes on removes its old ones; or zeros */
 } SavedWeights;
 
-/* In the run folder that is the command's subject. */
-bool saved_find(SavedWeights *saved, Arena *arena, const Arguments *arguments, Error *err);
+/* In the run folder that is the command's subject. The caller closes them even after a failure. */
+bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *arguments, Error *err);
+/* The newest good checkpoint. */
+bool saved_find_checkpoint(SavedWeights *saved, const char *folder, Warnings *warnings, Error *err);
+void saved_close(SavedWeights *saved);
+
+/* "the best weights, of step 1,200" */
+ShortText saved_text(const SavedWeights *saved);
 
 /* Refuses an override of any of the space-separated `keys`, which the saved weights decide. */
 bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err);
 
 /* Makes the snapshot, which the caller frees even after a failure. */
-bool saved_load(Snapshot *snapshot, Job *job, SavedWeights saved, Error *err);
+bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *err);
 
-/* Opens the run's model without the data that it was trained on, and loads its weights. `paths` are
- * samples to label, if there are any. */
+/* Opens the run's model without the data that it was trained on, loads its weights, and says which
+ * in a note. `paths` are samples to label, if there are any. */
 bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,
                 int path_count, Error *err);
 

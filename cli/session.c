@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "cli/folder.h"
+#include "cli/location.h"
 #include "cli/recipe.h"
 #include "cli/sweep/settings.h"
 #include "model/transfer.h"
@@ -63,19 +64,7 @@ bool session_check_weights(Job *job, Error *err)
     return loaded;
 }
 
-/* The training set stays, as it gives the classes and their weights. Beside a percentage so does
- * data.test, which is in the fingerprint that tells whether the held-out part is the run's. */
-static void drop_other_splits(DataSettings *data, Split scored)
-{
-    bool holds_out = data->valid.percent > 0;
-    if (scored != SPLIT_VALID && !holds_out)
-        data->valid = (Source){0};
-    if (scored == SPLIT_TRAIN || (scored == SPLIT_VALID && !holds_out))
-        data->test = (Source){0};
-}
-
-/* NULL if it cannot be read, which whatever needs the run then reports. */
-static const Recipe *read_saved_recipe(Arena *arena, const char *folder)
+const Recipe *session_saved_recipe(Arena *arena, const char *folder)
 {
     Recipe *recipe = ARENA_NEW(arena, Recipe, 1);
     Item *document;
@@ -86,27 +75,35 @@ static const Recipe *read_saved_recipe(Arena *arena, const char *folder)
     return settings_read(recipe, &recipe_section, document, "", arena, &ignored) ? recipe : NULL;
 }
 
-static bool conduct(Session *session, const char *recipe, SessionWork *work, Error *err)
+static bool open_job(Session *session, Error *err)
+{
+    return job_open(&session->job, err);
+}
+
+static bool conduct(Session *session, const char *recipe, SessionWork *open, SessionWork *work,
+                    Error *err)
 {
     Job *job = &session->job;
-    job->saved_recipe = read_saved_recipe(&job->arena, session->run_folder);
+    job->saved_recipe = session_saved_recipe(&job->arena, session->run_folder);
     job->saved_folder = job->saved_recipe ? session->run_folder : NULL;
     if (!launch_join(&session->launch, err) ||
         !session_place(job, recipe, session->arguments, session->launch.team, err))
         return false;
     if (launch_must_supervise(&session->launch, job))
         return launch_supervise(&session->status, job, session->arguments->whole, err);
-    if (job->scoring)
-        drop_other_splits(&job->recipe.data, session->scored);
-    return job_open(job, err) && work(session, err);
+    const char *moved =
+        session->run_folder ? location_note(&job->arena, session->run_folder) : NULL;
+    if (moved)
+        notes_add(&job->notes, "paths", "%s", moved);
+    return open(session, err) && work(session, err);
 }
 
-static int perform(Session *session, const char *recipe, SessionWork *work)
+static int perform(Session *session, const char *recipe, SessionWork *open, SessionWork *work)
 {
     requests_accept_saves();
     process_take_name();
     Error err;
-    bool done = conduct(session, recipe, work, &err);
+    bool done = conduct(session, recipe, open, work, &err);
     job_free(&session->job);
     bool speaks = launch_leave(&session->launch, done ? NULL : &err);
     if (done)
@@ -126,34 +123,27 @@ int session_run(const Arguments *arguments, const char *recipe, SessionWork *wor
 {
     const char *const *option = arguments->option;
     Session session = {arguments, .run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL};
-    return perform(&session, recipe, work);
+    return perform(&session, recipe, open_job, work);
 }
 
-static int perform_in_folder(Session *session, SessionWork *work)
+int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWork *work,
+                        void *context)
 {
-    const char *folder = session->run_folder = session->arguments->subject;
+    const char *folder = arguments->subject;
+    Session session = {arguments, .run_folder = folder, .context = context};
     Error err;
     if (!folder_check_run(folder, &err))
         return session_refuse(&err);
     Arena arena = {0};
     /* The recipe's may have moved, or be trained from files that an override replaces. */
-    if (folder_has(folder, FILE_TOKENIZER) &&
-        !arguments_override(session->arguments, "data.tokenizer"))
-        session->job.saved_tokenizer = folder_file(&arena, folder, FILE_TOKENIZER);
-    int status = perform(session, folder_file(&arena, folder, FILE_RECIPE), work);
+    if (folder_has(folder, FILE_TOKENIZER) && !arguments_override(arguments, "data.tokenizer"))
+        session.job.saved_tokenizer = folder_file(&arena, folder, FILE_TOKENIZER);
+    int status = perform(&session, folder_file(&arena, folder, FILE_RECIPE), open, work);
     arena_free(&arena);
     return status;
 }
 
 int session_run_folder(const Arguments *arguments, SessionWork *work)
 {
-    return perform_in_folder(&(Session){.arguments = arguments}, work);
-}
-
-int session_score_folder(const Arguments *arguments, Split split, SessionWork *work)
-{
-    Session session = {.arguments = arguments,
-                       .job.scoring = &(Scoring){.opens = {true, true, true}},
-                       .scored = split};
-    return perform_in_folder(&session, work);
+    return session_open_folder(arguments, open_job, work, NULL);
 }

@@ -9,8 +9,8 @@ typedef struct Session {
     const char *run_folder; /* that may hold the run to continue or score; or NULL */
     Launch launch;
     Job job;
-    Split scored; /* if the job is scoring */
-    int status;   /* to exit with, if the work does not fail */
+    void *context; /* the command's own */
+    int status;    /* to exit with, if the work does not fail */
 } Session;
 
 typedef bool SessionWork(Session *session, Error *err);
@@ -21,8 +21,12 @@ int session_run(const Arguments *arguments, const char *recipe, SessionWork *wor
 /* The same for the recipe of the run folder that is the command's subject. */
 int session_run_folder(const Arguments *arguments, SessionWork *work);
 
-/* The same, without opening the splits that scoring `split` does not need. */
-int session_score_folder(const Arguments *arguments, Split split, SessionWork *work);
+/* The same, with `open` in place of job_open. */
+int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWork *work,
+                        void *context);
+
+/* For Job.saved_recipe. NULL if it cannot be read, which whatever needs the run then reports. */
+const Recipe *session_saved_recipe(Arena *arena, const char *folder);
 
 /* Ends a command that cannot start. Of a launcher's tasks, only one prints the reason. */
 int session_refuse(Error *err);

@@ -96,6 +96,21 @@ static void say_where_time_went(FILE *stream, Recorder *recorder)
                 lost > times_total(times) / 4 ? "; `lockstep scale` says what to change" : "");
 }
 
+static void say_best(FILE *stream, const Recorder *recorder)
+{
+    const json_t *best = recorder->best;
+    if (!best)
+        return;
+    double loss = json_number_at(best, "loss");
+    double accuracy = json_number_at(best, "accuracy");
+    fprintf(stream, loss < 1e6 ? "best     loss %.4f" : "best     loss %.4g", loss);
+    if (!isnan(accuracy))
+        fprintf(stream, ", accuracy %.2f%%", 100 * accuracy);
+    int64_t step = json_integer_value(json_object_get(best, "step"));
+    fprintf(stream, " at step %s%s\n", count_text(step).text,
+            step == recorder->state.steps ? "" : "; `--weights best` uses those weights");
+}
+
 static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
 {
     Folder *folder = &recorder->folder;
@@ -113,6 +128,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     putchar('\n');
     if (recorder->validated)
         printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
+    say_best(stdout, recorder);
     printf("weights  %s, fingerprint %016" PRIx64 "\n", folder_file_name(folder, FILE_MODEL).text,
            fingerprint);
     say_where_time_went(stdout, recorder);
@@ -121,6 +137,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
 
 static bool diverge(const Recorder *recorder, int64_t step, Error *err)
 {
+    say_best(stderr, recorder);
     fprintf(stderr,
             "lockstep: the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
             "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm\n",
@@ -131,6 +148,7 @@ static bool diverge(const Recorder *recorder, int64_t step, Error *err)
 static bool interrupt(Recorder *recorder, int signal, Error *err)
 {
     say_where_time_went(stderr, recorder);
+    say_best(stderr, recorder);
     fprintf(stderr, "stopped by %s after step %s; `lockstep resume` continues the run in %s\n",
             signal_name(signal), count_text(recorder->state.steps).text,
             folder_name(&recorder->folder).text);
@@ -140,6 +158,7 @@ static bool interrupt(Recorder *recorder, int signal, Error *err)
 static bool pause_run(Recorder *recorder, Error *err)
 {
     say_where_time_went(stderr, recorder);
+    say_best(stdout, recorder);
     printf("paused after step %s; `lockstep resume` continues the run in %s\n",
            count_text(recorder->state.steps).text, folder_name(&recorder->folder).text);
     return write_summary(recorder, "interrupted", "paused", json_true(), err);

@@ -8,6 +8,18 @@ static const char *const scalings[] = {"none", "linear", "sqrt", NULL};
 enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP };
 static const char *const schedules[] = {"constant", "linear", "cosine", "step", NULL};
 
+static const Field rewarm_fields[] = {
+    {FIELD(Rewarm, after), .required = true, .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
+     .help = "The step after which the climb begins."},
+    {FIELD(Rewarm, from), .fallback = "0", .min = {CLOSED, 0},
+     .help = "The rate that it starts from."},
+    {FIELD(Rewarm, steps), .fallback = "0", .min = {CLOSED, 0}, .max = {CLOSED, INT32_MAX},
+     .help = "How many steps it takes to reach the schedule."},
+};
+
+static const Section rewarm_section = {"rewarm", "A second warm-up.",
+                                       SECTION(Rewarm, rewarm_fields)};
+
 static const Field fields[] = {
     {FIELD(LrSettings, base), .known_as = "lr learning_rate", .required = true, .min = {CLOSED, 0},
      .help = "The peak rate, before scaling."},
@@ -25,6 +37,9 @@ static const Field fields[] = {
      .help = "For a step schedule: the times, from the start, after which the rate drops."},
     {FIELD(LrSettings, factor), .fallback = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 2},
      .help = "What each milestone multiplies the rate by. Above 1, it makes a range test."},
+    {FIELD(LrSettings, rewarm), .section = &rewarm_section,
+     .help = "How an extended run climbs from its last rate to its new schedule. `resume --out` "
+             "sets this."},
 };
 
 const Section lr_section = {"lr", "The learning rate.", SECTION(LrSettings, fields)};
@@ -133,6 +148,14 @@ static double decay(const Schedule *schedule, int64_t step)
 
 double schedule_rate(const Schedule *schedule, int64_t step)
 {
+    const Rewarm *rewarm = &schedule->settings->rewarm;
+    if (rewarm->after && step >= rewarm->after) {
+        double target = schedule->peak * decay(schedule, step);
+        int64_t climbed = step + 1 - rewarm->after;
+        if (climbed >= rewarm->steps)
+            return target;
+        return rewarm->from + (target - rewarm->from) * (double)climbed / (double)rewarm->steps;
+    }
     double warmed =
         step < schedule->warmup_steps ? (double)(step + 1) / (double)schedule->warmup_steps : 1;
     return schedule->peak * warmed * decay(schedule, step);

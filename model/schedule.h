@@ -6,6 +6,14 @@
 
 enum { SCALING_NONE, SCALING_LINEAR, SCALING_SQRT };
 
+/* A second warm-up, with which an extended run climbs to its new schedule. Zeroed without one. */
+typedef struct Rewarm {
+    Origin origin;
+    int64_t after; /* a step */
+    double from;
+    int64_t steps;
+} Rewarm;
+
 typedef struct LrSettings {
     Origin origin;
     double base;
@@ -16,6 +24,7 @@ typedef struct LrSettings {
     double final_fraction;
     Spans milestones;
     double factor;
+    Rewarm rewarm;
 } LrSettings;
 
 extern const Section lr_section;

@@ -11,7 +11,8 @@ add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_image)
-add_executable(dump_shards text/shards.c ../cli/recipe.c ../cli/merge.c)
+add_executable(dump_shards text/shards.c ../cli/recipe.c ../cli/merge.c
+               ../cli/location.c)
 target_link_libraries(dump_shards PRIVATE lockstep_parallel)
 add_executable(test_diagnosis scale/diagnosis.c ../cli/scale/diagnosis.c ../cli/scale/projection.c
                ../cli/output.c)

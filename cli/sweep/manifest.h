@@ -2,6 +2,7 @@
  * which any number of processes, on any hosts, work on them together. */
 #pragma once
 
+#include "base/document.h"
 #include "cli/command.h"
 #include "cli/folder.h"
 
@@ -45,6 +46,12 @@ bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *er
 /* Makes the folder hold this sweep, unless it does already, and sets `path`. One that holds
  * anything else is refused. With a NULL `path`, it is a new one under runs/. */
 bool manifest_establish(Manifest *manifest, Arena *arena, const char *path, Error *err);
+
+/* Records where the sweep's command was given and where its files are, so that it can be continued
+ * after a move. `recipes` is a list of the trials' resolved recipes. */
+bool manifest_record_location(const Manifest *manifest, Item *recipes, Arena *arena, Error *err);
+/* Makes `directory`, `recipe` and the overrides name the places that those have moved to. */
+void manifest_relocate(Manifest *manifest, Arena *arena);
 
 /* "trial-007 (lr.base=0.1 seed=2)", without control characters. */
 const char *manifest_label(Arena *arena, const Manifest *manifest, int trial);

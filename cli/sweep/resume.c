@@ -19,6 +19,7 @@ static bool recall_command(Arguments *again, Arena *arena, const Arguments *argu
     char *absolute = ARENA_NEW(arena, char, PATH_MAX);
     if (!manifest_read(&manifest, arena, folder, err))
         return false;
+    manifest_relocate(&manifest, arena);
     if (!realpath(folder, absolute) || chdir(manifest.directory) != 0)
         return refuse(err,
                       "cannot enter %s, where the sweep was begun: %s; give its `lockstep sweep` "

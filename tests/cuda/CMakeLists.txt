@@ -1,7 +1,8 @@
 add_executable(test_cuda_programs programs.c)
 add_test(NAME cuda_programs COMMAND test_cuda_programs)
 
-add_executable(test_cuda_graph_memory graph_memory.c ../../cli/recipe.c ../../cli/merge.c)
+add_executable(test_cuda_graph_memory graph_memory.c ../../cli/recipe.c ../../cli/merge.c
+               ../../cli/location.c)
 add_test(NAME cuda_graph_memory
          COMMAND test_cuda_graph_memory ${PROJECT_SOURCE_DIR}/recipes/check/language.yaml)
 

@@ -73,7 +73,7 @@ def test_weights_for_rgb_serve_grey_images(lockstep):
     assert run.recipe["data"]["normalize"] == {"mean": pytest.approx(0.3), "std": 2}
 
 
-def test_eval_warns_when_the_held_out_part_has_moved(lockstep):
+def test_eval_refuses_when_the_held_out_part_has_moved(lockstep):
     folder = photos(lockstep)
     run = lockstep.run(on_photos(folder, valid="25%"), "parallel.devices=1")
     assert lockstep("eval", run.folder).stderr == ""
@@ -81,7 +81,7 @@ def test_eval_warns_when_the_held_out_part_has_moved(lockstep):
     assert "--split test" in warning
     assert "trained on" not in warning
     shutil.copy(folder / "ant/1.jpg", folder / "ant/00.jpg")
-    assert "may include some that were trained on" in lockstep("eval", run.folder).stderr
+    assert "may have been trained on" in lockstep("eval", run.folder, status=2).stderr
 
 
 def test_an_override_that_saved_weights_would_ignore_is_refused(lockstep):

@@ -48,7 +48,7 @@ def test_text_csv_and_json_say_the_same(lockstep, trained):
     rows = [[e["file"], e["class"], f"{e['probability']:.4f}"] for e in entries]
     text = lockstep("predict", trained.folder, folder)
     assert [line.split("\t") for line in text.stdout.splitlines()] == rows
-    assert not text.stderr
+    assert text.stderr == "using    the final weights, of step 6\n"
     table = lockstep("predict", trained.folder, folder, "--csv").stdout
     assert list(csv.reader(io.StringIO(table))) == [["file", "class", "probability"], *rows]
 

@@ -257,7 +257,7 @@ def test_an_extended_run_is_the_longer_run(on_each_backend, mode):
     longer = extend(lockstep, short, 18, *on(3, mode))
     unbroken = lockstep.run(small(lr=CONSTANT), "train.duration=18 steps")
     assert outcome(longer.folder) == outcome(unbroken.folder)
-    assert "schedule changes" not in longer.result.stderr
+    assert "\nschedule " not in longer.result.stderr
     assert contents(short) == before
 
 
@@ -270,16 +270,6 @@ def test_an_extended_run_does_not_warm_up_again(lockstep, mode):
     assert "lr.warmup stays at 4 steps" in longer.result.stderr
     assert {line["lr"] for line in longer.metrics()[3:]} == {0.01}
     assert outcome(longer.folder) == outcome(lockstep.run(longer.folder / "recipe.yaml").folder)
-
-
-@pytest.mark.parametrize(
-    "lr", [{"schedule": "cosine"}, {"schedule": "step", "milestones": ["50%"]}]
-)
-def test_a_schedule_that_changes_shape_is_announced(lockstep, lr):
-    longer = extend(lockstep, lockstep.run(small(lr=CONSTANT | lr)).folder, 30)
-    last, following = (line["lr"] for line in longer.metrics()[9:11])
-    assert "now spans 30 steps and not 10" in longer.result.stderr
-    assert f"from {last:.3g} to {following:.3g} at step 11" in longer.result.stderr
 
 
 def test_an_extended_run_is_killed_and_resumed_in_turn(lockstep):
@@ -324,7 +314,7 @@ def test_an_extension_that_cannot_be_is_refused(lockstep):
     unsaved = lockstep.run(small(), "train.checkpoint_every=never").folder
     for words, named in (
         ([folder, "train.duration=5 steps", "--out", out], "already at step 10"),
-        ([folder, "lr.base=1", "--out", out], "lr.base was"),
+        ([folder, "seed=7", "lr.base=1", "--out", out], "seed was"),
         ([folder, "--out", folder], "already holds a run"),
         ([unsaved, "--out", out], "no good checkpoint"),
     ):

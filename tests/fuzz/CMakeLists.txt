@@ -13,7 +13,8 @@ file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${to
 list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module|rank|task)")
 list(APPEND product parallel/nccl/absent.c cli/checkpoints.c cli/difference.c cli/folder.c
      cli/merge.c cli/noise.c cli/output.c cli/plan_text.c cli/recipe.c cli/recorder.c cli/restore.c
-     cli/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/timing.c)
+     cli/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/timing.c
+     cli/continuation.c cli/location.c)
 
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
