@@ -55,6 +55,15 @@ Observer recorder_observer(Recorder *recorder);
 void recorder_fail(Recorder *recorder, Error *err);
 void recorder_free(Recorder *recorder);
 
+/* These are for the observer. The first winds a folder that holds this run back to the step that
+ * the run goes on from. */
+bool recorder_take_over(Recorder *recorder, Error *err);
+bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err);
+/* Sets the error from errno, and returns false. */
+bool recorder_metrics_failed(const Recorder *recorder, Error *err);
+/* A run is worth more than its pictures, so failing to write those is only a warning. */
+void recorder_warn(Recorder *recorder, Error *err);
+
 /* After a task that did not fail: writes the weights and summary.json, and says how the
  * run ended. */
 bool summary_conclude(int *status, Recorder *recorder, const Task *task, Error *err);

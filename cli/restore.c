@@ -40,12 +40,19 @@ static bool allow_reread_data(Restorer *restorer, Error *err)
     return true;
 }
 
+/* Other data is no reason to pair another vocabulary with the trained embeddings. */
+static bool replaces_tokenizer(const Restorer *restorer)
+{
+    return restorer->extending && !restorer->job->saved_tokenizer &&
+           folder_has(restorer->folder, FILE_TOKENIZER);
+}
+
 static bool check_data(Restorer *restorer, const Checkpoint *checkpoint, const json_t *before,
                        Error *err)
 {
     json_t *now = json_fingerprint(dataset_info(restorer->job->dataset)->fingerprint);
     bool allowed = json_equal(before, now);
-    if (!allowed && checkpoint->format == 1)
+    if (!allowed && checkpoint->format == 1 && !replaces_tokenizer(restorer))
         allowed = allow_reread_data(restorer, err);
     else if (!allowed)
         error_set(err, ERROR_INPUT,

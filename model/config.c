@@ -17,7 +17,7 @@ static const char adjustable[] =
 const char *config_folder(Arena *arena, const ModelSettings *settings)
 {
     const char *path = settings->weights.text;
-    bool exists = path && access(path, F_OK) == 0;
+    bool exists = path && file_exists(path);
     return exists ? dirname(arena_format(arena, "%s", weights_file(arena, path))) : NULL;
 }
 
@@ -26,7 +26,7 @@ static const char *find_beside(Arena *arena, const ModelSettings *settings, cons
 {
     const char *folder = config_folder(arena, settings);
     const char *path = folder ? arena_format(arena, "%s/%s", folder, name) : NULL;
-    return path && access(path, F_OK) == 0 ? path : NULL;
+    return path && file_exists(path) ? path : NULL;
 }
 
 bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *err)

@@ -1,7 +1,8 @@
 #include "data/text/utf8.h"
 
+#include "base/memory.h"
+
 #include <pthread.h>
-#include <stdlib.h>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -24,7 +25,7 @@ static int search(size_t *valid_bytes, Bytes text)
     int result = pcre2_match(not_space, text.data, text.size, 0, 0, match, NULL);
     bool is_malformed = result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21;
     if (result < PCRE2_ERROR_NOMATCH && !is_malformed)
-        abort();
+        memory_exhausted();
     *valid_bytes = is_malformed ? pcre2_get_startchar(match) : text.size;
     pcre2_match_data_free(match);
     return result;

@@ -192,7 +192,8 @@ def test_a_resume_whose_devices_do_not_open_changes_nothing(lockstep, mode):
     before = contents(folder)
     words = ["resume", folder, *on(2, mode), "train.keep_checkpoints=1"]
     said = gpus(*words, env={"LOCKSTEP_SIM_FAIL": "cuMemAlloc:1@1"}, status=None)
-    assert said.returncode and "\nfolder " in said.stderr
+    assert said.returncode
+    assert "\nfolder " in said.stderr
     assert contents(folder) == before
 
 
@@ -271,14 +272,29 @@ def test_an_old_run_whose_data_is_now_read_differently_goes_on_in_a_new_folder(l
     (old / ".lock").touch()
     before = contents(old)
     said = lockstep("resume", old, status=2).stderr
-    assert "cannot be continued exactly" in said and f"resume {old} --out NEW" in said
+    assert "cannot be continued exactly" in said
+    assert f"resume {old} --out NEW" in said
 
     new = lockstep.fresh("new")
     said = lockstep("resume", old, "--steps", 5, "--out", new).stderr
     assert "its best score is not carried over" in said
     assert contents(old) == before
-    assert (same / "best.json").exists() and not (new / "best.json").exists()
+    assert (same / "best.json").exists()
+    assert not (new / "best.json").exists()
     lockstep("resume", new)
     lockstep("resume", same)
     np.testing.assert_equal(*(read_tensors(run / "model.safetensors") for run in (new, same)))
     assert json.loads((new / "best.json").read_text())["step"] > 5
+
+
+def test_other_data_is_no_excuse_for_another_tokenizer(lockstep):
+    def trained_on(sentence):
+        data = {"format": "text", "train": lockstep.file(sentence * 50, ".txt")}
+        model = {"type": "gpt2", "n_layer": 1, "n_embd": 16, "n_head": 2, "vocab_size": 260}
+        recipe = small(data=data | {"sequence_length": 8}, model=model, batch={"global": 2})
+        return lockstep.run(recipe, "--steps", 2).folder
+
+    old, other = trained_on(b"ravens watch the mill\n"), trained_on(b"otters carry a boat\n")
+    forge(checkpoints(old)[2], b'"checkpoint_format":"2"', b'"checkpoint_format":"1"')
+    words = ["resume", old, f"data.tokenizer={other / 'tokenizer.json'}", "--out", "new"]
+    assert "its data has changed" in lockstep(*words, status=2).stderr
