@@ -19,7 +19,7 @@ list(APPEND product parallel/nccl/absent.c cli/checkpoints.c cli/difference.c cl
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
 list(FILTER reached INCLUDE REGEX
-     "^(base|data|model|cli)/|^parallel/(advice|batching|blocks|fit|job|language|placement)")
+     "^(base|data|model|cli)/|^parallel/(advice|batching|blocks|fit|inherit|job|language|placement)")
 list(FILTER reached EXCLUDE REGEX "_linux|^data/image|^cli/(folder|output|recorder|session|timing)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)

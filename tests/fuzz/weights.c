@@ -83,6 +83,11 @@ static bool run_safetensors(const Bytes parts[], Arena *arena, Error *err)
     return loaded;
 }
 
+#define TIMM_CONFIG                                                                             \
+    "{\"label_names\":[\"dog\",\"cat\"],\"model_args\":{\"global_pool\":\"avg\"},\"pretrained_" \
+    "cfg\":"                                                                                    \
+    "{\"input_size\":[3,2,2],\"crop_pct\":1,\"crop_mode\":\"center\",\"mean\":[0.5],\"std\":[2]}}"
+
 static void sow_weights(Arena *arena, int way)
 {
     static const char *const names[] = {"cat", "dog"};
@@ -103,7 +108,7 @@ static void sow_weights(Arena *arena, int way)
         free(text);
         json_decref(config);
     } else {
-        sow_file(arena, way, path, LITERAL("{\"pretrained_cfg\":{\"mean\":[0.5],\"std\":[2]}}"));
+        sow_file(arena, way, path, LITERAL(TIMM_CONFIG));
     }
     snapshot_free(&snapshot);
     job_free(&job);
