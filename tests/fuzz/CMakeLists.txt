@@ -14,13 +14,14 @@ list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module|rank|task)")
 list(APPEND product parallel/nccl/absent.c cli/checkpoints.c cli/difference.c cli/folder.c
      cli/merge.c cli/noise.c cli/output.c cli/plan_text.c cli/recipe.c cli/recorder.c cli/restore.c
      cli/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/timing.c
-     cli/continuation.c cli/location.c)
+     cli/continuation.c cli/folder_state.c cli/location.c cli/trail.c)
 
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
 list(FILTER reached INCLUDE REGEX
      "^(base|data|model|cli)/|^parallel/(advice|batching|blocks|fit|inherit|job|language|placement)")
-list(FILTER reached EXCLUDE REGEX "_linux|^data/image|^cli/(folder|output|recorder|session|timing)")
+list(FILTER reached EXCLUDE REGEX
+     "_linux|^data/image|fit_device|^cli/(folder|output|recorder|session|timing|trail)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
