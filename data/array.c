@@ -1,6 +1,7 @@
 #include "data/array.h"
 
 #include "base/half.h"
+#include "data/read_guard.h"
 
 #include <endian.h>
 #include <math.h>
@@ -114,6 +115,8 @@ void array_copy_sample(void *sample, const Array *array, int64_t index)
 {
     Shape shape = array_sample_shape(array);
     int64_t count = shape_elements(shape);
+    if (array->file.size)
+        read_guard_note(array->source);
     if (array->fortran_order)
         gather_fortran(sample, array, index, shape);
     else if (needs_conversion(array))

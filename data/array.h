@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/shape.h"
+#include "data/data_files.h"
 
 typedef enum NumberKind { NUMBER_BOOL, NUMBER_UNSIGNED, NUMBER_SIGNED, NUMBER_FLOAT } NumberKind;
 
@@ -14,6 +15,7 @@ typedef struct Array {
     Shape shape;           /* its type means nothing */
     const uint8_t *values; /* in `file`, `buffer` or shared memory; of any alignment */
     MappedFile file;
+    const DataFile *source;
     void *buffer; /* from malloc */
 } Array;
 

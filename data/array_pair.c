@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err)
+bool array_open(Array *array, Mention from, ArrayParser *parse, const DataRequest *request,
+                Error *err)
 {
+    array->source = data_files_add(request->files, from.name);
     if (!file_map(&array->file, from.name, err)) {
         if (!from.origin)
             return false;
@@ -18,7 +20,7 @@ bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *c
     }
     if (array->file.size == 0)
         return mention_refuse(err, from, "the file is empty; download or save it again");
-    if (!parse(array, from.name, commons, err)) {
+    if (!parse(array, from.name, request->commons, err)) {
         mention_locate(err, from);
         return false;
     }
@@ -168,12 +170,12 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
     samples->labels_from = source->labels.text
                                ? (Mention){&source->origin, "labels", source->labels.text}
                                : (Mention){&source->origin, "targets", source->targets.text};
-    const Commons *commons = opening->request.commons;
-    bool regression = opening->request.regression;
+    const DataRequest *request = &opening->request;
+    bool regression = request->regression;
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     Array labels = {0};
-    bool opened = array_open(inputs, samples->inputs_from, parse, commons, err) &&
-                  array_open(&labels, samples->labels_from, parse, commons, err) &&
+    bool opened = array_open(inputs, samples->inputs_from, parse, request, err) &&
+                  array_open(&labels, samples->labels_from, parse, request, err) &&
                   check_shapes(samples, inputs, labels.shape, regression, err) &&
                   samples_reserve(samples, labels.shape.dims[0], err) &&
                   (regression ? read_targets : read_labels)(samples, &labels, err);
@@ -181,7 +183,7 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
     if (!opened)
         return false;
     samples->shape = array_sample_shape(inputs);
-    return samples_scan(samples, commons, err);
+    return samples_scan(samples, request->commons, err);
 }
 
 bool array_pair_load(void *sample, const Samples *samples, Fetch fetch, Error *err)

@@ -10,7 +10,8 @@ typedef bool ArrayParser(Array *array, const char *path, const Commons *commons,
 ArrayParser npy_parse;
 
 /* The array is to be released even if this fails. */
-bool array_open(Array *array, Mention from, ArrayParser *parse, const Commons *commons, Error *err);
+bool array_open(Array *array, Mention from, ArrayParser *parse, const DataRequest *request,
+                Error *err);
 
 /* For a parser, before it reads any value. */
 bool array_check_limits(const Array *array, Error *err);

@@ -2,6 +2,8 @@
  * a coarse and a fine one, then 32 x 32 bytes of red, of green and of blue. */
 #include "base/magic.h"
 #include "base/text_file.h"
+#include "data/file_set.h"
+#include "data/read_guard.h"
 #include "data/reader.h"
 
 #include <ctype.h>
@@ -42,6 +44,7 @@ static const Edition editions[] = {
 
 typedef struct Batch {
     const char *path;
+    const DataFile *source;
     MappedFile file;
     int64_t records;
 } Batch;
@@ -137,19 +140,58 @@ static bool open_batch(Batch *batch, const Edition **expected, Error *err)
     return true;
 }
 
-static bool open_batches(Cifar *cifar, Arena *arena, const Opening *opening, Error *err)
+static bool list_batches(Cifar *cifar, Arena *arena, const Source *source, bool training,
+                         Error *err)
 {
-    for (int i = 0; i < opening->source->path_count; i++) {
-        const char *path = opening->source->paths[i].text;
+    for (int i = 0; i < source->path_count; i++) {
+        const char *path = source->paths[i].text;
         struct stat status;
         if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
             ARENA_APPEND(arena, cifar->batches, cifar->count, (Batch){.path = path});
-        else if (!add_folder(cifar, arena, path, !opening->train, err))
+        else if (!add_folder(cifar, arena, path, training, err))
             return fail_within(err, "%s", path);
     }
+    return true;
+}
+
+/* Leaves out the training files that `source` names too. Its faults are for its own split. */
+static void exclude(Cifar *cifar, Arena *arena, const Opening *opening, Split split,
+                    const Source *source)
+{
+    Cifar other = {0};
+    list_batches(&other, arena, source, false, &(Error){0});
+    FileSet set = {.arena = arena};
+    struct stat status;
+    for (int i = 0; i < other.count; i++)
+        if (stat(other.batches[i].path, &status) == 0)
+            file_set_add(&set, file_id(&status));
+    int kept = 0;
     for (int i = 0; i < cifar->count; i++)
-        if (!open_batch(&cifar->batches[i], &cifar->edition, err))
+        if (stat(cifar->batches[i].path, &status) != 0 || !file_set_has(&set, file_id(&status)))
+            cifar->batches[kept++] = cifar->batches[i];
+    if (kept == 0) {
+        opening_warn_of_same_data(opening, split);
+    } else if (kept < cifar->count) {
+        opening_note_overlap(opening, split, cifar->count - kept, "files");
+        cifar->count = kept;
+    }
+}
+
+static bool open_batches(Cifar *cifar, Arena *arena, const Opening *opening, Error *err)
+{
+    bool training = opening->split == SPLIT_TRAIN;
+    if (!list_batches(cifar, arena, opening->source, training, err))
+        return false;
+    if (training) {
+        exclude(cifar, arena, opening, SPLIT_VALID, &opening->settings->valid);
+        exclude(cifar, arena, opening, SPLIT_TEST, &opening->settings->test);
+    }
+    for (int i = 0; i < cifar->count; i++) {
+        Batch *batch = &cifar->batches[i];
+        batch->source = data_files_add(opening->request.files, batch->path);
+        if (!open_batch(batch, &cifar->edition, err))
             return false;
+    }
     return true;
 }
 
@@ -159,6 +201,7 @@ static const uint8_t *image_at(const Cifar *cifar, int64_t index)
     const Batch *batch = cifar->batches;
     for (; index >= batch->records; batch++)
         index -= batch->records;
+    read_guard_note(batch->source);
     return batch->file.bytes + index * record_bytes(cifar->edition) + cifar->edition->label_bytes;
 }
 

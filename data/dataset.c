@@ -2,6 +2,7 @@
 
 #include "data/augment.h"
 #include "data/holdout.h"
+#include "data/read_guard.h"
 #include "data/source.h"
 #include "data/splits.h"
 
@@ -46,7 +47,8 @@ static bool open_split(Dataset *dataset, Split split, const Source *source, Data
     }
     Samples *samples = &dataset->stored[split];
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    Opening opening = {dataset->settings, source, request, split == SPLIT_TRAIN ? NULL : train};
+    Opening opening = {dataset->settings, split, source, request,
+                       split == SPLIT_TRAIN ? NULL : train};
     samples->reader = readers[dataset->settings->format];
     if (!samples->reader->open(samples, &opening, err) || !check_alike(samples, train, err))
         return false;
@@ -59,11 +61,12 @@ static bool open_split(Dataset *dataset, Split split, const Source *source, Data
         dataset->info.classes =
             larger(dataset->info.classes, larger(samples->classes, largest + 1));
     dataset->info.samples[split] = samples->count;
+    dataset->info.ranges[split] = samples->range;
     dataset->views[split] = (View){.samples = samples};
     return true;
 }
 
-static bool hold_out(Dataset *dataset, Error *err)
+static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
     Samples *samples = &dataset->stored[SPLIT_TRAIN];
@@ -71,8 +74,9 @@ static bool hold_out(Dataset *dataset, Error *err)
     if (!order)
         return fail_memory(err, "no memory to split %" PRId64 " samples", samples->count);
     int64_t held;
-    if (!holdout_choose(order, &held, samples, largest_label(samples) + 1, settings->valid.percent,
-                        settings->split_seed, err))
+    Holdout holdout = {samples, largest_label(samples) + 1, settings->valid.percent,
+                       settings->split_seed};
+    if (!holdout_choose(order, &held, &holdout, request, err))
         return false;
     if (held == 0)
         return settings_refuse(err, &settings->origin, "valid",
@@ -99,7 +103,7 @@ static bool open_splits(Dataset *dataset, DataRequest request, Error *err)
                          err) &&
            open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
            (settings->valid.percent == 0 || !data_request_opens(&request, SPLIT_TRAIN) ||
-            hold_out(dataset, err)) &&
+            hold_out(dataset, &request, err)) &&
            (!source_has_files(&settings->valid) ||
             open_split(dataset, SPLIT_VALID, &settings->valid, request, err)) &&
            (!source_has_files(&settings->test) ||
@@ -185,6 +189,23 @@ static bool open_arrays(Dataset *dataset, DataRequest request, Error *err)
     return true;
 }
 
+typedef struct OpenTask {
+    Dataset *dataset;
+    DataRequest request;
+} OpenTask;
+
+static bool open_any(void *subject, Error *err)
+{
+    const OpenTask *task = subject;
+    Dataset *dataset = task->dataset;
+    bool opened =
+        data_is_text(dataset->settings)
+            ? text_open(&dataset->text, &dataset->info, dataset->settings, &task->request, err)
+            : open_arrays(dataset, task->request, err);
+    /* A change may also be why a file looked damaged. */
+    return data_files_check(&dataset->files, err) && opened;
+}
+
 bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest request, Error *err)
 {
     *dataset = NULL;
@@ -192,10 +213,11 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
     if (!opened)
         return fail_memory(err, "no memory to open the data set");
     opened->settings = settings;
-    opened->info.notes.arena = &opened->arena;
+    opened->info.notes.arena = opened->files.arena = &opened->arena;
+    request.files = &opened->files;
+    request.notes = &opened->info.notes;
     opened->report_damage = request.report_damage;
-    if (!(data_is_text(settings) ? text_open(&opened->text, &opened->info, settings, &request, err)
-                                 : open_arrays(opened, request, err))) {
+    if (!read_guard_run(&opened->files, open_any, &(OpenTask){opened, request}, err)) {
         dataset_free(opened);
         return false;
     }
@@ -222,6 +244,25 @@ void dataset_free(Dataset *dataset)
 const DatasetInfo *dataset_info(const Dataset *dataset)
 {
     return &dataset->info;
+}
+
+DataFile *dataset_files(int64_t *count, Arena *arena, const Dataset *dataset)
+{
+    DataFile *files = NULL;
+    *count = 0;
+    for (int i = 0; i < dataset->files.count; i++) {
+        DataFile file = *dataset->files.items[i];
+        if (file.cache_inode)
+            continue;
+        file.path = arena_format(arena, "%s", file.path);
+        ARENA_APPEND(arena, files, *count, file);
+    }
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        const Samples *samples = &dataset->stored[split];
+        for (int64_t i = 0; i < samples->count && samples->reader->file_of; i++)
+            ARENA_APPEND(arena, files, *count, samples->reader->file_of(arena, samples, i));
+    }
+    return files;
 }
 
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err)

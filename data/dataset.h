@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "base/warnings.h"
 #include "data/commons.h"
+#include "data/data_files.h"
 #include "data/tokenizer/tokenizer.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
@@ -32,6 +33,16 @@ typedef struct Normalize {
 typedef enum OnError { ON_ERROR_STOP, ON_ERROR_REPLACE } OnError;
 
 typedef enum TextSplit { TEXT_BY_LINES, TEXT_AS_STREAM } TextSplit;
+
+typedef enum TokenType {
+    TOKENS_AUTO,
+    TOKENS_UINT8,
+    TOKENS_UINT16,
+    TOKENS_INT32,
+    TOKENS_UINT32,
+    TOKENS_INT64,
+    TOKENS_UINT64,
+} TokenType;
 
 /* A path, or the word `train`. Zeroed when not given. */
 typedef struct TokenizerSource {
@@ -62,6 +73,7 @@ typedef struct DataSettings {
     Choice split;
     double mask_rate;
     const char *field;
+    Choice token_type; /* of token files */
     int64_t split_seed;
     bool shuffle;
     Variants augment;
@@ -88,6 +100,12 @@ typedef struct TextInfo {
     double target_bytes[SPLIT_COUNT];
 } TextInfo;
 
+/* Of all the values of a split's inputs, as they are stored. */
+typedef struct ValueRange {
+    double least, most;
+    double magnitude; /* the mean absolute value */
+} ValueRange;
+
 typedef struct DatasetInfo {
     SampleFormat format;
     Normalize normalize;          /* as applied */
@@ -99,6 +117,8 @@ typedef struct DatasetInfo {
     uint64_t fingerprint;           /* of samples and labels, however they were stored */
     /* Of which samples a percentage holds out, and from what; data.test has no part in it. */
     uint64_t holdout_fingerprint;
+    /* Zeroed for 8-bit samples, image files, and a split without a source of its own. */
+    ValueRange ranges[SPLIT_COUNT];
     TextInfo text;
     Notes notes; /* how the split was made, and what was ignored */
 } DatasetInfo;
@@ -133,6 +153,11 @@ typedef struct DataRequest {
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);
     const Scoring *scoring; /* NULL for training, which opens every source */
+    /* The data is that of an existing run, whose weights no stricter check may lock away. */
+    bool has_run;
+    /* These two are set by dataset_open. Readers list each file before they read it. */
+    DataFiles *files;
+    Notes *notes;
 } DataRequest;
 
 static inline bool data_request_opens(const DataRequest *request, Split split)
@@ -154,6 +179,10 @@ const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t in
 
 void dataset_free(Dataset *dataset);
 const DatasetInfo *dataset_info(const Dataset *dataset);
+
+/* Every file that the samples come from, as it was when the data set was opened, for
+ * data_file_check. All is copied into `arena`. */
+DataFile *dataset_files(int64_t *count, Arena *arena, const Dataset *dataset);
 
 /* Refuses a label or token that a model with so many outputs cannot give, naming where it is. */
 bool dataset_check_labels(const Dataset *dataset, int64_t outputs, Error *err);

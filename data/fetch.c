@@ -22,6 +22,10 @@ bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split
 {
     const View *view = &dataset->views[split];
     *damaged = !load(seat, view, fetch, err);
+    const Reader *reader = view->samples->reader;
+    Fetch stored = {view_index(view, fetch.index), fetch.workspace, NULL};
+    if (reader->check_unchanged && !reader->check_unchanged(view->samples, stored, !*damaged, err))
+        return false;
     if (!*damaged)
         return true;
     if (err->kind != ERROR_INPUT)

@@ -1,5 +1,6 @@
 #include "data/holdout.h"
 
+#include "data/holdout_folders.h"
 #include "data/shuffle.h"
 
 #include <inttypes.h>
@@ -51,23 +52,71 @@ static void draw(bool *is_held, int32_t *shares, int64_t owed, const Samples *sa
     }
 }
 
-bool holdout_choose(int32_t *order, int64_t *held, const Samples *samples, int64_t classes,
-                    double percent, uint64_t seed, Error *err)
+static void note_folders(const FolderSplit *split, const Holdout *holdout,
+                         const DataRequest *request)
 {
-    int64_t count = samples->count;
-    int32_t *shares = calloc(classes, sizeof *shares);
+    Notes *notes = request->notes;
+    const char *parts = arena_format(notes->arena, "%" PRId64 " of %" PRId64 " subfolders",
+                                     split->held_folders, split->folders);
+    if (split->depth > 1)
+        parts = arena_format(notes->arena, "%s %d levels below the classes", parts, split->depth);
+    if (split->held_loose)
+        parts =
+            arena_format(notes->arena, "%s and %" PRId64 " loose images", parts, split->held_loose);
+    const char *lacking = "";
+    if (split->held_classes < holdout->classes)
+        lacking = arena_format(notes->arena, "; they have %" PRId64 " of the %" PRId64 " classes",
+                               split->held_classes, holdout->classes);
+    notes_add(notes, "split", "validation is %s, held out whole (%.3g%% of the images)%s%s", parts,
+              100.0 * (double)split->held / (double)holdout->samples->count,
+              split->joins_names ? "" : ", with each class's folders apart", lacking);
+    if (split->held_classes == 1 && holdout->classes > 1 && request->warnings)
+        warnings_add(request->warnings, "the subfolders that data.valid holds out are all of one "
+                                        "class; raise the percentage");
+}
+
+static void note_samples(bool has_folders, const Holdout *holdout, const DataRequest *request)
+{
+    notes_add(request->notes, "split", "validation is a random %g%% of %s%s", holdout->percent,
+              request->regression ? "the samples" : "each class",
+              has_folders ? ", image by image: there are too few subfolders to hold out whole"
+                          : "");
+}
+
+static bool choose(bool *is_held, int64_t *held, int32_t *scratch, const Holdout *holdout,
+                   const DataRequest *request, Error *err)
+{
+    FolderSplit split = {0};
+    if (holdout->samples->reader->path_in_class && !holdout_folders(is_held, &split, holdout, err))
+        return false;
+    *held = split.held;
+    if (split.held) {
+        note_folders(&split, holdout, request);
+        return true;
+    }
+    int32_t *shares = calloc(holdout->classes, sizeof *shares);
+    if (!shares)
+        return fail_memory(err, "no memory to split %" PRId64 " classes", holdout->classes);
+    *held = share_out(shares, scratch, holdout->samples, holdout->percent);
+    draw(is_held, shares, *held, holdout->samples, holdout->seed);
+    free(shares);
+    note_samples(split.folders > 0, holdout, request);
+    return true;
+}
+
+bool holdout_choose(int32_t *order, int64_t *held, const Holdout *holdout,
+                    const DataRequest *request, Error *err)
+{
+    int64_t count = holdout->samples->count;
     bool *is_held = calloc(count, sizeof *is_held);
-    bool has_room = shares && is_held;
-    if (has_room) {
-        *held = share_out(shares, order, samples, percent);
-        draw(is_held, shares, *held, samples, seed);
+    if (!is_held)
+        return fail_memory(err, "no memory to split %" PRId64 " samples", count);
+    bool chosen = choose(is_held, held, order, holdout, request, err);
+    if (chosen) {
         int64_t next[] = {0, count - *held};
         for (int32_t i = 0; i < count; i++)
             order[next[is_held[i]]++] = i;
     }
-    free(shares);
     free(is_held);
-    return has_room ||
-           fail_memory(err, "no memory to split %" PRId64 " samples of %" PRId64 " classes", count,
-                       classes);
+    return chosen;
 }

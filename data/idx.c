@@ -139,4 +139,4 @@ static bool open_idx(Samples *samples, const Opening *opening, Error *err)
     return array_pair_open(samples, opening, parse_idx, err);
 }
 
-const Reader idx_reader = {open_idx, array_pair_load, array_pair_close, .regresses = true};
+const Reader idx_reader = {open_idx, array_pair_load, .close = array_pair_close, .regresses = true};

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "data/image_cache_file.h"
+#include "data/read_guard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -37,10 +37,9 @@ static uint64_t key_of(const CacheRecipe *recipe)
 {
     uint64_t key = hash_recipe(recipe) ^ image_list_hash(recipe->images);
     for (int64_t i = 0; i < recipe->images->count; i++) {
-        struct stat file;
-        if (stat(image_list_path(recipe->images, i).text, &file) != 0)
-            file = (struct stat){0};
-        int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_mode};
+        FileVersion file = image_list_version(recipe->images, i);
+        int64_t facts[] = {file.size, file.modified / NANOSECONDS, file.modified % NANOSECONDS,
+                           file.mode};
         key = XXH3_64bits_withSeed(facts, sizeof facts, key);
     }
     return key;
@@ -114,7 +113,7 @@ static bool refresh(uint64_t *key, void *subject, Error *err)
 }
 
 bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
-                      const Commons *commons, Error *err)
+                      const DataRequest *request, Error *err)
 {
     cache->recipe = recipe;
     const char *root = recipe.images->root;
@@ -124,9 +123,11 @@ bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
     Site site = {&recipe, folder, path, arena_format(&arena, "%s.partial", path),
                  arena_format(&arena, "%s.lock", path)};
     uint64_t key;
-    bool opened = commons_obtain_hash(&key, commons, refresh, &site, err) &&
+    bool opened = commons_obtain_hash(&key, request->commons, refresh, &site, err) &&
                   (map_if_current(&cache->file, &site, key) ||
                    fail(err, "%s was replaced or cannot be mapped; start the run again", path));
+    if (opened)
+        cache->source = data_files_add_cache(request->files, path);
     arena_free(&arena);
     return opened;
 }
@@ -138,6 +139,7 @@ void image_cache_close(ImageCache *cache)
 
 bool image_cache_check(const ImageCache *cache, int64_t index, Error *err)
 {
+    read_guard_note(cache->source);
     const CacheEntry *entry = &entries_of(&cache->file)[index];
     int longest = (int)smaller((int64_t)cache->file.size - entry->offset, sizeof err->message);
     return entry->kept.height > 0 ||

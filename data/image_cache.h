@@ -15,12 +15,13 @@ typedef struct CacheRecipe {
 /* Zeroed until it is opened. */
 typedef struct ImageCache {
     CacheRecipe recipe;
+    const DataFile *source;
     MappedFile file;
 } ImageCache;
 
 /* Builds the file in `folder` unless it is whole, and made of the same files by the same recipe. */
 bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
-                      const Commons *commons, Error *err);
+                      const DataRequest *request, Error *err);
 void image_cache_close(ImageCache *cache);
 
 /* Fails for a damaged image, as decoding it did. The caller names the image in errors. */

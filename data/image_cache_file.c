@@ -80,7 +80,11 @@ static bool add_image(Build *build, int64_t index, Workspace *workspace, Error *
     CacheEntry *entry = &build->entries[index];
     PathText path = image_list_path(build->recipe->images, index);
     Bytes bytes;
-    if (!decode(&bytes, entry, build->recipe, path.text, workspace, err)) {
+    bool decoded = decode(&bytes, entry, build->recipe, path.text, workspace, err);
+    if (!image_list_check_unchanged(build->recipe->images, index,
+                                    decoded ? &workspace->file_version : NULL, err))
+        return false;
+    if (!decoded) {
         if (err->kind != ERROR_INPUT)
             return fail_within(err, "%s", path.text);
         bytes = (Bytes){err->message, strlen(err->message) + 1};

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -37,11 +36,16 @@ static bool check_layout(const ImageList *images, Error *err)
                       "it holds %s and %s, which look like splits and not classes; name the one "
                       "as data.train and the other as data.valid",
                       train, other);
+    if (train && images->folder_count == 1)
+        return refuse(err,
+                      "it holds only %s, which looks like a split and not a class; name that "
+                      "folder instead",
+                      train);
     if (images->folder_count == 0)
         return refuse(err, "it has no class folders; put each image in a folder that is named "
                            "after its class, as in cats/1.jpg");
     if (images->count == 0)
-        return refuse(err, "it holds no images (.jpg, .jpeg or .png files); check the path");
+        return refuse(err, "it holds no images in JPEG or PNG format; check the path");
     for (int64_t i = 0; i < images->count; i++)
         if (!strchr(image_list_name(images, i), '/'))
             return refuse(err, "the image %s is in no class folder; move it into one, or remove it",
@@ -100,15 +104,6 @@ static bool label_images(Samples *samples, const ImageList *images, const Sample
     return true;
 }
 
-/* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
-static DataType pixel_type(const ImageList *images)
-{
-    for (int64_t i = 0; i < images->count; i++)
-        if (image_kind(image_list_name(images, i)) == IMAGE_PNG)
-            return TYPE_U16;
-    return TYPE_U8;
-}
-
 /* Adds a file's size, start and end. One that cannot be read is for loading to report. */
 static uint64_t probe(uint64_t hash, const char *path)
 {
@@ -139,17 +134,45 @@ static bool take_fingerprint(uint64_t *hash, void *subject, Error *err)
     return true;
 }
 
+static const char *folder_of(const Source *source)
+{
+    return source->path_count == 1 ? source->paths[0].text : NULL;
+}
+
+static void report_omissions(const ImageList *images, const Opening *opening)
+{
+    for (int i = 0; i < MOST_EXCLUDED; i++) {
+        if (images->counts->has_all[i])
+            opening_warn_of_same_data(opening, SPLIT_VALID + i);
+        if (images->counts->excluded[i])
+            opening_note_overlap(opening, SPLIT_VALID + i, images->counts->excluded[i], "images");
+    }
+    Notes *notes = opening->request.notes;
+    const char *ignored = image_list_ignored_text(notes->arena, images);
+    if (ignored)
+        notes_add(notes, "ignored", "%s in data.%s", ignored, split_names[opening->split]);
+}
+
 static bool list_images(Samples *samples, Folder *folder, const Opening *opening, Error *err)
 {
-    ImageList *images = &folder->images;
+    const DataSettings *settings = opening->settings;
     const Commons *commons = opening->request.commons;
-    if (!image_list_scan(images, samples->inputs_from.name, commons, err) ||
-        !check_layout(images, err))
+    ImageList *images = &folder->images;
+    images->root = samples->inputs_from.name;
+    if (opening->split == SPLIT_TRAIN) {
+        images->excluded[0] = folder_of(&settings->valid);
+        images->excluded[1] = folder_of(&settings->test);
+    }
+    if (!image_list_scan(images, commons, err))
         return false;
-    if (opening->settings->on_error == ON_ERROR_STOP && !image_list_check_formats(images, err)) {
-        error_append(err, "with data.on_error: replace they count as damaged");
+    if (settings->on_error == ON_ERROR_STOP &&
+        !image_list_check_formats(images, !opening->request.has_run, err)) {
+        error_append(err, DAMAGE_REMEDY);
         return false;
     }
+    if (!check_layout(images, err))
+        return false;
+    report_omissions(images, opening);
     return samples_reserve(samples, images->count, err) &&
            label_images(samples, images, opening->train, err) &&
            commons_obtain_hash(&samples->fingerprint, commons, take_fingerprint, images, err);
@@ -166,8 +189,8 @@ static bool open_cache(Samples *samples, Folder *folder, const Opening *opening,
     const ResizedCrop *crop = opening->train ? NULL : resized_crop_leading(settings->augment);
     double area = crop ? resized_crop_area(crop, samples->shape) : 0;
     if (!image_cache_open(&folder->cache, settings->cache.text,
-                          (CacheRecipe){&folder->images, folder->fit, area},
-                          opening->request.commons, err)) {
+                          (CacheRecipe){&folder->images, folder->fit, area}, &opening->request,
+                          err)) {
         settings_locate(err, &settings->origin, "cache");
         return false;
     }
@@ -203,7 +226,10 @@ static bool open_folder(Samples *samples, const Opening *opening, Error *err)
         mention_locate(err, samples->inputs_from);
         return false;
     }
-    DataType type = opening->train ? opening->train->shape.type : pixel_type(&folder->images);
+    /* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
+    DataType type = folder->images.counts->has_png ? TYPE_U16 : TYPE_U8;
+    if (opening->train)
+        type = opening->train->shape.type;
     samples->shape = SHAPE(type, settings->size.height, settings->size.width, settings->channels);
     folder->fit = fit_of(settings, samples->shape);
     return !settings->cache.text || open_cache(samples, folder, opening, err);
@@ -221,6 +247,27 @@ static bool load_image(void *sample, const Samples *samples, Fetch fetch, Error 
     return loaded || blame_image(folder, fetch.index, err);
 }
 
+static bool check_unchanged(const Samples *samples, Fetch fetch, bool loaded, Error *err)
+{
+    const Folder *folder = samples->state;
+    const FileVersion *seen = loaded ? &fetch.workspace->file_version : NULL;
+    return folder->cache.file.size ||
+           image_list_check_unchanged(&folder->images, fetch.index, seen, err);
+}
+
+static DataFile file_of(Arena *arena, const Samples *samples, int64_t index)
+{
+    const ImageList *images = &((const Folder *)samples->state)->images;
+    return (DataFile){.path = arena_format(arena, "%s", image_list_path(images, index).text),
+                      .version = image_list_version(images, index)};
+}
+
+static const char *path_in_class(const Samples *samples, int64_t index)
+{
+    const Folder *folder = samples->state;
+    return strchr(image_list_name(&folder->images, index), '/') + 1;
+}
+
 static void close_folder(void *state)
 {
     Folder *folder = state;
@@ -228,4 +275,10 @@ static void close_folder(void *state)
     image_list_release(&folder->images);
 }
 
-const Reader image_folder_reader = {open_folder, load_image, close_folder, .frames = true};
+const Reader image_folder_reader = {.open = open_folder,
+                                    .load = load_image,
+                                    .file_of = file_of,
+                                    .check_unchanged = check_unchanged,
+                                    .path_in_class = path_in_class,
+                                    .close = close_folder,
+                                    .frames = true};

@@ -122,12 +122,14 @@ static bool equip_workers(Loader *loader, int count, Error *err)
     return true;
 }
 
-/* Threads inherit the mask, so no signal can reach a worker, even as it starts. */
+/* Threads inherit the mask, so no signal can reach a worker, even as it starts. A bus error
+ * is the worker's own: see data/read_guard.h. */
 static bool start_workers(Loader *loader, int workers, Error *err)
 {
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int status = 0;
     while (status == 0 && loader->thread_count < workers) {

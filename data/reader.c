@@ -20,6 +20,22 @@ void mention_locate(Error *err, Mention mention)
         settings_locate(err, mention.origin, mention.key);
 }
 
+void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things)
+{
+    notes_add(opening->request.notes, "split",
+              "training leaves out %" PRId64 " of the %s in data.train, which belong to data.%s",
+              count, things, split_names[split]);
+}
+
+void opening_warn_of_same_data(const Opening *opening, Split split)
+{
+    if (opening->request.warnings)
+        warnings_add(opening->request.warnings,
+                     "data.%s has all the files of data.train, so its scores say nothing of new "
+                     "samples; name other files, or hold out a percentage as data.valid",
+                     split_names[split]);
+}
+
 bool samples_check_count(int64_t count, Error *err)
 {
     return count <= MAX_SAMPLES ||
@@ -49,29 +65,85 @@ bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *
                             index);
 }
 
-static bool hash_inputs(uint64_t *hash, void *subject, Error *err)
+typedef struct InputSurvey {
+    uint64_t fingerprint;
+    ValueRange range;
+} InputSurvey;
+
+/* The magnitude is summed here. Returns false if a value may not be finite. */
+static bool widen_range(ValueRange *range, const void *sample, Shape shape)
+{
+    int64_t count = shape_elements(shape);
+    float least = INFINITY, most = -INFINITY, sum = 0;
+    if (shape.type == TYPE_F32) {
+        const float *values = sample;
+#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : sum)
+        for (int64_t i = 0; i < count; i++) {
+            least = values[i] < least ? values[i] : least;
+            most = values[i] > most ? values[i] : most;
+            sum += fabsf(values[i]);
+        }
+    } else {
+        const uint16_t *values = sample;
+#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : sum)
+        for (int64_t i = 0; i < count; i++) {
+            float value = values[i];
+            least = value < least ? value : least;
+            most = value > most ? value : most;
+            sum += value;
+        }
+    }
+    range->least = least < range->least ? least : range->least;
+    range->most = most > range->most ? most : range->most;
+    range->magnitude += sum;
+    return isfinite(sum);
+}
+
+static bool survey_samples(InputSurvey *survey, void *sample, const Samples *samples, Error *err)
+{
+    Shape shape = samples->shape;
+    int64_t bytes = shape_bytes(shape);
+    ValueRange range = {INFINITY, -INFINITY, 0};
+    for (Fetch fetch = {0}; fetch.index < samples->count; fetch.index++) {
+        if (!samples->reader->load(sample, samples, fetch, err))
+            return false;
+        bool is_sound = shape.type == TYPE_U8 || widen_range(&range, sample, shape);
+        if (!is_sound && !sample_check_finite(sample, shape, fetch.index, err))
+            return false;
+        survey->fingerprint = XXH3_64bits_withSeed(sample, bytes, survey->fingerprint);
+    }
+    range.magnitude /= (double)samples->count * (double)shape_elements(shape);
+    if (shape.type != TYPE_U8)
+        survey->range = range;
+    return true;
+}
+
+static bool make_survey(Product *product, void *subject, Error *err)
 {
     const Samples *samples = subject;
     int64_t bytes = shape_bytes(samples->shape);
-    void *sample = malloc(bytes);
-    if (!sample)
+    /* With room for one sample after it. */
+    InputSurvey *survey = product->owned = calloc(1, sizeof *survey + bytes);
+    if (!survey)
         return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
-    Fetch fetch = {0};
-    for (; fetch.index < samples->count; fetch.index++) {
-        if (!samples->reader->load(sample, samples, fetch, err) ||
-            !sample_check_finite(sample, samples->shape, fetch.index, err)) {
-            mention_locate(err, samples->inputs_from);
-            break;
-        }
-        *hash = XXH3_64bits_withSeed(sample, bytes, *hash);
-    }
-    free(sample);
-    return fetch.index == samples->count;
+    product->bytes.size = sizeof *survey;
+    if (survey_samples(survey, survey + 1, samples, err))
+        return true;
+    mention_locate(err, samples->inputs_from);
+    return false;
 }
 
 bool samples_scan(Samples *samples, const Commons *commons, Error *err)
 {
-    return commons_obtain_hash(&samples->fingerprint, commons, hash_inputs, samples, err);
+    Product product;
+    bool obtained = commons_obtain(&product, commons, make_survey, samples, err);
+    if (obtained) {
+        const InputSurvey *survey = product.bytes.data;
+        samples->fingerprint = survey->fingerprint;
+        samples->range = survey->range;
+    }
+    free(product.owned);
+    return obtained;
 }
 
 void samples_close(Samples *samples)

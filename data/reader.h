@@ -37,6 +37,7 @@ typedef struct Samples {
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
     uint64_t fingerprint;           /* of the inputs */
+    ValueRange range;
     Mention inputs_from;
     Mention labels_from;
     Arena arena; /* for the reader's state and names */
@@ -46,6 +47,7 @@ typedef struct Samples {
 /* What a reader is asked to open. */
 typedef struct Opening {
     const DataSettings *settings;
+    Split split;
     const Source *source;
     DataRequest request;
     const Samples *train; /* NULL while the training set itself is opened */
@@ -63,6 +65,12 @@ struct Reader {
     bool (*open)(Samples *samples, const Opening *opening, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
     bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
+    /* Optional, for a reader with a file for each sample. The first gives that file as it was
+     * found. The second follows each load, and refuses a file that is no longer so. */
+    DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
+    bool (*check_unchanged)(const Samples *samples, Fetch fetch, bool loaded, Error *err);
+    /* Optional. The sample's path below its class's folder: "patient7/1.png". */
+    const char *(*path_in_class)(const Samples *samples, int64_t index);
     /* Releases what a `state` that is not NULL holds. */
     void (*close)(void *state);
     bool frames;    /* it cuts samples out of larger pictures, so it makes the random crop */
@@ -78,6 +86,11 @@ enum { FORMAT_TEXT = 5, FORMAT_TOKENS, FORMAT_SYNTHETIC_TOKENS, FORMAT_COUNT };
 extern const char *const reader_names[];
 extern const Reader *const readers[];
 
+/* Tells that training leaves out so many `things` because they belong to `split`; or, where that
+ * has all of them and so none is left out, warns of it. */
+void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things);
+void opening_warn_of_same_data(const Opening *opening, Split split);
+
 /* Refuses more than MAX_SAMPLES. */
 bool samples_check_count(int64_t count, Error *err);
 
@@ -85,7 +98,8 @@ bool samples_check_count(int64_t count, Error *err);
 bool samples_reserve(Samples *samples, int64_t count, Error *err);
 
 /* For a reader that needs no workspace: refuses values that are not finite, and takes the
- * fingerprint of samples as they are loaded, so that how they are stored has no effect. */
+ * range and fingerprint of samples as they are loaded, so that how they are stored has no effect.
+ */
 bool samples_scan(Samples *samples, const Commons *commons, Error *err);
 
 /* `index` is for the message. */

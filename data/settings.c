@@ -9,11 +9,13 @@
 #define FILE_FORMATS "idx npy cifar image_folder text tokens"
 #define TEXT_FORMATS "text tokens synthetic_tokens"
 
-/* In the order of Resize, Interpolation, OnError and TextSplit. */
+/* In the order of Resize, Interpolation, OnError, TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
 static const char *const text_splits[] = {"lines", "stream", NULL};
+static const char *const token_types[] = {"auto",   "uint8", "uint16", "int32",
+                                          "uint32", "int64", "uint64", NULL};
 
 static bool read_tokenizer(void *member, const Field *field, const Item *item, const char *path,
                            Arena *arena, Error *err)
@@ -51,9 +53,9 @@ static const Section normalize_section = {
     SECTION(Normalize, normalize_fields),
 };
 
-/* The splits, the tokenizer, the field and the cache are incidental because the fingerprint covers
- * what they lead to, and `on_error` because a step that could be finished under `stop` is the same
- * under `replace`. */
+/* The splits, the tokenizer, the field, the token type and the cache are incidental because the
+ * fingerprint covers what they lead to, and `on_error` because a step that could be finished under
+ * `stop` is the same under `replace`. */
 static const Field data_fields[] = {
     {FIELD(DataSettings, format), .required = true, .choices = reader_names,
      .help =
@@ -122,6 +124,10 @@ static const Field data_fields[] = {
      .help = "The part of a sample's tokens that a masked language model must predict."},
     {FIELD_OF(DataSettings, field, &field_text), .incidental = true, .only = "text",
      .help = "Makes the files JSON Lines, and names the field of each record that holds its text."},
+    {FIELD(DataSettings, token_type), .incidental = true, .fallback = "auto",
+     .choices = token_types, .only = "tokens", .known_as = "dtype",
+     .help = "The NumPy type of the ids in token files that have no header. With `auto` it is "
+             "uint16, and a file that evidently holds another type is refused."},
     {FIELD(DataSettings, classes), .fallback = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
     {FIELD(DataSettings, split_seed), .fallback = "0", .min = {CLOSED, 0},

@@ -2,6 +2,7 @@
 
 #include "data/augment.h"
 #include "data/order.h"
+#include "data/read_guard.h"
 #include "data/splits.h"
 
 #include <string.h>
@@ -97,13 +98,9 @@ static bool mix(Mixture shard, const Filling *filling, Error *err)
                        dice_at(filling, filling->where->first_sample), filling->workspace, err);
 }
 
-bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
-                int64_t shard, Workspace *workspace, Error *err)
+static bool fill_arrays(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
+                        int64_t shard, Workspace *workspace, Error *err)
 {
-    if (data_is_text(dataset->settings)) {
-        text_fill(batch, &dataset->text, plan, step, shard);
-        return true;
-    }
     const SampleFormat *format = &dataset->info.format;
     BatchLayout layout = batch_layout(format, plan->micro_batch);
     void *parts[BATCH_PARTS];
@@ -123,4 +120,33 @@ bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int
     Mixture mixture = {plan->micro_batch, parts[BATCH_INPUTS], parts[BATCH_TARGETS],
                        parts[BATCH_PARTNERS], parts[BATCH_SHARES]};
     return !format->mixes || mix(mixture, &filling, err);
+}
+
+typedef struct FillTask {
+    void *batch;
+    const Dataset *dataset;
+    const LoaderPlan *plan;
+    int64_t step, shard;
+    Workspace *workspace;
+} FillTask;
+
+static bool fill(void *subject, Error *err)
+{
+    const FillTask *task = subject;
+    const Dataset *dataset = task->dataset;
+    /* A change in a file that training does not read would otherwise show only on resuming. */
+    if (task->shard == 0 && dataset->files.count)
+        read_guard_note(dataset->files.items[task->step % dataset->files.count]);
+    if (!data_is_text(dataset->settings))
+        return fill_arrays(task->batch, dataset, task->plan, task->step, task->shard,
+                           task->workspace, err);
+    text_fill(task->batch, &dataset->text, task->plan, task->step, task->shard);
+    return true;
+}
+
+bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
+                int64_t shard, Workspace *workspace, Error *err)
+{
+    FillTask task = {batch, dataset, plan, step, shard, workspace};
+    return read_guard_run(&dataset->files, fill, &task, err);
 }

@@ -18,6 +18,7 @@ struct Dataset {
     void (*report_damage)(const char *message);
     Arena arena;
     DatasetInfo info;
+    DataFiles files;             /* but for the images of a folder, which its reader keeps */
     Text text;                   /* for a format of text, in place of all below */
     Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
     View views[SPLIT_COUNT];

@@ -24,10 +24,10 @@ typedef struct Inputs {
     Part *parts;
 } Inputs;
 
-static bool open_array(Part *part, Shape sample, Error *err)
+static bool open_array(Part *part, Shape sample, DataFiles *files, Error *err)
 {
     Mention from = {.name = part->path};
-    if (!array_open(&part->array, from, npy_parse, NULL, err) ||
+    if (!array_open(&part->array, from, npy_parse, &(DataRequest){.files = files}, err) ||
         !array_check_inputs(&part->array, from, err))
         return false;
     Shape found = array_sample_shape(&part->array);
@@ -54,22 +54,23 @@ static bool open_images(Part *part, Shape sample, bool is_folder, Error *err)
     part->samples.count = 1;
     if (!is_folder)
         return true;
-    if (!image_list_scan(&part->images, part->path, NULL, err) ||
-        !image_list_check_formats(&part->images, err))
+    part->images.root = part->path;
+    if (!image_list_scan(&part->images, NULL, err) ||
+        !image_list_check_formats(&part->images, true, err))
         return false;
     part->samples.count = part->images.count;
     return part->images.count > 0 ||
-           refuse(err, "it holds no images (.jpg, .jpeg or .png files); check the path");
+           refuse(err, "it holds no images in JPEG or PNG format; check the path");
 }
 
-static bool open_part(Part *part, Shape sample, Error *err)
+static bool open_part(Part *part, Shape sample, DataFiles *files, Error *err)
 {
     struct stat status;
     if (stat(part->path, &status) != 0)
         return refuse(err, "cannot read %s: %s", part->path, strerror(errno));
     const char *extension = strrchr(part->path, '.');
     if (!S_ISDIR(status.st_mode) && extension && strcasecmp(extension, ".npy") == 0)
-        return open_array(part, sample, err);
+        return open_array(part, sample, files, err);
     return open_images(part, sample, S_ISDIR(status.st_mode), err) ||
            fail_within(err, "%s", part->path);
 }
@@ -124,7 +125,8 @@ static void close_inputs(void *state)
 
 static const Reader inputs_reader = {.load = load_input, .close = close_inputs};
 
-static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int count, Error *err)
+static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int count,
+                        DataFiles *files, Error *err)
 {
     if (count == 0)
         return refuse(err, "there is nothing to label; name images, folders or .npy files");
@@ -137,7 +139,7 @@ static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int
         Part *part = &inputs->parts[i];
         part->path = arena_format(&samples->arena, "%s", paths[i]);
         part->samples.first = total;
-        if (!open_part(part, fit.sample, err))
+        if (!open_part(part, fit.sample, files, err))
             return false;
         total += part->samples.count;
     }
@@ -156,8 +158,9 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
     if (!opened)
         return fail_memory(err, "no memory to open the samples");
     opened->settings = settings;
+    opened->files.arena = &opened->arena;
     Samples *samples = opened->views[SPLIT_TEST].samples = &opened->stored[SPLIT_TEST];
-    if (!open_inputs(samples, fit_of(settings, sample), paths, count, err) ||
+    if (!open_inputs(samples, fit_of(settings, sample), paths, count, &opened->files, err) ||
         !dataset_normalize(opened, samples, err)) {
         dataset_free(opened);
         return false;

@@ -24,13 +24,14 @@ void workspace_release(Workspace *workspace)
 
 static bool fail_reading(Error *err)
 {
-    bool lasting = errno == ENOENT || errno == EACCES || errno == ELOOP || errno == ENOTDIR;
-    error_set(err, lasting ? ERROR_INPUT : ERROR_RUN, "cannot read it: %s", strerror(errno));
+    error_set(err, errno_is_transient(errno) ? ERROR_RUN : ERROR_INPUT, "cannot read it: %s",
+              strerror(errno));
     return false;
 }
 
-static bool read_descriptor(Bytes *contents, Scratch *buffer, int descriptor, Error *err)
+static bool read_descriptor(Bytes *contents, Workspace *workspace, int descriptor, Error *err)
 {
+    Scratch *buffer = &workspace->file;
     struct stat status;
     if (fstat(descriptor, &status) != 0)
         return fail_reading(err);
@@ -48,6 +49,9 @@ static bool read_descriptor(Bytes *contents, Scratch *buffer, int descriptor, Er
         if (got < 0)
             return fail_reading(err);
     }
+    if (fstat(descriptor, &status) != 0)
+        return fail_reading(err);
+    workspace->file_version = file_version(&status);
     *contents = (Bytes){buffer->data, done};
     return true;
 }
@@ -59,7 +63,7 @@ bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, cons
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return fail_reading(err);
-    bool done = read_descriptor(contents, &workspace->file, descriptor, err);
+    bool done = read_descriptor(contents, workspace, descriptor, err);
     close(descriptor);
     return done && image_measure(size, workspace->images, *contents, err);
 }

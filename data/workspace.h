@@ -1,12 +1,14 @@
 /* What one thread needs to prepare samples. Its buffers grow to fit and are then reused. */
 #pragma once
 
+#include "data/data_files.h"
 #include "data/image/image.h"
 #include "data/image/scratch.h"
 
 typedef struct Workspace {
     ImageWorkspace *images;
     Scratch file;
+    FileVersion file_version; /* once all of that file had been read */
     Scratch pixels;
 } Workspace;
 

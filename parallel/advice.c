@@ -8,16 +8,6 @@ enum {
 };
 #define TOLERABLE_IDLING 0.15
 
-static void check_pixel_scale(Job *job, const DatasetInfo *data)
-{
-    Numbers mean = data->normalize.mean;
-    if (mean.count && data->format.shape.type != TYPE_F32 && mean.values[0] > 1)
-        warnings_add(&job->warnings,
-                     "data.normalize.mean is %g, but pixels are scaled to 0..1 before it applies; "
-                     "divide the mean and the std by %d",
-                     mean.values[0], data->format.shape.type == TYPE_U8 ? UINT8_MAX : UINT16_MAX);
-}
-
 static void check_classes(Job *job, const DatasetInfo *data)
 {
     int64_t outputs = job->model.signature.outputs;
@@ -127,7 +117,6 @@ static void check_idle_devices(Job *job)
 void advise(Job *job)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
-    check_pixel_scale(job, data);
     check_classes(job, data);
     note_idle_devices(job);
 }

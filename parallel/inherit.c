@@ -162,6 +162,8 @@ static bool inherit_normalization(Heir *heir, const Signature *start, Error *err
             return settings_refuse(err, &job->recipe.model.origin, "weights",
                                    "they come with a std of %g; state data.normalize yourself",
                                    start->std.values[i]);
+    bool is_family = job->recipe.model.type != MODEL_LAYERS;
+    job->inherits_pixel_scale = start->input.rank ? start->input.type != TYPE_F32 : is_family;
     if (start->mean.count)
         normalize->mean = start->mean;
     if (start->std.count)

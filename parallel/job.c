@@ -7,6 +7,7 @@
 #include "parallel/fit.h"
 #include "parallel/inherit.h"
 #include "parallel/language.h"
+#include "parallel/plausible.h"
 #include "parallel/precision.h"
 
 #include <inttypes.h>
@@ -150,12 +151,15 @@ bool job_open(Job *job, Error *err)
                            job->warn,
                            .warnings = &job->warnings,
                            job->report_work,
-                           .scoring = job->scoring};
+                           .scoring = job->scoring,
+                           .has_run = job->saved_recipe != NULL};
     if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
         !check_resolved_size(job, err) || (job->team && !accord_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
         (job->team && !accord_check_data(job, err)) || !language_fit(job, err) ||
         (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
+        return false;
+    if (!plausible_check(job, err))
         return false;
     if (!job->scoring)
         advise(job);

@@ -61,6 +61,7 @@ typedef struct Job {
 
     Recipe recipe;
     bool batch_grows_with_devices; /* it was given as batch.per_device */
+    bool inherits_pixel_scale;     /* from model.weights that were trained on pixels in 0..1 */
     Placement placement;
 
     Dataset *dataset;

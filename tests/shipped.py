@@ -30,7 +30,7 @@ def write_stand_ins(root):
     """The variables that recipes name, as folders of the right layout. A plan decodes no image."""
     files = fashion_files()
     for name in ["test_batch", *(f"data_batch_{i}" for i in range(1, 6))]:
-        files[f"CIFAR10/{name}.bin"] = bytes(3073 * 52)
+        files[f"CIFAR10/{name}.bin"] = (bytes(3073) + b"\1" * 3073) * 26
     for folder in ("IMAGENET/train", "IMAGENET/val"):
         files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}

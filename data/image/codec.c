@@ -10,21 +10,27 @@ typedef struct Signature {
     Bytes magic;
 } Signature;
 
-static const char *other_image_format(Bytes file)
+/* Text may start with "BM" too, but has no zeros where a BMP file's size is followed by them. */
+static bool is_bmp(Bytes start)
+{
+    return bytes_start_with(start, "BM") && bytes_hold_at(start, 6, MAGIC("\0\0\0\0"));
+}
+
+const char *image_format_name(Bytes start)
 {
     const Signature signatures[] = {
-        {"DICOM", 128, MAGIC("DICM")}, /* first, since its preamble may be a TIFF header */
-        {"WebP", 8, MAGIC("WEBP")},        {"GIF", 0, MAGIC("GIF8")},
-        {"AVIF", 4, MAGIC("ftypavi")},     {"HEIC", 4, MAGIC("ftyphe")},
-        {"HEIC", 4, MAGIC("ftypmif1")},    {"TIFF", 0, MAGIC("II*\0")},
-        {"TIFF", 0, MAGIC("MM\0*")},       {"BMP", 0, MAGIC("BM")},
-        {"JPEG 2000", 4, MAGIC("jP  ")},   {"JPEG XL", 4, MAGIC("JXL ")},
-        {"JPEG XL", 0, MAGIC("\xff\x0a")},
+        {"JPEG", 0, MAGIC("\xff\xd8\xff")}, {"PNG", 0, MAGIC("\x89PNG")},
+        {"DICOM", 128, MAGIC("DICM")}, /* before TIFF, whose header its preamble may be */
+        {"WebP", 8, MAGIC("WEBP")},         {"GIF", 0, MAGIC("GIF8")},
+        {"AVIF", 4, MAGIC("ftypavi")},      {"HEIC", 4, MAGIC("ftyphe")},
+        {"HEIC", 4, MAGIC("ftypmif1")},     {"TIFF", 0, MAGIC("II*\0")},
+        {"TIFF", 0, MAGIC("MM\0*")},        {"JPEG 2000", 4, MAGIC("jP  ")},
+        {"JPEG XL", 4, MAGIC("JXL ")},      {"JPEG XL", 0, MAGIC("\xff\x0a")},
     };
     for (int i = 0; i < COUNT_OF(signatures); i++)
-        if (bytes_hold_at(file, signatures[i].offset, signatures[i].magic))
+        if (bytes_hold_at(start, signatures[i].offset, signatures[i].magic))
             return signatures[i].name;
-    return NULL;
+    return is_bmp(start) ? "BMP" : NULL;
 }
 
 static bool is_markup(Bytes file)
@@ -40,7 +46,7 @@ static bool refuse_other(Bytes file, Error *err)
 {
     if (file.size == 0)
         return refuse(err, "the file is empty; " FILE_REMEDY);
-    const char *format = other_image_format(file);
+    const char *format = image_format_name(file);
     if (format)
         return refuse(err, "the file is in %s format; convert it to JPEG or PNG", format);
     if (is_markup(file))

@@ -21,6 +21,11 @@ typedef struct ImageSize {
     int64_t width;
 } ImageSize;
 
+enum { IMAGE_SIGNATURE_BYTES = 132 };
+
+/* By those first bytes of a file: "JPEG", "PNG", a format that cannot be decoded, or NULL. */
+const char *image_format_name(Bytes start);
+
 /* Reads the header alone. The size is that of the upright image. */
 bool image_measure(ImageSize *size, ImageWorkspace *workspace, Bytes file, Error *err);
 

@@ -81,7 +81,8 @@ static void decoder_open(Decoder *decoder)
 {
     png_structp png = decoder->png;
     png_set_read_fn(png, &decoder->rest, on_read);
-    png_set_crc_action(png, PNG_CRC_ERROR_QUIT, PNG_CRC_ERROR_QUIT);
+    /* Tools that edit a comment or a profile often leave its checksum stale. */
+    png_set_crc_action(png, PNG_CRC_ERROR_QUIT, PNG_CRC_QUIET_USE);
     /* Every optional chunk but tRNS is skipped, so its size does not matter. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_chunk_malloc_max(png, 0);
@@ -113,7 +114,7 @@ static bool read_header(ImageHeader *header, Bytes file, Error *err)
     return ok;
 }
 
-/* Keeps the window's rows, but reads them all, so that every checksum is checked. */
+/* Keeps the window's rows, but reads them all, so that all their checksums are checked. */
 static bool read_window(Raster *raster, Scratch *scratch, Decoder *decoder, Window window)
 {
     png_structp png = decoder->png;

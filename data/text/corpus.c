@@ -1,11 +1,12 @@
 #include "data/text/corpus.h"
 
 #include "base/random.h"
+#include "data/read_guard.h"
 #include "data/text/mapping.h"
+#include "data/text/token_files.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 /* Synthetic tokens are the same in every run. The images have the streams before this one. */
@@ -38,13 +39,6 @@ static const Segment *segment_of(const Corpus *corpus, int64_t token)
     return &corpus->segments[low];
 }
 
-static void widen(int32_t *ids, const uint16_t *stored, int64_t count)
-{
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        ids[i] = stored[i];
-}
-
 /* With `once`, the pages are given back. */
 static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool once)
 {
@@ -55,10 +49,8 @@ static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool
         int64_t count = smaller(tokens.count - done, segment->tokens.count - skipped);
         Range bytes = {segment->offset + skipped * segment->width, count * segment->width};
         const void *stored = segment->file.bytes + bytes.first;
-        if (segment->width == sizeof *ids)
-            memcpy(ids + done, stored, bytes.count);
-        else
-            widen(ids + done, stored, count);
+        read_guard_note(segment->source);
+        token_ids_convert(ids + done, stored, segment->width, count);
         if (once)
             mapping_forget(&segment->file, bytes);
         done += count;

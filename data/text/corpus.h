@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/commons.h"
+#include "data/data_files.h"
 #include "data/tokenizer/tokenizer.h"
 
 /* The synthetic tokens' stand-ins for special ones, in RoBERTa's order. The mask is the last id. */
@@ -10,9 +11,10 @@ enum { SYNTHETIC_BEGIN, SYNTHETIC_PAD, SYNTHETIC_END, SYNTHETIC_FIRST_PLAIN = 4 
 /* The tokens that one file holds. */
 typedef struct Segment {
     const char *path;
+    const DataFile *source;
     MappedFile file;
     int64_t offset; /* of the first id, in bytes */
-    int width;      /* of an id: 2 or 4 bytes */
+    int width;      /* of an id: 1, 2, 4 or 8 bytes */
     Range tokens;   /* among those of all segments */
 } Segment;
 

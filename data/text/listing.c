@@ -9,8 +9,7 @@
 typedef struct FolderWalk {
     Listing *listing;
     Arena *arena;
-    FileId *others;
-    int other_count;
+    FileSet others;
 } FolderWalk;
 
 void path_count_add(PathCount *paths, const char *path)
@@ -33,14 +32,6 @@ static int is_child(const struct dirent *entry)
 static int by_bytes(const struct dirent **a, const struct dirent **b)
 {
     return strcmp((*a)->d_name, (*b)->d_name);
-}
-
-static bool is_among_others(const FolderWalk *walk, FileId id)
-{
-    for (int i = 0; i < walk->other_count; i++)
-        if (file_id_equal(walk->others[i], id))
-            return true;
-    return false;
 }
 
 static bool add_path(FolderWalk *walk, const char *path, const FileId *root, Error *err);
@@ -73,8 +64,8 @@ static bool add_path(FolderWalk *walk, const char *path, const FileId *root, Err
     struct stat status;
     if (stat(path, &status) != 0)
         return refuse(err, "cannot read %s: %s", path, strerror(errno));
-    FileId id = {status.st_dev, status.st_ino};
-    if (root && is_among_others(walk, id)) {
+    FileId id = file_id(&status);
+    if (root && file_set_has(&walk->others, id)) {
         path_count_add(&listing->left_out, path);
         return true;
     }
@@ -91,12 +82,11 @@ bool listing_make(Listing *listing, const Source *source, const Source *others, 
     *listing = (Listing){0};
     if (source->path_count == 0)
         return refuse(err, "text has no images or labels; give a file, a folder or a list of them");
-    FolderWalk walk = {.listing = listing, .arena = arena};
+    FolderWalk walk = {.listing = listing, .arena = arena, .others.arena = arena};
     for (int i = 0; i < others->path_count; i++) {
         struct stat status;
         if (stat(others->paths[i].text, &status) == 0)
-            ARENA_APPEND(arena, walk.others, walk.other_count,
-                         ((FileId){status.st_dev, status.st_ino}));
+            file_set_add(&walk.others, file_id(&status));
     }
     for (int i = 0; i < source->path_count; i++) {
         int before = listing->count + listing->left_out.count;

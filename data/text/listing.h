@@ -2,19 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
-
-#include <sys/types.h>
-
-/* The same however a path is spelt or linked. */
-typedef struct FileId {
-    dev_t device;
-    ino_t inode;
-} FileId;
-
-static inline bool file_id_equal(FileId a, FileId b)
-{
-    return a.device == b.device && a.inode == b.inode;
-}
+#include "data/file_set.h"
 
 typedef struct ListedFile {
     const char *path;

@@ -128,7 +128,7 @@ static bool open_token_files(Text *text, Notes *notes, Split split, const TextSo
                              Error *err)
 {
     Corpus *corpus = &text->stored[split], *valid = &text->stored[SPLIT_VALID];
-    if (!token_files_open(corpus, &source->files, &text->arena, err))
+    if (!token_files_open(corpus, source, err))
         return false;
     if (holds_out(text, split)) {
         int64_t held = llround((double)corpus->tokens * text->settings->valid.percent / 100);

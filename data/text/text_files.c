@@ -38,6 +38,8 @@ static bool hash_content(uint64_t *hash, void *subject, Error *err)
 
 bool text_files_hash(TextSource *source, Error *err)
 {
+    for (int i = 0; i < source->files.count; i++)
+        data_files_add(source->request->files, source->files.paths[i]);
     return commons_obtain_hash(&source->content, source->request->commons, hash_content,
                                &source->files, err);
 }
@@ -123,10 +125,12 @@ static bool make_tokens(FILE *file, FILE *const spares[SPARE_FILES], void *subje
            check_unchanged(making->source, err);
 }
 
-static bool map_tokens(Corpus *corpus, Trailer *trailer, const char *path, Arena *arena, Error *err)
+static bool map_tokens(Corpus *corpus, Trailer *trailer, const char *path, const TextSource *source,
+                       Error *err)
 {
-    Segment *segment = corpus->segments = ARENA_NEW(arena, Segment, 1);
+    Segment *segment = corpus->segments = ARENA_NEW(source->arena, Segment, 1);
     corpus->segment_count = 1;
+    segment->source = data_files_add_cache(source->request->files, path);
     if (!file_map(&segment->file, path, err))
         return false;
     const Trailer *stored = (const Trailer *)(segment->file.bytes + segment->file.size) - 1;
@@ -157,7 +161,7 @@ bool text_files_tokenize(Corpus *corpus, Trailer *trailer, const TextSource *sou
         "tokens", make_tokens, &(Making){source, tokenizing}};
     const char *path;
     return cache_obtain(&path, &cached, source->request->commons, source->arena, err) &&
-           map_tokens(corpus, trailer, path, source->arena, err);
+           map_tokens(corpus, trailer, path, source, err);
 }
 
 void text_files_note(Notes *notes, const TextSource *source, const Trailer *trailer, Split split)

@@ -2,6 +2,7 @@
 
 #include "base/magic.h"
 #include "data/text/mapping.h"
+#include "data/text/token_type.h"
 #include "data/text/utf8.h"
 
 typedef struct Header {
@@ -30,39 +31,53 @@ static bool looks_like_text(const MappedFile *file)
     return start.size >= FEWEST_TEXT_BYTES && utf8_valid_bytes(start) + 3 >= start.size;
 }
 
-/* Wider ids would read as tokens with an id below 4 after each. In a tiny vocabulary, all are. */
-static bool looks_wider(const MappedFile *file)
+/* Containers whose bytes would pass for ids. */
+static bool check_bare(const MappedFile *file, Error *err)
 {
-    enum { MOST_IDS = 1 << 18, TINY_IDS = 32 };
-    const uint32_t *words = (const uint32_t *)file->bytes;
-    uint32_t bits = 0;
-    for (size_t i = 0; file->size >= GLANCE_BYTES && i < GLANCE_BYTES / sizeof *words; i++)
-        bits |= words[i];
-    return bits < MOST_IDS && (uint16_t)bits >= TINY_IDS;
+    const struct {
+        Bytes magic;
+        const char *fault;
+    } containers[] = {
+        {MAGIC("\x93NUMPY"), "it is a .npy file; write the ids bare, with array.tofile(path)"},
+        {MAGIC("\x1F\x8B\x08"), "it is gzipped; unpack it, or for text set data.format: text"},
+        {MAGIC("\x28\xB5\x2F\xFD"), "it is compressed with zstd; unpack it"},
+        {MAGIC("PK\3\4"), "it is a zip archive, as torch.save and numpy.savez write; write the "
+                          "ids bare, with array.tofile(path)"},
+        {MAGIC("MMIDIDX"), "it is Megatron's index, which has no tokens; name only the .bin file"},
+    };
+    for (int i = 0; i < COUNT_OF(containers); i++)
+        if (bytes_hold_at((Bytes){file->bytes, file->size}, 0, containers[i].magic))
+            return refuse(err, "%s", containers[i].fault);
+    return true;
 }
 
-static bool read_bare(Segment *segment, Error *err)
+static bool check_uint16(const MappedFile *file, Error *err)
 {
-    const MappedFile *file = &segment->file;
-    Bytes contents = {file->bytes, file->size};
-    if (bytes_start_with(contents, "\x93NUMPY"))
-        return refuse(err, "it is a .npy file; write the ids bare, with "
-                           "array.astype('uint16').tofile(path)");
-    if (bytes_start_with(contents, "\x1F\x8B\x08"))
-        return refuse(err, "it is gzipped; unpack it, or for text set data.format: text");
     if (looks_like_text(file))
         return refuse(err, "it holds text, not token ids; set data.format: text, or name only "
                            "the token files");
-    if (file->size % 2)
+    const char *evident = token_type_objection((Bytes){file->bytes, file->size});
+    return !evident || refuse(err, "%s (or uint16, if that is what they are)", evident);
+}
+
+static bool read_bare(Segment *segment, TokenType type, Error *err)
+{
+    static const int widths[] = {
+        [TOKENS_AUTO] = 2,   [TOKENS_UINT8] = 1, [TOKENS_UINT16] = 2, [TOKENS_INT32] = 4,
+        [TOKENS_UINT32] = 4, [TOKENS_INT64] = 8, [TOKENS_UINT64] = 8};
+    const MappedFile *file = &segment->file;
+    if (!check_bare(file, err) || (type == TOKENS_AUTO && !check_uint16(file, err)))
+        return false;
+    segment->width = widths[type];
+    segment->tokens.count = (int64_t)file->size / segment->width;
+    if (file->size % segment->width)
         return refuse(err,
-                      "its %zu bytes are no whole number of 16-bit ids, so it is cut off or "
-                      "is no token file",
-                      file->size);
-    if (looks_wider(file))
-        return refuse(err, "its ids seem to have 32 or 64 bits; write them as uint16, or with "
-                           "the header of llm.c's 32-bit files");
-    segment->width = 2;
-    segment->tokens.count = (int64_t)file->size / 2;
+                      "its %zu bytes are no whole number of %d-bit ids, so it is cut off, is no "
+                      "token file, or needs another data.token_type",
+                      file->size, 8 * segment->width);
+    if (segment->width == 4 && token_type_is_evidently_64_bits((Bytes){file->bytes, file->size}))
+        return refuse(err, "every second 32-bit id is 0, so they seem to have 64 bits; set "
+                           "data.token_type: int64");
     return true;
 }
 
@@ -87,28 +102,68 @@ static bool read_header(Segment *segment, int32_t version, int width, Error *err
     return true;
 }
 
-static bool read_layout(Segment *segment, Error *err)
+/* llm.c's magic numbers are dates, and most of its header is zeros. */
+static bool has_other_header(const MappedFile *file)
+{
+    enum { EARLIEST = 20200101, LATEST = 20991231, FIELDS_IN_USE = 16 };
+    const Header *header = (const Header *)file->bytes;
+    if (file->size < sizeof *header || header->magic < EARLIEST || header->magic > LATEST)
+        return false;
+    for (int i = FIELDS_IN_USE; i < COUNT_OF(header->unused); i++)
+        if (header->unused[i])
+            return false;
+    return true;
+}
+
+static bool read_layout(Segment *segment, TokenType type, Error *err)
 {
     const int32_t *magic = (const int32_t *)segment->file.bytes;
     for (int i = 0; segment->file.size >= sizeof *magic && i < COUNT_OF(variants); i++)
         if (*magic == variants[i].magic)
             return read_header(segment, variants[i].version, variants[i].width, err);
-    return read_bare(segment, err);
+    if (has_other_header(&segment->file))
+        return refuse(err,
+                      "it has a header like llm.c's, but with the magic number %d, which is not "
+                      "that of a token file; name only token files, or write the ids bare",
+                      *magic);
+    return read_bare(segment, type, err);
 }
 
-bool token_files_open(Corpus *corpus, const TextFiles *files, Arena *arena, Error *err)
+bool token_files_open(Corpus *corpus, const TextSource *source, Error *err)
 {
-    corpus->segments = ARENA_NEW(arena, Segment, files->count);
+    const TextFiles *files = &source->files;
+    corpus->segments = ARENA_NEW(source->arena, Segment, files->count);
     corpus->segment_count = files->count;
     for (int i = 0; i < files->count; i++) {
         Segment *segment = &corpus->segments[i];
         *segment = (Segment){.path = files->paths[i], .tokens.first = corpus->tokens};
+        segment->source = data_files_add(source->request->files, segment->path);
         if (!file_map(&segment->file, segment->path, err))
             return false;
-        if (!read_layout(segment, err))
+        if (!read_layout(segment, source->settings->token_type, err))
             return fail_within(err, "%s", segment->path);
         mapping_forget(&segment->file, (Range){0, (int64_t)segment->file.size});
         corpus->tokens += segment->tokens.count;
     }
     return true;
+}
+
+void token_ids_convert(int32_t *ids, const void *stored, int width, int64_t count)
+{
+    const uint8_t *bytes = stored;
+    const uint16_t *shorts = stored;
+    const uint64_t *longs = stored;
+    if (width == sizeof *ids) {
+        memcpy(ids, stored, count * sizeof *ids);
+    } else if (width == sizeof *shorts) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = shorts[i];
+    } else if (width == sizeof *bytes) {
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = bytes[i];
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = (int32_t)(longs[i] < UINT32_MAX ? longs[i] : UINT32_MAX);
+    }
 }

@@ -91,11 +91,11 @@ def test_an_epoch_takes_each_sample_once_in_a_new_order_and_drops_the_rest(locks
     """With one-hot inputs and tiny steps, a weight's change counts its sample's visits."""
 
     def visits(epochs):
-        data = lockstep.arrays(train=(np.eye(29, dtype="f4"), np.zeros(29, "i8")))
+        data = lockstep.arrays(train=(np.eye(29, dtype="f4"), np.arange(29) % 2))
         start = lockstep.starting_from({"0.weight": np.zeros((3, 29), "f4")})
         overrides = "data.shuffle=true", "lr.base=1e-4", f"train.duration={epochs} epochs"
         weight = lockstep.run(plain(data, LINEAR), start, *overrides).tensors["0.weight"]
-        return np.round(weight[0] / (1e-4 * 2 / 3 / 8)).astype(int)
+        return np.round(weight.max(0) / (1e-4 * 2 / 3 / 8)).astype(int)
 
     first = visits(1)
     second = visits(2) - first

@@ -40,7 +40,6 @@ def test_help_knows_a_choice(lockstep):
 @pytest.mark.parametrize(
     ("override", "warning"),
     [
-        ("data.normalize={mean: 123, std: 58}", "divide the mean and the std by 255"),
         ("data.classes=3", "4 outputs, but the data's labels go up to only 2"),
     ],
 )

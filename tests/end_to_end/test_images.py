@@ -55,6 +55,7 @@ KINDS = {
 def test_every_kind_of_file_gives_the_picture_that_a_person_sees(on_each_backend):
     """The model's outputs are its inputs."""
     folder = write_files(on_each_backend.fresh("all"), {f"a/{n}": k[0] for n, k in KINDS.items()})
+    write_files(folder, {"b/0.jpg": encoded(PICTURE)})
     data = {"format": "image_folder", "train": str(folder), "size": [HEIGHT, WIDTH]}
     recipe = plain(data, [{"conv": {"channels": 3, "kernel": 1, "bias": False}}, "flatten"])
     start = on_each_backend.starting_from({"0.weight": np.eye(3, dtype="f4")[..., None, None]})
@@ -175,6 +176,7 @@ def test_a_changed_image_is_noticed_on_resuming(lockstep):
     assert_mentions(lockstep("resume", run.folder, status=2).stderr, "data")
 
 
+FILES = {".jpg": encoded(PICTURE), ".txt": b"notes", "webp": encoded(PICTURE, "WebP")}
 LAYOUTS = {
     "no classes": (["0.jpg"], ["class folders"]),
     "splits": (["train/ant/0.jpg", "val/ant/0.jpg"], ["splits", "data.valid"]),
@@ -187,7 +189,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_wrong_layout_is_refused(lockstep, layout):
     names, words = LAYOUTS[layout]
-    folder = write_files(lockstep.fresh("photos"), dict.fromkeys(names, encoded(PICTURE)))
+    folder = write_files(lockstep.fresh("photos"), {name: FILES[name[-4:]] for name in names})
     assert_mentions(lockstep.refusal(on_photos(folder)), "data.train", *words)
 
 

@@ -70,7 +70,10 @@ FORMULAS = ["=1+1.jpg", "+1.jpg", "@SUM(1).jpg"]
 
 
 def test_hostile_names_stay_in_their_fields(lockstep):
-    run = lockstep.run(on_photos(photos(lockstep, classes=['=HYPERLINK("x","y")']), classes=1))
+    recipe = on_photos(photos(lockstep, classes=['=HYPERLINK("x","y")', "other"]), classes=2)
+    recipe["model"]["layers"] = ["flatten", {"linear": 2}]
+    certain = {"1.weight": np.zeros((2, 12 * 14 * 3), "f4"), "1.bias": np.array([20, 0], "f4")}
+    run = lockstep.run(recipe, lockstep.starting_from(certain), "lr.base=0")
     names = HOSTILE + FORMULAS
     write_files(lockstep.folder, dict.fromkeys(names, IMAGE))
     assert [entry["file"] for entry in lockstep.predict(run, *names)] == names

@@ -23,13 +23,13 @@ ONE_STEP = {"duration": "1 step", "checkpoint_every": "never"}
 
 
 def pngs(lockstep, sizes):
-    """A class folder of pictures with fine detail, and the pictures."""
+    """Two class folders of pictures with fine detail, and the pictures."""
     random = np.random.default_rng(0)
     images = []
     for seed, size in enumerate(sizes):
         noise = Image.fromarray(random.integers(256, size=(*size[::-1], 3), dtype="u1"))
         images.append(Image.blend(picture(seed, *size), noise, 0.3))
-    files = {f"a/{i}.png": encoded(image, "PNG") for i, image in enumerate(images)}
+    files = {f"{min(i, 1)}/{i}.png": encoded(image, "PNG") for i, image in enumerate(images)}
     return write_files(lockstep.fresh("pngs"), files), images
 
 

@@ -35,7 +35,7 @@ static void a_split_is_a_folder_a_file_or_a_list(void **state)
     write_file("ten/batches.meta.txt", TEXT("\ufeffa\nb\nc\nd\ne \r\nf\ng\nh\ni\nj\n\n"), TEXT(""));
     Dataset *dataset =
         open_data(CIFAR "ten\nvalid: ten\ntest: [ten/test_batch.bin, ten/data_batch_2.bin]");
-    assert_last(dataset, SPLIT_TRAIN, 10, 5);
+    assert_last(dataset, SPLIT_TRAIN, 8, 5);
     assert_last(dataset, SPLIT_VALID, 3, 7);
     assert_last(dataset, SPLIT_TEST, 5, 2);
     assert_int_equal(dataset_info(dataset)->classes, 10);

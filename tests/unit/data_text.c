@@ -196,7 +196,7 @@ static void other_files_are_not_taken_for_tokens(void **state)
         {TEXT("\1\0\2"), TEXT(""), "no whole number of 16-bit ids"},
         {TEXT("First Citizen:\nBefore we"), TEXT(""), "data.format: text"},
         {TEXT("\x93NUMPY\1\0"), TEXT(""), ".npy"},
-        {{wide, sizeof wide}, TEXT(""), "32 or 64 bits"},
+        {{wide, sizeof wide}, TEXT(""), "data.token_type: uint32"},
         {VALUES(uint16_t, 1), TEXT(""), "too few tokens"},
         {VALUES(int32_t, 20240520, 1), TEXT(""), "cut off"},
         {llmc_header(20240520, 2, 2), VALUES(uint16_t, 8, 9), "version 2"},
