@@ -76,8 +76,9 @@ static void remove_older(const Folder *folder, const char *suffix, int64_t keep)
     CheckpointFiles files;
     Error ignored;
     list(&files, &arena, folder->path, suffix, &ignored);
-    for (int64_t i = keep; i < files.count; i++)
-        unlink(files.items[i].path);
+    for (int i = 0; i < files.count; i++)
+        if (i >= keep)
+            unlink(files.items[i].path);
     arena_free(&arena);
 }
 
