@@ -109,7 +109,8 @@ static bool continue_text(Completion *completion, const Asker *asker, Tokens pro
             break;
         count++;
     }
-    completion->tokens = (Tokens){ids, count};
+    int64_t prefixed = tokenizer_frame(asker->request->tokenizer).before != NO_TOKEN;
+    completion->tokens = (Tokens){ids + prefixed, count - prefixed};
     return true;
 }
 

@@ -37,22 +37,29 @@ static bool wrap_masked(Tokens *tokens, const Collector *collector, Error *err)
                               (int)mask.size, (const char *)mask.data);
 }
 
+static bool begin_causal(Tokens *tokens, const Collector *collector, Error *err)
+{
+    int32_t prefix = tokenizer_frame(collector->tokenizer).before;
+    /* A document begins after the end of the last. */
+    if (prefix == NO_TOKEN && !tokens->count)
+        prefix = collector->special.end;
+    int64_t added = prefix != NO_TOKEN;
+    int32_t *ids = ARENA_NEW(collector->arena, int32_t, tokens->count + 1);
+    ids[0] = prefix;
+    memcpy(ids + added, tokens->ids, tokens->count * sizeof *ids);
+    *tokens = (Tokens){ids, tokens->count + added};
+    return tokens->count ||
+           refuse(err, "it is empty, and the tokenizer has no token to begin with");
+}
+
 static bool add_prompt(const Collector *collector, Bytes text, Error *err)
 {
     Tokens tokens;
     if (!encoder_run(&tokens, collector->encoder, text, err))
         return false;
-    if (collector->format->objective == OBJECTIVE_MASKED) {
-        if (!wrap_masked(&tokens, collector, err))
-            return false;
-    } else {
-        /* A document begins after the end of the last. */
-        if (!tokens.count)
-            tokens = (Tokens){&collector->special.end, 1};
-        if (tokens.ids[0] == NO_TOKEN)
-            return refuse(err, "it is empty, and the tokenizer has no token to begin with");
-        tokens.ids = arena_copy(collector->arena, tokens.ids, tokens.count * sizeof *tokens.ids);
-    }
+    bool is_masked = collector->format->objective == OBJECTIVE_MASKED;
+    if (is_masked ? !wrap_masked(&tokens, collector, err) : !begin_causal(&tokens, collector, err))
+        return false;
     Prompt prompt = {
         arena_format(collector->arena, "%.*s", (int)text.size, (const char *)text.data), tokens};
     ARENA_APPEND(collector->arena, collector->prompts->values, collector->prompts->count, prompt);

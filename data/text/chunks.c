@@ -33,7 +33,7 @@ static bool pile_append(Pile *pile, Bytes bytes, Error *err)
 
 static bool add_passage(Chunk *chunk, Bytes text, TextPart part, bool is_last, Error *err)
 {
-    Passage passage = {text.size, part, is_last};
+    Passage passage = {text.size, part, .is_first = true, .is_last = is_last};
     return pile_append(&chunk->passages, (Bytes){&passage, sizeof passage}, err) &&
            pile_append(&chunk->text, text, err);
 }
@@ -99,8 +99,11 @@ bool chunker_read(Chunk *chunk, Chunker *chunker, Error *err)
 {
     chunk->passages.size = chunk->text.size = 0;
     Bytes carried = {chunker->carried.bytes, chunker->carried.size};
-    if (chunker->is_open && !add_passage(chunk, carried, chunker->part, false, err))
-        return false;
+    if (chunker->is_open) {
+        if (!add_passage(chunk, carried, chunker->part, false, err))
+            return false;
+        last_passage(chunk)->is_first = false;
+    }
     while (chunk->passages.size + chunk->text.size < carried.size + CHUNK_BYTES) {
         Line line;
         if (!lines_next(&line, chunker->lines, err))

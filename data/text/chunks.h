@@ -16,7 +16,7 @@ void *pile_extend(Pile *pile, size_t size, Error *err);
 typedef struct Passage {
     size_t size;
     TextPart part;
-    bool is_last; /* of its document, which in a plain stream is a file */
+    bool is_first, is_last; /* of its document, which in a plain stream is a file */
 } Passage;
 
 typedef struct Chunk {

@@ -148,17 +148,20 @@ bool text_files_tokenize(Corpus *corpus, Trailer *trailer, const TextSource *sou
                          const Tokenizer *tokenizer, int64_t piece, Error *err)
 {
     bool by_lines = source->settings->split == TEXT_BY_LINES;
+    bool is_causal = source->request->text.objective == OBJECTIVE_CAUSAL;
     Tokenizing tokenizing = {
         .files = &source->files,
         .tokenizer = tokenizer,
         .piece = by_lines ? piece : 0,
-        .ends_lines = by_lines && source->request->text.objective == OBJECTIVE_CAUSAL,
+        .ends_lines = by_lines && is_causal,
+        .prefix = is_causal ? tokenizer_frame(tokenizer).before : NO_TOKEN,
         .threads = system_cores(),
     };
-    CachedFile cached = {
-        source->settings->cache.text,
-        key_of(source, tokenizer_fingerprint(tokenizer), tokenizing.piece, tokenizing.ends_lines),
-        "tokens", make_tokens, &(Making){source, tokenizing}};
+    const int32_t framing[] = {tokenizing.prefix, tokenizing.ends_lines};
+    CachedFile cached = {source->settings->cache.text,
+                         key_of(source, tokenizer_fingerprint(tokenizer), tokenizing.piece,
+                                XXH3_64bits(framing, sizeof framing)),
+                         "tokens", make_tokens, &(Making){source, tokenizing}};
     const char *path;
     return cache_obtain(&path, &cached, source->request->commons, source->arena, err) &&
            map_tokens(corpus, trailer, path, source, err);

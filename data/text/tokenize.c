@@ -72,10 +72,12 @@ static bool encode_chunk(Encoded parts[PART_COUNT], const Chunk *chunk, const Pi
         Encoded *encoded = &parts[passage.part];
         int64_t first = (int64_t)encoded->ids.size / width;
         Tokens tokens;
-        if (!encoder_run(&tokens, encoder, (Bytes){text, passage.size}, err) ||
-            !add_ids(encoded, tokens, width, err) ||
+        Tokens prefix = {&job->prefix, passage.is_first && job->prefix != NO_TOKEN};
+        if (!encoder_run_part(&tokens, encoder, (Bytes){text, passage.size}, passage.is_first,
+                              err) ||
+            !add_ids(encoded, prefix, width, err) || !add_ids(encoded, tokens, width, err) ||
             !add_ids(encoded, (Tokens){&end, ends_documents && passage.is_last}, width, err) ||
-            !add_pieces(encoded, (Range){first, tokens.count}, job->piece, err))
+            !add_pieces(encoded, (Range){first, prefix.count + tokens.count}, job->piece, err))
             return false;
         encoded->bytes += (int64_t)passage.size + !job->files->is_plain_stream;
         text += passage.size;

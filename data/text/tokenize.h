@@ -25,6 +25,7 @@ typedef struct Tokenizing {
      * `end` follows each file or record. */
     int64_t piece;
     bool ends_lines; /* `end` follows each line's last piece */
+    int32_t prefix;  /* comes before each line, record or file; or NO_TOKEN */
     int threads;     /* changes no byte */
 } Tokenizing;
 

@@ -84,7 +84,7 @@ static void *count_lines(void *argument)
         for (int i = 0; i < counter->line_count && !counter->failed; i++) {
             const size_t *bounds = &counter->bounds[i];
             Bytes line = {counter->text + bounds[0], bounds[1] - bounds[0]};
-            counter->failed = !splitter_run(counter->splitter, line, &counter->err);
+            counter->failed = !splitter_run(counter->splitter, line, true, &counter->err);
         }
     } while (counter->line_count);
     return NULL;

@@ -60,30 +60,46 @@ json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format)
         name_token(config, "pad_token", tokenizer, special.pad);
         name_token(config, "mask_token", tokenizer, special.mask);
     }
+    /* tokenizer_json_for takes it out of the post-processor, which outranks this key. */
+    if (!is_masked && tokenizer->frame.after != NO_TOKEN)
+        json_object_set_new(config, "eos_token", content_of(tokenizer, special.end));
     return config;
 }
 
+/* NULL for NO_TOKEN. */
 static json_t *added_token(const Tokenizer *tokenizer, int32_t id)
 {
     return json_pack("{s:o, s:i}", "content", content_of(tokenizer, id), "id", id);
 }
 
+/* A masked model's input lies between two tokens. A causal model's never has one after it, where a
+ * prompt would be taken to have ended. NULL if the tokenizer's own post-processor does that. */
+static json_t *processor_for(const Tokenizer *tokenizer, Objective objective)
+{
+    TokenFrame frame = tokenizer->frame;
+    bool is_masked = objective == OBJECTIVE_MASKED;
+    json_t *begin = added_token(tokenizer, is_masked ? tokenizer->specials.begin : frame.before);
+    json_t *end = added_token(tokenizer, tokenizer->specials.end);
+    json_t *processor = NULL;
+    if (is_masked && begin && end && (frame.before == NO_TOKEN || frame.after == NO_TOKEN))
+        processor = compose_roberta_processor(begin, end, true, tokenizer->add_prefix_space);
+    else if (!is_masked && frame.after != NO_TOKEN)
+        processor = compose_template(begin, NULL);
+    json_decref(begin);
+    json_decref(end);
+    return processor;
+}
+
 Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective)
 {
-    bool is_framed = tokenizer->frame.before != NO_TOKEN && tokenizer->frame.after != NO_TOKEN;
-    if (objective != OBJECTIVE_MASKED || is_framed)
+    json_t *processor = processor_for(tokenizer, objective);
+    if (!processor)
         return tokenizer->json;
     json_t *document = json_loadb(tokenizer->json.data, tokenizer->json.size, 0, NULL);
-    json_t *cls = added_token(tokenizer, tokenizer->specials.begin);
-    json_t *sep = added_token(tokenizer, tokenizer->specials.end);
-    if (cls && sep)
-        json_object_set_new(document, "post_processor",
-                            compose_roberta_processor(cls, sep, true, tokenizer->add_prefix_space));
+    json_object_set_new(document, "post_processor", processor);
     char *dumped = json_dumps(document, JSON_INDENT(1));
     const char *text = arena_format(arena, "%s", dumped ? dumped : "");
     free(dumped);
-    json_decref(sep);
-    json_decref(cls);
     json_decref(document);
     return (Bytes){text, strlen(text)};
 }

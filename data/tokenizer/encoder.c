@@ -131,15 +131,20 @@ bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err)
     return false;
 }
 
-bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err)
+bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_first, Error *err)
 {
     encoder->count = 0;
     /* Even no ids have an address. */
     if (!ROOM(encoder->ids, encoder->capacity, 1, err) ||
-        !splitter_run(encoder->splitter, text, err))
+        !splitter_run(encoder->splitter, text, is_first, err))
         return false;
     *tokens = (Tokens){encoder->ids, (int64_t)encoder->count};
     return true;
+}
+
+bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err)
+{
+    return encoder_run_part(tokens, encoder, text, true, err);
 }
 
 void encoder_free(Encoder *encoder)

@@ -31,6 +31,7 @@ struct Splitter {
     uint8_t *spaced; /* a piece of text with a space before it */
     size_t spaced_capacity;
     uint8_t traits[CODE_POINTS]; /* class and WORDLIKE; 0 until asked */
+    const uint8_t *resumed_at;   /* the start of a text that goes on from another, or NULL */
 };
 
 typedef struct Character {
@@ -98,7 +99,7 @@ static const uint8_t *word_end(Splitter *splitter, const uint8_t *start, const u
 
 static bool split_words(Splitter *splitter, const uint8_t *at, const uint8_t *end, Error *err)
 {
-    if (splitter->tokenizer->add_prefix_space && *at != ' ') {
+    if (splitter->tokenizer->add_prefix_space && *at != ' ' && at != splitter->resumed_at) {
         size_t size = end - at;
         if (!ROOM(splitter->spaced, splitter->spaced_capacity, size + 1, err))
             return false;
@@ -165,7 +166,7 @@ static bool split(Splitter *splitter, int pass, const uint8_t *begin, const uint
     return split(splitter, pass + 1, done, end, err);
 }
 
-bool splitter_run(Splitter *splitter, Bytes text, Error *err)
+bool splitter_run(Splitter *splitter, Bytes text, bool is_first, Error *err)
 {
     if (!text.size)
         return true;
@@ -175,6 +176,7 @@ bool splitter_run(Splitter *splitter, Bytes text, Error *err)
     if (valid < text.size)
         return refuse(err, "byte %zu of the text is not UTF-8", valid + 1);
     const uint8_t *begin = text.data;
+    splitter->resumed_at = is_first ? NULL : begin;
     return split(splitter, 0, begin, begin + text.size, err);
 }
 

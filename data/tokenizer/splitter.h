@@ -11,7 +11,7 @@ typedef struct Splitter Splitter;
 
 bool splitter_new(Splitter **splitter, const Tokenizer *tokenizer, Receiver *receive, void *context,
                   Error *err);
-/* Refuses text that is not UTF-8. */
-bool splitter_run(Splitter *splitter, Bytes text, Error *err);
+/* Refuses text that is not UTF-8. Only the first part of a text gets a prefix space. */
+bool splitter_run(Splitter *splitter, Bytes text, bool is_first, Error *err);
 /* May be called with NULL. */
 void splitter_free(Splitter *splitter);

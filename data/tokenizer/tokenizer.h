@@ -34,7 +34,7 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
 Bytes tokenizer_json(const Tokenizer *tokenizer);
 
 /* The tokenizer.json and tokenizer_config.json to save with a model. Together they open as the same
- * tokenizer, and a masked model's put the same tokens around a text as training does. The caller
+ * tokenizer, and put the same tokens around a text as training does. The caller
  * owns the config. */
 Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective);
 json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format);
@@ -78,5 +78,7 @@ bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err);
 /* Lends the ids until the next call. It puts no special token around the text, but knows those
  * within it. Refuses text that is not UTF-8. */
 bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err);
+/* The same for a part of a text. Only the first part gets a prefix space. */
+bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_first, Error *err);
 /* May be called with NULL. */
 void encoder_free(Encoder *encoder);

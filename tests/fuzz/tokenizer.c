@@ -33,7 +33,7 @@ static bool encode(const Tokenizer *tokenizer, Bytes text, Error *err)
     return encoded;
 }
 
-/* A run folder keeps this text in place of the files. */
+/* A run folder keeps this text in place of the vocabulary and its merges. */
 static void check_copy(const Tokenizer *tokenizer)
 {
     Tokenizer *copy;

@@ -120,10 +120,15 @@ def published(request, tmp_path_factory):
     """The arguments of the assertions above. The run is large, so it is made once and removed."""
     family, lockstep = request.param, Lockstep(tmp_path_factory.mktemp("published"))
     folder = snapshot_download(PUBLISHED[family], allow_patterns=FILES)
-    run = holding(lockstep, family, folder, "\n".join(LINES))
+    run = holding(lockstep, family, folder, "\n".join(LINES), "parallel.devices=1")
     model = CLASSES[family].from_pretrained(folder)
     yield lockstep, family, run, model, transformers.AutoTokenizer.from_pretrained(folder)
     shutil.rmtree(lockstep.folder)
+
+
+def test_a_published_model_is_tuned_without_a_warning(published):
+    _, _, run, _, _ = published
+    assert "warning" not in run.result.stderr
 
 
 def test_published_logits(published):
@@ -192,7 +197,7 @@ def test_a_saved_model_loads(on_each_backend, family):
     lockstep, model = on_each_backend, lively_model(family, **UNUSUAL[family])
     folder = saved(lockstep, model, lockstep.file(prose(100).encode()))
     run = holding(lockstep, family, folder, prose(8))
-    assert "is not used" not in run.result.stderr
+    assert "does not use" not in run.result.stderr
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert_same_logits(lockstep, family, run, model, tokenizer)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import transformers
 from language_models import NO_TARGET, NO_TOKEN, new_model, prose, samples_of
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, processors
 
 from harness import plain
 
@@ -86,6 +86,17 @@ def as_a_vocabulary_and_merges(tokenizer, folder):
     write(folder, "tokenizer_config", eos_token="<|stop|>", add_prefix_space=True)
 
 
+def with_a_token_before_each_text(tokenizer, folder):
+    tokenizer.add_special_tokens({"bos_token": "<|start|>"})
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained(folder)
+
+
+def as_a_vocabulary_that_adds_a_token(tokenizer, folder):
+    tokenizer.backend_tokenizer.model.save(str(folder))
+    write(folder, "tokenizer_config", add_bos_token=True)
+
+
 def pretrained(lockstep, family, save):
     """A folder whose model has the sizes and ids of its tokenizer, as AutoTokenizer reads that."""
     bpe, source = ByteLevelBPETokenizer(), lockstep.fresh("bpe", make=True)
@@ -137,6 +148,8 @@ def assert_trains_on_the_same_ids(lockstep, family, run, tokenizer):
         ("gpt2", with_a_map_of_special_tokens),
         ("gpt2", with_a_decoder_that_outranks_the_map),
         ("gpt2", as_a_vocabulary_and_merges),
+        ("gpt2", with_a_token_before_each_text),
+        ("gpt2", as_a_vocabulary_that_adds_a_token),
         ("roberta", as_usual),
         ("roberta", after_truncating_and_padding),
         ("roberta", with_another_mask_and_frame),
@@ -166,13 +179,33 @@ def test_training_and_the_export_have_the_folders_tokens(lockstep, family, save)
         assert differing <= {"_name_or_path", "dtype", "transformers_version"}
 
 
-def test_a_masked_models_export_frames_a_text_as_training_did(lockstep):
-    """This tokenizer has the tokens, but no post-processor that adds them."""
+@pytest.mark.parametrize("family", CLASSES)
+def test_an_export_frames_a_text_as_training_did(lockstep, family):
+    """RoBERTa gets a tokenizer that adds no tokens, and GPT-2 one that adds two."""
     bpe, path = ByteLevelBPETokenizer(), lockstep.fresh("plain", ".json")
     bpe.train_from_iterator(prose(100).splitlines(), 290, 1, False, SPECIALS["roberta"])
+    if family == "gpt2":
+        bpe.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     bpe.save(str(path))
     folder = lockstep.fresh("pretrained")
-    new_model("roberta", vocab_size=290).save_pretrained(folder)
+    new_model(family, vocab_size=290).save_pretrained(folder)
     run = run_from(lockstep, folder, f"data.tokenizer={path}")
     exported = transformers.AutoTokenizer.from_pretrained(lockstep.export(run))
-    assert_trains_on_the_same_ids(lockstep, "roberta", run, exported)
+    assert_trains_on_the_same_ids(lockstep, family, run, exported)
+    (answer,) = lockstep.predict(run, "the <mask>")
+    assert answer["ids"] == exported("the <mask>")["input_ids"]
+    assert answer["completion"].startswith("the ")
+
+
+def test_a_long_stream_has_one_first_token_and_one_prefix_space(lockstep):
+    def save(tokenizer, folder):
+        with_a_token_before_each_text(tokenizer, folder)
+        write(folder, "tokenizer_config", add_prefix_space=True)
+
+    folder, tokenizer = pretrained(lockstep, "gpt2", save)
+    text = prose(6000)
+    assert len(text) > 2**17  # it is tokenized in chunks of that size
+    stream = f"data.valid={lockstep.file(text.encode())}", "data.split=stream"
+    run = run_from(lockstep, folder, *stream, "data.sequence_length=8")
+    ids, _ = samples_of(lockstep, run, "valid")
+    assert ids[ids != NO_TOKEN].tolist() == tokenizer(text)["input_ids"]

@@ -133,7 +133,8 @@ static void threads_change_no_byte_and_no_error(void **state)
     const char *text = random_lines(40000, 40);
     write_string("b", text);
     TextFiles files = {.paths = (const char *[]){path_of("b"), path_of("a")}, .count = 2};
-    Tokenizing tokenizing = {.files = &files, .tokenizer = dataset_info(dataset)->text.tokenizer};
+    Tokenizing tokenizing = {
+        .files = &files, .tokenizer = dataset_info(dataset)->text.tokenizer, .prefix = NO_TOKEN};
     for (; tokenizing.piece <= 16; tokenizing.piece += 16) {
         files.is_plain_stream = tokenizing.piece == 0;
         assert_succeeds(tokenize_into(path_of("one"), tokenizing, 1));
