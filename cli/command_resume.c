@@ -1,4 +1,5 @@
 #include "cli/folder.h"
+#include "cli/location.h"
 #include "cli/sweep/resume.h"
 #include "cli/sweep/standings.h"
 #include "cli/training.h"
@@ -26,14 +27,10 @@ static bool is_same_folder(const char *one, const char *other)
  * reports why. */
 static bool holds_extension(const char *out, const char *folder)
 {
-    json_t *note = folder_has(out, FILE_RECIPE) ? folder_read_json(out, FILE_PARENT) : NULL;
-    const char *parent = json_string_value(json_object_get(note, "folder"));
     Arena arena = {0};
-    if (parent && *parent != '/')
-        parent = folder_file(&arena, out, parent);
+    const char *parent = folder_has(out, FILE_RECIPE) ? location_parent(&arena, out) : NULL;
     bool holds = parent && is_same_folder(parent, folder);
     arena_free(&arena);
-    json_decref(note);
     return holds;
 }
 

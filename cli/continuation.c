@@ -6,12 +6,47 @@
 
 #include <inttypes.h>
 
+/* Whether the command line sets this key of `lr`, as against the run's own recipe. */
+static bool is_overridden(const Job *job, const char *key)
+{
+    const Item *item = item_find_key(job->recipe.lr.origin.item, key);
+    return item && item->place.layer > RECIPE_MAX_FILES;
+}
+
+/* In an extension, lr.warmup on the command line is the length of the climb after `step`. */
+static bool stated_rewarm_steps(int64_t *steps, const Job *job, Span warmup, int64_t step,
+                                Error *err)
+{
+    Timeline added = job->timeline;
+    added.steps -= step;
+    return timeline_steps(steps, &added, warmup, &job->recipe.lr.origin, "warmup", err);
+}
+
+/* The command that began an extension also continues it, with the lr.warmup that it had. */
+static bool repeats_warmup(const Job *job, const Recipe *earlier, const char *folder)
+{
+    json_t *parent = folder_read_json(folder, FILE_PARENT);
+    int64_t step = json_integer_value(json_object_get(parent, "step"));
+    json_decref(parent);
+    if (!step || !is_overridden(job, "warmup"))
+        return false;
+    const Rewarm *rewarm = &earlier->lr.rewarm;
+    if (rewarm->after != step)
+        return true;
+    int64_t steps;
+    Error ignored;
+    return stated_rewarm_steps(&steps, job, job->recipe.lr.warmup, step, &ignored) &&
+           steps == rewarm->steps;
+}
+
 bool continuation_check_recipe(Recipe *earlier, Job *job, const Item *document, const char *folder,
                                bool extending, Error *err)
 {
     Arena *arena = &job->arena;
     if (!settings_read(earlier, &recipe_section, document, "", arena, err))
         return false;
+    if (!extending && repeats_warmup(job, earlier, folder))
+        job->recipe.lr.warmup = earlier->lr.warmup;
     Recipe allowed = *earlier;
     const Recipe *now = &job->recipe;
     const char *changes = difference_text(arena, &recipe_section, earlier, now);
@@ -35,13 +70,6 @@ static void set_warmup(Job *job, int64_t steps)
         return;
     job->recipe.lr.warmup = (Span){(double)steps, UNIT_STEPS};
     job->schedule.warmup_steps = steps;
-}
-
-/* Whether the command line sets this key of `lr`, as against the run's own recipe. */
-static bool is_overridden(const Job *job, const char *key)
-{
-    const Item *item = item_find_key(job->recipe.lr.origin.item, key);
-    return item && item->place.layer > RECIPE_MAX_FILES;
 }
 
 static bool earlier_schedule(Schedule *before, Job *job, const Recipe *earlier,
@@ -102,11 +130,9 @@ static bool extend_schedule(Job *job, const Schedule *before, int64_t step, Span
 {
     const Schedule *now = &job->schedule;
     LrSettings *lr = &job->recipe.lr;
-    Timeline added = job->timeline;
-    added.steps -= step;
-    int64_t steps = usual_rewarm_steps(added.steps, now->warmup_steps);
+    int64_t steps = usual_rewarm_steps(now->steps - step, now->warmup_steps);
     bool is_stated = is_overridden(job, "warmup");
-    if (is_stated && !timeline_steps(&steps, &added, warmup, &lr->origin, "warmup", err))
+    if (is_stated && !stated_rewarm_steps(&steps, job, warmup, step, err))
         return false;
 
     double last = last_rate(before, step);
@@ -135,6 +161,9 @@ bool continuation_join_schedule(Job *job, const Recipe *earlier, const History *
         notes_add(&job->notes, "warm-up", "lr.warmup stays at %s, as in the run so far",
                   counted(history->warmup_steps, "step").text);
     set_warmup(job, history->warmup_steps);
+    /* As it was written, since a later resume compares it with the checkpoint's. */
+    if (!extending)
+        job->recipe.lr.warmup = earlier->lr.warmup;
     if (!extending || step == job->timeline.steps)
         return true;
     Schedule before;

@@ -198,7 +198,10 @@ static const char *stated_parent(Arena *arena, const char *folder)
 {
     json_t *parent = read_json(arena, folder, FILE_PARENT);
     const char *named = json_string_value(json_object_get(parent, "folder"));
-    const char *path = named ? arena_format(arena, "%s", named) : NULL;
+    const char *path = NULL;
+    if (named)
+        path = *named == '/' ? arena_format(arena, "%s", named)
+                             : arena_format(arena, "%s/%s", folder, named);
     json_decref(parent);
     return path;
 }

@@ -75,7 +75,12 @@ static void print_rate(FILE *out, const Schedule *schedule)
     fprintf(out, "lr       peak %g (%s); ", schedule->peak, schedule->derivation);
     if (schedule->warmup_steps)
         fprintf(out, "%s of warm-up, then ", counted(schedule->warmup_steps, "step").text);
-    fprintf(out, "%s\n", schedule->decay);
+    fputs(schedule->decay, out);
+    const Rewarm *rewarm = &schedule->settings->rewarm;
+    if (rewarm->steps > 1)
+        fprintf(out, "; %s of warm-up again after step %s", counted(rewarm->steps, "step").text,
+                count_text(rewarm->after).text);
+    fputc('\n', out);
 }
 
 static void print_devices(FILE *out, const Job *job)

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <xxhash.h>
 
 /* A pass over more than this takes long enough to be announced. */
 enum { MANY_TOKENS = 1 << 29 };
@@ -113,6 +114,9 @@ static bool open_text_files(Text *text, Notes *notes, Split split, TextSource *s
                       source->files.count > 1 ? ", like the other files," : "");
     text_files_note(notes, source, &trailer, split);
     if (holds_out(text, split)) {
+        uint64_t seed = source->files.is_plain_stream ? 0 : settings->split_seed;
+        uint64_t facts[] = {source->content, seed, held.lines, held.bytes};
+        text->holdout_fingerprint = XXH3_64bits(facts, sizeof facts);
         corpus_split_off(valid, corpus, held.tokens, held.pieces);
         if (!survey(text, valid, source, err))
             return false;
@@ -137,6 +141,7 @@ static bool open_token_files(Text *text, Notes *notes, Split split, const TextSo
         corpus_split_off(valid, corpus, held, 0);
         if (!survey(text, valid, source, err))
             return false;
+        text->holdout_fingerprint = valid->survey.fingerprint;
     }
     return survey(text, corpus, source, err);
 }

@@ -58,14 +58,13 @@ static bool make_views(Text *text, int64_t samples[], Error *err)
     return true;
 }
 
-/* Of the splits up to `last`. */
-static uint64_t fingerprint(const Text *text, Split last)
+static uint64_t fingerprint(const Text *text)
 {
     const Vocabulary *vocabulary = &text->vocabulary;
     int64_t masking[] = {vocabulary->size, vocabulary->specials.begin, vocabulary->specials.end,
                          vocabulary->specials.mask};
     uint64_t hash = text_is_masked(text) ? XXH3_64bits(masking, sizeof masking) : 0;
-    for (Split split = 0; split <= last; split++) {
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
         const TextView *view = &text->views[split];
         uint64_t facts[] = {view->corpus->survey.fingerprint, view->corpus->block,
                             text->info->samples[split], view->order.seed, view->first};
@@ -112,8 +111,9 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
             info->text.target_bytes[split] =
                 (double)survey->text_bytes / (double)survey->sampled_tokens;
     }
-    info->fingerprint = fingerprint(text, SPLIT_TEST);
-    info->holdout_fingerprint = fingerprint(text, SPLIT_VALID);
+    info->fingerprint = fingerprint(text);
+    info->holdout_fingerprint =
+        settings->format == FORMAT_SYNTHETIC_TOKENS ? info->fingerprint : text->holdout_fingerprint;
     return true;
 }
 

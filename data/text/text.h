@@ -20,6 +20,7 @@ typedef struct Text {
     Corpus stored[SPLIT_COUNT]; /* empty for a split that is absent, or a part of synthetic data */
     TextView views[SPLIT_COUNT];
     Arena arena;
+    uint64_t holdout_fingerprint; /* of files; the same for any sequence_length */
 } Text;
 
 static inline bool text_is_masked(const Text *text)

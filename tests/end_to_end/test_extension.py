@@ -57,6 +57,18 @@ def test_an_extension_may_set_the_rate(lockstep, lr, words, expected):
     lockstep("verify", longer.folder)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_the_command_that_began_an_extension_continues_it(lockstep, mode):
+    first = lockstep.run(small())
+    words = ["lr.base=0.02", "lr.warmup=25%", *on(2, mode)]
+    paused = extend(lockstep, first, 30, *words, "--steps=12")
+    again = ["resume", first.folder, "train.duration=30 steps", "--out", paused.folder]
+    assert "lr.warmup" in lockstep(*again, *words, "lr.warmup=9 steps", status=2).stderr
+    lockstep(*again, *words, "--steps=14")
+    lockstep("resume", paused.folder)
+    assert paused.weights == extend(lockstep, first, 30, *words).weights
+
+
 def test_a_resume_in_place_may_not(lockstep):
     run = lockstep.run(small(), "--steps=4")
     refusal = lockstep("resume", run.folder, "lr.base=0.5", status=2).stderr

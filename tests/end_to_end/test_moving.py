@@ -109,7 +109,7 @@ def test_a_text_project_and_its_extension_can_be_moved(lockstep):
     lockstep("resume", here / "a", "train.duration=12 steps", "--steps=8", "--out", here / "b")
     shutil.rmtree(here / "cache")
     there = here.rename(lockstep.folder / "there")
-    lockstep("resume", there / "b")
+    lockstep("resume", there / "a", "train.duration=12 steps", "--out", there / "b")
     yonder = there.rename(lockstep.folder / "yonder")
     for words in (["verify", yonder / "a"], ["verify", yonder / "b"], ["eval", yonder / "b"]):
         lockstep(*words)

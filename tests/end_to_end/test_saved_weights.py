@@ -167,6 +167,21 @@ def test_eval_never_holds_out_what_was_trained_on(lockstep, change, recorded):
     assert not refusal.stdout
 
 
+@pytest.mark.parametrize("kind", ["lines", "stream", "tokens"])
+def test_held_out_text_may_be_scored_at_another_length(lockstep, kind):
+    recipe = language_recipe(lockstep, "gpt2")
+    if kind == "tokens":
+        tokens = np.random.default_rng(0).integers(290, size=1000, dtype="u2")
+        recipe["data"] |= {"format": "tokens", "train": lockstep.file(tokens.tobytes(), ".bin")}
+    else:
+        recipe["data"]["split"] = kind
+    run = lockstep.run(recipe)
+    assert lockstep.score(run, "--split=train")["samples"] == lockstep.plan(recipe)["train_samples"]
+    shorter = lockstep.score(run, "data.sequence_length=8")
+    assert shorter["samples"] > run.summary["valid"]["samples"]
+    assert "trained on" in lockstep("eval", run.folder, "data.valid=30%", status=2).stderr
+
+
 def test_eval_refuses_training_files_as_held_out_ones(lockstep):
     corpus = lockstep.fresh("corpus", make=True)
     for seed, name in enumerate("ab"):
