@@ -88,14 +88,15 @@ static Overlap find_overlap(const char *path, const Source *source)
 
 static bool was_trained_on(const char *path, const DataSettings *run, const char *folder)
 {
+    /* One folder holds both of CIFAR's splits. */
+    if (!data_is_text(run) && readers[run->format] == &cifar_reader)
+        return false;
     Overlap overlap = find_overlap(path, &run->train);
     bool was_named = find_overlap(path, &run->valid) || find_overlap(path, &run->test);
-    /* A run without a record is from before held-out files were left out of a folder of text. */
+    /* A run without a record is from before held-out files were left out of a training folder. */
     if (overlap == OVERLAP_INSIDE)
-        return data_is_text(run) && !(was_named && folder_has(folder, FILE_DATA));
-    /* One folder holds both of CIFAR's splits. */
-    bool is_cifar = !data_is_text(run) && readers[run->format] == &cifar_reader;
-    return overlap == OVERLAP_SAME && !was_named && !is_cifar;
+        return !was_named || !folder_has(folder, FILE_DATA);
+    return overlap == OVERLAP_SAME && !was_named;
 }
 
 static bool check_untrained_files(const Job *job, const char *folder, Split split, Error *err)
