@@ -150,11 +150,15 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
         !check_weights(&weights, checker, job, err) ||
         !comparability_add(&checker->comparability, job, err))
         return false;
+    if (!data)
+        sweep_inputs_add_data(&agenda->inputs, job->dataset);
+    sweep_inputs_add_model(&agenda->inputs, &job->recipe);
     int64_t shards = batch_shards(&job->recipe.batch);
     job->recipe.parallel.devices = (Ordinals){smaller(devices.count, shards), devices.ordinals};
     Item *resolved = settings_write(&job->recipe, &recipe_section, &job->arena);
     agenda->demands[trial] = (Demand){
         .recipe = arena_format(&agenda->arena, "%s", document_write(&job->arena, resolved)),
+        .data_fingerprint = dataset_info(job->dataset)->fingerprint,
         .shards = shards,
         .workers = job->recipe.data.workers,
         .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
@@ -297,5 +301,6 @@ bool agenda_make(Agenda *agenda, const Search *search, Error *err)
 void agenda_free(Agenda *agenda)
 {
     folder_close(&agenda->manifest.folder);
+    sweep_inputs_free(&agenda->inputs);
     arena_free(&agenda->arena);
 }

@@ -1,12 +1,14 @@
 /* A sweep whose trials have all been checked, as `plan` would, and are ready to run. */
 #pragma once
 
+#include "cli/sweep/inputs.h"
 #include "cli/sweep/manifest.h"
 #include "cli/sweep/search.h"
 
 /* What running a trial takes. */
 typedef struct Demand {
     const char *recipe; /* resolved, as YAML */
+    uint64_t data_fingerprint;
     int64_t shards;
     int64_t workers;        /* as data.workers says */
     int workers_per_device; /* that its data can keep busy */
@@ -27,6 +29,7 @@ typedef struct Agenda {
     Manifest manifest; /* without its folder and command */
     Demand *demands;
     Pool pool;
+    SweepInputs inputs;
 } Agenda;
 
 /* `agenda` starts zeroed. An error names the trial. */

@@ -66,7 +66,8 @@ static void hash_aspects(uint64_t hashes[ASPECT_COUNT], Job *job)
                   info->text.tokenizer ? tokenizer_fingerprint(info->text.tokenizer) : 0);
     hashes[CLASS_WEIGHTS] = hash_keys(arena, loss, " class_weights ", 0);
     hashes[TRAINING_SET] = holds_out ? hashes[VALIDATION_SET] : training_set;
-    hashes[REGULARISERS] = hash_keys(arena, data, " augment ", hash_keys(arena, loss, " label_smoothing ", 0));
+    hashes[REGULARISERS] =
+        hash_keys(arena, data, " augment ", hash_keys(arena, loss, " label_smoothing ", 0));
 }
 
 /* With a validation set, if the job has none. */

@@ -10,7 +10,7 @@ typedef struct Comparability {
     int trials;
     int wanted;                   /* the metric that they ask for */
     unsigned available;           /* a bit for each metric that all of them report */
-    uint64_t fingerprint; /* of the first one's data */
+    uint64_t fingerprint;         /* of the first one's data */
     uint64_t first[ASPECT_COUNT]; /* hashes of what decides a metric's meaning */
     bool differs[ASPECT_COUNT];
 } Comparability;

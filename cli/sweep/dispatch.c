@@ -167,6 +167,26 @@ static bool restore_recipe(const Dispatcher *dispatcher, Arena *arena, int trial
                                                             (Bytes){recipe, strlen(recipe)}, err);
 }
 
+/* A trial notices a change of the files that it has opened, but not one before its start. */
+static bool check_inputs(const Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
+{
+    const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
+    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    json_t *expected = json_fingerprint(dispatcher->agenda->demands[trial].data_fingerprint);
+    const json_t *found = json_object_get(summary, "data_fingerprint");
+    bool read_other_data = found && !json_equal(found, expected);
+    json_decref(expected);
+    json_decref(summary);
+    bool is_unchanged = sweep_inputs_check(&dispatcher->agenda->inputs, err);
+    if (is_unchanged && read_other_data)
+        error_set(
+            err, ERROR_INPUT,
+            "the sweep has stopped: files have been added to its data; take them out and resume");
+    if (read_other_data)
+        error_append(err, "first remove %s, which has read the changed data", folder);
+    return is_unchanged && !read_other_data;
+}
+
 static bool await_one(Dispatcher *dispatcher, Error *err)
 {
     int lane = trial_wait(dispatcher->children, dispatcher->agenda->pool.lanes);
@@ -178,6 +198,7 @@ static bool await_one(Dispatcher *dispatcher, Error *err)
                  outcome_note_failure(dispatcher->manifest, trial, &failure, err);
     noted = noted && restore_recipe(dispatcher, &child->arena, trial, err);
     noted = noted && announce(dispatcher, &child->arena, trial, err);
+    noted = noted && check_inputs(dispatcher, &child->arena, trial, err);
     release(dispatcher, lane);
     dispatcher->running--;
     return noted;

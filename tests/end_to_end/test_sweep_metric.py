@@ -2,8 +2,11 @@
 
 import json
 import math
+import signal
+from pathlib import Path
 
 import pytest
+from jobs import wait_until
 
 from harness import assert_mentions, small
 
@@ -83,3 +86,24 @@ def test_splits_are_repeats_that_every_setting_shares(lockstep):
     axes = ["data.split_seed=1,2", "seed=1,2", "lr.base=0,0.01", "train.duration=1 step"]
     ranked = sweep(lockstep, small(), *axes)["ranked"]
     assert [(list(entry["values"]), entry["count"]) for entry in ranked] == [(["lr.base"], 4)] * 2
+
+
+@pytest.mark.parametrize("changed", ["data", "weights"])
+def test_a_file_that_changes_between_trials_stops_the_sweep(lockstep, changed):
+    recipe = text(lockstep, GPT2)
+    recipe["model"]["weights"] = str(lockstep.run(recipe).folder)
+    path = Path(recipe["data"]["train"])
+    if changed == "weights":
+        path = Path(recipe["model"]["weights"], "model.safetensors")
+    out, content = lockstep.fresh("sweep"), path.read_bytes()
+    words = ["sweep", lockstep.recipe(recipe), "seed=1,2,3,4,5,6", "parallel.devices=1"]
+    words += ["train.duration=200 steps", "--out", out]
+    with lockstep.start(*words) as process:
+        wait_until((out / "trial-000/summary.json").exists)
+        process.send_signal(signal.SIGSTOP)
+        path.write_bytes(content[:-4] + b"abc\n")
+        process.send_signal(signal.SIGCONT)
+        message = process.communicate()[1]
+    assert process.returncode == 2
+    assert_mentions(message.splitlines()[-1], "the sweep has stopped", path.name, "changed")
+    assert not (out / "trial-005").exists()
