@@ -8,7 +8,7 @@
 #include <jansson.h>
 #include <limits.h>
 
-enum { FOLDER_FORMAT = 1 };
+enum { FOLDER_FORMAT = 2 };
 
 #define FILE_RECIPE "recipe.yaml"
 #define FILE_METRICS "metrics.jsonl"

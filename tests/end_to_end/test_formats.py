@@ -1,6 +1,6 @@
 """Run folders of every format stay usable, and one of a later format is refused.
 
-tests/formats/N/run was stopped by SIGTERM after step 5 of 16, and final.safetensors beside it is
+tests/formats/N/run was stopped after step 5 of 16, and final.safetensors beside it is
 from the unbroken run. They are never made again: a new format adds a folder.
 1/statistics.safetensors has the running statistics that the resumed run must end in, since they now
 move once for each norm group: the release that wrote format 1 computed them, at momentum 1 - 0.9^3.

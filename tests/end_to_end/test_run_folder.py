@@ -41,7 +41,7 @@ def test_metrics(lockstep):
 def test_summary(lockstep):
     run = lockstep.run(small())
     summary, last = run.summary, run.metrics("valid")[-1]
-    assert (summary["format"], summary["status"], summary["steps"]) == (1, "finished", 10)
+    assert (summary["format"], summary["status"], summary["steps"]) == (2, "finished", 10)
     assert summary["samples_per_second"] == pytest.approx(200 / summary["training_seconds"])
     assert [entry["class"] for entry in summary["valid"].pop("classes")] == list("0123")
     scores = {key: last[key] for key in ("loss", "accuracy", "top5_accuracy")}
@@ -77,7 +77,7 @@ def test_the_recorded_recipe_resolves_defaults_and_keeps_auto(lockstep):
 
 @pytest.mark.parametrize(("criterion", "pick"), [("loss", min), ("accuracy", max)])
 def test_best_holds_the_weights_of_the_best_score(lockstep, criterion, pick):
-    recipe = small(lr={"base": 0.1})
+    recipe = small(lr={"base": 0.3})
     run = lockstep.run(recipe, "train.eval_every=1 step", f"train.best_by={criterion}")
     step = pick(run.metrics("valid"), key=lambda line: line[criterion])["step"]
     assert step < 10
