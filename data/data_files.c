@@ -42,11 +42,13 @@ bool file_version_compare(FileVersion before, FileVersion now, Error *err)
     if (now.size == before.size && now.modified == before.modified)
         return true;
     if (!now.mode)
-        return refuse(err, CHANGED "it was removed, moved or put out of reach" CHANGE_REMEDY);
+        return refuse(err,
+                      DATA_CHANGED "it was removed, moved or put out of reach" DATA_CHANGED_REMEDY);
     if (now.size != before.size)
-        return refuse(err, CHANGED "it had %" PRId64 " bytes and now has %" PRId64 CHANGE_REMEDY,
-                      before.size, now.size);
-    return refuse(err, CHANGED "it has another modification time" CHANGE_REMEDY);
+        return refuse(
+            err, DATA_CHANGED "it had %" PRId64 " bytes and now has %" PRId64 DATA_CHANGED_REMEDY,
+            before.size, now.size);
+    return refuse(err, DATA_CHANGED "it has another modification time" DATA_CHANGED_REMEDY);
 }
 
 bool data_file_check(const DataFile *file, Error *err)

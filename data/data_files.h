@@ -16,8 +16,9 @@ typedef struct FileVersion {
     mode_t mode;      /* is not compared: a chmod changes no data */
 } FileVersion;
 
-#define CHANGED "the data changed while it was in use: "
-#define CHANGE_REMEDY "; restore the file and resume, or start a new run once the data is final"
+#define DATA_CHANGED "the data changed while it was in use: "
+#define DATA_CHANGED_REMEDY \
+    "; restore the file and resume, or start a new run once the data is final"
 
 /* Whether a failure to reach a file is one of the moment, such as a failing disk. */
 bool errno_is_transient(int cause);

@@ -269,6 +269,6 @@ bool image_list_check_unchanged(const ImageList *list, int64_t index, const File
                      file_version_compare(before, now, err);
     /* A file that has since been forbidden would otherwise count as damaged from now on. */
     if (unchanged && !seen && now.mode != before.mode)
-        unchanged = refuse(err, CHANGED "it has other permissions" CHANGE_REMEDY);
+        unchanged = refuse(err, DATA_CHANGED "it has other permissions" DATA_CHANGED_REMEDY);
     return unchanged || fail_within(err, "%s", image_list_path(list, index).text);
 }

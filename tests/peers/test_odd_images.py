@@ -48,7 +48,7 @@ def test_corrupt_files_are_damaged(renderer):
         (jpeg.replace(b"\xff\xdb", b"\xff\xfe"), "table 0x00 was not defined"),
         (png[:900] + bytes([png[900] ^ 1]) + png[901:], "IDAT"),
         (write_png(noise(8, 8), claimed_size=(8, 9)), "Not enough image data"),
-        (write_png(noise(8, 8), chunk(b"tRNS", bytes(6))[:-4] + bytes(4)), "CRC"),
+        (png[:29] + bytes(4) + png[33:], "IHDR: CRC"),
     ]:
         with pytest.raises(RefusalError, match=f"damaged .*{cause}"):
             renderer.render(file)
