@@ -35,6 +35,14 @@ bool data_record_holds_out(const char *folder, const DatasetInfo *data)
     return same;
 }
 
+bool data_record_has_holdout(const char *folder)
+{
+    json_t *record = folder_read_json(folder, FILE_DATA);
+    bool is_known = record && !json_is_null(json_object_get(record, "holdout"));
+    json_decref(record);
+    return is_known;
+}
+
 /* null where the run that this one extends was split otherwise, and so has trained on some. */
 static json_t *holdout_json(const char *folder, const DatasetInfo *data)
 {

@@ -15,3 +15,6 @@ const int64_t *data_record_class_samples(int64_t *classes, Arena *arena, const c
 /* Whether what a percentage holds out of `data` is known to be what the run never trained on. For a
  * run without a record, `data` must have all of its splits. */
 bool data_record_holds_out(const char *folder, const DatasetInfo *data);
+/* Whether it knows what was held out: not for a run of format 1, nor one that continues such a run
+ * under another split. */
+bool data_record_has_holdout(const char *folder);

@@ -46,19 +46,23 @@ static bool check_classes(const Job *job, const Signature *trained, Error *err)
                            word_quoted(now->class_names[c]).text);
 }
 
-/* A percentage is drawn afresh from whatever data there is now. */
-static bool check_holdout(const Job *job, const char *folder, Error *err)
+/* A percentage is drawn afresh from whatever data there is now. A run of format 1 must still score,
+ * although its split may be one that is no longer made. */
+static bool check_holdout(Job *job, const char *folder, Error *err)
 {
     if (data_record_holds_out(folder, dataset_info(job->dataset)))
         return true;
-    return refuse(err,
-                  "the part that the run in %s held out cannot be rebuilt, as %s, so what is held "
-                  "out now may have been trained on; " OTHER_SAMPLES,
-                  folder,
-                  folder_has(folder, FILE_DATA)
-                      ? "the data or its split is not what the weights were trained with"
-                      : "its data has changed, or the earlier Lockstep that made it read or split "
-                        "that differently");
+    if (data_record_has_holdout(folder))
+        return refuse(err,
+                      "the part that the run in %s held out cannot be rebuilt, as the data or its "
+                      "split is not what the weights were trained with, so what is held out now "
+                      "may have been trained on; " OTHER_SAMPLES,
+                      folder);
+    warnings_add(
+        &job->warnings,
+        "this score may be too good: the run's data has changed, or an earlier Lockstep "
+        "split it differently, so some of these samples may have been trained on; " OTHER_SAMPLES);
+    return true;
 }
 
 /* The files or folders of a source's inputs. */
@@ -86,30 +90,37 @@ static Overlap find_overlap(const char *path, const Source *source)
     return OVERLAP_NONE;
 }
 
-static bool was_trained_on(const char *path, const DataSettings *run, const char *folder)
+static bool check_untrained_file(Job *job, const char *folder, Split split, const char *path,
+                                 Error *err)
 {
+    const DataSettings *run = &job->saved_recipe->data;
     /* One folder holds both of CIFAR's splits. */
     if (!data_is_text(run) && readers[run->format] == &cifar_reader)
-        return false;
+        return true;
     Overlap overlap = find_overlap(path, &run->train);
     bool was_named = find_overlap(path, &run->valid) || find_overlap(path, &run->test);
-    /* A run without a record is from before held-out files were left out of a training folder. */
-    if (overlap == OVERLAP_INSIDE)
-        return !was_named || !folder_has(folder, FILE_DATA);
-    return overlap == OVERLAP_SAME && !was_named;
+    if (overlap && !was_named)
+        return refuse(err,
+                      "%s is among the files that the run in %s was trained on; name others as "
+                      "data.%s, or score these as data.train with --split train",
+                      path, folder, split_names[split]);
+    /* A run of format 1 did not leave held-out files out of its training folder. */
+    if (overlap == OVERLAP_INSIDE && !folder_has(folder, FILE_DATA))
+        warnings_add(&job->warnings,
+                     "this score is too good: %s lies in the training folder, so an earlier "
+                     "Lockstep trained on it; " OTHER_SAMPLES,
+                     path);
+    return true;
 }
 
-static bool check_untrained_files(const Job *job, const char *folder, Split split, Error *err)
+static bool check_untrained_files(Job *job, const char *folder, Split split, Error *err)
 {
     const Path *paths;
     int count =
         job->saved_recipe ? source_paths(&paths, split_source(&job->recipe.data, split)) : 0;
     for (int i = 0; i < count; i++)
-        if (was_trained_on(paths[i].text, &job->saved_recipe->data, folder))
-            return refuse(err,
-                          "%s is among the files that the run in %s was trained on; name others as "
-                          "data.%s, or score these as data.train with --split train",
-                          paths[i].text, folder, split_names[split]);
+        if (!check_untrained_file(job, folder, split, paths[i].text, err))
+            return false;
     return true;
 }
 
