@@ -57,6 +57,24 @@ static bool establish(Agenda *agenda, const Arguments *arguments, Error *err)
            record_location(agenda, err);
 }
 
+/* A sweep that has ended is only shown again. */
+static bool check_earlier_scores(Agenda *agenda, Error *err)
+{
+    const Manifest *manifest = &agenda->manifest;
+    if (!agenda->has_smoothed_losses || strcmp(manifest->metric, METRIC_VALID_LOSS) != 0)
+        return true;
+    Ranking ranking;
+    if (!ranking_read(&ranking, &agenda->arena, manifest, err))
+        return false;
+    if (ranking.round == manifest->rungs && ranking_round_is_over(&ranking))
+        return true;
+    return refuse(err,
+                  "the sweep in %s cannot go on: an earlier Lockstep scored some trials with label "
+                  "smoothing, which validation now leaves out, so the rest would not compare; "
+                  "give the `lockstep sweep` command another --out",
+                  manifest->path);
+}
+
 static void print_plan(Agenda *agenda)
 {
     const Manifest *manifest = &agenda->manifest;
@@ -148,8 +166,8 @@ static bool sweep(int *status, Search *search, Agenda *agenda, const Arguments *
 {
     Part part;
     if (!read_part(&part, arguments, err) || !search_read(search, arguments, err) ||
-        !agenda_make(agenda, search, err) || !trials_begin(err) ||
-        !establish(agenda, arguments, err))
+        !agenda_make(agenda, search, arguments->option[OPTION_OUT], err) || !trials_begin(err) ||
+        !establish(agenda, arguments, err) || !check_earlier_scores(agenda, err))
         return false;
     print_plan(agenda);
     Ranking ranking;

@@ -16,6 +16,8 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_MODEL "model.safetensors"
 #define FILE_BEST "best.safetensors"
 #define FILE_BEST_SCORE "best.json"
+#define FILE_SMOOTHED_BEST "best-smoothed.safetensors"
+#define FILE_SMOOTHED_BEST_SCORE "best-smoothed.json"
 #define FILE_PARENT "parent.json"
 #define FILE_TRAIL "steps.bin"
 #define FILE_PROFILE "profile.json"

@@ -110,6 +110,18 @@ static bool set_attempt_aside(Folder *folder, Error *err)
     return done;
 }
 
+/* The score moves last, and so marks that any best weights beside it are from an earlier resume. */
+static bool set_smoothed_best_aside(Recorder *recorder, Error *err)
+{
+    const Folder *folder = &recorder->folder;
+    if (folder_has(folder->path, FILE_SMOOTHED_BEST_SCORE))
+        return true;
+    json_decref(recorder->best);
+    recorder->best = NULL;
+    return folder_move(folder, FILE_BEST, FILE_SMOOTHED_BEST, err) &&
+           folder_move(folder, FILE_BEST_SCORE, FILE_SMOOTHED_BEST_SCORE, err);
+}
+
 void recorder_warn(Recorder *recorder, Error *err)
 {
     folder_explain(&recorder->folder, err);
@@ -150,6 +162,8 @@ bool recorder_take_over(Recorder *recorder, Error *err)
     /* This comes before any write, as the disk may be full. */
     checkpoints_prune(folder, recorder->job->recipe.train.keep_checkpoints);
     if (!recorder->first_step && !set_attempt_aside(folder, err))
+        return false;
+    if (recorder->history.best_is_smoothed && !set_smoothed_best_aside(recorder, err))
         return false;
     folder_remove(folder, FILE_SUMMARY);
     folder_remove(folder, FILE_REPORT);

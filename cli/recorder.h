@@ -18,6 +18,7 @@ typedef struct History {
     json_t *start_weights; /* the fingerprint of model.weights; NULL without them */
     json_t *environment;   /* what the bits depend on besides recipe and data */
     bool data_differs;     /* from the checkpoint's, so its scores do not compare with new ones */
+    bool best_is_smoothed; /* by label smoothing, as in format 1, so it does not compare either */
 } History;
 
 typedef struct Recorder {

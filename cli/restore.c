@@ -114,6 +114,13 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         return settings_refuse(err, &job->recipe.train.origin, "duration",
                                "it is %s, but the run is already at step %" PRId64,
                                counted(job->timeline.steps, "step").text, snapshot->state.steps);
+    bool best_is_smoothed = checkpoint->format == 1 && job->recipe.loss.label_smoothing > 0 &&
+                            job->recipe.train.best_by == BEST_BY_LOSS;
+    if (best_is_smoothed && folder_has(restorer->folder, FILE_BEST))
+        notes_add(&job->notes, "best",
+                  "it is chosen anew, as the validation loss so far had label smoothing; the "
+                  "earlier weights %s",
+                  restorer->extending ? "stay in their folder" : "move to " FILE_SMOOTHED_BEST);
     const json_t *notes = checkpoint->notes;
     *history = (History){
         .checkpoint_step = snapshot->state.steps,
@@ -125,6 +132,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),
         .data_differs = restorer->data_differs,
+        .best_is_smoothed = best_is_smoothed,
     };
     if (history->metrics_bytes < 0 || history->warmup_steps < 0 ||
         history->warmup_steps > INT32_MAX)

@@ -6,6 +6,7 @@
 #include "cli/recorder.h"
 #include "cli/session.h"
 #include "cli/sweep/comparable.h"
+#include "cli/sweep/standings.h"
 #include "data/loader.h"
 #include "parallel/advice.h"
 #include "parallel/fit.h"
@@ -30,6 +31,7 @@ typedef struct Checker {
     int64_t most_bytes; /* of the host, for any one trial */
     Timeline stepwise;  /* of the first trial whose duration is in steps */
     Comparability comparability;
+    const char *begun_precision; /* as an override; NULL unless all trials share one */
 } Checker;
 
 static uint64_t hash_text(const char *text, uint64_t seed)
@@ -69,10 +71,16 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
         !settings_read(&recipe, &recipe_section, document, "", &job->arena, err))
         return false;
     *stated = recipe.parallel.devices;
+    Place place = recipe.parallel.origin.item->place;
+    Choice precision = recipe.train.precision;
+    bool adapts = precision == PRECISION_AUTO || precision == PRECISION_MIXED;
+    if (adapts && checker->begun_precision &&
+        !merge_override(&document, &job->arena, checker->begun_precision, place, err))
+        return false;
     if (!checker->agenda->pool.is_exclusive && !recipe.batch.per_device) {
         const char *one = arena_format(&job->arena, "parallel.devices=[%" PRId64 "]",
                                        stated->ordinals ? stated->ordinals[0] : 0);
-        if (!merge_override(&document, &job->arena, one, recipe.parallel.origin.item->place, err))
+        if (!merge_override(&document, &job->arena, one, place, err))
             return false;
     }
     return job_place(job, document, err);
@@ -282,11 +290,48 @@ static void list_trials(Agenda *agenda, const Search *search)
             agenda->pool.is_exclusive = true;
 }
 
-bool agenda_make(Agenda *agenda, const Search *search, Error *err)
+static bool sweeps_precision(const Search *search)
+{
+    for (int i = 0; i < search->key_count; i++)
+        if (strcmp(search->keys[i], "train.precision") == 0 ||
+            strcmp(search->keys[i], "train") == 0)
+            return true;
+    return false;
+}
+
+static bool is_scored_in_format_1(const char *run)
+{
+    json_t *summary = folder_read_json(run, FILE_SUMMARY);
+    bool is_scored = folder_is_finished(run) || json_is_true(json_object_get(summary, "paused"));
+    json_int_t format = json_integer_value(json_object_get(summary, "format"));
+    json_decref(summary);
+    return is_scored && format == 1;
+}
+
+/* Like a run, a sweep keeps the precision that it began in, whatever its devices are now. */
+static void recall_begun_trials(Checker *checker, const char *folder)
+{
+    Agenda *agenda = checker->agenda;
+    for (int trial = 0; trial < agenda->manifest.count; trial++) {
+        Arena arena = {0};
+        const char *run = folder_file(&arena, folder, agenda->manifest.trials[trial].name);
+        const Recipe *saved = session_saved_recipe(&arena, run);
+        if (saved && !checker->begun_precision && !sweeps_precision(checker->search))
+            checker->begun_precision = arena_format(&agenda->arena, "train.precision=%s",
+                                                    precision_names[saved->train.precision]);
+        if (saved && saved->loss.label_smoothing > 0 && is_scored_in_format_1(run))
+            agenda->has_smoothed_losses = true;
+        arena_free(&arena);
+    }
+}
+
+bool agenda_make(Agenda *agenda, const Search *search, const char *folder, Error *err)
 {
     agenda->warnings.arena = &agenda->arena;
     list_trials(agenda, search);
     Checker checker = {agenda, search, .seen = json_object()};
+    if (folder && folder_holds_sweep(folder))
+        recall_begun_trials(&checker, folder);
     bool made = check_all(&checker, err) &&
                 comparability_choose(&agenda->manifest.metric, &checker.comparability, search->keys,
                                      search->key_count, err) &&

@@ -30,8 +30,10 @@ typedef struct Agenda {
     Demand *demands;
     Pool pool;
     SweepInputs inputs;
+    bool has_smoothed_losses; /* from trials of format 1, which validated with label smoothing */
 } Agenda;
 
-/* `agenda` starts zeroed. An error names the trial. */
-bool agenda_make(Agenda *agenda, const Search *search, Error *err);
+/* `agenda` starts zeroed. `folder`, if not NULL, may hold the sweep already. An error names the
+ * trial. */
+bool agenda_make(Agenda *agenda, const Search *search, const char *folder, Error *err);
 void agenda_free(Agenda *agenda);

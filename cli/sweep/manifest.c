@@ -1,6 +1,7 @@
 #include "cli/sweep/manifest.h"
 
 #include "base/words.h"
+#include "cli/location.h"
 #include "cli/output.h"
 #include "cli/sweep/standings.h"
 
@@ -150,7 +151,14 @@ static bool check_same(const Manifest *wanted, Error *err)
     Manifest held;
     bool read = manifest_read(&held, &arena, wanted->path, err);
     const char *difference = read ? first_difference(&arena, &held, wanted) : NULL;
-    if (difference)
+    if (difference && !folder_has(wanted->path, FILE_LOCATION))
+        error_set(
+            err, ERROR_INPUT,
+            "%s holds a different sweep: %s; an earlier Lockstep began it, and may have split "
+            "or read the same files differently; give the `lockstep sweep` command another "
+            "--out, or continue one trial with `lockstep resume TRIAL --out NEW`",
+            wanted->path, difference);
+    else if (difference)
         error_set(err, ERROR_INPUT,
                   "%s holds a different sweep: %s; choose another --out, or continue that one with "
                   "the recipe and words that its " FILE_SWEEP " names",
