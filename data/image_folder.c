@@ -17,6 +17,9 @@ typedef struct Folder {
     ImageCache cache;
 } Folder;
 
+static const char *const scoring_folders[] = {"val/",  "valid/",   "validation/",
+                                              "test/", "testing/", NULL};
+
 static const char *find_folder(const ImageList *images, const char *const *names)
 {
     for (int64_t i = 0; i < images->folder_count; i++)
@@ -29,8 +32,7 @@ static const char *find_folder(const ImageList *images, const char *const *names
 static bool check_layout(const ImageList *images, Error *err)
 {
     const char *train = find_folder(images, (const char *[]){"train/", "training/", NULL});
-    const char *other = find_folder(
-        images, (const char *[]){"val/", "valid/", "validation/", "test/", "testing/", NULL});
+    const char *other = find_folder(images, scoring_folders);
     if (train && other)
         return refuse(err,
                       "it holds %s and %s, which look like splits and not classes; name the one "
@@ -50,6 +52,38 @@ static bool check_layout(const ImageList *images, Error *err)
         if (!strchr(image_list_name(images, i), '/'))
             return refuse(err, "the image %s is in no class folder; move it into one, or remove it",
                           image_list_name(images, i));
+    return true;
+}
+
+/* The first class that `folder` has a subfolder of; or NULL. */
+static const char *find_class_within(const ImageList *images, const char *folder)
+{
+    size_t length = strlen(folder);
+    for (int64_t i = 0; i < images->count; i++) {
+        const char *name = image_list_name(images, i);
+        if (strncmp(name, folder, length) != 0)
+            continue;
+        for (int64_t c = 0; c < images->folder_count; c++) {
+            const char *other = image_list_folder(images, c);
+            if (other != folder && strncmp(name + length, other, strlen(other)) == 0)
+                return other;
+        }
+    }
+    return NULL;
+}
+
+/* A class may be called "test" or "valid", but it would not have the other classes within it. */
+static bool check_no_split_is_a_class(const ImageList *images, Error *err)
+{
+    for (const char *const *name = scoring_folders; *name; name++) {
+        const char *folder = find_folder(images, (const char *[]){*name, NULL});
+        const char *within = folder ? find_class_within(images, folder) : NULL;
+        if (within)
+            return refuse(err,
+                          "it holds %s%s, so %s looks like a split and not a class; name it as "
+                          "data.valid or data.test, or move it out",
+                          folder, within, folder);
+    }
     return true;
 }
 
@@ -171,6 +205,8 @@ static bool list_images(Samples *samples, Folder *folder, const Opening *opening
         return false;
     }
     if (!check_layout(images, err))
+        return false;
+    if (!opening->request.has_run && !check_no_split_is_a_class(images, err))
         return false;
     report_omissions(images, opening);
     return samples_reserve(samples, images->count, err) &&

@@ -3,6 +3,7 @@
 #include "data/source.h"
 #include "data/text/listing.h"
 #include "data/text/mapping.h"
+#include "data/text/split_names.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -138,6 +139,11 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
         if (shared.count)
             notes_add(notes, "split", "data.%s is not held out, as data.train names it too: %s",
                       split_names[split], path_count_text(arena, shared));
+    }
+    if (!request->has_run &&
+        !split_names_check(&listings[SPLIT_TRAIN], &settings->train, arena, err)) {
+        settings_locate(err, &settings->origin, "train");
+        return false;
     }
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         const Listing *listing = &listings[split];

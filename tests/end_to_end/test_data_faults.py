@@ -257,3 +257,11 @@ def test_a_run_stops_at_a_file_that_it_does_not_read_again(lockstep):
         os.remove(path)
         assert job.wait(20) == 2, job.output
     assert f"{path}: the data changed" in job.output
+
+
+def test_a_split_that_the_recipe_does_not_name_is_no_class(lockstep):
+    folder = photos(lockstep, classes=["a", "b", "valid"])
+    lockstep.plan(on_photos(folder))
+    write_files(folder, {"test/b/0.jpg": JPEG})
+    assert_mentions(lockstep.refusal(on_photos(folder, classes=4)), "test/ looks like a split")
+    lockstep.plan(on_photos(folder, test=str(folder / "test")))

@@ -10,6 +10,7 @@ import pytest
 from test_text_data import recipe, scored_samples
 
 from harness import assert_mentions
+from pictures import write_files
 
 
 def words(seed, count):
@@ -181,3 +182,22 @@ def test_a_bad_file_of_records_is_refused_among_good_ones(lockstep, content, cau
     files = [lockstep.file(json_lines({"t": word} for word in words(1, 8)))]
     files.append(lockstep.file(content, ".bad"))
     assert_mentions(lockstep.refusal(recipe(files, field="t")), ".bad", *causes)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("train.txt", "test.txt"), ("web_train_01", "web_val_00"), ("Train/a.txt", "dev/a.txt")],
+)
+def test_a_split_that_the_recipe_does_not_name_is_not_trained_on(lockstep, names):
+    files = {name: lines(seed, 8) for seed, name in enumerate(names)}
+    corpus = write_files(lockstep.fresh("corpus"), files)
+    paths = [str(corpus / name) for name in names]
+    assert_mentions(lockstep.refusal(recipe(f"{corpus}/", valid="25%")), *names, "data.test")
+    lockstep.plan(recipe(str(corpus), test=paths[1]))
+    lockstep.plan(recipe(paths))
+
+
+def test_names_that_only_mention_a_split_are_trained_on(lockstep):
+    names = ["night-train", "acid-test", "trainer", "value", "code/train.py", "code/test.py"]
+    files = {name: lines(seed, 8) for seed, name in enumerate(names)}
+    assert not notes(lockstep, recipe(str(write_files(lockstep.fresh("corpus"), files))))
