@@ -71,9 +71,9 @@ static const Field data_fields[] = {
          "a list of them for text and tokens."},
     {FIELD_OF(DataSettings, valid, &field_source_or_part), .section = &source_section,
      .incidental = true,
-     .help =
-         "The validation set. A percentage, such as 10%, holds out that part of each class of "
-         "the training set, or of the samples of text. Without this key there is no validation."},
+     .help = "The validation set. A percentage, such as 10%, holds out that part of the training "
+             "set: of each class, with the images of a subfolder together; of whole lines or "
+             "records; or the end of a stream. Without this key there is no validation."},
     {FIELD_OF(DataSettings, test, &field_source), .section = &source_section, .incidental = true,
      .only = FILE_FORMATS, .help = "The test set, which training checks but never scores."},
     {FIELD(DataSettings, samples), .fallback = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
@@ -131,8 +131,8 @@ static const Field data_fields[] = {
     {FIELD(DataSettings, classes), .fallback = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
     {FIELD(DataSettings, split_seed), .fallback = "0", .min = {CLOSED, 0},
-     .help = "Chooses the samples that a percentage as `valid` holds out, and the tokens that "
-             "scoring masks. It is apart from `seed`, "
+     .help = "Chooses the samples, subfolders, lines or records that a percentage as `valid` "
+             "holds out, and the tokens that scoring masks. It is apart from `seed`, "
              "so that runs with different seeds are scored on the same samples."},
     {FIELD(DataSettings, shuffle), .fallback = "true",
      .help = "Whether each epoch takes the training set in a new order, or all take it as stored."},
