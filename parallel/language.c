@@ -121,12 +121,11 @@ static bool check_same_ids(Job *job, const Tokenizer *used, const char *folder, 
 {
     Tokenizer *own;
     Error cause;
-    if (!tokenizer_open(&own, folder, &cause)) {
-        warnings_add(&job->warnings,
-                     "data.tokenizer cannot be checked against the weights' own (%s)",
-                     cause.message);
-        return true;
-    }
+    if (!tokenizer_open(&own, folder, &cause))
+        return settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                               "it cannot be compared with the weights' own (%s); if its ids are "
+                               "theirs, put it in that one's place",
+                               cause.message);
     int32_t id = tokenizer_first_conflict(used, own);
     int32_t more = tokenizer_size(used) - tokenizer_size(own);
     bool agrees = id == NO_TOKEN ||
@@ -141,6 +140,19 @@ static bool check_same_ids(Job *job, const Tokenizer *used, const char *folder, 
     return agrees;
 }
 
+/* Without the weights' own tokenizer, only the size can show that this is another. */
+static bool check_fills_table(const Job *job, const Tokenizer *used, Error *err)
+{
+    enum { MOST_PADDING = 1024 };
+    int64_t rows = job->recipe.model.vocab_size;
+    int32_t tokens = tokenizer_size(used);
+    return rows - tokens < MOST_PADDING ||
+           settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                           "it has only %d tokens, and model.weights %" PRId64
+                           "; use the one that they were trained with",
+                           tokens, rows);
+}
+
 static bool check_tokenizer(Job *job, const Tokenizer *used, Error *err)
 {
     /* A run that goes on is held to its data's fingerprint. */
@@ -148,8 +160,10 @@ static bool check_tokenizer(Job *job, const Tokenizer *used, Error *err)
         return true;
     const char *folder = config_folder(&job->arena, &job->recipe.model);
     const char *named = job->recipe.data.tokenizer.path.text;
-    if (!folder || !tokenizer_is_in(folder) || (named && strcmp(named, folder) == 0))
+    if (!folder || (named && strcmp(named, folder) == 0))
         return true;
+    if (!tokenizer_is_in(folder))
+        return check_fills_table(job, used, err);
     return check_same_ids(job, used, folder, err);
 }
 

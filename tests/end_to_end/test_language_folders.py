@@ -162,3 +162,18 @@ def test_generation_stops_at_the_folders_end_tokens(lockstep, folder_with):
     run, stopped = continuation(folder_with(generation_config={"eos_token_id": ids[0]}))
     assert stopped == ids[:1]
     assert read(lockstep.export(run), "generation_config")["eos_token_id"] == [289, ids[0]]
+
+
+def test_no_tokenizer_stands_in_for_one_that_cannot_be_read(lockstep, folder_with, exports):
+    recipe = tuning(lockstep, folder_with(tokenizer={"normalizer": {"type": "NFC"}}))
+    for other in ["train", exports["roberta"]]:
+        refusal = lockstep.refusal(recipe, f"data.tokenizer={other}")
+        assert_mentions(refusal, "data.tokenizer", "cannot be compared", "NFC")
+
+
+def test_a_tokenizer_that_is_far_too_small_is_not_that_of_the_weights(lockstep, exports):
+    named = f"data.tokenizer={exports['gpt2']}"
+    run = lockstep.run(language_recipe(lockstep, "gpt2"), named, "model.vocab_size=2048")
+    export = lockstep.export(run)
+    (export / "tokenizer.json").unlink()
+    assert_mentions(lockstep.refusal(tuning(lockstep, export), named), "only 290", "2048")
