@@ -1,6 +1,7 @@
 #include "cli/evaluation.h"
 
 #include "cli/data_record.h"
+#include "cli/difference.h"
 #include "data/reader.h"
 #include "data/source.h"
 
@@ -52,7 +53,11 @@ static bool check_holdout(Job *job, const char *folder, Error *err)
 {
     if (data_record_holds_out(folder, dataset_info(job->dataset)))
         return true;
-    if (data_record_has_holdout(folder))
+    const DataSettings *now = &job->recipe.data;
+    const DataSettings *run = job->saved_recipe ? &job->saved_recipe->data : now;
+    bool is_overridden = run->valid.percent != now->valid.percent ||
+                         difference_text(&job->arena, &data_section, run, now);
+    if (is_overridden || data_record_has_holdout(folder))
         return refuse(err,
                       "the part that the run in %s held out cannot be rebuilt, as the data or its "
                       "split is not what the weights were trained with, so what is held out now "

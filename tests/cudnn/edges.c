@@ -73,7 +73,7 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
 {
     Call call = call_of(c, kernel, precision);
     Error err;
-    if (judge_convolution(&call, architecture, depth, &err))
+    if (judge_convolution(&call, architecture, depth, false, &err))
         return true;
     print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
     return false;
@@ -115,7 +115,7 @@ static void a_wrong_shape_is_refused(void **state)
     Call call = call_of(&cases[0], KERNEL_CONV, &fp32);
     call.out[0].shape.dims[1]++;
     Error err;
-    assert_false(judge_convolution(&call, 90, depth, &err));
+    assert_false(judge_convolution(&call, 90, depth, false, &err));
     assert_non_null(strstr(err.message, "BAD_PARAM"));
 }
 

@@ -36,7 +36,7 @@ static void check_convolutions(Tally *tally, const Demands *demands, int archite
         Depth depth = all || is_chosen ? WITH_COMPILING : UP_TO_COMPILING;
         Error err;
         bool is_sound =
-            judge_convolution(call, architecture, depth, &err) ||
+            judge_convolution(call, architecture, depth, call->tf32, &err) ||
             fail_within(&err, "sm_%d: %s of %s and %s in %s", architecture,
                         kernel_name(call->kernel), shape_text(call->in[0].shape).text,
                         shape_text(call->in[1].shape).text, type_name(call->in[0].shape.type));

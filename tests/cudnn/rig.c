@@ -149,18 +149,17 @@ static bool check_engine(unsigned wanted, unsigned unwanted, Error *err)
     return check_compiled(err);
 }
 
-/* Long sums must get the tensor cores that they are allowed. For short ones, and in tf32 for few
- * pixels, cuDNN itself may rank a plain engine first. */
-bool judge_convolution(const Call *call, int architecture, Depth depth, Error *err)
+/* Long sums must get the tensor cores that they are allowed. For short ones, cuDNN itself may rank
+ * a plain engine first. In tf32 it does so for some long ones too, which the caller may allow. */
+bool judge_convolution(const Call *call, int architecture, Depth depth, bool may_be_plain,
+                       Error *err)
 {
     Shape filter = (call->kernel == KERNEL_CONV_FILTER_GRADIENT ? call->out[0] : call->in[1]).shape;
     const ConvParameters *parameters = call->parameters;
     int64_t channels = call->kernel == KERNEL_CONV_INPUT_GRADIENT
                            ? filter.dims[0] / parameters->groups
                            : filter.dims[3];
-    int64_t pixels = shape_elements(call->in[0].shape) / shape_columns(call->in[0].shape);
-    bool is_long =
-        channels * filter.dims[1] * filter.dims[2] >= 512 && (!call->tf32 || pixels >= 1024);
+    bool is_long = channels * filter.dims[1] * filter.dims[2] >= 512 && !may_be_plain;
     bool is_fp32 = filter.type == TYPE_F32 && !call->tf32;
     EnginePlan plan;
     bool is_sound =

@@ -17,7 +17,8 @@ bool rig_start(void);
 void rig_plant_wrong_type(void);
 
 /* Each has the product plan a graph, and then asks cuDNN whether the chosen engine is sound. */
-bool judge_convolution(const Call *call, int architecture, Depth depth, Error *err);
+bool judge_convolution(const Call *call, int architecture, Depth depth, bool may_be_plain,
+                       Error *err);
 bool judge_attention(const AttentionForm *form, KernelId kernel, int architecture, Depth depth,
                      Error *err);
 

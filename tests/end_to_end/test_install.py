@@ -106,7 +106,7 @@ def test_the_build_tree_starts_a_project(lockstep):
         ("run r.yaml ext", ""),
         ("plan r.yaml --", "--json --graph --help"),
         ("eval a --split t", "test train"),
-        ("export a --weights ", "final best"),
+        ("export a --weights ", "final best latest"),
         ("predict a t", ""),
         ("tokenizer ", "train encode"),
         ("init roberta", "roberta-mlm roberta-tiny"),

@@ -54,7 +54,7 @@ def test_a_run_reports_tokens_and_perplexity(lockstep, family):
     assert valid["samples"] == samples
     assert valid["perplexity"] == pytest.approx(math.exp(valid["loss"]))
     assert run.series("loss")[0] == pytest.approx(math.log(290), rel=0.02)
-    assert lockstep.score(run) == {"split": "valid", "weights": "final"} | valid
+    assert lockstep.score(run) == {"split": "valid", "weights": "final", "step": 2} | valid
     assert_mentions(run.result.stdout, "tokens/s", "perplexity")
 
 

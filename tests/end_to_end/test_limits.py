@@ -111,7 +111,8 @@ def naming(key, name, start, size=0, recipe=GPT2):
 
     def words(lockstep):
         folder = hollow(lockstep, name, start, size).parent
-        (folder / "model.safetensors").touch()
+        if not name.startswith("model."):
+            (folder / "model.safetensors").touch()
         data = [f"data={{format: text, train: {lockstep.file(b'a b')}}}"] * (recipe is GPT2)
         return run(*data, f"{key}={folder}", recipe=recipe)(lockstep)
 
@@ -130,6 +131,7 @@ def header(content, size=0):
 
 
 DEEP = b'{"a":' * 100_000
+SHARDS = json.dumps({"weight_map": {str(i): f"{i}.safetensors" for i in range(4097)}}).encode()
 ALIASES = f"model: {{freeze: [&a {'x' * 500_000}{', *a' * 90_000}]}}"
 
 # A function for each way past a limit, which makes the files and gives the command.
@@ -193,6 +195,9 @@ CASES = {
     "A tokenizer's file": [naming("data.tokenizer", "tokenizer.json", b"{", 2**32)],
     "A `config.json`": [naming("model.weights", "config.json", b"{", 2**32)],
     "A safetensors header": [header(b"{", 2**32)],
+    "Shards of a model": [
+        naming("model.weights", "model.safetensors.index.json", SHARDS, 0, RECIPE)
+    ],
     "Levels of JSON": [
         header(DEEP),
         naming("model.weights", "config.json", DEEP),

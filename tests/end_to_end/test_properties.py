@@ -86,6 +86,8 @@ class Case:
         for split, count in [("train", recipe["batch"]["global"]), ("valid", 7)]:
             targets = self.numbers.integers(outputs, size=count)
             targets[0] = outputs - 1
+            if (targets == outputs - 1).all():  # one class would be refused
+                targets[-1] = 0
             if recipe["loss"]["type"] == "mse":
                 targets = self.numbers.normal(size=(count, outputs)).astype("f4")
             splits[split] = self.numbers.normal(size=(count, *shape)).astype("f4"), targets

@@ -20,6 +20,7 @@ def test_the_default_folder_is_a_new_one_under_runs(lockstep):
     assert len(folders) == 2
     files = {"recipe.yaml", "metrics.jsonl", "summary.json", "steps.bin", "checkpoints"}
     files |= {"model.safetensors", "best.safetensors", "best.json", "report.html"}
+    files |= {"location.json", "data.json"}
     for folder in folders:
         (events,) = folder.glob("events.out.tfevents.*")
         assert {path.name for path in folder.glob("[!.]*")} == files | {events.name}
