@@ -47,10 +47,11 @@ pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 li
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
-# One static library per folder, made of the folder's C files and linked to the layers below it.
+# One static library per layer, linked to the layers below it. It has the C files of its folder, and
+# of those subfolders that have no CMakeLists.txt of their own.
 function(lockstep_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/operators/*.c ${name}/text/*.c
-       ${name}/tokenizer/*.c)
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "^(kernels/(cpu|cuda)|parallel/(mpi|nccl))/")
   add_library(lockstep_${name} STATIC ${sources})
   target_link_libraries(lockstep_${name} PUBLIC ${ARGN})
 endfunction()
@@ -63,20 +64,18 @@ set_property(SOURCE data/text/records.c PROPERTY INCLUDE_DIRECTORIES ${JSONC_INC
 lockstep_layer(kernels lockstep_cpu lockstep_cuda)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
-file(GLOB image_sources CONFIGURE_DEPENDS data/image/*.c)
-add_library(lockstep_image STATIC ${image_sources})
-target_link_libraries(lockstep_image PUBLIC lockstep_base PRIVATE PkgConfig::CODECS)
-lockstep_layer(data lockstep_base lockstep_image ZLIB::ZLIB PkgConfig::PCRE2)
+lockstep_layer(data lockstep_base ZLIB::ZLIB PkgConfig::PCRE2 PkgConfig::CODECS)
 lockstep_layer(model lockstep_kernels)
-lockstep_layer(parallel lockstep_model lockstep_data lockstep_nccl lockstep_mpi)
+lockstep_layer(parallel lockstep_kernels lockstep_nccl lockstep_mpi)
+lockstep_layer(train lockstep_parallel lockstep_model lockstep_data)
 add_subdirectory(parallel/nccl)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep ${cli_sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(cli/command_help.c cli/shell/manual.c PROPERTIES
+set_source_files_properties(cli/commands/help.c cli/help/manual.c PROPERTIES
                             COMPILE_DEFINITIONS "LOCKSTEP_SUMMARY=\"${PROJECT_DESCRIPTION}\"")
-target_link_libraries(lockstep PRIVATE lockstep_parallel)
+target_link_libraries(lockstep PRIVATE lockstep_train)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
 include(install.cmake)
@@ -84,4 +83,7 @@ include(install.cmake)
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  if(LOCKSTEP_HAS_CUDA)
+    add_subdirectory(benchmarks)
+  endif()
 endif()

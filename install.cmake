@@ -39,7 +39,7 @@ add_custom_command(TARGET lockstep POST_BUILD BYPRODUCTS recipe.schema.json lock
 install(DIRECTORY recipes DESTINATION ${data_folder} PATTERN recipe.schema.json EXCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/recipe.schema.json DESTINATION ${data_folder}/recipes)
 install(FILES ${PROJECT_BINARY_DIR}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES cli/shell/lockstep.bash RENAME lockstep
+install(FILES cli/help/lockstep.bash RENAME lockstep
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
@@ -47,8 +47,8 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(PROGRAMS scripts/gpu-check DESTINATION ${data_folder}/scripts)
 set(benchmark __init__.py gpu.py gpu_comparison.py gpu_peer.py gpu_report.py gpu_workloads.py
               measure.py peer.py peer_gpt2.py peer_roberta.py report.py stand_ins.py turns.py)
-list(TRANSFORM benchmark PREPEND tests/benchmarks/)
-install(FILES ${benchmark} DESTINATION ${data_folder}/tests/benchmarks)
+list(TRANSFORM benchmark PREPEND benchmarks/)
+install(FILES ${benchmark} DESTINATION ${data_folder}/benchmarks)
 install(FILES tests/peers/sequential.py DESTINATION ${data_folder}/tests/peers)
 
 # The module is a package of its own, so that only those who want it need MPI.

@@ -5,8 +5,8 @@
 
 enum { PART_ALIGNMENT = 256 };
 
-/* Eight rungs to each doubling leave a twentieth of a shard as padding, on average. */
-enum { RUNGS_PER_DOUBLING = 8, TOKEN_MULTIPLE = 16, TARGET_MULTIPLE = 8 };
+/* Eight rungs to each doubling leave a twentieth of a micro-batch as padding, on average. */
+enum { BUCKETS_PER_DOUBLING = 8, TOKEN_MULTIPLE = 16, TARGET_MULTIPLE = 8 };
 
 static Capacity capacity_of(const TextFormat *text, int64_t samples, int64_t tokens)
 {
@@ -19,39 +19,40 @@ static Capacity capacity_of(const TextFormat *text, int64_t samples, int64_t tok
     return (Capacity){tokens, smaller(tokens, round_up(masked, TARGET_MULTIPLE))};
 }
 
-Ladder batch_ladder(const SampleFormat *format, int64_t samples)
+LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples)
 {
     const TextFormat *text = &format->text;
     int64_t top = samples * text->length;
-    Ladder ladder = {0};
+    LengthBuckets length_buckets = {0};
     int64_t stride = TOKEN_MULTIPLE;
     for (int64_t tokens = stride; text->is_ragged && tokens < smaller(top, INT32_MAX);
          tokens += stride) {
-        ladder.rungs[ladder.count++] = capacity_of(text, samples, tokens);
-        if (tokens == stride * RUNGS_PER_DOUBLING * 2)
+        length_buckets.capacities[length_buckets.count++] = capacity_of(text, samples, tokens);
+        if (tokens == stride * BUCKETS_PER_DOUBLING * 2)
             stride *= 2;
     }
-    ladder.rungs[ladder.count++] = capacity_of(text, samples, top);
-    return ladder;
+    length_buckets.capacities[length_buckets.count++] = capacity_of(text, samples, top);
+    return length_buckets;
 }
 
-int ladder_rung(const Ladder *ladder, int64_t tokens)
+int length_bucket_of(const LengthBuckets *length_buckets, int64_t tokens)
 {
-    int rung = 0;
-    while (rung < ladder->count - 1 && ladder->rungs[rung].tokens < tokens)
-        rung++;
-    return rung;
+    int length_bucket = 0;
+    while (length_bucket < length_buckets->count - 1 &&
+           length_buckets->capacities[length_bucket].tokens < tokens)
+        length_bucket++;
+    return length_bucket;
 }
 
 static void shape_text_parts(Shape shape[], const TextFormat *text, int64_t samples,
                              Capacity capacity)
 {
     shape[BATCH_INPUTS] = SHAPE(TYPE_I32, capacity.tokens);
-    shape[BATCH_POSITIONS] = shape[BATCH_SEATS] = shape[BATCH_INPUTS];
+    shape[BATCH_POSITIONS] = shape[BATCH_TOKEN_INDICES] = shape[BATCH_INPUTS];
     shape[BATCH_SPANS] = SHAPE(TYPE_I32, samples, 2);
     shape[BATCH_TARGETS] = SHAPE(TYPE_I32, capacity.targets);
     if (text->objective == OBJECTIVE_MASKED || text->is_prompt)
-        shape[BATCH_ROWS] = shape[BATCH_ROW_SEATS] = shape[BATCH_TARGETS];
+        shape[BATCH_ROWS] = shape[BATCH_ROW_TOKEN_INDICES] = shape[BATCH_TARGETS];
 }
 
 static void shape_array_parts(Shape shape[], const SampleFormat *format, int64_t samples)
@@ -73,7 +74,7 @@ static void shape_array_parts(Shape shape[], const SampleFormat *format, int64_t
 BatchLayout batch_layout(const SampleFormat *format, int64_t samples)
 {
     const TextFormat *text = &format->text;
-    BatchLayout layout = {.shape[BATCH_PLACE] = SHAPE(TYPE_I32, sizeof(ShardPlace) / 4)};
+    BatchLayout layout = {.shape[BATCH_PLACE] = SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / 4)};
     if (text->objective)
         shape_text_parts(layout.shape, text, samples,
                          capacity_of(text, samples, samples * text->length));

@@ -1,7 +1,7 @@
 /* Telling a file's kind by its first bytes. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
+#include "base/config/numeral.h"
 #include "base/memory.h"
-#include "base/numeral.h"
 #include "base/words.h"
-#include "cli/command.h"
-#include "cli/session.h"
+#include "cli/commands/command.h"
+#include "cli/run/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -97,9 +97,10 @@ bool option_takes_value(Option option)
 }
 
 bool option_choice(int *index, const Arguments *arguments, Option option,
-                   const char *const *choices, int fallback, Error *err)
+                   const char *const *choices, int default_text, Error *err)
 {
-    const char *value = arguments->option[option] ? arguments->option[option] : choices[fallback];
+    const char *value =
+        arguments->option[option] ? arguments->option[option] : choices[default_text];
     for (*index = 0; choices[*index]; ++*index)
         if (strcmp(choices[*index], value) == 0)
             return true;

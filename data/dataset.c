@@ -1,6 +1,6 @@
 #include "data/dataset.h"
 
-#include "data/augment.h"
+#include "data/augment/augment.h"
 #include "data/holdout.h"
 #include "data/read_guard.h"
 #include "data/source.h"
@@ -37,7 +37,7 @@ static bool check_alike(const Samples *samples, const Samples *train, Error *err
     return true;
 }
 
-static bool open_split(Dataset *dataset, Split split, const Source *source, DataRequest request,
+static bool open_split(Dataset *dataset, Split split, const SplitFiles *source, DataRequest request,
                        Error *err)
 {
     if (!data_request_opens(&request, split)) {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/batch.h"
+#include "base/config/settings.h"
 #include "base/notes.h"
-#include "base/settings.h"
 #include "base/warnings.h"
-#include "data/commons.h"
 #include "data/data_files.h"
+#include "data/host_shared.h"
 #include "data/tokenizer/tokenizer.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
@@ -14,7 +14,7 @@ extern const char *const split_names[SPLIT_COUNT + 1];
 
 /* Where a split comes from: two files, paths, or a part of the training set. Zeroed when not
  * given. */
-typedef struct Source {
+typedef struct SplitFiles {
     Origin origin;
     Path images;
     Path labels;
@@ -22,7 +22,7 @@ typedef struct Source {
     int path_count;
     Path *paths;
     double percent;
-} Source;
+} SplitFiles;
 
 typedef struct Normalize {
     Origin origin;
@@ -55,9 +55,9 @@ enum { MAX_WORKERS = 1024 };
 typedef struct DataSettings {
     Origin origin;
     Choice format;
-    Source train;
-    Source valid;
-    Source test;
+    SplitFiles train;
+    SplitFiles valid;
+    SplitFiles test;
     int64_t samples; /* these two describe synthetic data */
     int64_t classes;
     Pair size; /* these two, synthetic data and image folders */
@@ -144,7 +144,7 @@ typedef struct Scoring {
 } Scoring;
 
 typedef struct DataRequest {
-    const Commons *commons;
+    const HostShared *host_shared;
     bool regression; /* targets are vectors of numbers, not classes */
     /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
     void (*report_damage)(const char *message);

@@ -1,27 +1,28 @@
 /* Loading one sample of a split, and what happens when it is damaged. Damage is never remembered,
- * except to report it once: a crop may miss it, and a shard must not depend on what came before. */
+ * except to report it once: a crop may miss it, and a micro-batch must not depend on what came
+ * before. */
 #include "data/splits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool load(Seat seat, const View *view, Fetch fetch, Error *err)
+static bool load(SampleSlot slot, const View *view, Fetch fetch, Error *err)
 {
     const Samples *samples = view->samples;
     fetch.index = view_index(view, fetch.index);
-    *seat.label = samples->labels[fetch.index];
-    if (seat.values)
-        memcpy(seat.values, samples->values + fetch.index * samples->value_count,
-               samples->value_count * sizeof *seat.values);
-    return samples->reader->load(seat.inputs, samples, fetch, err);
+    *slot.label = samples->labels[fetch.index];
+    if (slot.values)
+        memcpy(slot.values, samples->values + fetch.index * samples->value_count,
+               samples->value_count * sizeof *slot.values);
+    return samples->reader->load(slot.inputs, samples, fetch, err);
 }
 
-bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split, Fetch fetch,
+bool dataset_fetch(SampleSlot slot, bool *damaged, const Dataset *dataset, Split split, Fetch fetch,
                    Error *err)
 {
     const View *view = &dataset->views[split];
-    *damaged = !load(seat, view, fetch, err);
+    *damaged = !load(slot, view, fetch, err);
     const Reader *reader = view->samples->reader;
     Fetch stored = {view_index(view, fetch.index), fetch.workspace, NULL};
     if (reader->check_unchanged && !reader->check_unchanged(view->samples, stored, !*damaged, err))
@@ -45,9 +46,9 @@ static bool find_readable(const View *view, int64_t count, Workspace *workspace,
 {
     if (!scratch_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
         return false;
-    Seat seat = {workspace->pixels.data, &(int32_t){0}, NULL};
+    SampleSlot slot = {workspace->pixels.data, &(int32_t){0}, NULL};
     for (int64_t i = 0; i < count; i++) {
-        if (load(seat, view, (Fetch){i, workspace, NULL}, err))
+        if (load(slot, view, (Fetch){i, workspace, NULL}, err))
             return true;
         if (err->kind != ERROR_INPUT)
             return false;

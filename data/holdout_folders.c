@@ -14,32 +14,32 @@ static const double tolerance = 1.5;
 static const double for_another_class = 1.1, for_a_second_class = 2;
 
 /* Consecutive images of one class and one group. */
-typedef struct Run {
+typedef struct HoldoutRun {
     const char *folder; /* not terminated; empty for a loose image */
     int32_t length;
     int32_t label;
     int32_t first, count;
-} Run;
+} HoldoutRun;
 
-typedef struct Group {
+typedef struct HoldoutGroup {
     int32_t first, count; /* of the sorted runs */
     bool is_held;
-} Group;
+} HoldoutGroup;
 
-typedef struct Class {
+typedef struct HoldoutClass {
     int64_t images, held;
     int wrapping; /* the length of the folders' names that only wrap the whole class */
-} Class;
+} HoldoutClass;
 
-typedef struct Chooser {
+typedef struct HoldoutChooser {
     const Holdout *holdout;
     double target; /* images */
-    Class *classes;
-    Run *runs;
-    Group *groups;
+    HoldoutClass *classes;
+    HoldoutRun *runs;
+    HoldoutGroup *groups;
     int64_t group_count;
     FolderSplit split;
-} Chooser;
+} HoldoutChooser;
 
 typedef enum Round {
     ROUND_WITHIN_SHARES,
@@ -65,14 +65,14 @@ static int common_length(const char *a, const char *b)
 
 /* A class's only folder is a wrapper such as images/, and no patient, if it is larger than the
  * whole validation set. Returns the depth of the deepest image below those. */
-static int survey_classes(Chooser *chooser)
+static int survey_classes(HoldoutChooser *chooser)
 {
     const Samples *samples = chooser->holdout->samples;
     for (int64_t i = 0; i < samples->count; i++)
         chooser->classes[samples->labels[i]].images++;
     int deepest = 0;
     for (int64_t first = 0, end = 0; first < samples->count; first = end) {
-        Class *class = &chooser->classes[samples->labels[first]];
+        HoldoutClass *class = &chooser->classes[samples->labels[first]];
         end = first + class->images;
         if ((double)class->images > chooser->target)
             class->wrapping = common_length(path_of(samples, first), path_of(samples, end - 1));
@@ -99,7 +99,7 @@ static int folder_length(const char *path, int depth)
     return length;
 }
 
-static bool are_together(const Run *a, const Run *b, bool joins_names)
+static bool are_together(const HoldoutRun *a, const HoldoutRun *b, bool joins_names)
 {
     return a->length > 0 && a->length == b->length && (joins_names || a->label == b->label) &&
            memcmp(a->folder, b->folder, a->length) == 0;
@@ -107,22 +107,22 @@ static bool are_together(const Run *a, const Run *b, bool joins_names)
 
 static int compare_runs(const void *first, const void *second)
 {
-    const Run *a = first;
-    const Run *b = second;
+    const HoldoutRun *a = first;
+    const HoldoutRun *b = second;
     int order = a->length - b->length;
     if (order == 0)
         order = memcmp(a->folder, b->folder, a->length);
     return order ? order : a->first - b->first;
 }
 
-static int64_t make_runs(Chooser *chooser)
+static int64_t make_runs(HoldoutChooser *chooser)
 {
     const Samples *samples = chooser->holdout->samples;
     int64_t count = 0;
     for (int32_t i = 0; i < samples->count; i++) {
         int32_t label = samples->labels[i];
         const char *path = path_of(samples, i) + chooser->classes[label].wrapping;
-        Run run = {path, folder_length(path, chooser->split.depth), label, i, 1};
+        HoldoutRun run = {path, folder_length(path, chooser->split.depth), label, i, 1};
         if (count > 0 && are_together(&chooser->runs[count - 1], &run, false))
             chooser->runs[count - 1].count++;
         else
@@ -132,33 +132,33 @@ static int64_t make_runs(Chooser *chooser)
     return count;
 }
 
-static void make_groups(Chooser *chooser)
+static void make_groups(HoldoutChooser *chooser)
 {
     int64_t run_count = make_runs(chooser);
-    const Run *runs = chooser->runs;
+    const HoldoutRun *runs = chooser->runs;
     chooser->group_count = 0;
     for (int32_t i = 0; i < run_count; i++) {
         if (i > 0 && are_together(&runs[i - 1], &runs[i], chooser->split.joins_names)) {
             chooser->groups[chooser->group_count - 1].count++;
         } else {
-            chooser->groups[chooser->group_count++] = (Group){i, 1, false};
+            chooser->groups[chooser->group_count++] = (HoldoutGroup){i, 1, false};
             chooser->split.folders += runs[i].length > 0;
         }
     }
 }
 
-static double share_of(const Chooser *chooser, const Class *class)
+static double share_of(const HoldoutChooser *chooser, const HoldoutClass *class)
 {
     return (double)class->images * chooser->holdout->percent / 100;
 }
 
 /* Moves a group to validation with a `sign` of 1, and back with -1. */
-static void move(Chooser *chooser, Group *group, int sign)
+static void move(HoldoutChooser *chooser, HoldoutGroup *group, int sign)
 {
     FolderSplit *split = &chooser->split;
-    const Run *runs = chooser->runs + group->first;
+    const HoldoutRun *runs = chooser->runs + group->first;
     for (int i = 0; i < group->count; i++) {
-        Class *class = &chooser->classes[runs[i].label];
+        HoldoutClass *class = &chooser->classes[runs[i].label];
         split->held_classes -= class->held > 0;
         class->held += (int64_t)sign * runs[i].count;
         split->held_classes += class->held > 0;
@@ -169,15 +169,15 @@ static void move(Chooser *chooser, Group *group, int sign)
 }
 
 /* Whether a class of the group has less than its share, or more, or has lost all its images. */
-typedef struct Standing {
+typedef struct HoldoutStanding {
     bool lacks, exceeds, is_emptied;
-} Standing;
+} HoldoutStanding;
 
-static Standing standing_of(const Chooser *chooser, const Group *group)
+static HoldoutStanding standing_of(const HoldoutChooser *chooser, const HoldoutGroup *group)
 {
-    Standing standing = {0};
+    HoldoutStanding standing = {0};
     for (int i = 0; i < group->count; i++) {
-        const Class *class = &chooser->classes[chooser->runs[group->first + i].label];
+        const HoldoutClass *class = &chooser->classes[chooser->runs[group->first + i].label];
         standing.lacks |= (double)class->held < share_of(chooser, class);
         standing.exceeds |= (double)class->held > share_of(chooser, class);
         standing.is_emptied |= class->held == class->images;
@@ -185,12 +185,12 @@ static Standing standing_of(const Chooser *chooser, const Group *group)
     return standing;
 }
 
-static void offer(Chooser *chooser, Group *group, Round round)
+static void offer(HoldoutChooser *chooser, HoldoutGroup *group, Round round)
 {
     FolderSplit before = chooser->split;
     bool was_lacking = standing_of(chooser, group).lacks;
     move(chooser, group, 1);
-    Standing standing = standing_of(chooser, group);
+    HoldoutStanding standing = standing_of(chooser, group);
     double factor = (double)chooser->split.held / chooser->target;
     bool is_nearer = factor + (double)before.held / chooser->target < 2 && factor <= tolerance;
     bool adds_class = chooser->split.held_classes > before.held_classes;
@@ -205,18 +205,18 @@ static void offer(Chooser *chooser, Group *group, Round round)
         move(chooser, group, -1);
 }
 
-static void offer_all(Chooser *chooser, Round round)
+static void offer_all(HoldoutChooser *chooser, Round round)
 {
     Shuffle lots = {
         .seed = chooser->holdout->seed, .purpose = PURPOSE_SPLIT, .count = chooser->group_count};
     for (int64_t lot = 0; lot < lots.count; lot++) {
-        Group *group = &chooser->groups[shuffle_at(lots, lot)];
+        HoldoutGroup *group = &chooser->groups[shuffle_at(lots, lot)];
         if (!group->is_held)
             offer(chooser, group, round);
     }
 }
 
-static bool try_folders(Chooser *chooser, int depth, bool joins_names)
+static bool try_folders(HoldoutChooser *chooser, int depth, bool joins_names)
 {
     chooser->split = (FolderSplit){.depth = depth, .joins_names = joins_names};
     for (int64_t i = 0; i < chooser->holdout->classes; i++)
@@ -235,7 +235,7 @@ static bool try_folders(Chooser *chooser, int depth, bool joins_names)
 
 /* A patient may have a folder in several classes, so one name is one group at any depth that allows
  * it. Failing that, the names are taken to be mere numbers, as in cats/1/ and dogs/1/. */
-static bool find_folders(Chooser *chooser, int deepest)
+static bool find_folders(HoldoutChooser *chooser, int deepest)
 {
     for (int depth = 1; depth <= deepest; depth++)
         if (try_folders(chooser, depth, true))
@@ -246,11 +246,11 @@ static bool find_folders(Chooser *chooser, int deepest)
     return false;
 }
 
-static void mark_held(bool *is_held, const Chooser *chooser)
+static void mark_held(bool *is_held, const HoldoutChooser *chooser)
 {
     for (int64_t i = 0; i < chooser->group_count; i++) {
-        Group group = chooser->groups[i];
-        const Run *runs = chooser->runs + group.first;
+        HoldoutGroup group = chooser->groups[i];
+        const HoldoutRun *runs = chooser->runs + group.first;
         for (int j = 0; group.is_held && j < group.count; j++)
             memset(is_held + runs[j].first, true, runs[j].count);
     }
@@ -259,11 +259,11 @@ static void mark_held(bool *is_held, const Chooser *chooser)
 bool holdout_folders(bool *is_held, FolderSplit *split, const Holdout *holdout, Error *err)
 {
     int64_t count = holdout->samples->count;
-    Chooser chooser = {.holdout = holdout,
-                       .target = (double)count * holdout->percent / 100,
-                       .classes = calloc(holdout->classes, sizeof(Class)),
-                       .runs = calloc(count, sizeof(Run)),
-                       .groups = calloc(count, sizeof(Group))};
+    HoldoutChooser chooser = {.holdout = holdout,
+                              .target = (double)count * holdout->percent / 100,
+                              .classes = calloc(holdout->classes, sizeof(HoldoutClass)),
+                              .runs = calloc(count, sizeof(HoldoutRun)),
+                              .groups = calloc(count, sizeof(HoldoutGroup))};
     bool has_room = chooser.classes && chooser.runs && chooser.groups;
     if (has_room && find_folders(&chooser, survey_classes(&chooser)))
         mark_held(is_held, &chooser);

@@ -1,9 +1,10 @@
-/* The shards of a plan are numbered in the order of their use, and number n is prepared in slot
- * n % slot_count of a ring. Workers claim numbers in turn, and may finish them in any order. */
+/* The micro-batches of a plan are numbered in the order of their use, and number n is prepared in
+ * slot n % slot_count of a ring. Workers claim numbers in turn, and may finish them in any order.
+ */
 #include "data/loader.h"
 
-#include "base/system.h"
-#include "data/shard.h"
+#include "base/os/system.h"
+#include "data/micro_batch.h"
 #include "data/splits.h"
 
 #include <assert.h>
@@ -16,29 +17,29 @@
 enum { SLOT_ALIGNMENT = 256, SLOTS_PER_WORKER = 2, LARGE_SAMPLE_BYTES = 64 * 1024 };
 enum { WORKERS_PER_DEVICE_FOR_FILES = 16 };
 
-typedef struct Slot {
+typedef struct LoaderSlot {
     bool ready; /* under the lock; the rest is its worker's until then, and then its user's */
     bool filled;
     Error error;
     uint8_t *batch;
-} Slot;
+} LoaderSlot;
 
-typedef struct Worker {
+typedef struct LoaderWorker {
     Loader *loader;
     pthread_t thread;
     Workspace workspace;
-} Worker;
+} LoaderWorker;
 
 struct Loader {
     const Dataset *dataset;
     LoaderPlan plan;
     int64_t total;
     int slot_count;
-    Slot *slots;
+    LoaderSlot *slots;
     uint8_t *batches;
     int thread_count;
     int worker_count; /* without threads there is one, which loader_next stands in for */
-    Worker *workers;
+    LoaderWorker *workers;
 
     pthread_mutex_t lock;
     pthread_cond_t slot_freed;
@@ -48,24 +49,25 @@ struct Loader {
     bool stopping;
 };
 
-static Slot *slot_of(const Loader *loader, int64_t number)
+static LoaderSlot *slot_of(const Loader *loader, int64_t number)
 {
     return &loader->slots[number % loader->slot_count];
 }
 
-static void fill_slot(Worker *worker, int64_t number)
+static void fill_slot(LoaderWorker *worker, int64_t number)
 {
     const Loader *loader = worker->loader;
     const LoaderPlan *plan = &loader->plan;
-    Slot *slot = slot_of(loader, number);
-    slot->filled = shard_fill(
-        slot->batch, loader->dataset, plan, plan->steps.first + number / plan->shards.count,
-        plan->shards.first + number % plan->shards.count, &worker->workspace, &slot->error);
+    LoaderSlot *slot = slot_of(loader, number);
+    slot->filled = micro_batch_fill(slot->batch, loader->dataset, plan,
+                                    plan->steps.first + number / plan->micro_batches.count,
+                                    plan->micro_batches.first + number % plan->micro_batches.count,
+                                    &worker->workspace, &slot->error);
 }
 
 static void *work(void *argument)
 {
-    Worker *worker = argument;
+    LoaderWorker *worker = argument;
     Loader *loader = worker->loader;
     pthread_mutex_lock(&loader->lock);
     while (!loader->stopping && loader->claimed < loader->total) {
@@ -84,9 +86,10 @@ static void *work(void *argument)
     return NULL;
 }
 
-int64_t loader_bytes(const Dataset *dataset, int64_t micro_batch, int64_t loaders, int64_t workers)
+int64_t loader_bytes(const Dataset *dataset, int64_t micro_batch_size, int64_t loaders,
+                     int64_t workers)
 {
-    int64_t slot_bytes = batch_layout(&dataset_info(dataset)->format, micro_batch).bytes;
+    int64_t slot_bytes = batch_layout(&dataset_info(dataset)->format, micro_batch_size).bytes;
     return shape_bytes(
         SHAPE(TYPE_U8, loaders + SLOTS_PER_WORKER * workers, round_up(slot_bytes, SLOT_ALIGNMENT)));
 }
@@ -94,7 +97,7 @@ int64_t loader_bytes(const Dataset *dataset, int64_t micro_batch, int64_t loader
 static bool allocate_ring(Loader *loader, int workers, Error *err)
 {
     loader->slot_count = 1 + SLOTS_PER_WORKER * workers;
-    int64_t bytes = loader_bytes(loader->dataset, loader->plan.micro_batch, 1, workers);
+    int64_t bytes = loader_bytes(loader->dataset, loader->plan.micro_batch_size, 1, workers);
     int64_t stride = bytes / loader->slot_count;
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
     if (bytes <= system_memory_bytes())
@@ -133,7 +136,7 @@ static bool start_workers(Loader *loader, int workers, Error *err)
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int status = 0;
     while (status == 0 && loader->thread_count < workers) {
-        Worker *worker = &loader->workers[loader->thread_count];
+        LoaderWorker *worker = &loader->workers[loader->thread_count];
         status = pthread_create(&worker->thread, NULL, work, worker);
         loader->thread_count += status == 0;
     }
@@ -153,7 +156,7 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
         return fail_memory(err, "no memory for a loader");
     *made = (Loader){.dataset = dataset,
                      .plan = plan,
-                     .total = plan.steps.count * plan.shards.count,
+                     .total = plan.steps.count * plan.micro_batches.count,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .slot_freed = PTHREAD_COND_INITIALIZER,
                      .slot_ready = PTHREAD_COND_INITIALIZER};
@@ -167,9 +170,9 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
     return true;
 }
 
-static const Slot *next_slot(Loader *loader)
+static const LoaderSlot *next_slot(Loader *loader)
 {
-    Slot *slot = slot_of(loader, loader->requested);
+    LoaderSlot *slot = slot_of(loader, loader->requested);
     if (loader->thread_count == 0) {
         fill_slot(loader->workers, loader->requested++);
         return slot;
@@ -187,7 +190,7 @@ static const Slot *next_slot(Loader *loader)
 bool loader_next(const void **batch, Loader *loader, Error *err)
 {
     assert(loader->requested < loader->total);
-    const Slot *slot = next_slot(loader);
+    const LoaderSlot *slot = next_slot(loader);
     if (!slot->filled)
         *err = slot->error;
     *batch = slot->batch;

@@ -8,16 +8,16 @@
 
 enum { MOST_PENDING = 32 };
 
-typedef struct Guard {
+typedef struct ReadGuard {
     sigjmp_buf escape;
     const DataFile *pending[MOST_PENDING]; /* read since they were last checked */
     int pending_count;
     const DataFile *volatile latest;
     bool changed;
     Error change;
-} Guard;
+} ReadGuard;
 
-static _Thread_local Guard *active;
+static _Thread_local ReadGuard *active;
 static struct sigaction previous_action;
 
 static void on_bus_error(int number, siginfo_t *info, void *context)
@@ -36,7 +36,7 @@ static void catch_bus_errors(void)
     sigaction(SIGBUS, &action, &previous_action);
 }
 
-static void check_pending(Guard *guard)
+static void check_pending(ReadGuard *guard)
 {
     for (int i = 0; i < guard->pending_count && !guard->changed; i++)
         guard->changed = !data_file_check(guard->pending[i], &guard->change);
@@ -45,7 +45,7 @@ static void check_pending(Guard *guard)
 
 void read_guard_note(const DataFile *file)
 {
-    Guard *guard = active;
+    ReadGuard *guard = active;
     if (!guard || file == guard->latest)
         return;
     guard->latest = file;
@@ -69,7 +69,7 @@ bool read_guard_run(const DataFiles *files, GuardedWork *work, void *subject, Er
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, catch_bus_errors);
-    Guard guard;
+    ReadGuard guard;
     guard.pending_count = 0;
     guard.latest = NULL;
     guard.changed = false;

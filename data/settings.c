@@ -1,7 +1,7 @@
 /* The table of the `data` section. */
-#include "data/augment.h"
-#include "data/reader.h"
+#include "data/augment/augment.h"
 #include "data/source.h"
+#include "data/sources/reader.h"
 
 #include <string.h>
 
@@ -41,9 +41,9 @@ static const FieldType field_tokenizer = {read_tokenizer, write_tokenizer, token
                                           "path"};
 
 static const Field normalize_fields[] = {
-    {FIELD(Normalize, mean), .fallback = "0",
+    {FIELD(Normalize, mean), .default_text = "0",
      .help = "What is subtracted: one number, or one per channel or feature."},
-    {FIELD(Normalize, std), .fallback = "1", .min = {OPEN, 0},
+    {FIELD(Normalize, std), .default_text = "1", .min = {OPEN, 0},
      .help = "What the difference is divided by: one number, or one per channel or feature."},
 };
 
@@ -64,46 +64,48 @@ static const Field data_fields[] = {
          "for each class; synthetic images that need no file; UTF-8 text or JSON Lines, gzipped or "
          "not; the token files of nanoGPT and llm.c; or random tokens that need no file."},
     {FIELD_OF(DataSettings, train, &field_source), .section = &source_section, .required = true,
-     .incidental = true, .only = FILE_FORMATS,
+     .result_neutral = true, .only = FILE_FORMATS,
      .help =
          "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
          "files for cifar; the folder that holds the classes for image_folder; a file, a folder or "
          "a list of them for text and tokens."},
     {FIELD_OF(DataSettings, valid, &field_source_or_part), .section = &source_section,
-     .incidental = true,
+     .result_neutral = true,
      .help = "The validation set. A percentage, such as 10%, holds out that part of the training "
              "set: of each class, with the images of a subfolder together; of whole lines or "
              "records; or the end of a stream. Without this key there is no validation."},
-    {FIELD_OF(DataSettings, test, &field_source), .section = &source_section, .incidental = true,
-     .only = FILE_FORMATS, .help = "The test set, which training checks but never scores."},
-    {FIELD(DataSettings, samples), .fallback = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
+    {FIELD_OF(DataSettings, test, &field_source), .section = &source_section,
+     .result_neutral = true, .only = FILE_FORMATS,
+     .help = "The test set, which training checks but never scores."},
+    {FIELD(DataSettings, samples), .default_text = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
      .only = "synthetic synthetic_tokens",
      .help = "The number of samples, those held out included."},
-    {FIELD(DataSettings, size), .fallback = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
+    {FIELD(DataSettings, size), .default_text = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
      .only = "image_folder synthetic", .help = "The height and width of a sample."},
-    {FIELD(DataSettings, channels), .fallback = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
+    {FIELD(DataSettings, channels), .default_text = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
      .only = "image_folder synthetic",
      .help = "The channels of a sample. Image files are read as grey with 1, or as RGB with 3."},
-    {FIELD(DataSettings, resize), .fallback = "crop", .choices = resizes, .only = "image_folder",
+    {FIELD(DataSettings, resize), .default_text = "crop", .choices = resizes,
+     .only = "image_folder",
      .help = "How an image of another shape is fitted to `size`: scaled to cover it and cut about "
              "its centre, scaled to lie within it and padded with black, or distorted."},
-    {FIELD(DataSettings, crop_fraction), .fallback = "1", .min = {CLOSED, 0.1}, .max = {CLOSED, 1},
-     .only = "image_folder",
+    {FIELD(DataSettings, crop_fraction), .default_text = "1", .min = {CLOSED, 0.1},
+     .max = {CLOSED, 1}, .only = "image_folder",
      .help =
          "An image is fitted to `size` over this number, and its centre is kept. With a size of "
          "224, 0.875 is torchvision's Resize(256) and CenterCrop(224)."},
-    {FIELD(DataSettings, interpolation), .fallback = "bilinear", .choices = interpolations,
+    {FIELD(DataSettings, interpolation), .default_text = "bilinear", .choices = interpolations,
      .only = "image_folder",
      .help = "The filter that scales images. Both antialias, as in Pillow."},
-    {FIELD(DataSettings, on_error), .incidental = true, .fallback = "stop",
+    {FIELD(DataSettings, on_error), .result_neutral = true, .default_text = "stop",
      .choices = error_policies, .only = "image_folder",
      .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
              "in training, and by nothing in scoring."},
-    {FIELD(DataSettings, cache), .incidental = true, .only = "image_folder text",
+    {FIELD(DataSettings, cache), .result_neutral = true, .only = "image_folder text",
      .help = "A folder that keeps the images decoded and shrunk, or the text tokenized, for later "
              "epochs and runs. Without this key, images are not kept, and text is kept in "
              "$XDG_CACHE_HOME/lockstep or ~/.cache/lockstep."},
-    {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .incidental = true, .word = "train",
+    {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .result_neutral = true, .word = "train",
      .only = "text tokens",
      .help = "A byte-level BPE: a tokenizer.json, a vocab.json with merges.txt beside it, or a "
              "folder with either. With `train`, one is learned from the training text. Without "
@@ -116,34 +118,34 @@ static const Field data_fields[] = {
      .only = "synthetic_tokens",
      .help = "Gives the samples random lengths from this to `sequence_length`, so that they are "
              "packed as lines of text are."},
-    {FIELD(DataSettings, split), .fallback = "lines", .choices = text_splits, .only = "text",
+    {FIELD(DataSettings, split), .default_text = "lines", .choices = text_splits, .only = "text",
      .help = "Whether each line is a sample, or several if it is too long; or all text is joined "
              "and cut into samples of `sequence_length`."},
-    {FIELD(DataSettings, mask_rate), .fallback = "0.15", .min = {OPEN, 0}, .max = {CLOSED, 1},
+    {FIELD(DataSettings, mask_rate), .default_text = "0.15", .min = {OPEN, 0}, .max = {CLOSED, 1},
      .only = TEXT_FORMATS, .known_as = "mlm_probability mask_prob",
      .help = "The part of a sample's tokens that a masked language model must predict."},
-    {FIELD_OF(DataSettings, field, &field_text), .incidental = true, .only = "text",
+    {FIELD_OF(DataSettings, field, &field_text), .result_neutral = true, .only = "text",
      .help = "Makes the files JSON Lines, and names the field of each record that holds its text."},
-    {FIELD(DataSettings, token_type), .incidental = true, .fallback = "auto",
+    {FIELD(DataSettings, token_type), .result_neutral = true, .default_text = "auto",
      .choices = token_types, .only = "tokens", .known_as = "dtype",
      .help = "The NumPy type of the ids in token files that have no header. With `auto` it is "
              "uint16, and a file that evidently holds another type is refused."},
-    {FIELD(DataSettings, classes), .fallback = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
+    {FIELD(DataSettings, classes), .default_text = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
-    {FIELD(DataSettings, split_seed), .fallback = "0", .min = {CLOSED, 0},
+    {FIELD(DataSettings, split_seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Chooses the samples, subfolders, lines or records that a percentage as `valid` "
              "holds out, and the tokens that scoring masks. It is apart from `seed`, "
              "so that runs with different seeds are scored on the same samples."},
-    {FIELD(DataSettings, shuffle), .fallback = "true",
+    {FIELD(DataSettings, shuffle), .default_text = "true",
      .help = "Whether each epoch takes the training set in a new order, or all take it as stored."},
-    {FIELD(DataSettings, augment), .fallback = "[]", .variants = augment_sections,
+    {FIELD(DataSettings, augment), .default_text = "[]", .variants = augment_sections,
      .only = ARRAY_FORMATS,
      .help = "Random changes to each training image, applied in the order listed and before "
              "`normalize`."},
     {FIELD(DataSettings, normalize), .section = &normalize_section, .only = ARRAY_FORMATS,
      .help = "The model sees (x - mean) / std, where x is an 8-bit pixel over 255, a 16-bit pixel "
              "over 65535, or any other value as stored."},
-    {FIELD(DataSettings, workers), .incidental = true, .fallback = "auto", .word = "auto",
+    {FIELD(DataSettings, workers), .result_neutral = true, .default_text = "auto", .word = "auto",
      .min = {CLOSED, 0}, .max = {CLOSED, MAX_WORKERS},
      .help = "Threads per host that prepare shards ahead of their use. With 0, each device "
              "prepares its own. The number changes no result."},

@@ -1,30 +1,31 @@
 #include "data/source.h"
 
-#include "base/numeral.h"
+#include "base/config/numeral.h"
 
 #include <string.h>
 
 static const Field source_fields[] = {
-    {FIELD(Source, images), .incidental = true, .required = true,
+    {FIELD(SplitFiles, images), .result_neutral = true, .required = true,
      .help = "The file of inputs: N x H x W or N x H x W x C images, or N x F feature vectors."},
-    {FIELD(Source, labels), .incidental = true,
+    {FIELD(SplitFiles, labels), .result_neutral = true,
      .help = "The file of N class numbers, from 0, where -100 marks a sample without a target. In "
              "regression it holds N or N x K numbers."},
-    {FIELD(Source, targets), .incidental = true, .help = "Another name for `labels`."},
+    {FIELD(SplitFiles, targets), .result_neutral = true, .help = "Another name for `labels`."},
 };
 
 const Section source_section = {
     .name = "files",
     .help = "The two files that hold a split of idx or npy data.",
-    SECTION(Source, source_fields),
+    SECTION(SplitFiles, source_fields),
 };
 
-bool source_has_files(const Source *source)
+bool source_has_files(const SplitFiles *source)
 {
     return source->images.text || source->path_count > 0;
 }
 
-static bool read_pair(Source *source, const Item *item, const char *path, Arena *arena, Error *err)
+static bool read_pair(SplitFiles *source, const Item *item, const char *path, Arena *arena,
+                      Error *err)
 {
     if (!settings_read(source, &source_section, item, path, arena, err))
         return false;
@@ -48,7 +49,7 @@ static const char *after_number(Numeral *number, const Item *item)
 static bool read_source(void *member, const Field *field, const Item *item, const char *path,
                         Arena *arena, Error *err)
 {
-    Source *source = member;
+    SplitFiles *source = member;
     if (item->kind == ITEM_MAP)
         return read_pair(source, item, path, arena, err);
     const char *unit = after_number(&(Numeral){0}, item);
@@ -56,7 +57,7 @@ static bool read_source(void *member, const Field *field, const Item *item, cons
     if ((unit && strcmp(unit, "%") == 0) || (listed && item->count == 0))
         return item_refuse(err, item, path,
                            "expected a path, a list of paths or {images: FILE, labels: FILE}");
-    *source = (Source){.origin = {item, path, false}, .path_count = listed ? item->count : 1};
+    *source = (SplitFiles){.origin = {item, path, false}, .path_count = listed ? item->count : 1};
     source->paths = ARENA_NEW(arena, Path, source->path_count);
     for (int i = 0; i < source->path_count; i++)
         if (!field_path.read(&source->paths[i], field, listed ? item->values[i] : item, path, arena,
@@ -82,13 +83,13 @@ static bool read_source_or_part(void *member, const Field *field, const Item *it
                            "%s is not above 0%% and below 100%%; for no validation, leave the key "
                            "out or set it to null",
                            item->text);
-    *(Source *)member = (Source){.percent = percent.value};
+    *(SplitFiles *)member = (SplitFiles){.percent = percent.value};
     return true;
 }
 
 static Item *write_source(const void *member, const Field *field, Arena *arena)
 {
-    const Source *source = member;
+    const SplitFiles *source = member;
     if (source->percent > 0)
         return item_scalar(arena, arena_format(arena, "%s%%", numeral_text(source->percent).text));
     if (source->path_count == 0)

@@ -1,4 +1,4 @@
-/* How a recipe states a Source. Which forms a format takes is for its reader to say. */
+/* How a recipe states a SplitFiles. Which forms a format takes is for its reader to say. */
 #pragma once
 
 #include "data/dataset.h"
@@ -8,4 +8,4 @@ extern const FieldType field_source, field_source_or_part;
 extern const Section source_section;
 
 /* Whether it names files of its own. */
-bool source_has_files(const Source *source);
+bool source_has_files(const SplitFiles *source);

@@ -1,7 +1,7 @@
 /* The inside of a Dataset, for the files of this layer. */
 #pragma once
 
-#include "data/reader.h"
+#include "data/sources/reader.h"
 #include "data/text/text.h"
 
 #include <stdatomic.h>
@@ -44,15 +44,15 @@ void dataset_recall_class_samples(Dataset *dataset, const Scoring *scoring);
 uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
 
 /* Where one sample goes. */
-typedef struct Seat {
+typedef struct SampleSlot {
     void *inputs;
     int32_t *label;
     float *values; /* NULL where they are not wanted */
-} Seat;
+} SampleSlot;
 
 /* Loads the split's sample `fetch.index`. One that is damaged is an error, or under `on_error:
  * replace` is reported and sets `damaged`, leaving nothing of use in the seat. */
-bool dataset_fetch(Seat seat, bool *damaged, const Dataset *dataset, Split split, Fetch fetch,
+bool dataset_fetch(SampleSlot slot, bool *damaged, const Dataset *dataset, Split split, Fetch fetch,
                    Error *err);
 
 /* Makes dataset_fetch let damage pass, having refused a split with no readable sample. */

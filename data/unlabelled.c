@@ -1,7 +1,7 @@
 /* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
-#include "data/array_pair.h"
-#include "data/framing.h"
-#include "data/image_list.h"
+#include "data/sources/array_pair.h"
+#include "data/sources/framing.h"
+#include "data/sources/image_list.h"
 #include "data/splits.h"
 
 #include <errno.h>
@@ -11,20 +11,20 @@
 #include <sys/stat.h>
 
 /* What one path gave: an array, a folder's images, or else the one image. */
-typedef struct Part {
+typedef struct UnlabelledPart {
     const char *path;
     Range samples;
     Array array;
     ImageList images;
-} Part;
+} UnlabelledPart;
 
 typedef struct Inputs {
-    Fit fit;
+    ResizePolicy fit;
     int count;
-    Part *parts;
+    UnlabelledPart *parts;
 } Inputs;
 
-static bool open_array(Part *part, Shape sample, DataFiles *files, Error *err)
+static bool open_array(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
 {
     Mention from = {.name = part->path};
     if (!array_open(&part->array, from, npy_parse, &(DataRequest){.files = files}, err) ||
@@ -44,7 +44,7 @@ static bool open_array(Part *part, Shape sample, DataFiles *files, Error *err)
     return true;
 }
 
-static bool open_images(Part *part, Shape sample, bool is_folder, Error *err)
+static bool open_images(UnlabelledPart *part, Shape sample, bool is_folder, Error *err)
 {
     if (!shape_is_picture(sample))
         return refuse(err,
@@ -63,7 +63,7 @@ static bool open_images(Part *part, Shape sample, bool is_folder, Error *err)
            refuse(err, "it holds no images in JPEG or PNG format; check the path");
 }
 
-static bool open_part(Part *part, Shape sample, DataFiles *files, Error *err)
+static bool open_part(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
 {
     struct stat status;
     if (stat(part->path, &status) != 0)
@@ -77,17 +77,18 @@ static bool open_part(Part *part, Shape sample, DataFiles *files, Error *err)
 
 static int compare_with_part(const void *index, const void *part)
 {
-    Range samples = ((const Part *)part)->samples;
+    Range samples = ((const UnlabelledPart *)part)->samples;
     int64_t place = *(const int64_t *)index - samples.first;
     return (place >= samples.count) - (place < 0);
 }
 
-static const Part *part_of(const Inputs *inputs, int64_t index)
+static const UnlabelledPart *part_of(const Inputs *inputs, int64_t index)
 {
-    return bsearch(&index, inputs->parts, inputs->count, sizeof(Part), compare_with_part);
+    return bsearch(&index, inputs->parts, inputs->count, sizeof(UnlabelledPart), compare_with_part);
 }
 
-static bool load_from_array(void *sample, Shape shape, const Part *part, int64_t index, Error *err)
+static bool load_from_array(void *sample, Shape shape, const UnlabelledPart *part, int64_t index,
+                            Error *err)
 {
     array_copy_sample(sample, &part->array, index);
     if (array_sample_shape(&part->array).type != shape.type)
@@ -96,7 +97,8 @@ static bool load_from_array(void *sample, Shape shape, const Part *part, int64_t
     return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
 }
 
-static bool load_image(void *sample, const Fit *fit, const char *path, Fetch fetch, Error *err)
+static bool load_image(void *sample, const ResizePolicy *fit, const char *path, Fetch fetch,
+                       Error *err)
 {
     return fit_file(sample, fit, path, NULL, fetch.workspace, err) || fail_within(err, "%s", path);
 }
@@ -104,7 +106,7 @@ static bool load_image(void *sample, const Fit *fit, const char *path, Fetch fet
 static bool load_input(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     const Inputs *inputs = samples->state;
-    const Part *part = part_of(inputs, fetch.index);
+    const UnlabelledPart *part = part_of(inputs, fetch.index);
     int64_t index = fetch.index - part->samples.first;
     if (part->array.values)
         return load_from_array(sample, samples->shape, part, index, err);
@@ -125,7 +127,7 @@ static void close_inputs(void *state)
 
 static const Reader inputs_reader = {.load = load_input, .close = close_inputs};
 
-static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int count,
+static bool open_inputs(Samples *samples, ResizePolicy fit, const char *const *paths, int count,
                         DataFiles *files, Error *err)
 {
     if (count == 0)
@@ -133,10 +135,10 @@ static bool open_inputs(Samples *samples, Fit fit, const char *const *paths, int
     *samples = (Samples){
         .reader = &inputs_reader, .shape = fit.sample, .inputs_from.name = "the model's input"};
     Inputs *inputs = samples->state = ARENA_NEW(&samples->arena, Inputs, 1);
-    *inputs = (Inputs){fit, count, ARENA_NEW(&samples->arena, Part, count)};
+    *inputs = (Inputs){fit, count, ARENA_NEW(&samples->arena, UnlabelledPart, count)};
     int64_t total = 0;
     for (int i = 0; i < count; i++) {
-        Part *part = &inputs->parts[i];
+        UnlabelledPart *part = &inputs->parts[i];
         part->path = arena_format(&samples->arena, "%s", paths[i]);
         part->samples.first = total;
         if (!open_part(part, fit.sample, files, err))
@@ -172,7 +174,7 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
 
 const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index)
 {
-    const Part *part = part_of(dataset->stored[SPLIT_TEST].state, index);
+    const UnlabelledPart *part = part_of(dataset->stored[SPLIT_TEST].state, index);
     index -= part->samples.first;
     if (part->array.values)
         return arena_format(arena, "%s[%" PRId64 "]", part->path, index);

@@ -31,7 +31,7 @@ static bool fail_reading(Error *err)
 
 static bool read_descriptor(Bytes *contents, Workspace *workspace, int descriptor, Error *err)
 {
-    Scratch *buffer = &workspace->file;
+    ImageScratch *buffer = &workspace->file;
     struct stat status;
     if (fstat(descriptor, &status) != 0)
         return fail_reading(err);

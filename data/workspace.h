@@ -7,9 +7,9 @@
 
 typedef struct Workspace {
     ImageWorkspace *images;
-    Scratch file;
+    ImageScratch file;
     FileVersion file_version; /* once all of that file had been read */
-    Scratch pixels;
+    ImageScratch pixels;
 } Workspace;
 
 /* The workspace may be released even if this fails. */

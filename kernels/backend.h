@@ -11,8 +11,8 @@ enum {
     MAX_INPUTS = 10,
     MAX_OUTPUTS = 5,
     TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
-    MAIL_SLOTS = 4,
-    MAIL_BYTES = 256,
+    READBACK_SLOTS = 4,
+    READBACK_BYTES = 256,
 };
 
 /* Graph kernels index with 32 bits. The kernels of the update take longer vectors. */
@@ -35,10 +35,10 @@ typedef struct Call {
 } Call;
 
 /* Asked again and again while a device is waited for, so that a wait on a dead peer ends. */
-typedef struct Watch {
+typedef struct Watchdog {
     bool (*healthy)(void *context, Error *err);
     void *context;
-} Watch;
+} Watchdog;
 
 /* Each back end's own device struct starts with this. */
 typedef struct Device {
@@ -51,12 +51,12 @@ typedef struct Device {
     uint64_t algorithms;               /* a hash of every choice, in order */
     bool poisons;                      /* wants Backend.poison before each micro-batch */
     void (*warn)(const char *message); /* the user's to set; may be NULL */
-    char detour[256]; /* why the latest call that had to take a slower method did so */
-    Watch watch;      /* the user's to set; may be empty */
+    char fallback_reason[256]; /* why the latest call that had to take a slower method did so */
+    Watchdog watchdog;         /* the user's to set; may be empty */
 } Device;
 
 typedef struct Program Program;
-typedef struct Stamp Stamp;
+typedef struct DeviceEvent DeviceEvent;
 
 typedef enum Support {
     SUPPORT_NONE,
@@ -64,13 +64,13 @@ typedef enum Support {
     SUPPORT_NATIVE,
 } Support;
 
-typedef struct Survey {
+typedef struct DeviceSurvey {
     int devices;
     Support bf16; /* of the weakest device */
     Support tf32;
     int64_t call_bytes; /* of device memory for each compiled call, where that is worth counting */
     char absence[256];  /* when there are none: what is missing, and the remedy */
-} Survey;
+} DeviceSurvey;
 
 typedef struct DeviceMemory {
     int64_t free;
@@ -83,14 +83,14 @@ typedef struct Backend {
     /* Whether device addresses are host addresses, and work is done when its function returns. Any
      * ordinal then opens: such devices are threads. */
     bool is_host;
-    /* Whether it has the JOINED_KERNELS, and would rather apply a BatchNorm again than store its
+    /* Whether it has the FUSED_KERNELS, and would rather apply a BatchNorm again than store its
      * result. Not where convolutions are a library's, and so fast that another pass would show. */
-    bool joins_norms;
-    /* How many steps the host should queue before it reads a result; below MAIL_SLOTS. */
+    bool fuses_norms;
+    /* How many steps the host should queue before it reads a result; below READBACK_SLOTS. */
     int lag;
 
     /* Having no device is no failure. Having one that cannot be used is. */
-    bool (*survey)(Survey *survey, Error *err);
+    bool (*survey)(DeviceSurvey *survey, Error *err);
     /* Adds its devices and libraries, and each thing that it lacks. */
     void (*describe)(Facts *facts);
     bool (*open)(Device **device, int ordinal, Error *err);
@@ -115,9 +115,10 @@ typedef struct Backend {
     /* Waits for all earlier work. */
     bool (*download)(Device *device, void *to, const void *from, size_t bytes, Error *err);
 
-    /* A small download in two halves: `collect` waits only for the work before its `post`. */
-    bool (*post)(Device *device, int slot, const void *from, size_t bytes, Error *err);
-    bool (*collect)(Device *device, int slot, void *to, size_t bytes, Error *err);
+    /* A small download in two halves: `end_readback` waits only for the work before its
+     * `begin_readback`. */
+    bool (*begin_readback)(Device *device, int slot, const void *from, size_t bytes, Error *err);
+    bool (*end_readback)(Device *device, int slot, void *to, size_t bytes, Error *err);
 
     /* Copies the calls, and chooses algorithms from their shapes alone. Runs nothing: the tensors
      * may hold anything and stay as they are. */
@@ -129,9 +130,10 @@ typedef struct Backend {
 
     /* A stamp notes when the device reached it. `next` names the work up to the next one for
      * profilers, or is NULL. `interval` waits only for the work before `to`. */
-    bool (*new_stamp)(Stamp **stamp, Device *device, Error *err);
-    bool (*stamp)(Device *device, Stamp *stamp, const char *next, Error *err);
-    bool (*interval)(double *seconds, Device *device, Stamp *from, Stamp *to, Error *err);
+    bool (*new_event)(DeviceEvent **event, Device *device, Error *err);
+    bool (*event)(Device *device, DeviceEvent *event, const char *next, Error *err);
+    bool (*interval)(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to,
+                     Error *err);
 } Backend;
 
 extern const Backend cpu_backend;

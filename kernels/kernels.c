@@ -10,6 +10,6 @@ const char *kernel_name(KernelId kernel)
 
 bool backend_has_kernel(const Backend *backend, KernelId kernel)
 {
-    return backend->joins_norms ||
+    return backend->fuses_norms ||
            (kernel != KERNEL_NORM_CONV && kernel != KERNEL_NORM_CONV_GRADIENT);
 }

@@ -51,9 +51,9 @@
     X(ATTENTION_GRADIENT, attention_gradient)         \
     X(VOCABULARY_LOSS, vocabulary_loss)               \
     X(ACCUMULATE, accumulate)                         \
-    X(TALLY, tally)                                   \
-    X(VERDICT, verdict)                               \
-    X(RESOLVE, resolve)                               \
+    X(ADD_STATS, add_stats)                           \
+    X(OVERFLOW_CHECK, overflow_check)                 \
+    X(UNSCALE, unscale)                               \
     X(CLIP, clip)                                     \
     X(SGD, sgd)                                       \
     X(ADAMW, adamw)                                   \
@@ -61,12 +61,12 @@
     X(TRUST, trust)                                   \
     X(RUNNING_STATISTICS, running_statistics)
 
-/* Only for a back end that `joins_norms`: see kernels/norm_conv.h. */
-#define JOINED_KERNELS(X)   \
+/* Only for a back end that `fuses_norms`: see kernels/norm_conv.h. */
+#define FUSED_KERNELS(X)    \
     X(NORM_CONV, norm_conv) \
     X(NORM_CONV_GRADIENT, norm_conv_gradient)
 
-#define KERNELS(X) JOINED_KERNELS(X) COMMON_KERNELS(X)
+#define KERNELS(X) FUSED_KERNELS(X) COMMON_KERNELS(X)
 
 #define KERNEL_ID(UPPER, lower) KERNEL_##UPPER,
 typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;
@@ -182,8 +182,8 @@ enum { MAX_POOL_CELLS = 256 };
 /* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].
  * upsample_gradient: dy -> dx. */
 
-/* dropout: x [N, ...], place (a ShardPlace), seats? [N] i32 -> y. y may be x. Its gradient is the
- * same call on dy. The seat of row n is seats[n] as unsigned, or without them first_sample + n.
+/* dropout: x [N, ...], place (a MicroBatchPlace), seats? [N] i32 -> y. y may be x. Its gradient is
+ * the same call on dy. The seat of row n is seats[n] as unsigned, or without them first_sample + n.
  * Its element e takes 16 bits from random_words(seed, stream, step, seat, e / 8): of word e % 8 /
  * 2, the low half if e is even. y = x * (bits >= threshold ? scale : 0). */
 typedef struct DropoutParameters {
@@ -234,5 +234,5 @@ typedef struct LossParameters {
  * may rank anyhow. */
 enum { TOP_CLASSES = 5 };
 
-/* Those of transformers are in kernels/sequence.h, and those that sum the shards and update the
- * weights in kernels/update.h. */
+/* Those of transformers are in kernels/sequence.h, and those that sum the micro-batches and update
+ * the weights in kernels/update.h. */

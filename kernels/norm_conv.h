@@ -1,5 +1,5 @@
 /* A convolution with the work of the BatchNorms on both sides of it, so that the normalised input
- * is never stored and no tensor is read only to be summed. Only a back end that `joins_norms` has
+ * is never stored and no tensor is read only to be summed. Only a back end that `fuses_norms` has
  * these two kernels, and only its graphs hold them.
  *
  * The convolution is pointwise (1x1, at stride 1, without padding or groups) or depthwise (as many

@@ -1,7 +1,7 @@
 /* The kernels of transformers. The conventions are those of kernels.h.
  *
- * A shard's sequences are packed into the T rows of one matrix, a row for each token. Rows of no
- * sequence are padding: they hold finite values, and their gradients are zero. */
+ * A micro-batch's sequences are packed into the T rows of one matrix, a row for each token. Rows of
+ * no sequence are padding: they hold finite values, and their gradients are zero. */
 #pragma once
 
 #include "base/batch.h"
@@ -33,18 +33,18 @@ typedef struct ResidualNormParameters {
     float epsilon;
 } ResidualNormParameters;
 
-/* attention: q, k?, v?, spans [N, 2] i32, place, seats [T] i32 -> y [T, H D], log_sums [T, H].
+/* attention: q, k?, v?, spans [N, 2] i32, place, seats [T] i32 -> y [T, H D], logsumexp [T, H].
  * q, k and v are [T, H D]; or k and v are absent, and each row of q [T, 3 H D] holds all three.
  * A span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
  * Where T is N * longest, sequence n starts at row n * longest.
  *
  * For each sequence and head, with s = q k' / sqrt(D), and if causal only the keys up to the query,
- *     y = dropout(softmax(s)) v,     log_sums = log of the sum of exp(s) over the keys.
+ *     y = dropout(softmax(s)) v,     logsumexp = log of the sum of exp(s) over the keys.
  * Both are zero in padding. A query's key j in head h is element h * MAX_SEQUENCE + j of the
  * query's seat, in dropout's terms; but a library's fused kernel may count its own mask from the
  * seed, stream, step and first_sample. In bf16, probabilities and their gradients may be rounded.
  *
- * attention_gradient: q, k?, v?, spans, place, seats, y, log_sums, dy -> dq, dk?, dv?. They are
+ * attention_gradient: q, k?, v?, spans, place, seats, y, logsumexp, dy -> dq, dk?, dv?. They are
  * laid out as q, k and v are, and are zero in padding. */
 typedef struct AttentionParameters {
     DropoutParameters dropout; /* as above */
@@ -56,7 +56,7 @@ typedef struct AttentionParameters {
 enum {
     ATTENTION_SPANS = 3,
     ATTENTION_PLACE,
-    ATTENTION_SEATS,
+    ATTENTION_TOKEN_INDICES,
     ATTENTION_Y,
     ATTENTION_LOG_SUMS,
     ATTENTION_DY,
@@ -72,12 +72,12 @@ typedef struct AttentionOperands {
 static inline AttentionOperands attention_operands(const Tensor tensors[3])
 {
     AttentionOperands operands;
-    bool joined = !tensors[1].shape.rank;
+    bool fused = !tensors[1].shape.rank;
     operands.stride = tensors[0].shape.dims[1];
-    operands.width = joined ? operands.stride / 3 : operands.stride;
+    operands.width = fused ? operands.stride / 3 : operands.stride;
     int64_t part_bytes = operands.width * type_bytes(tensors[0].shape.type);
     for (int i = 0; i < 3; i++)
-        operands.part[i] = joined ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;
+        operands.part[i] = fused ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;
     return operands;
 }
 

@@ -14,7 +14,7 @@ static bool reads_output(const Call *call, int output)
     if (call->kernel == KERNEL_DIRECTION)
         return output != 1;
     return (call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW) &&
-           output != OPTIMIZER_WORKING;
+           output != OPTIMIZER_LOW_PRECISION;
 }
 
 /* A window that is smaller than its stride passes over some of x. */
@@ -37,7 +37,7 @@ int64_t call_bytes(const Call *call)
         in[0] = covered_bytes(call->in[0], call->out[0].shape, call->parameters);
     if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
         in[1] = covered_bytes(call->in[1], call->in[0].shape, call->parameters);
-    if (call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_RESOLVE)
+    if (call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_UNSCALE)
         in[0] = in[0] ? in[0] / call->in[0].shape.dims[1] * shape_elements(call->out[0].shape) : 0;
     if (call->kernel == KERNEL_GATHER)
         in[0] = smaller(in[0], out[0]);

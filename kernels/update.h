@@ -1,6 +1,6 @@
-/* The kernels that sum shards and update the weights, and the scalar arithmetic that the back ends
- * share for them. The conventions are those of kernels.h, but here an output may also be read.
- * A struct is passed as a u8 tensor of its size. */
+/* The kernels that sum micro-batches and update the weights, and the scalar arithmetic that the
+ * back ends share for them. The conventions are those of kernels.h, but here an output may also be
+ * read. A struct is passed as a u8 tensor of its size. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -24,7 +24,7 @@ enum {
     FLOAT_EXPONENTS = 256,
     NOT_FINITE_EXPONENT = 255,
     EXACT_LIMBS = 6,
-    REQUEST_KINDS = 7,
+    PENDING_KINDS = 7,
 };
 
 /* A sum of up to 2^31 floats of any size, in units of 2^-64. Limb i counts 2^(32 i) units and never
@@ -33,27 +33,28 @@ typedef struct ExactSum {
     int64_t limb[EXACT_LIMBS];
 } ExactSum;
 
-/* What the loaders tell of a step's shards. */
+/* What the loaders tell of a step's micro-batches. */
 typedef struct Counts {
     int64_t damaged; /* samples that were replaced */
     int64_t tokens;
 } Counts;
 
 /* What ranks add up each step besides gradients. All of it sums as int64. */
-typedef struct Tally {
-    /* Nonzero at the biased exponent of each shard's largest gradient, and perhaps at lower ones. A
-     * histogram, so that a maximum travels in a sum. */
+typedef struct StepStats {
+    /* Nonzero at the biased exponent of each micro-batch's largest gradient, and perhaps at lower
+     * ones. A histogram, so that a maximum travels in a sum. */
     int64_t exponents[FLOAT_EXPONENTS];
-    ExactSum squares; /* of each shard's gradient, times square_scale */
+    ExactSum squares; /* of each micro-batch's gradient, times square_scale */
     /* The gradients have no part in the rest. */
 
     /* Nonzero where a host asks all ranks to act after this step. */
-    int64_t requests[REQUEST_KINDS];
+    int64_t pending_signals[PENDING_KINDS];
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
     Counts counts;
-    /* Followed by an ExactSum for each of the shard's measures: the metrics, then statistics. */
-} Tally;
+    /* Followed by an ExactSum for each of the micro-batch's measures: the metrics, then statistics.
+     */
+} StepStats;
 
 /* Lives on each device, with the same contents on all, so that no step waits for the host. */
 typedef struct StepState {
@@ -65,29 +66,30 @@ typedef struct StepState {
     int64_t damaged_samples;
     int64_t tokens;
     int64_t diverged_step; /* from 1; once set, nothing is updated again */
-    int64_t fraction_bits; /* for the next shards */
+    int64_t fraction_bits; /* for the next micro-batches */
 
     /* Of the latest step. The host writes the learning rate. */
     double learning_rate;
     double metrics[METRIC_COUNT];
-    double gradient_scale; /* step_scale, or 0 unless `apply` */
-    double gradient_norm;  /* before clipping */
-    double shard_squares;  /* the squared norms of the shards' parts of that gradient, added up */
+    double gradient_scale;      /* step_scale, or 0 unless `apply` */
+    double gradient_norm;       /* before clipping */
+    double micro_batch_squares; /* the squared norms of the micro-batches' parts of that gradient,
+                                   added up */
     float clip_factor;
-    uint32_t requests; /* bit i: Tally.requests[i] */
+    uint32_t pending_signals; /* bit i: Tally.requests[i] */
     bool apply;
     /* The step did not fit its fixed point. It and all that are queued behind it count for nothing,
      * until the host clears this and goes back to it. */
     bool must_repeat;
 } StepState;
 
-/* accumulate: gradients [shards, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64, tally.
- * n is whole chunks. A shard's gradient is the first n of its row, and the last row may end there.
- * Past its length a chunk counts as zeros, whatever it holds.
+/* accumulate: gradients [micro-batches, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64,
+ * tally. n is whole chunks. A micro-batch's gradient is the first n of its row, and the last row
+ * may end there. Past its length a chunk counts as zeros, whatever it holds.
  *
  * Adds each gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
- * exponent in the tally. Each chunk of each shard adds one float to tally.squares: the sum, in a
- * fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not
+ * exponent in the tally. Each chunk of each micro-batch adds one float to tally.squares: the sum,
+ * in a fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not
  * finite, the sum and the squares may hold anything. */
 typedef struct AccumulateParameters {
     bool overwrite; /* take `sum` as zero without reading it */
@@ -95,20 +97,19 @@ typedef struct AccumulateParameters {
 
 /* tally: measures [n] -> tally. Adds each to its ExactSum, or marks `not_finite`.
  *
- * verdict: tally -> state. Calls step_verdict. */
-typedef struct VerdictParameters {
-    int32_t shard_bits; /* ceil(log2(shards in a step)) */
+ * verdict: tally -> state. Calls step_overflow_check. */
+typedef struct OverflowCheckParameters {
+    int32_t micro_batch_bits; /* ceil(log2(micro-batches in a step)) */
     double nominal_targets;
-} VerdictParameters;
+} OverflowCheckParameters;
 
 /* resolve: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squares [n / CHUNK] f64,
- * tally. It takes VerdictParameters, and a tally whose measures are those of the whole step.
+ * tally. It takes OverflowCheckParameters, and a tally whose measures are those of the whole step.
  * Any gradients are first added as by accumulate, but that total is not stored. Then
- * gradient = (float)((double)total * step_scale), which may take the place of one of the shards',
- * and `squares` is each chunk's sum of its squares.
- * A chunk's results do not depend on where in the vector it lies, here or in the optimizers.
- * `lengths`, `squares`, `decays` and `trust` are slices of longer vectors, aligned only to their
- * element.
+ * gradient = (float)((double)total * step_scale), which may take the place of one of the
+ * micro-batches', and `squares` is each chunk's sum of its squares. A chunk's results do not depend
+ * on where in the vector it lies, here or in the optimizers. `lengths`, `squares`, `decays` and
+ * `trust` are slices of longer vectors, aligned only to their element.
  *
  * clip: squares [chunks] f64 -> state. Calls step_clip with their sum. */
 typedef struct ClipParameters {
@@ -123,7 +124,7 @@ typedef struct ClipParameters {
  *
  * Both also store the last m of the new weights, rounded to nearest even, in a last output
  * working? [m] bf16. m is whole chunks. */
-enum { OPTIMIZER_WORKING = 3 };
+enum { OPTIMIZER_LOW_PRECISION = 3 };
 
 typedef struct SgdParameters {
     float weight_decay;
@@ -161,14 +162,14 @@ typedef struct RunningStatisticsParameters {
     double groups; /* in a step */
 } RunningStatisticsParameters;
 
-PORTABLE ExactSum *tally_sums(const Tally *tally)
+PORTABLE ExactSum *step_stats_sums(const StepStats *step_stats)
 {
-    return (ExactSum *)(tally + 1);
+    return (ExactSum *)(step_stats + 1);
 }
 
-PORTABLE int64_t tally_bytes(int64_t measures)
+PORTABLE int64_t step_stats_bytes(int64_t measures)
 {
-    return (int64_t)sizeof(Tally) + measures * (int64_t)sizeof(ExactSum);
+    return (int64_t)sizeof(StepStats) + measures * (int64_t)sizeof(ExactSum);
 }
 
 /* What a float adds to one limb of an ExactSum, and to the next. */
@@ -222,9 +223,10 @@ PORTABLE float square_scale(const StepState *state)
 }
 
 /* From the integer sum to the gradient of the mean loss; 0 in a step without targets. */
-PORTABLE double step_scale(const StepState *state, const Tally *tally, VerdictParameters parameters)
+PORTABLE double step_scale(const StepState *state, const StepStats *step_stats,
+                           OverflowCheckParameters parameters)
 {
-    double targets = exact_value(&tally_sums(tally)[METRIC_WEIGHT]);
+    double targets = exact_value(&step_stats_sums(step_stats)[METRIC_WEIGHT]);
     return targets == 0 ? 0
                         : ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
 }
@@ -238,29 +240,30 @@ PORTABLE int64_t next_fraction_bits(const StepState *state, int64_t most)
 }
 
 /* Decides from the summed tally whether this step is applied or repeated, and the next scale. */
-PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParameters parameters)
+PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
+                                  OverflowCheckParameters parameters)
 {
     state->apply = false;
     state->gradient_scale = 0;
-    state->shard_squares = 0;
-    state->requests = 0;
-    for (int i = 0; i < REQUEST_KINDS; i++)
-        state->requests |= (uint32_t)(tally->requests[i] != 0) << i;
+    state->micro_batch_squares = 0;
+    state->pending_signals = 0;
+    for (int i = 0; i < PENDING_KINDS; i++)
+        state->pending_signals |= (uint32_t)(step_stats->pending_signals[i] != 0) << i;
     if (state->must_repeat)
         return;
     for (int i = 0; i < METRIC_COUNT; i++)
-        state->metrics[i] = exact_value(&tally_sums(tally)[i]);
+        state->metrics[i] = exact_value(&step_stats_sums(step_stats)[i]);
 
     int largest = NOT_FINITE_EXPONENT;
-    while (largest > 0 && !tally->exponents[largest])
+    while (largest > 0 && !step_stats->exponents[largest])
         largest--;
-    if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || tally->not_finite))
+    if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || step_stats->not_finite))
         state->diverged_step = state->steps + 1;
     bool has_targets = state->metrics[METRIC_WEIGHT] != 0;
 
     /* Every micro-batch's gradient is below 2^magnitude. */
     int magnitude = largest - 126;
-    int64_t room = 62 - parameters.shard_bits - magnitude;
+    int64_t room = 62 - parameters.micro_batch_bits - magnitude;
     int64_t most = smaller(MAX_FRACTION_BITS, room - SPARE_BITS);
     bool overflows = state->fraction_bits > room;
     bool underflows = largest && state->fraction_bits < smaller(most, SIGNIFICANT_BITS - magnitude);
@@ -272,8 +275,8 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
     }
 
     state->steps++;
-    state->damaged_samples += tally->counts.damaged;
-    state->tokens += tally->counts.tokens;
+    state->damaged_samples += step_stats->counts.damaged;
+    state->tokens += step_stats->counts.tokens;
     if (state->diverged_step)
         return;
     if (!has_targets) {
@@ -282,9 +285,9 @@ PORTABLE void step_verdict(StepState *state, const Tally *tally, VerdictParamete
     }
     state->apply = true;
     state->updates++;
-    state->gradient_scale = step_scale(state, tally, parameters);
+    state->gradient_scale = step_scale(state, step_stats, parameters);
     double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
-    state->shard_squares = exact_value(&tally->squares) * unit * unit;
+    state->micro_batch_squares = exact_value(&step_stats->squares) * unit * unit;
     state->fraction_bits = next_fraction_bits(state, most);
 }
 

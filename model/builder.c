@@ -37,7 +37,8 @@ static const Weight *declare(Builder *builder, Weight weight)
     return declared;
 }
 
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start start, bool decays)
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer start,
+                         bool decays)
 {
     Model *model = builder->model;
     Weight wanted =
@@ -62,9 +63,9 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start 
     return value;
 }
 
-void builder_tie(Builder *builder, const char *twin)
+void builder_tie(Builder *builder, const char *tied_name)
 {
-    builder->model->weights[builder->next_weight - 1].twin = twin;
+    builder->model->weights[builder->next_weight - 1].tied_name = tied_name;
 }
 
 Value *builder_batch_input(Builder *builder, const char *name, BatchPart part)
@@ -128,7 +129,7 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
     Model *model = builder->model;
     const Graph *graph = builder->graph;
     Range nodes = {builder->summarized_nodes, graph->node_count - builder->summarized_nodes};
-    int64_t samples = builder->request->micro_batch;
+    int64_t samples = builder->request->micro_batch_size;
     Shape sample = shape_of_sample(output->shape);
     if (builder->request->format.text.objective)
         sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
@@ -141,12 +142,12 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
 }
 
 /* PyTorch's default for the weights and biases of convolutions and linear layers. */
-static Start fan_in_start(Shape weight)
+static Initializer fan_in_start(Shape weight)
 {
-    return (Start){.spread = sqrt((double)weight.dims[0] / (double)shape_elements(weight))};
+    return (Initializer){.spread = sqrt((double)weight.dims[0] / (double)shape_elements(weight))};
 }
 
-static Value *declare_weight(Builder *builder, Shape shape, Start (*own_start)(Shape))
+static Value *declare_weight(Builder *builder, Shape shape, Initializer (*own_start)(Shape))
 {
     return builder_parameter(builder, "weight", shape,
                              (own_start ? own_start : fan_in_start)(shape), true);
@@ -154,7 +155,7 @@ static Value *declare_weight(Builder *builder, Shape shape, Start (*own_start)(S
 
 static Value *add_bias(Builder *builder, Value *x, Shape weight)
 {
-    Start start = builder->starts.zero_bias ? (Start){0} : fan_in_start(weight);
+    Initializer start = builder->starts.zero_bias ? (Initializer){0} : fan_in_start(weight);
     return graph_bias(
         builder->graph, x,
         builder_parameter(builder, "bias", SHAPE(TYPE_F32, weight.dims[0]), start, false));
@@ -187,14 +188,14 @@ Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias)
 Affine builder_affine(Builder *builder, int64_t features)
 {
     Shape shape = SHAPE(TYPE_F32, features);
-    Value *gain = builder_parameter(builder, "weight", shape, (Start){.centre = 1}, false);
-    return (Affine){gain, builder_parameter(builder, "bias", shape, (Start){0}, false)};
+    Value *gain = builder_parameter(builder, "weight", shape, (Initializer){.centre = 1}, false);
+    return (Affine){gain, builder_parameter(builder, "bias", shape, (Initializer){0}, false)};
 }
 
 static Value *measure_moments(Builder *builder, Value *x, const Value *running)
 {
     Graph *graph = builder->graph;
-    int64_t groups = builder->request->micro_batch / builder->request->norm_group;
+    int64_t groups = builder->request->micro_batch_size / builder->request->norm_group;
     if (shape_rows(x->shape) == groups) {
         error_set(&graph->error, ERROR_INPUT,
                   "BatchNorm would see one value per channel, which has no variance; raise "

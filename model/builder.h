@@ -3,7 +3,7 @@
 #pragma once
 
 #include "model/model.h"
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 #define DEFAULT_MOMENTUM 0.1
 
@@ -15,8 +15,8 @@ typedef struct Scope {
 
 /* A family's own starting values. Where it has none, PyTorch's defaults hold. */
 typedef struct Starts {
-    Start (*filter)(Shape filter);
-    Start (*matrix)(Shape matrix);
+    Initializer (*filter)(Shape filter);
+    Initializer (*matrix)(Shape matrix);
     bool zero_bias;
 } Starts;
 
@@ -27,7 +27,7 @@ typedef struct Builder {
     bool training;
     bool records;      /* this graph is the model's first, and notes its weights and layers */
     BatchLayout batch; /* at this graph's rung */
-    Whereabouts where;
+    RngCounters where;
     Scope scope;
     Starts starts;
 
@@ -41,10 +41,11 @@ void builder_enter(Builder *builder, Scope scope);
 
 /* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". It is frozen if
  * model.freeze names it. */
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Start start, bool decays);
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer start,
+                         bool decays);
 
 /* Gives the weight that was declared last the other name under which files may hold it. */
-void builder_tie(Builder *builder, const char *twin);
+void builder_tie(Builder *builder, const char *tied_name);
 
 Value *builder_batch_input(Builder *builder, const char *name, BatchPart part);
 /* The graphs of a model share the vector that the first gave this name. NULL values are zeros. */

@@ -1,6 +1,6 @@
 #include "model/loss.h"
 
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,11 +9,11 @@ static const char *const types[] = {
     [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_MSE] = "mse", NULL};
 
 static const Field fields[] = {
-    {FIELD(LossSettings, type), .fallback = "cross_entropy", .choices = types,
+    {FIELD(LossSettings, type), .default_text = "cross_entropy", .choices = types,
      .help = "The loss, which is averaged over a global batch's targets. With mse, the labels are "
              "numbers: one for each output of the model."},
-    {FIELD(LossSettings, label_smoothing), .fallback = "0", .min = {CLOSED, 0}, .max = {CLOSED, 1},
-     .only = "cross_entropy",
+    {FIELD(LossSettings, label_smoothing), .default_text = "0", .min = {CLOSED, 0},
+     .max = {CLOSED, 1}, .only = "cross_entropy",
      .help = "The part of each target that is spread over all classes. Validation leaves it out."},
     {FIELD(LossSettings, class_weights), .word = "balanced", .min = {CLOSED, 0},
      .max = {CLOSED, 1e6}, .only = "cross_entropy",

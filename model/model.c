@@ -1,13 +1,13 @@
 #include "model/model.h"
 
 #include "base/columns.h"
-#include "model/families.h"
-#include "model/layers.h"
+#include "model/families/convnet.h"
+#include "model/families/layers.h"
+#include "model/families/transformer.h"
+#include "model/graph/low_precision_copy.h"
+#include "model/graph/passes.h"
 #include "model/loss.h"
-#include "model/operators.h"
-#include "model/passes.h"
-#include "model/transformer.h"
-#include "model/working_copy.h"
+#include "model/operators/operators.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -117,7 +117,7 @@ static bool build_forward(Builder *builder, Error *err)
     builder->where.place = builder_batch_input(builder, "place", BATCH_PLACE);
     if (!builder->request->format.text.objective)
         return build_classifier(builder, err);
-    builder->where.seats = builder_batch_input(builder, "seats", BATCH_SEATS);
+    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
     return (settings->type == MODEL_ROBERTA ? roberta_build : gpt2_build)(builder, err);
 }
 
@@ -136,29 +136,29 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                        graph,
                        training,
                        .records = !model->weight_count,
-                       batch_layout_at(&request->format, request->micro_batch, capacity)};
+                       batch_layout_at(&request->format, request->micro_batch_size, capacity)};
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
     graph->tf32 = request->precision == PRECISION_TF32;
     if (request->precision == PRECISION_BF16) {
-        pass_narrow(graph, TYPE_BF16);
+        pass_autocast(graph, TYPE_BF16);
         show(&builder, "bf16");
     }
     if (builder.records)
-        working_copy_lay_out(model, graph);
+        low_precision_copy_lay_out(model, graph);
     pass_fuse(graph);
-    if (request->joins_norms)
+    if (request->fuses_norms)
         graph_join_norms(graph);
     show(&builder, "fused");
     if (training)
         pass_differentiate(graph);
     if (training && request->model->recompute)
         pass_recompute(graph);
-    else if (training && request->joins_norms)
+    else if (training && request->fuses_norms)
         pass_repeat_cheap(graph);
     pass_prune(graph);
-    working_copy_replace_casts(graph, model);
+    low_precision_copy_replace_casts(graph, model);
     show(&builder, "backward");
     pass_plan_memory(graph);
     show(&builder, "memory");
@@ -166,14 +166,14 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
 }
 
 /* From the top, which has the largest tensors, and which the plan describes. */
-static bool compile_rungs(Graph ***graphs, Model *model, Arena *arena, const ModelRequest *request,
-                          bool training, Error *err)
+static bool compile_length_buckets(Graph ***graphs, Model *model, Arena *arena,
+                                   const ModelRequest *request, bool training, Error *err)
 {
-    const Ladder *ladder = &model->ladder;
-    *graphs = ARENA_NEW(arena, Graph *, ladder->count);
-    for (int rung = ladder->count - 1; rung >= 0; rung--)
-        if (!compile_graph(&(*graphs)[rung], model, arena, request, ladder->rungs[rung], training,
-                           err))
+    const LengthBuckets *length_buckets = &model->length_buckets;
+    *graphs = ARENA_NEW(arena, Graph *, length_buckets->count);
+    for (int length_bucket = length_buckets->count - 1; length_bucket >= 0; length_bucket--)
+        if (!compile_graph(&(*graphs)[length_bucket], model, arena, request,
+                           length_buckets->capacities[length_bucket], training, err))
             return false;
     return true;
 }
@@ -181,24 +181,24 @@ static bool compile_rungs(Graph ***graphs, Model *model, Arena *arena, const Mod
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err)
 {
     *model = (Model){
-        .batch = batch_layout(&request->format, request->micro_batch),
+        .batch = batch_layout(&request->format, request->micro_batch_size),
         .format = request->format,
         .signature = request->signature,
-        .ladder = batch_ladder(&request->format, request->micro_batch),
+        .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .measures = METRIC_COUNT,
         .scores = METRIC_COUNT,
     };
     return check_globs(request->model, err) &&
            (request->predicting ||
-            compile_rungs(&model->training, model, arena, request, true, err)) &&
-           compile_rungs(&model->evaluation, model, arena, request, false, err);
+            compile_length_buckets(&model->training, model, arena, request, true, err)) &&
+           compile_length_buckets(&model->evaluation, model, arena, request, false, err);
 }
 
 int64_t model_arena_bytes(const Model *model, bool training)
 {
     int64_t bytes = 0;
-    for (int rung = 0; rung < model->ladder.count; rung++)
-        bytes = larger(bytes, larger(model->evaluation[rung]->arena_bytes,
-                                     training ? model->training[rung]->arena_bytes : 0));
+    for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
+        bytes = larger(bytes, larger(model->evaluation[length_bucket]->arena_bytes,
+                                     training ? model->training[length_bucket]->arena_bytes : 0));
     return bytes;
 }

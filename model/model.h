@@ -1,9 +1,10 @@
-/* A recipe's model, compiled for one shard: its tensors, and graphs to train and to evaluate. */
+/* A recipe's model, compiled for one micro-batch: its tensors, and graphs to train and to evaluate.
+ */
 #pragma once
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
+#include "model/io/signature.h"
 #include "model/settings.h"
-#include "model/signature.h"
 
 enum { LOSS_CROSS_ENTROPY, LOSS_MSE };
 
@@ -26,22 +27,22 @@ typedef enum WeightKind {
 } WeightKind;
 
 /* Each element starts uniform within `spread` of `centre`, or normal with that deviation. */
-typedef struct Start {
+typedef struct Initializer {
     double centre;
     double spread;
     bool is_normal;
     Range zeros; /* the elements of an embedding's padding row */
-} Start;
+} Initializer;
 
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *alias; /* in timm, or in a transformers model without its head */
-    const char *twin;  /* the other name of a tied tensor; may be NULL */
+    const char *alias;     /* in timm, or in a transformers model without its head */
+    const char *tied_name; /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
     Shape shape;    /* as in memory; files hold a rank-4 filter channels first */
     int64_t offset; /* in floats */
-    Start start;
+    Initializer start;
     bool decays;    /* by default */
     float momentum; /* of a statistic or its counter; 0 if it never moves */
 } Weight;
@@ -72,7 +73,7 @@ typedef struct Model {
     SampleFormat format;
     Signature signature;
     /* A graph for each rung. They differ only in their shapes. */
-    Ladder ladder;
+    LengthBuckets length_buckets;
     Graph **training; /* NULL when predicting */
     Graph **evaluation;
 
@@ -84,8 +85,8 @@ typedef struct Model {
     int64_t chunks;            /* of REGION_WEIGHTS */
     int64_t frozen_chunks;
     /* So many of each come first and are read in fp32. The rest are read from the working copy. */
-    int64_t wide_chunks;
-    int64_t wide_frozen_chunks;
+    int64_t fp32_chunks;
+    int64_t fp32_frozen_chunks;
     int64_t measures; /* floats of REGION_RUNNING, and of REGION_MEASURES in training */
     int64_t scores;   /* floats of REGION_MEASURES in evaluation; when predicting, the outputs */
     bool has_batch_statistics; /* a BatchNorm is not frozen, so that batch.norm_group matters */
@@ -111,9 +112,9 @@ typedef struct ModelRequest {
 
     uint64_t seed;
     int64_t step_targets; /* nominal */
-    int64_t micro_batch;
+    int64_t micro_batch_size;
     int64_t norm_group;
-    bool joins_norms; /* as the back end says */
+    bool fuses_norms; /* as the back end says */
     /* Optional: is shown the top rung's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;

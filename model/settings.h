@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/batch.h"
-#include "base/settings.h"
+#include "base/config/settings.h"
 
 enum { MODEL_LAYERS, MODEL_RESNET, MODEL_MOBILENET_V2, MODEL_MNASNET, MODEL_ROBERTA, MODEL_GPT2 };
 enum { DEPTH_18, DEPTH_34, DEPTH_50 };

@@ -6,23 +6,23 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "parallel/team.h"
+#include "parallel/process_group.h"
 
-enum { MAX_LINK_VECTORS = 8 }; /* calls of `allocate` */
+enum { MAX_COMM_VECTORS = 8 }; /* calls of `allocate` */
 
 /* One rank's end of a transport. Each transport's own struct starts with this. */
-typedef struct Link {
+typedef struct Communicator {
     const struct Transport *transport;
-    Team *team;
+    ProcessGroup *group;
     Device *device;
     char library[64]; /* "NCCL 2.28.9"; empty if there is none */
-} Link;
+} Communicator;
 
 typedef struct Transport {
     const char *name;
     /* Whether `reduce` runs beside later device work, so that it pays to start it in buckets. */
     bool overlaps;
-    /* Whether it works on host memory. link_open stages a GPU's data through that. */
+    /* Whether it works on host memory. comm_open stages a GPU's data through that. */
     bool on_host;
     /* Whether all its ranks address one memory, so that devices which compute in it can read each
      * other's vectors in place of exchanging them. */
@@ -32,28 +32,28 @@ typedef struct Transport {
     bool (*available)(Error *err);
     /* Adds its library, or the lack of it. NULL where it needs none. */
     void (*describe)(Facts *facts);
-    /* May replace the device's Watch by one that also asks the transport. A failure may leave
+    /* May replace the device's Watchdog by one that also asks the transport. A failure may leave
      * `*link` set, for the caller to close once it has reported the failure. */
-    bool (*open)(Link **link, Team *team, Device *device, Error *err);
+    bool (*open)(Communicator **comm, ProcessGroup *group, Device *device, Error *err);
     /* Comes before the device's own close. After a failure, it waits for no other rank, but a
      * library may still block in it. */
-    void (*close)(Link *link, bool failed);
+    void (*close)(Communicator *comm, bool failed);
 
     /* Device memory with undefined contents, valid until `close`. */
-    bool (*allocate)(void **memory, Link *link, size_t bytes, Error *err);
+    bool (*allocate)(void **memory, Communicator *comm, size_t bytes, Error *err);
 
-    bool (*all_reduce)(Link *link, int64_t *values, Range part, Error *err);
+    bool (*all_reduce)(Communicator *comm, int64_t *values, Range part, Error *err);
 
     /* `values` is one slice of `slice` elements per rank. Starts to sum the elements in `part`,
      * each onto the rank that owns it; other ranks' copies become undefined. Over the whole vector,
      * this is a reduce-scatter. Later device work must not touch `part` before `join`. */
-    bool (*reduce)(Link *link, int64_t *values, int64_t slice, Range part, Error *err);
+    bool (*reduce)(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err);
     /* Makes later device work follow every `reduce` so far. Only where `overlaps`. */
-    bool (*join)(Link *link, Error *err);
+    bool (*join)(Communicator *comm, Error *err);
 
     /* `data` is one slice of `slice` bytes per rank. Gives all ranks the owners' bytes in `part`.
      * Any other byte keeps its value or takes its owner's. */
-    bool (*all_gather)(Link *link, void *data, int64_t slice, Range part, Error *err);
+    bool (*all_gather)(Communicator *comm, void *data, int64_t slice, Range part, Error *err);
 } Transport;
 
 extern const Transport host_transport;
@@ -61,7 +61,8 @@ extern const Transport host_transport;
 extern const Transport nccl_transport;
 
 /* Opens any transport on any device. Calls then go through (*link)->transport. */
-bool link_open(Link **link, const Transport *transport, Team *team, Device *device, Error *err);
+bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *group, Device *device,
+               Error *err);
 
 /* The elements of `part` that lie in a rank's slice; there may be none. */
 static inline Range slice_overlap(Range part, int64_t slice, int rank)

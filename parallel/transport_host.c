@@ -2,7 +2,7 @@
  * owner reads the others' directly and nothing is copied twice. */
 #include "parallel/transport.h"
 
-#include "base/shared_memory.h"
+#include "base/os/shared_memory.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -10,14 +10,14 @@
 
 enum { TILE = 2048 }; /* elements summed over all ranks while they stay in cache */
 
-typedef struct HostLink {
-    Link link;
+typedef struct HostCommunicator {
+    Communicator comm;
     struct Vector {
         char *own;
         int64_t stride; /* from one rank's copy to the next */
-    } vectors[MAX_LINK_VECTORS];
+    } vectors[MAX_COMM_VECTORS];
     int vector_count;
-} HostLink;
+} HostCommunicator;
 
 static bool available(Error *err)
 {
@@ -25,44 +25,44 @@ static bool available(Error *err)
     return true;
 }
 
-static bool open_link(Link **link, Team *team, Device *device, Error *err)
+static bool open_comm(Communicator **comm, ProcessGroup *group, Device *device, Error *err)
 {
-    assert(team->host_size == team->size);
-    HostLink *host = calloc(1, sizeof *host);
+    assert(group->host_size == group->size);
+    HostCommunicator *host = calloc(1, sizeof *host);
     if (!host)
         return fail_memory(err, "no memory for a transport");
-    host->link = (Link){.transport = &host_transport, .team = team, .device = device};
-    *link = &host->link;
+    host->comm = (Communicator){.transport = &host_transport, .group = group, .device = device};
+    *comm = &host->comm;
     return true;
 }
 
-static void close_link(Link *link, bool failed)
+static void close_comm(Communicator *comm, bool failed)
 {
     (void)failed;
-    free(link);
+    free(comm);
 }
 
-static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
+static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
 {
-    HostLink *host = (HostLink *)link;
+    HostCommunicator *host = (HostCommunicator *)comm;
     int64_t stride = round_up((int64_t)bytes, shared_grain(bytes));
     void *block;
-    if (!team_share(&block, link->team, stride * link->team->size, err))
+    if (!group_share(&block, comm->group, stride * comm->group->size, err))
         return false;
-    *memory = (char *)block + link->team->rank * stride;
+    *memory = (char *)block + comm->group->rank * stride;
     shared_claim(*memory, bytes);
-    assert(host->vector_count < MAX_LINK_VECTORS);
+    assert(host->vector_count < MAX_COMM_VECTORS);
     host->vectors[host->vector_count++] = (struct Vector){*memory, stride};
     return true;
 }
 
 /* Another rank's copy of one of this rank's vectors. */
-static void *copy_of(Link *link, void *own, int rank)
+static void *copy_of(Communicator *comm, void *own, int rank)
 {
-    const struct Vector *vector = ((HostLink *)link)->vectors;
+    const struct Vector *vector = ((HostCommunicator *)comm)->vectors;
     while (vector->own != own)
         vector++;
-    return vector->own + (rank - link->team->rank) * vector->stride;
+    return vector->own + (rank - comm->group->rank) * vector->stride;
 }
 
 /* Unsigned, because the sum of a step that will be skipped may wrap. */
@@ -73,49 +73,49 @@ static void add(uint64_t *restrict sum, const uint64_t *restrict terms, int64_t 
         sum[i] += terms[i];
 }
 
-static void sum_into_own(Link *link, int64_t *values, Range part)
+static void sum_into_own(Communicator *comm, int64_t *values, Range part)
 {
     for (int64_t first = part.first, end = first + part.count; first < end; first += TILE)
-        for (int rank = 0; rank < link->team->size; rank++)
-            if (rank != link->team->rank)
-                add((uint64_t *)values + first, (uint64_t *)copy_of(link, values, rank) + first,
+        for (int rank = 0; rank < comm->group->size; rank++)
+            if (rank != comm->group->rank)
+                add((uint64_t *)values + first, (uint64_t *)copy_of(comm, values, rank) + first,
                     smaller(TILE, end - first));
 }
 
-static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
+static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
 {
-    Team *team = link->team;
-    if (!team_barrier(team, err))
+    ProcessGroup *group = comm->group;
+    if (!group_barrier(group, err))
         return false;
-    Range own = range_part(part.count, team->size, team->rank);
+    Range own = range_part(part.count, group->size, group->rank);
     own.first += part.first;
-    sum_into_own(link, values, own);
-    for (int rank = 0; rank < team->size; rank++)
-        if (rank != team->rank)
-            memcpy((int64_t *)copy_of(link, values, rank) + own.first, values + own.first,
+    sum_into_own(comm, values, own);
+    for (int rank = 0; rank < group->size; rank++)
+        if (rank != group->rank)
+            memcpy((int64_t *)copy_of(comm, values, rank) + own.first, values + own.first,
                    own.count * sizeof *values);
-    return team_barrier(team, err);
+    return group_barrier(group, err);
 }
 
-static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)
+static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
 {
-    if (!team_barrier(link->team, err))
+    if (!group_barrier(comm->group, err))
         return false;
-    sum_into_own(link, values, slice_overlap(part, slice, link->team->rank));
-    return team_barrier(link->team, err);
+    sum_into_own(comm, values, slice_overlap(part, slice, comm->group->rank));
+    return group_barrier(comm->group, err);
 }
 
-static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
+static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
 {
-    if (!team_barrier(link->team, err))
+    if (!group_barrier(comm->group, err))
         return false;
-    for (int rank = 0; rank < link->team->size; rank++) {
+    for (int rank = 0; rank < comm->group->size; rank++) {
         Range owned = slice_overlap(part, slice, rank);
-        if (rank != link->team->rank && owned.count)
-            memcpy((char *)data + owned.first, (char *)copy_of(link, data, rank) + owned.first,
+        if (rank != comm->group->rank && owned.count)
+            memcpy((char *)data + owned.first, (char *)copy_of(comm, data, rank) + owned.first,
                    owned.count);
     }
-    return team_barrier(link->team, err);
+    return group_barrier(comm->group, err);
 }
 
 const Transport host_transport = {
@@ -123,8 +123,8 @@ const Transport host_transport = {
     .on_host = true,
     .shares_memory = true,
     .available = available,
-    .open = open_link,
-    .close = close_link,
+    .open = open_comm,
+    .close = close_comm,
     .allocate = allocate,
     .all_reduce = all_reduce,
     .reduce = reduce,

@@ -5,111 +5,114 @@
 #include <assert.h>
 #include <stdlib.h>
 
-typedef struct StagedLink {
-    Link link;
-    Link *inner;
+typedef struct StagedCommunicator {
+    Communicator comm;
+    Communicator *inner;
     struct Twin {
         char *device;
         char *host;
-    } twins[MAX_LINK_VECTORS];
+    } twins[MAX_COMM_VECTORS];
     int twin_count;
-} StagedLink;
+} StagedCommunicator;
 
-static void close_link(Link *link, bool failed)
+static void close_comm(Communicator *comm, bool failed)
 {
-    Link *inner = ((StagedLink *)link)->inner;
+    Communicator *inner = ((StagedCommunicator *)comm)->inner;
     inner->transport->close(inner, failed);
-    free(link);
+    free(comm);
 }
 
-static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
+static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
 {
-    StagedLink *staged = (StagedLink *)link;
+    StagedCommunicator *staged = (StagedCommunicator *)comm;
     void *host = NULL;
     /* A lone rank exchanges nothing, so it never has to wait for its device. */
-    if (!link->device->backend->allocate(memory, link->device, bytes, err) ||
-        (link->team->size > 1 &&
+    if (!comm->device->backend->allocate(memory, comm->device, bytes, err) ||
+        (comm->group->size > 1 &&
          !staged->inner->transport->allocate(&host, staged->inner, bytes, err)))
         return false;
-    assert(staged->twin_count < MAX_LINK_VECTORS);
+    assert(staged->twin_count < MAX_COMM_VECTORS);
     staged->twins[staged->twin_count++] = (struct Twin){*memory, host};
     return true;
 }
 
-static const struct Twin *twin_of(Link *link, void *device_memory)
+static const struct Twin *twin_of(Communicator *comm, void *device_memory)
 {
-    const struct Twin *twin = ((StagedLink *)link)->twins;
+    const struct Twin *twin = ((StagedCommunicator *)comm)->twins;
     while (twin->device != device_memory)
         twin++;
     return twin;
 }
 
-static bool to_host(Link *link, const struct Twin *twin, Range part, int64_t unit, Error *err)
+static bool to_host(Communicator *comm, const struct Twin *twin, Range part, int64_t unit,
+                    Error *err)
 {
-    return !part.count || link->device->backend->download(
-                              link->device, twin->host + part.first * unit,
+    return !part.count || comm->device->backend->download(
+                              comm->device, twin->host + part.first * unit,
                               twin->device + part.first * unit, part.count * unit, err);
 }
 
-static bool to_device(Link *link, const struct Twin *twin, Range part, int64_t unit, Error *err)
+static bool to_device(Communicator *comm, const struct Twin *twin, Range part, int64_t unit,
+                      Error *err)
 {
     return !part.count ||
-           link->device->backend->upload(link->device, twin->device + part.first * unit,
+           comm->device->backend->upload(comm->device, twin->device + part.first * unit,
                                          twin->host + part.first * unit, part.count * unit, err);
 }
 
-static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
+static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
 {
-    Link *inner = ((StagedLink *)link)->inner;
-    const struct Twin *twin = twin_of(link, values);
-    return !twin->host || (to_host(link, twin, part, sizeof *values, err) &&
+    Communicator *inner = ((StagedCommunicator *)comm)->inner;
+    const struct Twin *twin = twin_of(comm, values);
+    return !twin->host || (to_host(comm, twin, part, sizeof *values, err) &&
                            inner->transport->all_reduce(inner, (int64_t *)twin->host, part, err) &&
-                           to_device(link, twin, part, sizeof *values, err));
+                           to_device(comm, twin, part, sizeof *values, err));
 }
 
-static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)
+static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
 {
-    Link *inner = ((StagedLink *)link)->inner;
-    const struct Twin *twin = twin_of(link, values);
-    Range own = slice_overlap(part, slice, link->team->rank);
+    Communicator *inner = ((StagedCommunicator *)comm)->inner;
+    const struct Twin *twin = twin_of(comm, values);
+    Range own = slice_overlap(part, slice, comm->group->rank);
     return !twin->host ||
-           (to_host(link, twin, part, sizeof *values, err) &&
+           (to_host(comm, twin, part, sizeof *values, err) &&
             inner->transport->reduce(inner, (int64_t *)twin->host, slice, part, err) &&
-            to_device(link, twin, own, sizeof *values, err));
+            to_device(comm, twin, own, sizeof *values, err));
 }
 
-static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
+static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
 {
-    Link *inner = ((StagedLink *)link)->inner;
-    const struct Twin *twin = twin_of(link, data);
-    Range own = slice_overlap(part, slice, link->team->rank);
-    return !twin->host || (to_host(link, twin, own, 1, err) &&
+    Communicator *inner = ((StagedCommunicator *)comm)->inner;
+    const struct Twin *twin = twin_of(comm, data);
+    Range own = slice_overlap(part, slice, comm->group->rank);
+    return !twin->host || (to_host(comm, twin, own, 1, err) &&
                            inner->transport->all_gather(inner, twin->host, slice, part, err) &&
-                           to_device(link, twin, part, 1, err));
+                           to_device(comm, twin, part, 1, err));
 }
 
 static const Transport staged_transport = {
     .name = "staged",
-    .close = close_link,
+    .close = close_comm,
     .allocate = allocate,
     .all_reduce = all_reduce,
     .reduce = reduce,
     .all_gather = all_gather,
 };
 
-bool link_open(Link **link, const Transport *transport, Team *team, Device *device, Error *err)
+bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *group, Device *device,
+               Error *err)
 {
     if (!transport->on_host || device->backend->is_host)
-        return transport->open(link, team, device, err);
-    StagedLink *staged = calloc(1, sizeof *staged);
+        return transport->open(comm, group, device, err);
+    StagedCommunicator *staged = calloc(1, sizeof *staged);
     if (!staged)
         return fail_memory(err, "no memory for a transport");
-    if (!transport->open(&staged->inner, team, device, err)) {
+    if (!transport->open(&staged->inner, group, device, err)) {
         free(staged);
         return false;
     }
-    staged->link = *staged->inner;
-    staged->link.transport = &staged_transport;
-    *link = &staged->link;
+    staged->comm = *staged->inner;
+    staged->comm.transport = &staged_transport;
+    *comm = &staged->comm;
     return true;
 }

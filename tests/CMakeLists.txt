@@ -4,19 +4,18 @@ if(LOCKSTEP_HAS_CUDA)
   add_subdirectory(simulator)
   add_subdirectory(cuda)
   add_subdirectory(cudnn)
-  add_subdirectory(benchmarks)
 endif()
 add_subdirectory(fuzz)
 add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)
-target_link_libraries(render_image PRIVATE lockstep_image)
-add_executable(dump_shards text/shards.c ../cli/recipe.c ../cli/merge.c
-               ../cli/location.c)
-target_link_libraries(dump_shards PRIVATE lockstep_parallel)
-add_executable(test_diagnosis scale/diagnosis.c ../cli/scale/diagnosis.c ../cli/scale/projection.c
-               ../cli/output.c)
-target_link_libraries(test_diagnosis PRIVATE lockstep_parallel PkgConfig::CMOCKA)
+target_link_libraries(render_image PRIVATE lockstep_data)
+add_executable(dump_shards text/shards.c ../cli/recipe/recipe.c ../cli/recipe/merge.c
+               ../cli/run/location.c)
+target_link_libraries(dump_shards PRIVATE lockstep_train)
+add_executable(test_diagnosis scale/diagnosis.c ../cli/measure/diagnosis.c ../cli/measure/projection.c
+               ../cli/show/output.c)
+target_link_libraries(test_diagnosis PRIVATE lockstep_train PkgConfig::CMOCKA)
 add_test(NAME diagnosis COMMAND test_diagnosis)
 
 # tests/unit/LAYER_TOPIC.c is one program, linked to that layer.

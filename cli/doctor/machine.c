@@ -1,8 +1,8 @@
 #include "cli/doctor/machine.h"
 
-#include "base/isolation.h"
-#include "base/process.h"
-#include "cli/output.h"
+#include "base/os/isolation.h"
+#include "base/os/process.h"
+#include "cli/show/output.h"
 #include "parallel/mpi/transport.h"
 
 #include <inttypes.h>
@@ -61,7 +61,7 @@ bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
         found->trouble = end;
     }
     if (found->is_amiss)
-        found->gpus = (Survey){0};
+        found->gpus = (DeviceSurvey){0};
     return true;
 }
 

@@ -1,10 +1,10 @@
 #include "cli/doctor/self_test.h"
 
-#include "base/isolation.h"
-#include "base/system.h"
+#include "base/os/isolation.h"
+#include "base/os/system.h"
 #include "base/words.h"
 #include "cli/doctor/split_k.h"
-#include "parallel/job.h"
+#include "train/job/job.h"
 
 #include <fnmatch.h>
 
@@ -12,13 +12,13 @@ const char *row_name(int row)
 {
     if (row < KERNEL_COUNT)
         return kernel_name(row);
-    return row == ROW_SPLIT_K ? "split_k" : specimens[row - ROW_FIRST_SPECIMEN].name;
+    return row == ROW_SPLIT_K ? "split_k" : test_models[row - ROW_FIRST_TEST_MODEL].name;
 }
 
 const Finding *self_test_finding(const SelfTest *test, int row, int precision)
 {
     const Column *column = &test->columns[precision];
-    return row < KERNEL_COUNT ? &column->audit.findings[row]
+    return row < KERNEL_COUNT ? &column->backend_check.findings[row]
                               : &column->findings[row - KERNEL_COUNT];
 }
 
@@ -46,7 +46,7 @@ static bool check_selection(const SelfTest *test, Error *err)
     return false;
 }
 
-bool self_test_new(SelfTest **test, const Survey *gpus, const char *only, Error *err)
+bool self_test_new(SelfTest **test, const DeviceSurvey *gpus, const char *only, Error *err)
 {
     if (!isolation_share((void **)test, sizeof **test, err))
         return false;
@@ -59,35 +59,36 @@ bool self_test_new(SelfTest **test, const Survey *gpus, const char *only, Error 
     return check_selection(*test, err);
 }
 
-static void conclude(Finding *finding, Outcome outcome, const char *detail)
+static void conclude(Finding *finding, CheckOutcome outcome, const char *detail)
 {
     finding->outcome = outcome;
     snprintf(finding->detail, sizeof finding->detail, "%.700s", detail);
 }
 
 /* The first kernel that the latest specimen needed and that has failed, or NULL. */
-static const char *failed_kernel(const Audit *audit)
+static const char *failed_kernel(const BackendCheck *backend_check)
 {
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
-        if (audit->was_needed[kernel] && audit->findings[kernel].outcome > OUTCOME_RIGHT)
+        if (backend_check->was_needed[kernel] &&
+            backend_check->findings[kernel].outcome > OUTCOME_RIGHT)
             return kernel_name(kernel);
     return NULL;
 }
 
 /* A specimen that is selected has all its kernels checked. Returns whether there is any
  * to check. */
-static bool prepare_audit(SelfTest *test, const Specimen *specimen, bool is_selected)
+static bool prepare_backend_check(SelfTest *test, const TestModel *test_model, bool is_selected)
 {
-    Audit *audit = &test->columns[test->precision].audit;
+    BackendCheck *backend_check = &test->columns[test->precision].backend_check;
     bool has_work = false;
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
-        bool is_checked = is_selected ||
-                          (!specimen->is_large && self_test_selects(test, kernel, test->precision));
-        audit->leaves_out[kernel] = !is_checked;
-        audit->was_needed[kernel] = false;
+        bool is_checked = is_selected || (!test_model->is_large &&
+                                          self_test_selects(test, kernel, test->precision));
+        backend_check->leaves_out[kernel] = !is_checked;
+        backend_check->was_needed[kernel] = false;
         has_work |= is_checked;
     }
-    snprintf(audit->occasion, sizeof audit->occasion, "%s", specimen->name);
+    snprintf(backend_check->occasion, sizeof backend_check->occasion, "%s", test_model->name);
     return has_work;
 }
 
@@ -96,28 +97,28 @@ static Finding *current_finding(SelfTest *test)
     return &test->columns[test->precision].findings[test->row - KERNEL_COUNT];
 }
 
-static bool try_specimen(SelfTest *test, bool is_selected, Error *err)
+static bool try_test_model(SelfTest *test, bool is_selected, Error *err)
 {
     Column *column = &test->columns[test->precision];
     Finding *finding = current_finding(test);
-    const Specimen *specimen = &specimens[test->row - ROW_FIRST_SPECIMEN];
-    if (!prepare_audit(test, specimen, is_selected))
+    const TestModel *test_model = &test_models[test->row - ROW_FIRST_TEST_MODEL];
+    if (!prepare_backend_check(test, test_model, is_selected))
         return true;
-    SpecimenRun whole = {specimen, test->precision, .backend = test->backend};
-    SpecimenRun audited = whole;
-    audited.audit = &column->audit;
-    if (!specimen_run(&audited, err))
+    TestModelRun whole = {test_model, test->precision, .backend = test->backend};
+    TestModelRun audited = whole;
+    audited.backend_check = &column->backend_check;
+    if (!test_model_run(&audited, err))
         return false;
     if (!is_selected)
         return true;
-    if (failed_kernel(&column->audit)) {
-        conclude(finding, OUTCOME_SKIPPED, failed_kernel(&column->audit));
+    if (failed_kernel(&column->backend_check)) {
+        conclude(finding, OUTCOME_SKIPPED, failed_kernel(&column->backend_check));
         return true;
     }
-    if (!specimen_run(&whole, err))
+    if (!test_model_run(&whole, err))
         return false;
-    if (*whole.detour)
-        memcpy(test->detour, whole.detour, sizeof test->detour);
+    if (*whole.fallback_reason)
+        memcpy(test->fallback_reason, whole.fallback_reason, sizeof test->fallback_reason);
     if (whole.fingerprint == audited.fingerprint)
         conclude(finding, OUTCOME_RIGHT, "");
     else
@@ -130,7 +131,7 @@ static bool try_cell(SelfTest *test, Error *err)
 {
     bool is_selected = self_test_selects(test, test->row, test->precision);
     if (test->row != ROW_SPLIT_K)
-        return try_specimen(test, is_selected, err);
+        return try_test_model(test, is_selected, err);
     return !is_selected ||
            split_k_check(current_finding(test), test->backend, test->precision, err);
 }
@@ -139,7 +140,7 @@ static bool try_cell(SelfTest *test, Error *err)
 static void publish_failed_kernels(Column *column)
 {
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
-        if (column->audit.findings[kernel].outcome > OUTCOME_RIGHT)
+        if (column->backend_check.findings[kernel].outcome > OUTCOME_RIGHT)
             column->is_final[kernel] = true;
 }
 
@@ -148,7 +149,7 @@ static void end_cell(SelfTest *test)
     Column *column = &test->columns[test->precision];
     publish_failed_kernels(column);
     column->is_final[test->row] = true;
-    column->audit.progress++;
+    column->backend_check.progress++;
     if (++test->precision == PRECISION_COUNT) {
         test->precision = 0;
         test->row++;
@@ -169,7 +170,7 @@ static void follow_worker(void *context)
     SelfTest *test = context;
     unsigned progress = 0;
     for (int precision = 0; precision < PRECISION_COUNT; precision++)
-        progress += test->columns[precision].audit.progress;
+        progress += test->columns[precision].backend_check.progress;
     test->progress = progress;
     if (test->on_progress)
         test->on_progress(test);
@@ -178,12 +179,12 @@ static void follow_worker(void *context)
 /* After a kernel's failure the specimen starts again, with the CPU standing in for that kernel. */
 static void blame_stop(SelfTest *test, Fate fate, const Error *end)
 {
-    static const Outcome outcomes[] = {[FATE_RETURNED] = OUTCOME_ERROR,
-                                       [FATE_CRASHED] = OUTCOME_CRASHED,
-                                       [FATE_HUNG] = OUTCOME_HUNG};
+    static const CheckOutcome outcomes[] = {[FATE_RETURNED] = OUTCOME_ERROR,
+                                            [FATE_CRASHED] = OUTCOME_CRASHED,
+                                            [FATE_HUNG] = OUTCOME_HUNG};
     Column *column = &test->columns[test->precision];
     const char *cause = fate == FATE_RETURNED ? test->error.message : end->message;
-    if (audit_blame(&column->audit, outcomes[fate], cause)) {
+    if (backend_check_blame(&column->backend_check, outcomes[fate], cause)) {
         publish_failed_kernels(column);
         return;
     }

@@ -3,7 +3,7 @@
  * rows, and then as any run does, which must give the same bits. */
 #pragma once
 
-#include "cli/doctor/specimens.h"
+#include "cli/doctor/test_models.h"
 
 #include <jansson.h>
 
@@ -12,13 +12,13 @@ enum { PRECISION_COUNT = PRECISION_BF16 + 1 };
 /* The rows after the kernels' run in this order. The kernels' rows end with the last of them. */
 enum {
     ROW_SPLIT_K = KERNEL_COUNT,
-    ROW_FIRST_SPECIMEN,
-    ROW_COUNT = ROW_FIRST_SPECIMEN + SPECIMEN_COUNT,
+    ROW_FIRST_TEST_MODEL,
+    ROW_COUNT = ROW_FIRST_TEST_MODEL + TEST_MODEL_COUNT,
 };
 
 typedef struct Column {
     bool is_available;
-    Audit audit;
+    BackendCheck backend_check;
     Finding findings[ROW_COUNT - KERNEL_COUNT];
     /* The worker has done with this row's finding, so another process may read it. */
     atomic_bool is_final[ROW_COUNT];
@@ -29,7 +29,7 @@ typedef struct SelfTest {
     const Backend *backend;
     const char *only; /* a glob for ROW or ROW/PRECISION */
     Column columns[PRECISION_COUNT];
-    char detour[sizeof((Device *)0)->detour];
+    char fallback_reason[sizeof((Device *)0)->fallback_reason];
     double seconds;
     int rows_printed;     /* from ROW_SPLIT_K on */
     atomic_uint progress; /* the sum of the audits' */
@@ -43,7 +43,7 @@ typedef struct SelfTest {
 } SelfTest;
 
 /* Refuses a pattern that matches nothing. It tests the CPU where `gpus` has none. */
-bool self_test_new(SelfTest **test, const Survey *gpus, const char *only, Error *err);
+bool self_test_new(SelfTest **test, const DeviceSurvey *gpus, const char *only, Error *err);
 void self_test_run(SelfTest *test, double timeout_seconds);
 
 const char *row_name(int row);

@@ -1,7 +1,7 @@
 /* The self-test's check of a matmul whose inner dimension is long enough for a library to split. */
 #pragma once
 
-#include "kernels/audit.h"
+#include "kernels/check/backend_check.h"
 #include "model/model.h"
 
 /* Runs on the back end's first device. A wrong result is a finding, not a failure. */

@@ -1,7 +1,7 @@
 /* The self-test's results, for people and for programs. */
 #include "cli/doctor/self_test.h"
-#include "cli/output.h"
-#include "parallel/job.h"
+#include "cli/show/output.h"
+#include "train/job/job.h"
 
 static const char *const outcome_names[] = {
     [OUTCOME_UNTESTED] = "-",      [OUTCOME_RIGHT] = "ok",      [OUTCOME_SKIPPED] = "skipped",
@@ -15,7 +15,7 @@ typedef enum RowState { ROW_HIDDEN, ROW_PASSED, ROW_UNREACHED, ROW_FAILED, ROW_S
 static RowState row_state(const SelfTest *test, int row)
 {
     bool is_wanted = true;
-    Outcome worst = OUTCOME_UNTESTED;
+    CheckOutcome worst = OUTCOME_UNTESTED;
     for (int precision = 0; precision < PRECISION_COUNT; precision++) {
         if (!test->columns[precision].is_available)
             continue;
@@ -121,8 +121,8 @@ void self_test_print_end(const SelfTest *test)
     for (int row = 0; row < ROW_COUNT; row++)
         if (row_state(test, row) == ROW_UNREACHED && !count_rows(test, ROW_FAILED))
             printf("%s: no model reached it\n", row_name(row));
-    if (*test->detour)
-        printf("Slower than it could be: %s\n", test->detour);
+    if (*test->fallback_reason)
+        printf("Slower than it could be: %s\n", test->fallback_reason);
     if (count_rows(test, ROW_HIDDEN) == ROW_COUNT)
         puts("No model needs those kernels in that precision; widen --only.");
     int passed = count_rows(test, ROW_PASSED);
@@ -168,9 +168,9 @@ json_t *self_test_json(const SelfTest *test)
         {"passed", json_boolean(self_test_passed(test))},
         {"backend", json_string(test->backend->name)},
         {"seconds", json_number(test->seconds)},
-        {"slower", *test->detour ? json_text(test->detour) : json_null()},
-        {"kernels", rows_json(test, 0, ROW_FIRST_SPECIMEN)},
-        {"models", rows_json(test, ROW_FIRST_SPECIMEN, ROW_COUNT)},
+        {"slower", *test->fallback_reason ? json_text(test->fallback_reason) : json_null()},
+        {"kernels", rows_json(test, 0, ROW_FIRST_TEST_MODEL)},
+        {"models", rows_json(test, ROW_FIRST_TEST_MODEL, ROW_COUNT)},
     };
     return json_members(members, COUNT_OF(members));
 }

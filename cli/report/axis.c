@@ -1,6 +1,6 @@
 #include "cli/report/axis.h"
 
-#include "cli/output.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -67,7 +67,7 @@ static ShortText tick_text(double value, Notation notation)
     return result;
 }
 
-static void add_round_tick(Axis *axis, double value, Notation notation)
+static void add_round_tick(ChartAxis *axis, double value, Notation notation)
 {
     double place = axis_place(axis, value);
     bool is_possible = notation != NOTATION_PERCENT || (value >= 0 && value < 1 + 1e-9);
@@ -89,7 +89,7 @@ static double round_step(double least, Notation notation)
     return notation == NOTATION_COUNT ? fmax(step, 1) : step;
 }
 
-static void add_even_ticks(Axis *axis, Notation notation)
+static void add_even_ticks(ChartAxis *axis, Notation notation)
 {
     double step = round_step((axis->extent.high - axis->extent.low) / (WANTED_TICKS + 1), notation);
     double first = floor(axis->extent.low / step);
@@ -97,7 +97,7 @@ static void add_even_ticks(Axis *axis, Notation notation)
         add_round_tick(axis, (first + i) * step + 0.0, notation);
 }
 
-static void add_decade_ticks(Axis *axis, double decades, Notation notation)
+static void add_decade_ticks(ChartAxis *axis, double decades, Notation notation)
 {
     int stride = (int)ceil(decades / (WANTED_TICKS + 2));
     int first = stride * (int)floor(log10(axis->extent.low) / stride);
@@ -113,7 +113,7 @@ static void add_decade_ticks(Axis *axis, double decades, Notation notation)
     }
 }
 
-Axis axis_over(Extent extent, bool logarithmic, Notation notation, double margin)
+ChartAxis axis_over(Extent extent, bool logarithmic, Notation notation, double margin)
 {
     if (extent.low > extent.high)
         extent = (Extent){0, 1};
@@ -123,8 +123,9 @@ Axis axis_over(Extent extent, bool logarithmic, Notation notation, double margin
     double spare = margin * (high - low);
     if (high - low <= 1e-5 * fmax(fabs(high), logarithmic) + 1 / largest)
         spare = logarithmic || fabs(high) < 1 / largest ? 0.5 : 0.1 * fabs(high);
-    Axis axis = {.logarithmic = logarithmic,
-                 .extent = {unwarp(low - spare, logarithmic), unwarp(high + spare, logarithmic)}};
+    ChartAxis axis = {
+        .logarithmic = logarithmic,
+        .extent = {unwarp(low - spare, logarithmic), unwarp(high + spare, logarithmic)}};
     double decades = high - low + 2 * spare;
     if (logarithmic && decades > 0.9)
         add_decade_ticks(&axis, decades, notation);
@@ -133,7 +134,7 @@ Axis axis_over(Extent extent, bool logarithmic, Notation notation, double margin
     return axis;
 }
 
-void axis_add_tick(Axis *axis, double value, const char *label)
+void axis_add_tick(ChartAxis *axis, double value, const char *label)
 {
     const Tick *last = axis->tick_count ? &axis->ticks[axis->tick_count - 1] : NULL;
     if (axis->tick_count == AXIS_MAX_TICKS ||
@@ -148,7 +149,7 @@ void axis_add_tick(Axis *axis, double value, const char *label)
              label[length] ? "…" : "");
 }
 
-double axis_place(const Axis *axis, double value)
+double axis_place(const ChartAxis *axis, double value)
 {
     double low = warp(axis->extent.low, axis->logarithmic);
     double high = warp(axis->extent.high, axis->logarithmic);

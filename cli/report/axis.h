@@ -22,19 +22,19 @@ typedef struct Tick {
     ShortText label;
 } Tick;
 
-typedef struct Axis {
+typedef struct ChartAxis {
     Extent extent;
     bool logarithmic;
     Tick ticks[AXIS_MAX_TICKS];
     int tick_count;
-} Axis;
+} ChartAxis;
 
 /* With round ticks, and `margin` of the length to spare at each end. It is linear, whatever was
  * asked, if the extent is not positive. */
-Axis axis_over(Extent extent, bool logarithmic, Notation notation, double margin);
+ChartAxis axis_over(Extent extent, bool logarithmic, Notation notation, double margin);
 
 /* Labels a value of the caller's choice, if there is room between it and the last. */
-void axis_add_tick(Axis *axis, double value, const char *label);
+void axis_add_tick(ChartAxis *axis, double value, const char *label);
 
 /* From 0 to 1 within the extent. */
-double axis_place(const Axis *axis, double value);
+double axis_place(const ChartAxis *axis, double value);

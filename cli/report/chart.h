@@ -7,8 +7,8 @@ enum { CHART_COLOURS = 8 };
 
 typedef struct Chart {
     Page *page;
-    Axis x;
-    Axis y;
+    ChartAxis x;
+    ChartAxis y;
 } Chart;
 
 typedef struct Point {

@@ -5,10 +5,10 @@
 
 Curve curve_new(Arena *arena, int room)
 {
-    return (Curve){ARENA_NEW(arena, Bucket, room), .room = room, .width = 1, .last = NAN};
+    return (Curve){ARENA_NEW(arena, CurveBucket, room), .room = room, .width = 1, .last = NAN};
 }
 
-static Bucket merged(Bucket a, const Bucket *b)
+static CurveBucket merged(CurveBucket a, const CurveBucket *b)
 {
     a.count += b->count;
     double share = (double)b->count / (double)a.count;
@@ -32,7 +32,7 @@ void curve_add(Curve *curve, const double at[MEASURE_COUNT], double value)
 {
     if (!isfinite(value))
         return;
-    Bucket alone = {.mean = value, .low = value, .high = value, .count = 1};
+    CurveBucket alone = {.mean = value, .low = value, .high = value, .count = 1};
     memcpy(alone.at, at, sizeof alone.at);
     curve->last = value;
     if (!curve->count) {

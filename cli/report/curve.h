@@ -6,16 +6,16 @@
 typedef enum Measure { BY_SAMPLES, BY_STEPS, BY_SECONDS, MEASURE_COUNT } Measure;
 
 /* Consecutive values. Their extremes are kept, so that no spike is lost. */
-typedef struct Bucket {
+typedef struct CurveBucket {
     double at[MEASURE_COUNT]; /* on average */
     double mean;
     double low;
     double high;
     int64_t count;
-} Bucket;
+} CurveBucket;
 
 typedef struct Curve {
-    Bucket *buckets;
+    CurveBucket *buckets;
     int count;
     int room;      /* even */
     int64_t width; /* values in a full bucket; it doubles when the room is used up */

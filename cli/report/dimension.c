@@ -1,6 +1,6 @@
 #include "cli/report/dimension.h"
 
-#include "base/numeral.h"
+#include "base/config/numeral.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -27,15 +27,15 @@ static int compare_levels(const void *left, const void *right)
     return a->value != b->value ? (a->value < b->value ? -1 : 1) : strcmp(a->text, b->text);
 }
 
-Dimension dimension_of(Arena *arena, const Standings *standings, int key)
+Dimension dimension_of(Arena *arena, const Leaderboard *leaderboard, int key)
 {
-    int count = standings->count;
-    Dimension dimension = {standings->keys[key], true, ARENA_NEW(arena, Level, count),
+    int count = leaderboard->count;
+    Dimension dimension = {leaderboard->keys[key], true, ARENA_NEW(arena, Level, count),
                            .level_of = ARENA_NEW(arena, int, count)};
     Level *by_rank = ARENA_NEW(arena, Level, count);
     Level *levels = dimension.levels;
     for (int i = 0; i < count; i++) {
-        const char *text = standings->ranked[i].values[key];
+        const char *text = leaderboard->ranked[i].values[key];
         Numeral numeral;
         levels[i] = by_rank[i] = (Level){text, order_of(dimension.key, text)};
         dimension.is_numeric = dimension.is_numeric && numeral_parse(&numeral, text);
@@ -54,7 +54,7 @@ Dimension dimension_of(Arena *arena, const Standings *standings, int key)
     return dimension;
 }
 
-Axis dimension_axis(const Dimension *dimension)
+ChartAxis dimension_axis(const Dimension *dimension)
 {
     Extent extent = EXTENT_EMPTY;
     for (int i = 0; i < dimension->count; i++)
@@ -63,7 +63,8 @@ Axis dimension_axis(const Dimension *dimension)
     double middle = dimension->levels[(dimension->count - 1) / 2].value;
     bool logarithmic = dimension->is_numeric && extent.high >= 4 * extent.low &&
                        middle - extent.low < 0.35 * (extent.high - extent.low);
-    Axis axis = axis_over(extent, logarithmic, NOTATION_NUMBER, dimension->is_numeric ? 0.05 : 0.2);
+    ChartAxis axis =
+        axis_over(extent, logarithmic, NOTATION_NUMBER, dimension->is_numeric ? 0.05 : 0.2);
     if (dimension->is_numeric && dimension->count > MOST_LABELLED_LEVELS)
         return axis;
     axis.tick_count = 0;

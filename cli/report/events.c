@@ -1,10 +1,10 @@
 /* The file is a series of TFRecords, each a protocol buffer of TensorBoard's event.proto. */
 #include "cli/report/events.h"
 
-#include "cli/folder.h"
-#include "cli/metrics.h"
-#include "cli/output.h"
 #include "cli/report/page.h"
+#include "cli/run/folder.h"
+#include "cli/run/metrics.h"
+#include "cli/show/output.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -52,12 +52,12 @@ struct Events {
     bool finishing;
 };
 
-typedef struct Message {
+typedef struct EventsMessage {
     size_t size;
     uint8_t bytes[METRICS_MAX_NUMBERS * (MOST_TAG_BYTES + 16) + 32];
-} Message;
+} EventsMessage;
 
-static void put_integer(Message *message, uint8_t field, uint64_t value)
+static void put_integer(EventsMessage *message, uint8_t field, uint64_t value)
 {
     message->bytes[message->size++] = field;
     for (; value >= 0x80; value >>= 7)
@@ -66,7 +66,7 @@ static void put_integer(Message *message, uint8_t field, uint64_t value)
 }
 
 /* A number of fixed size is little-endian, as the host is; anything else follows its length. */
-static void put_bytes(Message *message, uint8_t field, const void *bytes, size_t size)
+static void put_bytes(EventsMessage *message, uint8_t field, const void *bytes, size_t size)
 {
     if ((field & 7) == 2)
         put_integer(message, field, size);
@@ -98,7 +98,7 @@ static void write_checked(Events *events, const void *bytes, size_t size)
 
 static void write_event(Events *events, double seconds, uint64_t step, uint8_t field, Bytes content)
 {
-    Message event;
+    EventsMessage event;
     event.size = 0;
     double wall_time = events->origin + seconds;
     put_bytes(&event, EVENT_WALL_TIME, &wall_time, sizeof wall_time);
@@ -113,7 +113,7 @@ static void write_line(void *context, const MetricsLine *line)
     double step = metrics_number(line, "step");
     if (!(step >= 0 && step < 0x1p63))
         return;
-    Message summary;
+    EventsMessage summary;
     summary.size = 0;
     for (int i = 0; i < line->count; i++) {
         const char *key = line->keys[i];
@@ -122,7 +122,7 @@ static void write_line(void *context, const MetricsLine *line)
         char tag[MOST_TAG_BYTES];
         const char *group = strstr(key, "_seconds") ? "time/" : "";
         snprintf(tag, sizeof tag, "%s%s/%s", group, line->validates ? "valid" : "train", key);
-        Message value;
+        EventsMessage value;
         value.size = 0;
         put_bytes(&value, VALUE_TAG, tag, strlen(tag));
         put_bytes(&value, VALUE_SIMPLE, &(float){(float)line->values[i]}, sizeof(float));

@@ -1,6 +1,6 @@
 #include "cli/report/page.h"
 
-#include "cli/output.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdarg.h>

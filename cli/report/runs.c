@@ -1,8 +1,8 @@
 #include "cli/report/runs.h"
 
-#include "cli/metrics.h"
-#include "cli/output.h"
 #include "cli/report/page.h"
+#include "cli/run/metrics.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <string.h>
@@ -28,7 +28,7 @@ static const struct {
 
 static void take_line(void *context, const MetricsLine *line)
 {
-    Run *run = context;
+    ReportedRun *run = context;
     double before[MEASURE_COUNT];
     for (int i = 0; i < MEASURE_COUNT; i++) {
         before[i] = run->reached[i];
@@ -45,7 +45,7 @@ static void take_line(void *context, const MetricsLine *line)
     }
 }
 
-static void take_summary(Run *run, const json_t *summary)
+static void take_summary(ReportedRun *run, const json_t *summary)
 {
     for (int i = 0; i < MEASURE_COUNT; i++)
         run->reached[i] = json_number_at(summary, summary_keys[i]);
@@ -64,7 +64,7 @@ static int curve_room(int expected)
 bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int expected,
               Error *err)
 {
-    Run run = {.name = name};
+    ReportedRun run = {.name = name};
     for (int i = 0; i < QUANTITY_COUNT; i++)
         run.latest[i] = NAN;
     if (runs->count < RUNS_DRAWN)
@@ -93,12 +93,12 @@ void runs_close(Runs *runs)
         record_close(&runs->runs[i].record);
 }
 
-bool run_diverged(const Run *run)
+bool run_diverged(const ReportedRun *run)
 {
     return strcmp(record_status(&run->record), "diverged") == 0;
 }
 
-double run_speed(const Run *run)
+double run_speed(const ReportedRun *run)
 {
     return run->record.summary ? json_number_at(run->record.summary, "samples_per_second")
                                : run->reached[BY_SAMPLES] / run->reached[BY_SECONDS];
@@ -107,7 +107,7 @@ double run_speed(const Run *run)
 bool runs_have(const Runs *runs, Quantity quantity)
 {
     for (int i = 0; i < runs->count; i++) {
-        const Run *run = &runs->runs[i];
+        const ReportedRun *run = &runs->runs[i];
         if (!isnan(run->latest[quantity]) || (run->curves && run->curves[quantity].count))
             return true;
     }

@@ -1,8 +1,8 @@
 /* The runs that a page shows side by side. */
 #pragma once
 
-#include "cli/record.h"
 #include "cli/report/curve.h"
+#include "cli/run/record.h"
 
 /* The curves of the first few are read, and drawn. */
 enum { RUNS_DRAWN = 24 };
@@ -23,17 +23,17 @@ typedef enum Quantity {
     QUANTITY_COUNT,
 } Quantity;
 
-typedef struct Run {
+typedef struct ReportedRun {
     const char *name;
     Record record;
     Curve *curves; /* by Quantity; NULL if the run is not drawn */
     /* From the summary, or else from the latest metrics. NaN if unknown. */
     double reached[MEASURE_COUNT];
     double latest[QUANTITY_COUNT];
-} Run;
+} ReportedRun;
 
 typedef struct Runs {
-    Run *runs;
+    ReportedRun *runs;
     int count;
 } Runs;
 
@@ -42,7 +42,7 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
               Error *err);
 void runs_close(Runs *runs);
 
-bool run_diverged(const Run *run);
-double run_speed(const Run *run);
+bool run_diverged(const ReportedRun *run);
+double run_speed(const ReportedRun *run);
 /* Whether any has a latest value of it. */
 bool runs_have(const Runs *runs, Quantity quantity);

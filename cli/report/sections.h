@@ -3,7 +3,7 @@
 
 #include "cli/report/chart.h"
 #include "cli/report/runs.h"
-#include "cli/sweep/standings.h"
+#include "cli/sweep/leaderboard.h"
 
 /* Whole accounts, each with a headline. */
 bool show_runs(Page *page, const char *const *folders, int count, Error *err);
@@ -16,10 +16,10 @@ void show_scaling_of_runs(Page *page, const Runs *runs);
 void show_differences(Page *page, const Runs *runs);
 
 /* The metric over the swept keys. */
-void show_landscape(Page *page, const Standings *standings);
+void show_landscape(Page *page, const Leaderboard *leaderboard);
 /* "#1 (64, 0.1)": the rank, from 0 here, and the values. */
-const char *standing_text(Arena *arena, const Standings *standings, int rank);
-Notation standings_notation(const Standings *standings);
+const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank);
+Notation leaderboard_notation(const Leaderboard *leaderboard);
 
 /* Bars of the `time` of summaries or of trials. */
 typedef struct TimeBar {

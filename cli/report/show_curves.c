@@ -45,7 +45,7 @@ static const struct {
 };
 
 typedef struct Series {
-    const Run *run;
+    const ReportedRun *run;
     const Curve *curve;
     const char *name;
     int colour;
@@ -58,7 +58,8 @@ typedef struct Plot {
     int count;
 } Plot;
 
-static void add_series(Plot *plot, const Run *run, Quantity quantity, const char *name, int colour)
+static void add_series(Plot *plot, const ReportedRun *run, Quantity quantity, const char *name,
+                       int colour)
 {
     bool validates = quantity >= VALID_LOSS && quantity <= VALID_PERPLEXITY;
     if (run->curves[quantity].count)
@@ -93,7 +94,7 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
         const Curve *curve = plot->series[i].curve;
         if (plot->panel->has_outliers && has_sound_run && run_diverged(plot->series[i].run))
             continue;
-        for (const Bucket *bucket = curve->buckets; bucket < curve->buckets + curve->count;
+        for (const CurveBucket *bucket = curve->buckets; bucket < curve->buckets + curve->count;
              bucket++) {
             const double ends[] = {bucket->low, bucket->high};
             for (int end = 0; end < COUNT_OF(ends); end++) {
@@ -124,7 +125,7 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
 }
 
 static const char *tip_of(Page *page, const Plot *plot, const Series *series, const char *what,
-                          double value, const Bucket *bucket)
+                          double value, const CurveBucket *bucket)
 {
     return arena_format(&page->arena, "%s: %s%s %s step %s", series->name, what,
                         value_text(value, plot->panel->notation).text,
@@ -135,11 +136,11 @@ static const char *tip_of(Page *page, const Plot *plot, const Series *series, co
 static void draw_signs(const Chart *chart, const Plot *plot, const Series *series, Measure measure)
 {
     const Curve *curve = series->curve;
-    const Bucket *peak = curve->buckets;
+    const CurveBucket *peak = curve->buckets;
     for (int i = 1; i < curve->count; i++)
         peak = curve->buckets[i].high > peak->high ? &curve->buckets[i] : peak;
     ShortText colour = colour_class(series->colour);
-    const Bucket *end = &curve->buckets[curve->count - 1];
+    const CurveBucket *end = &curve->buckets[curve->count - 1];
     if (run_diverged(series->run) && !series->validates)
         chart_sign(chart, colour.text, (Point){end->at[measure], end->mean}, "✕",
                    tip_of(chart->page, plot, series, "diverged after ", curve->last, end));
@@ -157,7 +158,7 @@ static void draw_series(const Chart *chart, const Plot *plot, const Series *seri
     int outline = 2 * curve->count;
     Point *points = ARENA_NEW(&arena, Point, outline);
     for (int i = 0; i < curve->count; i++) {
-        const Bucket *bucket = &curve->buckets[i];
+        const CurveBucket *bucket = &curve->buckets[i];
         points[i] = (Point){bucket->at[measure], bucket->high};
         points[outline - 1 - i] = (Point){bucket->at[measure], bucket->low};
     }

@@ -1,5 +1,5 @@
 /* The settings that differ among runs, those that bear on the result first. */
-#include "cli/difference.h"
+#include "cli/recipe/difference.h"
 #include "cli/report/sections.h"
 
 #include <string.h>

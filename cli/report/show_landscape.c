@@ -10,14 +10,14 @@ enum { MOST_GRID_LEVELS = 16, MOST_DOTS = 1000, MOST_TIPS = 50, MOST_KEYS = 8 };
 
 typedef struct Landscape {
     Page *page;
-    const Standings *standings;
+    const Leaderboard *leaderboard;
     Notation notation;
     const char *metric; /* as HTML */
     Dimension *dimensions;
     int count;
     const Dimension *across; /* the two that are mapped; NULL with fewer */
     const Dimension *down;
-    Axis scores;
+    ChartAxis scores;
     double typical_gap; /* from the best score */
 } Landscape;
 
@@ -43,36 +43,36 @@ static void choose_pair(Landscape *landscape)
 
 static void measure_scores(Landscape *landscape)
 {
-    const Standings *standings = landscape->standings;
-    double *scores = ARENA_NEW(&landscape->page->arena, double, standings->count);
+    const Leaderboard *leaderboard = landscape->leaderboard;
+    double *scores = ARENA_NEW(&landscape->page->arena, double, leaderboard->count);
     Extent whole = EXTENT_EMPTY;
     int count = 0;
-    for (int i = 0; i < standings->count; i++)
-        if (standings->ranked[i].scored)
-            extent_widen(&whole, scores[count++] = standings->ranked[i].mean);
+    for (int i = 0; i < leaderboard->count; i++)
+        if (leaderboard->ranked[i].scored)
+            extent_widen(&whole, scores[count++] = leaderboard->ranked[i].mean);
     landscape->typical_gap = fabs(scores[count / 2] - scores[0]);
     Extent extent = extent_without_outliers(whole, scores, count, false);
-    extent_widen(&extent, standings->ranked->mean);
+    extent_widen(&extent, leaderboard->ranked->mean);
     landscape->scores =
-        axis_over(extent, !standings->higher_is_better && extent.high > 4 * extent.low,
+        axis_over(extent, !leaderboard->higher_is_better && extent.high > 4 * extent.low,
                   landscape->notation, 0.06);
 }
 
 /* In percent: the best has all and the median half, so that a few disasters wash nothing out. */
 static int heat_of(const Landscape *landscape, int rank)
 {
-    const Standings *standings = landscape->standings;
-    double gap = standings->ranked[rank].mean - standings->ranked->mean;
-    gap = standings->higher_is_better ? -gap : gap;
+    const Leaderboard *leaderboard = landscape->leaderboard;
+    double gap = leaderboard->ranked[rank].mean - leaderboard->ranked->mean;
+    gap = leaderboard->higher_is_better ? -gap : gap;
     return gap <= 0 ? 100 : (int)lround(100 / (1 + pow(gap / landscape->typical_gap, 1.5)));
 }
 
 static const char *tip_of(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const Standing *standing = &landscape->standings->ranked[rank];
+    const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
     return arena_format(&page->arena, "%s: %s, %s",
-                        escaped(page, standing_text(&page->arena, landscape->standings, rank)),
+                        escaped(page, standing_text(&page->arena, landscape->leaderboard, rank)),
                         value_text(standing->mean, landscape->notation).text,
                         escaped(page, standing->status));
 }
@@ -80,7 +80,7 @@ static const char *tip_of(const Landscape *landscape, int rank)
 /* The rank of the best setting in the cell, or -1. */
 static int best_in(const Landscape *landscape, int row, int column)
 {
-    for (int rank = 0; rank < landscape->standings->count; rank++)
+    for (int rank = 0; rank < landscape->leaderboard->count; rank++)
         if (landscape->down->level_of[rank] == row && landscape->across->level_of[rank] == column)
             return rank;
     return -1;
@@ -89,7 +89,7 @@ static int best_in(const Landscape *landscape, int row, int column)
 static void show_cell(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const Standing *standing = rank < 0 ? NULL : &landscape->standings->ranked[rank];
+    const LeaderboardRow *standing = rank < 0 ? NULL : &landscape->leaderboard->ranked[rank];
     if (standing && standing->scored) {
         int heat = heat_of(landscape, rank);
         page_print(page, "<td class='scored%s%s' style='--heat:%d%%' title='%s'>%s",
@@ -170,9 +170,9 @@ static void show_rows(const Landscape *landscape)
         int count = 0;
         for (int column = 0; column < landscape->across->count; column++) {
             int rank = ranks[count] = best_in(landscape, row, column);
-            if (rank >= 0 && landscape->standings->ranked[rank].scored)
+            if (rank >= 0 && landscape->leaderboard->ranked[rank].scored)
                 points[count++] = (Point){dimension_value(landscape->across, rank),
-                                          landscape->standings->ranked[rank].mean};
+                                          landscape->leaderboard->ranked[rank].mean};
         }
         chart_line(&chart, colour_class(row).text, points, count, NULL);
         for (int i = 0; i < count; i++)
@@ -189,14 +189,14 @@ static void show_rows(const Landscape *landscape)
 /* Of very many settings, the leading ones and an even sample of the rest. */
 static bool is_drawn(const Landscape *landscape, int rank)
 {
-    return rank < MOST_TIPS || rank % divide_up(landscape->standings->count, MOST_DOTS) == 0;
+    return rank < MOST_TIPS || rank % divide_up(landscape->leaderboard->count, MOST_DOTS) == 0;
 }
 
 static void show_scatter(const Landscape *landscape, const Dimension *dimension)
 {
     Chart chart = begin_scores(landscape, dimension);
-    for (int rank = landscape->standings->count - 1; rank >= 0; rank--) {
-        const Standing *standing = &landscape->standings->ranked[rank];
+    for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
+        const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
         bool has_finished = strcmp(standing->status, "finished") == 0;
         if (standing->scored && is_drawn(landscape, rank))
             draw_score(&chart,
@@ -224,8 +224,8 @@ static void show_heat_dots(const Landscape *landscape)
         landscape->metric);
     Chart chart = {page, dimension_axis(landscape->across), dimension_axis(landscape->down)};
     chart_begin(&chart, "tall", across);
-    for (int rank = landscape->standings->count - 1; rank >= 0; rank--) {
-        const Standing *standing = &landscape->standings->ranked[rank];
+    for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
+        const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
         if (!is_drawn(landscape, rank))
             continue;
         Point point = {dimension_value(landscape->across, rank),
@@ -249,18 +249,18 @@ static bool is_grid(const Landscape *landscape)
     int rows = landscape->down->count;
     int columns = landscape->across->count;
     return larger(rows, columns) <= MOST_GRID_LEVELS &&
-           2 * rows * columns <= 3 * landscape->standings->count;
+           2 * rows * columns <= 3 * landscape->leaderboard->count;
 }
 
-void show_landscape(Page *page, const Standings *standings)
+void show_landscape(Page *page, const Leaderboard *leaderboard)
 {
-    Landscape landscape = {page, standings, standings_notation(standings),
-                           escaped(page, standings->metric),
-                           .dimensions = ARENA_NEW(&page->arena, Dimension, standings->key_count)};
-    if (standings->count < 2 || !standings->ranked->scored)
+    Landscape landscape = {
+        page, leaderboard, leaderboard_notation(leaderboard), escaped(page, leaderboard->metric),
+        .dimensions = ARENA_NEW(&page->arena, Dimension, leaderboard->key_count)};
+    if (leaderboard->count < 2 || !leaderboard->ranked->scored)
         return;
-    for (int key = 0; key < standings->key_count; key++) {
-        landscape.dimensions[landscape.count] = dimension_of(&page->arena, standings, key);
+    for (int key = 0; key < leaderboard->key_count; key++) {
+        landscape.dimensions[landscape.count] = dimension_of(&page->arena, leaderboard, key);
         landscape.count += landscape.dimensions[landscape.count].count > 1;
     }
     measure_scores(&landscape);

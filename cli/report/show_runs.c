@@ -1,6 +1,6 @@
 /* The page of one run, and that of several. */
-#include "cli/output.h"
 #include "cli/report/sections.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,7 +35,7 @@ static const char *hardware_text(Page *page, const json_t *summary)
                         escaped(page, string_of(hardware, "backend")), devices == 1 ? "" : "s");
 }
 
-static const char *ending_text(Page *page, const Run *run)
+static const char *ending_text(Page *page, const ReportedRun *run)
 {
     Arena *arena = &page->arena;
     const json_t *summary = run->record.summary;
@@ -73,7 +73,7 @@ static const char *best_text(Page *page, const json_t *summary, int score)
 static void show_headline(Page *page, const Runs *runs)
 {
     Arena *arena = &page->arena;
-    const Run *run = runs->runs;
+    const ReportedRun *run = runs->runs;
     const json_t *summary = run->record.summary;
     page_header(page, "run", folder_title(page, run->record.path),
                 arena_format(arena, "%s %s %s", status_badge(page, record_status(&run->record)),
@@ -102,16 +102,16 @@ static void show_headline(Page *page, const Runs *runs)
     page_print(page, "</dl>\n");
 }
 
-typedef struct Class {
+typedef struct ReportClass {
     const json_t *score;
     double accuracy;
     int index;
-} Class;
+} ReportClass;
 
 static int compare_classes(const void *left, const void *right)
 {
-    const Class *a = left;
-    const Class *b = right;
+    const ReportClass *a = left;
+    const ReportClass *b = right;
     return a->accuracy != b->accuracy ? (a->accuracy < b->accuracy ? -1 : 1) : a->index - b->index;
 }
 
@@ -121,10 +121,10 @@ static void show_classes(Page *page, const json_t *summary)
     int count = (int)json_array_size(list);
     if (!count)
         return;
-    Class *classes = ARENA_NEW(&page->arena, Class, count);
+    ReportClass *classes = ARENA_NEW(&page->arena, ReportClass, count);
     for (int i = 0; i < count; i++) {
         const json_t *score = json_array_get(list, i);
-        classes[i] = (Class){score, fmax(json_number_at(score, "accuracy"), 0), i};
+        classes[i] = (ReportClass){score, fmax(json_number_at(score, "accuracy"), 0), i};
     }
     qsort(classes, count, sizeof *classes, compare_classes);
     figure_begin(page, "Validation accuracy by class",
@@ -201,7 +201,7 @@ static const char *agreement_text(Page *page, const Runs *runs)
 
 static void show_row(Page *page, const Runs *runs, int index)
 {
-    const Run *run = &runs->runs[index];
+    const ReportedRun *run = &runs->runs[index];
     const json_t *summary = run->record.summary;
     page_print(page, "<tr><th>");
     legend_entry(page, colour_class(index).text, escaped(page, run->name));

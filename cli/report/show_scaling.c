@@ -1,7 +1,7 @@
 /* Speed over device counts: as `scale` measured and projected it, or as some runs had it. */
-#include "cli/output.h"
 #include "cli/report/report.h"
 #include "cli/report/sections.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,31 +1,31 @@
 /* The page of a sweep: its best setting, the ranking, and the leading trials' curves. */
-#include "cli/output.h"
 #include "cli/report/sections.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <string.h>
 
 enum { MOST_ROWS = 100 };
 
-Notation standings_notation(const Standings *standings)
+Notation leaderboard_notation(const Leaderboard *leaderboard)
 {
-    return strstr(standings->metric, "accuracy") ? NOTATION_PERCENT : NOTATION_NUMBER;
+    return strstr(leaderboard->metric, "accuracy") ? NOTATION_PERCENT : NOTATION_NUMBER;
 }
 
-const char *standing_text(Arena *arena, const Standings *standings, int rank)
+const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank)
 {
     const char *text = arena_format(arena, "#%d", rank + 1);
-    for (int key = 0; key < standings->key_count; key++)
+    for (int key = 0; key < leaderboard->key_count; key++)
         text = arena_format(arena, "%s%s%s", text, key ? ", " : " (",
-                            standings->ranked[rank].values[key]);
-    return standings->key_count ? arena_format(arena, "%s)", text) : text;
+                            leaderboard->ranked[rank].values[key]);
+    return leaderboard->key_count ? arena_format(arena, "%s)", text) : text;
 }
 
-static const char *tally_text(Page *page, const Standings *standings)
+static const char *tally_text(Page *page, const Leaderboard *leaderboard)
 {
     json_t *counts = json_object();
-    for (int i = 0; i < standings->count; i++) {
-        const char *status = standings->ranked[i].status;
+    for (int i = 0; i < leaderboard->count; i++) {
+        const char *status = leaderboard->ranked[i].status;
         json_object_set_new(counts, status,
                             json_integer(json_integer_value(json_object_get(counts, status)) + 1));
     }
@@ -39,35 +39,35 @@ static const char *tally_text(Page *page, const Standings *standings)
     return text;
 }
 
-static void show_headline(Page *page, const char *folder, const Standings *standings)
+static void show_headline(Page *page, const char *folder, const Leaderboard *leaderboard)
 {
     Arena *arena = &page->arena;
-    const char *metric = escaped(page, standings->metric);
+    const char *metric = escaped(page, leaderboard->metric);
     page_header(page, "sweep", folder_title(page, folder),
                 arena_format(arena, "%s, ranked by %s: %s.",
-                             counted(standings->count, "setting").text, metric,
-                             tally_text(page, standings)));
-    const Standing *best = standings->ranked;
-    if (!standings->count || !best->scored)
+                             counted(leaderboard->count, "setting").text, metric,
+                             tally_text(page, leaderboard)));
+    const LeaderboardRow *best = leaderboard->ranked;
+    if (!leaderboard->count || !best->scored)
         return;
-    Notation notation = standings_notation(standings);
+    Notation notation = leaderboard_notation(leaderboard);
     page_print(page, "<dl class=tiles>\n");
     page_tile(page, arena_format(arena, "Best %s", metric), value_text(best->mean, notation).text,
               best->scored > 1 ? arena_format(arena, "± %s over %d seeds",
                                               value_text(best->spread, notation).text, best->scored)
                                : NULL);
-    for (int key = 0; key < standings->key_count; key++)
-        page_tile(page, arena_format(arena, "with %s", escaped(page, standings->keys[key])),
+    for (int key = 0; key < leaderboard->key_count; key++)
+        page_tile(page, arena_format(arena, "with %s", escaped(page, leaderboard->keys[key])),
                   escaped(page, best->values[key]), NULL);
     page_print(page, "</dl>\n");
 }
 
-static void show_row(Page *page, const Standings *standings, int rank, bool has_repeats)
+static void show_row(Page *page, const Leaderboard *leaderboard, int rank, bool has_repeats)
 {
-    const Standing *standing = &standings->ranked[rank];
-    Notation notation = standings_notation(standings);
+    const LeaderboardRow *standing = &leaderboard->ranked[rank];
+    Notation notation = leaderboard_notation(leaderboard);
     page_print(page, "<tr><th>%d", rank + 1);
-    for (int key = 0; key < standings->key_count; key++)
+    for (int key = 0; key < leaderboard->key_count; key++)
         page_print(page, "<td>%s", escaped(page, standing->values[key]));
     page_print(page, "<td class=number><b>%s</b>", value_text(standing->mean, notation).text);
     if (has_repeats)
@@ -83,37 +83,37 @@ static void show_row(Page *page, const Standings *standings, int rank, bool has_
     json_decref(summary);
 }
 
-static void show_ranking(Page *page, const Standings *standings, bool has_repeats)
+static void show_ranking(Page *page, const Leaderboard *leaderboard, bool has_repeats)
 {
     page_section(
         page, "Ranking",
-        standings->count > MOST_ROWS
+        leaderboard->count > MOST_ROWS
             ? arena_format(&page->arena, "The best %d; results.csv has them all.", MOST_ROWS)
             : NULL);
     page_print(page, "<div class='card scroll'><table class='list ranking'><tr><th>#");
-    for (int key = 0; key < standings->key_count; key++)
-        page_print(page, "<th>%s", escaped(page, standings->keys[key]));
-    page_print(page, "<th class=number>%s%s", escaped(page, standings->metric),
+    for (int key = 0; key < leaderboard->key_count; key++)
+        page_print(page, "<th>%s", escaped(page, leaderboard->keys[key]));
+    page_print(page, "<th class=number>%s%s", escaped(page, leaderboard->metric),
                has_repeats ? "<th class=number>Spread<th class=number>Seeds" : "");
     page_print(page, "<th>Status<th class=number>Steps<th class=number>Samples/s<th>%s\n",
                has_repeats ? "First trial" : "Trial");
-    for (int rank = 0; rank < smaller(standings->count, MOST_ROWS); rank++)
-        show_row(page, standings, rank, has_repeats);
+    for (int rank = 0; rank < smaller(leaderboard->count, MOST_ROWS); rank++)
+        show_row(page, leaderboard, rank, has_repeats);
     page_print(page, "</table></div>");
     page_section_end(page);
 }
 
 /* The first repeat of each leading setting, or every repeat if there is one setting. A damaged
  * trial is named on the page, and does not keep the others off it. */
-static Runs read_leaders(Page *page, const Standings *standings)
+static Runs read_leaders(Page *page, const Leaderboard *leaderboard)
 {
     Runs runs = {0};
-    for (int rank = 0; rank < standings->count; rank++) {
-        const Standing *standing = &standings->ranked[rank];
-        int repeats = standings->count == 1 ? standing->folder_count : standing->folder_count > 0;
+    for (int rank = 0; rank < leaderboard->count; rank++) {
+        const LeaderboardRow *standing = &leaderboard->ranked[rank];
+        int repeats = leaderboard->count == 1 ? standing->folder_count : standing->folder_count > 0;
         for (int i = 0; i < repeats && runs.count < RUNS_DRAWN; i++) {
             const char *name = repeats > 1 ? arena_format(&page->arena, "repeat %d", i + 1)
-                                           : standing_text(&page->arena, standings, rank);
+                                           : standing_text(&page->arena, leaderboard, rank);
             Error err;
             if (!runs_add(&runs, &page->arena, standing->folders[i], name, RUNS_DRAWN, &err))
                 page_print(page, "<p class='note bad'>Not drawn: %s</p>\n",
@@ -123,34 +123,34 @@ static Runs read_leaders(Page *page, const Standings *standings)
     return runs;
 }
 
-static const char *legend_note(Page *page, const Standings *standings, bool has_repeats)
+static const char *legend_note(Page *page, const Leaderboard *leaderboard, bool has_repeats)
 {
-    if (standings->count == 1)
+    if (leaderboard->count == 1)
         return NULL;
     const char *note = "Named by rank and by";
-    for (int key = 0; key < standings->key_count; key++)
+    for (int key = 0; key < leaderboard->key_count; key++)
         note = arena_format(&page->arena, "%s%s %s", note, key ? "," : "",
-                            escaped(page, standings->keys[key]));
+                            escaped(page, leaderboard->keys[key]));
     return arena_format(&page->arena, "%s.%s", note,
                         has_repeats ? " Each is the first of its repeats." : "");
 }
 
 bool show_sweep(Page *page, const char *folder, Error *err)
 {
-    Standings standings;
-    if (!standings_read(&standings, &page->arena, folder, err))
+    Leaderboard leaderboard;
+    if (!leaderboard_read(&leaderboard, &page->arena, folder, err))
         return false;
     bool has_repeats = false;
-    for (int i = 0; i < standings.count; i++)
-        has_repeats = has_repeats || standings.ranked[i].folder_count > 1;
-    show_headline(page, folder, &standings);
-    show_landscape(page, &standings);
-    Runs runs = read_leaders(page, &standings);
-    show_curves(page, &runs, legend_note(page, &standings, has_repeats));
-    show_ranking(page, &standings, has_repeats);
+    for (int i = 0; i < leaderboard.count; i++)
+        has_repeats = has_repeats || leaderboard.ranked[i].folder_count > 1;
+    show_headline(page, folder, &leaderboard);
+    show_landscape(page, &leaderboard);
+    Runs runs = read_leaders(page, &leaderboard);
+    show_curves(page, &runs, legend_note(page, &leaderboard, has_repeats));
+    show_ranking(page, &leaderboard, has_repeats);
     /* Otherwise the sweep chose each trial's devices, and their speeds do not compare. */
-    for (int key = 0; key < standings.key_count; key++)
-        if (strcmp(standings.keys[key], "parallel.devices") == 0)
+    for (int key = 0; key < leaderboard.key_count; key++)
+        if (strcmp(leaderboard.keys[key], "parallel.devices") == 0)
             show_scaling_of_runs(page, &runs);
     Runs leaders = {runs.runs, (int)smaller(runs.count, CHART_COLOURS)};
     show_time_of_runs(page, &leaders);

@@ -1,6 +1,6 @@
 /* Where the time of the steps went. */
 #include "cli/report/sections.h"
-#include "cli/timing.h"
+#include "cli/show/timing.h"
 
 #include <math.h>
 

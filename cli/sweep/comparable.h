@@ -1,7 +1,7 @@
 /* The metric that ranks a sweep's trials: one that measures the same thing in all of them. */
 #pragma once
 
-#include "parallel/job.h"
+#include "train/job/job.h"
 
 enum { ASPECT_COUNT = 6 };
 

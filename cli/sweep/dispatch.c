@@ -1,9 +1,9 @@
 #include "cli/sweep/dispatch.h"
 
-#include "cli/output.h"
+#include "cli/measure/trial.h"
+#include "cli/show/output.h"
 #include "cli/sweep/ranking.h"
-#include "cli/trial.h"
-#include "parallel/requests.h"
+#include "train/signals.h"
 
 #include <inttypes.h>
 
@@ -16,7 +16,7 @@ typedef struct Lane {
 } Lane;
 
 typedef struct Dispatcher {
-    const Agenda *agenda;
+    const SweepPlan *sweep_plan;
     const Manifest *manifest;
     int round;
     int *queue; /* the trials to run */
@@ -32,17 +32,17 @@ typedef struct Dispatcher {
 
 /* A trial on one device wastes nothing on sums, so it gets more only where they would stand idle;
  * and no more than shorten its step. */
-static int choose_width(const Dispatcher *dispatcher, int64_t shards)
+static int choose_width(const Dispatcher *dispatcher, int64_t micro_batches)
 {
-    const Pool *pool = &dispatcher->agenda->pool;
+    const Pool *pool = &dispatcher->sweep_plan->pool;
     int free_devices = 0;
     for (int i = 0; i < pool->placement.devices; i++)
         free_devices += dispatcher->owners[i] == FREE;
     int64_t takers =
         smaller(dispatcher->queued - dispatcher->taken + 1, pool->lanes - dispatcher->running);
     int64_t offered = divide_up(free_devices, takers);
-    int64_t useful = divide_up(shards, divide_up(shards, offered));
-    return (int)larger(useful, smaller(pool->least_width, smaller(offered, shards)));
+    int64_t useful = divide_up(micro_batches, divide_up(micro_batches, offered));
+    return (int)larger(useful, smaller(pool->least_width, smaller(offered, micro_batches)));
 }
 
 /* data.workers counts a host's, so the trials divide them as the devices of one run would. */
@@ -51,17 +51,17 @@ static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand
     int64_t busy = dispatcher->busy_devices;
     if (demand->workers != SETTING_WORD)
         return divide_up(demand->workers * width, busy);
-    int64_t spare_cores = larger(dispatcher->agenda->pool.placement.host_cores - busy, 0);
+    int64_t spare_cores = larger(dispatcher->sweep_plan->pool.placement.host_cores - busy, 0);
     return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);
 }
 
 /* Returns their list. */
 static const char *assign_devices(Dispatcher *dispatcher, int lane)
 {
-    const Placement *pool = &dispatcher->agenda->pool.placement;
-    const Demand *demand = &dispatcher->agenda->demands[dispatcher->lanes[lane].trial];
+    const Placement *pool = &dispatcher->sweep_plan->pool.placement;
+    const Demand *demand = &dispatcher->sweep_plan->demands[dispatcher->lanes[lane].trial];
     Trial *child = &dispatcher->children[lane];
-    int width = choose_width(dispatcher, demand->shards);
+    int width = choose_width(dispatcher, demand->micro_batches);
     Item *ordinals = item_new(&child->arena, ITEM_LIST);
     for (int i = 0; ordinals->count < width; i++) {
         if (dispatcher->owners[i] != FREE)
@@ -79,7 +79,7 @@ static const char *assign_devices(Dispatcher *dispatcher, int lane)
 
 static void release(Dispatcher *dispatcher, int lane)
 {
-    for (int i = 0; i < dispatcher->agenda->pool.placement.devices; i++)
+    for (int i = 0; i < dispatcher->sweep_plan->pool.placement.devices; i++)
         if (dispatcher->owners[i] == lane)
             dispatcher->owners[i] = FREE;
     trial_free(&dispatcher->children[lane]);
@@ -92,7 +92,7 @@ static bool launch(Dispatcher *dispatcher, int lane, Error *err)
     int trial = dispatcher->lanes[lane].trial;
     Trial *child = &dispatcher->children[lane];
     Arena *arena = &child->arena;
-    const char *recipe = dispatcher->agenda->demands[trial].recipe;
+    const char *recipe = dispatcher->sweep_plan->demands[trial].recipe;
     const char *path = manifest_state_file(arena, manifest, manifest->trials[trial].name, ".yaml");
     trial_add(child, "run");
     trial_add(child, "--resume");
@@ -103,7 +103,7 @@ static bool launch(Dispatcher *dispatcher, int lane, Error *err)
     trial_add(child, "--");
     trial_add(child, "%s", path);
     const char *devices =
-        dispatcher->agenda->pool.is_exclusive ? NULL : assign_devices(dispatcher, lane);
+        dispatcher->sweep_plan->pool.is_exclusive ? NULL : assign_devices(dispatcher, lane);
     fprintf(stderr, "starting %s%s%s\n", manifest_label(arena, manifest, trial),
             devices ? " on devices " : "", devices ? devices : "");
     return file_replace(path, (Bytes){recipe, strlen(recipe)}, err) &&
@@ -128,7 +128,7 @@ static bool start_next(Dispatcher *dispatcher, Error *err)
         return true;
     }
     dispatcher->lanes[lane] = (Lane){trial, lock};
-    Outcome outcome;
+    TrialOutcome outcome;
     bool read = outcome_read(&outcome, &dispatcher->children[lane].arena, manifest, trial, err);
     bool is_settled = read && outcome_is_settled(&outcome, dispatcher->round);
     bool launched = read && !is_settled && launch(dispatcher, lane, err);
@@ -142,7 +142,7 @@ static bool start_next(Dispatcher *dispatcher, Error *err)
 static bool announce(Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
 {
     const Manifest *manifest = dispatcher->manifest;
-    Outcome outcome;
+    TrialOutcome outcome;
     if (!outcome_read(&outcome, arena, manifest, trial, err))
         return false;
     fprintf(stderr, "[%d/%d] %s %s", ++dispatcher->ended, dispatcher->queued,
@@ -162,7 +162,7 @@ static bool announce(Dispatcher *dispatcher, Arena *arena, int trial, Error *err
 static bool restore_recipe(const Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
 {
     const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
-    const char *recipe = dispatcher->agenda->demands[trial].recipe;
+    const char *recipe = dispatcher->sweep_plan->demands[trial].recipe;
     return !folder_has(folder, FILE_RECIPE) || file_replace(folder_file(arena, folder, FILE_RECIPE),
                                                             (Bytes){recipe, strlen(recipe)}, err);
 }
@@ -172,12 +172,12 @@ static bool check_inputs(const Dispatcher *dispatcher, Arena *arena, int trial, 
 {
     const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
     json_t *summary = folder_read_json(folder, FILE_SUMMARY);
-    json_t *expected = json_fingerprint(dispatcher->agenda->demands[trial].data_fingerprint);
+    json_t *expected = json_fingerprint(dispatcher->sweep_plan->demands[trial].data_fingerprint);
     const json_t *found = json_object_get(summary, "data_fingerprint");
     bool read_other_data = found && !json_equal(found, expected);
     json_decref(expected);
     json_decref(summary);
-    bool is_unchanged = sweep_inputs_check(&dispatcher->agenda->inputs, err);
+    bool is_unchanged = sweep_inputs_check(&dispatcher->sweep_plan->inputs, err);
     if (is_unchanged && read_other_data)
         error_set(
             err, ERROR_INPUT,
@@ -189,7 +189,7 @@ static bool check_inputs(const Dispatcher *dispatcher, Arena *arena, int trial, 
 
 static bool await_one(Dispatcher *dispatcher, Error *err)
 {
-    int lane = trial_wait(dispatcher->children, dispatcher->agenda->pool.lanes);
+    int lane = trial_wait(dispatcher->children, dispatcher->sweep_plan->pool.lanes);
     Trial *child = &dispatcher->children[lane];
     int trial = dispatcher->lanes[lane].trial;
     bool was_stopped = signal_requests_stop(child->ending.status - STATUS_SIGNALLED);
@@ -210,7 +210,7 @@ static bool run_queue(Dispatcher *dispatcher, Error *err)
     bool is_sound = true;
     for (Error later;;) {
         while (is_sound && !trials_stop_signal() && dispatcher->taken < dispatcher->queued &&
-               dispatcher->running < dispatcher->agenda->pool.lanes)
+               dispatcher->running < dispatcher->sweep_plan->pool.lanes)
             is_sound = start_next(dispatcher, err);
         if (!dispatcher->running)
             return is_sound;
@@ -226,30 +226,31 @@ static void fill_queue(Dispatcher *dispatcher, Arena *arena, const Ranking *rank
         contends[ranking->settings[i].first_trial / manifest->repeats] =
             ranking->settings[i].last_round == ranking->round;
     int place = 0;
-    int64_t shards = 0;
+    int64_t micro_batches = 0;
     for (int trial = 0; trial < manifest->count; trial++) {
         if (!contends[trial / manifest->repeats] || place++ % part.count != part.index ||
             outcome_is_settled(&ranking->outcomes[trial], ranking->round))
             continue;
         ARENA_APPEND(arena, dispatcher->queue, dispatcher->queued, trial);
-        shards += dispatcher->agenda->demands[trial].shards;
+        micro_batches += dispatcher->sweep_plan->demands[trial].micro_batches;
     }
-    dispatcher->busy_devices = (int)smaller(dispatcher->agenda->pool.placement.devices, shards);
+    dispatcher->busy_devices =
+        (int)smaller(dispatcher->sweep_plan->pool.placement.devices, micro_batches);
     if (manifest->rungs && dispatcher->queued)
         fprintf(stderr, "round %d of %d: %s, to %.3g%% of their steps\n", ranking->round + 1,
                 manifest->rungs + 1, counted(place, "trial").text,
                 100 * pow(manifest->factor, ranking->round - manifest->rungs));
 }
 
-static bool run_round(int *round, const Agenda *agenda, Part part, Error *err)
+static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error *err)
 {
-    const Pool *pool = &agenda->pool;
+    const Pool *pool = &sweep_plan->pool;
     Arena arena = {0};
     Ranking ranking;
-    bool done = ranking_read(&ranking, &arena, &agenda->manifest, err);
+    bool done = ranking_read(&ranking, &arena, &sweep_plan->manifest, err);
     Dispatcher dispatcher = {
-        .agenda = agenda,
-        .manifest = &agenda->manifest,
+        .sweep_plan = sweep_plan,
+        .manifest = &sweep_plan->manifest,
         .round = *round = ranking.round,
         .lanes = ARENA_NEW(&arena, Lane, pool->lanes),
         .children = ARENA_NEW(&arena, Trial, pool->lanes),
@@ -285,15 +286,15 @@ static bool close_round(bool *closed, const Manifest *manifest, int round, Error
     return done;
 }
 
-bool dispatch_sweep(const Agenda *agenda, Part part, Error *err)
+bool dispatch_sweep(const SweepPlan *sweep_plan, Part part, Error *err)
 {
     for (bool closed = true; closed; part = (Part){0, 1}) {
         int round;
-        if (!run_round(&round, agenda, part, err))
+        if (!run_round(&round, sweep_plan, part, err))
             return false;
-        if (round == agenda->manifest.rungs || trials_stop_signal())
+        if (round == sweep_plan->manifest.rungs || trials_stop_signal())
             return true;
-        if (!close_round(&closed, &agenda->manifest, round, err))
+        if (!close_round(&closed, &sweep_plan->manifest, round, err))
             return false;
     }
     return true;

@@ -1,6 +1,6 @@
 #include "cli/sweep/draw.h"
 
-#include "base/numeral.h"
+#include "base/config/numeral.h"
 #include "base/random.h"
 
 #include <ctype.h>
@@ -45,7 +45,7 @@ static const Field *field_at(const char *key)
     return section ? shorthand_of(section) : field;
 }
 
-static bool needs_whole_numbers(const Axis *axis)
+static bool needs_whole_numbers(const SweepAxis *axis)
 {
     const Field *field = field_at(axis->key);
     const char *unit = axis->interval.unit;
@@ -69,7 +69,7 @@ static double last_multiple(const Interval *interval)
     return floor(interval->high / interval->multiple_of + rounding_slack);
 }
 
-bool draw_prepare(Axis *axis, Error *err)
+bool draw_prepare(SweepAxis *axis, Error *err)
 {
     Interval *interval = &axis->interval;
     if (axis->count)
@@ -77,8 +77,8 @@ bool draw_prepare(Axis *axis, Error *err)
     if (interval->multiple_of == 0 && needs_whole_numbers(axis))
         interval->multiple_of = 1;
     return interval->multiple_of == 0 || first_multiple(interval) <= last_multiple(interval) ||
-           place_refuse(err, axis->place, axis->key, "the range holds no multiple of %g; widen it",
-                        interval->multiple_of);
+           position_refuse(err, axis->place, axis->key,
+                           "the range holds no multiple of %g; widen it", interval->multiple_of);
 }
 
 static double between(double low, double high, bool logarithmic, double part)
@@ -112,7 +112,7 @@ static double draw_number(const Interval *interval, double part)
     return fmin(fmax(value, low), high);
 }
 
-const Item *draw_value(Arena *arena, const Axis *axis, int64_t seed, int draw)
+const Item *draw_value(Arena *arena, const SweepAxis *axis, int64_t seed, int draw)
 {
     uint32_t word = random_words(seed, random_stream(PURPOSE_SAMPLING, 0), 0, draw,
                                  XXH32(axis->key, strlen(axis->key), 0))

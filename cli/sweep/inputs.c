@@ -1,6 +1,6 @@
 #include "cli/sweep/inputs.h"
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 #include <fnmatch.h>
 

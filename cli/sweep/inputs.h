@@ -1,7 +1,7 @@
 /* The files that a sweep's trials read. Trials that read different contents do not compare. */
 #pragma once
 
-#include "parallel/job.h"
+#include "train/job/job.h"
 
 #include <jansson.h>
 

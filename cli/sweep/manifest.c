@@ -1,9 +1,9 @@
 #include "cli/sweep/manifest.h"
 
 #include "base/words.h"
-#include "cli/location.h"
-#include "cli/output.h"
-#include "cli/sweep/standings.h"
+#include "cli/run/location.h"
+#include "cli/show/output.h"
+#include "cli/sweep/leaderboard.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,9 +2,9 @@
  * which any number of processes, on any hosts, work on them together. */
 #pragma once
 
-#include "base/document.h"
-#include "cli/command.h"
-#include "cli/folder.h"
+#include "base/config/document.h"
+#include "cli/commands/command.h"
+#include "cli/run/folder.h"
 
 enum { SWEEP_FORMAT = 1 };
 

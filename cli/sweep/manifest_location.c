@@ -1,5 +1,5 @@
 /* A sweep is continued by giving its command again, so the paths in that move with the project. */
-#include "cli/location.h"
+#include "cli/run/location.h"
 #include "cli/sweep/manifest.h"
 
 #include <string.h>

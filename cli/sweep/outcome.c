@@ -1,8 +1,8 @@
 #include "cli/sweep/outcome.h"
 
-#include "cli/folder.h"
-#include "cli/metrics.h"
-#include "cli/output.h"
+#include "cli/run/folder.h"
+#include "cli/run/metrics.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <string.h>
@@ -47,7 +47,7 @@ static double late_training_loss(const char *folder, double steps)
     return read && tail.count > 0 ? tail.sum / tail.count : NAN;
 }
 
-static void take_scores(Outcome *outcome, const Manifest *manifest, const char *folder,
+static void take_scores(TrialOutcome *outcome, const Manifest *manifest, const char *folder,
                         const json_t *summary)
 {
     outcome->valid_loss = json_number_at(json_object_get(summary, "valid"), "loss");
@@ -74,7 +74,7 @@ static TrialStatus status_of(const json_t *summary, const char *folder)
     return folder_holds_run(folder) ? TRIAL_UNFINISHED : TRIAL_PENDING;
 }
 
-static void take_failure(Outcome *outcome, Arena *arena, const char *note)
+static void take_failure(TrialOutcome *outcome, Arena *arena, const char *note)
 {
     MappedFile file;
     Error absent;
@@ -85,13 +85,14 @@ static void take_failure(Outcome *outcome, Arena *arena, const char *note)
     file_unmap(&file);
 }
 
-bool outcome_read(Outcome *result, Arena *arena, const Manifest *manifest, int trial, Error *err)
+bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, int trial,
+                  Error *err)
 {
     const char *folder = manifest_run_folder(arena, manifest, trial);
     json_t *summary;
     if (!folder_load_json(&summary, folder, FILE_SUMMARY, err))
         return false;
-    Outcome outcome = {
+    TrialOutcome outcome = {
         .status = status_of(summary, folder),
         .error = arena_format(arena, "%s", text_at(summary, "error")),
         .round = -1,

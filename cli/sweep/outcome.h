@@ -17,7 +17,7 @@ typedef enum TrialStatus {
 extern const char *const trial_status_names[];
 
 /* A figure that it lacks is NaN. */
-typedef struct Outcome {
+typedef struct TrialOutcome {
     TrialStatus status;
     const char *error; /* why it failed or diverged; else "" */
     int round;         /* the last whose end it has reached, with a score; else -1 */
@@ -29,15 +29,16 @@ typedef struct Outcome {
     double samples;
     double samples_per_second;
     double training_seconds;
-} Outcome;
+} TrialOutcome;
 
-bool outcome_read(Outcome *result, Arena *arena, const Manifest *manifest, int trial, Error *err);
+bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, int trial,
+                  Error *err);
 
 /* A crash leaves no summary, so the sweep notes it. NULL removes the note. */
 bool outcome_note_failure(const Manifest *manifest, int trial, const Error *failure, Error *err);
 
 /* Whether running it up to the end of this round again would give nothing new. */
-static inline bool outcome_is_settled(const Outcome *outcome, int round)
+static inline bool outcome_is_settled(const TrialOutcome *outcome, int round)
 {
     return outcome->round >= round || outcome->status == TRIAL_DIVERGED;
 }

@@ -34,9 +34,9 @@ static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
 }
 
 /* Over the repeats that have come furthest, since scores of different rounds do not compare. */
-static void average(Setting *setting, const Outcome *outcomes, int count)
+static void average(Setting *setting, const TrialOutcome *outcomes, int count)
 {
-    Standing *standing = &setting->standing;
+    LeaderboardRow *standing = &setting->standing;
     setting->round = -1;
     for (int i = 0; i < count; i++)
         if (isfinite(outcomes[i].score))
@@ -58,8 +58,8 @@ static void average(Setting *setting, const Outcome *outcomes, int count)
 static bool gather(Setting *setting, const Ranking *ranking, Arena *arena, Error *err)
 {
     const Manifest *manifest = ranking->manifest;
-    Standing *standing = &setting->standing;
-    Outcome *outcomes = &ranking->outcomes[setting->first_trial];
+    LeaderboardRow *standing = &setting->standing;
+    TrialOutcome *outcomes = &ranking->outcomes[setting->first_trial];
     TrialStatus worst = TRIAL_FINISHED;
     for (int i = 0; i < manifest->repeats; i++) {
         if (!outcome_read(&outcomes[i], arena, manifest, setting->first_trial + i, err))
@@ -112,7 +112,7 @@ bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Erro
         .manifest = manifest,
         .key_count = setting_keys(manifest),
         .higher_is_better = strcmp(manifest->metric, METRIC_VALID_ACCURACY) == 0,
-        .outcomes = ARENA_NEW(arena, Outcome, manifest->count),
+        .outcomes = ARENA_NEW(arena, TrialOutcome, manifest->count),
         .settings = ARENA_NEW(arena, Setting, count),
         .count = count,
     };
@@ -132,7 +132,7 @@ bool ranking_round_is_over(const Ranking *ranking)
     for (int i = 0; i < ranking->count; i++) {
         const Setting *setting = &ranking->settings[i];
         for (int repeat = 0; repeat < ranking->manifest->repeats; repeat++) {
-            const Outcome *outcome = &ranking->outcomes[setting->first_trial + repeat];
+            const TrialOutcome *outcome = &ranking->outcomes[setting->first_trial + repeat];
             if (setting->last_round == ranking->round && outcome->status != TRIAL_FAILED &&
                 !outcome_is_settled(outcome, ranking->round))
                 return false;
@@ -164,22 +164,22 @@ bool ranking_cut(const Ranking *ranking, Error *err)
     return written;
 }
 
-bool standings_read(Standings *standings, Arena *arena, const char *path, Error *err)
+bool leaderboard_read(Leaderboard *leaderboard, Arena *arena, const char *path, Error *err)
 {
     Manifest manifest;
     Ranking ranking;
     if (!manifest_read(&manifest, arena, path, err) ||
         !ranking_read(&ranking, arena, &manifest, err))
         return false;
-    *standings = (Standings){
+    *leaderboard = (Leaderboard){
         .keys = manifest.keys,
         .key_count = ranking.key_count,
         .metric = manifest.metric,
         .higher_is_better = ranking.higher_is_better,
-        .ranked = ARENA_NEW(arena, Standing, ranking.count),
+        .ranked = ARENA_NEW(arena, LeaderboardRow, ranking.count),
         .count = ranking.count,
     };
     for (int i = 0; i < ranking.count; i++)
-        standings->ranked[i] = ranking.settings[i].standing;
+        leaderboard->ranked[i] = ranking.settings[i].standing;
     return true;
 }

@@ -1,11 +1,11 @@
 /* All of a sweep's trials as they stand, grouped into settings and ranked; and halving's cuts. */
 #pragma once
 
+#include "cli/sweep/leaderboard.h"
 #include "cli/sweep/outcome.h"
-#include "cli/sweep/standings.h"
 
 typedef struct Setting {
-    Standing standing;
+    LeaderboardRow standing;
     int first_trial;
     int last_round; /* that it may take part in, as far as the cuts have gone */
     int round;      /* at whose end its mean was taken; -1 without one */
@@ -17,8 +17,8 @@ typedef struct Ranking {
     const Manifest *manifest;
     int key_count; /* without the seeds */
     bool higher_is_better;
-    int round;         /* the one that is open: the number of cuts made */
-    Outcome *outcomes; /* by trial */
+    int round;              /* the one that is open: the number of cuts made */
+    TrialOutcome *outcomes; /* by trial */
     /* Those whose repeats all ran come first, then those that went further, then by the mean. */
     Setting *settings;
     int count;

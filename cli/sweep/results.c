@@ -1,8 +1,8 @@
 /* The files that a sweep ends with. */
 #include "cli/sweep/results.h"
 
-#include "base/numeral.h"
-#include "cli/output.h"
+#include "base/config/numeral.h"
+#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,16 +14,16 @@ typedef struct Figure {
     size_t offset;
 } Figure;
 
-#define FIGURE(member)                     \
-    {                                      \
-#member, offsetof(Outcome, member) \
+#define FIGURE(member)                          \
+    {                                           \
+#member, offsetof(TrialOutcome, member) \
     }
 static const Figure figures[] = {
     FIGURE(valid_loss), FIGURE(valid_accuracy),     FIGURE(train_loss),       FIGURE(steps),
     FIGURE(samples),    FIGURE(samples_per_second), FIGURE(training_seconds),
 };
 
-static double figure_of(const Outcome *outcome, Figure figure)
+static double figure_of(const TrialOutcome *outcome, Figure figure)
 {
     return *(const double *)((const char *)outcome + figure.offset);
 }
@@ -52,8 +52,8 @@ static void write_text(FILE *file, const char *text)
 static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
 {
     const Manifest *manifest = ranking->manifest;
-    const Standing *standing = &ranking->settings[rank].standing;
-    const Outcome *outcome = &ranking->outcomes[trial];
+    const LeaderboardRow *standing = &ranking->settings[rank].standing;
+    const TrialOutcome *outcome = &ranking->outcomes[trial];
     if (standing->scored)
         fprintf(file, "%d", rank + 1);
     write_text(file, manifest->trials[trial].name);
@@ -170,7 +170,7 @@ static json_t *values_json(const Manifest *manifest, int trial, int key_count)
 static json_t *trial_json(const Ranking *ranking, int trial)
 {
     const Manifest *manifest = ranking->manifest;
-    const Outcome *outcome = &ranking->outcomes[trial];
+    const TrialOutcome *outcome = &ranking->outcomes[trial];
     json_t *json = json_pack("{s:s, s:o, s:s, s:o*}", "name", manifest->trials[trial].name,
                              "values", values_json(manifest, trial, manifest->key_count), "status",
                              trial_status_names[outcome->status], "error",

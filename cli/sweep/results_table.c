@@ -1,5 +1,5 @@
 /* The ranked table that a sweep ends with. */
-#include "cli/output.h"
+#include "cli/show/output.h"
 #include "cli/sweep/results.h"
 
 #include <math.h>
@@ -44,7 +44,7 @@ static Row setting_row(Arena *arena, const Ranking *ranking, int rank)
 {
     const Manifest *manifest = ranking->manifest;
     const Setting *setting = &ranking->settings[rank];
-    const Standing *standing = &setting->standing;
+    const LeaderboardRow *standing = &setting->standing;
     Row row = {0};
     ADD_CELL(arena, row, "%s", standing->scored ? count_text(rank + 1).text : "-");
     for (int i = 0; i < ranking->key_count; i++)

@@ -1,8 +1,8 @@
 #include "cli/sweep/search.h"
 
-#include "cli/merge.h"
-#include "cli/output.h"
-#include "cli/recipe.h"
+#include "cli/recipe/merge.h"
+#include "cli/recipe/recipe.h"
+#include "cli/show/output.h"
 #include "cli/sweep/draw.h"
 
 #include <string.h>
@@ -32,16 +32,16 @@ static size_t value_length(const char *text)
     return at;
 }
 
-static bool read_values(Axis *axis, const char *text, Arena *arena, Error *err)
+static bool read_values(SweepAxis *axis, const char *text, Arena *arena, Error *err)
 {
     Item *list = item_new(arena, ITEM_LIST);
     for (const char *end = text + strlen(text); text <= end; text += value_length(text) + 1) {
         const char *one = arena_format(arena, "%.*s", (int)value_length(text), text);
         Item *value;
         if (!one[strspn(one, " ")])
-            return place_refuse(err, axis->place, axis->key,
-                                "a value is missing beside a comma; leave out spaces, and write "
-                                "null for the key's default");
+            return position_refuse(err, axis->place, axis->key,
+                                   "a value is missing beside a comma; leave out spaces, and write "
+                                   "null for the key's default");
         if (!document_parse_value(&value, arena, one, axis->place, axis->key, err))
             return false;
         item_append(arena, list, value);
@@ -69,17 +69,17 @@ static bool lists_values(const char *word)
 
 /* The last word about a key counts: one value takes it out of the sweep, and several are
  * its own. */
-static bool take_word(Search *search, const char *word, Place place, Error *err)
+static bool take_word(Search *search, const char *word, SourcePosition place, Error *err)
 {
-    Axes *grid = &search->settings.grid;
-    Axis axis = {key_of(&search->arena, word), .place = place};
+    SweepAxes *grid = &search->settings.grid;
+    SweepAxis axis = {key_of(&search->arena, word), .place = place};
     axes_remove(&search->settings.random, axis.key);
     axes_remove(grid, axis.key);
     if (!lists_values(word))
         return true;
     if (grid->count == SWEEP_MAX_KEYS)
-        return place_refuse(err, place, NULL, "more swept keys than the limit of %d",
-                            SWEEP_MAX_KEYS);
+        return position_refuse(err, place, NULL, "more swept keys than the limit of %d",
+                               SWEEP_MAX_KEYS);
     if (!read_values(&axis, strchr(word, '=') + 1, &search->arena, err))
         return false;
     grid->keys[grid->count++] = axis;
@@ -96,15 +96,15 @@ static bool read_words(Search *search, const Arguments *arguments, Error *err)
             plain[plain_count++] = arguments->overrides[i];
     Item *base;
     Item *section;
-    Place place;
+    SourcePosition place;
     if (!recipe_load_sweep(&base, &section, arena, arguments->subject, plain, plain_count, err) ||
         !sweep_settings_read(&search->settings, section, arena, err) ||
         !recipe_override_place(&place, arena, err))
         return false;
     search->base = base;
     search->layer = place.layer + plain_count;
-    Axes stated = search->settings.grid;
-    search->settings.grid.keys = ARENA_NEW(arena, Axis, SWEEP_MAX_KEYS);
+    SweepAxes stated = search->settings.grid;
+    search->settings.grid.keys = ARENA_NEW(arena, SweepAxis, SWEEP_MAX_KEYS);
     for (int i = 0; i < stated.count; i++)
         search->settings.grid.keys[i] = stated.keys[i];
     for (int i = 0; i < arguments->override_count; i++)
@@ -120,15 +120,15 @@ static bool check_random(Search *search, Error *err)
 {
     SweepSettings *settings = &search->settings;
     for (int i = 0; i < settings->random.count; i++) {
-        Axis *axis = &settings->random.keys[i];
+        SweepAxis *axis = &settings->random.keys[i];
         for (int k = 0; k < COUNT_OF(seed_keys); k++)
             if (strcmp(axis->key, seed_keys[k]) == 0)
-                return place_refuse(err, axis->place,
-                                    arena_format(&search->arena, "sweep.random.%s", axis->key),
-                                    "seeds are repeats; list them under sweep.grid");
+                return position_refuse(err, axis->place,
+                                       arena_format(&search->arena, "sweep.random.%s", axis->key),
+                                       "seeds are repeats; list them under sweep.grid");
         if (axes_find(&settings->grid, axis->key))
-            return place_refuse(err, axis->place, "sweep.random",
-                                "%s is in sweep.grid too; remove one", axis->key);
+            return position_refuse(err, axis->place, "sweep.random",
+                                   "%s is in sweep.grid too; remove one", axis->key);
         if (!draw_prepare(axis, err))
             return false;
     }
@@ -144,13 +144,13 @@ static bool check_random(Search *search, Error *err)
 
 static bool count_trials(Search *search, Error *err)
 {
-    Axes *grid = &search->settings.grid;
-    const Axes *random = &search->settings.random;
+    SweepAxes *grid = &search->settings.grid;
+    const SweepAxes *random = &search->settings.random;
     search->repeats = 1;
     for (int i = 0; i < COUNT_OF(seed_keys); i++) {
         if (!axes_find(grid, seed_keys[i]))
             continue;
-        Axis seeds = *axes_find(grid, seed_keys[i]);
+        SweepAxis seeds = *axes_find(grid, seed_keys[i]);
         axes_remove(grid, seed_keys[i]);
         grid->keys[grid->count++] = seeds;
         search->repeats *= seeds.count;
@@ -210,8 +210,8 @@ void search_free(Search *search)
 
 const Item **search_values(Arena *arena, const Search *search, int trial)
 {
-    const Axes *grid = &search->settings.grid;
-    const Axes *random = &search->settings.random;
+    const SweepAxes *grid = &search->settings.grid;
+    const SweepAxes *random = &search->settings.random;
     const Item **values = ARENA_NEW(arena, const Item *, search->key_count);
     for (int i = grid->count - 1; i >= 0; i--) {
         values[random->count + i] = grid->keys[i].values[trial % grid->keys[i].count];

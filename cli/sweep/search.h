@@ -1,7 +1,7 @@
 /* The trials that a recipe and a command line ask for. */
 #pragma once
 
-#include "cli/command.h"
+#include "cli/commands/command.h"
 #include "cli/sweep/settings.h"
 
 /* Trials are numbered as digits are: the draw, then each key of the grid, and `seed` fastest. */

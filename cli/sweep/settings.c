@@ -1,11 +1,11 @@
 #include "cli/sweep/settings.h"
 
-#include "base/numeral.h"
-#include "cli/recipe.h"
+#include "base/config/numeral.h"
+#include "cli/recipe/recipe.h"
 
 #include <string.h>
 
-Axis *axes_find(const Axes *axes, const char *key)
+SweepAxis *axes_find(const SweepAxes *axes, const char *key)
 {
     for (int i = 0; i < axes->count; i++)
         if (strcmp(axes->keys[i].key, key) == 0)
@@ -13,9 +13,9 @@ Axis *axes_find(const Axes *axes, const char *key)
     return NULL;
 }
 
-void axes_remove(Axes *axes, const char *key)
+void axes_remove(SweepAxes *axes, const char *key)
 {
-    Axis *axis = axes_find(axes, key);
+    SweepAxis *axis = axes_find(axes, key);
     if (axis)
         memmove(axis, axis + 1, (axes->keys + --axes->count - axis) * sizeof *axis);
 }
@@ -77,25 +77,25 @@ static bool read_interval(Interval *interval, const Item *item, const char *path
 }
 
 typedef struct AxisReader {
-    Axes *axes;
+    SweepAxes *axes;
     bool takes_intervals;
     const char *path;
     Arena *arena;
 } AxisReader;
 
 /* "lr.base" and "lr: {base: ...}" are one key, so that an override replaces either. */
-static bool add_axis(const AxisReader *reader, Axis axis, Error *err)
+static bool add_axis(const AxisReader *reader, SweepAxis axis, Error *err)
 {
-    Axis *earlier = axes_find(reader->axes, axis.key);
+    SweepAxis *earlier = axes_find(reader->axes, axis.key);
     if (earlier && earlier->place.layer == axis.place.layer)
-        return place_refuse(err, axis.place, reader->path, "%s is stated twice", axis.key);
+        return position_refuse(err, axis.place, reader->path, "%s is stated twice", axis.key);
     if (earlier) {
         *earlier = earlier->place.layer < axis.place.layer ? axis : *earlier;
         return true;
     }
     if (reader->axes->count == SWEEP_MAX_KEYS)
-        return place_refuse(err, axis.place, reader->path, "more keys than the limit of %d",
-                            SWEEP_MAX_KEYS);
+        return position_refuse(err, axis.place, reader->path, "more keys than the limit of %d",
+                               SWEEP_MAX_KEYS);
     ARENA_APPEND(reader->arena, reader->axes->keys, reader->axes->count, axis);
     return true;
 }
@@ -119,7 +119,7 @@ static bool read_entry(const AxisReader *reader, const char *key, const Item *it
         return item_expected(err, item, path, "a list of values, as in [0.01, 0.1]");
     if (item->kind == ITEM_LIST && item->count == 0)
         return item_refuse(err, item, path, "the list is empty; give values, or remove the key");
-    Axis axis = {key, item->place, item->values, .count = is_interval ? 0 : item->count};
+    SweepAxis axis = {key, item->place, item->values, .count = is_interval ? 0 : item->count};
     return (!is_interval || read_interval(&axis.interval, item, path, reader->arena, err)) &&
            add_axis(reader, axis, err);
 }
@@ -129,7 +129,7 @@ static const FieldType field_random;
 static bool read_axes(void *member, const Field *field, const Item *item, const char *path,
                       Arena *arena, Error *err)
 {
-    Axes *axes = member;
+    SweepAxes *axes = member;
     if (!read_entry(&(AxisReader){axes, field->type == &field_random, path, arena}, "", item, err))
         return false;
     for (int i = axes->count - 1; i >= 0; i--)
@@ -154,7 +154,7 @@ static const Field halving_fields[] = {
     {FIELD(Halving, factor), .required = true, .min = {CLOSED, 2},
      .max = {CLOSED, SWEEP_MAX_TRIALS},
      .help = "At each rung, one setting in this many goes on, to this many times the steps."},
-    {FIELD(Halving, rungs), .fallback = "auto", .word = "auto", .min = {CLOSED, 1},
+    {FIELD(Halving, rungs), .default_text = "auto", .word = "auto", .min = {CLOSED, 1},
      .help = "How often the trials are paused and compared. auto takes as many as leave fewer than "
              "about `factor` settings to finish."},
 };
@@ -173,10 +173,10 @@ static const Field sweep_fields[] = {
     {FIELD(SweepSettings, draws), .known_as = "trials samples count num_samples n_trials",
      .min = {CLOSED, 1}, .max = {CLOSED, SWEEP_MAX_TRIALS},
      .help = "How many settings to draw for `random`. Each meets the whole grid."},
-    {FIELD(SweepSettings, seed), .fallback = "0", .min = {CLOSED, 0},
+    {FIELD(SweepSettings, seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Decides the draws, and nothing within a trial."},
     {FIELD(SweepSettings, halving), .section = &halving_section},
-    {FIELD(SweepSettings, trial_devices), .fallback = "1", .min = {CLOSED, 1},
+    {FIELD(SweepSettings, trial_devices), .default_text = "1", .min = {CLOSED, 1},
      .max = {CLOSED, MAX_RANKS},
      .help = "The fewest devices that a trial gets, for a model that does not fit on one."},
 };

@@ -1,7 +1,7 @@
 /* The recipe's `sweep` section. */
 #pragma once
 
-#include "parallel/job.h"
+#include "train/job/job.h"
 
 enum { SWEEP_MAX_TRIALS = 10000, SWEEP_MAX_KEYS = 64 };
 
@@ -15,18 +15,18 @@ typedef struct Interval {
 } Interval;
 
 /* A swept key. */
-typedef struct Axis {
+typedef struct SweepAxis {
     const char *key;
-    Place place;
+    SourcePosition place;
     Item *const *values;
     int count; /* 0 for an interval */
     Interval interval;
-} Axis;
+} SweepAxis;
 
-typedef struct Axes {
-    Axis *keys;
+typedef struct SweepAxes {
+    SweepAxis *keys;
     int count;
-} Axes;
+} SweepAxes;
 
 typedef struct Halving {
     Origin origin;
@@ -36,8 +36,8 @@ typedef struct Halving {
 
 typedef struct SweepSettings {
     Origin origin;
-    Axes grid;
-    Axes random;
+    SweepAxes grid;
+    SweepAxes random;
     int64_t draws;
     int64_t seed;
     Halving halving;
@@ -51,8 +51,8 @@ extern const Field recipe_sweep;
 bool sweep_settings_read(SweepSettings *settings, const Item *section, Arena *arena, Error *err);
 
 /* NULL if the key is not among them. */
-Axis *axes_find(const Axes *axes, const char *key);
-void axes_remove(Axes *axes, const char *key);
+SweepAxis *axes_find(const SweepAxes *axes, const char *key);
+void axes_remove(SweepAxes *axes, const char *key);
 
 /* For one run of a recipe that has the section: checks it, and warns that it is not used. */
 bool sweep_set_aside(Job *job, const Item *section, Error *err);

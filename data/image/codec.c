@@ -4,11 +4,11 @@
 
 #include <ctype.h>
 
-typedef struct Signature {
+typedef struct CodecSignature {
     const char *name;
     size_t offset;
     Bytes magic;
-} Signature;
+} CodecSignature;
 
 /* Text may start with "BM" too, but has no zeros where a BMP file's size is followed by them. */
 static bool is_bmp(Bytes start)
@@ -18,7 +18,7 @@ static bool is_bmp(Bytes start)
 
 const char *image_format_name(Bytes start)
 {
-    const Signature signatures[] = {
+    const CodecSignature signatures[] = {
         {"JPEG", 0, MAGIC("\xff\xd8\xff")}, {"PNG", 0, MAGIC("\x89PNG")},
         {"DICOM", 128, MAGIC("DICM")}, /* before TIFF, whose header its preamble may be */
         {"WebP", 8, MAGIC("WEBP")},         {"GIF", 0, MAGIC("GIF8")},

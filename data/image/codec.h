@@ -9,16 +9,16 @@ typedef struct ImageHeader {
 } ImageHeader;
 
 typedef struct DecodeRequest {
-    int reduction; /* a power of two that divides the image's sides, rounding up */
-    Window window; /* of the reduced image */
-    int channels;  /* that the caller will convert to, should the codec have a quicker way */
+    int reduction;    /* a power of two that divides the image's sides, rounding up */
+    PixelRect window; /* of the reduced image */
+    int channels;     /* that the caller will convert to, should the codec have a quicker way */
 } DecodeRequest;
 
 typedef struct Codec {
     int max_reduction;
     bool (*read_header)(ImageHeader *header, Bytes file, Error *err);
     /* Gives the window, in `scratch` and in any pixel format. */
-    bool (*decode)(Raster *raster, Scratch *scratch, Bytes file, const DecodeRequest *request,
+    bool (*decode)(Raster *raster, ImageScratch *scratch, Bytes file, const DecodeRequest *request,
                    Error *err);
 } Codec;
 

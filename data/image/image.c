@@ -15,7 +15,7 @@
 enum { EXIF, ROW_TAPS, COLUMN_TAPS, DECODED, CONVERTED, HALFWAY, SIDEWAYS, SCRATCH_COUNT };
 
 struct ImageWorkspace {
-    Scratch scratch[SCRATCH_COUNT];
+    ImageScratch scratch[SCRATCH_COUNT];
 };
 
 typedef struct Picture {
@@ -25,11 +25,11 @@ typedef struct Picture {
 } Picture;
 
 /* Rows and columns are those of the stored image, after reduction. */
-typedef struct Plan {
+typedef struct ImagePlan {
     int reduction;
     bool transposed;
     Taps rows, columns;
-} Plan;
+} ImagePlan;
 
 ImageWorkspace *image_workspace_new(void)
 {
@@ -74,22 +74,22 @@ bool image_measure(ImageSize *size, ImageWorkspace *workspace, Bytes file, Error
     return true;
 }
 
-static Axis axis_as_stored(Axis axis, bool mirrored, int reduction)
+static ResampleAxis axis_as_stored(ResampleAxis axis, bool mirrored, int reduction)
 {
     double origin = mirrored ? (double)axis.inputs - axis.origin : axis.origin;
     double step = mirrored ? -axis.step : axis.step;
-    return (Axis){origin / reduction, step / reduction, axis.outputs,
-                  divide_up(axis.inputs, reduction)};
+    return (ResampleAxis){origin / reduction, step / reduction, axis.outputs,
+                          divide_up(axis.inputs, reduction)};
 }
 
-static bool plan_resize(Plan *plan, ImageWorkspace *workspace, const Picture *picture,
+static bool plan_resize(ImagePlan *plan, ImageWorkspace *workspace, const Picture *picture,
                         const Framing *framing, Error *err)
 {
     assert(framing->rows.count > 0 && framing->columns.count > 0);
-    Axis down = {framing->top, framing->height / (double)framing->rows.count, framing->rows.count,
-                 picture->size.height};
-    Axis across = {framing->left, framing->width / (double)framing->columns.count,
-                   framing->columns.count, picture->size.width};
+    ResampleAxis down = {framing->top, framing->height / (double)framing->rows.count,
+                         framing->rows.count, picture->size.height};
+    ResampleAxis across = {framing->left, framing->width / (double)framing->columns.count,
+                           framing->columns.count, picture->size.width};
 
     int max_reduction = picture->codec ? picture->codec->max_reduction : 1;
     plan->reduction = 1;
@@ -105,9 +105,9 @@ static bool plan_resize(Plan *plan, ImageWorkspace *workspace, const Picture *pi
                      plan->transposed ? down : across, framing->interpolation, err);
 }
 
-static Window plan_window(const Plan *plan)
+static PixelRect plan_window(const ImagePlan *plan)
 {
-    return (Window){plan->rows.source, plan->columns.source};
+    return (PixelRect){plan->rows.source, plan->columns.source};
 }
 
 /* Clears the output around the framed part, and returns that part. */
@@ -121,7 +121,7 @@ static Raster frame_output(void *pixels, Shape shape, const Framing *framing)
         memset(pixels, 0, shape_bytes(shape));
     PixelFormat format = {.channels = (int)shape.dims[2], .wide = shape.type == TYPE_U16};
     Raster whole = raster_dense(pixels, (ImageSize){shape.dims[0], shape.dims[1]}, format);
-    return raster_crop(&whole, (Window){framing->rows, framing->columns});
+    return raster_crop(&whole, (PixelRect){framing->rows, framing->columns});
 }
 
 static bool match_format(Raster *raster, ImageWorkspace *workspace, PixelFormat format, Error *err)
@@ -138,7 +138,7 @@ static bool match_format(Raster *raster, ImageWorkspace *workspace, PixelFormat 
 /* The upright width always changes first. The order shows where bicubic overshoot is clamped
  * between the passes, and must not depend on how the picture is stored. */
 static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster *source,
-                   const Plan *plan, Error *err)
+                   const ImagePlan *plan, Error *err)
 {
     Raster halfway;
     ImageSize size = plan->transposed ? (ImageSize){target->size.width, source->size.width}
@@ -165,7 +165,7 @@ bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes fi
                   const Framing *framing, Error *err)
 {
     Picture picture;
-    Plan plan;
+    ImagePlan plan;
     if (!picture_open(&picture, workspace, file, err) ||
         !plan_resize(&plan, workspace, &picture, framing, err))
         return false;
@@ -180,7 +180,7 @@ bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes fi
 bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const void *source,
                     ImageSize size, const Framing *framing, Error *err)
 {
-    Plan plan;
+    ImagePlan plan;
     if (!plan_resize(&plan, workspace, &(Picture){.size = size}, framing, err))
         return false;
     Raster target = frame_output(pixels, shape, framing);

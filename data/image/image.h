@@ -3,7 +3,7 @@
  * ERROR_INPUT for a damaged or oversized image, and leave the file's name to the caller. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 #include "base/shape.h"
 
 /* Height times width. A larger image is refused from its header. */

@@ -15,14 +15,14 @@ enum { MAX_SCANS = 100 };
 
 enum { MARKER_TEM = 0x01, MARKER_SOI = 0xd8, MARKER_SOS = 0xda, MARKER_APP1 = JPEG_APP0 + 1 };
 
-typedef struct Segment {
+typedef struct JpegSegment {
     int marker;
     Bytes contents;
-} Segment;
+} JpegSegment;
 
 /* Takes the next segment from `rest`, passing over coded pixels, restart markers and stray bytes.
  * False if the file ends first. */
-static bool next_segment(Segment *segment, Bytes *rest)
+static bool next_segment(JpegSegment *segment, Bytes *rest)
 {
     const uint8_t *at = rest->data;
     const uint8_t *end = at + rest->size;
@@ -36,7 +36,7 @@ static bool next_segment(Segment *segment, Bytes *rest)
              (marker >= JPEG_RST0 && marker <= MARKER_SOI));
     at++;
 
-    *segment = (Segment){.marker = marker};
+    *segment = (JpegSegment){.marker = marker};
     if (marker == JPEG_EOI)
         return true;
     if (end - at < 2)
@@ -52,7 +52,7 @@ static bool next_segment(Segment *segment, Bytes *rest)
 static Bytes find_exif(Bytes file)
 {
     const size_t prefix = sizeof EXIF_PREFIX;
-    Segment segment;
+    JpegSegment segment;
     while (next_segment(&segment, &file) && segment.marker != MARKER_SOS &&
            segment.marker != JPEG_EOI) {
         Bytes contents = segment.contents;
@@ -72,7 +72,7 @@ static bool refuse_cut_off(Error *err)
 static bool check_segments(Bytes file, Error *err)
 {
     int scans = 0;
-    Segment segment;
+    JpegSegment segment;
     while (next_segment(&segment, &file)) {
         if (segment.marker == JPEG_EOI)
             return true;
@@ -86,16 +86,16 @@ static bool check_segments(Bytes file, Error *err)
 }
 
 /* Made anew for each file: libjpeg would decode one that lacks a table with the last file's. */
-typedef struct Decoder {
+typedef struct JpegDecoder {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr handlers;
     jmp_buf escape;
     Error *err;
-} Decoder;
+} JpegDecoder;
 
 static void on_error(j_common_ptr jpeg)
 {
-    Decoder *decoder = jpeg->client_data;
+    JpegDecoder *decoder = jpeg->client_data;
     char cause[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, cause);
     switch (jpeg->err->msg_code) {
@@ -129,7 +129,7 @@ static void on_message(j_common_ptr jpeg, int level)
 }
 
 /* The caller has set `escape`. */
-static void decoder_open(Decoder *decoder, Bytes file)
+static void decoder_open(JpegDecoder *decoder, Bytes file)
 {
     decoder->jpeg.err = jpeg_std_error(&decoder->handlers);
     decoder->jpeg.client_data = decoder;
@@ -140,7 +140,7 @@ static void decoder_open(Decoder *decoder, Bytes file)
     jpeg_read_header(&decoder->jpeg, TRUE);
 }
 
-static bool try_header(ImageHeader *header, Decoder *decoder, Bytes file)
+static bool try_header(ImageHeader *header, JpegDecoder *decoder, Bytes file)
 {
     if (setjmp(decoder->escape))
         return false;
@@ -152,7 +152,7 @@ static bool try_header(ImageHeader *header, Decoder *decoder, Bytes file)
 
 static bool read_header(ImageHeader *header, Bytes file, Error *err)
 {
-    Decoder decoder = {.err = err};
+    JpegDecoder decoder = {.err = err};
     bool ok = try_header(header, &decoder, file);
     jpeg_destroy_decompress(&decoder.jpeg);
     return ok;
@@ -184,7 +184,7 @@ static void read_rows(const Raster *raster, j_decompress_ptr jpeg)
     }
 }
 
-static bool try_decode(Raster *raster, Scratch *scratch, Decoder *decoder, Bytes file,
+static bool try_decode(Raster *raster, ImageScratch *scratch, JpegDecoder *decoder, Bytes file,
                        const DecodeRequest *request)
 {
     if (setjmp(decoder->escape))
@@ -199,7 +199,7 @@ static bool try_decode(Raster *raster, Scratch *scratch, Decoder *decoder, Bytes
     jpeg->scale_denom = request->reduction;
     jpeg_start_decompress(jpeg);
 
-    Window window = request->window;
+    PixelRect window = request->window;
     window.columns.first -= crop_columns(jpeg, window.columns);
     Raster strip;
     if (!raster_reserve(&strip, scratch, (ImageSize){window.rows.count, jpeg->output_width},
@@ -213,10 +213,10 @@ static bool try_decode(Raster *raster, Scratch *scratch, Decoder *decoder, Bytes
     return true;
 }
 
-static bool decode(Raster *raster, Scratch *scratch, Bytes file, const DecodeRequest *request,
+static bool decode(Raster *raster, ImageScratch *scratch, Bytes file, const DecodeRequest *request,
                    Error *err)
 {
-    Decoder decoder = {.err = err};
+    JpegDecoder decoder = {.err = err};
     bool ok = check_segments(file, err) && try_decode(raster, scratch, &decoder, file, request);
     jpeg_destroy_decompress(&decoder.jpeg);
     return ok;

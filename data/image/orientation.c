@@ -25,7 +25,7 @@ static int64_t tag_value(ExifData *data)
     return 0;
 }
 
-bool orientation_read(Orientation *orientation, Scratch *scratch, Bytes exif, Error *err)
+bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exif, Error *err)
 {
     *orientation = (Orientation){0};
     if (exif.size == 0)

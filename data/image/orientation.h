@@ -15,4 +15,4 @@ typedef struct Orientation {
 
 /* `exif` starts at the TIFF header. If it is empty or makes no sense the image is taken as upright,
  * as viewers take it. Fails only without memory. */
-bool orientation_read(Orientation *orientation, Scratch *scratch, Bytes exif, Error *err);
+bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exif, Error *err);

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Decoder {
+typedef struct PngDecoder {
     png_structp png;
     png_infop info;
     Bytes rest;
     bool out_of_memory;
     Error *err;
-} Decoder;
+} PngDecoder;
 
 /* The chunk may follow the pixels, where libpng would reach it only by decoding them. */
 static Bytes find_exif(Bytes file)
@@ -35,7 +35,7 @@ static bool fail_without_memory(Error *err)
 
 static void on_error(png_structp png, const char *cause)
 {
-    Decoder *decoder = png_get_error_ptr(png);
+    PngDecoder *decoder = png_get_error_ptr(png);
     if (decoder->out_of_memory)
         fail_without_memory(decoder->err);
     else
@@ -52,7 +52,7 @@ static void on_warning(png_structp png, const char *cause)
 /* Tells a lack of memory from damage, which libpng reports alike. */
 static void *on_allocate(png_structp png, png_alloc_size_t bytes)
 {
-    Decoder *decoder = png_get_mem_ptr(png);
+    PngDecoder *decoder = png_get_mem_ptr(png);
     void *memory = malloc(bytes);
     decoder->out_of_memory |= !memory;
     return memory;
@@ -67,9 +67,9 @@ static void on_read(png_structp png, png_bytep bytes, size_t count)
     *rest = (Bytes){(const uint8_t *)rest->data + count, rest->size - count};
 }
 
-static bool decoder_create(Decoder *decoder, Bytes file, Error *err)
+static bool decoder_create(PngDecoder *decoder, Bytes file, Error *err)
 {
-    *decoder = (Decoder){.rest = file, .err = err};
+    *decoder = (PngDecoder){.rest = file, .err = err};
     decoder->png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, decoder, on_error, on_warning,
                                             decoder, on_allocate, NULL);
     decoder->info = png_create_info_struct(decoder->png);
@@ -77,7 +77,7 @@ static bool decoder_create(Decoder *decoder, Bytes file, Error *err)
 }
 
 /* The caller has set the jump buffer. */
-static void decoder_open(Decoder *decoder)
+static void decoder_open(PngDecoder *decoder)
 {
     png_structp png = decoder->png;
     png_set_read_fn(png, &decoder->rest, on_read);
@@ -91,13 +91,13 @@ static void decoder_open(Decoder *decoder)
     png_read_info(png, decoder->info);
 }
 
-static ImageSize stored_size(const Decoder *decoder)
+static ImageSize stored_size(const PngDecoder *decoder)
 {
     return (ImageSize){png_get_image_height(decoder->png, decoder->info),
                        png_get_image_width(decoder->png, decoder->info)};
 }
 
-static bool try_header(ImageHeader *header, Decoder *decoder, Bytes file)
+static bool try_header(ImageHeader *header, PngDecoder *decoder, Bytes file)
 {
     if (setjmp(png_jmpbuf(decoder->png)))
         return false;
@@ -108,14 +108,15 @@ static bool try_header(ImageHeader *header, Decoder *decoder, Bytes file)
 
 static bool read_header(ImageHeader *header, Bytes file, Error *err)
 {
-    Decoder decoder;
+    PngDecoder decoder;
     bool ok = decoder_create(&decoder, file, err) && try_header(header, &decoder, file);
     png_destroy_read_struct(&decoder.png, &decoder.info, NULL);
     return ok;
 }
 
 /* Keeps the window's rows, but reads them all, so that all their checksums are checked. */
-static bool read_window(Raster *raster, Scratch *scratch, Decoder *decoder, Window window)
+static bool read_window(Raster *raster, ImageScratch *scratch, PngDecoder *decoder,
+                        PixelRect window)
 {
     png_structp png = decoder->png;
     png_set_expand(png);
@@ -143,7 +144,7 @@ static bool read_window(Raster *raster, Scratch *scratch, Decoder *decoder, Wind
     return true;
 }
 
-static bool try_decode(Raster *raster, Scratch *scratch, Decoder *decoder,
+static bool try_decode(Raster *raster, ImageScratch *scratch, PngDecoder *decoder,
                        const DecodeRequest *request)
 {
     if (setjmp(png_jmpbuf(decoder->png)))
@@ -152,10 +153,10 @@ static bool try_decode(Raster *raster, Scratch *scratch, Decoder *decoder,
     return read_window(raster, scratch, decoder, request->window);
 }
 
-static bool decode(Raster *raster, Scratch *scratch, Bytes file, const DecodeRequest *request,
+static bool decode(Raster *raster, ImageScratch *scratch, Bytes file, const DecodeRequest *request,
                    Error *err)
 {
-    Decoder decoder;
+    PngDecoder decoder;
     bool ok = decoder_create(&decoder, file, err) && try_decode(raster, scratch, &decoder, request);
     png_destroy_read_struct(&decoder.png, &decoder.info, NULL);
     return ok;

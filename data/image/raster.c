@@ -7,7 +7,7 @@ Raster raster_dense(void *data, ImageSize size, PixelFormat format)
     return (Raster){data, size.width * pixel_bytes(format), size, format};
 }
 
-bool raster_reserve(Raster *raster, Scratch *scratch, ImageSize size, PixelFormat format,
+bool raster_reserve(Raster *raster, ImageScratch *scratch, ImageSize size, PixelFormat format,
                     Error *err)
 {
     if (!scratch_reserve(scratch, size.height * size.width * pixel_bytes(format), err))
@@ -16,7 +16,7 @@ bool raster_reserve(Raster *raster, Scratch *scratch, ImageSize size, PixelForma
     return true;
 }
 
-Raster raster_crop(const Raster *raster, Window window)
+Raster raster_crop(const Raster *raster, PixelRect window)
 {
     Raster part = *raster;
     part.data =

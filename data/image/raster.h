@@ -18,9 +18,9 @@ typedef struct Raster {
     PixelFormat format;
 } Raster;
 
-typedef struct Window {
+typedef struct PixelRect {
     Range rows, columns;
-} Window;
+} PixelRect;
 
 static inline int64_t pixel_bytes(PixelFormat format)
 {
@@ -51,10 +51,10 @@ static inline void sample_store(void *row, int64_t index, int32_t value, bool wi
 Raster raster_dense(void *data, ImageSize size, PixelFormat format);
 
 /* A dense raster in `scratch`, with its pixels unset. */
-bool raster_reserve(Raster *raster, Scratch *scratch, ImageSize size, PixelFormat format,
+bool raster_reserve(Raster *raster, ImageScratch *scratch, ImageSize size, PixelFormat format,
                     Error *err);
 
-Raster raster_crop(const Raster *raster, Window window);
+Raster raster_crop(const Raster *raster, PixelRect window);
 
 void raster_transpose(const Raster *target, const Raster *source);
 

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-bool scratch_reserve(Scratch *scratch, int64_t bytes, Error *err)
+bool scratch_reserve(ImageScratch *scratch, int64_t bytes, Error *err)
 {
     if (bytes <= scratch->capacity)
         return true;

@@ -4,10 +4,10 @@
 #include "base/error.h"
 
 /* A zeroed one is empty. Its owner frees `data`. */
-typedef struct Scratch {
+typedef struct ImageScratch {
     void *data;
     int64_t capacity;
-} Scratch;
+} ImageScratch;
 
 /* Growing loses the contents. */
-bool scratch_reserve(Scratch *scratch, int64_t bytes, Error *err);
+bool scratch_reserve(ImageScratch *scratch, int64_t bytes, Error *err);

@@ -9,7 +9,7 @@ typedef struct Filter {
     double radius;    /* in source pixels */
 } Filter;
 
-static Filter filter_for(Axis axis, Interpolation interpolation)
+static Filter filter_for(ResampleAxis axis, Interpolation interpolation)
 {
     double widening = fmax(fabs(axis.step), 1);
     double radius = (interpolation == INTERPOLATION_BICUBIC ? 2 : 1) * widening;
@@ -29,14 +29,14 @@ static double filter_weight(Filter filter, int64_t pixel, double centre)
 }
 
 /* Kept inside the source, so that every output has a pixel of positive weight. */
-static double centre_of(Axis axis, int64_t output)
+static double centre_of(ResampleAxis axis, int64_t output)
 {
     double centre = axis.origin + ((double)output + 0.5) * axis.step;
     double last = (double)axis.inputs - 0.5;
     return centre < 0 ? 0.5 : centre >= (double)axis.inputs ? last : centre;
 }
 
-static Range reach_of(Axis axis, Filter filter, double centre)
+static Range reach_of(ResampleAxis axis, Filter filter, double centre)
 {
     int64_t first = larger((int64_t)(centre - filter.radius + 0.5), 0);
     int64_t end = smaller((int64_t)(centre + filter.radius + 0.5), axis.inputs);
@@ -60,7 +60,8 @@ static void weigh(int16_t *weights, Filter filter, Range reach, double centre)
     }
 }
 
-bool taps_plan(Taps *taps, Scratch *scratch, Axis axis, Interpolation interpolation, Error *err)
+bool taps_plan(Taps *taps, ImageScratch *scratch, ResampleAxis axis, Interpolation interpolation,
+               Error *err)
 {
     Filter filter = filter_for(axis, interpolation);
     int64_t first = axis.inputs;

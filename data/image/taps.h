@@ -4,12 +4,12 @@
 #include "data/image/raster.h"
 
 /* Output pixel i covers the source from origin + i * step to origin + (i + 1) * step. */
-typedef struct Axis {
+typedef struct ResampleAxis {
     double origin;
     double step; /* negative to mirror */
     int64_t outputs;
     int64_t inputs;
-} Axis;
+} ResampleAxis;
 
 /* Weights fit 16 bits, and a weighted sum of 16-bit samples fits 32. */
 enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, TAP_GROUP = 4 };
@@ -24,4 +24,5 @@ typedef struct Taps {
 } Taps;
 
 /* The tables live in `scratch`. */
-bool taps_plan(Taps *taps, Scratch *scratch, Axis axis, Interpolation interpolation, Error *err);
+bool taps_plan(Taps *taps, ImageScratch *scratch, ResampleAxis axis, Interpolation interpolation,
+               Error *err);

@@ -13,12 +13,12 @@
 
 #define REMEDY "set data.cache to a folder that can be written and has room"
 
-typedef struct Site {
+typedef struct CacheSite {
     const CachedFile *cached;
     const char *folder, *path, *checksum, *partial, *spare, *lock;
-} Site;
+} CacheSite;
 
-static bool is_sound(const Site *site)
+static bool is_sound(const CacheSite *site)
 {
     MappedFile stated;
     if (!file_map(&stated, site->checksum, &(Error){0}))
@@ -36,7 +36,7 @@ static bool refuse_writing(const char *path, Error *err)
     return refuse(err, "cannot write %s: %s; " REMEDY, path, strerror(errno));
 }
 
-static bool write_partial(const Site *site, FILE *const spares[SPARE_FILES], Error *err)
+static bool write_partial(const CacheSite *site, FILE *const spares[SPARE_FILES], Error *err)
 {
     FILE *file = fopen(site->partial, "wbe");
     if (!file)
@@ -51,7 +51,7 @@ static bool write_partial(const Site *site, FILE *const spares[SPARE_FILES], Err
     return made;
 }
 
-static bool publish(const Site *site, Error *err)
+static bool publish(const CacheSite *site, Error *err)
 {
     uint64_t checksum = site->cached->key;
     if (rename(site->partial, site->path) != 0)
@@ -60,7 +60,7 @@ static bool publish(const Site *site, Error *err)
            file_replace(site->checksum, (Bytes){&checksum, sizeof checksum}, err);
 }
 
-static bool open_spares(FILE *spares[SPARE_FILES], const Site *site, Error *err)
+static bool open_spares(FILE *spares[SPARE_FILES], const CacheSite *site, Error *err)
 {
     for (int i = 0; i < SPARE_FILES; i++) {
         spares[i] = fopen(site->spare, "w+be");
@@ -71,7 +71,7 @@ static bool open_spares(FILE *spares[SPARE_FILES], const Site *site, Error *err)
     return true;
 }
 
-static bool build(const Site *site, Error *err)
+static bool build(const CacheSite *site, Error *err)
 {
     FILE *spares[SPARE_FILES] = {0};
     bool built =
@@ -86,7 +86,7 @@ static bool build(const Site *site, Error *err)
 /* A second job waits for the first, and then finds the work done. */
 static bool refresh(uint64_t *key, void *subject, Error *err)
 {
-    const Site *site = subject;
+    const CacheSite *site = subject;
     *key = site->cached->key;
     if (is_sound(site))
         return true;
@@ -114,19 +114,19 @@ static const char *user_folder(Arena *arena)
     return home && *home ? arena_format(arena, "%s/.cache/lockstep", home) : NULL;
 }
 
-bool cache_obtain(const char **path, const CachedFile *cached, const Commons *commons, Arena *arena,
-                  Error *err)
+bool cache_obtain(const char **path, const CachedFile *cached, const HostShared *host_shared,
+                  Arena *arena, Error *err)
 {
     const char *folder = cached->folder ? cached->folder : user_folder(arena);
     if (!folder)
         return refuse(err, "without HOME there is no folder to keep the tokens in; " REMEDY);
     *path = arena_format(arena, "%s/%016" PRIx64 ".%s", folder, cached->key, cached->extension);
-    Site site = {.cached = cached,
-                 .folder = folder,
-                 .path = *path,
-                 .checksum = arena_format(arena, "%s.sum", *path),
-                 .partial = arena_format(arena, "%s.partial", *path),
-                 .spare = arena_format(arena, "%s.spare", *path),
-                 .lock = arena_format(arena, "%s.lock", *path)};
-    return commons_obtain_hash(&(uint64_t){0}, commons, refresh, &site, err);
+    CacheSite site = {.cached = cached,
+                      .folder = folder,
+                      .path = *path,
+                      .checksum = arena_format(arena, "%s.sum", *path),
+                      .partial = arena_format(arena, "%s.partial", *path),
+                      .spare = arena_format(arena, "%s.spare", *path),
+                      .lock = arena_format(arena, "%s.lock", *path)};
+    return host_shared_obtain_hash(&(uint64_t){0}, host_shared, refresh, &site, err);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "data/commons.h"
+#include "data/host_shared.h"
 
 #include <stdio.h>
 
@@ -19,5 +19,5 @@ typedef struct CachedFile {
 } CachedFile;
 
 /* Gives the path of the file, having made it if it was missing or damaged. */
-bool cache_obtain(const char **path, const CachedFile *cached, const Commons *commons, Arena *arena,
-                  Error *err);
+bool cache_obtain(const char **path, const CachedFile *cached, const HostShared *host_shared,
+                  Arena *arena, Error *err);

@@ -116,7 +116,8 @@ static int64_t sum_sizes(const int32_t *sizes, const int32_t *ids, int64_t count
 }
 
 /* Ids are hashed widened and across files, so that how they are stored has no effect. */
-static bool survey_ids(Survey *survey, const Corpus *corpus, const Tokenizer *tokenizer, Error *err)
+static bool survey_ids(CorpusSurvey *survey, const Corpus *corpus, const Tokenizer *tokenizer,
+                       Error *err)
 {
     int32_t *sizes = tokenizer ? token_sizes_new(tokenizer) : NULL;
     if (tokenizer && !sizes)
@@ -139,7 +140,7 @@ static bool survey_ids(Survey *survey, const Corpus *corpus, const Tokenizer *to
     return true;
 }
 
-static void survey_pieces(Survey *survey, const Corpus *corpus)
+static void survey_pieces(CorpusSurvey *survey, const Corpus *corpus)
 {
     const MappedFile *file = &corpus->segments->file;
     for (int64_t first = 0; first < corpus->samples; first += STRIDE) {
@@ -153,11 +154,11 @@ static void survey_pieces(Survey *survey, const Corpus *corpus)
     }
 }
 
-static bool make_survey(Product *product, void *subject, Error *err)
+static bool make_survey(SharedResult *product, void *subject, Error *err)
 {
     const Surveying *surveying = subject;
     const Corpus *corpus = surveying->corpus;
-    Survey *survey = product->owned = calloc(1, sizeof *survey);
+    CorpusSurvey *survey = product->owned = calloc(1, sizeof *survey);
     if (!survey)
         return fail_memory(err, "no memory to survey the tokens");
     product->bytes.size = sizeof *survey;
@@ -171,13 +172,13 @@ static bool make_survey(Product *product, void *subject, Error *err)
 }
 
 bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
-                   const Commons *commons, Error *err)
+                   const HostShared *host_shared, Error *err)
 {
-    Product product;
-    bool obtained =
-        commons_obtain(&product, commons, make_survey, &(Surveying){corpus, tokenizer}, err);
+    SharedResult product;
+    bool obtained = host_shared_obtain(&product, host_shared, make_survey,
+                                       &(Surveying){corpus, tokenizer}, err);
     if (obtained)
-        corpus->survey = *(const Survey *)product.bytes.data;
+        corpus->survey = *(const CorpusSurvey *)product.bytes.data;
     free(product.owned);
     if (!corpus->pieces) {
         corpus->block = block;

@@ -1,4 +1,4 @@
-/* Fills a shard of text. */
+/* Fills a micro-batch of text. */
 #include "data/order.h"
 #include "data/text/text.h"
 
@@ -32,7 +32,7 @@ static int64_t length_of(TextSample sample, bool is_masked)
     return sample.tokens.count && is_masked ? sample.tokens.count + 2 : sample.tokens.count;
 }
 
-static void write_masked(Packing *packing, const Corpus *corpus, TextSample sample,
+static void write_masked(TokenPacker *packing, const Corpus *corpus, TextSample sample,
                          const Vocabulary *vocabulary)
 {
     int32_t *ids = packing->ids + packing->next;
@@ -42,23 +42,24 @@ static void write_masked(Packing *packing, const Corpus *corpus, TextSample samp
     masking_apply(packing, sample.tokens.count + 2, vocabulary, sample.mask);
 }
 
-static void write_causal(Packing *packing, const Corpus *corpus, Range tokens)
+static void write_causal(TokenPacker *packing, const Corpus *corpus, Range tokens)
 {
     corpus_read(packing->ids + packing->next, corpus, tokens);
     corpus_read(packing->labels + packing->next, corpus, (Range){tokens.first + 1, tokens.count});
 }
 
-void text_fill(void *batch, const Text *text, const LoaderPlan *plan, int64_t step, int64_t shard)
+void text_fill(void *batch, const Text *text, const LoaderPlan *plan, int64_t step,
+               int64_t micro_batch)
 {
     const SampleFormat *format = &text->info->format;
     const Corpus *corpus = text->views[plan->split].corpus;
     bool is_masked = format->text.objective == OBJECTIVE_MASKED;
-    int64_t first = shard * plan->micro_batch;
-    ShardPlace place = {.step = step, .first_sample = first};
-    for (int64_t i = 0; i < plan->micro_batch; i++)
+    int64_t first = micro_batch * plan->micro_batch_size;
+    MicroBatchPlace place = {.step = step, .first_sample = first};
+    for (int64_t i = 0; i < plan->micro_batch_size; i++)
         place.tokens += length_of(sample_at(text, plan, step, first + i), is_masked);
-    Packing packing = packing_begin(batch, format, plan->micro_batch, place);
-    for (int64_t i = 0; i < plan->micro_batch; i++) {
+    TokenPacker packing = packing_begin(batch, format, plan->micro_batch_size, place);
+    for (int64_t i = 0; i < plan->micro_batch_size; i++) {
         TextSample sample = sample_at(text, plan, step, first + i);
         if (!is_masked)
             write_causal(&packing, corpus, sample.tokens);

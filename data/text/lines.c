@@ -1,7 +1,7 @@
 #include "data/text/lines.h"
 
+#include "base/config/text_file.h"
 #include "base/magic.h"
-#include "base/text_file.h"
 #include "base/words.h"
 #include "data/text/records.h"
 #include "data/text/utf8.h"

@@ -1,7 +1,7 @@
 /* The text of plain or gzipped files, a line at a time, in memory that does not grow with them. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 enum { MAX_LINE_BYTES = 256 << 20 };
 

@@ -76,8 +76,8 @@ static bool add_path(FolderWalk *walk, const char *path, const FileId *root, Err
     return true;
 }
 
-bool listing_make(Listing *listing, const Source *source, const Source *others, Arena *arena,
-                  Error *err)
+bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
+                  Arena *arena, Error *err)
 {
     *listing = (Listing){0};
     if (source->path_count == 0)

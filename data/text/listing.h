@@ -30,8 +30,8 @@ typedef struct Listing {
 
 /* The files that a source's paths name. A folder gives its entries in bytewise order, at any depth,
  * without the hidden ones and those that `others` names. */
-bool listing_make(Listing *listing, const Source *source, const Source *others, Arena *arena,
-                  Error *err);
+bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
+                  Arena *arena, Error *err);
 
 /* As plain text. */
 TextFiles listing_files(const Listing *listing, Arena *arena);

@@ -1,7 +1,7 @@
 /* Passes over a mapped file of any size that leave little of it resident. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /* Gives back the pages of these bytes, which are read again if they are used again. */
 void mapping_forget(const MappedFile *file, Range bytes);

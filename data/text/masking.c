@@ -37,7 +37,8 @@ static int32_t disguise(int32_t id, const Vocabulary *vocabulary, Draws *draws)
     return id;
 }
 
-void masking_apply(Packing *packing, int64_t count, const Vocabulary *vocabulary, MaskPlace place)
+void masking_apply(TokenPacker *packing, int64_t count, const Vocabulary *vocabulary,
+                   MaskPlace place)
 {
     int32_t *ids = packing->ids + packing->next;
     uint32_t left = 0;

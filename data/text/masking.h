@@ -19,4 +19,5 @@ typedef struct MaskPlace {
 
 /* Masks the `count` ids that are about to become the packing's next sample, and adds
  * the targets. */
-void masking_apply(Packing *packing, int64_t count, const Vocabulary *vocabulary, MaskPlace place);
+void masking_apply(TokenPacker *packing, int64_t count, const Vocabulary *vocabulary,
+                   MaskPlace place);

@@ -14,35 +14,37 @@ static int32_t *pad_part(void *batch, const BatchLayout *layout, BatchPart part,
     return values;
 }
 
-Packing packing_begin(void *batch, const SampleFormat *format, int64_t samples, ShardPlace place)
+TokenPacker packing_begin(void *batch, const SampleFormat *format, int64_t samples,
+                          MicroBatchPlace place)
 {
     BatchLayout layout = batch_layout(format, samples);
-    Ladder ladder = batch_ladder(format, samples);
-    int rung = ladder_rung(&ladder, place.tokens);
-    Packing packing = {.format = &format->text,
-                       .place = (ShardPlace *)((uint8_t *)batch + layout.offset[BATCH_PLACE]),
-                       .ids = pad_part(batch, &layout, BATCH_INPUTS, NO_TOKEN),
-                       .positions = pad_part(batch, &layout, BATCH_POSITIONS, NO_TOKEN),
-                       .seats = pad_part(batch, &layout, BATCH_SEATS, 0),
-                       .spans = pad_part(batch, &layout, BATCH_SPANS, 0),
-                       .labels = pad_part(batch, &layout, BATCH_TARGETS, NO_TARGET),
-                       .rows = pad_part(batch, &layout, BATCH_ROWS, NO_TOKEN),
-                       .row_seats = pad_part(batch, &layout, BATCH_ROW_SEATS, 0),
-                       .is_top = rung == ladder.count - 1};
+    LengthBuckets length_buckets = batch_length_buckets(format, samples);
+    int length_bucket = length_bucket_of(&length_buckets, place.tokens);
+    TokenPacker packing = {
+        .format = &format->text,
+        .place = (MicroBatchPlace *)((uint8_t *)batch + layout.offset[BATCH_PLACE]),
+        .ids = pad_part(batch, &layout, BATCH_INPUTS, NO_TOKEN),
+        .positions = pad_part(batch, &layout, BATCH_POSITIONS, NO_TOKEN),
+        .token_indices = pad_part(batch, &layout, BATCH_TOKEN_INDICES, 0),
+        .spans = pad_part(batch, &layout, BATCH_SPANS, 0),
+        .labels = pad_part(batch, &layout, BATCH_TARGETS, NO_TARGET),
+        .rows = pad_part(batch, &layout, BATCH_ROWS, NO_TOKEN),
+        .row_token_indices = pad_part(batch, &layout, BATCH_ROW_TOKEN_INDICES, 0),
+        .is_top = length_bucket == length_buckets.count - 1};
     *packing.place = place;
-    packing.place->rung = rung;
+    packing.place->length_bucket = length_bucket;
     return packing;
 }
 
 /* Of a row of the next sample. Far into a split that is scored, seats wrap around; nothing is drawn
  * from them there. */
-static int32_t seat_of(const Packing *packing, int64_t row)
+static int32_t seat_of(const TokenPacker *packing, int64_t row)
 {
     int64_t sample = packing->place->first_sample + packing->samples;
     return (int32_t)(uint32_t)(sample * packing->format->length + row - packing->next);
 }
 
-void packing_add_sample(Packing *packing, int64_t count)
+void packing_add_sample(TokenPacker *packing, int64_t count)
 {
     const TextFormat *format = packing->format;
     int64_t first = packing->next;
@@ -50,7 +52,7 @@ void packing_add_sample(Packing *packing, int64_t count)
     for (int64_t row = first; row < first + count; row++) {
         bool counts = packing->ids[row] != format->padding_id;
         packing->positions[row] = counts ? ++position : format->padding_id;
-        packing->seats[row] = seat_of(packing, row);
+        packing->token_indices[row] = seat_of(packing, row);
     }
     packing->spans[2 * packing->samples] = (int32_t)first;
     packing->spans[2 * packing->samples + 1] = (int32_t)count;
@@ -58,16 +60,17 @@ void packing_add_sample(Packing *packing, int64_t count)
     packing->next += packing->is_top ? format->length : count;
 }
 
-void packing_add_target(Packing *packing, int64_t row, int32_t label)
+void packing_add_target(TokenPacker *packing, int64_t row, int32_t label)
 {
     packing->rows[packing->targets] = (int32_t)row;
-    packing->row_seats[packing->targets] = seat_of(packing, row);
+    packing->row_token_indices[packing->targets] = seat_of(packing, row);
     packing->labels[packing->targets++] = label;
 }
 
 void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t row)
 {
-    Packing packing = packing_begin(batch, format, 1, (ShardPlace){.tokens = tokens.count});
+    TokenPacker packing =
+        packing_begin(batch, format, 1, (MicroBatchPlace){.tokens = tokens.count});
     memcpy(packing.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
     packing_add_target(&packing, row, NO_TARGET);
     packing_add_sample(&packing, tokens.count);

@@ -2,7 +2,7 @@
  * together with Jansson's. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 typedef struct Records Records;
 

@@ -1,6 +1,6 @@
 #include "data/text/sources.h"
 
-#include "data/reader.h"
+#include "data/sources/reader.h"
 #include "data/text/split_files.h"
 #include "data/text/text_files.h"
 #include "data/text/token_files.h"
@@ -79,8 +79,8 @@ static bool survey(Text *text, Corpus *corpus, const TextSource *source, Error *
     /* Token files tell only through their tokenizer how much text they hold. */
     bool counts_bytes = text->settings->format == FORMAT_TOKENS && !text_is_masked(text);
     if (!corpus_survey(corpus, text_longest_piece(text), text_spare_tokens(text),
-                       counts_bytes ? text->vocabulary.tokenizer : NULL, source->request->commons,
-                       err))
+                       counts_bytes ? text->vocabulary.tokenizer : NULL,
+                       source->request->host_shared, err))
         return false;
     if (corpus->samples > MAX_SAMPLES)
         return refuse(err,

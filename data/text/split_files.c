@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-/* Token shards are all of one size, but differ this early. */
+/* Token micro-batches are all of one size, but differ this early. */
 enum { HEAD_BYTES = 4096 };
 
 /* A file, with what makes it quick to search for its copies. */
@@ -50,10 +50,10 @@ static bool have_same_contents(const ListedFile *a, const ListedFile *b)
            mapping_hash_file(&second, b->path, &(Error){0}) && first == second;
 }
 
-typedef enum Overlap { OVERLAP_NONE, OVERLAP_BY_FOLDER, OVERLAP_STATED } Overlap;
+typedef enum SplitOverlap { OVERLAP_NONE, OVERLAP_BY_FOLDER, OVERLAP_STATED } SplitOverlap;
 
 /* How a training file is among the sorted files of another split. */
-static Overlap find_overlap(const ListedFile *file, const FileKey *keys, int count)
+static SplitOverlap find_overlap(const ListedFile *file, const FileKey *keys, int count)
 {
     FileKey key = {.file = file};
     if (file->size == 0 || !bsearch(&key, keys, count, sizeof key, by_size))
@@ -64,7 +64,7 @@ static Overlap find_overlap(const ListedFile *file, const FileKey *keys, int cou
         return OVERLAP_NONE;
     while (match > keys && by_size_and_head(match - 1, &key) == 0)
         match--;
-    Overlap overlap = OVERLAP_NONE;
+    SplitOverlap overlap = OVERLAP_NONE;
     for (; match < keys + count && by_size_and_head(match, &key) == 0; match++) {
         if (!have_same_contents(file, match->file))
             continue;
@@ -86,7 +86,7 @@ static PathCount remove_overlap(Listing *train, const Listing *other, Arena *are
     int kept = 0;
     for (int i = 0; i < train->count; i++) {
         ListedFile file = train->files[i];
-        Overlap overlap = find_overlap(&file, keys, other->count);
+        SplitOverlap overlap = find_overlap(&file, keys, other->count);
         if (overlap == OVERLAP_STATED)
             path_count_add(&shared, file.path);
         if (overlap == OVERLAP_BY_FOLDER)
@@ -98,10 +98,10 @@ static PathCount remove_overlap(Listing *train, const Listing *other, Arena *are
     return shared;
 }
 
-static bool list_split(Listing *listing, const Source *const sources[], Split split, Arena *arena,
-                       Error *err)
+static bool list_split(Listing *listing, const SplitFiles *const sources[], Split split,
+                       Arena *arena, Error *err)
 {
-    Source others = {0};
+    SplitFiles others = {0};
     for (Split other = 0; other < SPLIT_COUNT; other++)
         for (int i = 0; other != split && i < sources[other]->path_count; i++)
             ARENA_APPEND(arena, others.paths, others.path_count, sources[other]->paths[i]);
@@ -122,7 +122,7 @@ static void note_omissions(Notes *notes, const Listing *listing, Split split, Ar
 bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings,
                       const DataRequest *request, Notes *notes, Arena *arena, Error *err)
 {
-    const Source *sources[SPLIT_COUNT] = {&settings->train, &settings->valid, &settings->test};
+    const SplitFiles *sources[SPLIT_COUNT] = {&settings->train, &settings->valid, &settings->test};
     Listing listings[SPLIT_COUNT] = {0};
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         /* The others decide which files training has, but need not exist unless they are opened. */

@@ -53,7 +53,7 @@ static bool check_folder(const Listing *train, const char *folder, Arena *arena,
     return true;
 }
 
-bool split_names_check(const Listing *train, const Source *source, Arena *arena, Error *err)
+bool split_names_check(const Listing *train, const SplitFiles *source, Arena *arena, Error *err)
 {
     for (int i = 0; i < source->path_count; i++)
         if (!check_folder(train, source->paths[i].text, arena, err))

@@ -6,4 +6,4 @@
 
 /* Refuses a training folder that has the splits of a data set side by side, such as wiki.train.txt
  * and wiki.test.txt. `train` lists `source`, without what the other splits have. */
-bool split_names_check(const Listing *train, const Source *source, Arena *arena, Error *err);
+bool split_names_check(const Listing *train, const SplitFiles *source, Arena *arena, Error *err);

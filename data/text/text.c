@@ -1,7 +1,7 @@
 #include "data/text/text.h"
 
-#include "data/reader.h"
 #include "data/source.h"
+#include "data/sources/reader.h"
 #include "data/text/sources.h"
 
 #include <inttypes.h>
@@ -106,7 +106,7 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
                    .sample_tokens = mean + (double)text_added_tokens(text),
                    .sample_targets = text_is_masked(text) ? mean * settings->mask_rate : mean};
     for (Split split = 0; split < SPLIT_COUNT; split++) {
-        const Survey *survey = &text->stored[split].survey;
+        const CorpusSurvey *survey = &text->stored[split].survey;
         if (!text_is_masked(text) && survey->sampled_tokens)
             info->text.target_bytes[split] =
                 (double)survey->text_bytes / (double)survey->sampled_tokens;

@@ -61,5 +61,6 @@ void text_close(Text *text);
 /* Refuses an id that a model with so many lacks. */
 bool text_check_ids(const Text *text, int64_t ids, Error *err);
 
-/* As shard_fill. */
-void text_fill(void *batch, const Text *text, const LoaderPlan *plan, int64_t step, int64_t shard);
+/* As micro_batch_fill. */
+void text_fill(void *batch, const Text *text, const LoaderPlan *plan, int64_t step,
+               int64_t micro_batch);

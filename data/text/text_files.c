@@ -1,6 +1,6 @@
 #include "data/text/text_files.h"
 
-#include "base/system.h"
+#include "base/os/system.h"
 #include "data/text/cache.h"
 #include "data/text/listing.h"
 #include "data/text/mapping.h"
@@ -40,8 +40,8 @@ bool text_files_hash(TextSource *source, Error *err)
 {
     for (int i = 0; i < source->files.count; i++)
         data_files_add(source->request->files, source->files.paths[i]);
-    return commons_obtain_hash(&source->content, source->request->commons, hash_content,
-                               &source->files, err);
+    return host_shared_obtain_hash(&source->content, source->request->host_shared, hash_content,
+                                   &source->files, err);
 }
 
 /* Otherwise the cache would keep the new text under the name of the old. */
@@ -82,7 +82,7 @@ bool text_files_hold_out(TextSource *source, Error *err)
     CachedFile cached = {settings->cache.text, source->held_key, "split", make_held_text, source};
     const char *path;
     MappedFile file;
-    if (!cache_obtain(&path, &cached, source->request->commons, source->arena, err) ||
+    if (!cache_obtain(&path, &cached, source->request->host_shared, source->arena, err) ||
         !file_map(&file, path, err))
         return false;
     source->files.held = arena_copy(source->arena, file.bytes, file.size);
@@ -113,7 +113,7 @@ bool text_files_learn(Tokenizer **tokenizer, const TextSource *source, Error *er
                          key_of(source, request->text.vocabulary, request->text.objective, 0),
                          FILE_TOKENIZER, make_tokenizer, &(Making){.source = source}};
     const char *path;
-    return cache_obtain(&path, &cached, request->commons, source->arena, err) &&
+    return cache_obtain(&path, &cached, request->host_shared, source->arena, err) &&
            tokenizer_open(tokenizer, path, err);
 }
 
@@ -163,7 +163,7 @@ bool text_files_tokenize(Corpus *corpus, Trailer *trailer, const TextSource *sou
                                 XXH3_64bits(framing, sizeof framing)),
                          "tokens", make_tokens, &(Making){source, tokenizing}};
     const char *path;
-    return cache_obtain(&path, &cached, source->request->commons, source->arena, err) &&
+    return cache_obtain(&path, &cached, source->request->host_shared, source->arena, err) &&
            map_tokens(corpus, trailer, path, source, err);
 }
 

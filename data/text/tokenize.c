@@ -2,7 +2,7 @@
  * the order in which they were read. All but the kept ids wait in spare files until those end. */
 #include "data/text/tokenize.h"
 
-#include "base/crew.h"
+#include "base/os/parallel_for.h"
 #include "data/text/chunks.h"
 
 #include <errno.h>
@@ -218,7 +218,7 @@ bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizin
     Chunker *chunker = &pipeline.chunker;
     if (!lines_open(&chunker->lines, tokenizing->files, err))
         return false;
-    crew_run((int)smaller(tokenizing->threads, MOST_THREADS), work, &pipeline);
+    parallel_for((int)smaller(tokenizing->threads, MOST_THREADS), work, &pipeline);
     for (TextPart part = 0; part < PART_COUNT; part++)
         pipeline.written.parts[part].lines = chunker->line_counts[part];
     pipeline.written.skipped_records = lines_skipped_records(chunker->lines);

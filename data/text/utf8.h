@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /* Unicode's white space, for a class of a pattern. PCRE2's own \s would take U+180E. */
 #define UTF8_SPACES "\\t-\\r\\x{85}\\p{Z}"

@@ -1,6 +1,6 @@
 #include "data/tokenizer/config.h"
 
-#include "base/text_file.h"
+#include "base/config/text_file.h"
 #include "base/words.h"
 #include "data/tokenizer/tokenizer.h"
 

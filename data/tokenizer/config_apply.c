@@ -1,5 +1,5 @@
 /* What AutoTokenizer makes of a tokenizer.json under the settings beside it. */
-#include "base/numeral.h"
+#include "base/config/numeral.h"
 #include "base/words.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/config.h"

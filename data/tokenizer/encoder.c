@@ -1,5 +1,5 @@
 #include "data/tokenizer/parts.h"
-#include "data/tokenizer/splitter.h"
+#include "data/tokenizer/pre_tokenizer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,18 +15,18 @@ typedef struct CachedWord {
 } CachedWord;
 
 /* A token of the word being merged, at the place of its first byte. */
-typedef struct Symbol {
+typedef struct EncoderSymbol {
     int32_t id;
     int32_t before, after;
     int32_t rank; /* of its merge with the one after */
-} Symbol;
+} EncoderSymbol;
 
 struct Encoder {
     const Tokenizer *tokenizer;
-    Splitter *splitter;
+    PreTokenizer *pre_tokenizer;
     int32_t *ids;
     size_t count, capacity;
-    Symbol *symbols;
+    EncoderSymbol *symbols;
     size_t symbol_capacity;
     Heap merges; /* by rank, then place; some are out of date */
     CachedWord cache[CACHE_SLOTS];
@@ -36,7 +36,7 @@ static bool offer_merge(Encoder *encoder, int32_t at, Error *err)
 {
     if (at == ABSENT)
         return true;
-    Symbol *symbol = &encoder->symbols[at];
+    EncoderSymbol *symbol = &encoder->symbols[at];
     symbol->rank = symbol->after == ABSENT ? ABSENT
                                            : pairs_find(&encoder->tokenizer->ranks, symbol->id,
                                                         encoder->symbols[symbol->after].id);
@@ -49,21 +49,21 @@ static bool merge_word(Encoder *encoder, const uint8_t *bytes, int32_t size, Err
     if (!ROOM(encoder->symbols, encoder->symbol_capacity, size, err))
         return false;
     const Tokenizer *tokenizer = encoder->tokenizer;
-    Symbol *symbols = encoder->symbols;
+    EncoderSymbol *symbols = encoder->symbols;
     encoder->merges.count = 0;
     for (int32_t at = size - 1; at >= 0; at--) {
-        symbols[at] = (Symbol){tokenizer->byte_ids[bytes[at]], at ? at - 1 : ABSENT,
-                               at + 1 < size ? at + 1 : ABSENT, ABSENT};
+        symbols[at] = (EncoderSymbol){tokenizer->byte_ids[bytes[at]], at ? at - 1 : ABSENT,
+                                      at + 1 < size ? at + 1 : ABSENT, ABSENT};
         if (!offer_merge(encoder, at, err))
             return false;
     }
     while (encoder->merges.count) {
         Priority next = heap_pop(&encoder->merges);
         int32_t at = (int32_t)next.minor;
-        Symbol *left = &symbols[at];
+        EncoderSymbol *left = &symbols[at];
         if (left->rank != next.major)
             continue;
-        Symbol *right = &symbols[left->after];
+        EncoderSymbol *right = &symbols[left->after];
         left->id = tokenizer->merges[left->rank].result;
         left->after = right->after;
         right->rank = ABSENT;
@@ -124,7 +124,7 @@ bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err)
     if (!made)
         return fail_memory(err, "there is no memory for a cache of words");
     made->tokenizer = tokenizer;
-    if (splitter_new(&made->splitter, tokenizer, receive, made, err))
+    if (pre_tokenizer_new(&made->pre_tokenizer, tokenizer, receive, made, err))
         return true;
     free(made);
     *encoder = NULL;
@@ -136,7 +136,7 @@ bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_firs
     encoder->count = 0;
     /* Even no ids have an address. */
     if (!ROOM(encoder->ids, encoder->capacity, 1, err) ||
-        !splitter_run(encoder->splitter, text, is_first, err))
+        !pre_tokenizer_run(encoder->pre_tokenizer, text, is_first, err))
         return false;
     *tokens = (Tokens){encoder->ids, (int64_t)encoder->count};
     return true;
@@ -151,7 +151,7 @@ void encoder_free(Encoder *encoder)
 {
     if (!encoder)
         return;
-    splitter_free(encoder->splitter);
+    pre_tokenizer_free(encoder->pre_tokenizer);
     heap_free(&encoder->merges);
     free(encoder->symbols);
     free(encoder->ids);

@@ -5,25 +5,25 @@
 #include <stdlib.h>
 
 /* A token of a distinct word, at the place of its first byte. */
-typedef struct Symbol {
+typedef struct MergeSymbol {
     int32_t id;
     int32_t word;
     int32_t before, after;  /* in the word */
     int32_t pair;           /* that it forms with the one after */
     int32_t earlier, later; /* in that pair's list */
-} Symbol;
+} MergeSymbol;
 
-typedef struct Pair {
+typedef struct MergePair {
     int64_t count;
     int32_t left, right;
     int32_t first; /* of its list */
-} Pair;
+} MergePair;
 
 typedef struct Learner {
     const Lexicon *words;
-    Symbol *symbols;
+    MergeSymbol *symbols;
     size_t symbol_capacity;
-    Pair *pairs;
+    MergePair *pairs;
     size_t pair_capacity;
     PairTable index; /* of `pairs` */
     size_t queued;   /* the pairs before this have entered the queue */
@@ -34,10 +34,10 @@ typedef struct Learner {
 
 static bool enlist(Learner *learner, int32_t at, Error *err)
 {
-    Symbol *symbols = learner->symbols;
+    MergeSymbol *symbols = learner->symbols;
     if (at == ABSENT || symbols[at].after == ABSENT)
         return true;
-    Symbol *symbol = &symbols[at];
+    MergeSymbol *symbol = &symbols[at];
     int32_t left = symbol->id, right = symbols[symbol->after].id;
     symbol->pair = pairs_find(&learner->index, left, right);
     if (symbol->pair == ABSENT) {
@@ -47,9 +47,9 @@ static bool enlist(Learner *learner, int32_t at, Error *err)
         if (!ROOM(learner->pairs, learner->pair_capacity, learner->index.count + 1, err) ||
             !pairs_set(&learner->index, left, right, symbol->pair, err))
             return false;
-        learner->pairs[symbol->pair] = (Pair){0, left, right, ABSENT};
+        learner->pairs[symbol->pair] = (MergePair){0, left, right, ABSENT};
     }
-    Pair *pair = &learner->pairs[symbol->pair];
+    MergePair *pair = &learner->pairs[symbol->pair];
     pair->count += learner->words->entries[symbol->word].value;
     symbol->earlier = ABSENT;
     symbol->later = pair->first;
@@ -61,11 +61,11 @@ static bool enlist(Learner *learner, int32_t at, Error *err)
 
 static void delist(Learner *learner, int32_t at)
 {
-    Symbol *symbols = learner->symbols;
+    MergeSymbol *symbols = learner->symbols;
     if (at == ABSENT || symbols[at].pair == ABSENT)
         return;
-    Symbol *symbol = &symbols[at];
-    Pair *pair = &learner->pairs[symbol->pair];
+    MergeSymbol *symbol = &symbols[at];
+    MergePair *pair = &learner->pairs[symbol->pair];
     pair->count -= learner->words->entries[symbol->word].value;
     *(symbol->earlier == ABSENT ? &pair->first : &symbols[symbol->earlier].later) = symbol->later;
     if (symbol->later != ABSENT)
@@ -76,18 +76,18 @@ static void delist(Learner *learner, int32_t at)
 static bool lay_out(Learner *learner, const int32_t *byte_ids, Error *err)
 {
     const Lexicon *words = learner->words;
-    if (!room_make(&learner->symbols, &learner->symbol_capacity, words->byte_count, sizeof(Symbol),
-                   err))
+    if (!room_make(&learner->symbols, &learner->symbol_capacity, words->byte_count,
+                   sizeof(MergeSymbol), err))
         return false;
     for (size_t word = 0; word < words->count; word++) {
         int32_t first = (int32_t)words->entries[word].start;
         int32_t last = first + (int32_t)words->entries[word].size - 1;
         for (int32_t at = last; at >= first; at--) {
-            learner->symbols[at] = (Symbol){.id = byte_ids[words->bytes[at]],
-                                            .word = (int32_t)word,
-                                            .before = at > first ? at - 1 : ABSENT,
-                                            .after = at < last ? at + 1 : ABSENT,
-                                            .pair = ABSENT};
+            learner->symbols[at] = (MergeSymbol){.id = byte_ids[words->bytes[at]],
+                                                 .word = (int32_t)word,
+                                                 .before = at > first ? at - 1 : ABSENT,
+                                                 .after = at < last ? at + 1 : ABSENT,
+                                                 .pair = ABSENT};
             if (!enlist(learner, at, err))
                 return false;
         }
@@ -95,7 +95,7 @@ static bool lay_out(Learner *learner, const int32_t *byte_ids, Error *err)
     return true;
 }
 
-static bool enqueue(Learner *learner, const Pair *pair, Error *err)
+static bool enqueue(Learner *learner, const MergePair *pair, Error *err)
 {
     Priority priority = {-pair->count, (int64_t)pair->left << 32 | pair->right};
     return !pair->count ||
@@ -123,7 +123,7 @@ static bool choose_pair(int32_t *chosen, Learner *learner, Error *err)
 
 static bool merge_at(Learner *learner, int32_t at, int32_t id, Error *err)
 {
-    Symbol *symbols = learner->symbols, *left = &symbols[at];
+    MergeSymbol *symbols = learner->symbols, *left = &symbols[at];
     delist(learner, left->before);
     delist(learner, at);
     delist(learner, left->after);
@@ -136,7 +136,7 @@ static bool merge_at(Learner *learner, int32_t at, int32_t id, Error *err)
 
 static bool merge_everywhere(Learner *learner, int32_t pair, int32_t id, Error *err)
 {
-    const Symbol *symbols = learner->symbols;
+    const MergeSymbol *symbols = learner->symbols;
     for (int32_t at; (at = learner->pairs[pair].first) != ABSENT;) {
         /* In a run of one token the places overlap, and are taken from the left. */
         while (symbols[at].before != ABSENT && symbols[symbols[at].before].pair == pair)
@@ -158,7 +158,7 @@ static bool learn(Learned *learned, Learner *learner, int32_t first_id, int32_t 
             return false;
         if (chosen == ABSENT)
             break;
-        Pair pair = learner->pairs[chosen];
+        MergePair pair = learner->pairs[chosen];
         learned->merges[learned->count++] = (Merge){pair.left, pair.right, id};
         learner->sizes[id] = learner->sizes[pair.left] + learner->sizes[pair.right];
         if (!merge_everywhere(learner, chosen, id, err))

@@ -1,6 +1,6 @@
 /* A tokenizer's files: a tokenizer.json or a vocab.json, and those beside it. */
+#include "base/config/text_file.h"
 #include "base/magic.h"
-#include "base/text_file.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/config.h"
 #include "data/tokenizer/parts.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "data/tokenizer/spelling.h"
+#include "data/tokenizer/byte_alphabet.h"
 #include "data/tokenizer/tables.h"
 #include "data/tokenizer/tokenizer.h"
 

@@ -1,7 +1,7 @@
 /* The containers of encoding and training. A zeroed one is empty, and each grows as it needs. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /* Gives `*items` room for `count`, keeping what it holds. */
 bool room_make(void *items, size_t *capacity, size_t count, size_t item_bytes, Error *err);

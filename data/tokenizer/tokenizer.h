@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "base/batch.h"
-#include "base/files.h"
+#include "base/os/files.h"
 #include "data/text/lines.h"
 
 #include <jansson.h>

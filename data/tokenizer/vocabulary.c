@@ -38,7 +38,7 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
     Bytes text = {name, strlen(name)};
     size_t size;
     uint8_t *bytes = arena_allocate(&tokenizer->arena, text.size);
-    bool is_spelled = spelling_read(bytes, &size, text);
+    bool is_spelled = byte_alphabet_read(bytes, &size, text);
     Bytes token =
         is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, text.data, text.size), text.size};
     tokenizer->tokens[id].bytes = token;
@@ -49,13 +49,13 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
 static bool read_bytes(Tokenizer *tokenizer, const json_t *vocab, Error *err)
 {
     for (int byte = 0; byte < BYTE_VALUES; byte++) {
-        tokenizer->byte_ids[byte] = id_of(vocab, spelling_of(byte).text);
+        tokenizer->byte_ids[byte] = id_of(vocab, byte_alphabet_of(byte).text);
         bool is_in_utf8 = byte < 0xF5 && byte != 0xC0 && byte != 0xC1;
         if (is_in_utf8 && tokenizer->byte_ids[byte] == NO_TOKEN)
             return refuse(err,
                           "no token stands for the byte 0x%02X (\"%s\"), so text would be lost; "
                           "a byte-level vocabulary needs one for each",
-                          byte, spelling_of(byte).text);
+                          byte, byte_alphabet_of(byte).text);
     }
     return true;
 }

@@ -7,8 +7,8 @@ target_compile_definitions(lockstep_cpu PRIVATE PROCESSOR_NAME="${CMAKE_SYSTEM_P
 target_include_directories(lockstep_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(lockstep_cpu PUBLIC lockstep_base PRIVATE ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
 
-# vector/ is compiled once for each instruction set, with the flags that follow its name.
-file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.c)
+# The subfolders are compiled once for each instruction set, with the flags that follow its name.
+file(GLOB vector_sources CONFIGURE_DEPENDS */*.c)
 function(lockstep_cpu_variant isa)
   add_library(lockstep_cpu_${isa} OBJECT ${vector_sources})
   target_compile_definitions(lockstep_cpu_${isa} PRIVATE ISA_IS_${isa})

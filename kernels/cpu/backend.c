@@ -1,6 +1,6 @@
 /* The CPU back end. A device is the thread that opened it, and a program is a list of functions. */
 #include "base/arena.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/widen.h"
@@ -18,15 +18,15 @@
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 /* A call, and oneDNN's primitive for it or else our kernel. */
-typedef struct Task {
+typedef struct CpuTask {
     Call call;
     const CpuKernel *kernel;
     Primitive *primitive;
     bool widens;
-} Task;
+} CpuTask;
 
 struct Program {
-    Task *tasks;
+    CpuTask *tasks;
     int count;
 };
 
@@ -40,13 +40,13 @@ typedef struct CpuDevice {
     int64_t allocated_bytes;
     void *scratch; /* one for all calls, so that it stays in cache */
     int64_t scratch_bytes;
-    uint8_t mail[MAIL_SLOTS][MAIL_BYTES];
+    uint8_t readback[READBACK_SLOTS][READBACK_BYTES];
 } CpuDevice;
 
-static bool cpu_survey(Survey *survey, Error *err)
+static bool cpu_survey(DeviceSurvey *survey, Error *err)
 {
     const Isa *isa;
-    *survey = (Survey){.devices = system_cores()};
+    *survey = (DeviceSurvey){.devices = system_cores()};
     if (!isa_choose(&isa, err))
         return false;
     survey->bf16 = isa->level == ISA_AVX512_BF16 ? SUPPORT_NATIVE : SUPPORT_EMULATED;
@@ -97,7 +97,7 @@ bool cpu_open_portable(Device **device, Error *err)
 
 static void cpu_describe(Facts *facts)
 {
-    Survey survey;
+    DeviceSurvey survey;
     Device *device;
     Error err;
     if (!cpu_open(&device, 0, &err) || !cpu_survey(&survey, &err)) {
@@ -160,16 +160,16 @@ static bool cpu_copy(Device *device, void *to, const void *from, size_t bytes, E
     return true;
 }
 
-static bool cpu_post(Device *device, int slot, const void *from, size_t bytes, Error *err)
+static bool cpu_begin_readback(Device *device, int slot, const void *from, size_t bytes, Error *err)
 {
-    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
-    return cpu_copy(device, ((CpuDevice *)device)->mail[slot], from, bytes, err);
+    assert(slot >= 0 && slot < READBACK_SLOTS && bytes <= READBACK_BYTES);
+    return cpu_copy(device, ((CpuDevice *)device)->readback[slot], from, bytes, err);
 }
 
-static bool cpu_collect(Device *device, int slot, void *to, size_t bytes, Error *err)
+static bool cpu_end_readback(Device *device, int slot, void *to, size_t bytes, Error *err)
 {
-    assert(slot >= 0 && slot < MAIL_SLOTS && bytes <= MAIL_BYTES);
-    return cpu_copy(device, to, ((CpuDevice *)device)->mail[slot], bytes, err);
+    assert(slot >= 0 && slot < READBACK_SLOTS && bytes <= READBACK_BYTES);
+    return cpu_copy(device, to, ((CpuDevice *)device)->readback[slot], bytes, err);
 }
 
 static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
@@ -187,7 +187,7 @@ static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
 
 /* Where bf16 is native, oneDNN beats a method that would widen. With AMX's tiles, which we do not
  * use, it beats all of ours on dense products. */
-static bool prefers_onednn(const CpuDevice *cpu, const Task *task)
+static bool prefers_onednn(const CpuDevice *cpu, const CpuTask *task)
 {
     const Call *call = &task->call;
     if (cpu->isa->level != ISA_AVX512_BF16 || call->in[0].shape.type != TYPE_BF16 ||
@@ -197,12 +197,12 @@ static bool prefers_onednn(const CpuDevice *cpu, const Task *task)
     return task->widens || (dense && onednn_has_tiles());
 }
 
-static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *err)
+static bool prepare_task(CpuTask *task, CpuDevice *cpu, const Call *call, Error *err)
 {
     const CpuKernel *kernel = cpu->isa->kernels[call->kernel];
     if (kernel->choose)
         kernel = kernel->choose(call);
-    *task = (Task){.call = *call, .kernel = kernel};
+    *task = (CpuTask){.call = *call, .kernel = kernel};
     task->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
     if (prefers_onednn(cpu, task)) {
         if (!primitive_new(&task->primitive, cpu->onednn, call, err))
@@ -223,7 +223,7 @@ static bool prepare_task(Task *task, CpuDevice *cpu, const Call *call, Error *er
 static bool cpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
 {
     CpuDevice *cpu = (CpuDevice *)device;
-    Task *tasks = ARENA_NEW(&cpu->arena, Task, count);
+    CpuTask *tasks = ARENA_NEW(&cpu->arena, CpuTask, count);
     for (int i = 0; i < count; i++)
         if (!prepare_task(&tasks[i], cpu, &calls[i], err))
             return fail_within(err, "a kernel from %s to %s", shape_text(calls[i].in[0].shape).text,
@@ -233,7 +233,7 @@ static bool cpu_compile(Program **program, Device *device, const Call *calls, in
     return true;
 }
 
-static bool run_method(CpuDevice *cpu, const Task *task, const Call *call, void *scratch,
+static bool run_method(CpuDevice *cpu, const CpuTask *task, const Call *call, void *scratch,
                        Error *err)
 {
     if (task->primitive)
@@ -242,21 +242,21 @@ static bool run_method(CpuDevice *cpu, const Task *task, const Call *call, void 
     return true;
 }
 
-static bool run_widened(CpuDevice *cpu, const Task *task, Error *err)
+static bool run_widened(CpuDevice *cpu, const CpuTask *task, Error *err)
 {
     Scratch scratch = {.base = cpu->scratch};
     Call wide = widen_call(&task->call, &scratch);
     widen_inputs(&wide, &task->call, cpu->isa);
     if (!run_method(cpu, task, &wide, scratch_take(&scratch, 0), err))
         return false;
-    narrow_output(&task->call, &wide, cpu->isa);
+    autocast_output(&task->call, &wide, cpu->isa);
     return true;
 }
 
 static bool run_tasks(CpuDevice *cpu, const Program *program, Error *err)
 {
     bool ok = true;
-    for (const Task *task = program->tasks; ok && task < program->tasks + program->count; task++)
+    for (const CpuTask *task = program->tasks; ok && task < program->tasks + program->count; task++)
         ok = task->widens ? run_widened(cpu, task, err)
                           : run_method(cpu, task, &task->call, cpu->scratch, err);
     return ok;
@@ -277,25 +277,26 @@ static bool cpu_run(Device *device, Program *program, Error *err)
     return ok;
 }
 
-struct Stamp {
+struct DeviceEvent {
     double seconds;
 };
 
-static bool cpu_new_stamp(Stamp **stamp, Device *device, Error *err)
+static bool cpu_new_event(DeviceEvent **event, Device *device, Error *err)
 {
     (void)err;
-    *stamp = ARENA_NEW(&((CpuDevice *)device)->arena, Stamp, 1);
+    *event = ARENA_NEW(&((CpuDevice *)device)->arena, DeviceEvent, 1);
     return true;
 }
 
-static bool cpu_stamp(Device *device, Stamp *stamp, const char *next, Error *err)
+static bool cpu_event(Device *device, DeviceEvent *event, const char *next, Error *err)
 {
     (void)device, (void)next, (void)err;
-    stamp->seconds = system_seconds();
+    event->seconds = system_seconds();
     return true;
 }
 
-static bool cpu_interval(double *seconds, Device *device, Stamp *from, Stamp *to, Error *err)
+static bool cpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to,
+                         Error *err)
 {
     (void)device, (void)err;
     *seconds = to->seconds - from->seconds;
@@ -306,7 +307,7 @@ const Backend cpu_backend = {
     .name = "cpu",
     .device_noun = "CPU device",
     .is_host = true,
-    .joins_norms = true,
+    .fuses_norms = true,
     .survey = cpu_survey,
     .describe = cpu_describe,
     .open = cpu_open,
@@ -316,11 +317,11 @@ const Backend cpu_backend = {
     .zero = cpu_zero,
     .upload = cpu_copy,
     .download = cpu_copy,
-    .post = cpu_post,
-    .collect = cpu_collect,
+    .begin_readback = cpu_begin_readback,
+    .end_readback = cpu_end_readback,
     .compile = cpu_compile,
     .run = cpu_run,
-    .new_stamp = cpu_new_stamp,
-    .stamp = cpu_stamp,
+    .new_event = cpu_new_event,
+    .event = cpu_event,
     .interval = cpu_interval,
 };

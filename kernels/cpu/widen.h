@@ -9,4 +9,4 @@
  * third input is a product's addend, which joins a bf16 result as it is narrowed. */
 Call widen_call(const Call *call, Scratch *scratch);
 void widen_inputs(const Call *wide, const Call *call, const Isa *isa);
-void narrow_output(const Call *call, const Call *wide, const Isa *isa);
+void autocast_output(const Call *call, const Call *wide, const Isa *isa);

@@ -49,7 +49,7 @@ if(lack)
   endif()
   message(STATUS "CUDA back end: not built, because ${lack}")
   set(LOCKSTEP_HAS_CUDA OFF CACHE INTERNAL "")
-  add_library(lockstep_cuda STATIC absent.c probe.c)
+  add_library(lockstep_cuda STATIC runtime/absent.c runtime/probe.c)
   target_compile_definitions(lockstep_cuda PRIVATE LOCKSTEP_CUDA_LACK="${lack}")
   target_link_libraries(lockstep_cuda PUBLIC lockstep_base ${CMAKE_DL_LIBS})
   return()
@@ -76,7 +76,7 @@ list(APPEND codes -gencode arch=compute_${oldest},code=compute_${oldest})
 
 # All kernels make one module. Random123 gets a folder of its own, because nvcc's host compiler
 # breaks when /usr/include is named as a system folder.
-file(GLOB kernel_sources CONFIGURE_DEPENDS *.cu)
+file(GLOB kernel_sources CONFIGURE_DEPENDS */*.cu)
 list(TRANSFORM kernel_sources REPLACE "(.+)" "#include \"\\1\"\n")
 string(JOIN "" module ${kernel_sources})
 file(CONFIGURE OUTPUT module.cu CONTENT "${module}")
@@ -101,14 +101,14 @@ if(LOCKSTEP_SIMULATOR_ONLY) # which reads no more of a module than its magic num
   file(CONFIGURE OUTPUT ${fatbin} CONTENT ${magic})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/absent\\.c$")
 add_library(lockstep_cuda STATIC ${sources} ${fatbin})
-set_source_files_properties(module.c PROPERTIES OBJECT_DEPENDS ${fatbin}
+set_source_files_properties(runtime/module.c PROPERTIES OBJECT_DEPENDS ${fatbin}
                             COMPILE_DEFINITIONS LOCKSTEP_FATBIN="${fatbin}")
 target_compile_definitions(lockstep_cuda PRIVATE LOCKSTEP_CUDA_OLDEST=${oldest})
 list(JOIN architectures " " listed)
-set_source_files_properties(describe.c PROPERTIES
+set_source_files_properties(runtime/describe.c PROPERTIES
                             COMPILE_DEFINITIONS LOCKSTEP_CUDA_ARCHITECTURES="${listed}")
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 target_link_libraries(lockstep_cuda PUBLIC lockstep_base lockstep_kernels ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
 /* y = f(x), element by element. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static const char *const names[] = {[ACTIVATION_RELU] = "relu",
                                     [ACTIVATION_RELU6] = "relu6",
@@ -39,7 +39,7 @@ const Op op_activation = {
     .kernel = KERNEL_ACTIVATION,
     .infer = infer_like_input,
     .gradient = gradient,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 

@@ -1,5 +1,5 @@
 /* y = f(a + b), element by element. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 #include <assert.h>
 
@@ -16,7 +16,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 /* Only the result is kept. */
-static bool absorb(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     ActivationParameters *add = node->parameters;
     if (add->activation || !activation_shows_slope(activation_of(next)))
@@ -30,8 +30,8 @@ const Op op_add = {
     .kernel = KERNEL_ADD,
     .infer = infer,
     .gradient = gradient,
-    .absorb = absorb,
-    .narrow_inputs = BIT(0) | BIT(1),
+    .fuse = fuse,
+    .autocast_inputs = BIT(0) | BIT(1),
     .overwrites = {BIT(0) | BIT(1)},
 };
 

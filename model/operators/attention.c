@@ -1,6 +1,7 @@
-/* Attention within each sequence of a packed shard. The gradient computes the probabilities again
- * from the logarithms of their sums, so nothing that grows with the square of a length is kept. */
-#include "model/operators.h"
+/* Attention within each sequence of a packed micro-batch. The gradient computes the probabilities
+ * again from the logarithms of their sums, so nothing that grows with the square of a length is
+ * kept. */
+#include "model/operators/operators.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -95,13 +96,14 @@ static const Op op_attention = {
     .flops = flops,
     .needed_flops = needed_flops,
     .describe = describe,
-    .narrow_inputs = BIT(Q) | BIT(K) | BIT(V),
+    .autocast_inputs = BIT(Q) | BIT(K) | BIT(V),
 };
 
-Value *graph_attention(Graph *graph, AttentionInputs inputs, Whereabouts where,
+Value *graph_attention(Graph *graph, AttentionInputs inputs, RngCounters where,
                        AttentionParameters parameters)
 {
-    Node node = {&op_attention, GRAPH_KEEP(graph, parameters),
-                 .in = {inputs.q, inputs.k, inputs.v, inputs.spans, where.place, where.seats}};
+    Node node = {
+        &op_attention, GRAPH_KEEP(graph, parameters),
+        .in = {inputs.q, inputs.k, inputs.v, inputs.spans, where.place, where.token_indices}};
     return graph_add(graph, node)->out[0];
 }

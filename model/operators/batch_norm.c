@@ -1,7 +1,7 @@
 /* BatchNorm in two nodes: one measures the moments, and one applies them. Evaluation gives the
  * second the running statistics instead. The second absorbs what commonly follows it, so that the
  * tensors between are never written, and its gradient computes them again from x. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 enum { X, MOMENTS, GAIN, BIAS, RESIDUAL };
 
@@ -18,7 +18,7 @@ const Op op_moments = {
     .name = "moments",
     .kernel = KERNEL_MOMENTS,
     .infer = infer_moments,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
 };
 
 Node *graph_moments(Graph *graph, Value *x, int64_t groups)
@@ -89,7 +89,7 @@ static int32_t tile_side(const Node *node)
 }
 
 /* In the kernel's order: residual, activation, pool. */
-static bool absorb(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     BatchNormParameters *norm = node->parameters;
     if (norm->pool > 1)
@@ -115,9 +115,9 @@ static const Op op_batch_norm = {
     .kernel = KERNEL_BATCH_NORM,
     .infer = infer,
     .gradient = gradient,
-    .absorb = absorb,
+    .fuse = fuse,
     .is_cheap = is_cheap,
-    .narrow_inputs = BIT(X) | BIT(RESIDUAL),
+    .autocast_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {BIT(X) | BIT(RESIDUAL)},
     .optional_outputs = BIT(1),
 };

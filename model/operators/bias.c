@@ -1,5 +1,5 @@
 /* y = f(x + bias), with one bias for each channel or feature. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static bool infer_gradient(Shape out[], const Node *node, Error *err)
 {
@@ -38,7 +38,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[1] = back->out[0];
 }
 
-static bool absorb(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     ActivationParameters *bias = node->parameters;
     if (bias->activation || !activation_of(next))
@@ -52,8 +52,8 @@ static const Op op_bias = {
     .kernel = KERNEL_BIAS,
     .infer = infer_like_input,
     .gradient = gradient,
-    .absorb = absorb,
-    .narrow_inputs = BIT(0),
+    .fuse = fuse,
+    .autocast_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 

@@ -1,5 +1,5 @@
 /* A copy in another floating-point type, or in the same. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
@@ -11,7 +11,7 @@ const Op op_cast = {
     .kernel = KERNEL_CAST,
     .infer = infer_converted,
     .gradient = gradient,
-    .absorb = absorb_cast,
+    .fuse = fuse_cast,
 };
 
 Value *graph_cast(Graph *graph, Value *x, DataType type)
@@ -27,7 +27,7 @@ bool infer_converted(Shape out[], const Node *node, Error *err)
     return true;
 }
 
-bool absorb_cast(Node *node, const Node *next)
+bool fuse_cast(Node *node, const Node *next)
 {
     if (next->op != &op_cast)
         return false;

@@ -1,5 +1,5 @@
 /* Two-dimensional convolution, without bias. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static bool infer(Shape out[], const Node *node, Error *err)
 {
@@ -68,7 +68,7 @@ const Op op_conv = {
     .gradient = gradient,
     .flops = flops,
     .describe = describe,
-    .narrow_inputs = BIT(0) | BIT(1),
+    .autocast_inputs = BIT(0) | BIT(1),
 };
 
 Value *graph_conv(Graph *graph, Value *x, Value *filter, ConvParameters parameters)

@@ -1,9 +1,9 @@
 /* The mask is counted, so the gradient computes it again and nothing stores it. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    Whereabouts where = {node->in[1], node->in[2]};
+    RngCounters where = {node->in[1], node->in[2]};
     dx[0] = graph_dropout(graph, dy, where, *(const DropoutParameters *)node->parameters);
 }
 
@@ -12,12 +12,13 @@ static const Op op_dropout = {
     .kernel = KERNEL_DROPOUT,
     .infer = infer_like_input,
     .gradient = gradient,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
     .overwrites = {BIT(0)},
 };
 
-Value *graph_dropout(Graph *graph, Value *x, Whereabouts where, DropoutParameters parameters)
+Value *graph_dropout(Graph *graph, Value *x, RngCounters where, DropoutParameters parameters)
 {
-    Node node = {&op_dropout, GRAPH_KEEP(graph, parameters), .in = {x, where.place, where.seats}};
+    Node node = {&op_dropout, GRAPH_KEEP(graph, parameters),
+                 .in = {x, where.place, where.token_indices}};
     return graph_add(graph, node)->out[0];
 }

@@ -1,5 +1,5 @@
 /* y = base + table[rows]: an embedding, or some rows of an activation. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 enum { TABLE, ROWS, BASE };
 
@@ -31,7 +31,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 
 /* Narrowing a whole table to read a few of its rows would cost more than it saves. */
 static const Op op_embedding = {"embedding", GATHER, .overwrites = {BIT(BASE)}};
-static const Op op_select_rows = {"select_rows", GATHER, .narrow_inputs = BIT(TABLE)};
+static const Op op_select_rows = {"select_rows", GATHER, .autocast_inputs = BIT(TABLE)};
 
 Value *graph_embedding(Graph *graph, Value *table, Value *rows, Value *base, int32_t fixed_row)
 {

@@ -1,5 +1,5 @@
 /* Each sample is normalised by itself, over groups of channels. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 enum { X, GAIN, BIAS };
 
@@ -29,7 +29,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
         dx[i] = back->out[i];
 }
 
-static bool absorb(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     GroupNormParameters *norm = node->parameters;
     if (norm->activation || !activation_of(next))
@@ -43,8 +43,8 @@ static const Op op_group_norm = {
     .kernel = KERNEL_GROUP_NORM,
     .infer = infer,
     .gradient = gradient,
-    .absorb = absorb,
-    .narrow_inputs = BIT(X),
+    .fuse = fuse,
+    .autocast_inputs = BIT(X),
 };
 
 Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,

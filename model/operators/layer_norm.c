@@ -1,5 +1,5 @@
 /* Each row is normalised by itself. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 enum { X, GAIN, BIAS };
 
@@ -31,7 +31,7 @@ static const Op op_layer_norm = {
     .kernel = KERNEL_LAYER_NORM,
     .infer = infer,
     .gradient = gradient,
-    .narrow_inputs = BIT(X),
+    .autocast_inputs = BIT(X),
 };
 
 Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon)

@@ -1,5 +1,5 @@
 /* A loss's kernel has all at hand for the logits' gradient, so it gives that beside the metrics. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static bool infer(Shape out[], const Node *node, Error *err)
 {

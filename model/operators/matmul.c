@@ -1,6 +1,6 @@
 /* y = op(a) op(b) + addend, where op() may transpose. A product takes in the bias and the widening
  * that follow it, and its gradients add to what is there, so that none is a pass over memory. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 #include <assert.h>
 
@@ -49,7 +49,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 /* In the kernel's order. A bias that has an activation stays a node: its pass is needed anyway. */
-static bool absorb(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     if (next->op == &op_cast && next->out[0]->shape.type == TYPE_F32)
         node->result = next->out[0]->shape;
@@ -79,10 +79,10 @@ static const Op op_matmul = {
     .infer = infer,
     .gradient = gradient,
     .accumulates = true,
-    .absorb = absorb,
+    .fuse = fuse,
     .flops = flops,
     .describe = describe,
-    .narrow_inputs = BIT(A) | BIT(B),
+    .autocast_inputs = BIT(A) | BIT(B),
     .overwrites = {BIT(ADDEND)},
 };
 

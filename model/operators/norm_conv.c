@@ -3,7 +3,7 @@
  * dx, and the first adds what follows from it while it reads that. */
 #include "kernels/norm_conv.h"
 
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static const Op op_norm_conv;
 

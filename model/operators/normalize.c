@@ -1,11 +1,11 @@
 /* Stored values become the floats that the model sees. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static const Op op_normalize = {
     .name = "normalize",
     .kernel = KERNEL_NORMALIZE,
     .infer = infer_converted,
-    .absorb = absorb_cast,
+    .fuse = fuse_cast,
 };
 
 Value *graph_normalize(Graph *graph, Value *stored, Value *scale, Value *shift)

@@ -1,5 +1,5 @@
 /* The largest or the mean value under a sliding window. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static bool infer_average(Shape out[], const Node *node, Error *err)
 {
@@ -55,7 +55,7 @@ const Op op_max_pool = {
     .infer = infer_max,
     .gradient = gradient,
     .describe = describe,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
     .optional_outputs = BIT(1),
 };
 
@@ -65,7 +65,7 @@ static const Op op_avg_pool = {
     .infer = infer_average,
     .gradient = gradient,
     .describe = describe,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
 };
 
 Value *graph_max_pool(Graph *graph, Value *x, Window window)

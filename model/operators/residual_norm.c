@@ -1,8 +1,8 @@
 /* What ends each half of a transformer block: z = residual + dropout(x + bias), y = layer_norm(z).
  * One node, since a pattern could not fuse it where z has two readers. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
-enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, SEATS };
+enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
 enum { DY, DZ = 4 };
 
@@ -33,7 +33,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     Node request = {&op_gradient, node->parameters,
                     .in = {dy, node->out[Z], node->out[MOMENTS], node->in[GAIN],
-                           node->out[Z]->gradient, node->in[PLACE], node->in[SEATS]}};
+                           node->out[Z]->gradient, node->in[PLACE], node->in[TOKEN_INDICES]}};
     const Node *back = graph_add(graph, request);
     for (int i = X; i <= SHIFT; i++)
         dx[i] = back->out[i];
@@ -44,15 +44,15 @@ static const Op op_residual_norm = {
     .kernel = KERNEL_RESIDUAL_NORM,
     .infer = infer,
     .gradient = gradient,
-    .narrow_inputs = BIT(X) | BIT(RESIDUAL),
+    .autocast_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {[Z] = BIT(X) | BIT(RESIDUAL)},
 };
 
-Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, Whereabouts where,
+Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters where,
                           ResidualNormParameters parameters)
 {
     Node node = {&op_residual_norm, GRAPH_KEEP(graph, parameters),
                  .in = {inputs.x, inputs.bias, inputs.residual, inputs.gain, inputs.shift,
-                        where.place, where.seats}};
+                        where.place, where.token_indices}};
     return graph_add(graph, node);
 }

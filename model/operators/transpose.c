@@ -1,5 +1,5 @@
 /* Each sample, taken as a matrix, is transposed and given a new shape. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy);
 
@@ -8,7 +8,7 @@ static const Op op_transpose = {
     .kernel = KERNEL_TRANSPOSE,
     .infer = infer_given,
     .gradient = gradient,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
 };
 
 static const Op op_reshape = {
@@ -16,7 +16,7 @@ static const Op op_reshape = {
     .is_view = true,
     .infer = infer_given,
     .gradient = gradient,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
 };
 
 static Value *transpose(Graph *graph, Value *x, TransposeParameters matrix, Shape result)

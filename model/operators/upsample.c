@@ -1,5 +1,5 @@
 /* Each pixel becomes a block of copies. */
-#include "model/layers.h"
+#include "model/families/layers.h"
 
 static const Op op_upsample_gradient = {
     .name = "upsample_gradient",
@@ -18,7 +18,7 @@ static const Op op_upsample = {
     .kernel = KERNEL_UPSAMPLE,
     .infer = infer_given,
     .gradient = gradient,
-    .narrow_inputs = BIT(0),
+    .autocast_inputs = BIT(0),
 };
 
 typedef struct Upsample {
@@ -27,7 +27,7 @@ typedef struct Upsample {
 } Upsample;
 
 static const Field fields[] = {
-    {FIELD(Upsample, scale), .fallback = "2", .min = {CLOSED, 1}, .max = {CLOSED, 256},
+    {FIELD(Upsample, scale), .default_text = "2", .min = {CLOSED, 1}, .max = {CLOSED, 256},
      .help = "How many times each row and each column is repeated."},
 };
 

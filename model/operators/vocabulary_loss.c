@@ -1,6 +1,6 @@
 /* A language model's last product and its loss. The kernel gives the gradients beside the metrics,
  * a tile of rows at a time, so the logits are never a tensor. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 enum { X, TABLE, BIAS };
 
@@ -40,7 +40,7 @@ static const Op op_vocabulary_loss = {
     .gradient = gradient,
     .flops = flops,
     .needed_flops = needed_flops,
-    .narrow_inputs = BIT(X),
+    .autocast_inputs = BIT(X),
     .optional_outputs = BIT(1 + X) | BIT(1 + TABLE) | BIT(1 + BIAS),
 };
 

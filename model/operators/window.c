@@ -1,5 +1,5 @@
 /* The geometry that convolutions and pools share. */
-#include "model/operators.h"
+#include "model/operators/operators.h"
 
 #include <inttypes.h>
 #include <stdio.h>

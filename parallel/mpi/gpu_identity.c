@@ -1,6 +1,6 @@
 #include "parallel/mpi/gpu_identity.h"
 
-#include "kernels/cuda/probe.h"
+#include "kernels/cuda/runtime/probe.h"
 
 #include <dlfcn.h>
 

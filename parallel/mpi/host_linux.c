@@ -1,4 +1,4 @@
-#include "base/system.h"
+#include "base/os/system.h"
 #include "parallel/mpi/host.h"
 
 #include <assert.h>

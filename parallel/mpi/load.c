@@ -1,7 +1,7 @@
 #include "parallel/mpi/load.h"
 
-#include "base/process.h"
-#include "parallel/team.h"
+#include "base/os/process.h"
+#include "parallel/process_group.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

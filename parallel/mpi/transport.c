@@ -2,9 +2,9 @@
  * what it sums. */
 #include "parallel/mpi/transport.h"
 
-#include "base/shared_memory.h"
+#include "base/os/shared_memory.h"
+#include "parallel/mpi/group.h"
 #include "parallel/mpi/load.h"
-#include "parallel/mpi/team.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -12,107 +12,107 @@
 
 enum { PIECE_BYTES = 1 << 22, PIECE_VALUES = PIECE_BYTES / sizeof(int64_t) };
 
-typedef struct MpiLink {
-    Link link;
+typedef struct MpiCommunicator {
+    Communicator comm;
     struct Vector {
         void *memory;
         size_t bytes;
-    } vectors[MAX_LINK_VECTORS];
+    } vectors[MAX_COMM_VECTORS];
     int vector_count;
-} MpiLink;
+} MpiCommunicator;
 
 static bool available(Error *err)
 {
-    return mpi_team() || refuse(err, "mpi joins the tasks of a launcher; start several, as in "
-                                     "`mpirun -n 4 lockstep run ...` or `srun --mpi=pmix lockstep "
-                                     "run ...`, or set parallel.transport=auto");
+    return mpi_group() || refuse(err, "mpi joins the tasks of a launcher; start several, as in "
+                                      "`mpirun -n 4 lockstep run ...` or `srun --mpi=pmix lockstep "
+                                      "run ...`, or set parallel.transport=auto");
 }
 
-static bool open_link(Link **link, Team *team, Device *device, Error *err)
+static bool open_comm(Communicator **comm, ProcessGroup *group, Device *device, Error *err)
 {
     if (!available(err))
         return false;
-    MpiLink *self = calloc(1, sizeof *self);
+    MpiCommunicator *self = calloc(1, sizeof *self);
     if (!self)
         return fail_memory(err, "no memory for a transport");
-    self->link = (Link){.transport = &mpi_transport, .team = team, .device = device};
-    memcpy(self->link.library, mpi_team()->world.library, sizeof self->link.library);
-    *link = &self->link;
+    self->comm = (Communicator){.transport = &mpi_transport, .group = group, .device = device};
+    memcpy(self->comm.library, mpi_group()->world.library, sizeof self->comm.library);
+    *comm = &self->comm;
     return true;
 }
 
 /* After a failure, an abandoned collective may still write to the vectors, so they stay. */
-static void close_link(Link *link, bool failed)
+static void close_comm(Communicator *comm, bool failed)
 {
-    MpiLink *self = (MpiLink *)link;
+    MpiCommunicator *self = (MpiCommunicator *)comm;
     for (int i = 0; i < self->vector_count && !failed; i++)
         shared_unmap(self->vectors[i].memory, self->vectors[i].bytes);
     free(self);
 }
 
-static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
+static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
 {
-    MpiLink *self = (MpiLink *)link;
+    MpiCommunicator *self = (MpiCommunicator *)comm;
     if (!shared_map(memory, -1, 0, bytes, err))
         return false;
-    assert(self->vector_count < MAX_LINK_VECTORS);
+    assert(self->vector_count < MAX_COMM_VECTORS);
     self->vectors[self->vector_count++] = (struct Vector){*memory, bytes};
     return true;
 }
 
-static bool all_reduce(Link *link, int64_t *values, Range part, Error *err)
+static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
 {
-    MpiTeam *team = (MpiTeam *)link->team;
+    MpiGroup *group = (MpiGroup *)comm->group;
     for (int64_t done = 0; done < part.count; done += PIECE_VALUES) {
         int piece = (int)smaller(part.count - done, PIECE_VALUES);
-        if (!team->module->sum(values + part.first + done, piece, ALL_RANKS, err) ||
-            !mpi_team_wait(team, err))
+        if (!group->module->sum(values + part.first + done, piece, ALL_RANKS, err) ||
+            !mpi_group_wait(group, err))
             return false;
     }
     return true;
 }
 
 /* One piece is on its way to each owner at a time, which keeps all links busy. */
-static bool reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)
+static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
 {
-    MpiTeam *team = (MpiTeam *)link->team;
+    MpiGroup *group = (MpiGroup *)comm->group;
     for (int64_t done = 0; done < smaller(slice, part.count); done += PIECE_VALUES) {
-        for (int owner = 0; owner < link->team->size; owner++) {
+        for (int owner = 0; owner < comm->group->size; owner++) {
             Range owned = slice_overlap(part, slice, owner);
             int64_t piece = smaller(owned.count - done, PIECE_VALUES);
             if (piece > 0 &&
-                !team->module->sum(values + owned.first + done, (int)piece, owner, err))
+                !group->module->sum(values + owned.first + done, (int)piece, owner, err))
                 return false;
         }
-        if (!mpi_team_wait(team, err))
+        if (!mpi_group_wait(group, err))
             return false;
     }
     return true;
 }
 
-static bool broadcast_from_owners(MpiTeam *team, char *data, int64_t done, int64_t slice,
+static bool broadcast_from_owners(MpiGroup *group, char *data, int64_t done, int64_t slice,
                                   Range part, Error *err)
 {
-    for (int owner = 0; owner < team->team.size; owner++) {
+    for (int owner = 0; owner < group->group.size; owner++) {
         Range owned = slice_overlap(part, slice, owner);
         int64_t piece = smaller(owned.count - done, PIECE_BYTES);
         if (piece > 0 &&
-            !team->module->broadcast(data + owned.first + done, (int)piece, owner, err))
+            !group->module->broadcast(data + owned.first + done, (int)piece, owner, err))
             return false;
     }
     return true;
 }
 
-static bool all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
+static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
 {
-    MpiTeam *team = (MpiTeam *)link->team;
-    bool whole = part_is_nearly_whole(part, slice, link->team->size);
+    MpiGroup *group = (MpiGroup *)comm->group;
+    bool whole = part_is_nearly_whole(part, slice, comm->group->size);
     for (int64_t done = 0; done < (whole ? slice : smaller(slice, part.count));
          done += PIECE_BYTES) {
         int piece = (int)smaller(slice - done, PIECE_BYTES);
-        bool begun = whole ? team->module->gather((char *)data + done, piece, slice, err)
-                           : broadcast_from_owners(team, data, done, slice, part, err);
-        if (!begun || !mpi_team_wait(team, err))
+        bool begun = whole ? group->module->gather((char *)data + done, piece, slice, err)
+                           : broadcast_from_owners(group, data, done, slice, part, err);
+        if (!begun || !mpi_group_wait(group, err))
             return false;
     }
     return true;
@@ -123,8 +123,8 @@ const Transport mpi_transport = {
     .on_host = true,
     .available = available,
     .describe = module_describe,
-    .open = open_link,
-    .close = close_link,
+    .open = open_comm,
+    .close = close_comm,
     .allocate = allocate,
     .all_reduce = all_reduce,
     .reduce = reduce,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/facts.h"
-#include "kernels/cuda/library.h"
+#include "kernels/cuda/vendor/library.h"
 
 #include <nccl.h>
 

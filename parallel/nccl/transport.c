@@ -2,25 +2,25 @@
  * non-blocking, so that no call can hang on a peer that has died. */
 #include "parallel/transport.h"
 
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 #include "parallel/nccl/functions.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct NcclLink {
-    Link link;
+typedef struct NcclCommunicator {
+    Communicator comm;
     Gpu *gpu;
     ncclComm_t communicator;
     CUevent computed;
     CUevent communicated;
-    Watch earlier_watch;
-} NcclLink;
+    Watchdog earlier_watchdog;
+} NcclCommunicator;
 
 /* Done once NCCL has carried out the last call. For a collective, that means queued it. */
 static bool poll_communicator(bool *done, void *subject, Error *err)
 {
-    const NcclLink *self = subject;
+    const NcclCommunicator *self = subject;
     ncclResult_t state = ncclSuccess;
     if (!NCCL(err, ncclCommGetAsyncError, self->communicator, &state))
         return false;
@@ -29,26 +29,26 @@ static bool poll_communicator(bool *done, void *subject, Error *err)
 }
 
 /* The team comes first, for it knows which rank failed and why. */
-static bool link_healthy(void *context, Error *err)
+static bool comm_healthy(void *context, Error *err)
 {
-    NcclLink *self = context;
-    const Watch *earlier = &self->earlier_watch;
+    NcclCommunicator *self = context;
+    const Watchdog *earlier = &self->earlier_watchdog;
     bool done;
     return (!earlier->healthy || earlier->healthy(earlier->context, err)) &&
-           team_healthy(self->link.team, err) && poll_communicator(&done, self, err);
+           group_healthy(self->comm.group, err) && poll_communicator(&done, self, err);
 }
 
 /* Must follow every call: before it, neither the communicator nor its stream may be used. */
-static bool settle(NcclLink *self, Error *err)
+static bool settle(NcclCommunicator *self, Error *err)
 {
     return gpu_wait(self->gpu, poll_communicator, self, err);
 }
 
-static void nccl_close(Link *link, bool failed)
+static void nccl_close(Communicator *comm, bool failed)
 {
-    if (!link)
+    if (!comm)
         return;
-    NcclLink *self = (NcclLink *)link;
+    NcclCommunicator *self = (NcclCommunicator *)comm;
     if (self->communicator) {
         Error ignored;
         bool finished =
@@ -59,7 +59,7 @@ static void nccl_close(Link *link, bool failed)
         else
             nccl.ncclCommAbort(self->communicator);
     }
-    link->device->watch = self->earlier_watch;
+    comm->device->watchdog = self->earlier_watchdog;
     free(self);
 }
 
@@ -71,97 +71,97 @@ static bool fail_to_start(Error *err)
     return false;
 }
 
-static bool connect_ranks(NcclLink *self, Error *err)
+static bool connect_ranks(NcclCommunicator *self, Error *err)
 {
-    Team *team = self->link.team;
+    ProcessGroup *group = self->comm.group;
     ncclUniqueId id = {0};
-    if (team->rank == 0 && !NCCL(err, ncclGetUniqueId, &id))
+    if (group->rank == 0 && !NCCL(err, ncclGetUniqueId, &id))
         return fail_to_start(err);
-    if (!team_broadcast(team, &id, sizeof id, err))
+    if (!group_broadcast(group, &id, sizeof id, err))
         return false;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    if (!NCCL(err, ncclCommInitRankConfig, &self->communicator, team->size, id, team->rank,
+    if (!NCCL(err, ncclCommInitRankConfig, &self->communicator, group->size, id, group->rank,
               &config))
         return fail_to_start(err);
-    self->link.device->watch = (Watch){link_healthy, self};
+    self->comm.device->watchdog = (Watchdog){comm_healthy, self};
     return settle(self, err);
 }
 
-static bool nccl_open(Link **link, Team *team, Device *device, Error *err)
+static bool nccl_open(Communicator **comm, ProcessGroup *group, Device *device, Error *err)
 {
-    *link = NULL;
+    *comm = NULL;
     if (device->backend != &cuda_backend)
         return refuse(err,
                       "NCCL connects only GPUs, and the back end is %s; use the host transport",
                       device->backend->name);
     if (!nccl_load(err))
         return false;
-    NcclLink *self = calloc(1, sizeof *self);
+    NcclCommunicator *self = calloc(1, sizeof *self);
     if (!self)
         return fail_memory(err, "the host is out of memory");
-    self->link = (Link){.transport = &nccl_transport, .team = team, .device = device};
-    snprintf(self->link.library, sizeof self->link.library, "%.63s", nccl_version_text().text);
+    self->comm = (Communicator){.transport = &nccl_transport, .group = group, .device = device};
+    snprintf(self->comm.library, sizeof self->comm.library, "%.63s", nccl_version_text().text);
     self->gpu = (Gpu *)device;
-    self->earlier_watch = device->watch;
-    *link = &self->link;
+    self->earlier_watchdog = device->watchdog;
+    *comm = &self->comm;
     return gpu_enter(self->gpu, err) && gpu_event_new(&self->computed, self->gpu, err) &&
            gpu_event_new(&self->communicated, self->gpu, err) && connect_ranks(self, err);
 }
 
-static bool nccl_allocate(void **memory, Link *link, size_t bytes, Error *err)
+static bool nccl_allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
 {
-    return cuda_backend.allocate(memory, link->device, bytes, err);
+    return cuda_backend.allocate(memory, comm->device, bytes, err);
 }
 
 /* Makes the next collective follow the device's work so far. */
-static bool follow_compute(NcclLink *self, Error *err)
+static bool follow_compute(NcclCommunicator *self, Error *err)
 {
     Gpu *gpu = self->gpu;
     return gpu_enter(gpu, err) && gpu_order(gpu->compute, self->computed, gpu->collectives, err);
 }
 
-static bool nccl_join(Link *link, Error *err)
+static bool nccl_join(Communicator *comm, Error *err)
 {
-    NcclLink *self = (NcclLink *)link;
+    NcclCommunicator *self = (NcclCommunicator *)comm;
     Gpu *gpu = self->gpu;
     return gpu_enter(gpu, err) &&
            gpu_order(gpu->collectives, self->communicated, gpu->compute, err);
 }
 
-static bool nccl_all_reduce(Link *link, int64_t *values, Range part, Error *err)
+static bool nccl_all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
 {
-    NcclLink *self = (NcclLink *)link;
+    NcclCommunicator *self = (NcclCommunicator *)comm;
     return follow_compute(self, err) &&
            NCCL(err, ncclAllReduce, values + part.first, values + part.first, part.count, ncclInt64,
                 ncclSum, self->communicator, self->gpu->collectives) &&
-           settle(self, err) && nccl_join(link, err);
+           settle(self, err) && nccl_join(comm, err);
 }
 
 /* One collective on the part of a vector that `owner` has. */
-typedef bool Rooted(NcclLink *self, void *vector, Range owned, int owner, Error *err);
+typedef bool Rooted(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err);
 
-static bool reduce_to(NcclLink *self, void *vector, Range owned, int owner, Error *err)
+static bool reduce_to(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err)
 {
     int64_t *values = (int64_t *)vector + owned.first;
     return NCCL(err, ncclReduce, values, values, owned.count, ncclInt64, ncclSum, owner,
                 self->communicator, self->gpu->collectives);
 }
 
-static bool broadcast_from(NcclLink *self, void *vector, Range owned, int owner, Error *err)
+static bool broadcast_from(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err)
 {
     char *bytes = (char *)vector + owned.first;
     return NCCL(err, ncclBroadcast, bytes, bytes, owned.count, ncclUint8, owner, self->communicator,
                 self->gpu->collectives);
 }
 
-static bool for_each_owner(Rooted *queue, NcclLink *self, void *vector, int64_t slice, Range part,
-                           Error *err)
+static bool for_each_owner(Rooted *queue, NcclCommunicator *self, void *vector, int64_t slice,
+                           Range part, Error *err)
 {
     if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
         return false;
     bool queued = true;
-    for (int owner = 0; queued && owner < self->link.team->size; owner++) {
+    for (int owner = 0; queued && owner < self->comm.group->size; owner++) {
         Range owned = slice_overlap(part, slice, owner);
         queued = !owned.count || queue(self, vector, owned, owner, err);
     }
@@ -169,28 +169,28 @@ static bool for_each_owner(Rooted *queue, NcclLink *self, void *vector, int64_t 
     return queued && nccl_check(ended, "ncclGroupEnd", err);
 }
 
-static bool nccl_reduce(Link *link, int64_t *values, int64_t slice, Range part, Error *err)
+static bool nccl_reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
 {
-    NcclLink *self = (NcclLink *)link;
+    NcclCommunicator *self = (NcclCommunicator *)comm;
     if (!follow_compute(self, err))
         return false;
-    bool called = part.count == slice * link->team->size
-                      ? NCCL(err, ncclReduceScatter, values, values + slice * link->team->rank,
+    bool called = part.count == slice * comm->group->size
+                      ? NCCL(err, ncclReduceScatter, values, values + slice * comm->group->rank,
                              slice, ncclInt64, ncclSum, self->communicator, self->gpu->collectives)
                       : for_each_owner(reduce_to, self, values, slice, part, err);
     return called && settle(self, err);
 }
 
-static bool nccl_all_gather(Link *link, void *data, int64_t slice, Range part, Error *err)
+static bool nccl_all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
 {
-    NcclLink *self = (NcclLink *)link;
+    NcclCommunicator *self = (NcclCommunicator *)comm;
     if (!follow_compute(self, err))
         return false;
-    bool called = part_is_nearly_whole(part, slice, link->team->size)
-                      ? NCCL(err, ncclAllGather, (char *)data + slice * link->team->rank, data,
+    bool called = part_is_nearly_whole(part, slice, comm->group->size)
+                      ? NCCL(err, ncclAllGather, (char *)data + slice * comm->group->rank, data,
                              slice, ncclUint8, self->communicator, self->gpu->collectives)
                       : for_each_owner(broadcast_from, self, data, slice, part, err);
-    return called && settle(self, err) && nccl_join(link, err);
+    return called && settle(self, err) && nccl_join(comm, err);
 }
 
 const Transport nccl_transport = {

@@ -1,14 +1,14 @@
 add_executable(test_cuda_programs programs.c)
 add_test(NAME cuda_programs COMMAND test_cuda_programs)
 
-add_executable(test_cuda_graph_memory graph_memory.c ../../cli/recipe.c ../../cli/merge.c
-               ../../cli/location.c)
+add_executable(test_cuda_graph_memory graph_memory.c ../../cli/recipe/recipe.c ../../cli/recipe/merge.c
+               ../../cli/run/location.c)
 add_test(NAME cuda_graph_memory
          COMMAND test_cuda_graph_memory ${PROJECT_SOURCE_DIR}/recipes/check/language.yaml)
 
 foreach(name cuda_programs cuda_graph_memory)
   target_include_directories(test_${name} SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-  target_link_libraries(test_${name} PRIVATE lockstep_parallel PkgConfig::CMOCKA)
+  target_link_libraries(test_${name} PRIVATE lockstep_train PkgConfig::CMOCKA)
   add_dependencies(test_${name} simulator)
   set_tests_properties(${name} PROPERTIES
                        ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)

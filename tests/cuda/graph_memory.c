@@ -3,10 +3,10 @@
  * The plan's count of what an old driver takes for CUDA graphs, against the nodes that the recipe's
  * graphs get on the simulator. No build for CUDA 13 loads such a driver, so its version is planted.
  */
-#include "cli/recipe.h"
-#include "kernels/cuda/gpu.h"
-#include "parallel/fit.h"
-#include "parallel/rank.h"
+#include "cli/recipe/recipe.h"
+#include "kernels/cuda/runtime/gpu.h"
+#include "train/job/memory_check.h"
+#include "train/rank.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -33,9 +33,9 @@ static int count_node(void)
     return 0;
 }
 
-static bool allocate(void **memory, Link *link, size_t bytes, Error *err)
+static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
 {
-    return cuda_backend.allocate(memory, link->device, bytes, err);
+    return cuda_backend.allocate(memory, comm->device, bytes, err);
 }
 
 static int64_t planned_for_graphs(Job *job, int driver_cuda)
@@ -49,7 +49,7 @@ static int64_t planned_for_graphs(Job *job, int driver_cuda)
     assert_true(recipe_load(&document, &job->arena, recipe, NULL, 0, &err));
     assert_true(job_place(job, document, &err) && job_open(job, &err));
     driver.cuDriverGetVersion = real;
-    return fit_device_bytes(job, true) - blocks_bytes(job, true);
+    return memory_device_bytes(job, true) - buffers_bytes(job, true);
 }
 
 static void a_recent_driver_adds_nothing(void **state)
@@ -72,15 +72,16 @@ static void an_old_drivers_graphs_are_counted(void **state)
     driver.cuLaunchKernel = (void *)count_node;
     blas.cublasLtMatmul = (void *)count_node;
     dnn.cudnnBackendExecute = (void *)count_node;
-    Team team = {.size = 1};
-    Link link = {.transport = &(Transport){.allocate = allocate}, .team = &team, .device = device};
+    ProcessGroup group = {.size = 1};
+    Communicator comm = {
+        .transport = &(Transport){.allocate = allocate}, .group = &group, .device = device};
     Rank rank = {&job,
-                 &team,
+                 &group,
                  &cuda_backend,
                  device,
-                 &link,
+                 &comm,
                  .training = true,
-                 .own_chunks = {0, blocks_slice_chunks(&job)}};
+                 .own_chunks = {0, buffers_slice_chunks(&job)}};
     assert_true(rank_prepare(&rank, &err));
     print_message("%ld nodes, and room for %ld\n", nodes, planned / NODE_BYTES);
     assert_in_range(planned, nodes * NODE_BYTES, 2 * nodes * NODE_BYTES);

@@ -1,6 +1,6 @@
 /* What the CUDA back end asks of the simulated driver and cuDNN as it compiles and runs programs,
  * seen from inside its tables of functions. */
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 #include "kernels/sequence.h"
 
 #include <math.h>

@@ -40,6 +40,6 @@ add_test(NAME cudnn_edges COMMAND test_cudnn_edges)
 set_tests_properties(cudnn_edges PROPERTIES SKIP_RETURN_CODE 77)
 
 # tests/end_to_end/test_cudnn.py runs this one, for the recipes' data needs stand-ins.
-add_executable(check_cudnn recipes.c gather.c ../../cli/recipe.c ../../cli/merge.c
-               ../../cli/location.c)
-target_link_libraries(check_cudnn PRIVATE cudnn_rig lockstep_parallel)
+add_executable(check_cudnn recipes.c gather.c ../../cli/recipe/recipe.c ../../cli/recipe/merge.c
+               ../../cli/run/location.c)
+target_link_libraries(check_cudnn PRIVATE cudnn_rig lockstep_train)

@@ -1,7 +1,7 @@
 #include "tests/cudnn/gather.h"
 
-#include "cli/recipe.h"
-#include "parallel/job.h"
+#include "cli/recipe/recipe.h"
+#include "train/job/job.h"
 
 #include <string.h>
 
@@ -65,13 +65,14 @@ static bool add_job(Demands *demands, const char *recipe, Precision precision, E
     bool opened = recipe_load(&document, &job.arena, recipe, &override, 1, err) &&
                   job_place(&job, document, err);
     Backend backend = cpu_backend;
-    backend.joins_norms = false;
+    backend.fuses_norms = false;
     job.placement.backend = &backend;
     job.recipe.train.precision = precision;
     opened = opened && job_open(&job, err);
-    for (int rung = 0; opened && rung < job.model.ladder.count; rung++) {
-        add_graph(demands, recipe, job.model.training[rung]);
-        add_graph(demands, recipe, job.model.evaluation[rung]);
+    for (int length_bucket = 0; opened && length_bucket < job.model.length_buckets.count;
+         length_bucket++) {
+        add_graph(demands, recipe, job.model.training[length_bucket]);
+        add_graph(demands, recipe, job.model.evaluation[length_bucket]);
     }
     job_free(&job);
     return opened;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "kernels/cuda/attention_graphs.h"
+#include "kernels/cuda/attention/graphs.h"
 
 typedef struct Convolution {
     const char *recipe; /* the first that has it */

@@ -1,6 +1,6 @@
 #include "tests/cudnn/rig.h"
 
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/vendor/nvrtc.h"
 #include "tests/cudnn/compiler.h"
 
 #include <dlfcn.h>
@@ -203,13 +203,13 @@ bool judge_attention(const AttentionForm *form, KernelId kernel, int architectur
 {
     bool is_forward = kernel == KERNEL_ATTENTION;
     __typeof__(attention_plan) *plan = is_forward ? attention_plan : attention_gradient_plan;
-    Formula formula = {0};
+    CudnnGraph graph = {0};
     bool is_sound =
         trial_start(architecture, depth, err) &&
-        (plan(&formula, form, &trial.target, err) || trial.was_cut_short) &&
+        (plan(&graph, form, &trial.target, err) || trial.was_cut_short) &&
         check_engine(NOTE(TENSOR_CORE), 0, err) && (is_forward || check_scores_stored(form, err)) &&
-        (trial.was_cut_short || check_kernel(formula.plan.descriptor, kernel, architecture, err));
-    formula_free(&formula);
+        (trial.was_cut_short || check_kernel(graph.plan.descriptor, kernel, architecture, err));
+    cudnn_graph_free(&graph);
     descriptors_free(&trial.owner);
     return is_sound;
 }

@@ -2,8 +2,8 @@
  * An architecture is 90 for sm_90. */
 #pragma once
 
-#include "kernels/cuda/attention_graphs.h"
-#include "kernels/cuda/conv.h"
+#include "kernels/cuda/attention/graphs.h"
+#include "kernels/cuda/ops/conv.h"
 
 enum { SKIPPED = 77 };
 

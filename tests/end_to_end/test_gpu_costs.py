@@ -1,4 +1,4 @@
-"""What a step asks of a GPU, as tests/benchmarks/ledger.c counts it."""
+"""What a step asks of a GPU, as benchmarks/ledger.c counts it."""
 
 import re
 

@@ -9,19 +9,19 @@ endif()
 # The linker drops what nothing calls. If it misses a function of cli/, add that file here.
 set(top ${PROJECT_SOURCE_DIR})
 file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c
-     ${top}/model/*.c ${top}/parallel/*.c)
-list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module|rank|task)")
-list(APPEND product parallel/nccl/absent.c cli/checkpoints.c cli/difference.c cli/folder.c
-     cli/merge.c cli/noise.c cli/output.c cli/plan_text.c cli/recipe.c cli/recorder.c cli/restore.c
-     cli/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/timing.c
-     cli/continuation.c cli/folder_state.c cli/location.c cli/trail.c)
+     ${top}/model/*.c ${top}/parallel/*.c ${top}/train/*.c)
+list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module)|^train/(evaluate|loop|rank|step)")
+list(APPEND product parallel/nccl/absent.c cli/run/checkpoints.c cli/recipe/difference.c cli/run/folder.c
+     cli/recipe/merge.c cli/run/noise.c cli/show/output.c cli/show/plan_text.c cli/recipe/recipe.c cli/run/recorder.c cli/run/restore.c
+     cli/run/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/show/timing.c
+     cli/run/continuation.c cli/run/folder_state.c cli/run/location.c cli/run/step_hashes.c)
 
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
 list(FILTER reached INCLUDE REGEX
-     "^(base|data|model|cli)/|^parallel/(advice|batching|blocks|fit|inherit|job|language|placement)")
+     "^(base|data|model|cli)/|^train/(buffers|job/(advice|batching|inherit|job|language|memory|placement))")
 list(FILTER reached EXCLUDE REGEX
-     "_linux|^data/image|fit_device|^cli/(folder|output|recorder|session|timing|trail)")
+     "_linux|^data/image|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)

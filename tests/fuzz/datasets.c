@@ -1,4 +1,4 @@
-/* The formats of data, each from its files to a shard. The first part picks a recipe. */
+/* The formats of data, each from its files to a micro-batch. The first part picks a recipe. */
 #include "data/loader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/vocabulary.h"
@@ -9,44 +9,46 @@
 enum { WAYS = 3, VOCABULARY = 1000 };
 
 static DataSettings *settings[WAYS];
-static DataRequest requests[WAYS];
+static DataRequest pending_signals[WAYS];
 
 static void describe(int way, Arena *arena, const char *yaml, DataRequest request)
 {
     settings[way] = ARENA_NEW(arena, DataSettings, 1);
     Item *root;
     Error err;
-    Place start = {.file = "recipe.yaml", .folder = scratch_folder()};
+    SourcePosition start = {.file = "recipe.yaml", .folder = scratch_folder()};
     require(document_parse(&root, arena, yaml, strlen(yaml), start, &err) &&
                 settings_read(settings[way], &data_section, root, "data", arena, &err),
             &err);
-    requests[way] = request;
+    pending_signals[way] = request;
 }
 
-static void load_shards(const Dataset *dataset, bool training)
+static void load_micro_batches(const Dataset *dataset, bool training)
 {
     int64_t last = dataset_info(dataset)->samples[SPLIT_TRAIN] - 1;
-    LoaderPlan plan = {SPLIT_TRAIN,      training,        .global_batch = 1,
-                       .micro_batch = 1, .steps = {0, 1}, .shards = {training ? 0 : last, 1}};
+    LoaderPlan plan = {SPLIT_TRAIN,       training,
+                       .global_batch = 1, .micro_batch_size = 1,
+                       .steps = {0, 1},   .micro_batches = {training ? 0 : last, 1}};
     Loader *loader;
-    const void *shard;
+    const void *micro_batch;
     Error err;
-    require(loader_new(&loader, dataset, plan, &err) && loader_next(&shard, loader, &err), &err);
+    require(loader_new(&loader, dataset, plan, &err) && loader_next(&micro_batch, loader, &err),
+            &err);
     loader_free(loader);
 }
 
 static bool load(int way, Arena *arena, Error *err)
 {
     Warnings warnings = {.arena = arena};
-    DataRequest request = requests[way];
+    DataRequest request = pending_signals[way];
     request.warnings = &warnings;
     Dataset *dataset;
     if (!dataset_open(&dataset, settings[way], request, err))
         return false;
     bool fits = dataset_check_labels(dataset, VOCABULARY, err);
     if (fits) {
-        load_shards(dataset, true);
-        load_shards(dataset, false);
+        load_micro_batches(dataset, true);
+        load_micro_batches(dataset, false);
     }
     dataset_free(dataset);
     return fits;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/files.h"
+#include "base/os/files.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The machine that the targets see: a scratch folder, little memory, and devices that never open.
  * The linker sends calls of X to __wrap_X, and calls of __real_X to X. */
 // NOLINTBEGIN(bugprone-reserved-identifier)
-#include "base/fields.h"
-#include "base/temporary.h"
+#include "base/config/fields.h"
+#include "base/os/temporary.h"
 #include "kernels/backend.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -137,10 +137,10 @@ int __wrap_system_cores(void)
     return 2;
 }
 
-static bool survey_two(Survey *survey, Error *err)
+static bool survey_two(DeviceSurvey *survey, Error *err)
 {
     (void)err;
-    *survey = (Survey){.devices = 2, .bf16 = SUPPORT_NATIVE};
+    *survey = (DeviceSurvey){.devices = 2, .bf16 = SUPPORT_NATIVE};
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* usage: fuzzer TARGET CORPUS_FOLDER|INPUT_FILE [LIBFUZZER OPTION...] */
-#include "cli/command.h"
+#include "cli/commands/command.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

@@ -1,10 +1,10 @@
 /* A recipe, one that it may extend, and overrides, one a line: as `plan` and `sweep` take them. */
-#include "cli/plan_text.h"
-#include "cli/session.h"
+#include "cli/run/session.h"
+#include "cli/show/plan_text.h"
 #include "cli/sweep/search.h"
-#include "data/reader.h"
-#include "parallel/advice.h"
+#include "data/sources/reader.h"
 #include "tests/fuzz/fuzz.h"
+#include "train/job/advice.h"
 
 #include <assert.h>
 #include <glob.h>
@@ -16,7 +16,7 @@ static FILE *nowhere;
 static void check_copy(const Job *job, Arena *arena)
 {
     const char *text = job_recipe_text(arena, job);
-    Place start = {.file = "the resolved recipe", .folder = scratch_folder()};
+    SourcePosition start = {.file = "the resolved recipe", .folder = scratch_folder()};
     Item *document;
     Job copy = {0};
     Error err;

@@ -1,11 +1,11 @@
 /* Weight files and checkpoints. After the way to run, the parts are a header and the tensors. */
-#include "model/weights.h"
-#include "cli/checkpoints.h"
-#include "cli/restore.h"
-#include "cli/session.h"
-#include "cli/timing.h"
-#include "model/checkpoint.h"
-#include "model/config.h"
+#include "model/io/weights.h"
+#include "cli/run/checkpoints.h"
+#include "cli/run/restore.h"
+#include "cli/run/session.h"
+#include "cli/show/timing.h"
+#include "model/io/checkpoint.h"
+#include "model/io/config.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <assert.h>

@@ -54,7 +54,7 @@ static void check_parts(Bench *bench, const Problem *whole, const Results *expec
 static void chunks_do_not_depend_on_their_place(void **state)
 {
     static const Case rows[] = {
-        {.family = resolve_family, .dims = {11}, .fraction_bits = 44, .weight = 117},
+        {.family = unscale_family, .dims = {11}, .fraction_bits = 44, .weight = 117},
         {.family = sgd_family, .dims = {11}, .sgd = {0.1F, 0.9F, true}},
         {.family = adamw_family, .dims = {11}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 3},
     };
@@ -160,7 +160,7 @@ static void calls_do_not_depend_on_their_company(void **state)
 
 /* Runs a norm_conv or its gradient on some samples of x, which also serves as dy and, from its
  * start, as the filter and as the norm's constants. */
-static void run_joined(Bench *bench, Call call, bool normed, Tensor x, void *result, Range samples)
+static void run_fused(Bench *bench, Call call, bool normed, Tensor x, void *result, Range samples)
 {
     const ConvParameters *conv = call.parameters;
     int64_t channels = shape_columns(x.shape), side = conv->window.size[0];
@@ -210,9 +210,9 @@ static void large_results_are_those_of_their_halves(void **state)
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
         Call call = {.kernel = rows[i].kernel, .parameters = rows[i].parameters};
-        run_joined(bench, call, rows[i].normed, x, whole, (Range){0, 2});
+        run_fused(bench, call, rows[i].normed, x, whole, (Range){0, 2});
         for (int n = 0; n < 2; n++)
-            run_joined(bench, call, rows[i].normed, x, halves, (Range){n, 1});
+            run_fused(bench, call, rows[i].normed, x, halves, (Range){n, 1});
         if (first_difference(whole, halves, bytes) >= 0)
             FAIL("row %d has other bits in halves", i);
     }

@@ -56,18 +56,18 @@ typedef struct Case {
     int32_t vocabulary;          /* rows of the table */
     int32_t lengths[MOST_SPANS]; /* of the sequences */
     int32_t packed;              /* T, if the sequences follow each other */
-    bool joined;                 /* q holds k and v */
+    bool fused;                  /* q holds k and v */
     bool causal;
     bool seated;  /* dropout has seats */
     bool biased;  /* vocabulary_loss or matmul has a bias */
     bool crowded; /* every row gathers the same one */
 
-    bool overwrite; /* there is no earlier sum */
-    bool padded;    /* chunks have lengths, and NaN past them */
-    bool skipped;   /* state.apply is false */
-    bool trusted;   /* sgd has a ratio for each chunk */
-    int32_t shards; /* whose gradients are added; for resolve, 0 is none */
-    int32_t wide;   /* chunks that have no working copy */
+    bool overwrite;        /* there is no earlier sum */
+    bool padded;           /* chunks have lengths, and NaN past them */
+    bool skipped;          /* state.apply is false */
+    bool trusted;          /* sgd has a ratio for each chunk */
+    int32_t micro_batches; /* whose gradients are added; for resolve, 0 is none */
+    int32_t wide;          /* chunks that have no working copy */
     int32_t fraction_bits;
     int32_t exponent; /* verdict: the largest, biased */
     float weight;     /* verdict: METRIC_WEIGHT */

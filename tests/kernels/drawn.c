@@ -104,7 +104,7 @@ static Case draw_attention(Dealer *dealer)
         tokens += row.lengths[n];
     }
     row.packed = tokens < row.dims[0] * row.dims[1] ? tokens : 0;
-    row.joined = between(dealer, 0, 1);
+    row.fused = between(dealer, 0, 1);
     row.causal = between(dealer, 0, 1);
     row.threshold = between(dealer, 0, 1) * 6554;
     return row;
@@ -143,7 +143,7 @@ static const char *describe(Arena *arena, const Case *row)
 {
     if (row->family == attention_family)
         return arena_format(arena, "packed into %d, joined %d, causal %d, threshold %u",
-                            row->packed, row->joined, row->causal, row->threshold);
+                            row->packed, row->fused, row->causal, row->threshold);
     if (row->family == vocabulary_loss_family)
         return arena_format(arena, "vocabulary of %d", row->vocabulary);
     const Window *window = &row->window;

@@ -61,7 +61,7 @@ static void device_describes_itself(void **state)
 {
     Bench *bench = *state;
     assert_ptr_equal(bench->device->backend, bench->backend);
-    assert_in_range(bench->backend->lag, 0, MAIL_SLOTS - 1);
+    assert_in_range(bench->backend->lag, 0, READBACK_SLOTS - 1);
     assert_in_range(strlen(bench->device->model), 1, sizeof bench->device->model - 1);
     assert_in_range(strlen(bench->device->libraries), 1, sizeof bench->device->libraries - 1);
     print_message("%s; %s\n", bench->device->model, bench->device->libraries);
@@ -131,23 +131,29 @@ static void work_takes_effect_in_order(void **state)
 /* As a training loop does it: each step posts, and reads what an earlier one posted. */
 static void mail_holds_what_was_there_when_posted(void **state)
 {
-    enum { COUNT = MAIL_BYTES / sizeof(float), STEPS = 3 * MAIL_SLOTS, LATE = MAIL_SLOTS - 1 };
+    enum {
+        COUNT = READBACK_BYTES / sizeof(float),
+        STEPS = 3 * READBACK_SLOTS,
+        LATE = READBACK_SLOTS - 1
+    };
     Bench *bench = *state;
     const Backend *backend = bench->backend;
     Tensor counter = zero_vector(bench, COUNT), ones = zero_vector(bench, COUNT);
-    upload(bench, ones.data, floats(bench, COUNT, 1), MAIL_BYTES);
+    upload(bench, ones.data, floats(bench, COUNT, 1), READBACK_BYTES);
     Call call = add_call(counter, counter, ones);
     Program *increment = compile(bench, &call, 1);
     for (int step = 0; step < STEPS + LATE; step++) {
         MUST(backend->run(bench->device, increment, &err));
         if (step < STEPS)
-            MUST(backend->post(bench->device, step % MAIL_SLOTS, counter.data, MAIL_BYTES, &err));
+            MUST(backend->begin_readback(bench->device, step % READBACK_SLOTS, counter.data,
+                                         READBACK_BYTES, &err));
         int posted = step - LATE;
         if (posted < 0)
             continue;
         float found[COUNT];
-        MUST(backend->collect(bench->device, posted % MAIL_SLOTS, found, MAIL_BYTES, &err));
-        assert_memory_equal(found, floats(bench, COUNT, posted + 1), MAIL_BYTES);
+        MUST(backend->end_readback(bench->device, posted % READBACK_SLOTS, found, READBACK_BYTES,
+                                   &err));
+        assert_memory_equal(found, floats(bench, COUNT, posted + 1), READBACK_BYTES);
     }
 }
 

@@ -69,7 +69,7 @@ static void suite_add_row(Suite *suite, const Case *row, Bench bench)
     }
 }
 
-static int run_suite(const Backend *backend, const Survey *survey)
+static int run_suite(const Backend *backend, const DeviceSurvey *survey)
 {
     Suite suite = {0};
     Bench bench = {.backend = backend, .survey = survey};
@@ -122,7 +122,7 @@ int main(int argc, char **argv)
         return EXIT_SKIPPED;
     }
 
-    Survey survey = {0};
+    DeviceSurvey survey = {0};
     Error err = {0};
     Device *keeper = NULL; /* held throughout, so that no test waits for a new GPU context */
     if (!backend->survey(&survey, &err) || (survey.devices && !backend->open(&keeper, 0, &err))) {

@@ -16,9 +16,9 @@ static void pose_reading(Problem *reading, int64_t first_key)
 {
     const Case *row = reading->row;
     int64_t size = row->dims[3], width = row->dims[2] * size;
-    for (int i = 0; i < (row->joined ? 1 : 3); i++)
+    for (int i = 0; i < (row->fused ? 1 : 3); i++)
         reading->in[i] = operand_zeros(reading, reading->in[i].shape);
-    double *v = row->joined ? reading->in[0].values + 2 * width : reading->in[2].values;
+    double *v = row->fused ? reading->in[0].values + 2 * width : reading->in[2].values;
     int64_t stride = shape_columns(reading->in[0].shape);
     for (int64_t n = 0; n < row->dims[0]; n++) {
         int64_t first = (int64_t)reading->in[ATTENTION_SPANS].values[2 * n] + first_key;
@@ -105,18 +105,18 @@ static void check_mask(Bench *bench, const Operand *mask, const Problem *forward
     check_independent(bench, mask, &moved, "change with the stream");
 
     moved = *forward;
-    ShardPlace place = *(const ShardPlace *)forward->in[ATTENTION_PLACE].record;
+    MicroBatchPlace place = *(const MicroBatchPlace *)forward->in[ATTENTION_PLACE].record;
     moved.in[ATTENTION_PLACE].record = &place;
     place.step++;
     check_independent(bench, mask, &moved, "change with the step");
 
-    /* As the next shard of the step. */
+    /* As the next micro-batch of the step. */
     place.step--;
     place.first_sample += forward->row->dims[0];
-    Operand *seats = &moved.in[ATTENTION_SEATS];
-    *seats = operand_stored(&moved, seats);
-    for (int64_t t = 0; t < seats->count; t++)
-        seats->values[t] += (double)(forward->row->dims[0] * forward->row->dims[1]);
+    Operand *token_indices = &moved.in[ATTENTION_TOKEN_INDICES];
+    *token_indices = operand_stored(&moved, token_indices);
+    for (int64_t t = 0; t < token_indices->count; t++)
+        token_indices->values[t] += (double)(forward->row->dims[0] * forward->row->dims[1]);
     check_independent(bench, mask, &moved, "change with the first sample");
 }
 

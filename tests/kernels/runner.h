@@ -6,7 +6,7 @@
 /* What every test receives as its state. */
 typedef struct Bench {
     const Backend *backend;
-    const Survey *survey;
+    const DeviceSurvey *survey;
     Device *device;
     Arena arena;     /* emptied after each test */
     const Case *row; /* in a test of the table, with the reference */

@@ -7,7 +7,7 @@
 #define DROPOUT .threshold = 6554
 #define HALF_DROPPED .threshold = 32768
 #define LENGTHS(...) .lengths = {__VA_ARGS__}
-#define JOINED .joined = true
+#define FUSED .fused = true
 #define CAUSAL .causal = true
 #define BIASED .biased = true
 
@@ -44,26 +44,26 @@ const Case sequence_cases[] = {
 
     /* Sequences, the longest allowed, heads, and the size of a head. */
     CASE(attention, {1, 1, 1, 8}, LENGTHS(1)),
-    CASE(attention, {2, 3, 3, 1}, LENGTHS(3, 2), JOINED, CAUSAL),
-    CASE(attention, {2, 16, 2, 8}, LENGTHS(16, 16), JOINED),
-    CASE(attention, {2, 9, 2, 8}, LENGTHS(0, 0), JOINED, DROPOUT),
+    CASE(attention, {2, 3, 3, 1}, LENGTHS(3, 2), FUSED, CAUSAL),
+    CASE(attention, {2, 16, 2, 8}, LENGTHS(16, 16), FUSED),
+    CASE(attention, {2, 9, 2, 8}, LENGTHS(0, 0), FUSED, DROPOUT),
     CASE(attention, {4, 19, 3, 8}, LENGTHS(7, 0, 19, 1), HALF_DROPPED),
-    CASE(attention, {5, 40, 2, 8}, LENGTHS(0, 33, 1, 17, 0), .packed = 64, JOINED, CAUSAL, DROPOUT),
-    CASE(attention, {3, 37, 2, 20}, LENGTHS(37, 1, 18), JOINED, HALF_DROPPED),
+    CASE(attention, {5, 40, 2, 8}, LENGTHS(0, 33, 1, 17, 0), .packed = 64, FUSED, CAUSAL, DROPOUT),
+    CASE(attention, {3, 37, 2, 20}, LENGTHS(37, 1, 18), FUSED, HALF_DROPPED),
     CASE(attention, {3, 70, 1, 20}, LENGTHS(5, 67, 0), .packed = 75, CAUSAL, DROPOUT),
     CASE(attention, {2, 24, 3, 20}, LENGTHS(9, 23), .packed = 32),
-    CASE(attention, {2, 64, 1, 32}, LENGTHS(64, 64), JOINED, CAUSAL),
-    CASE(attention, {3, 48, 2, 32}, LENGTHS(13, 35, 2), .packed = 56, JOINED, DROPOUT),
+    CASE(attention, {2, 64, 1, 32}, LENGTHS(64, 64), FUSED, CAUSAL),
+    CASE(attention, {3, 48, 2, 32}, LENGTHS(13, 35, 2), .packed = 56, FUSED, DROPOUT),
     CASE(attention, {2, 65, 1, 32}, LENGTHS(3, 65), CAUSAL, HALF_DROPPED),
-    CASE(attention, {3, 33, 2, 64}, LENGTHS(17, 0, 33), JOINED),
-    CASE(attention, {2, 128, 1, 64}, LENGTHS(70, 9), .packed = 96, JOINED, CAUSAL, DROPOUT),
-    CASE(attention, {3, 128, 1, 8}, LENGTHS(128, 0, 41), JOINED, CAUSAL, .scale = 60),
+    CASE(attention, {3, 33, 2, 64}, LENGTHS(17, 0, 33), FUSED),
+    CASE(attention, {2, 128, 1, 64}, LENGTHS(70, 9), .packed = 96, FUSED, CAUSAL, DROPOUT),
+    CASE(attention, {3, 128, 1, 8}, LENGTHS(128, 0, 41), FUSED, CAUSAL, .scale = 60),
     CASE(attention, {2, 128, 1, 16}, LENGTHS(9, 90), CAUSAL, DROPOUT),
     CASE(attention, {2, 12, 1, 128}, LENGTHS(11, 12), CAUSAL),
-    CASE(attention, {2, 200, 1, 8}, LENGTHS(2, 197), .packed = 208, JOINED, DROPOUT),
-    CASE(attention, {1, 520, 1, 8}, LENGTHS(517), JOINED, CAUSAL),
+    CASE(attention, {2, 200, 1, 8}, LENGTHS(2, 197), .packed = 208, FUSED, DROPOUT),
+    CASE(attention, {1, 520, 1, 8}, LENGTHS(517), FUSED, CAUSAL),
     CASE(attention, {1, 131, 2, 5}, LENGTHS(131), CAUSAL, DROPOUT),
-    CASE(attention, {2, 70, 1, 8}, LENGTHS(70, 21), JOINED, .scale = 60),
+    CASE(attention, {2, 70, 1, 8}, LENGTHS(70, 21), FUSED, .scale = 60),
     CASE(attention, {2, 37, 2, 20}, LENGTHS(18, 37), CAUSAL, DROPOUT, .scale = 60),
     CASE(attention, {2, 19, 1, 32}, LENGTHS(19, 2), CAUSAL, .fill = OFFSET),
     CASE(attention, {2, 19, 2, 8}, LENGTHS(19, 19), .spoil = NAN),

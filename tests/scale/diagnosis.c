@@ -1,14 +1,14 @@
 /* What `scale` concludes from given times. */
-#include "cli/scale/diagnosis.h"
-#include "cli/scale/projection.h"
-#include "parallel/blocks.h"
+#include "cli/measure/diagnosis.h"
+#include "cli/measure/projection.h"
+#include "train/buffers.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 
 #include <cmocka.h>
 
-/* Four shards of one second each on two cores, which scale perfectly. */
+/* Four micro-batches of one second each on two cores, which scale perfectly. */
 typedef struct Case {
     Job job;
     Scaling scaling;
@@ -63,7 +63,7 @@ static void chance_names_no_limit(void **state)
 {
     Case *it = *state;
     it->scaling.side_by_side.pace = PACE([TIME_COMPUTE] = 4.5);
-    it->scaling.larger_shards = (Measured){{.micro = 24}, PACE([TIME_COMPUTE] = 1.8)};
+    it->scaling.larger_micro_batches = (Measured){{.micro = 24}, PACE([TIME_COMPUTE] = 1.8)};
     it->scaling.trials[1].pace.excess = 0.5;
     expect(it, "none", "no setting");
 }
@@ -78,13 +78,13 @@ static void input_names_the_workers_that_helped(void **state)
     expect(it, "input", "data.workers=8, which ran 4.00 times");
 }
 
-static void the_larger_of_communication_and_small_shards_is_named(void **state)
+static void the_larger_of_communication_and_small_micro_batches_is_named(void **state)
 {
     Case *it = *state;
     it->scaling.trials[1].pace = PACE([TIME_COMPUTE] = 2, [TIME_COMMUNICATION] = 1);
-    it->scaling.larger_shards = (Measured){{.micro = 24}, PACE([TIME_COMPUTE] = 1.2)};
+    it->scaling.larger_micro_batches = (Measured){{.micro = 24}, PACE([TIME_COMPUTE] = 1.2)};
     expect(it, "communication", "batch.global");
-    it->scaling.larger_shards.pace = PACE([TIME_COMPUTE] = 0.5);
+    it->scaling.larger_micro_batches.pace = PACE([TIME_COMPUTE] = 0.5);
     expect(it, "small_shards", "batch.micro=24");
 }
 
@@ -92,9 +92,9 @@ static void imbalance_names_its_cause(void **state)
 {
     Case *it = *state;
     it->scaling.trials[1].pace.excess = 0.5;
-    it->job.model.ladder.count = 5;
+    it->job.model.length_buckets.count = 5;
     expect(it, "imbalance", "tokens");
-    it->job.model.ladder.count = 1;
+    it->job.model.length_buckets.count = 1;
     it->scaling.trials[1].pace.steady_excess = 0.5;
     expect(it, "imbalance", "one device is slower");
     it->job.recipe.batch.micro = 16;
@@ -140,7 +140,7 @@ static void hosts_are_joined_by_the_slower_link(void **state)
 {
     Case *it = *state;
     it->job.placement.devices = 1;
-    double gigabytes = (double)blocks_exchanged_bytes(&it->job) / 1e9;
+    double gigabytes = (double)buffers_exchanged_bytes(&it->job) / 1e9;
     Projection rows[PROJECTIONS];
     project(rows, &it->scaling, &it->job,
             (Links){.within_host = gigabytes, .between_hosts = gigabytes / 10});
@@ -156,7 +156,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(chance_names_no_limit),
         TEST(input_names_the_workers_that_helped),
-        TEST(the_larger_of_communication_and_small_shards_is_named),
+        TEST(the_larger_of_communication_and_small_micro_batches_is_named),
         TEST(imbalance_names_its_cause),
         TEST(fewer_devices_keep_a_batch_that_was_given_per_device),
         TEST(a_quicker_mode_is_named_and_hides_no_workers),

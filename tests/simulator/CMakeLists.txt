@@ -33,7 +33,7 @@ function(add_kernels target)
 endfunction()
 
 file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*/*.cu)
 stand_in(cuda 1 ${driver_sources})
 add_kernels(simulated_cuda ${kernel_sources})
 

@@ -18,7 +18,7 @@ endif()
 # the same without a GPU, and on running the references, the scheduler and cuDNN's arithmetic.
 function(leave_unsanitized)
   foreach(target lockstep_cpu_portable lockstep_cpu_avx2 lockstep_cpu_avx512
-          lockstep_cpu_avx512_bf16 lockstep_cpu lockstep_image lockstep_data lockstep_model lockstep
+          lockstep_cpu_avx512_bf16 lockstep_cpu lockstep_data lockstep_model lockstep
           test_kernels)
     if(TARGET ${target})
       foreach(property COMPILE_OPTIONS COMPILE_DEFINITIONS)

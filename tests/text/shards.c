@@ -1,10 +1,10 @@
-/* usage: dump_shards RECIPE SPLIT [STEPS]
+/* usage: dump_micro_batches RECIPE SPLIT [STEPS]
  *
  * Prints a JSON line for each sample of so many training steps, or of scoring the split: its step,
  * its ids as the model sees them, and the token that each must predict, or -100. */
-#include "cli/recipe.h"
+#include "cli/recipe/recipe.h"
 #include "data/loader.h"
-#include "parallel/job.h"
+#include "train/job/job.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,11 +26,12 @@ static int32_t label_of(const void *batch, const BatchLayout *layout, int32_t ro
     return NO_TARGET;
 }
 
-static void print_shard(const void *batch, const SampleFormat *format, int64_t samples)
+static void print_micro_batch(const void *batch, const SampleFormat *format, int64_t samples)
 {
-    const ShardPlace *place = batch;
-    Ladder ladder = batch_ladder(format, samples);
-    BatchLayout layout = batch_layout_at(format, samples, ladder.rungs[place->rung]);
+    const MicroBatchPlace *place = batch;
+    LengthBuckets length_buckets = batch_length_buckets(format, samples);
+    BatchLayout layout =
+        batch_layout_at(format, samples, length_buckets.capacities[place->length_bucket]);
     for (int64_t i = 0; i < samples; i++) {
         const int32_t *span = part_of(batch, &layout, BATCH_SPANS) + 2 * i;
         if (span[1] == 0)
@@ -56,17 +57,18 @@ static bool dump(const Job *job, Split split, const char *steps, Error *err)
         .training = steps != NULL,
         .seed = job->recipe.seed,
         .global_batch = batch->global,
-        .micro_batch = batch->micro,
+        .micro_batch_size = batch->micro,
         .steps.count = steps ? strtol(steps, NULL, 10) : 1,
-        .shards.count = divide_up(steps ? batch->global : info->samples[split], batch->micro),
+        .micro_batches.count =
+            divide_up(steps ? batch->global : info->samples[split], batch->micro),
     };
     Loader *loader;
     bool dumped = loader_new(&loader, job->dataset, plan, err);
-    for (int64_t i = 0; dumped && i < plan.steps.count * plan.shards.count; i++) {
-        const void *shard;
-        dumped = loader_next(&shard, loader, err);
+    for (int64_t i = 0; dumped && i < plan.steps.count * plan.micro_batches.count; i++) {
+        const void *micro_batch;
+        dumped = loader_next(&micro_batch, loader, err);
         if (dumped)
-            print_shard(shard, &info->format, batch->micro);
+            print_micro_batch(micro_batch, &info->format, batch->micro);
     }
     loader_free(loader);
     return dumped;

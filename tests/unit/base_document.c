@@ -1,4 +1,4 @@
-#include "base/document.h"
+#include "base/config/document.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 static Arena arena;
-static const Place start = {.file = "r.yaml", .folder = "/recipes", .layer = 3};
+static const SourcePosition start = {.file = "r.yaml", .folder = "/recipes", .layer = 3};
 
 static int free_arena(void **state)
 {
@@ -166,7 +166,7 @@ static void limits_are_named(void **state)
 static void a_value_has_no_lines(void **state)
 {
     (void)state;
-    Place place = {.file = "command line"};
+    SourcePosition place = {.file = "command line"};
     Item *value;
     Error err;
     assert_true(document_parse_value(&value, &arena, "10%", place, "data.valid", &err));

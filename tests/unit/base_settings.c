@@ -1,5 +1,5 @@
-#include "base/numeral.h"
-#include "base/settings.h"
+#include "base/config/numeral.h"
+#include "base/config/settings.h"
 
 #include <float.h>
 #include <setjmp.h>
@@ -36,8 +36,8 @@ typedef struct Top {
     Path path;
     Pair kernel;
     Numbers weights;
-    Span warmup;
-    Spans milestones;
+    Duration warmup;
+    Durations milestones;
     Ordinals devices;
     Variants layers;
     Rule rule;
@@ -46,9 +46,9 @@ typedef struct Top {
 static const Field files_fields[] = {{FIELD(struct Files, images), .required = true}};
 static const Section files = {"files", SECTION(struct Files, files_fields), .shorthand = "images"};
 static const Field rule_fields[] = {
-    {FIELD(Rule, type), .fallback = "adamw",
+    {FIELD(Rule, type), .default_text = "adamw",
      .choices = (const char *[]){"adamw", "sgd", "lars", NULL}},
-    {FIELD(Rule, momentum), .fallback = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
+    {FIELD(Rule, momentum), .default_text = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
      .only = "sgd lars"},
     {FIELD(Rule, files), .section = &files, .only = "sgd"},
 };
@@ -56,23 +56,23 @@ static const Section rule = {"rule", SECTION(Rule, rule_fields), .shorthand = "t
 static const Section *const kinds[3];
 static const Field block_fields[] = {
     {FIELD(Block, layers), .required = true, .variants = kinds},
-    {FIELD(Block, times), .fallback = "1"},
+    {FIELD(Block, times), .default_text = "1"},
 };
 static const Section block = {"block", SECTION(Block, block_fields), .shorthand = "layers"};
 static const Section relu = {"relu", .size = sizeof(Origin)};
 static const Section *const kinds[3] = {&relu, &block, NULL};
 static const Field top_fields[] = {
     {FIELD(Top, count)},
-    {FIELD(Top, workers), .fallback = "auto", .word = "auto", .min = {CLOSED, 0}},
+    {FIELD(Top, workers), .default_text = "auto", .word = "auto", .min = {CLOSED, 0}},
     {FIELD(Top, rate)},
-    {FIELD(Top, shuffle), .fallback = "true"},
+    {FIELD(Top, shuffle), .default_text = "true"},
     {FIELD(Top, mode), .choices = (const char *[]){"stop", "no", "off", NULL}},
     {FIELD(Top, path)},
     {FIELD(Top, kernel), .min = {CLOSED, 1}},
     {FIELD(Top, weights), .word = "balanced"},
     {FIELD(Top, warmup), .word = "never"},
     {FIELD(Top, milestones)},
-    {FIELD(Top, devices), .fallback = "auto"},
+    {FIELD(Top, devices), .default_text = "auto"},
     {FIELD(Top, layers), .variants = kinds},
     {FIELD(Top, rule), .section = &rule},
 };
@@ -91,7 +91,7 @@ static Item *parse(const char *text)
 {
     Item *root = NULL;
     Error err;
-    Place start = {.file = "r.yaml", .folder = "/recipes"};
+    SourcePosition start = {.file = "r.yaml", .folder = "/recipes"};
     if (!document_parse(&root, &arena, text, strlen(text), start, &err))
         fail_msg("%s", err.message);
     return root;

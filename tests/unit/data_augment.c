@@ -1,6 +1,6 @@
 #include "tests/unit/data_fixture.h"
 
-#include "data/augment.h"
+#include "data/augment/augment.h"
 
 #include <math.h>
 
@@ -30,9 +30,8 @@ static void draw(uint8_t *image, Shape shape, int top, int left, bool mirrored)
 static void augment_picture(uint8_t *image, Shape shape, Variants list, int number)
 {
     draw(image, shape, 0, 0, false);
-    Dice dice = {.seed = 1, .step = number / 64, .place = number % 64};
-    assert_succeeds(
-        augment_image(image, &(SampleFormat){.shape = shape}, list, dice, NULL, &error));
+    Rng rng = {.seed = 1, .step = number / 64, .place = number % 64};
+    assert_succeeds(augment_image(image, &(SampleFormat){.shape = shape}, list, rng, NULL, &error));
 }
 
 static int count_outcome(Variants list, Shape shape, int top, int left, bool mirrored)

@@ -8,7 +8,7 @@
 #define CROPPED PLAIN "augment: [random_resized_crop: {scale: [0.25, 1]}, random_flip]\n"
 #define CACHED "cache: cache/here\n"
 
-enum { IMAGES = 16, HEIGHT = 60, WIDTH = 90, MICRO = 3, SHARDS = 2, STEPS = 5 };
+enum { IMAGES = 16, HEIGHT = 60, WIDTH = 90, MICRO = 3, MICRO_BATCHES = 2, STEPS = 5 };
 
 /* They are named .jpg to be read as 8 bits. */
 static void write_set(void)
@@ -38,12 +38,13 @@ static struct stat cache_status(void)
 static Bytes run(const char *yaml)
 {
     Dataset *dataset = open_data(yaml);
-    LoaderPlan plans[] = {training_plan(MICRO, SHARDS, STEPS), scoring_plan(dataset, SPLIT_VALID)};
+    LoaderPlan plans[] = {training_plan(MICRO, MICRO_BATCHES, STEPS),
+                          scoring_plan(dataset, SPLIT_VALID)};
     uint8_t *bytes = NULL;
     size_t size = 0;
     for (int i = 0; i < COUNT_OF(plans); i++) {
         uint8_t **batches = collect_with_any_workers(dataset, plans[i]);
-        for (int64_t j = 0; j < plans[i].steps.count * plans[i].shards.count; j++)
+        for (int64_t j = 0; j < plans[i].steps.count * plans[i].micro_batches.count; j++)
             for (int64_t k = 0; k < layout_of(dataset, plans[i]).bytes; k++)
                 ARENA_APPEND(&arena, bytes, size, batches[j][k]);
     }

@@ -54,7 +54,7 @@ static bool try_loading(const Dataset *dataset, int workers)
 {
     sigaction(SIGBUS, &guard_action, NULL);
     LoaderPlan plan = training_plan(dataset_info(dataset)->samples[SPLIT_TRAIN] / 2, 2, 8);
-    plan.shards = (Range){1, 1};
+    plan.micro_batches = (Range){1, 1};
     plan.workers = workers;
     Loader *loader;
     assert_succeeds(loader_new(&loader, dataset, plan, &error));

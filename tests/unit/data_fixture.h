@@ -1,7 +1,7 @@
 /* What the tests of the data layer share: a scratch folder, files in it, and a recipe. */
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 #include "data/loader.h"
 #include "data/splits.h"
 
@@ -113,7 +113,7 @@ static inline bool read_settings(DataSettings **settings, const char *yaml)
 {
     *settings = ARENA_NEW(&arena, DataSettings, 1);
     Item *root;
-    Place start = {.file = "r.yaml", .folder = folder};
+    SourcePosition start = {.file = "r.yaml", .folder = folder};
     return document_parse(&root, &arena, yaml, strlen(yaml), start, &error) &&
            settings_read(*settings, &data_section, root, "data", &arena, &error);
 }
@@ -162,7 +162,7 @@ static inline void load_sample(void *sample, int32_t *label, const Dataset *data
     Workspace workspace;
     bool damaged;
     assert_succeeds(workspace_init(&workspace, &error));
-    assert_succeeds(dataset_fetch((Seat){sample, label, NULL}, &damaged, dataset, split,
+    assert_succeeds(dataset_fetch((SampleSlot){sample, label, NULL}, &damaged, dataset, split,
                                   (Fetch){index, &workspace, NULL}, &error));
     assert_false(damaged);
     workspace_release(&workspace);
@@ -184,13 +184,13 @@ static inline void assert_samples(const char *yaml, Shape shape, Bytes expected)
 
 static inline BatchLayout layout_of(const Dataset *dataset, LoaderPlan plan)
 {
-    return batch_layout(&dataset_info(dataset)->format, plan.micro_batch);
+    return batch_layout(&dataset_info(dataset)->format, plan.micro_batch_size);
 }
 
 /* Copies of all that the plan yields. */
-static inline uint8_t **collect(const Dataset *dataset, LoaderPlan plan)
+static inline uint8_t **end_readback(const Dataset *dataset, LoaderPlan plan)
 {
-    int64_t count = plan.steps.count * plan.shards.count;
+    int64_t count = plan.steps.count * plan.micro_batches.count;
     uint8_t **batches = ARENA_NEW(&arena, uint8_t *, count);
     Loader *loader;
     assert_succeeds(loader_new(&loader, dataset, plan, &error));
@@ -208,39 +208,39 @@ static inline void *part_of(uint8_t *batch, BatchLayout layout, BatchPart part)
     return batch + layout.offset[part];
 }
 
-static inline LoaderPlan training_plan(int64_t micro, int64_t shards, int64_t steps)
+static inline LoaderPlan training_plan(int64_t micro, int64_t micro_batches, int64_t steps)
 {
     return (LoaderPlan){.training = true,
                         .seed = 7,
-                        .global_batch = micro * shards,
-                        .micro_batch = micro,
+                        .global_batch = micro * micro_batches,
+                        .micro_batch_size = micro,
                         .steps = {0, steps},
-                        .shards = {0, shards}};
+                        .micro_batches = {0, micro_batches}};
 }
 
-/* The whole split as one shard, with a place to spare. */
+/* The whole split as one micro-batch, with a place to spare. */
 static inline LoaderPlan scoring_plan(const Dataset *dataset, Split split)
 {
     return (LoaderPlan){.split = split,
-                        .micro_batch = dataset_info(dataset)->samples[split] + 1,
+                        .micro_batch_size = dataset_info(dataset)->samples[split] + 1,
                         .steps = {0, 1},
-                        .shards = {0, 1}};
+                        .micro_batches = {0, 1}};
 }
 
 static inline void assert_yields(const Dataset *dataset, LoaderPlan plan, uint8_t **expected)
 {
-    uint8_t **found = collect(dataset, plan);
-    for (int64_t i = 0; i < plan.steps.count * plan.shards.count; i++)
+    uint8_t **found = end_readback(dataset, plan);
+    for (int64_t i = 0; i < plan.steps.count * plan.micro_batches.count; i++)
         assert_memory_equal(found[i], expected[i], layout_of(dataset, plan).bytes);
 }
 
 /* Also for a run that starts at the last step. Returns what they all yield. */
 static inline uint8_t **collect_with_any_workers(const Dataset *dataset, LoaderPlan plan)
 {
-    uint8_t **batches = collect(dataset, plan);
+    uint8_t **batches = end_readback(dataset, plan);
     for (plan.workers = 1; plan.workers < 8; plan.workers *= 2)
         assert_yields(dataset, plan, batches);
     plan.steps = (Range){plan.steps.count - 1, 1};
-    assert_yields(dataset, plan, batches + plan.steps.first * plan.shards.count);
+    assert_yields(dataset, plan, batches + plan.steps.first * plan.micro_batches.count);
     return batches;
 }

@@ -1,6 +1,6 @@
 #include "tests/unit/data_pictures.h"
 
-#include "data/framing.h"
+#include "data/sources/framing.h"
 
 #include <stdatomic.h>
 
@@ -113,7 +113,7 @@ static void images_are_cropped_padded_or_stretched(void **state)
 static void a_crop_fraction_rounds_as_torchvision_does(void **state)
 {
     (void)state;
-    Fit fit = {SHAPE(TYPE_U8, 224, 224, 3), RESIZE_CROP, 0.875, INTERPOLATION_BILINEAR};
+    ResizePolicy fit = {SHAPE(TYPE_U8, 224, 224, 3), RESIZE_CROP, 0.875, INTERPOLATION_BILINEAR};
     Framing wide = fit_framing(&fit, (ImageSize){375, 500}, NULL);
     assert_true(wide.left == 58.0 * 500 / 341 && wide.width == 224.0 * 500 / 341);
     assert_true(wide.top == 16.0 * 375 / 256 && wide.height == 224.0 * 375 / 256);
@@ -178,7 +178,8 @@ static void assert_replaced(const char *yaml)
     uint8_t **batches = collect_with_any_workers(dataset, plan);
     int seen[8] = {0};
     for (int step = 0; step < STEPS; step++) {
-        assert_int_equal(((ShardPlace *)part_of(batches[step], layout, BATCH_PLACE))->damaged, 3);
+        assert_int_equal(((MicroBatchPlace *)part_of(batches[step], layout, BATCH_PLACE))->damaged,
+                         3);
         for (int i = 0; i < 8; i++) {
             int grey = ((uint16_t *)part_of(batches[step], layout, BATCH_INPUTS))[i] / WIDEN;
             assert_int_equal(((int32_t *)part_of(batches[step], layout, BATCH_TARGETS))[i],
@@ -190,10 +191,10 @@ static void assert_replaced(const char *yaml)
         assert_true(i % 2 && i < 7 ? seen[i] == 0 : seen[i] > STEPS);
 
     plan = scoring_plan(dataset, SPLIT_TRAIN);
-    uint8_t *scored = collect(dataset, plan)[0];
+    uint8_t *scored = end_readback(dataset, plan)[0];
     Bytes labels = VALUES(int32_t, 0, NO_TARGET, 0, NO_TARGET, 1, NO_TARGET, 1, 1, NO_TARGET);
     assert_memory_equal(part_of(scored, layout, BATCH_TARGETS), labels.data, labels.size);
-    assert_int_equal(((ShardPlace *)part_of(scored, layout, BATCH_PLACE))->damaged, 3);
+    assert_int_equal(((MicroBatchPlace *)part_of(scored, layout, BATCH_PLACE))->damaged, 3);
     assert_int_equal(reports, 3);
     dataset_free(dataset);
 }
@@ -217,7 +218,7 @@ static int shared_count;
 static bool share(Bytes *bytes, void *context, Error *err)
 {
     (void)err;
-    if (((Commons *)context)->works)
+    if (((HostShared *)context)->works)
         shared[shared_count] = (Bytes){arena_copy(&arena, bytes->data, bytes->size), bytes->size};
     *bytes = shared[shared_count++];
     return true;
@@ -227,11 +228,11 @@ static void a_waiting_process_touches_no_image(void **state)
 {
     (void)state;
     write_flat("train/a/1.png", 5);
-    Commons commons = {&commons, true, share};
-    request.commons = &commons;
+    HostShared host_shared = {&host_shared, true, share};
+    request.host_shared = &host_shared;
     uint64_t fingerprint = fingerprint_of(FOLDER "size: 1\ncache: cache");
     assert_int_equal(rename(path_of("train"), path_of("away")), 0);
-    commons.works = false;
+    host_shared.works = false;
     shared_count = 0;
     Dataset *dataset = open_data(FOLDER "size: 1\ncache: cache");
     assert_int_equal(dataset_info(dataset)->fingerprint, fingerprint);

@@ -1,6 +1,6 @@
 #include "tests/unit/data_fixture.h"
 
-#include "base/system.h"
+#include "base/os/system.h"
 
 #include <zlib.h>
 

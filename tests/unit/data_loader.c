@@ -1,22 +1,22 @@
 #include "tests/unit/data_fixture.h"
 
-#include "base/system.h"
+#include "base/os/system.h"
 
 #include <signal.h>
 #include <time.h>
 
 #define AUGMENTED "format: synthetic\nsize: [6, 5]\naugment: [random_crop: 2, random_flip]\n"
 
-enum { SAMPLES = 50, MICRO = 3, SHARDS = 4, GLOBAL = MICRO * SHARDS, STEPS = 12 };
+enum { SAMPLES = 50, MICRO = 3, MICRO_BATCHES = 4, GLOBAL = MICRO * MICRO_BATCHES, STEPS = 12 };
 enum { EPOCH_STEPS = SAMPLES / GLOBAL };
 
 static const LoaderPlan whole_run = {.split = SPLIT_TRAIN,
                                      .training = true,
                                      .seed = 7,
                                      .global_batch = GLOBAL,
-                                     .micro_batch = MICRO,
+                                     .micro_batch_size = MICRO,
                                      .steps = {0, STEPS},
-                                     .shards = {0, SHARDS}};
+                                     .micro_batches = {0, MICRO_BATCHES}};
 
 /* With a class for each sample, sample i has the label count - 1 - i. */
 static Dataset *open_numbered(int count, const char *more)
@@ -33,15 +33,15 @@ static int32_t label_at(uint8_t **batches, BatchLayout layout, int64_t place)
 
 static void assert_part_of_run(const Dataset *dataset, LoaderPlan plan, uint8_t **run)
 {
-    uint8_t **batches = collect(dataset, plan);
+    uint8_t **batches = end_readback(dataset, plan);
     for (int64_t step = plan.steps.first; step < STEPS; step++) {
-        for (int64_t i = 0; i < plan.shards.count; i++, batches++) {
-            int64_t shard = plan.shards.first + i;
-            assert_memory_equal(*batches, run[step * SHARDS + shard],
+        for (int64_t i = 0; i < plan.micro_batches.count; i++, batches++) {
+            int64_t micro_batch = plan.micro_batches.first + i;
+            assert_memory_equal(*batches, run[step * MICRO_BATCHES + micro_batch],
                                 layout_of(dataset, plan).bytes);
-            assert_memory_equal(*batches,
-                                (&(ShardPlace){.step = step, .first_sample = shard * MICRO}),
-                                sizeof(ShardPlace));
+            assert_memory_equal(
+                *batches, (&(MicroBatchPlace){.step = step, .first_sample = micro_batch * MICRO}),
+                sizeof(MicroBatchPlace));
         }
     }
 }
@@ -50,16 +50,16 @@ static void bytes_depend_on_no_worker_count_division_or_first_step(void **state)
 {
     (void)state;
     Dataset *dataset = open_numbered(SAMPLES, "");
-    uint8_t **run = collect(dataset, whole_run);
+    uint8_t **run = end_readback(dataset, whole_run);
     const int worker_counts[] = {0, 1, 2, 7};
     LoaderPlan plan = whole_run;
     for (int i = 0; i < COUNT_OF(worker_counts); i++) {
         plan.workers = worker_counts[i];
         for (int first = 0; first <= STEPS; first++) {
             plan.steps = (Range){first, STEPS - first};
-            for (int loaders = 1; loaders <= SHARDS + 1; loaders++) {
+            for (int loaders = 1; loaders <= MICRO_BATCHES + 1; loaders++) {
                 for (int part = 0; part < loaders; part++) {
-                    plan.shards = range_part(SHARDS, loaders, part);
+                    plan.micro_batches = range_part(MICRO_BATCHES, loaders, part);
                     assert_part_of_run(dataset, plan, run);
                 }
             }
@@ -74,7 +74,7 @@ static void each_epoch_has_a_new_order_without_repeats(void **state)
     enum { EPOCH_SAMPLES = EPOCH_STEPS * GLOBAL };
     Dataset *dataset = open_numbered(SAMPLES, "");
     BatchLayout layout = layout_of(dataset, whole_run);
-    uint8_t **run = collect(dataset, whole_run);
+    uint8_t **run = end_readback(dataset, whole_run);
     int32_t orders[STEPS / EPOCH_STEPS][EPOCH_SAMPLES];
     for (int epoch = 0; epoch < COUNT_OF(orders); epoch++) {
         int times_seen[SAMPLES] = {0};
@@ -87,7 +87,8 @@ static void each_epoch_has_a_new_order_without_repeats(void **state)
     assert_memory_not_equal(orders[1], orders[2], sizeof orders[0]);
     LoaderPlan reseeded = whole_run;
     reseeded.seed++;
-    assert_memory_not_equal(collect(dataset, reseeded)[0], run[0], layout.offset[BATCH_INPUTS]);
+    assert_memory_not_equal(end_readback(dataset, reseeded)[0], run[0],
+                            layout.offset[BATCH_INPUTS]);
     dataset_free(dataset);
 }
 
@@ -96,11 +97,11 @@ static void unshuffled_epochs_differ_only_in_augmentation(void **state)
     (void)state;
     Dataset *dataset = open_numbered(SAMPLES, "shuffle: false");
     BatchLayout layout = layout_of(dataset, whole_run);
-    uint8_t **run = collect(dataset, whole_run);
+    uint8_t **run = end_readback(dataset, whole_run);
     for (int i = 0; i < STEPS * GLOBAL; i++)
         assert_int_equal(label_at(run, layout, i), SAMPLES - 1 - i % (EPOCH_STEPS * GLOBAL));
     int64_t inputs = layout.offset[BATCH_INPUTS];
-    assert_memory_not_equal(run[0] + inputs, run[(int64_t)EPOCH_STEPS * SHARDS] + inputs,
+    assert_memory_not_equal(run[0] + inputs, run[(int64_t)EPOCH_STEPS * MICRO_BATCHES] + inputs,
                             layout.bytes - inputs);
     dataset_free(dataset);
 }
@@ -108,14 +109,14 @@ static void unshuffled_epochs_differ_only_in_augmentation(void **state)
 static void assert_scored_once(int count, int micro, int workers)
 {
     Dataset *dataset = open_numbered(count, "");
-    LoaderPlan plan = {.micro_batch = micro,
+    LoaderPlan plan = {.micro_batch_size = micro,
                        .steps = {0, 1},
-                       .shards = {0, divide_up(count, micro)},
+                       .micro_batches = {0, divide_up(count, micro)},
                        .workers = workers};
     BatchLayout layout = layout_of(dataset, plan);
     int64_t bytes = shape_bytes(dataset_info(dataset)->format.shape);
-    uint8_t **batches = collect(dataset, plan);
-    for (int64_t i = 0; i < plan.shards.count * micro; i++) {
+    uint8_t **batches = end_readback(dataset, plan);
+    for (int64_t i = 0; i < plan.micro_batches.count * micro; i++) {
         uint8_t *expected = arena_allocate(&arena, bytes);
         int32_t label = NO_TARGET;
         if (i < count)

@@ -1,10 +1,18 @@
 #include "tests/unit/data_fixture.h"
 
-#include "data/dice.h"
+#include "data/augment/rng.h"
 
 #include <math.h>
 
-enum { SAMPLES = 10, MICRO = 5, SHARDS = 2, STEPS = 200, PIXELS = 6 * 8, BLANK = 3, GAP = 25 };
+enum {
+    SAMPLES = 10,
+    MICRO = 5,
+    MICRO_BATCHES = 2,
+    STEPS = 200,
+    PIXELS = 6 * 8,
+    BLANK = 3,
+    GAP = 25
+};
 
 /* Sample i is all i * GAP and has the label i, but sample BLANK has none. */
 static void write_set(const char *descr, DataType type)
@@ -31,7 +39,7 @@ static double value_at(const void *inputs, DataType type, int index)
 }
 
 /* Returns whether any image has two values, as only cutmix makes it. */
-static bool check_shard(uint8_t *batch, BatchLayout layout)
+static bool check_micro_batch(uint8_t *batch, BatchLayout layout)
 {
     const int32_t *labels = part_of(batch, layout, BATCH_TARGETS);
     const int32_t *partners = part_of(batch, layout, BATCH_PARTNERS);
@@ -58,14 +66,14 @@ static bool check_shard(uint8_t *batch, BatchLayout layout)
     return pasted;
 }
 
-static int count_pasted_shards(const char *list)
+static int count_pasted_micro_batches(const char *list)
 {
     Dataset *dataset = open_data(arena_format(&arena, NPY_PAIR "augment: %s", list));
-    LoaderPlan plan = training_plan(MICRO, SHARDS, STEPS);
+    LoaderPlan plan = training_plan(MICRO, MICRO_BATCHES, STEPS);
     uint8_t **batches = collect_with_any_workers(dataset, plan);
     int count = 0;
-    for (int i = 0; i < STEPS * SHARDS; i++)
-        count += check_shard(batches[i], layout_of(dataset, plan));
+    for (int i = 0; i < STEPS * MICRO_BATCHES; i++)
+        count += check_micro_batch(batches[i], layout_of(dataset, plan));
     dataset_free(dataset);
     return count;
 }
@@ -74,12 +82,12 @@ static void shares_are_what_the_pixels_show(void **state)
 {
     (void)state;
     write_set("<f4", TYPE_F32);
-    assert_int_equal(count_pasted_shards("[mixup]"), 0);
+    assert_int_equal(count_pasted_micro_batches("[mixup]"), 0);
     write_set("<u2", TYPE_U16);
-    assert_int_equal(count_pasted_shards("[random_flip, mixup: 1]"), 0);
+    assert_int_equal(count_pasted_micro_batches("[random_flip, mixup: 1]"), 0);
     write_set("|u1", TYPE_U8);
-    assert_true(count_pasted_shards("[cutmix]") > 390);
-    assert_in_range(count_pasted_shards("[mixup: 1, cutmix]"), 160, 240);
+    assert_true(count_pasted_micro_batches("[cutmix]") > 390);
+    assert_in_range(count_pasted_micro_batches("[mixup: 1, cutmix]"), 160, 240);
 }
 
 static void scoring_mixes_nothing(void **state)
@@ -89,10 +97,11 @@ static void scoring_mixes_nothing(void **state)
     Dataset *dataset = open_data(NPY_PAIR "augment: [mixup]");
     LoaderPlan plan = scoring_plan(dataset, SPLIT_TRAIN);
     BatchLayout layout = layout_of(dataset, plan);
-    uint8_t *batch = collect(dataset, plan)[0];
+    uint8_t *batch = end_readback(dataset, plan)[0];
     assert_memory_equal(part_of(batch, layout, BATCH_PARTNERS),
-                        part_of(batch, layout, BATCH_TARGETS), plan.micro_batch * sizeof(int32_t));
-    for (int i = 0; i < plan.micro_batch; i++)
+                        part_of(batch, layout, BATCH_TARGETS),
+                        plan.micro_batch_size * sizeof(int32_t));
+    for (int i = 0; i < plan.micro_batch_size; i++)
         assert_true(((float *)part_of(batch, layout, BATCH_SHARES))[i] == 1);
     dataset_free(dataset);
     assert_refused(NPY_PAIR "augment: [mixup, random_flip]", "mixup mixes finished images");
@@ -107,7 +116,7 @@ static void beta_draws_have_its_mean_and_variance(void **state)
         double mean = 0;
         double variance = 0;
         for (int place = 0; place < DRAWS; place++) {
-            double offset = dice_beta(&(Dice){.place = place}, alphas[i]) - 0.5;
+            double offset = rng_beta(&(Rng){.place = place}, alphas[i]) - 0.5;
             mean += offset / DRAWS;
             variance += offset * offset / DRAWS;
         }

@@ -2,7 +2,7 @@
  * torchvision's get_params. */
 #include "tests/unit/data_pictures.h"
 
-#include "data/resized_crop.h"
+#include "data/augment/resized_crop.h"
 
 #include <math.h>
 
@@ -107,7 +107,7 @@ static void erasing_fills_torchvisions_rectangles_with_the_mean(void **state)
     Dataset *dataset = open_data(
         NPY_PAIR "augment: [random_erasing: 0.75]\nnormalize: {mean: [0.2, 0.75], std: 3}");
     LoaderPlan plan = training_plan(1, 1, DRAWS);
-    uint8_t **batches = collect(dataset, plan);
+    uint8_t **batches = end_readback(dataset, plan);
     static double boxes[DRAWS][4];
     int count = 0;
     for (int i = 0; i < DRAWS; i++)

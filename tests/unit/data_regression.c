@@ -22,7 +22,7 @@ static void targets_follow_their_samples(void **state)
         BatchLayout layout = layout_of(dataset, plans[i]);
         uint8_t *batch = collect_with_any_workers(dataset, plans[i])[0];
         const float(*values)[2] = part_of(batch, layout, BATCH_VALUES);
-        for (int j = 0; j < plans[i].micro_batch; j++) {
+        for (int j = 0; j < plans[i].micro_batch_size; j++) {
             int input = ((uint8_t *)part_of(batch, layout, BATCH_INPUTS))[j];
             assert_true(values[j][0] == -100.0 * input && values[j][1] == 0.5 * input);
             assert_int_equal(((int32_t *)part_of(batch, layout, BATCH_TARGETS))[j],

@@ -44,33 +44,35 @@ static inline const char *random_lines(int count, int longest)
     return text;
 }
 
-typedef struct Shard {
-    ShardPlace place;
+typedef struct MicroBatch {
+    MicroBatchPlace place;
     Capacity capacity;
-    int32_t *ids, *positions, *seats, *labels, *rows, *row_seats;
+    int32_t *ids, *positions, *token_indices, *labels, *rows, *row_token_indices;
     int32_t (*spans)[2];
-} Shard;
+} MicroBatch;
 
-static inline Shard shard_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
+static inline MicroBatch micro_batch_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
 {
     BatchLayout layout = layout_of(dataset, plan);
-    ShardPlace place = *(ShardPlace *)part_of(batch, layout, BATCH_PLACE);
-    Ladder ladder = batch_ladder(&dataset_info(dataset)->format, plan.micro_batch);
-    return (Shard){place,
-                   ladder.rungs[place.rung],
-                   part_of(batch, layout, BATCH_INPUTS),
-                   part_of(batch, layout, BATCH_POSITIONS),
-                   part_of(batch, layout, BATCH_SEATS),
-                   part_of(batch, layout, BATCH_TARGETS),
-                   layout.shape[BATCH_ROWS].rank ? part_of(batch, layout, BATCH_ROWS) : NULL,
-                   part_of(batch, layout, BATCH_ROW_SEATS),
-                   part_of(batch, layout, BATCH_SPANS)};
+    MicroBatchPlace place = *(MicroBatchPlace *)part_of(batch, layout, BATCH_PLACE);
+    LengthBuckets length_buckets =
+        batch_length_buckets(&dataset_info(dataset)->format, plan.micro_batch_size);
+    return (MicroBatch){place,
+                        length_buckets.capacities[place.length_bucket],
+                        part_of(batch, layout, BATCH_INPUTS),
+                        part_of(batch, layout, BATCH_POSITIONS),
+                        part_of(batch, layout, BATCH_TOKEN_INDICES),
+                        part_of(batch, layout, BATCH_TARGETS),
+                        layout.shape[BATCH_ROWS].rank ? part_of(batch, layout, BATCH_ROWS) : NULL,
+                        part_of(batch, layout, BATCH_ROW_TOKEN_INDICES),
+                        part_of(batch, layout, BATCH_SPANS)};
 }
 
-static inline void unmask(Shard shard)
+static inline void unmask(MicroBatch micro_batch)
 {
-    for (int64_t i = 0; shard.rows && i < shard.capacity.targets && shard.rows[i] >= 0; i++)
-        shard.ids[shard.rows[i]] = shard.labels[i];
+    for (int64_t i = 0;
+         micro_batch.rows && i < micro_batch.capacity.targets && micro_batch.rows[i] >= 0; i++)
+        micro_batch.ids[micro_batch.rows[i]] = micro_batch.labels[i];
 }
 
 /* `end` is $, `begin` is ^, and without a tokenizer each id is a number and a space. */
@@ -95,16 +97,17 @@ static inline const char *spell(const Tokenizer *tokenizer, const int32_t *ids, 
 static inline const char *spell_split(const Dataset *dataset, Split split)
 {
     LoaderPlan plan = scoring_plan(dataset, split);
-    Shard shard = shard_of(*collect(dataset, plan), dataset, plan);
+    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     const Tokenizer *tokenizer = dataset_info(dataset)->text.tokenizer;
-    unmask(shard);
+    unmask(micro_batch);
     const char *text = "";
-    for (int64_t i = 0; i < plan.micro_batch - 1; i++) {
-        int first = shard.spans[i][0];
-        int count = shard.spans[i][1];
-        text = arena_format(&arena, "%s[%s%s%s]", text, spell(tokenizer, shard.ids + first, count),
-                            shard.rows ? "" : ">",
-                            shard.rows ? "" : spell(tokenizer, shard.labels + first, count));
+    for (int64_t i = 0; i < plan.micro_batch_size - 1; i++) {
+        int first = micro_batch.spans[i][0];
+        int count = micro_batch.spans[i][1];
+        text = arena_format(
+            &arena, "%s[%s%s%s]", text, spell(tokenizer, micro_batch.ids + first, count),
+            micro_batch.rows ? "" : ">",
+            micro_batch.rows ? "" : spell(tokenizer, micro_batch.labels + first, count));
     }
     return text;
 }

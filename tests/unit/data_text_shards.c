@@ -5,68 +5,73 @@
 
 #include <math.h>
 
-enum { LENGTH = 16, MICRO = 4, SHARDS = 3, STEPS = 40 };
+enum { LENGTH = 16, MICRO = 4, MICRO_BATCHES = 3, STEPS = 40 };
 
-static void assert_sample_is_laid_out(Shard shard, const TextFormat *format, int64_t sample)
+static void assert_sample_is_laid_out(MicroBatch micro_batch, const TextFormat *format,
+                                      int64_t sample)
 {
-    int first = shard.spans[sample][0];
-    for (int i = 0; i < shard.spans[sample][1]; i++) {
-        assert_in_range(shard.ids[first + i], 0, MASKED_BYTES - 1);
-        assert_int_equal(shard.positions[first + i], format->padding_id + 1 + i);
-        assert_int_equal(shard.seats[first + i], (shard.place.first_sample + sample) * LENGTH + i);
+    int first = micro_batch.spans[sample][0];
+    for (int i = 0; i < micro_batch.spans[sample][1]; i++) {
+        assert_in_range(micro_batch.ids[first + i], 0, MASKED_BYTES - 1);
+        assert_int_equal(micro_batch.positions[first + i], format->padding_id + 1 + i);
+        assert_int_equal(micro_batch.token_indices[first + i],
+                         (micro_batch.place.first_sample + sample) * LENGTH + i);
     }
 }
 
-static void assert_targets_are_laid_out(Shard shard)
+static void assert_targets_are_laid_out(MicroBatch micro_batch)
 {
-    for (int64_t i = 0; i < shard.capacity.targets; i++) {
-        int32_t row = shard.rows ? shard.rows[i] : (int32_t)i;
-        assert_true(row >= NO_TOKEN && row < shard.capacity.tokens);
-        assert_int_equal(shard.labels[i] == NO_TARGET, row < 0 || shard.ids[row] == NO_TOKEN);
-        if (shard.rows)
-            assert_int_equal(shard.row_seats[i], row < 0 ? 0 : shard.seats[row]);
+    for (int64_t i = 0; i < micro_batch.capacity.targets; i++) {
+        int32_t row = micro_batch.rows ? micro_batch.rows[i] : (int32_t)i;
+        assert_true(row >= NO_TOKEN && row < micro_batch.capacity.tokens);
+        assert_int_equal(micro_batch.labels[i] == NO_TARGET,
+                         row < 0 || micro_batch.ids[row] == NO_TOKEN);
+        if (micro_batch.rows)
+            assert_int_equal(micro_batch.row_token_indices[i],
+                             row < 0 ? 0 : micro_batch.token_indices[row]);
     }
 }
 
 /* Returns whether it is on the top rung. */
-static bool assert_is_packed(Shard shard, const SampleFormat *format)
+static bool assert_is_packed(MicroBatch micro_batch, const SampleFormat *format)
 {
-    Ladder ladder = batch_ladder(format, MICRO);
-    bool is_top = shard.capacity.tokens == (int64_t)MICRO * LENGTH;
+    LengthBuckets length_buckets = batch_length_buckets(format, MICRO);
+    bool is_top = micro_batch.capacity.tokens == (int64_t)MICRO * LENGTH;
     int64_t tokens = 0;
     for (int64_t i = 0; i < MICRO; i++) {
-        assert_int_equal(shard.spans[i][0], is_top ? i * LENGTH : tokens);
-        assert_sample_is_laid_out(shard, &format->text, i);
-        tokens += shard.spans[i][1];
+        assert_int_equal(micro_batch.spans[i][0], is_top ? i * LENGTH : tokens);
+        assert_sample_is_laid_out(micro_batch, &format->text, i);
+        tokens += micro_batch.spans[i][1];
     }
-    assert_int_equal(shard.place.tokens, tokens);
-    assert_int_equal(shard.place.rung, ladder_rung(&ladder, tokens));
+    assert_int_equal(micro_batch.place.tokens, tokens);
+    assert_int_equal(micro_batch.place.length_bucket, length_bucket_of(&length_buckets, tokens));
     int64_t padding = 0;
-    for (int64_t i = 0; i < shard.capacity.tokens; i++)
-        padding += shard.ids[i] == NO_TOKEN && shard.positions[i] == NO_TOKEN && !shard.seats[i];
-    assert_int_equal(padding, shard.capacity.tokens - tokens);
-    assert_targets_are_laid_out(shard);
+    for (int64_t i = 0; i < micro_batch.capacity.tokens; i++)
+        padding += micro_batch.ids[i] == NO_TOKEN && micro_batch.positions[i] == NO_TOKEN &&
+                   !micro_batch.token_indices[i];
+    assert_int_equal(padding, micro_batch.capacity.tokens - tokens);
+    assert_targets_are_laid_out(micro_batch);
     return is_top;
 }
 
-static void shards_are_packed_alike_by_any_workers(void **state)
+static void micro_batches_are_packed_alike_by_any_workers(void **state)
 {
     (void)state;
     write_string("a", random_lines(100, 20));
     for (Objective objective = OBJECTIVE_MASKED; objective <= OBJECTIVE_CAUSAL; objective++) {
         ask_for(objective);
         Dataset *dataset = open_data(TEXT_FILE "sequence_length: 16");
-        LoaderPlan plan = training_plan(MICRO, SHARDS, STEPS);
+        LoaderPlan plan = training_plan(MICRO, MICRO_BATCHES, STEPS);
         uint8_t **batches = collect_with_any_workers(dataset, plan);
         int on_top = 0;
-        for (int i = 0; i < SHARDS * STEPS; i++)
-            on_top += assert_is_packed(shard_of(batches[i], dataset, plan),
+        for (int i = 0; i < MICRO_BATCHES * STEPS; i++)
+            on_top += assert_is_packed(micro_batch_of(batches[i], dataset, plan),
                                        &dataset_info(dataset)->format);
-        assert_in_range(on_top, 1, SHARDS * STEPS - 1);
+        assert_in_range(on_top, 1, MICRO_BATCHES * STEPS - 1);
         plan.training = false;
         plan.steps.count = 1;
-        plan.shards = (Range){dataset_info(dataset)->samples[SPLIT_TRAIN] / MICRO, 1};
-        Shard last = shard_of(*collect(dataset, plan), dataset, plan);
+        plan.micro_batches = (Range){dataset_info(dataset)->samples[SPLIT_TRAIN] / MICRO, 1};
+        MicroBatch last = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
         assert_is_packed(last, &dataset_info(dataset)->format);
         assert_int_equal(last.spans[MICRO - 1][1], 0);
         dataset_free(dataset);
@@ -86,19 +91,19 @@ static void masks_follow_roberta(void **state)
     request.text = (TextRequest){OBJECTIVE_MASKED, PADDING_ID, IDS, NULL};
     Dataset *dataset = open_data("{format: synthetic_tokens, samples: 20000, sequence_length: 24}");
     LoaderPlan plan = training_plan(SAMPLES, 1, 1);
-    Shard shard = shard_of(*collect(dataset, plan), dataset, plan);
+    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     int64_t by_place[PLAIN + 2] = {0};
     int64_t *by_sample = ARENA_NEW(&arena, int64_t, SAMPLES);
     int64_t chosen = 0, hidden = 0, same = 0;
-    for (; shard.rows && shard.rows[chosen] != NO_TOKEN; chosen++) {
-        int32_t row = shard.rows[chosen];
-        assert_true(chosen == 0 || row > shard.rows[chosen - 1]);
-        assert_in_range(shard.labels[chosen], 4, MASK - 1);
-        assert_in_range(shard.ids[row], 4, MASK);
+    for (; micro_batch.rows && micro_batch.rows[chosen] != NO_TOKEN; chosen++) {
+        int32_t row = micro_batch.rows[chosen];
+        assert_true(chosen == 0 || row > micro_batch.rows[chosen - 1]);
+        assert_in_range(micro_batch.labels[chosen], 4, MASK - 1);
+        assert_in_range(micro_batch.ids[row], 4, MASK);
         by_place[row % (PLAIN + 2)]++;
         by_sample[row / (PLAIN + 2)]++;
-        hidden += shard.ids[row] == MASK;
-        same += shard.ids[row] == shard.labels[chosen];
+        hidden += micro_batch.ids[row] == MASK;
+        same += micro_batch.ids[row] == micro_batch.labels[chosen];
     }
     for (int i = 0; i < SAMPLES; i++)
         assert_in_range(by_sample[i], 3, 4);
@@ -117,9 +122,9 @@ static void special_tokens_within_text_are_never_chosen(void **state)
     ask_for(OBJECTIVE_MASKED);
     Dataset *dataset = open_data(TEXT_FILE "sequence_length: 16\nmask_rate: 1");
     LoaderPlan plan = training_plan(1, 1, 1);
-    Shard shard = shard_of(*collect(dataset, plan), dataset, plan);
-    assert_memory_equal(shard.rows, ((int32_t[]){1, 2, 4, 6, NO_TOKEN}), 5 * sizeof(int32_t));
-    assert_memory_equal(shard.positions, ((int32_t[]){2, 3, 4, 5, 6, 1, 7, 8}),
+    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
+    assert_memory_equal(micro_batch.rows, ((int32_t[]){1, 2, 4, 6, NO_TOKEN}), 5 * sizeof(int32_t));
+    assert_memory_equal(micro_batch.positions, ((int32_t[]){2, 3, 4, 5, 6, 1, 7, 8}),
                         8 * sizeof(int32_t));
     dataset_free(dataset);
 }
@@ -128,8 +133,9 @@ static void special_tokens_within_text_are_never_chosen(void **state)
 static const int32_t *third_sample(const Dataset *dataset, LoaderPlan plan, int64_t step)
 {
     plan.steps = (Range){step, 1};
-    plan.shards = (Range){2 / plan.micro_batch, 1};
-    return shard_of(*collect(dataset, plan), dataset, plan).ids + 2 % plan.micro_batch * 64;
+    plan.micro_batches = (Range){2 / plan.micro_batch_size, 1};
+    return micro_batch_of(*end_readback(dataset, plan), dataset, plan).ids +
+           2 % plan.micro_batch_size * 64;
 }
 
 static void masks_change_with_the_step_but_not_in_scoring(void **state)
@@ -168,7 +174,7 @@ static void a_prompt_names_its_row(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FRESH_TEST(shards_are_packed_alike_by_any_workers),
+        FRESH_TEST(micro_batches_are_packed_alike_by_any_workers),
         FRESH_TEST(masks_follow_roberta),
         FRESH_TEST(special_tokens_within_text_are_never_chosen),
         FRESH_TEST(masks_change_with_the_step_but_not_in_scoring),

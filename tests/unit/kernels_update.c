@@ -107,19 +107,20 @@ static void values_that_are_not_finite_add_nothing(void **unused)
 }
 
 typedef struct Step {
-    Tally tally;
+    StepStats step_stats;
     ExactSum metrics[METRIC_COUNT];
 } Step;
 
-/* Eight shards, and 128 targets in a full batch. */
-static const VerdictParameters eight_shards = {.shard_bits = 3, .nominal_targets = 128};
+/* Eight micro-batches, and 128 targets in a full batch. */
+static const OverflowCheckParameters eight_micro_batches = {.micro_batch_bits = 3,
+                                                            .nominal_targets = 128};
 
 static Step step_with(float largest_gradient, float targets)
 {
     Step step = {0};
     uint32_t bits;
     memcpy(&bits, &largest_gradient, sizeof bits);
-    step.tally.exponents[bits >> 23 & 0xff] = 1;
+    step.step_stats.exponents[bits >> 23 & 0xff] = 1;
     exact_add(&step.metrics[METRIC_TARGETS], targets);
     exact_add(&step.metrics[METRIC_WEIGHT], targets);
     return step;
@@ -127,21 +128,21 @@ static Step step_with(float largest_gradient, float targets)
 
 static void judge(StepState *state, Step step)
 {
-    step_verdict(state, &step.tally, eight_shards);
+    step_overflow_check(state, &step.step_stats, eight_micro_batches);
 }
 
 static void an_ordinary_step_is_applied(void **unused)
 {
     (void)unused;
-    StepState state = {.fraction_bits = USUAL_FRACTION_BITS, .requests = 2};
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS, .pending_signals = 2};
     Step step = step_with(2.5F, 32);
-    assert_int_equal(tally_bytes(METRIC_COUNT), sizeof step);
-    step.tally.exponents[90] = 5;
-    step.tally.requests[0] = 3;
-    step.tally.requests[REQUEST_KINDS - 1] = 1;
+    assert_int_equal(step_stats_bytes(METRIC_COUNT), sizeof step);
+    step.step_stats.exponents[90] = 5;
+    step.step_stats.pending_signals[0] = 3;
+    step.step_stats.pending_signals[PENDING_KINDS - 1] = 1;
     exact_add(&step.metrics[METRIC_LOSS], 70.5F);
     exact_add(&step.metrics[METRIC_CORRECT], 9);
-    exact_add(&step.tally.squares, 3 * square_scale(&state) * square_scale(&state));
+    exact_add(&step.step_stats.squares, 3 * square_scale(&state) * square_scale(&state));
     judge(&state, step);
 
     assert_true(state.apply);
@@ -149,11 +150,11 @@ static void an_ordinary_step_is_applied(void **unused)
     assert_int_equal(state.updates, 1);
     assert_int_equal(state.repeated_steps + state.empty_steps + state.diverged_step, 0);
     assert_int_equal(state.fraction_bits, 44);
-    assert_int_equal(state.requests, 1 | 1 << (REQUEST_KINDS - 1));
+    assert_int_equal(state.pending_signals, 1 | 1 << (PENDING_KINDS - 1));
     assert_true(state.metrics[METRIC_LOSS] == 70.5 && state.metrics[METRIC_CORRECT] == 9);
     /* A quarter of the nominal targets: each weighs four times as much. */
     assert_true(state.gradient_scale == 4 * 0x1p-44);
-    assert_true(state.shard_squares == 4 * 4 * 3);
+    assert_true(state.micro_batch_squares == 4 * 4 * 3);
 }
 
 /* As the loop does. Returns whether the step had to be repeated. */
@@ -224,11 +225,11 @@ static void steps_queued_behind_one_to_repeat_pass_on_only_their_requests(void *
     judge(&state, step_with(0x1p30F, 128));
     Step queued[] = {step_with(0x1p30F, 128), step_with(NAN, 128), step_with(0, 0)};
     for (int i = 0; i < COUNT_OF(queued); i++) {
-        queued[i].tally.requests[i] = 1;
-        queued[i].tally.counts = (Counts){1, 1};
+        queued[i].step_stats.pending_signals[i] = 1;
+        queued[i].step_stats.counts = (Counts){1, 1};
         judge(&state, queued[i]);
         assert_true(state.must_repeat && !state.apply);
-        assert_int_equal(state.requests, 1 << i);
+        assert_int_equal(state.pending_signals, 1 << i);
     }
     assert_int_equal(state.repeated_steps, 1);
     assert_int_equal(state.fraction_bits, 20);
@@ -265,13 +266,13 @@ static void the_mean_is_over_weight_and_not_targets(void **unused)
     assert_true(state.gradient_scale == 512 * 0x1p-44);
 }
 
-static void damaged_samples_add_up_whatever_the_verdict(void **unused)
+static void damaged_samples_add_up_whatever_the_overflow_check(void **unused)
 {
     (void)unused;
     StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
     Step steps[] = {step_with(1, 128), step_with(0x1p30F, 128), step_with(0, 0), step_with(NAN, 1)};
     for (int i = 0; i < COUNT_OF(steps); i++) {
-        steps[i].tally.counts.damaged = 1 << i;
+        steps[i].step_stats.counts.damaged = 1 << i;
         take_step(&state, steps[i]);
     }
     assert_int_equal(state.damaged_samples, 1 + 2 + 4 + 8);
@@ -282,7 +283,7 @@ static void divergence_is_final_and_keeps_its_step(void **unused)
 {
     (void)unused;
     Step causes[] = {step_with(NAN, 128), step_with(-INFINITY, 0), step_with(1, 128)};
-    causes[2].tally.not_finite = 2;
+    causes[2].step_stats.not_finite = 2;
     for (int i = 0; i < COUNT_OF(causes); i++) {
         StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
         judge(&state, step_with(1, 128));
@@ -348,7 +349,7 @@ int main(void)
         cmocka_unit_test(steps_queued_behind_one_to_repeat_pass_on_only_their_requests),
         cmocka_unit_test(a_step_without_targets_is_counted_and_changes_nothing),
         cmocka_unit_test(the_mean_is_over_weight_and_not_targets),
-        cmocka_unit_test(damaged_samples_add_up_whatever_the_verdict),
+        cmocka_unit_test(damaged_samples_add_up_whatever_the_overflow_check),
         cmocka_unit_test(divergence_is_final_and_keeps_its_step),
         cmocka_unit_test(clipping_only_shrinks),
         cmocka_unit_test(bias_correction_is_one_less_a_power),

@@ -1,5 +1,5 @@
 #include "base/random.h"
-#include "model/snapshot.h"
+#include "model/io/snapshot.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,7 +8,7 @@
 
 enum { SEED = 7 };
 
-static float plainly_drawn(Start start, int64_t i)
+static float plainly_drawn(Initializer start, int64_t i)
 {
     if (i >= start.zeros.first && i < start.zeros.first + start.zeros.count)
         return 0;
@@ -22,7 +22,7 @@ static float plainly_drawn(Start start, int64_t i)
 }
 
 /* Enough for two threads, and with a last block that is not whole. */
-static void check_start(Start start)
+static void check_start(Initializer start)
 {
     int64_t count = 2000 * CHUNK + 3;
     Weight weight = {.kind = WEIGHT_PARAMETER, .shape = SHAPE(TYPE_F32, count), .start = start};
@@ -41,13 +41,13 @@ static void check_start(Start start)
 static void normal_weights_are_box_and_mullers_to_the_bit(void **state)
 {
     (void)state;
-    check_start((Start){.spread = 0.02, .is_normal = true, .zeros = {513, 510}});
+    check_start((Initializer){.spread = 0.02, .is_normal = true, .zeros = {513, 510}});
 }
 
 static void uniform_weights_lie_about_their_centre(void **state)
 {
     (void)state;
-    check_start((Start){.centre = 1, .spread = 0.25});
+    check_start((Initializer){.centre = 1, .spread = 0.25});
 }
 
 int main(void)

@@ -21,25 +21,27 @@ static Operand head_of(const Case *row, const Operand parts[3], int part, int64_
                        int64_t head)
 {
     int64_t width = row->dims[2] * row->dims[3], at = head * row->dims[3];
-    at += row->joined ? (3 * token + part) * width : token * width;
-    const Operand *whole = &parts[row->joined ? 0 : part];
+    at += row->fused ? (3 * token + part) * width : token * width;
+    const Operand *whole = &parts[row->fused ? 0 : part];
     return (Operand){.values = whole->values + at, .slack = whole->slack + at};
 }
 
 static void pose_sequences(Problem *problem, int64_t tokens)
 {
     const Case *row = problem->row;
-    Operand *spans = &problem->in[ATTENTION_SPANS], *seats = &problem->in[ATTENTION_SEATS];
+    Operand *spans = &problem->in[ATTENTION_SPANS],
+            *token_indices = &problem->in[ATTENTION_TOKEN_INDICES];
     problem->in[ATTENTION_PLACE] = place_operand(problem);
-    const ShardPlace *place = problem->in[ATTENTION_PLACE].record;
+    const MicroBatchPlace *place = problem->in[ATTENTION_PLACE].record;
     *spans = operand_zeros(problem, SHAPE(TYPE_I32, row->dims[0], 2));
-    *seats = operand_zeros(problem, SHAPE(TYPE_I32, tokens));
+    *token_indices = operand_zeros(problem, SHAPE(TYPE_I32, tokens));
     for (int64_t n = 0, first = 0; n < row->dims[0]; n++) {
         spans->values[2 * n] = (double)first;
         spans->values[2 * n + 1] = row->lengths[n];
         assert_in_range(row->lengths[n], 0, smaller(row->dims[1], tokens - first));
         for (int64_t i = 0; i < row->lengths[n]; i++)
-            seats->values[first + i] = (double)((place->first_sample + n) * row->dims[1] + i);
+            token_indices->values[first + i] =
+                (double)((place->first_sample + n) * row->dims[1] + i);
         first += row->packed ? row->lengths[n] : row->dims[1];
     }
 }
@@ -50,9 +52,10 @@ static void pose_mask(Problem *problem, int64_t tokens)
     int64_t heads = parameters->heads, longest = parameters->longest;
     problem->keep = operand_zeros(problem, SHAPE(TYPE_F64, tokens, heads, longest)).values;
     for (int64_t i = 0; i < tokens * heads * longest; i++)
-        problem->keep[i] = dropout_factor(&parameters->dropout, &problem->in[ATTENTION_PLACE],
-                                          &problem->in[ATTENTION_SEATS], i / longest / heads,
-                                          i / longest % heads * MAX_SEQUENCE + i % longest);
+        problem->keep[i] =
+            dropout_factor(&parameters->dropout, &problem->in[ATTENTION_PLACE],
+                           &problem->in[ATTENTION_TOKEN_INDICES], i / longest / heads,
+                           i / longest % heads * MAX_SEQUENCE + i % longest);
 }
 
 /* The row's fill and scale are those of q. */
@@ -64,9 +67,9 @@ static void pose_attention(Problem *problem)
     Shape shape = SHAPE(case_type(row), tokens, width);
     SET_PARAMETERS(problem, AttentionParameters, dropout_for(row), (int32_t)heads,
                    (int32_t)row->dims[1], row->causal);
-    for (int part = Q; part <= (row->joined ? Q : V); part++)
+    for (int part = Q; part <= (row->fused ? Q : V); part++)
         problem->in[part] =
-            operand_plain(problem, SHAPE(shape.type, tokens, row->joined ? 3 * width : width));
+            operand_plain(problem, SHAPE(shape.type, tokens, row->fused ? 3 * width : width));
     Operand q = operand_filled(problem, shape);
     for (int64_t t = 0; t < tokens; t++)
         memcpy(head_of(row, problem->in, Q, t, 0).values, q.values + t * width,
@@ -183,7 +186,7 @@ static void pose_attention_gradient(Problem *problem)
     Operand *dy = &problem->in[ATTENTION_DY];
     *dy = operand_plain(problem, forward->out[0].shape);
     for (int64_t i = 0; i < dy->count; i++) {
-        if (problem->in[ATTENTION_SEATS].values[i / shape_columns(dy->shape)] == 0)
+        if (problem->in[ATTENTION_TOKEN_INDICES].values[i / shape_columns(dy->shape)] == 0)
             dy->values[i] = 0; /* in padding */
     }
     for (int part = Q; part <= V && operand_is_present(&forward->in[part]); part++)

@@ -184,8 +184,10 @@ DropoutParameters dropout_for(const Case *row)
 
 Operand place_operand(Problem *problem)
 {
-    Operand place = operand_record(problem, SHAPE(TYPE_I32, sizeof(ShardPlace) / sizeof(int32_t)));
-    *(ShardPlace *)place.record = (ShardPlace){.step = 70001, .first_sample = 96, .damaged = 5};
+    Operand place =
+        operand_record(problem, SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / sizeof(int32_t)));
+    *(MicroBatchPlace *)place.record =
+        (MicroBatchPlace){.step = 70001, .first_sample = 96, .damaged = 5};
     return place;
 }
 
@@ -195,12 +197,13 @@ Operand seats_operand(Problem *problem, int64_t rows)
 }
 
 double dropout_factor(const DropoutParameters *parameters, const Operand *place,
-                      const Operand *seats, int64_t n, int64_t e)
+                      const Operand *token_indices, int64_t n, int64_t e)
 {
-    const ShardPlace *shard = place->record;
-    int64_t seat = seats->values ? (int64_t)seats->values[n] : shard->first_sample + n;
-    RandomWords words = random_words(parameters->seed, parameters->stream, shard->step,
-                                     (uint32_t)seat, (uint32_t)(e / 8));
+    const MicroBatchPlace *micro_batch = place->record;
+    int64_t token_index =
+        token_indices->values ? (int64_t)token_indices->values[n] : micro_batch->first_sample + n;
+    RandomWords words = random_words(parameters->seed, parameters->stream, micro_batch->step,
+                                     (uint32_t)token_index, (uint32_t)(e / 8));
     uint32_t word = words.word[e % 8 / 2];
     uint32_t bits = e % 2 == 0 ? word & 0xffff : word >> 16;
     return bits >= parameters->threshold ? parameters->scale : 0;
@@ -221,11 +224,12 @@ static void pose_dropout(Problem *problem)
 
 static void solve_dropout(Problem *problem)
 {
-    const Operand *x = &problem->in[0], *place = &problem->in[1], *seats = &problem->in[2];
+    const Operand *x = &problem->in[0], *place = &problem->in[1], *token_indices = &problem->in[2];
     int64_t size = x->count / x->shape.dims[0];
     for (int64_t i = 0; i < x->count; i++)
         problem->out[0].values[i] =
-            x->values[i] * dropout_factor(problem->parameters, place, seats, i / size, i % size);
+            x->values[i] *
+            dropout_factor(problem->parameters, place, token_indices, i / size, i % size);
 }
 
 const Reference dropout_family[] = {

@@ -221,7 +221,7 @@ static void solve_outputs(Operand out[MAX_OUTPUTS], Problem *problem, bool throu
 }
 
 /* Both as one vector. The second may be absent. */
-static Operand joined(Problem *problem, const Operand *first, const Operand *second)
+static Operand fused(Problem *problem, const Operand *first, const Operand *second)
 {
     Operand both = operand_zeros(problem, SHAPE(TYPE_F64, first->count + second->count));
     for (int64_t i = 0; i < both.count; i++)
@@ -236,7 +236,7 @@ static void solve_with_moments(Problem *problem)
     if (problem->row->normed && !problem->row->fixed)
         in[X_MOMENTS] = moments_of(problem, &in[X], in[X_MOMENTS].shape);
     solve_forward(problem);
-    problem->out[0] = joined(problem, &problem->out[0], &problem->out[1]);
+    problem->out[0] = fused(problem, &problem->out[0], &problem->out[1]);
 }
 
 static void solve_gradient(Problem *problem)
@@ -246,7 +246,7 @@ static void solve_gradient(Problem *problem)
     solve_outputs(out, problem, true);
     if (problem->row->residual || out->count > MOST_CHECKED)
         return;
-    Operand given = joined(problem, &problem->in[0], &problem->in[1 + DMOMENTS]);
+    Operand given = fused(problem, &problem->in[0], &problem->in[1 + DMOMENTS]);
     problem_check_gradient(&out[NORM_CONV_DX], problem->forward, solve_with_moments, X, &given);
     problem_check_gradient(&out[NORM_CONV_DW], problem->forward, solve_with_moments, W, &given);
     for (int i = 0; problem->row->normed && i < 2; i++)

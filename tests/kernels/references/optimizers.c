@@ -14,17 +14,18 @@ static void pose_optimizer(Problem *problem)
     problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
     Shape narrow = SHAPE(TYPE_BF16, (chunks - problem->row->wide) * CHUNK);
     if (problem->row->precision == BF16)
-        problem->out[OPTIMIZER_WORKING] = operand_updated(problem, operand_plain(problem, narrow));
+        problem->out[OPTIMIZER_LOW_PRECISION] =
+            operand_updated(problem, operand_plain(problem, narrow));
 }
 
 /* The working copy is exactly the rounding of the weights as they were stored. */
 static void revise_optimizer(Problem *problem, const uint8_t *const results[MAX_OUTPUTS])
 {
     const StepState *state = problem->in[2].record;
-    Operand *working = &problem->out[OPTIMIZER_WORKING];
+    Operand *low_precision = &problem->out[OPTIMIZER_LOW_PRECISION];
     int64_t wide = (int64_t)problem->row->wide * CHUNK;
-    for (int64_t i = 0; state->apply && i < working->count; i++)
-        working->values[i] =
+    for (int64_t i = 0; state->apply && i < low_precision->count; i++)
+        low_precision->values[i] =
             element_stored(element_decode(results[0], TYPE_F32, wide + i), TYPE_BF16);
 }
 
@@ -212,7 +213,7 @@ static void pose_running_statistics(Problem *problem)
 {
     Shape shape = case_shape(problem->row);
     SET_PARAMETERS(problem, RunningStatisticsParameters, .groups = 3);
-    problem->in[0] = tally_operand(problem, shape.dims[0]);
+    problem->in[0] = step_stats_operand(problem, shape.dims[0]);
     problem->in[1] = operand_uniform(problem, shape, 0, 1);
     for (int64_t i = 0; i < shape.dims[0]; i++) {
         if (i < METRIC_COUNT || i % 7 == 0)
@@ -225,7 +226,7 @@ static void pose_running_statistics(Problem *problem)
 static void solve_running_statistics(Problem *problem)
 {
     const RunningStatisticsParameters *parameters = problem->parameters;
-    const ExactSum *sums = tally_sums(problem->in[0].record);
+    const ExactSum *sums = step_stats_sums(problem->in[0].record);
     const StepState *state = problem->in[2].record;
     Operand *running = &problem->out[0];
     for (int64_t i = 0; state->apply && i < running->count; i++) {

@@ -36,7 +36,7 @@ Operand place_operand(Problem *problem);
 Operand seats_operand(Problem *problem, int64_t rows);
 /* For element e of row n. The seats may be absent. */
 double dropout_factor(const DropoutParameters *parameters, const Operand *place,
-                      const Operand *seats, int64_t n, int64_t e);
+                      const Operand *token_indices, int64_t n, int64_t e);
 
 /* Solves a problem of attention's family again, after its `keep` has changed. */
 void attention_solve_again(Problem *problem);
@@ -55,5 +55,5 @@ void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *
 /* With every member set, so that a kernel that touches the wrong one is seen. */
 StepState step_state_for(const Case *row);
 Operand step_state_operand(Problem *problem);
-/* A tally to which some shards have been added already. */
-Operand tally_operand(Problem *problem, int64_t measures);
+/* A tally to which some micro-batches have been added already. */
+Operand step_stats_operand(Problem *problem, int64_t measures);

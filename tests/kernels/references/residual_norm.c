@@ -2,7 +2,7 @@
 #include "tests/kernels/references/norms.h"
 
 /* The forward kernel's inputs, which are also the gradient's outputs, and its own outputs. */
-enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, SEATS };
+enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
 /* The gradient's inputs. Its place and seats lie where the forward kernel's do. */
 enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_GAIN, DZ };
@@ -16,7 +16,7 @@ static void pose_residual_norm(Problem *problem)
     problem->in[RESIDUAL] = operand_filled(problem, shape);
     norm_pose_weights(&problem->in[GAIN], problem);
     problem->in[PLACE] = place_operand(problem);
-    problem->in[SEATS] = seats_operand(problem, shape_rows(shape));
+    problem->in[TOKEN_INDICES] = seats_operand(problem, shape_rows(shape));
     problem->out[Z] = operand_zeros(problem, shape);
     problem->out[MOMENTS] = operand_zeros(problem, SHAPE(TYPE_F32, shape_rows(shape), 2));
 }
@@ -25,7 +25,7 @@ static double factor_at(const Problem *problem, int64_t i)
 {
     const ResidualNormParameters *parameters = problem->parameters;
     int64_t columns = problem->row->dims[1];
-    return dropout_factor(&parameters->dropout, &problem->in[PLACE], &problem->in[SEATS],
+    return dropout_factor(&parameters->dropout, &problem->in[PLACE], &problem->in[TOKEN_INDICES],
                           i / columns, i % columns);
 }
 
@@ -70,7 +70,7 @@ static void pose_residual_norm_gradient(Problem *problem)
     if (problem->row->residual)
         problem->in[DZ] = operand_plain(problem, forward->out[Z].shape);
     problem->in[PLACE] = forward->in[PLACE];
-    problem->in[SEATS] = forward->in[SEATS];
+    problem->in[TOKEN_INDICES] = forward->in[TOKEN_INDICES];
     for (int i = X; i <= SHIFT; i++)
         problem->out[i] = operand_zeros(problem, forward->in[i].shape);
 }
@@ -91,7 +91,8 @@ static void solve_residual_norm_gradient(Problem *problem)
         Estimate dx = {dresidual->values[i] * factor, dresidual->slack[i] * factor};
         operand_set(&problem->out[X], i, dx);
         dbias->values[i % dbias->count] += dx.value;
-        dbias->slack[i % dbias->count] += sum_slack(in[SEATS].count, fabs(dx.value)) + dx.slack;
+        dbias->slack[i % dbias->count] +=
+            sum_slack(in[TOKEN_INDICES].count, fabs(dx.value)) + dx.slack;
     }
     /* Finite differences see only y. */
     for (int i = in[DZ].values ? GAIN : X; i <= SHIFT; i++)

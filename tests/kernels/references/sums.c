@@ -1,5 +1,6 @@
-/* The kernels that sum shards and judge the sum. The scalar arithmetic that they are defined by is
- * tested in tests/unit/kernels_update.c. The first dimension of a row counts chunks or measures. */
+/* The kernels that sum micro-batches and judge the sum. The scalar arithmetic that they are defined
+ * by is tested in tests/unit/kernels_update.c. The first dimension of a row counts chunks or
+ * measures. */
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
@@ -19,9 +20,9 @@ StepState step_state_for(const Case *row)
                        .metrics = {7, 8, 9, 10},
                        .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
                        .gradient_norm = 2.5,
-                       .shard_squares = 3.5,
+                       .micro_batch_squares = 3.5,
                        .clip_factor = 0.4F,
-                       .requests = 0x55,
+                       .pending_signals = 0x55,
                        .apply = !row->skipped};
 }
 
@@ -31,18 +32,18 @@ Operand step_state_operand(Problem *problem)
     return operand_struct(problem, &state, sizeof state);
 }
 
-Operand tally_operand(Problem *problem, int64_t measures)
+Operand step_stats_operand(Problem *problem, int64_t measures)
 {
-    Operand operand = operand_record(problem, SHAPE(TYPE_U8, tally_bytes(measures)));
-    Tally *tally = operand.record;
-    tally->exponents[EARLIER_EXPONENT] = 2;
-    tally->requests[1] = 3;
-    tally->counts = (Counts){6, 700};
-    exact_add(&tally->squares, 0x1.234p-60F);
-    for (int shard = 0; shard < 3; shard++) {
+    Operand operand = operand_record(problem, SHAPE(TYPE_U8, step_stats_bytes(measures)));
+    StepStats *step_stats = operand.record;
+    step_stats->exponents[EARLIER_EXPONENT] = 2;
+    step_stats->pending_signals[1] = 3;
+    step_stats->counts = (Counts){6, 700};
+    exact_add(&step_stats->squares, 0x1.234p-60F);
+    for (int micro_batch = 0; micro_batch < 3; micro_batch++) {
         Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
         for (int64_t i = 0; i < measures; i++)
-            exact_add(&tally_sums(tally)[i], (float)added.values[i]);
+            exact_add(&step_stats_sums(step_stats)[i], (float)added.values[i]);
     }
     return operand;
 }
@@ -50,7 +51,7 @@ Operand tally_operand(Problem *problem, int64_t measures)
 /* Marks need only be positive, and exponents below the largest are free. */
 static void judge_marks_and_sums(const Operand *expected, const void *actual)
 {
-    const Tally *want = expected->record, *got = actual;
+    const StepStats *want = expected->record, *got = actual;
     bool below_largest = false;
     for (int e = FLOAT_EXPONENTS - 1; e > 0; e--) {
         int64_t least = want->exponents[e] > 0, most = least || below_largest ? INT32_MAX : 0;
@@ -60,15 +61,16 @@ static void judge_marks_and_sums(const Operand *expected, const void *actual)
     }
     assert_int_equal(got->not_finite > 0, want->not_finite > 0);
     assert_memory_equal(&got->counts, &want->counts, sizeof(Counts));
-    assert_memory_equal(got->requests, want->requests, sizeof want->requests);
-    assert_memory_equal(tally_sums(got), tally_sums(want), expected->count - sizeof(Tally));
+    assert_memory_equal(got->pending_signals, want->pending_signals, sizeof want->pending_signals);
+    assert_memory_equal(step_stats_sums(got), step_stats_sums(want),
+                        expected->count - sizeof(StepStats));
 }
 
-static void judge_tally(const Operand *expected, const void *actual)
+static void judge_step_stats(const Operand *expected, const void *actual)
 {
     judge_marks_and_sums(expected, actual);
-    double want = exact_value(&((const Tally *)expected->record)->squares);
-    double got = exact_value(&((const Tally *)actual)->squares);
+    double want = exact_value(&((const StepStats *)expected->record)->squares);
+    double got = exact_value(&((const StepStats *)actual)->squares);
     if (!(fabs(got - want) <= sum_slack(CHUNK, want)))
         FAIL("tally.squares is %g, not %g", got, want);
 }
@@ -92,19 +94,19 @@ static Operand integer_sums(Problem *problem)
 }
 
 /* What lies between the rows and past a chunk's length must not count. */
-static void pose_shards(Problem *problem, int64_t shards)
+static void pose_micro_batches(Problem *problem, int64_t micro_batches)
 {
     static const int lengths[] = {CHUNK - 1, CHUNK, 1, 0, 37};
     const Case *row = problem->row;
-    int64_t chunks = row->dims[0], stride = (chunks + (shards > 1)) * CHUNK;
+    int64_t chunks = row->dims[0], stride = (chunks + (micro_batches > 1)) * CHUNK;
     problem->in[1] = step_state_operand(problem);
     problem->in[2] = operand_zeros(problem, SHAPE(TYPE_U16, chunks));
     problem->in[2].unaligned = true;
     for (int64_t i = 0; i < chunks; i++)
         problem->in[2].values[i] = row->padded ? lengths[i % COUNT_OF(lengths)] : CHUNK;
-    if (!shards)
+    if (!micro_batches)
         return;
-    problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, shards, stride));
+    problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, micro_batches, stride));
     for (int64_t i = 0; i < problem->in[0].count; i++) {
         int64_t chunk = i % stride / CHUNK;
         if (chunk == chunks || i % CHUNK >= (int64_t)problem->in[2].values[chunk])
@@ -116,12 +118,12 @@ static void pose_accumulate(Problem *problem)
 {
     const Case *row = problem->row;
     SET_PARAMETERS(problem, AccumulateParameters, row->overwrite);
-    pose_shards(problem, larger(row->shards, 1));
+    pose_micro_batches(problem, larger(row->micro_batches, 1));
     problem->out[0] = row->overwrite
                           ? operand_record(problem, SHAPE(TYPE_I64, row->dims[0] * CHUNK))
                           : operand_updated(problem, integer_sums(problem));
-    problem->out[1] = operand_updated(problem, tally_operand(problem, METRIC_COUNT));
-    problem->out[1].judge = judge_tally;
+    problem->out[1] = operand_updated(problem, step_stats_operand(problem, METRIC_COUNT));
+    problem->out[1].judge = judge_step_stats;
 }
 
 static int biased_exponent(double value)
@@ -132,7 +134,7 @@ static int biased_exponent(double value)
 }
 
 /* Returns whether every term fits the sum. */
-static bool add_shards(int64_t *sum, Tally *tally, const Problem *problem)
+static bool add_micro_batches(int64_t *sum, StepStats *step_stats, const Problem *problem)
 {
     const Operand *gradients = &problem->in[0], *lengths = &problem->in[2];
     bool fits = true;
@@ -151,14 +153,14 @@ static bool add_shards(int64_t *sum, Tally *tally, const Problem *problem)
         }
         largest = larger(largest, biased_exponent(gradients->values[i]));
     }
-    tally->exponents[largest]++;
-    exact_add(&tally->squares, (float)squares);
+    step_stats->exponents[largest]++;
+    exact_add(&step_stats->squares, (float)squares);
     return fits;
 }
 
 static void solve_accumulate(Problem *problem)
 {
-    if (!add_shards(problem->out[0].record, problem->out[1].record, problem)) {
+    if (!add_micro_batches(problem->out[0].record, problem->out[1].record, problem)) {
         problem->out[0].judge = judge_anything;
         problem->out[1].judge = judge_marks_and_sums;
     }
@@ -169,75 +171,76 @@ const Reference accumulate_family[] = {
     {0},
 };
 
-static void pose_tally(Problem *problem)
+static void pose_step_stats(Problem *problem)
 {
     problem->in[0] = operand_filled(problem, case_shape(problem->row));
-    problem->out[0] = operand_updated(problem, tally_operand(problem, problem->in[0].count));
-    problem->out[0].judge = judge_tally;
+    problem->out[0] = operand_updated(problem, step_stats_operand(problem, problem->in[0].count));
+    problem->out[0].judge = judge_step_stats;
 }
 
-static void solve_tally(Problem *problem)
+static void solve_step_stats(Problem *problem)
 {
-    Tally *tally = problem->out[0].record;
+    StepStats *step_stats = problem->out[0].record;
     for (int64_t i = 0; i < problem->in[0].count; i++)
-        tally->not_finite += !exact_add(&tally_sums(tally)[i], (float)problem->in[0].values[i]);
+        step_stats->not_finite +=
+            !exact_add(&step_stats_sums(step_stats)[i], (float)problem->in[0].values[i]);
 }
 
-const Reference tally_family[] = {
-    {KERNEL_TALLY, .pose = pose_tally, .solve = solve_tally},
+const Reference add_stats_family[] = {
+    {KERNEL_ADD_STATS, .pose = pose_step_stats, .solve = solve_step_stats},
     {0},
 };
 
 /* With the row's weight of targets. */
-static Operand pose_whole_tally(Problem *problem, int64_t measures)
+static Operand pose_whole_step_stats(Problem *problem, int64_t measures)
 {
-    SET_PARAMETERS(problem, VerdictParameters, .shard_bits = 3, .nominal_targets = 128);
-    Operand tally = tally_operand(problem, measures);
-    tally_sums(tally.record)[METRIC_WEIGHT] = (ExactSum){0};
-    exact_add(&tally_sums(tally.record)[METRIC_WEIGHT], problem->row->weight);
-    return tally;
+    SET_PARAMETERS(problem, OverflowCheckParameters, .micro_batch_bits = 3, .nominal_targets = 128);
+    Operand step_stats = step_stats_operand(problem, measures);
+    step_stats_sums(step_stats.record)[METRIC_WEIGHT] = (ExactSum){0};
+    exact_add(&step_stats_sums(step_stats.record)[METRIC_WEIGHT], problem->row->weight);
+    return step_stats;
 }
 
-static void pose_verdict(Problem *problem)
+static void pose_overflow_check(Problem *problem)
 {
-    problem->in[0] = pose_whole_tally(problem, problem->row->dims[0]);
-    ((Tally *)problem->in[0].record)->exponents[problem->row->exponent] = 1;
+    problem->in[0] = pose_whole_step_stats(problem, problem->row->dims[0]);
+    ((StepStats *)problem->in[0].record)->exponents[problem->row->exponent] = 1;
     problem->out[0] = operand_updated(problem, step_state_operand(problem));
 }
 
-static void solve_verdict(Problem *problem)
+static void solve_overflow_check(Problem *problem)
 {
-    const VerdictParameters *parameters = problem->parameters;
-    step_verdict(problem->out[0].record, problem->in[0].record, *parameters);
+    const OverflowCheckParameters *parameters = problem->parameters;
+    step_overflow_check(problem->out[0].record, problem->in[0].record, *parameters);
 }
 
-const Reference verdict_family[] = {
-    {KERNEL_VERDICT, .pose = pose_verdict, .solve = solve_verdict},
+const Reference overflow_check_family[] = {
+    {KERNEL_OVERFLOW_CHECK, .pose = pose_overflow_check, .solve = solve_overflow_check},
     {0},
 };
 
-static void pose_resolve(Problem *problem)
+static void pose_unscale(Problem *problem)
 {
     const Case *row = problem->row;
-    pose_shards(problem, row->shards);
+    pose_micro_batches(problem, row->micro_batches);
     if (!row->overwrite)
         problem->in[3] = integer_sums(problem);
     problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, row->dims[0] * CHUNK));
     problem->out[1] = operand_zeros(problem, SHAPE(TYPE_F64, row->dims[0]));
     problem->out[1].unaligned = true;
-    problem->out[2] = operand_updated(problem, pose_whole_tally(problem, METRIC_COUNT));
-    problem->out[2].judge = judge_tally;
+    problem->out[2] = operand_updated(problem, pose_whole_step_stats(problem, METRIC_COUNT));
+    problem->out[2].judge = judge_step_stats;
 }
 
-static void solve_resolve(Problem *problem)
+static void solve_unscale(Problem *problem)
 {
     const Case *row = problem->row;
-    const VerdictParameters *parameters = problem->parameters;
+    const OverflowCheckParameters *parameters = problem->parameters;
     Operand *gradient = &problem->out[0], *squares = &problem->out[1];
     int64_t *sum = ARENA_NEW(problem->arena, int64_t, gradient->count);
     if (!row->overwrite)
         memcpy(sum, problem->in[3].record, gradient->count * sizeof *sum);
-    assert_true(add_shards(sum, problem->out[2].record, problem));
+    assert_true(add_micro_batches(sum, problem->out[2].record, problem));
     double scale =
         row->weight ? ldexp(parameters->nominal_targets / row->weight, -row->fraction_bits) : 0;
     for (int64_t i = 0; i < gradient->count; i++) {
@@ -248,8 +251,8 @@ static void solve_resolve(Problem *problem)
     }
 }
 
-const Reference resolve_family[] = {
-    {KERNEL_RESOLVE, .pose = pose_resolve, .solve = solve_resolve},
+const Reference unscale_family[] = {
+    {KERNEL_UNSCALE, .pose = pose_unscale, .solve = solve_unscale},
     {0},
 };
 

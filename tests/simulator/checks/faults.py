@@ -47,7 +47,7 @@ WRONG_RUN = "other bytes than one|diverged"
 FAULTS = [
     Fault(
         "no barrier between a write and a read",
-        "kernels/cuda/elementwise.cu",
+        "kernels/cuda/ops/elementwise.cu",
         "    __syncthreads();\n",
         "",
         Kernels("transpose*"),
@@ -55,7 +55,7 @@ FAULTS = [
     ),
     Fault(
         "an overrun into the next tensor",
-        "kernels/cuda/elementwise.c",
+        "kernels/cuda/ops/elementwise.c",
         ".samples = samples,",
         ".samples = samples + 1,",
         Runs("image"),
@@ -63,7 +63,7 @@ FAULTS = [
     ),
     Fault(
         "an overrun of scratch memory",
-        "kernels/cuda/sums.c",
+        "kernels/cuda/common/sums.c",
         "tiling_partial_bytes(tiling, MOMENT_SUMS)",
         "tiling_partial_bytes(tiling, MOMENT_SUMS) - 8",
         Runs("image"),
@@ -71,7 +71,7 @@ FAULTS = [
     ),
     Fault(
         "a misaligned vector load",
-        "kernels/cuda/elementwise.c",
+        "kernels/cuda/ops/elementwise.c",
         "packing_choose(x.type, bias ? a.columns : a.count)",
         "packing_choose(x.type, a.count)",
         Kernels("bias {32, 10}"),
@@ -79,7 +79,7 @@ FAULTS = [
     ),
     Fault(
         "a read of unwritten memory",
-        "kernels/cuda/sums.c",
+        "kernels/cuda/common/sums.c",
         'pass_launch_tiles(pass, "moments_sums", tiling, &a, err) &&',
         "",
         Kernels("moments {2, 1}"),
@@ -87,7 +87,7 @@ FAULTS = [
     ),
     Fault(
         "no event from the copy stream",
-        "kernels/cuda/transfer.c",
+        "kernels/cuda/runtime/transfer.c",
         "gpu_order(gpu->copies, transfers->staged, gpu->compute, err) &&",
         "",
         Kernels("work_takes_effect_in_order"),
@@ -111,7 +111,7 @@ FAULTS = [
     ),
     Fault(
         "a pinned buffer reused too early",
-        "kernels/cuda/transfer.c",
+        "kernels/cuda/runtime/transfer.c",
         "    if (!gpu_wait_event(gpu, slot->done, err))\n"
         "        return false;\n"
         "    memcpy(slot->host, from, bytes);",
@@ -121,13 +121,13 @@ FAULTS = [
     ),
     Fault(
         "a host scalar frozen by capture",
-        "kernels/cuda/transfer.c",
-        "return deposit(&(Pass){.gpu = gpu}, &arguments, err);",
+        "kernels/cuda/runtime/transfer.c",
+        "return inline_upload(&(LaunchContext){.gpu = gpu}, &arguments, err);",
         """static CUgraphExec replay;
         CUgraph graph;
         if (!replay) {
             driver.cuStreamBeginCapture(gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-            deposit(&(Pass){.gpu = gpu}, &arguments, err);
+            inline_upload(&(LaunchContext){.gpu = gpu}, &arguments, err);
             driver.cuStreamEndCapture(gpu->compute, &graph);
             driver.cuGraphInstantiateWithFlags(&replay, graph, 0);
         }
@@ -137,7 +137,7 @@ FAULTS = [
     ),
     Fault(
         "a synchronisation during capture",
-        "kernels/cuda/program.c",
+        "kernels/cuda/runtime/program.c",
         "    CUgraph graph = NULL;\n",
         "    CUgraph graph = NULL;\n    gpu_wait_idle(gpu, err);\n",
         Kernels("work_takes_effect_in_order"),
@@ -145,7 +145,7 @@ FAULTS = [
     ),
     Fault(
         "a swapped leading dimension",
-        "kernels/cuda/attention_plain.c",
+        "kernels/cuda/attention/plain.c",
         ".stride = grid->head_size,",
         ".stride = grid->length,",
         Runs("roberta"),
@@ -153,7 +153,7 @@ FAULTS = [
     ),
     Fault(
         "swapped strides of a convolution",
-        "kernels/cuda/conv.c",
+        "kernels/cuda/ops/conv.c",
         "1, d[2] * d[3], d[3]}",
         "1, d[3], d[1] * d[3]}",
         Kernels("conv {3, 7, 5, 1}*"),
@@ -162,17 +162,17 @@ FAULTS = [
     Fault(
         "collectives out of order",
         "parallel/nccl/transport.c",
-        "for (int owner = 0; queued && owner < self->link.team->size; owner++) {",
-        """for (int turn = 0; queued && turn < self->link.team->size; turn++) {
-        int owner = (self->link.team->rank + turn) % self->link.team->size;""",
+        "for (int owner = 0; queued && owner < self->comm.group->size; owner++) {",
+        """for (int turn = 0; queued && turn < self->comm.group->size; turn++) {
+        int owner = (self->comm.group->rank + turn) % self->comm.group->size;""",
         Runs("buckets"),
         "mismatched collectives",
     ),
     Fault(
         "a pointer on the wrong device",
-        "kernels/cuda/transfer.c",
+        "kernels/cuda/runtime/transfer.c",
         "CUdeviceptr staging = gpu_address(slot->staging);",
-        """static const Slot *first_ring;
+        """static const TransferSlot *first_ring;
     if (!first_ring) first_ring = transfers->ring;
     CUdeviceptr staging = gpu_address(first_ring[slot - transfers->ring].staging);""",
         Runs("image"),
@@ -180,7 +180,7 @@ FAULTS = [
     ),
     Fault(
         "no barrier between a read and a write",
-        "kernels/cuda/device.cuh",
+        "kernels/cuda/common/device.cuh",
         "    __syncthreads();\n    return value;",
         "    return value;",
         Kernels("layer_norm*5003*"),

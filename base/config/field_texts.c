@@ -1,0 +1,52 @@
+/* Text, and lists of text, that are taken as they stand. */
+#include "base/config/fields.h"
+
+static bool read_text(void *member, const Field *field, const Item *item, const char *path,
+                      Arena *arena, Error *err)
+{
+    (void)arena;
+    if (item->kind != ITEM_SCALAR)
+        return field_expected(err, field, item, path, "text");
+    *(const char **)member = item->text;
+    return true;
+}
+
+static Item *write_text(const void *member, const Field *field, Arena *arena)
+{
+    (void)field;
+    Item *item = item_scalar(arena, *(const char *const *)member);
+    item->quoted = true;
+    return item;
+}
+
+/* A YAML reader takes 2024 for a number and `no` for a boolean, whatever the key. */
+static json_t *text_schema(const Field *field)
+{
+    (void)field;
+    return json_pack("{s:[sss]}", "type", "string", "number", "boolean");
+}
+
+const FieldType field_text = {read_text, write_text, text_schema, "text"};
+
+static bool read_texts(void *member, const Field *field, const Item *item, const char *path,
+                       Arena *arena, Error *err)
+{
+    Texts *texts = member;
+    texts->values = field_read_list(&texts->count, &field_text, sizeof *texts->values, field, item,
+                                    path, arena, err);
+    return texts->values;
+}
+
+static Item *write_texts(const void *member, const Field *field, Arena *arena)
+{
+    const Texts *texts = member;
+    return field_write_list(texts->values, texts->count, &field_text, sizeof *texts->values, field,
+                            arena);
+}
+
+static json_t *texts_schema(const Field *field)
+{
+    return field_list_schema(&field_text, field);
+}
+
+const FieldType field_texts = {read_texts, write_texts, texts_schema, "text or list of texts"};

@@ -1,0 +1,123 @@
+/* Finds unknown keys, and what was meant by them. */
+#include "base/config/fields.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* The section at which a check began, which is as far as a misplaced key is looked for. */
+typedef struct KeyScope {
+    const Section *section;
+    const char *path;
+    Arena *arena;
+} KeyScope;
+
+static const Section *nested_section(const Field *field)
+{
+    return field->type == &field_section ? field->section : NULL;
+}
+
+const char *const *section_keys(Arena *arena, const Section *section)
+{
+    const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
+    for (int i = 0; i < section->field_count; i++)
+        names[i] = section->fields[i].key;
+    return names;
+}
+
+/* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
+static const char *search(KeyScope scope, const char *key, bool exact)
+{
+    for (int i = 0; i < scope.section->field_count; i++) {
+        const Field *field = &scope.section->fields[i];
+        if (words_include(field->known_as, key))
+            return key_path(scope.arena, scope.path, field->key);
+    }
+    const char *nearest = nearest_word(key, section_keys(scope.arena, scope.section));
+    const char *found = nearest && (!exact || strcmp(nearest, key) == 0) ? nearest : NULL;
+    for (int i = 0; i < scope.section->field_count; i++) {
+        const Field *field = &scope.section->fields[i];
+        KeyScope inner = {nested_section(field), key_path(scope.arena, scope.path, field->key),
+                          scope.arena};
+        /* A section that matches may have a key that matches too, as `lr` has in `lr.base`. */
+        bool looks = inner.section && (!found || found == field->key);
+        const char *deeper = looks ? search(inner, key, exact || found) : NULL;
+        if (deeper)
+            return deeper;
+    }
+    return found ? key_path(scope.arena, scope.path, found) : NULL;
+}
+
+/* "a.b.c" gives "a: {b: {c: ...}}". */
+static const char *nested_form(Arena *arena, const char *key, int depth)
+{
+    const char *dot = strchr(key, '.');
+    if (!dot || depth == DOCUMENT_MAX_DEPTH)
+        return arena_format(arena, "%s: ...", key);
+    return arena_format(arena, "%.*s: {%s}", (int)(dot - key), key,
+                        nested_form(arena, dot + 1, depth + 1));
+}
+
+static void suggest(Error *err, KeyScope top, const Section *section, const char *key)
+{
+    const char *const *names = section_keys(top.arena, section);
+    if (!word_slip(key) && strchr(key, '.')) {
+        error_append(err, "dots are for the command line: write \"%s\"",
+                     nested_form(top.arena, key, 0));
+        return;
+    }
+    const char *elsewhere = NULL;
+    for (int i = 0; i < section->field_count; i++)
+        if (words_include(section->fields[i].known_as, key))
+            elsewhere = section->fields[i].key;
+    if (!elsewhere)
+        elsewhere = search(top, key, true);
+    if (!elsewhere && !nearest_word(key, names))
+        elsewhere = search(top, key, false);
+    if (elsewhere && !word_slip(key))
+        error_append(err, "did you mean %s? Here, expected %s", elsewhere,
+                     words_joined(top.arena, names));
+    else
+        words_suggest(err, key, names);
+}
+
+static void explain_unknown(Error *err, KeyScope top, const Section *section, const Item *map,
+                            int index)
+{
+    const char *key = map->keys[index]->text;
+    const Item *before = index ? map->values[index - 1] : NULL;
+    error_set(err, ERROR_INPUT, "unknown key %s", word_quoted(key).text);
+    /* Within braces, `rate: 0,5` is a rate of 0 and a key "5". */
+    if (before && before->kind == ITEM_SCALAR && isdigit((unsigned char)*key) &&
+        !item_given(map->values[index])) {
+        const char *joined = arena_format(top.arena, "%s,%s", before->text, key);
+        const char *slip = word_slip(joined);
+        if (slip) {
+            error_set(err, ERROR_INPUT, "cannot read %s; %s", word_quoted(joined).text, slip);
+            return;
+        }
+    }
+    suggest(err, top, section, key);
+}
+
+static bool check(KeyScope top, const Section *section, const Item *map, const char *path,
+                  Error *err)
+{
+    for (int i = 0; map->kind == ITEM_MAP && i < map->count; i++) {
+        const Field *field = section_find(section, map->keys[i]->text);
+        if (!field) {
+            explain_unknown(err, top, section, map, i);
+            item_locate(err, map->keys[i], path);
+            return false;
+        }
+        if (nested_section(field) &&
+            !check(top, field->section, map->values[i], key_path(top.arena, path, field->key), err))
+            return false;
+    }
+    return true;
+}
+
+bool settings_check_keys(const Section *section, const Item *map, const char *path, Arena *arena,
+                         Error *err)
+{
+    return check((KeyScope){section, path, arena}, section, map, path, err);
+}

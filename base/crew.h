@@ -1,6 +1,0 @@
-/* Threads that take pieces of one job until none is left. */
-#pragma once
-
-/* Calls `work` on up to `threads` threads, of which the caller's is one, and waits for them. One
- * that cannot start leaves its part to the others. */
-void crew_run(int threads, void *(*work)(void *job), void *job);

@@ -1,0 +1,102 @@
+#include "base/os/process.h"
+
+#include "base/os/files.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
+
+static const char executable[] = "/proc/self/exe";
+static const char descriptors[] = "/proc/self/fd/";
+
+uint64_t process_fingerprint(void)
+{
+    return file_fingerprint(executable);
+}
+
+bool process_neighbour(const char **path, Arena *arena, const char *name, Error *err)
+{
+    char program[PATH_MAX];
+    if (!realpath(executable, program))
+        return fail(err, "cannot find this program's file: %s", strerror(errno));
+    *path = arena_format(arena, "%s/%s", dirname(program), name);
+    return true;
+}
+
+const char *process_descriptor_path(Arena *arena, int descriptor)
+{
+    return arena_format(arena, "%s%d", descriptors, descriptor);
+}
+
+bool process_is_descriptor_path(const char *path)
+{
+    return strncmp(path, descriptors, strlen(descriptors)) == 0;
+}
+
+bool process_start(int *process, char *const *arguments, const char *variable, int output,
+                   Error *err)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **environment = calloc(count + 2, sizeof *environment);
+    if (!environment)
+        return fail_memory(err, "no memory to start a process");
+    environment[0] = (char *)variable;
+    memcpy(environment + (variable != NULL), environ, count * sizeof *environment);
+
+    /* An ignored SIGCHLD, if inherited, would make children vanish with their status. */
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid();
+    *process = fork();
+    if (*process == 0) {
+        /* CUDA may have started, so nothing but system calls comes between fork and exec. */
+        bool is_connected =
+            output < 0 || (dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
+        if (is_connected && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+            execve(executable, arguments, environment);
+        _exit(STATUS_CANNOT_START);
+    }
+    int cause = errno;
+    free(environment);
+    return *process > 0 || fail(err, "cannot start a process: %s", strerror(cause));
+}
+
+void process_take_name(void)
+{
+    prctl(PR_SET_NAME, program_invocation_short_name);
+}
+
+bool process_ended(Ending *ending, int process)
+{
+    int status;
+    if (waitpid(process, &status, WNOHANG) != process)
+        return false;
+    ending->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    ending->status = ending->signal ? STATUS_SIGNALLED + ending->signal : WEXITSTATUS(status);
+    return true;
+}
+
+void process_signal(int process, int signal)
+{
+    kill(process, signal);
+}
+
+const char *signal_name(int signal)
+{
+    static _Thread_local char name[16];
+    if (sigabbrev_np(signal))
+        snprintf(name, sizeof name, "SIG%s", sigabbrev_np(signal));
+    else
+        snprintf(name, sizeof name, "signal %d", signal);
+    return name;
+}

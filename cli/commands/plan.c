@@ -1,0 +1,129 @@
+#include "cli/run/session.h"
+#include "cli/show/output.h"
+#include "cli/show/plan_text.h"
+#include "parallel/mpi/load.h"
+#include "train/job/advice.h"
+#include "train/job/memory_check.h"
+
+static void show_stage(const char *stage, const Graph *graph)
+{
+    plan_print_graph(stdout, stage, graph);
+}
+
+static json_t *describe_layers(const Model *model)
+{
+    json_t *layers = json_array();
+    for (int i = 0; i < model->layer_count; i++) {
+        const LayerSummary *layer = &model->layers[i];
+        json_t *output = json_array();
+        for (int d = 0; d < layer->output.rank; d++)
+            json_array_append_new(output, json_integer(layer->output.dims[d]));
+        json_array_append_new(layers, json_pack("{s:s, s:s, s:o, s:I, s:f}", "name", layer->name,
+                                                "kind", layer->kind, "output", output, "parameters",
+                                                (json_int_t)layer->parameters, "forward_flops",
+                                                layer->flops));
+    }
+    return layers;
+}
+
+static void append_notes(json_t *list, const Notes *notes)
+{
+    for (const Note *note = notes->items; note < notes->items + notes->count; note++)
+        json_array_append_new(
+            list, json_pack("{s:s, s:o}", "subject", note->subject, "text", json_text(note->text)));
+}
+
+static json_t *describe(const Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    const Placement *placement = &job->placement;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    bool is_text = data->format.text.objective;
+    json_t *micro_batches = json_array();
+    for (int rank = 0; rank < placement->devices; rank++)
+        json_array_append_new(micro_batches, json_integer(job_micro_batches(job, rank).count));
+    json_t *notes = json_array();
+    append_notes(notes, &data->notes);
+    append_notes(notes, &job->notes);
+    json_t *warnings = json_array();
+    for (int i = 0; i < job->warnings.count; i++)
+        json_array_append_new(warnings, json_text(job->warnings.texts[i]));
+
+    const JsonMember members[] = {
+        {"parameters", json_integer(job->model.parameters)},
+        {"frozen_parameters", json_integer(job->model.frozen_parameters)},
+        {"flops_per_sample", json_number(plan_sample_flops(job))},
+        {"train_samples", json_integer(data->samples[SPLIT_TRAIN])},
+        {"valid_samples", json_integer(data->samples[SPLIT_VALID])},
+        {"sequence_length", is_text ? json_integer(data->format.text.length) : NULL},
+        {"tokens_per_sample", is_text ? json_number(data->text.sample_tokens) : NULL},
+        {"vocab_size", is_text ? json_integer(job->recipe.model.vocab_size) : NULL},
+        {"global_batch", json_integer(batch->global)},
+        {"micro_batch", json_integer(batch->micro)},
+        {"norm_group", json_integer(batch->norm_group)},
+        {"steps", json_integer(job->timeline.steps)},
+        {"steps_per_epoch", json_integer(job->timeline.epoch_steps)},
+        {"epochs", json_number((double)job->timeline.steps / (double)job->timeline.epoch_steps)},
+        {"peak_lr", json_number(job->schedule.peak)},
+        {"warmup_steps", json_integer(job->schedule.warmup_steps)},
+        {"backend", json_string(placement->backend->name)},
+        {"mode", json_string(placement_mode(placement))},
+        {"transport", json_string(placement->transport->name)},
+        {"devices", json_integer(placement->devices)},
+        {"shards_per_device", micro_batches},
+        {"device_bytes", json_integer(memory_device_bytes(job, true))},
+        {"host_bytes", json_integer(memory_host_bytes(job))},
+        {"arena_bytes",
+         json_integer(job->model.training[job->model.length_buckets.count - 1]->activation_bytes)},
+        {"exchanged_bytes", json_integer(buffers_exchanged_bytes(job))},
+        {"layers", describe_layers(&job->model)},
+        {"notes", notes},
+        {"warnings", warnings},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static bool plan(Job *job, const Arguments *arguments, Error *err)
+{
+    if (arguments->option[OPTION_GRAPH] && arguments->option[OPTION_JSON])
+        return refuse(err, "--graph prints text; leave out --json");
+    if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
+        !session_check_weights(job, err))
+        return false;
+    advise_on_training(job);
+    if (arguments->option[OPTION_JSON]) {
+        output_json(describe(job));
+        return true;
+    }
+    plan_print_layers(stdout, &job->model);
+    putchar('\n');
+    plan_print(stdout, job);
+    fflush(stdout);
+    output_warnings(&job->warnings);
+    return true;
+}
+
+static int perform(const Arguments *arguments)
+{
+    /* A launcher's other tasks would only repeat the first. */
+    if (launcher_find().rank > 0)
+        return STATUS_DONE;
+    Job job = {.planning = true, .show_stage = arguments->option[OPTION_GRAPH] ? show_stage : NULL};
+    Error err;
+    bool planned = plan(&job, arguments, &err);
+    job_free(&job);
+    return planned ? STATUS_DONE : command_fail(&err);
+}
+
+const Command plan_command = {
+    .name = "plan",
+    .usage = "RECIPE [KEY=VALUE...] [--json] [--graph]",
+    .summary = "Checks a recipe and its data, and says what a run would do.",
+    .details = "It trains nothing, and also plans for devices that this machine lacks.\n\n"
+               "  --json    print the plan as JSON\n"
+               "  --graph   print the training graph after each stage of the compiler\n",
+    .subject = "a recipe",
+    .takes_overrides = true,
+    .options = BIT(OPTION_JSON) | BIT(OPTION_GRAPH),
+    .perform = perform,
+};

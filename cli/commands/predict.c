@@ -1,0 +1,78 @@
+#include "cli/predict/predict.h"
+#include "cli/run/saved.h"
+#include "cli/show/output.h"
+
+#include <unistd.h>
+
+/* A text may have an equals sign too, but hardly right after a word that looks like a key. */
+static bool is_override(const char *word)
+{
+    size_t key = strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+    return key && word[key] == '=' && access(word, F_OK) != 0;
+}
+
+static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error *err)
+{
+    Arguments arguments = *given;
+    arguments.overrides = ARENA_NEW(&job->arena, const char *, given->override_count);
+    arguments.override_count = 0;
+    Texts inputs = {0, ARENA_NEW(&job->arena, const char *, given->override_count)};
+    for (int i = 0; i < given->override_count; i++) {
+        const char *word = given->overrides[i];
+        if (is_override(word))
+            arguments.overrides[arguments.override_count++] = word;
+        else
+            inputs.values[inputs.count++] = word;
+    }
+    if (!inputs.count)
+        return refuse(err, "predict needs images, folders of them or .npy files after the run "
+                           "folder, or for a language model a text");
+    if (given->option[OPTION_CSV] && given->option[OPTION_JSON])
+        return refuse(err, "choose --csv or --json, not both");
+    if (!saved_open(snapshot, job, &arguments, inputs.values, inputs.count, err))
+        return false;
+
+    Objective objective = job->model.format.text.objective;
+    if (objective != OBJECTIVE_CAUSAL &&
+        (given->option[OPTION_TOKENS] || given->option[OPTION_TEMPERATURE]))
+        return refuse(err, "--tokens and --temperature are for continuing a text, which gpt2 does");
+    if (!objective && given->option[OPTION_TOP])
+        return refuse(err, "--top is for language models; --json gives all of this one's outputs");
+    output_notes(stderr, &job->notes);
+    output_warnings(&job->warnings);
+    if (!(objective ? predict_text(job, snapshot, given, inputs, err)
+                    : predict_labels(job, snapshot, given, err)))
+        return false;
+    if (given->option[OPTION_JSON])
+        puts("\n]");
+    return true;
+}
+
+static int perform(const Arguments *arguments)
+{
+    return saved_command(arguments, predict);
+}
+
+const Command predict_command = {
+    .name = "predict",
+    .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv | --json]",
+    .summary = "Labels new samples, or fills in or continues texts, with a run's saved weights.",
+    .details =
+        "A FILE is an image, a folder of images, or a .npy file of samples. The data that the\n"
+        "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
+        "A language model takes texts, or files with one on each line. roberta fills in each\n"
+        "<mask>, and gpt2 continues the text.\n\n"
+        "  --weights NAME    final, by default; best; or latest, the newest checkpoint\n"
+        "  --csv             print CSV with a header\n"
+        "  --json            print JSON, with all outputs, or each token's candidates\n"
+        "  --top N           the candidates for each token; by default, 5\n"
+        "  --tokens N        the most that gpt2 adds; by default, 50\n"
+        "  --temperature T   above 0, gpt2 draws tokens by `seed`; by default it takes the "
+        "likeliest\n",
+    .subject = "a run folder",
+    .takes_overrides = true,
+    .takes_files = true,
+    .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |
+               BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE),
+    .perform = perform,
+};

@@ -1,0 +1,171 @@
+#include "data/tokenizer/tokenizer.h"
+#include "base/config/numeral.h"
+#include "base/os/system.h"
+#include "base/words.h"
+#include "cli/commands/command.h"
+#include "data/text/listing.h"
+#include "model/settings.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { FOR_ROBERTA, FOR_GPT2 };
+static const char *const targets[] = {"roberta", "gpt2", NULL};
+
+/* The files and folders that the words name, from the `first` on. */
+static bool list_files(TextFiles *files, Arena *arena, const Arguments *arguments, int first,
+                       Error *err)
+{
+    SplitFiles source = {0};
+    for (int i = first; i < arguments->override_count; i++)
+        ARENA_APPEND(arena, source.paths, source.path_count, (Path){arguments->overrides[i]});
+    Listing listing;
+    if (!listing_make(&listing, &source, &(SplitFiles){0}, arena, err))
+        return false;
+    *files = listing_files(&listing, arena);
+    files->field = arguments->option[OPTION_FIELD];
+    return true;
+}
+
+static bool read_size(int64_t *size, const char *text, Error *err)
+{
+    Numeral numeral;
+    if (!numeral_parse(&numeral, text) || !numeral.exact)
+        return refuse(err, "--vocab-size: %s is not a whole number", word_quoted(text).text);
+    *size = numeral.integer;
+    return true;
+}
+
+static bool find_destination(const char **path, Arena *arena, const char *out, Error *err)
+{
+    if (!out)
+        return refuse(err, "tokenizer train needs --out, a folder or a name that ends in .json");
+    const char *suffix = strrchr(out, '.');
+    *path = suffix && strcmp(suffix, ".json") == 0 ? out
+                                                   : arena_format(arena, "%s/" FILE_TOKENIZER, out);
+    if (access(*path, F_OK) == 0)
+        return refuse(err, "%s already exists; choose another --out", *path);
+    return errno == ENOENT ||
+           refuse(err, "cannot write %s: %s; choose another --out", *path, strerror(errno));
+}
+
+static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
+{
+    if (!arguments->override_count)
+        return refuse(err, "tokenizer train needs files of text");
+    int target;
+    if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_ROBERTA, err))
+        return false;
+    const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
+    ModelSettings model = {.type = target == FOR_ROBERTA ? MODEL_ROBERTA : MODEL_GPT2};
+    int64_t size = model_usual_vocabulary(&model);
+    Objective objective = model_text_format(&model).objective;
+    TextFiles files;
+    if ((size_text && !read_size(&size, size_text, err)) ||
+        !find_destination(&path, arena, arguments->option[OPTION_OUT], err) ||
+        !list_files(&files, arena, arguments, 0, err) ||
+        !tokenizer_train(tokenizer, &files, size, objective, system_cores(), err) ||
+        !folder_make(dirname(arena_format(arena, "%s", path)), err) ||
+        !file_replace(path, tokenizer_json(*tokenizer), err))
+        return false;
+    printf("wrote %s, with %d tokens", path, tokenizer_size(*tokenizer));
+    if (tokenizer_size(*tokenizer) < size)
+        printf(": fewer than %" PRId64 ", because the text has no more pairs to merge", size);
+    putchar('\n');
+    return true;
+}
+
+/* printf would take several times as long as the encoding. */
+static void print_ids(Tokens tokens)
+{
+    for (int64_t i = 0; i < tokens.count; i++) {
+        char text[16], *end = text + sizeof text, *start = end;
+        int32_t rest = tokens.ids[i];
+        do
+            *--start = (char)('0' + rest % 10);
+        while (rest /= 10);
+        if (i)
+            *--start = ' ';
+        while (start < end)
+            putchar_unlocked(*start++);
+    }
+    putchar_unlocked('\n');
+}
+
+static bool encode_lines(Lines *lines, Encoder *encoder, Error *err)
+{
+    for (Line line; lines_next(&line, lines, err);) {
+        if (!line.text.data)
+            return true;
+        Tokens tokens;
+        if (!encoder_run(&tokens, encoder, line.text, err))
+            return false;
+        print_ids(tokens);
+        if (ferror(stdout))
+            return fail(err, "cannot write the output: %s", strerror(errno));
+    }
+    return false;
+}
+
+static bool encode(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
+{
+    if (arguments->option[OPTION_OUT] || arguments->option[OPTION_VOCAB_SIZE] ||
+        arguments->option[OPTION_FOR])
+        return refuse(err, "--out, --vocab-size and --for are for tokenizer train");
+    if (arguments->override_count < 2)
+        return refuse(err, "tokenizer encode needs a tokenizer, and then files of text");
+    TextFiles files;
+    Encoder *encoder = NULL;
+    Lines *lines = NULL;
+    bool done = tokenizer_open(tokenizer, arguments->overrides[0], err) &&
+                list_files(&files, arena, arguments, 1, err) &&
+                encoder_new(&encoder, *tokenizer, err) && lines_open(&lines, &files, err) &&
+                encode_lines(lines, encoder, err);
+    lines_close(lines);
+    encoder_free(encoder);
+    return done;
+}
+
+static bool act(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
+{
+    if (strcmp(arguments->subject, "train") == 0)
+        return train(tokenizer, arena, arguments, err);
+    if (strcmp(arguments->subject, "encode") == 0)
+        return encode(tokenizer, arena, arguments, err);
+    error_set(err, ERROR_INPUT, "tokenizer cannot %s", word_quoted(arguments->subject).text);
+    words_suggest(err, arguments->subject, (const char *const[]){"train", "encode", NULL});
+    return false;
+}
+
+static int perform(const Arguments *arguments)
+{
+    Arena arena = {0};
+    Tokenizer *tokenizer = NULL;
+    Error err;
+    bool done = act(&tokenizer, &arena, arguments, &err);
+    tokenizer_free(tokenizer);
+    arena_free(&arena);
+    return done ? STATUS_DONE : command_fail(&err);
+}
+
+const Command tokenizer_command = {
+    .name = "tokenizer",
+    .usage = "train FILE... --out PATH [--vocab-size N] [--for roberta|gpt2] [--field NAME]\n"
+             "       lockstep tokenizer encode TOKENIZER FILE... [--field NAME]",
+    .summary = "Trains a byte-level BPE tokenizer, or prints the ids of text.",
+    .details =
+        "`encode` prints a line of ids for each line that is not blank. TOKENIZER is a\n"
+        "tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.\n"
+        "A FILE is plain or gzipped text, or a folder of such files.\n\n"
+        "  --out PATH       a folder, which gets tokenizer.json, or a name that ends in .json\n"
+        "  --vocab-size N   with bytes and special tokens; by default, as many as the model has\n"
+        "  --for MODEL      whose special tokens to use; by default, roberta\n"
+        "  --field NAME     the files are JSON Lines, with the text in this field\n",
+    .subject = "train or encode",
+    .takes_files = true,
+    .options = 1U << OPTION_OUT | 1U << OPTION_VOCAB_SIZE | 1U << OPTION_FOR | 1U << OPTION_FIELD,
+    .perform = perform,
+};

@@ -1,9 +1,0 @@
-/* Opens a run's job for scoring one split: with no more data than that needs, and never with
- * samples that were trained on in the place of held-out ones. */
-#pragma once
-
-#include "parallel/job.h"
-
-/* In place of job_open. `trained` is the signature of the weights, or zeros if they have none. */
-bool evaluation_open(Job *job, const char *folder, Split split, const Signature *trained,
-                     Error *err);

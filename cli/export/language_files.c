@@ -1,0 +1,119 @@
+#include "cli/export/language_files.h"
+
+#include "model/io/config.h"
+
+static json_t *id_json(int32_t id)
+{
+    return id == NO_TOKEN ? json_null() : json_integer(id);
+}
+
+/* An id or a list of ids, as a new list. */
+static json_t *id_list(json_t *ids)
+{
+    if (json_is_array(ids))
+        return json_copy(ids);
+    return json_is_integer(ids) ? json_pack("[O]", ids) : json_array();
+}
+
+static bool includes_id(json_t *ids, int32_t id)
+{
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        if (includes_id(json_array_get(ids, i), id))
+            return true;
+    return json_is_integer(ids) && json_integer_value(ids) == id;
+}
+
+/* A config that was made without these ids has GPT-2's 50256, whatever its tokenizer. */
+static void mend_id(json_t *config, const char *key, const Tokenizer *tokenizer, int32_t id)
+{
+    const json_t *stated = json_object_get(config, key);
+    bool is_stray = json_is_integer(stated) &&
+                    !tokenizer_is_special(tokenizer, (int32_t)json_integer_value(stated));
+    if (!stated || is_stray)
+        json_object_set_new(config, key, id_json(id));
+}
+
+static void align_config(json_t *config, const Tokenizer *tokenizer, Objective objective)
+{
+    SpecialTokens special = tokenizer_specials(tokenizer);
+    mend_id(config, "bos_token_id", tokenizer, special.begin);
+    mend_id(config, "eos_token_id", tokenizer, special.end);
+    bool stops = includes_id(json_object_get(config, "eos_token_id"), special.end);
+    if (objective == OBJECTIVE_CAUSAL && !stops)
+        json_object_set_new(config, "eos_token_id", id_json(special.end));
+}
+
+/* Generation must also stop at the token that has ended each text in training. */
+static void align_generation(json_t *generation, int32_t end)
+{
+    json_t *stops = json_object_get(generation, "eos_token_id");
+    if (end == NO_TOKEN || !stops || json_is_null(stops) || includes_id(stops, end))
+        return;
+    json_t *more = id_list(stops);
+    json_array_insert_new(more, 0, json_integer(end));
+    json_object_set_new(generation, "eos_token_id", more);
+}
+
+static bool write_generation(const Folder *folder, const char *source, const Tokenizer *tokenizer,
+                             Error *err)
+{
+    json_t *generation;
+    if (!config_read(&generation, source, FILE_GENERATION_CONFIG, err))
+        return false;
+    if (tokenizer)
+        align_generation(generation, tokenizer_specials(tokenizer).end);
+    return !generation || folder_write_json(folder, FILE_GENERATION_CONFIG, generation, err);
+}
+
+/* tokenizer.json comes last, since a folder that has it is taken to have the whole tokenizer. */
+static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, TextFormat format,
+                            Error *err)
+{
+    Arena arena = {0};
+    json_t *config = tokenizer_describe(tokenizer, format);
+    const json_t *template = json_object_get(config, "chat_template");
+    Bytes text = {json_string_value(template), json_string_length(template)};
+    bool written = !text.size || folder_write(folder, FILE_CHAT_TEMPLATE, text, err);
+    written = written && folder_write_json(folder, FILE_TOKENIZER_CONFIG, json_incref(config), err);
+    written = written && folder_write(folder, FILE_TOKENIZER,
+                                      tokenizer_json_for(&arena, tokenizer, format.objective), err);
+    json_decref(config);
+    arena_free(&arena);
+    return written;
+}
+
+bool language_files_write(const Folder *folder, const char *source, const ModelSettings *model,
+                          const Tokenizer *tokenizer, Error *err)
+{
+    if (!write_generation(folder, source, tokenizer, err))
+        return false;
+    if (tokenizer && !write_tokenizer(folder, tokenizer, model_text_format(model), err))
+        return false;
+    json_t *earlier;
+    if (!config_read(&earlier, source, FILE_CONFIG, err))
+        return false;
+    json_t *config = config_describe(model, earlier);
+    json_decref(earlier);
+    if (tokenizer)
+        align_config(config, tokenizer, model_text_format(model).objective);
+    /* Last, since a run folder that has it is the source of the others from then on. */
+    return folder_write_json(folder, FILE_CONFIG, config, err);
+}
+
+bool language_files_read_stops(Tokens *stops, Arena *arena, const char *folder,
+                               const Tokenizer *tokenizer, Error *err)
+{
+    json_t *settings;
+    bool has_own = folder_has(folder, FILE_GENERATION_CONFIG);
+    if (!config_read(&settings, folder, has_own ? FILE_GENERATION_CONFIG : FILE_CONFIG, err))
+        return false;
+    json_t *listed = id_list(json_object_get(settings, "eos_token_id"));
+    json_array_append_new(listed, json_integer(tokenizer_specials(tokenizer).end));
+    int32_t *ids = ARENA_NEW(arena, int32_t, json_array_size(listed));
+    *stops = (Tokens){ids, (int64_t)json_array_size(listed)};
+    for (int64_t i = 0; i < stops->count; i++)
+        ids[i] = (int32_t)json_integer_value(json_array_get(listed, i));
+    json_decref(listed);
+    json_decref(settings);
+    return true;
+}

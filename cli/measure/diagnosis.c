@@ -1,0 +1,228 @@
+#include "cli/measure/diagnosis.h"
+
+#include "cli/show/output.h"
+#include "data/sources/reader.h"
+
+#include <inttypes.h>
+
+const char *const limit_names[] = {"input",        "communication",   "imbalance",
+                                   "small_shards", "shared_hardware", "none"};
+
+/* What a limit must cost to be named. The last two compare separate trials, which differ
+ * by chance. */
+static const double thresholds[LIMIT_NONE] = {0.1, 0.1, 0.1, 0.2, 0.2};
+
+/* The part of `slow` that `quick` saves; 0 if either was not measured. */
+static double saving(double slow, double quick)
+{
+    return slow > 0 && quick > 0 ? fmax(1 - quick / slow, 0) : 0;
+}
+
+static double compute_of(const Measured *measured)
+{
+    return measured->pace.times.seconds[TIME_COMPUTE];
+}
+
+static void weigh(double costs[LIMIT_NONE], const Scaling *scaling, const Job *job)
+{
+    const Pace *own = &scaling->own->pace;
+    const Measured *larger_micro_batches = &scaling->larger_micro_batches;
+    /* Micro-batches of text differ in work from step to step. Other data's differ only by chance.
+     */
+    bool is_ragged = job->model.length_buckets.count > 1;
+    costs[LIMIT_INPUT] = own->most_input / own->seconds;
+    costs[LIMIT_COMMUNICATION] = own->times.seconds[TIME_COMMUNICATION] / own->seconds;
+    costs[LIMIT_IMBALANCE] = (is_ragged ? own->excess : own->steady_excess) / own->seconds;
+    costs[LIMIT_SMALL_MICRO_BATCHES] =
+        saving(compute_of(scaling->own), compute_of(larger_micro_batches)) *
+        compute_of(scaling->own) / own->seconds;
+    costs[LIMIT_SHARED_HARDWARE] =
+        saving(compute_of(&scaling->side_by_side), compute_of(&scaling->trials[0]));
+}
+
+/* Devices that take turns on one core or GPU also seem to wait and to communicate slowly. Otherwise
+ * what a setting can change comes first. */
+static Limit choose(const double costs[LIMIT_NONE], const Placement *placement)
+{
+    bool is_shared = costs[LIMIT_SHARED_HARDWARE] >= thresholds[LIMIT_SHARED_HARDWARE];
+    if (is_shared && placement_is_crowded(placement) &&
+        costs[LIMIT_INPUT] < costs[LIMIT_SHARED_HARDWARE])
+        return LIMIT_SHARED_HARDWARE;
+    Limit chosen = LIMIT_NONE;
+    for (Limit limit = 0; limit < LIMIT_SHARED_HARDWARE; limit++)
+        if (costs[limit] >= thresholds[limit] &&
+            (chosen == LIMIT_NONE || costs[limit] > costs[chosen]))
+            chosen = limit;
+    return chosen == LIMIT_NONE && is_shared ? LIMIT_SHARED_HARDWARE : chosen;
+}
+
+/* The quickest trial on all devices in a mode, if it clearly beats the recipe's own. */
+static const Measured *quicker_trial(const Scaling *scaling, bool processes)
+{
+    const Measured *best = scaling->own;
+    for (const Measured *trial = scaling->trials; trial < scaling->trials + scaling->count; trial++)
+        if (trial->setup.devices == best->setup.devices && trial->setup.processes == processes &&
+            trial->pace.seconds < best->pace.seconds)
+            best = trial;
+    return saving(scaling->own->pace.seconds, best->pace.seconds) >= thresholds[LIMIT_INPUT] ? best
+                                                                                             : NULL;
+}
+
+/* The overrides for a count of devices that keep the result, which batch.per_device would not. */
+static const char *set_devices(Arena *arena, const Job *job, int devices)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    const char *count = arena_format(arena, "parallel.devices=%d", devices);
+    return job->batch_grows_with_devices
+               ? arena_format(arena, "%s batch.global=%" PRId64 " batch.micro=%" PRId64, count,
+                              batch->global, batch->micro)
+               : count;
+}
+
+/* With the group too, which would otherwise follow the micro-batch, or might not divide it. */
+static const char *set_micro(Arena *arena, const Job *job, int64_t micro)
+{
+    int64_t group = job->recipe.batch.norm_group;
+    const char *size = arena_format(arena, "batch.micro=%" PRId64, micro);
+    return job->model.has_batch_statistics || micro % group
+               ? arena_format(arena, "%s batch.norm_group=%" PRId64, size,
+                              largest_divisor(micro, group))
+               : size;
+}
+
+static const char *advise_input(Arena *arena, const Scaling *scaling, const Job *job)
+{
+    const Measured *quicker = quicker_trial(scaling, scaling->own->setup.processes);
+    bool reads_files = strcmp(reader_names[job->recipe.data.format], "image_folder") == 0;
+    const char *lighter =
+        reads_files && !job->recipe.data.cache.text
+            ? "set data.cache, so that each image is decoded once, or store smaller images"
+        : job->recipe.data.augment.count ? "use lighter data.augment, or a host with more cores"
+                                         : "use faster storage, or a host with more cores";
+    if (quicker)
+        return arena_format(
+            arena,
+            "set data.workers=%" PRId64 ", which ran %.2f times as fast and changes no result; "
+            "beyond that, %s",
+            quicker->setup.workers, scaling->own->pace.seconds / quicker->pace.seconds, lighter);
+    return arena_format(arena, "other values of data.workers did not help, so %s", lighter);
+}
+
+static const char *advise_communication(Arena *arena, const Scaling *scaling, const Job *job)
+{
+    const Placement *placement = &job->placement;
+    bool is_staged = placement->transport->on_host && !placement->backend->is_host;
+    const char *fewer = scaling_speedup(scaling, scaling->own) < 1
+                            ? arena_format(arena, "; %s is quicker as it is, with the same result",
+                                           set_devices(arena, job, 1))
+                            : "";
+    return arena_format(
+        arena,
+        "%sraise batch.global, say to %" PRId64 ", so that each exchange serves more "
+        "samples; that changes the result, and `lockstep tune` says how far it may go%s",
+        is_staged ? "use parallel.transport=nccl, or " : "", 4 * job->recipe.batch.global, fewer);
+}
+
+static const char *advise_imbalance(Arena *arena, const Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    int devices = job->placement.devices;
+    int64_t micro_batches = batch_micro_batches(batch),
+            micro = batch_balanced_micro(batch, devices);
+    if (micro_batches % devices == 0 && job->model.length_buckets.count > 1)
+        return "the shards hold unequal numbers of tokens; data.split=stream makes them equal, and "
+               "a larger batch.global evens them out; both change the result";
+    if (micro_batches % devices == 0)
+        return "the shards divide evenly, so one device is slower than the rest; look for other "
+               "work on it, or leave it out of parallel.devices";
+    const char *change =
+        micro >= TINY_MICRO
+            ? set_micro(arena, job, micro)
+            : arena_format(arena, "batch.global=%" PRId64 " batch.micro=%" PRId64,
+                           round_up(micro_batches, devices) * batch->micro, batch->micro);
+    return arena_format(arena,
+                        "%" PRId64
+                        " shards do not divide among %d devices; set %s, which changes the result",
+                        micro_batches, devices, change);
+}
+
+static const char *advise_micro_batches(Arena *arena, const Scaling *scaling, const Job *job)
+{
+    const Measured *tried = &scaling->larger_micro_batches;
+    return arena_format(arena, "set %s, which ran %.2f times as fast; it changes the result",
+                        set_micro(arena, job, tried->setup.micro),
+                        scaling->own->pace.seconds / tried->pace.seconds);
+}
+
+static const char *advise_sharing(Arena *arena, const Job *job)
+{
+    const Placement *placement = &job->placement;
+    if (!placement_is_crowded(placement))
+        return "they share cores, caches, memory or power with each other or with other work; free "
+               "the machine, or lower parallel.devices, which with a batch.global changes no "
+               "result";
+    if (!placement->backend->is_host)
+        return "parallel.devices names one GPU twice; give each rank its own";
+    return arena_format(arena,
+                        "%d devices have %s between them; allow more (taskset, cgroup, "
+                        "--cpus-per-task), or set %s, which changes no result",
+                        placement->devices, counted(placement->present, "core").text,
+                        set_devices(arena, job, placement->present));
+}
+
+static const char *advise_none(Arena *arena, const Scaling *scaling)
+{
+    const Pace *own = &scaling->own->pace;
+    double waiting = own->times.seconds[TIME_WAITING] / own->seconds;
+    if (waiting >= thresholds[LIMIT_IMBALANCE])
+        return arena_format(arena,
+                            "no setting would help much, though devices of unsteady speed wait for "
+                            "each other for %.0f%% of a step",
+                            100 * waiting);
+    return "no setting would help much; more speed takes more devices, or less arithmetic";
+}
+
+Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
+{
+    Diagnosis found;
+    weigh(found.costs, scaling, job);
+    found.limit = choose(found.costs, &job->placement);
+    double percent = found.limit == LIMIT_NONE ? 0 : 100 * found.costs[found.limit];
+    switch (found.limit) {
+    case LIMIT_INPUT:
+        found.finding =
+            arena_format(arena, "a device waits for its samples for %.0f%% of a step", percent);
+        found.advice = advise_input(arena, scaling, job);
+        break;
+    case LIMIT_COMMUNICATION:
+        found.finding = arena_format(
+            arena, "summing gradients and sharing weights takes %.0f%% of a step", percent);
+        found.advice = advise_communication(arena, scaling, job);
+        break;
+    case LIMIT_IMBALANCE:
+        found.finding =
+            arena_format(arena, "devices wait for the busiest for %.0f%% of a step", percent);
+        found.advice = advise_imbalance(arena, job);
+        break;
+    case LIMIT_SMALL_MICRO_BATCHES:
+        found.finding = arena_format(arena, "larger shards would save %.0f%% of a step", percent);
+        found.advice = advise_micro_batches(arena, scaling, job);
+        break;
+    case LIMIT_SHARED_HARDWARE:
+        found.finding = arena_format(
+            arena, "each device is %.0f%% slower when the others run, even in runs of their own",
+            percent);
+        found.advice = advise_sharing(arena, job);
+        break;
+    default:
+        found.finding = "the devices spend their time on the model";
+        found.advice = advise_none(arena, scaling);
+    }
+    const Measured *other_mode = quicker_trial(scaling, !scaling->own->setup.processes);
+    if (other_mode)
+        found.advice = arena_format(
+            arena, "%s; also, parallel.mode=%s ran %.2f times as fast, with the same result",
+            found.advice, setup_mode(other_mode->setup),
+            scaling->own->pace.seconds / other_mode->pace.seconds);
+    return found;
+}

@@ -1,0 +1,93 @@
+#include "cli/measure/tuning.h"
+#include "cli/run/metrics.h"
+
+#include <inttypes.h>
+
+enum {
+    DECADES = 6,
+    STAGES = 10 * DECADES, /* of one rate each */
+    MOST_STAGE_STEPS = 5,
+    SMOOTHING = 2, /* stages on either side */
+};
+#define CLEAR_FALL 0.03
+/* The loss is least where the rate is about to be too large. */
+#define SAFETY 10
+
+static const double first_rates[] = {[OPTIMIZER_ADAMW] = 1e-6,
+                                     [OPTIMIZER_SGD] = 1e-5,
+                                     [OPTIMIZER_LARS] = 1e-3,
+                                     [OPTIMIZER_LAMB] = 1e-5};
+
+typedef struct Stages {
+    int64_t steps; /* in each */
+    double sums[STAGES];
+    int counts[STAGES];
+} Stages;
+
+static void take_loss(void *context, const MetricsLine *line)
+{
+    Stages *stages = context;
+    double loss = metrics_number(line, "loss");
+    int64_t stage = ((int64_t)metrics_number(line, "step") - 1) / stages->steps;
+    if (!isnan(loss)) {
+        stages->sums[stage] += loss;
+        stages->counts[stage]++;
+    }
+}
+
+/* Infinite once the run has diverged. */
+static double smoothed_loss(const Stages *stages, int stage)
+{
+    double sum = 0;
+    int count = 0;
+    for (int64_t i = larger(stage - SMOOTHING, 0); i <= smaller(stage + SMOOTHING, STAGES - 1);
+         i++) {
+        sum += stages->sums[i];
+        count += stages->counts[i];
+    }
+    return stages->counts[stage] ? sum / count : INFINITY;
+}
+
+static bool run(Stages *stages, Prober *prober, double first_rate, double factor, Error *err)
+{
+    Arena *arena = &prober->job.arena;
+    const char *milestones = "";
+    for (int stage = 1; stage < STAGES; stage++)
+        milestones = arena_format(arena, "%s%s%" PRId64 " steps", milestones, stage > 1 ? "," : "",
+                                  stage * stages->steps);
+    const char *const overrides[] = {
+        arena_format(arena, "lr.base=%g", first_rate),
+        arena_format(arena, "lr.factor=%.17g", factor),
+        arena_format(arena, "lr.milestones=[%s]", milestones),
+        "lr.schedule=step",
+        "lr.warmup=0 steps",
+        "train.log_every=1 step",
+    };
+    const char *folder;
+    return probe_training(&folder, prober, prober->own, STAGES * stages->steps, overrides,
+                          COUNT_OF(overrides), err) &&
+           metrics_visit(&(MetricsCursor){0}, folder, take_loss, stages, err);
+}
+
+bool range_test(RangeTest *test, Prober *prober, Error *err)
+{
+    int64_t affordable = prober_steps(prober, prober->own, 10 * prober->seconds) / STAGES;
+    Stages stages = {.steps = larger(1, smaller(affordable, MOST_STAGE_STEPS))};
+    double first_rate = first_rates[prober->job.recipe.optimizer.type];
+    double factor = pow(10, (double)DECADES / STAGES);
+    if (!run(&stages, prober, first_rate, factor, err))
+        return false;
+    int least = 0;
+    for (int stage = 1; stage < STAGES; stage++)
+        if (smoothed_loss(&stages, stage) < smoothed_loss(&stages, least))
+            least = stage;
+    *test = (RangeTest){STAGES * stages.steps,
+                        first_rate,
+                        first_rate * pow(factor, STAGES - 1),
+                        smoothed_loss(&stages, 0),
+                        smoothed_loss(&stages, least),
+                        .rate_of_least = first_rate * pow(factor, least)};
+    if (test->least_loss < (1 - CLEAR_FALL) * test->first_loss)
+        test->rate = test->rate_of_least / SAFETY;
+    return true;
+}

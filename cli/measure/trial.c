@@ -1,0 +1,167 @@
+#include "cli/measure/trial.h"
+
+#include "base/os/files.h"
+#include "base/os/system.h"
+#include "cli/commands/command.h"
+#include "parallel/mpi/load.h"
+#include "train/signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+static const double poll_seconds = 0.005;
+
+static int stop_signal;
+static unsigned unsent_requests;
+
+bool trials_begin(Error *err)
+{
+    Launcher launcher = launcher_find();
+    if (launcher.size > 1)
+        return refuse(err, "%s started %d tasks, but this command starts its own runs; start one",
+                      launcher.name, launcher.size);
+    signals_accept_saves();
+    signals_accept_stops(true);
+    return true;
+}
+
+int trials_stop_signal(void)
+{
+    unsent_requests |= signals_take();
+    if (signals_stop_signal(unsent_requests))
+        stop_signal = signals_stop_signal(unsent_requests);
+    return stop_signal;
+}
+
+int trials_fail(const Error *err)
+{
+    if (!trials_stop_signal())
+        return command_fail(err);
+    fprintf(stderr, "stopped by %s\n", signal_name(stop_signal));
+    return STATUS_SIGNALLED + stop_signal;
+}
+
+void trial_add(Trial *trial, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *word = arena_allocate(&trial->arena, size);
+    va_start(arguments, format);
+    vsnprintf(word, size, format, arguments);
+    va_end(arguments);
+    ARENA_APPEND(&trial->arena, trial->words, trial->word_count, word);
+}
+
+void trial_add_all(Trial *trial, const char *const *words, int count)
+{
+    for (int i = 0; i < count; i++)
+        trial_add(trial, "%s", words[i]);
+}
+
+bool trial_start(Trial *trial, const char *log, Error *err)
+{
+    char **arguments = ARENA_NEW(&trial->arena, char *, trial->word_count + 2);
+    arguments[0] = program_invocation_name;
+    for (int i = 0; i < trial->word_count; i++)
+        arguments[i + 1] = trial->words[i];
+    int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (output < 0)
+        return fail(err, "cannot write %s: %s", log, strerror(errno));
+    trial->log = arena_format(&trial->arena, "%s", log);
+    trial->log_start = lseek(output, 0, SEEK_END);
+    int process;
+    signals_hold(true);
+    bool started = process_start(&process, arguments, NULL, output, err);
+    signals_hold(false);
+    close(output);
+    trial->process = started ? process : 0;
+    return started;
+}
+
+static void pass_requests_on(const Trial *trials, int count)
+{
+    trials_stop_signal();
+    for (int request = 0; request < PENDING_SIGNALS; request++)
+        for (int i = 0; i < count; i++)
+            if (trials[i].process && unsent_requests & 1U << request)
+                process_signal(trials[i].process, request_signal(request));
+    unsent_requests = 0;
+}
+
+int trial_wait(Trial *trials, int count)
+{
+    for (;; system_sleep(poll_seconds)) {
+        pass_requests_on(trials, count);
+        bool any_runs = false;
+        for (int i = 0; i < count; i++) {
+            if (trials[i].process && process_ended(&trials[i].ending, trials[i].process)) {
+                trials[i].process = 0;
+                return i;
+            }
+            any_runs = any_runs || trials[i].process;
+        }
+        if (!any_runs)
+            return -1;
+    }
+}
+
+/* Replaces the message by the last that the trial printed as an error, if it printed any. */
+static void take_last_error(const Trial *trial, Error *err)
+{
+    static const char mark[] = "lockstep: ";
+    const size_t mark_size = sizeof mark - 1;
+    MappedFile log;
+    Error ignored;
+    if (!file_map(&log, trial->log, &ignored))
+        return;
+    for (size_t at = (size_t)trial->log_start; at < log.size;) {
+        const char *line = (const char *)log.bytes + at;
+        const char *end = memchr(line, '\n', log.size - at);
+        size_t size = end ? (size_t)(end - line) : log.size - at;
+        if (size > mark_size && memcmp(line, mark, mark_size) == 0)
+            error_set(err, err->kind, "%.*s", (int)(size - mark_size), line + mark_size);
+        at += size + 1;
+    }
+    file_unmap(&log);
+}
+
+bool trial_succeeded(const Trial *trial, Error *err)
+{
+    Ending ending = trial->ending;
+    if (ending.signal)
+        return fail(err, "its process was killed by %s%s", signal_name(ending.signal),
+                    ending.signal == SIGKILL ? ", as happens when the host runs out of memory"
+                                             : "");
+    if (ending.status > STATUS_SIGNALLED)
+        return fail(err, "it was stopped by %s", signal_name(ending.status - STATUS_SIGNALLED));
+    if (ending.status == STATUS_DONE)
+        return true;
+    error_set(err, ending.status == STATUS_WRONG_INPUT ? ERROR_INPUT : ERROR_RUN,
+              "its process exited with status %d", ending.status);
+    take_last_error(trial, err);
+    return false;
+}
+
+bool trial_run(Trial *trial, const char *log, Error *err)
+{
+    if (!trial_start(trial, log, err))
+        return false;
+    trial_wait(trial, 1);
+    return trial_succeeded(trial, err);
+}
+
+void trial_free(Trial *trial)
+{
+    if (trial->process) {
+        process_signal(trial->process, SIGKILL);
+        trial_wait(trial, 1);
+    }
+    arena_free(&trial->arena);
+    *trial = (Trial){0};
+}

@@ -1,0 +1,180 @@
+#include "cli/export/language_files.h"
+#include "cli/predict/generation.h"
+#include "cli/predict/predict.h"
+#include "cli/predict/prompts.h"
+#include "cli/run/saved.h"
+#include "cli/show/output.h"
+#include "data/text/utf8.h"
+#include "train/launch.h"
+
+#include <ctype.h>
+
+enum { MOST_TOKENS = 1 << 20 };
+
+typedef struct TextPrinter {
+    const Arguments *arguments;
+    Prompts prompts;
+    GenerationRequest request;
+} TextPrinter;
+
+/* A token may hold part of a character, and what is printed must be UTF-8 all the same. */
+static const char *decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens)
+{
+    size_t size = 0;
+    for (int64_t i = 0; i < tokens.count; i++)
+        size += tokenizer_token(tokenizer, tokens.ids[i]).size;
+    char *text = ARENA_NEW(arena, char, size + 1);
+    char *end = text;
+    for (int64_t i = 0; i < tokens.count; i++) {
+        Bytes token = tokenizer_token(tokenizer, tokens.ids[i]);
+        for (const char *byte = token.data; token.size--; byte++)
+            *end++ = (char)(*byte ? *byte : '?');
+    }
+    for (char *at = text; (at += utf8_valid_bytes((Bytes){at, end - at})) < end;)
+        *at = '?';
+    return text;
+}
+
+static const char *token_text(Arena *arena, const TextPrinter *printer, int32_t id)
+{
+    return decode(arena, printer->request.tokenizer, (Tokens){&id, 1});
+}
+
+static json_t *describe_prediction(Arena *arena, const TextPrinter *printer, Prediction prediction)
+{
+    json_t *candidates = json_array();
+    for (int64_t i = 0; i < printer->request.candidates; i++) {
+        Candidate candidate = prediction.candidates[i];
+        json_array_append_new(candidates,
+                              json_pack("{s:i, s:o, s:o, s:o}", "id", candidate.id, "token",
+                                        json_string(token_text(arena, printer, candidate.id)),
+                                        "logit", json_number(candidate.logit), "probability",
+                                        json_number(candidate.probability)));
+    }
+    return json_pack("{s:i, s:o}", "id", prediction.id, "candidates", candidates);
+}
+
+static void print_json(Arena *arena, const TextPrinter *printer, Prompt prompt,
+                       const char *completed, const Generation *generation)
+{
+    json_t *ids = json_array();
+    for (int64_t i = 0; i < prompt.tokens.count; i++)
+        json_array_append_new(ids, json_integer(prompt.tokens.ids[i]));
+    json_t *predictions = json_array();
+    for (int64_t i = 0; i < generation->count; i++)
+        json_array_append_new(predictions,
+                              describe_prediction(arena, printer, generation->predictions[i]));
+    output_json_entry(json_pack("{s:o, s:o, s:o, s:o}", "text", json_text(prompt.text), "ids", ids,
+                                "completion", json_string(completed), "predictions", predictions),
+                      printer->request.number);
+}
+
+static void print_csv(const TextPrinter *printer, Prompt prompt, const char *completed)
+{
+    if (!printer->request.number)
+        puts("text,completion");
+    output_csv_text(prompt.text);
+    putchar(',');
+    output_csv_text(completed);
+    putchar('\n');
+}
+
+static void print_plain(Arena *arena, const TextPrinter *printer, const char *completed,
+                        const Generation *generation, bool with_candidates)
+{
+    for (const char *at = completed; *at; at++)
+        putchar(iscntrl((unsigned char)*at) && *at != '\n' && *at != '\t' ? '?' : *at);
+    putchar('\n');
+    for (int64_t i = 0; with_candidates && i < generation->count; i++) {
+        for (int64_t c = 0; c < printer->request.candidates; c++) {
+            Candidate candidate = generation->predictions[i].candidates[c];
+            /* Quoted as JSON, a line feed is told from a question mark. */
+            json_t *token = json_string(token_text(arena, printer, candidate.id));
+            fputs("  ", stdout);
+            json_dumpf(token, stdout, JSON_ENCODE_ANY);
+            printf(" %.4f", candidate.probability);
+            json_decref(token);
+        }
+        putchar('\n');
+    }
+}
+
+static bool answer(Arena *arena, const TextPrinter *printer, Rank *rank, Error *err)
+{
+    const char *const *option = printer->arguments->option;
+    Prompt prompt = printer->prompts.values[printer->request.number];
+    Generation generation;
+    if (!generation_make(&generation, arena, rank, prompt.tokens, &printer->request, err))
+        return false;
+    const char *completed = decode(arena, printer->request.tokenizer, generation.tokens);
+    bool is_masked = rank->job->model.format.text.objective == OBJECTIVE_MASKED;
+    if (option[OPTION_JSON])
+        print_json(arena, printer, prompt, completed, &generation);
+    else if (option[OPTION_CSV])
+        print_csv(printer, prompt, completed);
+    else
+        print_plain(arena, printer, completed, &generation, is_masked || option[OPTION_TOP]);
+    fflush(stdout);
+    return true;
+}
+
+static bool consult(void *context, Rank *rank, Error *err)
+{
+    TextPrinter *printer = context;
+    bool answered = true;
+    for (int i = 0; answered && i < printer->prompts.count; i++) {
+        Arena arena = {0};
+        printer->request.number = i;
+        answered = answer(&arena, printer, rank, err);
+        arena_free(&arena);
+    }
+    return answered;
+}
+
+static bool read_options(GenerationRequest *request, const Arguments *arguments, const Model *model,
+                         Error *err)
+{
+    *request = (GenerationRequest){.candidates = 5, .most_tokens = 50};
+    bool read = option_count(&request->candidates, arguments, OPTION_TOP, INT32_MAX, err) &&
+                option_count(&request->most_tokens, arguments, OPTION_TOKENS, MOST_TOKENS, err) &&
+                option_amount(&request->temperature, arguments, OPTION_TEMPERATURE, err);
+    request->candidates = smaller(request->candidates, model->signature.outputs);
+    return read;
+}
+
+static bool check_tokenizer(const Tokenizer *tokenizer, const Model *model, const char *folder,
+                            Error *err)
+{
+    if (!tokenizer)
+        return refuse(err,
+                      "%s has no tokenizer, as it was trained on tokens; copy the %s that made "
+                      "them into it",
+                      folder, FILE_TOKENIZER);
+    SpecialTokens special = tokenizer_specials(tokenizer);
+    bool can_mask =
+        special.begin != NO_TOKEN && special.end != NO_TOKEN && special.mask != NO_TOKEN;
+    return (tokenizer_size(tokenizer) <= model->signature.outputs &&
+            (can_mask || model->format.text.objective != OBJECTIVE_MASKED)) ||
+           refuse(err, "the %s in %s is not this model's; restore the one that it was trained with",
+                  FILE_TOKENIZER, folder);
+}
+
+bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Texts words, Error *err)
+{
+    TextPrinter printer = {.arguments = arguments};
+    Tokenizer *tokenizer = NULL;
+    /* The run's own field says nothing of these files. */
+    const char *field = arguments_override(arguments, "data.field") ? job->recipe.data.field : NULL;
+    Run run = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
+    bool ready = read_options(&printer.request, arguments, &job->model, err) &&
+                 saved_tokenizer(&tokenizer, arguments, err) &&
+                 check_tokenizer(tokenizer, &job->model, arguments->subject, err) &&
+                 language_files_read_stops(&printer.request.stops, &job->arena, arguments->subject,
+                                           tokenizer, err) &&
+                 prompts_read(&printer.prompts, &job->arena, words, field, tokenizer,
+                              &job->model.format.text, err);
+    printer.request.tokenizer = tokenizer;
+    bool done = ready && launch_perform(&(Launch){0}, &run, err);
+    tokenizer_free(tokenizer);
+    return done;
+}

@@ -1,0 +1,20 @@
+/* A run's data.json: what scoring must know of the training set, so that it need not open it. */
+#pragma once
+
+#include "cli/run/folder.h"
+#include "train/job/job.h"
+
+#define FILE_DATA "data.json"
+
+/* A run that goes on from a checkpoint keeps the record that it has. */
+bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoint, Error *err);
+
+/* The training samples of each class, for balanced class weights; NULL if they are not recorded. */
+const int64_t *data_record_class_samples(int64_t *classes, Arena *arena, const char *folder);
+
+/* Whether what a percentage holds out of `data` is known to be what the run never trained on. For a
+ * run without a record, `data` must have all of its splits. */
+bool data_record_holds_out(const char *folder, const DatasetInfo *data);
+/* Whether it knows what was held out: not for a run of format 1, nor one that continues such a run
+ * under another split. */
+bool data_record_has_holdout(const char *folder);

@@ -1,0 +1,235 @@
+/* The recorder's answers to what rank 0 reports: a step, a validation, a checkpoint. */
+#include "base/os/process.h"
+#include "base/os/system.h"
+#include "cli/run/recorder.h"
+#include "cli/run/step_hashes.h"
+#include "cli/show/output.h"
+#include "cli/show/profile.h"
+#include "cli/show/score.h"
+#include "cli/show/timing.h"
+#include "model/io/weights.h"
+#include "train/signals.h"
+
+static const double folder_check_seconds = 0.5;
+
+/* Frees `details`. */
+static bool log_line(Recorder *recorder, Split split, json_t *details, Error *err)
+{
+    const Timeline *timeline = &recorder->job->timeline;
+    int64_t step = recorder->state.steps;
+    json_t *line =
+        json_pack("{s:s, s:I, s:f}", "split", split_names[split], "step", (json_int_t)step, "epoch",
+                  (double)step / (double)timeline->epoch_steps);
+    json_object_update_new(line, details);
+    json_object_set_new(line, "training_seconds",
+                        json_real(recorder->history.training_seconds + recorder->seconds));
+    bool written = json_dumpf(line, recorder->metrics, JSON_NUMBERS) == 0 &&
+                   fputc('\n', recorder->metrics) != EOF && fflush(recorder->metrics) == 0;
+    json_decref(line);
+    return written || recorder_metrics_failed(recorder, err);
+}
+
+static bool began(void *context, const Device *device, const Communicator *comm, Error *err)
+{
+    Recorder *recorder = context;
+    if (!recorder->has_begun && !recorder_take_over(recorder, err))
+        return folder_explain(&recorder->folder, err);
+    json_t *now =
+        json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
+                  json_fingerprint(process_fingerprint()), "backend", device->backend->name,
+                  "device", json_text(device->model), "libraries", json_text(device->libraries));
+    if (*device->engines)
+        json_object_set_new(now, "engines", json_text(device->engines));
+    const char *key;
+    json_t *before;
+    json_object_foreach (recorder->history.environment, key, before)
+        if (json_object_get(now, key) && !json_equal(before, json_object_get(now, key)))
+            progress_say(&recorder->progress,
+                         "warning: the checkpoint's %s was %s, and this run's is %s; the weights "
+                         "may round differently from an unbroken run's",
+                         key, json_string_value(before),
+                         json_string_value(json_object_get(now, key)));
+    json_decref(recorder->history.environment);
+    recorder->history.environment = now;
+    recorder->transport_library = *comm->library ? json_text(comm->library) : NULL;
+    return true;
+}
+
+/* Writes to an open file succeed after its removal, and the next save may be far off. */
+static bool watch_folder(Recorder *recorder, Error *err)
+{
+    double now = system_seconds();
+    if (now - recorder->checked_at < folder_check_seconds)
+        return true;
+    recorder->checked_at = now;
+    return folder_check_present(&recorder->folder, err);
+}
+
+static bool stepped(void *context, const StepState *state, double seconds, const Times *times,
+                    Error *err)
+{
+    Recorder *recorder = context;
+    const Job *job = recorder->job;
+    double step_seconds = seconds - recorder->seconds;
+    recorder->state = *state;
+    recorder->seconds = seconds;
+    recorder->pending_signals |= state->pending_signals;
+    if (!watch_folder(recorder, err))
+        return false;
+    noise_observe(&recorder->history.noise, state, job->recipe.batch.global,
+                  job->recipe.batch.micro);
+    progress_step(&recorder->progress, state, seconds);
+    double weight = state->diverged_step ? NAN : state->metrics[METRIC_WEIGHT];
+    double loss = state->metrics[METRIC_LOSS] / weight;
+    double gradient_norm = state->apply ? state->gradient_norm : NAN;
+    step_hashes_write(recorder->step_hashes, state->steps,
+                      step_hashes_digest(loss, gradient_norm, state->learning_rate));
+    if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
+        state->steps != job->timeline.steps && !state->diverged_step &&
+        !job_pauses(job, state->steps))
+        return true;
+    bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
+    bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
+    NoiseEstimate noise = noise_estimate(&recorder->history.noise);
+    double targets = has_accuracy ? state->metrics[METRIC_TARGETS] : NAN;
+    const JsonMember members[] = {
+        {"samples", json_integer(state->steps * job->timeline.global_batch)},
+        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
+        {"loss", json_number(loss)},
+        {"perplexity",
+         state->tokens && !job->recipe.loss.label_smoothing ? json_number(exp(loss)) : NULL},
+        {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
+        {"lr", json_number(state->learning_rate)},
+        {"grad_norm", json_number(gradient_norm)},
+        {"noise_signal", has_noise ? json_number(noise.signal) : NULL},
+        {"noise_variance", has_noise ? json_number(noise.variance) : NULL},
+        {"noise_scale", has_noise ? json_number(noise.scale) : NULL},
+        {"step_seconds", json_number(step_seconds)},
+    };
+    json_t *details = json_members(members, COUNT_OF(members));
+    json_object_update_new(details, times_json(times));
+    return log_line(recorder, SPLIT_TRAIN, details, err);
+}
+
+static void timed(void *context, const Times *times)
+{
+    Recorder *recorder = context;
+    for (int use = 0; use < TIME_USES; use++)
+        recorder->times.seconds[use] = recorder->history.times.seconds[use] + times->seconds[use];
+}
+
+/* The weights are not saved yet, so a failure here must not end the run. */
+static void traced(void *context, const TraceSpan *trace_spans, int64_t count)
+{
+    Recorder *recorder = context;
+    const Placement *placement = &recorder->job->placement;
+    /* A resume that only finishes takes no step, and leaves the earlier trace alone. */
+    if (recorder->state.steps == recorder->first_step)
+        return;
+    Error err;
+    if (trace_write(&recorder->folder, trace_spans, count, placement->devices,
+                    placement->backend->device_noun, &err))
+        progress_say(&recorder->progress, "trace    %s, which Perfetto opens",
+                     folder_file_name(&recorder->folder, FILE_TRACE).text);
+    else
+        recorder_warn(recorder, &err);
+}
+
+/* Nor here. */
+static void profiled(void *context, const Profile *profile)
+{
+    Recorder *recorder = context;
+    if (!profile->steps) {
+        progress_say(&recorder->progress, "warning: the run ended too soon for a profile");
+        return;
+    }
+    json_t *json = profile_json(profile, recorder->job);
+    Error err;
+    if (folder_write_json(&recorder->folder, FILE_PROFILE, json_incref(json), &err))
+        progress_say(&recorder->progress, "profile  %s has every row",
+                     folder_file_name(&recorder->folder, FILE_PROFILE).text);
+    else
+        recorder_warn(recorder, &err);
+    profile_print(json);
+    json_decref(json);
+}
+
+static bool beats_best(const Recorder *recorder, const Score *score)
+{
+    bool by_loss = recorder->job->recipe.train.best_by == BEST_BY_LOSS;
+    const json_t *best = json_object_get(recorder->best, by_loss ? "loss" : "accuracy");
+    if (!isfinite(score->loss) || !json_is_number(best))
+        return isfinite(score->loss);
+    /* Compared as best.json holds them, so that a resumed run breaks ties as an unbroken one. */
+    return by_loss ? as_written(score->loss) < as_written(json_number_value(best))
+                   : as_written(score->accuracy) > as_written(json_number_value(best));
+}
+
+static bool save_best(Recorder *recorder, const Score *score, const Snapshot *snapshot, Error *err)
+{
+    json_decref(recorder->best);
+    recorder->best = score_json(score);
+    json_object_set_new(recorder->best, "step", json_integer(snapshot->state.steps));
+    Arena arena = {0};
+    uint64_t fingerprint;
+    /* The score goes second: if it is lost, a resume repeats this step and saves both again. */
+    bool saved =
+        folder_check_present(&recorder->folder, err) &&
+        weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
+                     &recorder->job->model, snapshot, false, err) &&
+        folder_write_json(&recorder->folder, FILE_BEST_SCORE, json_incref(recorder->best), err);
+    arena_free(&arena);
+    return saved || folder_explain(&recorder->folder, err);
+}
+
+static bool validated(void *context, const Score *score, const Snapshot *snapshot, Error *err)
+{
+    Recorder *recorder = context;
+    int64_t step = snapshot->state.steps;
+    recorder->validated = true;
+    recorder->valid = *score;
+    progress_say(&recorder->progress, "step %s, epoch %.4g: valid %s", count_text(step).text,
+                 (double)step / (double)recorder->job->timeline.epoch_steps,
+                 score_text(score, &recorder->job->model.signature).text);
+    json_t *details = score_json(score);
+    json_object_set_new(details, "scored", json_integer(score->samples));
+    json_object_set_new(details, "samples",
+                        json_integer(step * recorder->job->timeline.global_batch));
+    json_object_set_new(details, "eval_seconds", json_number(score->seconds));
+    /* An unbroken run would not have this score, and must have the same best weights. */
+    bool is_extra = job_pauses(recorder->job, step) && !is_due(step, recorder->job->eval_every);
+    return log_line(recorder, SPLIT_VALID, details, err) &&
+           (is_extra || !beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
+}
+
+static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
+{
+    Recorder *recorder = context;
+    if (!recorder_save_checkpoint(recorder, snapshot, err))
+        return folder_explain(&recorder->folder, err);
+    bool was_signalled = recorder->pending_signals & ~BIT(PENDING_TIMER);
+    recorder->pending_signals = 0;
+    if (was_signalled)
+        progress_say(&recorder->progress, "step %s: saved a checkpoint, as a signal asked",
+                     count_text(snapshot->state.steps).text);
+    return true;
+}
+
+static void failed(void *recorder, const Error *failure)
+{
+    Error copy = *failure;
+    recorder_fail(recorder, &copy);
+}
+
+Observer recorder_observer(Recorder *recorder)
+{
+    return (Observer){.context = recorder,
+                      began,
+                      stepped,
+                      timed,
+                      checkpoint,
+                      validated,
+                      traced,
+                      profiled,
+                      failed};
+}

@@ -1,0 +1,150 @@
+#include "cli/run/session.h"
+
+#include "base/os/process.h"
+#include "cli/recipe/recipe.h"
+#include "cli/run/folder.h"
+#include "cli/run/location.h"
+#include "cli/sweep/settings.h"
+#include "model/io/transfer.h"
+#include "train/signals.h"
+
+#include <unistd.h>
+
+static void warn(const char *message)
+{
+    /* A progress bar may be on the line. */
+    fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
+}
+
+void session_report_work(const char *message)
+{
+    fprintf(stderr, "%s\n", message);
+}
+
+static void abandon(const Error *failure)
+{
+    /* Not through stdio, whose lock the stuck thread may hold. */
+    dprintf(STDERR_FILENO, "lockstep: %s\n", failure->message);
+    _exit(error_status(failure));
+}
+
+bool session_place(Job *job, const char *recipe, const Arguments *arguments, ProcessGroup *group,
+                   Error *err)
+{
+    Item *document;
+    Item *sweep;
+    job->group = group;
+    job->abandon = abandon;
+    job->warn = warn;
+    job->report_work = session_report_work;
+    return recipe_load_sweep(&document, &sweep, &job->arena, recipe, arguments->overrides,
+                             arguments->override_count, err) &&
+           job_place(job, document, err) && (!sweep || sweep_set_aside(job, sweep, err));
+}
+
+bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
+{
+    const ModelSettings *model = &job->recipe.model;
+    Range drawn = model->weights.text ? job->model.head : (Range){0, job->model.weight_count};
+    snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
+    if (!model->weights.text ||
+        transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
+        return true;
+    settings_locate(err, &model->origin, "weights");
+    return false;
+}
+
+bool session_check_weights(Job *job, Error *err)
+{
+    if (!job->recipe.model.weights.text)
+        return true;
+    Snapshot snapshot;
+    bool loaded =
+        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
+    snapshot_free(&snapshot);
+    return loaded;
+}
+
+const Recipe *session_saved_recipe(Arena *arena, const char *folder)
+{
+    Recipe *recipe = ARENA_NEW(arena, Recipe, 1);
+    Item *document;
+    Error ignored;
+    if (!folder || !folder_holds_run(folder) ||
+        !recipe_load(&document, arena, folder_file(arena, folder, FILE_RECIPE), NULL, 0, &ignored))
+        return NULL;
+    return settings_read(recipe, &recipe_section, document, "", arena, &ignored) ? recipe : NULL;
+}
+
+static bool open_job(Session *session, Error *err)
+{
+    return job_open(&session->job, err);
+}
+
+static bool conduct(Session *session, const char *recipe, SessionWork *open, SessionWork *work,
+                    Error *err)
+{
+    Job *job = &session->job;
+    job->saved_recipe = session_saved_recipe(&job->arena, session->run_folder);
+    job->saved_folder = job->saved_recipe ? session->run_folder : NULL;
+    if (!launch_join(&session->launch, err) ||
+        !session_place(job, recipe, session->arguments, session->launch.group, err))
+        return false;
+    if (launch_must_supervise(&session->launch, job))
+        return launch_supervise(&session->status, job, session->arguments->whole, err);
+    const char *moved =
+        session->run_folder ? location_note(&job->arena, session->run_folder) : NULL;
+    if (moved)
+        notes_add(&job->notes, "paths", "%s", moved);
+    return open(session, err) && work(session, err);
+}
+
+static int perform(Session *session, const char *recipe, SessionWork *open, SessionWork *work)
+{
+    signals_accept_saves();
+    process_take_name();
+    Error err;
+    bool done = conduct(session, recipe, open, work, &err);
+    job_free(&session->job);
+    bool speaks = launch_leave(&session->launch, done ? NULL : &err);
+    if (done)
+        return session->status;
+    return speaks ? command_fail(&err) : error_status(&err);
+}
+
+int session_refuse(Error *err)
+{
+    Launch launch;
+    Error lesser;
+    bool speaks = !launch_join(&launch, &lesser) || launch_leave(&launch, err);
+    return speaks ? command_fail(err) : error_status(err);
+}
+
+int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
+{
+    const char *const *option = arguments->option;
+    Session session = {arguments, .run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL};
+    return perform(&session, recipe, open_job, work);
+}
+
+int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWork *work,
+                        void *context)
+{
+    const char *folder = arguments->subject;
+    Session session = {arguments, .run_folder = folder, .context = context};
+    Error err;
+    if (!folder_check_run(folder, &err))
+        return session_refuse(&err);
+    Arena arena = {0};
+    /* The recipe's may have moved, or be trained from files that an override replaces. */
+    if (folder_has(folder, FILE_TOKENIZER) && !arguments_override(arguments, "data.tokenizer"))
+        session.job.saved_tokenizer = folder_file(&arena, folder, FILE_TOKENIZER);
+    int status = perform(&session, folder_file(&arena, folder, FILE_RECIPE), open, work);
+    arena_free(&arena);
+    return status;
+}
+
+int session_run_folder(const Arguments *arguments, SessionWork *work)
+{
+    return session_open_folder(arguments, open_job, work, NULL);
+}

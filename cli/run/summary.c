@@ -1,0 +1,206 @@
+/* The end of a run: its weights, summary.json, and a few lines for the user. */
+#include "base/os/process.h"
+#include "cli/commands/command.h"
+#include "cli/run/recorder.h"
+#include "cli/show/output.h"
+#include "cli/show/score.h"
+#include "cli/show/timing.h"
+#include "model/io/weights.h"
+
+#include <inttypes.h>
+
+static double training_seconds(const Recorder *recorder)
+{
+    return recorder->history.training_seconds + recorder->seconds;
+}
+
+static double samples_per_second(const Recorder *recorder)
+{
+    return (double)(recorder->state.steps * recorder->job->timeline.global_batch) /
+           training_seconds(recorder);
+}
+
+static double tokens_per_second(const Recorder *recorder)
+{
+    return (double)recorder->state.tokens / training_seconds(recorder);
+}
+
+static json_t *summary_new(const Recorder *recorder, const char *status)
+{
+    const Job *job = recorder->job;
+    const Placement *placement = &job->placement;
+    const StepState *state = &recorder->state;
+    bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
+    const json_t *environment = recorder->history.environment;
+    const JsonMember members[] = {
+        {"format", json_integer(FOLDER_FORMAT)},
+        {"status", json_string(status)},
+        {"steps", json_integer(state->steps)},
+        {"samples", json_integer(state->steps * job->timeline.global_batch)},
+        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
+        {"repeated_steps", json_integer(state->repeated_steps)},
+        {"skipped_steps", json_integer(state->skipped_steps)},
+        {"empty_steps", json_integer(state->empty_steps)},
+        {"damaged_samples", json_integer(state->damaged_samples)},
+        {"training_seconds", json_number(training_seconds(recorder))},
+        {"samples_per_second", json_number(samples_per_second(recorder))},
+        {"tokens_per_second", state->tokens ? json_number(tokens_per_second(recorder)) : NULL},
+        {"time", times_json(&recorder->times)},
+        {"noise_scale",
+         has_noise ? json_number(noise_estimate(&recorder->history.noise).scale) : NULL},
+        {"valid",
+         recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
+        {"best", json_incref(recorder->best)},
+        {"parameters", json_integer(job->model.parameters)},
+        {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
+        {"start_weights", json_incref(recorder->history.start_weights)},
+        {"versions", json_pack("{s:s, s:O*, s:O*, s:O*, s:O*}", "lockstep", LOCKSTEP_VERSION,
+                               "build", json_object_get(environment, "build"), "libraries",
+                               json_object_get(environment, "libraries"), "engines",
+                               json_object_get(environment, "engines"), "transport",
+                               recorder->transport_library)},
+        {"hardware",
+         json_pack("{s:s, s:O*, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
+                   json_object_get(environment, "device"), "devices", placement->devices, "mode",
+                   placement_mode(placement), "transport", placement->transport->name)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+/* Frees `value`. */
+static bool write_summary(const Recorder *recorder, const char *status, const char *key,
+                          json_t *value, Error *err)
+{
+    json_t *summary = summary_new(recorder, status);
+    json_object_set_new(summary, key, value);
+    return folder_write_json(&recorder->folder, FILE_SUMMARY, summary, err);
+}
+
+static void warn_of_lost_steps(const StepState *state)
+{
+    if (state->damaged_samples)
+        fprintf(stderr, "warning: training met a damaged image and took another %s\n",
+                counted(state->damaged_samples, "time").text);
+    if (state->empty_steps)
+        fprintf(stderr, "warning: %s had no target, and changed nothing\n",
+                counted(state->empty_steps, "step").text);
+}
+
+static void say_where_time_went(FILE *stream, Recorder *recorder)
+{
+    const Times *times = &recorder->times;
+    double lost = times->seconds[TIME_INPUT] + times->seconds[TIME_COMMUNICATION] +
+                  times->seconds[TIME_WAITING];
+    if (times_total(times) > 0)
+        fprintf(stream, "time     %s%s\n", times_text(&recorder->folder.arena, times),
+                lost > times_total(times) / 4 ? "; `lockstep scale` says what to change" : "");
+}
+
+static void say_best(FILE *stream, const Recorder *recorder)
+{
+    const json_t *best = recorder->best;
+    if (!best)
+        return;
+    double loss = json_number_at(best, "loss");
+    double accuracy = json_number_at(best, "accuracy");
+    fprintf(stream, loss < 1e6 ? "best     loss %.4f" : "best     loss %.4g", loss);
+    if (!isnan(accuracy))
+        fprintf(stream, ", accuracy %.2f%%", 100 * accuracy);
+    int64_t step = json_integer_value(json_object_get(best, "step"));
+    fprintf(stream, " at step %s%s\n", count_text(step).text,
+            step == recorder->state.steps ? "" : "; `--weights best` uses those weights");
+}
+
+static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
+{
+    Folder *folder = &recorder->folder;
+    const char *path = folder_file(&folder->arena, folder->path, FILE_MODEL);
+    uint64_t fingerprint;
+    if (!weights_save(&fingerprint, path, &recorder->job->model, snapshot, false, err) ||
+        !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
+        return false;
+    warn_of_lost_steps(&recorder->state);
+    printf("finished %s in %s, at %s samples/s", counted(recorder->state.steps, "step").text,
+           clock_text(training_seconds(recorder)).text,
+           count_text(llround(samples_per_second(recorder))).text);
+    if (recorder->state.tokens)
+        printf(" and %s tokens/s", count_text(llround(tokens_per_second(recorder))).text);
+    putchar('\n');
+    if (recorder->validated)
+        printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
+    say_best(stdout, recorder);
+    printf("weights  %s, fingerprint %016" PRIx64 "\n", folder_file_name(folder, FILE_MODEL).text,
+           fingerprint);
+    say_where_time_went(stdout, recorder);
+    return true;
+}
+
+static bool diverge(const Recorder *recorder, int64_t step, Error *err)
+{
+    say_best(stderr, recorder);
+    fprintf(stderr,
+            "lockstep: the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
+            "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm\n",
+            step);
+    return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
+}
+
+static bool interrupt(Recorder *recorder, int signal, Error *err)
+{
+    say_where_time_went(stderr, recorder);
+    say_best(stderr, recorder);
+    fprintf(stderr, "stopped by %s after step %s; `lockstep resume` continues the run in %s\n",
+            signal_name(signal), count_text(recorder->state.steps).text,
+            folder_name(&recorder->folder).text);
+    return write_summary(recorder, "interrupted", "signal", json_string(signal_name(signal)), err);
+}
+
+static bool pause_run(Recorder *recorder, Error *err)
+{
+    say_where_time_went(stderr, recorder);
+    say_best(stdout, recorder);
+    printf("paused after step %s; `lockstep resume` continues the run in %s\n",
+           count_text(recorder->state.steps).text, folder_name(&recorder->folder).text);
+    return write_summary(recorder, "interrupted", "paused", json_true(), err);
+}
+
+bool summary_conclude(int *status, Recorder *recorder, const Run *run, Error *err)
+{
+    progress_clear(&recorder->progress);
+    const Snapshot *snapshot = run->snapshot;
+    int64_t diverged_step = snapshot->state.diverged_step;
+    if (!diverged_step && snapshot_find_not_finite(snapshot, &recorder->job->model))
+        diverged_step = snapshot->state.steps;
+    if (diverged_step) {
+        *status = STATUS_FAILED;
+        return diverge(recorder, diverged_step, err);
+    }
+    if (run->stop_signal) {
+        *status = STATUS_SIGNALLED + run->stop_signal;
+        return interrupt(recorder, run->stop_signal, err);
+    }
+    if (job_pauses(recorder->job, snapshot->state.steps))
+        return pause_run(recorder, err);
+    return finish(recorder, snapshot, err);
+}
+
+void summary_record_failure(Recorder *recorder, const Error *failure)
+{
+    progress_clear(&recorder->progress);
+    /* The cause may be a full disk, and it is the one to report. */
+    Error ignored;
+    write_summary(recorder, "failed", "error", json_text(failure->message), &ignored);
+    if (recorder->failed)
+        return;
+    recorder->failed = true;
+    int64_t saved = recorder->history.checkpoint_step;
+    if (saved)
+        fprintf(stderr,
+                "the checkpoint of step %" PRId64 " is whole; `lockstep resume` continues the run "
+                "in %s from it, and loses %s\n",
+                saved, folder_name(&recorder->folder).text,
+                counted(recorder->state.steps - saved, "step").text);
+    else if (recorder->state.steps)
+        fprintf(stderr, "there is no checkpoint yet; `lockstep resume` starts over, and loses %s\n",
+                counted(recorder->state.steps, "step").text);
+}

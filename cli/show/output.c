@@ -1,0 +1,168 @@
+#include "cli/show/output.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+double as_written(double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.*g", JSON_DIGITS, value);
+    return strtod(text, NULL);
+}
+
+json_t *json_number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+/* The length of the UTF-8 character that `text` starts with, or 0. */
+static size_t character_bytes(const char *text)
+{
+    for (size_t bytes = 1; bytes <= 4 && text[bytes - 1]; bytes++) {
+        json_t *character = json_stringn(text, bytes);
+        bool is_whole = character != NULL;
+        json_decref(character);
+        if (is_whole)
+            return bytes;
+    }
+    return 0;
+}
+
+double json_number_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char *plain = string ? NULL : strdup(text);
+    for (char *at = plain; at && *at; at += character_bytes(at))
+        if (!character_bytes(at))
+            *at = '?';
+    string = plain ? json_string(plain) : string;
+    free(plain);
+    return string;
+}
+
+json_t *json_fingerprint(uint64_t fingerprint)
+{
+    return json_sprintf("%016" PRIx64, fingerprint);
+}
+
+json_t *json_members(const JsonMember *members, int count)
+{
+    json_t *object = json_object();
+    for (int i = 0; i < count; i++)
+        if (members[i].value)
+            json_object_set_new(object, members[i].key, members[i].value);
+    return object;
+}
+
+void output_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_NUMBERS);
+    putchar('\n');
+    json_decref(value);
+}
+
+void output_json_entry(json_t *entry, int64_t index)
+{
+    fputs(index ? ",\n" : "[\n", stdout);
+    /* Nine digits give a float back exactly. */
+    json_dumpf(entry, stdout, JSON_REAL_PRECISION(9));
+    json_decref(entry);
+}
+
+void output_plain_text(const char *text)
+{
+    for (; *text; text++)
+        putchar(iscntrl((unsigned char)*text) ? '?' : *text);
+}
+
+void csv_write_text(FILE *file, const char *text)
+{
+    fputc('"', file);
+    if (*text && strchr("=+-@\t\r", *text))
+        fputc('\'', file);
+    for (; *text; text++) {
+        if (*text == '"')
+            fputc('"', file);
+        fputc(*text, file);
+    }
+    fputc('"', file);
+}
+
+void output_csv_text(const char *text)
+{
+    csv_write_text(stdout, text);
+}
+
+void output_warnings(Warnings *warnings)
+{
+    for (int i = 0; i < warnings->count; i++)
+        fprintf(stderr, "warning: %s\n", warnings->texts[i]);
+    warnings->count = 0;
+}
+
+void output_notes(FILE *out, const Notes *notes)
+{
+    for (int i = 0; i < notes->count; i++)
+        fprintf(out, "%-8s %s\n", notes->items[i].subject, notes->items[i].text);
+}
+
+ShortText count_text(int64_t count)
+{
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRId64, count);
+    ShortText result = {""};
+    for (int i = 0, written = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            result.text[written++] = ',';
+        result.text[written++] = digits[i];
+    }
+    return result;
+}
+
+ShortText counted(int64_t count, const char *noun)
+{
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%.30s %s%s", count_text(count).text, noun,
+             count == 1 ? "" : "s");
+    return result;
+}
+
+ShortText rate_text(double rate)
+{
+    ShortText text = count_text(llround(rate));
+    if (rate < 100)
+        snprintf(text.text, sizeof text.text, "%.3g", rate);
+    return text;
+}
+
+ShortText flops_text(double flops)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+    int prefix = 0;
+    for (; flops >= 999.5 && prefix + 1 < COUNT_OF(prefixes); prefix++)
+        flops /= 1000;
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%.3g %sFLOP", flops, prefixes[prefix]);
+    return result;
+}
+
+ShortText clock_text(double seconds)
+{
+    long long whole = llround(seconds);
+    ShortText result;
+    if (whole < 3600)
+        snprintf(result.text, sizeof result.text, "%lld:%02lld", whole / 60, whole % 60);
+    else
+        snprintf(result.text, sizeof result.text, "%lld:%02lld:%02lld", whole / 3600,
+                 whole / 60 % 60, whole % 60);
+    return result;
+}

@@ -1,0 +1,188 @@
+#include "cli/show/plan_text.h"
+
+#include "cli/show/output.h"
+#include "train/job/memory_check.h"
+
+#include <inttypes.h>
+
+/* Of text, in a micro-batch of samples of the mean length. */
+double plan_sample_flops(const Job *job)
+{
+    double samples = (double)job->recipe.batch.micro;
+    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
+    const Graph *graph = job->model.training[length_bucket_of(&job->model.length_buckets, tokens)];
+    return graph_flops(graph, (Range){0, graph->node_count}) / samples;
+}
+
+static void print_text(FILE *out, const Job *job, const DatasetInfo *data)
+{
+    const TextFormat *format = &data->format.text;
+    int64_t samples = data->samples[SPLIT_TRAIN];
+    fprintf(out, "data     %s, %s in all", counted(samples, "training sample").text,
+            counted(llround((double)samples * data->text.sample_tokens), "token").text);
+    if (data->samples[SPLIT_VALID])
+        fprintf(out, "; %s for validation", counted(data->samples[SPLIT_VALID], "sample").text);
+    fprintf(out, "\ninput    up to %s a sample, %.1f on average, from a vocabulary of %s",
+            counted(format->length, "token").text, data->text.sample_tokens,
+            count_text(job->recipe.model.vocab_size).text);
+    if (format->objective == OBJECTIVE_MASKED)
+        fprintf(out, "; %.4g%% masked", 100 * format->mask_rate);
+    fputc('\n', out);
+}
+
+static void print_data(FILE *out, const DatasetInfo *data)
+{
+    fprintf(out, "data     %s of %s", counted(data->samples[SPLIT_TRAIN], "training sample").text,
+            shape_text(data->format.shape).text);
+    if (data->samples[SPLIT_VALID])
+        fprintf(out, ", %s for validation", count_text(data->samples[SPLIT_VALID]).text);
+    if (data->classes)
+        fprintf(out, ", %s class%s\n", count_text(data->classes).text,
+                data->classes == 1 ? "" : "es");
+    else
+        fprintf(out, ", %s each\n", counted(data->format.values, "target").text);
+}
+
+static void print_numbers(FILE *out, const char *before, Numbers numbers)
+{
+    enum { MOST_SHOWN = 4 };
+    for (int i = 0; i < smaller(numbers.count, MOST_SHOWN); i++)
+        fprintf(out, "%s%.4g", i ? ", " : before, numbers.values[i]);
+    if (numbers.count > MOST_SHOWN)
+        fputs(", ...", out);
+}
+
+static void print_input(FILE *out, const DatasetInfo *data)
+{
+    fputs(data->format.shape.type == TYPE_F32 ? "input    as stored" : "input    pixels as 0..1",
+          out);
+    print_numbers(out, "; mean ", data->normalize.mean);
+    print_numbers(out, "; std ", data->normalize.std);
+    fputc('\n', out);
+}
+
+static void print_batch(FILE *out, const BatchSettings *batch)
+{
+    fprintf(out, "batch    %s a step, as %s of %s", counted(batch->global, "sample").text,
+            counted(batch_micro_batches(batch), "shard").text, count_text(batch->micro).text);
+    if (batch->norm_group != batch->micro)
+        fprintf(out, ", normalised in groups of %" PRId64, batch->norm_group);
+    fputc('\n', out);
+}
+
+static void print_rate(FILE *out, const Schedule *schedule)
+{
+    fprintf(out, "lr       peak %g (%s); ", schedule->peak, schedule->derivation);
+    if (schedule->warmup_steps)
+        fprintf(out, "%s of warm-up, then ", counted(schedule->warmup_steps, "step").text);
+    fputs(schedule->decay, out);
+    const Rewarm *rewarm = &schedule->settings->rewarm;
+    if (rewarm->steps > 1)
+        fprintf(out, "; %s of warm-up again after step %s", counted(rewarm->steps, "step").text,
+                count_text(rewarm->after).text);
+    fputc('\n', out);
+}
+
+static void print_devices(FILE *out, const Job *job)
+{
+    const Placement *placement = &job->placement;
+    int64_t most = job_micro_batches(job, 0).count;
+    int64_t fewest = job_micro_batches(job, placement->devices - 1).count;
+    fprintf(out, "backend  %s (%s)\n", placement->backend->name, placement->reason);
+    fprintf(out, "devices  %s as %s, summed by %s; ",
+            counted(placement->devices, placement->backend->device_noun).text,
+            placement_mode(placement), placement->transport->name);
+    if (fewest != most)
+        fprintf(out, "%" PRId64 " or ", fewest);
+    fprintf(out, "%s and %s each\n", counted(most, "shard").text,
+            bytes_text(memory_device_bytes(job, true)).text);
+}
+
+void plan_print(FILE *out, const Job *job)
+{
+    const Timeline *timeline = &job->timeline;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    if (data->format.text.objective) {
+        print_text(out, job, data);
+    } else {
+        print_data(out, data);
+        print_input(out, data);
+    }
+    output_notes(out, &data->notes);
+    fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
+    if (job->model.frozen_parameters)
+        fprintf(out, " (%s frozen)", count_text(job->model.frozen_parameters).text);
+    fprintf(out, ", %s to train on a sample in %s\n", flops_text(plan_sample_flops(job)).text,
+            precision_names[job->recipe.train.precision]);
+    output_notes(out, &job->notes);
+    print_batch(out, &job->recipe.batch);
+    fprintf(out, "length   %s, or %.4g epochs of %s\n", counted(timeline->steps, "step").text,
+            (double)timeline->steps / (double)timeline->epoch_steps,
+            counted(timeline->epoch_steps, "step").text);
+    print_rate(out, &job->schedule);
+    print_devices(out, job);
+}
+
+void plan_print_layers(FILE *out, const Model *model)
+{
+    int width = (int)strlen("layer");
+    for (int i = 0; i < model->layer_count; i++)
+        width = (int)larger(width, (int64_t)strlen(model->layers[i].name));
+    static const char row[] = "%-*s  %-16s %-14s %12s %14s\n";
+    fprintf(out, row, width, "layer", "kind", "output", "parameters", "forward");
+    for (int i = 0; i < model->layer_count; i++) {
+        const LayerSummary *layer = &model->layers[i];
+        fprintf(out, row, width, layer->name, layer->kind, shape_text(layer->output).text,
+                layer->parameters ? count_text(layer->parameters).text : "-",
+                layer->flops > 0 ? flops_text(layer->flops).text : "-");
+    }
+}
+
+static void print_values(FILE *out, Value *const *values, int count, bool in_full, bool placed)
+{
+    const char *separator = "";
+    for (int i = 0; i < count; i++) {
+        const Value *value = values[i];
+        if (!value)
+            continue;
+        if (value->name)
+            fprintf(out, "%s%s", separator, value->name);
+        else
+            fprintf(out, "%s%%%d", separator, value->id);
+        if (in_full)
+            fprintf(out, " %s[%s]", type_name(value->shape.type), shape_text(value->shape).text);
+        if (in_full && placed && value->region == REGION_ARENA)
+            fprintf(out, " @%" PRId64, value->offset);
+        separator = ", ";
+    }
+}
+
+static int64_t unshared_bytes(const Graph *graph)
+{
+    int64_t bytes = 0;
+    for (int n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < MAX_OUTPUTS && !graph->nodes[n]->op->is_view; i++)
+            if (graph->nodes[n]->out[i] && (graph->nodes[n]->out[i]->region == REGION_ARENA ||
+                                            graph->nodes[n]->out[i]->region == REGION_GRADIENTS))
+                bytes += shape_bytes(graph->nodes[n]->out[i]->shape);
+    return bytes;
+}
+
+void plan_print_graph(FILE *out, const char *stage, const Graph *graph)
+{
+    fprintf(out, "%s graph: %s", stage, counted(graph->node_count, "node").text);
+    if (graph->arena_bytes)
+        fprintf(out, ", %s of tensors in an arena of %s", bytes_text(unshared_bytes(graph)).text,
+                bytes_text(graph->arena_bytes).text);
+    fputc('\n', out);
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *node = graph->nodes[n];
+        fprintf(out, "  %-6s %s(", node->scope, node->label);
+        print_values(out, node->in, MAX_INPUTS, false, false);
+        ShortText details = node->op->describe ? node->op->describe(node) : (ShortText){""};
+        fprintf(out, "%s%s) -> ", *details.text ? "; " : "", details.text);
+        print_values(out, node->out, MAX_OUTPUTS, true, graph->arena_bytes);
+        fputc('\n', out);
+    }
+    fputc('\n', out);
+}

@@ -1,0 +1,11 @@
+/* A profile, with each row beside its floor, as files and people are told. */
+#pragma once
+
+#include "train/profile/profiler.h"
+
+#include <jansson.h>
+
+json_t *profile_json(const Profile *profile, const Job *job);
+
+/* Prints the top of that to standard output. */
+void profile_print(const json_t *profile);

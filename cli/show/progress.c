@@ -1,0 +1,90 @@
+#include "cli/show/progress.h"
+
+#include "base/os/system.h"
+#include "cli/show/output.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { NARROWEST_BAR = 5, WIDEST_BAR = 30, DEFAULT_COLUMNS = 80 };
+
+static const double bar_seconds = 0.2;
+static const double line_seconds = 10;
+
+Progress progress_start(const Timeline *timeline, const StepState *first)
+{
+    const char *terminal = getenv("TERM");
+    return (Progress){
+        .timeline = timeline,
+        .is_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+        .first_step = first->steps,
+        .first_tokens = first->tokens,
+        .loss = NAN,
+    };
+}
+
+void progress_clear(Progress *progress)
+{
+    if (progress->bar_shown)
+        fputs("\r\033[K", stderr);
+    progress->bar_shown = false;
+}
+
+void progress_say(Progress *progress, const char *format, ...)
+{
+    progress_clear(progress);
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+/* A line that wraps could not be drawn over, so it is cut to the terminal's width. */
+static void draw_bar(Progress *progress, double done, const char *text)
+{
+    struct winsize size = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+    int columns = (size.ws_col ? size.ws_col : DEFAULT_COLUMNS) - 1;
+    int width = (int)smaller(WIDEST_BAR, columns - (int)strlen(text) - (int)strlen("[] "));
+    char bar[WIDEST_BAR + 1] = "";
+    for (int i = 0; i < width; i++)
+        bar[i] = i < (int)(done * width) ? '#' : '-';
+    if (width >= NARROWEST_BAR)
+        fprintf(stderr, "\r[%s] %s\033[K", bar, text);
+    else
+        fprintf(stderr, "\r%.*s\033[K", columns, text);
+    progress->bar_shown = true;
+}
+
+void progress_step(Progress *progress, const StepState *state, double seconds)
+{
+    const Timeline *timeline = progress->timeline;
+    progress->loss_sum += state->metrics[METRIC_LOSS];
+    progress->weight += state->metrics[METRIC_WEIGHT];
+    double now = system_seconds();
+    bool is_due = now - progress->shown_at >= (progress->is_terminal ? bar_seconds : line_seconds);
+    if (state->diverged_step ||
+        (!is_due && progress->shown_at > 0 && state->steps < timeline->steps))
+        return;
+    if (progress->weight > 0)
+        progress->loss = progress->loss_sum / progress->weight;
+    progress->loss_sum = progress->weight = 0;
+    progress->shown_at = now;
+
+    double steps_per_second = (double)(state->steps - progress->first_step) / fmax(seconds, 1e-9);
+    double rate = state->tokens
+                      ? (double)(state->tokens - progress->first_tokens) / fmax(seconds, 1e-9)
+                      : steps_per_second * (double)timeline->global_batch;
+    char text[512];
+    snprintf(text, sizeof text, "step %s/%s  loss %.4f  %s %s/s  %s left",
+             count_text(state->steps).text, count_text(timeline->steps).text, progress->loss,
+             count_text(llround(rate)).text, state->tokens ? "tokens" : "samples",
+             clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
+    if (progress->is_terminal)
+        draw_bar(progress, (double)state->steps / (double)timeline->steps, text);
+    else
+        progress_say(progress, "%s  lr %.3g", text, state->learning_rate);
+}

@@ -1,0 +1,28 @@
+/* How training is going, on standard error: a bar on a terminal, and otherwise a line now
+ * and then. */
+#pragma once
+
+#include "train/job/job.h"
+
+typedef struct Progress {
+    const Timeline *timeline;
+    bool is_terminal;
+    bool bar_shown;
+    int64_t first_step;
+    int64_t first_tokens;
+    double shown_at;
+    /* Since the last showing. */
+    double loss_sum;
+    double weight;
+    double loss;
+} Progress;
+
+Progress progress_start(const Timeline *timeline, const StepState *first);
+
+/* `seconds` is the time in training steps since `first_step`. */
+void progress_step(Progress *progress, const StepState *state, double seconds);
+
+/* Prints a line that stays. */
+void progress_say(Progress *progress, const char *format, ...) PRINTF_LIKE(2);
+
+void progress_clear(Progress *progress);

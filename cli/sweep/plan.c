@@ -1,0 +1,352 @@
+#include "cli/sweep/plan.h"
+
+#include "base/os/system.h"
+#include "cli/recipe/merge.h"
+#include "cli/run/recorder.h"
+#include "cli/run/session.h"
+#include "cli/show/output.h"
+#include "cli/sweep/comparable.h"
+#include "cli/sweep/leaderboard.h"
+#include "data/loader.h"
+#include "train/job/advice.h"
+#include "train/job/memory_check.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum { MOST_WARNINGS = 12 };
+
+/* A trial, and what decides the data that it reads. */
+typedef struct Reading {
+    uint64_t source;
+    int trial;
+} Reading;
+
+typedef struct Checker {
+    SweepPlan *sweep_plan;
+    const Search *search;
+    json_t *seen;       /* the first trial of each warning and fingerprint; a model's weights */
+    int warning_count;  /* distinct ones */
+    int64_t most_bytes; /* of the host, for any one trial */
+    Timeline stepwise;  /* of the first trial whose duration is in steps */
+    Comparability comparability;
+    const char *begun_precision; /* as an override; NULL unless all trials share one */
+} Checker;
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static uint64_t hash_settings(Job *job, const void *settings, const Section *section, uint64_t seed)
+{
+    Arena *arena = &job->arena;
+    return hash_text(document_write(arena, settings_write(settings, section, arena)), seed);
+}
+
+/* What was noted under this name before; NULL if nothing was, and `value` is now. */
+static const char *recall(const Checker *checker, const char *name, const char *value)
+{
+    const char *before = json_string_value(json_object_get(checker->seen, name));
+    if (!before)
+        json_object_set_new_nocheck(checker->seen, name, json_string(value));
+    return before;
+}
+
+static void warn_once(Checker *checker, const char *topic, int trial, const char *text)
+{
+    SweepPlan *sweep_plan = checker->sweep_plan;
+    if (!recall(checker, topic, "") && checker->warning_count++ < MOST_WARNINGS)
+        warnings_add(&sweep_plan->warnings, "%s: %s",
+                     manifest_label(&sweep_plan->arena, &sweep_plan->manifest, trial), text);
+}
+
+/* On one device, as it may be run; a count matters only where it is swept or sets the batch. */
+static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int trial, Error *err)
+{
+    Item *document;
+    Recipe recipe;
+    if (!search_document(&document, &job->arena, checker->search, trial, err) ||
+        !settings_read(&recipe, &recipe_section, document, "", &job->arena, err))
+        return false;
+    *stated = recipe.parallel.devices;
+    SourcePosition place = recipe.parallel.origin.item->place;
+    Choice precision = recipe.train.precision;
+    bool adapts = precision == PRECISION_AUTO || precision == PRECISION_MIXED;
+    if (adapts && checker->begun_precision &&
+        !merge_override(&document, &job->arena, checker->begun_precision, place, err))
+        return false;
+    if (!checker->sweep_plan->pool.is_exclusive && !recipe.batch.per_device) {
+        const char *one = arena_format(&job->arena, "parallel.devices=[%" PRId64 "]",
+                                       stated->ordinals ? stated->ordinals[0] : 0);
+        if (!merge_override(&document, &job->arena, one, place, err))
+            return false;
+    }
+    return job_place(job, document, err);
+}
+
+static uint64_t data_source(Job *job)
+{
+    const Recipe *recipe = &job->recipe;
+    uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->loss.type);
+    if (data_is_text(&recipe->data))
+        return hash_settings(job, &recipe->model, &model_section, source);
+    return recipe->model.weights.text ? hash_text(recipe->model.weights.text, source) : source;
+}
+
+static void drop_result_neutral(Item *map, const Section *section)
+{
+    for (int i = 0; map && map->kind == ITEM_MAP && i < section->field_count; i++) {
+        const Field *field = &section->fields[i];
+        if (field->result_neutral)
+            item_remove(map, field->key);
+        else if (field->section)
+            drop_result_neutral(item_find(map, field->key), field->section);
+    }
+}
+
+/* Loads the starting weights, once for each model, and gives their fingerprint. */
+static bool check_weights(const char **fingerprint, const Checker *checker, Job *job, Error *err)
+{
+    *fingerprint = "";
+    if (!job->recipe.model.weights.text)
+        return true;
+    const char *model = arena_format(&job->arena, "model %" PRIx64,
+                                     hash_settings(job, &job->recipe.model, &model_section,
+                                                   dataset_info(job->dataset)->fingerprint));
+    *fingerprint = json_string_value(json_object_get(checker->seen, model));
+    if (*fingerprint)
+        return true;
+    *fingerprint = arena_format(&job->arena, "%" PRIx64, start_weights_fingerprint(job));
+    recall(checker, model, *fingerprint);
+    return session_check_weights(job, err);
+}
+
+static void gather_warnings(Checker *checker, Job *job, int trial)
+{
+    advise_on_training(job);
+    for (int i = 0; i < job->warnings.count; i++)
+        warn_once(checker, job->warnings.texts[i], trial, job->warnings.texts[i]);
+    const Timeline *now = &job->timeline;
+    Timeline *first = &checker->stepwise;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && !first->steps)
+        *first = *now;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && now->steps == first->steps &&
+        now->global_batch != first->global_batch)
+        warn_once(
+            checker, "unequal", trial,
+            arena_format(&job->arena,
+                         "train.duration is in steps, so the trials see unequal data: %s "
+                         "here, and %s at a batch of %" PRId64 "; give it in epochs or samples",
+                         counted(now->steps * now->global_batch, "sample").text,
+                         count_text(first->steps * first->global_batch).text, first->global_batch));
+    const Entry *entry = &checker->sweep_plan->manifest.trials[trial];
+    const char *twin = recall(checker, entry->fingerprint, entry->name);
+    if (twin && !checker->sweep_plan->pool.is_exclusive)
+        warn_once(checker, "twin", trial,
+                  arena_format(&job->arena, "it will end in the same weights as %s", twin));
+}
+
+static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Error *err)
+{
+    SweepPlan *sweep_plan = checker->sweep_plan;
+    Ordinals devices;
+    const char *weights;
+    job->dataset = data;
+    if (!place_trial(job, &devices, checker, trial, err) || !job_open(job, err) ||
+        !check_weights(&weights, checker, job, err) ||
+        !comparability_add(&checker->comparability, job, err))
+        return false;
+    if (!data)
+        sweep_inputs_add_data(&sweep_plan->inputs, job->dataset);
+    sweep_inputs_add_model(&sweep_plan->inputs, &job->recipe);
+    int64_t micro_batches = batch_micro_batches(&job->recipe.batch);
+    job->recipe.parallel.devices =
+        (Ordinals){smaller(devices.count, micro_batches), devices.ordinals};
+    Item *resolved = settings_write(&job->recipe, &recipe_section, &job->arena);
+    sweep_plan->demands[trial] = (Demand){
+        .recipe = arena_format(&sweep_plan->arena, "%s", document_write(&job->arena, resolved)),
+        .data_fingerprint = dataset_info(job->dataset)->fingerprint,
+        .micro_batches = micro_batches,
+        .workers = job->recipe.data.workers,
+        .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
+    };
+    drop_result_neutral(resolved, &recipe_section);
+    uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
+    Entry *entry = &sweep_plan->manifest.trials[trial];
+    entry->steps = job->timeline.steps;
+    entry->fingerprint = arena_format(&sweep_plan->arena, "%016" PRIx64,
+                                      hash_text(document_write(&job->arena, resolved), inputs));
+    Job lone = *job;
+    lone.placement.devices = lone.placement.host_devices = 1;
+    checker->most_bytes = larger(checker->most_bytes, memory_planned_bytes(&lone));
+    gather_warnings(checker, job, trial);
+    return true;
+}
+
+static bool name_trial(SweepPlan *sweep_plan, int trial, Error *err)
+{
+    return fail_within(err, "%s", manifest_label(&sweep_plan->arena, &sweep_plan->manifest, trial));
+}
+
+static int compare_readings(const void *first, const void *second)
+{
+    const Reading *a = first;
+    const Reading *b = second;
+    return a->source != b->source ? (a->source < b->source ? -1 : 1) : a->trial - b->trial;
+}
+
+/* The first opens the data, and lends it to the others. */
+static bool check_group(Checker *checker, const Reading *readings, int count, Error *err)
+{
+    Job lender = {.report_work = session_report_work};
+    bool checked = check_trial(checker, &lender, NULL, readings[0].trial, err) ||
+                   name_trial(checker->sweep_plan, readings[0].trial, err);
+    for (int i = 1; checked && i < count; i++) {
+        Job job = {0};
+        checked = check_trial(checker, &job, lender.dataset, readings[i].trial, err) ||
+                  name_trial(checker->sweep_plan, readings[i].trial, err);
+        job.dataset = NULL;
+        job_free(&job);
+    }
+    job_free(&lender);
+    return checked;
+}
+
+/* All settings come before any data, which may take long to read. */
+static bool check_all(Checker *checker, Error *err)
+{
+    int count = checker->search->trial_count;
+    Reading *readings = ARENA_NEW(&checker->sweep_plan->arena, Reading, count);
+    for (int trial = 0; trial < count; trial++) {
+        Job job = {0};
+        Ordinals devices;
+        bool placed = place_trial(&job, &devices, checker, trial, err);
+        readings[trial] = (Reading){placed ? data_source(&job) : 0, trial};
+        job_free(&job);
+        if (!placed)
+            return name_trial(checker->sweep_plan, trial, err);
+    }
+    qsort(readings, count, sizeof *readings, compare_readings);
+    for (int first = 0, end = 0; first < count; first = end) {
+        while (end < count && readings[end].source == readings[first].source)
+            end++;
+        if (!check_group(checker, readings + first, end - first, err))
+            return false;
+    }
+    return true;
+}
+
+static bool choose_pool(const Checker *checker, Error *err)
+{
+    SweepPlan *sweep_plan = checker->sweep_plan;
+    Pool *pool = &sweep_plan->pool;
+    const BatchSettings widest = {.global = MAX_RANKS, .micro = 1};
+    Item *document;
+    Recipe recipe;
+    if (!search_document(&document, &sweep_plan->arena, checker->search, 0, err) ||
+        !settings_read(&recipe, &recipe_section, document, "", &sweep_plan->arena, err) ||
+        !placement_choose(&pool->placement, &recipe.parallel, &widest, false, &sweep_plan->warnings,
+                          err))
+        return false;
+    const SweepSettings *settings = &checker->search->settings;
+    pool->least_width = (int)settings->trial_devices;
+    if (pool->least_width > pool->placement.devices)
+        return settings_refuse(
+            err, &settings->origin, "trial_devices",
+            "it is %d, but the trials share only %s; lower it, or raise parallel.devices",
+            pool->least_width, counted(pool->placement.devices, "device").text);
+    int64_t lanes = smaller(pool->placement.devices / pool->least_width,
+                            system_memory_bytes() / larger(checker->most_bytes, 1));
+    pool->lanes = pool->is_exclusive ? 1 : (int)larger(lanes, 1);
+    return true;
+}
+
+static void list_trials(SweepPlan *sweep_plan, const Search *search)
+{
+    Arena *arena = &sweep_plan->arena;
+    Manifest *manifest = &sweep_plan->manifest;
+    *manifest = (Manifest){
+        .keys = search->keys,
+        .key_count = search->key_count,
+        .factor = (int)search->settings.halving.factor,
+        .rungs = search->rungs,
+        .repeats = search->repeats,
+        .trials = ARENA_NEW(arena, Entry, search->trial_count),
+        .count = search->trial_count,
+    };
+    for (int trial = 0; trial < manifest->count; trial++) {
+        Entry *entry = &manifest->trials[trial];
+        const Item **values = search_values(arena, search, trial);
+        entry->name = arena_format(arena, "trial-%0*d", manifest->count > 1000 ? 4 : 3, trial);
+        entry->values = ARENA_NEW(arena, const char *, search->key_count);
+        for (int i = 0; i < search->key_count; i++)
+            entry->values[i] = item_line(arena, values[i]);
+    }
+    sweep_plan->demands = ARENA_NEW(arena, Demand, manifest->count);
+    for (int i = 0; i < search->key_count; i++)
+        if (strncmp(search->keys[i], "parallel", strlen("parallel")) == 0 ||
+            strcmp(search->keys[i], "data.workers") == 0)
+            sweep_plan->pool.is_exclusive = true;
+}
+
+static bool sweeps_precision(const Search *search)
+{
+    for (int i = 0; i < search->key_count; i++)
+        if (strcmp(search->keys[i], "train.precision") == 0 ||
+            strcmp(search->keys[i], "train") == 0)
+            return true;
+    return false;
+}
+
+static bool is_scored_in_format_1(const char *run)
+{
+    json_t *summary = folder_read_json(run, FILE_SUMMARY);
+    bool is_scored = folder_is_finished(run) || json_is_true(json_object_get(summary, "paused"));
+    json_int_t format = json_integer_value(json_object_get(summary, "format"));
+    json_decref(summary);
+    return is_scored && format == 1;
+}
+
+/* Like a run, a sweep keeps the precision that it began in, whatever its devices are now. */
+static void recall_begun_trials(Checker *checker, const char *folder)
+{
+    SweepPlan *sweep_plan = checker->sweep_plan;
+    for (int trial = 0; trial < sweep_plan->manifest.count; trial++) {
+        Arena arena = {0};
+        const char *run = folder_file(&arena, folder, sweep_plan->manifest.trials[trial].name);
+        const Recipe *saved = session_saved_recipe(&arena, run);
+        if (saved && !checker->begun_precision && !sweeps_precision(checker->search))
+            checker->begun_precision = arena_format(&sweep_plan->arena, "train.precision=%s",
+                                                    precision_names[saved->train.precision]);
+        if (saved && saved->loss.label_smoothing > 0 && is_scored_in_format_1(run))
+            sweep_plan->has_smoothed_losses = true;
+        arena_free(&arena);
+    }
+}
+
+bool sweep_plan_make(SweepPlan *sweep_plan, const Search *search, const char *folder, Error *err)
+{
+    sweep_plan->warnings.arena = &sweep_plan->arena;
+    list_trials(sweep_plan, search);
+    Checker checker = {sweep_plan, search, .seen = json_object()};
+    if (folder && folder_holds_sweep(folder))
+        recall_begun_trials(&checker, folder);
+    bool made = check_all(&checker, err) &&
+                comparability_choose(&sweep_plan->manifest.metric, &checker.comparability,
+                                     search->keys, search->key_count, err) &&
+                choose_pool(&checker, err);
+    json_decref(checker.seen);
+    if (checker.warning_count > MOST_WARNINGS)
+        warnings_add(&sweep_plan->warnings, "%d more are in the trials' logs",
+                     checker.warning_count - MOST_WARNINGS);
+    return made;
+}
+
+void sweep_plan_free(SweepPlan *sweep_plan)
+{
+    folder_close(&sweep_plan->manifest.folder);
+    sweep_inputs_free(&sweep_plan->inputs);
+    arena_free(&sweep_plan->arena);
+}

@@ -1,0 +1,39 @@
+/* A sweep whose trials have all been checked, as `plan` would, and are ready to run. */
+#pragma once
+
+#include "cli/sweep/inputs.h"
+#include "cli/sweep/manifest.h"
+#include "cli/sweep/search.h"
+
+/* What running a trial takes. */
+typedef struct Demand {
+    const char *recipe; /* resolved, as YAML */
+    uint64_t data_fingerprint;
+    int64_t micro_batches;
+    int64_t workers;        /* as data.workers says */
+    int workers_per_device; /* that its data can keep busy */
+} Demand;
+
+/* The devices that the trials share. */
+typedef struct Pool {
+    Placement placement;
+    int least_width; /* the devices of a trial that has the micro-batches for them */
+    int lanes;       /* the most trials at a time */
+    /* `parallel` or data.workers is swept, so each trial runs alone and as its recipe says. */
+    bool is_exclusive;
+} Pool;
+
+typedef struct SweepPlan {
+    Arena arena;
+    Warnings warnings;
+    Manifest manifest; /* without its folder and command */
+    Demand *demands;
+    Pool pool;
+    SweepInputs inputs;
+    bool has_smoothed_losses; /* from trials of format 1, which validated with label smoothing */
+} SweepPlan;
+
+/* `sweep_plan` starts zeroed. `folder`, if not NULL, may hold the sweep already. An error names the
+ * trial. */
+bool sweep_plan_make(SweepPlan *sweep_plan, const Search *search, const char *folder, Error *err);
+void sweep_plan_free(SweepPlan *sweep_plan);

@@ -1,9 +1,0 @@
-/* What one shard holds: a pure function of the data set, the plan, the step and the shard. */
-#pragma once
-
-#include "data/loader.h"
-#include "data/workspace.h"
-
-/* Writes each part of the batch_layout, and leaves the gaps between parts alone. */
-bool shard_fill(void *batch, const Dataset *dataset, const LoaderPlan *plan, int64_t step,
-                int64_t shard, Workspace *workspace, Error *err);

@@ -1,0 +1,29 @@
+/* How a picture of any size becomes a sample. */
+#pragma once
+
+#include "data/augment/resized_crop.h"
+#include "data/dataset.h"
+#include "data/workspace.h"
+
+typedef enum Resize { RESIZE_CROP, RESIZE_PAD, RESIZE_STRETCH } Resize;
+
+typedef struct ResizePolicy {
+    Shape sample;
+    Resize resize;
+    double crop_fraction;
+    Interpolation interpolation;
+} ResizePolicy;
+
+/* Whether an image can be decoded or resampled to this shape and type. */
+bool shape_is_picture(Shape sample);
+
+/* Formats that lack the keys for it get their defaults. */
+ResizePolicy fit_of(const DataSettings *settings, Shape sample);
+
+/* The random crop, or without one the plain view: scaled, then cut or padded about its centre, with
+ * the rounding of torchvision's Resize and CenterCrop. */
+Framing fit_framing(const ResizePolicy *fit, ImageSize picture, const RandomCrop *crop);
+
+/* Reads, frames and decodes an image file. The caller names it in errors. */
+bool fit_file(void *sample, const ResizePolicy *fit, const char *path, const RandomCrop *crop,
+              Workspace *workspace, Error *err);

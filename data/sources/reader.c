@@ -1,0 +1,164 @@
+#include "data/sources/reader.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+const char *const reader_names[] = {
+    "idx", "npy", "cifar", "image_folder", "synthetic", "text", "tokens", "synthetic_tokens", NULL};
+const Reader *const readers[] = {&idx_reader, &npy_reader, &cifar_reader, &image_folder_reader,
+                                 &synthetic_reader};
+
+_Static_assert(COUNT_OF(readers) == FORMAT_TEXT, "the formats of text follow the readers");
+_Static_assert(COUNT_OF(reader_names) == FORMAT_COUNT + 1, "each format has a name");
+
+void mention_locate(Error *err, Mention mention)
+{
+    error_prefix(err, "%s", mention.name);
+    if (mention.origin)
+        settings_locate(err, mention.origin, mention.key);
+}
+
+void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things)
+{
+    notes_add(opening->request.notes, "split",
+              "training leaves out %" PRId64 " of the %s in data.train, which belong to data.%s",
+              count, things, split_names[split]);
+}
+
+void opening_warn_of_same_data(const Opening *opening, Split split)
+{
+    if (opening->request.warnings)
+        warnings_add(opening->request.warnings,
+                     "data.%s has all the files of data.train, so its scores say nothing of new "
+                     "samples; name other files, or hold out a percentage as data.valid",
+                     split_names[split]);
+}
+
+bool samples_check_count(int64_t count, Error *err)
+{
+    return count <= MAX_SAMPLES ||
+           refuse(err, "%" PRId64 " samples are past the limit of %d; use fewer", count,
+                  MAX_SAMPLES);
+}
+
+bool samples_reserve(Samples *samples, int64_t count, Error *err)
+{
+    if (!samples_check_count(count, err))
+        return false;
+    samples->count = count;
+    samples->labels = calloc(count, sizeof *samples->labels);
+    return samples->labels || fail_memory(err, "no memory for %" PRId64 " labels", count);
+}
+
+bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *err)
+{
+    int64_t count = shape.type == TYPE_F32 ? shape_elements(shape) : 0;
+    bool finite = true;
+    for (int64_t i = 0; i < count; i++)
+        finite &= isfinite(((const float *)sample)[i]) != 0;
+    return finite || refuse(err,
+                            "sample %" PRId64 " holds a value that is not finite (a NaN, an "
+                            "infinity or a number past the range of float32); drop the sample or "
+                            "replace the value",
+                            index);
+}
+
+typedef struct InputSurvey {
+    uint64_t fingerprint;
+    ValueRange range;
+} InputSurvey;
+
+/* The magnitude is summed here. Returns false if a value may not be finite. */
+static bool widen_range(ValueRange *range, const void *sample, Shape shape)
+{
+    int64_t count = shape_elements(shape);
+    float least = INFINITY, most = -INFINITY, sum = 0;
+    if (shape.type == TYPE_F32) {
+        const float *values = sample;
+#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : sum)
+        for (int64_t i = 0; i < count; i++) {
+            least = values[i] < least ? values[i] : least;
+            most = values[i] > most ? values[i] : most;
+            sum += fabsf(values[i]);
+        }
+    } else {
+        const uint16_t *values = sample;
+#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : sum)
+        for (int64_t i = 0; i < count; i++) {
+            float value = values[i];
+            least = value < least ? value : least;
+            most = value > most ? value : most;
+            sum += value;
+        }
+    }
+    range->least = least < range->least ? least : range->least;
+    range->most = most > range->most ? most : range->most;
+    range->magnitude += sum;
+    return isfinite(sum);
+}
+
+static bool survey_samples(InputSurvey *survey, void *sample, const Samples *samples, Error *err)
+{
+    Shape shape = samples->shape;
+    int64_t bytes = shape_bytes(shape);
+    ValueRange range = {INFINITY, -INFINITY, 0};
+    for (Fetch fetch = {0}; fetch.index < samples->count; fetch.index++) {
+        if (!samples->reader->load(sample, samples, fetch, err))
+            return false;
+        bool is_sound = shape.type == TYPE_U8 || widen_range(&range, sample, shape);
+        if (!is_sound && !sample_check_finite(sample, shape, fetch.index, err))
+            return false;
+        survey->fingerprint = XXH3_64bits_withSeed(sample, bytes, survey->fingerprint);
+    }
+    range.magnitude /= (double)samples->count * (double)shape_elements(shape);
+    if (shape.type != TYPE_U8)
+        survey->range = range;
+    return true;
+}
+
+static bool make_survey(SharedResult *product, void *subject, Error *err)
+{
+    const Samples *samples = subject;
+    int64_t bytes = shape_bytes(samples->shape);
+    /* With room for one sample after it. */
+    InputSurvey *survey = product->owned = calloc(1, sizeof *survey + bytes);
+    if (!survey)
+        return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
+    product->bytes.size = sizeof *survey;
+    if (survey_samples(survey, survey + 1, samples, err))
+        return true;
+    mention_locate(err, samples->inputs_from);
+    return false;
+}
+
+bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)
+{
+    SharedResult product;
+    bool obtained = host_shared_obtain(&product, host_shared, make_survey, samples, err);
+    if (obtained) {
+        const InputSurvey *survey = product.bytes.data;
+        samples->fingerprint = survey->fingerprint;
+        samples->range = survey->range;
+    }
+    free(product.owned);
+    return obtained;
+}
+
+void samples_close(Samples *samples)
+{
+    if (samples->state)
+        samples->reader->close(samples->state);
+    free(samples->labels);
+    free(samples->values);
+    arena_free(&samples->arena);
+}
+
+bool class_name_check(const char *name, Error *err)
+{
+    json_t *text = json_string(name);
+    bool valid = text != NULL;
+    json_decref(text);
+    return valid || refuse(err, "the class name %s is not UTF-8; rename it", name);
+}

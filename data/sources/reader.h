@@ -1,0 +1,111 @@
+/* What a value of `data.format` provides. A new format is one file, its Reader declared here, and
+ * a line in each of the two lists in reader.c. */
+#pragma once
+
+#include "base/columns.h"
+#include "data/augment/resized_crop.h"
+#include "data/dataset.h"
+#include "data/workspace.h"
+
+enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = MAX_COLUMNS - 1, MAX_SAMPLE_VALUES = 1 << 28 };
+
+/* A file or the like, and the key of the recipe that names it. */
+typedef struct Mention {
+    const Origin *origin; /* NULL where no recipe does */
+    const char *key;
+    const char *name;
+} Mention;
+
+/* Puts "cnn.yaml:4:19: data.train.images: /sets/train.npy: " before the message. */
+void mention_locate(Error *err, Mention mention);
+
+#define mention_refuse(err, mention, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), mention_locate(err, mention), false)
+
+#define DAMAGE_REMEDY "to go on without such images, set data.on_error: replace"
+
+typedef struct Reader Reader;
+
+/* The samples of one SplitFiles, in the order in which they are stored. */
+typedef struct Samples {
+    const Reader *reader;
+    Shape shape; /* of one */
+    int64_t count;
+    int32_t *labels; /* from malloc; 0 to MAX_LABEL, or NO_TARGET; all 0 in regression */
+    int64_t value_count;
+    float *values;                  /* from malloc; in regression, [count, value_count] */
+    int64_t classes;                /* 0 where only the labels tell */
+    const char *const *class_names; /* may be NULL */
+    uint64_t fingerprint;           /* of the inputs */
+    ValueRange range;
+    Mention inputs_from;
+    Mention labels_from;
+    Arena arena; /* for the reader's state and names */
+    void *state; /* the reader's own */
+} Samples;
+
+/* What a reader is asked to open. */
+typedef struct Opening {
+    const DataSettings *settings;
+    Split split;
+    const SplitFiles *source;
+    DataRequest request;
+    const Samples *train; /* NULL while the training set itself is opened */
+} Opening;
+
+/* What a reader is asked to load. */
+typedef struct Fetch {
+    int64_t index;
+    Workspace *workspace;
+    const RandomCrop *crop; /* only for a reader that `frames`; NULL for the plain view */
+} Fetch;
+
+struct Reader {
+    /* Fills `samples`, which are to be closed even if this fails. */
+    bool (*open)(Samples *samples, const Opening *opening, Error *err);
+    /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
+    bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
+    /* Optional, for a reader with a file for each sample. The first gives that file as it was
+     * found. The second follows each load, and refuses a file that is no longer so. */
+    DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
+    bool (*check_unchanged)(const Samples *samples, Fetch fetch, bool loaded, Error *err);
+    /* Optional. The sample's path below its class's folder: "patient7/1.png". */
+    const char *(*path_in_class)(const Samples *samples, int64_t index);
+    /* Releases what a `state` that is not NULL holds. */
+    void (*close)(void *state);
+    bool frames;    /* it cuts samples out of larger pictures, so it makes the random crop */
+    bool regresses; /* it can give vectors of numbers as targets */
+};
+
+extern const Reader idx_reader, npy_reader, synthetic_reader, cifar_reader, image_folder_reader;
+
+/* These formats have no Reader: see data/text/text.h. */
+enum { FORMAT_TEXT = 5, FORMAT_TOKENS, FORMAT_SYNTHETIC_TOKENS, FORMAT_COUNT };
+
+/* Both are indexed by DataSettings.format. */
+extern const char *const reader_names[];
+extern const Reader *const readers[];
+
+/* Tells that training leaves out so many `things` because they belong to `split`; or, where that
+ * has all of them and so none is left out, warns of it. */
+void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things);
+void opening_warn_of_same_data(const Opening *opening, Split split);
+
+/* Refuses more than MAX_SAMPLES. */
+bool samples_check_count(int64_t count, Error *err);
+
+/* Sets the count, and allocates as many labels. */
+bool samples_reserve(Samples *samples, int64_t count, Error *err);
+
+/* For a reader that needs no workspace: refuses values that are not finite, and takes the
+ * range and fingerprint of samples as they are loaded, so that how they are stored has no effect.
+ */
+bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err);
+
+/* `index` is for the message. */
+bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *err);
+
+void samples_close(Samples *samples);
+
+/* Refuses a name that is not UTF-8, since it is to be saved with the weights. */
+bool class_name_check(const char *name, Error *err);

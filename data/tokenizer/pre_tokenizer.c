@@ -1,0 +1,216 @@
+/* Words are the matches of GPT-2's pattern,
+ *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
+ * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
+#include "data/tokenizer/pre_tokenizer.h"
+
+#include "data/text/utf8.h"
+#include "data/tokenizer/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+enum { CODE_POINTS = 0x110000, TEXT_MAX_MIB = 1024 };
+
+/* A class is the last group of the pattern that matches. The first is \w as `single_word` means
+ * it. */
+enum { WORDLIKE_GROUP = 1, LETTER, NUMBER, SPACE, OTHER, CLASS_BITS = 7, WORDLIKE = 8 };
+static const char classes_pattern[] =
+    "(?=([\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{200C}\\x{200D}\\x{24B6}-\\x{24E9}"
+    "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}])?)"
+    "(?:(\\p{L})|(\\p{N})|([" UTF8_SPACES "])|(.))";
+
+struct PreTokenizer {
+    const Tokenizer *tokenizer;
+    Receiver *receive;
+    void *context;
+    pcre2_code *pattern;
+    pcre2_match_data *match;
+    uint8_t *spaced; /* a piece of text with a space before it */
+    size_t spaced_capacity;
+    uint8_t traits[CODE_POINTS]; /* class and WORDLIKE; 0 until asked */
+    const uint8_t *resumed_at;   /* the start of a text that goes on from another, or NULL */
+};
+
+typedef struct Character {
+    int class;
+    int size;
+    bool is_wordlike;
+} Character;
+
+static uint8_t ask(PreTokenizer *pre_tokenizer, const uint8_t *at, int size)
+{
+    int groups = pcre2_match(pre_tokenizer->pattern, at, size, 0, 0, pre_tokenizer->match, NULL);
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(pre_tokenizer->match);
+    return (groups - 1) | (bounds[2 * (size_t)WORDLIKE_GROUP] != PCRE2_UNSET ? WORDLIKE : 0);
+}
+
+static inline Character character_at(PreTokenizer *pre_tokenizer, const uint8_t *at)
+{
+    int code = *at, size = 1;
+    if (code >= 0x80) {
+        size = 2 + (code >= 0xE0) + (code >= 0xF0);
+        code &= 0x7F >> size;
+        for (int i = 1; i < size; i++)
+            code = code << 6 | (at[i] & 0x3F);
+    }
+    uint8_t *traits = &pre_tokenizer->traits[code];
+    if (!*traits)
+        *traits = ask(pre_tokenizer, at, size);
+    return (Character){*traits & CLASS_BITS, size, *traits & WORDLIKE};
+}
+
+static const uint8_t *step_back(const uint8_t *at)
+{
+    do
+        at--;
+    while ((*at & 0xC0) == 0x80);
+    return at;
+}
+
+static const uint8_t *skip_class(PreTokenizer *pre_tokenizer, const uint8_t *at, const uint8_t *end,
+                                 int class)
+{
+    while (at < end) {
+        Character character = character_at(pre_tokenizer, at);
+        if (character.class != class)
+            break;
+        at += character.size;
+    }
+    return at;
+}
+
+static const uint8_t *word_end(PreTokenizer *pre_tokenizer, const uint8_t *start,
+                               const uint8_t *end)
+{
+    static const char *const contractions[] = {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"};
+    for (int i = 0; *start == '\'' && i < COUNT_OF(contractions); i++) {
+        size_t size = strlen(contractions[i]);
+        if ((size_t)(end - start) >= size && memcmp(start, contractions[i], size) == 0)
+            return start + size;
+    }
+    const uint8_t *first = start + (*start == ' ' && start + 1 < end);
+    int class = character_at(pre_tokenizer, first).class;
+    const uint8_t *stop = skip_class(pre_tokenizer, first, end, class);
+    /* The last of several spaces is left for what follows. */
+    return class == SPACE && stop < end && step_back(stop) > start ? step_back(stop) : stop;
+}
+
+static bool split_words(PreTokenizer *pre_tokenizer, const uint8_t *at, const uint8_t *end,
+                        Error *err)
+{
+    if (pre_tokenizer->tokenizer->add_prefix_space && *at != ' ' &&
+        at != pre_tokenizer->resumed_at) {
+        size_t size = end - at;
+        if (!ROOM(pre_tokenizer->spaced, pre_tokenizer->spaced_capacity, size + 1, err))
+            return false;
+        pre_tokenizer->spaced[0] = ' ';
+        memcpy(pre_tokenizer->spaced + 1, at, size);
+        at = pre_tokenizer->spaced;
+        end = at + size + 1;
+    }
+    while (at < end) {
+        const uint8_t *stop =
+            pre_tokenizer->tokenizer->use_regex ? word_end(pre_tokenizer, at, end) : end;
+        if (!pre_tokenizer->receive(pre_tokenizer->context, NO_TOKEN, (Bytes){at, stop - at}, err))
+            return false;
+        at = stop;
+    }
+    return true;
+}
+
+/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none
+ * is left. */
+static const AddedToken *find_added(const uint8_t **at, const Tokenizer *tokenizer, int pass,
+                                    const uint8_t *end)
+{
+    for (const uint8_t *start = *at; tokenizer->has_added[pass] && start < end; start++) {
+        if (!tokenizer->begins_added[pass][*start])
+            continue;
+        int32_t longest = ABSENT, node = pass;
+        for (const uint8_t *next = start;
+             next < end && (node = pairs_find(&tokenizer->trie, node, *next)) != ABSENT; next++) {
+            int32_t id = pairs_find(&tokenizer->trie, node, TRIE_END);
+            longest = id != ABSENT ? id : longest;
+        }
+        if (longest != ABSENT) {
+            *at = start;
+            return tokenizer->tokens[longest].added;
+        }
+    }
+    return NULL;
+}
+
+/* Hands on the pass's added tokens, and gives what lies between them to the next pass. */
+static bool split(PreTokenizer *pre_tokenizer, int pass, const uint8_t *begin, const uint8_t *end,
+                  Error *err)
+{
+    if (begin >= end)
+        return true;
+    if (pass == PASSES)
+        return split_words(pre_tokenizer, begin, end, err);
+    const uint8_t *done = begin, *at = begin;
+    for (const AddedToken *added; (added = find_added(&at, pre_tokenizer->tokenizer, pass, end));) {
+        const uint8_t *start = at;
+        at += added->content.size;
+        if (added->single_word &&
+            ((start > begin && character_at(pre_tokenizer, step_back(start)).is_wordlike) ||
+             (at < end && character_at(pre_tokenizer, at).is_wordlike)))
+            continue;
+        while (added->lstrip && start > done &&
+               character_at(pre_tokenizer, step_back(start)).class == SPACE)
+            start = step_back(start);
+        if (!split(pre_tokenizer, pass + 1, done, start, err) ||
+            !pre_tokenizer->receive(pre_tokenizer->context, added->id, added->content, err))
+            return false;
+        done = added->rstrip ? skip_class(pre_tokenizer, at > done ? at : done, end, SPACE) : at;
+    }
+    return split(pre_tokenizer, pass + 1, done, end, err);
+}
+
+bool pre_tokenizer_run(PreTokenizer *pre_tokenizer, Bytes text, bool is_first, Error *err)
+{
+    if (!text.size)
+        return true;
+    if (text.size > (size_t)TEXT_MAX_MIB << 20)
+        return refuse(err, "the text is over the limit of %d MiB", TEXT_MAX_MIB);
+    size_t valid = utf8_valid_bytes(text);
+    if (valid < text.size)
+        return refuse(err, "byte %zu of the text is not UTF-8", valid + 1);
+    const uint8_t *begin = text.data;
+    pre_tokenizer->resumed_at = is_first ? NULL : begin;
+    return split(pre_tokenizer, 0, begin, begin + text.size, err);
+}
+
+bool pre_tokenizer_new(PreTokenizer **pre_tokenizer, const Tokenizer *tokenizer, Receiver *receive,
+                       void *context, Error *err)
+{
+    PreTokenizer *made = *pre_tokenizer = calloc(1, sizeof *made);
+    if (!made)
+        return fail_memory(err, "there is no memory to split text");
+    made->tokenizer = tokenizer;
+    made->receive = receive;
+    made->context = context;
+    int code;
+    PCRE2_SIZE offset;
+    made->pattern = pcre2_compile((PCRE2_SPTR)classes_pattern, PCRE2_ZERO_TERMINATED,
+                                  PCRE2_UTF | PCRE2_DOTALL | PCRE2_ANCHORED, &code, &offset, NULL);
+    made->match = pcre2_match_data_create(OTHER + 1, NULL);
+    if (made->pattern && made->match)
+        return true;
+    pre_tokenizer_free(made);
+    *pre_tokenizer = NULL;
+    return fail(err, "PCRE2 cannot compile the classes of Unicode (its error %d)", code);
+}
+
+void pre_tokenizer_free(PreTokenizer *pre_tokenizer)
+{
+    if (!pre_tokenizer)
+        return;
+    pcre2_match_data_free(pre_tokenizer->match);
+    pcre2_code_free(pre_tokenizer->pattern);
+    free(pre_tokenizer->spaced);
+    free(pre_tokenizer);
+}

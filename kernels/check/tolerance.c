@@ -1,0 +1,260 @@
+#include "kernels/check/tolerance.h"
+
+#include "kernels/norm_conv.h"
+#include "kernels/sequence.h"
+#include "kernels/update.h"
+
+#include <float.h>
+
+/* The update has no long sums in f32: 32 units in the last place. */
+#define UPDATE_TOLERANCE 0x1p-18
+/* Any order of summing some thousand terms stays well below this, and stray tf32 does not. */
+#define F32_TOLERANCE 0x1p-14
+/* Two truncated factors cost 2^-9, and a sum may cancel to a quarter. */
+#define TF32_TOLERANCE 0x1p-7
+/* Twice the step by which two nearly equal numbers can round apart. */
+#define BF16_TOLERANCE 0x1p-6
+/* For kernels that may also round what lies between two products. */
+#define CHAINED_PRODUCTS 4
+/* The part of a fused pool's windows in which two values may be too close to call. */
+#define CHOICE_TOLERANCE 0x1p-9
+/* Another dropout mask changes the norm of a small tensor by about a tenth. */
+#define MASK_TOLERANCE 0.5
+
+static double element(const void *data, DataType type, int64_t index)
+{
+    if (type == TYPE_F64)
+        return ((const double *)data)[index];
+    if (type == TYPE_F32)
+        return ((const float *)data)[index];
+    uint32_t bits = (uint32_t)((const uint16_t *)data)[index] << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static double norm(const void *data, Shape shape)
+{
+    double squares = 0;
+    for (int64_t i = 0, count = shape_elements(shape); i < count; i++) {
+        double value = element(data, shape.type, i);
+        squares += value * value;
+    }
+    return sqrt(squares);
+}
+
+/* Below FLT_MIN, one side may flush to zero. A NaN counts as infinitely far. */
+static double relative(double difference, double scale)
+{
+    double size = fabs(difference) <= FLT_MIN ? 0 : fabs(difference) / scale;
+    return isnan(size) ? INFINITY : size;
+}
+
+static double tensor_distance(const void *found, const void *expected, Shape shape, double scale)
+{
+    double farthest = 0;
+    for (int64_t i = 0, count = shape_elements(shape); i < count; i++) {
+        double a = element(found, shape.type, i), b = element(expected, shape.type, i);
+        if (!isfinite(a) || !isfinite(b))
+            farthest = a == b || (isnan(a) && isnan(b)) ? farthest : INFINITY;
+        else if (fabs(a - b) > farthest)
+            farthest = fabs(a - b);
+        if (fabs(b) > scale)
+            scale = fabs(b);
+    }
+    return relative(farthest, scale);
+}
+
+static double unequal_part(const uint8_t *found, const uint8_t *expected, int64_t bytes)
+{
+    if (memcmp(found, expected, bytes) == 0)
+        return 0;
+    int64_t unequal = 0;
+    for (int64_t i = 0; i < bytes; i++)
+        unequal += found[i] != expected[i];
+    return (double)unequal / (double)bytes;
+}
+
+/* Of the exponents, only the highest is promised. */
+static double step_stats_distance(const StepStats *found, const StepStats *expected)
+{
+    int top = NOT_FINITE_EXPONENT;
+    while (top > 0 && !found->exponents[top] && !expected->exponents[top])
+        top--;
+    if (top && (!found->exponents[top] || !expected->exponents[top]))
+        return INFINITY;
+    double squares = exact_value(&expected->squares);
+    return relative(exact_value(&found->squares) - squares, squares);
+}
+
+static double state_distance(const StepState *found, const StepState *expected)
+{
+    if (memcmp(found, expected, offsetof(StepState, learning_rate)) != 0 ||
+        found->pending_signals != expected->pending_signals || found->apply != expected->apply)
+        return INFINITY;
+#define DISTANCE(member) relative(found->member - expected->member, fabs((double)expected->member))
+    double farthest = fmax(fmax(DISTANCE(gradient_scale), DISTANCE(gradient_norm)),
+                           fmax(DISTANCE(micro_batch_squares), DISTANCE(clip_factor)));
+    for (int i = 0; i < METRIC_COUNT; i++)
+        farthest = fmax(farthest, DISTANCE(metrics[i]));
+#undef DISTANCE
+    return farthest;
+}
+
+/* Whether each element is a copy, or one operation that IEEE 754 defines to the bit. */
+static bool is_exact(KernelId kernel)
+{
+    return kernel == KERNEL_NORMALIZE || kernel == KERNEL_CAST || kernel == KERNEL_ADD ||
+           kernel == KERNEL_MAX_POOL || kernel == KERNEL_DROPOUT || kernel == KERNEL_TRANSPOSE ||
+           kernel == KERNEL_GATHER;
+}
+
+static double tolerance_of(const Call *call)
+{
+    if (is_exact(call->kernel))
+        return 0;
+    if (call->kernel >= KERNEL_ACCUMULATE)
+        return UPDATE_TOLERANCE;
+    bool is_chain = call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT ||
+                    call->kernel == KERNEL_VOCABULARY_LOSS || call->kernel == KERNEL_NORM_CONV ||
+                    call->kernel == KERNEL_NORM_CONV_GRADIENT;
+    bool is_product = call->kernel == KERNEL_CONV || call->kernel == KERNEL_CONV_INPUT_GRADIENT ||
+                      call->kernel == KERNEL_CONV_FILTER_GRADIENT || call->kernel == KERNEL_MATMUL;
+    double factor = is_chain ? CHAINED_PRODUCTS : 1;
+    if (call->in[0].shape.type == TYPE_BF16 || call->out[0].shape.type == TYPE_BF16)
+        return factor * BF16_TOLERANCE;
+    return call->tf32 && (is_chain || is_product) ? factor * TF32_TOLERANCE : F32_TOLERANCE;
+}
+
+/* The gradient of a bias or gain sums the rows of dy, and in front of a norm that sum is zero but
+ * for rounding. So it is measured against what it would be if nothing cancelled. */
+static double least_scale(const Call *call, Shape output)
+{
+    /* Its dy has yet to pass through the filter. */
+    if (call->kernel == KERNEL_NORM_CONV_GRADIENT && output.rank == 1) {
+        const Tensor *w = &call->in[1 + NORM_CONV_W];
+        return norm(call->in[0].data, call->in[0].shape) * norm(w->data, w->shape) /
+               sqrt((double)(w->shape.dims[0] * output.dims[0]));
+    }
+    bool sums_rows =
+        call->kernel == KERNEL_BIAS_GRADIENT || call->kernel == KERNEL_BATCH_NORM_GRADIENT ||
+        call->kernel == KERNEL_GROUP_NORM_GRADIENT || call->kernel == KERNEL_LAYER_NORM_GRADIENT ||
+        call->kernel == KERNEL_RESIDUAL_NORM_GRADIENT;
+    if (!sums_rows || output.rank != 1)
+        return 0;
+    return norm(call->in[0].data, call->in[0].shape) / sqrt((double)output.dims[0]);
+}
+
+static Mismatch of_output(const Call *call, int output, const void *found, const void *expected)
+{
+    Shape shape = call->out[output].shape;
+    if (shape.type == TYPE_F32 || shape.type == TYPE_F64 || shape.type == TYPE_BF16)
+        return (Mismatch){tensor_distance(found, expected, shape, least_scale(call, shape)),
+                          tolerance_of(call), output};
+    if (call->kernel == KERNEL_OVERFLOW_CHECK || call->kernel == KERNEL_CLIP)
+        return (Mismatch){state_distance(found, expected), UPDATE_TOLERANCE, output};
+    bool adds_micro_batches = call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_UNSCALE;
+    if (adds_micro_batches && shape.type == TYPE_U8)
+        return (Mismatch){step_stats_distance(found, expected), F32_TOLERANCE, output};
+    return (Mismatch){unequal_part(found, expected, shape_bytes(shape)),
+                      call->kernel == KERNEL_BATCH_NORM ? CHOICE_TOLERANCE : 0, output};
+}
+
+static Mismatch worse(Mismatch a, Mismatch b)
+{
+    return mismatch_share(b) > mismatch_share(a) ? b : a;
+}
+
+/* A tensor of attention and its gradient, in bf16. */
+typedef struct Dual {
+    const void *values;
+    const void *gradients;
+    int64_t stride;
+} Dual;
+
+/* How far value . gradient differs between the two in any column, against the terms of those sums.
+ */
+static double imbalance(Dual a, Dual b, int64_t rows, int64_t columns)
+{
+    double worst = 0;
+    for (int64_t column = 0; column < columns; column++) {
+        double balance = 0, squares = 0;
+        for (int64_t row = 0; row < rows; row++) {
+            int64_t i = row * a.stride + column, j = row * b.stride + column;
+            double left = element(a.values, TYPE_BF16, i) * element(a.gradients, TYPE_BF16, i);
+            double right = element(b.values, TYPE_BF16, j) * element(b.gradients, TYPE_BF16, j);
+            balance += left - right;
+            squares += left * left + right * right;
+        }
+        worst = fmax(worst, relative(balance, sqrt(squares)));
+    }
+    return worst;
+}
+
+/* Whatever the mask, y = P v and dv = P' dy, so y . dy = v . dv in each column, provided that the
+ * gradient drops what the forward pass dropped. Likewise q . dq = k . dk. */
+static Mismatch of_balances(const Call *call, const Outputs *found)
+{
+    Tensor gradients[3];
+    for (int i = 0; i < COUNT_OF(gradients); i++)
+        gradients[i] = (Tensor){found->data[i], call->out[i].shape};
+    AttentionOperands given = attention_operands(call->in), made = attention_operands(gradients);
+    Dual q = {given.part[0], made.part[0], given.stride};
+    Dual k = {given.part[1], made.part[1], given.stride};
+    Dual v = {given.part[2], made.part[2], given.stride};
+    Dual y = {call->in[ATTENTION_Y].data, call->in[ATTENTION_DY].data, given.width};
+    int64_t rows = call->in[0].shape.dims[0];
+    double size = fmax(imbalance(y, v, rows, given.width), imbalance(q, k, rows, given.width));
+    return (Mismatch){size, tolerance_of(call), 0};
+}
+
+/* A library's fused attention may count its own dropout mask. What remains to be checked is the
+ * size of the results, and what no mask changes. */
+static Mismatch under_another_mask(const Call *call, const Outputs *found, const Outputs *expected)
+{
+    Mismatch worst = call->kernel == KERNEL_ATTENTION
+                         ? of_output(call, 1, found->data[1], expected->data[1])
+                         : of_balances(call, found);
+    for (int i = 0; i < MAX_OUTPUTS; i++) {
+        if (!call->out[i].data || call->out[i].shape.type != TYPE_BF16)
+            continue;
+        double usual = norm(expected->data[i], call->out[i].shape);
+        double size = relative(norm(found->data[i], call->out[i].shape) - usual, usual);
+        if (size > MASK_TOLERANCE)
+            worst = worse(worst, (Mismatch){size, MASK_TOLERANCE, i});
+    }
+    return worst;
+}
+
+static bool may_have_own_mask(const Call *call)
+{
+    return (call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT) &&
+           call->in[0].shape.type == TYPE_BF16 &&
+           ((const AttentionParameters *)call->parameters)->dropout.threshold;
+}
+
+/* Weights that agree may still round apart, so the copy is held against the device's own. */
+static Mismatch of_low_precision_copy(const Call *call, const Outputs *found)
+{
+    int64_t count = shape_elements(call->out[OPTIMIZER_LOW_PRECISION].shape), unequal = 0;
+    const uint32_t *weights = found->data[0];
+    weights += shape_elements(call->out[0].shape) - count;
+    const uint16_t *low_precision = found->data[OPTIMIZER_LOW_PRECISION];
+    for (int64_t i = 0; i < count; i++)
+        unequal += low_precision[i] != (weights[i] + 0x7fff + (weights[i] >> 16 & 1)) >> 16;
+    return (Mismatch){(double)unequal / (double)count, 0, OPTIMIZER_LOW_PRECISION};
+}
+
+Mismatch mismatch_of(const Call *call, const Outputs *found, const Outputs *expected)
+{
+    if (may_have_own_mask(call))
+        return under_another_mask(call, found, expected);
+    bool is_optimizer = call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW;
+    Mismatch worst = {.tolerance = tolerance_of(call)};
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        if (call->out[i].data)
+            worst = worse(worst, is_optimizer && i == OPTIMIZER_LOW_PRECISION
+                                     ? of_low_precision_copy(call, found)
+                                     : of_output(call, i, found->data[i], expected->data[i]));
+    return worst;
+}

@@ -1,0 +1,201 @@
+#include "kernels/cpu/attention/tiles.h"
+
+#include "base/batch.h"
+#include "kernels/cpu/simd/philox.h"
+
+/* For q, k, v, their gradients, y and dy. */
+enum { MAX_FETCHES = 8 };
+/* The head of a longer sequence would push the present one out of the second cache. */
+enum { MAX_FETCHED_LENGTH = 256 };
+
+Attention attention_of(const Call *call, Scratch *scratch)
+{
+    Attention at = {.call = call, .parameters = *(const AttentionParameters *)call->parameters};
+    at.size = attention_operands(call->in).width / at.parameters.heads;
+    at.scale = (float)(1 / sqrt((double)at.size));
+    at.pairs = NATIVE_BF16 && typed_of(&call->in[PART_Q]).bf16;
+    at.k = matrix_new(scratch, at.parameters.longest, packed_depth(at.size, at.pairs));
+    at.v = matrix_new(scratch, at.parameters.longest, at.size);
+    at.q_across = matrix_new(scratch, packed_depth(at.size, at.pairs), QUERIES);
+    at.result = matrix_new(scratch, QUERIES, at.size);
+    at.scores = matrix_new(scratch, KEYS, QUERIES);
+    if (at.parameters.dropout.threshold > 0)
+        at.draws = matrix_new(scratch, KEYS / 2, QUERIES);
+    at.fetches = SCRATCH_NEW(scratch, Prefetch, MAX_FETCHES);
+    return at;
+}
+
+static void clear_padding(const Call *call, int64_t first, int64_t end)
+{
+    for (const Tensor *out = call->out; out < call->out + MAX_OUTPUTS; out++) {
+        if (!out->data)
+            continue;
+        int64_t row_bytes = shape_columns(out->shape) * type_bytes(out->shape.type);
+        memset((char *)out->data + first * row_bytes, 0, (end - first) * row_bytes);
+    }
+}
+
+/* After the last head, the sequence is an empty one at the end of the rows. */
+static void advance(Attention *at)
+{
+    if (at->rows.count > 0 && ++at->head < at->parameters.heads)
+        return;
+    at->head = 0;
+    const Tensor *spans = &at->call->in[ATTENTION_SPANS];
+    while (at->next_span < shape_rows(spans->shape)) {
+        const int32_t *span = (const int32_t *)spans->data + 2 * at->next_span++;
+        at->rows = (Range){span[0], span[1]};
+        if (at->rows.count > 0)
+            return;
+    }
+    at->rows = (Range){shape_rows(at->call->in[PART_Q].shape), 0};
+}
+
+/* A head's rows lie too far apart for the processor to foresee. */
+static Prefetch *plan_fetches(const Attention *at)
+{
+    Attention next = *at;
+    advance(&next);
+    if (next.rows.count == 0 || next.rows.count > MAX_FETCHED_LENGTH)
+        return NULL;
+    const Call *call = at->call;
+    bool backward = call->kernel == KERNEL_ATTENTION_GRADIENT;
+    MatrixView heads[MAX_FETCHES];
+    int count = 0;
+    if (backward)
+        heads[count++] = head_of(&next, &call->in[ATTENTION_DY], 0);
+    heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0], 0);
+    for (int part = PART_Q; part <= PART_V; part++) {
+        heads[count++] = head_of_part(&next, call->in, part, 0);
+        if (backward)
+            heads[count++] = head_of_part(&next, call->out, part, 0);
+    }
+    for (int i = 0; i < count; i++)
+        at->fetches[i] = fetch_of(heads[i].pointer, heads[i].stride, next.rows.count, at->size, 0);
+    int64_t blocks = divide_up(at->rows.count, BLOCK_ROWS) * divide_up(at->rows.count, WIDE_PANEL);
+    fetch_chain(at->fetches, count, blocks * (backward ? 4 : 2) / (at->parameters.causal ? 2 : 1));
+    return at->fetches;
+}
+
+bool attention_next_head(Attention *at)
+{
+    int64_t end = at->rows.first + at->rows.count;
+    advance(at);
+    if (at->head == 0)
+        clear_padding(at->call, end, at->rows.first);
+    if (at->rows.count == 0)
+        return false;
+    at->fetch = plan_fetches(at);
+    pack_along(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count,
+               at->pairs);
+    at->queries = (Range){0};
+    return true;
+}
+
+bool attention_next_queries(Attention *at)
+{
+    int64_t first = at->queries.first + at->queries.count;
+    at->queries = (Range){first, smaller(QUERIES, at->rows.count - first)};
+    if (at->queries.count == 0)
+        return false;
+    pack_turned(at->q_across, head_of_part(at, at->call->in, PART_Q, first), at->size,
+                at->queries.count, at->pairs);
+    return true;
+}
+
+void attention_compare(Matrix products, const Attention *at, AttentionTile tile, Matrix by_key,
+                       Matrix across)
+{
+    matrix_multiply(&(MicroGemm){
+        .y = {products.data + tile.first, products.stride},
+        .a = {matrix_at(by_key, tile.keys.first, 0), .row_stride = by_key.stride,
+              .depth_stride = 1},
+        .b = {across.data + tile.first, across.stride},
+        .rows = tile.keys.count,
+        .columns = tile.end - tile.first,
+        .depth = packed_depth(at->size, at->pairs),
+        .fetch = at->fetch,
+        .pairs = at->pairs,
+    });
+}
+
+void attention_combine(const Attention *at, AttentionTile tile, Matrix by_key, Matrix weights)
+{
+    matrix_multiply(&(MicroGemm){
+        .y = {matrix_at(at->result, tile.first, 0), at->result.stride},
+        .a = {weights.data + tile.first, .row_stride = 1, .depth_stride = weights.stride},
+        .b = {matrix_at(by_key, packed_depth(tile.keys.first, at->pairs), 0), by_key.stride},
+        .rows = at->queries.count - tile.first,
+        .columns = at->size,
+        .depth = packed_depth(tile.keys.count, at->pairs),
+        .add = tile.keys.first > 0,
+        .fetch = at->fetch,
+        .pairs = at->pairs,
+    });
+}
+
+static void hide_later_keys(const Attention *at, AttentionTile tile)
+{
+    for (int64_t j = 0; j < tile.keys.count; j++) {
+        for (int64_t i = 0; i < j; i += LANES) {
+            float *scores = matrix_at(at->scores, j, tile.first + i);
+            vector_store(
+                scores,
+                vector_select(first_lanes(j - i), vector_of(-INFINITY), vector_load(scores, LANES)),
+                LANES);
+        }
+    }
+}
+
+/* One set of blocks takes the even lanes' seats, and the other the odd ones'. */
+static void draw_words(const Attention *at, AttentionTile tile)
+{
+    const MicroBatchPlace *place = at->call->in[ATTENTION_PLACE].data;
+    const uint32_t *all_token_indices = at->call->in[ATTENTION_TOKEN_INDICES].data;
+    const DropoutParameters dropout = at->parameters.dropout;
+    const Matrix draws = at->draws;
+    Longs token_indices[QUERIES / LANES] = {0};
+    memcpy(token_indices, all_token_indices + at->rows.first + at->queries.first,
+           at->queries.count * sizeof *all_token_indices);
+    int64_t element = at->head * MAX_SEQUENCE + tile.keys.first;
+    const Longs step = longs_of(place->step);
+    for (int64_t j = 0; j < tile.keys.count; j += DRAWS_PER_BLOCK) {
+        Longs block = longs_of((uint32_t)((element + j) / DRAWS_PER_BLOCK));
+        for (int64_t i = tile.first; i < tile.end; i += LANES) {
+            Blocks sets[2] = {
+                {{block, token_indices[i / LANES], step, longs_of(dropout.stream)}},
+                {{block, token_indices[i / LANES] >> 32, step, longs_of(dropout.stream)}}};
+            philox_run(sets, dropout.seed);
+            UNROLL
+            for (int w = 0; w < 4; w++)
+                vector_store(matrix_at(draws, j / 2 + w, i),
+                             (Vector)((sets[0].word[w] & UINT32_MAX) | sets[1].word[w] << 32),
+                             LANES);
+        }
+    }
+}
+
+/* Tiles on the diagonal are narrow and start at their first key's query, so little is hidden. */
+bool attention_next_tile(AttentionTile *tile, const Attention *at)
+{
+    bool causal = at->parameters.causal;
+    int64_t key = tile->keys.first + tile->keys.count;
+    int64_t left = (causal ? at->queries.first + at->queries.count : at->rows.count) - key;
+    if (left == 0)
+        return false;
+    bool diagonal = causal && key >= at->queries.first;
+    if (causal && !diagonal)
+        left = at->queries.first - key;
+    *tile = (AttentionTile){{key, smaller(left, diagonal ? PANEL : KEYS)},
+                            diagonal ? key - at->queries.first : 0,
+                            round_up(at->queries.count, LANES)};
+    attention_compare(at->scores, at, *tile, at->k, at->q_across);
+    if (diagonal)
+        hide_later_keys(at, *tile);
+    for (int64_t j = tile->keys.count; j % ABREAST; j++)
+        for (int64_t i = tile->first; i < tile->end; i += LANES)
+            vector_store(matrix_at(at->scores, j, i), vector_of(-INFINITY), LANES);
+    if (at->draws.data)
+        draw_words(at, *tile);
+    return true;
+}

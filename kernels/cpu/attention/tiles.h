@@ -1,0 +1,107 @@
+/* How attention and its gradient are cut up: one head of one sequence at a time, in tiles of keys
+ * by queries. The queries lie across the lanes, so a softmax sums no lanes and random words need
+ * no shuffling. Operands are packed into scratch, where their rows are close together: as pairs
+ * where bf16 is native, and else as f32. "Along" and "down" are those of pairs.h. */
+#pragma once
+
+#include "kernels/cpu/gemm/pairs.h"
+#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/simd/exponential.h"
+#include "kernels/cpu/simd/prefetch.h"
+#include "kernels/sequence.h"
+
+enum { QUERIES = 64, KEYS = 128 };
+enum { PART_Q, PART_K, PART_V };
+
+typedef struct Attention {
+    const Call *call;
+    AttentionParameters parameters;
+    int64_t size; /* D */
+    float scale;  /* 1 / sqrt(D) */
+    bool pairs;
+
+    int64_t next_span;
+    Range rows; /* of the sequence */
+    int64_t head;
+    Range queries; /* within the sequence, as keys are */
+
+    Matrix k;        /* [longest, D], along */
+    Matrix v;        /* the same; down in the forward pass */
+    Matrix q_across; /* [D, QUERIES] */
+    Matrix result;   /* [QUERIES, D]: y or dq */
+    Matrix scores;   /* [KEYS, QUERIES], not yet scaled; minus infinity where hidden */
+    Matrix draws;    /* [KEYS / 2, QUERIES]: dropout's words, for two keys each; NULL without it */
+    Prefetch *fetches; /* a chain of the next head's operands */
+    Prefetch *fetch;   /* its first, or NULL */
+} Attention;
+
+/* Some keys, and the columns of the queries that may see them, in whole vectors. */
+typedef struct AttentionTile {
+    Range keys;
+    int64_t first, end;
+} AttentionTile;
+
+/* The head's columns of a tensor, from a row of the sequence on. */
+static inline MatrixView head_of(const Attention *at, const Tensor *tensor, int64_t row)
+{
+    return view_from((MatrixView){typed_of(tensor), shape_columns(tensor->shape)},
+                     at->rows.first + row, at->head * at->size);
+}
+
+static inline MatrixView head_of_part(const Attention *at, const Tensor tensors[3], int part,
+                                      int64_t row)
+{
+    return head_of(at, &(Tensor){attention_operands(tensors).part[part], tensors[0].shape}, row);
+}
+
+/* What dropout multiplies a vector of queries' weights by, at one key of the tile. */
+INLINE Vector dropout_factor(Matrix draws, DropoutParameters dropout, int64_t pair, bool second,
+                             int64_t column)
+{
+    Words words = (Words)vector_load(matrix_at(draws, pair, column), LANES);
+    Integers bits = (Integers)(second ? words >> 16 : words & 0xffff);
+    return vector_where(bits >= (int32_t)dropout.threshold, vector_of(dropout.scale));
+}
+
+/* Stores the weights of two keys for attention_combine. That may be over their scores. */
+INLINE void store_weights(Matrix to, int64_t pair, int64_t column, const Vector two[2], bool pairs)
+{
+    if (NATIVE_BF16 && pairs) {
+        vector_store(matrix_at(to, pair, column), pairs_of(two[0], two[1]), LANES);
+    } else {
+        vector_store(matrix_at(to, 2 * pair, column), two[0], LANES);
+        vector_store(matrix_at(to, 2 * pair + 1, column), two[1], LANES);
+    }
+}
+
+/* Where a query of the block has its entry in logsumexp. */
+static inline int64_t log_sum_index(const Attention *at, int64_t query)
+{
+    return (at->rows.first + at->queries.first + query) * at->parameters.heads + at->head;
+}
+
+#define attention_of PER_ISA(attention_of)
+#define attention_next_head PER_ISA(attention_next_head)
+#define attention_next_queries PER_ISA(attention_next_queries)
+#define attention_next_tile PER_ISA(attention_next_tile)
+#define attention_compare PER_ISA(attention_compare)
+#define attention_combine PER_ISA(attention_combine)
+
+Attention attention_of(const Call *call, Scratch *scratch);
+
+/* Steps through the heads of all sequences, and loads k. Clears the outputs' padding on the way. */
+bool attention_next_head(Attention *at);
+
+/* Steps through the head's blocks of queries, and loads q. */
+bool attention_next_queries(Attention *at);
+
+/* Steps through the block's tiles, from a zeroed one, and finds scores and draws. Hidden keys
+ * follow, up to a multiple of ABREAST. */
+bool attention_next_tile(AttentionTile *tile, const Attention *at);
+
+/* products [key, query] = the key's row of `by_key`, along, times that column of `across`. */
+void attention_compare(Matrix products, const Attention *at, AttentionTile tile, Matrix by_key,
+                       Matrix across);
+
+/* Sums the rows of `by_key`, down, into the result, with the weights of store_weights. */
+void attention_combine(const Attention *at, AttentionTile tile, Matrix by_key, Matrix weights);

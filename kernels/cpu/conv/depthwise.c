@@ -1,0 +1,213 @@
+#include "kernels/cpu/conv/depthwise.h"
+
+#include "kernels/cpu/conv_loop.h"
+
+/* A band has about so many pixels of x, and at most so many floats. */
+enum { BAND_PIXELS = 384, BAND_FLOATS = 64 << 10 };
+
+typedef struct Depthwise {
+    FusedNorms *fused;
+    ConvLoop conv_loop; /* from a to y, or from g to da */
+    int64_t phases[2];
+    ConvAxis *axes[2];
+    int64_t band; /* rows of the sweep's output */
+    Vector *plane;
+    int64_t margin, pitch; /* vectors before a row's first pixel, and from row to row */
+    int64_t area;
+    Vector *filter, *gradient; /* [vectors of channels, area] */
+    float *staged;             /* w or dw in f32, [channels, area] */
+} Depthwise;
+
+/* The rows of the sweep's input, padding included, that these rows of its output read. They start
+ * in the first phase. */
+static Range rows_read(const Depthwise *plan, Range rows)
+{
+    int64_t top = INT64_MAX;
+    int64_t end = INT64_MIN;
+    for (const ConvAxis *down = plan->axes[0]; down < plan->axes[0] + plan->phases[0]; down++) {
+        int64_t last = (rows.first + rows.count - 1) / down->out.step;
+        top = smaller(top, step_at(down->in, rows.first / down->out.step));
+        end = larger(end, step_at(down->in, last) + down->taps);
+    }
+    return (Range){top, end - top};
+}
+
+static int64_t band_rows(const FusedNorms *fused)
+{
+    int64_t stride = fused->window.stride[0];
+    int64_t pixels = smaller(BAND_PIXELS, BAND_FLOATS / fused->in.channels);
+    int64_t most = larger(fused->window.size[0] / 2 + 1, pixels / fused->in.width / stride);
+    int64_t height = fused->backward ? divide_up(fused->in.height, stride) : fused->out.height;
+    int64_t rows = even_share(height, most);
+    return fused->backward ? smaller(rows * stride, fused->in.height) : rows;
+}
+
+static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
+{
+    bool backward = fused->backward;
+    const Window *window = &fused->window;
+    Depthwise plan = {
+        .fused = fused,
+        .conv_loop = {backward ? fused->out : fused->in, backward ? fused->in : fused->out,
+                      .window = *window, .turned = backward},
+        .band = band_rows(fused),
+        .area = (int64_t)window->size[0] * window->size[1],
+    };
+    for (int axis = 0; axis < 2; axis++) {
+        plan.phases[axis] = conv_loop_phases(&plan.conv_loop, axis);
+        plan.axes[axis] = SCRATCH_NEW(scratch, ConvAxis, plan.phases[axis]);
+        for (int64_t phase = 0; scratch->base && phase < plan.phases[axis]; phase++)
+            plan.axes[axis][phase] = conv_loop_axis(&plan.conv_loop, axis, phase);
+    }
+    int64_t end = plan.conv_loop.in.width;
+    for (int64_t phase = 0; phase < plan.phases[1]; phase++) {
+        ConvAxis across = conv_loop_axis(&plan.conv_loop, 1, phase);
+        plan.margin = larger(plan.margin, -across.in.first);
+        end = larger(end, step_at(across.in, across.outputs - 1) + across.taps);
+    }
+    plan.pitch = plan.margin + end;
+    int64_t rows = backward ? plan.band + window->size[0] + 1
+                            : (plan.band - 1) * window->stride[0] + window->size[0];
+    int64_t taps = divide_up(fused->in.channels, LANES) * plan.area;
+    int64_t before = scratch->bytes;
+    plan.plane = SCRATCH_NEW(scratch, Vector, rows * plan.pitch);
+    plan.filter = SCRATCH_NEW(scratch, Vector, taps);
+    plan.gradient = SCRATCH_NEW(scratch, Vector, taps);
+    if (scratch->base)
+        memset(plan.plane, 0, scratch->bytes - before);
+    plan.staged = SCRATCH_NEW(scratch, float, LANES *plan.area);
+    return plan;
+}
+
+static Range within(Range rows, int64_t height)
+{
+    int64_t first = smaller(larger(0, rows.first), height);
+    return (Range){first, larger(0, smaller(rows.first + rows.count, height) - first)};
+}
+
+static Range pixels_of(const Image *image, int64_t sample, Range rows)
+{
+    return (Range){(sample * image->height + rows.first) * image->width, rows.count * image->width};
+}
+
+/* A band, and the row of the sweep's input that the plane starts with. */
+typedef struct Band {
+    Range rows, pixels;
+    int64_t top;
+} Band;
+
+static void conv_loop_piece(const Depthwise *plan, const Band *band, int64_t channel)
+{
+    const ConvLoop *conv_loop = &plan->conv_loop;
+    int64_t width = conv_loop->window.size[1];
+    int64_t ahead = (band->pixels.first + band->pixels.count) * conv_loop->out.channels +
+                    channel * band->pixels.count;
+    for (int64_t row = 0; row < smaller(plan->phases[0], band->rows.count); row++) {
+        const ConvAxis *down = &plan->axes[0][row];
+        int64_t top = step_at(down->in, band->rows.first / down->out.step) - band->top;
+        for (const ConvAxis *across = plan->axes[1]; across < plan->axes[1] + plan->phases[1];
+             across++) {
+            int64_t tap = channel / LANES * plan->area;
+            if (down->taps && across->taps)
+                tap += down->tap.first * width + across->tap.first;
+            DepthwisePhase phase = {
+                .pixel = band->pixels.first + row * conv_loop->out.width + across->out.first,
+                .channel = channel,
+                .lines = divide_up(band->rows.count - row, down->out.step),
+                .outputs = across->outputs,
+                .line_step = down->out.step * conv_loop->out.width,
+                .step = across->out.step,
+                .in = plan->plane + top * plan->pitch + plan->margin + across->in.first,
+                .pitch = plan->pitch,
+                .in_line = down->in.step * plan->pitch,
+                .in_step = across->in.step,
+                .rows = down->taps,
+                .taps = across->taps,
+                .filter = plan->filter + tap,
+                .gradient = plan->gradient + tap,
+                .row_step = down->tap.step * width,
+                .tap_step = across->tap.step,
+                .ahead = ahead,
+            };
+            (conv_loop->turned ? depthwise_backward : depthwise_forward)(plan->fused, &phase);
+            ahead += phase.lines * phase.outputs * LANES;
+        }
+    }
+}
+
+/* The rows that the next band loads follow these in memory, even in the next sample. */
+static void expect_next(const Depthwise *plan, int64_t sample, const Band *band, Range read)
+{
+    const ConvLoop *conv_loop = &plan->conv_loop;
+    int64_t after = band->rows.first + band->rows.count;
+    bool is_last = after == conv_loop->out.height;
+    Range next = within((Range){is_last ? 0 : after, plan->band}, conv_loop->out.height);
+    Range rows = within(rows_read(plan, next), conv_loop->in.height);
+    int64_t known = is_last ? 0 : larger(0, read.first + read.count - rows.first);
+    Range pixels = pixels_of(&conv_loop->in, sample + is_last,
+                             (Range){rows.first + known, rows.count - known});
+    int64_t work =
+        read.count * conv_loop->in.width +
+        depthwise_work(band->pixels.count, plan->area) / plan->phases[0] / plan->phases[1];
+    const Range none = {0};
+    fused_expect(plan->fused, conv_loop->turned ? none : pixels, conv_loop->turned ? pixels : none,
+                 work * divide_up(conv_loop->in.channels, LANES));
+}
+
+static void run_band(const Depthwise *plan, int64_t sample, Range rows)
+{
+    const ConvLoop *conv_loop = &plan->conv_loop;
+    Range padded = rows_read(plan, rows);
+    Range read = within(padded, conv_loop->in.height);
+    const Band band = {rows, pixels_of(&conv_loop->out, sample, rows), padded.first};
+    int64_t above = read.count ? read.first - padded.first : 0;
+    memset(plan->plane, 0, above * plan->pitch * sizeof(Vector));
+    memset(plan->plane + (above + read.count) * plan->pitch, 0,
+           (padded.count - above - read.count) * plan->pitch * sizeof(Vector));
+    expect_next(plan, sample, &band, read);
+    Strip strip = {.pixel = pixels_of(&conv_loop->in, sample, read).first,
+                   .lines = read.count,
+                   .pixels = conv_loop->in.width,
+                   .data = (float *)(plan->plane + above * plan->pitch + plan->margin),
+                   .line_step = plan->pitch * LANES};
+    for (; strip.channel < conv_loop->in.channels; strip.channel += LANES) {
+        fused_load(plan->fused, conv_loop->turned ? SIDE_G : SIDE_A, &strip);
+        conv_loop_piece(plan, &band, strip.channel);
+    }
+}
+
+/* Between w or dw, which are [channels, area], and our vectors. */
+static void turn_filter(const Depthwise *plan, TypedPointer filter, Vector *vectors, bool to_filter)
+{
+    const Matrix staged = {plan->staged, plan->area};
+    for (int64_t c = 0; filter.data && c < plan->conv_loop.in.channels; c += LANES) {
+        int64_t count = smaller(LANES, plan->conv_loop.in.channels - c);
+        Matrix turned = {(float *)(vectors + c / LANES * plan->area), LANES};
+        TypedPointer part = typed_from(filter, c * plan->area);
+        if (to_filter) {
+            matrix_transpose(staged, turned, plan->area, count);
+            typed_copy(part, typed_of_floats(staged.data), count * plan->area);
+        } else {
+            typed_copy(typed_of_floats(staged.data), part, count * plan->area);
+            matrix_transpose(turned, staged, count, plan->area);
+        }
+    }
+}
+
+void depthwise_run(FusedNorms *fused, Scratch *scratch)
+{
+    const Depthwise plan = depthwise_of(fused, scratch);
+    if (!scratch->base)
+        return;
+    turn_filter(&plan, fused->w, plan.filter, false);
+    int64_t samples = fused->in.samples / fused->spans;
+    int64_t height = plan.conv_loop.out.height;
+    for (int64_t span = 0; span < fused->spans; span++) {
+        fused_start_span(fused, span);
+        for (int64_t n = span * samples; n < (span + 1) * samples; n++)
+            for (int64_t row = 0; row < height; row += plan.band)
+                run_band(&plan, n, within((Range){row, plan.band}, height));
+        fused_end_span(fused, span);
+    }
+    turn_filter(&plan, fused->dw, plan.gradient, true);
+}

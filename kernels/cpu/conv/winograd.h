@@ -1,0 +1,98 @@
+/* How a convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels
+ * in bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
+#pragma once
+
+#include "kernels/cpu/conv/winograd_tiles.h"
+#include "kernels/cpu/conv_loop.h"
+#include "kernels/cpu/gemm/matrix.h"
+#include "kernels/cpu/simd/prefetch.h"
+
+/* Sets of one matrix for each point. Each row has room for a band of channels. */
+typedef struct Planes {
+    float *data;
+    int64_t width, plane_floats;
+} Planes;
+
+/* The channels of an image, in bands of nearly equal width. */
+typedef struct Bands {
+    int64_t channels, width, count;
+} Bands;
+
+/* The input gradient is the convolution of dy with the filter turned round. */
+typedef struct Winograd {
+    ConvLoop conv_loop;
+    int taps, side; /* of the whole window, and of a tile's outputs along an axis */
+    int64_t padding[2];
+    int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
+    int64_t tiles, blocks;
+    Bands in, out;
+    bool keeps_filter;      /* whole, in its points; else one piece is there at a time */
+    Planes inputs;          /* [tiles, in band], with a set for each band */
+    Planes outputs;         /* [tiles, out band] */
+    Planes filters;         /* [in band, out band], or the transpose for dw */
+    float *zeros, *ignored; /* stand in for the pixels outside an image */
+    float *transposed;      /* a piece of w, as [taps, in band, out band] */
+    TypedPointer sums;      /* dw, in f32 if blocks add to it */
+    int64_t scratch_bytes;
+} Winograd;
+
+/* The first output of a tile, perhaps outside the image. */
+typedef struct Corner {
+    int64_t sample, row, column;
+} Corner;
+
+/* Consecutive tiles. A point's matrix has rows only for those that need the point. */
+typedef struct WinogradBlock {
+    Corner first;
+    int64_t tiles;
+    int64_t rows[TILE_POINTS];
+} WinogradBlock;
+
+/* y = a times b at each point, in the first set of each. The tiles are the rows of a and y, and
+ * `channels` the depth; with `transposed`, the reverse. Whole vectors and up to SPARE_ROWS more
+ * rows are written. */
+typedef struct PointProducts {
+    Planes y, a, b;
+    const WinogradBlock *block;
+    int64_t channels, columns;
+    bool transposed, add;
+    Prefetch *fetch;
+} PointProducts;
+
+enum { SPARE_ROWS = 3 };
+
+static inline Range band_at(Bands bands, int64_t index)
+{
+    return (Range){index * bands.width, smaller(bands.width, bands.channels - index * bands.width)};
+}
+
+static inline Matrix planes_matrix(Planes planes, int point)
+{
+    return (Matrix){planes.data + point * planes.plane_floats, planes.width};
+}
+
+static inline Planes planes_from(Planes planes, int64_t set)
+{
+    planes.data += set * TILE_POINTS * planes.plane_floats;
+    return planes;
+}
+
+/* The first row of each matrix. */
+static inline Square planes_square(Planes planes)
+{
+    Square square = {.side = TILE_SIDE};
+    for (int point = 0; point < TILE_POINTS; point++)
+        square.cell[point] = planes_matrix(planes, point).data;
+    return square;
+}
+
+#define block_at PER_ISA(winograd_block_at)
+#define block_move PER_ISA(winograd_block_move)
+#define points_multiply PER_ISA(winograd_points_multiply)
+
+WinogradBlock block_at(const Winograd *plan, int64_t index);
+
+/* FROM_INPUT fills plan->inputs; FROM_OUTPUT and TO_OUTPUT take one band of plan->outputs. */
+void block_move(const Winograd *plan, Transform transform, const WinogradBlock *block, Range bands);
+
+void points_multiply(const PointProducts *all);

@@ -1,0 +1,220 @@
+#include "kernels/cpu/conv/winograd_tiles.h"
+
+#include "kernels/cpu/simd/typed_pointer.h"
+
+/* The points are 0, P, -P, Q, -Q and infinity. These two err less than half as much as 1 and 2. */
+#define P 0.625F
+#define Q 1.5F
+#define PP (P * P)
+#define QQ (Q * Q)
+/* Lagrange's denominators. They go with the outputs, since filters are transformed most often. */
+#define AT_ZERO (PP * QQ)
+#define AT_P (2 * PP * (PP - QQ))
+#define AT_Q (2 * QQ * (QQ - PP))
+
+/* A row or column of a tile. Those of y and w leave the end unused. */
+typedef struct TransformStrip {
+    Vector at[TILE_SIDE];
+} TransformStrip;
+
+/* a + factor * b */
+INLINE Vector plus(Vector a, float factor, Vector b)
+{
+    return vector_multiply_add(vector_of(factor), b, a);
+}
+
+/* B' */
+INLINE TransformStrip from_input(TransformStrip x)
+{
+    Vector even_p = plus(x.at[4], -QQ, x.at[2]);
+    Vector odd_p = plus(x.at[3], -QQ, x.at[1]);
+    Vector even_q = plus(x.at[4], -PP, x.at[2]);
+    Vector odd_q = plus(x.at[3], -PP, x.at[1]);
+    return (TransformStrip){{plus(plus(x.at[4], -PP - QQ, x.at[2]), AT_ZERO, x.at[0]),
+                             plus(even_p, P, odd_p), plus(even_p, -P, odd_p),
+                             plus(even_q, Q, odd_q), plus(even_q, -Q, odd_q),
+                             plus(plus(x.at[5], -PP - QQ, x.at[3]), AT_ZERO, x.at[1])}};
+}
+
+/* What one copy of the code is specialised to. The last two describe the tensor's square. */
+typedef struct TransformForm {
+    Transform transform;
+    int side;
+    bool bf16;
+} TransformForm;
+
+INLINE bool of_outputs(TransformForm form)
+{
+    return form.transform == FROM_OUTPUT || form.transform == TO_OUTPUT;
+}
+
+INLINE bool to_tensor(TransformForm form)
+{
+    return form.transform == TO_FILTER || form.transform == TO_OUTPUT;
+}
+
+/* The polynomial with these coefficients, times `scale`, at `point` and at its negative. */
+INLINE void evaluate_pair(Vector values[2], TransformStrip terms, int count, float point,
+                          float scale)
+{
+    UNROLL
+    for (int i = count - 3; i >= 0; i--)
+        terms.at[i] = plus(terms.at[i], point * point, terms.at[i + 2]);
+    values[0] = plus(terms.at[0] * scale, point * scale, terms.at[1]);
+    values[1] = plus(terms.at[0] * scale, -point * scale, terms.at[1]);
+}
+
+/* G or A */
+INLINE TransformStrip to_points(TransformStrip terms, TransformForm form)
+{
+    const bool scaled = of_outputs(form);
+    TransformStrip m;
+    m.at[0] = terms.at[0] * (scaled ? 1 / AT_ZERO : 1);
+    evaluate_pair(&m.at[1], terms, form.side, P, scaled ? 1 / AT_P : 1);
+    evaluate_pair(&m.at[3], terms, form.side, Q, scaled ? 1 / AT_Q : 1);
+    m.at[5] = terms.at[form.side - 1];
+    return m;
+}
+
+/* G' or A' */
+INLINE TransformStrip from_points(TransformStrip m, TransformForm form)
+{
+    const bool scaled = of_outputs(form);
+    const Vector of_p[2] = {m.at[1] + m.at[2], m.at[1] - m.at[2]};
+    const Vector of_q[2] = {m.at[3] + m.at[4], m.at[3] - m.at[4]};
+    float p = 1;
+    float q = 1;
+    TransformStrip terms = {0};
+    UNROLL
+    for (int i = 0; i < form.side; i++, p *= P, q *= Q) {
+        const float factor = scaled ? p / AT_P : p;
+        Vector sum = i == form.side - 1 ? plus(m.at[5], factor, of_p[i % 2]) : of_p[i % 2] * factor;
+        terms.at[i] = plus(sum, scaled ? q / AT_Q : q, of_q[i % 2]);
+    }
+    terms.at[0] = plus(terms.at[0], scaled ? 1 / AT_ZERO : 1, m.at[0]);
+    return terms;
+}
+
+INLINE TransformStrip transform_strip(TransformStrip strip, TransformForm form)
+{
+    if (form.transform == FROM_INPUT)
+        return from_input(strip);
+    if (to_tensor(form))
+        return from_points(strip, form);
+    return to_points(strip, form);
+}
+
+/* Once for each line of the cache. */
+INLINE void fetch_ahead(const Square *square, int side, int64_t at, bool bf16)
+{
+    if (!square->ahead || (at & ((LINE_FLOATS << bf16) - LANES)))
+        return;
+    UNROLL
+    for (int i = 0; i < side; i++) {
+        UNROLL
+        for (int j = 0; j < side; j++)
+            typed_prefetch((TypedPointer){square->cell[i * side + j], bf16}, at + square->ahead);
+    }
+}
+
+/* Along the rows, then down the columns. */
+INLINE void transform_vectors(const Square *to, const Square *from, int64_t channels,
+                              TransformForm form)
+{
+    const int before = to_tensor(form) ? TILE_SIDE : form.side;
+    const int after = to_tensor(form) ? form.side : TILE_SIDE;
+    const bool from_bf16 = form.bf16 && !to_tensor(form);
+    const bool to_bf16 = form.bf16 && to_tensor(form);
+    const bool add = form.transform == TO_FILTER && !form.bf16 && to->add;
+    for (int64_t source = from->at, target = to->at, end = source + channels; source < end;
+         source += LANES, target += LANES) {
+        if (form.transform == FROM_INPUT || of_outputs(form)) {
+            fetch_ahead(from, before, source, from_bf16);
+            fetch_ahead(to, after, target, to_bf16);
+        }
+        /* Reading the cells' addresses again costs less than the compiler's keeping them. */
+        __asm__ volatile("" : "+r"(to), "+r"(from));
+        TransformStrip columns[TILE_SIDE] = {0};
+        UNROLL
+        for (int i = 0; i < before; i++) {
+            TransformStrip row = {0};
+            UNROLL
+            for (int j = 0; j < before; j++)
+                row.at[j] = typed_load((TypedPointer){from->cell[i * before + j], from_bf16},
+                                       source, LANES);
+            row = transform_strip(row, form);
+            UNROLL
+            for (int j = 0; j < after; j++)
+                columns[j].at[i] = row.at[j];
+        }
+        UNROLL
+        for (int j = 0; j < after; j++) {
+            TransformStrip column = transform_strip(columns[j], form);
+            UNROLL
+            for (int i = 0; i < after; i++) {
+                TypedPointer cell = {to->cell[i * after + j], to_bf16};
+                if (add)
+                    column.at[i] += typed_load(cell, target, LANES);
+                typed_store(cell, target, column.at[i], LANES);
+            }
+        }
+    }
+}
+
+typedef void Transformer(const Square *to, const Square *from, int64_t channels);
+
+#define TRANSFORMER(name, transform, side)                                                  \
+    static void name(const Square *to, const Square *from, int64_t channels)                \
+    {                                                                                       \
+        if (to->bf16 || from->bf16)                                                         \
+            transform_vectors(to, from, channels, (TransformForm){transform, side, true});  \
+        else                                                                                \
+            transform_vectors(to, from, channels, (TransformForm){transform, side, false}); \
+    }
+TRANSFORMER(from_input_6, FROM_INPUT, 6)
+TRANSFORMER(from_filter_3, FROM_FILTER, 3)
+TRANSFORMER(from_filter_5, FROM_FILTER, 5)
+TRANSFORMER(from_output_2, FROM_OUTPUT, 2)
+TRANSFORMER(from_output_4, FROM_OUTPUT, 4)
+TRANSFORMER(to_filter_3, TO_FILTER, 3)
+TRANSFORMER(to_filter_5, TO_FILTER, 5)
+TRANSFORMER(to_output_2, TO_OUTPUT, 2)
+TRANSFORMER(to_output_4, TO_OUTPUT, 4)
+
+/* By the side of the tensor's square. */
+static Transformer *const transformers[][TILE_SIDE + 1] = {
+    [FROM_INPUT] = {[6] = from_input_6},
+    [FROM_FILTER] = {[3] = from_filter_3, [5] = from_filter_5},
+    [FROM_OUTPUT] = {[2] = from_output_2, [4] = from_output_4},
+    [TO_FILTER] = {[3] = to_filter_3, [5] = to_filter_5},
+    [TO_OUTPUT] = {[2] = to_output_2, [4] = to_output_4},
+};
+
+/* Less than a vector of channels passes through a square of whole ones. */
+static void transform_rest(Transformer *transformer, const Square *to, const Square *from,
+                           Range channels)
+{
+    Vector values[TILE_POINTS];
+    Square staged = {0};
+    for (int i = 0; i < TILE_POINTS; i++)
+        staged.cell[i] = &values[i];
+    for (int i = 0; i < from->side * from->side; i++)
+        values[i] = typed_load((TypedPointer){from->cell[i], from->bf16}, from->at + channels.first,
+                               channels.count);
+    transformer(&staged, &staged, LANES);
+    int64_t count = to->side == TILE_SIDE ? LANES : channels.count;
+    int64_t at = to->at + channels.first;
+    for (int i = 0; i < to->side * to->side; i++) {
+        TypedPointer cell = {to->cell[i], to->bf16};
+        typed_store(cell, at, to->add ? values[i] + typed_load(cell, at, count) : values[i], count);
+    }
+}
+
+void tile_transform(Transform transform, const Square *to, const Square *from, int64_t channels)
+{
+    int64_t whole = channels / LANES * LANES;
+    Transformer *transformer = transformers[transform][smaller(to->side, from->side)];
+    transformer(to, from, whole);
+    if (whole < channels)
+        transform_rest(transformer, to, from, (Range){whole, channels - whole});
+}

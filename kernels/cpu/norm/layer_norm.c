@@ -1,0 +1,130 @@
+/* LayerNorm, a row at a time: the first pass over a row brings it into cache for the others. */
+#include "kernels/cpu/norm/layer_norm.h"
+
+/* The means over a row of d = x - origin and of its square. */
+typedef struct Powers {
+    double first, second;
+} Powers;
+
+static Powers measure_row(TypedPointer x, float origin, int64_t columns)
+{
+    Totals values = {0};
+    Totals squares = {0};
+    for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {
+        Vector sum = {0};
+        Vector square = {0};
+        for (int64_t c = first; c < smaller(first + TERMS_PER_SUM * LANES, columns); c += LANES) {
+            Vector d = vector_first(typed_load(x, c, columns - c) - origin, columns - c);
+            sum += d;
+            square = vector_multiply_add(d, d, square);
+        }
+        totals_add(&values, sum);
+        totals_add(&squares, square);
+    }
+    return (Powers){totals_sum(&values) / (double)columns, totals_sum(&squares) / (double)columns};
+}
+
+static float inverse_deviation(LayerNorm norm, int64_t row)
+{
+    return 1 / sqrtf(norm.moments[2 * row + 1] + norm.epsilon);
+}
+
+void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t row)
+{
+    int64_t columns = norm.columns;
+    TypedPointer x = typed_from(norm.x, row * columns);
+    /* A rough mean cancels before anything is squared. */
+    float rough = (float)measure_row(x, 0, columns).first;
+    Powers powers = measure_row(x, rough, columns);
+    float mean = norm.moments[2 * row] = (float)(rough + powers.first);
+    norm.moments[2 * row + 1] = (float)(powers.second - powers.first * powers.first);
+    float inverse = inverse_deviation(norm, row);
+    for (int64_t c = 0; c < columns; c += LANES) {
+        int64_t left = columns - c;
+        Vector unit = (typed_load(x, c, left) - mean) * inverse;
+        Vector gain = vector_load(norm.gain + c, left);
+        typed_store(y, c, vector_multiply_add(unit, gain, vector_load(bias + c, left)), left);
+    }
+}
+
+/* With u the normalized x and g = dy * gain: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
+void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm, TypedPointer dy,
+                             int64_t row)
+{
+    int64_t columns = norm.columns;
+    TypedPointer x = typed_from(norm.x, row * columns);
+    const float *gain = norm.gain;
+    float mean = norm.moments[2 * row];
+    float inverse = inverse_deviation(norm, row);
+    Totals g_total = {0};
+    Totals gu_total = {0};
+    for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {
+        Vector g_sum = {0};
+        Vector gu_sum = {0};
+        for (int64_t c = first; c < smaller(first + TERMS_PER_SUM * LANES, columns); c += LANES) {
+            int64_t left = columns - c;
+            Vector gradient = typed_load(dy, c, left);
+            Vector unit = vector_first((typed_load(x, c, left) - mean) * inverse, left);
+            Vector g = gradient * vector_load(gain + c, left);
+            g_sum += g;
+            gu_sum = vector_multiply_add(g, unit, gu_sum);
+            column_sums_add(sums.dgain, c, gradient * unit);
+            column_sums_add(sums.dbias, c, gradient);
+        }
+        totals_add(&g_total, g_sum);
+        totals_add(&gu_total, gu_sum);
+    }
+    column_sums_end_row(sums.dgain, row);
+    column_sums_end_row(sums.dbias, row);
+    float g_mean = (float)(totals_sum(&g_total) / (double)columns);
+    float gu_mean = (float)(totals_sum(&gu_total) / (double)columns);
+    for (int64_t c = 0; c < columns; c += LANES) {
+        int64_t left = columns - c;
+        Vector g = typed_load(dy, c, left) * vector_load(gain + c, left);
+        Vector unit = (typed_load(x, c, left) - mean) * inverse;
+        typed_store(dx, c, (g - g_mean - unit * gu_mean) * inverse, left);
+    }
+}
+
+static LayerNorm norm_of(const Call *call, const Tensor *x, const Tensor *moments,
+                         const Tensor *gain)
+{
+    const LayerNormParameters *parameters = call->parameters;
+    return (LayerNorm){typed_of(x), moments->data, gain->data, shape_columns(x->shape),
+                       parameters->epsilon};
+}
+
+static void run_layer_norm(const Call *call, void *scratch)
+{
+    (void)scratch;
+    LayerNorm norm = norm_of(call, &call->in[0], &call->out[1], &call->in[1]);
+    TypedPointer y = typed_of(&call->out[0]);
+    int64_t rows = shape_rows(call->in[0].shape);
+    for (int64_t row = 0; row < rows; row++)
+        layer_norm_row(typed_from(y, row * norm.columns), norm, call->in[2].data, row);
+}
+
+static int64_t layer_norm_gradient_scratch_bytes(const Call *call)
+{
+    Scratch scratch = {0};
+    layer_norm_sums_new(&scratch, shape_columns(call->in[0].shape));
+    return scratch.bytes;
+}
+
+__attribute__((nonnull)) static void run_layer_norm_gradient(const Call *call, void *scratch)
+{
+    LayerNorm norm = norm_of(call, &call->in[1], &call->in[2], &call->in[3]);
+    TypedPointer dy = typed_of(&call->in[0]);
+    TypedPointer dx = typed_of(&call->out[0]);
+    LayerNormSums sums = layer_norm_sums_new(&(Scratch){scratch, 0}, norm.columns);
+    int64_t rows = shape_rows(call->in[0].shape);
+    for (int64_t row = 0; row < rows; row++)
+        layer_norm_row_gradient(typed_from(dx, row * norm.columns), sums, norm,
+                                typed_from(dy, row * norm.columns), row);
+    column_sums_finish(typed_of(&call->out[1]), sums.dgain);
+    column_sums_finish(typed_of(&call->out[2]), sums.dbias);
+}
+
+CPU_KERNEL(layer_norm) = {.run = run_layer_norm};
+CPU_KERNEL(layer_norm_gradient) = {.run = run_layer_norm_gradient,
+                                   .scratch_bytes = layer_norm_gradient_scratch_bytes};

@@ -1,0 +1,31 @@
+/* LayerNorm of one row, for every kernel that fuses it. */
+#pragma once
+
+#include "kernels/cpu/simd/columns.h"
+
+typedef struct LayerNorm {
+    TypedPointer x; /* all rows */
+    float *moments; /* all rows */
+    const float *gain;
+    int64_t columns;
+    float epsilon;
+} LayerNorm;
+
+#define layer_norm_row PER_ISA(layer_norm_row)
+/* y is the row's own. Also stores the row's moments. */
+void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t row);
+
+typedef struct LayerNormSums {
+    ColumnSums dgain, dbias;
+} LayerNormSums;
+
+static inline LayerNormSums layer_norm_sums_new(Scratch *scratch, int64_t columns)
+{
+    ColumnSums dgain = column_sums_new(scratch, columns);
+    return (LayerNormSums){dgain, column_sums_new(scratch, columns)};
+}
+
+#define layer_norm_row_gradient PER_ISA(layer_norm_row_gradient)
+/* dx and dy are the row's own, and may differ in type. */
+void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm, TypedPointer dy,
+                             int64_t row);

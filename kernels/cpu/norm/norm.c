@@ -1,0 +1,280 @@
+/* A norm with its residual, activation and pooling: one pass forward, and two backward.
+ *
+ * A pass goes line by line. A line is a row of pooling windows, or without pooling a few rows of x,
+ * each a window of one cell. Within a line it takes one vector of channels at a time, whose
+ * constants and sums stay in registers. */
+#include "kernels/cpu/norm/norm.h"
+
+/* A line without pooling has this many rows, or fewer where they would crowd the first cache. */
+enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, MAX_LINE_FLOATS = 4096 };
+
+typedef enum NormPass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } NormPass;
+
+/* Where a line starts in x and in y, in elements. */
+typedef struct NormLine {
+    int64_t x, y, windows;
+} NormLine;
+
+INLINE Vector load(const Norm *norm, void *tensor, int64_t at, int64_t left)
+{
+    return typed_load((TypedPointer){tensor, norm->bf16}, at, left);
+}
+
+INLINE void store(const Norm *norm, void *tensor, int64_t at, Vector value, int64_t left)
+{
+    typed_store((TypedPointer){tensor, norm->bf16}, at, value, left);
+}
+
+INLINE int64_t cell_offset(const Norm *norm, int pool, int cell)
+{
+    return (cell / pool * norm->width + cell % pool) * norm->channels;
+}
+
+/* z, from d = x - mean. */
+INLINE Vector argument(const Norm *norm, const Channels *state, Vector d, int64_t at, int pool,
+                       int64_t left)
+{
+    Vector z = vector_fma(d, state->scale, state->bias);
+    if (pool == 1 && norm->residual)
+        z += load(norm, norm->residual, at, left);
+    return z;
+}
+
+INLINE void forward_window(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
+                           int64_t left)
+{
+    Maximum best = {0};
+#pragma GCC unroll 4
+    for (int cell = 0; cell < pool * pool; cell++) {
+        int64_t at = x + cell_offset(norm, pool, cell);
+        Vector d = load(norm, norm->x, at, left) - state->mean;
+        Vector value = activate(norm->curve, argument(norm, state, d, at, pool, left));
+        best = cell ? maximum_with(best, value, cell) : (Maximum){.value = value};
+    }
+    store(norm, norm->y, y, best.value, left);
+    if (pool > 1 && norm->choice)
+        bytes_store(norm->choice + y, best.cell, left);
+}
+
+/* The gradient of z at the one cell of a window that has any. */
+typedef struct Winner {
+    Integers cell;
+    Vector d, dz;
+} Winner;
+
+INLINE Winner find_winner(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
+                          int64_t left)
+{
+    Integers chosen = pool > 1 ? bytes_load(norm->choice + y, left) : integers_of(0);
+    Vector value = load(norm, norm->x, x, left);
+#pragma GCC unroll 4
+    for (int cell = 1; cell < pool * pool; cell++)
+        value = vector_select(chosen == cell,
+                              load(norm, norm->x, x + cell_offset(norm, pool, cell), left), value);
+    Vector d = value - state->mean;
+    Vector dz = activation_gradient(norm->curve, load(norm, norm->y, y, left),
+                                    argument(norm, state, d, x, pool, left));
+    return (Winner){chosen, d, dz};
+}
+
+INLINE void store_dx(const Norm *norm, const Channels *state, Vector scaled_dz, int64_t at,
+                     int64_t left)
+{
+    Vector d = load(norm, norm->x, at, left) - state->mean;
+    store(norm, norm->dx, at, vector_multiply_add(d, state->slope, state->offset) + scaled_dz,
+          left);
+}
+
+INLINE void gradient_window(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
+                            int64_t left)
+{
+    Winner winner = find_winner(norm, state, x, y, pool, left);
+    Vector scaled = winner.dz * state->scale;
+#pragma GCC unroll 4
+    for (int cell = 0; cell < pool * pool; cell++)
+        store_dx(norm, state, vector_where(winner.cell == cell, scaled),
+                 x + cell_offset(norm, pool, cell), left);
+    if (pool == 1 && norm->dz)
+        store(norm, norm->dz, x, winner.dz, left);
+}
+
+/* The processor does not foresee our order, so the next line is fetched in its own order: `done`
+ * elements of y into it. */
+INLINE void prefetch_next(const Norm *norm, NormPass pass, NormLine line, int64_t done, int pool)
+{
+    int64_t y_line = line.windows * norm->channels;
+    int64_t x =
+        line.x + (pool > 1 ? pool * norm->width * norm->channels : y_line) + done * pool * pool;
+#pragma GCC unroll 4
+    for (int cell = 0; cell < pool * pool; cell++)
+        typed_prefetch((TypedPointer){norm->x, norm->bf16}, x + cell * LANES);
+    typed_prefetch((TypedPointer){norm->y, norm->bf16}, line.y + y_line + done);
+    if (pool == 1 && pass == PASS_GRADIENT)
+        typed_prefetch((TypedPointer){norm->dx, norm->bf16}, x);
+}
+
+INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_t c, int pool,
+                          int64_t left)
+{
+    Channels *kept = &norm->state[c / LANES];
+    const Channels state = {.mean = kept->mean,
+                            .scale = kept->scale,
+                            .bias = kept->bias,
+                            .slope = kept->slope,
+                            .offset = kept->offset};
+    Vector dz = {0};
+    Vector dz_d = {0};
+    for (int64_t i = 0; i < line.windows; i++) {
+        int64_t x = line.x + i * pool * norm->channels + c;
+        int64_t y = line.y + i * norm->channels + c;
+        prefetch_next(norm, pass, line, c * line.windows + i * LANES, pool);
+        if (pass == PASS_FORWARD) {
+            forward_window(norm, &state, x, y, pool, left);
+        } else if (pass == PASS_GRADIENT) {
+            gradient_window(norm, &state, x, y, pool, left);
+        } else {
+            Winner winner = find_winner(norm, &state, x, y, pool, left);
+            dz += winner.dz;
+            dz_d = vector_multiply_add(winner.dz, winner.d, dz_d);
+        }
+    }
+    if (pass == PASS_SUMS) {
+        totals_add(&kept->dz, dz);
+        totals_add(&kept->dz_d, dz_d);
+    }
+}
+
+/* Any type, activation and pool, and part of a vector. */
+static void pass_any(const Norm *shared, NormPass pass, NormLine line, int64_t c)
+{
+    const Norm norm = *shared; /* a copy, which the compiler knows that no store changes */
+    if (norm.pool == 1)
+        pass_channels(&norm, pass, line, c, 1, norm.channels - c);
+    else
+        pass_channels(&norm, pass, line, c, norm.pool, norm.channels - c);
+}
+
+/* The common cases get loops of their own. Returns how many channels it did. */
+INLINE int64_t pass_common(const Norm *shared, NormPass pass, NormLine line, bool bf16)
+{
+    Norm norm = *shared;
+    norm.bf16 = bf16;
+    norm.curve.gated = ACTIVATION_NONE;
+    int64_t c = 0;
+    if (norm.pool == 1)
+        for (; c + LANES <= norm.channels; c += LANES)
+            pass_channels(&norm, pass, line, c, 1, LANES);
+    else if (norm.pool == 2)
+        for (; c + LANES <= norm.channels; c += LANES)
+            pass_channels(&norm, pass, line, c, 2, LANES);
+    return c;
+}
+
+/* Without pooling, a span counts as one image whose rows are the lines. */
+INLINE void pass_span(const Norm *norm, NormPass pass, int64_t span)
+{
+    int64_t pool = norm->pool;
+    int64_t pixels = pool > 1 ? norm->height * norm->width : norm->rows;
+    int64_t windows =
+        pool > 1 ? norm->width / pool
+                 : larger(MIN_LINE_ROWS, smaller(MAX_LINE_ROWS, MAX_LINE_FLOATS / norm->channels));
+    int64_t pooled = pool > 1 ? norm->height / pool * windows : pixels;
+    int64_t line_pixels = pool > 1 ? pool * norm->width : windows;
+    int64_t images = norm->rows / pixels;
+    for (int64_t n = span * images; n < (span + 1) * images; n++) {
+        for (int64_t i = 0; i * windows < pooled; i++) {
+            NormLine line = {(n * pixels + i * line_pixels) * norm->channels,
+                             (n * pooled + i * windows) * norm->channels,
+                             smaller(windows, pooled - i * windows)};
+            int64_t c = 0;
+            if (!norm->curve.gated)
+                c = norm->bf16 ? pass_common(norm, pass, line, true)
+                               : pass_common(norm, pass, line, false);
+            for (; c < norm->channels; c += LANES)
+                pass_any(norm, pass, line, c);
+        }
+    }
+}
+
+/* Pixels past the last whole window reach y only through the moments. */
+static void margin_gradient(const Norm *norm, int64_t span)
+{
+    int64_t pool = norm->pool;
+    int64_t lines = norm->rows / norm->width;
+    for (int64_t line = span * lines; line < (span + 1) * lines; line++) {
+        bool pooled = line % norm->height < norm->height / pool * pool;
+        for (int64_t column = pooled ? norm->width / pool * pool : 0; column < norm->width;
+             column++)
+            for (int64_t c = 0; c < norm->channels; c += LANES)
+                store_dx(norm, &norm->state[c / LANES], vector_of(0),
+                         (line * norm->width + column) * norm->channels + c, norm->channels - c);
+    }
+}
+
+void norm_start_span(const Norm *norm, const float *means, const float *variances)
+{
+    for (int64_t c = 0; c < norm->channels; c += LANES) {
+        Channels *state = &norm->state[c / LANES];
+        int64_t left = norm->channels - c;
+        Vector deviation = vector_sqrt(vector_load(variances + c, left) + norm->epsilon);
+        state->mean = vector_load(means + c, left);
+        state->inverse_deviation = 1 / deviation;
+        state->scale = vector_load(norm->gain + c, left) / deviation;
+        state->bias = vector_load(norm->bias + c, left);
+        state->dz = state->dz_d = (Totals){0};
+    }
+}
+
+void norm_forward(const Norm *norm, int64_t span)
+{
+    pass_span(norm, PASS_FORWARD, span);
+}
+
+void norm_sum(const Norm *norm, int64_t span)
+{
+    pass_span(norm, PASS_SUMS, span);
+    norm_end_sums(norm);
+}
+
+void norm_follow_moments(const Norm *norm)
+{
+    for (int64_t c = 0; c < norm->channels; c += LANES) {
+        Channels *state = &norm->state[c / LANES];
+#pragma omp simd
+        for (int i = 0; i < LANES; i++) {
+            double inverse = LANE(state->inverse_deviation, i);
+            double share = -LANE(state->scale, i) / (double)norm->rows;
+            LANE(state->slope, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+            LANE(state->offset, i) = (float)(share * state->dz.lane[i]);
+        }
+    }
+}
+
+void norm_end_sums(const Norm *norm)
+{
+    for (int64_t c = 0; c < norm->channels; c += LANES) {
+        Channels *state = &norm->state[c / LANES];
+        for (int i = 0; i < LANES; i++) {
+            state->dgain.lane[i] += state->dz_d.lane[i] * state->inverse_deviation[i];
+            state->dbias.lane[i] += state->dz.lane[i];
+        }
+    }
+}
+
+void norm_backward(const Norm *norm, int64_t span)
+{
+    pass_span(norm, PASS_GRADIENT, span);
+    if (norm->pool > 1)
+        margin_gradient(norm, span);
+}
+
+void norm_store_sums(float *dgain, float *dbias, const Norm *norm)
+{
+    for (int64_t c = 0; c < norm->channels; c += LANES) {
+        const Channels *state = &norm->state[c / LANES];
+        if (dgain)
+            vector_store(dgain + c, totals_round(&state->dgain), norm->channels - c);
+        if (dbias)
+            vector_store(dbias + c, totals_round(&state->dbias), norm->channels - c);
+    }
+}

@@ -1,0 +1,164 @@
+/* The GELUs and SiLU. Each is x times a gate that rises from 0 to 1 and is symmetric about x = 0,
+ * so the gate is computed at -|x|, where it is small and nothing cancels. */
+#include "kernels/cpu/ops/activation.h"
+
+#include "kernels/cpu/simd/columns.h"
+#include "kernels/cpu/simd/exponential.h"
+
+typedef struct Gate {
+    Vector tail;  /* at -|x| */
+    Vector slope; /* at x */
+} Gate;
+
+/* The normal distribution. Its tail is u p(u) e^(-x^2 / 2) with u = 1 / (1 + 5 |x| / 16), where p
+ * is fitted for the least relative error: 8e-8, up to |x| = 13.3, where the tail is denormal. */
+INLINE void normal_gates(Gate gates[], const Vector magnitudes[], int vectors)
+{
+    static const float fit[] = {-0.00816628616F, 0.0737815276F,  -0.212371886F,
+                                0.224274412F,    -0.0596831664F, 0.127586201F,
+                                0.104360424F,    0.125593692F,   0.124625131F};
+    Vector u[ABREAST];
+    Vector p[ABREAST];
+    Vector bells[ABREAST];
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        p[v] = u[v] = 1 / vector_multiply_add(magnitudes[v], vector_of(5.0F / 16), vector_of(1));
+        bells[v] = -0.5F * magnitudes[v] * magnitudes[v];
+    }
+    exponentials(bells, vectors);
+    polynomials(p, vectors, fit, COUNT_OF(fit));
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        gates[v] = (Gate){u[v] * p[v] * bells[v], bells[v] * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
+}
+
+INLINE void logistic_gates(Gate gates[], const Vector magnitudes[], int vectors)
+{
+    Vector powers[ABREAST];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        powers[v] = -magnitudes[v];
+    exponentials(powers, vectors);
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        Vector head = 1 / (1 + powers[v]);
+        gates[v] = (Gate){powers[v] * head, powers[v] * head * head};
+    }
+}
+
+/* (1 + tanh(t)) / 2 is the logistic function of 2 t. The bound lies where the tail is zero, and
+ * keeps the powers finite. */
+INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
+{
+    const double linear = M_2_SQRTPI * M_SQRT2;
+    const double cubic = 0.044715 * linear;
+    const Vector first = vector_of((float)linear);
+    Vector squares[ABREAST];
+    Vector doubled[ABREAST];
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        Vector bounded = vector_smaller(vector_of(16), magnitudes[v]);
+        squares[v] = bounded * bounded;
+        doubled[v] = bounded * vector_multiply_add(squares[v], vector_of((float)cubic), first);
+    }
+    logistic_gates(gates, doubled, vectors);
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        gates[v].slope *= vector_multiply_add(squares[v], vector_of((float)(3 * cubic)), first);
+}
+
+/* Replaces each x by the activation's value there, or by its slope. */
+INLINE void apply(Vector x[], int vectors, Activation activation, bool slope)
+{
+    Vector magnitudes[ABREAST];
+    Gate gates[ABREAST];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        magnitudes[v] = vector_where(integers_of(INT32_MAX), x[v]);
+    if (activation == ACTIVATION_GELU)
+        normal_gates(gates, magnitudes, vectors);
+    else if (activation == ACTIVATION_GELU_TANH)
+        tanh_gates(gates, magnitudes, vectors);
+    else
+        logistic_gates(gates, magnitudes, vectors);
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        Vector gate = vector_select(x[v] > 0, 1 - gates[v].tail, gates[v].tail);
+        x[v] = slope ? vector_multiply_add(x[v], gates[v].slope, gate) : x[v] * gate;
+    }
+}
+
+Vector gated_value(Activation activation, Vector x)
+{
+    apply(&x, 1, activation, false);
+    return x;
+}
+
+Vector gated_slope(Activation activation, Vector x)
+{
+    apply(&x, 1, activation, true);
+    return x;
+}
+
+/* `dy` and the sums are absent in the forward pass. */
+typedef struct GatedRow {
+    TypedPointer result, x, dy;
+    const float *bias;
+    Vector *sums;
+} GatedRow;
+
+/* From column `first`. Each vector has `left` elements. */
+INLINE void gate_vectors(GatedRow row, int64_t first, int vectors, int64_t left,
+                         Activation activation, bool backward)
+{
+    Vector x[ABREAST];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        x[v] = typed_load(row.x, first + v * LANES, left) +
+               vector_load(row.bias + first + v * LANES, left);
+    apply(x, vectors, activation, backward);
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        if (backward) {
+            x[v] *= typed_load(row.dy, first + v * LANES, left);
+            row.sums[(uint64_t)first / LANES + v] += x[v];
+        }
+        typed_store(row.result, first + v * LANES, x[v], left);
+    }
+}
+
+INLINE void gate_row(GatedRow row, int64_t count, Activation activation, bool backward)
+{
+    row.result.bf16 = row.dy.bf16 = row.x.bf16; /* as they are, but now the compiler knows */
+    int64_t c = 0;
+    for (; c + ABREAST * LANES <= count; c += ABREAST * LANES)
+        gate_vectors(row, c, ABREAST, LANES, activation, backward);
+    for (; c < count; c += LANES)
+        gate_vectors(row, c, 1, count - c, activation, backward);
+}
+
+void gated_bias(const Call *call)
+{
+    Activation activation = ((const ActivationParameters *)call->parameters)->activation;
+    int64_t columns = shape_columns(call->in[0].shape);
+    for (int64_t at = 0, end = shape_elements(call->in[0].shape); at < end; at += columns)
+        gate_row((GatedRow){typed_from(typed_of(&call->out[0]), at),
+                            typed_from(typed_of(&call->in[0]), at), .bias = call->in[1].data},
+                 columns, activation, false);
+}
+
+__attribute__((nonnull)) void gated_bias_gradient(const Call *call, void *scratch)
+{
+    Activation activation = ((const ActivationParameters *)call->parameters)->activation;
+    int64_t columns = shape_columns(call->in[0].shape);
+    ColumnSums sums = column_sums_new(&(Scratch){scratch, 0}, columns);
+    for (int64_t row = 0, rows = shape_rows(call->in[0].shape); row < rows; row++) {
+        gate_row((GatedRow){typed_from(typed_of(&call->out[1]), row * columns),
+                            typed_from(typed_of(&call->in[1]), row * columns),
+                            typed_from(typed_of(&call->in[0]), row * columns), call->in[2].data,
+                            sums.recent},
+                 columns, activation, true);
+        column_sums_end_row(sums, row);
+    }
+    column_sums_finish(typed_of(&call->out[0]), sums);
+}

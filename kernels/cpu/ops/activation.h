@@ -1,0 +1,60 @@
+/* The activation functions and the choice of a maximum, for every kernel that fuses them. */
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+/* An activation as the kernels apply it. No activation, ReLU and ReLU6 are one clamp, so that one
+ * copy of a loop serves them all; a bound of NaN is none, since nothing compares with it. */
+typedef struct ActivationCurve {
+    Activation gated; /* a GELU or SiLU in place of the clamp, or none */
+    float low, high;
+} ActivationCurve;
+
+INLINE ActivationCurve curve_of(Activation activation)
+{
+    bool gated = activation == ACTIVATION_GELU || activation == ACTIVATION_GELU_TANH ||
+                 activation == ACTIVATION_SILU;
+    return (ActivationCurve){gated ? activation : ACTIVATION_NONE,
+                             activation == ACTIVATION_NONE ? NAN : 0,
+                             activation == ACTIVATION_RELU6 ? 6 : NAN};
+}
+
+/* These are long, so they are called and not copied into every loop. */
+#define gated_value PER_ISA(gated_value)
+#define gated_slope PER_ISA(gated_slope)
+__attribute__((const)) Vector gated_value(Activation activation, Vector x);
+__attribute__((const)) Vector gated_slope(Activation activation, Vector x);
+
+/* The kernels bias and bias_gradient with such an activation. Scratch holds a ColumnSums. */
+#define gated_bias PER_ISA(gated_bias)
+#define gated_bias_gradient PER_ISA(gated_bias_gradient)
+void gated_bias(const Call *call);
+void gated_bias_gradient(const Call *call, void *scratch);
+
+INLINE Vector activate(ActivationCurve curve, Vector z)
+{
+    if (curve.gated)
+        return gated_value(curve.gated, z);
+    return vector_smaller(vector_of(curve.high), vector_larger(vector_of(curve.low), z));
+}
+
+/* The gradient of z, from that of y = activate(z). */
+INLINE Vector activation_gradient(ActivationCurve curve, Vector dy, Vector z)
+{
+    if (curve.gated)
+        return dy * gated_slope(curve.gated, z);
+    return dy * vector_is_between(z, curve.low, curve.high);
+}
+
+/* The first largest value so far, or else a NaN, and the cell that it came from. */
+typedef struct Maximum {
+    Vector value;
+    Integers cell;
+} Maximum;
+
+INLINE Maximum maximum_with(Maximum best, Vector value, int32_t cell)
+{
+    Integers wins = (value > best.value) | vector_is_nan(value);
+    return (Maximum){vector_select(wins, value, best.value),
+                     integers_select(wins, integers_of(cell), best.cell)};
+}

@@ -1,0 +1,191 @@
+/* The kernels that move weights and running statistics. */
+#include "kernels/cpu/simd/typed_pointer.h"
+#include "kernels/update.h"
+
+typedef struct Weights {
+    float *values;
+    void *low_precision;
+    int64_t wide; /* so many come before the working copy's first */
+} Weights;
+
+static Weights weights_of(const Call *call)
+{
+    const Tensor *low_precision = &call->out[OPTIMIZER_LOW_PRECISION];
+    int64_t narrow = shape_elements(low_precision->shape);
+    return (Weights){call->out[0].data, low_precision->data,
+                     shape_elements(call->out[0].shape) - narrow};
+}
+
+INLINE void store_weights(Weights weights, int64_t at, Vector value)
+{
+    vector_store(weights.values + at, value, LANES);
+    if (weights.low_precision && at >= weights.wide)
+        typed_store((TypedPointer){weights.low_precision, true}, at - weights.wide, value, LANES);
+}
+
+static void run_sgd(const Call *call, void *scratch)
+{
+    (void)scratch;
+    SgdParameters parameters = *(const SgdParameters *)call->parameters;
+    const float *gradient = call->in[0].data;
+    const uint8_t *decays = call->in[1].data;
+    const StepState *state = call->in[2].data;
+    const float *trust = call->in[3].data;
+    const Weights weights = weights_of(call);
+    float *velocity = call->out[1].data;
+    if (!state->apply)
+        return;
+    int64_t count = shape_elements(call->in[0].shape);
+    Vector step = vector_of((float)-state->learning_rate);
+    Vector momentum = vector_of(parameters.momentum);
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        Vector decay = vector_of(decays[first / CHUNK] ? parameters.weight_decay : 0);
+        float scale = trust ? trust[first / CHUNK] : state->clip_factor;
+        for (int64_t i = first; i < first + CHUNK; i += LANES) {
+            Vector w = vector_load(weights.values + i, LANES);
+            Vector g = vector_multiply_add(decay, w, vector_load(gradient + i, LANES) * scale);
+            if (velocity) {
+                Vector v = vector_multiply_add(momentum, vector_load(velocity + i, LANES), g);
+                vector_store(velocity + i, v, LANES);
+                g = parameters.nesterov ? vector_multiply_add(momentum, v, g) : v;
+            }
+            store_weights(weights, i, vector_multiply_add(step, g, w));
+        }
+    }
+}
+
+/* Moves a decaying average towards `value`, and returns it. */
+INLINE Vector update_average(float *average, Vector value, double beta)
+{
+    Vector moved = vector_multiply_add(vector_of((float)beta), vector_load(average, LANES),
+                                       (float)(1 - beta) * value);
+    vector_store(average, moved, LANES);
+    return moved;
+}
+
+typedef struct Adam {
+    AdamWParameters parameters;
+    float *means;
+    float *squares;
+    float root_correction;
+} Adam;
+
+static Adam adam_of(const Call *call, const Tensor *moments, const StepState *state)
+{
+    AdamWParameters parameters = *(const AdamWParameters *)call->parameters;
+    return (Adam){parameters, moments[0].data, moments[1].data,
+                  (float)(1 / sqrt(bias_correction(parameters.beta2, state->updates)))};
+}
+
+/* Moves the moments, and returns mean / (sqrt(corrected square) + epsilon). */
+INLINE Vector adam_quotient(const Adam *adam, int64_t i, Vector g)
+{
+    Vector mean = update_average(adam->means + i, g, adam->parameters.beta1);
+    Vector square = update_average(adam->squares + i, g * g, adam->parameters.beta2);
+    return mean / (vector_sqrt(square) * adam->root_correction + (float)adam->parameters.epsilon);
+}
+
+static void run_adamw(const Call *call, void *scratch)
+{
+    (void)scratch;
+    const float *gradient = call->in[0].data;
+    const uint8_t *decays = call->in[1].data;
+    const StepState *state = call->in[2].data;
+    const Weights weights = weights_of(call);
+    if (!state->apply)
+        return;
+    const Adam adam = adam_of(call, &call->out[1], state);
+    int64_t count = shape_elements(call->in[0].shape);
+    float clip = state->clip_factor;
+    float step =
+        (float)(state->learning_rate / bias_correction(adam.parameters.beta1, state->updates));
+    float decayed = (float)(1 - state->learning_rate * adam.parameters.weight_decay);
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        float kept = decays[first / CHUNK] ? decayed : 1;
+        for (int64_t i = first; i < first + CHUNK; i += LANES) {
+            Vector quotient = adam_quotient(&adam, i, vector_load(gradient + i, LANES) * clip);
+            store_weights(weights, i,
+                          vector_load(weights.values + i, LANES) * kept - step * quotient);
+        }
+    }
+}
+
+INLINE void totals_add_square(Totals *totals, Vector value)
+{
+    for (int i = 0; i < LANES; i++)
+        totals->lane[i] += (double)value[i] * value[i];
+}
+
+static void run_direction(const Call *call, void *scratch)
+{
+    (void)scratch;
+    const uint8_t *decays = call->in[0].data;
+    const StepState *state = call->in[1].data;
+    const float *weights = call->in[2].data;
+    float *gradient = call->out[0].data;
+    double *squares = call->out[1].data;
+    if (!state->apply)
+        return;
+    const Adam adam = adam_of(call, &call->out[2], state);
+    float clip = state->clip_factor;
+    float mean_correction = (float)(1 / bias_correction(adam.parameters.beta1, state->updates));
+    for (int64_t chunk = 0; chunk < shape_elements(call->in[0].shape); chunk++) {
+        Vector decay = vector_of(decays[chunk] ? (float)adam.parameters.weight_decay : 0);
+        Totals of_weights = {0};
+        Totals of_steps = {0};
+        for (int64_t i = chunk * CHUNK; i < (chunk + 1) * CHUNK; i += LANES) {
+            Vector w = vector_load(weights + i, LANES);
+            Vector g = vector_load(gradient + i, LANES) * clip;
+            Vector d = vector_multiply_add(
+                decay, w, adam.means ? adam_quotient(&adam, i, g) * mean_correction : g);
+            vector_store(gradient + i, d, LANES);
+            totals_add_square(&of_weights, w);
+            totals_add_square(&of_steps, adam.means ? d : g);
+        }
+        squares[2 * chunk] = totals_sum(&of_weights);
+        squares[2 * chunk + 1] = totals_sum(&of_steps);
+    }
+}
+
+static void run_trust(const Call *call, void *scratch)
+{
+    (void)scratch;
+    const double *squares = call->in[0].data;
+    const int32_t *spans = call->in[1].data;
+    float *trust = call->out[0].data;
+    for (int64_t tensor = 0; tensor < call->in[1].shape.dims[0]; tensor++) {
+        int64_t first = spans[2 * tensor];
+        int64_t end = first + spans[2 * tensor + 1];
+        double of_weights = 0;
+        double of_steps = 0;
+        for (int64_t chunk = first; chunk < end; chunk++) {
+            of_weights += squares[2 * chunk];
+            of_steps += squares[2 * chunk + 1];
+        }
+        float ratio = trust_ratio(of_weights, of_steps, *(const TrustParameters *)call->parameters);
+        for (int64_t chunk = first; chunk < end; chunk++)
+            trust[chunk] = ratio;
+    }
+}
+
+static void run_running_statistics(const Call *call, void *scratch)
+{
+    (void)scratch;
+    double groups = ((const RunningStatisticsParameters *)call->parameters)->groups;
+    const ExactSum *sums = step_stats_sums(call->in[0].data);
+    const float *momentum = call->in[1].data;
+    const StepState *state = call->in[2].data;
+    float *running = call->out[0].data;
+    if (!state->apply)
+        return;
+    int64_t count = shape_elements(call->out[0].shape);
+    for (int64_t i = 0; i < count; i++)
+        if (momentum[i] != 0)
+            running[i] = running_average(running[i], momentum[i], exact_value(&sums[i]) / groups);
+}
+
+CPU_KERNEL(sgd) = {.run = run_sgd};
+CPU_KERNEL(adamw) = {.run = run_adamw};
+CPU_KERNEL(direction) = {.run = run_direction};
+CPU_KERNEL(trust) = {.run = run_trust};
+CPU_KERNEL(running_statistics) = {.run = run_running_statistics};

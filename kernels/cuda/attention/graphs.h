@@ -1,0 +1,51 @@
+/* Attention and its gradient as cuDNN graphs, which it compiles into fused kernels. They work on
+ * bf16 grids (attention.h) whose rows hold all heads. */
+#pragma once
+
+#include "kernels/cuda/vendor/cudnn_graph.h"
+#include "kernels/sequence.h"
+
+/* The addresses of a run. */
+typedef enum AttentionSlot {
+    SLOT_Q,
+    SLOT_K,
+    SLOT_V,
+    SLOT_Y,
+    SLOT_DY,
+    SLOT_DQ,
+    SLOT_DK,
+    SLOT_DV,
+    SLOT_LOGSUMEXP, /* f32 [N, H, S] */
+    SLOT_DOTS,      /* the same, as scratch for the gradient */
+    SLOT_LENGTHS,   /* i32 [N] */
+    SLOT_SEED,      /* i64 */
+    SLOT_OFFSET,    /* i64 */
+    ATTENTION_SLOTS,
+} AttentionSlot;
+
+/* All that the graphs depend on, which leaves out the layer and the count of tokens. It has no
+ * padding bytes. */
+typedef struct AttentionForm {
+    int32_t sequences;
+    int32_t heads;
+    int32_t length;
+    int32_t head_size;
+    int32_t stride; /* between rows of q, k, v and their gradients */
+    uint32_t dropout_threshold;
+    float dropout_scale;
+    uint16_t is_causal;
+    uint16_t has_lengths;
+} AttentionForm;
+
+/* Of a call of either kernel. */
+AttentionForm attention_form(const Call *call);
+
+/* What rules out fused kernels that give the same bits in every run, or NULL. `version` is cuDNN's.
+ * The two paths drop differently, so the answer holds for both directions. */
+const char *attention_obstacle(const AttentionForm *form, int capability, size_t version);
+
+/* Each fills an empty formula and plans it. */
+bool attention_plan(CudnnGraph *graph, const AttentionForm *form, const EngineTarget *target,
+                    Error *err);
+bool attention_gradient_plan(CudnnGraph *graph, const AttentionForm *form,
+                             const EngineTarget *target, Error *err);

@@ -1,0 +1,141 @@
+#include "kernels/cuda/attention/plain.h"
+
+#include "kernels/cuda/attention/stage.h"
+#include "kernels/cuda/vendor/gemm.h"
+
+#include <math.h>
+
+/* A head of a sequence has S^2 scores. They are taken in groups with at most this many, or else
+ * one at a time. A batch of products may become a launch's third dimension, which is short. */
+enum { GROUP_SCORES = 1 << 25, GROUP_MATRICES = UINT16_MAX };
+
+typedef struct AttentionGroup {
+    LaunchContext *context;
+    const Stage *stage;
+    bool tf32;
+    SoftmaxArguments softmax;
+} AttentionGroup;
+
+/* The group's [S, D] matrices in a grid. */
+static GemmMatrix heads_of(const AttentionGroup *group, AttentionSlot slot, bool transposed)
+{
+    const Grid *grid = &group->stage->grid;
+    int64_t elements = (int64_t)grid->length * grid->head_size;
+    return (GemmMatrix){.data = group->stage->slots[slot],
+                        .type = group->softmax.type,
+                        .stride = grid->head_size,
+                        .transposed = transposed,
+                        .offset = group->softmax.first_matrix * elements,
+                        .batch_stride = elements};
+}
+
+static GemmMatrix squares_of(const AttentionGroup *group, void *data, DataType type,
+                             bool transposed)
+{
+    int64_t length = group->stage->grid.length;
+    return (GemmMatrix){.data = data,
+                        .type = type,
+                        .stride = length,
+                        .transposed = transposed,
+                        .batch_stride = length * length};
+}
+
+/* squares = alpha * a b' */
+static bool compare(const AttentionGroup *group, float *squares, AttentionSlot a, AttentionSlot b,
+                    float alpha, Error *err)
+{
+    const Grid *grid = &group->stage->grid;
+    Gemm gemm = {
+        .y = squares_of(group, squares, TYPE_F32, false),
+        .a = heads_of(group, a, false),
+        .b = heads_of(group, b, true),
+        .m = grid->length,
+        .n = grid->length,
+        .k = grid->head_size,
+        .batches = group->softmax.matrices,
+        .alpha = alpha,
+        .tf32 = group->tf32,
+    };
+    return gemm_queue(group->context, &gemm, err);
+}
+
+/* y = squares b, or squares' b */
+static bool mix(const AttentionGroup *group, AttentionSlot y, void *squares, bool transposed,
+                AttentionSlot b, Error *err)
+{
+    const Grid *grid = &group->stage->grid;
+    Gemm gemm = {
+        .y = heads_of(group, y, false),
+        .a = squares_of(group, squares, group->softmax.type, transposed),
+        .b = heads_of(group, b, false),
+        .m = grid->length,
+        .n = grid->head_size,
+        .k = grid->length,
+        .batches = group->softmax.matrices,
+        .alpha = 1,
+        .tf32 = group->tf32,
+    };
+    return gemm_queue(group->context, &gemm, err);
+}
+
+static bool queue_group(AttentionGroup *group, KernelId kernel, Error *err)
+{
+    SoftmaxArguments *a = &group->softmax;
+    int64_t blocks = blocks_for_warps((int64_t)a->matrices * a->grid.length);
+    if (!compare(group, a->scores, SLOT_Q, SLOT_K, a->scale, err))
+        return false;
+    if (kernel == KERNEL_ATTENTION)
+        return launch_kernel(group->context, "attention_softmax_kernel", blocks, a, err) &&
+               mix(group, SLOT_Y, a->probabilities, false, SLOT_V, err);
+    return compare(group, a->dprobabilities, SLOT_DY, SLOT_V, 1, err) &&
+           launch_kernel(group->context, "attention_softmax_gradient_kernel", blocks, a, err) &&
+           mix(group, SLOT_DV, a->probabilities, true, SLOT_DY, err) &&
+           mix(group, SLOT_DK, a->dscores, true, SLOT_Q, err) &&
+           mix(group, SLOT_DQ, a->dscores, false, SLOT_K, err);
+}
+
+static SoftmaxArguments softmax_arguments(LaunchContext *context, const Call *call,
+                                          const Stage *stage, int64_t scores)
+{
+    const AttentionParameters *parameters = call->parameters;
+    DataType type = stage->packing.type;
+    SoftmaxArguments a = {
+        .grid = stage->grid,
+        .logsumexp = stage->slots[SLOT_LOGSUMEXP],
+        .place = call->in[ATTENTION_PLACE].data,
+        .token_indices = call->in[ATTENTION_TOKEN_INDICES].data,
+        .dropout = parameters->dropout,
+        .type = type,
+        .causal = parameters->causal,
+        .y = stage->slots[SLOT_Y],
+        .dy = stage->slots[SLOT_DY],
+        .scale = 1 / sqrtf((float)stage->grid.head_size),
+    };
+    a.scores = launch_scratch(context, scores * sizeof(float));
+    a.probabilities = launch_scratch(context, scores * type_bytes(type));
+    if (call->kernel == KERNEL_ATTENTION_GRADIENT) {
+        a.dprobabilities = launch_scratch(context, scores * sizeof(float));
+        a.dscores = launch_scratch(context, scores * type_bytes(type));
+    }
+    return a;
+}
+
+bool attention_plain(LaunchContext *context, const Call *call, Error *err)
+{
+    Stage stage = stage_call(context, call, GRID_BY_HEAD);
+    int64_t matrices = (int64_t)stage.grid.sequences * stage.grid.heads;
+    int64_t square = (int64_t)stage.grid.length * stage.grid.length;
+    int64_t groups = divide_up(matrices, smaller(larger(GROUP_SCORES / square, 1), GROUP_MATRICES));
+    int64_t size = divide_up(matrices, groups);
+    AttentionGroup group = {context, &stage, call->tf32,
+                            softmax_arguments(context, call, &stage, size * square)};
+    if (!stage_unpack(context, &stage, err))
+        return false;
+    for (int64_t first = 0; first < matrices; first += size) {
+        group.softmax.first_matrix = (uint32_t)first;
+        group.softmax.matrices = (uint32_t)smaller(size, matrices - first);
+        if (!queue_group(&group, call->kernel, err))
+            return false;
+    }
+    return stage_pack(context, &stage, err);
+}

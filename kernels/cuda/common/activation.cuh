@@ -1,0 +1,90 @@
+/* The activations and their slopes. They branch once for a whole pack, and keep a NaN. */
+#pragma once
+
+#include "kernels/cuda/common/device.cuh"
+
+DEVICE float normal_below(float x)
+{
+    return fmaf(0.5F, erff(x * 0.70710678F), 0.5F);
+}
+
+DEVICE float normal_density(float x)
+{
+    return 0.39894228F * expf(-0.5F * x * x);
+}
+
+/* The quick division is good to two last places, and gives 0 for a huge divisor. */
+DEVICE float sigmoid(float x)
+{
+    return __fdividef(1, 1 + expf(-x));
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x * (TANH_LINEAR + TANH_CUBIC * x^2). */
+constexpr float TANH_LINEAR = 1.59576912F;
+constexpr float TANH_CUBIC = 0.0713548163F;
+
+DEVICE float tanh_gate(float x)
+{
+    return sigmoid(x * fmaf(TANH_CUBIC, x * x, TANH_LINEAR));
+}
+
+DEVICE float gelu_tanh_slope(float x)
+{
+    float shut = tanh_gate(-fabsf(x));
+    float bend = shut * (1 - shut) * x * fmaf(3 * TANH_CUBIC, x * x, TANH_LINEAR);
+    return (x < 0 ? shut : 1 - shut) + (shut == 0 ? 0.0F : bend);
+}
+
+DEVICE bool is_capped(Activation activation, float x)
+{
+    return activation == ACTIVATION_RELU6 && x >= 6;
+}
+
+template <int W> DEVICE Pack<W> activate(Activation activation, Pack<W> x)
+{
+    if (activation == ACTIVATION_GELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= normal_below(x.at[i]);
+    } else if (activation == ACTIVATION_SILU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= sigmoid(x.at[i]);
+    } else if (activation == ACTIVATION_GELU_TANH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= tanh_gate(x.at[i]);
+    } else if (activation != ACTIVATION_NONE) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = x.at[i] <= 0 ? 0.0F : is_capped(activation, x.at[i]) ? 6.0F : x.at[i];
+    }
+    return x;
+}
+
+template <int W> DEVICE Pack<W> slope(Activation activation, Pack<W> x)
+{
+    if (activation == ACTIVATION_GELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = fmaf(x.at[i], normal_density(x.at[i]), normal_below(x.at[i]));
+    } else if (activation == ACTIVATION_SILU) {
+        for (int i = 0; i < W; i++) {
+            float gate = sigmoid(x.at[i]);
+            x.at[i] = gate * fmaf(x.at[i], 1 - gate, 1);
+        }
+    } else if (activation == ACTIVATION_GELU_TANH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = gelu_tanh_slope(x.at[i]);
+    } else {
+        for (int i = 0; i < W; i++) {
+            bool is_flat = x.at[i] <= 0 || is_capped(activation, x.at[i]);
+            x.at[i] = activation != ACTIVATION_NONE && is_flat ? 0.0F : 1.0F;
+        }
+    }
+    return x;
+}
+
+/* dy * f'(x). With the product outside the branches, bf16 pairs stay packed until it. */
+template <int W> DEVICE Pack<W> times_slope(Activation activation, Pack<W> dy, Pack<W> x)
+{
+    x = slope(activation, x);
+    for (int i = 0; i < W; i++)
+        dy.at[i] *= x.at[i];
+    return dy;
+}

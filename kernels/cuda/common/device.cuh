@@ -1,0 +1,214 @@
+/* What all kernels share. The simulator compiles them as host C++, with its own first
+ * three macros. */
+#pragma once
+
+#include "kernels/cuda/common/launch.h"
+#include "kernels/kernels.h"
+
+#include <cuda_bf16.h>
+#include <math.h>
+#include <type_traits>
+
+/* Room for four blocks allows 64 registers. Left to itself, ptxas spills to get below 32. */
+#ifndef CUDA_KERNEL
+#define CUDA_BOUNDED_KERNEL(name, Arguments, blocks) \
+    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, blocks) name(const Arguments a)
+#define CUDA_KERNEL(name, Arguments) CUDA_BOUNDED_KERNEL(name, Arguments, 4)
+#endif
+
+#ifndef CUDA_CHECK_ALIGNED
+#define CUDA_CHECK_ALIGNED(pointer, bytes)
+#endif
+
+#define DEVICE static __device__ __forceinline__
+
+/* For a loop over an array that must stay in registers. */
+#define UNROLLED _Pragma("unroll")
+/* For one whose body is too long to repeat. */
+#define ROLLED _Pragma("unroll 1")
+
+struct Bf16 {
+    uint16_t bits;
+};
+
+/* Starts a function template over the element type T and the pack width W, and makes a kernel of it
+ * for each VectorFormat. A pack of bf16 is eight floats in registers, so that form gets 80 of them.
+ */
+#define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 3)
+
+#define PACKED_FORMS(name, Arguments, blocks, wide_bf16_blocks)             \
+    template <typename T, int W> DEVICE void name(const Arguments &a);      \
+    PACKED_FORM(name, Arguments, f32x1, float, 1, blocks)                   \
+    PACKED_FORM(name, Arguments, f32x4, float, WIDE, blocks)                \
+    PACKED_FORM(name, Arguments, bf16x1, Bf16, 1, blocks)                   \
+    PACKED_FORM(name, Arguments, bf16x8, Bf16, WIDE_BF16, wide_bf16_blocks) \
+    template <typename T, int W> DEVICE void name(const Arguments &a)
+
+#define PACKED_FORM(name, Arguments, suffix, T, W, blocks)  \
+    CUDA_BOUNDED_KERNEL(name##_##suffix, Arguments, blocks) \
+    {                                                       \
+        name<T, W>(a);                                      \
+    }
+
+/* Its alignment is what makes a load or store one instruction for each 16 bytes. */
+template <int W, typename T = float>
+struct alignas(W * sizeof(T) < PACK_BYTES ? W * sizeof(T) : (size_t)PACK_BYTES) Pack {
+    T at[W];
+};
+
+template <int W, typename T> DEVICE Pack<W, T> load(const T *from)
+{
+    CUDA_CHECK_ALIGNED(from, alignof(Pack<W, T>));
+    return *reinterpret_cast<const Pack<W, T> *>(from);
+}
+
+template <int W, typename T> DEVICE void store(T *to, Pack<W, T> pack)
+{
+    CUDA_CHECK_ALIGNED(to, alignof(Pack<W, T>));
+    *reinterpret_cast<Pack<W, T> *>(to) = pack;
+}
+
+template <int W> DEVICE Pack<W> pack_add(Pack<W> a, Pack<W> b)
+{
+    for (int i = 0; i < W; i++)
+        a.at[i] += b.at[i];
+    return a;
+}
+
+template <typename T> constexpr bool is_bf16 = std::is_same_v<T, Bf16>;
+
+/* A pack as a tensor of T holds it. A bf16 is the high half of a float; they move in pairs. */
+template <typename T, int W>
+using Stored = std::conditional_t<is_bf16<T> && W != 1, Pack<(W + 1) / 2, uint32_t>, Pack<W, T>>;
+
+template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor, uint32_t index)
+{
+    const T *from = static_cast<const T *>(tensor) + index;
+    CUDA_CHECK_ALIGNED(from, alignof(Stored<T, W>));
+    return *reinterpret_cast<const Stored<T, W> *>(from);
+}
+
+/* Zeros from a tensor that is absent. */
+template <typename T, int W> DEVICE Stored<T, W> load_if_given(const void *tensor, uint32_t index)
+{
+    return tensor ? load_stored<T, W>(tensor, index) : Stored<T, W>{};
+}
+
+template <typename T, int W>
+DEVICE void store_stored(void *tensor, uint32_t index, Stored<T, W> stored)
+{
+    T *to = static_cast<T *>(tensor) + index;
+    CUDA_CHECK_ALIGNED(to, alignof(Stored<T, W>));
+    *reinterpret_cast<Stored<T, W> *>(to) = stored;
+}
+
+template <typename T, int W> DEVICE Pack<W> widen(Stored<T, W> stored)
+{
+    Pack<W> values;
+    if constexpr (!is_bf16<T>) {
+        for (int i = 0; i < W; i++)
+            values.at[i] = (float)stored.at[i];
+    } else if constexpr (W == 1) {
+        values.at[0] = __uint_as_float((uint32_t)stored.at[0].bits << 16);
+    } else {
+        for (int i = 0; i < W / 2; i++) {
+            values.at[2 * i] = __uint_as_float(stored.at[i] << 16);
+            values.at[2 * i + 1] = __uint_as_float(stored.at[i] & 0xffff0000);
+        }
+    }
+    return values;
+}
+
+/* To nearest even: one instruction from compute capability 8.0 on. */
+DEVICE uint32_t bf16_pair(float low, float high)
+{
+    __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    return pair.x | (uint32_t)pair.y << 16;
+}
+
+template <typename T, int W> DEVICE Stored<T, W> narrow(Pack<W> values)
+{
+    Stored<T, W> stored;
+    if constexpr (!is_bf16<T>) {
+        stored = values;
+    } else if constexpr (W == 1) {
+        stored.at[0].bits = (uint16_t)bf16_pair(values.at[0], 0);
+    } else {
+        for (int i = 0; i < W / 2; i++)
+            stored.at[i] = bf16_pair(values.at[2 * i], values.at[2 * i + 1]);
+    }
+    return stored;
+}
+
+/* Elements of a tensor of T, as floats. */
+template <typename T, int W> DEVICE Pack<W> load_as(const void *tensor, uint32_t index)
+{
+    return widen<T, W>(load_stored<T, W>(tensor, index));
+}
+
+template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Pack<W> values)
+{
+    store_stored<T, W>(tensor, index, narrow<T>(values));
+}
+
+DEVICE uint32_t thread_index()
+{
+    return blockIdx.x * BLOCK_THREADS + threadIdx.x;
+}
+
+DEVICE uint32_t warp_index()
+{
+    return blockIdx.x * BLOCK_WARPS + threadIdx.x / WARP_THREADS;
+}
+
+DEVICE uint32_t lane_index()
+{
+    return threadIdx.x % WARP_THREADS;
+}
+
+DEVICE bool leads_warp()
+{
+    return lane_index() == 0;
+}
+
+struct Sum {
+    template <typename T> DEVICE T combine(T a, T b)
+    {
+        return a + b;
+    }
+};
+
+/* These two may drop a NaN. */
+struct Largest {
+    template <typename T> DEVICE T combine(T a, T b)
+    {
+        return a > b ? a : b;
+    }
+};
+
+struct Smallest {
+    template <typename T> DEVICE T combine(T a, T b)
+    {
+        return a < b ? a : b;
+    }
+};
+
+/* Combines, in a fixed order, the values of those threads of a warp or block (THREADS) whose
+ * indices are equal modulo `lanes`, a power of two up to a warp. All call, and all get a result. */
+template <typename Operation, int THREADS, typename T> DEVICE T reduce(T value, uint32_t lanes = 1)
+{
+    for (uint32_t distance = WARP_THREADS / 2; distance >= lanes; distance /= 2)
+        value = Operation::combine(value, __shfl_xor_sync(0xffffffff, value, distance));
+    if (THREADS == WARP_THREADS)
+        return value;
+
+    __shared__ T of_warps[BLOCK_THREADS];
+    of_warps[threadIdx.x] = value;
+    __syncthreads();
+    uint32_t lane = lane_index();
+    value = of_warps[lane];
+    for (int warp = 1; warp < BLOCK_WARPS; warp++)
+        value = Operation::combine(value, of_warps[warp * WARP_THREADS + lane]);
+    __syncthreads();
+    return value;
+}

@@ -1,9 +1,0 @@
-#include "kernels/cuda/module.h"
-
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        ".global module_image\n"
-        ".hidden module_image\n"
-        "module_image:\n"
-        ".incbin \"" LOCKSTEP_FATBIN "\"\n"
-        ".popsection\n");

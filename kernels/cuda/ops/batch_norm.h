@@ -1,0 +1,65 @@
+/* The arguments of batch_norm.cu. */
+#pragma once
+
+#include "kernels/cuda/common/tiling.h"
+#include "kernels/cuda/ops/pool.h"
+
+#include <math.h>
+
+/* What both directions read. */
+typedef struct BatchNormInputs {
+    const void *x;
+    const float *moments; /* [groups, 2, channels / span] */
+    const float *gain;
+    const float *bias;
+    const void *residual;
+    BatchNormParameters parameters;
+    uint32_t span; /* consecutive channels that share their moments */
+    Plane input;   /* these two only where it pools */
+    Plane output;
+    Tiling tiling; /* of y */
+} BatchNormInputs;
+
+typedef struct BatchNormArguments {
+    void *y;
+    uint8_t *choice;
+    BatchNormInputs in;
+} BatchNormArguments;
+
+/* Of dz, and of dz * (x - mean). */
+enum { SUM_OF_GRADIENTS, SUM_OF_PRODUCTS, GRADIENT_SUMS };
+
+typedef struct BatchNormGradientArguments {
+    void *dx;
+    float *dgain;
+    float *dbias;
+    void *dz;
+    double *partials;
+    float *corrections; /* [groups, GRADIENT_SUMS, channels] */
+    const void *dy;
+    const uint8_t *choice;
+    BatchNormInputs in;
+    Tiling input_tiling;
+} BatchNormGradientArguments;
+
+PORTABLE size_t corrections_bytes(Tiling tiling)
+{
+    return sizeof(float) * tiling.groups * GRADIENT_SUMS * tiling.channels;
+}
+
+PORTABLE size_t corrections_index(Tiling tiling, uint32_t group, int sum, uint32_t channel)
+{
+    return ((size_t)group * GRADIENT_SUMS + sum) * tiling.channels + channel;
+}
+
+/* From the means of gain * dz and of gain * dz * (x - mean) over all that shares the moments, makes
+ * the two numbers for dx = scale * dz - level - (x - mean) * tilt. `variance` includes epsilon. */
+PORTABLE void corrections_store(float *corrections, Tiling tiling, uint32_t group, uint32_t channel,
+                                double gradients, double products, double variance)
+{
+    double deviation = sqrt(variance);
+    corrections[corrections_index(tiling, group, SUM_OF_GRADIENTS, channel)] =
+        (float)(gradients / deviation);
+    corrections[corrections_index(tiling, group, SUM_OF_PRODUCTS, channel)] =
+        (float)(products / (deviation * variance));
+}

@@ -1,0 +1,107 @@
+#include "kernels/cuda/ops/elementwise.h"
+
+#include "kernels/cuda/runtime/launch_context.h"
+
+bool cuda_normalize_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    Shape x = call->in[0].shape;
+    NormalizeArguments a = {
+        .y = call->out[0].data,
+        .x = call->in[0].data,
+        .scale = call->in[1].data,
+        .shift = call->in[2].data,
+        .type = x.type,
+        .count = shape_elements(x),
+        .columns = shape_columns(x),
+    };
+    VectorFormat packing = packing_choose(call->out[0].shape.type, a.count);
+    return launch_packs(context, "normalize", packing, a.count, &a, err);
+}
+
+bool cuda_cast_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return cuda_normalize_kernel(context, call, err);
+}
+
+static bool activate_sum(LaunchContext *context, const Call *call, const void *other,
+                         const float *bias, Error *err)
+{
+    const ActivationParameters *parameters = call->parameters;
+    Shape x = call->in[0].shape;
+    ActivationArguments a = {
+        .y = call->out[0].data,
+        .x = call->in[0].data,
+        .other = other,
+        .bias = bias,
+        .activation = parameters->activation,
+        .count = shape_elements(x),
+        .columns = shape_columns(x),
+    };
+    VectorFormat packing = packing_choose(x.type, bias ? a.columns : a.count);
+    return launch_packs(context, "activated_sum", packing, a.count, &a, err);
+}
+
+bool cuda_activation_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return activate_sum(context, call, NULL, NULL, err);
+}
+
+bool cuda_add_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return activate_sum(context, call, call->in[1].data, NULL, err);
+}
+
+bool cuda_bias_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return activate_sum(context, call, NULL, call->in[1].data, err);
+}
+
+bool cuda_activation_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    const ActivationParameters *parameters = call->parameters;
+    int64_t count = shape_elements(call->in[0].shape);
+    ActivationGradientArguments a = {
+        .dx = call->out[0].data,
+        .dy = call->in[0].data,
+        .x = call->in[1].data,
+        .activation = parameters->activation,
+        .count = count,
+    };
+    VectorFormat packing = packing_choose(call->in[0].shape.type, count);
+    return launch_packs(context, "activation_gradient", packing, count, &a, err);
+}
+
+bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    int64_t samples = call->in[0].shape.dims[0];
+    int64_t elements = shape_elements(call->in[0].shape) / samples;
+    DropoutArguments a = {
+        .y = call->out[0].data,
+        .x = call->in[0].data,
+        .place = call->in[1].data,
+        .token_indices = call->in[2].data,
+        .parameters = *(const DropoutParameters *)call->parameters,
+        .samples = samples,
+        .sample_elements = elements,
+        .sample_draws = divide_up(elements, DRAW_ELEMENTS),
+    };
+    VectorFormat packing = packing_choose(call->in[0].shape.type, elements);
+    return launch_packed(context, "dropout", packing, blocks_for(samples * a.sample_draws), &a,
+                         err);
+}
+
+bool cuda_transpose_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    const TransposeParameters *parameters = call->parameters;
+    TransposeArguments a = {
+        .y = call->out[0].data,
+        .x = call->in[0].data,
+        .type = call->in[0].shape.type,
+        .rows = parameters->rows,
+        .columns = parameters->columns,
+        .row_tiles = divide_up(parameters->rows, TRANSPOSE_TILE),
+        .column_tiles = divide_up(parameters->columns, TRANSPOSE_TILE),
+    };
+    int64_t tiles = call->in[0].shape.dims[0] * a.row_tiles * a.column_tiles;
+    return launch_kernel(context, "transpose_kernel", tiles, &a, err);
+}

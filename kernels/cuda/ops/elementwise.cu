@@ -1,0 +1,109 @@
+/* Kernels in which each element of the result comes from one place. Unless it says otherwise, a
+ * thread makes one pack. */
+#include "kernels/cuda/ops/elementwise.h"
+
+#include "kernels/cuda/common/activation.cuh"
+#include "kernels/cuda/common/dropout.cuh"
+
+template <int W> DEVICE Pack<W> load_any(DataType type, const void *tensor, uint32_t index)
+{
+    return type == TYPE_U8     ? load_as<uint8_t, W>(tensor, index)
+           : type == TYPE_U16  ? load_as<uint16_t, W>(tensor, index)
+           : type == TYPE_BF16 ? load_as<Bf16, W>(tensor, index)
+                               : load_as<float, W>(tensor, index);
+}
+
+/* A pack may span rows, so that images of one or three channels get wide accesses too. */
+PACKED_KERNEL(normalize, NormalizeArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first >= a.count)
+        return;
+    Pack<W> x = load_any<W>(a.type, a.x, first);
+    if (a.scale) {
+        uint32_t column = first % a.columns;
+        for (int i = 0; i < W; i++) {
+            x.at[i] = fmaf(x.at[i], a.scale[column], a.shift[column]);
+            column = column + 1 == a.columns ? 0 : column + 1;
+        }
+    }
+    store_as<T>(a.y, first, x);
+}
+
+PACKED_KERNEL(repeat, RepeatArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first < a.count)
+        store_as<T>(a.y, first, load<W>(a.row + first % a.columns));
+}
+
+PACKED_KERNEL(activated_sum, ActivationArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first >= a.count)
+        return;
+    Pack<W> x = load_as<T, W>(a.x, first);
+    if (a.other)
+        x = pack_add(x, load_as<T, W>(a.other, first));
+    if (a.bias)
+        x = pack_add(x, load<W>(a.bias + first % a.columns));
+    store_as<T>(a.y, first, activate(a.activation, x));
+}
+
+PACKED_KERNEL(activation_gradient, ActivationGradientArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first >= a.count)
+        return;
+    Pack<W> dy = load_as<T, W>(a.dy, first);
+    store_as<T>(a.dx, first, times_slope(a.activation, dy, load_as<T, W>(a.x, first)));
+}
+
+/* A thread makes the elements of one draw. */
+PACKED_KERNEL(dropout, DropoutArguments)
+{
+    uint32_t sample = thread_index() / a.sample_draws;
+    uint32_t draw = thread_index() % a.sample_draws;
+    if (sample >= a.samples)
+        return;
+    uint32_t token_index =
+        a.token_indices ? a.token_indices[sample] : a.place->first_sample + sample;
+    RandomWords words = dropout_draw(a.parameters, a.place->step, token_index, draw);
+    uint32_t first = sample * a.sample_elements + draw * DRAW_ELEMENTS;
+    for (uint32_t e = 0; e < DRAW_ELEMENTS; e += W) {
+        if (draw * DRAW_ELEMENTS + e >= a.sample_elements)
+            continue;
+        Pack<W> x = load_as<T, W>(a.x, first + e);
+        for (int i = 0; i < W; i++)
+            x.at[i] *= dropout_factor(a.parameters, words, e + i);
+        store_as<T>(a.y, first + e, x);
+    }
+}
+
+/* A block turns one tile in shared memory, so that warps both read and write along rows. The spare
+ * column spreads a tile's column over all banks. */
+template <typename T> DEVICE void transpose_tile(const TransposeArguments &a)
+{
+    __shared__ Pack<1> tile[TRANSPOSE_TILE][TRANSPOSE_TILE + 1];
+    uint32_t left = blockIdx.x % a.column_tiles * TRANSPOSE_TILE;
+    uint32_t top = blockIdx.x / a.column_tiles % a.row_tiles * TRANSPOSE_TILE;
+    uint32_t sample_start = blockIdx.x / a.column_tiles / a.row_tiles * a.rows * a.columns;
+    uint32_t lane = threadIdx.x % TRANSPOSE_TILE;
+    uint32_t first = threadIdx.x / TRANSPOSE_TILE;
+
+    for (uint32_t i = first; i < TRANSPOSE_TILE; i += BLOCK_THREADS / TRANSPOSE_TILE)
+        if (top + i < a.rows && left + lane < a.columns)
+            tile[i][lane] = load_as<T, 1>(a.x, sample_start + (top + i) * a.columns + left + lane);
+    __syncthreads();
+    for (uint32_t i = first; i < TRANSPOSE_TILE; i += BLOCK_THREADS / TRANSPOSE_TILE)
+        if (left + i < a.columns && top + lane < a.rows)
+            store_as<T>(a.y, sample_start + (left + i) * a.rows + top + lane, tile[lane][i]);
+}
+
+CUDA_KERNEL(transpose_kernel, TransposeArguments)
+{
+    if (a.type == TYPE_BF16)
+        transpose_tile<Bf16>(a);
+    else
+        transpose_tile<float>(a);
+}

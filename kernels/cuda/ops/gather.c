@@ -1,0 +1,56 @@
+#include "kernels/cuda/ops/gather.h"
+
+#include "kernels/cuda/runtime/launch_context.h"
+#include "kernels/sequence.h"
+
+static bool launch_gather(LaunchContext *context, Tensor y, const void *table, const int32_t *rows,
+                          const void *base, Error *err)
+{
+    GatherArguments a = {
+        .y = y.data,
+        .table = table,
+        .rows = rows,
+        .base = base,
+        .count = shape_elements(y.shape),
+        .columns = shape_columns(y.shape),
+    };
+    return launch_packs(context, "gather", packing_choose(y.shape.type, a.columns), a.count, &a,
+                        err);
+}
+
+bool cuda_gather_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return launch_gather(context, call->out[0], call->in[0].data, call->in[1].data,
+                         call->in[2].data, err);
+}
+
+bool cuda_scatter_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    const ScatterParameters *parameters = call->parameters;
+    const void *base = call->in[2].data;
+    if (base != call->out[0].data && !launch_gather(context, call->out[0], NULL, NULL, base, err))
+        return false;
+
+    Shape dy = call->in[0].shape;
+    int64_t columns = shape_columns(dy);
+    int64_t keys = round_up(shape_rows(dy) + 1, SORT_CHUNK);
+    int64_t pieces = divide_up(shape_rows(dy), SCATTER_PIECE);
+    VectorFormat packing = packing_choose(dy.type, columns);
+    ScatterArguments a = {
+        .dtable = call->out[0].data,
+        .dy = call->in[0].data,
+        .rows = call->in[1].data,
+        .fixed_row = parameters->fixed_row,
+        .row_count = shape_rows(dy),
+        .key_count = keys,
+        .columns = columns,
+        .strips = divide_up(columns / packing.width, SCATTER_LANES),
+    };
+    a.chunks = launch_scratch(context, sizeof(uint64_t) * keys);
+    a.keys = launch_scratch(context, sizeof(uint64_t) * keys);
+    a.partials = launch_scratch(context, sizeof(float) * pieces * 2 * columns);
+    return launch_kernel(context, "scatter_sort_kernel", blocks_for(keys), &a, err) &&
+           launch_kernel(context, "scatter_merge_kernel", blocks_for(keys), &a, err) &&
+           launch_packs(context, "scatter_runs", packing, shape_elements(dy), &a, err) &&
+           launch_packed(context, "scatter_pieces", packing, (pieces - 1) * a.strips, &a, err);
+}

@@ -1,0 +1,35 @@
+/* The arguments of gather.cu. */
+#pragma once
+
+#include "kernels/cuda/common/launch.h"
+
+/* Without `rows`, y is the base or zeros. */
+typedef struct GatherArguments {
+    void *y;
+    const void *table;
+    const int32_t *rows;
+    const void *base;
+    uint32_t count; /* of y's elements */
+    uint32_t columns;
+} GatherArguments;
+
+enum {
+    SORT_CHUNK = 1024,
+    SCATTER_PIECE = 32, /* sorted keys; no thread adds more rows of dy than this */
+    SCATTER_LANES = 8,  /* packs, in a block that adds up pieces */
+};
+
+/* A key is a row of the table in its high half, and one of dy in its low half. */
+typedef struct ScatterArguments {
+    void *dtable;
+    uint64_t *chunks; /* the keys, sorted within each chunk */
+    uint64_t *keys;   /* sorted */
+    float *partials;  /* [pieces, 2, columns]: of the run that starts a piece, and of its last */
+    const void *dy;
+    const int32_t *rows;
+    int32_t fixed_row;
+    uint32_t row_count;
+    uint32_t key_count; /* whole chunks, and more than the rows */
+    uint32_t columns;
+    uint32_t strips; /* of SCATTER_LANES packs */
+} ScatterArguments;

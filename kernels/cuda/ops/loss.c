@@ -1,0 +1,52 @@
+#include "kernels/cuda/ops/loss.h"
+
+#include "kernels/cuda/runtime/launch_context.h"
+
+/* Fills in `loss`, which is the first member of the kernel's arguments. */
+static bool launch_loss(LaunchContext *context, const char *name, LossArguments *loss,
+                        const Call *call, Error *err)
+{
+    Teams teams = teams_choose(call->in[0].shape);
+    *loss = (LossArguments){
+        .metrics = call->out[0].data,
+        .dlogits = call->out[1].data,
+        .row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * teams.rows),
+        .logits = call->in[0].data,
+        .labels = call->in[1].data,
+        .parameters = *(const LossParameters *)call->parameters,
+        .teams = teams,
+    };
+    return launch_kernel(context, name, teams_blocks(teams), loss, err) &&
+           launch_kernel(context, "loss_total_kernel", METRIC_COUNT, loss, err);
+}
+
+bool cuda_cross_entropy_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    CrossEntropyArguments a = {
+        .class_weights = call->in[2].data,
+        .partners = call->in[3].data,
+        .shares = call->in[4].data,
+    };
+    return launch_loss(context, "cross_entropy_kernel", &a.loss, call, err);
+}
+
+bool cuda_squared_error_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    SquaredErrorArguments a = {.values = call->in[2].data};
+    return launch_loss(context, "squared_error_kernel", &a.loss, call, err);
+}
+
+bool cuda_class_scores_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    Teams teams = teams_choose(call->in[0].shape);
+    ClassScoresArguments a = {
+        .scores = call->out[0].data,
+        .ranks = launch_scratch(context, sizeof(uint32_t) * teams.rows),
+        .logits = call->in[0].data,
+        .labels = call->in[1].data,
+        .teams = teams,
+    };
+    return launch_kernel(context, "class_ranks_kernel", teams_blocks(teams), &a, err) &&
+           launch_kernel(context, "class_scores_kernel", blocks_for_warps(teams.columns + 1), &a,
+                         err);
+}

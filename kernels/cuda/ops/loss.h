@@ -1,0 +1,36 @@
+/* The arguments of loss.cu. */
+#pragma once
+
+#include "kernels/cuda/common/teams.h"
+#include "kernels/kernels.h"
+
+/* What every loss has. */
+typedef struct LossArguments {
+    float *metrics;
+    float *dlogits;
+    float *row_metrics; /* [METRIC_COUNT, rows] */
+    const float *logits;
+    const int32_t *labels;
+    LossParameters parameters;
+    Teams teams;
+} LossArguments;
+
+typedef struct CrossEntropyArguments {
+    LossArguments loss;
+    const float *class_weights;
+    const int32_t *partners;
+    const float *shares;
+} CrossEntropyArguments;
+
+typedef struct SquaredErrorArguments {
+    LossArguments loss;
+    const float *values;
+} SquaredErrorArguments;
+
+typedef struct ClassScoresArguments {
+    float *scores;
+    uint32_t *ranks; /* of each row's label, from 0 */
+    const float *logits;
+    const int32_t *labels;
+    Teams teams;
+} ClassScoresArguments;

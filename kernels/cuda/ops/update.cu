@@ -1,0 +1,292 @@
+/* The sum of the micro-batches and the update. Kernels over the weights give each chunk a block, so
+ * a chunk's results do not depend on where it lies. */
+#include "kernels/cuda/ops/update.h"
+
+#include "kernels/cuda/common/device.cuh"
+
+static_assert(CHUNK == BLOCK_THREADS * WIDE, "a thread takes one pack of its block's chunk");
+
+/* 64-bit sums move in pairs, so a block crosses its chunk in two rounds. */
+enum { PAIR = 2, ROUNDS = WIDE / PAIR };
+
+DEVICE size_t pair_in_chunk(int round)
+{
+    return (size_t)blockIdx.x * CHUNK + (round * BLOCK_THREADS + threadIdx.x) * PAIR;
+}
+
+DEVICE size_t pack_in_chunk()
+{
+    return (size_t)blockIdx.x * CHUNK + threadIdx.x * WIDE;
+}
+
+DEVICE void step_stats_mark(int64_t *flag)
+{
+    atomicOr((unsigned long long *)flag, 1ULL);
+}
+
+DEVICE void exact_add_atomically(ExactSum *sum, float value)
+{
+    ExactTerm term = exact_term(value);
+    unsigned long long *limbs = (unsigned long long *)sum->limb + term.limb;
+    if (term.low)
+        atomicAdd(limbs, (unsigned long long)term.low);
+    if (term.high)
+        atomicAdd(limbs + 1, (unsigned long long)term.high);
+}
+
+/* A thread's part of a chunk of the sum. */
+struct ThreadTotal {
+    Pack<PAIR, int64_t> pairs[ROUNDS];
+};
+
+DEVICE ThreadTotal total_load(const int64_t *sum)
+{
+    ThreadTotal total = {};
+    for (int round = 0; sum && round < ROUNDS; round++)
+        total.pairs[round] = load<PAIR>(sum + pair_in_chunk(round));
+    return total;
+}
+
+/* Scaling by a power of two is exact, so the conversion is the only rounding. */
+DEVICE void add_micro_batch(ThreadTotal &total, const MicroBatchTensors &micro_batches,
+                            const float *row)
+{
+    Pack<PAIR> gradient[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++)
+        gradient[round] = load<PAIR>(row + pair_in_chunk(round));
+    uint32_t length = micro_batches.lengths[blockIdx.x];
+    float scale = ldexpf(1.0F, (int)micro_batches.state->fraction_bits);
+    float to_square = square_scale(micro_batches.state);
+    uint32_t exponent = 0;
+    float squares = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < PAIR; i++) {
+            float value = pair_in_chunk(round) % CHUNK + i < length ? gradient[round].at[i] : 0.0F;
+            exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
+            squares = fmaf(value * to_square, value * to_square, squares);
+            /* Unsigned, because the sum of a step that will be repeated may wrap. */
+            int64_t &sum = total.pairs[round].at[i];
+            sum = (int64_t)((uint64_t)sum + (uint64_t)__float2ll_rn(value * scale));
+        }
+    }
+    exponent = reduce<Largest, BLOCK_THREADS>(exponent);
+    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    if (threadIdx.x == 0) {
+        step_stats_mark(&micro_batches.step_stats->exponents[exponent]);
+        exact_add_atomically(&micro_batches.step_stats->squares, squares);
+    }
+}
+
+DEVICE ThreadTotal add_micro_batches(const int64_t *before, const MicroBatchTensors &micro_batches)
+{
+    ThreadTotal total = total_load(before);
+    for (int64_t micro_batch = 0; micro_batch < micro_batches.count; micro_batch++)
+        add_micro_batch(total, micro_batches,
+                        micro_batches.gradients + micro_batch * micro_batches.stride);
+    return total;
+}
+
+CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
+{
+    ThreadTotal total =
+        add_micro_batches(a.parameters.overwrite ? nullptr : a.sum, a.micro_batches);
+    for (int round = 0; round < ROUNDS; round++)
+        store(a.sum + pair_in_chunk(round), total.pairs[round]);
+}
+
+CUDA_KERNEL(add_stats_kernel, AddStatsArguments)
+{
+    uint32_t i = thread_index();
+    if (i < a.count && !exact_add(&step_stats_sums(a.step_stats)[i], a.measures[i]))
+        step_stats_mark(&a.step_stats->not_finite);
+}
+
+CUDA_KERNEL(overflow_check_kernel, OverflowCheckArguments)
+{
+    if (threadIdx.x == 0)
+        step_overflow_check(a.state, a.step_stats, a.parameters);
+}
+
+CUDA_KERNEL(step_scale_kernel, UnscaleArguments)
+{
+    if (threadIdx.x == 0)
+        *a.scale = step_scale(a.micro_batches.state, a.micro_batches.step_stats, a.parameters);
+}
+
+CUDA_KERNEL(unscale_kernel, UnscaleArguments)
+{
+    ThreadTotal total = add_micro_batches(a.sum, a.micro_batches);
+    double scale = *a.scale;
+    double squares = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        Pack<PAIR> gradient;
+        for (int i = 0; i < PAIR; i++) {
+            gradient.at[i] = (float)((double)total.pairs[round].at[i] * scale);
+            squares = fma((double)gradient.at[i], (double)gradient.at[i], squares);
+        }
+        store(a.gradient + pair_in_chunk(round), gradient);
+    }
+    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    if (threadIdx.x == 0)
+        a.squares[blockIdx.x] = squares;
+}
+
+/* One block. A chunk's place in the sum depends on its index alone, so the zero chunks that pad
+ * the vector for more devices change no bit. */
+CUDA_KERNEL(clip_kernel, ClipArguments)
+{
+    double total = 0;
+    for (int64_t chunk = threadIdx.x; chunk < a.chunks; chunk += BLOCK_THREADS)
+        total += a.squares[chunk];
+    total = reduce<Sum, BLOCK_THREADS>(total);
+    if (threadIdx.x == 0)
+        step_clip(a.state, total, a.parameters);
+}
+
+DEVICE Pack<WIDE> scaled_gradient(const OptimizerTensors &tensors, float scale)
+{
+    Pack<WIDE> gradient = load<WIDE>(tensors.gradient + pack_in_chunk());
+    for (int i = 0; i < WIDE; i++)
+        gradient.at[i] *= scale;
+    return gradient;
+}
+
+DEVICE void store_weights(const OptimizerTensors &tensors, Pack<WIDE> weights)
+{
+    store(tensors.weights + pack_in_chunk(), weights);
+    if (blockIdx.x >= tensors.fp32_chunks) {
+        size_t at = pack_in_chunk() - tensors.fp32_chunks * CHUNK;
+        store_as<Bf16>(static_cast<Bf16 *>(tensors.low_precision) + at, 0, weights);
+    }
+}
+
+CUDA_KERNEL(sgd_kernel, SgdArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    Pack<WIDE> step =
+        scaled_gradient(a.tensors, a.trust ? a.trust[blockIdx.x] : a.tensors.state->clip_factor);
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    float rate = (float)a.tensors.state->learning_rate;
+    if (a.tensors.decays[blockIdx.x])
+        for (int i = 0; i < WIDE; i++)
+            step.at[i] = fmaf(a.parameters.weight_decay, weights.at[i], step.at[i]);
+    if (a.velocity) {
+        float momentum = a.parameters.momentum;
+        Pack<WIDE> velocity = load<WIDE>(a.velocity + pack_in_chunk());
+        for (int i = 0; i < WIDE; i++) {
+            velocity.at[i] = fmaf(momentum, velocity.at[i], step.at[i]);
+            step.at[i] =
+                a.parameters.nesterov ? fmaf(momentum, velocity.at[i], step.at[i]) : velocity.at[i];
+        }
+        store(a.velocity + pack_in_chunk(), velocity);
+    }
+    for (int i = 0; i < WIDE; i++)
+        weights.at[i] = fmaf(-rate, step.at[i], weights.at[i]);
+    store_weights(a.tensors, weights);
+}
+
+CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
+{
+    const StepState *state = a.tensors.state;
+    if (threadIdx.x != 0 || !state->apply)
+        return;
+    AdamWParameters given = a.parameters;
+    a.factors->decay = (float)(1 - state->learning_rate * given.weight_decay);
+    a.factors->mean_rate = (float)(1 - given.beta1);
+    a.factors->square_keep = (float)given.beta2;
+    a.factors->square_rate = (float)(1 - given.beta2);
+    a.factors->root_correction = (float)(1 / sqrt(bias_correction(given.beta2, state->updates)));
+    a.factors->epsilon = (float)given.epsilon;
+    a.factors->mean_correction = (float)(1 / bias_correction(given.beta1, state->updates));
+    a.factors->step_size =
+        (float)(state->learning_rate / bias_correction(given.beta1, state->updates));
+}
+
+/* Moves the moments, and returns mean / (sqrt(corrected square) + epsilon). */
+DEVICE Pack<WIDE> adam_quotient(const AdamWArguments &a, Pack<WIDE> gradient)
+{
+    AdamWFactors factors = *a.factors;
+    Pack<WIDE> mean = load<WIDE>(a.mean + pack_in_chunk());
+    Pack<WIDE> square = load<WIDE>(a.square + pack_in_chunk());
+    Pack<WIDE> quotient;
+    for (int i = 0; i < WIDE; i++) {
+        float g = gradient.at[i];
+        mean.at[i] = fmaf(factors.mean_rate, g - mean.at[i], mean.at[i]);
+        square.at[i] = fmaf(factors.square_rate * g, g, factors.square_keep * square.at[i]);
+        quotient.at[i] =
+            mean.at[i] / fmaf(sqrtf(square.at[i]), factors.root_correction, factors.epsilon);
+    }
+    store(a.mean + pack_in_chunk(), mean);
+    store(a.square + pack_in_chunk(), square);
+    return quotient;
+}
+
+CUDA_KERNEL(adamw_kernel, AdamWArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    float decay = a.tensors.decays[blockIdx.x] ? a.factors->decay : 1.0F;
+    float step_size = a.factors->step_size;
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    Pack<WIDE> quotient =
+        adam_quotient(a, scaled_gradient(a.tensors, a.tensors.state->clip_factor));
+    for (int i = 0; i < WIDE; i++)
+        weights.at[i] = fmaf(-step_size, quotient.at[i], weights.at[i] * decay);
+    store_weights(a.tensors, weights);
+}
+
+DEVICE double chunk_squares(Pack<WIDE> values)
+{
+    double squares = 0;
+    for (int i = 0; i < WIDE; i++)
+        squares = fma((double)values.at[i], (double)values.at[i], squares);
+    return reduce<Sum, BLOCK_THREADS>(squares);
+}
+
+CUDA_KERNEL(direction_kernel, AdamWArguments)
+{
+    if (!a.tensors.state->apply)
+        return;
+    float decay = a.tensors.decays[blockIdx.x] ? (float)a.parameters.weight_decay : 0.0F;
+    float correction = a.mean ? a.factors->mean_correction : 1.0F;
+    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    Pack<WIDE> gradient = scaled_gradient(a.tensors, a.tensors.state->clip_factor);
+    Pack<WIDE> direction = a.mean ? adam_quotient(a, gradient) : gradient;
+    for (int i = 0; i < WIDE; i++)
+        direction.at[i] = fmaf(decay, weights.at[i], direction.at[i] * correction);
+    store(a.tensors.gradient + pack_in_chunk(), direction);
+    double of_weights = chunk_squares(weights);
+    double of_steps = chunk_squares(a.mean ? direction : gradient);
+    if (threadIdx.x == 0) {
+        a.squares[2 * (size_t)blockIdx.x] = of_weights;
+        a.squares[2 * (size_t)blockIdx.x + 1] = of_steps;
+    }
+}
+
+/* One block for each tensor. */
+CUDA_KERNEL(trust_kernel, TrustArguments)
+{
+    int64_t first = a.spans[2 * blockIdx.x];
+    int64_t end = first + a.spans[2 * blockIdx.x + 1];
+    double of_weights = 0;
+    double of_steps = 0;
+    for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS) {
+        of_weights += a.squares[2 * chunk];
+        of_steps += a.squares[2 * chunk + 1];
+    }
+    of_weights = reduce<Sum, BLOCK_THREADS>(of_weights);
+    of_steps = reduce<Sum, BLOCK_THREADS>(of_steps);
+    float ratio = trust_ratio(of_weights, of_steps, a.parameters);
+    for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS)
+        a.trust[chunk] = ratio;
+}
+
+CUDA_KERNEL(running_statistics_kernel, RunningStatisticsArguments)
+{
+    uint32_t i = thread_index();
+    if (i >= a.count || !a.state->apply || a.momentum[i] == 0)
+        return;
+    double value = exact_value(&step_stats_sums(a.step_stats)[i]) / a.parameters.groups;
+    a.running[i] = running_average(a.running[i], a.momentum[i], value);
+}

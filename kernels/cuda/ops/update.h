@@ -1,0 +1,102 @@
+/* The arguments of update.cu. */
+#pragma once
+
+#include "kernels/update.h"
+
+/* The gradients that accumulate and resolve add up. */
+typedef struct MicroBatchTensors {
+    StepStats *step_stats;
+    const float *gradients;
+    const uint16_t *lengths;
+    const StepState *state;
+    int64_t count;
+    int64_t stride;
+} MicroBatchTensors;
+
+typedef struct AccumulateArguments {
+    int64_t *sum;
+    MicroBatchTensors micro_batches;
+    AccumulateParameters parameters;
+} AccumulateArguments;
+
+typedef struct AddStatsArguments {
+    StepStats *step_stats;
+    const float *measures;
+    uint32_t count;
+} AddStatsArguments;
+
+typedef struct OverflowCheckArguments {
+    StepState *state;
+    const StepStats *step_stats;
+    OverflowCheckParameters parameters;
+} OverflowCheckArguments;
+
+typedef struct UnscaleArguments {
+    float *gradient;
+    double *squares;
+    double *scale; /* worked out once, as AdamWFactors are */
+    const int64_t *sum;
+    MicroBatchTensors micro_batches;
+    OverflowCheckParameters parameters;
+} UnscaleArguments;
+
+typedef struct ClipArguments {
+    StepState *state;
+    const double *squares;
+    int64_t chunks;
+    ClipParameters parameters;
+} ClipArguments;
+
+/* What every optimizer has. */
+typedef struct OptimizerTensors {
+    float *weights;
+    void *low_precision; /* bf16 */
+    int64_t fp32_chunks; /* that come before its first */
+    float *gradient;
+    const uint8_t *decays;
+    const StepState *state;
+} OptimizerTensors;
+
+typedef struct SgdArguments {
+    OptimizerTensors tensors;
+    float *velocity;
+    const float *trust;
+    SgdParameters parameters;
+} SgdArguments;
+
+/* One step's constants. Most GPUs are too slow at doubles for every thread to work them out. */
+typedef struct AdamWFactors {
+    float decay;
+    float mean_rate;
+    float square_keep;
+    float square_rate;
+    float root_correction;
+    float epsilon;
+    float mean_correction;
+    float step_size;
+} AdamWFactors;
+
+typedef struct AdamWArguments {
+    OptimizerTensors tensors;
+    float *mean;
+    float *square;
+    AdamWFactors *factors;
+    AdamWParameters parameters;
+    double *squares; /* for direction_kernel */
+} AdamWArguments;
+
+typedef struct TrustArguments {
+    float *trust;
+    const double *squares;
+    const int32_t *spans;
+    TrustParameters parameters;
+} TrustArguments;
+
+typedef struct RunningStatisticsArguments {
+    float *running;
+    const StepStats *step_stats;
+    const float *momentum;
+    const StepState *state;
+    RunningStatisticsParameters parameters;
+    uint32_t count;
+} RunningStatisticsArguments;

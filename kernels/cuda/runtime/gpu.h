@@ -1,0 +1,88 @@
+/* One open GPU: its context, streams, library handles and memory. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime/options.h"
+#include "kernels/cuda/vendor/blas.h"
+#include "kernels/cuda/vendor/dnn.h"
+#include "kernels/cuda/vendor/driver.h"
+#include "kernels/cuda/vendor/engine.h"
+
+enum { PLAN_BUCKETS = 251 };
+
+typedef struct Gpu {
+    Device device;
+    Arena arena;
+    CUdevice handle;
+    int capability; /* 86 for 8.6 */
+    CUcontext context;
+    CUmodule module;
+    cublasLtHandle_t blas;
+    cudnnHandle_t dnn;
+    bool has_nvrtc;
+    GpuOptions options; /* its excluded engines include the errata */
+    EngineSet engines;  /* chosen so far */
+    bool has_warned_of_capture;
+
+    CUstream compute;     /* the device's order of work */
+    CUstream copies;      /* uploads on their way to it */
+    CUstream collectives; /* the transport's */
+
+    void **allocations;
+    int allocation_count;
+    CUevent *events;
+    int event_count;
+
+    /* Programs run in turn, so they share it. */
+    char *workspace;
+    size_t workspace_bytes;
+    size_t workspace_needed; /* by those compiled so far */
+
+    struct Transfers *transfers;
+    struct LibraryPlan *plans[PLAN_BUCKETS]; /* a hash table */
+    Program *programs;
+} Gpu;
+
+/* Fails, with the remedy, if this build cannot use the GPU. Capability 8.6 is given as 86. */
+bool gpu_check(int *capability, int ordinal, Error *err);
+
+/* Adds what the GPU is, or why it cannot be used. */
+void gpu_describe(Facts *facts, int ordinal);
+
+/* `gpu` starts zeroed, and needs gpu_stop even after a failure. */
+bool gpu_start(Gpu *gpu, int ordinal, Error *err);
+void gpu_stop(Gpu *gpu);
+
+/* What cuDNN needs to plan for this GPU. */
+EngineTarget gpu_engine_target(const Gpu *gpu);
+
+/* These note a library's choice in the Device. `choice` holds whatever decides the bits. */
+void gpu_record_algorithm(Gpu *gpu, const void *choice, size_t bytes);
+void gpu_record_engine(Gpu *gpu, const EngineChoice *choice);
+
+/* Makes the GPU's context current. Every entry to the back end starts with it. */
+bool gpu_enter(Gpu *gpu, Error *err);
+
+/* Both last until gpu_stop. */
+bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err);
+bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err);
+/* Ahead of gpu_stop, and of nothing else. */
+void gpu_free_memory(Gpu *gpu);
+
+/* Ends one allocation early. The GPU must be idle. */
+bool gpu_free(Gpu *gpu, void *memory, Error *err);
+
+/* Makes what `later` is given from now on wait for what `earlier` has been given so far. */
+bool gpu_order(CUstream earlier, CUevent event, CUstream later, Error *err);
+
+/* Asks `poll` until it is done or fails, or the device's Watchdog does. The driver's own waits are
+ * never used: they would not return from a collective whose peer has died. */
+bool gpu_wait(Gpu *gpu, bool (*poll)(bool *done, void *subject, Error *err), void *subject,
+              Error *err);
+bool gpu_wait_event(Gpu *gpu, CUevent event, Error *err);
+bool gpu_wait_idle(Gpu *gpu, Error *err);
+
+static inline CUdeviceptr gpu_address(const void *memory)
+{
+    return (uintptr_t)memory;
+}

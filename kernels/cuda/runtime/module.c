@@ -1,0 +1,9 @@
+#include "kernels/cuda/runtime/module.h"
+
+__asm__(".pushsection .rodata\n"
+        ".balign 16\n"
+        ".global module_image\n"
+        ".hidden module_image\n"
+        "module_image:\n"
+        ".incbin \"" LOCKSTEP_FATBIN "\"\n"
+        ".popsection\n");

@@ -1,0 +1,27 @@
+#include "model/graph/passes.h"
+#include "model/operators/operators.h"
+
+void pass_autocast(Graph *graph, DataType narrow)
+{
+    Node **nodes = graph->nodes;
+    int count = graph->node_count;
+    Value **converted = ARENA_NEW(graph->arena, Value *, graph->value_count);
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    for (int n = 0; n < count; n++) {
+        Node *node = nodes[n];
+        graph_follow(graph, node);
+        for (int i = 0; i < MAX_INPUTS; i++) {
+            Value *in = node->in[i];
+            DataType wanted = node->op->autocast_inputs & BIT(i) ? narrow : TYPE_F32;
+            if (!in || in->shape.type == wanted ||
+                (in->shape.type != TYPE_F32 && in->shape.type != narrow))
+                continue;
+            if (!converted[in->id])
+                converted[in->id] = graph_cast(graph, in, wanted);
+            node->in[i] = converted[in->id];
+        }
+        graph_infer(graph, node);
+        ARENA_APPEND(graph->arena, graph->nodes, graph->node_count, node);
+    }
+}

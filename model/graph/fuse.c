@@ -1,0 +1,41 @@
+#include "model/graph/passes.h"
+
+static bool can_vanish(const Value *value, const int *readers)
+{
+    return value && value->producer && value->producer->out[0] == value &&
+           value->region == REGION_ARENA && readers[value->id] == 1;
+}
+
+static void fuse(Graph *graph, bool products)
+{
+    const int *readers = graph_count_readers(graph);
+    int *position = ARENA_NEW(graph->arena, int, graph->value_count); /* of a value's producer */
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *next = graph->nodes[n];
+        position[next->out[0]->id] = n;
+        for (int i = 0; i < MAX_INPUTS; i++) {
+            const Value *between = next->in[i];
+            if (!can_vanish(between, readers))
+                continue;
+            Node *node = between->producer;
+            bool is_product = node->op->flops != NULL;
+            if (is_product != products || !node->op->fuse || !node->op->fuse(node, next))
+                continue;
+            /* It runs in the reader's place, by when the reader's other inputs exist. */
+            graph->nodes[position[between->id]] = NULL;
+            graph->nodes[n] = node;
+            node->out[0] = next->out[0];
+            node->label = arena_format(graph->arena, "%s+%s", node->label, next->label);
+            graph_infer(graph, node);
+            break;
+        }
+    }
+    graph_compact(graph);
+}
+
+/* Products take what is left: a node that one of them absorbed could no longer absorb its own. */
+void pass_fuse(Graph *graph)
+{
+    fuse(graph, false);
+    fuse(graph, true);
+}

@@ -1,0 +1,154 @@
+#include "model/io/signature.h"
+
+#include "base/columns.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static json_t *numbers_json(Numbers numbers)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < numbers.count; i++)
+        json_array_append_new(list, json_real(numbers.values[i]));
+    return list;
+}
+
+const char *signature_text(Arena *arena, const Signature *signature)
+{
+    json_t *dims = json_array();
+    for (int i = 0; i < signature->input.rank; i++)
+        json_array_append_new(dims, json_integer(signature->input.dims[i]));
+    json_t *names = signature->class_names ? json_array() : NULL;
+    for (int64_t i = 0; names && i < signature->class_count; i++)
+        json_array_append_new(names, json_string(signature->class_names[i]));
+    json_t *value = json_pack("{s:o, s:s, s:o, s:o, s:I, s:o*}", "input", dims, "type",
+                              type_name(signature->input.type), "mean",
+                              numbers_json(signature->mean), "std", numbers_json(signature->std),
+                              "outputs", (json_int_t)signature->outputs, "classes", names);
+    if (signature->resize)
+        json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", signature->resize,
+                                                "crop_fraction", signature->crop_fraction,
+                                                "interpolation", signature->interpolation));
+    char *text = json_dumps(value, JSON_COMPACT);
+    const char *kept = arena_format(arena, "%s", text);
+    free(text);
+    json_decref(value);
+    return kept;
+}
+
+static Numbers read_numbers(Arena *arena, const json_t *list)
+{
+    Numbers numbers = {(int)json_array_size(list), ARENA_NEW(arena, double, json_array_size(list))};
+    for (int i = 0; i < numbers.count; i++)
+        numbers.values[i] = json_number_value(json_array_get(list, i));
+    return numbers;
+}
+
+static const char *read_word(Arena *arena, const json_t *word)
+{
+    return json_is_string(word) ? arena_format(arena, "%s", json_string_value(word)) : NULL;
+}
+
+static void read_preprocessing(Signature *signature, Arena *arena, const json_t *object)
+{
+    signature->mean = read_numbers(arena, json_object_get(object, "mean"));
+    signature->std = read_numbers(arena, json_object_get(object, "std"));
+    signature->resize = read_word(arena, json_object_get(object, "resize"));
+    signature->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
+    signature->interpolation = read_word(arena, json_object_get(object, "interpolation"));
+}
+
+static bool read_input(Shape *input, const json_t *dims, const char *type)
+{
+    static const DataType stored_types[] = {TYPE_U8, TYPE_U16, TYPE_F32, TYPE_I32};
+    bool known = false;
+    for (int i = 0; i < COUNT_OF(stored_types) && !known; i++) {
+        input->type = stored_types[i];
+        known = strcmp(type, type_name(input->type)) == 0;
+    }
+    input->rank = (int)json_array_size(dims);
+    known = known && (input->rank == 1 || input->rank == 3);
+    for (int i = 0; known && i < input->rank; i++) {
+        input->dims[i] = json_integer_value(json_array_get(dims, i));
+        known = input->dims[i] > 0;
+    }
+    return known && shape_elements(*input) <= INT32_MAX && shape_columns(*input) <= MAX_COLUMNS;
+}
+
+static bool read_own(Signature *signature, Arena *arena, const char *text, Error *err)
+{
+    json_t *value = json_loads(text, 0, NULL);
+    json_t *dims = NULL;
+    json_t *names = NULL;
+    const char *type = NULL;
+    json_int_t outputs = 0;
+    bool whole = json_unpack(value, "{s:o, s:s, s:I, s?o}", "input", &dims, "type", &type,
+                             "outputs", &outputs, "classes", &names) == 0 &&
+                 read_input(&signature->input, dims, type) && outputs > 0;
+    signature->outputs = outputs;
+    read_preprocessing(signature, arena, value);
+    signature->class_count = (int64_t)json_array_size(names);
+    const char **copies = ARENA_NEW(arena, const char *, signature->class_count);
+    for (int64_t i = 0; whole && i < signature->class_count; i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        whole = name != NULL;
+        copies[i] = arena_format(arena, "%s", name ? name : "");
+    }
+    signature->class_names = names ? copies : NULL;
+    json_decref(value);
+    return whole || refuse(err, "the \"%s\" entry of its metadata is damaged", SIGNATURE_KEY);
+}
+
+bool signature_parse(Signature *signature, Arena *arena, const Safetensors *stored, Error *err)
+{
+    *signature = (Signature){0};
+    const char *own = json_string_value(json_object_get(stored->metadata, SIGNATURE_KEY));
+    return !own || read_own(signature, arena, own, err);
+}
+
+bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err)
+{
+    Safetensors stored;
+    if (!safetensors_open(&stored, path, err))
+        return false;
+    bool read = signature_parse(signature, arena, &stored, err);
+    safetensors_close(&stored);
+    return read || fail_within(err, "%s", path);
+}
+
+void signature_assume_imagenet(Signature *signature)
+{
+    static double mean[] = {0.485, 0.456, 0.406};
+    static double std[] = {0.229, 0.224, 0.225};
+    if (!signature->mean.count)
+        signature->mean = (Numbers){COUNT_OF(mean), mean};
+    if (!signature->std.count)
+        signature->std = (Numbers){COUNT_OF(std), std};
+}
+
+int64_t signature_first_other_class(const Signature *a, const Signature *b)
+{
+    int64_t shared = a->class_names && b->class_names ? smaller(a->class_count, b->class_count) : 0;
+    for (int64_t c = 0; c < shared; c++)
+        if (strcmp(a->class_names[c], b->class_names[c]) != 0)
+            return c;
+    return -1;
+}
+
+const char *class_name(Arena *arena, const Signature *signature, int64_t index)
+{
+    return signature->class_names && index < signature->class_count
+               ? signature->class_names[index]
+               : arena_format(arena, "%lld", (long long)index);
+}
+
+const char *weights_file(Arena *arena, const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+        return path;
+    bool is_sharded =
+        !file_exists_in(path, FILE_WEIGHTS) && file_exists_in(path, FILE_WEIGHTS_INDEX);
+    return arena_format(arena, "%s/%s", path, is_sharded ? FILE_WEIGHTS_INDEX : FILE_WEIGHTS);
+}

@@ -1,0 +1,231 @@
+#include "model/io/state_dict.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+/* The tensors of a file, and where each lies in the snapshot. */
+typedef struct Contents {
+    Arena arena;
+    TensorEntry *entries;
+    float **values; /* NULL for one that is not read */
+    int count;
+} Contents;
+
+static Shape file_shape(Shape shape)
+{
+    const int64_t *dims = shape.dims;
+    return shape.rank == 4 ? SHAPE(shape.type, dims[0], dims[3], dims[1], dims[2]) : shape;
+}
+
+static void add_entry(Contents *contents, const char *name, Shape shape, float *values)
+{
+    contents->entries[contents->count] = (TensorEntry){name, file_shape(shape)};
+    contents->values[contents->count++] = values;
+}
+
+const char *naming_apply(Naming naming, const Weight *weight)
+{
+    return naming.aliased ? weight->alias : weight->name;
+}
+
+/* No model has a module of such a name, and a wrapper may be around any part of one. */
+static const char *unwrapped(Arena *arena, const char *name)
+{
+    static const char wrappers[] =
+        "module model _orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module";
+    char *parts = arena_format(arena, "%s", name);
+    char *plain = arena_allocate(arena, strlen(name) + 1);
+    char *end = plain;
+    for (char *dot; (dot = strchr(parts, '.')); parts = dot + 1) {
+        *dot = 0;
+        if (!words_include(wrappers, parts))
+            end = stpcpy(stpcpy(end, parts), ".");
+    }
+    stpcpy(end, parts);
+    return plain;
+}
+
+static bool unwrap_names(json_t *plain, json_t *tensors, Arena *arena, Error *err)
+{
+    for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at)) {
+        const char *name = unwrapped(arena, json_object_iter_key(at));
+        if (json_object_get(plain, name))
+            return refuse(err, "it has %s twice, under different prefixes; save one model alone",
+                          word_quoted(name).text);
+        json_object_set(plain, name, json_object_iter_value(at));
+    }
+    return true;
+}
+
+bool state_dict_open(Safetensors *stored, const char *path, Error *err)
+{
+    if (!safetensors_open(stored, path, err))
+        return false;
+    Arena arena = {0};
+    json_t *wrapped = stored->tensors;
+    stored->tensors = json_object();
+    bool opened = unwrap_names(stored->tensors, wrapped, &arena, err);
+    json_decref(wrapped);
+    arena_free(&arena);
+    if (opened)
+        return true;
+    safetensors_close(stored);
+    return fail_within(err, "%s", path);
+}
+
+static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
+{
+    Contents contents = {0};
+    size_t most = (size_t)model->weight_count * (1 + MAX_SLOTS);
+    contents.entries = ARENA_NEW(&contents.arena, TensorEntry, most);
+    contents.values = ARENA_NEW(&contents.arena, float *, most);
+    for (int w = 0; w < model->weight_count; w++) {
+        const Weight *weight = &model->weights[w];
+        bool is_left_out = naming.left_out && naming.left_out[w];
+        add_entry(&contents, naming_apply(naming, weight), weight->shape,
+                  weight->kind == WEIGHT_COUNTER || is_left_out
+                      ? NULL
+                      : snapshot_values(snapshot, weight));
+    }
+    for (int slot = 0; naming.slot_names && slot < MAX_SLOTS && naming.slot_names[slot]; slot++) {
+        for (int w = 0; w < model->weight_count; w++) {
+            const Weight *weight = &model->weights[w];
+            if (weight->kind != WEIGHT_PARAMETER)
+                continue;
+            const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
+                                            naming.slot_names[slot], weight->name);
+            add_entry(&contents, name, weight->shape, snapshot->slots[slot] + weight->offset);
+        }
+    }
+    return contents;
+}
+
+/* Filters are [K, C, R, S] in files and [K, R, S, C] in memory. `shape` is the file's. */
+static void convert_layout(float *to, const float *from, Shape shape, bool to_file)
+{
+    int64_t count = shape_elements(shape);
+    if (shape.rank != 4) {
+        memcpy(to, from, count * sizeof *to);
+        return;
+    }
+    int64_t channels = shape.dims[1];
+    int64_t taps = shape.dims[2] * shape.dims[3];
+    int64_t rows = to_file ? taps : channels;
+    int64_t columns = to_file ? channels : taps;
+    for (int64_t filter = 0; filter < count; filter += rows * columns)
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t column = 0; column < columns; column++)
+                to[filter + column * rows + row] = from[filter + row * columns + column];
+}
+
+static bool read_entry(float *values, const TensorEntry *entry, const Safetensors *stored,
+                       Error *err)
+{
+    float *as_stored = malloc(shape_bytes(entry->shape));
+    if (!as_stored)
+        return fail_memory(err, "no memory to read %s", entry->name);
+    bool read = safetensors_read(as_stored, stored, entry->name, entry->shape, err);
+    if (read)
+        convert_layout(values, as_stored, entry->shape, false);
+    free(as_stored);
+    return read;
+}
+
+bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
+                     const Safetensors *stored, Error *err)
+{
+    Contents contents = list_contents(model, snapshot, naming);
+    bool read = true;
+    for (int i = 0; read && i < contents.count; i++)
+        if (contents.values[i])
+            read = read_entry(contents.values[i], &contents.entries[i], stored, err);
+    arena_free(&contents.arena);
+    return read;
+}
+
+typedef struct StateDictWriter {
+    Contents contents;
+    Bytes header;
+    int64_t *counters;
+    int counter_count;
+    float *filter; /* room for the longest */
+    bool has_checksum;
+    XXH3_state_t *hasher;
+} StateDictWriter;
+
+/* The counters come first, as their wider type would else not be aligned. */
+static void lay_out(StateDictWriter *writer, const Model *model, int64_t updates, json_t *metadata,
+                    const char *checksum)
+{
+    Contents *contents = &writer->contents;
+    TensorEntry *ordered = ARENA_NEW(&contents->arena, TensorEntry, contents->count + 1);
+    writer->counters = ARENA_NEW(&contents->arena, int64_t, model->weight_count);
+    int count = 0;
+    for (int w = 0; w < model->weight_count; w++) {
+        if (model->weights[w].kind != WEIGHT_COUNTER)
+            continue;
+        writer->counters[writer->counter_count++] = model->weights[w].momentum > 0 ? updates : 0;
+        ordered[count++] = contents->entries[w];
+    }
+    int64_t longest = 0;
+    for (int i = 0; i < contents->count; i++) {
+        Shape shape = contents->entries[i].shape;
+        if (contents->values[i])
+            ordered[count++] = contents->entries[i];
+        if (shape.rank == 4)
+            longest = larger(longest, shape_elements(shape) / shape.dims[0]);
+    }
+    if (checksum)
+        ordered[count++] = (TensorEntry){checksum, SHAPE(TYPE_U8, sizeof(uint64_t))};
+    writer->filter = ARENA_NEW(&contents->arena, float, longest);
+    writer->header = safetensors_header(&contents->arena, ordered, count, metadata);
+}
+
+static bool put(FILE *file, const StateDictWriter *writer, const void *data, size_t bytes)
+{
+    XXH3_64bits_update(writer->hasher, data, bytes);
+    return fwrite(data, 1, bytes, file) == bytes;
+}
+
+static bool put_floats(FILE *file, const StateDictWriter *writer, const float *values, Shape shape)
+{
+    if (shape.rank != 4)
+        return put(file, writer, values, shape_bytes(shape));
+    Shape filter = shape;
+    filter.dims[0] = 1;
+    for (int64_t k = 0; k < shape.dims[0]; k++) {
+        convert_layout(writer->filter, values + k * shape_elements(filter), filter, true);
+        if (!put(file, writer, writer->filter, shape_bytes(filter)))
+            return false;
+    }
+    return true;
+}
+
+static bool fill(FILE *file, void *context)
+{
+    const StateDictWriter *writer = context;
+    const Contents *contents = &writer->contents;
+    XXH3_64bits_reset(writer->hasher);
+    bool written = put(file, writer, writer->header.data, writer->header.size) &&
+                   put(file, writer, writer->counters, writer->counter_count * sizeof(int64_t));
+    for (int i = 0; written && i < contents->count; i++)
+        if (contents->values[i])
+            written = put_floats(file, writer, contents->values[i], contents->entries[i].shape);
+    uint64_t hash = XXH3_64bits_digest(writer->hasher);
+    return written && (!writer->has_checksum || fwrite(&hash, sizeof hash, 1, file) == 1);
+}
+
+bool state_dict_save(uint64_t *hash, const char *path, const Model *model, const Snapshot *snapshot,
+                     Naming naming, json_t *metadata, const char *checksum, Error *err)
+{
+    StateDictWriter writer = {list_contents(model, snapshot, naming),
+                              .has_checksum = checksum != NULL, .hasher = XXH3_createState()};
+    lay_out(&writer, model, snapshot->state.updates, metadata, checksum);
+    bool saved = (writer.hasher || fail_memory(err, "no memory to write %s", path)) &&
+                 file_replace_by(path, fill, &writer, err);
+    if (saved)
+        *hash = XXH3_64bits_digest(writer.hasher);
+    XXH3_freeState(writer.hasher);
+    arena_free(&writer.contents.arena);
+    return saved;
+}

@@ -1,0 +1,28 @@
+/* A snapshot as safetensors, in PyTorch's names and layouts. An optimizer's slot, where the
+ * snapshot holds one, is stored for each parameter as "optimizer.SLOT.NAME". */
+#pragma once
+
+#include "model/io/safetensors.h"
+#include "model/io/snapshot.h"
+
+/* Which tensors a file has, and under what names. */
+typedef struct Naming {
+    bool aliased;                  /* Weight.alias in place of Weight.name */
+    const char *const *slot_names; /* MAX_SLOTS of them; may be NULL */
+    const bool *left_out;          /* for each of the model's weights; may be NULL */
+} Naming;
+
+const char *naming_apply(Naming naming, const Weight *weight);
+
+/* Opens a weights file, and takes from its names what wrappers have put there: DataParallel's
+ * "module.", torch.compile's "_orig_mod.", a Lightning module's "model." and the like. */
+bool state_dict_open(Safetensors *stored, const char *path, Error *err);
+
+/* A missing tensor is an error. */
+bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
+                     const Safetensors *stored, Error *err);
+
+/* Writes the tensors from where they lie. `hash` gets the XXH3-64 of the file. With `checksum`,
+ * that hash then ends the file, as a tensor of bytes by this name. */
+bool state_dict_save(uint64_t *hash, const char *path, const Model *model, const Snapshot *snapshot,
+                     Naming naming, json_t *metadata, const char *checksum, Error *err);

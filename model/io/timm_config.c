@@ -1,0 +1,246 @@
+#include "model/io/timm_config.h"
+
+#include "base/columns.h"
+#include "model/io/timm_keys.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const struct TimmModel {
+    const char *name;
+    Architecture is;
+} models[] = {
+    {"resnet18", {MODEL_RESNET, .depth = DEPTH_18}},
+    {"resnet34", {MODEL_RESNET, .depth = DEPTH_34}},
+    {"resnet50", {MODEL_RESNET, .depth = DEPTH_50}},
+    {"mobilenetv2_035", {MODEL_MOBILENET_V2, .width = 0.35}},
+    {"mobilenetv2_050", {MODEL_MOBILENET_V2, .width = 0.5}},
+    {"mobilenetv2_075", {MODEL_MOBILENET_V2, .width = 0.75}},
+    {"mobilenetv2_100", {MODEL_MOBILENET_V2, .width = 1}},
+    {"mobilenetv2_140", {MODEL_MOBILENET_V2, .width = 1.4}},
+    {"mnasnet_050", {MODEL_MNASNET, .width = 0.5}},
+    {"mnasnet_075", {MODEL_MNASNET, .width = 0.75}},
+    {"mnasnet_100", {MODEL_MNASNET, .width = 1}},
+    {"mnasnet_140", {MODEL_MNASNET, .width = 1.4}},
+};
+
+static const char *name_of(const Architecture *wanted)
+{
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        const Architecture *is = &models[i].is;
+        if (is->type == wanted->type && is->depth == wanted->depth && is->stem == wanted->stem &&
+            is->width == wanted->width)
+            return models[i].name;
+    }
+    return NULL;
+}
+
+const char *timm_architecture(const ModelSettings *settings)
+{
+    return name_of(
+        &(Architecture){settings->type, settings->depth, settings->stem, .width = settings->width});
+}
+
+/* NULL for a null, which to timm is a key that is not given. */
+static json_t *member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* `*named` stays NULL where the config names none. */
+static bool find_model(const struct TimmModel **named, const json_t *config, Arena *arena,
+                       Error *err)
+{
+    const json_t *value = member(config, "architecture");
+    if (!value)
+        return true;
+    const char *text = json_is_string(value) ? json_string_value(value) : "";
+    const char *untagged = arena_format(arena, "%.*s", (int)strcspn(text, "."), text);
+    const char *names[COUNT_OF(models) + 1] = {0};
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        names[i] = models[i].name;
+        if (strcmp(untagged, names[i]) == 0)
+            *named = &models[i];
+    }
+    if (*named)
+        return true;
+    const char *complaint =
+        arena_format(arena, "Lockstep does not have that; use %s", words_joined(arena, names));
+    return timm_refuse_value("architecture", value, complaint, err);
+}
+
+static bool check_count(const char *key, const json_t *value, int64_t found, const char *what,
+                        Arena *arena, Error *err)
+{
+    if (!value || !found || json_number_value(value) == (double)found)
+        return true;
+    const char *complaint = arena_format(
+        arena, "the weights have %" PRId64 " %s; use the config that was saved with them", found,
+        what);
+    return timm_refuse_value(key, value, complaint, err);
+}
+
+static bool check_tensors(const Architecture *found, const struct TimmModel *named,
+                          const json_t *config, const json_t *cfg, Arena *arena, Error *err)
+{
+    if (named && name_of(found) != named->name)
+        return refuse(err,
+                      "its architecture is %s, but the tensors are those of %s; use the config "
+                      "that was saved with them",
+                      named->name, architecture_text(arena, found));
+    const json_t *args = member(config, "model_args");
+    const json_t *classes = member(args, "num_classes");
+    classes = classes ? classes : member(config, "num_classes");
+    classes = classes ? classes : member(cfg, "num_classes");
+    return check_count("num_classes", classes, found->classes, "outputs", arena, err) &&
+           check_count("model_args.in_chans", member(args, "in_chans"), found->channels,
+                       "input channels", arena, err);
+}
+
+/* A list, or a map from numbers that may have gaps. */
+static bool read_label_names(Signature *signature, json_t *value, int64_t outputs, Arena *arena,
+                             Error *err)
+{
+    if (!value || !outputs || outputs > MAX_COLUMNS)
+        return true;
+    const char **names = ARENA_NEW(arena, const char *, outputs);
+    size_t found = 0;
+    for (int64_t c = 0; c < outputs; c++) {
+        const char *number = arena_format(arena, "%" PRId64, c);
+        const json_t *name =
+            json_is_array(value) ? json_array_get(value, c) : json_object_get(value, number);
+        if (json_is_integer(name))
+            names[c] = arena_format(arena, "%lld", (long long)json_integer_value(name));
+        else if (json_is_string(name))
+            names[c] = arena_format(arena, "%s", json_string_value(name));
+        found += names[c] != NULL;
+        names[c] = names[c] ? names[c] : number;
+    }
+    bool is_whole = json_is_object(value)
+                        ? found == json_object_size(value)
+                        : found == (size_t)outputs && found == json_array_size(value);
+    if (!is_whole) {
+        const char *complaint = arena_format(
+            arena, "must name the %" PRId64 " outputs of the weights, in order", outputs);
+        return timm_refuse_value("label_names", value, complaint, err);
+    }
+    signature->class_names = names;
+    signature->class_count = outputs;
+    return true;
+}
+
+static bool read_numbers(Numbers *numbers, const json_t *cfg, const char *key, Arena *arena,
+                         Error *err)
+{
+    const json_t *value = member(cfg, key);
+    if (!value)
+        return true;
+    bool is_list = json_array_size(value) > 0;
+    int count = is_list ? (int)json_array_size(value) : 1;
+    *numbers = (Numbers){count, ARENA_NEW(arena, double, count)};
+    for (int i = 0; i < count; i++) {
+        const json_t *number = is_list ? json_array_get(value, i) : value;
+        if (!json_is_number(number))
+            return timm_refuse_value(key, value, "must be a list of numbers", err);
+        numbers->values[i] = json_number_value(number);
+    }
+    return true;
+}
+
+static bool read_input_size(Shape *input, const json_t *cfg, Error *err)
+{
+    const json_t *value = member(cfg, "input_size");
+    /* An export of a model on vectors has their length alone. */
+    if (!value || (input->rank == 1 && json_array_size(value) == 1))
+        return true;
+    json_int_t channels = 0;
+    json_int_t height = 0;
+    json_int_t width = 0;
+    json_unpack((json_t *)value, "[III!]", &channels, &height, &width);
+    if (channels < 1 || height < 1 || width < 1 || json_array_size(value) != 3)
+        return timm_refuse_value("input_size", value, "must be [channels, height, width]", err);
+    *input = SHAPE(input->type, height, width, channels);
+    return true;
+}
+
+/* timm's border pads with the mean colour, and so is data.resize's pad only in an export of ours.
+ * Otherwise it keeps its name, for the recipe to replace or be refused. */
+static bool read_crop_mode(const char **resize, const json_t *cfg, Error *err)
+{
+    const json_t *value = member(cfg, "crop_mode");
+    const char *mode = json_is_string(value) ? json_string_value(value) : "";
+    if (strcmp(mode, "center") == 0)
+        *resize = "crop";
+    else if (strcmp(mode, "squash") == 0)
+        *resize = "stretch";
+    else if (strcmp(mode, "border") == 0)
+        *resize = *resize && strcmp(*resize, "pad") == 0 ? "pad" : "border";
+    else if (value)
+        return timm_refuse_value("crop_mode", value, "must be center, squash or border", err);
+    return true;
+}
+
+static bool read_preprocessing(Signature *signature, const json_t *cfg, Arena *arena, Error *err)
+{
+    const json_t *fraction = member(cfg, "crop_pct");
+    if (fraction && !(json_number_value(fraction) > 0))
+        return timm_refuse_value("crop_pct", fraction, "must be a number above 0", err);
+    if (fraction)
+        signature->crop_fraction = json_number_value(fraction);
+    const json_t *filter = member(cfg, "interpolation");
+    if (filter && !json_is_string(filter))
+        return timm_refuse_value("interpolation", filter, "must be the name of a filter", err);
+    if (filter)
+        signature->interpolation = arena_format(arena, "%s", json_string_value(filter));
+    return read_input_size(&signature->input, cfg, err) &&
+           read_crop_mode(&signature->resize, cfg, err) &&
+           read_numbers(&signature->mean, cfg, "mean", arena, err) &&
+           read_numbers(&signature->std, cfg, "std", arena, err);
+}
+
+/* Those of timm's PretrainedCfg, which it uses for the keys that a config lacks. */
+static void assume_defaults(Signature *signature)
+{
+    signature->input = SHAPE(TYPE_U8, 224, 224, 3);
+    signature->resize = "crop";
+    signature->crop_fraction = 0.875;
+    signature->interpolation = "bicubic";
+    signature_assume_imagenet(signature);
+}
+
+static void read_regularizers(Pretrained *pretrained, const json_t *args)
+{
+    static const char *const keys[] = {"drop_rate", "drop_path_rate", "drop_block_rate"};
+    bool has_dropout = pretrained->architecture.type != MODEL_RESNET;
+    if (has_dropout && json_is_number(member(args, keys[0])))
+        pretrained->dropout = json_number_value(member(args, keys[0]));
+    for (int i = has_dropout; i < COUNT_OF(keys); i++)
+        if (json_number_value(member(args, keys[i])) > 0)
+            pretrained->regularizer = keys[i];
+}
+
+bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Error *err)
+{
+    Signature *signature = &pretrained->signature;
+    const Architecture *found = &pretrained->architecture;
+    const json_t *nested = json_object_get(config, "pretrained_cfg");
+    const json_t *cfg = nested ? nested : config;
+    const struct TimmModel *named = NULL;
+    if (!find_model(&named, config, arena, err) || !timm_check_keys(config, found, arena, err) ||
+        !check_tensors(found, named, config, cfg, arena, err))
+        return false;
+    read_regularizers(pretrained, member(config, "model_args"));
+    if (named && !pretrained->is_own)
+        assume_defaults(signature);
+
+    json_t *names = member(config, "label_names");
+    names = names ? names : member(config, "labels");
+    names = names ? names : member(cfg, "label_names");
+    int64_t outputs = pretrained->is_own ? signature->outputs : found->classes;
+    /* The head of a list of layers has no name to find it by. */
+    if (!outputs && found->type == MODEL_LAYERS)
+        outputs = (int64_t)json_array_size(names);
+    return read_label_names(signature, names, outputs, arena, err) &&
+           read_preprocessing(signature, cfg, arena, err);
+}

@@ -1,0 +1,128 @@
+#include "model/optim/optimizer.h"
+
+static const char *const types[] = {[OPTIMIZER_ADAMW] = "adamw",
+                                    [OPTIMIZER_SGD] = "sgd",
+                                    [OPTIMIZER_LARS] = "lars",
+                                    [OPTIMIZER_LAMB] = "lamb",
+                                    NULL};
+
+static const Field fields[] = {
+    {FIELD(OptimizerSettings, type), .default_text = "adamw", .choices = types,
+     .help = "The rule. adamw and sgd have PyTorch's formulas. lars and lamb, for large batches, "
+             "scale the step of each tensor that decays by its norm."},
+    {FIELD(OptimizerSettings, weight_decay), .default_text = "0", .min = {CLOSED, 0},
+     .help = "Added to the gradient by sgd and lars, and applied apart from it by adamw and lamb."},
+    {FIELD(OptimizerSettings, decay_all), .default_text = "false",
+     .help = "Whether norm gains and biases decay too, as they do in a plain PyTorch optimizer."},
+    {FIELD(OptimizerSettings, momentum), .default_text = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
+     .only = "sgd lars", .help = "Decay of the velocity."},
+    {FIELD(OptimizerSettings, nesterov), .default_text = "false", .only = "sgd lars",
+     .help = "Whether to use Nesterov's momentum."},
+    {FIELD(OptimizerSettings, betas), .default_text = "[0.9, 0.999]", .min = {CLOSED, 0},
+     .max = {OPEN, 1}, .only = "adamw lamb",
+     .help = "Decay of the gradient's average and of its square's."},
+    {FIELD(OptimizerSettings, eps), .default_text = "1e-8", .min = {CLOSED, 1e-30},
+     .only = "adamw lars lamb", .help = "Added to the divisor of a step."},
+    {FIELD(OptimizerSettings, trust_coefficient), .default_text = "0.001", .min = {OPEN, 0},
+     .only = "lars", .help = "The size of a tensor's step, as a part of its norm, at a rate of 1."},
+};
+
+const Section optimizer_section = {"optimizer", "How a gradient changes the weights.",
+                                   SECTION(OptimizerSettings, fields), .shorthand = "type"};
+
+static bool init_sgd(Optimizer *optimizer, Error *err)
+{
+    const OptimizerSettings *settings = optimizer->settings;
+    if (settings->nesterov && settings->momentum == 0)
+        return settings_refuse(err, &settings->origin, "nesterov",
+                               "it needs momentum; set optimizer.momentum, usually to 0.9");
+    optimizer->sgd = (SgdParameters){(float)settings->weight_decay, (float)settings->momentum,
+                                     settings->nesterov};
+    if (optimizer->sgd.momentum > 0)
+        optimizer->slot_names[optimizer->slots++] = "momentum_buffer";
+    return true;
+}
+
+static bool init_adamw(Optimizer *optimizer, Error *err)
+{
+    const OptimizerSettings *settings = optimizer->settings;
+    if (settings->betas.count != 2)
+        return settings_refuse(err, &settings->origin, "betas",
+                               "it takes two numbers, such as [0.9, 0.999]");
+    optimizer->adamw = (AdamWParameters){settings->weight_decay, settings->betas.values[0],
+                                         settings->betas.values[1], settings->eps};
+    optimizer->slot_names[optimizer->slots++] = "exp_avg";
+    optimizer->slot_names[optimizer->slots++] = "exp_avg_sq";
+    return true;
+}
+
+static bool weight_decays(const Optimizer *optimizer, const Weight *weight)
+{
+    return weight->kind == WEIGHT_PARAMETER && (weight->decays || optimizer->settings->decay_all);
+}
+
+/* The direction kernel applies the decay, and a plain sgd call takes the step. */
+static void init_trust(Optimizer *optimizer)
+{
+    const OptimizerSettings *settings = optimizer->settings;
+    optimizer->uses_trust = true;
+    optimizer->sgd.weight_decay = 0;
+    optimizer->adamw.weight_decay = settings->weight_decay;
+    optimizer->trust =
+        settings->type == OPTIMIZER_LAMB
+            ? (TrustParameters){.coefficient = 1}
+            : (TrustParameters){settings->trust_coefficient, settings->weight_decay, settings->eps};
+    for (int w = 0; w < optimizer->model->weight_count; w++)
+        optimizer->trusted_tensors += weight_decays(optimizer, &optimizer->model->weights[w]);
+}
+
+bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
+                    StepSize step, double clip_norm, Error *err)
+{
+    *optimizer = (Optimizer){
+        .settings = settings,
+        .model = model,
+        .overflow_check = {.nominal_targets = (double)step.targets},
+        .clip = {fmax(clip_norm, 0)},
+        .running = {(double)step.norm_groups},
+    };
+    while ((int64_t)1 << optimizer->overflow_check.micro_batch_bits < step.micro_batches)
+        optimizer->overflow_check.micro_batch_bits++;
+    if (!(optimizer_is_adaptive(settings) ? init_adamw : init_sgd)(optimizer, err))
+        return false;
+    if (settings->type == OPTIMIZER_LARS || settings->type == OPTIMIZER_LAMB)
+        init_trust(optimizer);
+    return true;
+}
+
+/* PyTorch moves BatchNorm's running statistics once for each forward pass. A step here moves them
+ * as far as all its norm groups together would, so their memory does not grow with the batch. */
+static float step_momentum(const Optimizer *optimizer, const Weight *statistic)
+{
+    return (float)bias_correction(1 - (double)statistic->momentum,
+                                  (int64_t)optimizer->running.groups);
+}
+
+void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimizer)
+{
+    const Model *model = optimizer->model;
+    int32_t *span = tables->spans;
+    for (int w = 0; w < model->weight_count; w++) {
+        const Weight *weight = &model->weights[w];
+        int64_t count = shape_elements(weight->shape);
+        float momentum = step_momentum(optimizer, weight);
+        for (int64_t i = 0; weight->kind == WEIGHT_STATISTIC && i < count; i++)
+            tables->momentum[weight->offset + i] = momentum;
+        for (int64_t i = 0; weight->kind == WEIGHT_PARAMETER && i < count; i += CHUNK)
+            tables->lengths[(weight->offset + i) / CHUNK] = (uint16_t)smaller(count - i, CHUNK);
+        if (!weight_decays(optimizer, weight))
+            continue;
+        memset(tables->decays + weight->offset / CHUNK, 1, divide_up(count, CHUNK));
+        if (optimizer->uses_trust) {
+            *span++ = (int32_t)(weight->offset / CHUNK);
+            *span++ = (int32_t)divide_up(count, CHUNK);
+        }
+    }
+    for (int64_t chunk = 0; optimizer->uses_trust && chunk < model->chunks; chunk++)
+        tables->trust[chunk] = 1;
+}

@@ -1,7 +1,0 @@
-/* Data that would train without any error, yet cannot be what was meant. */
-#pragma once
-
-#include "parallel/job.h"
-
-/* For an existing run, a fault is only a warning. */
-bool plausible_check(Job *job, Error *err);

@@ -1,8 +1,0 @@
-/* What train.precision becomes on a job's devices. */
-#pragma once
-
-#include "parallel/job.h"
-
-/* Replaces auto and mixed in the recipe, so that a run folder keeps what they became, and refuses a
- * precision that the devices lack. Follows placement_choose. */
-bool precision_resolve(Job *job, Error *err);

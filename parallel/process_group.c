@@ -1,0 +1,48 @@
+#include "parallel/process_group.h"
+
+#include "base/os/system.h"
+
+#include <math.h>
+
+/* Observers look far more often than this. */
+static const double longest_gap_seconds = 0.5;
+
+bool group_barrier(ProcessGroup *group, Error *err)
+{
+    return group->kind->barrier(group, err);
+}
+
+bool group_broadcast(ProcessGroup *group, void *data, size_t bytes, Error *err)
+{
+    return group->size == 1 || group->kind->broadcast(group, data, bytes, err);
+}
+
+bool group_share(void **memory, ProcessGroup *group, size_t bytes, Error *err)
+{
+    return group->kind->share(memory, group, bytes, err);
+}
+
+bool group_healthy(ProcessGroup *group, Error *err)
+{
+    return group->kind->healthy(group, err);
+}
+
+void group_note(ProcessGroup *group, Activity activity)
+{
+    group->kind->note(group, activity);
+}
+
+void group_fail(ProcessGroup *group, Error *err)
+{
+    group->kind->report(group, err);
+}
+
+double stall_seconds(StallClock *clock, uint64_t count)
+{
+    double now = system_seconds();
+    bool still = clock->checked > 0 && count == clock->count;
+    clock->seconds = still ? clock->seconds + fmin(now - clock->checked, longest_gap_seconds) : 0;
+    clock->count = count;
+    clock->checked = now;
+    return clock->seconds;
+}

@@ -1,0 +1,58 @@
+/* The ranks of one run, as one of them sees the others: enough to meet, to hand over a few bytes
+ * and to fail together. Tensors travel by a Transport. */
+#pragma once
+
+#include "base/error.h"
+
+enum { MAX_RANKS = 4096 };
+
+typedef struct ProcessGroup {
+    int rank;
+    int size;
+    int host_rank; /* among the ranks of this host */
+    int host_size;
+    const struct ProcessGroupKind *kind;
+} ProcessGroup;
+
+typedef enum Activity {
+    ACTIVITY_STEP,      /* a point that every rank passes */
+    ACTIVITY_WORKING,   /* progress of this rank's own; ends an excuse */
+    ACTIVITY_UNWATCHED, /* loading or saving, which may take any time */
+} Activity;
+
+typedef struct ProcessGroupKind {
+    bool (*barrier)(ProcessGroup *group, Error *err);
+    bool (*broadcast)(ProcessGroup *group, void *data, size_t bytes, Error *err);
+    bool (*share)(void **memory, ProcessGroup *group, size_t bytes, Error *err);
+    bool (*healthy)(ProcessGroup *group, Error *err);
+    void (*note)(ProcessGroup *group, Activity activity);
+    void (*report)(ProcessGroup *group, Error *err);
+} ProcessGroupKind;
+
+/* All ranks call these three in the same order. */
+bool group_barrier(ProcessGroup *group, Error *err);
+/* Gives every rank the bytes of rank 0. */
+bool group_broadcast(ProcessGroup *group, void *data, size_t bytes, Error *err);
+/* One zeroed block for all the ranks of a host, which lasts as long as the team. It is as
+ * shared_map leaves it. */
+bool group_share(void **memory, ProcessGroup *group, size_t bytes, Error *err);
+
+/* False once waiting for the others is hopeless: a rank has failed, or has stalled for too long.
+ * Cheap enough to poll. Every wait on another rank must poll it. */
+bool group_healthy(ProcessGroup *group, Error *err);
+
+/* Tells the others that this rank has not stalled. */
+void group_note(ProcessGroup *group, Activity activity);
+
+/* Ends the other ranks' waits. `err` becomes the team's first failure, with its rank. */
+void group_fail(ProcessGroup *group, Error *err);
+
+/* Times how long a counter has stood still. Time in which the observer did not run is left out, so
+ * suspending a whole job is no stall. A zeroed one is ready. */
+typedef struct StallClock {
+    uint64_t count;
+    double checked;
+    double seconds;
+} StallClock;
+
+double stall_seconds(StallClock *clock, uint64_t count);

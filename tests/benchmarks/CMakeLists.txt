@@ -1,8 +1,0 @@
-# The binary, with ledger.c between it and the CUDA libraries. See docs/gpu-costs.md.
-add_executable(lockstep_ledger ledger.c $<TARGET_OBJECTS:lockstep>)
-target_include_directories(lockstep_ledger SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-target_link_libraries(lockstep_ledger PRIVATE $<TARGET_PROPERTY:lockstep,LINK_LIBRARIES>)
-foreach(function gpu_start gpu_compile gpu_run gpu_post)
-  target_link_options(lockstep_ledger PRIVATE LINKER:--wrap=${function})
-endforeach()
-add_dependencies(lockstep_ledger lockstep simulator)

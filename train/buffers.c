@@ -1,0 +1,162 @@
+#include "train/buffers.h"
+
+int64_t buffers_slice_chunks(const Job *job)
+{
+    return divide_up(job->model.chunks, job->placement.devices);
+}
+
+Range buffers_all_chunks(const Job *job)
+{
+    return (Range){0, buffers_slice_chunks(job) * job->placement.devices};
+}
+
+Range buffers_fp32_chunks(const Job *job)
+{
+    const Model *model = &job->model;
+    return model->fp32_chunks < model->chunks ? (Range){0, model->fp32_chunks}
+                                              : buffers_all_chunks(job);
+}
+
+Range buffers_bf16_chunks(const Job *job)
+{
+    int64_t first = buffers_fp32_chunks(job).count;
+    return (Range){first, buffers_all_chunks(job).count - first};
+}
+
+bool buffers_are_shared(const Job *job)
+{
+    return job->placement.transport->shares_memory && job->placement.backend->is_host;
+}
+
+bool buffers_are_pooled(const Job *job)
+{
+    return buffers_are_shared(job) ||
+           (job->placement.transport->shares_memory && job->placement.devices == 1);
+}
+
+BufferPlacement buffer_placement(const Job *job, int buffer)
+{
+    bool shared = buffers_are_shared(job);
+    switch (buffer) {
+    case BUFFER_STEP_STATS:
+        return BUFFER_FOR_COLLECTIVES;
+    case REGION_ARENA:
+        return shared ? BUFFER_TRANSIENT : BUFFER_ON_DEVICE;
+    case BUFFER_SUM:
+        return shared ? BUFFER_TRANSIENT : BUFFER_FOR_COLLECTIVES;
+    case REGION_WEIGHTS:
+    case REGION_LOW_PRECISION:
+    case BUFFER_SQUARES:
+    case BUFFER_TRUST_SQUARES:
+        return shared ? BUFFER_SHARED : BUFFER_FOR_COLLECTIVES;
+    case REGION_FROZEN:
+    case REGION_FROZEN_LOW_PRECISION:
+    case BUFFER_SLOT:
+    case BUFFER_SLOT + 1:
+        return shared ? BUFFER_SHARED : BUFFER_ON_DEVICE;
+    default:
+        return BUFFER_ON_DEVICE;
+    }
+}
+
+static int64_t sum_chunks(const Job *job)
+{
+    if (!buffers_are_pooled(job))
+        return buffers_all_chunks(job).count;
+    return job_micro_batches(job, 0).count > 1 ? buffers_slice_chunks(job) : 0;
+}
+
+int64_t buffer_bytes(const Job *job, int buffer, bool training)
+{
+    const Model *model = &job->model;
+    int64_t float_bytes = sizeof(float);
+    int64_t chunks = buffers_all_chunks(job).count;
+    int64_t slot_bytes =
+        (buffers_are_shared(job) ? chunks : buffers_slice_chunks(job)) * CHUNK * float_bytes;
+    int64_t measures = larger(model->measures, model->scores);
+    int64_t low_precision_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
+    const int64_t always[BUFFER_COUNT] = {
+        [REGION_ARENA] =
+            larger(model_arena_bytes(model, training), training ? chunks * CHUNK * float_bytes : 0),
+        [REGION_BATCH] = model->batch.bytes,
+        [REGION_CONSTANTS] = model->constant_count * float_bytes,
+        [REGION_WEIGHTS] = (training ? chunks : model->fp32_chunks) * CHUNK * float_bytes,
+        [REGION_FROZEN] = model->fp32_frozen_chunks * CHUNK * float_bytes,
+        [REGION_LOW_PRECISION] =
+            model->fp32_chunks < model->chunks ? chunks * low_precision_chunk_bytes : 0,
+        [REGION_FROZEN_LOW_PRECISION] = model->fp32_frozen_chunks < model->frozen_chunks
+                                            ? model->frozen_chunks * low_precision_chunk_bytes
+                                            : 0,
+        [REGION_MEASURES] = measures * float_bytes,
+        [REGION_RUNNING] = model->measures * float_bytes,
+        [BUFFER_STEP_STATS] = step_stats_bytes(measures),
+        [BUFFER_STATE] = sizeof(StepState),
+    };
+    if (!training)
+        return always[buffer];
+    int64_t square_bytes = chunks * (int64_t)sizeof(double);
+    const int64_t to_train[BUFFER_COUNT] = {
+        [BUFFER_SUM] = sum_chunks(job) * CHUNK * (int64_t)sizeof(int64_t),
+        [BUFFER_SQUARES] = square_bytes,
+        [BUFFER_TRUST_SQUARES] =
+            job->optimizer.uses_trust ? TRUST_SQUARES_PER_CHUNK * square_bytes : 0,
+        [BUFFER_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
+        [BUFFER_DECAYS] = chunks,
+        [BUFFER_MOMENTUM] = model->measures * float_bytes,
+        [BUFFER_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
+        [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
+        [BUFFER_SLOT] = job->optimizer.slots > 0 ? slot_bytes : 0,
+        [BUFFER_SLOT + 1] = job->optimizer.slots > 1 ? slot_bytes : 0,
+    };
+    return always[buffer] + to_train[buffer];
+}
+
+int64_t buffer_idle_bytes(const Job *job, int buffer)
+{
+    int64_t fp32_chunks = buffer == REGION_LOW_PRECISION          ? job->model.fp32_chunks
+                          : buffer == REGION_FROZEN_LOW_PRECISION ? job->model.fp32_frozen_chunks
+                                                                  : 0;
+    return smaller(fp32_chunks * CHUNK * type_bytes(TYPE_BF16), buffer_bytes(job, buffer, false));
+}
+
+int64_t buffers_exchanged_bytes(const Job *job)
+{
+    return CHUNK * (buffers_all_chunks(job).count * type_bytes(TYPE_I64) +
+                    buffers_fp32_chunks(job).count * type_bytes(TYPE_F32) +
+                    buffers_bf16_chunks(job).count * type_bytes(TYPE_BF16));
+}
+
+static int64_t bytes_at(const Job *job, BufferPlacement placement, bool training)
+{
+    int64_t bytes = 0;
+    for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
+        if (buffer_placement(job, buffer) == placement)
+            bytes += buffer_bytes(job, buffer, training) -
+                     (placement == BUFFER_SHARED ? buffer_idle_bytes(job, buffer) : 0);
+    return bytes;
+}
+
+int64_t buffers_bytes(const Job *job, bool training)
+{
+    return bytes_at(job, BUFFER_ON_DEVICE, training) +
+           bytes_at(job, BUFFER_FOR_COLLECTIVES, training) +
+           bytes_at(job, BUFFER_TRANSIENT, training) +
+           divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.devices);
+}
+
+int64_t buffers_host_bytes(const Job *job, bool training)
+{
+    const Placement *placement = &job->placement;
+    int64_t devices = placement->host_devices;
+    int slots = training ? job->optimizer.slots : 0;
+    int64_t bytes = snapshot_bytes(&job->model, slots);
+    if (placement->backend->is_host)
+        bytes += devices * buffers_bytes(job, training);
+    else if (placement->transport->on_host && placement->devices > 1)
+        bytes += devices * bytes_at(job, BUFFER_FOR_COLLECTIVES, training);
+    if (!training)
+        return bytes;
+    /* The passing blocks come after the snapshot has been discarded, and go before it returns. */
+    return bytes - smaller(devices * bytes_at(job, BUFFER_TRANSIENT, true),
+                           snapshot_trained_bytes(&job->model, slots));
+}

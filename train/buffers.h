@@ -1,0 +1,60 @@
+/* The blocks of memory that each device holds, which `plan` adds up and a rank allocates. */
+#pragma once
+
+#include "model/optim/update.h"
+#include "train/job/job.h"
+
+/* The graph's regions come first. */
+typedef enum DeviceBuffer {
+    BUFFER_SUM = REGION_COUNT,
+    BUFFER_STEP_STATS,
+    BUFFER_STATE,
+    BUFFER_SQUARES,
+    BUFFER_TRUST_SQUARES,
+    BUFFER_LENGTHS,
+    BUFFER_DECAYS,
+    BUFFER_MOMENTUM,
+    BUFFER_SPANS,
+    BUFFER_TRUST,
+    BUFFER_SLOT, /* the first of MAX_SLOTS */
+    BUFFER_COUNT = BUFFER_SLOT + MAX_SLOTS,
+} DeviceBuffer;
+
+/* The chunks that each device owns. Chunks of zeros make the slices equal. */
+int64_t buffers_slice_chunks(const Job *job);
+
+/* Those of all devices; those that they read and exchange in fp32; and the rest, in bf16. */
+Range buffers_all_chunks(const Job *job);
+Range buffers_fp32_chunks(const Job *job);
+Range buffers_bf16_chunks(const Job *job);
+
+/* Whether the devices compute in one memory. They then hold the weights once, and exchange none. */
+bool buffers_are_shared(const Job *job);
+/* Whether each device can read every other's gradient: so, or because it is alone and no library's
+ * transport was asked for. The owner of a slice then adds those up itself, and needs an integer sum
+ * only between a step's rounds. */
+bool buffers_are_pooled(const Job *job);
+
+typedef enum BufferPlacement {
+    BUFFER_ON_DEVICE,
+    BUFFER_FOR_COLLECTIVES, /* the device's too, but collectives work on it */
+    /* These two only where blocks are shared. */
+    BUFFER_SHARED,    /* one for all devices */
+    BUFFER_TRANSIENT, /* beside the other devices', and holding nothing between steps */
+} BufferPlacement;
+
+BufferPlacement buffer_placement(const Job *job, int buffer);
+
+/* 0 for one that is not needed. */
+int64_t buffer_bytes(const Job *job, int buffer, bool training);
+/* So many of those come first and are never touched in a common block. */
+int64_t buffer_idle_bytes(const Job *job, int buffer);
+
+/* What a step sends to the owners and back, summed over the slices. */
+int64_t buffers_exchanged_bytes(const Job *job);
+
+/* One device's blocks, with its share of the common ones. */
+int64_t buffers_bytes(const Job *job, bool training);
+
+/* The most that the host holds of blocks and of a snapshot. */
+int64_t buffers_host_bytes(const Job *job, bool training);

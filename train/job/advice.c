@@ -1,0 +1,131 @@
+#include "train/job/advice.h"
+
+#include <inttypes.h>
+
+enum {
+    MANY_EPOCHS = 100,
+    LARGE_SCALING = 4, /* of the rate */
+};
+#define TOLERABLE_IDLING 0.15
+
+static void check_classes(Job *job, const DatasetInfo *data)
+{
+    int64_t outputs = job->model.signature.outputs;
+    if (data->classes && outputs > data->classes)
+        warnings_add(&job->warnings,
+                     "the model has %" PRId64
+                     " outputs, but the data's labels go up to only %" PRId64,
+                     outputs, data->classes - 1);
+    if (data->classes > 1 && !data->class_samples[0])
+        warnings_add(&job->warnings, "no training sample has the label 0; labels count from 0");
+}
+
+static void check_duration(Job *job)
+{
+    const Timeline *timeline = &job->timeline;
+    int64_t epochs = timeline->steps / timeline->epoch_steps;
+    if (job->recipe.train.duration.unit == UNIT_STEPS && epochs >= MANY_EPOCHS)
+        warnings_add(&job->warnings,
+                     "train.duration is %" PRId64 " steps, which at this batch is %" PRId64
+                     " epochs; if you mean that, state it in epochs",
+                     timeline->steps, epochs);
+}
+
+static void check_rate(Job *job)
+{
+    const LrSettings *lr = &job->recipe.lr;
+    const BatchSettings *batch = &job->recipe.batch;
+    if (job->batch_grows_with_devices && batch_micro_batches(batch) > 1 &&
+        lr->scaling == SCALING_NONE)
+        warnings_add(&job->warnings,
+                     "batch.per_device makes the batch %" PRId64 " on %" PRId64
+                     " devices, but the rate is not scaled with it; if lr.base was tuned on one, "
+                     "set lr.base_batch=%" PRId64 " and lr.scaling=%s",
+                     batch->global, batch_micro_batches(batch), batch->micro,
+                     optimizer_is_adaptive(&job->recipe.optimizer) ? "sqrt" : "linear");
+    if (lr->base > 0 && job->schedule.peak >= LARGE_SCALING * lr->base &&
+        !job->schedule.warmup_steps)
+        warnings_add(&job->warnings,
+                     "the rate is scaled to %.3g times lr.base and has no warm-up, which often "
+                     "diverges; try lr.warmup=5%%",
+                     job->schedule.peak / lr->base);
+}
+
+static void check_norm_group(Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    if (job->model.has_batch_statistics && batch->norm_group < TINY_MICRO)
+        warnings_add(&job->warnings,
+                     "BatchNorm sees tiny groups of %" PRId64 ", so its statistics are noisy; "
+                     "raise batch.%s to at least %d, or use GroupNorm",
+                     batch->norm_group, batch->micro < TINY_MICRO ? "micro" : "norm_group",
+                     TINY_MICRO);
+}
+
+/* Ends a warning with a micro-batch that would keep `devices` equally busy. */
+static const char *balancing(Job *job, int devices)
+{
+    int64_t micro = batch_balanced_micro(&job->recipe.batch, devices);
+    if (micro >= TINY_MICRO)
+        return arena_format(&job->arena, "batch.micro=%" PRId64 " would keep all busy", micro);
+    return arena_format(&job->arena,
+                        "a batch.global that is a multiple of %" PRId64 " would keep all busy",
+                        devices * job->recipe.batch.micro);
+}
+
+static bool chose_devices(const Job *job)
+{
+    return !job->group && !job->placement.ordinals &&
+           job->recipe.parallel.devices.count == SETTING_WORD;
+}
+
+/* NULL if no device is idle for long. */
+static const char *describe_idling(Job *job)
+{
+    const Placement *placement = &job->placement;
+    int64_t micro_batches = batch_micro_batches(&job->recipe.batch);
+    int64_t most = divide_up(micro_batches, placement->devices);
+    double idling = 1 - (double)micro_batches / (double)(most * placement->devices);
+    if (idling > TOLERABLE_IDLING)
+        return arena_format(&job->arena,
+                            "%" PRId64 " shards do not divide among %d devices, which are idle for "
+                            "%.0f%% of each step; %s",
+                            micro_batches, placement->devices, 100 * idling,
+                            balancing(job, placement->devices));
+    if (chose_devices(job) && placement->devices < placement->present)
+        return arena_format(
+            &job->arena, "a step has shards for only %d of the %d %ss, and the rest are idle; %s",
+            placement->devices, placement->present, placement->backend->device_noun,
+            balancing(job, placement->present));
+    return NULL;
+}
+
+/* With parallel.devices=auto, idle devices are a fact of this machine and no slip in the recipe. */
+static void note_idle_devices(Job *job)
+{
+    const char *idling = chose_devices(job) ? describe_idling(job) : NULL;
+    if (idling)
+        notes_add(&job->notes, "idle", "%s", idling);
+}
+
+static void check_idle_devices(Job *job)
+{
+    const char *idling = chose_devices(job) ? NULL : describe_idling(job);
+    if (idling)
+        warnings_add(&job->warnings, "%s", idling);
+}
+
+void advise(Job *job)
+{
+    const DatasetInfo *data = dataset_info(job->dataset);
+    check_classes(job, data);
+    note_idle_devices(job);
+}
+
+void advise_on_training(Job *job)
+{
+    check_duration(job);
+    check_rate(job);
+    check_norm_group(job);
+    check_idle_devices(job);
+}

@@ -1,0 +1,109 @@
+#include "train/job/batching.h"
+
+#include <inttypes.h>
+
+enum { DEFAULT_MICRO = 32 };
+
+#define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
+
+static const Field fields[] = {
+    {FIELD(BatchSettings, global), .known_as = "size batch_size", BATCH_BOUNDS,
+     .help = "Samples for each update, on any number of devices. Give this or `per_device`."},
+    {FIELD(BatchSettings, per_device), BATCH_BOUNDS,
+     .help = "Means `micro: N` and `global: N x devices`. It needs a count in parallel.devices, "
+             "and that count then changes the result."},
+    {FIELD(BatchSettings, micro), BATCH_BOUNDS,
+     .help = "Samples in a shard, which a device computes at once. It divides `global`; by default "
+             "it is the largest divisor up to 32."},
+    {FIELD(BatchSettings, norm_group), BATCH_BOUNDS,
+     .help =
+         "Samples that BatchNorm normalises together. It divides `micro`, which is the default."},
+};
+
+const Section batch_section = {"batch", "How many samples make a step, and how a step is cut up.",
+                               SECTION(BatchSettings, fields)};
+
+int64_t largest_divisor(int64_t number, int64_t at_most)
+{
+    int64_t largest = 1;
+    for (int64_t small = 1; small * small <= number && small <= at_most; small++)
+        if (number % small == 0)
+            largest = larger(largest, number / small <= at_most ? number / small : small);
+    return largest;
+}
+
+int64_t batch_micro_batches(const BatchSettings *batch)
+{
+    return batch->global / batch->micro;
+}
+
+int64_t batch_balanced_micro(const BatchSettings *batch, int64_t devices)
+{
+    return batch->global % devices ? 0 : largest_divisor(batch->global / devices, batch->micro);
+}
+
+static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err)
+{
+    const Origin *origin = &batch->origin;
+    if (batch->global)
+        return settings_refuse(err, origin, "per_device", "give this or batch.global, not both");
+    if (batch->micro && batch->micro != batch->per_device)
+        return settings_refuse(err, origin, "micro",
+                               "batch.per_device is the micro-batch; give batch.global instead to "
+                               "have several shards on a device");
+    if (devices == SETTING_WORD)
+        return settings_refuse(err, origin, "per_device",
+                               "the result would depend on the machine; set parallel.devices to a "
+                               "count, or give batch.global instead");
+    batch->micro = batch->per_device;
+    batch->global = batch->per_device * devices;
+    batch->per_device = 0;
+    warnings_add(warnings,
+                 "with batch.per_device the device count changes the result; batch.global=%" PRId64
+                 " batch.micro=%" PRId64 " gives this run on any count",
+                 batch->global, batch->micro);
+    return true;
+}
+
+static bool choose_micro(BatchSettings *batch, Error *err)
+{
+    batch->micro = largest_divisor(batch->global, DEFAULT_MICRO);
+    if (batch->micro < smaller(TINY_MICRO, batch->global))
+        return settings_refuse(err, &batch->origin, "global",
+                               "the largest divisor of %" PRId64 " up to %d is %" PRId64
+                               ", which makes tiny shards; set batch.micro yourself, or try a "
+                               "global batch of %" PRId64,
+                               batch->global, DEFAULT_MICRO, batch->micro,
+                               round_up(batch->global, TINY_MICRO));
+    return true;
+}
+
+static bool check_divides(const BatchSettings *batch, const char *key, int64_t part,
+                          const char *whole_name, int64_t whole, Error *err)
+{
+    return whole % part == 0 ||
+           settings_refuse(err, &batch->origin, key,
+                           "%" PRId64 " does not divide the %s of %" PRId64 "; try %" PRId64, part,
+                           whole_name, whole, largest_divisor(whole, part));
+}
+
+bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err)
+{
+    if (batch->per_device && !expand_per_device(batch, devices, warnings, err))
+        return false;
+    if (!batch->global)
+        return settings_refuse(err, &batch->origin, NULL,
+                               "it needs `global`, the samples for each update");
+    if (!batch->micro && !choose_micro(batch, err))
+        return false;
+    if (!batch->norm_group)
+        batch->norm_group = batch->micro;
+    if (!check_divides(batch, "micro", batch->micro, "global batch", batch->global, err) ||
+        !check_divides(batch, "norm_group", batch->norm_group, "micro-batch", batch->micro, err))
+        return false;
+    if (batch_micro_batches(batch) > MAX_MICRO_BATCHES)
+        return settings_refuse(err, &batch->origin, "micro",
+                               "%" PRId64 " shards in a step are past the limit of %d; raise it",
+                               batch_micro_batches(batch), MAX_MICRO_BATCHES);
+    return true;
+}

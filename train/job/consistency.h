@@ -1,0 +1,11 @@
+/* What processes that each read the recipe and the data do to stay one job. */
+#pragma once
+
+#include "train/job/job.h"
+
+/* Lets the first process of each host prepare the data for the others. */
+HostShared consistency_host_shared(ProcessGroup *group);
+
+/* These refuse to go on if rank 0 has another build or recipe, or other data. */
+bool consistency_check_settings(const Job *job, Error *err);
+bool consistency_check_data(const Job *job, Error *err);

@@ -1,0 +1,223 @@
+#include "train/job/inherit.h"
+
+#include "base/config/numeral.h"
+#include "model/io/config.h"
+#include "model/io/pretrained.h"
+
+#include <inttypes.h>
+
+static const char model_keys[] = "depth stem width dropout";
+static const char data_keys[] = "size channels resize crop_fraction interpolation";
+
+/* Whether the key applies, and the recipe does not state it. */
+static bool is_open(const void *settings, const Section *section, const Field *field)
+{
+    const Field *first = section->fields;
+    Choice kind = *(const Choice *)((const char *)settings + first->offset);
+    return field_applies(field, first->choices[kind]) && !settings_given(settings, field->key);
+}
+
+static void copy_open_keys(void *settings, const void *from, const Section *section,
+                           const char *keys)
+{
+    for (int i = 0; i < section->field_count; i++) {
+        const Field *field = &section->fields[i];
+        if (words_include(keys, field->key) && is_open(settings, section, field))
+            memcpy((char *)settings + field->offset, (const char *)from + field->offset,
+                   field->size);
+    }
+}
+
+static void inherit_from_run(Recipe *recipe, const Recipe *run)
+{
+    if (run->model.type == recipe->model.type)
+        copy_open_keys(&recipe->model, &run->model, &model_section, model_keys);
+    if (run->data.format == recipe->data.format)
+        copy_open_keys(&recipe->data, &run->data, &data_section, data_keys);
+    Normalize *normalize = &recipe->data.normalize;
+    if (!normalize->origin.stated && run->data.normalize.mean.count) {
+        normalize->mean = run->data.normalize.mean;
+        normalize->std = run->data.normalize.std;
+    }
+}
+
+/* The first key that the recipe states otherwise than the weights have it, or NULL. */
+static const char *find_contradiction(const ModelSettings *model, const Architecture *found)
+{
+    const Origin *origin = &model->origin;
+    if (model->type != found->type)
+        return model->type == MODEL_LAYERS ? "layers" : "type";
+    bool is_resnet = model->type == MODEL_RESNET;
+    if (is_resnet && settings_given(origin, "depth") && model->depth != found->depth)
+        return "depth";
+    if (is_resnet && settings_given(origin, "stem") && model->stem != found->stem)
+        return "stem";
+    if (!is_resnet && settings_given(origin, "width") && model->width != found->width)
+        return "width";
+    return NULL;
+}
+
+static bool inherit_architecture(Job *job, const Architecture *found, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    /* Reading the tensors will say which of them do not fit. */
+    if (found->type == MODEL_LAYERS)
+        return true;
+    const char *key = find_contradiction(model, found);
+    if (key)
+        return settings_refuse(
+            err, &model->origin, key,
+            "model.weights are those of %s; leave this key out, or set it to null",
+            architecture_text(&job->arena, found));
+    model->depth = found->depth;
+    model->stem = found->stem;
+    model->width = found->width;
+    return true;
+}
+
+typedef struct Heir {
+    Job *job;
+    const char **taken; /* "size 224" */
+    int taken_count;
+} Heir;
+
+/* Reads `value` as the recipe's own would be. It is NULL where the weights do not tell. */
+static bool inherit_key(Heir *heir, void *settings, const Section *section, const char *key,
+                        const char *timms_key, Item *value, Error *err)
+{
+    const Field *field = section_find(section, key);
+    if (!value || !is_open(settings, section, field))
+        return true;
+    Arena *arena = &heir->job->arena;
+    const char *text = item_line(arena, value);
+    if (!field->type->read((char *)settings + field->offset, field, value, key, arena, err))
+        return settings_refuse(err, &heir->job->recipe.model.origin, "weights",
+                               "their %s is %s, which Lockstep does not implement; state %s.%s",
+                               timms_key, word_quoted(text).text, section->name, key);
+    ARENA_APPEND(arena, heir->taken, heir->taken_count, arena_format(arena, "%s %s", key, text));
+    return true;
+}
+
+static Item *word_item(Arena *arena, const char *word)
+{
+    return word ? item_scalar(arena, word) : NULL;
+}
+
+static Item *number_item(Arena *arena, double number)
+{
+    return item_scalar(arena, arena_format(arena, "%s", numeral_text(number).text));
+}
+
+static Item *count_item(Arena *arena, int64_t count)
+{
+    return count ? item_scalar(arena, arena_format(arena, "%" PRId64, count)) : NULL;
+}
+
+static Item *size_item(Arena *arena, Shape input)
+{
+    if (input.rank != 3)
+        return NULL;
+    if (input.dims[0] == input.dims[1])
+        return count_item(arena, input.dims[0]);
+    Item *pair = item_new(arena, ITEM_LIST);
+    item_append(arena, pair, count_item(arena, input.dims[0]));
+    item_append(arena, pair, count_item(arena, input.dims[1]));
+    return pair;
+}
+
+static bool inherit_preprocessing(Heir *heir, const Pretrained *pretrained, Error *err)
+{
+    Arena *arena = &heir->job->arena;
+    const Signature *start = &pretrained->signature;
+    int64_t channels = pretrained->architecture.channels;
+    if (!channels && start->input.rank == 3)
+        channels = shape_columns(start->input);
+    const struct {
+        const char *key;
+        const char *timms_key;
+        Item *value;
+    } told[] = {
+        {"size", "input_size", size_item(arena, start->input)},
+        {"channels", "in_chans", count_item(arena, channels)},
+        {"resize", "crop_mode", word_item(arena, start->resize)},
+        {"crop_fraction", "crop_pct",
+         start->crop_fraction ? number_item(arena, start->crop_fraction) : NULL},
+        {"interpolation", "interpolation", word_item(arena, start->interpolation)},
+    };
+    for (int i = 0; i < COUNT_OF(told); i++)
+        if (!inherit_key(heir, &heir->job->recipe.data, &data_section, told[i].key,
+                         told[i].timms_key, told[i].value, err))
+            return false;
+    return true;
+}
+
+static bool inherit_normalization(Heir *heir, const Signature *start, Error *err)
+{
+    Job *job = heir->job;
+    Normalize *normalize = &job->recipe.data.normalize;
+    if (normalize->origin.stated)
+        return true;
+    for (int i = 0; i < start->std.count; i++)
+        if (!(start->std.values[i] > 0))
+            return settings_refuse(err, &job->recipe.model.origin, "weights",
+                                   "they come with a std of %g; state data.normalize yourself",
+                                   start->std.values[i]);
+    bool is_family = job->recipe.model.type != MODEL_LAYERS;
+    job->inherits_pixel_scale = start->input.rank ? start->input.type != TYPE_F32 : is_family;
+    if (start->mean.count)
+        normalize->mean = start->mean;
+    if (start->std.count)
+        normalize->std = start->std;
+    if (start->mean.count || start->std.count)
+        ARENA_APPEND(&job->arena, heir->taken, heir->taken_count, "normalize");
+    else
+        notes_add(&job->notes, "weights",
+                  "they do not tell how their input was normalised; data.normalize can");
+    return true;
+}
+
+static void note_inheritance(Heir *heir, const Pretrained *pretrained)
+{
+    Job *job = heir->job;
+    if (pretrained->architecture.type != MODEL_LAYERS)
+        notes_add(&job->notes, "weights", "those of %s",
+                  architecture_text(&job->arena, &pretrained->architecture));
+    const char *list = NULL;
+    for (int i = 0; i < heir->taken_count; i++)
+        list = list ? arena_format(&job->arena, "%s, %s", list, heir->taken[i]) : heir->taken[i];
+    if (list)
+        notes_add(&job->notes, "weights", "they give %s", list);
+    if (pretrained->regularizer)
+        notes_add(&job->notes, "weights", "their %s acts only in training, and is not applied",
+                  pretrained->regularizer);
+}
+
+bool inherit_from_weights(Job *job, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    if (!model->weights.text || data_is_text(&job->recipe.data))
+        return true;
+    if (job->saved_recipe) {
+        inherit_from_run(&job->recipe, job->saved_recipe);
+        return true;
+    }
+    /* Only rank 0 reads the tensors. A rank that would have inherited something is found out when
+     * the ranks compare their settings. */
+    if (job->group && job->group->rank > 0 && !config_folder(&job->arena, model))
+        return true;
+
+    Pretrained pretrained;
+    if (!pretrained_describe(&pretrained, &job->arena, model, err)) {
+        settings_locate(err, &model->origin, "weights");
+        return false;
+    }
+    Heir heir = {.job = job};
+    Item *dropout = pretrained.dropout >= 0 ? number_item(&job->arena, pretrained.dropout) : NULL;
+    if (!inherit_architecture(job, &pretrained.architecture, err) ||
+        !inherit_key(&heir, model, &model_section, "dropout", "drop_rate", dropout, err) ||
+        !inherit_preprocessing(&heir, &pretrained, err) ||
+        !inherit_normalization(&heir, &pretrained.signature, err))
+        return false;
+    note_inheritance(&heir, &pretrained);
+    return true;
+}

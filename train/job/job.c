@@ -1,0 +1,228 @@
+#include "train/job/job.h"
+
+#include "base/os/system.h"
+#include "data/loader.h"
+#include "train/job/advice.h"
+#include "train/job/consistency.h"
+#include "train/job/inherit.h"
+#include "train/job/language.h"
+#include "train/job/memory_check.h"
+#include "train/job/plausible.h"
+#include "train/job/precision.h"
+
+#include <inttypes.h>
+
+bool job_place(Job *job, const Item *document, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    ParallelSettings *parallel = &recipe->parallel;
+    job->warnings.arena = job->notes.arena = &job->arena;
+    if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
+        !language_check(recipe, err))
+        return false;
+    job->batch_grows_with_devices = recipe->batch.per_device;
+    if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
+                       &job->warnings, err))
+        return false;
+    if (recipe->loss.type == LOSS_MSE && recipe->train.best_by == BEST_BY_ACCURACY)
+        return settings_refuse(err, &recipe->train.origin, "best_by",
+                               "mse has no accuracy; use loss");
+    if (job->predicting)
+        placement_confine(parallel);
+    /* For a prompt's one row, narrowing the weights would take longer than the products do. */
+    if (job->predicting && data_is_text(&recipe->data))
+        recipe->train.precision = PRECISION_FP32;
+    return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
+                            &job->warnings, err) &&
+           precision_resolve(job, err);
+}
+
+static bool plan_time(Job *job, Error *err)
+{
+    const Recipe *recipe = &job->recipe;
+    const TrainSettings *train = &recipe->train;
+    int64_t samples = dataset_info(job->dataset)->samples[SPLIT_TRAIN];
+    if (samples < recipe->batch.global)
+        return settings_refuse(err, &recipe->batch.origin, "global",
+                               "%" PRId64 " is more than the %" PRId64
+                               " training samples; use a smaller batch",
+                               recipe->batch.global, samples);
+    if (recipe->batch.micro == 1 && dataset_info(job->dataset)->format.mixes)
+        return settings_refuse(err, &recipe->data.origin, "augment",
+                               "mixup and cutmix find partners within a shard, and a shard has one "
+                               "sample; raise batch.micro");
+    Timeline *timeline = &job->timeline;
+    *timeline = (Timeline){recipe->batch.global, samples / recipe->batch.global,
+                           .step_tokens = (double)recipe->batch.global *
+                                          dataset_info(job->dataset)->text.sample_tokens};
+    const Origin *origin = &train->origin;
+    return timeline_steps(&timeline->steps, timeline, train->duration, origin, "duration", err) &&
+           (timeline->steps ||
+            settings_refuse(err, origin, "duration", "it must be at least 1 step")) &&
+           timeline_steps(&job->eval_every, timeline, train->eval_every, origin, "eval_every",
+                          err) &&
+           timeline_steps(&job->checkpoint_every, timeline, train->checkpoint_every, origin,
+                          "checkpoint_every", err) &&
+           timeline_steps(&job->log_every, timeline, train->log_every, origin, "log_every", err) &&
+           schedule_init(&job->schedule, &recipe->lr, timeline, &job->warnings, err);
+}
+
+/* A constant of the recipe and its data, near the targets that a step has. */
+static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *data)
+{
+    if (!data->format.text.objective)
+        return batch->global;
+    return larger(1, llround((double)batch->global * data->text.sample_targets));
+}
+
+static Signature describe_input(const DataSettings *settings, const DatasetInfo *data)
+{
+    Signature signature = {data->format.shape, settings->normalize.mean, settings->normalize.std,
+                           .class_names = data->class_names, .class_count = data->classes};
+    /* Only a format that reads image files has these keys. */
+    if (settings->crop_fraction > 0) {
+        signature.resize = section_find(&data_section, "resize")->choices[settings->resize];
+        signature.crop_fraction = settings->crop_fraction;
+        signature.interpolation =
+            section_find(&data_section, "interpolation")->choices[settings->interpolation];
+    }
+    return signature;
+}
+
+static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
+{
+    const Recipe *recipe = &job->recipe;
+    const BatchSettings *batch = &recipe->batch;
+    ModelRequest request = {
+        .model = &recipe->model,
+        .loss = &recipe->loss,
+        .precision = recipe->train.precision,
+        .predicting = job->predicting,
+        .format = data->format,
+        .signature = describe_input(&recipe->data, data),
+        .classes = data->classes,
+        .class_samples = data->class_samples,
+        .seed = recipe->seed,
+        .step_targets = nominal_targets(batch, data),
+        .micro_batch_size = batch->micro,
+        .norm_group = batch->norm_group,
+        .fuses_norms = job->placement.backend->fuses_norms,
+        .show_stage = job->show_stage,
+    };
+    return model_compile(&job->model, &job->arena, &request, err);
+}
+
+static bool prepare_training(Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    const BatchSettings *batch = &recipe->batch;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    recipe->data.normalize = data->normalize;
+    if (recipe->model.type != MODEL_LAYERS && !data->format.text.objective &&
+        !recipe->model.classes)
+        recipe->model.classes = larger(data->classes, data->format.values);
+    StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
+                     nominal_targets(batch, data)};
+    return compile_model(job, data, err) &&
+           dataset_check_labels(job->dataset, job->model.signature.outputs, err) &&
+           optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
+                          recipe->train.clip_norm, err);
+}
+
+/* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
+static bool check_resolved_size(Job *job, Error *err)
+{
+    Arena arena = {0};
+    const char *text = job_recipe_text(&arena, job);
+    Item *copy;
+    bool read = document_parse_value(&copy, &arena, text, job->recipe.origin.item->place,
+                                     "in full, as a run folder keeps it", err);
+    arena_free(&arena);
+    if (!read)
+        error_append(err, "shorten it with repeat, or name folders in place of their files");
+    return read;
+}
+
+bool job_open(Job *job, Error *err)
+{
+    HostShared host_shared = job->group ? consistency_host_shared(job->group) : (HostShared){0};
+    DataRequest request = {job->group ? &host_shared : NULL,
+                           job->recipe.loss.type == LOSS_MSE,
+                           job->warn,
+                           .warnings = &job->warnings,
+                           job->report_work,
+                           .scoring = job->scoring,
+                           .has_run = job->saved_recipe != NULL};
+    if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
+        !check_resolved_size(job, err) || (job->group && !consistency_check_settings(job, err)) ||
+        (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
+        (job->group && !consistency_check_data(job, err)) || !language_fit(job, err) ||
+        (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
+        return false;
+    if (!plausible_check(job, err))
+        return false;
+    if (!job->scoring)
+        advise(job);
+    job->held_bytes = system_held_bytes();
+    return memory_check_host(job, err) || placement_excuse(job->planning, &job->warnings, err);
+}
+
+bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+                      Error *err)
+{
+    /* With no samples, the graph will not run, and its constants may be anything. */
+    float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
+    DatasetInfo data = {.format = {.shape = signature->input, .scale = unused, .shift = unused}};
+    if (data_is_text(&job->recipe.data))
+        return language_prompt_format(&data.format, job, err) && compile_model(job, &data, err);
+    if (count) {
+        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,
+                                     count, err))
+            return false;
+        data = *dataset_info(job->dataset);
+    }
+    data.class_names = signature->class_names;
+    data.classes = signature->class_count;
+    return compile_model(job, &data, err);
+}
+
+bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
+{
+    *variant = *job;
+    variant->arena = (Arena){0};
+    variant->warnings = (Warnings){.arena = &variant->arena};
+    variant->notes = (Notes){.arena = &variant->arena};
+    variant->show_stage = NULL;
+    variant->recipe.batch.micro = variation.micro;
+    variant->recipe.batch.norm_group = variation.norm_group;
+    variant->recipe.model.recompute = variation.recompute;
+    variant->placement.host_devices += variation.devices - job->placement.devices;
+    variant->placement.devices = variation.devices;
+    return prepare_training(variant, err);
+}
+
+void job_free(Job *job)
+{
+    if (job->dataset)
+        dataset_free(job->dataset);
+    arena_free(&job->arena);
+}
+
+const char *job_recipe_text(Arena *arena, const Job *job)
+{
+    return document_write(arena, settings_write(&job->recipe, &recipe_section, arena));
+}
+
+int64_t job_host_workers(const Job *job)
+{
+    int devices = job->placement.host_devices;
+    if (job->recipe.data.workers != SETTING_WORD)
+        return job->recipe.data.workers;
+    return loader_auto_workers(job->dataset, devices,
+                               (int)larger(job->placement.host_cores - devices, 0));
+}
+
+Range job_micro_batches(const Job *job, int rank)
+{
+    return range_part(batch_micro_batches(&job->recipe.batch), job->placement.devices, rank);
+}

@@ -1,0 +1,122 @@
+/* A recipe, and everything that follows from it before the first step. */
+#pragma once
+
+#include "data/dataset.h"
+#include "model/optim/optimizer.h"
+#include "model/optim/schedule.h"
+#include "train/job/placement.h"
+
+/* Choices of train.precision that job_place replaces with a Precision. */
+enum { PRECISION_AUTO = PRECISION_BF16 + 1, PRECISION_MIXED };
+
+enum { BEST_BY_LOSS, BEST_BY_ACCURACY };
+
+typedef struct TrainSettings {
+    Origin origin;
+    Duration duration;
+    Choice precision;
+    double clip_norm;
+    Duration eval_every;
+    Duration checkpoint_every;
+    double checkpoint_minutes;
+    int64_t keep_checkpoints;
+    Duration log_every;
+    Choice best_by;
+} TrainSettings;
+
+typedef struct Recipe {
+    Origin origin;
+    int64_t seed;
+    DataSettings data;
+    ModelSettings model;
+    LossSettings loss;
+    BatchSettings batch;
+    OptimizerSettings optimizer;
+    LrSettings lr;
+    TrainSettings train;
+    ParallelSettings parallel;
+} Recipe;
+
+extern const Section recipe_section;
+extern const char *const precision_names[];
+
+/* Parts point at each other, so a job is not copied. Once open, it is read-only. */
+typedef struct Job {
+    Arena arena;
+    Warnings warnings;
+    Notes notes;                           /* beside those of the data */
+    ProcessGroup *group;                   /* this process's, if it is one rank among others */
+    bool planning;                         /* for any machine, not to run on this one */
+    const Scoring *scoring;                /* a split, with no training to find memory for */
+    bool predicting;                       /* with trained weights, on one device */
+    bool tracing;                          /* keeps a timeline of the steps */
+    bool profiling;                        /* times each call of a step */
+    void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
+    void (*warn)(const char *message);     /* at once, from any thread */
+    void (*report_work)(const char *message);
+    const char *saved_tokenizer; /* a run's own copy, which takes the place of data.tokenizer */
+    const Recipe *saved_recipe;  /* of the run that this job continues or scores; or NULL */
+    const char *saved_folder;    /* of that run; or NULL */
+    void (*show_stage)(const char *stage, const Graph *graph);
+
+    Recipe recipe;
+    bool batch_grows_with_devices; /* it was given as batch.per_device */
+    bool inherits_pixel_scale;     /* from model.weights that were trained on pixels in 0..1 */
+    Placement placement;
+
+    Dataset *dataset;
+    int64_t held_bytes; /* by this process once the job was open: mostly the data */
+    Model model;
+    Optimizer optimizer;
+    Timeline timeline;
+    Schedule schedule;
+    /* In steps; 0 for never. */
+    int64_t eval_every;
+    int64_t checkpoint_every;
+    int64_t log_every;
+    int64_t pause_step; /* after which to save, validate and stop; the schedule is not shortened */
+} Job;
+
+/* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
+ * `document` lives in its arena. */
+bool job_place(Job *job, const Item *document, Error *err);
+/* Then reads the data, unless `dataset` is set to the same data, and compiles the model. */
+bool job_open(Job *job, Error *err);
+/* Or, when predicting: compiles the model that weights of this signature belong to, and opens any
+ * images or arrays to label as the test split. */
+bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+                      Error *err);
+void job_free(Job *job);
+
+/* The settings that decide how much memory a model needs. */
+typedef struct Variation {
+    int64_t micro;
+    int64_t norm_group;
+    bool recompute;
+    int devices; /* may differ only for a job on one host */
+} Variation;
+
+/* Compiles an open job's model again, to learn its sizes. The variant borrows from the job, and
+ * owns only its arena, even after a failure. */
+bool job_vary(Job *variant, const Job *job, Variation variation, Error *err);
+
+/* The resolved recipe as YAML, as a run folder holds it. */
+const char *job_recipe_text(Arena *arena, const Job *job);
+
+/* The loader's threads on this host, for all its devices together. */
+int64_t job_host_workers(const Job *job);
+
+/* The micro-batches of a step that a rank computes. */
+Range job_micro_batches(const Job *job, int rank);
+
+/* Whether the run stops after this step, short of its end. */
+static inline bool job_pauses(const Job *job, int64_t step)
+{
+    return job->pause_step && step >= job->pause_step && step < job->timeline.steps;
+}
+
+/* Whether something that happens every `period` steps is due after step `step`. */
+static inline bool is_due(int64_t step, int64_t period)
+{
+    return period && step % period == 0;
+}

@@ -1,0 +1,227 @@
+#include "train/job/language.h"
+
+#include "data/sources/reader.h"
+#include "model/io/config.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool language_check(const Recipe *recipe, Error *err)
+{
+    const char *type = model_types[recipe->model.type];
+    bool takes_text = model_text_format(&recipe->model).objective;
+    if (takes_text && !data_is_text(&recipe->data))
+        return settings_refuse(err, &recipe->data.origin, "format",
+                               "%s learns from text; use text, tokens or synthetic_tokens", type);
+    if (!takes_text && data_is_text(&recipe->data))
+        return settings_refuse(err, &recipe->model.origin, "type",
+                               "%s takes no text; use roberta or gpt2", type);
+    if (takes_text && recipe->loss.type != LOSS_CROSS_ENTROPY)
+        return settings_refuse(err, &recipe->loss.origin, "type", "%s needs cross_entropy", type);
+    return !takes_text || !recipe->loss.class_weights.count ||
+           settings_refuse(err, &recipe->loss.origin, "class_weights",
+                           "%s weighs all tokens alike; remove this key", type);
+}
+
+static bool settle_length(Recipe *recipe, Error *err)
+{
+    TextFormat most = model_text_format(&recipe->model);
+    bool is_masked = most.objective == OBJECTIVE_MASKED;
+    const char *limit = is_masked ? "max_position_embeddings" : "n_positions";
+    int64_t least = is_masked ? 3 : 2;
+    int64_t *length = &recipe->data.sequence_length;
+    if (most.length < least)
+        return settings_refuse(err, &recipe->model.origin, limit,
+                               "it must hold %" PRId64 " tokens; raise it by at least %" PRId64,
+                               least, least - most.length);
+    if (*length > most.length)
+        return settings_refuse(err, &recipe->data.origin, "sequence_length",
+                               "it is %" PRId64 ", but the model's positions hold %" PRId64
+                               " tokens%s; use that, or raise model.%s by %" PRId64,
+                               *length, most.length,
+                               is_masked ? ", as RoBERTa's start after the padding id" : "", limit,
+                               *length - most.length);
+    *length = *length ? *length : most.length;
+    /* Each token of a step has its own 32-bit seat. */
+    return *length * recipe->batch.global <= UINT32_MAX ||
+           settings_refuse(err, &recipe->batch.origin, "global",
+                           "a step is past the limit of %" PRIu32 " tokens; use a smaller batch",
+                           UINT32_MAX);
+}
+
+const char *language_source(Arena *arena, const Job *job)
+{
+    if (job->saved_folder && file_exists_in(job->saved_folder, FILE_CONFIG))
+        return job->saved_folder;
+    return config_folder(arena, &job->recipe.model);
+}
+
+/* A run passes these on, so a damaged file is refused before the run begins. */
+static bool check_generation_config(const Job *job, const char *folder, Error *err)
+{
+    json_t *generation;
+    bool read = config_read(&generation, folder, FILE_GENERATION_CONFIG, err);
+    json_decref(generation);
+    if (!read)
+        settings_locate(err, &job->recipe.model.origin, "weights");
+    return read;
+}
+
+static bool inherit_config(Job *job, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    const char *folder = model->weights.text ? language_source(&job->arena, job) : NULL;
+    return config_inherit(model, folder, &job->arena, err) &&
+           check_generation_config(job, folder, err);
+}
+
+bool language_request(TextRequest *request, Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    ModelSettings *model = &recipe->model;
+    if (!data_is_text(&recipe->data))
+        return true;
+    TokenizerSource *source = &recipe->data.tokenizer;
+    /* Found later, a mistyped path would first cost the training of a tokenizer. Other ranks, and
+     * runs that go on, need no starting weights. */
+    bool may_train = recipe->data.format == FORMAT_TEXT && !source->path.text &&
+                     !job->saved_tokenizer && (!job->group || job->group->rank == 0);
+    if (may_train && !config_check_weights(model, &job->arena, err)) {
+        settings_locate(err, &model->origin, "weights");
+        return false;
+    }
+    if (!inherit_config(job, err) || !settle_length(recipe, err))
+        return false;
+
+    const char *folder = config_folder(&job->arena, model);
+    if (may_train && folder && !tokenizer_is_in(folder) && !job->saved_folder)
+        return settings_refuse(err, &model->origin, "weights",
+                               "%s has no tokenizer, and a new one would give the trained "
+                               "embeddings other tokens; name the one that they were trained with "
+                               "in data.tokenizer",
+                               folder);
+    bool has_files = recipe->data.train.path_count;
+    if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
+        source->path.text = folder;
+    TextFormat format = model_text_format(model);
+    *request = (TextRequest){format.objective, format.padding_id,
+                             model->vocab_size ? model->vocab_size : model_usual_vocabulary(model),
+                             job->saved_tokenizer};
+    return true;
+}
+
+static ShortText token_quoted(Arena *arena, const Tokenizer *tokenizer, int32_t id)
+{
+    Bytes token = tokenizer_token(tokenizer, id);
+    return word_quoted(arena_format(arena, "%.*s", (int)token.size, (const char *)token.data));
+}
+
+/* Weights mean nothing under other ids, and nothing else would show it but a high loss. */
+static bool check_same_ids(Job *job, const Tokenizer *used, const char *folder, Error *err)
+{
+    Tokenizer *own;
+    Error cause;
+    if (!tokenizer_open(&own, folder, &cause))
+        return settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                               "it cannot be compared with the weights' own (%s); if its ids are "
+                               "theirs, put it in that one's place",
+                               cause.message);
+    int32_t id = tokenizer_first_conflict(used, own);
+    int32_t more = tokenizer_size(used) - tokenizer_size(own);
+    bool agrees = id == NO_TOKEN ||
+                  settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                                  "its id %d is %s, but the weights in %s learned that id as %s; "
+                                  "to use their tokenizer, leave this key out or set it to null",
+                                  id, token_quoted(&job->arena, used, id).text, folder,
+                                  token_quoted(&job->arena, own, id).text);
+    if (more > 0)
+        notes_add(&job->notes, "tokens", "%d more than the weights' own tokenizer has", more);
+    tokenizer_free(own);
+    return agrees;
+}
+
+/* Without the weights' own tokenizer, only the size can show that this is another. */
+static bool check_fills_table(const Job *job, const Tokenizer *used, Error *err)
+{
+    enum { MOST_PADDING = 1024 };
+    int64_t rows = job->recipe.model.vocab_size;
+    int32_t tokens = tokenizer_size(used);
+    return rows - tokens < MOST_PADDING ||
+           settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                           "it has only %d tokens, and model.weights %" PRId64
+                           "; use the one that they were trained with",
+                           tokens, rows);
+}
+
+static bool check_tokenizer(Job *job, const Tokenizer *used, Error *err)
+{
+    /* A run that goes on is held to its data's fingerprint. */
+    if (job->saved_folder)
+        return true;
+    const char *folder = config_folder(&job->arena, &job->recipe.model);
+    const char *named = job->recipe.data.tokenizer.path.text;
+    if (!folder || (named && strcmp(named, folder) == 0))
+        return true;
+    if (!tokenizer_is_in(folder))
+        return check_fills_table(job, used, err);
+    return check_same_ids(job, used, folder, err);
+}
+
+/* A little more than the tokenizer has is padding, as in 50,304 for 50,257. */
+static void advise_on_vocabulary(Job *job, int64_t tokens)
+{
+    const ModelSettings *model = &job->recipe.model;
+    if (tokens >= model->vocab_size - model->vocab_size / 50)
+        return;
+    const char *folder = language_source(&job->arena, job);
+    if (!model->weights.text)
+        warnings_add(&job->warnings,
+                     "model.vocab_size is %" PRId64 ", but the tokenizer has only %" PRId64
+                     " tokens; the rest cost time, and never occur",
+                     model->vocab_size, tokens);
+    else if (folder && !tokenizer_is_in(folder))
+        warnings_add(&job->warnings,
+                     "model.weights has %" PRId64 " tokens, and data.tokenizer only %" PRId64
+                     "; check that it is the one that they were trained with",
+                     model->vocab_size, tokens);
+}
+
+bool language_fit(Job *job, Error *err)
+{
+    ModelSettings *model = &job->recipe.model;
+    const TextInfo *text = &dataset_info(job->dataset)->text;
+    if (!data_is_text(&job->recipe.data))
+        return true;
+    if (!text->tokenizer) {
+        model->vocab_size = model->vocab_size ? model->vocab_size : model_usual_vocabulary(model);
+        return true;
+    }
+    if (!check_tokenizer(job, text->tokenizer, err))
+        return false;
+    model->vocab_size = model->vocab_size ? model->vocab_size : text->vocabulary;
+    if (model->weights.text && text->vocabulary > model->vocab_size)
+        return settings_refuse(err, &job->recipe.data.origin, "tokenizer",
+                               "it has %" PRId64 " tokens, and model.weights only %" PRId64
+                               "; use the one that they were trained with, or enlarge them with "
+                               "transformers' resize_token_embeddings",
+                               text->vocabulary, model->vocab_size);
+    advise_on_vocabulary(job, text->vocabulary);
+    int32_t pad = tokenizer_specials(text->tokenizer).pad;
+    return model->type != MODEL_ROBERTA || pad == NO_TOKEN || pad == model->pad_token_id ||
+           settings_refuse(err, &model->origin, "pad_token_id",
+                           "it is %" PRId64 ", but the tokenizer's padding token is %d; use that",
+                           model->pad_token_id, pad);
+}
+
+bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
+{
+    Recipe *recipe = &job->recipe;
+    if (!settle_length(recipe, err))
+        return false;
+    *format = (SampleFormat){SHAPE(TYPE_I32, recipe->data.sequence_length),
+                             .text = model_text_format(&recipe->model)};
+    format->text.length = recipe->data.sequence_length;
+    format->text.is_ragged = format->text.is_prompt = true;
+    recipe->batch.micro = recipe->batch.norm_group = 1;
+    return true;
+}

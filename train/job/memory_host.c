@@ -1,0 +1,94 @@
+/* What fits the host. A GPU refuses an allocation that is too large, but Linux grants it and kills
+ * the process later, so all is added up beforehand. */
+#include "base/os/system.h"
+#include "data/loader.h"
+#include "train/buffers.h"
+#include "train/job/memory_check.h"
+
+enum {
+    PROGRAM_BYTES = 24 << 20, /* the code of the program and its libraries */
+    RANK_BYTES = 16 << 20,    /* compiled kernels, stacks, and blocks rounded up to huge pages */
+    /* Advice leaves one part free: a limit on addresses also counts what is never touched. */
+    HOST_PARTS = 8,
+};
+
+static bool compile_graph(Device *device, const Graph *graph, Error *err)
+{
+    static char nowhere; /* a tensor without an address counts as absent */
+    void *regions[REGION_COUNT];
+    for (int i = 0; i < REGION_COUNT; i++)
+        regions[i] = &nowhere;
+    Arena arena = {0};
+    Call *calls = ARENA_NEW(&arena, Call, graph->node_count);
+    int count = graph_calls(calls, graph, (Range){0, graph->node_count}, regions);
+    Program *program;
+    bool compiled = device->backend->compile(&program, device, calls, count, err);
+    arena_free(&arena);
+    return compiled;
+}
+
+/* Only the kernels know it, so the largest graphs are compiled. What fails here fails the run too,
+ * which then says why. */
+static int64_t scratch_bytes(const Job *job)
+{
+    const Backend *backend = job->placement.backend;
+    int top = job->model.length_buckets.count - 1;
+    Device *device;
+    Error ignored;
+    if (!backend->is_host || !backend->open(&device, 0, &ignored))
+        return 0;
+    DeviceMemory memory = {0};
+    bool known = (job->scoring || compile_graph(device, job->model.training[top], &ignored)) &&
+                 compile_graph(device, job->model.evaluation[top], &ignored) &&
+                 backend->memory(&memory, device, &ignored);
+    backend->close(device);
+    return known ? job->placement.host_devices * (memory.total - memory.free) : 0;
+}
+
+int64_t memory_planned_bytes(const Job *job)
+{
+    int64_t devices = job->placement.host_devices;
+    /* Validation has loaders of its own, beside those that train. */
+    int64_t splits = !job->scoring && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
+    int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
+                                            job_host_workers(job));
+    return buffers_host_bytes(job, !job->scoring) + loaders + PROGRAM_BYTES + devices * RANK_BYTES +
+           job->held_bytes;
+}
+
+int64_t memory_host_bytes(const Job *job)
+{
+    int64_t planned = memory_planned_bytes(job);
+    return planned > system_memory_bytes() ? planned : planned + scratch_bytes(job);
+}
+
+bool memory_check_host(const Job *job, Error *err)
+{
+    /* Scratch is a few tensors' worth, so a job that is far from the limit need not be compiled. */
+    int64_t memory = system_memory_bytes();
+    if (memory_planned_bytes(job) <= memory / HOST_PARTS)
+        return true;
+    int64_t needed = memory_host_bytes(job);
+    if (needed <= memory)
+        return true;
+    error_set(err, ERROR_INPUT, "the run needs %s of memory, and this machine gives it %s",
+              bytes_text(needed).text, bytes_text(memory).text);
+    memory_advise_host(job, err);
+    return false;
+}
+
+static bool fits_host(int64_t *bytes, Gauge *gauge, const Job *variant)
+{
+    if (memory_planned_bytes(variant) > gauge->room)
+        return false;
+    *bytes = memory_host_bytes(variant);
+    return *bytes <= gauge->room;
+}
+
+void memory_advise_host(const Job *job, Error *err)
+{
+    /* A job that failed although its plan fits needs more beside the plan than was thought. */
+    int64_t room = smaller(system_memory_bytes(), memory_host_bytes(job));
+    Gauge gauge = {job, !job->scoring, room - room / HOST_PARTS, fits_host};
+    memory_advise(&gauge, err);
+}

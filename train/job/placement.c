@@ -1,0 +1,333 @@
+#include "train/job/placement.h"
+
+#include "base/os/system.h"
+#include "parallel/mpi/gpu_identity.h"
+#include "parallel/mpi/group.h"
+#include "parallel/mpi/transport.h"
+#include "parallel/mpi/watchdog.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { BACKEND_AUTO, BACKEND_CPU, BACKEND_CUDA };
+static const char *const backends[] = {"auto", "cpu", "cuda", NULL};
+
+enum { MODE_THREADS, MODE_PROCESSES };
+static const char *const modes[] = {"threads", "processes", NULL};
+
+enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_HOST, TRANSPORT_MPI };
+static const char *const transports[] = {"auto", "nccl", "host", "mpi", NULL};
+
+static const Field fields[] = {
+    {FIELD(ParallelSettings, backend), .default_text = "auto", .choices = backends,
+     .help =
+         "auto takes CUDA where there is a GPU. A GPU that is present but unusable is an error."},
+    {FIELD(ParallelSettings, mode), .default_text = "threads", .choices = modes,
+     .help = "Whether each device has a thread or a process. Under mpirun or srun, each has the "
+             "process that they start."},
+    {FIELD(ParallelSettings, devices), .known_as = "gpus num_gpus world_size",
+     .default_text = "auto", .word = "auto", .min = {CLOSED, 0}, .max = {CLOSED, MAX_RANKS},
+     .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each shard. "
+             "Under mpirun or srun there is one for each task, and a list names the GPUs of each "
+             "host."},
+    {FIELD(ParallelSettings, transport), .default_text = "auto", .choices = transports,
+     .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
+             "mpi across hosts."},
+    {FIELD(ParallelSettings, timeout), .default_text = "600", .min = {CLOSED, 1},
+     .help = "Seconds for which a rank may stall before the run fails. Loading and saving do not "
+             "count."},
+};
+
+const Section parallel_section = {"parallel", "Where the run executes.",
+                                  SECTION(ParallelSettings, fields)};
+
+typedef struct PlacementChooser {
+    Placement *placement;
+    const ParallelSettings *settings;
+    bool planning;
+    Warnings *warnings;
+    MpiGroup *mpi; /* NULL unless mpirun or srun started this process */
+} PlacementChooser;
+
+bool placement_excuse(bool planning, Warnings *warnings, const Error *lack)
+{
+    if (planning)
+        warnings_add(warnings, "this cannot run here: %s", lack->message);
+    return planning;
+}
+
+/* Takes the message in `err` as something that this machine lacks. */
+static bool lacking(const PlacementChooser *chooser, const char *key, Error *err)
+{
+    return placement_excuse(chooser->planning, chooser->warnings, err) ||
+           settings_refuse(err, &chooser->settings->origin, key, "%s", err->message);
+}
+
+static void take_survey(Placement *placement, const DeviceSurvey *survey)
+{
+    placement->present = survey->devices;
+    placement->bf16 = survey->bf16;
+    placement->tf32 = survey->tf32;
+    placement->call_bytes = survey->call_bytes;
+}
+
+static bool choose_backend(const PlacementChooser *chooser, Error *err)
+{
+    Placement *placement = chooser->placement;
+    Choice wanted = chooser->settings->backend;
+    DeviceSurvey survey = {0};
+    placement->reason = "as parallel.backend says";
+    if (wanted != BACKEND_CPU) {
+        placement->backend = &cuda_backend;
+        if (!cuda_backend.survey(&survey, err)) {
+            error_append(err, "or set parallel.backend=cpu");
+            return lacking(chooser, "backend", err);
+        }
+        take_survey(placement, &survey);
+        if (wanted == BACKEND_AUTO && survey.devices)
+            placement->reason = "auto found a GPU";
+        if (survey.devices)
+            return true;
+        if (wanted == BACKEND_CUDA) {
+            error_set(err, ERROR_INPUT, "cuda needs a GPU: %s", survey.absence);
+            return lacking(chooser, "backend", err);
+        }
+        placement->reason =
+            arena_format(chooser->warnings->arena, "auto found no GPU: %s", survey.absence);
+    }
+    placement->backend = &cpu_backend;
+    if (!cpu_backend.survey(&survey, err))
+        return false;
+    take_survey(placement, &survey);
+    return true;
+}
+
+static void warn_of_crowded_host(const PlacementChooser *chooser)
+{
+    const MpiGroup *mpi = chooser->mpi;
+    int size = mpi->group.size;
+    for (int rank = 0; rank < size; rank++) {
+        if (mpi->members[rank].host_leader != rank)
+            continue;
+        HostLoad load = host_load(mpi->members, size, rank);
+        if (load.ranks > load.cores) {
+            warnings_add(
+                chooser->warnings,
+                "%d devices share %d %s on %s; the result is the same, but it comes no sooner",
+                load.ranks, load.cores, load.cores == 1 ? "core" : "cores", load.name);
+            return;
+        }
+    }
+}
+
+static int64_t listed_ordinal(const Placement *placement, int host_rank)
+{
+    return placement->ordinals ? placement->ordinals[host_rank] : host_rank;
+}
+
+static bool check_gpu(const PlacementChooser *chooser, int64_t ordinal, Error *err)
+{
+    int present = chooser->placement->present;
+    if (ordinal < present)
+        return true;
+    error_set(err, ERROR_INPUT,
+              "there is no GPU %" PRId64 ", as only %d %s visible; ask for fewer, which gives the "
+              "same result, or check CUDA_VISIBLE_DEVICES",
+              ordinal, present, present == 1 ? "is" : "are");
+    return lacking(chooser, "devices", err);
+}
+
+static bool check_present(const PlacementChooser *chooser, Error *err)
+{
+    const Placement *placement = chooser->placement;
+    int present = placement->present;
+    if (placement->backend->is_host) {
+        if (chooser->mpi)
+            warn_of_crowded_host(chooser);
+        else if (placement->devices > present)
+            warnings_add(chooser->warnings,
+                         "%d devices share %d %s; the result is the same, but it comes no sooner",
+                         placement->devices, present, present == 1 ? "core" : "cores");
+        return true;
+    }
+    if (chooser->mpi) /* each task may see other GPUs, and answers for its own */
+        return check_gpu(chooser, placement_ordinal(placement, &chooser->mpi->group), err);
+    for (int rank = 0; present && rank < placement->devices; rank++)
+        if (listed_ordinal(placement, rank) >= present)
+            return check_gpu(chooser, listed_ordinal(placement, rank), err);
+    return true;
+}
+
+static bool check_task_count(const PlacementChooser *chooser, Error *err)
+{
+    const ProcessGroup *group = &chooser->mpi->group;
+    Ordinals stated = chooser->settings->devices;
+    int tasks = stated.ordinals ? group->host_size : group->size;
+    return stated.count == SETTING_WORD || stated.count == tasks ||
+           settings_refuse(
+               err, &chooser->settings->origin, "devices",
+               "it asks for %" PRId64
+               ", but the launcher started %d %s%s; make them equal, or set parallel.devices=auto",
+               stated.count, tasks, tasks == 1 ? "task" : "tasks",
+               stated.ordinals ? " on this host" : "");
+}
+
+static bool choose_devices(const PlacementChooser *chooser, const BatchSettings *batch, Error *err)
+{
+    Placement *placement = chooser->placement;
+    const Origin *origin = &chooser->settings->origin;
+    Ordinals wanted = chooser->settings->devices;
+    int64_t micro_batches = batch_micro_batches(batch);
+    if (chooser->mpi && !check_task_count(chooser, err))
+        return false;
+    if (chooser->mpi)
+        wanted.count = chooser->mpi->group.size;
+    else if (wanted.count == SETTING_WORD)
+        wanted.count = smaller(larger(placement->present, 1), smaller(micro_batches, MAX_RANKS));
+    if (wanted.count > batch->global)
+        return settings_refuse(err, origin, "devices",
+                               "%" PRId64 " devices are more than the %" PRId64
+                               " samples of a step; raise batch.global",
+                               wanted.count, batch->global);
+    if (wanted.count > micro_batches)
+        return settings_refuse(err, origin, "devices",
+                               "%" PRId64 " devices are more than the %" PRId64
+                               " shards of a step; try batch.micro=%" PRId64,
+                               wanted.count, micro_batches,
+                               largest_divisor(batch->global, batch->global / wanted.count));
+    placement->devices = (int)wanted.count;
+    placement->ordinals = wanted.ordinals;
+    /* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
+    const MpiGroup *mpi = chooser->mpi;
+    placement->host_devices = mpi ? mpi->group.host_size : placement->devices;
+    placement->host_cores =
+        mpi ? host_load(mpi->members, mpi->group.size, mpi->world.host_leader).cores
+            : system_cores();
+    return check_present(chooser, err);
+}
+
+static bool ordinals_repeat(const Placement *placement)
+{
+    for (int rank = 0; placement->ordinals && rank < placement->devices; rank++)
+        for (int earlier = 0; earlier < rank; earlier++)
+            if (placement->ordinals[earlier] == placement->ordinals[rank])
+                return true;
+    return false;
+}
+
+bool placement_is_crowded(const Placement *placement)
+{
+    return placement->backend->is_host ? placement->host_devices > placement->host_cores
+                                       : ordinals_repeat(placement);
+}
+
+/* Whether the ranks have GPUs, and no two the same one. */
+static bool find_separate_gpus(bool *separate, const PlacementChooser *chooser, Error *err)
+{
+    const Placement *placement = chooser->placement;
+    *separate = !placement->backend->is_host && (chooser->mpi || !ordinals_repeat(placement));
+    if (!*separate || !chooser->mpi)
+        return true;
+    GpuIdentity own;
+    GpuIdentity *all = ARENA_NEW(chooser->warnings->arena, GpuIdentity, placement->devices);
+    if (!gpu_identify(&own, placement_ordinal(placement, &chooser->mpi->group), err) ||
+        !mpi_group_gather(all, chooser->mpi, &own, sizeof own, err))
+        return false;
+    const Member *members = chooser->mpi->members;
+    for (int rank = 0; rank < placement->devices; rank++)
+        for (int earlier = members[rank].host_leader; earlier < rank; earlier++)
+            if (members[earlier].host_leader == members[rank].host_leader &&
+                memcmp(&all[earlier], &all[rank], sizeof own) == 0)
+                *separate = false;
+    return true;
+}
+
+static bool choose_transport(const PlacementChooser *chooser, Error *err)
+{
+    Placement *placement = chooser->placement;
+    Choice wanted = chooser->settings->transport;
+    bool one_host = !chooser->mpi || chooser->mpi->group.host_size == placement->devices;
+    const Transport *plain = one_host && wanted != TRANSPORT_MPI ? &host_transport : &mpi_transport;
+    bool separate_gpus;
+    if (!find_separate_gpus(&separate_gpus, chooser, err))
+        return false;
+    if (wanted == TRANSPORT_HOST && !one_host)
+        return settings_refuse(err, &chooser->settings->origin, "transport",
+                               "host cannot join several hosts; use auto or mpi");
+    if (wanted == TRANSPORT_NCCL && !separate_gpus)
+        return settings_refuse(err, &chooser->settings->origin, "transport",
+                               "nccl needs a GPU for each rank; use auto or %s", plain->name);
+    placement->shares_devices = !placement->backend->is_host && !separate_gpus;
+    placement->transport = plain;
+    if (wanted == TRANSPORT_MPI)
+        return mpi_transport.available(err) || lacking(chooser, "transport", err);
+    if (wanted == TRANSPORT_HOST || !separate_gpus ||
+        (wanted == TRANSPORT_AUTO && placement->devices == 1))
+        return true;
+    placement->transport = &nccl_transport;
+    if (!placement->present || nccl_transport.available(err))
+        return true;
+    if (wanted == TRANSPORT_NCCL)
+        return lacking(chooser, "transport", err);
+    placement->transport = plain;
+    warnings_add(chooser->warnings, "sums go through host memory, which is slower: %s",
+                 err->message);
+    return true;
+}
+
+/* Hosts may differ in their GPUs and libraries, and then `auto` differs too. */
+static bool check_agreed(const PlacementChooser *chooser, const char *key, const char *choice,
+                         Error *err)
+{
+    if (!chooser->mpi)
+        return true;
+    char first[16] = "";
+    snprintf(first, sizeof first, "%s", choice);
+    return group_broadcast(&chooser->mpi->group, first, sizeof first, err) &&
+           (strcmp(first, choice) == 0 ||
+            settings_refuse(err, &chooser->settings->origin, key,
+                            "this rank chose %s, but rank 0 chose %s; name one that all hosts have",
+                            choice, first));
+}
+
+bool placement_choose(Placement *placement, const ParallelSettings *settings,
+                      const BatchSettings *batch, bool planning, Warnings *warnings, Error *err)
+{
+    MpiGroup *mpi = mpi_group();
+    *placement = (Placement){.processes = mpi || settings->mode == MODE_PROCESSES};
+    PlacementChooser chooser = {placement, settings, planning, warnings, mpi};
+    if (mpi)
+        watchdog_set_timeout(settings->timeout);
+    if (!choose_backend(&chooser, err) ||
+        !check_agreed(&chooser, "backend", placement->backend->name, err) ||
+        !choose_devices(&chooser, batch, err) || !choose_transport(&chooser, err) ||
+        !check_agreed(&chooser, "transport", placement->transport->name, err))
+        return false;
+    if (!mpi)
+        return true;
+    /* Rank 0 must not make a folder while another rank is refusing. Reading the data comes next. */
+    bool agreed = group_barrier(&mpi->group, err);
+    group_note(&mpi->group, ACTIVITY_UNWATCHED);
+    return agreed;
+}
+
+void placement_confine(ParallelSettings *settings)
+{
+    settings->devices.count = 1;
+    settings->mode = MODE_THREADS;
+    settings->transport = TRANSPORT_AUTO;
+}
+
+const char *placement_mode(const Placement *placement)
+{
+    return modes[placement->processes ? MODE_PROCESSES : MODE_THREADS];
+}
+
+int placement_ordinal(const Placement *placement, const ProcessGroup *group)
+{
+    /* A launcher may show each task its own GPU alone. */
+    if (placement->present == 1 && !placement->ordinals)
+        return 0;
+    return (int)listed_ordinal(placement, group->host_rank);
+}

@@ -1,0 +1,57 @@
+/* The top of a recipe, and its `train` section. */
+#include "train/job/job.h"
+
+const char *const precision_names[] = {
+    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32",   [PRECISION_BF16] = "bf16",
+    [PRECISION_AUTO] = "auto", [PRECISION_MIXED] = "mixed", NULL};
+static const char *const criteria[] = {
+    [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
+
+static const Field train_fields[] = {
+    {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
+     .required = true,
+     .help = "How long to train. An epoch drops the samples that do not fill a global batch. "
+             "Tokens are turned into steps by the mean length of a sample."},
+    {FIELD(TrainSettings, precision), .default_text = "auto", .choices = precision_names,
+     .help = "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs "
+             "of products. bf16 keeps fp32 master weights, and sums in fp32. auto is tf32 and "
+             "mixed is bf16 where the devices have it natively; elsewhere both are fp32."},
+    {FIELD(TrainSettings, clip_norm), .default_text = "off", .word = "off", .min = {OPEN, 0},
+     .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
+    {FIELD(TrainSettings, eval_every), .result_neutral = true, .default_text = "1 epoch",
+     .word = "never",
+     .help = "How often to score data.valid. The final weights are always scored."},
+    {FIELD(TrainSettings, checkpoint_every), .result_neutral = true, .default_text = "1 epoch",
+     .word = "never",
+     .help = "How often to save a checkpoint. The last step is saved too, unless this is never."},
+    {FIELD(TrainSettings, checkpoint_minutes), .result_neutral = true, .default_text = "10",
+     .word = "never", .min = {OPEN, 0},
+     .help = "A checkpoint is also saved when this long has passed since the last one, unless "
+             "checkpoint_every is never."},
+    {FIELD(TrainSettings, keep_checkpoints), .result_neutral = true, .default_text = "2",
+     .min = {CLOSED, 1}, .help = "How many of the newest checkpoints to keep."},
+    {FIELD(TrainSettings, log_every), .result_neutral = true, .default_text = "10 steps",
+     .word = "never",
+     .help = "How often a step goes into metrics.jsonl. The first and the last always do."},
+    {FIELD(TrainSettings, best_by), .result_neutral = true, .default_text = "loss",
+     .choices = criteria, .help = "The validation score that picks best.safetensors."},
+};
+
+static const Section train_section = {"train", "How long to train, and what to record.",
+                                      SECTION(TrainSettings, train_fields)};
+
+static const Field recipe_fields[] = {
+    {FIELD(Recipe, seed), .default_text = "0", .min = {CLOSED, 0},
+     .help = "Decides the starting weights, shuffling, augmentation, masking and dropout."},
+    {FIELD(Recipe, data), .required = true, .section = &data_section},
+    {FIELD(Recipe, model), .required = true, .section = &model_section},
+    {FIELD(Recipe, loss), .section = &loss_section},
+    {FIELD(Recipe, batch), .required = true, .section = &batch_section},
+    {FIELD(Recipe, optimizer), .section = &optimizer_section},
+    {FIELD(Recipe, lr), .required = true, .section = &lr_section},
+    {FIELD(Recipe, train), .required = true, .section = &train_section},
+    {FIELD(Recipe, parallel), .result_neutral = true, .section = &parallel_section},
+};
+
+const Section recipe_section = {"recipe", "A Lockstep training run.",
+                                SECTION(Recipe, recipe_fields)};

@@ -1,0 +1,113 @@
+/* One device's part of a job: its memory and its compiled programs. All ranks of a team call each
+ * function here together, unless it says otherwise. */
+#pragma once
+
+#include "data/loader.h"
+#include "train/buckets.h"
+#include "train/buffers.h"
+#include "train/profile/profiler.h"
+
+typedef struct Rank {
+    const Job *job;
+    ProcessGroup *group;
+    const Backend *backend;
+    Device *device;
+    Communicator *comm;
+    Arena arena;
+    Timer *timer;       /* if training */
+    Profiler *profiler; /* if profiling */
+    int64_t step;       /* the one being queued */
+
+    bool training;
+    void *buffers[BUFFER_COUNT];
+    UpdateMemory memory; /* the same blocks, by name */
+    Range own_chunks;
+    Counts counts;     /* of the micro-batches fed since the tally was cleared */
+    int length_bucket; /* of the micro-batch fed last */
+
+    Routine evaluation[MAX_LENGTH_BUCKETS];
+    struct BucketPrograms {
+        Range chunks;
+        Routine pass[MAX_LENGTH_BUCKETS];
+        Routine accumulate[2]; /* by whether the sum starts with it */
+    } buckets[MAX_BUCKETS];
+    int bucket_count;
+    struct PhaseRoutine {
+        Routine routine;
+        double *squares;
+        int squares_per_chunk;
+    } phases[MAX_PHASES];
+    int phase_count;
+} Rank;
+
+/* rank_close follows even a failed rank_open. */
+bool rank_open(Rank *rank, const Job *job, ProcessGroup *group, bool training, Error *err);
+void rank_close(Rank *rank, bool failed);
+/* The part of rank_open that allocates and compiles. Only the link's `allocate` involves others. */
+bool rank_prepare(Rank *rank, Error *err);
+
+/* Shared blocks get only their addresses here. They take memory once they are claimed. */
+bool rank_allocate(Rank *rank, Error *err);
+bool rank_claim(Rank *rank, BufferPlacement placement, Error *err);
+/* After this, the rank runs no program. */
+bool rank_discard_transient(Rank *rank, Error *err);
+/* These two are for one rank alone. The stride is in bytes, from one rank's block to the next. */
+int64_t rank_transient_stride(const Rank *rank, int buffer);
+UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
+
+/* Gives every device the state in rank 0's snapshot, which may then be discarded if training. The
+ * others pass NULL. */
+bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err);
+/* For rank 0 alone: a snapshot to fill until the next step, at the least cost. It borrows the
+ * devices' vectors where the host can read them, and else those of `snapshot`. */
+Snapshot rank_view(const Rank *rank, const Snapshot *snapshot);
+/* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer's
+ * slices. The others pass NULL. */
+bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
+bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err);
+
+/* Gives all ranks the owners' `chunks` of a collective vector. There may be none. */
+bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err);
+
+/* A loader for this rank, with its part of the host's workers. */
+bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
+
+/* Queues step `step` (from 0), and posts the StepState after it to mail slot step % READBACK_SLOTS.
+ * `pending_signals` has a bit for each of the tally's requests that this host makes. */
+bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned pending_signals,
+                     Error *err);
+
+/* The parts that a step and an evaluation share. Summing also adds up the counts. */
+bool rank_clear_step_stats(Rank *rank, int64_t measures, Error *err);
+bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
+bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
+bool rank_sum_step_stats(Rank *rank, int64_t measures, Error *err);
+
+typedef struct ClassScore {
+    int64_t correct;
+    int64_t samples;
+} ClassScore;
+
+/* In regression the accuracies are NaN, and with text the second is. */
+typedef struct Score {
+    double loss;
+    bool not_finite; /* some sample's loss was */
+    double accuracy;
+    double top_accuracy;  /* among the first TOP_CLASSES */
+    int64_t samples;      /* that have a target; of text, all */
+    int64_t targets;      /* the tokens of text that were predicted; else 0 */
+    double bits_per_byte; /* of their text; 0 where that is unknown */
+    int64_t damaged;      /* and so left out */
+    ClassScore *classes;  /* the caller's, with room for one for each output; or NULL */
+    double seconds;
+} Score;
+
+bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err);
+
+typedef void Predicted(void *context, int64_t sample, const float *outputs);
+
+/* Reports each sample of the test split in turn. For a team of one. */
+bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err);
+
+/* A language model's logits for token `row` of one sequence. For a team of one. */
+bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err);

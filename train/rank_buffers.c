@@ -1,0 +1,117 @@
+/* A rank's blocks, each in its home. */
+#include "train/rank.h"
+
+#include "base/os/shared_memory.h"
+
+static int64_t bytes_of(const Rank *rank, int buffer)
+{
+    return buffer_bytes(rank->job, buffer, rank->training);
+}
+
+int64_t rank_transient_stride(const Rank *rank, int buffer)
+{
+    return round_up(bytes_of(rank, buffer), shared_grain(bytes_of(rank, buffer)));
+}
+
+/* Padding must be zero, and stays so. The arena has none that counts. */
+static bool allocate_own(Rank *rank, int buffer, Error *err)
+{
+    void **memory = &rank->buffers[buffer];
+    size_t bytes = bytes_of(rank, buffer);
+    bool allocated = buffer_placement(rank->job, buffer) == BUFFER_FOR_COLLECTIVES
+                         ? rank->comm->transport->allocate(memory, rank->comm, bytes, err)
+                         : rank->backend->allocate(memory, rank->device, bytes, err);
+    return allocated &&
+           (buffer == REGION_ARENA || rank->backend->zero(rank->device, *memory, bytes, err));
+}
+
+static bool allocate_transient(Rank *rank, int buffer, Error *err)
+{
+    int64_t stride = rank_transient_stride(rank, buffer);
+    void *all;
+    if (!group_share(&all, rank->group, stride * rank->group->size, err))
+        return false;
+    rank->buffers[buffer] = (char *)all + rank->group->rank * stride;
+    return true;
+}
+
+static bool allocate_buffer(Rank *rank, int buffer, Error *err)
+{
+    BufferPlacement placement = buffer_placement(rank->job, buffer);
+    if (placement == BUFFER_SHARED)
+        return group_share(&rank->buffers[buffer], rank->group, bytes_of(rank, buffer), err);
+    return (placement == BUFFER_TRANSIENT ? allocate_transient : allocate_own)(rank, buffer, err);
+}
+
+UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT])
+{
+    return (UpdateTables){buffers[BUFFER_LENGTHS], buffers[BUFFER_DECAYS], buffers[BUFFER_MOMENTUM],
+                          buffers[BUFFER_SPANS], buffers[BUFFER_TRUST]};
+}
+
+static float *own_slot(const Rank *rank, int buffer)
+{
+    float *slot = rank->buffers[buffer];
+    bool is_whole = slot && buffer_placement(rank->job, buffer) == BUFFER_SHARED;
+    return is_whole ? slot + rank->own_chunks.first * CHUNK : slot;
+}
+
+bool rank_allocate(Rank *rank, Error *err)
+{
+    void **buffers = rank->buffers;
+    for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
+        if (bytes_of(rank, buffer) && !allocate_buffer(rank, buffer, err))
+            return false;
+    buffers[REGION_GRADIENTS] = buffers[REGION_ARENA];
+    rank->memory = (UpdateMemory){
+        .state = buffers[BUFFER_STATE],
+        .step_stats = buffers[BUFFER_STEP_STATS],
+        .gradients = buffers[REGION_GRADIENTS],
+        .weights = buffers[REGION_WEIGHTS],
+        .low_precision = buffers[REGION_LOW_PRECISION],
+        .squares = buffers[BUFFER_SQUARES],
+        .trust_squares = buffers[BUFFER_TRUST_SQUARES],
+        .slots = {own_slot(rank, BUFFER_SLOT), own_slot(rank, BUFFER_SLOT + 1)},
+        .measures = buffers[REGION_MEASURES],
+        .running = buffers[REGION_RUNNING],
+        .tables = rank_tables_in(buffers),
+    };
+    return !rank->backend->expect_uploads ||
+           rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
+}
+
+/* The rank's own part of a shared block, or all of it. */
+static void claim_buffer(const Rank *rank, int buffer, bool whole)
+{
+    const ProcessGroup *group = rank->group;
+    Range used = {buffer_idle_bytes(rank->job, buffer), bytes_of(rank, buffer)};
+    used.count -= used.first;
+    if (buffer_placement(rank->job, buffer) == BUFFER_TRANSIENT) {
+        int64_t stride = rank_transient_stride(rank, buffer);
+        used = (Range){-group->rank * stride, group->size * stride};
+    }
+    Range part = whole ? (Range){0, used.count} : range_part(used.count, group->size, group->rank);
+    shared_claim((char *)rank->buffers[buffer] + used.first + part.first, part.count);
+}
+
+/* A page lies near the core that first asks for it, so each rank starts with its own part. */
+bool rank_claim(Rank *rank, BufferPlacement placement, Error *err)
+{
+    for (int whole = 0; whole < 2; whole++) {
+        group_note(rank->group, ACTIVITY_UNWATCHED);
+        for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
+            if (bytes_of(rank, buffer) && buffer_placement(rank->job, buffer) == placement)
+                claim_buffer(rank, buffer, whole);
+        if (!group_barrier(rank->group, err))
+            return false;
+    }
+    return true;
+}
+
+bool rank_discard_transient(Rank *rank, Error *err)
+{
+    for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
+        if (bytes_of(rank, buffer) && buffer_placement(rank->job, buffer) == BUFFER_TRANSIENT)
+            shared_discard(rank->buffers[buffer], rank_transient_stride(rank, buffer));
+    return group_barrier(rank->group, err);
+}

@@ -1,0 +1,170 @@
+/* Moving a model's state between the host and the devices. */
+#include "train/rank.h"
+
+#include "model/graph/low_precision_copy.h"
+
+#include <stdlib.h>
+
+enum { PIECE_FLOATS = 1 << 18 };
+
+/* What a device keeps of a vector. */
+typedef struct Holding {
+    float *floats; /* starts with the first element of `kept` */
+    Range kept;
+    uint16_t *low_precision; /* of the whole vector; may be NULL */
+    int64_t wide;            /* elements at its start that are not read from that */
+    bool is_common;
+} Holding;
+
+typedef struct SnapshotPiece {
+    float floats[PIECE_FLOATS];
+    uint16_t low_precision[PIECE_FLOATS];
+} SnapshotPiece;
+
+static bool upload_piece(Rank *rank, Holding to, SnapshotPiece *piece, Range whole, Error *err)
+{
+    int64_t first = larger(to.kept.first, whole.first);
+    int64_t count = smaller(to.kept.first + to.kept.count, whole.first + whole.count) - first;
+    if (count > 0 &&
+        !rank->backend->upload(rank->device, to.floats + first - to.kept.first,
+                               piece->floats + first - whole.first, count * sizeof(float), err))
+        return false;
+    first = larger(to.wide, whole.first);
+    count = whole.first + whole.count - first;
+    if (!to.low_precision || count <= 0)
+        return true;
+    low_precision_copy_round(piece->low_precision, piece->floats + first - whole.first, count);
+    return rank->backend->upload(rank->device, to.low_precision + first, piece->low_precision,
+                                 count * sizeof *to.low_precision, err);
+}
+
+/* Sends rank 0's vector to all ranks in pieces, so that only one holds it whole. */
+static bool distribute(Rank *rank, Holding to, const float *vector, int64_t count, Error *err)
+{
+    if (to.is_common && !vector)
+        return true;
+    SnapshotPiece *piece = malloc(sizeof *piece);
+    bool sent = piece || fail_memory(err, "no memory to send the weights");
+    for (int index = 0; sent && (int64_t)index * PIECE_FLOATS < count; index++) {
+        Range whole = slice_overlap((Range){0, count}, PIECE_FLOATS, index);
+        if (vector)
+            memcpy(piece->floats, vector + whole.first, whole.count * sizeof *vector);
+        sent = (to.is_common ||
+                group_broadcast(rank->group, piece->floats, whole.count * sizeof *vector, err)) &&
+               upload_piece(rank, to, piece, whole, err);
+    }
+    free(piece);
+    return sent;
+}
+
+static Holding holding_of(const Rank *rank, int buffer, void *low_precision, int64_t fp32_chunks)
+{
+    int64_t floats = buffer_bytes(rank->job, buffer, rank->training) / (int64_t)sizeof(float);
+    return (Holding){rank->buffers[buffer],
+                     {0, floats},
+                     low_precision,
+                     fp32_chunks * CHUNK,
+                     buffer_placement(rank->job, buffer) == BUFFER_SHARED};
+}
+
+static Range own_elements(const Rank *rank)
+{
+    return (Range){rank->own_chunks.first * CHUNK, rank->own_chunks.count * CHUNK};
+}
+
+static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_slots, Error *err)
+{
+    const Model *model = &rank->job->model;
+    Holding weights =
+        holding_of(rank, REGION_WEIGHTS, rank->memory.low_precision, model->fp32_chunks);
+    Holding frozen = holding_of(rank, REGION_FROZEN, rank->buffers[REGION_FROZEN_LOW_PRECISION],
+                                model->fp32_frozen_chunks);
+    Holding running = holding_of(rank, REGION_RUNNING, NULL, 0);
+    if (!distribute(rank, running, from->running, model->measures, err))
+        return false;
+    group_note(rank->group, ACTIVITY_UNWATCHED);
+    if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
+        !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
+        return false;
+    for (int i = 0; i < MAX_SLOTS && rank->memory.slots[i] && has_slots; i++) {
+        Holding slot = holding_of(rank, BUFFER_SLOT + i, NULL, 0);
+        slot.kept = slot.is_common ? slot.kept : own_elements(rank);
+        if (!distribute(rank, slot, from->slots[i], model->chunks * CHUNK, err))
+            return false;
+    }
+    return true;
+}
+
+bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
+{
+    Snapshot from = snapshot ? *snapshot : (Snapshot){0};
+    *state = from.state;
+    /* Before the first update, the slots are the zeros that they were allocated as. */
+    if (!rank_claim(rank, BUFFER_SHARED, err) ||
+        !group_broadcast(rank->group, state, sizeof *state, err) ||
+        !rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err) ||
+        !distribute_vectors(rank, &from, state->updates, err))
+        return false;
+    if (snapshot && rank->training && buffers_are_shared(rank->job))
+        snapshot_discard(snapshot);
+    return group_barrier(rank->group, err) && rank_claim(rank, BUFFER_TRANSIENT, err);
+}
+
+Snapshot rank_view(const Rank *rank, const Snapshot *snapshot)
+{
+    Snapshot view = *snapshot;
+    if (buffers_are_shared(rank->job)) {
+        view.weights = rank->memory.weights;
+        for (int i = 0; i < MAX_SLOTS; i++)
+            view.slots[i] = rank->buffers[BUFFER_SLOT + i];
+    }
+    return view;
+}
+
+static bool download_floats(Rank *rank, float *to, const float *from, int64_t count, Error *err)
+{
+    return to == from || rank->backend->download(rank->device, to, from, count * sizeof *to, err);
+}
+
+bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
+{
+    const Model *model = &rank->job->model;
+    const UpdateMemory *memory = &rank->memory;
+    /* Steps exchange these only as their working copy. */
+    if (!buffers_are_pooled(rank->job) &&
+        !rank_gather_chunks(rank, memory->weights, buffers_bf16_chunks(rank->job),
+                            CHUNK * sizeof(float), err))
+        return false;
+    return !snapshot ||
+           (download_floats(rank, snapshot->weights, memory->weights, model->chunks * CHUNK, err) &&
+            download_floats(rank, snapshot->running, memory->running, model->measures, err));
+}
+
+/* Between steps the sum is free, and it is a vector that collectives can use. */
+static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
+{
+    float *gathered = rank->buffers[BUFFER_SUM];
+    Range own = own_elements(rank);
+    size_t slice_bytes = own.count * sizeof(float);
+    float *slice = malloc(slice_bytes);
+    bool done =
+        (slice || fail_memory(err, "no memory to gather the optimizer's state")) &&
+        download_floats(rank, slice, rank->memory.slots[slot], own.count, err) &&
+        rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err) &&
+        rank_gather_chunks(rank, gathered, buffers_all_chunks(rank->job), CHUNK * sizeof(float),
+                           err);
+    free(slice);
+    return done;
+}
+
+bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err)
+{
+    bool is_whole = buffers_are_pooled(rank->job);
+    for (int i = 0; i < rank->job->optimizer.slots; i++)
+        if ((!is_whole && !gather_slot_into_sum(rank, i, err)) ||
+            (snapshot && !download_floats(rank, snapshot->slots[i],
+                                          rank->buffers[is_whole ? BUFFER_SLOT + i : BUFFER_SUM],
+                                          rank->job->model.chunks * CHUNK, err)))
+            return false;
+    return true;
+}

@@ -1,0 +1,138 @@
+/* The process that the user started, when each rank has its own. It computes nothing, so it can
+ * still speak when any rank has died or frozen. */
+#include "base/os/process.h"
+#include "base/os/shared_memory.h"
+#include "base/os/system.h"
+#include "train/launch.h"
+#include "train/signals.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+static const double poll_seconds = 0.01;
+/* After a failure, the time that the other ranks get to record it and leave. */
+static const double grace_seconds = 2;
+
+typedef struct Child {
+    int process; /* 0 once it has ended */
+    StallClock heartbeat;
+} Child;
+
+typedef struct Supervisor {
+    SharedGroup *shared_group;
+    Child *children;
+    int size;
+    int running;
+    double timeout_seconds;
+    bool stopping; /* as a signal asked, with nothing to save */
+    int status;
+} Supervisor;
+
+static void signal_all(const Supervisor *supervisor, int signal)
+{
+    for (int rank = 0; rank < supervisor->size; rank++)
+        if (supervisor->children[rank].process)
+            process_signal(supervisor->children[rank].process, signal);
+}
+
+static void pass_requests_on(Supervisor *supervisor)
+{
+    const Child *leader = &supervisor->children[0];
+    unsigned pending_signals = signals_take();
+    for (int request = 0; request < PENDING_SIGNALS && leader->process; request++)
+        if (pending_signals & BIT(request))
+            process_signal(leader->process, request_signal(request));
+}
+
+static void record_ending(Supervisor *supervisor, int rank, Ending ending)
+{
+    supervisor->children[rank].process = 0;
+    supervisor->running--;
+    if (supervisor->stopping)
+        return;
+    Error cause;
+    if (signal_requests_stop(ending.signal)) {
+        /* Before training, these end a rank as they would any program. The others may be further
+         * on, and would take the same signal as a request and wait for this rank. */
+        supervisor->status = ending.status;
+        supervisor->stopping = true;
+        signal_all(supervisor, SIGKILL);
+    } else if (ending.signal) {
+        error_set(&cause, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
+                  ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
+        shared_group_fail(supervisor->shared_group, rank, &cause);
+    } else if (!shared_group_has_left(supervisor->shared_group, rank) ||
+               (rank != 0 && ending.status)) {
+        error_set(&cause, ERROR_RUN, "its process exited with status %d", ending.status);
+        shared_group_fail(supervisor->shared_group, rank, &cause);
+    } else if (rank == 0) {
+        supervisor->status = ending.status;
+    }
+}
+
+static void inspect(Supervisor *supervisor, int rank)
+{
+    Child *child = &supervisor->children[rank];
+    Ending ending;
+    if (process_ended(&ending, child->process)) {
+        record_ending(supervisor, rank, ending);
+    } else if (stall_seconds(&child->heartbeat,
+                             shared_group_heartbeats(supervisor->shared_group, rank)) >
+               supervisor->timeout_seconds) {
+        Error cause;
+        error_set(&cause, ERROR_RUN, "its process has been frozen for %g s (parallel.timeout)",
+                  supervisor->timeout_seconds);
+        shared_group_fail(supervisor->shared_group, rank, &cause);
+    }
+}
+
+static bool timer(Supervisor *supervisor, Error *err)
+{
+    StallClock since_failure = {0};
+    while (supervisor->running) {
+        system_sleep(poll_seconds);
+        pass_requests_on(supervisor);
+        for (int rank = 0; rank < supervisor->size; rank++)
+            if (supervisor->children[rank].process)
+                inspect(supervisor, rank);
+        if (!shared_group_succeeded(supervisor->shared_group, err) &&
+            stall_seconds(&since_failure, 0) > grace_seconds)
+            signal_all(supervisor, SIGKILL);
+    }
+    return shared_group_succeeded(supervisor->shared_group, err);
+}
+
+bool launch_supervise(int *status, const Job *job, char *const *arguments, Error *err)
+{
+    Supervisor supervisor = {.size = job->placement.devices,
+                             .timeout_seconds = job->recipe.parallel.timeout};
+    int descriptor;
+    if (!shared_file_new(&descriptor, err))
+        return false;
+    if (!shared_group_new(&supervisor.shared_group, descriptor, supervisor.size,
+                          supervisor.timeout_seconds, err)) {
+        close(descriptor);
+        return false;
+    }
+    signals_accept_stops(true);
+    signals_hold(true);
+    Arena arena = {0};
+    supervisor.children = ARENA_NEW(&arena, Child, supervisor.size);
+    for (int rank = 0; rank < supervisor.size; rank++) {
+        const char *variable = arena_format(&arena, "%s=%d,%d", RANK_VARIABLE, rank, descriptor);
+        int process;
+        if (!process_start(&process, arguments, variable, -1, err)) {
+            shared_group_fail(supervisor.shared_group, rank, err);
+            break;
+        }
+        supervisor.children[rank].process = process;
+        supervisor.running++;
+    }
+    signals_hold(false);
+    bool succeeded = timer(&supervisor, err);
+    *status = supervisor.status;
+    arena_free(&arena);
+    shared_group_free(supervisor.shared_group);
+    close(descriptor);
+    return succeeded;
+}
