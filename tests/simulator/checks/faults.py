@@ -80,7 +80,7 @@ FAULTS = [
     Fault(
         "a read of unwritten memory",
         "kernels/cuda/common/sums.c",
-        'pass_launch_tiles(pass, "moments_sums", tiling, &a, err) &&',
+        'launch_tiles(context, "moments_sums", tiling, &a, err) &&',
         "",
         Kernels("moments {2, 1}"),
         "is -?nan",
