@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.report import Row, print_table, progress
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
 NAMES = ("cnn", "resnet50", "mobilenet_v2", "roberta", "gpt2")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import stand_ins
 
-RECIPES = Path(__file__).resolve().parents[2] / "recipes"
+RECIPES = Path(__file__).resolve().parents[1] / "recipes"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from PIL import Image
 
 from benchmarks.report import Row, mebibytes, print_table, progress
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BINARY = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve() / "lockstep"
 
 Recipe = dict[str, Any]

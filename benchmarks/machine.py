@@ -16,7 +16,7 @@ import psutil
 from benchmarks.measure import Job, output_of, time_job
 from benchmarks.workloads import Workload, in_fp32
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 RECIPES = ROOT / "recipes" / "bench"
 BINARY = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve() / "lockstep"
 

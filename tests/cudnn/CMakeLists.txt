@@ -39,7 +39,7 @@ target_link_libraries(test_cudnn_edges PRIVATE cudnn_rig PkgConfig::CMOCKA)
 add_test(NAME cudnn_edges COMMAND test_cudnn_edges)
 set_tests_properties(cudnn_edges PROPERTIES SKIP_RETURN_CODE 77)
 
-# tests/end_to_end/test_cudnn.py runs this one, for the recipes' data needs stand-ins.
+# tests/end_to_end/devices/test_cudnn.py runs this one, for the recipes' data needs stand-ins.
 add_executable(check_cudnn recipes.c gather.c ../../cli/recipe/recipe.c ../../cli/recipe/merge.c
                ../../cli/run/location.c)
 target_link_libraries(check_cudnn PRIVATE cudnn_rig lockstep_train)

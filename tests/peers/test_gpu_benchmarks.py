@@ -35,7 +35,7 @@ def start(lockstep, out):
         command = [sys.executable, "-m", "benchmarks.gpu", words[0], out, *words[1:], "--small"]
         command += ["--binary", binary, "--libraries", SIMULATOR]
         # Compiling for the CPU would take minutes.
-        env = gpu.env | {"PYTHONPATH": f"{folder}:{ROOT / 'tests'}", "TORCHDYNAMO_DISABLE": "1"}
+        env = gpu.env | {"PYTHONPATH": f"{folder}:{ROOT}:{ROOT}/tests", "TORCHDYNAMO_DISABLE": "1"}
         env["TMPDIR"] = str(gpu.folder)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         processes.append(subprocess.Popen(command, env=env, **pipes))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-import test_mpi
+from devices import test_mpi
 from promise import outcome
 from test_timing import laps_by_device, on
 
