@@ -20,6 +20,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
         !language_check(recipe, err))
         return false;
+    job->task = task_infer(&recipe->model, &recipe->loss);
     job->batch_grows_with_devices = recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
                        &job->warnings, err))

@@ -5,6 +5,7 @@
 #include "model/optim/optimizer.h"
 #include "model/optim/schedule.h"
 #include "train/job/placement.h"
+#include "train/tasks/task.h"
 
 /* Choices of train.precision that job_place replaces with a Precision. */
 enum { PRECISION_AUTO = PRECISION_BF16 + 1, PRECISION_MIXED };
@@ -60,6 +61,7 @@ typedef struct Job {
     void (*show_stage)(const char *stage, const Graph *graph);
 
     Recipe recipe;
+    const Task *task;
     bool batch_grows_with_devices; /* it was given as batch.per_device */
     bool inherits_pixel_scale;     /* from model.weights that were trained on pixels in 0..1 */
     Placement placement;
