@@ -1,12 +1,5 @@
 #include "parallel/process_group.h"
 
-#include "base/os/system.h"
-
-#include <math.h>
-
-/* Observers look far more often than this. */
-static const double longest_gap_seconds = 0.5;
-
 bool group_barrier(ProcessGroup *group, Error *err)
 {
     return group->kind->barrier(group, err);
@@ -35,14 +28,4 @@ void group_note(ProcessGroup *group, Activity activity)
 void group_fail(ProcessGroup *group, Error *err)
 {
     group->kind->report(group, err);
-}
-
-double stall_seconds(StallClock *clock, uint64_t count)
-{
-    double now = system_seconds();
-    bool still = clock->checked > 0 && count == clock->count;
-    clock->seconds = still ? clock->seconds + fmin(now - clock->checked, longest_gap_seconds) : 0;
-    clock->count = count;
-    clock->checked = now;
-    return clock->seconds;
 }

@@ -46,13 +46,3 @@ void group_note(ProcessGroup *group, Activity activity);
 
 /* Ends the other ranks' waits. `err` becomes the team's first failure, with its rank. */
 void group_fail(ProcessGroup *group, Error *err);
-
-/* Times how long a counter has stood still. Time in which the observer did not run is left out, so
- * suspending a whole job is no stall. A zeroed one is ready. */
-typedef struct StallClock {
-    uint64_t count;
-    double checked;
-    double seconds;
-} StallClock;
-
-double stall_seconds(StallClock *clock, uint64_t count);

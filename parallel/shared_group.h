@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/os/system.h"
 #include "parallel/process_group.h"
 
 typedef struct SharedGroup SharedGroup;

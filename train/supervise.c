@@ -50,20 +50,16 @@ static void record_ending(Supervisor *supervisor, int rank, Ending ending)
     supervisor->running--;
     if (supervisor->stopping)
         return;
-    Error cause;
     if (signal_requests_stop(ending.signal)) {
         /* Before training, these end a rank as they would any program. The others may be further
          * on, and would take the same signal as a request and wait for this rank. */
         supervisor->status = ending.status;
         supervisor->stopping = true;
         signal_all(supervisor, SIGKILL);
-    } else if (ending.signal) {
-        error_set(&cause, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
-                  ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
-        shared_group_fail(supervisor->shared_group, rank, &cause);
-    } else if (!shared_group_has_left(supervisor->shared_group, rank) ||
+    } else if (ending.signal || !shared_group_has_left(supervisor->shared_group, rank) ||
                (rank != 0 && ending.status)) {
-        error_set(&cause, ERROR_RUN, "its process exited with status %d", ending.status);
+        Error cause;
+        process_describe_ending(ending, &cause);
         shared_group_fail(supervisor->shared_group, rank, &cause);
     } else if (rank == 0) {
         supervisor->status = ending.status;

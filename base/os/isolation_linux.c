@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 /* Not 0, which a library that gives up might exit with. */
@@ -27,35 +26,21 @@ bool isolation_share(void **memory, size_t bytes, Error *err)
            fail_memory(err, "cannot make shared memory: %s", strerror(errno));
 }
 
-static _Noreturn void be_child(Isolation isolation, pid_t parent, int output)
-{
-    if (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
-        _exit(1);
-    isolation.work(isolation.context);
-    _exit(STATUS_RETURNED);
-}
-
-/* Naps are counted in place of time, so that suspending both processes is no hang. */
+/* False if the child makes no progress within the timeout. */
 static bool await_end(Ending *ending, int child, Isolation isolation)
 {
-    const atomic_uint *progress = isolation.progress;
-    unsigned seen = 0;
-    for (int64_t naps = 0; !process_ended(ending, child); naps++) {
+    StallClock clock = {0};
+    for (; !process_ended(ending, child); system_sleep(poll_seconds)) {
         if (isolation.on_poll)
             isolation.on_poll(isolation.context);
-        if (progress && *progress != seen) {
-            seen = *progress;
-            naps = 0;
-        }
-        if ((double)naps * poll_seconds > isolation.timeout_seconds)
+        unsigned progress = isolation.progress ? *isolation.progress : 0;
+        if (stall_seconds(&clock, progress) > isolation.timeout_seconds)
             return false;
-        system_sleep(poll_seconds);
     }
     return true;
 }
 
-static void append_last_words(Error *err, int output)
+static void append_output_tail(Error *err, int output)
 {
     char words[320];
     int64_t most = sizeof words - 1;
@@ -80,10 +65,7 @@ static Fate watch(int child, Isolation isolation, Error *err)
     }
     if (ending.status == STATUS_RETURNED)
         return FATE_RETURNED;
-    if (ending.signal)
-        error_set(err, ERROR_RUN, "the process died of %s", signal_name(ending.signal));
-    else
-        error_set(err, ERROR_RUN, "the process exited with status %d", ending.status);
+    process_describe_ending(ending, err);
     return FATE_CRASHED;
 }
 
@@ -92,20 +74,16 @@ Fate isolate(Isolation isolation, Error *err)
     int output;
     if (!shared_file_new(&output, err))
         return FATE_CRASHED;
-    /* An ignored SIGCHLD, if inherited, would make the child vanish with its status. */
-    signal(SIGCHLD, SIG_DFL);
     fflush(NULL);
-    pid_t parent = getpid();
-    pid_t child = fork();
-    if (child == 0)
-        be_child(isolation, parent, output);
-    Fate fate = FATE_CRASHED;
-    if (child < 0)
-        error_set(err, ERROR_RUN, "cannot start a process: %s", strerror(errno));
-    else
-        fate = watch(child, isolation, err);
+    int child;
+    bool started = process_fork(&child, output, err);
+    if (started && child == 0) {
+        isolation.work(isolation.context);
+        _exit(STATUS_RETURNED);
+    }
+    Fate fate = started ? watch(child, isolation, err) : FATE_CRASHED;
     if (fate != FATE_RETURNED)
-        append_last_words(err, output);
+        append_output_tail(err, output);
     close(output);
     return fate;
 }

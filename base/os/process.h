@@ -16,11 +16,17 @@ const char *process_descriptor_path(Arena *arena, int descriptor);
 /* Whether `path` starts with one of those. */
 bool process_is_descriptor_path(const char *path);
 
-/* Starts this program again with `arguments` and with `variable` ("NAME=value"), if any, added to
- * its environment. Both its standard streams go to `output`, or with -1 where ours do. The child is
- * killed when this process dies, however that happens. */
+/* fork(): `process` is 0 in the child. Its stdout and stderr go to `output`, or with -1 where ours
+ * do. The child is killed when this process dies, however that happens. */
+bool process_fork(int *process, int output, Error *err);
+
+/* process_fork, and then runs this program again with `arguments` and with `variable`
+ * ("NAME=value"), if any, added to its environment. */
 bool process_start(int *process, char *const *arguments, const char *variable, int output,
                    Error *err);
+
+/* argv[0] */
+char *process_invocation_name(void);
 
 /* Lists this process under the name that it was started by. One from process_start is "exe". */
 void process_take_name(void);
@@ -32,6 +38,9 @@ typedef struct Ending {
 
 /* Whether a child has ended. It may be asked about no more after that. */
 bool process_ended(Ending *ending, int process);
+
+/* Sets `err` to "its process was killed by SIGSEGV" or "its process exited with status 3". */
+void process_describe_ending(Ending ending, Error *err);
 
 void process_signal(int process, int signal);
 

@@ -42,6 +42,22 @@ bool process_is_descriptor_path(const char *path)
     return strncmp(path, descriptors, strlen(descriptors)) == 0;
 }
 
+bool process_fork(int *process, int output, Error *err)
+{
+    /* An ignored SIGCHLD, if inherited, would make children vanish with their status. */
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid();
+    *process = fork();
+    if (*process != 0)
+        return *process > 0 || fail(err, "cannot start a process: %s", strerror(errno));
+    /* CUDA may have started, so the child makes nothing but system calls here. */
+    if (output >= 0 && (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0))
+        _exit(STATUS_CANNOT_START);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+        _exit(STATUS_CANNOT_START);
+    return true;
+}
+
 bool process_start(int *process, char *const *arguments, const char *variable, int output,
                    Error *err)
 {
@@ -54,21 +70,18 @@ bool process_start(int *process, char *const *arguments, const char *variable, i
     environment[0] = (char *)variable;
     memcpy(environment + (variable != NULL), environ, count * sizeof *environment);
 
-    /* An ignored SIGCHLD, if inherited, would make children vanish with their status. */
-    signal(SIGCHLD, SIG_DFL);
-    pid_t parent = getpid();
-    *process = fork();
-    if (*process == 0) {
-        /* CUDA may have started, so nothing but system calls comes between fork and exec. */
-        bool is_connected =
-            output < 0 || (dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
-        if (is_connected && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-            execve(executable, arguments, environment);
+    bool started = process_fork(process, output, err);
+    if (started && *process == 0) {
+        execve(executable, arguments, environment);
         _exit(STATUS_CANNOT_START);
     }
-    int cause = errno;
     free(environment);
-    return *process > 0 || fail(err, "cannot start a process: %s", strerror(cause));
+    return started;
+}
+
+char *process_invocation_name(void)
+{
+    return program_invocation_name;
 }
 
 void process_take_name(void)
@@ -84,6 +97,15 @@ bool process_ended(Ending *ending, int process)
     ending->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     ending->status = ending->signal ? STATUS_SIGNALLED + ending->signal : WEXITSTATUS(status);
     return true;
+}
+
+void process_describe_ending(Ending ending, Error *err)
+{
+    if (ending.signal)
+        error_set(err, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
+                  ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
+    else
+        error_set(err, ERROR_RUN, "its process exited with status %d", ending.status);
 }
 
 void process_signal(int process, int signal)

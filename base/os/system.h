@@ -16,3 +16,13 @@ int64_t system_held_bytes(void);
 double system_seconds(void);
 
 void system_sleep(double seconds);
+
+/* Times how long a counter has stood still. Time in which the observer did not run is left out, so
+ * suspending a whole job is no stall. A zeroed one is ready. */
+typedef struct StallClock {
+    uint64_t count;
+    double checked;
+    double seconds;
+} StallClock;
+
+double stall_seconds(StallClock *clock, uint64_t count);
