@@ -48,20 +48,20 @@ def large_jpegs(folder: Path) -> dict[str, Any]:
 
 
 def cases(scratch: Path) -> list[Case]:
-    three_shards = {"extends": CNN, "batch": {"global": 96, "micro": 32}}
+    three_micro_batches = {"extends": CNN, "batch": {"global": 96, "micro": 32}}
     return [
         Case("Large JPEGs on one worker", "input", large_jpegs(scratch / "photos")),
         Case(
-            "A huge linear layer, a shard of 2 for each device",
+            "A huge linear layer, a micro-batch of 2 for each device",
             "communication",
             HUGE_LINEAR | {"batch": {"global": 4, "micro": 2}},
         ),
         Case(
-            "The same, with 16 such shards",
+            "The same, with 16 such micro-batches",
             "small_shards",
             HUGE_LINEAR | {"batch": {"global": 32, "micro": 2}},
         ),
-        Case("Three shards on two devices", "imbalance", three_shards),
+        Case("Three micro-batches on two devices", "imbalance", three_micro_batches),
         Case("Two devices confined to one core", "shared_hardware", {"extends": CNN}, cores=1),
     ]
 

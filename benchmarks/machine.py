@@ -72,7 +72,7 @@ class Machine:
             os.environ.update(ONLY_AVX2)
         self.has_bf16 = not only_avx2 and "bf16" in Path("/proc/cpuinfo").read_text()
         self.folders = (scratch / f"run{number}" for number in itertools.count())
-        # With shards to spare, Lockstep takes each core that the affinity and cgroup quota allow.
+        # With micro-batches to spare, Lockstep takes each core that affinity and quota allow.
         self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
         self.loop = scratch / "ceiling"
         source = Path(__file__).with_name("ceiling.c")

@@ -14,7 +14,9 @@ MODES = ("threads", "processes")
 def scaling_row(machine: Machine, workload: Workload, mode: str, pairs: int) -> Row:
     devices = plan(workload)["devices"]
     if devices < 2:
-        raise BenchmarkError(f"scaling needs two cores and two shards; {workload.name} has not")
+        raise BenchmarkError(
+            f"scaling needs two cores and two micro-batches; {workload.name} has not"
+        )
     one = (f"parallel.mode={mode}", "parallel.devices=1")
     many = (f"parallel.mode={mode}", f"parallel.devices={devices}")
 

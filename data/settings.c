@@ -147,7 +147,7 @@ static const Field data_fields[] = {
              "over 65535, or any other value as stored."},
     {FIELD(DataSettings, workers), .result_neutral = true, .default_text = "auto", .word = "auto",
      .min = {CLOSED, 0}, .max = {CLOSED, MAX_WORKERS},
-     .help = "Threads per host that prepare shards ahead of their use. With 0, each device "
+     .help = "Threads per host that prepare micro-batches ahead of their use. With 0, each device "
              "prepares its own. The number changes no result."},
 };
 

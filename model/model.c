@@ -91,7 +91,7 @@ static bool build_classifier(Builder *builder, Error *err)
     Graph *graph = builder->graph;
     Value *x = normalized_input(builder);
     if (graph->failed)
-        return refuse(err, "a shard's input: %s", graph->error.message);
+        return refuse(err, "a micro-batch's input: %s", graph->error.message);
 
     Value *logits = NULL;
     if (!(request->model->type == MODEL_LAYERS ? layers_build : build_family)(&logits, builder, x,

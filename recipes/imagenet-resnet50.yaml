@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=recipe.schema.json
 # ResNet-50 on ImageNet, with the settings of Goyal et al. (2017).
 # Those are a rate of 0.1 at a batch of 256, scaled linearly, 5 epochs of warm-up, and BatchNorm over
-# shards of 32.
+# micro-batches of 32.
 # The data is ILSVRC 2012 from https://image-net.org. Set IMAGENET to a folder that holds train/ and
 # val/, each with a folder for every class. This recipe has not been run to the end.
 data:

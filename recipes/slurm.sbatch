@@ -3,7 +3,7 @@
 #
 #   sbatch recipes/slurm.sbatch RECIPE FOLDER [KEY=VALUE...]
 #
-# A step needs a shard for each task: batch.global / batch.micro must be 8 or more.
+# A step needs a micro-batch for each task: batch.global / batch.micro must be 8 or more.
 # docs/clusters.md has the rest.
 #SBATCH --job-name=lockstep
 #SBATCH --nodes=2

@@ -26,7 +26,7 @@ BUNDLED_LIBRARIES = {"LD_LIBRARY_PATH": str(BUILD)} if IN_ARCHIVE else {}
 
 EPSILON = 2.0**-23  # of float32
 
-# Small, yet with everything that could depend on who computes a shard.
+# Small, yet with everything that could depend on who computes a micro-batch.
 SMALL = {
     "seed": 1,
     "data": {

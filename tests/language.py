@@ -52,7 +52,7 @@ def prose(lines, seed=0):
 
 
 def language_recipe(lockstep, family, **sections):
-    """With dropout, masking and several rungs: all that could depend on who computes a shard."""
+    """Dropout, masking and length buckets: all that could depend on who computes a micro-batch."""
     return {
         "seed": 1,
         "data": {"format": "text", "train": lockstep.file(prose(60).encode()), "valid": "15%"},

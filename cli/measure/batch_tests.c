@@ -61,7 +61,7 @@ bool micro_search(MicroSearch *search, Prober *prober, int64_t global, Error *er
                 return false;
             } else {
                 /* Running out of memory is how this search usually ends. */
-                fprintf(stderr, "larger shards failed: %s\n", err->message);
+                fprintf(stderr, "larger micro-batches failed: %s\n", err->message);
                 search->count = i;
             }
         }

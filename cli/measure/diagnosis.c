@@ -130,20 +130,21 @@ static const char *advise_imbalance(Arena *arena, const Job *job)
     int64_t micro_batches = batch_micro_batches(batch),
             micro = batch_balanced_micro(batch, devices);
     if (micro_batches % devices == 0 && job->model.length_buckets.count > 1)
-        return "the shards hold unequal numbers of tokens; data.split=stream makes them equal, and "
-               "a larger batch.global evens them out; both change the result";
+        return "the micro-batches hold unequal numbers of tokens; data.split=stream makes them "
+               "equal, and a larger batch.global evens them out; both change the result";
     if (micro_batches % devices == 0)
-        return "the shards divide evenly, so one device is slower than the rest; look for other "
-               "work on it, or leave it out of parallel.devices";
+        return "the micro-batches divide evenly, so one device is slower than the rest; look for "
+               "other work on it, or leave it out of parallel.devices";
     const char *change =
         micro >= TINY_MICRO
             ? set_micro(arena, job, micro)
             : arena_format(arena, "batch.global=%" PRId64 " batch.micro=%" PRId64,
                            round_up(micro_batches, devices) * batch->micro, batch->micro);
-    return arena_format(arena,
-                        "%" PRId64
-                        " shards do not divide among %d devices; set %s, which changes the result",
-                        micro_batches, devices, change);
+    return arena_format(
+        arena,
+        "%" PRId64
+        " micro-batches do not divide among %d devices; set %s, which changes the result",
+        micro_batches, devices, change);
 }
 
 static const char *advise_micro_batches(Arena *arena, const Scaling *scaling, const Job *job)
@@ -205,7 +206,8 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
         found.advice = advise_imbalance(arena, job);
         break;
     case LIMIT_SMALL_MICRO_BATCHES:
-        found.finding = arena_format(arena, "larger shards would save %.0f%% of a step", percent);
+        found.finding =
+            arena_format(arena, "larger micro-batches would save %.0f%% of a step", percent);
         found.advice = advise_micro_batches(arena, scaling, job);
         break;
     case LIMIT_SHARED_HARDWARE:

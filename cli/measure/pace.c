@@ -92,7 +92,8 @@ bool pace_read(Pace *pace, const char *folder, int devices, int64_t steps, Error
         *pace = measure(&arena, events, devices, (Range){first, steps - first + 1});
     arena_free(&arena);
     json_decref(trace);
-    return first <= steps || refuse(err, "a step has too many shards to trace; raise batch.micro");
+    return first <= steps ||
+           refuse(err, "a step has too many micro-batches to trace; raise batch.micro");
 }
 
 Pace pace_mean(const Pace *paces, int count)

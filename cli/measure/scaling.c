@@ -77,7 +77,7 @@ static bool measure_extras(Scaling *scaling, Prober *prober, Error *err)
         fprintf(stderr, "warning: independent runs side by side failed: %s\n", err->message);
     if (micro_batches->setup.micro &&
         !measure(micro_batches, prober, &micro_batches->setup, 1, err) && !trials_stop_signal()) {
-        fprintf(stderr, "warning: a trial of larger shards failed: %s\n", err->message);
+        fprintf(stderr, "warning: a trial of larger micro-batches failed: %s\n", err->message);
         *micro_batches = (Measured){0};
     }
     return !trials_stop_signal();

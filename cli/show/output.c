@@ -130,9 +130,10 @@ ShortText count_text(int64_t count)
 
 ShortText counted(int64_t count, const char *noun)
 {
+    const char *plural = strstr(noun, "batch") ? "es" : "s";
     ShortText result;
     snprintf(result.text, sizeof result.text, "%.30s %s%s", count_text(count).text, noun,
-             count == 1 ? "" : "s");
+             count == 1 ? "" : plural);
     return result;
 }
 

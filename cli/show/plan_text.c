@@ -64,7 +64,7 @@ static void print_input(FILE *out, const DatasetInfo *data)
 static void print_batch(FILE *out, const BatchSettings *batch)
 {
     fprintf(out, "batch    %s a step, as %s of %s", counted(batch->global, "sample").text,
-            counted(batch_micro_batches(batch), "shard").text, count_text(batch->micro).text);
+            counted(batch_micro_batches(batch), "micro-batch").text, count_text(batch->micro).text);
     if (batch->norm_group != batch->micro)
         fprintf(out, ", normalised in groups of %" PRId64, batch->norm_group);
     fputc('\n', out);
@@ -94,7 +94,7 @@ static void print_devices(FILE *out, const Job *job)
             placement_mode(placement), placement->transport->name);
     if (fewest != most)
         fprintf(out, "%" PRId64 " or ", fewest);
-    fprintf(out, "%s and %s each\n", counted(most, "shard").text,
+    fprintf(out, "%s and %s each\n", counted(most, "micro-batch").text,
             bytes_text(memory_device_bytes(job, true)).text);
 }
 

@@ -74,19 +74,20 @@ static const Field cutmix_fields[] = {ALPHA("1")};
 
 const Augmentation mixup = {
     .section = {.name = "mixup",
-                .help = "Blends each image, and its target, with another of its shard. It comes "
-                        "last; beside cutmix, each shard takes one of the two.",
+                .help = "Blends each image, and its target, with another of its micro-batch. It "
+                        "comes last; beside cutmix, each micro-batch takes one of the two.",
                 SECTION(Mixing, mixup_fields),
                 .shorthand = "alpha"},
     .mix = blend,
 };
 
 const Augmentation cutmix = {
-    .section = {.name = "cutmix",
-                .help = "Pastes in a rectangle of another image of the shard, and shares the "
-                        "target by area. It comes last; beside mixup, each shard takes one of the "
-                        "two.",
-                SECTION(Mixing, cutmix_fields),
-                .shorthand = "alpha"},
+    .section =
+        {.name = "cutmix",
+         .help =
+             "Pastes in a rectangle of another image of the micro-batch, and shares the "
+             "target by area. It comes last; beside mixup, each micro-batch takes one of the two.",
+         SECTION(Mixing, cutmix_fields),
+         .shorthand = "alpha"},
     .mix = paste,
 };

@@ -64,7 +64,7 @@ static bool build_group_norm(Value **y, Builder *builder, Value *x, const void *
 
 const LayerKind group_norm_layer = {
     {"group_norm",
-     "Normalises each sample over groups of channels, so it suits shards of any size.",
+     "Normalises each sample over groups of channels, so it suits micro-batches of any size.",
      SECTION(ListedGroupNorm, group_norm_fields), .shorthand = "groups"},
     .build = build_group_norm,
 };

@@ -257,7 +257,7 @@ def language_recipe(random, largest):
     return recipe | {"data": data, "model": model}
 
 
-def spread(random, shards, gpus):
+def spread(random, micro_batches, gpus):
     """Overrides that must change nothing."""
     overrides = [
         f"parallel.mode={random.choice(['threads', 'processes'])}",
@@ -265,4 +265,4 @@ def spread(random, shards, gpus):
     ]
     if gpus:
         overrides.append(f"parallel.transport={random.choice(['nccl', 'host'])}")
-    return random.randint(2, min(shards, gpus or shards)), *overrides
+    return random.randint(2, min(micro_batches, gpus or micro_batches)), *overrides

@@ -118,8 +118,8 @@ MODELS = {
         {"batch": {"global": 24, "micro": 12, "norm_group": 4}},
     ),
     "groups of one image": (IMAGE, [NORM], {"batch": {"global": 6, "micro": 3, "norm_group": 1}}),
-    "shards of one": (IMAGE, [conv(4), NORM, RELU], {"batch": {"global": 3, "micro": 1}}),
-    "one odd shard": (VECTOR, [{"linear": 70}, NORM], {"batch": {"global": 67, "micro": 67}}),
+    "micro-batches of one": (IMAGE, [conv(4), NORM, RELU], {"batch": {"global": 3, "micro": 1}}),
+    "one odd micro-batch": (VECTOR, [{"linear": 70}, NORM], {"batch": {"global": 67, "micro": 67}}),
     "label smoothing": (VECTOR, [{"linear": 5}], {"loss": {"label_smoothing": 0.2}}),
     "relu6": (IMAGE, ["relu6", conv(17), "relu6", "flatten", {"linear": 9}, "relu6"]),
     "norm and relu6": (IMAGE, [same(17), NORM, "relu6", {"max_pool": 2}, same(8), NORM, "relu6"]),
@@ -133,7 +133,7 @@ MODELS = {
         IMAGE,
         [{"group_norm": 3}, conv(18), {"group_norm": {"groups": 2, "eps": 0.1}}, RELU],
     ),
-    "group norm in shards of one": (
+    "group norm in micro-batches of one": (
         IMAGE,
         [same(64), "group_norm", "silu", residual([conv(64, 1), {"group_norm": 1}])],
         {"batch": {"global": 2, "micro": 1}},

@@ -88,13 +88,14 @@ static const char *describe_idling(Job *job)
     double idling = 1 - (double)micro_batches / (double)(most * placement->devices);
     if (idling > TOLERABLE_IDLING)
         return arena_format(&job->arena,
-                            "%" PRId64 " shards do not divide among %d devices, which are idle for "
-                            "%.0f%% of each step; %s",
+                            "%" PRId64 " micro-batches do not divide among %d devices, which are "
+                                       "idle for %.0f%% of each step; %s",
                             micro_batches, placement->devices, 100 * idling,
                             balancing(job, placement->devices));
     if (chose_devices(job) && placement->devices < placement->present)
         return arena_format(
-            &job->arena, "a step has shards for only %d of the %d %ss, and the rest are idle; %s",
+            &job->arena,
+            "a step has micro-batches for only %d of the %d %ss, and the rest are idle; %s",
             placement->devices, placement->present, placement->backend->device_noun,
             balancing(job, placement->present));
     return NULL;

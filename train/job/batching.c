@@ -13,8 +13,8 @@ static const Field fields[] = {
      .help = "Means `micro: N` and `global: N x devices`. It needs a count in parallel.devices, "
              "and that count then changes the result."},
     {FIELD(BatchSettings, micro), BATCH_BOUNDS,
-     .help = "Samples in a shard, which a device computes at once. It divides `global`; by default "
-             "it is the largest divisor up to 32."},
+     .help = "Samples in a micro-batch, which a device computes at once. It divides `global`; by "
+             "default it is the largest divisor up to 32."},
     {FIELD(BatchSettings, norm_group), BATCH_BOUNDS,
      .help =
          "Samples that BatchNorm normalises together. It divides `micro`, which is the default."},
@@ -50,7 +50,7 @@ static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *w
     if (batch->micro && batch->micro != batch->per_device)
         return settings_refuse(err, origin, "micro",
                                "batch.per_device is the micro-batch; give batch.global instead to "
-                               "have several shards on a device");
+                               "have several micro-batches on a device");
     if (devices == SETTING_WORD)
         return settings_refuse(err, origin, "per_device",
                                "the result would depend on the machine; set parallel.devices to a "
@@ -71,8 +71,8 @@ static bool choose_micro(BatchSettings *batch, Error *err)
     if (batch->micro < smaller(TINY_MICRO, batch->global))
         return settings_refuse(err, &batch->origin, "global",
                                "the largest divisor of %" PRId64 " up to %d is %" PRId64
-                               ", which makes tiny shards; set batch.micro yourself, or try a "
-                               "global batch of %" PRId64,
+                               ", which makes tiny micro-batches; set batch.micro yourself, or try "
+                               "a global batch of %" PRId64,
                                batch->global, DEFAULT_MICRO, batch->micro,
                                round_up(batch->global, TINY_MICRO));
     return true;
@@ -103,7 +103,8 @@ bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Er
         return false;
     if (batch_micro_batches(batch) > MAX_MICRO_BATCHES)
         return settings_refuse(err, &batch->origin, "micro",
-                               "%" PRId64 " shards in a step are past the limit of %d; raise it",
+                               "%" PRId64
+                               " micro-batches in a step are past the limit of %d; raise it",
                                batch_micro_batches(batch), MAX_MICRO_BATCHES);
     return true;
 }

@@ -50,8 +50,8 @@ static bool plan_time(Job *job, Error *err)
                                recipe->batch.global, samples);
     if (recipe->batch.micro == 1 && dataset_info(job->dataset)->format.mixes)
         return settings_refuse(err, &recipe->data.origin, "augment",
-                               "mixup and cutmix find partners within a shard, and a shard has one "
-                               "sample; raise batch.micro");
+                               "mixup and cutmix find partners within a micro-batch, and a "
+                               "micro-batch has one sample; raise batch.micro");
     Timeline *timeline = &job->timeline;
     *timeline = (Timeline){recipe->batch.global, samples / recipe->batch.global,
                            .step_tokens = (double)recipe->batch.global *

@@ -28,9 +28,9 @@ static const Field fields[] = {
              "process that they start."},
     {FIELD(ParallelSettings, devices), .known_as = "gpus num_gpus world_size",
      .default_text = "auto", .word = "auto", .min = {CLOSED, 0}, .max = {CLOSED, MAX_RANKS},
-     .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each shard. "
-             "Under mpirun or srun there is one for each task, and a list names the GPUs of each "
-             "host."},
+     .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each "
+             "micro-batch. Under mpirun or srun there is one for each task, and a list names the "
+             "GPUs of each host."},
     {FIELD(ParallelSettings, transport), .default_text = "auto", .choices = transports,
      .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
              "mpi across hosts."},
@@ -193,7 +193,7 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
     if (wanted.count > micro_batches)
         return settings_refuse(err, origin, "devices",
                                "%" PRId64 " devices are more than the %" PRId64
-                               " shards of a step; try batch.micro=%" PRId64,
+                               " micro-batches of a step; try batch.micro=%" PRId64,
                                wanted.count, micro_batches,
                                largest_divisor(batch->global, batch->global / wanted.count));
     placement->devices = (int)wanted.count;

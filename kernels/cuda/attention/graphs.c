@@ -60,7 +60,7 @@ const char *attention_obstacle(const AttentionForm *form, int capability, size_t
     double side = (double)round_up(form->length, KEY_TILE);
     if (form->sequences > UINT16_MAX || form->heads > UINT16_MAX ||
         2 * side * side * form->sequences * form->heads > (double)SCORES_LIMIT)
-        return "a shard has too many scores; a smaller batch.micro has fewer";
+        return "a micro-batch has too many scores; a smaller batch.micro has fewer";
     return version_obstacle(form, capability, version);
 }
 

@@ -27,7 +27,9 @@ def regress(lockstep, splits, *overrides, start=START, **options):
 
 
 @pytest.mark.parametrize("devices", [1, 3])
-def test_shards_with_1_and_100_and_no_targets_weigh_each_target_equally(on_each_backend, devices):
+def test_micro_batches_with_1_and_100_and_no_targets_weigh_each_target_equally(
+    on_each_backend, devices
+):
     x, y = samples(300, [5])
     y[1:100] = y[200:] = NO_TARGET
     batch = "batch={global: 300, micro: 100}"

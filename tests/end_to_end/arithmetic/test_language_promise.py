@@ -1,4 +1,4 @@
-"""Language models keep the promise, though their shards differ in size."""
+"""Language models keep the promise, though their micro-batches differ in size."""
 
 import shutil
 
@@ -61,8 +61,8 @@ def test_gpus_agree_with_the_cpu_within_rounding(lockstep, on_gpus, family):
 
 
 @each_family
-def test_the_size_of_shards_changes_only_the_rounding(lockstep, family):
-    """Masks go by the place in the global batch, and each target weighs the same in any shard."""
+def test_the_size_of_micro_batches_changes_only_the_rounding(lockstep, family):
+    """Masks go by position in the global batch; a target weighs the same in any micro-batch."""
     recipe = language_recipe(lockstep, family, optimizer={"type": "sgd"})
     single, whole = (lockstep.run(recipe, f"batch.micro={micro}") for micro in (1, 12))
     assert single.series("tokens") == whole.series("tokens")

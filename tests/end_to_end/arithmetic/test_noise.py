@@ -55,8 +55,8 @@ def test_each_line_averages_all_steps_that_had_targets(on_each_backend):
     run = regress(on_each_backend, x, y, "train.duration=1 epoch", "train.log_every=5 steps")
     targets = (y != NO_TARGET).reshape(5, 8).sum(1)
     sums = sample_gradients(x, y).reshape(5, 4, 2, -1).sum(2)
-    shards = 4 * sums[targets > 0] / targets[targets > 0, None, None]
-    small, big = np.square(shards).sum(2).mean(1), np.square(shards.mean(1)).sum(1)
+    micro_batches = 4 * sums[targets > 0] / targets[targets > 0, None, None]
+    small, big = np.square(micro_batches).sum(2).mean(1), np.square(micro_batches.mean(1)).sum(1)
     estimates = np.array([(8 * big - 2 * small) / (8 - 2), (small - big) / (1 / 2 - 1 / 8)])
     first, last = ([line[key] for key in KEYS[:2]] for line in run.metrics())
     assert first == pytest.approx(estimates[:, 0], rel=1e-4)
@@ -65,7 +65,7 @@ def test_each_line_averages_all_steps_that_had_targets(on_each_backend):
 
 
 def test_there_is_no_scale_until_the_signal_is_positive(lockstep):
-    """The shards' gradients cancel."""
+    """The micro-batches' gradients cancel."""
     x = np.ones((8, 1), "f4")
     recipe = plain(lockstep.arrays(train=(x, np.arange(8) // 4)), [{"linear": {"features": 2}}])
     zeros = {"0.weight": np.zeros((2, 1), "f4"), "0.bias": np.zeros(2, "f4")}
@@ -76,7 +76,7 @@ def test_there_is_no_scale_until_the_signal_is_positive(lockstep):
     assert run.summary["noise_scale"] is None
 
 
-def test_one_shard_gives_no_estimate(lockstep):
+def test_one_micro_batch_gives_no_estimate(lockstep):
     run = regress(lockstep, *problem(8), "batch.micro=8")
     assert not set(KEYS) & (run.metrics()[0].keys() | run.summary.keys())
 

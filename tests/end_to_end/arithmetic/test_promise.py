@@ -50,7 +50,7 @@ def test_a_model_with_fewer_tensors_than_devices(on_each_backend):
     )
 
 
-def test_norm_groups_within_shards(on_each_backend):
+def test_norm_groups_within_micro_batches(on_each_backend):
     recipe = small(batch={"global": 18, "micro": 6, "norm_group": 2})
     assert outcome(run_on(on_each_backend, recipe, 2)) == outcome(
         run_on(on_each_backend, recipe, 3)

@@ -48,8 +48,8 @@ class Case:
     def assert_keeps_the_promise(self, recipe):
         print(yaml.safe_dump(recipe, default_flow_style=None, width=100))
         alone = run_on(self.lockstep, recipe, 1, "data.workers=0")
-        shards = recipe["batch"]["global"] // recipe["batch"]["micro"]
-        way = drawn.spread(self.random, shards, self.gpus)
+        micro_batches = recipe["batch"]["global"] // recipe["batch"]["micro"]
+        way = drawn.spread(self.random, micro_batches, self.gpus)
         if self.gpus and way[0] > self.lockstep.gpus:  # NCCL cannot join devices that share a GPU
             way = (*way, "parallel.transport=host")
         assert outcome(run_on(self.lockstep, recipe, *way)) == outcome(alone), way

@@ -24,7 +24,9 @@ def test_plan_counts_what_a_run_then_does(lockstep):
 def test_plan_explains_itself(lockstep):
     overrides = "lr.scaling=linear", "lr.base_batch=5", "parallel.devices=1"
     result = lockstep("plan", lockstep.recipe(small()), *overrides)
-    assert_mentions(result.stdout, "4x4x8", "4,492", "FLOP", "KiB", "5 shards", "0.04", "20 / 5")
+    assert_mentions(
+        result.stdout, "4x4x8", "4,492", "FLOP", "KiB", "5 micro-batches", "0.04", "20 / 5"
+    )
     (warning,) = result.stderr.splitlines()
     assert "BatchNorm" in warning
 
@@ -81,7 +83,7 @@ def test_auto_takes_the_cpu_and_says_why(lockstep):
 
 
 @pytest.mark.parametrize(("gpus", "taken"), [(2, 2), (8, 5)])
-def test_auto_takes_every_gpu_up_to_one_for_each_shard(lockstep, gpus, taken):
+def test_auto_takes_every_gpu_up_to_one_for_each_micro_batch(lockstep, gpus, taken):
     simulated = lockstep.simulating(gpus)
     assert "cuda (auto found a GPU)" in simulated("plan", lockstep.recipe(small())).stdout
     assert simulated.plan(small())["devices"] == taken
@@ -100,7 +102,7 @@ def test_a_driver_without_gpus(lockstep):
 
 
 def test_a_gpu_with_too_little_memory_is_an_error(lockstep):
-    """The GPU holds the libraries' workspace, but not a shard's 200 MB of activations."""
+    """The GPU holds the libraries' workspace, but not a micro-batch's 200 MB of activations."""
     layers = [{"conv": {"channels": 40_000, "kernel": 1}}, "global_avg_pool", "flatten"]
     recipe = small(model={"layers": layers}, batch={"global": 20})
     run = lockstep.simulating(1).run(recipe, env={"LOCKSTEP_SIM_MEMORY": str(2**27)}, status=1)

@@ -102,7 +102,7 @@ def test_counts_for_images_follow_the_formulas(lockstep):
             calls * floats * 4,
         )
 
-    # Four shards of two samples. The first layer's input takes no gradient.
+    # Four micro-batches of two samples. The first layer's input takes no gradient.
     pixels = 2 * 8 * 8
     products, floats = 2 * pixels * 3 * 27, 2 * pixels * 3 + 3 * 27
     assert_counts(("conv", "0", "1"), 8, products, floats)

@@ -28,7 +28,7 @@ def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode):
     run = on(lockstep, gpus).run(SMALL, "parallel.devices=2", f"parallel.mode={mode}", "--trace")
     devices = laps_by_device(run)
     assert list(devices) == [f"{'GPU' if gpus else 'CPU device'} {i}" for i in (0, 1)]
-    # Five shards a step: three for one device and two for the other.
+    # Five micro-batches a step: three for one device and two for the other.
     computes = [sum(lap["name"] == "compute" for lap in laps) for laps in devices.values()]
     assert sorted(computes) == [20, 30]
     for laps in devices.values():
@@ -68,7 +68,7 @@ def test_a_lone_device_waits_for_none_and_leaves_no_trace_unasked(lockstep):
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
-def test_a_step_may_have_more_shards_than_there_are_stamps(lockstep, gpus):
+def test_a_step_may_have_more_micro_batches_than_there_are_stamps(lockstep, gpus):
     recipe = small(
         data={"format": "synthetic", "samples": 300, "size": 2, "classes": 2},
         model={"layers": ["flatten", {"linear": {"features": 2}}]},

@@ -11,15 +11,15 @@ UNINTERRUPTED = ["train.checkpoint_every=never", "train.eval_every=1000 steps"]
 
 
 def test_the_host_never_waits_for_the_step_that_it_has_just_queued(lockstep):
-    """Five shards a step take the ring of uploads round three times."""
+    """Five micro-batches a step take the ring of uploads round three times."""
     recipe = lockstep.simulating(1).recipe(small())
     steps = count_steps(recipe, 20, ["train.duration=30 steps", *UNINTERRUPTED])[3:]
     assert all(step.waits > 0 and step.stalls == 0 for step in steps), steps
     assert len({(step.graphs, step.kernels, step.cublas, step.cudnn) for step in steps}) == 1
 
 
-def test_the_ring_of_uploads_grows_to_hold_a_large_shard(lockstep):
-    """A shard of 38.5 MB is more than the 32 MiB that the ring starts with."""
+def test_the_ring_of_uploads_grows_to_hold_a_large_micro_batch(lockstep):
+    """A micro-batch of 38.5 MB is more than the 32 MiB that the ring starts with."""
     recipe = lockstep.simulating(1).recipe(ROOT / "recipes/bench/gpu-resnet50.yaml")
     step = count_steps(recipe, 4, ["model.depth=18"])[-1]
     assert step.uploaded > 32 * 2**20

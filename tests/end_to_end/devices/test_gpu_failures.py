@@ -55,7 +55,7 @@ def just_enough(mebibytes):
 
 @pytest.fixture(scope="module")
 def for_four(tmp_path_factory):
-    """The MiB of a GPU that has room for a shard of four samples of `wide`."""
+    """The MiB of a GPU that has room for a micro-batch of four samples of `wide`."""
     gpu = Lockstep(tmp_path_factory.mktemp("measure"), gpus=1)
     return just_enough(taken(gpu, wide({"global": 12, "micro": 4})))
 

@@ -217,7 +217,7 @@ def test_gpus_that_do_not_fit(lockstep, shell, overrides, words):
     [
         ("lr.bsae=1", "bsae"),
         ("parallel.devices=2", "it asks for 2, but the launcher started 3 tasks"),
-        ("batch.micro=10", "3 devices are more than the 2 shards"),
+        ("batch.micro=10", "3 devices are more than the 2 micro-batches"),
         ("model.weights=absent.safetensors", "absent.safetensors"),
     ],
 )

@@ -169,7 +169,7 @@ def test_a_job_suspended_as_a_whole_goes_on(lockstep, mode):
 def test_a_nan_on_one_rank_ends_all_at_one_step(on_each_backend):
     lockstep = on_each_backend
     inputs = np.random.default_rng(0).normal(size=(100, 64)).astype("float32")
-    inputs[59] = 3e38  # in the last shard of step 3
+    inputs[59] = 3e38  # in the last micro-batch of step 3
     np.save(lockstep.folder / "x.npy", inputs)
     np.save(lockstep.folder / "y.npy", np.arange(100) % 4)
     recipe = small(

@@ -6,7 +6,7 @@ import sys
 
 from shipped import unpack
 
-CHOSEN = "test_norm_groups_within_shards or test_gpus_give_one_result and threads"
+CHOSEN = "test_norm_groups_within_micro_batches or test_gpus_give_one_result and threads"
 
 
 def test_the_shipped_tests_run_on_the_machines_driver(lockstep, archive):

@@ -17,7 +17,7 @@ def rounded(values):
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view("f4")
 
 
-def test_no_shard_casts_a_weight(lockstep):
+def test_no_micro_batch_casts_a_weight(lockstep):
     words = lockstep.recipe(small()), BF16, "model.freeze=[0.*]", "--graph"
     narrowed, _, final = lockstep("plan", *words).stdout.partition("backward graph")
     casts = re.compile(r"cast\((\d+\.\w+)\)")

@@ -28,7 +28,7 @@ def test_a_habit_from_elsewhere_is_refused_with_the_way_here(lockstep, override,
     assert_mentions(lockstep.refusal(small(), override), advice)
 
 
-def test_mixing_needs_a_partner_in_the_shard(lockstep):
+def test_mixing_needs_a_partner_in_the_micro_batch(lockstep):
     refusal = lockstep.refusal(small(), "data.augment=[mixup]", "batch.micro=1")
     assert_mentions(refusal, "data.augment", "raise batch.micro")
 
@@ -132,7 +132,7 @@ def test_a_classic_mistake_is_a_warning(lockstep, mistake, warning, remedy):
     assert warning not in sound(lockstep, *mistake, *remedy)
 
 
-def test_gpus_without_a_shard_are_a_line_of_the_plan(lockstep):
+def test_gpus_without_a_micro_batch_are_a_line_of_the_plan(lockstep):
     plan = lockstep.simulating(8).plan(small(batch={"global": 32, "micro": 8}))
     (idle,) = (note["text"] for note in plan["notes"] if note["subject"] == "idle")
     assert_mentions(idle, "only 4 of the 8 GPUs", "a multiple of 64")

@@ -166,7 +166,7 @@ CASES = {
     "Bytes of a `freeze` glob": [run(f"model.freeze='{'@(' * 50_000}'")],
     "Groups of a `freeze` glob": [run(f"model.freeze='{'!(a)' * 30}x'")],
     "Steps": [run("train.duration=2147483648 steps")],
-    "Shards of a step": [run("batch={global: 32769, micro: 1}")],
+    "Micro-batches of a step": [run("batch={global: 32769, micro: 1}")],
     "Tokens of a step": [run("batch={global: 200000000, micro: 100000}", recipe=GPT2)],
     "Devices": [run("parallel.devices=4097")],
     "Memory of a run": [

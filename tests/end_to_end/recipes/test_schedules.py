@@ -74,7 +74,7 @@ def test_per_device_multiplies_and_warns(lockstep):
         ("batch={global: 37, micro: null}", ["37", "batch.micro"]),
         ("batch={global: 20, per_device: 4}", ["per_device", "not both"]),
         ("batch.per_device=4", ["per_device", "parallel.devices"]),
-        ("parallel.devices=6", ["parallel.devices", "5 shards", "batch.micro=2"]),
+        ("parallel.devices=6", ["parallel.devices", "5 micro-batches", "batch.micro=2"]),
         ("parallel.devices=0", ["parallel.devices"]),
         ("parallel.devices=[]", ["parallel.devices"]),
         ("parallel.transport=nccl", ["parallel.transport", "GPU"]),
