@@ -57,7 +57,7 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *source, 
         return mention_refuse(err, samples->labels_from,
                               "every label is %d, so no sample has a target; label at least one",
                               NO_TARGET);
-    if (!request.regression)
+    if (!(request.targets == &value_targets))
         dataset->info.classes =
             larger(dataset->info.classes, larger(samples->classes, largest + 1));
     dataset->info.samples[split] = samples->count;
@@ -94,13 +94,13 @@ static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
 static bool open_splits(Dataset *dataset, DataRequest request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    if (request.regression && !readers[settings->format]->regresses)
+    if ((request.targets == &value_targets) && !readers[settings->format]->regresses)
         return settings_refuse(err, &settings->origin, "format",
                                "%s data has classes, and regression needs numbers as targets; use "
                                "npy or idx, or loss.type: cross_entropy",
                                reader_names[settings->format]);
-    return augment_check(settings->augment, readers[settings->format]->frames, request.regression,
-                         err) &&
+    return augment_check(settings->augment, readers[settings->format]->frames,
+                         (request.targets == &value_targets), err) &&
            open_split(dataset, SPLIT_TRAIN, &settings->train, request, err) &&
            (settings->valid.percent == 0 || !data_request_opens(&request, SPLIT_TRAIN) ||
             hold_out(dataset, &request, err)) &&

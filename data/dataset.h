@@ -7,7 +7,7 @@
 #include "base/warnings.h"
 #include "data/data_files.h"
 #include "data/host_shared.h"
-#include "data/tokenizer/tokenizer.h"
+#include "data/targets/targets.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
@@ -125,7 +125,6 @@ typedef struct DatasetInfo {
 
 /* What a language model asks of text. */
 typedef struct TextRequest {
-    Objective objective;
     int32_t padding_id; /* for the TextFormat */
     int64_t vocabulary; /* the size of a tokenizer that is trained, and of synthetic tokens */
     /* Optional. Takes the place of data.tokenizer: a run's own copy, or that beside the weights.
@@ -145,7 +144,7 @@ typedef struct Scoring {
 
 typedef struct DataRequest {
     const HostShared *host_shared;
-    bool regression; /* targets are vectors of numbers, not classes */
+    const Targets *targets;
     /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
     void (*report_damage)(const char *message);
     TextRequest text; /* given exactly when data_is_text, and data.sequence_length is then set */

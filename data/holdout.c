@@ -78,7 +78,7 @@ static void note_folders(const FolderSplit *split, const Holdout *holdout,
 static void note_samples(bool has_folders, const Holdout *holdout, const DataRequest *request)
 {
     notes_add(request->notes, "split", "validation is a random %g%% of %s%s", holdout->percent,
-              request->regression ? "the samples" : "each class",
+              (request->targets == &value_targets) ? "the samples" : "each class",
               has_folders ? ", image by image: there are too few subfolders to hold out whole"
                           : "");
 }

@@ -10,7 +10,7 @@ void dataset_stand_in_for_training(Dataset *dataset, const DataRequest *request)
     Samples *train = &dataset->stored[SPLIT_TRAIN];
     *train = (Samples){
         .shape = scoring->shape,
-        .value_count = request->regression ? scoring->outputs : 0,
+        .value_count = (request->targets == &value_targets) ? scoring->outputs : 0,
         .classes = scoring->classes,
         .class_names = scoring->class_names,
         .inputs_from = {.name = "the training set"},

@@ -62,12 +62,12 @@ static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *argument
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
     ModelSettings model = {.type = target == FOR_ROBERTA ? MODEL_ROBERTA : MODEL_GPT2};
     int64_t size = model_usual_vocabulary(&model);
-    Objective objective = model_text_format(&model).objective;
+    const TokenizerStyle *style = target == FOR_ROBERTA ? &roberta_style : &gpt2_style;
     TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||
         !find_destination(&path, arena, arguments->option[OPTION_OUT], err) ||
         !list_files(&files, arena, arguments, 0, err) ||
-        !tokenizer_train(tokenizer, &files, size, objective, system_cores(), err) ||
+        !tokenizer_train(tokenizer, &files, size, style, system_cores(), err) ||
         !folder_make(dirname(arena_format(arena, "%s", path)), err) ||
         !file_replace(path, tokenizer_json(*tokenizer), err))
         return false;

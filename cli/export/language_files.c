@@ -70,13 +70,15 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, Te
                             Error *err)
 {
     Arena arena = {0};
-    json_t *config = tokenizer_describe(tokenizer, format);
+    const TokenizerStyle *style =
+        format.objective == OBJECTIVE_MASKED ? &roberta_style : &gpt2_style;
+    json_t *config = tokenizer_describe(tokenizer, style, format.length);
     const json_t *template = json_object_get(config, "chat_template");
     Bytes text = {json_string_value(template), json_string_length(template)};
     bool written = !text.size || folder_write(folder, FILE_CHAT_TEMPLATE, text, err);
     written = written && folder_write_json(folder, FILE_TOKENIZER_CONFIG, json_incref(config), err);
     written = written && folder_write(folder, FILE_TOKENIZER,
-                                      tokenizer_json_for(&arena, tokenizer, format.objective), err);
+                                      tokenizer_json_for(&arena, tokenizer, style), err);
     json_decref(config);
     arena_free(&arena);
     return written;

@@ -171,7 +171,7 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
                                ? (Mention){&source->origin, "labels", source->labels.text}
                                : (Mention){&source->origin, "targets", source->targets.text};
     const DataRequest *request = &opening->request;
-    bool regression = request->regression;
+    bool regression = (request->targets == &value_targets);
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     Array labels = {0};
     bool opened = array_open(inputs, samples->inputs_from, parse, request, err) &&

@@ -63,7 +63,7 @@ static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
     /* The fingerprint stays 0: the shape and the labels, which are hashed too, fix every pixel. */
     if (!samples_reserve(samples, settings->samples, err))
         return false;
-    if (opening->request.regression) {
+    if ((opening->request.targets == &value_targets)) {
         samples->value_count = 1;
         samples->values = calloc(samples->count, sizeof *samples->values);
         if (!samples->values)

@@ -79,7 +79,7 @@ bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
     *text = (Text){.settings = settings, .info = info};
     info->format.shape = SHAPE(TYPE_I32, settings->sequence_length);
     info->format.text = (TextFormat){
-        .objective = request->text.objective,
+        .objective = request->targets->objective,
         .length = settings->sequence_length,
         .is_ragged = settings->shortest_sequence ||
                      (settings->format == FORMAT_TEXT && settings->split == TEXT_BY_LINES),

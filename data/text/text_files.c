@@ -97,8 +97,8 @@ static bool make_tokenizer(FILE *file, FILE *const spares[SPARE_FILES], void *su
     const TextRequest *request = &source->request->text;
     text_files_report(source, "training a tokenizer on");
     Tokenizer *tokenizer;
-    if (!tokenizer_train(&tokenizer, &source->files, request->vocabulary, request->objective,
-                         system_cores(), err))
+    if (!tokenizer_train(&tokenizer, &source->files, request->vocabulary,
+                         source->request->targets->tokenizer, system_cores(), err))
         return false;
     Bytes json = tokenizer_json(tokenizer);
     bool written = fwrite(json.data, json.size, 1, file) == 1;
@@ -109,9 +109,10 @@ static bool make_tokenizer(FILE *file, FILE *const spares[SPARE_FILES], void *su
 bool text_files_learn(Tokenizer **tokenizer, const TextSource *source, Error *err)
 {
     const DataRequest *request = source->request;
-    CachedFile cached = {source->settings->cache.text,
-                         key_of(source, request->text.vocabulary, request->text.objective, 0),
-                         FILE_TOKENIZER, make_tokenizer, &(Making){.source = source}};
+    CachedFile cached = {
+        source->settings->cache.text,
+        key_of(source, request->text.vocabulary, request->targets->tokenizer->id, 0),
+        FILE_TOKENIZER, make_tokenizer, &(Making){.source = source}};
     const char *path;
     return cache_obtain(&path, &cached, request->host_shared, source->arena, err) &&
            tokenizer_open(tokenizer, path, err);
@@ -148,7 +149,7 @@ bool text_files_tokenize(Corpus *corpus, Trailer *trailer, const TextSource *sou
                          const Tokenizer *tokenizer, int64_t piece, Error *err)
 {
     bool by_lines = source->settings->split == TEXT_BY_LINES;
-    bool is_causal = source->request->text.objective == OBJECTIVE_CAUSAL;
+    bool is_causal = source->request->targets->objective == OBJECTIVE_CAUSAL;
     Tokenizing tokenizing = {
         .files = &source->files,
         .tokenizer = tokenizer,

@@ -31,7 +31,7 @@ static void name_token(json_t *config, const char *key, const Tokenizer *tokeniz
         json_object_set_new(config, key, content_of(tokenizer, id));
 }
 
-json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format)
+json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *style, int64_t length)
 {
     /* This class takes tokenizer.json as it is, where the model's own would rebuild parts of it. */
     json_t *config = json_pack("{s:s, s:b}", "tokenizer_class", "PreTrainedTokenizerFast",
@@ -40,28 +40,28 @@ json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format)
     json_object_update_missing_new(
         config, json_pack("{s:[s, s]}", "model_input_names", "input_ids", "attention_mask"));
     json_int_t longest = json_integer_value(json_object_get(config, "model_max_length"));
-    if (longest <= 0 || longest > format.length)
-        json_object_set_new(config, "model_max_length", json_integer(format.length));
+    if (longest <= 0 || longest > length)
+        json_object_set_new(config, "model_max_length", json_integer(length));
 
     /* Files that name their special tokens gain only those that training relies on. */
     SpecialTokens special = tokenizer->specials;
     bool is_named = json_is_string(json_object_get(config, "eos_token"));
-    bool is_masked = format.objective == OBJECTIVE_MASKED;
+    bool wraps = style->wraps_text;
     if (!is_named) {
         name_token(config, "bos_token", tokenizer, special.begin);
         name_token(config, "eos_token", tokenizer, special.end);
         name_token(config, "unk_token", tokenizer, unknown_token(tokenizer));
     }
-    if (!is_named && is_masked) {
+    if (!is_named && wraps) {
         name_token(config, "cls_token", tokenizer, special.begin);
         name_token(config, "sep_token", tokenizer, special.end);
     }
-    if (!is_named || is_masked) {
+    if (!is_named || wraps) {
         name_token(config, "pad_token", tokenizer, special.pad);
         name_token(config, "mask_token", tokenizer, special.mask);
     }
     /* tokenizer_json_for takes it out of the post-processor, which outranks this key. */
-    if (!is_masked && tokenizer->frame.after != NO_TOKEN)
+    if (!wraps && tokenizer->frame.after != NO_TOKEN)
         json_object_set_new(config, "eos_token", content_of(tokenizer, special.end));
     return config;
 }
@@ -72,27 +72,26 @@ static json_t *added_token(const Tokenizer *tokenizer, int32_t id)
     return json_pack("{s:o, s:i}", "content", content_of(tokenizer, id), "id", id);
 }
 
-/* A masked model's input lies between two tokens. A causal model's never has one after it, where a
- * prompt would be taken to have ended. NULL if the tokenizer's own post-processor does that. */
-static json_t *processor_for(const Tokenizer *tokenizer, Objective objective)
+/* The post-processor that frames a text as the style does. NULL if the tokenizer's own does. */
+static json_t *processor_for(const Tokenizer *tokenizer, const TokenizerStyle *style)
 {
     TokenFrame frame = tokenizer->frame;
-    bool is_masked = objective == OBJECTIVE_MASKED;
-    json_t *begin = added_token(tokenizer, is_masked ? tokenizer->specials.begin : frame.before);
+    bool wraps = style->wraps_text;
+    json_t *begin = added_token(tokenizer, wraps ? tokenizer->specials.begin : frame.before);
     json_t *end = added_token(tokenizer, tokenizer->specials.end);
     json_t *processor = NULL;
-    if (is_masked && begin && end && (frame.before == NO_TOKEN || frame.after == NO_TOKEN))
+    if (wraps && begin && end && (frame.before == NO_TOKEN || frame.after == NO_TOKEN))
         processor = compose_roberta_processor(begin, end, true, tokenizer->add_prefix_space);
-    else if (!is_masked && frame.after != NO_TOKEN)
+    else if (!wraps && frame.after != NO_TOKEN)
         processor = compose_template(begin, NULL);
     json_decref(begin);
     json_decref(end);
     return processor;
 }
 
-Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective)
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const TokenizerStyle *style)
 {
-    json_t *processor = processor_for(tokenizer, objective);
+    json_t *processor = processor_for(tokenizer, style);
     if (!processor)
         return tokenizer->json;
     json_t *document = json_loadb(tokenizer->json.data, tokenizer->json.size, 0, NULL);

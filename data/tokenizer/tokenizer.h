@@ -24,11 +24,24 @@ bool tokenizer_is_in(const char *folder);
 /* May be called with NULL. */
 void tokenizer_free(Tokenizer *tokenizer);
 
-/* Learns up to `size` tokens: fewer if the text runs out of pairs. They include all bytes, and the
- * special tokens of RoBERTa (OBJECTIVE_MASKED) or GPT-2. `threads` changes no byte of
- * the result. */
+/* The special tokens that a model relies on, and what training puts around a text. */
+typedef struct TokenizerStyle {
+    int id; /* in the keys of the cache */
+    /* A trained vocabulary starts with the `first` special tokens and ends with the `last`. */
+    const char *first[4];
+    int first_count;
+    const char *last;
+    /* Whether each sample lies between `begin` and `end`. Otherwise no token follows a text, since
+     * a prompt would be taken to have ended. */
+    bool wraps_text;
+} TokenizerStyle;
+
+extern const TokenizerStyle roberta_style, gpt2_style;
+
+/* Learns up to `size` tokens: fewer if the text runs out of pairs. They include all bytes and the
+ * style's special tokens. `threads` changes no byte of the result. */
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
-                     Objective objective, int threads, Error *err);
+                     const TokenizerStyle *style, int threads, Error *err);
 
 /* A tokenizer.json that the `tokenizers` package loads, and that gives a text the same ids. */
 Bytes tokenizer_json(const Tokenizer *tokenizer);
@@ -36,8 +49,8 @@ Bytes tokenizer_json(const Tokenizer *tokenizer);
 /* The tokenizer.json and tokenizer_config.json to save with a model. Together they open as the same
  * tokenizer, and put the same tokens around a text as training does. The caller
  * owns the config. */
-Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, Objective objective);
-json_t *tokenizer_describe(const Tokenizer *tokenizer, TextFormat format);
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const TokenizerStyle *style);
+json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *style, int64_t length);
 
 /* The first id that stands for one token in `a` and for another in `b`, or NO_TOKEN. */
 int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b);

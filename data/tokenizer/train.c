@@ -6,31 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* As in RoBERTa and GPT-2, one special token is the last of all, and any others are the first. */
-typedef struct TrainedLayout {
-    const char *first[4];
-    int first_count;
-    const char *last;
-} TrainedLayout;
-
-static const TrainedLayout masked_layout = {{"<s>", "<pad>", "</s>", "<unk>"}, 4, "<mask>"};
-static const TrainedLayout causal_layout = {.last = "<|endoftext|>"};
+const TokenizerStyle roberta_style = {1, {"<s>", "<pad>", "</s>", "<unk>"}, 4, "<mask>", true};
+const TokenizerStyle gpt2_style = {2, .last = "<|endoftext|>"};
 
 static int by_text(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static bool build(Tokenizer **tokenizer, const TrainedLayout *layout, Learned learned, Error *err)
+static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned learned, Error *err)
 {
     Arena arena = {0};
-    int32_t size = layout->first_count + BYTE_VALUES + learned.count + 1;
+    int32_t size = style->first_count + BYTE_VALUES + learned.count + 1;
     const char **names = ARENA_NEW(&arena, const char *, size);
-    memcpy(names, layout->first, layout->first_count * sizeof *names);
+    memcpy(names, style->first, style->first_count * sizeof *names);
     for (int byte = 0; byte < BYTE_VALUES; byte++)
-        names[layout->first_count + byte] = arena_format(&arena, "%s", byte_alphabet_of(byte).text);
-    qsort(names + layout->first_count, BYTE_VALUES, sizeof *names, by_text);
-    names[size - 1] = layout->last;
+        names[style->first_count + byte] = arena_format(&arena, "%s", byte_alphabet_of(byte).text);
+    qsort(names + style->first_count, BYTE_VALUES, sizeof *names, by_text);
+    names[size - 1] = style->last;
 
     json_t *vocab = json_object(), *merges = json_array();
     for (int32_t rank = 0; rank < learned.count; rank++) {
@@ -53,11 +46,10 @@ static bool build(Tokenizer **tokenizer, const TrainedLayout *layout, Learned le
 }
 
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
-                     Objective objective, int threads, Error *err)
+                     const TokenizerStyle *style, int threads, Error *err)
 {
     *tokenizer = NULL;
-    const TrainedLayout *layout = objective == OBJECTIVE_MASKED ? &masked_layout : &causal_layout;
-    int32_t first_id = layout->first_count + BYTE_VALUES, least = first_id + 1;
+    int32_t first_id = style->first_count + BYTE_VALUES, least = first_id + 1;
     if (size < least || size > TOKENIZER_MAX_SIZE)
         return refuse(err,
                       "a vocabulary of %" PRId64 " tokens is out of range; give from %d, which is "
@@ -68,13 +60,13 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
     Lexicon words = {0};
     Learned learned = {0};
     bool trained =
-        build(&plain, layout, learned, err) &&
+        build(&plain, style, learned, err) &&
         word_counts_take(&words, plain, files, threads, err) &&
         (words.count || refuse(err, "%s%s: there are no words to learn a tokenizer from",
                                files->paths[0], files->count > 1 ? " and the other files" : "")) &&
         learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, (int32_t)size - least,
                      err) &&
-        build(tokenizer, layout, learned, err);
+        build(tokenizer, style, learned, err);
     lexicon_free(&words);
     tokenizer_free(plain);
     arena_free(&arena);

@@ -9,7 +9,7 @@
 enum { WAYS = 3, VOCABULARY = 1000 };
 
 static DataSettings *settings[WAYS];
-static DataRequest pending_signals[WAYS];
+static DataRequest requests[WAYS];
 
 static void describe(int way, Arena *arena, const char *yaml, DataRequest request)
 {
@@ -20,7 +20,7 @@ static void describe(int way, Arena *arena, const char *yaml, DataRequest reques
     require(document_parse(&root, arena, yaml, strlen(yaml), start, &err) &&
                 settings_read(settings[way], &data_section, root, "data", arena, &err),
             &err);
-    pending_signals[way] = request;
+    requests[way] = request;
 }
 
 static void load_micro_batches(const Dataset *dataset, bool training)
@@ -40,7 +40,7 @@ static void load_micro_batches(const Dataset *dataset, bool training)
 static bool load(int way, Arena *arena, Error *err)
 {
     Warnings warnings = {.arena = arena};
-    DataRequest request = pending_signals[way];
+    DataRequest request = requests[way];
     request.warnings = &warnings;
     Dataset *dataset;
     if (!dataset_open(&dataset, settings[way], request, err))
@@ -64,11 +64,11 @@ static bool run_pair(const Bytes parts[], Arena *arena, Error *err)
 static void describe_arrays(Arena *arena, const char *format)
 {
     const char *pair = arena_format(arena, "format: %s\ntrain: {images: x, labels: y}\n", format);
-    describe(0, arena, pair, (DataRequest){0});
-    describe(1, arena, pair, (DataRequest){.regression = true});
+    describe(0, arena, pair, (DataRequest){.targets = &class_targets});
+    describe(1, arena, pair, (DataRequest){.targets = &value_targets});
     describe(2, arena,
              arena_format(arena, "%svalid: 50%%\naugment: [random_flip, random_erasing]", pair),
-             (DataRequest){0});
+             (DataRequest){.targets = &class_targets});
 }
 
 static Bytes gzipped(Arena *arena, Bytes plain)
@@ -156,9 +156,12 @@ static bool run_cifar(const Bytes parts[], Arena *arena, Error *err)
 
 static void prepare_cifar(Arena *arena)
 {
-    describe(0, arena, "{format: cifar, train: ., test: .}", (DataRequest){0});
-    describe(1, arena, "{format: cifar, train: [train.bin, test.bin]}", (DataRequest){0});
-    describe(2, arena, "{format: cifar, train: train.bin, valid: 50%}", (DataRequest){0});
+    describe(0, arena, "{format: cifar, train: ., test: .}",
+             (DataRequest){.targets = &class_targets});
+    describe(1, arena, "{format: cifar, train: [train.bin, test.bin]}",
+             (DataRequest){.targets = &class_targets});
+    describe(2, arena, "{format: cifar, train: train.bin, valid: 50%}",
+             (DataRequest){.targets = &class_targets});
     const char *names = "";
     for (int i = 0; i < 100; i++)
         names = arena_format(arena, "%s%d\n", names, i);
@@ -176,11 +179,13 @@ static Bytes with_header(Arena *arena, int32_t magic, int32_t version, int32_t c
 
 static void prepare_tokens(Arena *arena)
 {
-    DataRequest causal = {.text = {OBJECTIVE_CAUSAL, NO_TOKEN, .vocabulary = VOCABULARY}};
+    DataRequest causal = {.targets = &next_token_targets,
+                          .text = {NO_TOKEN, .vocabulary = VOCABULARY}};
     describe(0, arena, "{format: tokens, train: [x, y], sequence_length: 4}", causal);
     describe(1, arena, "{format: tokens, train: x, valid: 50%, sequence_length: 2}", causal);
-    describe(2, arena, "{format: tokens, train: x, test: y, tokenizer: ., sequence_length: 6}",
-             (DataRequest){.text = {OBJECTIVE_MASKED, 1, .vocabulary = VOCABULARY}});
+    describe(
+        2, arena, "{format: tokens, train: x, test: y, tokenizer: ., sequence_length: 6}",
+        (DataRequest){.targets = &masked_token_targets, .text = {1, .vocabulary = VOCABULARY}});
     scratch_put("vocab.json", vocabulary_json(arena));
     scratch_put("merges.txt", LITERAL(MERGES));
     Bytes narrow = LITERAL("\5\0\6\0\7\0\x08\0\x09\0\0\1");

@@ -123,7 +123,7 @@ static void write_tokens(void)
 static void a_changed_token_file_stops_loading(void **state)
 {
     (void)state;
-    request.text.objective = OBJECTIVE_CAUSAL;
+    request.targets = &next_token_targets;
     assert_any_change_stops(write_tokens,
                             "{format: tokens, train: tokens, sequence_length: 4, shuffle: false}",
                             "tokens/52");

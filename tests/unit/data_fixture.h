@@ -51,7 +51,7 @@ static inline int remove_folder(void **state)
     enum { OPEN_FOLDERS = 8 };
     int status = nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
     arena_free(&arena);
-    request = (DataRequest){0};
+    request = (DataRequest){.targets = &class_targets};
     return status;
 }
 

@@ -5,7 +5,7 @@
 static void targets_follow_their_samples(void **state)
 {
     (void)state;
-    request.regression = true;
+    request.targets = &value_targets;
     write_npy("x", "|u1", "4, 1", VALUES(uint8_t, 1, 2, 3, 4));
     write_npy("y", "<f8", "4, 2", VALUES(double, -100, 0.5, -200, 1, -300, 1.5, -400, 2));
     uint64_t fingerprint = fingerprint_of(NPY_PAIR);
@@ -39,7 +39,7 @@ static void targets_follow_their_samples(void **state)
 static void what_cannot_be_regressed_is_refused(void **state)
 {
     (void)state;
-    request.regression = true;
+    request.targets = &value_targets;
     write_npy("x", "|u1", "2, 1, 1", zeros(2));
     write_npy("y", "<f4", "2,", VALUES(float, 1, NAN));
     assert_refused(NPY_PAIR, "sample 1 holds a value that is not finite");

@@ -8,9 +8,9 @@ static void long_lines_are_cut_into_pieces(void **state)
 {
     (void)state;
     write_string("a", "abcd\n x\nefghijklm\n");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     assert_spells(LINES, "[abcd>bcd$][ x>x$][efgh>fghi][ijkl>jklm][m>$]");
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     assert_spells(LINES, "[^ab$][^cd$][^ x$][^ef$][^gh$][^ij$][^kl$][^m$]");
 }
 
@@ -22,12 +22,12 @@ static void a_stream_joins_lines_and_ends_files_and_records(void **state)
     write_string("a/later/b", "de\n");
     write_string("a/.hidden", "no");
     write_string("records", "{\"t\": \"a\\nb\"}\n{\"t\": \" \"}\n{\"t\": \"cd\", \"n\": 1}\n");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     assert_spells(STREAM, "[ab\nc>b\nc\n][\n$de>$de\n][\n>$]");
     assert_spells("{format: text, train: records, field: t, cache: cache, split: stream, "
                   "sequence_length: 3}",
                   "[a\nb>\nb$][$cd>cd$]");
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     assert_spells(TEXT_FILE "split: stream\nsequence_length: 6", "[^ab\nc$][^\n$de$][^\n$$]");
 }
 
@@ -40,7 +40,7 @@ static void how_a_file_was_saved_changes_no_token(void **state)
         "one \xC3\xA9\n two",
         "one \xC3\xA9\n\xEF\xBB\xBF two\r",
     };
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     for (int streams = 0; streams < 2; streams++) {
         const char *yaml = streams ? STREAM : LINES;
         write_string("a", "one \xC3\xA9\n two\n");
@@ -89,7 +89,7 @@ static void bad_text_is_refused_with_its_place_and_cause(void **state)
         {TEXT("one"), "augment: [random_flip]", "applies only when"},
         {TEXT("one"), "normalize: {mean: 1}", "applies only when"},
     };
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     write_string("blank", " \n\n");
     for (int i = 0; i < COUNT_OF(cases); i++) {
         write_file("a", cases[i].contents, TEXT(""));
@@ -106,14 +106,14 @@ static void a_masked_model_needs_its_special_tokens_and_room_for_them(void **sta
 {
     (void)state;
     write_string("a", "one\n");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     Dataset *dataset = open_data(LINES);
     write_file("gpt.json", tokenizer_json(dataset_info(dataset)->text.tokenizer), TEXT(""));
     assert_succeeds(dataset_check_labels(dataset, CAUSAL_BYTES, &error));
     assert_false(dataset_check_labels(dataset, CAUSAL_BYTES - 1, &error));
     assert_mentions("the tokenizer has 257 tokens");
     dataset_free(dataset);
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     assert_refused(LINES "tokenizer: gpt.json", "has no <mask> token");
     assert_refused(TEXT_FILE "sequence_length: 2", "at least 3");
 }
@@ -122,7 +122,7 @@ static void ids_past_16_bits_are_kept(void **state)
 {
     (void)state;
     write_string("a", "ab\nc\n");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     Dataset *dataset = open_data(LINES);
     Bytes text = tokenizer_json(dataset_info(dataset)->text.tokenizer);
     json_t *root = json_loadb(text.data, text.size, 0, NULL);
@@ -138,7 +138,7 @@ static void a_percentage_holds_out_samples_that_training_lacks(void **state)
 {
     (void)state;
     write_string("a", "a\nb\nc\nd\ne\nf\ng\nh\ni\nj\n");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     Dataset *dataset = open_data(LINES "valid: 30%");
     assert_int_equal(dataset_info(dataset)->samples[SPLIT_TRAIN], 7);
     assert_int_equal(dataset_info(dataset)->samples[SPLIT_VALID], 3);
@@ -169,7 +169,7 @@ static void token_files_of_any_kind_are_one_stream(void **state)
     write_file("a/3", llmc_header(20240520, 1, 2), VALUES(uint16_t, 8, 9));
     write_file("a/4", llmc_header(20240801, 7, 1), VALUES(uint32_t, 10));
     write_file("b", VALUES(uint16_t, 5, 65535, 7, 8, 9, 10), TEXT(""));
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     assert_spells(TOKENS, "[5 65535 >65535 7 ][7 8 >8 9 ][9 >10 ]");
     assert_int_equal(fingerprint_of(TOKENS),
                      fingerprint_of("{format: tokens, train: b, sequence_length: 2}"));
@@ -202,13 +202,13 @@ static void other_files_are_not_taken_for_tokens(void **state)
         {llmc_header(20240520, 2, 2), VALUES(uint16_t, 8, 9), "version 2"},
         {llmc_header(20240520, 1, 3), VALUES(uint16_t, 8, 9), "counts 3 tokens"},
     };
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     for (int i = 0; i < COUNT_OF(cases); i++) {
         write_file("a", cases[i].head, cases[i].tail);
         assert_refused(TOKENS, cases[i].phrase);
     }
     assert_refused(TOKENS "tokenizer: train", "these files hold tokens");
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     assert_refused("{format: tokens, train: a, sequence_length: 3}", "name the tokenizer");
 }
 

@@ -19,7 +19,7 @@ static void count_work(const char *message)
 static void begin(const char *text)
 {
     write_string("a", text);
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     request.report_work = count_work;
     works = 0;
 }
@@ -56,7 +56,7 @@ static void work_is_done_again_only_when_the_ids_may_differ(void **state)
     open_with_works(TEXT_FILE "sequence_length: 2\nsplit: stream", 0);
     write_string("a", "one\ntoo\n");
     assert_int_not_equal(open_with_works(LINES, 2), first);
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     open_with_works(LINES, 2);
 }
 

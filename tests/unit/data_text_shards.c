@@ -58,8 +58,8 @@ static void micro_batches_are_packed_alike_by_any_workers(void **state)
 {
     (void)state;
     write_string("a", random_lines(100, 20));
-    for (Objective objective = OBJECTIVE_MASKED; objective <= OBJECTIVE_CAUSAL; objective++) {
-        ask_for(objective);
+    for (int is_causal = 0; is_causal < 2; is_causal++) {
+        ask_for(is_causal ? &next_token_targets : &masked_token_targets);
         Dataset *dataset = open_data(TEXT_FILE "sequence_length: 16");
         LoaderPlan plan = training_plan(MICRO, MICRO_BATCHES, STEPS);
         uint8_t **batches = collect_with_any_workers(dataset, plan);
@@ -88,7 +88,8 @@ static void masks_follow_roberta(void **state)
 {
     (void)state;
     enum { SAMPLES = 20000, PLAIN = 22, IDS = 20, MASK = IDS - 1 };
-    request.text = (TextRequest){OBJECTIVE_MASKED, PADDING_ID, IDS, NULL};
+    request.targets = &masked_token_targets;
+    request.text = (TextRequest){PADDING_ID, IDS, NULL};
     Dataset *dataset = open_data("{format: synthetic_tokens, samples: 20000, sequence_length: 24}");
     LoaderPlan plan = training_plan(SAMPLES, 1, 1);
     MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
@@ -119,7 +120,7 @@ static void special_tokens_within_text_are_never_chosen(void **state)
 {
     (void)state;
     write_string("a", "ab</s>c<pad>d\n");
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     Dataset *dataset = open_data(TEXT_FILE "sequence_length: 16\nmask_rate: 1");
     LoaderPlan plan = training_plan(1, 1, 1);
     MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
@@ -142,7 +143,7 @@ static void masks_change_with_the_step_but_not_in_scoring(void **state)
 {
     (void)state;
     const size_t size = 64 * sizeof(int32_t);
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     Dataset *dataset =
         open_data("{format: synthetic_tokens, samples: 4, sequence_length: 64, shuffle: false}");
     LoaderPlan whole = training_plan(4, 1, 1);

@@ -49,10 +49,10 @@ static void documents_are_held_out_whole_with_their_equals(void **state)
     for (int seed = 0; seed < 3; seed++) {
         const char *yaml = arena_format(&arena, TEXT_FILE "valid: 30%%\nsplit_seed: %d\n", seed);
         write_documents("", "");
-        ask_for(OBJECTIVE_CAUSAL);
+        ask_for(&next_token_targets);
         const char *held = held_letters(arena_format(&arena, "%ssequence_length: 4", yaml), 'j');
         assert_int_equal(strlen(held), 3);
-        ask_for(OBJECTIVE_MASKED);
+        ask_for(&masked_token_targets);
         yaml = arena_format(&arena, "%ssequence_length: 7\n", yaml);
         assert_string_equal(held_letters(yaml, 'j'), held);
         write_documents("{\"t\": \"", "\"}");
@@ -66,7 +66,7 @@ static void each_side_gets_a_document_whatever_the_percentage(void **state)
 {
     (void)state;
     write_documents("", "");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     assert_int_equal(strlen(held_letters(LINES "valid: 0.1%", 'j')), 1);
     assert_int_equal(strlen(held_letters(LINES "valid: 99.9%", 'j')), 9);
 }
@@ -74,7 +74,7 @@ static void each_side_gets_a_document_whatever_the_percentage(void **state)
 static void a_stream_gives_its_end(void **state)
 {
     (void)state;
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     write_string("a/1", "ab\n\ncd\n");
     write_string("a/2", "efgh\n\nijkl\nm\n");
     assert_parts(STREAM "valid: 40%", "[ab\n\ncd\n$efgh\n>b\n\ncd\n$efgh\n$]",
@@ -87,7 +87,7 @@ static void a_stream_gives_its_end(void **state)
 static void a_single_line_is_cut_between_words_or_characters(void **state)
 {
     (void)state;
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     write_string("a", "abcd efgh ijkl mnop");
     assert_parts(STREAM "valid: 25%", "[abcd efgh ijkl\n>bcd efgh ijkl\n$]", "[ mnop\n>mnop\n$]");
     assert_parts(LINES "valid: 25%", "[abcd>bcd ][ efg>efgh][h ij> ijk][kl>l$]",
@@ -101,7 +101,7 @@ static void token_files_give_their_end(void **state)
     (void)state;
     write_file("a/1", VALUES(uint16_t, 1, 2, 3, 4, 5, 6, 7, 8), TEXT(""));
     write_file("a/2", VALUES(uint16_t, 9, 300), TEXT(""));
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     assert_parts(TOKENS "valid: 30%", "[1 2 3 4 >2 3 4 5 ][5 6 >6 7 ]", "[8 9 >9 300 ]");
     assert_refused(TOKENS "valid: 10%", "holds out none");
     assert_refused(TOKENS "valid: 90%", "too few tokens");
@@ -126,7 +126,7 @@ static void the_bytes_of_a_split_do_not_depend_on_its_tokens(void **state)
     (void)state;
     write_string("a", "abab ab\n\nabab\nab abab\n");
     write_string("b", "ab \xC3\xA9\r\n\r\nabab");
-    ask_for(OBJECTIVE_CAUSAL);
+    ask_for(&next_token_targets);
     for (int merges = 0; merges <= 3; merges += 3) {
         request.text.vocabulary = CAUSAL_BYTES + merges;
         assert_bytes(LINES "valid: b", SPLIT_TRAIN, 21);
@@ -142,7 +142,7 @@ static void the_bytes_of_a_split_do_not_depend_on_its_tokens(void **state)
     write_file("a", VALUES(uint16_t, 256, 70, 259, 256), TEXT(""));
     assert_bytes(TOKENS "tokenizer: t.json", SPLIT_TRAIN, 5);
     assert_bytes(TOKENS, SPLIT_TRAIN, 0);
-    ask_for(OBJECTIVE_MASKED);
+    ask_for(&masked_token_targets);
     assert_bytes("{format: text, train: b, cache: cache, sequence_length: 4}", SPLIT_TRAIN, 0);
 }
 

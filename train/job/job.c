@@ -144,16 +144,21 @@ static bool check_resolved_size(Job *job, Error *err)
     return read;
 }
 
+static const Targets *targets_of(const Recipe *recipe)
+{
+    Objective objective = model_text_format(&recipe->model).objective;
+    if (objective)
+        return objective == OBJECTIVE_MASKED ? &masked_token_targets : &next_token_targets;
+    return recipe->loss.type == LOSS_MSE ? &value_targets : &class_targets;
+}
+
 bool job_open(Job *job, Error *err)
 {
     HostShared host_shared = job->group ? consistency_host_shared(job->group) : (HostShared){0};
-    DataRequest request = {job->group ? &host_shared : NULL,
-                           job->recipe.loss.type == LOSS_MSE,
-                           job->warn,
-                           .warnings = &job->warnings,
-                           job->report_work,
-                           .scoring = job->scoring,
-                           .has_run = job->saved_recipe != NULL};
+    DataRequest request = {
+        job->group ? &host_shared : NULL,    targets_of(&job->recipe), job->warn,
+        .warnings = &job->warnings,          job->report_work,         .scoring = job->scoring,
+        .has_run = job->saved_recipe != NULL};
     if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
         !check_resolved_size(job, err) || (job->group && !consistency_check_settings(job, err)) ||
         (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||

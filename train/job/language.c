@@ -104,7 +104,7 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
     TextFormat format = model_text_format(model);
-    *request = (TextRequest){format.objective, format.padding_id,
+    *request = (TextRequest){format.padding_id,
                              model->vocab_size ? model->vocab_size : model_usual_vocabulary(model),
                              job->saved_tokenizer};
     return true;
