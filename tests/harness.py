@@ -21,6 +21,8 @@ USUAL_BUILD = (ROOT / "../../bin/lockstep").resolve().parent if IN_ARCHIVE else 
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", USUAL_BUILD)).resolve()
 BINARY = BUILD / "lockstep"
 SIMULATOR = BUILD / "simulator"
+# The same objects, linked so that the simulator catches an overrun from one tensor into the next.
+FENCED_BINARY = BUILD / "lockstep-fenced"
 # For a copy of the binary, which would not find the archive's libraries beside itself.
 BUNDLED_LIBRARIES = {"LD_LIBRARY_PATH": str(BUILD)} if IN_ARCHIVE else {}
 
@@ -160,6 +162,7 @@ class Lockstep:
         self.folder = folder
         self.gpus = gpus
         self.names = 0
+        self.binary = FENCED_BINARY if gpus else BINARY
         self.env = dict(os.environ, CUDA_VISIBLE_DEVICES="", XDG_CACHE_HOME=str(folder / "cache"))
         if gpus:
             if not (SIMULATOR / "libcuda.so.1").exists():
@@ -209,7 +212,7 @@ class Lockstep:
 
     def start(self, *words, env=None, prefix=(), **options):
         return subprocess.Popen(
-            [str(word) for word in (*prefix, BINARY, *words)],
+            [str(word) for word in (*prefix, self.binary, *words)],
             cwd=self.folder,
             env=self.env | (env or {}),
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,

@@ -8,7 +8,7 @@ add_test(NAME cuda_graph_memory
 
 foreach(name cuda_programs cuda_graph_memory)
   target_include_directories(test_${name} SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-  target_link_libraries(test_${name} PRIVATE lockstep_train PkgConfig::CMOCKA)
+  target_link_libraries(test_${name} PRIVATE declare_tensors lockstep_train PkgConfig::CMOCKA)
   add_dependencies(test_${name} simulator)
   set_tests_properties(${name} PROPERTIES
                        ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)

@@ -12,6 +12,7 @@ set_tests_properties(kernels_cpu_avx512 kernels_cpu_avx2 PROPERTIES SKIP_RETURN_
 
 if(LOCKSTEP_HAS_CUDA)
   add_dependencies(test_kernels simulator)
+  target_link_libraries(test_kernels PRIVATE declare_tensors)
   foreach(seed 1 2)
     add_test(NAME kernels_simulated_gpu_${seed} COMMAND test_kernels cuda)
     set_tests_properties(kernels_simulated_gpu_${seed} PROPERTIES ENVIRONMENT

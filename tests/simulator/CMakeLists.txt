@@ -64,6 +64,23 @@ if(LOCKSTEP_NCCL_HEADER_DIR)
   endforeach()
 endif()
 
+# Whatever links to this declares each call's tensors to the simulator.
+add_library(declare_tensors OBJECT declare_tensors.c)
+foreach(function launch_call launch_scratch launch_transient_scratch)
+  target_link_options(declare_tensors INTERFACE LINKER:--wrap=${function})
+endforeach()
+
+# The binary's own objects with that, for the tests on simulated GPUs. It lies beside the binary,
+# to find the same recipes and MPI module.
+add_executable(lockstep-fenced $<TARGET_OBJECTS:lockstep>)
+target_link_libraries(lockstep-fenced PRIVATE declare_tensors
+                      $<TARGET_PROPERTY:lockstep,LINK_LIBRARIES>)
+target_link_options(lockstep-fenced PRIVATE $<TARGET_PROPERTY:lockstep,LINK_OPTIONS>)
+set_target_properties(lockstep-fenced PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                      BUILD_RPATH $ORIGIN LINKER_LANGUAGE C)
+add_dependencies(lockstep-fenced lockstep)
+add_dependencies(simulator lockstep-fenced)
+
 include(instruments.cmake)
 add_test(NAME simulator_faults_still_apply
          COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/checks/faults.py)

@@ -86,7 +86,7 @@ bool span_check(Span span, int gpu, size_t alignment, const char *name);
 /* Where the span's bytes really are, for work that is running. Aborts if they have been freed. */
 void *span_resolve(Span span);
 
-/* The one function that the product calls and a real driver lacks. Until it is called with NULL,
+/* For declare_tensors.c; a real driver lacks it. Until it is called with NULL,
  * what this thread queues may touch only the tensors that were declared. */
 void sim_declare_tensor(const void *data, size_t bytes);
 

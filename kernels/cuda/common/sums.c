@@ -5,7 +5,7 @@
 bool bias_gradient_queue(LaunchContext *context, BiasGradientArguments *a, Shape dy, Error *err)
 {
     a->tiling = tiling_choose(1, dy);
-    a->partials = launch_brief_scratch(context, tiling_partial_bytes(a->tiling, 1));
+    a->partials = launch_transient_scratch(context, tiling_partial_bytes(a->tiling, 1));
     return launch_tiles(context, "bias_gradient_sums", a->tiling, a, err) &&
            (a->tiling.slices == 1 || launch_kernel(context, "bias_gradient_total_kernel",
                                                    blocks_for_warps(a->columns), a, err));

@@ -1,7 +1,5 @@
 #include "kernels/cuda/runtime/launch_context.h"
 
-#include "kernels/cuda/runtime/bounds.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -11,6 +9,19 @@ typedef struct LibraryPlan {
     Call call;
     void *state;
 } LibraryPlan;
+
+#define ENTRY(UPPER, lower) [KERNEL_##UPPER] = cuda_##lower##_kernel,
+static CudaKernel *const kernels[] = {COMMON_KERNELS(ENTRY)};
+
+bool launch_call(LaunchContext *context, const Call *call, Error *err)
+{
+    context->scratch_bytes = 0;
+    context->transient_bytes = 0;
+    if (!kernels[call->kernel](context, call, err))
+        return fail_within(err, "%s of %s", kernel_name(call->kernel),
+                           shape_text(call->in[0].shape).text);
+    return true;
+}
 
 /* Looking a kernel up is what loads it. */
 bool launch_kernel(const LaunchContext *context, const char *name, int64_t blocks, void *arguments,
@@ -50,18 +61,16 @@ void *launch_scratch(LaunchContext *context, size_t bytes)
 {
     size_t offset = context->scratch_bytes;
     context->scratch_bytes += round_up((int64_t)bytes, TENSOR_ALIGNMENT);
-    void *scratch = context->dry_run || !bytes ? NULL : context->workspace + offset;
-    bounds_add(scratch, bytes);
-    return scratch;
+    return context->dry_run || !bytes ? NULL : context->workspace + offset;
 }
 
-void *launch_brief_scratch(LaunchContext *context, size_t bytes)
+void *launch_transient_scratch(LaunchContext *context, size_t bytes)
 {
-    if (bytes > context->brief_bytes) {
-        context->brief = launch_scratch(context, bytes);
-        context->brief_bytes = bytes;
+    if (bytes > context->transient_bytes) {
+        context->transient = launch_scratch(context, bytes);
+        context->transient_bytes = bytes;
     }
-    return bytes ? context->brief : NULL;
+    return bytes ? context->transient : NULL;
 }
 
 static bool same_shapes(const Tensor *a, const Tensor *b, int count)

@@ -12,8 +12,8 @@ typedef struct LaunchContext {
     bool dry_run;
     char *workspace;
     size_t scratch_bytes; /* taken by the current call */
-    void *brief;          /* its latest brief scratch */
-    size_t brief_bytes;
+    void *transient;      /* its latest transient scratch */
+    size_t transient_bytes;
 } LaunchContext;
 
 typedef bool CudaKernel(LaunchContext *context, const Call *call, Error *err);
@@ -21,6 +21,9 @@ typedef bool CudaKernel(LaunchContext *context, const Call *call, Error *err);
 #define DECLARE(UPPER, lower) CudaKernel cuda_##lower##_kernel;
 COMMON_KERNELS(DECLARE)
 #undef DECLARE
+
+/* Queues a call by its cuda_NAME_kernel function, with fresh scratch memory. */
+bool launch_call(LaunchContext *context, const Call *call, Error *err);
 
 /* Queues the CUDA_KERNEL of this name. `arguments` points to its struct. */
 bool launch_kernel(const LaunchContext *context, const char *name, int64_t blocks, void *arguments,
@@ -40,7 +43,7 @@ bool launch_tiles(const LaunchContext *context, const char *name, Tiling tiling,
 void *launch_scratch(LaunchContext *context, size_t bytes);
 
 /* The same, but only for the launches until the next request, which may get the same memory. */
-void *launch_brief_scratch(LaunchContext *context, size_t bytes);
+void *launch_transient_scratch(LaunchContext *context, size_t bytes);
 
 /* What a library must work out before it can run a call. */
 typedef struct PlanKind {

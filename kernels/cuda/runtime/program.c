@@ -1,6 +1,5 @@
 #include "kernels/cuda/runtime/program.h"
 
-#include "kernels/cuda/runtime/bounds.h"
 #include "kernels/cuda/runtime/launch_context.h"
 
 #include <stdio.h>
@@ -13,22 +12,6 @@ struct Program {
     bool is_eager;     /* it has run, and will get no graph */
 };
 
-#define ENTRY(UPPER, lower) [KERNEL_##UPPER] = cuda_##lower##_kernel,
-static CudaKernel *const kernels[] = {COMMON_KERNELS(ENTRY)};
-
-static bool queue_call(LaunchContext *context, const Call *call, Error *err)
-{
-    context->scratch_bytes = 0;
-    context->brief_bytes = 0;
-    bounds_begin(call);
-    bool queued = kernels[call->kernel](context, call, err);
-    bounds_end();
-    if (!queued)
-        return fail_within(err, "%s of %s", kernel_name(call->kernel),
-                           shape_text(call->in[0].shape).text);
-    return true;
-}
-
 bool gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
@@ -38,7 +21,7 @@ bool gpu_compile(Program **program, Device *device, const Call *calls, int count
     LaunchContext context = {.gpu = gpu, .dry_run = true};
     for (int i = 0; i < count; i++) {
         copies[i] = calls[i];
-        if (!queue_call(&context, &calls[i], err))
+        if (!launch_call(&context, &calls[i], err))
             return false;
         if (context.scratch_bytes > gpu->workspace_needed)
             gpu->workspace_needed = context.scratch_bytes;
@@ -74,7 +57,7 @@ static bool queue_calls(Gpu *gpu, const Program *program, Error *err)
 {
     LaunchContext context = {.gpu = gpu, .workspace = gpu->workspace};
     for (int i = 0; i < program->count; i++)
-        if (!queue_call(&context, &program->calls[i], err))
+        if (!launch_call(&context, &program->calls[i], err))
             return false;
     return true;
 }

@@ -163,7 +163,7 @@ def test_a_split_sum_that_drops_terms_is_found(gpu):
 
 
 def test_a_bad_copy_is_not_blamed_on_a_kernel(gpu):
-    env = {"LOCKSTEP_SIM_SPOIL": "skip:deposit"}
+    env = {"LOCKSTEP_SIM_SPOIL": "skip:inline_upload"}
     test = self_test(gpu, "gpt2/fp32", env=env, status=1)
     assert failures(test) == {"gpt2/fp32": "ERROR"}
     assert "came back changed" in test["models"]["gpt2"]["fp32"]["detail"]

@@ -1,9 +1,9 @@
 /* Poisoned gaps between the tensors of one allocation.
  *
- * The product packs tensors tightly, and declares those of each call. Copies and libraries name
- * their ranges, which can be checked. A kernel has only pointers, so it is given a copy of each
- * tensor between two fences of poison. No other work can tell: only a device's thread touches its
- * memory, and it runs one task at a time. */
+ * The product packs tensors tightly, and declare_tensors.c names those of each call. Copies and
+ * libraries name their ranges, which can be checked. A kernel has only pointers, so it is given a
+ * copy of each tensor between two fences of poison. No other work can tell: only a device's thread
+ * touches its memory, and it runs one task at a time. */
 #include "tests/simulator/driver/driver.h"
 
 #include <sanitizer/asan_interface.h>
