@@ -24,11 +24,15 @@ def one_step(lockstep, settings, data, classes=10, **sections):
     return recipe | {"batch": {"global": len(data[0]), "micro": len(data[0])}} | sections
 
 
+def two_classes(shape):
+    return samples(2, shape)[0], np.arange(2)
+
+
 @pytest.mark.parametrize("settings", ALL, ids=title)
 def test_parameter_counts_are_equal(lockstep, settings):
     with torch.device("meta"):
         theirs = sum(weight.numel() for weight in torchvision_model(settings, 1000).parameters())
-    recipe = one_step(lockstep, settings, samples(2, [32, 32, 3]), classes=1000)
+    recipe = one_step(lockstep, settings, two_classes([32, 32, 3]), classes=1000)
     assert lockstep.plan(recipe)["parameters"] == theirs
 
 

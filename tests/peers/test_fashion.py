@@ -1,6 +1,7 @@
 """The shipped recipe on the real Fashion-MNIST."""
 
 import gzip
+import json
 import math
 import os
 from pathlib import Path
@@ -33,14 +34,20 @@ def read_split(name, count):
 
 
 def test_ten_steps(lockstep):
+    """With smooth layers in place of ReLU and max-pooling. Among millions of those, rounding tips a
+    few the other way, in PyTorch as often as here, and chance then sets both errors, a thousand
+    times as high. test_training.py compares those layers at sizes where none tips."""
+    layers = json.dumps(RECIPE["model"]["layers"]).replace("relu", "silu").replace("max_", "avg_")
     torch.manual_seed(0)
-    model = sequential(RECIPE["model"]["layers"], (1, 28, 28))
+    model = sequential(json.loads(layers), (1, 28, 28))
     start = lockstep.starting_from(arrays_of(model))
     steps = "train={duration: 10 steps, log_every: 1 step}"
-    run = lockstep.run(PATH, start, "data={shuffle: false, valid: null}", steps)
+    run = lockstep.run(
+        PATH, start, "data={shuffle: false, valid: null}", steps, f"model.layers={layers}"
+    )
     rates = [0.05] + [0.025 * (1 + math.cos(math.pi * step / 9)) for step in range(9)]
     recipe = RECIPE | {"optimizer": {"type": "sgd", "momentum": 0.9, "weight_decay": 5e-4}}
-    assert_agrees(run, model, recipe, rates, read_split("train", 1280), nudges=2)
+    assert_agrees(run, model, recipe, rates, read_split("train", 1280))
 
 
 def test_pytorch_loads_the_weights_and_gets_the_reported_score(lockstep):

@@ -235,6 +235,8 @@ def test_names_stay_text(browser, lockstep):
     assert_shown(*names)
 
     paths = [root.relative_to(lockstep.folder).as_posix() for root in roots]
+    shutil.copytree(roots[0], lockstep.folder / "held")
+    recipe["data"]["valid"] = str(lockstep.folder / "held")
     out, _ = sweep(lockstep, recipe, f"data.train={json.dumps(paths)[1:-1]}", "lr.base=0.01,0.1")
     show(browser, lockstep, out)
     assert len(browser.each(".heat .scored")) == 4
