@@ -99,6 +99,29 @@ Value *builder_constant(Builder *builder, const char *name, const float *values,
                        offset * (int64_t)sizeof(float));
 }
 
+Value *builder_normalized_input(Builder *builder, Error *err)
+{
+    const SampleFormat *format = &builder->request->format;
+    const ModelSettings *settings = builder->request->model;
+    const Family *family = model_family(settings);
+    Value *stored = builder_batch_input(builder, "inputs", BATCH_INPUTS);
+    Value *scale = builder_constant(builder, "scale", format->scale, shape_columns(format->shape));
+    Value *shift = builder_constant(builder, "shift", format->shift, shape_columns(format->shape));
+    Value *x = graph_normalize(builder->graph, stored, scale, shift);
+    if (builder->graph->failed) {
+        error_set(err, ERROR_INPUT, "a micro-batch's input: %s", builder->graph->error.message);
+        return NULL;
+    }
+    if (family->input == INPUT_IMAGES && x->shape.rank != 4) {
+        error_set(err, ERROR_INPUT,
+                  "%s takes images, but the samples are vectors; use a list of layers",
+                  family_name(family));
+        settings_locate(err, &settings->origin, "type");
+        return NULL;
+    }
+    return x;
+}
+
 /* Returns the running statistics, as moments. With a momentum of 0 they stay as they are. */
 static Value *declare_statistics(Builder *builder, int64_t channels, double momentum)
 {

@@ -48,6 +48,8 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
 void builder_tie(Builder *builder, const char *tied_name);
 
 Value *builder_batch_input(Builder *builder, const char *name, BatchPart part);
+/* The batch's images or vectors, scaled and shifted as the data says. NULL after a refusal. */
+Value *builder_normalized_input(Builder *builder, Error *err);
 /* The graphs of a model share the vector that the first gave this name. NULL values are zeros. */
 Value *builder_constant(Builder *builder, const char *name, const float *values, int64_t count);
 

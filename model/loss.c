@@ -103,14 +103,14 @@ static bool build_squared_error(Builder *builder, Value *logits, Value *labels,
 }
 
 /* Smoothing is a regulariser, like dropout: in a score it would only be a handicap. */
-LossParameters loss_parameters(const Builder *builder)
+static LossParameters loss_parameters(const Builder *builder)
 {
     const ModelRequest *request = builder->request;
     return (LossParameters){builder->training ? (float)request->loss->label_smoothing : 0,
                             (float)(1 / (double)request->step_targets)};
 }
 
-bool loss_build(Builder *builder, Value *logits, Error *err)
+static bool loss_build(Builder *builder, Value *logits, Error *err)
 {
     const ModelRequest *request = builder->request;
     Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
@@ -118,5 +118,35 @@ bool loss_build(Builder *builder, Value *logits, Error *err)
             builder, logits, labels, loss_parameters(builder), err))
         return false;
     value_place(builder->graph->loss->out[0], "metrics", REGION_MEASURES, 0);
+    return true;
+}
+
+static void build_outputs(Builder *builder, const Features *features)
+{
+    Graph *graph = builder->graph;
+    Value *logits = features->values;
+    if (features->embedding)
+        logits = graph_matmul(graph, logits, features->embedding,
+                              (MatmulParameters){.transpose_b = true});
+    if (features->bias)
+        logits = graph_bias(graph, logits, features->bias);
+    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_MEASURES, 0);
+    builder->model->scores =
+        features->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
+}
+
+bool loss_build_head(Builder *builder, const Features *features, Error *err)
+{
+    Graph *graph = builder->graph;
+    if (builder->request->predicting) {
+        build_outputs(builder, features);
+        return true;
+    }
+    if (!features->embedding)
+        return loss_build(builder, features->values, err);
+    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
+    graph->loss = graph_vocabulary_loss(graph, features->values, features->embedding,
+                                        features->bias, labels, loss_parameters(builder));
+    value_place(graph->loss->out[0], "metrics", REGION_MEASURES, 0);
     return true;
 }

@@ -3,7 +3,5 @@
 
 #include "model/builder.h"
 
-/* Sets graph->loss, and in an evaluation graph places the scores too. */
-bool loss_build(Builder *builder, Value *logits, Error *err);
-
-LossParameters loss_parameters(const Builder *builder);
+/* A ModelRequest.build_head for all of today's tasks. */
+bool loss_build_head(Builder *builder, const Features *features, Error *err);

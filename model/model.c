@@ -1,9 +1,7 @@
 #include "model/model.h"
 
 #include "base/columns.h"
-#include "model/families/convnet.h"
-#include "model/families/layers.h"
-#include "model/families/transformer.h"
+#include "model/builder.h"
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
 #include "model/loss.h"
@@ -11,33 +9,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-
-static Value *(*const families[])(Builder *builder, Value *x) = {
-    [MODEL_RESNET] = resnet_build,
-    [MODEL_MOBILENET_V2] = mobilenet_v2_build,
-    [MODEL_MNASNET] = mnasnet_build,
-};
-
-static Value *normalized_input(Builder *builder)
-{
-    const SampleFormat *format = &builder->request->format;
-    Value *stored = builder_batch_input(builder, "inputs", BATCH_INPUTS);
-    Value *scale = builder_constant(builder, "scale", format->scale, shape_columns(format->shape));
-    Value *shift = builder_constant(builder, "shift", format->shift, shape_columns(format->shape));
-    return graph_normalize(builder->graph, stored, scale, shift);
-}
-
-static bool build_family(Value **logits, Builder *builder, Value *x, Error *err)
-{
-    const ModelSettings *settings = builder->request->model;
-    if (x->shape.rank != 4)
-        return settings_refuse(err, &settings->origin, "type",
-                               "%s takes images, but the samples are vectors; use a list of layers",
-                               model_types[settings->type]);
-    *logits = families[settings->type](builder, x);
-    return *logits || settings_refuse(err, &settings->origin, "type", "%s: %s",
-                                      builder->graph->scope, builder->graph->error.message);
-}
 
 /* fnmatch tries every way to share a name among the groups, and among a group's repeats. */
 static bool check_glob(const char *glob, Error *err)
@@ -85,40 +56,32 @@ static bool check_freeze(const Model *model, const ModelSettings *settings, Erro
            settings_refuse(err, &settings->origin, "freeze", "it leaves no weight to train");
 }
 
-static bool build_classifier(Builder *builder, Error *err)
-{
-    const ModelRequest *request = builder->request;
-    Graph *graph = builder->graph;
-    Value *x = normalized_input(builder);
-    if (graph->failed)
-        return refuse(err, "a micro-batch's input: %s", graph->error.message);
-
-    Value *logits = NULL;
-    if (!(request->model->type == MODEL_LAYERS ? layers_build : build_family)(&logits, builder, x,
-                                                                              err))
-        return false;
-    if (shape_columns(logits->shape) > MAX_COLUMNS)
-        return settings_refuse(err, &request->model->origin, NULL,
-                               "its %" PRId64 " outputs are past the limit of %d; give it one for "
-                               "each class",
-                               shape_columns(logits->shape), MAX_COLUMNS);
-    builder->model->signature.outputs = shape_columns(logits->shape);
-    graph->scope = "loss";
-    if (!request->predicting)
-        return loss_build(builder, logits, err);
-    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_MEASURES, 0);
-    builder->model->scores = shape_elements(logits->shape);
-    return true;
-}
-
 static bool build_forward(Builder *builder, Error *err)
 {
-    const ModelSettings *settings = builder->request->model;
+    const ModelRequest *request = builder->request;
+    const Origin *origin = &request->model->origin;
+    Graph *graph = builder->graph;
     builder->where.place = builder_batch_input(builder, "place", BATCH_PLACE);
-    if (!builder->request->format.text.objective)
-        return build_classifier(builder, err);
-    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
-    return (settings->type == MODEL_ROBERTA ? roberta_build : gpt2_build)(builder, err);
+    Features features = {0};
+    if (!model_family(request->model)->build(&features, builder, err))
+        return false;
+    if (graph->failed)
+        return settings_refuse(err, origin, "type", "%s: %s", graph->scope, graph->error.message);
+
+    int64_t outputs = features.embedding ? shape_rows(features.embedding->shape)
+                                         : shape_columns(features.values->shape);
+    if (!features.embedding && outputs > MAX_COLUMNS)
+        return settings_refuse(err, origin, NULL,
+                               "its %" PRId64 " outputs are past the limit of %d; give it one for "
+                               "each class",
+                               outputs, MAX_COLUMNS);
+    builder->model->signature.outputs = outputs;
+    /* A tied head's matmul is the task's to build, so it stays in the scope of the head. */
+    if (!features.embedding)
+        graph->scope = "loss";
+    if (!(request->build_head ? request->build_head : loss_build_head)(builder, &features, err))
+        return false;
+    return !graph->failed || settings_refuse(err, origin, "type", "%s", graph->error.message);
 }
 
 static void show(const Builder *builder, const char *stage)

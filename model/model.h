@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "model/families/family.h"
 #include "model/graph/graph.h"
 #include "model/io/signature.h"
 #include "model/settings.h"
@@ -102,6 +103,8 @@ typedef struct Model {
 typedef struct ModelRequest {
     const ModelSettings *model;
     const LossSettings *loss;
+    /* The task's end of the graph: the loss, or when predicting the outputs. */
+    bool (*build_head)(Builder *builder, const Features *features, Error *err);
     Precision precision;
     bool predicting; /* there are no targets, and so no loss and no training */
 

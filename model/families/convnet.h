@@ -6,10 +6,6 @@
 #include "model/builder.h"
 #include "model/io/safetensors.h"
 
-Value *resnet_build(Builder *builder, Value *x);
-Value *mobilenet_v2_build(Builder *builder, Value *x);
-Value *mnasnet_build(Builder *builder, Value *x);
-
 /* The depth of the ResNet whose tensors these are. */
 bool resnet_find_depth(Choice *depth, const Safetensors *stored, Error *err);
 /* A width at which a MobileNetV2 or MNASNet has these tensors: `preferred` if it is one, and else

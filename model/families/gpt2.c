@@ -75,8 +75,9 @@ static ResidualStream feed_forward(const Transformer *gpt2, ResidualStream strea
     return transformer_join(gpt2, y, bias, stream.sum);
 }
 
-bool gpt2_build(Builder *builder, Error *err)
+static bool build(Features *features, Builder *builder, Error *err)
 {
+    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
     const ModelSettings *settings = builder->request->model;
     const Transformer gpt2 = {
         builder,
@@ -100,6 +101,9 @@ bool gpt2_build(Builder *builder, Error *err)
         transformer_summarize(&gpt2, "block", stream.sum);
     }
     transformer_begin_block(&gpt2, -1);
-    return transformer_finish(&gpt2, transformer_targets(&gpt2, stream.normalized), words, NULL,
-                              err);
+    *features =
+        transformer_tied_head(&gpt2, transformer_targets(&gpt2, stream.normalized), words, NULL);
+    return true;
 }
+
+const Family gpt2_family = {.input = INPUT_TOKENS, .usual_task = "causal_lm", .build = build};

@@ -142,8 +142,11 @@ static bool extend(Sequence *sequence, Variants layers, Error *err)
     return true;
 }
 
-bool layers_build(Value **logits, Builder *builder, Value *x, Error *err)
+static bool build(Features *features, Builder *builder, Error *err)
 {
+    Value *x = builder_normalized_input(builder, err);
+    if (!x)
+        return false;
     const ModelSettings *settings = builder->request->model;
     if (count_layers(settings->layers) > MAX_LAYERS)
         return settings_refuse(err, &settings->origin, "layers",
@@ -159,6 +162,9 @@ bool layers_build(Value **logits, Builder *builder, Value *x, Error *err)
     if (!builder->model->parameters)
         return settings_refuse(err, &settings->origin, "layers",
                                "no layer has weights to train; add a linear or a conv");
-    *logits = sequence.x;
+    features->values = sequence.x;
     return true;
 }
+
+const Family layers_family = {
+    .input = INPUT_ARRAYS, .usual_task = "classification", .build = build};

@@ -39,6 +39,3 @@ LAYERS(DECLARE)
 
 /* Those, and the blocks that nest. */
 extern const Section *const layer_kinds[];
-
-/* Builds the recipe's list on `x`, and gives the logits. */
-bool layers_build(Value **logits, Builder *builder, Value *x, Error *err);

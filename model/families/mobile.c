@@ -173,14 +173,22 @@ static Value *build(Builder *builder, Value *x, const Mobile *family)
     return family_head(builder, network.x, (Scope){"classifier.1", "classifier"});
 }
 
-Value *mobilenet_v2_build(Builder *builder, Value *x)
+static bool build_mobilenet_v2(Features *features, Builder *builder, Error *err)
 {
-    return build(builder, x, &mobilenet_v2);
+    Value *x = builder_normalized_input(builder, err);
+    if (!x)
+        return false;
+    features->values = build(builder, x, &mobilenet_v2);
+    return true;
 }
 
-Value *mnasnet_build(Builder *builder, Value *x)
+static bool build_mnasnet(Features *features, Builder *builder, Error *err)
 {
-    return build(builder, x, &mnasnet);
+    Value *x = builder_normalized_input(builder, err);
+    if (!x)
+        return false;
+    features->values = build(builder, x, &mnasnet);
+    return true;
 }
 
 /* The channels that a file has after the stem, the first block, each stage and the last unit. */
@@ -237,3 +245,9 @@ double mobile_find_width(Choice type, const Safetensors *stored, double preferre
                 return (double)parts / denominators[i];
     return 0;
 }
+
+const Family mobilenet_v2_family = {
+    .input = INPUT_IMAGES, .usual_task = "classification", .build = build_mobilenet_v2};
+
+const Family mnasnet_family = {
+    .input = INPUT_IMAGES, .usual_task = "classification", .build = build_mnasnet};

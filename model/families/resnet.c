@@ -56,8 +56,11 @@ static Value *stem(Builder *builder, Value *x)
     return x;
 }
 
-Value *resnet_build(Builder *builder, Value *x)
+static bool build(Features *features, Builder *builder, Error *err)
 {
+    Value *x = builder_normalized_input(builder, err);
+    if (!x)
+        return false;
     builder->starts.filter = family_filter_start;
     x = stem(builder, x);
     for (int stage = 0; stage < STAGES; stage++) {
@@ -67,7 +70,8 @@ Value *resnet_build(Builder *builder, Value *x)
                       stage && !i ? 2 : 1);
         }
     }
-    return family_head(builder, x, (Scope){"fc", "fc"});
+    features->values = family_head(builder, x, (Scope){"fc", "fc"});
+    return true;
 }
 
 static int count_blocks(const Safetensors *stored, int stage)
@@ -96,3 +100,6 @@ bool resnet_find_depth(Choice *depth, const Safetensors *stored, Error *err)
                   blocks[0], blocks[1], blocks[2], blocks[3],
                   has_bottlenecks ? "bottleneck" : "basic");
 }
+
+const Family resnet_family = {
+    .input = INPUT_IMAGES, .usual_task = "classification", .build = build};

@@ -91,7 +91,7 @@ static Value *feed_forward(const Transformer *roberta, Value *x, int64_t layer, 
     return transformer_join(roberta, y, bias, x).normalized;
 }
 
-static bool build_head(Transformer roberta, Value *x, Value *words, Error *err)
+static Features build_head(Transformer roberta, Value *x, Value *words)
 {
     Builder *builder = roberta.builder;
     int first = builder->next_weight;
@@ -106,11 +106,12 @@ static bool build_head(Transformer roberta, Value *x, Value *words, Error *err)
     Value *bias = transformer_bias(&roberta, builder->request->model->vocab_size);
     builder_tie(builder, "lm_head.decoder.bias");
     builder->model->head = (Range){first, builder->next_weight - first};
-    return transformer_finish(&roberta, x, words, bias, err);
+    return transformer_tied_head(&roberta, x, words, bias);
 }
 
-bool roberta_build(Builder *builder, Error *err)
+static bool build(Features *features, Builder *builder, Error *err)
 {
+    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
     const ModelSettings *settings = builder->request->model;
     const Transformer roberta = {
         builder,
@@ -138,5 +139,8 @@ bool roberta_build(Builder *builder, Error *err)
         transformer_summarize(&roberta, "block", x);
     }
     transformer_begin_block(&roberta, -1);
-    return build_head(roberta, x, words, err);
+    *features = build_head(roberta, x, words);
+    return true;
 }
+
+const Family roberta_family = {.input = INPUT_TOKENS, .usual_task = "masked_lm", .build = build};

@@ -1,7 +1,5 @@
 #include "model/families/transformer.h"
 
-#include "model/loss.h"
-
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -107,41 +105,17 @@ Value *transformer_targets(const Transformer *transformer, Value *x)
     return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows", BATCH_ROWS));
 }
 
-static void build_logits(Builder *builder, Value *x, Value *table, Value *bias)
-{
-    Graph *graph = builder->graph;
-    Value *logits = graph_matmul(graph, x, table, (MatmulParameters){.transpose_b = true});
-    logits = bias ? graph_bias(graph, logits, bias) : logits;
-    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_MEASURES, 0);
-    builder->model->scores = builder->request->model->vocab_size;
-}
-
-static void build_loss(Builder *builder, Value *x, Value *table, Value *bias)
-{
-    Graph *graph = builder->graph;
-    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
-    graph->loss = graph_vocabulary_loss(graph, x, table, bias, labels, loss_parameters(builder));
-    value_place(graph->loss->out[0], "metrics", REGION_MEASURES, 0);
-}
-
-bool transformer_finish(const Transformer *transformer, Value *x, Value *table, Value *bias,
-                        Error *err)
+Features transformer_tied_head(const Transformer *transformer, Value *x, Value *table, Value *bias)
 {
     Builder *builder = transformer->builder;
-    const ModelRequest *request = builder->request;
-    Graph *graph = builder->graph;
     Model *model = builder->model;
-    int64_t vocabulary = model->signature.outputs = request->model->vocab_size;
+    int64_t vocabulary = builder->request->model->vocab_size;
     builder_enter(builder, (Scope){"lm_head", "lm_head"});
     transformer_summarize(transformer, "tied head", x);
-    (request->predicting ? build_logits : build_loss)(builder, x, table, bias);
-    if (graph->failed)
-        return settings_refuse(err, &request->model->origin, "type", "%s", graph->error.message);
-    /* The loss holds the gradients' products too, so the plan is told of the forward one. */
-    if (builder->records) {
+    if (builder->records && !builder->graph->failed) {
         LayerSummary *head = &model->layers[model->layer_count - 1];
         head->flops += 2 * (double)shape_elements(head->output) * (double)vocabulary;
         head->output.dims[1] = vocabulary;
     }
-    return true;
+    return (Features){x, table, bias};
 }

@@ -4,11 +4,6 @@
 
 #include "model/builder.h"
 
-bool roberta_build(Builder *builder, Error *err);
-bool gpt2_build(Builder *builder, Error *err);
-
-/* The rest is what they have in common. */
-
 typedef struct Transformer {
     Builder *builder;
     const char *prefix; /* of the names of all but the head */
@@ -56,6 +51,4 @@ void transformer_summarize(const Transformer *transformer, const char *kind, con
 /* Keeps the rows that have a target. */
 Value *transformer_targets(const Transformer *transformer, Value *x);
 
-/* Ends the graph with the loss, or when predicting the logits, of x table' + bias. */
-bool transformer_finish(const Transformer *transformer, Value *x, Value *table, Value *bias,
-                        Error *err);
+Features transformer_tied_head(const Transformer *transformer, Value *x, Value *table, Value *bias);
