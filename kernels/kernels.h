@@ -18,7 +18,7 @@
     X(CAST, cast)                                     \
     X(CONV, conv)                                     \
     X(CONV_INPUT_GRADIENT, conv_input_gradient)       \
-    X(CONV_FILTER_GRADIENT, conv_filter_gradient)     \
+    X(CONV_WEIGHT_GRADIENT, conv_weight_gradient)     \
     X(MATMUL, matmul)                                 \
     X(BIAS, bias)                                     \
     X(BIAS_GRADIENT, bias_gradient)                   \
@@ -88,7 +88,7 @@ typedef struct Window {
 /* Cross-correlation, as PyTorch's Conv2d. x [N, H, W, C]; w [K, size, size, C / groups];
  * y [N, P, Q, K].
  *
- * conv: x, w -> y.   conv_input_gradient: dy, w -> dx.   conv_filter_gradient: dy, x -> dw. */
+ * conv: x, w -> y.   conv_input_gradient: dy, w -> dx.   conv_weight_gradient: dy, x -> dw. */
 typedef struct ConvParameters {
     Window window;
     int32_t groups;
@@ -103,8 +103,9 @@ typedef struct MatmulParameters {
 } MatmulParameters;
 
 /* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation, which
- * the norms do not take. ReLU's slope is 0 up to and at 0, and
- * ReLU6's also from 6 on, so these two have the same slope at their result as at their argument. */
+ * the norms do not take. ReLU's derivative is 0 up to and at 0, and
+ * ReLU6's also from 6 on, so these two have the same derivative at their result as at their
+ * argument. */
 typedef enum Activation {
     ACTIVATION_NONE,
     ACTIVATION_RELU,
@@ -132,16 +133,16 @@ typedef struct ActivationParameters {
  * `statistics` is the sum over the groups of the mean and of the unbiased variance. The variance
  * stays accurate when the mean is a thousand deviations from zero.
  *
- * batch_norm: x, moments, gain [C], bias [C], residual? -> y, choice? u8.
- *     z = fma(x - mean, gain / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
+ * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8.
+ *     z = fma(x - mean, weight / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
  * With a `pool` above 1, x is an image and has no residual, and pool() is max_pool with that size
- * and stride and no padding; `choice` is as there. Without, y may be x or the residual.
+ * and stride and no padding; `argmax` is as there. Without, y may be x or the residual.
  *
- * batch_norm_gradient: dy, x, moments, gain, bias, residual?, choice? -> dx, dgain, dbias, dz?.
- * The moments count as functions of x, unless they are `fixed`. The slope of f comes from computing
- * z again, to the bit. `residual` is given, and dz (its gradient) asked for, exactly when the
- * forward call had both a residual and an activation. `choice` is given exactly when it pooled. dx
- * may be x. */
+ * batch_norm_gradient: dy, x, moments, weight, bias, residual?, argmax? -> dx, dweight, dbias, dz?.
+ * The moments count as functions of x, unless they are `fixed`. The derivative of f comes from
+ * computing z again, to the bit. `residual` is given, and dz (its gradient) asked for, exactly when
+ * the forward call had both a residual and an activation. `argmax` is given exactly when it pooled.
+ * dx may be x. */
 typedef struct BatchNormParameters {
     float epsilon;
     Activation activation;
@@ -149,34 +150,34 @@ typedef struct BatchNormParameters {
     bool fixed;
 } BatchNormParameters;
 
-/* group_norm: x [N, ..., C], gain [C], bias [C] -> y, moments [N, 2, groups].
+/* group_norm: x [N, ..., C], weight [C], bias [C] -> y, moments [N, 2, groups].
  * The moments are each sample's mean and biased variance over a group of C / groups consecutive
  * channels at all positions, as accurate as those above.
- *     y = f((x - mean) / sqrt(variance + epsilon) * gain + bias).
+ *     y = f((x - mean) / sqrt(variance + epsilon) * weight + bias).
  *
- * group_norm_gradient: dy, x, moments, gain, bias -> dx, dgain, dbias.
- * The slope of f comes from computing its argument again, to the bit. dx may be x. */
+ * group_norm_gradient: dy, x, moments, weight, bias -> dx, dweight, dbias.
+ * The derivative of f comes from computing its argument again, to the bit. dx may be x. */
 typedef struct GroupNormParameters {
     float epsilon;
     Activation activation;
     int32_t groups;
 } GroupNormParameters;
 
-/* layer_norm: x [R, C], gain [C], bias [C] -> y, moments [R, 2]. The same over each row, without f.
- * layer_norm_gradient: dy, x, moments, gain -> dx, dgain, dbias. */
+/* layer_norm: x [R, C], weight [C], bias [C] -> y, moments [R, 2]. The same over each row, without
+ * f. layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias. */
 typedef struct LayerNormParameters {
     float epsilon;
 } LayerNormParameters;
 
 /* The pools take a Window whose padding is at most half its size.
  *
- * max_pool: x [N, H, W, C] -> y [N, P, Q, C], choice? u8 like y.
- * `choice` is row * size[1] + column, within the padded window, of the first largest value or else
+ * max_pool: x [N, H, W, C] -> y [N, P, Q, C], argmax? u8 like y.
+ * `argmax` is row * size[1] + column, within the padded window, of the first largest value or else
  * of a NaN. Padding never wins.
  *
  * avg_pool: x -> y. Padding counts as zeros, so the divisor is always the window's area.
  *
- * max_pool_gradient: dy, choice -> dx.   avg_pool_gradient: dy -> dx. */
+ * max_pool_gradient: dy, argmax -> dx.   avg_pool_gradient: dy -> dx. */
 enum { MAX_POOL_CELLS = 256 };
 
 /* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].

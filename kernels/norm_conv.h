@@ -5,13 +5,13 @@
  * The convolution is pointwise (1x1, at stride 1, without padding or groups) or depthwise (as many
  * groups and filters as channels). The tensors are those of conv, moments and batch_norm.
  *
- * norm_conv: x, w, x_moments?, gain?, bias? -> y, moments?, statistics?.
+ * norm_conv: x, w, x_moments?, weight?, bias? -> y, moments?, statistics?.
  *     a = batch_norm(x), or x without those three;   y = conv(a, w).
  * The moments are those of y as it is stored, and come with the statistics. Where there are
  * x_moments too, they have as many groups, or are `fixed` and have one.
  *
  * norm_conv_gradient: dy, the forward call's five, y?, moments?, dmoments?, addend?
- *     -> dx?, dw?, dx_moments?, dgain?, dbias?.
+ *     -> dx?, dw?, dx_moments?, dweight?, dbias?.
  * Moments are here tensors with a gradient of their own. Given dmoments, with y and its moments,
  * over groups of n values,
  *     g = dy + (dmean + 2 (y - mean) dvariance) / n;
@@ -34,7 +34,7 @@ enum {
     NORM_CONV_X,
     NORM_CONV_W,
     NORM_CONV_X_MOMENTS,
-    NORM_CONV_GAIN,
+    NORM_CONV_WEIGHT,
     NORM_CONV_BIAS,
     NORM_CONV_Y,
     NORM_CONV_MOMENTS,
@@ -42,7 +42,7 @@ enum {
     NORM_CONV_ADDEND,
 };
 
-enum { NORM_CONV_DX, NORM_CONV_DW, NORM_CONV_DX_MOMENTS, NORM_CONV_DGAIN, NORM_CONV_DBIAS };
+enum { NORM_CONV_DX, NORM_CONV_DW, NORM_CONV_DX_MOMENTS, NORM_CONV_DWEIGHT, NORM_CONV_DBIAS };
 
 static inline bool conv_is_pointwise(const ConvParameters *conv)
 {

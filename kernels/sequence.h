@@ -10,22 +10,23 @@
 /* gather: table [V, C], rows [R] i32, base? [R, C] -> y [R, C] = base + table[rows].
  * A negative row reads as zeros. y may be base.
  *
- * scatter: dy [R, C], rows [R] i32, base? [V, C] -> dtable [V, C].
- * dtable[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
- * decides. One v may take all R. dtable may be base, and then only those v need be touched.
+ * scatter: dy [R, C], rows [R] i32, base? [V, C] -> dembedding [V, C].
+ * dembedding[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
+ * decides. One v may take all R. dembedding may be base, and then only those v need be touched.
  *
  * All but `rows` have one type, f32 or bf16. */
 typedef struct ScatterParameters {
     int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
 } ScatterParameters;
 
-/* residual_norm: x [R, C], bias [C], residual [R, C], gain [C], shift [C], place, seats [R] i32
+/* residual_norm: x [R, C], bias [C], residual [R, C], weight [C], norm_bias [C], place, seats [R]
+ * i32
  *     -> y, z [R, C], moments [R, 2].
  * z = residual + dropout(x + bias), and y and the moments are the layer_norm of z as it is stored.
  * z may be x or the residual.
  *
- * residual_norm_gradient: dy, z, moments, gain, dz?, place, seats
- *     -> dx, dbias, dresidual, dgain, dshift.
+ * residual_norm_gradient: dy, z, moments, weight, dz?, place, seats
+ *     -> dx, dbias, dresidual, dweight, dnorm_bias.
  * dresidual = dz + what dy gives z; dx = dropout(dresidual); dbias is the sum of dx's rows.
  * dresidual may be dz, and dx may be dy. */
 typedef struct ResidualNormParameters {
@@ -58,7 +59,7 @@ enum {
     ATTENTION_PLACE,
     ATTENTION_TOKEN_INDICES,
     ATTENTION_Y,
-    ATTENTION_LOG_SUMS,
+    ATTENTION_LOGSUMEXP,
     ATTENTION_DY,
 };
 
@@ -82,7 +83,7 @@ static inline AttentionOperands attention_operands(const Tensor tensors[3])
 }
 
 /* vocabulary_loss: x [M, C], table [V, C], bias? [V], labels [M] i32
- *     -> metrics [METRIC_COUNT], dx? [M, C], dtable? [V, C], dbias? [V].
+ *     -> metrics [METRIC_COUNT], dx? [M, C], dembedding? [V, C], dbias? [V].
  * The cross_entropy, with its LossParameters, of the logits x table' + bias, and the gradients that
  * its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a time.
  * x and dx are f32 or bf16, and the rest is always f32. With bf16, the table, the logits and their

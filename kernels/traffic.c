@@ -35,7 +35,7 @@ int64_t call_bytes(const Call *call)
         out[i] = tensor_bytes(call->out[i]) * (1 + reads_output(call, i));
     if (call->kernel == KERNEL_CONV)
         in[0] = covered_bytes(call->in[0], call->out[0].shape, call->parameters);
-    if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
+    if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
         in[1] = covered_bytes(call->in[1], call->in[0].shape, call->parameters);
     if (call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_UNSCALE)
         in[0] = in[0] ? in[0] / call->in[0].shape.dims[1] * shape_elements(call->out[0].shape) : 0;

@@ -44,7 +44,7 @@ typedef struct StepStats {
     /* Nonzero at the biased exponent of each micro-batch's largest gradient, and perhaps at lower
      * ones. A histogram, so that a maximum travels in a sum. */
     int64_t exponents[FLOAT_EXPONENTS];
-    ExactSum squares; /* of each micro-batch's gradient, times square_scale */
+    ExactSum squared_norms; /* of each micro-batch's gradient, times square_scale */
     /* The gradients have no part in the rest. */
 
     /* Nonzero where a host asks all ranks to act after this step. */
@@ -71,10 +71,10 @@ typedef struct StepState {
     /* Of the latest step. The host writes the learning rate. */
     double learning_rate;
     double metrics[METRIC_COUNT];
-    double gradient_scale;      /* step_scale, or 0 unless `apply` */
-    double gradient_norm;       /* before clipping */
-    double micro_batch_squares; /* the squared norms of the micro-batches' parts of that gradient,
-                                   added up */
+    double gradient_scale;            /* step_scale, or 0 unless `apply` */
+    double gradient_norm;             /* before clipping */
+    double micro_batch_squared_norms; /* the squared norms of the micro-batches' parts of that
+                                   gradient, added up */
     float clip_factor;
     uint32_t pending_signals; /* bit i: Tally.requests[i] */
     bool apply;
@@ -88,9 +88,9 @@ typedef struct StepState {
  * may end there. Past its length a chunk counts as zeros, whatever it holds.
  *
  * Adds each gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
- * exponent in the tally. Each chunk of each micro-batch adds one float to tally.squares: the sum,
- * in a fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or not
- * finite, the sum and the squares may hold anything. */
+ * exponent in the tally. Each chunk of each micro-batch adds one float to tally.squared_norms: the
+ * sum, in a fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or
+ * not finite, the sum and the squares may hold anything. */
 typedef struct AccumulateParameters {
     bool overwrite; /* take `sum` as zero without reading it */
 } AccumulateParameters;
@@ -103,15 +103,15 @@ typedef struct OverflowCheckParameters {
     double nominal_targets;
 } OverflowCheckParameters;
 
-/* resolve: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squares [n / CHUNK] f64,
+/* resolve: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK] f64,
  * tally. It takes OverflowCheckParameters, and a tally whose measures are those of the whole step.
  * Any gradients are first added as by accumulate, but that total is not stored. Then
  * gradient = (float)((double)total * step_scale), which may take the place of one of the
- * micro-batches', and `squares` is each chunk's sum of its squares. A chunk's results do not depend
- * on where in the vector it lies, here or in the optimizers. `lengths`, `squares`, `decays` and
- * `trust` are slices of longer vectors, aligned only to their element.
+ * micro-batches', and `squared_norms` is each chunk's sum of its squares. A chunk's results do not
+ * depend on where in the vector it lies, here or in the optimizers. `lengths`, `squared_norms`,
+ * `decays` and `trust` are slices of longer vectors, aligned only to their element.
  *
- * clip: squares [chunks] f64 -> state. Calls step_clip with their sum. */
+ * clip: squared_norms [chunks] f64 -> state. Calls step_clip with their sum. */
 typedef struct ClipParameters {
     double max_norm; /* 0 for none */
 } ClipParameters;
@@ -141,14 +141,14 @@ typedef struct AdamWParameters {
 
 /* LARS and LAMB scale each tensor's step by a ratio of norms, in three calls.
  *
- * direction: decays, state, weights -> gradient, squares [n / CHUNK, 2] f64, mean?, square?.
+ * direction: decays, state, weights -> gradient, squared_norms [n / CHUNK, 2] f64, mean?, square?.
  *     With the moments (LAMB), they move as in adamw, and the gradient becomes
- *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w; `squares` gets
- * each chunk's sums of w^2 and d^2. Without (LARS), d = g + weight_decay * w, and the sums are of
- * w^2 and g^2. It takes AdamWParameters, and changes nothing unless state.apply. trust: squares
- * [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. Each span is a tensor's first chunk and its
- * count. Those chunks get trust_ratio of the span's sums; others are left alone. sgd, given a
- * fourth input trust [n / CHUNK], takes that in place of clip_factor. */
+ *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w; `squared_norms`
+ * gets each chunk's sums of w^2 and d^2. Without (LARS), d = g + weight_decay * w, and the sums are
+ * of w^2 and g^2. It takes AdamWParameters, and changes nothing unless state.apply. trust:
+ * squared_norms [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. Each span is a tensor's first
+ * chunk and its count. Those chunks get trust_ratio of the span's sums; others are left alone. sgd,
+ * given a fourth input trust [n / CHUNK], takes that in place of clip_factor. */
 typedef struct TrustParameters {
     double coefficient;
     double weight_decay;
@@ -245,7 +245,7 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
 {
     state->apply = false;
     state->gradient_scale = 0;
-    state->micro_batch_squares = 0;
+    state->micro_batch_squared_norms = 0;
     state->pending_signals = 0;
     for (int i = 0; i < PENDING_KINDS; i++)
         state->pending_signals |= (uint32_t)(step_stats->pending_signals[i] != 0) << i;
@@ -287,7 +287,7 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     state->updates++;
     state->gradient_scale = step_scale(state, step_stats, parameters);
     double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
-    state->micro_batch_squares = exact_value(&step_stats->squares) * unit * unit;
+    state->micro_batch_squared_norms = exact_value(&step_stats->squared_norms) * unit * unit;
     state->fraction_bits = next_fraction_bits(state, most);
 }
 
@@ -312,13 +312,15 @@ PORTABLE double bias_correction(double beta, int64_t t)
 }
 
 /* A tensor that is all zeros, or that has no gradient, takes the plain step. */
-PORTABLE float trust_ratio(double weight_squares, double step_squares, TrustParameters parameters)
+PORTABLE float trust_ratio(double weight_squared_norms, double step_squared_norms,
+                           TrustParameters parameters)
 {
-    if (weight_squares == 0 || step_squares == 0)
+    if (weight_squared_norms == 0 || step_squared_norms == 0)
         return 1;
-    double weight = sqrt(weight_squares);
-    return (float)(parameters.coefficient * weight /
-                   (sqrt(step_squares) + parameters.weight_decay * weight + parameters.epsilon));
+    double weight = sqrt(weight_squared_norms);
+    return (
+        float)(parameters.coefficient * weight /
+               (sqrt(step_squared_norms) + parameters.weight_decay * weight + parameters.epsilon));
 }
 
 PORTABLE float running_average(float running, float momentum, double value)

@@ -128,7 +128,7 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
     Model *model = builder->model;
     Weight mean = {.kind = WEIGHT_STATISTIC,
                    .shape = SHAPE(TYPE_F32, channels),
-                   .offset = round_up(model->measures, TENSOR_FLOATS),
+                   .offset = round_up(model->stat_count, TENSOR_FLOATS),
                    .momentum = (float)momentum};
     Weight variance = mean;
     variance.offset += channels;
@@ -136,7 +136,7 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
     Weight counter = {
         .kind = WEIGHT_COUNTER, .shape = {.type = TYPE_I64}, .momentum = mean.momentum};
     if (builder->records)
-        model->measures = variance.offset + channels;
+        model->stat_count = variance.offset + channels;
 
     int64_t offset = declare(builder, named(builder, "running_mean", mean))->offset;
     declare(builder, named(builder, "running_var", variance));
@@ -228,7 +228,7 @@ static Value *measure_moments(Builder *builder, Value *x, const Value *running)
     }
     builder->model->has_batch_statistics = true;
     const Node *measured = graph_moments(graph, x, groups);
-    value_place(measured->out[1], "statistics", REGION_MEASURES, running->offset);
+    value_place(measured->out[1], "statistics", REGION_STATS, running->offset);
     return measured->out[0];
 }
 

@@ -82,7 +82,7 @@ static bool build_cross_entropy(Builder *builder, Value *logits, Value *labels,
         Value *scores = graph_class_scores(graph, logits, labels);
         if (!scores)
             return refuse(err, "%s", graph->error.message);
-        value_place(scores, "scores", REGION_MEASURES, CLASS_SCORES * sizeof(float));
+        value_place(scores, "scores", REGION_STATS, CLASS_SCORES * sizeof(float));
         builder->model->scores = CLASS_SCORES + shape_elements(scores->shape);
     }
     return true;
@@ -117,7 +117,7 @@ static bool loss_build(Builder *builder, Value *logits, Error *err)
     if (!(request->loss->type == LOSS_MSE ? build_squared_error : build_cross_entropy)(
             builder, logits, labels, loss_parameters(builder), err))
         return false;
-    value_place(builder->graph->loss->out[0], "metrics", REGION_MEASURES, 0);
+    value_place(builder->graph->loss->out[0], "metrics", REGION_STATS, 0);
     return true;
 }
 
@@ -130,7 +130,7 @@ static void build_outputs(Builder *builder, const Features *features)
                               (MatmulParameters){.transpose_b = true});
     if (features->bias)
         logits = graph_bias(graph, logits, features->bias);
-    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_MEASURES, 0);
+    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_STATS, 0);
     builder->model->scores =
         features->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
 }
@@ -147,6 +147,6 @@ bool loss_build_head(Builder *builder, const Features *features, Error *err)
     Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
     graph->loss = graph_vocabulary_loss(graph, features->values, features->embedding,
                                         features->bias, labels, loss_parameters(builder));
-    value_place(graph->loss->out[0], "metrics", REGION_MEASURES, 0);
+    value_place(graph->loss->out[0], "metrics", REGION_STATS, 0);
     return true;
 }

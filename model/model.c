@@ -112,7 +112,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         low_precision_copy_lay_out(model, graph);
     pass_fuse(graph);
     if (request->fuses_norms)
-        graph_join_norms(graph);
+        pass_fuse_norms(graph);
     show(&builder, "fused");
     if (training)
         pass_differentiate(graph);
@@ -148,7 +148,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .format = request->format,
         .signature = request->signature,
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
-        .measures = METRIC_COUNT,
+        .stat_count = METRIC_COUNT,
         .scores = METRIC_COUNT,
     };
     return check_globs(request->model, err) &&

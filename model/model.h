@@ -88,8 +88,8 @@ typedef struct Model {
     /* So many of each come first and are read in fp32. The rest are read from the working copy. */
     int64_t fp32_chunks;
     int64_t fp32_frozen_chunks;
-    int64_t measures; /* floats of REGION_RUNNING, and of REGION_MEASURES in training */
-    int64_t scores;   /* floats of REGION_MEASURES in evaluation; when predicting, the outputs */
+    int64_t stat_count; /* floats of REGION_RUNNING, and of REGION_STATS in training */
+    int64_t scores;     /* floats of REGION_STATS in evaluation; when predicting, the outputs */
     bool has_batch_statistics; /* a BatchNorm is not frozen, so that batch.norm_group matters */
     float *constants;
     int64_t constant_count;

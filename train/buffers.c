@@ -46,13 +46,13 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
         return shared ? BUFFER_TRANSIENT : BUFFER_FOR_COLLECTIVES;
     case REGION_WEIGHTS:
     case REGION_LOW_PRECISION:
-    case BUFFER_SQUARES:
-    case BUFFER_TRUST_SQUARES:
+    case BUFFER_SQUARED_NORMS:
+    case BUFFER_TRUST_SQUARED_NORMS:
         return shared ? BUFFER_SHARED : BUFFER_FOR_COLLECTIVES;
     case REGION_FROZEN:
     case REGION_FROZEN_LOW_PRECISION:
-    case BUFFER_SLOT:
-    case BUFFER_SLOT + 1:
+    case BUFFER_OPTIMIZER_STATE:
+    case BUFFER_OPTIMIZER_STATE + 1:
         return shared ? BUFFER_SHARED : BUFFER_ON_DEVICE;
     default:
         return BUFFER_ON_DEVICE;
@@ -73,7 +73,7 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
     int64_t chunks = buffers_all_chunks(job).count;
     int64_t slot_bytes =
         (buffers_are_shared(job) ? chunks : buffers_slice_chunks(job)) * CHUNK * float_bytes;
-    int64_t measures = larger(model->measures, model->scores);
+    int64_t measures = larger(model->stat_count, model->scores);
     int64_t low_precision_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
     const int64_t always[BUFFER_COUNT] = {
         [REGION_ARENA] =
@@ -87,8 +87,8 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         [REGION_FROZEN_LOW_PRECISION] = model->fp32_frozen_chunks < model->frozen_chunks
                                             ? model->frozen_chunks * low_precision_chunk_bytes
                                             : 0,
-        [REGION_MEASURES] = measures * float_bytes,
-        [REGION_RUNNING] = model->measures * float_bytes,
+        [REGION_STATS] = measures * float_bytes,
+        [REGION_RUNNING] = model->stat_count * float_bytes,
         [BUFFER_STEP_STATS] = step_stats_bytes(measures),
         [BUFFER_STATE] = sizeof(StepState),
     };
@@ -97,16 +97,16 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
     int64_t square_bytes = chunks * (int64_t)sizeof(double);
     const int64_t to_train[BUFFER_COUNT] = {
         [BUFFER_SUM] = sum_chunks(job) * CHUNK * (int64_t)sizeof(int64_t),
-        [BUFFER_SQUARES] = square_bytes,
-        [BUFFER_TRUST_SQUARES] =
-            job->optimizer.uses_trust ? TRUST_SQUARES_PER_CHUNK * square_bytes : 0,
+        [BUFFER_SQUARED_NORMS] = square_bytes,
+        [BUFFER_TRUST_SQUARED_NORMS] =
+            job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * square_bytes : 0,
         [BUFFER_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
         [BUFFER_DECAYS] = chunks,
-        [BUFFER_MOMENTUM] = model->measures * float_bytes,
+        [BUFFER_MOMENTUM] = model->stat_count * float_bytes,
         [BUFFER_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
         [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
-        [BUFFER_SLOT] = job->optimizer.slots > 0 ? slot_bytes : 0,
-        [BUFFER_SLOT + 1] = job->optimizer.slots > 1 ? slot_bytes : 0,
+        [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? slot_bytes : 0,
+        [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? slot_bytes : 0,
     };
     return always[buffer] + to_train[buffer];
 }
@@ -148,7 +148,7 @@ int64_t buffers_host_bytes(const Job *job, bool training)
 {
     const Placement *placement = &job->placement;
     int64_t devices = placement->host_devices;
-    int slots = training ? job->optimizer.slots : 0;
+    int slots = training ? job->optimizer.state_count : 0;
     int64_t bytes = snapshot_bytes(&job->model, slots);
     if (placement->backend->is_host)
         bytes += devices * buffers_bytes(job, training);

@@ -9,15 +9,15 @@ typedef enum DeviceBuffer {
     BUFFER_SUM = REGION_COUNT,
     BUFFER_STEP_STATS,
     BUFFER_STATE,
-    BUFFER_SQUARES,
-    BUFFER_TRUST_SQUARES,
+    BUFFER_SQUARED_NORMS,
+    BUFFER_TRUST_SQUARED_NORMS,
     BUFFER_LENGTHS,
     BUFFER_DECAYS,
     BUFFER_MOMENTUM,
     BUFFER_SPANS,
     BUFFER_TRUST,
-    BUFFER_SLOT, /* the first of MAX_SLOTS */
-    BUFFER_COUNT = BUFFER_SLOT + MAX_SLOTS,
+    BUFFER_OPTIMIZER_STATE, /* the first of MAX_OPTIMIZER_STATES */
+    BUFFER_COUNT = BUFFER_OPTIMIZER_STATE + MAX_OPTIMIZER_STATES,
 } DeviceBuffer;
 
 /* The chunks that each device owns. Chunks of zeros make the slices equal. */

@@ -93,7 +93,7 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
 {
     PendingPrediction *prediction = context;
     const Job *job = rank->job;
-    if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.measures,
+    if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.stats,
                                  job->model.scores * sizeof(float), err))
         return false;
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;
@@ -122,7 +122,7 @@ bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, E
     prompt_fill(batch, &model->format, tokens, row);
     bool predicted = rank_upload_micro_batch(rank, batch, err) &&
                      routine_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
-                     rank->backend->download(rank->device, logits, rank->memory.measures,
+                     rank->backend->download(rank->device, logits, rank->memory.stats,
                                              model->scores * sizeof *logits, err);
     free(batch);
     return predicted;

@@ -63,7 +63,7 @@ static bool take_snapshot(Loop *loop, Error *err)
 static bool save_checkpoint(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->run->observer;
-    if (!rank_gather_slots(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
+    if (!rank_gather_optimizer_state(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
         return false;
     if (loop->snapshot && !observer->checkpoint(observer->context, loop->snapshot, err))
         return false;

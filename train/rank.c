@@ -85,7 +85,7 @@ static bool prepare_pass(Rank *rank, Error *err)
     int most = rank->comm->transport->overlaps && rank->group->size > 1 ? MAX_BUCKETS : 1;
     rank->bucket_count =
         buckets_cut(buckets, model, rank->own_chunks.count * rank->group->size, most);
-    Call step_stats = update_step_stats_call(&rank->memory, model->measures);
+    Call step_stats = update_step_stats_call(&rank->memory, model->stat_count);
     for (int b = 0; b < rank->bucket_count; b++) {
         struct BucketPrograms *programs = &rank->buckets[b];
         programs->chunks = buckets[b].chunks;
@@ -115,8 +115,8 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
     UpdatePhase phases[MAX_PHASES];
     rank->phase_count = update_phases(phases, &job->optimizer, &rank->memory, last_addends(rank));
     for (int i = 0; i < rank->phase_count; i++) {
-        rank->phases[i].squares = phases[i].squares;
-        rank->phases[i].squares_per_chunk = phases[i].squares_per_chunk;
+        rank->phases[i].squared_norms = phases[i].squared_norms;
+        rank->phases[i].squared_norms_per_chunk = phases[i].squared_norms_per_chunk;
         if (!routine_compile(&rank->phases[i].routine, rank->profiler, rank->device, 0,
                              phases[i].calls, phases[i].count, err))
             return false;

@@ -34,8 +34,8 @@ typedef struct Rank {
     int bucket_count;
     struct PhaseRoutine {
         Routine routine;
-        double *squares;
-        int squares_per_chunk;
+        double *squared_norms;
+        int squared_norms_per_chunk;
     } phases[MAX_PHASES];
     int phase_count;
 } Rank;
@@ -64,7 +64,7 @@ Snapshot rank_view(const Rank *rank, const Snapshot *snapshot);
 /* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer's
  * slices. The others pass NULL. */
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
-bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err);
+bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err);
 
 /* Gives all ranks the owners' `chunks` of a collective vector. There may be none. */
 bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err);

@@ -80,16 +80,16 @@ static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_slots,
     Holding frozen = holding_of(rank, REGION_FROZEN, rank->buffers[REGION_FROZEN_LOW_PRECISION],
                                 model->fp32_frozen_chunks);
     Holding running = holding_of(rank, REGION_RUNNING, NULL, 0);
-    if (!distribute(rank, running, from->running, model->measures, err))
+    if (!distribute(rank, running, from->running, model->stat_count, err))
         return false;
     group_note(rank->group, ACTIVITY_UNWATCHED);
     if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
         !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
         return false;
-    for (int i = 0; i < MAX_SLOTS && rank->memory.slots[i] && has_slots; i++) {
-        Holding slot = holding_of(rank, BUFFER_SLOT + i, NULL, 0);
+    for (int i = 0; i < MAX_OPTIMIZER_STATES && rank->memory.optimizer_state[i] && has_slots; i++) {
+        Holding slot = holding_of(rank, BUFFER_OPTIMIZER_STATE + i, NULL, 0);
         slot.kept = slot.is_common ? slot.kept : own_elements(rank);
-        if (!distribute(rank, slot, from->slots[i], model->chunks * CHUNK, err))
+        if (!distribute(rank, slot, from->optimizer_state[i], model->chunks * CHUNK, err))
             return false;
     }
     return true;
@@ -115,8 +115,8 @@ Snapshot rank_view(const Rank *rank, const Snapshot *snapshot)
     Snapshot view = *snapshot;
     if (buffers_are_shared(rank->job)) {
         view.weights = rank->memory.weights;
-        for (int i = 0; i < MAX_SLOTS; i++)
-            view.slots[i] = rank->buffers[BUFFER_SLOT + i];
+        for (int i = 0; i < MAX_OPTIMIZER_STATES; i++)
+            view.optimizer_state[i] = rank->buffers[BUFFER_OPTIMIZER_STATE + i];
     }
     return view;
 }
@@ -137,7 +137,7 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
         return false;
     return !snapshot ||
            (download_floats(rank, snapshot->weights, memory->weights, model->chunks * CHUNK, err) &&
-            download_floats(rank, snapshot->running, memory->running, model->measures, err));
+            download_floats(rank, snapshot->running, memory->running, model->stat_count, err));
 }
 
 /* Between steps the sum is free, and it is a vector that collectives can use. */
@@ -149,7 +149,7 @@ static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
     float *slice = malloc(slice_bytes);
     bool done =
         (slice || fail_memory(err, "no memory to gather the optimizer's state")) &&
-        download_floats(rank, slice, rank->memory.slots[slot], own.count, err) &&
+        download_floats(rank, slice, rank->memory.optimizer_state[slot], own.count, err) &&
         rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err) &&
         rank_gather_chunks(rank, gathered, buffers_all_chunks(rank->job), CHUNK * sizeof(float),
                            err);
@@ -157,14 +157,15 @@ static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
     return done;
 }
 
-bool rank_gather_slots(Rank *rank, Snapshot *snapshot, Error *err)
+bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err)
 {
     bool is_whole = buffers_are_pooled(rank->job);
-    for (int i = 0; i < rank->job->optimizer.slots; i++)
+    for (int i = 0; i < rank->job->optimizer.state_count; i++)
         if ((!is_whole && !gather_slot_into_sum(rank, i, err)) ||
-            (snapshot && !download_floats(rank, snapshot->slots[i],
-                                          rank->buffers[is_whole ? BUFFER_SLOT + i : BUFFER_SUM],
-                                          rank->job->model.chunks * CHUNK, err)))
+            (snapshot &&
+             !download_floats(rank, snapshot->optimizer_state[i],
+                              rank->buffers[is_whole ? BUFFER_OPTIMIZER_STATE + i : BUFFER_SUM],
+                              rank->job->model.chunks * CHUNK, err)))
             return false;
     return true;
 }

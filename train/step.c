@@ -97,7 +97,7 @@ static bool begin_step(Rank *rank, int64_t step, unsigned pending_signals, Error
     rank->step = step;
     return rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
                                  err) &&
-           rank_clear_step_stats(rank, rank->job->model.measures, err) &&
+           rank_clear_step_stats(rank, rank->job->model.stat_count, err) &&
            (!pending_signals ||
             rank->backend->upload(rank->device, memory->step_stats->pending_signals, asked,
                                   sizeof asked, err));
@@ -136,7 +136,7 @@ static bool compute_micro_batch(Rank *rank, bool is_first, bool is_last, Error *
 static bool sum_over_ranks(Rank *rank, Error *err)
 {
     Communicator *comm = rank->comm;
-    int64_t measures = rank->job->model.measures;
+    int64_t measures = rank->job->model.stat_count;
     if (comm->transport->overlaps)
         return spend_with_others(rank, TIME_COMMUNICATION, err) &&
                profiler_begin_reduction(rank->profiler, err) && comm->transport->join(comm, err) &&
@@ -154,10 +154,10 @@ bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_by
                               rank->comm, vector, rank->own_chunks.count * chunk_bytes, part, err);
 }
 
-static bool share_squares(Rank *rank, const struct PhaseRoutine *phase, Error *err)
+static bool share_squared_norms(Rank *rank, const struct PhaseRoutine *phase, Error *err)
 {
-    return rank_gather_chunks(rank, phase->squares, buffers_all_chunks(rank->job),
-                              phase->squares_per_chunk * (int64_t)sizeof(double), err);
+    return rank_gather_chunks(rank, phase->squared_norms, buffers_all_chunks(rank->job),
+                              phase->squared_norms_per_chunk * (int64_t)sizeof(double), err);
 }
 
 /* Each weight travels in the type that graphs read it in. */
@@ -184,7 +184,8 @@ static bool step_apart(Rank *rank, Loader *loader, Error *err)
         const struct PhaseRoutine *phase = &rank->phases[i];
         if (!spend(rank, TIME_UPDATE, err) || !run(rank, &phase->routine, err) ||
             !spend_with_others(rank, TIME_COMMUNICATION, err) ||
-            !(phase->squares ? share_squares(rank, phase, err) : share_weights(rank, err)))
+            !(phase->squared_norms ? share_squared_norms(rank, phase, err)
+                                   : share_weights(rank, err)))
             return false;
     }
     return true;
@@ -208,7 +209,7 @@ static bool pool_last_round(Rank *rank, Error *err)
 {
     const Routine *unscaling = &rank->phases[0].routine;
     int64_t cut = offsetof(StepStats, pending_signals),
-            end = step_stats_bytes(rank->job->model.measures);
+            end = step_stats_bytes(rank->job->model.stat_count);
     if (!upload_counts(rank, err))
         return false;
     if (rank->group->size == 1)

@@ -173,7 +173,7 @@ bool test_model_run(TestModelRun *run, Error *err)
                 launch_perform(&(Launch){0}, &training, err);
     if (done) {
         fuse(run, snapshot.weights, job.model.chunks * CHUNK * sizeof *snapshot.weights);
-        fuse(run, snapshot.running, job.model.measures * sizeof *snapshot.running);
+        fuse(run, snapshot.running, job.model.stat_count * sizeof *snapshot.running);
     }
     snapshot_free(&snapshot);
     job_free(&job);

@@ -20,7 +20,7 @@ void noise_observe(Noise *noise, const StepState *state, int64_t global_batch,
     /* The mean gradient of n samples has an expected squared norm of G + S / n. That of a
      * micro-batch is its part of the batch's, times the number of micro-batches. */
     double of_batch = state->gradient_norm * state->gradient_norm;
-    double of_micro_batch = state->micro_batch_squares * batch / micro_batch;
+    double of_micro_batch = state->micro_batch_squared_norms * batch / micro_batch;
     if (!isfinite(of_batch))
         return;
     move_towards(&noise->signal,

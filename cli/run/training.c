@@ -90,7 +90,7 @@ static bool prepare_extended(Training *training, const char *path, const char *f
 static bool prepare(Training *training, Destination to, Error *err)
 {
     const Job *job = &training->session->job;
-    if (!snapshot_new(&training->snapshot, &job->model, job->optimizer.slots, err))
+    if (!snapshot_new(&training->snapshot, &job->model, job->optimizer.state_count, err))
         return false;
     if (to.extended)
         return prepare_extended(training, to.folder, to.extended, err);

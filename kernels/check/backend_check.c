@@ -192,8 +192,9 @@ static bool compare(Mismatch *mismatch, Outputs found, CheckedPair *pair, Arena 
     return true;
 }
 
-/* These two kernels take a ReLU's slope from an argument that they compute, and one within rounding
- * of the kink may fall either way. So the answer for a slightly different bias is right too. */
+/* These two kernels take a ReLU's derivative from an argument that they compute, and one within
+ * rounding of the kink may fall either way. So the answer for a slightly different bias is right
+ * too. */
 static bool compare_across_kinks(Mismatch *least, Outputs found, CheckedPair *pair, Arena *scratch,
                                  Error *err)
 {

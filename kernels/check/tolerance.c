@@ -17,7 +17,7 @@
 /* For kernels that may also round what lies between two products. */
 #define CHAINED_PRODUCTS 4
 /* The part of a fused pool's windows in which two values may be too close to call. */
-#define CHOICE_TOLERANCE 0x1p-9
+#define ARGMAX_TOLERANCE 0x1p-9
 /* Another dropout mask changes the norm of a small tensor by about a tenth. */
 #define MASK_TOLERANCE 0.5
 
@@ -83,8 +83,8 @@ static double step_stats_distance(const StepStats *found, const StepStats *expec
         top--;
     if (top && (!found->exponents[top] || !expected->exponents[top]))
         return INFINITY;
-    double squares = exact_value(&expected->squares);
-    return relative(exact_value(&found->squares) - squares, squares);
+    double squares = exact_value(&expected->squared_norms);
+    return relative(exact_value(&found->squared_norms) - squares, squares);
 }
 
 static double state_distance(const StepState *found, const StepState *expected)
@@ -94,7 +94,7 @@ static double state_distance(const StepState *found, const StepState *expected)
         return INFINITY;
 #define DISTANCE(member) relative(found->member - expected->member, fabs((double)expected->member))
     double farthest = fmax(fmax(DISTANCE(gradient_scale), DISTANCE(gradient_norm)),
-                           fmax(DISTANCE(micro_batch_squares), DISTANCE(clip_factor)));
+                           fmax(DISTANCE(micro_batch_squared_norms), DISTANCE(clip_factor)));
     for (int i = 0; i < METRIC_COUNT; i++)
         farthest = fmax(farthest, DISTANCE(metrics[i]));
 #undef DISTANCE
@@ -119,14 +119,14 @@ static double tolerance_of(const Call *call)
                     call->kernel == KERNEL_VOCABULARY_LOSS || call->kernel == KERNEL_NORM_CONV ||
                     call->kernel == KERNEL_NORM_CONV_GRADIENT;
     bool is_product = call->kernel == KERNEL_CONV || call->kernel == KERNEL_CONV_INPUT_GRADIENT ||
-                      call->kernel == KERNEL_CONV_FILTER_GRADIENT || call->kernel == KERNEL_MATMUL;
+                      call->kernel == KERNEL_CONV_WEIGHT_GRADIENT || call->kernel == KERNEL_MATMUL;
     double factor = is_chain ? CHAINED_PRODUCTS : 1;
     if (call->in[0].shape.type == TYPE_BF16 || call->out[0].shape.type == TYPE_BF16)
         return factor * BF16_TOLERANCE;
     return call->tf32 && (is_chain || is_product) ? factor * TF32_TOLERANCE : F32_TOLERANCE;
 }
 
-/* The gradient of a bias or gain sums the rows of dy, and in front of a norm that sum is zero but
+/* The gradient of a bias or weight sums the rows of dy, and in front of a norm that sum is zero but
  * for rounding. So it is measured against what it would be if nothing cancelled. */
 static double least_scale(const Call *call, Shape output)
 {
@@ -157,7 +157,7 @@ static Mismatch of_output(const Call *call, int output, const void *found, const
     if (adds_micro_batches && shape.type == TYPE_U8)
         return (Mismatch){step_stats_distance(found, expected), F32_TOLERANCE, output};
     return (Mismatch){unequal_part(found, expected, shape_bytes(shape)),
-                      call->kernel == KERNEL_BATCH_NORM ? CHOICE_TOLERANCE : 0, output};
+                      call->kernel == KERNEL_BATCH_NORM ? ARGMAX_TOLERANCE : 0, output};
 }
 
 static Mismatch worse(Mismatch a, Mismatch b)

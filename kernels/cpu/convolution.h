@@ -45,7 +45,7 @@ static inline Convolution convolution_of(const Call *call)
 {
     const ConvParameters *parameters = call->parameters;
     bool forward = call->kernel == KERNEL_CONV;
-    bool filter = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
+    bool filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     return (Convolution){
         .x = image_of(forward  ? &call->in[0]
                       : filter ? &call->in[1]

@@ -246,7 +246,7 @@ static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *c
         status = dnnl_convolution_backward_data_primitive_desc_create(
             &primitive->plan, onednn->engine, dnnl_convolution_direct, x, w, y, stride, dilation,
             padding, padding, primitive->forward, onednn->attributes);
-    if (status == dnnl_success && call->kernel == KERNEL_CONV_FILTER_GRADIENT)
+    if (status == dnnl_success && call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
         status = dnnl_convolution_backward_weights_primitive_desc_create(
             &primitive->plan, onednn->engine, dnnl_convolution_direct, x, w, NULL, y, stride,
             dilation, padding, padding, primitive->forward, onednn->attributes);
@@ -274,7 +274,7 @@ static bool bind_arguments(Primitive *primitive, Onednn *onednn, const Call *cal
         roles[DESTINATION] = DNNL_ARG_DIFF_DST;
     if (call->kernel == KERNEL_CONV_INPUT_GRADIENT)
         roles[SOURCE] = DNNL_ARG_DIFF_SRC;
-    if (call->kernel == KERNEL_CONV_FILTER_GRADIENT)
+    if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
         roles[WEIGHTS] = DNNL_ARG_DIFF_WEIGHTS;
     primitive->argument_count = primitive->bias ? ARGUMENTS : BIAS;
     for (int i = 0; i < primitive->argument_count; i++)

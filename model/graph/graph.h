@@ -18,7 +18,7 @@ typedef enum Region {
     REGION_FROZEN_LOW_PRECISION, /* these two are those two in bf16: see working_copy.h */
     REGION_LOW_PRECISION,
     REGION_GRADIENTS, /* laid out as the weights are, from the start of the arena */
-    REGION_MEASURES,  /* what a micro-batch reports: metrics, then BatchNorm statistics */
+    REGION_STATS,     /* what a micro-batch reports: metrics, then BatchNorm statistics */
     REGION_RUNNING,   /* running statistics, laid out as the measures are */
     REGION_COUNT,
 } Region;

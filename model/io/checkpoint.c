@@ -69,7 +69,7 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     uint64_t checksum;
     bool saved =
         state_dict_save(&checksum, path, optimizer->model, snapshot,
-                        (Naming){.slot_names = optimizer->slot_names}, metadata, "checksum", err);
+                        (Naming){.state_names = optimizer->state_names}, metadata, "checksum", err);
     json_decref(metadata);
     return saved;
 }
@@ -132,7 +132,8 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
         return false;
     return check_counters(&snapshot->state, err) &&
            state_dict_read(snapshot, optimizer->model,
-                           (Naming){.slot_names = optimizer->slot_names}, &checkpoint->stored, err);
+                           (Naming){.state_names = optimizer->state_names}, &checkpoint->stored,
+                           err);
 }
 
 void checkpoint_close(Checkpoint *checkpoint)

@@ -9,7 +9,7 @@ int64_t snapshot_trained_bytes(const Model *model, int slots)
 
 int64_t snapshot_bytes(const Model *model, int slots)
 {
-    int64_t floats = model->frozen_chunks * CHUNK + model->measures;
+    int64_t floats = model->frozen_chunks * CHUNK + model->stat_count;
     return snapshot_trained_bytes(model, slots) + floats * (int64_t)sizeof(float);
 }
 
@@ -22,7 +22,7 @@ bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err)
     snapshot->bytes = snapshot_bytes(model, slots);
     snapshot->weights = block;
     for (int i = 0; i < slots; i++)
-        snapshot->slots[i] = snapshot->weights + (1 + i) * model->chunks * CHUNK;
+        snapshot->optimizer_state[i] = snapshot->weights + (1 + i) * model->chunks * CHUNK;
     snapshot->frozen = snapshot->weights + (1 + slots) * model->chunks * CHUNK;
     snapshot->running = snapshot->frozen + model->frozen_chunks * CHUNK;
     return true;

@@ -4,15 +4,16 @@
 #include "kernels/update.h"
 #include "model/model.h"
 
-enum { MAX_SLOTS = 2 };
+enum { MAX_OPTIMIZER_STATES = 2 };
 
 typedef struct Snapshot {
     StepState state;
     float *weights;
     float *frozen;
     float *running;
-    float *slots[MAX_SLOTS]; /* the optimizer's, laid out as the weights; NULL where not held */
-    size_t bytes;            /* of the one block, from `weights` on, that holds them all */
+    float *optimizer_state[MAX_OPTIMIZER_STATES]; /* the optimizer's, laid out as the weights; NULL
+                                                     where not held */
+    size_t bytes; /* of the one block, from `weights` on, that holds them all */
 } Snapshot;
 
 /* All zeros, as before the first step. */

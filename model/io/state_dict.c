@@ -76,7 +76,7 @@ bool state_dict_open(Safetensors *stored, const char *path, Error *err)
 static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
 {
     Contents contents = {0};
-    size_t most = (size_t)model->weight_count * (1 + MAX_SLOTS);
+    size_t most = (size_t)model->weight_count * (1 + MAX_OPTIMIZER_STATES);
     contents.entries = ARENA_NEW(&contents.arena, TensorEntry, most);
     contents.values = ARENA_NEW(&contents.arena, float *, most);
     for (int w = 0; w < model->weight_count; w++) {
@@ -87,14 +87,16 @@ static Contents list_contents(const Model *model, const Snapshot *snapshot, Nami
                       ? NULL
                       : snapshot_values(snapshot, weight));
     }
-    for (int slot = 0; naming.slot_names && slot < MAX_SLOTS && naming.slot_names[slot]; slot++) {
+    for (int slot = 0;
+         naming.state_names && slot < MAX_OPTIMIZER_STATES && naming.state_names[slot]; slot++) {
         for (int w = 0; w < model->weight_count; w++) {
             const Weight *weight = &model->weights[w];
             if (weight->kind != WEIGHT_PARAMETER)
                 continue;
             const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
-                                            naming.slot_names[slot], weight->name);
-            add_entry(&contents, name, weight->shape, snapshot->slots[slot] + weight->offset);
+                                            naming.state_names[slot], weight->name);
+            add_entry(&contents, name, weight->shape,
+                      snapshot->optimizer_state[slot] + weight->offset);
         }
     }
     return contents;

@@ -7,9 +7,9 @@
 
 /* Which tensors a file has, and under what names. */
 typedef struct Naming {
-    bool aliased;                  /* Weight.alias in place of Weight.name */
-    const char *const *slot_names; /* MAX_SLOTS of them; may be NULL */
-    const bool *left_out;          /* for each of the model's weights; may be NULL */
+    bool aliased;                   /* Weight.alias in place of Weight.name */
+    const char *const *state_names; /* MAX_OPTIMIZER_STATES of them; may be NULL */
+    const bool *left_out;           /* for each of the model's weights; may be NULL */
 } Naming;
 
 const char *naming_apply(Naming naming, const Weight *weight);

@@ -7,7 +7,7 @@ static const char *const names[] = {[ACTIVATION_RELU] = "relu",
                                     [ACTIVATION_SILU] = "silu",
                                     [ACTIVATION_GELU_TANH] = "gelu_tanh"};
 
-bool activation_shows_slope(Activation activation)
+bool activation_shows_derivative(Activation activation)
 {
     return activation == ACTIVATION_RELU || activation == ACTIVATION_RELU6;
 }
@@ -30,7 +30,7 @@ Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation 
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    Value *at = activation_shows_slope(activation_of(node)) ? node->out[0] : node->in[0];
+    Value *at = activation_shows_derivative(activation_of(node)) ? node->out[0] : node->in[0];
     dx[0] = graph_activation_gradient(graph, dy, at, activation_of(node));
 }
 

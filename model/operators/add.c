@@ -19,7 +19,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 static bool fuse(Node *node, const Node *next)
 {
     ActivationParameters *add = node->parameters;
-    if (add->activation || !activation_shows_slope(activation_of(next)))
+    if (add->activation || !activation_shows_derivative(activation_of(next)))
         return false;
     add->activation = activation_of(next);
     return true;

@@ -81,7 +81,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     Node request = {.op = &op_gradient, node->parameters};
     memcpy(request.in, node->in, sizeof request.in);
     request.in[ATTENTION_Y] = node->out[0];
-    request.in[ATTENTION_LOG_SUMS] = node->out[1];
+    request.in[ATTENTION_LOGSUMEXP] = node->out[1];
     request.in[ATTENTION_DY] = dy;
     const Node *back = graph_add(graph, request);
     for (int i = Q; i <= V; i++)

@@ -3,7 +3,7 @@
  * tensors between are never written, and its gradient computes them again from x. */
 #include "model/operators/operators.h"
 
-enum { X, MOMENTS, GAIN, BIAS, RESIDUAL };
+enum { X, MOMENTS, WEIGHT, BIAS, RESIDUAL };
 
 static bool infer_moments(Shape out[], const Node *node, Error *err)
 {
@@ -47,7 +47,7 @@ bool infer_norm_gradient(Shape out[], const Node *node, Error *err)
     /* Its inputs are dy and then the forward node's. */
     Value *const *forward = node->in + 1;
     out[0] = forward[X]->shape;
-    out[1] = out[2] = forward[GAIN]->shape;
+    out[1] = out[2] = forward[WEIGHT]->shape;
     if (forward[RESIDUAL])
         out[3] = forward[RESIDUAL]->shape;
     return true;
@@ -66,10 +66,10 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     Value *const *in = node->in;
     Value *residual = norm->activation ? in[RESIDUAL] : NULL;
     Node request = {&op_gradient, node->parameters,
-                    .in = {dy, in[X], in[MOMENTS], in[GAIN], in[BIAS], residual, node->out[1]}};
+                    .in = {dy, in[X], in[MOMENTS], in[WEIGHT], in[BIAS], residual, node->out[1]}};
     const Node *back = graph_add(graph, request);
     dx[X] = back->out[0];
-    dx[GAIN] = back->out[1];
+    dx[WEIGHT] = back->out[1];
     dx[BIAS] = back->out[2];
     if (in[RESIDUAL])
         dx[RESIDUAL] = residual ? back->out[3] : dy;
@@ -122,10 +122,10 @@ static const Op op_batch_norm = {
     .optional_outputs = BIT(1),
 };
 
-Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Value *bias,
+Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *weight, Value *bias,
                         BatchNormParameters parameters)
 {
-    Node node = {&op_batch_norm, GRAPH_KEEP(graph, parameters), .in = {x, moments, gain, bias}};
+    Node node = {&op_batch_norm, GRAPH_KEEP(graph, parameters), .in = {x, moments, weight, bias}};
     return graph_add(graph, node)->out[0];
 }
 
@@ -134,6 +134,6 @@ const BatchNormParameters *clamped_norm_of(const Node *node)
     if (node->op != &op_batch_norm || node->in[RESIDUAL])
         return NULL;
     const BatchNormParameters *norm = node->parameters;
-    bool is_clamp = !norm->activation || activation_shows_slope(norm->activation);
+    bool is_clamp = !norm->activation || activation_shows_derivative(norm->activation);
     return norm->pool == 1 && is_clamp ? norm : NULL;
 }

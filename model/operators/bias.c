@@ -27,7 +27,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const ActivationParameters *bias = node->parameters;
     Node request = {&op_gradient, node->parameters, .in = {dy}};
-    if (activation_shows_slope(bias->activation)) {
+    if (activation_shows_derivative(bias->activation)) {
         request.in[1] = node->out[0];
     } else if (bias->activation) {
         request.in[1] = node->in[0];

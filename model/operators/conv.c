@@ -26,7 +26,7 @@ static double input_gradient_flops(const Node *node)
     return products(node->in[0], node->in[1]);
 }
 
-static double filter_gradient_flops(const Node *node)
+static double weight_gradient_flops(const Node *node)
 {
     return products(node->in[0], node->out[0]);
 }
@@ -43,11 +43,11 @@ static const Op op_input_gradient = {
     .flops = input_gradient_flops,
 };
 
-static const Op op_filter_gradient = {
-    .name = "conv_filter_gradient",
-    .kernel = KERNEL_CONV_FILTER_GRADIENT,
+static const Op op_weight_gradient = {
+    .name = "conv_weight_gradient",
+    .kernel = KERNEL_CONV_WEIGHT_GRADIENT,
     .infer = infer_given,
-    .flops = filter_gradient_flops,
+    .flops = weight_gradient_flops,
 };
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
@@ -55,7 +55,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     Value *x = node->in[0];
     Value *filter = node->in[1];
     /* The filter's comes first, so that dx can take the memory of x. */
-    Node of_filter = {&op_filter_gradient, node->parameters, {dy, x}, .result = filter->shape};
+    Node of_filter = {&op_weight_gradient, node->parameters, {dy, x}, .result = filter->shape};
     Node of_input = {&op_input_gradient, node->parameters, {dy, filter}, .result = x->shape};
     dx[1] = graph_add(graph, of_filter)->out[0];
     dx[0] = graph_add(graph, of_input)->out[0];

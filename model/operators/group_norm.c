@@ -1,7 +1,7 @@
 /* Each sample is normalised by itself, over groups of channels. */
 #include "model/operators/operators.h"
 
-enum { X, GAIN, BIAS };
+enum { X, WEIGHT, BIAS };
 
 static bool infer(Shape out[], const Node *node, Error *err)
 {
@@ -23,7 +23,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     Value *const *in = node->in;
     Node request = {&op_gradient, node->parameters,
-                    .in = {dy, in[X], node->out[1], in[GAIN], in[BIAS]}};
+                    .in = {dy, in[X], node->out[1], in[WEIGHT], in[BIAS]}};
     const Node *back = graph_add(graph, request);
     for (int i = X; i <= BIAS; i++)
         dx[i] = back->out[i];
@@ -47,9 +47,9 @@ static const Op op_group_norm = {
     .autocast_inputs = BIT(X),
 };
 
-Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,
+Value *graph_group_norm(Graph *graph, Value *x, Value *weight, Value *bias,
                         GroupNormParameters parameters)
 {
-    Node node = {&op_group_norm, GRAPH_KEEP(graph, parameters), .in = {x, gain, bias}};
+    Node node = {&op_group_norm, GRAPH_KEEP(graph, parameters), .in = {x, weight, bias}};
     return graph_add(graph, node)->out[0];
 }

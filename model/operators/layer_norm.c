@@ -1,7 +1,7 @@
 /* Each row is normalised by itself. */
 #include "model/operators/operators.h"
 
-enum { X, GAIN, BIAS };
+enum { X, WEIGHT, BIAS };
 
 static bool infer(Shape out[], const Node *node, Error *err)
 {
@@ -20,7 +20,7 @@ static const Op op_gradient = {
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     Node request = {&op_gradient, node->parameters,
-                    .in = {dy, node->in[X], node->out[1], node->in[GAIN]}};
+                    .in = {dy, node->in[X], node->out[1], node->in[WEIGHT]}};
     const Node *back = graph_add(graph, request);
     for (int i = X; i <= BIAS; i++)
         dx[i] = back->out[i];
@@ -34,9 +34,9 @@ static const Op op_layer_norm = {
     .autocast_inputs = BIT(X),
 };
 
-Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon)
+Value *graph_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, float epsilon)
 {
     LayerNormParameters parameters = {epsilon};
-    Node node = {&op_layer_norm, GRAPH_KEEP(graph, parameters), .in = {x, gain, bias}};
+    Node node = {&op_layer_norm, GRAPH_KEEP(graph, parameters), .in = {x, weight, bias}};
     return graph_add(graph, node)->out[0];
 }

@@ -28,7 +28,7 @@ static bool infer_gradient(Shape out[], const Node *node, Error *err)
     out[NORM_CONV_DW].type = TYPE_F32;
     const Value *moments = in[NORM_CONV_X_MOMENTS];
     if (moments)
-        out[NORM_CONV_DGAIN] = out[NORM_CONV_DBIAS] = in[NORM_CONV_GAIN]->shape;
+        out[NORM_CONV_DWEIGHT] = out[NORM_CONV_DBIAS] = in[NORM_CONV_WEIGHT]->shape;
     if (moments && moments->producer && moments->producer->op == &op_norm_conv)
         out[NORM_CONV_DX_MOMENTS] = moments->shape;
     return true;
@@ -42,7 +42,7 @@ static double flops(const Node *node)
 static double gradient_flops(const Node *node)
 {
     Value *const *out = node->out;
-    bool of_input = out[NORM_CONV_DX] || out[NORM_CONV_DGAIN] || out[NORM_CONV_DBIAS];
+    bool of_input = out[NORM_CONV_DX] || out[NORM_CONV_DWEIGHT] || out[NORM_CONV_DBIAS];
     return (of_input + (out[NORM_CONV_DW] != NULL)) * 2 * (double)shape_rows(node->in[0]->shape) *
            (double)shape_elements(node->in[1 + NORM_CONV_W]->shape);
 }
@@ -60,7 +60,7 @@ static const Op op_gradient = {
     .describe = describe,
     .overwrites = {BIT(1 + NORM_CONV_ADDEND)},
     .optional_outputs = BIT(NORM_CONV_DX) | BIT(NORM_CONV_DW) | BIT(NORM_CONV_DX_MOMENTS) |
-                        BIT(NORM_CONV_DGAIN) | BIT(NORM_CONV_DBIAS),
+                        BIT(NORM_CONV_DWEIGHT) | BIT(NORM_CONV_DBIAS),
 };
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
@@ -79,7 +79,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     const Node *back = graph_add(graph, request);
     dx[NORM_CONV_X] = back->out[NORM_CONV_DX];
     dx[NORM_CONV_X_MOMENTS] = back->out[NORM_CONV_DX_MOMENTS];
-    dx[NORM_CONV_GAIN] = back->out[NORM_CONV_DGAIN];
+    dx[NORM_CONV_WEIGHT] = back->out[NORM_CONV_DWEIGHT];
     dx[NORM_CONV_BIAS] = back->out[NORM_CONV_DBIAS];
     /* A filter has one use, and its gradient passes any cast by. */
     before_narrowing(node->in[NORM_CONV_W])->gradient = back->out[NORM_CONV_DW];
@@ -125,7 +125,7 @@ static bool take_moments(Graph *graph, const Node *moments)
     return true;
 }
 
-void graph_join_norms(Graph *graph)
+void pass_fuse_norms(Graph *graph)
 {
     int *readers = graph_count_readers(graph);
     for (int n = 0; n < graph->node_count; n++) {

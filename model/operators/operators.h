@@ -27,11 +27,11 @@ Value *graph_flatten(Graph *graph, Value *x);
 
 /* The outputs are the moments and the statistics. */
 Node *graph_moments(Graph *graph, Value *x, int64_t groups);
-Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *gain, Value *bias,
+Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *weight, Value *bias,
                         BatchNormParameters parameters);
-Value *graph_group_norm(Graph *graph, Value *x, Value *gain, Value *bias,
+Value *graph_group_norm(Graph *graph, Value *x, Value *weight, Value *bias,
                         GroupNormParameters parameters);
-Value *graph_layer_norm(Graph *graph, Value *x, Value *gain, Value *bias, float epsilon);
+Value *graph_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, float epsilon);
 
 /* base + table[rows], in f32 whatever the precision. `base` may be NULL. */
 Value *graph_embedding(Graph *graph, Value *table, Value *rows, Value *base, int32_t fixed_row);
@@ -46,7 +46,7 @@ Value *graph_attention(Graph *graph, AttentionInputs inputs, RngCounters where,
                        AttentionParameters parameters);
 
 typedef struct ResidualNormInputs {
-    Value *x, *bias, *residual, *gain, *shift;
+    Value *x, *bias, *residual, *weight, *norm_bias;
 } ResidualNormInputs;
 
 /* The outputs are the normalised sum and the sum itself, and gradients flow through both. */
@@ -69,7 +69,7 @@ Value *graph_class_scores(Graph *graph, Value *logits, Value *labels);
 
 /* Gives each pointwise or depthwise convolution the work of the BatchNorms around it. It follows
  * pass_fuse. */
-void graph_join_norms(Graph *graph);
+void pass_fuse_norms(Graph *graph);
 
 /* The rest is what operators share among themselves. */
 
@@ -84,14 +84,15 @@ Value *before_narrowing(Value *x);
 /* The plain BatchNorm that `node` applies, with at most a ReLU or ReLU6, or NULL. */
 const BatchNormParameters *clamped_norm_of(const Node *node);
 
-/* Op.infer for the gradient of a norm: from dy, x, moments and gain, to dx, dgain and dbias. */
+/* Op.infer for the gradient of a norm: from dy, x, moments and weight, to dx, dweight and dbias. */
 bool infer_norm_gradient(Shape out[], const Node *node, Error *err);
 
 /* The activation that `node` applies, if that is all it does. */
 Activation activation_of(const Node *node);
-/* Whether its slope can be told from its result, which is kept for the next layer anyway. */
-bool activation_shows_slope(Activation activation);
-/* The gradient before an activation, from its argument or, if its slope shows there, its result. */
+/* Whether its derivative can be told from its result, which is kept for the next layer anyway. */
+bool activation_shows_derivative(Activation activation);
+/* The gradient before an activation, from its argument or, if its derivative shows there, its
+ * result. */
 Value *graph_activation_gradient(Graph *graph, Value *dy, Value *at, Activation activation);
 
 /* The bias that `node` adds, if that is all it does; and the gradient of such a bias. */

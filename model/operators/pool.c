@@ -41,10 +41,10 @@ static const Op op_average_gradient = {
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    Value *choice = node->out[1];
-    Node back = {choice ? &op_max_gradient : &op_average_gradient,
+    Value *argmax = node->out[1];
+    Node back = {argmax ? &op_max_gradient : &op_average_gradient,
                  node->parameters,
-                 {dy, choice},
+                 {dy, argmax},
                  .result = node->in[0]->shape};
     dx[0] = graph_add(graph, back)->out[0];
 }

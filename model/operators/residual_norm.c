@@ -2,7 +2,7 @@
  * One node, since a pattern could not fuse it where z has two readers. */
 #include "model/operators/operators.h"
 
-enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, TOKEN_INDICES };
+enum { X, BIAS, RESIDUAL, WEIGHT, NORM_BIAS, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
 enum { DY, DZ = 4 };
 
@@ -18,7 +18,7 @@ static bool infer_gradient(Shape out[], const Node *node, Error *err)
 {
     (void)err;
     out[X] = out[RESIDUAL] = node->in[DY]->shape;
-    out[BIAS] = out[GAIN] = out[SHIFT] = SHAPE(TYPE_F32, shape_columns(out[X]));
+    out[BIAS] = out[WEIGHT] = out[NORM_BIAS] = SHAPE(TYPE_F32, shape_columns(out[X]));
     return true;
 }
 
@@ -32,10 +32,10 @@ static const Op op_gradient = {
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     Node request = {&op_gradient, node->parameters,
-                    .in = {dy, node->out[Z], node->out[MOMENTS], node->in[GAIN],
+                    .in = {dy, node->out[Z], node->out[MOMENTS], node->in[WEIGHT],
                            node->out[Z]->gradient, node->in[PLACE], node->in[TOKEN_INDICES]}};
     const Node *back = graph_add(graph, request);
-    for (int i = X; i <= SHIFT; i++)
+    for (int i = X; i <= NORM_BIAS; i++)
         dx[i] = back->out[i];
 }
 
@@ -52,7 +52,7 @@ Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters w
                           ResidualNormParameters parameters)
 {
     Node node = {&op_residual_norm, GRAPH_KEEP(graph, parameters),
-                 .in = {inputs.x, inputs.bias, inputs.residual, inputs.gain, inputs.shift,
+                 .in = {inputs.x, inputs.bias, inputs.residual, inputs.weight, inputs.norm_bias,
                         where.place, where.token_indices}};
     return graph_add(graph, node);
 }

@@ -39,7 +39,7 @@ static bool init_sgd(Optimizer *optimizer, Error *err)
     optimizer->sgd = (SgdParameters){(float)settings->weight_decay, (float)settings->momentum,
                                      settings->nesterov};
     if (optimizer->sgd.momentum > 0)
-        optimizer->slot_names[optimizer->slots++] = "momentum_buffer";
+        optimizer->state_names[optimizer->state_count++] = "momentum_buffer";
     return true;
 }
 
@@ -51,8 +51,8 @@ static bool init_adamw(Optimizer *optimizer, Error *err)
                                "it takes two numbers, such as [0.9, 0.999]");
     optimizer->adamw = (AdamWParameters){settings->weight_decay, settings->betas.values[0],
                                          settings->betas.values[1], settings->eps};
-    optimizer->slot_names[optimizer->slots++] = "exp_avg";
-    optimizer->slot_names[optimizer->slots++] = "exp_avg_sq";
+    optimizer->state_names[optimizer->state_count++] = "exp_avg";
+    optimizer->state_names[optimizer->state_count++] = "exp_avg_sq";
     return true;
 }
 

@@ -28,8 +28,8 @@ static inline bool optimizer_is_adaptive(const OptimizerSettings *settings)
 typedef struct Optimizer {
     const OptimizerSettings *settings;
     const Model *model;
-    const char *slot_names[MAX_SLOTS]; /* PyTorch's; NULL where unused */
-    int slots;
+    const char *state_names[MAX_OPTIMIZER_STATES]; /* PyTorch's; NULL where unused */
+    int state_count;
     OverflowCheckParameters overflow_check;
     ClipParameters clip;
     RunningStatisticsParameters running;

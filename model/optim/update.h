@@ -1,5 +1,5 @@
 /* The update that follows the sum of the micro-batches, as phases over a range of chunks. Between
- * two phases, the caller gives every holder of a range all the others' `squares`. */
+ * two phases, the caller gives every holder of a range all the others' `squared_norms`. */
 #pragma once
 
 #include "model/optim/optimizer.h"
@@ -11,10 +11,10 @@ typedef struct UpdateMemory {
     float *gradients;
     float *weights;
     uint16_t *low_precision; /* NULL if all weights are wide */
-    double *squares;
-    double *trust_squares;
-    float *slots[MAX_SLOTS];
-    float *measures;
+    double *squared_norms;
+    double *trust_squared_norms;
+    float *optimizer_state[MAX_OPTIMIZER_STATES];
+    float *stats;
     float *running;
     UpdateTables tables;
 } UpdateMemory;
@@ -28,13 +28,13 @@ typedef struct Addends {
     int64_t *sum;          /* of those chunks alone; may be NULL for the update */
 } Addends;
 
-enum { MAX_PHASES = 3, TRUST_SQUARES_PER_CHUNK = 2, MAX_PHASE_CALLS = 4 };
+enum { MAX_PHASES = 3, TRUST_SQUARED_NORMS_PER_CHUNK = 2, MAX_PHASE_CALLS = 4 };
 
 typedef struct UpdatePhase {
     Call calls[MAX_PHASE_CALLS];
     int count;
-    double *squares; /* that it leaves for the next phase; NULL for the last */
-    int squares_per_chunk;
+    double *squared_norms; /* that it leaves for the next phase; NULL for the last */
+    int squared_norms_per_chunk;
 } UpdatePhase;
 
 /* The first phase turns the addends into the gradient of their chunks. If there are micro-batches

@@ -82,7 +82,7 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
 static int count_unsound(const Precision *precision, int architecture)
 {
     const KernelId kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
-                                KERNEL_CONV_FILTER_GRADIENT};
+                                KERNEL_CONV_WEIGHT_GRADIENT};
     int failures = 0;
     for (int c = 0; c < COUNT_OF(cases); c++)
         for (int k = 0; k < COUNT_OF(kernels); k++)

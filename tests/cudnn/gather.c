@@ -51,7 +51,7 @@ static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
         if (attends && call.in[0].shape.type == TYPE_BF16)
             add_attention(demands, recipe, &call);
         if (call.kernel == KERNEL_CONV || call.kernel == KERNEL_CONV_INPUT_GRADIENT ||
-            call.kernel == KERNEL_CONV_FILTER_GRADIENT)
+            call.kernel == KERNEL_CONV_WEIGHT_GRADIENT)
             add_convolution(demands, recipe, call);
     }
 }

@@ -154,7 +154,7 @@ static bool check_engine(unsigned wanted, unsigned unwanted, Error *err)
 bool judge_convolution(const Call *call, int architecture, Depth depth, bool may_be_plain,
                        Error *err)
 {
-    Shape filter = (call->kernel == KERNEL_CONV_FILTER_GRADIENT ? call->out[0] : call->in[1]).shape;
+    Shape filter = (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT ? call->out[0] : call->in[1]).shape;
     const ConvParameters *parameters = call->parameters;
     int64_t channels = call->kernel == KERNEL_CONV_INPUT_GRADIENT
                            ? filter.dims[0] / parameters->groups

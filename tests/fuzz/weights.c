@@ -140,7 +140,7 @@ static bool run_checkpoint(const Bytes parts[], Arena *arena, Error *err)
     job.warnings = (Warnings){.arena = arena};
     Snapshot snapshot;
     History history = {0};
-    require(snapshot_new(&snapshot, &job.model, MAX_SLOTS, err), err);
+    require(snapshot_new(&snapshot, &job.model, MAX_OPTIMIZER_STATES, err), err);
     bool restored = restore_run(&snapshot, &history, &job, scratch_folder(), extending, err);
     if (restored) {
         schedule_rate(&job.schedule, snapshot.state.steps);
@@ -170,7 +170,7 @@ static void prepare_checkpoint(Arena *arena)
     Snapshot snapshot;
     const char *path = scratch_path(arena, "saved");
     require(checkpoint_open(&checkpoint, old, &err) &&
-                snapshot_new(&snapshot, &jobs[0].model, MAX_SLOTS, &err) &&
+                snapshot_new(&snapshot, &jobs[0].model, MAX_OPTIMIZER_STATES, &err) &&
                 checkpoint_read(&snapshot, &checkpoint, &jobs[0].optimizer, &err),
             &err);
     snapshot.state.tokens = 1;

@@ -67,19 +67,19 @@ static void chunks_do_not_depend_on_their_place(void **state)
     }
 }
 
-static void check_slopes(const float *slopes, const float *y, int64_t count)
+static void check_derivatives(const float *derivatives, const float *y, int64_t count)
 {
     int64_t positive = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (!(y[i] < 1e-5) || slopes[i] != (float)(y[i] > 0))
-            FAIL("element %" PRId64 " has y = %g but a slope of %g", i, y[i], slopes[i]);
+        if (!(y[i] < 1e-5) || derivatives[i] != (float)(y[i] > 0))
+            FAIL("element %" PRId64 " has y = %g but a derivative of %g", i, y[i], derivatives[i]);
         positive += y[i] > 0;
     }
     assert_in_range(positive, 1, count - 1);
 }
 
-/* The residual cancels the rest of z, so the last bit of rounding decides each slope. */
-static void check_slopes_at_the_corner(Bench *bench, const Case *row)
+/* The residual cancels the rest of z, so the last bit of rounding decides each derivative. */
+static void check_derivatives_at_the_corner(Bench *bench, const Case *row)
 {
     Problem *backward = problem_new(&bench->arena, row, &batch_norm_family[1]);
     Problem *forward = backward->forward;
@@ -95,10 +95,10 @@ static void check_slopes_at_the_corner(Bench *bench, const Case *row)
 
     const float *y = (const float *)bench_run(bench, forward, 1, NO_ALIAS)->bytes[0];
     const float *dz = (const float *)bench_run(bench, backward, 1, NO_ALIAS)->bytes[3];
-    check_slopes(dz, y, z->count);
+    check_derivatives(dz, y, z->count);
 }
 
-static void batch_norm_gradient_sees_the_forward_slopes(void **state)
+static void batch_norm_gradient_sees_the_forward_derivatives(void **state)
 {
     Case row = {.family = batch_norm_family,
                 .dims = {4, 5, 7},
@@ -108,13 +108,13 @@ static void batch_norm_gradient_sees_the_forward_slopes(void **state)
     static const int channels[] = {5, 32, 33};
     for (int i = 0; i < COUNT_OF(channels); i++) {
         row.dims[3] = channels[i];
-        check_slopes_at_the_corner(*state, &row);
+        check_derivatives_at_the_corner(*state, &row);
     }
 }
 
 /* The bias cancels the rest of the argument at the first pixel, and only that pixel has a gradient,
- * so dbias is its slope. */
-static void group_norm_gradient_sees_the_forward_slopes(void **state)
+ * so dbias is its derivative. */
+static void group_norm_gradient_sees_the_forward_derivatives(void **state)
 {
     enum { CHANNELS = 130 };
     Bench *bench = *state;
@@ -132,7 +132,7 @@ static void group_norm_gradient_sees_the_forward_slopes(void **state)
     for (int64_t i = 0; i < moments->count; i++)
         moments->values[i] = element_decode(forward->bytes[1], TYPE_F32, i);
     const float *dbias = (const float *)bench_run(bench, backward, 1, NO_ALIAS)->bytes[2];
-    check_slopes(dbias, (const float *)forward->bytes[0], CHANNELS);
+    check_derivatives(dbias, (const float *)forward->bytes[0], CHANNELS);
 }
 
 /* The calls of a program may share scratch memory, which each finds as another left it. */
@@ -174,7 +174,7 @@ static void run_fused(Bench *bench, Call call, bool normed, Tensor x, void *resu
         (Tensor){x.data, SHAPE(TYPE_F32, channels, side, side, channels / conv->groups)};
     if (normed) {
         in[NORM_CONV_X_MOMENTS] = (Tensor){x.data, SHAPE(TYPE_F32, 1, 2, channels)};
-        in[NORM_CONV_GAIN] = in[NORM_CONV_BIAS] = (Tensor){x.data, SHAPE(TYPE_F32, channels)};
+        in[NORM_CONV_WEIGHT] = in[NORM_CONV_BIAS] = (Tensor){x.data, SHAPE(TYPE_F32, channels)};
     }
     Program *program;
     MUST(bench->backend->compile(&program, bench->device, &call, 1, &err));
@@ -222,7 +222,7 @@ const struct CMUnitTest agreement_tests[] = {
     cmocka_unit_test(large_results_are_those_of_their_halves),
     cmocka_unit_test(calls_do_not_depend_on_their_company),
     cmocka_unit_test(chunks_do_not_depend_on_their_place),
-    cmocka_unit_test(batch_norm_gradient_sees_the_forward_slopes),
-    cmocka_unit_test(group_norm_gradient_sees_the_forward_slopes),
+    cmocka_unit_test(batch_norm_gradient_sees_the_forward_derivatives),
+    cmocka_unit_test(group_norm_gradient_sees_the_forward_derivatives),
     {0},
 };

@@ -49,7 +49,7 @@ typedef struct Reference {
     unsigned optional_outputs;       /* bit i lets the caller leave out[i] out */
     void (*pose)(Problem *problem);  /* parameters, inputs and the shapes of outputs */
     void (*solve)(Problem *problem); /* values and slack of outputs, which start as zeros */
-    /* Optional. Solves again, after learning a choice that the contract leaves to the device. */
+    /* Optional. Solves again, after learning a argmax that the contract leaves to the device. */
     void (*probe)(Problem *problem, struct Bench *bench);
     /* Optional. Solves again for the outputs that follow from another as it was stored. */
     void (*revise)(Problem *problem, const uint8_t *const results[MAX_OUTPUTS]);

@@ -1,4 +1,4 @@
-/* The audit's judgement of a CPU device whose calls are tampered with, in ways that a kernel's
+/* The check's judgement of a CPU device whose calls are tampered with, in ways that a kernel's
  * contract allows and in ways that it does not. */
 #include "base/random.h"
 #include "kernels/check/backend_check.h"
@@ -76,7 +76,7 @@ static CheckOutcome judge(const Call *call)
     return backend_check.findings[call->kernel].outcome;
 }
 
-static void a_product_may_lose_bits_only_in_tf32(void **state)
+static void a_matmul_may_lose_bits_only_in_tf32(void **state)
 {
     (void)state;
     Shape shape = SHAPE(TYPE_F32, 16, 16);
@@ -96,7 +96,7 @@ static void a_product_may_lose_bits_only_in_tf32(void **state)
     assert_int_equal(judge(&call), OUTCOME_WRONG);
 }
 
-static void a_slope_may_flip_only_at_the_kink(void **state)
+static void a_derivative_may_flip_only_at_the_kink(void **state)
 {
     (void)state;
     Shape shape = SHAPE(TYPE_F32, 4, 1), channels = SHAPE(TYPE_F32, 1);
@@ -122,11 +122,11 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
     int32_t token_indices[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         token_indices[i] = i;
-    Shape joined = SHAPE(TYPE_BF16, TOKENS, 3 * (int64_t)WIDTH);
+    Shape qkv = SHAPE(TYPE_BF16, TOKENS, 3 * (int64_t)WIDTH);
     Shape single = SHAPE(TYPE_BF16, TOKENS, WIDTH);
     Call forward = {.kernel = KERNEL_ATTENTION,
                     &ours,
-                    {drawn(joined, 1, 2),
+                    {drawn(qkv, 1, 2),
                      [ATTENTION_SPANS] = holding(SHAPE(TYPE_I32, 1, 2), (int32_t[]){0, TOKENS}),
                      holding(SHAPE(TYPE_U8, sizeof(MicroBatchPlace)), NULL),
                      holding(SHAPE(TYPE_I32, TOKENS), token_indices)},
@@ -135,10 +135,10 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
     tampered.parameters = &theirs;
     assert_int_equal(judge(&forward), OUTCOME_RIGHT);
 
-    Call gradient = {.kernel = KERNEL_ATTENTION_GRADIENT, &ours, .out = {holding(joined, NULL)}};
+    Call gradient = {.kernel = KERNEL_ATTENTION_GRADIENT, &ours, .out = {holding(qkv, NULL)}};
     memcpy(gradient.in, forward.in, sizeof gradient.in);
     gradient.in[ATTENTION_Y] = forward.out[0];
-    gradient.in[ATTENTION_LOG_SUMS] = forward.out[1];
+    gradient.in[ATTENTION_LOGSUMEXP] = forward.out[1];
     gradient.in[ATTENTION_DY] = drawn(single, 2, 1);
     tampered = gradient;
     assert_int_equal(judge(&gradient), OUTCOME_WRONG);
@@ -151,8 +151,8 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_DEVICE(a_product_may_lose_bits_only_in_tf32),
-        WITH_DEVICE(a_slope_may_flip_only_at_the_kink),
+        WITH_DEVICE(a_matmul_may_lose_bits_only_in_tf32),
+        WITH_DEVICE(a_derivative_may_flip_only_at_the_kink),
         WITH_DEVICE(attention_may_have_its_own_mask_but_only_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

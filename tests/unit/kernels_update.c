@@ -142,7 +142,7 @@ static void an_ordinary_step_is_applied(void **unused)
     step.step_stats.pending_signals[PENDING_KINDS - 1] = 1;
     exact_add(&step.metrics[METRIC_LOSS], 70.5F);
     exact_add(&step.metrics[METRIC_CORRECT], 9);
-    exact_add(&step.step_stats.squares, 3 * square_scale(&state) * square_scale(&state));
+    exact_add(&step.step_stats.squared_norms, 3 * square_scale(&state) * square_scale(&state));
     judge(&state, step);
 
     assert_true(state.apply);
@@ -154,7 +154,7 @@ static void an_ordinary_step_is_applied(void **unused)
     assert_true(state.metrics[METRIC_LOSS] == 70.5 && state.metrics[METRIC_CORRECT] == 9);
     /* A quarter of the nominal targets: each weighs four times as much. */
     assert_true(state.gradient_scale == 4 * 0x1p-44);
-    assert_true(state.micro_batch_squares == 4 * 4 * 3);
+    assert_true(state.micro_batch_squared_norms == 4 * 4 * 3);
 }
 
 /* As the loop does. Returns whether the step had to be repeated. */

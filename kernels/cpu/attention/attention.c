@@ -240,7 +240,7 @@ static void attend_backward(const Gradients *gradients, const Attention *at)
     pack_turned(gradients->dy_across, dy, at->size, queries.count, at->pairs);
     float logsumexp[QUERIES] = {0};
     for (int64_t i = 0; i < queries.count; i++)
-        logsumexp[i] = ((const float *)in[ATTENTION_LOG_SUMS].data)[log_sum_index(at, i)];
+        logsumexp[i] = ((const float *)in[ATTENTION_LOGSUMEXP].data)[log_sum_index(at, i)];
     Vector means[QUERIES / LANES] = {0};
     for (int64_t i = 0; i < queries.count; i += LANES)
         means[i / LANES] =

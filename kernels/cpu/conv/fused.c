@@ -28,7 +28,7 @@ static void take_norms(FusedNorms *fused, Scratch *scratch)
     const BatchNormParameters *norm = &((const NormConvParameters *)call->parameters)->norm;
     if (x_moments->data)
         fused->norm = (Norm){
-            .gain = input_of(fused, NORM_CONV_GAIN)->data,
+            .weight = input_of(fused, NORM_CONV_WEIGHT)->data,
             .bias = input_of(fused, NORM_CONV_BIAS)->data,
             .epsilon = norm->epsilon,
             .curve = curve_of(norm->activation),
@@ -63,7 +63,7 @@ static FusedNorms fused_of(const Call *call, Scratch *scratch)
         fused.dw = typed_of(&out[NORM_CONV_DW]);
         fused.addend = typed_of(&in[NORM_CONV_ADDEND]);
         fused.needs_da = fused.dx.data || out[NORM_CONV_DX_MOMENTS].data ||
-                         out[NORM_CONV_DGAIN].data || out[NORM_CONV_DBIAS].data;
+                         out[NORM_CONV_DWEIGHT].data || out[NORM_CONV_DBIAS].data;
     }
     /* Only a store of a whole line can pass the caches by. */
     fused.streams = LANES == LINE_FLOATS && out[0].data && !fused.w.bf16 && !fused.addend.data &&
@@ -120,7 +120,7 @@ void fused_start_span(const FusedNorms *fused, int64_t span)
         Channels *pull = &fused->pull[c / LANES];
         pull->mean = vector_load(means + c, channels - c);
         pull->offset = vector_load(gradients + c, channels - c) / (float)count;
-        pull->slope = vector_load(gradients + channels + c, channels - c) / (float)count * 2;
+        pull->derivative = vector_load(gradients + channels + c, channels - c) / (float)count * 2;
     }
 }
 
@@ -129,7 +129,7 @@ static void store_moments_gradient(float *means, const Norm *norm)
     for (int64_t c = 0; c < norm->channels; c += LANES) {
         const Channels *state = &norm->state[c / LANES];
         vector_store(means + c, state->offset * (float)norm->rows, norm->channels - c);
-        vector_store(means + norm->channels + c, state->slope / 2 * (float)norm->rows,
+        vector_store(means + norm->channels + c, state->derivative / 2 * (float)norm->rows,
                      norm->channels - c);
     }
 }
@@ -146,7 +146,7 @@ void fused_end_span(const FusedNorms *fused, int64_t span)
     const Call *call = fused->call;
     norm_end_sums(norm);
     if (span == fused->spans - 1)
-        norm_store_sums(call->out[NORM_CONV_DGAIN].data, call->out[NORM_CONV_DBIAS].data, norm);
+        norm_store_sums(call->out[NORM_CONV_DWEIGHT].data, call->out[NORM_CONV_DBIAS].data, norm);
     if (((const NormConvParameters *)call->parameters)->norm.fixed)
         return;
     norm_follow_moments(norm);
@@ -189,7 +189,7 @@ static int64_t run_plain_in(const Call *plain, void *memory)
     if (plain->kernel == KERNEL_CONV_INPUT_GRADIENT) {
         call.in[1 + NORM_CONV_X] = (Tensor){.shape = plain->out[0].shape};
         call.in[1 + NORM_CONV_W] = plain->in[1];
-    } else if (plain->kernel == KERNEL_CONV_FILTER_GRADIENT) {
+    } else if (plain->kernel == KERNEL_CONV_WEIGHT_GRADIENT) {
         call.out[NORM_CONV_DX] = (Tensor){0};
         call.out[NORM_CONV_DW] = plain->out[0];
     }

@@ -21,7 +21,7 @@ typedef struct FusedNorms {
     int64_t spans;  /* runs of samples that share their moments */
     Norm norm;      /* of x; its state is NULL if there is none */
     Moments after;  /* of y, forward; its spreads are NULL if they are not asked for */
-    Channels *pull; /* g = dy + (y - mean) * slope + offset; NULL if g is dy */
+    Channels *pull; /* g = dy + (y - mean) * derivative + offset; NULL if g is dy */
     Prefetch fetches[5];
     int64_t work; /* since the last fetch */
 } FusedNorms;

@@ -35,7 +35,7 @@ INLINE PixelSource source_of(const FusedNorms *fused, Side side, int64_t pixel, 
         const Channels *pull = &fused->pull[channel / LANES];
         source.second = typed_from(fused->y, at);
         source.mean = pull->mean;
-        source.scale = pull->slope;
+        source.scale = pull->derivative;
         source.bias = pull->offset;
     }
     return source;

@@ -191,7 +191,7 @@ void fused_follow_moments(const FusedNorms *fused, int64_t span)
             typed_prefetch(x, at - AHEAD);
             typed_prefetch(dx, at - AHEAD);
             Vector d = typed_load(x, at, left) - state->mean;
-            Vector through = vector_multiply_add(d, state->slope, state->offset);
+            Vector through = vector_multiply_add(d, state->derivative, state->offset);
             typed_store(dx, at, typed_load(dx, at, left) + through, left);
         }
     }

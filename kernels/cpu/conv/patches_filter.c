@@ -1,4 +1,4 @@
-/* A convolution's filter gradient, transposed, as the product of the transposed patches and dy. The
+/* A convolution's weight gradient, transposed, as the product of the transposed patches and dy. The
  * pixels are its depth, so a pair of bf16 is the same pixel of two samples. */
 #include "kernels/cpu/conv/patches.h"
 #include "kernels/cpu/gemm/methods.h"
@@ -113,7 +113,7 @@ static void sum_panel(const PatchesWgradPlan *plan, int64_t index, Range filters
     }
 }
 
-static void run_patches_filter_gradient(const Call *call, void *scratch)
+static void run_patches_weight_gradient(const Call *call, void *scratch)
 {
     const PatchesWgradPlan plan = plan_of(call, scratch);
     assert(plan.tap_offsets);
@@ -132,5 +132,5 @@ static void run_patches_filter_gradient(const Call *call, void *scratch)
     }
 }
 
-CPU_KERNEL(patches_filter_gradient) = {.run = run_patches_filter_gradient,
+CPU_KERNEL(patches_weight_gradient) = {.run = run_patches_weight_gradient,
                                        .scratch_bytes = patches_filter_scratch_bytes};

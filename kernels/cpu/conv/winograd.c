@@ -37,7 +37,7 @@ static void lay_out(Winograd *plan, const Call *call, Scratch scratch)
     const Bands out = plan->out;
     int64_t pieces = plan->keeps_filter ? in.count * out.count : 1;
     int64_t rows = divide_up(plan->tiles, plan->blocks);
-    if (call->kernel == KERNEL_CONV_FILTER_GRADIENT) {
+    if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT) {
         plan->filters = planes_new(&scratch, pieces, out.width, in.width);
         plan->sums = typed_of(&call->out[0]);
         if (plan->sums.bf16 && !plan->keeps_filter && plan->blocks > 1)
@@ -72,7 +72,7 @@ static Winograd winograd_of(const Call *call, void *memory)
     }
     plan.keeps_filter = conv_loop->in.channels * conv_loop->out.channels <= MAX_KEPT_PAIRS;
     /* For dw the tiles are the products' depth, and the input channels their columns. */
-    bool for_filter = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
+    bool for_filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     int64_t block_tiles = plan.keeps_filter ? SMALL_BLOCK_TILES : LARGE_BLOCK_TILES;
     int64_t narrow = plan.keeps_filter ? WIDE_BAND : NARROW_BAND;
     plan.blocks = divide_up(plan.tiles, for_filter ? 2 * block_tiles : block_tiles);
@@ -241,7 +241,7 @@ static void store_piece(const Winograd *plan, WinogradPiece piece, bool add)
     }
 }
 
-static void run_winograd_filter_gradient(const Call *call, void *scratch)
+static void run_winograd_weight_gradient(const Call *call, void *scratch)
 {
     assert(scratch);
     const Winograd plan = winograd_of(call, scratch);
@@ -262,5 +262,5 @@ static void run_winograd_filter_gradient(const Call *call, void *scratch)
 }
 
 CPU_KERNEL(winograd) = {.run = run_winograd, .scratch_bytes = winograd_scratch_bytes};
-CPU_KERNEL(winograd_filter_gradient) = {.run = run_winograd_filter_gradient,
+CPU_KERNEL(winograd_weight_gradient) = {.run = run_winograd_weight_gradient,
                                         .scratch_bytes = winograd_scratch_bytes};

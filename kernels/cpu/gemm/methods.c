@@ -46,12 +46,12 @@ static bool is_depthwise(const Convolution *conv)
 static const CpuKernel *choose_conv(const Call *call)
 {
     Convolution conv = convolution_of(call);
-    bool filter = call->kernel == KERNEL_CONV_FILTER_GRADIENT;
+    bool filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     if (suits_winograd(&conv))
-        return filter ? &PER_ISA(cpu_winograd_filter_gradient_kernel)
+        return filter ? &PER_ISA(cpu_winograd_weight_gradient_kernel)
                       : &PER_ISA(cpu_winograd_kernel);
     if (suits_patches(&conv))
-        return filter ? &PER_ISA(cpu_patches_filter_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
+        return filter ? &PER_ISA(cpu_patches_weight_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
     if (is_depthwise(&conv))
         return &PER_ISA(cpu_depthwise_kernel);
     return NULL;
@@ -70,5 +70,5 @@ static const CpuKernel *choose_matmul(const Call *call)
 
 CPU_KERNEL(conv) = {.choose = choose_conv};
 CPU_KERNEL(conv_input_gradient) = {.choose = choose_conv};
-CPU_KERNEL(conv_filter_gradient) = {.choose = choose_conv};
+CPU_KERNEL(conv_weight_gradient) = {.choose = choose_conv};
 CPU_KERNEL(matmul) = {.choose = choose_matmul};

@@ -4,14 +4,14 @@
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/gemm/matrix.h"
 
-/* Of conv or its input gradient, and of its filter gradient: 3x3 or 5x5, stride 1, one group, and
+/* Of conv or its input gradient, and of its weight gradient: 3x3 or 5x5, stride 1, one group, and
  * padding less than the window. */
 extern CPU_KERNEL(winograd);
-extern CPU_KERNEL(winograd_filter_gradient);
+extern CPU_KERNEL(winograd_weight_gradient);
 
-/* Of conv or its input gradient, and of its filter gradient, with one group. */
+/* Of conv or its input gradient, and of its weight gradient, with one group. */
 extern CPU_KERNEL(patches);
-extern CPU_KERNEL(patches_filter_gradient);
+extern CPU_KERNEL(patches_weight_gradient);
 
 /* Of conv and both gradients, with as many groups and filters as channels. */
 extern CPU_KERNEL(depthwise);

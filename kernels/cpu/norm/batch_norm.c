@@ -1,14 +1,14 @@
 /* BatchNorm: a span is a group of samples, and each channel has moments of its own. */
 #include "kernels/cpu/norm/norm.h"
 
-/* `in` is x, moments, gain, bias and residual, which both calls have in that order. */
+/* `in` is x, moments, weight, bias and residual, which both calls have in that order. */
 static Norm norm_of(const Call *call, const Tensor *in, void *scratch)
 {
     const BatchNormParameters *parameters = call->parameters;
     return (Norm){
         .x = in[0].data,
         .bf16 = typed_of(&in[0]).bf16,
-        .gain = in[2].data,
+        .weight = in[2].data,
         .bias = in[3].data,
         .residual = in[4].data,
         .epsilon = parameters->epsilon,
@@ -37,7 +37,7 @@ static void run_batch_norm(const Call *call, void *scratch)
 {
     Norm norm = norm_of(call, &call->in[0], scratch);
     norm.y = call->out[0].data;
-    norm.choice = call->out[1].data;
+    norm.argmax = call->out[1].data;
     for (int64_t group = 0; group < call->in[1].shape.dims[0]; group++) {
         start_group(&norm, &call->in[1], group);
         norm_forward(&norm, group);
@@ -49,7 +49,7 @@ static void run_batch_norm_gradient(const Call *call, void *scratch)
     bool fixed = ((const BatchNormParameters *)call->parameters)->fixed;
     Norm norm = norm_of(call, &call->in[1], memset(scratch, 0, norm_scratch_bytes(call)));
     norm.y = call->in[0].data;
-    norm.choice = call->in[6].data;
+    norm.argmax = call->in[6].data;
     norm.dx = call->out[0].data;
     norm.dz = call->out[3].data;
     for (int64_t group = 0; group < call->in[2].shape.dims[0]; group++) {

@@ -26,7 +26,7 @@ static ChannelGroupNorm group_norm_of(const Call *call, void *memory)
                  .y = forward ? call->out[0].data : call->in[0].data,
                  .dx = forward ? NULL : call->out[0].data,
                  .bf16 = typed_of(x).bf16,
-                 .gain = affine[0].data,
+                 .weight = affine[0].data,
                  .bias = affine[1].data,
                  .epsilon = parameters->epsilon,
                  .curve = curve_of(parameters->activation),
@@ -101,7 +101,7 @@ static void follow_moments(const ChannelGroupNorm *plan, int64_t group)
     double inverse = state[first / LANES].inverse_deviation[first % LANES];
     double share = -1 / (double)(plan->norm.rows * plan->members);
     for (int64_t c = first; c < first + plan->members; c++) {
-        state[c / LANES].slope[c % LANES] = (float)(share * dz_d * inverse * inverse);
+        state[c / LANES].derivative[c % LANES] = (float)(share * dz_d * inverse * inverse);
         state[c / LANES].offset[c % LANES] = (float)(share * dz);
     }
 }

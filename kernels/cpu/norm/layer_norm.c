@@ -42,18 +42,18 @@ void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t r
     for (int64_t c = 0; c < columns; c += LANES) {
         int64_t left = columns - c;
         Vector unit = (typed_load(x, c, left) - mean) * inverse;
-        Vector gain = vector_load(norm.gain + c, left);
-        typed_store(y, c, vector_multiply_add(unit, gain, vector_load(bias + c, left)), left);
+        Vector weight = vector_load(norm.weight + c, left);
+        typed_store(y, c, vector_multiply_add(unit, weight, vector_load(bias + c, left)), left);
     }
 }
 
-/* With u the normalized x and g = dy * gain: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
+/* With u the normalized x and g = dy * weight: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
 void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm, TypedPointer dy,
                              int64_t row)
 {
     int64_t columns = norm.columns;
     TypedPointer x = typed_from(norm.x, row * columns);
-    const float *gain = norm.gain;
+    const float *weight = norm.weight;
     float mean = norm.moments[2 * row];
     float inverse = inverse_deviation(norm, row);
     Totals g_total = {0};
@@ -65,32 +65,32 @@ void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm
             int64_t left = columns - c;
             Vector gradient = typed_load(dy, c, left);
             Vector unit = vector_first((typed_load(x, c, left) - mean) * inverse, left);
-            Vector g = gradient * vector_load(gain + c, left);
+            Vector g = gradient * vector_load(weight + c, left);
             g_sum += g;
             gu_sum = vector_multiply_add(g, unit, gu_sum);
-            column_sums_add(sums.dgain, c, gradient * unit);
+            column_sums_add(sums.dweight, c, gradient * unit);
             column_sums_add(sums.dbias, c, gradient);
         }
         totals_add(&g_total, g_sum);
         totals_add(&gu_total, gu_sum);
     }
-    column_sums_end_row(sums.dgain, row);
+    column_sums_end_row(sums.dweight, row);
     column_sums_end_row(sums.dbias, row);
     float g_mean = (float)(totals_sum(&g_total) / (double)columns);
     float gu_mean = (float)(totals_sum(&gu_total) / (double)columns);
     for (int64_t c = 0; c < columns; c += LANES) {
         int64_t left = columns - c;
-        Vector g = typed_load(dy, c, left) * vector_load(gain + c, left);
+        Vector g = typed_load(dy, c, left) * vector_load(weight + c, left);
         Vector unit = (typed_load(x, c, left) - mean) * inverse;
         typed_store(dx, c, (g - g_mean - unit * gu_mean) * inverse, left);
     }
 }
 
 static LayerNorm norm_of(const Call *call, const Tensor *x, const Tensor *moments,
-                         const Tensor *gain)
+                         const Tensor *weight)
 {
     const LayerNormParameters *parameters = call->parameters;
-    return (LayerNorm){typed_of(x), moments->data, gain->data, shape_columns(x->shape),
+    return (LayerNorm){typed_of(x), moments->data, weight->data, shape_columns(x->shape),
                        parameters->epsilon};
 }
 
@@ -121,7 +121,7 @@ __attribute__((nonnull)) static void run_layer_norm_gradient(const Call *call, v
     for (int64_t row = 0; row < rows; row++)
         layer_norm_row_gradient(typed_from(dx, row * norm.columns), sums, norm,
                                 typed_from(dy, row * norm.columns), row);
-    column_sums_finish(typed_of(&call->out[1]), sums.dgain);
+    column_sums_finish(typed_of(&call->out[1]), sums.dweight);
     column_sums_finish(typed_of(&call->out[2]), sums.dbias);
 }
 

@@ -6,7 +6,7 @@
 typedef struct LayerNorm {
     TypedPointer x; /* all rows */
     float *moments; /* all rows */
-    const float *gain;
+    const float *weight;
     int64_t columns;
     float epsilon;
 } LayerNorm;
@@ -16,13 +16,13 @@ typedef struct LayerNorm {
 void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t row);
 
 typedef struct LayerNormSums {
-    ColumnSums dgain, dbias;
+    ColumnSums dweight, dbias;
 } LayerNormSums;
 
 static inline LayerNormSums layer_norm_sums_new(Scratch *scratch, int64_t columns)
 {
-    ColumnSums dgain = column_sums_new(scratch, columns);
-    return (LayerNormSums){dgain, column_sums_new(scratch, columns)};
+    ColumnSums dweight = column_sums_new(scratch, columns);
+    return (LayerNormSums){dweight, column_sums_new(scratch, columns)};
 }
 
 #define layer_norm_row_gradient PER_ISA(layer_norm_row_gradient)

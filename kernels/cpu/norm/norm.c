@@ -52,8 +52,8 @@ INLINE void forward_window(const Norm *norm, const Channels *state, int64_t x, i
         best = cell ? maximum_with(best, value, cell) : (Maximum){.value = value};
     }
     store(norm, norm->y, y, best.value, left);
-    if (pool > 1 && norm->choice)
-        bytes_store(norm->choice + y, best.cell, left);
+    if (pool > 1 && norm->argmax)
+        bytes_store(norm->argmax + y, best.cell, left);
 }
 
 /* The gradient of z at the one cell of a window that has any. */
@@ -65,7 +65,7 @@ typedef struct Winner {
 INLINE Winner find_winner(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
                           int64_t left)
 {
-    Integers chosen = pool > 1 ? bytes_load(norm->choice + y, left) : integers_of(0);
+    Integers chosen = pool > 1 ? bytes_load(norm->argmax + y, left) : integers_of(0);
     Vector value = load(norm, norm->x, x, left);
 #pragma GCC unroll 4
     for (int cell = 1; cell < pool * pool; cell++)
@@ -81,7 +81,7 @@ INLINE void store_dx(const Norm *norm, const Channels *state, Vector scaled_dz, 
                      int64_t left)
 {
     Vector d = load(norm, norm->x, at, left) - state->mean;
-    store(norm, norm->dx, at, vector_multiply_add(d, state->slope, state->offset) + scaled_dz,
+    store(norm, norm->dx, at, vector_multiply_add(d, state->derivative, state->offset) + scaled_dz,
           left);
 }
 
@@ -120,7 +120,7 @@ INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_
     const Channels state = {.mean = kept->mean,
                             .scale = kept->scale,
                             .bias = kept->bias,
-                            .slope = kept->slope,
+                            .derivative = kept->derivative,
                             .offset = kept->offset};
     Vector dz = {0};
     Vector dz_d = {0};
@@ -219,7 +219,7 @@ void norm_start_span(const Norm *norm, const float *means, const float *variance
         Vector deviation = vector_sqrt(vector_load(variances + c, left) + norm->epsilon);
         state->mean = vector_load(means + c, left);
         state->inverse_deviation = 1 / deviation;
-        state->scale = vector_load(norm->gain + c, left) / deviation;
+        state->scale = vector_load(norm->weight + c, left) / deviation;
         state->bias = vector_load(norm->bias + c, left);
         state->dz = state->dz_d = (Totals){0};
     }
@@ -244,7 +244,7 @@ void norm_follow_moments(const Norm *norm)
         for (int i = 0; i < LANES; i++) {
             double inverse = LANE(state->inverse_deviation, i);
             double share = -LANE(state->scale, i) / (double)norm->rows;
-            LANE(state->slope, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+            LANE(state->derivative, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
             LANE(state->offset, i) = (float)(share * state->dz.lane[i]);
         }
     }
@@ -255,7 +255,7 @@ void norm_end_sums(const Norm *norm)
     for (int64_t c = 0; c < norm->channels; c += LANES) {
         Channels *state = &norm->state[c / LANES];
         for (int i = 0; i < LANES; i++) {
-            state->dgain.lane[i] += state->dz_d.lane[i] * state->inverse_deviation[i];
+            state->dweight.lane[i] += state->dz_d.lane[i] * state->inverse_deviation[i];
             state->dbias.lane[i] += state->dz.lane[i];
         }
     }
@@ -268,12 +268,12 @@ void norm_backward(const Norm *norm, int64_t span)
         margin_gradient(norm, span);
 }
 
-void norm_store_sums(float *dgain, float *dbias, const Norm *norm)
+void norm_store_sums(float *dweight, float *dbias, const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
         const Channels *state = &norm->state[c / LANES];
-        if (dgain)
-            vector_store(dgain + c, totals_round(&state->dgain), norm->channels - c);
+        if (dweight)
+            vector_store(dweight + c, totals_round(&state->dweight), norm->channels - c);
         if (dbias)
             vector_store(dbias + c, totals_round(&state->dbias), norm->channels - c);
     }

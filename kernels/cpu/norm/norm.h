@@ -6,19 +6,19 @@
 #include "kernels/cpu/simd/typed_pointer.h"
 
 /* For one vector of channels. With d = x - mean:
- *     z = d * scale + bias;   dx = dz * scale + d * slope + offset. */
+ *     z = d * scale + bias;   dx = dz * scale + d * derivative + offset. */
 typedef struct Channels {
-    Vector mean, inverse_deviation, scale, bias, slope, offset;
-    Totals dz, dz_d;     /* sums over the span */
-    Totals dgain, dbias; /* sums over all spans */
+    Vector mean, inverse_deviation, scale, bias, derivative, offset;
+    Totals dz, dz_d;       /* sums over the span */
+    Totals dweight, dbias; /* sums over all spans */
 } Channels;
 
 typedef struct Norm {
     void *x, *residual, *y; /* y is dy in a gradient */
     void *dx, *dz;
     bool bf16; /* of those five */
-    uint8_t *choice;
-    const float *gain, *bias;
+    uint8_t *argmax;
+    const float *weight, *bias;
     float epsilon;
     ActivationCurve curve;
     int32_t pool;
@@ -37,15 +37,15 @@ typedef struct Norm {
 
 /* Takes a mean and a variance for each channel. */
 void norm_start_span(const Norm *norm, const float *means, const float *variances);
-/* Writes y and `choice`. */
+/* Writes y and `argmax`. */
 void norm_forward(const Norm *norm, int64_t span);
 /* Sets the sums of dz and dz * d, and ends them. */
 void norm_sum(const Norm *norm, int64_t span);
-/* Adds the span's part to dgain and dbias. */
+/* Adds the span's part to dweight and dbias. */
 void norm_end_sums(const Norm *norm);
-/* Sets each slope and offset, where each channel has moments of its own. */
+/* Sets each derivative and offset, where each channel has moments of its own. */
 void norm_follow_moments(const Norm *norm);
-/* Writes dx and dz, once the caller has set each slope and offset. */
+/* Writes dx and dz, once the caller has set each derivative and offset. */
 void norm_backward(const Norm *norm, int64_t span);
 /* Either may be NULL. */
-void norm_store_sums(float *dgain, float *dbias, const Norm *norm);
+void norm_store_sums(float *dweight, float *dbias, const Norm *norm);

@@ -5,12 +5,12 @@
 #include "kernels/sequence.h"
 
 /* Of both kernels. */
-enum { GAIN = 3, PLACE = 5, TOKEN_INDICES };
+enum { WEIGHT = 3, PLACE = 5, TOKEN_INDICES };
 
 static LayerNorm norm_of(const Call *call, const Tensor *z, const Tensor *moments)
 {
     const ResidualNormParameters *parameters = call->parameters;
-    return (LayerNorm){typed_of(z), moments->data, call->in[GAIN].data, shape_columns(z->shape),
+    return (LayerNorm){typed_of(z), moments->data, call->in[WEIGHT].data, shape_columns(z->shape),
                        parameters->epsilon};
 }
 
@@ -103,7 +103,7 @@ __attribute__((nonnull)) static void run_residual_norm_gradient(const Call *call
         column_sums_end_row(backward.dbias, row);
     }
     column_sums_finish(typed_of(&call->out[1]), backward.dbias);
-    column_sums_finish(typed_of(&call->out[3]), backward.norm.dgain);
+    column_sums_finish(typed_of(&call->out[3]), backward.norm.dweight);
     column_sums_finish(typed_of(&call->out[4]), backward.norm.dbias);
 }
 

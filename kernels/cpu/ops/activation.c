@@ -6,8 +6,8 @@
 #include "kernels/cpu/simd/exponential.h"
 
 typedef struct Gate {
-    Vector tail;  /* at -|x| */
-    Vector slope; /* at x */
+    Vector tail;       /* at -|x| */
+    Vector derivative; /* at x */
 } Gate;
 
 /* The normal distribution. Its tail is u p(u) e^(-x^2 / 2) with u = 1 / (1 + 5 |x| / 16), where p
@@ -64,11 +64,12 @@ INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
     logistic_gates(gates, doubled, vectors);
     UNROLL
     for (int v = 0; v < vectors; v++)
-        gates[v].slope *= vector_multiply_add(squares[v], vector_of((float)(3 * cubic)), first);
+        gates[v].derivative *=
+            vector_multiply_add(squares[v], vector_of((float)(3 * cubic)), first);
 }
 
-/* Replaces each x by the activation's value there, or by its slope. */
-INLINE void apply(Vector x[], int vectors, Activation activation, bool slope)
+/* Replaces each x by the activation's value there, or by its derivative. */
+INLINE void apply(Vector x[], int vectors, Activation activation, bool derivative)
 {
     Vector magnitudes[ABREAST];
     Gate gates[ABREAST];
@@ -84,7 +85,7 @@ INLINE void apply(Vector x[], int vectors, Activation activation, bool slope)
     UNROLL
     for (int v = 0; v < vectors; v++) {
         Vector gate = vector_select(x[v] > 0, 1 - gates[v].tail, gates[v].tail);
-        x[v] = slope ? vector_multiply_add(x[v], gates[v].slope, gate) : x[v] * gate;
+        x[v] = derivative ? vector_multiply_add(x[v], gates[v].derivative, gate) : x[v] * gate;
     }
 }
 
@@ -94,7 +95,7 @@ Vector gated_value(Activation activation, Vector x)
     return x;
 }
 
-Vector gated_slope(Activation activation, Vector x)
+Vector gated_derivative(Activation activation, Vector x)
 {
     apply(&x, 1, activation, true);
     return x;

@@ -21,9 +21,9 @@ INLINE ActivationCurve curve_of(Activation activation)
 
 /* These are long, so they are called and not copied into every loop. */
 #define gated_value PER_ISA(gated_value)
-#define gated_slope PER_ISA(gated_slope)
+#define gated_derivative PER_ISA(gated_derivative)
 __attribute__((const)) Vector gated_value(Activation activation, Vector x);
-__attribute__((const)) Vector gated_slope(Activation activation, Vector x);
+__attribute__((const)) Vector gated_derivative(Activation activation, Vector x);
 
 /* The kernels bias and bias_gradient with such an activation. Scratch holds a ColumnSums. */
 #define gated_bias PER_ISA(gated_bias)
@@ -42,7 +42,7 @@ INLINE Vector activate(ActivationCurve curve, Vector z)
 INLINE Vector activation_gradient(ActivationCurve curve, Vector dy, Vector z)
 {
     if (curve.gated)
-        return dy * gated_slope(curve.gated, z);
+        return dy * gated_derivative(curve.gated, z);
     return dy * vector_is_between(z, curve.low, curve.high);
 }
 

@@ -87,14 +87,14 @@ __attribute__((nonnull)) static void run_scatter(const Call *call, void *scratch
 {
     TypedPointer dy = typed_of(&call->in[0]);
     TypedPointer base = typed_of(&call->in[2]);
-    TypedPointer dtable = typed_of(&call->out[0]);
+    TypedPointer dembedding = typed_of(&call->out[0]);
     int64_t entries = shape_rows(call->out[0].shape);
     int64_t columns = shape_columns(call->out[0].shape);
     Scatter scatter = scatter_new(&(Scratch){scratch, 0}, call);
     link_rows(&scatter, call);
     for (int64_t v = 0; v < entries; v++) {
         if (scatter.first[v] == NO_ROW) {
-            keep_base(dtable, base, v * columns, columns);
+            keep_base(dembedding, base, v * columns, columns);
             continue;
         }
         int64_t terms = 0;
@@ -102,7 +102,7 @@ __attribute__((nonnull)) static void run_scatter(const Call *call, void *scratch
             add_row(scatter.sums, terms++, base, v);
         for (int32_t r = scatter.first[v]; r != NO_ROW; r = scatter.next[r])
             add_row(scatter.sums, terms++, dy, r);
-        column_sums_finish(typed_from(dtable, v * columns), scatter.sums);
+        column_sums_finish(typed_from(dembedding, v * columns), scatter.sums);
     }
 }
 

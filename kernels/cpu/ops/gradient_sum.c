@@ -102,12 +102,12 @@ INLINE void fetch_next_chunk(const void *vector, int64_t element_floats, int64_t
         typed_prefetch(pointer, (CHUNK + at) * element_floats + i);
 }
 
-INLINE void add_squares(StepStats *step_stats, Vector squares)
+INLINE void add_squared_norms(StepStats *step_stats, Vector squared_norms)
 {
     float total = 0;
     for (int i = 0; i < LANES; i++)
-        total += squares[i];
-    exact_add(&step_stats->squares, total);
+        total += squared_norms[i];
+    exact_add(&step_stats->squared_norms, total);
 }
 
 /* Returns the sum of the squares that it leaves in the gradient. */
@@ -159,12 +159,12 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
     micro_batches->largest = largest;
     UNROLL
     for (int micro_batch = 0; micro_batch < count; micro_batch++)
-        add_squares(micro_batches->step_stats, of_micro_batches[micro_batch]);
-    double squares = 0;
+        add_squared_norms(micro_batches->step_stats, of_micro_batches[micro_batch]);
+    double squared_norms = 0;
     Doubles lanes = (of_total[0] + of_total[1]) + (of_total[2] + of_total[3]);
     for (int i = 0; i < LONG_LANES; i++)
-        squares += lanes[i];
-    return squares;
+        squared_norms += lanes[i];
+    return squared_norms;
 }
 
 static const float *chunk_of_micro_batch(float padded[CHUNK], const MicroBatches *micro_batches,
@@ -195,9 +195,9 @@ static double add_chunk(ChunkTotal total, MicroBatches *micro_batches, int64_t c
             return pass_over_chunk(total, micro_batches, rows, 1);
         ChunkTotal part =
             left > PASS_MICRO_BATCHES ? (ChunkTotal){total.before, .after = so_far} : total;
-        double squares = pass_over_chunk(part, micro_batches, rows, PASS_MICRO_BATCHES);
+        double squared_norms = pass_over_chunk(part, micro_batches, rows, PASS_MICRO_BATCHES);
         if (left == PASS_MICRO_BATCHES)
-            return squares;
+            return squared_norms;
     }
 }
 
@@ -245,14 +245,14 @@ static void run_unscale(const Call *call, void *scratch)
     MicroBatches micro_batches = micro_batches_of(call, call->out[2].data);
     const Longs *sum = call->in[3].data;
     float *gradient = call->out[0].data;
-    double *squares = call->out[1].data;
+    double *squared_norms = call->out[1].data;
     double scale = step_scale(call->in[1].data, micro_batches.step_stats,
                               *(const OverflowCheckParameters *)call->parameters);
     int64_t chunks = shape_elements(call->out[1].shape);
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
         ChunkTotal total = {sum ? sum + chunk * CHUNK_LONGS : NULL,
                             .gradient = (Floats *)(gradient + chunk * CHUNK), scale};
-        squares[chunk] = add_chunk(total, &micro_batches, chunk);
+        squared_norms[chunk] = add_chunk(total, &micro_batches, chunk);
     }
     if (micro_batches.count)
         mark_largest(&micro_batches);
@@ -261,11 +261,11 @@ static void run_unscale(const Call *call, void *scratch)
 static void run_clip(const Call *call, void *scratch)
 {
     (void)scratch;
-    const double *squares = call->in[0].data;
+    const double *squared_norms = call->in[0].data;
     int64_t chunks = shape_elements(call->in[0].shape);
     double sum = 0;
     for (int64_t i = 0; i < chunks; i++)
-        sum += squares[i];
+        sum += squared_norms[i];
     step_clip(call->out[0].data, sum, *(const ClipParameters *)call->parameters);
 }
 

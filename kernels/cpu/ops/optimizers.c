@@ -66,7 +66,7 @@ INLINE Vector update_average(float *average, Vector value, double beta)
 typedef struct Adam {
     AdamWParameters parameters;
     float *means;
-    float *squares;
+    float *squared_norms;
     float root_correction;
 } Adam;
 
@@ -81,7 +81,7 @@ static Adam adam_of(const Call *call, const Tensor *moments, const StepState *st
 INLINE Vector adam_quotient(const Adam *adam, int64_t i, Vector g)
 {
     Vector mean = update_average(adam->means + i, g, adam->parameters.beta1);
-    Vector square = update_average(adam->squares + i, g * g, adam->parameters.beta2);
+    Vector square = update_average(adam->squared_norms + i, g * g, adam->parameters.beta2);
     return mean / (vector_sqrt(square) * adam->root_correction + (float)adam->parameters.epsilon);
 }
 
@@ -123,7 +123,7 @@ static void run_direction(const Call *call, void *scratch)
     const StepState *state = call->in[1].data;
     const float *weights = call->in[2].data;
     float *gradient = call->out[0].data;
-    double *squares = call->out[1].data;
+    double *squared_norms = call->out[1].data;
     if (!state->apply)
         return;
     const Adam adam = adam_of(call, &call->out[2], state);
@@ -142,15 +142,15 @@ static void run_direction(const Call *call, void *scratch)
             totals_add_square(&of_weights, w);
             totals_add_square(&of_steps, adam.means ? d : g);
         }
-        squares[2 * chunk] = totals_sum(&of_weights);
-        squares[2 * chunk + 1] = totals_sum(&of_steps);
+        squared_norms[2 * chunk] = totals_sum(&of_weights);
+        squared_norms[2 * chunk + 1] = totals_sum(&of_steps);
     }
 }
 
 static void run_trust(const Call *call, void *scratch)
 {
     (void)scratch;
-    const double *squares = call->in[0].data;
+    const double *squared_norms = call->in[0].data;
     const int32_t *spans = call->in[1].data;
     float *trust = call->out[0].data;
     for (int64_t tensor = 0; tensor < call->in[1].shape.dims[0]; tensor++) {
@@ -159,8 +159,8 @@ static void run_trust(const Call *call, void *scratch)
         double of_weights = 0;
         double of_steps = 0;
         for (int64_t chunk = first; chunk < end; chunk++) {
-            of_weights += squares[2 * chunk];
-            of_steps += squares[2 * chunk + 1];
+            of_weights += squared_norms[2 * chunk];
+            of_steps += squared_norms[2 * chunk + 1];
         }
         float ratio = trust_ratio(of_weights, of_steps, *(const TrustParameters *)call->parameters);
         for (int64_t chunk = first; chunk < end; chunk++)

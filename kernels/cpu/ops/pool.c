@@ -11,7 +11,7 @@ typedef struct PoolPatch {
     int64_t rows, columns, row_stride, column_stride;
     int32_t first_cell, cells_per_row;
     float area;
-    uint8_t *choice;
+    uint8_t *argmax;
     int64_t left;
 } PoolPatch;
 
@@ -47,7 +47,7 @@ INLINE PoolPatch patch_of(const Image *x, const Window *window, int64_t p, int64
 typedef struct PoolKernel {
     const Window *window;
     const Tensor *x, *y; /* or dx and dy */
-    uint8_t *choice;
+    uint8_t *argmax;
 } PoolKernel;
 
 typedef void Visit(const PoolPatch *patch);
@@ -63,7 +63,7 @@ INLINE void for_each_patch(Visit *visit, PoolKernel pool, TypedPointer sample, i
             patch.x = sample;
             patch.y = typed_of(pool.y);
             patch.y_at = image_offset(&y, n, p, q);
-            patch.choice = pool.choice;
+            patch.argmax = pool.argmax;
             for (patch.left = y.channels; patch.left > 0; patch.left -= LANES) {
                 visit(&patch);
                 patch.x_at += LANES;
@@ -81,8 +81,8 @@ static inline void take_maximum(const PoolPatch *patch)
             best = maximum_with(best, typed_load(patch->x, patch_at(patch, r, s), patch->left),
                                 patch_cell(patch, r, s));
     typed_store(patch->y, patch->y_at, best.value, patch->left);
-    if (patch->choice)
-        bytes_store(patch->choice + patch->y_at, best.cell, patch->left);
+    if (patch->argmax)
+        bytes_store(patch->argmax + patch->y_at, best.cell, patch->left);
 }
 
 /* Sums each row as floats and the rows as doubles, since a global pool's window is a whole image.
@@ -108,7 +108,7 @@ INLINE void add_to(const PoolPatch *patch, int64_t row, int64_t column, Vector v
 static inline void spread_maximum(const PoolPatch *patch)
 {
     Vector dy = typed_load(patch->y, patch->y_at, patch->left);
-    Integers chosen = bytes_load(patch->choice + patch->y_at, patch->left);
+    Integers chosen = bytes_load(patch->argmax + patch->y_at, patch->left);
     for (int64_t r = 0; r < patch->rows; r++)
         for (int64_t s = 0; s < patch->columns; s++)
             add_to(patch, r, s, vector_where(chosen == patch_cell(patch, r, s), dy));

@@ -8,7 +8,7 @@
 #include <assert.h>
 
 enum {
-    /* Each tile reads the table twice and passes over dtable, so tiles are as tall as this lets
+    /* Each tile reads the table twice and passes over dembedding, so tiles are as tall as this lets
      * them be, up to where those passes no longer count. */
     MAX_LOGIT_BYTES = 52 << 20,
     MAX_TILE_ROWS = 384,
@@ -91,7 +91,7 @@ static void run_tile(double *metrics, const LossVocabulary *plan, bool first)
     int64_t channels = plan->channels;
     const Operand x = {plan->x, false};
     const MatrixView table = {typed_of(&call->in[1]), channels};
-    const MatrixView dtable = {typed_of(&call->out[2]), channels};
+    const MatrixView dembedding = {typed_of(&call->out[2]), channels};
     TypedPointer dx = typed_of(&call->out[1]);
     for (int64_t i = 0; i < plan->rows; i++)
         typed_copy(view_from(plan->x, i, 0).pointer,
@@ -101,9 +101,9 @@ static void run_tile(double *metrics, const LossVocabulary *plan, bool first)
                                      .addend.pointer = typed_of(&call->in[2])},
                     plan->space);
     add_losses(metrics, plan);
-    const MatrixView so_far = {typed_of_floats(first ? NULL : dtable.pointer.data), channels};
-    if (dtable.pointer.data)
-        packed_multiply(&(PackedProduct){dtable, .a = {plan->logits, true}, .b = x,
+    const MatrixView so_far = {typed_of_floats(first ? NULL : dembedding.pointer.data), channels};
+    if (dembedding.pointer.data)
+        packed_multiply(&(PackedProduct){dembedding, .a = {plan->logits, true}, .b = x,
                                          .rows = plan->words, .columns = channels,
                                          .depth = plan->rows, .addend = so_far},
                         plan->space);

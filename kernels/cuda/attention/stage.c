@@ -69,7 +69,7 @@ Stage stage_call(LaunchContext *context, const Call *call, GridOrder order)
     } else {
         stage_tensor(&stage, &stage.inputs, context, SLOT_Y, &call->in[ATTENTION_Y]);
         stage_tensor(&stage, &stage.inputs, context, SLOT_DY, &call->in[ATTENTION_DY]);
-        stage.inputs.logsumexp = call->in[ATTENTION_LOG_SUMS].data;
+        stage.inputs.logsumexp = call->in[ATTENTION_LOGSUMEXP].data;
         stage_operands(&stage, &stage.outputs, context, SLOT_DQ, call->out);
     }
     return stage;

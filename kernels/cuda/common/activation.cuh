@@ -1,4 +1,4 @@
-/* The activations and their slopes. They branch once for a whole pack, and keep a NaN. */
+/* The activations and their derivatives. They branch once for a whole pack, and keep a NaN. */
 #pragma once
 
 #include "kernels/cuda/common/device.cuh"
@@ -28,7 +28,7 @@ DEVICE float tanh_gate(float x)
     return sigmoid(x * fmaf(TANH_CUBIC, x * x, TANH_LINEAR));
 }
 
-DEVICE float gelu_tanh_slope(float x)
+DEVICE float gelu_tanh_derivative(float x)
 {
     float shut = tanh_gate(-fabsf(x));
     float bend = shut * (1 - shut) * x * fmaf(3 * TANH_CUBIC, x * x, TANH_LINEAR);
@@ -58,7 +58,7 @@ template <int W> DEVICE Pack<W> activate(Activation activation, Pack<W> x)
     return x;
 }
 
-template <int W> DEVICE Pack<W> slope(Activation activation, Pack<W> x)
+template <int W> DEVICE Pack<W> derivative(Activation activation, Pack<W> x)
 {
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
@@ -70,7 +70,7 @@ template <int W> DEVICE Pack<W> slope(Activation activation, Pack<W> x)
         }
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
-            x.at[i] = gelu_tanh_slope(x.at[i]);
+            x.at[i] = gelu_tanh_derivative(x.at[i]);
     } else {
         for (int i = 0; i < W; i++) {
             bool is_flat = x.at[i] <= 0 || is_capped(activation, x.at[i]);
@@ -81,9 +81,9 @@ template <int W> DEVICE Pack<W> slope(Activation activation, Pack<W> x)
 }
 
 /* dy * f'(x). With the product outside the branches, bf16 pairs stay packed until it. */
-template <int W> DEVICE Pack<W> times_slope(Activation activation, Pack<W> dy, Pack<W> x)
+template <int W> DEVICE Pack<W> times_derivative(Activation activation, Pack<W> dy, Pack<W> x)
 {
-    x = slope(activation, x);
+    x = derivative(activation, x);
     for (int i = 0; i < W; i++)
         dy.at[i] *= x.at[i];
     return dy;

@@ -27,7 +27,7 @@ TILED_KERNEL(bias_gradient_sums, BiasGradientArguments)
     tile_visit(tile, fetch, [&](uint32_t row, BiasRow<T, W> in) {
         Pack<W> dy = widen<T, W>(in.dy);
         if (a.at) {
-            dy = times_slope(a.activation, dy, pack_add(widen<T, W>(in.at), bias));
+            dy = times_derivative(a.activation, dy, pack_add(widen<T, W>(in.at), bias));
             store_as<T>(a.dx, tile_index(a.tiling, tile, row), dy);
         }
         sum = pack_add(sum, dy);

@@ -2,13 +2,13 @@
 
 #include "kernels/cuda/runtime/launch_context.h"
 
-/* `in` is x, moments, gain, bias and the residual. */
+/* `in` is x, moments, weight, bias and the residual. */
 static BatchNormInputs gather_inputs(const Tensor *in, Shape y, const BatchNormParameters *given)
 {
     return (BatchNormInputs){
         .x = in[0].data,
         .moments = in[1].data,
-        .gain = in[2].data,
+        .weight = in[2].data,
         .bias = in[3].data,
         .residual = in[4].data,
         .parameters = *given,
@@ -23,15 +23,15 @@ bool cuda_batch_norm_kernel(LaunchContext *context, const Call *call, Error *err
 {
     BatchNormArguments a = {
         .y = call->out[0].data,
-        .choice = call->out[1].data,
+        .argmax = call->out[1].data,
         .in = gather_inputs(call->in, call->out[0].shape, call->parameters),
     };
     const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool" : "batch_norm";
     return launch_tiles(context, name, a.in.tiling, &a, err);
 }
 
-/* A slope of 0 or 1 leaves nothing to round in dz, so the last stage can read that in place of dy
- * and the residual. */
+/* A derivative of 0 or 1 leaves nothing to round in dz, so the last stage can read that in place of
+ * dy and the residual. */
 static void reuse_dz(BatchNormGradientArguments *a)
 {
     Activation activation = a->in.parameters.activation;
@@ -46,19 +46,19 @@ bool cuda_batch_norm_gradient_kernel(LaunchContext *context, const Call *call, E
 {
     BatchNormGradientArguments a = {
         .dx = call->out[0].data,
-        .dgain = call->out[1].data,
+        .dweight = call->out[1].data,
         .dbias = call->out[2].data,
         .dz = call->out[3].data,
         .dy = call->in[0].data,
-        .choice = call->in[6].data,
+        .argmax = call->in[6].data,
         .in = gather_inputs(call->in + 1, call->in[0].shape, call->parameters),
     };
     Tiling y = a.in.tiling;
     a.input_tiling = tiling_choose(y.groups, call->in[1].shape);
     a.partials = launch_scratch(context, tiling_partial_bytes(y, GRADIENT_SUMS));
     a.corrections = launch_scratch(context, corrections_bytes(y));
-    const char *sums = a.choice ? "batch_norm_pool_sums" : "batch_norm_sums";
-    const char *gradient = a.choice ? "batch_norm_pool_gradient" : "batch_norm_gradient";
+    const char *sums = a.argmax ? "batch_norm_pool_sums" : "batch_norm_sums";
+    const char *gradient = a.argmax ? "batch_norm_pool_gradient" : "batch_norm_gradient";
     if (!launch_tiles(context, sums, y, &a, err))
         return false;
     reuse_dz(&a);

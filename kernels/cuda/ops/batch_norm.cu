@@ -27,7 +27,7 @@ DEVICE Pack<W> moments_at(const BatchNormInputs &in, uint32_t row, uint32_t chan
 template <int W> DEVICE Norm<W> norm_of_tile(const BatchNormInputs &in, const Tile &tile)
 {
     Norm<W> norm = {moments_at<W>(in, 2 * tile.group, tile.channel),
-                    load<W>(in.gain + tile.channel), load<W>(in.bias + tile.channel)};
+                    load<W>(in.weight + tile.channel), load<W>(in.bias + tile.channel)};
     Pack<W> variance = moments_at<W>(in, 2 * tile.group + 1, tile.channel);
     for (int i = 0; i < W; i++)
         norm.scale.at[i] /= sqrtf(variance.at[i] + in.parameters.epsilon);
@@ -66,7 +66,7 @@ DEVICE Pack<W> norm_result(const BatchNormInputs &in, const Norm<W> &norm, const
 template <typename T, int W>
 DEVICE Pack<W> norm_dz(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
 {
-    return times_slope(in.parameters.activation, widen<T, W>(row.dy), norm_z(in, norm, row));
+    return times_derivative(in.parameters.activation, widen<T, W>(row.dy), norm_z(in, norm, row));
 }
 
 /* The row of x at the first cell of the window that makes this row of y. */
@@ -106,7 +106,7 @@ PACKED_KERNEL(batch_norm_pool, BatchNormArguments)
                 winners_challenge(winners, norm_result(a.in, norm, cell), down * pool + across);
             }
         }
-        winners_store<T>(a.y, a.choice, row * channels + tile.channel, winners);
+        winners_store<T>(a.y, a.argmax, row * channels + tile.channel, winners);
     }
 }
 
@@ -120,10 +120,10 @@ DEVICE Pack<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, 
     uint32_t channels = a.in.tiling.channels;
     uint32_t pool = a.in.parameters.pool;
     uint32_t corner = window_corner(a.in, row);
-    Pack<W, uint8_t> choice = load<W>(a.choice + row * channels + channel);
+    Pack<W, uint8_t> argmax = load<W>(a.argmax + row * channels + channel);
     Pack<W> x;
     for (int i = 0; i < W; i++) {
-        uint32_t chosen = corner + choice.at[i] / pool * a.in.input.width + choice.at[i] % pool;
+        uint32_t chosen = corner + argmax.at[i] / pool * a.in.input.width + argmax.at[i] % pool;
         x.at[i] = load_as<T, 1>(a.in.x, chosen * channels + channel + i).at[0];
     }
     return x;
@@ -141,9 +141,9 @@ DEVICE Pack<W> unpooled_gradient(const BatchNormGradientArguments &a, uint32_t r
         return {};
     uint32_t index = pixel_index(a.in.output, output) * a.in.tiling.channels + channel;
     Pack<W> dy = load_as<T, W>(a.dy, index);
-    Pack<W, uint8_t> choice = load<W>(a.choice + index);
+    Pack<W, uint8_t> argmax = load<W>(a.argmax + index);
     for (int i = 0; i < W; i++)
-        if (choice.at[i] != input.row % pool * pool + input.column % pool)
+        if (argmax.at[i] != input.row % pool * pool + input.column % pool)
             dy.at[i] = 0;
     return dy;
 }
@@ -195,22 +195,22 @@ CUDA_KERNEL(batch_norm_total_kernel, BatchNormGradientArguments)
     uint32_t channel = warp_index();
     if (channel >= tiling.channels)
         return;
-    double factor = (double)a.in.gain[channel] / a.input_tiling.rows;
-    double dgain = 0;
+    double factor = (double)a.in.weight[channel] / a.input_tiling.rows;
+    double dweight = 0;
     double dbias = 0;
     for (uint32_t group = 0; group < tiling.groups; group++) {
         double gradients = partial_total(a.partials, tiling, SUM_OF_GRADIENTS, group);
         double products = partial_total(a.partials, tiling, SUM_OF_PRODUCTS, group);
         double variance = (double)a.in.moments[(2 * group + 1) * tiling.channels + channel] +
                           a.in.parameters.epsilon;
-        dgain += products / sqrt(variance);
+        dweight += products / sqrt(variance);
         dbias += gradients;
         if (leads_warp())
             corrections_store(a.corrections, tiling, group, channel, factor * gradients,
                               factor * products, variance);
     }
     if (leads_warp()) {
-        a.dgain[channel] = (float)dgain;
+        a.dweight[channel] = (float)dweight;
         a.dbias[channel] = (float)dbias;
     }
 }

@@ -10,7 +10,7 @@
 typedef struct BatchNormInputs {
     const void *x;
     const float *moments; /* [groups, 2, channels / span] */
-    const float *gain;
+    const float *weight;
     const float *bias;
     const void *residual;
     BatchNormParameters parameters;
@@ -22,7 +22,7 @@ typedef struct BatchNormInputs {
 
 typedef struct BatchNormArguments {
     void *y;
-    uint8_t *choice;
+    uint8_t *argmax;
     BatchNormInputs in;
 } BatchNormArguments;
 
@@ -31,13 +31,13 @@ enum { SUM_OF_GRADIENTS, SUM_OF_PRODUCTS, GRADIENT_SUMS };
 
 typedef struct BatchNormGradientArguments {
     void *dx;
-    float *dgain;
+    float *dweight;
     float *dbias;
     void *dz;
     double *partials;
     float *corrections; /* [groups, GRADIENT_SUMS, channels] */
     const void *dy;
-    const uint8_t *choice;
+    const uint8_t *argmax;
     BatchNormInputs in;
     Tiling input_tiling;
 } BatchNormGradientArguments;
@@ -52,8 +52,9 @@ PORTABLE size_t corrections_index(Tiling tiling, uint32_t group, int sum, uint32
     return ((size_t)group * GRADIENT_SUMS + sum) * tiling.channels + channel;
 }
 
-/* From the means of gain * dz and of gain * dz * (x - mean) over all that shares the moments, makes
- * the two numbers for dx = scale * dz - level - (x - mean) * tilt. `variance` includes epsilon. */
+/* From the means of weight * dz and of weight * dz * (x - mean) over all that shares the moments,
+ * makes the two numbers for dx = scale * dz - level - (x - mean) * tilt. `variance` includes
+ * epsilon. */
 PORTABLE void corrections_store(float *corrections, Tiling tiling, uint32_t group, uint32_t channel,
                                 double gradients, double products, double variance)
 {

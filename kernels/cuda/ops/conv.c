@@ -31,7 +31,7 @@ static const CudnnDirection directions[] = {
                                     PART(BWD_DATA_CONV_DESC),
                                     PART(BWD_DATA_ALPHA),
                                     PART(BWD_DATA_BETA)},
-    [KERNEL_CONV_FILTER_GRADIENT] = {ENGINE_WGRAD,
+    [KERNEL_CONV_WEIGHT_GRADIENT] = {ENGINE_WGRAD,
                                      CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
                                      {PART(BWD_FILTER_DY), PART(BWD_FILTER_X), PART(BWD_FILTER_DW)},
                                      PART(BWD_FILTER_CONV_DESC),
@@ -158,7 +158,7 @@ bool cuda_conv_input_gradient_kernel(LaunchContext *context, const Call *call, E
     return cuda_conv_kernel(context, call, err);
 }
 
-bool cuda_conv_filter_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
+bool cuda_conv_weight_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     return cuda_conv_kernel(context, call, err);
 }

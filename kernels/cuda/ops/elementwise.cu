@@ -56,7 +56,7 @@ PACKED_KERNEL(activation_gradient, ActivationGradientArguments)
     if (first >= a.count)
         return;
     Pack<W> dy = load_as<T, W>(a.dy, first);
-    store_as<T>(a.dx, first, times_slope(a.activation, dy, load_as<T, W>(a.x, first)));
+    store_as<T>(a.dx, first, times_derivative(a.activation, dy, load_as<T, W>(a.x, first)));
 }
 
 /* A thread makes the elements of one draw. */

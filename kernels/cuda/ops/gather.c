@@ -37,7 +37,7 @@ bool cuda_scatter_kernel(LaunchContext *context, const Call *call, Error *err)
     int64_t pieces = divide_up(shape_rows(dy), SCATTER_PIECE);
     VectorFormat packing = packing_choose(dy.type, columns);
     ScatterArguments a = {
-        .dtable = call->out[0].data,
+        .dembedding = call->out[0].data,
         .dy = call->in[0].data,
         .rows = call->in[1].data,
         .fixed_row = parameters->fixed_row,

@@ -69,7 +69,7 @@ template <typename T, int W>
 DEVICE void scatter_add(const ScatterArguments &a, uint32_t target, uint32_t column, Pack<W> sum)
 {
     uint32_t index = target * a.columns + column;
-    store_as<T>(a.dtable, index, pack_add(load_as<T, W>(a.dtable, index), sum));
+    store_as<T>(a.dembedding, index, pack_add(load_as<T, W>(a.dembedding, index), sum));
 }
 
 DEVICE float *scatter_partial(const ScatterArguments &a, uint32_t piece, bool is_later)

@@ -21,7 +21,7 @@ enum {
 
 /* A key is a row of the table in its high half, and one of dy in its low half. */
 typedef struct ScatterArguments {
-    void *dtable;
+    void *dembedding;
     uint64_t *chunks; /* the keys, sorted within each chunk */
     uint64_t *keys;   /* sorted */
     float *partials;  /* [pieces, 2, columns]: of the run that starts a piece, and of its last */

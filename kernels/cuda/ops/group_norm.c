@@ -7,13 +7,13 @@
 
 enum { MOST_WARP_PARTIALS = 8 * WARP_THREADS };
 
-static BatchNormInputs gather_inputs(const Tensor *x, const Tensor *moments, const Tensor *gain,
+static BatchNormInputs gather_inputs(const Tensor *x, const Tensor *moments, const Tensor *weight,
                                      const Tensor *bias, const GroupNormParameters *given)
 {
     return (BatchNormInputs){
         .x = x->data,
         .moments = moments->data,
-        .gain = gain->data,
+        .weight = weight->data,
         .bias = bias->data,
         .parameters = {.epsilon = given->epsilon, .activation = given->activation, .pool = 1},
         .span = shape_columns(x->shape) / given->groups,
@@ -78,11 +78,11 @@ bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, E
     a.partials = launch_scratch(context, tiling_partial_bytes(tiling, GRADIENT_SUMS));
     a.corrections = launch_scratch(context, corrections_bytes(tiling));
     GroupTotalsArguments totals = {
-        .dgain = call->out[1].data,
+        .dweight = call->out[1].data,
         .dbias = call->out[2].data,
         .corrections = a.corrections,
         .moments = a.in.moments,
-        .gain = a.in.gain,
+        .weight = a.in.weight,
         .epsilon = a.in.parameters.epsilon,
     };
     return launch_tiles(context, "batch_norm_sums", tiling, &a, err) &&

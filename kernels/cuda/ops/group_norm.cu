@@ -32,16 +32,16 @@ DEVICE ChannelSpan span_of_warp(const SpanSums &sums)
             (double)sums.tiling.rows * channels};
 }
 
-/* The mean over the span's elements of one sum, with each channel's times its gain if there is
+/* The mean over the span's elements of one sum, with each channel's times its weight if there is
  * one. */
-DEVICE double span_mean(const SpanSums &sums, const ChannelSpan &span, int sum, const float *gain)
+DEVICE double span_mean(const SpanSums &sums, const ChannelSpan &span, int sum, const float *weight)
 {
     const double *partials =
         sums.partials + partial_index(sums.tiling, sum, span.sample, span.first);
     uint32_t slices = sums.tiling.slices;
     double total = 0;
     for (uint32_t i = lane_index(); i < span.channels * slices; i += WARP_THREADS)
-        total += gain ? partials[i] * gain[span.first + i / slices] : partials[i];
+        total += weight ? partials[i] * weight[span.first + i / slices] : partials[i];
     return reduce<Sum, WARP_THREADS>(total) / span.elements;
 }
 
@@ -64,15 +64,15 @@ CUDA_KERNEL(group_corrections_kernel, GroupTotalsArguments)
     ChannelSpan span = span_of_warp(a.sums);
     if (span.sample >= tiling.groups)
         return;
-    double gradients = span_mean(a.sums, span, SUM_OF_GRADIENTS, a.gain);
-    double products = span_mean(a.sums, span, SUM_OF_PRODUCTS, a.gain);
+    double gradients = span_mean(a.sums, span, SUM_OF_GRADIENTS, a.weight);
+    double products = span_mean(a.sums, span, SUM_OF_PRODUCTS, a.weight);
     double variance = (double)a.moments[span.mean + a.sums.spans] + a.epsilon;
     for (uint32_t i = lane_index(); i < span.channels; i += WARP_THREADS)
         corrections_store(a.corrections, tiling, span.sample, span.first + i, gradients, products,
                           variance);
 }
 
-/* dgain and dbias. A warp per channel, whose threads share out all slices of all samples. */
+/* dweight and dbias. A warp per channel, whose threads share out all slices of all samples. */
 CUDA_KERNEL(group_totals_kernel, GroupTotalsArguments)
 {
     const Tiling &tiling = a.sums.tiling;
@@ -80,19 +80,19 @@ CUDA_KERNEL(group_totals_kernel, GroupTotalsArguments)
     if (channel >= tiling.channels)
         return;
     uint32_t span = channel / (tiling.channels / a.sums.spans);
-    double dgain = 0;
+    double dweight = 0;
     double dbias = 0;
     for (uint32_t i = lane_index(); i < tiling.groups * tiling.slices; i += WARP_THREADS) {
         uint32_t sample = i / tiling.slices;
         const double *slice = a.sums.partials + i % tiling.slices;
         double variance = (double)a.moments[(2 * sample + 1) * a.sums.spans + span] + a.epsilon;
-        dgain += slice[partial_index(tiling, SUM_OF_PRODUCTS, sample, channel)] / sqrt(variance);
+        dweight += slice[partial_index(tiling, SUM_OF_PRODUCTS, sample, channel)] / sqrt(variance);
         dbias += slice[partial_index(tiling, SUM_OF_GRADIENTS, sample, channel)];
     }
-    dgain = reduce<Sum, WARP_THREADS>(dgain);
+    dweight = reduce<Sum, WARP_THREADS>(dweight);
     dbias = reduce<Sum, WARP_THREADS>(dbias);
     if (leads_warp()) {
-        a.dgain[channel] = (float)dgain;
+        a.dweight[channel] = (float)dweight;
         a.dbias[channel] = (float)dbias;
     }
 }

@@ -25,11 +25,11 @@ typedef struct GroupMomentsArguments {
 } GroupMomentsArguments;
 
 typedef struct GroupTotalsArguments {
-    float *dgain;
+    float *dweight;
     float *dbias;
     float *corrections;
     const float *moments;
-    const float *gain;
+    const float *weight;
     float epsilon;
     SpanSums sums;
 } GroupTotalsArguments;

@@ -22,8 +22,8 @@ bool cuda_layer_norm_kernel(LaunchContext *context, const Call *call, Error *err
         .y = call->out[0].data,
         .moments = call->out[1].data,
         .x = call->in[0].data,
-        .gain = call->in[1].data,
-        .shift = call->in[2].data,
+        .weight = call->in[1].data,
+        .norm_bias = call->in[2].data,
         .epsilon = parameters->epsilon,
     };
     return launch_norm(context, &a, call->in[0].shape, err);
@@ -39,8 +39,8 @@ bool cuda_residual_norm_kernel(LaunchContext *context, const Call *call, Error *
         .x = call->in[0].data,
         .bias = call->in[1].data,
         .residual = call->in[2].data,
-        .gain = call->in[3].data,
-        .shift = call->in[4].data,
+        .weight = call->in[3].data,
+        .norm_bias = call->in[4].data,
         .dropout = {parameters->dropout, call->in[5].data, call->in[6].data},
         .epsilon = parameters->epsilon,
     };
@@ -69,7 +69,7 @@ static bool launch_gradient(LaunchContext *context, LayerNormGradientArguments *
     a->dy = call->in[0].data;
     a->z = call->in[1].data;
     a->moments = call->in[2].data;
-    a->gain = call->in[3].data;
+    a->weight = call->in[3].data;
     a->partials = launch_scratch(context, sizeof(float) * sums * crews.count * teams.columns);
     if (crews.strips > 1) {
         a->trends = launch_scratch(context, sizeof(float) * 2 * teams.rows);
@@ -88,8 +88,8 @@ bool cuda_layer_norm_gradient_kernel(LaunchContext *context, const Call *call, E
     const LayerNormParameters *parameters = call->parameters;
     LayerNormGradientArguments a = {
         .dresidual = call->out[0].data,
-        .sums[SUM_FOR_GAIN] = call->out[1].data,
-        .sums[SUM_FOR_SHIFT] = call->out[2].data,
+        .sums[SUM_FOR_WEIGHT] = call->out[1].data,
+        .sums[SUM_FOR_NORM_BIAS] = call->out[2].data,
         .epsilon = parameters->epsilon,
     };
     return launch_gradient(context, &a, call, err);
@@ -102,8 +102,8 @@ bool cuda_residual_norm_gradient_kernel(LaunchContext *context, const Call *call
         .dx = call->out[0].data,
         .sums[SUM_FOR_BIAS] = call->out[1].data,
         .dresidual = call->out[2].data,
-        .sums[SUM_FOR_GAIN] = call->out[3].data,
-        .sums[SUM_FOR_SHIFT] = call->out[4].data,
+        .sums[SUM_FOR_WEIGHT] = call->out[3].data,
+        .sums[SUM_FOR_NORM_BIAS] = call->out[4].data,
         .dz = call->in[4].data,
         .dropout = {parameters->dropout, call->in[5].data, call->in[6].data},
         .epsilon = parameters->epsilon,

@@ -104,10 +104,10 @@ PACKED_KERNEL(layer_norm, LayerNormArguments)
     RowNorm norm = row_norm(moments, a.epsilon);
     row_visit(row, [&](uint32_t column, Pack<W> x) {
         Pack<W> y = standardize(x, norm);
-        Pack<W> gain = load<W>(a.gain + column);
-        Pack<W> shift = load<W>(a.shift + column);
+        Pack<W> weight = load<W>(a.weight + column);
+        Pack<W> norm_bias = load<W>(a.norm_bias + column);
         for (int i = 0; i < W; i++)
-            y.at[i] = fmaf(y.at[i], gain.at[i], shift.at[i]);
+            y.at[i] = fmaf(y.at[i], weight.at[i], norm_bias.at[i]);
         store_as<T>(a.y, row.start + column, y);
     });
 }

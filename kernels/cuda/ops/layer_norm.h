@@ -20,8 +20,8 @@ typedef struct LayerNormArguments {
     const void *x;
     const float *bias;
     const void *residual;
-    const float *gain;
-    const float *shift;
+    const float *weight;
+    const float *norm_bias;
     RowDropout dropout;
     float epsilon;
     Teams teams;
@@ -37,7 +37,7 @@ typedef struct Crews {
     uint32_t count; /* in a strip */
 } Crews;
 
-enum { SUM_FOR_GAIN, SUM_FOR_SHIFT, SUM_FOR_BIAS, LAYER_NORM_SUMS };
+enum { SUM_FOR_WEIGHT, SUM_FOR_NORM_BIAS, SUM_FOR_BIAS, LAYER_NORM_SUMS };
 
 /* Of a block that adds up the crews' sums. */
 enum { TOTAL_COLUMNS = 8 };
@@ -53,7 +53,7 @@ typedef struct LayerNormGradientArguments {
     const void *z;
     const void *dz;
     const float *moments;
-    const float *gain;
+    const float *weight;
     RowDropout dropout;
     float epsilon;
     Teams teams;

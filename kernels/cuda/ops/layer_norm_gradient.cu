@@ -1,4 +1,4 @@
-/* With g = dy * gain and z standardized, dy gives z (g - mean(g) - z * mean(g * z)) / deviation.
+/* With g = dy * weight and z standardized, dy gives z (g - mean(g) - z * mean(g * z)) / deviation.
  * One pass over the rows makes that, the dropout and the sums down the columns; see Crews. Only
  * rows that are too long for a block need a pass before it, for the two means. */
 #include "kernels/cuda/ops/layer_norm.cuh"
@@ -6,10 +6,10 @@
 /* The sums of g and of g * z along a row. */
 typedef Pack<2> Trend;
 
-template <int W> DEVICE Trend trend_add(Trend trend, Pack<W> dy, Pack<W> gain, Pack<W> z)
+template <int W> DEVICE Trend trend_add(Trend trend, Pack<W> dy, Pack<W> weight, Pack<W> z)
 {
     for (int i = 0; i < W; i++) {
-        float g = dy.at[i] * gain.at[i];
+        float g = dy.at[i] * weight.at[i];
         trend.at[0] += g;
         trend.at[1] = fmaf(g, z.at[i], trend.at[1]);
     }
@@ -25,7 +25,7 @@ PACKED_KERNEL(layer_norm_trends, LayerNormGradientArguments)
     Trend trend = {};
     for (uint32_t column = member.first; column < a.teams.columns; column += member.step) {
         uint32_t index = member.row * a.teams.columns + column;
-        trend = trend_add(trend, load_as<T, W>(a.dy, index), load<W>(a.gain + column),
+        trend = trend_add(trend, load_as<T, W>(a.dy, index), load<W>(a.weight + column),
                           standardize(load_as<T, W>(a.z, index), norm));
     }
     for (int i = 0; i < 2; i++)
@@ -110,7 +110,7 @@ DEVICE float *crew_partials(const LayerNormGradientArguments &a, uint32_t sum, u
 PACKED_FORMS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
 {
     Hand hand = hand_of_thread(a.crews, a.teams);
-    Pack<W> gain = load<W>(a.gain + hand.column);
+    Pack<W> weight = load<W>(a.weight + hand.column);
     uint32_t step = dropout_step(a.dropout);
     Pack<W> sums[LAYER_NORM_SUMS] = {};
     RowInputs<T, W> next = row_inputs<T, W>(a, hand.first_row, hand.column);
@@ -123,7 +123,7 @@ PACKED_FORMS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
         Pack<W> z = standardize(widen<T, W>(inputs.z), norm);
         Trend trend = {};
         if (row < a.teams.rows)
-            trend = a.trends ? load<2>(a.trends + 2 * row) : trend_add(trend, dy, gain, z);
+            trend = a.trends ? load<2>(a.trends + 2 * row) : trend_add(trend, dy, weight, z);
         if (!a.trends)
             trend = crew_sum(a.crews, trend, turn);
         if (row >= a.teams.rows)
@@ -133,10 +133,10 @@ PACKED_FORMS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
         float tilt = trend.at[1] / (float)a.teams.columns;
         Pack<W> d = widen<T, W>(inputs.dz);
         for (int i = 0; i < W; i++) {
-            sums[SUM_FOR_GAIN].at[i] = fmaf(dy.at[i], z.at[i], sums[SUM_FOR_GAIN].at[i]);
-            sums[SUM_FOR_SHIFT].at[i] += dy.at[i];
+            sums[SUM_FOR_WEIGHT].at[i] = fmaf(dy.at[i], z.at[i], sums[SUM_FOR_WEIGHT].at[i]);
+            sums[SUM_FOR_NORM_BIAS].at[i] += dy.at[i];
             d.at[i] =
-                fmaf(norm.scale, fmaf(-z.at[i], tilt, dy.at[i] * gain.at[i] - level), d.at[i]);
+                fmaf(norm.scale, fmaf(-z.at[i], tilt, dy.at[i] * weight.at[i] - level), d.at[i]);
         }
         uint32_t index = row * a.teams.columns + hand.column;
         store_as<T>(a.dresidual, index, d);

@@ -10,7 +10,7 @@ static bool launch_pool(LaunchContext *context, const char *name, const Call *ca
     PoolArguments a = {
         .to = call->out[0].data,
         .from = call->in[0].data,
-        .choice = backward ? call->in[1].data : call->out[1].data,
+        .argmax = backward ? call->in[1].data : call->out[1].data,
         .window = *(const Window *)call->parameters,
         .input = plane_of(backward ? to : from),
         .output = plane_of(backward ? from : to),

@@ -63,7 +63,7 @@ template <typename T, int W> DEVICE void pool_pack(const PoolArguments &a, bool 
     if (averages)
         store_as<T>(a.to, first, divide_by_area(sum, a.window));
     else
-        winners_store<T>(a.to, a.choice, first, winners);
+        winners_store<T>(a.to, a.argmax, first, winners);
 }
 
 PACKED_KERNEL(max_pool, PoolArguments)
@@ -91,9 +91,9 @@ template <typename T, int W> DEVICE void pool_gradient_pack(const PoolArguments 
         for (output.column = columns.first; output.column < columns.end; output.column++) {
             uint32_t index = pixel_index(a.output, output) * a.channels + channel;
             Pack<W> dy = load_as<T, W>(a.from, index);
-            Pack<W, uint8_t> choice = averages ? Pack<W, uint8_t>{} : load<W>(a.choice + index);
+            Pack<W, uint8_t> argmax = averages ? Pack<W, uint8_t>{} : load<W>(a.argmax + index);
             for (int i = 0; i < W; i++)
-                if (averages || choice.at[i] == cell_of(a.window, output, input))
+                if (averages || argmax.at[i] == cell_of(a.window, output, input))
                     sum.at[i] += dy.at[i];
         }
     }

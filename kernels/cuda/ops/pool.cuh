@@ -48,9 +48,9 @@ template <int W> DEVICE void winners_challenge(Winners<W> &winners, Pack<W> valu
 }
 
 template <typename T, int W>
-DEVICE void winners_store(void *y, uint8_t *choice, uint32_t index, const Winners<W> &winners)
+DEVICE void winners_store(void *y, uint8_t *argmax, uint32_t index, const Winners<W> &winners)
 {
     store_as<T>(y, index, winners.value);
-    if (choice)
-        store(choice + index, winners.cell);
+    if (argmax)
+        store(argmax + index, winners.cell);
 }

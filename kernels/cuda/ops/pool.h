@@ -18,7 +18,7 @@ PORTABLE Plane plane_of(Shape image)
 typedef struct PoolArguments {
     void *to;
     const void *from;
-    uint8_t *choice;
+    uint8_t *argmax;
     Window window;
     Plane input; /* of x */
     Plane output;

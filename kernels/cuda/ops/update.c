@@ -54,7 +54,7 @@ bool cuda_unscale_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     UnscaleArguments a = {
         .gradient = call->out[0].data,
-        .squares = call->out[1].data,
+        .squared_norms = call->out[1].data,
         .scale = launch_scratch(context, sizeof(double)),
         .sum = call->in[3].data,
         .micro_batches = micro_batch_tensors(call, call->out[2].data),
@@ -68,7 +68,7 @@ bool cuda_clip_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     ClipArguments a = {
         .state = call->out[0].data,
-        .squares = call->in[0].data,
+        .squared_norms = call->in[0].data,
         .chunks = shape_elements(call->in[0].shape),
         .parameters = *(const ClipParameters *)call->parameters,
     };
@@ -118,7 +118,7 @@ bool cuda_direction_kernel(LaunchContext *context, const Call *call, Error *err)
                     .gradient = call->out[0].data,
                     .decays = call->in[0].data,
                     .state = call->in[1].data},
-        .squares = call->out[1].data,
+        .squared_norms = call->out[1].data,
         .mean = call->out[2].data,
         .square = call->out[3].data,
         .factors = launch_scratch(context, sizeof(AdamWFactors)),
@@ -132,7 +132,7 @@ bool cuda_trust_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     TrustArguments a = {
         .trust = call->out[0].data,
-        .squares = call->in[0].data,
+        .squared_norms = call->in[0].data,
         .spans = call->in[1].data,
         .parameters = *(const TrustParameters *)call->parameters,
     };

@@ -58,22 +58,22 @@ DEVICE void add_micro_batch(ThreadTotal &total, const MicroBatchTensors &micro_b
     float scale = ldexpf(1.0F, (int)micro_batches.state->fraction_bits);
     float to_square = square_scale(micro_batches.state);
     uint32_t exponent = 0;
-    float squares = 0;
+    float squared_norms = 0;
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < PAIR; i++) {
             float value = pair_in_chunk(round) % CHUNK + i < length ? gradient[round].at[i] : 0.0F;
             exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
-            squares = fmaf(value * to_square, value * to_square, squares);
+            squared_norms = fmaf(value * to_square, value * to_square, squared_norms);
             /* Unsigned, because the sum of a step that will be repeated may wrap. */
             int64_t &sum = total.pairs[round].at[i];
             sum = (int64_t)((uint64_t)sum + (uint64_t)__float2ll_rn(value * scale));
         }
     }
     exponent = reduce<Largest, BLOCK_THREADS>(exponent);
-    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    squared_norms = reduce<Sum, BLOCK_THREADS>(squared_norms);
     if (threadIdx.x == 0) {
         step_stats_mark(&micro_batches.step_stats->exponents[exponent]);
-        exact_add_atomically(&micro_batches.step_stats->squares, squares);
+        exact_add_atomically(&micro_batches.step_stats->squared_norms, squared_norms);
     }
 }
 
@@ -117,18 +117,18 @@ CUDA_KERNEL(unscale_kernel, UnscaleArguments)
 {
     ThreadTotal total = add_micro_batches(a.sum, a.micro_batches);
     double scale = *a.scale;
-    double squares = 0;
+    double squared_norms = 0;
     for (int round = 0; round < ROUNDS; round++) {
         Pack<PAIR> gradient;
         for (int i = 0; i < PAIR; i++) {
             gradient.at[i] = (float)((double)total.pairs[round].at[i] * scale);
-            squares = fma((double)gradient.at[i], (double)gradient.at[i], squares);
+            squared_norms = fma((double)gradient.at[i], (double)gradient.at[i], squared_norms);
         }
         store(a.gradient + pair_in_chunk(round), gradient);
     }
-    squares = reduce<Sum, BLOCK_THREADS>(squares);
+    squared_norms = reduce<Sum, BLOCK_THREADS>(squared_norms);
     if (threadIdx.x == 0)
-        a.squares[blockIdx.x] = squares;
+        a.squared_norms[blockIdx.x] = squared_norms;
 }
 
 /* One block. A chunk's place in the sum depends on its index alone, so the zero chunks that pad
@@ -137,7 +137,7 @@ CUDA_KERNEL(clip_kernel, ClipArguments)
 {
     double total = 0;
     for (int64_t chunk = threadIdx.x; chunk < a.chunks; chunk += BLOCK_THREADS)
-        total += a.squares[chunk];
+        total += a.squared_norms[chunk];
     total = reduce<Sum, BLOCK_THREADS>(total);
     if (threadIdx.x == 0)
         step_clip(a.state, total, a.parameters);
@@ -236,12 +236,12 @@ CUDA_KERNEL(adamw_kernel, AdamWArguments)
     store_weights(a.tensors, weights);
 }
 
-DEVICE double chunk_squares(Pack<WIDE> values)
+DEVICE double chunk_squared_norms(Pack<WIDE> values)
 {
-    double squares = 0;
+    double squared_norms = 0;
     for (int i = 0; i < WIDE; i++)
-        squares = fma((double)values.at[i], (double)values.at[i], squares);
-    return reduce<Sum, BLOCK_THREADS>(squares);
+        squared_norms = fma((double)values.at[i], (double)values.at[i], squared_norms);
+    return reduce<Sum, BLOCK_THREADS>(squared_norms);
 }
 
 CUDA_KERNEL(direction_kernel, AdamWArguments)
@@ -256,11 +256,11 @@ CUDA_KERNEL(direction_kernel, AdamWArguments)
     for (int i = 0; i < WIDE; i++)
         direction.at[i] = fmaf(decay, weights.at[i], direction.at[i] * correction);
     store(a.tensors.gradient + pack_in_chunk(), direction);
-    double of_weights = chunk_squares(weights);
-    double of_steps = chunk_squares(a.mean ? direction : gradient);
+    double of_weights = chunk_squared_norms(weights);
+    double of_steps = chunk_squared_norms(a.mean ? direction : gradient);
     if (threadIdx.x == 0) {
-        a.squares[2 * (size_t)blockIdx.x] = of_weights;
-        a.squares[2 * (size_t)blockIdx.x + 1] = of_steps;
+        a.squared_norms[2 * (size_t)blockIdx.x] = of_weights;
+        a.squared_norms[2 * (size_t)blockIdx.x + 1] = of_steps;
     }
 }
 
@@ -272,8 +272,8 @@ CUDA_KERNEL(trust_kernel, TrustArguments)
     double of_weights = 0;
     double of_steps = 0;
     for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS) {
-        of_weights += a.squares[2 * chunk];
-        of_steps += a.squares[2 * chunk + 1];
+        of_weights += a.squared_norms[2 * chunk];
+        of_steps += a.squared_norms[2 * chunk + 1];
     }
     of_weights = reduce<Sum, BLOCK_THREADS>(of_weights);
     of_steps = reduce<Sum, BLOCK_THREADS>(of_steps);

@@ -33,7 +33,7 @@ typedef struct OverflowCheckArguments {
 
 typedef struct UnscaleArguments {
     float *gradient;
-    double *squares;
+    double *squared_norms;
     double *scale; /* worked out once, as AdamWFactors are */
     const int64_t *sum;
     MicroBatchTensors micro_batches;
@@ -42,7 +42,7 @@ typedef struct UnscaleArguments {
 
 typedef struct ClipArguments {
     StepState *state;
-    const double *squares;
+    const double *squared_norms;
     int64_t chunks;
     ClipParameters parameters;
 } ClipArguments;
@@ -82,12 +82,12 @@ typedef struct AdamWArguments {
     float *square;
     AdamWFactors *factors;
     AdamWParameters parameters;
-    double *squares; /* for direction_kernel */
+    double *squared_norms; /* for direction_kernel */
 } AdamWArguments;
 
 typedef struct TrustArguments {
     float *trust;
-    const double *squares;
+    const double *squared_norms;
     const int32_t *spans;
     TrustParameters parameters;
 } TrustArguments;

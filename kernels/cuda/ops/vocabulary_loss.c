@@ -8,13 +8,14 @@
 enum {
     CLASS_MULTIPLE = 64,
     ROW_MULTIPLE = 128,
-    /* Each tile reads and writes all of dtable, which at these sizes hides behind its product. */
+    /* Each tile reads and writes all of dembedding, which at these sizes hides behind its product.
+     */
     MOST_TILE_ROWS = 4096,
     MOST_TILE_BYTES = 400 << 20,
 };
 
 enum { IN_X, IN_TABLE, IN_BIAS, IN_LABELS };
-enum { OUT_METRICS, OUT_DX, OUT_DTABLE, OUT_DBIAS };
+enum { OUT_METRICS, OUT_DX, OUT_DEMBEDDING, OUT_DBIAS };
 
 typedef struct Head {
     const Call *call;
@@ -24,7 +25,7 @@ typedef struct Head {
     GemmMatrix table;  /* [stride, width] */
     GemmMatrix logits; /* [a tile's rows, stride] */
     int64_t aligned;   /* the classes, rounded down */
-    GemmMatrix tail;   /* [CLASS_MULTIPLE, width]: dtable from there on, with the padding */
+    GemmMatrix tail;   /* [CLASS_MULTIPLE, width]: dembedding from there on, with the padding */
 } Head;
 
 static GemmMatrix scratch_matrix(LaunchContext *context, DataType type, int64_t rows,
@@ -62,8 +63,8 @@ static bool copy_rows(LaunchContext *context, GemmMatrix y, int64_t y_rows, cons
 }
 
 /* Adds a tile's part to the gradients of `count` classes from `first` on. */
-static bool add_to_dtable(LaunchContext *context, const Head *head, GemmMatrix y, int64_t first,
-                          int64_t count, int64_t rows, Error *err)
+static bool add_to_dembedding(LaunchContext *context, const Head *head, GemmMatrix y, int64_t first,
+                              int64_t count, int64_t rows, Error *err)
 {
     int64_t top = head->arguments.top;
     Gemm gemm = {y,
@@ -116,11 +117,11 @@ static bool queue_tile(LaunchContext *context, Head *head, int64_t top, int64_t 
         if (!gemm_queue(context, &dx, err))
             return false;
     }
-    Tensor dtable = call->out[OUT_DTABLE];
-    return !dtable.data ||
-           (add_to_dtable(context, head, rows_from(dtable, 0), 0, head->aligned, rows, err) &&
-            add_to_dtable(context, head, head->tail, head->aligned, stride - head->aligned, rows,
-                          err));
+    Tensor dembedding = call->out[OUT_DEMBEDDING];
+    return !dembedding.data || (add_to_dembedding(context, head, rows_from(dembedding, 0), 0,
+                                                  head->aligned, rows, err) &&
+                                add_to_dembedding(context, head, head->tail, head->aligned,
+                                                  stride - head->aligned, rows, err));
 }
 
 static int64_t most_tile_rows(int64_t row_bytes)
@@ -150,7 +151,7 @@ static Head head_start(LaunchContext *context, const Call *call, int64_t stride,
         .bias = call->in[IN_BIAS].data,
         .classes = classes,
         .differentiates =
-            call->out[OUT_DX].data || call->out[OUT_DTABLE].data || call->out[OUT_DBIAS].data,
+            call->out[OUT_DX].data || call->out[OUT_DEMBEDDING].data || call->out[OUT_DBIAS].data,
     };
     return head;
 }
@@ -169,9 +170,9 @@ bool cuda_vocabulary_loss_kernel(LaunchContext *context, const Call *call, Error
     for (int64_t top = 0; top < rows; top += even)
         if (!queue_tile(context, &head, top, smaller(even, rows - top), err))
             return false;
-    Tensor dtable = call->out[OUT_DTABLE];
+    Tensor dembedding = call->out[OUT_DEMBEDDING];
     int64_t left = classes - head.aligned;
-    return (!dtable.data ||
-            copy_rows(context, rows_from(dtable, head.aligned), left, head.tail.data, left, err)) &&
+    return (!dembedding.data || copy_rows(context, rows_from(dembedding, head.aligned), left,
+                                          head.tail.data, left, err)) &&
            launch_kernel(context, "loss_total_kernel", METRIC_COUNT, &head.arguments.loss, err);
 }

@@ -106,7 +106,7 @@ def test_counts_for_images_follow_the_formulas(lockstep):
     pixels = 2 * 8 * 8
     products, floats = 2 * pixels * 3 * 27, 2 * pixels * 3 + 3 * 27
     assert_counts(("conv", "0", "1"), 8, products, floats)
-    assert_counts(("conv_filter_gradient", "0", "1"), 8, products, floats)
+    assert_counts(("conv_weight_gradient", "0", "1"), 8, products, floats)
     assert_counts(("conv_input_gradient", "1"), 4, products, floats)
     # The strided one reads a quarter of its input, but writes all of that input's gradient.
     kept = pixels // 4

@@ -1,4 +1,4 @@
-/* The activation functions and their slopes, for an argument that is itself uncertain. */
+/* The activation functions and their derivatives, for an argument that is itself uncertain. */
 #include "tests/kernels/references/references.h"
 
 /* Above the first and second derivatives of GELU and SiLU everywhere. */
@@ -22,7 +22,7 @@ static double gate(Activation activation, double x)
     return activation == ACTIVATION_GELU ? erfc(-x / sqrt(2)) / 2 : 1 / (1 + exp(-x));
 }
 
-static double gate_slope(Activation activation, double x)
+static double gate_derivative(Activation activation, double x)
 {
     if (activation == ACTIVATION_GELU_TANH)
         return gate(activation, x) * gate(activation, -x) * sqrt(8 / acos(-1)) *
@@ -52,12 +52,12 @@ Estimate activate(Activation activation, Estimate x)
     return (Estimate){x.value <= 0 ? 0 : 6, is_near_corner(activation, x) ? x.slack : 0};
 }
 
-Estimate chain_slope(Activation activation, double dy, Estimate x)
+Estimate chain_derivative(Activation activation, double dy, Estimate x)
 {
     if (!is_smooth(activation))
         return (Estimate){dy * !is_flat(activation, x.value),
                           is_near_corner(activation, x) ? fabs(dy) : 0};
-    double slope = gate(activation, x.value) + x.value * gate_slope(activation, x.value);
+    double derivative = gate(activation, x.value) + x.value * gate_derivative(activation, x.value);
     double magnitude = 1 + fmin(fabs(x.value), SATURATED);
-    return (Estimate){dy * slope, fabs(dy) * (STEEPEST * x.slack + rounding_slack(magnitude))};
+    return (Estimate){dy * derivative, fabs(dy) * (STEEPEST * x.slack + rounding_slack(magnitude))};
 }

@@ -171,7 +171,7 @@ static void solve_attention(Problem *problem)
 static void take_forward_results(Problem *problem)
 {
     problem->in[ATTENTION_Y] = operand_stored(problem, &problem->forward->out[0]);
-    problem->in[ATTENTION_LOG_SUMS] = operand_stored(problem, &problem->forward->out[1]);
+    problem->in[ATTENTION_LOGSUMEXP] = operand_stored(problem, &problem->forward->out[1]);
 }
 
 static void pose_attention_gradient(Problem *problem)

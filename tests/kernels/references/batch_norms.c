@@ -1,8 +1,8 @@
 /* BatchNorm: its moments, its fused forward pass and its gradient. */
 #include "tests/kernels/references/norms.h"
 
-/* The forward kernel's inputs. The gradient's are dy, then these, then the choice. */
-enum { X, MOMENTS, GAIN, BIAS, RESIDUAL, NORM_INPUTS };
+/* The forward kernel's inputs. The gradient's are dy, then these, then the argmax. */
+enum { X, MOMENTS, WEIGHT, BIAS, RESIDUAL, NORM_INPUTS };
 
 static Shape moments_shape(const Case *row)
 {
@@ -49,7 +49,7 @@ static Window pool_window(const BatchNormParameters *parameters)
 static Norm norm_of(const Problem *forward)
 {
     const Operand *in = forward->in;
-    return (Norm){&in[X], &in[MOMENTS], &in[GAIN], &in[BIAS],
+    return (Norm){&in[X], &in[MOMENTS], &in[WEIGHT], &in[BIAS],
                   forward->row->residual ? &in[RESIDUAL] : NULL};
 }
 
@@ -64,7 +64,7 @@ static void pose_batch_norm(Problem *problem)
     Operand moments = row->fixed ? operand_uniform(problem, moments_shape(row), 0.1, 1)
                                  : moments_of(problem, &problem->in[X], moments_shape(row));
     problem->in[MOMENTS] = operand_stored(problem, &moments);
-    norm_pose_weights(&problem->in[GAIN], problem);
+    norm_pose_weights(&problem->in[WEIGHT], problem);
     if (row->residual)
         problem->in[RESIDUAL] = operand_plain(problem, shape);
     if (row->pool > 1) {
@@ -102,7 +102,7 @@ static void pose_batch_norm_gradient(Problem *problem)
         problem->in[1 + i] = forward->in[i];
     problem->in[1 + NORM_INPUTS] = forward->out[1];
     problem->out[0] = operand_zeros(problem, forward->in[X].shape);
-    problem->out[1] = operand_zeros(problem, forward->in[GAIN].shape);
+    problem->out[1] = operand_zeros(problem, forward->in[WEIGHT].shape);
     problem->out[2] = operand_zeros(problem, forward->in[BIAS].shape);
     if (problem->row->residual && problem->row->activation != ACTIVATION_NONE)
         problem->in[1 + RESIDUAL] = forward->in[RESIDUAL];
@@ -111,14 +111,14 @@ static void pose_batch_norm_gradient(Problem *problem)
 static void solve_batch_norm_gradient(Problem *problem)
 {
     Problem *forward = problem->forward;
-    const Operand *dy = &problem->in[0], *choice = &problem->in[1 + NORM_INPUTS];
-    Operand unpooled = choice->values ? operand_zeros(problem, forward->in[X].shape) : *dy;
-    if (choice->values)
-        max_pool_gradient_reference(&unpooled, dy, choice, pool_window(problem->parameters));
+    const Operand *dy = &problem->in[0], *argmax = &problem->in[1 + NORM_INPUTS];
+    Operand unpooled = argmax->values ? operand_zeros(problem, forward->in[X].shape) : *dy;
+    if (argmax->values)
+        max_pool_gradient_reference(&unpooled, dy, argmax, pool_window(problem->parameters));
     Operand dz = norm_solve_gradient(problem, norm_of(forward), &unpooled);
 
     problem_check_gradient(&problem->out[0], forward, solve_with_moments, X, dy);
-    problem_check_gradient(&problem->out[1], forward, solve_with_moments, GAIN, dy);
+    problem_check_gradient(&problem->out[1], forward, solve_with_moments, WEIGHT, dy);
     problem_check_gradient(&problem->out[2], forward, solve_with_moments, BIAS, dy);
     if (problem->in[1 + RESIDUAL].values) {
         problem->out[3] = dz;

@@ -90,7 +90,7 @@ static Estimate input_gradient(const Problem *problem, int64_t i)
     const Operand *bias = &problem->in[2];
     Estimate at = {problem->in[1].values[i] + (bias->values ? bias->values[i % bias->count] : 0),
                    0};
-    return chain_slope(problem->row->activation, problem->in[0].values[i], at);
+    return chain_derivative(problem->row->activation, problem->in[0].values[i], at);
 }
 
 static void solve_activation_gradient(Problem *problem)

@@ -56,24 +56,24 @@ static void solve_scatter(Problem *problem)
 {
     const ScatterParameters *parameters = problem->parameters;
     const Operand *dy = &problem->in[SOURCE], *base = &problem->in[BASE];
-    Operand *dtable = &problem->out[0];
+    Operand *dembedding = &problem->out[0];
     int64_t columns = problem->row->dims[1];
-    int64_t *terms = ARENA_NEW(problem->arena, int64_t, dtable->count);
-    double *magnitudes = ARENA_NEW(problem->arena, double, dtable->count);
+    int64_t *terms = ARENA_NEW(problem->arena, int64_t, dembedding->count);
+    double *magnitudes = ARENA_NEW(problem->arena, double, dembedding->count);
     for (int64_t i = 0; i < dy->count; i++) {
         int64_t v = (int64_t)problem->in[ROWS].values[i / columns], at = v * columns + i % columns;
         if (v < 0 || v == parameters->fixed_row)
             continue;
-        dtable->values[at] += dy->values[i];
+        dembedding->values[at] += dy->values[i];
         magnitudes[at] += fabs(dy->values[i]);
         terms[at]++;
     }
     if (!problem->row->fixed)
-        problem_check_gradient(dtable, problem->forward, solve_gather, SOURCE, dy);
-    for (int64_t i = 0; i < dtable->count; i++) {
+        problem_check_gradient(dembedding, problem->forward, solve_gather, SOURCE, dy);
+    for (int64_t i = 0; i < dembedding->count; i++) {
         double first = base->values ? base->values[i] : 0;
-        dtable->values[i] += first;
-        dtable->slack[i] = terms[i] ? sum_slack(terms[i], magnitudes[i] + fabs(first)) : 0;
+        dembedding->values[i] += first;
+        dembedding->slack[i] = terms[i] ? sum_slack(terms[i], magnitudes[i] + fabs(first)) : 0;
     }
 }
 

@@ -3,7 +3,7 @@
 
 #include "tests/kernels/references/norms.h"
 
-enum { X, W, X_MOMENTS, GAIN, BIAS, Y, MOMENTS, DMOMENTS, ADDEND };
+enum { X, W, X_MOMENTS, WEIGHT, BIAS, Y, MOMENTS, DMOMENTS, ADDEND };
 
 typedef enum Role { IMAGE, FILTER, RESULT, ROLES } Role;
 
@@ -56,7 +56,7 @@ static Operand normalized(const Problem *forward, Activation activation)
     row.activation = activation;
     other.row = &row;
     const Operand *in = forward->in;
-    return norm_activated(&other, (Norm){&in[X], &in[X_MOMENTS], &in[GAIN], &in[BIAS], NULL});
+    return norm_activated(&other, (Norm){&in[X], &in[X_MOMENTS], &in[WEIGHT], &in[BIAS], NULL});
 }
 
 static Operand convolved_input(const Problem *forward)
@@ -85,7 +85,7 @@ static void pose_forward(Problem *problem)
             row->fixed ? operand_uniform(problem, moments_shape(1, x), 0.1, 1)
                        : moments_of(problem, &problem->in[X], moments_shape(case_groups(row), x));
         problem->in[X_MOMENTS] = operand_stored(problem, &moments);
-        norm_pose_weights(&problem->in[GAIN], problem);
+        norm_pose_weights(&problem->in[WEIGHT], problem);
     }
     problem->out[0] = operand_zeros(problem, y);
     if (row->measured)
@@ -168,21 +168,22 @@ static void solve_norm_gradient(Operand out[MAX_OUTPUTS], Problem *problem)
     const Operand *in = problem->in + 1;
     Operand *dx = &out[NORM_CONV_DX], *dmoments = &out[NORM_CONV_DX_MOMENTS];
     *dmoments = operand_zeros(problem, in[X_MOMENTS].shape);
-    out[NORM_CONV_DGAIN] = operand_zeros(problem, in[GAIN].shape);
+    out[NORM_CONV_DWEIGHT] = operand_zeros(problem, in[WEIGHT].shape);
     out[NORM_CONV_DBIAS] = operand_zeros(problem, in[BIAS].shape);
     Operand z = normalized(problem->forward, ACTIVATION_NONE);
-    int64_t channels = in[GAIN].count, rows = dx->count / channels;
+    int64_t channels = in[WEIGHT].count, rows = dx->count / channels;
     for (int64_t i = 0; i < dx->count; i++) {
         int64_t mean = mean_of(dx, dmoments, i), c = i % channels;
         double inverse = 1 / sqrt(in[X_MOMENTS].values[mean + channels] + NORM_EPSILON);
         double u = (in[X].values[i] - in[X_MOMENTS].values[mean]) * inverse;
-        double scale = in[GAIN].values[c] * inverse;
-        Estimate slope =
-            chain_slope(problem->row->activation, 1, (Estimate){z.values[i], z.slack[i]});
-        Estimate dz = {dx->values[i] * slope.value, dx->slack[i] * (slope.value + slope.slack) +
-                                                        fabs(dx->values[i]) * slope.slack};
+        double scale = in[WEIGHT].values[c] * inverse;
+        Estimate derivative =
+            chain_derivative(problem->row->activation, 1, (Estimate){z.values[i], z.slack[i]});
+        Estimate dz = {dx->values[i] * derivative.value,
+                       dx->slack[i] * (derivative.value + derivative.slack) +
+                           fabs(dx->values[i]) * derivative.slack};
         add_term(&out[NORM_CONV_DBIAS], c, rows, dz, 1);
-        add_term(&out[NORM_CONV_DGAIN], c, rows, dz, u);
+        add_term(&out[NORM_CONV_DWEIGHT], c, rows, dz, u);
         add_term(dmoments, mean, rows, dz, -scale);
         add_term(dmoments, mean + channels, rows, dz, -scale * u * inverse / 2);
         operand_set(dx, i,
@@ -250,8 +251,8 @@ static void solve_gradient(Problem *problem)
     problem_check_gradient(&out[NORM_CONV_DX], problem->forward, solve_with_moments, X, &given);
     problem_check_gradient(&out[NORM_CONV_DW], problem->forward, solve_with_moments, W, &given);
     for (int i = 0; problem->row->normed && i < 2; i++)
-        problem_check_gradient(&out[NORM_CONV_DGAIN + i], problem->forward, solve_with_moments,
-                               GAIN + i, &given);
+        problem_check_gradient(&out[NORM_CONV_DWEIGHT + i], problem->forward, solve_with_moments,
+                               WEIGHT + i, &given);
 }
 
 /* dx depends on which other outputs were asked for. */

@@ -53,8 +53,8 @@ Operand moments_of(Problem *problem, const Operand *x, Shape shape)
 void norm_pose_weights(Operand weights[2], Problem *problem)
 {
     Shape shape = SHAPE(TYPE_F32, shape_columns(case_shape(problem->row)));
-    double gain = problem->row->activation == ACTIVATION_RELU6 ? 12 : 2; /* so that z passes 6 */
-    weights[0] = operand_uniform(problem, shape, -gain, gain);
+    double weight = problem->row->activation == ACTIVATION_RELU6 ? 12 : 2; /* so that z passes 6 */
+    weights[0] = operand_uniform(problem, shape, -weight, weight);
     weights[1] = operand_uniform(problem, shape, -0.5, 0.5);
 }
 
@@ -76,13 +76,13 @@ static Estimate standardized(Norm norm, int64_t i)
 
 static Estimate argument(Norm norm, int64_t i)
 {
-    int64_t c = i % norm.gain->count;
+    int64_t c = i % norm.weight->count;
     Estimate u = standardized(norm, i);
-    double gain = norm.gain->values[c], bias = norm.bias->values[c];
+    double weight = norm.weight->values[c], bias = norm.bias->values[c];
     double residual = norm.residual ? norm.residual->values[i] : 0;
-    double magnitude = fabs(u.value * gain) + fabs(bias) + fabs(residual);
-    return (Estimate){u.value * gain + bias + residual,
-                      u.slack * fabs(gain) + rounding_slack(magnitude)};
+    double magnitude = fabs(u.value * weight) + fabs(bias) + fabs(residual);
+    return (Estimate){u.value * weight + bias + residual,
+                      u.slack * fabs(weight) + rounding_slack(magnitude)};
 }
 
 Operand norm_activated(Problem *problem, Norm norm)
@@ -99,24 +99,25 @@ static void add_term(Operand *sums, int64_t at, int64_t terms, Estimate dz, doub
     sums->slack[at] += sum_slack(terms, fabs(dz.value * factor)) + dz.slack * fabs(factor);
 }
 
-/* With u the standardized x, du = dz * gain, and means taken where the moments are:
+/* With u the standardized x, du = dz * weight, and means taken where the moments are:
  * dx = (du - mean(du) - u * mean(du * u)) / deviation. Fixed moments leave out the means. */
 Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy)
 {
     const Operand *x = norm.x;
-    Operand *dx = &problem->out[0], *dgain = &problem->out[1], *dbias = &problem->out[2];
+    Operand *dx = &problem->out[0], *dweight = &problem->out[1], *dbias = &problem->out[2];
     Operand dz = operand_zeros(problem, x->shape);
     Operand means = operand_zeros(problem, norm.moments->shape);
-    int64_t channels = norm.gain->count, rows = x->count / channels;
+    int64_t channels = norm.weight->count, rows = x->count / channels;
     int64_t width = moments_width(&means), size = moments_size(x, &means);
 
     for (int64_t i = 0; i < x->count; i++) {
         int64_t at = mean_index(x, &means, i), c = i % channels;
-        double u = standardized(norm, i).value, share = norm.gain->values[c] / (double)size;
-        Estimate term = chain_slope(problem->row->activation, dy->values[i], argument(norm, i));
+        double u = standardized(norm, i).value, share = norm.weight->values[c] / (double)size;
+        Estimate term =
+            chain_derivative(problem->row->activation, dy->values[i], argument(norm, i));
         operand_set(&dz, i, term);
         add_term(dbias, c, rows, term, 1);
-        add_term(dgain, c, rows, term, u);
+        add_term(dweight, c, rows, term, u);
         if (!problem->row->fixed) {
             add_term(&means, at, size, term, share);
             add_term(&means, at + width, size, term, share * u);
@@ -125,11 +126,11 @@ Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy)
     for (int64_t i = 0; i < x->count; i++) {
         int64_t at = mean_index(x, &means, i);
         double u = standardized(norm, i).value, inverse = inverse_deviation(norm, i).value;
-        double gain = norm.gain->values[i % channels], du = dz.values[i] * gain;
+        double weight = norm.weight->values[i % channels], du = dz.values[i] * weight;
         dx->values[i] = inverse * (du - means.values[at] - u * means.values[at + width]);
         /* The means' slack counts twice: for their sums, and for the arithmetic here. */
         double inherited =
-            dz.slack[i] * fabs(gain) + 2 * (means.slack[at] + fabs(u) * means.slack[at + width]);
+            dz.slack[i] * fabs(weight) + 2 * (means.slack[at] + fabs(u) * means.slack[at + width]);
         dx->slack[i] = inverse * (rounding_slack(fabs(du)) + inherited);
     }
     return dz;

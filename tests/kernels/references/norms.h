@@ -8,7 +8,7 @@
 
 /* The row gives the activation. Any slack of the moments passes to the results. */
 typedef struct Norm {
-    const Operand *x, *moments, *gain, *bias;
+    const Operand *x, *moments, *weight, *bias;
     const Operand *residual; /* may be NULL */
 } Norm;
 
@@ -18,11 +18,11 @@ Operand moments_of(Problem *problem, const Operand *x, Shape shape);
 /* The two outputs of a moments call, in the row's groups. */
 void moments_solve(Operand out[2], Problem *problem, const Operand *x);
 
-/* Fills the gain, and the bias that follows it. */
+/* Fills the weight, and the bias that follows it. */
 void norm_pose_weights(Operand weights[2], Problem *problem);
 
 /* f(z), before any pooling. */
 Operand norm_activated(Problem *problem, Norm norm);
 
-/* From the gradient of f(z), solves the problem's dx, dgain and dbias. Returns dz. */
+/* From the gradient of f(z), solves the problem's dx, dweight and dbias. Returns dz. */
 Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy);

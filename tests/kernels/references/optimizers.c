@@ -135,16 +135,16 @@ static void pose_direction(Problem *problem)
     problem->out[3] = problem->row->adamw.beta2 != 0 ? problem->out[2] : (Operand){0};
     problem->out[2] = problem->row->adamw.beta2 != 0 ? problem->out[1] : (Operand){0};
     problem->out[0] = operand_updated(problem, gradient);
-    Shape squares = SHAPE(TYPE_F64, problem->row->dims[0], 2);
-    problem->out[1] = operand_updated(problem, operand_zeros(problem, squares));
+    Shape squared_norms = SHAPE(TYPE_F64, problem->row->dims[0], 2);
+    problem->out[1] = operand_updated(problem, operand_zeros(problem, squared_norms));
     problem->out[1].unaligned = true;
 }
 
-static void add_square(Operand *squares, int64_t at, Estimate term)
+static void add_square(Operand *squared_norms, int64_t at, Estimate term)
 {
-    squares->values[at] += term.value * term.value;
-    squares->slack[at] += (2 * fabs(term.value) + term.slack) * term.slack +
-                          CHUNK * DBL_EPSILON * term.value * term.value;
+    squared_norms->values[at] += term.value * term.value;
+    squared_norms->slack[at] += (2 * fabs(term.value) + term.slack) * term.slack +
+                                CHUNK * DBL_EPSILON * term.value * term.value;
 }
 
 static void solve_direction(Problem *problem)
@@ -192,10 +192,10 @@ static void solve_trust(Problem *problem)
     for (int64_t span = 0; span < problem->in[1].count; span += 2) {
         int64_t first = (int64_t)problem->in[1].values[span];
         int64_t end = first + (int64_t)problem->in[1].values[span + 1];
-        double squares[2] = {0};
+        double squared_norms[2] = {0};
         for (int64_t i = 2 * first; i < 2 * end; i++)
-            squares[i % 2] += problem->in[0].values[i];
-        double w = sqrt(squares[0]), step = sqrt(squares[1]);
+            squared_norms[i % 2] += problem->in[0].values[i];
+        double w = sqrt(squared_norms[0]), step = sqrt(squared_norms[1]);
         double ratio = trust->coefficient * w / (step + trust->weight_decay * w + trust->epsilon);
         for (int64_t chunk = first; chunk < end; chunk++) {
             problem->out[0].values[chunk] = w > 0 && step > 0 ? ratio : 1;

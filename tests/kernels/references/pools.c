@@ -46,7 +46,7 @@ static bool could_win(const Operand *x, int64_t rival, int64_t winner)
     return close || isnan(x->values[rival]);
 }
 
-void max_pool_reference(Operand *y, Operand *choice, const Operand *x, Window window)
+void max_pool_reference(Operand *y, Operand *argmax, const Operand *x, Window window)
 {
     for (int64_t i = 0; i < y->count; i++) {
         int64_t winner = -1;
@@ -55,7 +55,7 @@ void max_pool_reference(Operand *y, Operand *choice, const Operand *x, Window wi
             if (at >= 0 && (winner < 0 || x->values[at] > y->values[i] || isnan(x->values[at]))) {
                 winner = at;
                 y->values[i] = x->values[at];
-                choice->values[i] = cell;
+                argmax->values[i] = cell;
             }
         }
         for (int cell = 0; cell < window_cells(window); cell++) {
@@ -64,17 +64,17 @@ void max_pool_reference(Operand *y, Operand *choice, const Operand *x, Window wi
                 continue;
             y->slack[i] = fmax(y->slack[i], x->slack[at]);
             if (at != winner && could_win(x, at, winner))
-                choice->slack[i] = window_cells(window);
+                argmax->slack[i] = window_cells(window);
         }
     }
 }
 
-void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *choice,
+void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *argmax,
                                  Window window)
 {
     bool overlaps = window.stride[0] < window.size[0] || window.stride[1] < window.size[1];
     for (int64_t i = 0; i < dy->count; i++) {
-        int64_t at = source_element(dx->shape, window, i, (int)choice->values[i]);
+        int64_t at = source_element(dx->shape, window, i, (int)argmax->values[i]);
         dx->values[at] += dy->values[i];
         dx->slack[at] += overlaps ? sum_slack(window_cells(window), fabs(dy->values[i])) : 0;
     }

@@ -97,12 +97,12 @@ static void solve_input_gradient(Problem *problem)
     problem_check_gradient(&problem->out[0], problem->forward, solve_conv, 0, &problem->in[0]);
 }
 
-static void pose_filter_gradient(Problem *problem)
+static void pose_weight_gradient(Problem *problem)
 {
     pose_conv_gradient(problem, 1);
 }
 
-static void solve_filter_gradient(Problem *problem)
+static void solve_weight_gradient(Problem *problem)
 {
     convolve(problem, FILTER, RESULT, IMAGE);
     problem_check_gradient(&problem->out[0], problem->forward, solve_conv, 1, &problem->in[0]);
@@ -111,7 +111,7 @@ static void solve_filter_gradient(Problem *problem)
 const Reference conv_family[] = {
     {KERNEL_CONV, .pose = pose_conv, .solve = solve_conv, .takes_bf16 = true},
     {KERNEL_CONV_INPUT_GRADIENT, .pose = pose_input_gradient, .solve = solve_input_gradient},
-    {KERNEL_CONV_FILTER_GRADIENT, .pose = pose_filter_gradient, .solve = solve_filter_gradient},
+    {KERNEL_CONV_WEIGHT_GRADIENT, .pose = pose_weight_gradient, .solve = solve_weight_gradient},
     {0},
 };
 

@@ -26,8 +26,8 @@ static inline void operand_set(Operand *operand, int64_t i, Estimate estimate)
 
 /* f(x). Where a ReLU is flat beyond doubt, the slack is 0. */
 Estimate activate(Activation activation, Estimate x);
-/* dy * f'(x). Where a ReLU's corner is within x's slack, either slope is accepted. */
-Estimate chain_slope(Activation activation, double dy, Estimate x);
+/* dy * f'(x). Where a ReLU's corner is within x's slack, either derivative is accepted. */
+Estimate chain_derivative(Activation activation, double dy, Estimate x);
 
 /* With the scale that keeps the mean. */
 DropoutParameters dropout_for(const Case *row);
@@ -47,9 +47,9 @@ Shape window_output(Shape image, Window window, int64_t channels);
  * counted through the whole batch, and cells row by row. */
 int64_t window_source(Shape image, Window window, int64_t pixel, int cell);
 
-/* Where rounding within x's slack could change the winner, any choice is accepted. */
-void max_pool_reference(Operand *y, Operand *choice, const Operand *x, Window window);
-void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *choice,
+/* Where rounding within x's slack could change the winner, any argmax is accepted. */
+void max_pool_reference(Operand *y, Operand *argmax, const Operand *x, Window window);
+void max_pool_gradient_reference(Operand *dx, const Operand *dy, const Operand *argmax,
                                  Window window);
 
 /* With every member set, so that a kernel that touches the wrong one is seen. */

@@ -2,10 +2,10 @@
 #include "tests/kernels/references/norms.h"
 
 /* The forward kernel's inputs, which are also the gradient's outputs, and its own outputs. */
-enum { X, BIAS, RESIDUAL, GAIN, SHIFT, PLACE, TOKEN_INDICES };
+enum { X, BIAS, RESIDUAL, WEIGHT, SHIFT, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
 /* The gradient's inputs. Its place and seats lie where the forward kernel's do. */
-enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_GAIN, DZ };
+enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_WEIGHT, DZ };
 
 static void pose_residual_norm(Problem *problem)
 {
@@ -14,7 +14,7 @@ static void pose_residual_norm(Problem *problem)
     problem->in[X] = operand_plain(problem, shape);
     problem->in[BIAS] = operand_plain(problem, SHAPE(TYPE_F32, shape_columns(shape)));
     problem->in[RESIDUAL] = operand_filled(problem, shape);
-    norm_pose_weights(&problem->in[GAIN], problem);
+    norm_pose_weights(&problem->in[WEIGHT], problem);
     problem->in[PLACE] = place_operand(problem);
     problem->in[TOKEN_INDICES] = seats_operand(problem, shape_rows(shape));
     problem->out[Z] = operand_zeros(problem, shape);
@@ -33,8 +33,8 @@ static void solve_norm_of(Problem *problem, const Operand *z)
 {
     Operand *moments = &problem->out[MOMENTS];
     *moments = moments_of(problem, z, moments->shape);
-    problem->out[Y] =
-        norm_activated(problem, (Norm){z, moments, &problem->in[GAIN], &problem->in[SHIFT], NULL});
+    problem->out[Y] = norm_activated(
+        problem, (Norm){z, moments, &problem->in[WEIGHT], &problem->in[SHIFT], NULL});
 }
 
 static void solve_residual_norm(Problem *problem)
@@ -66,7 +66,7 @@ static void pose_residual_norm_gradient(Problem *problem)
     problem->in[GIVEN_Z] = operand_stored(problem, &forward->out[Z]);
     Operand moments = moments_of(problem, &problem->in[GIVEN_Z], forward->out[MOMENTS].shape);
     problem->in[GIVEN_MOMENTS] = operand_stored(problem, &moments);
-    problem->in[GIVEN_GAIN] = forward->in[GAIN];
+    problem->in[GIVEN_WEIGHT] = forward->in[WEIGHT];
     if (problem->row->residual)
         problem->in[DZ] = operand_plain(problem, forward->out[Z].shape);
     problem->in[PLACE] = forward->in[PLACE];
@@ -81,7 +81,7 @@ static void solve_residual_norm_gradient(Problem *problem)
     Operand *dbias = &problem->out[BIAS], *dresidual = &problem->out[RESIDUAL];
     Problem of_norm = *problem;
     memcpy(of_norm.out, dresidual, 3 * sizeof *dresidual);
-    Norm norm = {&in[GIVEN_Z], &in[GIVEN_MOMENTS], &in[GIVEN_GAIN], &problem->forward->in[SHIFT],
+    Norm norm = {&in[GIVEN_Z], &in[GIVEN_MOMENTS], &in[GIVEN_WEIGHT], &problem->forward->in[SHIFT],
                  NULL};
     norm_solve_gradient(&of_norm, norm, &in[DY]);
     for (int64_t i = 0; i < dresidual->count; i++) {
@@ -95,7 +95,7 @@ static void solve_residual_norm_gradient(Problem *problem)
             sum_slack(in[TOKEN_INDICES].count, fabs(dx.value)) + dx.slack;
     }
     /* Finite differences see only y. */
-    for (int i = in[DZ].values ? GAIN : X; i <= SHIFT; i++)
+    for (int i = in[DZ].values ? WEIGHT : X; i <= SHIFT; i++)
         problem_check_gradient(&problem->out[i], problem->forward, solve_residual_norm, i, &in[DY]);
 }
 

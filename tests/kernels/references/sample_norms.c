@@ -2,18 +2,18 @@
 #include "tests/kernels/references/norms.h"
 
 /* The forward kernels' inputs. */
-enum { X, GAIN, BIAS };
+enum { X, WEIGHT, BIAS };
 
 static void pose_norm(Problem *problem, Shape moments)
 {
     problem->in[X] = operand_filled(problem, case_shape(problem->row));
-    norm_pose_weights(&problem->in[GAIN], problem);
+    norm_pose_weights(&problem->in[WEIGHT], problem);
     problem->out[1] = operand_zeros(problem, moments);
 }
 
 static Norm norm_of(const Problem *forward, const Operand *moments)
 {
-    return (Norm){&forward->in[X], moments, &forward->in[GAIN], &forward->in[BIAS], NULL};
+    return (Norm){&forward->in[X], moments, &forward->in[WEIGHT], &forward->in[BIAS], NULL};
 }
 
 static void solve_norm(Problem *problem)
@@ -29,7 +29,7 @@ static void pose_layer_norm_gradient(Problem *problem)
     problem->in[0] = operand_plain(problem, forward->out[0].shape);
     problem->in[1] = forward->in[X];
     problem->in[2] = operand_stored(problem, &forward->out[1]);
-    problem->in[3] = forward->in[GAIN];
+    problem->in[3] = forward->in[WEIGHT];
     for (int i = X; i <= BIAS; i++)
         problem->out[i] = operand_zeros(problem, forward->in[i].shape);
 }

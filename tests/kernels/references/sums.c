@@ -20,7 +20,7 @@ StepState step_state_for(const Case *row)
                        .metrics = {7, 8, 9, 10},
                        .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
                        .gradient_norm = 2.5,
-                       .micro_batch_squares = 3.5,
+                       .micro_batch_squared_norms = 3.5,
                        .clip_factor = 0.4F,
                        .pending_signals = 0x55,
                        .apply = !row->skipped};
@@ -39,7 +39,7 @@ Operand step_stats_operand(Problem *problem, int64_t measures)
     step_stats->exponents[EARLIER_EXPONENT] = 2;
     step_stats->pending_signals[1] = 3;
     step_stats->counts = (Counts){6, 700};
-    exact_add(&step_stats->squares, 0x1.234p-60F);
+    exact_add(&step_stats->squared_norms, 0x1.234p-60F);
     for (int micro_batch = 0; micro_batch < 3; micro_batch++) {
         Operand added = operand_plain(problem, SHAPE(TYPE_F32, measures));
         for (int64_t i = 0; i < measures; i++)
@@ -69,10 +69,10 @@ static void judge_marks_and_sums(const Operand *expected, const void *actual)
 static void judge_step_stats(const Operand *expected, const void *actual)
 {
     judge_marks_and_sums(expected, actual);
-    double want = exact_value(&((const StepStats *)expected->record)->squares);
-    double got = exact_value(&((const StepStats *)actual)->squares);
+    double want = exact_value(&((const StepStats *)expected->record)->squared_norms);
+    double got = exact_value(&((const StepStats *)actual)->squared_norms);
     if (!(fabs(got - want) <= sum_slack(CHUNK, want)))
-        FAIL("tally.squares is %g, not %g", got, want);
+        FAIL("tally.squared_norms is %g, not %g", got, want);
 }
 
 static void judge_anything(const Operand *expected, const void *actual)
@@ -139,7 +139,7 @@ static bool add_micro_batches(int64_t *sum, StepStats *step_stats, const Problem
     const Operand *gradients = &problem->in[0], *lengths = &problem->in[2];
     bool fits = true;
     int64_t largest = 0;
-    double squares = 0;
+    double squared_norms = 0;
     for (int64_t i = 0; i < gradients->count; i++) {
         int64_t at = i % gradients->shape.dims[1];
         if (at / CHUNK == lengths->count || at % CHUNK >= (int64_t)lengths->values[at / CHUNK])
@@ -147,14 +147,14 @@ static bool add_micro_batches(int64_t *sum, StepStats *step_stats, const Problem
         double scaled = ldexp(gradients->values[i], problem->row->fraction_bits);
         if (fabs(scaled) < 0x1p62) {
             sum[at] += llrint(scaled);
-            squares += ldexp(scaled * scaled, -2 * SQUARE_SHIFT);
+            squared_norms += ldexp(scaled * scaled, -2 * SQUARE_SHIFT);
         } else {
             fits = false;
         }
         largest = larger(largest, biased_exponent(gradients->values[i]));
     }
     step_stats->exponents[largest]++;
-    exact_add(&step_stats->squares, (float)squares);
+    exact_add(&step_stats->squared_norms, (float)squared_norms);
     return fits;
 }
 
@@ -236,7 +236,7 @@ static void solve_unscale(Problem *problem)
 {
     const Case *row = problem->row;
     const OverflowCheckParameters *parameters = problem->parameters;
-    Operand *gradient = &problem->out[0], *squares = &problem->out[1];
+    Operand *gradient = &problem->out[0], *squared_norms = &problem->out[1];
     int64_t *sum = ARENA_NEW(problem->arena, int64_t, gradient->count);
     if (!row->overwrite)
         memcpy(sum, problem->in[3].record, gradient->count * sizeof *sum);
@@ -246,8 +246,8 @@ static void solve_unscale(Problem *problem)
     for (int64_t i = 0; i < gradient->count; i++) {
         double value = (float)((double)sum[i] * scale);
         gradient->values[i] = value;
-        squares->values[i / CHUNK] += value * value;
-        squares->slack[i / CHUNK] += sum_slack(CHUNK, value * value);
+        squared_norms->values[i / CHUNK] += value * value;
+        squared_norms->slack[i / CHUNK] += sum_slack(CHUNK, value * value);
     }
 }
 
