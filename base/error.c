@@ -2,7 +2,9 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void extend(Error *err, const char *separator, const char *text)
 {
@@ -41,4 +43,17 @@ void error_append(Error *err, const char *format, ...)
     vsnprintf(remedy, sizeof remedy, format, arguments);
     va_end(arguments);
     extend(err, "; ", remedy);
+}
+
+void error_report(const Error *err)
+{
+    char line[sizeof err->message + 16];
+    int length = snprintf(line, sizeof line, "lockstep: %s\n", err->message);
+    ssize_t written = write(STDERR_FILENO, line, length);
+    (void)written;
+    /* An Error is smaller than PIPE_BUF, so those of several ranks do not interleave. */
+    const char *descriptor = getenv(ERROR_PIPE);
+    if (descriptor)
+        written = write((int)strtol(descriptor, NULL, 10), err, sizeof *err);
+    (void)written;
 }

@@ -22,6 +22,12 @@ void error_prefix(Error *err, const char *format, ...) PRINTF_LIKE(2);
 /* Puts "; remedy" after the message. */
 void error_append(Error *err, const char *format, ...) PRINTF_LIKE(2);
 
+/* Prints "lockstep: message" to standard error, with no lock and no allocation. If ERROR_PIPE is in
+ * the environment, the Error itself also goes to the descriptor that it names: that is how the
+ * parent of a trial learns why it failed. */
+#define ERROR_PIPE "LOCKSTEP_ERROR_PIPE"
+void error_report(const Error *err);
+
 /* Macros, so that static analysis sees that the result is false. */
 #define fail(err, ...) (error_set(err, ERROR_RUN, __VA_ARGS__), false)
 #define refuse(err, ...) (error_set(err, ERROR_INPUT, __VA_ARGS__), false)

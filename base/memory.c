@@ -1,15 +1,17 @@
 #include "base/memory.h"
 
+#include "base/error.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
 void memory_exhausted(void)
 {
-    static const char message[] = "lockstep: the host is out of memory; raise the job's limit or "
-                                  "`ulimit -v`, or use fewer parallel.devices and data.workers\n";
-    /* Not through stdio, which allocates. */
-    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
-    (void)written;
+    Error err;
+    error_set(&err, ERROR_MEMORY,
+              "the host is out of memory; raise the job's limit or `ulimit -v`, or use fewer "
+              "parallel.devices and data.workers");
+    error_report(&err);
     _exit(EXIT_FAILURE);
 }
 

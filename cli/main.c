@@ -70,7 +70,7 @@ int error_status(const Error *err)
 
 int command_fail(const Error *err)
 {
-    fprintf(stderr, "lockstep: %s\n", err->message);
+    error_report(err);
     return error_status(err);
 }
 
@@ -230,8 +230,9 @@ int main(int count, char **words)
     int status = dispatch(&arena, count, words);
     arena_free(&arena);
     if (fflush(stdout) != 0 && status == STATUS_DONE) {
-        fprintf(stderr, "lockstep: cannot write the output: %s\n", strerror(errno));
-        return STATUS_FAILED;
+        Error err;
+        error_set(&err, ERROR_RUN, "cannot write the output: %s", strerror(errno));
+        return command_fail(&err);
     }
     return status;
 }

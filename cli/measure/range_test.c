@@ -1,5 +1,6 @@
 #include "cli/measure/tuning.h"
 #include "cli/run/metrics.h"
+#include "cli/show/output.h"
 
 #include <inttypes.h>
 
@@ -24,11 +25,11 @@ typedef struct Stages {
     int counts[STAGES];
 } Stages;
 
-static void take_loss(void *context, const MetricsLine *line)
+static void take_loss(void *context, json_t *line)
 {
     Stages *stages = context;
-    double loss = metrics_number(line, "loss");
-    int64_t stage = ((int64_t)metrics_number(line, "step") - 1) / stages->steps;
+    double loss = json_number_at(line, "loss");
+    int64_t stage = ((int64_t)json_number_at(line, "step") - 1) / stages->steps;
     if (!isnan(loss)) {
         stages->sums[stage] += loss;
         stages->counts[stage]++;
@@ -66,7 +67,7 @@ static bool run(Stages *stages, Prober *prober, double first_rate, double factor
     const char *folder;
     return probe_training(&folder, prober, prober->own, STAGES * stages->steps, overrides,
                           COUNT_OF(overrides), err) &&
-           metrics_visit(&(MetricsCursor){0}, folder, take_loss, stages, err);
+           metrics_visit(folder, take_loss, stages, err);
 }
 
 bool range_test(RangeTest *test, Prober *prober, Error *err)

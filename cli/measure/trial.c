@@ -1,6 +1,5 @@
 #include "cli/measure/trial.h"
 
-#include "base/os/files.h"
 #include "base/os/system.h"
 #include "cli/commands/command.h"
 #include "parallel/mpi/load.h"
@@ -73,14 +72,21 @@ bool trial_start(Trial *trial, const char *log, Error *err)
     int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (output < 0)
         return fail(err, "cannot write %s: %s", log, strerror(errno));
-    trial->log = arena_format(&trial->arena, "%s", log);
-    trial->log_start = lseek(output, 0, SEEK_END);
+    int errors[2];
+    if (pipe2(errors, O_NONBLOCK | O_CLOEXEC) != 0) {
+        close(output);
+        return fail(err, "cannot start a process: %s", strerror(errno));
+    }
+    fcntl(errors[1], F_SETFD, 0); /* the child and its ranks inherit this end */
+    const char *variable = arena_format(&trial->arena, ERROR_PIPE "=%d", errors[1]);
     int process;
     signals_hold(true);
-    bool started = process_start(&process, arguments, NULL, output, err);
+    bool started = process_start(&process, arguments, variable, output, err);
     signals_hold(false);
     close(output);
+    close(errors[1]);
     trial->process = started ? process : 0;
+    trial->error_pipe = errors[0];
     return started;
 }
 
@@ -111,26 +117,6 @@ int trial_wait(Trial *trials, int count)
     }
 }
 
-/* Replaces the message by the last that the trial printed as an error, if it printed any. */
-static void take_last_error(const Trial *trial, Error *err)
-{
-    static const char mark[] = "lockstep: ";
-    const size_t mark_size = sizeof mark - 1;
-    MappedFile log;
-    Error ignored;
-    if (!file_map(&log, trial->log, &ignored))
-        return;
-    for (size_t at = (size_t)trial->log_start; at < log.size;) {
-        const char *line = (const char *)log.bytes + at;
-        const char *end = memchr(line, '\n', log.size - at);
-        size_t size = end ? (size_t)(end - line) : log.size - at;
-        if (size > mark_size && memcmp(line, mark, mark_size) == 0)
-            error_set(err, err->kind, "%.*s", (int)(size - mark_size), line + mark_size);
-        at += size + 1;
-    }
-    file_unmap(&log);
-}
-
 bool trial_succeeded(const Trial *trial, Error *err)
 {
     Ending ending = trial->ending;
@@ -144,7 +130,9 @@ bool trial_succeeded(const Trial *trial, Error *err)
         return true;
     error_set(err, ending.status == STATUS_WRONG_INPUT ? ERROR_INPUT : ERROR_RUN,
               "its process exited with status %d", ending.status);
-    take_last_error(trial, err);
+    /* The last error that it reported, if any, says more. */
+    for (Error sent; read(trial->error_pipe, &sent, sizeof sent) == sizeof sent;)
+        error_set(err, err->kind, "%.*s", (int)strcspn(sent.message, "\n"), sent.message);
     return false;
 }
 
@@ -162,6 +150,8 @@ void trial_free(Trial *trial)
         process_signal(trial->process, SIGKILL);
         trial_wait(trial, 1);
     }
+    if (trial->error_pipe)
+        close(trial->error_pipe);
     arena_free(&trial->arena);
     *trial = (Trial){0};
 }

@@ -10,9 +10,8 @@ typedef struct Trial {
     Arena arena;
     char **words;
     int word_count;
-    const char *log;
-    int64_t log_start; /* where this trial's output begins */
-    int process;       /* 0 unless it is running */
+    int error_pipe; /* reads what the child passes to error_report; or 0 */
+    int process;    /* 0 unless it is running */
     Ending ending;
 } Trial;
 
@@ -37,7 +36,7 @@ bool trial_start(Trial *trial, const char *log, Error *err);
 int trial_wait(Trial *trials, int count);
 
 /* Whether it exited with status 0. If not, the error is its own message or else how it ended, and
- * is ERROR_INPUT after status 2. */
+ * is ERROR_INPUT after status 2. Ask only once. */
 bool trial_succeeded(const Trial *trial, Error *err);
 
 /* Starts it, waits, and says whether it succeeded. */

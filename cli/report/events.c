@@ -1,7 +1,6 @@
 /* The file is a series of TFRecords, each a protocol buffer of TensorBoard's event.proto. */
 #include "cli/report/events.h"
 
-#include "cli/report/page.h"
 #include "cli/run/folder.h"
 #include "cli/run/metrics.h"
 #include "cli/show/output.h"
@@ -9,9 +8,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <math.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,7 +15,7 @@
 #define FILE_PREFIX "events.out.tfevents."
 #define FILE_SUFFIX ".lockstep"
 
-enum { PAUSE_SECONDS = 1, MOST_TAG_BYTES = 80 };
+enum { MOST_SCALARS = 64, MOST_TAG_BYTES = 80 };
 
 /* The first byte of each field: its number, then its wire type. */
 enum {
@@ -35,29 +31,12 @@ enum {
     SESSION_START = 1,
 };
 
-struct Events {
-    Arena arena;
-    const char *folder;
-    const char *path;
-    FILE *file;
-    MetricsCursor cursor;
-    double origin; /* an event's time is this and the training time */
-    uint32_t crc_table[256];
-    bool failed;
-    Error failure;
-
-    pthread_t follower;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
-    bool finishing;
-};
-
-typedef struct EventsMessage {
+typedef struct Protobuf {
     size_t size;
-    uint8_t bytes[METRICS_MAX_NUMBERS * (MOST_TAG_BYTES + 16) + 32];
-} EventsMessage;
+    uint8_t bytes[MOST_SCALARS * (MOST_TAG_BYTES + 16) + 32];
+} Protobuf;
 
-static void put_integer(EventsMessage *message, uint8_t field, uint64_t value)
+static void put_integer(Protobuf *message, uint8_t field, uint64_t value)
 {
     message->bytes[message->size++] = field;
     for (; value >= 0x80; value >>= 7)
@@ -66,7 +45,7 @@ static void put_integer(EventsMessage *message, uint8_t field, uint64_t value)
 }
 
 /* A number of fixed size is little-endian, as the host is; anything else follows its length. */
-static void put_bytes(EventsMessage *message, uint8_t field, const void *bytes, size_t size)
+static void put_bytes(Protobuf *message, uint8_t field, const void *bytes, size_t size)
 {
     if ((field & 7) == 2)
         put_integer(message, field, size);
@@ -98,7 +77,7 @@ static void write_checked(Events *events, const void *bytes, size_t size)
 
 static void write_event(Events *events, double seconds, uint64_t step, uint8_t field, Bytes content)
 {
-    EventsMessage event;
+    Protobuf event;
     event.size = 0;
     double wall_time = events->origin + seconds;
     put_bytes(&event, EVENT_WALL_TIME, &wall_time, sizeof wall_time);
@@ -108,45 +87,43 @@ static void write_event(Events *events, double seconds, uint64_t step, uint8_t f
     write_checked(events, event.bytes, event.size);
 }
 
-static void write_line(void *context, const MetricsLine *line)
+static void write_line(void *context, json_t *line)
 {
-    double step = metrics_number(line, "step");
+    double step = json_number_at(line, "step");
     if (!(step >= 0 && step < 0x1p63))
         return;
-    EventsMessage summary;
+    Protobuf summary;
     summary.size = 0;
-    for (int i = 0; i < line->count; i++) {
-        const char *key = line->keys[i];
-        if (isnan(line->values[i]) || strcmp(key, "step") == 0)
+    const char *split = metrics_is_validation(line) ? "valid" : "train";
+    int scalars = 0;
+    const char *key;
+    json_t *number;
+    json_object_foreach (line, key, number) {
+        if (!json_is_number(number) || strcmp(key, "step") == 0 || scalars++ >= MOST_SCALARS)
             continue;
         char tag[MOST_TAG_BYTES];
         const char *group = strstr(key, "_seconds") ? "time/" : "";
-        snprintf(tag, sizeof tag, "%s%s/%s", group, line->validates ? "valid" : "train", key);
-        EventsMessage value;
+        snprintf(tag, sizeof tag, "%s%s/%s", group, split, key);
+        Protobuf value;
         value.size = 0;
         put_bytes(&value, VALUE_TAG, tag, strlen(tag));
-        put_bytes(&value, VALUE_SIMPLE, &(float){(float)line->values[i]}, sizeof(float));
+        put_bytes(&value, VALUE_SIMPLE, &(float){(float)json_number_value(number)}, sizeof(float));
         put_bytes(&summary, SUMMARY_VALUE, value.bytes, value.size);
     }
-    write_event(context, fmax(metrics_number(line, "training_seconds"), 0), (uint64_t)step,
+    write_event(context, fmax(json_number_at(line, "training_seconds"), 0), (uint64_t)step,
                 EVENT_SUMMARY, (Bytes){summary.bytes, summary.size});
 }
 
-static bool write_failed(const Events *events, Error *err)
+void events_write(Events *events, json_t *line)
 {
-    return fail(err, "cannot write %s: %s", events->path, strerror(errno));
+    if (!events->file || events->cause)
+        return;
+    write_line(events, line);
+    if (fflush(events->file) != 0)
+        events->cause = errno;
 }
 
-static void catch_up(Events *events)
-{
-    Error *err = &events->failure;
-    events->failed =
-        events->failed ||
-        !metrics_visit(&events->cursor, events->folder, write_line, events, err) ||
-        !((fflush(events->file) == 0 && !ferror(events->file)) || write_failed(events, err));
-}
-
-/* The folder's event files that are ours. */
+/* The folder's event files that Lockstep wrote. */
 static bool find_files(FileNames *ours, Arena *arena, const char *folder, Error *err)
 {
     *ours = (FileNames){0};
@@ -161,12 +138,11 @@ static bool find_files(FileNames *ours, Arena *arena, const char *folder, Error 
 
 /* A TensorBoard that is watching moves on to a file with a later name, and forgets the steps that
  * it has read when that file says that a session starts. */
-static bool events_open(Events *events, const char *folder, double seconds, Error *err)
+static bool replace_file(Events *events, const char *folder, double seconds, Error *err)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     Arena *arena = &events->arena;
-    events->folder = arena_format(arena, "%s", folder);
     events->path = folder_file(arena, folder,
                                arena_format(arena, FILE_PREFIX "%lld.%09ld" FILE_SUFFIX,
                                             (long long)now.tv_sec, now.tv_nsec));
@@ -178,7 +154,7 @@ static bool events_open(Events *events, const char *folder, double seconds, Erro
         unlink(folder_file(arena, folder, earlier.names[i]));
     events->file = fopen(events->path, "wbe");
     if (!events->file)
-        return write_failed(events, err);
+        return fail(err, "cannot write %s: %s", events->path, strerror(errno));
     fill_crc_table(events->crc_table);
     static const char version[] = "brain.Event:2";
     static const uint8_t start[] = {SESSION_STATUS, SESSION_START};
@@ -187,79 +163,32 @@ static bool events_open(Events *events, const char *folder, double seconds, Erro
     return true;
 }
 
-/* A file that is not whole goes, so that `report` can supply another. */
-static bool events_close(Events *events, Error *err)
+bool events_open(Events *events, const char *folder, double seconds, Error *err)
 {
-    catch_up(events);
-    if (fclose(events->file) != 0 && !events->failed)
-        events->failed = !write_failed(events, &events->failure);
-    if (events->failed) {
-        *err = events->failure;
-        unlink(events->path);
-    }
-    return !events->failed;
-}
-
-static void *follow(void *context)
-{
-    Events *events = context;
-    pthread_mutex_lock(&events->mutex);
-    while (!events->finishing) {
-        catch_up(events);
-        struct timespec deadline;
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline.tv_sec += PAUSE_SECONDS;
-        pthread_cond_timedwait(&events->wake, &events->mutex, &deadline);
-    }
-    pthread_mutex_unlock(&events->mutex);
-    return NULL;
-}
-
-/* Signals are for the threads that train. */
-static bool start_follower(Events *events, Error *err)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&events->follower, NULL, follow, events);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!cause)
+    if (replace_file(events, folder, seconds, err) &&
+        metrics_visit(folder, write_line, events, err))
         return true;
-    fclose(events->file);
-    unlink(events->path);
-    return fail(err, "cannot start a thread to write %s: %s", events->path, strerror(cause));
+    Error ignored;
+    events->cause = ECANCELED;
+    events_close(events, &ignored);
+    return false;
 }
 
-static void events_free(Events *events)
+bool events_close(Events *events, Error *err)
 {
-    Arena arena = events->arena;
-    arena_free(&arena);
-}
-
-bool events_follow(Events **result, const char *folder, double seconds, Error *err)
-{
-    Arena arena = {0};
-    Events *events = ARENA_NEW(&arena, Events, 1);
-    *events = (Events){arena, .mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
-    bool started = events_open(events, folder, seconds, err) && start_follower(events, err);
-    *result = started ? events : NULL;
-    if (!started)
-        events_free(events);
-    return started;
-}
-
-bool events_finish(Events *events, Error *err)
-{
-    if (!events)
-        return true;
-    pthread_mutex_lock(&events->mutex);
-    events->finishing = true;
-    pthread_cond_signal(&events->wake);
-    pthread_mutex_unlock(&events->mutex);
-    pthread_join(events->follower, NULL);
-    bool written = events_close(events, err);
-    events_free(events);
+    bool written = true;
+    if (events->file) {
+        bool lost_some = ferror(events->file);
+        if ((fclose(events->file) != 0 || lost_some) && !events->cause)
+            events->cause = errno;
+        /* An incomplete file is removed, so that `lockstep report` writes another. */
+        if (events->cause) {
+            unlink(events->path);
+            written = fail(err, "cannot write %s: %s", events->path, strerror(events->cause));
+        }
+    }
+    arena_free(&events->arena);
+    *events = (Events){0};
     return written;
 }
 
@@ -269,9 +198,7 @@ bool events_rewrite(const char *folder, Error *err)
     double seconds = fmax(json_number_at(summary, "training_seconds"), 0);
     json_decref(summary);
     Events events = {0};
-    bool written = events_open(&events, folder, seconds, err) && events_close(&events, err);
-    events_free(&events);
-    return written;
+    return events_open(&events, folder, seconds, err) && events_close(&events, err);
 }
 
 bool events_supply(const char *folder, Error *err)

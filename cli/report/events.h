@@ -1,16 +1,30 @@
 /* A run's metrics.jsonl as an event file that TensorBoard reads. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 
-typedef struct Events Events;
+#include <jansson.h>
 
-/* Replaces the folder's event file with one of the metrics so far, which cover `seconds` of
- * training. A thread then keeps it up to date, so that steps pay nothing for it. */
-bool events_follow(Events **events, const char *folder, double seconds, Error *err);
+/* A zeroed Events is closed, and ignores writes. */
+typedef struct Events {
+    Arena arena;
+    const char *path;
+    FILE *file;
+    double origin; /* an event's wall time is this plus the training time */
+    int cause;     /* the errno of the first write that failed */
+    uint32_t crc_table[256];
+} Events;
 
-/* Writes what is left, and frees `events`, which may be NULL. Fails if any write did. */
-bool events_finish(Events *events, Error *err);
+/* Replaces the folder's event file with one of the lines that metrics.jsonl already has, which
+ * cover `seconds` of training. */
+bool events_open(Events *events, const char *folder, double seconds, Error *err);
+
+/* Appends a line that was just logged. */
+void events_write(Events *events, json_t *line);
+
+/* Fails if any write did. */
+bool events_close(Events *events, Error *err);
 
 /* Replaces the file of a run that has ended. */
 bool events_rewrite(const char *folder, Error *err);

@@ -26,20 +26,20 @@ static const struct {
     [SPEED] = {false, NULL}, /* since the line before */
 };
 
-static void take_line(void *context, const MetricsLine *line)
+static void take_line(void *context, json_t *line)
 {
     ReportedRun *run = context;
     double before[MEASURE_COUNT];
     for (int i = 0; i < MEASURE_COUNT; i++) {
         before[i] = run->reached[i];
-        run->reached[i] = metrics_number(line, measure_keys[i]);
+        run->reached[i] = json_number_at(line, measure_keys[i]);
     }
     double speed = (run->reached[BY_SAMPLES] - before[BY_SAMPLES]) /
                    (run->reached[BY_SECONDS] - before[BY_SECONDS]);
     for (int i = 0; i < QUANTITY_COUNT; i++) {
-        if (sources[i].validates != line->validates)
+        if (sources[i].validates != metrics_is_validation(line))
             continue;
-        run->latest[i] = i == SPEED ? speed : metrics_number(line, sources[i].key);
+        run->latest[i] = i == SPEED ? speed : json_number_at(line, sources[i].key);
         if (run->curves)
             curve_add(&run->curves[i], run->reached, run->latest[i]);
     }
@@ -76,8 +76,7 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
     /* Only the page of one run lists them, and they may be thousands. */
     if (expected > 1)
         json_object_del(valid, "classes");
-    if (!read || ((run.curves || !valid) &&
-                  !metrics_visit(&(MetricsCursor){0}, path, take_line, &run, err))) {
+    if (!read || ((run.curves || !valid) && !metrics_visit(path, take_line, &run, err))) {
         record_close(&run.record);
         return false;
     }

@@ -25,6 +25,8 @@ static bool log_line(Recorder *recorder, Split split, json_t *details, Error *er
                         json_real(recorder->history.training_seconds + recorder->seconds));
     bool written = json_dumpf(line, recorder->metrics, JSON_NUMBERS) == 0 &&
                    fputc('\n', recorder->metrics) != EOF && fflush(recorder->metrics) == 0;
+    if (written)
+        events_write(&recorder->events, line);
     json_decref(line);
     return written || recorder_metrics_failed(recorder, err);
 }

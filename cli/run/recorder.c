@@ -146,8 +146,7 @@ static bool describe_run(Recorder *recorder, Error *err)
                               &recorder->job->recipe.model, data->text.tokenizer, err))
         return false;
     Error lesser;
-    if (!events_follow(&recorder->events, folder->path, recorder->history.training_seconds,
-                       &lesser))
+    if (!events_open(&recorder->events, folder->path, recorder->history.training_seconds, &lesser))
         recorder_warn(recorder, &lesser);
     recorder->has_begun = true;
     return true;

@@ -28,7 +28,7 @@ typedef struct Recorder {
     const char *recipe; /* resolved, as YAML */
     FILE *metrics;
     int step_hashes; /* a descriptor, or 0 */
-    Events *events;
+    Events events;
     Progress progress;
     bool has_begun;    /* the folder's files describe this run, and no longer an earlier one */
     double checked_at; /* when the folder was last seen to be there */

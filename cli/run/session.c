@@ -23,9 +23,7 @@ void session_report_work(const char *message)
 
 static void abandon(const Error *failure)
 {
-    /* Not through stdio, whose lock the stuck thread may hold. */
-    dprintf(STDERR_FILENO, "lockstep: %s\n", failure->message);
-    _exit(error_status(failure));
+    _exit(command_fail(failure));
 }
 
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, ProcessGroup *group,

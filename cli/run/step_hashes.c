@@ -1,8 +1,5 @@
 #include "cli/run/step_hashes.h"
 
-#include "base/os/files.h"
-#include "cli/run/folder.h"
-#include "cli/run/metrics.h"
 #include "cli/show/output.h"
 
 #include <errno.h>
@@ -41,100 +38,42 @@ void step_hashes_write(int descriptor, int64_t step, uint64_t digest)
     (void)written;
 }
 
-typedef struct StepHashes {
-    Arena arena;
-    MappedFile file;
-    struct LoggedStep {
-        int64_t step;
-        uint64_t digest;
-    } * logged;
-    int64_t logged_count;
-    int64_t next_logged;
-    int64_t steps;
-} StepHashes;
-
-static void step_hashes_free(StepHashes *step_hashes)
+/* The mapping is empty if the folder has no such file. */
+static bool map_hashes(MappedFile *file, const char *folder, Error *err)
 {
-    file_unmap(&step_hashes->file);
-    arena_free(&step_hashes->arena);
-}
-
-static void take_logged_step(void *context, const MetricsLine *line)
-{
-    StepHashes *step_hashes = context;
-    double step = metrics_number(line, "step");
-    if (line->validates || !(step >= 1 && step <= INT32_MAX))
-        return;
-    struct LoggedStep logged = {(int64_t)step, step_hashes_digest(metrics_number(line, "loss"),
-                                                                  metrics_number(line, "grad_norm"),
-                                                                  metrics_number(line, "lr"))};
-    ARENA_APPEND(&step_hashes->arena, step_hashes->logged, step_hashes->logged_count, logged);
-    step_hashes->steps = larger(step_hashes->steps, logged.step);
-}
-
-static bool step_hashes_map(StepHashes *step_hashes, const char *folder, Error *err)
-{
-    if (folder_has(folder, FILE_STEP_HASHES) &&
-        !file_map(&step_hashes->file, folder_file(&step_hashes->arena, folder, FILE_STEP_HASHES),
-                  err))
-        return false;
-    step_hashes->steps = (int64_t)(step_hashes->file.size / sizeof(uint64_t));
-    return true;
+    Arena arena = {0};
+    const char *path = folder_file(&arena, folder, FILE_STEP_HASHES);
+    bool mapped = !file_exists(path) || file_map(file, path, err);
+    arena_free(&arena);
+    return mapped;
 }
 
 bool step_hashes_count_steps(int64_t *steps, const char *folder, Error *err)
 {
-    StepHashes step_hashes = {0};
-    bool mapped = step_hashes_map(&step_hashes, folder, err);
-    *steps = step_hashes.steps;
-    step_hashes_free(&step_hashes);
+    MappedFile file = {0};
+    bool mapped = map_hashes(&file, folder, err);
+    *steps = (int64_t)(file.size / sizeof(uint64_t));
+    file_unmap(&file);
     return mapped;
-}
-
-static bool step_hashes_read(StepHashes *step_hashes, const char *folder, Error *err)
-{
-    return step_hashes_map(step_hashes, folder, err) &&
-           metrics_visit(&(MetricsCursor){0}, folder, take_logged_step, step_hashes, err);
-}
-
-/* 0 if it is unknown. Steps are asked for in order. */
-static uint64_t digest_of(StepHashes *step_hashes, int64_t step)
-{
-    while (step_hashes->next_logged < step_hashes->logged_count &&
-           step_hashes->logged[step_hashes->next_logged].step < step)
-        step_hashes->next_logged++;
-    if (step_hashes->next_logged < step_hashes->logged_count &&
-        step_hashes->logged[step_hashes->next_logged].step == step)
-        return step_hashes->logged[step_hashes->next_logged].digest;
-    uint64_t digest = 0;
-    if ((size_t)offset_after(step) <= step_hashes->file.size)
-        memcpy(&digest, step_hashes->file.bytes + offset_after(step - 1), sizeof digest);
-    return digest;
-}
-
-static FirstDivergence find_divergence(StepHashes *one, StepHashes *other)
-{
-    FirstDivergence divergence = {0};
-    for (int64_t step = 1; step <= smaller(one->steps, other->steps); step++) {
-        uint64_t digest = digest_of(one, step), others = digest_of(other, step);
-        if (!digest || !others)
-            continue;
-        if (digest != others)
-            return (FirstDivergence){divergence.last_alike, step};
-        divergence.last_alike = step;
-    }
-    return divergence;
 }
 
 bool step_hashes_find_divergence(FirstDivergence *divergence, const char *one, const char *other,
                                  Error *err)
 {
-    StepHashes step_hashes_of_runs[2] = {0};
-    bool read = step_hashes_read(&step_hashes_of_runs[0], one, err) &&
-                step_hashes_read(&step_hashes_of_runs[1], other, err);
-    if (read)
-        *divergence = find_divergence(&step_hashes_of_runs[0], &step_hashes_of_runs[1]);
-    for (int i = 0; i < COUNT_OF(step_hashes_of_runs); i++)
-        step_hashes_free(&step_hashes_of_runs[i]);
-    return read;
+    MappedFile files[2] = {0};
+    bool mapped = map_hashes(&files[0], one, err) && map_hashes(&files[1], other, err);
+    const uint64_t *a = (const void *)files[0].bytes, *b = (const void *)files[1].bytes;
+    int64_t steps = smaller((int64_t)files[0].size, (int64_t)files[1].size) / (int64_t)sizeof *a;
+    *divergence = (FirstDivergence){0};
+    for (int64_t i = 0; mapped && i < steps && !divergence->first_different; i++) {
+        if (!a[i] || !b[i]) /* unknown */
+            continue;
+        if (a[i] == b[i])
+            divergence->last_same = i + 1;
+        else
+            divergence->first_different = i + 1;
+    }
+    file_unmap(&files[0]);
+    file_unmap(&files[1]);
+    return mapped;
 }

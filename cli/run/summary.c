@@ -138,10 +138,12 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
 static bool diverge(const Recorder *recorder, int64_t step, Error *err)
 {
     say_best(stderr, recorder);
-    fprintf(stderr,
-            "lockstep: the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
-            "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm\n",
-            step);
+    Error divergence;
+    error_set(&divergence, ERROR_RUN,
+              "the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
+              "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm",
+              step);
+    error_report(&divergence);
     return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
 }
 

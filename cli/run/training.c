@@ -124,7 +124,7 @@ static void end_reporting(Recorder *recorder, bool has_concluded)
 {
     Folder *folder = &recorder->folder;
     Error err;
-    if (!events_finish(recorder->events, &err) && has_concluded)
+    if (!events_close(&recorder->events, &err) && has_concluded)
         warn_of_pictures(folder, &err);
     const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
     if (has_concluded && !report_write(page, &folder->path, 1, &err))

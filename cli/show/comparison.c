@@ -85,9 +85,9 @@ static Verdict judge(const Comparison *comparison)
     const uint64_t *fingerprints = comparison->fingerprints;
     if (fingerprints[0] && fingerprints[1])
         return fingerprints[0] == fingerprints[1] ? VERDICT_SAME_WEIGHTS : VERDICT_DIFFERENT;
-    if (comparison->divergence.first_apart)
+    if (comparison->divergence.first_different)
         return VERDICT_DIFFERENT;
-    return comparison->divergence.last_alike ? VERDICT_SAME_SO_FAR : VERDICT_UNKNOWN;
+    return comparison->divergence.last_same ? VERDICT_SAME_SO_FAR : VERDICT_UNKNOWN;
 }
 
 bool comparison_make(Comparison *comparison, const char *one, const char *other, Error *err)

@@ -50,8 +50,8 @@ static json_t *describe(const Comparison *comparison)
         {"b", run_json(comparison, 1)},
         {"bearing", contrasts_json(comparison, true)},
         {"not_bearing", contrasts_json(comparison, false)},
-        {"last_same_step", step_or_null(comparison->divergence.last_alike)},
-        {"first_different_step", step_or_null(comparison->divergence.first_apart)},
+        {"last_same_step", step_or_null(comparison->divergence.last_same)},
+        {"first_different_step", step_or_null(comparison->divergence.first_different)},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -96,10 +96,13 @@ static bool print_contrasts(const Comparison *comparison, bool bearing, const ch
 
 static void print_divergence(FirstDivergence divergence)
 {
-    ShortText apart = count_text(divergence.first_apart), alike = count_text(divergence.last_alike);
-    if (!divergence.first_apart)
+    ShortText apart = count_text(divergence.first_different),
+              alike = count_text(divergence.last_same);
+    if (!divergence.first_different && !divergence.last_same)
+        puts("The final weights differ.");
+    else if (!divergence.first_different)
         printf("The final weights differ, though the runs are alike up to step %s.\n", alike.text);
-    else if (divergence.first_apart == divergence.last_alike + 1)
+    else if (divergence.first_different == divergence.last_same + 1)
         printf("The runs part at step %s, the first whose loss, gradient or rate differs.\n",
                apart.text);
     else
@@ -115,7 +118,7 @@ static void print_verdict(const Comparison *comparison, bool is_explained)
         break;
     case VERDICT_SAME_SO_FAR:
         printf("The runs are alike up to step %s, which is as far as both went.\n",
-               count_text(comparison->divergence.last_alike).text);
+               count_text(comparison->divergence.last_same).text);
         break;
     case VERDICT_UNKNOWN:
         puts("The runs have no step in common to compare.");
@@ -144,5 +147,9 @@ void comparison_print(const Comparison *comparison, bool as_json)
     bool is_explained = print_contrasts(comparison, true, "Differences that bear on the result");
     print_contrasts(comparison, false, "Differences that do not");
     putchar('\n');
+    for (int side = 0; side < 2; side++)
+        if (!folder_has(comparison->runs[side].path, FILE_STEP_HASHES))
+            printf("%c has no " FILE_STEP_HASHES ", so its steps cannot be compared.\n",
+                   'A' + side);
     print_verdict(comparison, is_explained);
 }

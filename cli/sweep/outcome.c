@@ -29,12 +29,12 @@ typedef struct Tail {
     double count;
 } Tail;
 
-static void add_to_tail(void *context, const MetricsLine *line)
+static void add_to_tail(void *context, json_t *line)
 {
     Tail *tail = context;
-    if (!line->validates && metrics_number(line, "step") > tail->after_step &&
-        isfinite(metrics_number(line, "loss"))) {
-        tail->sum += metrics_number(line, "loss");
+    if (!metrics_is_validation(line) && json_number_at(line, "step") > tail->after_step &&
+        isfinite(json_number_at(line, "loss"))) {
+        tail->sum += json_number_at(line, "loss");
         tail->count++;
     }
 }
@@ -43,7 +43,7 @@ static double late_training_loss(const char *folder, double steps)
 {
     Tail tail = {.after_step = steps * 0.9};
     Error ignored; /* one damaged trial must not hide the others */
-    bool read = metrics_visit(&(MetricsCursor){0}, folder, add_to_tail, &tail, &ignored);
+    bool read = metrics_visit(folder, add_to_tail, &tail, &ignored);
     return read && tail.count > 0 ? tail.sum / tail.count : NAN;
 }
 

@@ -66,7 +66,7 @@ def test_text_that_is_long_enough_to_share_among_threads(lockstep):
     assert lockstep.plan(recipe)["train_samples"] > 40_000
 
 
-def test_signals_while_the_follower_of_tensorboard_writes(lockstep):
+def test_signals_while_events_for_tensorboard_are_written(lockstep):
     out = lockstep.fresh("run")
     words = "run", lockstep.recipe(small()), *THREADS, "train.duration=1000000 steps", "--out", out
     with lockstep.start(*words) as process:

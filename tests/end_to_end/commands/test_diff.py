@@ -39,8 +39,15 @@ def test_the_parting_step_is_found_though_it_was_not_logged(lockstep):
     assert (found["last_same_step"], found["first_different_step"]) == (6, 7)
     assert "part at step 7" in lockstep("diff", one.folder, other.folder).stdout
 
-    (other.folder / "steps.bin").unlink()
+    hashes = other.folder / "steps.bin"
+    known = hashes.read_bytes()
+    hashes.write_bytes(known[:8] + bytes(8 * 8) + known[-8:])
     assert "after step 1 and by step 10" in lockstep("diff", one.folder, other.folder).stdout
+
+    hashes.unlink()
+    said = lockstep("diff", one.folder, other.folder).stdout
+    assert "B has no steps.bin" in said
+    assert "The final weights differ." in said
 
 
 def test_data_counts_by_its_content_and_not_its_path(lockstep):
