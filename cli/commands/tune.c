@@ -48,7 +48,7 @@ static double carry_rate(const Tuning *tuning, double rate)
     double scale = isnan(tuning->noise.scale) ? 0 : tuning->noise.scale;
     double ratio =
         (1 + scale / (double)recipe->batch.global) / (1 + scale / (double)tuning->global);
-    return rate * (optimizer_is_adaptive(&recipe->optimizer) ? sqrt(ratio) : ratio);
+    return rate * (optimizer_kind(&recipe->optimizer)->is_adaptive ? sqrt(ratio) : ratio);
 }
 
 #define SUGGEST(tuning, effect, ...)            \

@@ -14,11 +14,6 @@ enum {
 /* The loss is least where the rate is about to be too large. */
 #define SAFETY 10
 
-static const double first_rates[] = {[OPTIMIZER_ADAMW] = 1e-6,
-                                     [OPTIMIZER_SGD] = 1e-5,
-                                     [OPTIMIZER_LARS] = 1e-3,
-                                     [OPTIMIZER_LAMB] = 1e-5};
-
 typedef struct Stages {
     int64_t steps; /* in each */
     double sums[STAGES];
@@ -74,7 +69,7 @@ bool range_test(RangeTest *test, Prober *prober, Error *err)
 {
     int64_t affordable = prober_steps(prober, prober->own, 10 * prober->seconds) / STAGES;
     Stages stages = {.steps = larger(1, smaller(affordable, MOST_STAGE_STEPS))};
-    double first_rate = first_rates[prober->job.recipe.optimizer.type];
+    double first_rate = optimizer_kind(&prober->job.recipe.optimizer)->range_test_start;
     double factor = pow(10, (double)DECADES / STAGES);
     if (!run(&stages, prober, first_rate, factor, err))
         return false;

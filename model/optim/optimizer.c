@@ -1,10 +1,14 @@
 #include "model/optim/optimizer.h"
 
-static const char *const types[] = {[OPTIMIZER_ADAMW] = "adamw",
-                                    [OPTIMIZER_SGD] = "sgd",
-                                    [OPTIMIZER_LARS] = "lars",
-                                    [OPTIMIZER_LAMB] = "lamb",
-                                    NULL};
+/* The registry: each line has a row NAME_optimizer. The `only` lists below give it its keys. */
+#define OPTIMIZERS(X) X(adamw) X(sgd) X(lars) X(lamb)
+
+#define DECLARE(name) extern const OptimizerKind name##_optimizer;
+#define ROW(name) &name##_optimizer,
+#define NAME(name) #name,
+OPTIMIZERS(DECLARE)
+static const OptimizerKind *const kinds[] = {OPTIMIZERS(ROW)};
+static const char *const types[] = {OPTIMIZERS(NAME) NULL};
 
 static const Field fields[] = {
     {FIELD(OptimizerSettings, type), .default_text = "adamw", .choices = types,
@@ -13,7 +17,7 @@ static const Field fields[] = {
     {FIELD(OptimizerSettings, weight_decay), .default_text = "0", .min = {CLOSED, 0},
      .help = "Added to the gradient by sgd and lars, and applied apart from it by adamw and lamb."},
     {FIELD(OptimizerSettings, decay_all), .default_text = "false",
-     .help = "Whether norm gains and biases decay too, as they do in a plain PyTorch optimizer."},
+     .help = "Whether norm weights and biases decay too, as they do in a plain PyTorch optimizer."},
     {FIELD(OptimizerSettings, momentum), .default_text = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
      .only = "sgd lars", .help = "Decay of the velocity."},
     {FIELD(OptimizerSettings, nesterov), .default_text = "false", .only = "sgd lars",
@@ -30,30 +34,9 @@ static const Field fields[] = {
 const Section optimizer_section = {"optimizer", "How a gradient changes the weights.",
                                    SECTION(OptimizerSettings, fields), .shorthand = "type"};
 
-static bool init_sgd(Optimizer *optimizer, Error *err)
+const OptimizerKind *optimizer_kind(const OptimizerSettings *settings)
 {
-    const OptimizerSettings *settings = optimizer->settings;
-    if (settings->nesterov && settings->momentum == 0)
-        return settings_refuse(err, &settings->origin, "nesterov",
-                               "it needs momentum; set optimizer.momentum, usually to 0.9");
-    optimizer->sgd = (SgdParameters){(float)settings->weight_decay, (float)settings->momentum,
-                                     settings->nesterov};
-    if (optimizer->sgd.momentum > 0)
-        optimizer->state_names[optimizer->state_count++] = "momentum_buffer";
-    return true;
-}
-
-static bool init_adamw(Optimizer *optimizer, Error *err)
-{
-    const OptimizerSettings *settings = optimizer->settings;
-    if (settings->betas.count != 2)
-        return settings_refuse(err, &settings->origin, "betas",
-                               "it takes two numbers, such as [0.9, 0.999]");
-    optimizer->adamw = (AdamWParameters){settings->weight_decay, settings->betas.values[0],
-                                         settings->betas.values[1], settings->eps};
-    optimizer->state_names[optimizer->state_count++] = "exp_avg";
-    optimizer->state_names[optimizer->state_count++] = "exp_avg_sq";
-    return true;
+    return kinds[settings->type];
 }
 
 static bool weight_decays(const Optimizer *optimizer, const Weight *weight)
@@ -61,23 +44,8 @@ static bool weight_decays(const Optimizer *optimizer, const Weight *weight)
     return weight->kind == WEIGHT_PARAMETER && (weight->decays || optimizer->settings->decay_all);
 }
 
-/* The direction kernel applies the decay, and a plain sgd call takes the step. */
-static void init_trust(Optimizer *optimizer)
-{
-    const OptimizerSettings *settings = optimizer->settings;
-    optimizer->uses_trust = true;
-    optimizer->sgd.weight_decay = 0;
-    optimizer->adamw.weight_decay = settings->weight_decay;
-    optimizer->trust =
-        settings->type == OPTIMIZER_LAMB
-            ? (TrustParameters){.coefficient = 1}
-            : (TrustParameters){settings->trust_coefficient, settings->weight_decay, settings->eps};
-    for (int w = 0; w < optimizer->model->weight_count; w++)
-        optimizer->trusted_tensors += weight_decays(optimizer, &optimizer->model->weights[w]);
-}
-
 bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
-                    StepSize step, double clip_norm, Error *err)
+                    StepSize step, double clip_norm, Arena *arena, Error *err)
 {
     *optimizer = (Optimizer){
         .settings = settings,
@@ -88,10 +56,13 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
     };
     while ((int64_t)1 << optimizer->overflow_check.micro_batch_bits < step.micro_batches)
         optimizer->overflow_check.micro_batch_bits++;
-    if (!(optimizer_is_adaptive(settings) ? init_adamw : init_sgd)(optimizer, err))
+    const OptimizerKind *kind = optimizer_kind(settings);
+    if (!kind->init(optimizer, arena, err))
         return false;
-    if (settings->type == OPTIMIZER_LARS || settings->type == OPTIMIZER_LAMB)
-        init_trust(optimizer);
+    for (int i = 0; i < optimizer->state_count; i++)
+        optimizer->state_names[i] = kind->state_names[i];
+    for (int w = 0; optimizer->uses_trust && w < model->weight_count; w++)
+        optimizer->trusted_tensors += weight_decays(optimizer, &model->weights[w]);
     return true;
 }
 

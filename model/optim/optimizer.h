@@ -1,9 +1,7 @@
-/* The recipe's `optimizer` section, and the constants that follow from it. */
+/* The recipe's `optimizer` section, the table of optimizers, and the constants of the update. */
 #pragma once
 
 #include "model/io/snapshot.h"
-
-enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_LARS, OPTIMIZER_LAMB };
 
 typedef struct OptimizerSettings {
     Origin origin;
@@ -19,26 +17,36 @@ typedef struct OptimizerSettings {
 
 extern const Section optimizer_section;
 
-/* Such an optimizer's best rate grows with the square root of the batch, where SGD's is linear. */
-static inline bool optimizer_is_adaptive(const OptimizerSettings *settings)
-{
-    return settings->type == OPTIMIZER_ADAMW || settings->type == OPTIMIZER_LAMB;
-}
+typedef struct Optimizer Optimizer;
+typedef struct Update Update;
 
-typedef struct Optimizer {
+/* One row for each optimizer.type. The registry is OPTIMIZERS, in optimizer.c. */
+typedef struct OptimizerKind {
+    /* PyTorch's names for its state in checkpoints. Each is a vector laid out as the weights. */
+    const char *state_names[MAX_OPTIMIZER_STATES];
+    /* Its best learning rate grows with the square root of the batch, where SGD's is linear. */
+    bool is_adaptive;
+    double range_test_start; /* the learning rate from which `tune` climbs */
+    /* Checks the settings, and sets `parameters` and `state_count`. */
+    bool (*init)(Optimizer *optimizer, Arena *arena, Error *err);
+    /* Adds the kernel calls that follow gradient clipping, in one phase or several. */
+    void (*add_step)(Update *update);
+} OptimizerKind;
+
+const OptimizerKind *optimizer_kind(const OptimizerSettings *settings);
+
+struct Optimizer {
     const OptimizerSettings *settings;
     const Model *model;
-    const char *state_names[MAX_OPTIMIZER_STATES]; /* PyTorch's; NULL where unused */
-    int state_count;
+    void *parameters; /* of the row's kernels */
+    int state_count;  /* how many of the row's state vectors these settings need */
+    const char *state_names[MAX_OPTIMIZER_STATES]; /* NULL where unused */
+    bool uses_trust;                               /* it needs the tables for trust ratios */
+    int trusted_tensors; /* those that decay; the others have a ratio of 1 */
     OverflowCheckParameters overflow_check;
     ClipParameters clip;
     RunningStatisticsParameters running;
-    SgdParameters sgd;
-    AdamWParameters adamw;
-    bool uses_trust;     /* LARS and LAMB */
-    int trusted_tensors; /* those that decay: the others take the plain step */
-    TrustParameters trust;
-} Optimizer;
+};
 
 /* What the update must know of a step. */
 typedef struct StepSize {
@@ -49,13 +57,13 @@ typedef struct StepSize {
 
 /* `clip_norm` is off unless positive. */
 bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
-                    StepSize step, double clip_norm, Error *err);
+                    StepSize step, double clip_norm, Arena *arena, Error *err);
 
 /* What the update looks up, on the host and then on each device. */
 typedef struct UpdateTables {
     uint16_t *lengths; /* for each chunk, how much of it is not padding */
     uint8_t *decays;   /* for each chunk */
-    float *momentum;   /* for each measure */
+    float *momentum;   /* BatchNorm's, for each step statistic */
     int32_t *spans;    /* for each trusted tensor, its first chunk and its count */
     float *trust;      /* for each chunk, with `uses_trust` */
 } UpdateTables;

@@ -42,7 +42,7 @@ static void check_rate(Job *job)
                      " devices, but the rate is not scaled with it; if lr.base was tuned on one, "
                      "set lr.base_batch=%" PRId64 " and lr.scaling=%s",
                      batch->global, batch_micro_batches(batch), batch->micro,
-                     optimizer_is_adaptive(&job->recipe.optimizer) ? "sqrt" : "linear");
+                     optimizer_kind(&job->recipe.optimizer)->is_adaptive ? "sqrt" : "linear");
     if (lr->base > 0 && job->schedule.peak >= LARGE_SCALING * lr->base &&
         !job->schedule.warmup_steps)
         warnings_add(&job->warnings,
@@ -89,7 +89,7 @@ static const char *describe_idling(Job *job)
     if (idling > TOLERABLE_IDLING)
         return arena_format(&job->arena,
                             "%" PRId64 " micro-batches do not divide among %d devices, which are "
-                                       "idle for %.0f%% of each step; %s",
+                            "idle for %.0f%% of each step; %s",
                             micro_batches, placement->devices, 100 * idling,
                             balancing(job, placement->devices));
     if (chose_devices(job) && placement->devices < placement->present)

@@ -127,7 +127,7 @@ static bool prepare_training(Job *job, Error *err)
     return compile_model(job, data, err) &&
            dataset_check_labels(job->dataset, job->model.signature.outputs, err) &&
            optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
-                          recipe->train.clip_norm, err);
+                          recipe->train.clip_norm, &job->arena, err);
 }
 
 /* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */

@@ -1,0 +1,27 @@
+/* PyTorch's SGD. */
+#include "model/optim/update.h"
+
+static bool init(Optimizer *optimizer, Arena *arena, Error *err)
+{
+    const OptimizerSettings *settings = optimizer->settings;
+    if (settings->nesterov && settings->momentum == 0)
+        return settings_refuse(err, &settings->origin, "nesterov",
+                               "it needs momentum; set optimizer.momentum, usually to 0.9");
+    SgdParameters sgd = {(float)settings->weight_decay, (float)settings->momentum,
+                         settings->nesterov};
+    optimizer->parameters = arena_copy(arena, &sgd, sizeof sgd);
+    optimizer->state_count = sgd.momentum > 0;
+    return true;
+}
+
+static void add_step(Update *update)
+{
+    update_add_elementwise_step(update, KERNEL_SGD);
+}
+
+const OptimizerKind sgd_optimizer = {
+    .state_names = {"momentum_buffer"},
+    .range_test_start = 1e-5,
+    .init = init,
+    .add_step = add_step,
+};
