@@ -26,9 +26,10 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include_directories(${PROJECT_SOURCE_DIR})
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_XOPEN_SOURCE=700)
 # A compiler that contracts a * b + c at will rounds a vector body and its scalar tail differently.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fopenmp-simd
+                    $<$<COMPILE_LANGUAGE:C>:-Werror=implicit-function-declaration>
                     $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 if(LOCKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -g
@@ -64,6 +65,9 @@ set_property(SOURCE data/text/records.c PROPERTY INCLUDE_DIRECTORIES ${JSONC_INC
 lockstep_layer(kernels lockstep_cpu lockstep_cuda)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
+# The product is C17 and POSIX. Only these files see the C library's extensions.
+file(GLOB_RECURSE linux_sources CONFIGURE_DEPENDS base/*_linux.c kernels/*_linux.c)
+set_property(SOURCE ${linux_sources} DIRECTORY . kernels/cuda PROPERTY COMPILE_DEFINITIONS _GNU_SOURCE)
 lockstep_layer(data lockstep_base ZLIB::ZLIB PkgConfig::PCRE2 PkgConfig::CODECS)
 lockstep_layer(model lockstep_kernels)
 lockstep_layer(parallel lockstep_kernels lockstep_nccl lockstep_mpi)

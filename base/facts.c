@@ -1,6 +1,7 @@
 #include "base/facts.h"
 
-#include <dlfcn.h>
+#include "base/os/extensions.h"
+
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -34,8 +35,8 @@ void facts_add_lack(Facts *facts, const char *name, const char *message)
 /* Links are followed, for a driver's release shows only in the name of its file. */
 void facts_add_library(Facts *facts, const char *name, const char *version, const void *symbol)
 {
-    Dl_info place;
+    const char *file = library_file_of(symbol);
     char path[PATH_MAX];
-    bool found = dladdr(symbol, &place) && realpath(place.dli_fname, path);
+    bool found = file && realpath(file, path);
     facts_add(facts, name, "%s, in %s", version, found ? path : "a file that is gone");
 }

@@ -1,5 +1,7 @@
 #include "base/words.h"
 
+#include "base/os/extensions.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -109,7 +111,7 @@ static int edit_distance(const char *a, const char *b)
 
 static bool holds_part(const char *whole, const char *part)
 {
-    return strlen(part) >= SHORTEST_PART && strcasestr(whole, part);
+    return strlen(part) >= SHORTEST_PART && string_contains_any_case(whole, part);
 }
 
 const char *nearest_word(const char *word, const char *const *candidates)

@@ -1,3 +1,4 @@
+set_directory_properties(PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 # The binary, with ledger.c between it and the CUDA libraries. See docs/gpu-costs.md.
 add_executable(lockstep_ledger ledger.c $<TARGET_OBJECTS:lockstep>)
 target_include_directories(lockstep_ledger SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})

@@ -1,5 +1,7 @@
 #include "data/workspace.h"
 
+#include "base/os/files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -44,8 +46,7 @@ static bool read_descriptor(Bytes *contents, Workspace *workspace, int descripto
         return false;
     int64_t done = 0;
     for (ssize_t got = 1; got > 0 && done < status.st_size; done += got) {
-        got = TEMP_FAILURE_RETRY(
-            read(descriptor, (char *)buffer->data + done, status.st_size - done));
+        got = file_read(descriptor, (char *)buffer->data + done, status.st_size - done);
         if (got < 0)
             return fail_reading(err);
     }

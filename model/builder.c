@@ -1,10 +1,10 @@
 #include "model/builder.h"
 
+#include "base/os/extensions.h"
 #include "base/random.h"
 #include "kernels/update.h"
 
 #include <assert.h>
-#include <fnmatch.h>
 
 void builder_enter(Builder *builder, Scope scope)
 {
@@ -16,7 +16,7 @@ bool weight_matches(const Weight *weight, const char *glob)
 {
     /* Not the alias too: "!(classifier.1.*)" would then match everything under one name or the
      * other. */
-    return fnmatch(glob, weight->name, FNM_EXTMATCH) == 0;
+    return glob_matches(glob, weight->name);
 }
 
 static Weight named(const Builder *builder, const char *name, Weight weight)

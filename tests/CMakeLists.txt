@@ -1,3 +1,4 @@
+set_directory_properties(PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 if(LOCKSTEP_HAS_CUDA)

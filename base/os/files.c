@@ -36,6 +36,15 @@ static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
     return true;
 }
 
+ssize_t file_read(int descriptor, void *buffer, size_t bytes)
+{
+    ssize_t got;
+    do
+        got = read(descriptor, buffer, bytes);
+    while (got < 0 && errno == EINTR);
+    return got;
+}
+
 static bool read_through(int descriptor, Error *err)
 {
     char buffer[1 << 16];

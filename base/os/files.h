@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stdio.h>
+#include <sys/types.h>
 
 /* A regular file's bytes, read-only. An empty file has a size of 0 and may have no address. */
 typedef struct MappedFile {
@@ -21,6 +22,9 @@ void file_unmap(MappedFile *file);
  * error or a permission may hide: whoever opens it then reports the cause. */
 bool file_exists(const char *path);
 bool file_exists_in(const char *folder, const char *name);
+
+/* read(), repeated if a signal interrupts it. */
+ssize_t file_read(int descriptor, void *buffer, size_t bytes);
 
 /* The XXH3-64 of a file; 0 if it cannot be read. */
 uint64_t file_fingerprint(const char *path);

@@ -9,6 +9,9 @@
  * its last user. */
 bool shared_file_new(int *descriptor, Error *err);
 
+/* Opens the file that another process of this host has open as `theirs`. */
+bool shared_file_open(int *descriptor, int process, int theirs, Error *err);
+
 /* What a block of this size must start at a multiple of, and is padded to. */
 int64_t shared_grain(size_t bytes);
 

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -23,6 +24,17 @@ bool shared_file_new(int *descriptor, Error *err)
 {
     *descriptor = memfd_create("lockstep", 0);
     return *descriptor >= 0 || fail(err, "cannot make shared memory: %s", strerror(errno));
+}
+
+bool shared_file_open(int *descriptor, int process, int theirs, Error *err)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", process, theirs);
+    *descriptor = open(path, O_RDWR | O_CLOEXEC);
+    return *descriptor >= 0 || fail(err,
+                                    "cannot share memory through %s: %s; the tasks of a host need "
+                                    "one user and one PID namespace",
+                                    path, strerror(errno));
 }
 
 int64_t shared_grain(size_t bytes)

@@ -3,6 +3,15 @@
 
 #include "base/common.h"
 
+/* A bit for each core. */
+typedef struct CoreSet {
+    uint64_t words[16];
+} CoreSet;
+
+/* This process's CPU affinity. */
+CoreSet system_affinity(void);
+int core_set_count(const CoreSet *cores);
+
 /* The cores that this process may keep busy, under its CPU affinity and cgroup quota. */
 int system_cores(void);
 

@@ -67,6 +67,19 @@ static double cgroup_limit(double (*limit_of)(const char *folder))
     return tightest;
 }
 
+CoreSet system_affinity(void)
+{
+    CoreSet cores;
+    if (sched_getaffinity(0, sizeof cores, (cpu_set_t *)&cores) != 0)
+        memset(&cores, 0xff, sizeof cores);
+    return cores;
+}
+
+int core_set_count(const CoreSet *cores)
+{
+    return CPU_COUNT_S(sizeof *cores, (const cpu_set_t *)cores);
+}
+
 int system_cores(void)
 {
     cpu_set_t allowed;

@@ -1,3 +1,4 @@
+#include "base/os/extensions.h"
 #include "base/os/temporary.h"
 #include "cli/commands/command.h"
 #include "cli/measure/trial.h"
@@ -65,7 +66,7 @@ static bool find_parent(Verification *verification, Error *err)
 static const Item *find_value(const Item *document, const char *key, Arena *arena)
 {
     char *rest = arena_format(arena, "%s", key);
-    for (const char *name; (name = strsep(&rest, "."));)
+    for (const char *name; (name = string_split(&rest, "."));)
         document = item_find(document, name);
     return document;
 }

@@ -1,12 +1,11 @@
 #include "cli/doctor/self_test.h"
 
+#include "base/os/extensions.h"
 #include "base/os/isolation.h"
 #include "base/os/system.h"
 #include "base/words.h"
 #include "cli/doctor/split_k.h"
 #include "train/job/job.h"
-
-#include <fnmatch.h>
 
 const char *row_name(int row)
 {
@@ -27,8 +26,7 @@ bool self_test_selects(const SelfTest *test, int row, int precision)
     ShortText cell;
     snprintf(cell.text, sizeof cell.text, "%s/%s", row_name(row), precision_names[precision]);
     return test->columns[precision].is_available &&
-           (fnmatch(test->only, row_name(row), FNM_EXTMATCH) == 0 ||
-            fnmatch(test->only, cell.text, FNM_EXTMATCH) == 0);
+           (glob_matches(test->only, row_name(row)) || glob_matches(test->only, cell.text));
 }
 
 static bool check_selection(const SelfTest *test, Error *err)

@@ -1,5 +1,6 @@
 #include "cli/export/staging.h"
 
+#include "base/os/extensions.h"
 #include "base/os/files.h"
 #include "base/os/temporary.h"
 #include "cli/run/folder.h"
@@ -7,7 +8,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,7 +33,7 @@ static bool roll_back(Staging *staging, Error *err)
         return false;
     char *names = arena_format(&staging->arena, "%.*s", (int)file.size, (const char *)file.bytes);
     file_unmap(&file);
-    for (const char *name; (name = strsep(&names, "\n"));) {
+    for (const char *name; (name = string_split(&names, "\n"));) {
         if (!*name || strchr(name, '/'))
             continue;
         if (unlink(in_out(staging, name)) != 0 && errno != ENOENT)
@@ -51,7 +51,7 @@ bool staging_open(Staging *staging, const char *out, Error *err)
     staging->lock = open(out, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (staging->lock < 0)
         return refuse(err, "cannot open %s: %s; choose another --out", out, strerror(errno));
-    if (flock(staging->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (!file_lock(staging->lock, false) && errno == EWOULDBLOCK)
         return refuse(err, "another command is writing to %s; choose another --out", out);
     if (staging_was_interrupted(out) && !roll_back(staging, err))
         return false;

@@ -1,4 +1,5 @@
 #include "cli/help/completion.h"
+#include "base/os/extensions.h"
 #include "cli/commands/command.h"
 #include "cli/help/catalog.h"
 #include "cli/recipe/recipe.h"
@@ -52,7 +53,7 @@ static void offer_from_usage(const Typed *typed, const char *lead)
         usage += strlen(lead);
         char *rest = arena_format(typed->arena, "%.*s", (int)strcspn(usage, " ]\n"), usage);
         while (rest && islower((unsigned char)*rest))
-            offer(typed, "", strsep(&rest, "|"), "");
+            offer(typed, "", string_split(&rest, "|"), "");
     }
 }
 

@@ -1,4 +1,5 @@
 #include "cli/help/manual.h"
+#include "base/os/extensions.h"
 #include "cli/commands/command.h"
 #include "cli/help/catalog.h"
 #include "cli/help/reference.h"
@@ -55,7 +56,7 @@ static void print_entry(Arena *arena, const char *term, const char *meaning)
 static void print_details(Arena *arena, const char *details)
 {
     char *rest = arena_format(arena, "%s", details);
-    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+    for (char *line; (line = string_split(&rest, "\n")) && rest;) {
         char *gap = strncmp(line, "  --", 4) == 0 ? strstr(line + 2, "  ") : NULL;
         if (gap) {
             *gap++ = '\0';
@@ -72,7 +73,7 @@ static void print_command(Arena *arena, const Command *command)
 {
     printf(".SS %s\n", command->name);
     char *rest = arena_format(arena, "lockstep %s %s", command->name, command->usage);
-    for (char *line; (line = strsep(&rest, "\n"));) {
+    for (char *line; (line = string_split(&rest, "\n"));) {
         print_line(arena_format(arena, "`%s`", line + strspn(line, " ")));
         puts(rest ? ".br" : ".PP");
     }

@@ -66,7 +66,7 @@ void trial_add_all(Trial *trial, const char *const *words, int count)
 bool trial_start(Trial *trial, const char *log, Error *err)
 {
     char **arguments = ARENA_NEW(&trial->arena, char *, trial->word_count + 2);
-    arguments[0] = program_invocation_name;
+    arguments[0] = process_invocation_name();
     for (int i = 0; i < trial->word_count; i++)
         arguments[i + 1] = trial->words[i];
     int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);

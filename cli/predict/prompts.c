@@ -1,6 +1,7 @@
 #include "cli/predict/prompts.h"
 
-#include <fnmatch.h>
+#include "base/os/extensions.h"
+
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -87,8 +88,8 @@ static bool names_file(const char *word)
     if (stat(word, &status) == 0)
         return !S_ISDIR(status.st_mode) || (strchr(word, '/') && word[strspn(word, "./")]);
     bool has_space = strchr(word, ' ');
-    bool begins_as_path = fnmatch("@(/|./|../)[!/* ]*", word, FNM_EXTMATCH) == 0;
-    bool ends_as_path = fnmatch("*.@(txt|jsonl|gz)", word, FNM_EXTMATCH) == 0;
+    bool begins_as_path = glob_matches("@(/|./|../)[!/* ]*", word);
+    bool ends_as_path = glob_matches("*.@(txt|jsonl|gz)", word);
     return ends_as_path ? !has_space || begins_as_path : begins_as_path && !has_space;
 }
 

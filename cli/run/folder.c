@@ -1,5 +1,6 @@
 #include "cli/run/folder.h"
 
+#include "base/os/extensions.h"
 #include "base/os/process.h"
 #include "base/os/system.h"
 #include "cli/show/output.h"
@@ -8,7 +9,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -111,7 +111,7 @@ static bool take_lock(Folder *folder, Error *err)
     folder->lock = lock;
     double deadline = system_seconds() + lock_patience_seconds;
     /* Some cluster file systems have no locks; a run goes on without. */
-    while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    while (!file_lock(lock, false) && errno == EWOULDBLOCK) {
         if (system_seconds() > deadline)
             return refuse(err, "another run is writing to %s; stop it, or choose another --out",
                           folder->path);

@@ -133,7 +133,7 @@ static json_t *relative_path(const Location *location, const char *path)
     int level = location->depth;
     const char *rest = NULL;
     for (const char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
+        end += 1 + strcspn(end + 1, "/");
         struct stat status;
         if (stat(arena_format(location->arena, "%.*s", (int)(end - path), path), &status) != 0)
             break;

@@ -1,11 +1,11 @@
 #include "cli/show/progress.h"
 
+#include "base/os/extensions.h"
 #include "base/os/system.h"
 #include "cli/show/output.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum { NARROWEST_BAR = 5, WIDEST_BAR = 30, DEFAULT_COLUMNS = 80 };
@@ -45,9 +45,8 @@ void progress_say(Progress *progress, const char *format, ...)
 /* A line that wraps could not be drawn over, so it is cut to the terminal's width. */
 static void draw_bar(Progress *progress, double done, const char *text)
 {
-    struct winsize size = {0};
-    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
-    int columns = (size.ws_col ? size.ws_col : DEFAULT_COLUMNS) - 1;
+    int known = terminal_columns(STDERR_FILENO);
+    int columns = (known ? known : DEFAULT_COLUMNS) - 1;
     int width = (int)smaller(WIDEST_BAR, columns - (int)strlen(text) - (int)strlen("[] "));
     char bar[WIDEST_BAR + 1] = "";
     for (int i = 0; i < width; i++)

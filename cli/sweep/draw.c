@@ -1,6 +1,7 @@
 #include "cli/sweep/draw.h"
 
 #include "base/config/numeral.h"
+#include "base/os/extensions.h"
 #include "base/random.h"
 
 #include <ctype.h>
@@ -29,7 +30,7 @@ static const Field *field_at(const char *key)
     const Section *section = &recipe_section;
     const Field *field = NULL;
     char *rest = arena_format(&arena, "%s", key);
-    for (const char *step; (step = strsep(&rest, ".[]"));) {
+    for (const char *step; (step = string_split(&rest, ".[]"));) {
         if (isdigit((unsigned char)*step) && section) {
             field = shorthand_of(section);
             section = NULL;

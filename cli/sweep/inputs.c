@@ -1,8 +1,7 @@
 #include "cli/sweep/inputs.h"
 
+#include "base/os/extensions.h"
 #include "base/os/files.h"
-
-#include <fnmatch.h>
 
 /* Returns whether the path is new. */
 static bool remember(SweepInputs *inputs, const char *path)
@@ -47,7 +46,7 @@ static void add_path(SweepInputs *inputs, const char *path)
         return;
     for (int i = 0; i < names.count; i++) {
         file.path = arena_format(&inputs->arena, "%s/%s", path, names.names[i]);
-        bool is_read = fnmatch("*.@(safetensors|json|txt)", names.names[i], FNM_EXTMATCH) == 0;
+        bool is_read = glob_matches("*.@(safetensors|json|txt)", names.names[i]);
         if (is_read && file_version_read(&file.version, file.path, &ignored))
             add_file(inputs, file);
     }

@@ -1,5 +1,6 @@
 #include "cli/sweep/manifest.h"
 
+#include "base/os/extensions.h"
 #include "base/words.h"
 #include "cli/run/location.h"
 #include "cli/show/output.h"
@@ -9,7 +10,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define FOLDER_LOGS "logs"
@@ -254,7 +254,7 @@ bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool w
     *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool opened = *lock >= 0 || fail(err, "cannot write %s: %s", path, strerror(errno));
     arena_free(&arena);
-    if (opened && flock(*lock, wait ? LOCK_EX : LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (opened && !file_lock(*lock, wait) && errno == EWOULDBLOCK) {
         close(*lock);
         *lock = -1;
     }
@@ -264,6 +264,6 @@ bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool w
 void manifest_unlock(int lock)
 {
     /* Closing is not enough while a child that is being started has a copy. */
-    flock(lock, LOCK_UN);
+    file_unlock(lock);
     close(lock);
 }

@@ -35,8 +35,8 @@ bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exi
     int64_t size = smaller((int64_t)(sizeof EXIF_PREFIX + exif.size), UINT16_MAX);
     if (!scratch_reserve(scratch, size, err))
         return false;
-    memcpy(mempcpy(scratch->data, EXIF_PREFIX, sizeof EXIF_PREFIX), exif.data,
-           size - sizeof EXIF_PREFIX);
+    memcpy(scratch->data, EXIF_PREFIX, sizeof EXIF_PREFIX);
+    memcpy((char *)scratch->data + sizeof EXIF_PREFIX, exif.data, size - sizeof EXIF_PREFIX);
 
     ExifData *data = exif_data_new();
     if (!data)

@@ -3,10 +3,11 @@
 #include "base/half.h"
 #include "data/read_guard.h"
 
-#include <endian.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "only big-endian arrays are swapped");
 
 int64_t array_bytes(const Array *array)
 {
@@ -24,13 +25,13 @@ static inline uint64_t bits_at(const Array *array, int64_t position)
         return *bytes;
     case 2:
         memcpy(&two, bytes, sizeof two);
-        return array->big_endian ? be16toh(two) : le16toh(two);
+        return array->big_endian ? __builtin_bswap16(two) : two;
     case 4:
         memcpy(&four, bytes, sizeof four);
-        return array->big_endian ? be32toh(four) : le32toh(four);
+        return array->big_endian ? __builtin_bswap32(four) : four;
     default:
         memcpy(&eight, bytes, sizeof eight);
-        return array->big_endian ? be64toh(eight) : le64toh(eight);
+        return array->big_endian ? __builtin_bswap64(eight) : eight;
     }
 }
 
@@ -93,7 +94,7 @@ static void convert(void *sample, Range part, const Array *array, int64_t positi
 
 static bool needs_conversion(const Array *array)
 {
-    bool swapped = array->width > 1 && array->big_endian != (BYTE_ORDER == BIG_ENDIAN);
+    bool swapped = array->width > 1 && array->big_endian;
     bool single = array->kind == NUMBER_FLOAT && array->width == 4;
     return swapped || (sample_type(array) == TYPE_F32 && !single);
 }

@@ -3,7 +3,7 @@
 #include "base/os/system.h"
 #include "data/sources/array_pair.h"
 
-#include <endian.h>
+#include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -70,7 +70,7 @@ static bool read_header(Array *array, gzFile stream, Error *err)
     array->big_endian = true;
     array->shape.rank = rank;
     for (int i = 0; i < rank; i++)
-        array->shape.dims[i] = be32toh(sizes[i]);
+        array->shape.dims[i] = ntohl(sizes[i]);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "data/sources/image_cache.h"
 
 #include "base/arena.h"
+#include "base/os/extensions.h"
 #include "data/read_guard.h"
 #include "data/sources/image_cache_file.h"
 
@@ -11,7 +12,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -97,7 +97,7 @@ static bool build_alone(const ImageCacheSite *site, uint64_t key, Error *err)
     int lock = open(site->lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0)
         return refuse_folder("create", err);
-    bool built = (TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) == 0 || refuse_folder("lock", err)) &&
+    bool built = (file_lock(lock, true) || refuse_folder("lock", err)) &&
                  (is_current(site, key) || build(site, key, err));
     close(lock);
     return built;

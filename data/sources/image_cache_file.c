@@ -33,8 +33,10 @@ static bool fail_writing(Error *err)
 static bool write_at(int descriptor, Bytes bytes, int64_t offset, Error *err)
 {
     for (size_t done = 0; done < bytes.size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(pwrite(descriptor, (const char *)bytes.data + done,
-                                                    bytes.size - done, offset + (int64_t)done));
+        ssize_t written = pwrite(descriptor, (const char *)bytes.data + done, bytes.size - done,
+                                 offset + (int64_t)done);
+        if (written < 0 && errno == EINTR)
+            continue;
         if (written < 0)
             return fail_writing(err);
         done += written;

@@ -1,5 +1,6 @@
 #include "data/sources/image_kind.h"
 
+#include "base/os/files.h"
 #include "data/data_files.h"
 #include "data/image/image.h"
 
@@ -7,6 +8,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 static const struct {
@@ -67,7 +69,7 @@ bool image_kind_of(ImageKind *kind, int folder, const char *name, Error *err)
     if (descriptor < 0)
         return !errno_is_transient(errno) || fail(err, "cannot read it: %s", strerror(errno));
     uint8_t start[IMAGE_SIGNATURE_BYTES];
-    ssize_t got = TEMP_FAILURE_RETRY(read(descriptor, start, sizeof start));
+    ssize_t got = file_read(descriptor, start, sizeof start);
     int cause = errno;
     close(descriptor);
     if (got < 0)

@@ -2,6 +2,7 @@
  * the sorted entries, then the ImageCounts. */
 #include "data/sources/image_list.h"
 
+#include "base/os/extensions.h"
 #include "base/words.h"
 #include "data/sources/image_scan.h"
 
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <xxhash.h>
 
 /* A first part that ends sorts before one that goes on: "a/z" is before "a b/c". */
@@ -138,7 +140,7 @@ static bool admit(ImageCounts *counts, const char *text, const FoundFile *file)
 static bool fill_block(SharedResult *block, FolderScan *found, const ImageList *list, Error *err)
 {
     ImageCounts counts = {.hidden = found->hidden};
-    qsort_r(found->files, found->count, sizeof *found->files, compare_files, found->text);
+    sort_with(found->files, found->count, sizeof *found->files, compare_files, found->text);
     for (int i = 0; i < MOST_EXCLUDED; i++)
         if (list->excluded[i] && !exclude(found, &counts, i, list->excluded[i], err))
             return false;

@@ -1,5 +1,6 @@
 #include "data/sources/image_scan.h"
 
+#include "base/os/extensions.h"
 #include "base/os/parallel_for.h"
 #include "base/os/system.h"
 
@@ -34,19 +35,19 @@ static bool refuse_listing(const Scan *scan, Error *err)
     return refuse(err, "cannot list %s: %s", scan->path, strerror(errno));
 }
 
-/* Turns DT_LNK and DT_UNKNOWN into what the entry leads to. Below the top, a link with the name of
- * an image is taken at its word, since some sets are a million such links. */
-static bool resolve_type(int *type, const Scan *scan, const ScanLevel *level, Error *err)
+/* Turns a link, or an unknown type (0), into what the entry leads to. Below the top, a link with
+ * the name of an image is taken at its word, since some sets are a million such links. */
+static bool resolve_type(mode_t *type, const Scan *scan, const ScanLevel *level, Error *err)
 {
-    if (*type == DT_LNK && level->parent && image_kind_by_name(scan->path + level->length))
-        *type = DT_REG;
-    if (*type != DT_LNK && *type != DT_UNKNOWN)
+    if (*type == S_IFLNK && level->parent && image_kind_by_name(scan->path + level->length))
+        *type = S_IFREG;
+    if (*type != S_IFLNK && *type != 0)
         return true;
     struct stat status;
     if (stat(scan->path, &status) == 0)
-        *type = IFTODT(status.st_mode);
+        *type = status.st_mode & S_IFMT;
     else if (image_kind_by_name(scan->path + level->length))
-        *type = DT_REG;
+        *type = S_IFREG;
     else if (errno != ELOOP)
         return refuse(err, "cannot follow %s: %s; repair or remove the link", scan->path,
                       strerror(errno));
@@ -55,7 +56,7 @@ static bool resolve_type(int *type, const Scan *scan, const ScanLevel *level, Er
 
 static void record(Scan *scan, size_t end)
 {
-    fwrite_unlocked(scan->path + scan->root_length, 1, end + 1 - scan->root_length, scan->block);
+    fwrite(scan->path + scan->root_length, 1, end + 1 - scan->root_length, scan->block);
     scan->found->count++;
 }
 
@@ -73,12 +74,12 @@ static bool scan_entry(Scan *scan, const ScanLevel *level, const struct dirent *
         return refuse(err, "a path is longer than the limit of %d bytes: %s", PATH_MAX - 2,
                       scan->path);
     memcpy(scan->path + level->length, name, end + 1 - level->length);
-    int type = entry->d_type;
+    mode_t type = folder_entry_type(entry);
     if (!resolve_type(&type, scan, level, err))
         return false;
-    if (type == DT_DIR)
+    if (type == S_IFDIR)
         return scan_folder(scan, level, end, err);
-    if (type == DT_REG)
+    if (type == S_IFREG)
         record(scan, end);
     return true;
 }

@@ -3,7 +3,6 @@
 #include "data/sources/array_pair.h"
 
 #include <ctype.h>
-#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -134,7 +133,7 @@ static bool read_type(Array *array, Cursor *cursor, Error *err)
         if (strcmp(code, types[i].code) == 0) {
             array->kind = types[i].kind;
             array->width = code[1] - '0';
-            array->big_endian = order == '>' || (order != '<' && BYTE_ORDER == BIG_ENDIAN);
+            array->big_endian = order == '>';
             return true;
         }
     }

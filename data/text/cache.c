@@ -1,6 +1,7 @@
 /* Beside each file lies its checksum, which is written last. */
 #include "data/text/cache.h"
 
+#include "base/os/extensions.h"
 #include "data/text/mapping.h"
 
 #include <errno.h>
@@ -8,7 +9,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define REMEDY "set data.cache to a folder that can be written and has room"
@@ -97,9 +97,8 @@ static bool refresh(uint64_t *key, void *subject, Error *err)
     int lock = open(site->lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0)
         return refuse_writing(site->lock, err);
-    bool sound =
-        (TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) == 0 || refuse_writing(site->lock, err)) &&
-        (is_sound(site) || build(site, err));
+    bool sound = (file_lock(lock, true) || refuse_writing(site->lock, err)) &&
+                 (is_sound(site) || build(site, err));
     close(lock);
     return sound;
 }

@@ -2,12 +2,12 @@
 
 #include "base/config/text_file.h"
 #include "base/magic.h"
+#include "base/os/extensions.h"
 #include "base/words.h"
 #include "data/text/records.h"
 #include "data/text/utf8.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -169,7 +169,7 @@ static bool end_file(Lines *lines, Error *err)
 
 static bool is_named(const char *path, const char *pattern)
 {
-    return fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    return glob_matches_any_case(pattern, path);
 }
 
 /* Many data sets call JSON Lines .json, but among other files that may be a program's source. */

@@ -1,6 +1,7 @@
 #include "data/text/mapping.h"
 
-#include <sys/mman.h>
+#include "base/os/extensions.h"
+
 #include <xxhash.h>
 
 /* A multiple of any page size. */
@@ -10,7 +11,7 @@ void mapping_forget(const MappedFile *file, Range bytes)
 {
     /* A fault also maps some pages before its own. */
     int64_t first = larger(bytes.first / WINDOW_BYTES - 1, 0) * WINDOW_BYTES;
-    madvise((void *)(file->bytes + first), bytes.first + bytes.count - first, MADV_DONTNEED);
+    pages_release(file->bytes + first, bytes.first + bytes.count - first);
 }
 
 bool mapping_hash_file(uint64_t *hash, const char *path, Error *err)

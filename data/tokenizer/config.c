@@ -1,6 +1,7 @@
 #include "data/tokenizer/config.h"
 
 #include "base/config/text_file.h"
+#include "base/os/extensions.h"
 #include "base/words.h"
 #include "data/tokenizer/tokenizer.h"
 
@@ -34,8 +35,8 @@ static const char stale_keys[] =
 
 bool tokenizer_config_names_tokens(const char *key)
 {
-    return fnmatch("@(*_token|*_special_tokens)", key, FNM_EXTMATCH) == 0 &&
-           fnmatch("@(add|split|use)_*", key, FNM_EXTMATCH) != 0;
+    return glob_matches("@(*_token|*_special_tokens)", key) &&
+           !glob_matches("@(add|split|use)_*", key);
 }
 
 static bool is_unset(const json_t *value)
@@ -159,7 +160,7 @@ static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
     if (!name)
         name = json_string_value(json_object_get(model, "tokenizer_class"));
     for (TokenizerClass class = CLASS_GENERIC; class <= CLASS_ROBERTA; class ++)
-        if (name ? fnmatch(classes[class].pattern, name, FNM_EXTMATCH) == 0
+        if (name ? glob_matches(classes[class].pattern, name)
                  : type && strcmp(type, classes[class].model_type) == 0)
             config->class = class;
     return !name || config->class != CLASS_UNSTATED ||

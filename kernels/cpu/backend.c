@@ -1,5 +1,6 @@
 /* The CPU back end. A device is the thread that opened it, and a program is a list of functions. */
 #include "base/arena.h"
+#include "base/os/extensions.h"
 #include "base/os/system.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/onednn.h"
@@ -9,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #ifdef __x86_64__
 #include <pmmintrin.h>
@@ -123,7 +123,7 @@ static bool allocate_aligned(void **memory, size_t bytes, Error *err)
         return fail_memory(err, "cannot allocate %s: out of memory",
                            bytes_text((int64_t)bytes).text);
     if (huge)
-        madvise(*memory, size, MADV_HUGEPAGE); /* a refusal costs only speed */
+        pages_prefer_huge(*memory, size);
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "model/io/config_keys.h"
 
-#include <fnmatch.h>
+#include "base/os/extensions.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,7 +64,7 @@ static const char *const harmless[] = {
 /* These describe the files that were saved, and the program that saved them. */
 static bool is_provenance(const char *key)
 {
-    return fnmatch("@(_*|*_version)", key, FNM_EXTMATCH) == 0 ||
+    return glob_matches("@(_*|*_version)", key) ||
            words_include("model_type architectures dtype torch_dtype name_or_path tokenizer_class "
                          "attn_implementation transformers.js_config",
                          key);

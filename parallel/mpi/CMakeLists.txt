@@ -1,4 +1,4 @@
-add_library(lockstep_mpi STATIC gpu_identity.c host_linux.c load.c group.c transport.c watchdog.c)
+add_library(lockstep_mpi STATIC gpu_identity.c host.c load.c group.c transport.c watchdog.c)
 # The team's interface belongs to the layer that holds this one.
 target_link_libraries(lockstep_mpi PUBLIC lockstep_parallel ${CMAKE_DL_LIBS})
 

@@ -86,10 +86,11 @@ static bool share(void **memory, ProcessGroup *group, size_t bytes, Error *err)
     bool leads = group->rank == leader;
     int file = -1;
     int files[MAX_RANKS];
-    bool shared = (!leads || shared_file_new(&file, err)) &&
-                  mpi_group_gather(files, self, &file, sizeof file, err) &&
-                  (leads || member_open_file(&file, &self->members[leader], files[leader], err)) &&
-                  shared_map(memory, file, 0, bytes, err) && barrier(group, err);
+    bool shared =
+        (!leads || shared_file_new(&file, err)) &&
+        mpi_group_gather(files, self, &file, sizeof file, err) &&
+        (leads || shared_file_open(&file, self->members[leader].process, files[leader], err)) &&
+        shared_map(memory, file, 0, bytes, err) && barrier(group, err);
     if (file >= 0)
         close(file);
     return shared;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/os/system.h"
 
 /* A rank's process, as it describes itself to the others. */
 typedef struct Member {
@@ -9,7 +10,7 @@ typedef struct Member {
     int host_leader; /* the lowest rank on its host */
     int process;
     int quota; /* in cores, or INT_MAX */
-    uint64_t affinity[16];
+    CoreSet affinity;
 } Member;
 
 Member member_describe(int host_leader);
@@ -23,7 +24,5 @@ typedef struct HostLoad {
 
 HostLoad host_load(const Member *members, int count, int leader);
 
-/* These two are for a member on this host. */
+/* For a member on this host. */
 bool member_exists(const Member *member);
-/* Opens the shared file that `owner` has open as `theirs`. */
-bool member_open_file(int *descriptor, const Member *owner, int theirs, Error *err);
