@@ -23,7 +23,7 @@ static Weight named(const Builder *builder, const char *name, Weight weight)
 {
     Arena *arena = builder->graph->arena;
     weight.name = arena_format(arena, "%s.%s", builder->scope.name, name);
-    weight.alias = arena_format(arena, "%s.%s", builder->scope.alias, name);
+    weight.mapped_name = arena_format(arena, "%s.%s", builder->scope.mapped_name, name);
     return weight;
 }
 
@@ -61,6 +61,11 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
         *chunks += divide_up(shape_elements(shape), CHUNK);
     }
     return value;
+}
+
+void builder_mark_head(Builder *builder, int first)
+{
+    builder->model->head = (Range){first, builder->next_weight - first};
 }
 
 void builder_tie(Builder *builder, const char *tied_name)
@@ -103,7 +108,6 @@ Value *builder_normalized_input(Builder *builder, Error *err)
 {
     const SampleFormat *format = &builder->request->format;
     const ModelSettings *settings = builder->request->model;
-    const Family *family = model_family(settings);
     Value *stored = builder_batch_input(builder, "inputs", BATCH_INPUTS);
     Value *scale = builder_constant(builder, "scale", format->scale, shape_columns(format->shape));
     Value *shift = builder_constant(builder, "shift", format->shift, shape_columns(format->shape));
@@ -112,10 +116,10 @@ Value *builder_normalized_input(Builder *builder, Error *err)
         error_set(err, ERROR_INPUT, "a micro-batch's input: %s", builder->graph->error.message);
         return NULL;
     }
-    if (family->input == INPUT_IMAGES && x->shape.rank != 4) {
+    if (model_family(settings)->input == INPUT_IMAGES && x->shape.rank != 4) {
         error_set(err, ERROR_INPUT,
                   "%s takes images, but the samples are vectors; use a list of layers",
-                  family_name(family));
+                  model_types[settings->type]);
         settings_locate(err, &settings->origin, "type");
         return NULL;
     }
@@ -147,14 +151,14 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
 
 void builder_summarize(Builder *builder, const char *kind, const Value *output)
 {
-    if (!builder->records)
+    if (!builder->records || builder->graph->failed)
         return;
     Model *model = builder->model;
     const Graph *graph = builder->graph;
     Range nodes = {builder->summarized_nodes, graph->node_count - builder->summarized_nodes};
     int64_t samples = builder->request->micro_batch_size;
     Shape sample = shape_of_sample(output->shape);
-    if (builder->request->format.text.objective)
+    if (model_family(builder->request->model)->input == INPUT_TOKENS)
         sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
     LayerSummary row = {graph->scope, kind, sample,
                         model->parameters - builder->summarized_parameters,
@@ -165,54 +169,62 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
 }
 
 /* PyTorch's default for the weights and biases of convolutions and linear layers. */
-static Initializer fan_in_start(Shape weight)
+static Initializer fan_in_uniform(Shape weight, int64_t outputs)
 {
-    return (Initializer){.spread = sqrt((double)weight.dims[0] / (double)shape_elements(weight))};
+    return (Initializer){.spread = sqrt((double)outputs / (double)shape_elements(weight))};
 }
 
-static Value *declare_weight(Builder *builder, Shape shape, Initializer (*own_start)(Shape))
+static Value *declare_weight(Builder *builder, Shape shape, int64_t outputs, LayerOptions options)
 {
-    return builder_parameter(builder, "weight", shape,
-                             (own_start ? own_start : fan_in_start)(shape), true);
+    Initializer initializer =
+        options.initializer ? *options.initializer : fan_in_uniform(shape, outputs);
+    return builder_parameter(builder, "weight", shape, initializer, true);
 }
 
-static Value *add_bias(Builder *builder, Value *x, Shape weight)
+static Value *add_bias(Builder *builder, Value *y, Shape weight, int64_t outputs,
+                       LayerOptions options)
 {
-    Initializer start = builder->starts.zero_bias ? (Initializer){0} : fan_in_start(weight);
-    return graph_bias(
-        builder->graph, x,
-        builder_parameter(builder, "bias", SHAPE(TYPE_F32, weight.dims[0]), start, false));
+    if (options.no_bias)
+        return y;
+    Initializer initializer =
+        options.initializer ? (Initializer){0} : fan_in_uniform(weight, outputs);
+    Value *bias = builder_parameter(builder, "bias", SHAPE(TYPE_F32, outputs), initializer, false);
+    if (!options.fused_bias)
+        return graph_bias(builder->graph, y, bias);
+    *options.fused_bias = bias;
+    return y;
 }
 
-Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv, bool bias)
+Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv,
+                    LayerOptions options)
 {
     if (!x)
         return NULL;
     Shape shape = SHAPE(TYPE_F32, channels, conv.window.size[0], conv.window.size[1],
                         shape_columns(x->shape) / conv.groups);
-    Value *filter = declare_weight(builder, shape, builder->starts.filter);
-    Value *y = graph_conv(builder->graph, x, filter, conv);
-    return bias ? add_bias(builder, y, shape) : y;
+    Value *weight = declare_weight(builder, shape, channels, options);
+    Value *y = graph_conv(builder->graph, x, weight, conv);
+    return add_bias(builder, y, shape, channels, options);
 }
 
-Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias)
+Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions options)
 {
     if (!x)
         return NULL;
-    int first = builder->next_weight;
-    Shape shape = SHAPE(TYPE_F32, features, shape_columns(x->shape));
-    Value *matrix = declare_weight(builder, shape, builder->starts.matrix);
-    Value *y = graph_matmul(builder->graph, x, matrix, (MatmulParameters){.transpose_b = true});
-    y = bias ? add_bias(builder, y, shape) : y;
-    builder->model->head = (Range){first, builder->next_weight - first};
-    return y;
+    int64_t inputs = shape_columns(x->shape);
+    Shape shape =
+        options.transposed ? SHAPE(TYPE_F32, inputs, features) : SHAPE(TYPE_F32, features, inputs);
+    Value *weight = declare_weight(builder, shape, features, options);
+    Value *y = graph_matmul(builder->graph, x, weight,
+                            (MatmulParameters){.transpose_b = !options.transposed});
+    return add_bias(builder, y, shape, features, options);
 }
 
 Affine builder_affine(Builder *builder, int64_t features)
 {
     Shape shape = SHAPE(TYPE_F32, features);
-    Value *gain = builder_parameter(builder, "weight", shape, (Initializer){.centre = 1}, false);
-    return (Affine){gain, builder_parameter(builder, "bias", shape, (Initializer){0}, false)};
+    Value *weight = builder_parameter(builder, "weight", shape, (Initializer){.centre = 1}, false);
+    return (Affine){weight, builder_parameter(builder, "bias", shape, (Initializer){0}, false)};
 }
 
 static Value *measure_moments(Builder *builder, Value *x, const Value *running)
@@ -237,25 +249,27 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
     if (!x)
         return NULL;
     Affine affine = builder_affine(builder, shape_columns(x->shape));
-    bool frozen = affine.gain && affine.gain->region == REGION_FROZEN;
+    bool frozen = affine.weight && affine.weight->region == REGION_FROZEN;
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
         moments = measure_moments(builder, x, moments);
     BatchNormParameters norm = {.epsilon = (float)epsilon, .pool = 1, .fixed = frozen};
-    return graph_batch_norm(builder->graph, x, moments, affine.gain, affine.bias, norm);
+    return graph_batch_norm(builder->graph, x, moments, affine.weight, affine.bias, norm);
 }
 
 Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon)
 {
     Affine affine = builder_affine(builder, shape_columns(x->shape));
     GroupNormParameters norm = {.epsilon = (float)epsilon, .groups = (int32_t)groups};
-    return graph_group_norm(builder->graph, x, affine.gain, affine.bias, norm);
+    return graph_group_norm(builder->graph, x, affine.weight, affine.bias, norm);
 }
 
 Value *builder_layer_norm(Builder *builder, Value *x, double epsilon)
 {
+    if (!x)
+        return NULL;
     Affine affine = builder_affine(builder, shape_columns(x->shape));
-    return graph_layer_norm(builder->graph, x, affine.gain, affine.bias, (float)epsilon);
+    return graph_layer_norm(builder->graph, x, affine.weight, affine.bias, (float)epsilon);
 }
 
 DropoutParameters builder_next_dropout(Builder *builder, double rate)

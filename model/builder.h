@@ -7,19 +7,6 @@
 
 #define DEFAULT_MOMENTUM 0.1
 
-/* A module's name in the state_dict, and its alias: see Weight. */
-typedef struct Scope {
-    const char *name;
-    const char *alias;
-} Scope;
-
-/* A family's own starting values. Where it has none, PyTorch's defaults hold. */
-typedef struct Starts {
-    Initializer (*filter)(Shape filter);
-    Initializer (*matrix)(Shape matrix);
-    bool zero_bias;
-} Starts;
-
 typedef struct Builder {
     const ModelRequest *request;
     Model *model;
@@ -29,7 +16,6 @@ typedef struct Builder {
     BatchLayout batch; /* at this graph's rung */
     RngCounters where;
     Scope scope;
-    Starts starts;
 
     int next_weight;
     uint32_t next_dropout;
@@ -43,6 +29,9 @@ void builder_enter(Builder *builder, Scope scope);
  * model.freeze names it. */
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer start,
                          bool decays);
+
+/* Makes the weights from index `first` on the model's head. */
+void builder_mark_head(Builder *builder, int first);
 
 /* Gives the weight that was declared last the other name under which files may hold it. */
 void builder_tie(Builder *builder, const char *tied_name);
@@ -60,7 +49,7 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output);
 bool weight_matches(const Weight *weight, const char *glob);
 
 typedef struct Affine {
-    Value *gain;
+    Value *weight;
     Value *bias;
 } Affine;
 
@@ -70,10 +59,19 @@ Affine builder_affine(Builder *builder, int64_t features);
 /* For the model's next use of dropout, which in evaluation drops nothing. */
 DropoutParameters builder_next_dropout(Builder *builder, double rate);
 
+/* Zeroed, a convolution or linear layer is PyTorch's default one. */
+typedef struct LayerOptions {
+    bool no_bias;
+    const Initializer *initializer; /* of the weight; with one, the bias starts at zero */
+    bool transposed;    /* a linear weight is [inputs, outputs], as in transformers' Conv1D */
+    Value **fused_bias; /* receives the bias, which the caller's next operator is to add */
+} LayerOptions;
+
 /* The layers that families share, with PyTorch's names and starting values. They give NULL once the
  * graph has failed. */
-Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv, bool bias);
-Value *builder_linear(Builder *builder, Value *x, int64_t features, bool bias);
+Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv,
+                    LayerOptions options);
+Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions options);
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum);
 Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon);
 Value *builder_layer_norm(Builder *builder, Value *x, double epsilon);

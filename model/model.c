@@ -63,7 +63,7 @@ static bool build_forward(Builder *builder, Error *err)
     Graph *graph = builder->graph;
     builder->where.place = builder_batch_input(builder, "place", BATCH_PLACE);
     Features features = {0};
-    if (!model_family(request->model)->build(&features, builder, err))
+    if (!model_family(request->model)->build(&features, builder, request->model->own, err))
         return false;
     if (graph->failed)
         return settings_refuse(err, origin, "type", "%s: %s", graph->scope, graph->error.message);

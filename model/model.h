@@ -38,8 +38,8 @@ typedef struct Initializer {
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *alias;     /* in timm, or in a transformers model without its head */
-    const char *tied_name; /* the other name of a tied tensor; may be NULL */
+    const char *mapped_name; /* in timm, or in a transformers model without its head */
+    const char *tied_name;   /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
     Shape shape;    /* as in memory; files hold a rank-4 filter channels first */
     int64_t offset; /* in floats */

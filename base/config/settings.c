@@ -16,12 +16,20 @@ bool field_applies(const Field *field, const char *choice)
     return !field->only || words_include(field->only, choice);
 }
 
-const char *field_only_text(Arena *arena, const Section *section, const Field *field)
+const Field *section_find_for(const Section *section, const char *key, const char *choice)
+{
+    for (int i = 0; i < section->field_count; i++)
+        if (strcmp(section->fields[i].key, key) == 0 && field_applies(&section->fields[i], choice))
+            return &section->fields[i];
+    return NULL;
+}
+
+const char *section_choices_text(Arena *arena, const Section *section, const char *key)
 {
     const char **admitted = NULL;
     int count = 0;
     for (const char *const *name = section->fields->choices; *name; name++)
-        if (field_applies(field, *name))
+        if (section_find_for(section, key, *name))
             ARENA_APPEND(arena, admitted, count, *name);
     ARENA_APPEND(arena, admitted, count, NULL);
     return words_joined(arena, admitted);
@@ -64,7 +72,8 @@ static bool check_left_over(const void *settings, const Section *section, const 
 {
     const Origin *origin = settings;
     const Field *first = section->fields;
-    if (!settings_given(origin, field->key))
+    if (!settings_given(origin, field->key) ||
+        section_find_for(section, field->key, first_choice(settings, section)))
         return true;
     const Item *key = item_find_key(origin->item, field->key);
     const Item *choice = item_find(origin->item, first->key);
@@ -73,8 +82,8 @@ static bool check_left_over(const void *settings, const Section *section, const 
     return item_refuse(err, key, key_path(arena, origin->path, field->key),
                        "applies only when %s is %s, and it is %s%s",
                        key_path(arena, origin->path, first->key),
-                       field_only_text(arena, section, field), first_choice(settings, section),
-                       item_given(choice) ? "" : " by default");
+                       section_choices_text(arena, section, field->key),
+                       first_choice(settings, section), item_given(choice) ? "" : " by default");
 }
 
 static bool refuse_missing(const Origin *origin, const Field *field, Arena *arena, Error *err)

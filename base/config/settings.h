@@ -131,7 +131,7 @@ struct Field {
 
     /* The choices of the section's first field under which this key applies: "sgd lars". Under
      * others it is not read, required or written, and stating it is an error, unless the choice was
-     * made in a later layer than the key. */
+     * made in a later layer than the key. Fields with disjoint choices may have the same key. */
     const char *only;
 };
 
@@ -175,11 +175,14 @@ json_t *settings_schema(const Section *section);
 /* NULL when the section has no such key. */
 const Field *section_find(const Section *section, const char *key);
 
+/* The field that the key is under this choice of the section's first field, or NULL. */
+const Field *section_find_for(const Section *section, const char *key, const char *choice);
+
 /* Whether the field's `only` admits this choice of its section's first field. */
 bool field_applies(const Field *field, const char *choice);
 
-/* The choices that it admits: "sgd or lars". */
-const char *field_only_text(Arena *arena, const Section *section, const Field *field);
+/* The choices under which the section has the key: "sgd or lars". */
+const char *section_choices_text(Arena *arena, const Section *section, const char *key);
 
 /* The names of the field's `variants`; the list ends with NULL. */
 const char *const *field_variant_names(Arena *arena, const Field *field);

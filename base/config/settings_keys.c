@@ -19,8 +19,9 @@ static const Section *nested_section(const Field *field)
 const char *const *section_keys(Arena *arena, const Section *section)
 {
     const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
-    for (int i = 0; i < section->field_count; i++)
-        names[i] = section->fields[i].key;
+    for (int i = 0, count = 0; i < section->field_count; i++)
+        if (section_find(section, section->fields[i].key) == &section->fields[i])
+            names[count++] = section->fields[i].key;
     return names;
 }
 

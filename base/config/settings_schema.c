@@ -74,9 +74,14 @@ static json_t *property_schema(const Field *field)
 json_t *settings_schema(const Section *section)
 {
     json_t *properties = json_object();
-    for (int i = 0; i < section->field_count; i++)
-        json_object_set_new(properties, section->fields[i].key,
-                            property_schema(&section->fields[i]));
+    for (int i = 0; i < section->field_count; i++) {
+        const Field *field = &section->fields[i];
+        json_t *earlier = json_object_get(properties, field->key);
+        if (earlier)
+            json_array_append_new(json_object_get(earlier, "anyOf"), field->type->schema(field));
+        else
+            json_object_set_new(properties, field->key, property_schema(field));
+    }
     json_t *map = json_pack("{s:s, s:o, s:b}", "type", "object", "properties", properties,
                             "additionalProperties", false);
     if (!section->shorthand)

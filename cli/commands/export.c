@@ -35,9 +35,7 @@ static json_t *describe_input(const Job *job, bool for_timm)
         json_array_append_new(size, json_integer(input.dims[i]));
     /* By these two, timm adapts the weights to other classes or channels. It takes the first
      * convolution that it is told of to be for RGB. */
-    bool is_resnet = job->recipe.model.type == MODEL_RESNET;
-    const char *stem = is_resnet ? "conv1" : "conv_stem";
-    const char *head = is_resnet ? "fc" : "classifier";
+    const TimmFamily *timm = model_family(&job->recipe.model)->timm;
     const JsonMember members[] = {
         {"input_size", size},
         {"interpolation",
@@ -47,8 +45,9 @@ static json_t *describe_input(const Job *job, bool for_timm)
         {"mean", per_channel(data->normalize.mean, channels)},
         {"std", per_channel(data->normalize.std, channels)},
         {"num_classes", json_integer(job->model.signature.outputs)},
-        {"first_conv", for_timm && channels == 3 ? json_string(stem) : NULL},
-        {"classifier", for_timm ? json_string(head) : NULL},
+        {"first_conv",
+         for_timm && channels == 3 ? json_string(timm->first_conv.mapped_name) : NULL},
+        {"classifier", for_timm ? json_string(timm->head.mapped_name) : NULL},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -111,6 +110,14 @@ static bool export_language_model(Staging *staging, Job *job, Snapshot *snapshot
     return written;
 }
 
+static bool has_key_map(const Model *model)
+{
+    for (int w = 0; w < model->weight_count; w++)
+        if (strcmp(model->weights[w].name, model->weights[w].mapped_name) != 0)
+            return true;
+    return false;
+}
+
 static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, int target,
                               Error *err)
 {
@@ -118,8 +125,8 @@ static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, in
     const char *architecture = timm_architecture(model);
     if (target == FOR_TIMM && !architecture)
         return refuse(err, "timm has no model of this type, stem and width; leave out --for");
-    /* A ResNet has the same names in both. */
-    if (target != FOR_TIMM && model->type != MODEL_RESNET)
+    /* timm also loads an export for torchvision where both have the same names. */
+    if (target != FOR_TIMM && has_key_map(&job->model))
         architecture = NULL;
 
     Folder folder = {.path = staging->path};
@@ -128,7 +135,7 @@ static bool export_classifier(Staging *staging, Job *job, Snapshot *snapshot, in
         !staging_publish(staging, FILE_MODEL, err))
         return false;
     printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
-           model->type == MODEL_LAYERS ? "a PyTorch Sequential" : targets[target],
+           model_family(model)->timm ? targets[target] : "a PyTorch Sequential",
            architecture ? "; timm calls it " : "", architecture ? architecture : "");
     export_print_caveats(job);
     return true;
@@ -144,7 +151,7 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
         !check_destination(&job->arena, out, err) ||
         !saved_open(snapshot, job, arguments, NULL, 0, err))
         return false;
-    bool is_language_model = job->model.format.text.objective;
+    bool is_language_model = model_family(&job->recipe.model)->transformers;
     if (arguments->option[OPTION_FOR] && is_language_model != (target == FOR_TRANSFORMERS))
         return refuse(err, "%s has no model of this type; leave out --for", targets[target]);
     Staging staging;

@@ -4,7 +4,7 @@
 #include "base/words.h"
 #include "cli/commands/command.h"
 #include "data/text/listing.h"
-#include "model/settings.h"
+#include "model/families/family.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -60,8 +60,8 @@ static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *argument
     if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_ROBERTA, err))
         return false;
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
-    ModelSettings model = {.type = target == FOR_ROBERTA ? MODEL_ROBERTA : MODEL_GPT2};
-    int64_t size = model_usual_vocabulary(&model);
+    const Family *family = target == FOR_ROBERTA ? &roberta_family : &gpt2_family;
+    int64_t size = family->transformers->usual_vocabulary;
     const TokenizerStyle *style = target == FOR_ROBERTA ? &roberta_style : &gpt2_style;
     TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||

@@ -48,9 +48,10 @@ void export_print_caveats(Job *job)
              "65535 yourself");
     if (shape_is_picture(input) && shape_columns(input) == 1)
         puts("input: the model takes grey images, so give the transform image.convert(\"L\")");
-    if (model->type == MODEL_RESNET && model->stem == STEM_SMALL)
-        puts("model: the stem is small, so make conv1 a 3x3 convolution with stride 1 and padding "
-             "1, and maxpool an Identity");
+    const TimmFamily *timm = model_family(model)->timm;
+    const char *note = timm && timm->export_note ? timm->export_note(model->own) : NULL;
+    if (note)
+        printf("model: %s\n", note);
     fflush(stdout);
     output_warnings(&warnings);
 }

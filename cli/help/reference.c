@@ -21,8 +21,10 @@ static const char *only_text(Arena *arena, const Section *section, const Field *
 {
     if (!field->only)
         return NULL;
+    /* Another field may have the same key, under other choices. */
+    Section alone = {.fields = (Field[]){section->fields[0], *field}, .field_count = 2};
     return arena_format(arena, "when `%s` is %s", section->fields[0].key,
-                        field_only_text(arena, section, field));
+                        section_choices_text(arena, &alone, field->key));
 }
 
 static const char *shorthand_text(Arena *arena, const Section *section)

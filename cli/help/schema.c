@@ -21,14 +21,15 @@ static json_t *field_rule(const Field *field)
     return rule;
 }
 
-/* Matches a map whose first field has one of the choices that the field's `only` admits. */
-static json_t *only_condition(const Field *first, const Field *field)
+/* Matches a map whose first field has one of the choices under which the section has the key. */
+static json_t *only_condition(const Section *section, const char *key)
 {
+    const Field *first = section->fields;
     json_t *admitted = json_array();
     for (const char *const *choice = first->choices; *choice; choice++)
-        if (field_applies(field, *choice))
+        if (section_find_for(section, key, *choice))
             json_array_append_new(admitted, json_string(*choice));
-    bool by_default = first->default_text && field_applies(field, first->default_text);
+    bool by_default = first->default_text && section_find_for(section, key, first->default_text);
     if (by_default)
         json_array_append_new(admitted, json_null());
     return json_pack("{s:{s:{s:o}}, s:o*}", "properties", first->key, "enum", admitted, "required",
@@ -62,9 +63,9 @@ static json_t *rules_of(const Section *section)
         const Field *field = &section->fields[i];
         json_t *rule = field_rule(field);
         if (field->only)
-            rule = json_pack("{s:o, s:o, s:{s:{s:{s:s}}}}", "if",
-                             only_condition(section->fields, field), "then", rule, "else",
-                             "properties", field->key, "type", "null");
+            rule =
+                json_pack("{s:o, s:o, s:{s:{s:{s:s}}}}", "if", only_condition(section, field->key),
+                          "then", rule, "else", "properties", field->key, "type", "null");
         if (json_object_size(rule))
             json_array_append(rules, rule);
         json_decref(rule);

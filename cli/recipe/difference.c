@@ -72,6 +72,8 @@ static void compare_sections(Comparer *comparer, const Section *section, const c
     const Item **items = ARENA_NEW(comparer->arena, const Item *, comparer->count);
     for (int f = 0; f < section->field_count; f++) {
         const Field *field = &section->fields[f];
+        if (section_find(section, field->key) != field) /* declared for several choices */
+            continue;
         const char *inner = key_path(comparer->arena, path, field->key);
         ResultEffect bearing = outer;
         if (outer == BEARING_DIRECT && field->result_neutral)

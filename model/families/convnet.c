@@ -6,22 +6,27 @@
 
 static const double norm_epsilon = 1e-5;
 
-Scope family_scope(Builder *builder, Scope scope, const char *name, const char *alias)
+const char *const convnet_other_heads[] = {"fc.*", "classifier.*", "head.*", NULL};
+
+Scope scope_append(Arena *arena, Scope scope, const char *name, const char *mapped_name)
 {
-    Arena *arena = builder->graph->arena;
     return (Scope){arena_format(arena, "%s%s", scope.name, name),
-                   arena_format(arena, "%s%s", scope.alias, alias)};
+                   arena_format(arena, "%s%s", scope.mapped_name, mapped_name)};
 }
 
-Value *family_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
+Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
 {
     if (!x)
         return NULL;
     int32_t pad = unit.kernel / 2;
     ConvParameters conv = {{{unit.kernel, unit.kernel}, {unit.stride, unit.stride}, {pad, pad}},
                            unit.depthwise ? (int32_t)unit.channels : 1};
+    /* PyTorch's kaiming_normal_ with mode="fan_out". */
+    double fan_out = (double)(unit.channels * unit.kernel * unit.kernel);
+    Initializer kaiming = {.spread = sqrt(2 / fan_out), .is_normal = true};
     builder_enter(builder, unit.conv);
-    x = builder_conv(builder, x, unit.channels, conv, false);
+    x = builder_conv(builder, x, unit.channels, conv,
+                     (LayerOptions){.no_bias = true, .initializer = &kaiming});
     if (!x)
         return NULL;
     builder_enter(builder, unit.norm);
@@ -34,7 +39,8 @@ Value *family_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
     return x;
 }
 
-Value *family_join(Builder *builder, Scope block, Value *y, Value *shortcut, Activation activation)
+Value *convnet_residual(Builder *builder, Scope block, Value *y, Value *shortcut,
+                        Activation activation)
 {
     if (builder->graph->failed)
         return NULL;
@@ -45,31 +51,20 @@ Value *family_join(Builder *builder, Scope block, Value *y, Value *shortcut, Act
     return y;
 }
 
-Value *family_head(Builder *builder, Value *x, Scope head)
+Value *convnet_head(Builder *builder, Value *x, double dropout, const Initializer *initializer)
 {
     if (!x)
         return NULL;
-    const ModelSettings *settings = builder->request->model;
+    const ModelSettings *model = builder->request->model;
     int32_t height = (int32_t)x->shape.dims[1];
     int32_t width = (int32_t)x->shape.dims[2];
-    builder_enter(builder, head);
+    int first = builder->next_weight;
+    builder_enter(builder, model_family(model)->timm->head);
     x = graph_avg_pool(builder->graph, x, (Window){{height, width}, {height, width}, {0, 0}});
-    x = builder_dropout(builder, graph_flatten(builder->graph, x), settings->dropout);
-    x = builder_linear(builder, x, settings->classes, true);
-    if (x)
-        builder_summarize(builder, "pool, linear", x);
-    return x;
-}
-
-int64_t family_scaled(double width, int64_t channels)
-{
-    enum { MULTIPLE = 8 };
-    double wanted = (double)channels * width;
-    int64_t rounded = larger(MULTIPLE, (int64_t)(wanted + MULTIPLE / 2.0) / MULTIPLE * MULTIPLE);
-    return (double)rounded < 0.9 * wanted ? rounded + MULTIPLE : rounded;
-}
-
-Initializer family_filter_start(Shape filter)
-{
-    return (Initializer){.spread = sqrt(2 / (double)shape_rows(filter)), .is_normal = true};
+    x = graph_flatten(builder->graph, x); /* [samples, channels] */
+    x = builder_dropout(builder, x, dropout);
+    x = builder_linear(builder, x, model->classes, (LayerOptions){.initializer = initializer});
+    builder_mark_head(builder, first);
+    builder_summarize(builder, "pool, linear", x);
+    return x; /* [samples, classes] */
 }

@@ -1,18 +1,10 @@
-/* The image models that torchvision and timm share, with torchvision's structure, names and
- * starting values. Each also records timm's names. Like the builder's layers, they give NULL after
- * a failure. */
+/* Parts of the image families, which have torchvision's structure, names and initializers, and
+ * timm's names as their key map. Like the builder's layers, they return NULL after a failure. */
 #pragma once
 
 #include "model/builder.h"
-#include "model/io/safetensors.h"
 
-/* The depth of the ResNet whose tensors these are. */
-bool resnet_find_depth(Choice *depth, const Safetensors *stored, Error *err);
-/* A width at which a MobileNetV2 or MNASNet has these tensors: `preferred` if it is one, and else
- * the roundest. 0 if there is none. */
-double mobile_find_width(Choice type, const Safetensors *stored, double preferred);
-
-/* The rest is what they have in common. */
+extern const char *const convnet_other_heads[];
 
 /* A convolution without bias, padded by half its kernel, then BatchNorm and an activation. */
 typedef struct ConvUnit {
@@ -25,19 +17,14 @@ typedef struct ConvUnit {
     Activation activation;
 } ConvUnit;
 
-Value *family_unit(Builder *builder, Value *x, ConvUnit unit, double momentum);
+Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum);
 
-/* `scope` with `name` and `alias` appended to its two names. */
-Scope family_scope(Builder *builder, Scope scope, const char *name, const char *alias);
+/* `scope` with a suffix on each of its two names. */
+Scope scope_append(Arena *arena, Scope scope, const char *name, const char *mapped_name);
 
-/* Adds the shortcut and applies the activation, as the plan's row for a block. */
-Value *family_join(Builder *builder, Scope block, Value *y, Value *shortcut, Activation activation);
+/* activation(y + shortcut), as the plan's row for a block. */
+Value *convnet_residual(Builder *builder, Scope block, Value *y, Value *shortcut,
+                        Activation activation);
 
-/* Global pooling, the recipe's dropout if the family has one, and the linear head. */
-Value *family_head(Builder *builder, Value *x, Scope head);
-
-/* `channels` times the width, to a multiple of 8 that loses at most a tenth. */
-int64_t family_scaled(double width, int64_t channels);
-
-/* PyTorch's kaiming_normal_ with mode="fan_out". */
-Initializer family_filter_start(Shape filter);
+/* Global average pooling, dropout and the linear head. A NULL initializer is PyTorch's default. */
+Value *convnet_head(Builder *builder, Value *x, double dropout, const Initializer *initializer);

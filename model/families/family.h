@@ -2,6 +2,7 @@
  * line of the registry below. It computes features and builds no loss: that is the task's part. */
 #pragma once
 
+#include "model/io/safetensors.h"
 #include "model/settings.h"
 
 typedef struct Builder Builder;
@@ -31,17 +32,88 @@ typedef struct Features {
     Value *bias;      /* [vocabulary]; may be NULL */
 } Features;
 
+/* A module's name in the state_dict, and its entry in the key map: see Weight. */
+typedef struct Scope {
+    const char *name;
+    const char *mapped_name;
+} Scope;
+
+/* A key of config.json of which only some values are implemented. A NULL key ends a list. */
+typedef struct FixedKey {
+    const char *key;
+    const char *json; /* for transformers, the one value; for timm, a list of values */
+} FixedKey;
+
+/* One of timm's models, and the family's settings for it. A NULL name ends a list. */
+typedef struct TimmModel {
+    const char *name;
+    const void *settings;
+} TimmModel;
+
+/* How an image family's weights are recognized, and what timm calls them. */
+typedef struct TimmFamily {
+    const TimmModel *models;
+    const FixedKey *fixed;
+    const char *shape_keys; /* the settings that the tensors determine: "depth stem" */
+    Scope first_conv;
+    Scope head;
+    /* Whether the tensors are this family's. If so, sets the shape_keys among `settings`, which
+     * hold the recipe's own or zeros. Refuses a size that the family does not have. */
+    bool (*recognize)(bool *found, void *settings, const Safetensors *stored, Error *err);
+    /* "a ResNet-34" */
+    const char *(*describe)(Arena *arena, const ModelSettings *model);
+    /* Optional: what a user must change in the library's model to load an export, or NULL. */
+    const char *(*export_note)(const void *settings);
+} TimmFamily;
+
+/* What transformers calls a language family. Its settings are keys of config.json. */
+typedef struct TransformersFamily {
+    const char *architecture; /* "GPT2LMHeadModel" */
+    const char *prefix;       /* of all names but the head's: "transformer." */
+    const char *blocks;       /* the list of blocks, after the prefix: "h" */
+    const char *blocks_key;   /* the setting that counts them */
+    const char *positions_key;
+    const char *positions_note;  /* optional: why they hold fewer tokens than that key says */
+    const char *adjustable_keys; /* may differ from the config.json of trained weights */
+    const FixedKey *fixed;
+    const char *const (*key_map)[2]; /* optional: {setting, another key for it}, up to {NULL} */
+    int64_t usual_vocabulary;        /* where neither the recipe nor a tokenizer tells */
+    /* Its length is the most tokens that the positions hold. */
+    TextFormat (*text_format)(const void *settings);
+} TransformersFamily;
+
 typedef struct Family {
+    /* Its own keys of the `model` section, as members of its own struct: see ModelSettings.own.
+     * Families may share a table. */
+    const Field *fields;
+    int field_count;
     InputKind input;
     const char *usual_task; /* where the recipe names none */
     /* Adds the forward pass to builder->graph. The caller reports a failure of the graph. */
-    bool (*build)(Features *features, Builder *builder, Error *err);
+    bool (*build)(Features *features, Builder *builder, const void *settings, Error *err);
+    /* Optional: globs of other tasks' heads, which pretrained weights may have. Ends with NULL. */
+    const char *const *other_heads;
+    const TimmFamily *timm;                 /* for INPUT_IMAGES */
+    const TransformersFamily *transformers; /* for INPUT_TOKENS */
 } Family;
+
+#define FAMILY_FIELDS(table) .fields = (table), .field_count = COUNT_OF(table)
 
 #define DECLARE(name) extern const Family name##_family;
 FAMILIES(DECLARE)
 #undef DECLARE
 
-const Family *model_family(const ModelSettings *settings);
-/* Its model.type. */
-const char *family_name(const Family *family);
+/* Indexed by ModelSettings.type; both end with NULL. */
+extern const Family *const families[];
+extern const char *const model_types[];
+
+static inline const Family *model_family(const ModelSettings *settings)
+{
+    return families[settings->type];
+}
+
+/* The names of the families with this input: "a, b or c" for the separators ", " and " or ". */
+const char *family_list(Arena *arena, InputKind input, const char *separator, const char *last);
+
+/* The JSON that a list, which may be NULL, has for the key; or NULL. */
+const char *fixed_key_find(const FixedKey *list, const char *key);

@@ -1,109 +1,148 @@
-/* GPT2LMHeadModel: each sublayer follows its norm, which is built with the sum before it. Matrices
- * are [inputs, outputs], as transformers' Conv1D stores them. */
+/* GPT-2 (Radford et al., 2019), as transformers' GPT2LMHeadModel. Each sublayer follows its layer
+ * norm, which is fused with the residual sum before it. */
 #include "model/families/transformer.h"
 
-#include <inttypes.h>
 #include <math.h>
 
-#define LAYER "h.%" PRId64
+typedef struct Gpt2 {
+    int64_t n_layer, n_embd, n_head, n_inner, n_positions;
+    Choice activation_function;
+    double embd_pdrop, resid_pdrop, attn_pdrop, layer_norm_epsilon;
+} Gpt2;
 
-static Value *linear(const Transformer *gpt2, Value *x, int64_t outputs)
-{
-    Graph *graph = gpt2->builder->graph;
-    Value *matrix = transformer_matrix(gpt2, gpt2->width, outputs, gpt2->std);
-    Value *y = graph_matmul(graph, x, matrix, (MatmulParameters){0});
-    return graph_bias(graph, y, transformer_bias(gpt2, outputs));
-}
+static const Field fields[] = {
+    {FIELD(Gpt2, n_layer), .default_text = "12", COUNT_UP_TO(MAX_BLOCKS),
+     .help = "The number of blocks."},
+    {FIELD(Gpt2, n_embd), .default_text = "768", COUNT_UP_TO(MAX_WIDTH), .help = "The width."},
+    {FIELD(Gpt2, n_head), .default_text = "12", COUNT_UP_TO(MAX_HEADS),
+     .help = "The heads of attention, which must divide the width."},
+    {FIELD(Gpt2, n_inner), COUNT_UP_TO(MAX_INNER),
+     .help = "The width within a feed-forward layer; by default, four times n_embd."},
+    {FIELD(Gpt2, n_positions), .default_text = "1024", COUNT_UP_TO(MAX_SEQUENCE),
+     .help = "The rows of the table of positions, and so the longest sequence."},
+    {FIELD(Gpt2, activation_function), .default_text = "gelu_new",
+     .choices = transformer_activations,
+     .help = "The feed-forward layers' activation. gelu is the exact one, and the next two its "
+             "tanh form."},
+    {FIELD(Gpt2, embd_pdrop), .default_text = "0.1", RATE,
+     .help = "The rate of dropout after the embeddings."},
+    {FIELD(Gpt2, resid_pdrop), .default_text = "0.1", RATE,
+     .help = "The rate of dropout before each residual sum."},
+    {FIELD(Gpt2, attn_pdrop), .default_text = "0.1", RATE,
+     .help = "The rate of dropout within attention."},
+    {FIELD(Gpt2, layer_norm_epsilon), .default_text = "1e-5", EPSILON,
+     .help = "What layer norms add to the variance."},
+};
 
-/* Back into the stream, whose variance the smaller start keeps from growing with the depth. */
-static Value *project(Value **bias, const Transformer *gpt2, Value *x, int64_t inputs)
+/* Returns [tokens, width]. */
+static Value *embed(Value **words, const Transformer *t, const Gpt2 *gpt2)
 {
-    double sums = 2 * (double)gpt2->builder->request->model->n_layer;
-    Value *matrix = transformer_matrix(gpt2, inputs, gpt2->width, gpt2->std / sqrt(sums));
-    *bias = transformer_bias(gpt2, gpt2->width);
-    return graph_matmul(gpt2->builder->graph, x, matrix, (MatmulParameters){0});
-}
-
-static ResidualStream embed(Value **words, const Transformer *gpt2, const ModelSettings *settings)
-{
-    Builder *builder = gpt2->builder;
-    Graph *graph = builder->graph;
-    transformer_enter(gpt2, "wte");
-    *words = transformer_table(gpt2, settings->vocab_size, NO_TOKEN);
+    Builder *builder = t->builder;
+    *words = transformer_embedding(t, "wte", builder->request->model->vocab_size, NO_TOKEN);
     builder_tie(builder, "lm_head.weight");
-    Value *x = graph_embedding(graph, *words, builder_batch_input(builder, "ids", BATCH_INPUTS),
-                               NULL, NO_TOKEN);
-    transformer_summarize(gpt2, "embedding", x);
+    Value *ids = builder_batch_input(builder, "ids", BATCH_INPUTS);
+    Value *x = graph_embedding(builder->graph, *words, ids, NULL, NO_TOKEN);
+    builder_summarize(builder, "embedding", x);
 
-    transformer_enter(gpt2, "wpe");
     Value *positions = builder_batch_input(builder, "positions", BATCH_POSITIONS);
-    x = graph_embedding(graph, transformer_table(gpt2, settings->n_positions, NO_TOKEN), positions,
-                        x, NO_TOKEN);
-    x = builder_dropout(builder, x, settings->embd_pdrop);
-    transformer_summarize(gpt2, "embedding", x);
-
-    transformer_enter(gpt2, "h.0.ln_1");
-    return (ResidualStream){x, x ? builder_layer_norm(builder, x, gpt2->epsilon) : NULL};
+    Value *weight = transformer_embedding(t, "wpe", gpt2->n_positions, NO_TOKEN);
+    x = graph_embedding(builder->graph, weight, positions, x, NO_TOKEN);
+    x = builder_dropout(builder, x, gpt2->embd_pdrop);
+    builder_summarize(builder, "embedding", x);
+    return x;
 }
 
-static ResidualStream attend(const Transformer *gpt2, ResidualStream stream, int64_t layer)
+/* x: [tokens, width] */
+static ResidualStream block(Transformer *t, const Gpt2 *gpt2, ResidualStream x, int64_t index)
 {
-    transformer_enter(gpt2, LAYER ".attn.c_attn", layer);
-    Value *y = linear(gpt2, stream.normalized, 3 * gpt2->width);
-    transformer_enter(gpt2, LAYER ".attn", layer);
-    y = transformer_attend(gpt2, y, NULL, NULL);
-    transformer_enter(gpt2, LAYER ".attn.c_proj", layer);
-    Value *bias;
-    y = project(&bias, gpt2, y, gpt2->width);
-    transformer_enter(gpt2, LAYER ".ln_2", layer);
-    return transformer_join(gpt2, y, bias, stream.sum);
+    int64_t inner = gpt2->n_inner ? gpt2->n_inner : 4 * t->width;
+    /* Keeps the residual stream's variance from growing with the depth. */
+    double std = t->std / sqrt(2 * (double)gpt2->n_layer);
+
+    Value *h = transformer_linear(t, "attn.c_attn", x.normalized, 3 * t->width); /* q, k and v */
+    h = transformer_attention(t, "attn", h, NULL, NULL); /* [tokens, width] */
+    Projection y = transformer_projection(t, "attn.c_proj", h, std);
+    x = transformer_add_norm(t, "ln_2", x.sum, y);
+
+    h = transformer_linear(t, "mlp.c_fc", x.normalized, inner); /* [tokens, inner] */
+    h = transformer_activation(t, h);
+    y = transformer_projection(t, "mlp.c_proj", h, std); /* [tokens, width] */
+
+    /* The next norm is the next block's first, or the model's last. */
+    bool is_last = index + 1 == gpt2->n_layer;
+    t->parent = is_last ? "" : transformer_block_name(t, index + 1);
+    return transformer_add_norm(t, is_last ? "ln_f" : "ln_1", x.sum, y);
 }
 
-static ResidualStream feed_forward(const Transformer *gpt2, ResidualStream stream, int64_t layer)
+static bool build(Features *features, Builder *builder, const void *settings, Error *err)
 {
-    const ModelSettings *settings = gpt2->builder->request->model;
-    int64_t inner = settings->n_inner ? settings->n_inner : 4 * gpt2->width;
-    transformer_enter(gpt2, LAYER ".mlp.c_fc", layer);
-    Value *y = transformer_activate(gpt2, linear(gpt2, stream.normalized, inner));
-    transformer_enter(gpt2, LAYER ".mlp.c_proj", layer);
-    Value *bias;
-    y = project(&bias, gpt2, y, inner);
-    if (layer + 1 < settings->n_layer)
-        transformer_enter(gpt2, LAYER ".ln_1", layer + 1);
-    else
-        transformer_enter(gpt2, "ln_f");
-    return transformer_join(gpt2, y, bias, stream.sum);
-}
-
-static bool build(Features *features, Builder *builder, Error *err)
-{
-    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
-    const ModelSettings *settings = builder->request->model;
-    const Transformer gpt2 = {
+    const Gpt2 *gpt2 = settings;
+    Transformer t = {
         builder,
-        .prefix = "transformer.",
-        .width = settings->n_embd,
-        .heads = settings->n_head,
-        .std = settings->initializer_range,
-        .epsilon = settings->layer_norm_epsilon,
-        .residual_dropout = settings->resid_pdrop,
-        .attention_dropout = settings->attn_pdrop,
-        .activation = settings->activation_function,
+        .width = gpt2->n_embd,
+        .heads = gpt2->n_head,
+        .epsilon = gpt2->layer_norm_epsilon,
+        .residual_dropout = gpt2->resid_pdrop,
+        .attention_dropout = gpt2->attn_pdrop,
+        .activation = gpt2->activation_function,
+        .is_causal = true,
+        .transposed = true,
     };
-    if (!transformer_check(&gpt2, "n_head", err))
+    if (!transformer_begin(&t, "n_head", err))
         return false;
-    Value *words;
-    ResidualStream stream = embed(&words, &gpt2, settings);
-    for (int64_t layer = 0; layer < settings->n_layer; layer++) {
-        transformer_begin_block(&gpt2, layer);
-        stream = feed_forward(&gpt2, attend(&gpt2, stream, layer), layer);
-        transformer_enter(&gpt2, LAYER, layer);
-        transformer_summarize(&gpt2, "block", stream.sum);
+    ResidualStream x = {.sum = embed(&features->embedding, &t, gpt2)};
+    x.normalized = transformer_layer_norm(&t, "h.0.ln_1", x.sum);
+    for (int64_t index = 0; index < gpt2->n_layer; index++) {
+        transformer_begin_block(&t, index);
+        x = block(&t, gpt2, x, index);
+        transformer_end_block(&t, index, x.sum);
     }
-    transformer_begin_block(&gpt2, -1);
-    *features =
-        transformer_tied_head(&gpt2, transformer_targets(&gpt2, stream.normalized), words, NULL);
-    return true;
+    features->values = transformer_select_targets(&t, x.normalized); /* [targets, width] */
+    return transformer_tied_head(&t, features, err);
 }
 
-const Family gpt2_family = {.input = INPUT_TOKENS, .usual_task = "causal_lm", .build = build};
+static TextFormat text_format(const void *settings)
+{
+    const Gpt2 *gpt2 = settings;
+    return (TextFormat){OBJECTIVE_CAUSAL, gpt2->n_positions, .padding_id = NO_TOKEN};
+}
+
+static const FixedKey fixed[] = {
+    {"scale_attn_weights", "true"},
+    {"scale_attn_by_inverse_layer_idx", "false"},
+    {"n_special", "0"},
+    {"is_causal", "true"},
+    {NULL},
+};
+
+/* GPT2Config also takes its sizes under BERT's names, and those win. */
+static const char *const key_map[][2] = {
+    {"n_embd", "hidden_size"},
+    {"n_positions", "max_position_embeddings"},
+    {"n_head", "num_attention_heads"},
+    {"n_layer", "num_hidden_layers"},
+    {NULL},
+};
+
+static const TransformersFamily transformers = {
+    .architecture = "GPT2LMHeadModel",
+    .prefix = "transformer.",
+    .blocks = "h",
+    .blocks_key = "n_layer",
+    .positions_key = "n_positions",
+    .adjustable_keys =
+        "initializer_range n_layer embd_pdrop resid_pdrop attn_pdrop layer_norm_epsilon",
+    .fixed = fixed,
+    .key_map = key_map,
+    .usual_vocabulary = 50257,
+    .text_format = text_format,
+};
+
+const Family gpt2_family = {
+    FAMILY_FIELDS(fields),
+    .input = INPUT_TOKENS,
+    .usual_task = "causal_lm",
+    .build = build,
+    .other_heads = transformer_other_heads,
+    .transformers = &transformers,
+};

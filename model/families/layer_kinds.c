@@ -48,7 +48,8 @@ static bool build_conv(Value **y, Builder *builder, Value *x, const void *settin
                                conv->groups, inputs, conv->channels);
     ConvParameters parameters = {window_of(conv->kernel, conv->stride, conv->padding),
                                  (int32_t)conv->groups};
-    *y = builder_conv(builder, x, conv->channels, parameters, conv->bias);
+    *y = builder_conv(builder, x, conv->channels, parameters,
+                      (LayerOptions){.no_bias = !conv->bias});
     return true;
 }
 
@@ -76,7 +77,9 @@ static bool build_linear(Value **y, Builder *builder, Value *x, const void *sett
         return settings_refuse(err, &linear->origin, NULL,
                                "its input is an image (%s); put flatten before it",
                                shape_text(shape_of_sample(x->shape)).text);
-    *y = builder_linear(builder, x, linear->features, linear->bias);
+    int first = builder->next_weight;
+    *y = builder_linear(builder, x, linear->features, (LayerOptions){.no_bias = !linear->bias});
+    builder_mark_head(builder, first); /* until a later linear layer takes its place */
     return true;
 }
 

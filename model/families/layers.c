@@ -142,29 +142,44 @@ static bool extend(Sequence *sequence, Variants layers, Error *err)
     return true;
 }
 
-static bool build(Features *features, Builder *builder, Error *err)
+typedef struct LayerList {
+    Variants layers;
+} LayerList;
+
+static const Field fields[] = {
+    {FIELD(LayerList, layers), .required = true, .variants = layer_kinds,
+     .help = "The layers in order. Each infers its input's size, and the last gives one score for "
+             "each class."},
+};
+
+static bool build(Features *features, Builder *builder, const void *settings, Error *err)
 {
     Value *x = builder_normalized_input(builder, err);
     if (!x)
         return false;
-    const ModelSettings *settings = builder->request->model;
-    if (count_layers(settings->layers) > MAX_LAYERS)
-        return settings_refuse(err, &settings->origin, "layers",
+    const LayerList *list = settings;
+    const Origin *origin = &builder->request->model->origin;
+    if (count_layers(list->layers) > MAX_LAYERS)
+        return settings_refuse(err, origin, "layers",
                                "written out, this is past the limit of %d layers", MAX_LAYERS);
     Sequence sequence = {builder, "", 0, x};
-    if (!extend(&sequence, settings->layers, err))
+    if (!extend(&sequence, list->layers, err))
         return false;
     if (sequence.x->shape.rank != 2)
-        return settings_refuse(err, &settings->origin, "layers",
+        return settings_refuse(err, origin, "layers",
                                "the last layer gives an image (%s), not a score for each class; "
                                "end with flatten and linear",
                                shape_text(shape_of_sample(sequence.x->shape)).text);
     if (!builder->model->parameters)
-        return settings_refuse(err, &settings->origin, "layers",
+        return settings_refuse(err, origin, "layers",
                                "no layer has weights to train; add a linear or a conv");
     features->values = sequence.x;
     return true;
 }
 
 const Family layers_family = {
-    .input = INPUT_ARRAYS, .usual_task = "classification", .build = build};
+    FAMILY_FIELDS(fields),
+    .input = INPUT_ARRAYS,
+    .usual_task = "classification",
+    .build = build,
+};

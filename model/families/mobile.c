@@ -7,6 +7,20 @@
 
 enum { STEM_CHANNELS = 32, FIRST_CHANNELS = 16, LAST_CHANNELS = 1280, STAGES = 6 };
 
+enum { MAX_WIDTH_FACTOR = 16 };
+
+typedef struct MobileSettings {
+    double width;
+    double dropout;
+} MobileSettings;
+
+static const Field fields[] = {
+    {FIELD(MobileSettings, width), .default_text = "1", .min = {OPEN, 0},
+     .max = {CLOSED, MAX_WIDTH_FACTOR}, .help = "What the numbers of channels are multiplied by."},
+    {FIELD(MobileSettings, dropout), .default_text = "0.2", .min = {CLOSED, 0}, .max = {OPEN, 1},
+     .help = "The rate of dropout before the head."},
+};
+
 typedef struct MobileStage {
     int channels, blocks, stride, kernel, expansion;
 } MobileStage;
@@ -19,7 +33,6 @@ typedef struct Mobile {
     Activation activation;
     double momentum;
     bool is_mobilenet;
-    Initializer (*head_start)(Shape matrix);
     Names stem, first[2], block[3], last;
 } Mobile;
 
@@ -29,18 +42,6 @@ static const Names timm_first[] = {{"blocks.0.0.conv_dw", "blocks.0.0.bn1"},
 static const Names timm_block[] = {
     {".conv_pw", ".bn1"}, {".conv_dw", ".bn2"}, {".conv_pwl", ".bn3"}};
 static const Names timm_last = {"conv_head", "bn2"};
-
-static Initializer small_normal(Shape matrix)
-{
-    (void)matrix;
-    return (Initializer){.spread = 0.01, .is_normal = true};
-}
-
-/* PyTorch's kaiming_uniform_ with mode="fan_out" and a gain of 1. */
-static Initializer fan_out_uniform(Shape matrix)
-{
-    return (Initializer){.spread = sqrt(3 / (double)matrix.dims[0])};
-}
 
 static const Mobile mobilenet_v2 = {
     .stages = {{24, 2, 2, 3, 6},
@@ -52,7 +53,6 @@ static const Mobile mobilenet_v2 = {
     .activation = ACTIVATION_RELU6,
     .momentum = DEFAULT_MOMENTUM,
     .is_mobilenet = true,
-    .head_start = small_normal,
     .stem = {"features.0.0", "features.0.1"},
     .first = {{"features.1.conv.0.0", "features.1.conv.0.1"},
               {"features.1.conv.1", "features.1.conv.2"}},
@@ -69,7 +69,6 @@ static const Mobile mnasnet = {
                {320, 1, 1, 3, 6}},
     .activation = ACTIVATION_RELU,
     .momentum = 1 - 0.9997,
-    .head_start = fan_out_uniform,
     .stem = {"layers.0", "layers.1"},
     .first = {{"layers.3", "layers.4"}, {"layers.6", "layers.7"}},
     .block = {{".layers.0", ".layers.1"}, {".layers.3", ".layers.4"}, {".layers.6", ".layers.7"}},
@@ -84,12 +83,21 @@ typedef struct Network {
     Value *x;
 } Network;
 
-static void add_unit(Network *network, Names names, Names aliases, ConvUnit unit)
+/* `channels` times the width, rounded to a multiple of 8 that loses at most a tenth. */
+static int64_t scale_channels(double width, int64_t channels)
+{
+    enum { MULTIPLE = 8 };
+    double wanted = (double)channels * width;
+    int64_t rounded = larger(MULTIPLE, (int64_t)(wanted + MULTIPLE / 2.0) / MULTIPLE * MULTIPLE);
+    return (double)rounded < 0.9 * wanted ? rounded + MULTIPLE : rounded;
+}
+
+static void add_unit(Network *network, Names names, Names timm_names, ConvUnit unit)
 {
     Builder *builder = network->builder;
-    unit.conv = family_scope(builder, network->scope, names[0], aliases[0]);
-    unit.norm = family_scope(builder, network->scope, names[1], aliases[1]);
-    network->x = family_unit(builder, network->x, unit, network->family->momentum);
+    unit.conv = scope_append(builder->graph->arena, network->scope, names[0], timm_names[0]);
+    unit.norm = scope_append(builder->graph->arena, network->scope, names[1], timm_names[1]);
+    network->x = conv_unit(builder, network->x, unit, network->family->momentum);
 }
 
 static ConvUnit pointwise(int64_t channels, Activation activation)
@@ -109,8 +117,8 @@ static ConvUnit depthwise(const Network *network, int64_t channels, int kernel, 
 static void add_stem(Network *network)
 {
     const Mobile *family = network->family;
-    int64_t channels = family_scaled(network->width, STEM_CHANNELS);
-    int64_t first = family_scaled(network->width, FIRST_CHANNELS);
+    int64_t channels = scale_channels(network->width, STEM_CHANNELS);
+    int64_t first = scale_channels(network->width, FIRST_CHANNELS);
     add_unit(network, family->stem, timm_stem,
              (ConvUnit){
                  .channels = channels, .kernel = 3, .stride = 2, .activation = family->activation});
@@ -118,15 +126,17 @@ static void add_stem(Network *network)
     add_unit(network, family->first[0], timm_first[0], depthwise(network, channels, 3, 1));
     add_unit(network, family->first[1], timm_first[1], pointwise(first, ACTIVATION_NONE));
     if (family->is_mobilenet && first == channels)
-        network->x = family_join(network->builder, (Scope){"features.1", "blocks.0.0"}, network->x,
-                                 input, ACTIVATION_NONE);
+        network->x = convnet_residual(network->builder, (Scope){"features.1", "blocks.0.0"},
+                                      network->x, input, ACTIVATION_NONE);
 }
 
+/* An inverted residual block: [h, w, c] -> [h, w, c * expansion] -> [h / stride, w / stride, c *
+ * expansion] -> [h / stride, w / stride, channels]. */
 static void add_block(Network *network, const MobileStage *stage, int stride)
 {
     const Mobile *family = network->family;
     Value *input = network->x;
-    int64_t channels = family_scaled(network->width, stage->channels);
+    int64_t channels = scale_channels(network->width, stage->channels);
     int64_t hidden = shape_columns(input->shape) * stage->expansion;
     add_unit(network, family->block[0], timm_block[0], pointwise(hidden, family->activation));
     add_unit(network, family->block[1], timm_block[1],
@@ -134,7 +144,7 @@ static void add_block(Network *network, const MobileStage *stage, int stride)
     add_unit(network, family->block[2], timm_block[2], pointwise(channels, ACTIVATION_NONE));
     if (stride == 1 && shape_columns(input->shape) == channels)
         network->x =
-            family_join(network->builder, network->scope, network->x, input, ACTIVATION_NONE);
+            convnet_residual(network->builder, network->scope, network->x, input, ACTIVATION_NONE);
 }
 
 static Scope block_scope(Arena *arena, const Mobile *family, int stage, int block)
@@ -151,16 +161,21 @@ static Scope block_scope(Arena *arena, const Mobile *family, int stage, int bloc
 
 static int64_t last_channels(const Mobile *family, double width)
 {
-    return family->is_mobilenet ? larger(LAST_CHANNELS, family_scaled(width, LAST_CHANNELS))
+    return family->is_mobilenet ? larger(LAST_CHANNELS, scale_channels(width, LAST_CHANNELS))
                                 : LAST_CHANNELS;
 }
 
-static Value *build(Builder *builder, Value *x, const Mobile *family)
+static bool build(Features *features, Builder *builder, const void *settings, Error *err)
 {
+    const MobileSettings *mobile = settings;
+    const ModelSettings *model = builder->request->model;
+    const Mobile *family = model_family(model) == &mnasnet_family ? &mnasnet : &mobilenet_v2;
     Arena *arena = builder->graph->arena;
-    builder->starts = (Starts){family_filter_start, family->head_start, .zero_bias = true};
-    Network network = {builder, family, builder->request->model->width, {"", ""}, x};
-    add_stem(&network);
+    Value *x = builder_normalized_input(builder, err); /* [samples, h, w, channels] */
+    if (!x)
+        return false;
+    Network network = {builder, family, mobile->width, {"", ""}, x};
+    add_stem(&network); /* [samples, h / 2, w / 2, 16 * width] */
     for (int stage = 0; stage < STAGES; stage++) {
         for (int i = 0; network.x && i < family->stages[stage].blocks; i++) {
             network.scope = block_scope(arena, family, stage, i);
@@ -170,24 +185,12 @@ static Value *build(Builder *builder, Value *x, const Mobile *family)
     int64_t last = last_channels(family, network.width);
     network.scope = (Scope){"", ""};
     add_unit(&network, family->last, timm_last, pointwise(last, family->activation));
-    return family_head(builder, network.x, (Scope){"classifier.1", "classifier"});
-}
 
-static bool build_mobilenet_v2(Features *features, Builder *builder, Error *err)
-{
-    Value *x = builder_normalized_input(builder, err);
-    if (!x)
-        return false;
-    features->values = build(builder, x, &mobilenet_v2);
-    return true;
-}
-
-static bool build_mnasnet(Features *features, Builder *builder, Error *err)
-{
-    Value *x = builder_normalized_input(builder, err);
-    if (!x)
-        return false;
-    features->values = build(builder, x, &mnasnet);
+    /* MNASNet's is PyTorch's kaiming_uniform_ with mode="fan_out" and a gain of 1. */
+    Initializer head = {.spread = 0.01, .is_normal = true};
+    if (!family->is_mobilenet)
+        head = (Initializer){.spread = sqrt(3 / (double)model->classes)};
+    features->values = convnet_head(builder, network.x, mobile->dropout, &head);
     return true;
 }
 
@@ -197,11 +200,11 @@ typedef struct MobileChannels {
 } MobileChannels;
 
 static int64_t stored_channels(Arena *arena, const Safetensors *stored, Scope scope, Names names,
-                               Names aliases)
+                               Names timm_names)
 {
     const char *name = arena_format(arena, "%s%s.weight", scope.name, names[0]);
-    const char *alias = arena_format(arena, "%s%s.weight", scope.alias, aliases[0]);
-    return larger(safetensors_extent(stored, name, 0), safetensors_extent(stored, alias, 0));
+    const char *timm_name = arena_format(arena, "%s%s.weight", scope.mapped_name, timm_names[0]);
+    return larger(safetensors_extent(stored, name, 0), safetensors_extent(stored, timm_name, 0));
 }
 
 static MobileChannels read_channels(const Mobile *family, const Safetensors *stored)
@@ -225,29 +228,104 @@ static MobileChannels read_channels(const Mobile *family, const Safetensors *sto
 static bool has_width(const Mobile *family, const MobileChannels *found, double width)
 {
     for (int stage = 0; stage < STAGES; stage++)
-        if (found->stages[stage] != family_scaled(width, family->stages[stage].channels))
+        if (found->stages[stage] != scale_channels(width, family->stages[stage].channels))
             return false;
-    return found->stem == family_scaled(width, STEM_CHANNELS) &&
-           found->first == family_scaled(width, FIRST_CHANNELS) &&
+    return found->stem == scale_channels(width, STEM_CHANNELS) &&
+           found->first == scale_channels(width, FIRST_CHANNELS) &&
            found->last == last_channels(family, width);
 }
 
-double mobile_find_width(Choice type, const Safetensors *stored, double preferred)
+/* Nearby widths give the same tensors: the stated one is kept if it does, and else the roundest. */
+static bool find_width(double *width, const Mobile *family, const Safetensors *stored)
 {
     static const int denominators[] = {20, 100, 1000};
-    const Mobile *family = type == MODEL_MOBILENET_V2 ? &mobilenet_v2 : &mnasnet;
     MobileChannels found = read_channels(family, stored);
-    if (preferred > 0 && has_width(family, &found, preferred))
-        return preferred;
-    for (int i = 0; i < COUNT_OF(denominators); i++)
-        for (int parts = 1; parts <= MAX_WIDTH_FACTOR * denominators[i]; parts++)
-            if (has_width(family, &found, (double)parts / denominators[i]))
-                return (double)parts / denominators[i];
-    return 0;
+    if (*width > 0 && has_width(family, &found, *width))
+        return true;
+    for (int i = 0; i < COUNT_OF(denominators); i++) {
+        for (int parts = 1; parts <= MAX_WIDTH_FACTOR * denominators[i]; parts++) {
+            *width = (double)parts / denominators[i];
+            if (has_width(family, &found, *width))
+                return true;
+        }
+    }
+    return false;
 }
 
+static bool recognize_mobilenet_v2(bool *found, void *settings, const Safetensors *stored,
+                                   Error *err)
+{
+    (void)err;
+    *found = find_width(&((MobileSettings *)settings)->width, &mobilenet_v2, stored);
+    return true;
+}
+
+static bool recognize_mnasnet(bool *found, void *settings, const Safetensors *stored, Error *err)
+{
+    (void)err;
+    *found = find_width(&((MobileSettings *)settings)->width, &mnasnet, stored);
+    return true;
+}
+
+static const char *describe(Arena *arena, const ModelSettings *model)
+{
+    const MobileSettings *mobile = (const void *)model->own;
+    return arena_format(arena, "a %s of width %g", model_types[model->type], mobile->width);
+}
+
+// clang-format off
+#define WIDTH(factor) &(const MobileSettings){.width = (factor)}
+#define COMMON_FIXED_KEYS {"pad_type", "[\"\"]"}, {"bn_eps", "[1e-5]"}, {"stem_kernel_size", "[3]"}
+// clang-format on
+
+static const TimmModel mobilenet_v2_models[] = {
+    {"mobilenetv2_035", WIDTH(0.35)}, {"mobilenetv2_050", WIDTH(0.5)},
+    {"mobilenetv2_075", WIDTH(0.75)}, {"mobilenetv2_100", WIDTH(1)},
+    {"mobilenetv2_140", WIDTH(1.4)},  {NULL},
+};
+
+static const TimmFamily mobilenet_v2_timm = {
+    .models = mobilenet_v2_models,
+    .fixed = (const FixedKey[]){{"act_layer", "[\"relu6\"]"}, COMMON_FIXED_KEYS, {NULL}},
+    .shape_keys = "width",
+    .first_conv = {"features.0.0", "conv_stem"},
+    .head = {"classifier.1", "classifier"},
+    .recognize = recognize_mobilenet_v2,
+    .describe = describe,
+};
+
 const Family mobilenet_v2_family = {
-    .input = INPUT_IMAGES, .usual_task = "classification", .build = build_mobilenet_v2};
+    FAMILY_FIELDS(fields),
+    .input = INPUT_IMAGES,
+    .usual_task = "classification",
+    .build = build,
+    .other_heads = convnet_other_heads,
+    .timm = &mobilenet_v2_timm,
+};
+
+static const TimmModel mnasnet_models[] = {
+    {"mnasnet_050", WIDTH(0.5)},
+    {"mnasnet_075", WIDTH(0.75)},
+    {"mnasnet_100", WIDTH(1)},
+    {"mnasnet_140", WIDTH(1.4)},
+    {NULL},
+};
+
+static const TimmFamily mnasnet_timm = {
+    .models = mnasnet_models,
+    .fixed = (const FixedKey[]){{"act_layer", "[\"relu\"]"}, COMMON_FIXED_KEYS, {NULL}},
+    .shape_keys = "width",
+    .first_conv = {"layers.0", "conv_stem"},
+    .head = {"classifier.1", "classifier"},
+    .recognize = recognize_mnasnet,
+    .describe = describe,
+};
 
 const Family mnasnet_family = {
-    .input = INPUT_IMAGES, .usual_task = "classification", .build = build_mnasnet};
+    FAMILY_FIELDS(fields),
+    .input = INPUT_IMAGES,
+    .usual_task = "classification",
+    .build = build,
+    .other_heads = convnet_other_heads,
+    .timm = &mnasnet_timm,
+};

@@ -1,146 +1,171 @@
-/* RobertaForMaskedLM: each sublayer is followed by its norm. */
+/* RoBERTa (Liu et al., 2019), as transformers' RobertaForMaskedLM. Each sublayer is followed by the
+ * residual sum and its layer norm. */
 #include "model/families/transformer.h"
 
 #include <inttypes.h>
 
-#define LAYER "encoder.layer.%" PRId64
+typedef struct Roberta {
+    int64_t num_hidden_layers, hidden_size, num_attention_heads, intermediate_size;
+    int64_t max_position_embeddings, type_vocab_size, pad_token_id;
+    Choice hidden_act;
+    double hidden_dropout_prob, attention_probs_dropout_prob, layer_norm_eps;
+} Roberta;
 
-static Value *product(const Transformer *roberta, Value *x, int64_t inputs, int64_t outputs)
-{
-    Value *matrix = transformer_matrix(roberta, outputs, inputs, roberta->std);
-    return graph_matmul(roberta->builder->graph, x, matrix,
-                        (MatmulParameters){.transpose_b = true});
-}
+static const Field fields[] = {
+    {FIELD(Roberta, num_hidden_layers), .default_text = "12", COUNT_UP_TO(MAX_BLOCKS),
+     .help = "The number of blocks."},
+    {FIELD(Roberta, hidden_size), .default_text = "768", COUNT_UP_TO(MAX_WIDTH),
+     .help = "The width."},
+    {FIELD(Roberta, num_attention_heads), .default_text = "12", COUNT_UP_TO(MAX_HEADS),
+     .help = "The heads of attention, which must divide the width."},
+    {FIELD(Roberta, intermediate_size), .default_text = "3072", COUNT_UP_TO(MAX_INNER),
+     .help = "The width within a feed-forward layer."},
+    {FIELD(Roberta, max_position_embeddings), .default_text = "512", COUNT_UP_TO(MAX_SEQUENCE),
+     .help = "The rows of the table of positions. Those up to pad_token_id hold no token, so 512 "
+             "hold 510."},
+    {FIELD(Roberta, type_vocab_size), .default_text = "2", COUNT_UP_TO(1024),
+     .help = "The rows of the table of token types. Every token has the first."},
+    {FIELD(Roberta, pad_token_id), .default_text = "1", .min = {CLOSED, 0},
+     .max = {CLOSED, MAX_SEQUENCE}, .help = "The id of the tokenizer's padding token."},
+    {FIELD(Roberta, hidden_act), .default_text = "gelu", .choices = transformer_activations,
+     .help = "The feed-forward layers' activation. gelu is the exact one, and the next two its "
+             "tanh form."},
+    {FIELD(Roberta, hidden_dropout_prob), .default_text = "0.1", RATE,
+     .help = "The rate of dropout after the embeddings and before each residual sum."},
+    {FIELD(Roberta, attention_probs_dropout_prob), .default_text = "0.1", RATE,
+     .help = "The rate of dropout within attention."},
+    {FIELD(Roberta, layer_norm_eps), .default_text = "1e-12", EPSILON,
+     .help = "What layer norms add to the variance."},
+};
 
-static Value *linear(const Transformer *roberta, Value *x, int64_t outputs)
+/* The sum of the word, token type and position embeddings: [tokens, width]. */
+static Value *embed(Value **words, const Transformer *t, const Roberta *roberta)
 {
-    Value *y = product(roberta, x, roberta->width, outputs);
-    return graph_bias(roberta->builder->graph, y, transformer_bias(roberta, outputs));
-}
-
-static Value *layer_norm(const Transformer *roberta, Value *x)
-{
-    return x ? builder_layer_norm(roberta->builder, x, roberta->epsilon) : NULL;
-}
-
-static Value *embed(Value **words, const Transformer *roberta, const ModelSettings *settings)
-{
-    Builder *builder = roberta->builder;
+    Builder *builder = t->builder;
     Graph *graph = builder->graph;
-    int32_t padding = (int32_t)settings->pad_token_id;
-    transformer_enter(roberta, "embeddings.word_embeddings");
-    *words = transformer_table(roberta, settings->vocab_size, padding);
+    int32_t padding = (int32_t)roberta->pad_token_id;
+    *words = transformer_embedding(t, "embeddings.word_embeddings",
+                                   builder->request->model->vocab_size, padding);
     builder_tie(builder, "lm_head.decoder.weight");
-    Value *x = graph_embedding(graph, *words, builder_batch_input(builder, "ids", BATCH_INPUTS),
-                               NULL, padding);
+    Value *ids = builder_batch_input(builder, "ids", BATCH_INPUTS);
+    Value *x = graph_embedding(graph, *words, ids, NULL, padding);
 
-    transformer_enter(roberta, "embeddings.token_type_embeddings");
-    Value *types =
-        builder_constant(builder, "types", NULL, builder->batch.shape[BATCH_INPUTS].dims[0]);
+    /* Every token has type 0. */
+    Value *types = builder_constant(builder, "types", NULL, ids ? ids->shape.dims[0] : 1);
     if (types)
         types->shape.type = TYPE_I32;
-    x = graph_embedding(graph, transformer_table(roberta, settings->type_vocab_size, NO_TOKEN),
-                        types, x, NO_TOKEN);
+    Value *weight = transformer_embedding(t, "embeddings.token_type_embeddings",
+                                          roberta->type_vocab_size, NO_TOKEN);
+    x = graph_embedding(graph, weight, types, x, NO_TOKEN);
 
-    transformer_enter(roberta, "embeddings.position_embeddings");
     Value *positions = builder_batch_input(builder, "positions", BATCH_POSITIONS);
-    x = graph_embedding(graph,
-                        transformer_table(roberta, settings->max_position_embeddings, padding),
-                        positions, x, padding);
+    weight = transformer_embedding(t, "embeddings.position_embeddings",
+                                   roberta->max_position_embeddings, padding);
+    x = graph_embedding(graph, weight, positions, x, padding);
 
-    transformer_enter(roberta, "embeddings.LayerNorm");
-    x = builder_dropout(builder, layer_norm(roberta, x), settings->hidden_dropout_prob);
-    transformer_enter(roberta, "embeddings");
-    transformer_summarize(roberta, "embeddings", x);
+    x = transformer_layer_norm(t, "embeddings.LayerNorm", x);
+    x = builder_dropout(builder, x, roberta->hidden_dropout_prob);
+    transformer_enter(t, "embeddings");
+    builder_summarize(builder, "embeddings", x);
     return x;
 }
 
-static Value *attend(const Transformer *roberta, Value *x, int64_t layer)
+/* x: [tokens, width]. The last block returns [targets, width]. */
+static Value *block(const Transformer *t, const Roberta *roberta, Value *x, bool is_last)
 {
-    static const char *const names[] = {"query", "key", "value"};
-    Value *parts[COUNT_OF(names)];
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        transformer_enter(roberta, LAYER ".attention.self.%s", layer, names[i]);
-        parts[i] = linear(roberta, x, roberta->width);
-    }
-    transformer_enter(roberta, LAYER ".attention.self", layer);
-    Value *y = transformer_attend(roberta, parts[0], parts[1], parts[2]);
+    Value *q = transformer_linear(t, "attention.self.query", x, t->width);
+    Value *k = transformer_linear(t, "attention.self.key", x, t->width);
+    Value *v = transformer_linear(t, "attention.self.value", x, t->width);
+    Value *h = transformer_attention(t, "attention.self", q, k, v); /* [tokens, width] */
     /* After the last attention no token looks at another, so only the targets go on. */
-    Builder *builder = roberta->builder;
-    if (layer + 1 == builder->request->model->num_hidden_layers) {
-        y = transformer_targets(roberta, y);
-        x = transformer_targets(roberta, x);
-        builder->where.token_indices =
-            builder_batch_input(builder, "row_seats", BATCH_ROW_TOKEN_INDICES);
+    if (is_last) {
+        h = transformer_select_targets(t, h);
+        x = transformer_select_targets(t, x);
+        t->builder->where.token_indices =
+            builder_batch_input(t->builder, "row_seats", BATCH_ROW_TOKEN_INDICES);
     }
-    transformer_enter(roberta, LAYER ".attention.output.dense", layer);
-    y = product(roberta, y, roberta->width, roberta->width);
-    Value *bias = transformer_bias(roberta, roberta->width);
-    transformer_enter(roberta, LAYER ".attention.output.LayerNorm", layer);
-    return transformer_join(roberta, y, bias, x).normalized;
+    Projection y = transformer_projection(t, "attention.output.dense", h, t->std);
+    x = transformer_add_norm(t, "attention.output.LayerNorm", x, y).normalized;
+
+    h = transformer_linear(t, "intermediate.dense", x, roberta->intermediate_size);
+    h = transformer_activation(t, h);                         /* [tokens, inner] */
+    y = transformer_projection(t, "output.dense", h, t->std); /* [tokens, width] */
+    return transformer_add_norm(t, "output.LayerNorm", x, y).normalized;
 }
 
-static Value *feed_forward(const Transformer *roberta, Value *x, int64_t layer, int64_t inner)
+/* x: [targets, width]. Builds all of lm_head but its matmul with the word embedding. */
+static void head(Features *features, Transformer *t, Value *x)
 {
-    transformer_enter(roberta, LAYER ".intermediate.dense", layer);
-    Value *y = transformer_activate(roberta, linear(roberta, x, inner));
-    transformer_enter(roberta, LAYER ".output.dense", layer);
-    y = product(roberta, y, inner, roberta->width);
-    Value *bias = transformer_bias(roberta, roberta->width);
-    transformer_enter(roberta, LAYER ".output.LayerNorm", layer);
-    return transformer_join(roberta, y, bias, x).normalized;
-}
-
-static Features build_head(Transformer roberta, Value *x, Value *words)
-{
-    Builder *builder = roberta.builder;
+    Builder *builder = t->builder;
     int first = builder->next_weight;
-    roberta.prefix = "";
-    transformer_enter(&roberta, "lm_head.dense");
-    x = linear(&roberta, x, roberta.width);
+    t->prefix = "";
+    x = transformer_linear(t, "lm_head.dense", x, t->width);
     /* Whatever hidden_act says, as in transformers. */
     x = graph_activation(builder->graph, x, ACTIVATION_GELU);
-    transformer_enter(&roberta, "lm_head.layer_norm");
-    x = layer_norm(&roberta, x);
-    transformer_enter(&roberta, "lm_head");
-    Value *bias = transformer_bias(&roberta, builder->request->model->vocab_size);
+    features->values = transformer_layer_norm(t, "lm_head.layer_norm", x);
+    transformer_enter(t, "lm_head");
+    Shape vocabulary = SHAPE(TYPE_F32, builder->request->model->vocab_size);
+    features->bias = builder_parameter(builder, "bias", vocabulary, (Initializer){0}, false);
     builder_tie(builder, "lm_head.decoder.bias");
-    builder->model->head = (Range){first, builder->next_weight - first};
-    return transformer_tied_head(&roberta, x, words, bias);
+    builder_mark_head(builder, first);
 }
 
-static bool build(Features *features, Builder *builder, Error *err)
+static bool build(Features *features, Builder *builder, const void *settings, Error *err)
 {
-    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
-    const ModelSettings *settings = builder->request->model;
-    const Transformer roberta = {
+    const Roberta *roberta = settings;
+    const ModelSettings *model = builder->request->model;
+    Transformer t = {
         builder,
-        .prefix = "roberta.",
-        .width = settings->hidden_size,
-        .heads = settings->num_attention_heads,
-        .std = settings->initializer_range,
-        .epsilon = settings->layer_norm_eps,
-        .residual_dropout = settings->hidden_dropout_prob,
-        .attention_dropout = settings->attention_probs_dropout_prob,
-        .activation = settings->hidden_act,
+        .width = roberta->hidden_size,
+        .heads = roberta->num_attention_heads,
+        .epsilon = roberta->layer_norm_eps,
+        .residual_dropout = roberta->hidden_dropout_prob,
+        .attention_dropout = roberta->attention_probs_dropout_prob,
+        .activation = roberta->hidden_act,
     };
-    if (!transformer_check(&roberta, "num_attention_heads", err))
+    if (!transformer_begin(&t, "num_attention_heads", err))
         return false;
-    if (settings->pad_token_id >= settings->vocab_size)
-        return settings_refuse(err, &settings->origin, "pad_token_id",
+    if (roberta->pad_token_id >= model->vocab_size)
+        return settings_refuse(err, &model->origin, "pad_token_id",
                                "it is past the %" PRId64 " tokens of the vocabulary",
-                               settings->vocab_size);
-    Value *words;
-    Value *x = embed(&words, &roberta, settings);
-    for (int64_t layer = 0; layer < settings->num_hidden_layers; layer++) {
-        transformer_begin_block(&roberta, layer);
-        x = feed_forward(&roberta, attend(&roberta, x, layer), layer, settings->intermediate_size);
-        transformer_enter(&roberta, LAYER, layer);
-        transformer_summarize(&roberta, "block", x);
+                               model->vocab_size);
+    Value *x = embed(&features->embedding, &t, roberta);
+    for (int64_t index = 0; index < roberta->num_hidden_layers; index++) {
+        transformer_begin_block(&t, index);
+        x = block(&t, roberta, x, index + 1 == roberta->num_hidden_layers);
+        transformer_end_block(&t, index, x);
     }
-    transformer_begin_block(&roberta, -1);
-    *features = build_head(roberta, x, words);
-    return true;
+    head(features, &t, x);
+    return transformer_tied_head(&t, features, err);
 }
 
-const Family roberta_family = {.input = INPUT_TOKENS, .usual_task = "masked_lm", .build = build};
+static TextFormat text_format(const void *settings)
+{
+    const Roberta *roberta = settings;
+    return (TextFormat){OBJECTIVE_MASKED,
+                        roberta->max_position_embeddings - roberta->pad_token_id - 1,
+                        .padding_id = (int32_t)roberta->pad_token_id};
+}
+
+static const TransformersFamily transformers = {
+    .architecture = "RobertaForMaskedLM",
+    .prefix = "roberta.",
+    .blocks = "encoder.layer",
+    .blocks_key = "num_hidden_layers",
+    .positions_key = "max_position_embeddings",
+    .positions_note = ", as RoBERTa's start after the padding id",
+    .adjustable_keys = "initializer_range num_hidden_layers hidden_dropout_prob "
+                       "attention_probs_dropout_prob layer_norm_eps",
+    .fixed = (const FixedKey[]){{"is_causal", "false"}, {"is_decoder", "false"}, {NULL}},
+    .usual_vocabulary = 50265,
+    .text_format = text_format,
+};
+
+const Family roberta_family = {
+    FAMILY_FIELDS(fields),
+    .input = INPUT_TOKENS,
+    .usual_task = "masked_lm",
+    .build = build,
+    .other_heads = transformer_other_heads,
+    .transformers = &transformers,
+};

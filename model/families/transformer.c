@@ -1,121 +1,147 @@
 #include "model/families/transformer.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-bool transformer_check(const Transformer *transformer, const char *heads_key, Error *err)
+const char *const transformer_activations[] = {"gelu", "gelu_new", "gelu_pytorch_tanh",
+                                               "relu", "silu",     NULL};
+static const Activation activations[] = {ACTIVATION_GELU, ACTIVATION_GELU_TANH,
+                                         ACTIVATION_GELU_TANH, ACTIVATION_RELU, ACTIVATION_SILU};
+
+const char *const transformer_other_heads[] = {
+    "pooler.*", "roberta.pooler.*",       "classifier.*", "score.*",
+    "v_head.*", "multiple_choice_head.*", "qa_outputs.*", NULL};
+
+bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
 {
-    int64_t heads = transformer->heads;
-    while (transformer->width % heads)
+    Builder *builder = t->builder;
+    const ModelSettings *model = builder->request->model;
+    t->prefix = model_family(model)->transformers->prefix;
+    t->parent = "";
+    t->std = model->initializer_range;
+    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
+    int64_t heads = t->heads;
+    while (t->width % heads)
         heads--;
-    return heads == transformer->heads ||
-           settings_refuse(err, &transformer->builder->request->model->origin, heads_key,
+    return heads == t->heads ||
+           settings_refuse(err, &model->origin, heads_key,
                            "%" PRId64 " heads do not divide the width of %" PRId64 "; try %" PRId64,
-                           transformer->heads, transformer->width, heads);
+                           t->heads, t->width, heads);
 }
 
-void transformer_enter(const Transformer *transformer, const char *format, ...)
+void transformer_enter(const Transformer *t, const char *name)
 {
-    ShortText name;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(name.text, sizeof name.text, format, values);
-    va_end(values);
-    Builder *builder = transformer->builder;
-    const char *whole = arena_format(builder->graph->arena, "%s%s", transformer->prefix, name.text);
-    builder_enter(builder, (Scope){whole, whole + strlen(transformer->prefix)});
+    const char *whole =
+        arena_format(t->builder->graph->arena, "%s%s%s", t->prefix, t->parent, name);
+    builder_enter(t->builder, (Scope){whole, whole + strlen(t->prefix)});
 }
 
-Value *transformer_table(const Transformer *transformer, int64_t rows, int32_t padding)
+const char *transformer_block_name(const Transformer *t, int64_t index)
 {
-    int64_t width = transformer->width;
-    Initializer start = {.spread = transformer->std, .is_normal = true};
+    const char *list = model_family(t->builder->request->model)->transformers->blocks;
+    return arena_format(t->builder->graph->arena, "%s.%" PRId64 ".", list, index);
+}
+
+void transformer_begin_block(Transformer *t, int64_t index)
+{
+    t->parent = transformer_block_name(t, index);
+    t->builder->graph->segment = t->builder->request->model->recompute ? (int)index + 1 : 0;
+}
+
+void transformer_end_block(Transformer *t, int64_t index, const Value *output)
+{
+    Graph *graph = t->builder->graph;
+    const char *dotted = transformer_block_name(t, index);
+    t->parent = "";
+    transformer_enter(t, arena_format(graph->arena, "%.*s", (int)strlen(dotted) - 1, dotted));
+    builder_summarize(t->builder, "block", output);
+    graph->segment = 0;
+}
+
+Value *transformer_embedding(const Transformer *t, const char *name, int64_t rows, int32_t padding)
+{
+    Initializer normal = {.spread = t->std, .is_normal = true};
     if (padding != NO_TOKEN)
-        start.zeros = (Range){padding * width, width};
-    return builder_parameter(transformer->builder, "weight", SHAPE(TYPE_F32, rows, width), start,
-                             true);
+        normal.zeros = (Range){padding * t->width, t->width};
+    transformer_enter(t, name);
+    return builder_parameter(t->builder, "weight", SHAPE(TYPE_F32, rows, t->width), normal, true);
 }
 
-Value *transformer_matrix(const Transformer *transformer, int64_t rows, int64_t columns, double std)
+Value *transformer_linear(const Transformer *t, const char *name, Value *x, int64_t features)
 {
-    return builder_parameter(transformer->builder, "weight", SHAPE(TYPE_F32, rows, columns),
-                             (Initializer){.spread = std, .is_normal = true}, true);
+    Initializer normal = {.spread = t->std, .is_normal = true};
+    LayerOptions options = {.initializer = &normal, .transposed = t->transposed};
+    transformer_enter(t, name);
+    return builder_linear(t->builder, x, features, options);
 }
 
-Value *transformer_bias(const Transformer *transformer, int64_t features)
+Projection transformer_projection(const Transformer *t, const char *name, Value *x, double std)
 {
-    return builder_parameter(transformer->builder, "bias", SHAPE(TYPE_F32, features),
-                             (Initializer){0}, false);
+    Projection y = {0};
+    Initializer normal = {.spread = std, .is_normal = true};
+    LayerOptions options = {
+        .initializer = &normal, .transposed = t->transposed, .fused_bias = &y.bias};
+    transformer_enter(t, name);
+    y.matmul = builder_linear(t->builder, x, t->width, options);
+    return y;
 }
 
-Value *transformer_activate(const Transformer *transformer, Value *x)
+Value *transformer_layer_norm(const Transformer *t, const char *name, Value *x)
 {
-    static const Activation activations[] = {
-        [ACT_GELU] = ACTIVATION_GELU,
-        [ACT_GELU_NEW] = ACTIVATION_GELU_TANH,
-        [ACT_GELU_PYTORCH_TANH] = ACTIVATION_GELU_TANH,
-        [ACT_RELU] = ACTIVATION_RELU,
-        [ACT_SILU] = ACTIVATION_SILU,
-    };
-    return graph_activation(transformer->builder->graph, x, activations[transformer->activation]);
+    transformer_enter(t, name);
+    return builder_layer_norm(t->builder, x, t->epsilon);
 }
 
-Value *transformer_attend(const Transformer *transformer, Value *q, Value *k, Value *v)
+Value *transformer_activation(const Transformer *t, Value *x)
 {
-    Builder *builder = transformer->builder;
-    const TextFormat *text = &builder->request->format.text;
+    return graph_activation(t->builder->graph, x, activations[t->activation]);
+}
+
+Value *transformer_attention(const Transformer *t, const char *name, Value *q, Value *k, Value *v)
+{
+    Builder *builder = t->builder;
+    transformer_enter(t, name);
     AttentionInputs inputs = {q, k, v, builder_batch_input(builder, "spans", BATCH_SPANS)};
-    AttentionParameters attention = {builder_next_dropout(builder, transformer->attention_dropout),
-                                     (int32_t)transformer->heads, (int32_t)text->length,
-                                     text->objective == OBJECTIVE_CAUSAL};
+    AttentionParameters attention = {builder_next_dropout(builder, t->attention_dropout),
+                                     (int32_t)t->heads,
+                                     (int32_t)builder->request->format.text.length, t->is_causal};
     return graph_attention(builder->graph, inputs, builder->where, attention);
 }
 
-ResidualStream transformer_join(const Transformer *transformer, Value *product, Value *bias,
-                                Value *residual)
+ResidualStream transformer_add_norm(const Transformer *t, const char *name, Value *residual,
+                                    Projection y)
 {
-    Builder *builder = transformer->builder;
-    Affine affine = builder_affine(builder, transformer->width);
-    ResidualNormInputs inputs = {product, bias, residual, affine.gain, affine.bias};
-    ResidualNormParameters norm = {builder_next_dropout(builder, transformer->residual_dropout),
-                                   (float)transformer->epsilon};
+    Builder *builder = t->builder;
+    transformer_enter(t, name);
+    Affine affine = builder_affine(builder, t->width);
+    ResidualNormInputs inputs = {y.matmul, y.bias, residual, affine.weight, affine.bias};
+    ResidualNormParameters norm = {builder_next_dropout(builder, t->residual_dropout),
+                                   (float)t->epsilon};
     const Node *node = graph_residual_norm(builder->graph, inputs, builder->where, norm);
     return (ResidualStream){node->out[1], node->out[0]};
 }
 
-void transformer_begin_block(const Transformer *transformer, int64_t index)
+Value *transformer_select_targets(const Transformer *t, Value *x)
 {
-    Builder *builder = transformer->builder;
-    builder->graph->segment = builder->request->model->recompute ? (int)larger(index + 1, 0) : 0;
-}
-
-void transformer_summarize(const Transformer *transformer, const char *kind, const Value *output)
-{
-    if (!transformer->builder->graph->failed)
-        builder_summarize(transformer->builder, kind, output);
-}
-
-Value *transformer_targets(const Transformer *transformer, Value *x)
-{
-    Builder *builder = transformer->builder;
+    Builder *builder = t->builder;
     if (!builder->batch.shape[BATCH_ROWS].rank)
         return x;
     return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows", BATCH_ROWS));
 }
 
-Features transformer_tied_head(const Transformer *transformer, Value *x, Value *table, Value *bias)
+bool transformer_tied_head(const Transformer *t, const Features *features, Error *err)
 {
-    Builder *builder = transformer->builder;
-    Model *model = builder->model;
-    int64_t vocabulary = builder->request->model->vocab_size;
+    Builder *builder = t->builder;
+    const ModelSettings *settings = builder->request->model;
+    if (builder->graph->failed)
+        return settings_refuse(err, &settings->origin, "type", "%s", builder->graph->error.message);
     builder_enter(builder, (Scope){"lm_head", "lm_head"});
-    transformer_summarize(transformer, "tied head", x);
-    if (builder->records && !builder->graph->failed) {
-        LayerSummary *head = &model->layers[model->layer_count - 1];
-        head->flops += 2 * (double)shape_elements(head->output) * (double)vocabulary;
-        head->output.dims[1] = vocabulary;
+    builder_summarize(builder, "tied head", features->values);
+    /* The task fuses the head's matmul into the loss, so its row is completed here. */
+    if (builder->records) {
+        LayerSummary *head = &builder->model->layers[builder->model->layer_count - 1];
+        head->flops += 2 * (double)shape_elements(head->output) * (double)settings->vocab_size;
+        head->output.dims[1] = settings->vocab_size;
     }
-    return (Features){x, table, bias};
+    return true;
 }

@@ -1,54 +1,75 @@
-/* The language models, with the structure, names and starting values that transformers gives them.
- * Each builds the whole forward graph, its loss included, and checks once for a failure. */
+/* Parts of the language families, which have transformers' structure, names and initializers. After
+ * a failure of the graph they pass NULL along, and transformer_tied_head reports it. */
 #pragma once
 
 #include "model/builder.h"
 
+/* For the families' tables of settings. */
+#define COUNT_UP_TO(most) .min = {CLOSED, 1}, .max = {CLOSED, most}
+#define RATE .min = {CLOSED, 0}, .max = {OPEN, 1}
+#define EPSILON .min = {CLOSED, 1e-30}, .max = {CLOSED, 1}
+enum { MAX_BLOCKS = 256, MAX_WIDTH = 1 << 15, MAX_HEADS = 1 << 10, MAX_INNER = 1 << 18 };
+extern const char *const transformer_activations[], *const transformer_other_heads[];
+
 typedef struct Transformer {
     Builder *builder;
-    const char *prefix; /* of the names of all but the head */
     int64_t width;
     int64_t heads;
-    double std; /* of the starting weights */
     double epsilon;
     double residual_dropout;
     double attention_dropout;
-    Choice activation;
+    Choice activation; /* among transformer_activations */
+    bool is_causal;
+    bool transposed; /* as in LayerOptions */
+
+    /* Set by transformer_begin. A module named "attn" below is PREFIX + PARENT + "attn". */
+    const char *prefix;
+    const char *parent;
+    double std; /* of the initial weights */
 } Transformer;
 
-/* `heads_key` is the setting to blame. */
-bool transformer_check(const Transformer *transformer, const char *heads_key, Error *err);
+/* Refuses heads that do not divide the width, and blames `heads_key`. */
+bool transformer_begin(Transformer *t, const char *heads_key, Error *err);
 
-/* Makes the module of this name, after the prefix, the current one. */
-void transformer_enter(const Transformer *transformer, const char *format, ...) PRINTF_LIKE(2);
+/* Makes the module of this name the builder's scope. */
+void transformer_enter(const Transformer *t, const char *name);
 
-/* These three declare a weight of the current module. `padding` is a row of zeros, or NO_TOKEN. */
-Value *transformer_table(const Transformer *transformer, int64_t rows, int32_t padding);
-Value *transformer_matrix(const Transformer *transformer, int64_t rows, int64_t columns,
-                          double std);
-Value *transformer_bias(const Transformer *transformer, int64_t features);
+/* Between these, names are within block `index`, which model.recompute computes again as a whole.
+ */
+void transformer_begin_block(Transformer *t, int64_t index);
+void transformer_end_block(Transformer *t, int64_t index, const Value *output);
+/* The `parent` of that block's modules: "h.3." */
+const char *transformer_block_name(const Transformer *t, int64_t index);
 
-Value *transformer_activate(const Transformer *transformer, Value *x);
-Value *transformer_attend(const Transformer *transformer, Value *q, Value *k, Value *v);
+/* Declares an embedding's weight, [rows, width]. Row `padding`, unless NO_TOKEN, starts as zeros.
+ */
+Value *transformer_embedding(const Transformer *t, const char *name, int64_t rows, int32_t padding);
 
-/* The residual stream, and its layer norm. */
+Value *transformer_linear(const Transformer *t, const char *name, Value *x, int64_t features);
+Value *transformer_layer_norm(const Transformer *t, const char *name, Value *x);
+Value *transformer_activation(const Transformer *t, Value *x);
+/* k and v are NULL where q holds all three. */
+Value *transformer_attention(const Transformer *t, const char *name, Value *q, Value *k, Value *v);
+
+/* A sublayer's last linear layer, back to the width. transformer_add_norm adds its bias. */
+typedef struct Projection {
+    Value *matmul;
+    Value *bias;
+} Projection;
+
+Projection transformer_projection(const Transformer *t, const char *name, Value *x, double std);
+
 typedef struct ResidualStream {
     Value *sum;
     Value *normalized;
 } ResidualStream;
 
-/* Adds a sublayer's last product to `residual`, after its bias and dropout. The current module is
- * the norm. */
-ResidualStream transformer_join(const Transformer *transformer, Value *product, Value *bias,
-                                Value *residual);
+/* residual + dropout(y), and the layer norm `name` of that sum, as one fused operator. */
+ResidualStream transformer_add_norm(const Transformer *t, const char *name, Value *residual,
+                                    Projection y);
 
-/* Begins block `index`, from 0, or with a negative one what follows the last. */
-void transformer_begin_block(const Transformer *transformer, int64_t index);
+/* [tokens, width] -> [targets, width]: keeps the rows that have a target. */
+Value *transformer_select_targets(const Transformer *t, Value *x);
 
-/* A row of the plan, unless the graph has failed. */
-void transformer_summarize(const Transformer *transformer, const char *kind, const Value *output);
-
-/* Keeps the rows that have a target. */
-Value *transformer_targets(const Transformer *transformer, Value *x);
-
-Features transformer_tied_head(const Transformer *transformer, Value *x, Value *table, Value *bias);
+/* Adds the plan's row for a head that is tied to the embedding, and reports a failed graph. */
+bool transformer_tied_head(const Transformer *t, const Features *features, Error *err);

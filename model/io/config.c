@@ -1,18 +1,69 @@
 #include "model/io/config.h"
 
 #include "base/config/text_file.h"
-#include "model/io/config_keys.h"
+#include "base/os/extensions.h"
+#include "model/families/family.h"
 #include "model/io/signature.h"
 
 #include <errno.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* These leave trained weights usable, so a recipe may state others than the file's. */
-static const char adjustable[] =
-    "initializer_range num_hidden_layers hidden_dropout_prob attention_probs_dropout_prob "
-    "layer_norm_eps n_layer embd_pdrop resid_pdrop attn_pdrop layer_norm_epsilon";
+/* What holds for every language family. */
+static const FixedKey common_fixed[] = {
+    {"tie_word_embeddings", "true"},
+    {"position_embedding_type", "\"absolute\""},
+    {"add_cross_attention", "false"},
+    {"is_encoder_decoder", "false"},
+    {"tie_encoder_decoder", "false"},
+    {"torchscript", "false"}, /* it unties the output matrix */
+    {"pruned_heads", "{}"},
+    {"quantization_config", "null"},
+    {"auto_map", "null"},
+    {"transformers_weights", "\"model.safetensors\""},
+    {NULL},
+};
+
+static const char *const harmless[] = {
+    /* The ids of special tokens, which come from the tokenizer */
+    "bos_token_id eos_token_id eos_token_ids pad_token_id sep_token_id cls_token_id mask_token_id "
+    "unk_token_id decoder_start_token_id",
+    /* Other heads than the language model's */
+    "id2label label2id num_labels problem_type finetuning_task classifier_dropout hidden_dropout "
+    "summary_type summary_use_proj summary_activation summary_proj_to_labels summary_first_dropout "
+    "summary_last_dropout cross_attention_hidden_size",
+    /* How the same formulas are computed, and what a call returns */
+    "n_ctx is_decoder reorder_and_upcast_attn chunk_size_feed_forward gradient_checkpointing "
+    "use_cache output_past output_attentions output_hidden_states return_dict use_bfloat16 "
+    "tf_legacy_loss xla_device predict_special_tokens",
+    /* Generation, in files from before generation_config.json */
+    "task_specific_params prefix max_length min_length max_new_tokens do_sample early_stopping "
+    "num_beams num_beam_groups diversity_penalty temperature top_k top_p typical_p epsilon_cutoff "
+    "eta_cutoff repetition_penalty encoder_repetition_penalty length_penalty no_repeat_ngram_size "
+    "encoder_no_repeat_ngram_size bad_words_ids num_return_sequences output_scores "
+    "return_dict_in_generate forced_bos_token_id forced_eos_token_id remove_invalid_values "
+    "exponential_decay_length_penalty suppress_tokens begin_suppress_tokens",
+};
+
+/* These describe the files that were saved, and the program that saved them. */
+static bool is_provenance(const char *key)
+{
+    return glob_matches("@(_*|*_version)", key) ||
+           words_include("model_type architectures dtype torch_dtype name_or_path tokenizer_class "
+                         "attn_implementation transformers.js_config",
+                         key);
+}
+
+/* Whether the key changes nothing here, and still holds once the model is trained further. */
+static bool passes_on(const char *key)
+{
+    for (int i = 0; i < COUNT_OF(harmless); i++)
+        if (words_include(harmless[i], key))
+            return true;
+    return false;
+}
 
 const char *config_folder(Arena *arena, const ModelSettings *settings)
 {
@@ -56,14 +107,85 @@ bool config_read(json_t **config, const char *folder, const char *name, Error *e
     return read;
 }
 
+/* Whether the field is one of the family's keys of config.json. */
+static bool is_config_field(const ModelSettings *settings, const Field *field)
+{
+    return field && field->only && !field->result_neutral &&
+           field_applies(field, model_types[settings->type]);
+}
+
+/* Looks `key` up in column `from` of the family's key map, and returns the other column or NULL. */
+static const char *map_key(const ModelSettings *settings, const char *key, int from)
+{
+    const char *const(*pair)[2] = model_family(settings)->transformers->key_map;
+    for (; pair && **pair; pair++)
+        if (strcmp(key, (*pair)[from]) == 0)
+            return (*pair)[1 - from];
+    return NULL;
+}
+
+/* A string without its quotes, as a recipe would have it. */
+static const char *value_text(Arena *arena, const json_t *value)
+{
+    if (json_is_string(value))
+        return arena_format(arena, "%s", json_string_value(value));
+    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
+    const char *text = arena_format(arena, "%s", dumped ? dumped : "null");
+    free(dumped);
+    return text;
+}
+
+static bool check_fixed(const char *key, const json_t *value, const char *implemented, Arena *arena,
+                        Error *err)
+{
+    json_t *wanted = json_loads(implemented, JSON_DECODE_ANY, NULL);
+    bool agrees = json_equal(value, wanted);
+    json_decref(wanted);
+    return agrees || refuse(err, "its %s is %s, and Lockstep implements only %s", key,
+                            word_quoted(value_text(arena, value)).text, implemented);
+}
+
+/* Refuses a key that asks for other arithmetic than the family's, or that is not known. */
+static bool check_keys(const ModelSettings *settings, json_t *config, Arena *arena, Error *err)
+{
+    const char *family = model_types[settings->type];
+    const char *type = json_string_value(json_object_get(config, "model_type"));
+    if (type && strcmp(type, family) != 0)
+        return refuse(err, "its model_type is %s, but model.type is %s; Lockstep has %s",
+                      word_quoted(type).text, family,
+                      family_list(arena, INPUT_TOKENS, ", ", " and "));
+    const char *key;
+    json_t *value;
+    json_object_foreach (config, key, value) {
+        if (json_is_null(value))
+            continue;
+        const char *implemented = fixed_key_find(model_family(settings)->transformers->fixed, key);
+        if (!implemented)
+            implemented = fixed_key_find(common_fixed, key);
+        bool is_setting =
+            map_key(settings, key, 1) || is_config_field(settings, model_field(settings, key));
+        if (implemented && !check_fixed(key, value, implemented, arena, err))
+            return false;
+        if (!implemented && !is_setting && !passes_on(key) && !is_provenance(key))
+            return refuse(err,
+                          "Lockstep does not know its key %s; remove it if it does not change "
+                          "what %s computes",
+                          word_quoted(key).text, family);
+    }
+    return true;
+}
+
 static bool inherit_key(ModelSettings *settings, const Field *field, const json_t *config,
                         SourcePosition place, Arena *arena, Error *err)
 {
     bool is_stated = settings_given(&settings->origin, field->key);
-    const json_t *value = config_value(config, field->key);
+    const char *mapped = map_key(settings, field->key, 0);
+    const json_t *value =
+        json_object_get(config, mapped && json_object_get(config, mapped) ? mapped : field->key);
+    const char *adjustable = model_family(settings)->transformers->adjustable_keys;
     bool is_absent = !value || json_is_null(value);
     /* For a key that the file leaves out, transformers has the same default as a recipe. */
-    const char *text = is_absent ? field->default_text : config_value_text(arena, value);
+    const char *text = is_absent ? field->default_text : value_text(arena, value);
     if (!text || (is_stated && words_include(adjustable, field->key)))
         return true;
     Item *item = item_scalar(arena, text);
@@ -90,11 +212,11 @@ bool config_supply_type(Item *model, Arena *arena, Error *err)
     bool read = path ? text_file_read_object(&config, NULL, arena, path, err)
                      : config_check_weights(&stated, arena, err);
     const char *name = json_string_value(json_object_get(config, "model_type"));
-    if (name && words_include("roberta gpt2", name)) {
+    if (name && words_include(family_list(arena, INPUT_TOKENS, " ", " "), name)) {
         model_supply_type(model, arena, name, path);
     } else if (name) {
-        read = refuse(err, "%s: its model_type is %s; Lockstep has roberta and gpt2", path,
-                      word_quoted(name).text);
+        read = refuse(err, "%s: its model_type is %s; Lockstep has %s", path,
+                      word_quoted(name).text, family_list(arena, INPUT_TOKENS, ", ", " and "));
     }
     json_decref(config);
     if (!read)
@@ -107,13 +229,13 @@ bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, E
     json_t *config;
     bool read = config_read(&config, folder, FILE_CONFIG, err);
     const char *path = config ? arena_format(arena, "%s/" FILE_CONFIG, folder) : NULL;
-    if (config && !config_check_keys(settings, config, arena, err))
+    if (config && !check_keys(settings, config, arena, err))
         read = fail_within(err, "%s", path);
     if (!read)
         settings_locate(err, &settings->origin, "weights");
     for (int i = 0; read && config && i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
-        if (config_has_field(settings, field))
+        if (is_config_field(settings, field))
             read = inherit_key(settings, field, config, (SourcePosition){.file = path}, arena, err);
     }
     json_decref(config);
@@ -135,17 +257,16 @@ json_t *config_describe(const ModelSettings *settings, json_t *earlier)
 {
     json_t *config =
         json_pack("{s:s, s:[s], s:b}", "model_type", model_types[settings->type], "architectures",
-                  settings->type == MODEL_ROBERTA ? "RobertaForMaskedLM" : "GPT2LMHeadModel",
-                  "tie_word_embeddings", true);
+                  model_family(settings)->transformers->architecture, "tie_word_embeddings", true);
     for (int i = 0; i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
-        if (config_has_field(settings, field))
+        if (is_config_field(settings, field))
             json_object_set_new(config, field->key, describe_key(settings, field));
     }
     const char *key;
     json_t *value;
     json_object_foreach (earlier, key, value)
-        if (config_key_passes_on(key) && !json_object_get(config, key))
+        if (passes_on(key) && !json_object_get(config, key))
             json_object_set(config, key, value);
     return config;
 }

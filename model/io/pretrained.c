@@ -55,7 +55,7 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
     Signature *signature = &pretrained->signature;
     const char *weights = settings->weights.text;
     if (!signature_parse(signature, arena, stored, err) ||
-        !architecture_infer(&pretrained->architecture, stored, settings->width, err))
+        !architecture_infer(&pretrained->architecture, stored, settings, err))
         return fail_within(err, "%s", weights_file(arena, weights));
     pretrained->is_own = signature->outputs > 0;
 
@@ -113,11 +113,13 @@ bool pretrained_supply_type(Item *model, Arena *arena, Error *err)
         item_locate(err, weights, "model.weights");
         return false;
     }
-    if (pretrained.architecture.type == MODEL_LAYERS)
+    if (!pretrained.architecture.timm)
         return item_refuse(err, weights, "model.weights",
-                           "their tensors are not those of a resnet, mobilenet_v2 or mnasnet; if "
+                           "their tensors are not those of a %s; if "
                            "they are of a list of layers or a language model, state model.layers "
-                           "or model.type");
-    model_supply_type(model, arena, model_types[pretrained.architecture.type], stated.weights.text);
+                           "or model.type",
+                           family_list(arena, INPUT_IMAGES, ", ", " or "));
+    model_supply_type(model, arena, model_types[pretrained.architecture.model.type],
+                      stated.weights.text);
     return true;
 }

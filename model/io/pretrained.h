@@ -2,7 +2,7 @@
  * config.json beside them. */
 #pragma once
 
-#include "model/families/architecture.h"
+#include "model/io/architecture.h"
 #include "model/io/signature.h"
 
 typedef struct Pretrained {

@@ -25,7 +25,7 @@ static void add_entry(Contents *contents, const char *name, Shape shape, float *
 
 const char *naming_apply(Naming naming, const Weight *weight)
 {
-    return naming.aliased ? weight->alias : weight->name;
+    return naming.mapped ? weight->mapped_name : weight->name;
 }
 
 /* No model has a module of such a name, and a wrapper may be around any part of one. */

@@ -7,7 +7,7 @@
 
 /* Which tensors a file has, and under what names. */
 typedef struct Naming {
-    bool aliased;                   /* Weight.alias in place of Weight.name */
+    bool mapped;                    /* Weight.mapped_name in place of Weight.name */
     const char *const *state_names; /* MAX_OPTIMIZER_STATES of them; may be NULL */
     const bool *left_out;           /* for each of the model's weights; may be NULL */
 } Naming;

@@ -6,39 +6,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const struct TimmModel {
-    const char *name;
-    Architecture is;
-} models[] = {
-    {"resnet18", {MODEL_RESNET, .depth = DEPTH_18}},
-    {"resnet34", {MODEL_RESNET, .depth = DEPTH_34}},
-    {"resnet50", {MODEL_RESNET, .depth = DEPTH_50}},
-    {"mobilenetv2_035", {MODEL_MOBILENET_V2, .width = 0.35}},
-    {"mobilenetv2_050", {MODEL_MOBILENET_V2, .width = 0.5}},
-    {"mobilenetv2_075", {MODEL_MOBILENET_V2, .width = 0.75}},
-    {"mobilenetv2_100", {MODEL_MOBILENET_V2, .width = 1}},
-    {"mobilenetv2_140", {MODEL_MOBILENET_V2, .width = 1.4}},
-    {"mnasnet_050", {MODEL_MNASNET, .width = 0.5}},
-    {"mnasnet_075", {MODEL_MNASNET, .width = 0.75}},
-    {"mnasnet_100", {MODEL_MNASNET, .width = 1}},
-    {"mnasnet_140", {MODEL_MNASNET, .width = 1.4}},
-};
-
-static const char *name_of(const Architecture *wanted)
+static bool has_shape_of(const ModelSettings *settings, const TimmModel *model)
 {
-    for (int i = 0; i < COUNT_OF(models); i++) {
-        const Architecture *is = &models[i].is;
-        if (is->type == wanted->type && is->depth == wanted->depth && is->stem == wanted->stem &&
-            is->width == wanted->width)
-            return models[i].name;
+    const Family *family = model_family(settings);
+    for (int i = 0; i < family->field_count; i++) {
+        const Field *field = &family->fields[i];
+        const char *member = (const char *)model->settings + field->offset;
+        if (words_include(family->timm->shape_keys, field->key) &&
+            memcmp(settings->own + field->offset, member, field->size) != 0)
+            return false;
     }
-    return NULL;
+    return true;
 }
 
 const char *timm_architecture(const ModelSettings *settings)
 {
-    return name_of(
-        &(Architecture){settings->type, settings->depth, settings->stem, .width = settings->width});
+    const TimmFamily *timm = model_family(settings)->timm;
+    for (int i = 0; timm && timm->models[i].name; i++)
+        if (has_shape_of(settings, &timm->models[i]))
+            return timm->models[i].name;
+    return NULL;
 }
 
 /* NULL for a null, which to timm is a key that is not given. */
@@ -49,22 +36,24 @@ static json_t *member(const json_t *object, const char *key)
 }
 
 /* `*named` stays NULL where the config names none. */
-static bool find_model(const struct TimmModel **named, const json_t *config, Arena *arena,
-                       Error *err)
+static bool find_model(const char **named, const json_t *config, Arena *arena, Error *err)
 {
     const json_t *value = member(config, "architecture");
     if (!value)
         return true;
     const char *text = json_is_string(value) ? json_string_value(value) : "";
     const char *untagged = arena_format(arena, "%.*s", (int)strcspn(text, "."), text);
-    const char *names[COUNT_OF(models) + 1] = {0};
-    for (int i = 0; i < COUNT_OF(models); i++) {
-        names[i] = models[i].name;
-        if (strcmp(untagged, names[i]) == 0)
-            *named = &models[i];
+    const char **names = NULL;
+    int count = 0;
+    for (const Family *const *family = families; *family; family++) {
+        for (int i = 0; (*family)->timm && (*family)->timm->models[i].name; i++) {
+            *named = (*family)->timm->models[i].name;
+            if (strcmp(untagged, *named) == 0)
+                return true;
+            ARENA_APPEND(arena, names, count, *named);
+        }
     }
-    if (*named)
-        return true;
+    ARENA_APPEND(arena, names, count, NULL);
     const char *complaint =
         arena_format(arena, "Lockstep does not have that; use %s", words_joined(arena, names));
     return timm_refuse_value("architecture", value, complaint, err);
@@ -81,14 +70,14 @@ static bool check_count(const char *key, const json_t *value, int64_t found, con
     return timm_refuse_value(key, value, complaint, err);
 }
 
-static bool check_tensors(const Architecture *found, const struct TimmModel *named,
-                          const json_t *config, const json_t *cfg, Arena *arena, Error *err)
+static bool check_tensors(const Architecture *found, const char *named, const json_t *config,
+                          const json_t *cfg, Arena *arena, Error *err)
 {
-    if (named && name_of(found) != named->name)
+    if (named && timm_architecture(&found->model) != named)
         return refuse(err,
                       "its architecture is %s, but the tensors are those of %s; use the config "
                       "that was saved with them",
-                      named->name, architecture_text(arena, found));
+                      named, architecture_text(arena, found));
     const json_t *args = member(config, "model_args");
     const json_t *classes = member(args, "num_classes");
     classes = classes ? classes : member(config, "num_classes");
@@ -212,7 +201,8 @@ static void assume_defaults(Signature *signature)
 static void read_regularizers(Pretrained *pretrained, const json_t *args)
 {
     static const char *const keys[] = {"drop_rate", "drop_path_rate", "drop_block_rate"};
-    bool has_dropout = pretrained->architecture.type != MODEL_RESNET;
+    bool has_dropout =
+        !pretrained->architecture.timm || model_field(&pretrained->architecture.model, "dropout");
     if (has_dropout && json_is_number(member(args, keys[0])))
         pretrained->dropout = json_number_value(member(args, keys[0]));
     for (int i = has_dropout; i < COUNT_OF(keys); i++)
@@ -226,7 +216,7 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
     const Architecture *found = &pretrained->architecture;
     const json_t *nested = json_object_get(config, "pretrained_cfg");
     const json_t *cfg = nested ? nested : config;
-    const struct TimmModel *named = NULL;
+    const char *named = NULL;
     if (!find_model(&named, config, arena, err) || !timm_check_keys(config, found, arena, err) ||
         !check_tensors(found, named, config, cfg, arena, err))
         return false;
@@ -239,7 +229,7 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
     names = names ? names : member(cfg, "label_names");
     int64_t outputs = pretrained->is_own ? signature->outputs : found->classes;
     /* The head of a list of layers has no name to find it by. */
-    if (!outputs && found->type == MODEL_LAYERS)
+    if (!outputs && !found->timm)
         outputs = (int64_t)json_array_size(names);
     return read_label_names(signature, names, outputs, arena, err) &&
            read_preprocessing(signature, cfg, arena, err);

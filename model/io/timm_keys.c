@@ -25,33 +25,15 @@ static const KnownKeys model_args_keys = {
     "num_classes in_chans drop_rate drop_path_rate drop_block_rate",
     "zero_init_last bn_momentum pretrained scriptable exportable no_jit device dtype"};
 
-/* The values that the families implement, as a JSON list. `only` is as in a Field. */
-static const struct {
-    const char *key;
-    const char *values;
-    const char *only;
-} fixed[] = {
-    {"global_pool", "[\"avg\", \"fast\", \"fastavg\"]", NULL},
-    {"label_offset", "[0]", NULL},
-    {"features_only", "[false]", NULL},
-    {"output_stride", "[32]", NULL},
-    {"act_layer", "[\"relu\"]", "resnet mnasnet"},
-    {"act_layer", "[\"relu6\"]", "mobilenet_v2"},
-    {"norm_layer", "[\"batchnorm2d\", \"batchnorm\"]", NULL},
-    {"aa_layer", "[null]", NULL},
-    {"cardinality", "[1]", "resnet"},
-    {"base_width", "[64]", "resnet"},
-    {"stem_width", "[64]", "resnet"},
-    {"stem_type", "[\"\"]", "resnet"},
-    {"replace_stem_pool", "[false]", "resnet"},
-    {"block_reduce_first", "[1]", "resnet"},
-    {"down_kernel_size", "[1]", "resnet"},
-    {"avg_down", "[false]", "resnet"},
-    {"channels", "[[64, 128, 256, 512]]", "resnet"},
-    {"block_args", "[{}]", "resnet"},
-    {"pad_type", "[\"\"]", "mobilenet_v2 mnasnet"},
-    {"bn_eps", "[1e-5]", "mobilenet_v2 mnasnet"},
-    {"stem_kernel_size", "[3]", "mobilenet_v2 mnasnet"},
+/* What holds for every image family. */
+static const FixedKey common_fixed[] = {
+    {"global_pool", "[\"avg\", \"fast\", \"fastavg\"]"},
+    {"label_offset", "[0]"},
+    {"features_only", "[false]"},
+    {"output_stride", "[32]"},
+    {"norm_layer", "[\"batchnorm2d\", \"batchnorm\"]"},
+    {"aa_layer", "[null]"},
+    {NULL},
 };
 
 bool timm_refuse_value(const char *key, const json_t *value, const char *complaint, Error *err)
@@ -100,11 +82,12 @@ static bool check_key(const KeyChecker *checker, const char *key, const json_t *
     if (strcmp(key, "global_pool") == 0 && is_empty && !checker->architecture->classes)
         return true;
     const char *name = key_path(checker->arena, checker->path, key);
-    const char *type = model_types[checker->architecture->type];
-    for (int i = 0; i < COUNT_OF(fixed); i++)
-        if (strcmp(key, fixed[i].key) == 0 &&
-            (!fixed[i].only || words_include(fixed[i].only, type)))
-            return check_fixed(name, value, fixed[i].values, checker->arena, err);
+    const TimmFamily *timm = checker->architecture->timm;
+    const char *values = fixed_key_find(timm ? timm->fixed : NULL, key);
+    if (!values)
+        values = fixed_key_find(common_fixed, key);
+    if (values)
+        return check_fixed(name, value, values, checker->arena, err);
     return refuse(err,
                   "Lockstep does not know its key %s, which may change what the weights compute; "
                   "if it does not, remove it from the file",

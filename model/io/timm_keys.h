@@ -1,7 +1,7 @@
 /* Which keys of timm's config.json Lockstep knows, and which values of them it implements. */
 #pragma once
 
-#include "model/families/architecture.h"
+#include "model/io/architecture.h"
 
 /* Refuses the first key that is unknown, or that asks for another network than `architecture`. */
 bool timm_check_keys(json_t *config, const Architecture *architecture, Arena *arena, Error *err);

@@ -8,12 +8,6 @@
 
 enum { COLOURS = 3 };
 
-/* The heads of other tasks, which a model of this type has no use for. */
-static const char *const image_heads[] = {"fc.*", "classifier.*", "head.*", NULL};
-static const char *const language_heads[] = {
-    "pooler.*", "roberta.pooler.*",       "classifier.*", "score.*",
-    "v_head.*", "multiple_choice_head.*", "qa_outputs.*", NULL};
-
 static bool discard_as_asked(Transfer *transfer, Error *err)
 {
     Texts globs = transfer->settings->discard;
@@ -31,13 +25,13 @@ static void discard_later_blocks(Transfer *transfer)
 {
     const ModelSettings *settings = transfer->settings;
     Arena *arena = &transfer->arena;
-    bool is_gpt2 = settings->type == MODEL_GPT2;
-    if (!settings_given(&settings->origin, is_gpt2 ? "n_layer" : "num_hidden_layers"))
+    const TransformersFamily *names = model_family(settings)->transformers;
+    if (!names || !settings_given(&settings->origin, names->blocks_key))
         return;
-    int64_t kept = is_gpt2 ? settings->n_layer : settings->num_hidden_layers;
-    const char *body = is_gpt2 ? "transformer." : "roberta.";
-    const char *list = arena_format(arena, "%s%s", transfer->naming.aliased ? "" : body,
-                                    is_gpt2 ? "h" : "encoder.layer");
+    const Field *field = model_field(settings, names->blocks_key);
+    int64_t kept = *(const int64_t *)((const char *)settings + field->offset);
+    const char *list =
+        arena_format(arena, "%s%s", transfer->naming.mapped ? "" : names->prefix, names->blocks);
     int64_t blocks = kept;
     while (
         weights_discard(&transfer->stored, arena_format(arena, "%s.%" PRId64 ".*", list, blocks)))
@@ -50,10 +44,8 @@ static void discard_later_blocks(Transfer *transfer)
 /* Among the tensors that the model has not read. */
 static void discard_other_heads(Transfer *transfer)
 {
-    bool is_text = transfer->model->format.text.objective;
-    if (transfer->settings->type == MODEL_LAYERS)
-        return;
-    for (const char *const *glob = is_text ? language_heads : image_heads; *glob; glob++)
+    for (const char *const *glob = model_family(transfer->settings)->other_heads; glob && *glob;
+         glob++)
         if (weights_discard(&transfer->stored, *glob))
             notes_add(transfer->notes, "weights", "%s is another task's head, and is not used",
                       *glob);
@@ -108,13 +100,12 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
             return false;
     }
     if (!weights_take(snapshot, model, transfer->naming, &transfer->stored, err)) {
-        if (transfer->settings->type != MODEL_LAYERS)
+        if (!model_field(transfer->settings, "layers"))
             error_append(err, "check that the model's type and sizes are those of the file");
         return false;
     }
 
-    if (model->format.text.objective)
-        discard_later_blocks(transfer);
+    discard_later_blocks(transfer);
     discard_other_heads(transfer);
     if (weights_check_all_taken(&transfer->stored, err))
         return true;
@@ -131,7 +122,7 @@ bool transfer_load(Snapshot *snapshot, const Model *model, const ModelSettings *
     const char *path = weights_file(arena, settings->weights.text);
     bool loaded =
         config_check_weights(settings, arena, err) && state_dict_open(&transfer.stored, path, err);
-    if (loaded && !model->format.text.objective)
+    if (loaded && !model_family(settings)->transformers)
         loaded = pretrained_read(&transfer.pretrained, arena, &transfer.stored, settings, err);
     if (loaded)
         loaded = read_tensors(snapshot, &transfer, err) || fail_within(err, "%s", path);

@@ -101,7 +101,7 @@ static void remark_on_kept_head(Transfer *transfer)
 static bool has_a_row_for_each_output(const Model *model)
 {
     const Weight *matrix = &model->weights[model->head.first];
-    return !model->format.text.objective && matrix->shape.dims[0] == model->signature.outputs &&
+    return matrix->shape.dims[0] == model->signature.outputs &&
            model->head.first + model->head.count == model->weight_count;
 }
 
@@ -148,7 +148,8 @@ bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transfer, Err
         stored_rows > MAX_COLUMNS)
         return true;
 
-    bool has_class_rows = has_a_row_for_each_output(model);
+    bool has_class_rows =
+        !model_family(transfer->settings)->transformers && has_a_row_for_each_output(model);
     bool by_name = has_class_rows && matches_by_name(transfer, stored_rows);
     const int64_t *rows = by_name ? match_rows(transfer, stored_rows) : NULL;
     if (rows && stored_rows == outputs && is_in_order(rows, outputs))

@@ -57,8 +57,8 @@ bool weights_match_names(Naming *naming, Safetensors *stored, const Model *model
 {
     /* Goes by the model's first weight that is not tied. */
     const Weight *first = &model->weights[model->weights[0].tied_name != NULL];
-    *naming = (Naming){.aliased = !json_object_get(stored->tensors, first->name) &&
-                                  json_object_get(stored->tensors, first->alias)};
+    *naming = (Naming){.mapped = !json_object_get(stored->tensors, first->name) &&
+                                 json_object_get(stored->tensors, first->mapped_name)};
     return merge_twins(stored, model, *naming, err);
 }
 
@@ -155,7 +155,7 @@ bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
     json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", SIGNATURE_KEY,
                                  signature_text(&arena, &model->signature));
     arena_free(&arena);
-    bool saved = state_dict_save(fingerprint, path, model, snapshot, (Naming){.aliased = for_timm},
+    bool saved = state_dict_save(fingerprint, path, model, snapshot, (Naming){.mapped = for_timm},
                                  metadata, NULL, err);
     json_decref(metadata);
     return saved;

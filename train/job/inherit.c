@@ -6,23 +6,24 @@
 
 #include <inttypes.h>
 
-static const char model_keys[] = "depth stem width dropout";
 static const char data_keys[] = "size channels resize crop_fraction interpolation";
 
-/* Whether the key applies, and the recipe does not state it. */
-static bool is_open(const void *settings, const Section *section, const Field *field)
+/* The key's field, if it applies and the recipe does not state it; else NULL. */
+static const Field *unstated_field(const void *settings, const Section *section, const char *key)
 {
     const Field *first = section->fields;
     Choice kind = *(const Choice *)((const char *)settings + first->offset);
-    return field_applies(field, first->choices[kind]) && !settings_given(settings, field->key);
+    return settings_given(settings, key) ? NULL
+                                         : section_find_for(section, key, first->choices[kind]);
 }
 
-static void copy_open_keys(void *settings, const void *from, const Section *section,
-                           const char *keys)
+static void copy_unstated_keys(void *settings, const void *from, const Section *section,
+                               const char *keys)
 {
     for (int i = 0; i < section->field_count; i++) {
         const Field *field = &section->fields[i];
-        if (words_include(keys, field->key) && is_open(settings, section, field))
+        if (words_include(keys, field->key) &&
+            unstated_field(settings, section, field->key) == field)
             memcpy((char *)settings + field->offset, (const char *)from + field->offset,
                    field->size);
     }
@@ -30,10 +31,11 @@ static void copy_open_keys(void *settings, const void *from, const Section *sect
 
 static void inherit_from_run(Recipe *recipe, const Recipe *run)
 {
-    if (run->model.type == recipe->model.type)
-        copy_open_keys(&recipe->model, &run->model, &model_section, model_keys);
+    const Family *family = model_family(&recipe->model);
+    for (int i = 0; run->model.type == recipe->model.type && i < family->field_count; i++)
+        copy_unstated_keys(&recipe->model, &run->model, &model_section, family->fields[i].key);
     if (run->data.format == recipe->data.format)
-        copy_open_keys(&recipe->data, &run->data, &data_section, data_keys);
+        copy_unstated_keys(&recipe->data, &run->data, &data_section, data_keys);
     Normalize *normalize = &recipe->data.normalize;
     if (!normalize->origin.stated && run->data.normalize.mean.count) {
         normalize->mean = run->data.normalize.mean;
@@ -44,16 +46,17 @@ static void inherit_from_run(Recipe *recipe, const Recipe *run)
 /* The first key that the recipe states otherwise than the weights have it, or NULL. */
 static const char *find_contradiction(const ModelSettings *model, const Architecture *found)
 {
-    const Origin *origin = &model->origin;
-    if (model->type != found->type)
-        return model->type == MODEL_LAYERS ? "layers" : "type";
-    bool is_resnet = model->type == MODEL_RESNET;
-    if (is_resnet && settings_given(origin, "depth") && model->depth != found->depth)
-        return "depth";
-    if (is_resnet && settings_given(origin, "stem") && model->stem != found->stem)
-        return "stem";
-    if (!is_resnet && settings_given(origin, "width") && model->width != found->width)
-        return "width";
+    if (model->type != found->model.type)
+        return model_field(model, "layers") ? "layers" : "type";
+    const Family *family = model_family(model);
+    for (int i = 0; i < family->field_count; i++) {
+        const Field *field = &family->fields[i];
+        bool differs =
+            memcmp(model->own + field->offset, found->model.own + field->offset, field->size) != 0;
+        if (differs && words_include(found->timm->shape_keys, field->key) &&
+            settings_given(&model->origin, field->key))
+            return field->key;
+    }
     return NULL;
 }
 
@@ -61,7 +64,7 @@ static bool inherit_architecture(Job *job, const Architecture *found, Error *err
 {
     ModelSettings *model = &job->recipe.model;
     /* Reading the tensors will say which of them do not fit. */
-    if (found->type == MODEL_LAYERS)
+    if (!found->timm)
         return true;
     const char *key = find_contradiction(model, found);
     if (key)
@@ -69,32 +72,31 @@ static bool inherit_architecture(Job *job, const Architecture *found, Error *err
             err, &model->origin, key,
             "model.weights are those of %s; leave this key out, or set it to null",
             architecture_text(&job->arena, found));
-    model->depth = found->depth;
-    model->stem = found->stem;
-    model->width = found->width;
+    copy_unstated_keys(model, &found->model, &model_section, found->timm->shape_keys);
     return true;
 }
 
-typedef struct Heir {
+typedef struct Inheritance {
     Job *job;
     const char **taken; /* "size 224" */
     int taken_count;
-} Heir;
+} Inheritance;
 
 /* Reads `value` as the recipe's own would be. It is NULL where the weights do not tell. */
-static bool inherit_key(Heir *heir, void *settings, const Section *section, const char *key,
-                        const char *timms_key, Item *value, Error *err)
+static bool inherit_key(Inheritance *inheritance, void *settings, const Section *section,
+                        const char *key, const char *timm_key, Item *value, Error *err)
 {
-    const Field *field = section_find(section, key);
-    if (!value || !is_open(settings, section, field))
+    const Field *field = unstated_field(settings, section, key);
+    if (!value || !field)
         return true;
-    Arena *arena = &heir->job->arena;
+    Arena *arena = &inheritance->job->arena;
     const char *text = item_line(arena, value);
     if (!field->type->read((char *)settings + field->offset, field, value, key, arena, err))
-        return settings_refuse(err, &heir->job->recipe.model.origin, "weights",
+        return settings_refuse(err, &inheritance->job->recipe.model.origin, "weights",
                                "their %s is %s, which Lockstep does not implement; state %s.%s",
-                               timms_key, word_quoted(text).text, section->name, key);
-    ARENA_APPEND(arena, heir->taken, heir->taken_count, arena_format(arena, "%s %s", key, text));
+                               timm_key, word_quoted(text).text, section->name, key);
+    ARENA_APPEND(arena, inheritance->taken, inheritance->taken_count,
+                 arena_format(arena, "%s %s", key, text));
     return true;
 }
 
@@ -125,16 +127,17 @@ static Item *size_item(Arena *arena, Shape input)
     return pair;
 }
 
-static bool inherit_preprocessing(Heir *heir, const Pretrained *pretrained, Error *err)
+static bool inherit_preprocessing(Inheritance *inheritance, const Pretrained *pretrained,
+                                  Error *err)
 {
-    Arena *arena = &heir->job->arena;
+    Arena *arena = &inheritance->job->arena;
     const Signature *start = &pretrained->signature;
     int64_t channels = pretrained->architecture.channels;
     if (!channels && start->input.rank == 3)
         channels = shape_columns(start->input);
     const struct {
         const char *key;
-        const char *timms_key;
+        const char *timm_key;
         Item *value;
     } told[] = {
         {"size", "input_size", size_item(arena, start->input)},
@@ -145,15 +148,15 @@ static bool inherit_preprocessing(Heir *heir, const Pretrained *pretrained, Erro
         {"interpolation", "interpolation", word_item(arena, start->interpolation)},
     };
     for (int i = 0; i < COUNT_OF(told); i++)
-        if (!inherit_key(heir, &heir->job->recipe.data, &data_section, told[i].key,
-                         told[i].timms_key, told[i].value, err))
+        if (!inherit_key(inheritance, &inheritance->job->recipe.data, &data_section, told[i].key,
+                         told[i].timm_key, told[i].value, err))
             return false;
     return true;
 }
 
-static bool inherit_normalization(Heir *heir, const Signature *start, Error *err)
+static bool inherit_normalization(Inheritance *inheritance, const Signature *start, Error *err)
 {
-    Job *job = heir->job;
+    Job *job = inheritance->job;
     Normalize *normalize = &job->recipe.data.normalize;
     if (normalize->origin.stated)
         return true;
@@ -162,29 +165,30 @@ static bool inherit_normalization(Heir *heir, const Signature *start, Error *err
             return settings_refuse(err, &job->recipe.model.origin, "weights",
                                    "they come with a std of %g; state data.normalize yourself",
                                    start->std.values[i]);
-    bool is_family = job->recipe.model.type != MODEL_LAYERS;
+    bool is_family = model_family(&job->recipe.model)->input == INPUT_IMAGES;
     job->inherits_pixel_scale = start->input.rank ? start->input.type != TYPE_F32 : is_family;
     if (start->mean.count)
         normalize->mean = start->mean;
     if (start->std.count)
         normalize->std = start->std;
     if (start->mean.count || start->std.count)
-        ARENA_APPEND(&job->arena, heir->taken, heir->taken_count, "normalize");
+        ARENA_APPEND(&job->arena, inheritance->taken, inheritance->taken_count, "normalize");
     else
         notes_add(&job->notes, "weights",
                   "they do not tell how their input was normalised; data.normalize can");
     return true;
 }
 
-static void note_inheritance(Heir *heir, const Pretrained *pretrained)
+static void note_inheritance(Inheritance *inheritance, const Pretrained *pretrained)
 {
-    Job *job = heir->job;
-    if (pretrained->architecture.type != MODEL_LAYERS)
+    Job *job = inheritance->job;
+    if (pretrained->architecture.timm)
         notes_add(&job->notes, "weights", "those of %s",
                   architecture_text(&job->arena, &pretrained->architecture));
     const char *list = NULL;
-    for (int i = 0; i < heir->taken_count; i++)
-        list = list ? arena_format(&job->arena, "%s, %s", list, heir->taken[i]) : heir->taken[i];
+    for (int i = 0; i < inheritance->taken_count; i++)
+        list = list ? arena_format(&job->arena, "%s, %s", list, inheritance->taken[i])
+                    : inheritance->taken[i];
     if (list)
         notes_add(&job->notes, "weights", "they give %s", list);
     if (pretrained->regularizer)
@@ -195,7 +199,7 @@ static void note_inheritance(Heir *heir, const Pretrained *pretrained)
 bool inherit_from_weights(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
-    if (!model->weights.text || data_is_text(&job->recipe.data))
+    if (!model->weights.text || model_family(model)->transformers)
         return true;
     if (job->saved_recipe) {
         inherit_from_run(&job->recipe, job->saved_recipe);
@@ -211,13 +215,13 @@ bool inherit_from_weights(Job *job, Error *err)
         settings_locate(err, &model->origin, "weights");
         return false;
     }
-    Heir heir = {.job = job};
+    Inheritance inheritance = {.job = job};
     Item *dropout = pretrained.dropout >= 0 ? number_item(&job->arena, pretrained.dropout) : NULL;
     if (!inherit_architecture(job, &pretrained.architecture, err) ||
-        !inherit_key(&heir, model, &model_section, "dropout", "drop_rate", dropout, err) ||
-        !inherit_preprocessing(&heir, &pretrained, err) ||
-        !inherit_normalization(&heir, &pretrained.signature, err))
+        !inherit_key(&inheritance, model, &model_section, "dropout", "drop_rate", dropout, err) ||
+        !inherit_preprocessing(&inheritance, &pretrained, err) ||
+        !inherit_normalization(&inheritance, &pretrained.signature, err))
         return false;
-    note_inheritance(&heir, &pretrained);
+    note_inheritance(&inheritance, &pretrained);
     return true;
 }

@@ -119,8 +119,7 @@ static bool prepare_training(Job *job, Error *err)
     const BatchSettings *batch = &recipe->batch;
     const DatasetInfo *data = dataset_info(job->dataset);
     recipe->data.normalize = data->normalize;
-    if (recipe->model.type != MODEL_LAYERS && !data->format.text.objective &&
-        !recipe->model.classes)
+    if (model_field(&recipe->model, "classes") && !recipe->model.classes)
         recipe->model.classes = larger(data->classes, data->format.values);
     StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
                      nominal_targets(batch, data)};

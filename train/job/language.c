@@ -27,7 +27,8 @@ static bool settle_length(Recipe *recipe, Error *err)
 {
     TextFormat most = model_text_format(&recipe->model);
     bool is_masked = most.objective == OBJECTIVE_MASKED;
-    const char *limit = is_masked ? "max_position_embeddings" : "n_positions";
+    const TransformersFamily *family = model_family(&recipe->model)->transformers;
+    const char *limit = family->positions_key;
     int64_t least = is_masked ? 3 : 2;
     int64_t *length = &recipe->data.sequence_length;
     if (most.length < least)
@@ -39,7 +40,7 @@ static bool settle_length(Recipe *recipe, Error *err)
                                "it is %" PRId64 ", but the model's positions hold %" PRId64
                                " tokens%s; use that, or raise model.%s by %" PRId64,
                                *length, most.length,
-                               is_masked ? ", as RoBERTa's start after the padding id" : "", limit,
+                               family->positions_note ? family->positions_note : "", limit,
                                *length - most.length);
     *length = *length ? *length : most.length;
     /* Each token of a step has its own 32-bit seat. */
@@ -104,9 +105,10 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
     TextFormat format = model_text_format(model);
-    *request = (TextRequest){format.padding_id,
-                             model->vocab_size ? model->vocab_size : model_usual_vocabulary(model),
-                             job->saved_tokenizer};
+    *request = (TextRequest){
+        format.padding_id,
+        model->vocab_size ? model->vocab_size : model_family(model)->transformers->usual_vocabulary,
+        job->saved_tokenizer};
     return true;
 }
 
@@ -193,7 +195,8 @@ bool language_fit(Job *job, Error *err)
     if (!data_is_text(&job->recipe.data))
         return true;
     if (!text->tokenizer) {
-        model->vocab_size = model->vocab_size ? model->vocab_size : model_usual_vocabulary(model);
+        model->vocab_size = model->vocab_size ? model->vocab_size
+                                              : model_family(model)->transformers->usual_vocabulary;
         return true;
     }
     if (!check_tokenizer(job, text->tokenizer, err))
@@ -207,10 +210,11 @@ bool language_fit(Job *job, Error *err)
                                text->vocabulary, model->vocab_size);
     advise_on_vocabulary(job, text->vocabulary);
     int32_t pad = tokenizer_specials(text->tokenizer).pad;
-    return model->type != MODEL_ROBERTA || pad == NO_TOKEN || pad == model->pad_token_id ||
+    int32_t stated = model_text_format(model).padding_id;
+    return stated == NO_TOKEN || pad == NO_TOKEN || pad == stated ||
            settings_refuse(err, &model->origin, "pad_token_id",
-                           "it is %" PRId64 ", but the tokenizer's padding token is %d; use that",
-                           model->pad_token_id, pad);
+                           "it is %d, but the tokenizer's padding token is %d; use that", stated,
+                           pad);
 }
 
 bool language_prompt_format(SampleFormat *format, Job *job, Error *err)

@@ -107,8 +107,7 @@ def test_every_kernel_is_reached_and_right(gpu):
 
 def test_every_family_has_a_row(gpu):
     """One precision does here: these are most of the simulator's work."""
-    types = re.search(r"model_types\[\] = {([^}]*)", (ROOT / "model/settings.c").read_text())
-    families = re.findall(r'"(\w+)"', types[1])
+    families = re.findall(r" X\((\w+)\)", (ROOT / "model/families/family.h").read_text())
     test = self_test(gpu, f"@({'|'.join(families)})/bf16")
     assert (test["passed"], sorted(test["models"])) == (True, sorted(families))
 
