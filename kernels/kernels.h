@@ -206,13 +206,7 @@ typedef struct TransposeParameters {
  * A loss gives sums over the rows whose label is not NO_TARGET, and the mean loss is LOSS / WEIGHT.
  * dlogits is `scale` times the gradient of LOSS, and zero in other rows whatever they hold. dlogits
  * may be logits. */
-typedef enum Metric {
-    METRIC_LOSS,
-    METRIC_CORRECT,
-    METRIC_TARGETS,
-    METRIC_WEIGHT,
-    METRIC_COUNT
-} Metric;
+enum { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_WEIGHT, METRIC_COUNT };
 
 /* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], partners? [N] i32, shares? [N]
  *     -> metrics [METRIC_COUNT], dlogits?.

@@ -35,51 +35,63 @@ static bool check_group(Rank *rank, void *context, Error *err)
     return group_healthy(rank->group, err);
 }
 
-static void read_score(Score *score, const StepStats *step_stats, const Model *model,
-                       int64_t samples)
+static void read_evaluation(Evaluation *evaluation, const StepStats *stats, const Job *job,
+                            Split split)
 {
-    const ExactSum *sums = step_stats_sums(step_stats);
-    double targets = exact_value(&sums[METRIC_TARGETS]);
-    score->not_finite = step_stats->not_finite;
-    score->loss = step_stats->not_finite
-                      ? NAN
-                      : exact_value(&sums[METRIC_LOSS]) / exact_value(&sums[METRIC_WEIGHT]);
-    bool is_text = model->format.text.objective;
-    score->samples = is_text ? samples : (int64_t)targets;
-    score->targets = is_text ? (int64_t)targets : 0;
-    score->damaged = step_stats->counts.damaged;
-    score->accuracy = model->format.values ? NAN : exact_value(&sums[METRIC_CORRECT]) / targets;
-    score->top_accuracy = NAN;
+    const Model *model = &job->model;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    const ExactSum *sums = step_stats_sums(stats);
+    Totals *totals = &evaluation->totals;
+    *totals = (Totals){
+        .loss = stats->not_finite
+                    ? NAN
+                    : exact_value(&sums[METRIC_LOSS]) / exact_value(&sums[METRIC_WEIGHT]),
+        .targets = exact_value(&sums[METRIC_TARGETS]),
+        .correct = exact_value(&sums[METRIC_CORRECT]),
+        .is_evaluation = true,
+        .target_bytes = data->text.target_bytes[split],
+    };
+    evaluation->not_finite = stats->not_finite;
+    evaluation->samples =
+        job->task->predicts_tokens ? data->samples[split] : (int64_t)totals->targets;
+    evaluation->tokens = job->task->predicts_tokens ? (int64_t)totals->targets : 0;
+    evaluation->damaged = stats->counts.damaged;
+    /* The rest is the output of class_scores, in a graph that has it. */
     if (model->scores <= CLASS_SCORES)
         return;
-    score->top_accuracy = exact_value(&sums[CLASS_SCORES]) / targets;
+    totals->top5_correct = exact_value(&sums[CLASS_SCORES]);
     const ExactSum *correct = &sums[CLASS_SCORES + 1];
     const ExactSum *all = correct + model->signature.outputs;
-    for (int64_t c = 0; score->classes && c < model->signature.outputs; c++)
-        score->classes[c] =
-            (ClassScore){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
+    for (int64_t c = 0; evaluation->classes && c < model->signature.outputs; c++)
+        evaluation->classes[c] =
+            (ClassCounts){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
 }
 
-bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err)
+static bool sum_split(StepStats *stats, Rank *rank, Split split, Error *err)
+{
+    int64_t sums = rank->job->model.scores;
+    if (!rank_clear_step_stats(rank, sums, err))
+        return false;
+    if (!visit_micro_batches(rank, split, check_group, NULL, err))
+        return false;
+    if (!rank_sum_step_stats(rank, sums, err))
+        return false;
+    return rank->backend->download(rank->device, stats, rank->memory.step_stats,
+                                   step_stats_bytes(sums), err);
+}
+
+bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err)
 {
     double start = system_seconds();
-    const Model *model = &rank->job->model;
-    StepStats *step_stats = malloc(step_stats_bytes(model->scores));
-    bool scored = (step_stats || fail_memory(err, "no memory for the scores")) &&
-                  rank_clear_step_stats(rank, model->scores, err) &&
-                  visit_micro_batches(rank, split, check_group, NULL, err) &&
-                  rank_sum_step_stats(rank, model->scores, err) &&
-                  rank->backend->download(rank->device, step_stats, rank->memory.step_stats,
-                                          step_stats_bytes(model->scores), err);
-    const DatasetInfo *data = dataset_info(rank->job->dataset);
-    double target_bytes = data->text.target_bytes[split];
-    if (scored) {
-        read_score(score, step_stats, model, data->samples[split]);
-        score->bits_per_byte = target_bytes > 0 ? score->loss / M_LN2 / target_bytes : 0;
-    }
-    free(step_stats);
-    score->seconds = system_seconds() - start;
-    return scored;
+    StepStats *stats = malloc(step_stats_bytes(rank->job->model.scores));
+    if (!stats)
+        return fail_memory(err, "no memory for an evaluation");
+    bool summed = sum_split(stats, rank, split, err);
+    if (summed)
+        read_evaluation(evaluation, stats, rank->job, split);
+    free(stats);
+    evaluation->seconds = system_seconds() - start;
+    return summed;
 }
 
 typedef struct PendingPrediction {

@@ -92,13 +92,14 @@ static bool validation_is_due(const Loop *loop)
 static bool validate(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->run->observer;
-    Score score = {.classes = loop->snapshot ? loop->run->score.classes : NULL};
-    if (!rank_evaluate(&score, loop->rank, SPLIT_VALID, err))
+    Evaluation evaluation = {.classes = loop->snapshot ? loop->run->evaluation.classes : NULL};
+    if (!rank_evaluate(&evaluation, loop->rank, SPLIT_VALID, err))
         return false;
-    if (score.not_finite)
+    if (evaluation.not_finite)
         loop->state.diverged_step = loop->queued;
     return take_snapshot(loop, err) &&
-           (!loop->snapshot || observer->validated(observer->context, &score, loop->snapshot, err));
+           (!loop->snapshot ||
+            observer->validated(observer->context, &evaluation, loop->snapshot, err));
 }
 
 static bool checkpoint_is_due(const Loop *loop)
@@ -256,8 +257,8 @@ static bool perform(Run *run, Rank *rank, Error *err)
     if (run->job->predicting)
         return observer->consult(observer->context, rank, err);
     if (!run->training) {
-        Score score = {0};
-        return rank_evaluate(leads ? &run->score : &score, rank, run->split, err);
+        Evaluation evaluation = {0};
+        return rank_evaluate(leads ? &run->evaluation : &evaluation, rank, run->split, err);
     }
     if (leads) {
         /* It may write files. */

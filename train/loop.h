@@ -16,7 +16,8 @@ typedef struct Observer {
     void (*timed)(void *context, const Times *times);
     bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
     /* The snapshot's weights and state are those that were scored. */
-    bool (*validated)(void *context, const Score *score, const Snapshot *snapshot, Error *err);
+    bool (*validated)(void *context, const Evaluation *evaluation, const Snapshot *snapshot,
+                      Error *err);
     /* After the last step, if the job is tracing: `count` laps for each rank in turn. */
     void (*traced)(void *context, const TraceSpan *trace_spans, int64_t count);
     /* Likewise, if it is profiling. */
@@ -35,8 +36,8 @@ typedef struct Run {
     /* The rest is for rank 0 alone. */
     Snapshot *snapshot; /* the state to start from; after training, the last weights */
     Observer observer;
-    int stop_signal; /* that ended training early */
-    Score score;     /* of `split`. The caller sets `classes`, which validation uses too. */
+    int stop_signal;       /* that ended training early */
+    Evaluation evaluation; /* of `split`. The caller sets `classes`, which validation uses too. */
 } Run;
 
 /* Does one rank's part, and tells the team of a failure. Divergence is none: see StepState. */

@@ -83,26 +83,23 @@ bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
 bool rank_sum_step_stats(Rank *rank, int64_t measures, Error *err);
 
-typedef struct ClassScore {
+typedef struct ClassCounts {
     int64_t correct;
     int64_t samples;
-} ClassScore;
+} ClassCounts;
 
-/* In regression the accuracies are NaN, and with text the second is. */
-typedef struct Score {
-    double loss;
-    bool not_finite; /* some sample's loss was */
-    double accuracy;
-    double top_accuracy;  /* among the first TOP_CLASSES */
+/* The result of a pass over a split. The task's metrics are computed from `totals`. */
+typedef struct Evaluation {
+    Totals totals;
+    bool not_finite;      /* some sample's loss was */
     int64_t samples;      /* that have a target; of text, all */
-    int64_t targets;      /* the tokens of text that were predicted; else 0 */
-    double bits_per_byte; /* of their text; 0 where that is unknown */
-    int64_t damaged;      /* and so left out */
-    ClassScore *classes;  /* the caller's, with room for one for each output; or NULL */
+    int64_t tokens;       /* that were predicted; 0 if the targets are not tokens */
+    int64_t damaged;      /* samples that were left out */
+    ClassCounts *classes; /* the caller's, with room for one for each output; or NULL */
     double seconds;
-} Score;
+} Evaluation;
 
-bool rank_evaluate(Score *score, Rank *rank, Split split, Error *err);
+bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err);
 
 typedef void Predicted(void *context, int64_t sample, const float *outputs);
 

@@ -1,30 +1,29 @@
 #include "cli/run/evaluation.h"
 #include "cli/run/saved.h"
 #include "cli/run/session.h"
+#include "cli/show/evaluation.h"
 #include "cli/show/output.h"
-#include "cli/show/score.h"
 
 #include <string.h>
 
-typedef struct Evaluation {
+typedef struct EvalRequest {
     Split split;
     SavedWeights saved;
     Notes notes; /* from before the job was open; its own were told in training */
-} Evaluation;
+} EvalRequest;
 
-static void print_score(const Run *run, const SavedWeights *saved, bool as_json)
+static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_json)
 {
-    const Signature *signature = &run->job->model.signature;
     if (!as_json) {
         printf("%-8s %s, with %s\n", split_names[run->split],
-               score_text(&run->score, signature).text, saved_text(saved).text);
-        score_print_classes(&run->score, signature);
+               evaluation_text(&run->evaluation, run->job).text, saved_text(saved).text);
+        evaluation_print_classes(&run->evaluation, &run->job->model.signature);
         return;
     }
     json_t *result =
         json_pack("{s:s, s:s, s:o}", "split", split_names[run->split], "weights", saved->name,
                   "step", saved->step ? json_integer(saved->step) : json_null());
-    json_object_update_new(result, score_json_by_class(&run->score, signature));
+    json_object_update_new(result, evaluation_json_by_class(&run->evaluation, run->job));
     output_json(result);
 }
 
@@ -43,33 +42,34 @@ static bool overrides_only_test_data(const Arguments *arguments)
 
 static bool open_job(Session *session, Error *err)
 {
-    Evaluation *evaluation = session->context;
+    EvalRequest *request = session->context;
     Job *job = &session->job;
-    evaluation->notes = job->notes;
-    return saved_find(&evaluation->saved, &job->warnings, session->arguments, err) &&
-           evaluation_open(job, session->run_folder, evaluation->split,
-                           &evaluation->saved.signature, err);
+    request->notes = job->notes;
+    return saved_find(&request->saved, &job->warnings, session->arguments, err) &&
+           evaluation_open(job, session->run_folder, request->split, &request->saved.signature,
+                           err);
 }
 
 static bool work(Session *session, Error *err)
 {
     const Arguments *arguments = session->arguments;
-    const Evaluation *evaluation = session->context;
+    const EvalRequest *request = session->context;
     Job *job = &session->job;
     Snapshot snapshot = {0};
-    Run run = {job, .split = evaluation->split, .snapshot = &snapshot, .score = score_new(job)};
+    Run run = {job, .split = request->split, .snapshot = &snapshot,
+               .evaluation = evaluation_new(job)};
     bool leads = launch_leads(&session->launch);
-    bool scored = (!leads || saved_load(&snapshot, job, &evaluation->saved, err)) &&
-                  launch_perform(&session->launch, &run, err);
+    bool done = (!leads || saved_load(&snapshot, job, &request->saved, err)) &&
+                launch_perform(&session->launch, &run, err);
     snapshot_free(&snapshot);
-    if (scored && leads) {
+    if (done && leads) {
         if (run.split == SPLIT_VALID && overrides_only_test_data(arguments))
             warnings_add(&job->warnings, "this scores data.valid; for data.test, add --split test");
-        output_notes(stderr, &evaluation->notes);
+        output_notes(stderr, &request->notes);
         output_warnings(&job->warnings);
-        print_score(&run, &evaluation->saved, arguments->option[OPTION_JSON]);
+        print_evaluation(&run, &request->saved, arguments->option[OPTION_JSON]);
     }
-    return scored;
+    return done;
 }
 
 static int perform(const Arguments *arguments)
@@ -79,9 +79,9 @@ static int perform(const Arguments *arguments)
     if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, &err) ||
         !saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
         return session_refuse(&err);
-    Evaluation evaluation = {.split = split};
-    int status = session_open_folder(arguments, open_job, work, &evaluation);
-    saved_close(&evaluation.saved);
+    EvalRequest request = {.split = split};
+    int status = session_open_folder(arguments, open_job, work, &request);
+    saved_close(&request.saved);
     return status;
 }
 

@@ -31,7 +31,7 @@ static bool check_overrides(Verification *verification, Error *err)
     Recipe asked;
     if (!recipe_load(&document, arena, folder_file(arena, arguments->subject, FILE_RECIPE),
                      arguments->overrides, arguments->override_count, err) ||
-        !settings_read(&asked, &recipe_section, document, "", arena, err))
+        !recipe_read(&asked, document, arena, err))
         return false;
     const char *changes =
         difference_text(arena, &recipe_section, &verification->run.recipe, &asked);

@@ -109,11 +109,12 @@ static void timed(void *context, const Times *times)
     (void)context, (void)times;
 }
 
-static bool validated(void *context, const Score *score, const Snapshot *snapshot, Error *err)
+static bool validated(void *context, const Evaluation *evaluation, const Snapshot *snapshot,
+                      Error *err)
 {
     (void)snapshot;
-    fuse(context, &score->loss, sizeof score->loss);
-    return !score->not_finite || fail(err, "the validation loss is not finite");
+    fuse(context, &evaluation->totals.loss, sizeof evaluation->totals.loss);
+    return !evaluation->not_finite || fail(err, "the validation loss is not finite");
 }
 
 static void abandon(const Error *failure)

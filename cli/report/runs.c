@@ -10,21 +10,14 @@
 static const char *const measure_keys[] = {"samples", "step", "training_seconds"};
 static const char *const summary_keys[] = {"samples", "steps", "training_seconds"};
 
-static const struct {
-    bool validates;
-    const char *key;
-} sources[QUANTITY_COUNT] = {
-    [TRAIN_LOSS] = {false, "loss"},
-    [TRAIN_ACCURACY] = {false, "accuracy"},
-    [TRAIN_PERPLEXITY] = {false, "perplexity"},
-    [VALID_LOSS] = {true, "loss"},
-    [VALID_ACCURACY] = {true, "accuracy"},
-    [VALID_PERPLEXITY] = {true, "perplexity"},
-    [LEARNING_RATE] = {false, "lr"},
-    [GRADIENT_NORM] = {false, "grad_norm"},
-    [NOISE_SCALE] = {false, "noise_scale"},
-    [SPEED] = {false, NULL}, /* since the line before */
-};
+/* Its key in metrics.jsonl. NULL for the speed, which is derived, and for what is not reported. */
+static const char *key_of(Quantity quantity)
+{
+    static const char *const keys[QUANTITY_COUNT] = {
+        [LEARNING_RATE] = "lr", [GRADIENT_NORM] = "grad_norm", [NOISE_SCALE] = "noise_scale"};
+    const Metric *metric = quantity_metric(quantity);
+    return metric && metric->prominence >= SHOWN_IN_REPORTS ? metric->name : keys[quantity];
+}
 
 static void take_line(void *context, json_t *line)
 {
@@ -37,9 +30,9 @@ static void take_line(void *context, json_t *line)
     double speed = (run->reached[BY_SAMPLES] - before[BY_SAMPLES]) /
                    (run->reached[BY_SECONDS] - before[BY_SECONDS]);
     for (int i = 0; i < QUANTITY_COUNT; i++) {
-        if (sources[i].validates != metrics_is_validation(line))
+        if (is_validation(i) != metrics_is_validation(line) || (!key_of(i) && i != SPEED))
             continue;
-        run->latest[i] = i == SPEED ? speed : json_number_at(line, sources[i].key);
+        run->latest[i] = i == SPEED ? speed : json_number_at(line, key_of(i));
         if (run->curves)
             curve_add(&run->curves[i], run->reached, run->latest[i]);
     }
@@ -51,8 +44,8 @@ static void take_summary(ReportedRun *run, const json_t *summary)
         run->reached[i] = json_number_at(summary, summary_keys[i]);
     const json_t *valid = json_object_get(summary, "valid");
     for (int i = 0; valid && i < QUANTITY_COUNT; i++)
-        if (sources[i].validates)
-            run->latest[i] = json_number_at(valid, sources[i].key);
+        if (is_validation(i) && key_of(i))
+            run->latest[i] = json_number_at(valid, key_of(i));
 }
 
 /* The more curves share a chart, the less detail each can show. */

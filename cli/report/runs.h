@@ -9,19 +9,27 @@ enum { RUNS_DRAWN = 24 };
 /* More than these crowd a chart. */
 enum { RUNS_FEW = 3 };
 
+/* What has a curve. Metric i of all_metrics is TRAIN_LOSS + i and VALID_LOSS + i. */
 typedef enum Quantity {
     TRAIN_LOSS,
-    TRAIN_ACCURACY,
-    TRAIN_PERPLEXITY,
-    VALID_LOSS,
-    VALID_ACCURACY,
-    VALID_PERPLEXITY,
-    LEARNING_RATE,
+    VALID_LOSS = TRAIN_LOSS + KNOWN_METRICS,
+    LEARNING_RATE = VALID_LOSS + KNOWN_METRICS,
     GRADIENT_NORM,
     NOISE_SCALE,
     SPEED,
     QUANTITY_COUNT,
 } Quantity;
+
+static inline bool is_validation(Quantity quantity)
+{
+    return quantity >= VALID_LOSS && quantity < LEARNING_RATE;
+}
+
+/* NULL if it is not a metric of a task. */
+static inline const Metric *quantity_metric(Quantity quantity)
+{
+    return quantity < LEARNING_RATE ? all_metrics[quantity % KNOWN_METRICS] : NULL;
+}
 
 typedef struct ReportedRun {
     const char *name;

@@ -32,3 +32,8 @@ ShortText time_verdict(const json_t *time);
 
 /* Its last part, as HTML. */
 const char *folder_title(Page *page, const char *path);
+
+static inline Notation metric_notation(const Metric *metric)
+{
+    return metric->is_fraction ? NOTATION_PERCENT : NOTATION_NUMBER;
+}

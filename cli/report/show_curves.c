@@ -1,6 +1,7 @@
 /* The metrics over time. Each chart is drawn for every choice of axes, and CSS shows one. */
 #include "cli/report/sections.h"
 
+#include <ctype.h>
 #include <math.h>
 
 enum { MOST_DOTS = 48 };
@@ -12,27 +13,6 @@ typedef struct Panel {
     bool has_outliers; /* and so a logarithmic axis too */
     bool adds_validation;
 } Panel;
-
-static const Panel panels_of_one[] = {
-    {"Loss", TRAIN_LOSS, NOTATION_NUMBER, true, true},
-    {"Accuracy", TRAIN_ACCURACY, NOTATION_PERCENT, false, true},
-    {"Perplexity", TRAIN_PERPLEXITY, NOTATION_NUMBER, true, true},
-    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, false, false},
-    {"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, true, false},
-    {"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, true, false},
-    {"Samples a second", SPEED, NOTATION_COUNT, false, false},
-};
-
-static const Panel panels_of_many[] = {
-    {"Training loss", TRAIN_LOSS, NOTATION_NUMBER, true, false},
-    {"Validation loss", VALID_LOSS, NOTATION_NUMBER, true, false},
-    {"Validation accuracy", VALID_ACCURACY, NOTATION_PERCENT, false, false},
-    {"Validation perplexity", VALID_PERPLEXITY, NOTATION_NUMBER, true, false},
-    {"Training accuracy", TRAIN_ACCURACY, NOTATION_PERCENT, false, false},
-    {"Learning rate", LEARNING_RATE, NOTATION_NUMBER, true, false},
-    {"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, true, false},
-    {"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, true, false},
-};
 
 static const struct {
     const char *name;
@@ -61,10 +41,9 @@ typedef struct Plot {
 static void add_series(Plot *plot, const ReportedRun *run, Quantity quantity, const char *name,
                        int colour)
 {
-    bool validates = quantity >= VALID_LOSS && quantity <= VALID_PERPLEXITY;
     if (run->curves[quantity].count)
         plot->series[plot->count++] =
-            (Series){run, &run->curves[quantity], name, colour, validates};
+            (Series){run, &run->curves[quantity], name, colour, is_validation(quantity)};
 }
 
 static Plot plot_of(Page *page, const Panel *panel, const Runs *runs)
@@ -197,31 +176,57 @@ static void draw_plot(Page *page, const Plot *plot, bool logarithmic)
     }
 }
 
-static bool is_worth_showing(const Plot *plot, const Runs *runs)
+static bool is_worth_showing(const Plot *plot)
 {
-    Quantity quantity = plot->panel->quantity;
-    if (quantity == TRAIN_ACCURACY && runs->count > 1 && runs_have(runs, VALID_ACCURACY))
-        return false;
-    if (quantity != TRAIN_ACCURACY && quantity != VALID_ACCURACY)
-        return plot->count > 0;
-    /* Perplexity takes its place for language models. */
+    const Metric *metric = quantity_metric(plot->panel->quantity);
+    int successor = metric ? metric_find(all_metrics, metric->superseded_by) : -1;
     for (int i = 0; i < plot->count; i++)
-        if (!plot->series[i].run->curves[TRAIN_PERPLEXITY].count)
+        if (successor < 0 || !plot->series[i].run->curves[TRAIN_LOSS + successor].count)
             return true;
     return false;
 }
 
-static void show_plot(Page *page, const Plot *plot, bool is_alone)
+static void show_panel(Page *page, const Runs *runs, Panel panel)
 {
-    const Series *last = &plot->series[plot->count - 1];
+    Plot plot = plot_of(page, &panel, runs);
+    if (!is_worth_showing(&plot))
+        return;
+    const Series *last = &plot.series[plot.count - 1];
     const char *remark =
         arena_format(&page->arena, "%s %s", last->validates ? "validation" : "last",
-                     value_text(last->curve->last, plot->panel->notation).text);
-    figure_begin(page, plot->panel->title, is_alone ? remark : NULL);
-    draw_plot(page, plot, false);
-    if (plot->panel->has_outliers)
-        draw_plot(page, plot, true);
+                     value_text(last->curve->last, panel.notation).text);
+    figure_begin(page, panel.title, runs->count == 1 ? remark : NULL);
+    draw_plot(page, &plot, false);
+    if (panel.has_outliers)
+        draw_plot(page, &plot, true);
     figure_end(page);
+}
+
+static void show_metric(Page *page, const Runs *runs, const char *prefix, Quantity quantity)
+{
+    const Metric *metric = quantity_metric(quantity);
+    char *title = arena_format(&page->arena, "%s%s", prefix, metric->words);
+    title[0] = (char)toupper(title[0]);
+    show_panel(
+        page, runs,
+        (Panel){title, quantity, metric_notation(metric), !metric->is_fraction, runs->count == 1});
+}
+
+/* One run has training and validation in one chart. Several have the training loss, and of the
+ * other metrics validation if they can. */
+static void show_metrics(Page *page, const Runs *runs)
+{
+    if (runs->count == 1) {
+        for (int i = 0; i < KNOWN_METRICS; i++)
+            show_metric(page, runs, "", TRAIN_LOSS + i);
+        return;
+    }
+    show_metric(page, runs, "Training ", TRAIN_LOSS);
+    for (int i = 0; i < KNOWN_METRICS; i++)
+        show_metric(page, runs, "Validation ", VALID_LOSS + i);
+    for (int i = 1; i < KNOWN_METRICS; i++)
+        if (all_metrics[i]->prominence == SHOWN_EVERYWHERE && !runs_have(runs, VALID_LOSS + i))
+            show_metric(page, runs, "Training ", TRAIN_LOSS + i);
 }
 
 static void show_switch(Page *page, const char *label, const char *const *choices, int count)
@@ -265,11 +270,16 @@ void show_curves(Page *page, const Runs *runs, const char *note)
     page_section(page, "Curves", note);
     show_controls(page, runs);
     page_print(page, "<div class='grid curves%s'>\n", runs->count > RUNS_FEW ? " crowded" : "");
-    for (int i = 0; i < (is_alone ? COUNT_OF(panels_of_one) : COUNT_OF(panels_of_many)); i++) {
-        Plot plot = plot_of(page, is_alone ? &panels_of_one[i] : &panels_of_many[i], runs);
-        if (plot.count && is_worth_showing(&plot, runs))
-            show_plot(page, &plot, is_alone);
-    }
+    show_metrics(page, runs);
+    show_panel(page, runs,
+               (Panel){"Learning rate", LEARNING_RATE, NOTATION_NUMBER, .has_outliers = !is_alone});
+    show_panel(page, runs,
+               (Panel){"Gradient norm", GRADIENT_NORM, NOTATION_NUMBER, .has_outliers = true});
+    show_panel(
+        page, runs,
+        (Panel){"Noise scale, in samples", NOISE_SCALE, NOTATION_NUMBER, .has_outliers = true});
+    if (is_alone)
+        show_panel(page, runs, (Panel){"Samples a second", SPEED, .notation = NOTATION_COUNT});
     page_print(page,
                "</div><p class=note>A long curve is the mean of neighbouring steps, in a band "
                "from their least to their greatest. ▲ marks a peak beyond the axis, and ✕ "

@@ -8,21 +8,28 @@
 
 enum { MOST_CLASSES = 12 };
 
-static const struct {
-    Quantity quantity;
-    Notation notation;
-    const char *name;
-    const char *key;
-} scores[] = {
-    {VALID_ACCURACY, NOTATION_PERCENT, "Validation accuracy", "accuracy"},
-    {VALID_PERPLEXITY, NOTATION_NUMBER, "Validation perplexity", "perplexity"},
-    {VALID_LOSS, NOTATION_NUMBER, "Validation loss", "loss"},
-    {TRAIN_LOSS, NOTATION_NUMBER, "Last training loss", NULL},
-};
-
-static bool is_shown(const Runs *runs, Quantity quantity)
+/* The metrics of the tiles and the table: those of validation, and last a loss. Gives their count.
+ */
+static int choose_metrics(Quantity shown[KNOWN_METRICS], const Runs *runs)
 {
-    return runs_have(runs, quantity) && (quantity != TRAIN_LOSS || !runs_have(runs, VALID_LOSS));
+    int count = 0;
+    for (int i = 1; i < KNOWN_METRICS; i++)
+        if (runs_have(runs, VALID_LOSS + i))
+            shown[count++] = VALID_LOSS + i;
+    shown[count] = runs_have(runs, VALID_LOSS) ? VALID_LOSS : TRAIN_LOSS;
+    return count + runs_have(runs, shown[count]);
+}
+
+static const char *metric_title(Page *page, Quantity quantity)
+{
+    return arena_format(&page->arena, "%s %s",
+                        is_validation(quantity) ? "Validation" : "Last training",
+                        quantity_metric(quantity)->words);
+}
+
+static ShortText latest_text(const ReportedRun *run, Quantity quantity)
+{
+    return value_text(run->latest[quantity], metric_notation(quantity_metric(quantity)));
 }
 
 static const char *hardware_text(Page *page, const json_t *summary)
@@ -57,16 +64,17 @@ static const char *ending_text(Page *page, const ReportedRun *run)
                         count_text(run->record.recipe.batch.global).text);
 }
 
-static const char *best_text(Page *page, const json_t *summary, int score)
+static const char *best_text(Page *page, const json_t *summary, Quantity quantity)
 {
+    const Metric *metric = quantity_metric(quantity);
     const json_t *best = json_object_get(summary, "best");
-    if (!best || !scores[score].key)
+    if (!best || !is_validation(quantity))
         return NULL;
     if (json_number_at(best, "step") == json_number_at(summary, "steps"))
         return "these are the best weights";
     return arena_format(
         &page->arena, "%s with the best weights, of step %s",
-        value_text(json_number_at(best, scores[score].key), scores[score].notation).text,
+        value_text(json_number_at(best, metric->name), metric_notation(metric)).text,
         value_text(json_number_at(best, "step"), NOTATION_COUNT).text);
 }
 
@@ -80,11 +88,10 @@ static void show_headline(Page *page, const Runs *runs)
                              ending_text(page, run),
                              time_verdict(json_object_get(summary, "time")).text));
     page_print(page, "<dl class=tiles>\n");
-    for (int i = 0; i < COUNT_OF(scores); i++)
-        if (is_shown(runs, scores[i].quantity))
-            page_tile(page, scores[i].name,
-                      value_text(run->latest[scores[i].quantity], scores[i].notation).text,
-                      best_text(page, summary, i));
+    Quantity shown[KNOWN_METRICS];
+    for (int i = 0, count = choose_metrics(shown, runs); i < count; i++)
+        page_tile(page, metric_title(page, shown[i]), latest_text(run, shown[i]).text,
+                  best_text(page, summary, shown[i]));
     page_tile(page, "Samples a second", value_text(run_speed(run), NOTATION_COUNT).text,
               summary ? arena_format(arena, "on %s", hardware_text(page, summary)) : NULL);
     double tokens = json_number_at(summary, "tokens_per_second");
@@ -206,10 +213,9 @@ static void show_row(Page *page, const Runs *runs, int index)
     page_print(page, "<tr><th>");
     legend_entry(page, colour_class(index).text, escaped(page, run->name));
     page_print(page, "<td>%s", status_badge(page, record_status(&run->record)));
-    for (int i = 0; i < COUNT_OF(scores); i++)
-        if (is_shown(runs, scores[i].quantity))
-            page_print(page, "<td class=number>%s",
-                       value_text(run->latest[scores[i].quantity], scores[i].notation).text);
+    Quantity shown[KNOWN_METRICS];
+    for (int i = 0, count = choose_metrics(shown, runs); i < count; i++)
+        page_print(page, "<td class=number>%s", latest_text(run, shown[i]).text);
     page_print(page, "<td class=number>%s<td class=number>%s<td class=number>%s",
                value_text(run->reached[BY_STEPS], NOTATION_COUNT).text,
                value_text(run->reached[BY_SECONDS], NOTATION_CLOCK).text,
@@ -222,9 +228,9 @@ static void show_several(Page *page, const Runs *runs)
 {
     page_header(page, "comparison", counted(runs->count, "run").text, agreement_text(page, runs));
     page_print(page, "<div class='card scroll'><table class=list><tr><th>Run<th>Status");
-    for (int i = 0; i < COUNT_OF(scores); i++)
-        if (is_shown(runs, scores[i].quantity))
-            page_print(page, "<th class=number>%s", scores[i].name);
+    Quantity shown[KNOWN_METRICS];
+    for (int i = 0, count = choose_metrics(shown, runs); i < count; i++)
+        page_print(page, "<th class=number>%s", metric_title(page, shown[i]));
     page_print(page, "<th class=number>Steps<th class=number>Time<th class=number>Samples/s"
                      "<th>On<th>Fingerprint\n");
     for (int i = 0; i < runs->count; i++)

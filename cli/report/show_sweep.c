@@ -9,7 +9,7 @@ enum { MOST_ROWS = 100 };
 
 Notation leaderboard_notation(const Leaderboard *leaderboard)
 {
-    return strstr(leaderboard->metric, "accuracy") ? NOTATION_PERCENT : NOTATION_NUMBER;
+    return leaderboard->is_fraction ? NOTATION_PERCENT : NOTATION_NUMBER;
 }
 
 const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank)

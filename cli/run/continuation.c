@@ -43,7 +43,7 @@ bool continuation_check_recipe(Recipe *earlier, Job *job, const Item *document, 
                                bool extending, Error *err)
 {
     Arena *arena = &job->arena;
-    if (!settings_read(earlier, &recipe_section, document, "", arena, err))
+    if (!recipe_read(earlier, document, arena, err))
         return false;
     if (!extending && repeats_warmup(job, earlier, folder))
         job->recipe.lr.warmup = earlier->lr.warmup;

@@ -3,9 +3,9 @@
 #include "base/os/system.h"
 #include "cli/run/recorder.h"
 #include "cli/run/step_hashes.h"
+#include "cli/show/evaluation.h"
 #include "cli/show/output.h"
 #include "cli/show/profile.h"
-#include "cli/show/score.h"
 #include "cli/show/timing.h"
 #include "model/io/weights.h"
 #include "train/signals.h"
@@ -90,17 +90,17 @@ static bool stepped(void *context, const StepState *state, double seconds, const
         state->steps != job->timeline.steps && !state->diverged_step &&
         !job_pauses(job, state->steps))
         return true;
-    bool has_accuracy = !state->diverged_step && job->recipe.loss.type != LOSS_MSE;
     bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     NoiseEstimate noise = noise_estimate(&recorder->history.noise);
-    double targets = has_accuracy ? state->metrics[METRIC_TARGETS] : NAN;
+    Totals totals = {.loss = loss,
+                     .targets = state->diverged_step ? NAN : state->metrics[METRIC_TARGETS],
+                     .correct = state->metrics[METRIC_CORRECT],
+                     .is_smoothed = job->recipe.loss.label_smoothing > 0};
+    json_t *details =
+        json_pack("{s:I, s:o*}", "samples", (json_int_t)(state->steps * job->timeline.global_batch),
+                  "tokens", state->tokens ? json_integer(state->tokens) : NULL);
+    json_object_update_new(details, metrics_json(job->task, &totals));
     const JsonMember members[] = {
-        {"samples", json_integer(state->steps * job->timeline.global_batch)},
-        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
-        {"loss", json_number(loss)},
-        {"perplexity",
-         state->tokens && !job->recipe.loss.label_smoothing ? json_number(exp(loss)) : NULL},
-        {"accuracy", json_number(state->metrics[METRIC_CORRECT] / targets)},
         {"lr", json_number(state->learning_rate)},
         {"grad_norm", json_number(gradient_norm)},
         {"noise_signal", has_noise ? json_number(noise.signal) : NULL},
@@ -108,7 +108,7 @@ static bool stepped(void *context, const StepState *state, double seconds, const
         {"noise_scale", has_noise ? json_number(noise.scale) : NULL},
         {"step_seconds", json_number(step_seconds)},
     };
-    json_t *details = json_members(members, COUNT_OF(members));
+    json_object_update_new(details, json_members(members, COUNT_OF(members)));
     json_object_update_new(details, times_json(times));
     return log_line(recorder, SPLIT_TRAIN, details, err);
 }
@@ -156,25 +156,28 @@ static void profiled(void *context, const Profile *profile)
     json_decref(json);
 }
 
-static bool beats_best(const Recorder *recorder, const Score *score)
+static bool beats_best(const Recorder *recorder, const Evaluation *evaluation)
 {
-    bool by_loss = recorder->job->recipe.train.best_by == BEST_BY_LOSS;
-    const json_t *best = json_object_get(recorder->best, by_loss ? "loss" : "accuracy");
-    if (!isfinite(score->loss) || !json_is_number(best))
-        return isfinite(score->loss);
+    const Metric *metric = job_best_by(recorder->job);
+    if (!isfinite(evaluation->totals.loss))
+        return false;
+    double best = json_number_at(recorder->best, metric->name);
+    if (isnan(best))
+        return true;
     /* Compared as best.json holds them, so that a resumed run breaks ties as an unbroken one. */
-    return by_loss ? as_written(score->loss) < as_written(json_number_value(best))
-                   : as_written(score->accuracy) > as_written(json_number_value(best));
+    double value = as_written(metric->compute(&evaluation->totals));
+    return metric->higher_is_better ? value > as_written(best) : value < as_written(best);
 }
 
-static bool save_best(Recorder *recorder, const Score *score, const Snapshot *snapshot, Error *err)
+static bool save_best(Recorder *recorder, const Evaluation *evaluation, const Snapshot *snapshot,
+                      Error *err)
 {
     json_decref(recorder->best);
-    recorder->best = score_json(score);
+    recorder->best = evaluation_json(evaluation, recorder->job);
     json_object_set_new(recorder->best, "step", json_integer(snapshot->state.steps));
     Arena arena = {0};
     uint64_t fingerprint;
-    /* The score goes second: if it is lost, a resume repeats this step and saves both again. */
+    /* best.json goes second: if it is lost, a resume repeats this step and saves both again. */
     bool saved =
         folder_check_present(&recorder->folder, err) &&
         weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
@@ -184,24 +187,26 @@ static bool save_best(Recorder *recorder, const Score *score, const Snapshot *sn
     return saved || folder_explain(&recorder->folder, err);
 }
 
-static bool validated(void *context, const Score *score, const Snapshot *snapshot, Error *err)
+static bool validated(void *context, const Evaluation *evaluation, const Snapshot *snapshot,
+                      Error *err)
 {
     Recorder *recorder = context;
     int64_t step = snapshot->state.steps;
     recorder->validated = true;
-    recorder->valid = *score;
+    recorder->valid = *evaluation;
     progress_say(&recorder->progress, "step %s, epoch %.4g: valid %s", count_text(step).text,
                  (double)step / (double)recorder->job->timeline.epoch_steps,
-                 score_text(score, &recorder->job->model.signature).text);
-    json_t *details = score_json(score);
-    json_object_set_new(details, "scored", json_integer(score->samples));
+                 evaluation_text(evaluation, recorder->job).text);
+    json_t *details = evaluation_json(evaluation, recorder->job);
+    json_object_set_new(details, "scored", json_integer(evaluation->samples));
     json_object_set_new(details, "samples",
                         json_integer(step * recorder->job->timeline.global_batch));
-    json_object_set_new(details, "eval_seconds", json_number(score->seconds));
-    /* An unbroken run would not have this score, and must have the same best weights. */
+    json_object_set_new(details, "eval_seconds", json_number(evaluation->seconds));
+    /* An unbroken run would not have this validation, and must have the same best weights. */
     bool is_extra = job_pauses(recorder->job, step) && !is_due(step, recorder->job->eval_every);
     return log_line(recorder, SPLIT_VALID, details, err) &&
-           (is_extra || !beats_best(recorder, score) || save_best(recorder, score, snapshot, err));
+           (is_extra || !beats_best(recorder, evaluation) ||
+            save_best(recorder, evaluation, snapshot, err));
 }
 
 static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)

@@ -9,7 +9,7 @@ bool record_open(Record *record, Arena *arena, const char *path, Error *err)
         !recipe_load(&record->document, arena, folder_file(arena, path, FILE_RECIPE), NULL, 0, err))
         return false;
     return folder_load_json(&record->summary, path, FILE_SUMMARY, err) &&
-           settings_read(&record->recipe, &recipe_section, record->document, "", arena, err);
+           recipe_read(&record->recipe, record->document, arena, err);
 }
 
 void record_close(Record *record)

@@ -40,7 +40,7 @@ typedef struct Recorder {
     Times times;     /* of all steps, with the history's */
     bool validated;
     bool failed;
-    Score valid;
+    Evaluation valid;
     json_t *best; /* as in best.json */
     json_t *transport_library;
 } Recorder;

@@ -115,7 +115,7 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
                                "it is %s, but the run is already at step %" PRId64,
                                counted(job->timeline.steps, "step").text, snapshot->state.steps);
     bool best_is_smoothed = checkpoint->format == 1 && job->recipe.loss.label_smoothing > 0 &&
-                            job->recipe.train.best_by == BEST_BY_LOSS;
+                            job_best_by(job)->follows_loss;
     if (best_is_smoothed && folder_has(restorer->folder, FILE_BEST))
         notes_add(&job->notes, "best",
                   "it is chosen anew, as the validation loss so far had label smoothing; the "

@@ -71,7 +71,7 @@ const Recipe *session_saved_recipe(Arena *arena, const char *folder)
     if (!folder || !folder_holds_run(folder) ||
         !recipe_load(&document, arena, folder_file(arena, folder, FILE_RECIPE), NULL, 0, &ignored))
         return NULL;
-    return settings_read(recipe, &recipe_section, document, "", arena, &ignored) ? recipe : NULL;
+    return recipe_read(recipe, document, arena, &ignored) ? recipe : NULL;
 }
 
 static bool open_job(Session *session, Error *err)

@@ -2,8 +2,8 @@
 #include "base/os/process.h"
 #include "cli/commands/command.h"
 #include "cli/run/recorder.h"
+#include "cli/show/evaluation.h"
 #include "cli/show/output.h"
-#include "cli/show/score.h"
 #include "cli/show/timing.h"
 #include "model/io/weights.h"
 
@@ -48,8 +48,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"time", times_json(&recorder->times)},
         {"noise_scale",
          has_noise ? json_number(noise_estimate(&recorder->history.noise).scale) : NULL},
-        {"valid",
-         recorder->validated ? score_json_by_class(&recorder->valid, &job->model.signature) : NULL},
+        {"valid", recorder->validated ? evaluation_json_by_class(&recorder->valid, job) : NULL},
         {"best", json_incref(recorder->best)},
         {"parameters", json_integer(job->model.parameters)},
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
@@ -101,13 +100,9 @@ static void say_best(FILE *stream, const Recorder *recorder)
     const json_t *best = recorder->best;
     if (!best)
         return;
-    double loss = json_number_at(best, "loss");
-    double accuracy = json_number_at(best, "accuracy");
-    fprintf(stream, loss < 1e6 ? "best     loss %.4f" : "best     loss %.4g", loss);
-    if (!isnan(accuracy))
-        fprintf(stream, ", accuracy %.2f%%", 100 * accuracy);
     int64_t step = json_integer_value(json_object_get(best, "step"));
-    fprintf(stream, " at step %s%s\n", count_text(step).text,
+    fprintf(stream, "best     %s at step %s%s\n", best_metrics_text(best, recorder->job).text,
+            count_text(step).text,
             step == recorder->state.steps ? "" : "; `--weights best` uses those weights");
 }
 
@@ -127,7 +122,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
         printf(" and %s tokens/s", count_text(llround(tokens_per_second(recorder))).text);
     putchar('\n');
     if (recorder->validated)
-        printf("valid    %s\n", score_text(&recorder->valid, &recorder->job->model.signature).text);
+        printf("valid    %s\n", evaluation_text(&recorder->valid, recorder->job).text);
     say_best(stdout, recorder);
     printf("weights  %s, fingerprint %016" PRIx64 "\n", folder_file_name(folder, FILE_MODEL).text,
            fingerprint);

@@ -4,9 +4,9 @@
 #include "cli/report/report.h"
 #include "cli/run/continuation.h"
 #include "cli/run/restore.h"
+#include "cli/show/evaluation.h"
 #include "cli/show/output.h"
 #include "cli/show/plan_text.h"
-#include "cli/show/score.h"
 #include "train/job/advice.h"
 
 #include <limits.h>
@@ -156,7 +156,8 @@ static bool train(Training *training, Error *err)
     output_warnings(&session->job.warnings);
 
     Run run = {&session->job, .training = true, .snapshot = &training->snapshot,
-               .observer = recorder_observer(recorder), .score = score_new(&session->job)};
+               .observer = recorder_observer(recorder),
+               .evaluation = evaluation_new(&session->job)};
     bool concluded = launch_perform(&session->launch, &run, err) && conclude(training, &run, err);
     if (!concluded)
         recorder_fail(recorder, err);

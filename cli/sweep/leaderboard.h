@@ -18,8 +18,9 @@ typedef struct LeaderboardRow {
 typedef struct Leaderboard {
     const char **keys; /* the swept ones, without `seed` */
     int key_count;
-    const char *metric; /* "valid loss", "valid accuracy" or "train loss" */
+    const char *metric; /* such as "valid accuracy" or "train loss" */
     bool higher_is_better;
+    bool is_fraction;
     LeaderboardRow *ranked; /* the best first */
     int count;
 } Leaderboard;

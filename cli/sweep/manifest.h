@@ -12,8 +12,6 @@ enum { SWEEP_FORMAT = 1 };
 #define FILE_BEST_RECIPE "best.yaml"
 
 #define METRIC_VALID_LOSS "valid loss"
-#define METRIC_VALID_BITS_PER_BYTE "valid bits per byte"
-#define METRIC_VALID_ACCURACY "valid accuracy"
 #define METRIC_TRAIN_LOSS "train loss"
 
 typedef struct Entry {

@@ -50,17 +50,14 @@ static double late_training_loss(const char *folder, double steps)
 static void take_scores(TrialOutcome *outcome, const Manifest *manifest, const char *folder,
                         const json_t *summary)
 {
-    outcome->valid_loss = json_number_at(json_object_get(summary, "valid"), "loss");
-    outcome->valid_accuracy = json_number_at(json_object_get(summary, "valid"), "accuracy");
+    const json_t *valid = json_object_get(summary, "valid");
+    for (int i = 0; i < KNOWN_METRICS; i++)
+        outcome->valid[i] = json_number_at(valid, all_metrics[i]->name);
     outcome->train_loss = late_training_loss(folder, outcome->steps);
     if (strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0)
         outcome->score = outcome->train_loss;
-    else if (strcmp(manifest->metric, METRIC_VALID_LOSS) == 0)
-        outcome->score = outcome->valid_loss;
-    else if (strcmp(manifest->metric, METRIC_VALID_BITS_PER_BYTE) == 0)
-        outcome->score = json_number_at(json_object_get(summary, "valid"), "bits_per_byte");
     else
-        outcome->score = outcome->valid_accuracy;
+        outcome->score = json_number_at(valid, criterion_metric(manifest->metric)->name);
 }
 
 static TrialStatus status_of(const json_t *summary, const char *folder)
@@ -97,14 +94,14 @@ bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, 
         .error = arena_format(arena, "%s", text_at(summary, "error")),
         .round = -1,
         .score = NAN,
-        .valid_loss = NAN,
-        .valid_accuracy = NAN,
         .train_loss = NAN,
         .steps = json_number_at(summary, "steps"),
         .samples = json_number_at(summary, "samples"),
         .samples_per_second = json_number_at(summary, "samples_per_second"),
         .training_seconds = json_number_at(summary, "training_seconds"),
     };
+    for (int i = 0; i < KNOWN_METRICS; i++)
+        outcome.valid[i] = NAN;
     if (outcome.status == TRIAL_DIVERGED)
         outcome.error = arena_format(arena, "a value was not finite at step %.0f",
                                      json_number_at(summary, "diverged_step"));

@@ -1,6 +1,7 @@
 /* What has become of one trial, as its files tell. */
 #pragma once
 
+#include "cli/sweep/comparable.h"
 #include "cli/sweep/manifest.h"
 
 typedef enum TrialStatus {
@@ -22,8 +23,7 @@ typedef struct TrialOutcome {
     const char *error; /* why it failed or diverged; else "" */
     int round;         /* the last whose end it has reached, with a score; else -1 */
     double score;      /* by the sweep's metric */
-    double valid_loss;
-    double valid_accuracy;
+    double valid[KNOWN_METRICS];
     double train_loss; /* the mean of those logged in the last tenth of its steps */
     double steps;
     double samples;

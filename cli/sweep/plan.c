@@ -68,7 +68,7 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
     Item *document;
     Recipe recipe;
     if (!search_document(&document, &job->arena, checker->search, trial, err) ||
-        !settings_read(&recipe, &recipe_section, document, "", &job->arena, err))
+        !recipe_read(&recipe, document, &job->arena, err))
         return false;
     *stated = recipe.parallel.devices;
     SourcePosition place = recipe.parallel.origin.item->place;
@@ -173,6 +173,9 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
         .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
     };
     drop_result_neutral(resolved, &recipe_section);
+    /* A trial keeps the fingerprint that it had before recipes named their task. */
+    if (job->task == task_infer(&job->recipe.model, &job->recipe.loss))
+        item_remove(resolved, "task");
     uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
     Entry *entry = &sweep_plan->manifest.trials[trial];
     entry->steps = job->timeline.steps;
@@ -246,7 +249,7 @@ static bool choose_pool(const Checker *checker, Error *err)
     Item *document;
     Recipe recipe;
     if (!search_document(&document, &sweep_plan->arena, checker->search, 0, err) ||
-        !settings_read(&recipe, &recipe_section, document, "", &sweep_plan->arena, err) ||
+        !recipe_read(&recipe, document, &sweep_plan->arena, err) ||
         !placement_choose(&pool->placement, &recipe.parallel, &widest, false, &sweep_plan->warnings,
                           err))
         return false;
@@ -335,7 +338,7 @@ bool sweep_plan_make(SweepPlan *sweep_plan, const Search *search, const char *fo
         recall_begun_trials(&checker, folder);
     bool made = check_all(&checker, err) &&
                 comparability_choose(&sweep_plan->manifest.metric, &checker.comparability,
-                                     search->keys, search->key_count, err) &&
+                                     search->keys, search->key_count, &sweep_plan->arena, err) &&
                 choose_pool(&checker, err);
     json_decref(checker.seen);
     if (checker.warning_count > MOST_WARNINGS)

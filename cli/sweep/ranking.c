@@ -111,7 +111,7 @@ bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Erro
     *ranking = (Ranking){
         .manifest = manifest,
         .key_count = setting_keys(manifest),
-        .higher_is_better = strcmp(manifest->metric, METRIC_VALID_ACCURACY) == 0,
+        .higher_is_better = criterion_metric(manifest->metric)->higher_is_better,
         .outcomes = ARENA_NEW(arena, TrialOutcome, manifest->count),
         .settings = ARENA_NEW(arena, Setting, count),
         .count = count,
@@ -176,6 +176,7 @@ bool leaderboard_read(Leaderboard *leaderboard, Arena *arena, const char *path, 
         .key_count = ranking.key_count,
         .metric = manifest.metric,
         .higher_is_better = ranking.higher_is_better,
+        .is_fraction = criterion_metric(manifest.metric)->is_fraction,
         .ranked = ARENA_NEW(arena, LeaderboardRow, ranking.count),
         .count = ranking.count,
     };

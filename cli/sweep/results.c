@@ -9,23 +9,22 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct Figure {
-    const char *name;
-    size_t offset;
-} Figure;
-
-#define FIGURE(member)                          \
-    {                                           \
-#member, offsetof(TrialOutcome, member) \
-    }
-static const Figure figures[] = {
-    FIGURE(valid_loss), FIGURE(valid_accuracy),     FIGURE(train_loss),       FIGURE(steps),
-    FIGURE(samples),    FIGURE(samples_per_second), FIGURE(training_seconds),
-};
-
-static double figure_of(const TrialOutcome *outcome, Figure figure)
+/* A trial's numbers, by their names in results.csv and in JSON. */
+static json_t *figures_json(const TrialOutcome *outcome)
 {
-    return *(const double *)((const char *)outcome + figure.offset);
+    json_t *json = json_object();
+    for (int i = 0; i < KNOWN_METRICS; i++) {
+        ShortText name;
+        snprintf(name.text, sizeof name.text, "valid_%s", all_metrics[i]->name);
+        if (all_metrics[i]->prominence == SHOWN_EVERYWHERE)
+            json_object_set_new(json, name.text, json_number(outcome->valid[i]));
+    }
+    json_object_set_new(json, "train_loss", json_number(outcome->train_loss));
+    json_object_set_new(json, "steps", json_number(outcome->steps));
+    json_object_set_new(json, "samples", json_number(outcome->samples));
+    json_object_set_new(json, "samples_per_second", json_number(outcome->samples_per_second));
+    json_object_set_new(json, "training_seconds", json_number(outcome->training_seconds));
+    return json;
 }
 
 static bool is_number(Numeral *numeral, const char *value)
@@ -66,8 +65,10 @@ static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
             write_text(file, value);
     }
     fprintf(file, ",%s", trial_status_names[outcome->status]);
-    for (int i = 0; i < COUNT_OF(figures); i++)
-        write_number(file, figure_of(outcome, figures[i]));
+    json_t *figures = figures_json(outcome);
+    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
+        write_number(file, json_number_at(figures, json_object_iter_key(at)));
+    json_decref(figures);
     write_number(file, standing->mean);
     write_number(file, standing->spread);
     write_number(file, standing->scored);
@@ -87,8 +88,10 @@ static bool write_csv(const Ranking *ranking, Arena *arena, Error *err)
     for (int i = 0; i < manifest->key_count; i++)
         write_text(file, manifest->keys[i]);
     fputs(",status", file);
-    for (int i = 0; i < COUNT_OF(figures); i++)
-        fprintf(file, ",%s", figures[i].name);
+    json_t *figures = figures_json(ranking->outcomes);
+    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
+        fprintf(file, ",%s", json_object_iter_key(at));
+    json_decref(figures);
     fputs(",mean,spread,count,error\n", file);
     for (int rank = 0; rank < ranking->count; rank++)
         for (int repeat = 0; repeat < manifest->repeats; repeat++)
@@ -175,8 +178,7 @@ static json_t *trial_json(const Ranking *ranking, int trial)
                              "values", values_json(manifest, trial, manifest->key_count), "status",
                              trial_status_names[outcome->status], "error",
                              *outcome->error ? json_text(outcome->error) : NULL);
-    for (int i = 0; i < COUNT_OF(figures); i++)
-        json_object_set_new(json, figures[i].name, json_number(figure_of(outcome, figures[i])));
+    json_object_update_new(json, figures_json(outcome));
     return json;
 }
 

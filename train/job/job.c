@@ -12,22 +12,41 @@
 
 #include <inttypes.h>
 
+static bool check_best_by(Job *job, Error *err)
+{
+    const Task *task = job->task;
+    if (metric_find(task->metrics, job_best_by(job)) >= 0)
+        return true;
+    const char *names[KNOWN_METRICS + 1] = {0};
+    for (int i = 0; task->metrics[i]; i++)
+        names[i] = task->metrics[i]->name;
+    return settings_refuse(err, &job->recipe.train.origin, "best_by",
+                           "%s with %s has no %s; use %s", task->name,
+                           loss_section.fields->choices[task->loss], job_best_by(job)->name,
+                           words_joined(&job->arena, names));
+}
+
+bool job_reports(const Job *job, const Metric *metric)
+{
+    if (metric->is_per_byte && !dataset_info(job->dataset)->text.tokenizer)
+        return false;
+    return metric_find(job->task->metrics, metric) >= 0;
+}
+
 bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
     ParallelSettings *parallel = &recipe->parallel;
     job->warnings.arena = job->notes.arena = &job->arena;
-    if (!settings_read(recipe, &recipe_section, document, "", &job->arena, err) ||
-        !language_check(recipe, err))
+    if (!recipe_read(recipe, document, &job->arena, err) || !language_check(recipe, err))
         return false;
-    job->task = task_infer(&recipe->model, &recipe->loss);
+    job->task = tasks[recipe->task];
     job->batch_grows_with_devices = recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
                        &job->warnings, err))
         return false;
-    if (recipe->loss.type == LOSS_MSE && recipe->train.best_by == BEST_BY_ACCURACY)
-        return settings_refuse(err, &recipe->train.origin, "best_by",
-                               "mse has no accuracy; use loss");
+    if (!check_best_by(job, err))
+        return false;
     if (job->predicting)
         placement_confine(parallel);
     /* For a prompt's one row, narrowing the weights would take longer than the products do. */
@@ -143,20 +162,12 @@ static bool check_resolved_size(Job *job, Error *err)
     return read;
 }
 
-static const Targets *targets_of(const Recipe *recipe)
-{
-    Objective objective = model_text_format(&recipe->model).objective;
-    if (objective)
-        return objective == OBJECTIVE_MASKED ? &masked_token_targets : &next_token_targets;
-    return recipe->loss.type == LOSS_MSE ? &value_targets : &class_targets;
-}
-
 bool job_open(Job *job, Error *err)
 {
     HostShared host_shared = job->group ? consistency_host_shared(job->group) : (HostShared){0};
     DataRequest request = {
-        job->group ? &host_shared : NULL,    targets_of(&job->recipe), job->warn,
-        .warnings = &job->warnings,          job->report_work,         .scoring = job->scoring,
+        job->group ? &host_shared : NULL,    job->task->targets, job->warn,
+        .warnings = &job->warnings,          job->report_work,   .scoring = job->scoring,
         .has_run = job->saved_recipe != NULL};
     if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
         !check_resolved_size(job, err) || (job->group && !consistency_check_settings(job, err)) ||
@@ -164,6 +175,10 @@ bool job_open(Job *job, Error *err)
         (job->group && !consistency_check_data(job, err)) || !language_fit(job, err) ||
         (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
         return false;
+    if (!job->scoring && !job_reports(job, job_best_by(job)))
+        return settings_refuse(err, &job->recipe.train.origin, "best_by",
+                               "%s needs the tokens' text; name a data.tokenizer, or use loss",
+                               job_best_by(job)->name);
     if (!plausible_check(job, err))
         return false;
     if (!job->scoring)

@@ -10,8 +10,6 @@
 /* Choices of train.precision that job_place replaces with a Precision. */
 enum { PRECISION_AUTO = PRECISION_BF16 + 1, PRECISION_MIXED };
 
-enum { BEST_BY_LOSS, BEST_BY_ACCURACY };
-
 typedef struct TrainSettings {
     Origin origin;
     Duration duration;
@@ -22,11 +20,12 @@ typedef struct TrainSettings {
     double checkpoint_minutes;
     int64_t keep_checkpoints;
     Duration log_every;
-    Choice best_by;
+    Choice best_by; /* in all_metrics */
 } TrainSettings;
 
 typedef struct Recipe {
     Origin origin;
+    Choice task; /* in task_names; never auto after recipe_read */
     int64_t seed;
     DataSettings data;
     ModelSettings model;
@@ -40,6 +39,9 @@ typedef struct Recipe {
 
 extern const Section recipe_section;
 extern const char *const precision_names[];
+
+/* Reads a recipe's settings, and settles its task and the loss that the task implies. */
+bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err);
 
 /* Parts point at each other, so a job is not copied. Once open, it is read-only. */
 typedef struct Job {
@@ -110,6 +112,14 @@ int64_t job_host_workers(const Job *job);
 
 /* The micro-batches of a step that a rank computes. */
 Range job_micro_batches(const Job *job, int rank);
+
+/* Whether its evaluations have this metric. The job is open. */
+bool job_reports(const Job *job, const Metric *metric);
+
+static inline const Metric *job_best_by(const Job *job)
+{
+    return all_metrics[job->recipe.train.best_by];
+}
 
 /* Whether the run stops after this step, short of its end. */
 static inline bool job_pauses(const Job *job, int64_t step)

@@ -4,8 +4,6 @@
 const char *const precision_names[] = {
     [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32",   [PRECISION_BF16] = "bf16",
     [PRECISION_AUTO] = "auto", [PRECISION_MIXED] = "mixed", NULL};
-static const char *const criteria[] = {
-    [BEST_BY_LOSS] = "loss", [BEST_BY_ACCURACY] = "accuracy", NULL};
 
 static const Field train_fields[] = {
     {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
@@ -34,13 +32,18 @@ static const Field train_fields[] = {
      .word = "never",
      .help = "How often a step goes into metrics.jsonl. The first and the last always do."},
     {FIELD(TrainSettings, best_by), .result_neutral = true, .default_text = "loss",
-     .choices = criteria, .help = "The validation score that picks best.safetensors."},
+     .choices = metric_names,
+     .help = "The validation metric that picks best.safetensors and ranks a sweep. It must be one "
+             "that the task has."},
 };
 
 static const Section train_section = {"train", "How long to train, and what to record.",
                                       SECTION(TrainSettings, train_fields)};
 
 static const Field recipe_fields[] = {
+    {FIELD(Recipe, task), .default_text = "auto", .choices = task_names,
+     .help = "What the model learns, which decides its targets, loss, metrics and predictions. "
+             "auto is the usual task of model.type, or regression if loss.type is mse."},
     {FIELD(Recipe, seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Decides the starting weights, shuffling, augmentation, masking and dropout."},
     {FIELD(Recipe, data), .required = true, .section = &data_section},
@@ -55,3 +58,9 @@ static const Field recipe_fields[] = {
 
 const Section recipe_section = {"recipe", "A Lockstep training run.",
                                 SECTION(Recipe, recipe_fields)};
+
+bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err)
+{
+    return settings_read(recipe, &recipe_section, document, "", arena, err) &&
+           task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->origin, arena, err);
+}

@@ -1,14 +1,40 @@
-/* A task is what a model learns to do: its targets, head and loss, metrics and predictions. */
+/* A task is what a model learns to do: its targets, head and loss, metrics and predictions. It is
+ * one file that defines NAME_task, and one entry of the registry below. */
 #pragma once
 
+#include "data/targets/targets.h"
 #include "model/model.h"
+#include "train/tasks/metrics.h"
+
+#define TASKS(X) X(classification) X(regression) X(masked_lm) X(causal_lm)
 
 typedef struct Task {
     const char *name;
+    /* Optional: it takes the families whose usual task is this other one. */
+    const struct Task *variant_of;
     Choice loss; /* the loss.type that it trains with */
+
+    const Targets *targets;
+    bool predicts_tokens;  /* a sample has many targets, which are counted as tokens */
+    const char *data_keys; /* optional: those that change what is predicted, between spaces */
+
+    /* Both end with NULL. The second is optional: what its JSON has as null, for older readers. */
+    const Metric *const *metrics;
+    const Metric *const *null_metrics;
 } Task;
 
-extern const Task classification_task, regression_task, masked_lm_task, causal_lm_task;
+#define DECLARE(name) extern const Task name##_task;
+TASKS(DECLARE)
+#undef DECLARE
+
+/* The choices of the recipe's `task`. The first is auto, whose row is NULL. */
+extern const char *const task_names[];
+extern const Task *const tasks[];
 
 /* The task that follows from a model's family and its loss. */
 const Task *task_infer(const ModelSettings *model, const LossSettings *loss);
+
+/* Replaces auto with a task, gives `loss` the task's type unless it states one, and refuses a task,
+ * model and loss that do not go together. `recipe` is the origin of the `task` key. */
+bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model,
+                  const Origin *recipe, Arena *arena, Error *err);
