@@ -4,7 +4,6 @@
 #include "model/builder.h"
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
-#include "model/loss.h"
 #include "model/operators/operators.h"
 
 #include <inttypes.h>
@@ -79,7 +78,7 @@ static bool build_forward(Builder *builder, Error *err)
     /* A tied head's matmul is the task's to build, so it stays in the scope of the head. */
     if (!features.embedding)
         graph->scope = "loss";
-    if (!(request->build_head ? request->build_head : loss_build_head)(builder, &features, err))
+    if (!request->build_head(builder, &features, err))
         return false;
     return !graph->failed || settings_refuse(err, origin, "type", "%s", graph->error.message);
 }

@@ -38,7 +38,7 @@ static json_t *describe(const Job *job)
     const BatchSettings *batch = &job->recipe.batch;
     const Placement *placement = &job->placement;
     const DatasetInfo *data = dataset_info(job->dataset);
-    bool is_text = data->format.text.objective;
+    int64_t length = data->format.text.length;
     json_t *micro_batches = json_array();
     for (int rank = 0; rank < placement->devices; rank++)
         json_array_append_new(micro_batches, json_integer(job_micro_batches(job, rank).count));
@@ -55,9 +55,9 @@ static json_t *describe(const Job *job)
         {"flops_per_sample", json_number(plan_sample_flops(job))},
         {"train_samples", json_integer(data->samples[SPLIT_TRAIN])},
         {"valid_samples", json_integer(data->samples[SPLIT_VALID])},
-        {"sequence_length", is_text ? json_integer(data->format.text.length) : NULL},
-        {"tokens_per_sample", is_text ? json_number(data->text.sample_tokens) : NULL},
-        {"vocab_size", is_text ? json_integer(job->recipe.model.vocab_size) : NULL},
+        {"sequence_length", length ? json_integer(length) : NULL},
+        {"tokens_per_sample", length ? json_number(data->text.sample_tokens) : NULL},
+        {"vocab_size", length ? json_integer(job->recipe.model.vocab_size) : NULL},
         {"global_batch", json_integer(batch->global)},
         {"micro_batch", json_integer(batch->micro)},
         {"norm_group", json_integer(batch->norm_group)},

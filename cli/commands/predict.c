@@ -1,6 +1,7 @@
 #include "cli/predict/predict.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
+#include "train/tasks/generation.h"
 
 #include <unistd.h>
 
@@ -32,15 +33,15 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
     if (!saved_open(snapshot, job, &arguments, inputs.values, inputs.count, err))
         return false;
 
-    Objective objective = job->model.format.text.objective;
-    if (objective != OBJECTIVE_CAUSAL &&
-        (given->option[OPTION_TOKENS] || given->option[OPTION_TEMPERATURE]))
+    const Prompting *prompting = job->task->prompting;
+    bool continues = prompting && prompting->continues;
+    if (!continues && (given->option[OPTION_TOKENS] || given->option[OPTION_TEMPERATURE]))
         return refuse(err, "--tokens and --temperature are for continuing a text, which gpt2 does");
-    if (!objective && given->option[OPTION_TOP])
+    if (!prompting && given->option[OPTION_TOP])
         return refuse(err, "--top is for language models; --json gives all of this one's outputs");
     output_notes(stderr, &job->notes);
     output_warnings(&job->warnings);
-    if (!(objective ? predict_text(job, snapshot, given, inputs, err)
+    if (!(prompting ? predict_text(job, snapshot, given, inputs, err)
                     : predict_labels(job, snapshot, given, err)))
         return false;
     if (given->option[OPTION_JSON])

@@ -2,70 +2,52 @@
 #include "cli/show/output.h"
 #include "train/launch.h"
 
-#include <inttypes.h>
-
 typedef struct LabelPrinter {
     const Job *job;
-    bool is_regression;
     bool as_csv;
     bool as_json;
 } LabelPrinter;
 
-typedef struct Label {
-    const char *name;
-    int64_t index;
-    double probability;
-} Label;
-
-static Label label_of(Arena *arena, const Signature *signature, const float *logits)
+static json_t *sample_json(const char *file, const PredictionField *fields, int count,
+                           const float *outputs, int64_t output_count)
 {
-    int64_t best = 0;
-    for (int64_t c = 1; c < signature->outputs; c++)
-        best = logits[c] > logits[best] ? c : best;
-    double sum = 0;
-    for (int64_t c = 0; c < signature->outputs; c++)
-        sum += exp((double)logits[c] - logits[best]);
-    return (Label){class_name(arena, signature, best), best, 1 / sum};
-}
-
-static void print_json(const LabelPrinter *printer, int64_t index, const char *name, Label label,
-                       const float *outputs)
-{
+    json_t *json = json_pack("{s:o}", "file", json_text(file));
+    for (const PredictionField *field = fields; field < fields + count; field++) {
+        if (field->kind == PREDICTED_TEXT)
+            json_object_set_new(json, field->name, json_text(field->text));
+        else if (field->kind == PREDICTED_INDEX)
+            json_object_set_new(json, field->name, json_integer((json_int_t)field->number));
+        else if (field->kind == PREDICTED_PROBABILITY)
+            json_object_set_new(json, field->name, json_number(field->number));
+    }
     json_t *list = json_array();
-    for (int64_t c = 0; c < printer->job->model.signature.outputs; c++)
+    for (int64_t c = 0; c < output_count; c++)
         json_array_append_new(list, json_number(outputs[c]));
-    bool classifies = !printer->is_regression;
-    const JsonMember members[] = {
-        {"file", json_text(name)},
-        {"class", classifies ? json_text(label.name) : NULL},
-        {"label", classifies ? json_integer(label.index) : NULL},
-        {"probability", classifies ? json_number(label.probability) : NULL},
-        {"outputs", list},
-    };
-    output_json_entry(json_members(members, COUNT_OF(members)), index);
+    json_object_set_new(json, "outputs", list);
+    return json;
 }
 
-static void print_header(const LabelPrinter *printer)
+static void print_header(const PredictionField *fields, int count)
 {
-    fputs(printer->is_regression ? "file" : "file,class,probability", stdout);
-    for (int64_t c = 0; printer->is_regression && c < printer->job->model.signature.outputs; c++)
-        printf(",output_%" PRId64, c);
+    fputs("file", stdout);
+    for (int i = 0; i < count; i++)
+        if (fields[i].kind != PREDICTED_INDEX)
+            printf(",%s", fields[i].name);
     putchar('\n');
 }
 
-static void print_row(const LabelPrinter *printer, const char *name, Label label,
-                      const float *outputs)
+static void print_row(const char *file, const PredictionField *fields, int count, bool as_csv)
 {
-    void (*print_text)(const char *) = printer->as_csv ? output_csv_text : output_plain_text;
-    char separator = printer->as_csv ? ',' : '\t';
-    print_text(name);
-    if (printer->is_regression) {
-        for (int64_t c = 0; c < printer->job->model.signature.outputs; c++)
-            printf("%c%.9g", separator, outputs[c]);
-    } else {
-        putchar(separator);
-        print_text(label.name);
-        printf("%c%.4f", separator, label.probability);
+    void (*print_text)(const char *) = as_csv ? output_csv_text : output_plain_text;
+    print_text(file);
+    for (const PredictionField *field = fields; field < fields + count; field++) {
+        if (field->kind == PREDICTED_INDEX)
+            continue;
+        putchar(as_csv ? ',' : '\t');
+        if (field->kind == PREDICTED_TEXT)
+            print_text(field->text);
+        else
+            printf(field->kind == PREDICTED_PROBABILITY ? "%.4f" : "%.9g", field->number);
     }
     putchar('\n');
 }
@@ -73,15 +55,18 @@ static void print_row(const LabelPrinter *printer, const char *name, Label label
 static void print_sample(void *context, int64_t index, const float *outputs)
 {
     const LabelPrinter *printer = context;
+    const Job *job = printer->job;
     Arena arena = {0};
-    const char *name = dataset_sample_name(&arena, printer->job->dataset, index);
-    Label label = label_of(&arena, &printer->job->model.signature, outputs);
+    const char *file = dataset_sample_name(&arena, job->dataset, index);
+    PredictionField *fields;
+    int count = job->task->predict(&fields, &arena, &job->model.signature, outputs);
     if (printer->as_csv && !index)
-        print_header(printer);
+        print_header(fields, count);
     if (printer->as_json)
-        print_json(printer, index, name, label, outputs);
+        output_json_entry(sample_json(file, fields, count, outputs, job->model.signature.outputs),
+                          index);
     else
-        print_row(printer, name, label, outputs);
+        print_row(file, fields, count, printer->as_csv);
     arena_free(&arena);
 }
 
@@ -92,8 +77,7 @@ static bool consult(void *printer, Rank *rank, Error *err)
 
 bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
 {
-    LabelPrinter printer = {job, job->recipe.loss.type == LOSS_MSE, arguments->option[OPTION_CSV],
-                            arguments->option[OPTION_JSON]};
+    LabelPrinter printer = {job, arguments->option[OPTION_CSV], arguments->option[OPTION_JSON]};
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
     return launch_perform(&(Launch){0}, &run, err);
 }

@@ -1,8 +1,7 @@
 /* The texts that `predict` is given, tokenized and checked before the first is answered. */
 #pragma once
 
-#include "base/config/settings.h"
-#include "data/tokenizer/tokenizer.h"
+#include "train/tasks/generation.h"
 
 typedef struct Prompt {
     const char *text;
@@ -17,4 +16,4 @@ typedef struct Prompts {
 /* Each word is a file with a text on each line, or else a text. With a `field`, the files are JSON
  * Lines. */
 bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field,
-                  const Tokenizer *tokenizer, const TextFormat *format, Error *err);
+                  const Tokenizer *tokenizer, const Job *job, Error *err);

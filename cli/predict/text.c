@@ -1,5 +1,4 @@
 #include "cli/export/language_files.h"
-#include "cli/predict/generation.h"
 #include "cli/predict/predict.h"
 #include "cli/predict/prompts.h"
 #include "cli/run/saved.h"
@@ -40,7 +39,8 @@ static const char *token_text(Arena *arena, const TextPrinter *printer, int32_t 
     return decode(arena, printer->request.tokenizer, (Tokens){&id, 1});
 }
 
-static json_t *describe_prediction(Arena *arena, const TextPrinter *printer, Prediction prediction)
+static json_t *describe_prediction(Arena *arena, const TextPrinter *printer,
+                                   TokenPrediction prediction)
 {
     json_t *candidates = json_array();
     for (int64_t i = 0; i < printer->request.candidates; i++) {
@@ -107,13 +107,13 @@ static bool answer(Arena *arena, const TextPrinter *printer, Rank *rank, Error *
     if (!generation_make(&generation, arena, rank, prompt.tokens, &printer->request, err))
         return false;
     const char *completed = decode(arena, printer->request.tokenizer, generation.tokens);
-    bool is_masked = rank->job->model.format.text.objective == OBJECTIVE_MASKED;
+    bool with_candidates = option[OPTION_TOP] || !rank->job->task->prompting->continues;
     if (option[OPTION_JSON])
         print_json(arena, printer, prompt, completed, &generation);
     else if (option[OPTION_CSV])
         print_csv(printer, prompt, completed);
     else
-        print_plain(arena, printer, completed, &generation, is_masked || option[OPTION_TOP]);
+        print_plain(arena, printer, completed, &generation, with_candidates);
     fflush(stdout);
     return true;
 }
@@ -142,7 +142,7 @@ static bool read_options(GenerationRequest *request, const Arguments *arguments,
     return read;
 }
 
-static bool check_tokenizer(const Tokenizer *tokenizer, const Model *model, const char *folder,
+static bool check_tokenizer(const Tokenizer *tokenizer, const Job *job, const char *folder,
                             Error *err)
 {
     if (!tokenizer)
@@ -150,11 +150,9 @@ static bool check_tokenizer(const Tokenizer *tokenizer, const Model *model, cons
                       "%s has no tokenizer, as it was trained on tokens; copy the %s that made "
                       "them into it",
                       folder, FILE_TOKENIZER);
-    SpecialTokens special = tokenizer_specials(tokenizer);
-    bool can_mask =
-        special.begin != NO_TOKEN && special.end != NO_TOKEN && special.mask != NO_TOKEN;
-    return (tokenizer_size(tokenizer) <= model->signature.outputs &&
-            (can_mask || model->format.text.objective != OBJECTIVE_MASKED)) ||
+    const Prompting *prompting = job->task->prompting;
+    bool fits = tokenizer_size(tokenizer) <= job->model.signature.outputs;
+    return (fits && (!prompting->accepts || prompting->accepts(tokenizer))) ||
            refuse(err, "the %s in %s is not this model's; restore the one that it was trained with",
                   FILE_TOKENIZER, folder);
 }
@@ -168,11 +166,10 @@ bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Text
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
     bool ready = read_options(&printer.request, arguments, &job->model, err) &&
                  saved_tokenizer(&tokenizer, arguments, err) &&
-                 check_tokenizer(tokenizer, &job->model, arguments->subject, err) &&
+                 check_tokenizer(tokenizer, job, arguments->subject, err) &&
                  language_files_read_stops(&printer.request.stops, &job->arena, arguments->subject,
                                            tokenizer, err) &&
-                 prompts_read(&printer.prompts, &job->arena, words, field, tokenizer,
-                              &job->model.format.text, err);
+                 prompts_read(&printer.prompts, &job->arena, words, field, tokenizer, job, err);
     printer.request.tokenizer = tokenizer;
     bool done = ready && launch_perform(&(Launch){0}, &run, err);
     tokenizer_free(tokenizer);

@@ -144,7 +144,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const Signature 
     Scoring *scoring = ARENA_NEW(&job->arena, Scoring, 1);
     job->scoring = scoring;
     recall_training_set(scoring, &job->arena, folder, trained);
-    bool lacks_shape = !trained->outputs && !data_is_text(data);
+    bool lacks_shape = !trained->outputs && !data->sequence_length;
     bool lacks_counts =
         job->recipe.loss.class_weights.count == SETTING_WORD && !scoring->class_samples;
     scoring->opens[SPLIT_TRAIN] = is_held_out || lacks_shape || lacks_counts;

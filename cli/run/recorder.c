@@ -141,7 +141,7 @@ static bool describe_run(Recorder *recorder, Error *err)
         !data_record_write(folder, recorder->job, recorder->first_step > 0, err))
         return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
-    if (data->format.text.objective &&
+    if (recorder->job->task->targets->tokenizer &&
         !language_files_write(folder, language_source(&folder->arena, recorder->job),
                               &recorder->job->recipe.model, data->text.tokenizer, err))
         return false;

@@ -154,7 +154,7 @@ bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *
 /* For a checkpoint without a signature: the run's data gives it, as it did in training. */
 static bool derive_signature(Signature *signature, Job *job, const Arguments *arguments, Error *err)
 {
-    if (data_is_text(&job->recipe.data)) {
+    if (job->recipe.data.sequence_length) {
         signature->input = SHAPE(TYPE_I32, job->recipe.data.sequence_length);
         return true;
     }

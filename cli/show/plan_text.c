@@ -25,12 +25,12 @@ static void print_text(FILE *out, const Job *job, const DatasetInfo *data)
     fprintf(out, "\ninput    up to %s a sample, %.1f on average, from a vocabulary of %s",
             counted(format->length, "token").text, data->text.sample_tokens,
             count_text(job->recipe.model.vocab_size).text);
-    if (format->objective == OBJECTIVE_MASKED)
+    if (words_include(job->task->data_keys, "mask_rate"))
         fprintf(out, "; %.4g%% masked", 100 * format->mask_rate);
     fputc('\n', out);
 }
 
-static void print_data(FILE *out, const DatasetInfo *data)
+static void print_data(FILE *out, const Job *job, const DatasetInfo *data)
 {
     fprintf(out, "data     %s of %s", counted(data->samples[SPLIT_TRAIN], "training sample").text,
             shape_text(data->format.shape).text);
@@ -40,7 +40,7 @@ static void print_data(FILE *out, const DatasetInfo *data)
         fprintf(out, ", %s class%s\n", count_text(data->classes).text,
                 data->classes == 1 ? "" : "es");
     else
-        fprintf(out, ", %s each\n", counted(data->format.values, "target").text);
+        fprintf(out, ", %s each\n", counted(job->model.signature.outputs, "target").text);
 }
 
 static void print_numbers(FILE *out, const char *before, Numbers numbers)
@@ -102,10 +102,10 @@ void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
     const DatasetInfo *data = dataset_info(job->dataset);
-    if (data->format.text.objective) {
+    if (data->format.text.length) {
         print_text(out, job, data);
     } else {
-        print_data(out, data);
+        print_data(out, job, data);
         print_input(out, data);
     }
     output_notes(out, &data->notes);

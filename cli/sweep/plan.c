@@ -89,8 +89,8 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
 static uint64_t data_source(Job *job)
 {
     const Recipe *recipe = &job->recipe;
-    uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->loss.type);
-    if (data_is_text(&recipe->data))
+    uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->task);
+    if (job->task->targets->tokenizer)
         return hash_settings(job, &recipe->model, &model_section, source);
     return recipe->model.weights.text ? hash_text(recipe->model.weights.text, source) : source;
 }

@@ -8,18 +8,6 @@ enum {
 };
 #define TOLERABLE_IDLING 0.15
 
-static void check_classes(Job *job, const DatasetInfo *data)
-{
-    int64_t outputs = job->model.signature.outputs;
-    if (data->classes && outputs > data->classes)
-        warnings_add(&job->warnings,
-                     "the model has %" PRId64
-                     " outputs, but the data's labels go up to only %" PRId64,
-                     outputs, data->classes - 1);
-    if (data->classes > 1 && !data->class_samples[0])
-        warnings_add(&job->warnings, "no training sample has the label 0; labels count from 0");
-}
-
 static void check_duration(Job *job)
 {
     const Timeline *timeline = &job->timeline;
@@ -118,8 +106,8 @@ static void check_idle_devices(Job *job)
 
 void advise(Job *job)
 {
-    const DatasetInfo *data = dataset_info(job->dataset);
-    check_classes(job, data);
+    if (job->task->advise)
+        job->task->advise(job);
     note_idle_devices(job);
 }
 

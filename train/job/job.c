@@ -9,6 +9,7 @@
 #include "train/job/memory_check.h"
 #include "train/job/plausible.h"
 #include "train/job/precision.h"
+#include "train/tasks/loss.h"
 
 #include <inttypes.h>
 
@@ -49,8 +50,8 @@ bool job_place(Job *job, const Item *document, Error *err)
         return false;
     if (job->predicting)
         placement_confine(parallel);
-    /* For a prompt's one row, narrowing the weights would take longer than the products do. */
-    if (job->predicting && data_is_text(&recipe->data))
+    /* For a prompt's one row, casting the weights would take longer than the matmuls do. */
+    if (job->predicting && job->task->prompting)
         recipe->train.precision = PRECISION_FP32;
     return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
                             &job->warnings, err) &&
@@ -90,9 +91,8 @@ static bool plan_time(Job *job, Error *err)
 /* A constant of the recipe and its data, near the targets that a step has. */
 static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *data)
 {
-    if (!data->format.text.objective)
-        return batch->global;
-    return larger(1, llround((double)batch->global * data->text.sample_targets));
+    double per_sample = data->format.text.length ? data->text.sample_targets : 1;
+    return larger(1, llround((double)batch->global * per_sample));
 }
 
 static Signature describe_input(const DataSettings *settings, const DatasetInfo *data)
@@ -116,6 +116,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
     ModelRequest request = {
         .model = &recipe->model,
         .loss = &recipe->loss,
+        .build_head = job->predicting ? outputs_build : job->task->build_head,
         .precision = recipe->train.precision,
         .predicting = job->predicting,
         .format = data->format,
@@ -193,7 +194,7 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
     /* With no samples, the graph will not run, and its constants may be anything. */
     float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
     DatasetInfo data = {.format = {.shape = signature->input, .scale = unused, .shift = unused}};
-    if (data_is_text(&job->recipe.data))
+    if (job->task->prompting)
         return language_prompt_format(&data.format, job, err) && compile_model(job, &data, err);
     if (count) {
         if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,

@@ -16,11 +16,7 @@ bool language_check(const Recipe *recipe, Error *err)
     if (!takes_text && data_is_text(&recipe->data))
         return settings_refuse(err, &recipe->model.origin, "type",
                                "%s takes no text; use roberta or gpt2", type);
-    if (takes_text && recipe->loss.type != LOSS_CROSS_ENTROPY)
-        return settings_refuse(err, &recipe->loss.origin, "type", "%s needs cross_entropy", type);
-    return !takes_text || !recipe->loss.class_weights.count ||
-           settings_refuse(err, &recipe->loss.origin, "class_weights",
-                           "%s weighs all tokens alike; remove this key", type);
+    return true;
 }
 
 static bool settle_length(Recipe *recipe, Error *err)

@@ -163,6 +163,5 @@ void memory_advise(Gauge *gauge, Error *err)
     }
     error_append(err, "no batch.micro fits, not even %" PRId64 "%s; use a smaller model%s",
                  offer.variation.micro, least.recompute ? " with model.recompute" : "",
-                 gauge->job->model.format.text.objective ? " or data.sequence_length"
-                                                         : " or input");
+                 gauge->job->model.format.text.length ? " or data.sequence_length" : " or input");
 }

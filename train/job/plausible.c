@@ -1,7 +1,5 @@
 #include "train/job/plausible.h"
 
-#include "base/config/numeral.h"
-
 #include <math.h>
 
 /* Values in 0..1 have no mean or std near these, and even dark pictures in 0..255 average more. */
@@ -10,25 +8,6 @@ static const double most_unit_std = 8, most_unit_magnitude = 4;
 static const double least_unit_span = 1.001 / UINT8_MAX;
 /* Resampling overshoots below 0 by less than this, and standardised pixels by more. */
 static const double most_undershoot = 0.5;
-
-static bool check_classes(const Job *job, const DatasetInfo *data, Error *err)
-{
-    int64_t present = 0, last = 0;
-    for (int64_t i = 0; data->class_samples && i < data->classes; i++) {
-        present += data->class_samples[i] > 0;
-        last = data->class_samples[i] > 0 ? i : last;
-    }
-    if (present != 1 || job->scoring)
-        return true;
-    ShortText name =
-        data->class_names ? word_quoted(data->class_names[last]) : numeral_text((double)last);
-    return settings_refuse(err, &job->recipe.data.origin, "train",
-                           "every training sample has the one class %s, so there is nothing to "
-                           "tell apart; give at least two classes, %s",
-                           name.text,
-                           data->class_names ? "each in a folder directly below this path"
-                                             : "or for regression set loss.type: mse");
-}
 
 static double largest(Numbers numbers)
 {
@@ -130,9 +109,12 @@ static bool check_alike(const Job *job, const DatasetInfo *data, Split split, Er
 static bool check_all(const Job *job, Error *err)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
-    if (data_is_text(&job->recipe.data))
+    if (job->task->check_data && !job->scoring && !job->task->check_data(job, err))
+        return false;
+    /* The rest concerns inputs that are normalised. */
+    if (!data->format.scale)
         return true;
-    if (!check_classes(job, data, err) || !check_statistics(job, data, err))
+    if (!check_statistics(job, data, err))
         return false;
     for (Split split = 0; data->format.shape.rank == 3 && split < SPLIT_COUNT; split++)
         if (!check_range(job, data, split, err) || !check_alike(job, data, split, err))

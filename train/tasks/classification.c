@@ -1,8 +1,136 @@
-#include "train/tasks/task.h"
+/* One class for each sample, by the cross-entropy of the logits. */
+#include "base/config/numeral.h"
+#include "train/job/job.h"
+#include "train/tasks/loss.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static bool check_data(const Job *job, Error *err)
+{
+    const DatasetInfo *data = dataset_info(job->dataset);
+    int64_t present = 0, last = 0;
+    for (int64_t i = 0; data->class_samples && i < data->classes; i++) {
+        present += data->class_samples[i] > 0;
+        last = data->class_samples[i] > 0 ? i : last;
+    }
+    if (present != 1)
+        return true;
+    ShortText name =
+        data->class_names ? word_quoted(data->class_names[last]) : numeral_text((double)last);
+    return settings_refuse(err, &job->recipe.data.origin, "train",
+                           "every training sample has the one class %s, so there is nothing to "
+                           "tell apart; give at least two classes, %s",
+                           name.text,
+                           data->class_names ? "each in a folder directly below this path"
+                                             : "or for regression set loss.type: mse");
+}
+
+static void advise(Job *job)
+{
+    const DatasetInfo *data = dataset_info(job->dataset);
+    int64_t outputs = job->model.signature.outputs;
+    if (data->classes && outputs > data->classes)
+        warnings_add(&job->warnings,
+                     "the model has %" PRId64
+                     " outputs, but the data's labels go up to only %" PRId64,
+                     outputs, data->classes - 1);
+    if (data->classes > 1 && !data->class_samples[0])
+        warnings_add(&job->warnings, "no training sample has the label 0; labels count from 0");
+}
+
+/* samples / (classes * the class's samples), over the classes that have any. */
+static void balance(float *weights, const ModelRequest *request)
+{
+    double samples = 0;
+    double classes = 0;
+    for (int64_t c = 0; c < request->classes; c++) {
+        samples += (double)request->class_samples[c];
+        classes += request->class_samples[c] > 0;
+    }
+    for (int64_t c = 0; c < request->classes; c++)
+        if (request->class_samples[c])
+            weights[c] = (float)(samples / classes / (double)request->class_samples[c]);
+}
+
+static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, Error *err)
+{
+    const LossSettings *settings = builder->request->loss;
+    Numbers given = settings->class_weights;
+    if (given.count != SETTING_WORD && given.count != outputs)
+        return settings_refuse(err, &settings->origin, "class_weights",
+                               "it has %d weights, but the model has %" PRId64
+                               " outputs; give one for each, or balanced",
+                               given.count, outputs);
+    float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
+    if (given.count == SETTING_WORD)
+        balance(weights, builder->request);
+    double largest = given.count == SETTING_WORD ? 1 : 0;
+    for (int c = 0; c < given.count; c++)
+        largest = fmax(largest, given.values[c]);
+    if (largest == 0)
+        return settings_refuse(err, &settings->origin, "class_weights",
+                               "all are 0, which leaves nothing to learn; raise at least one");
+    /* A weighted mean has no scale, but the fixed-point sum has. A power of two rounds nothing. */
+    for (int c = 0; c < given.count; c++)
+        weights[c] = (float)ldexp(given.values[c], -ilogb(largest));
+    *value = builder_constant(builder, "class_weights", weights, outputs);
+    return true;
+}
+
+static bool build_head(Builder *builder, const Features *features, Error *err)
+{
+    const ModelRequest *request = builder->request;
+    Graph *graph = builder->graph;
+    Value *logits = features->values; /* [samples, classes] */
+    int64_t outputs = shape_columns(logits->shape);
+    ClassTargets targets = {.labels = builder_batch_input(builder, "labels", BATCH_TARGETS)};
+    /* With too few outputs, the caller refuses the labels by name. */
+    bool is_weighted = request->loss->class_weights.count && outputs >= request->classes;
+    if (is_weighted && !add_class_weights(&targets.weights, builder, outputs, err))
+        return false;
+    if (builder->training && request->format.mixes) {
+        targets.partners = builder_batch_input(builder, "partners", BATCH_PARTNERS);
+        targets.shares = builder_batch_input(builder, "shares", BATCH_SHARES);
+    }
+    loss_place(graph, graph_cross_entropy(graph, logits, targets, loss_parameters(builder)));
+    if (builder->training)
+        return true;
+    /* The counts behind top-5 accuracy and each class's accuracy. */
+    Value *scores = graph_class_scores(graph, logits, targets.labels);
+    if (!scores)
+        return refuse(err, "%s", graph->error.message);
+    value_place(scores, "scores", REGION_STATS, CLASS_SCORES * sizeof(float));
+    builder->model->scores = CLASS_SCORES + shape_elements(scores->shape);
+    return true;
+}
+
+/* The argmax, and its softmax probability. */
+static int predict(PredictionField **fields, Arena *arena, const Signature *signature,
+                   const float *logits)
+{
+    int64_t best = 0;
+    for (int64_t c = 1; c < signature->outputs; c++)
+        best = logits[c] > logits[best] ? c : best;
+    double sum = 0;
+    for (int64_t c = 0; c < signature->outputs; c++)
+        sum += exp((double)logits[c] - logits[best]);
+    const PredictionField made[] = {
+        {"class", PREDICTED_TEXT, .text = class_name(arena, signature, best)},
+        {"label", PREDICTED_INDEX, .number = (double)best},
+        {"probability", PREDICTED_PROBABILITY, .number = 1 / sum},
+    };
+    *fields = arena_copy(arena, made, sizeof made);
+    return COUNT_OF(made);
+}
 
 const Task classification_task = {
     .name = "classification",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &class_targets,
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &top5_accuracy_metric, NULL},
+    .check_data = check_data,
+    .advise = advise,
+    .build_head = build_head,
+    .predict = predict,
 };

@@ -1,4 +1,35 @@
+/* One or more numbers for each sample, by the mean squared error. */
+#include "train/tasks/loss.h"
 #include "train/tasks/task.h"
+
+#include <inttypes.h>
+
+static bool build_head(Builder *builder, const Features *features, Error *err)
+{
+    const ModelRequest *request = builder->request;
+    Graph *graph = builder->graph;
+    Value *outputs = features->values; /* [samples, values] */
+    if (shape_columns(outputs->shape) != request->format.values)
+        return settings_refuse(err, &request->loss->origin, "type",
+                               "mse needs an output for each number of a target, but the model has "
+                               "%" PRId64 " and a target %" PRId64,
+                               shape_columns(outputs->shape), request->format.values);
+    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
+    Value *values = builder_batch_input(builder, "values", BATCH_VALUES);
+    loss_place(graph,
+               graph_squared_error(graph, outputs, labels, values, loss_parameters(builder)));
+    return true;
+}
+
+static int predict(PredictionField **fields, Arena *arena, const Signature *signature,
+                   const float *outputs)
+{
+    *fields = ARENA_NEW(arena, PredictionField, signature->outputs);
+    for (int i = 0; i < signature->outputs; i++)
+        (*fields)[i] = (PredictionField){arena_format(arena, "output_%d", i), PREDICTED_OUTPUT,
+                                         .number = outputs[i]};
+    return (int)signature->outputs;
+}
 
 const Task regression_task = {
     .name = "regression",
@@ -7,4 +38,6 @@ const Task regression_task = {
     .targets = &value_targets,
     .metrics = (const Metric *const[]){&loss_metric, NULL},
     .null_metrics = (const Metric *const[]){&accuracy_metric, &top5_accuracy_metric, NULL},
+    .build_head = build_head,
+    .predict = predict,
 };

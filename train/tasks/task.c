@@ -35,9 +35,9 @@ static bool refuse_model(const Task *task, const ModelSettings *model, const Ori
     for (const Task *const *row = tasks + 1; *row; row++)
         if (suits(*row, model))
             suitable[count++] = (*row)->name;
-    return settings_refuse(
-        err, recipe, "task", "%s cannot be trained for %s; use %s, or another model.type",
-        family_name(model_family(model)), task->name, words_joined(arena, suitable));
+    return settings_refuse(err, recipe, "task",
+                           "%s cannot be trained for %s; use %s, or another model.type",
+                           model_types[model->type], task->name, words_joined(arena, suitable));
 }
 
 static bool settle_loss(LossSettings *loss, const Task *task, Error *err)
@@ -70,5 +70,5 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
         ++*choice;
     if (!suits(task, model))
         return refuse_model(task, model, recipe, arena, err);
-    return settle_loss(loss, task, err);
+    return settle_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
 }

@@ -8,6 +8,21 @@
 
 #define TASKS(X) X(classification) X(regression) X(masked_lm) X(causal_lm)
 
+typedef struct Job Job;
+
+/* One part of the prediction for a sample, such as its class. */
+typedef struct PredictionField {
+    const char *name;
+    enum {
+        PREDICTED_TEXT,
+        PREDICTED_PROBABILITY,
+        PREDICTED_INDEX,  /* shown only in JSON */
+        PREDICTED_OUTPUT, /* shown only in a table, as JSON lists all outputs anyway */
+    } kind;
+    const char *text;
+    double number;
+} PredictionField;
+
 typedef struct Task {
     const char *name;
     /* Optional: it takes the families whose usual task is this other one. */
@@ -18,9 +33,23 @@ typedef struct Task {
     bool predicts_tokens;  /* a sample has many targets, which are counted as tokens */
     const char *data_keys; /* optional: those that change what is predicted, between spaces */
 
+    /* All three are optional. The last two are given a job that is open for training. */
+    bool (*check_loss)(const LossSettings *loss, Error *err);
+    bool (*check_data)(const Job *job, Error *err);
+    void (*advise)(Job *job);
+
+    /* Adds the head and the loss to a family's features. */
+    bool (*build_head)(Builder *builder, const Features *features, Error *err);
+
     /* Both end with NULL. The second is optional: what its JSON has as null, for older readers. */
     const Metric *const *metrics;
     const Metric *const *null_metrics;
+
+    /* A task has one of these: it makes fields of each sample's outputs and gives their count, or
+     * it answers texts. */
+    int (*predict)(PredictionField **fields, Arena *arena, const Signature *signature,
+                   const float *outputs);
+    const struct Prompting *prompting;
 } Task;
 
 #define DECLARE(name) extern const Task name##_task;

@@ -1,0 +1,67 @@
+#include "train/tasks/loss.h"
+
+static const char *const types[] = {
+    [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_MSE] = "mse", NULL};
+
+static const Field fields[] = {
+    {FIELD(LossSettings, type), .default_text = "cross_entropy", .choices = types,
+     .help = "The loss, which is averaged over a global batch's targets. With mse, the labels are "
+             "numbers: one for each output of the model."},
+    {FIELD(LossSettings, label_smoothing), .default_text = "0", .min = {CLOSED, 0},
+     .max = {CLOSED, 1}, .only = "cross_entropy",
+     .help = "The part of each target that is spread over all classes. Validation leaves it out."},
+    {FIELD(LossSettings, class_weights), .word = "balanced", .min = {CLOSED, 0},
+     .max = {CLOSED, 1e6}, .only = "cross_entropy",
+     .help = "A weight for each class, as in PyTorch: the loss is the weighted mean, in evaluation "
+             "too. balanced gives each class of the training set the same total."},
+};
+
+const Section loss_section = {"loss", "What is minimised.", SECTION(LossSettings, fields),
+                              .shorthand = "type"};
+
+/* Label smoothing is a regulariser, like dropout, so evaluation leaves it out. */
+LossParameters loss_parameters(const Builder *builder)
+{
+    const ModelRequest *request = builder->request;
+    return (LossParameters){builder->training ? (float)request->loss->label_smoothing : 0,
+                            (float)(1 / (double)request->step_targets)};
+}
+
+void loss_place(Graph *graph, Node *loss)
+{
+    graph->loss = loss;
+    value_place(loss->out[0], "metrics", REGION_STATS, 0);
+}
+
+bool token_loss_check(const LossSettings *loss, Error *err)
+{
+    return !loss->class_weights.count ||
+           settings_refuse(err, &loss->origin, "class_weights",
+                           "a language model weighs all tokens alike; remove this key");
+}
+
+bool token_loss_build(Builder *builder, const Features *features, Error *err)
+{
+    (void)err;
+    Graph *graph = builder->graph;
+    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
+    loss_place(graph, graph_vocabulary_loss(graph, features->values, features->embedding,
+                                            features->bias, labels, loss_parameters(builder)));
+    return true;
+}
+
+bool outputs_build(Builder *builder, const Features *features, Error *err)
+{
+    (void)err;
+    Graph *graph = builder->graph;
+    Value *logits = features->values;
+    if (features->embedding)
+        logits = graph_matmul(graph, logits, features->embedding,
+                              (MatmulParameters){.transpose_b = true});
+    if (features->bias)
+        logits = graph_bias(graph, logits, features->bias);
+    value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_STATS, 0);
+    builder->model->scores =
+        features->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
+    return true;
+}

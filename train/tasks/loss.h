@@ -1,0 +1,16 @@
+/* The recipe's `loss` section, and the parts of a head that tasks share. */
+#pragma once
+
+#include "model/builder.h"
+
+LossParameters loss_parameters(const Builder *builder);
+
+/* Makes a node the graph's loss, with its sums at the start of the step's statistics. */
+void loss_place(Graph *graph, Node *loss);
+
+/* The cross-entropy over a vocabulary, fused with the tied head's matmul. */
+bool token_loss_check(const LossSettings *loss, Error *err);
+bool token_loss_build(Builder *builder, const Features *features, Error *err);
+
+/* Takes the place of a task's head when predicting: the logits in fp32, and no loss. */
+bool outputs_build(Builder *builder, const Features *features, Error *err);
