@@ -18,15 +18,15 @@
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 /* A call, and oneDNN's primitive for it or else our kernel. */
-typedef struct CpuTask {
+typedef struct CompiledCall {
     Call call;
     const CpuKernel *kernel;
     Primitive *primitive;
     bool widens;
-} CpuTask;
+} CompiledCall;
 
 struct Program {
-    CpuTask *tasks;
+    CompiledCall *compiled_calls;
     int count;
 };
 
@@ -185,36 +185,37 @@ static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
     return true;
 }
 
-/* Where bf16 is native, oneDNN beats a method that would widen. With AMX's tiles, which we do not
- * use, it beats all of ours on dense products. */
-static bool prefers_onednn(const CpuDevice *cpu, const CpuTask *task)
+/* Where bf16 is native, oneDNN beats a method that would widen to f32. With AMX, which we do not
+ * use, it beats all of ours on dense matmuls and convolutions. */
+static bool prefers_onednn(const CpuDevice *cpu, const CompiledCall *compiled)
 {
-    const Call *call = &task->call;
+    const Call *call = &compiled->call;
     if (cpu->isa->level != ISA_AVX512_BF16 || call->in[0].shape.type != TYPE_BF16 ||
         !cpu->isa->kernels[call->kernel]->choose)
         return false;
     bool dense = call->kernel == KERNEL_MATMUL || convolution_of(call).groups == 1;
-    return task->widens || (dense && onednn_has_tiles());
+    return compiled->widens || (dense && onednn_has_amx());
 }
 
-static bool prepare_task(CpuTask *task, CpuDevice *cpu, const Call *call, Error *err)
+static bool compile_call(CompiledCall *compiled, CpuDevice *cpu, const Call *call, Error *err)
 {
     const CpuKernel *kernel = cpu->isa->kernels[call->kernel];
     if (kernel->choose)
         kernel = kernel->choose(call);
-    *task = (CpuTask){.call = *call, .kernel = kernel};
-    task->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
-    if (prefers_onednn(cpu, task)) {
-        if (!primitive_new(&task->primitive, cpu->onednn, call, err))
+    *compiled = (CompiledCall){.call = *call, .kernel = kernel};
+    compiled->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
+    if (prefers_onednn(cpu, compiled)) {
+        if (!primitive_new(&compiled->primitive, cpu->onednn, call, err))
             return false;
-        task->widens = task->widens && !task->primitive;
+        compiled->widens = compiled->widens && !compiled->primitive;
     }
     Scratch scratch = {0};
-    Call planned = task->widens ? widen_call(call, &scratch) : *call;
-    if (!kernel && !task->primitive && !primitive_new(&task->primitive, cpu->onednn, &planned, err))
+    Call planned = compiled->widens ? widen_call(call, &scratch) : *call;
+    if (!kernel && !compiled->primitive &&
+        !primitive_new(&compiled->primitive, cpu->onednn, &planned, err))
         return false;
-    if (task->primitive)
-        scratch.bytes += primitive_scratch_bytes(task->primitive);
+    if (compiled->primitive)
+        scratch.bytes += primitive_scratch_bytes(compiled->primitive);
     else if (kernel && kernel->scratch_bytes)
         scratch.bytes += kernel->scratch_bytes(&planned);
     return reserve_scratch(cpu, scratch.bytes, err);
@@ -223,42 +224,43 @@ static bool prepare_task(CpuTask *task, CpuDevice *cpu, const Call *call, Error 
 static bool cpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
 {
     CpuDevice *cpu = (CpuDevice *)device;
-    CpuTask *tasks = ARENA_NEW(&cpu->arena, CpuTask, count);
+    CompiledCall *compiled_calls = ARENA_NEW(&cpu->arena, CompiledCall, count);
     for (int i = 0; i < count; i++)
-        if (!prepare_task(&tasks[i], cpu, &calls[i], err))
+        if (!compile_call(&compiled_calls[i], cpu, &calls[i], err))
             return fail_within(err, "a kernel from %s to %s", shape_text(calls[i].in[0].shape).text,
                                shape_text(calls[i].out[0].shape).text);
     *program = ARENA_NEW(&cpu->arena, Program, 1);
-    **program = (Program){tasks, count};
+    **program = (Program){compiled_calls, count};
     return true;
 }
 
-static bool run_method(CpuDevice *cpu, const CpuTask *task, const Call *call, void *scratch,
-                       Error *err)
+static bool run_method(CpuDevice *cpu, const CompiledCall *compiled, const Call *call,
+                       void *scratch, Error *err)
 {
-    if (task->primitive)
-        return primitive_run(task->primitive, cpu->onednn, call, scratch, err);
-    task->kernel->run(call, scratch);
+    if (compiled->primitive)
+        return primitive_run(compiled->primitive, cpu->onednn, call, scratch, err);
+    compiled->kernel->run(call, scratch);
     return true;
 }
 
-static bool run_widened(CpuDevice *cpu, const CpuTask *task, Error *err)
+static bool run_widened(CpuDevice *cpu, const CompiledCall *compiled, Error *err)
 {
     Scratch scratch = {.base = cpu->scratch};
-    Call wide = widen_call(&task->call, &scratch);
-    widen_inputs(&wide, &task->call, cpu->isa);
-    if (!run_method(cpu, task, &wide, scratch_take(&scratch, 0), err))
+    Call wide = widen_call(&compiled->call, &scratch);
+    widen_inputs(&wide, &compiled->call, cpu->isa);
+    if (!run_method(cpu, compiled, &wide, scratch_take(&scratch, 0), err))
         return false;
-    autocast_output(&task->call, &wide, cpu->isa);
+    round_output(&compiled->call, &wide, cpu->isa);
     return true;
 }
 
-static bool run_tasks(CpuDevice *cpu, const Program *program, Error *err)
+static bool run_calls(CpuDevice *cpu, const Program *program, Error *err)
 {
     bool ok = true;
-    for (const CpuTask *task = program->tasks; ok && task < program->tasks + program->count; task++)
-        ok = task->widens ? run_widened(cpu, task, err)
-                          : run_method(cpu, task, &task->call, cpu->scratch, err);
+    for (const CompiledCall *compiled = program->compiled_calls;
+         ok && compiled < program->compiled_calls + program->count; compiled++)
+        ok = compiled->widens ? run_widened(cpu, compiled, err)
+                              : run_method(cpu, compiled, &compiled->call, cpu->scratch, err);
     return ok;
 }
 
@@ -270,7 +272,7 @@ static bool cpu_run(Device *device, Program *program, Error *err)
     unsigned mode = _mm_getcsr();
     _mm_setcsr(_MM_MASK_MASK | _MM_ROUND_NEAREST | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
 #endif
-    bool ok = run_tasks((CpuDevice *)device, program, err);
+    bool ok = run_calls((CpuDevice *)device, program, err);
 #ifdef __x86_64__
     _mm_setcsr(mode);
 #endif

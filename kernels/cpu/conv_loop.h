@@ -1,7 +1,7 @@
-/* A convolution and its input gradient as one kind of loop.
+/* A convolution and its input gradient (dgrad) as one kind of loop.
  *
  * With a stride of s, the input gradient splits into s phases along each axis. Every s-th pixel of
- * dx is then a convolution of dy, at stride 1, with every s-th tap of the filter turned round, so
+ * dx is then a convolution of dy, at stride 1, with every s-th tap of the flipped weight, so
  * nothing is multiplied by the zeros between the strides. The other two calls have one phase. */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef struct Steps {
     int64_t first, step;
 } Steps;
 
-/* Output i, which lies at out(i), is the sum over j of the input at in(i) + j times the filter at
+/* Output i, which lies at out(i), is the sum over j of the input at in(i) + j times the weight at
  * tap(j). Inputs outside the image are zeros. There may be no taps. */
 typedef struct ConvAxis {
     int64_t outputs, taps;
@@ -23,7 +23,7 @@ typedef struct ConvLoop {
     Image in, out; /* x and y, or dy and dx for the input gradient */
     void *w;
     Window window;
-    bool turned; /* for the input gradient */
+    bool is_dgrad; /* for the input gradient */
     bool bf16;
 } ConvLoop;
 
@@ -35,27 +35,30 @@ static inline int64_t step_at(Steps steps, int64_t index)
 static inline ConvLoop conv_loop_of(const Call *call)
 {
     Convolution conv = convolution_of(call);
-    bool turned = call->kernel == KERNEL_CONV_INPUT_GRADIENT;
-    return (ConvLoop){
-        turned ? conv.y : conv.x,           turned ? conv.x : conv.y, conv.w, conv.window, turned,
-        call->in[0].shape.type == TYPE_BF16};
+    bool is_dgrad = call->kernel == KERNEL_CONV_INPUT_GRADIENT;
+    return (ConvLoop){is_dgrad ? conv.y : conv.x,
+                      is_dgrad ? conv.x : conv.y,
+                      conv.w,
+                      conv.window,
+                      is_dgrad,
+                      call->in[0].shape.type == TYPE_BF16};
 }
 
 /* `axis` is 0 for the height and 1 for the width. */
-static inline int64_t conv_loop_phases(const ConvLoop *conv_loop, int axis)
+static inline int64_t conv_loop_phases(const ConvLoop *loop, int axis)
 {
-    return conv_loop->turned ? smaller(conv_loop->window.stride[axis],
-                                       axis ? conv_loop->out.width : conv_loop->out.height)
-                             : 1;
+    return loop->is_dgrad
+               ? smaller(loop->window.stride[axis], axis ? loop->out.width : loop->out.height)
+               : 1;
 }
 
-static inline ConvAxis conv_loop_axis(const ConvLoop *conv_loop, int axis, int64_t phase)
+static inline ConvAxis conv_loop_axis(const ConvLoop *loop, int axis, int64_t phase)
 {
-    int64_t length = axis ? conv_loop->out.width : conv_loop->out.height;
-    int64_t size = conv_loop->window.size[axis];
-    int64_t stride = conv_loop->window.stride[axis];
-    int64_t padding = conv_loop->window.padding[axis];
-    if (!conv_loop->turned)
+    int64_t length = axis ? loop->out.width : loop->out.height;
+    int64_t size = loop->window.size[axis];
+    int64_t stride = loop->window.stride[axis];
+    int64_t padding = loop->window.padding[axis];
+    if (!loop->is_dgrad)
         return (ConvAxis){length, size, .out = {0, 1}, .in = {-padding, stride}, .tap = {0, 1}};
     int64_t lowest = (phase + padding) % stride;
     int64_t taps = divide_up(size - lowest, stride);

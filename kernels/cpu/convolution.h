@@ -45,12 +45,12 @@ static inline Convolution convolution_of(const Call *call)
 {
     const ConvParameters *parameters = call->parameters;
     bool forward = call->kernel == KERNEL_CONV;
-    bool filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
+    bool is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     return (Convolution){
-        .x = image_of(forward  ? &call->in[0]
-                      : filter ? &call->in[1]
-                               : &call->out[0]),
-        .w = filter ? call->out[0].data : call->in[1].data,
+        .x = image_of(forward    ? &call->in[0]
+                      : is_wgrad ? &call->in[1]
+                                 : &call->out[0]),
+        .w = is_wgrad ? call->out[0].data : call->in[1].data,
         .y = image_of(forward ? &call->out[0] : &call->in[0]),
         .window = parameters->window,
         .groups = parameters->groups,

@@ -28,9 +28,9 @@ struct Onednn {
 struct Primitive {
     Primitive *older;
     dnnl_data_type_t type;
-    Layout layouts[TENSORS]; /* of our tensors */
-    Layout any_weights;
-    Layout bias;
+    MemoryDesc layouts[TENSORS]; /* of our tensors */
+    MemoryDesc any_weights;
+    MemoryDesc bias;
     dnnl_primitive_desc_t forward; /* which oneDNN wants to see before it plans a gradient */
     dnnl_primitive_desc_t plan;
     dnnl_primitive_t compute;
@@ -70,7 +70,7 @@ static void cap_instruction_set(IsaLevel level)
 
 /* With more threads, oneDNN splits its sums by their number and the bits change. The function is
  * looked up because it must be that of oneDNN's OpenMP runtime, not of our compiler's. */
-static bool hold_to_this_thread(Error *err)
+static bool limit_to_one_thread(Error *err)
 {
     if (DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_SEQ)
         return true;
@@ -104,10 +104,17 @@ bool onednn_open(Onednn **onednn, Arena *arena, IsaLevel level, Error *err)
     Onednn *made = *onednn = ARENA_NEW(arena, Onednn, 1);
     made->arena = arena;
     cap_instruction_set(level);
-    return hold_to_this_thread(err) && check(dnnl_engine_create(&made->engine, dnnl_cpu, 0), err) &&
-           check(dnnl_stream_create(&made->stream, made->engine, dnnl_stream_in_order), err) &&
-           attributes_new(&made->attributes, err) && attributes_new(&made->adding, err) &&
-           add_to_result(made->adding, err);
+    if (!limit_to_one_thread(err))
+        return false;
+    if (!check(dnnl_engine_create(&made->engine, dnnl_cpu, 0), err))
+        return false;
+    if (!check(dnnl_stream_create(&made->stream, made->engine, dnnl_stream_in_order), err))
+        return false;
+    if (!attributes_new(&made->attributes, err))
+        return false;
+    if (!attributes_new(&made->adding, err))
+        return false;
+    return add_to_result(made->adding, err);
 }
 
 static void primitive_free(Primitive *primitive)
@@ -147,20 +154,20 @@ ShortText onednn_version(void)
 }
 
 /* Each of oneDNN's sets has the bits of those that it includes. */
-bool onednn_has_tiles(void)
+bool onednn_has_amx(void)
 {
     const unsigned needed = dnnl_cpu_isa_avx512_core_amx;
     return (dnnl_get_effective_cpu_isa() & needed) == needed;
 }
 
-static bool describe(Layout *layout, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,
+static bool describe(MemoryDesc *layout, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,
                      dnnl_format_tag_t tag, Error *err)
 {
     return check(dnnl_memory_desc_create_with_tag(layout, rank, dims, type, tag), err);
 }
 
-static bool describe_matrix(Layout *layout, dnnl_data_type_t type, Shape stored, bool transposed,
-                            Error *err)
+static bool describe_matrix(MemoryDesc *layout, dnnl_data_type_t type, Shape stored,
+                            bool transposed, Error *err)
 {
     dnnl_dims_t dims = {shape_rows(stored), shape_columns(stored)};
     dnnl_dims_t swapped = {dims[1], dims[0]};
@@ -187,30 +194,34 @@ static bool adds_matrix(const Call *call)
 static bool plan_matmul(Primitive *primitive, Onednn *onednn, const Call *call, Error *err)
 {
     const MatmulParameters *parameters = call->parameters;
-    Layout *layouts = primitive->layouts;
+    MemoryDesc *layouts = primitive->layouts;
     Shape addend = call->in[2].shape;
-    return describe_matrix(&layouts[SOURCE], primitive->type, call->in[0].shape,
-                           parameters->transpose_a, err) &&
-           describe_matrix(&layouts[WEIGHTS], primitive->type, call->in[1].shape,
-                           parameters->transpose_b, err) &&
-           describe_matrix(&layouts[DESTINATION], type_of(call->out[0]), call->out[0].shape, false,
-                           err) &&
-           (addend.rank != 1 || describe_matrix(&primitive->bias, dnnl_f32, addend, false, err)) &&
-           check_plan(primitive,
-                      dnnl_matmul_primitive_desc_create(
-                          &primitive->plan, onednn->engine, layouts[SOURCE], layouts[WEIGHTS],
-                          primitive->bias, layouts[DESTINATION],
-                          adds_matrix(call) ? onednn->adding : onednn->attributes),
-                      err);
+    if (!describe_matrix(&layouts[SOURCE], primitive->type, call->in[0].shape,
+                         parameters->transpose_a, err))
+        return false;
+    if (!describe_matrix(&layouts[WEIGHTS], primitive->type, call->in[1].shape,
+                         parameters->transpose_b, err))
+        return false;
+    if (!describe_matrix(&layouts[DESTINATION], type_of(call->out[0]), call->out[0].shape, false,
+                         err))
+        return false;
+    if (addend.rank == 1 && !describe_matrix(&primitive->bias, dnnl_f32, addend, false, err))
+        return false;
+    return check_plan(
+        primitive,
+        dnnl_matmul_primitive_desc_create(&primitive->plan, onednn->engine, layouts[SOURCE],
+                                          layouts[WEIGHTS], primitive->bias, layouts[DESTINATION],
+                                          adds_matrix(call) ? onednn->adding : onednn->attributes),
+        err);
 }
 
-static bool describe_image(Layout *layout, dnnl_data_type_t type, Image image, Error *err)
+static bool describe_image(MemoryDesc *layout, dnnl_data_type_t type, Image image, Error *err)
 {
     dnnl_dims_t dims = {image.samples, image.channels, image.height, image.width};
     return describe(layout, type, 4, dims, dnnl_nhwc, err);
 }
 
-static bool describe_filter(Primitive *primitive, const Convolution *conv, Error *err)
+static bool describe_weight(Primitive *primitive, const Convolution *conv, Error *err)
 {
     bool grouped = conv->groups > 1;
     dnnl_dims_t dims = {conv->y.channels, conv->x.channels, conv->window.size[0],
@@ -229,11 +240,11 @@ static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *c
     Convolution conv = convolution_of(call);
     if (!describe_image(&primitive->layouts[SOURCE], primitive->type, conv.x, err) ||
         !describe_image(&primitive->layouts[DESTINATION], primitive->type, conv.y, err) ||
-        !describe_filter(primitive, &conv, err))
+        !describe_weight(primitive, &conv, err))
         return false;
-    Layout x = primitive->layouts[SOURCE];
-    Layout w = primitive->any_weights;
-    Layout y = primitive->layouts[DESTINATION];
+    MemoryDesc x = primitive->layouts[SOURCE];
+    MemoryDesc w = primitive->any_weights;
+    MemoryDesc y = primitive->layouts[DESTINATION];
     dnnl_dims_t stride = {conv.window.stride[0], conv.window.stride[1]};
     dnnl_dims_t padding = {conv.window.padding[0], conv.window.padding[1]};
     dnnl_dims_t dilation = {0};
@@ -255,8 +266,8 @@ static bool plan_convolution(Primitive *primitive, Onednn *onednn, const Call *c
 
 static bool bind_argument(Primitive *primitive, Onednn *onednn, int index, int role, Error *err)
 {
-    Layout layout =
-        (Layout)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, role);
+    MemoryDesc layout =
+        (MemoryDesc)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, role);
     primitive->arguments[index].arg = role;
     if (index == SCRATCHPAD)
         primitive->scratchpad_bytes =
@@ -291,9 +302,9 @@ static bool writes_weights(const Primitive *primitive)
 static bool plan_reorder(Primitive *primitive, Onednn *onednn, Error *err)
 {
     dnnl_exec_arg_t weights = primitive->arguments[WEIGHTS];
-    Layout ours = primitive->layouts[WEIGHTS];
-    Layout theirs =
-        (Layout)dnnl_primitive_desc_query_md(primitive->plan, dnnl_query_exec_arg_md, weights.arg);
+    MemoryDesc ours = primitive->layouts[WEIGHTS];
+    MemoryDesc theirs = (MemoryDesc)dnnl_primitive_desc_query_md(
+        primitive->plan, dnnl_query_exec_arg_md, weights.arg);
     if (dnnl_memory_desc_equal(ours, theirs))
         return true;
     primitive->reordered_bytes = (int64_t)dnnl_memory_desc_get_size(theirs);

@@ -1,4 +1,4 @@
-/* Convolutions and products by oneDNN, on the calling thread alone. */
+/* Convolutions and matmuls by oneDNN, on the calling thread alone. */
 #pragma once
 
 #include "base/arena.h"
@@ -15,8 +15,8 @@ void onednn_close(Onednn *onednn);
 /* "oneDNN 2.6.3 (avx2)" */
 ShortText onednn_version(void);
 
-/* Whether it would use AMX. */
-bool onednn_has_tiles(void);
+/* Whether oneDNN would use AMX. */
+bool onednn_has_amx(void);
 
 /* For the shapes of a call of matmul, conv or a gradient of conv. Gives NULL for a bf16 call that
  * oneDNN has no optimised code for, or may get wrong. */

@@ -6,15 +6,15 @@
 
 #if DNNL_VERSION_MAJOR >= 3
 
-typedef dnnl_memory_desc_t Layout;
+typedef dnnl_memory_desc_t MemoryDesc;
 
 #else
 
 #include <stdlib.h>
 
-typedef dnnl_memory_desc_t *Layout;
+typedef dnnl_memory_desc_t *MemoryDesc;
 
-static inline dnnl_status_t dnnl_memory_desc_create_with_tag(Layout *layout, int rank,
+static inline dnnl_status_t dnnl_memory_desc_create_with_tag(MemoryDesc *layout, int rank,
                                                              const dnnl_dims_t dims,
                                                              dnnl_data_type_t type,
                                                              dnnl_format_tag_t tag)
@@ -24,7 +24,7 @@ static inline dnnl_status_t dnnl_memory_desc_create_with_tag(Layout *layout, int
                    : dnnl_out_of_memory;
 }
 
-static inline void dnnl_memory_desc_destroy(Layout layout)
+static inline void dnnl_memory_desc_destroy(MemoryDesc layout)
 {
     free(layout);
 }
@@ -32,8 +32,8 @@ static inline void dnnl_memory_desc_destroy(Layout layout)
 #define dnnl_post_ops_append_sum dnnl_post_ops_append_sum_v3
 
 static inline dnnl_status_t
-dnnl_matmul_primitive_desc_create(dnnl_primitive_desc_t *plan, dnnl_engine_t engine, Layout a,
-                                  Layout b, Layout bias, Layout y,
+dnnl_matmul_primitive_desc_create(dnnl_primitive_desc_t *plan, dnnl_engine_t engine, MemoryDesc a,
+                                  MemoryDesc b, MemoryDesc bias, MemoryDesc y,
                                   const_dnnl_primitive_attr_t attributes)
 {
     dnnl_matmul_desc_t matmul;
@@ -43,9 +43,9 @@ dnnl_matmul_primitive_desc_create(dnnl_primitive_desc_t *plan, dnnl_engine_t eng
 
 static inline dnnl_status_t dnnl_convolution_forward_primitive_desc_create(
     dnnl_primitive_desc_t *plan, dnnl_engine_t engine, dnnl_prop_kind_t kind,
-    dnnl_alg_kind_t algorithm, Layout x, Layout w, Layout bias, Layout y, const dnnl_dims_t stride,
-    const dnnl_dims_t dilation, const dnnl_dims_t before, const dnnl_dims_t after,
-    const_dnnl_primitive_attr_t attributes)
+    dnnl_alg_kind_t algorithm, MemoryDesc x, MemoryDesc w, MemoryDesc bias, MemoryDesc y,
+    const dnnl_dims_t stride, const dnnl_dims_t dilation, const dnnl_dims_t before,
+    const dnnl_dims_t after, const_dnnl_primitive_attr_t attributes)
 {
     dnnl_convolution_desc_t conv;
     dnnl_status_t status = dnnl_dilated_convolution_forward_desc_init(
@@ -54,8 +54,8 @@ static inline dnnl_status_t dnnl_convolution_forward_primitive_desc_create(
 }
 
 static inline dnnl_status_t dnnl_convolution_backward_data_primitive_desc_create(
-    dnnl_primitive_desc_t *plan, dnnl_engine_t engine, dnnl_alg_kind_t algorithm, Layout dx,
-    Layout w, Layout dy, const dnnl_dims_t stride, const dnnl_dims_t dilation,
+    dnnl_primitive_desc_t *plan, dnnl_engine_t engine, dnnl_alg_kind_t algorithm, MemoryDesc dx,
+    MemoryDesc w, MemoryDesc dy, const dnnl_dims_t stride, const dnnl_dims_t dilation,
     const dnnl_dims_t before, const dnnl_dims_t after, const_dnnl_primitive_desc_t forward,
     const_dnnl_primitive_attr_t attributes)
 {
@@ -66,10 +66,10 @@ static inline dnnl_status_t dnnl_convolution_backward_data_primitive_desc_create
 }
 
 static inline dnnl_status_t dnnl_convolution_backward_weights_primitive_desc_create(
-    dnnl_primitive_desc_t *plan, dnnl_engine_t engine, dnnl_alg_kind_t algorithm, Layout x,
-    Layout dw, Layout dbias, Layout dy, const dnnl_dims_t stride, const dnnl_dims_t dilation,
-    const dnnl_dims_t before, const dnnl_dims_t after, const_dnnl_primitive_desc_t forward,
-    const_dnnl_primitive_attr_t attributes)
+    dnnl_primitive_desc_t *plan, dnnl_engine_t engine, dnnl_alg_kind_t algorithm, MemoryDesc x,
+    MemoryDesc dw, MemoryDesc dbias, MemoryDesc dy, const dnnl_dims_t stride,
+    const dnnl_dims_t dilation, const dnnl_dims_t before, const dnnl_dims_t after,
+    const_dnnl_primitive_desc_t forward, const_dnnl_primitive_attr_t attributes)
 {
     dnnl_convolution_desc_t conv;
     dnnl_status_t status = dnnl_dilated_convolution_backward_weights_desc_init(

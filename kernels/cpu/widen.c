@@ -32,7 +32,7 @@ void widen_inputs(const Call *wide, const Call *call, const Isa *isa)
     cast(wide->in[1], call->in[1], isa);
 }
 
-void autocast_output(const Call *call, const Call *wide, const Isa *isa)
+void round_output(const Call *call, const Call *wide, const Isa *isa)
 {
     if (call->out[0].shape.type != TYPE_BF16)
         return;

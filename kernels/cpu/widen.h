@@ -5,8 +5,8 @@
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/scratch.h"
 
-/* The same call, of one or two inputs and one output, on f32 tensors taken from `scratch`. A
- * third input is a product's addend, which joins a bf16 result as it is narrowed. */
+/* The same call, of one or two inputs and one output, on f32 tensors taken from `scratch`. A third
+ * input is a matmul's addend, which is added as the result is rounded to bf16. */
 Call widen_call(const Call *call, Scratch *scratch);
 void widen_inputs(const Call *wide, const Call *call, const Isa *isa);
-void autocast_output(const Call *call, const Call *wide, const Isa *isa);
+void round_output(const Call *call, const Call *wide, const Isa *isa);

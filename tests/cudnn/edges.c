@@ -226,7 +226,7 @@ static void a_convolution_with_statistics_is_caught(void **state)
 enum { TENTH = 6554 };
 
 /* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths. */
-static const AttentionForm forms[] = {
+static const AttentionConfig forms[] = {
     {1, 1, 2, 8, 8, 0, 1, false, true},
     {3, 3, 37, 24, 216, TENTH, 1.1F, true, true},
     {2, 2, 129, 72, 144, TENTH, 1.1F, false, true},
@@ -244,10 +244,10 @@ static void attention_without_an_obstacle_is_fused(void **state)
     const int architectures[] = {80, 86, 89, 90, 100};
     const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
     int failures = 0;
-    for (const AttentionForm *form = forms; form < forms + COUNT_OF(forms); form++) {
-        assert_null(attention_obstacle(form, 90, 91900));
+    for (const AttentionConfig *form = forms; form < forms + COUNT_OF(forms); form++) {
+        assert_null(attention_unsupported_reason(form, 90, 91900));
         for (int a = 0; a < COUNT_OF(architectures); a++) {
-            if (attention_obstacle(form, architectures[a], dnn.cudnnGetVersion()))
+            if (attention_unsupported_reason(form, architectures[a], dnn.cudnnGetVersion()))
                 continue;
             for (int k = 0; k < COUNT_OF(kernels); k++) {
                 Error err;
@@ -265,25 +265,25 @@ static void attention_without_an_obstacle_is_fused(void **state)
 static void obstacles_follow_shape_gpu_and_version(void **state)
 {
     (void)state;
-    const AttentionForm *plain = &forms[0], *dropping = &forms[1];
-    assert_non_null(attention_obstacle(plain, 90, 91001));
-    assert_null(attention_obstacle(dropping, 90, 91002));
-    assert_non_null(attention_obstacle(dropping, 90, 91300));
-    assert_null(attention_obstacle(plain, 90, 91300));
-    assert_non_null(attention_obstacle(plain, 100, 91800));
-    assert_null(attention_obstacle(plain, 100, 91801));
-    assert_non_null(attention_obstacle(dropping, 100, 91900));
-    assert_non_null(attention_obstacle(plain, 120, 91900));
-    AttentionForm larger = forms[COUNT_OF(forms) - 1];
+    const AttentionConfig *plain = &forms[0], *dropping = &forms[1];
+    assert_non_null(attention_unsupported_reason(plain, 90, 91001));
+    assert_null(attention_unsupported_reason(dropping, 90, 91002));
+    assert_non_null(attention_unsupported_reason(dropping, 90, 91300));
+    assert_null(attention_unsupported_reason(plain, 90, 91300));
+    assert_non_null(attention_unsupported_reason(plain, 100, 91800));
+    assert_null(attention_unsupported_reason(plain, 100, 91801));
+    assert_non_null(attention_unsupported_reason(dropping, 100, 91900));
+    assert_non_null(attention_unsupported_reason(plain, 120, 91900));
+    AttentionConfig larger = forms[COUNT_OF(forms) - 1];
     larger.sequences++;
-    assert_non_null(attention_obstacle(&larger, 90, 91900));
+    assert_non_null(attention_unsupported_reason(&larger, 90, 91900));
 }
 
 static void an_odd_head_size_is_refused(void **state)
 {
     (void)state;
-    const AttentionForm form = {4, 2, 48, 20, 40, 0, 1, false, true};
-    assert_non_null(attention_obstacle(&form, 90, 91900));
+    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true};
+    assert_non_null(attention_unsupported_reason(&form, 90, 91900));
     Error err;
     assert_false(judge_attention(&form, KERNEL_ATTENTION, 90, WITH_COMPILING, &err));
 }

@@ -26,7 +26,7 @@ static void add_convolution(Demands *demands, const char *recipe, Call call)
 
 static void add_attention(Demands *demands, const char *recipe, const Call *call)
 {
-    Attention attention = {recipe, call->kernel, attention_form(call)};
+    Attention attention = {recipe, call->kernel, attention_config(call)};
     for (int i = 0; i < demands->attention_count; i++) {
         const Attention *known = &demands->attentions[i];
         // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): as the product compares them

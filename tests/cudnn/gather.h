@@ -12,7 +12,7 @@ typedef struct Convolution {
 typedef struct Attention {
     const char *recipe;
     KernelId kernel;
-    AttentionForm form;
+    AttentionConfig form;
 } Attention;
 
 /* Each is listed once. A zeroed one is empty. */

@@ -51,8 +51,8 @@ static void check_attentions(Tally *tally, const Demands *demands, int architect
     bool has_compiled[KERNEL_COUNT][2] = {0};
     for (int i = 0; i < demands->attention_count; i++) {
         const Attention *attention = &demands->attentions[i];
-        const AttentionForm *form = &attention->form;
-        if (attention_obstacle(form, architecture, dnn.cudnnGetVersion())) {
+        const AttentionConfig *form = &attention->form;
+        if (attention_unsupported_reason(form, architecture, dnn.cudnnGetVersion())) {
             tally->plain++;
             continue;
         }

@@ -186,7 +186,7 @@ static bool check_kernel(Descriptor plan, KernelId kernel, int architecture, Err
 }
 
 /* No note marks the deterministic gradient, but it alone stores the scores' gradients. */
-static bool check_scores_stored(const AttentionForm *form, Error *err)
+static bool check_scores_stored(const AttentionConfig *form, Error *err)
 {
     int64_t scores = (int64_t)form->sequences * form->heads * form->length * form->length;
     int64_t bytes = 0;
@@ -198,7 +198,7 @@ static bool check_scores_stored(const AttentionForm *form, Error *err)
            fail(err, "%s is too little for the deterministic gradient", bytes_text(bytes).text);
 }
 
-bool judge_attention(const AttentionForm *form, KernelId kernel, int architecture, Depth depth,
+bool judge_attention(const AttentionConfig *form, KernelId kernel, int architecture, Depth depth,
                      Error *err)
 {
     bool is_forward = kernel == KERNEL_ATTENTION;

@@ -19,7 +19,7 @@ void rig_plant_wrong_type(void);
 /* Each has the product plan a graph, and then asks cuDNN whether the chosen engine is sound. */
 bool judge_convolution(const Call *call, int architecture, Depth depth, bool may_be_plain,
                        Error *err);
-bool judge_attention(const AttentionForm *form, KernelId kernel, int architecture, Depth depth,
+bool judge_attention(const AttentionConfig *form, KernelId kernel, int architecture, Depth depth,
                      Error *err);
 
 /* The same for a graph in bf16 that the product does not make. */

@@ -4,9 +4,9 @@
 #include "kernels/cpu/simd/philox.h"
 
 /* For q, k, v, their gradients, y and dy. */
-enum { MAX_FETCHES = 8 };
-/* The head of a longer sequence would push the present one out of the second cache. */
-enum { MAX_FETCHED_LENGTH = 256 };
+enum { MAX_PREFETCHES = 8 };
+/* The next head of a longer sequence would evict the current one from L2. */
+enum { MAX_PREFETCHED_LENGTH = 256 };
 
 Attention attention_of(const Call *call, Scratch *scratch)
 {
@@ -16,12 +16,12 @@ Attention attention_of(const Call *call, Scratch *scratch)
     at.pairs = NATIVE_BF16 && typed_of(&call->in[PART_Q]).bf16;
     at.k = matrix_new(scratch, at.parameters.longest, packed_depth(at.size, at.pairs));
     at.v = matrix_new(scratch, at.parameters.longest, at.size);
-    at.q_across = matrix_new(scratch, packed_depth(at.size, at.pairs), QUERIES);
+    at.q_transposed = matrix_new(scratch, packed_depth(at.size, at.pairs), QUERIES);
     at.result = matrix_new(scratch, QUERIES, at.size);
     at.scores = matrix_new(scratch, KEYS, QUERIES);
     if (at.parameters.dropout.threshold > 0)
-        at.draws = matrix_new(scratch, KEYS / 2, QUERIES);
-    at.fetches = SCRATCH_NEW(scratch, Prefetch, MAX_FETCHES);
+        at.random_bits = matrix_new(scratch, KEYS / 2, QUERIES);
+    at.prefetches = SCRATCH_NEW(scratch, Prefetch, MAX_PREFETCHES);
     return at;
 }
 
@@ -51,16 +51,16 @@ static void advance(Attention *at)
     at->rows = (Range){shape_rows(at->call->in[PART_Q].shape), 0};
 }
 
-/* A head's rows lie too far apart for the processor to foresee. */
-static Prefetch *plan_fetches(const Attention *at)
+/* A head's rows lie too far apart for the hardware prefetcher. */
+static Prefetch *plan_prefetches(const Attention *at)
 {
     Attention next = *at;
     advance(&next);
-    if (next.rows.count == 0 || next.rows.count > MAX_FETCHED_LENGTH)
+    if (next.rows.count == 0 || next.rows.count > MAX_PREFETCHED_LENGTH)
         return NULL;
     const Call *call = at->call;
     bool backward = call->kernel == KERNEL_ATTENTION_GRADIENT;
-    MatrixView heads[MAX_FETCHES];
+    MatrixView heads[MAX_PREFETCHES];
     int count = 0;
     if (backward)
         heads[count++] = head_of(&next, &call->in[ATTENTION_DY], 0);
@@ -71,10 +71,12 @@ static Prefetch *plan_fetches(const Attention *at)
             heads[count++] = head_of_part(&next, call->out, part, 0);
     }
     for (int i = 0; i < count; i++)
-        at->fetches[i] = fetch_of(heads[i].pointer, heads[i].stride, next.rows.count, at->size, 0);
-    int64_t blocks = divide_up(at->rows.count, BLOCK_ROWS) * divide_up(at->rows.count, WIDE_PANEL);
-    fetch_chain(at->fetches, count, blocks * (backward ? 4 : 2) / (at->parameters.causal ? 2 : 1));
-    return at->fetches;
+        at->prefetches[i] =
+            prefetch_of(heads[i].pointer, heads[i].stride, next.rows.count, at->size, 0);
+    int64_t blocks = divide_up(at->rows.count, GEMM_MR) * divide_up(at->rows.count, GEMM_NR);
+    prefetch_chain(at->prefetches, count,
+                   blocks * (backward ? 4 : 2) / (at->parameters.causal ? 2 : 1));
+    return at->prefetches;
 }
 
 bool attention_next_head(Attention *at)
@@ -85,9 +87,8 @@ bool attention_next_head(Attention *at)
         clear_padding(at->call, end, at->rows.first);
     if (at->rows.count == 0)
         return false;
-    at->fetch = plan_fetches(at);
-    pack_along(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count,
-               at->pairs);
+    at->prefetch = plan_prefetches(at);
+    pack_nk(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count, at->pairs);
     at->queries = (Range){0};
     return true;
 }
@@ -98,28 +99,29 @@ bool attention_next_queries(Attention *at)
     at->queries = (Range){first, smaller(QUERIES, at->rows.count - first)};
     if (at->queries.count == 0)
         return false;
-    pack_turned(at->q_across, head_of_part(at, at->call->in, PART_Q, first), at->size,
-                at->queries.count, at->pairs);
+    pack_transposed(at->q_transposed, head_of_part(at, at->call->in, PART_Q, first), at->size,
+                    at->queries.count, at->pairs);
     return true;
 }
 
-void attention_compare(Matrix products, const Attention *at, AttentionTile tile, Matrix by_key,
-                       Matrix across)
+void attention_multiply_keys(Matrix scores, const Attention *at, AttentionTile tile, Matrix by_key,
+                             Matrix transposed)
 {
     matrix_multiply(&(MicroGemm){
-        .y = {products.data + tile.first, products.stride},
+        .y = {scores.data + tile.first, scores.stride},
         .a = {matrix_at(by_key, tile.keys.first, 0), .row_stride = by_key.stride,
               .depth_stride = 1},
-        .b = {across.data + tile.first, across.stride},
+        .b = {transposed.data + tile.first, transposed.stride},
         .rows = tile.keys.count,
         .columns = tile.end - tile.first,
         .depth = packed_depth(at->size, at->pairs),
-        .fetch = at->fetch,
+        .prefetch = at->prefetch,
         .pairs = at->pairs,
     });
 }
 
-void attention_combine(const Attention *at, AttentionTile tile, Matrix by_key, Matrix weights)
+void attention_multiply_values(const Attention *at, AttentionTile tile, Matrix by_key,
+                               Matrix weights)
 {
     matrix_multiply(&(MicroGemm){
         .y = {matrix_at(at->result, tile.first, 0), at->result.stride},
@@ -129,12 +131,12 @@ void attention_combine(const Attention *at, AttentionTile tile, Matrix by_key, M
         .columns = at->size,
         .depth = packed_depth(tile.keys.count, at->pairs),
         .add = tile.keys.first > 0,
-        .fetch = at->fetch,
+        .prefetch = at->prefetch,
         .pairs = at->pairs,
     });
 }
 
-static void hide_later_keys(const Attention *at, AttentionTile tile)
+static void causal_mask(const Attention *at, AttentionTile tile)
 {
     for (int64_t j = 0; j < tile.keys.count; j++) {
         for (int64_t i = 0; i < j; i += LANES) {
@@ -147,13 +149,13 @@ static void hide_later_keys(const Attention *at, AttentionTile tile)
     }
 }
 
-/* One set of blocks takes the even lanes' seats, and the other the odd ones'. */
-static void draw_words(const Attention *at, AttentionTile tile)
+/* One set of Philox blocks takes the even lanes' tokens, and the other the odd lanes'. */
+static void draw_random_bits(const Attention *at, AttentionTile tile)
 {
     const MicroBatchPlace *place = at->call->in[ATTENTION_PLACE].data;
     const uint32_t *all_token_indices = at->call->in[ATTENTION_TOKEN_INDICES].data;
     const DropoutParameters dropout = at->parameters.dropout;
-    const Matrix draws = at->draws;
+    const Matrix random_bits = at->random_bits;
     Longs token_indices[QUERIES / LANES] = {0};
     memcpy(token_indices, all_token_indices + at->rows.first + at->queries.first,
            at->queries.count * sizeof *all_token_indices);
@@ -162,20 +164,20 @@ static void draw_words(const Attention *at, AttentionTile tile)
     for (int64_t j = 0; j < tile.keys.count; j += DRAWS_PER_BLOCK) {
         Longs block = longs_of((uint32_t)((element + j) / DRAWS_PER_BLOCK));
         for (int64_t i = tile.first; i < tile.end; i += LANES) {
-            Blocks sets[2] = {
+            PhiloxBlocks sets[2] = {
                 {{block, token_indices[i / LANES], step, longs_of(dropout.stream)}},
                 {{block, token_indices[i / LANES] >> 32, step, longs_of(dropout.stream)}}};
             philox_run(sets, dropout.seed);
             UNROLL
             for (int w = 0; w < 4; w++)
-                vector_store(matrix_at(draws, j / 2 + w, i),
+                vector_store(matrix_at(random_bits, j / 2 + w, i),
                              (Vector)((sets[0].word[w] & UINT32_MAX) | sets[1].word[w] << 32),
                              LANES);
         }
     }
 }
 
-/* Tiles on the diagonal are narrow and start at their first key's query, so little is hidden. */
+/* Tiles on the diagonal are narrow and start at their first key's query, so little is masked. */
 bool attention_next_tile(AttentionTile *tile, const Attention *at)
 {
     bool causal = at->parameters.causal;
@@ -186,16 +188,16 @@ bool attention_next_tile(AttentionTile *tile, const Attention *at)
     bool diagonal = causal && key >= at->queries.first;
     if (causal && !diagonal)
         left = at->queries.first - key;
-    *tile = (AttentionTile){{key, smaller(left, diagonal ? PANEL : KEYS)},
+    *tile = (AttentionTile){{key, smaller(left, diagonal ? GEMM_MIN_NR : KEYS)},
                             diagonal ? key - at->queries.first : 0,
                             round_up(at->queries.count, LANES)};
-    attention_compare(at->scores, at, *tile, at->k, at->q_across);
+    attention_multiply_keys(at->scores, at, *tile, at->k, at->q_transposed);
     if (diagonal)
-        hide_later_keys(at, *tile);
-    for (int64_t j = tile->keys.count; j % ABREAST; j++)
+        causal_mask(at, *tile);
+    for (int64_t j = tile->keys.count; j % INTERLEAVE; j++)
         for (int64_t i = tile->first; i < tile->end; i += LANES)
             vector_store(matrix_at(at->scores, j, i), vector_of(-INFINITY), LANES);
-    if (at->draws.data)
-        draw_words(at, *tile);
+    if (at->random_bits.data)
+        draw_random_bits(at, *tile);
     return true;
 }

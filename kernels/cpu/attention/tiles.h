@@ -1,7 +1,7 @@
-/* How attention and its gradient are cut up: one head of one sequence at a time, in tiles of keys
- * by queries. The queries lie across the lanes, so a softmax sums no lanes and random words need
- * no shuffling. Operands are packed into scratch, where their rows are close together: as pairs
- * where bf16 is native, and else as f32. "Along" and "down" are those of pairs.h. */
+/* How attention and its gradient are tiled: one head of one sequence at a time, in tiles of keys by
+ * queries. The queries lie across the SIMD lanes, so a softmax needs no horizontal sums and random
+ * words need no shuffles. Operands are packed into scratch: as bf16 pairs where bf16 is native, and
+ * else as f32. KN and NK are the layouts of pairs.h. */
 #pragma once
 
 #include "kernels/cpu/gemm/pairs.h"
@@ -25,14 +25,14 @@ typedef struct Attention {
     int64_t head;
     Range queries; /* within the sequence, as keys are */
 
-    Matrix k;        /* [longest, D], along */
-    Matrix v;        /* the same; down in the forward pass */
-    Matrix q_across; /* [D, QUERIES] */
-    Matrix result;   /* [QUERIES, D]: y or dq */
-    Matrix scores;   /* [KEYS, QUERIES], not yet scaled; minus infinity where hidden */
-    Matrix draws;    /* [KEYS / 2, QUERIES]: dropout's words, for two keys each; NULL without it */
-    Prefetch *fetches; /* a chain of the next head's operands */
-    Prefetch *fetch;   /* its first, or NULL */
+    Matrix k;             /* [longest, D], NK */
+    Matrix v;             /* the same, but KN in the forward pass */
+    Matrix q_transposed;  /* [D, QUERIES] */
+    Matrix result;        /* [QUERIES, D]: y or dq */
+    Matrix scores;        /* [KEYS, QUERIES], not yet scaled; -infinity where masked */
+    Matrix random_bits;   /* [KEYS / 2, QUERIES]: dropout's, a word for two keys; or NULL */
+    Prefetch *prefetches; /* a chain of the next head's operands */
+    Prefetch *prefetch;   /* its first, or NULL */
 } Attention;
 
 /* Some keys, and the columns of the queries that may see them, in whole vectors. */
@@ -55,15 +55,15 @@ static inline MatrixView head_of_part(const Attention *at, const Tensor tensors[
 }
 
 /* What dropout multiplies a vector of queries' weights by, at one key of the tile. */
-INLINE Vector dropout_factor(Matrix draws, DropoutParameters dropout, int64_t pair, bool second,
-                             int64_t column)
+INLINE Vector dropout_factor(Matrix random_bits, DropoutParameters dropout, int64_t pair,
+                             bool second, int64_t column)
 {
-    Words words = (Words)vector_load(matrix_at(draws, pair, column), LANES);
+    Words words = (Words)vector_load(matrix_at(random_bits, pair, column), LANES);
     Integers bits = (Integers)(second ? words >> 16 : words & 0xffff);
     return vector_where(bits >= (int32_t)dropout.threshold, vector_of(dropout.scale));
 }
 
-/* Stores the weights of two keys for attention_combine. That may be over their scores. */
+/* Stores the weights of two keys for attention_multiply_values. That may be over their scores. */
 INLINE void store_weights(Matrix to, int64_t pair, int64_t column, const Vector two[2], bool pairs)
 {
     if (NATIVE_BF16 && pairs) {
@@ -75,7 +75,7 @@ INLINE void store_weights(Matrix to, int64_t pair, int64_t column, const Vector 
 }
 
 /* Where a query of the block has its entry in logsumexp. */
-static inline int64_t log_sum_index(const Attention *at, int64_t query)
+static inline int64_t logsumexp_index(const Attention *at, int64_t query)
 {
     return (at->rows.first + at->queries.first + query) * at->parameters.heads + at->head;
 }
@@ -84,8 +84,8 @@ static inline int64_t log_sum_index(const Attention *at, int64_t query)
 #define attention_next_head PER_ISA(attention_next_head)
 #define attention_next_queries PER_ISA(attention_next_queries)
 #define attention_next_tile PER_ISA(attention_next_tile)
-#define attention_compare PER_ISA(attention_compare)
-#define attention_combine PER_ISA(attention_combine)
+#define attention_multiply_keys PER_ISA(attention_multiply_keys)
+#define attention_multiply_values PER_ISA(attention_multiply_values)
 
 Attention attention_of(const Call *call, Scratch *scratch);
 
@@ -95,13 +95,14 @@ bool attention_next_head(Attention *at);
 /* Steps through the head's blocks of queries, and loads q. */
 bool attention_next_queries(Attention *at);
 
-/* Steps through the block's tiles, from a zeroed one, and finds scores and draws. Hidden keys
- * follow, up to a multiple of ABREAST. */
+/* Steps through the block's tiles, from a zeroed one, and computes scores and random bits. Masked
+ * keys follow, up to a multiple of INTERLEAVE. */
 bool attention_next_tile(AttentionTile *tile, const Attention *at);
 
-/* products [key, query] = the key's row of `by_key`, along, times that column of `across`. */
-void attention_compare(Matrix products, const Attention *at, AttentionTile tile, Matrix by_key,
-                       Matrix across);
+/* scores [key, query] = by_key [key, D] (NK) times transposed [D, query]. */
+void attention_multiply_keys(Matrix scores, const Attention *at, AttentionTile tile, Matrix by_key,
+                             Matrix transposed);
 
-/* Sums the rows of `by_key`, down, into the result, with the weights of store_weights. */
-void attention_combine(const Attention *at, AttentionTile tile, Matrix by_key, Matrix weights);
+/* result [query, D] += the weights of store_weights, transposed, times by_key [key, D] (KN). */
+void attention_multiply_values(const Attention *at, AttentionTile tile, Matrix by_key,
+                               Matrix weights);

@@ -2,24 +2,24 @@
 
 #include "kernels/cpu/conv_loop.h"
 
-/* A band has about so many pixels of x, and at most so many floats. */
+/* A band has about this many pixels of x, and at most this many floats. */
 enum { BAND_PIXELS = 384, BAND_FLOATS = 64 << 10 };
 
 typedef struct Depthwise {
     FusedNorms *fused;
-    ConvLoop conv_loop; /* from a to y, or from g to da */
+    ConvLoop loop; /* from a to y, or from g to da */
     int64_t phases[2];
     ConvAxis *axes[2];
-    int64_t band; /* rows of the sweep's output */
+    int64_t band; /* rows of the loop's output */
     Vector *plane;
     int64_t margin, pitch; /* vectors before a row's first pixel, and from row to row */
     int64_t area;
-    Vector *filter, *gradient; /* [vectors of channels, area] */
+    Vector *weight, *gradient; /* [vectors of channels, area] */
     float *staged;             /* w or dw in f32, [channels, area] */
 } Depthwise;
 
-/* The rows of the sweep's input, padding included, that these rows of its output read. They start
- * in the first phase. */
+/* The input rows of the ConvLoop, padding included, that these output rows read. They start in the
+ * first phase. */
 static Range rows_read(const Depthwise *plan, Range rows)
 {
     int64_t top = INT64_MAX;
@@ -48,20 +48,20 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
     const Window *window = &fused->window;
     Depthwise plan = {
         .fused = fused,
-        .conv_loop = {backward ? fused->out : fused->in, backward ? fused->in : fused->out,
-                      .window = *window, .turned = backward},
+        .loop = {backward ? fused->out : fused->in, backward ? fused->in : fused->out,
+                 .window = *window, .is_dgrad = backward},
         .band = band_rows(fused),
         .area = (int64_t)window->size[0] * window->size[1],
     };
     for (int axis = 0; axis < 2; axis++) {
-        plan.phases[axis] = conv_loop_phases(&plan.conv_loop, axis);
+        plan.phases[axis] = conv_loop_phases(&plan.loop, axis);
         plan.axes[axis] = SCRATCH_NEW(scratch, ConvAxis, plan.phases[axis]);
         for (int64_t phase = 0; scratch->base && phase < plan.phases[axis]; phase++)
-            plan.axes[axis][phase] = conv_loop_axis(&plan.conv_loop, axis, phase);
+            plan.axes[axis][phase] = conv_loop_axis(&plan.loop, axis, phase);
     }
-    int64_t end = plan.conv_loop.in.width;
+    int64_t end = plan.loop.in.width;
     for (int64_t phase = 0; phase < plan.phases[1]; phase++) {
-        ConvAxis across = conv_loop_axis(&plan.conv_loop, 1, phase);
+        ConvAxis across = conv_loop_axis(&plan.loop, 1, phase);
         plan.margin = larger(plan.margin, -across.in.first);
         end = larger(end, step_at(across.in, across.outputs - 1) + across.taps);
     }
@@ -71,7 +71,7 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
     int64_t taps = divide_up(fused->in.channels, LANES) * plan.area;
     int64_t before = scratch->bytes;
     plan.plane = SCRATCH_NEW(scratch, Vector, rows * plan.pitch);
-    plan.filter = SCRATCH_NEW(scratch, Vector, taps);
+    plan.weight = SCRATCH_NEW(scratch, Vector, taps);
     plan.gradient = SCRATCH_NEW(scratch, Vector, taps);
     if (scratch->base)
         memset(plan.plane, 0, scratch->bytes - before);
@@ -90,17 +90,17 @@ static Range pixels_of(const Image *image, int64_t sample, Range rows)
     return (Range){(sample * image->height + rows.first) * image->width, rows.count * image->width};
 }
 
-/* A band, and the row of the sweep's input that the plane starts with. */
-typedef struct Band {
+/* A band of output rows, and the input row that the plane starts with. */
+typedef struct DepthwiseBand {
     Range rows, pixels;
     int64_t top;
-} Band;
+} DepthwiseBand;
 
-static void conv_loop_piece(const Depthwise *plan, const Band *band, int64_t channel)
+static void conv_loop_piece(const Depthwise *plan, const DepthwiseBand *band, int64_t channel)
 {
-    const ConvLoop *conv_loop = &plan->conv_loop;
-    int64_t width = conv_loop->window.size[1];
-    int64_t ahead = (band->pixels.first + band->pixels.count) * conv_loop->out.channels +
+    const ConvLoop *loop = &plan->loop;
+    int64_t width = loop->window.size[1];
+    int64_t ahead = (band->pixels.first + band->pixels.count) * loop->out.channels +
                     channel * band->pixels.count;
     for (int64_t row = 0; row < smaller(plan->phases[0], band->rows.count); row++) {
         const ConvAxis *down = &plan->axes[0][row];
@@ -111,11 +111,11 @@ static void conv_loop_piece(const Depthwise *plan, const Band *band, int64_t cha
             if (down->taps && across->taps)
                 tap += down->tap.first * width + across->tap.first;
             DepthwisePhase phase = {
-                .pixel = band->pixels.first + row * conv_loop->out.width + across->out.first,
+                .pixel = band->pixels.first + row * loop->out.width + across->out.first,
                 .channel = channel,
                 .lines = divide_up(band->rows.count - row, down->out.step),
                 .outputs = across->outputs,
-                .line_step = down->out.step * conv_loop->out.width,
+                .line_step = down->out.step * loop->out.width,
                 .step = across->out.step,
                 .in = plan->plane + top * plan->pitch + plan->margin + across->in.first,
                 .pitch = plan->pitch,
@@ -123,73 +123,77 @@ static void conv_loop_piece(const Depthwise *plan, const Band *band, int64_t cha
                 .in_step = across->in.step,
                 .rows = down->taps,
                 .taps = across->taps,
-                .filter = plan->filter + tap,
+                .weight = plan->weight + tap,
                 .gradient = plan->gradient + tap,
                 .row_step = down->tap.step * width,
                 .tap_step = across->tap.step,
                 .ahead = ahead,
             };
-            (conv_loop->turned ? depthwise_backward : depthwise_forward)(plan->fused, &phase);
+            if (loop->is_dgrad)
+                depthwise_backward(plan->fused, &phase);
+            else
+                depthwise_forward(plan->fused, &phase);
             ahead += phase.lines * phase.outputs * LANES;
         }
     }
 }
 
 /* The rows that the next band loads follow these in memory, even in the next sample. */
-static void expect_next(const Depthwise *plan, int64_t sample, const Band *band, Range read)
+static void prefetch_next_band(const Depthwise *plan, int64_t sample, const DepthwiseBand *band,
+                               Range read)
 {
-    const ConvLoop *conv_loop = &plan->conv_loop;
+    const ConvLoop *loop = &plan->loop;
     int64_t after = band->rows.first + band->rows.count;
-    bool is_last = after == conv_loop->out.height;
-    Range next = within((Range){is_last ? 0 : after, plan->band}, conv_loop->out.height);
-    Range rows = within(rows_read(plan, next), conv_loop->in.height);
+    bool is_last = after == loop->out.height;
+    Range next = within((Range){is_last ? 0 : after, plan->band}, loop->out.height);
+    Range rows = within(rows_read(plan, next), loop->in.height);
     int64_t known = is_last ? 0 : larger(0, read.first + read.count - rows.first);
-    Range pixels = pixels_of(&conv_loop->in, sample + is_last,
-                             (Range){rows.first + known, rows.count - known});
-    int64_t work =
-        read.count * conv_loop->in.width +
-        depthwise_work(band->pixels.count, plan->area) / plan->phases[0] / plan->phases[1];
+    Range pixels =
+        pixels_of(&loop->in, sample + is_last, (Range){rows.first + known, rows.count - known});
+    int64_t work = read.count * loop->in.width + depthwise_work(band->pixels.count, plan->area) /
+                                                     plan->phases[0] / plan->phases[1];
     const Range none = {0};
-    fused_expect(plan->fused, conv_loop->turned ? none : pixels, conv_loop->turned ? pixels : none,
-                 work * divide_up(conv_loop->in.channels, LANES));
+    fused_plan_prefetch(plan->fused, loop->is_dgrad ? none : pixels, loop->is_dgrad ? pixels : none,
+                        work * divide_up(loop->in.channels, LANES));
 }
 
 static void run_band(const Depthwise *plan, int64_t sample, Range rows)
 {
-    const ConvLoop *conv_loop = &plan->conv_loop;
+    const ConvLoop *loop = &plan->loop;
     Range padded = rows_read(plan, rows);
-    Range read = within(padded, conv_loop->in.height);
-    const Band band = {rows, pixels_of(&conv_loop->out, sample, rows), padded.first};
+    Range read = within(padded, loop->in.height);
+    const DepthwiseBand band = {rows, pixels_of(&loop->out, sample, rows), padded.first};
     int64_t above = read.count ? read.first - padded.first : 0;
     memset(plan->plane, 0, above * plan->pitch * sizeof(Vector));
     memset(plan->plane + (above + read.count) * plan->pitch, 0,
            (padded.count - above - read.count) * plan->pitch * sizeof(Vector));
-    expect_next(plan, sample, &band, read);
-    Strip strip = {.pixel = pixels_of(&conv_loop->in, sample, read).first,
-                   .lines = read.count,
-                   .pixels = conv_loop->in.width,
-                   .data = (float *)(plan->plane + above * plan->pitch + plan->margin),
-                   .line_step = plan->pitch * LANES};
-    for (; strip.channel < conv_loop->in.channels; strip.channel += LANES) {
-        fused_load(plan->fused, conv_loop->turned ? SIDE_G : SIDE_A, &strip);
-        conv_loop_piece(plan, &band, strip.channel);
+    prefetch_next_band(plan, sample, &band, read);
+    PixelBlock block = {.pixel = pixels_of(&loop->in, sample, read).first,
+                        .lines = read.count,
+                        .pixels = loop->in.width,
+                        .data = (float *)(plan->plane + above * plan->pitch + plan->margin),
+                        .line_step = plan->pitch * LANES};
+    for (; block.channel < loop->in.channels; block.channel += LANES) {
+        fused_load(plan->fused, loop->is_dgrad ? OPERAND_GRADIENT : OPERAND_INPUT, &block);
+        conv_loop_piece(plan, &band, block.channel);
     }
 }
 
-/* Between w or dw, which are [channels, area], and our vectors. */
-static void turn_filter(const Depthwise *plan, TypedPointer filter, Vector *vectors, bool to_filter)
+/* Transposes between w or dw, which are [channels, area], and our vectors of channels. */
+static void transpose_weight(const Depthwise *plan, TypedPointer weight, Vector *vectors,
+                             bool to_tensor)
 {
     const Matrix staged = {plan->staged, plan->area};
-    for (int64_t c = 0; filter.data && c < plan->conv_loop.in.channels; c += LANES) {
-        int64_t count = smaller(LANES, plan->conv_loop.in.channels - c);
-        Matrix turned = {(float *)(vectors + c / LANES * plan->area), LANES};
-        TypedPointer part = typed_from(filter, c * plan->area);
-        if (to_filter) {
-            matrix_transpose(staged, turned, plan->area, count);
+    for (int64_t c = 0; weight.data && c < plan->loop.in.channels; c += LANES) {
+        int64_t count = smaller(LANES, plan->loop.in.channels - c);
+        Matrix is_dgrad = {(float *)(vectors + c / LANES * plan->area), LANES};
+        TypedPointer part = typed_from(weight, c * plan->area);
+        if (to_tensor) {
+            matrix_transpose(staged, is_dgrad, plan->area, count);
             typed_copy(part, typed_of_floats(staged.data), count * plan->area);
         } else {
             typed_copy(typed_of_floats(staged.data), part, count * plan->area);
-            matrix_transpose(turned, staged, count, plan->area);
+            matrix_transpose(is_dgrad, staged, count, plan->area);
         }
     }
 }
@@ -199,9 +203,9 @@ void depthwise_run(FusedNorms *fused, Scratch *scratch)
     const Depthwise plan = depthwise_of(fused, scratch);
     if (!scratch->base)
         return;
-    turn_filter(&plan, fused->w, plan.filter, false);
+    transpose_weight(&plan, fused->w, plan.weight, false);
     int64_t samples = fused->in.samples / fused->spans;
-    int64_t height = plan.conv_loop.out.height;
+    int64_t height = plan.loop.out.height;
     for (int64_t span = 0; span < fused->spans; span++) {
         fused_start_span(fused, span);
         for (int64_t n = span * samples; n < (span + 1) * samples; n++)
@@ -209,5 +213,5 @@ void depthwise_run(FusedNorms *fused, Scratch *scratch)
                 run_band(&plan, n, within((Range){row, plan.band}, height));
         fused_end_span(fused, span);
     }
-    turn_filter(&plan, fused->dw, plan.gradient, true);
+    transpose_weight(&plan, fused->dw, plan.gradient, true);
 }

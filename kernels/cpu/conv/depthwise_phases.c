@@ -1,15 +1,15 @@
-/* The loops of a depthwise convolution. Common windows have their own, which hold the filter and
+/* The loops of a depthwise convolution. Common windows have their own, which hold the weight and
  * its gradient in registers. */
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/fused_pixels.h"
 
 enum { MAX_TAPS = 25 };
 
-/* What one copy of a loop is specialised to. With no rows, it takes any call. */
-typedef struct DepthwiseForm {
+/* The constants that a copy of a loop is specialised to. With 0 rows, it takes any call. */
+typedef struct DepthwiseVariant {
     int rows, taps;
     bool bf16;
-} DepthwiseForm;
+} DepthwiseVariant;
 
 /* Only AVX-512 loads and stores part of a vector cheaply. */
 static bool fills_lanes(const FusedNorms *fused, const DepthwisePhase *phase)
@@ -17,12 +17,12 @@ static bool fills_lanes(const FusedNorms *fused, const DepthwisePhase *phase)
     return LANES == 16 || fused->in.channels - phase->channel >= LANES;
 }
 
-INLINE Target target_in(Target target, DepthwiseForm form)
+INLINE PixelTarget target_in(PixelTarget target, DepthwiseVariant variant)
 {
-    if (form.rows) {
-        target.pointer.bf16 = form.bf16;
+    if (variant.rows) {
+        target.pointer.bf16 = variant.bf16;
         target.left = LANES == 16 ? target.left : LANES;
-        target.streams = LANES == LINE_FLOATS && !form.bf16 && target.streams;
+        target.streams = LANES == LINE_FLOATS && !variant.bf16 && target.streams;
     }
     return target;
 }
@@ -32,136 +32,138 @@ INLINE int64_t cell_of(const DepthwisePhase *phase, int64_t row, int64_t tap)
     return row * phase->row_step + tap * phase->tap_step;
 }
 
-INLINE void load_taps(Vector *taps, const DepthwisePhase *phase, DepthwiseForm form)
+INLINE void load_taps(Vector *taps, const DepthwisePhase *phase, DepthwiseVariant variant)
 {
 #pragma GCC unroll 32
-    for (int i = 0; i < form.rows * form.taps; i++)
-        taps[i] = phase->filter[cell_of(phase, i / form.taps, i % form.taps)];
+    for (int i = 0; i < variant.rows * variant.taps; i++)
+        taps[i] = phase->weight[cell_of(phase, i / variant.taps, i % variant.taps)];
 }
 
-/* Each row has a sum of its own, so that none waits long. */
+/* Each row has its own accumulator, to shorten the dependency chain. */
 INLINE Vector convolve(const DepthwisePhase *phase, const Vector *in, const Vector *taps,
-                       DepthwiseForm form)
+                       DepthwiseVariant variant)
 {
     Vector total = {0};
-    for (int64_t row = 0; !form.rows && row < phase->rows; row++) {
+    for (int64_t row = 0; !variant.rows && row < phase->rows; row++) {
         Vector sum = {0};
         for (int64_t tap = 0; tap < phase->taps; tap++)
             sum = vector_multiply_add(in[row * phase->pitch + tap],
-                                      phase->filter[cell_of(phase, row, tap)], sum);
+                                      phase->weight[cell_of(phase, row, tap)], sum);
         total += sum;
     }
     UNROLL
-    for (int64_t row = 0; row < form.rows; row++) {
-        Vector sum = in[row * phase->pitch] * taps[row * form.taps];
+    for (int64_t row = 0; row < variant.rows; row++) {
+        Vector sum = in[row * phase->pitch] * taps[row * variant.taps];
         UNROLL
-        for (int tap = 1; tap < form.taps; tap++)
-            sum =
-                vector_multiply_add(in[row * phase->pitch + tap], taps[row * form.taps + tap], sum);
+        for (int tap = 1; tap < variant.taps; tap++)
+            sum = vector_multiply_add(in[row * phase->pitch + tap], taps[row * variant.taps + tap],
+                                      sum);
         total = row ? total + sum : sum;
     }
     return total;
 }
 
-INLINE void correlate(Vector *sums, const DepthwisePhase *phase, const Vector *in, Vector a,
-                      DepthwiseForm form)
+INLINE void add_weight_gradient(Vector *sums, const DepthwisePhase *phase, const Vector *in,
+                                Vector a, DepthwiseVariant variant)
 {
-    for (int64_t row = 0; !form.rows && row < phase->rows; row++) {
+    for (int64_t row = 0; !variant.rows && row < phase->rows; row++) {
         for (int64_t tap = 0; tap < phase->taps; tap++) {
             Vector *sum = &phase->gradient[cell_of(phase, row, tap)];
             *sum = vector_multiply_add(in[row * phase->pitch + tap], a, *sum);
         }
     }
 #pragma GCC unroll 32
-    for (int i = 0; i < form.rows * form.taps; i++)
-        sums[i] = vector_multiply_add(in[i / form.taps * phase->pitch + i % form.taps], a, sums[i]);
+    for (int i = 0; i < variant.rows * variant.taps; i++)
+        sums[i] =
+            vector_multiply_add(in[i / variant.taps * phase->pitch + i % variant.taps], a, sums[i]);
 }
 
-INLINE void forward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseForm form)
+INLINE void forward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVariant variant)
 {
-    const Target y = target_in(
-        target_of(fused, fused->y, fused->out.channels, phase.pixel, phase.channel), form);
+    const PixelTarget y = target_in(
+        target_of(fused, fused->y, fused->out.channels, phase.pixel, phase.channel), variant);
     assert(y.pointer.data);
     const TypedPointer next = {fused->y.data, y.pointer.bf16};
     Vector taps[MAX_TAPS];
-    load_taps(taps, &phase, form);
-    int64_t height = divide_up(SPREAD_VALUES, phase.outputs);
+    load_taps(taps, &phase, variant);
+    int64_t height = divide_up(FLOAT_SUM_LENGTH, phase.outputs);
     for (int64_t top = 0; top < phase.lines; top += height) {
         int64_t end = smaller(top + height, phase.lines);
-        fused_did(fused, depthwise_work((end - top) * phase.outputs, phase.rows * phase.taps));
-        /* One at an edge would be unlike the others, for the padding. */
+        fused_count_work(fused,
+                         depthwise_work((end - top) * phase.outputs, phase.rows * phase.taps));
+        /* Deviations are taken from a middle output: padding makes one at an edge untypical. */
         const Vector *middle =
             phase.in + (top + end) / 2 * phase.in_line + phase.outputs / 2 * phase.in_step;
-        Deviations sums = {.first = target_keeps(y, convolve(&phase, middle, taps, form))};
+        Deviations sums = {.first = target_round(y, convolve(&phase, middle, taps, variant))};
         for (int64_t line = top; line < end; line++) {
             const Vector *in = phase.in + line * phase.in_line;
             for (int64_t i = line * phase.outputs; i < (line + 1) * phase.outputs; i++) {
                 if (!y.streams)
                     typed_prefetch(next, phase.ahead + i * LANES);
-                deviations_add(&sums, store_output(y, i, convolve(&phase, in, taps, form)));
+                deviations_add(&sums, store_output(y, i, convolve(&phase, in, taps, variant)));
                 in += phase.in_step;
             }
         }
-        if (fused->after.spreads)
-            running_moments_add(&fused->after.spreads[phase.channel / LANES], sums,
+        if (fused->after.running)
+            running_moments_add(&fused->after.running[phase.channel / LANES], sums,
                                 (end - top) * phase.outputs);
     }
 }
 
-INLINE void backward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseForm form)
+INLINE void backward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVariant variant)
 {
     int64_t channels = fused->in.channels;
-    const Target dx =
-        target_in(target_of(fused, fused->dx, channels, phase.pixel, phase.channel), form);
+    const PixelTarget dx =
+        target_in(target_of(fused, fused->dx, channels, phase.pixel, phase.channel), variant);
     const TypedPointer addend =
         target_of(fused, fused->addend, channels, phase.pixel, phase.channel).pointer;
-    PixelSource x = source_of(fused, SIDE_A, phase.pixel, phase.channel);
-    x.first.bf16 = form.rows ? form.bf16 : x.first.bf16;
+    PixelSource x = source_of(fused, OPERAND_INPUT, phase.pixel, phase.channel);
+    x.first.bf16 = variant.rows ? variant.bf16 : x.first.bf16;
     const TypedPointer next_x = {fused->x.data, x.first.bf16};
     const TypedPointer next_dx = {dx.streams ? fused->x.data : fused->dx.data, x.first.bf16};
     Vector taps[MAX_TAPS];
     Vector gradient[MAX_TAPS];
-    load_taps(taps, &phase, form);
+    load_taps(taps, &phase, variant);
 #pragma GCC unroll 32
-    for (int i = 0; i < form.rows * form.taps; i++)
+    for (int i = 0; i < variant.rows * variant.taps; i++)
         gradient[i] = vector_of(0);
-    Sums sums = {0};
+    NormSums sums = {0};
     int64_t ahead = phase.ahead;
     for (int64_t line = 0; line < phase.lines; line++) {
-        fused_did(fused, depthwise_work(phase.outputs, phase.rows * phase.taps));
+        fused_count_work(fused, depthwise_work(phase.outputs, phase.rows * phase.taps));
         const Vector *in = phase.in + line * phase.in_line;
         int64_t pixel = line * phase.line_step;
         for (int64_t i = 0; i < phase.outputs; i++, pixel += phase.step, ahead += LANES) {
             typed_prefetch(next_x, ahead);
             typed_prefetch(next_dx, ahead);
             Vector d = {0};
-            if (form.rows || x.first.data)
+            if (variant.rows || x.first.data)
                 d = typed_load(x.first, pixel * channels, dx.left) - x.mean;
-            Vector value = through_norm(&sums, &x, d, convolve(&phase, in + i, taps, form));
-            correlate(gradient, &phase, in + i, activate(x.curve, vector_fma(d, x.scale, x.bias)),
-                      form);
-            if (!form.rows && addend.data)
+            Vector value = through_norm(&sums, &x, d, convolve(&phase, in + i, taps, variant));
+            add_weight_gradient(gradient, &phase, in + i,
+                                activate(x.act, vector_fma(d, x.scale, x.bias)), variant);
+            if (!variant.rows && addend.data)
                 value += typed_load(addend, pixel * channels, dx.left);
-            if (form.rows || dx.pointer.data)
+            if (variant.rows || dx.pointer.data)
                 target_store(dx, pixel, value);
         }
     }
 #pragma GCC unroll 32
-    for (int i = 0; i < form.rows * form.taps; i++)
-        phase.gradient[cell_of(&phase, i / form.taps, i % form.taps)] += gradient[i];
+    for (int i = 0; i < variant.rows * variant.taps; i++)
+        phase.gradient[cell_of(&phase, i / variant.taps, i % variant.taps)] += gradient[i];
     if (fused->norm.state)
         sums_carry(&fused->norm.state[phase.channel / LANES], sums);
 }
 
-/* Apart, since compilers are slow on one large function. */
+/* Separate functions, since compilers are slow on one large one. */
 #define LOOP(direction, rows, taps)                                                                \
     __attribute__((noinline)) static void direction##_##rows##x##taps(FusedNorms *fused,           \
                                                                       const DepthwisePhase *phase) \
     {                                                                                              \
         if (fused->x.bf16)                                                                         \
-            direction(fused, *phase, (DepthwiseForm){rows, taps, true});                           \
+            direction(fused, *phase, (DepthwiseVariant){rows, taps, true});                        \
         else                                                                                       \
-            direction(fused, *phase, (DepthwiseForm){rows, taps, false});                          \
+            direction(fused, *phase, (DepthwiseVariant){rows, taps, false});                       \
     }
 LOOP(forward, 3, 3)
 LOOP(forward, 5, 5)
@@ -174,13 +176,13 @@ LOOP(backward, 3, 2)
 LOOP(backward, 3, 3)
 LOOP(backward, 5, 5)
 
-typedef void Loop(FusedNorms *fused, const DepthwisePhase *phase);
+typedef void DepthwiseLoop(FusedNorms *fused, const DepthwisePhase *phase);
 
 enum { SIDES = 6 };
 
 /* By the window's rows and taps. */
-static Loop *loop_for(Loop *const loops[SIDES][SIDES], const FusedNorms *fused,
-                      const DepthwisePhase *phase)
+static DepthwiseLoop *loop_for(DepthwiseLoop *const loops[SIDES][SIDES], const FusedNorms *fused,
+                               const DepthwisePhase *phase)
 {
     bool is_listed = phase->rows < SIDES && phase->taps < SIDES && fills_lanes(fused, phase);
     return is_listed ? loops[phase->rows][phase->taps] : NULL;
@@ -188,26 +190,26 @@ static Loop *loop_for(Loop *const loops[SIDES][SIDES], const FusedNorms *fused,
 
 void depthwise_forward(FusedNorms *fused, const DepthwisePhase *phase)
 {
-    static Loop *const loops[SIDES][SIDES] = {[3][3] = forward_3x3, [5][5] = forward_5x5};
-    Loop *loop = loop_for(loops, fused, phase);
+    static DepthwiseLoop *const loops[SIDES][SIDES] = {[3][3] = forward_3x3, [5][5] = forward_5x5};
+    DepthwiseLoop *loop = loop_for(loops, fused, phase);
     if (loop)
         loop(fused, phase);
     else
-        forward(fused, *phase, (DepthwiseForm){0});
+        forward(fused, *phase, (DepthwiseVariant){0});
 }
 
 /* At stride 2, the phases of 3x3 and 5x5 have the smaller windows. */
 void depthwise_backward(FusedNorms *fused, const DepthwisePhase *phase)
 {
-    static Loop *const loops[SIDES][SIDES] = {
+    static DepthwiseLoop *const loops[SIDES][SIDES] = {
         [1] = {[1] = backward_1x1, backward_1x2},
         [2] = {[1] = backward_2x1, backward_2x2, backward_2x3},
         [3] = {[2] = backward_3x2, backward_3x3},
         [5] = {[5] = backward_5x5},
     };
-    Loop *loop = loop_for(loops, fused, phase);
+    DepthwiseLoop *loop = loop_for(loops, fused, phase);
     if (loop && fused->x.data && fused->dx.data && !fused->addend.data)
         loop(fused, phase);
     else
-        backward(fused, *phase, (DepthwiseForm){0});
+        backward(fused, *phase, (DepthwiseVariant){0});
 }

@@ -1,10 +1,11 @@
-/* norm_conv and its gradient: what happens before and after a method's pieces. */
+/* norm_conv and its gradient: the set-up and the BatchNorm statistics around the pointwise and the
+ * depthwise method. */
 #include "kernels/cpu/conv/fused.h"
 
 #include "kernels/cpu/gemm/methods.h"
 #include "kernels/norm_conv.h"
 
-/* A result of this size would be out of the last cache before it was read again. */
+/* A result of this size would leave the last-level cache before it was read again. */
 enum { STREAM_BYTES = 8 << 20 };
 
 static const Tensor *input_of(const FusedNorms *fused, int input)
@@ -12,10 +13,10 @@ static const Tensor *input_of(const FusedNorms *fused, int input)
     return &fused->call->in[fused->backward + input];
 }
 
-static Channels *channels_new(Scratch *scratch, int64_t channels)
+static NormChannels *channels_new(Scratch *scratch, int64_t channels)
 {
     int64_t count = divide_up(channels, LANES);
-    Channels *state = SCRATCH_NEW(scratch, Channels, count);
+    NormChannels *state = SCRATCH_NEW(scratch, NormChannels, count);
     return state ? memset(state, 0, count * sizeof *state) : NULL;
 }
 
@@ -31,13 +32,13 @@ static void take_norms(FusedNorms *fused, Scratch *scratch)
             .weight = input_of(fused, NORM_CONV_WEIGHT)->data,
             .bias = input_of(fused, NORM_CONV_BIAS)->data,
             .epsilon = norm->epsilon,
-            .curve = curve_of(norm->activation),
+            .act = activation_spec(norm->activation),
             .rows = shape_rows(input_of(fused, NORM_CONV_X)->shape) / fused->spans,
             .channels = fused->in.channels,
             .state = channels_new(scratch, fused->in.channels),
         };
     if (moments->data && fused->backward)
-        fused->pull = channels_new(scratch, fused->out.channels);
+        fused->dmoments = channels_new(scratch, fused->out.channels);
     else if (moments->data)
         fused->after = moments_new(scratch, moments);
 }
@@ -65,7 +66,7 @@ static FusedNorms fused_of(const Call *call, Scratch *scratch)
         fused.needs_da = fused.dx.data || out[NORM_CONV_DX_MOMENTS].data ||
                          out[NORM_CONV_DWEIGHT].data || out[NORM_CONV_DBIAS].data;
     }
-    /* Only a store of a whole line can pass the caches by. */
+    /* A non-temporal store must fill a whole cache line. */
     fused.streams = LANES == LINE_FLOATS && out[0].data && !fused.w.bf16 && !fused.addend.data &&
                     shape_columns(out[0].shape) % LANES == 0 &&
                     shape_bytes(out[0].shape) >= STREAM_BYTES;
@@ -73,29 +74,29 @@ static FusedNorms fused_of(const Call *call, Scratch *scratch)
     return fused;
 }
 
-static Prefetch fetch_pixels(TypedPointer pointer, const Image *image, Range pixels)
+static Prefetch prefetch_pixels(TypedPointer pointer, const Image *image, Range pixels)
 {
     int64_t end = smaller(pixels.first + pixels.count, image_floats(image) / image->channels);
     if (!pointer.data || end <= pixels.first)
         return (Prefetch){0};
-    Prefetch fetch = fetch_of(typed_from(pointer, pixels.first * image->channels), image->channels,
-                              end - pixels.first, image->channels, 0);
-    fetch.firm = true;
-    return fetch;
+    Prefetch prefetch = prefetch_of(typed_from(pointer, pixels.first * image->channels),
+                                    image->channels, end - pixels.first, image->channels, 0);
+    prefetch.to_l1 = true;
+    return prefetch;
 }
 
-void fused_expect(FusedNorms *fused, Range in, Range out, int64_t work)
+void fused_plan_prefetch(FusedNorms *fused, Range in, Range out, int64_t work)
 {
     const TypedPointer none = {0};
-    Prefetch *fetches = fused->fetches;
-    fetches[0] = fetch_pixels(fused->dy, &fused->out, out);
-    fetches[1] = fetch_pixels(fused->x, &fused->in, in);
-    fetches[2] =
-        fetch_pixels(fused->streams && !fused->backward ? none : fused->y, &fused->out, out);
-    fetches[3] = fetch_pixels(fused->addend, &fused->in, in);
+    Prefetch *prefetches = fused->prefetches;
+    prefetches[0] = prefetch_pixels(fused->dy, &fused->out, out);
+    prefetches[1] = prefetch_pixels(fused->x, &fused->in, in);
+    prefetches[2] =
+        prefetch_pixels(fused->streams && !fused->backward ? none : fused->y, &fused->out, out);
+    prefetches[3] = prefetch_pixels(fused->addend, &fused->in, in);
     bool has_dx = !fused->streams && fused->dx.data != fused->addend.data;
-    fetches[4] = fetch_pixels(has_dx ? fused->dx : none, &fused->in, in);
-    fetch_chain(fetches, COUNT_OF(fused->fetches), work / WORK_PER_FETCH);
+    prefetches[4] = prefetch_pixels(has_dx ? fused->dx : none, &fused->in, in);
+    prefetch_chain(prefetches, COUNT_OF(fused->prefetches), work / WORK_PER_PREFETCH);
 }
 
 static const float *group_of(const Tensor *moments, int64_t span)
@@ -110,26 +111,26 @@ void fused_start_span(const FusedNorms *fused, int64_t span)
         const float *means = group_of(input_of(fused, NORM_CONV_X_MOMENTS), span);
         norm_start_span(&fused->norm, means, means + fused->in.channels);
     }
-    if (!fused->pull)
+    if (!fused->dmoments)
         return;
     const float *means = group_of(input_of(fused, NORM_CONV_MOMENTS), span);
     const float *gradients = group_of(input_of(fused, NORM_CONV_DMOMENTS), span);
     int64_t channels = fused->out.channels;
     int64_t count = shape_rows(fused->call->in[0].shape) / fused->spans;
     for (int64_t c = 0; c < channels; c += LANES) {
-        Channels *pull = &fused->pull[c / LANES];
-        pull->mean = vector_load(means + c, channels - c);
-        pull->offset = vector_load(gradients + c, channels - c) / (float)count;
-        pull->derivative = vector_load(gradients + channels + c, channels - c) / (float)count * 2;
+        NormChannels *dmoments = &fused->dmoments[c / LANES];
+        dmoments->mean = vector_load(means + c, channels - c);
+        dmoments->offset = vector_load(gradients + c, channels - c) / (float)count;
+        dmoments->d_factor = vector_load(gradients + channels + c, channels - c) / (float)count * 2;
     }
 }
 
 static void store_moments_gradient(float *means, const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        const Channels *state = &norm->state[c / LANES];
+        const NormChannels *state = &norm->state[c / LANES];
         vector_store(means + c, state->offset * (float)norm->rows, norm->channels - c);
-        vector_store(means + norm->channels + c, state->derivative / 2 * (float)norm->rows,
+        vector_store(means + norm->channels + c, state->d_factor / 2 * (float)norm->rows,
                      norm->channels - c);
     }
 }
@@ -137,8 +138,8 @@ static void store_moments_gradient(float *means, const Norm *norm)
 void fused_end_span(const FusedNorms *fused, int64_t span)
 {
     if (fused->streams)
-        vector_end_streams();
-    if (fused->after.spreads)
+        vector_stream_fence();
+    if (fused->after.running)
         moments_end_group(&fused->after, span);
     const Norm *norm = &fused->norm;
     if (!fused->needs_da || !norm->state)
@@ -149,12 +150,12 @@ void fused_end_span(const FusedNorms *fused, int64_t span)
         norm_store_sums(call->out[NORM_CONV_DWEIGHT].data, call->out[NORM_CONV_DBIAS].data, norm);
     if (((const NormConvParameters *)call->parameters)->norm.fixed)
         return;
-    norm_follow_moments(norm);
+    norm_set_dx_factors(norm);
     float *gradients = call->out[NORM_CONV_DX_MOMENTS].data;
     if (gradients)
         store_moments_gradient(gradients + span * 2 * norm->channels, norm);
     else if (fused->dx.data)
-        fused_follow_moments(fused, span);
+        fused_add_moments_gradient(fused, span);
 }
 
 static int64_t run_in(const Call *call, void *memory)
@@ -162,7 +163,10 @@ static int64_t run_in(const Call *call, void *memory)
     Scratch scratch = {.base = memory};
     FusedNorms fused = fused_of(call, &scratch);
     bool is_pointwise = conv_is_pointwise(call->parameters);
-    (is_pointwise ? pointwise_run : depthwise_run)(&fused, &scratch);
+    if (is_pointwise)
+        pointwise_run(&fused, &scratch);
+    else
+        depthwise_run(&fused, &scratch);
     return scratch.bytes;
 }
 

@@ -1,4 +1,4 @@
-/* A convolution or its input gradient, as products of patches and pieces of the filter. */
+/* A convolution or its input gradient, as an implicit GEMM of patches and pieces of the weight. */
 #include "kernels/cpu/conv/patches.h"
 
 #include "kernels/cpu/gemm/methods.h"
@@ -6,8 +6,8 @@
 #include <assert.h>
 
 enum {
-    /* A filter of up to so many words is packed once, and regions are small. A larger one is packed
-     * for each region, a piece at a time in cache, and so regions are large. */
+    /* A weight of up to this many words is packed once, and regions are small. A larger one is
+     * packed for each region, a piece at a time in cache, and so regions are large. */
     MAX_KEPT_WORDS = 96 * 1024,
     SMALL_REGION = 192,
     LARGE_REGION = 512,
@@ -17,11 +17,11 @@ enum {
 
 typedef struct PatchesPlan {
     Patches patches;
-    bool pairs, keeps_filter;
-    float *filter;        /* pieces of [depth, panel] */
+    bool pairs, keeps_weight;
+    float *weight;        /* pieces of [depth, panel] */
     int32_t *tap_offsets; /* of one piece */
     Matrix sums;          /* [pixels, panel] */
-    Prefetch *fetches;
+    Prefetch *prefetches;
     int64_t scratch_bytes;
 } PatchesPlan;
 
@@ -34,21 +34,21 @@ typedef struct PatchesPiece {
 
 static PatchesPlan plan_of(const Call *call, void *memory)
 {
-    const ConvLoop conv_loop = conv_loop_of(call);
-    PatchesPlan plan = {.pairs = NATIVE_BF16 && conv_loop.bf16 && conv_loop.in.channels > 1};
-    int64_t area = (int64_t)conv_loop.window.size[0] * conv_loop.window.size[1];
-    int64_t depth = area * packed_depth(conv_loop.in.channels, plan.pairs);
-    int64_t words = depth * round_up(conv_loop.out.channels, LANES);
-    plan.keeps_filter = words <= MAX_KEPT_WORDS;
+    const ConvLoop loop = conv_loop_of(call);
+    PatchesPlan plan = {.pairs = NATIVE_BF16 && loop.bf16 && loop.in.channels > 1};
+    int64_t area = (int64_t)loop.window.size[0] * loop.window.size[1];
+    int64_t depth = area * packed_depth(loop.in.channels, plan.pairs);
+    int64_t words = depth * round_up(loop.out.channels, LANES);
+    plan.keeps_weight = words <= MAX_KEPT_WORDS;
     depth = smaller(depth, PIECE_DEPTH + area * LANES);
 
     Scratch scratch = {.base = memory};
     plan.patches = patches_new(&scratch, call, plan.pairs ? PAIRED_CHANNELS : UNPAIRED,
-                               plan.keeps_filter && depth > SHALLOW ? SMALL_REGION : LARGE_REGION);
-    plan.filter = SCRATCH_NEW(&scratch, float, plan.keeps_filter ? words : depth *WIDE_PANEL);
+                               plan.keeps_weight && depth > SHALLOW ? SMALL_REGION : LARGE_REGION);
+    plan.weight = SCRATCH_NEW(&scratch, float, plan.keeps_weight ? words : depth *GEMM_NR);
     plan.tap_offsets = SCRATCH_NEW(&scratch, int32_t, depth);
-    plan.sums = (Matrix){SCRATCH_NEW(&scratch, float, plan.patches.pixels *WIDE_PANEL), WIDE_PANEL};
-    plan.fetches = SCRATCH_NEW(&scratch, Prefetch, area);
+    plan.sums = (Matrix){SCRATCH_NEW(&scratch, float, plan.patches.pixels *GEMM_NR), GEMM_NR};
+    plan.prefetches = SCRATCH_NEW(&scratch, Prefetch, area);
     plan.scratch_bytes = scratch.bytes;
     return plan;
 }
@@ -65,12 +65,11 @@ static int64_t piece_taps(const PatchesPiece *piece)
 
 static PatchesPiece piece_at(const PatchesPlan *plan, int64_t phase, int64_t in, int64_t out)
 {
-    const ConvLoop *conv_loop = &plan->patches.conv_loop;
-    int64_t across = conv_loop_phases(conv_loop, 1);
-    PatchesPiece piece = {phase, conv_loop_axis(conv_loop, 0, phase / across),
-                          conv_loop_axis(conv_loop, 1, phase % across),
-                          .in = {in, conv_loop->in.channels - in},
-                          .out = {out, conv_loop->out.channels - out}};
+    const ConvLoop *loop = &plan->patches.loop;
+    int64_t across = conv_loop_phases(loop, 1);
+    PatchesPiece piece = {
+        phase, conv_loop_axis(loop, 0, phase / across), conv_loop_axis(loop, 1, phase % across),
+        .in = {in, loop->in.channels - in}, .out = {out, loop->out.channels - out}};
     int64_t depth = piece_taps(&piece) * packed_depth(piece.in.count, plan->pairs);
     if (depth > PIECE_DEPTH) {
         int64_t share = divide_up(piece.in.count, divide_up(depth, PIECE_DEPTH));
@@ -83,59 +82,61 @@ static PatchesPiece piece_at(const PatchesPlan *plan, int64_t phase, int64_t in,
 /* Input channels go fastest, then phases. The first piece follows the last. */
 static PatchesPiece piece_after(const PatchesPlan *plan, const PatchesPiece *piece)
 {
-    const ConvLoop *conv_loop = &plan->patches.conv_loop;
-    if (piece->in.first + piece->in.count < conv_loop->in.channels)
+    const ConvLoop *loop = &plan->patches.loop;
+    if (piece->in.first + piece->in.count < loop->in.channels)
         return piece_at(plan, piece->phase, piece->in.first + piece->in.count, piece->out.first);
-    if (piece->phase + 1 < conv_loop_phases(conv_loop, 0) * conv_loop_phases(conv_loop, 1))
+    if (piece->phase + 1 < conv_loop_phases(loop, 0) * conv_loop_phases(loop, 1))
         return piece_at(plan, piece->phase + 1, 0, piece->out.first);
-    return piece_at(plan, 0, 0, (piece->out.first + piece->out.count) % conv_loop->out.channels);
+    return piece_at(plan, 0, 0, (piece->out.first + piece->out.count) % loop->out.channels);
 }
 
-/* The piece's [filters, channels] of w at one of its taps. */
-static MatrixView tap_view(const ConvLoop *conv_loop, const PatchesPiece *piece, int64_t tap)
+/* The piece's [weights, channels] of w at one of its taps. */
+static MatrixView tap_view(const ConvLoop *loop, const PatchesPiece *piece, int64_t tap)
 {
-    const int32_t *size = conv_loop->window.size;
-    int64_t channels = conv_loop->turned ? conv_loop->out.channels : conv_loop->in.channels;
+    const int32_t *size = loop->window.size;
+    int64_t channels = loop->is_dgrad ? loop->out.channels : loop->in.channels;
     int64_t cell = step_at(piece->down.tap, tap / piece->across.taps) * size[1] +
                    step_at(piece->across.tap, tap % piece->across.taps);
-    MatrixView w = {typed_from((TypedPointer){conv_loop->w, conv_loop->bf16}, cell * channels),
+    MatrixView w = {typed_from((TypedPointer){loop->w, loop->bf16}, cell * channels),
                     channels * size[0] * size[1]};
-    return conv_loop->turned ? view_from(w, piece->in.first, piece->out.first)
-                             : view_from(w, piece->out.first, piece->in.first);
+    return loop->is_dgrad ? view_from(w, piece->in.first, piece->out.first)
+                          : view_from(w, piece->out.first, piece->in.first);
 }
 
 static void pack_piece(Matrix to, const PatchesPlan *plan, const PatchesPiece *piece)
 {
-    const ConvLoop *conv_loop = &plan->patches.conv_loop;
+    const ConvLoop *loop = &plan->patches.loop;
     for (int64_t tap = 0; tap < piece_taps(piece); tap++) {
-        (conv_loop->turned ? pack_down : pack_turned)(
-            to, tap_view(conv_loop, piece, tap), piece->in.count, piece->out.count, plan->pairs);
+        if (loop->is_dgrad)
+            pack_kn(to, tap_view(loop, piece, tap), piece->in.count, piece->out.count, plan->pairs);
+        else
+            pack_transposed(to, tap_view(loop, piece, tap), piece->in.count, piece->out.count,
+                            plan->pairs);
         to.data += packed_depth(piece->in.count, plan->pairs) * to.stride;
     }
 }
 
-static void fetch_filter(const PatchesPlan *plan, const PatchesPiece *piece, int64_t blocks)
+static void prefetch_weight(const PatchesPlan *plan, const PatchesPiece *piece, int64_t blocks)
 {
-    const ConvLoop *conv_loop = &plan->patches.conv_loop;
-    plan->fetches[0] = (Prefetch){0};
+    const ConvLoop *loop = &plan->patches.loop;
+    plan->prefetches[0] = (Prefetch){0};
     for (int64_t tap = 0; tap < piece_taps(piece); tap++) {
-        MatrixView w = tap_view(conv_loop, piece, tap);
-        plan->fetches[tap] =
-            conv_loop->turned ? fetch_of(w.pointer, w.stride, piece->in.count, piece->out.count, 0)
-                              : fetch_of(w.pointer, w.stride, piece->out.count, piece->in.count, 0);
+        MatrixView w = tap_view(loop, piece, tap);
+        plan->prefetches[tap] =
+            loop->is_dgrad ? prefetch_of(w.pointer, w.stride, piece->in.count, piece->out.count, 0)
+                           : prefetch_of(w.pointer, w.stride, piece->out.count, piece->in.count, 0);
     }
-    fetch_chain(plan->fetches, (int)piece_taps(piece), blocks);
+    prefetch_chain(plan->prefetches, (int)piece_taps(piece), blocks);
 }
 
-static void fetch_input(const PatchesPlan *plan, int64_t index)
+static void prefetch_input(const PatchesPlan *plan, int64_t index)
 {
     const Patches *patches = &plan->patches;
-    const ConvLoop *conv_loop = &patches->conv_loop;
-    plan->fetches[0] = patches_fetch(patches, index);
-    fetch_chain(plan->fetches, 1,
-                divide_up(patches->pixels, BLOCK_ROWS) *
-                    divide_up(conv_loop->out.channels, WIDE_PANEL) *
-                    conv_loop_phases(conv_loop, 0) * conv_loop_phases(conv_loop, 1));
+    const ConvLoop *loop = &patches->loop;
+    plan->prefetches[0] = patches_prefetch(patches, index);
+    prefetch_chain(plan->prefetches, 1,
+                   divide_up(patches->pixels, GEMM_MR) * divide_up(loop->out.channels, GEMM_NR) *
+                       conv_loop_phases(loop, 0) * conv_loop_phases(loop, 1));
 }
 
 /* Gives the piece's depth. */
@@ -158,14 +159,13 @@ static int64_t locate_taps(const PatchesPlan *plan, const PatchesPiece *piece)
 }
 
 /* The piece's outputs on one line. */
-static MatrixView output_line(const ConvLoop *conv_loop, const PatchesPiece *piece, int64_t sample,
+static MatrixView output_line(const ConvLoop *loop, const PatchesPiece *piece, int64_t sample,
                               int64_t line)
 {
-    const Image *out = &conv_loop->out;
+    const Image *out = &loop->out;
     int64_t at = image_offset(out, sample, step_at(piece->down.out, line), piece->across.out.first);
-    return (MatrixView){
-        typed_from((TypedPointer){out->data, conv_loop->bf16}, at + piece->out.first),
-        piece->across.out.step * out->channels};
+    return (MatrixView){typed_from((TypedPointer){out->data, loop->bf16}, at + piece->out.first),
+                        piece->across.out.step * out->channels};
 }
 
 static void scatter_sums(const PatchesPlan *plan, const PatchesPiece *piece, PatchRegion region)
@@ -173,7 +173,7 @@ static void scatter_sums(const PatchesPlan *plan, const PatchesPiece *piece, Pat
     float *from = plan->sums.data;
     for (int64_t n = 0; n < region.samples.count; n++) {
         for (int64_t p = 0; p < region.lines.count; p++) {
-            MatrixView to = output_line(&plan->patches.conv_loop, piece, region.samples.first + n,
+            MatrixView to = output_line(&plan->patches.loop, piece, region.samples.first + n,
                                         region.lines.first + p);
             typed_copy_rows(to.pointer, to.stride, typed_of_floats(from), plan->sums.stride,
                             piece->across.outputs, piece->out.count);
@@ -187,10 +187,10 @@ static int64_t multiply_piece(const PatchesPlan *plan, const PatchesPiece *piece
                               const PatchesPiece *next, float *packed, int64_t index)
 {
     const Patches *patches = &plan->patches;
-    const ConvLoop *conv_loop = &patches->conv_loop;
-    Matrix filter = {packed, round_up(piece->out.count, LANES)};
-    if (index == 0 || !plan->keeps_filter)
-        pack_piece(filter, plan, piece);
+    const ConvLoop *loop = &patches->loop;
+    Matrix weight = {packed, round_up(piece->out.count, LANES)};
+    if (index == 0 || !plan->keeps_weight)
+        pack_piece(weight, plan, piece);
     int64_t depth = locate_taps(plan, piece);
     PatchRegion region = patches_region(patches, index);
     region.lines.count = smaller(region.lines.count, piece->down.outputs - region.lines.first);
@@ -198,45 +198,45 @@ static int64_t multiply_piece(const PatchesPlan *plan, const PatchesPiece *piece
     bool phased = piece->down.out.step > 1 || piece->across.out.step > 1;
     if (phased && piece->in.first == 0)
         patches_locate(patches, region.lines.count, piece->across.outputs);
-    if (!plan->keeps_filter)
-        fetch_filter(plan, next, divide_up(pixels, BLOCK_ROWS));
+    if (!plan->keeps_weight)
+        prefetch_weight(plan, next, divide_up(pixels, GEMM_MR));
     bool ends = next->in.first == 0;
     MatrixView result = {0};
     if (ends && !phased)
-        result = output_line(conv_loop, piece, region.samples.first, region.lines.first);
+        result = output_line(loop, piece, region.samples.first, region.lines.first);
     matrix_multiply(&(MicroGemm){
         .y = plan->sums,
         .a = {patches->copy.data + packed_depth(piece->in.first, plan->pairs),
               .row_offsets = patches->pixel_offsets, .depth_offsets = plan->tap_offsets},
-        .b = filter,
+        .b = weight,
         .rows = pixels,
         .columns = piece->out.count,
         .depth = depth,
         .add = piece->in.first > 0,
-        .fetch = plan->fetches,
+        .prefetch = plan->prefetches,
         .pairs = plan->pairs,
         .result = result,
     });
     if (ends && phased)
         scatter_sums(plan, piece, region);
-    return depth * filter.stride;
+    return depth * weight.stride;
 }
 
 static void run_patches(const Call *call, void *scratch)
 {
     const PatchesPlan plan = plan_of(call, scratch);
-    assert(plan.tap_offsets && plan.fetches);
+    assert(plan.tap_offsets && plan.prefetches);
     patches_locate(&plan.patches, plan.patches.lines, plan.patches.across.outputs);
     PatchesPiece piece = piece_at(&plan, 0, 0, 0);
     for (int64_t index = 0; index < plan.patches.regions; index++) {
         patches_copy(&plan.patches, index);
-        if (plan.keeps_filter)
-            fetch_input(&plan, index + 1);
-        float *packed = plan.filter;
+        if (plan.keeps_weight)
+            prefetch_input(&plan, index + 1);
+        float *packed = plan.weight;
         do {
             PatchesPiece next = piece_after(&plan, &piece);
             int64_t words = multiply_piece(&plan, &piece, &next, packed, index);
-            packed += plan.keeps_filter ? words : 0;
+            packed += plan.keeps_weight ? words : 0;
             piece = next;
         } while (piece.phase || piece.in.first || piece.out.first);
     }

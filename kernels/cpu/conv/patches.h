@@ -1,21 +1,22 @@
-/* A convolution as a product of the filter and the matrix of patches, [pixels, taps]. That matrix
- * is never made: its element lies in a padded copy of part of the input, at the pixel's offset plus
- * the tap's. The copy is in words: floats or, where bf16 is native, pairs. */
+/* A convolution as an implicit GEMM of the weight and the im2col matrix of patches, [pixels, taps].
+ * That matrix is never built: its element lies in a padded copy of part of the input, at the
+ * pixel's offset plus the tap's. The copy is in 32-bit words: floats or, where bf16 is native,
+ * pairs. */
 #pragma once
 
 #include "kernels/cpu/conv_loop.h"
 #include "kernels/cpu/gemm/pairs.h"
 #include "kernels/cpu/simd/prefetch.h"
 
-/* Two elements of a pair must be neighbours in the product's depth. */
+/* Two elements of a pair must be neighbours in the GEMM's depth. */
 typedef enum Pairing { UNPAIRED, PAIRED_CHANNELS, PAIRED_SAMPLES } Pairing;
 
 /* One axis of the copy. The window of output i starts at i * step there, and at first + i * stride
  * in the image. The two steps differ where the windows leave gaps, which are not copied. */
-typedef struct Reach {
+typedef struct PatchAxis {
     int64_t outputs; /* of the phase that has most */
     int64_t first, size, stride, step;
-} Reach;
+} PatchAxis;
 
 /* Outputs that are computed from one copy: whole samples, or some lines of one sample or pair. */
 typedef struct PatchRegion {
@@ -23,9 +24,9 @@ typedef struct PatchRegion {
 } PatchRegion;
 
 typedef struct Patches {
-    ConvLoop conv_loop;
+    ConvLoop loop;
     Pairing pairing;
-    Reach down, across;
+    PatchAxis down, across;
     int64_t samples, lines; /* the most in a region */
     int64_t regions;
     int64_t pixels; /* the most outputs of a region and phase; paired samples count once */
@@ -37,21 +38,21 @@ typedef struct Patches {
 #define patches_region PER_ISA(patches_region)
 #define patches_copy PER_ISA(patches_copy)
 #define patches_locate PER_ISA(patches_locate)
-#define patches_fetch PER_ISA(patches_fetch)
+#define patches_prefetch PER_ISA(patches_prefetch)
 #define pack_pixels PER_ISA(pack_pixels)
 
-/* With regions of about so many pixels. */
+/* With regions of about this many pixels. */
 Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t pixels);
 PatchRegion patches_region(const Patches *patches, int64_t index);
 
 /* Regions are copied in order, from the first. */
 void patches_copy(const Patches *patches, int64_t index);
 
-/* Fills pixel_offsets, for so many lines of so many outputs in each sample of the copy. */
+/* Fills pixel_offsets, for this many lines of this many outputs in each sample of the copy. */
 void patches_locate(const Patches *patches, int64_t lines, int64_t columns);
 
 /* About what a region has of the input. Empty past the last region. */
-Prefetch patches_fetch(const Patches *patches, int64_t index);
+Prefetch patches_prefetch(const Patches *patches, int64_t index);
 
 /* Some channels of `pixels` pixels, into words. For PAIRED_SAMPLES the other sample lies `partner`
  * elements further on, or is zeros if that is 0. Up to a vector of zeros follows the last word. */

@@ -1,27 +1,27 @@
 #include "kernels/cpu/conv/patches.h"
 
-static Reach reach_of(const ConvLoop *conv_loop, int axis)
+static PatchAxis patch_axis_of(const ConvLoop *loop, int axis)
 {
-    ConvAxis longest = conv_loop_axis(conv_loop, axis, 0);
+    ConvAxis longest = conv_loop_axis(loop, axis, 0);
     int64_t first = longest.in.first;
     int64_t end = first + 1;
-    for (int64_t phase = 0; phase < conv_loop_phases(conv_loop, axis); phase++) {
-        ConvAxis other = conv_loop_axis(conv_loop, axis, phase);
+    for (int64_t phase = 0; phase < conv_loop_phases(loop, axis); phase++) {
+        ConvAxis other = conv_loop_axis(loop, axis, phase);
         if (other.taps == 0)
             continue;
         first = smaller(first, other.in.first);
         end = larger(end, other.in.first + other.taps);
     }
-    return (Reach){longest.outputs, first, end - first, longest.in.step,
-                   smaller(longest.in.step, end - first)};
+    return (PatchAxis){longest.outputs, first, end - first, longest.in.step,
+                       smaller(longest.in.step, end - first)};
 }
 
 Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t pixels)
 {
-    Patches patches = {.conv_loop = conv_loop_of(call), .pairing = pairing};
-    const Image *in = &patches.conv_loop.in;
-    const Reach down = patches.down = reach_of(&patches.conv_loop, 0);
-    const Reach across = patches.across = reach_of(&patches.conv_loop, 1);
+    Patches patches = {.loop = conv_loop_of(call), .pairing = pairing};
+    const Image *in = &patches.loop.in;
+    const PatchAxis down = patches.down = patch_axis_of(&patches.loop, 0);
+    const PatchAxis across = patches.across = patch_axis_of(&patches.loop, 1);
     int64_t together = pairing == PAIRED_SAMPLES ? 2 : 1;
     int64_t copies =
         even_share(divide_up(in->samples, together), pixels / (down.outputs * across.outputs));
@@ -45,15 +45,14 @@ PatchRegion patches_region(const Patches *patches, int64_t index)
     int64_t per_sample = divide_up(patches->down.outputs, patches->lines);
     int64_t sample = index / per_sample * patches->samples;
     int64_t line = index % per_sample * patches->lines;
-    return (PatchRegion){
-        {sample, smaller(patches->samples, patches->conv_loop.in.samples - sample)},
-        {line, smaller(patches->lines, patches->down.outputs - line)}};
+    return (PatchRegion){{sample, smaller(patches->samples, patches->loop.in.samples - sample)},
+                         {line, smaller(patches->lines, patches->down.outputs - line)}};
 }
 
 INLINE Vector load_paired(TypedPointer from, int64_t at, int64_t partner, int64_t remaining)
 {
     from.bf16 = true;
-    return partner ? pairs_load_down(from, at, partner, remaining)
+    return partner ? pairs_load_strided(from, at, partner, remaining)
                    : pairs_of(typed_load(from, at, remaining), vector_of(0));
 }
 
@@ -66,7 +65,7 @@ void pack_pixels(Matrix to, MatrixView from, int64_t pixels, int64_t channels, P
         pixels = 1;
     }
     if (!NATIVE_BF16 || pairing != PAIRED_SAMPLES) {
-        pack_along(to, from, channels, pixels, along);
+        pack_nk(to, from, channels, pixels, along);
         return;
     }
     for (int64_t i = 0; i < pixels; i++, to.data += to.stride) {
@@ -83,12 +82,12 @@ void pack_pixels(Matrix to, MatrixView from, int64_t pixels, int64_t channels, P
 /* Leaves the padding at both ends of the row as it is, which is zeros. */
 static void copy_row(const Patches *patches, float *to, int64_t sample, int64_t row)
 {
-    const Image *in = &patches->conv_loop.in;
-    const Reach across = patches->across;
+    const Image *in = &patches->loop.in;
+    const PatchAxis across = patches->across;
     const int64_t words = patches->copy.channels;
-    const MatrixView from = {typed_from((TypedPointer){in->data, patches->conv_loop.bf16},
-                                        image_offset(in, sample, row, 0)),
-                             in->channels};
+    const MatrixView from = {
+        typed_from((TypedPointer){in->data, patches->loop.bf16}, image_offset(in, sample, row, 0)),
+        in->channels};
     int64_t partner = sample + 1 < in->samples ? image_offset(in, 1, 0, 0) : 0;
     bool gaps = across.step < across.stride;
     int64_t run = gaps ? across.size : patches->copy.width;
@@ -106,13 +105,13 @@ void patches_copy(const Patches *patches, int64_t index)
 {
     const PatchRegion region = patches_region(patches, index);
     const Image *copy = &patches->copy;
-    const Reach down = patches->down;
+    const PatchAxis down = patches->down;
     int64_t together = patches->samples / copy->samples;
     for (int64_t n = 0; n * together < region.samples.count; n++) {
         int64_t start = down.first + region.lines.first * down.stride;
         for (int64_t i = 0, within = 0; i < copy->height; i++) {
             int64_t row = start + within;
-            bool inside = row >= 0 && row < patches->conv_loop.in.height;
+            bool inside = row >= 0 && row < patches->loop.in.height;
             float *to = image_pixel(copy, n, i, 0);
             if (index == 0 || !inside)
                 memset(to, 0, copy->width * copy->channels * sizeof(float));
@@ -137,16 +136,16 @@ void patches_locate(const Patches *patches, int64_t lines, int64_t columns)
                                                   q * patches->across.step);
 }
 
-Prefetch patches_fetch(const Patches *patches, int64_t index)
+Prefetch patches_prefetch(const Patches *patches, int64_t index)
 {
-    const Image *image = &patches->conv_loop.in;
+    const Image *image = &patches->loop.in;
     if (index >= patches->regions)
         return (Prefetch){0};
     PatchRegion region = patches_region(patches, index);
     int64_t first = region.lines.first * image->height / patches->down.outputs;
     int64_t end = (region.lines.first + region.lines.count) * image->height / patches->down.outputs;
     int64_t at = image_offset(image, region.samples.first, first, 0);
-    return fetch_of(typed_from((TypedPointer){image->data, patches->conv_loop.bf16}, at),
-                    image_offset(image, 1, 0, 0), region.samples.count,
-                    image_offset(image, 0, end - first, 0), 0);
+    return prefetch_of(typed_from((TypedPointer){image->data, patches->loop.bf16}, at),
+                       image_offset(image, 1, 0, 0), region.samples.count,
+                       image_offset(image, 0, end - first, 0), 0);
 }

@@ -1,25 +1,25 @@
-/* A 1x1 convolution as products over tiles of pixels. The tile of one factor is loaded whole, and
- * the result is made and stored one panel of channels at a time, while that is in the first cache.
- * Both gradients come from one loading of g. */
+/* A 1x1 convolution as GEMMs over tiles of pixels. The tile of one operand is loaded whole, and the
+ * result is made and stored one panel of channels at a time, while that is in L1. Both gradients
+ * come from one loading of g. */
 #include "kernels/cpu/conv/fused.h"
+#include "kernels/cpu/gemm/blocked.h"
 #include "kernels/cpu/gemm/pairs.h"
-#include "kernels/cpu/gemm/strips.h"
 
-/* Pixels in a tile. With a small filter, whose gradient is cheap to add to, half as many keep all
- * in the first cache. */
-enum { TILE_PIXELS = 96, SMALL_FILTER = 8192 };
+/* Pixels in a tile. With a small weight, whose gradient is cheap to add to, half as many keep all
+ * in L1. */
+enum { TILE_PIXELS = 96, SMALL_WEIGHT = 8192 };
 
 typedef struct Pointwise {
     FusedNorms *fused;
     bool pairs;
-    int64_t depth, columns; /* channels of the factor that is loaded whole, and of the result */
+    int64_t depth, columns; /* channels of the operand that is loaded whole, and of the result */
     int64_t pixels, tile;   /* in a span, and in a tile */
-    Strips filter;          /* [depth, columns] */
-    Strips along, down;     /* a or g, paired each way; as floats, both are one */
-    Strips panel;           /* of a, for the filter's gradient */
-    Strips result;          /* a panel of y or da */
-    Strips gradient;
-    bool is_turned; /* it is dw transposed, since the input has too few channels for a panel */
+    BlockedMatrix weight;   /* [depth, columns] */
+    BlockedMatrix nk, kn;   /* a or g in both layouts of pairs.h; the same memory in f32 */
+    BlockedMatrix panel;    /* of a, for the weight's gradient */
+    BlockedMatrix result;   /* a panel of y or da */
+    BlockedMatrix gradient;
+    bool is_transposed; /* it is dw transposed, since the input has too few channels for a panel */
 } Pointwise;
 
 static Pointwise pointwise_of(FusedNorms *fused, Scratch *scratch)
@@ -32,67 +32,67 @@ static Pointwise pointwise_of(FusedNorms *fused, Scratch *scratch)
         .columns = backward ? fused->in.channels : fused->out.channels,
         .pixels = image_floats(&fused->in) / fused->in.channels / fused->spans,
     };
-    int64_t tile = plan.depth * plan.columns > SMALL_FILTER ? TILE_PIXELS : TILE_PIXELS / 2;
+    int64_t tile = plan.depth * plan.columns > SMALL_WEIGHT ? TILE_PIXELS : TILE_PIXELS / 2;
     int64_t tiles = larger(1, (plan.pixels + tile / 2) / tile);
-    plan.tile = round_up(divide_up(plan.pixels, tiles), STRIP_ROWS);
+    plan.tile = round_up(divide_up(plan.pixels, tiles), BLOCKED_MR);
     int64_t rows = packed_depth(plan.tile, plan.pairs);
-    plan.filter = strips_new(scratch, packed_depth(plan.depth, plan.pairs), plan.columns);
-    plan.along = strips_new(scratch, rows, plan.depth);
-    plan.result = strips_new(scratch, plan.tile, STRIP_VECTORS * LANES);
+    plan.weight = blocked_new(scratch, packed_depth(plan.depth, plan.pairs), plan.columns);
+    plan.nk = blocked_new(scratch, rows, plan.depth);
+    plan.result = blocked_new(scratch, plan.tile, BLOCKED_NR_VECTORS * LANES);
     if (!fused->dw.data)
         return plan;
-    plan.down = plan.pairs ? strips_new(scratch, rows, plan.depth) : plan.along;
+    plan.kn = plan.pairs ? blocked_new(scratch, rows, plan.depth) : plan.nk;
     plan.panel = plan.result;
-    plan.is_turned = plan.columns <= 2 * LANES && plan.columns < plan.depth;
-    plan.gradient = plan.is_turned ? strips_new(scratch, plan.columns, plan.depth)
-                                   : strips_new(scratch, plan.depth, plan.columns);
+    plan.is_transposed = plan.columns <= 2 * LANES && plan.columns < plan.depth;
+    plan.gradient = plan.is_transposed ? blocked_new(scratch, plan.columns, plan.depth)
+                                       : blocked_new(scratch, plan.depth, plan.columns);
     return plan;
 }
 
-static void pack_filter(const Pointwise *plan, Range columns)
+static void pack_weight(const Pointwise *plan, Range columns)
 {
     const FusedNorms *fused = plan->fused;
     const MatrixView w = {fused->w, fused->in.channels};
     for (int64_t c = columns.first; c < columns.first + columns.count; c += LANES) {
-        Matrix strip = strips_matrix(strips_from(plan->filter, c));
+        Matrix block = blocked_first(blocked_from(plan->weight, c));
         int64_t count = smaller(LANES, plan->columns - c);
         if (fused->backward)
-            pack_down(strip, view_from(w, 0, c), plan->depth, count, plan->pairs);
+            pack_kn(block, view_from(w, 0, c), plan->depth, count, plan->pairs);
         else
-            pack_turned(strip, view_from(w, c, 0), plan->depth, count, plan->pairs);
+            pack_transposed(block, view_from(w, c, 0), plan->depth, count, plan->pairs);
     }
 }
 
-static void load(const Pointwise *plan, Strips along, Strips down, Side side, Range pixels,
-                 Range channels)
+static void load(const Pointwise *plan, BlockedMatrix nk, BlockedMatrix kn, ConvOperand operand,
+                 Range pixels, Range channels)
 {
     for (int64_t c = 0; c < channels.count; c += LANES) {
-        Strip strip = {pixels.first, channels.first + c, 1, pixels.count,
-                       .data = strips_from(down, c).data};
+        PixelBlock block = {pixels.first, channels.first + c, 1, pixels.count,
+                            .data = blocked_from(kn, c).data};
         if (plan->pairs) {
-            fused_load_pairs(plan->fused, side, &strip, strips_from(along, c).data);
+            fused_load_pairs(plan->fused, operand, &block, blocked_from(nk, c).data);
         } else {
-            strip.data = strips_from(along.data ? along : down, c).data;
-            fused_load(plan->fused, side, &strip);
+            block.data = blocked_from(nk.data ? nk : kn, c).data;
+            fused_load(plan->fused, operand, &block);
         }
     }
 }
 
-/* The filter's gradient for some channels of the input. */
-static void correlate(const Pointwise *plan, Range pixels, Range columns)
+/* The weight's gradient for some channels of the input. */
+static void add_weight_gradient(const Pointwise *plan, Range pixels, Range columns)
 {
-    load(plan, (Strips){0}, plan->panel, SIDE_A, pixels, columns);
-    strips_multiply(&(StripProduct){
-        .y = strips_from(plan->gradient, columns.first),
-        .a = plan->is_turned ? plan->panel : plan->down,
-        .b = plan->is_turned ? plan->down : plan->panel,
-        .rows = plan->is_turned ? columns.count : plan->depth,
-        .columns = plan->is_turned ? plan->depth : columns.count,
+    load(plan, (BlockedMatrix){0}, plan->panel, OPERAND_INPUT, pixels, columns);
+    blocked_multiply(&(BlockedGemm){
+        .y = blocked_from(plan->gradient, columns.first),
+        .a = plan->is_transposed ? plan->panel : plan->kn,
+        .b = plan->is_transposed ? plan->kn : plan->panel,
+        .rows = plan->is_transposed ? columns.count : plan->depth,
+        .columns = plan->is_transposed ? plan->depth : columns.count,
         .depth = packed_depth(pixels.count, plan->pairs),
         .transposed = true,
         .pairs = plan->pairs,
         .add = pixels.first > 0,
-        .fetch = plan->fused->fetches,
+        .prefetch = plan->fused->prefetches,
     });
 }
 
@@ -101,49 +101,53 @@ static void convolve(const Pointwise *plan, Range pixels, Range columns)
 {
     FusedNorms *fused = plan->fused;
     if (pixels.first == 0)
-        pack_filter(plan, columns);
-    strips_multiply(&(StripProduct){
+        pack_weight(plan, columns);
+    blocked_multiply(&(BlockedGemm){
         .y = plan->result,
-        .a = plan->along,
-        .b = strips_from(plan->filter, columns.first),
+        .a = plan->nk,
+        .b = blocked_from(plan->weight, columns.first),
         .rows = pixels.count,
         .columns = columns.count,
         .depth = packed_depth(plan->depth, plan->pairs),
         .pairs = plan->pairs,
-        .fetch = fused->fetches,
+        .prefetch = fused->prefetches,
     });
     for (int64_t c = 0; c < columns.count; c += LANES) {
-        Strip strip = {pixels.first, columns.first + c, 1, pixels.count,
-                       .data = strips_from(plan->result, c).data};
-        (fused->backward ? fused_store_dx : fused_store_y)(fused, &strip);
+        PixelBlock block = {pixels.first, columns.first + c, 1, pixels.count,
+                            .data = blocked_from(plan->result, c).data};
+        if (fused->backward)
+            fused_store_dx(fused, &block);
+        else
+            fused_store_y(fused, &block);
     }
 }
 
-/* Each block of a product fetches once. */
+/* Each block of a GEMM prefetches once. */
 static int64_t tile_work(const Pointwise *plan)
 {
-    int64_t panels = divide_up(plan->columns, STRIP_VECTORS * LANES);
+    int64_t panels = divide_up(plan->columns, BLOCKED_NR_VECTORS * LANES);
     int64_t vectors = divide_up(plan->depth, LANES) + divide_up(plan->columns, LANES);
     int64_t rows = plan->tile * panels;
     if (plan->fused->dw.data) {
         vectors += divide_up(plan->columns, LANES);
-        rows += plan->is_turned ? plan->columns * divide_up(plan->depth, STRIP_VECTORS * LANES)
-                                : plan->depth * panels;
+        rows += plan->is_transposed
+                    ? plan->columns * divide_up(plan->depth, BLOCKED_NR_VECTORS * LANES)
+                    : plan->depth * panels;
     }
-    return vectors * plan->tile + rows / STRIP_ROWS * WORK_PER_FETCH;
+    return vectors * plan->tile + rows / BLOCKED_MR * WORK_PER_PREFETCH;
 }
 
 static void run_tile(const Pointwise *plan, Range pixels)
 {
     FusedNorms *fused = plan->fused;
     Range next = {pixels.first + pixels.count, plan->tile};
-    fused_expect(fused, next, next, tile_work(plan));
-    load(plan, plan->along, plan->down, fused->backward ? SIDE_G : SIDE_A, pixels,
+    fused_plan_prefetch(fused, next, next, tile_work(plan));
+    load(plan, plan->nk, plan->kn, fused->backward ? OPERAND_GRADIENT : OPERAND_INPUT, pixels,
          (Range){0, plan->depth});
     for (Range columns = {0}; columns.first < plan->columns; columns.first += columns.count) {
-        columns.count = strips_panel(plan->columns - columns.first);
+        columns.count = blocked_panel(plan->columns - columns.first);
         if (fused->dw.data)
-            correlate(plan, pixels, columns);
+            add_weight_gradient(plan, pixels, columns);
         if (!fused->backward || fused->needs_da)
             convolve(plan, pixels, columns);
     }
@@ -154,9 +158,9 @@ static void store_gradient(const Pointwise *plan)
     const Matrix dw = {plan->fused->dw.data, plan->columns};
     for (int64_t k = 0; k < plan->depth; k += LANES) {
         int64_t rows = smaller(LANES, plan->depth - k);
-        if (plan->is_turned) {
+        if (plan->is_transposed) {
             matrix_transpose((Matrix){matrix_at(dw, k, 0), dw.stride},
-                             strips_matrix(strips_from(plan->gradient, k)), plan->columns, rows);
+                             blocked_first(blocked_from(plan->gradient, k)), plan->columns, rows);
             continue;
         }
         for (int64_t row = k; row < k + rows; row++) {

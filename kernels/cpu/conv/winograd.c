@@ -1,6 +1,6 @@
 /* 3x3 and 5x5 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices,
- * one for each point of a tile; 36 products follow, and the results are transformed back while
- * still in cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
+ * one for each point of a tile; 36 GEMMs follow, and the results are transformed back while still
+ * in cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
 #include "kernels/cpu/conv/winograd.h"
 
 #include "kernels/cpu/gemm/methods.h"
@@ -9,7 +9,7 @@
 #include <assert.h>
 
 enum {
-    /* A filter's points take up to four times its room. Up to this many pairs of channels they are
+    /* A weight's points take up to four times its room. Up to this many pairs of channels they are
      * kept, and blocks are small. Past it each block makes them anew, a piece at a time in cache,
      * and so blocks are large. */
     MAX_KEPT_PAIRS = 128 * 128,
@@ -35,17 +35,17 @@ static void lay_out(Winograd *plan, const Call *call, Scratch scratch)
 {
     const Bands in = plan->in;
     const Bands out = plan->out;
-    int64_t pieces = plan->keeps_filter ? in.count * out.count : 1;
+    int64_t pieces = plan->keeps_weight ? in.count * out.count : 1;
     int64_t rows = divide_up(plan->tiles, plan->blocks);
     if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT) {
-        plan->filters = planes_new(&scratch, pieces, out.width, in.width);
+        plan->weights = planes_new(&scratch, pieces, out.width, in.width);
         plan->sums = typed_of(&call->out[0]);
-        if (plan->sums.bf16 && !plan->keeps_filter && plan->blocks > 1)
+        if (plan->sums.bf16 && !plan->keeps_weight && plan->blocks > 1)
             plan->sums =
                 typed_of_floats(SCRATCH_NEW(&scratch, float, shape_elements(call->out[0].shape)));
     } else {
-        plan->filters = planes_new(&scratch, pieces, in.width, out.width);
-        plan->transposed = SCRATCH_NEW(&scratch, float, plan->filters.plane_floats * plan->taps);
+        plan->weights = planes_new(&scratch, pieces, in.width, out.width);
+        plan->transposed = SCRATCH_NEW(&scratch, float, plan->weights.plane_floats * plan->taps);
     }
     plan->inputs = planes_new(&scratch, in.count, rows, in.width);
     plan->outputs = planes_new(&scratch, 1, rows, out.width);
@@ -58,26 +58,26 @@ static void lay_out(Winograd *plan, const Call *call, Scratch scratch)
 
 static Winograd winograd_of(const Call *call, void *memory)
 {
-    Winograd plan = {.conv_loop = conv_loop_of(call)};
-    const ConvLoop *conv_loop = &plan.conv_loop;
-    plan.taps = conv_loop->window.size[0] * conv_loop->window.size[1];
-    plan.side = tile_outputs(conv_loop->window.size[0]);
-    plan.tiles = conv_loop->out.samples;
+    Winograd plan = {.loop = conv_loop_of(call)};
+    const ConvLoop *loop = &plan.loop;
+    plan.taps = loop->window.size[0] * loop->window.size[1];
+    plan.side = tile_outputs(loop->window.size[0]);
+    plan.tiles = loop->out.samples;
     for (int i = 0; i < 2; i++) {
-        ConvAxis axis = conv_loop_axis(conv_loop, i, 0);
+        ConvAxis axis = conv_loop_axis(loop, i, 0);
         plan.padding[i] = -axis.in.first;
         /* With two outputs to spare, the tiles at both ends can do without a point. */
         plan.origin[i] = round_up(axis.outputs, plan.side) - axis.outputs >= 2 ? -1 : 0;
         plan.tiles *= divide_up(axis.outputs, plan.side);
     }
-    plan.keeps_filter = conv_loop->in.channels * conv_loop->out.channels <= MAX_KEPT_PAIRS;
-    /* For dw the tiles are the products' depth, and the input channels their columns. */
-    bool for_filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
-    int64_t block_tiles = plan.keeps_filter ? SMALL_BLOCK_TILES : LARGE_BLOCK_TILES;
-    int64_t narrow = plan.keeps_filter ? WIDE_BAND : NARROW_BAND;
-    plan.blocks = divide_up(plan.tiles, for_filter ? 2 * block_tiles : block_tiles);
-    plan.in = bands_of(conv_loop->in.channels, for_filter ? WIDE_BAND : narrow);
-    plan.out = bands_of(conv_loop->out.channels, for_filter ? narrow : WIDE_BAND);
+    plan.keeps_weight = loop->in.channels * loop->out.channels <= MAX_KEPT_PAIRS;
+    /* For dw the tiles are the GEMMs' depth, and the input channels their columns. */
+    bool is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
+    int64_t block_tiles = plan.keeps_weight ? SMALL_BLOCK_TILES : LARGE_BLOCK_TILES;
+    int64_t narrow = plan.keeps_weight ? WIDE_BAND : NARROW_BAND;
+    plan.blocks = divide_up(plan.tiles, is_wgrad ? 2 * block_tiles : block_tiles);
+    plan.in = bands_of(loop->in.channels, is_wgrad ? WIDE_BAND : narrow);
+    plan.out = bands_of(loop->out.channels, is_wgrad ? narrow : WIDE_BAND);
     lay_out(&plan, call, (Scratch){.base = memory});
     return plan;
 }
@@ -87,9 +87,9 @@ static int64_t winograd_scratch_bytes(const Call *call)
     return winograd_of(call, NULL).scratch_bytes;
 }
 
-/* The part of the filter for one band each of input and output channels. */
+/* The part of the weight for one band each of input and output channels. */
 typedef struct WinogradPiece {
-    int64_t in_band, set; /* of plan->inputs, and of plan->filters */
+    int64_t in_band, set; /* of plan->inputs, and of plan->weights */
     Range in, out;
 } WinogradPiece;
 
@@ -98,96 +98,97 @@ static WinogradPiece piece_at(const Winograd *plan, int64_t step)
 {
     int64_t index = step % (plan->in.count * plan->out.count);
     int64_t in_band = index % plan->in.count;
-    return (WinogradPiece){in_band, plan->keeps_filter ? index : 0, band_at(plan->in, in_band),
+    return (WinogradPiece){in_band, plan->keeps_weight ? index : 0, band_at(plan->in, in_band),
                            band_at(plan->out, index / plan->in.count)};
 }
 
-/* The piece within w or dw, as [filters * plan->taps, channels]. */
+/* The piece within w or dw, as [weights * plan->taps, channels]. */
 static MatrixView piece_view(const Winograd *plan, TypedPointer w, WinogradPiece piece)
 {
-    if (plan->conv_loop.turned)
+    if (plan->loop.is_dgrad)
         return view_from((MatrixView){w, plan->out.channels}, piece.in.first * plan->taps,
                          piece.out.first);
     return view_from((MatrixView){w, plan->in.channels}, piece.out.first * plan->taps,
                      piece.in.first);
 }
 
-static Prefetch fetch_piece(const Winograd *plan, TypedPointer w, WinogradPiece piece)
+static Prefetch prefetch_piece(const Winograd *plan, TypedPointer w, WinogradPiece piece)
 {
     MatrixView view = piece_view(plan, w, piece);
-    return plan->conv_loop.turned ? fetch_of(view.pointer, view.stride, piece.in.count * plan->taps,
+    return plan->loop.is_dgrad ? prefetch_of(view.pointer, view.stride, piece.in.count * plan->taps,
                                              piece.out.count, 0)
-                                  : fetch_of(view.pointer, view.stride,
+                               : prefetch_of(view.pointer, view.stride,
                                              piece.out.count * plan->taps, piece.in.count, 0);
 }
 
 /* A step's equal share of an image, which is about what its block has of it. */
-static Prefetch fetch_share(const Winograd *plan, const Image *image, int64_t step)
+static Prefetch prefetch_share(const Winograd *plan, const Image *image, int64_t step)
 {
     int64_t steps = plan->blocks * plan->in.count * plan->out.count;
     if (step >= steps)
         return (Prefetch){0};
     Range share = range_part(image_floats(image), steps, step);
-    return fetch_of(typed_from((TypedPointer){image->data, plan->conv_loop.bf16}, share.first),
-                    share.count, 1, share.count, 0);
+    return prefetch_of(typed_from((TypedPointer){image->data, plan->loop.bf16}, share.first),
+                       share.count, 1, share.count, 0);
 }
 
-/* The transforms would wait on memory, so a step's products fetch what the next ones take. */
-static void plan_fetches(Prefetch fetches[2], const Winograd *plan, int64_t step, int64_t rows)
+/* The transforms would wait on memory, so a step's GEMMs prefetch what the next ones take. */
+static void plan_prefetches(Prefetch prefetches[2], const Winograd *plan, int64_t step,
+                            int64_t rows)
 {
-    bool for_filter = plan->sums.data;
+    bool is_wgrad = plan->sums.data;
     int64_t next_block = step + plan->in.count * plan->out.count;
-    if (plan->keeps_filter) {
-        fetches[0] = fetch_share(plan, &plan->conv_loop.out, for_filter ? next_block : step);
-        fetches[1] = fetch_share(plan, &plan->conv_loop.in, next_block);
+    if (plan->keeps_weight) {
+        prefetches[0] = prefetch_share(plan, &plan->loop.out, is_wgrad ? next_block : step);
+        prefetches[1] = prefetch_share(plan, &plan->loop.in, next_block);
     } else {
-        TypedPointer w = {plan->conv_loop.w, plan->conv_loop.bf16};
-        fetches[0] = for_filter ? fetch_piece(plan, plan->sums, piece_at(plan, step))
-                                : fetch_piece(plan, w, piece_at(plan, step + 1));
+        TypedPointer w = {plan->loop.w, plan->loop.bf16};
+        prefetches[0] = is_wgrad ? prefetch_piece(plan, plan->sums, piece_at(plan, step))
+                                 : prefetch_piece(plan, w, piece_at(plan, step + 1));
     }
-    int64_t panels = divide_up(for_filter ? plan->in.width : plan->out.width, WIDE_PANEL);
-    fetch_chain(fetches, plan->keeps_filter ? 2 : 1,
-                TILE_POINTS * panels * divide_up(rows, BLOCK_ROWS));
+    int64_t panels = divide_up(is_wgrad ? plan->in.width : plan->out.width, GEMM_NR);
+    prefetch_chain(prefetches, plan->keeps_weight ? 2 : 1,
+                   TILE_POINTS * panels * divide_up(rows, GEMM_MR));
 }
 
 static void transform_piece(const Winograd *plan, WinogradPiece piece)
 {
-    const ConvLoop *conv_loop = &plan->conv_loop;
-    const Planes filters = plan->filters;
-    MatrixView w = piece_view(plan, (TypedPointer){conv_loop->w, conv_loop->bf16}, piece);
-    Square taps = {.side = conv_loop->window.size[0], .bf16 = conv_loop->turned && conv_loop->bf16};
+    const ConvLoop *loop = &plan->loop;
+    const Planes weights = plan->weights;
+    MatrixView w = piece_view(plan, (TypedPointer){loop->w, loop->bf16}, piece);
+    TileCells taps = {.side = loop->window.size[0], .bf16 = loop->is_dgrad && loop->bf16};
     for (int tap = 0; tap < plan->taps; tap++) {
         MatrixView rows = {view_from(w, tap, 0).pointer, plan->taps * w.stride};
-        if (conv_loop->turned) {
+        if (loop->is_dgrad) {
             taps.cell[plan->taps - 1 - tap] = rows.pointer.data;
         } else {
-            taps.cell[tap] = plan->transposed + tap * filters.plane_floats;
-            pack_turned((Matrix){taps.cell[tap], filters.width}, rows, piece.in.count,
-                        piece.out.count, false);
+            taps.cell[tap] = plan->transposed + tap * weights.plane_floats;
+            pack_transposed((Matrix){taps.cell[tap], weights.width}, rows, piece.in.count,
+                            piece.out.count, false);
         }
     }
-    Square points = planes_square(planes_from(filters, piece.set));
+    TileCells points = planes_cells(planes_from(weights, piece.set));
     for (int64_t row = 0; row < piece.in.count; row++) {
-        taps.at = row * (conv_loop->turned ? plan->taps * w.stride : filters.width);
-        points.at = row * filters.width;
-        tile_transform(FROM_FILTER, &points, &taps, piece.out.count);
+        taps.at = row * (loop->is_dgrad ? plan->taps * w.stride : weights.width);
+        points.at = row * weights.width;
+        tile_transform(FROM_WEIGHT, &points, &taps, piece.out.count);
     }
 }
 
 static void multiply_piece(const Winograd *plan, const WinogradBlock *block, int64_t step)
 {
     WinogradPiece piece = piece_at(plan, step);
-    Prefetch fetches[2];
-    plan_fetches(fetches, plan, step, block->tiles);
-    points_multiply(&(PointProducts){
+    Prefetch prefetches[2];
+    plan_prefetches(prefetches, plan, step, block->tiles);
+    points_multiply(&(PointGemms){
         .y = plan->outputs,
         .a = planes_from(plan->inputs, piece.in_band),
-        .b = planes_from(plan->filters, piece.set),
+        .b = planes_from(plan->weights, piece.set),
         .block = block,
         .channels = piece.in.count,
         .columns = piece.out.count,
         .add = piece.in_band > 0,
-        .fetch = fetches,
+        .prefetch = prefetches,
     });
 }
 
@@ -200,7 +201,7 @@ static void run_winograd(const Call *call, void *scratch)
         block_move(&plan, FROM_INPUT, &block, (Range){0, plan.in.count});
         for (int64_t out = 0; out < plan.out.count; out++) {
             for (int64_t in = 0; in < plan.in.count; in++, step++) {
-                if (index == 0 || !plan.keeps_filter)
+                if (index == 0 || !plan.keeps_weight)
                     transform_piece(&plan, piece_at(&plan, step));
                 multiply_piece(&plan, &block, step);
             }
@@ -212,10 +213,10 @@ static void run_winograd(const Call *call, void *scratch)
 static void sum_piece(const Winograd *plan, const WinogradBlock *block, int64_t step, bool add)
 {
     WinogradPiece piece = piece_at(plan, step);
-    Prefetch fetches[2];
-    plan_fetches(fetches, plan, step, piece.out.count);
-    points_multiply(&(PointProducts){
-        .y = planes_from(plan->filters, piece.set),
+    Prefetch prefetches[2];
+    plan_prefetches(prefetches, plan, step, piece.out.count);
+    points_multiply(&(PointGemms){
+        .y = planes_from(plan->weights, piece.set),
         .a = plan->outputs,
         .b = planes_from(plan->inputs, piece.in_band),
         .block = block,
@@ -223,21 +224,21 @@ static void sum_piece(const Winograd *plan, const WinogradBlock *block, int64_t 
         .columns = piece.in.count,
         .transposed = true,
         .add = add,
-        .fetch = fetches,
+        .prefetch = prefetches,
     });
 }
 
 static void store_piece(const Winograd *plan, WinogradPiece piece, bool add)
 {
     MatrixView dw = piece_view(plan, plan->sums, piece);
-    Square taps = {.side = plan->conv_loop.window.size[0], .bf16 = dw.pointer.bf16, .add = add};
+    TileCells taps = {.side = plan->loop.window.size[0], .bf16 = dw.pointer.bf16, .add = add};
     for (int tap = 0; tap < plan->taps; tap++)
         taps.cell[tap] = view_from(dw, tap, 0).pointer.data;
-    Square points = planes_square(planes_from(plan->filters, piece.set));
+    TileCells points = planes_cells(planes_from(plan->weights, piece.set));
     for (int64_t row = 0; row < piece.out.count; row++) {
         taps.at = row * plan->taps * dw.stride;
-        points.at = row * plan->filters.width;
-        tile_transform(TO_FILTER, &taps, &points, piece.in.count);
+        points.at = row * plan->weights.width;
+        tile_transform(TO_WEIGHT, &taps, &points, piece.in.count);
     }
 }
 
@@ -251,9 +252,9 @@ static void run_winograd_weight_gradient(const Call *call, void *scratch)
         for (int64_t out = 0; out < plan.out.count; out++) {
             block_move(&plan, FROM_OUTPUT, &block, (Range){out, 1});
             for (int64_t in = 0; in < plan.in.count; in++, step++) {
-                sum_piece(&plan, &block, step, plan.keeps_filter && index > 0);
-                if (index == plan.blocks - 1 || !plan.keeps_filter)
-                    store_piece(&plan, piece_at(&plan, step), !plan.keeps_filter && index > 0);
+                sum_piece(&plan, &block, step, plan.keeps_weight && index > 0);
+                if (index == plan.blocks - 1 || !plan.keeps_weight)
+                    store_piece(&plan, piece_at(&plan, step), !plan.keeps_weight && index > 0);
             }
         }
     }

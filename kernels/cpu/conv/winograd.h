@@ -18,18 +18,18 @@ typedef struct Bands {
     int64_t channels, width, count;
 } Bands;
 
-/* The input gradient is the convolution of dy with the filter turned round. */
+/* The input gradient is the convolution of dy with the weight flipped. */
 typedef struct Winograd {
-    ConvLoop conv_loop;
+    ConvLoop loop;
     int taps, side; /* of the whole window, and of a tile's outputs along an axis */
     int64_t padding[2];
     int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
     int64_t tiles, blocks;
     Bands in, out;
-    bool keeps_filter;      /* whole, in its points; else one piece is there at a time */
+    bool keeps_weight;      /* whole, in its points; else one piece is there at a time */
     Planes inputs;          /* [tiles, in band], with a set for each band */
     Planes outputs;         /* [tiles, out band] */
-    Planes filters;         /* [in band, out band], or the transpose for dw */
+    Planes weights;         /* [in band, out band], or the transpose for dw */
     float *zeros, *ignored; /* stand in for the pixels outside an image */
     float *transposed;      /* a piece of w, as [taps, in band, out band] */
     TypedPointer sums;      /* dw, in f32 if blocks add to it */
@@ -37,13 +37,13 @@ typedef struct Winograd {
 } Winograd;
 
 /* The first output of a tile, perhaps outside the image. */
-typedef struct Corner {
+typedef struct TileCorner {
     int64_t sample, row, column;
-} Corner;
+} TileCorner;
 
 /* Consecutive tiles. A point's matrix has rows only for those that need the point. */
 typedef struct WinogradBlock {
-    Corner first;
+    TileCorner first;
     int64_t tiles;
     int64_t rows[TILE_POINTS];
 } WinogradBlock;
@@ -51,13 +51,13 @@ typedef struct WinogradBlock {
 /* y = a times b at each point, in the first set of each. The tiles are the rows of a and y, and
  * `channels` the depth; with `transposed`, the reverse. Whole vectors and up to SPARE_ROWS more
  * rows are written. */
-typedef struct PointProducts {
+typedef struct PointGemms {
     Planes y, a, b;
     const WinogradBlock *block;
     int64_t channels, columns;
     bool transposed, add;
-    Prefetch *fetch;
-} PointProducts;
+    Prefetch *prefetch;
+} PointGemms;
 
 enum { SPARE_ROWS = 3 };
 
@@ -78,12 +78,12 @@ static inline Planes planes_from(Planes planes, int64_t set)
 }
 
 /* The first row of each matrix. */
-static inline Square planes_square(Planes planes)
+static inline TileCells planes_cells(Planes planes)
 {
-    Square square = {.side = TILE_SIDE};
+    TileCells cells = {.side = TILE_SIDE};
     for (int point = 0; point < TILE_POINTS; point++)
-        square.cell[point] = planes_matrix(planes, point).data;
-    return square;
+        cells.cell[point] = planes_matrix(planes, point).data;
+    return cells;
 }
 
 #define block_at PER_ISA(winograd_block_at)
@@ -95,4 +95,4 @@ WinogradBlock block_at(const Winograd *plan, int64_t index);
 /* FROM_INPUT fills plan->inputs; FROM_OUTPUT and TO_OUTPUT take one band of plan->outputs. */
 void block_move(const Winograd *plan, Transform transform, const WinogradBlock *block, Range bands);
 
-void points_multiply(const PointProducts *all);
+void points_multiply(const PointGemms *gemms);

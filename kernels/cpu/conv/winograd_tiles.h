@@ -1,5 +1,5 @@
 /* The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5). Each makes a tile of outputs y from a
- * 6x6 tile of inputs x and a filter w with 36 multiplications, in place of 144 or 100:
+ * 6x6 tile of inputs x and a weight w with 36 multiplications, in place of 144 or 100:
  *
  *     y = A' [(G w G') * (B' x B)] A            dw = G' [(A dy A') * (B' x B)] G
  *
@@ -19,18 +19,19 @@ INLINE int tile_outputs(int window)
 
 /* A square of cells, row by row. Each is a run of channels that starts `at` elements past its
  * address. */
-typedef struct Square {
+typedef struct TileCells {
     void *cell[TILE_POINTS];
     int side;
     int64_t at;
-    int64_t ahead; /* if not 0, what lies so many elements further on is prefetched */
+    int64_t ahead; /* if not 0, what lies this many elements further on is prefetched */
     bool bf16;
-    bool add; /* TO_FILTER adds to what f32 cells hold */
-} Square;
+    bool add; /* TO_WEIGHT adds to what f32 cells hold */
+} TileCells;
 
 /* From a tensor's cells to the 36 points, or back. */
-typedef enum Transform { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_FILTER, TO_OUTPUT } Transform;
+typedef enum Transform { FROM_INPUT, FROM_WEIGHT, FROM_OUTPUT, TO_WEIGHT, TO_OUTPUT } Transform;
 
 #define tile_transform PER_ISA(tile_transform)
 /* Points are f32, and are filled up to whole vectors. */
-void tile_transform(Transform transform, const Square *to, const Square *from, int64_t channels);
+void tile_transform(Transform transform, const TileCells *to, const TileCells *from,
+                    int64_t channels);

@@ -1,39 +1,39 @@
-/* The matrix routines that our convolutions and products are built from. A stride is the number of
- * floats from one row to the next. */
+/* The GEMM microkernel's interface, which our convolutions and matmuls are built on. Rows, columns
+ * and depth are M, N and K. A stride is the leading dimension, in floats. */
 #pragma once
 
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/typed_pointer.h"
 
-/* matrix_multiply keeps a block of this many rows and up to WIDE_PANEL columns in registers. A
- * PANEL is the narrowest that keeps the arithmetic busy. */
-#define BLOCK_ROWS INT64_C(6)
-#define BLOCK_VECTORS (LANES == 16 ? 4 : 2)
-#define WIDE_PANEL (BLOCK_VECTORS * LANES)
-#define PANEL (2 * LANES)
+/* matrix_multiply keeps a block of GEMM_MR rows and up to GEMM_NR columns in registers. GEMM_MIN_NR
+ * is the narrowest that keeps the FMA units busy. */
+#define GEMM_MR INT64_C(6)
+#define GEMM_NR_VECTORS (LANES == 16 ? 4 : 2)
+#define GEMM_NR (GEMM_NR_VECTORS * LANES)
+#define GEMM_MIN_NR (2 * LANES)
 
-/* Four rows still keep the arithmetic busy, and with six they make up any even number. */
-#define SHORT_BLOCK_ROWS INT64_C(4)
+/* Four rows still keep the FMA units busy, and with six they make up any even number. */
+#define GEMM_SHORT_MR INT64_C(4)
 
-/* Whether the next of so many rows go in a block of BLOCK_ROWS. The rest go in short ones. */
-INLINE bool takes_tall_block(int64_t rows)
+/* Whether the next of the remaining rows go in a block of GEMM_MR. The rest go in short ones. */
+INLINE bool takes_full_mr(int64_t rows)
 {
-    return rows > SHORT_BLOCK_ROWS && (rows + 1) / 2 != SHORT_BLOCK_ROWS;
+    return rows > GEMM_SHORT_MR && (rows + 1) / 2 != GEMM_SHORT_MR;
 }
 
-/* The longest of the fewest, and most nearly equal, parts of at most `most`. */
+/* Splits `count` evenly into the fewest parts of at most `most`, and gives the longest. */
 static inline int64_t even_share(int64_t count, int64_t most)
 {
     return divide_up(count, divide_up(count, larger(1, most)));
 }
 
-/* Of the first of the fewest, and most nearly equal, panels that hold so many columns. */
+/* Splits the columns evenly into the fewest panels, and gives the width of the first. */
 static inline int64_t panel_width(int64_t columns)
 {
-    if (columns > 3 * WIDE_PANEL)
-        return WIDE_PANEL;
+    if (columns > 3 * GEMM_NR)
+        return GEMM_NR;
     int64_t vectors = divide_up(columns, LANES);
-    int64_t panels = divide_up(columns, WIDE_PANEL);
+    int64_t panels = divide_up(columns, GEMM_NR);
     return LANES * (panels <= 1   ? vectors
                     : panels == 2 ? divide_up(vectors, 2)
                                   : divide_up(vectors, 3));
@@ -71,7 +71,7 @@ INLINE MatrixView view_of(Matrix matrix)
     return (MatrixView){typed_of_floats(matrix.data), matrix.stride};
 }
 
-/* An absent sheet stays so. */
+/* A view without data stays so. */
 INLINE MatrixView view_from(MatrixView view, int64_t row, int64_t column)
 {
     if (view.pointer.data)
@@ -79,24 +79,24 @@ INLINE MatrixView view_from(MatrixView view, int64_t row, int64_t column)
     return view;
 }
 
-/* The left factor is read one element at a time, so it may lie in any way: element (i, k) is at
- * i * row_stride + k * depth_stride or, given the tables, at row_offsets[i] + depth_offsets[k]. */
-typedef struct Factor {
+/* A is broadcast one element at a time, so any layout serves: element (i, k) is at i * row_stride +
+ * k * depth_stride or, given the tables, at row_offsets[i] + depth_offsets[k]. */
+typedef struct LeftOperand {
     const float *data;
     int64_t row_stride, depth_stride;
     const int32_t *row_offsets, *depth_offsets;
-} Factor;
+} LeftOperand;
 
 /* y [rows, columns] = a [rows, depth] times b [depth, columns]. */
 typedef struct MicroGemm {
     Matrix y;
-    Factor a;
+    LeftOperand a;
     Matrix b;
     int64_t rows, columns, depth;
-    bool add;               /* to what y holds */
-    struct Prefetch *fetch; /* may be NULL */
-    /* Only with NATIVE_BF16. Each element of the factors is then a pair of bf16 that are neighbours
-     * in depth, and their depth, strides and offsets count pairs. */
+    bool add;                  /* to what y holds */
+    struct Prefetch *prefetch; /* may be NULL */
+    /* Only with NATIVE_BF16. Each element of the operands is then a pair of bf16 that are
+     * neighbours in depth, and their depth, strides and offsets count pairs. */
     bool pairs;
     MatrixView addend; /* optional, in place of `add`; with a stride of 0 it is a bias */
     MatrixView result; /* optional, and written in place of y */
@@ -106,8 +106,8 @@ typedef struct MicroGemm {
 #define matrix_transpose PER_ISA(matrix_transpose)
 
 /* Packs nothing, and goes through all of `a` for each panel of b: the caller cuts its work so that
- * both stay in the second cache, and a panel narrower than WIDE_PANEL in the first. */
-void matrix_multiply(const MicroGemm *product);
+ * both stay in L2, and a panel narrower than GEMM_NR in the first. */
+void matrix_multiply(const MicroGemm *gemm);
 
 /* `from` is [rows, columns]. */
 void matrix_transpose(Matrix to, Matrix from, int64_t rows, int64_t columns);

@@ -1,10 +1,10 @@
-/* Which method a convolution or product takes, from its shapes alone. NULL is oneDNN. */
+/* Which method a convolution or GEMM takes, from its shapes alone. NULL is oneDNN. */
 #include "kernels/cpu/gemm/methods.h"
 
 enum {
-    /* With fewer channels, the transforms cost what the products save. */
+    /* With fewer channels, the transforms cost what the GEMMs save. */
     MIN_WINOGRAD_CHANNELS = 16,
-    /* With fewer output pixels in the micro-batch, the filter's transform does. */
+    /* With fewer output pixels in the micro-batch, the weight's transform does. */
     MIN_WINOGRAD_PIXELS = 64,
     /* The rows go across the lanes, so they must also fill half a vector. */
     MAX_SKINNY_ROWS = 32,
@@ -46,12 +46,13 @@ static bool is_depthwise(const Convolution *conv)
 static const CpuKernel *choose_conv(const Call *call)
 {
     Convolution conv = convolution_of(call);
-    bool filter = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
+    bool is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     if (suits_winograd(&conv))
-        return filter ? &PER_ISA(cpu_winograd_weight_gradient_kernel)
-                      : &PER_ISA(cpu_winograd_kernel);
+        return is_wgrad ? &PER_ISA(cpu_winograd_weight_gradient_kernel)
+                        : &PER_ISA(cpu_winograd_kernel);
     if (suits_patches(&conv))
-        return filter ? &PER_ISA(cpu_patches_weight_gradient_kernel) : &PER_ISA(cpu_patches_kernel);
+        return is_wgrad ? &PER_ISA(cpu_patches_weight_gradient_kernel)
+                        : &PER_ISA(cpu_patches_kernel);
     if (is_depthwise(&conv))
         return &PER_ISA(cpu_depthwise_kernel);
     return NULL;

@@ -1,4 +1,4 @@
-/* A product of matrices of any size, in f32 or bf16, which packs them in blocks that fit the
+/* A GEMM of matrices of any size, in f32 or bf16, which packs them in blocks that fit the
  * caches. */
 #pragma once
 
@@ -10,18 +10,18 @@ typedef struct Operand {
 } Operand;
 
 /* y [rows, columns] = a [rows, depth] times b [depth, columns] + addend, with a depth of at least
- * 1. Sums are f32, and rounded once. If one factor is bf16, the other may be rounded to that. */
-typedef struct PackedProduct {
+ * 1. Sums are f32, and rounded once. If one operand is bf16, the other may be rounded to that. */
+typedef struct PackedGemm {
     MatrixView y;
     Operand a, b;
     int64_t rows, columns, depth;
     MatrixView addend; /* optional; may be y; with a stride of 0 it is a bias */
-} PackedProduct;
+} PackedGemm;
 
 #define packed_space_new PER_ISA(packed_space_new)
 #define packed_multiply PER_ISA(packed_multiply)
 
-/* Working memory for any product. */
+/* Working memory for any GEMM. */
 float *packed_space_new(Scratch *scratch);
 
-void packed_multiply(const PackedProduct *product, float *space);
+void packed_multiply(const PackedGemm *gemm, float *space);

@@ -1,5 +1,8 @@
-/* Lays out the factors of matrix_multiply, as floats or as pairs of bf16. A pair takes the place of
- * a float, with the earlier in depth in its low half. An odd depth ends with a zero. */
+/* Packs the operands of matrix_multiply, as floats or as pairs of bf16 (the VNNI layout that
+ * vdpbf16ps takes). A pair is two neighbours along the depth K, with the earlier in its low half,
+ * in the place of one float. An odd depth ends with a zero.
+ *
+ * A packed matrix is KN, [packed depth, count], or NK, [count, packed depth]. */
 #pragma once
 
 #include "kernels/cpu/gemm/matrix.h"
@@ -23,7 +26,7 @@ INLINE Vector pairs_of(Vector low, Vector high)
 }
 
 /* Rounds both, and pairs the neighbours in the first and then those in the second. */
-INLINE Vector pairs_in_turn(Vector first, Vector second)
+INLINE Vector pairs_of_neighbours(Vector first, Vector second)
 {
 #if NATIVE_BF16
     return (Vector)_mm512_cvtne2ps_pbh(second, first);
@@ -38,7 +41,8 @@ INLINE Vector pairs_in_turn(Vector first, Vector second)
 }
 
 /* Pairs the elements from `at` with those `stride` further on. */
-INLINE Vector pairs_load_down(TypedPointer pointer, int64_t at, int64_t stride, int64_t remaining)
+INLINE Vector pairs_load_strided(TypedPointer pointer, int64_t at, int64_t stride,
+                                 int64_t remaining)
 {
     if (!pointer.bf16)
         return pairs_of(typed_load(pointer, at, remaining),
@@ -48,7 +52,7 @@ INLINE Vector pairs_load_down(TypedPointer pointer, int64_t at, int64_t stride, 
 }
 
 /* Up to 2 * LANES consecutive elements. */
-INLINE Vector pairs_load_along(TypedPointer pointer, int64_t at, int64_t remaining)
+INLINE Vector pairs_load_contiguous(TypedPointer pointer, int64_t at, int64_t remaining)
 {
 #if NATIVE_BF16
     if (pointer.bf16 && remaining >= 2 * LANES)
@@ -83,18 +87,18 @@ INLINE Vector add_product(Vector sum, const float *a, Vector b, bool pairs)
     return vector_multiply_add(vector_of(*a), b, sum);
 }
 
-#define pack_down PER_ISA(pack_down)
-#define pack_along PER_ISA(pack_along)
-#define pack_turned PER_ISA(pack_turned)
+#define pack_kn PER_ISA(pack_kn)
+#define pack_nk PER_ISA(pack_nk)
+#define pack_transposed PER_ISA(pack_transposed)
 
 /* These take f32 or bf16, and `pairs` only with NATIVE_BF16. They write whole vectors, with zeros
  * past the end of a row, so the stride of `to` must leave room for them. */
 
 /* From [depth, count] to [packed depth, count]. */
-void pack_down(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);
+void pack_kn(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);
 
 /* From [count, depth] to [count, packed depth]. */
-void pack_along(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);
+void pack_nk(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);
 
 /* From [count, depth] to [packed depth, count]. */
-void pack_turned(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);
+void pack_transposed(Matrix to, MatrixView from, int64_t depth, int64_t count, bool pairs);

@@ -1,10 +1,10 @@
-/* A linear layer's forward product for a few samples, as y' = b a'. The weights b are used too few
+/* A linear layer's forward GEMM for a few samples, as y' = b a'. The weights b are used too few
  * times to repay packing, so they are read once from where they lie, and the small a and y are
  * transposed instead. */
 #include "kernels/cpu/gemm/methods.h"
 
-/* Of b, in one product. Its rows stay in the first cache from one panel of samples to the next. */
-enum { FEATURES = 2 * BLOCK_ROWS, DEPTH = 512 };
+/* Of b, in one GEMM. Its rows stay in L1 from one panel of samples to the next. */
+enum { FEATURES = 2 * GEMM_MR, DEPTH = 512 };
 
 static int64_t skinny_scratch_bytes(const Call *call)
 {

@@ -1,4 +1,4 @@
-/* BatchNorm: a span is a group of samples, and each channel has moments of its own. */
+/* BatchNorm: a span (see norm.h) is a group of samples, and each channel has moments of its own. */
 #include "kernels/cpu/norm/norm.h"
 
 /* `in` is x, moments, weight, bias and residual, which both calls have in that order. */
@@ -12,7 +12,7 @@ static Norm norm_of(const Call *call, const Tensor *in, void *scratch)
         .bias = in[3].data,
         .residual = in[4].data,
         .epsilon = parameters->epsilon,
-        .curve = curve_of(parameters->activation),
+        .act = activation_spec(parameters->activation),
         .pool = parameters->pool,
         .rows = shape_rows(in[0].shape) / in[1].shape.dims[0],
         .height = in[0].shape.dims[1],
@@ -24,7 +24,7 @@ static Norm norm_of(const Call *call, const Tensor *in, void *scratch)
 
 static int64_t norm_scratch_bytes(const Call *call)
 {
-    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(Channels);
+    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(NormChannels);
 }
 
 static void start_group(const Norm *norm, const Tensor *moments, int64_t group)
@@ -56,7 +56,7 @@ static void run_batch_norm_gradient(const Call *call, void *scratch)
         start_group(&norm, &call->in[2], group);
         norm_sum(&norm, group);
         if (!fixed)
-            norm_follow_moments(&norm);
+            norm_set_dx_factors(&norm);
         norm_backward(&norm, group);
     }
     norm_store_sums(call->out[1].data, call->out[2].data, &norm);

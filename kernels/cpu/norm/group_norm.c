@@ -1,27 +1,27 @@
-/* ChannelGroupNorm: a span is one sample, which stays in cache from pass to pass, and the channels
- * of a group share their moments. */
+/* GroupNorm: a span (see norm.h) is one sample, which stays in cache from pass to pass, and the
+ * channels of a group share their moments. */
 #include "kernels/cpu/norm/norm.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/running_moments.h"
 
 #include <assert.h>
 
-typedef struct ChannelGroupNorm {
+typedef struct GroupNormPlan {
     Norm norm;
-    int64_t samples, groups, members; /* channels in a group */
-    RunningMoments *spreads;
+    int64_t samples, groups, group_channels;
+    RunningMoments *running;
     float *means, *variances; /* a group's, for each of its channels */
     int64_t scratch_bytes;
-} ChannelGroupNorm;
+} GroupNormPlan;
 
-static ChannelGroupNorm group_norm_of(const Call *call, void *memory)
+static GroupNormPlan group_norm_of(const Call *call, void *memory)
 {
     const GroupNormParameters *parameters = call->parameters;
     bool forward = call->kernel == KERNEL_GROUP_NORM;
     const Tensor *x = &call->in[forward ? 0 : 1];
     const Tensor *affine = &call->in[forward ? 1 : 3];
     int64_t channels = shape_columns(x->shape);
-    ChannelGroupNorm plan = {
+    GroupNormPlan plan = {
         .norm = {.x = x->data,
                  .y = forward ? call->out[0].data : call->in[0].data,
                  .dx = forward ? NULL : call->out[0].data,
@@ -29,17 +29,17 @@ static ChannelGroupNorm group_norm_of(const Call *call, void *memory)
                  .weight = affine[0].data,
                  .bias = affine[1].data,
                  .epsilon = parameters->epsilon,
-                 .curve = curve_of(parameters->activation),
+                 .act = activation_spec(parameters->activation),
                  .pool = 1,
                  .rows = shape_rows(x->shape) / x->shape.dims[0],
                  .channels = channels},
         .samples = x->shape.dims[0],
         .groups = parameters->groups,
-        .members = channels / parameters->groups,
+        .group_channels = channels / parameters->groups,
     };
     Scratch scratch = {.base = memory};
-    plan.norm.state = SCRATCH_NEW(&scratch, Channels, divide_up(channels, LANES));
-    plan.spreads = SCRATCH_NEW(&scratch, RunningMoments, divide_up(channels, LANES));
+    plan.norm.state = SCRATCH_NEW(&scratch, NormChannels, divide_up(channels, LANES));
+    plan.running = SCRATCH_NEW(&scratch, RunningMoments, divide_up(channels, LANES));
     plan.means = SCRATCH_NEW(&scratch, float, channels);
     plan.variances = SCRATCH_NEW(&scratch, float, channels);
     plan.scratch_bytes = scratch.bytes;
@@ -52,33 +52,36 @@ static int64_t group_norm_scratch_bytes(const Call *call)
 }
 
 /* A group's variance is its channels' mean variance plus the variance of their means. */
-static void measure_sample(float *moments, const ChannelGroupNorm *plan, int64_t sample)
+static void measure_sample(float *moments, const GroupNormPlan *plan, int64_t sample)
 {
     const Norm *norm = &plan->norm;
     TypedPointer x =
         typed_from((TypedPointer){norm->x, norm->bf16}, sample * norm->rows * norm->channels);
-    measure_channels(plan->spreads, x, norm->rows, norm->channels);
+    measure_channels(plan->running, x, norm->rows, norm->channels);
     for (int64_t group = 0; group < plan->groups; group++) {
-        int64_t first = group * plan->members;
+        int64_t first = group * plan->group_channels;
         double mean = 0;
-        for (int64_t c = first; c < first + plan->members; c++)
-            mean += plan->spreads[c / LANES].mean.lane[c % LANES];
-        mean /= (double)plan->members;
+        for (int64_t c = first; c < first + plan->group_channels; c++)
+            mean += plan->running[c / LANES].mean.lane[c % LANES];
+        mean /= (double)plan->group_channels;
         double squares = 0;
-        for (int64_t c = first; c < first + plan->members; c++) {
-            const RunningMoments *spread = &plan->spreads[c / LANES];
-            double apart = spread->mean.lane[c % LANES] - mean;
-            squares += spread->squares.lane[c % LANES] + (double)norm->rows * apart * apart;
+        for (int64_t c = first; c < first + plan->group_channels; c++) {
+            const RunningMoments *state = &plan->running[c / LANES];
+            double difference = state->mean.lane[c % LANES] - mean;
+            squares +=
+                state->squares.lane[c % LANES] + (double)norm->rows * difference * difference;
         }
         moments[group] = (float)mean;
-        moments[plan->groups + group] = (float)(squares / (double)(norm->rows * plan->members));
+        moments[plan->groups + group] =
+            (float)(squares / (double)(norm->rows * plan->group_channels));
     }
 }
 
-static void start_sample(const ChannelGroupNorm *plan, const float *moments)
+static void start_sample(const GroupNormPlan *plan, const float *moments)
 {
     for (int64_t group = 0; group < plan->groups; group++) {
-        for (int64_t c = group * plan->members; c < (group + 1) * plan->members; c++) {
+        for (int64_t c = group * plan->group_channels; c < (group + 1) * plan->group_channels;
+             c++) {
             plan->means[c] = moments[group];
             plan->variances[c] = moments[plan->groups + group];
         }
@@ -87,21 +90,21 @@ static void start_sample(const ChannelGroupNorm *plan, const float *moments)
 }
 
 /* The part of dx that comes through a group's moments. */
-static void follow_moments(const ChannelGroupNorm *plan, int64_t group)
+static void set_dx_factors(const GroupNormPlan *plan, int64_t group)
 {
-    Channels *state = plan->norm.state;
-    int64_t first = group * plan->members;
+    NormChannels *state = plan->norm.state;
+    int64_t first = group * plan->group_channels;
     double dz = 0;
     double dz_d = 0;
-    for (int64_t c = first; c < first + plan->members; c++) {
+    for (int64_t c = first; c < first + plan->group_channels; c++) {
         double scale = state[c / LANES].scale[c % LANES];
         dz += scale * state[c / LANES].dz.lane[c % LANES];
         dz_d += scale * state[c / LANES].dz_d.lane[c % LANES];
     }
-    double inverse = state[first / LANES].inverse_deviation[first % LANES];
-    double share = -1 / (double)(plan->norm.rows * plan->members);
-    for (int64_t c = first; c < first + plan->members; c++) {
-        state[c / LANES].derivative[c % LANES] = (float)(share * dz_d * inverse * inverse);
+    double inverse = state[first / LANES].inverse_std[first % LANES];
+    double share = -1 / (double)(plan->norm.rows * plan->group_channels);
+    for (int64_t c = first; c < first + plan->group_channels; c++) {
+        state[c / LANES].d_factor[c % LANES] = (float)(share * dz_d * inverse * inverse);
         state[c / LANES].offset[c % LANES] = (float)(share * dz);
     }
 }
@@ -109,7 +112,7 @@ static void follow_moments(const ChannelGroupNorm *plan, int64_t group)
 static void run_group_norm(const Call *call, void *scratch)
 {
     assert(scratch);
-    const ChannelGroupNorm plan = group_norm_of(call, scratch);
+    const GroupNormPlan plan = group_norm_of(call, scratch);
     for (int64_t n = 0; n < plan.samples; n++) {
         float *moments = (float *)call->out[1].data + n * 2 * plan.groups;
         measure_sample(moments, &plan, n);
@@ -120,13 +123,13 @@ static void run_group_norm(const Call *call, void *scratch)
 
 static void run_group_norm_gradient(const Call *call, void *scratch)
 {
-    const ChannelGroupNorm plan =
+    const GroupNormPlan plan =
         group_norm_of(call, memset(scratch, 0, group_norm_scratch_bytes(call)));
     for (int64_t n = 0; n < plan.samples; n++) {
         start_sample(&plan, (const float *)call->in[2].data + n * 2 * plan.groups);
         norm_sum(&plan.norm, n);
         for (int64_t group = 0; group < plan.groups; group++)
-            follow_moments(&plan, group);
+            set_dx_factors(&plan, group);
         norm_backward(&plan.norm, n);
     }
     norm_store_sums(call->out[1].data, call->out[2].data, &plan.norm);

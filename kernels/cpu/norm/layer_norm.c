@@ -2,11 +2,11 @@
 #include "kernels/cpu/norm/layer_norm.h"
 
 /* The means over a row of d = x - origin and of its square. */
-typedef struct Powers {
+typedef struct RawMoments {
     double first, second;
-} Powers;
+} RawMoments;
 
-static Powers measure_row(TypedPointer x, float origin, int64_t columns)
+static RawMoments measure_row(TypedPointer x, float origin, int64_t columns)
 {
     Totals values = {0};
     Totals squares = {0};
@@ -21,10 +21,11 @@ static Powers measure_row(TypedPointer x, float origin, int64_t columns)
         totals_add(&values, sum);
         totals_add(&squares, square);
     }
-    return (Powers){totals_sum(&values) / (double)columns, totals_sum(&squares) / (double)columns};
+    return (RawMoments){totals_sum(&values) / (double)columns,
+                        totals_sum(&squares) / (double)columns};
 }
 
-static float inverse_deviation(LayerNorm norm, int64_t row)
+static float inverse_std(LayerNorm norm, int64_t row)
 {
     return 1 / sqrtf(norm.moments[2 * row + 1] + norm.epsilon);
 }
@@ -35,10 +36,10 @@ void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t r
     TypedPointer x = typed_from(norm.x, row * columns);
     /* A rough mean cancels before anything is squared. */
     float rough = (float)measure_row(x, 0, columns).first;
-    Powers powers = measure_row(x, rough, columns);
-    float mean = norm.moments[2 * row] = (float)(rough + powers.first);
-    norm.moments[2 * row + 1] = (float)(powers.second - powers.first * powers.first);
-    float inverse = inverse_deviation(norm, row);
+    RawMoments raw = measure_row(x, rough, columns);
+    float mean = norm.moments[2 * row] = (float)(rough + raw.first);
+    norm.moments[2 * row + 1] = (float)(raw.second - raw.first * raw.first);
+    float inverse = inverse_std(norm, row);
     for (int64_t c = 0; c < columns; c += LANES) {
         int64_t left = columns - c;
         Vector unit = (typed_load(x, c, left) - mean) * inverse;
@@ -47,7 +48,7 @@ void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t r
     }
 }
 
-/* With u the normalized x and g = dy * weight: dx = (g - mean(g) - u * mean(g * u)) / deviation. */
+/* With u the normalized x and g = dy * weight: dx = (g - mean(g) - u * mean(g * u)) / std. */
 void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm, TypedPointer dy,
                              int64_t row)
 {
@@ -55,7 +56,7 @@ void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm
     TypedPointer x = typed_from(norm.x, row * columns);
     const float *weight = norm.weight;
     float mean = norm.moments[2 * row];
-    float inverse = inverse_deviation(norm, row);
+    float inverse = inverse_std(norm, row);
     Totals g_total = {0};
     Totals gu_total = {0};
     for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {

@@ -5,7 +5,7 @@
  * constants and sums stay in registers. */
 #include "kernels/cpu/norm/norm.h"
 
-/* A line without pooling has this many rows, or fewer where they would crowd the first cache. */
+/* A line without pooling has this many rows, or fewer where they would crowd L1. */
 enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, MAX_LINE_FLOATS = 4096 };
 
 typedef enum NormPass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } NormPass;
@@ -31,8 +31,8 @@ INLINE int64_t cell_offset(const Norm *norm, int pool, int cell)
 }
 
 /* z, from d = x - mean. */
-INLINE Vector argument(const Norm *norm, const Channels *state, Vector d, int64_t at, int pool,
-                       int64_t left)
+INLINE Vector pre_activation(const Norm *norm, const NormChannels *state, Vector d, int64_t at,
+                             int pool, int64_t left)
 {
     Vector z = vector_fma(d, state->scale, state->bias);
     if (pool == 1 && norm->residual)
@@ -40,15 +40,15 @@ INLINE Vector argument(const Norm *norm, const Channels *state, Vector d, int64_
     return z;
 }
 
-INLINE void forward_window(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
-                           int64_t left)
+INLINE void forward_window(const Norm *norm, const NormChannels *state, int64_t x, int64_t y,
+                           int pool, int64_t left)
 {
     Maximum best = {0};
 #pragma GCC unroll 4
     for (int cell = 0; cell < pool * pool; cell++) {
         int64_t at = x + cell_offset(norm, pool, cell);
         Vector d = load(norm, norm->x, at, left) - state->mean;
-        Vector value = activate(norm->curve, argument(norm, state, d, at, pool, left));
+        Vector value = activate(norm->act, pre_activation(norm, state, d, at, pool, left));
         best = cell ? maximum_with(best, value, cell) : (Maximum){.value = value};
     }
     store(norm, norm->y, y, best.value, left);
@@ -57,13 +57,13 @@ INLINE void forward_window(const Norm *norm, const Channels *state, int64_t x, i
 }
 
 /* The gradient of z at the one cell of a window that has any. */
-typedef struct Winner {
+typedef struct PoolArgmax {
     Integers cell;
     Vector d, dz;
-} Winner;
+} PoolArgmax;
 
-INLINE Winner find_winner(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
-                          int64_t left)
+INLINE PoolArgmax find_argmax(const Norm *norm, const NormChannels *state, int64_t x, int64_t y,
+                              int pool, int64_t left)
 {
     Integers chosen = pool > 1 ? bytes_load(norm->argmax + y, left) : integers_of(0);
     Vector value = load(norm, norm->x, x, left);
@@ -72,34 +72,34 @@ INLINE Winner find_winner(const Norm *norm, const Channels *state, int64_t x, in
         value = vector_select(chosen == cell,
                               load(norm, norm->x, x + cell_offset(norm, pool, cell), left), value);
     Vector d = value - state->mean;
-    Vector dz = activation_gradient(norm->curve, load(norm, norm->y, y, left),
-                                    argument(norm, state, d, x, pool, left));
-    return (Winner){chosen, d, dz};
+    Vector dz = activation_gradient(norm->act, load(norm, norm->y, y, left),
+                                    pre_activation(norm, state, d, x, pool, left));
+    return (PoolArgmax){chosen, d, dz};
 }
 
-INLINE void store_dx(const Norm *norm, const Channels *state, Vector scaled_dz, int64_t at,
+INLINE void store_dx(const Norm *norm, const NormChannels *state, Vector scaled_dz, int64_t at,
                      int64_t left)
 {
     Vector d = load(norm, norm->x, at, left) - state->mean;
-    store(norm, norm->dx, at, vector_multiply_add(d, state->derivative, state->offset) + scaled_dz,
+    store(norm, norm->dx, at, vector_multiply_add(d, state->d_factor, state->offset) + scaled_dz,
           left);
 }
 
-INLINE void gradient_window(const Norm *norm, const Channels *state, int64_t x, int64_t y, int pool,
-                            int64_t left)
+INLINE void gradient_window(const Norm *norm, const NormChannels *state, int64_t x, int64_t y,
+                            int pool, int64_t left)
 {
-    Winner winner = find_winner(norm, state, x, y, pool, left);
-    Vector scaled = winner.dz * state->scale;
+    PoolArgmax best = find_argmax(norm, state, x, y, pool, left);
+    Vector scaled = best.dz * state->scale;
 #pragma GCC unroll 4
     for (int cell = 0; cell < pool * pool; cell++)
-        store_dx(norm, state, vector_where(winner.cell == cell, scaled),
+        store_dx(norm, state, vector_where(best.cell == cell, scaled),
                  x + cell_offset(norm, pool, cell), left);
     if (pool == 1 && norm->dz)
-        store(norm, norm->dz, x, winner.dz, left);
+        store(norm, norm->dz, x, best.dz, left);
 }
 
-/* The processor does not foresee our order, so the next line is fetched in its own order: `done`
- * elements of y into it. */
+/* The hardware prefetcher cannot follow our order, so the next line is prefetched in memory order:
+ * `done` elements of y into it. */
 INLINE void prefetch_next(const Norm *norm, NormPass pass, NormLine line, int64_t done, int pool)
 {
     int64_t y_line = line.windows * norm->channels;
@@ -116,12 +116,12 @@ INLINE void prefetch_next(const Norm *norm, NormPass pass, NormLine line, int64_
 INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_t c, int pool,
                           int64_t left)
 {
-    Channels *kept = &norm->state[c / LANES];
-    const Channels state = {.mean = kept->mean,
-                            .scale = kept->scale,
-                            .bias = kept->bias,
-                            .derivative = kept->derivative,
-                            .offset = kept->offset};
+    NormChannels *kept = &norm->state[c / LANES];
+    const NormChannels state = {.mean = kept->mean,
+                                .scale = kept->scale,
+                                .bias = kept->bias,
+                                .d_factor = kept->d_factor,
+                                .offset = kept->offset};
     Vector dz = {0};
     Vector dz_d = {0};
     for (int64_t i = 0; i < line.windows; i++) {
@@ -133,9 +133,9 @@ INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_
         } else if (pass == PASS_GRADIENT) {
             gradient_window(norm, &state, x, y, pool, left);
         } else {
-            Winner winner = find_winner(norm, &state, x, y, pool, left);
-            dz += winner.dz;
-            dz_d = vector_multiply_add(winner.dz, winner.d, dz_d);
+            PoolArgmax best = find_argmax(norm, &state, x, y, pool, left);
+            dz += best.dz;
+            dz_d = vector_multiply_add(best.dz, best.d, dz_d);
         }
     }
     if (pass == PASS_SUMS) {
@@ -159,7 +159,7 @@ INLINE int64_t pass_common(const Norm *shared, NormPass pass, NormLine line, boo
 {
     Norm norm = *shared;
     norm.bf16 = bf16;
-    norm.curve.gated = ACTIVATION_NONE;
+    norm.act.gated = ACTIVATION_NONE;
     int64_t c = 0;
     if (norm.pool == 1)
         for (; c + LANES <= norm.channels; c += LANES)
@@ -187,7 +187,7 @@ INLINE void pass_span(const Norm *norm, NormPass pass, int64_t span)
                              (n * pooled + i * windows) * norm->channels,
                              smaller(windows, pooled - i * windows)};
             int64_t c = 0;
-            if (!norm->curve.gated)
+            if (!norm->act.gated)
                 c = norm->bf16 ? pass_common(norm, pass, line, true)
                                : pass_common(norm, pass, line, false);
             for (; c < norm->channels; c += LANES)
@@ -214,12 +214,12 @@ static void margin_gradient(const Norm *norm, int64_t span)
 void norm_start_span(const Norm *norm, const float *means, const float *variances)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        Channels *state = &norm->state[c / LANES];
+        NormChannels *state = &norm->state[c / LANES];
         int64_t left = norm->channels - c;
-        Vector deviation = vector_sqrt(vector_load(variances + c, left) + norm->epsilon);
+        Vector std_dev = vector_sqrt(vector_load(variances + c, left) + norm->epsilon);
         state->mean = vector_load(means + c, left);
-        state->inverse_deviation = 1 / deviation;
-        state->scale = vector_load(norm->weight + c, left) / deviation;
+        state->inverse_std = 1 / std_dev;
+        state->scale = vector_load(norm->weight + c, left) / std_dev;
         state->bias = vector_load(norm->bias + c, left);
         state->dz = state->dz_d = (Totals){0};
     }
@@ -236,15 +236,15 @@ void norm_sum(const Norm *norm, int64_t span)
     norm_end_sums(norm);
 }
 
-void norm_follow_moments(const Norm *norm)
+void norm_set_dx_factors(const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        Channels *state = &norm->state[c / LANES];
+        NormChannels *state = &norm->state[c / LANES];
 #pragma omp simd
         for (int i = 0; i < LANES; i++) {
-            double inverse = LANE(state->inverse_deviation, i);
+            double inverse = LANE(state->inverse_std, i);
             double share = -LANE(state->scale, i) / (double)norm->rows;
-            LANE(state->derivative, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
+            LANE(state->d_factor, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
             LANE(state->offset, i) = (float)(share * state->dz.lane[i]);
         }
     }
@@ -253,9 +253,9 @@ void norm_follow_moments(const Norm *norm)
 void norm_end_sums(const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        Channels *state = &norm->state[c / LANES];
+        NormChannels *state = &norm->state[c / LANES];
         for (int i = 0; i < LANES; i++) {
-            state->dweight.lane[i] += state->dz_d.lane[i] * state->inverse_deviation[i];
+            state->dweight.lane[i] += state->dz_d.lane[i] * state->inverse_std[i];
             state->dbias.lane[i] += state->dz.lane[i];
         }
     }
@@ -271,7 +271,7 @@ void norm_backward(const Norm *norm, int64_t span)
 void norm_store_sums(float *dweight, float *dbias, const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
-        const Channels *state = &norm->state[c / LANES];
+        const NormChannels *state = &norm->state[c / LANES];
         if (dweight)
             vector_store(dweight + c, totals_round(&state->dweight), norm->channels - c);
         if (dbias)

@@ -51,17 +51,17 @@ static void run_residual_norm(const Call *call, void *scratch)
     }
 }
 
-typedef struct Backward {
+typedef struct ResidualNormScratch {
     float *factors;
     float *from_y; /* what dy gives a row of z, unrounded */
     LayerNormSums norm;
     ColumnSums dbias;
-} Backward;
+} ResidualNormScratch;
 
-static Backward backward_new(Scratch *scratch, const Call *call)
+static ResidualNormScratch backward_new(Scratch *scratch, const Call *call)
 {
     int64_t columns = shape_columns(call->in[0].shape);
-    Backward backward;
+    ResidualNormScratch backward;
     backward.factors = scratch_take(scratch, factor_bytes(call));
     backward.from_y = SCRATCH_NEW(scratch, float, columns);
     backward.norm = layer_norm_sums_new(scratch, columns);
@@ -83,7 +83,7 @@ __attribute__((nonnull)) static void run_residual_norm_gradient(const Call *call
     TypedPointer dz = typed_of(&call->in[4]);
     TypedPointer dx = typed_of(&call->out[0]);
     TypedPointer dresidual = typed_of(&call->out[2]);
-    Backward backward = backward_new(&(Scratch){scratch, 0}, call);
+    ResidualNormScratch backward = backward_new(&(Scratch){scratch, 0}, call);
     int64_t rows = shape_rows(call->in[0].shape);
     for (int64_t row = 0; row < rows; row++) {
         layer_norm_row_gradient(typed_of_floats(backward.from_y), backward.norm, norm,

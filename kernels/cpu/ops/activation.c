@@ -17,32 +17,33 @@ INLINE void normal_gates(Gate gates[], const Vector magnitudes[], int vectors)
     static const float fit[] = {-0.00816628616F, 0.0737815276F,  -0.212371886F,
                                 0.224274412F,    -0.0596831664F, 0.127586201F,
                                 0.104360424F,    0.125593692F,   0.124625131F};
-    Vector u[ABREAST];
-    Vector p[ABREAST];
-    Vector bells[ABREAST];
+    Vector u[INTERLEAVE];
+    Vector p[INTERLEAVE];
+    Vector gaussians[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++) {
         p[v] = u[v] = 1 / vector_multiply_add(magnitudes[v], vector_of(5.0F / 16), vector_of(1));
-        bells[v] = -0.5F * magnitudes[v] * magnitudes[v];
+        gaussians[v] = -0.5F * magnitudes[v] * magnitudes[v];
     }
-    exponentials(bells, vectors);
+    exponentials(gaussians, vectors);
     polynomials(p, vectors, fit, COUNT_OF(fit));
     UNROLL
     for (int v = 0; v < vectors; v++)
-        gates[v] = (Gate){u[v] * p[v] * bells[v], bells[v] * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
+        gates[v] =
+            (Gate){u[v] * p[v] * gaussians[v], gaussians[v] * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
 }
 
 INLINE void logistic_gates(Gate gates[], const Vector magnitudes[], int vectors)
 {
-    Vector powers[ABREAST];
+    Vector exps[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++)
-        powers[v] = -magnitudes[v];
-    exponentials(powers, vectors);
+        exps[v] = -magnitudes[v];
+    exponentials(exps, vectors);
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        Vector head = 1 / (1 + powers[v]);
-        gates[v] = (Gate){powers[v] * head, powers[v] * head * head};
+        Vector head = 1 / (1 + exps[v]);
+        gates[v] = (Gate){exps[v] * head, exps[v] * head * head};
     }
 }
 
@@ -53,11 +54,11 @@ INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
     const double linear = M_2_SQRTPI * M_SQRT2;
     const double cubic = 0.044715 * linear;
     const Vector first = vector_of((float)linear);
-    Vector squares[ABREAST];
-    Vector doubled[ABREAST];
+    Vector squares[INTERLEAVE];
+    Vector doubled[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        Vector bounded = vector_smaller(vector_of(16), magnitudes[v]);
+        Vector bounded = vector_min(vector_of(16), magnitudes[v]);
         squares[v] = bounded * bounded;
         doubled[v] = bounded * vector_multiply_add(squares[v], vector_of((float)cubic), first);
     }
@@ -71,8 +72,8 @@ INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
 /* Replaces each x by the activation's value there, or by its derivative. */
 INLINE void apply(Vector x[], int vectors, Activation activation, bool derivative)
 {
-    Vector magnitudes[ABREAST];
-    Gate gates[ABREAST];
+    Vector magnitudes[INTERLEAVE];
+    Gate gates[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++)
         magnitudes[v] = vector_where(integers_of(INT32_MAX), x[v]);
@@ -112,7 +113,7 @@ typedef struct GatedRow {
 INLINE void gate_vectors(GatedRow row, int64_t first, int vectors, int64_t left,
                          Activation activation, bool backward)
 {
-    Vector x[ABREAST];
+    Vector x[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++)
         x[v] = typed_load(row.x, first + v * LANES, left) +
@@ -132,8 +133,8 @@ INLINE void gate_row(GatedRow row, int64_t count, Activation activation, bool ba
 {
     row.result.bf16 = row.dy.bf16 = row.x.bf16; /* as they are, but now the compiler knows */
     int64_t c = 0;
-    for (; c + ABREAST * LANES <= count; c += ABREAST * LANES)
-        gate_vectors(row, c, ABREAST, LANES, activation, backward);
+    for (; c + INTERLEAVE * LANES <= count; c += INTERLEAVE * LANES)
+        gate_vectors(row, c, INTERLEAVE, LANES, activation, backward);
     for (; c < count; c += LANES)
         gate_vectors(row, c, 1, count - c, activation, backward);
 }

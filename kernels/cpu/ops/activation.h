@@ -1,22 +1,22 @@
-/* The activation functions and the choice of a maximum, for every kernel that fuses them. */
+/* The activation functions and the argmax of pooling, for every kernel that fuses them. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
 
 /* An activation as the kernels apply it. No activation, ReLU and ReLU6 are one clamp, so that one
  * copy of a loop serves them all; a bound of NaN is none, since nothing compares with it. */
-typedef struct ActivationCurve {
+typedef struct ActivationSpec {
     Activation gated; /* a GELU or SiLU in place of the clamp, or none */
     float low, high;
-} ActivationCurve;
+} ActivationSpec;
 
-INLINE ActivationCurve curve_of(Activation activation)
+INLINE ActivationSpec activation_spec(Activation activation)
 {
     bool gated = activation == ACTIVATION_GELU || activation == ACTIVATION_GELU_TANH ||
                  activation == ACTIVATION_SILU;
-    return (ActivationCurve){gated ? activation : ACTIVATION_NONE,
-                             activation == ACTIVATION_NONE ? NAN : 0,
-                             activation == ACTIVATION_RELU6 ? 6 : NAN};
+    return (ActivationSpec){gated ? activation : ACTIVATION_NONE,
+                            activation == ACTIVATION_NONE ? NAN : 0,
+                            activation == ACTIVATION_RELU6 ? 6 : NAN};
 }
 
 /* These are long, so they are called and not copied into every loop. */
@@ -31,19 +31,19 @@ __attribute__((const)) Vector gated_derivative(Activation activation, Vector x);
 void gated_bias(const Call *call);
 void gated_bias_gradient(const Call *call, void *scratch);
 
-INLINE Vector activate(ActivationCurve curve, Vector z)
+INLINE Vector activate(ActivationSpec act, Vector z)
 {
-    if (curve.gated)
-        return gated_value(curve.gated, z);
-    return vector_smaller(vector_of(curve.high), vector_larger(vector_of(curve.low), z));
+    if (act.gated)
+        return gated_value(act.gated, z);
+    return vector_min(vector_of(act.high), vector_max(vector_of(act.low), z));
 }
 
 /* The gradient of z, from that of y = activate(z). */
-INLINE Vector activation_gradient(ActivationCurve curve, Vector dy, Vector z)
+INLINE Vector activation_gradient(ActivationSpec act, Vector dy, Vector z)
 {
-    if (curve.gated)
-        return dy * gated_derivative(curve.gated, z);
-    return dy * vector_is_between(z, curve.low, curve.high);
+    if (act.gated)
+        return dy * gated_derivative(act.gated, z);
+    return dy * vector_is_between(z, act.low, act.high);
 }
 
 /* The first largest value so far, or else a NaN, and the cell that it came from. */

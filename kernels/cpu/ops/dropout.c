@@ -18,9 +18,9 @@ INLINE Longs block_numbers(void)
     return numbers;
 }
 
-INLINE void draw_run(Longs drawn[4], Blocks counter, uint64_t seed)
+INLINE void draw_run(Longs drawn[4], PhiloxBlocks counter, uint64_t seed)
 {
-    Blocks sets[2] = {counter, counter};
+    PhiloxBlocks sets[2] = {counter, counter};
     sets[1].word[0] += LANES / 2;
     philox_run(sets, seed);
     UNROLL
@@ -38,8 +38,9 @@ void dropout_factors(float *factors, const DropoutParameters *parameters,
     uint64_t seed = parameters->seed;
     Integers threshold = integers_of((int32_t)parameters->threshold);
     Vector scale = vector_of(parameters->scale);
-    Blocks counter = {{block_numbers() + (uint64_t)first / DRAWS_PER_BLOCK, longs_of(token_index),
-                       longs_of(place->step), longs_of(parameters->stream)}};
+    PhiloxBlocks counter = {{block_numbers() + (uint64_t)first / DRAWS_PER_BLOCK,
+                             longs_of(token_index), longs_of(place->step),
+                             longs_of(parameters->stream)}};
     for (int64_t e = 0; e < count; e += DROPOUT_RUN) {
         union {
             Longs longs[4];

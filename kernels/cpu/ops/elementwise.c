@@ -4,9 +4,9 @@
 
 enum { NARROW_CHANNELS = 64, WIDE_ROWS = 4 };
 
-static ActivationCurve curve_in(const Call *call)
+static ActivationSpec activation_of(const Call *call)
 {
-    return curve_of(((const ActivationParameters *)call->parameters)->activation);
+    return activation_spec(((const ActivationParameters *)call->parameters)->activation);
 }
 
 /* Pixels have few channels, so scale and shift are repeated to a length of whole vectors. */
@@ -56,38 +56,37 @@ static void run_normalize(const Call *call, void *scratch)
 static void run_activation(const Call *call, void *scratch)
 {
     (void)scratch;
-    ActivationCurve curve = curve_in(call);
+    ActivationSpec act = activation_of(call);
     TypedPointer x = typed_of(&call->in[0]);
     TypedPointer y = typed_of(&call->out[0]);
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t i = 0; i < count; i += LANES)
-        typed_store(y, i, activate(curve, typed_load(x, i, count - i)), count - i);
+        typed_store(y, i, activate(act, typed_load(x, i, count - i)), count - i);
 }
 
 static void run_activation_gradient(const Call *call, void *scratch)
 {
     (void)scratch;
-    ActivationCurve curve = curve_in(call);
+    ActivationSpec act = activation_of(call);
     TypedPointer dy = typed_of(&call->in[0]);
     TypedPointer x = typed_of(&call->in[1]);
     TypedPointer dx = typed_of(&call->out[0]);
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t i = 0; i < count; i += LANES) {
         int64_t left = count - i;
-        typed_store(dx, i,
-                    activation_gradient(curve, typed_load(dy, i, left), typed_load(x, i, left)),
-                    left);
+        typed_store(
+            dx, i, activation_gradient(act, typed_load(dy, i, left), typed_load(x, i, left)), left);
     }
 }
 
 /* For a copy of a loop that has no call in it. */
-INLINE ActivationCurve clamp_of(ActivationCurve curve)
+INLINE ActivationSpec clamp_of(ActivationSpec act)
 {
-    return (ActivationCurve){ACTIVATION_NONE, curve.low, curve.high};
+    return (ActivationSpec){ACTIVATION_NONE, act.low, act.high};
 }
 
 /* The second input repeats every `period` elements. */
-INLINE void add(const Call *call, int64_t period, ActivationCurve curve)
+INLINE void add(const Call *call, int64_t period, ActivationSpec act)
 {
     TypedPointer a = typed_of(&call->in[0]);
     TypedPointer b = typed_of(&call->in[1]);
@@ -97,7 +96,7 @@ INLINE void add(const Call *call, int64_t period, ActivationCurve curve)
         for (int64_t i = 0; i < period; i += LANES) {
             int64_t left = period - i;
             Vector sum = typed_load(a, first + i, left) + typed_load(b, i, left);
-            typed_store(y, first + i, activate(curve, sum), left);
+            typed_store(y, first + i, activate(act, sum), left);
         }
     }
 }
@@ -106,12 +105,12 @@ INLINE void add(const Call *call, int64_t period, ActivationCurve curve)
 static void run_add(const Call *call, void *scratch)
 {
     (void)scratch;
-    ActivationCurve curve = curve_in(call);
+    ActivationSpec act = activation_of(call);
     int64_t period = shape_elements(call->in[1].shape);
-    if (curve.gated)
+    if (act.gated)
         gated_bias(call);
     else
-        add(call, period, clamp_of(curve));
+        add(call, period, clamp_of(act));
 }
 
 static int64_t bias_gradient_scratch_bytes(const Call *call)
@@ -121,7 +120,7 @@ static int64_t bias_gradient_scratch_bytes(const Call *call)
     return scratch.bytes;
 }
 
-INLINE void bias_gradient(const Call *call, void *scratch, ActivationCurve curve)
+INLINE void bias_gradient(const Call *call, void *scratch, ActivationSpec act)
 {
     TypedPointer dy = typed_of(&call->in[0]);
     TypedPointer at = typed_of(&call->in[1]);
@@ -139,7 +138,7 @@ INLINE void bias_gradient(const Call *call, void *scratch, ActivationCurve curve
             for (int64_t i = first * channels + c; i < end * channels; i += channels) {
                 Vector gradient = typed_load(dy, i, left);
                 if (at.data) {
-                    gradient = activation_gradient(curve, gradient, typed_load(at, i, left));
+                    gradient = activation_gradient(act, gradient, typed_load(at, i, left));
                     typed_store(dx, i, gradient, left);
                 }
                 sum += gradient;
@@ -153,11 +152,11 @@ INLINE void bias_gradient(const Call *call, void *scratch, ActivationCurve curve
 
 __attribute__((nonnull)) static void run_bias_gradient(const Call *call, void *scratch)
 {
-    ActivationCurve curve = curve_in(call);
-    if (curve.gated)
+    ActivationSpec act = activation_of(call);
+    if (act.gated)
         gated_bias_gradient(call, scratch);
     else
-        bias_gradient(call, scratch, clamp_of(curve));
+        bias_gradient(call, scratch, clamp_of(act));
 }
 
 CPU_KERNEL(normalize) = {.run = run_normalize, .scratch_bytes = normalize_scratch_bytes};

@@ -1,4 +1,4 @@
-/* Rows out of a table, and their gradients back into it. */
+/* Embedding lookup, and its gradient. */
 #include "kernels/cpu/simd/columns.h"
 #include "kernels/sequence.h"
 
@@ -16,7 +16,7 @@ static void keep_base(TypedPointer to, TypedPointer base, int64_t at, int64_t co
 static void run_gather(const Call *call, void *scratch)
 {
     (void)scratch;
-    TypedPointer table = typed_of(&call->in[0]);
+    TypedPointer embedding = typed_of(&call->in[0]);
     const int32_t *rows = call->in[1].data;
     TypedPointer base = typed_of(&call->in[2]);
     TypedPointer y = typed_of(&call->out[0]);
@@ -28,7 +28,7 @@ static void run_gather(const Call *call, void *scratch)
             continue;
         }
         for (int64_t c = 0; c < columns; c += LANES) {
-            Vector value = typed_load(table, rows[r] * columns + c, columns - c);
+            Vector value = typed_load(embedding, rows[r] * columns + c, columns - c);
             if (base.data)
                 value += typed_load(base, r * columns + c, columns - c);
             typed_store(y, r * columns + c, value, columns - c);
@@ -36,8 +36,8 @@ static void run_gather(const Call *call, void *scratch)
     }
 }
 
-/* The rows of dy that go to one row of the table form a rising list, so that each sum is finished,
- * and rounded, once. */
+/* The rows of dy that go to one embedding row form a linked list in ascending order, so that each
+ * sum is finished, and rounded, once. */
 typedef struct Scatter {
     int32_t *first; /* [V] */
     int32_t *next;  /* [R] */

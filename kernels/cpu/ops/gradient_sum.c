@@ -56,8 +56,8 @@ INLINE Doubles integers_to_doubles(Longs value)
 
 #endif
 
-/* A pass over a chunk takes so many micro-batches, and keeps so many sums of squares side by side.
- */
+/* A pass over a chunk takes this many micro-batches, and keeps this many sums of squares side by
+ * side. */
 enum { CHUNK_LONGS = CHUNK / LONG_LANES, PASS_MICRO_BATCHES = 2, CHAINS = 4 };
 
 /* The gradients that a call adds up, and what it has seen of them. */
@@ -93,8 +93,8 @@ typedef struct ChunkTotal {
     double scale;
 } ChunkTotal;
 
-/* Processors are slow to follow several streams, so each asks for the same place a chunk later. */
-INLINE void fetch_next_chunk(const void *vector, int64_t element_floats, int64_t at)
+/* Hardware prefetchers are slow to follow several streams, so each prefetches one chunk ahead. */
+INLINE void prefetch_next_chunk(const void *vector, int64_t element_floats, int64_t at)
 {
     TypedPointer pointer = typed_of_floats((float *)vector);
     UNROLL
@@ -121,7 +121,7 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
     for (int64_t at = 0; at < CHUNK_LONGS; at += CHAINS) {
         Longs sums[CHAINS] = {0};
         if (total.before || total.after)
-            fetch_next_chunk(total.before ? total.before : total.after, 2, at * LONG_LANES);
+            prefetch_next_chunk(total.before ? total.before : total.after, 2, at * LONG_LANES);
         if (total.before) {
             UNROLL
             for (int i = 0; i < CHAINS; i++)
@@ -130,11 +130,11 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
         UNROLL
         for (int micro_batch = 0; micro_batch < count; micro_batch++) {
             const float *row = rows[micro_batch] + at * LONG_LANES;
-            fetch_next_chunk(rows[micro_batch], 1, at * LONG_LANES);
+            prefetch_next_chunk(rows[micro_batch], 1, at * LONG_LANES);
             Vector first = vector_load(row, LANES), second = vector_load(row + LANES, LANES);
             Integers exponent = integers_of(0x7f800000);
-            largest = vector_larger(largest, vector_larger(vector_where(exponent, first),
-                                                           vector_where(exponent, second)));
+            largest = vector_max(
+                largest, vector_max(vector_where(exponent, first), vector_where(exponent, second)));
             first *= to_square;
             second *= to_square;
             of_micro_batches[micro_batch] = vector_multiply_add(
@@ -224,11 +224,11 @@ static void run_accumulate(const Call *call, void *scratch)
 static void run_add_stats(const Call *call, void *scratch)
 {
     (void)scratch;
-    const float *measures = call->in[0].data;
+    const float *stats = call->in[0].data;
     StepStats *step_stats = call->out[0].data;
     int64_t count = shape_elements(call->in[0].shape);
     for (int64_t i = 0; i < count; i++)
-        if (!exact_add(&step_stats_sums(step_stats)[i], measures[i]))
+        if (!exact_add(&step_stats_sums(step_stats)[i], stats[i]))
             step_stats->not_finite = 1;
 }
 

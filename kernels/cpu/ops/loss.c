@@ -1,4 +1,4 @@
-/* The losses, and the scores of a classifier. */
+/* The losses, and a classifier's accuracy counts. */
 #include "kernels/cpu/ops/loss.h"
 
 #include "base/batch.h"
@@ -15,7 +15,7 @@ static float largest_logit(const float *logits, int64_t classes)
 {
     Vector lanes = vector_of(-INFINITY);
     for (int64_t c = 0; c < classes; c += LANES)
-        lanes = vector_larger(load_logits(logits + c, classes - c), lanes);
+        lanes = vector_max(load_logits(logits + c, classes - c), lanes);
     float largest = lanes[0];
     for (int i = 1; i < LANES; i++)
         largest = lanes[i] > largest ? lanes[i] : largest;
@@ -43,65 +43,66 @@ INLINE Vector load_weights(const float *weights, int64_t c, int64_t left)
     return weights ? vector_load(weights + c, left) : vector_first(vector_of(1), left);
 }
 
-/* Sums over the classes, where x is a logit less the largest. */
-typedef struct LossSoftmax {
-    double powers;   /* e^x, which also goes into the gradient */
+/* Sums over the classes, where x is a logit minus the largest. */
+typedef struct SoftmaxTotals {
+    double exps;     /* e^x, which also goes into the gradient */
     double weights;  /* w, with smoothing */
     double weighted; /* w x, with smoothing: without it, a logit may be minus infinity */
-} LossSoftmax;
+} SoftmaxTotals;
 
-static LossSoftmax softmax_of(LossRow row, float largest, const float *weights, bool smoothed)
+static SoftmaxTotals softmax_of(LossRow row, float largest, const float *weights, bool smoothed)
 {
-    Totals powers = {0};
+    Totals exps = {0};
     Totals all_weights = {0};
     Totals weighted = {0};
     int64_t c = 0;
-    for (; !smoothed && c + ABREAST * LANES <= row.columns; c += ABREAST * LANES) {
-        Vector x[ABREAST];
+    for (; !smoothed && c + INTERLEAVE * LANES <= row.columns; c += INTERLEAVE * LANES) {
+        Vector x[INTERLEAVE];
         UNROLL
-        for (int v = 0; v < ABREAST; v++)
+        for (int v = 0; v < INTERLEAVE; v++)
             x[v] = vector_load(row.logits + c + v * LANES, LANES) - largest;
-        exponentials(x, ABREAST);
+        exponentials(x, INTERLEAVE);
         Vector sum = {0};
         UNROLL
-        for (int v = 0; v < ABREAST; v++) {
+        for (int v = 0; v < INTERLEAVE; v++) {
             sum += x[v];
             if (row.gradient)
                 vector_store(row.gradient + c + v * LANES, x[v], LANES);
         }
-        totals_add(&powers, sum);
+        totals_add(&exps, sum);
     }
     for (; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
         Vector x = load_logits(row.logits + c, left) - largest;
-        Vector power = exponential(x);
-        totals_add(&powers, power);
+        Vector exp_x = exponential(x);
+        totals_add(&exps, exp_x);
         if (smoothed) {
             Vector w = load_weights(weights, c, left);
             totals_add(&all_weights, w);
             totals_add(&weighted, w * vector_first(x, left));
         }
         if (row.gradient)
-            vector_store(row.gradient + c, power, left);
+            vector_store(row.gradient + c, exp_x, left);
     }
-    return (LossSoftmax){totals_sum(&powers), totals_sum(&all_weights), totals_sum(&weighted)};
+    return (SoftmaxTotals){totals_sum(&exps), totals_sum(&all_weights), totals_sum(&weighted)};
 }
 
-/* The label, and the partner if that is another class, each with its share times its weight. */
-typedef struct Targets {
+/* The label and, under mixup or CutMix, its partner if that is another class, each with its share
+ * times its class weight. */
+typedef struct MixedLabel {
     int count;
     int64_t label[2];
     double weight[2];
-} Targets;
+} MixedLabel;
 
-static Targets targets_of(const CrossEntropy *loss, LossRow row)
+static MixedLabel mixed_label_of(const CrossEntropy *loss, LossRow row)
 {
     const float *weights = loss->weights;
     const int32_t *partners = loss->partners;
     const float *shares = loss->shares;
-    Targets targets = {1, {row.label}, {1}};
+    MixedLabel targets = {1, {row.label}, {1}};
     if (partners && partners[row.index] != row.label)
-        targets = (Targets){
+        targets = (MixedLabel){
             2, {row.label, partners[row.index]}, {shares[row.index], 1.0 - shares[row.index]}};
     for (int i = 0; weights && i < targets.count; i++)
         targets.weight[i] *= weights[targets.label[i]];
@@ -114,8 +115,8 @@ void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, L
     const LossParameters *parameters = loss->parameters;
     const float *weights = loss->weights;
     double kept = 1.0 - parameters->label_smoothing;
-    double spread = parameters->label_smoothing / (double)row.columns;
-    Targets targets = targets_of(loss, row);
+    double uniform = parameters->label_smoothing / (double)row.columns;
+    MixedLabel targets = mixed_label_of(loss, row);
     float largest = largest_logit(row.logits, row.columns);
     metrics[METRIC_CORRECT] +=
         row.logits[row.label] == largest && label_rank(row.logits, row.columns, row.label) == 0;
@@ -126,9 +127,9 @@ void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, L
         metrics[METRIC_LOSS] -=
             kept * targets.weight[i] * ((double)row.logits[targets.label[i]] - largest);
 
-    LossSoftmax softmax = softmax_of(row, largest, weights, spread > 0);
-    double mass = kept * weight + spread * softmax.weights;
-    metrics[METRIC_LOSS] += mass * log(softmax.powers) - spread * softmax.weighted;
+    SoftmaxTotals softmax = softmax_of(row, largest, weights, uniform > 0);
+    double mass = kept * weight + uniform * softmax.weights;
+    metrics[METRIC_LOSS] += mass * log(softmax.exps) - uniform * softmax.weighted;
     if (!row.gradient)
         return;
 
@@ -136,11 +137,11 @@ void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, L
     float at_target[2];
     for (int i = 0; i < targets.count; i++) {
         int64_t c = targets.label[i];
-        double own = kept * targets.weight[i] + spread * (weights ? weights[c] : 1);
-        at_target[i] = (float)(parameters->scale * (row.gradient[c] * mass / softmax.powers - own));
+        double own = kept * targets.weight[i] + uniform * (weights ? weights[c] : 1);
+        at_target[i] = (float)(parameters->scale * (row.gradient[c] * mass / softmax.exps - own));
     }
-    Vector factor = vector_of((float)(parameters->scale * mass / softmax.powers));
-    float offset = (float)(-parameters->scale * spread);
+    Vector factor = vector_of((float)(parameters->scale * mass / softmax.exps));
+    float offset = (float)(-parameters->scale * uniform);
     for (int64_t c = 0; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
         vector_store(row.gradient + c,

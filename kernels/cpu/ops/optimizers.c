@@ -2,25 +2,26 @@
 #include "kernels/cpu/simd/typed_pointer.h"
 #include "kernels/update.h"
 
-typedef struct Weights {
+typedef struct OptimizerWeights {
     float *values;
     void *low_precision;
-    int64_t wide; /* so many come before the working copy's first */
-} Weights;
+    int64_t fp32_count; /* the weights before the first that has a bf16 copy */
+} OptimizerWeights;
 
-static Weights weights_of(const Call *call)
+static OptimizerWeights weights_of(const Call *call)
 {
     const Tensor *low_precision = &call->out[OPTIMIZER_LOW_PRECISION];
-    int64_t narrow = shape_elements(low_precision->shape);
-    return (Weights){call->out[0].data, low_precision->data,
-                     shape_elements(call->out[0].shape) - narrow};
+    int64_t bf16_count = shape_elements(low_precision->shape);
+    return (OptimizerWeights){call->out[0].data, low_precision->data,
+                              shape_elements(call->out[0].shape) - bf16_count};
 }
 
-INLINE void store_weights(Weights weights, int64_t at, Vector value)
+INLINE void store_weights(OptimizerWeights weights, int64_t at, Vector value)
 {
     vector_store(weights.values + at, value, LANES);
-    if (weights.low_precision && at >= weights.wide)
-        typed_store((TypedPointer){weights.low_precision, true}, at - weights.wide, value, LANES);
+    if (weights.low_precision && at >= weights.fp32_count)
+        typed_store((TypedPointer){weights.low_precision, true}, at - weights.fp32_count, value,
+                    LANES);
 }
 
 static void run_sgd(const Call *call, void *scratch)
@@ -31,7 +32,7 @@ static void run_sgd(const Call *call, void *scratch)
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
     const float *trust = call->in[3].data;
-    const Weights weights = weights_of(call);
+    const OptimizerWeights weights = weights_of(call);
     float *velocity = call->out[1].data;
     if (!state->apply)
         return;
@@ -66,7 +67,7 @@ INLINE Vector update_average(float *average, Vector value, double beta)
 typedef struct Adam {
     AdamWParameters parameters;
     float *means;
-    float *squared_norms;
+    float *mean_squares;
     float root_correction;
 } Adam;
 
@@ -81,7 +82,7 @@ static Adam adam_of(const Call *call, const Tensor *moments, const StepState *st
 INLINE Vector adam_quotient(const Adam *adam, int64_t i, Vector g)
 {
     Vector mean = update_average(adam->means + i, g, adam->parameters.beta1);
-    Vector square = update_average(adam->squared_norms + i, g * g, adam->parameters.beta2);
+    Vector square = update_average(adam->mean_squares + i, g * g, adam->parameters.beta2);
     return mean / (vector_sqrt(square) * adam->root_correction + (float)adam->parameters.epsilon);
 }
 
@@ -91,7 +92,7 @@ static void run_adamw(const Call *call, void *scratch)
     const float *gradient = call->in[0].data;
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
-    const Weights weights = weights_of(call);
+    const OptimizerWeights weights = weights_of(call);
     if (!state->apply)
         return;
     const Adam adam = adam_of(call, &call->out[1], state);

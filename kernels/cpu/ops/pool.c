@@ -43,7 +43,7 @@ INLINE PoolPatch patch_of(const Image *x, const Window *window, int64_t p, int64
     };
 }
 
-/* What is pooled or spread. */
+/* The tensors of a pool, forward or backward. */
 typedef struct PoolKernel {
     const Window *window;
     const Tensor *x, *y; /* or dx and dy */
@@ -73,7 +73,7 @@ INLINE void for_each_patch(Visit *visit, PoolKernel pool, TypedPointer sample, i
     }
 }
 
-static inline void take_maximum(const PoolPatch *patch)
+static inline void window_max(const PoolPatch *patch)
 {
     Maximum best = {vector_of(-INFINITY), integers_of(patch->first_cell)};
     for (int64_t r = 0; r < patch->rows; r++)
@@ -87,7 +87,7 @@ static inline void take_maximum(const PoolPatch *patch)
 
 /* Sums each row as floats and the rows as doubles, since a global pool's window is a whole image.
  */
-static inline void take_average(const PoolPatch *patch)
+static inline void window_average(const PoolPatch *patch)
 {
     Totals total = {0};
     for (int64_t r = 0; r < patch->rows; r++) {
@@ -105,7 +105,7 @@ INLINE void add_to(const PoolPatch *patch, int64_t row, int64_t column, Vector v
     vector_store(sum, vector_load(sum, patch->left) + value, patch->left);
 }
 
-static inline void spread_maximum(const PoolPatch *patch)
+static inline void window_max_gradient(const PoolPatch *patch)
 {
     Vector dy = typed_load(patch->y, patch->y_at, patch->left);
     Integers chosen = bytes_load(patch->argmax + patch->y_at, patch->left);
@@ -114,7 +114,7 @@ static inline void spread_maximum(const PoolPatch *patch)
             add_to(patch, r, s, vector_where(chosen == patch_cell(patch, r, s), dy));
 }
 
-static inline void spread_average(const PoolPatch *patch)
+static inline void window_average_gradient(const PoolPatch *patch)
 {
     Vector share = typed_load(patch->y, patch->y_at, patch->left) / patch->area;
     for (int64_t r = 0; r < patch->rows; r++)
@@ -127,20 +127,20 @@ static int64_t sample_elements(const Tensor *tensor)
     return shape_elements(tensor->shape) / tensor->shape.dims[0];
 }
 
-INLINE void take(Visit *visit, const Call *call)
+INLINE void pool_forward(Visit *visit, const Call *call)
 {
     PoolKernel pool = {call->parameters, &call->in[0], &call->out[0], call->out[1].data};
     for (int64_t n = 0; n < pool.x->shape.dims[0]; n++)
         for_each_patch(visit, pool, typed_from(typed_of(pool.x), n * sample_elements(pool.x)), n);
 }
 
-static int64_t spread_scratch_bytes(const Call *call)
+static int64_t gradient_scratch_bytes(const Call *call)
 {
     return typed_of(&call->out[0]).bf16 ? sample_elements(&call->out[0]) * (int64_t)sizeof(float)
                                         : 0;
 }
 
-INLINE void spread(Visit *visit, const Call *call, void *scratch)
+INLINE void pool_backward(Visit *visit, const Call *call, void *scratch)
 {
     PoolKernel pool = {call->parameters, &call->out[0], &call->in[0], call->in[1].data};
     int64_t count = sample_elements(pool.x);
@@ -157,28 +157,28 @@ INLINE void spread(Visit *visit, const Call *call, void *scratch)
 static void run_max_pool(const Call *call, void *scratch)
 {
     (void)scratch;
-    take(take_maximum, call);
+    pool_forward(window_max, call);
 }
 
 static void run_max_pool_gradient(const Call *call, void *scratch)
 {
-    spread(spread_maximum, call, scratch);
+    pool_backward(window_max_gradient, call, scratch);
 }
 
 static void run_avg_pool(const Call *call, void *scratch)
 {
     (void)scratch;
-    take(take_average, call);
+    pool_forward(window_average, call);
 }
 
 static void run_avg_pool_gradient(const Call *call, void *scratch)
 {
-    spread(spread_average, call, scratch);
+    pool_backward(window_average_gradient, call, scratch);
 }
 
 CPU_KERNEL(max_pool) = {.run = run_max_pool};
 CPU_KERNEL(max_pool_gradient) = {.run = run_max_pool_gradient,
-                                 .scratch_bytes = spread_scratch_bytes};
+                                 .scratch_bytes = gradient_scratch_bytes};
 CPU_KERNEL(avg_pool) = {.run = run_avg_pool};
 CPU_KERNEL(avg_pool_gradient) = {.run = run_avg_pool_gradient,
-                                 .scratch_bytes = spread_scratch_bytes};
+                                 .scratch_bytes = gradient_scratch_bytes};

@@ -1,37 +1,38 @@
 #include "kernels/cpu/gemm/matrix.h"
 
 /* Blocks of four by four need the same few shuffles on every processor. */
-typedef float Four __attribute__((vector_size(16), aligned(4)));
+typedef float Float4 __attribute__((vector_size(16), aligned(4)));
 
 INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride)
 {
-    Four low[2];
-    Four high[2];
+    Float4 low[2];
+    Float4 high[2];
     UNROLL
     for (int64_t i = 0; i < 2; i++) {
-        Four a = *(const Four *)(from + 2 * i * from_stride);
-        Four b = *(const Four *)(from + (2 * i + 1) * from_stride);
-        low[i] = (Four){a[0], b[0], a[1], b[1]};
-        high[i] = (Four){a[2], b[2], a[3], b[3]};
+        Float4 a = *(const Float4 *)(from + 2 * i * from_stride);
+        Float4 b = *(const Float4 *)(from + (2 * i + 1) * from_stride);
+        low[i] = (Float4){a[0], b[0], a[1], b[1]};
+        high[i] = (Float4){a[2], b[2], a[3], b[3]};
     }
     UNROLL
     for (int64_t i = 0; i < 2; i++) {
-        const Four *pair = i ? high : low;
-        *(Four *)(to + 2 * i * to_stride) = (Four){pair[0][0], pair[0][1], pair[1][0], pair[1][1]};
-        *(Four *)(to + (2 * i + 1) * to_stride) =
-            (Four){pair[0][2], pair[0][3], pair[1][2], pair[1][3]};
+        const Float4 *pair = i ? high : low;
+        *(Float4 *)(to + 2 * i * to_stride) =
+            (Float4){pair[0][0], pair[0][1], pair[1][0], pair[1][1]};
+        *(Float4 *)(to + (2 * i + 1) * to_stride) =
+            (Float4){pair[0][2], pair[0][3], pair[1][2], pair[1][3]};
     }
 }
 
-/* In strips that fill whole cache lines of `to`. */
+/* Takes enough rows at a time to fill whole cache lines of `to`. */
 void matrix_transpose(Matrix to, Matrix from, int64_t rows, int64_t columns)
 {
-    enum { STRIP = 16 };
+    enum { LINE_ROWS = 16 };
     int64_t whole_rows = rows / 4 * 4;
     int64_t whole_columns = columns / 4 * 4;
-    for (int64_t first = 0; first < whole_rows; first += STRIP)
+    for (int64_t first = 0; first < whole_rows; first += LINE_ROWS)
         for (int64_t c = 0; c < whole_columns; c += 4)
-            for (int64_t r = first; r < smaller(first + STRIP, whole_rows); r += 4)
+            for (int64_t r = first; r < smaller(first + LINE_ROWS, whole_rows); r += 4)
                 transpose_block(to.data + c * to.stride + r, to.stride,
                                 from.data + r * from.stride + c, from.stride);
     for (int64_t r = 0; r < rows; r++)

@@ -1,9 +1,9 @@
 #include "kernels/cpu/simd/typed_pointer.h"
 
-/* Through all samples, row r of the small image becomes the `tall` rows from r * tall on. */
+/* Through all samples, row r of the small image becomes the `scale_h` rows from r * tall on. */
 typedef struct UpsampleScaling {
     int64_t rows, columns; /* of the small image */
-    int64_t tall, wide;
+    int64_t scale_h, scale_w;
     int64_t channels;
 } UpsampleScaling;
 
@@ -19,14 +19,14 @@ static void run_upsample(const Call *call, void *scratch)
     (void)scratch;
     UpsampleScaling s = scaling_of(call->in[0].shape, call->out[0].shape);
     int64_t pixel_bytes = s.channels * type_bytes(call->in[0].shape.type);
-    int64_t row_bytes = s.columns * s.wide * pixel_bytes;
+    int64_t row_bytes = s.columns * s.scale_w * pixel_bytes;
     const char *x = call->in[0].data;
     char *y = call->out[0].data;
     for (int64_t row = 0; row < s.rows; row++) {
         for (int64_t column = 0; column < s.columns; column++, x += pixel_bytes)
-            for (int64_t j = 0; j < s.wide; j++, y += pixel_bytes)
+            for (int64_t j = 0; j < s.scale_w; j++, y += pixel_bytes)
                 memcpy(y, x, pixel_bytes);
-        for (int64_t i = 1; i < s.tall; i++, y += row_bytes)
+        for (int64_t i = 1; i < s.scale_h; i++, y += row_bytes)
             memcpy(y, y - row_bytes, row_bytes);
     }
 }
@@ -34,9 +34,9 @@ static void run_upsample(const Call *call, void *scratch)
 INLINE Vector block_sum(TypedPointer dy, int64_t corner, const UpsampleScaling *s, int64_t left)
 {
     Vector sum = {0};
-    for (int64_t i = 0; i < s->tall; i++)
-        for (int64_t j = 0; j < s->wide; j++)
-            sum += typed_load(dy, corner + (i * s->columns * s->wide + j) * s->channels, left);
+    for (int64_t i = 0; i < s->scale_h; i++)
+        for (int64_t j = 0; j < s->scale_w; j++)
+            sum += typed_load(dy, corner + (i * s->columns * s->scale_w + j) * s->channels, left);
     return sum;
 }
 
@@ -48,7 +48,7 @@ static void run_upsample_gradient(const Call *call, void *scratch)
     TypedPointer dx = typed_of(&call->out[0]);
     for (int64_t row = 0; row < s.rows; row++) {
         for (int64_t column = 0; column < s.columns; column++) {
-            int64_t corner = (row * s.tall * s.columns + column) * s.wide * s.channels;
+            int64_t corner = (row * s.scale_h * s.columns + column) * s.scale_w * s.channels;
             int64_t at = (row * s.columns + column) * s.channels;
             for (int64_t c = 0; c < s.channels; c += LANES)
                 typed_store(dx, at + c, block_sum(dy, corner + c, &s, s.channels - c),

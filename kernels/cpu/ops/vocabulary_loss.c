@@ -1,5 +1,5 @@
-/* The rows that have a target are gathered into tiles. A tile takes three products, and between
- * them each row of its logits comes into the cache once, for the loss and dbias. */
+/* The rows that have a target are gathered into tiles. A tile takes three GEMMs, and between them
+ * each row of its logits comes into the cache once, for the loss and dbias. */
 #include "base/batch.h"
 #include "kernels/cpu/gemm/packed.h"
 #include "kernels/cpu/gemm/pairs.h"
@@ -8,24 +8,24 @@
 #include <assert.h>
 
 enum {
-    /* Each tile reads the table twice and passes over dembedding, so tiles are as tall as this lets
-     * them be, up to where those passes no longer count. */
+    /* Each tile reads the embedding twice and passes over dembedding, so tiles are as tall as this
+     * lets them be, up to where those passes no longer count. */
     MAX_LOGIT_BYTES = 52 << 20,
     MAX_TILE_ROWS = 384,
 };
 
-typedef struct LossVocabulary {
+typedef struct VocabularyLoss {
     const Call *call;
-    int64_t words, channels; /* V and C */
-    int64_t most_rows;       /* in a tile */
-    int64_t rows;            /* in this one */
-    int64_t *sources;        /* where each is in x */
-    MatrixView x;            /* and then dx */
-    MatrixView logits;       /* and then their gradients; bf16 where that is native */
-    float *row;              /* of bf16 logits, widened */
+    int64_t vocabulary, channels; /* V and C */
+    int64_t max_rows;             /* in a tile */
+    int64_t rows;                 /* in this one */
+    int64_t *sources;             /* where each is in x */
+    MatrixView x;                 /* and then dx */
+    MatrixView logits;            /* and then their gradients; bf16 where that is native */
+    float *row;                   /* of bf16 logits, widened */
     float *space;
     int64_t scratch_bytes;
-} LossVocabulary;
+} VocabularyLoss;
 
 static MatrixView view_new(Scratch *scratch, int64_t rows, int64_t columns, bool bf16)
 {
@@ -33,19 +33,19 @@ static MatrixView view_new(Scratch *scratch, int64_t rows, int64_t columns, bool
     return (MatrixView){{matrix.data, bf16}, matrix.stride * (bf16 ? 2 : 1)};
 }
 
-static LossVocabulary vocabulary_of(const Call *call, void *memory)
+static VocabularyLoss vocabulary_of(const Call *call, void *memory)
 {
-    Shape table = call->in[1].shape;
-    LossVocabulary plan = {
-        .call = call, .words = shape_rows(table), .channels = shape_columns(table)};
+    Shape embedding = call->in[1].shape;
+    VocabularyLoss plan = {
+        .call = call, .vocabulary = shape_rows(embedding), .channels = shape_columns(embedding)};
     bool bf16 = NATIVE_BF16 && typed_of(&call->in[0]).bf16;
-    plan.most_rows = smaller(smaller(shape_rows(call->in[0].shape), MAX_TILE_ROWS),
-                             larger(MAX_LOGIT_BYTES / (bf16 ? 2 : 4) / plan.words, BLOCK_ROWS));
+    plan.max_rows = smaller(smaller(shape_rows(call->in[0].shape), MAX_TILE_ROWS),
+                            larger(MAX_LOGIT_BYTES / (bf16 ? 2 : 4) / plan.vocabulary, GEMM_MR));
     Scratch scratch = {.base = memory};
-    plan.sources = SCRATCH_NEW(&scratch, int64_t, plan.most_rows);
-    plan.x = view_new(&scratch, plan.most_rows, plan.channels, bf16);
-    plan.logits = view_new(&scratch, plan.most_rows, plan.words, bf16);
-    plan.row = SCRATCH_NEW(&scratch, float, bf16 ? plan.words : 0);
+    plan.sources = SCRATCH_NEW(&scratch, int64_t, plan.max_rows);
+    plan.x = view_new(&scratch, plan.max_rows, plan.channels, bf16);
+    plan.logits = view_new(&scratch, plan.max_rows, plan.vocabulary, bf16);
+    plan.row = SCRATCH_NEW(&scratch, float, bf16 ? plan.vocabulary : 0);
     plan.space = packed_space_new(&scratch);
     plan.scratch_bytes = scratch.bytes;
     return plan;
@@ -63,7 +63,7 @@ static void add_row(float *to, const float *from, int64_t count)
                      count - i);
 }
 
-static void add_losses(double *metrics, const LossVocabulary *plan)
+static void add_losses(double *metrics, const VocabularyLoss *plan)
 {
     const Call *call = plan->call;
     const int32_t *labels = call->in[3].data;
@@ -74,43 +74,44 @@ static void add_losses(double *metrics, const LossVocabulary *plan)
         TypedPointer stored = view_from(plan->logits, i, 0).pointer;
         float *logits = stored.bf16 ? plan->row : stored.data;
         if (stored.bf16)
-            typed_copy(typed_of_floats(logits), stored, plan->words);
+            typed_copy(typed_of_floats(logits), stored, plan->vocabulary);
         cross_entropy_add(metrics, &loss,
-                          (LossRow){plan->sources[i], plan->words, labels[plan->sources[i]], logits,
-                                    backward ? logits : NULL});
+                          (LossRow){plan->sources[i], plan->vocabulary, labels[plan->sources[i]],
+                                    logits, backward ? logits : NULL});
         if (dbias)
-            add_row(dbias, logits, plan->words);
+            add_row(dbias, logits, plan->vocabulary);
         if (stored.bf16 && backward)
-            typed_copy(stored, typed_of_floats(logits), plan->words);
+            typed_copy(stored, typed_of_floats(logits), plan->vocabulary);
     }
 }
 
-static void run_tile(double *metrics, const LossVocabulary *plan, bool first)
+static void run_tile(double *metrics, const VocabularyLoss *plan, bool first)
 {
     const Call *call = plan->call;
     int64_t channels = plan->channels;
     const Operand x = {plan->x, false};
-    const MatrixView table = {typed_of(&call->in[1]), channels};
+    const MatrixView embedding = {typed_of(&call->in[1]), channels};
     const MatrixView dembedding = {typed_of(&call->out[2]), channels};
     TypedPointer dx = typed_of(&call->out[1]);
     for (int64_t i = 0; i < plan->rows; i++)
         typed_copy(view_from(plan->x, i, 0).pointer,
                    typed_from(typed_of(&call->in[0]), plan->sources[i] * channels), channels);
-    packed_multiply(&(PackedProduct){plan->logits, x, .b = {table, true}, .rows = plan->rows,
-                                     .columns = plan->words, .depth = channels,
-                                     .addend.pointer = typed_of(&call->in[2])},
+    packed_multiply(&(PackedGemm){plan->logits, x, .b = {embedding, true}, .rows = plan->rows,
+                                  .columns = plan->vocabulary, .depth = channels,
+                                  .addend.pointer = typed_of(&call->in[2])},
                     plan->space);
     add_losses(metrics, plan);
     const MatrixView so_far = {typed_of_floats(first ? NULL : dembedding.pointer.data), channels};
     if (dembedding.pointer.data)
-        packed_multiply(&(PackedProduct){dembedding, .a = {plan->logits, true}, .b = x,
-                                         .rows = plan->words, .columns = channels,
-                                         .depth = plan->rows, .addend = so_far},
+        packed_multiply(&(PackedGemm){dembedding, .a = {plan->logits, true}, .b = x,
+                                      .rows = plan->vocabulary, .columns = channels,
+                                      .depth = plan->rows, .addend = so_far},
                         plan->space);
     if (!dx.data)
         return;
-    packed_multiply(&(PackedProduct){plan->x, .a = {plan->logits, false}, .b = {table, false},
-                                     .rows = plan->rows, .columns = channels, .depth = plan->words},
+    packed_multiply(&(PackedGemm){plan->x, .a = {plan->logits, false}, .b = {embedding, false},
+                                  .rows = plan->rows, .columns = channels,
+                                  .depth = plan->vocabulary},
                     plan->space);
     for (int64_t i = 0; i < plan->rows; i++)
         typed_copy(typed_from(dx, plan->sources[i] * channels), view_from(plan->x, i, 0).pointer,
@@ -126,7 +127,7 @@ static void clear(const Tensor *tensor)
 static void run_vocabulary_loss(const Call *call, void *scratch)
 {
     assert(scratch);
-    LossVocabulary plan = vocabulary_of(call, scratch);
+    VocabularyLoss plan = vocabulary_of(call, scratch);
     const int32_t *labels = call->in[3].data;
     int64_t targets = 0;
     for (int64_t i = 0; i < shape_rows(call->in[0].shape); i++)
@@ -137,7 +138,7 @@ static void run_vocabulary_loss(const Call *call, void *scratch)
         clear(&call->out[2]);
 
     double metrics[METRIC_COUNT] = {0};
-    int64_t tiles = divide_up(targets, plan.most_rows);
+    int64_t tiles = divide_up(targets, plan.max_rows);
     for (int64_t tile = 0, row = 0; tile < tiles; tile++) {
         int64_t count = range_part(targets, tiles, tile).count;
         for (plan.rows = 0; plan.rows < count; row++)

@@ -4,7 +4,7 @@
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/typed_pointer.h"
 
-/* So many terms are summed as floats before their sum joins a total in doubles. */
+/* This many terms are summed as floats before their sum joins a total in doubles. */
 enum { TERMS_PER_SUM = 32 };
 
 typedef struct ColumnSums {

@@ -1,16 +1,16 @@
-/* These take several vectors, and each step for all in turn. One at a time, the processor would
- * fill up with steps that wait for each other. */
+/* Vectorized polynomials and exp. They interleave several vectors, step by step, to hide the
+ * latency of the dependent FMAs. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
 
 /* The most vectors that they take. */
-enum { ABREAST = 4 };
+enum { INTERLEAVE = 4 };
 
 /* In place. The coefficients start at the highest power. */
 INLINE void polynomials(Vector x[], int vectors, const float *coefficients, int count)
 {
-    Vector sums[ABREAST];
+    Vector sums[INTERLEAVE];
     UNROLL
     for (int i = 0; i < count; i++) {
         Vector coefficient = vector_of(coefficients[i]);
@@ -31,8 +31,8 @@ INLINE void exponentials(Vector x[], int vectors)
     const float ln2_low = (float)(M_LN2 - ln2_high);
     static const float taylor[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24,
                                    1.0F / 6,    1.0F / 2,   1,          1};
-    Vector rounded[ABREAST];
-    Vector r[ABREAST];
+    Vector rounded[INTERLEAVE];
+    Vector r[INTERLEAVE];
     UNROLL
     for (int v = 0; v < vectors; v++)
         rounded[v] = vector_multiply_add(x[v], vector_of((float)M_LOG2E), vector_of(rounder));

@@ -7,27 +7,27 @@
 /* A draw of dropout takes half a word. */
 enum { DRAWS_PER_BLOCK = 8, PHILOX_ROUNDS = 10 };
 
-/* A block of random_words() in each lane, from a counter of block, seat, step and stream. Only the
- * low halves count, so that a product needs no unpacking. */
-typedef struct Blocks {
+/* A block of random_words() in each lane, from a counter of block, token index, step and stream.
+ * Only the low halves count, so that a multiplication needs no unpacking. */
+typedef struct PhiloxBlocks {
     Longs word[4];
-} Blocks;
+} PhiloxBlocks;
 
 INLINE Longs longs_of(uint32_t value)
 {
     return value + (Longs){0};
 }
 
-INLINE Blocks philox_round(Blocks blocks, Longs low_key, Longs high_key)
+INLINE PhiloxBlocks philox_round(PhiloxBlocks blocks, Longs low_key, Longs high_key)
 {
     Longs first = longs_multiply(blocks.word[0], PHILOX_M4x32_0);
     Longs second = longs_multiply(blocks.word[2], PHILOX_M4x32_1);
-    return (Blocks){{second >> 32 ^ (blocks.word[1] ^ low_key), second,
-                     first >> 32 ^ (blocks.word[3] ^ high_key), first}};
+    return (PhiloxBlocks){{second >> 32 ^ (blocks.word[1] ^ low_key), second,
+                           first >> 32 ^ (blocks.word[3] ^ high_key), first}};
 }
 
-/* Two sets of blocks, so that one works while the other waits for its products. */
-INLINE void philox_run(Blocks sets[2], uint64_t seed)
+/* Two sets of blocks are interleaved, to hide the latency of the multiplications. */
+INLINE void philox_run(PhiloxBlocks sets[2], uint64_t seed)
 {
     UNROLL
     for (uint32_t round = 0; round < PHILOX_ROUNDS; round++) {

@@ -1,5 +1,5 @@
-/* Asks for memory that is needed next, a few lines at a time during a product. More at once
- * would only queue, and hold the arithmetic up. */
+/* Software prefetching of what is needed next, a few cache lines at a time during a GEMM. More at
+ * once would only queue, and stall the arithmetic. */
 #pragma once
 
 #include "kernels/cpu/simd/typed_pointer.h"
@@ -14,11 +14,11 @@ typedef struct Prefetch {
     int64_t lines_per_block;
     const struct Prefetch *then; /* may be NULL */
     int64_t lines_per_run;       /* matrix_multiply's own */
-    bool firm; /* asks for the first cache, which gets more through when memory is busy */
+    bool to_l1;                  /* T0 instead of T1, which gets more through when memory is busy */
 } Prefetch;
 
-static inline Prefetch fetch_of(TypedPointer pointer, int64_t stride, int64_t rows, int64_t columns,
-                                int64_t lines_per_block)
+static inline Prefetch prefetch_of(TypedPointer pointer, int64_t stride, int64_t rows,
+                                   int64_t columns, int64_t lines_per_block)
 {
     int64_t bytes = pointer.bf16 ? 2 : 4;
     if (stride == columns) {
@@ -29,44 +29,45 @@ static inline Prefetch fetch_of(TypedPointer pointer, int64_t stride, int64_t ro
                       .lines_per_block = lines_per_block};
 }
 
-INLINE void fetch_lines(Prefetch *fetch, int64_t lines)
+INLINE void prefetch_lines(Prefetch *prefetch, int64_t lines)
 {
     int64_t bytes = lines * LINE_BYTES;
     while (bytes > 0) {
-        if (fetch->row >= fetch->end) {
-            if (!fetch->then)
+        if (prefetch->row >= prefetch->end) {
+            if (!prefetch->then)
                 return;
-            *fetch = *fetch->then;
-            fetch->lines_per_run = lines;
+            *prefetch = *prefetch->then;
+            prefetch->lines_per_run = lines;
             continue;
         }
-        const char *row = fetch->data + fetch->row;
-        int64_t at = fetch->at;
-        int64_t end = smaller(fetch->width, at + bytes);
-        for (; fetch->firm && at < end; at += LINE_BYTES)
+        const char *row = prefetch->data + prefetch->row;
+        int64_t at = prefetch->at;
+        int64_t end = smaller(prefetch->width, at + bytes);
+        for (; prefetch->to_l1 && at < end; at += LINE_BYTES)
             __builtin_prefetch(row + at);
         for (; at < end; at += LINE_BYTES)
             __builtin_prefetch(row + at, 0, 2);
-        bytes -= at - fetch->at;
-        fetch->at = at < fetch->width ? at : 0;
-        fetch->row += at < fetch->width ? 0 : fetch->stride;
+        bytes -= at - prefetch->at;
+        prefetch->at = at < prefetch->width ? at : 0;
+        prefetch->row += at < prefetch->width ? 0 : prefetch->stride;
     }
 }
 
-INLINE void fetch_some(Prefetch *fetch)
+INLINE void prefetch_some(Prefetch *prefetch)
 {
-    fetch_lines(fetch, fetch->lines_per_block);
+    prefetch_lines(prefetch, prefetch->lines_per_block);
 }
 
-/* Has the first lead through them all, spread evenly over so many blocks. */
-static inline void fetch_chain(Prefetch *fetches, int count, int64_t blocks)
+/* Chains the others behind the first, and spreads all their lines evenly over this many blocks. */
+static inline void prefetch_chain(Prefetch *prefetches, int count, int64_t blocks)
 {
     int64_t lines = 0;
     for (int i = 0; i < count; i++)
-        if (fetches[i].end > 0)
-            lines += fetches[i].end / fetches[i].stride * divide_up(fetches[i].width, LINE_BYTES);
+        if (prefetches[i].end > 0)
+            lines += prefetches[i].end / prefetches[i].stride *
+                     divide_up(prefetches[i].width, LINE_BYTES);
     for (int i = 0; i < count; i++) {
-        fetches[i].lines_per_block = divide_up(lines, larger(1, blocks));
-        fetches[i].then = i + 1 < count ? &fetches[i + 1] : NULL;
+        prefetches[i].lines_per_block = divide_up(lines, larger(1, blocks));
+        prefetches[i].then = i + 1 < count ? &prefetches[i + 1] : NULL;
     }
 }

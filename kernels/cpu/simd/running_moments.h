@@ -1,12 +1,12 @@
-/* Means and variances in one pass. A few values at a time are summed as floats, less the first of
+/* Means and variances in one pass. A few values at a time are summed as floats, minus the first of
  * them, so a large mean cancels before anything is squared. Doubles carry the rest. */
 #pragma once
 
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/simd/typed_pointer.h"
 
-/* About so many are summed as floats. */
-enum { SPREAD_VALUES = 64 };
+/* About this many are summed as floats. */
+enum { FLOAT_SUM_LENGTH = 64 };
 
 /* For one vector of channels. It starts zeroed, and sums value - origin and its square. Once
  * finished, it holds the means, and the sums of squared deviations from them. */
@@ -34,21 +34,21 @@ INLINE Deviations deviations_join(Deviations even, Deviations odd)
     return (Deviations){even.first, even.values + odd.values, even.squares + odd.squares};
 }
 
-INLINE void running_moments_add(RunningMoments *spread, Deviations sums, int64_t count)
+INLINE void running_moments_add(RunningMoments *state, Deviations sums, int64_t count)
 {
-    if (!spread->count)
-        spread->origin = sums.first;
-    spread->count += count;
+    if (!state->count)
+        state->origin = sums.first;
+    state->count += count;
     Vector first = sums.first;
-    Vector origin = spread->origin;
+    Vector origin = state->origin;
     Vector values = sums.values;
     Vector squares = sums.squares;
 #pragma omp simd
     for (int i = 0; i < LANES; i++) {
         double shift = (double)LANE(first, i) - LANE(origin, i);
         double shifted = LANE(values, i) + (double)count * shift;
-        spread->mean.lane[i] += shifted;
-        spread->squares.lane[i] += LANE(squares, i) + shift * (LANE(values, i) + shifted);
+        state->mean.lane[i] += shifted;
+        state->squares.lane[i] += LANE(squares, i) + shift * (LANE(values, i) + shifted);
     }
 }
 
@@ -56,7 +56,7 @@ INLINE void running_moments_add(RunningMoments *spread, Deviations sums, int64_t
 typedef struct Moments {
     float *moments, *statistics;
     int64_t groups, channels;
-    RunningMoments *spreads; /* of the current group */
+    RunningMoments *running; /* of the current group */
     double *sums;            /* of the statistics so far */
 } Moments;
 
@@ -66,8 +66,9 @@ typedef struct Moments {
 
 /* `out` is the moments and the statistics. */
 Moments moments_new(Scratch *scratch, const Tensor out[2]);
-/* Stores the group's moments, and after the last the statistics. Zeros the spreads for the next. */
+/* Stores the group's moments, and after the last group the statistics. Zeros `running` for the
+ * next. */
 void moments_end_group(const Moments *moments, int64_t group);
 
-/* The finished spreads of x [rows, channels]. */
-void measure_channels(RunningMoments *spreads, TypedPointer x, int64_t rows, int64_t channels);
+/* Computes the finished moments of x [rows, channels]. */
+void measure_channels(RunningMoments *running, TypedPointer x, int64_t rows, int64_t channels);

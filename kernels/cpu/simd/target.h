@@ -1,5 +1,6 @@
-/* The instruction set that this folder is being compiled for. A file that needs no vectors includes
- * only this, since the intrinsics' header takes longer to compile than most kernels. */
+/* The instruction set that the subfolders of kernels/cpu are being compiled for. A file that needs
+ * no vectors includes only this, since the intrinsics' header takes longer to compile than most
+ * kernels. */
 #pragma once
 
 #include "kernels/cpu/kernel.h"

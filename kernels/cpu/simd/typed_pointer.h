@@ -1,5 +1,5 @@
-/* Loads and stores for the tensors that flow through a model, which are f32 or bf16. The type costs
- * one foreseeable branch, or nothing where it is a constant. */
+/* Loads and stores for activations and their gradients, which are f32 or bf16. The type costs one
+ * predictable branch, or nothing where it is a constant. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -72,14 +72,14 @@ INLINE void typed_store(TypedPointer pointer, int64_t at, Vector value, int64_t 
         vector_store((float *)pointer.data + at, value, remaining);
 }
 
-/* Asks for the cache line of element `at`, which need not exist. */
+/* Prefetches the cache line of element `at`, which need not exist. */
 INLINE void typed_prefetch(TypedPointer pointer, int64_t at)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
     __builtin_prefetch((const void *)((uintptr_t)pointer.data + at * (pointer.bf16 ? 2 : 4)));
 }
 
-INLINE void typed_fetch(TypedPointer pointer, int64_t at, int64_t count)
+INLINE void typed_prefetch_range(TypedPointer pointer, int64_t at, int64_t count)
 {
     for (int64_t i = 0; i < count; i += pointer.bf16 ? 2 * LINE_FLOATS : LINE_FLOATS)
         typed_prefetch(pointer, at + i);

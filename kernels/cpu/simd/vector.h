@@ -1,5 +1,5 @@
-/* The vector type that this folder is written in. The folder is compiled once per instruction set,
- * which other files know by target.h's LANES and NATIVE_BF16. Arithmetic and comparisons are the
+/* The SIMD type that our kernels are written in. They are compiled once per instruction set, which
+ * other files know by target.h's LANES and NATIVE_BF16. Arithmetic and comparisons are the
  * compiler's own operators.
  *
  * There is no scalar tail: a load or store takes the number of elements that remain, and touches
@@ -21,7 +21,7 @@ typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint64_t Longs __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Shorts __attribute__((vector_size(2 * LANES), aligned(2)));
-/* For long sums. */
+/* A double for each lane, for long sums. */
 typedef struct Totals {
     double lane[LANES];
 } Totals;
@@ -88,12 +88,12 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
-INLINE Vector vector_larger(Vector a, Vector b)
+INLINE Vector vector_max(Vector a, Vector b)
 {
     return _mm512_max_ps(a, b);
 }
 
-INLINE Vector vector_smaller(Vector a, Vector b)
+INLINE Vector vector_min(Vector a, Vector b)
 {
     return _mm512_min_ps(a, b);
 }
@@ -114,7 +114,7 @@ INLINE Integers integers_of_shorts(Shorts value)
     return (Integers)_mm512_cvtepu16_epi32((__m256i)value);
 }
 
-/* On Zen, a load with a mask waits for what its register held, which can chain a loop's turns. */
+/* On Zen, a masked load has a false dependency on its destination, which can serialize a loop. */
 INLINE Integers shorts_load(const uint16_t *from, int64_t remaining)
 {
     if (__builtin_expect(remaining >= LANES, 1))
@@ -158,12 +158,12 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
-INLINE Vector vector_larger(Vector a, Vector b)
+INLINE Vector vector_max(Vector a, Vector b)
 {
     return _mm256_max_ps(a, b);
 }
 
-INLINE Vector vector_smaller(Vector a, Vector b)
+INLINE Vector vector_min(Vector a, Vector b)
 {
     return _mm256_min_ps(a, b);
 }
@@ -227,12 +227,12 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 }
 
 /* b where either is a NaN. */
-INLINE Vector vector_larger(Vector a, Vector b)
+INLINE Vector vector_max(Vector a, Vector b)
 {
     return vector_select(a > b, a, b);
 }
 
-INLINE Vector vector_smaller(Vector a, Vector b)
+INLINE Vector vector_min(Vector a, Vector b)
 {
     return vector_select(a < b, a, b);
 }
@@ -347,7 +347,8 @@ INLINE Vector vector_is_between(Vector value, float low, float high)
 #endif
 }
 
-/* Stores an aligned vector past the caches, where it fills a line. The last needs an end. */
+/* A non-temporal store, where a vector fills a cache line. vector_stream_fence must follow the
+ * last. */
 INLINE void vector_stream(float *to, Vector value)
 {
 #if LANES == 16
@@ -357,7 +358,7 @@ INLINE void vector_stream(float *to, Vector value)
 #endif
 }
 
-INLINE void vector_end_streams(void)
+INLINE void vector_stream_fence(void)
 {
 #if LANES == 16
     _mm_sfence();
@@ -396,7 +397,8 @@ INLINE void bytes_store(uint8_t *to, Integers value, int64_t remaining)
     }
 }
 
-/* Of a square, in registers: first its blocks of four by four, and then those as wholes. */
+/* Transposes LANES by LANES floats in registers: first within blocks of four by four, then the
+ * blocks. */
 INLINE void vectors_transpose(Vector rows[LANES])
 {
     UNROLL

@@ -1,6 +1,5 @@
 /* Attention takes cuDNN's fused kernels or the plain path. Only the shape, the GPU and what
  * Device.libraries lists decide which, for the two round and drop differently. */
-#include "kernels/cuda/attention/plain.h"
 #include "kernels/cuda/attention/stage.h"
 #include "kernels/cuda/vendor/nvrtc.h"
 
@@ -10,9 +9,10 @@ static bool fusion_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
 {
     CudnnGraph *graph = state;
     EngineTarget target = gpu_engine_target(gpu);
-    if (call->kernel == KERNEL_ATTENTION
-            ? attention_plan(graph, call->parameters, &target, err)
-            : attention_gradient_plan(graph, call->parameters, &target, err)) {
+    bool planned = call->kernel == KERNEL_ATTENTION
+                       ? attention_plan(graph, call->parameters, &target, err)
+                       : attention_gradient_plan(graph, call->parameters, &target, err);
+    if (planned) {
         gpu_record_engine(gpu, &graph->plan.choice);
         return true;
     }
@@ -31,30 +31,30 @@ static void fusion_release(void *graph)
 
 static const PlanKind fusion_kind = {
     .state_bytes = sizeof(CudnnGraph),
-    .parameter_bytes = sizeof(AttentionForm),
+    .parameter_bytes = sizeof(AttentionConfig),
     .prepare = fusion_prepare,
     .release = fusion_release,
 };
 
-static bool attention_fused(LaunchContext *context, const Call *call, const AttentionForm *form,
+static bool attention_fused(LaunchContext *context, const Call *call, const AttentionConfig *config,
                             const CudnnGraph *graph, Error *err)
 {
     const AttentionParameters *parameters = call->parameters;
-    Stage stage = stage_call(context, call, GRID_BY_TOKEN);
+    AttentionStaging stage = stage_call(context, call, PADDED_NSHD);
     void **slots = stage.slots;
-    RegridArguments *inputs = &stage.inputs;
-    if (form->has_lengths)
+    RepackArguments *inputs = &stage.inputs;
+    if (config->has_lengths)
         slots[SLOT_LENGTHS] = inputs->lengths =
-            launch_scratch(context, sizeof(int32_t) * form->sequences);
-    if (form->dropout_threshold) {
+            launch_scratch(context, sizeof(int32_t) * config->sequences);
+    if (config->dropout_threshold) {
         slots[SLOT_SEED] = inputs->seed = launch_scratch(context, sizeof(int64_t));
         slots[SLOT_OFFSET] = inputs->offset = launch_scratch(context, sizeof(int64_t));
         inputs->place = call->in[ATTENTION_PLACE].data;
         inputs->dropout = parameters->dropout;
     }
     if (call->kernel == KERNEL_ATTENTION_GRADIENT)
-        slots[SLOT_DOTS] =
-            launch_scratch(context, sizeof(float) * form->sequences * form->heads * form->length);
+        slots[SLOT_DOTS] = launch_scratch(context, sizeof(float) * config->sequences *
+                                                       config->heads * config->length);
     void *workspace = launch_scratch(context, graph->plan.workspace_bytes);
     return stage_unpack(context, &stage, err) &&
            (context->dry_run || cudnn_graph_run(graph, context->gpu->dnn, slots, workspace, err)) &&
@@ -66,16 +66,17 @@ bool cuda_attention_kernel(LaunchContext *context, const Call *call, Error *err)
     Gpu *gpu = context->gpu;
     if (call->in[0].shape.type != TYPE_BF16 || gpu->options.plain_attention)
         return attention_plain(context, call, err);
-    AttentionForm form = attention_form(call);
-    const char *obstacle = attention_obstacle(&form, gpu->capability, dnn.cudnnGetVersion());
-    if (obstacle) {
+    AttentionConfig config = attention_config(call);
+    const char *reason =
+        attention_unsupported_reason(&config, gpu->capability, dnn.cudnnGetVersion());
+    if (reason) {
         snprintf(gpu->device.fallback_reason, sizeof gpu->device.fallback_reason,
-                 "attention is not fused: %s", obstacle);
+                 "attention is not fused: %s", reason);
         return attention_plain(context, call, err);
     }
     const CudnnGraph *graph =
-        launch_plan(context, &fusion_kind, &(Call){call->kernel, .parameters = &form}, err);
-    return graph && attention_fused(context, call, &form, graph, err);
+        launch_plan(context, &fusion_kind, &(Call){call->kernel, .parameters = &config}, err);
+    return graph && attention_fused(context, call, &config, graph, err);
 }
 
 bool cuda_attention_gradient_kernel(LaunchContext *context, const Call *call, Error *err)

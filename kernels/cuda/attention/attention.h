@@ -1,40 +1,40 @@
 /* The arguments of attention.cu.
  *
- * The libraries want every sequence in a block of one size. A grid is such a tensor, of
- * [sequences, heads, length, head size] in any order of the first three. */
+ * Our sequences are packed end to end, but the libraries want them padded to one length: a tensor
+ * of [sequences, heads, length, head size], in any order of the first three. */
 #pragma once
 
 #include "base/batch.h"
 #include "kernels/cuda/common/launch.h"
 #include "kernels/kernels.h"
 
-typedef struct Grid {
+typedef struct PaddedShape {
     const int32_t *spans;
     uint32_t sequences;
     uint32_t heads;
     uint32_t length;
     uint32_t head_size;
-} Grid;
+} PaddedShape;
 
-/* One tensor, both as packed rows and as a grid. If they are the same memory, no value moves. */
-typedef struct Move {
+/* One tensor, both packed and padded. If the two are the same memory, nothing is copied. */
+typedef struct PaddedCopy {
     void *packed;
-    void *grid;
+    void *padded;
     uint32_t packed_stride;
     uint32_t row_stride;
     uint32_t head_stride;
     int64_t sequence_stride;
-} Move;
+} PaddedCopy;
 
-enum { MAX_MOVES = 5 };
+enum { MAX_COPIES = 5 };
 
-typedef struct RegridArguments {
-    Grid grid;
-    Move moves[MAX_MOVES];
-    uint32_t move_count;
-    uint32_t rows;        /* T */
-    float *logsumexp;     /* [T, H], or NULL if they do not go this way */
-    float *grid_log_sums; /* [N, H, S] */
+typedef struct RepackArguments {
+    PaddedShape padded;
+    PaddedCopy copies[MAX_COPIES];
+    uint32_t copy_count;
+    uint32_t rows;           /* T */
+    float *logsumexp;        /* [T, H], or NULL if it is not copied in this direction */
+    float *padded_logsumexp; /* [N, H, S] */
 
     /* What unpacking also writes for cuDNN, unless they are NULL. */
     int32_t *lengths;
@@ -42,18 +42,18 @@ typedef struct RegridArguments {
     int64_t *offset;
     const MicroBatchPlace *place;
     DropoutParameters dropout;
-} RegridArguments;
+} RepackArguments;
 
-/* The grid's length is a multiple of this, which is what one draw of dropout serves. */
-enum { SOFTMAX_PACK = 8 };
+/* The padded length is a multiple of this, the number of dropout decisions in one Philox block. */
+enum { SOFTMAX_WIDTH = 8 };
 
-/* For some of the grid's N H matrices of [S, S]. Those that are not floats have the call's type. */
+/* For some of the N H score matrices of [S, S]. The void pointers have the call's type. */
 typedef struct SoftmaxArguments {
-    Grid grid;
+    PaddedShape padded;
     uint32_t first_matrix;
     uint32_t matrices;
     void *probabilities; /* after dropout */
-    float *logsumexp;    /* of the whole grid */
+    float *logsumexp;    /* of all matrices */
     float *scores;
     const MicroBatchPlace *place;
     const int32_t *token_indices;
@@ -61,7 +61,8 @@ typedef struct SoftmaxArguments {
     DataType type;
     bool causal;
 
-    /* The gradient's. y and dy are whole grids, and dscores is that of q k'. */
+    /* For the gradient only. y and dy are whole padded tensors, and dscores is the gradient of q
+     * k'. */
     void *dscores;
     float *dprobabilities;
     const void *y;

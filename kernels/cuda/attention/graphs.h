@@ -1,11 +1,11 @@
 /* Attention and its gradient as cuDNN graphs, which it compiles into fused kernels. They work on
- * bf16 grids (attention.h) whose rows hold all heads. */
+ * padded bf16 tensors (attention.h) of [N, S, H, D]. */
 #pragma once
 
 #include "kernels/cuda/vendor/cudnn_graph.h"
 #include "kernels/sequence.h"
 
-/* The addresses of a run. */
+/* Indexes the device pointers that a graph is executed with. */
 typedef enum AttentionSlot {
     SLOT_Q,
     SLOT_K,
@@ -25,7 +25,7 @@ typedef enum AttentionSlot {
 
 /* All that the graphs depend on, which leaves out the layer and the count of tokens. It has no
  * padding bytes. */
-typedef struct AttentionForm {
+typedef struct AttentionConfig {
     int32_t sequences;
     int32_t heads;
     int32_t length;
@@ -35,17 +35,18 @@ typedef struct AttentionForm {
     float dropout_scale;
     uint16_t is_causal;
     uint16_t has_lengths;
-} AttentionForm;
+} AttentionConfig;
 
-/* Of a call of either kernel. */
-AttentionForm attention_form(const Call *call);
+/* Takes a call of attention or of its gradient. */
+AttentionConfig attention_config(const Call *call);
 
 /* What rules out fused kernels that give the same bits in every run, or NULL. `version` is cuDNN's.
  * The two paths drop differently, so the answer holds for both directions. */
-const char *attention_obstacle(const AttentionForm *form, int capability, size_t version);
+const char *attention_unsupported_reason(const AttentionConfig *config, int capability,
+                                         size_t version);
 
-/* Each fills an empty formula and plans it. */
-bool attention_plan(CudnnGraph *graph, const AttentionForm *form, const EngineTarget *target,
+/* Each builds an empty cuDNN graph and chooses its engine. */
+bool attention_plan(CudnnGraph *graph, const AttentionConfig *config, const EngineTarget *target,
                     Error *err);
-bool attention_gradient_plan(CudnnGraph *graph, const AttentionForm *form,
+bool attention_gradient_plan(CudnnGraph *graph, const AttentionConfig *config,
                              const EngineTarget *target, Error *err);

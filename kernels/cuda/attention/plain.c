@@ -1,38 +1,35 @@
-#include "kernels/cuda/attention/plain.h"
-
 #include "kernels/cuda/attention/stage.h"
 #include "kernels/cuda/vendor/gemm.h"
 
 #include <math.h>
 
-/* A head of a sequence has S^2 scores. They are taken in groups with at most this many, or else
- * one at a time. A batch of products may become a launch's third dimension, which is short. */
+/* A head of a sequence has S^2 scores. Heads are taken in groups with at most GROUP_SCORES, or else
+ * one at a time. A batched matmul may use gridDim.z, which is limited to 65,535. */
 enum { GROUP_SCORES = 1 << 25, GROUP_MATRICES = UINT16_MAX };
 
 typedef struct AttentionGroup {
     LaunchContext *context;
-    const Stage *stage;
+    const AttentionStaging *stage;
     bool tf32;
     SoftmaxArguments softmax;
 } AttentionGroup;
 
-/* The group's [S, D] matrices in a grid. */
+/* The group's [S, D] matrices in a padded tensor. */
 static GemmMatrix heads_of(const AttentionGroup *group, AttentionSlot slot, bool transposed)
 {
-    const Grid *grid = &group->stage->grid;
-    int64_t elements = (int64_t)grid->length * grid->head_size;
+    const PaddedShape *padded = &group->stage->padded;
+    int64_t elements = (int64_t)padded->length * padded->head_size;
     return (GemmMatrix){.data = group->stage->slots[slot],
                         .type = group->softmax.type,
-                        .stride = grid->head_size,
+                        .stride = padded->head_size,
                         .transposed = transposed,
                         .offset = group->softmax.first_matrix * elements,
                         .batch_stride = elements};
 }
 
-static GemmMatrix squares_of(const AttentionGroup *group, void *data, DataType type,
-                             bool transposed)
+static GemmMatrix scores_of(const AttentionGroup *group, void *data, DataType type, bool transposed)
 {
-    int64_t length = group->stage->grid.length;
+    int64_t length = group->stage->padded.length;
     return (GemmMatrix){.data = data,
                         .type = type,
                         .stride = length,
@@ -40,18 +37,18 @@ static GemmMatrix squares_of(const AttentionGroup *group, void *data, DataType t
                         .batch_stride = length * length};
 }
 
-/* squares = alpha * a b' */
-static bool compare(const AttentionGroup *group, float *squares, AttentionSlot a, AttentionSlot b,
-                    float alpha, Error *err)
+/* scores = alpha * a b' */
+static bool multiply_to_scores(const AttentionGroup *group, float *scores, AttentionSlot a,
+                               AttentionSlot b, float alpha, Error *err)
 {
-    const Grid *grid = &group->stage->grid;
+    const PaddedShape *padded = &group->stage->padded;
     Gemm gemm = {
-        .y = squares_of(group, squares, TYPE_F32, false),
+        .y = scores_of(group, scores, TYPE_F32, false),
         .a = heads_of(group, a, false),
         .b = heads_of(group, b, true),
-        .m = grid->length,
-        .n = grid->length,
-        .k = grid->head_size,
+        .m = padded->length,
+        .n = padded->length,
+        .k = padded->head_size,
         .batches = group->softmax.matrices,
         .alpha = alpha,
         .tf32 = group->tf32,
@@ -59,18 +56,18 @@ static bool compare(const AttentionGroup *group, float *squares, AttentionSlot a
     return gemm_queue(group->context, &gemm, err);
 }
 
-/* y = squares b, or squares' b */
-static bool mix(const AttentionGroup *group, AttentionSlot y, void *squares, bool transposed,
-                AttentionSlot b, Error *err)
+/* y = scores b, or scores' b */
+static bool multiply_by_scores(const AttentionGroup *group, AttentionSlot y, void *scores,
+                               bool transposed, AttentionSlot b, Error *err)
 {
-    const Grid *grid = &group->stage->grid;
+    const PaddedShape *padded = &group->stage->padded;
     Gemm gemm = {
         .y = heads_of(group, y, false),
-        .a = squares_of(group, squares, group->softmax.type, transposed),
+        .a = scores_of(group, scores, group->softmax.type, transposed),
         .b = heads_of(group, b, false),
-        .m = grid->length,
-        .n = grid->head_size,
-        .k = grid->length,
+        .m = padded->length,
+        .n = padded->head_size,
+        .k = padded->length,
         .batches = group->softmax.matrices,
         .alpha = 1,
         .tf32 = group->tf32,
@@ -81,26 +78,30 @@ static bool mix(const AttentionGroup *group, AttentionSlot y, void *squares, boo
 static bool queue_group(AttentionGroup *group, KernelId kernel, Error *err)
 {
     SoftmaxArguments *a = &group->softmax;
-    int64_t blocks = blocks_for_warps((int64_t)a->matrices * a->grid.length);
-    if (!compare(group, a->scores, SLOT_Q, SLOT_K, a->scale, err))
+    int64_t blocks = blocks_for_warps((int64_t)a->matrices * a->padded.length);
+    if (!multiply_to_scores(group, a->scores, SLOT_Q, SLOT_K, a->scale, err))
         return false;
     if (kernel == KERNEL_ATTENTION)
         return launch_kernel(group->context, "attention_softmax_kernel", blocks, a, err) &&
-               mix(group, SLOT_Y, a->probabilities, false, SLOT_V, err);
-    return compare(group, a->dprobabilities, SLOT_DY, SLOT_V, 1, err) &&
-           launch_kernel(group->context, "attention_softmax_gradient_kernel", blocks, a, err) &&
-           mix(group, SLOT_DV, a->probabilities, true, SLOT_DY, err) &&
-           mix(group, SLOT_DK, a->dscores, true, SLOT_Q, err) &&
-           mix(group, SLOT_DQ, a->dscores, false, SLOT_K, err);
+               multiply_by_scores(group, SLOT_Y, a->probabilities, false, SLOT_V, err);
+    if (!multiply_to_scores(group, a->dprobabilities, SLOT_DY, SLOT_V, 1, err))
+        return false;
+    if (!launch_kernel(group->context, "attention_softmax_gradient_kernel", blocks, a, err))
+        return false;
+    if (!multiply_by_scores(group, SLOT_DV, a->probabilities, true, SLOT_DY, err))
+        return false;
+    if (!multiply_by_scores(group, SLOT_DK, a->dscores, true, SLOT_Q, err))
+        return false;
+    return multiply_by_scores(group, SLOT_DQ, a->dscores, false, SLOT_K, err);
 }
 
 static SoftmaxArguments softmax_arguments(LaunchContext *context, const Call *call,
-                                          const Stage *stage, int64_t scores)
+                                          const AttentionStaging *stage, int64_t scores)
 {
     const AttentionParameters *parameters = call->parameters;
-    DataType type = stage->packing.type;
+    DataType type = stage->format.type;
     SoftmaxArguments a = {
-        .grid = stage->grid,
+        .padded = stage->padded,
         .logsumexp = stage->slots[SLOT_LOGSUMEXP],
         .place = call->in[ATTENTION_PLACE].data,
         .token_indices = call->in[ATTENTION_TOKEN_INDICES].data,
@@ -109,7 +110,7 @@ static SoftmaxArguments softmax_arguments(LaunchContext *context, const Call *ca
         .causal = parameters->causal,
         .y = stage->slots[SLOT_Y],
         .dy = stage->slots[SLOT_DY],
-        .scale = 1 / sqrtf((float)stage->grid.head_size),
+        .scale = 1 / sqrtf((float)stage->padded.head_size),
     };
     a.scores = launch_scratch(context, scores * sizeof(float));
     a.probabilities = launch_scratch(context, scores * type_bytes(type));
@@ -122,9 +123,9 @@ static SoftmaxArguments softmax_arguments(LaunchContext *context, const Call *ca
 
 bool attention_plain(LaunchContext *context, const Call *call, Error *err)
 {
-    Stage stage = stage_call(context, call, GRID_BY_HEAD);
-    int64_t matrices = (int64_t)stage.grid.sequences * stage.grid.heads;
-    int64_t square = (int64_t)stage.grid.length * stage.grid.length;
+    AttentionStaging stage = stage_call(context, call, PADDED_NHSD);
+    int64_t matrices = (int64_t)stage.padded.sequences * stage.padded.heads;
+    int64_t square = (int64_t)stage.padded.length * stage.padded.length;
     int64_t groups = divide_up(matrices, smaller(larger(GROUP_SCORES / square, 1), GROUP_MATRICES));
     int64_t size = divide_up(matrices, groups);
     AttentionGroup group = {context, &stage, call->tf32,

@@ -1,66 +1,67 @@
 #include "kernels/cuda/attention/stage.h"
 
 /* Stages `count` tensors of H D columns, which may be the parts of wider rows. */
-static void stage_parts(Stage *stage, RegridArguments *way, LaunchContext *context,
+static void stage_parts(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
                         AttentionSlot first, void *const *parts, int count, int64_t stride)
 {
-    const Grid *grid = &stage->grid;
-    uint32_t width = grid->heads * grid->head_size;
-    bool by_head = stage->order == GRID_BY_HEAD;
-    int64_t grid_width = by_head ? width : stride;
-    int64_t bytes = type_bytes(stage->packing.type);
+    const PaddedShape *padded = &stage->padded;
+    uint32_t width = padded->heads * padded->head_size;
+    bool by_head = stage->order == PADDED_NHSD;
+    int64_t padded_width = by_head ? width : stride;
+    int64_t bytes = type_bytes(stage->format.type);
     char *memory = NULL;
     for (int i = 0; i < count; i++) {
         if (stage->is_in_place)
             memory = parts[i];
-        else if (i == 0 || grid_width == width)
-            memory = launch_scratch(context, grid_width * grid->length * grid->sequences * bytes);
+        else if (i == 0 || padded_width == width)
+            memory =
+                launch_scratch(context, padded_width * padded->length * padded->sequences * bytes);
         else if (memory)
             memory += width * bytes;
         stage->slots[first + i] = memory;
-        way->moves[way->move_count++] = (Move){
+        repack->copies[repack->copy_count++] = (PaddedCopy){
             .packed = parts[i],
-            .grid = memory,
+            .padded = memory,
             .packed_stride = (uint32_t)stride,
-            .row_stride = by_head ? grid->head_size : (uint32_t)stride,
-            .head_stride = by_head ? grid->length * grid->head_size : grid->head_size,
-            .sequence_stride = grid_width * grid->length,
+            .row_stride = by_head ? padded->head_size : (uint32_t)stride,
+            .head_stride = by_head ? padded->length * padded->head_size : padded->head_size,
+            .sequence_stride = padded_width * padded->length,
         };
     }
 }
 
-static void stage_operands(Stage *stage, RegridArguments *way, LaunchContext *context,
+static void stage_operands(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
                            AttentionSlot first, const Tensor *tensors)
 {
     AttentionOperands operands = attention_operands(tensors);
-    stage_parts(stage, way, context, first, operands.part, COUNT_OF(operands.part),
+    stage_parts(stage, repack, context, first, operands.part, COUNT_OF(operands.part),
                 operands.stride);
 }
 
-static void stage_tensor(Stage *stage, RegridArguments *way, LaunchContext *context,
+static void stage_tensor(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
                          AttentionSlot slot, const Tensor *tensor)
 {
-    stage_parts(stage, way, context, slot, &tensor->data, 1, shape_columns(tensor->shape));
+    stage_parts(stage, repack, context, slot, &tensor->data, 1, shape_columns(tensor->shape));
 }
 
-Stage stage_call(LaunchContext *context, const Call *call, GridOrder order)
+AttentionStaging stage_call(LaunchContext *context, const Call *call, PaddedOrder order)
 {
-    AttentionForm form = attention_form(call);
+    AttentionConfig config = attention_config(call);
     int64_t rows = call->in[0].shape.dims[0];
-    int64_t length =
-        order == GRID_BY_HEAD ? round_up(smaller(form.length, rows), SOFTMAX_PACK) : form.length;
-    Stage stage = {
+    int64_t length = order == PADDED_NHSD ? round_up(smaller(config.length, rows), SOFTMAX_WIDTH)
+                                          : config.length;
+    AttentionStaging stage = {
         .order = order,
-        .is_in_place = order == GRID_BY_TOKEN && rows == form.sequences * length,
-        .packing = packing_choose(call->in[0].shape.type, form.head_size),
-        .grid = {call->in[ATTENTION_SPANS].data, form.sequences, form.heads, (uint32_t)length,
-                 form.head_size},
+        .is_in_place = order == PADDED_NSHD && rows == config.sequences * length,
+        .format = vector_format(call->in[0].shape.type, config.head_size),
+        .padded = {call->in[ATTENTION_SPANS].data, config.sequences, config.heads, (uint32_t)length,
+                   config.head_size},
     };
     float *logsumexp =
-        launch_scratch(context, length * form.sequences * form.heads * sizeof(float));
+        launch_scratch(context, length * config.sequences * config.heads * sizeof(float));
     stage.slots[SLOT_LOGSUMEXP] = logsumexp;
-    stage.inputs = stage.outputs =
-        (RegridArguments){.grid = stage.grid, .rows = (uint32_t)rows, .grid_log_sums = logsumexp};
+    stage.inputs = stage.outputs = (RepackArguments){
+        .padded = stage.padded, .rows = (uint32_t)rows, .padded_logsumexp = logsumexp};
 
     stage_operands(&stage, &stage.inputs, context, SLOT_Q, call->in);
     if (call->kernel == KERNEL_ATTENTION) {
@@ -75,14 +76,14 @@ Stage stage_call(LaunchContext *context, const Call *call, GridOrder order)
     return stage;
 }
 
-bool stage_unpack(const LaunchContext *context, Stage *stage, Error *err)
+bool stage_unpack(const LaunchContext *context, AttentionStaging *stage, Error *err)
 {
-    int64_t blocks = blocks_for_warps((int64_t)stage->grid.sequences * stage->grid.length);
-    return launch_packed(context, "attention_unpack", stage->packing, blocks, &stage->inputs, err);
+    int64_t blocks = blocks_for_warps((int64_t)stage->padded.sequences * stage->padded.length);
+    return launch_variant(context, "attention_unpack", stage->format, blocks, &stage->inputs, err);
 }
 
-bool stage_pack(const LaunchContext *context, Stage *stage, Error *err)
+bool stage_pack(const LaunchContext *context, AttentionStaging *stage, Error *err)
 {
     int64_t blocks = blocks_for_warps(stage->outputs.rows);
-    return launch_packed(context, "attention_pack", stage->packing, blocks, &stage->outputs, err);
+    return launch_variant(context, "attention_pack", stage->format, blocks, &stage->outputs, err);
 }

@@ -1,19 +1,19 @@
-/* The activations and their derivatives. They branch once for a whole pack, and keep a NaN. */
+/* The activations and their derivatives. They branch once for a whole vector, and propagate NaN. */
 #pragma once
 
 #include "kernels/cuda/common/device.cuh"
 
-DEVICE float normal_below(float x)
+DEVICE float normal_cdf(float x)
 {
     return fmaf(0.5F, erff(x * 0.70710678F), 0.5F);
 }
 
-DEVICE float normal_density(float x)
+DEVICE float normal_pdf(float x)
 {
     return 0.39894228F * expf(-0.5F * x * x);
 }
 
-/* The quick division is good to two last places, and gives 0 for a huge divisor. */
+/* __fdividef is accurate to 2 ulp, and gives 0 for a huge divisor. */
 DEVICE float sigmoid(float x)
 {
     return __fdividef(1, 1 + expf(-x));
@@ -30,9 +30,9 @@ DEVICE float tanh_gate(float x)
 
 DEVICE float gelu_tanh_derivative(float x)
 {
-    float shut = tanh_gate(-fabsf(x));
-    float bend = shut * (1 - shut) * x * fmaf(3 * TANH_CUBIC, x * x, TANH_LINEAR);
-    return (x < 0 ? shut : 1 - shut) + (shut == 0 ? 0.0F : bend);
+    float tail = tanh_gate(-fabsf(x));
+    float chain_term = tail * (1 - tail) * x * fmaf(3 * TANH_CUBIC, x * x, TANH_LINEAR);
+    return (x < 0 ? tail : 1 - tail) + (tail == 0 ? 0.0F : chain_term);
 }
 
 DEVICE bool is_capped(Activation activation, float x)
@@ -40,11 +40,11 @@ DEVICE bool is_capped(Activation activation, float x)
     return activation == ACTIVATION_RELU6 && x >= 6;
 }
 
-template <int W> DEVICE Pack<W> activate(Activation activation, Pack<W> x)
+template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
 {
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
-            x.at[i] *= normal_below(x.at[i]);
+            x.at[i] *= normal_cdf(x.at[i]);
     } else if (activation == ACTIVATION_SILU) {
         for (int i = 0; i < W; i++)
             x.at[i] *= sigmoid(x.at[i]);
@@ -58,11 +58,11 @@ template <int W> DEVICE Pack<W> activate(Activation activation, Pack<W> x)
     return x;
 }
 
-template <int W> DEVICE Pack<W> derivative(Activation activation, Pack<W> x)
+template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
 {
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
-            x.at[i] = fmaf(x.at[i], normal_density(x.at[i]), normal_below(x.at[i]));
+            x.at[i] = fmaf(x.at[i], normal_pdf(x.at[i]), normal_cdf(x.at[i]));
     } else if (activation == ACTIVATION_SILU) {
         for (int i = 0; i < W; i++) {
             float gate = sigmoid(x.at[i]);
@@ -80,8 +80,8 @@ template <int W> DEVICE Pack<W> derivative(Activation activation, Pack<W> x)
     return x;
 }
 
-/* dy * f'(x). With the product outside the branches, bf16 pairs stay packed until it. */
-template <int W> DEVICE Pack<W> times_derivative(Activation activation, Pack<W> dy, Pack<W> x)
+/* dy * f'(x). With the multiplication outside the branches, bf16 pairs stay packed until then. */
+template <int W> DEVICE Vec<W> times_derivative(Activation activation, Vec<W> dy, Vec<W> x)
 {
     x = derivative(activation, x);
     for (int i = 0; i < W; i++)

@@ -1,5 +1,5 @@
-/* What all kernels share. The simulator compiles them as host C++, with its own first
- * three macros. */
+/* What all kernels share. The simulator compiles them as host C++, and then defines CUDA_KERNEL,
+ * CUDA_BOUNDED_KERNEL and CUDA_CHECK_ALIGNED itself. */
 #pragma once
 
 #include "kernels/cuda/common/launch.h"
@@ -9,7 +9,7 @@
 #include <math.h>
 #include <type_traits>
 
-/* Room for four blocks allows 64 registers. Left to itself, ptxas spills to get below 32. */
+/* Four blocks per SM allow 64 registers. Without the bound, ptxas spills to get below 32. */
 #ifndef CUDA_KERNEL
 #define CUDA_BOUNDED_KERNEL(name, Arguments, blocks) \
     extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, blocks) name(const Arguments a)
@@ -24,51 +24,52 @@
 
 /* For a loop over an array that must stay in registers. */
 #define UNROLLED _Pragma("unroll")
-/* For one whose body is too long to repeat. */
+/* For a loop whose body is too long to unroll. */
 #define ROLLED _Pragma("unroll 1")
 
 struct Bf16 {
     uint16_t bits;
 };
 
-/* Starts a function template over the element type T and the pack width W, and makes a kernel of it
- * for each VectorFormat. A pack of bf16 is eight floats in registers, so that form gets 80 of them.
- */
-#define PACKED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 4, 3)
+/* Starts a function template over the element type T and the vector width W, and instantiates a
+ * kernel for each VectorFormat. A bf16 vector is eight floats in registers, so that variant gets
+ * three blocks per SM, or 80 registers. */
+#define VECTOR_KERNEL(name, Arguments) VECTOR_VARIANTS(name, Arguments, 4, 3)
 
-#define PACKED_FORMS(name, Arguments, blocks, wide_bf16_blocks)             \
-    template <typename T, int W> DEVICE void name(const Arguments &a);      \
-    PACKED_FORM(name, Arguments, f32x1, float, 1, blocks)                   \
-    PACKED_FORM(name, Arguments, f32x4, float, WIDE, blocks)                \
-    PACKED_FORM(name, Arguments, bf16x1, Bf16, 1, blocks)                   \
-    PACKED_FORM(name, Arguments, bf16x8, Bf16, WIDE_BF16, wide_bf16_blocks) \
+#define VECTOR_VARIANTS(name, Arguments, blocks, wide_bf16_blocks)                   \
+    template <typename T, int W> DEVICE void name(const Arguments &a);               \
+    VECTOR_VARIANT(name, Arguments, f32x1, float, 1, blocks)                         \
+    VECTOR_VARIANT(name, Arguments, f32x4, float, F32_PER_VECTOR, blocks)            \
+    VECTOR_VARIANT(name, Arguments, bf16x1, Bf16, 1, blocks)                         \
+    VECTOR_VARIANT(name, Arguments, bf16x8, Bf16, BF16_PER_VECTOR, wide_bf16_blocks) \
     template <typename T, int W> DEVICE void name(const Arguments &a)
 
-#define PACKED_FORM(name, Arguments, suffix, T, W, blocks)  \
-    CUDA_BOUNDED_KERNEL(name##_##suffix, Arguments, blocks) \
-    {                                                       \
-        name<T, W>(a);                                      \
+#define VECTOR_VARIANT(name, Arguments, suffix, T, W, blocks) \
+    CUDA_BOUNDED_KERNEL(name##_##suffix, Arguments, blocks)   \
+    {                                                         \
+        name<T, W>(a);                                        \
     }
 
-/* Its alignment is what makes a load or store one instruction for each 16 bytes. */
+/* W elements, like float4. The alignment makes a load or store one instruction for each 16
+ * bytes. */
 template <int W, typename T = float>
-struct alignas(W * sizeof(T) < PACK_BYTES ? W * sizeof(T) : (size_t)PACK_BYTES) Pack {
+struct alignas(W * sizeof(T) < VECTOR_BYTES ? W * sizeof(T) : (size_t)VECTOR_BYTES) Vec {
     T at[W];
 };
 
-template <int W, typename T> DEVICE Pack<W, T> load(const T *from)
+template <int W, typename T> DEVICE Vec<W, T> load(const T *from)
 {
-    CUDA_CHECK_ALIGNED(from, alignof(Pack<W, T>));
-    return *reinterpret_cast<const Pack<W, T> *>(from);
+    CUDA_CHECK_ALIGNED(from, alignof(Vec<W, T>));
+    return *reinterpret_cast<const Vec<W, T> *>(from);
 }
 
-template <int W, typename T> DEVICE void store(T *to, Pack<W, T> pack)
+template <int W, typename T> DEVICE void store(T *to, Vec<W, T> vector)
 {
-    CUDA_CHECK_ALIGNED(to, alignof(Pack<W, T>));
-    *reinterpret_cast<Pack<W, T> *>(to) = pack;
+    CUDA_CHECK_ALIGNED(to, alignof(Vec<W, T>));
+    *reinterpret_cast<Vec<W, T> *>(to) = vector;
 }
 
-template <int W> DEVICE Pack<W> pack_add(Pack<W> a, Pack<W> b)
+template <int W> DEVICE Vec<W> vec_add(Vec<W> a, Vec<W> b)
 {
     for (int i = 0; i < W; i++)
         a.at[i] += b.at[i];
@@ -77,9 +78,9 @@ template <int W> DEVICE Pack<W> pack_add(Pack<W> a, Pack<W> b)
 
 template <typename T> constexpr bool is_bf16 = std::is_same_v<T, Bf16>;
 
-/* A pack as a tensor of T holds it. A bf16 is the high half of a float; they move in pairs. */
+/* A vector as it lies in a tensor of T. A bf16 is the high half of a float; they move in pairs. */
 template <typename T, int W>
-using Stored = std::conditional_t<is_bf16<T> && W != 1, Pack<(W + 1) / 2, uint32_t>, Pack<W, T>>;
+using Stored = std::conditional_t<is_bf16<T> && W != 1, Vec<(W + 1) / 2, uint32_t>, Vec<W, T>>;
 
 template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor, uint32_t index)
 {
@@ -88,7 +89,7 @@ template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor,
     return *reinterpret_cast<const Stored<T, W> *>(from);
 }
 
-/* Zeros from a tensor that is absent. */
+/* Gives zeros if the tensor is NULL. */
 template <typename T, int W> DEVICE Stored<T, W> load_if_given(const void *tensor, uint32_t index)
 {
     return tensor ? load_stored<T, W>(tensor, index) : Stored<T, W>{};
@@ -102,9 +103,9 @@ DEVICE void store_stored(void *tensor, uint32_t index, Stored<T, W> stored)
     *reinterpret_cast<Stored<T, W> *>(to) = stored;
 }
 
-template <typename T, int W> DEVICE Pack<W> widen(Stored<T, W> stored)
+template <typename T, int W> DEVICE Vec<W> to_float(Stored<T, W> stored)
 {
-    Pack<W> values;
+    Vec<W> values;
     if constexpr (!is_bf16<T>) {
         for (int i = 0; i < W; i++)
             values.at[i] = (float)stored.at[i];
@@ -126,7 +127,7 @@ DEVICE uint32_t bf16_pair(float low, float high)
     return pair.x | (uint32_t)pair.y << 16;
 }
 
-template <typename T, int W> DEVICE Stored<T, W> narrow(Pack<W> values)
+template <typename T, int W> DEVICE Stored<T, W> to_stored(Vec<W> values)
 {
     Stored<T, W> stored;
     if constexpr (!is_bf16<T>) {
@@ -141,14 +142,14 @@ template <typename T, int W> DEVICE Stored<T, W> narrow(Pack<W> values)
 }
 
 /* Elements of a tensor of T, as floats. */
-template <typename T, int W> DEVICE Pack<W> load_as(const void *tensor, uint32_t index)
+template <typename T, int W> DEVICE Vec<W> load_as(const void *tensor, uint32_t index)
 {
-    return widen<T, W>(load_stored<T, W>(tensor, index));
+    return to_float<T, W>(load_stored<T, W>(tensor, index));
 }
 
-template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Pack<W> values)
+template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Vec<W> values)
 {
-    store_stored<T, W>(tensor, index, narrow<T>(values));
+    store_stored<T, W>(tensor, index, to_stored<T>(values));
 }
 
 DEVICE uint32_t thread_index()
@@ -166,7 +167,7 @@ DEVICE uint32_t lane_index()
     return threadIdx.x % WARP_THREADS;
 }
 
-DEVICE bool leads_warp()
+DEVICE bool is_lane_zero()
 {
     return lane_index() == 0;
 }
@@ -178,23 +179,23 @@ struct Sum {
     }
 };
 
-/* These two may drop a NaN. */
-struct Largest {
+/* Max and Min may drop a NaN. */
+struct Max {
     template <typename T> DEVICE T combine(T a, T b)
     {
         return a > b ? a : b;
     }
 };
 
-struct Smallest {
+struct Min {
     template <typename T> DEVICE T combine(T a, T b)
     {
         return a < b ? a : b;
     }
 };
 
-/* Combines, in a fixed order, the values of those threads of a warp or block (THREADS) whose
- * indices are equal modulo `lanes`, a power of two up to a warp. All call, and all get a result. */
+/* An all-reduce, in a fixed order, over those threads of a warp or block (THREADS) whose indices
+ * are equal modulo `lanes`, a power of two up to 32. All threads must call it. */
 template <typename Operation, int THREADS, typename T> DEVICE T reduce(T value, uint32_t lanes = 1)
 {
     for (uint32_t distance = WARP_THREADS / 2; distance >= lanes; distance /= 2)

@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "kernels/cuda/common/device.cuh"
 
-/* The bits of elements DRAW_ELEMENTS * draw and on. */
+/* The Philox block that decides DRAW_ELEMENTS elements, from DRAW_ELEMENTS * draw on. */
 DEVICE RandomWords dropout_draw(const DropoutParameters &dropout, uint32_t step,
                                 uint32_t token_index, uint32_t draw)
 {
@@ -21,11 +21,11 @@ DEVICE float dropout_factor(const DropoutParameters &dropout, RandomWords words,
     return bits >= dropout.threshold ? dropout.scale : 0.0F;
 }
 
-/* Drops from the pack of a seat's elements that starts at `first`, a multiple of W. It takes a
- * whole draw, or none if the threshold is 0. */
+/* Applies dropout to the vector of a token's elements that starts at `first`, a multiple of W. It
+ * computes a whole Philox block, or none if the threshold is 0. */
 template <int W>
-DEVICE Pack<W> dropout_pack(const DropoutParameters &dropout, uint32_t step, uint32_t token_index,
-                            uint32_t first, Pack<W> x)
+DEVICE Vec<W> dropout_vector(const DropoutParameters &dropout, uint32_t step, uint32_t token_index,
+                             uint32_t first, Vec<W> x)
 {
     if (!dropout.threshold)
         return x;

@@ -6,23 +6,24 @@
 /* Every launch is a one-dimensional grid of blocks of this size. */
 enum { WARP_THREADS = 32, BLOCK_THREADS = 256, BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS };
 
-/* A thread moves a pack of neighbouring elements at a time: 16 bytes of them, or else one. */
-enum { PACK_BYTES = 16, WIDE = PACK_BYTES / 4, WIDE_BF16 = PACK_BYTES / 2 };
+/* A thread loads and stores a vector of consecutive elements at a time: 16 bytes, or else one
+ * element. */
+enum { VECTOR_BYTES = 16, F32_PER_VECTOR = VECTOR_BYTES / 4, BF16_PER_VECTOR = VECTOR_BYTES / 2 };
 
-/* One call of the generator decides this many elements of a dropout. */
+/* One Philox block decides this many elements of a dropout mask. */
 enum { DRAW_ELEMENTS = 8 };
 
-/* Picks one of the four forms of a PACKED_KERNEL. */
+/* Selects one of the four variants of a VECTOR_KERNEL. */
 typedef struct VectorFormat {
     DataType type; /* f32 or bf16 */
     uint32_t width;
 } VectorFormat;
 
-PORTABLE VectorFormat packing_choose(DataType type, int64_t row_elements)
+PORTABLE VectorFormat vector_format(DataType type, int64_t row_elements)
 {
-    uint32_t wide = type == TYPE_BF16 ? WIDE_BF16 : WIDE;
-    VectorFormat packing = {type, row_elements % wide == 0 ? wide : 1};
-    return packing;
+    uint32_t wide = type == TYPE_BF16 ? BF16_PER_VECTOR : F32_PER_VECTOR;
+    VectorFormat format = {type, row_elements % wide == 0 ? wide : 1};
+    return format;
 }
 
 PORTABLE int64_t blocks_for(int64_t threads)

@@ -18,25 +18,25 @@ DEVICE void dbias_store(const BiasGradientArguments &a, uint32_t column, double 
 TILED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
-    Pack<W> bias = a.bias ? load<W>(a.bias + tile.channel) : Pack<W>{};
-    Pack<W> sum = {};
+    Vec<W> bias = a.bias ? load<W>(a.bias + tile.channel) : Vec<W>{};
+    Vec<W> sum = {};
     auto fetch = [&](uint32_t row) {
         uint32_t index = tile_index(a.tiling, tile, row);
         return BiasRow<T, W>{load_stored<T, W>(a.dy, index), load_if_given<T, W>(a.at, index)};
     };
     tile_visit(tile, fetch, [&](uint32_t row, BiasRow<T, W> in) {
-        Pack<W> dy = widen<T, W>(in.dy);
+        Vec<W> dy = to_float<T, W>(in.dy);
         if (a.at) {
-            dy = times_derivative(a.activation, dy, pack_add(widen<T, W>(in.at), bias));
+            dy = times_derivative(a.activation, dy, vec_add(to_float<T, W>(in.at), bias));
             store_as<T>(a.dx, tile_index(a.tiling, tile, row), dy);
         }
-        sum = pack_add(sum, dy);
+        sum = vec_add(sum, dy);
     });
     sum = tile_sum(a.tiling, tile, sum);
     for (int i = 0; i < W; i++) {
         if (a.tiling.slices > 1)
             partial_store(a.partials, a.tiling, tile, 0, i, sum.at[i]);
-        else if (tile.leads && tile.channel + i < a.columns)
+        else if (tile.is_leader && tile.channel + i < a.columns)
             dbias_store(a, tile.channel + i, sum.at[i]);
     }
 }
@@ -46,25 +46,25 @@ CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
     if (warp_index() >= a.columns)
         return;
     double total = partial_total(a.partials, a.tiling, 0, 0);
-    if (leads_warp())
+    if (is_lane_zero())
         dbias_store(a, warp_index(), total);
 }
 
-/* Reads x once, and squares only small differences in float: a thread sums about its own first
- * value, then moves its sums to the block's mean. The block's plain sums are made in double. */
+/* Reads x once, and squares only small differences in float: a thread sums deviations from its own
+ * first value, then shifts its sums to the block's mean. The block's raw sums are in double. */
 TILED_KERNEL(moments_sums, MomentsArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
     const T *x = static_cast<const T *>(a.x) + tile.channel;
-    Pack<W> origin = load_as<T, W>(x, tile.top * a.tiling.channels);
-    Pack<W> pivot =
+    Vec<W> origin = load_as<T, W>(x, tile.top * a.tiling.channels);
+    Vec<W> pivot =
         tile.first < tile.end ? load_as<T, W>(x, tile.first * a.tiling.channels) : origin;
-    Pack<W> sum = {};
-    Pack<W> squares = {};
+    Vec<W> sum = {};
+    Vec<W> squares = {};
     uint32_t count = 0;
     auto fetch = [&](uint32_t row) { return load_stored<T, W>(x, row * a.tiling.channels); };
     tile_visit(tile, fetch, [&](uint32_t, Stored<T, W> stored) {
-        Pack<W> value = widen<T, W>(stored);
+        Vec<W> value = to_float<T, W>(stored);
         count++;
         for (int i = 0; i < W; i++) {
             float difference = value.at[i] - pivot.at[i];
@@ -73,7 +73,7 @@ TILED_KERNEL(moments_sums, MomentsArguments)
         }
     });
 
-    Pack<W> offset; /* of the block's mean from the origin */
+    Vec<W> offset; /* of the block's mean from the origin */
     for (int i = 0; i < W; i++)
         offset.at[i] = fmaf((float)count, pivot.at[i] - origin.at[i], sum.at[i]);
     offset = tile_sum(a.tiling, tile, offset);
@@ -84,7 +84,7 @@ TILED_KERNEL(moments_sums, MomentsArguments)
         squares.at[i] = fmaf(move, fmaf((float)count, move, 2 * sum.at[i]), squares.at[i]);
     }
     squares = tile_sum(a.tiling, tile, squares);
-    if (!tile.leads)
+    if (!tile.is_leader)
         return;
     for (int i = 0; i < W; i++) {
         double mean = (double)origin.at[i] + offset.at[i];
@@ -111,12 +111,12 @@ CUDA_KERNEL(moments_total_kernel, MomentsArguments)
             variance = 0;
         means += mean;
         variances += variance;
-        if (leads_warp()) {
+        if (is_lane_zero()) {
             a.moments[2 * group * channels + channel] = (float)mean;
             a.moments[(2 * group + 1) * channels + channel] = (float)variance;
         }
     }
-    if (leads_warp()) {
+    if (is_lane_zero()) {
         a.statistics[channel] = (float)means;
         a.statistics[channels + channel] = (float)(variances * rows / (rows - 1));
     }

@@ -1,22 +1,22 @@
-/* The kernels' side of tiling.h. */
+/* The device side of tiling.h. */
 #pragma once
 
 #include "kernels/cuda/common/device.cuh"
 #include "kernels/cuda/common/tiling.h"
 
-/* A PACKED_KERNEL with the registers for FETCHED_ROWS: 128, so two blocks share a processor. */
-#define TILED_KERNEL(name, Arguments) PACKED_FORMS(name, Arguments, 2, 2)
+/* A VECTOR_KERNEL with room for PREFETCH_ROWS rows: 128 registers, or two blocks per SM. */
+#define TILED_KERNEL(name, Arguments) VECTOR_VARIANTS(name, Arguments, 2, 2)
 
 /* A thread's share. Rows are counted from the start of the tensor. */
 struct Tile {
     uint32_t group;
     uint32_t slice;
-    uint32_t channel; /* the first of its pack */
+    uint32_t channel; /* the first of its vector */
     uint32_t top;     /* of the block's slice */
     uint32_t first;
     uint32_t end;
     uint32_t step;
-    bool leads; /* whether it stores its pack's partial sums */
+    bool is_leader; /* stores its vector's partial sums */
 };
 
 /* A thread past the last channel or the last whole row gets no rows, but a channel that it may
@@ -24,32 +24,33 @@ struct Tile {
 DEVICE Tile tile_of_thread(const Tiling &tiling)
 {
     Tile tile;
-    uint32_t strip = blockIdx.x % tiling.strips;
-    tile.slice = blockIdx.x / tiling.strips % tiling.slices;
-    tile.group = blockIdx.x / tiling.strips / tiling.slices;
-    uint32_t channel = (strip * tiling.lanes + threadIdx.x % tiling.lanes) * tiling.packing.width;
+    uint32_t column_tile = blockIdx.x % tiling.column_tiles;
+    tile.slice = blockIdx.x / tiling.column_tiles % tiling.slices;
+    tile.group = blockIdx.x / tiling.column_tiles / tiling.slices;
+    uint32_t channel =
+        (column_tile * tiling.lanes + threadIdx.x % tiling.lanes) * tiling.format.width;
     bool inside = channel < tiling.channels;
     tile.channel = inside ? channel : 0;
-    tile.leads = inside && threadIdx.x < tiling.lanes;
+    tile.is_leader = inside && threadIdx.x < tiling.lanes;
 
     tile.top = tile.group * tiling.rows + tile.slice * tiling.slice_rows;
-    tile.end = Smallest::combine(tile.top + tiling.slice_rows, (tile.group + 1) * tiling.rows);
+    tile.end = Min::combine(tile.top + tiling.slice_rows, (tile.group + 1) * tiling.rows);
     tile.step = BLOCK_THREADS / tiling.lanes;
     uint32_t down = threadIdx.x / tiling.lanes;
     tile.first = inside && down < tile.step ? tile.top + down : tile.end;
     return tile;
 }
 
-/* Of the thread's pack in a row. */
+/* The element index of the thread's vector in a row. */
 DEVICE uint32_t tile_index(const Tiling &tiling, const Tile &tile, uint32_t row)
 {
     return row * tiling.channels + tile.channel;
 }
 
-/* Calls use(row, fetch(row)) for each of the thread's rows, in order. With one row under way for
- * each thread, a processor would wait on the memory's latency and not on its bandwidth. The rows
- * move up in registers, so that `use` is compiled once. */
-template <uint32_t ROWS = FETCHED_ROWS, typename Fetch, typename Use>
+/* Calls use(row, fetch(row)) for each of the thread's rows, in order. With only one load in flight
+ * per thread, an SM would be bound by memory latency, not bandwidth. The rows shift down a register
+ * array, so that `use` is compiled once. */
+template <uint32_t ROWS = PREFETCH_ROWS, typename Fetch, typename Use>
 DEVICE void tile_visit(const Tile &tile, Fetch fetch, Use use)
 {
     for (uint32_t row = tile.first; row < tile.end;) {
@@ -68,12 +69,12 @@ DEVICE void tile_visit(const Tile &tile, Fetch fetch, Use use)
     }
 }
 
-/* The sum over the block's threads that have this one's channels. All call, and all get it. A
- * thread adds up each channel, so a whole pack takes two barriers and no read has a conflict. */
-template <int W> DEVICE Pack<W> tile_sum(const Tiling &tiling, const Tile &tile, Pack<W> values)
+/* An all-reduce over the block's threads that have this one's channels. One thread adds up each
+ * channel, so a whole vector takes two barriers and there are no bank conflicts. */
+template <int W> DEVICE Vec<W> tile_sum(const Tiling &tiling, const Tile &tile, Vec<W> values)
 {
-    __shared__ Pack<W> terms[BLOCK_THREADS];
-    __shared__ Pack<W> totals[WARP_THREADS];
+    __shared__ Vec<W> terms[BLOCK_THREADS];
+    __shared__ Vec<W> totals[WARP_THREADS];
     terms[threadIdx.x] = values;
     __syncthreads();
     uint32_t lane = threadIdx.x / W;
@@ -93,17 +94,17 @@ DEVICE size_t partial_index(const Tiling &tiling, int sum, uint32_t group, uint3
 }
 
 DEVICE void partial_store(double *partials, const Tiling &tiling, const Tile &tile, int sum,
-                          int in_pack, double value)
+                          int element, double value)
 {
-    if (tile.leads)
-        partials[partial_index(tiling, sum, tile.group, tile.channel + in_pack) + tile.slice] =
+    if (tile.is_leader)
+        partials[partial_index(tiling, sum, tile.group, tile.channel + element) + tile.slice] =
             value;
 }
 
 /* The first stage of a plain sum. All threads of the block call it. */
 template <int W>
 DEVICE void partial_sum(double *partials, const Tiling &tiling, const Tile &tile, int sum,
-                        Pack<W> values)
+                        Vec<W> values)
 {
     values = tile_sum(tiling, tile, values);
     for (int i = 0; i < W; i++)

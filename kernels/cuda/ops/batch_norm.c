@@ -3,7 +3,7 @@
 #include "kernels/cuda/runtime/launch_context.h"
 
 /* `in` is x, moments, weight, bias and the residual. */
-static BatchNormInputs gather_inputs(const Tensor *in, Shape y, const BatchNormParameters *given)
+static BatchNormInputs norm_inputs(const Tensor *in, Shape y, const BatchNormParameters *given)
 {
     return (BatchNormInputs){
         .x = in[0].data,
@@ -12,7 +12,7 @@ static BatchNormInputs gather_inputs(const Tensor *in, Shape y, const BatchNormP
         .bias = in[3].data,
         .residual = in[4].data,
         .parameters = *given,
-        .span = 1,
+        .group_channels = 1,
         .input = plane_of(in[0].shape),
         .output = plane_of(y),
         .tiling = tiling_choose(in[1].shape.dims[0], y),
@@ -24,13 +24,13 @@ bool cuda_batch_norm_kernel(LaunchContext *context, const Call *call, Error *err
     BatchNormArguments a = {
         .y = call->out[0].data,
         .argmax = call->out[1].data,
-        .in = gather_inputs(call->in, call->out[0].shape, call->parameters),
+        .in = norm_inputs(call->in, call->out[0].shape, call->parameters),
     };
     const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool" : "batch_norm";
     return launch_tiles(context, name, a.in.tiling, &a, err);
 }
 
-/* A derivative of 0 or 1 leaves nothing to round in dz, so the last stage can read that in place of
+/* A derivative of 0 or 1 leaves nothing to round in dz, so the last stage can read dz in place of
  * dy and the residual. */
 static void reuse_dz(BatchNormGradientArguments *a)
 {
@@ -51,7 +51,7 @@ bool cuda_batch_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         .dz = call->out[3].data,
         .dy = call->in[0].data,
         .argmax = call->in[6].data,
-        .in = gather_inputs(call->in + 1, call->in[0].shape, call->parameters),
+        .in = norm_inputs(call->in + 1, call->in[0].shape, call->parameters),
     };
     Tiling y = a.in.tiling;
     a.input_tiling = tiling_choose(y.groups, call->in[1].shape);

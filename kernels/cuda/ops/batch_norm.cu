@@ -6,35 +6,34 @@
 #include "kernels/cuda/common/tiling.cuh"
 #include "kernels/cuda/ops/pool.cuh"
 
-template <int W> struct Norm {
-    Pack<W> mean;
-    Pack<W> scale;
-    Pack<W> bias;
+template <int W> struct ChannelAffine {
+    Vec<W> mean;
+    Vec<W> scale;
+    Vec<W> bias;
 };
 
-/* Row `row` of the moments, at a pack's channels. */
-template <int W>
-DEVICE Pack<W> moments_at(const BatchNormInputs &in, uint32_t row, uint32_t channel)
+/* Row `row` of the moments, at a vector's channels. */
+template <int W> DEVICE Vec<W> moments_at(const BatchNormInputs &in, uint32_t row, uint32_t channel)
 {
-    if (in.span == 1)
+    if (in.group_channels == 1)
         return load<W>(in.moments + row * in.tiling.channels + channel);
-    Pack<W> moments;
+    Vec<W> moments;
     for (int i = 0; i < W; i++)
-        moments.at[i] = in.moments[(row * in.tiling.channels + channel + i) / in.span];
+        moments.at[i] = in.moments[(row * in.tiling.channels + channel + i) / in.group_channels];
     return moments;
 }
 
-template <int W> DEVICE Norm<W> norm_of_tile(const BatchNormInputs &in, const Tile &tile)
+template <int W> DEVICE ChannelAffine<W> norm_of_tile(const BatchNormInputs &in, const Tile &tile)
 {
-    Norm<W> norm = {moments_at<W>(in, 2 * tile.group, tile.channel),
-                    load<W>(in.weight + tile.channel), load<W>(in.bias + tile.channel)};
-    Pack<W> variance = moments_at<W>(in, 2 * tile.group + 1, tile.channel);
+    ChannelAffine<W> norm = {moments_at<W>(in, 2 * tile.group, tile.channel),
+                             load<W>(in.weight + tile.channel), load<W>(in.bias + tile.channel)};
+    Vec<W> variance = moments_at<W>(in, 2 * tile.group + 1, tile.channel);
     for (int i = 0; i < W; i++)
         norm.scale.at[i] /= sqrtf(variance.at[i] + in.parameters.epsilon);
     return norm;
 }
 
-/* A pack of each tensor, as it is stored. Those that a kernel does not read take no registers. */
+/* A vector of each tensor, as it is stored. Those that a kernel does not read take no registers. */
 template <typename T, int W> struct NormRow {
     Stored<T, W> x;
     Stored<T, W> residual;
@@ -47,26 +46,30 @@ DEVICE NormRow<T, W> norm_fetch(const BatchNormInputs &in, uint32_t index)
     return {load_stored<T, W>(in.x, index), load_if_given<T, W>(in.residual, index), {}};
 }
 
-/* Both directions use this, and so agree to the bit. */
+/* z = norm(x) + residual. Forward and backward both use this, and so agree to the bit. */
 template <typename T, int W>
-DEVICE Pack<W> norm_z(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
+DEVICE Vec<W> norm_z(const BatchNormInputs &in, const ChannelAffine<W> &norm,
+                     const NormRow<T, W> &row)
 {
-    Pack<W> z = widen<T, W>(row.x);
+    Vec<W> z = to_float<T, W>(row.x);
     for (int i = 0; i < W; i++)
         z.at[i] = fmaf(z.at[i] - norm.mean.at[i], norm.scale.at[i], norm.bias.at[i]);
-    return in.residual ? pack_add(z, widen<T, W>(row.residual)) : z;
+    return in.residual ? vec_add(z, to_float<T, W>(row.residual)) : z;
 }
 
 template <typename T, int W>
-DEVICE Pack<W> norm_result(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
+DEVICE Vec<W> norm_result(const BatchNormInputs &in, const ChannelAffine<W> &norm,
+                          const NormRow<T, W> &row)
 {
     return activate(in.parameters.activation, norm_z(in, norm, row));
 }
 
 template <typename T, int W>
-DEVICE Pack<W> norm_dz(const BatchNormInputs &in, const Norm<W> &norm, const NormRow<T, W> &row)
+DEVICE Vec<W> norm_dz(const BatchNormInputs &in, const ChannelAffine<W> &norm,
+                      const NormRow<T, W> &row)
 {
-    return times_derivative(in.parameters.activation, widen<T, W>(row.dy), norm_z(in, norm, row));
+    return times_derivative(in.parameters.activation, to_float<T, W>(row.dy),
+                            norm_z(in, norm, row));
 }
 
 /* The row of x at the first cell of the window that makes this row of y. */
@@ -81,7 +84,7 @@ TILED_KERNEL(batch_norm, BatchNormArguments)
 {
     const Tiling &tiling = a.in.tiling;
     Tile tile = tile_of_thread(tiling);
-    Norm<W> norm = norm_of_tile<W>(a.in, tile);
+    ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     auto fetch = [&](uint32_t row) {
         return norm_fetch<T, W>(a.in, tile_index(tiling, tile, row));
     };
@@ -90,23 +93,23 @@ TILED_KERNEL(batch_norm, BatchNormArguments)
     });
 }
 
-PACKED_KERNEL(batch_norm_pool, BatchNormArguments)
+VECTOR_KERNEL(batch_norm_pool, BatchNormArguments)
 {
     Tile tile = tile_of_thread(a.in.tiling);
-    Norm<W> norm = norm_of_tile<W>(a.in, tile);
+    ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     uint32_t channels = a.in.tiling.channels;
     uint32_t pool = a.in.parameters.pool;
     for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
         uint32_t corner = window_corner(a.in, row);
-        Winners<W> winners = winners_start<W>(0);
+        WindowMax<W> best = window_max_start<W>(0);
         for (uint32_t down = 0; down < pool; down++) {
             for (uint32_t across = 0; across < pool; across++) {
                 uint32_t at = (corner + down * a.in.input.width + across) * channels + tile.channel;
                 NormRow<T, W> cell = {load_stored<T, W>(a.in.x, at), {}, {}};
-                winners_challenge(winners, norm_result(a.in, norm, cell), down * pool + across);
+                window_max_update(best, norm_result(a.in, norm, cell), down * pool + across);
             }
         }
-        winners_store<T>(a.y, a.argmax, row * channels + tile.channel, winners);
+        window_max_store<T>(a.y, a.argmax, row * channels + tile.channel, best);
     }
 }
 
@@ -115,13 +118,13 @@ PACKED_KERNEL(batch_norm_pool, BatchNormArguments)
 
 /* The values of x that the pool chose for this row of y. */
 template <typename T, int W>
-DEVICE Pack<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, uint32_t channel)
+DEVICE Vec<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, uint32_t channel)
 {
     uint32_t channels = a.in.tiling.channels;
     uint32_t pool = a.in.parameters.pool;
     uint32_t corner = window_corner(a.in, row);
-    Pack<W, uint8_t> argmax = load<W>(a.argmax + row * channels + channel);
-    Pack<W> x;
+    Vec<W, uint8_t> argmax = load<W>(a.argmax + row * channels + channel);
+    Vec<W> x;
     for (int i = 0; i < W; i++) {
         uint32_t chosen = corner + argmax.at[i] / pool * a.in.input.width + argmax.at[i] % pool;
         x.at[i] = load_as<T, 1>(a.in.x, chosen * channels + channel + i).at[0];
@@ -131,8 +134,7 @@ DEVICE Pack<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, 
 
 /* The gradient that the pool passes to this row of x. Rows past the last window get none. */
 template <typename T, int W>
-DEVICE Pack<W> unpooled_gradient(const BatchNormGradientArguments &a, uint32_t row,
-                                 uint32_t channel)
+DEVICE Vec<W> unpooled_gradient(const BatchNormGradientArguments &a, uint32_t row, uint32_t channel)
 {
     uint32_t pool = a.in.parameters.pool;
     Pixel input = pixel_at(a.in.input, row);
@@ -140,8 +142,8 @@ DEVICE Pack<W> unpooled_gradient(const BatchNormGradientArguments &a, uint32_t r
     if (output.row >= a.in.output.height || output.column >= a.in.output.width)
         return {};
     uint32_t index = pixel_index(a.in.output, output) * a.in.tiling.channels + channel;
-    Pack<W> dy = load_as<T, W>(a.dy, index);
-    Pack<W, uint8_t> argmax = load<W>(a.argmax + index);
+    Vec<W> dy = load_as<T, W>(a.dy, index);
+    Vec<W, uint8_t> argmax = load<W>(a.argmax + index);
     for (int i = 0; i < W; i++)
         if (argmax.at[i] != input.row % pool * pool + input.column % pool)
             dy.at[i] = 0;
@@ -152,22 +154,22 @@ template <typename T, int W, bool POOLED> DEVICE void sums_tile(const BatchNormG
 {
     const Tiling &tiling = a.in.tiling;
     Tile tile = tile_of_thread(tiling);
-    Norm<W> norm = norm_of_tile<W>(a.in, tile);
-    Pack<W> gradients = {};
-    Pack<W> products = {};
+    ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
+    Vec<W> gradients = {};
+    Vec<W> products = {};
     auto fetch = [&](uint32_t row) {
         uint32_t index = tile_index(tiling, tile, row);
         NormRow<T, W> in = {};
         if constexpr (POOLED)
-            in.x = narrow<T>(chosen_inputs<T, W>(a, row, tile.channel));
+            in.x = to_stored<T>(chosen_inputs<T, W>(a, row, tile.channel));
         else
             in = norm_fetch<T, W>(a.in, index);
         in.dy = load_stored<T, W>(a.dy, index);
         return in;
     };
-    tile_visit<POOLED ? 1 : FETCHED_ROWS>(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
-        Pack<W> x = widen<T, W>(in.x);
-        Pack<W> dz = norm_dz(a.in, norm, in);
+    tile_visit<POOLED ? 1 : PREFETCH_ROWS>(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
+        Vec<W> x = to_float<T, W>(in.x);
+        Vec<W> dz = norm_dz(a.in, norm, in);
         if (a.dz)
             store_as<T>(a.dz, tile_index(tiling, tile, row), dz);
         for (int i = 0; i < W; i++) {
@@ -205,11 +207,11 @@ CUDA_KERNEL(batch_norm_total_kernel, BatchNormGradientArguments)
                           a.in.parameters.epsilon;
         dweight += products / sqrt(variance);
         dbias += gradients;
-        if (leads_warp())
+        if (is_lane_zero())
             corrections_store(a.corrections, tiling, group, channel, factor * gradients,
                               factor * products, variance);
     }
-    if (leads_warp()) {
+    if (is_lane_zero()) {
         a.dweight[channel] = (float)dweight;
         a.dbias[channel] = (float)dbias;
     }
@@ -220,27 +222,28 @@ DEVICE void gradient_tile(const BatchNormGradientArguments &a)
 {
     const Tiling &tiling = a.input_tiling;
     Tile tile = tile_of_thread(tiling);
-    Norm<W> norm = norm_of_tile<W>(a.in, tile);
+    ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     const float *corrections = a.corrections + tile.channel;
-    Pack<W> level =
+    Vec<W> offset =
         load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_GRADIENTS, 0));
-    Pack<W> tilt = load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_PRODUCTS, 0));
+    Vec<W> x_factor =
+        load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_PRODUCTS, 0));
     auto fetch = [&](uint32_t row) {
         uint32_t index = tile_index(tiling, tile, row);
         return NormRow<T, W>{load_stored<T, W>(a.in.x, index),
                              {},
-                             POOLED ? narrow<T>(unpooled_gradient<T, W>(a, row, tile.channel))
+                             POOLED ? to_stored<T>(unpooled_gradient<T, W>(a, row, tile.channel))
                                     : load_stored<T, W>(a.dy, index)};
     };
-    tile_visit<POOLED ? 1 : FETCHED_ROWS>(tile, fetch, [&](uint32_t row, NormRow<T, W> in) {
+    tile_visit<POOLED ? 1 : PREFETCH_ROWS>(tile, fetch, [&](uint32_t row, NormRow<T, W> in) {
         uint32_t index = tile_index(tiling, tile, row);
-        /* Too rare here to be fetched ahead: see batch_norm.c. */
+        /* Rarely present here (see reuse_dz in batch_norm.c), so it is not prefetched. */
         in.residual = load_if_given<T, W>(a.in.residual, index);
-        Pack<W> x = widen<T, W>(in.x);
-        Pack<W> dz = norm_dz(a.in, norm, in);
-        Pack<W> dx;
+        Vec<W> x = to_float<T, W>(in.x);
+        Vec<W> dz = norm_dz(a.in, norm, in);
+        Vec<W> dx;
         for (int i = 0; i < W; i++) {
-            float correction = fmaf(norm.mean.at[i] - x.at[i], tilt.at[i], -level.at[i]);
+            float correction = fmaf(norm.mean.at[i] - x.at[i], x_factor.at[i], -offset.at[i]);
             dx.at[i] = fmaf(norm.scale.at[i], dz.at[i], a.in.parameters.fixed ? 0.0F : correction);
         }
         store_as<T>(a.dx, index, dx);

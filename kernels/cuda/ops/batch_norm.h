@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* What both directions read. */
+/* What the forward and the backward kernels both read. */
 typedef struct BatchNormInputs {
     const void *x;
     const float *moments; /* [groups, 2, channels / span] */
@@ -14,8 +14,8 @@ typedef struct BatchNormInputs {
     const float *bias;
     const void *residual;
     BatchNormParameters parameters;
-    uint32_t span; /* consecutive channels that share their moments */
-    Plane input;   /* these two only where it pools */
+    uint32_t group_channels; /* consecutive channels that share their moments */
+    Plane input;             /* these two only where it pools */
     Plane output;
     Tiling tiling; /* of y */
 } BatchNormInputs;
@@ -26,7 +26,7 @@ typedef struct BatchNormArguments {
     BatchNormInputs in;
 } BatchNormArguments;
 
-/* Of dz, and of dz * (x - mean). */
+/* The sums of dz, and of dz * (x - mean). */
 enum { SUM_OF_GRADIENTS, SUM_OF_PRODUCTS, GRADIENT_SUMS };
 
 typedef struct BatchNormGradientArguments {
@@ -53,14 +53,14 @@ PORTABLE size_t corrections_index(Tiling tiling, uint32_t group, int sum, uint32
 }
 
 /* From the means of weight * dz and of weight * dz * (x - mean) over all that shares the moments,
- * makes the two numbers for dx = scale * dz - level - (x - mean) * tilt. `variance` includes
+ * computes the two factors of dx = scale * dz - offset - (x - mean) * x_factor. `variance` includes
  * epsilon. */
 PORTABLE void corrections_store(float *corrections, Tiling tiling, uint32_t group, uint32_t channel,
                                 double gradients, double products, double variance)
 {
-    double deviation = sqrt(variance);
+    double std_dev = sqrt(variance);
     corrections[corrections_index(tiling, group, SUM_OF_GRADIENTS, channel)] =
-        (float)(gradients / deviation);
+        (float)(gradients / std_dev);
     corrections[corrections_index(tiling, group, SUM_OF_PRODUCTS, channel)] =
-        (float)(products / (deviation * variance));
+        (float)(products / (std_dev * variance));
 }

@@ -6,7 +6,7 @@
 enum { TENSORS = 3 };
 static const int64_t tensor_ids[TENSORS] = {1, 2, 3};
 
-/* cuDNN's names for the parts of one direction. */
+/* cuDNN's attribute names for fprop, dgrad or wgrad. */
 typedef struct CudnnDirection {
     EngineKind kind;
     cudnnBackendDescriptorType_t type;
@@ -39,7 +39,7 @@ static const CudnnDirection directions[] = {
                                      PART(BWD_FILTER_BETA)},
 };
 
-/* cuDNN lists channels second whatever the layout; the strides say that they are last. Filters go
+/* cuDNN lists dimensions as NCHW whatever the layout; the strides say NHWC. Weights are described
  * the same way, and their channel count implies the groups. */
 static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape, int64_t id,
                             Error *err)
@@ -105,8 +105,8 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
         {direction->alpha, CUDNN_TYPE_FLOAT, 1, &alpha},
         {direction->beta, CUDNN_TYPE_FLOAT, 1, &beta},
     };
-    /* It stays alone in its graph. Fused with BatchNorm's statistics, it would add floats
-     * atomically, and no note says so. */
+    /* The convolution stays alone in its graph. Fused with BatchNorm's statistics, it would use
+     * float atomics, and no numerical note says so. */
     Descriptor operation;
     EngineRequest request = {direction->kind, &operation, 1, arithmetic_of(call),
                              CONV_WORKSPACE_LIMIT};

@@ -1,4 +1,4 @@
-/* The three convolutions, as cuDNN operations. */
+/* Convolution and its two gradients (fprop, dgrad and wgrad), as cuDNN operations. */
 #pragma once
 
 #include "kernels/backend.h"

@@ -14,8 +14,8 @@ bool cuda_normalize_kernel(LaunchContext *context, const Call *call, Error *err)
         .count = shape_elements(x),
         .columns = shape_columns(x),
     };
-    VectorFormat packing = packing_choose(call->out[0].shape.type, a.count);
-    return launch_packs(context, "normalize", packing, a.count, &a, err);
+    VectorFormat format = vector_format(call->out[0].shape.type, a.count);
+    return launch_elementwise(context, "normalize", format, a.count, &a, err);
 }
 
 bool cuda_cast_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -37,8 +37,8 @@ static bool activate_sum(LaunchContext *context, const Call *call, const void *o
         .count = shape_elements(x),
         .columns = shape_columns(x),
     };
-    VectorFormat packing = packing_choose(x.type, bias ? a.columns : a.count);
-    return launch_packs(context, "activated_sum", packing, a.count, &a, err);
+    VectorFormat format = vector_format(x.type, bias ? a.columns : a.count);
+    return launch_elementwise(context, "activated_sum", format, a.count, &a, err);
 }
 
 bool cuda_activation_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -67,8 +67,8 @@ bool cuda_activation_gradient_kernel(LaunchContext *context, const Call *call, E
         .activation = parameters->activation,
         .count = count,
     };
-    VectorFormat packing = packing_choose(call->in[0].shape.type, count);
-    return launch_packs(context, "activation_gradient", packing, count, &a, err);
+    VectorFormat format = vector_format(call->in[0].shape.type, count);
+    return launch_elementwise(context, "activation_gradient", format, count, &a, err);
 }
 
 bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -85,9 +85,9 @@ bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
         .sample_elements = elements,
         .sample_draws = divide_up(elements, DRAW_ELEMENTS),
     };
-    VectorFormat packing = packing_choose(call->in[0].shape.type, elements);
-    return launch_packed(context, "dropout", packing, blocks_for(samples * a.sample_draws), &a,
-                         err);
+    VectorFormat format = vector_format(call->in[0].shape.type, elements);
+    return launch_variant(context, "dropout", format, blocks_for(samples * a.sample_draws), &a,
+                          err);
 }
 
 bool cuda_transpose_kernel(LaunchContext *context, const Call *call, Error *err)

@@ -1,11 +1,11 @@
-/* Kernels in which each element of the result comes from one place. Unless it says otherwise, a
- * thread makes one pack. */
+/* Element-wise kernels and the transpose. Unless a kernel says otherwise, a thread computes one
+ * vector. */
 #include "kernels/cuda/ops/elementwise.h"
 
 #include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/dropout.cuh"
 
-template <int W> DEVICE Pack<W> load_any(DataType type, const void *tensor, uint32_t index)
+template <int W> DEVICE Vec<W> load_any(DataType type, const void *tensor, uint32_t index)
 {
     return type == TYPE_U8     ? load_as<uint8_t, W>(tensor, index)
            : type == TYPE_U16  ? load_as<uint16_t, W>(tensor, index)
@@ -13,13 +13,13 @@ template <int W> DEVICE Pack<W> load_any(DataType type, const void *tensor, uint
                                : load_as<float, W>(tensor, index);
 }
 
-/* A pack may span rows, so that images of one or three channels get wide accesses too. */
-PACKED_KERNEL(normalize, NormalizeArguments)
+/* A vector may span rows, so that images of one or three channels get wide accesses too. */
+VECTOR_KERNEL(normalize, NormalizeArguments)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
         return;
-    Pack<W> x = load_any<W>(a.type, a.x, first);
+    Vec<W> x = load_any<W>(a.type, a.x, first);
     if (a.scale) {
         uint32_t column = first % a.columns;
         for (int i = 0; i < W; i++) {
@@ -30,37 +30,37 @@ PACKED_KERNEL(normalize, NormalizeArguments)
     store_as<T>(a.y, first, x);
 }
 
-PACKED_KERNEL(repeat, RepeatArguments)
+VECTOR_KERNEL(repeat, RepeatArguments)
 {
     uint32_t first = thread_index() * W;
     if (first < a.count)
         store_as<T>(a.y, first, load<W>(a.row + first % a.columns));
 }
 
-PACKED_KERNEL(activated_sum, ActivationArguments)
+VECTOR_KERNEL(activated_sum, ActivationArguments)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
         return;
-    Pack<W> x = load_as<T, W>(a.x, first);
+    Vec<W> x = load_as<T, W>(a.x, first);
     if (a.other)
-        x = pack_add(x, load_as<T, W>(a.other, first));
+        x = vec_add(x, load_as<T, W>(a.other, first));
     if (a.bias)
-        x = pack_add(x, load<W>(a.bias + first % a.columns));
+        x = vec_add(x, load<W>(a.bias + first % a.columns));
     store_as<T>(a.y, first, activate(a.activation, x));
 }
 
-PACKED_KERNEL(activation_gradient, ActivationGradientArguments)
+VECTOR_KERNEL(activation_gradient, ActivationGradientArguments)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
         return;
-    Pack<W> dy = load_as<T, W>(a.dy, first);
+    Vec<W> dy = load_as<T, W>(a.dy, first);
     store_as<T>(a.dx, first, times_derivative(a.activation, dy, load_as<T, W>(a.x, first)));
 }
 
-/* A thread makes the elements of one draw. */
-PACKED_KERNEL(dropout, DropoutArguments)
+/* A thread takes the elements of one Philox block. */
+VECTOR_KERNEL(dropout, DropoutArguments)
 {
     uint32_t sample = thread_index() / a.sample_draws;
     uint32_t draw = thread_index() % a.sample_draws;
@@ -73,18 +73,18 @@ PACKED_KERNEL(dropout, DropoutArguments)
     for (uint32_t e = 0; e < DRAW_ELEMENTS; e += W) {
         if (draw * DRAW_ELEMENTS + e >= a.sample_elements)
             continue;
-        Pack<W> x = load_as<T, W>(a.x, first + e);
+        Vec<W> x = load_as<T, W>(a.x, first + e);
         for (int i = 0; i < W; i++)
             x.at[i] *= dropout_factor(a.parameters, words, e + i);
         store_as<T>(a.y, first + e, x);
     }
 }
 
-/* A block turns one tile in shared memory, so that warps both read and write along rows. The spare
- * column spreads a tile's column over all banks. */
+/* A block transposes one tile in shared memory, so that reads and writes are both coalesced. The
+ * spare column avoids bank conflicts. */
 template <typename T> DEVICE void transpose_tile(const TransposeArguments &a)
 {
-    __shared__ Pack<1> tile[TRANSPOSE_TILE][TRANSPOSE_TILE + 1];
+    __shared__ Vec<1> tile[TRANSPOSE_TILE][TRANSPOSE_TILE + 1];
     uint32_t left = blockIdx.x % a.column_tiles * TRANSPOSE_TILE;
     uint32_t top = blockIdx.x / a.column_tiles % a.row_tiles * TRANSPOSE_TILE;
     uint32_t sample_start = blockIdx.x / a.column_tiles / a.row_tiles * a.rows * a.columns;

@@ -3,19 +3,19 @@
 #include "kernels/cuda/runtime/launch_context.h"
 #include "kernels/sequence.h"
 
-static bool launch_gather(LaunchContext *context, Tensor y, const void *table, const int32_t *rows,
-                          const void *base, Error *err)
+static bool launch_gather(LaunchContext *context, Tensor y, const void *embedding,
+                          const int32_t *rows, const void *base, Error *err)
 {
     GatherArguments a = {
         .y = y.data,
-        .table = table,
+        .embedding = embedding,
         .rows = rows,
         .base = base,
         .count = shape_elements(y.shape),
         .columns = shape_columns(y.shape),
     };
-    return launch_packs(context, "gather", packing_choose(y.shape.type, a.columns), a.count, &a,
-                        err);
+    return launch_elementwise(context, "gather", vector_format(y.shape.type, a.columns), a.count,
+                              &a, err);
 }
 
 bool cuda_gather_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -35,7 +35,7 @@ bool cuda_scatter_kernel(LaunchContext *context, const Call *call, Error *err)
     int64_t columns = shape_columns(dy);
     int64_t keys = round_up(shape_rows(dy) + 1, SORT_CHUNK);
     int64_t pieces = divide_up(shape_rows(dy), SCATTER_PIECE);
-    VectorFormat packing = packing_choose(dy.type, columns);
+    VectorFormat format = vector_format(dy.type, columns);
     ScatterArguments a = {
         .dembedding = call->out[0].data,
         .dy = call->in[0].data,
@@ -44,13 +44,17 @@ bool cuda_scatter_kernel(LaunchContext *context, const Call *call, Error *err)
         .row_count = shape_rows(dy),
         .key_count = keys,
         .columns = columns,
-        .strips = divide_up(columns / packing.width, SCATTER_LANES),
+        .column_tiles = divide_up(columns / format.width, SCATTER_LANES),
     };
     a.chunks = launch_scratch(context, sizeof(uint64_t) * keys);
     a.keys = launch_scratch(context, sizeof(uint64_t) * keys);
     a.partials = launch_scratch(context, sizeof(float) * pieces * 2 * columns);
-    return launch_kernel(context, "scatter_sort_kernel", blocks_for(keys), &a, err) &&
-           launch_kernel(context, "scatter_merge_kernel", blocks_for(keys), &a, err) &&
-           launch_packs(context, "scatter_runs", packing, shape_elements(dy), &a, err) &&
-           launch_packed(context, "scatter_pieces", packing, (pieces - 1) * a.strips, &a, err);
+    if (!launch_kernel(context, "scatter_sort_kernel", blocks_for(keys), &a, err))
+        return false;
+    if (!launch_kernel(context, "scatter_merge_kernel", blocks_for(keys), &a, err))
+        return false;
+    if (!launch_elementwise(context, "scatter_runs", format, shape_elements(dy), &a, err))
+        return false;
+    return launch_variant(context, "scatter_pieces", format, (pieces - 1) * a.column_tiles, &a,
+                          err);
 }

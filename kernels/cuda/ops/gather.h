@@ -6,7 +6,7 @@
 /* Without `rows`, y is the base or zeros. */
 typedef struct GatherArguments {
     void *y;
-    const void *table;
+    const void *embedding;
     const int32_t *rows;
     const void *base;
     uint32_t count; /* of y's elements */
@@ -16,10 +16,10 @@ typedef struct GatherArguments {
 enum {
     SORT_CHUNK = 1024,
     SCATTER_PIECE = 32, /* sorted keys; no thread adds more rows of dy than this */
-    SCATTER_LANES = 8,  /* packs, in a block that adds up pieces */
+    SCATTER_LANES = 8,  /* vectors, in a block that adds up pieces */
 };
 
-/* A key is a row of the table in its high half, and one of dy in its low half. */
+/* A key has the embedding's row in its high half, and the row of dy in its low half. */
 typedef struct ScatterArguments {
     void *dembedding;
     uint64_t *chunks; /* the keys, sorted within each chunk */
@@ -31,5 +31,5 @@ typedef struct ScatterArguments {
     uint32_t row_count;
     uint32_t key_count; /* whole chunks, and more than the rows */
     uint32_t columns;
-    uint32_t strips; /* of SCATTER_LANES packs */
+    uint32_t column_tiles; /* of SCATTER_LANES vectors */
 } ScatterArguments;

@@ -5,10 +5,10 @@
 #include "kernels/cuda/common/sums.h"
 #include "kernels/cuda/runtime/launch_context.h"
 
-enum { MOST_WARP_PARTIALS = 8 * WARP_THREADS };
+enum { MAX_WARP_PARTIALS = 8 * WARP_THREADS };
 
-static BatchNormInputs gather_inputs(const Tensor *x, const Tensor *moments, const Tensor *weight,
-                                     const Tensor *bias, const GroupNormParameters *given)
+static BatchNormInputs norm_inputs(const Tensor *x, const Tensor *moments, const Tensor *weight,
+                                   const Tensor *bias, const GroupNormParameters *given)
 {
     return (BatchNormInputs){
         .x = x->data,
@@ -16,34 +16,34 @@ static BatchNormInputs gather_inputs(const Tensor *x, const Tensor *moments, con
         .weight = weight->data,
         .bias = bias->data,
         .parameters = {.epsilon = given->epsilon, .activation = given->activation, .pool = 1},
-        .span = shape_columns(x->shape) / given->groups,
+        .group_channels = shape_columns(x->shape) / given->groups,
         .tiling = tiling_choose(x->shape.dims[0], x->shape),
     };
 }
 
-/* One warp adds up a span. If that is long, as in one large image, a warp per channel adds up the
- * slices first. */
-static bool gather_sums(SpanSums *sums, LaunchContext *context, const double *partials, int count,
-                        const BatchNormInputs *in, Error *err)
+/* One warp adds up a channel group. If that has many partial sums, as in one large image, a warp
+ * per channel adds up the slices first. */
+static bool reduce_slices(GroupSums *sums, LaunchContext *context, const double *partials,
+                          int count, const BatchNormInputs *in, Error *err)
 {
     Tiling tiling = in->tiling;
-    *sums = (SpanSums){partials, tiling, tiling.channels / in->span};
-    if (tiling.slices == 1 || (int64_t)in->span * tiling.slices <= MOST_WARP_PARTIALS)
+    *sums = (GroupSums){partials, tiling, tiling.channels / in->group_channels};
+    if (tiling.slices == 1 || (int64_t)in->group_channels * tiling.slices <= MAX_WARP_PARTIALS)
         return true;
     sums->tiling.slices = 1;
-    FoldArguments a = {
+    SliceSumArguments a = {
         .totals = launch_scratch(context, tiling_partial_bytes(sums->tiling, count)),
         .partials = partials,
         .count = (int64_t)count * tiling.groups * tiling.channels,
         .slices = tiling.slices,
     };
     sums->partials = a.totals;
-    return launch_kernel(context, "fold_kernel", blocks_for_warps(a.count), &a, err);
+    return launch_kernel(context, "slice_sum_kernel", blocks_for_warps(a.count), &a, err);
 }
 
-static int64_t span_blocks(SpanSums sums)
+static int64_t group_blocks(GroupSums sums)
 {
-    return blocks_for_warps((int64_t)sums.tiling.groups * sums.spans);
+    return blocks_for_warps((int64_t)sums.tiling.groups * sums.channel_groups);
 }
 
 bool cuda_group_norm_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -51,7 +51,7 @@ bool cuda_group_norm_kernel(LaunchContext *context, const Call *call, Error *err
     const Tensor *in = call->in;
     BatchNormArguments norm = {
         .y = call->out[0].data,
-        .in = gather_inputs(&in[0], &call->out[1], &in[1], &in[2], call->parameters),
+        .in = norm_inputs(&in[0], &call->out[1], &in[1], &in[2], call->parameters),
     };
     Tiling tiling = norm.in.tiling;
     MomentsArguments partial = {
@@ -60,10 +60,13 @@ bool cuda_group_norm_kernel(LaunchContext *context, const Call *call, Error *err
         .tiling = tiling,
     };
     GroupMomentsArguments total = {.moments = call->out[1].data};
-    return launch_tiles(context, "moments_sums", tiling, &partial, err) &&
-           gather_sums(&total.sums, context, partial.partials, MOMENT_SUMS, &norm.in, err) &&
-           launch_kernel(context, "group_moments_kernel", span_blocks(total.sums), &total, err) &&
-           launch_tiles(context, "batch_norm", tiling, &norm, err);
+    if (!launch_tiles(context, "moments_sums", tiling, &partial, err))
+        return false;
+    if (!reduce_slices(&total.sums, context, partial.partials, MOMENT_SUMS, &norm.in, err))
+        return false;
+    if (!launch_kernel(context, "group_moments_kernel", group_blocks(total.sums), &total, err))
+        return false;
+    return launch_tiles(context, "batch_norm", tiling, &norm, err);
 }
 
 bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -72,7 +75,7 @@ bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, E
     BatchNormGradientArguments a = {
         .dx = call->out[0].data,
         .dy = in[0].data,
-        .in = gather_inputs(&in[1], &in[2], &in[3], &in[4], call->parameters),
+        .in = norm_inputs(&in[1], &in[2], &in[3], &in[4], call->parameters),
     };
     Tiling tiling = a.input_tiling = a.in.tiling;
     a.partials = launch_scratch(context, tiling_partial_bytes(tiling, GRADIENT_SUMS));
@@ -85,11 +88,14 @@ bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         .weight = a.in.weight,
         .epsilon = a.in.parameters.epsilon,
     };
-    return launch_tiles(context, "batch_norm_sums", tiling, &a, err) &&
-           gather_sums(&totals.sums, context, a.partials, GRADIENT_SUMS, &a.in, err) &&
-           launch_kernel(context, "group_totals_kernel", tiling_channel_blocks(tiling), &totals,
-                         err) &&
-           launch_kernel(context, "group_corrections_kernel", span_blocks(totals.sums), &totals,
-                         err) &&
-           launch_tiles(context, "batch_norm_gradient", tiling, &a, err);
+    if (!launch_tiles(context, "batch_norm_sums", tiling, &a, err))
+        return false;
+    if (!reduce_slices(&totals.sums, context, a.partials, GRADIENT_SUMS, &a.in, err))
+        return false;
+    if (!launch_kernel(context, "group_totals_kernel", tiling_channel_blocks(tiling), &totals, err))
+        return false;
+    if (!launch_kernel(context, "group_corrections_kernel", group_blocks(totals.sums), &totals,
+                       err))
+        return false;
+    return launch_tiles(context, "batch_norm_gradient", tiling, &a, err);
 }

@@ -1,27 +1,26 @@
-/* The arguments of group_norm.cu. Here a Tiling's groups are samples, and a group of channels is
- * called a span. */
+/* The arguments of group_norm.cu. Here a Tiling's `groups` are the samples. */
 #pragma once
 
 #include "kernels/cuda/ops/batch_norm.h"
 
-/* Partial sums as tiling.h lays them out. A span's are consecutive. */
-typedef struct SpanSums {
+/* Partial sums as tiling.h lays them out. Those of a channel group are consecutive. */
+typedef struct GroupSums {
     const double *partials;
     Tiling tiling;
-    uint32_t spans; /* of a sample */
-} SpanSums;
+    uint32_t channel_groups; /* of a sample */
+} GroupSums;
 
 /* Adds up each run of `slices` partial sums. */
-typedef struct FoldArguments {
+typedef struct SliceSumArguments {
     double *totals;
     const double *partials;
     int64_t count; /* of totals */
     uint32_t slices;
-} FoldArguments;
+} SliceSumArguments;
 
 typedef struct GroupMomentsArguments {
     float *moments;
-    SpanSums sums;
+    GroupSums sums;
 } GroupMomentsArguments;
 
 typedef struct GroupTotalsArguments {
@@ -31,5 +30,5 @@ typedef struct GroupTotalsArguments {
     const float *moments;
     const float *weight;
     float epsilon;
-    SpanSums sums;
+    GroupSums sums;
 } GroupTotalsArguments;

@@ -4,15 +4,16 @@
 #include "kernels/sequence.h"
 
 enum {
-    CREW_BLOCKS = 256, /* all run at once on the largest GPUs */
-    FEWEST_CREW_THREADS = 8,
-    FEWEST_CREW_ROWS = 4, /* to pay for storing its sums */
+    GRADIENT_BLOCKS = 256, /* one wave on the largest GPUs */
+    MIN_GROUP_THREADS = 8,
+    MIN_GROUP_ROWS = 4, /* to pay for storing its sums */
 };
 
 static bool launch_norm(LaunchContext *context, LayerNormArguments *a, Shape shape, Error *err)
 {
-    a->teams = teams_choose(shape);
-    return launch_packed(context, "layer_norm", a->teams.packing, teams_blocks(a->teams), a, err);
+    a->mapping = row_mapping_choose(shape);
+    return launch_variant(context, "layer_norm", a->mapping.format, row_mapping_blocks(a->mapping),
+                          a, err);
 }
 
 bool cuda_layer_norm_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -47,40 +48,42 @@ bool cuda_residual_norm_kernel(LaunchContext *context, const Call *call, Error *
     return launch_norm(context, &a, call->in[0].shape, err);
 }
 
-static Crews crews_choose(Teams teams)
+static RowGroups row_groups_choose(RowMapping mapping)
 {
-    int64_t packs = teams.columns / teams.packing.width;
-    Crews crews = {.threads = FEWEST_CREW_THREADS, .strips = divide_up(packs, BLOCK_THREADS)};
-    while (crews.threads < divide_up(packs, crews.strips))
-        crews.threads += smaller(crews.threads, WARP_THREADS);
-    crews.in_block = BLOCK_THREADS / crews.threads;
-    int64_t blocks = divide_up(teams.rows, (int64_t)crews.in_block * FEWEST_CREW_ROWS);
-    crews.count = smaller(blocks, divide_up(CREW_BLOCKS, crews.strips)) * crews.in_block;
-    return crews;
+    int64_t vectors = mapping.columns / mapping.format.width;
+    RowGroups groups = {.threads = MIN_GROUP_THREADS,
+                        .column_tiles = divide_up(vectors, BLOCK_THREADS)};
+    while (groups.threads < divide_up(vectors, groups.column_tiles))
+        groups.threads += smaller(groups.threads, WARP_THREADS);
+    groups.in_block = BLOCK_THREADS / groups.threads;
+    int64_t blocks = divide_up(mapping.rows, (int64_t)groups.in_block * MIN_GROUP_ROWS);
+    groups.count =
+        smaller(blocks, divide_up(GRADIENT_BLOCKS, groups.column_tiles)) * groups.in_block;
+    return groups;
 }
 
-/* Fills in what both gradients have. */
+/* Fills in what the gradients of layer_norm and residual_norm share. */
 static bool launch_gradient(LaunchContext *context, LayerNormGradientArguments *a, const Call *call,
                             Error *err)
 {
-    Teams teams = a->teams = teams_choose(call->in[0].shape);
-    Crews crews = a->crews = crews_choose(teams);
+    RowMapping mapping = a->mapping = row_mapping_choose(call->in[0].shape);
+    RowGroups groups = a->groups = row_groups_choose(mapping);
     int64_t sums = a->sums[SUM_FOR_BIAS] ? LAYER_NORM_SUMS : SUM_FOR_BIAS;
     a->dy = call->in[0].data;
     a->z = call->in[1].data;
     a->moments = call->in[2].data;
     a->weight = call->in[3].data;
-    a->partials = launch_scratch(context, sizeof(float) * sums * crews.count * teams.columns);
-    if (crews.strips > 1) {
-        a->trends = launch_scratch(context, sizeof(float) * 2 * teams.rows);
-        if (!launch_packed(context, "layer_norm_trends", teams.packing, teams_blocks(teams), a,
-                           err))
+    a->partials = launch_scratch(context, sizeof(float) * sums * groups.count * mapping.columns);
+    if (groups.column_tiles > 1) {
+        a->row_sums = launch_scratch(context, sizeof(float) * 2 * mapping.rows);
+        if (!launch_variant(context, "layer_norm_row_sums", mapping.format,
+                            row_mapping_blocks(mapping), a, err))
             return false;
     }
-    int64_t blocks = (int64_t)crews.count / crews.in_block * crews.strips;
-    return launch_packed(context, "layer_norm_gradient", teams.packing, blocks, a, err) &&
+    int64_t blocks = (int64_t)groups.count / groups.in_block * groups.column_tiles;
+    return launch_variant(context, "layer_norm_gradient", mapping.format, blocks, a, err) &&
            launch_kernel(context, "layer_norm_total_kernel",
-                         sums * divide_up(teams.columns, TOTAL_COLUMNS), a, err);
+                         sums * divide_up(mapping.columns, TOTAL_COLUMNS), a, err);
 }
 
 bool cuda_layer_norm_gradient_kernel(LaunchContext *context, const Call *call, Error *err)

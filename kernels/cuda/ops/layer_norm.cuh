@@ -2,20 +2,20 @@
 #pragma once
 
 #include "kernels/cuda/common/dropout.cuh"
-#include "kernels/cuda/common/teams.cuh"
+#include "kernels/cuda/common/row_mapping.cuh"
 #include "kernels/cuda/ops/layer_norm.h"
 
 struct RowNorm {
     float mean;
-    float scale; /* 1 / deviation */
+    float scale; /* 1 / std */
 };
 
-DEVICE RowNorm row_norm(Pack<2> moments, float epsilon)
+DEVICE RowNorm row_norm(Vec<2> moments, float epsilon)
 {
     return {moments.at[0], 1 / sqrtf(moments.at[1] + epsilon)};
 }
 
-template <int W> DEVICE Pack<W> standardize(Pack<W> x, RowNorm norm)
+template <int W> DEVICE Vec<W> standardize(Vec<W> x, RowNorm norm)
 {
     for (int i = 0; i < W; i++)
         x.at[i] = (x.at[i] - norm.mean) * norm.scale;

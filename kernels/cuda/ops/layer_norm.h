@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/batch.h"
-#include "kernels/cuda/common/teams.h"
+#include "kernels/cuda/common/row_mapping.h"
 #include "kernels/kernels.h"
 
 /* With a threshold of 0, nothing else is read. */
@@ -24,22 +24,22 @@ typedef struct LayerNormArguments {
     const float *norm_bias;
     RowDropout dropout;
     float epsilon;
-    Teams teams;
+    RowMapping mapping;
 } LayerNormArguments;
 
-/* How the gradient is cut. A thread keeps one pack of columns, so that their sums stay in its
- * registers. A crew of threads spans a row, or a strip of it if a block cannot, and takes every
- * `count`th row. */
-typedef struct Crews {
-    uint32_t threads; /* of each: a power of two, or whole warps */
+/* How the gradient maps threads. A thread keeps one vector of columns, so that their sums stay in
+ * its registers. A group of threads spans a row, or a column tile of it if a block cannot, and
+ * takes every `count`th row. */
+typedef struct RowGroups {
+    uint32_t threads; /* per group: a power of two, or whole warps */
     uint32_t in_block;
-    uint32_t strips;
-    uint32_t count; /* in a strip */
-} Crews;
+    uint32_t column_tiles;
+    uint32_t count; /* of groups in a column tile */
+} RowGroups;
 
 enum { SUM_FOR_WEIGHT, SUM_FOR_NORM_BIAS, SUM_FOR_BIAS, LAYER_NORM_SUMS };
 
-/* Of a block that adds up the crews' sums. */
+/* Columns per block, in the kernel that adds up the groups' sums. */
 enum { TOTAL_COLUMNS = 8 };
 
 /* dx, the bias's sum and dz may be absent. */
@@ -47,8 +47,8 @@ typedef struct LayerNormGradientArguments {
     void *dresidual;
     void *dx;
     float *sums[LAYER_NORM_SUMS];
-    float *partials; /* [sums, crews, columns] */
-    float *trends;   /* [rows, 2], only where there are several strips */
+    float *partials; /* [sums, groups, columns] */
+    float *row_sums; /* [rows, 2], only with several column tiles */
     const void *dy;
     const void *z;
     const void *dz;
@@ -56,6 +56,6 @@ typedef struct LayerNormGradientArguments {
     const float *weight;
     RowDropout dropout;
     float epsilon;
-    Teams teams;
-    Crews crews;
+    RowMapping mapping;
+    RowGroups groups;
 } LayerNormGradientArguments;

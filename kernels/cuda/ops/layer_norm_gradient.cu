@@ -1,68 +1,68 @@
-/* With g = dy * weight and z standardized, dy gives z (g - mean(g) - z * mean(g * z)) / deviation.
- * One pass over the rows makes that, the dropout and the sums down the columns; see Crews. Only
+/* With g = dy * weight and z standardized, dy gives z the gradient (g - mean(g) - z * mean(g * z))
+ * / std. One pass over the rows computes that, the dropout and the column sums; see RowGroups. Only
  * rows that are too long for a block need a pass before it, for the two means. */
 #include "kernels/cuda/ops/layer_norm.cuh"
 
 /* The sums of g and of g * z along a row. */
-typedef Pack<2> Trend;
+typedef Vec<2> RowSums;
 
-template <int W> DEVICE Trend trend_add(Trend trend, Pack<W> dy, Pack<W> weight, Pack<W> z)
+template <int W> DEVICE RowSums row_sums_add(RowSums row_sums, Vec<W> dy, Vec<W> weight, Vec<W> z)
 {
     for (int i = 0; i < W; i++) {
         float g = dy.at[i] * weight.at[i];
-        trend.at[0] += g;
-        trend.at[1] = fmaf(g, z.at[i], trend.at[1]);
+        row_sums.at[0] += g;
+        row_sums.at[1] = fmaf(g, z.at[i], row_sums.at[1]);
     }
-    return trend;
+    return row_sums;
 }
 
-PACKED_KERNEL(layer_norm_trends, LayerNormGradientArguments)
+VECTOR_KERNEL(layer_norm_row_sums, LayerNormGradientArguments)
 {
-    TeamMember member = member_of_thread(a.teams);
-    if (member.row >= a.teams.rows)
+    RowThread thread = row_thread(a.mapping);
+    if (thread.row >= a.mapping.rows)
         return;
-    RowNorm norm = row_norm(load<2>(a.moments + 2 * member.row), a.epsilon);
-    Trend trend = {};
-    for (uint32_t column = member.first; column < a.teams.columns; column += member.step) {
-        uint32_t index = member.row * a.teams.columns + column;
-        trend = trend_add(trend, load_as<T, W>(a.dy, index), load<W>(a.weight + column),
-                          standardize(load_as<T, W>(a.z, index), norm));
+    RowNorm norm = row_norm(load<2>(a.moments + 2 * thread.row), a.epsilon);
+    RowSums row_sums = {};
+    for (uint32_t column = thread.first; column < a.mapping.columns; column += thread.step) {
+        uint32_t index = thread.row * a.mapping.columns + column;
+        row_sums = row_sums_add(row_sums, load_as<T, W>(a.dy, index), load<W>(a.weight + column),
+                                standardize(load_as<T, W>(a.z, index), norm));
     }
     for (int i = 0; i < 2; i++)
-        trend.at[i] = team_reduce<Sum>(a.teams, trend.at[i]);
-    if (!member.first)
-        store(a.trends + 2 * member.row, trend);
+        row_sums.at[i] = row_reduce<Sum>(a.mapping, row_sums.at[i]);
+    if (!thread.first)
+        store(a.row_sums + 2 * thread.row, row_sums);
 }
 
-/* The sum over each crew. The whole block calls it, with a `turn` that alternates: a warp that
- * runs ahead then writes where none still reads, so one barrier does. */
-DEVICE Trend crew_sum(const Crews &crews, Trend trend, uint32_t turn)
+/* An all-reduce within each group. The whole block calls it, with an alternating `parity` that
+ * double-buffers shared memory, so one barrier is enough. */
+DEVICE RowSums group_sum(const RowGroups &groups, RowSums row_sums, uint32_t parity)
 {
     for (uint32_t distance = WARP_THREADS / 2; distance; distance /= 2)
-        if (distance < crews.threads)
+        if (distance < groups.threads)
             for (int i = 0; i < 2; i++)
-                trend.at[i] += __shfl_xor_sync(0xffffffff, trend.at[i], distance);
-    if (crews.threads <= WARP_THREADS)
-        return trend;
+                row_sums.at[i] += __shfl_xor_sync(0xffffffff, row_sums.at[i], distance);
+    if (groups.threads <= WARP_THREADS)
+        return row_sums;
 
-    __shared__ Trend of_warps[2][BLOCK_WARPS];
-    if (leads_warp())
-        of_warps[turn][threadIdx.x / WARP_THREADS] = trend;
+    __shared__ RowSums of_warps[2][BLOCK_WARPS];
+    if (is_lane_zero())
+        of_warps[parity][threadIdx.x / WARP_THREADS] = row_sums;
     __syncthreads();
-    uint32_t first = threadIdx.x - threadIdx.x % crews.threads;
-    uint32_t end = Smallest::combine<uint32_t>(first + crews.threads, BLOCK_THREADS);
-    trend = {};
+    uint32_t first = threadIdx.x - threadIdx.x % groups.threads;
+    uint32_t end = Min::combine<uint32_t>(first + groups.threads, BLOCK_THREADS);
+    row_sums = {};
     for (uint32_t warp = first / WARP_THREADS; warp < end / WARP_THREADS; warp++)
-        trend = pack_add(trend, of_warps[turn][warp]);
-    return trend;
+        row_sums = vec_add(row_sums, of_warps[parity][warp]);
+    return row_sums;
 }
 
-/* What a thread reads of a row. It asks for the next row's before it works on this one. */
+/* What a thread reads of a row. It loads the next row's before it works on this one. */
 template <typename T, int W> struct RowInputs {
     Stored<T, W> dy;
     Stored<T, W> z;
     Stored<T, W> dz;
-    Pack<2> moments;
+    Vec<2> moments;
     uint32_t token_index;
 };
 
@@ -71,9 +71,9 @@ DEVICE RowInputs<T, W> row_inputs(const LayerNormGradientArguments &a, uint32_t 
                                   uint32_t column)
 {
     RowInputs<T, W> inputs = {};
-    if (row >= a.teams.rows)
+    if (row >= a.mapping.rows)
         return inputs;
-    uint32_t index = row * a.teams.columns + column;
+    uint32_t index = row * a.mapping.columns + column;
     inputs.dy = load_stored<T, W>(a.dy, index);
     inputs.z = load_stored<T, W>(a.z, index);
     if (a.dz)
@@ -83,85 +83,88 @@ DEVICE RowInputs<T, W> row_inputs(const LayerNormGradientArguments &a, uint32_t 
     return inputs;
 }
 
-/* A thread outside the crews or past the last column has no rows, but keeps the barriers. */
-struct Hand {
-    uint32_t crew;
+/* A thread outside all groups or past the last column has no rows, but still reaches the
+ * barriers. */
+struct GroupThread {
+    uint32_t group;
     uint32_t column;
     uint32_t first_row;
-    bool works;
+    bool is_active;
 };
 
-DEVICE Hand hand_of_thread(const Crews &crews, const Teams &teams)
+DEVICE GroupThread group_thread(const RowGroups &groups, const RowMapping &mapping)
 {
-    uint32_t in_block = threadIdx.x / crews.threads;
-    uint32_t crew = blockIdx.x / crews.strips * crews.in_block + in_block;
-    uint32_t pack = blockIdx.x % crews.strips * crews.threads + threadIdx.x % crews.threads;
-    uint32_t column = pack * teams.packing.width;
-    bool works = in_block < crews.in_block && column < teams.columns;
-    return {crew, works ? column : 0, works ? crew : teams.rows, works};
+    uint32_t in_block = threadIdx.x / groups.threads;
+    uint32_t group = blockIdx.x / groups.column_tiles * groups.in_block + in_block;
+    uint32_t vector =
+        blockIdx.x % groups.column_tiles * groups.threads + threadIdx.x % groups.threads;
+    uint32_t column = vector * mapping.format.width;
+    bool is_active = in_block < groups.in_block && column < mapping.columns;
+    return {group, is_active ? column : 0, is_active ? group : mapping.rows, is_active};
 }
 
-DEVICE float *crew_partials(const LayerNormGradientArguments &a, uint32_t sum, uint32_t crew)
+DEVICE float *group_partials(const LayerNormGradientArguments &a, uint32_t sum, uint32_t group)
 {
-    return a.partials + ((size_t)sum * a.crews.count + crew) * a.teams.columns;
+    return a.partials + ((size_t)sum * a.groups.count + group) * a.mapping.columns;
 }
 
-/* There are too few blocks to need room for more than two. */
-PACKED_FORMS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
+/* The grid is too small to need more than two blocks per SM. */
+VECTOR_VARIANTS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
 {
-    Hand hand = hand_of_thread(a.crews, a.teams);
-    Pack<W> weight = load<W>(a.weight + hand.column);
+    GroupThread thread = group_thread(a.groups, a.mapping);
+    Vec<W> weight = load<W>(a.weight + thread.column);
     uint32_t step = dropout_step(a.dropout);
-    Pack<W> sums[LAYER_NORM_SUMS] = {};
-    RowInputs<T, W> next = row_inputs<T, W>(a, hand.first_row, hand.column);
-    for (uint32_t top = 0, turn = 0; top < a.teams.rows; top += a.crews.count, turn ^= 1) {
-        uint32_t row = top + hand.first_row;
+    Vec<W> sums[LAYER_NORM_SUMS] = {};
+    RowInputs<T, W> next = row_inputs<T, W>(a, thread.first_row, thread.column);
+    for (uint32_t top = 0, parity = 0; top < a.mapping.rows; top += a.groups.count, parity ^= 1) {
+        uint32_t row = top + thread.first_row;
         RowInputs<T, W> inputs = next;
-        next = row_inputs<T, W>(a, row + a.crews.count, hand.column);
+        next = row_inputs<T, W>(a, row + a.groups.count, thread.column);
         RowNorm norm = row_norm(inputs.moments, a.epsilon);
-        Pack<W> dy = widen<T, W>(inputs.dy);
-        Pack<W> z = standardize(widen<T, W>(inputs.z), norm);
-        Trend trend = {};
-        if (row < a.teams.rows)
-            trend = a.trends ? load<2>(a.trends + 2 * row) : trend_add(trend, dy, weight, z);
-        if (!a.trends)
-            trend = crew_sum(a.crews, trend, turn);
-        if (row >= a.teams.rows)
+        Vec<W> dy = to_float<T, W>(inputs.dy);
+        Vec<W> z = standardize(to_float<T, W>(inputs.z), norm);
+        RowSums row_sums = {};
+        if (row < a.mapping.rows)
+            row_sums =
+                a.row_sums ? load<2>(a.row_sums + 2 * row) : row_sums_add(row_sums, dy, weight, z);
+        if (!a.row_sums)
+            row_sums = group_sum(a.groups, row_sums, parity);
+        if (row >= a.mapping.rows)
             continue;
 
-        float level = trend.at[0] / (float)a.teams.columns;
-        float tilt = trend.at[1] / (float)a.teams.columns;
-        Pack<W> d = widen<T, W>(inputs.dz);
+        float mean_g = row_sums.at[0] / (float)a.mapping.columns;
+        float mean_gz = row_sums.at[1] / (float)a.mapping.columns;
+        Vec<W> d = to_float<T, W>(inputs.dz);
         for (int i = 0; i < W; i++) {
             sums[SUM_FOR_WEIGHT].at[i] = fmaf(dy.at[i], z.at[i], sums[SUM_FOR_WEIGHT].at[i]);
             sums[SUM_FOR_NORM_BIAS].at[i] += dy.at[i];
-            d.at[i] =
-                fmaf(norm.scale, fmaf(-z.at[i], tilt, dy.at[i] * weight.at[i] - level), d.at[i]);
+            d.at[i] = fmaf(norm.scale, fmaf(-z.at[i], mean_gz, dy.at[i] * weight.at[i] - mean_g),
+                           d.at[i]);
         }
-        uint32_t index = row * a.teams.columns + hand.column;
+        uint32_t index = row * a.mapping.columns + thread.column;
         store_as<T>(a.dresidual, index, d);
-        d = dropout_pack(a.dropout.parameters, step, inputs.token_index, hand.column, d);
-        sums[SUM_FOR_BIAS] = pack_add(sums[SUM_FOR_BIAS], d);
+        d = dropout_vector(a.dropout.parameters, step, inputs.token_index, thread.column, d);
+        sums[SUM_FOR_BIAS] = vec_add(sums[SUM_FOR_BIAS], d);
         if (a.dx)
             store_as<T>(a.dx, index, d);
     }
     UNROLLED
     for (uint32_t sum = 0; sum < LAYER_NORM_SUMS; sum++)
-        if (hand.works && a.sums[sum])
-            store(crew_partials(a, sum, hand.crew) + hand.column, sums[sum]);
+        if (thread.is_active && a.sums[sum])
+            store(group_partials(a, sum, thread.group) + thread.column, sums[sum]);
 }
 
 CUDA_KERNEL(layer_norm_total_kernel, LayerNormGradientArguments)
 {
-    uint32_t blocks = (a.teams.columns + TOTAL_COLUMNS - 1) / TOTAL_COLUMNS;
+    uint32_t blocks = (a.mapping.columns + TOTAL_COLUMNS - 1) / TOTAL_COLUMNS;
     uint32_t sum = blockIdx.x / blocks;
     uint32_t column = blockIdx.x % blocks * TOTAL_COLUMNS + threadIdx.x % TOTAL_COLUMNS;
     double total = 0;
-    if (column < a.teams.columns)
-        for (uint32_t crew = threadIdx.x / TOTAL_COLUMNS; crew < a.crews.count;
-             crew += BLOCK_THREADS / TOTAL_COLUMNS)
-            total += crew_partials(a, sum, crew)[column];
+    if (column < a.mapping.columns)
+        for (uint32_t group = threadIdx.x / TOTAL_COLUMNS; group < a.groups.count;
+             group += BLOCK_THREADS / TOTAL_COLUMNS)
+            total += group_partials(a, sum, group)[column];
     total = reduce<Sum, BLOCK_THREADS>(total, TOTAL_COLUMNS);
-    if (column < a.teams.columns && threadIdx.x < TOTAL_COLUMNS)
+    if (column < a.mapping.columns && threadIdx.x < TOTAL_COLUMNS)
         a.sums[sum][column] = (float)total;
 }

@@ -6,17 +6,17 @@
 static bool launch_loss(LaunchContext *context, const char *name, LossArguments *loss,
                         const Call *call, Error *err)
 {
-    Teams teams = teams_choose(call->in[0].shape);
+    RowMapping mapping = row_mapping_choose(call->in[0].shape);
     *loss = (LossArguments){
         .metrics = call->out[0].data,
         .dlogits = call->out[1].data,
-        .row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * teams.rows),
+        .row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * mapping.rows),
         .logits = call->in[0].data,
         .labels = call->in[1].data,
         .parameters = *(const LossParameters *)call->parameters,
-        .teams = teams,
+        .mapping = mapping,
     };
-    return launch_kernel(context, name, teams_blocks(teams), loss, err) &&
+    return launch_kernel(context, name, row_mapping_blocks(mapping), loss, err) &&
            launch_kernel(context, "loss_total_kernel", METRIC_COUNT, loss, err);
 }
 
@@ -38,15 +38,15 @@ bool cuda_squared_error_kernel(LaunchContext *context, const Call *call, Error *
 
 bool cuda_class_scores_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    Teams teams = teams_choose(call->in[0].shape);
+    RowMapping mapping = row_mapping_choose(call->in[0].shape);
     ClassScoresArguments a = {
         .scores = call->out[0].data,
-        .ranks = launch_scratch(context, sizeof(uint32_t) * teams.rows),
+        .ranks = launch_scratch(context, sizeof(uint32_t) * mapping.rows),
         .logits = call->in[0].data,
         .labels = call->in[1].data,
-        .teams = teams,
+        .mapping = mapping,
     };
-    return launch_kernel(context, "class_ranks_kernel", teams_blocks(teams), &a, err) &&
-           launch_kernel(context, "class_scores_kernel", blocks_for_warps(teams.columns + 1), &a,
+    return launch_kernel(context, "class_ranks_kernel", row_mapping_blocks(mapping), &a, err) &&
+           launch_kernel(context, "class_scores_kernel", blocks_for_warps(mapping.columns + 1), &a,
                          err);
 }

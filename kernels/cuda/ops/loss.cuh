@@ -1,7 +1,7 @@
 /* What all losses share. */
 #pragma once
 
-#include "kernels/cuda/common/teams.cuh"
+#include "kernels/cuda/common/row_mapping.cuh"
 #include "kernels/cuda/ops/loss.h"
 
 struct RowMetrics {
@@ -11,12 +11,12 @@ struct RowMetrics {
     float weight;
 };
 
-DEVICE void row_metrics_store(const LossArguments &a, const TeamMember &member, RowMetrics row)
+DEVICE void row_metrics_store(const LossArguments &a, const RowThread &thread, RowMetrics row)
 {
-    if (member.first)
+    if (thread.first)
         return;
-    float *metrics = a.row_metrics + member.row;
-    size_t rows = a.teams.rows;
+    float *metrics = a.row_metrics + thread.row;
+    size_t rows = a.mapping.rows;
     metrics[METRIC_LOSS * rows] = row.loss;
     metrics[METRIC_CORRECT * rows] = row.correct;
     metrics[METRIC_TARGETS * rows] = row.targets;

@@ -1,7 +1,7 @@
 /* The arguments of loss.cu. */
 #pragma once
 
-#include "kernels/cuda/common/teams.h"
+#include "kernels/cuda/common/row_mapping.h"
 #include "kernels/kernels.h"
 
 /* What every loss has. */
@@ -12,7 +12,7 @@ typedef struct LossArguments {
     const float *logits;
     const int32_t *labels;
     LossParameters parameters;
-    Teams teams;
+    RowMapping mapping;
 } LossArguments;
 
 typedef struct CrossEntropyArguments {
@@ -32,5 +32,5 @@ typedef struct ClassScoresArguments {
     uint32_t *ranks; /* of each row's label, from 0 */
     const float *logits;
     const int32_t *labels;
-    Teams teams;
+    RowMapping mapping;
 } ClassScoresArguments;

@@ -4,10 +4,11 @@
 static bool repeat_bias(LaunchContext *context, void *y, Shape shape, const float *bias, Error *err)
 {
     RepeatArguments a = {y, bias, shape_elements(shape), shape_columns(shape)};
-    return launch_packs(context, "repeat", packing_choose(shape.type, a.columns), a.count, &a, err);
+    return launch_elementwise(context, "repeat", vector_format(shape.type, a.columns), a.count, &a,
+                              err);
 }
 
-/* cuBLASLt wants the bias in y's type. Where it has no such epilogue, the product adds to a y that
+/* cuBLASLt wants the bias in y's type. Where it has no such epilogue, the matmul adds to a y that
  * is full of the bias, which rounds no more often. */
 static bool prepare_bias(Gemm *gemm, LaunchContext *context, const Call *call, Error *err)
 {

@@ -17,7 +17,7 @@ static bool launch_pool(LaunchContext *context, const char *name, const Call *ca
         .channels = shape_columns(to),
         .count = shape_elements(to),
     };
-    return launch_packs(context, name, packing_choose(to.type, a.channels), a.count, &a, err);
+    return launch_elementwise(context, name, vector_format(to.type, a.channels), a.count, &a, err);
 }
 
 bool cuda_max_pool_kernel(LaunchContext *context, const Call *call, Error *err)

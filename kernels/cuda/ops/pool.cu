@@ -1,5 +1,5 @@
-/* A thread makes one pack of the result. Gradients gather from the windows that cover their pixel,
- * in a fixed order, where scattering would need atomics. */
+/* A thread computes one vector of the result. Gradients gather from the windows that cover their
+ * pixel, in a fixed order, where scattering would need atomics. */
 #include "kernels/cuda/ops/pool.cuh"
 
 struct PoolInterval {
@@ -12,8 +12,8 @@ DEVICE PoolInterval inputs_under(const Window &window, int axis, uint32_t output
 {
     uint32_t start = output * window.stride[axis];
     uint32_t padding = window.padding[axis];
-    return {Largest::combine(start, padding) - padding,
-            Smallest::combine(start + window.size[axis] - padding, inputs)};
+    return {Max::combine(start, padding) - padding,
+            Min::combine(start + window.size[axis] - padding, inputs)};
 }
 
 /* Along one axis: the outputs whose windows cover an input. */
@@ -22,7 +22,7 @@ DEVICE PoolInterval outputs_over(const Window &window, int axis, uint32_t input,
     uint32_t padded = input + window.padding[axis];
     uint32_t size = window.size[axis];
     return {padded < size ? 0 : (padded - size) / window.stride[axis] + 1,
-            Smallest::combine(padded / window.stride[axis] + 1, outputs)};
+            Min::combine(padded / window.stride[axis] + 1, outputs)};
 }
 
 DEVICE uint32_t cell_of(const Window &window, Pixel output, Pixel input)
@@ -32,14 +32,14 @@ DEVICE uint32_t cell_of(const Window &window, Pixel output, Pixel input)
     return row * window.size[1] + column;
 }
 
-template <int W> DEVICE Pack<W> divide_by_area(Pack<W> sum, const Window &window)
+template <int W> DEVICE Vec<W> divide_by_area(Vec<W> sum, const Window &window)
 {
     for (int i = 0; i < W; i++)
         sum.at[i] /= (float)window.size[0] * (float)window.size[1];
     return sum;
 }
 
-template <typename T, int W> DEVICE void pool_pack(const PoolArguments &a, bool averages)
+template <typename T, int W> DEVICE void pool_vector(const PoolArguments &a, bool averages)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
@@ -50,33 +50,33 @@ template <typename T, int W> DEVICE void pool_pack(const PoolArguments &a, bool 
     PoolInterval columns = inputs_under(a.window, 1, output.column, a.input.width);
 
     Pixel input = {output.sample, rows.first, columns.first};
-    Winners<W> winners = winners_start<W>(cell_of(a.window, output, input));
-    Pack<W> sum = {};
+    WindowMax<W> best = window_max_start<W>(cell_of(a.window, output, input));
+    Vec<W> sum = {};
     for (; input.row < rows.end; input.row++) {
         for (input.column = columns.first; input.column < columns.end; input.column++) {
-            Pack<W> value = load_as<T, W>(x, pixel_index(a.input, input) * a.channels);
-            winners_challenge(winners, value, cell_of(a.window, output, input));
-            sum = pack_add(sum, value);
+            Vec<W> value = load_as<T, W>(x, pixel_index(a.input, input) * a.channels);
+            window_max_update(best, value, cell_of(a.window, output, input));
+            sum = vec_add(sum, value);
         }
     }
     /* `averages` is a constant in each kernel, so the other result costs nothing. */
     if (averages)
         store_as<T>(a.to, first, divide_by_area(sum, a.window));
     else
-        winners_store<T>(a.to, a.argmax, first, winners);
+        window_max_store<T>(a.to, a.argmax, first, best);
 }
 
-PACKED_KERNEL(max_pool, PoolArguments)
+VECTOR_KERNEL(max_pool, PoolArguments)
 {
-    pool_pack<T, W>(a, false);
+    pool_vector<T, W>(a, false);
 }
 
-PACKED_KERNEL(avg_pool, PoolArguments)
+VECTOR_KERNEL(avg_pool, PoolArguments)
 {
-    pool_pack<T, W>(a, true);
+    pool_vector<T, W>(a, true);
 }
 
-template <typename T, int W> DEVICE void pool_gradient_pack(const PoolArguments &a, bool averages)
+template <typename T, int W> DEVICE void pool_gradient_vector(const PoolArguments &a, bool averages)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
@@ -86,12 +86,12 @@ template <typename T, int W> DEVICE void pool_gradient_pack(const PoolArguments 
     PoolInterval rows = outputs_over(a.window, 0, input.row, a.output.height);
     PoolInterval columns = outputs_over(a.window, 1, input.column, a.output.width);
 
-    Pack<W> sum = {};
+    Vec<W> sum = {};
     for (Pixel output = {input.sample, rows.first, 0}; output.row < rows.end; output.row++) {
         for (output.column = columns.first; output.column < columns.end; output.column++) {
             uint32_t index = pixel_index(a.output, output) * a.channels + channel;
-            Pack<W> dy = load_as<T, W>(a.from, index);
-            Pack<W, uint8_t> argmax = averages ? Pack<W, uint8_t>{} : load<W>(a.argmax + index);
+            Vec<W> dy = load_as<T, W>(a.from, index);
+            Vec<W, uint8_t> argmax = averages ? Vec<W, uint8_t>{} : load<W>(a.argmax + index);
             for (int i = 0; i < W; i++)
                 if (averages || argmax.at[i] == cell_of(a.window, output, input))
                     sum.at[i] += dy.at[i];
@@ -100,12 +100,12 @@ template <typename T, int W> DEVICE void pool_gradient_pack(const PoolArguments 
     store_as<T>(a.to, first, averages ? divide_by_area(sum, a.window) : sum);
 }
 
-PACKED_KERNEL(max_pool_gradient, PoolArguments)
+VECTOR_KERNEL(max_pool_gradient, PoolArguments)
 {
-    pool_gradient_pack<T, W>(a, false);
+    pool_gradient_vector<T, W>(a, false);
 }
 
-PACKED_KERNEL(avg_pool_gradient, PoolArguments)
+VECTOR_KERNEL(avg_pool_gradient, PoolArguments)
 {
-    pool_gradient_pack<T, W>(a, true);
+    pool_gradient_vector<T, W>(a, true);
 }

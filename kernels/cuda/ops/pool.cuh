@@ -21,36 +21,36 @@ DEVICE uint32_t pixel_index(Plane plane, Pixel pixel)
     return (pixel.sample * plane.height + pixel.row) * plane.width + pixel.column;
 }
 
-/* The largest values of a window so far, and their cells. */
-template <int W> struct Winners {
-    Pack<W> value;
-    Pack<W, uint8_t> cell;
+/* The running maxima of a window, and their argmax cells. */
+template <int W> struct WindowMax {
+    Vec<W> value;
+    Vec<W, uint8_t> cell;
 };
 
-template <int W> DEVICE Winners<W> winners_start(uint32_t first_cell)
+template <int W> DEVICE WindowMax<W> window_max_start(uint32_t first_cell)
 {
-    Winners<W> winners;
+    WindowMax<W> best;
     for (int i = 0; i < W; i++) {
-        winners.value.at[i] = -INFINITY;
-        winners.cell.at[i] = (uint8_t)first_cell;
+        best.value.at[i] = -INFINITY;
+        best.cell.at[i] = (uint8_t)first_cell;
     }
-    return winners;
+    return best;
 }
 
-template <int W> DEVICE void winners_challenge(Winners<W> &winners, Pack<W> value, uint32_t cell)
+template <int W> DEVICE void window_max_update(WindowMax<W> &best, Vec<W> value, uint32_t cell)
 {
     for (int i = 0; i < W; i++) {
-        if (value.at[i] > winners.value.at[i] || isnan(value.at[i])) {
-            winners.value.at[i] = value.at[i];
-            winners.cell.at[i] = (uint8_t)cell;
+        if (value.at[i] > best.value.at[i] || isnan(value.at[i])) {
+            best.value.at[i] = value.at[i];
+            best.cell.at[i] = (uint8_t)cell;
         }
     }
 }
 
 template <typename T, int W>
-DEVICE void winners_store(void *y, uint8_t *argmax, uint32_t index, const Winners<W> &winners)
+DEVICE void window_max_store(void *y, uint8_t *argmax, uint32_t index, const WindowMax<W> &best)
 {
-    store_as<T>(y, index, winners.value);
+    store_as<T>(y, index, best.value);
     if (argmax)
-        store(argmax + index, winners.cell);
+        store(argmax + index, best.cell);
 }

@@ -34,7 +34,7 @@ bool cuda_add_stats_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     AddStatsArguments a = {
         .step_stats = call->out[0].data,
-        .measures = call->in[0].data,
+        .stats = call->in[0].data,
         .count = shape_elements(call->in[0].shape),
     };
     return launch_kernel(context, "add_stats_kernel", blocks_for(a.count), &a, err);

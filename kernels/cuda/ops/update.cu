@@ -4,19 +4,20 @@
 
 #include "kernels/cuda/common/device.cuh"
 
-static_assert(CHUNK == BLOCK_THREADS * WIDE, "a thread takes one pack of its block's chunk");
+static_assert(CHUNK == BLOCK_THREADS * F32_PER_VECTOR,
+              "a thread takes one vector of its block's chunk");
 
 /* 64-bit sums move in pairs, so a block crosses its chunk in two rounds. */
-enum { PAIR = 2, ROUNDS = WIDE / PAIR };
+enum { PAIR = 2, ROUNDS = F32_PER_VECTOR / PAIR };
 
 DEVICE size_t pair_in_chunk(int round)
 {
     return (size_t)blockIdx.x * CHUNK + (round * BLOCK_THREADS + threadIdx.x) * PAIR;
 }
 
-DEVICE size_t pack_in_chunk()
+DEVICE size_t vector_in_chunk()
 {
-    return (size_t)blockIdx.x * CHUNK + threadIdx.x * WIDE;
+    return (size_t)blockIdx.x * CHUNK + threadIdx.x * F32_PER_VECTOR;
 }
 
 DEVICE void step_stats_mark(int64_t *flag)
@@ -36,7 +37,7 @@ DEVICE void exact_add_atomically(ExactSum *sum, float value)
 
 /* A thread's part of a chunk of the sum. */
 struct ThreadTotal {
-    Pack<PAIR, int64_t> pairs[ROUNDS];
+    Vec<PAIR, int64_t> pairs[ROUNDS];
 };
 
 DEVICE ThreadTotal total_load(const int64_t *sum)
@@ -51,7 +52,7 @@ DEVICE ThreadTotal total_load(const int64_t *sum)
 DEVICE void add_micro_batch(ThreadTotal &total, const MicroBatchTensors &micro_batches,
                             const float *row)
 {
-    Pack<PAIR> gradient[ROUNDS];
+    Vec<PAIR> gradient[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
         gradient[round] = load<PAIR>(row + pair_in_chunk(round));
     uint32_t length = micro_batches.lengths[blockIdx.x];
@@ -62,14 +63,14 @@ DEVICE void add_micro_batch(ThreadTotal &total, const MicroBatchTensors &micro_b
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < PAIR; i++) {
             float value = pair_in_chunk(round) % CHUNK + i < length ? gradient[round].at[i] : 0.0F;
-            exponent = Largest::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
+            exponent = Max::combine(exponent, __float_as_uint(value) >> 23 & 0xff);
             squared_norms = fmaf(value * to_square, value * to_square, squared_norms);
             /* Unsigned, because the sum of a step that will be repeated may wrap. */
             int64_t &sum = total.pairs[round].at[i];
             sum = (int64_t)((uint64_t)sum + (uint64_t)__float2ll_rn(value * scale));
         }
     }
-    exponent = reduce<Largest, BLOCK_THREADS>(exponent);
+    exponent = reduce<Max, BLOCK_THREADS>(exponent);
     squared_norms = reduce<Sum, BLOCK_THREADS>(squared_norms);
     if (threadIdx.x == 0) {
         step_stats_mark(&micro_batches.step_stats->exponents[exponent]);
@@ -97,7 +98,7 @@ CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
 CUDA_KERNEL(add_stats_kernel, AddStatsArguments)
 {
     uint32_t i = thread_index();
-    if (i < a.count && !exact_add(&step_stats_sums(a.step_stats)[i], a.measures[i]))
+    if (i < a.count && !exact_add(&step_stats_sums(a.step_stats)[i], a.stats[i]))
         step_stats_mark(&a.step_stats->not_finite);
 }
 
@@ -119,7 +120,7 @@ CUDA_KERNEL(unscale_kernel, UnscaleArguments)
     double scale = *a.scale;
     double squared_norms = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        Pack<PAIR> gradient;
+        Vec<PAIR> gradient;
         for (int i = 0; i < PAIR; i++) {
             gradient.at[i] = (float)((double)total.pairs[round].at[i] * scale);
             squared_norms = fma((double)gradient.at[i], (double)gradient.at[i], squared_norms);
@@ -143,19 +144,19 @@ CUDA_KERNEL(clip_kernel, ClipArguments)
         step_clip(a.state, total, a.parameters);
 }
 
-DEVICE Pack<WIDE> scaled_gradient(const OptimizerTensors &tensors, float scale)
+DEVICE Vec<F32_PER_VECTOR> scaled_gradient(const OptimizerTensors &tensors, float scale)
 {
-    Pack<WIDE> gradient = load<WIDE>(tensors.gradient + pack_in_chunk());
-    for (int i = 0; i < WIDE; i++)
+    Vec<F32_PER_VECTOR> gradient = load<F32_PER_VECTOR>(tensors.gradient + vector_in_chunk());
+    for (int i = 0; i < F32_PER_VECTOR; i++)
         gradient.at[i] *= scale;
     return gradient;
 }
 
-DEVICE void store_weights(const OptimizerTensors &tensors, Pack<WIDE> weights)
+DEVICE void store_weights(const OptimizerTensors &tensors, Vec<F32_PER_VECTOR> weights)
 {
-    store(tensors.weights + pack_in_chunk(), weights);
+    store(tensors.weights + vector_in_chunk(), weights);
     if (blockIdx.x >= tensors.fp32_chunks) {
-        size_t at = pack_in_chunk() - tensors.fp32_chunks * CHUNK;
+        size_t at = vector_in_chunk() - tensors.fp32_chunks * CHUNK;
         store_as<Bf16>(static_cast<Bf16 *>(tensors.low_precision) + at, 0, weights);
     }
 }
@@ -164,24 +165,24 @@ CUDA_KERNEL(sgd_kernel, SgdArguments)
 {
     if (!a.tensors.state->apply)
         return;
-    Pack<WIDE> step =
+    Vec<F32_PER_VECTOR> step =
         scaled_gradient(a.tensors, a.trust ? a.trust[blockIdx.x] : a.tensors.state->clip_factor);
-    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
+    Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
     float rate = (float)a.tensors.state->learning_rate;
     if (a.tensors.decays[blockIdx.x])
-        for (int i = 0; i < WIDE; i++)
+        for (int i = 0; i < F32_PER_VECTOR; i++)
             step.at[i] = fmaf(a.parameters.weight_decay, weights.at[i], step.at[i]);
     if (a.velocity) {
         float momentum = a.parameters.momentum;
-        Pack<WIDE> velocity = load<WIDE>(a.velocity + pack_in_chunk());
-        for (int i = 0; i < WIDE; i++) {
+        Vec<F32_PER_VECTOR> velocity = load<F32_PER_VECTOR>(a.velocity + vector_in_chunk());
+        for (int i = 0; i < F32_PER_VECTOR; i++) {
             velocity.at[i] = fmaf(momentum, velocity.at[i], step.at[i]);
             step.at[i] =
                 a.parameters.nesterov ? fmaf(momentum, velocity.at[i], step.at[i]) : velocity.at[i];
         }
-        store(a.velocity + pack_in_chunk(), velocity);
+        store(a.velocity + vector_in_chunk(), velocity);
     }
-    for (int i = 0; i < WIDE; i++)
+    for (int i = 0; i < F32_PER_VECTOR; i++)
         weights.at[i] = fmaf(-rate, step.at[i], weights.at[i]);
     store_weights(a.tensors, weights);
 }
@@ -204,21 +205,21 @@ CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
 }
 
 /* Moves the moments, and returns mean / (sqrt(corrected square) + epsilon). */
-DEVICE Pack<WIDE> adam_quotient(const AdamWArguments &a, Pack<WIDE> gradient)
+DEVICE Vec<F32_PER_VECTOR> adam_quotient(const AdamWArguments &a, Vec<F32_PER_VECTOR> gradient)
 {
     AdamWFactors factors = *a.factors;
-    Pack<WIDE> mean = load<WIDE>(a.mean + pack_in_chunk());
-    Pack<WIDE> square = load<WIDE>(a.square + pack_in_chunk());
-    Pack<WIDE> quotient;
-    for (int i = 0; i < WIDE; i++) {
+    Vec<F32_PER_VECTOR> mean = load<F32_PER_VECTOR>(a.mean + vector_in_chunk());
+    Vec<F32_PER_VECTOR> square = load<F32_PER_VECTOR>(a.square + vector_in_chunk());
+    Vec<F32_PER_VECTOR> quotient;
+    for (int i = 0; i < F32_PER_VECTOR; i++) {
         float g = gradient.at[i];
         mean.at[i] = fmaf(factors.mean_rate, g - mean.at[i], mean.at[i]);
         square.at[i] = fmaf(factors.square_rate * g, g, factors.square_keep * square.at[i]);
         quotient.at[i] =
             mean.at[i] / fmaf(sqrtf(square.at[i]), factors.root_correction, factors.epsilon);
     }
-    store(a.mean + pack_in_chunk(), mean);
-    store(a.square + pack_in_chunk(), square);
+    store(a.mean + vector_in_chunk(), mean);
+    store(a.square + vector_in_chunk(), square);
     return quotient;
 }
 
@@ -228,18 +229,18 @@ CUDA_KERNEL(adamw_kernel, AdamWArguments)
         return;
     float decay = a.tensors.decays[blockIdx.x] ? a.factors->decay : 1.0F;
     float step_size = a.factors->step_size;
-    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
-    Pack<WIDE> quotient =
+    Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
+    Vec<F32_PER_VECTOR> quotient =
         adam_quotient(a, scaled_gradient(a.tensors, a.tensors.state->clip_factor));
-    for (int i = 0; i < WIDE; i++)
+    for (int i = 0; i < F32_PER_VECTOR; i++)
         weights.at[i] = fmaf(-step_size, quotient.at[i], weights.at[i] * decay);
     store_weights(a.tensors, weights);
 }
 
-DEVICE double chunk_squared_norms(Pack<WIDE> values)
+DEVICE double chunk_squared_norms(Vec<F32_PER_VECTOR> values)
 {
     double squared_norms = 0;
-    for (int i = 0; i < WIDE; i++)
+    for (int i = 0; i < F32_PER_VECTOR; i++)
         squared_norms = fma((double)values.at[i], (double)values.at[i], squared_norms);
     return reduce<Sum, BLOCK_THREADS>(squared_norms);
 }
@@ -250,12 +251,12 @@ CUDA_KERNEL(direction_kernel, AdamWArguments)
         return;
     float decay = a.tensors.decays[blockIdx.x] ? (float)a.parameters.weight_decay : 0.0F;
     float correction = a.mean ? a.factors->mean_correction : 1.0F;
-    Pack<WIDE> weights = load<WIDE>(a.tensors.weights + pack_in_chunk());
-    Pack<WIDE> gradient = scaled_gradient(a.tensors, a.tensors.state->clip_factor);
-    Pack<WIDE> direction = a.mean ? adam_quotient(a, gradient) : gradient;
-    for (int i = 0; i < WIDE; i++)
+    Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
+    Vec<F32_PER_VECTOR> gradient = scaled_gradient(a.tensors, a.tensors.state->clip_factor);
+    Vec<F32_PER_VECTOR> direction = a.mean ? adam_quotient(a, gradient) : gradient;
+    for (int i = 0; i < F32_PER_VECTOR; i++)
         direction.at[i] = fmaf(decay, weights.at[i], direction.at[i] * correction);
-    store(a.tensors.gradient + pack_in_chunk(), direction);
+    store(a.tensors.gradient + vector_in_chunk(), direction);
     double of_weights = chunk_squared_norms(weights);
     double of_steps = chunk_squared_norms(a.mean ? direction : gradient);
     if (threadIdx.x == 0) {

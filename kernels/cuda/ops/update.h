@@ -3,7 +3,7 @@
 
 #include "kernels/update.h"
 
-/* The gradients that accumulate and resolve add up. */
+/* The micro-batches' gradients, which accumulate and unscale add up. */
 typedef struct MicroBatchTensors {
     StepStats *step_stats;
     const float *gradients;
@@ -21,7 +21,7 @@ typedef struct AccumulateArguments {
 
 typedef struct AddStatsArguments {
     StepStats *step_stats;
-    const float *measures;
+    const float *stats;
     uint32_t count;
 } AddStatsArguments;
 
@@ -51,7 +51,7 @@ typedef struct ClipArguments {
 typedef struct OptimizerTensors {
     float *weights;
     void *low_precision; /* bf16 */
-    int64_t fp32_chunks; /* that come before its first */
+    int64_t fp32_chunks; /* the chunks before the first that has a bf16 copy */
     float *gradient;
     const uint8_t *decays;
     const StepState *state;

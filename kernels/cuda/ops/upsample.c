@@ -8,13 +8,13 @@ static bool launch(LaunchContext *context, const Call *call, Shape x, Shape y, E
         .to = call->out[0].data,
         .from = call->in[0].data,
         .columns = x.dims[2],
-        .tall = y.dims[1] / x.dims[1],
-        .wide = y.dims[2] / x.dims[2],
+        .scale_h = y.dims[1] / x.dims[1],
+        .scale_w = y.dims[2] / x.dims[2],
         .channels = x.dims[3],
         .count = shape_elements(call->out[0].shape),
     };
-    VectorFormat packing = packing_choose(x.type, a.channels);
-    return launch_packs(context, kernel_name(call->kernel), packing, a.count, &a, err);
+    VectorFormat format = vector_format(x.type, a.channels);
+    return launch_elementwise(context, kernel_name(call->kernel), format, a.count, &a, err);
 }
 
 bool cuda_upsample_kernel(LaunchContext *context, const Call *call, Error *err)

@@ -1,5 +1,5 @@
-/* cuBLASLt's fastest code wants aligned extents, so the vocabulary is padded in a copy of the
- * table. Its rows of zeros keep the padding's gradients out of dx. */
+/* cuBLASLt's fastest code wants aligned sizes, so the vocabulary is padded in a copy of the
+ * embedding. Its rows of zeros keep the padding's gradients out of dx. */
 #include "kernels/cuda/ops/vocabulary_loss.h"
 
 #include "kernels/cuda/common/sums.h"
@@ -8,25 +8,25 @@
 enum {
     CLASS_MULTIPLE = 64,
     ROW_MULTIPLE = 128,
-    /* Each tile reads and writes all of dembedding, which at these sizes hides behind its product.
-     */
-    MOST_TILE_ROWS = 4096,
-    MOST_TILE_BYTES = 400 << 20,
+    /* Each tile reads and writes all of dembedding, which at these sizes hides behind its
+     * matmul. */
+    MAX_TILE_ROWS = 4096,
+    MAX_TILE_BYTES = 400 << 20,
 };
 
-enum { IN_X, IN_TABLE, IN_BIAS, IN_LABELS };
+enum { IN_X, IN_EMBEDDING, IN_BIAS, IN_LABELS };
 enum { OUT_METRICS, OUT_DX, OUT_DEMBEDDING, OUT_DBIAS };
 
-typedef struct Head {
+typedef struct VocabularyHead {
     const Call *call;
     VocabularyArguments arguments;
     DataType type;
     int64_t width;
-    GemmMatrix table;  /* [stride, width] */
-    GemmMatrix logits; /* [a tile's rows, stride] */
-    int64_t aligned;   /* the classes, rounded down */
-    GemmMatrix tail;   /* [CLASS_MULTIPLE, width]: dembedding from there on, with the padding */
-} Head;
+    GemmMatrix embedding; /* [stride, width] */
+    GemmMatrix logits;    /* [a tile's rows, stride] */
+    int64_t aligned;      /* the classes, rounded down */
+    GemmMatrix tail;      /* [CLASS_MULTIPLE, width]: dembedding from there on, with the padding */
+} VocabularyHead;
 
 static GemmMatrix scratch_matrix(LaunchContext *context, DataType type, int64_t rows,
                                  int64_t columns)
@@ -58,13 +58,13 @@ static bool copy_rows(LaunchContext *context, GemmMatrix y, int64_t y_rows, cons
         .x_count = x_rows * y.stride,
         .y_count = y_rows * y.stride,
     };
-    return launch_packs(context, "pad", packing_choose(y.type, y.stride), y_rows * y.stride, &a,
-                        err);
+    return launch_elementwise(context, "pad", vector_format(y.type, y.stride), y_rows * y.stride,
+                              &a, err);
 }
 
 /* Adds a tile's part to the gradients of `count` classes from `first` on. */
-static bool add_to_dembedding(LaunchContext *context, const Head *head, GemmMatrix y, int64_t first,
-                              int64_t count, int64_t rows, Error *err)
+static bool add_to_dembedding(LaunchContext *context, const VocabularyHead *head, GemmMatrix y,
+                              int64_t first, int64_t count, int64_t rows, Error *err)
 {
     int64_t top = head->arguments.top;
     Gemm gemm = {y,
@@ -79,24 +79,25 @@ static bool add_to_dembedding(LaunchContext *context, const Head *head, GemmMatr
     return !count || gemm_queue(context, &gemm, err);
 }
 
-static bool queue_tile(LaunchContext *context, Head *head, int64_t top, int64_t rows, Error *err)
+static bool queue_tile(LaunchContext *context, VocabularyHead *head, int64_t top, int64_t rows,
+                       Error *err)
 {
     const Call *call = head->call;
     VocabularyArguments *a = &head->arguments;
     int64_t stride = head->logits.stride;
     a->top = top;
-    a->teams = teams_choose(SHAPE(head->type, rows, stride));
+    a->mapping = row_mapping_choose(SHAPE(head->type, rows, stride));
     Gemm logits = {head->logits,
                    rows_from(call->in[IN_X], top),
-                   transposed(head->table, 0),
+                   transposed(head->embedding, 0),
                    rows,
                    stride,
                    head->width,
                    .alpha = 1,
                    .tf32 = call->tf32};
     if (!gemm_queue(context, &logits, err) ||
-        !launch_packed(context, "vocabulary_loss", a->teams.packing, teams_blocks(a->teams), a,
-                       err))
+        !launch_variant(context, "vocabulary_loss", a->mapping.format,
+                        row_mapping_blocks(a->mapping), a, err))
         return false;
 
     BiasGradientArguments dbias = {.dbias = call->out[OUT_DBIAS].data,
@@ -108,7 +109,7 @@ static bool queue_tile(LaunchContext *context, Head *head, int64_t top, int64_t 
     if (call->out[OUT_DX].data) {
         Gemm dx = {rows_from(call->out[OUT_DX], top),
                    head->logits,
-                   head->table,
+                   head->embedding,
                    rows,
                    head->width,
                    stride,
@@ -124,21 +125,22 @@ static bool queue_tile(LaunchContext *context, Head *head, int64_t top, int64_t 
                                                   stride - head->aligned, rows, err));
 }
 
-static int64_t most_tile_rows(int64_t row_bytes)
+static int64_t max_tile_rows(int64_t row_bytes)
 {
-    int64_t rows = smaller(MOST_TILE_BYTES / row_bytes, MOST_TILE_ROWS);
+    int64_t rows = smaller(MAX_TILE_BYTES / row_bytes, MAX_TILE_ROWS);
     return rows < ROW_MULTIPLE ? larger(rows, 1) : rows / ROW_MULTIPLE * ROW_MULTIPLE;
 }
 
-static Head head_start(LaunchContext *context, const Call *call, int64_t stride, int64_t tile_rows)
+static VocabularyHead head_start(LaunchContext *context, const Call *call, int64_t stride,
+                                 int64_t tile_rows)
 {
     Shape x = call->in[IN_X].shape;
-    int64_t classes = shape_rows(call->in[IN_TABLE].shape);
-    Head head = {.call = call,
-                 .type = x.type,
-                 .width = shape_columns(x),
-                 .aligned = classes - classes % CLASS_MULTIPLE};
-    head.table = scratch_matrix(context, x.type, stride, head.width);
+    int64_t classes = shape_rows(call->in[IN_EMBEDDING].shape);
+    VocabularyHead head = {.call = call,
+                           .type = x.type,
+                           .width = shape_columns(x),
+                           .aligned = classes - classes % CLASS_MULTIPLE};
+    head.embedding = scratch_matrix(context, x.type, stride, head.width);
     head.logits = scratch_matrix(context, x.type, tile_rows, stride);
     head.tail = scratch_matrix(context, TYPE_F32, CLASS_MULTIPLE, head.width);
     head.arguments = (VocabularyArguments){
@@ -146,11 +148,11 @@ static Head head_start(LaunchContext *context, const Call *call, int64_t stride,
         .loss.row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * shape_rows(x)),
         .loss.labels = call->in[IN_LABELS].data,
         .loss.parameters = *(const LossParameters *)call->parameters,
-        .loss.teams.rows = shape_rows(x),
+        .loss.mapping.rows = shape_rows(x),
         .logits = head.logits.data,
         .bias = call->in[IN_BIAS].data,
         .classes = classes,
-        .differentiates =
+        .writes_gradient =
             call->out[OUT_DX].data || call->out[OUT_DEMBEDDING].data || call->out[OUT_DBIAS].data,
     };
     return head;
@@ -159,11 +161,11 @@ static Head head_start(LaunchContext *context, const Call *call, int64_t stride,
 bool cuda_vocabulary_loss_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     int64_t rows = shape_rows(call->in[IN_X].shape);
-    int64_t classes = shape_rows(call->in[IN_TABLE].shape);
+    int64_t classes = shape_rows(call->in[IN_EMBEDDING].shape);
     int64_t stride = round_up(classes, CLASS_MULTIPLE);
-    int64_t most = smaller(rows, most_tile_rows(stride * type_bytes(call->in[IN_X].shape.type)));
-    Head head = head_start(context, call, stride, most);
-    if (!copy_rows(context, head.table, stride, call->in[IN_TABLE].data, classes, err))
+    int64_t most = smaller(rows, max_tile_rows(stride * type_bytes(call->in[IN_X].shape.type)));
+    VocabularyHead head = head_start(context, call, stride, most);
+    if (!copy_rows(context, head.embedding, stride, call->in[IN_EMBEDDING].data, classes, err))
         return false;
 
     int64_t even = smaller(most, round_up(divide_up(rows, divide_up(rows, most)), ROW_MULTIPLE));

@@ -17,7 +17,7 @@ typedef struct VocabularyArguments {
     const float *bias;
     uint32_t top; /* the tile's first row */
     uint32_t classes;
-    Teams teams;         /* of the tile, with its padding */
-    bool differentiates; /* the logits become their gradients, which in the padding are
-                          * only finite */
+    RowMapping mapping;   /* of the tile, with its padding */
+    bool writes_gradient; /* the logits become their gradients, which in the padding are
+                           * only finite */
 } VocabularyArguments;

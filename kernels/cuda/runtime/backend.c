@@ -1,5 +1,4 @@
-#include "kernels/cuda/runtime/describe.h"
-#include "kernels/cuda/runtime/events.h"
+#include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/launch_context.h"
 #include "kernels/cuda/runtime/probe.h"
 #include "kernels/cuda/runtime/program.h"

@@ -1,5 +1,3 @@
-#include "kernels/cuda/runtime/describe.h"
-
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/probe.h"
 #include "kernels/cuda/vendor/nvrtc.h"

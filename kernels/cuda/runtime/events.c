@@ -1,4 +1,4 @@
-#include "kernels/cuda/runtime/events.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 #include <nvtx3/nvToolsExt.h>
 

@@ -1,8 +1,6 @@
 #include "kernels/cuda/runtime/gpu.h"
 
 #include "base/os/system.h"
-#include "kernels/cuda/runtime/module.h"
-#include "kernels/cuda/runtime/versions.h"
 
 #include <stdio.h>
 #include <xxhash.h>
@@ -19,16 +17,21 @@ typedef struct Identity {
     int processors;
 } Identity;
 
+static bool attribute(int *value, CUdevice_attribute name, CUdevice gpu, Error *err)
+{
+    return DRIVER(err, cuDeviceGetAttribute, value, name, gpu);
+}
+
 static bool identify(Identity *identity, int ordinal, Error *err)
 {
-    return DRIVER(err, cuDeviceGet, &identity->handle, ordinal) &&
-           DRIVER(err, cuDeviceGetName, identity->name, sizeof identity->name, identity->handle) &&
-           DRIVER(err, cuDeviceGetAttribute, &identity->major,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, identity->handle) &&
-           DRIVER(err, cuDeviceGetAttribute, &identity->minor,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, identity->handle) &&
-           DRIVER(err, cuDeviceGetAttribute, &identity->processors,
-                  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, identity->handle);
+    if (!DRIVER(err, cuDeviceGet, &identity->handle, ordinal))
+        return false;
+    CUdevice gpu = identity->handle;
+    if (!DRIVER(err, cuDeviceGetName, identity->name, sizeof identity->name, gpu))
+        return false;
+    return attribute(&identity->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu, err) &&
+           attribute(&identity->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu, err) &&
+           attribute(&identity->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu, err);
 }
 
 bool gpu_check(int *capability, int ordinal, Error *err)
@@ -73,15 +76,20 @@ bool gpu_start(Gpu *gpu, int ordinal, Error *err)
              identity.processors);
     gpu->handle = identity.handle;
     gpu->capability = identity.major * 10 + identity.minor;
+    if (!gpu_read_versions(gpu, err))
+        return false;
     /* The libraries use the runtime API, which shares only the primary context. */
-    return gpu_read_versions(gpu, err) &&
-           DRIVER(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) &&
-           gpu_enter(gpu, err) && DRIVER(err, cuModuleLoadData, &gpu->module, module_image) &&
-           DRIVER(err, cuStreamCreate, &gpu->compute, CU_STREAM_NON_BLOCKING) &&
-           DRIVER(err, cuStreamCreate, &gpu->copies, CU_STREAM_NON_BLOCKING) &&
-           DRIVER(err, cuStreamCreate, &gpu->collectives, CU_STREAM_NON_BLOCKING) &&
-           BLAS(err, cublasLtCreate, &gpu->blas) && DNN(err, cudnnCreate, &gpu->dnn) &&
-           DNN(err, cudnnSetStream, gpu->dnn, gpu->compute);
+    if (!DRIVER(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) || !gpu_enter(gpu, err))
+        return false;
+    if (!DRIVER(err, cuModuleLoadData, &gpu->module, module_image))
+        return false;
+    CUstream *streams[] = {&gpu->compute, &gpu->copies, &gpu->collectives};
+    for (int i = 0; i < COUNT_OF(streams); i++)
+        if (!DRIVER(err, cuStreamCreate, streams[i], CU_STREAM_NON_BLOCKING))
+            return false;
+    if (!BLAS(err, cublasLtCreate, &gpu->blas) || !DNN(err, cudnnCreate, &gpu->dnn))
+        return false;
+    return DNN(err, cudnnSetStream, gpu->dnn, gpu->compute);
 }
 
 void gpu_stop(Gpu *gpu)

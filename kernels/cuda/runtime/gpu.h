@@ -26,14 +26,14 @@ typedef struct Gpu {
 
     CUstream compute;     /* the device's order of work */
     CUstream copies;      /* uploads on their way to it */
-    CUstream collectives; /* the transport's */
+    CUstream collectives; /* NCCL's */
 
     void **allocations;
     int allocation_count;
     CUevent *events;
     int event_count;
 
-    /* Programs run in turn, so they share it. */
+    /* Scratch memory. Programs run in turn, so they share it. */
     char *workspace;
     size_t workspace_bytes;
     size_t workspace_needed; /* by those compiled so far */
@@ -66,13 +66,13 @@ bool gpu_enter(Gpu *gpu, Error *err);
 /* Both last until gpu_stop. */
 bool gpu_allocate(void **memory, Gpu *gpu, size_t bytes, Error *err);
 bool gpu_event_new(CUevent *event, Gpu *gpu, Error *err);
-/* Ahead of gpu_stop, and of nothing else. */
+/* Frees all allocations. Only gpu_stop may follow. */
 void gpu_free_memory(Gpu *gpu);
 
 /* Ends one allocation early. The GPU must be idle. */
 bool gpu_free(Gpu *gpu, void *memory, Error *err);
 
-/* Makes what `later` is given from now on wait for what `earlier` has been given so far. */
+/* Makes work queued on `later` from now on wait for the work queued on `earlier` so far. */
 bool gpu_order(CUstream earlier, CUevent event, CUstream later, Error *err);
 
 /* Asks `poll` until it is done or fails, or the device's Watchdog does. The driver's own waits are
@@ -86,3 +86,19 @@ static inline CUdeviceptr gpu_address(const void *memory)
 {
     return (uintptr_t)memory;
 }
+
+/* The fatbin of all kernels, for cuModuleLoadData (module.c). */
+extern const unsigned char module_image[];
+
+/* Fills in Device.libraries: all that decides a GPU's bits besides its model and our build. Fails,
+ * with the remedy, if the libraries cannot work with this GPU or its driver (versions.c). */
+bool gpu_read_versions(Gpu *gpu, Error *err);
+
+/* Adds the toolkit, the driver, each GPU and the libraries, past any that are missing (describe.c).
+ */
+void cuda_describe(Facts *facts);
+
+/* The Backend's timed events on the compute stream, with NVTX ranges between them (events.c). */
+bool gpu_new_event(DeviceEvent **event, Device *device, Error *err);
+bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err);
+bool gpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to, Error *err);

@@ -1,4 +1,4 @@
-/* The arguments of deposit.cu: a tiny upload, whose bytes travel in the launch itself. */
+/* The arguments of inline_upload.cu: a tiny upload, whose bytes travel as kernel arguments. */
 #pragma once
 
 #include "base/common.h"

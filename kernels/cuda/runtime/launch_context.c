@@ -35,26 +35,26 @@ bool launch_kernel(const LaunchContext *context, const char *name, int64_t block
                   context->gpu->compute, &arguments, NULL);
 }
 
-bool launch_packed(const LaunchContext *context, const char *name, VectorFormat packing,
-                   int64_t blocks, void *arguments, Error *err)
+bool launch_variant(const LaunchContext *context, const char *name, VectorFormat format,
+                    int64_t blocks, void *arguments, Error *err)
 {
-    char form[64];
-    snprintf(form, sizeof form, "%s_%sx%u", name, type_name(packing.type), packing.width);
-    return launch_kernel(context, form, blocks, arguments, err);
+    char variant[64];
+    snprintf(variant, sizeof variant, "%s_%sx%u", name, type_name(format.type), format.width);
+    return launch_kernel(context, variant, blocks, arguments, err);
 }
 
-bool launch_packs(const LaunchContext *context, const char *name, VectorFormat packing,
-                  int64_t elements, void *arguments, Error *err)
+bool launch_elementwise(const LaunchContext *context, const char *name, VectorFormat format,
+                        int64_t elements, void *arguments, Error *err)
 {
-    return launch_packed(context, name, packing, blocks_for(elements / packing.width), arguments,
-                         err);
+    return launch_variant(context, name, format, blocks_for(elements / format.width), arguments,
+                          err);
 }
 
 bool launch_tiles(const LaunchContext *context, const char *name, Tiling tiling, void *arguments,
                   Error *err)
 {
-    int64_t blocks = (int64_t)tiling.groups * tiling.slices * tiling.strips;
-    return launch_packed(context, name, tiling.packing, blocks, arguments, err);
+    int64_t blocks = (int64_t)tiling.groups * tiling.slices * tiling.column_tiles;
+    return launch_variant(context, name, tiling.format, blocks, arguments, err);
 }
 
 void *launch_scratch(LaunchContext *context, size_t bytes)

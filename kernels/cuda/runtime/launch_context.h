@@ -1,5 +1,5 @@
 /* What a cuda_NAME_kernel function works with. It queues one Call's work, and is called several
- * times for it: in a rehearsal when the program is compiled, and then to capture or to run it. It
+ * times for it: in a dry run when the program is compiled, and then to capture or to run it. It
  * must ask for the same things each time. */
 #pragma once
 
@@ -29,23 +29,23 @@ bool launch_call(LaunchContext *context, const Call *call, Error *err);
 bool launch_kernel(const LaunchContext *context, const char *name, int64_t blocks, void *arguments,
                    Error *err);
 
-/* The same for one form of a PACKED_KERNEL. */
-bool launch_packed(const LaunchContext *context, const char *name, VectorFormat packing,
-                   int64_t blocks, void *arguments, Error *err);
+/* The same for one variant of a VECTOR_KERNEL. */
+bool launch_variant(const LaunchContext *context, const char *name, VectorFormat format,
+                    int64_t blocks, void *arguments, Error *err);
 
-/* A PACKED_KERNEL with a thread for each pack of these elements, or a block for each tile. */
-bool launch_packs(const LaunchContext *context, const char *name, VectorFormat packing,
-                  int64_t elements, void *arguments, Error *err);
+/* A VECTOR_KERNEL with a thread for each vector of these elements, or a block for each tile. */
+bool launch_elementwise(const LaunchContext *context, const char *name, VectorFormat format,
+                        int64_t elements, void *arguments, Error *err);
 bool launch_tiles(const LaunchContext *context, const char *name, Tiling tiling, void *arguments,
                   Error *err);
 
-/* Device memory that is the current call's alone. NULL in a rehearsal. */
+/* Device memory that is the current call's alone. NULL in a dry run. */
 void *launch_scratch(LaunchContext *context, size_t bytes);
 
 /* The same, but only for the launches until the next request, which may get the same memory. */
 void *launch_transient_scratch(LaunchContext *context, size_t bytes);
 
-/* What a library must work out before it can run a call. */
+/* A kind of cached plan: what cuBLASLt or cuDNN must work out before it can run a call. */
 typedef struct PlanKind {
     size_t state_bytes;
     size_t parameter_bytes; /* compared bytewise */

@@ -1,4 +1,4 @@
-#include "kernels/cuda/runtime/module.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 __asm__(".pushsection .rodata\n"
         ".balign 16\n"

@@ -31,7 +31,8 @@ bool gpu_compile(Program **program, Device *device, const Call *calls, int count
     return true;
 }
 
-/* It grows only if a program is compiled after others have run. Their graphs hold its address. */
+/* The workspace grows only if a program is compiled after others have run. Their graphs hold its
+ * address, so they are dropped. */
 static bool provide_workspace(Gpu *gpu, Error *err)
 {
     if (gpu->workspace_needed <= gpu->workspace_bytes)
@@ -120,8 +121,8 @@ static void warn_of_capture(Gpu *gpu, Error *failure)
     gpu->has_warned_of_capture = true;
 }
 
-/* A load may wait for this GPU while it holds a lock that a peer needs to join a collective, so
- * none of ours may be running then. */
+/* Loading a module may wait for this GPU while it holds a lock that a peer needs to join a
+ * collective, so none of our collectives may be running then. */
 static bool run_first(Gpu *gpu, Program *program, Error *err)
 {
     if (!gpu_wait_idle(gpu, err) || !provide_workspace(gpu, err) || !queue_calls(gpu, program, err))

@@ -9,7 +9,7 @@
 enum {
     RING_SLOTS = 32,   /* the host may be this many pieces ahead of the GPU */
     UPLOADS_AHEAD = 2, /* and at least this many uploads of the size that it announced */
-    LEAST_SLOT_BYTES = 1 << 20,
+    MIN_SLOT_BYTES = 1 << 20,
 };
 
 /* Pinned memory, and the event after the last work that uses it. */
@@ -33,7 +33,7 @@ static bool inline_upload(const LaunchContext *context, InlineUploadArguments *a
     return launch_kernel(context, "inline_upload_kernel", 1, arguments, err);
 }
 
-/* Nothing may be using the old one. */
+/* No queued work may be using the old ring. */
 static bool ring_resize(Gpu *gpu, size_t slot_bytes, Error *err)
 {
     Transfers *transfers = gpu->transfers;
@@ -66,7 +66,7 @@ bool gpu_transfers_start(Gpu *gpu, Error *err)
         if (!gpu_event_new(&transfers->readback[i].done, gpu, err))
             return false;
     }
-    return ring_resize(gpu, LEAST_SLOT_BYTES, err) && gpu_event_new(&transfers->staged, gpu, err) &&
+    return ring_resize(gpu, MIN_SLOT_BYTES, err) && gpu_event_new(&transfers->staged, gpu, err) &&
            inline_upload(&(LaunchContext){.gpu = gpu, .dry_run = true}, NULL, err);
 }
 
@@ -79,8 +79,8 @@ void gpu_transfers_stop(Gpu *gpu)
         driver.cuMemFreeHost(transfers->readback[0].host);
 }
 
-/* The slots grow and do not multiply: each piece is several entries in the driver's queue, and a
- * call that finds that queue full waits where no Watchdog can end it. */
+/* The slots get larger, not more numerous: each piece is several entries in the driver's queue, and
+ * a call that finds that queue full blocks where no Watchdog can end it. */
 bool gpu_expect_uploads(Device *device, size_t bytes, Error *err)
 {
     Gpu *gpu = (Gpu *)device;

@@ -1,4 +1,4 @@
-#include "kernels/cuda/runtime/versions.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 #include "kernels/cuda/vendor/nvrtc.h"
 

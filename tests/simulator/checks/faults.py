@@ -72,8 +72,8 @@ FAULTS = [
     Fault(
         "a misaligned vector load",
         "kernels/cuda/ops/elementwise.c",
-        "packing_choose(x.type, bias ? a.columns : a.count)",
-        "packing_choose(x.type, a.count)",
+        "vector_format(x.type, bias ? a.columns : a.count)",
+        "vector_format(x.type, a.count)",
         Kernels("bias {32, 10}"),
         "not aligned to 16 bytes",
     ),
@@ -146,8 +146,8 @@ FAULTS = [
     Fault(
         "a swapped leading dimension",
         "kernels/cuda/attention/plain.c",
-        ".stride = grid->head_size,",
-        ".stride = grid->length,",
+        ".stride = padded->head_size,",
+        ".stride = padded->length,",
         Runs("roberta"),
         "CUDA simulator: cublasLt",
     ),
