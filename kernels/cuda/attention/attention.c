@@ -79,7 +79,4 @@ bool cuda_attention_kernel(LaunchContext *context, const Call *call, Error *err)
     return graph && attention_fused(context, call, &config, graph, err);
 }
 
-bool cuda_attention_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return cuda_attention_kernel(context, call, err);
-}
+CUDA_KERNEL_ALIAS(attention_gradient, cuda_attention_kernel);

@@ -37,5 +37,6 @@ bool cuda_moments_kernel(LaunchContext *context, const Call *call, Error *err)
         .tiling = tiling,
     };
     return launch_tiles(context, "moments_sums", tiling, &a, err) &&
-           launch_kernel(context, "moments_total_kernel", tiling_channel_blocks(tiling), &a, err);
+           launch_kernel(context, "moments_total_kernel", blocks_for_warps(tiling.channels), &a,
+                         err);
 }

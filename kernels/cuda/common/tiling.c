@@ -33,11 +33,6 @@ Tiling tiling_choose(int64_t groups, Shape shape)
     return tiling;
 }
 
-int64_t tiling_channel_blocks(Tiling tiling)
-{
-    return blocks_for_warps(tiling.channels);
-}
-
 size_t tiling_partial_bytes(Tiling tiling, int sums)
 {
     return sizeof(double) * sums * tiling.groups * tiling.channels * tiling.slices;

@@ -24,8 +24,5 @@ typedef struct Tiling {
 
 Tiling tiling_choose(int64_t groups, Shape shape);
 
-/* The blocks of the second stage, which has a warp per channel. */
-int64_t tiling_channel_blocks(Tiling tiling);
-
 /* The partial results of `sums` sums: doubles, as [sums, groups, channels, slices]. */
 size_t tiling_partial_bytes(Tiling tiling, int sums);

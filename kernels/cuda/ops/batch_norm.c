@@ -62,6 +62,7 @@ bool cuda_batch_norm_gradient_kernel(LaunchContext *context, const Call *call, E
     if (!launch_tiles(context, sums, y, &a, err))
         return false;
     reuse_dz(&a);
-    return launch_kernel(context, "batch_norm_total_kernel", tiling_channel_blocks(y), &a, err) &&
+    return launch_kernel(context, "batch_norm_total_kernel", blocks_for_warps(y.channels), &a,
+                         err) &&
            launch_tiles(context, gradient, a.input_tiling, &a, err);
 }

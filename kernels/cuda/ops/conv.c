@@ -153,12 +153,5 @@ bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
                                           addresses, TENSORS, workspace, err);
 }
 
-bool cuda_conv_input_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return cuda_conv_kernel(context, call, err);
-}
-
-bool cuda_conv_weight_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return cuda_conv_kernel(context, call, err);
-}
+CUDA_KERNEL_ALIAS(conv_input_gradient, cuda_conv_kernel);
+CUDA_KERNEL_ALIAS(conv_weight_gradient, cuda_conv_kernel);

@@ -18,43 +18,28 @@ bool cuda_normalize_kernel(LaunchContext *context, const Call *call, Error *err)
     return launch_elementwise(context, "normalize", format, a.count, &a, err);
 }
 
-bool cuda_cast_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return cuda_normalize_kernel(context, call, err);
-}
+CUDA_KERNEL_ALIAS(cast, cuda_normalize_kernel);
 
-static bool activate_sum(LaunchContext *context, const Call *call, const void *other,
-                         const float *bias, Error *err)
+static bool activate_sum(LaunchContext *context, const Call *call, Error *err)
 {
     const ActivationParameters *parameters = call->parameters;
     Shape x = call->in[0].shape;
     ActivationArguments a = {
         .y = call->out[0].data,
         .x = call->in[0].data,
-        .other = other,
-        .bias = bias,
+        .other = call->kernel == KERNEL_ADD ? call->in[1].data : NULL,
+        .bias = call->kernel == KERNEL_BIAS ? call->in[1].data : NULL,
         .activation = parameters->activation,
         .count = shape_elements(x),
         .columns = shape_columns(x),
     };
-    VectorFormat format = vector_format(x.type, bias ? a.columns : a.count);
+    VectorFormat format = vector_format(x.type, a.bias ? a.columns : a.count);
     return launch_elementwise(context, "activated_sum", format, a.count, &a, err);
 }
 
-bool cuda_activation_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return activate_sum(context, call, NULL, NULL, err);
-}
-
-bool cuda_add_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return activate_sum(context, call, call->in[1].data, NULL, err);
-}
-
-bool cuda_bias_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return activate_sum(context, call, NULL, call->in[1].data, err);
-}
+CUDA_KERNEL_ALIAS(activation, activate_sum);
+CUDA_KERNEL_ALIAS(add, activate_sum);
+CUDA_KERNEL_ALIAS(bias, activate_sum);
 
 bool cuda_activation_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
 {

@@ -92,7 +92,8 @@ bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         return false;
     if (!reduce_slices(&totals.sums, context, a.partials, GRADIENT_SUMS, &a.in, err))
         return false;
-    if (!launch_kernel(context, "group_totals_kernel", tiling_channel_blocks(tiling), &totals, err))
+    if (!launch_kernel(context, "group_totals_kernel", blocks_for_warps(tiling.channels), &totals,
+                       err))
         return false;
     if (!launch_kernel(context, "group_corrections_kernel", group_blocks(totals.sums), &totals,
                        err))

@@ -2,9 +2,10 @@
 
 #include "kernels/cuda/runtime/launch_context.h"
 
-static bool launch_pool(LaunchContext *context, const char *name, const Call *call, bool backward,
-                        Error *err)
+static bool launch_pool(LaunchContext *context, const Call *call, Error *err)
 {
+    bool backward =
+        call->kernel == KERNEL_MAX_POOL_GRADIENT || call->kernel == KERNEL_AVG_POOL_GRADIENT;
     Shape from = call->in[0].shape;
     Shape to = call->out[0].shape;
     PoolArguments a = {
@@ -17,25 +18,11 @@ static bool launch_pool(LaunchContext *context, const char *name, const Call *ca
         .channels = shape_columns(to),
         .count = shape_elements(to),
     };
-    return launch_elementwise(context, name, vector_format(to.type, a.channels), a.count, &a, err);
+    VectorFormat format = vector_format(to.type, a.channels);
+    return launch_elementwise(context, kernel_name(call->kernel), format, a.count, &a, err);
 }
 
-bool cuda_max_pool_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch_pool(context, "max_pool", call, false, err);
-}
-
-bool cuda_max_pool_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch_pool(context, "max_pool_gradient", call, true, err);
-}
-
-bool cuda_avg_pool_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch_pool(context, "avg_pool", call, false, err);
-}
-
-bool cuda_avg_pool_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch_pool(context, "avg_pool_gradient", call, true, err);
-}
+CUDA_KERNEL_ALIAS(max_pool, launch_pool);
+CUDA_KERNEL_ALIAS(max_pool_gradient, launch_pool);
+CUDA_KERNEL_ALIAS(avg_pool, launch_pool);
+CUDA_KERNEL_ALIAS(avg_pool_gradient, launch_pool);

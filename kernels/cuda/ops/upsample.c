@@ -2,8 +2,11 @@
 
 #include "kernels/cuda/runtime/launch_context.h"
 
-static bool launch(LaunchContext *context, const Call *call, Shape x, Shape y, Error *err)
+static bool launch_upsample(LaunchContext *context, const Call *call, Error *err)
 {
+    bool backward = call->kernel == KERNEL_UPSAMPLE_GRADIENT;
+    Shape x = backward ? call->out[0].shape : call->in[0].shape;
+    Shape y = backward ? call->in[0].shape : call->out[0].shape;
     UpsampleArguments a = {
         .to = call->out[0].data,
         .from = call->in[0].data,
@@ -17,12 +20,5 @@ static bool launch(LaunchContext *context, const Call *call, Shape x, Shape y, E
     return launch_elementwise(context, kernel_name(call->kernel), format, a.count, &a, err);
 }
 
-bool cuda_upsample_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch(context, call, call->in[0].shape, call->out[0].shape, err);
-}
-
-bool cuda_upsample_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
-{
-    return launch(context, call, call->out[0].shape, call->in[0].shape, err);
-}
+CUDA_KERNEL_ALIAS(upsample, launch_upsample);
+CUDA_KERNEL_ALIAS(upsample_gradient, launch_upsample);

@@ -22,6 +22,10 @@ typedef bool CudaKernel(LaunchContext *context, const Call *call, Error *err);
 COMMON_KERNELS(DECLARE)
 #undef DECLARE
 
+/* Defines cuda_NAME_kernel as another name for a function of the same file. */
+#define CUDA_KERNEL_ALIAS(name, function) \
+    CudaKernel cuda_##name##_kernel __attribute__((alias(#function)))
+
 /* Queues a call by its cuda_NAME_kernel function, with fresh scratch memory. */
 bool launch_call(LaunchContext *context, const Call *call, Error *err);
 

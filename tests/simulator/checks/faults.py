@@ -72,7 +72,7 @@ FAULTS = [
     Fault(
         "a misaligned vector load",
         "kernels/cuda/ops/elementwise.c",
-        "vector_format(x.type, bias ? a.columns : a.count)",
+        "vector_format(x.type, a.bias ? a.columns : a.count)",
         "vector_format(x.type, a.count)",
         Kernels("bias {32, 10}"),
         "not aligned to 16 bytes",
