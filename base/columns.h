@@ -1,4 +1,4 @@
 #pragma once
 
-/* Of a sample's channels or features, and of a model's outputs. A plan holds numbers for each. */
+/* The most channels or features of a sample, and the most outputs of a model. */
 enum { MAX_COLUMNS = 1 << 24 };

@@ -1,4 +1,4 @@
-/* Counted randomness: each draw is a pure function of the seed and of where it is used, so no
+/* A counter-based RNG: each draw is a pure function of the seed and of where it is used, so no
  * generator has a state to share, save or advance. */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "base/shape.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -66,6 +67,16 @@ bool shape_equal(Shape a, Shape b)
            memcmp(a.dims, b.dims, a.rank * sizeof *a.dims) == 0;
 }
 
+ShortText short_text(const char *format, ...)
+{
+    ShortText result;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
 ShortText shape_text(Shape shape)
 {
     ShortText result = {"scalar"};
@@ -83,7 +94,5 @@ ShortText bytes_text(int64_t bytes)
     int unit = 0;
     for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
         amount /= 1024;
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
-    return result;
+    return short_text("%.*f %s", unit ? 1 : 0, amount, units[unit]);
 }

@@ -30,6 +30,8 @@ typedef struct ShortText {
     char text[96];
 } ShortText;
 
+ShortText short_text(const char *format, ...) PRINTF_LIKE(1);
+
 int64_t type_bytes(DataType type);
 const char *type_name(DataType type);
 

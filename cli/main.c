@@ -20,35 +20,8 @@ const Command *const commands[] = {COMMANDS(ADDRESS) NULL};
 /* Past any character that getopt may return. */
 enum { FIRST_OPTION = 256 };
 
-#define OPTION(id, name, value) [id] = {name, value, NULL, FIRST_OPTION + (id)}
-static const struct option options[OPTION_COUNT + 1] = {
-    OPTION(OPTION_OUT, "out", required_argument),
-    OPTION(OPTION_RESUME, "resume", no_argument),
-    OPTION(OPTION_JSON, "json", no_argument),
-    OPTION(OPTION_CSV, "csv", no_argument),
-    OPTION(OPTION_FOR, "for", required_argument),
-    OPTION(OPTION_GRAPH, "graph", no_argument),
-    OPTION(OPTION_SPLIT, "split", required_argument),
-    OPTION(OPTION_TOP, "top", required_argument),
-    OPTION(OPTION_TOKENS, "tokens", required_argument),
-    OPTION(OPTION_TEMPERATURE, "temperature", required_argument),
-    OPTION(OPTION_WEIGHTS, "weights", required_argument),
-    OPTION(OPTION_VOCAB_SIZE, "vocab-size", required_argument),
-    OPTION(OPTION_FIELD, "field", required_argument),
-    OPTION(OPTION_MARKDOWN, "markdown", no_argument),
-    OPTION(OPTION_MAN, "man", no_argument),
-    OPTION(OPTION_COMPLETE, "complete", required_argument),
-    OPTION(OPTION_SELF_TEST, "self-test", no_argument),
-    OPTION(OPTION_ONLY, "only", required_argument),
-    OPTION(OPTION_TIMEOUT, "timeout", required_argument),
-    OPTION(OPTION_TRACE, "trace", no_argument),
-    OPTION(OPTION_PROFILE, "profile", no_argument),
-    OPTION(OPTION_PART, "part", required_argument),
-    OPTION(OPTION_LINK, "link", required_argument),
-    OPTION(OPTION_SECONDS, "seconds", required_argument),
-    OPTION(OPTION_STEPS, "steps", required_argument),
-    OPTION(OPTION_HELP, "help", no_argument),
-};
+#define GETOPT_ROW(id, name, takes_value) [id] = {name, takes_value, NULL, FIRST_OPTION + (id)},
+static const struct option options[OPTION_COUNT + 1] = {OPTIONS(GETOPT_ROW)};
 
 const Command *command_find(const char *name)
 {
@@ -78,8 +51,7 @@ const char *arguments_override(const Arguments *arguments, const char *keys)
 {
     for (int i = 0; i < arguments->override_count; i++) {
         const char *word = arguments->overrides[i];
-        ShortText key;
-        snprintf(key.text, sizeof key.text, "%.*s", (int)strcspn(word, "="), word);
+        ShortText key = short_text("%.*s", (int)strcspn(word, "="), word);
         if (words_include(keys, key.text))
             return word;
     }
@@ -97,10 +69,10 @@ bool option_takes_value(Option option)
 }
 
 bool option_choice(int *index, const Arguments *arguments, Option option,
-                   const char *const *choices, int default_text, Error *err)
+                   const char *const *choices, int default_index, Error *err)
 {
     const char *value =
-        arguments->option[option] ? arguments->option[option] : choices[default_text];
+        arguments->option[option] ? arguments->option[option] : choices[default_index];
     for (*index = 0; choices[*index]; ++*index)
         if (strcmp(choices[*index], value) == 0)
             return true;
@@ -161,10 +133,10 @@ static bool parse(Arguments *arguments, const Command *command, int count, char 
     for (int code; (code = getopt_long(count, words, "-:h", options, NULL)) != -1;) {
         if (code == ':')
             return refuse(err, "%s needs a value", words[optind - 1]);
+        if (code == '?' && optopt && optopt < FIRST_OPTION)
+            return refuse(err, "unknown option -%c", optopt);
         if (code == '?')
-            return optopt && optopt < FIRST_OPTION
-                       ? refuse(err, "unknown option -%c", optopt)
-                       : refuse(err, "unknown option %s", word_quoted(words[optind - 1]).text);
+            return refuse(err, "unknown option %s", word_quoted(words[optind - 1]).text);
         Option option = code == 'h' ? OPTION_HELP : code - FIRST_OPTION;
         if (code == 1 ? !take_word(arguments, command, optarg, err)
                       : !take_option(arguments, command, option, err))

@@ -37,11 +37,11 @@ static bool read_unit(Unit *unit, const char *name, double amount, const Item *i
     return false;
 }
 
-static bool read_span(void *member, const Field *field, const Item *item, const char *path,
-                      Arena *arena, Error *err)
+static bool read_duration(void *member, const Field *field, const Item *item, const char *path,
+                          Arena *arena, Error *err)
 {
     (void)arena;
-    Duration *span = member;
+    Duration *duration = member;
     if (field_is_word(field, item))
         return true;
     Numeral amount;
@@ -49,7 +49,7 @@ static bool read_span(void *member, const Field *field, const Item *item, const 
     if (!length)
         return field_expected(err, field, item, path, "an amount with a unit (\"5 epochs\")");
     const char *name = item->text + length + strspn(item->text + length, " ");
-    if (!read_unit(&span->unit, name, amount.value, item, err)) {
+    if (!read_unit(&duration->unit, name, amount.value, item, err)) {
         item_locate(err, item, path);
         return false;
     }
@@ -58,27 +58,27 @@ static bool read_span(void *member, const Field *field, const Item *item, const 
     if (amount.value < 0 || amount.value >= LARGEST_AMOUNT || !amount.in_range)
         return item_refuse(err, item, path,
                            "%s is out of range; it must be at least 0 and below 2^53", item->text);
-    if (!amount.whole && span->unit != UNIT_EPOCHS && span->unit != UNIT_PERCENT)
+    if (!amount.whole && duration->unit != UNIT_EPOCHS && duration->unit != UNIT_PERCENT)
         return item_refuse(err, item, path, "%s is not a whole number of %s", item->text,
-                           unit_names[span->unit]);
-    span->amount = amount.value;
+                           unit_names[duration->unit]);
+    duration->amount = amount.value;
     return true;
 }
 
-static Item *write_span(const void *member, const Field *field, Arena *arena)
+static Item *write_duration(const void *member, const Field *field, Arena *arena)
 {
-    const Duration *span = member;
-    if (span->unit == UNIT_NONE)
+    const Duration *duration = member;
+    if (duration->unit == UNIT_NONE)
         return field->word ? item_word(arena, field->word) : NULL;
-    const char *name = unit_names[span->unit];
-    ShortText amount = numeral_text(span->amount);
-    if (span->unit == UNIT_PERCENT)
+    const char *name = unit_names[duration->unit];
+    ShortText amount = numeral_text(duration->amount);
+    if (duration->unit == UNIT_PERCENT)
         return item_scalar(arena, arena_format(arena, "%s%%", amount.text));
-    int length = (int)strlen(name) - (span->amount == 1);
+    int length = (int)strlen(name) - (duration->amount == 1);
     return item_scalar(arena, arena_format(arena, "%s %.*s", amount.text, length, name));
 }
 
-static json_t *span_schema(const Field *field)
+static json_t *duration_schema(const Field *field)
 {
     json_t *schema =
         json_pack("{s:[s,s], s:s, s:i, s:i}", "type", "string", "integer", "pattern",
@@ -87,29 +87,30 @@ static json_t *span_schema(const Field *field)
     return schema_or_word(schema, field);
 }
 
-static bool read_spans(void *member, const Field *field, const Item *item, const char *path,
-                       Arena *arena, Error *err)
+static bool read_durations(void *member, const Field *field, const Item *item, const char *path,
+                           Arena *arena, Error *err)
 {
-    Durations *spans = member;
+    Durations *durations = member;
     if (field_is_word(field, item))
         return true;
-    spans->values = field_read_list(&spans->count, &field_duration, sizeof(Duration), field, item,
-                                    path, arena, err);
-    return spans->values;
+    durations->values = field_read_list(&durations->count, &field_duration, sizeof(Duration), field,
+                                        item, path, arena, err);
+    return durations->values;
 }
 
-static Item *write_spans(const void *member, const Field *field, Arena *arena)
+static Item *write_durations(const void *member, const Field *field, Arena *arena)
 {
-    const Durations *spans = member;
-    return field_write_list(spans->values, spans->count, &field_duration, sizeof(Duration), field,
-                            arena);
+    const Durations *durations = member;
+    return field_write_list(durations->values, durations->count, &field_duration, sizeof(Duration),
+                            field, arena);
 }
 
-static json_t *spans_schema(const Field *field)
+static json_t *durations_schema(const Field *field)
 {
     return field_list_schema(&field_duration, field);
 }
 
-const FieldType field_duration = {read_span, write_span, span_schema, "amount with a unit"};
-const FieldType field_durations = {read_spans, write_spans, spans_schema,
+const FieldType field_duration = {read_duration, write_duration, duration_schema,
+                                  "amount with a unit"};
+const FieldType field_durations = {read_durations, write_durations, durations_schema,
                                    "list of amounts with units"};

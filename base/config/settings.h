@@ -114,7 +114,7 @@ struct Field {
     const char *known_as; /* by other trainers, to suggest this key for: "epochs max_steps" */
 
     /* YAML. With neither this nor `required`, a key that is not given leaves its member zeroed, and
-     * a zeroed member is not written. A section that is not given takes its own fallbacks, and
+     * a zeroed member is not written. A section that is not given takes its own defaults, and
      * misses its required keys only if it is required itself. */
     const char *default_text;
     bool required;

@@ -7,35 +7,37 @@
 
 enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
 
-typedef enum Option {
-    OPTION_OUT,
-    OPTION_RESUME,
-    OPTION_JSON,
-    OPTION_CSV,
-    OPTION_FOR,
-    OPTION_GRAPH,
-    OPTION_SPLIT,
-    OPTION_TOP,
-    OPTION_TOKENS,
-    OPTION_TEMPERATURE,
-    OPTION_WEIGHTS,
-    OPTION_VOCAB_SIZE,
-    OPTION_FIELD,
-    OPTION_MARKDOWN,
-    OPTION_MAN,
-    OPTION_COMPLETE,
-    OPTION_SELF_TEST,
-    OPTION_ONLY,
-    OPTION_TIMEOUT,
-    OPTION_TRACE,
-    OPTION_PROFILE,
-    OPTION_PART,
-    OPTION_LINK,
-    OPTION_SECONDS,
-    OPTION_STEPS,
-    OPTION_HELP,
-    OPTION_COUNT,
-} Option;
+/* Every command's options: the identifier, the name, and whether it takes a value. */
+#define OPTIONS(X)                             \
+    X(OPTION_OUT, "out", true)                 \
+    X(OPTION_RESUME, "resume", false)          \
+    X(OPTION_JSON, "json", false)              \
+    X(OPTION_CSV, "csv", false)                \
+    X(OPTION_FOR, "for", true)                 \
+    X(OPTION_GRAPH, "graph", false)            \
+    X(OPTION_SPLIT, "split", true)             \
+    X(OPTION_TOP, "top", true)                 \
+    X(OPTION_TOKENS, "tokens", true)           \
+    X(OPTION_TEMPERATURE, "temperature", true) \
+    X(OPTION_WEIGHTS, "weights", true)         \
+    X(OPTION_VOCAB_SIZE, "vocab-size", true)   \
+    X(OPTION_FIELD, "field", true)             \
+    X(OPTION_MARKDOWN, "markdown", false)      \
+    X(OPTION_MAN, "man", false)                \
+    X(OPTION_COMPLETE, "complete", true)       \
+    X(OPTION_SELF_TEST, "self-test", false)    \
+    X(OPTION_ONLY, "only", true)               \
+    X(OPTION_TIMEOUT, "timeout", true)         \
+    X(OPTION_TRACE, "trace", false)            \
+    X(OPTION_PROFILE, "profile", false)        \
+    X(OPTION_PART, "part", true)               \
+    X(OPTION_LINK, "link", true)               \
+    X(OPTION_SECONDS, "seconds", true)         \
+    X(OPTION_STEPS, "steps", true)             \
+    X(OPTION_HELP, "help", false)
+
+#define OPTION_ID(id, name, takes_value) id,
+typedef enum Option { OPTIONS(OPTION_ID) OPTION_COUNT } Option;
 
 typedef struct Arguments {
     char *const *whole;  /* as main got it, for starting ranks */
@@ -98,9 +100,9 @@ const char *arguments_override(const Arguments *arguments, const char *keys);
 const char *option_name(Option option);
 bool option_takes_value(Option option);
 
-/* The index in `choices` of an option's value, which is `default_text` if it is absent. */
+/* The index in `choices` of an option's value, which is `default_index` if it is absent. */
 bool option_choice(int *index, const Arguments *arguments, Option option,
-                   const char *const *choices, int default_text, Error *err);
+                   const char *const *choices, int default_index, Error *err);
 
 /* An option's whole number from 1 to `most`, or its number from 0. If it is absent, the value
  * stays. */

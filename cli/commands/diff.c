@@ -19,9 +19,9 @@ static int perform(const Arguments *arguments)
 const Command diff_command = {
     .name = "diff",
     .usage = "A B [--json]",
-    .summary = "Says how two runs differ, and at which step they part.",
+    .summary = "Says how two runs differ, and at which step they diverge.",
     .details = "It compares settings, data, starting weights, build and hardware, and keeps what\n"
-               "bears on the result apart from what does not.\n\n"
+               "affects the result apart from what does not.\n\n"
                "  --json   print the comparison as JSON\n",
     .subject = "two run folders",
     .takes_files = true,

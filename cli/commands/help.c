@@ -65,6 +65,6 @@ const Command help_command = {
                "  --markdown        print every key of the recipe as Markdown\n"
                "  --man             print the manual page, as roff\n"
                "  --complete LINE   print what the last word of a command line may become\n",
-    .options = 1U << OPTION_MARKDOWN | 1U << OPTION_MAN | 1U << OPTION_COMPLETE,
+    .options = BIT(OPTION_MARKDOWN) | BIT(OPTION_MAN) | BIT(OPTION_COMPLETE),
     .perform = perform,
 };

@@ -102,6 +102,6 @@ const Command report_command = {
         "  --out FILE   by default, report.html in the folder, or for several in this one\n",
     .subject = "a folder",
     .takes_files = true,
-    .options = 1U << OPTION_OUT,
+    .options = BIT(OPTION_OUT),
     .perform = perform,
 };

@@ -1,10 +1,11 @@
-#include "cli/sweep/resume.h"
-#include "cli/run/folder.h"
 #include "cli/run/location.h"
 #include "cli/run/training.h"
 #include "cli/sweep/leaderboard.h"
+#include "cli/sweep/manifest.h"
 
-#include <sys/stat.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static bool work(Session *session, Error *err)
 {
@@ -15,29 +16,58 @@ static bool work(Session *session, Error *err)
     return training_run(session, destination, err);
 }
 
-static bool is_same_folder(const char *one, const char *other)
-{
-    struct stat a;
-    struct stat b;
-    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 /* Whether `out` holds a run that extends the one in `folder`. If that cannot be told, opening `out`
  * reports why. */
 static bool holds_extension(const char *out, const char *folder)
 {
     Arena arena = {0};
     const char *parent = folder_has(out, FILE_RECIPE) ? location_parent(&arena, out) : NULL;
-    bool holds = parent && is_same_folder(parent, folder);
+    bool holds = parent && folders_are_same(parent, folder);
     arena_free(&arena);
     return holds;
+}
+
+static bool recall_command(Arguments *again, Arena *arena, const Arguments *arguments, Error *err)
+{
+    const char *folder = arguments->subject;
+    if (arguments->option[OPTION_OUT] || arguments->option[OPTION_STEPS] ||
+        arguments->option[OPTION_TRACE] || arguments->option[OPTION_PROFILE])
+        return refuse(err, "%s is a sweep, which is resumed without options; or name one trial",
+                      folder);
+    Manifest manifest;
+    char *absolute = ARENA_NEW(arena, char, PATH_MAX);
+    if (!manifest_read(&manifest, arena, folder, err))
+        return false;
+    manifest_relocate(&manifest, arena);
+    if (!realpath(folder, absolute) || chdir(manifest.directory) != 0)
+        return refuse(err,
+                      "cannot enter %s, where the sweep was begun: %s; give its `lockstep sweep` "
+                      "command again, with --out %s",
+                      manifest.directory, strerror(errno), folder);
+    *again = (Arguments){arguments->whole, manifest.recipe, .option[OPTION_OUT] = absolute};
+    for (int i = 0; i < manifest.override_count; i++)
+        ARENA_APPEND(arena, again->overrides, again->override_count, manifest.overrides[i]);
+    for (int i = 0; i < arguments->override_count; i++)
+        ARENA_APPEND(arena, again->overrides, again->override_count, arguments->overrides[i]);
+    return true;
+}
+
+/* Resuming a sweep gives its command again, with any further overrides. */
+static int resume_sweep(const Arguments *arguments)
+{
+    Arena arena = {0};
+    Arguments again;
+    Error err;
+    int status = recall_command(&again, &arena, arguments, &err) ? sweep_command.perform(&again)
+                                                                 : command_fail(&err);
+    arena_free(&arena);
+    return status;
 }
 
 static int perform(const Arguments *given)
 {
     if (folder_holds_sweep(given->subject))
-        return sweep_resume(given);
+        return resume_sweep(given);
     /* So that the command that began an extension also continues it. */
     Arguments arguments = *given;
     const char *out = arguments.option[OPTION_OUT];
@@ -60,7 +90,7 @@ const Command resume_command = {
                "  --out NEW   go on in a new folder, where train.duration and lr may change\n"
                "  --steps N   pause after step N, with a checkpoint and a validation\n"
                "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
-               "  --profile   time each operator beside its floor, and write profile.json\n",
+               "  --profile   time each operator beside its roofline, and write profile.json\n",
     .subject = "a run folder",
     .takes_overrides = true,
     .options = BIT(OPTION_OUT) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) | BIT(OPTION_PROFILE),

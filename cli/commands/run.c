@@ -26,7 +26,7 @@ const Command run_command = {
         "  --resume    if DIR holds this run, continue it: for jobs that are requeued\n"
         "  --steps N   pause after step N, with a checkpoint and a validation\n"
         "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
-        "  --profile   time each operator beside its floor, and write profile.json\n",
+        "  --profile   time each operator beside its roofline, and write profile.json\n",
     .subject = "a recipe",
     .takes_overrides = true,
     .options = BIT(OPTION_OUT) | BIT(OPTION_RESUME) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) |

@@ -97,13 +97,6 @@ static void print_plan(SweepPlan *sweep_plan)
     output_warnings(&sweep_plan->warnings);
 }
 
-/* The results are safe without their pictures. */
-static void warn_of_pictures(const Manifest *manifest, Error *err)
-{
-    folder_explain(&manifest->folder, err);
-    fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
-}
-
 /* A trial that was killed after its summary has finished, and is not started again. */
 static void complete_trials(SweepPlan *sweep_plan, const Ranking *ranking)
 {
@@ -116,7 +109,7 @@ static void complete_trials(SweepPlan *sweep_plan, const Ranking *ranking)
         Error err;
         bool locked = manifest_lock(&lock, manifest, manifest->trials[trial].name, false, &err);
         if (!locked || (lock >= 0 && !report_complete_run(folder, &err)))
-            warn_of_pictures(manifest, &err);
+            report_warn(&manifest->folder, &err);
         if (lock >= 0)
             manifest_unlock(lock);
     }
@@ -134,7 +127,7 @@ static bool write_report(SweepPlan *sweep_plan)
         manifest_unlock(lock);
     }
     if (!written)
-        warn_of_pictures(manifest, &err);
+        report_warn(&manifest->folder, &err);
     return written;
 }
 
@@ -156,19 +149,22 @@ static int conclude(const Ranking *ranking, Part part)
     bool goes_on = ranking->round < manifest->rungs && ranking->settings[0].round == ranking->round;
     if (goes_on || results_best_trial(ranking) >= 0)
         return STATUS_DONE;
-    fprintf(stderr, "lockstep: the sweep has no finished trial to call best; %s says why\n",
-            FILE_RESULTS);
-    return STATUS_FAILED;
+    Error err;
+    error_set(&err, ERROR_RUN,
+              "the sweep has no finished trial to call best; " FILE_RESULTS " says why");
+    return command_fail(&err);
 }
 
 static bool sweep(int *status, Search *search, SweepPlan *sweep_plan, const Arguments *arguments,
                   Error *err)
 {
     Part part;
-    if (!read_part(&part, arguments, err) || !search_read(search, arguments, err) ||
-        !sweep_plan_make(sweep_plan, search, arguments->option[OPTION_OUT], err) ||
-        !trials_begin(err) || !establish(sweep_plan, arguments, err) ||
-        !check_earlier_scores(sweep_plan, err))
+    if (!read_part(&part, arguments, err) || !search_read(search, arguments, err))
+        return false;
+    if (!sweep_plan_make(sweep_plan, search, arguments->option[OPTION_OUT], err) ||
+        !trials_begin(err))
+        return false;
+    if (!establish(sweep_plan, arguments, err) || !check_earlier_scores(sweep_plan, err))
         return false;
     print_plan(sweep_plan);
     Ranking ranking;

@@ -5,7 +5,11 @@
 
 enum { FEWEST_UPDATES = 200, MAX_SUGGESTIONS = 8 };
 
-typedef enum Effect { EFFECT_NONE, EFFECT_ROUNDING, EFFECT_TRAINING } Effect;
+typedef enum SuggestionEffect {
+    CHANGES_NOTHING,
+    CHANGES_ROUNDING,
+    CHANGES_TRAINING
+} SuggestionEffect;
 static const char *const effect_names[] = {"none", "rounding", "training"};
 static const char *const effect_marks[] = {"keeps the result", "changes the result, in rounding",
                                            "changes the result"};
@@ -19,7 +23,7 @@ typedef struct Tuning {
     double peak;
     struct Suggestion {
         const char *override;
-        Effect effect;
+        SuggestionEffect effect;
     } suggestions[MAX_SUGGESTIONS];
     int count;
 } Tuning;
@@ -62,10 +66,10 @@ static void restate_steps(Tuning *tuning)
     const LrSettings *lr = &job->recipe.lr;
     int64_t global = job->recipe.batch.global;
     if (job->recipe.train.duration.unit == UNIT_STEPS)
-        SUGGEST(tuning, EFFECT_TRAINING, "train.duration=%" PRId64 " samples",
+        SUGGEST(tuning, CHANGES_TRAINING, "train.duration=%" PRId64 " samples",
                 job->timeline.steps * global);
     if (lr->warmup.unit == UNIT_STEPS && job->schedule.warmup_steps)
-        SUGGEST(tuning, EFFECT_TRAINING, "lr.warmup=%" PRId64 " samples",
+        SUGGEST(tuning, CHANGES_TRAINING, "lr.warmup=%" PRId64 " samples",
                 job->schedule.warmup_steps * global);
     const char *milestones = "";
     bool has_steps = false;
@@ -75,7 +79,7 @@ static void restate_steps(Tuning *tuning)
                                   job->schedule.milestones[i] * global);
     }
     if (has_steps)
-        SUGGEST(tuning, EFFECT_TRAINING, "lr.milestones=[%s]", milestones);
+        SUGGEST(tuning, CHANGES_TRAINING, "lr.milestones=[%s]", milestones);
 }
 
 static void suggest(Tuning *tuning)
@@ -86,24 +90,24 @@ static void suggest(Tuning *tuning)
     int64_t micro = tuning->micros.best, group = prober_norm_group(&tuning->prober, micro);
     bool has_batch_norm = job->model.has_batch_statistics;
     bool mixes = dataset_info(job->dataset)->format.mixes;
-    SUGGEST(tuning, tuning->global == batch->global ? EFFECT_NONE : EFFECT_TRAINING,
+    SUGGEST(tuning, tuning->global == batch->global ? CHANGES_NOTHING : CHANGES_TRAINING,
             "batch.global=%" PRId64, tuning->global);
     SUGGEST(tuning,
-            micro == batch->micro ? EFFECT_NONE
-            : mixes               ? EFFECT_TRAINING
-                                  : EFFECT_ROUNDING,
+            micro == batch->micro ? CHANGES_NOTHING
+            : mixes               ? CHANGES_TRAINING
+                                  : CHANGES_ROUNDING,
             "batch.micro=%" PRId64, micro);
     if (has_batch_norm || micro % batch->norm_group)
         SUGGEST(tuning,
-                group == batch->norm_group || !has_batch_norm ? EFFECT_NONE : EFFECT_TRAINING,
+                group == batch->norm_group || !has_batch_norm ? CHANGES_NOTHING : CHANGES_TRAINING,
                 "batch.norm_group=%" PRId64, group);
     if (tuning->global != batch->global)
         restate_steps(tuning);
     if (tuning->range.rate == 0 && tuning->global == batch->global)
         return;
-    SUGGEST(tuning, EFFECT_TRAINING, "lr.base=%.2g", tuning->peak);
+    SUGGEST(tuning, CHANGES_TRAINING, "lr.base=%.2g", tuning->peak);
     if (recipe->lr.scaling != SCALING_NONE)
-        SUGGEST(tuning, EFFECT_TRAINING, "lr.base_batch=%" PRId64, tuning->global);
+        SUGGEST(tuning, CHANGES_TRAINING, "lr.base_batch=%" PRId64, tuning->global);
 }
 
 static bool measure(Tuning *tuning, const Arguments *arguments, Error *err)
@@ -139,7 +143,7 @@ static json_t *describe(const Tuning *tuning)
     for (const struct Suggestion *one = tuning->suggestions;
          one < tuning->suggestions + tuning->count; one++)
         json_array_append_new(overrides, json_pack("{s:s, s:b, s:s}", "override", one->override,
-                                                   "changes_result", one->effect != EFFECT_NONE,
+                                                   "changes_result", one->effect != CHANGES_NOTHING,
                                                    "effect", effect_names[one->effect]));
     const JsonMember members[] = {
         {"global_batch", json_integer(tuning->global)},

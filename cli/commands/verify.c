@@ -138,9 +138,11 @@ static bool verify(Verification *verification, Error *err)
     Trial *rerun = &verification->rerun;
     int64_t steps;
     if (!record_open(&verification->run, arena, arguments->subject, err) ||
-        !check_overrides(verification, err) || !find_parent(verification, err) ||
-        !count_steps(&steps, verification, err) || !trials_begin(err) ||
-        !temporary_folder_new(&verification->scratch, arena, err))
+        !check_overrides(verification, err))
+        return false;
+    if (!find_parent(verification, err) || !count_steps(&steps, verification, err))
+        return false;
+    if (!trials_begin(err) || !temporary_folder_new(&verification->scratch, arena, err))
         return false;
     const char *out = arguments->option[OPTION_OUT];
     if (!out)

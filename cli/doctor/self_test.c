@@ -4,7 +4,6 @@
 #include "base/os/isolation.h"
 #include "base/os/system.h"
 #include "base/words.h"
-#include "cli/doctor/split_k.h"
 #include "train/job/job.h"
 
 const char *row_name(int row)
@@ -23,8 +22,7 @@ const Finding *self_test_finding(const SelfTest *test, int row, int precision)
 
 bool self_test_selects(const SelfTest *test, int row, int precision)
 {
-    ShortText cell;
-    snprintf(cell.text, sizeof cell.text, "%s/%s", row_name(row), precision_names[precision]);
+    ShortText cell = short_text("%s/%s", row_name(row), precision_names[precision]);
     return test->columns[precision].is_available &&
            (glob_matches(test->only, row_name(row)) || glob_matches(test->only, cell.text));
 }
@@ -63,7 +61,7 @@ static void conclude(Finding *finding, CheckOutcome outcome, const char *detail)
     snprintf(finding->detail, sizeof finding->detail, "%.700s", detail);
 }
 
-/* The first kernel that the latest specimen needed and that has failed, or NULL. */
+/* The first kernel that the latest test model needed and that has failed, or NULL. */
 static const char *failed_kernel(const BackendCheck *backend_check)
 {
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
@@ -73,7 +71,7 @@ static const char *failed_kernel(const BackendCheck *backend_check)
     return NULL;
 }
 
-/* A specimen that is selected has all its kernels checked. Returns whether there is any
+/* A test model that is selected has all its kernels checked. Returns whether there is any
  * to check. */
 static bool prepare_backend_check(SelfTest *test, const TestModel *test_model, bool is_selected)
 {
@@ -103,9 +101,9 @@ static bool try_test_model(SelfTest *test, bool is_selected, Error *err)
     if (!prepare_backend_check(test, test_model, is_selected))
         return true;
     TestModelRun whole = {test_model, test->precision, .backend = test->backend};
-    TestModelRun audited = whole;
-    audited.backend_check = &column->backend_check;
-    if (!test_model_run(&audited, err))
+    TestModelRun compared = whole;
+    compared.backend_check = &column->backend_check;
+    if (!test_model_run(&compared, err))
         return false;
     if (!is_selected)
         return true;
@@ -117,7 +115,7 @@ static bool try_test_model(SelfTest *test, bool is_selected, Error *err)
         return false;
     if (*whole.fallback_reason)
         memcpy(test->fallback_reason, whole.fallback_reason, sizeof test->fallback_reason);
-    if (whole.fingerprint == audited.fingerprint)
+    if (whole.fingerprint == compared.fingerprint)
         conclude(finding, OUTCOME_RIGHT, "");
     else
         conclude(finding, OUTCOME_VARIES,
@@ -174,7 +172,8 @@ static void follow_worker(void *context)
         test->on_progress(test);
 }
 
-/* After a kernel's failure the specimen starts again, with the CPU standing in for that kernel. */
+/* After a kernel's failure the test model starts again, with the CPU standing in for that kernel.
+ */
 static void blame_stop(SelfTest *test, Fate fate, const Error *end)
 {
     static const CheckOutcome outcomes[] = {[FATE_RETURNED] = OUTCOME_ERROR,

@@ -1,6 +1,6 @@
-/* The self-test: a table with a row for each kernel, for the split-K check and for each specimen,
- * and a column for each precision. A specimen runs twice: under an audit, which fills the kernels'
- * rows, and then as any run does, which must give the same bits. */
+/* The self-test: a table with a row for each kernel, for the split-K check and for each test model,
+ * and a column for each precision. A test model runs twice: with each call compared with the CPU's,
+ * which fills the kernels' rows, and then as any run does, which must give the same bits. */
 #pragma once
 
 #include "cli/doctor/test_models.h"
@@ -32,7 +32,7 @@ typedef struct SelfTest {
     char fallback_reason[sizeof((Device *)0)->fallback_reason];
     double seconds;
     int rows_printed;     /* from ROW_SPLIT_K on */
-    atomic_uint progress; /* the sum of the audits' */
+    atomic_uint progress; /* the sum of the back-end checks' */
     /* Optional. Called in this process, soon after findings become final. */
     void (*on_progress)(struct SelfTest *test);
 
@@ -49,6 +49,10 @@ void self_test_run(SelfTest *test, double timeout_seconds);
 const char *row_name(int row);
 bool self_test_selects(const SelfTest *test, int row, int precision);
 const Finding *self_test_finding(const SelfTest *test, int row, int precision);
+
+/* In split_k.c: checks a matmul whose inner dimension is long enough for a library to split. A
+ * wrong result is a finding, not a failure. */
+bool split_k_check(Finding *finding, const Backend *backend, Precision precision, Error *err);
 
 /* These are in table.c. */
 bool self_test_passed(const SelfTest *test);

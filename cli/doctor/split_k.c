@@ -1,7 +1,7 @@
 /* On Hopper and Blackwell, a split-K algorithm of cuBLASLt 12.8 to 13.1 can drop the last K % 64
- * terms. It does so every time, and by less than the audit's tolerance, so only a product whose
+ * terms. It does so every time, and by less than the self-test's tolerance, so only a matmul whose
  * result is exact shows it. */
-#include "cli/doctor/split_k.h"
+#include "cli/doctor/self_test.h"
 
 #include "base/arena.h"
 
@@ -10,13 +10,13 @@
 
 enum { SIDE = 128, K = 11528, TAIL = K % 64 };
 
-typedef struct OnesProduct {
+typedef struct MatmulLayout {
     const char *name;
     MatmulParameters parameters;
-} OnesProduct;
+} MatmulLayout;
 
 /* Each layout has its own choice of algorithm. */
-static const OnesProduct products[] = {
+static const MatmulLayout layouts[] = {
     {"A B", {0}},
     {"A^T B", {.transpose_a = true}},
     {"A B^T", {.transpose_b = true}},
@@ -80,7 +80,7 @@ static bool count_terms(float *terms, Device *device, Call call, DataType type, 
     return true;
 }
 
-static bool check_products(Finding *finding, Device *device, Precision precision, Error *err)
+static bool check_layouts(Finding *finding, Device *device, Precision precision, Error *err)
 {
     DataType type = precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
     Shape wide = SHAPE(type, SIDE, K), tall = SHAPE(type, K, SIDE);
@@ -89,11 +89,10 @@ static bool check_products(Finding *finding, Device *device, Precision precision
         return false;
     const DataType results[] = {type, TYPE_F32};
     int result_count = type == TYPE_BF16 ? 2 : 1;
-    for (const OnesProduct *product = products; product < products + COUNT_OF(products);
-         product++) {
-        Call call = {KERNEL_MATMUL, &product->parameters, .tf32 = precision == PRECISION_TF32};
-        call.in[0] = (Tensor){ones.data, product->parameters.transpose_a ? tall : wide};
-        call.in[1] = (Tensor){ones.data, product->parameters.transpose_b ? wide : tall};
+    for (const MatmulLayout *layout = layouts; layout < layouts + COUNT_OF(layouts); layout++) {
+        Call call = {KERNEL_MATMUL, &layout->parameters, .tf32 = precision == PRECISION_TF32};
+        call.in[0] = (Tensor){ones.data, layout->parameters.transpose_a ? tall : wide};
+        call.in[1] = (Tensor){ones.data, layout->parameters.transpose_b ? wide : tall};
         for (int i = 0; i < result_count; i++) {
             float terms;
             if (!count_terms(&terms, device, call, results[i], err))
@@ -102,7 +101,7 @@ static bool check_products(Finding *finding, Device *device, Precision precision
             if (terms != K) {
                 finding->outcome = OUTCOME_WRONG;
                 snprintf(finding->detail, sizeof finding->detail,
-                         "%s to %s: a sum of %d ones came to %g", product->name,
+                         "%s to %s: a sum of %d ones came to %g", layout->name,
                          type_name(results[i]), K, terms);
                 return true;
             }
@@ -117,7 +116,7 @@ bool split_k_check(Finding *finding, const Backend *backend, Precision precision
     Device *device;
     if (!backend->open(&device, 0, err))
         return false;
-    bool done = check_products(finding, device, precision, err);
+    bool done = check_layouts(finding, device, precision, err);
     backend->close(device);
     return done;
 }

@@ -47,15 +47,12 @@ bool self_test_passed(const SelfTest *test)
 
 static ShortText cell_text(const Finding *finding)
 {
-    ShortText cell;
     const char *outcome = outcome_names[finding->outcome];
     if (finding->outcome != OUTCOME_RIGHT || !finding->calls)
-        snprintf(cell.text, sizeof cell.text, "%s", outcome);
-    else if (finding->worst.size == 0)
-        snprintf(cell.text, sizeof cell.text, "%s exact", outcome);
-    else
-        snprintf(cell.text, sizeof cell.text, "%s %.0e", outcome, finding->worst.size);
-    return cell;
+        return short_text("%s", outcome);
+    if (finding->worst.size == 0)
+        return short_text("%s exact", outcome);
+    return short_text("%s %.0e", outcome, finding->worst.size);
 }
 
 /* Row -1 is the heading. */

@@ -27,7 +27,7 @@
 /* The most telling come first, in case time runs out: the first two reach cuDNN, cuBLASLt, graph
  * capture and attention. */
 const TestModel test_models[] = {
-    /* Channels in multiples of 8, which take the kernels' wide accesses. */
+    /* Channels in multiples of 8, which take the kernels' vectorized accesses. */
     {"layers",
      "data: {format: synthetic, size: 12, classes: 7, samples: 56, valid: 15%, augment: [mixup],\n"
      "  normalize: {mean: 0.5, std: 0.25}}\n"
@@ -57,7 +57,7 @@ const TestModel test_models[] = {
           "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
           "  recompute: true"),
      .is_large = false},
-    /* Odd channels, which take the narrow ones; and more of them than a block has threads. */
+    /* Odd channels, which take scalar accesses; and more of them than a block has threads. */
     {"layers_odd",
      "data: {format: synthetic, size: [7, 5], classes: 3, samples: 16, valid: 20%}\n"
      "model: {layers: [\n"
@@ -70,7 +70,7 @@ const TestModel test_models[] = {
      "optimizer: {type: lamb, weight_decay: 0.1}\n" FEW_STEPS(2),
      .is_large = false},
     {"layers_other", IMAGES(4) "optimizer: adamw\n", .takes_examples = true},
-    /* Frozen filters spare most of the work, and their inputs still need gradients. */
+    /* Frozen conv weights spare most of the work, and their inputs still need gradients. */
     {"resnet",
      IMAGES(32) "model: {type: resnet, freeze: ['layer[234].*.conv*']}\n"
                 "optimizer: {type: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.1}\n",
@@ -83,7 +83,7 @@ const TestModel test_models[] = {
      .is_large = true},
 };
 
-static void fuse(TestModelRun *run, const void *data, size_t bytes)
+static void hash_into(TestModelRun *run, const void *data, size_t bytes)
 {
     run->fingerprint = XXH3_64bits_withSeed(data, bytes, run->fingerprint);
 }
@@ -100,7 +100,7 @@ static bool stepped(void *context, const StepState *state, double seconds, const
                     Error *err)
 {
     (void)seconds, (void)times;
-    fuse(context, state->metrics, sizeof state->metrics);
+    hash_into(context, state->metrics, sizeof state->metrics);
     return !state->diverged_step || fail(err, "the loss or a gradient is not finite");
 }
 
@@ -113,7 +113,7 @@ static bool validated(void *context, const Evaluation *evaluation, const Snapsho
                       Error *err)
 {
     (void)snapshot;
-    fuse(context, &evaluation->totals.loss, sizeof evaluation->totals.loss);
+    hash_into(context, &evaluation->totals.loss, sizeof evaluation->totals.loss);
     return !evaluation->not_finite || fail(err, "the validation loss is not finite");
 }
 
@@ -123,7 +123,7 @@ static void abandon(const Error *failure)
     _exit(STATUS_FAILED);
 }
 
-/* Each follows 8 channels and then 3, for the kernels' wide accesses and their narrow ones. */
+/* Each follows 8 channels and then 3, for the kernels' vectorized and scalar accesses. */
 static const char *model_of_examples(Arena *arena)
 {
 #define ADDRESS(name) &name##_layer,
@@ -173,8 +173,8 @@ bool test_model_run(TestModelRun *run, Error *err)
                 session_start_weights(&snapshot, &job, err) &&
                 launch_perform(&(Launch){0}, &training, err);
     if (done) {
-        fuse(run, snapshot.weights, job.model.chunks * CHUNK * sizeof *snapshot.weights);
-        fuse(run, snapshot.running, job.model.stat_count * sizeof *snapshot.running);
+        hash_into(run, snapshot.weights, job.model.chunks * CHUNK * sizeof *snapshot.weights);
+        hash_into(run, snapshot.running, job.model.stat_count * sizeof *snapshot.running);
     }
     snapshot_free(&snapshot);
     job_free(&job);

@@ -5,44 +5,27 @@
 #include "cli/help/reference.h"
 #include "train/job/job.h"
 
+#include <limits.h>
 #include <string.h>
 
 /* One line of roff, in which `code` is bold and no character is taken for a request or is
  * typeset as another. */
-static void print_span(const char *text, size_t length)
+static void print_line(const char *text)
 {
     bool bold = false;
     fputs("\\&", stdout);
-    for (size_t i = 0; i < length; i++) {
-        switch (text[i]) {
-        case '`':
+    for (; *text; text++) {
+        static const char *const escapes[UCHAR_MAX + 1] = {
+            ['\\'] = "\\e", ['-'] = "\\-", ['\''] = "\\(aq", ['~'] = "\\(ti", ['^'] = "\\(ha"};
+        const char *escape = escapes[(unsigned char)*text];
+        if (*text == '`')
             fputs((bold = !bold) ? "\\fB" : "\\fP", stdout);
-            break;
-        case '\\':
-            fputs("\\e", stdout);
-            break;
-        case '-':
-            fputs("\\-", stdout);
-            break;
-        case '\'':
-            fputs("\\(aq", stdout);
-            break;
-        case '~':
-            fputs("\\(ti", stdout);
-            break;
-        case '^':
-            fputs("\\(ha", stdout);
-            break;
-        default:
-            putchar(text[i]);
-        }
+        else if (escape)
+            fputs(escape, stdout);
+        else
+            putchar(*text);
     }
     putchar('\n');
-}
-
-static void print_line(const char *text)
-{
-    print_span(text, strlen(text));
 }
 
 static void print_entry(Arena *arena, const char *term, const char *meaning)

@@ -21,11 +21,9 @@ bool noise_test(NoiseTest *test, Prober *prober, double rate, Error *err)
     const char *folder;
     if (!probe_training(&folder, prober, setup, test->steps, overrides, COUNT_OF(overrides), err))
         return false;
-    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
-    double scale = json_number_value(json_object_get(summary, "noise_scale"));
+    double scale = folder_read_number(folder, FILE_SUMMARY, "noise_scale");
     if (scale > 0 && folder_is_finished(folder))
         test->scale = scale;
-    json_decref(summary);
     return true;
 }
 

@@ -6,15 +6,15 @@
 #include <math.h>
 #include <string.h>
 
-typedef struct Event {
+typedef struct StepSpan {
     int device;
     TimeUse use;
     int64_t step; /* from 1 */
     double seconds;
-} Event;
+} StepSpan;
 
-/* Whether it is a lap within a step. */
-static bool read_event(Event *event, json_t *json)
+/* Whether the trace event is a span within a step. */
+static bool read_event(StepSpan *event, json_t *json)
 {
     const char *name;
     json_int_t step;
@@ -23,7 +23,7 @@ static bool read_event(Event *event, json_t *json)
     if (json_unpack(json, "{s:s, s:i, s:F, s:{s:I}}", "name", &name, "tid", &thread, "dur",
                     &microseconds, "args", "step", &step))
         return false;
-    *event = (Event){thread - 1, 0, step, microseconds / 1e6};
+    *event = (StepSpan){thread - 1, 0, step, microseconds / 1e6};
     while (event->use < TIME_USES && strcmp(time_use_names[event->use], name) != 0)
         event->use++;
     return event->use < TIME_USES;
@@ -33,7 +33,7 @@ static bool read_event(Event *event, json_t *json)
 static int64_t first_settled_step(Arena *arena, const json_t *events, int devices, int64_t steps)
 {
     int64_t *firsts = ARENA_NEW(arena, int64_t, devices);
-    Event event;
+    StepSpan event;
     for (size_t i = 0; i < json_array_size(events); i++)
         if (read_event(&event, json_array_get(events, i)) &&
             (!firsts[event.device] || event.step < firsts[event.device]))
@@ -58,7 +58,7 @@ static Pace measure(Arena *arena, const json_t *events, int devices, Range steps
 {
     Times *each = ARENA_NEW(arena, Times, devices);
     double *computes = ARENA_NEW(arena, double, steps.count *devices);
-    Event event;
+    StepSpan event;
     for (size_t i = 0; i < json_array_size(events); i++) {
         if (!read_event(&event, json_array_get(events, i)) || event.step < steps.first)
             continue;

@@ -66,10 +66,9 @@ static void prepare(Trial *trial, Prober *prober, int index, Setup setup, int64_
 
 static bool start(Trial *trial, Prober *prober, int index, Error *err)
 {
-    return !trials_stop_signal()
-               ? trial_start(trial, arena_format(&trial->arena, "%s.log", folder_of(prober, index)),
-                             err)
-               : fail(err, "stopped by a signal");
+    if (trials_stop_signal())
+        return fail(err, "stopped by a signal");
+    return trial_start(trial, arena_format(&trial->arena, "%s.log", folder_of(prober, index)), err);
 }
 
 static bool time_steps(Pace *pace, Prober *prober, const Setup *setups, int count, int64_t steps,
@@ -128,9 +127,11 @@ static bool save_recipe(Prober *prober, Error *err)
 bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
 {
     Job *job = &prober->job;
-    if (!option_amount(&prober->seconds, arguments, OPTION_SECONDS, err) ||
-        !session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
-        !trials_begin(err) || !save_recipe(prober, err))
+    if (!option_amount(&prober->seconds, arguments, OPTION_SECONDS, err))
+        return false;
+    if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err))
+        return false;
+    if (!trials_begin(err) || !save_recipe(prober, err))
         return false;
     output_warnings(&job->warnings);
     const BatchSettings *batch = &job->recipe.batch;

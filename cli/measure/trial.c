@@ -8,14 +8,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
 static const double poll_seconds = 0.005;
 
 static int stop_signal;
-static unsigned unsent_requests;
+static unsigned unsent_signals;
 
 bool trials_begin(Error *err)
 {
@@ -30,9 +29,9 @@ bool trials_begin(Error *err)
 
 int trials_stop_signal(void)
 {
-    unsent_requests |= signals_take();
-    if (signals_stop_signal(unsent_requests))
-        stop_signal = signals_stop_signal(unsent_requests);
+    unsent_signals |= signals_take();
+    if (signals_stop_signal(unsent_signals))
+        stop_signal = signals_stop_signal(unsent_signals);
     return stop_signal;
 }
 
@@ -42,19 +41,6 @@ int trials_fail(const Error *err)
         return command_fail(err);
     fprintf(stderr, "stopped by %s\n", signal_name(stop_signal));
     return STATUS_SIGNALLED + stop_signal;
-}
-
-void trial_add(Trial *trial, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    char *word = arena_allocate(&trial->arena, size);
-    va_start(arguments, format);
-    vsnprintf(word, size, format, arguments);
-    va_end(arguments);
-    ARENA_APPEND(&trial->arena, trial->words, trial->word_count, word);
 }
 
 void trial_add_all(Trial *trial, const char *const *words, int count)
@@ -90,20 +76,20 @@ bool trial_start(Trial *trial, const char *log, Error *err)
     return started;
 }
 
-static void pass_requests_on(const Trial *trials, int count)
+static void forward_signals(const Trial *trials, int count)
 {
     trials_stop_signal();
     for (int request = 0; request < PENDING_SIGNALS; request++)
         for (int i = 0; i < count; i++)
-            if (trials[i].process && unsent_requests & 1U << request)
+            if (trials[i].process && unsent_signals & 1U << request)
                 process_signal(trials[i].process, request_signal(request));
-    unsent_requests = 0;
+    unsent_signals = 0;
 }
 
 int trial_wait(Trial *trials, int count)
 {
     for (;; system_sleep(poll_seconds)) {
-        pass_requests_on(trials, count);
+        forward_signals(trials, count);
         bool any_runs = false;
         for (int i = 0; i < count; i++) {
             if (trials[i].process && process_ended(&trials[i].ending, trials[i].process)) {
@@ -120,16 +106,14 @@ int trial_wait(Trial *trials, int count)
 bool trial_succeeded(const Trial *trial, Error *err)
 {
     Ending ending = trial->ending;
-    if (ending.signal)
-        return fail(err, "its process was killed by %s%s", signal_name(ending.signal),
-                    ending.signal == SIGKILL ? ", as happens when the host runs out of memory"
-                                             : "");
-    if (ending.status > STATUS_SIGNALLED)
+    if (!ending.signal && ending.status > STATUS_SIGNALLED)
         return fail(err, "it was stopped by %s", signal_name(ending.status - STATUS_SIGNALLED));
     if (ending.status == STATUS_DONE)
         return true;
-    error_set(err, ending.status == STATUS_WRONG_INPUT ? ERROR_INPUT : ERROR_RUN,
-              "its process exited with status %d", ending.status);
+    process_describe_ending(ending, err);
+    if (ending.signal)
+        return false;
+    err->kind = ending.status == STATUS_WRONG_INPUT ? ERROR_INPUT : ERROR_RUN;
     /* The last error that it reported, if any, says more. */
     for (Error sent; read(trial->error_pipe, &sent, sizeof sent) == sizeof sent;)
         error_set(err, err->kind, "%.*s", (int)strcspn(sent.message, "\n"), sent.message);

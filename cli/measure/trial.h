@@ -26,7 +26,9 @@ int trials_stop_signal(void);
 int trials_fail(const Error *err);
 
 /* Add to the command line after "lockstep": "run", a recipe, "seed=3", "--out=DIR". */
-void trial_add(Trial *trial, const char *format, ...) PRINTF_LIKE(2);
+#define trial_add(trial, ...)                                          \
+    ARENA_APPEND(&(trial)->arena, (trial)->words, (trial)->word_count, \
+                 arena_format(&(trial)->arena, __VA_ARGS__))
 void trial_add_all(Trial *trial, const char *const *words, int count);
 
 /* Both standard streams are appended to the file `log`. */

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-/* Incidental, as a resume checks them by fingerprint, yet other contents give other weights. */
+/* These keys are result_neutral, as a resume checks their files by fingerprint, but other contents
+ * give other weights. */
 static const char *const content_keys =
     "data.train data.valid data.tokenizer data.field data.cache model.weights";
 
@@ -42,13 +43,13 @@ static bool has_parts(const Item *item)
 }
 
 static void compare_values(Comparer *comparer, const char *path, const Item **items,
-                           ResultEffect bearing)
+                           ResultEffect effect)
 {
     Arena *arena = comparer->arena;
     if (all_same(comparer, items, true))
         return;
     if (!comparer->enters_lists || !all_same(comparer, items, false) || !has_parts(items[0])) {
-        Difference found = {path, ARENA_NEW(arena, const char *, comparer->count), bearing};
+        Difference found = {path, ARENA_NEW(arena, const char *, comparer->count), effect};
         for (int i = 0; i < comparer->count; i++)
             found.values[i] = items[i] ? item_line(arena, items[i]) : NULL;
         ARENA_APPEND(arena, comparer->found.keys, comparer->found.count, found);
@@ -62,7 +63,7 @@ static void compare_values(Comparer *comparer, const char *path, const Item **it
                        items[0]->kind == ITEM_MAP
                            ? key_path(arena, path, items[0]->keys[part]->text)
                            : arena_format(arena, "%s[%d]", path, part),
-                       parts, bearing);
+                       parts, effect);
     }
 }
 
@@ -75,18 +76,18 @@ static void compare_sections(Comparer *comparer, const Section *section, const c
         if (section_find(section, field->key) != field) /* declared for several choices */
             continue;
         const char *inner = key_path(comparer->arena, path, field->key);
-        ResultEffect bearing = outer;
-        if (outer == BEARING_DIRECT && field->result_neutral)
-            bearing = words_include(content_keys, inner) ? BEARING_BY_CONTENT : BEARING_NONE;
+        ResultEffect effect = outer;
+        if (outer == EFFECT_DIRECT && field->result_neutral)
+            effect = words_include(content_keys, inner) ? EFFECT_BY_CONTENT : EFFECT_NEUTRAL;
         bool all_maps = true;
         for (int i = 0; i < comparer->count; i++) {
             items[i] = item_find(maps[i], field->key);
             all_maps = all_maps && items[i] && items[i]->kind == ITEM_MAP;
         }
         if (field->section && all_maps)
-            compare_sections(comparer, field->section, inner, items, bearing);
+            compare_sections(comparer, field->section, inner, items, effect);
         else
-            compare_values(comparer, inner, items, bearing);
+            compare_values(comparer, inner, items, effect);
     }
 }
 
@@ -95,7 +96,7 @@ static Differences compare(Comparer comparer, const Section *section, const void
     const Item **maps = ARENA_NEW(comparer.arena, const Item *, comparer.count);
     for (int i = 0; i < comparer.count; i++)
         maps[i] = settings_write(settings[i], section, comparer.arena);
-    compare_sections(&comparer, section, "", maps, BEARING_DIRECT);
+    compare_sections(&comparer, section, "", maps, EFFECT_DIRECT);
     return comparer.found;
 }
 
@@ -121,7 +122,7 @@ const char *difference_text(Arena *arena, const Section *section, const void *be
         compare((Comparer){arena, .count = 2}, section, (const void *[]){before, after});
     const char *text = NULL;
     for (int i = 0; i < found.count; i++) {
-        if (found.keys[i].bearing != BEARING_DIRECT)
+        if (found.keys[i].effect != EFFECT_DIRECT)
             continue;
         const char *change = change_text(arena, &found.keys[i]);
         text = text ? arena_format(arena, "%s, %s", text, change) : change;

@@ -1,18 +1,18 @@
-/* How sets of settings differ, and which of the differences bear on the result. */
+/* How sets of settings differ, and which of the differences affect the result. */
 #pragma once
 
 #include "base/config/settings.h"
 
 typedef enum ResultEffect {
-    BEARING_DIRECT,
-    BEARING_BY_CONTENT, /* it says where data or weights are: their fingerprints decide */
-    BEARING_NONE,
+    EFFECT_DIRECT,
+    EFFECT_BY_CONTENT, /* it says where data or weights are: their fingerprints decide */
+    EFFECT_NEUTRAL,
 } ResultEffect;
 
 typedef struct Difference {
     const char *key;     /* "lr.base", "model.layers[0].conv.channels" */
     const char **values; /* in each set, as one line of YAML; NULL where the key is not set */
-    ResultEffect bearing;
+    ResultEffect effect;
 } Difference;
 
 typedef struct Differences {
@@ -24,7 +24,7 @@ typedef struct Differences {
 Differences difference_list(Arena *arena, const Section *section, const void *const *settings,
                             int count);
 
-/* What bears directly: "lr.base was 0.05 and is now 0.1, model.layers has changed". NULL if nothing
- * does. */
+/* The differences that affect the result directly: "lr.base was 0.05 and is now 0.1, model.layers
+ * has changed". NULL if there are none. */
 const char *difference_text(Arena *arena, const Section *section, const void *before,
                             const void *after);

@@ -1,7 +1,5 @@
 #include "cli/report/axis.h"
 
-#include "cli/show/output.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,21 +48,18 @@ Extent extent_without_outliers(Extent whole, double *values, int count, bool log
 static ShortText tick_text(double value, Notation notation)
 {
     static const char *const suffixes[] = {"", "k", "M", "G", "T"};
-    ShortText result;
     if (notation == NOTATION_CLOCK && value >= 60 && value < 1e15)
         return clock_text(value);
     double size = fabs(value);
     int thousands = size >= 1e3 && size < 1e15 ? (int)(log10(size) / 3) : 0;
-    if (notation == NOTATION_PERCENT) {
-        snprintf(result.text, sizeof result.text, "%.5g%%", 100 * value);
-    } else if (size > 0 && (size < 0.99e-3 || size >= 1e15)) {
+    if (notation == NOTATION_PERCENT)
+        return short_text("%.5g%%", 100 * value);
+    if (size > 0 && (size < 0.99e-3 || size >= 1e15)) {
         int exponent = (int)floor(log10(size) + 1e-9);
-        snprintf(result.text, sizeof result.text, "%.3ge%d", value / pow(10, exponent), exponent);
-    } else {
-        snprintf(result.text, sizeof result.text, "%.6g%s%s", value / pow(1e3, thousands),
-                 suffixes[thousands], notation == NOTATION_CLOCK && size > 0 ? " s" : "");
+        return short_text("%.3ge%d", value / pow(10, exponent), exponent);
     }
-    return result;
+    return short_text("%.6g%s%s", value / pow(1e3, thousands), suffixes[thousands],
+                      notation == NOTATION_CLOCK && size > 0 ? " s" : "");
 }
 
 static void add_round_tick(ChartAxis *axis, double value, Notation notation)
@@ -143,10 +138,8 @@ void axis_add_tick(ChartAxis *axis, double value, const char *label)
     int length = (int)strnlen(label, LABEL_BYTES);
     while (length && (label[length] & 0xC0) == 0x80)
         length--;
-    Tick *tick = &axis->ticks[axis->tick_count++];
-    tick->value = value;
-    snprintf(tick->label.text, sizeof tick->label.text, "%.*s%s", length, label,
-             label[length] ? "…" : "");
+    axis->ticks[axis->tick_count++] =
+        (Tick){value, short_text("%.*s%s", length, label, label[length] ? "…" : "")};
 }
 
 double axis_place(const ChartAxis *axis, double value)

@@ -23,10 +23,7 @@ void legend_entry(Page *page, const char *classes, const char *name)
 
 ShortText colour_class(int index)
 {
-    ShortText result = {"grey"};
-    if (index < CHART_COLOURS)
-        snprintf(result.text, sizeof result.text, "c%d", index);
-    return result;
+    return index < CHART_COLOURS ? short_text("c%d", index) : short_text("grey");
 }
 
 /* From the top left, in fractions of the chart, and at most `beyond` outside it. */

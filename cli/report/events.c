@@ -194,9 +194,7 @@ bool events_close(Events *events, Error *err)
 
 bool events_rewrite(const char *folder, Error *err)
 {
-    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
-    double seconds = fmax(json_number_at(summary, "training_seconds"), 0);
-    json_decref(summary);
+    double seconds = fmax(folder_read_number(folder, FILE_SUMMARY, "training_seconds"), 0);
     Events events = {0};
     return events_open(&events, folder, seconds, err) && events_close(&events, err);
 }

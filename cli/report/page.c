@@ -1,7 +1,5 @@
 #include "cli/report/page.h"
 
-#include "cli/show/output.h"
-
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
@@ -70,26 +68,16 @@ const char *status_badge(Page *page, const char *status)
 
 ShortText value_text(double value, Notation notation)
 {
-    ShortText result = {DASH};
     if (!isfinite(value))
-        return result;
+        return short_text(DASH);
     bool is_countable = value >= 0 && value < 1e15;
     if (notation == NOTATION_COUNT && is_countable && (value >= 100 || value == floor(value)))
         return count_text(llround(value));
     if (notation == NOTATION_CLOCK && is_countable && value >= 60)
         return clock_text(value);
     if (notation == NOTATION_CLOCK || notation == NOTATION_COUNT)
-        snprintf(result.text, sizeof result.text, "%.3g%s", value,
-                 notation == NOTATION_CLOCK ? " s" : "");
-    else if (notation == NOTATION_PERCENT)
-        snprintf(result.text, sizeof result.text, "%.2f%%", 100 * value);
-    else
-        snprintf(result.text, sizeof result.text,
-                 fabs(value) >= 0.01 && fabs(value) < 100 ? "%.4f" : "%.4g", value);
-    return result;
-}
-
-const char *string_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
+        return short_text("%.3g%s", value, notation == NOTATION_CLOCK ? " s" : "");
+    if (notation == NOTATION_PERCENT)
+        return short_text("%.2f%%", 100 * value);
+    return short_text(fabs(value) >= 0.01 && fabs(value) < 100 ? "%.4f" : "%.4g", value);
 }

@@ -1,10 +1,8 @@
 /* Writing HTML. Whatever a user may have named goes through `escaped`. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/shape.h"
+#include "cli/show/output.h"
 
-#include <jansson.h>
 #include <stdio.h>
 
 typedef struct Page {
@@ -37,6 +35,3 @@ typedef enum Notation {
 
 /* A dash for what is not finite. */
 ShortText value_text(double value, Notation notation);
-
-/* NULL where the object lacks one. */
-const char *string_of(const json_t *object, const char *key);

@@ -74,9 +74,12 @@ bool report_complete_run(const char *folder, Error *err)
 {
     if (folder_has(folder, FILE_REPORT))
         return true;
-    Arena arena = {0};
-    bool written = events_rewrite(folder, err) &&
-                   report_write(folder_file(&arena, folder, FILE_REPORT), &folder, 1, err);
-    arena_free(&arena);
-    return written;
+    return events_rewrite(folder, err) &&
+           report_write(folder_path(folder, FILE_REPORT).text, &folder, 1, err);
+}
+
+void report_warn(const Folder *folder, Error *err)
+{
+    folder_explain(folder, err);
+    fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
 }

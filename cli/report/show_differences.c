@@ -1,40 +1,19 @@
-/* The settings that differ among runs, those that bear on the result first. */
-#include "cli/recipe/difference.h"
+/* The settings that differ among runs, those that affect the result first. */
 #include "cli/report/sections.h"
 
 #include <string.h>
-
-/* Whether the runs that give this fingerprint agree on it; false if any gives none. */
-static bool share_fingerprint(const Runs *runs, const char *key)
-{
-    const char *first = string_of(runs->runs[0].record.summary, key);
-    for (int i = 0; i < runs->count; i++) {
-        const char *other = string_of(runs->runs[i].record.summary, key);
-        if (!first || !other || strcmp(first, other) != 0)
-            return false;
-    }
-    return true;
-}
-
-/* Another path is harmless only once a fingerprint shows that it led to the same. */
-static bool bears(const Difference *difference, const Runs *runs)
-{
-    if (difference->bearing != BEARING_BY_CONTENT)
-        return difference->bearing == BEARING_DIRECT;
-    bool is_data = strncmp(difference->key, "data.", strlen("data.")) == 0;
-    return !share_fingerprint(runs, is_data ? "data_fingerprint" : "start_weights");
-}
 
 /* Adds what the summaries record under `key`, if that differs. */
 static void add_fact(Differences *list, Arena *arena, const Runs *runs, const char *section,
                      const char *key, const char *name)
 {
-    Difference fact = {name, ARENA_NEW(arena, const char *, runs->count), BEARING_DIRECT};
+    Difference fact = {name, ARENA_NEW(arena, const char *, runs->count), EFFECT_DIRECT};
     const char *known = NULL;
     bool differs = false;
     for (int i = 0; i < runs->count; i++) {
         const json_t *summary = runs->runs[i].record.summary;
-        const char *value = string_of(section ? json_object_get(summary, section) : summary, key);
+        const char *value =
+            json_text_at(section ? json_object_get(summary, section) : summary, key);
         fact.values[i] = value ? value : "unknown";
         differs = differs || (known && value && strcmp(known, value) != 0);
         known = value ? value : known;
@@ -78,26 +57,26 @@ void show_differences(Page *page, const Runs *runs)
     if (runs->count < 2)
         return;
     Arena arena = {0};
-    const void **recipes = ARENA_NEW(&arena, const void *, runs->count);
+    const Record **records = ARENA_NEW(&arena, const Record *, runs->count);
     for (int i = 0; i < runs->count; i++)
-        recipes[i] = &runs->runs[i].record.recipe;
-    Differences all = difference_list(&arena, &recipe_section, recipes, runs->count);
-    Differences bearing = {0};
-    Differences harmless = {0};
+        records[i] = &runs->runs[i].record;
+    Differences all = records_compare(&arena, records, runs->count);
+    Differences affecting = {0};
+    Differences neutral = {0};
     for (int i = 0; i < all.count; i++) {
-        Differences *list = bears(&all.keys[i], runs) ? &bearing : &harmless;
+        Differences *list = all.keys[i].effect == EFFECT_DIRECT ? &affecting : &neutral;
         ARENA_APPEND(&arena, list->keys, list->count, all.keys[i]);
     }
-    add_fact(&bearing, &arena, runs, NULL, "data_fingerprint", "the data");
-    add_fact(&bearing, &arena, runs, NULL, "start_weights", "the starting weights");
-    add_fact(&bearing, &arena, runs, "hardware", "device", "the device");
-    add_fact(&bearing, &arena, runs, "versions", "libraries", "the libraries");
-    add_fact(&bearing, &arena, runs, "versions", "engines", "cuDNN's engines");
-    add_fact(&bearing, &arena, runs, "versions", "build", "the build");
+    add_fact(&affecting, &arena, runs, NULL, "data_fingerprint", "the data");
+    add_fact(&affecting, &arena, runs, NULL, "start_weights", "the starting weights");
+    add_fact(&affecting, &arena, runs, "hardware", "device", "the device");
+    add_fact(&affecting, &arena, runs, "versions", "libraries", "the libraries");
+    add_fact(&affecting, &arena, runs, "versions", "engines", "cuDNN's engines");
+    add_fact(&affecting, &arena, runs, "versions", "build", "the build");
     page_section(page, "Settings that differ", NULL);
     page_print(page, "<div class='grid wide'>");
-    show_table(page, "Those that bear on the result", &bearing, runs);
-    show_table(page, "Those that do not", &harmless, runs);
+    show_table(page, "Those that affect the result", &affecting, runs);
+    show_table(page, "Those that do not", &neutral, runs);
     page_print(page, "</div>");
     page_section_end(page);
     arena_free(&arena);

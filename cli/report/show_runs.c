@@ -1,6 +1,5 @@
 /* The page of one run, and that of several. */
 #include "cli/report/sections.h"
-#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -39,7 +38,7 @@ static const char *hardware_text(Page *page, const json_t *summary)
     if (!hardware)
         return escaped(page, NULL);
     return arena_format(&page->arena, "%s %s device%s", value_text(devices, NOTATION_COUNT).text,
-                        escaped(page, string_of(hardware, "backend")), devices == 1 ? "" : "s");
+                        escaped(page, json_text_at(hardware, "backend")), devices == 1 ? "" : "s");
 }
 
 static const char *ending_text(Page *page, const ReportedRun *run)
@@ -54,11 +53,11 @@ static const char *ending_text(Page *page, const ReportedRun *run)
             "A loss, gradient or weight was not finite at step %s; try a lower "
             "lr.base, a longer lr.warmup, or train.clip_norm.",
             value_text(json_number_at(summary, "diverged_step"), NOTATION_COUNT).text);
-    if (string_of(summary, "signal"))
+    if (json_text_at(summary, "signal"))
         return arena_format(arena, "Stopped by %s; <code>lockstep resume</code> continues it.",
-                            escaped(page, string_of(summary, "signal")));
-    if (string_of(summary, "error"))
-        return escaped(page, string_of(summary, "error"));
+                            escaped(page, json_text_at(summary, "signal")));
+    if (json_text_at(summary, "error"))
+        return escaped(page, json_text_at(summary, "error"));
     return arena_format(arena, "%s parameters, in batches of %s.",
                         value_text(json_number_at(summary, "parameters"), NOTATION_COUNT).text,
                         count_text(run->record.recipe.batch.global).text);
@@ -101,10 +100,10 @@ static void show_headline(Page *page, const Runs *runs)
               arena_format(arena, "%s steps, %s samples",
                            value_text(run->reached[BY_STEPS], NOTATION_COUNT).text,
                            value_text(run->reached[BY_SAMPLES], NOTATION_COUNT).text));
-    if (string_of(summary, "fingerprint"))
+    if (json_text_at(summary, "fingerprint"))
         page_tile(page, "Fingerprint",
                   arena_format(arena, "<code>%s</code>",
-                               escaped(page, string_of(summary, "fingerprint"))),
+                               escaped(page, json_text_at(summary, "fingerprint"))),
                   "of the weights, the same on any number of devices");
     page_print(page, "</dl>\n");
 }
@@ -143,7 +142,8 @@ static void show_classes(Page *page, const json_t *summary)
         page_print(page,
                    "<span>%s</span><div class=bar><span class=c0 style='width:%.1f%%'></span></div>"
                    "<b>%s</b>\n",
-                   escaped(page, string_of(classes[i].score, "class")), 100 * classes[i].accuracy,
+                   escaped(page, json_text_at(classes[i].score, "class")),
+                   100 * classes[i].accuracy,
                    value_text(classes[i].accuracy, NOTATION_PERCENT).text);
     page_print(page, "</div>");
     figure_end(page);
@@ -154,13 +154,13 @@ static void show_facts(Page *page, const json_t *summary)
     const json_t *hardware = json_object_get(summary, "hardware");
     const json_t *versions = json_object_get(summary, "versions");
     const char *const facts[][2] = {
-        {"Device", string_of(hardware, "device")},
-        {"Mode", string_of(hardware, "mode")},
-        {"Transport", string_of(hardware, "transport")},
-        {"Libraries", string_of(versions, "libraries")},
-        {"Lockstep", string_of(versions, "lockstep")},
-        {"Build", string_of(versions, "build")},
-        {"Fingerprint of the data", string_of(summary, "data_fingerprint")},
+        {"Device", json_text_at(hardware, "device")},
+        {"Mode", json_text_at(hardware, "mode")},
+        {"Transport", json_text_at(hardware, "transport")},
+        {"Libraries", json_text_at(versions, "libraries")},
+        {"Lockstep", json_text_at(versions, "lockstep")},
+        {"Build", json_text_at(versions, "build")},
+        {"Fingerprint of the data", json_text_at(summary, "data_fingerprint")},
     };
     figure_begin(page, "Trained with", NULL);
     page_print(page, "<table class=facts>");
@@ -194,7 +194,7 @@ static const char *agreement_text(Page *page, const Runs *runs)
     json_t *distinct = json_object();
     int finished = 0;
     for (int i = 0; i < runs->count; i++) {
-        const char *fingerprint = string_of(runs->runs[i].record.summary, "fingerprint");
+        const char *fingerprint = json_text_at(runs->runs[i].record.summary, "fingerprint");
         finished += fingerprint && json_object_set_new(distinct, fingerprint, json_null()) == 0;
     }
     int kinds = (int)json_object_size(distinct);
@@ -221,7 +221,7 @@ static void show_row(Page *page, const Runs *runs, int index)
                value_text(run->reached[BY_SECONDS], NOTATION_CLOCK).text,
                value_text(run_speed(run), NOTATION_COUNT).text);
     page_print(page, "<td>%s<td><code>%s</code>\n", hardware_text(page, summary),
-               escaped(page, string_of(summary, "fingerprint")));
+               escaped(page, json_text_at(summary, "fingerprint")));
 }
 
 static void show_several(Page *page, const Runs *runs)

@@ -1,7 +1,6 @@
 /* Speed over device counts: as `scale` measured and projected it, or as some runs had it. */
 #include "cli/report/report.h"
 #include "cli/report/sections.h"
-#include "cli/show/output.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,7 +13,7 @@ typedef struct Speeds {
 
 static const char *mode_of(const json_t *trial)
 {
-    return string_of(trial, "mode") ? string_of(trial, "mode") : "measured";
+    return json_text_at(trial, "mode") ? json_text_at(trial, "mode") : "measured";
 }
 
 static Point point_of(const json_t *trial)
@@ -131,7 +130,7 @@ static const char *trial_name(Page *page, const json_t *trial)
     double workers = json_number_at(trial, "workers");
     const char *name = arena_format(arena, "%s device%s", value_text(devices, NOTATION_COUNT).text,
                                     devices == 1 ? "" : "s");
-    if (string_of(trial, "mode"))
+    if (json_text_at(trial, "mode"))
         name = arena_format(arena, "%s, %s", name, escaped(page, mode_of(trial)));
     if (!isnan(workers))
         name = arena_format(arena, "%s, %s worker%s", name,
@@ -139,8 +138,8 @@ static const char *trial_name(Page *page, const json_t *trial)
     if (!isnan(json_number_at(trial, "global_batch")))
         name = arena_format(arena, "%s, a batch of %s", name,
                             value_text(json_number_at(trial, "global_batch"), NOTATION_COUNT).text);
-    if (string_of(trial, "run"))
-        name = arena_format(arena, "%s: %s", escaped(page, string_of(trial, "run")), name);
+    if (json_text_at(trial, "run"))
+        name = arena_format(arena, "%s: %s", escaped(page, json_text_at(trial, "run")), name);
     return name;
 }
 
@@ -243,14 +242,14 @@ static void show_headline(Page *page, const char *folder, const json_t *scale)
     for (size_t i = 1; i < json_array_size(trials); i++)
         if (point_of(json_array_get(trials, i)).y > point_of(best).y)
             best = json_array_get(trials, i);
-    const char *finding = string_of(scale, "finding");
-    const char *advice = string_of(scale, "advice");
+    const char *finding = json_text_at(scale, "finding");
+    const char *advice = json_text_at(scale, "advice");
     page_header(page, "scale", folder_title(page, folder),
                 arena_format(&page->arena, "<span>%s</span> <span>%s</span>",
                              escaped(page, finding ? finding : ""),
                              escaped(page, advice ? advice : "")));
     page_print(page, "<dl class=tiles>\n");
-    page_tile(page, "Limit", escaped(page, string_of(scale, "limit")), NULL);
+    page_tile(page, "Limit", escaped(page, json_text_at(scale, "limit")), NULL);
     page_tile(page, "Most samples a second", value_text(point_of(best).y, NOTATION_COUNT).text,
               trial_name(page, best));
     if (!isnan(json_number_at(best, "speedup")))

@@ -1,6 +1,5 @@
 /* The page of a sweep: its best setting, the ranking, and the leading trials' curves. */
 #include "cli/report/sections.h"
-#include "cli/show/output.h"
 
 #include <math.h>
 #include <string.h>

@@ -27,11 +27,10 @@ ShortText time_verdict(const json_t *time)
     int longest = 0;
     for (int i = 1; i < COUNT_OF(phases); i++)
         longest = share_of(time, i) > share_of(time, longest) ? i : longest;
-    ShortText result = {""};
-    if (!isnan(share_of(time, longest)))
-        snprintf(result.text, sizeof result.text, "%s took %.0f%% of the time.",
-                 phases[longest].name, 100 * share_of(time, longest));
-    return result;
+    double share = share_of(time, longest);
+    if (isnan(share))
+        return (ShortText){""};
+    return short_text("%s took %.0f%% of the time.", phases[longest].name, 100 * share);
 }
 
 static void show_bar(Page *page, TimeBar bar)

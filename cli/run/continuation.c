@@ -22,12 +22,10 @@ static bool stated_rewarm_steps(int64_t *steps, const Job *job, Duration warmup,
     return timeline_steps(steps, &added, warmup, &job->recipe.lr.origin, "warmup", err);
 }
 
-/* The command that began an extension also continues it, with the lr.warmup that it had. */
+/* Whether an lr.warmup override only repeats the command that began this extension. */
 static bool repeats_warmup(const Job *job, const Recipe *earlier, const char *folder)
 {
-    json_t *parent = folder_read_json(folder, FILE_PARENT);
-    int64_t step = json_integer_value(json_object_get(parent, "step"));
-    json_decref(parent);
+    int64_t step = folder_parent_step(folder);
     if (!step || !is_overridden(job, "warmup"))
         return false;
     const Rewarm *rewarm = &earlier->lr.rewarm;

@@ -4,7 +4,7 @@
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
 
-/* Of all splits together; NULL if it is unknown. */
+/* The fingerprint of all the run's splits together; NULL if it is unknown. */
 static json_t *run_fingerprint(const char *folder)
 {
     json_t *summary = folder_read_json(folder, FILE_SUMMARY);
@@ -27,9 +27,7 @@ bool data_record_holds_out(const char *folder, const DatasetInfo *data)
     json_t *record = folder_read_json(folder, FILE_DATA);
     json_t *before =
         record ? json_incref(json_object_get(record, "holdout")) : run_fingerprint(folder);
-    json_t *now = json_fingerprint(record ? data->holdout_fingerprint : data->fingerprint);
-    bool same = json_equal(before, now);
-    json_decref(now);
+    bool same = json_is_fingerprint(before, record ? data->holdout_fingerprint : data->fingerprint);
     json_decref(before);
     json_decref(record);
     return same;

@@ -1,4 +1,4 @@
-/* A run's data.json: what scoring must know of the training set, so that it need not open it. */
+/* A run's data.json: what evaluation needs to know of the training set without opening it. */
 #pragma once
 
 #include "cli/run/folder.h"

@@ -21,30 +21,24 @@ static bool is_same_file(const struct stat *one, const struct stat *other)
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
 
-static bool has_given_name(const Folder *folder)
+bool folders_are_same(const char *one, const char *other)
 {
-    struct stat held;
-    struct stat named;
-    return fstat(folder->descriptor, &held) == 0 && stat(folder->given_name, &named) == 0 &&
-           is_same_file(&held, &named);
+    struct stat a;
+    struct stat b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && is_same_file(&a, &b);
 }
 
 PathText folder_name(const Folder *folder)
 {
     PathText name;
-    if (has_given_name(folder) || !realpath(folder->path, name.text))
+    if (folders_are_same(folder->path, folder->given_name) || !realpath(folder->path, name.text))
         snprintf(name.text, sizeof name.text, "%s", folder->given_name);
     return name;
 }
 
 PathText folder_file_name(const Folder *folder, const char *name)
 {
-    Arena arena = {0};
-    PathText path;
-    snprintf(path.text, sizeof path.text, "%s",
-             folder_file(&arena, folder_name(folder).text, name));
-    arena_free(&arena);
-    return path;
+    return folder_path(folder_name(folder).text, name);
 }
 
 /* The lock tells sooner than the folder, which `rm -r` cannot remove while files are added to it.
@@ -138,13 +132,13 @@ bool folder_open_fresh(Folder *folder, const char *recipe, Error *err)
     const char *name = strrchr(recipe, '/') ? strrchr(recipe, '/') + 1 : recipe;
     const char *extension = strrchr(name, '.');
     int length = (int)(extension && extension > name ? (size_t)(extension - name) : strlen(name));
-    char event[32];
+    char timestamp[32];
     struct tm local;
     time_t now = time(NULL);
-    strftime(event, sizeof event, "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+    strftime(timestamp, sizeof timestamp, "%Y%m%d-%H%M%S", localtime_r(&now, &local));
     if (!folder_make("runs", err))
         return false;
-    const char *stem = arena_format(&folder->arena, "runs/%.*s-%s", length, name, event);
+    const char *stem = arena_format(&folder->arena, "runs/%.*s-%s", length, name, timestamp);
     const char *path = stem;
     /* Of several runs that start at once, mkdir succeeds for exactly one. */
     for (int attempt = 2; mkdir(path, 0777) != 0; attempt++) {
@@ -168,11 +162,10 @@ void folder_close(Folder *folder)
 
 bool folder_write(const Folder *folder, const char *name, Bytes contents, Error *err)
 {
-    Arena arena = {0};
-    bool written = folder_check_present(folder, err) &&
-                   file_replace(folder_file(&arena, folder->path, name), contents, err);
-    arena_free(&arena);
-    return written || folder_explain(folder, err);
+    if (!folder_check_present(folder, err))
+        return false;
+    return file_replace(folder_path(folder->path, name).text, contents, err) ||
+           folder_explain(folder, err);
 }
 
 bool folder_write_json(const Folder *folder, const char *name, json_t *value, Error *err)
@@ -190,14 +183,13 @@ bool folder_write_json(const Folder *folder, const char *name, json_t *value, Er
 
 bool folder_copy(const Folder *folder, const char *from, const char *name, int64_t most, Error *err)
 {
-    Arena arena = {0};
+    if (!folder_has(from, name))
+        return true;
     MappedFile file = {0};
     bool copied =
-        !folder_has(from, name) ||
-        (file_map_whole(&file, folder_file(&arena, from, name), err) &&
-         folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err));
+        file_map_whole(&file, folder_path(from, name).text, err) &&
+        folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err);
     file_unmap(&file);
-    arena_free(&arena);
     return copied;
 }
 
@@ -213,7 +205,5 @@ bool folder_move(const Folder *folder, const char *name, const char *new_name, E
 
 void folder_remove(const Folder *folder, const char *name)
 {
-    Arena arena = {0};
-    unlink(folder_file(&arena, folder->path, name));
-    arena_free(&arena);
+    unlink(folder_path(folder->path, name).text);
 }

@@ -1,5 +1,5 @@
-/* A run folder: its files' names, what they tell of it (folder_state.c), and the one writer that it
- * has at a time (folder.c). */
+/* A run folder: the names of its files, queries of its state (folder_state.c), and the lock and
+ * atomic writes of its one writer (folder.c). */
 #pragma once
 
 #include "base/arena.h"
@@ -27,28 +27,51 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_LOCK ".lock"
 #define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */
 
+/* A path by value. One that was too long stays too long for the system to accept. */
+typedef struct PathText {
+    char text[PATH_MAX + 1];
+} PathText;
+
+/* "folder/name", by value or in an arena. */
+PathText folder_path(const char *folder, const char *name);
 const char *folder_file(Arena *arena, const char *folder, const char *name);
 
 /* False only if there is surely no such file. Whoever opens one that is out of reach learns why. */
 bool folder_has(const char *folder, const char *name);
+
+/* Whether both paths lead to one folder. */
+bool folders_are_same(const char *one, const char *other);
 
 /* These fail if the file cannot be read. `value` is NULL if it is absent, or is not JSON. */
 bool file_load_json(json_t **value, const char *path, Error *err);
 bool folder_load_json(json_t **value, const char *folder, const char *name, Error *err);
 /* For what is only shown: NULL in all those cases. */
 json_t *folder_read_json(const char *folder, const char *name);
+/* One top-level number of such a file; NaN in all those cases. */
+double folder_read_number(const char *folder, const char *name, const char *key);
+
+/* The step from which the run extends another, as parent.json says; 0 if it extends none. */
+int64_t folder_parent_step(const char *path);
 
 /* Whether Lockstep has begun a run there. A project may have a recipe.yaml and checkpoints too. */
 bool folder_find_run(bool *holds_run, const char *path, Error *err);
 /* The same, but true if that cannot be told. */
 bool folder_holds_run(const char *path);
 
-/* `is_so` tells whether summary.json has that status. */
-bool folder_find_status(bool *is_so, const char *path, const char *status, Error *err);
+/* What summary.json says of how the run ended. All zero without one. */
+typedef struct RunEnding {
+    int64_t format;
+    bool is_ours; /* Lockstep wrote the file */
+    bool finished, interrupted, diverged, paused;
+} RunEnding;
+
+bool folder_read_ending(RunEnding *ending, const char *path, Error *err);
 /* For a command's scratch folders, where an unreadable summary is as good as none. */
 bool folder_is_finished(const char *path);
 bool folder_has_diverged(const char *path);
 
+/* Refuses a file or folder whose format is newer than `newest`. */
+bool format_check_version(const char *path, int64_t format, int newest, Error *err);
 /* For a command that reads a run: refuses a path with no recipe, or a format that is too new. */
 bool folder_check_run(const char *path, Error *err);
 /* For one that goes on with it: also refuses a folder that only looks like a run's. */
@@ -77,10 +100,6 @@ bool folder_open_fresh(Folder *folder, const char *recipe, Error *err);
 /* Holds an existing folder without its lock, for writers that share it. */
 bool folder_hold(Folder *folder, const char *path, Error *err);
 void folder_close(Folder *folder);
-
-typedef struct PathText {
-    char text[PATH_MAX];
-} PathText;
 
 /* What the user called the folder or, once it has been renamed, where it is now. */
 PathText folder_name(const Folder *folder);

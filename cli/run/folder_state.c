@@ -1,20 +1,32 @@
-/* What a folder's files tell of it. A file that cannot be read is an error, never an answer. */
+/* Works out from a folder's files whether it holds a run, and how that ended.
+ * A file that cannot be read is an error, never an answer. */
 #include "base/os/temporary.h"
+#include "base/words.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/folder.h"
+#include "cli/show/output.h"
 #include "model/io/checkpoint.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define PARTIAL ".partial"
 
-const char *folder_file(Arena *arena, const char *folder, const char *name)
+PathText folder_path(const char *folder, const char *name)
 {
     bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
-    return arena_format(arena, "%s%s%s", folder, has_slash ? "" : "/", name);
+    PathText path;
+    snprintf(path.text, sizeof path.text, "%s%s%s", folder, has_slash ? "" : "/", name);
+    return path;
+}
+
+const char *folder_file(Arena *arena, const char *folder, const char *name)
+{
+    return arena_format(arena, "%s", folder_path(folder, name).text);
 }
 
 bool folder_has(const char *folder, const char *name)
@@ -38,10 +50,7 @@ bool file_load_json(json_t **value, const char *path, Error *err)
 
 bool folder_load_json(json_t **value, const char *folder, const char *name, Error *err)
 {
-    Arena arena = {0};
-    bool read = file_load_json(value, folder_file(&arena, folder, name), err);
-    arena_free(&arena);
-    return read;
+    return file_load_json(value, folder_path(folder, name).text, err);
 }
 
 json_t *folder_read_json(const char *folder, const char *name)
@@ -50,6 +59,20 @@ json_t *folder_read_json(const char *folder, const char *name)
     Error ignored;
     folder_load_json(&value, folder, name, &ignored);
     return value;
+}
+
+double folder_read_number(const char *folder, const char *name, const char *key)
+{
+    json_t *object = folder_read_json(folder, name);
+    double number = json_number_at(object, key);
+    json_decref(object);
+    return number;
+}
+
+int64_t folder_parent_step(const char *path)
+{
+    double step = folder_read_number(path, FILE_PARENT, "step");
+    return fabs(step) < 0x1p63 ? (int64_t)step : 0;
 }
 
 typedef struct FolderListing {
@@ -92,15 +115,13 @@ static bool is_half_extended(const char *path)
 /* Whether a run may leave this file before it has written its recipe, or a sweep its manifest. */
 static bool precedes_recipe(FolderListing *listing, const char *name)
 {
-    static const char *const harmless[] = {FILE_LOCK, (FILE_RECIPE PARTIAL), (FILE_PARENT PARTIAL),
-                                           (FILE_SWEEP PARTIAL), "lost+found"};
-    for (int i = 0; i < COUNT_OF(harmless); i++)
-        if (strcmp(name, harmless[i]) == 0)
-            return true;
+    static const char harmless[] = FILE_LOCK " " FILE_RECIPE PARTIAL " " FILE_PARENT PARTIAL
+                                             " " FILE_SWEEP PARTIAL " lost+found";
+    if (words_include(harmless, name))
+        return true;
     struct stat status;
     return strcmp(name, FILE_METRICS) == 0 &&
-           stat(folder_file(&listing->arena, listing->path, name), &status) == 0 &&
-           status.st_size == 0;
+           stat(folder_path(listing->path, name).text, &status) == 0 && status.st_size == 0;
 }
 
 static bool is_vacant(FolderListing *listing)
@@ -123,16 +144,6 @@ static bool is_just_begun(FolderListing *listing)
             return false;
     }
     return is_listed(listing, FILE_LOCK) && is_listed(listing, FILE_METRICS);
-}
-
-static bool find_our_summary(bool *found, const char *path, Error *err)
-{
-    json_t *summary;
-    if (!folder_load_json(&summary, path, FILE_SUMMARY, err))
-        return false;
-    *found = json_object_get(json_object_get(summary, "versions"), "lockstep") != NULL;
-    json_decref(summary);
-    return true;
 }
 
 static bool find_our_checkpoint(bool *found, FolderListing *listing, Error *err)
@@ -159,8 +170,10 @@ static bool find_run(bool *found, FolderListing *listing, Error *err)
     bool has_logs = is_listed(listing, FILE_STEP_HASHES) && is_listed(listing, FILE_METRICS);
     *found = has_logs || is_listed(listing, FILE_CHECKPOINTED) || is_just_begun(listing);
     /* The rest is for a folder of which only a part was copied. */
-    if (!*found && !find_our_summary(found, listing->path, err))
+    RunEnding ending = {0};
+    if (!*found && !folder_read_ending(&ending, listing->path, err))
         return false;
+    *found = *found || ending.is_ours;
     /* Final weights without our summary are someone's own. */
     if (*found || is_listed(listing, FILE_MODEL))
         return true;
@@ -183,51 +196,53 @@ bool folder_holds_run(const char *path)
     return !folder_find_run(&holds_run, path, &ignored) || holds_run;
 }
 
-bool folder_find_status(bool *is_so, const char *path, const char *status, Error *err)
+bool folder_read_ending(RunEnding *ending, const char *path, Error *err)
 {
     json_t *summary;
     bool read = folder_load_json(&summary, path, FILE_SUMMARY, err);
-    const char *found = json_string_value(json_object_get(summary, "status"));
-    *is_so = found && strcmp(found, status) == 0;
+    const char *status = json_text_at(summary, "status");
+    *ending = (RunEnding){
+        .format = json_integer_value(json_object_get(summary, "format")),
+        .is_ours = json_object_get(json_object_get(summary, "versions"), "lockstep") != NULL,
+        .finished = status && strcmp(status, "finished") == 0,
+        .interrupted = status && strcmp(status, "interrupted") == 0,
+        .diverged = status && strcmp(status, "diverged") == 0,
+        .paused = json_is_true(json_object_get(summary, "paused")),
+    };
     json_decref(summary);
     return read;
 }
 
-static bool has_status(const char *path, const char *status)
-{
-    bool is_so;
-    Error ignored;
-    return folder_find_status(&is_so, path, status, &ignored) && is_so;
-}
-
 bool folder_is_finished(const char *path)
 {
-    return has_status(path, "finished") && folder_has(path, FILE_MODEL);
+    RunEnding ending;
+    folder_read_ending(&ending, path, &(Error){0});
+    return ending.finished && folder_has(path, FILE_MODEL);
 }
 
 bool folder_has_diverged(const char *path)
 {
-    return has_status(path, "diverged");
+    RunEnding ending;
+    folder_read_ending(&ending, path, &(Error){0});
+    return ending.diverged;
 }
 
-static bool check_format(const char *path, Error *err)
+bool format_check_version(const char *path, int64_t format, int newest, Error *err)
 {
-    json_t *summary;
-    if (!folder_load_json(&summary, path, FILE_SUMMARY, err))
-        return false;
-    json_int_t format = json_integer_value(json_object_get(summary, "format"));
-    json_decref(summary);
-    return format <= FOLDER_FORMAT ||
-           refuse(err, "%s has format %lld, and this Lockstep reads up to %d; use a newer one",
-                  path, format, FOLDER_FORMAT);
+    return format <= newest ||
+           refuse(err,
+                  "%s has format %" PRId64 ", and this Lockstep reads up to %d; use a newer one",
+                  path, format, newest);
 }
 
 bool folder_check_run(const char *path, Error *err)
 {
     if (access(path, F_OK) != 0)
         return refuse(err, "%s is not a run folder: %s", path, strerror(errno));
+    RunEnding ending;
     if (folder_has(path, FILE_RECIPE))
-        return check_format(path, err);
+        return folder_read_ending(&ending, path, err) &&
+               format_check_version(path, ending.format, FOLDER_FORMAT, err);
     if (is_half_extended(path))
         return refuse(err,
                       "%s has no " FILE_RECIPE ", as the `resume --out` that made it was stopped "
@@ -279,11 +294,8 @@ void folder_clear_half_extension(const char *path)
 {
     if (!is_half_extended(path))
         return;
-    Arena arena = {0};
     for (int i = 0; i < COUNT_OF(inherited); i++) {
-        const char *file = folder_file(&arena, path, inherited[i]);
-        unlink(arena_format(&arena, "%s" PARTIAL, file));
-        temporary_folder_remove(file);
+        unlink(folder_path(path, short_text("%s" PARTIAL, inherited[i]).text).text);
+        temporary_folder_remove(folder_path(path, inherited[i]).text);
     }
-    arena_free(&arena);
 }

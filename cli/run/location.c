@@ -63,7 +63,7 @@ static bool exists(const char *path)
 }
 
 /* A folder keeps its inode when it is renamed, and a copy has another. */
-static bool is_same_folder(const Location *location, int level)
+static bool has_recorded_inode(const Location *location, int level)
 {
     const json_t *inode = json_array_get(json_object_get(location->record, "inodes"), level);
     return level < location->depth &&
@@ -112,7 +112,7 @@ static const char *relocate(const Location *location, const char *stored)
         level++;
     const char *moved = below(location, level, rest);
     /* Taken out of its project, the folder may lie beside other files of the same names. */
-    bool moved_alone = is_same_folder(location, 0) && !is_same_folder(location, level);
+    bool moved_alone = has_recorded_inode(location, 0) && !has_recorded_inode(location, level);
     if (exists(unescape(location->arena, stored, "/")) && (moved_alone || !exists(moved)))
         return NULL;
     if (exists(moved))

@@ -41,13 +41,11 @@ static bool visit_lines(FILE *file, const char *path, MetricsVisitor *visit, voi
 
 bool metrics_visit(const char *folder, MetricsVisitor *visit, void *context, Error *err)
 {
-    Arena arena = {0};
-    const char *path = folder_file(&arena, folder, FILE_METRICS);
-    FILE *file = fopen(path, "re");
-    bool read = file ? visit_lines(file, path, visit, context, err)
-                     : refuse(err, "cannot read %s: %s", path, strerror(errno));
-    if (file)
-        fclose(file);
-    arena_free(&arena);
+    PathText path = folder_path(folder, FILE_METRICS);
+    FILE *file = fopen(path.text, "re");
+    if (!file)
+        return refuse(err, "cannot read %s: %s", path.text, strerror(errno));
+    bool read = visit_lines(file, path.text, visit, context, err);
+    fclose(file);
     return read;
 }

@@ -1,6 +1,7 @@
 #include "cli/run/record.h"
 
 #include "cli/recipe/recipe.h"
+#include "cli/show/output.h"
 
 bool record_open(Record *record, Arena *arena, const char *path, Error *err)
 {
@@ -20,6 +21,29 @@ void record_close(Record *record)
 
 const char *record_status(const Record *record)
 {
-    const char *status = json_string_value(json_object_get(record->summary, "status"));
+    const char *status = json_text_at(record->summary, "status");
     return status ? status : "unfinished";
+}
+
+static bool share_fingerprint(const Record *const *runs, int count, const char *key)
+{
+    const json_t *first = json_object_get(runs[0]->summary, key);
+    for (int i = 0; i < count; i++)
+        if (!json_is_string(first) || !json_equal(first, json_object_get(runs[i]->summary, key)))
+            return false;
+    return true;
+}
+
+Differences records_compare(Arena *arena, const Record *const *runs, int count)
+{
+    const void **recipes = ARENA_NEW(arena, const void *, count);
+    for (int i = 0; i < count; i++)
+        recipes[i] = &runs[i]->recipe;
+    Differences found = difference_list(arena, &recipe_section, recipes, count);
+    for (Difference *one = found.keys; one < found.keys + found.count; one++) {
+        const char *key = strcmp(one->key, "model.weights") ? "data_fingerprint" : "start_weights";
+        if (one->effect == EFFECT_BY_CONTENT)
+            one->effect = share_fingerprint(runs, count, key) ? EFFECT_NEUTRAL : EFFECT_DIRECT;
+    }
+    return found;
 }

@@ -1,6 +1,7 @@
-/* What a run folder tells of its run, for the commands that only read it. */
+/* A run folder's recipe and summary, for the commands that only read it. */
 #pragma once
 
+#include "cli/recipe/difference.h"
 #include "cli/run/folder.h"
 #include "train/job/job.h"
 
@@ -18,3 +19,7 @@ void record_close(Record *record);
 
 /* As in summary.json, or "unfinished" without one. */
 const char *record_status(const Record *record);
+
+/* The recipe keys that differ among the runs. None is left as EFFECT_BY_CONTENT: another path is
+ * neutral only if the runs' fingerprints of what it names are all known and equal. */
+Differences records_compare(Arena *arena, const Record *const *runs, int count);

@@ -20,7 +20,8 @@ typedef struct Restorer {
     bool data_differs;
 } Restorer;
 
-/* For a checkpoint of format 1, other files cannot be told from another reading of the same. */
+/* With a checkpoint of format 1, a new fingerprint may mean changed files or only a changed reader.
+ */
 static bool allow_reread_data(Restorer *restorer, Error *err)
 {
     if (!restorer->extending && !restorer->is_finished)
@@ -40,7 +41,7 @@ static bool allow_reread_data(Restorer *restorer, Error *err)
     return true;
 }
 
-/* Other data is no reason to pair another vocabulary with the trained embeddings. */
+/* Even if the data may differ, the trained embeddings must keep their vocabulary. */
 static bool replaces_tokenizer(const Restorer *restorer)
 {
     return restorer->extending && !restorer->job->saved_tokenizer &&
@@ -50,26 +51,23 @@ static bool replaces_tokenizer(const Restorer *restorer)
 static bool check_data(Restorer *restorer, const Checkpoint *checkpoint, const json_t *before,
                        Error *err)
 {
-    json_t *now = json_fingerprint(dataset_info(restorer->job->dataset)->fingerprint);
-    bool allowed = json_equal(before, now);
-    if (!allowed && checkpoint->format == 1 && !replaces_tokenizer(restorer))
-        allowed = allow_reread_data(restorer, err);
-    else if (!allowed)
-        error_set(err, ERROR_INPUT,
+    uint64_t now = dataset_info(restorer->job->dataset)->fingerprint;
+    if (json_is_fingerprint(before, now))
+        return true;
+    if (checkpoint->format == 1 && !replaces_tokenizer(restorer))
+        return allow_reread_data(restorer, err);
+    return refuse(err,
                   "the run in %s cannot go on, as its data has changed: the fingerprint of its "
-                  "samples and labels was %s, and is now %s; restore the files, or start a new run",
-                  restorer->folder, json_string_value(before), json_string_value(now));
-    json_decref(now);
-    return allowed;
+                  "samples and labels was %s, and is now %016" PRIx64
+                  "; restore the files, or start a new run",
+                  restorer->folder, json_string_value(before), now);
 }
 
 static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const char *path,
                         Error *err)
 {
-    if (checkpoint->format > CHECKPOINT_FORMAT)
-        return refuse(
-            err, "%s has format %" PRId64 ", and this Lockstep reads up to %d; use a newer one",
-            path, checkpoint->format, CHECKPOINT_FORMAT);
+    if (!format_check_version(path, checkpoint->format, CHECKPOINT_FORMAT, err))
+        return false;
     const char *recipe = NULL;
     json_t *data = NULL;
     if (json_unpack(checkpoint->notes, "{s:s, s:o}", "recipe", &recipe, "data_fingerprint", &data))
@@ -88,10 +86,9 @@ static bool check_start_weights(const Restorer *restorer, const json_t *before, 
 {
     const ModelSettings *model = &restorer->job->recipe.model;
     uint64_t fingerprint = start_weights_fingerprint(restorer->job);
-    json_t *now = json_fingerprint(fingerprint);
-    bool same = before ? model->weights.text && (!fingerprint || json_equal(before, now))
-                       : !model->weights.text;
-    json_decref(now);
+    bool same =
+        before ? model->weights.text && (!fingerprint || json_is_fingerprint(before, fingerprint))
+               : !model->weights.text;
     return same || refuse(err,
                           "the run in %s cannot go on, as model.weights is not what it started "
                           "from; undo that, or start a new run",
@@ -141,23 +138,22 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
     return continuation_join_schedule(job, &restorer->earlier, history, restorer->extending, err);
 }
 
-/* A folder that has no FILE_CHECKPOINTED, being older or a copy, tells by how far its run came. */
+/* Whether the run ever saved a checkpoint. An older or copied folder may lack FILE_CHECKPOINTED, so
+ * how far the run came counts too. */
 static bool find_whether_saved(bool *was_saved, Restorer *restorer, Error *err)
 {
     const char *folder = restorer->folder;
     const TrainSettings *train = &restorer->earlier.train;
-    bool was_interrupted;
-    bool has_diverged;
+    RunEnding ending;
     int64_t period;
     int64_t steps;
-    if (!folder_find_status(&was_interrupted, folder, "interrupted", err) ||
-        !folder_find_status(&has_diverged, folder, "diverged", err) ||
+    if (!folder_read_ending(&ending, folder, err) ||
         !timeline_steps(&period, &restorer->job->timeline, train->checkpoint_every, &train->origin,
                         "checkpoint_every", err) ||
         !step_hashes_count_steps(&steps, folder, err))
         return false;
-    bool passed_one = period && steps > period && !has_diverged;
-    *was_saved = folder_has(folder, FILE_CHECKPOINTED) || was_interrupted || passed_one;
+    bool passed_one = period && steps > period && !ending.diverged;
+    *was_saved = folder_has(folder, FILE_CHECKPOINTED) || ending.interrupted || passed_one;
     return true;
 }
 

@@ -88,11 +88,11 @@ bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *argume
         return false;
     const char *folder = arguments->subject;
     saved->name = names[which];
-    bool is_finished = false;
-    if (which == LATEST && !folder_find_status(&is_finished, folder, "finished", err))
+    RunEnding ending = {0};
+    if (which == LATEST && !folder_read_ending(&ending, folder, err))
         return false;
     /* A finished run's latest weights are its final ones, even if it saved no checkpoint. */
-    if (which == LATEST && !(is_finished && folder_has(folder, FILE_MODEL)))
+    if (which == LATEST && !(ending.finished && folder_has(folder, FILE_MODEL)))
         return find_latest(saved, folder, warnings, err);
 
     bool is_best = which == BEST;
@@ -123,10 +123,8 @@ void saved_close(SavedWeights *saved)
 
 ShortText saved_text(const SavedWeights *saved)
 {
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "the %s weights%s%.26s", saved->name,
-             saved->step ? ", of step " : "", saved->step ? count_text(saved->step).text : "");
-    return result;
+    return short_text("the %s weights%s%.26s", saved->name, saved->step ? ", of step " : "",
+                      saved->step ? count_text(saved->step).text : "");
 }
 
 bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *err)

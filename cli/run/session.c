@@ -133,13 +133,11 @@ int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWo
     Error err;
     if (!folder_check_run(folder, &err))
         return session_refuse(&err);
-    Arena arena = {0};
-    /* The recipe's may have moved, or be trained from files that an override replaces. */
-    if (folder_has(folder, FILE_TOKENIZER) && !arguments_override(arguments, "data.tokenizer"))
-        session.job.saved_tokenizer = folder_file(&arena, folder, FILE_TOKENIZER);
-    int status = perform(&session, folder_file(&arena, folder, FILE_RECIPE), open, work);
-    arena_free(&arena);
-    return status;
+    /* The recipe's tokenizer may have moved, or be trained from files that an override replaces. */
+    PathText tokenizer = folder_path(folder, FILE_TOKENIZER);
+    if (file_exists(tokenizer.text) && !arguments_override(arguments, "data.tokenizer"))
+        session.job.saved_tokenizer = tokenizer.text;
+    return perform(&session, folder_path(folder, FILE_RECIPE).text, open, work);
 }
 
 int session_run_folder(const Arguments *arguments, SessionWork *work)

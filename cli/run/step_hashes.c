@@ -41,11 +41,8 @@ void step_hashes_write(int descriptor, int64_t step, uint64_t digest)
 /* The mapping is empty if the folder has no such file. */
 static bool map_hashes(MappedFile *file, const char *folder, Error *err)
 {
-    Arena arena = {0};
-    const char *path = folder_file(&arena, folder, FILE_STEP_HASHES);
-    bool mapped = !file_exists(path) || file_map(file, path, err);
-    arena_free(&arena);
-    return mapped;
+    return !folder_has(folder, FILE_STEP_HASHES) ||
+           file_map(file, folder_path(folder, FILE_STEP_HASHES).text, err);
 }
 
 bool step_hashes_count_steps(int64_t *steps, const char *folder, Error *err)

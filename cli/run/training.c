@@ -35,10 +35,10 @@ static bool restore_in_place(Training *training, Error *err)
     Recorder *recorder = &training->recorder;
     const char *folder = recorder->folder.path;
     /* Again under the lock, since the name may have passed to another folder. */
-    if (!folder_check_resumable(folder, err) ||
-        !folder_find_status(&training->is_finished, folder, "finished", err))
+    RunEnding ending;
+    if (!folder_check_resumable(folder, err) || !folder_read_ending(&ending, folder, err))
         return false;
-    training->is_finished = training->is_finished && folder_has(folder, FILE_MODEL);
+    training->is_finished = ending.finished && folder_has(folder, FILE_MODEL);
     if (!restore_run(&training->snapshot, &recorder->history, job, folder,
                      training->is_finished ? RESTORE_TO_CHECK : RESTORE_TO_RESUME, err))
         return false;
@@ -54,8 +54,8 @@ static bool prepare_continued(Training *training, const char *path, Error *err)
     return restore_in_place(training, err) || folder_explain(folder, err);
 }
 
-/* Unless it comes from steps after the checkpoint, which the new run may never take, or was scored
- * on other samples or in another way. */
+/* Copies the parent's best weights, unless they are from after the checkpoint, or were evaluated on
+ * other samples or in another way. */
 static bool copy_best(const Folder *folder, const char *from, const History *history, Error *err)
 {
     json_t *best;
@@ -75,14 +75,15 @@ static bool prepare_extended(Training *training, const char *path, const char *f
     Folder *folder = &training->recorder.folder;
     char absolute[PATH_MAX]; /* so that it is found from anywhere */
     const char *parent = realpath(from, absolute) ? absolute : from;
-    return restore_run(&training->snapshot, history, &training->session->job, from,
-                       RESTORE_TO_EXTEND, err) &&
-           folder_open(folder, path, false, err) &&
-           folder_write_json(folder, FILE_PARENT,
-                             json_pack("{s:o, s:I}", "folder", json_text(parent), "step",
-                                       (json_int_t)history->checkpoint_step),
-                             err) &&
-           folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&
+    Job *job = &training->session->job;
+    if (!restore_run(&training->snapshot, history, job, from, RESTORE_TO_EXTEND, err) ||
+        !folder_open(folder, path, false, err))
+        return false;
+    json_t *origin = json_pack("{s:o, s:I}", "folder", json_text(parent), "step",
+                               (json_int_t)history->checkpoint_step);
+    if (!folder_write_json(folder, FILE_PARENT, origin, err))
+        return false;
+    return folder_copy(folder, from, FILE_METRICS, history->metrics_bytes, err) &&
            folder_copy(folder, from, FILE_STEP_HASHES, INT64_MAX, err) &&
            copy_best(folder, from, history, err);
 }
@@ -101,23 +102,12 @@ static bool prepare(Training *training, Destination to, Error *err)
                      : prepare_new(training, to.folder, err);
 }
 
-/* What rank 0 has found in the folder, and the others must know. */
-typedef struct Findings {
-    bool finished;
-} Findings;
-
-static bool share_findings(Findings *findings, Job *job, Error *err)
+/* Broadcasts what rank 0 has read from the folder: whether the run is over, and its schedule. */
+static bool share_findings(bool *is_finished, Job *job, Error *err)
 {
-    if (job->group && !group_broadcast(job->group, findings, sizeof *findings, err))
+    if (job->group && !group_broadcast(job->group, is_finished, sizeof *is_finished, err))
         return false;
     return continuation_share_schedule(job, err);
-}
-
-/* A run is worth more than its pictures, so failing to write those is only a warning. */
-static void warn_of_pictures(const Folder *folder, Error *err)
-{
-    folder_explain(folder, err);
-    fprintf(stderr, "warning: %s; `lockstep report` tries again\n", err->message);
 }
 
 static void end_reporting(Recorder *recorder, bool has_concluded)
@@ -125,10 +115,10 @@ static void end_reporting(Recorder *recorder, bool has_concluded)
     Folder *folder = &recorder->folder;
     Error err;
     if (!events_close(&recorder->events, &err) && has_concluded)
-        warn_of_pictures(folder, &err);
+        report_warn(folder, &err);
     const char *page = folder_file(&folder->arena, folder->path, FILE_REPORT);
     if (has_concluded && !report_write(page, &folder->path, 1, &err))
-        warn_of_pictures(folder, &err);
+        report_warn(folder, &err);
 }
 
 static bool conclude(Training *training, const Run *run, Error *err)
@@ -170,25 +160,24 @@ static bool lead(Training *training, Destination destination, Error *err)
 {
     if (!prepare(training, destination, err))
         return false;
-    Findings findings = {training->is_finished};
-    if (!share_findings(&findings, &training->session->job, err))
+    if (!share_findings(&training->is_finished, &training->session->job, err))
         return false;
-    if (!findings.finished)
+    if (!training->is_finished)
         return train(training, err);
     Folder *folder = &training->recorder.folder;
     Error lesser;
     if (!report_complete_run(folder->path, &lesser))
-        warn_of_pictures(folder, &lesser);
+        report_warn(folder, &lesser);
     printf("the run in %s has already finished\n", folder_name(folder).text);
     return true;
 }
 
 static bool follow(Session *session, Error *err)
 {
-    Findings findings = {0};
+    bool is_finished = false;
     Run run = {&session->job, .training = true};
-    return share_findings(&findings, &session->job, err) &&
-           (findings.finished || launch_perform(&session->launch, &run, err));
+    return share_findings(&is_finished, &session->job, err) &&
+           (is_finished || launch_perform(&session->launch, &run, err));
 }
 
 bool training_run(Session *session, Destination destination, Error *err)

@@ -1,12 +1,14 @@
 #include "cli/show/comparison.h"
 
-#include "cli/recipe/difference.h"
+#include "cli/show/output.h"
+
+#include <inttypes.h>
 
 /* What summary.json knows beyond the recipe. */
 static const struct Circumstance {
     const char *name;
     const char *object, *key;
-    bool bears;
+    bool affects_result;
 } circumstances[] = {
     {"data fingerprint", NULL, "data_fingerprint", true},
     {"starting weights", NULL, "start_weights", true},
@@ -29,55 +31,38 @@ static const char *stated(Arena *arena, const Record *run, const char *object, c
                                   : json_string_value(value);
 }
 
-static void add_contrast(Comparison *comparison, Contrast contrast)
+static void add_if_different(Comparison *comparison, const char *name, const char *values[2],
+                             bool affects_result)
 {
-    ARENA_APPEND(&comparison->arena, comparison->contrasts, comparison->contrast_count, contrast);
+    if (values[0] && values[1] ? strcmp(values[0], values[1]) == 0 : values[0] == values[1])
+        return;
+    Differences *list = &comparison->differences;
+    Difference found = {name, arena_copy(&comparison->arena, values, 2 * sizeof *values),
+                        affects_result ? EFFECT_DIRECT : EFFECT_NEUTRAL};
+    ARENA_APPEND(&comparison->arena, list->keys, list->count, found);
 }
 
-/* A path is harmless only if the fingerprints of what it names are known, and equal. */
-static bool has_same_content(Comparison *comparison, const char *key)
+static void find_differences(Comparison *comparison)
 {
-    const char *fingerprint = strcmp(key, "model.weights") ? "data_fingerprint" : "start_weights";
-    const char *one = stated(&comparison->arena, &comparison->runs[0], NULL, fingerprint);
-    const char *other = stated(&comparison->arena, &comparison->runs[1], NULL, fingerprint);
-    return one && other && strcmp(one, other) == 0;
-}
-
-static void contrast_settings(Comparison *comparison)
-{
-    const void *recipes[] = {&comparison->runs[0].recipe, &comparison->runs[1].recipe};
-    Differences found = difference_list(&comparison->arena, &recipe_section, recipes, 2);
-    for (const Difference *key = found.keys; key < found.keys + found.count; key++) {
-        bool bears = key->bearing == BEARING_DIRECT || (key->bearing == BEARING_BY_CONTENT &&
-                                                        !has_same_content(comparison, key->key));
-        add_contrast(comparison, (Contrast){key->key, {key->values[0], key->values[1]}, bears});
-    }
-}
-
-static void contrast_circumstances(Comparison *comparison)
-{
+    Arena *arena = &comparison->arena;
+    const Record *runs[] = {&comparison->runs[0], &comparison->runs[1]};
+    comparison->differences = records_compare(arena, runs, 2);
+    const char *values[2];
     for (int i = 0; i < COUNT_OF(circumstances); i++) {
         const struct Circumstance *fact = &circumstances[i];
-        const char *one = stated(&comparison->arena, &comparison->runs[0], fact->object, fact->key);
-        const char *other =
-            stated(&comparison->arena, &comparison->runs[1], fact->object, fact->key);
-        if (one && other && strcmp(one, other) != 0)
-            add_contrast(comparison, (Contrast){fact->name, {one, other}, fact->bears});
+        for (int side = 0; side < 2; side++)
+            values[side] = stated(arena, runs[side], fact->object, fact->key);
+        if (values[0] && values[1])
+            add_if_different(comparison, fact->name, values, fact->affects_result);
     }
-}
-
-/* A run that goes on from another's checkpoint need not have had this recipe from the start. */
-static void contrast_parents(Comparison *comparison)
-{
-    Contrast contrast = {"extended from step", .bears = true};
-    for (int i = 0; i < 2; i++) {
-        Record parent = {.summary = folder_read_json(comparison->runs[i].path, FILE_PARENT)};
-        contrast.values[i] = stated(&comparison->arena, &parent, NULL, "step");
-        record_close(&parent);
+    /* A run that extends another's checkpoint need not have had this recipe from the start. */
+    for (int side = 0; side < 2; side++) {
+        int64_t step = folder_parent_step(runs[side]->path);
+        values[side] = folder_has(runs[side]->path, FILE_PARENT)
+                           ? arena_format(arena, "%" PRId64, step)
+                           : NULL;
     }
-    const char *const *steps = contrast.values;
-    if (steps[0] && steps[1] ? strcmp(steps[0], steps[1]) != 0 : steps[0] != steps[1])
-        add_contrast(comparison, contrast);
+    add_if_different(comparison, "extended from step", values, true);
 }
 
 static Verdict judge(const Comparison *comparison)
@@ -97,9 +82,7 @@ bool comparison_make(Comparison *comparison, const char *one, const char *other,
         !record_open(&comparison->runs[1], arena, other, err) ||
         !step_hashes_find_divergence(&comparison->divergence, one, other, err))
         return false;
-    contrast_settings(comparison);
-    contrast_circumstances(comparison);
-    contrast_parents(comparison);
+    find_differences(comparison);
     comparison->fingerprints[0] = file_fingerprint(folder_file(arena, one, FILE_MODEL));
     comparison->fingerprints[1] = file_fingerprint(folder_file(arena, other, FILE_MODEL));
     comparison->verdict = judge(comparison);

@@ -1,5 +1,5 @@
-/* Two run folders side by side: what differs, whether that bears on the result, and where they
- * part. */
+/* Two run folders side by side: what differs, whether that affects the result, and where they
+ * diverge. */
 #pragma once
 
 #include "cli/run/record.h"
@@ -7,23 +7,16 @@
 
 typedef enum Verdict {
     VERDICT_SAME_WEIGHTS,
-    VERDICT_SAME_SO_FAR, /* one has no final weights, and the steps that both took are alike */
+    VERDICT_SAME_SO_FAR, /* one has no final weights, and the steps that both took are the same */
     VERDICT_DIFFERENT,
     VERDICT_UNKNOWN, /* there is no step to compare */
 } Verdict;
-
-typedef struct Contrast {
-    const char *key;
-    const char *values[2]; /* NULL where it is not set */
-    bool bears;
-} Contrast;
 
 /* Starts zeroed. */
 typedef struct Comparison {
     Arena arena;
     Record runs[2];
-    Contrast *contrasts; /* of settings, data, starting weights, build and hardware */
-    int contrast_count;
+    Differences differences;  /* of settings, data, starting weights, build and hardware */
     uint64_t fingerprints[2]; /* of the final weights as they are now; 0 for none */
     FirstDivergence divergence;
     Verdict verdict;

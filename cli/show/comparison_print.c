@@ -20,15 +20,15 @@ static json_t *step_or_null(int64_t step)
     return step ? json_integer(step) : json_null();
 }
 
-static json_t *contrasts_json(const Comparison *comparison, bool bearing)
+static json_t *differences_json(const Comparison *comparison, ResultEffect effect)
 {
     json_t *list = json_array();
-    for (int i = 0; i < comparison->contrast_count; i++) {
-        const Contrast *contrast = &comparison->contrasts[i];
-        if (contrast->bears == bearing)
-            json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "key", contrast->key, "a",
-                                                  text_or_null(contrast->values[0]), "b",
-                                                  text_or_null(contrast->values[1])));
+    for (int i = 0; i < comparison->differences.count; i++) {
+        const Difference *one = &comparison->differences.keys[i];
+        if (one->effect == effect)
+            json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "key", one->key, "a",
+                                                  text_or_null(one->values[0]), "b",
+                                                  text_or_null(one->values[1])));
     }
     return list;
 }
@@ -48,8 +48,8 @@ static json_t *describe(const Comparison *comparison)
         {"verdict", json_string(verdicts[comparison->verdict])},
         {"a", run_json(comparison, 0)},
         {"b", run_json(comparison, 1)},
-        {"bearing", contrasts_json(comparison, true)},
-        {"not_bearing", contrasts_json(comparison, false)},
+        {"bearing", differences_json(comparison, EFFECT_DIRECT)},
+        {"not_bearing", differences_json(comparison, EFFECT_NEUTRAL)},
         {"last_same_step", step_or_null(comparison->divergence.last_same)},
         {"first_different_step", step_or_null(comparison->divergence.first_different)},
     };
@@ -74,20 +74,21 @@ static void print_run(const Comparison *comparison, int side)
 }
 
 /* Returns whether there were any. */
-static bool print_contrasts(const Comparison *comparison, bool bearing, const char *heading)
+static bool print_differences(const Comparison *comparison, ResultEffect effect,
+                              const char *heading)
 {
-    const Contrast *end = comparison->contrasts + comparison->contrast_count;
+    const Difference *end = comparison->differences.keys + comparison->differences.count;
     int width = 0;
-    for (const Contrast *contrast = comparison->contrasts; contrast < end; contrast++)
-        if (contrast->bears == bearing)
-            width = (int)larger(width, (int64_t)strlen(contrast->key));
+    for (const Difference *one = comparison->differences.keys; one < end; one++)
+        if (one->effect == effect)
+            width = (int)larger(width, (int64_t)strlen(one->key));
     printf("\n%s:%s\n", heading, width ? "" : " none");
-    for (const Contrast *contrast = comparison->contrasts; contrast < end; contrast++) {
-        if (contrast->bears != bearing)
+    for (const Difference *one = comparison->differences.keys; one < end; one++) {
+        if (one->effect != effect)
             continue;
-        printf("  %-*s  ", width, contrast->key);
+        printf("  %-*s  ", width, one->key);
         for (int side = 0; side < 2; side++) {
-            output_plain_text(contrast->values[side] ? contrast->values[side] : "(not set)");
+            output_plain_text(one->values[side] ? one->values[side] : "(not set)");
             fputs(side ? "\n" : "  ->  ", stdout);
         }
     }
@@ -103,10 +104,10 @@ static void print_divergence(FirstDivergence divergence)
     else if (!divergence.first_different)
         printf("The final weights differ, though the runs are alike up to step %s.\n", alike.text);
     else if (divergence.first_different == divergence.last_same + 1)
-        printf("The runs part at step %s, the first whose loss, gradient or rate differs.\n",
+        printf("The runs diverge at step %s, the first whose loss, gradient or rate differs.\n",
                apart.text);
     else
-        printf("The runs part after step %s and by step %s; those between were not recorded.\n",
+        printf("The runs diverge after step %s and by step %s; those between were not recorded.\n",
                alike.text, apart.text);
 }
 
@@ -144,8 +145,9 @@ void comparison_print(const Comparison *comparison, bool as_json)
     }
     print_run(comparison, 0);
     print_run(comparison, 1);
-    bool is_explained = print_contrasts(comparison, true, "Differences that bear on the result");
-    print_contrasts(comparison, false, "Differences that do not");
+    bool is_explained =
+        print_differences(comparison, EFFECT_DIRECT, "Differences that affect the result");
+    print_differences(comparison, EFFECT_NEUTRAL, "Differences that do not");
     putchar('\n');
     for (int side = 0; side < 2; side++)
         if (!folder_has(comparison->runs[side].path, FILE_STEP_HASHES))

@@ -6,11 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+double round_to_digits(double value, int digits)
+{
+    return strtod(short_text("%.*g", digits, value).text, NULL);
+}
+
 double as_written(double value)
 {
-    char text[32];
-    snprintf(text, sizeof text, "%.*g", JSON_DIGITS, value);
-    return strtod(text, NULL);
+    return round_to_digits(value, JSON_DIGITS);
 }
 
 json_t *json_number(double value)
@@ -37,6 +40,11 @@ double json_number_at(const json_t *object, const char *key)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+const char *json_text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
 json_t *json_text(const char *text)
 {
     json_t *string = json_string(text);
@@ -52,6 +60,12 @@ json_t *json_text(const char *text)
 json_t *json_fingerprint(uint64_t fingerprint)
 {
     return json_sprintf("%016" PRIx64, fingerprint);
+}
+
+bool json_is_fingerprint(const json_t *value, uint64_t fingerprint)
+{
+    const char *text = json_string_value(value);
+    return text && strcmp(text, short_text("%016" PRIx64, fingerprint).text) == 0;
 }
 
 json_t *json_members(const JsonMember *members, int count)
@@ -131,18 +145,12 @@ ShortText count_text(int64_t count)
 ShortText counted(int64_t count, const char *noun)
 {
     const char *plural = strstr(noun, "batch") ? "es" : "s";
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "%.30s %s%s", count_text(count).text, noun,
-             count == 1 ? "" : plural);
-    return result;
+    return short_text("%.30s %s%s", count_text(count).text, noun, count == 1 ? "" : plural);
 }
 
 ShortText rate_text(double rate)
 {
-    ShortText text = count_text(llround(rate));
-    if (rate < 100)
-        snprintf(text.text, sizeof text.text, "%.3g", rate);
-    return text;
+    return rate < 100 ? short_text("%.3g", rate) : count_text(llround(rate));
 }
 
 ShortText flops_text(double flops)
@@ -151,19 +159,13 @@ ShortText flops_text(double flops)
     int prefix = 0;
     for (; flops >= 999.5 && prefix + 1 < COUNT_OF(prefixes); prefix++)
         flops /= 1000;
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "%.3g %sFLOP", flops, prefixes[prefix]);
-    return result;
+    return short_text("%.3g %sFLOP", flops, prefixes[prefix]);
 }
 
 ShortText clock_text(double seconds)
 {
     long long whole = llround(seconds);
-    ShortText result;
     if (whole < 3600)
-        snprintf(result.text, sizeof result.text, "%lld:%02lld", whole / 60, whole % 60);
-    else
-        snprintf(result.text, sizeof result.text, "%lld:%02lld:%02lld", whole / 3600,
-                 whole / 60 % 60, whole % 60);
-    return result;
+        return short_text("%lld:%02lld", whole / 60, whole % 60);
+    return short_text("%lld:%02lld:%02lld", whole / 3600, whole / 60 % 60, whole % 60);
 }

@@ -11,6 +11,7 @@
 enum { JSON_DIGITS = 15 };
 #define JSON_NUMBERS JSON_REAL_PRECISION(JSON_DIGITS)
 
+double round_to_digits(double value, int digits);
 /* A number as it reads back from JSON that we wrote. */
 double as_written(double value);
 
@@ -18,12 +19,15 @@ double as_written(double value);
 json_t *json_number(double value);
 /* The reverse, for a member: NaN if it is absent or no number. */
 double json_number_at(const json_t *object, const char *key);
+/* NULL if the member is absent or no string. */
+const char *json_text_at(const json_t *object, const char *key);
 
 /* Bytes that are not UTF-8, as a path may hold, become question marks. */
 json_t *json_text(const char *text);
 
 /* Sixteen hexadecimal digits. */
 json_t *json_fingerprint(uint64_t fingerprint);
+bool json_is_fingerprint(const json_t *value, uint64_t fingerprint);
 
 /* An object, in this order. A NULL value leaves its key out. */
 typedef struct JsonMember {

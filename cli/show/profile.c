@@ -14,10 +14,10 @@ static const char *const promise_keys[PROMISE_PARTS] = {
     [PROMISE_RESOLUTION] = "resolution",
 };
 
-/* A row, or the sum of several. The floor of a sum is the sum of their floors. */
+/* A row, or the sum of several. The roofline time of a sum is the sum of theirs. */
 typedef struct ProfileEntry {
     ProfileRow row;
-    double floor;
+    double roofline; /* seconds */
 } ProfileEntry;
 
 static void add_entry(ProfileEntry *sum, const ProfileEntry *entry)
@@ -26,13 +26,14 @@ static void add_entry(ProfileEntry *sum, const ProfileEntry *entry)
     sum->row.effort.seconds += entry->row.effort.seconds;
     sum->row.effort.flops += entry->row.effort.flops;
     sum->row.effort.bytes += entry->row.effort.bytes;
-    sum->floor += entry->floor;
+    sum->roofline += entry->roofline;
 }
 
 static int widest_gap_first(const void *first, const void *second)
 {
     const ProfileEntry *a = first, *b = second;
-    double difference = (a->row.effort.seconds - a->floor) - (b->row.effort.seconds - b->floor);
+    double difference =
+        (a->row.effort.seconds - a->roofline) - (b->row.effort.seconds - b->roofline);
     return (difference < 0) - (difference > 0);
 }
 
@@ -51,7 +52,7 @@ static json_t *entry_json(const ProfileEntry *entry, double step_seconds)
         {"share", json_number(row->effort.seconds / step_seconds)},
         {"flops", json_number(row->effort.flops)},
         {"bytes", json_number(row->effort.bytes)},
-        {"floor_seconds", json_number(entry->floor)},
+        {"floor_seconds", json_number(entry->roofline)},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -118,11 +119,6 @@ json_t *profile_json(const Profile *profile, const Job *job)
     return json_members(members, COUNT_OF(members));
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 /* What does not apply to a row is zero. */
 static void print_figure(int width, int decimals, double figure)
 {
@@ -140,14 +136,14 @@ static void print_entry(const json_t *entry)
     printf("%10.3f%6.1f%%", seconds * 1e3, 100 * json_number_at(entry, "share"));
     print_figure(9, 1, json_number_at(entry, "flops") / seconds / 1e9);
     print_figure(8, 1, json_number_at(entry, "bytes") / seconds / 1e9);
-    print_figure(10, 3, least * 1e3);
-    printf("%10.3f  %s", (seconds - least) * 1e3, text_at(entry, "name"));
+    print_figure(13, 3, least * 1e3);
+    printf("%10.3f  %s", (seconds - least) * 1e3, json_text_at(entry, "name"));
     const json_t *layers = json_object_get(entry, "layers");
     if (json_array_size(layers))
         printf(" in %s", json_string_value(json_array_get(layers, 0)));
     if (json_array_size(layers) > 1)
         printf(" and %zu more", json_array_size(layers) - 1);
-    const char *shapes = text_at(entry, "shapes");
+    const char *shapes = json_text_at(entry, "shapes");
     printf("%s%s\n", shapes && *shapes ? ": " : "", shapes ? shapes : "");
 }
 
@@ -165,7 +161,7 @@ static size_t place_by_time(const json_t *entries, size_t index)
 
 static void print_entries(const json_t *entries, size_t most, const char *title)
 {
-    printf("\n calls        ms  share  GFLOP/s    GB/s  floor ms   over ms  %s\n", title);
+    printf("\n calls        ms  share  GFLOP/s    GB/s  roofline ms   over ms  %s\n", title);
     double seconds = 0, share = 0;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
@@ -177,20 +173,21 @@ static void print_entries(const json_t *entries, size_t most, const char *title)
         }
     }
     if (json_array_size(entries) > most)
-        printf("%16.3f%6.1f%%%39s%zu shorter ones\n", seconds * 1e3, 100 * share, "",
+        printf("%16.3f%6.1f%%%42s%zu shorter ones\n", seconds * 1e3, 100 * share, "",
                json_array_size(entries) - most);
 }
 
 void profile_print(const json_t *profile)
 {
-    printf("One device's step, as the mean of %s on %s.\n"
-           "Floors are at its measured peak: %s GFLOP/s in %s, and %s GB/s of memory.\n"
-           "A row can beat its floor from a cache, or by fewer multiplications, as Winograd's.\n",
-           counted((int64_t)json_number_at(profile, "steps"), "step").text,
-           counted((int64_t)json_number_at(profile, "devices"), "device").text,
-           rate_text(json_number_at(profile, "peak_flops_per_second") / 1e9).text,
-           text_at(profile, "precision"),
-           rate_text(json_number_at(profile, "peak_bytes_per_second") / 1e9).text);
+    printf(
+        "One device's step, as the mean of %s on %s.\n"
+        "Rooflines are at its measured peak: %s GFLOP/s in %s, and %s GB/s of memory.\n"
+        "A row can beat its roofline from a cache, or by fewer multiplications, as Winograd's.\n",
+        counted((int64_t)json_number_at(profile, "steps"), "step").text,
+        counted((int64_t)json_number_at(profile, "devices"), "device").text,
+        rate_text(json_number_at(profile, "peak_flops_per_second") / 1e9).text,
+        json_text_at(profile, "precision"),
+        rate_text(json_number_at(profile, "peak_bytes_per_second") / 1e9).text);
     print_entries(json_object_get(profile, "kinds"), SHOWN_KINDS, "kind");
     print_entry(json_object_get(profile, "step"));
     print_entries(json_object_get(profile, "rows"), SHOWN_ROWS, "operator, layers and shapes");

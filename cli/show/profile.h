@@ -1,4 +1,4 @@
-/* A profile, with each row beside its floor, as files and people are told. */
+/* A profile, with each row beside its roofline, as JSON and as a table. */
 #pragma once
 
 #include "train/profile/profiler.h"

@@ -7,9 +7,7 @@
 
 static ShortText key_of(TimeUse use)
 {
-    ShortText key;
-    snprintf(key.text, sizeof key.text, "%s_seconds", time_use_names[use]);
-    return key;
+    return short_text("%s_seconds", time_use_names[use]);
 }
 
 json_t *times_json(const Times *times)

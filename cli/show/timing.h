@@ -1,4 +1,4 @@
-/* Where the time of training steps went, as files and people are told. */
+/* Where the time of training steps went, as JSON, as text and as a trace. */
 #pragma once
 
 #include "cli/run/folder.h"
@@ -13,6 +13,6 @@ double times_total(const Times *times);
 /* "71% compute, 18% waiting for other devices, ...", the largest first. */
 const char *times_text(Arena *arena, const Times *times);
 
-/* The timeline in the Trace Event Format, which Perfetto opens. Each device has `count` laps. */
+/* The timeline in the Trace Event Format, which Perfetto opens. Each device has `count` spans. */
 bool trace_write(const Folder *folder, const TraceSpan *trace_spans, int64_t count, int devices,
                  const char *device_noun, Error *err);

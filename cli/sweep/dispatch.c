@@ -30,8 +30,8 @@ typedef struct Dispatcher {
     int *owners; /* by device of the pool: a lane, or FREE */
 } Dispatcher;
 
-/* A trial on one device wastes nothing on sums, so it gets more only where they would stand idle;
- * and no more than shorten its step. */
+/* How many devices a trial gets. One device spends nothing on all-reduce, so it gets more only if
+ * they would be idle, and only as many as shorten its step. */
 static int choose_width(const Dispatcher *dispatcher, int64_t micro_batches)
 {
     const Pool *pool = &dispatcher->sweep_plan->pool;
@@ -55,7 +55,7 @@ static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand
     return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);
 }
 
-/* Returns their list. */
+/* Gives the lane free devices, and returns their ordinals as a YAML list. */
 static const char *assign_devices(Dispatcher *dispatcher, int lane)
 {
     const Placement *pool = &dispatcher->sweep_plan->pool.placement;
@@ -172,10 +172,9 @@ static bool check_inputs(const Dispatcher *dispatcher, Arena *arena, int trial, 
 {
     const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
     json_t *summary = folder_read_json(folder, FILE_SUMMARY);
-    json_t *expected = json_fingerprint(dispatcher->sweep_plan->demands[trial].data_fingerprint);
+    uint64_t expected = dispatcher->sweep_plan->demands[trial].data_fingerprint;
     const json_t *found = json_object_get(summary, "data_fingerprint");
-    bool read_other_data = found && !json_equal(found, expected);
-    json_decref(expected);
+    bool read_other_data = found && !json_is_fingerprint(found, expected);
     json_decref(summary);
     bool is_unchanged = sweep_inputs_check(&dispatcher->sweep_plan->inputs, err);
     if (is_unchanged && read_other_data)

@@ -3,6 +3,7 @@
 #include "base/config/numeral.h"
 #include "base/os/extensions.h"
 #include "base/random.h"
+#include "cli/show/output.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -88,13 +89,6 @@ static double between(double low, double high, bool logarithmic, double part)
                        : low * (1 - part) + high * part;
 }
 
-static double with_digits(double value, int digits)
-{
-    char text[32];
-    snprintf(text, sizeof text, "%.*g", digits, value);
-    return strtod(text, NULL);
-}
-
 static double draw_number(const Interval *interval, double part)
 {
     enum { FEWEST_DIGITS = 3, MOST_DIGITS = 15 };
@@ -104,12 +98,12 @@ static double draw_number(const Interval *interval, double part)
         /* Half a step beyond each end gives the ends their whole share. */
         double multiple = between(first_multiple(interval) - 0.5, last_multiple(interval) + 0.5,
                                   interval->logarithmic, part);
-        return with_digits(floor(multiple + 0.5) * interval->multiple_of, MOST_DIGITS);
+        return round_to_digits(floor(multiple + 0.5) * interval->multiple_of, MOST_DIGITS);
     }
     /* Few enough digits to read and type, yet enough for a thousand values within the range. */
     double narrowness = fmax(ceil(log10(fmax(fabs(low), fabs(high)) / (high - low))), 0);
-    double value = with_digits(between(low, high, interval->logarithmic, part),
-                               (int)fmin(FEWEST_DIGITS + narrowness, MOST_DIGITS));
+    double value = round_to_digits(between(low, high, interval->logarithmic, part),
+                                   (int)fmin(FEWEST_DIGITS + narrowness, MOST_DIGITS));
     return fmin(fmax(value, low), high);
 }
 

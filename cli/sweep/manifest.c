@@ -57,7 +57,7 @@ static json_t *manifest_json(const Manifest *manifest)
 
 static bool take_text(const char **text, Arena *arena, const json_t *object, const char *key)
 {
-    const char *value = json_string_value(json_object_get(object, key));
+    const char *value = json_text_at(object, key);
     *text = value ? arena_format(arena, "%s", value) : NULL;
     return value != NULL;
 }
@@ -118,9 +118,8 @@ bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *er
     json_int_t format = json_integer_value(json_object_get(json, "format"));
     bool taken = format == SWEEP_FORMAT && take_manifest(manifest, arena, json);
     json_decref(json);
-    if (format > SWEEP_FORMAT)
-        return refuse(err, "%s has format %lld, and this Lockstep reads up to %d; use a newer one",
-                      path, format, SWEEP_FORMAT);
+    if (!format_check_version(path, format, SWEEP_FORMAT, err))
+        return false;
     return taken || refuse(err, "%s is damaged; restore it, or sweep into a new folder",
                            folder_file(arena, path, FILE_SWEEP));
 }

@@ -18,7 +18,7 @@ typedef struct Entry {
     const char *name;    /* of its run folder: "trial-007" */
     const char **values; /* of each key */
     int64_t steps;
-    const char *fingerprint; /* of all that bears on its result */
+    const char *fingerprint; /* of all that affects its result */
 } Entry;
 
 typedef struct Manifest {

@@ -142,10 +142,10 @@ static void gather_warnings(Checker *checker, Job *job, int trial)
                          counted(now->steps * now->global_batch, "sample").text,
                          count_text(first->steps * first->global_batch).text, first->global_batch));
     const Entry *entry = &checker->sweep_plan->manifest.trials[trial];
-    const char *twin = recall(checker, entry->fingerprint, entry->name);
-    if (twin && !checker->sweep_plan->pool.is_exclusive)
-        warn_once(checker, "twin", trial,
-                  arena_format(&job->arena, "it will end in the same weights as %s", twin));
+    const char *duplicate = recall(checker, entry->fingerprint, entry->name);
+    if (duplicate && !checker->sweep_plan->pool.is_exclusive)
+        warn_once(checker, "duplicate", trial,
+                  arena_format(&job->arena, "it will end in the same weights as %s", duplicate));
 }
 
 static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Error *err)
@@ -305,11 +305,9 @@ static bool sweeps_precision(const Search *search)
 
 static bool is_scored_in_format_1(const char *run)
 {
-    json_t *summary = folder_read_json(run, FILE_SUMMARY);
-    bool is_scored = folder_is_finished(run) || json_is_true(json_object_get(summary, "paused"));
-    json_int_t format = json_integer_value(json_object_get(summary, "format"));
-    json_decref(summary);
-    return is_scored && format == 1;
+    RunEnding ending;
+    folder_read_ending(&ending, run, &(Error){0});
+    return ending.format == 1 && (ending.paused || folder_is_finished(run));
 }
 
 /* Like a run, a sweep keeps the precision that it began in, whatever its devices are now. */

@@ -18,7 +18,7 @@ def keys(differences):
     return {entry["key"] for entry in differences}
 
 
-def test_devices_and_logging_do_not_bear_on_the_result(on_each_backend):
+def test_devices_and_logging_do_not_affect_the_result(on_each_backend):
     one = on_each_backend.run(SMALL, "parallel.devices=1")
     other = on_each_backend.run(SMALL, "parallel.devices=2", SELDOM)
     found = diff(on_each_backend, one, other)
@@ -37,7 +37,7 @@ def test_the_parting_step_is_found_though_it_was_not_logged(lockstep):
     assert found["verdict"] == "different"
     assert [entry["key"].partition("[")[0] for entry in found["bearing"]] == ["lr.milestones"]
     assert (found["last_same_step"], found["first_different_step"]) == (6, 7)
-    assert "part at step 7" in lockstep("diff", one.folder, other.folder).stdout
+    assert "diverge at step 7" in lockstep("diff", one.folder, other.folder).stdout
 
     hashes = other.folder / "steps.bin"
     known = hashes.read_bytes()
@@ -79,7 +79,7 @@ def test_other_starting_weights_under_one_name_are_found(lockstep):
     assert "the starting weights" in (lockstep.folder / "report.html").read_text()
 
 
-def test_the_back_end_bears_even_where_the_recipe_says_auto(lockstep):
+def test_the_back_end_counts_even_where_the_recipe_says_auto(lockstep):
     found = diff(lockstep, lockstep.run(SMALL), lockstep.simulating(1).run(SMALL))
     assert keys(found["bearing"]) >= {"back end", "device", "libraries"}
 
