@@ -98,8 +98,11 @@ static bool init(Arena *arena, const Arguments *arguments, Error *err)
     }
     const char *folder = arguments->option[OPTION_OUT];
     const char *schema = copy_path(arena, folder, SCHEMA_FILE);
-    return check_free(arena, recipe, folder, err) && (!folder || folder_make(folder, err)) &&
-           (exists(schema) || create_schema(schema, err)) && copy(arena, recipe, folder, err);
+    if (!check_free(arena, recipe, folder, err) || (folder && !folder_make(folder, err)))
+        return false;
+    if (!exists(schema) && !create_schema(schema, err))
+        return false;
+    return copy(arena, recipe, folder, err);
 }
 
 static int perform(const Arguments *arguments)

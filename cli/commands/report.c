@@ -24,7 +24,7 @@ static bool check_folder(const char *path, Error *err)
     return false;
 }
 
-/* A slip after --out must not cost a recipe or some weights. */
+/* Refuses to overwrite anything but a web page, so that a typo in --out destroys nothing. */
 static bool check_page(const char *page, Error *err)
 {
     static const char opening[] = "<!doctype html";

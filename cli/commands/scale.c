@@ -118,9 +118,11 @@ static bool work(Answer *answer, const Arguments *arguments, Error *err)
     Job *job = &answer->prober.job;
     const char *out = arguments->option[OPTION_OUT];
     if (!links_read(&answer->links, arguments->option[OPTION_LINK], err) ||
-        !prober_open(&answer->prober, arguments, err) ||
-        (out && !folder_open(&answer->folder, out, false, err)) ||
-        !scaling_measure(&answer->scaling, &answer->prober, err))
+        !prober_open(&answer->prober, arguments, err))
+        return false;
+    if (out && !folder_open(&answer->folder, out, false, err))
+        return false;
+    if (!scaling_measure(&answer->scaling, &answer->prober, err))
         return false;
     const Diagnosis *diagnosis = &answer->diagnosis;
     answer->diagnosis = diagnose(&job->arena, &answer->scaling, job);

@@ -27,8 +27,7 @@ static void weigh(double costs[LIMIT_NONE], const Scaling *scaling, const Job *j
 {
     const Pace *own = &scaling->own->pace;
     const Measured *larger_micro_batches = &scaling->larger_micro_batches;
-    /* Micro-batches of text differ in work from step to step. Other data's differ only by chance.
-     */
+    /* With length buckets, the work of a micro-batch really differs from step to step. */
     bool is_ragged = job->model.length_buckets.count > 1;
     costs[LIMIT_INPUT] = own->most_input / own->seconds;
     costs[LIMIT_COMMUNICATION] = own->times.seconds[TIME_COMMUNICATION] / own->seconds;

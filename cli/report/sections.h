@@ -18,7 +18,7 @@ void show_differences(Page *page, const Runs *runs);
 /* The metric over the swept keys. */
 void show_landscape(Page *page, const Leaderboard *leaderboard);
 /* "#1 (64, 0.1)": the rank, from 0 here, and the values. */
-const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank);
+const char *setting_label(Arena *arena, const Leaderboard *leaderboard, int rank);
 Notation leaderboard_notation(const Leaderboard *leaderboard);
 
 /* Bars of the `time` of summaries or of trials. */

@@ -58,7 +58,8 @@ static void measure_scores(Landscape *landscape)
                   landscape->notation, 0.06);
 }
 
-/* In percent: the best has all and the median half, so that a few disasters wash nothing out. */
+/* A cell's colour, in percent: 100 for the best score and 50 for the median, so that a few very bad
+ * scores do not flatten the rest. */
 static int heat_of(const Landscape *landscape, int rank)
 {
     const Leaderboard *leaderboard = landscape->leaderboard;
@@ -70,11 +71,11 @@ static int heat_of(const Landscape *landscape, int rank)
 static const char *tip_of(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
+    const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
     return arena_format(&page->arena, "%s: %s, %s",
-                        escaped(page, standing_text(&page->arena, landscape->leaderboard, rank)),
-                        value_text(standing->mean, landscape->notation).text,
-                        escaped(page, standing->status));
+                        escaped(page, setting_label(&page->arena, landscape->leaderboard, rank)),
+                        value_text(setting->mean, landscape->notation).text,
+                        escaped(page, setting->status));
 }
 
 /* The rank of the best setting in the cell, or -1. */
@@ -89,20 +90,20 @@ static int best_in(const Landscape *landscape, int row, int column)
 static void show_cell(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const LeaderboardRow *standing = rank < 0 ? NULL : &landscape->leaderboard->ranked[rank];
-    if (standing && standing->scored) {
+    const LeaderboardRow *setting = rank < 0 ? NULL : &landscape->leaderboard->ranked[rank];
+    if (setting && setting->scored) {
         int heat = heat_of(landscape, rank);
         page_print(page, "<td class='scored%s%s' style='--heat:%d%%' title='%s'>%s",
                    heat > 66   ? " strong"
                    : heat > 48 ? " warm"
                                : "",
                    rank ? "" : " best", heat, tip_of(landscape, rank),
-                   value_text(standing->mean, landscape->notation).text);
+                   value_text(setting->mean, landscape->notation).text);
     } else {
         page_print(page, "<td class=blank>");
     }
-    if (standing && strcmp(standing->status, "finished") != 0)
-        page_print(page, "<small>%s</small>", escaped(page, standing->status));
+    if (setting && strcmp(setting->status, "finished") != 0)
+        page_print(page, "<small>%s</small>", escaped(page, setting->status));
 }
 
 static void show_ramp(const Landscape *landscape)
@@ -196,14 +197,14 @@ static void show_scatter(const Landscape *landscape, const Dimension *dimension)
 {
     Chart chart = begin_scores(landscape, dimension);
     for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
-        const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
-        bool has_finished = strcmp(standing->status, "finished") == 0;
-        if (standing->scored && is_drawn(landscape, rank))
+        const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
+        bool has_finished = strcmp(setting->status, "finished") == 0;
+        if (setting->scored && is_drawn(landscape, rank))
             draw_score(&chart,
                        !rank          ? "c1"
                        : has_finished ? "c0"
                                       : "grey",
-                       (Point){dimension_value(dimension, rank), standing->mean},
+                       (Point){dimension_value(dimension, rank), setting->mean},
                        rank < MOST_TIPS ? tip_of(landscape, rank) : NULL);
     }
     chart_end(&chart);
@@ -225,17 +226,17 @@ static void show_heat_dots(const Landscape *landscape)
     Chart chart = {page, dimension_axis(landscape->across), dimension_axis(landscape->down)};
     chart_begin(&chart, "tall", across);
     for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
-        const LeaderboardRow *standing = &landscape->leaderboard->ranked[rank];
+        const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
         if (!is_drawn(landscape, rank))
             continue;
         Point point = {dimension_value(landscape->across, rank),
                        dimension_value(landscape->down, rank)};
         const char *tip = rank < MOST_TIPS ? tip_of(landscape, rank) : NULL;
-        if (standing->scored) {
+        if (setting->scored) {
             page_print(page, "<g style='--heat:%d%%'>", heat_of(landscape, rank));
             chart_dot(&chart, rank ? "scored" : "scored best", point, tip);
             page_print(page, "</g>");
-        } else if (words_include("diverged failed", standing->status)) {
+        } else if (words_include("diverged failed", setting->status)) {
             chart_sign(&chart, "c4", point, "✕", tip);
         }
     }
@@ -270,8 +271,10 @@ void show_landscape(Page *page, const Leaderboard *leaderboard)
     bool has_map = landscape.count > 1 && is_grid(&landscape);
     bool has_rows = has_map && landscape.down->count <= CHART_COLOURS;
     page_print(page, "<div class='grid landscape%s'>\n", has_map ? " wide" : "");
-    if (landscape.count > 1)
-        (has_map ? show_heat_map : show_heat_dots)(&landscape);
+    if (has_map)
+        show_heat_map(&landscape);
+    else if (landscape.count > 1)
+        show_heat_dots(&landscape);
     if (has_rows)
         show_rows(&landscape);
     for (int i = 0; i < smaller(landscape.count, MOST_KEYS); i++) {

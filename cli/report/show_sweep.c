@@ -11,7 +11,7 @@ Notation leaderboard_notation(const Leaderboard *leaderboard)
     return leaderboard->is_fraction ? NOTATION_PERCENT : NOTATION_NUMBER;
 }
 
-const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank)
+const char *setting_label(Arena *arena, const Leaderboard *leaderboard, int rank)
 {
     const char *text = arena_format(arena, "#%d", rank + 1);
     for (int key = 0; key < leaderboard->key_count; key++)
@@ -20,7 +20,7 @@ const char *standing_text(Arena *arena, const Leaderboard *leaderboard, int rank
     return leaderboard->key_count ? arena_format(arena, "%s)", text) : text;
 }
 
-static const char *tally_text(Page *page, const Leaderboard *leaderboard)
+static const char *status_counts_text(Page *page, const Leaderboard *leaderboard)
 {
     json_t *counts = json_object();
     for (int i = 0; i < leaderboard->count; i++) {
@@ -45,7 +45,7 @@ static void show_headline(Page *page, const char *folder, const Leaderboard *lea
     page_header(page, "sweep", folder_title(page, folder),
                 arena_format(arena, "%s, ranked by %s: %s.",
                              counted(leaderboard->count, "setting").text, metric,
-                             tally_text(page, leaderboard)));
+                             status_counts_text(page, leaderboard)));
     const LeaderboardRow *best = leaderboard->ranked;
     if (!leaderboard->count || !best->scored)
         return;
@@ -63,19 +63,19 @@ static void show_headline(Page *page, const char *folder, const Leaderboard *lea
 
 static void show_row(Page *page, const Leaderboard *leaderboard, int rank, bool has_repeats)
 {
-    const LeaderboardRow *standing = &leaderboard->ranked[rank];
+    const LeaderboardRow *setting = &leaderboard->ranked[rank];
     Notation notation = leaderboard_notation(leaderboard);
     page_print(page, "<tr><th>%d", rank + 1);
     for (int key = 0; key < leaderboard->key_count; key++)
-        page_print(page, "<td>%s", escaped(page, standing->values[key]));
-    page_print(page, "<td class=number><b>%s</b>", value_text(standing->mean, notation).text);
+        page_print(page, "<td>%s", escaped(page, setting->values[key]));
+    page_print(page, "<td class=number><b>%s</b>", value_text(setting->mean, notation).text);
     if (has_repeats)
         page_print(page, "<td class=number>%s<td class=number>%d",
-                   value_text(standing->spread, notation).text, standing->scored);
-    const char *folder = standing->folder_count ? standing->folders[0] : NULL;
+                   value_text(setting->spread, notation).text, setting->scored);
+    const char *folder = setting->folder_count ? setting->folders[0] : NULL;
     json_t *summary = folder ? folder_read_json(folder, FILE_SUMMARY) : NULL;
     page_print(page, "<td>%s<td class=number>%s<td class=number>%s<td>%s\n",
-               status_badge(page, standing->status),
+               status_badge(page, setting->status),
                value_text(json_number_at(summary, "steps"), NOTATION_COUNT).text,
                value_text(json_number_at(summary, "samples_per_second"), NOTATION_COUNT).text,
                folder ? folder_title(page, folder) : "");
@@ -108,13 +108,13 @@ static Runs read_leaders(Page *page, const Leaderboard *leaderboard)
 {
     Runs runs = {0};
     for (int rank = 0; rank < leaderboard->count; rank++) {
-        const LeaderboardRow *standing = &leaderboard->ranked[rank];
-        int repeats = leaderboard->count == 1 ? standing->folder_count : standing->folder_count > 0;
+        const LeaderboardRow *setting = &leaderboard->ranked[rank];
+        int repeats = leaderboard->count == 1 ? setting->folder_count : setting->folder_count > 0;
         for (int i = 0; i < repeats && runs.count < RUNS_DRAWN; i++) {
             const char *name = repeats > 1 ? arena_format(&page->arena, "repeat %d", i + 1)
-                                           : standing_text(&page->arena, leaderboard, rank);
+                                           : setting_label(&page->arena, leaderboard, rank);
             Error err;
-            if (!runs_add(&runs, &page->arena, standing->folders[i], name, RUNS_DRAWN, &err))
+            if (!runs_add(&runs, &page->arena, setting->folders[i], name, RUNS_DRAWN, &err))
                 page_print(page, "<p class='note bad'>Not drawn: %s</p>\n",
                            escaped(page, err.message));
         }

@@ -62,7 +62,7 @@ static void warn_once(Checker *checker, const char *topic, int trial, const char
                      manifest_label(&sweep_plan->arena, &sweep_plan->manifest, trial), text);
 }
 
-/* On one device, as it may be run; a count matters only where it is swept or sets the batch. */
+/* Places the trial on one device, unless the device count is swept or sets the batch. */
 static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int trial, Error *err)
 {
     Item *document;
@@ -200,7 +200,7 @@ static int compare_readings(const void *first, const void *second)
     return a->source != b->source ? (a->source < b->source ? -1 : 1) : a->trial - b->trial;
 }
 
-/* The first opens the data, and lends it to the others. */
+/* Checks trials that read the same data. The first opens it, and the others borrow it. */
 static bool check_group(Checker *checker, const Reading *readings, int count, Error *err)
 {
     Job lender = {.report_work = session_report_work};
@@ -217,7 +217,7 @@ static bool check_group(Checker *checker, const Reading *readings, int count, Er
     return checked;
 }
 
-/* All settings come before any data, which may take long to read. */
+/* Checks every trial's settings before it opens any data, which may take long to read. */
 static bool check_all(Checker *checker, Error *err)
 {
     int count = checker->search->trial_count;
