@@ -93,8 +93,16 @@ def test_a_resumed_run_is_known_at_every_step(lockstep):
     assert (paused.folder / "steps.bin").read_bytes() == (whole.folder / "steps.bin").read_bytes()
 
 
-def test_a_released_folder_is_compared_by_its_log(lockstep):
+def test_a_folder_of_format_1_opens_and_is_said_to_lack_its_steps(lockstep):
     old = Run(ROOT / "tests/formats/1/run", None)
+    found = diff(lockstep, old, old)
+    assert (found["verdict"], found["bearing"], found["last_same_step"]) == ("unknown", [], None)
+    assert "A has no steps.bin" in lockstep("diff", old.folder, old.folder).stdout
+    assert "A has no steps.bin" in lockstep("verify", old.folder, status=1).stdout
+
+
+def test_a_folder_of_format_2_is_compared_step_by_step(lockstep):
+    old = Run(ROOT / "tests/formats/2/run", None)
     assert diff(lockstep, old, old)["last_same_step"] == 5
 
 
