@@ -1,4 +1,4 @@
-/* Passes over a split that change no weight. */
+/* Evaluation and prediction: forward passes that change no weight. */
 #include "base/os/system.h"
 #include "data/text/prompt.h"
 #include "train/rank.h"

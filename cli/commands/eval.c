@@ -64,7 +64,8 @@ static bool work(Session *session, Error *err)
     snapshot_free(&snapshot);
     if (done && leads) {
         if (run.split == SPLIT_VALID && overrides_only_test_data(arguments))
-            warnings_add(&job->warnings, "this scores data.valid; for data.test, add --split test");
+            warnings_add(&job->warnings,
+                         "this evaluates data.valid; for data.test, add --split test");
         output_notes(stderr, &request->notes);
         output_warnings(&job->warnings);
         print_evaluation(&run, &request->saved, arguments->option[OPTION_JSON]);
@@ -88,11 +89,11 @@ static int perform(const Arguments *arguments)
 const Command eval_command = {
     .name = "eval",
     .usage = "DIR [KEY=VALUE...] [--split valid|test|train] [--weights final|best|latest] [--json]",
-    .summary = "Scores a run's saved weights.",
-    .details = "Every sample is scored once, without augmentation.\n\n"
-               "  --split NAME     the samples to score; by default, valid\n"
+    .summary = "Evaluates a run's saved weights.",
+    .details = "Every sample is evaluated once, without augmentation.\n\n"
+               "  --split NAME     the samples to evaluate; by default, valid\n"
                "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n"
-               "  --json           print the score as JSON\n",
+               "  --json           print the metrics as JSON\n",
     .subject = "a run folder",
     .takes_overrides = true,
     .options = BIT(OPTION_SPLIT) | BIT(OPTION_WEIGHTS) | BIT(OPTION_JSON),

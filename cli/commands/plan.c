@@ -105,7 +105,7 @@ static bool plan(Job *job, const Arguments *arguments, Error *err)
 
 static int perform(const Arguments *arguments)
 {
-    /* A launcher's other tasks would only repeat the first. */
+    /* A launcher's other ranks would only repeat the first. */
     if (launcher_find().rank > 0)
         return STATUS_DONE;
     Job job = {.planning = true, .show_stage = arguments->option[OPTION_GRAPH] ? show_stage : NULL};

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define OTHER_SAMPLES \
-    "score files that were never trained on, with data.valid=FILES or --split test"
+    "evaluate files that were never trained on, with data.valid=FILES or --split test"
 
 static const SplitFiles *split_source(const DataSettings *data, Split split)
 {
@@ -47,8 +47,8 @@ static bool check_classes(const Job *job, const Signature *trained, Error *err)
                            word_quoted(now->class_names[c]).text);
 }
 
-/* A percentage is drawn afresh from whatever data there is now. A run of format 1 must still score,
- * although its split may be one that is no longer made. */
+/* A percentage is drawn afresh from whatever data there is now. A run of format 1 must still
+ * evaluate, although its split may be one that is no longer made. */
 static bool check_holdout(Job *job, const char *folder, Error *err)
 {
     if (data_record_holds_out(folder, dataset_info(job->dataset)))
@@ -65,7 +65,7 @@ static bool check_holdout(Job *job, const char *folder, Error *err)
                       folder);
     warnings_add(
         &job->warnings,
-        "this score may be too good: the run's data has changed, or an earlier Lockstep "
+        "this result may be too good: the run's data has changed, or an earlier Lockstep "
         "split it differently, so some of these samples may have been trained on; " OTHER_SAMPLES);
     return true;
 }
@@ -107,12 +107,12 @@ static bool check_untrained_file(Job *job, const char *folder, Split split, cons
     if (overlap && !was_named)
         return refuse(err,
                       "%s is among the files that the run in %s was trained on; name others as "
-                      "data.%s, or score these as data.train with --split train",
+                      "data.%s, or evaluate these as data.train with --split train",
                       path, folder, split_names[split]);
     /* A run of format 1 did not leave held-out files out of its training folder. */
     if (overlap == OVERLAP_INSIDE && !folder_has(folder, FILE_DATA))
         warnings_add(&job->warnings,
-                     "this score is too good: %s lies in the training folder, so an earlier "
+                     "this result is too good: %s lies in the training folder, so an earlier "
                      "Lockstep trained on it; " OTHER_SAMPLES,
                      path);
     return true;

@@ -1,4 +1,4 @@
-/* Opens a run's job for scoring one split: with no more data than that needs, and never with
+/* Opens a run's job to evaluate one split: with no more data than that needs, and never with
  * samples that were trained on in the place of held-out ones. */
 #pragma once
 

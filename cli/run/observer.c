@@ -1,4 +1,4 @@
-/* The recorder's answers to what rank 0 reports: a step, a validation, a checkpoint. */
+/* The training loop's callbacks on rank 0: they log steps and validations, and save checkpoints. */
 #include "base/os/process.h"
 #include "base/os/system.h"
 #include "cli/run/recorder.h"
@@ -137,7 +137,7 @@ static void traced(void *context, const TraceSpan *trace_spans, int64_t count)
         recorder_warn(recorder, &err);
 }
 
-/* Nor here. */
+/* As with the trace, a failure is only a warning. */
 static void profiled(void *context, const Profile *profile)
 {
     Recorder *recorder = context;

@@ -110,7 +110,7 @@ static bool set_attempt_aside(Folder *folder, Error *err)
     return done;
 }
 
-/* The score moves last, and so marks that any best weights beside it are from an earlier resume. */
+/* best.json moves last, and so marks that any best weights beside it are from an earlier resume. */
 static bool set_smoothed_best_aside(Recorder *recorder, Error *err)
 {
     const Folder *folder = &recorder->folder;
@@ -169,7 +169,7 @@ bool recorder_take_over(Recorder *recorder, Error *err)
     return open_metrics(recorder, err) && describe_run(recorder, err);
 }
 
-/* Without the score, the next validation would replace the best weights whatever it found. */
+/* Without best.json, the next validation would replace the best weights whatever it found. */
 static bool read_best(Recorder *recorder, Error *err)
 {
     const Folder *folder = &recorder->folder;

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-/* Of text, in a micro-batch of samples of the mean length. */
+/* For text, this assumes a micro-batch of samples of the mean length. */
 double plan_sample_flops(const Job *job)
 {
     double samples = (double)job->recipe.batch.micro;

@@ -21,7 +21,7 @@ static void check_copy(const Job *job, Arena *arena)
     Job copy = {0};
     Error err;
     require(document_parse(&document, arena, text, strlen(text), start, &err) &&
-                settings_read(&copy.recipe, &recipe_section, document, "", arena, &err),
+                recipe_read(&copy.recipe, document, arena, &err),
             &err);
     assert(strcmp(job_recipe_text(arena, &copy), text) == 0);
 }

@@ -77,18 +77,22 @@ static bool plan_time(Job *job, Error *err)
                            .step_tokens = (double)recipe->batch.global *
                                           dataset_info(job->dataset)->text.sample_tokens};
     const Origin *origin = &train->origin;
-    return timeline_steps(&timeline->steps, timeline, train->duration, origin, "duration", err) &&
-           (timeline->steps ||
-            settings_refuse(err, origin, "duration", "it must be at least 1 step")) &&
-           timeline_steps(&job->eval_every, timeline, train->eval_every, origin, "eval_every",
-                          err) &&
-           timeline_steps(&job->checkpoint_every, timeline, train->checkpoint_every, origin,
-                          "checkpoint_every", err) &&
-           timeline_steps(&job->log_every, timeline, train->log_every, origin, "log_every", err) &&
-           schedule_init(&job->schedule, &recipe->lr, timeline, &job->warnings, err);
+    if (!timeline_steps(&timeline->steps, timeline, train->duration, origin, "duration", err))
+        return false;
+    if (!timeline->steps)
+        return settings_refuse(err, origin, "duration", "it must be at least 1 step");
+    if (!timeline_steps(&job->eval_every, timeline, train->eval_every, origin, "eval_every", err))
+        return false;
+    if (!timeline_steps(&job->checkpoint_every, timeline, train->checkpoint_every, origin,
+                        "checkpoint_every", err))
+        return false;
+    if (!timeline_steps(&job->log_every, timeline, train->log_every, origin, "log_every", err))
+        return false;
+    return schedule_init(&job->schedule, &recipe->lr, timeline, &job->warnings, err);
 }
 
-/* A constant of the recipe and its data, near the targets that a step has. */
+/* The expected number of targets in a step. It scales the loss, so it must not depend on the step.
+ */
 static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *data)
 {
     double per_sample = data->format.text.length ? data->text.sample_targets : 1;

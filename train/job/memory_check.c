@@ -26,7 +26,7 @@ static Variation lightest(const Gauge *gauge)
 {
     const Job *job = gauge->job;
     Variation variation = as_given(job);
-    variation.recompute |= gauge->training && job->model.format.text.objective;
+    variation.recompute |= gauge->training && model_field(&job->recipe.model, "recompute");
     if (job->placement.backend->is_host && !mpi_group())
         variation.devices = 1;
     return variation;

@@ -12,13 +12,13 @@ static const Field train_fields[] = {
              "Tokens are turned into steps by the mean length of a sample."},
     {FIELD(TrainSettings, precision), .default_text = "auto", .choices = precision_names,
      .help = "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs "
-             "of products. bf16 keeps fp32 master weights, and sums in fp32. auto is tf32 and "
+             "of matmuls. bf16 keeps fp32 master weights, and sums in fp32. auto is tf32 and "
              "mixed is bf16 where the devices have it natively; elsewhere both are fp32."},
     {FIELD(TrainSettings, clip_norm), .default_text = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
     {FIELD(TrainSettings, eval_every), .result_neutral = true, .default_text = "1 epoch",
      .word = "never",
-     .help = "How often to score data.valid. The final weights are always scored."},
+     .help = "How often to evaluate on data.valid. The final weights are always evaluated."},
     {FIELD(TrainSettings, checkpoint_every), .result_neutral = true, .default_text = "1 epoch",
      .word = "never",
      .help = "How often to save a checkpoint. The last step is saved too, unless this is never."},

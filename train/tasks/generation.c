@@ -26,8 +26,8 @@ static void rank_candidates(const Generator *generator)
         ranked[i].probability /= sum;
 }
 
-/* By Gumbel's trick: the largest of logit / temperature + noise is a draw from their softmax. Rows
- * that only pad the vocabulary are never chosen. */
+/* The Gumbel-max trick: the largest of logit / temperature + noise is a draw from their softmax.
+ * Rows that only pad the vocabulary are never chosen. */
 static int32_t choose(const Generator *generator, int64_t position)
 {
     const GenerationRequest *request = generator->request;

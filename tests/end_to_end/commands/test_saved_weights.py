@@ -194,7 +194,7 @@ def test_eval_refuses_training_files_as_held_out_ones(lockstep):
         assert "was trained on" in lockstep("eval", run.folder, *words, status=2).stderr
     # As in a folder of the version that trained on all of the corpus.
     (run.folder / "data.json").unlink()
-    assert "warning: this score is too good" in lockstep("eval", run.folder).stderr
+    assert "warning: this result is too good" in lockstep("eval", run.folder).stderr
 
 
 @pytest.mark.parametrize("moved", [0, 1, 2])
