@@ -167,18 +167,40 @@ static bool check_resolved_size(Job *job, Error *err)
     return read;
 }
 
-bool job_open(Job *job, Error *err)
+/* Also settles what the weights and the data decide of the recipe, and checks that all ranks agree.
+ */
+static bool open_data(Job *job, Error *err)
 {
     HostShared host_shared = job->group ? consistency_host_shared(job->group) : (HostShared){0};
     DataRequest request = {
-        job->group ? &host_shared : NULL,    job->task->targets, job->warn,
-        .warnings = &job->warnings,          job->report_work,   .scoring = job->scoring,
-        .has_run = job->saved_recipe != NULL};
-    if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err) ||
-        !check_resolved_size(job, err) || (job->group && !consistency_check_settings(job, err)) ||
-        (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err)) ||
-        (job->group && !consistency_check_data(job, err)) || !language_fit(job, err) ||
-        (!job->scoring && !plan_time(job, err)) || !prepare_training(job, err))
+        job->group ? &host_shared : NULL,
+        .targets = job->task->targets,
+        job->warn,
+        .warnings = &job->warnings,
+        job->report_work,
+        .scoring = job->scoring,
+        .has_run = job->saved_recipe != NULL,
+    };
+    if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err))
+        return false;
+    if (!check_resolved_size(job, err))
+        return false;
+    if (job->group && !consistency_check_settings(job, err))
+        return false;
+    if (!job->dataset && !dataset_open(&job->dataset, &job->recipe.data, request, err))
+        return false;
+    if (job->group && !consistency_check_data(job, err))
+        return false;
+    return language_fit(job, err);
+}
+
+bool job_open(Job *job, Error *err)
+{
+    if (!open_data(job, err))
+        return false;
+    if (!job->scoring && !plan_time(job, err))
+        return false;
+    if (!prepare_training(job, err))
         return false;
     if (!job->scoring && !job_reports(job, job_best_by(job)))
         return settings_refuse(err, &job->recipe.train.origin, "best_by",
