@@ -46,6 +46,7 @@ pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET json-c>=0.15)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 libexif)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # One static library per layer, linked to the layers below it. It has the C files of its folder, and
@@ -68,7 +69,7 @@ add_subdirectory(kernels/cuda)
 # The product is C17 and POSIX. Only these files see the C library's extensions.
 file(GLOB_RECURSE linux_sources CONFIGURE_DEPENDS base/*_linux.c kernels/*_linux.c)
 set_property(SOURCE ${linux_sources} DIRECTORY . kernels/cuda PROPERTY COMPILE_DEFINITIONS _GNU_SOURCE)
-lockstep_layer(data lockstep_base ZLIB::ZLIB PkgConfig::PCRE2 PkgConfig::CODECS)
+lockstep_layer(data lockstep_base ZLIB::ZLIB PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CODECS)
 lockstep_layer(model lockstep_kernels)
 lockstep_layer(parallel lockstep_kernels lockstep_nccl lockstep_mpi)
 lockstep_layer(train lockstep_parallel lockstep_model lockstep_data)

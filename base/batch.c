@@ -1,89 +1,71 @@
 #include "base/batch.h"
 
 #include <assert.h>
-#include <math.h>
+#include <string.h>
 
-enum { PART_ALIGNMENT = 256 };
+enum { FIELD_ALIGNMENT = 256 };
 
-/* Eight rungs to each doubling leave a twentieth of a micro-batch as padding, on average. */
-enum { BUCKETS_PER_DOUBLING = 8, TOKEN_MULTIPLE = 16, TARGET_MULTIPLE = 8 };
+/* Eight buckets to each doubling leave a twentieth of a micro-batch as padding, on average. */
+enum { BUCKETS_PER_DOUBLING = 8, TOKEN_MULTIPLE = 16 };
+
+void batch_add_field(SampleFormat *format, const char *name, BatchAxis axis, Shape row)
+{
+    assert(format->field_count < COUNT_OF(format->fields) && row.rank < MAX_RANK);
+    format->fields[format->field_count++] = (BatchField){name, axis, row, 0};
+}
 
 static Capacity capacity_of(const TextFormat *text, int64_t samples, int64_t tokens)
 {
-    if (text->is_prompt)
-        return (Capacity){tokens, 1};
-    if (text->objective != OBJECTIVE_MASKED)
-        return (Capacity){tokens, tokens};
-    /* Each sample may round its count up. */
-    int64_t masked = (int64_t)ceil(text->mask_rate * (double)tokens) + samples;
-    return (Capacity){tokens, smaller(tokens, round_up(masked, TARGET_MULTIPLE))};
+    int64_t targets = text->most_targets ? text->most_targets(text, samples, tokens) : tokens;
+    return (Capacity){tokens, targets};
 }
 
 LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples)
 {
     const TextFormat *text = &format->text;
     int64_t top = samples * text->length;
-    LengthBuckets length_buckets = {0};
+    LengthBuckets buckets = {0};
     int64_t stride = TOKEN_MULTIPLE;
     for (int64_t tokens = stride; text->is_ragged && tokens < smaller(top, INT32_MAX);
          tokens += stride) {
-        length_buckets.capacities[length_buckets.count++] = capacity_of(text, samples, tokens);
+        buckets.capacities[buckets.count++] = capacity_of(text, samples, tokens);
         if (tokens == stride * BUCKETS_PER_DOUBLING * 2)
             stride *= 2;
     }
-    length_buckets.capacities[length_buckets.count++] = capacity_of(text, samples, top);
-    return length_buckets;
+    buckets.capacities[buckets.count++] = capacity_of(text, samples, top);
+    return buckets;
 }
 
-int length_bucket_of(const LengthBuckets *length_buckets, int64_t tokens)
+int length_bucket_of(const LengthBuckets *buckets, int64_t tokens)
 {
-    int length_bucket = 0;
-    while (length_bucket < length_buckets->count - 1 &&
-           length_buckets->capacities[length_bucket].tokens < tokens)
-        length_bucket++;
-    return length_bucket;
+    int bucket = 0;
+    while (bucket < buckets->count - 1 && buckets->capacities[bucket].tokens < tokens)
+        bucket++;
+    return bucket;
 }
 
-static void shape_text_parts(Shape shape[], const TextFormat *text, int64_t samples,
-                             Capacity capacity)
+static int64_t rows_along(BatchAxis axis, int64_t samples, Capacity capacity)
 {
-    shape[BATCH_INPUTS] = SHAPE(TYPE_I32, capacity.tokens);
-    shape[BATCH_POSITIONS] = shape[BATCH_TOKEN_INDICES] = shape[BATCH_INPUTS];
-    shape[BATCH_SPANS] = SHAPE(TYPE_I32, samples, 2);
-    shape[BATCH_TARGETS] = SHAPE(TYPE_I32, capacity.targets);
-    if (text->objective == OBJECTIVE_MASKED || text->is_prompt)
-        shape[BATCH_ROWS] = shape[BATCH_ROW_TOKEN_INDICES] = shape[BATCH_TARGETS];
-}
-
-static void shape_array_parts(Shape shape[], const SampleFormat *format, int64_t samples)
-{
-    Shape sample = format->shape;
-    assert(sample.rank < MAX_RANK);
-    shape[BATCH_INPUTS] = (Shape){sample.type, sample.rank + 1, {samples}};
-    for (int i = 0; i < sample.rank; i++)
-        shape[BATCH_INPUTS].dims[i + 1] = sample.dims[i];
-    shape[BATCH_TARGETS] = SHAPE(TYPE_I32, samples);
-    if (format->values)
-        shape[BATCH_VALUES] = SHAPE(TYPE_F32, samples, format->values);
-    if (format->mixes) {
-        shape[BATCH_PARTNERS] = SHAPE(TYPE_I32, samples);
-        shape[BATCH_SHARES] = SHAPE(TYPE_F32, samples);
-    }
+    int64_t rows[] = {
+        [PER_SAMPLE] = samples, [PER_TOKEN] = capacity.tokens, [PER_TARGET] = capacity.targets};
+    return rows[axis];
 }
 
 BatchLayout batch_layout(const SampleFormat *format, int64_t samples)
 {
-    const TextFormat *text = &format->text;
-    BatchLayout layout = {.shape[BATCH_PLACE] = SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / 4)};
-    if (text->objective)
-        shape_text_parts(layout.shape, text, samples,
-                         capacity_of(text, samples, samples * text->length));
-    else
-        shape_array_parts(layout.shape, format, samples);
-    for (int part = 0; part < BATCH_PARTS; part++) {
-        layout.offset[part] = round_up(layout.bytes, PART_ALIGNMENT);
-        if (layout.shape[part].rank)
-            layout.bytes = layout.offset[part] + shape_bytes(layout.shape[part]);
+    Capacity capacity = capacity_of(&format->text, samples, samples * format->text.length);
+    BatchLayout layout = {
+        .field_count = 1,
+        .fields = {{"place", .shape = SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / sizeof(int32_t))}},
+        .bytes = sizeof(MicroBatchPlace)};
+    for (int i = 0; i < format->field_count; i++) {
+        BatchField field = format->fields[i];
+        Shape row = field.shape;
+        field.shape = (Shape){row.type, row.rank + 1, {rows_along(field.axis, samples, capacity)}};
+        memcpy(field.shape.dims + 1, row.dims, row.rank * sizeof *row.dims);
+        field.offset = round_up(layout.bytes, FIELD_ALIGNMENT);
+        layout.bytes = field.offset + shape_bytes(field.shape);
+        layout.fields[layout.field_count++] = field;
     }
     return layout;
 }
@@ -91,17 +73,32 @@ BatchLayout batch_layout(const SampleFormat *format, int64_t samples)
 BatchLayout batch_layout_at(const SampleFormat *format, int64_t samples, Capacity capacity)
 {
     BatchLayout layout = batch_layout(format, samples);
-    if (format->text.objective)
-        shape_text_parts(layout.shape, &format->text, samples, capacity);
+    for (int i = 1; i < layout.field_count; i++)
+        layout.fields[i].shape.dims[0] = rows_along(layout.fields[i].axis, samples, capacity);
     return layout;
+}
+
+const BatchField *batch_field(const BatchLayout *layout, const char *name)
+{
+    for (int i = 0; i < layout->field_count; i++)
+        if (strcmp(layout->fields[i].name, name) == 0)
+            return &layout->fields[i];
+    return NULL;
+}
+
+void *batch_field_data(const BatchLayout *layout, const void *batch, const char *name)
+{
+    const BatchField *field = batch_field(layout, name);
+    return field ? (char *)batch + field->offset : NULL;
 }
 
 Occupancy batch_occupancy(const BatchLayout *layout, const void *batch, Capacity capacity)
 {
-    const int32_t *spans = (const void *)((const char *)batch + layout->offset[BATCH_SPANS]);
-    const int32_t *labels = (const void *)((const char *)batch + layout->offset[BATCH_TARGETS]);
+    const int32_t *spans = batch_field_data(layout, batch, "spans");
+    const int32_t *labels = batch_field_data(layout, batch, "labels");
+    int64_t samples = spans ? batch_field(layout, "spans")->shape.dims[0] : 0;
     Occupancy occupancy = {0};
-    for (int64_t n = 0; n < layout->shape[BATCH_SPANS].dims[0]; n++) {
+    for (int64_t n = 0; n < samples; n++) {
         int64_t length = spans[2 * n + 1];
         occupancy.tokens += length;
         occupancy.pairs += length * length;

@@ -1,5 +1,5 @@
-/* A micro-batch's input: all that data and model know of each other. It is one block of bytes, so
- * that one copy takes it to a device. */
+/* A micro-batch as named fields: all that data and model know of each other. It is one block of
+ * bytes, so that one copy takes it to a device. */
 #pragma once
 
 #include "base/shape.h"
@@ -7,40 +7,17 @@
 /* A sample with this label counts towards no loss, accuracy or gradient (PyTorch's number). */
 enum { NO_TARGET = -100 };
 
-/* Where a micro-batch lies in the run, which is what counted randomness on a device needs. */
+/* The field "place", with which every micro-batch starts. The counter-based RNG of a device needs
+ * the micro-batch's position in the run. */
 typedef struct MicroBatchPlace {
-    uint32_t step;          /* from 0 */
-    uint32_t first_sample;  /* in the global batch */
-    uint32_t damaged;       /* samples that had to be replaced */
-    uint32_t tokens;        /* of text, without padding */
-    uint32_t length_bucket; /* of the ladder */
+    uint32_t step;         /* from 0 */
+    uint32_t first_sample; /* in the global batch */
+    uint32_t damaged;      /* samples that had to be replaced */
+    uint32_t tokens;       /* of text, without padding */
+    uint32_t length_bucket;
 } MicroBatchPlace;
 
-typedef enum BatchPart {
-    BATCH_PLACE,    /* a MicroBatchPlace, as i32 */
-    BATCH_TARGETS,  /* labels, i32[samples]; in regression, 0 or NO_TARGET */
-    BATCH_VALUES,   /* in regression, f32[samples, values] */
-    BATCH_PARTNERS, /* with mixing, i32[samples]: the label of the image that was mixed in, or its
-                       own */
-    BATCH_SHARES,   /* with mixing, f32[samples]: the part that is the sample's own */
-    BATCH_INPUTS,   /* [samples, ...sample] */
-    /* Text fills a Capacity. Its inputs are ids, i32[tokens], and its labels i32[targets]. */
-    BATCH_POSITIONS,     /* i32[tokens]: rows of the table of positions */
-    BATCH_TOKEN_INDICES, /* i32[tokens]: place in the global batch * length + place in the sample */
-    BATCH_SPANS,         /* i32[samples, 2]: each sample's first token, and its count */
-    BATCH_ROWS, /* i32[targets]: the token of each label; absent where every token has one */
-    BATCH_ROW_TOKEN_INDICES, /* i32[targets], with those rows: their seats */
-    BATCH_PARTS,
-} BatchPart;
-
-/* A part that is absent has a rank of 0. */
-typedef struct BatchLayout {
-    Shape shape[BATCH_PARTS];
-    int64_t offset[BATCH_PARTS];
-    int64_t bytes;
-} BatchLayout;
-
-/* In the padding of ids, positions and rows. That of seats is 0, and that of labels NO_TARGET. */
+/* Pads ids, positions and rows. */
 enum { NO_TOKEN = -1 };
 
 enum { MAX_SEQUENCE = 1 << 16 };
@@ -48,17 +25,28 @@ enum { MAX_SEQUENCE = 1 << 16 };
 /* What a model learns from text: hidden tokens from those around, or each from those before. */
 typedef enum Objective { OBJECTIVE_NONE, OBJECTIVE_MASKED, OBJECTIVE_CAUSAL } Objective;
 
+/* What the first dimension of a field counts. */
+typedef enum BatchAxis { PER_SAMPLE, PER_TOKEN, PER_TARGET } BatchAxis;
+
+typedef struct BatchField {
+    const char *name;
+    BatchAxis axis;
+    Shape shape;    /* in a SampleFormat, of one row; in a BatchLayout, of all rows */
+    int64_t offset; /* in a BatchLayout, in bytes */
+} BatchField;
+
+enum { MAX_BATCH_FIELDS = 12 };
+
 typedef struct TextFormat {
     Objective objective;
-    int64_t length; /* the most tokens of a sample that the model sees */
-    bool is_ragged; /* many samples are shorter, so micro-batches are packed into a ladder of
-                       capacities */
-    /* With OBJECTIVE_MASKED, no sample has more than ceil(mask_rate * its tokens) targets. */
-    double mask_rate;
+    int64_t length;   /* the most tokens of a sample that the model sees */
+    bool is_ragged;   /* many samples are shorter, so micro-batches are packed by length bucket */
+    double mask_rate; /* data.mask_rate */
     /* RoBERTa's rule: positions count from padding_id + 1 and pass over tokens with that id, whose
      * own position it is. With NO_TOKEN they count from 0. */
     int32_t padding_id;
-    bool is_prompt; /* a micro-batch is one sample, and BATCH_ROWS names the token asked about */
+    /* The most targets of so many samples and tokens. NULL where each token has one. */
+    int64_t (*most_targets)(const struct TextFormat *format, int64_t samples, int64_t tokens);
 } TextFormat;
 
 /* What a data set's samples are like. */
@@ -68,12 +56,18 @@ typedef struct SampleFormat {
     /* The model sees stored * scale + shift; each has one number per channel or feature. */
     const float *scale;
     const float *shift;
-    int64_t values;  /* of a target in regression; 0 for classes */
+    int64_t values;  /* the width of the field "values"; 0 without it */
     bool mixes;      /* training mixes the images of a micro-batch */
-    TextFormat text; /* zeroed unless the samples are text */
+    TextFormat text; /* zeroed unless the samples are tokens */
+    /* Those after "place". data/dataset.h, data/text/packing.h and data/targets/ name them. */
+    int field_count;
+    BatchField fields[MAX_BATCH_FIELDS - 1];
 } SampleFormat;
 
-/* The rows that a micro-batch of text is packed into. */
+/* `row` has a rank of 0 for one number. */
+void batch_add_field(SampleFormat *format, const char *name, BatchAxis axis, Shape row);
+
+/* The rows of the fields that are PER_TOKEN and PER_TARGET. */
 typedef struct Capacity {
     int64_t tokens;
     int64_t targets;
@@ -81,23 +75,33 @@ typedef struct Capacity {
 
 enum { MAX_LENGTH_BUCKETS = 256 };
 
-/* A micro-batch takes the lowest rung that holds its tokens, and each rung is compiled by itself.
- * At the top, which holds any micro-batch, sample n starts at n * length; below, samples follow
- * each other. Other data than ragged text has the one rung. */
+/* A micro-batch takes the smallest bucket that holds its tokens, and each bucket has its own graph.
+ * In the largest, which holds any micro-batch, sample n starts at n * length; in the others,
+ * samples follow each other. A format that is not ragged has one bucket. */
 typedef struct LengthBuckets {
     int count;
     Capacity capacities[MAX_LENGTH_BUCKETS];
 } LengthBuckets;
 
 LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples);
-int length_bucket_of(const LengthBuckets *length_buckets, int64_t tokens);
+int length_bucket_of(const LengthBuckets *buckets, int64_t tokens);
 
-/* Of the top rung. */
+typedef struct BatchLayout {
+    int field_count;
+    BatchField fields[MAX_BATCH_FIELDS];
+    int64_t bytes;
+} BatchLayout;
+
+/* Of the largest bucket. */
 BatchLayout batch_layout(const SampleFormat *format, int64_t samples);
-/* Of any rung: it uses the start of each part, so the offsets and the size are the top's. */
+/* A smaller bucket uses the start of each field, so the offsets and the size are the same. */
 BatchLayout batch_layout_at(const SampleFormat *format, int64_t samples, Capacity capacity);
 
-/* How much of its capacity a micro-batch of text uses. */
+/* NULL if there is no such field. Both compare names, so call them outside loops over samples. */
+const BatchField *batch_field(const BatchLayout *layout, const char *name);
+void *batch_field_data(const BatchLayout *layout, const void *batch, const char *name);
+
+/* How much of its capacity a micro-batch uses. Zeroed without the field "spans". */
 typedef struct Occupancy {
     int64_t tokens;
     int64_t pairs; /* of tokens in one sample: the sum of the squared lengths */

@@ -24,6 +24,12 @@ typedef struct SplitFiles {
     double percent;
 } SplitFiles;
 
+/* Whether the split names files of its own. */
+static inline bool split_has_files(const SplitFiles *files)
+{
+    return files->images.text || files->path_count > 0;
+}
+
 typedef struct Normalize {
     Origin origin;
     Numbers mean;
@@ -175,6 +181,10 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
                              const char *const *paths, int count, Error *err);
 /* What the user knows such a sample as: "photos/a.jpg", "x.npy[3]". */
 const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index);
+
+/* The format of such samples, without any: the fields "labels", i32[samples], and "inputs",
+ * [samples, ...sample]. `scale` and `shift` are for the caller to set. */
+SampleFormat dataset_unlabelled_format(Shape sample);
 
 void dataset_free(Dataset *dataset);
 const DatasetInfo *dataset_info(const Dataset *dataset);

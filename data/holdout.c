@@ -78,7 +78,7 @@ static void note_folders(const FolderSplit *split, const Holdout *holdout,
 static void note_samples(bool has_folders, const Holdout *holdout, const DataRequest *request)
 {
     notes_add(request->notes, "split", "validation is a random %g%% of %s%s", holdout->percent,
-              (request->targets == &value_targets) ? "the samples" : "each class",
+              request->targets->strata,
               has_folders ? ", image by image: there are too few subfolders to hold out whole"
                           : "");
 }
@@ -87,7 +87,7 @@ static bool choose(bool *is_held, int64_t *held, int32_t *scratch, const Holdout
                    const DataRequest *request, Error *err)
 {
     FolderSplit split = {0};
-    if (holdout->samples->reader->path_in_class && !holdout_folders(is_held, &split, holdout, err))
+    if (holdout->samples->source->path_in_class && !holdout_folders(is_held, &split, holdout, err))
         return false;
     *held = split.held;
     if (split.held) {

@@ -1,7 +1,7 @@
 /* Choosing a validation set from a training set, with each class in proportion. */
 #pragma once
 
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 typedef struct Holdout {
     const Samples *samples;

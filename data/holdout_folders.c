@@ -50,7 +50,7 @@ typedef enum Round {
 
 static const char *path_of(const Samples *samples, int64_t index)
 {
-    return samples->reader->path_in_class(samples, index);
+    return samples->source->path_in_class(samples, index);
 }
 
 /* Of the folders that both paths start with. */

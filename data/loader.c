@@ -4,8 +4,8 @@
 #include "data/loader.h"
 
 #include "base/os/system.h"
-#include "data/micro_batch.h"
-#include "data/splits.h"
+#include "data/dataset_private.h"
+#include "data/read_guard.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -14,8 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLOT_ALIGNMENT = 256, SLOTS_PER_WORKER = 2, LARGE_SAMPLE_BYTES = 64 * 1024 };
-enum { WORKERS_PER_DEVICE_FOR_FILES = 16 };
+enum { SLOT_ALIGNMENT = 256, SLOTS_PER_WORKER = 2 };
 
 typedef struct LoaderSlot {
     bool ready; /* under the lock; the rest is its worker's until then, and then its user's */
@@ -33,6 +32,8 @@ typedef struct LoaderWorker {
 struct Loader {
     const Dataset *dataset;
     LoaderPlan plan;
+    BatchLayout layout;
+    LengthBuckets buckets;
     int64_t total;
     int slot_count;
     LoaderSlot *slots;
@@ -54,15 +55,50 @@ static LoaderSlot *slot_of(const Loader *loader, int64_t number)
     return &loader->slots[number % loader->slot_count];
 }
 
+Shuffle micro_batch_epoch(const MicroBatch *batch)
+{
+    const LoaderPlan *plan = batch->plan;
+    int64_t count = batch->dataset->info.samples[plan->split];
+    return (Shuffle){plan->seed, PURPOSE_SHUFFLE, batch->step / (count / plan->global_batch),
+                     count};
+}
+
+int64_t micro_batch_sample(const MicroBatch *batch, int64_t i)
+{
+    const LoaderPlan *plan = batch->plan;
+    if (!plan->training)
+        return batch->first + i;
+    Shuffle epoch = micro_batch_epoch(batch);
+    int64_t step_in_epoch = batch->step % (epoch.count / plan->global_batch);
+    int64_t position = step_in_epoch * plan->global_batch + batch->first + i;
+    return batch->dataset->settings->shuffle ? shuffle_at(epoch, position) : position;
+}
+
+static bool fill_guarded(void *subject, Error *err)
+{
+    const MicroBatch *batch = subject;
+    const Dataset *dataset = batch->dataset;
+    /* A change in a file that training does not read would otherwise show only on resuming. */
+    if (batch->first == 0 && dataset->files.count)
+        read_guard_note(dataset->files.items[batch->step % dataset->files.count]);
+    return dataset->source->modality->fill(batch, err);
+}
+
 static void fill_slot(LoaderWorker *worker, int64_t number)
 {
     const Loader *loader = worker->loader;
     const LoaderPlan *plan = &loader->plan;
     LoaderSlot *slot = slot_of(loader, number);
-    slot->filled = micro_batch_fill(slot->batch, loader->dataset, plan,
-                                    plan->steps.first + number / plan->micro_batches.count,
-                                    plan->micro_batches.first + number % plan->micro_batches.count,
-                                    &worker->workspace, &slot->error);
+    int64_t micro_batch = plan->micro_batches.first + number % plan->micro_batches.count;
+    MicroBatch batch = {.bytes = slot->batch,
+                        .layout = &loader->layout,
+                        .buckets = &loader->buckets,
+                        .dataset = loader->dataset,
+                        .plan = plan,
+                        .step = plan->steps.first + number / plan->micro_batches.count,
+                        .first = micro_batch * plan->micro_batch_size,
+                        .workspace = &worker->workspace};
+    slot->filled = read_guard_run(&loader->dataset->files, fill_guarded, &batch, &slot->error);
 }
 
 static void *work(void *argument)
@@ -154,8 +190,11 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
     Loader *made = malloc(sizeof *made);
     if (!made)
         return fail_memory(err, "no memory for a loader");
+    const SampleFormat *format = &dataset->info.format;
     *made = (Loader){.dataset = dataset,
                      .plan = plan,
+                     .layout = batch_layout(format, plan.micro_batch_size),
+                     .buckets = batch_length_buckets(format, plan.micro_batch_size),
                      .total = plan.steps.count * plan.micro_batches.count,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .slot_freed = PTHREAD_COND_INITIALIZER,
@@ -221,12 +260,6 @@ void loader_free(Loader *loader)
 /* A worker that has no core of its own only interrupts a device. */
 int loader_auto_workers(const Dataset *dataset, int devices, int spare_cores)
 {
-    /* Tokens are only copied and masked. */
-    if (data_is_text(dataset->settings))
-        return (int)smaller(larger(spare_cores, 0), devices);
-    /* Those to be labelled have no training split, and are usually image files. */
-    const Samples *train = dataset->views[SPLIT_TRAIN].samples;
-    bool large = shape_bytes(dataset->info.format.shape) > LARGE_SAMPLE_BYTES;
-    int64_t each = !train || train->reader->frames ? WORKERS_PER_DEVICE_FOR_FILES : large ? 2 : 1;
+    int64_t each = dataset->source->modality->workers_per_device(dataset);
     return (int)smaller(larger(spare_cores, 0), each * devices);
 }

@@ -1,5 +1,5 @@
 /* From `data.normalize` to the scale and shift that a device applies. */
-#include "data/splits.h"
+#include "data/dataset_private.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -61,6 +61,9 @@ bool dataset_normalize(Dataset *dataset, const Samples *samples, Error *err)
                                    "for a constant channel or feature, give a std of 1",
                                    mean, std);
     }
-    dataset->info.format = (SampleFormat){.shape = shape, .scale = scale, .shift = shift};
+    SampleFormat *format = &dataset->info.format;
+    format->shape = shape;
+    format->scale = scale;
+    format->shift = shift;
     return true;
 }

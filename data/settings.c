@@ -1,13 +1,30 @@
-/* The table of the `data` section. */
+/* The table of the `data` section, and that of its formats. */
+#include "base/config/numeral.h"
 #include "data/augment/augment.h"
-#include "data/source.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 #include <string.h>
 
-#define ARRAY_FORMATS "idx npy cifar image_folder synthetic"
-#define FILE_FORMATS "idx npy cifar image_folder text tokens"
-#define TEXT_FORMATS "text tokens synthetic_tokens"
+/* The registry of sources. The list that a format is in decides which keys apply to it. */
+#define ARRAY_FILE_SOURCES(X) X(idx) X(npy) X(cifar) X(image_folder)
+#define TOKEN_FILE_SOURCES(X) X(text) X(tokens)
+#define SOURCES(X) ARRAY_FILE_SOURCES(X) X(synthetic) TOKEN_FILE_SOURCES(X) X(synthetic_tokens)
+
+#define DECLARE(id) extern const Source id##_source;
+#define NAME(id) id##_source.name,
+#define WORD(id) #id " "
+
+SOURCES(DECLARE)
+static const char *const formats[] = {SOURCES(NAME) NULL};
+
+#define ARRAY_FORMATS ARRAY_FILE_SOURCES(WORD) "synthetic"
+#define TEXT_FORMATS TOKEN_FILE_SOURCES(WORD) "synthetic_tokens"
+#define FILE_FORMATS ARRAY_FILE_SOURCES(WORD) TOKEN_FILE_SOURCES(WORD)
+
+const Source *data_source(const DataSettings *settings)
+{
+    return (const Source *)formats[settings->format];
+}
 
 /* In the order of Resize, Interpolation, OnError, TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
@@ -16,6 +33,109 @@ static const char *const error_policies[] = {"stop", "replace", NULL};
 static const char *const text_splits[] = {"lines", "stream", NULL};
 static const char *const token_types[] = {"auto",   "uint8", "uint16", "int32",
                                           "uint32", "int64", "uint64", NULL};
+
+static const Field split_fields[] = {
+    {FIELD(SplitFiles, images), .result_neutral = true, .required = true,
+     .help = "The file of inputs: N x H x W or N x H x W x C images, or N x F feature vectors."},
+    {FIELD(SplitFiles, labels), .result_neutral = true,
+     .help = "The file of N class numbers, from 0, where -100 marks a sample without a target. In "
+             "regression it holds N or N x K numbers."},
+    {FIELD(SplitFiles, targets), .result_neutral = true, .help = "Another name for `labels`."},
+};
+
+static const Section split_section = {
+    .name = "files",
+    .help = "The two files that hold a split of idx or npy data.",
+    SECTION(SplitFiles, split_fields),
+};
+
+static bool read_pair(SplitFiles *files, const Item *item, const char *path, Arena *arena,
+                      Error *err)
+{
+    if (!settings_read(files, &split_section, item, path, arena, err))
+        return false;
+    if (files->labels.text && files->targets.text)
+        return settings_refuse(err, &files->origin, "targets",
+                               "this is another name for labels; give one of the two");
+    return files->labels.text || files->targets.text ||
+           settings_refuse(err, &files->origin, "labels",
+                           "this key is required; name the file of labels or targets");
+}
+
+/* What follows the number that a scalar starts with, less spaces; NULL if it starts with none. */
+static const char *after_number(Numeral *number, const Item *item)
+{
+    const char *text = item->kind == ITEM_SCALAR ? item->text : "";
+    const char *end = text + numeral_scan(number, text);
+    return end == text ? NULL : end + strspn(end, " ");
+}
+
+/* Unlike a plain section, a split that is not given stays zeroed, and is not written. */
+static bool read_split(void *member, const Field *field, const Item *item, const char *path,
+                       Arena *arena, Error *err)
+{
+    SplitFiles *files = member;
+    if (item->kind == ITEM_MAP)
+        return read_pair(files, item, path, arena, err);
+    const char *unit = after_number(&(Numeral){0}, item);
+    bool listed = item->kind == ITEM_LIST;
+    if ((unit && strcmp(unit, "%") == 0) || (listed && item->count == 0))
+        return item_refuse(err, item, path,
+                           "expected a path, a list of paths or {images: FILE, labels: FILE}");
+    *files = (SplitFiles){.origin = {item, path, false}, .path_count = listed ? item->count : 1};
+    files->paths = ARENA_NEW(arena, Path, files->path_count);
+    for (int i = 0; i < files->path_count; i++)
+        if (!field_path.read(&files->paths[i], field, listed ? item->values[i] : item, path, arena,
+                             err))
+            return false;
+    return true;
+}
+
+static bool read_split_or_part(void *member, const Field *field, const Item *item, const char *path,
+                               Arena *arena, Error *err)
+{
+    Numeral percent;
+    const char *unit = after_number(&percent, item);
+    if (unit && !*unit)
+        return item_refuse(err, item, path,
+                           "expected a percentage of the training set, such as 10%%; for a folder "
+                           "of this name, write ./%s",
+                           item->text);
+    if (!unit || strcmp(unit, "%") != 0)
+        return read_split(member, field, item, path, arena, err);
+    if (percent.value <= 0 || percent.value >= 100)
+        return item_refuse(err, item, path,
+                           "%s is not above 0%% and below 100%%; for no validation, leave the key "
+                           "out or set it to null",
+                           item->text);
+    *(SplitFiles *)member = (SplitFiles){.percent = percent.value};
+    return true;
+}
+
+static Item *write_split(const void *member, const Field *field, Arena *arena)
+{
+    const SplitFiles *files = member;
+    if (files->percent > 0)
+        return item_scalar(arena, arena_format(arena, "%s%%", numeral_text(files->percent).text));
+    if (files->path_count == 0)
+        return settings_write(files, &split_section, arena);
+    Item *list = item_new(arena, ITEM_LIST);
+    for (int i = 0; i < files->path_count; i++)
+        item_append(arena, list, field_path.write(&files->paths[i], field, arena));
+    return list->count == 1 ? list->values[0] : list;
+}
+
+/* A percentage is text, as a path is. */
+static json_t *split_schema(const Field *field)
+{
+    return json_pack("{s:[o, o, {s:s, s:o, s:i}]}", "anyOf", field_section.schema(field),
+                     field_path.schema(field), "type", "array", "items", field_path.schema(field),
+                     "minItems", 1);
+}
+
+static const FieldType field_split = {read_split, write_split, split_schema, "paths, or two files"};
+static const FieldType field_split_or_part = {read_split_or_part, write_split, split_schema,
+                                              "paths, two files or a percentage"};
 
 static bool read_tokenizer(void *member, const Field *field, const Item *item, const char *path,
                            Arena *arena, Error *err)
@@ -53,30 +173,29 @@ static const Section normalize_section = {
     SECTION(Normalize, normalize_fields),
 };
 
-/* The splits, the tokenizer, the field, the token type and the cache are incidental because the
- * fingerprint covers what they lead to, and `on_error` because a step that could be finished under
- * `stop` is the same under `replace`. */
+/* The splits, the tokenizer, the field, the token type and the cache do not affect the result,
+ * because the fingerprint covers what they lead to, and `on_error` because a step that could be
+ * finished under `stop` is the same under `replace`. */
 static const Field data_fields[] = {
-    {FIELD(DataSettings, format), .required = true, .choices = reader_names,
+    {FIELD(DataSettings, format), .required = true, .choices = formats,
      .help =
          "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
          "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
          "for each class; synthetic images that need no file; UTF-8 text or JSON Lines, gzipped or "
          "not; the token files of nanoGPT and llm.c; or random tokens that need no file."},
-    {FIELD_OF(DataSettings, train, &field_source), .section = &source_section, .required = true,
+    {FIELD_OF(DataSettings, train, &field_split), .section = &split_section, .required = true,
      .result_neutral = true, .only = FILE_FORMATS,
      .help =
          "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
          "files for cifar; the folder that holds the classes for image_folder; a file, a folder or "
          "a list of them for text and tokens."},
-    {FIELD_OF(DataSettings, valid, &field_source_or_part), .section = &source_section,
+    {FIELD_OF(DataSettings, valid, &field_split_or_part), .section = &split_section,
      .result_neutral = true,
      .help = "The validation set. A percentage, such as 10%, holds out that part of the training "
              "set: of each class, with the images of a subfolder together; of whole lines or "
              "records; or the end of a stream. Without this key there is no validation."},
-    {FIELD_OF(DataSettings, test, &field_source), .section = &source_section,
-     .result_neutral = true, .only = FILE_FORMATS,
-     .help = "The test set, which training checks but never scores."},
+    {FIELD_OF(DataSettings, test, &field_split), .section = &split_section, .result_neutral = true,
+     .only = FILE_FORMATS, .help = "The test set, which training checks but never scores."},
     {FIELD(DataSettings, samples), .default_text = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
      .only = "synthetic synthetic_tokens",
      .help = "The number of samples, those held out included."},
@@ -159,5 +278,5 @@ const Section data_section = {
 
 bool data_is_text(const DataSettings *settings)
 {
-    return settings->format >= FORMAT_TEXT;
+    return data_source(settings)->modality == &token_modality;
 }

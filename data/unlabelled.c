@@ -1,8 +1,8 @@
 /* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
+#include "data/dataset_private.h"
 #include "data/sources/array_pair.h"
 #include "data/sources/framing.h"
 #include "data/sources/image_list.h"
-#include "data/splits.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -126,7 +126,8 @@ static void close_inputs(void *state)
     }
 }
 
-static const Reader inputs_reader = {.load = load_input, .close = close_inputs};
+static const Source inputs_source = {
+    .modality = &array_modality, .load = load_input, .close = close_inputs};
 
 static bool open_inputs(Samples *samples, ResizePolicy fit, const char *const *paths, int count,
                         DataFiles *files, Error *err)
@@ -134,7 +135,7 @@ static bool open_inputs(Samples *samples, ResizePolicy fit, const char *const *p
     if (count == 0)
         return refuse(err, "there is nothing to label; name images, folders or .npy files");
     *samples = (Samples){
-        .reader = &inputs_reader, .shape = fit.sample, .inputs_from.name = "the model's input"};
+        .source = &inputs_source, .shape = fit.sample, .inputs_from.name = "the model's input"};
     Inputs *inputs = samples->state = ARENA_NEW(&samples->arena, Inputs, 1);
     *inputs = (Inputs){fit, count, ARENA_NEW(&samples->arena, UnlabelledPart, count)};
     int64_t total = 0;
@@ -153,6 +154,14 @@ static bool open_inputs(Samples *samples, ResizePolicy fit, const char *const *p
     return true;
 }
 
+SampleFormat dataset_unlabelled_format(Shape sample)
+{
+    SampleFormat format = {.shape = sample};
+    batch_add_field(&format, "labels", PER_SAMPLE, (Shape){.type = TYPE_I32});
+    batch_add_field(&format, "inputs", PER_SAMPLE, sample);
+    return format;
+}
+
 bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
                              const char *const *paths, int count, Error *err)
 {
@@ -161,6 +170,9 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
     if (!opened)
         return fail_memory(err, "no memory to open the samples");
     opened->settings = settings;
+    opened->source = &inputs_source;
+    opened->targets = &class_targets;
+    opened->info.format = dataset_unlabelled_format(sample);
     opened->files.arena = &opened->arena;
     Samples *samples = opened->views[SPLIT_TEST].samples = &opened->stored[SPLIT_TEST];
     if (!open_inputs(samples, fit_of(settings, sample), paths, count, &opened->files, err) ||

@@ -73,10 +73,10 @@ void builder_tie(Builder *builder, const char *tied_name)
     builder->model->weights[builder->next_weight - 1].tied_name = tied_name;
 }
 
-Value *builder_batch_input(Builder *builder, const char *name, BatchPart part)
+Value *builder_batch_input(Builder *builder, const char *name)
 {
-    const BatchLayout *batch = &builder->batch;
-    return graph_input(builder->graph, name, batch->shape[part], REGION_BATCH, batch->offset[part]);
+    const BatchField *field = batch_field(&builder->batch, name);
+    return graph_input(builder->graph, name, field->shape, REGION_BATCH, field->offset);
 }
 
 static int64_t constant_offset(Model *model, Arena *arena, const char *name, const float *values,
@@ -108,7 +108,7 @@ Value *builder_normalized_input(Builder *builder, Error *err)
 {
     const SampleFormat *format = &builder->request->format;
     const ModelSettings *settings = builder->request->model;
-    Value *stored = builder_batch_input(builder, "inputs", BATCH_INPUTS);
+    Value *stored = builder_batch_input(builder, "inputs");
     Value *scale = builder_constant(builder, "scale", format->scale, shape_columns(format->shape));
     Value *shift = builder_constant(builder, "shift", format->shift, shape_columns(format->shape));
     Value *x = graph_normalize(builder->graph, stored, scale, shift);

@@ -36,7 +36,7 @@ void builder_mark_head(Builder *builder, int first);
 /* Gives the weight that was declared last the other name under which files may hold it. */
 void builder_tie(Builder *builder, const char *tied_name);
 
-Value *builder_batch_input(Builder *builder, const char *name, BatchPart part);
+Value *builder_batch_input(Builder *builder, const char *name);
 /* The batch's images or vectors, scaled and shifted as the data says. NULL after a refusal. */
 Value *builder_normalized_input(Builder *builder, Error *err);
 /* The graphs of a model share the vector that the first gave this name. NULL values are zeros. */

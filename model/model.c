@@ -60,7 +60,7 @@ static bool build_forward(Builder *builder, Error *err)
     const ModelRequest *request = builder->request;
     const Origin *origin = &request->model->origin;
     Graph *graph = builder->graph;
-    builder->where.place = builder_batch_input(builder, "place", BATCH_PLACE);
+    builder->where.place = builder_batch_input(builder, "place");
     Features features = {0};
     if (!model_family(request->model)->build(&features, builder, request->model->own, err))
         return false;

@@ -21,8 +21,7 @@ static bool run(Rank *rank, const Routine *routine, Error *err)
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err)
 {
     const BatchLayout *layout = &rank->job->model.batch;
-    const MicroBatchPlace *place =
-        (const void *)((const char *)batch + layout->offset[BATCH_PLACE]);
+    const MicroBatchPlace *place = batch;
     rank->counts.damaged += place->damaged;
     rank->counts.tokens += place->tokens;
     rank->length_bucket = (int)place->length_bucket;

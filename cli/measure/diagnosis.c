@@ -1,7 +1,7 @@
 #include "cli/measure/diagnosis.h"
 
 #include "cli/show/output.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 #include <inttypes.h>
 
@@ -92,7 +92,7 @@ static const char *set_micro(Arena *arena, const Job *job, int64_t micro)
 static const char *advise_input(Arena *arena, const Scaling *scaling, const Job *job)
 {
     const Measured *quicker = quicker_trial(scaling, scaling->own->setup.processes);
-    bool reads_files = strcmp(reader_names[job->recipe.data.format], "image_folder") == 0;
+    bool reads_files = data_source(&job->recipe.data)->decodes_images;
     const char *lighter =
         reads_files && !job->recipe.data.cache.text
             ? "set data.cache, so that each image is decoded once, or store smaller images"

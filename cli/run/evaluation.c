@@ -2,8 +2,7 @@
 
 #include "cli/recipe/difference.h"
 #include "cli/run/data_record.h"
-#include "data/source.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -99,8 +98,7 @@ static bool check_untrained_file(Job *job, const char *folder, Split split, cons
                                  Error *err)
 {
     const DataSettings *run = &job->saved_recipe->data;
-    /* One folder holds both of CIFAR's splits. */
-    if (!data_is_text(run) && readers[run->format] == &cifar_reader)
+    if (data_source(run)->splits_share_folder)
         return true;
     EvaluationOverlap overlap = find_overlap(path, &run->train);
     bool was_named = find_overlap(path, &run->valid) || find_overlap(path, &run->test);
@@ -134,7 +132,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const Signature 
 {
     DataSettings *data = &job->recipe.data;
     bool is_held_out = split == SPLIT_VALID && data->valid.percent > 0;
-    if (split != SPLIT_TRAIN && !is_held_out && !source_has_files(split_source(data, split)))
+    if (split != SPLIT_TRAIN && !is_held_out && !split_has_files(split_source(data, split)))
         return refuse(
             err, "the recipe has no data.%s; give it as an override, or choose another --split",
             split_names[split]);

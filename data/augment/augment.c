@@ -26,18 +26,19 @@ static int first_mixer(Variants list)
     return index;
 }
 
-bool augment_mixes(Variants list)
+const Origin *augment_mixer(Variants list)
 {
-    return first_mixer(list) < list.count;
+    int index = first_mixer(list);
+    return index < list.count ? list.values[index].settings : NULL;
 }
 
-bool augment_check(Variants list, bool framed, bool regression, Error *err)
+bool augment_check(Variants list, bool source_crops, Error *err)
 {
     int mixer = first_mixer(list);
     for (int i = 0; i < list.count; i++) {
         const Augmentation *entry = entry_at(list, i);
         const Origin *origin = list.values[i].settings;
-        if (framed && i > 0 && entry == &random_resized_crop)
+        if (source_crops && i > 0 && entry == &random_resized_crop)
             return settings_refuse(err, origin, NULL,
                                    "it decides which part of a file is decoded, so it must come "
                                    "first; move it to the start of the list");
@@ -46,10 +47,6 @@ bool augment_check(Variants list, bool framed, bool regression, Error *err)
                                    "%s mixes finished images, so it must come last; move this "
                                    "entry before it",
                                    entry_at(list, mixer)->section.name);
-        if (entry->mix && regression)
-            return settings_refuse(err, origin, NULL,
-                                   "it shares a target between two classes, and regression has "
-                                   "none; remove it");
         if (entry->check && !entry->check(origin, err))
             return false;
     }

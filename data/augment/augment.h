@@ -9,12 +9,13 @@
 /* What the list may hold. Ends with NULL. */
 extern const Section *const augment_sections[];
 
-/* Refuses what is wrong with the list whatever the data. `framed` says that the reader makes the
- * random resized crop. */
-bool augment_check(Variants list, bool framed, bool regression, Error *err);
+/* Refuses what is wrong with the list whatever the data. `source_crops` says that the source makes
+ * the random resized crop. */
+bool augment_check(Variants list, bool source_crops, Error *err);
 bool augment_check_sample(Variants list, Shape sample, Error *err);
 
-bool augment_mixes(Variants list);
+/* The settings of the first entry that mixes images, or NULL. */
+const Origin *augment_mixer(Variants list);
 
 /* Applies the entries from `rng.entry` on, but for those that mix. */
 bool augment_image(void *image, const SampleFormat *format, Variants list, Rng rng,

@@ -19,6 +19,12 @@ typedef struct Array {
     void *buffer; /* from malloc */
 } Array;
 
+/* N, or N x 1. */
+static inline bool shape_is_column(Shape shape)
+{
+    return shape.rank == 1 || (shape.rank == 2 && shape.dims[1] == 1);
+}
+
 /* Saturates at INT64_MAX. */
 int64_t array_bytes(const Array *array);
 

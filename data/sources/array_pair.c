@@ -1,8 +1,6 @@
 #include "data/sources/array_pair.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 bool array_open(Array *array, Mention from, ArrayParser *parse, const DataRequest *request,
@@ -20,10 +18,8 @@ bool array_open(Array *array, Mention from, ArrayParser *parse, const DataReques
     }
     if (array->file.size == 0)
         return mention_refuse(err, from, "the file is empty; download or save it again");
-    if (!parse(array, from.name, request->host_shared, err)) {
-        mention_locate(err, from);
-        return false;
-    }
+    if (!parse(array, from.name, request->host_shared, err))
+        return mention_fail(err, from);
     if (shape_elements(array->shape) == 0)
         return mention_refuse(err, from, "the array is empty (%s); save at least one sample",
                               shape_text(array->shape).text);
@@ -46,15 +42,11 @@ bool array_check_limits(const Array *array, Error *err)
                   shape_text(sample).text, MAX_COLUMNS);
 }
 
-static bool is_column(Shape shape)
-{
-    return shape.rank == 1 || (shape.rank == 2 && shape.dims[1] == 1);
-}
-
 static bool look_swapped(Shape inputs, Shape labels)
 {
     /* N x 1 inputs with N x K labels are more likely one feature with one-hot labels. */
-    return is_column(inputs) && !is_column(labels) && (inputs.rank == 1 || labels.rank > 2);
+    return shape_is_column(inputs) && !shape_is_column(labels) &&
+           (inputs.rank == 1 || labels.rank > 2);
 }
 
 static bool looks_channels_first(Shape shape)
@@ -81,8 +73,8 @@ bool array_check_inputs(const Array *inputs, Mention from, Error *err)
     return true;
 }
 
-static bool check_shapes(const Samples *samples, const Array *inputs, Shape labels, bool regression,
-                         Error *err)
+static bool check_shapes(const Samples *samples, const Array *inputs, Shape labels,
+                         const Targets *targets, Error *err)
 {
     Mention from = samples->labels_from;
     if (look_swapped(inputs->shape, labels))
@@ -92,17 +84,8 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
                               shape_text(inputs->shape).text, from.name, shape_text(labels).text);
     if (!array_check_inputs(inputs, samples->inputs_from, err))
         return false;
-    if (regression && labels.rank != 1 && labels.rank != 2)
-        return mention_refuse(err, from,
-                              "its shape is %s, but targets are N or N x K; save "
-                              "y.reshape(len(y), -1)",
-                              shape_text(labels).text);
-    if (!regression && !is_column(labels))
-        return mention_refuse(err, from, "its shape is %s, but labels are N or N x 1; %s",
-                              shape_text(labels).text,
-                              labels.rank == 2 && labels.dims[0] > 1
-                                  ? "if they are one-hot, save y.argmax(axis=1)"
-                                  : "name a file with one class number for each sample");
+    if (!targets->check_shape(labels, err))
+        return mention_fail(err, from);
     if (labels.dims[0] != inputs->shape.dims[0])
         return mention_refuse(err, from,
                               "it has %" PRId64 " labels for the %" PRId64 " samples of %s; name "
@@ -111,58 +94,9 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
     return true;
 }
 
-/* NULL for a whole number that is not negative, and for NO_TARGET. */
-static const char *label_fault(double label)
-{
-    if (label != floor(label))
-        return "is not a whole number; labels are class numbers, from 0, unless loss.type is mse";
-    if (label < 0 && label != NO_TARGET)
-        return "is negative; number the classes from 0, and mark a sample without a target as -100";
-    return NULL;
-}
-
-static bool read_labels(Samples *samples, const Array *labels, Error *err)
-{
-    for (int64_t i = 0; i < samples->count; i++) {
-        double label = array_value(labels, i);
-        const char *fault = label_fault(label);
-        if (fault)
-            return mention_refuse(err, samples->labels_from,
-                                  "sample %" PRId64 " has the label %.15g, which %s", i, label,
-                                  fault);
-        if (label > MAX_LABEL)
-            return mention_refuse(err, samples->labels_from,
-                                  "sample %" PRId64 " has the label %.15g, which is too large, as "
-                                  "the limit is %d; number the classes from 0",
-                                  i, label, MAX_LABEL);
-        samples->labels[i] = (int32_t)label;
-    }
-    return true;
-}
-
-static bool read_targets(Samples *samples, const Array *targets, Error *err)
-{
-    int64_t count = samples->count;
-    int64_t width = samples->value_count = shape_elements(targets->shape) / count;
-    samples->values = calloc(count * width, sizeof *samples->values);
-    if (!samples->values)
-        return fail_memory(err, "no memory for %s targets", shape_text(targets->shape).text);
-    for (int64_t i = 0; i < count; i++) {
-        float *row = samples->values + i * width;
-        for (int64_t j = 0; j < width; j++)
-            row[j] =
-                (float)array_value(targets, targets->fortran_order ? j * count + i : i * width + j);
-        if (!sample_check_finite(row, SHAPE(TYPE_F32, width), i, err)) {
-            mention_locate(err, samples->labels_from);
-            return false;
-        }
-    }
-    return true;
-}
-
 bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *parse, Error *err)
 {
-    const SplitFiles *source = opening->source;
+    const SplitFiles *source = opening->files;
     if (!source->images.text)
         return settings_refuse(err, &source->origin, NULL,
                                "expected two files; write {images: FILE, labels: FILE}");
@@ -171,14 +105,13 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
                                ? (Mention){&source->origin, "labels", source->labels.text}
                                : (Mention){&source->origin, "targets", source->targets.text};
     const DataRequest *request = &opening->request;
-    bool regression = (request->targets == &value_targets);
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     Array labels = {0};
     bool opened = array_open(inputs, samples->inputs_from, parse, request, err) &&
                   array_open(&labels, samples->labels_from, parse, request, err) &&
-                  check_shapes(samples, inputs, labels.shape, regression, err) &&
+                  check_shapes(samples, inputs, labels.shape, request->targets, err) &&
                   samples_reserve(samples, labels.shape.dims[0], err) &&
-                  (regression ? read_targets : read_labels)(samples, &labels, err);
+                  request->targets->read(samples, &labels, err);
     array_release(&labels);
     if (!opened)
         return false;

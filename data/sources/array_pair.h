@@ -1,8 +1,8 @@
-/* The Reader of any format that keeps inputs in one array file and labels in another. */
+/* The Source of any format that keeps inputs in one array file and labels in another. */
 #pragma once
 
 #include "data/sources/array.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 /* Describes an array whose `file` is mapped and not empty. Its caller names the file in errors. */
 typedef bool ArrayParser(Array *array, const char *path, const HostShared *host_shared, Error *err);

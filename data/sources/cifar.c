@@ -4,7 +4,7 @@
 #include "base/magic.h"
 #include "data/file_set.h"
 #include "data/read_guard.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -180,7 +180,7 @@ static void exclude(Cifar *cifar, Arena *arena, const Opening *opening, Split sp
 static bool open_batches(Cifar *cifar, Arena *arena, const Opening *opening, Error *err)
 {
     bool training = opening->split == SPLIT_TRAIN;
-    if (!list_batches(cifar, arena, opening->source, training, err))
+    if (!list_batches(cifar, arena, opening->files, training, err))
         return false;
     if (training) {
         exclude(cifar, arena, opening, SPLIT_VALID, &opening->settings->valid);
@@ -263,7 +263,7 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
 
 static bool open_cifar(Samples *samples, const Opening *opening, Error *err)
 {
-    const SplitFiles *source = opening->source;
+    const SplitFiles *source = opening->files;
     if (source->path_count == 0)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the unpacked folder, a .bin file or a list of them");
@@ -299,4 +299,9 @@ static void close_cifar(void *state)
         file_unmap(&cifar->batches[i].file);
 }
 
-const Reader cifar_reader = {.open = open_cifar, .load = load_cifar, .close = close_cifar};
+const Source cifar_source = {"cifar",
+                             &array_modality,
+                             .open = open_cifar,
+                             .load = load_cifar,
+                             .close = close_cifar,
+                             .splits_share_folder = true};

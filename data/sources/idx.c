@@ -140,4 +140,9 @@ static bool open_idx(Samples *samples, const Opening *opening, Error *err)
     return array_pair_open(samples, opening, parse_idx, err);
 }
 
-const Reader idx_reader = {open_idx, array_pair_load, .close = array_pair_close, .regresses = true};
+const Source idx_source = {"idx",
+                           &array_modality,
+                           .open = open_idx,
+                           .load = array_pair_load,
+                           .close = array_pair_close,
+                           .has_numeric_targets = true};

@@ -1,26 +1,20 @@
 /* A cache's name comes from its recipe and the images' folder, so that a new cache of changed files
- * takes the place of the stale one. Jobs that still map the old one keep it until they end. */
+ * takes the place of the stale one. */
 #include "data/sources/image_cache.h"
 
-#include "base/arena.h"
-#include "base/os/extensions.h"
+#include "data/cache.h"
 #include "data/read_guard.h"
 #include "data/sources/image_cache_file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 typedef struct ImageCacheSite {
     const CacheRecipe *recipe;
-    const char *folder;
-    const char *path;
-    const char *partial;
-    const char *lock;
+    const char *folder, *path;
+    Arena *arena;
+    uint64_t key;
 } ImageCacheSite;
 
 static uint64_t hash_recipe(const CacheRecipe *recipe)
@@ -50,13 +44,13 @@ static const CacheEntry *entries_of(const MappedFile *file)
     return (const CacheEntry *)(file->bytes + sizeof(CacheHeader));
 }
 
-static bool map_if_current(MappedFile *file, const ImageCacheSite *site, uint64_t key)
+static bool map_if_current(MappedFile *file, const ImageCacheSite *site)
 {
     if (!file_map(file, site->path, &(Error){0}))
         return false;
     const CacheHeader *header = (const CacheHeader *)file->bytes;
     size_t table_bytes = site->recipe->images->count * sizeof(CacheEntry);
-    if (file->size >= sizeof *header + table_bytes && header->key == key &&
+    if (file->size >= sizeof *header + table_bytes && header->key == site->key &&
         header->file_bytes == (int64_t)file->size &&
         header->entries_hash == XXH3_64bits(entries_of(file), table_bytes))
         return true;
@@ -64,52 +58,28 @@ static bool map_if_current(MappedFile *file, const ImageCacheSite *site, uint64_
     return false;
 }
 
-static bool is_current(const ImageCacheSite *site, uint64_t key)
+static bool is_current(void *subject)
 {
     MappedFile file;
-    bool current = map_if_current(&file, site, key);
+    bool current = map_if_current(&file, subject);
     file_unmap(&file);
     return current;
 }
 
-static bool refuse_folder(const char *verb, Error *err)
+static bool write_images(FILE *file, const char *partial, void *subject, Error *err)
 {
-    return refuse(err, "cannot %s it: %s; name another folder", verb, strerror(errno));
-}
-
-static bool build(const ImageCacheSite *site, uint64_t key, Error *err)
-{
-    unlink(site->partial); /* of a job that was killed */
-    int descriptor = open(site->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return refuse_folder("create", err);
-    bool built = image_cache_write(descriptor, site->recipe, key, err) &&
-                 (rename(site->partial, site->path) == 0 || refuse_folder("replace", err));
-    close(descriptor);
-    if (!built)
-        unlink(site->partial);
-    return built;
-}
-
-/* A second job waits for the first, and then finds the work done. */
-static bool build_alone(const ImageCacheSite *site, uint64_t key, Error *err)
-{
-    int lock = open(site->lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (lock < 0)
-        return refuse_folder("create", err);
-    bool built = (file_lock(lock, true) || refuse_folder("lock", err)) &&
-                 (is_current(site, key) || build(site, key, err));
-    close(lock);
-    return built;
+    (void)partial;
+    const ImageCacheSite *site = subject;
+    return image_cache_write(fileno(file), site->recipe, site->key, err) ||
+           fail_within(err, "%s", site->path);
 }
 
 static bool refresh(uint64_t *key, void *subject, Error *err)
 {
-    const ImageCacheSite *site = subject;
-    *key = key_of(site->recipe);
-    return is_current(site, *key) ||
-           (folder_make(site->folder, err) &&
-            (build_alone(site, *key, err) || fail_within(err, "%s", site->path)));
+    ImageCacheSite *site = subject;
+    *key = site->key = key_of(site->recipe);
+    CacheBuild job = {site->folder, site->path, is_current, write_images, site};
+    return cache_refresh(&job, site->arena, err);
 }
 
 bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
@@ -120,12 +90,10 @@ bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
     uint64_t name = XXH3_64bits_withSeed(root, strlen(root), hash_recipe(&recipe));
     Arena arena = {0};
     const char *path = arena_format(&arena, "%s/%016" PRIx64 ".images", folder, name);
-    ImageCacheSite site = {&recipe, folder, path, arena_format(&arena, "%s.partial", path),
-                           arena_format(&arena, "%s.lock", path)};
-    uint64_t key;
-    bool opened = host_shared_obtain_hash(&key, request->host_shared, refresh, &site, err) &&
-                  (map_if_current(&cache->file, &site, key) ||
-                   fail(err, "%s was replaced or cannot be mapped; start the run again", path));
+    ImageCacheSite site = {&recipe, folder, path, .arena = &arena};
+    bool opened = host_shared_obtain_hash(&site.key, request->host_shared, refresh, &site, err);
+    if (opened && !map_if_current(&cache->file, &site))
+        opened = fail(err, "%s was replaced or cannot be mapped; start the run again", path);
     if (opened)
         cache->source = data_files_add_cache(request->files, path);
     arena_free(&arena);

@@ -129,7 +129,7 @@ bool image_cache_write(int descriptor, const CacheRecipe *recipe, uint64_t key, 
         write_at(descriptor, (Bytes){build.entries, table_bytes}, sizeof(CacheHeader), err);
     CacheHeader header = {key, XXH3_64bits(build.entries, table_bytes), atomic_load(&build.end)};
     free(build.entries);
-    return written && (ftruncate(descriptor, header.file_bytes) == 0 || fail_writing(err)) &&
-           write_at(descriptor, (Bytes){&header, sizeof header}, 0, err) &&
-           (fsync(descriptor) == 0 || fail_writing(err));
+    if (written && ftruncate(descriptor, header.file_bytes) != 0)
+        return fail_writing(err);
+    return written && write_at(descriptor, (Bytes){&header, sizeof header}, 0, err);
 }

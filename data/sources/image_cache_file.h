@@ -19,5 +19,5 @@ typedef struct CacheEntry {
     ImageSize kept;
 } CacheEntry;
 
-/* Decodes on all cores into an empty file, and makes it durable. The header is written last. */
+/* Decodes on all cores into an empty file. The header is written last. */
 bool image_cache_write(int descriptor, const CacheRecipe *recipe, uint64_t key, Error *err);

@@ -1,6 +1,6 @@
 /* A folder with a folder of JPEG and PNG files for each class. */
 #include "data/sources/image_cache.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -228,10 +228,8 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *ope
     double area = crop ? resized_crop_area(crop, samples->shape) : 0;
     if (!image_cache_open(&folder->cache, settings->cache.text,
                           (CacheRecipe){&folder->images, folder->fit, area}, &opening->request,
-                          err)) {
-        settings_locate(err, &settings->origin, "cache");
-        return false;
-    }
+                          err))
+        return data_fail_at(settings, "cache", err);
     /* Crops of shrunken pictures are other pixels than crops of the originals. */
     if (crop)
         samples->fingerprint = XXH3_64bits_withSeed(&area, sizeof area, samples->fingerprint);
@@ -239,7 +237,7 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *ope
         if (!image_cache_check(&folder->cache, i, err)) {
             error_append(err, DAMAGE_REMEDY);
             blame_image(folder, i, err);
-            settings_locate(err, &opening->source->origin, NULL);
+            settings_locate(err, &opening->files->origin, NULL);
             return false;
         }
     }
@@ -249,7 +247,7 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *ope
 static bool open_folder(Samples *samples, const Opening *opening, Error *err)
 {
     const DataSettings *settings = opening->settings;
-    const SplitFiles *source = opening->source;
+    const SplitFiles *source = opening->files;
     if (source->path_count != 1)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the path of one folder, which holds a folder of images "
@@ -260,10 +258,8 @@ static bool open_folder(Samples *samples, const Opening *opening, Error *err)
     samples->inputs_from = (Mention){&source->origin, NULL, source->paths[0].text};
     samples->labels_from = samples->inputs_from;
     ImageFolder *folder = samples->state = ARENA_NEW(&samples->arena, ImageFolder, 1);
-    if (!list_images(samples, folder, opening, err)) {
-        mention_locate(err, samples->inputs_from);
-        return false;
-    }
+    if (!list_images(samples, folder, opening, err))
+        return mention_fail(err, samples->inputs_from);
     /* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
     DataType type = folder->images.counts->has_png ? TYPE_U16 : TYPE_U8;
     if (opening->train)
@@ -313,10 +309,12 @@ static void close_folder(void *state)
     image_list_release(&folder->images);
 }
 
-const Reader image_folder_reader = {.open = open_folder,
+const Source image_folder_source = {"image_folder",
+                                    &array_modality,
+                                    .open = open_folder,
                                     .load = load_image,
                                     .file_of = file_of,
                                     .check_unchanged = check_unchanged,
                                     .path_in_class = path_in_class,
                                     .close = close_folder,
-                                    .frames = true};
+                                    .decodes_images = true};

@@ -1,10 +1,9 @@
 #include "data/sources/image_scan.h"
 
-#include "base/os/extensions.h"
 #include "base/os/parallel_for.h"
 #include "base/os/system.h"
+#include "data/folder_walk.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -16,114 +15,73 @@
 
 enum { FILES_PER_TURN = 1024 };
 
-typedef struct Scan {
+typedef struct NameScan {
     FILE *block;
     FolderScan *found;
     size_t root_length; /* with its slash */
-    char path[PATH_MAX];
-} Scan;
+} NameScan;
 
-/* A folder that the scan is within. */
-typedef struct ScanLevel {
-    const struct ScanLevel *parent;
-    struct stat identity;
-    size_t length; /* of its path, with a slash */
-} ScanLevel;
-
-static bool refuse_listing(const Scan *scan, Error *err)
+/* Turns a link, or an unknown type, into what the entry leads to. Below the top, a link with the
+ * name of an image is taken at its word, since some sets are a million such links. */
+static bool resolve_type(FolderEntry *entry, Error *err)
 {
-    return refuse(err, "cannot list %s: %s", scan->path, strerror(errno));
-}
-
-/* Turns a link, or an unknown type (0), into what the entry leads to. Below the top, a link with
- * the name of an image is taken at its word, since some sets are a million such links. */
-static bool resolve_type(mode_t *type, const Scan *scan, const ScanLevel *level, Error *err)
-{
-    if (*type == S_IFLNK && level->parent && image_kind_by_name(scan->path + level->length))
-        *type = S_IFREG;
-    if (*type != S_IFLNK && *type != 0)
+    if (entry->type == S_IFLNK && entry->parent->parent && image_kind_by_name(entry->name))
+        entry->type = S_IFREG;
+    if (entry->type != S_IFLNK && entry->type != 0)
         return true;
     struct stat status;
-    if (stat(scan->path, &status) == 0)
-        *type = status.st_mode & S_IFMT;
-    else if (image_kind_by_name(scan->path + level->length))
-        *type = S_IFREG;
+    if (stat(entry->path, &status) == 0)
+        entry->type = status.st_mode & S_IFMT;
+    else if (image_kind_by_name(entry->name))
+        entry->type = S_IFREG;
     else if (errno != ELOOP)
-        return refuse(err, "cannot follow %s: %s; repair or remove the link", scan->path,
+        return refuse(err, "cannot follow %s: %s; repair or remove the link", entry->path,
                       strerror(errno));
     return true;
 }
 
-static void record(Scan *scan, size_t end)
+static void record(NameScan *scan, const char *path, const char *ending)
 {
-    fwrite(scan->path + scan->root_length, 1, end + 1 - scan->root_length, scan->block);
+    fputs(path + scan->root_length, scan->block);
+    fwrite(ending, 1, strlen(ending) + 1, scan->block);
     scan->found->count++;
 }
 
-static bool scan_folder(Scan *scan, const ScanLevel *parent, size_t length, Error *err);
-
-static bool scan_entry(Scan *scan, const ScanLevel *level, const struct dirent *entry, Error *err)
+static bool scan_entry(FolderEntry *entry, void *subject, Error *err)
 {
-    const char *name = entry->d_name;
-    if (name[0] == '.' || strcmp(name, "__MACOSX") == 0) {
-        scan->found->hidden += strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+    NameScan *scan = subject;
+    if (entry->is_hidden) {
+        scan->found->hidden++;
         return true;
     }
-    size_t end = level->length + strlen(name);
-    if (end + 2 > sizeof scan->path)
+    if (strlen(entry->path) > PATH_MAX - 2)
         return refuse(err, "a path is longer than the limit of %d bytes: %s", PATH_MAX - 2,
-                      scan->path);
-    memcpy(scan->path + level->length, name, end + 1 - level->length);
-    mode_t type = folder_entry_type(entry);
-    if (!resolve_type(&type, scan, level, err))
+                      entry->path);
+    if (!resolve_type(entry, err))
         return false;
-    if (type == S_IFDIR)
-        return scan_folder(scan, level, end, err);
-    if (type == S_IFREG)
-        record(scan, end);
-    return true;
-}
+    if (entry->type == S_IFREG)
+        record(scan, entry->path, "");
+    if (entry->type != S_IFDIR)
+        return true;
 
-static bool scan_entries(Scan *scan, ScanLevel *level, DIR *folder, Error *err)
-{
-    if (fstat(dirfd(folder), &level->identity) != 0)
-        return refuse_listing(scan, err);
-    for (const ScanLevel *outer = level->parent; outer; outer = outer->parent)
-        if (outer->identity.st_dev == level->identity.st_dev &&
-            outer->identity.st_ino == level->identity.st_ino)
+    struct stat status;
+    if (stat(entry->path, &status) != 0)
+        return refuse(err, "cannot list %s: %s", entry->path, strerror(errno));
+    entry->id = file_id(&status);
+    for (const FolderEntry *outer = entry->parent; outer; outer = outer->parent)
+        if (file_id_equal(outer->id, entry->id))
             return true;
-    memcpy(scan->path + level->length - 1, "/", 2);
-    if (level->parent && !level->parent->parent)
-        record(scan, level->length);
-    const struct dirent *entry;
-    for (errno = 0; (entry = readdir(folder)); errno = 0)
-        if (!scan_entry(scan, level, entry, err))
-            return false;
-    scan->path[level->length] = '\0';
-    return errno == 0 || refuse_listing(scan, err);
-}
-
-static bool scan_folder(Scan *scan, const ScanLevel *parent, size_t length, Error *err)
-{
-    DIR *folder = opendir(scan->path);
-    if (!folder)
-        return refuse_listing(scan, err);
-    bool scanned =
-        scan_entries(scan, &(ScanLevel){.parent = parent, .length = length + 1}, folder, err);
-    closedir(folder);
-    return scanned;
+    if (entry->parent && !entry->parent->parent)
+        record(scan, entry->path, "/");
+    return folder_walk(entry, scan_entry, scan, err);
 }
 
 static bool find_names(FolderScan *found, const char *root, Error *err)
 {
-    Scan scan = {.found = found, .root_length = strlen(root) + 1};
-    if (scan.root_length >= sizeof scan.path)
-        return refuse(err, "the path is longer than the limit of %d bytes", PATH_MAX - 2);
-    memcpy(scan.path, root, scan.root_length);
-    scan.block = open_memstream(&found->text, &found->text_bytes);
+    NameScan scan = {open_memstream(&found->text, &found->text_bytes), found, strlen(root) + 1};
     if (!scan.block)
         return fail_memory(err, "no memory to list the images");
-    bool scanned = scan_folder(&scan, NULL, scan.root_length - 1, err);
+    bool scanned = scan_entry(&(FolderEntry){.path = root, .type = S_IFDIR}, &scan, err);
     bool held = !ferror(scan.block);
     held &= fclose(scan.block) == 0;
     if (!scanned)

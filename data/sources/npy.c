@@ -229,4 +229,9 @@ static bool open_npy(Samples *samples, const Opening *opening, Error *err)
     return array_pair_open(samples, opening, npy_parse, err);
 }
 
-const Reader npy_reader = {open_npy, array_pair_load, .close = array_pair_close, .regresses = true};
+const Source npy_source = {"npy",
+                           &array_modality,
+                           .open = open_npy,
+                           .load = array_pair_load,
+                           .close = array_pair_close,
+                           .has_numeric_targets = true};

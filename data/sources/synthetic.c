@@ -1,9 +1,8 @@
 /* Images that are made when asked for: 16 bands from top to bottom, whose brightness depends on the
  * class, under noise that depends on the sample. */
 #include "base/random.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The data set is the same in every run, as one in files would be. */
@@ -29,12 +28,17 @@ static uint64_t next_noise(uint64_t *counter)
     return (word ^ word >> 32) & SEVEN_BITS * each_byte;
 }
 
+/* Downwards, so that even one sample shows how many classes there are. */
+static int32_t class_of(const Samples *samples, int64_t index)
+{
+    int64_t classes = *(const int64_t *)samples->state;
+    return (int32_t)(classes - 1 - index % classes);
+}
+
 static bool load_synthetic(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     (void)err;
-    int32_t label =
-        samples->values ? (int32_t)samples->values[fetch.index] : samples->labels[fetch.index];
-    RandomWords pattern = draw(STREAM_PATTERN, label);
+    RandomWords pattern = draw(STREAM_PATTERN, class_of(samples, fetch.index));
     RandomWords start = draw(STREAM_NOISE, fetch.index);
     uint64_t counter = (uint64_t)start.word[1] << 32 | start.word[0];
     int64_t bytes = shape_bytes(samples->shape);
@@ -63,21 +67,11 @@ static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
     /* The fingerprint stays 0: the shape and the labels, which are hashed too, fix every pixel. */
     if (!samples_reserve(samples, settings->samples, err))
         return false;
-    if ((opening->request.targets == &value_targets)) {
-        samples->value_count = 1;
-        samples->values = calloc(samples->count, sizeof *samples->values);
-        if (!samples->values)
-            return fail_memory(err, "no memory for the targets");
-    }
-    for (int64_t i = 0; i < samples->count; i++) {
-        /* Downwards, so that even one sample shows how many classes there are. */
-        int32_t label = (int32_t)(settings->classes - 1 - i % settings->classes);
-        if (samples->values)
-            samples->values[i] = (float)label;
-        else
-            samples->labels[i] = label;
-    }
+    samples->state = (void *)&settings->classes;
+    for (int64_t i = 0; i < samples->count; i++)
+        samples->labels[i] = class_of(samples, i);
     return true;
 }
 
-const Reader synthetic_reader = {.open = open_synthetic, .load = load_synthetic, .regresses = true};
+const Source synthetic_source = {"synthetic", &array_modality, .open = open_synthetic,
+                                 .load = load_synthetic, .has_numeric_targets = true};

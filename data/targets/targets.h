@@ -1,19 +1,48 @@
-/* The ways to prepare a batch's targets. A task names one in DataRequest.targets.
- *
- * Each adds fields to the batch, beside the inputs that the source gives:
- *   class_targets          labels; with mixup or cutmix also partners and shares
- *   value_targets          labels (0, or NO_TARGET for padding) and values
- *   masked_token_targets   labels, rows and row_seats
- *   next_token_targets     labels
+/* The ways to prepare a batch's targets, one to a file. A task names one in DataRequest.targets.
+ * Every batch has the field "labels", where NO_TARGET is padding. A row fills it, and may add more.
  */
 #pragma once
 
 #include "base/batch.h"
 #include "data/tokenizer/tokenizer.h"
 
+struct Array;
+struct DataRequest;
+struct Dataset;
+struct DataSettings;
+struct MicroBatch;
+struct Samples;
+struct TextSample;
+struct TokenPacker;
+
 typedef struct Targets {
-    /* The special tokens and the frame that these targets rely on. NULL unless they are tokens. */
-    const TokenizerStyle *tokenizer;
+    /* Optional. Refuses settings that these targets cannot work with. */
+    bool (*check)(const struct DataSettings *settings, Error *err);
+    /* Once the splits are open, adds the row's fields and completes the DatasetInfo. */
+    bool (*describe)(struct Dataset *dataset, const struct DataRequest *request, Error *err);
+
+    /* For samples that are arrays: */
+
+    const char *strata; /* what a percentage as data.valid is taken of: "each class" */
+    /* For a source with a file of targets. The caller names that file in errors. */
+    bool (*check_shape)(Shape shape, Error *err);
+    bool (*read)(struct Samples *samples, const struct Array *targets, Error *err);
+    /* Optional. Follows the opening of each split. */
+    bool (*complete)(struct Samples *samples, const struct DataRequest *request, Error *err);
+    /* Follows the inputs. On entry, "labels" holds the index of each sample among `samples`. */
+    bool (*fill)(const struct MicroBatch *batch, const struct Samples *samples, Error *err);
+
+    /* For samples that are tokens: */
+
+    const TokenizerStyle *tokenizer; /* the special tokens and the frame; NULL for arrays */
+    int added_tokens;                /* special tokens that each sample gains */
+    int spare_tokens;                /* at the end of a stream, which are only targets */
+    bool counts_bytes;               /* whether TextInfo.target_bytes is wanted */
+    /* Optional. `tokenizer` is NULL where token files come without one. */
+    bool (*check_tokenizer)(const Tokenizer *tokenizer, const char *name, Error *err);
+    /* Writes the ids and targets of the packer's next sample, which is not empty. */
+    void (*pack)(struct TokenPacker *packer, const struct TextSample *sample);
+
     Objective objective; /* is going away, with TextFormat.objective: do not use either */
 } Targets;
 

@@ -1,12 +1,12 @@
 #include "data/text/corpus.h"
 
 #include "base/random.h"
+#include "data/mapping.h"
 #include "data/read_guard.h"
-#include "data/text/mapping.h"
-#include "data/text/token_files.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 /* Synthetic tokens are the same in every run. The images have the streams before this one. */
@@ -39,6 +39,27 @@ static const Segment *segment_of(const Corpus *corpus, int64_t token)
     return &corpus->segments[low];
 }
 
+/* From ids of `width` bytes. One that 32 bits cannot hold becomes an id that no vocabulary has. */
+static void convert_ids(int32_t *ids, const void *stored, int width, int64_t count)
+{
+    const uint8_t *bytes = stored;
+    const uint16_t *shorts = stored;
+    const uint64_t *longs = stored;
+    if (width == sizeof *ids) {
+        memcpy(ids, stored, count * sizeof *ids);
+    } else if (width == sizeof *shorts) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = shorts[i];
+    } else if (width == sizeof *bytes) {
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = bytes[i];
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            ids[i] = (int32_t)(longs[i] < UINT32_MAX ? longs[i] : UINT32_MAX);
+    }
+}
+
 /* With `once`, the pages are given back. */
 static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool once)
 {
@@ -50,7 +71,7 @@ static void read_segments(int32_t *ids, const Corpus *corpus, Range tokens, bool
         Range bytes = {segment->offset + skipped * segment->width, count * segment->width};
         const void *stored = segment->file.bytes + bytes.first;
         read_guard_note(segment->source);
-        token_ids_convert(ids + done, stored, segment->width, count);
+        convert_ids(ids + done, stored, segment->width, count);
         if (once)
             mapping_forget(&segment->file, bytes);
         done += count;

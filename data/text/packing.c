@@ -4,74 +4,110 @@
 
 #include <string.h>
 
-static int32_t *pad_part(void *batch, const BatchLayout *layout, BatchPart part, int32_t padding)
+static const Shape one_integer = {.type = TYPE_I32};
+
+SampleFormat packing_format(TextFormat text)
 {
-    int32_t *values = (int32_t *)((uint8_t *)batch + layout->offset[part]);
-    int64_t count = layout->shape[part].rank ? shape_elements(layout->shape[part]) : 0;
+    SampleFormat format = {SHAPE(TYPE_I32, text.length), .text = text};
+    batch_add_field(&format, "labels", PER_TARGET, one_integer);
+    batch_add_field(&format, "ids", PER_TOKEN, one_integer);
+    batch_add_field(&format, "positions", PER_TOKEN, one_integer);
+    batch_add_field(&format, "seats", PER_TOKEN, one_integer);
+    batch_add_field(&format, "spans", PER_SAMPLE, SHAPE(TYPE_I32, 2));
+    return format;
+}
+
+void packing_add_row_fields(SampleFormat *format)
+{
+    batch_add_field(format, "rows", PER_TARGET, one_integer);
+    batch_add_field(format, "row_seats", PER_TARGET, one_integer);
+}
+
+static int32_t *pad(void *batch, const BatchLayout *layout, const char *name, int32_t padding)
+{
+    const BatchField *field = batch_field(layout, name);
+    if (!field)
+        return NULL;
+    int32_t *values = (int32_t *)((uint8_t *)batch + field->offset);
+    int64_t count = shape_elements(field->shape);
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
         values[i] = padding;
     return values;
 }
 
-TokenPacker packing_begin(void *batch, const SampleFormat *format, int64_t samples,
-                          MicroBatchPlace place)
+TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
+                          const LengthBuckets *buckets, MicroBatchPlace place)
 {
-    BatchLayout layout = batch_layout(format, samples);
-    LengthBuckets length_buckets = batch_length_buckets(format, samples);
-    int length_bucket = length_bucket_of(&length_buckets, place.tokens);
-    TokenPacker packing = {
-        .format = &format->text,
-        .place = (MicroBatchPlace *)((uint8_t *)batch + layout.offset[BATCH_PLACE]),
-        .ids = pad_part(batch, &layout, BATCH_INPUTS, NO_TOKEN),
-        .positions = pad_part(batch, &layout, BATCH_POSITIONS, NO_TOKEN),
-        .token_indices = pad_part(batch, &layout, BATCH_TOKEN_INDICES, 0),
-        .spans = pad_part(batch, &layout, BATCH_SPANS, 0),
-        .labels = pad_part(batch, &layout, BATCH_TARGETS, NO_TARGET),
-        .rows = pad_part(batch, &layout, BATCH_ROWS, NO_TOKEN),
-        .row_token_indices = pad_part(batch, &layout, BATCH_ROW_TOKEN_INDICES, 0),
-        .is_top = length_bucket == length_buckets.count - 1};
-    *packing.place = place;
-    packing.place->length_bucket = length_bucket;
-    return packing;
+    int bucket = length_bucket_of(buckets, place.tokens);
+    TokenPacker packer = {.format = format,
+                          .place = batch,
+                          .ids = pad(batch, layout, "ids", NO_TOKEN),
+                          .positions = pad(batch, layout, "positions", NO_TOKEN),
+                          .token_indices = pad(batch, layout, "seats", 0),
+                          .spans = pad(batch, layout, "spans", 0),
+                          .labels = pad(batch, layout, "labels", NO_TARGET),
+                          .rows = pad(batch, layout, "rows", NO_TOKEN),
+                          .row_token_indices = pad(batch, layout, "row_seats", 0),
+                          .is_largest = bucket == buckets->count - 1};
+    *packer.place = place;
+    packer.place->length_bucket = bucket;
+    return packer;
 }
 
-/* Of a row of the next sample. Far into a split that is scored, seats wrap around; nothing is drawn
- * from them there. */
-static int32_t seat_of(const TokenPacker *packing, int64_t row)
+/* Of a row of the next sample. Far into a split that is evaluated, the index wraps around; no
+ * random number is drawn from it there. */
+static int32_t token_index(const TokenPacker *packer, int64_t row)
 {
-    int64_t sample = packing->place->first_sample + packing->samples;
-    return (int32_t)(uint32_t)(sample * packing->format->length + row - packing->next);
+    int64_t sample = packer->place->first_sample + packer->samples;
+    return (int32_t)(uint32_t)(sample * packer->format->length + row - packer->next);
 }
 
-void packing_add_sample(TokenPacker *packing, int64_t count)
+void packing_add_sample(TokenPacker *packer, int64_t count)
 {
-    const TextFormat *format = packing->format;
-    int64_t first = packing->next;
+    const TextFormat *format = packer->format;
+    int64_t first = packer->next;
     int32_t position = format->padding_id;
     for (int64_t row = first; row < first + count; row++) {
-        bool counts = packing->ids[row] != format->padding_id;
-        packing->positions[row] = counts ? ++position : format->padding_id;
-        packing->token_indices[row] = seat_of(packing, row);
+        bool counts = packer->ids[row] != format->padding_id;
+        packer->positions[row] = counts ? ++position : format->padding_id;
+        packer->token_indices[row] = token_index(packer, row);
     }
-    packing->spans[2 * packing->samples] = (int32_t)first;
-    packing->spans[2 * packing->samples + 1] = (int32_t)count;
-    packing->samples++;
-    packing->next += packing->is_top ? format->length : count;
+    packer->spans[2 * packer->samples] = (int32_t)first;
+    packer->spans[2 * packer->samples + 1] = (int32_t)count;
+    packer->samples++;
+    packer->next += packer->is_largest ? format->length : count;
 }
 
-void packing_add_target(TokenPacker *packing, int64_t row, int32_t label)
+void packing_add_target(TokenPacker *packer, int64_t row, int32_t label)
 {
-    packing->rows[packing->targets] = (int32_t)row;
-    packing->row_token_indices[packing->targets] = seat_of(packing, row);
-    packing->labels[packing->targets++] = label;
+    packer->rows[packer->targets] = (int32_t)row;
+    packer->row_token_indices[packer->targets] = token_index(packer, row);
+    packer->labels[packer->targets++] = label;
+}
+
+static int64_t one_target(const TextFormat *format, int64_t samples, int64_t tokens)
+{
+    (void)format, (void)samples, (void)tokens;
+    return 1;
+}
+
+SampleFormat prompt_format(TextFormat text)
+{
+    text.is_ragged = true;
+    text.most_targets = one_target;
+    SampleFormat format = packing_format(text);
+    packing_add_row_fields(&format);
+    return format;
 }
 
 void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t row)
 {
-    TokenPacker packing =
-        packing_begin(batch, format, 1, (MicroBatchPlace){.tokens = tokens.count});
-    memcpy(packing.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
-    packing_add_target(&packing, row, NO_TARGET);
-    packing_add_sample(&packing, tokens.count);
+    BatchLayout layout = batch_layout(format, 1);
+    LengthBuckets buckets = batch_length_buckets(format, 1);
+    TokenPacker packer = packing_begin(batch, &format->text, &layout, &buckets,
+                                       (MicroBatchPlace){.tokens = tokens.count});
+    memcpy(packer.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
+    packing_add_target(&packer, row, NO_TARGET);
+    packing_add_sample(&packer, tokens.count);
 }

@@ -1,25 +1,36 @@
-/* Samples of tokens, laid one after another into the parts of a micro-batch that base/batch.h
- * states. */
+/* Packs samples of tokens, one after another, into a micro-batch. Its fields are all i32:
+ *   ids        [tokens]
+ *   positions  [tokens]      rows of the position embedding
+ *   seats      [tokens]      the token index, for the RNG: place in the global batch * length +
+ *                            place in the sample
+ *   spans      [samples, 2]  each sample's first token, and its count
+ *   labels     [targets]
+ * Where only some tokens have a label, there are also:
+ *   rows       [targets]     the token of each label
+ *   row_seats  [targets]     its token index */
 #pragma once
 
 #include "base/batch.h"
+
+SampleFormat packing_format(TextFormat text);
+void packing_add_row_fields(SampleFormat *format);
 
 typedef struct TokenPacker {
     const TextFormat *format;
     MicroBatchPlace *place;
     int32_t *ids, *positions, *token_indices, *spans, *labels, *rows, *row_token_indices;
-    bool is_top;     /* each sample has a full length to itself */
-    int64_t samples; /* laid so far */
+    bool is_largest; /* in the largest length bucket, each sample has a full length to itself */
+    int64_t samples; /* packed so far */
     int64_t next;    /* the row at which the next sample starts */
     int64_t targets; /* named so far in `rows` */
 } TokenPacker;
 
-/* Chooses the rung for `place.tokens`, and makes all of the batch padding. */
-TokenPacker packing_begin(void *batch, const SampleFormat *format, int64_t samples,
-                          MicroBatchPlace place);
+/* Chooses the length bucket for `place.tokens`, and fills the batch with padding. */
+TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
+                          const LengthBuckets *buckets, MicroBatchPlace place);
 
 /* Makes a sample of the `count` ids that the caller has written from row `next` on. */
-void packing_add_sample(TokenPacker *packing, int64_t count);
+void packing_add_sample(TokenPacker *packer, int64_t count);
 
-/* For a format that has BATCH_ROWS, before the row's sample is added. */
-void packing_add_target(TokenPacker *packing, int64_t row, int32_t label);
+/* For a format that has "rows", before the row's sample is added. */
+void packing_add_target(TokenPacker *packer, int64_t row, int32_t label);

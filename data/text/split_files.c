@@ -1,14 +1,16 @@
 #include "data/text/split_files.h"
 
-#include "data/source.h"
+#include "data/mapping.h"
+#include "data/sources/source.h"
 #include "data/text/listing.h"
-#include "data/text/mapping.h"
-#include "data/text/split_names.h"
 
+#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 #include <xxhash.h>
 
-/* Token micro-batches are all of one size, but differ this early. */
+/* Shards of tokens are all of one size, but differ this early. */
 enum { HEAD_BYTES = 4096 };
 
 /* A file, with what makes it quick to search for its copies. */
@@ -98,6 +100,57 @@ static PathCount remove_overlap(Listing *train, const Listing *other, Arena *are
     return shared;
 }
 
+static const char *const training_words[] = {"train", "training", NULL};
+static const char *const scoring_words[] = {"val",  "valid", "validation", "dev",
+                                            "eval", "test",  "testing",    NULL};
+
+/* Where one of `words` stands between non-letters, in the first part of a path; or -1. */
+static int find_word(const char *path, const char *const *words)
+{
+    for (int start = 0, end; path[start] && path[start] != '/'; start = end + (end == start)) {
+        for (end = start; isalpha((unsigned char)path[end]);)
+            end++;
+        size_t length = end - start;
+        for (const char *const *word = words; *word; word++)
+            if (strlen(*word) == length && strncasecmp(path + start, *word, length) == 0)
+                return start;
+    }
+    return -1;
+}
+
+/* Refuses a training folder that has splits side by side, such as wiki.train.txt and
+ * wiki.test.txt. Deeper names are not looked at, since a corpus of code has many a train.py beside
+ * a test.py. */
+static bool check_folder(const Listing *train, const char *folder, Arena *arena, Error *err)
+{
+    size_t length = strlen(folder);
+    const char **training = NULL, **scoring = NULL;
+    int training_count = 0, scoring_count = 0;
+    for (int i = 0; i < train->count; i++) {
+        const char *path = train->files[i].path;
+        if (strncmp(path, folder, length) != 0 || path[length] != '/')
+            continue;
+        const char *name = path + length + 1;
+        if (find_word(name, training_words) >= 0)
+            ARENA_APPEND(arena, training, training_count, name);
+        else if (find_word(name, scoring_words) >= 0)
+            ARENA_APPEND(arena, scoring, scoring_count, name);
+    }
+    for (int i = 0; i < scoring_count; i++) {
+        int start = find_word(scoring[i], scoring_words);
+        for (int j = 0; j < training_count; j++) {
+            if (strncmp(training[j], scoring[i], start) != 0)
+                continue;
+            if (find_word(training[j], training_words) == start)
+                return refuse(err,
+                              "%s holds %s beside %s, so it looks like data for scoring; name it "
+                              "in data.valid or data.test, or list the files to train on",
+                              folder, scoring[i], training[j]);
+        }
+    }
+    return true;
+}
+
 static bool list_split(Listing *listing, const SplitFiles *const sources[], Split split,
                        Arena *arena, Error *err)
 {
@@ -127,12 +180,10 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         /* The others decide which files training has, but need not exist unless they are opened. */
         bool opens = data_request_opens(request, split);
-        if (!source_has_files(sources[split]) || !(opens || listings[SPLIT_TRAIN].count))
+        if (!split_has_files(sources[split]) || !(opens || listings[SPLIT_TRAIN].count))
             continue;
-        if (!list_split(&listings[split], sources, split, arena, err) && opens) {
-            settings_locate(err, &settings->origin, split_names[split]);
-            return false;
-        }
+        if (!list_split(&listings[split], sources, split, arena, err) && opens)
+            return data_fail_at(settings, split_names[split], err);
     }
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT && listings[SPLIT_TRAIN].count; split++) {
         PathCount shared = remove_overlap(&listings[SPLIT_TRAIN], &listings[split], arena);
@@ -140,11 +191,9 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
             notes_add(notes, "split", "data.%s is not held out, as data.train names it too: %s",
                       split_names[split], path_count_text(arena, shared));
     }
-    if (!request->has_run &&
-        !split_names_check(&listings[SPLIT_TRAIN], &settings->train, arena, err)) {
-        settings_locate(err, &settings->origin, "train");
-        return false;
-    }
+    for (int i = 0; !request->has_run && i < settings->train.path_count; i++)
+        if (!check_folder(&listings[SPLIT_TRAIN], settings->train.paths[i].text, arena, err))
+            return data_fail_at(settings, "train", err);
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         const Listing *listing = &listings[split];
         files[split] = (TextFiles){0};

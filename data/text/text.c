@@ -1,137 +1,197 @@
 #include "data/text/text.h"
 
-#include "data/source.h"
-#include "data/sources/reader.h"
-#include "data/text/sources.h"
+#include "data/dataset_private.h"
+#include "data/text/listing.h"
+#include "data/text/packing.h"
+#include "data/text/split_files.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <xxhash.h>
 
-static bool open_synthetic(Text *text, int64_t ids, Error *err)
+/* A pass over more than this takes long enough to be announced. */
+enum { MANY_TOKENS = 1 << 29 };
+
+int64_t text_longest_piece(const Dataset *dataset)
 {
-    const DataSettings *settings = text->settings;
-    if (source_has_files(&settings->valid))
-        return settings_refuse(err, &settings->origin, "valid",
-                               "synthetic data has no files; give a percentage, such as 10%%");
-    if (ids < SYNTHETIC_FIRST_PLAIN + 2)
-        return settings_refuse(err, &settings->origin, "format",
-                               "synthetic tokens need a model.vocab_size of at least %d",
-                               SYNTHETIC_FIRST_PLAIN + 2);
-    if (settings->shortest_sequence > settings->sequence_length)
-        return settings_refuse(err, &settings->origin, "shortest_sequence",
-                               "it is more than the sequence_length of %" PRId64 "; lower it",
-                               settings->sequence_length);
-    text->vocabulary = (Vocabulary){
-        .size = ids, .specials = {SYNTHETIC_BEGIN, SYNTHETIC_END, SYNTHETIC_PAD, (int32_t)ids - 1}};
-    Corpus *corpus = &text->stored[SPLIT_TRAIN];
-    corpus->synthetic_vocabulary = ids;
-    if (settings->shortest_sequence)
-        corpus->most_cut = settings->sequence_length - settings->shortest_sequence;
-    corpus->tokens = settings->samples * text_longest_piece(text) + text_spare_tokens(text);
-    return corpus_survey(corpus, text_longest_piece(text), text_spare_tokens(text), NULL, NULL,
-                         err);
+    return dataset->settings->sequence_length - dataset->targets->added_tokens;
 }
 
-static bool make_views(Text *text, int64_t samples[], Error *err)
+const char *text_tokenizer_path(const Dataset *dataset, const DataRequest *request)
 {
-    const DataSettings *settings = text->settings;
-    for (Split split = 0; split < SPLIT_COUNT; split++) {
-        text->views[split].corpus = &text->stored[split];
-        samples[split] = text->stored[split].samples;
+    const char *path = request->text.tokenizer;
+    return path ? path : dataset->settings->tokenizer.path.text;
+}
+
+bool text_open_tokenizer(Dataset *dataset, const char *path, const char *name, Error *err)
+{
+    Vocabulary *vocabulary = &dataset->text.vocabulary;
+    if (path) {
+        if (!tokenizer_open(&vocabulary->tokenizer, path, err))
+            return false;
+        vocabulary->size = tokenizer_size(vocabulary->tokenizer);
+        vocabulary->specials = tokenizer_specials(vocabulary->tokenizer);
     }
-    /* Only synthetic samples are independent, so that they can be held out one by one. */
-    if (settings->valid.percent == 0 || settings->format != FORMAT_SYNTHETIC_TOKENS)
-        return true;
-    int64_t all = samples[SPLIT_TRAIN];
-    int64_t held = smaller(llround((double)all * settings->valid.percent / 100), all - 1);
-    if (held == 0)
-        return settings_refuse(err, &settings->origin, "valid",
-                               "%g%% of %" PRId64 " samples holds out none; raise the percentage "
-                               "or data.samples",
-                               settings->valid.percent, all);
-    Shuffle order = {.seed = settings->split_seed, .purpose = PURPOSE_SPLIT, .count = all};
-    text->views[SPLIT_VALID] = (TextView){&text->stored[SPLIT_TRAIN], order, 0};
-    text->views[SPLIT_TRAIN] = (TextView){&text->stored[SPLIT_TRAIN], order, held};
-    samples[SPLIT_VALID] = held;
-    samples[SPLIT_TRAIN] = all - held;
+    const Targets *targets = dataset->targets;
+    return !targets->check_tokenizer || targets->check_tokenizer(vocabulary->tokenizer, name, err);
+}
+
+void text_report(const CorpusFiles *source, const char *work)
+{
+    if (!source->request->report_work)
+        return;
+    Arena *arena = &source->dataset->arena;
+    PathCount paths = {source->files.paths[0], source->files.count};
+    source->request->report_work(arena_format(arena, "%s %s", work, path_count_text(arena, paths)));
+}
+
+static bool check_vocabulary(Vocabulary *vocabulary, const Corpus *corpus, Error *err)
+{
+    if (!vocabulary->tokenizer) {
+        vocabulary->size = larger(vocabulary->size, corpus->survey.largest_id + 1);
+    } else if (!corpus_check_ids(corpus, vocabulary->size, err)) {
+        error_append(err,
+                     "the tokenizer's ids end at %" PRId64 ", so name the one that made this "
+                     "file as data.tokenizer",
+                     vocabulary->size - 1);
+        return false;
+    }
     return true;
 }
 
-static uint64_t fingerprint(const Text *text)
+bool text_survey(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter,
+                 Error *err)
 {
-    const Vocabulary *vocabulary = &text->vocabulary;
-    int64_t masking[] = {vocabulary->size, vocabulary->specials.begin, vocabulary->specials.end,
-                         vocabulary->specials.mask};
-    uint64_t hash = text_is_masked(text) ? XXH3_64bits(masking, sizeof masking) : 0;
-    for (Split split = 0; split < SPLIT_COUNT; split++) {
-        const TextView *view = &text->views[split];
-        uint64_t facts[] = {view->corpus->survey.fingerprint, view->corpus->block,
-                            text->info->samples[split], view->order.seed, view->first};
-        hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
-    }
-    return hash;
+    Dataset *dataset = source->dataset;
+    if (corpus->tokens > MANY_TOKENS)
+        text_report(source, "checking the tokens of");
+    if (!corpus_survey(corpus, text_longest_piece(dataset), dataset->targets->spare_tokens,
+                       byte_counter, source->request->host_shared, err))
+        return false;
+    if (corpus->samples > MAX_SAMPLES)
+        return refuse(err,
+                      "%" PRId64 " samples are past the limit of %d; use longer samples or "
+                      "fewer files",
+                      corpus->samples, MAX_SAMPLES);
+    return check_vocabulary(&dataset->text.vocabulary, corpus, err);
 }
 
-bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
-               const DataRequest *request, Error *err)
+static bool check_samples(const CorpusFiles *source, Error *err)
 {
-    *text = (Text){.settings = settings, .info = info};
-    info->format.shape = SHAPE(TYPE_I32, settings->sequence_length);
-    info->format.text = (TextFormat){
-        .objective = request->targets->objective,
-        .length = settings->sequence_length,
-        .is_ragged = settings->shortest_sequence ||
-                     (settings->format == FORMAT_TEXT && settings->split == TEXT_BY_LINES),
-        .mask_rate = settings->mask_rate,
-        .padding_id = request->text.padding_id,
-    };
-    if (text_longest_piece(text) < 1)
-        return settings_refuse(err, &settings->origin, "sequence_length",
-                               "a masked sample has two special tokens, so it needs at least 3");
-    if (!(settings->format == FORMAT_SYNTHETIC_TOKENS
-              ? open_synthetic(text, request->text.vocabulary, err)
-              : sources_open(text, &info->notes, request, err)) ||
-        !make_views(text, info->samples, err))
+    const DataSettings *settings = source->dataset->settings;
+    const Corpus *stored = source->dataset->text.stored;
+    if (stored[source->split].samples == 0)
+        return settings_refuse(err, &settings->origin, split_names[source->split],
+                               "%s has too few tokens for a sample%s", source->files.paths[0],
+                               source->holds_out ? " outside data.valid" : "");
+    if (source->holds_out && stored[SPLIT_VALID].samples == 0)
+        return settings_refuse(err, &settings->origin, "valid",
+                               "%g%% of so little text holds out none; raise the percentage or "
+                               "add text",
+                               settings->valid.percent);
+    return true;
+}
+
+bool text_open_files(Dataset *dataset, const DataRequest *request,
+                     bool (*open)(CorpusFiles *source, Error *err), Error *err)
+{
+    const DataSettings *settings = dataset->settings;
+    TextFiles files[SPLIT_COUNT];
+    if (!split_files_list(files, settings, request, request->notes, &dataset->arena, err))
         return false;
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        bool holds_out = split == SPLIT_TRAIN && settings->valid.percent > 0;
+        CorpusFiles source = {dataset, request, split, holds_out, .files = files[split]};
+        if (files[split].count && !open(&source, err))
+            return data_fail_at(settings, split_names[split], err);
+        if (files[split].count && !check_samples(&source, err))
+            return false;
+        dataset->info.samples[split] = dataset->text.stored[split].samples;
+    }
+    return text_describe(dataset, request, err);
+}
+
+bool text_describe(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    const Text *text = &dataset->text;
+    DatasetInfo *info = &dataset->info;
     const Corpus *train = &text->stored[SPLIT_TRAIN];
-    /* In scoring, the split that is open stands in. */
+    /* In evaluation, the split that is open stands in. */
     while (!train->samples && train < &text->stored[SPLIT_TEST])
         train++;
     double mean =
         (double)train->survey.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
-    info->text =
-        (TextInfo){.tokenizer = text->vocabulary.tokenizer,
-                   .vocabulary = text->vocabulary.size,
-                   .sample_tokens = mean + (double)text_added_tokens(text),
-                   .sample_targets = text_is_masked(text) ? mean * settings->mask_rate : mean};
+    info->text = (TextInfo){.tokenizer = text->vocabulary.tokenizer,
+                            .vocabulary = text->vocabulary.size,
+                            .sample_tokens = mean + dataset->targets->added_tokens,
+                            .sample_targets = mean};
+    if (!dataset->targets->describe(dataset, request, err))
+        return false;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
-        const CorpusSurvey *survey = &text->stored[split].survey;
-        if (!text_is_masked(text) && survey->sampled_tokens)
-            info->text.target_bytes[split] =
-                (double)survey->text_bytes / (double)survey->sampled_tokens;
+        const TextView *view = &text->views[split];
+        uint64_t facts[] = {view->corpus->survey.fingerprint, view->corpus->block,
+                            info->samples[split], view->order.seed, view->first};
+        info->fingerprint = XXH3_64bits_withSeed(facts, sizeof facts, info->fingerprint);
     }
-    info->fingerprint = fingerprint(text);
-    info->holdout_fingerprint =
-        settings->format == FORMAT_SYNTHETIC_TOKENS ? info->fingerprint : text->holdout_fingerprint;
     return true;
 }
 
-void text_close(Text *text)
+static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err)
 {
+    const DataSettings *settings = dataset->settings;
+    dataset->info.format = packing_format((TextFormat){.objective = request->targets->objective,
+                                                       .length = settings->sequence_length,
+                                                       .mask_rate = settings->mask_rate,
+                                                       .padding_id = request->text.padding_id});
     for (Split split = 0; split < SPLIT_COUNT; split++)
-        corpus_close(&text->stored[split]);
-    tokenizer_free(text->vocabulary.tokenizer);
-    arena_free(&text->arena);
+        dataset->text.views[split].corpus = &dataset->text.stored[split];
+    return dataset->source->open_tokens(dataset, request, err);
 }
 
-bool text_check_ids(const Text *text, int64_t ids, Error *err)
+/* Past the end of a split that is evaluated, a sample has no tokens. */
+static TextSample sample_at(const MicroBatch *batch, int64_t i)
 {
+    Split split = batch->plan->split;
+    const TextView *view = &batch->dataset->text.views[split];
+    int64_t index = micro_batch_sample(batch, i);
+    if (index >= batch->dataset->info.samples[split])
+        return (TextSample){0};
+    if (view->order.count)
+        index = shuffle_at(view->order, view->first + index);
+    return (TextSample){batch, batch->first + i, view->corpus, index,
+                        corpus_sample(view->corpus, index)};
+}
+
+static int64_t length_of(TextSample sample, const Targets *targets)
+{
+    return sample.tokens.count ? sample.tokens.count + targets->added_tokens : 0;
+}
+
+static bool fill(const MicroBatch *batch, Error *err)
+{
+    (void)err;
+    const Targets *targets = batch->dataset->targets;
+    int64_t count = batch->plan->micro_batch_size;
+    MicroBatchPlace place = {.step = batch->step, .first_sample = batch->first};
+    for (int64_t i = 0; i < count; i++)
+        place.tokens += length_of(sample_at(batch, i), targets);
+    TokenPacker packer = packing_begin(batch->bytes, &batch->dataset->info.format.text,
+                                       batch->layout, batch->buckets, place);
+    for (int64_t i = 0; i < count; i++) {
+        TextSample sample = sample_at(batch, i);
+        if (sample.tokens.count)
+            targets->pack(&packer, &sample);
+        packing_add_sample(&packer, length_of(sample, targets));
+    }
+    return true;
+}
+
+static bool check_ids(const Dataset *dataset, int64_t ids, Error *err)
+{
+    const Text *text = &dataset->text;
     int64_t needed = text->vocabulary.size;
     if (needed <= ids)
         return true;
-    bool is_in_files = text->settings->format == FORMAT_TOKENS;
-    Split split = is_in_files ? 0 : SPLIT_COUNT;
+    Split split = text->user_wrote_ids ? 0 : SPLIT_COUNT;
     while (split < SPLIT_COUNT && corpus_check_ids(&text->stored[split], ids, err))
         split++;
     if (split == SPLIT_COUNT)
@@ -139,5 +199,15 @@ bool text_check_ids(const Text *text, int64_t ids, Error *err)
     error_append(err,
                  "the model has only %" PRId64 ", so set model.vocab_size to at least %" PRId64,
                  ids, needed);
-    return text_locate(text, split == SPLIT_COUNT ? "tokenizer" : split_names[split], err);
+    return data_fail_at(dataset->settings, split == SPLIT_COUNT ? "tokenizer" : split_names[split],
+                        err);
 }
+
+/* Tokens are only copied and masked. */
+static int workers_per_device(const Dataset *dataset)
+{
+    (void)dataset;
+    return 1;
+}
+
+const Modality token_modality = {open_tokens, fill, check_ids, workers_per_device};

@@ -1,10 +1,16 @@
-/* The samples of a Dataset whose format is one of text. */
+/* The samples of a data set of token_modality, and what its sources share. */
 #pragma once
 
-#include "data/loader.h"
+#include "data/dataset.h"
 #include "data/shuffle.h"
 #include "data/text/corpus.h"
-#include "data/text/masking.h"
+
+/* The ids of a data set. */
+typedef struct Vocabulary {
+    Tokenizer *tokenizer; /* may be NULL */
+    int64_t size;
+    SpecialTokens specials;
+} Vocabulary;
 
 /* A split's samples: those of a corpus; or, if `order` has a count, those from `first` on in it. */
 typedef struct TextView {
@@ -14,53 +20,52 @@ typedef struct TextView {
 } TextView;
 
 typedef struct Text {
-    const DataSettings *settings;
-    const DatasetInfo *info;
     Vocabulary vocabulary;
     Corpus stored[SPLIT_COUNT]; /* empty for a split that is absent, or a part of synthetic data */
     TextView views[SPLIT_COUNT];
-    Arena arena;
-    uint64_t holdout_fingerprint; /* of files; the same for any sequence_length */
+    bool user_wrote_ids; /* so an id that is too large is reported with its file */
 } Text;
 
-static inline bool text_is_masked(const Text *text)
-{
-    return text->info->format.text.objective == OBJECTIVE_MASKED;
-}
+/* What Targets.pack is given. */
+typedef struct TextSample {
+    const struct MicroBatch *batch;
+    int64_t place; /* in the global batch */
+    const Corpus *corpus;
+    int64_t index; /* in the corpus */
+    Range tokens;
+} TextSample;
 
-/* A masked sample gains `begin` and `end`. */
-static inline int64_t text_added_tokens(const Text *text)
-{
-    return text_is_masked(text) ? 2 : 0;
-}
+/* The most tokens of a corpus that one sample has. */
+int64_t text_longest_piece(const Dataset *dataset);
 
-/* The last token of a causal stream is only a target. */
-static inline int64_t text_spare_tokens(const Text *text)
-{
-    return text_is_masked(text) ? 0 : 1;
-}
+/* Completes the DatasetInfo once the corpora are open and the samples counted. */
+bool text_describe(Dataset *dataset, const DataRequest *request, Error *err);
 
-static inline int64_t text_longest_piece(const Text *text)
-{
-    return text->settings->sequence_length - text_added_tokens(text);
-}
+/* For sources that have files: */
 
-/* Puts the place of a key of `data` before the message, and returns false. */
-static inline bool text_locate(const Text *text, const char *key, Error *err)
-{
-    settings_locate(err, &text->settings->origin, key);
-    return false;
-}
+/* The tokenizer to open, or NULL. */
+const char *text_tokenizer_path(const Dataset *dataset, const DataRequest *request);
+/* Opens it unless `path` is NULL, and refuses it as `name` if the targets cannot work with it. */
+bool text_open_tokenizer(Dataset *dataset, const char *path, const char *name, Error *err);
 
-/* Fills `info`, which outlives the text. A zeroed text, or one that failed to open, may
- * be closed. */
-bool text_open(Text *text, DatasetInfo *info, const DataSettings *settings,
-               const DataRequest *request, Error *err);
-void text_close(Text *text);
+/* The files of one split, while they are opened. */
+typedef struct CorpusFiles {
+    Dataset *dataset;
+    const DataRequest *request;
+    Split split;
+    bool holds_out; /* data.valid is a percentage of them */
+    TextFiles files;
+    uint64_t content;  /* for the keys of the cache: the hash of the files */
+    uint64_t held_key; /* and that of all that decides `files.held`; 0 without */
+} CorpusFiles;
 
-/* Refuses an id that a model with so many lacks. */
-bool text_check_ids(const Text *text, int64_t ids, Error *err);
+/* Lists each split's files, has `open` make a corpus of them, and calls text_describe. */
+bool text_open_files(Dataset *dataset, const DataRequest *request,
+                     bool (*open)(CorpusFiles *source, Error *err), Error *err);
 
-/* As micro_batch_fill. */
-void text_fill(void *batch, const Text *text, const LoaderPlan *plan, int64_t step,
-               int64_t micro_batch);
+/* Calls corpus_survey, and checks the count of samples and the ids. */
+bool text_survey(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter,
+                 Error *err);
+
+/* Tells the user that `work` begins on the files. */
+void text_report(const CorpusFiles *source, const char *work);

@@ -2,7 +2,7 @@
  * kept part comes before the held-out one. A piece is a Range of its part's ids. */
 #pragma once
 
-#include "data/text/cache.h"
+#include "data/cache.h"
 #include "data/text/held_text.h"
 #include "data/tokenizer/tokenizer.h"
 

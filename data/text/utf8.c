@@ -1,55 +1,48 @@
 #include "data/text/utf8.h"
 
-#include "base/memory.h"
+#include <utf8proc.h>
 
-#include <pthread.h>
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-static pcre2_code *not_space;
-
-static void compile(void)
+/* Returns the bytes of the character at `at`, or a negative number if it is malformed. ASCII is
+ * spared the call. */
+static ptrdiff_t decode(int32_t *character, Bytes text, size_t at)
 {
-    not_space = pcre2_compile((PCRE2_SPTR) "[^" UTF8_SPACES "]", PCRE2_ZERO_TERMINATED, PCRE2_UTF,
-                              &(int){0}, &(PCRE2_SIZE){0}, NULL);
+    const uint8_t *bytes = (const uint8_t *)text.data + at;
+    *character = *bytes;
+    return *bytes < 0x80 ? 1 : utf8proc_iterate(bytes, (ptrdiff_t)(text.size - at), character);
 }
 
-/* PCRE2 checks all of the text before it searches. Its other failures are for want of a few
- * kilobytes, which ends the process, as in an arena. */
-static int search(size_t *valid_bytes, Bytes text)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, compile);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    int result = pcre2_match(not_space, text.data, text.size, 0, 0, match, NULL);
-    bool is_malformed = result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21;
-    if (result < PCRE2_ERROR_NOMATCH && !is_malformed)
-        memory_exhausted();
-    *valid_bytes = is_malformed ? pcre2_get_startchar(match) : text.size;
-    pcre2_match_data_free(match);
-    return result;
-}
-
-/* These two spare ASCII the search, which would add a fifth to the time of a short line. */
 size_t utf8_valid_bytes(Bytes text)
 {
-    const uint8_t *bytes = text.data;
-    size_t ascii = 0, rest = 0;
-    while (ascii < text.size && bytes[ascii] < 0x80)
-        ascii++;
-    if (ascii < text.size)
-        search(&rest, (Bytes){bytes + ascii, text.size - ascii});
-    return ascii + rest;
+    size_t valid = 0;
+    while (valid < text.size) {
+        ptrdiff_t size = decode(&(int32_t){0}, text, valid);
+        if (size < 0)
+            break;
+        valid += size;
+    }
+    return valid;
+}
+
+/* Unicode's White_Space property. */
+static bool is_space(int32_t character)
+{
+    if ((character >= '\t' && character <= '\r') || character == 0x85)
+        return true;
+    utf8proc_category_t category = utf8proc_category(character);
+    return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+           category == UTF8PROC_CATEGORY_ZP;
 }
 
 bool utf8_is_blank(Bytes text)
 {
-    const uint8_t *bytes = text.data;
-    for (size_t i = 0; i < text.size; i++)
-        if (bytes[i] > ' ' && bytes[i] < 0x80)
+    for (size_t at = 0; at < text.size;) {
+        int32_t character;
+        ptrdiff_t size = decode(&character, text, at);
+        if (size < 0 || !is_space(character))
             return false;
-    return !text.size || search(&(size_t){0}, text) == PCRE2_ERROR_NOMATCH;
+        at += size;
+    }
+    return true;
 }
 
 size_t utf8_character_start(Bytes text, size_t at)

@@ -3,12 +3,13 @@
 #include "base/config/text_file.h"
 #include "base/os/extensions.h"
 #include "base/words.h"
+#include "data/folder_walk.h"
 #include "data/tokenizer/tokenizer.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define TEMPLATE_SUFFIX ".jinja"
 
@@ -104,25 +105,27 @@ static bool add_template(json_t *templates, const char *name, Arena *arena, cons
            refuse(err, "%s: it is not UTF-8 text", path);
 }
 
-static int is_template(const struct dirent *entry)
+typedef struct TemplateList {
+    json_t *templates;
+    Arena *arena;
+} TemplateList;
+
+static bool add_named_template(FolderEntry *entry, void *subject, Error *err)
 {
-    return fnmatch("*" TEMPLATE_SUFFIX, entry->d_name, FNM_PERIOD) == 0;
+    const TemplateList *list = subject;
+    if (fnmatch("*" TEMPLATE_SUFFIX, entry->name, FNM_PERIOD) != 0)
+        return true;
+    int length = (int)(strlen(entry->name) - strlen(TEMPLATE_SUFFIX));
+    const char *name = arena_format(list->arena, "%.*s", length, entry->name);
+    return add_template(list->templates, name, list->arena, entry->path, err);
 }
 
 static bool add_named_templates(json_t *templates, Arena *arena, const char *folder, Error *err)
 {
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_template, alphasort);
-    bool read = true;
-    for (int i = 0; i < count; i++) {
-        const char *file = entries[i]->d_name;
-        int length = (int)(strlen(file) - strlen(TEMPLATE_SUFFIX));
-        read = read && add_template(templates, arena_format(arena, "%.*s", length, file), arena,
-                                    arena_format(arena, "%s/%s", folder, file), err);
-        free(entries[i]);
-    }
-    free(entries);
-    return read;
+    if (access(arena_format(arena, "%s/", folder), R_OK) != 0)
+        return true;
+    return folder_walk(&(FolderEntry){.path = folder}, add_named_template,
+                       &(TemplateList){templates, arena}, err);
 }
 
 /* Templates in files replace those of the settings, which hold one as a string, and several as a

@@ -40,11 +40,11 @@ static Value *embed(Value **words, const Transformer *t, const Gpt2 *gpt2)
     Builder *builder = t->builder;
     *words = transformer_embedding(t, "wte", builder->request->model->vocab_size, NO_TOKEN);
     builder_tie(builder, "lm_head.weight");
-    Value *ids = builder_batch_input(builder, "ids", BATCH_INPUTS);
+    Value *ids = builder_batch_input(builder, "ids");
     Value *x = graph_embedding(builder->graph, *words, ids, NULL, NO_TOKEN);
     builder_summarize(builder, "embedding", x);
 
-    Value *positions = builder_batch_input(builder, "positions", BATCH_POSITIONS);
+    Value *positions = builder_batch_input(builder, "positions");
     Value *weight = transformer_embedding(t, "wpe", gpt2->n_positions, NO_TOKEN);
     x = graph_embedding(builder->graph, weight, positions, x, NO_TOKEN);
     x = builder_dropout(builder, x, gpt2->embd_pdrop);

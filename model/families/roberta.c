@@ -47,7 +47,7 @@ static Value *embed(Value **words, const Transformer *t, const Roberta *roberta)
     *words = transformer_embedding(t, "embeddings.word_embeddings",
                                    builder->request->model->vocab_size, padding);
     builder_tie(builder, "lm_head.decoder.weight");
-    Value *ids = builder_batch_input(builder, "ids", BATCH_INPUTS);
+    Value *ids = builder_batch_input(builder, "ids");
     Value *x = graph_embedding(graph, *words, ids, NULL, padding);
 
     /* Every token has type 0. */
@@ -58,7 +58,7 @@ static Value *embed(Value **words, const Transformer *t, const Roberta *roberta)
                                           roberta->type_vocab_size, NO_TOKEN);
     x = graph_embedding(graph, weight, types, x, NO_TOKEN);
 
-    Value *positions = builder_batch_input(builder, "positions", BATCH_POSITIONS);
+    Value *positions = builder_batch_input(builder, "positions");
     weight = transformer_embedding(t, "embeddings.position_embeddings",
                                    roberta->max_position_embeddings, padding);
     x = graph_embedding(graph, weight, positions, x, padding);
@@ -81,8 +81,7 @@ static Value *block(const Transformer *t, const Roberta *roberta, Value *x, bool
     if (is_last) {
         h = transformer_select_targets(t, h);
         x = transformer_select_targets(t, x);
-        t->builder->where.token_indices =
-            builder_batch_input(t->builder, "row_seats", BATCH_ROW_TOKEN_INDICES);
+        t->builder->where.token_indices = builder_batch_input(t->builder, "row_seats");
     }
     Projection y = transformer_projection(t, "attention.output.dense", h, t->std);
     x = transformer_add_norm(t, "attention.output.LayerNorm", x, y).normalized;

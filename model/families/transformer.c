@@ -19,7 +19,7 @@ bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
     t->prefix = model_family(model)->transformers->prefix;
     t->parent = "";
     t->std = model->initializer_range;
-    builder->where.token_indices = builder_batch_input(builder, "seats", BATCH_TOKEN_INDICES);
+    builder->where.token_indices = builder_batch_input(builder, "seats");
     int64_t heads = t->heads;
     while (t->width % heads)
         heads--;
@@ -101,7 +101,7 @@ Value *transformer_attention(const Transformer *t, const char *name, Value *q, V
 {
     Builder *builder = t->builder;
     transformer_enter(t, name);
-    AttentionInputs inputs = {q, k, v, builder_batch_input(builder, "spans", BATCH_SPANS)};
+    AttentionInputs inputs = {q, k, v, builder_batch_input(builder, "spans")};
     AttentionParameters attention = {builder_next_dropout(builder, t->attention_dropout),
                                      (int32_t)t->heads,
                                      (int32_t)builder->request->format.text.length, t->is_causal};
@@ -124,9 +124,9 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
 Value *transformer_select_targets(const Transformer *t, Value *x)
 {
     Builder *builder = t->builder;
-    if (!builder->batch.shape[BATCH_ROWS].rank)
+    if (!batch_field(&builder->batch, "rows"))
         return x;
-    return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows", BATCH_ROWS));
+    return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows"));
 }
 
 bool transformer_tied_head(const Transformer *t, const Features *features, Error *err)

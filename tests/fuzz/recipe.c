@@ -2,7 +2,7 @@
 #include "cli/run/session.h"
 #include "cli/show/plan_text.h"
 #include "cli/sweep/search.h"
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
 #include "tests/fuzz/fuzz.h"
 #include "train/job/advice.h"
 

@@ -10,18 +10,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const int32_t *part_of(const void *batch, const BatchLayout *layout, BatchPart part)
+static const int32_t *part_of(const void *batch, const BatchLayout *layout, const char *name)
 {
-    return (const int32_t *)((const char *)batch + layout->offset[part]);
+    return batch_field_data(layout, batch, name);
 }
 
 static int32_t label_of(const void *batch, const BatchLayout *layout, int32_t row)
 {
-    const int32_t *labels = part_of(batch, layout, BATCH_TARGETS);
-    if (!layout->shape[BATCH_ROWS].rank)
+    const int32_t *labels = part_of(batch, layout, "labels");
+    if (!batch_field(layout, "rows"))
         return labels[row];
-    for (int64_t i = 0; i < layout->shape[BATCH_ROWS].dims[0]; i++)
-        if (part_of(batch, layout, BATCH_ROWS)[i] == row)
+    for (int64_t i = 0; i < batch_field(layout, "rows")->shape.dims[0]; i++)
+        if (part_of(batch, layout, "rows")[i] == row)
             return labels[i];
     return NO_TARGET;
 }
@@ -33,12 +33,12 @@ static void print_micro_batch(const void *batch, const SampleFormat *format, int
     BatchLayout layout =
         batch_layout_at(format, samples, length_buckets.capacities[place->length_bucket]);
     for (int64_t i = 0; i < samples; i++) {
-        const int32_t *span = part_of(batch, &layout, BATCH_SPANS) + 2 * i;
+        const int32_t *span = part_of(batch, &layout, "spans") + 2 * i;
         if (span[1] == 0)
             continue;
         printf("{\"step\": %u, \"ids\": [", place->step);
         for (int32_t j = 0; j < span[1]; j++)
-            printf("%s%d", j ? ", " : "", part_of(batch, &layout, BATCH_INPUTS)[span[0] + j]);
+            printf("%s%d", j ? ", " : "", part_of(batch, &layout, "ids")[span[0] + j]);
         printf("], \"labels\": [");
         for (int32_t j = 0; j < span[1]; j++)
             printf("%s%d", j ? ", " : "", label_of(batch, &layout, span[0] + j));
@@ -50,7 +50,7 @@ static bool dump(const Job *job, Split split, const char *steps, Error *err)
 {
     const DatasetInfo *info = dataset_info(job->dataset);
     const BatchSettings *batch = &job->recipe.batch;
-    if (!info->format.text.objective)
+    if (!info->format.text.length)
         return refuse(err, "the data is not text");
     LoaderPlan plan = {
         .split = split,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/os/files.h"
+#include "data/dataset_private.h"
 #include "data/loader.h"
-#include "data/splits.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -203,9 +203,9 @@ static inline uint8_t **end_readback(const Dataset *dataset, LoaderPlan plan)
     return batches;
 }
 
-static inline void *part_of(uint8_t *batch, BatchLayout layout, BatchPart part)
+static inline void *part_of(uint8_t *batch, BatchLayout layout, const char *name)
 {
-    return batch + layout.offset[part];
+    return batch_field_data(&layout, batch, name);
 }
 
 static inline LoaderPlan training_plan(int64_t micro, int64_t micro_batches, int64_t steps)

@@ -178,12 +178,10 @@ static void assert_replaced(const char *yaml)
     uint8_t **batches = collect_with_any_workers(dataset, plan);
     int seen[8] = {0};
     for (int step = 0; step < STEPS; step++) {
-        assert_int_equal(((MicroBatchPlace *)part_of(batches[step], layout, BATCH_PLACE))->damaged,
-                         3);
+        assert_int_equal(((MicroBatchPlace *)part_of(batches[step], layout, "place"))->damaged, 3);
         for (int i = 0; i < 8; i++) {
-            int grey = ((uint16_t *)part_of(batches[step], layout, BATCH_INPUTS))[i] / WIDEN;
-            assert_int_equal(((int32_t *)part_of(batches[step], layout, BATCH_TARGETS))[i],
-                             grey / 4);
+            int grey = ((uint16_t *)part_of(batches[step], layout, "inputs"))[i] / WIDEN;
+            assert_int_equal(((int32_t *)part_of(batches[step], layout, "labels"))[i], grey / 4);
             seen[grey]++;
         }
     }
@@ -193,8 +191,8 @@ static void assert_replaced(const char *yaml)
     plan = scoring_plan(dataset, SPLIT_TRAIN);
     uint8_t *scored = end_readback(dataset, plan)[0];
     Bytes labels = VALUES(int32_t, 0, NO_TARGET, 0, NO_TARGET, 1, NO_TARGET, 1, 1, NO_TARGET);
-    assert_memory_equal(part_of(scored, layout, BATCH_TARGETS), labels.data, labels.size);
-    assert_int_equal(((MicroBatchPlace *)part_of(scored, layout, BATCH_PLACE))->damaged, 3);
+    assert_memory_equal(part_of(scored, layout, "labels"), labels.data, labels.size);
+    assert_int_equal(((MicroBatchPlace *)part_of(scored, layout, "place"))->damaged, 3);
     assert_int_equal(reports, 3);
     dataset_free(dataset);
 }

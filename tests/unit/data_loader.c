@@ -27,8 +27,9 @@ static Dataset *open_numbered(int count, const char *more)
 
 static int32_t label_at(uint8_t **batches, BatchLayout layout, int64_t place)
 {
-    int64_t micro = layout.shape[BATCH_TARGETS].dims[0];
-    return ((int32_t *)(batches[place / micro] + layout.offset[BATCH_TARGETS]))[place % micro];
+    int64_t micro = batch_field(&layout, "labels")->shape.dims[0];
+    return ((int32_t *)(batches[place / micro] +
+                        batch_field(&layout, "labels")->offset))[place % micro];
 }
 
 static void assert_part_of_run(const Dataset *dataset, LoaderPlan plan, uint8_t **run)
@@ -88,7 +89,7 @@ static void each_epoch_has_a_new_order_without_repeats(void **state)
     LoaderPlan reseeded = whole_run;
     reseeded.seed++;
     assert_memory_not_equal(end_readback(dataset, reseeded)[0], run[0],
-                            layout.offset[BATCH_INPUTS]);
+                            batch_field(&layout, "inputs")->offset);
     dataset_free(dataset);
 }
 
@@ -100,7 +101,7 @@ static void unshuffled_epochs_differ_only_in_augmentation(void **state)
     uint8_t **run = end_readback(dataset, whole_run);
     for (int i = 0; i < STEPS * GLOBAL; i++)
         assert_int_equal(label_at(run, layout, i), SAMPLES - 1 - i % (EPOCH_STEPS * GLOBAL));
-    int64_t inputs = layout.offset[BATCH_INPUTS];
+    int64_t inputs = batch_field(&layout, "inputs")->offset;
     assert_memory_not_equal(run[0] + inputs, run[(int64_t)EPOCH_STEPS * MICRO_BATCHES] + inputs,
                             layout.bytes - inputs);
     dataset_free(dataset);
@@ -122,7 +123,8 @@ static void assert_scored_once(int count, int micro, int workers)
         if (i < count)
             load_sample(expected, &label, dataset, SPLIT_TRAIN, i);
         assert_int_equal(label_at(batches, layout, i), label);
-        assert_memory_equal(batches[i / micro] + layout.offset[BATCH_INPUTS] + i % micro * bytes,
+        assert_memory_equal(batches[i / micro] + batch_field(&layout, "inputs")->offset +
+                                i % micro * bytes,
                             expected, bytes);
     }
     dataset_free(dataset);

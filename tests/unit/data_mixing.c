@@ -41,11 +41,11 @@ static double value_at(const void *inputs, DataType type, int index)
 /* Returns whether any image has two values, as only cutmix makes it. */
 static bool check_micro_batch(uint8_t *batch, BatchLayout layout)
 {
-    const int32_t *labels = part_of(batch, layout, BATCH_TARGETS);
-    const int32_t *partners = part_of(batch, layout, BATCH_PARTNERS);
-    const float *shares = part_of(batch, layout, BATCH_SHARES);
-    const void *inputs = part_of(batch, layout, BATCH_INPUTS);
-    DataType type = layout.shape[BATCH_INPUTS].type;
+    const int32_t *labels = part_of(batch, layout, "labels");
+    const int32_t *partners = part_of(batch, layout, "partners");
+    const float *shares = part_of(batch, layout, "shares");
+    const void *inputs = part_of(batch, layout, "inputs");
+    DataType type = batch_field(&layout, "inputs")->shape.type;
     bool pasted = false;
     for (int i = 0; i < MICRO; i++) {
         int32_t before = labels[(i + MICRO - 1) % MICRO];
@@ -98,11 +98,10 @@ static void scoring_mixes_nothing(void **state)
     LoaderPlan plan = scoring_plan(dataset, SPLIT_TRAIN);
     BatchLayout layout = layout_of(dataset, plan);
     uint8_t *batch = end_readback(dataset, plan)[0];
-    assert_memory_equal(part_of(batch, layout, BATCH_PARTNERS),
-                        part_of(batch, layout, BATCH_TARGETS),
+    assert_memory_equal(part_of(batch, layout, "partners"), part_of(batch, layout, "labels"),
                         plan.micro_batch_size * sizeof(int32_t));
     for (int i = 0; i < plan.micro_batch_size; i++)
-        assert_true(((float *)part_of(batch, layout, BATCH_SHARES))[i] == 1);
+        assert_true(((float *)part_of(batch, layout, "shares"))[i] == 1);
     dataset_free(dataset);
     assert_refused(NPY_PAIR "augment: [mixup, random_flip]", "mixup mixes finished images");
 }

@@ -67,7 +67,7 @@ static void arrays_and_files_get_the_same_crops(void **state)
     LoaderPlan plan = training_plan(1, 1, 20);
     uint8_t **batches = collect_with_any_workers(arrays, plan);
     assert_yields(files, plan, batches);
-    assert_memory_not_equal(part_of(batches[0], layout_of(arrays, plan), BATCH_INPUTS), pixels,
+    assert_memory_not_equal(part_of(batches[0], layout_of(arrays, plan), "inputs"), pixels,
                             sizeof pixels);
     dataset_free(arrays);
     dataset_free(files);
@@ -111,8 +111,7 @@ static void erasing_fills_torchvisions_rectangles_with_the_mean(void **state)
     static double boxes[DRAWS][4];
     int count = 0;
     for (int i = 0; i < DRAWS; i++)
-        count +=
-            find_erased(boxes[count], part_of(batches[i], layout_of(dataset, plan), BATCH_INPUTS));
+        count += find_erased(boxes[count], part_of(batches[i], layout_of(dataset, plan), "inputs"));
     assert_true(fabs(count - 0.75 * DRAWS) < 4 * sqrt(DRAWS * 0.75 * 0.25));
     assert_distribution(boxes, count,
                         (Moments){{4.088, 7.761, 7.805, 8.492}, {3.238, 5.271, 3.263, 3.928}});

@@ -21,11 +21,11 @@ static void targets_follow_their_samples(void **state)
     for (int i = 0; i < COUNT_OF(plans); i++) {
         BatchLayout layout = layout_of(dataset, plans[i]);
         uint8_t *batch = collect_with_any_workers(dataset, plans[i])[0];
-        const float(*values)[2] = part_of(batch, layout, BATCH_VALUES);
+        const float(*values)[2] = part_of(batch, layout, "values");
         for (int j = 0; j < plans[i].micro_batch_size; j++) {
-            int input = ((uint8_t *)part_of(batch, layout, BATCH_INPUTS))[j];
+            int input = ((uint8_t *)part_of(batch, layout, "inputs"))[j];
             assert_true(values[j][0] == -100.0 * input && values[j][1] == 0.5 * input);
-            assert_int_equal(((int32_t *)part_of(batch, layout, BATCH_TARGETS))[j],
+            assert_int_equal(((int32_t *)part_of(batch, layout, "labels"))[j],
                              j < 2 ? 0 : NO_TARGET);
             total += input;
         }

@@ -54,18 +54,18 @@ typedef struct MicroBatch {
 static inline MicroBatch micro_batch_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
 {
     BatchLayout layout = layout_of(dataset, plan);
-    MicroBatchPlace place = *(MicroBatchPlace *)part_of(batch, layout, BATCH_PLACE);
+    MicroBatchPlace place = *(MicroBatchPlace *)part_of(batch, layout, "place");
     LengthBuckets length_buckets =
         batch_length_buckets(&dataset_info(dataset)->format, plan.micro_batch_size);
     return (MicroBatch){place,
                         length_buckets.capacities[place.length_bucket],
-                        part_of(batch, layout, BATCH_INPUTS),
-                        part_of(batch, layout, BATCH_POSITIONS),
-                        part_of(batch, layout, BATCH_TOKEN_INDICES),
-                        part_of(batch, layout, BATCH_TARGETS),
-                        layout.shape[BATCH_ROWS].rank ? part_of(batch, layout, BATCH_ROWS) : NULL,
-                        part_of(batch, layout, BATCH_ROW_TOKEN_INDICES),
-                        part_of(batch, layout, BATCH_SPANS)};
+                        part_of(batch, layout, "ids"),
+                        part_of(batch, layout, "positions"),
+                        part_of(batch, layout, "seats"),
+                        part_of(batch, layout, "labels"),
+                        batch_field(&layout, "rows") ? part_of(batch, layout, "rows") : NULL,
+                        part_of(batch, layout, "row_seats"),
+                        part_of(batch, layout, "spans")};
 }
 
 static inline void unmask(MicroBatch micro_batch)

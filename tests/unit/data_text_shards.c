@@ -161,15 +161,14 @@ static void masks_change_with_the_step_but_not_in_scoring(void **state)
 static void a_prompt_names_its_row(void **state)
 {
     (void)state;
-    SampleFormat format = {
-        .text = {OBJECTIVE_CAUSAL, 4, .padding_id = NO_TOKEN, .is_prompt = true}};
+    SampleFormat format = prompt_format((TextFormat){.length = 4, .padding_id = NO_TOKEN});
     BatchLayout layout = batch_layout(&format, 1);
     uint8_t *batch = arena_allocate(&arena, layout.bytes);
     prompt_fill(batch, &format, (Tokens){(int32_t[]){7, 8, 9}, 3}, 2);
-    assert_memory_equal(part_of(batch, layout, BATCH_INPUTS), ((int32_t[]){7, 8, 9, NO_TOKEN}), 16);
-    assert_memory_equal(part_of(batch, layout, BATCH_POSITIONS), ((int32_t[]){0, 1, 2, -1}), 16);
-    assert_memory_equal(part_of(batch, layout, BATCH_SPANS), ((int32_t[]){0, 3}), 8);
-    assert_int_equal(*(int32_t *)part_of(batch, layout, BATCH_ROWS), 2);
+    assert_memory_equal(part_of(batch, layout, "ids"), ((int32_t[]){7, 8, 9, NO_TOKEN}), 16);
+    assert_memory_equal(part_of(batch, layout, "positions"), ((int32_t[]){0, 1, 2, -1}), 16);
+    assert_memory_equal(part_of(batch, layout, "spans"), ((int32_t[]){0, 3}), 8);
+    assert_int_equal(*(int32_t *)part_of(batch, layout, "rows"), 2);
 }
 
 int main(void)

@@ -219,7 +219,8 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
 {
     /* With no samples, the graph will not run, and its constants may be anything. */
     float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
-    DatasetInfo data = {.format = {.shape = signature->input, .scale = unused, .shift = unused}};
+    DatasetInfo data = {.format = dataset_unlabelled_format(signature->input)};
+    data.format.scale = data.format.shift = unused;
     if (job->task->prompting)
         return language_prompt_format(&data.format, job, err) && compile_model(job, &data, err);
     if (count) {

@@ -1,6 +1,7 @@
 #include "train/job/language.h"
 
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
+#include "data/text/prompt.h"
 #include "model/io/config.h"
 
 #include <inttypes.h>
@@ -81,7 +82,7 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     TokenizerSource *source = &recipe->data.tokenizer;
     /* Found later, a mistyped path would first cost the training of a tokenizer. Other ranks, and
      * runs that go on, need no starting weights. */
-    bool may_train = recipe->data.format == FORMAT_TEXT && !source->path.text &&
+    bool may_train = data_source(&recipe->data)->can_train_tokenizer && !source->path.text &&
                      !job->saved_tokenizer && (!job->group || job->group->rank == 0);
     if (may_train && !config_check_weights(model, &job->arena, err)) {
         settings_locate(err, &model->origin, "weights");
@@ -218,10 +219,9 @@ bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
     Recipe *recipe = &job->recipe;
     if (!settle_length(recipe, err))
         return false;
-    *format = (SampleFormat){SHAPE(TYPE_I32, recipe->data.sequence_length),
-                             .text = model_text_format(&recipe->model)};
-    format->text.length = recipe->data.sequence_length;
-    format->text.is_ragged = format->text.is_prompt = true;
+    TextFormat text = model_text_format(&recipe->model);
+    text.length = recipe->data.sequence_length;
+    *format = prompt_format(text);
     recipe->batch.micro = recipe->batch.norm_group = 1;
     return true;
 }

@@ -184,8 +184,7 @@ void profiler_see_micro_batch(Profiler *profiler, const void *batch)
     if (!profiler)
         return;
     const Model *model = &profiler->job->model;
-    const MicroBatchPlace *place =
-        (const void *)((const char *)batch + model->batch.offset[BATCH_PLACE]);
+    const MicroBatchPlace *place = batch;
     profiler->counting = place->step >= profiler->first_step;
     if (model->format.text.objective)
         profiler->occupancy = batch_occupancy(

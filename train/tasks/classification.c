@@ -84,14 +84,14 @@ static bool build_head(Builder *builder, const Features *features, Error *err)
     Graph *graph = builder->graph;
     Value *logits = features->values; /* [samples, classes] */
     int64_t outputs = shape_columns(logits->shape);
-    ClassTargets targets = {.labels = builder_batch_input(builder, "labels", BATCH_TARGETS)};
+    ClassTargets targets = {.labels = builder_batch_input(builder, "labels")};
     /* With too few outputs, the caller refuses the labels by name. */
     bool is_weighted = request->loss->class_weights.count && outputs >= request->classes;
     if (is_weighted && !add_class_weights(&targets.weights, builder, outputs, err))
         return false;
     if (builder->training && request->format.mixes) {
-        targets.partners = builder_batch_input(builder, "partners", BATCH_PARTNERS);
-        targets.shares = builder_batch_input(builder, "shares", BATCH_SHARES);
+        targets.partners = builder_batch_input(builder, "partners");
+        targets.shares = builder_batch_input(builder, "shares");
     }
     loss_place(graph, graph_cross_entropy(graph, logits, targets, loss_parameters(builder)));
     if (builder->training)

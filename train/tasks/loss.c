@@ -44,7 +44,7 @@ bool token_loss_build(Builder *builder, const Features *features, Error *err)
 {
     (void)err;
     Graph *graph = builder->graph;
-    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
+    Value *labels = builder_batch_input(builder, "labels");
     loss_place(graph, graph_vocabulary_loss(graph, features->values, features->embedding,
                                             features->bias, labels, loss_parameters(builder)));
     return true;

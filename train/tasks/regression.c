@@ -14,8 +14,8 @@ static bool build_head(Builder *builder, const Features *features, Error *err)
                                "mse needs an output for each number of a target, but the model has "
                                "%" PRId64 " and a target %" PRId64,
                                shape_columns(outputs->shape), request->format.values);
-    Value *labels = builder_batch_input(builder, "labels", BATCH_TARGETS);
-    Value *values = builder_batch_input(builder, "values", BATCH_VALUES);
+    Value *labels = builder_batch_input(builder, "labels");
+    Value *values = builder_batch_input(builder, "values");
     loss_place(graph,
                graph_squared_error(graph, outputs, labels, values, loss_parameters(builder)));
     return true;

@@ -1,4 +1,4 @@
-#include "data/text/mapping.h"
+#include "data/mapping.h"
 
 #include "base/os/extensions.h"
 

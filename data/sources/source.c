@@ -1,17 +1,12 @@
-#include "data/sources/reader.h"
+#include "data/sources/source.h"
+
+#include "data/text/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
-
-const char *const reader_names[] = {
-    "idx", "npy", "cifar", "image_folder", "synthetic", "text", "tokens", "synthetic_tokens", NULL};
-const Reader *const readers[] = {&idx_reader, &npy_reader, &cifar_reader, &image_folder_reader,
-                                 &synthetic_reader};
-
-_Static_assert(COUNT_OF(readers) == FORMAT_TEXT, "the formats of text follow the readers");
-_Static_assert(COUNT_OF(reader_names) == FORMAT_COUNT + 1, "each format has a name");
 
 void mention_locate(Error *err, Mention mention)
 {
@@ -105,7 +100,7 @@ static bool survey_samples(InputSurvey *survey, void *sample, const Samples *sam
     int64_t bytes = shape_bytes(shape);
     ValueRange range = {INFINITY, -INFINITY, 0};
     for (Fetch fetch = {0}; fetch.index < samples->count; fetch.index++) {
-        if (!samples->reader->load(sample, samples, fetch, err))
+        if (!samples->source->load(sample, samples, fetch, err))
             return false;
         bool is_sound = shape.type == TYPE_U8 || widen_range(&range, sample, shape);
         if (!is_sound && !sample_check_finite(sample, shape, fetch.index, err))
@@ -148,8 +143,8 @@ bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)
 
 void samples_close(Samples *samples)
 {
-    if (samples->state)
-        samples->reader->close(samples->state);
+    if (samples->state && samples->source->close)
+        samples->source->close(samples->state);
     free(samples->labels);
     free(samples->values);
     arena_free(&samples->arena);
@@ -157,8 +152,7 @@ void samples_close(Samples *samples)
 
 bool class_name_check(const char *name, Error *err)
 {
-    json_t *text = json_string(name);
-    bool valid = text != NULL;
-    json_decref(text);
-    return valid || refuse(err, "the class name %s is not UTF-8; rename it", name);
+    size_t size = strlen(name);
+    return utf8_valid_bytes((Bytes){name, size}) == size ||
+           refuse(err, "the class name %s is not UTF-8; rename it", name);
 }

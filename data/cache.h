@@ -6,8 +6,21 @@
 
 #include <stdio.h>
 
+typedef struct CacheBuild {
+    const char *folder, *path;
+    bool (*is_current)(void *subject);
+    /* Writes and flushes the contents. `file` is empty, and is at `partial` until it is whole. */
+    bool (*write)(FILE *file, const char *partial, void *subject, Error *err);
+    void *subject;
+} CacheBuild;
+
+/* Builds the file unless it is current: under a lock, so that a second job waits for the first and
+ * finds the work done, and by a rename, so that jobs that map the old file keep it. */
+bool cache_refresh(const CacheBuild *job, Arena *arena, Error *err);
+
 enum { SPARE_FILES = 3 };
 
+/* A file that is named by its key, and is checked against a checksum each time. */
 typedef struct CachedFile {
     const char *folder; /* NULL for the user's */
     uint64_t key;       /* of all that decides the contents */

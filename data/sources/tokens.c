@@ -1,15 +1,18 @@
-#include "data/text/token_files.h"
-
+/* The token files of nanoGPT, which are bare ids, and of llm.c, which have a header. */
 #include "base/magic.h"
-#include "data/text/mapping.h"
+#include "data/dataset_private.h"
+#include "data/mapping.h"
 #include "data/text/token_type.h"
 #include "data/text/utf8.h"
 
-typedef struct Header {
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct TokenFileHeader {
     int32_t magic, version;
     uint32_t tokens;
     int32_t unused[253];
-} Header;
+} TokenFileHeader;
 
 /* llm.c's files for GPT-2 and for Llama 3. */
 static const struct {
@@ -83,7 +86,7 @@ static bool read_bare(Segment *segment, TokenType type, Error *err)
 
 static bool read_header(Segment *segment, int32_t version, int width, Error *err)
 {
-    const Header *header = (const Header *)segment->file.bytes;
+    const TokenFileHeader *header = (const TokenFileHeader *)segment->file.bytes;
     size_t size = segment->file.size;
     if (size < sizeof *header)
         return refuse(err, "it is cut off within llm.c's header; make or fetch it again");
@@ -106,7 +109,7 @@ static bool read_header(Segment *segment, int32_t version, int width, Error *err
 static bool has_other_header(const MappedFile *file)
 {
     enum { EARLIEST = 20200101, LATEST = 20991231, FIELDS_IN_USE = 16 };
-    const Header *header = (const Header *)file->bytes;
+    const TokenFileHeader *header = (const TokenFileHeader *)file->bytes;
     if (file->size < sizeof *header || header->magic < EARLIEST || header->magic > LATEST)
         return false;
     for (int i = FIELDS_IN_USE; i < COUNT_OF(header->unused); i++)
@@ -129,10 +132,11 @@ static bool read_layout(Segment *segment, TokenType type, Error *err)
     return read_bare(segment, type, err);
 }
 
-bool token_files_open(Corpus *corpus, const TextSource *source, Error *err)
+/* Maps the files as one sequence. */
+static bool map_files(Corpus *corpus, const CorpusFiles *source, Error *err)
 {
     const TextFiles *files = &source->files;
-    corpus->segments = ARENA_NEW(source->arena, Segment, files->count);
+    corpus->segments = ARENA_NEW(&source->dataset->arena, Segment, files->count);
     corpus->segment_count = files->count;
     for (int i = 0; i < files->count; i++) {
         Segment *segment = &corpus->segments[i];
@@ -140,7 +144,7 @@ bool token_files_open(Corpus *corpus, const TextSource *source, Error *err)
         segment->source = data_files_add(source->request->files, segment->path);
         if (!file_map(&segment->file, segment->path, err))
             return false;
-        if (!read_layout(segment, source->settings->token_type, err))
+        if (!read_layout(segment, source->dataset->settings->token_type, err))
             return fail_within(err, "%s", segment->path);
         mapping_forget(&segment->file, (Range){0, (int64_t)segment->file.size});
         corpus->tokens += segment->tokens.count;
@@ -148,22 +152,39 @@ bool token_files_open(Corpus *corpus, const TextSource *source, Error *err)
     return true;
 }
 
-void token_ids_convert(int32_t *ids, const void *stored, int width, int64_t count)
+static bool open_split(CorpusFiles *source, Error *err)
 {
-    const uint8_t *bytes = stored;
-    const uint16_t *shorts = stored;
-    const uint64_t *longs = stored;
-    if (width == sizeof *ids) {
-        memcpy(ids, stored, count * sizeof *ids);
-    } else if (width == sizeof *shorts) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            ids[i] = shorts[i];
-    } else if (width == sizeof *bytes) {
-        for (int64_t i = 0; i < count; i++)
-            ids[i] = bytes[i];
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            ids[i] = (int32_t)(longs[i] < UINT32_MAX ? longs[i] : UINT32_MAX);
+    Dataset *dataset = source->dataset;
+    Text *text = &dataset->text;
+    Corpus *corpus = &text->stored[source->split], *valid = &text->stored[SPLIT_VALID];
+    if (!map_files(corpus, source, err))
+        return false;
+    /* Token files tell only through their tokenizer how much text they hold. */
+    const Tokenizer *counter = dataset->targets->counts_bytes ? text->vocabulary.tokenizer : NULL;
+    if (source->holds_out) {
+        int64_t held = llround((double)corpus->tokens * dataset->settings->valid.percent / 100);
+        notes_add(&dataset->info.notes, "split",
+                  "the last %" PRId64 " of %" PRId64 " tokens are held out", held, corpus->tokens);
+        corpus_split_off(valid, corpus, held, 0);
+        if (!text_survey(valid, source, counter, err))
+            return false;
+        dataset->info.holdout_fingerprint = valid->survey.fingerprint;
     }
+    return text_survey(corpus, source, counter, err);
 }
+
+static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    const DataSettings *settings = dataset->settings;
+    const char *path = text_tokenizer_path(dataset, request);
+    if (!path && settings->tokenizer.train)
+        return settings_refuse(err, &settings->origin, "tokenizer",
+                               "a tokenizer is trained on text, and these files hold tokens; name "
+                               "the tokenizer that made them");
+    if (!text_open_tokenizer(dataset, path, path, err))
+        return data_fail_at(settings, "tokenizer", err);
+    dataset->text.user_wrote_ids = true;
+    return text_open_files(dataset, request, open_split, err);
+}
+
+const Source tokens_source = {"tokens", &token_modality, .open_tokens = open_tokens};

@@ -1,5 +1,5 @@
-/* What a value of `data.format` provides. A new format is one file, its Reader declared here, and
- * a line in each of the two lists in reader.c. */
+/* A Source is a value of `data.format`. A new one is a file that defines NAME_source, and a line in
+ * the lists at the top of data/settings.c. */
 #pragma once
 
 #include "base/columns.h"
@@ -19,19 +19,28 @@ typedef struct Mention {
 /* Puts "cnn.yaml:4:19: data.train.images: /sets/train.npy: " before the message. */
 void mention_locate(Error *err, Mention mention);
 
+#define mention_fail(err, mention) (mention_locate(err, mention), false)
 #define mention_refuse(err, mention, ...) \
-    (error_set(err, ERROR_INPUT, __VA_ARGS__), mention_locate(err, mention), false)
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), mention_fail(err, mention))
+
+/* Puts the place of a key of `data` before the message, and returns false. */
+static inline bool data_fail_at(const DataSettings *settings, const char *key, Error *err)
+{
+    settings_locate(err, &settings->origin, key);
+    return false;
+}
 
 #define DAMAGE_REMEDY "to go on without such images, set data.on_error: replace"
 
-typedef struct Reader Reader;
+typedef struct Source Source;
 
-/* The samples of one SplitFiles, in the order in which they are stored. */
+/* The arrays of one split, in the order in which they are stored. */
 typedef struct Samples {
-    const Reader *reader;
+    const Source *source;
     Shape shape; /* of one */
     int64_t count;
-    int32_t *labels; /* from malloc; 0 to MAX_LABEL, or NO_TARGET; all 0 in regression */
+    int32_t *labels;     /* from malloc; 0 to MAX_LABEL, or NO_TARGET; all 0 in regression */
+    int64_t label_limit; /* the largest label, plus one */
     int64_t value_count;
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
@@ -44,11 +53,11 @@ typedef struct Samples {
     void *state; /* the reader's own */
 } Samples;
 
-/* What a reader is asked to open. */
+/* What a source of arrays is asked to open. */
 typedef struct Opening {
     const DataSettings *settings;
     Split split;
-    const SplitFiles *source;
+    const SplitFiles *files;
     DataRequest request;
     const Samples *train; /* NULL while the training set itself is opened */
 } Opening;
@@ -57,10 +66,33 @@ typedef struct Opening {
 typedef struct Fetch {
     int64_t index;
     Workspace *workspace;
-    const RandomCrop *crop; /* only for a reader that `frames`; NULL for the plain view */
+    const RandomCrop *crop; /* only for a source that `decodes_images`; NULL for the plain view */
 } Fetch;
 
-struct Reader {
+struct MicroBatch;
+
+/* What all sources of one kind of sample share: how they are split, and batched. */
+typedef struct Modality {
+    bool (*open)(Dataset *dataset, const DataRequest *request, Error *err);
+    bool (*fill)(const struct MicroBatch *batch, Error *err);
+    bool (*check_labels)(const Dataset *dataset, int64_t outputs, Error *err);
+    int (*workers_per_device)(const Dataset *dataset); /* the most that are of use */
+} Modality;
+
+extern const Modality array_modality, token_modality;
+
+struct Source {
+    char name[24]; /* first, so that a choice of data.format leads back here */
+    const Modality *modality;
+
+    /* For token_modality: */
+
+    /* Opens the vocabulary and the corpora of the data set's Text, and calls text_describe. */
+    bool (*open_tokens)(Dataset *dataset, const DataRequest *request, Error *err);
+    bool can_train_tokenizer;
+
+    /* For array_modality: */
+
     /* Fills `samples`, which are to be closed even if this fails. */
     bool (*open)(Samples *samples, const Opening *opening, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
@@ -71,20 +103,14 @@ struct Reader {
     bool (*check_unchanged)(const Samples *samples, Fetch fetch, bool loaded, Error *err);
     /* Optional. The sample's path below its class's folder: "patient7/1.png". */
     const char *(*path_in_class)(const Samples *samples, int64_t index);
-    /* Releases what a `state` that is not NULL holds. */
+    /* Optional. Releases what a `state` that is not NULL holds. */
     void (*close)(void *state);
-    bool frames;    /* it cuts samples out of larger pictures, so it makes the random crop */
-    bool regresses; /* it can give vectors of numbers as targets */
+    bool decodes_images;      /* it cuts samples out of image files, so it makes the random crop */
+    bool has_numeric_targets; /* its targets may be read as numbers, and not only as classes */
+    bool splits_share_folder; /* one path may hold several splits */
 };
 
-extern const Reader idx_reader, npy_reader, synthetic_reader, cifar_reader, image_folder_reader;
-
-/* These formats have no Reader: see data/text/text.h. */
-enum { FORMAT_TEXT = 5, FORMAT_TOKENS, FORMAT_SYNTHETIC_TOKENS, FORMAT_COUNT };
-
-/* Both are indexed by DataSettings.format. */
-extern const char *const reader_names[];
-extern const Reader *const readers[];
+const Source *data_source(const DataSettings *settings);
 
 /* Tells that training leaves out so many `things` because they belong to `split`; or, where that
  * has all of them and so none is left out, warns of it. */

@@ -1,0 +1,29 @@
+/* The targets of a causal language model: each token's label is the token that follows it. */
+#include "data/dataset_private.h"
+#include "data/text/packing.h"
+
+static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    (void)request, (void)err;
+    TextInfo *info = &dataset->info.text;
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        const CorpusSurvey *survey = &dataset->text.stored[split].survey;
+        if (survey->sampled_tokens)
+            info->target_bytes[split] = (double)survey->text_bytes / (double)survey->sampled_tokens;
+    }
+    return true;
+}
+
+static void pack(TokenPacker *packer, const TextSample *sample)
+{
+    Range shifted = {sample->tokens.first + 1, sample->tokens.count};
+    corpus_read(packer->ids + packer->next, sample->corpus, sample->tokens);
+    corpus_read(packer->labels + packer->next, sample->corpus, shifted);
+}
+
+const Targets next_token_targets = {.describe = describe,
+                                    .tokenizer = &gpt2_style,
+                                    .spare_tokens = 1,
+                                    .counts_bytes = true,
+                                    .pack = pack,
+                                    .objective = OBJECTIVE_CAUSAL};
