@@ -68,7 +68,7 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
                               "every label is %d, so no sample has a target; label at least one",
                               NO_TARGET);
     dataset->info.samples[split] = samples->count;
-    dataset->info.ranges[split] = samples->range;
+    dataset->info.ranges[split] = samples->survey.range;
     dataset->views[split] = (View){.samples = samples};
     return true;
 }
@@ -137,8 +137,9 @@ static uint64_t fingerprint(const Dataset *dataset)
             continue;
         const Samples *samples = view.samples;
         Shape shape = samples->shape;
-        uint64_t facts[] = {split,         samples->fingerprint, shape.type,
-                            shape.dims[0], shape.dims[1],        shape.dims[2]};
+        uint64_t facts[] = {split,         samples->survey.fingerprint,
+                            shape.type,    shape.dims[0],
+                            shape.dims[1], shape.dims[2]};
         hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
         hash = XXH3_64bits_withSeed(samples->labels, samples->count * sizeof(int32_t), hash);
         if (samples->values)
@@ -177,7 +178,7 @@ static bool open_arrays(Dataset *dataset, const DataRequest *request, Error *err
     if (held->indices)
         info->holdout_fingerprint =
             XXH3_64bits_withSeed(held->indices, info->samples[SPLIT_VALID] * sizeof(int32_t),
-                                 held->samples->fingerprint);
+                                 held->samples->survey.fingerprint);
     return true;
 }
 

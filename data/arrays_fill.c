@@ -137,8 +137,8 @@ bool arrays_tolerate_damage(Dataset *dataset, Split split, Error *err)
     view->reported = calloc(count, sizeof *view->reported);
     if (!view->reported)
         return fail_memory(err, "no memory to keep track of %" PRId64 " images", count);
-    Workspace workspace;
-    bool found = workspace_init(&workspace, err) && find_readable(view, count, &workspace, err);
+    Workspace workspace = {0};
+    bool found = find_readable(view, count, &workspace, err);
     workspace_release(&workspace);
     return found;
 }

@@ -105,10 +105,9 @@ static bool write_with_checksum(FILE *file, const char *partial, void *subject, 
     return file_replace(summed->checksum, (Bytes){&checksum, sizeof checksum}, err);
 }
 
-static bool refresh_summed(uint64_t *key, void *subject, Error *err)
+static bool refresh_summed(void *subject, Error *err)
 {
     SummedFile *summed = subject;
-    *key = summed->cached->key;
     CacheBuild job = {summed->folder, summed->path, matches_checksum, write_with_checksum, summed};
     return cache_refresh(&job, summed->arena, err);
 }
@@ -131,5 +130,7 @@ bool cache_obtain(const char **path, const CachedFile *cached, const HostShared 
         return refuse(err, "without HOME there is no folder to keep the tokens in; " REMEDY);
     *path = arena_format(arena, "%s/%016" PRIx64 ".%s", folder, cached->key, cached->extension);
     SummedFile summed = {cached, arena, folder, *path, arena_format(arena, "%s.sum", *path)};
-    return host_shared_obtain_hash(&(uint64_t){0}, host_shared, refresh_summed, &summed, err);
+    /* There is nothing to share, but the other processes must wait. */
+    return host_shared_compute(&(uint64_t){0}, sizeof(uint64_t), host_shared, refresh_summed,
+                               &summed, err);
 }

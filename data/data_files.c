@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 FileVersion file_version(const struct stat *status)
@@ -89,4 +90,29 @@ bool data_files_check(const DataFiles *files, Error *err)
         if (!data_file_check(files->items[i], err))
             return false;
     return true;
+}
+
+static int compare_ids(const void *first, const void *second)
+{
+    const FileId *a = first;
+    const FileId *b = second;
+    if (a->device != b->device)
+        return a->device < b->device ? -1 : 1;
+    return (a->inode > b->inode) - (a->inode < b->inode);
+}
+
+void file_set_add(FileSet *set, FileId id)
+{
+    ARENA_APPEND(set->arena, set->ids, set->count, id);
+    set->is_sorted = false;
+}
+
+bool file_set_has(FileSet *set, FileId id)
+{
+    if (set->count == 0)
+        return false;
+    if (!set->is_sorted)
+        qsort(set->ids, set->count, sizeof id, compare_ids);
+    set->is_sorted = true;
+    return bsearch(&id, set->ids, set->count, sizeof id, compare_ids) != NULL;
 }

@@ -47,8 +47,34 @@ typedef struct DataFiles {
 } DataFiles;
 
 /* Comes before the file is read, so that a change in between shows. A file that cannot be read is
- * for its reader to report. */
+ * for its source to report. */
 const DataFile *data_files_add(DataFiles *files, const char *path);
 const DataFile *data_files_add_cache(DataFiles *files, const char *path);
 
 bool data_files_check(const DataFiles *files, Error *err);
+
+/* The identity of a file, which is the same by any path or link. */
+typedef struct FileId {
+    dev_t device;
+    ino_t inode;
+} FileId;
+
+static inline FileId file_id(const struct stat *status)
+{
+    return (FileId){status->st_dev, status->st_ino};
+}
+
+static inline bool file_id_equal(FileId a, FileId b)
+{
+    return a.device == b.device && a.inode == b.inode;
+}
+
+typedef struct FileSet {
+    Arena *arena;
+    FileId *ids;
+    int64_t count;
+    bool is_sorted;
+} FileSet;
+
+void file_set_add(FileSet *set, FileId id);
+bool file_set_has(FileSet *set, FileId id);

@@ -31,6 +31,8 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
     opened->source = data_source(settings);
     opened->targets = request.targets;
     opened->info.notes.arena = opened->files.arena = &opened->arena;
+    if (!request.text.tokenizer)
+        request.text.tokenizer = settings->tokenizer.path.text;
     request.files = &opened->files;
     request.notes = &opened->info.notes;
     opened->report_damage = request.report_damage;

@@ -138,7 +138,7 @@ typedef struct TextRequest {
     const char *tokenizer;
 } TextRequest;
 
-/* For scoring trained weights: the sources to open, and what the run knew of its training set. */
+/* For evaluating trained weights: the splits to open, and what the run knew of its training set. */
 typedef struct Scoring {
     bool opens[SPLIT_COUNT];
     Shape shape;
@@ -157,10 +157,10 @@ typedef struct DataRequest {
     Warnings *warnings;
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);
-    const Scoring *scoring; /* NULL for training, which opens every source */
+    const Scoring *scoring; /* NULL for training, which opens every split */
     /* The data is that of an existing run, whose weights no stricter check may lock away. */
     bool has_run;
-    /* These two are set by dataset_open. Readers list each file before they read it. */
+    /* These two are set by dataset_open. Sources list each file before they read it. */
     DataFiles *files;
     Notes *notes;
 } DataRequest;

@@ -23,7 +23,7 @@ struct Dataset {
     void (*report_damage)(const char *message);
     Arena arena;
     DatasetInfo info;
-    DataFiles files;             /* but for the images of a folder, which its reader keeps */
+    DataFiles files;             /* but for the images of a folder, which its source keeps */
     Text text;                   /* of token_modality; all below is of array_modality */
     Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
     View views[SPLIT_COUNT];

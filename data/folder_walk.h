@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "data/file_set.h"
+#include "data/data_files.h"
 
 typedef struct FolderEntry {
     const struct FolderEntry *parent; /* NULL for the root */

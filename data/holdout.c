@@ -1,6 +1,5 @@
 #include "data/holdout.h"
 
-#include "data/holdout_folders.h"
 #include "data/shuffle.h"
 
 #include <inttypes.h>
@@ -36,13 +35,13 @@ static int64_t share_out(int32_t *shares, int32_t *labels, const Samples *sample
     return held;
 }
 
-/* Each sample has a lot, its place in a random order, and a class gives those with the lowest. */
+/* Each class gives those of its samples that come first in a random order. */
 static void draw(bool *is_held, int32_t *shares, int64_t owed, const Samples *samples,
                  uint64_t seed)
 {
-    Shuffle lots = {.seed = seed, .purpose = PURPOSE_SPLIT, .count = samples->count};
-    for (int64_t lot = 0; owed > 0; lot++) {
-        int64_t index = shuffle_position_of(lots, lot);
+    Shuffle shuffle = {.seed = seed, .purpose = PURPOSE_SPLIT, .count = samples->count};
+    for (int64_t position = 0; owed > 0; position++) {
+        int64_t index = shuffle_position_of(shuffle, position);
         int32_t label = samples->labels[index];
         if (label != NO_TARGET && shares[label] > 0) {
             is_held[index] = true;

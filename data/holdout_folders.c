@@ -1,6 +1,6 @@
 /* A group is what stays on one side: a subfolder, or one loose image. Groups are offered in a
  * random order, once for each Round, and taken where they bring the split nearer to its aim. */
-#include "data/holdout_folders.h"
+#include "data/holdout.h"
 
 #include "data/shuffle.h"
 
@@ -207,10 +207,10 @@ static void offer(HoldoutChooser *chooser, HoldoutGroup *group, Round round)
 
 static void offer_all(HoldoutChooser *chooser, Round round)
 {
-    Shuffle lots = {
+    Shuffle shuffle = {
         .seed = chooser->holdout->seed, .purpose = PURPOSE_SPLIT, .count = chooser->group_count};
-    for (int64_t lot = 0; lot < lots.count; lot++) {
-        HoldoutGroup *group = &chooser->groups[shuffle_at(lots, lot)];
+    for (int64_t position = 0; position < shuffle.count; position++) {
+        HoldoutGroup *group = &chooser->groups[shuffle_at(shuffle, position)];
         if (!group->is_held)
             offer(chooser, group, round);
     }

@@ -1,31 +1,31 @@
 #include "data/host_shared.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-bool host_shared_obtain(SharedResult *product, const HostShared *host_shared, Work *work,
+bool host_shared_obtain(SharedResult *result, const HostShared *host_shared, Work *work,
                         void *subject, Error *err)
 {
-    *product = (SharedResult){0};
-    if ((!host_shared || host_shared->works) && !work(product, subject, err))
+    *result = (SharedResult){0};
+    if ((!host_shared || host_shared->works) && !work(result, subject, err))
         return false;
-    product->bytes.data = product->owned;
+    result->bytes.data = result->owned;
     if (!host_shared)
         return true;
-    bool shared = host_shared->share(&product->bytes, host_shared->context, err);
-    free(product->owned);
-    product->owned = NULL;
+    bool shared = host_shared->share(&result->bytes, host_shared->context, err);
+    free(result->owned);
+    result->owned = NULL;
     return shared;
 }
 
-bool host_shared_obtain_hash(uint64_t *hash, const HostShared *host_shared, Hashing *work,
-                             void *subject, Error *err)
+bool host_shared_compute(void *value, size_t size, const HostShared *host_shared,
+                         bool (*work)(void *subject, Error *err), void *subject, Error *err)
 {
-    *hash = 0;
-    if ((!host_shared || host_shared->works) && !work(hash, subject, err))
+    if ((!host_shared || host_shared->works) && !work(subject, err))
         return false;
-    Bytes bytes = {hash, sizeof *hash};
+    Bytes bytes = {value, size};
     if (host_shared && !host_shared->share(&bytes, host_shared->context, err))
         return false;
-    *hash = *(const uint64_t *)bytes.data;
+    memmove(value, bytes.data, size);
     return true;
 }

@@ -19,13 +19,12 @@ typedef struct SharedResult {
 } SharedResult;
 
 /* Sets `owned` and `bytes.size`. */
-typedef bool Work(SharedResult *product, void *subject, Error *err);
+typedef bool Work(SharedResult *result, void *subject, Error *err);
 
 /* The caller frees `owned`, even after a failure. */
-bool host_shared_obtain(SharedResult *product, const HostShared *host_shared, Work *work,
+bool host_shared_obtain(SharedResult *result, const HostShared *host_shared, Work *work,
                         void *subject, Error *err);
 
-/* The same for work whose product is one number. */
-typedef bool Hashing(uint64_t *hash, void *subject, Error *err);
-bool host_shared_obtain_hash(uint64_t *hash, const HostShared *host_shared, Hashing *work,
-                             void *subject, Error *err);
+/* The same for work that leaves its result in `value`, which has no pointers. */
+bool host_shared_compute(void *value, size_t size, const HostShared *host_shared,
+                         bool (*work)(void *subject, Error *err), void *subject, Error *err);

@@ -136,28 +136,18 @@ static bool allocate_ring(Loader *loader, int workers, Error *err)
     int64_t bytes = loader_bytes(loader->dataset, loader->plan.micro_batch_size, 1, workers);
     int64_t stride = bytes / loader->slot_count;
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
+    loader->workers = calloc(larger(workers, 1), sizeof *loader->workers);
     if (bytes <= system_memory_bytes())
         loader->batches = aligned_alloc(SLOT_ALIGNMENT, bytes);
-    if (!loader->slots || !loader->batches)
+    if (!loader->slots || !loader->workers || !loader->batches)
         return fail_memory(err, "no memory for %s of input; lower batch.micro or data.workers",
                            bytes_text(bytes).text);
     memset(loader->batches, 0, bytes);
     for (int i = 0; i < loader->slot_count; i++)
         loader->slots[i].batch = loader->batches + i * stride;
-    return true;
-}
-
-static bool equip_workers(Loader *loader, int count, Error *err)
-{
-    loader->workers = calloc(count, sizeof *loader->workers);
-    if (!loader->workers)
-        return fail_memory(err, "no memory for %d loader workers", count);
-    loader->worker_count = count;
-    for (int i = 0; i < count; i++) {
+    loader->worker_count = (int)larger(workers, 1);
+    for (int i = 0; i < loader->worker_count; i++)
         loader->workers[i].loader = loader;
-        if (!workspace_init(&loader->workers[i].workspace, err))
-            return false;
-    }
     return true;
 }
 
@@ -200,8 +190,7 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
                      .slot_freed = PTHREAD_COND_INITIALIZER,
                      .slot_ready = PTHREAD_COND_INITIALIZER};
     int workers = (int)smaller(plan.workers, made->total);
-    if (!allocate_ring(made, workers, err) || !equip_workers(made, (int)larger(workers, 1), err) ||
-        !start_workers(made, workers, err)) {
+    if (!allocate_ring(made, workers, err) || !start_workers(made, workers, err)) {
         loader_free(made);
         return false;
     }

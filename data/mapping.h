@@ -6,5 +6,5 @@
 /* Gives back the pages of these bytes, which are read again if they are used again. */
 void mapping_forget(const MappedFile *file, Range bytes);
 
-/* Takes the contents of the file into `hash`. Failure is that of file_map. */
+/* Hashes the contents of the file, seeded by `hash`. Failure is that of file_map. */
 bool mapping_hash_file(uint64_t *hash, const char *path, Error *err);

@@ -195,7 +195,7 @@ static const Field data_fields[] = {
              "set: of each class, with the images of a subfolder together; of whole lines or "
              "records; or the end of a stream. Without this key there is no validation."},
     {FIELD_OF(DataSettings, test, &field_split), .section = &split_section, .result_neutral = true,
-     .only = FILE_FORMATS, .help = "The test set, which training checks but never scores."},
+     .only = FILE_FORMATS, .help = "The test set, which training checks but never evaluates."},
     {FIELD(DataSettings, samples), .default_text = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
      .only = "synthetic synthetic_tokens",
      .help = "The number of samples, those held out included."},
@@ -206,12 +206,12 @@ static const Field data_fields[] = {
      .help = "The channels of a sample. Image files are read as grey with 1, or as RGB with 3."},
     {FIELD(DataSettings, resize), .default_text = "crop", .choices = resizes,
      .only = "image_folder",
-     .help = "How an image of another shape is fitted to `size`: scaled to cover it and cut about "
+     .help = "How an image of another shape is resized to `size`: scaled to cover it and cut about "
              "its centre, scaled to lie within it and padded with black, or distorted."},
     {FIELD(DataSettings, crop_fraction), .default_text = "1", .min = {CLOSED, 0.1},
      .max = {CLOSED, 1}, .only = "image_folder",
      .help =
-         "An image is fitted to `size` over this number, and its centre is kept. With a size of "
+         "An image is resized to `size` over this number, and its centre is kept. With a size of "
          "224, 0.875 is torchvision's Resize(256) and CenterCrop(224)."},
     {FIELD(DataSettings, interpolation), .default_text = "bilinear", .choices = interpolations,
      .only = "image_folder",
@@ -219,7 +219,7 @@ static const Field data_fields[] = {
     {FIELD(DataSettings, on_error), .result_neutral = true, .default_text = "stop",
      .choices = error_policies, .only = "image_folder",
      .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
-             "in training, and by nothing in scoring."},
+             "in training, and by nothing in evaluation."},
     {FIELD(DataSettings, cache), .result_neutral = true, .only = "image_folder text",
      .help = "A folder that keeps the images decoded and shrunk, or the text tokenized, for later "
              "epochs and runs. Without this key, images are not kept, and text is kept in "
@@ -253,8 +253,8 @@ static const Field data_fields[] = {
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
     {FIELD(DataSettings, split_seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Chooses the samples, subfolders, lines or records that a percentage as `valid` "
-             "holds out, and the tokens that scoring masks. It is apart from `seed`, "
-             "so that runs with different seeds are scored on the same samples."},
+             "holds out, and the tokens that evaluation masks. It is apart from `seed`, "
+             "so that runs with different seeds are evaluated on the same samples."},
     {FIELD(DataSettings, shuffle), .default_text = "true",
      .help = "Whether each epoch takes the training set in a new order, or all take it as stored."},
     {FIELD(DataSettings, augment), .default_text = "[]", .variants = augment_sections,
@@ -272,7 +272,7 @@ static const Field data_fields[] = {
 
 const Section data_section = {
     .name = "data",
-    .help = "The samples to train on and to score, and how they are prepared.",
+    .help = "The samples to train on and to evaluate on, and how they are prepared.",
     SECTION(DataSettings, data_fields),
 };
 

@@ -19,11 +19,11 @@ typedef struct UnlabelledPart {
     ImageList images;
 } UnlabelledPart;
 
-typedef struct Inputs {
-    ResizePolicy fit;
+typedef struct UnlabelledInputs {
+    ResizePolicy policy;
     int count;
     UnlabelledPart *parts;
-} Inputs;
+} UnlabelledInputs;
 
 static bool open_array(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
 {
@@ -83,7 +83,7 @@ static int compare_with_part(const void *index, const void *part)
     return (place >= samples.count) - (place < 0);
 }
 
-static const UnlabelledPart *part_of(const Inputs *inputs, int64_t index)
+static const UnlabelledPart *part_of(const UnlabelledInputs *inputs, int64_t index)
 {
     return bsearch(&index, inputs->parts, inputs->count, sizeof(UnlabelledPart), compare_with_part);
 }
@@ -98,28 +98,26 @@ static bool load_from_array(void *sample, Shape shape, const UnlabelledPart *par
     return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
 }
 
-static bool load_image(void *sample, const ResizePolicy *fit, const char *path, Fetch fetch,
-                       Error *err)
-{
-    return fit_file(sample, fit, path, NULL, fetch.workspace, err) || fail_within(err, "%s", path);
-}
-
 static bool load_input(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
-    const Inputs *inputs = samples->state;
+    const UnlabelledInputs *inputs = samples->state;
     const UnlabelledPart *part = part_of(inputs, fetch.index);
     int64_t index = fetch.index - part->samples.first;
     if (part->array.values)
         return load_from_array(sample, samples->shape, part, index, err);
-    if (part->images.count)
-        return load_image(sample, &inputs->fit, image_list_path(&part->images, index).text, fetch,
-                          err);
-    return load_image(sample, &inputs->fit, part->path, fetch, err);
+    ImagePath listed;
+    const char *path = part->path;
+    if (part->images.count) {
+        listed = image_list_path(&part->images, index);
+        path = listed.text;
+    }
+    return resize_file(sample, &inputs->policy, path, NULL, fetch.workspace, err) ||
+           fail_within(err, "%s", path);
 }
 
 static void close_inputs(void *state)
 {
-    Inputs *inputs = state;
+    UnlabelledInputs *inputs = state;
     for (int i = 0; i < inputs->count; i++) {
         array_release(&inputs->parts[i].array);
         image_list_release(&inputs->parts[i].images);
@@ -129,21 +127,21 @@ static void close_inputs(void *state)
 static const Source inputs_source = {
     .modality = &array_modality, .load = load_input, .close = close_inputs};
 
-static bool open_inputs(Samples *samples, ResizePolicy fit, const char *const *paths, int count,
+static bool open_inputs(Samples *samples, ResizePolicy policy, const char *const *paths, int count,
                         DataFiles *files, Error *err)
 {
     if (count == 0)
         return refuse(err, "there is nothing to label; name images, folders or .npy files");
     *samples = (Samples){
-        .source = &inputs_source, .shape = fit.sample, .inputs_from.name = "the model's input"};
-    Inputs *inputs = samples->state = ARENA_NEW(&samples->arena, Inputs, 1);
-    *inputs = (Inputs){fit, count, ARENA_NEW(&samples->arena, UnlabelledPart, count)};
+        .source = &inputs_source, .shape = policy.sample, .inputs_from.name = "the model's input"};
+    UnlabelledInputs *inputs = samples->state = ARENA_NEW(&samples->arena, UnlabelledInputs, 1);
+    *inputs = (UnlabelledInputs){policy, count, ARENA_NEW(&samples->arena, UnlabelledPart, count)};
     int64_t total = 0;
     for (int i = 0; i < count; i++) {
         UnlabelledPart *part = &inputs->parts[i];
         part->path = arena_format(&samples->arena, "%s", paths[i]);
         part->samples.first = total;
-        if (!open_part(part, fit.sample, files, err))
+        if (!open_part(part, policy.sample, files, err))
             return false;
         total += part->samples.count;
     }
@@ -175,7 +173,8 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
     opened->info.format = dataset_unlabelled_format(sample);
     opened->files.arena = &opened->arena;
     Samples *samples = opened->views[SPLIT_TEST].samples = &opened->stored[SPLIT_TEST];
-    if (!open_inputs(samples, fit_of(settings, sample), paths, count, &opened->files, err) ||
+    if (!open_inputs(samples, resize_policy_of(settings, sample), paths, count, &opened->files,
+                     err) ||
         !dataset_normalize(opened, samples, err)) {
         dataset_free(opened);
         return false;

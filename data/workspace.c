@@ -11,15 +11,9 @@
 
 enum { MAX_FILE_BYTES = INT32_MAX };
 
-bool workspace_init(Workspace *workspace, Error *err)
-{
-    *workspace = (Workspace){.images = image_workspace_new()};
-    return workspace->images || fail_memory(err, "no memory to prepare samples");
-}
-
 void workspace_release(Workspace *workspace)
 {
-    image_workspace_free(workspace->images);
+    image_workspace_release(&workspace->images);
     free(workspace->file.data);
     free(workspace->pixels.data);
 }
@@ -66,5 +60,5 @@ bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, cons
         return fail_reading(err);
     bool done = read_descriptor(contents, workspace, descriptor, err);
     close(descriptor);
-    return done && image_measure(size, workspace->images, *contents, err);
+    return done && image_measure(size, &workspace->images, *contents, err);
 }

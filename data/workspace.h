@@ -1,19 +1,16 @@
-/* What one thread needs to prepare samples. Its buffers grow to fit and are then reused. */
+/* What one thread needs to prepare samples. A zeroed one is ready. */
 #pragma once
 
 #include "data/data_files.h"
 #include "data/image/image.h"
-#include "data/image/scratch.h"
 
 typedef struct Workspace {
-    ImageWorkspace *images;
+    ImageWorkspace images;
     ImageScratch file;
     FileVersion file_version; /* once all of that file had been read */
     ImageScratch pixels;
 } Workspace;
 
-/* The workspace may be released even if this fails. */
-bool workspace_init(Workspace *workspace, Error *err);
 void workspace_release(Workspace *workspace);
 
 /* Lends an image file's contents until the next call, and measures it. It reads rather than maps,

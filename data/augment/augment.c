@@ -80,11 +80,11 @@ bool augment_image(void *image, const SampleFormat *format, Variants list, Rng r
     return true;
 }
 
-/* The choice takes the last roll of the first mixer's dice, which no mixer reaches. */
+/* The choice uses the last counter of the first mixer's RNG, which no mixer reaches. */
 static uint32_t choose_mixer(Variants list, Rng rng)
 {
     rng.entry = first_mixer(list);
-    rng.rolls = UINT32_MAX;
+    rng.counter = UINT32_MAX;
     return rng.entry + random_below(rng_next(&rng).word[0], list.count - rng.entry);
 }
 

@@ -76,7 +76,7 @@ static bool resample(Canvas image, const void *settings, Rng rng, Error *err)
     ImageSize size = {image.height, image.width};
     Framing framing =
         resized_crop_framing((RandomCrop){settings, rng}, size, shape, INTERPOLATION_BILINEAR);
-    return image_resample(image.bytes, shape, image.workspace->images, copy->data, size, &framing,
+    return image_resample(image.bytes, shape, &image.workspace->images, copy->data, size, &framing,
                           err);
 }
 

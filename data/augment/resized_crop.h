@@ -1,4 +1,4 @@
-/* torchvision's RandomResizedCrop, in the parts that a reader of larger pictures needs. */
+/* torchvision's RandomResizedCrop, in the parts that a source of larger pictures needs. */
 #pragma once
 
 #include "data/augment/patch.h"

@@ -5,7 +5,7 @@
 RandomWords rng_next(Rng *rng)
 {
     return random_words(rng->seed, random_stream(PURPOSE_AUGMENT, rng->entry), rng->step,
-                        rng->place, rng->rolls++);
+                        rng->place, rng->counter++);
 }
 
 /* Marsaglia and Tsang's method gives Gamma(alpha + 1), and a factor of u^(1 / alpha) makes that

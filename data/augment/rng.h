@@ -7,8 +7,8 @@ typedef struct Rng {
     uint64_t seed;
     uint32_t entry; /* its place in the list */
     uint32_t step;
-    uint32_t place; /* the sample's, in the global batch */
-    uint32_t rolls; /* made so far */
+    uint32_t place;   /* the sample's, in the global batch */
+    uint32_t counter; /* the draws so far */
 } Rng;
 
 RandomWords rng_next(Rng *rng);

@@ -3,7 +3,6 @@
 #include "data/image/image.h"
 
 #include "data/image/codec.h"
-#include "data/image/orientation.h"
 #include "data/image/resample.h"
 
 #include <assert.h>
@@ -11,12 +10,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { EXIF, ROW_TAPS, COLUMN_TAPS, DECODED, CONVERTED, HALFWAY, SIDEWAYS, SCRATCH_COUNT };
-
-struct ImageWorkspace {
-    ImageScratch scratch[SCRATCH_COUNT];
-};
 
 typedef struct Picture {
     const Codec *codec;
@@ -31,16 +24,13 @@ typedef struct ImagePlan {
     Taps rows, columns;
 } ImagePlan;
 
-ImageWorkspace *image_workspace_new(void)
+void image_workspace_release(ImageWorkspace *workspace)
 {
-    return calloc(1, sizeof(ImageWorkspace));
-}
-
-void image_workspace_free(ImageWorkspace *workspace)
-{
-    for (int i = 0; workspace && i < SCRATCH_COUNT; i++)
-        free(workspace->scratch[i].data);
-    free(workspace);
+    ImageScratch all[] = {workspace->exif,    workspace->row_taps,  workspace->column_taps,
+                          workspace->decoded, workspace->converted, workspace->halfway,
+                          workspace->sideways};
+    for (int i = 0; i < COUNT_OF(all); i++)
+        free(all[i].data);
 }
 
 static ImageSize size_transposed(ImageSize size)
@@ -59,7 +49,7 @@ static bool picture_open(Picture *picture, ImageWorkspace *workspace, Bytes file
                       "the image is %" PRId64 " wide and %" PRId64 " high, past the limit of %d "
                       "pixels; shrink it or cut it into tiles",
                       header.size.width, header.size.height, MAX_IMAGE_PIXELS);
-    if (!orientation_read(&picture->orientation, &workspace->scratch[EXIF], header.exif, err))
+    if (!orientation_read(&picture->orientation, &workspace->exif, header.exif, err))
         return false;
     picture->size = picture->orientation.transposed ? size_transposed(header.size) : header.size;
     return true;
@@ -99,10 +89,10 @@ static bool plan_resize(ImagePlan *plan, ImageWorkspace *workspace, const Pictur
     plan->transposed = picture->orientation.transposed;
     down = axis_as_stored(down, picture->orientation.top_to_bottom, plan->reduction);
     across = axis_as_stored(across, picture->orientation.left_to_right, plan->reduction);
-    return taps_plan(&plan->rows, &workspace->scratch[ROW_TAPS], plan->transposed ? across : down,
+    return taps_plan(&plan->rows, &workspace->row_taps, plan->transposed ? across : down,
                      framing->interpolation, err) &&
-           taps_plan(&plan->columns, &workspace->scratch[COLUMN_TAPS],
-                     plan->transposed ? down : across, framing->interpolation, err);
+           taps_plan(&plan->columns, &workspace->column_taps, plan->transposed ? down : across,
+                     framing->interpolation, err);
 }
 
 static PixelRect plan_window(const ImagePlan *plan)
@@ -129,7 +119,7 @@ static bool match_format(Raster *raster, ImageWorkspace *workspace, PixelFormat 
     if (raster->format.channels == format.channels && raster->format.wide == format.wide)
         return true;
     Raster source = *raster;
-    if (!raster_reserve(raster, &workspace->scratch[CONVERTED], source.size, format, err))
+    if (!raster_reserve(raster, &workspace->converted, source.size, format, err))
         return false;
     raster_convert(raster, &source);
     return true;
@@ -143,7 +133,7 @@ static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster
     Raster halfway;
     ImageSize size = plan->transposed ? (ImageSize){target->size.width, source->size.width}
                                       : (ImageSize){source->size.height, target->size.width};
-    if (!raster_reserve(&halfway, &workspace->scratch[HALFWAY], size, target->format, err))
+    if (!raster_reserve(&halfway, &workspace->halfway, size, target->format, err))
         return false;
     if (!plan->transposed) {
         resample_across(&halfway, source, &plan->columns);
@@ -152,7 +142,7 @@ static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster
     }
 
     Raster sideways;
-    if (!raster_reserve(&sideways, &workspace->scratch[SIDEWAYS], size_transposed(target->size),
+    if (!raster_reserve(&sideways, &workspace->sideways, size_transposed(target->size),
                         target->format, err))
         return false;
     resample_down(&halfway, source, &plan->rows);
@@ -172,7 +162,7 @@ bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes fi
     Raster target = frame_output(pixels, shape, framing);
     DecodeRequest request = {plan.reduction, plan_window(&plan), target.format.channels};
     Raster source;
-    return picture.codec->decode(&source, &workspace->scratch[DECODED], file, &request, err) &&
+    return picture.codec->decode(&source, &workspace->decoded, file, &request, err) &&
            match_format(&source, workspace, target.format, err) &&
            resize(&target, workspace, &source, &plan, err);
 }

@@ -9,12 +9,21 @@
 /* Height times width. A larger image is refused from its header. */
 enum { MAX_IMAGE_PIXELS = 1 << 28 };
 
-/* One thread's buffers and decoder state, which grow to fit and are then reused. */
-typedef struct ImageWorkspace ImageWorkspace;
+/* Memory that grows and is then reused. A zeroed one is empty. Its owner frees `data`. */
+typedef struct ImageScratch {
+    void *data;
+    int64_t capacity;
+} ImageScratch;
 
-/* NULL without memory. */
-ImageWorkspace *image_workspace_new(void);
-void image_workspace_free(ImageWorkspace *workspace);
+/* Growing loses the contents. */
+bool scratch_reserve(ImageScratch *scratch, int64_t bytes, Error *err);
+
+/* One thread's buffers. A zeroed one is ready. */
+typedef struct ImageWorkspace {
+    ImageScratch exif, row_taps, column_taps, decoded, converted, halfway, sideways;
+} ImageWorkspace;
+
+void image_workspace_release(ImageWorkspace *workspace);
 
 typedef struct ImageSize {
     int64_t height;

@@ -1,5 +1,4 @@
 #include "data/image/codec.h"
-#include "data/image/orientation.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -10,7 +9,8 @@
 
 #include <jerror.h>
 
-/* Encoders write about ten. Each costs a pass over the image, however few bytes it has. */
+/* Progressive encoders write about ten scans. Each costs a pass over the image, however few bytes
+ * it has. */
 enum { MAX_SCANS = 100 };
 
 enum { MARKER_TEM = 0x01, MARKER_SOI = 0xd8, MARKER_SOS = 0xda, MARKER_APP1 = JPEG_APP0 + 1 };

@@ -1,4 +1,4 @@
-#include "data/image/orientation.h"
+#include "data/image/codec.h"
 
 #include <libexif/exif-data.h>
 #include <string.h>

@@ -12,7 +12,7 @@ typedef struct PngDecoder {
     Error *err;
 } PngDecoder;
 
-/* The chunk may follow the pixels, where libpng would reach it only by decoding them. */
+/* The eXIf chunk may follow the pixels, where libpng would reach it only by decoding them. */
 static Bytes find_exif(Bytes file)
 {
     enum { SIGNATURE = 8, LENGTH = 4, TYPE = 4, WRAPPING = 12 };

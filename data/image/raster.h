@@ -1,8 +1,8 @@
 /* Rectangles of pixels in memory. */
 #pragma once
 
+#include "base/error.h"
 #include "data/image/image.h"
-#include "data/image/scratch.h"
 
 typedef struct PixelFormat {
     int channels; /* grey, grey and alpha, RGB, or RGB and alpha */

@@ -1,4 +1,4 @@
-#include "data/image/taps.h"
+#include "data/image/resample.h"
 
 #include <math.h>
 #include <string.h>

@@ -100,7 +100,7 @@ static bool needs_conversion(const Array *array)
 }
 
 /* The value [n, y, x, c] lies at n + N * (y + H * (x + W * c)). */
-static void gather_fortran(void *sample, const Array *array, int64_t index, Shape shape)
+static void copy_fortran(void *sample, const Array *array, int64_t index, Shape shape)
 {
     int64_t samples = array->shape.dims[0];
     int64_t height = shape.rank == 3 ? shape.dims[0] : 1;
@@ -119,7 +119,7 @@ void array_copy_sample(void *sample, const Array *array, int64_t index)
     if (array->file.size)
         read_guard_note(array->source);
     if (array->fortran_order)
-        gather_fortran(sample, array, index, shape);
+        copy_fortran(sample, array, index, shape);
     else if (needs_conversion(array))
         convert(sample, (Range){0, count}, array, index * count, 1);
     else

@@ -106,12 +106,13 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
                                : (Mention){&source->origin, "targets", source->targets.text};
     const DataRequest *request = &opening->request;
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
+    if (!array_open(inputs, samples->inputs_from, parse, request, err))
+        return false;
     Array labels = {0};
-    bool opened = array_open(inputs, samples->inputs_from, parse, request, err) &&
-                  array_open(&labels, samples->labels_from, parse, request, err) &&
-                  check_shapes(samples, inputs, labels.shape, request->targets, err) &&
-                  samples_reserve(samples, labels.shape.dims[0], err) &&
-                  request->targets->read(samples, &labels, err);
+    bool opened = array_open(&labels, samples->labels_from, parse, request, err);
+    opened = opened && check_shapes(samples, inputs, labels.shape, request->targets, err);
+    opened = opened && samples_reserve(samples, labels.shape.dims[0], err);
+    opened = opened && request->targets->read(samples, &labels, err);
     array_release(&labels);
     if (!opened)
         return false;

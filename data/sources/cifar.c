@@ -2,7 +2,7 @@
  * a coarse and a fine one, then 32 x 32 bytes of red, of green and of blue. */
 #include "base/config/text_file.h"
 #include "base/magic.h"
-#include "data/file_set.h"
+#include "data/data_files.h"
 #include "data/read_guard.h"
 #include "data/sources/source.h"
 
@@ -98,7 +98,7 @@ static bool is_edition(MappedFile file, const Edition *edition)
     return true;
 }
 
-/* Some sizes are whole records of both editions, so the labels have a say. */
+/* Some sizes are whole records of both editions, so the labels decide too. */
 static bool recognise(const Edition **edition, MappedFile file, Error *err)
 {
     enum { TAR_MAGIC_OFFSET = 257 };
@@ -154,7 +154,8 @@ static bool list_batches(Cifar *cifar, Arena *arena, const SplitFiles *source, b
     return true;
 }
 
-/* Leaves out the training files that `source` names too. Its faults are for its own split. */
+/* Leaves out the training files that `source` names too. Its errors are reported when its own split
+ * opens. */
 static void exclude(Cifar *cifar, Arena *arena, const Opening *opening, Split split,
                     const SplitFiles *source)
 {
@@ -195,7 +196,7 @@ static bool open_batches(Cifar *cifar, Arena *arena, const Opening *opening, Err
     return true;
 }
 
-/* Points at the pixels, which the label that counts is just before. */
+/* Points at the pixels. The label (in CIFAR-100 the fine one) is the byte before them. */
 static const uint8_t *image_at(const Cifar *cifar, int64_t index)
 {
     const Batch *batch = cifar->batches;

@@ -18,12 +18,12 @@ typedef struct ResizePolicy {
 bool shape_is_picture(Shape sample);
 
 /* Formats that lack the keys for it get their defaults. */
-ResizePolicy fit_of(const DataSettings *settings, Shape sample);
+ResizePolicy resize_policy_of(const DataSettings *settings, Shape sample);
 
 /* The random crop, or without one the plain view: scaled, then cut or padded about its centre, with
  * the rounding of torchvision's Resize and CenterCrop. */
-Framing fit_framing(const ResizePolicy *fit, ImageSize picture, const RandomCrop *crop);
+Framing resize_framing(const ResizePolicy *policy, ImageSize picture, const RandomCrop *crop);
 
 /* Reads, frames and decodes an image file. The caller names it in errors. */
-bool fit_file(void *sample, const ResizePolicy *fit, const char *path, const RandomCrop *crop,
-              Workspace *workspace, Error *err);
+bool resize_file(void *sample, const ResizePolicy *policy, const char *path, const RandomCrop *crop,
+                 Workspace *workspace, Error *err);

@@ -124,10 +124,10 @@ static bool parse_idx(Array *array, const char *path, const HostShared *host_sha
         return refuse(err, "opening it failed: %s", strerror(errno));
     gzbuffer(stream, READ_BUFFER_BYTES);
     SharedResult values = {0};
-    bool parsed =
-        read_header(array, stream, err) && check_promise(array, stream, err) &&
-        array_check_limits(array, err) &&
-        host_shared_obtain(&values, host_shared, read_values, &(Inflation){array, stream}, err);
+    bool parsed = read_header(array, stream, err) && check_promise(array, stream, err);
+    parsed = parsed && array_check_limits(array, err);
+    Inflation inflation = {array, stream};
+    parsed = parsed && host_shared_obtain(&values, host_shared, read_values, &inflation, err);
     array->values = values.bytes.data;
     array->buffer = values.owned;
     gzclose(stream);

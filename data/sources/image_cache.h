@@ -8,11 +8,11 @@
  * the whole picture, shrunk as far as both that area and the plain view allow. */
 typedef struct CacheRecipe {
     const ImageList *images;
-    ResizePolicy fit;
+    ResizePolicy policy;
     double crop_area;
 } CacheRecipe;
 
-/* Zeroed until it is opened. */
+/* Zeroed until it is opened. Its owner unmaps the file. */
 typedef struct ImageCache {
     CacheRecipe recipe;
     const DataFile *source;
@@ -22,7 +22,6 @@ typedef struct ImageCache {
 /* Builds the file in `folder` unless it is whole, and made of the same files by the same recipe. */
 bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
                       const DataRequest *request, Error *err);
-void image_cache_close(ImageCache *cache);
 
 /* Fails for a damaged image, as decoding it did. The caller names the image in errors. */
 bool image_cache_check(const ImageCache *cache, int64_t index, Error *err);

@@ -14,12 +14,12 @@ enum { PROBED_FILES = 4096, PROBED_BYTES = 16 * 1024 };
 
 typedef struct ImageFolder {
     ImageList images;
-    ResizePolicy fit;
+    ResizePolicy policy;
     ImageCache cache;
 } ImageFolder;
 
-static const char *const scoring_folders[] = {"val/",  "valid/",   "validation/",
-                                              "test/", "testing/", NULL};
+static const char *const evaluation_folders[] = {"val/",  "valid/",   "validation/",
+                                                 "test/", "testing/", NULL};
 
 static const char *find_folder(const ImageList *images, const char *const *names)
 {
@@ -33,7 +33,7 @@ static const char *find_folder(const ImageList *images, const char *const *names
 static bool check_layout(const ImageList *images, Error *err)
 {
     const char *train = find_folder(images, (const char *[]){"train/", "training/", NULL});
-    const char *other = find_folder(images, scoring_folders);
+    const char *other = find_folder(images, evaluation_folders);
     if (train && other)
         return refuse(err,
                       "it holds %s and %s, which look like splits and not classes; name the one "
@@ -76,7 +76,7 @@ static const char *find_class_within(const ImageList *images, const char *folder
 /* A class may be called "test" or "valid", but it would not have the other classes within it. */
 static bool check_no_split_is_a_class(const ImageList *images, Error *err)
 {
-    for (const char *const *name = scoring_folders; *name; name++) {
+    for (const char *const *name = evaluation_folders; *name; name++) {
         const char *folder = find_folder(images, (const char *[]){*name, NULL});
         const char *within = folder ? find_class_within(images, folder) : NULL;
         if (within)
@@ -158,10 +158,12 @@ static uint64_t probe(uint64_t hash, const char *path)
 }
 
 /* Times are left out, so that copies on other hosts agree. */
-static bool take_fingerprint(uint64_t *hash, void *subject, Error *err)
+static bool take_fingerprint(void *subject, Error *err)
 {
     (void)err;
-    const ImageList *images = subject;
+    Samples *samples = subject;
+    const ImageList *images = &((const ImageFolder *)samples->state)->images;
+    uint64_t *hash = &samples->survey.fingerprint;
     *hash = image_list_hash(images);
     int64_t probes = smaller(images->count, PROBED_FILES);
     for (int64_t i = 0; i < probes; i++)
@@ -210,10 +212,11 @@ static bool list_images(Samples *samples, ImageFolder *folder, const Opening *op
     if (!opening->request.has_run && !check_no_split_is_a_class(images, err))
         return false;
     report_omissions(images, opening);
-    return samples_reserve(samples, images->count, err) &&
-           label_images(samples, images, opening->train, err) &&
-           host_shared_obtain_hash(&samples->fingerprint, host_shared, take_fingerprint, images,
-                                   err);
+    if (!samples_reserve(samples, images->count, err) ||
+        !label_images(samples, images, opening->train, err))
+        return false;
+    return host_shared_compute(&samples->survey.fingerprint, sizeof samples->survey.fingerprint,
+                               host_shared, take_fingerprint, samples, err);
 }
 
 static bool blame_image(const ImageFolder *folder, int64_t index, Error *err)
@@ -227,12 +230,13 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *ope
     const ResizedCrop *crop = opening->train ? NULL : resized_crop_leading(settings->augment);
     double area = crop ? resized_crop_area(crop, samples->shape) : 0;
     if (!image_cache_open(&folder->cache, settings->cache.text,
-                          (CacheRecipe){&folder->images, folder->fit, area}, &opening->request,
+                          (CacheRecipe){&folder->images, folder->policy, area}, &opening->request,
                           err))
         return data_fail_at(settings, "cache", err);
     /* Crops of shrunken pictures are other pixels than crops of the originals. */
     if (crop)
-        samples->fingerprint = XXH3_64bits_withSeed(&area, sizeof area, samples->fingerprint);
+        samples->survey.fingerprint =
+            XXH3_64bits_withSeed(&area, sizeof area, samples->survey.fingerprint);
     for (int64_t i = 0; settings->on_error == ON_ERROR_STOP && i < samples->count; i++) {
         if (!image_cache_check(&folder->cache, i, err)) {
             error_append(err, DAMAGE_REMEDY);
@@ -265,19 +269,19 @@ static bool open_folder(Samples *samples, const Opening *opening, Error *err)
     if (opening->train)
         type = opening->train->shape.type;
     samples->shape = SHAPE(type, settings->size.height, settings->size.width, settings->channels);
-    folder->fit = fit_of(settings, samples->shape);
+    folder->policy = resize_policy_of(settings, samples->shape);
     return !settings->cache.text || open_cache(samples, folder, opening, err);
 }
 
 static bool load_image(void *sample, const Samples *samples, Fetch fetch, Error *err)
 {
     const ImageFolder *folder = samples->state;
-    bool loaded =
-        folder->cache.file.size
-            ? image_cache_load(sample, &folder->cache, fetch.index, fetch.crop, fetch.workspace,
-                               err)
-            : fit_file(sample, &folder->fit, image_list_path(&folder->images, fetch.index).text,
-                       fetch.crop, fetch.workspace, err);
+    bool loaded = folder->cache.file.size
+                      ? image_cache_load(sample, &folder->cache, fetch.index, fetch.crop,
+                                         fetch.workspace, err)
+                      : resize_file(sample, &folder->policy,
+                                    image_list_path(&folder->images, fetch.index).text, fetch.crop,
+                                    fetch.workspace, err);
     return loaded || blame_image(folder, fetch.index, err);
 }
 
@@ -305,7 +309,7 @@ static const char *path_in_class(const Samples *samples, int64_t index)
 static void close_folder(void *state)
 {
     ImageFolder *folder = state;
-    image_cache_close(&folder->cache);
+    file_unmap(&folder->cache.file);
     image_list_release(&folder->images);
 }
 

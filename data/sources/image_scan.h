@@ -2,8 +2,16 @@
 #pragma once
 
 #include "data/data_files.h"
-#include "data/file_set.h"
-#include "data/sources/image_kind.h"
+
+typedef enum ImageKind {
+    IMAGE_NONE,
+    IMAGE_JPEG,
+    IMAGE_PNG,
+    IMAGE_FOREIGN, /* a picture in a format that cannot be decoded */
+} ImageKind;
+
+/* By the suffix, in any case. */
+ImageKind image_kind_by_name(const char *name);
 
 typedef struct FoundFile {
     int64_t name; /* an offset into the text */

@@ -60,12 +60,8 @@ bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *
                             index);
 }
 
-typedef struct InputSurvey {
-    uint64_t fingerprint;
-    ValueRange range;
-} InputSurvey;
-
-/* The magnitude is summed here. Returns false if a value may not be finite. */
+/* Widens the range, and adds to its magnitude, which is still a sum. Returns false if a value may
+ * not be finite. */
 static bool widen_range(ValueRange *range, const void *sample, Shape shape)
 {
     int64_t count = shape_elements(shape);
@@ -113,32 +109,22 @@ static bool survey_samples(InputSurvey *survey, void *sample, const Samples *sam
     return true;
 }
 
-static bool make_survey(SharedResult *product, void *subject, Error *err)
+static bool make_survey(void *subject, Error *err)
 {
-    const Samples *samples = subject;
+    Samples *samples = subject;
     int64_t bytes = shape_bytes(samples->shape);
-    /* With room for one sample after it. */
-    InputSurvey *survey = product->owned = calloc(1, sizeof *survey + bytes);
-    if (!survey)
+    void *sample = malloc(bytes);
+    if (!sample)
         return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
-    product->bytes.size = sizeof *survey;
-    if (survey_samples(survey, survey + 1, samples, err))
-        return true;
-    mention_locate(err, samples->inputs_from);
-    return false;
+    bool surveyed = survey_samples(&samples->survey, sample, samples, err);
+    free(sample);
+    return surveyed || mention_fail(err, samples->inputs_from);
 }
 
 bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)
 {
-    SharedResult product;
-    bool obtained = host_shared_obtain(&product, host_shared, make_survey, samples, err);
-    if (obtained) {
-        const InputSurvey *survey = product.bytes.data;
-        samples->fingerprint = survey->fingerprint;
-        samples->range = survey->range;
-    }
-    free(product.owned);
-    return obtained;
+    return host_shared_compute(&samples->survey, sizeof samples->survey, host_shared, make_survey,
+                               samples, err);
 }
 
 void samples_close(Samples *samples)

@@ -34,6 +34,11 @@ static inline bool data_fail_at(const DataSettings *settings, const char *key, E
 
 typedef struct Source Source;
 
+typedef struct InputSurvey {
+    uint64_t fingerprint;
+    ValueRange range;
+} InputSurvey;
+
 /* The arrays of one split, in the order in which they are stored. */
 typedef struct Samples {
     const Source *source;
@@ -45,12 +50,11 @@ typedef struct Samples {
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
-    uint64_t fingerprint;           /* of the inputs */
-    ValueRange range;
+    InputSurvey survey;
     Mention inputs_from;
     Mention labels_from;
-    Arena arena; /* for the reader's state and names */
-    void *state; /* the reader's own */
+    Arena arena; /* for the source's state and names */
+    void *state; /* the source's own */
 } Samples;
 
 /* What a source of arrays is asked to open. */
@@ -62,7 +66,7 @@ typedef struct Opening {
     const Samples *train; /* NULL while the training set itself is opened */
 } Opening;
 
-/* What a reader is asked to load. */
+/* What a source is asked to load. */
 typedef struct Fetch {
     int64_t index;
     Workspace *workspace;
@@ -97,7 +101,7 @@ struct Source {
     bool (*open)(Samples *samples, const Opening *opening, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
     bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
-    /* Optional, for a reader with a file for each sample. The first gives that file as it was
+    /* Optional, for a source with a file for each sample. The first gives that file as it was
      * found. The second follows each load, and refuses a file that is no longer so. */
     DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
     bool (*check_unchanged)(const Samples *samples, Fetch fetch, bool loaded, Error *err);
@@ -123,7 +127,7 @@ bool samples_check_count(int64_t count, Error *err);
 /* Sets the count, and allocates as many labels. */
 bool samples_reserve(Samples *samples, int64_t count, Error *err);
 
-/* For a reader that needs no workspace: refuses values that are not finite, and takes the
+/* For a source that needs no workspace: refuses values that are not finite, and takes the
  * range and fingerprint of samples as they are loaded, so that how they are stored has no effect.
  */
 bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err);

@@ -18,9 +18,11 @@ typedef struct TokenizeJob {
     Tokenizing tokenizing;
 } TokenizeJob;
 
-static bool hash_content(uint64_t *hash, void *subject, Error *err)
+static bool hash_content(void *subject, Error *err)
 {
-    const TextFiles *files = subject;
+    CorpusFiles *source = subject;
+    const TextFiles *files = &source->files;
+    uint64_t *hash = &source->content;
     *hash = files->field ? XXH3_64bits(files->field, strlen(files->field)) : 0;
     for (int i = 0; i < files->count; i++)
         if (!mapping_hash_file(hash, files->paths[i], err))
@@ -32,17 +34,16 @@ static bool hash_files(CorpusFiles *source, Error *err)
 {
     for (int i = 0; i < source->files.count; i++)
         data_files_add(source->request->files, source->files.paths[i]);
-    return host_shared_obtain_hash(&source->content, source->request->host_shared, hash_content,
-                                   &source->files, err);
+    return host_shared_compute(&source->content, sizeof source->content,
+                               source->request->host_shared, hash_content, source, err);
 }
 
 /* Otherwise the cache would keep the new text under the name of the old. */
 static bool check_unchanged(const CorpusFiles *source, Error *err)
 {
-    uint64_t content;
-    TextFiles files = source->files;
-    return hash_content(&content, &files, err) &&
-           (content == source->content ||
+    CorpusFiles now = *source;
+    return hash_content(&now, err) &&
+           (now.content == source->content ||
             refuse(err, "the text changed while it was read; start again once it is complete"));
 }
 
@@ -243,7 +244,7 @@ static bool open_split(CorpusFiles *source, Error *err)
 static bool open_text(Dataset *dataset, const DataRequest *request, Error *err)
 {
     dataset->info.format.text.is_ragged = dataset->settings->split == TEXT_BY_LINES;
-    const char *path = text_tokenizer_path(dataset, request);
+    const char *path = request->text.tokenizer;
     if (path && !open_tokenizer(dataset, path, path, err))
         return data_fail_at(dataset->settings, "tokenizer", err);
     return text_open_files(dataset, request, open_split, err);

@@ -2,11 +2,11 @@
 #include "base/magic.h"
 #include "data/dataset_private.h"
 #include "data/mapping.h"
-#include "data/text/token_type.h"
 #include "data/text/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 typedef struct TokenFileHeader {
     int32_t magic, version;
@@ -21,16 +21,16 @@ static const struct {
 } variants[] = {{20240520, 1, 2}, {20240801, 7, 4}};
 
 /* How much of a file without a header is looked at, to tell that it is something else. */
-enum { GLANCE_BYTES = 4096, FEWEST_TEXT_BYTES = 16 };
+enum { HEAD_BYTES = 4096, FEWEST_TEXT_BYTES = 16 };
 
 /* Common tokens have small ids, whose high bytes are control characters. */
 static bool looks_like_text(const MappedFile *file)
 {
-    Bytes start = {file->bytes, smaller((int64_t)file->size, GLANCE_BYTES)};
+    Bytes start = {file->bytes, smaller((int64_t)file->size, HEAD_BYTES)};
     for (size_t i = 0; i < start.size; i++)
         if (file->bytes[i] < ' ' && (file->bytes[i] < '\t' || file->bytes[i] > '\r'))
             return false;
-    /* The glance may end within a character. */
+    /* That start may end within a character. */
     return start.size >= FEWEST_TEXT_BYTES && utf8_valid_bytes(start) + 3 >= start.size;
 }
 
@@ -52,6 +52,99 @@ static bool check_bare(const MappedFile *file, Error *err)
         if (bytes_hold_at((Bytes){file->bytes, file->size}, 0, containers[i].magic))
             return refuse(err, "%s", containers[i].fault);
     return true;
+}
+
+/* Real 16-bit ids look alike at every position. Ids of another type repeat a pattern every 4 or 8
+ * bytes, such as high halves that are all zero. */
+/* A few windows over the whole file, since its start may be padding. */
+enum { WINDOWS = 8, WINDOW_WORDS = 512 };
+/* With fewer 64-bit words than these, the pattern may be chance. */
+enum { FEWEST_FOR_ZEROS = 2, FEWEST_FOR_SMALL = 16, FEWEST_FOR_BYTES = 64 };
+enum { MOST_IDS = 1 << 22 };
+
+typedef struct WordSample {
+    int64_t words;
+    uint64_t bits;    /* set in any 64-bit word */
+    bool are_floats;  /* every word is two ids as float32 */
+    bool are_doubles; /* every word is an id as float64 */
+} WordSample;
+
+static bool is_id(double value)
+{
+    return value >= 0 && value < MOST_IDS && value == floor(value);
+}
+
+static void add_word(WordSample *seen, const uint8_t *bytes)
+{
+    union {
+        uint64_t bits;
+        float floats[2];
+        double value;
+    } word;
+    memcpy(&word, bytes, sizeof word);
+    seen->words++;
+    seen->bits |= word.bits;
+    seen->are_floats &= is_id(word.floats[0]) && is_id(word.floats[1]);
+    seen->are_doubles &= is_id(word.value);
+}
+
+static WordSample sample_words(Bytes file)
+{
+    WordSample seen = {.are_floats = true, .are_doubles = true};
+    int64_t words = (int64_t)(file.size / sizeof(uint64_t));
+    for (int i = 0; i < WINDOWS; i++) {
+        Range part = range_part(words, WINDOWS, i);
+        for (int64_t j = 0; j < smaller(part.count, WINDOW_WORDS); j++)
+            add_word(&seen, (const uint8_t *)file.data + (part.first + j) * sizeof(uint64_t));
+    }
+    return seen;
+}
+
+static bool shows_64_bits(WordSample seen)
+{
+    return seen.words >= FEWEST_FOR_ZEROS && seen.bits && seen.bits < MOST_IDS;
+}
+
+/* In a vocabulary past 65,536 the high halves are not zero, but far smaller than the low ones. */
+static bool shows_32_bits(WordSample seen, uint16_t low, uint16_t high)
+{
+    if (high == 0)
+        return low != 0;
+    return seen.words >= FEWEST_FOR_SMALL && high < MOST_IDS >> 16 && low >= 8 * (high + 1);
+}
+
+/* Ids past 255 would use the top bit of their low bytes. */
+static bool shows_8_bits(WordSample seen, uint16_t bits)
+{
+    uint8_t low = bits & UINT8_MAX;
+    return seen.words >= FEWEST_FOR_BYTES && low == bits >> 8 && low > 1 && low <= INT8_MAX;
+}
+
+/* Why the file is evidently not uint16, and the remedy; NULL if it may be. */
+static const char *token_type_objection(Bytes file)
+{
+    WordSample seen = sample_words(file);
+    if (seen.words < FEWEST_FOR_ZEROS || !seen.bits)
+        return NULL;
+    uint32_t halves = (uint32_t)(seen.bits | seen.bits >> 32);
+    uint16_t even = halves & UINT16_MAX;
+    uint16_t odd = halves >> 16;
+    if (shows_64_bits(seen))
+        return "its ids seem to have 64 bits; set data.token_type: int64";
+    if (shows_32_bits(seen, even, odd))
+        return "its ids seem to have 32 bits; set data.token_type: uint32";
+    if (seen.are_floats || seen.are_doubles || even == 0)
+        return "its ids seem to be floating-point or big-endian; write array.astype('<u4') and "
+               "set data.token_type: uint32";
+    if (shows_8_bits(seen, even | odd))
+        return "its ids seem to have 8 bits; set data.token_type: uint8";
+    return NULL;
+}
+
+static bool token_type_is_evidently_64_bits(Bytes file)
+{
+    WordSample seen = sample_words(file);
+    return seen.words >= FEWEST_FOR_SMALL && shows_64_bits(seen);
 }
 
 static bool check_uint16(const MappedFile *file, Error *err)
@@ -176,7 +269,7 @@ static bool open_split(CorpusFiles *source, Error *err)
 static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    const char *path = text_tokenizer_path(dataset, request);
+    const char *path = request->text.tokenizer;
     if (!path && settings->tokenizer.train)
         return settings_refuse(err, &settings->origin, "tokenizer",
                                "a tokenizer is trained on text, and these files hold tokens; name "

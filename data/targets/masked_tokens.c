@@ -8,7 +8,7 @@
 
 /* Of ten chosen tokens, eight are hidden, one is replaced at random and one stays. */
 enum { FATES = 10, FATES_HIDDEN = 8, FATE_REPLACED = 8 };
-enum { STREAM_TRAINING, STREAM_SCORING }; /* of PURPOSE_MASK */
+enum { STREAM_TRAINING, STREAM_EVALUATION }; /* of PURPOSE_MASK */
 enum { ADDED_TOKENS = 2, TARGET_MULTIPLE = 8 };
 
 static bool check(const DataSettings *settings, Error *err)
@@ -70,7 +70,7 @@ static MaskRng rng_of(const TextSample *sample)
         return (MaskRng){batch->plan->seed, random_stream(PURPOSE_MASK, STREAM_TRAINING),
                          batch->step, .place = sample->place};
     return (MaskRng){batch->dataset->settings->split_seed,
-                     random_stream(PURPOSE_MASK, STREAM_SCORING), .place = sample->index};
+                     random_stream(PURPOSE_MASK, STREAM_EVALUATION), .place = sample->index};
 }
 
 static uint32_t draw(MaskRng *rng)

@@ -70,10 +70,10 @@ static bool add_line(Chunk *chunk, Chunker *chunker, const Line *line, Error *er
     Bytes parts[PART_COUNT];
     held_text_divide(parts, chunker->files->held, line);
     for (TextPart part = 0; part < PART_COUNT; part++) {
-        if (!parts[part].data)
+        if (!parts[part].data || (line->is_blank && !chunker->joins_lines))
             continue;
         chunker->line_counts[part] += !line->is_blank;
-        bool added = chunker->files->is_plain_stream
+        bool added = chunker->joins_lines
                          ? join_line(chunk, chunker, parts[part], line->file, part, err)
                          : add_passage(chunk, parts[part], part, true, err);
         if (!added)

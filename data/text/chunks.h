@@ -24,10 +24,11 @@ typedef struct Chunk {
     Pile text; /* theirs, one after another */
 } Chunk;
 
-/* Zeroed but for the first two members, it is ready. */
+/* Zeroed but for the first three members, it is ready. */
 typedef struct Chunker {
     const TextFiles *files;
     Lines *lines;
+    bool joins_lines; /* of a plain stream; else each line that is not blank is a passage */
     int64_t line_counts[PART_COUNT]; /* without blank ones */
     /* The document of a plain stream that has begun and not ended. */
     bool is_open;

@@ -28,13 +28,16 @@ static void draw(int32_t *ids, int64_t vocabulary, Range tokens)
     }
 }
 
-/* The last that starts at or before the token, which passes over empty ones. */
+/* The last segment that starts at or before the token, so that empty ones are skipped. */
 static const Segment *segment_of(const Corpus *corpus, int64_t token)
 {
     int low = 0;
     for (int high = corpus->segment_count; high - low > 1;) {
         int middle = low + (high - low) / 2;
-        *(corpus->segments[middle].tokens.first <= token ? &low : &high) = middle;
+        if (corpus->segments[middle].tokens.first <= token)
+            low = middle;
+        else
+            high = middle;
     }
     return &corpus->segments[low];
 }
@@ -113,10 +116,10 @@ Range corpus_sample(const Corpus *corpus, int64_t index)
     return (Range){first, count};
 }
 
-typedef struct Surveying {
-    const Corpus *corpus;
+typedef struct SurveyJob {
+    Corpus *corpus;
     const Tokenizer *tokenizer; /* may be NULL */
-} Surveying;
+} SurveyJob;
 
 /* The bytes of text that each id stands for. From malloc; NULL if there is no memory. */
 static int32_t *token_sizes_new(const Tokenizer *tokenizer)
@@ -175,17 +178,14 @@ static void survey_pieces(CorpusSurvey *survey, const Corpus *corpus)
     }
 }
 
-static bool make_survey(SharedResult *product, void *subject, Error *err)
+static bool make_survey(void *subject, Error *err)
 {
-    const Surveying *surveying = subject;
-    const Corpus *corpus = surveying->corpus;
-    CorpusSurvey *survey = product->owned = calloc(1, sizeof *survey);
-    if (!survey)
-        return fail_memory(err, "no memory to survey the tokens");
-    product->bytes.size = sizeof *survey;
+    const SurveyJob *job = subject;
+    Corpus *corpus = job->corpus;
+    CorpusSurvey *survey = &corpus->survey;
     if (!corpus->segment_count)
         survey->fingerprint = survey->largest_id = corpus->synthetic_vocabulary - 1;
-    else if (!survey_ids(survey, corpus, surveying->tokenizer, err))
+    else if (!survey_ids(survey, corpus, job->tokenizer, err))
         return false;
     if (corpus->pieces)
         survey_pieces(survey, corpus);
@@ -195,12 +195,8 @@ static bool make_survey(SharedResult *product, void *subject, Error *err)
 bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
                    const HostShared *host_shared, Error *err)
 {
-    SharedResult product;
-    bool obtained = host_shared_obtain(&product, host_shared, make_survey,
-                                       &(Surveying){corpus, tokenizer}, err);
-    if (obtained)
-        corpus->survey = *(const CorpusSurvey *)product.bytes.data;
-    free(product.owned);
+    bool obtained = host_shared_compute(&corpus->survey, sizeof corpus->survey, host_shared,
+                                        make_survey, &(SurveyJob){corpus, tokenizer}, err);
     if (!corpus->pieces) {
         corpus->block = block;
         corpus->survey.sampled_tokens = larger(corpus->tokens - spare, 0);

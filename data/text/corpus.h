@@ -1,4 +1,4 @@
-/* The tokens of one Source as one sequence, and the samples that it is cut into. */
+/* The tokens of one split as one sequence, and the samples that it is cut into. */
 #pragma once
 
 #include "data/data_files.h"

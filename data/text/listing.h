@@ -1,8 +1,8 @@
 /* From the paths of a source of text to its files. */
 #pragma once
 
+#include "data/data_files.h"
 #include "data/dataset.h"
-#include "data/file_set.h"
 
 typedef struct ListedFile {
     const char *path;
@@ -35,3 +35,10 @@ bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *
 
 /* As plain text. */
 TextFiles listing_files(const Listing *listing, Arena *arena);
+
+/* The files of each split, whose paths may overlap. A folder is read without what another split
+ * names within it. A training folder also loses the links to, and the copies of, the files of
+ * validation and test. Only a path that two splits both name is in both. A split that has no paths,
+ * or that the request does not open, gets no files. */
+bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings,
+                      const DataRequest *request, Arena *arena, Error *err);

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum { MAX_DEPTH = 2048, MOST_NAMES = 20 };
 
@@ -72,10 +73,7 @@ static size_t unescape_pairs(char *line, size_t size)
         }
         memmove(out, pending, at - pending);
         out += at - pending;
-        int code = 0x10000 + (high << 10 | low);
-        *out++ = (char)(0xF0 | code >> 18);
-        for (int shift = 12; shift >= 0; shift -= 6)
-            *out++ = (char)(0x80 | (code >> shift & 0x3F));
+        out += utf8proc_encode_char(0x10000 + (high << 10 | low), (uint8_t *)out);
         pending = at += PAIR_BYTES;
     }
     memmove(out, pending, end - pending);

@@ -1,4 +1,3 @@
-#include "data/text/split_files.h"
 
 #include "data/mapping.h"
 #include "data/sources/source.h"
@@ -32,7 +31,7 @@ static int by_size_and_head(const void *first, const void *second)
     return order ? order : (a > b) - (a < b);
 }
 
-/* A file that cannot be read is reported by its reader, with its split. */
+/* A file that cannot be read is reported by its source, with its split. */
 static uint64_t hash_head(const char *path)
 {
     MappedFile file;
@@ -101,8 +100,8 @@ static PathCount remove_overlap(Listing *train, const Listing *other, Arena *are
 }
 
 static const char *const training_words[] = {"train", "training", NULL};
-static const char *const scoring_words[] = {"val",  "valid", "validation", "dev",
-                                            "eval", "test",  "testing",    NULL};
+static const char *const evaluation_words[] = {"val",  "valid", "validation", "dev",
+                                               "eval", "test",  "testing",    NULL};
 
 /* Where one of `words` stands between non-letters, in the first part of a path; or -1. */
 static int find_word(const char *path, const char *const *words)
@@ -124,8 +123,8 @@ static int find_word(const char *path, const char *const *words)
 static bool check_folder(const Listing *train, const char *folder, Arena *arena, Error *err)
 {
     size_t length = strlen(folder);
-    const char **training = NULL, **scoring = NULL;
-    int training_count = 0, scoring_count = 0;
+    const char **training = NULL, **others = NULL;
+    int training_count = 0, other_count = 0;
     for (int i = 0; i < train->count; i++) {
         const char *path = train->files[i].path;
         if (strncmp(path, folder, length) != 0 || path[length] != '/')
@@ -133,19 +132,20 @@ static bool check_folder(const Listing *train, const char *folder, Arena *arena,
         const char *name = path + length + 1;
         if (find_word(name, training_words) >= 0)
             ARENA_APPEND(arena, training, training_count, name);
-        else if (find_word(name, scoring_words) >= 0)
-            ARENA_APPEND(arena, scoring, scoring_count, name);
+        else if (find_word(name, evaluation_words) >= 0)
+            ARENA_APPEND(arena, others, other_count, name);
     }
-    for (int i = 0; i < scoring_count; i++) {
-        int start = find_word(scoring[i], scoring_words);
+    for (int i = 0; i < other_count; i++) {
+        int start = find_word(others[i], evaluation_words);
         for (int j = 0; j < training_count; j++) {
-            if (strncmp(training[j], scoring[i], start) != 0)
+            if (strncmp(training[j], others[i], start) != 0)
                 continue;
             if (find_word(training[j], training_words) == start)
-                return refuse(err,
-                              "%s holds %s beside %s, so it looks like data for scoring; name it "
-                              "in data.valid or data.test, or list the files to train on",
-                              folder, scoring[i], training[j]);
+                return refuse(
+                    err,
+                    "%s holds %s beside %s, so it looks like data for evaluation; name it "
+                    "in data.valid or data.test, or list the files to train on",
+                    folder, others[i], training[j]);
         }
     }
     return true;
@@ -173,8 +173,9 @@ static void note_omissions(Notes *notes, const Listing *listing, Split split, Ar
 }
 
 bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings,
-                      const DataRequest *request, Notes *notes, Arena *arena, Error *err)
+                      const DataRequest *request, Arena *arena, Error *err)
 {
+    Notes *notes = request->notes;
     const SplitFiles *sources[SPLIT_COUNT] = {&settings->train, &settings->valid, &settings->test};
     Listing listings[SPLIT_COUNT] = {0};
     for (Split split = 0; split < SPLIT_COUNT; split++) {

@@ -3,7 +3,6 @@
 #include "data/dataset_private.h"
 #include "data/text/listing.h"
 #include "data/text/packing.h"
-#include "data/text/split_files.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
@@ -14,12 +13,6 @@ enum { MANY_TOKENS = 1 << 29 };
 int64_t text_longest_piece(const Dataset *dataset)
 {
     return dataset->settings->sequence_length - dataset->targets->added_tokens;
-}
-
-const char *text_tokenizer_path(const Dataset *dataset, const DataRequest *request)
-{
-    const char *path = request->text.tokenizer;
-    return path ? path : dataset->settings->tokenizer.path.text;
 }
 
 bool text_open_tokenizer(Dataset *dataset, const char *path, const char *name, Error *err)
@@ -96,7 +89,7 @@ bool text_open_files(Dataset *dataset, const DataRequest *request,
 {
     const DataSettings *settings = dataset->settings;
     TextFiles files[SPLIT_COUNT];
-    if (!split_files_list(files, settings, request, request->notes, &dataset->arena, err))
+    if (!split_files_list(files, settings, request, &dataset->arena, err))
         return false;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         bool holds_out = split == SPLIT_TRAIN && settings->valid.percent > 0;

@@ -43,9 +43,7 @@ bool text_describe(Dataset *dataset, const DataRequest *request, Error *err);
 
 /* For sources that have files: */
 
-/* The tokenizer to open, or NULL. */
-const char *text_tokenizer_path(const Dataset *dataset, const DataRequest *request);
-/* Opens it unless `path` is NULL, and refuses it as `name` if the targets cannot work with it. */
+/* Opens the tokenizer, if there is a path. Refuses it as `name` if the targets cannot use it. */
 bool text_open_tokenizer(Dataset *dataset, const char *path, const char *name, Error *err);
 
 /* The files of one split, while they are opened. */

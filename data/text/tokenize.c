@@ -73,11 +73,13 @@ static bool encode_chunk(Encoded parts[PART_COUNT], const Chunk *chunk, const Pi
         int64_t first = (int64_t)encoded->ids.size / width;
         Tokens tokens;
         Tokens prefix = {&job->prefix, passage.is_first && job->prefix != NO_TOKEN};
-        if (!encoder_run_part(&tokens, encoder, (Bytes){text, passage.size}, passage.is_first,
-                              err) ||
-            !add_ids(encoded, prefix, width, err) || !add_ids(encoded, tokens, width, err) ||
-            !add_ids(encoded, (Tokens){&end, ends_documents && passage.is_last}, width, err) ||
-            !add_pieces(encoded, (Range){first, prefix.count + tokens.count}, job->piece, err))
+        if (!encoder_run_part(&tokens, encoder, (Bytes){text, passage.size}, passage.is_first, err))
+            return false;
+        Tokens framed[] = {prefix, tokens, {&end, ends_documents && passage.is_last}};
+        for (int j = 0; j < COUNT_OF(framed); j++)
+            if (!add_ids(encoded, framed[j], width, err))
+                return false;
+        if (!add_pieces(encoded, (Range){first, prefix.count + tokens.count}, job->piece, err))
             return false;
         encoded->bytes += (int64_t)passage.size + !job->files->is_plain_stream;
         text += passage.size;
@@ -210,7 +212,7 @@ bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizin
         .piece_files = {spares[1], spares[2]},
         .err = err,
         .reading = PTHREAD_MUTEX_INITIALIZER,
-        .chunker.files = tokenizing->files,
+        .chunker = {tokenizing->files, .joins_lines = tokenizing->files->is_plain_stream},
         .writing = PTHREAD_MUTEX_INITIALIZER,
         .turn_passed = PTHREAD_COND_INITIALIZER,
         .written.width = tokenizer_size(tokenizing->tokenizer) <= UINT16_MAX + 1 ? 2 : 4,

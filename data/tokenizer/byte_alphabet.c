@@ -1,5 +1,7 @@
 #include "data/tokenizer/byte_alphabet.h"
 
+#include <utf8proc.h>
+
 /* The bytes that Latin-1 does not show are 0x00 to 0x20, 0x7F to 0xA0, and 0xAD. */
 enum { FOR_00 = 0x100, FOR_7F = FOR_00 + 0x21, FOR_AD = FOR_7F + 0x22 };
 
@@ -21,10 +23,9 @@ static uint8_t byte_of(int character)
 
 ByteAlphabet byte_alphabet_of(uint8_t byte)
 {
-    int character = character_of(byte);
-    if (character < 0x80)
-        return (ByteAlphabet){{(char)character}};
-    return (ByteAlphabet){{(char)(0xC0 | character >> 6), (char)(0x80 | (character & 0x3F))}};
+    ByteAlphabet letter = {0};
+    utf8proc_encode_char(character_of(byte), (uint8_t *)letter.text);
+    return letter;
 }
 
 bool byte_alphabet_read(uint8_t *bytes, size_t *size, Bytes name)

@@ -1,4 +1,4 @@
-/* A vocabulary spells each byte as one visible character: itself where Latin-1 shows it, and else
+/* A vocabulary writes each byte as one visible character: itself where Latin-1 shows it, and else
  * the next from U+0100 on. */
 #pragma once
 
@@ -13,5 +13,5 @@ typedef struct ByteAlphabet {
 
 ByteAlphabet byte_alphabet_of(uint8_t byte);
 
-/* Writes at most `name.size` bytes. False if the name has a character that spells none. */
+/* Writes at most `name.size` bytes. False if the name has a character that stands for none. */
 bool byte_alphabet_read(uint8_t *bytes, size_t *size, Bytes name);

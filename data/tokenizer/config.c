@@ -16,8 +16,8 @@
 static const char used_keys[] = "tokenizer_class add_prefix_space add_bos_token add_eos_token "
                                 "added_tokens_decoder trim_offsets chat_template";
 
-/* These change no id of a text: they are about batches, decoding and chats, or are left from a call
- * or from another class. */
+/* Keys that change no id of a text: they are about batches, decoding and chats, or are left from a
+ * call or from another class. */
 static const char harmless_keys[] =
     "model_max_length max_len max_length stride truncation truncation_side truncation_strategy "
     "padding padding_side pad_to_multiple_of pad_token_type_id model_input_names return_tensors "
@@ -28,7 +28,7 @@ static const char harmless_keys[] =
     "sanitize_control_tokens use_default_system_prompt processor_class legacy verbose "
     "do_lower_case do_basic_tokenize never_split keep_accents strip_accents tokenize_chinese_chars";
 
-/* These say where the tokenizer was once loaded from, and are not passed on. */
+/* Keys that say where the tokenizer was once loaded from, and are not passed on. */
 static const char stale_keys[] =
     "name_or_path tokenizer_file full_tokenizer_file vocab_file merges_file "
     "special_tokens_map_file files_loaded backend is_local local_files_only use_fast from_slow "

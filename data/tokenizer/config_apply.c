@@ -33,8 +33,8 @@ static json_t *content_of(json_t *token)
     return json_is_object(token) ? json_object_get(token, "content") : token;
 }
 
-/* Its settings replace earlier ones, except that a special token stays special. Returns the merged
- * settings, or NULL on failure. */
+/* The token's settings replace earlier ones, except that a special token stays special. Returns the
+ * merged settings, or NULL on failure. */
 static json_t *add_token(json_t *added, json_t *token, bool special, Error *err)
 {
     const char *name = json_string_value(content_of(token));
@@ -253,7 +253,7 @@ bool tokenizer_config_apply(json_t *document, TokenizerConfig *config, bool is_c
         amend_frame(&amendment, is_composed);
     }
     json_decref(amendment.added);
-    /* The document now says these. */
+    /* The document now holds these settings. */
     json_object_del(config->settings, "added_tokens_decoder");
     json_object_del(config->settings, "add_bos_token");
     json_object_del(config->settings, "add_eos_token");

@@ -15,7 +15,7 @@ static json_t *content_of(const Tokenizer *tokenizer, int32_t id)
     return json_stringn(content.data, content.size);
 }
 
-/* Bytes spell any text, so training has no use for it, but transformers' users expect it. */
+/* Byte tokens cover any text, so training needs no <unk>, but transformers' users expect one. */
 static int32_t unknown_token(const Tokenizer *tokenizer)
 {
     int32_t id = specials_find(tokenizer, "<unk>");

@@ -152,7 +152,7 @@ void encoder_free(Encoder *encoder)
     if (!encoder)
         return;
     pre_tokenizer_free(encoder->pre_tokenizer);
-    heap_free(&encoder->merges);
+    free(encoder->merges.items);
     free(encoder->symbols);
     free(encoder->ids);
     free(encoder);

@@ -1,6 +1,6 @@
 /* Each pair has a list of the places where it stands, so a merge costs only as much as it changes,
  * however long the words are. */
-#include "data/tokenizer/learn.h"
+#include "data/tokenizer/parts.h"
 
 #include <stdlib.h>
 
@@ -27,7 +27,7 @@ typedef struct Learner {
     size_t pair_capacity;
     PairTable index; /* of `pairs` */
     size_t queued;   /* the pairs before this have entered the queue */
-    /* By count, then ids. Only new pairs gain, so a count in it is never too low. */
+    /* Pairs by count, then ids. Only new pairs gain, so a queued count is never too low. */
     Heap queue;
     int32_t *sizes; /* of each token, in bytes */
 } Learner;
@@ -175,7 +175,7 @@ bool learn_merges(Learned *learned, Arena *arena, const Lexicon *words, const in
     bool done = lay_out(&learner, byte_ids, err) && learn(learned, &learner, first_id, wanted, err);
     free(learner.symbols);
     free(learner.pairs);
-    pairs_free(&learner.index);
-    heap_free(&learner.queue);
+    free(learner.index.slots);
+    free(learner.queue.items);
     return done;
 }

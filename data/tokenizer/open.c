@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* It ends in LF, CRLF or CR. Tokens spell white space by other letters, so any at its end goes. */
+/* A line ends in LF, CRLF or CR. No token contains white space, so that at the end is dropped. */
 static Bytes cut_line(const char **rest, const char *end)
 {
     const char *start = *rest, *stop = start;
@@ -72,8 +72,8 @@ static bool has_name(const char *path, const char *name)
     return strcmp(slash ? slash + 1 : path, name) == 0;
 }
 
-/* The call that came before a tokenizer was saved leaves these behind. A recipe says how long
- * samples are. */
+/* Drops truncation and padding, which are left from the last call before the tokenizer was
+ * saved. A recipe says how long samples are. */
 static void drop_lengths(json_t *document)
 {
     json_object_update_existing_new(document, json_pack("{s:n, s:n}", "truncation", "padding"));

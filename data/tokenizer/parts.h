@@ -68,3 +68,22 @@ bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 void specials_configure(Tokenizer *tokenizer, json_t *config);
 /* The id of the added token with this content, which may be NULL; or NO_TOKEN. */
 int32_t specials_find(const Tokenizer *tokenizer, const char *content);
+
+typedef struct Learned {
+    Merge *merges;
+    int32_t count;
+} Learned;
+
+/* Byte-pair encoding: learns up to `wanted` merges from words and their counts, in whatever order
+ * those are. New tokens are numbered from `first_id`. Of pairs as common, that with the lower ids
+ * is first. */
+bool learn_merges(Learned *learned, Arena *arena, const Lexicon *words, const int32_t *byte_ids,
+                  int32_t first_id, int32_t wanted, Error *err);
+
+/* Training numbers these bytes with 32 bits. */
+enum { WORD_COUNTS_MAX_MIB = 1024 };
+
+/* Counts the words of the text that is not held out, as the pre-tokenizer cuts them. Their order in
+ * `words` depends on the threads. The caller frees it, also after a failure. */
+bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *files,
+                      int threads, Error *err);

@@ -31,11 +31,10 @@ static bool refuse_stage(const char *name, const json_t *stage, const char *know
                   known);
 }
 
-static bool read_flag(bool *flag, const json_t *stage, const char *key, bool default_text,
-                      Error *err)
+static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_default, Error *err)
 {
     const json_t *value = member(stage, key);
-    *flag = value ? json_is_true(value) : default_text;
+    *flag = value ? json_is_true(value) : by_default;
     return !value || json_is_boolean(value) || refuse(err, "%s is neither true nor false", key);
 }
 

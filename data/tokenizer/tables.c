@@ -66,12 +66,6 @@ bool pairs_set(PairTable *table, int32_t left, int32_t right, int32_t value, Err
     return true;
 }
 
-void pairs_free(PairTable *table)
-{
-    free(table->slots);
-    *table = (PairTable){0};
-}
-
 Bytes lexicon_word(const Lexicon *lexicon, size_t entry)
 {
     return (Bytes){lexicon->bytes + lexicon->entries[entry].start, lexicon->entries[entry].size};
@@ -117,7 +111,7 @@ bool lexicon_add(Lexicon *lexicon, Bytes word, int64_t amount, Error *err)
 
 void lexicon_free(Lexicon *lexicon)
 {
-    pairs_free(&lexicon->index);
+    free(lexicon->index.slots);
     free(lexicon->entries);
     free(lexicon->bytes);
     *lexicon = (Lexicon){0};
@@ -152,10 +146,4 @@ Priority heap_pop(Heap *heap)
     }
     items[at] = last;
     return first;
-}
-
-void heap_free(Heap *heap)
-{
-    free(heap->items);
-    *heap = (Heap){0};
 }

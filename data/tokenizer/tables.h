@@ -1,4 +1,5 @@
-/* The containers of encoding and training. A zeroed one is empty, and each grows as it needs. */
+/* The containers of encoding and training. A zeroed one is empty, and each grows as it needs.
+ * The owner of a PairTable or a Heap frees its one array. */
 #pragma once
 
 #include "base/os/files.h"
@@ -21,7 +22,6 @@ typedef struct PairTable {
 
 int32_t pairs_find(const PairTable *table, int32_t left, int32_t right);
 bool pairs_set(PairTable *table, int32_t left, int32_t right, int32_t value, Error *err);
-void pairs_free(PairTable *table);
 
 /* Strings of bytes, each with a value, numbered in the order in which they came. */
 typedef struct Lexicon {
@@ -54,4 +54,3 @@ typedef struct Heap {
 
 bool heap_push(Heap *heap, Priority item, Error *err);
 Priority heap_pop(Heap *heap);
-void heap_free(Heap *heap);

@@ -19,8 +19,8 @@ bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, 
     Arena arena = {0};
     Tokenizer *built = ARENA_NEW(&arena, Tokenizer, 1);
     built->arena = arena;
-    bool read = stages_read(built, document, err) && vocabulary_read(built, document, err) &&
-                specials_read(built, document, err) && keep_text(built, document, text, err);
+    bool read = stages_read(built, document, err) && vocabulary_read(built, document, err);
+    read = read && specials_read(built, document, err) && keep_text(built, document, text, err);
     if (!read)
         tokenizer_free(built);
     *tokenizer = read ? built : NULL;
@@ -32,8 +32,8 @@ void tokenizer_free(Tokenizer *tokenizer)
     if (!tokenizer)
         return;
     json_decref(tokenizer->config);
-    pairs_free(&tokenizer->ranks);
-    pairs_free(&tokenizer->trie);
+    free(tokenizer->ranks.slots);
+    free(tokenizer->trie.slots);
     lexicon_free(&tokenizer->whole_words);
     Arena arena = tokenizer->arena;
     arena_free(&arena);

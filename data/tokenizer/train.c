@@ -1,6 +1,5 @@
 #include "data/tokenizer/compose.h"
-#include "data/tokenizer/learn.h"
-#include "data/tokenizer/word_counts.h"
+#include "data/tokenizer/parts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -59,14 +58,15 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
     Tokenizer *plain = NULL;
     Lexicon words = {0};
     Learned learned = {0};
-    bool trained =
-        build(&plain, style, learned, err) &&
-        word_counts_take(&words, plain, files, threads, err) &&
-        (words.count || refuse(err, "%s%s: there are no words to learn a tokenizer from",
-                               files->paths[0], files->count > 1 ? " and the other files" : "")) &&
-        learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, (int32_t)size - least,
-                     err) &&
-        build(tokenizer, style, learned, err);
+    bool trained = build(&plain, style, learned, err);
+    trained = trained && word_counts_take(&words, plain, files, threads, err);
+    if (trained && words.count == 0)
+        trained = refuse(err, "%s%s: there are no words to learn a tokenizer from", files->paths[0],
+                         files->count > 1 ? " and the other files" : "");
+    int32_t merges = (int32_t)size - least;
+    trained =
+        trained && learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, merges, err);
+    trained = trained && build(tokenizer, style, learned, err);
     lexicon_free(&words);
     tokenizer_free(plain);
     arena_free(&arena);

@@ -128,7 +128,7 @@ static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, co
                        "id", &id, "lstrip", &lstrip, "rstrip", &rstrip, "single_word", &single_word,
                        "normalized", &normalized, "special", &special) != 0)
         return refuse(err, "%s", error.text);
-    /* The package would give it this id, whatever the file says. */
+    /* The `tokenizers` package would give it this id, whatever the file says. */
     int32_t known = id_of(vocab, name);
     int32_t due = known != NO_TOKEN ? known : (*next_id)++;
     if (id != due)

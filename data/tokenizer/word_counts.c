@@ -1,37 +1,31 @@
-#include "data/tokenizer/word_counts.h"
+#include "data/tokenizer/parts.h"
 
-#include "base/arena.h"
 #include "base/os/parallel_for.h"
-#include "data/text/held_text.h"
+#include "data/text/chunks.h"
 #include "data/tokenizer/pre_tokenizer.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { SHARE_BYTES = 128 * 1024, SHARE_LINES = 4096, MAX_THREADS = 16 };
+enum { MAX_THREADS = 16 };
 
 typedef struct WordCounts {
-    struct Counter *counters;
+    struct WordCounter *counters;
     atomic_int claimed; /* of those */
     pthread_mutex_t lock;
-    Lines *lines;
-    const HeldText *held;
-    bool is_over; /* the text has ended, or a counter has failed */
+    Chunker chunker;
+    bool has_failed;
 } WordCounts;
 
-/* One thread, which copies lines in its turn and counts them in a lexicon of its own. */
-typedef struct Counter {
+/* One thread, which reads a chunk in its turn and counts it in a lexicon of its own. */
+typedef struct WordCounter {
     PreTokenizer *pre_tokenizer;
     Lexicon words;
-    uint8_t *text;
-    size_t capacity;
-    size_t bounds[SHARE_LINES + 1];
-    int line_count;
+    Chunk chunk;
     bool failed;
     Error err;
-} Counter;
+} WordCounter;
 
 static bool count_word(Lexicon *words, Bytes word, int64_t times, Error *err)
 {
@@ -46,51 +40,38 @@ static bool receive(void *words, int32_t id, Bytes word, Error *err)
     return id != NO_TOKEN || count_word(words, word, 1, err);
 }
 
-static bool copy_lines(Counter *counter, WordCounts *word_counts, Error *err)
+static bool count_chunk(WordCounter *counter, Error *err)
 {
-    size_t size = 0;
-    counter->line_count = 0;
-    while (!word_counts->is_over && size < SHARE_BYTES && counter->line_count < SHARE_LINES) {
-        Line line;
-        if (!lines_next(&line, word_counts->lines, err))
+    const Passage *lines = (const Passage *)counter->chunk.passages.bytes;
+    const uint8_t *text = counter->chunk.text.bytes;
+    for (size_t i = 0; i < counter->chunk.passages.size / sizeof *lines; i++) {
+        Bytes line = {text, lines[i].size};
+        if (lines[i].part == PART_KEPT &&
+            !pre_tokenizer_run(counter->pre_tokenizer, line, true, err))
             return false;
-        word_counts->is_over = !line.text.data;
-        if (word_counts->is_over)
-            break;
-        Bytes parts[PART_COUNT];
-        held_text_divide(parts, word_counts->held, &line);
-        Bytes kept = parts[PART_KEPT];
-        if (line.is_blank || !kept.data)
-            continue;
-        if (!ROOM(counter->text, counter->capacity, size + kept.size, err))
-            return false;
-        memcpy(counter->text + size, kept.data, kept.size);
-        size += kept.size;
-        counter->bounds[++counter->line_count] = size;
+        text += line.size;
     }
     return true;
 }
 
 static void *count_lines(void *argument)
 {
-    WordCounts *word_counts = argument;
-    Counter *counter = &word_counts->counters[atomic_fetch_add(&word_counts->claimed, 1)];
-    do {
-        pthread_mutex_lock(&word_counts->lock);
-        word_counts->is_over |= counter->failed;
-        counter->failed |= !copy_lines(counter, word_counts, &counter->err);
-        word_counts->is_over |= counter->failed;
-        pthread_mutex_unlock(&word_counts->lock);
-        for (int i = 0; i < counter->line_count && !counter->failed; i++) {
-            const size_t *bounds = &counter->bounds[i];
-            Bytes line = {counter->text + bounds[0], bounds[1] - bounds[0]};
-            counter->failed = !pre_tokenizer_run(counter->pre_tokenizer, line, true, &counter->err);
-        }
-    } while (counter->line_count);
-    return NULL;
+    WordCounts *job = argument;
+    WordCounter *counter = &job->counters[atomic_fetch_add(&job->claimed, 1)];
+    for (;;) {
+        pthread_mutex_lock(&job->lock);
+        if (!job->has_failed && !counter->failed)
+            counter->failed = !chunker_read(&counter->chunk, &job->chunker, &counter->err);
+        job->has_failed |= counter->failed;
+        bool is_over = job->has_failed || counter->chunk.passages.size == 0;
+        pthread_mutex_unlock(&job->lock);
+        if (is_over)
+            return NULL;
+        counter->failed = !count_chunk(counter, &counter->err);
+    }
 }
 
-static bool gather(Lexicon *words, const Counter *counter, Error *err)
+static bool merge_counts(Lexicon *words, const WordCounter *counter, Error *err)
 {
     if (counter->failed) {
         *err = counter->err;
@@ -109,22 +90,23 @@ bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFile
     /* One reader cannot feed more, and each holds its own copy of the common words. */
     threads = (int)larger(1, smaller(threads, MAX_THREADS));
     Arena arena = {0};
-    Counter *counters = ARENA_NEW(&arena, Counter, threads);
+    WordCounter *counters = ARENA_NEW(&arena, WordCounter, threads);
     WordCounts word_counts = {
-        .counters = counters, .held = files->held, .lock = PTHREAD_MUTEX_INITIALIZER};
-    bool counted = lines_open(&word_counts.lines, files, err);
+        .counters = counters, .chunker.files = files, .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool counted = lines_open(&word_counts.chunker.lines, files, err);
     for (int i = 0; counted && i < threads; i++)
         counted = pre_tokenizer_new(&counters[i].pre_tokenizer, tokenizer, receive,
                                     &counters[i].words, err);
     if (counted)
         parallel_for(threads, count_lines, &word_counts);
     for (int i = 0; i < threads; i++) {
-        counted = counted && gather(words, &counters[i], err);
+        counted = counted && merge_counts(words, &counters[i], err);
         lexicon_free(&counters[i].words);
         pre_tokenizer_free(counters[i].pre_tokenizer);
-        free(counters[i].text);
+        free(counters[i].chunk.text.bytes);
+        free(counters[i].chunk.passages.bytes);
     }
-    lines_close(word_counts.lines);
+    lines_close(word_counts.chunker.lines);
     arena_free(&arena);
     return counted;
 }

@@ -105,7 +105,7 @@ static bool answer(ImageWorkspace *workspace, char *line, Error *err)
 
 int main(void)
 {
-    ImageWorkspace *workspace = image_workspace_new();
+    ImageWorkspace *workspace = &(ImageWorkspace){0};
     if (!workspace)
         return EXIT_FAILURE;
     char line[512];
@@ -115,6 +115,6 @@ int main(void)
             printf("%s %s\n", err.kind == ERROR_INPUT ? "refused" : "failed", err.message);
         fflush(stdout);
     }
-    image_workspace_free(workspace);
+    image_workspace_release(workspace);
     return EXIT_SUCCESS;
 }

@@ -159,12 +159,11 @@ static inline void assert_refused(const char *yaml, const char *phrase)
 static inline void load_sample(void *sample, int32_t *label, const Dataset *dataset, Split split,
                                int64_t index)
 {
-    Workspace workspace;
-    bool damaged;
-    assert_succeeds(workspace_init(&workspace, &error));
-    assert_succeeds(dataset_fetch((SampleSlot){sample, label, NULL}, &damaged, dataset, split,
-                                  (Fetch){index, &workspace, NULL}, &error));
-    assert_false(damaged);
+    Workspace workspace = {0};
+    const View *view = &dataset->views[split];
+    Fetch fetch = {view_index(view, index), &workspace, NULL};
+    assert_succeeds(view->samples->source->load(sample, view->samples, fetch, &error));
+    *label = view->samples->labels[fetch.index];
     workspace_release(&workspace);
 }
 
