@@ -22,7 +22,7 @@
 static Arena arena;
 static Error error;
 static char *folder;
-static DataRequest request;
+static DataRequest request = {.targets = &class_targets};
 
 static inline const char *path_of(const char *name)
 {

@@ -44,31 +44,31 @@ static inline const char *random_lines(int count, int longest)
     return text;
 }
 
-typedef struct MicroBatch {
+typedef struct TextBatch {
     MicroBatchPlace place;
     Capacity capacity;
     int32_t *ids, *positions, *token_indices, *labels, *rows, *row_token_indices;
     int32_t (*spans)[2];
-} MicroBatch;
+} TextBatch;
 
-static inline MicroBatch micro_batch_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
+static inline TextBatch micro_batch_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
 {
     BatchLayout layout = layout_of(dataset, plan);
     MicroBatchPlace place = *(MicroBatchPlace *)part_of(batch, layout, "place");
     LengthBuckets length_buckets =
         batch_length_buckets(&dataset_info(dataset)->format, plan.micro_batch_size);
-    return (MicroBatch){place,
-                        length_buckets.capacities[place.length_bucket],
-                        part_of(batch, layout, "ids"),
-                        part_of(batch, layout, "positions"),
-                        part_of(batch, layout, "seats"),
-                        part_of(batch, layout, "labels"),
-                        batch_field(&layout, "rows") ? part_of(batch, layout, "rows") : NULL,
-                        part_of(batch, layout, "row_seats"),
-                        part_of(batch, layout, "spans")};
+    return (TextBatch){place,
+                       length_buckets.capacities[place.length_bucket],
+                       part_of(batch, layout, "ids"),
+                       part_of(batch, layout, "positions"),
+                       part_of(batch, layout, "seats"),
+                       part_of(batch, layout, "labels"),
+                       batch_field(&layout, "rows") ? part_of(batch, layout, "rows") : NULL,
+                       part_of(batch, layout, "row_seats"),
+                       part_of(batch, layout, "spans")};
 }
 
-static inline void unmask(MicroBatch micro_batch)
+static inline void unmask(TextBatch micro_batch)
 {
     for (int64_t i = 0;
          micro_batch.rows && i < micro_batch.capacity.targets && micro_batch.rows[i] >= 0; i++)
@@ -97,7 +97,7 @@ static inline const char *spell(const Tokenizer *tokenizer, const int32_t *ids, 
 static inline const char *spell_split(const Dataset *dataset, Split split)
 {
     LoaderPlan plan = scoring_plan(dataset, split);
-    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
+    TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     const Tokenizer *tokenizer = dataset_info(dataset)->text.tokenizer;
     unmask(micro_batch);
     const char *text = "";

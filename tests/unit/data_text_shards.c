@@ -7,7 +7,7 @@
 
 enum { LENGTH = 16, MICRO = 4, MICRO_BATCHES = 3, STEPS = 40 };
 
-static void assert_sample_is_laid_out(MicroBatch micro_batch, const TextFormat *format,
+static void assert_sample_is_laid_out(TextBatch micro_batch, const TextFormat *format,
                                       int64_t sample)
 {
     int first = micro_batch.spans[sample][0];
@@ -19,7 +19,7 @@ static void assert_sample_is_laid_out(MicroBatch micro_batch, const TextFormat *
     }
 }
 
-static void assert_targets_are_laid_out(MicroBatch micro_batch)
+static void assert_targets_are_laid_out(TextBatch micro_batch)
 {
     for (int64_t i = 0; i < micro_batch.capacity.targets; i++) {
         int32_t row = micro_batch.rows ? micro_batch.rows[i] : (int32_t)i;
@@ -33,7 +33,7 @@ static void assert_targets_are_laid_out(MicroBatch micro_batch)
 }
 
 /* Returns whether it is on the top rung. */
-static bool assert_is_packed(MicroBatch micro_batch, const SampleFormat *format)
+static bool assert_is_packed(TextBatch micro_batch, const SampleFormat *format)
 {
     LengthBuckets length_buckets = batch_length_buckets(format, MICRO);
     bool is_top = micro_batch.capacity.tokens == (int64_t)MICRO * LENGTH;
@@ -71,7 +71,7 @@ static void micro_batches_are_packed_alike_by_any_workers(void **state)
         plan.training = false;
         plan.steps.count = 1;
         plan.micro_batches = (Range){dataset_info(dataset)->samples[SPLIT_TRAIN] / MICRO, 1};
-        MicroBatch last = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
+        TextBatch last = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
         assert_is_packed(last, &dataset_info(dataset)->format);
         assert_int_equal(last.spans[MICRO - 1][1], 0);
         dataset_free(dataset);
@@ -92,7 +92,7 @@ static void masks_follow_roberta(void **state)
     request.text = (TextRequest){PADDING_ID, IDS, NULL};
     Dataset *dataset = open_data("{format: synthetic_tokens, samples: 20000, sequence_length: 24}");
     LoaderPlan plan = training_plan(SAMPLES, 1, 1);
-    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
+    TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     int64_t by_place[PLAIN + 2] = {0};
     int64_t *by_sample = ARENA_NEW(&arena, int64_t, SAMPLES);
     int64_t chosen = 0, hidden = 0, same = 0;
@@ -123,7 +123,7 @@ static void special_tokens_within_text_are_never_chosen(void **state)
     ask_for(&masked_token_targets);
     Dataset *dataset = open_data(TEXT_FILE "sequence_length: 16\nmask_rate: 1");
     LoaderPlan plan = training_plan(1, 1, 1);
-    MicroBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
+    TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     assert_memory_equal(micro_batch.rows, ((int32_t[]){1, 2, 4, 6, NO_TOKEN}), 5 * sizeof(int32_t));
     assert_memory_equal(micro_batch.positions, ((int32_t[]){2, 3, 4, 5, 6, 1, 7, 8}),
                         8 * sizeof(int32_t));
