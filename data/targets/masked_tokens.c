@@ -126,5 +126,4 @@ const Targets masked_token_targets = {.check = check,
                                       .tokenizer = &roberta_style,
                                       .added_tokens = ADDED_TOKENS,
                                       .check_tokenizer = check_tokenizer,
-                                      .pack = pack,
-                                      .objective = OBJECTIVE_MASKED};
+                                      .pack = pack};

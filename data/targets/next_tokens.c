@@ -25,5 +25,4 @@ const Targets next_token_targets = {.describe = describe,
                                     .tokenizer = &gpt2_style,
                                     .spare_tokens = 1,
                                     .counts_bytes = true,
-                                    .pack = pack,
-                                    .objective = OBJECTIVE_CAUSAL};
+                                    .pack = pack};

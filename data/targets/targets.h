@@ -42,8 +42,6 @@ typedef struct Targets {
     bool (*check_tokenizer)(const Tokenizer *tokenizer, const char *name, Error *err);
     /* Writes the ids and targets of the packer's next sample, which is not empty. */
     void (*pack)(struct TokenPacker *packer, const struct TextSample *sample);
-
-    Objective objective; /* is going away, with TextFormat.objective: do not use either */
 } Targets;
 
 extern const Targets class_targets, value_targets, masked_token_targets, next_token_targets;

@@ -131,8 +131,7 @@ bool text_describe(Dataset *dataset, const DataRequest *request, Error *err)
 static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    dataset->info.format = packing_format((TextFormat){.objective = request->targets->objective,
-                                                       .length = settings->sequence_length,
+    dataset->info.format = packing_format((TextFormat){.length = settings->sequence_length,
                                                        .mask_rate = settings->mask_rate,
                                                        .padding_id = request->text.padding_id});
     for (Split split = 0; split < SPLIT_COUNT; split++)

@@ -186,9 +186,8 @@ void profiler_see_micro_batch(Profiler *profiler, const void *batch)
     const Model *model = &profiler->job->model;
     const MicroBatchPlace *place = batch;
     profiler->counting = place->step >= profiler->first_step;
-    if (model->format.text.objective)
-        profiler->occupancy = batch_occupancy(
-            &model->batch, batch, model->length_buckets.capacities[place->length_bucket]);
+    profiler->occupancy = batch_occupancy(&model->batch, batch,
+                                          model->length_buckets.capacities[place->length_bucket]);
 }
 
 bool profiler_begin_reduction(Profiler *profiler, Error *err)
