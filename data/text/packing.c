@@ -2,6 +2,7 @@
 
 #include "data/text/prompt.h"
 
+#include <assert.h>
 #include <string.h>
 
 static const Shape one_integer = {.type = TYPE_I32};
@@ -107,6 +108,7 @@ void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t
     LengthBuckets buckets = batch_length_buckets(format, 1);
     TokenPacker packer = packing_begin(batch, &format->text, &layout, &buckets,
                                        (MicroBatchPlace){.tokens = tokens.count});
+    assert(packer.ids && packer.rows);
     memcpy(packer.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
     packing_add_target(&packer, row, NO_TARGET);
     packing_add_sample(&packer, tokens.count);
