@@ -14,8 +14,8 @@ void builder_enter(Builder *builder, Scope scope)
 
 bool weight_matches(const Weight *weight, const char *glob)
 {
-    /* Not the alias too: "!(classifier.1.*)" would then match everything under one name or the
-     * other. */
+    /* Not the mapped name too: "!(classifier.1.*)" would then match everything under one name or
+     * the other. */
     return glob_matches(glob, weight->name);
 }
 
@@ -37,12 +37,12 @@ static const Weight *declare(Builder *builder, Weight weight)
     return declared;
 }
 
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer start,
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
                          bool decays)
 {
     Model *model = builder->model;
-    Weight wanted =
-        named(builder, name, (Weight){.shape = shape, .start = start, .decays = decays});
+    Weight wanted = named(builder, name,
+                          (Weight){.shape = shape, .initializer = initializer, .decays = decays});
     Texts freeze = builder->request->model->freeze;
     bool frozen = false;
     for (int i = 0; i < freeze.count; i++)
@@ -136,7 +136,7 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
                    .momentum = (float)momentum};
     Weight variance = mean;
     variance.offset += channels;
-    variance.start.centre = 1;
+    variance.initializer.centre = 1;
     Weight counter = {
         .kind = WEIGHT_COUNTER, .shape = {.type = TYPE_I64}, .momentum = mean.momentum};
     if (builder->records)
@@ -227,7 +227,7 @@ Affine builder_affine(Builder *builder, int64_t features)
     return (Affine){weight, builder_parameter(builder, "bias", shape, (Initializer){0}, false)};
 }
 
-static Value *measure_moments(Builder *builder, Value *x, const Value *running)
+static Value *batch_moments(Builder *builder, Value *x, const Value *running)
 {
     Graph *graph = builder->graph;
     int64_t groups = builder->request->micro_batch_size / builder->request->norm_group;
@@ -252,7 +252,7 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
     bool frozen = affine.weight && affine.weight->region == REGION_FROZEN;
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
-        moments = measure_moments(builder, x, moments);
+        moments = batch_moments(builder, x, moments);
     BatchNormParameters norm = {.epsilon = (float)epsilon, .pool = 1, .fixed = frozen};
     return graph_batch_norm(builder->graph, x, moments, affine.weight, affine.bias, norm);
 }

@@ -13,7 +13,7 @@ typedef struct Builder {
     Graph *graph;
     bool training;
     bool records;      /* this graph is the model's first, and notes its weights and layers */
-    BatchLayout batch; /* at this graph's rung */
+    BatchLayout batch; /* of this graph's length bucket */
     RngCounters where;
     Scope scope;
 
@@ -27,7 +27,7 @@ void builder_enter(Builder *builder, Scope scope);
 
 /* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". It is frozen if
  * model.freeze names it. */
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer start,
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
                          bool decays);
 
 /* Makes the weights from index `first` on the model's head. */
@@ -53,10 +53,10 @@ typedef struct Affine {
     Value *bias;
 } Affine;
 
-/* Declares the weights of a norm over so many features. */
+/* Declares the parameters of a norm: its weight and bias, each [features]. */
 Affine builder_affine(Builder *builder, int64_t features);
 
-/* For the model's next use of dropout, which in evaluation drops nothing. */
+/* The parameters of the model's next dropout, with its own RNG stream. Evaluation drops nothing. */
 DropoutParameters builder_next_dropout(Builder *builder, double rate);
 
 /* Zeroed, a convolution or linear layer is PyTorch's default one. */
@@ -67,7 +67,7 @@ typedef struct LayerOptions {
     Value **fused_bias; /* receives the bias, which the caller's next operator is to add */
 } LayerOptions;
 
-/* The layers that families share, with PyTorch's names and starting values. They give NULL once the
+/* The layers that families share, with PyTorch's names and initializers. They return NULL once the
  * graph has failed. */
 Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv,
                     LayerOptions options);

@@ -127,15 +127,15 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     return true;
 }
 
-/* From the top, which has the largest tensors, and which the plan describes. */
+/* Compiles the largest length bucket first, since the plan describes the first graph. */
 static bool compile_length_buckets(Graph ***graphs, Model *model, Arena *arena,
                                    const ModelRequest *request, bool training, Error *err)
 {
-    const LengthBuckets *length_buckets = &model->length_buckets;
-    *graphs = ARENA_NEW(arena, Graph *, length_buckets->count);
-    for (int length_bucket = length_buckets->count - 1; length_bucket >= 0; length_bucket--)
-        if (!compile_graph(&(*graphs)[length_bucket], model, arena, request,
-                           length_buckets->capacities[length_bucket], training, err))
+    const LengthBuckets *buckets = &model->length_buckets;
+    *graphs = ARENA_NEW(arena, Graph *, buckets->count);
+    for (int bucket = buckets->count - 1; bucket >= 0; bucket--)
+        if (!compile_graph(&(*graphs)[bucket], model, arena, request, buckets->capacities[bucket],
+                           training, err))
             return false;
     return true;
 }
@@ -159,8 +159,8 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
 int64_t model_arena_bytes(const Model *model, bool training)
 {
     int64_t bytes = 0;
-    for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
-        bytes = larger(bytes, larger(model->evaluation[length_bucket]->arena_bytes,
-                                     training ? model->training[length_bucket]->arena_bytes : 0));
+    for (int bucket = 0; bucket < model->length_buckets.count; bucket++)
+        bytes = larger(bytes, larger(model->evaluation[bucket]->arena_bytes,
+                                     training ? model->training[bucket]->arena_bytes : 0));
     return bytes;
 }

@@ -1,5 +1,4 @@
-/* A recipe's model, compiled for one micro-batch: its tensors, and graphs to train and to evaluate.
- */
+/* A recipe's model, compiled for one micro-batch: its weights, training and evaluation graphs. */
 #pragma once
 
 #include "model/families/family.h"
@@ -27,7 +26,7 @@ typedef enum WeightKind {
     WEIGHT_COUNTER,   /* PyTorch's num_batches_tracked: in files only */
 } WeightKind;
 
-/* Each element starts uniform within `spread` of `centre`, or normal with that deviation. */
+/* Each element is uniform within `spread` of `centre`, or normal with `spread` as its std. */
 typedef struct Initializer {
     double centre;
     double spread;
@@ -38,13 +37,13 @@ typedef struct Initializer {
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *mapped_name; /* in timm, or in a transformers model without its head */
+    const char *mapped_name; /* key map: its name in timm, or in transformers' base model */
     const char *tied_name;   /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
-    Shape shape;    /* as in memory; files hold a rank-4 filter channels first */
+    Shape shape;    /* as in memory; files hold a conv weight channels first */
     int64_t offset; /* in floats */
-    Initializer start;
-    bool decays;    /* by default */
+    Initializer initializer;
+    bool decays;    /* weight decay applies, by default */
     float momentum; /* of a statistic or its counter; 0 if it never moves */
 } Weight;
 
@@ -73,7 +72,7 @@ typedef struct Model {
     BatchLayout batch;
     SampleFormat format;
     Signature signature;
-    /* A graph for each rung. They differ only in their shapes. */
+    /* A graph for each length bucket. They differ only in their shapes. */
     LengthBuckets length_buckets;
     Graph **training; /* NULL when predicting */
     Graph **evaluation;
@@ -82,10 +81,11 @@ typedef struct Model {
     int weight_count;
     Range head; /* the weights that a file may lack, or have for other classes */
     int64_t parameters;
-    int64_t frozen_parameters; /* among them */
+    int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */
     int64_t frozen_chunks;
-    /* So many of each come first and are read in fp32. The rest are read from the working copy. */
+    /* The first fp32_chunks chunks stay fp32 (norms, biases, embeddings); the rest have a bf16
+     * copy. Likewise for the frozen ones. */
     int64_t fp32_chunks;
     int64_t fp32_frozen_chunks;
     int64_t stat_count; /* floats of REGION_RUNNING, and of REGION_STATS in training */
@@ -118,12 +118,12 @@ typedef struct ModelRequest {
     int64_t micro_batch_size;
     int64_t norm_group;
     bool fuses_norms; /* as the back end says */
-    /* Optional: is shown the top rung's training graph after each stage. */
+    /* Optional: is shown the largest length bucket's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;
 
 /* The model lives in `arena`. */
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err);
 
-/* What any of its graphs needs: those to evaluate, and if asked those to train. */
+/* The largest arena among its evaluation graphs, and with `training` its training graphs. */
 int64_t model_arena_bytes(const Model *model, bool training);

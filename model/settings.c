@@ -99,24 +99,6 @@ const Field *model_field(const ModelSettings *settings, const char *key)
     return section_find_for(&model_section, key, model_types[settings->type]);
 }
 
-bool model_names_only_weights(Path *weights, const Item *model, Arena *arena)
-{
-    const Item *path = item_find(model, "weights");
-    if (!item_given(path) || item_given(item_find(model, "type")) ||
-        item_given(item_find(model, "layers")))
-        return false;
-    return field_path.read(weights, section_find(&model_section, "weights"), path, "", arena,
-                           &(Error){0});
-}
-
-void model_supply_type(Item *model, Arena *arena, const char *type, const char *file)
-{
-    /* In the lowest layer, so that a key of another family is an error and no leftover. */
-    Item *item = item_scalar(arena, type);
-    item->place = (SourcePosition){.file = file};
-    item_put(arena, model, "type", item);
-}
-
 TextFormat model_text_format(const ModelSettings *settings)
 {
     const TransformersFamily *transformers = model_family(settings)->transformers;

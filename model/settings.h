@@ -24,12 +24,6 @@ extern Section model_section;
 /* The key as this model's family has it, or NULL. Its offset is within ModelSettings. */
 const Field *model_field(const ModelSettings *settings, const char *key);
 
-/* Whether a recipe's `model` names weights, and has neither a type nor layers. Any other fault of
- * the section is left to the reading of the settings. */
-bool model_names_only_weights(Path *weights, const Item *model, Arena *arena);
-/* Gives it the type that `file` tells. */
-void model_supply_type(Item *model, Arena *arena, const char *type, const char *file);
-
 /* What a language model takes, with the most tokens that its positions hold as the length. The
  * objective is OBJECTIVE_NONE for other models. */
 TextFormat model_text_format(const ModelSettings *settings);

@@ -3,7 +3,7 @@
 #include "cli/show/output.h"
 #include "data/sources/framing.h"
 
-static void compare_framing(Warnings *warnings, const DataSettings *data, Shape input)
+static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape input)
 {
     if (data->resize == RESIZE_PAD)
         warnings_add(warnings,
@@ -39,7 +39,7 @@ void export_print_caveats(Job *job)
     Warnings warnings = {.arena = &job->arena};
     bool reads_files = signature->resize != NULL;
     if (reads_files)
-        compare_framing(&warnings, &job->recipe.data, input);
+        compare_resizing(&warnings, &job->recipe.data, input);
     else
         compare_arrays(&warnings, input);
     /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */

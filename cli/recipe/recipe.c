@@ -2,7 +2,6 @@
 #include "base/os/files.h"
 #include "cli/recipe/merge.h"
 #include "cli/run/location.h"
-#include "model/io/config.h"
 #include "model/io/pretrained.h"
 
 #include <errno.h>
@@ -133,7 +132,7 @@ bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path
         return position_refuse(err, place, recipe_extends.key,
                                "only a recipe file can state this key");
     Item *model = item_find(*root, "model");
-    return pretrained_supply_type(model, arena, err) && config_supply_type(model, arena, err);
+    return pretrained_supply_type(model, arena, err);
 }
 
 bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,

@@ -57,9 +57,9 @@ typedef struct TimmFamily {
     const char *shape_keys; /* the settings that the tensors determine: "depth stem" */
     Scope first_conv;
     Scope head;
-    /* Whether the tensors are this family's. If so, sets the shape_keys among `settings`, which
-     * hold the recipe's own or zeros. Refuses a size that the family does not have. */
-    bool (*recognize)(bool *found, void *settings, const Safetensors *stored, Error *err);
+    /* Whether the tensors are this family's. If so, sets the shape_keys in model->own, which
+     * holds the recipe's own or zeros. Refuses a size that the family does not have. */
+    bool (*recognize)(bool *found, ModelSettings *model, const Safetensors *stored, Error *err);
     /* "a ResNet-34" */
     const char *(*describe)(Arena *arena, const ModelSettings *model);
     /* Optional: what a user must change in the library's model to load an export, or NULL. */

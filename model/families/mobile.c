@@ -26,22 +26,22 @@ typedef struct MobileStage {
 } MobileStage;
 
 /* The names of a unit's convolution and norm. */
-typedef const char *const Names[2];
+typedef const char *const UnitNames[2];
 
 typedef struct Mobile {
     MobileStage stages[STAGES];
     Activation activation;
     double momentum;
     bool is_mobilenet;
-    Names stem, first[2], block[3], last;
+    UnitNames stem, first[2], block[3], last;
 } Mobile;
 
-static const Names timm_stem = {"conv_stem", "bn1"};
-static const Names timm_first[] = {{"blocks.0.0.conv_dw", "blocks.0.0.bn1"},
-                                   {"blocks.0.0.conv_pw", "blocks.0.0.bn2"}};
-static const Names timm_block[] = {
+static const UnitNames timm_stem = {"conv_stem", "bn1"};
+static const UnitNames timm_first[] = {{"blocks.0.0.conv_dw", "blocks.0.0.bn1"},
+                                       {"blocks.0.0.conv_pw", "blocks.0.0.bn2"}};
+static const UnitNames timm_block[] = {
     {".conv_pw", ".bn1"}, {".conv_dw", ".bn2"}, {".conv_pwl", ".bn3"}};
-static const Names timm_last = {"conv_head", "bn2"};
+static const UnitNames timm_last = {"conv_head", "bn2"};
 
 static const Mobile mobilenet_v2 = {
     .stages = {{24, 2, 2, 3, 6},
@@ -75,13 +75,18 @@ static const Mobile mnasnet = {
     .last = {"layers.14", "layers.15"},
 };
 
-typedef struct Network {
+static const Mobile *mobile_of(const ModelSettings *model)
+{
+    return model_family(model) == &mnasnet_family ? &mnasnet : &mobilenet_v2;
+}
+
+typedef struct MobileBuilder {
     Builder *builder;
     const Mobile *family;
     double width;
     Scope scope; /* that the next units are named within */
     Value *x;
-} Network;
+} MobileBuilder;
 
 /* `channels` times the width, rounded to a multiple of 8 that loses at most a tenth. */
 static int64_t scale_channels(double width, int64_t channels)
@@ -92,7 +97,7 @@ static int64_t scale_channels(double width, int64_t channels)
     return (double)rounded < 0.9 * wanted ? rounded + MULTIPLE : rounded;
 }
 
-static void add_unit(Network *network, Names names, Names timm_names, ConvUnit unit)
+static void add_unit(MobileBuilder *network, UnitNames names, UnitNames timm_names, ConvUnit unit)
 {
     Builder *builder = network->builder;
     unit.conv = scope_append(builder->graph->arena, network->scope, names[0], timm_names[0]);
@@ -105,7 +110,7 @@ static ConvUnit pointwise(int64_t channels, Activation activation)
     return (ConvUnit){.channels = channels, .kernel = 1, .stride = 1, .activation = activation};
 }
 
-static ConvUnit depthwise(const Network *network, int64_t channels, int kernel, int stride)
+static ConvUnit depthwise(const MobileBuilder *network, int64_t channels, int kernel, int stride)
 {
     return (ConvUnit){.channels = channels,
                       .kernel = kernel,
@@ -114,7 +119,7 @@ static ConvUnit depthwise(const Network *network, int64_t channels, int kernel, 
                       .activation = network->family->activation};
 }
 
-static void add_stem(Network *network)
+static void add_stem(MobileBuilder *network)
 {
     const Mobile *family = network->family;
     int64_t channels = scale_channels(network->width, STEM_CHANNELS);
@@ -132,7 +137,7 @@ static void add_stem(Network *network)
 
 /* An inverted residual block: [h, w, c] -> [h, w, c * expansion] -> [h / stride, w / stride, c *
  * expansion] -> [h / stride, w / stride, channels]. */
-static void add_block(Network *network, const MobileStage *stage, int stride)
+static void add_block(MobileBuilder *network, const MobileStage *stage, int stride)
 {
     const Mobile *family = network->family;
     Value *input = network->x;
@@ -169,12 +174,12 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
 {
     const MobileSettings *mobile = settings;
     const ModelSettings *model = builder->request->model;
-    const Mobile *family = model_family(model) == &mnasnet_family ? &mnasnet : &mobilenet_v2;
+    const Mobile *family = mobile_of(model);
     Arena *arena = builder->graph->arena;
     Value *x = builder_normalized_input(builder, err); /* [samples, h, w, channels] */
     if (!x)
         return false;
-    Network network = {builder, family, mobile->width, {"", ""}, x};
+    MobileBuilder network = {builder, family, mobile->width, {"", ""}, x};
     add_stem(&network); /* [samples, h / 2, w / 2, 16 * width] */
     for (int stage = 0; stage < STAGES; stage++) {
         for (int i = 0; network.x && i < family->stages[stage].blocks; i++) {
@@ -199,8 +204,8 @@ typedef struct MobileChannels {
     int64_t stem, first, stages[STAGES], last;
 } MobileChannels;
 
-static int64_t stored_channels(Arena *arena, const Safetensors *stored, Scope scope, Names names,
-                               Names timm_names)
+static int64_t stored_channels(Arena *arena, const Safetensors *stored, Scope scope,
+                               UnitNames names, UnitNames timm_names)
 {
     const char *name = arena_format(arena, "%s%s.weight", scope.name, names[0]);
     const char *timm_name = arena_format(arena, "%s%s.weight", scope.mapped_name, timm_names[0]);
@@ -252,18 +257,11 @@ static bool find_width(double *width, const Mobile *family, const Safetensors *s
     return false;
 }
 
-static bool recognize_mobilenet_v2(bool *found, void *settings, const Safetensors *stored,
-                                   Error *err)
+static bool recognize(bool *found, ModelSettings *model, const Safetensors *stored, Error *err)
 {
     (void)err;
-    *found = find_width(&((MobileSettings *)settings)->width, &mobilenet_v2, stored);
-    return true;
-}
-
-static bool recognize_mnasnet(bool *found, void *settings, const Safetensors *stored, Error *err)
-{
-    (void)err;
-    *found = find_width(&((MobileSettings *)settings)->width, &mnasnet, stored);
+    MobileSettings *mobile = (void *)model->own;
+    *found = find_width(&mobile->width, mobile_of(model), stored);
     return true;
 }
 
@@ -290,7 +288,7 @@ static const TimmFamily mobilenet_v2_timm = {
     .shape_keys = "width",
     .first_conv = {"features.0.0", "conv_stem"},
     .head = {"classifier.1", "classifier"},
-    .recognize = recognize_mobilenet_v2,
+    .recognize = recognize,
     .describe = describe,
 };
 
@@ -317,7 +315,7 @@ static const TimmFamily mnasnet_timm = {
     .shape_keys = "width",
     .first_conv = {"layers.0", "conv_stem"},
     .head = {"classifier.1", "classifier"},
-    .recognize = recognize_mnasnet,
+    .recognize = recognize,
     .describe = describe,
 };
 

@@ -105,9 +105,9 @@ static int count_blocks(const Safetensors *stored, int stage)
     }
 }
 
-static bool recognize(bool *found, void *settings, const Safetensors *stored, Error *err)
+static bool recognize(bool *found, ModelSettings *model, const Safetensors *stored, Error *err)
 {
-    Resnet *resnet = settings;
+    Resnet *resnet = (void *)model->own;
     *found = safetensors_extent(stored, "layer1.0.conv1.weight", 0) &&
              safetensors_extent(stored, "conv1.weight", 0);
     if (!*found)

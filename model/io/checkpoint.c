@@ -6,15 +6,20 @@
 #include <xxhash.h>
 
 /* The members of a StepState that outlast a step. */
-#define COUNTER(member)                      \
-    {                                        \
-#member, offsetof(StepState, member) \
-    }
 static const struct {
     const char *name;
     size_t offset;
-} counters[] = {COUNTER(steps),       COUNTER(updates),         COUNTER(skipped_steps),
-                COUNTER(empty_steps), COUNTER(damaged_samples), COUNTER(fraction_bits)};
+    bool is_optional; /* left out while it is 0 */
+} counters[] = {
+    {"steps", offsetof(StepState, steps), false},
+    {"updates", offsetof(StepState, updates), false},
+    {"skipped_steps", offsetof(StepState, skipped_steps), false},
+    {"empty_steps", offsetof(StepState, empty_steps), false},
+    {"damaged_samples", offsetof(StepState, damaged_samples), false},
+    {"fraction_bits", offsetof(StepState, fraction_bits), false},
+    {"tokens", offsetof(StepState, tokens), true},
+    {"repeated_steps", offsetof(StepState, repeated_steps), true},
+};
 
 /* The format allows only strings as metadata, so each value is JSON in a string. Takes `value`. */
 static void put_json(json_t *metadata, const char *key, json_t *value)
@@ -40,12 +45,6 @@ static bool get_integer(int64_t *value, const Safetensors *stored, const char *k
     return is_integer || refuse(err, "its metadata has no %s", key);
 }
 
-/* One that is left out while it is 0. */
-static bool get_count(int64_t *value, const Safetensors *stored, const char *key, Error *err)
-{
-    return !json_object_get(stored->metadata, key) || get_integer(value, stored, key, err);
-}
-
 bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapshot *snapshot,
                      const json_t *notes, Error *err)
 {
@@ -58,12 +57,9 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     for (int i = 0; i < COUNT_OF(counters); i++) {
         const int64_t *value =
             (const int64_t *)((const char *)&snapshot->state + counters[i].offset);
-        put_json(metadata, counters[i].name, json_integer(*value));
+        if (*value || !counters[i].is_optional)
+            put_json(metadata, counters[i].name, json_integer(*value));
     }
-    if (snapshot->state.tokens)
-        put_json(metadata, "tokens", json_integer(snapshot->state.tokens));
-    if (snapshot->state.repeated_steps)
-        put_json(metadata, "repeated_steps", json_integer(snapshot->state.repeated_steps));
     put_json(metadata, "run", json_deep_copy(notes));
 
     uint64_t checksum;
@@ -123,13 +119,14 @@ static bool check_counters(const StepState *state, Error *err)
 bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Optimizer *optimizer,
                      Error *err)
 {
-    for (int i = 0; i < COUNT_OF(counters); i++)
-        if (!get_integer((int64_t *)((char *)&snapshot->state + counters[i].offset),
-                         &checkpoint->stored, counters[i].name, err))
+    for (int i = 0; i < COUNT_OF(counters); i++) {
+        if (counters[i].is_optional &&
+            !json_object_get(checkpoint->stored.metadata, counters[i].name))
+            continue;
+        int64_t *value = (int64_t *)((char *)&snapshot->state + counters[i].offset);
+        if (!get_integer(value, &checkpoint->stored, counters[i].name, err))
             return false;
-    if (!get_count(&snapshot->state.tokens, &checkpoint->stored, "tokens", err) ||
-        !get_count(&snapshot->state.repeated_steps, &checkpoint->stored, "repeated_steps", err))
-        return false;
+    }
     return check_counters(&snapshot->state, err) &&
            state_dict_read(snapshot, optimizer->model,
                            (Naming){.state_names = optimizer->state_names}, &checkpoint->stored,

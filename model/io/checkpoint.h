@@ -1,4 +1,4 @@
-/* All that a run needs to go on, in one safetensors file that no device count shows in. Its last
+/* All that a run needs to resume, in one safetensors file, the same on any device count. Its last
  * tensor, "checksum", is the XXH3-64 of all the bytes before it. */
 #pragma once
 

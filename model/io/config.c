@@ -72,21 +72,14 @@ const char *config_folder(Arena *arena, const ModelSettings *settings)
     return exists ? dirname(arena_format(arena, "%s", weights_file(arena, path))) : NULL;
 }
 
-/* NULL if there is no such file beside the weights. */
-static const char *find_beside(Arena *arena, const ModelSettings *settings, const char *name)
-{
-    const char *folder = config_folder(arena, settings);
-    const char *path = folder ? arena_format(arena, "%s/%s", folder, name) : NULL;
-    return path && file_exists(path) ? path : NULL;
-}
-
 bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *err)
 {
     const char *path = settings->weights.text ? weights_file(arena, settings->weights.text) : NULL;
     if (!path || access(path, F_OK) == 0)
         return true;
     error_set(err, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
-    if (find_beside(arena, settings, "pytorch_model.bin"))
+    const char *folder = config_folder(arena, settings);
+    if (folder && file_exists_in(folder, "pytorch_model.bin"))
         error_append(err, "pickles are not read, so load it in its library and save it again, as "
                           "safetensors");
     else
@@ -199,29 +192,6 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
                            "it is %s%s in %s, and the weights need that; leave this key out, or "
                            "set it to null",
                            text, is_absent ? " by default" : "", place.file);
-}
-
-bool config_supply_type(Item *model, Arena *arena, Error *err)
-{
-    const Item *weights = item_find(model, "weights");
-    ModelSettings stated = {0};
-    if (!model_names_only_weights(&stated.weights, model, arena))
-        return true;
-    const char *path = find_beside(arena, &stated, FILE_CONFIG);
-    json_t *config = NULL;
-    bool read = path ? text_file_read_object(&config, NULL, arena, path, err)
-                     : config_check_weights(&stated, arena, err);
-    const char *name = json_string_value(json_object_get(config, "model_type"));
-    if (name && words_include(family_list(arena, INPUT_TOKENS, " ", " "), name)) {
-        model_supply_type(model, arena, name, path);
-    } else if (name) {
-        read = refuse(err, "%s: its model_type is %s; Lockstep has %s", path,
-                      word_quoted(name).text, family_list(arena, INPUT_TOKENS, ", ", " and "));
-    }
-    json_decref(config);
-    if (!read)
-        item_locate(err, weights, "model.weights");
-    return read;
 }
 
 bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err)

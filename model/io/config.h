@@ -6,10 +6,6 @@
 #define FILE_CONFIG "config.json"
 #define FILE_GENERATION_CONFIG "generation_config.json"
 
-/* Gives a recipe's `model` that has neither a type nor layers the type that the file beside its
- * weights names. Leaves any other fault of the section to the reading of the settings. */
-bool config_supply_type(Item *model, Arena *arena, Error *err);
-
 /* Refuses a model.weights that is not there, or is in a form that is not read. */
 bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *err);
 

@@ -1,27 +1,13 @@
 #include "model/io/pretrained.h"
 
-#include "base/config/text_file.h"
 #include "model/io/config.h"
 #include "model/io/state_dict.h"
 #include "model/io/timm_config.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { IMAGENET_CLASSES = 1000 };
-
-/* `*config` stays NULL if there is none. */
-static bool read_config(json_t **config, const char **path, Arena *arena,
-                        const ModelSettings *settings, Error *err)
-{
-    const char *folder = config_folder(arena, settings);
-    if (!folder || !file_exists_in(folder, FILE_CONFIG))
-        return true;
-    *path = arena_format(arena, "%s/" FILE_CONFIG, folder);
-    if (text_file_read_object(config, NULL, arena, *path, err))
-        return true;
-    error_append(err, "mend it, or remove it and state data.normalize");
-    return false;
-}
 
 /* A file that is named by itself may lie among others that have nothing to do with it. */
 static bool is_about_weights(const json_t *config, const Pretrained *pretrained, Arena *arena,
@@ -48,6 +34,50 @@ static bool apply_config(Pretrained *pretrained, Arena *arena, json_t *config, E
     return timm_config_read(pretrained, arena, config, err);
 }
 
+/* Of a module's weight, under either of its names; 0 if the file has neither. */
+static int64_t weight_extent(const Safetensors *stored, Scope module, int axis)
+{
+    ShortText name;
+    snprintf(name.text, sizeof name.text, "%s.weight", module.name);
+    int64_t extent = safetensors_extent(stored, name.text, axis);
+    snprintf(name.text, sizeof name.text, "%s.weight", module.mapped_name);
+    return extent ? extent : safetensors_extent(stored, name.text, axis);
+}
+
+/* Where several settings give the same tensors, the `stated` ones are preferred. */
+static bool architecture_infer(Architecture *found, const Safetensors *stored,
+                               const ModelSettings *stated, Error *err)
+{
+    *found = (Architecture){0};
+    for (Choice type = 0; families[type]; type++) {
+        const TimmFamily *timm = families[type]->timm;
+        if (!timm)
+            continue;
+        if (!found->channels)
+            found->channels = weight_extent(stored, timm->first_conv, 1);
+        if (!found->classes)
+            found->classes = weight_extent(stored, timm->head, 0);
+
+        ModelSettings model = {.type = type};
+        if (families[type]->fields == model_family(stated)->fields)
+            memcpy(model.own, stated->own, sizeof model.own);
+        bool matches = false;
+        if (!found->timm && !timm->recognize(&matches, &model, stored, err))
+            return false;
+        if (matches) {
+            found->timm = timm;
+            found->model = model;
+        }
+    }
+    return true;
+}
+
+const char *architecture_text(Arena *arena, const Architecture *architecture)
+{
+    return architecture->timm ? architecture->timm->describe(arena, &architecture->model)
+                              : "no model that Lockstep has";
+}
+
 bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
                      const ModelSettings *settings, Error *err)
 {
@@ -59,15 +89,17 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
         return fail_within(err, "%s", weights_file(arena, weights));
     pretrained->is_own = signature->outputs > 0;
 
-    json_t *config = NULL;
-    const char *path = NULL;
-    if (!read_config(&config, &path, arena, settings, err))
+    json_t *config;
+    const char *folder = config_folder(arena, settings);
+    if (!config_read(&config, folder, FILE_CONFIG, err)) {
+        error_append(err, "mend it, or remove it and state data.normalize");
         return false;
+    }
     bool applies = config && is_about_weights(config, pretrained, arena, weights);
     bool read = !applies || apply_config(pretrained, arena, config, err);
     json_decref(config);
     if (!read)
-        return fail_within(err, "%s", path);
+        return fail_within(err, "%s/" FILE_CONFIG, folder);
     if (pretrained->architecture.classes == IMAGENET_CLASSES)
         signature_assume_imagenet(signature);
     return true;
@@ -85,41 +117,67 @@ bool pretrained_describe(Pretrained *pretrained, Arena *arena, const ModelSettin
     return read;
 }
 
-/* A config of transformers that shows no sign of images, or one that cannot be read. */
-static bool may_be_language_model(Arena *arena, const ModelSettings *settings)
+/* A config of transformers that shows no sign of images. */
+static bool is_language_config(const json_t *config)
 {
     static const char *const image_keys[] = {"num_channels", "image_size", "vision_config",
                                              "pretrained_cfg"};
-    json_t *config = NULL;
-    const char *path;
-    if (!read_config(&config, &path, arena, settings, &(Error){0}))
-        return true;
-    bool may_be = json_object_get(config, "model_type") != NULL;
     for (int i = 0; i < COUNT_OF(image_keys); i++)
-        may_be = may_be && !json_object_get(config, image_keys[i]);
+        if (json_object_get(config, image_keys[i]))
+            return false;
+    return json_object_get(config, "model_type") != NULL;
+}
+
+/* Finds the type of the weights, which may be NULL, and the file that tells it. */
+static bool find_type(const char **type, const char **file, const ModelSettings *stated,
+                      Arena *arena, Error *err)
+{
+    json_t *config;
+    const char *folder = config_folder(arena, stated);
+    if (!config_read(&config, folder, FILE_CONFIG, err))
+        return false;
+    bool is_language = is_language_config(config);
+    const char *name = json_string_value(json_object_get(config, "model_type"));
+    *type = name ? arena_format(arena, "%s", name) : NULL;
     json_decref(config);
-    return may_be;
+    if (is_language) {
+        *file = arena_format(arena, "%s/" FILE_CONFIG, folder);
+        return !*type || words_include(family_list(arena, INPUT_TOKENS, " ", " "), *type) ||
+               refuse(err, "%s: its model_type is %s; Lockstep has %s", *file,
+                      word_quoted(*type).text, family_list(arena, INPUT_TOKENS, ", ", " and "));
+    }
+    Pretrained pretrained;
+    if (!pretrained_describe(&pretrained, arena, stated, err))
+        return false;
+    *type = model_types[pretrained.architecture.model.type];
+    *file = stated->weights.text;
+    return pretrained.architecture.timm ||
+           refuse(err,
+                  "their tensors are not those of a %s; if they are of a list of layers or a "
+                  "language model, state model.layers or model.type",
+                  family_list(arena, INPUT_IMAGES, ", ", " or "));
 }
 
 bool pretrained_supply_type(Item *model, Arena *arena, Error *err)
 {
-    ModelSettings stated = {0};
-    if (!model_names_only_weights(&stated.weights, model, arena) ||
-        may_be_language_model(arena, &stated))
-        return true;
     const Item *weights = item_find(model, "weights");
-    Pretrained pretrained;
-    if (!pretrained_describe(&pretrained, arena, &stated, err)) {
+    if (!item_given(weights) || item_given(item_find(model, "type")) ||
+        item_given(item_find(model, "layers")))
+        return true;
+    ModelSettings stated = {0};
+    const Field *field = section_find(&model_section, "weights");
+    if (!field_path.read(&stated.weights, field, weights, "", arena, &(Error){0}))
+        return true;
+    const char *type, *file;
+    if (!find_type(&type, &file, &stated, arena, err)) {
         item_locate(err, weights, "model.weights");
         return false;
     }
-    if (!pretrained.architecture.timm)
-        return item_refuse(err, weights, "model.weights",
-                           "their tensors are not those of a %s; if "
-                           "they are of a list of layers or a language model, state model.layers "
-                           "or model.type",
-                           family_list(arena, INPUT_IMAGES, ", ", " or "));
-    model_supply_type(model, arena, model_types[pretrained.architecture.model.type],
-                      stated.weights.text);
+    if (type) {
+        /* In the lowest layer, so that a key of another family is an error and no leftover. */
+        Item *item = item_scalar(arena, type);
+        item->place = (SourcePosition){.file = file};
+        item_put(arena, model, "type", item);
+    }
     return true;
 }

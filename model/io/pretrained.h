@@ -2,16 +2,26 @@
  * config.json beside them. */
 #pragma once
 
-#include "model/io/architecture.h"
+#include "model/families/family.h"
 #include "model/io/signature.h"
+
+/* Which image model a state dict holds, as far as its tensors' names and shapes show. */
+typedef struct Architecture {
+    const TimmFamily *timm; /* NULL where the tensors are no family's */
+    ModelSettings model;    /* its type, and the family's shape_keys */
+    int64_t channels;       /* of the input */
+    int64_t classes;        /* the head's outputs; 0 without one */
+} Architecture;
+
+/* "a ResNet-34", "a mobilenet_v2 of width 0.5" */
+const char *architecture_text(Arena *arena, const Architecture *architecture);
 
 typedef struct Pretrained {
     Architecture architecture;
     Signature signature;
     bool is_own;    /* Lockstep wrote it, so classes without names were the data's own numbers */
     double dropout; /* negative if they do not tell */
-    const char
-        *regularizer; /* a key of the config that acts only in training, and is not applied */
+    const char *regularizer; /* a config key that acts only in training, and is not applied */
 } Pretrained;
 
 /* `stored` is model.weights, as state_dict_open gives it. Refuses weights of a network that
@@ -23,6 +33,6 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
 bool pretrained_describe(Pretrained *pretrained, Arena *arena, const ModelSettings *settings,
                          Error *err);
 
-/* Gives a recipe's `model` that has neither a type nor layers the type of its weights. Leaves a
- * language model's folder to config_supply_type. */
+/* Gives a recipe's `model` that has neither a type nor layers the type of its weights. Any other
+ * fault of the section is left to the reading of the settings. */
 bool pretrained_supply_type(Item *model, Arena *arena, Error *err);

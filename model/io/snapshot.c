@@ -2,28 +2,28 @@
 
 #include "base/os/shared_memory.h"
 
-int64_t snapshot_trained_bytes(const Model *model, int slots)
+int64_t snapshot_trained_bytes(const Model *model, int states)
 {
-    return (1 + slots) * model->chunks * CHUNK * (int64_t)sizeof(float);
+    return (1 + states) * model->chunks * CHUNK * (int64_t)sizeof(float);
 }
 
-int64_t snapshot_bytes(const Model *model, int slots)
+int64_t snapshot_bytes(const Model *model, int states)
 {
     int64_t floats = model->frozen_chunks * CHUNK + model->stat_count;
-    return snapshot_trained_bytes(model, slots) + floats * (int64_t)sizeof(float);
+    return snapshot_trained_bytes(model, states) + floats * (int64_t)sizeof(float);
 }
 
-bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err)
+bool snapshot_new(Snapshot *snapshot, const Model *model, int states, Error *err)
 {
     *snapshot = (Snapshot){.state = {.fraction_bits = USUAL_FRACTION_BITS}};
     void *block;
-    if (!shared_map(&block, -1, 0, snapshot_bytes(model, slots), err))
+    if (!shared_map(&block, -1, 0, snapshot_bytes(model, states), err))
         return fail_memory(err, "the host has no memory for a copy of the weights");
-    snapshot->bytes = snapshot_bytes(model, slots);
+    snapshot->bytes = snapshot_bytes(model, states);
     snapshot->weights = block;
-    for (int i = 0; i < slots; i++)
+    for (int i = 0; i < states; i++)
         snapshot->optimizer_state[i] = snapshot->weights + (1 + i) * model->chunks * CHUNK;
-    snapshot->frozen = snapshot->weights + (1 + slots) * model->chunks * CHUNK;
+    snapshot->frozen = snapshot->weights + (1 + states) * model->chunks * CHUNK;
     snapshot->running = snapshot->frozen + model->frozen_chunks * CHUNK;
     return true;
 }

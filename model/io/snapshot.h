@@ -11,23 +11,23 @@ typedef struct Snapshot {
     float *weights;
     float *frozen;
     float *running;
-    float *optimizer_state[MAX_OPTIMIZER_STATES]; /* the optimizer's, laid out as the weights; NULL
-                                                     where not held */
+    float *optimizer_state[MAX_OPTIMIZER_STATES]; /* laid out as the weights, or NULL */
     size_t bytes; /* of the one block, from `weights` on, that holds them all */
 } Snapshot;
 
 /* All zeros, as before the first step. */
-bool snapshot_new(Snapshot *snapshot, const Model *model, int slots, Error *err);
+bool snapshot_new(Snapshot *snapshot, const Model *model, int states, Error *err);
 void snapshot_free(Snapshot *snapshot);
 
-/* Of the weights and slots; and of all. */
-int64_t snapshot_trained_bytes(const Model *model, int slots);
-int64_t snapshot_bytes(const Model *model, int slots);
+/* The bytes of the trained weights with their optimizer state, and of the whole snapshot. */
+int64_t snapshot_trained_bytes(const Model *model, int states);
+int64_t snapshot_bytes(const Model *model, int states);
 
-/* The weights and slots become undefined, and take no memory until they are written again. */
+/* The weights and optimizer state become undefined, and take no memory until they are written
+ * again. */
 void snapshot_discard(Snapshot *snapshot);
 
-/* Gives these of the model's weights their starting values. */
+/* Gives these of the model's weights their initial values. */
 void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed);
 
 /* Where a parameter's or statistic's values lie. */

@@ -4,12 +4,12 @@
 #include <xxhash.h>
 
 /* The tensors of a file, and where each lies in the snapshot. */
-typedef struct Contents {
+typedef struct TensorList {
     Arena arena;
     TensorEntry *entries;
     float **values; /* NULL for one that is not read */
     int count;
-} Contents;
+} TensorList;
 
 static Shape file_shape(Shape shape)
 {
@@ -17,7 +17,7 @@ static Shape file_shape(Shape shape)
     return shape.rank == 4 ? SHAPE(shape.type, dims[0], dims[3], dims[1], dims[2]) : shape;
 }
 
-static void add_entry(Contents *contents, const char *name, Shape shape, float *values)
+static void add_entry(TensorList *contents, const char *name, Shape shape, float *values)
 {
     contents->entries[contents->count] = (TensorEntry){name, file_shape(shape)};
     contents->values[contents->count++] = values;
@@ -73,9 +73,9 @@ bool state_dict_open(Safetensors *stored, const char *path, Error *err)
     return fail_within(err, "%s", path);
 }
 
-static Contents list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
+static TensorList list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
 {
-    Contents contents = {0};
+    TensorList contents = {0};
     size_t most = (size_t)model->weight_count * (1 + MAX_OPTIMIZER_STATES);
     contents.entries = ARENA_NEW(&contents.arena, TensorEntry, most);
     contents.values = ARENA_NEW(&contents.arena, float *, most);
@@ -87,22 +87,22 @@ static Contents list_contents(const Model *model, const Snapshot *snapshot, Nami
                       ? NULL
                       : snapshot_values(snapshot, weight));
     }
-    for (int slot = 0;
-         naming.state_names && slot < MAX_OPTIMIZER_STATES && naming.state_names[slot]; slot++) {
+    for (int state = 0;
+         naming.state_names && state < MAX_OPTIMIZER_STATES && naming.state_names[state]; state++) {
         for (int w = 0; w < model->weight_count; w++) {
             const Weight *weight = &model->weights[w];
             if (weight->kind != WEIGHT_PARAMETER)
                 continue;
             const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
-                                            naming.state_names[slot], weight->name);
+                                            naming.state_names[state], weight->name);
             add_entry(&contents, name, weight->shape,
-                      snapshot->optimizer_state[slot] + weight->offset);
+                      snapshot->optimizer_state[state] + weight->offset);
         }
     }
     return contents;
 }
 
-/* Filters are [K, C, R, S] in files and [K, R, S, C] in memory. `shape` is the file's. */
+/* Conv weights are [K, C, R, S] in files and [K, R, S, C] in memory. `shape` is the file's. */
 static void convert_layout(float *to, const float *from, Shape shape, bool to_file)
 {
     int64_t count = shape_elements(shape);
@@ -114,10 +114,10 @@ static void convert_layout(float *to, const float *from, Shape shape, bool to_fi
     int64_t taps = shape.dims[2] * shape.dims[3];
     int64_t rows = to_file ? taps : channels;
     int64_t columns = to_file ? channels : taps;
-    for (int64_t filter = 0; filter < count; filter += rows * columns)
+    for (int64_t kernel = 0; kernel < count; kernel += rows * columns)
         for (int64_t row = 0; row < rows; row++)
             for (int64_t column = 0; column < columns; column++)
-                to[filter + column * rows + row] = from[filter + row * columns + column];
+                to[kernel + column * rows + row] = from[kernel + row * columns + column];
 }
 
 static bool read_entry(float *values, const TensorEntry *entry, const Safetensors *stored,
@@ -136,7 +136,7 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
 bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
                      const Safetensors *stored, Error *err)
 {
-    Contents contents = list_contents(model, snapshot, naming);
+    TensorList contents = list_contents(model, snapshot, naming);
     bool read = true;
     for (int i = 0; read && i < contents.count; i++)
         if (contents.values[i])
@@ -146,11 +146,11 @@ bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
 }
 
 typedef struct StateDictWriter {
-    Contents contents;
+    TensorList contents;
     Bytes header;
     int64_t *counters;
     int counter_count;
-    float *filter; /* room for the longest */
+    float *kernel; /* room for the longest output channel of a conv weight */
     bool has_checksum;
     XXH3_state_t *hasher;
 } StateDictWriter;
@@ -159,7 +159,7 @@ typedef struct StateDictWriter {
 static void lay_out(StateDictWriter *writer, const Model *model, int64_t updates, json_t *metadata,
                     const char *checksum)
 {
-    Contents *contents = &writer->contents;
+    TensorList *contents = &writer->contents;
     TensorEntry *ordered = ARENA_NEW(&contents->arena, TensorEntry, contents->count + 1);
     writer->counters = ARENA_NEW(&contents->arena, int64_t, model->weight_count);
     int count = 0;
@@ -179,7 +179,7 @@ static void lay_out(StateDictWriter *writer, const Model *model, int64_t updates
     }
     if (checksum)
         ordered[count++] = (TensorEntry){checksum, SHAPE(TYPE_U8, sizeof(uint64_t))};
-    writer->filter = ARENA_NEW(&contents->arena, float, longest);
+    writer->kernel = ARENA_NEW(&contents->arena, float, longest);
     writer->header = safetensors_header(&contents->arena, ordered, count, metadata);
 }
 
@@ -193,11 +193,11 @@ static bool put_floats(FILE *file, const StateDictWriter *writer, const float *v
 {
     if (shape.rank != 4)
         return put(file, writer, values, shape_bytes(shape));
-    Shape filter = shape;
-    filter.dims[0] = 1;
+    Shape kernel = shape;
+    kernel.dims[0] = 1;
     for (int64_t k = 0; k < shape.dims[0]; k++) {
-        convert_layout(writer->filter, values + k * shape_elements(filter), filter, true);
-        if (!put(file, writer, writer->filter, shape_bytes(filter)))
+        convert_layout(writer->kernel, values + k * shape_elements(kernel), kernel, true);
+        if (!put(file, writer, writer->kernel, shape_bytes(kernel)))
             return false;
     }
     return true;
@@ -206,7 +206,7 @@ static bool put_floats(FILE *file, const StateDictWriter *writer, const float *v
 static bool fill(FILE *file, void *context)
 {
     const StateDictWriter *writer = context;
-    const Contents *contents = &writer->contents;
+    const TensorList *contents = &writer->contents;
     XXH3_64bits_reset(writer->hasher);
     bool written = put(file, writer, writer->header.data, writer->header.size) &&
                    put(file, writer, writer->counters, writer->counter_count * sizeof(int64_t));

@@ -1,5 +1,5 @@
-/* A snapshot as safetensors, in PyTorch's names and layouts. An optimizer's slot, where the
- * snapshot holds one, is stored for each parameter as "optimizer.SLOT.NAME". */
+/* A snapshot as safetensors, in PyTorch's names and layouts. An optimizer state, where the
+ * snapshot holds one, is stored for each parameter as "optimizer.STATE.NAME". */
 #pragma once
 
 #include "model/io/safetensors.h"

@@ -1,10 +1,123 @@
 #include "model/io/timm_config.h"
 
 #include "base/columns.h"
-#include "model/io/timm_keys.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+/* The keys of one object. The used ones are read below; the harmless ones are notes for
+ * people, follow from the tensors, or act only on new weights or in training. */
+typedef struct KnownKeys {
+    const char *used;
+    const char *harmless;
+} KnownKeys;
+
+static const KnownKeys top_keys = {
+    "architecture model_args pretrained_cfg num_classes label_names labels",
+    "num_features label_descriptions"};
+
+/* The test_ keys suggest a larger size for scoring, which timm too uses only on request. */
+static const KnownKeys pretrained_cfg_keys = {
+    "input_size interpolation crop_pct crop_mode mean std num_classes label_names",
+    "url file hf_hub_id hf_hub_filename source architecture tag custom_load test_input_size "
+    "test_crop_pct min_input_size fixed_input_size pool_size test_pool_size first_conv classifier "
+    "label_descriptions license description origin_url paper_name paper_ids notes"};
+
+static const KnownKeys model_args_keys = {
+    "num_classes in_chans drop_rate drop_path_rate drop_block_rate",
+    "zero_init_last bn_momentum pretrained scriptable exportable no_jit device dtype"};
+
+/* What holds for every image family. */
+static const FixedKey common_fixed[] = {
+    {"global_pool", "[\"avg\", \"fast\", \"fastavg\"]"},
+    {"label_offset", "[0]"},
+    {"features_only", "[false]"},
+    {"output_stride", "[32]"},
+    {"norm_layer", "[\"batchnorm2d\", \"batchnorm\"]"},
+    {"aa_layer", "[null]"},
+    {NULL},
+};
+
+static bool refuse_value(const char *key, const json_t *value, const char *complaint, Error *err)
+{
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    error_set(err, ERROR_INPUT, "its %s is %.80s, and %s", key, text ? text : "null", complaint);
+    free(text);
+    return false;
+}
+
+static bool check_fixed(const char *name, const json_t *value, const char *values, Arena *arena,
+                        Error *err)
+{
+    json_t *implemented = json_loads(values, 0, NULL);
+    bool agrees = false;
+    for (size_t i = 0; i < json_array_size(implemented); i++)
+        agrees = agrees || json_equal(value, json_array_get(implemented, i));
+    json_decref(implemented);
+    if (agrees)
+        return true;
+    const char *complaint = arena_format(
+        arena, "Lockstep implements only %.*s, so these weights would compute something else",
+        (int)strlen(values) - 2, values + 1);
+    return refuse_value(name, value, complaint, err);
+}
+
+typedef struct KeyChecker {
+    const Architecture *architecture;
+    Arena *arena;
+    const char *path;       /* of the object */
+    const KnownKeys *known; /* in it */
+    const KnownKeys *also;  /* may be NULL */
+} KeyChecker;
+
+static bool is_known(const KnownKeys *known, const char *key)
+{
+    return known && (words_include(known->used, key) || words_include(known->harmless, key));
+}
+
+static bool check_key(const KeyChecker *checker, const char *key, const json_t *value, Error *err)
+{
+    if (json_is_null(value) || is_known(checker->known, key) || is_known(checker->also, key))
+        return true;
+    /* A backbone that was saved without head or pooling gets both anew. */
+    bool is_empty = json_is_string(value) && !json_string_length(value);
+    if (strcmp(key, "global_pool") == 0 && is_empty && !checker->architecture->classes)
+        return true;
+    const char *name = key_path(checker->arena, checker->path, key);
+    const TimmFamily *timm = checker->architecture->timm;
+    const char *values = fixed_key_find(timm ? timm->fixed : NULL, key);
+    if (!values)
+        values = fixed_key_find(common_fixed, key);
+    if (values)
+        return check_fixed(name, value, values, checker->arena, err);
+    return refuse(err,
+                  "Lockstep does not know its key %s, which may change what the weights compute; "
+                  "if it does not, remove it from the file",
+                  word_quoted(name).text);
+}
+
+static bool check_object(KeyChecker checker, json_t *object, Error *err)
+{
+    if (object && !json_is_null(object) && !json_is_object(object))
+        return refuse_value(checker.path, object, "must be an object", err);
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        if (!check_key(&checker, json_object_iter_key(at), json_object_iter_value(at), err))
+            return false;
+    return true;
+}
+
+/* Refuses the first key that is unknown, or that asks for another network than `architecture`. */
+static bool check_keys(json_t *config, const Architecture *architecture, Arena *arena, Error *err)
+{
+    json_t *nested = json_object_get(config, "pretrained_cfg");
+    /* Before version 0.8, timm wrote the keys of pretrained_cfg at the top. */
+    KeyChecker top = {architecture, arena, "", &top_keys, nested ? NULL : &pretrained_cfg_keys};
+    KeyChecker cfg = {architecture, arena, "pretrained_cfg", &pretrained_cfg_keys, NULL};
+    KeyChecker args = {architecture, arena, "model_args", &model_args_keys, NULL};
+    return check_object(top, config, err) && check_object(cfg, nested, err) &&
+           check_object(args, json_object_get(config, "model_args"), err);
+}
 
 static bool has_shape_of(const ModelSettings *settings, const TimmModel *model)
 {
@@ -56,7 +169,7 @@ static bool find_model(const char **named, const json_t *config, Arena *arena, E
     ARENA_APPEND(arena, names, count, NULL);
     const char *complaint =
         arena_format(arena, "Lockstep does not have that; use %s", words_joined(arena, names));
-    return timm_refuse_value("architecture", value, complaint, err);
+    return refuse_value("architecture", value, complaint, err);
 }
 
 static bool check_count(const char *key, const json_t *value, int64_t found, const char *what,
@@ -67,7 +180,7 @@ static bool check_count(const char *key, const json_t *value, int64_t found, con
     const char *complaint = arena_format(
         arena, "the weights have %" PRId64 " %s; use the config that was saved with them", found,
         what);
-    return timm_refuse_value(key, value, complaint, err);
+    return refuse_value(key, value, complaint, err);
 }
 
 static bool check_tensors(const Architecture *found, const char *named, const json_t *config,
@@ -112,7 +225,7 @@ static bool read_label_names(Signature *signature, json_t *value, int64_t output
     if (!is_whole) {
         const char *complaint = arena_format(
             arena, "must name the %" PRId64 " outputs of the weights, in order", outputs);
-        return timm_refuse_value("label_names", value, complaint, err);
+        return refuse_value("label_names", value, complaint, err);
     }
     signature->class_names = names;
     signature->class_count = outputs;
@@ -131,7 +244,7 @@ static bool read_numbers(Numbers *numbers, const json_t *cfg, const char *key, A
     for (int i = 0; i < count; i++) {
         const json_t *number = is_list ? json_array_get(value, i) : value;
         if (!json_is_number(number))
-            return timm_refuse_value(key, value, "must be a list of numbers", err);
+            return refuse_value(key, value, "must be a list of numbers", err);
         numbers->values[i] = json_number_value(number);
     }
     return true;
@@ -148,7 +261,7 @@ static bool read_input_size(Shape *input, const json_t *cfg, Error *err)
     json_int_t width = 0;
     json_unpack((json_t *)value, "[III!]", &channels, &height, &width);
     if (channels < 1 || height < 1 || width < 1 || json_array_size(value) != 3)
-        return timm_refuse_value("input_size", value, "must be [channels, height, width]", err);
+        return refuse_value("input_size", value, "must be [channels, height, width]", err);
     *input = SHAPE(input->type, height, width, channels);
     return true;
 }
@@ -166,7 +279,7 @@ static bool read_crop_mode(const char **resize, const json_t *cfg, Error *err)
     else if (strcmp(mode, "border") == 0)
         *resize = *resize && strcmp(*resize, "pad") == 0 ? "pad" : "border";
     else if (value)
-        return timm_refuse_value("crop_mode", value, "must be center, squash or border", err);
+        return refuse_value("crop_mode", value, "must be center, squash or border", err);
     return true;
 }
 
@@ -174,14 +287,14 @@ static bool read_preprocessing(Signature *signature, const json_t *cfg, Arena *a
 {
     const json_t *fraction = member(cfg, "crop_pct");
     if (fraction && !(json_number_value(fraction) > 0))
-        return timm_refuse_value("crop_pct", fraction, "must be a number above 0", err);
+        return refuse_value("crop_pct", fraction, "must be a number above 0", err);
     if (fraction)
         signature->crop_fraction = json_number_value(fraction);
-    const json_t *filter = member(cfg, "interpolation");
-    if (filter && !json_is_string(filter))
-        return timm_refuse_value("interpolation", filter, "must be the name of a filter", err);
-    if (filter)
-        signature->interpolation = arena_format(arena, "%s", json_string_value(filter));
+    const json_t *interpolation = member(cfg, "interpolation");
+    if (interpolation && !json_is_string(interpolation))
+        return refuse_value("interpolation", interpolation, "must be the name of a filter", err);
+    if (interpolation)
+        signature->interpolation = arena_format(arena, "%s", json_string_value(interpolation));
     return read_input_size(&signature->input, cfg, err) &&
            read_crop_mode(&signature->resize, cfg, err) &&
            read_numbers(&signature->mean, cfg, "mean", arena, err) &&
@@ -217,7 +330,7 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
     const json_t *nested = json_object_get(config, "pretrained_cfg");
     const json_t *cfg = nested ? nested : config;
     const char *named = NULL;
-    if (!find_model(&named, config, arena, err) || !timm_check_keys(config, found, arena, err) ||
+    if (!find_model(&named, config, arena, err) || !check_keys(config, found, arena, err) ||
         !check_tensors(found, named, config, cfg, arena, err))
         return false;
     read_regularizers(pretrained, member(config, "model_args"));

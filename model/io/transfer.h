@@ -1,4 +1,4 @@
-/* Starting weights, fitted to a recipe's task. */
+/* Transfer learning: pretrained weights, fitted to a recipe's classes and channels. */
 #pragma once
 
 #include "base/notes.h"
@@ -6,8 +6,8 @@
 #include "model/io/snapshot.h"
 
 /* Loads model.weights. A head that they lack, or have for other classes, stays as the snapshot has
- * it; one that has the data's classes in another order is reordered; and a first filter for RGB is
- * made one for grey. Any other weight that is left unused is an error, unless the recipe asks for
- * that. */
+ * it; one that has the data's classes in another order is reordered; and a first conv weight for
+ * RGB is made one for grey. Any other weight that is left unused is an error, unless the recipe
+ * asks for that. */
 bool transfer_load(Snapshot *snapshot, const Model *model, const ModelSettings *settings,
                    Notes *notes, Warnings *warnings, Error *err);

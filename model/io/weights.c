@@ -24,18 +24,19 @@ static bool check_tied(const Safetensors *stored, const char *name, const char *
 {
     int64_t count = shape_elements(shape);
     float *both = malloc(2 * count * sizeof *both);
-    bool tied =
-        (both || fail_memory(err, "no memory to read %s", tied_name)) &&
-        safetensors_read(both, stored, name, shape, err) &&
-        safetensors_read(both + count, stored, tied_name, shape, err) &&
-        (memcmp(both, both + count, count * sizeof *both) == 0 ||
-         refuse(err, "%s differs from %s, and Lockstep's model ties the two", tied_name, name));
+    if (!both)
+        return fail_memory(err, "no memory to read %s", tied_name);
+    bool tied = safetensors_read(both, stored, name, shape, err) &&
+                safetensors_read(both + count, stored, tied_name, shape, err);
+    if (tied && memcmp(both, both + count, count * sizeof *both) != 0)
+        tied =
+            refuse(err, "%s differs from %s, and Lockstep's model ties the two", tied_name, name);
     free(both);
     return tied;
 }
 
 /* Leaves each tied tensor in the file's list once, under the weight's own name. */
-static bool merge_twins(Safetensors *stored, const Model *model, Naming naming, Error *err)
+static bool merge_tied_names(Safetensors *stored, const Model *model, Naming naming, Error *err)
 {
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
@@ -59,7 +60,7 @@ bool weights_match_names(Naming *naming, Safetensors *stored, const Model *model
     const Weight *first = &model->weights[model->weights[0].tied_name != NULL];
     *naming = (Naming){.mapped = !json_object_get(stored->tensors, first->name) &&
                                  json_object_get(stored->tensors, first->mapped_name)};
-    return merge_twins(stored, model, *naming, err);
+    return merge_tied_names(stored, model, *naming, err);
 }
 
 int weights_discard(Safetensors *stored, const char *glob)

@@ -6,9 +6,9 @@
 /* Loads a file that holds exactly this model's weights. */
 bool weights_load(Snapshot *snapshot, const Model *model, const char *path, Error *err);
 
-/* Its steps, for a caller that fits the weights to another task between them. The first finds
- * whether the file has PyTorch's names or their aliases. The second reads the model's tensors and
- * takes them off the file's list, and with them all that are no weights. */
+/* The steps of weights_load, for a caller that fits the weights to another task between them. The
+ * first finds whether the file has PyTorch's names or those of the key map. The second reads the
+ * model's tensors and takes them off the file's list, and with them all that are no weights. */
 bool weights_match_names(Naming *naming, Safetensors *stored, const Model *model, Error *err);
 bool weights_take(Snapshot *snapshot, const Model *model, Naming naming, Safetensors *stored,
                   Error *err);

@@ -25,7 +25,8 @@ static float plainly_drawn(Initializer start, int64_t i)
 static void check_start(Initializer start)
 {
     int64_t count = 2000 * CHUNK + 3;
-    Weight weight = {.kind = WEIGHT_PARAMETER, .shape = SHAPE(TYPE_F32, count), .start = start};
+    Weight weight = {
+        .kind = WEIGHT_PARAMETER, .shape = SHAPE(TYPE_F32, count), .initializer = start};
     Model model = {.weights = &weight, .weight_count = 1, .chunks = divide_up(count, CHUNK)};
     Snapshot snapshot;
     Error err;

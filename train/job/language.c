@@ -40,7 +40,7 @@ static bool settle_length(Recipe *recipe, Error *err)
                                family->positions_note ? family->positions_note : "", limit,
                                *length - most.length);
     *length = *length ? *length : most.length;
-    /* Each token of a step has its own 32-bit seat. */
+    /* Each token of a step has its own 32-bit token index. */
     return *length * recipe->batch.global <= UINT32_MAX ||
            settings_refuse(err, &recipe->batch.origin, "global",
                            "a step is past the limit of %" PRIu32 " tokens; use a smaller batch",
@@ -140,7 +140,7 @@ static bool check_same_ids(Job *job, const Tokenizer *used, const char *folder, 
 }
 
 /* Without the weights' own tokenizer, only the size can show that this is another. */
-static bool check_fills_table(const Job *job, const Tokenizer *used, Error *err)
+static bool check_fills_embedding(const Job *job, const Tokenizer *used, Error *err)
 {
     enum { MOST_PADDING = 1024 };
     int64_t rows = job->recipe.model.vocab_size;
@@ -162,7 +162,7 @@ static bool check_tokenizer(Job *job, const Tokenizer *used, Error *err)
     if (!folder || (named && strcmp(named, folder) == 0))
         return true;
     if (!tokenizer_is_in(folder))
-        return check_fills_table(job, used, err);
+        return check_fills_embedding(job, used, err);
     return check_same_ids(job, used, folder, err);
 }
 
