@@ -79,10 +79,14 @@ typedef struct DeviceMemory {
 
 typedef struct Backend {
     const char *name;
-    const char *device_noun; /* "CPU device", "GPU" */
-    /* Whether device addresses are host addresses, and work is done when its function returns. Any
-     * ordinal then opens: such devices are threads. */
-    bool is_host;
+    const char *device_noun;          /* "CPU device", "GPU" */
+    const char *first_device_name;    /* "the CPU", "GPU 0" */
+    const char *fast_precision_needs; /* what to ask for where it lacks tf32 or bf16 */
+    const char *self_test_caveat;     /* what its passing does not show; may be empty */
+    /* Whether device addresses are host addresses, and work is done when its function returns. */
+    bool uses_host_memory;
+    /* Whether any ordinal opens, so that devices are counted and never listed. */
+    bool devices_are_threads;
     /* Whether it has the FUSED_KERNELS, and would rather apply a BatchNorm again than store its
      * result. Not where convolutions are a library's, and so fast that another pass would show. */
     bool fuses_norms;
@@ -97,8 +101,8 @@ typedef struct Backend {
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
 
-    /* Where `is_host`, `memory` takes only this device's own for used, and there is no `vacate`.
-     * After that, which frees all of the device's memory, it may be asked and closed. */
+    /* Where `uses_host_memory`, `memory` takes only this device's own for used, and there is no
+     * `vacate`. After that, which frees all of the device's memory, it may be asked and closed. */
     bool (*memory)(DeviceMemory *memory, Device *device, Error *err);
     bool (*vacate)(Device *device, Error *err);
 

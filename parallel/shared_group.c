@@ -1,26 +1,15 @@
 #include "parallel/shared_group.h"
 
 #include "base/os/shared_memory.h"
-#include "base/os/system.h"
 
 #include <sched.h>
-#include <stdalign.h>
 #include <string.h>
 
-enum { CACHE_LINE = 64, WINDOW_BYTES = 1 << 18 };
+enum { BROADCAST_BYTES = 1 << 18 };
 
 /* Ranks with equal work arrive within this of each other, and waking a sleeper takes as long. */
 static const double spin_seconds = 300e-6;
 static const double nap_seconds = 0.05;
-
-typedef struct RankSlot {
-    alignas(CACHE_LINE) atomic_ullong steps; /* points passed that all ranks pass */
-    atomic_ullong activity;
-    atomic_ullong heartbeats;
-    _Atomic double looked; /* when it last asked after the others */
-    atomic_bool unwatched;
-    atomic_bool left;
-} RankSlot;
 
 struct SharedGroup {
     alignas(CACHE_LINE) atomic_uint arrived;
@@ -34,14 +23,15 @@ struct SharedGroup {
     atomic_bool failed;  /* once it has written its error */
     Error error;
 
-    RankSlot slots[MAX_RANKS];
-    char window[WINDOW_BYTES];
+    RankProgress progress[MAX_RANKS];
+    atomic_bool left[MAX_RANKS];
+    char window[BROADCAST_BYTES];
 };
 
-typedef struct Mapping {
+typedef struct SharedMapping {
     void *memory;
     size_t bytes;
-} Mapping;
+} SharedMapping;
 
 bool shared_group_open(SharedGroup **shared_group, int descriptor, Error *err)
 {
@@ -56,7 +46,7 @@ bool shared_group_new(SharedGroup **shared_group, int descriptor, int size, doub
     (*shared_group)->size = size;
     (*shared_group)->timeout_seconds = timeout_seconds;
     for (int rank = 0; rank < size; rank++)
-        (*shared_group)->slots[rank].unwatched = true;
+        (*shared_group)->progress[rank].unwatched = true;
     return true;
 }
 
@@ -85,60 +75,25 @@ bool shared_group_succeeded(SharedGroup *shared_group, Error *err)
     return false;
 }
 
-void shared_group_heartbeat(SharedGroup *shared_group, int rank)
+RankProgress *shared_group_progress(SharedGroup *shared_group, int rank)
 {
-    shared_group->slots[rank].heartbeats++;
-}
-
-uint64_t shared_group_heartbeats(SharedGroup *shared_group, int rank)
-{
-    return shared_group->slots[rank].heartbeats;
+    return &shared_group->progress[rank];
 }
 
 static void note(ProcessGroup *group, Activity activity)
 {
-    RankSlot *slot = &((SharedGroupMember *)group)->shared_group->slots[group->rank];
-    slot->steps += activity == ACTIVITY_STEP;
-    slot->activity++;
-    slot->unwatched = activity == ACTIVITY_UNWATCHED;
-}
-
-/* A rank that waits keeps looking, so one that has stopped is what the others wait for. Steps alone
- * cannot tell, as a GPU's rank queues them ahead. */
-static int find_stalled(SharedGroup *shared_group)
-{
-    const RankSlot *slots = shared_group->slots;
-    int quietest = 0;
-    int hindmost = 0;
-    for (int rank = 0; rank < shared_group->size; rank++) {
-        if (slots[rank].looked < slots[quietest].looked)
-            quietest = rank;
-        if (slots[rank].steps < slots[hindmost].steps)
-            hindmost = rank;
-    }
-    bool has_stopped =
-        system_seconds() - slots[quietest].looked > shared_group->timeout_seconds / 2;
-    return has_stopped ? quietest : hindmost;
+    stall_note(&((SharedGroupMember *)group)->shared_group->progress[group->rank], activity);
 }
 
 static bool healthy(ProcessGroup *group, Error *err)
 {
     SharedGroupMember *member = (SharedGroupMember *)group;
     SharedGroup *shared_group = member->shared_group;
-    shared_group->slots[group->rank].looked = system_seconds();
-    uint64_t activity = 0;
-    for (int rank = 0; rank < shared_group->size; rank++) {
-        activity += shared_group->slots[rank].activity;
-        if (shared_group->slots[rank].unwatched)
-            member->stall = (StallClock){0};
-    }
-    if (stall_seconds(&member->stall, activity) > shared_group->timeout_seconds) {
-        error_set(err, ERROR_RUN,
-                  "no rank has made progress for %g s, and the others wait for this one; "
-                  "if it is only slow, raise parallel.timeout",
-                  shared_group->timeout_seconds);
-        shared_group_fail(shared_group, find_stalled(shared_group), err);
-    }
+    shared_group->progress[group->rank].last_polled = system_seconds();
+    int culprit;
+    if (!stall_check_progress(&culprit, &member->stall, shared_group->progress, group->size,
+                              shared_group->timeout_seconds, err))
+        shared_group_fail(shared_group, culprit, err);
     return shared_group_succeeded(shared_group, err);
 }
 
@@ -171,8 +126,8 @@ static bool barrier(ProcessGroup *group, Error *err)
 static bool broadcast(ProcessGroup *group, void *data, size_t bytes, Error *err)
 {
     char *window = ((SharedGroupMember *)group)->shared_group->window;
-    for (size_t done = 0; done < bytes; done += WINDOW_BYTES) {
-        size_t piece = smaller((int64_t)(bytes - done), WINDOW_BYTES);
+    for (size_t done = 0; done < bytes; done += BROADCAST_BYTES) {
+        size_t piece = smaller((int64_t)(bytes - done), BROADCAST_BYTES);
         if (group->rank == 0)
             memcpy(window, (char *)data + done, piece);
         if (!barrier(group, err))
@@ -194,7 +149,7 @@ static bool share(void **memory, ProcessGroup *group, size_t bytes, Error *err)
         if (!shared_map(memory, member->descriptor, threads ? 0 : offset, bytes, err))
             return false;
         member->file_end = offset + round_up((int64_t)bytes, shared_grain(bytes));
-        Mapping mapping = {*memory, bytes};
+        SharedMapping mapping = {*memory, bytes};
         ARENA_APPEND(&member->arena, member->mappings, member->mapping_count, mapping);
     }
     return !threads || group_broadcast(group, memory, sizeof *memory, err);
@@ -222,10 +177,10 @@ void shared_group_leave(SharedGroupMember *member)
     for (int i = 0; i < member->mapping_count; i++)
         shared_unmap(member->mappings[i].memory, member->mappings[i].bytes);
     arena_free(&member->arena);
-    member->shared_group->slots[member->group.rank].left = true;
+    member->shared_group->left[member->group.rank] = true;
 }
 
 bool shared_group_has_left(SharedGroup *shared_group, int rank)
 {
-    return shared_group->slots[rank].left;
+    return shared_group->left[rank];
 }

@@ -1,29 +1,26 @@
-/* A team on one host, of threads or of processes. Its ranks meet at a board in shared memory. */
+/* A process group on one host, of threads or of processes, which synchronise in shared memory. */
 #pragma once
 
 #include "base/arena.h"
-#include "base/os/system.h"
-#include "parallel/process_group.h"
+#include "parallel/stall.h"
 
 typedef struct SharedGroup SharedGroup;
 
 /* `descriptor` is a shared file for processes, or -1 for threads. */
 bool shared_group_new(SharedGroup **shared_group, int descriptor, int size, double timeout_seconds,
                       Error *err);
-/* The board that another process made in this file. */
+/* The group that another process made in this file. */
 bool shared_group_open(SharedGroup **shared_group, int descriptor, Error *err);
 void shared_group_free(SharedGroup *shared_group);
 
-/* Ends every wait at the board. Only the first failure is kept. */
+/* Ends every rank's wait. Only the first failure is kept. */
 void shared_group_fail(SharedGroup *shared_group, int rank, const Error *cause);
 /* False if there has been a failure; `err` is then the first, and names its rank. */
 bool shared_group_succeeded(SharedGroup *shared_group, Error *err);
 
-/* A count that a rank's process raises as long as it runs at all. */
-void shared_group_heartbeat(SharedGroup *shared_group, int rank);
-uint64_t shared_group_heartbeats(SharedGroup *shared_group, int rank);
+RankProgress *shared_group_progress(SharedGroup *shared_group, int rank);
 
-/* One rank's place at a board. */
+/* One rank's handle on the group. */
 typedef struct SharedGroupMember {
     ProcessGroup group;
     SharedGroup *shared_group;
@@ -31,7 +28,7 @@ typedef struct SharedGroupMember {
     int64_t file_end;
     StallClock stall;
     Arena arena;
-    struct Mapping *mappings;
+    struct SharedMapping *mappings;
     int mapping_count;
 } SharedGroupMember;
 

@@ -1,5 +1,5 @@
-/* Collectives over the devices of a team. They only add integers and copy bytes, so the choice of
- * transport changes no result.
+/* Collectives over the devices of a process group. They only add integers and copy bytes, so the
+ * choice of transport changes no result.
  *
  * All ranks make the same calls in the same order. Each works in place, on a whole vector from
  * `allocate`, and takes its turn in the device's order of work. */
@@ -33,7 +33,7 @@ typedef struct Transport {
     /* Adds its library, or the lack of it. NULL where it needs none. */
     void (*describe)(Facts *facts);
     /* May replace the device's Watchdog by one that also asks the transport. A failure may leave
-     * `*link` set, for the caller to close once it has reported the failure. */
+     * `*comm` set, for the caller to close once it has reported the failure. */
     bool (*open)(Communicator **comm, ProcessGroup *group, Device *device, Error *err);
     /* Comes before the device's own close. After a failure, it waits for no other rank, but a
      * library may still block in it. */
@@ -60,9 +60,15 @@ extern const Transport host_transport;
 /* In a build without NCCL's header, it is never available and says why. */
 extern const Transport nccl_transport;
 
-/* Opens any transport on any device. Calls then go through (*link)->transport. */
+/* Opens any transport on any device. Calls then go through (*comm)->transport. */
 bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *group, Device *device,
                Error *err);
+
+/* Whether the devices' data is copied through host memory for each collective. */
+static inline bool transport_is_staged(const Transport *transport, const Backend *backend)
+{
+    return transport->on_host && !backend->uses_host_memory;
+}
 
 /* The elements of `part` that lie in a rank's slice; there may be none. */
 static inline Range slice_overlap(Range part, int64_t slice, int rank)

@@ -102,7 +102,7 @@ static const Transport staged_transport = {
 bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *group, Device *device,
                Error *err)
 {
-    if (!transport->on_host || device->backend->is_host)
+    if (!transport_is_staged(transport, device->backend))
         return transport->open(comm, group, device, err);
     StagedCommunicator *staged = calloc(1, sizeof *staged);
     if (!staged)

@@ -25,10 +25,10 @@ Range buffers_bf16_chunks(const Job *job)
 
 bool buffers_are_shared(const Job *job)
 {
-    return job->placement.transport->shares_memory && job->placement.backend->is_host;
+    return job->placement.transport->shares_memory && job->placement.backend->uses_host_memory;
 }
 
-bool buffers_are_pooled(const Job *job)
+bool buffers_share_gradients(const Job *job)
 {
     return buffers_are_shared(job) ||
            (job->placement.transport->shares_memory && job->placement.devices == 1);
@@ -61,7 +61,7 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
 
 static int64_t sum_chunks(const Job *job)
 {
-    if (!buffers_are_pooled(job))
+    if (!buffers_share_gradients(job))
         return buffers_all_chunks(job).count;
     return job_micro_batches(job, 0).count > 1 ? buffers_slice_chunks(job) : 0;
 }
@@ -150,9 +150,10 @@ int64_t buffers_host_bytes(const Job *job, bool training)
     int64_t devices = placement->host_devices;
     int slots = training ? job->optimizer.state_count : 0;
     int64_t bytes = snapshot_bytes(&job->model, slots);
-    if (placement->backend->is_host)
+    if (placement->backend->uses_host_memory)
         bytes += devices * buffers_bytes(job, training);
-    else if (placement->transport->on_host && placement->devices > 1)
+    else if (transport_is_staged(placement->transport, placement->backend) &&
+             placement->devices > 1)
         bytes += devices * bytes_at(job, BUFFER_FOR_COLLECTIVES, training);
     if (!training)
         return bytes;

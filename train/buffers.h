@@ -33,7 +33,7 @@ bool buffers_are_shared(const Job *job);
 /* Whether each device can read every other's gradient: so, or because it is alone and no library's
  * transport was asked for. The owner of a slice then adds those up itself, and needs an integer sum
  * only between a step's rounds. */
-bool buffers_are_pooled(const Job *job);
+bool buffers_share_gradients(const Job *job);
 
 typedef enum BufferPlacement {
     BUFFER_ON_DEVICE,

@@ -1,38 +1,24 @@
 #include "train/launch.h"
 
+#include "base/os/parallel_for.h"
 #include "base/os/shared_memory.h"
 #include "base/os/system.h"
 #include "parallel/mpi/group.h"
 #include "parallel/mpi/watchdog.h"
 #include "train/signals.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 static const double heartbeat_seconds = 0.1;
 /* After a failure, the most time that threads get to finish their micro-batches and leave. */
 static const double grace_seconds = 30;
 
-typedef struct Heartbeat {
-    SharedGroup *shared_group;
-    int rank;
-} Heartbeat;
-
 /* Shows the supervisor that this process is not frozen, whatever its rank is busy with. */
-static void *send_heartbeats(void *argument)
+static void *send_heartbeats(void *progress)
 {
-    const Heartbeat *heartbeat = argument;
-    for (;;) {
-        shared_group_heartbeat(heartbeat->shared_group, heartbeat->rank);
-        system_sleep(heartbeat_seconds);
-    }
+    for (;; system_sleep(heartbeat_seconds))
+        ((RankProgress *)progress)->heartbeats++;
     return NULL;
-}
-
-static bool start_thread(pthread_t *thread, void *(*function)(void *), void *argument, Error *err)
-{
-    int cause = pthread_create(thread, NULL, function, argument);
-    return !cause || fail(err, "cannot start a thread: %s", strerror(cause));
 }
 
 static bool join_supervisor(Launch *launch, const char *variable, Error *err)
@@ -42,14 +28,11 @@ static bool join_supervisor(Launch *launch, const char *variable, Error *err)
     if (*rest != ',' || rank < 0 || rank >= MAX_RANKS)
         return refuse(err, "%s is for Lockstep's own use; unset it", RANK_VARIABLE);
     int descriptor = (int)strtol(rest + 1, NULL, 10);
-    static Heartbeat heartbeat;
-    heartbeat.rank = rank;
-    pthread_t thread;
-    if (!shared_group_open(&heartbeat.shared_group, descriptor, err) ||
-        !start_thread(&thread, send_heartbeats, &heartbeat, err))
+    SharedGroup *shared_group;
+    if (!shared_group_open(&shared_group, descriptor, err) ||
+        !thread_start(NULL, send_heartbeats, shared_group_progress(shared_group, rank), err))
         return false;
-    pthread_detach(thread);
-    launch->member = shared_group_join(heartbeat.shared_group, descriptor, rank);
+    launch->member = shared_group_join(shared_group, descriptor, rank);
     launch->group = &launch->member.group;
     return true;
 }
@@ -71,38 +54,53 @@ bool launch_must_supervise(const Launch *launch, const Job *job)
     return job->placement.processes && !launch->group;
 }
 
-typedef struct RankWorker {
-    Run *run;
-    SharedGroupMember member;
-    atomic_uint *finished;
-    pthread_t thread;
-} RankWorker;
+/* Ends the process if its ranks do not return soon after a failure. A thread that waits on a hung
+ * GPU cannot be ended, nor can what it uses be freed. */
+typedef struct RankGuard {
+    const Job *job;
+    SharedGroup *threads; /* NULL under MPI */
+    atomic_uint running;
+} RankGuard;
 
-static void *work(void *argument)
+static void *guard_ranks(void *argument)
 {
-    RankWorker *worker = argument;
-    Error err;
-    run_perform(worker->run, &worker->member.group, &err);
-    ++*worker->finished;
-    shared_wake_all(worker->finished);
+    RankGuard *guard = argument;
+    double patience = fmin(guard->job->recipe.parallel.timeout, grace_seconds);
+    StallClock since_failure = {0};
+    for (unsigned seen; (seen = guard->running);
+         shared_wait(&guard->running, seen, heartbeat_seconds)) {
+        Error failure;
+        bool is_healthy = guard->threads ? shared_group_succeeded(guard->threads, &failure)
+                                         : group_healthy(&mpi_group()->group, &failure);
+        if (is_healthy || stall_seconds(&since_failure, 0) <= patience)
+            continue;
+        if (!guard->threads)
+            watchdog_await_turn(mpi_group()->group.rank, &failure);
+        guard->job->abandon(&failure);
+    }
     return NULL;
 }
 
-static bool grace_is_over(StallClock *since_failure, const Job *job)
+static void guard_release(RankGuard *guard)
 {
-    return stall_seconds(since_failure, 0) > fmin(job->recipe.parallel.timeout, grace_seconds);
+    guard->running--;
+    shared_wake_all(&guard->running);
 }
 
-/* A thread that waits on a hung GPU cannot be ended, nor can what it uses be freed. */
-static void await_workers(atomic_uint *finished, unsigned started, SharedGroup *shared_group,
-                          const Job *job)
+typedef struct RankThread {
+    Run *run;
+    SharedGroupMember member;
+    RankGuard *guard;
+    pthread_t thread;
+} RankThread;
+
+static void *run_rank(void *argument)
 {
-    StallClock since_failure = {0};
-    Error failure;
-    for (unsigned seen; (seen = *finished) < started;
-         shared_wait(finished, seen, heartbeat_seconds))
-        if (!shared_group_succeeded(shared_group, &failure) && grace_is_over(&since_failure, job))
-            job->abandon(&failure);
+    RankThread *rank = argument;
+    Error err;
+    run_perform(rank->run, &rank->member.group, &err);
+    guard_release(rank->guard);
+    return NULL;
 }
 
 static bool perform_on_threads(Run *run, Error *err)
@@ -112,59 +110,39 @@ static bool perform_on_threads(Run *run, Error *err)
     if (!shared_group_new(&shared_group, -1, size, run->job->recipe.parallel.timeout, err))
         return false;
     Arena arena = {0};
-    RankWorker *workers = ARENA_NEW(&arena, RankWorker, size);
-    atomic_uint finished = 0;
+    RankThread *ranks = ARENA_NEW(&arena, RankThread, size);
+    RankGuard guard = {run->job, shared_group, .running = size};
     int started = 0;
     for (; started < size; started++) {
-        workers[started] =
-            (RankWorker){run, shared_group_join(shared_group, -1, started), .finished = &finished};
-        if (!start_thread(&workers[started].thread, work, &workers[started], err)) {
+        ranks[started] =
+            (RankThread){run, shared_group_join(shared_group, -1, started), .guard = &guard};
+        if (!thread_start(&ranks[started].thread, run_rank, &ranks[started], err)) {
             shared_group_fail(shared_group, started, err);
             break;
         }
     }
-    await_workers(&finished, started, shared_group, run->job);
+    guard.running -= size - started;
+    guard_ranks(&guard);
     for (int rank = 0; rank < started; rank++)
-        pthread_join(workers[rank].thread, NULL);
+        pthread_join(ranks[rank].thread, NULL);
     for (int rank = 0; rank < started; rank++)
-        shared_group_leave(&workers[rank].member);
+        shared_group_leave(&ranks[rank].member);
     bool succeeded = shared_group_succeeded(shared_group, err);
     shared_group_free(shared_group);
     arena_free(&arena);
     return succeeded;
 }
 
-typedef struct RankGuard {
-    const Job *job;
-    ProcessGroup *group;
-    atomic_uint finished;
-} RankGuard;
-
-/* Under MPI a rank that has left its task ends the job, but after a failure all may be stuck. */
-static void *guard_rank(void *argument)
-{
-    RankGuard *guard = argument;
-    StallClock since_failure = {0};
-    Error failure;
-    for (; !guard->finished; shared_wait(&guard->finished, 0, heartbeat_seconds))
-        if (!group_healthy(guard->group, &failure) && grace_is_over(&since_failure, guard->job)) {
-            watchdog_await_turn(guard->group->rank, &failure);
-            guard->job->abandon(&failure);
-        }
-    return NULL;
-}
-
 static bool perform_under_mpi(Run *run, ProcessGroup *group, Error *err)
 {
-    RankGuard guard = {run->job, group, .finished = 0};
+    RankGuard guard = {run->job, .running = 1};
     pthread_t thread;
-    if (!start_thread(&thread, guard_rank, &guard, err))
+    if (!thread_start(&thread, guard_ranks, &guard, err))
         return false;
     bool done = run_perform(run, group, err);
-    guard.finished = 1;
-    shared_wake_all(&guard.finished);
+    guard_release(&guard);
     pthread_join(thread, NULL);
-    /* There is no supervisor, so the others see rank 0 through its last writes. */
+    /* There is no supervisor, so the other ranks watch rank 0 until its last write. */
     return done && (group->rank == 0 || watchdog_await_all(err));
 }
 

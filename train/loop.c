@@ -1,25 +1,193 @@
-/* The training loop. Every decision in it follows from the step number or from a StepState, which
- * is the same on all ranks, so they decide alike without talking. */
-#include "train/loop.h"
+/* The training loop, which every rank runs. Start at train(), and then read train_step(). The sum
+ * of gradients over micro-batches and ranks is in train/gradient_sum.c.
+ *
+ * Every decision here follows from the step number or from a StepState, which is the same on all
+ * ranks, so they decide alike without communicating. */
+#include "train/run.h"
 
 #include "base/os/system.h"
-#include "train/job/memory_check.h"
+#include "train/gradient_sum.h"
 #include "train/signals.h"
 
 typedef struct Loop {
+    const Job *job;
     Run *run;
     Rank *rank;
-    Snapshot *snapshot; /* a view; NULL on all ranks but 0 */
+    Snapshot *snapshot; /* for checkpoints and validation; NULL on all ranks but 0 */
     Loader *loader;
-    int64_t queued;           /* steps */
-    int64_t read;             /* those whose results have been */
-    StepState state;          /* after the latest step whose result was read */
-    unsigned pending_signals; /* seen and not yet served */
-    double seconds;           /* in steps, until `clock` */
+    int64_t queued;           /* steps given to the device */
+    int64_t read;             /* steps whose results have been read back; a GPU's lag behind */
+    StepState state;          /* after the latest of those */
+    unsigned pending_signals; /* seen and not yet acted on */
+    double seconds;           /* spent in steps, until `clock` */
     double clock;
-    double saved_at; /* on that clock: the end of the last save, or else the start */
+    double saved_at; /* on that clock: the end of the last checkpoint, or else the start */
 } Loop;
 
+static bool run_steps(Loop *loop, Error *err);
+static bool train_step(Loop *loop, int64_t step, Error *err);
+static bool begin_step(Loop *loop, int64_t step, Error *err);
+static bool read_results(Loop *loop, int64_t until_step, Error *err);
+static bool rewind_to_repeat(Loop *loop, Error *err);
+static bool validate(Loop *loop, Error *err);
+static bool save_checkpoint(Loop *loop, Error *err);
+
+static bool is_finished(const Loop *loop)
+{
+    return loop->queued == loop->job->timeline.steps;
+}
+
+static bool validation_is_due(const Loop *loop)
+{
+    const Job *job = loop->job;
+    if (!dataset_info(job->dataset)->samples[SPLIT_VALID] || !loop->queued)
+        return false;
+    return is_due(loop->queued, job->eval_every) || is_finished(loop) ||
+           job_pauses(job, loop->queued);
+}
+
+static bool checkpoint_is_due(const Loop *loop)
+{
+    const Job *job = loop->job;
+    return loop->pending_signals || is_due(loop->queued, job->checkpoint_every) ||
+           job_pauses(job, loop->queued) || (job->checkpoint_every && is_finished(loop));
+}
+
+static int stop_signal(const Loop *loop)
+{
+    return is_finished(loop) ? 0 : signals_stop_signal(loop->pending_signals);
+}
+
+/* A checkpoint comes before its step's validation, so that a stop is quick; a run that resumes from
+ * it therefore starts with that validation. */
+static bool train(Loop *loop, Error *err)
+{
+    do {
+        if (validation_is_due(loop) && !validate(loop, err))
+            return false;
+        if (is_finished(loop) || loop->state.diverged_step || job_pauses(loop->job, loop->queued))
+            break;
+        if (!run_steps(loop, err))
+            return false;
+        if (loop->state.diverged_step)
+            break;
+        if (checkpoint_is_due(loop) && !save_checkpoint(loop, err))
+            return false;
+    } while (!stop_signal(loop));
+    return true;
+}
+
+/* Trains until something else is due. The host queues steps without waiting for the device. */
+static bool run_steps(Loop *loop, Error *err)
+{
+    Rank *rank = loop->rank;
+    loop->pending_signals = 0;
+    /* Otherwise the wait while rank 0 writes files would count as part of a step. */
+    if (!group_barrier(rank->group, err))
+        return false;
+    loop->clock = system_seconds();
+    for (;;) {
+        if (!train_step(loop, loop->queued++, err) ||
+            !read_results(loop, loop->queued - rank->backend->lag, err))
+            return false;
+        bool must_drain = is_finished(loop) || loop->state.diverged_step ||
+                          loop->state.must_repeat || checkpoint_is_due(loop) ||
+                          validation_is_due(loop);
+        if (!must_drain)
+            continue;
+        if (!timer_pause(rank->timer, err) || !read_results(loop, loop->queued, err))
+            return false;
+        if (!loop->state.must_repeat)
+            break;
+        if (!rewind_to_repeat(loop, err))
+            return false;
+    }
+    Times times;
+    if (!timer_gather_times(&times, rank->timer, err))
+        return false;
+    if (loop->snapshot)
+        loop->run->observer.timed(loop->run->observer.context, &times);
+    return true;
+}
+
+static bool train_step(Loop *loop, int64_t step, Error *err)
+{
+    Rank *rank = loop->rank;
+    const GradientSum *sum = gradient_sum_for(loop->job);
+    if (!begin_step(loop, step, err))
+        return false;
+
+    /* Gradient accumulation. A round is one micro-batch on each rank; in the last, some have none.
+     */
+    int64_t rounds = job_micro_batches(loop->job, 0).count;
+    int64_t own_rounds = job_micro_batches(loop->job, rank->group->rank).count;
+    for (int64_t index = 0; index < rounds; index++) {
+        Round round = {index, rounds, own_rounds};
+        bool has_micro_batch = index < own_rounds;
+        if (has_micro_batch && !rank_feed_training(rank, loop->loader, err))
+            return false;
+        /* Forward and backward, cut where a bucket of gradients is complete. */
+        for (int b = 0; b < rank->bucket_count; b++) {
+            const BucketRoutines *bucket = &rank->buckets[b];
+            if (has_micro_batch && !rank_run(rank, &bucket->pass[rank->length_bucket], err))
+                return false;
+            if (!sum->accumulate(rank, bucket, round, err))
+                return false;
+        }
+    }
+
+    /* The gradient sum over ranks. Each gets its own slice of it, as in ZeRO. */
+    if (!sum->reduce_scatter(rank, err))
+        return false;
+
+    /* Clipping and the optimizer, on that slice. Phase 0, the unscaling, was part of the sum. */
+    for (int i = 1; i < rank->phase_count; i++) {
+        const PhaseRoutine *phase = &rank->phases[i];
+        if (!rank_time_parallel(rank, TIME_UPDATE, err) || !rank_run(rank, &phase->routine, err))
+            return false;
+        if (!sum->all_gather(rank, phase, err))
+            return false;
+    }
+
+    /* Reading and logging this step's result counts towards the next update. */
+    if (!timer_switch(rank->timer, TIME_UPDATE, step + 1, err))
+        return false;
+    return rank->backend->begin_readback(rank->device, (int)(step % READBACK_SLOTS),
+                                         rank->memory.state, sizeof(StepState), err);
+}
+
+/* Hosts' clocks differ, so only rank 0 watches train.checkpoint_minutes. */
+static unsigned take_pending_signals(const Loop *loop)
+{
+    double minutes = loop->job->recipe.train.checkpoint_minutes;
+    bool is_timed = loop->snapshot && loop->job->checkpoint_every && minutes != SETTING_WORD;
+    bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
+    return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);
+}
+
+/* Sets the learning rate and clears the step statistics, in which signals reach all ranks. */
+static bool begin_step(Loop *loop, int64_t step, Error *err)
+{
+    Rank *rank = loop->rank;
+    const UpdateMemory *memory = &rank->memory;
+    unsigned pending_signals = take_pending_signals(loop);
+    double rate = schedule_rate(&loop->job->schedule, step);
+    group_note(rank->group, ACTIVITY_STEP);
+    rank->step = step;
+    if (!rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
+                               err))
+        return false;
+    if (!rank_clear_step_stats(rank, loop->job->model.stat_count, err))
+        return false;
+    int64_t flags[PENDING_KINDS];
+    for (int i = 0; i < PENDING_KINDS; i++)
+        flags[i] = pending_signals >> i & 1;
+    return !pending_signals ||
+           rank->backend->upload(rank->device, memory->step_stats->pending_signals, flags,
+                                 sizeof flags, err);
+}
+
+/* Waits for the results of the steps before `until_step`, and logs them. */
 static bool read_results(Loop *loop, int64_t until_step, Error *err)
 {
     Rank *rank = loop->rank;
@@ -48,6 +216,31 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
     return true;
 }
 
+/* Starts the loader at the step that follows loop->state. */
+static bool seek(Loop *loop, Error *err)
+{
+    const Job *job = loop->job;
+    loop->queued = loop->read = loop->state.steps;
+    LoaderPlan plan = {.split = SPLIT_TRAIN,
+                       .training = true,
+                       .steps = {loop->queued, job->timeline.steps - loop->queued},
+                       .micro_batches = job_micro_batches(job, loop->rank->group->rank)};
+    loader_free(loop->loader);
+    loop->loader = NULL;
+    return rank_new_loader(&loop->loader, loop->rank, plan, err);
+}
+
+/* Goes back to a step whose gradients overflowed or underflowed the fixed-point sum. The device
+ * has already chosen another scale. */
+static bool rewind_to_repeat(Loop *loop, Error *err)
+{
+    Rank *rank = loop->rank;
+    bool *flag = &rank->memory.state->must_repeat;
+    loop->state.must_repeat = false;
+    timer_rewind(rank->timer, loop->state.steps);
+    return rank->backend->zero(rank->device, flag, sizeof *flag, err) && seek(loop, err);
+}
+
 /* All ranks take part. Rank 0 is then about to write files, and may keep the others waiting. */
 static bool take_snapshot(Loop *loop, Error *err)
 {
@@ -58,35 +251,6 @@ static bool take_snapshot(Loop *loop, Error *err)
         group_note(loop->rank->group, ACTIVITY_UNWATCHED);
     }
     return true;
-}
-
-static bool save_checkpoint(Loop *loop, Error *err)
-{
-    const Observer *observer = &loop->run->observer;
-    if (!rank_gather_optimizer_state(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
-        return false;
-    if (loop->snapshot && !observer->checkpoint(observer->context, loop->snapshot, err))
-        return false;
-    loop->saved_at = system_seconds();
-    return true;
-}
-
-/* Clocks differ, so rank 0 alone reads its own, and the request reaches all ranks with the step. */
-static unsigned take_requests(const Loop *loop)
-{
-    const Job *job = loop->run->job;
-    double minutes = job->recipe.train.checkpoint_minutes;
-    bool is_timed = loop->snapshot && job->checkpoint_every && minutes != SETTING_WORD;
-    bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
-    return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);
-}
-
-static bool validation_is_due(const Loop *loop)
-{
-    const Job *job = loop->run->job;
-    return dataset_info(job->dataset)->samples[SPLIT_VALID] && loop->queued &&
-           (is_due(loop->queued, job->eval_every) || loop->queued == job->timeline.steps ||
-            job_pauses(job, loop->queued));
 }
 
 static bool validate(Loop *loop, Error *err)
@@ -102,29 +266,14 @@ static bool validate(Loop *loop, Error *err)
             observer->validated(observer->context, &evaluation, loop->snapshot, err));
 }
 
-static bool checkpoint_is_due(const Loop *loop)
-{
-    const Job *job = loop->run->job;
-    return loop->pending_signals || is_due(loop->queued, job->checkpoint_every) ||
-           job_pauses(job, loop->queued) ||
-           (job->checkpoint_every && loop->queued == job->timeline.steps);
-}
-
-static int stop_signal(const Loop *loop)
-{
-    if (loop->queued == loop->run->job->timeline.steps)
-        return 0;
-    return signals_stop_signal(loop->pending_signals);
-}
-
-static bool report_times(Loop *loop, Error *err)
+static bool save_checkpoint(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->run->observer;
-    Times times;
-    if (!timer_gather_times(&times, loop->rank->timer, err))
+    if (!rank_gather_optimizer_state(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
         return false;
-    if (loop->snapshot)
-        observer->timed(observer->context, &times);
+    if (loop->snapshot && !observer->checkpoint(observer->context, loop->snapshot, err))
+        return false;
+    loop->saved_at = system_seconds();
     return true;
 }
 
@@ -155,141 +304,35 @@ static bool report_profile(Loop *loop, Error *err)
     return true;
 }
 
-/* Makes the step after those of the state the next one. */
-static bool seek(Loop *loop, Error *err)
+bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
 {
-    const Job *job = loop->run->job;
-    loop->queued = loop->read = loop->state.steps;
-    LoaderPlan plan = {.split = SPLIT_TRAIN,
-                       .training = true,
-                       .steps = {loop->queued, job->timeline.steps - loop->queued},
-                       .micro_batches = job_micro_batches(job, loop->rank->group->rank)};
-    loader_free(loop->loader);
-    loop->loader = NULL;
-    return rank_new_loader(&loop->loader, loop->rank, plan, err);
-}
-
-/* Goes back to a step that did not fit its fixed point. The device has already chosen another. */
-static bool rewind_to_repeat(Loop *loop, Error *err)
-{
-    Rank *rank = loop->rank;
-    bool *flag = &rank->memory.state->must_repeat;
-    loop->state.must_repeat = false;
-    timer_rewind(rank->timer, loop->state.steps);
-    return rank->backend->zero(rank->device, flag, sizeof *flag, err) && seek(loop, err);
-}
-
-/* Queues steps until something else has to happen, and then reads all their results. */
-static bool queue_steps(Loop *loop, Error *err)
-{
-    Rank *rank = loop->rank;
-    do {
-        if (!rank_queue_step(rank, loop->loader, loop->queued++, take_requests(loop), err) ||
-            !read_results(loop, loop->queued - rank->backend->lag, err))
-            return false;
-    } while (loop->queued < rank->job->timeline.steps && !loop->state.diverged_step &&
-             !loop->state.must_repeat && !checkpoint_is_due(loop) && !validation_is_due(loop));
-    return timer_pause(rank->timer, err) && read_results(loop, loop->queued, err);
-}
-
-static bool run_steps(Loop *loop, Error *err)
-{
-    loop->pending_signals = 0;
-    /* Or the others' wait while rank 0 writes files would count as part of a step. */
-    if (!group_barrier(loop->rank->group, err))
-        return false;
-    loop->clock = system_seconds();
-    while (queue_steps(loop, err)) {
-        if (!loop->state.must_repeat)
-            return report_times(loop, err);
-        if (!rewind_to_repeat(loop, err))
+    const Job *job = run->job;
+    Loop loop = {job, run, rank, .state = state, .saved_at = system_seconds()};
+    Snapshot view;
+    if (rank->group->rank == 0) {
+        view = rank_view(rank, run->snapshot);
+        loop.snapshot = &view;
+        group_note(rank->group, ACTIVITY_UNWATCHED); /* it may write files */
+        if (!run->observer.began(run->observer.context, rank->device, rank->comm, err))
             return false;
     }
-    return false;
-}
-
-/* A checkpoint comes before its step's validation, so that a stop is quick; a run that resumes from
- * it therefore starts with that validation. */
-static bool train(Loop *loop, Error *err)
-{
-    for (;;) {
-        if (validation_is_due(loop) && !validate(loop, err))
-            return false;
-        if (loop->queued == loop->run->job->timeline.steps || loop->state.diverged_step ||
-            job_pauses(loop->run->job, loop->queued))
-            return true;
-        if (!run_steps(loop, err))
-            return false;
-        if (loop->state.diverged_step)
-            return true;
-        if (checkpoint_is_due(loop) && !save_checkpoint(loop, err))
-            return false;
-        if (stop_signal(loop))
-            return true;
-    }
-}
-
-static bool train_from(Loop *loop, Error *err)
-{
-    const Job *job = loop->run->job;
-    if (!seek(loop, err))
+    if (!seek(&loop, err))
         return false;
     if (job->profiling)
-        profiler_begin(loop->rank->profiler, loop->rank->timer, loop->queued);
-    bool trained = train(loop, err) && (!job->tracing || report_trace_spans(loop, err)) &&
-                   (!job->profiling || report_profile(loop, err));
-    loader_free(loop->loader);
-    if (trained && loop->snapshot)
-        loop->run->stop_signal = stop_signal(loop);
-    /* The last weights outlast the devices. */
-    loop->snapshot = loop->snapshot ? loop->run->snapshot : NULL;
-    return trained && rank_discard_transient(loop->rank, err) && take_snapshot(loop, err);
-}
+        profiler_begin(rank->profiler, rank->timer, loop.queued);
 
-static bool perform(Run *run, Rank *rank, Error *err)
-{
-    bool leads = rank->group->rank == 0;
-    const Observer *observer = &run->observer;
-    Snapshot view = leads ? rank_view(rank, run->snapshot) : (Snapshot){0};
-    Loop loop = {run, rank, .snapshot = leads ? &view : NULL, .saved_at = system_seconds()};
-    if (!rank_restore(rank, leads ? run->snapshot : NULL, &loop.state, err))
+    bool trained = train(&loop, err);
+    if (trained && job->tracing)
+        trained = report_trace_spans(&loop, err);
+    if (trained && job->profiling)
+        trained = report_profile(&loop, err);
+    loader_free(loop.loader);
+    if (!trained)
         return false;
-    if (run->job->predicting)
-        return observer->consult(observer->context, rank, err);
-    if (!run->training) {
-        Evaluation evaluation = {0};
-        return rank_evaluate(leads ? &run->evaluation : &evaluation, rank, run->split, err);
-    }
-    if (leads) {
-        /* It may write files. */
-        group_note(rank->group, ACTIVITY_UNWATCHED);
-        if (!observer->began(observer->context, rank->device, rank->comm, err))
-            return false;
-    }
-    return train_from(&loop, err);
-}
 
-/* Comes before rank_close: ncclCommAbort or a hung GPU may block that until the process is killed.
- */
-static void report_failure(Run *run, Rank *rank, bool started, Error *err)
-{
-    const Observer *observer = &run->observer;
-    if (err->kind == ERROR_MEMORY)
-        memory_explain(rank, started, err);
-    group_fail(rank->group, err);
-    if (rank->group->rank == 0 && observer->failed)
-        observer->failed(observer->context, err);
-}
-
-bool run_perform(Run *run, ProcessGroup *group, Error *err)
-{
-    Rank rank;
-    /* The barrier keeps every device open until no other can need it. */
-    bool started = rank_open(&rank, run->job, group, run->training, err);
-    bool done = started && perform(run, &rank, err) && group_barrier(group, err);
-    if (!done)
-        report_failure(run, &rank, started, err);
-    group_note(group, ACTIVITY_UNWATCHED);
-    rank_close(&rank, !done);
-    return done;
+    if (loop.snapshot) {
+        run->stop_signal = stop_signal(&loop);
+        loop.snapshot = run->snapshot; /* the last weights must outlast the devices */
+    }
+    return rank_discard_transient(rank, err) && take_snapshot(&loop, err);
 }

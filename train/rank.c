@@ -1,4 +1,4 @@
-/* Setting a rank up. */
+/* Opens a rank's device and compiles its programs. */
 #include "train/rank.h"
 
 static bool group_is_healthy(void *group, Error *err)
@@ -42,7 +42,7 @@ static bool prepare_evaluation(Rank *rank, Error *err)
 }
 
 /* The rank's own chunks, of the gradients of the first `micro_batches` ranks. */
-static Addends pooled_addends(const Rank *rank, int64_t micro_batches)
+static Addends shared_addends(const Rank *rank, int64_t micro_batches)
 {
     int64_t stride = rank_transient_stride(rank, REGION_ARENA) / (int64_t)sizeof(float);
     return (Addends){rank->own_chunks, micro_batches,
@@ -50,25 +50,25 @@ static Addends pooled_addends(const Rank *rank, int64_t micro_batches)
                      rank->buffers[BUFFER_SUM]};
 }
 
-static Addends lone_addends(const Rank *rank, Range chunks, int64_t micro_batches)
+static Addends own_addends(const Rank *rank, Range chunks, int64_t micro_batches)
 {
     return (Addends){chunks, micro_batches, rank->memory.gradients,
                      .sum = (int64_t *)rank->buffers[BUFFER_SUM] + chunks.first * CHUNK};
 }
 
-/* In a pool, the update adds the step's last round of micro-batches itself. */
+/* In shared memory, the update adds the step's last round of micro-batches itself. */
 static Addends last_addends(const Rank *rank)
 {
-    if (!buffers_are_pooled(rank->job))
-        return lone_addends(rank, rank->own_chunks, 0);
+    if (!buffers_share_gradients(rank->job))
+        return own_addends(rank, rank->own_chunks, 0);
     int64_t micro_batches = batch_micro_batches(&rank->job->recipe.batch);
-    return pooled_addends(rank, (micro_batches - 1) % rank->group->size + 1);
+    return shared_addends(rank, (micro_batches - 1) % rank->group->size + 1);
 }
 
-static bool prepare_accumulating(struct BucketPrograms *bucket, Rank *rank, Error *err)
+static bool prepare_accumulating(BucketRoutines *bucket, Rank *rank, Error *err)
 {
-    Addends addends = buffers_are_pooled(rank->job) ? pooled_addends(rank, rank->group->size)
-                                                    : lone_addends(rank, bucket->chunks, 1);
+    Addends addends = buffers_share_gradients(rank->job) ? shared_addends(rank, rank->group->size)
+                                                         : own_addends(rank, bucket->chunks, 1);
     for (int first = 0; first < 2; first++) {
         Call call = update_accumulate_call(&rank->memory, &rank->job->model, addends, first);
         if (!routine_compile(&bucket->accumulate[first], rank->profiler, rank->device, 0, &call, 1,
@@ -87,7 +87,7 @@ static bool prepare_pass(Rank *rank, Error *err)
         buckets_cut(buckets, model, rank->own_chunks.count * rank->group->size, most);
     Call step_stats = update_step_stats_call(&rank->memory, model->stat_count);
     for (int b = 0; b < rank->bucket_count; b++) {
-        struct BucketPrograms *programs = &rank->buckets[b];
+        BucketRoutines *programs = &rank->buckets[b];
         programs->chunks = buckets[b].chunks;
         for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
             if (!compile_nodes(&programs->pass[length_bucket], rank, model->training, length_bucket,
@@ -124,20 +124,26 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
     return true;
 }
 
-bool rank_prepare(Rank *rank, Error *err)
+static bool prepare_training(Rank *rank, Error *err)
 {
+    if (!timer_new(&rank->timer, &rank->arena, rank->comm, rank->job->tracing, err))
+        return false;
     Arena scratch = {0};
-    bool prepared =
-        rank_allocate(rank, err) && prepare_evaluation(rank, err) &&
-        (!rank->training ||
-         (timer_new(&rank->timer, &rank->arena, rank->comm, rank->job->tracing, err) &&
-          prepare_pass(rank, err) && prepare_update(rank, &scratch, err))) &&
-        (!rank->backend->finish_compiling || rank->backend->finish_compiling(rank->device, err));
+    bool prepared = prepare_pass(rank, err) && prepare_update(rank, &scratch, err);
     arena_free(&scratch);
     return prepared;
 }
 
-/* Unlike devices round differently, and then the result would depend on who got which micro-batch.
+bool rank_prepare(Rank *rank, Error *err)
+{
+    if (!rank_allocate(rank, err) || !prepare_evaluation(rank, err))
+        return false;
+    if (rank->training && !prepare_training(rank, err))
+        return false;
+    return !rank->backend->finish_compiling || rank->backend->finish_compiling(rank->device, err);
+}
+
+/* Different devices round differently, so the result would depend on the device count.
  */
 static bool check_devices_alike(const Rank *rank, Error *err)
 {
@@ -154,7 +160,8 @@ static bool check_devices_alike(const Rank *rank, Error *err)
     return true;
 }
 
-/* Like devices should choose alike, but only their libraries' heuristics see to that. */
+/* Identical devices should choose the same kernels, but only cuBLAS's and cuDNN's heuristics see to
+ * that. */
 static bool check_algorithms_alike(const Rank *rank, Error *err)
 {
     const Device *own = rank->device;

@@ -1,4 +1,4 @@
-/* One device's part of a job: its memory and its compiled programs. All ranks of a team call each
+/* One device's part of a job: its memory and its compiled programs. All ranks of a group call each
  * function here together, unless it says otherwise. */
 #pragma once
 
@@ -6,6 +6,20 @@
 #include "train/buckets.h"
 #include "train/buffers.h"
 #include "train/profile/profiler.h"
+
+/* The part of the training pass that completes one bucket of gradients. */
+typedef struct BucketRoutines {
+    Range chunks;
+    Routine pass[MAX_LENGTH_BUCKETS];
+    Routine accumulate[2]; /* [0] adds to the integer sum, and [1] starts it */
+} BucketRoutines;
+
+/* An UpdatePhase, compiled. */
+typedef struct PhaseRoutine {
+    Routine routine;
+    double *squared_norms;
+    int squared_norms_per_chunk;
+} PhaseRoutine;
 
 typedef struct Rank {
     const Job *job;
@@ -20,38 +34,31 @@ typedef struct Rank {
 
     bool training;
     void *buffers[BUFFER_COUNT];
-    UpdateMemory memory; /* the same blocks, by name */
-    Range own_chunks;
-    Counts counts;     /* of the micro-batches fed since the tally was cleared */
-    int length_bucket; /* of the micro-batch fed last */
+    UpdateMemory memory; /* the same buffers, by name */
+    Range own_chunks;    /* the slice of the weights that this rank updates */
+    Counts counts;       /* of the micro-batches fed since the step statistics were cleared */
+    int length_bucket;   /* of the micro-batch fed last */
 
     Routine evaluation[MAX_LENGTH_BUCKETS];
-    struct BucketPrograms {
-        Range chunks;
-        Routine pass[MAX_LENGTH_BUCKETS];
-        Routine accumulate[2]; /* by whether the sum starts with it */
-    } buckets[MAX_BUCKETS];
+    BucketRoutines buckets[MAX_BUCKETS];
     int bucket_count;
-    struct PhaseRoutine {
-        Routine routine;
-        double *squared_norms;
-        int squared_norms_per_chunk;
-    } phases[MAX_PHASES];
+    PhaseRoutine phases[MAX_PHASES];
     int phase_count;
 } Rank;
 
 /* rank_close follows even a failed rank_open. */
 bool rank_open(Rank *rank, const Job *job, ProcessGroup *group, bool training, Error *err);
 void rank_close(Rank *rank, bool failed);
-/* The part of rank_open that allocates and compiles. Only the link's `allocate` involves others. */
+/* The part of rank_open that allocates and compiles. Only the communicator's `allocate` involves
+ * others. */
 bool rank_prepare(Rank *rank, Error *err);
 
-/* Shared blocks get only their addresses here. They take memory once they are claimed. */
+/* Shared buffers get only their addresses here. They take memory once they are claimed. */
 bool rank_allocate(Rank *rank, Error *err);
 bool rank_claim(Rank *rank, BufferPlacement placement, Error *err);
 /* After this, the rank runs no program. */
 bool rank_discard_transient(Rank *rank, Error *err);
-/* These two are for one rank alone. The stride is in bytes, from one rank's block to the next. */
+/* These two are for one rank alone. The stride is in bytes, from one rank's buffer to the next. */
 int64_t rank_transient_stride(const Rank *rank, int buffer);
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
 
@@ -61,27 +68,34 @@ bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err);
 /* For rank 0 alone: a snapshot to fill until the next step, at the least cost. It borrows the
  * devices' vectors where the host can read them, and else those of `snapshot`. */
 Snapshot rank_view(const Rank *rank, const Snapshot *snapshot);
-/* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer's
- * slices. The others pass NULL. */
+/* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer
+ * state. The others pass NULL. */
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
 bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err);
 
-/* Gives all ranks the owners' `chunks` of a collective vector. There may be none. */
+/* All-gathers `chunks`, which may be empty, of a vector that the communicator allocated. */
 bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err);
 
 /* A loader for this rank, with its part of the host's workers. */
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
 
-/* Queues step `step` (from 0), and posts the StepState after it to mail slot step % READBACK_SLOTS.
- * `pending_signals` has a bit for each of the tally's requests that this host makes. */
-bool rank_queue_step(Rank *rank, Loader *loader, int64_t step, unsigned pending_signals,
-                     Error *err);
-
-/* The parts that a step and an evaluation share. Summing also adds up the counts. */
-bool rank_clear_step_stats(Rank *rank, int64_t measures, Error *err);
+/* These five are for one rank alone. Feeding uploads the loader's next micro-batch, and in training
+ * also times that. */
+bool rank_run(Rank *rank, const Routine *routine, Error *err);
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
-bool rank_sum_step_stats(Rank *rank, int64_t measures, Error *err);
+bool rank_feed_training(Rank *rank, Loader *loader, Error *err);
+bool rank_clear_step_stats(Rank *rank, int64_t stat_count, Error *err);
+
+/* Work queued from now on counts as `use`. The second does nothing on a single device. */
+bool rank_time(Rank *rank, TimeUse use, Error *err);
+bool rank_time_parallel(Rank *rank, TimeUse use, Error *err);
+
+/* All-reduces the step statistics, with the loader's counts. The other two are its halves: `first`
+ * and `end` are in bytes. */
+bool rank_sum_step_stats(Rank *rank, int64_t stat_count, Error *err);
+bool rank_upload_counts(Rank *rank, Error *err);
+bool rank_all_reduce_stats(Rank *rank, int64_t first, int64_t end, Error *err);
 
 typedef struct ClassCounts {
     int64_t correct;
@@ -103,8 +117,8 @@ bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err);
 
 typedef void Predicted(void *context, int64_t sample, const float *outputs);
 
-/* Reports each sample of the test split in turn. For a team of one. */
+/* Reports each sample of the test split in turn. For a group of one. */
 bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err);
 
-/* A language model's logits for token `row` of one sequence. For a team of one. */
+/* A language model's logits for token `row` of one sequence. For a group of one. */
 bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err);

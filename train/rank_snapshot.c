@@ -131,7 +131,7 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
     const Model *model = &rank->job->model;
     const UpdateMemory *memory = &rank->memory;
     /* Steps exchange these only as their working copy. */
-    if (!buffers_are_pooled(rank->job) &&
+    if (!buffers_share_gradients(rank->job) &&
         !rank_gather_chunks(rank, memory->weights, buffers_bf16_chunks(rank->job),
                             CHUNK * sizeof(float), err))
         return false;
@@ -159,7 +159,7 @@ static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
 
 bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err)
 {
-    bool is_whole = buffers_are_pooled(rank->job);
+    bool is_whole = buffers_share_gradients(rank->job);
     for (int i = 0; i < rank->job->optimizer.state_count; i++)
         if ((!is_whole && !gather_slot_into_sum(rank, i, err)) ||
             (snapshot &&

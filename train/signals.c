@@ -18,7 +18,7 @@ static const double echo_seconds = 1;
 
 static atomic_uint received;
 
-int request_signal(PendingSignal request)
+int signals_number(PendingSignal request)
 {
     return signals[request];
 }

@@ -13,7 +13,7 @@ typedef enum PendingSignal {
     PENDING_TIMER = PENDING_SIGNALS, /* train.checkpoint_minutes have passed: save and go on */
 } PendingSignal;
 
-int request_signal(PendingSignal request);
+int signals_number(PendingSignal request);
 
 /* The signal that asks to stop, of some requests with a bit each; 0 if none does. */
 int signals_stop_signal(unsigned pending_signals);

@@ -1,5 +1,5 @@
 /* The process that the user started, when each rank has its own. It computes nothing, so it can
- * still speak when any rank has died or frozen. */
+ * still report when any rank has died or frozen. */
 #include "base/os/process.h"
 #include "base/os/shared_memory.h"
 #include "base/os/system.h"
@@ -35,13 +35,13 @@ static void signal_all(const Supervisor *supervisor, int signal)
             process_signal(supervisor->children[rank].process, signal);
 }
 
-static void pass_requests_on(Supervisor *supervisor)
+static void forward_signals(Supervisor *supervisor)
 {
     const Child *leader = &supervisor->children[0];
     unsigned pending_signals = signals_take();
-    for (int request = 0; request < PENDING_SIGNALS && leader->process; request++)
-        if (pending_signals & BIT(request))
-            process_signal(leader->process, request_signal(request));
+    for (int kind = 0; kind < PENDING_SIGNALS && leader->process; kind++)
+        if (pending_signals & BIT(kind))
+            process_signal(leader->process, signals_number(kind));
 }
 
 static void record_ending(Supervisor *supervisor, int rank, Ending ending)
@@ -52,7 +52,7 @@ static void record_ending(Supervisor *supervisor, int rank, Ending ending)
         return;
     if (signal_requests_stop(ending.signal)) {
         /* Before training, these end a rank as they would any program. The others may be further
-         * on, and would take the same signal as a request and wait for this rank. */
+         * on, and would take the same signal as a pending one and wait for this rank. */
         supervisor->status = ending.status;
         supervisor->stopping = true;
         signal_all(supervisor, SIGKILL);
@@ -70,24 +70,21 @@ static void inspect(Supervisor *supervisor, int rank)
 {
     Child *child = &supervisor->children[rank];
     Ending ending;
-    if (process_ended(&ending, child->process)) {
+    Error cause;
+    if (process_ended(&ending, child->process))
         record_ending(supervisor, rank, ending);
-    } else if (stall_seconds(&child->heartbeat,
-                             shared_group_heartbeats(supervisor->shared_group, rank)) >
-               supervisor->timeout_seconds) {
-        Error cause;
-        error_set(&cause, ERROR_RUN, "its process has been frozen for %g s (parallel.timeout)",
-                  supervisor->timeout_seconds);
+    else if (!stall_check_heartbeat(&child->heartbeat,
+                                    shared_group_progress(supervisor->shared_group, rank),
+                                    supervisor->timeout_seconds, "frozen", &cause))
         shared_group_fail(supervisor->shared_group, rank, &cause);
-    }
 }
 
-static bool timer(Supervisor *supervisor, Error *err)
+static bool supervise(Supervisor *supervisor, Error *err)
 {
     StallClock since_failure = {0};
     while (supervisor->running) {
         system_sleep(poll_seconds);
-        pass_requests_on(supervisor);
+        forward_signals(supervisor);
         for (int rank = 0; rank < supervisor->size; rank++)
             if (supervisor->children[rank].process)
                 inspect(supervisor, rank);
@@ -125,7 +122,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
         supervisor.running++;
     }
     signals_hold(false);
-    bool succeeded = timer(&supervisor, err);
+    bool succeeded = supervise(&supervisor, err);
     *status = supervisor.status;
     arena_free(&arena);
     shared_group_free(supervisor.shared_group);

@@ -1,10 +1,17 @@
 #include "base/os/parallel_for.h"
 
-#include "base/common.h"
-
-#include <pthread.h>
+#include <string.h>
 
 enum { MOST_HELPERS = 256 };
+
+bool thread_start(pthread_t *thread, void *(*work)(void *argument), void *argument, Error *err)
+{
+    pthread_t detached;
+    int cause = pthread_create(thread ? thread : &detached, NULL, work, argument);
+    if (!cause && !thread)
+        pthread_detach(detached);
+    return !cause || fail(err, "cannot start a thread: %s", strerror(cause));
+}
 
 void parallel_for(int threads, void *(*work)(void *job), void *job)
 {

@@ -73,7 +73,7 @@ void self_test_print_heading(const SelfTest *test)
 {
     printf("\nSelf-test of %s against the CPU's portable kernels, with the largest relative "
            "differences:\n\n",
-           test->backend->is_host ? "the CPU" : "GPU 0");
+           test->backend->first_device_name);
     print_row(test, -1);
 }
 
@@ -125,7 +125,7 @@ void self_test_print_end(const SelfTest *test)
     int passed = count_rows(test, ROW_PASSED);
     printf("%s: %d of %s passed in %.1f s.%s\n", self_test_passed(test) ? "PASSED" : "FAILED",
            passed, counted(ROW_COUNT - count_rows(test, ROW_HIDDEN), "row").text, test->seconds,
-           test->backend->is_host ? " No GPU was tested." : "");
+           test->backend->self_test_caveat);
 }
 
 static json_t *finding_json(const Finding *finding)

@@ -110,7 +110,7 @@ static const char *advise_input(Arena *arena, const Scaling *scaling, const Job 
 static const char *advise_communication(Arena *arena, const Scaling *scaling, const Job *job)
 {
     const Placement *placement = &job->placement;
-    bool is_staged = placement->transport->on_host && !placement->backend->is_host;
+    bool is_staged = transport_is_staged(placement->transport, placement->backend);
     const char *fewer = scaling_speedup(scaling, scaling->own) < 1
                             ? arena_format(arena, "; %s is quicker as it is, with the same result",
                                            set_devices(arena, job, 1))
@@ -161,7 +161,7 @@ static const char *advise_sharing(Arena *arena, const Job *job)
         return "they share cores, caches, memory or power with each other or with other work; free "
                "the machine, or lower parallel.devices, which with a batch.global changes no "
                "result";
-    if (!placement->backend->is_host)
+    if (!placement->backend->devices_are_threads)
         return "parallel.devices names one GPU twice; give each rank its own";
     return arena_format(arena,
                         "%d devices have %s between them; allow more (taskset, cgroup, "

@@ -29,7 +29,7 @@ int64_t prober_norm_group(const Prober *prober, int64_t micro)
 
 static void add_devices(Trial *trial, const Placement *placement, Setup setup)
 {
-    if (placement->backend->is_host) {
+    if (placement->backend->devices_are_threads) {
         trial_add(trial, "parallel.devices=%d", setup.devices);
         return;
     }

@@ -85,7 +85,7 @@ static void forward_signals(const Trial *trials, int count)
     for (int request = 0; request < PENDING_SIGNALS; request++)
         for (int i = 0; i < count; i++)
             if (trials[i].process && unsent_signals & 1U << request)
-                process_signal(trials[i].process, request_signal(request));
+                process_signal(trials[i].process, signals_number(request));
     unsent_signals = 0;
 }
 

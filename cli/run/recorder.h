@@ -5,7 +5,7 @@
 #include "cli/run/folder.h"
 #include "cli/run/noise.h"
 #include "cli/show/progress.h"
-#include "train/loop.h"
+#include "train/run.h"
 
 /* What a checkpoint carries besides the model's state. Zeroed for a new run. */
 typedef struct History {

@@ -312,7 +312,7 @@ const Backend *backend_check_backend(BackendCheck *backend_check, const Backend 
     checker = (struct Checker){*subject, subject, .backend_check = backend_check};
     Backend *backend = &checker.backend;
     /* Transports then get their memory from `allocate` too. */
-    backend->is_host = false;
+    backend->uses_host_memory = backend->devices_are_threads = false;
     backend->open = backend_check_open;
     backend->close = backend_check_close;
     backend->allocate = backend_check_allocate;

@@ -308,7 +308,11 @@ static bool cpu_interval(double *seconds, Device *device, DeviceEvent *from, Dev
 const Backend cpu_backend = {
     .name = "cpu",
     .device_noun = "CPU device",
-    .is_host = true,
+    .first_device_name = "the CPU",
+    .fast_precision_needs = "a GPU",
+    .self_test_caveat = " No GPU was tested.",
+    .uses_host_memory = true,
+    .devices_are_threads = true,
     .fuses_norms = true,
     .survey = cpu_survey,
     .describe = cpu_describe,

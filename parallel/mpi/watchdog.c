@@ -1,10 +1,10 @@
 #include "parallel/mpi/watchdog.h"
 
-#include "base/os/system.h"
+#include "base/os/parallel_for.h"
+#include "parallel/stall.h"
 
 #include <math.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 
 static const double tick_seconds = 0.02;
@@ -17,23 +17,14 @@ static const double ending_seconds = 10;
 /* A rank's state. Rank 0 answers each one with its own, and the next follows that answer, so none
  * pile up before a frozen rank. */
 typedef struct WatchdogMessage {
-    uint64_t steps; /* points passed that all ranks pass */
+    uint64_t steps; /* as in RankProgress */
     uint64_t activity;
     bool unwatched;
-    bool done; /* from rank 0: all are */
+    bool done; /* from rank 0, it means that all ranks are */
     bool failed;
-    bool printing; /* goes to all ranks, unasked */
+    bool printing; /* the sender prints the failure; goes to all ranks */
     Error error;
 } WatchdogMessage;
-
-typedef struct Peer {
-    uint64_t messages;
-    StallClock silence;
-    uint64_t steps;
-    uint64_t activity;
-    bool unwatched;
-    bool done;
-} Peer;
 
 static struct {
     const MpiModule *module;
@@ -42,9 +33,7 @@ static struct {
     int neighbour; /* the next rank on this host, whose process this one watches; or -1 */
     _Atomic double timeout_seconds;
 
-    atomic_ullong steps;
-    atomic_ullong activity;
-    atomic_bool unwatched;
+    RankProgress own;
     atomic_bool done;
     atomic_bool dismissed; /* all are done, and no message is under way */
     atomic_bool printed;   /* by another rank */
@@ -53,12 +42,16 @@ static struct {
     atomic_bool failed;
     Error error;
 
-    /* The thread's own. */
-    Peer peers[MAX_RANKS];
-    StallClock progress;
+    /* Only the watchdog's thread uses these. */
+    RankProgress peers[MAX_RANKS]; /* each message is a heartbeat */
+    StallClock silence[MAX_RANKS];
+    bool peer_is_done[MAX_RANKS];
+    StallClock stall;
     int dismissals;
     bool may_send;
-} watchdog = {.mutex = PTHREAD_MUTEX_INITIALIZER, .unwatched = true, .may_send = true};
+} watchdog = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER,
+};
 
 static void record(const Error *failure, bool overrules)
 {
@@ -89,9 +82,7 @@ bool watchdog_healthy(ProcessGroup *group, Error *err)
 void watchdog_note(ProcessGroup *group, Activity activity)
 {
     (void)group;
-    watchdog.steps += activity == ACTIVITY_STEP;
-    watchdog.activity++;
-    watchdog.unwatched = activity == ACTIVITY_UNWATCHED;
+    stall_note(&watchdog.own, activity);
 }
 
 void watchdog_report(ProcessGroup *group, Error *err)
@@ -106,7 +97,7 @@ void watchdog_report(ProcessGroup *group, Error *err)
 
 static WatchdogMessage own_state(void)
 {
-    WatchdogMessage state = {watchdog.steps, watchdog.activity, watchdog.unwatched,
+    WatchdogMessage state = {watchdog.own.steps, watchdog.own.activity, watchdog.own.unwatched,
                              .done = watchdog.done};
     state.failed = !watchdog_healthy(NULL, &state.error);
     return state;
@@ -122,9 +113,13 @@ static void send_to(int rank, const WatchdogMessage *message)
 
 static void remember(int rank, const WatchdogMessage *message)
 {
-    Peer *peer = &watchdog.peers[rank];
-    *peer = (Peer){peer->messages + 1, peer->silence,      message->steps,
-                   message->activity,  message->unwatched, message->done};
+    RankProgress *peer = &watchdog.peers[rank];
+    peer->heartbeats++;
+    peer->last_polled = system_seconds();
+    peer->steps = message->steps;
+    peer->activity = message->activity;
+    peer->unwatched = message->unwatched;
+    watchdog.peer_is_done[rank] = message->done;
     if (message->failed)
         record(&message->error, rank == 0 && watchdog.group->rank != 0);
 }
@@ -159,49 +154,34 @@ static void read_messages(bool all_done)
 
 static void check_silence(int rank)
 {
-    Peer *peer = &watchdog.peers[rank];
-    if (stall_seconds(&peer->silence, peer->messages) <= watchdog.timeout_seconds)
-        return;
     Error cause;
-    error_set(&cause, ERROR_RUN,
-              "its process has been frozen or out of reach for %g s (parallel.timeout)",
-              watchdog.timeout_seconds);
-    blame(rank, cause);
+    if (!stall_check_heartbeat(&watchdog.silence[rank], &watchdog.peers[rank],
+                               watchdog.timeout_seconds, "frozen or out of reach", &cause))
+        blame(rank, cause);
 }
 
 static void check_progress(void)
 {
-    uint64_t activity = 0;
-    int hindmost = 0;
-    for (int rank = 0; rank < watchdog.group->size; rank++) {
-        const Peer *peer = &watchdog.peers[rank];
-        activity += peer->activity;
-        if (peer->unwatched || !peer->messages)
-            watchdog.progress = (StallClock){0};
-        /* It is about to be named as frozen, which says more. */
-        if (peer->silence.seconds > watchdog.timeout_seconds / 2)
+    int size = watchdog.group->size;
+    /* A silent rank is about to be reported as frozen, which says more. */
+    for (int rank = 0; rank < size; rank++)
+        if (watchdog.silence[rank].seconds > watchdog.timeout_seconds / 2)
             return;
-        if (peer->steps < watchdog.peers[hindmost].steps)
-            hindmost = rank;
-    }
-    if (stall_seconds(&watchdog.progress, activity) <= watchdog.timeout_seconds)
-        return;
+    int culprit;
     Error cause;
-    error_set(&cause, ERROR_RUN,
-              "no rank has made progress for %g s, and none is further behind than this one; if it "
-              "is only slow, raise parallel.timeout",
-              watchdog.timeout_seconds);
-    blame(hindmost, cause);
+    if (!stall_check_progress(&culprit, &watchdog.stall, watchdog.peers, size,
+                              watchdog.timeout_seconds, &cause))
+        blame(culprit, cause);
 }
 
-/* Each of these two returns whether the watch is over. */
+/* Each of these two returns whether the watchdog is finished. */
 static bool lead(void)
 {
     WatchdogMessage state = own_state();
     remember(0, &state);
     bool all_done = true;
     for (int rank = 0; rank < watchdog.group->size; rank++)
-        all_done &= watchdog.peers[rank].done;
+        all_done &= watchdog.peer_is_done[rank];
     read_messages(all_done);
     for (int rank = 1; rank < watchdog.group->size; rank++)
         check_silence(rank);
@@ -212,7 +192,7 @@ static bool lead(void)
 static bool follow(void)
 {
     read_messages(false);
-    if (watchdog.peers[0].done)
+    if (watchdog.peer_is_done[0])
         return true;
     if (watchdog.may_send) {
         WatchdogMessage state = own_state();
@@ -223,7 +203,7 @@ static bool follow(void)
     return false;
 }
 
-static void *keep_watchdog(void *unused)
+static void *run_watchdog(void *unused)
 {
     while (!(watchdog.group->rank == 0 ? lead() : follow())) {
         /* The launcher sees this too, but may end rank 0 without telling it why. */
@@ -256,12 +236,11 @@ bool watchdog_start(const MpiModule *module, const ProcessGroup *group, const Me
     watchdog.members = members;
     watchdog.neighbour = find_neighbour(group, members);
     watchdog.timeout_seconds = INFINITY;
-    pthread_t thread;
-    int cause = pthread_create(&thread, NULL, keep_watchdog, NULL);
-    if (cause)
-        return fail(err, "cannot start a thread: %s", strerror(cause));
-    pthread_detach(thread);
-    return true;
+    watchdog.may_send = true;
+    watchdog.own.unwatched = true;
+    for (int rank = 0; rank < group->size; rank++)
+        watchdog.peers[rank].unwatched = true;
+    return thread_start(NULL, run_watchdog, NULL, err);
 }
 
 void watchdog_set_timeout(double seconds)
@@ -271,7 +250,7 @@ void watchdog_set_timeout(double seconds)
 
 bool watchdog_await_all(Error *err)
 {
-    watchdog.unwatched = true;
+    watchdog.own.unwatched = true;
     watchdog.done = true;
     while (!watchdog.dismissed) {
         if (!watchdog_healthy(NULL, err))

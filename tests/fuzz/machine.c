@@ -144,6 +144,11 @@ static bool survey_two(DeviceSurvey *survey, Error *err)
     return true;
 }
 
-const Backend cpu_backend = {"cpu", "CPU device", .is_host = true, .survey = survey_two};
+const Backend cpu_backend = {"cpu",
+                             "CPU device",
+                             .fast_precision_needs = "a GPU",
+                             .uses_host_memory = true,
+                             .devices_are_threads = true,
+                             .survey = survey_two};
 const Backend cuda_backend = {"cuda", "GPU", .survey = survey_two};
 // NOLINTEND(bugprone-reserved-identifier)

@@ -79,7 +79,7 @@ static int run_suite(const Backend *backend, const DeviceSurvey *survey)
     for (const struct CMUnitTest *test = agreement_tests; test->name; test++)
         suite_add(&suite, test->name, test->test_func, bench);
     const char *asked = getenv("LOCKSTEP_DRAWN_CASES");
-    int drawn = asked ? (int)strtol(asked, NULL, 10) : backend->is_host ? DRAWN_CASES : 0;
+    int drawn = asked ? (int)strtol(asked, NULL, 10) : backend->uses_host_memory ? DRAWN_CASES : 0;
     for (int i = 0; i < case_count() + drawn; i++) {
         const Case *row =
             i < case_count() ? case_at(i) : case_drawn(&suite.arena, i - case_count());

@@ -123,7 +123,8 @@ static void check_mask(Bench *bench, const Operand *mask, const Problem *forward
 void attention_probe(Problem *problem, Bench *bench)
 {
     const Case *row = problem->row;
-    if (bench->backend->is_host || row->precision != BF16 || row->dims[3] % 8 || !row->threshold)
+    if (bench->backend->uses_host_memory || row->precision != BF16 || row->dims[3] % 8 ||
+        !row->threshold)
         return;
     Problem *forward = problem->forward ? problem->forward : problem;
     Operand mask = read_mask(bench, forward, row->dims[1]);

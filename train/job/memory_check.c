@@ -1,7 +1,5 @@
 #include "train/job/memory_check.h"
 
-#include "parallel/mpi/group.h"
-
 #include <inttypes.h>
 
 typedef struct Offer {
@@ -27,7 +25,7 @@ static Variation lightest(const Gauge *gauge)
     const Job *job = gauge->job;
     Variation variation = as_given(job);
     variation.recompute |= gauge->training && model_field(&job->recipe.model, "recompute");
-    if (job->placement.backend->is_host && !mpi_group())
+    if (job->placement.is_resizable)
         variation.devices = 1;
     return variation;
 }
@@ -94,7 +92,7 @@ static const char *overrides_text(Arena *arena, const Job *job, Variation variat
     if (variation.recompute != job->recipe.model.recompute)
         text = arena_format(arena, "%s model.recompute=true", text);
     /* With more micro-batches, `auto` would take more cores. */
-    bool would_grow = recut && placement->backend->is_host && !mpi_group() &&
+    bool would_grow = recut && placement->is_resizable &&
                       job->recipe.parallel.devices.count == SETTING_WORD &&
                       placement->devices < placement->host_cores;
     if (variation.devices != placement->devices || would_grow)

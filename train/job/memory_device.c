@@ -98,7 +98,7 @@ void memory_explain(Rank *rank, bool started, Error *err)
     if (!group_healthy(rank->group, &earlier))
         return;
     group_note(rank->group, ACTIVITY_UNWATCHED);
-    if (rank->backend->is_host) {
+    if (rank->backend->uses_host_memory) {
         /* A step allocates nothing, so a later lack is the loader's, which names its own remedy. */
         if (!started && !rank->job->predicting)
             memory_advise_host(rank->job, err);

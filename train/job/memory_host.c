@@ -35,7 +35,7 @@ static int64_t scratch_bytes(const Job *job)
     int top = job->model.length_buckets.count - 1;
     Device *device;
     Error ignored;
-    if (!backend->is_host || !backend->open(&device, 0, &ignored))
+    if (!backend->uses_host_memory || !backend->open(&device, 0, &ignored))
         return 0;
     DeviceMemory memory = {0};
     bool known = (job->scoring || compile_graph(device, job->model.training[top], &ignored)) &&

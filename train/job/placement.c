@@ -142,7 +142,7 @@ static bool check_present(const PlacementChooser *chooser, Error *err)
 {
     const Placement *placement = chooser->placement;
     int present = placement->present;
-    if (placement->backend->is_host) {
+    if (placement->backend->devices_are_threads) {
         if (chooser->mpi)
             warn_of_crowded_host(chooser);
         else if (placement->devices > present)
@@ -196,6 +196,7 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
                                " micro-batches of a step; try batch.micro=%" PRId64,
                                wanted.count, micro_batches,
                                largest_divisor(batch->global, batch->global / wanted.count));
+    placement->is_resizable = placement->backend->devices_are_threads && !chooser->mpi;
     placement->devices = (int)wanted.count;
     placement->ordinals = wanted.ordinals;
     /* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
@@ -218,15 +219,16 @@ static bool ordinals_repeat(const Placement *placement)
 
 bool placement_is_crowded(const Placement *placement)
 {
-    return placement->backend->is_host ? placement->host_devices > placement->host_cores
-                                       : ordinals_repeat(placement);
+    return placement->backend->devices_are_threads ? placement->host_devices > placement->host_cores
+                                                   : ordinals_repeat(placement);
 }
 
 /* Whether the ranks have GPUs, and no two the same one. */
 static bool find_separate_gpus(bool *separate, const PlacementChooser *chooser, Error *err)
 {
     const Placement *placement = chooser->placement;
-    *separate = !placement->backend->is_host && (chooser->mpi || !ordinals_repeat(placement));
+    *separate =
+        !placement->backend->devices_are_threads && (chooser->mpi || !ordinals_repeat(placement));
     if (!*separate || !chooser->mpi)
         return true;
     GpuIdentity own;
@@ -258,7 +260,7 @@ static bool choose_transport(const PlacementChooser *chooser, Error *err)
     if (wanted == TRANSPORT_NCCL && !separate_gpus)
         return settings_refuse(err, &chooser->settings->origin, "transport",
                                "nccl needs a GPU for each rank; use auto or %s", plain->name);
-    placement->shares_devices = !placement->backend->is_host && !separate_gpus;
+    placement->shares_devices = !placement->backend->devices_are_threads && !separate_gpus;
     placement->transport = plain;
     if (wanted == TRANSPORT_MPI)
         return mpi_transport.available(err) || lacking(chooser, "transport", err);

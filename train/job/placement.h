@@ -25,6 +25,7 @@ typedef struct Placement {
     int64_t call_bytes; /* as in a DeviceSurvey */
     bool processes;
     bool shares_devices; /* two ranks have one GPU */
+    bool is_resizable;   /* the devices are threads, and no launcher has fixed their number */
     int devices;
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
     int host_devices;        /* the ranks on this host */

@@ -40,13 +40,13 @@ bool precision_resolve(Job *job, Error *err)
         train->precision = PRECISION_FP32;
         return true;
     }
-    /* tf32 only permits rounding, so a GPU's run can be scored and continued in fp32 anywhere. */
+    /* tf32 only permits rounding, so a GPU's run can be evaluated and continued in fp32 anywhere.
+     */
     if (train->precision == PRECISION_TF32 && job->saved_recipe &&
         job->saved_recipe->train.precision == PRECISION_TF32)
         return true;
     error_set(err, ERROR_INPUT, "%s needs %s; use fp32, or %s to take it wherever there is one",
-              name,
-              job->placement.backend->is_host ? "a GPU" : "a GPU of compute capability 8.0 or more",
+              name, job->placement.backend->fast_precision_needs,
               train->precision == PRECISION_BF16 ? "mixed" : "auto");
     settings_locate(err, &train->origin, "precision");
     return placement_excuse(job->planning, &job->warnings, err);

@@ -105,7 +105,7 @@ static bool time_sum(double *seconds, Bench *bench, void *const vectors[2], int6
 static bool choose_vector_bytes(int64_t *bytes, const Bench *bench, Error *err)
 {
     int devices = bench->group->host_size;
-    if (bench->backend->is_host) {
+    if (bench->backend->uses_host_memory) {
         *bytes = smaller(larger(HOST_VECTOR_BYTES / devices, CORE_VECTOR_BYTES),
                          system_memory_bytes() / 8 / devices);
         return true;

@@ -39,7 +39,7 @@ bool timer_new(Timer **timer, Arena *arena, Communicator *comm, bool tracing, Er
     for (int i = 0; i < EVENTS; i++)
         if (!comm->device->backend->new_event(&made->switches[i].event, comm->device, err))
             return false;
-    made->trace_span_capacity = tracing ? TRACE_TRACE_SPANS / comm->group->size : 0;
+    made->trace_span_capacity = tracing ? MAX_TRACE_SPANS / comm->group->size : 0;
     made->trace_spans = ARENA_NEW(arena, TraceSpan, made->trace_span_capacity);
     size_t bytes =
         comm->group->size * (sizeof(Times) + made->trace_span_capacity * sizeof(TraceSpan));

@@ -33,7 +33,7 @@ typedef struct TraceSpan {
     int64_t step; /* from 0 */
 } TraceSpan;
 
-enum { TRACE_TRACE_SPANS = 1 << 17 }; /* of all devices together; the latest are kept */
+enum { MAX_TRACE_SPANS = 1 << 17 }; /* of all devices together; the latest are kept */
 
 typedef struct Timer Timer;
 

@@ -119,6 +119,9 @@ static bool cuda_poison(Device *device, void *memory, size_t bytes, Error *err)
 const Backend cuda_backend = {
     .name = "cuda",
     .device_noun = "GPU",
+    .first_device_name = "GPU 0",
+    .fast_precision_needs = "a GPU of compute capability 8.0 or more",
+    .self_test_caveat = "",
     .lag = 2,
     .survey = cuda_survey,
     .describe = cuda_describe,

@@ -1,4 +1,4 @@
-/* What ranks are started for: to train, to score one split, or to predict. */
+/* What ranks are started for: to train, to evaluate one split, or to predict. */
 #pragma once
 
 #include "train/rank.h"
@@ -8,30 +8,31 @@ typedef struct Observer {
     void *context;
     /* The devices of all ranks are ready. */
     bool (*began)(void *context, const Device *device, const Communicator *comm, Error *err);
-    /* `seconds` is the time in training steps since the start of this task, and `times` is this
+    /* `seconds` is the time in training steps since the start of this run, and `times` is this
      * step on rank 0's device. */
     bool (*stepped)(void *context, const StepState *state, double seconds, const Times *times,
                     Error *err);
-    /* The steps of this task so far, as a mean over all devices. Comes before the next two. */
+    /* The steps of this run so far, as a mean over all devices. Precedes each checkpoint and
+     * validation. */
     void (*timed)(void *context, const Times *times);
     bool (*checkpoint)(void *context, const Snapshot *snapshot, Error *err);
-    /* The snapshot's weights and state are those that were scored. */
+    /* The snapshot's weights and state are those that were evaluated. */
     bool (*validated)(void *context, const Evaluation *evaluation, const Snapshot *snapshot,
                       Error *err);
-    /* After the last step, if the job is tracing: `count` laps for each rank in turn. */
+    /* After the last step, if the job is tracing: `count` trace spans for each rank in turn. */
     void (*traced)(void *context, const TraceSpan *trace_spans, int64_t count);
     /* Likewise, if it is profiling. */
     void (*profiled)(void *context, const Profile *profile);
-    /* The team's first failure, before the devices are closed, which may block. Optional. */
+    /* The group's first failure, before the devices are closed, which may block. Optional. */
     void (*failed)(void *context, const Error *failure);
-    /* The only one, if the job is predicting: asks what it likes of the loaded model. */
+    /* The only callback of a job that predicts: runs the loaded model as it likes. */
     bool (*consult)(void *context, Rank *rank, Error *err);
 } Observer;
 
 typedef struct Run {
     const Job *job;
     bool training;
-    Split split; /* to score, if not training */
+    Split split; /* to evaluate, if not training */
 
     /* The rest is for rank 0 alone. */
     Snapshot *snapshot; /* the state to start from; after training, the last weights */
@@ -40,5 +41,8 @@ typedef struct Run {
     Evaluation evaluation; /* of `split`. The caller sets `classes`, which validation uses too. */
 } Run;
 
-/* Does one rank's part, and tells the team of a failure. Divergence is none: see StepState. */
+/* Does one rank's part, and tells the group of a failure. Divergence is not one: see StepState. */
 bool run_perform(Run *run, ProcessGroup *group, Error *err);
+
+/* Trains an open rank onwards from `state`, until the run ends, pauses, diverges or is stopped. */
+bool train_loop(Run *run, Rank *rank, StepState state, Error *err);

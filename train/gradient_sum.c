@@ -1,0 +1,119 @@
+#include "train/gradient_sum.h"
+
+/* Message passing: each device adds up its own micro-batches, and the transport (NCCL, MPI, or host
+ * memory between GPUs) carries the sums and the weights. */
+
+static bool reduce_bucket(Rank *rank, const BucketRoutines *bucket, Error *err)
+{
+    Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
+    return rank->comm->transport->reduce(rank->comm, rank->buffers[BUFFER_SUM],
+                                         rank->own_chunks.count * CHUNK, part, err);
+}
+
+static bool message_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
+{
+    if (round.index == round.own_count)
+        return true;
+    if (!rank_run(rank, &bucket->accumulate[round.index == 0], err))
+        return false;
+    /* As in DDP, a finished bucket is reduced while the last backward pass goes on. */
+    bool sends = round.index == round.own_count - 1 && rank->comm->transport->overlaps;
+    return !sends || reduce_bucket(rank, bucket, err);
+}
+
+/* Each weight travels in the type that graphs read it in. */
+static bool message_all_gather(Rank *rank, const PhaseRoutine *phase, Error *err)
+{
+    const Job *job = rank->job;
+    const UpdateMemory *memory = &rank->memory;
+    if (!rank_time_parallel(rank, TIME_COMMUNICATION, err))
+        return false;
+    if (phase->squared_norms)
+        return rank_gather_chunks(rank, phase->squared_norms, buffers_all_chunks(job),
+                                  phase->squared_norms_per_chunk * (int64_t)sizeof(double), err);
+    return rank_gather_chunks(rank, memory->weights, buffers_fp32_chunks(job),
+                              CHUNK * sizeof *memory->weights, err) &&
+           rank_gather_chunks(rank, memory->low_precision, buffers_bf16_chunks(job),
+                              CHUNK * sizeof *memory->low_precision, err);
+}
+
+static bool begin_reduction(Rank *rank, Error *err)
+{
+    return rank_time_parallel(rank, TIME_COMMUNICATION, err) &&
+           profiler_begin_reduction(rank->profiler, err);
+}
+
+static bool message_reduce_scatter(Rank *rank, Error *err)
+{
+    const Transport *transport = rank->comm->transport;
+    int64_t stats = rank->job->model.stat_count;
+    if (transport->overlaps) {
+        if (!begin_reduction(rank, err) || !transport->join(rank->comm, err))
+            return false;
+        if (!rank_sum_step_stats(rank, stats, err))
+            return false;
+    } else {
+        /* The small all-reduce goes first and absorbs the wait for the slowest rank, so the time of
+         * the large one is communication alone. */
+        if (!rank_time_parallel(rank, TIME_WAITING, err) || !rank_sum_step_stats(rank, stats, err))
+            return false;
+        if (!begin_reduction(rank, err) || !reduce_bucket(rank, &rank->buckets[0], err))
+            return false;
+    }
+    const PhaseRoutine *unscale = &rank->phases[0];
+    if (!rank_time(rank, TIME_UPDATE, err) || !rank_run(rank, &unscale->routine, err))
+        return false;
+    return message_all_gather(rank, unscale, err);
+}
+
+/* Shared memory: the owner of a slice reads every rank's gradients where the backward pass left
+ * them, and writes the weights where all read them. Barriers take the place of collectives. */
+
+static bool barrier(Rank *rank, Error *err)
+{
+    return rank_time_parallel(rank, TIME_WAITING, err) && group_barrier(rank->group, err);
+}
+
+static bool shared_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
+{
+    /* Unscaling adds the last round itself, so that sum is never stored. */
+    if (round.index == round.count - 1)
+        return true;
+    if (!barrier(rank, err) || !rank_time_parallel(rank, TIME_COMMUNICATION, err))
+        return false;
+    return rank_run(rank, &bucket->accumulate[round.index == 0], err) && barrier(rank, err);
+}
+
+/* Two all-reduces, which are also the barriers: target counts before unscaling, and then the
+ * gradients' exponents for the overflow check. */
+static bool shared_reduce_scatter(Rank *rank, Error *err)
+{
+    const Routine *unscale = &rank->phases[0].routine;
+    int64_t cut = offsetof(StepStats, pending_signals);
+    int64_t end = step_stats_bytes(rank->job->model.stat_count);
+    if (!rank_upload_counts(rank, err))
+        return false;
+    if (rank->group->size == 1)
+        return rank_time(rank, TIME_UPDATE, err) && rank_run(rank, unscale, err);
+    if (!rank_time(rank, TIME_WAITING, err) || !rank_all_reduce_stats(rank, cut, end, err))
+        return false;
+    if (!rank_time(rank, TIME_COMMUNICATION, err) || !rank_run(rank, unscale, err))
+        return false;
+    return profiler_begin_reduction(rank->profiler, err) &&
+           rank_all_reduce_stats(rank, 0, cut, err);
+}
+
+static bool shared_all_gather(Rank *rank, const PhaseRoutine *phase, Error *err)
+{
+    (void)phase;
+    return barrier(rank, err);
+}
+
+const GradientSum *gradient_sum_for(const Job *job)
+{
+    static const GradientSum message_passing = {message_accumulate, message_reduce_scatter,
+                                                message_all_gather};
+    static const GradientSum shared_memory = {shared_accumulate, shared_reduce_scatter,
+                                              shared_all_gather};
+    return buffers_share_gradients(job) ? &shared_memory : &message_passing;
+}
