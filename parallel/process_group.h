@@ -1,5 +1,5 @@
-/* The ranks of one run, as one of them sees the others: enough to meet, to hand over a few bytes
- * and to fail together. Tensors travel by a Transport. */
+/* The ranks of one run, as one of them sees the others: barriers, small broadcasts
+ * and failure. Tensors travel by a Transport. */
 #pragma once
 
 #include "base/error.h"
@@ -16,7 +16,7 @@ typedef struct ProcessGroup {
 
 typedef enum Activity {
     ACTIVITY_STEP,      /* a point that every rank passes */
-    ACTIVITY_WORKING,   /* progress of this rank's own; ends an excuse */
+    ACTIVITY_WORKING,   /* progress of this rank's own; ends ACTIVITY_UNWATCHED */
     ACTIVITY_UNWATCHED, /* loading or saving, which may take any time */
 } Activity;
 
@@ -33,7 +33,7 @@ typedef struct ProcessGroupKind {
 bool group_barrier(ProcessGroup *group, Error *err);
 /* Gives every rank the bytes of rank 0. */
 bool group_broadcast(ProcessGroup *group, void *data, size_t bytes, Error *err);
-/* One zeroed block for all the ranks of a host, which lasts as long as the team. It is as
+/* One zeroed buffer for all the ranks of a host, which lasts as long as the group. It is as
  * shared_map leaves it. */
 bool group_share(void **memory, ProcessGroup *group, size_t bytes, Error *err);
 
@@ -44,5 +44,5 @@ bool group_healthy(ProcessGroup *group, Error *err);
 /* Tells the others that this rank has not stalled. */
 void group_note(ProcessGroup *group, Activity activity);
 
-/* Ends the other ranks' waits. `err` becomes the team's first failure, with its rank. */
+/* Ends the other ranks' waits. `err` becomes the group's first failure, with its rank. */
 void group_fail(ProcessGroup *group, Error *err);

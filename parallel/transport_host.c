@@ -1,4 +1,4 @@
-/* Collectives through the memory of one host. Every rank's vectors lie in one shared block, so an
+/* Collectives through the memory of one host. Every rank's vectors lie in one shared buffer, so an
  * owner reads the others' directly and nothing is copied twice. */
 #include "parallel/transport.h"
 
@@ -12,7 +12,7 @@ enum { TILE = 2048 }; /* elements summed over all ranks while they stay in cache
 
 typedef struct HostCommunicator {
     Communicator comm;
-    struct Vector {
+    struct HostVector {
         char *own;
         int64_t stride; /* from one rank's copy to the next */
     } vectors[MAX_COMM_VECTORS];
@@ -52,14 +52,14 @@ static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err
     *memory = (char *)block + comm->group->rank * stride;
     shared_claim(*memory, bytes);
     assert(host->vector_count < MAX_COMM_VECTORS);
-    host->vectors[host->vector_count++] = (struct Vector){*memory, stride};
+    host->vectors[host->vector_count++] = (struct HostVector){*memory, stride};
     return true;
 }
 
 /* Another rank's copy of one of this rank's vectors. */
 static void *copy_of(Communicator *comm, void *own, int rank)
 {
-    const struct Vector *vector = ((HostCommunicator *)comm)->vectors;
+    const struct HostVector *vector = ((HostCommunicator *)comm)->vectors;
     while (vector->own != own)
         vector++;
     return vector->own + (rank - comm->group->rank) * vector->stride;

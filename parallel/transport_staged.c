@@ -1,4 +1,4 @@
-/* Lets a transport that works on host memory serve a GPU: each device vector has a twin on the
+/* Lets a transport that works on host memory serve a GPU: each device vector has a mirror on the
  * host, which is filled before a collective and copied back after it. */
 #include "parallel/transport.h"
 
@@ -8,11 +8,11 @@
 typedef struct StagedCommunicator {
     Communicator comm;
     Communicator *inner;
-    struct Twin {
+    struct HostMirror {
         char *device;
         char *host;
-    } twins[MAX_COMM_VECTORS];
-    int twin_count;
+    } mirrors[MAX_COMM_VECTORS];
+    int mirror_count;
 } StagedCommunicator;
 
 static void close_comm(Communicator *comm, bool failed)
@@ -31,63 +31,64 @@ static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err
         (comm->group->size > 1 &&
          !staged->inner->transport->allocate(&host, staged->inner, bytes, err)))
         return false;
-    assert(staged->twin_count < MAX_COMM_VECTORS);
-    staged->twins[staged->twin_count++] = (struct Twin){*memory, host};
+    assert(staged->mirror_count < MAX_COMM_VECTORS);
+    staged->mirrors[staged->mirror_count++] = (struct HostMirror){*memory, host};
     return true;
 }
 
-static const struct Twin *twin_of(Communicator *comm, void *device_memory)
+static const struct HostMirror *mirror_of(Communicator *comm, void *device_memory)
 {
-    const struct Twin *twin = ((StagedCommunicator *)comm)->twins;
-    while (twin->device != device_memory)
-        twin++;
-    return twin;
+    const struct HostMirror *mirror = ((StagedCommunicator *)comm)->mirrors;
+    while (mirror->device != device_memory)
+        mirror++;
+    return mirror;
 }
 
-static bool to_host(Communicator *comm, const struct Twin *twin, Range part, int64_t unit,
+static bool to_host(Communicator *comm, const struct HostMirror *mirror, Range part, int64_t unit,
                     Error *err)
 {
     return !part.count || comm->device->backend->download(
-                              comm->device, twin->host + part.first * unit,
-                              twin->device + part.first * unit, part.count * unit, err);
+                              comm->device, mirror->host + part.first * unit,
+                              mirror->device + part.first * unit, part.count * unit, err);
 }
 
-static bool to_device(Communicator *comm, const struct Twin *twin, Range part, int64_t unit,
+static bool to_device(Communicator *comm, const struct HostMirror *mirror, Range part, int64_t unit,
                       Error *err)
 {
     return !part.count ||
-           comm->device->backend->upload(comm->device, twin->device + part.first * unit,
-                                         twin->host + part.first * unit, part.count * unit, err);
+           comm->device->backend->upload(comm->device, mirror->device + part.first * unit,
+                                         mirror->host + part.first * unit, part.count * unit, err);
 }
 
 static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
 {
     Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    const struct Twin *twin = twin_of(comm, values);
-    return !twin->host || (to_host(comm, twin, part, sizeof *values, err) &&
-                           inner->transport->all_reduce(inner, (int64_t *)twin->host, part, err) &&
-                           to_device(comm, twin, part, sizeof *values, err));
+    const struct HostMirror *mirror = mirror_of(comm, values);
+    return !mirror->host ||
+           (to_host(comm, mirror, part, sizeof *values, err) &&
+            inner->transport->all_reduce(inner, (int64_t *)mirror->host, part, err) &&
+            to_device(comm, mirror, part, sizeof *values, err));
 }
 
 static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
 {
     Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    const struct Twin *twin = twin_of(comm, values);
+    const struct HostMirror *mirror = mirror_of(comm, values);
     Range own = slice_overlap(part, slice, comm->group->rank);
-    return !twin->host ||
-           (to_host(comm, twin, part, sizeof *values, err) &&
-            inner->transport->reduce(inner, (int64_t *)twin->host, slice, part, err) &&
-            to_device(comm, twin, own, sizeof *values, err));
+    return !mirror->host ||
+           (to_host(comm, mirror, part, sizeof *values, err) &&
+            inner->transport->reduce(inner, (int64_t *)mirror->host, slice, part, err) &&
+            to_device(comm, mirror, own, sizeof *values, err));
 }
 
 static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
 {
     Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    const struct Twin *twin = twin_of(comm, data);
+    const struct HostMirror *mirror = mirror_of(comm, data);
     Range own = slice_overlap(part, slice, comm->group->rank);
-    return !twin->host || (to_host(comm, twin, own, 1, err) &&
-                           inner->transport->all_gather(inner, twin->host, slice, part, err) &&
-                           to_device(comm, twin, part, 1, err));
+    return !mirror->host || (to_host(comm, mirror, own, 1, err) &&
+                             inner->transport->all_gather(inner, mirror->host, slice, part, err) &&
+                             to_device(comm, mirror, part, 1, err));
 }
 
 static const Transport staged_transport = {

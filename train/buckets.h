@@ -12,5 +12,5 @@ typedef struct GradientBucket {
 } GradientBucket;
 
 /* Covers all nodes and `chunks` chunks with at most `most` buckets, and returns how many. They
- * are the same for every rung. */
+ * are the same for every length bucket. */
 int buckets_cut(GradientBucket buckets[MAX_BUCKETS], const Model *model, int64_t chunks, int most);

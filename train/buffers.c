@@ -71,9 +71,9 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
     const Model *model = &job->model;
     int64_t float_bytes = sizeof(float);
     int64_t chunks = buffers_all_chunks(job).count;
-    int64_t slot_bytes =
+    int64_t state_bytes =
         (buffers_are_shared(job) ? chunks : buffers_slice_chunks(job)) * CHUNK * float_bytes;
-    int64_t measures = larger(model->stat_count, model->scores);
+    int64_t stat_count = larger(model->stat_count, model->scores);
     int64_t low_precision_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
     const int64_t always[BUFFER_COUNT] = {
         [REGION_ARENA] =
@@ -87,26 +87,26 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         [REGION_FROZEN_LOW_PRECISION] = model->fp32_frozen_chunks < model->frozen_chunks
                                             ? model->frozen_chunks * low_precision_chunk_bytes
                                             : 0,
-        [REGION_STATS] = measures * float_bytes,
+        [REGION_STATS] = stat_count * float_bytes,
         [REGION_RUNNING] = model->stat_count * float_bytes,
-        [BUFFER_STEP_STATS] = step_stats_bytes(measures),
+        [BUFFER_STEP_STATS] = step_stats_bytes(stat_count),
         [BUFFER_STATE] = sizeof(StepState),
     };
     if (!training)
         return always[buffer];
-    int64_t square_bytes = chunks * (int64_t)sizeof(double);
+    int64_t norm_bytes = chunks * (int64_t)sizeof(double);
     const int64_t to_train[BUFFER_COUNT] = {
         [BUFFER_SUM] = sum_chunks(job) * CHUNK * (int64_t)sizeof(int64_t),
-        [BUFFER_SQUARED_NORMS] = square_bytes,
+        [BUFFER_SQUARED_NORMS] = norm_bytes,
         [BUFFER_TRUST_SQUARED_NORMS] =
-            job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * square_bytes : 0,
+            job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * norm_bytes : 0,
         [BUFFER_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
         [BUFFER_DECAYS] = chunks,
         [BUFFER_MOMENTUM] = model->stat_count * float_bytes,
         [BUFFER_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
         [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
-        [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? slot_bytes : 0,
-        [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? slot_bytes : 0,
+        [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? state_bytes : 0,
+        [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? state_bytes : 0,
     };
     return always[buffer] + to_train[buffer];
 }
@@ -148,8 +148,8 @@ int64_t buffers_host_bytes(const Job *job, bool training)
 {
     const Placement *placement = &job->placement;
     int64_t devices = placement->host_devices;
-    int slots = training ? job->optimizer.state_count : 0;
-    int64_t bytes = snapshot_bytes(&job->model, slots);
+    int state_count = training ? job->optimizer.state_count : 0;
+    int64_t bytes = snapshot_bytes(&job->model, state_count);
     if (placement->backend->uses_host_memory)
         bytes += devices * buffers_bytes(job, training);
     else if (transport_is_staged(placement->transport, placement->backend) &&
@@ -157,7 +157,8 @@ int64_t buffers_host_bytes(const Job *job, bool training)
         bytes += devices * bytes_at(job, BUFFER_FOR_COLLECTIVES, training);
     if (!training)
         return bytes;
-    /* The passing blocks come after the snapshot has been discarded, and go before it returns. */
+    /* Transient buffers take memory only while the snapshot is discarded, so the two do not add up.
+     */
     return bytes - smaller(devices * bytes_at(job, BUFFER_TRANSIENT, true),
-                           snapshot_trained_bytes(&job->model, slots));
+                           snapshot_trained_bytes(&job->model, state_count));
 }

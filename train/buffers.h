@@ -1,4 +1,4 @@
-/* The blocks of memory that each device holds, which `plan` adds up and a rank allocates. */
+/* The buffers that each device holds, which `plan` adds up and a rank allocates. */
 #pragma once
 
 #include "model/optim/update.h"
@@ -23,38 +23,39 @@ typedef enum DeviceBuffer {
 /* The chunks that each device owns. Chunks of zeros make the slices equal. */
 int64_t buffers_slice_chunks(const Job *job);
 
-/* Those of all devices; those that they read and exchange in fp32; and the rest, in bf16. */
+/* All devices' chunks; the first ones, which are read and exchanged in fp32; and the rest, in bf16.
+ */
 Range buffers_all_chunks(const Job *job);
 Range buffers_fp32_chunks(const Job *job);
 Range buffers_bf16_chunks(const Job *job);
 
 /* Whether the devices compute in one memory. They then hold the weights once, and exchange none. */
 bool buffers_are_shared(const Job *job);
-/* Whether each device can read every other's gradient: so, or because it is alone and no library's
- * transport was asked for. The owner of a slice then adds those up itself, and needs an integer sum
- * only between a step's rounds. */
+/* Whether each device can read every other's gradients: because buffers are shared, or because it
+ * is alone and neither NCCL nor MPI was asked for. The owner of a slice then adds them up itself,
+ * and stores an integer sum only between a step's rounds. See train/gradient_sum.c. */
 bool buffers_share_gradients(const Job *job);
 
 typedef enum BufferPlacement {
     BUFFER_ON_DEVICE,
     BUFFER_FOR_COLLECTIVES, /* the device's too, but collectives work on it */
-    /* These two only where blocks are shared. */
+    /* These two only where buffers are shared. */
     BUFFER_SHARED,    /* one for all devices */
     BUFFER_TRANSIENT, /* beside the other devices', and holding nothing between steps */
 } BufferPlacement;
 
 BufferPlacement buffer_placement(const Job *job, int buffer);
 
-/* 0 for one that is not needed. */
+/* 0 for a buffer that is not needed. */
 int64_t buffer_bytes(const Job *job, int buffer, bool training);
-/* So many of those come first and are never touched in a common block. */
+/* The leading bytes of a low-precision copy that are never touched, as those weights stay fp32. */
 int64_t buffer_idle_bytes(const Job *job, int buffer);
 
 /* What a step sends to the owners and back, summed over the slices. */
 int64_t buffers_exchanged_bytes(const Job *job);
 
-/* One device's blocks, with its share of the common ones. */
+/* One device's buffers, with its share of the shared ones. */
 int64_t buffers_bytes(const Job *job, bool training);
 
-/* The most that the host holds of blocks and of a snapshot. */
+/* The most that the host holds of buffers and of a snapshot. */
 int64_t buffers_host_bytes(const Job *job, bool training);

@@ -1,4 +1,4 @@
-/* A rank's blocks, each in its home. */
+/* Allocates a rank's buffers, each by its BufferPlacement. */
 #include "train/rank.h"
 
 #include "base/os/shared_memory.h"
@@ -13,7 +13,7 @@ int64_t rank_transient_stride(const Rank *rank, int buffer)
     return round_up(bytes_of(rank, buffer), shared_grain(bytes_of(rank, buffer)));
 }
 
-/* Padding must be zero, and stays so. The arena has none that counts. */
+/* Padding must be zero, and stays so. The arena's padding is masked, so it is not cleared. */
 static bool allocate_own(Rank *rank, int buffer, Error *err)
 {
     void **memory = &rank->buffers[buffer];
@@ -40,7 +40,9 @@ static bool allocate_buffer(Rank *rank, int buffer, Error *err)
     BufferPlacement placement = buffer_placement(rank->job, buffer);
     if (placement == BUFFER_SHARED)
         return group_share(&rank->buffers[buffer], rank->group, bytes_of(rank, buffer), err);
-    return (placement == BUFFER_TRANSIENT ? allocate_transient : allocate_own)(rank, buffer, err);
+    if (placement == BUFFER_TRANSIENT)
+        return allocate_transient(rank, buffer, err);
+    return allocate_own(rank, buffer, err);
 }
 
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT])
@@ -49,11 +51,11 @@ UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT])
                           buffers[BUFFER_SPANS], buffers[BUFFER_TRUST]};
 }
 
-static float *own_slot(const Rank *rank, int buffer)
+static float *own_optimizer_state(const Rank *rank, int buffer)
 {
-    float *slot = rank->buffers[buffer];
-    bool is_whole = slot && buffer_placement(rank->job, buffer) == BUFFER_SHARED;
-    return is_whole ? slot + rank->own_chunks.first * CHUNK : slot;
+    float *state = rank->buffers[buffer];
+    bool is_whole = state && buffer_placement(rank->job, buffer) == BUFFER_SHARED;
+    return is_whole ? state + rank->own_chunks.first * CHUNK : state;
 }
 
 bool rank_allocate(Rank *rank, Error *err)
@@ -71,8 +73,8 @@ bool rank_allocate(Rank *rank, Error *err)
         .low_precision = buffers[REGION_LOW_PRECISION],
         .squared_norms = buffers[BUFFER_SQUARED_NORMS],
         .trust_squared_norms = buffers[BUFFER_TRUST_SQUARED_NORMS],
-        .optimizer_state = {own_slot(rank, BUFFER_OPTIMIZER_STATE),
-                            own_slot(rank, BUFFER_OPTIMIZER_STATE + 1)},
+        .optimizer_state = {own_optimizer_state(rank, BUFFER_OPTIMIZER_STATE),
+                            own_optimizer_state(rank, BUFFER_OPTIMIZER_STATE + 1)},
         .stats = buffers[REGION_STATS],
         .running = buffers[REGION_RUNNING],
         .tables = rank_tables_in(buffers),
@@ -81,7 +83,7 @@ bool rank_allocate(Rank *rank, Error *err)
            rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
 }
 
-/* The rank's own part of a shared block, or all of it. */
+/* The rank's own part of a shared buffer, or all of it. */
 static void claim_buffer(const Rank *rank, int buffer, bool whole)
 {
     const ProcessGroup *group = rank->group;
@@ -95,7 +97,8 @@ static void claim_buffer(const Rank *rank, int buffer, bool whole)
     shared_claim((char *)rank->buffers[buffer] + used.first + part.first, part.count);
 }
 
-/* A page lies near the core that first asks for it, so each rank starts with its own part. */
+/* Linux puts a page on the NUMA node that first touches it, so each rank starts with its own part.
+ */
 bool rank_claim(Rank *rank, BufferPlacement placement, Error *err)
 {
     for (int whole = 0; whole < 2; whole++) {

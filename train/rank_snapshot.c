@@ -1,4 +1,4 @@
-/* Moving a model's state between the host and the devices. */
+/* Moves a model's state between the host and the devices. */
 #include "train/rank.h"
 
 #include "model/graph/low_precision_copy.h"
@@ -8,20 +8,20 @@
 enum { PIECE_FLOATS = 1 << 18 };
 
 /* What a device keeps of a vector. */
-typedef struct Holding {
+typedef struct DeviceVector {
     float *floats; /* starts with the first element of `kept` */
     Range kept;
     uint16_t *low_precision; /* of the whole vector; may be NULL */
-    int64_t wide;            /* elements at its start that are not read from that */
-    bool is_common;
-} Holding;
+    int64_t fp32_count;      /* the leading elements that have no low-precision copy */
+    bool is_shared;
+} DeviceVector;
 
 typedef struct SnapshotPiece {
     float floats[PIECE_FLOATS];
     uint16_t low_precision[PIECE_FLOATS];
 } SnapshotPiece;
 
-static bool upload_piece(Rank *rank, Holding to, SnapshotPiece *piece, Range whole, Error *err)
+static bool upload_piece(Rank *rank, DeviceVector to, SnapshotPiece *piece, Range whole, Error *err)
 {
     int64_t first = larger(to.kept.first, whole.first);
     int64_t count = smaller(to.kept.first + to.kept.count, whole.first + whole.count) - first;
@@ -29,7 +29,7 @@ static bool upload_piece(Rank *rank, Holding to, SnapshotPiece *piece, Range who
         !rank->backend->upload(rank->device, to.floats + first - to.kept.first,
                                piece->floats + first - whole.first, count * sizeof(float), err))
         return false;
-    first = larger(to.wide, whole.first);
+    first = larger(to.fp32_count, whole.first);
     count = whole.first + whole.count - first;
     if (!to.low_precision || count <= 0)
         return true;
@@ -39,9 +39,9 @@ static bool upload_piece(Rank *rank, Holding to, SnapshotPiece *piece, Range who
 }
 
 /* Sends rank 0's vector to all ranks in pieces, so that only one holds it whole. */
-static bool distribute(Rank *rank, Holding to, const float *vector, int64_t count, Error *err)
+static bool distribute(Rank *rank, DeviceVector to, const float *vector, int64_t count, Error *err)
 {
-    if (to.is_common && !vector)
+    if (to.is_shared && !vector)
         return true;
     SnapshotPiece *piece = malloc(sizeof *piece);
     bool sent = piece || fail_memory(err, "no memory to send the weights");
@@ -49,7 +49,7 @@ static bool distribute(Rank *rank, Holding to, const float *vector, int64_t coun
         Range whole = slice_overlap((Range){0, count}, PIECE_FLOATS, index);
         if (vector)
             memcpy(piece->floats, vector + whole.first, whole.count * sizeof *vector);
-        sent = (to.is_common ||
+        sent = (to.is_shared ||
                 group_broadcast(rank->group, piece->floats, whole.count * sizeof *vector, err)) &&
                upload_piece(rank, to, piece, whole, err);
     }
@@ -57,14 +57,15 @@ static bool distribute(Rank *rank, Holding to, const float *vector, int64_t coun
     return sent;
 }
 
-static Holding holding_of(const Rank *rank, int buffer, void *low_precision, int64_t fp32_chunks)
+static DeviceVector device_vector(const Rank *rank, int buffer, void *low_precision,
+                                  int64_t fp32_chunks)
 {
     int64_t floats = buffer_bytes(rank->job, buffer, rank->training) / (int64_t)sizeof(float);
-    return (Holding){rank->buffers[buffer],
-                     {0, floats},
-                     low_precision,
-                     fp32_chunks * CHUNK,
-                     buffer_placement(rank->job, buffer) == BUFFER_SHARED};
+    return (DeviceVector){rank->buffers[buffer],
+                          {0, floats},
+                          low_precision,
+                          fp32_chunks * CHUNK,
+                          buffer_placement(rank->job, buffer) == BUFFER_SHARED};
 }
 
 static Range own_elements(const Rank *rank)
@@ -72,24 +73,26 @@ static Range own_elements(const Rank *rank)
     return (Range){rank->own_chunks.first * CHUNK, rank->own_chunks.count * CHUNK};
 }
 
-static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_slots, Error *err)
+static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimizer_state,
+                               Error *err)
 {
     const Model *model = &rank->job->model;
-    Holding weights =
-        holding_of(rank, REGION_WEIGHTS, rank->memory.low_precision, model->fp32_chunks);
-    Holding frozen = holding_of(rank, REGION_FROZEN, rank->buffers[REGION_FROZEN_LOW_PRECISION],
-                                model->fp32_frozen_chunks);
-    Holding running = holding_of(rank, REGION_RUNNING, NULL, 0);
+    DeviceVector weights =
+        device_vector(rank, REGION_WEIGHTS, rank->memory.low_precision, model->fp32_chunks);
+    DeviceVector frozen = device_vector(
+        rank, REGION_FROZEN, rank->buffers[REGION_FROZEN_LOW_PRECISION], model->fp32_frozen_chunks);
+    DeviceVector running = device_vector(rank, REGION_RUNNING, NULL, 0);
     if (!distribute(rank, running, from->running, model->stat_count, err))
         return false;
     group_note(rank->group, ACTIVITY_UNWATCHED);
     if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
         !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
         return false;
-    for (int i = 0; i < MAX_OPTIMIZER_STATES && rank->memory.optimizer_state[i] && has_slots; i++) {
-        Holding slot = holding_of(rank, BUFFER_OPTIMIZER_STATE + i, NULL, 0);
-        slot.kept = slot.is_common ? slot.kept : own_elements(rank);
-        if (!distribute(rank, slot, from->optimizer_state[i], model->chunks * CHUNK, err))
+    for (int i = 0;
+         i < MAX_OPTIMIZER_STATES && rank->memory.optimizer_state[i] && has_optimizer_state; i++) {
+        DeviceVector state = device_vector(rank, BUFFER_OPTIMIZER_STATE + i, NULL, 0);
+        state.kept = state.is_shared ? state.kept : own_elements(rank);
+        if (!distribute(rank, state, from->optimizer_state[i], model->chunks * CHUNK, err))
             return false;
     }
     return true;
@@ -99,11 +102,13 @@ bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
 {
     Snapshot from = snapshot ? *snapshot : (Snapshot){0};
     *state = from.state;
-    /* Before the first update, the slots are the zeros that they were allocated as. */
     if (!rank_claim(rank, BUFFER_SHARED, err) ||
-        !group_broadcast(rank->group, state, sizeof *state, err) ||
-        !rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err) ||
-        !distribute_vectors(rank, &from, state->updates, err))
+        !group_broadcast(rank->group, state, sizeof *state, err))
+        return false;
+    if (!rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err))
+        return false;
+    /* Before the first update, the optimizer state is the zeros that it was allocated as. */
+    if (!distribute_vectors(rank, &from, state->updates, err))
         return false;
     if (snapshot && rank->training && buffers_are_shared(rank->job))
         snapshot_discard(snapshot);
@@ -130,7 +135,7 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
 {
     const Model *model = &rank->job->model;
     const UpdateMemory *memory = &rank->memory;
-    /* Steps exchange these only as their working copy. */
+    /* Steps exchange these weights only as their low-precision copy. */
     if (!buffers_share_gradients(rank->job) &&
         !rank_gather_chunks(rank, memory->weights, buffers_bf16_chunks(rank->job),
                             CHUNK * sizeof(float), err))
@@ -140,32 +145,34 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
             download_floats(rank, snapshot->running, memory->running, model->stat_count, err));
 }
 
-/* Between steps the sum is free, and it is a vector that collectives can use. */
-static bool gather_slot_into_sum(Rank *rank, int slot, Error *err)
+/* All-gathers one of the optimizer's states into the gradient sum's buffer, which is idle between
+ * steps. */
+static bool gather_state_into_sum(Rank *rank, int index, Error *err)
 {
     float *gathered = rank->buffers[BUFFER_SUM];
     Range own = own_elements(rank);
     size_t slice_bytes = own.count * sizeof(float);
     float *slice = malloc(slice_bytes);
-    bool done =
-        (slice || fail_memory(err, "no memory to gather the optimizer's state")) &&
-        download_floats(rank, slice, rank->memory.optimizer_state[slot], own.count, err) &&
-        rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err) &&
-        rank_gather_chunks(rank, gathered, buffers_all_chunks(rank->job), CHUNK * sizeof(float),
-                           err);
+    if (!slice)
+        return fail_memory(err, "no memory to gather the optimizer's state");
+    bool staged =
+        download_floats(rank, slice, rank->memory.optimizer_state[index], own.count, err) &&
+        rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err);
     free(slice);
-    return done;
+    return staged && rank_gather_chunks(rank, gathered, buffers_all_chunks(rank->job),
+                                        CHUNK * sizeof(float), err);
 }
 
 bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err)
 {
     bool is_whole = buffers_share_gradients(rank->job);
-    for (int i = 0; i < rank->job->optimizer.state_count; i++)
-        if ((!is_whole && !gather_slot_into_sum(rank, i, err)) ||
-            (snapshot &&
-             !download_floats(rank, snapshot->optimizer_state[i],
-                              rank->buffers[is_whole ? BUFFER_OPTIMIZER_STATE + i : BUFFER_SUM],
-                              rank->job->model.chunks * CHUNK, err)))
+    int64_t count = rank->job->model.chunks * CHUNK;
+    for (int i = 0; i < rank->job->optimizer.state_count; i++) {
+        if (!is_whole && !gather_state_into_sum(rank, i, err))
             return false;
+        const float *state = rank->buffers[is_whole ? BUFFER_OPTIMIZER_STATE + i : BUFFER_SUM];
+        if (snapshot && !download_floats(rank, snapshot->optimizer_state[i], state, count, err))
+            return false;
+    }
     return true;
 }

@@ -18,16 +18,16 @@ static const double echo_seconds = 1;
 
 static atomic_uint received;
 
-int signals_number(PendingSignal request)
+int signals_number(PendingSignal kind)
 {
-    return signals[request];
+    return signals[kind];
 }
 
 int signals_stop_signal(unsigned pending_signals)
 {
-    for (int request = PENDING_TERMINATE; request > PENDING_SAVE; request--)
-        if (pending_signals & 1U << request)
-            return signals[request];
+    for (int kind = PENDING_TERMINATE; kind > PENDING_SAVE; kind--)
+        if (pending_signals & 1U << kind)
+            return signals[kind];
     return 0;
 }
 
@@ -38,9 +38,9 @@ bool signal_requests_stop(int signal)
 
 static void receive(int signal)
 {
-    for (int request = 0; request < PENDING_SIGNALS; request++)
-        if (signals[request] == signal)
-            received |= 1U << request;
+    for (int kind = 0; kind < PENDING_SIGNALS; kind++)
+        if (signals[kind] == signal)
+            received |= 1U << kind;
 }
 
 static void receive_impatiently(int number)
@@ -55,24 +55,24 @@ static void receive_impatiently(int number)
     receive(number);
 }
 
-static void accept_request(PendingSignal request, void (*handler)(int))
+static void install_handler(PendingSignal kind, void (*handler)(int))
 {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    sigaction(signals[request], &action, NULL);
+    sigaction(signals[kind], &action, NULL);
 }
 
 void signals_hold(bool held)
 {
     sigset_t set;
     sigemptyset(&set);
-    for (int request = 0; request < PENDING_SIGNALS; request++)
-        sigaddset(&set, signals[request]);
+    for (int kind = 0; kind < PENDING_SIGNALS; kind++)
+        sigaddset(&set, signals[kind]);
     pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
 }
 
 void signals_accept_saves(void)
 {
-    accept_request(PENDING_SAVE, receive);
+    install_handler(PENDING_SAVE, receive);
     /* A script's background jobs inherit an ignored SIGINT, and would lose one until training. */
     signal(SIGINT, SIG_DFL);
     signals_hold(false);
@@ -80,12 +80,12 @@ void signals_accept_saves(void)
 
 void signals_accept_stops(bool impatient)
 {
-    accept_request(PENDING_INTERRUPT, impatient ? receive_impatiently : receive);
-    accept_request(PENDING_TERMINATE, receive);
+    install_handler(PENDING_INTERRUPT, impatient ? receive_impatiently : receive);
+    install_handler(PENDING_TERMINATE, receive);
     struct sigaction inherited;
     sigaction(SIGHUP, NULL, &inherited);
     if (inherited.sa_handler != SIG_IGN)
-        accept_request(PENDING_HANG_UP, receive);
+        install_handler(PENDING_HANG_UP, receive);
     /* Ctrl-C also ends a `tee` that reads our output, and the run has yet to save. */
     signal(SIGPIPE, SIG_IGN);
 }

@@ -1,5 +1,5 @@
-/* What signals ask of a run. A request travels with the next step's sum, so all ranks act on it
- * after the same step. */
+/* Signals that ask a run to save or stop. A pending signal is all-reduced with the next step's
+ * statistics, so all ranks act on it after the same step. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,21 +13,22 @@ typedef enum PendingSignal {
     PENDING_TIMER = PENDING_SIGNALS, /* train.checkpoint_minutes have passed: save and go on */
 } PendingSignal;
 
-int signals_number(PendingSignal request);
+/* SIGUSR1 for PENDING_SAVE, and so on. */
+int signals_number(PendingSignal kind);
 
-/* The signal that asks to stop, of some requests with a bit each; 0 if none does. */
+/* The signal that asks to stop, given a bit for each PendingSignal; 0 if none does. */
 int signals_stop_signal(unsigned pending_signals);
 bool signal_requests_stop(int signal);
 
-/* Keeps these signals waiting. A process started meanwhile inherits that, and so loses none. */
+/* Blocks these signals. A process started meanwhile inherits that, and so loses none. */
 void signals_hold(bool held);
 
-/* Makes SIGUSR1 a request, and ends any hold. */
+/* Installs the handler for SIGUSR1, and unblocks all these signals. */
 void signals_accept_saves(void);
 
-/* Makes the others requests too, but SIGHUP not under nohup. With `impatient`, a second SIGINT ends
- * the process. */
+/* Installs the other handlers, except for SIGHUP under nohup. With `impatient`, a second SIGINT
+ * ends the process. */
 void signals_accept_stops(bool impatient);
 
-/* A bit for each request that this process has received since the last call. */
+/* A bit for each PendingSignal that this process has received since the last call. */
 unsigned signals_take(void);

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-/* Zeroed memory that such a process has in common with this one. It is never freed. */
+/* Zeroed memory that such a process shares with this one. It is never freed. */
 bool isolation_share(void **memory, size_t bytes, Error *err);
 
 typedef struct Isolation {

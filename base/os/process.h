@@ -36,7 +36,7 @@ typedef struct Ending {
     int signal; /* 0 if it exited by itself */
 } Ending;
 
-/* Whether a child has ended. It may be asked about no more after that. */
+/* Whether a child has ended. Once it has, its id is no longer valid. */
 bool process_ended(Ending *ending, int process);
 
 /* Sets `err` to "its process was killed by SIGSEGV" or "its process exited with status 3". */

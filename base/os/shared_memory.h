@@ -12,7 +12,7 @@ bool shared_file_new(int *descriptor, Error *err);
 /* Opens the file that another process of this host has open as `theirs`. */
 bool shared_file_open(int *descriptor, int process, int theirs, Error *err);
 
-/* What a block of this size must start at a multiple of, and is padded to. */
+/* The alignment of a mapping of this size, to which it is also padded. */
 int64_t shared_grain(size_t bytes);
 
 /* Maps part of such a file, growing it if need be. With a descriptor of -1, the memory is for this
@@ -23,7 +23,8 @@ void shared_unmap(void *memory, size_t bytes);
 /* Gives a part of a mapping its pages now: huge ones, near the calling core, unless it has some.
  * Each process that uses the part calls this, while nothing writes to it. */
 void shared_claim(void *memory, size_t bytes);
-/* Gives back the pages of a part that starts at a grain. Its contents are then undefined. */
+/* Gives back the pages of a part that is aligned to shared_grain. Its contents are then undefined.
+ */
 void shared_discard(void *memory, size_t bytes);
 
 /* Sleeps while *word is `value`, for at most `seconds`. May return early. */

@@ -1,5 +1,5 @@
 add_library(lockstep_mpi STATIC gpu_identity.c host.c load.c group.c transport.c watchdog.c)
-# The team's interface belongs to the layer that holds this one.
+# The process group's interface belongs to the layer that holds this one.
 target_link_libraries(lockstep_mpi PUBLIC lockstep_parallel ${CMAKE_DL_LIBS})
 
 # MPI's ABI varies, so only this module links to it. It lies beside the binary.

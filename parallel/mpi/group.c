@@ -86,17 +86,17 @@ static bool share(void **memory, ProcessGroup *group, size_t bytes, Error *err)
     bool leads = group->rank == leader;
     int file = -1;
     int files[MAX_RANKS];
-    bool shared =
-        (!leads || shared_file_new(&file, err)) &&
-        mpi_group_gather(files, self, &file, sizeof file, err) &&
-        (leads || shared_file_open(&file, self->members[leader].process, files[leader], err)) &&
-        shared_map(memory, file, 0, bytes, err) && barrier(group, err);
+    bool shared = !leads || shared_file_new(&file, err);
+    shared = shared && mpi_group_gather(files, self, &file, sizeof file, err);
+    if (shared && !leads)
+        shared = shared_file_open(&file, self->members[leader].process, files[leader], err);
+    shared = shared && shared_map(memory, file, 0, bytes, err) && barrier(group, err);
     if (file >= 0)
         close(file);
     return shared;
 }
 
-static bool meet(MpiGroup *self, const Launcher *launcher, Error *err)
+static bool start_group(MpiGroup *self, const Launcher *launcher, Error *err)
 {
     static const ProcessGroupKind kind = {barrier,          broadcast,     share,
                                           watchdog_healthy, watchdog_note, watchdog_report};
@@ -121,7 +121,7 @@ bool mpi_group_join(ProcessGroup **group, Error *err)
     Launcher launcher = launcher_find();
     if (launcher.size <= 1)
         return true;
-    if (meet(&process_group, &launcher, err)) {
+    if (start_group(&process_group, &launcher, err)) {
         *group = &process_group.group;
         return true;
     }

@@ -1,4 +1,4 @@
-/* The team of the tasks that mpirun or srun started. A process has at most one, for
+/* The process group of the tasks that mpirun or srun started. A process has at most one, for
  * its lifetime. */
 #pragma once
 
@@ -14,7 +14,7 @@ typedef struct MpiGroup {
     World world;
     Member members[MAX_RANKS];
     /* A collective cannot be cancelled, so after a failure MPI may still write to its memory. The
-     * team's own go through here. */
+     * process group's own go through here. */
     char window[WINDOW_BYTES];
 } MpiGroup;
 

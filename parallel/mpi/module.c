@@ -8,18 +8,18 @@
 #include <string.h>
 
 /* An operation under way, with the bytes that it sends if it is a message. */
-typedef struct Pending {
-    struct Pending *next;
+typedef struct MpiOperation {
+    struct MpiOperation *next;
     MPI_Request request;
     char data[];
-} Pending;
+} MpiOperation;
 
 /* Not every MPI serves several threads at once, and some are slower when asked to. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static MPI_Comm messages;
-static Pending *collectives;
-static Pending *sends;
-static Pending *inbox;
+static MpiOperation *collectives;
+static MpiOperation *sends;
+static MpiOperation *inbox;
 
 static bool complain(const char *cause, Error *err)
 {
@@ -45,21 +45,21 @@ static bool unlock(bool result)
 }
 
 /* Puts a new operation at the head of a list. */
-static bool add(Pending **list, int bytes, Error *err)
+static bool add(MpiOperation **list, int bytes, Error *err)
 {
-    Pending *pending = malloc(sizeof *pending + bytes);
+    MpiOperation *pending = malloc(sizeof *pending + bytes);
     if (!pending)
         return complain("the host is out of memory", err);
-    *pending = (Pending){*list, MPI_REQUEST_NULL};
+    *pending = (MpiOperation){*list, MPI_REQUEST_NULL};
     *list = pending;
     return true;
 }
 
 /* Advances a list's operations, and drops those that are done. */
-static bool advance(Pending **list, Error *err)
+static bool advance(MpiOperation **list, Error *err)
 {
     while (*list) {
-        Pending *pending = *list;
+        MpiOperation *pending = *list;
         int done;
         if (!check(MPI_Test(&pending->request, &done, MPI_STATUS_IGNORE), err))
             return false;
@@ -165,14 +165,16 @@ static bool begin_gather(void *data, int bytes, size_t stride, Error *err)
     pthread_mutex_lock(&mutex);
     MPI_Datatype piece;
     MPI_Datatype spaced;
-    return unlock(add(&collectives, 0, err) &&
-                  check(MPI_Type_contiguous(bytes, MPI_BYTE, &piece), err) &&
-                  check(MPI_Type_create_resized(piece, 0, (MPI_Aint)stride, &spaced), err) &&
-                  check(MPI_Type_commit(&spaced), err) &&
-                  check(MPI_Iallgather(MPI_IN_PLACE, 1, spaced, data, 1, spaced, MPI_COMM_WORLD,
-                                       &collectives->request),
-                        err) &&
-                  check(MPI_Type_free(&spaced), err) && check(MPI_Type_free(&piece), err));
+    if (!add(&collectives, 0, err) || !check(MPI_Type_contiguous(bytes, MPI_BYTE, &piece), err))
+        return unlock(false);
+    if (!check(MPI_Type_create_resized(piece, 0, (MPI_Aint)stride, &spaced), err) ||
+        !check(MPI_Type_commit(&spaced), err))
+        return unlock(false);
+    if (!check(MPI_Iallgather(MPI_IN_PLACE, 1, spaced, data, 1, spaced, MPI_COMM_WORLD,
+                              &collectives->request),
+               err))
+        return unlock(false);
+    return unlock(check(MPI_Type_free(&spaced), err) && check(MPI_Type_free(&piece), err));
 }
 
 static bool poll_collectives(bool *done, Error *err)

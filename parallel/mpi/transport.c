@@ -14,7 +14,7 @@ enum { PIECE_BYTES = 1 << 22, PIECE_VALUES = PIECE_BYTES / sizeof(int64_t) };
 
 typedef struct MpiCommunicator {
     Communicator comm;
-    struct Vector {
+    struct MpiVector {
         void *memory;
         size_t bytes;
     } vectors[MAX_COMM_VECTORS];
@@ -56,7 +56,7 @@ static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err
     if (!shared_map(memory, -1, 0, bytes, err))
         return false;
     assert(self->vector_count < MAX_COMM_VECTORS);
-    self->vectors[self->vector_count++] = (struct Vector){*memory, bytes};
+    self->vectors[self->vector_count++] = (struct MpiVector){*memory, bytes};
     return true;
 }
 

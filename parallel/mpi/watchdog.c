@@ -175,7 +175,7 @@ static void check_progress(void)
 }
 
 /* Each of these two returns whether the watchdog is finished. */
-static bool lead(void)
+static bool tick_on_rank_0(void)
 {
     WatchdogMessage state = own_state();
     remember(0, &state);
@@ -189,7 +189,7 @@ static bool lead(void)
     return watchdog.dismissals == watchdog.group->size - 1;
 }
 
-static bool follow(void)
+static bool tick_on_other_rank(void)
 {
     read_messages(false);
     if (watchdog.peer_is_done[0])
@@ -205,7 +205,8 @@ static bool follow(void)
 
 static void *run_watchdog(void *unused)
 {
-    while (!(watchdog.group->rank == 0 ? lead() : follow())) {
+    bool (*tick)(void) = watchdog.group->rank == 0 ? tick_on_rank_0 : tick_on_other_rank;
+    while (!tick()) {
         /* The launcher sees this too, but may end rank 0 without telling it why. */
         if (watchdog.neighbour >= 0 && !member_exists(&watchdog.members[watchdog.neighbour]))
             blame(watchdog.neighbour,

@@ -5,5 +5,5 @@ else()
   message(STATUS "NCCL transport: not built, because it needs the CUDA back end and nccl.h")
   add_library(lockstep_nccl STATIC absent.c)
 endif()
-# The team belongs to the layer that holds this transport.
+# The process group belongs to the layer that holds this transport.
 target_link_libraries(lockstep_nccl PUBLIC lockstep_parallel)

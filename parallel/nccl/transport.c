@@ -28,7 +28,7 @@ static bool poll_communicator(bool *done, void *subject, Error *err)
     return nccl_check(state, "NCCL failed", err);
 }
 
-/* The team comes first, for it knows which rank failed and why. */
+/* The process group comes first, for it knows which rank failed and why. */
 static bool comm_healthy(void *context, Error *err)
 {
     NcclCommunicator *self = context;

@@ -5,14 +5,14 @@
 
 #include <xxhash.h>
 
-static bool meet(ProcessGroup *group, Error *err)
+static bool barrier_unwatched(ProcessGroup *group, Error *err)
 {
     bool met = group_barrier(group, err);
     group_note(group, ACTIVITY_UNWATCHED);
     return met;
 }
 
-/* The first process of the host fills a block that all then see. */
+/* The first process of the host fills a shared buffer that all then see. */
 static bool publish(const void **shared, ProcessGroup *group, Bytes bytes, Error *err)
 {
     void *buffer;
@@ -23,7 +23,7 @@ static bool publish(const void **shared, ProcessGroup *group, Bytes bytes, Error
         memcpy(buffer, bytes.data, bytes.size);
     }
     *shared = buffer;
-    if (!meet(group, err))
+    if (!barrier_unwatched(group, err))
         return false;
     shared_claim(buffer, bytes.size);
     return true;
@@ -47,11 +47,12 @@ static bool check_same(ProcessGroup *group, uint64_t own, const char *what, cons
                        Error *err)
 {
     uint64_t first = own;
-    /* Meeting again keeps rank 0 from making a folder while another rank is refusing. */
-    return group_broadcast(group, &first, sizeof first, err) &&
-           (own == first ||
-            refuse(err, "rank %d has %s from rank 0; %s", group->rank, what, remedy)) &&
-           meet(group, err);
+    if (!group_broadcast(group, &first, sizeof first, err))
+        return false;
+    if (own != first)
+        return refuse(err, "rank %d has %s from rank 0; %s", group->rank, what, remedy);
+    /* This keeps rank 0 from making a folder while another rank is refusing. */
+    return barrier_unwatched(group, err);
 }
 
 bool consistency_check_settings(const Job *job, Error *err)

@@ -1,4 +1,4 @@
-/* What processes that each read the recipe and the data do to stay one job. */
+/* Checks that all ranks have the same build, recipe and data. */
 #pragma once
 
 #include "train/job/job.h"

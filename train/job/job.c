@@ -211,7 +211,8 @@ bool job_open(Job *job, Error *err)
     if (!job->scoring)
         advise(job);
     job->held_bytes = system_held_bytes();
-    return memory_check_host(job, err) || placement_excuse(job->planning, &job->warnings, err);
+    return memory_check_host(job, err) ||
+           placement_warn_if_planning(job->planning, &job->warnings, err);
 }
 
 bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,

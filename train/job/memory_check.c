@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-typedef struct Offer {
+typedef struct MemoryRemedy {
     Variation variation;
     int64_t bytes;
-} Offer;
+} MemoryRemedy;
 
 static Variation as_given(const Job *job)
 {
@@ -19,49 +19,50 @@ static bool mixes(const Job *job)
     return dataset_info(job->dataset)->format.mixes;
 }
 
-/* The least that changes no bit. CPU devices share one memory, so fewer need less. */
-static Variation lightest(const Gauge *gauge)
+/* The variation that needs least memory and changes no bit. CPU devices share one memory, so fewer
+ * need less. */
+static Variation lightest(const MemoryBudget *budget)
 {
-    const Job *job = gauge->job;
+    const Job *job = budget->job;
     Variation variation = as_given(job);
-    variation.recompute |= gauge->training && model_field(&job->recipe.model, "recompute");
+    variation.recompute |= budget->training && model_field(&job->recipe.model, "recompute");
     if (job->placement.is_resizable)
         variation.devices = 1;
     return variation;
 }
 
-static bool weigh(Offer *offer, Gauge *gauge)
+static bool remedy_fits(MemoryRemedy *remedy, MemoryBudget *budget)
 {
     Job variant;
     Error refusal; /* as of a BatchNorm that is left with one value */
-    bool fits = job_vary(&variant, gauge->job, offer->variation, &refusal) &&
-                gauge->fits(&offer->bytes, gauge, &variant);
+    bool fits = job_vary(&variant, budget->job, remedy->variation, &refusal) &&
+                budget->fits(&remedy->bytes, budget, &variant);
     arena_free(&variant.arena);
     return fits;
 }
 
-static bool find_harmless(Offer *offer, Gauge *gauge)
+static bool find_harmless(MemoryRemedy *remedy, MemoryBudget *budget)
 {
-    Variation given = as_given(gauge->job);
-    Variation least = lightest(gauge);
+    Variation given = as_given(budget->job);
+    Variation least = lightest(budget);
     for (int devices = given.devices; devices >= least.devices; devices /= 2) {
-        offer->variation = given;
-        offer->variation.devices = devices;
-        if (devices != given.devices && weigh(offer, gauge))
+        remedy->variation = given;
+        remedy->variation.devices = devices;
+        if (devices != given.devices && remedy_fits(remedy, budget))
             return true;
-        offer->variation.recompute = least.recompute;
-        if (least.recompute != given.recompute && weigh(offer, gauge))
+        remedy->variation.recompute = least.recompute;
+        if (least.recompute != given.recompute && remedy_fits(remedy, budget))
             return true;
     }
     return false;
 }
 
-/* Lowers the offer's micro-batch to the largest multiple of `unit` that fits. */
-static bool find_micro(Offer *offer, Gauge *gauge, int64_t unit)
+/* Lowers the remedy's micro-batch to the largest multiple of `unit` that fits. */
+static bool find_micro(MemoryRemedy *remedy, MemoryBudget *budget, int64_t unit)
 {
-    const BatchSettings *batch = &gauge->job->recipe.batch;
-    int64_t least = larger(divide_up(batch->global, MAX_MICRO_BATCHES), mixes(gauge->job) ? 2 : 1);
-    Variation *variation = &offer->variation;
+    const BatchSettings *batch = &budget->job->recipe.batch;
+    int64_t least = larger(divide_up(batch->global, MAX_MICRO_BATCHES), mixes(budget->job) ? 2 : 1);
+    Variation *variation = &remedy->variation;
     while (variation->micro > unit) {
         int64_t micro = unit * largest_divisor(batch->global / unit, variation->micro / unit - 1);
         if (micro < least)
@@ -69,7 +70,7 @@ static bool find_micro(Offer *offer, Gauge *gauge, int64_t unit)
         variation->micro = micro;
         /* The job's own where that divides, and else the nearest below it. */
         variation->norm_group = largest_divisor(micro, batch->norm_group);
-        if (weigh(offer, gauge))
+        if (remedy_fits(remedy, budget))
             return true;
     }
     return false;
@@ -100,13 +101,13 @@ static const char *overrides_text(Arena *arena, const Job *job, Variation variat
     return text;
 }
 
-static const char *effect_text(Arena *arena, const Gauge *gauge, Variation variation)
+static const char *effect_text(Arena *arena, const MemoryBudget *budget, Variation variation)
 {
-    const Job *job = gauge->job;
+    const Job *job = budget->job;
     const BatchSettings *batch = &job->recipe.batch;
     if (variation.micro == batch->micro)
         return "is slower, and changes no bit of the result";
-    if (!gauge->training)
+    if (!budget->training)
         return "changes the last digits of the score";
     const char *text = mixes(job) ? "changes the bits of the result and which samples are mixed"
                                   : "changes the bits of the result";
@@ -119,47 +120,48 @@ static const char *effect_text(Arena *arena, const Gauge *gauge, Variation varia
                         text, batch->norm_group, variation.norm_group);
 }
 
-static void propose(const Gauge *gauge, Offer offer, Error *err)
+static void propose(const MemoryBudget *budget, MemoryRemedy remedy, Error *err)
 {
     Arena arena = {0};
     error_append(err, "`%s` fits in %s: it %s",
-                 overrides_text(&arena, gauge->job, offer.variation) + 1,
-                 bytes_text(offer.bytes).text, effect_text(&arena, gauge, offer.variation));
+                 overrides_text(&arena, budget->job, remedy.variation) + 1,
+                 bytes_text(remedy.bytes).text, effect_text(&arena, budget, remedy.variation));
     arena_free(&arena);
 }
 
-/* The largest, and if that one alters BatchNorm, also the largest that does not. */
-static bool propose_micro(Offer *offer, Gauge *gauge, Error *err)
+/* Proposes the largest micro-batch that fits, and if that one alters BatchNorm, also the largest
+ * that does not. */
+static bool propose_micro(MemoryRemedy *remedy, MemoryBudget *budget, Error *err)
 {
-    if (!find_micro(offer, gauge, 1))
+    if (!find_micro(remedy, budget, 1))
         return false;
-    propose(gauge, *offer, err);
-    int64_t group = gauge->job->recipe.batch.norm_group;
-    if (gauge->training && gauge->job->model.has_batch_statistics &&
-        offer->variation.micro % group) {
-        offer->variation.micro = round_up(offer->variation.micro, group);
-        if (find_micro(offer, gauge, group))
-            propose(gauge, *offer, err);
+    propose(budget, *remedy, err);
+    int64_t group = budget->job->recipe.batch.norm_group;
+    if (budget->training && budget->job->model.has_batch_statistics &&
+        remedy->variation.micro % group) {
+        remedy->variation.micro = round_up(remedy->variation.micro, group);
+        if (find_micro(remedy, budget, group))
+            propose(budget, *remedy, err);
     }
     return true;
 }
 
-void memory_advise(Gauge *gauge, Error *err)
+void memory_advise(MemoryBudget *budget, Error *err)
 {
-    Offer offer = {0};
-    bool is_harmless = find_harmless(&offer, gauge);
+    MemoryRemedy remedy = {0};
+    bool is_harmless = find_harmless(&remedy, budget);
     if (is_harmless)
-        propose(gauge, offer, err);
-    Variation given = offer.variation = as_given(gauge->job);
-    if (propose_micro(&offer, gauge, err) || is_harmless)
+        propose(budget, remedy, err);
+    Variation given = remedy.variation = as_given(budget->job);
+    if (propose_micro(&remedy, budget, err) || is_harmless)
         return;
-    Variation least = lightest(gauge);
+    Variation least = lightest(budget);
     if (least.recompute != given.recompute || least.devices != given.devices) {
-        offer.variation = least;
-        if (propose_micro(&offer, gauge, err))
+        remedy.variation = least;
+        if (propose_micro(&remedy, budget, err))
             return;
     }
     error_append(err, "no batch.micro fits, not even %" PRId64 "%s; use a smaller model%s",
-                 offer.variation.micro, least.recompute ? " with model.recompute" : "",
-                 gauge->job->model.format.text.length ? " or data.sequence_length" : " or input");
+                 remedy.variation.micro, least.recompute ? " with model.recompute" : "",
+                 budget->job->model.format.text.length ? " or data.sequence_length" : " or input");
 }

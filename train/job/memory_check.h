@@ -4,19 +4,20 @@
 
 #include "train/job/job.h"
 
-/* Some memory, and a way to learn what a job takes of it. Larger gauges start with this. */
-typedef struct Gauge {
+/* The memory that is available, and a way to measure what a job takes of it. A device's budget
+ * starts with this struct. */
+typedef struct MemoryBudget {
     const Job *job;
     bool training;
     int64_t room; /* that a job may take */
     /* If a variant of the job fits, sets `bytes` to what it takes. */
-    bool (*fits)(int64_t *bytes, struct Gauge *gauge, const Job *variant);
-} Gauge;
+    bool (*fits)(int64_t *bytes, struct MemoryBudget *budget, const Job *variant);
+} MemoryBudget;
 
 /* Appends the remedies for a job that does not fit, or that there is none. */
-void memory_advise(Gauge *gauge, Error *err);
+void memory_advise(MemoryBudget *budget, Error *err);
 
-/* What a device needs beside its libraries' workspace: its blocks, and its compiled programs. */
+/* What a device needs beside its libraries' workspace: its buffers, and its compiled programs. */
 int64_t memory_device_bytes(const Job *job, bool training);
 
 /* The most that the job holds of this host's memory, in all its processes, with the data. */
@@ -25,7 +26,7 @@ int64_t memory_host_bytes(const Job *job);
 int64_t memory_planned_bytes(const Job *job);
 /* Refuses a job that needs more than there is, with the remedies. */
 bool memory_check_host(const Job *job, Error *err);
-/* Those alone, for a job that has run out. */
+/* Appends only the remedies, for a job that has run out of host memory. */
 void memory_advise_host(const Job *job, Error *err);
 
 struct Rank;

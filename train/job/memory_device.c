@@ -1,16 +1,16 @@
-/* What fits a device that has a memory of its own. Only the libraries know the workspace that they
+/* The memory check of a GPU. Only the libraries know the workspace that they
  * want, so a variant whose plan fits is then really set up there. */
 #include "train/job/memory_check.h"
 #include "train/rank.h"
 
-/* One part is left for what comes in the first step, such as NCCL's buffers. */
+/* A 32nd of the memory is left for what comes in the first step, such as NCCL's buffers. */
 enum { DEVICE_PARTS = 32 };
 
-typedef struct DeviceGauge {
-    Gauge gauge;
+typedef struct DeviceBudget {
+    MemoryBudget budget;
     const Rank *rank;
     int64_t reserve;
-} DeviceGauge;
+} DeviceBudget;
 
 int64_t memory_device_bytes(const Job *job, bool training)
 {
@@ -22,10 +22,10 @@ int64_t memory_device_bytes(const Job *job, bool training)
     return buffers_bytes(job, training) + calls * job->placement.call_bytes;
 }
 
-static bool fits_by_plan(int64_t *bytes, Gauge *gauge, const Job *variant)
+static bool fits_by_plan(int64_t *bytes, MemoryBudget *budget, const Job *variant)
 {
-    *bytes = memory_device_bytes(variant, gauge->training);
-    return *bytes <= gauge->room;
+    *bytes = memory_device_bytes(variant, budget->training);
+    return *bytes <= budget->room;
 }
 
 static bool allocate_alone(void **memory, Communicator *comm, size_t bytes, Error *err)
@@ -33,15 +33,15 @@ static bool allocate_alone(void **memory, Communicator *comm, size_t bytes, Erro
     return comm->device->backend->allocate(memory, comm->device, bytes, err);
 }
 
-static bool fits_by_trial(int64_t *bytes, Gauge *gauge, const Job *variant)
+static bool fits_by_trial(int64_t *bytes, MemoryBudget *budget, const Job *variant)
 {
-    const DeviceGauge *self = (DeviceGauge *)gauge;
+    const DeviceBudget *self = (DeviceBudget *)budget;
     const Rank *rank = self->rank;
     const Backend *backend = rank->backend;
     Error err;
     Device *device;
     /* Once another rank has failed, its message is the one that is shown. */
-    if (!fits_by_plan(bytes, gauge, variant) || !group_healthy(rank->group, &err) ||
+    if (!fits_by_plan(bytes, budget, variant) || !group_healthy(rank->group, &err) ||
         !backend->open(&device, placement_ordinal(&variant->placement, rank->group), &err))
         return false;
     Transport alone = {.overlaps = rank->comm->transport->overlaps, .allocate = allocate_alone};
@@ -58,7 +58,7 @@ static bool fits_by_trial(int64_t *bytes, Gauge *gauge, const Job *variant)
                 left.free >= self->reserve;
     backend->close(device);
     arena_free(&trial.arena);
-    *bytes = gauge->room + self->reserve - left.free;
+    *bytes = budget->room + self->reserve - left.free;
     return fits;
 }
 
@@ -80,16 +80,16 @@ static void explain_device(Rank *rank, bool started, Error *err)
                  bytes_text(memory.free).text, started ? "beside them" : "for both");
     int64_t reserve = memory.total / DEVICE_PARTS;
     int64_t room = memory.free + (started ? planned : 0) - reserve;
-    DeviceGauge self = {
+    DeviceBudget self = {
         {job, rank->training, room, started ? fits_by_plan : fits_by_trial}, rank, reserve};
     int64_t bytes;
     if (job->placement.shares_devices)
         error_append(err, "ranks share a %s, and each needs that much; give each its own", noun);
-    else if (self.gauge.fits(&bytes, &self.gauge, job))
+    else if (self.budget.fits(&bytes, &self.budget, job))
         error_append(err, "that is enough now, so another program may have held some for a while; "
                           "try again");
     else if (!job->predicting)
-        memory_advise(&self.gauge, err);
+        memory_advise(&self.budget, err);
 }
 
 void memory_explain(Rank *rank, bool started, Error *err)

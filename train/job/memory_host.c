@@ -1,5 +1,5 @@
-/* What fits the host. A GPU refuses an allocation that is too large, but Linux grants it and kills
- * the process later, so all is added up beforehand. */
+/* The memory check of the host. A GPU refuses an allocation that is too large, but Linux grants it
+ * and kills the process later, so all is added up beforehand. */
 #include "base/os/system.h"
 #include "data/loader.h"
 #include "train/buffers.h"
@@ -7,8 +7,8 @@
 
 enum {
     PROGRAM_BYTES = 24 << 20, /* the code of the program and its libraries */
-    RANK_BYTES = 16 << 20,    /* compiled kernels, stacks, and blocks rounded up to huge pages */
-    /* Advice leaves one part free: a limit on addresses also counts what is never touched. */
+    RANK_BYTES = 16 << 20,    /* compiled kernels, stacks, and buffers rounded up to huge pages */
+    /* Advice leaves an eighth free: a limit on addresses also counts what is never touched. */
     HOST_PARTS = 8,
 };
 
@@ -27,8 +27,8 @@ static bool compile_graph(Device *device, const Graph *graph, Error *err)
     return compiled;
 }
 
-/* Only the kernels know it, so the largest graphs are compiled. What fails here fails the run too,
- * which then says why. */
+/* Only the kernels know their scratch, so the largest graphs are compiled. What fails here fails
+ * the run too, which then says why. */
 static int64_t scratch_bytes(const Job *job)
 {
     const Backend *backend = job->placement.backend;
@@ -77,18 +77,18 @@ bool memory_check_host(const Job *job, Error *err)
     return false;
 }
 
-static bool fits_host(int64_t *bytes, Gauge *gauge, const Job *variant)
+static bool fits_host(int64_t *bytes, MemoryBudget *budget, const Job *variant)
 {
-    if (memory_planned_bytes(variant) > gauge->room)
+    if (memory_planned_bytes(variant) > budget->room)
         return false;
     *bytes = memory_host_bytes(variant);
-    return *bytes <= gauge->room;
+    return *bytes <= budget->room;
 }
 
 void memory_advise_host(const Job *job, Error *err)
 {
     /* A job that failed although its plan fits needs more beside the plan than was thought. */
     int64_t room = smaller(system_memory_bytes(), memory_host_bytes(job));
-    Gauge gauge = {job, !job->scoring, room - room / HOST_PARTS, fits_host};
-    memory_advise(&gauge, err);
+    MemoryBudget budget = {job, !job->scoring, room - room / HOST_PARTS, fits_host};
+    memory_advise(&budget, err);
 }

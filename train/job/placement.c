@@ -50,7 +50,7 @@ typedef struct PlacementChooser {
     MpiGroup *mpi; /* NULL unless mpirun or srun started this process */
 } PlacementChooser;
 
-bool placement_excuse(bool planning, Warnings *warnings, const Error *lack)
+bool placement_warn_if_planning(bool planning, Warnings *warnings, const Error *lack)
 {
     if (planning)
         warnings_add(warnings, "this cannot run here: %s", lack->message);
@@ -60,7 +60,7 @@ bool placement_excuse(bool planning, Warnings *warnings, const Error *lack)
 /* Takes the message in `err` as something that this machine lacks. */
 static bool lacking(const PlacementChooser *chooser, const char *key, Error *err)
 {
-    return placement_excuse(chooser->planning, chooser->warnings, err) ||
+    return placement_warn_if_planning(chooser->planning, chooser->warnings, err) ||
            settings_refuse(err, &chooser->settings->origin, key, "%s", err->message);
 }
 
@@ -302,8 +302,11 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
     if (mpi)
         watchdog_set_timeout(settings->timeout);
     if (!choose_backend(&chooser, err) ||
-        !check_agreed(&chooser, "backend", placement->backend->name, err) ||
-        !choose_devices(&chooser, batch, err) || !choose_transport(&chooser, err) ||
+        !check_agreed(&chooser, "backend", placement->backend->name, err))
+        return false;
+    if (!choose_devices(&chooser, batch, err))
+        return false;
+    if (!choose_transport(&chooser, err) ||
         !check_agreed(&chooser, "transport", placement->transport->name, err))
         return false;
     if (!mpi)

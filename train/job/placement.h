@@ -38,8 +38,8 @@ typedef struct Placement {
 bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err);
 
-/* Whether to go on though this machine lacks something: only with `planning`, and a warning. */
-bool placement_excuse(bool planning, Warnings *warnings, const Error *lack);
+/* When `planning`, turns something that this machine lacks into a warning, and returns true. */
+bool placement_warn_if_planning(bool planning, Warnings *warnings, const Error *lack);
 
 /* Changes the settings to one device, the first of those that they name, and one thread. */
 void placement_confine(ParallelSettings *settings);

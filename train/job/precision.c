@@ -49,5 +49,5 @@ bool precision_resolve(Job *job, Error *err)
               name, job->placement.backend->fast_precision_needs,
               train->precision == PRECISION_BF16 ? "mixed" : "auto");
     settings_locate(err, &train->origin, "precision");
-    return placement_excuse(job->planning, &job->warnings, err);
+    return placement_warn_if_planning(job->planning, &job->warnings, err);
 }

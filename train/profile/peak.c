@@ -18,24 +18,25 @@ enum {
  * slow device quick. */
 static const double TRIAL_SECONDS = 0.01;
 
-typedef struct Bench {
+typedef struct PeakBench {
     const Backend *backend;
     Device *device;
     ProcessGroup *group;
     DeviceEvent *events[2];
-} Bench;
+} PeakBench;
 
-static bool time_once(double *seconds, Bench *bench, Program *program, Error *err)
+static bool time_once(double *seconds, PeakBench *bench, Program *program, Error *err)
 {
     const Backend *backend = bench->backend;
     Device *device = bench->device;
-    return backend->event(device, bench->events[0], NULL, err) &&
-           backend->run(device, program, err) &&
-           backend->event(device, bench->events[1], NULL, err) &&
-           backend->interval(seconds, device, bench->events[0], bench->events[1], err);
+    if (!backend->event(device, bench->events[0], NULL, err) || !backend->run(device, program, err))
+        return false;
+    if (!backend->event(device, bench->events[1], NULL, err))
+        return false;
+    return backend->interval(seconds, device, bench->events[0], bench->events[1], err);
 }
 
-static bool time_best(double *best, Bench *bench, Call call, double duration, Error *err)
+static bool time_best(double *best, PeakBench *bench, Call call, double duration, Error *err)
 {
     Program *program;
     if (!bench->backend->compile(&program, bench->device, &call, 1, err))
@@ -52,7 +53,7 @@ static bool time_best(double *best, Bench *bench, Call call, double duration, Er
 }
 
 /* Not zeros, on which a chip draws less power and so runs faster. */
-static bool new_matrix(Tensor *matrix, Bench *bench, DataType type, int64_t side, Error *err)
+static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t side, Error *err)
 {
     matrix->shape = SHAPE(type, side, side);
     int64_t bytes = shape_bytes(matrix->shape);
@@ -69,7 +70,7 @@ static bool new_matrix(Tensor *matrix, Bench *bench, DataType type, int64_t side
     return made;
 }
 
-static bool measure_flops(double *flops, Bench *bench, Precision precision, Error *err)
+static bool measure_flops(double *flops, PeakBench *bench, Precision precision, Error *err)
 {
     static const MatmulParameters forms[] = {{false, false}, {false, true}, {true, false}};
     DataType type = precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
@@ -92,7 +93,7 @@ static bool measure_flops(double *flops, Bench *bench, Precision precision, Erro
 }
 
 /* a += b, which moves three vectors whether or not a cache reads what it is about to overwrite. */
-static bool time_sum(double *seconds, Bench *bench, void *const vectors[2], int64_t bytes,
+static bool time_sum(double *seconds, PeakBench *bench, void *const vectors[2], int64_t bytes,
                      double duration, Error *err)
 {
     static const ActivationParameters plain = {ACTIVATION_NONE};
@@ -102,7 +103,7 @@ static bool time_sum(double *seconds, Bench *bench, void *const vectors[2], int6
                      err);
 }
 
-static bool choose_vector_bytes(int64_t *bytes, const Bench *bench, Error *err)
+static bool choose_vector_bytes(int64_t *bytes, const PeakBench *bench, Error *err)
 {
     int devices = bench->group->host_size;
     if (bench->backend->uses_host_memory) {
@@ -117,7 +118,7 @@ static bool choose_vector_bytes(int64_t *bytes, const Bench *bench, Error *err)
     return true;
 }
 
-static bool measure_bandwidth(double *rate, Bench *bench, Error *err)
+static bool measure_bandwidth(double *rate, PeakBench *bench, Error *err)
 {
     const Backend *backend = bench->backend;
     int64_t most;
@@ -142,17 +143,23 @@ static bool measure_bandwidth(double *rate, Bench *bench, Error *err)
     return true;
 }
 
+static bool measure(Peak *peak, PeakBench *bench, Precision precision, Error *err)
+{
+    for (int i = 0; i < COUNT_OF(bench->events); i++)
+        if (!bench->backend->new_event(&bench->events[i], bench->device, err))
+            return false;
+    if (!group_barrier(bench->group, err) || !measure_flops(&peak->flops, bench, precision, err))
+        return false;
+    return measure_bandwidth(&peak->bytes, bench, err);
+}
+
 bool peak_measure(Peak *peak, const Job *job, ProcessGroup *group, Error *err)
 {
     const Backend *backend = job->placement.backend;
-    Bench bench = {backend, .group = group};
+    PeakBench bench = {backend, .group = group};
     if (!backend->open(&bench.device, placement_ordinal(&job->placement, group), err))
         return false;
-    bool measured = backend->new_event(&bench.events[0], bench.device, err) &&
-                    backend->new_event(&bench.events[1], bench.device, err) &&
-                    group_barrier(group, err) &&
-                    measure_flops(&peak->flops, &bench, job->recipe.train.precision, err) &&
-                    measure_bandwidth(&peak->bytes, &bench, err);
+    bool measured = measure(peak, &bench, job->recipe.train.precision, err);
     backend->close(bench.device);
     return measured ? group_barrier(group, err) : fail_within(err, "measuring the peak to profile");
 }

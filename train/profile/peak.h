@@ -1,10 +1,10 @@
-/* The most that a device does in a second, measured in a fraction of one. */
+/* A device's peak FLOP/s and memory bandwidth, for the roofline. Measuring takes under a second. */
 #pragma once
 
 #include "train/job/job.h"
 
 typedef struct Peak {
-    double flops; /* the best of a few square products, in the job's precision */
+    double flops; /* the best of a few square matmuls, in the job's precision */
     double bytes; /* read and written by a sum of vectors that no cache holds */
 } Peak;
 

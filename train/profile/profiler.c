@@ -7,7 +7,7 @@
 
 enum { WARMING_STEPS = 2 };
 
-/* The first rows are the stopwatch's uses, with whatever no other row takes from them. */
+/* The first rows are the TimeUses, with whatever no other row takes from them. */
 enum { ROW_REDUCTION = TIME_USES, FIXED_ROWS };
 
 static const char *const fixed_names[FIXED_ROWS] = {
@@ -32,7 +32,7 @@ struct Profiler {
     Profile profile;
     int *node_rows; /* 0 until a node has one */
     Timer *timer;
-    double *seconds; /* of each row, as the stopwatch counts them */
+    double *seconds; /* of each row, as the timer counts them */
     int64_t first_step;
     bool counting;
     Occupancy occupancy;

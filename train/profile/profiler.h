@@ -5,11 +5,12 @@
 #include "train/profile/peak.h"
 #include "train/profile/timer.h"
 
+/* The parts of a step that exist only to make the result independent of the device count. */
 typedef enum Promise {
     PROMISE_NONE,
     PROMISE_ACCUMULATION, /* of micro-batches, in fixed point */
     PROMISE_REDUCTION,    /* of those integers, between devices */
-    PROMISE_RESOLUTION,   /* of the sum into floats */
+    PROMISE_RESOLUTION,   /* unscaling the sum into floats */
     PROMISE_PARTS,
 } Promise;
 
@@ -24,7 +25,7 @@ typedef struct Effort {
 /* The calls of one operator on the same shapes, or some time that is spent outside calls. */
 typedef struct ProfileRow {
     const char *name;
-    const char *shapes; /* with a ladder, of its top rung; "" outside the model's graph */
+    const char *shapes; /* with length buckets, of the longest; "" outside the model's graph */
     const char **layers;
     int layer_count;
     Promise promise;
@@ -62,9 +63,10 @@ bool routine_run(const Routine *routine, Profiler *profiler, Device *device, Err
 void profiler_begin(Profiler *profiler, Timer *timer, int64_t step);
 
 /* These two take NULL too. The first shows it the micro-batch that routines are about to run on.
- * After the second, time counts as the reduction's until the stopwatch is switched. */
+ * After the second, time counts as the reduction's until the timer is switched. */
 void profiler_see_micro_batch(Profiler *profiler, const void *batch);
 bool profiler_begin_reduction(Profiler *profiler, Error *err);
 
-/* All ranks call this together, once the steps before `end` are read. The profile is lent. */
+/* All ranks call this together, once the steps before `end` are read. The profiler owns the
+ * profile. */
 bool profiler_finish(const Profile **profile, Profiler *profiler, int64_t end, Error *err);

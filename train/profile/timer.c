@@ -15,9 +15,10 @@ struct Timer {
         TimeUse use;
         int64_t step;
         int account;
-        bool continues; /* the lap before it, under another account */
+        bool continues; /* the trace span before it, under another account */
     } switches[EVENTS];
-    int64_t made, passed; /* switches; one is passed once the lap that it begins is counted */
+    int64_t made,
+        passed; /* switches; one is passed once the trace span that it begins is counted */
 
     int64_t now; /* in nanoseconds */
     Times steps[READBACK_SLOTS];

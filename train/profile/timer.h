@@ -28,7 +28,7 @@ Times times_mean(const Times *each, int devices);
 /* A stretch of one use, from the start of training. Whole numbers, so that no two overlap. */
 typedef struct TraceSpan {
     int64_t start;
-    int64_t nanoseconds; /* 0 where there is no lap */
+    int64_t nanoseconds; /* 0 where there is no span */
     int64_t use;
     int64_t step; /* from 0 */
 } TraceSpan;
@@ -37,7 +37,8 @@ enum { MAX_TRACE_SPANS = 1 << 17 }; /* of all devices together; the latest are k
 
 typedef struct Timer Timer;
 
-/* It lasts as long as `arena` and the link. All ranks call this and the last three together. */
+/* It lasts as long as `arena` and the communicator. All ranks call this and the last three
+ * together. */
 bool timer_new(Timer **timer, Arena *arena, Communicator *comm, bool tracing, Error *err);
 
 /* Work that is queued from now on counts for `use`, in `step`. */
@@ -59,12 +60,12 @@ bool timer_end_charge(Timer *timer, Error *err);
  * than READBACK_SLOTS late. */
 bool timer_read(Times *times, Timer *timer, int64_t step, Error *err);
 
-/* Lends each rank's `own` in turn, which is no larger than Times. */
+/* All-gathers `own`, which is no larger than Times. The result lasts until the next call. */
 bool timer_gather(const void **each, Timer *timer, const void *own, int64_t bytes, Error *err);
 
 /* The mean over all devices of the steps that have been read. */
 bool timer_gather_times(Times *mean, Timer *timer, Error *err);
 
-/* `count` laps for each rank in turn, in no order. They are lent. */
+/* `count` trace spans for each rank in turn, in no order. The timer owns them. */
 bool timer_gather_trace_spans(const TraceSpan **trace_spans, int64_t *count, Timer *timer,
                               Error *err);
