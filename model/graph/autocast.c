@@ -1,7 +1,7 @@
 #include "model/graph/passes.h"
 #include "model/operators/operators.h"
 
-void pass_autocast(Graph *graph, DataType narrow)
+void pass_autocast(Graph *graph, DataType type)
 {
     Node **nodes = graph->nodes;
     int count = graph->node_count;
@@ -13,9 +13,9 @@ void pass_autocast(Graph *graph, DataType narrow)
         graph_follow(graph, node);
         for (int i = 0; i < MAX_INPUTS; i++) {
             Value *in = node->in[i];
-            DataType wanted = node->op->autocast_inputs & BIT(i) ? narrow : TYPE_F32;
+            DataType wanted = node->op->autocast_inputs & BIT(i) ? type : TYPE_F32;
             if (!in || in->shape.type == wanted ||
-                (in->shape.type != TYPE_F32 && in->shape.type != narrow))
+                (in->shape.type != TYPE_F32 && in->shape.type != type))
                 continue;
             if (!converted[in->id])
                 converted[in->id] = graph_cast(graph, in, wanted);

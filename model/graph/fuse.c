@@ -6,7 +6,7 @@ static bool can_vanish(const Value *value, const int *readers)
            value->region == REGION_ARENA && readers[value->id] == 1;
 }
 
-static void fuse(Graph *graph, bool products)
+static void fuse(Graph *graph, bool matmuls)
 {
     const int *readers = graph_count_readers(graph);
     int *position = ARENA_NEW(graph->arena, int, graph->value_count); /* of a value's producer */
@@ -18,8 +18,8 @@ static void fuse(Graph *graph, bool products)
             if (!can_vanish(between, readers))
                 continue;
             Node *node = between->producer;
-            bool is_product = node->op->flops != NULL;
-            if (is_product != products || !node->op->fuse || !node->op->fuse(node, next))
+            bool is_matmul = node->op->flops != NULL;
+            if (is_matmul != matmuls || !node->op->fuse || !node->op->fuse(node, next))
                 continue;
             /* It runs in the reader's place, by when the reader's other inputs exist. */
             graph->nodes[position[between->id]] = NULL;
@@ -33,7 +33,7 @@ static void fuse(Graph *graph, bool products)
     graph_compact(graph);
 }
 
-/* Products take what is left: a node that one of them absorbed could no longer absorb its own. */
+/* Matmuls go second: a bias that one of them had fused could no longer fuse its activation. */
 void pass_fuse(Graph *graph)
 {
     fuse(graph, false);

@@ -48,8 +48,11 @@ Value *graph_input(Graph *graph, const char *name, Shape shape, Region region, i
 
 void graph_infer(Graph *graph, Node *node)
 {
+    if (!graph->failed && node->op->check)
+        graph->failed = !node->op->check(node, &graph->error);
     Shape shapes[MAX_OUTPUTS] = {0};
-    graph->failed = graph->failed || !node->op->infer(shapes, node, &graph->error);
+    if (!graph->failed)
+        node->op->infer(shapes, node);
     for (int i = 0; i < MAX_OUTPUTS && !graph->failed; i++) {
         if (shapes[i].rank && !node->out[i])
             node->out[i] = value_new(graph, shapes[i]);
@@ -64,7 +67,8 @@ Node *graph_add(Graph *graph, Node node)
 {
     node.scope = graph->scope;
     node.segment = graph->segment;
-    node.label = node.label ? node.label : node.op->name;
+    if (!node.label)
+        node.label = node.op->name ? node.op->name : kernel_name(node.op->kernel);
     Node *added = arena_copy(graph->arena, &node, sizeof node);
     graph_infer(graph, added);
     ARENA_APPEND(graph->arena, graph->nodes, graph->node_count, added);
@@ -139,17 +143,13 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
     return count;
 }
 
-bool infer_like_input(Shape out[], const Node *node, Error *err)
+void infer_like_input(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = node->in[0]->shape;
-    return true;
 }
 
-bool infer_given(Shape out[], const Node *node, Error *err)
+void infer_given(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = node->result;
     out[0].type = node->in[0]->shape.type;
-    return true;
 }

@@ -8,18 +8,18 @@
 typedef struct Graph Graph;
 typedef struct Node Node;
 
-/* The blocks of device memory that a graph's tensors lie in. */
+/* The buffers of device memory that a graph's tensors lie in. */
 typedef enum Region {
     REGION_ARENA, /* activations and their gradients, placed by pass_plan_memory */
     REGION_BATCH,
     REGION_CONSTANTS,
     REGION_FROZEN, /* weights that are not trained */
     REGION_WEIGHTS,
-    REGION_FROZEN_LOW_PRECISION, /* these two are those two in bf16: see working_copy.h */
+    REGION_FROZEN_LOW_PRECISION, /* their bf16 copies: see low_precision_copy.h */
     REGION_LOW_PRECISION,
     REGION_GRADIENTS, /* laid out as the weights are, from the start of the arena */
-    REGION_STATS,     /* what a micro-batch reports: metrics, then BatchNorm statistics */
-    REGION_RUNNING,   /* running statistics, laid out as the measures are */
+    REGION_STATS,     /* step statistics: metrics, then BatchNorm's */
+    REGION_RUNNING,   /* running statistics, laid out as REGION_STATS is */
     REGION_COUNT,
 } Region;
 
@@ -35,30 +35,31 @@ typedef struct Value {
 
 /* All that the passes know of an operator. */
 typedef struct Op {
-    const char *name;
+    const char *name; /* NULL for the kernel's */
     KernelId kernel;
     bool is_view; /* no kernel: the output is the input's memory under another shape */
 
+    /* Refuses inputs that a recipe can get wrong. NULL if there are none. */
+    bool (*check)(const Node *node, Error *err);
     /* Gives the outputs' shapes; those left at rank 0 do not exist. */
-    bool (*infer)(Shape out[], const Node *node, Error *err);
+    void (*infer)(Shape out[], const Node *node);
     /* Adds nodes for the inputs' gradients, from that of the first output. It need not ask which
      * are wanted: pass_prune removes the rest. NULL where no gradient flows. */
     void (*gradient)(Value *dx[], Graph *graph, const Node *node, Value *dy);
-    /* Whether that of the first input includes what it has gathered so far, added in place. */
+    /* gradient() adds into in[0]->gradient (beta = 1), so dx[0] is already the total. */
     bool accumulates;
-    /* Takes on the work of `next`, the only reader of this node's first output, if it can. */
+    /* Fuses `next`, the only reader of this node's first output, into the node if it can. */
     bool (*fuse)(Node *node, const Node *next);
     /* Whether it is one light pass, over inputs that its gradient keeps anyway. NULL for never. */
     bool (*is_cheap)(const Node *node);
-    /* Of products alone, as FLOPs are usually quoted. NULL for none. */
+    /* FLOPs of matmuls and convolutions alone, as usually quoted. NULL for none. */
     double (*flops)(const Node *node);
-    /* The same for one micro-batch of text, where that decides how much can be skipped. Else NULL.
-     */
+    /* The same without a text micro-batch's padding. NULL where that changes nothing. */
     double (*needed_flops)(const Node *node, const Occupancy *occupancy);
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
-    unsigned autocast_inputs;         /* those that take the precision; the others are f32 */
+    unsigned autocast_inputs;         /* those that autocast makes bf16; the others are f32 */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
 } Op;
@@ -71,7 +72,7 @@ struct Node {
     Shape result;      /* of the first output, for operators whose inputs do not determine it */
     const char *scope; /* the layer that it belongs to */
     int segment;       /* above 0: the run of nodes that pass_recompute computes again with it */
-    const char *label; /* the operator's name, and the names of those it absorbed */
+    const char *label; /* the operator's name, and the names of those fused into it */
 };
 
 struct Graph {
@@ -106,7 +107,7 @@ void value_place(Value *value, const char *name, Region region, int64_t offset);
 /* Appends a copy of `node` and infers its outputs. */
 Node *graph_add(Graph *graph, Node node);
 
-/* New nodes will belong where this one does. */
+/* Gives new nodes this node's scope and segment. */
 void graph_follow(Graph *graph, const Node *node);
 
 /* Gives a node the outputs that its operator now infers, keeping the values that it has. */
@@ -129,5 +130,5 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
 #define GRAPH_KEEP(graph, parameters) arena_copy((graph)->arena, &(parameters), sizeof(parameters))
 
 /* For Op.infer: one output, shaped as the first input, or as Node.result with its type. */
-bool infer_like_input(Shape out[], const Node *node, Error *err);
-bool infer_given(Shape out[], const Node *node, Error *err);
+void infer_like_input(Shape out[], const Node *node);
+void infer_given(Shape out[], const Node *node);

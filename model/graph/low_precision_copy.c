@@ -5,7 +5,7 @@
 
 #include <assert.h>
 
-enum { READ_BY_CAST = BIT(0), READ_WIDE = BIT(1) };
+enum { READ_BY_CAST = BIT(0), READ_IN_FP32 = BIT(1) };
 
 static unsigned *find_readers(const Graph *graph)
 {
@@ -14,13 +14,13 @@ static unsigned *find_readers(const Graph *graph)
         const Node *node = graph->nodes[n];
         for (int i = 0; i < MAX_INPUTS; i++)
             if (node->in[i])
-                readers[node->in[i]->id] |= node->op == &op_cast ? READ_BY_CAST : READ_WIDE;
+                readers[node->in[i]->id] |= node->op == &op_cast ? READ_BY_CAST : READ_IN_FP32;
     }
     return readers;
 }
 
-/* Packs the wide weights of a kind, or the others, from `chunk` on. Returns where they end. */
-static int64_t pack(Model *model, Graph *graph, WeightKind kind, bool wide, int64_t chunk)
+/* Packs the fp32 weights of a kind, or the others, from `chunk` on. Returns where they end. */
+static int64_t pack(Model *model, Graph *graph, WeightKind kind, bool is_fp32, int64_t chunk)
 {
     const unsigned *readers = find_readers(graph);
     Value **value = graph->values;
@@ -31,7 +31,7 @@ static int64_t pack(Model *model, Graph *graph, WeightKind kind, bool wide, int6
         /* Each became a value as it was declared. */
         while ((*value)->name != weight->name)
             value++;
-        if ((readers[(*value)->id] != READ_BY_CAST) != wide)
+        if ((readers[(*value)->id] != READ_BY_CAST) != is_fp32)
             continue;
         weight->offset = chunk * CHUNK;
         (*value)->offset = weight->offset * (int64_t)sizeof(float);
@@ -57,8 +57,8 @@ static bool has_low_precision_copy(const Value *value, const Model *model)
 {
     if (!value || (value->region != REGION_WEIGHTS && value->region != REGION_FROZEN))
         return false;
-    int64_t wide = value->region == REGION_FROZEN ? model->fp32_frozen_chunks : model->fp32_chunks;
-    return value->offset >= wide * CHUNK * (int64_t)sizeof(float);
+    int64_t fp32 = value->region == REGION_FROZEN ? model->fp32_frozen_chunks : model->fp32_chunks;
+    return value->offset >= fp32 * CHUNK * (int64_t)sizeof(float);
 }
 
 static void replace_cast(const Node *cast)
@@ -80,7 +80,7 @@ void low_precision_copy_replace_casts(Graph *graph, const Model *model)
             graph->nodes[n] = NULL;
             continue;
         }
-        /* In fp32 such a weight is current only on its owner. */
+        /* The fp32 original of such a weight is up to date only on the rank that owns it. */
         for (int i = 0; i < MAX_INPUTS; i++)
             assert(!has_low_precision_copy(node->in[i], model));
     }

@@ -1,6 +1,6 @@
-/* In bf16, a weight that graphs would only cast has a working copy, which they read instead. The
- * optimizer writes it, and it is what ranks exchange. The other weights are "wide": gains, biases
- * and embedding tables, or in fp32 all. They lie first, so that each kind is one run of chunks. */
+/* In bf16, a weight that graphs would only cast has a low-precision copy, which they read instead.
+ * The optimizer writes it, and it is what ranks exchange. The other weights are read in fp32: norm
+ * weights, biases and embeddings. They lie first, so that each kind is one run of chunks. */
 #pragma once
 
 #include "model/model.h"

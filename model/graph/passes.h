@@ -1,21 +1,25 @@
-/* The compiler's stages, in the order that they run. None knows any one operator. */
+/* The compiler's stages, in the order that they run. They know operators only through Op. */
 #pragma once
 
 #include "model/graph/graph.h"
 
-/* Casts the inputs that operators can take in a narrower type, weights included, so that results
- * come in that type too. Weights stay f32, and the casts' gradients widen theirs again. */
-void pass_autocast(Graph *graph, DataType narrow);
+/* As PyTorch's autocast: casts each operator's `autocast_inputs` to `type`, weights included, and
+ * its other inputs to fp32. The weights themselves and their gradients stay fp32. */
+void pass_autocast(Graph *graph, DataType type);
 
-/* Lets each node absorb the only reader of its result. This comes before differentiation, so a
+/* Fuses into each node the only reader of its result. This comes before differentiation, so a
  * fused node has one fused gradient and no pattern has to be found twice. */
 void pass_fuse(Graph *graph);
+
+/* Fuses each pointwise or depthwise convolution with the BatchNorms around it. This one pass does
+ * know its operators, and lives in operators/norm_conv.c. */
+void pass_fuse_norms(Graph *graph);
 
 /* Appends the backward pass of graph->loss. Each weight's gradient lands in REGION_GRADIENTS. */
 void pass_differentiate(Graph *graph);
 
-/* Makes the backward pass of each segment compute its forward pass again, so that only what leaves
- * a segment stays alive in between. Dropout is counted, so no bit changes. */
+/* Activation checkpointing: the backward pass of each segment computes its forward pass again, so
+ * only a segment's outputs stay alive. Dropout's RNG is counter-based, so no bit changes. */
 void pass_recompute(Graph *graph);
 
 /* The same for each cheap node alone, just before the first gradient that reads its result. */

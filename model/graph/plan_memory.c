@@ -74,7 +74,7 @@ static void fix_gradient(Planner *planner, const Value *gradient, int first, int
                  last, .is_fixed = true};
 }
 
-static int compare_turns(const void *left, const void *right)
+static int compare_placing_order(const void *left, const void *right)
 {
     const Buffer *a = *(Buffer *const *)left;
     const Buffer *b = *(Buffer *const *)right;
@@ -93,7 +93,7 @@ static int64_t place_buffers(const Planner *planner, Arena *arena)
     Buffer **order = ARENA_NEW(arena, Buffer *, planner->count);
     for (int i = 0; i < planner->count; i++)
         order[i] = &planner->buffers[i];
-    qsort(order, planner->count, sizeof *order, compare_turns);
+    qsort(order, planner->count, sizeof *order, compare_placing_order);
 
     /* The first `placed` of `order` are kept sorted by offset. */
     int64_t size = 0;
@@ -103,10 +103,10 @@ static int64_t place_buffers(const Planner *planner, Arena *arena)
         for (int i = 0; i < rivals && order[i]->offset < buffer->offset + buffer->bytes; i++)
             if (order[i]->first <= buffer->last && buffer->first <= order[i]->last)
                 buffer->offset = larger(buffer->offset, order[i]->offset + order[i]->bytes);
-        int slot = placed;
-        for (; slot > 0 && order[slot - 1]->offset > buffer->offset; slot--)
-            order[slot] = order[slot - 1];
-        order[slot] = buffer;
+        int at = placed;
+        for (; at > 0 && order[at - 1]->offset > buffer->offset; at--)
+            order[at] = order[at - 1];
+        order[at] = buffer;
         size = larger(size, buffer->offset + buffer->bytes);
     }
     return size;

@@ -4,18 +4,19 @@
 
 typedef struct Rewriter {
     Graph *graph;
-    Node *const *forward;
-    int values;   /* before this pass */
-    bool *leaves; /* by value: another segment reads it */
-    Value **again;
+    Node **nodes; /* these three are from before the pass */
+    int node_count;
+    int value_count;
+    bool *is_kept;  /* by value: another segment reads it, so it is not recomputed */
+    Value **copies; /* by value: the recomputed one */
 } Rewriter;
 
 static void use_copies(Node *node, const Rewriter *rewriter)
 {
     for (int i = 0; i < MAX_INPUTS; i++) {
         const Value *in = node->in[i];
-        if (in && in->id < rewriter->values && rewriter->again[in->id])
-            node->in[i] = rewriter->again[in->id];
+        if (in && in->id < rewriter->value_count && rewriter->copies[in->id])
+            node->in[i] = rewriter->copies[in->id];
     }
 }
 
@@ -28,41 +29,44 @@ static void repeat_node(const Rewriter *rewriter, const Node *node)
     graph_follow(rewriter->graph, node);
     const Node *copy = graph_add(rewriter->graph, request);
     for (int i = 0; i < MAX_OUTPUTS; i++)
-        if (node->out[i] && !rewriter->leaves[node->out[i]->id])
-            rewriter->again[node->out[i]->id] = copy->out[i];
+        if (node->out[i] && !rewriter->is_kept[node->out[i]->id])
+            rewriter->copies[node->out[i]->id] = copy->out[i];
 }
 
 static void repeat_segment(const Rewriter *rewriter, int segment)
 {
     for (int n = 0; n < rewriter->graph->forward_nodes; n++)
-        if (rewriter->forward[n]->segment == segment)
-            repeat_node(rewriter, rewriter->forward[n]);
+        if (rewriter->nodes[n]->segment == segment)
+            repeat_node(rewriter, rewriter->nodes[n]);
 }
 
-static Rewriter rewriter_new(Graph *graph)
+/* Empties the graph. The pass appends each node again, after the copies that it reads. */
+static Rewriter rewriter_begin(Graph *graph)
 {
-    return (Rewriter){graph, graph->nodes, graph->value_count,
-                      ARENA_NEW(graph->arena, bool, graph->value_count),
-                      ARENA_NEW(graph->arena, Value *, graph->value_count)};
+    Rewriter rewriter = {graph,
+                         graph->nodes,
+                         graph->node_count,
+                         graph->value_count,
+                         ARENA_NEW(graph->arena, bool, graph->value_count),
+                         ARENA_NEW(graph->arena, Value *, graph->value_count)};
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    return rewriter;
 }
 
 void pass_recompute(Graph *graph)
 {
-    Node **nodes = graph->nodes;
-    int count = graph->node_count;
-    Rewriter rewriter = rewriter_new(graph);
+    Rewriter rewriter = rewriter_begin(graph);
     for (int n = 0; n < graph->forward_nodes; n++) {
         for (int i = 0; i < MAX_INPUTS; i++) {
-            const Value *in = nodes[n]->in[i];
-            if (in && in->producer && in->producer->segment != nodes[n]->segment)
-                rewriter.leaves[in->id] = true;
+            const Value *in = rewriter.nodes[n]->in[i];
+            if (in && in->producer && in->producer->segment != rewriter.nodes[n]->segment)
+                rewriter.is_kept[in->id] = true;
         }
     }
-    graph->nodes = NULL;
-    graph->node_count = 0;
     int repeated = 0;
-    for (int n = 0; n < count; n++) {
-        Node *node = nodes[n];
+    for (int n = 0; n < rewriter.node_count; n++) {
+        Node *node = rewriter.nodes[n];
         if (n >= graph->forward_nodes && node->segment && node->segment != repeated) {
             repeated = node->segment;
             repeat_segment(&rewriter, repeated);
@@ -74,16 +78,12 @@ void pass_recompute(Graph *graph)
 
 void pass_repeat_cheap(Graph *graph)
 {
-    Node **nodes = graph->nodes;
-    int count = graph->node_count;
-    Rewriter rewriter = rewriter_new(graph);
-    graph->nodes = NULL;
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
-        Node *node = nodes[n];
+    Rewriter rewriter = rewriter_begin(graph);
+    for (int n = 0; n < rewriter.node_count; n++) {
+        Node *node = rewriter.nodes[n];
         for (int i = 0; n >= graph->forward_nodes && i < MAX_INPUTS; i++) {
             const Node *source = node->in[i] ? node->in[i]->producer : NULL;
-            if (source && !rewriter.again[node->in[i]->id] && source->op->is_cheap &&
+            if (source && !rewriter.copies[node->in[i]->id] && source->op->is_cheap &&
                 source->op->is_cheap(source))
                 repeat_node(&rewriter, source);
         }

@@ -13,7 +13,6 @@ bool activation_shows_derivative(Activation activation)
 }
 
 static const Op op_gradient = {
-    .name = "activation_gradient",
     .kernel = KERNEL_ACTIVATION_GRADIENT,
     .infer = infer_like_input,
     .overwrites = {BIT(0)},
@@ -35,7 +34,6 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 const Op op_activation = {
-    .name = "activation",
     .kernel = KERNEL_ACTIVATION,
     .infer = infer_like_input,
     .gradient = gradient,
@@ -55,4 +53,12 @@ Activation activation_of(const Node *node)
     if (node->op != &op_activation)
         return ACTIVATION_NONE;
     return ((const ActivationParameters *)node->parameters)->activation;
+}
+
+bool fuse_activation(Activation *fused, const Node *next)
+{
+    if (*fused || !activation_of(next))
+        return false;
+    *fused = activation_of(next);
+    return true;
 }

@@ -3,10 +3,10 @@
 
 #include <assert.h>
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
     assert(shape_equal(node->in[0]->shape, node->in[1]->shape));
-    return infer_like_input(out, node, err);
+    infer_like_input(out, node);
 }
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
@@ -15,18 +15,15 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[0] = dx[1] = graph_activation_gradient(graph, dy, node->out[0], add->activation);
 }
 
-/* Only the result is kept. */
+/* The sum is not stored, so only an activation whose derivative follows from y can be fused. */
 static bool fuse(Node *node, const Node *next)
 {
     ActivationParameters *add = node->parameters;
-    if (add->activation || !activation_shows_derivative(activation_of(next)))
-        return false;
-    add->activation = activation_of(next);
-    return true;
+    return activation_shows_derivative(activation_of(next)) &&
+           fuse_activation(&add->activation, next);
 }
 
 const Op op_add = {
-    .name = "add",
     .kernel = KERNEL_ADD,
     .infer = infer,
     .gradient = gradient,

@@ -1,5 +1,5 @@
 /* Attention within each sequence of a packed micro-batch. The gradient computes the probabilities
- * again from the logarithms of their sums, so nothing that grows with the square of a length is
+ * again from the log-sum-exp, so nothing that grows with the square of a length is
  * kept. */
 #include "model/operators/operators.h"
 
@@ -13,22 +13,18 @@ static int64_t width_of(const Node *node)
     return node->in[Q]->shape.dims[1] / (node->in[K] ? 1 : 3);
 }
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     const AttentionParameters *attention = node->parameters;
     Shape q = node->in[Q]->shape;
     out[0] = SHAPE(q.type, q.dims[0], width_of(node));
     out[1] = SHAPE(TYPE_F32, q.dims[0], attention->heads);
-    return true;
 }
 
-static bool infer_gradient(Shape out[], const Node *node, Error *err)
+static void infer_gradient(Shape out[], const Node *node)
 {
-    (void)err;
     for (int i = Q; i <= V && node->in[i]; i++)
         out[i] = node->in[i]->shape;
-    return true;
 }
 
 /* As if the sequences were of one length. */
@@ -69,7 +65,6 @@ static ShortText describe(const Node *node)
 }
 
 static const Op op_gradient = {
-    .name = "attention_gradient",
     .kernel = KERNEL_ATTENTION_GRADIENT,
     .infer = infer_gradient,
     .flops = gradient_flops,
@@ -89,7 +84,6 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 static const Op op_attention = {
-    .name = "attention",
     .kernel = KERNEL_ATTENTION,
     .infer = infer,
     .gradient = gradient,
@@ -99,11 +93,10 @@ static const Op op_attention = {
     .autocast_inputs = BIT(Q) | BIT(K) | BIT(V),
 };
 
-Value *graph_attention(Graph *graph, AttentionInputs inputs, RngCounters where,
+Value *graph_attention(Graph *graph, AttentionInputs inputs, RngCounters rng,
                        AttentionParameters parameters)
 {
-    Node node = {
-        &op_attention, GRAPH_KEEP(graph, parameters),
-        .in = {inputs.q, inputs.k, inputs.v, inputs.spans, where.place, where.token_indices}};
+    Node node = {&op_attention, GRAPH_KEEP(graph, parameters),
+                 .in = {inputs.q, inputs.k, inputs.v, inputs.spans, rng.place, rng.token_indices}};
     return graph_add(graph, node)->out[0];
 }

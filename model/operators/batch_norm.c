@@ -1,21 +1,19 @@
-/* BatchNorm in two nodes: one measures the moments, and one applies them. Evaluation gives the
- * second the running statistics instead. The second absorbs what commonly follows it, so that the
- * tensors between are never written, and its gradient computes them again from x. */
+/* BatchNorm in two nodes: one computes the moments, and one applies them. Evaluation gives the
+ * second the running statistics instead. The second fuses the residual add, activation and max-pool
+ * that follow it, so that the tensors between are never written, and its gradient computes them
+ * again from x. */
 #include "model/operators/operators.h"
 
 enum { X, MOMENTS, WEIGHT, BIAS, RESIDUAL };
 
-static bool infer_moments(Shape out[], const Node *node, Error *err)
+static void infer_moments(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = node->result;
     out[1] = SHAPE(TYPE_F32, 2, shape_columns(node->result));
-    return true;
 }
 
 /* No gradient of its own: batch_norm_gradient includes the path through the moments. */
 const Op op_moments = {
-    .name = "moments",
     .kernel = KERNEL_MOMENTS,
     .infer = infer_moments,
     .autocast_inputs = BIT(0),
@@ -27,9 +25,8 @@ Node *graph_moments(Graph *graph, Value *x, int64_t groups)
     return graph_add(graph, (Node){.op = &op_moments, .in = {x}, .result = moments});
 }
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     const BatchNormParameters *norm = node->parameters;
     out[0] = node->in[X]->shape;
     if (norm->pool > 1) {
@@ -38,23 +35,19 @@ static bool infer(Shape out[], const Node *node, Error *err)
         out[1] = out[0];
         out[1].type = TYPE_U8;
     }
-    return true;
 }
 
-bool infer_norm_gradient(Shape out[], const Node *node, Error *err)
+void infer_norm_gradient(Shape out[], const Node *node)
 {
-    (void)err;
     /* Its inputs are dy and then the forward node's. */
     Value *const *forward = node->in + 1;
     out[0] = forward[X]->shape;
     out[1] = out[2] = forward[WEIGHT]->shape;
     if (forward[RESIDUAL])
         out[3] = forward[RESIDUAL]->shape;
-    return true;
 }
 
 static const Op op_gradient = {
-    .name = "batch_norm_gradient",
     .kernel = KERNEL_BATCH_NORM_GRADIENT,
     .infer = infer_norm_gradient,
     .overwrites = {BIT(1 + X)},
@@ -75,7 +68,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
         dx[RESIDUAL] = residual ? back->out[3] : dy;
 }
 
-/* The side of the squares that a max-pool tiles its input with, or 0 if it does anything else. */
+/* The size of a square max-pool whose stride is that size, without padding; else 0. */
 static int32_t tile_side(const Node *node)
 {
     if (node->op != &op_max_pool)
@@ -105,18 +98,12 @@ static bool fuse(Node *node, const Node *next)
     return true;
 }
 
-static bool is_cheap(const Node *node)
-{
-    return clamped_norm_of(node);
-}
-
 static const Op op_batch_norm = {
-    .name = "batch_norm",
     .kernel = KERNEL_BATCH_NORM,
     .infer = infer,
     .gradient = gradient,
     .fuse = fuse,
-    .is_cheap = is_cheap,
+    .is_cheap = is_plain_batch_norm,
     .autocast_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {BIT(X) | BIT(RESIDUAL)},
     .optional_outputs = BIT(1),
@@ -129,11 +116,11 @@ Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *weight, V
     return graph_add(graph, node)->out[0];
 }
 
-const BatchNormParameters *clamped_norm_of(const Node *node)
+bool is_plain_batch_norm(const Node *node)
 {
     if (node->op != &op_batch_norm || node->in[RESIDUAL])
-        return NULL;
+        return false;
     const BatchNormParameters *norm = node->parameters;
     bool is_clamp = !norm->activation || activation_shows_derivative(norm->activation);
-    return norm->pool == 1 && is_clamp ? norm : NULL;
+    return norm->pool == 1 && is_clamp;
 }

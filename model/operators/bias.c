@@ -1,17 +1,14 @@
 /* y = f(x + bias), with one bias for each channel or feature. */
 #include "model/operators/operators.h"
 
-static bool infer_gradient(Shape out[], const Node *node, Error *err)
+static void infer_gradient(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = SHAPE(TYPE_F32, shape_columns(node->in[0]->shape));
     if (node->in[1])
         out[1] = node->in[0]->shape;
-    return true;
 }
 
 static const Op op_gradient = {
-    .name = "bias_gradient",
     .kernel = KERNEL_BIAS_GRADIENT,
     .infer = infer_gradient,
     .overwrites = {[1] = BIT(0)},
@@ -41,14 +38,10 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 static bool fuse(Node *node, const Node *next)
 {
     ActivationParameters *bias = node->parameters;
-    if (bias->activation || !activation_of(next))
-        return false;
-    bias->activation = activation_of(next);
-    return true;
+    return fuse_activation(&bias->activation, next);
 }
 
 static const Op op_bias = {
-    .name = "bias",
     .kernel = KERNEL_BIAS,
     .infer = infer_like_input,
     .gradient = gradient,

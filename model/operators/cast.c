@@ -1,33 +1,19 @@
-/* A copy in another floating-point type, or in the same. */
+/* Conversions to fp32 or bf16: cast, and normalize, which also scales and shifts stored samples. */
 #include "model/operators/operators.h"
+
+/* Node.result gives only the type. */
+static void infer(Shape out[], const Node *node)
+{
+    out[0] = node->in[0]->shape;
+    out[0].type = node->result.type;
+}
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     dx[0] = graph_cast(graph, dy, node->in[0]->shape.type);
 }
 
-const Op op_cast = {
-    .name = "cast",
-    .kernel = KERNEL_CAST,
-    .infer = infer_converted,
-    .gradient = gradient,
-    .fuse = fuse_cast,
-};
-
-Value *graph_cast(Graph *graph, Value *x, DataType type)
-{
-    return graph_add(graph, (Node){.op = &op_cast, .in = {x}, .result = {.type = type}})->out[0];
-}
-
-bool infer_converted(Shape out[], const Node *node, Error *err)
-{
-    (void)err;
-    out[0] = node->in[0]->shape;
-    out[0].type = node->result.type;
-    return true;
-}
-
-bool fuse_cast(Node *node, const Node *next)
+static bool fuse(Node *node, const Node *next)
 {
     if (next->op != &op_cast)
         return false;
@@ -35,8 +21,22 @@ bool fuse_cast(Node *node, const Node *next)
     return true;
 }
 
-Value *before_narrowing(Value *x)
+const Op op_cast = {.kernel = KERNEL_CAST, .infer = infer, .gradient = gradient, .fuse = fuse};
+static const Op op_normalize = {.kernel = KERNEL_NORMALIZE, .infer = infer, .fuse = fuse};
+
+Value *graph_cast(Graph *graph, Value *x, DataType type)
 {
-    Value *source = x->producer ? x->producer->in[0] : NULL;
-    return source && source->region == REGION_WEIGHTS && x->producer->op == &op_cast ? source : x;
+    return graph_add(graph, (Node){.op = &op_cast, .in = {x}, .result = {.type = type}})->out[0];
+}
+
+Value *graph_normalize(Graph *graph, Value *stored, Value *scale, Value *shift)
+{
+    Node node = {.op = &op_normalize, .in = {stored, scale, shift}, .result = {.type = TYPE_F32}};
+    return graph_add(graph, node)->out[0];
+}
+
+Value *weight_before_cast(Value *x)
+{
+    bool is_cast = x->producer && x->producer->op == &op_cast;
+    return is_cast && x->producer->in[0]->region == REGION_WEIGHTS ? x->producer->in[0] : x;
 }

@@ -1,14 +1,13 @@
-/* The mask is counted, so the gradient computes it again and nothing stores it. */
+/* Dropout. Its mask comes from a counter-based RNG, so the gradient computes it again. */
 #include "model/operators/operators.h"
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    RngCounters where = {node->in[1], node->in[2]};
-    dx[0] = graph_dropout(graph, dy, where, *(const DropoutParameters *)node->parameters);
+    RngCounters rng = {node->in[1], node->in[2]};
+    dx[0] = graph_dropout(graph, dy, rng, *(const DropoutParameters *)node->parameters);
 }
 
 static const Op op_dropout = {
-    .name = "dropout",
     .kernel = KERNEL_DROPOUT,
     .infer = infer_like_input,
     .gradient = gradient,
@@ -16,9 +15,9 @@ static const Op op_dropout = {
     .overwrites = {BIT(0)},
 };
 
-Value *graph_dropout(Graph *graph, Value *x, RngCounters where, DropoutParameters parameters)
+Value *graph_dropout(Graph *graph, Value *x, RngCounters rng, DropoutParameters parameters)
 {
     Node node = {&op_dropout, GRAPH_KEEP(graph, parameters),
-                 .in = {x, where.place, where.token_indices}};
+                 .in = {x, rng.place, rng.token_indices}};
     return graph_add(graph, node)->out[0];
 }

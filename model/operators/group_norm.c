@@ -1,19 +1,16 @@
-/* Each sample is normalised by itself, over groups of channels. */
+/* GroupNorm: each sample is normalised by itself, over groups of channels. */
 #include "model/operators/operators.h"
 
 enum { X, WEIGHT, BIAS };
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     const GroupNormParameters *norm = node->parameters;
     out[0] = node->in[X]->shape;
     out[1] = SHAPE(TYPE_F32, out[0].dims[0], 2, norm->groups);
-    return true;
 }
 
 static const Op op_gradient = {
-    .name = "group_norm_gradient",
     .kernel = KERNEL_GROUP_NORM_GRADIENT,
     .infer = infer_norm_gradient,
     .overwrites = {BIT(1)},
@@ -32,14 +29,10 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 static bool fuse(Node *node, const Node *next)
 {
     GroupNormParameters *norm = node->parameters;
-    if (norm->activation || !activation_of(next))
-        return false;
-    norm->activation = activation_of(next);
-    return true;
+    return fuse_activation(&norm->activation, next);
 }
 
 static const Op op_group_norm = {
-    .name = "group_norm",
     .kernel = KERNEL_GROUP_NORM,
     .infer = infer,
     .gradient = gradient,

@@ -1,18 +1,15 @@
-/* Each row is normalised by itself. */
+/* LayerNorm: each row is normalised by itself. */
 #include "model/operators/operators.h"
 
 enum { X, WEIGHT, BIAS };
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = node->in[X]->shape;
     out[1] = SHAPE(TYPE_F32, shape_rows(out[0]), 2);
-    return true;
 }
 
 static const Op op_gradient = {
-    .name = "layer_norm_gradient",
     .kernel = KERNEL_LAYER_NORM_GRADIENT,
     .infer = infer_norm_gradient,
 };
@@ -27,7 +24,6 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 static const Op op_layer_norm = {
-    .name = "layer_norm",
     .kernel = KERNEL_LAYER_NORM,
     .infer = infer,
     .gradient = gradient,

@@ -1,12 +1,10 @@
-/* A loss's kernel has all at hand for the logits' gradient, so it gives that beside the metrics. */
+/* Losses. Each kernel writes the logits' gradient beside the metrics, in the forward pass. */
 #include "model/operators/operators.h"
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = SHAPE(TYPE_F32, METRIC_COUNT);
     out[1] = node->in[0]->shape;
-    return true;
 }
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
@@ -19,8 +17,8 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 #define LOSS \
     .infer = infer, .gradient = gradient, .overwrites = {[1] = BIT(0)}, .optional_outputs = BIT(1)
 
-static const Op op_cross_entropy = {"cross_entropy", KERNEL_CROSS_ENTROPY, LOSS};
-static const Op op_squared_error = {"squared_error", KERNEL_SQUARED_ERROR, LOSS};
+static const Op op_cross_entropy = {.kernel = KERNEL_CROSS_ENTROPY, LOSS};
+static const Op op_squared_error = {.kernel = KERNEL_SQUARED_ERROR, LOSS};
 
 Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters)
@@ -37,14 +35,12 @@ Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *val
     return graph_add(graph, node);
 }
 
-static bool infer_scores(Shape out[], const Node *node, Error *err)
+static void infer_scores(Shape out[], const Node *node)
 {
-    (void)err;
     out[0] = SHAPE(TYPE_F32, 1 + 2 * shape_columns(node->in[0]->shape));
-    return true;
 }
 
-static const Op op_class_scores = {"class_scores", KERNEL_CLASS_SCORES, .infer = infer_scores};
+static const Op op_class_scores = {.kernel = KERNEL_CLASS_SCORES, .infer = infer_scores};
 
 Value *graph_class_scores(Graph *graph, Value *logits, Value *labels)
 {

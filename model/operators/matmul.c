@@ -1,5 +1,5 @@
-/* y = op(a) op(b) + addend, where op() may transpose. A product takes in the bias and the widening
- * that follow it, and its gradients add to what is there, so that none is a pass over memory. */
+/* y = op(a) op(b) + addend, where op() may transpose. A matmul fuses the bias and the cast to fp32
+ * that follow it, and its gradients accumulate (beta = 1), so none is a pass over memory. */
 #include "model/operators/operators.h"
 
 #include <assert.h>
@@ -9,19 +9,17 @@ enum { A, B, ADDEND };
 static const Op op_matmul;
 
 /* Node.result, if set, gives the type. */
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     const MatmulParameters *matmul = node->parameters;
     Shape a = node->in[A]->shape;
     out[0] = SHAPE(node->result.rank ? node->result.type : a.type, a.dims[matmul->transpose_a],
                    node->in[B]->shape.dims[!matmul->transpose_b]);
-    return true;
 }
 
-/* What `x` has gathered so far, and a product, in the type of `x`. */
-static Value *gather_product(Graph *graph, const Value *x, Value *a, Value *b,
-                             MatmulParameters parameters)
+/* x->gradient + op(a) op(b), in the type of `x`. */
+static Value *accumulate_matmul(Graph *graph, const Value *x, Value *a, Value *b,
+                                MatmulParameters parameters)
 {
     Node node = {
         &op_matmul, GRAPH_KEEP(graph, parameters), {a, b, x->gradient}, .result = x->shape};
@@ -33,19 +31,20 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     const MatmulParameters *matmul = node->parameters;
     Value *a = node->in[A];
     Value *b = node->in[B];
-    /* These two occur only in gradients, which have none of their own. */
+    /* A transposed a and a full addend occur only in the backward pass. */
     assert(!matmul->transpose_a && (!node->in[ADDEND] || node->in[ADDEND]->shape.rank == 1));
     if (node->in[ADDEND])
         dx[ADDEND] = graph_bias_gradient(graph, dy);
     if (dy->shape.type != a->shape.type)
         dy = graph_cast(graph, dy, a->shape.type);
-    /* The sums are f32, so a weight's gradient passes the cast by and is never rounded. */
-    Value *weight = before_narrowing(b);
+    /* The sums are f32, so a weight's gradient bypasses the cast and is never rounded. */
+    Value *weight = weight_before_cast(b);
     MatmulParameters first_transposed = {.transpose_a = true};
-    weight->gradient = matmul->transpose_b ? gather_product(graph, weight, dy, a, first_transposed)
-                                           : gather_product(graph, weight, a, dy, first_transposed);
+    weight->gradient = matmul->transpose_b
+                           ? accumulate_matmul(graph, weight, dy, a, first_transposed)
+                           : accumulate_matmul(graph, weight, a, dy, first_transposed);
     dx[A] =
-        gather_product(graph, a, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
+        accumulate_matmul(graph, a, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
 }
 
 /* In the kernel's order. A bias that has an activation stays a node: its pass is needed anyway. */
@@ -74,7 +73,6 @@ static ShortText describe(const Node *node)
 }
 
 static const Op op_matmul = {
-    .name = "matmul",
     .kernel = KERNEL_MATMUL,
     .infer = infer,
     .gradient = gradient,

@@ -1,27 +1,25 @@
-/* A convolution that applies the BatchNorm before it, and measures the moments for the one after.
+/* A convolution that applies the BatchNorm before it, and computes the moments for the one after.
  * Between two of them the moments have a gradient of their own: the second finds it while it writes
  * dx, and the first adds what follows from it while it reads that. */
 #include "kernels/norm_conv.h"
 
+#include "model/graph/passes.h"
 #include "model/operators/operators.h"
 
 static const Op op_norm_conv;
 
 /* Node.result, if set, is the shape of the moments. */
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    if (!op_conv.infer(out, node, err))
-        return false;
+    conv_infer(out, node);
     if (node->result.rank) {
         out[1] = node->result;
         out[2] = SHAPE(TYPE_F32, 2, shape_columns(node->result));
     }
-    return true;
 }
 
-static bool infer_gradient(Shape out[], const Node *node, Error *err)
+static void infer_gradient(Shape out[], const Node *node)
 {
-    (void)err;
     Value *const *in = node->in + 1;
     out[NORM_CONV_DX] = in[NORM_CONV_X]->shape;
     out[NORM_CONV_DW] = in[NORM_CONV_W]->shape;
@@ -31,12 +29,6 @@ static bool infer_gradient(Shape out[], const Node *node, Error *err)
         out[NORM_CONV_DWEIGHT] = out[NORM_CONV_DBIAS] = in[NORM_CONV_WEIGHT]->shape;
     if (moments && moments->producer && moments->producer->op == &op_norm_conv)
         out[NORM_CONV_DX_MOMENTS] = moments->shape;
-    return true;
-}
-
-static double flops(const Node *node)
-{
-    return op_conv.flops(node);
 }
 
 static double gradient_flops(const Node *node)
@@ -47,17 +39,11 @@ static double gradient_flops(const Node *node)
            (double)shape_elements(node->in[1 + NORM_CONV_W]->shape);
 }
 
-static ShortText describe(const Node *node)
-{
-    return op_conv.describe(node);
-}
-
 static const Op op_gradient = {
-    .name = "norm_conv_gradient",
     .kernel = KERNEL_NORM_CONV_GRADIENT,
     .infer = infer_gradient,
     .flops = gradient_flops,
-    .describe = describe,
+    .describe = window_describe,
     .overwrites = {BIT(1 + NORM_CONV_ADDEND)},
     .optional_outputs = BIT(NORM_CONV_DX) | BIT(NORM_CONV_DW) | BIT(NORM_CONV_DX_MOMENTS) |
                         BIT(NORM_CONV_DWEIGHT) | BIT(NORM_CONV_DBIAS),
@@ -81,28 +67,27 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[NORM_CONV_X_MOMENTS] = back->out[NORM_CONV_DX_MOMENTS];
     dx[NORM_CONV_WEIGHT] = back->out[NORM_CONV_DWEIGHT];
     dx[NORM_CONV_BIAS] = back->out[NORM_CONV_DBIAS];
-    /* A filter has one use, and its gradient passes any cast by. */
-    before_narrowing(node->in[NORM_CONV_W])->gradient = back->out[NORM_CONV_DW];
+    /* A conv weight has one use, and its fp32 gradient bypasses any cast. */
+    weight_before_cast(node->in[NORM_CONV_W])->gradient = back->out[NORM_CONV_DW];
 }
 
 static const Op op_norm_conv = {
-    .name = "norm_conv",
     .kernel = KERNEL_NORM_CONV,
     .infer = infer,
     .gradient = gradient,
     .accumulates = true,
-    .flops = flops,
-    .describe = describe,
+    .flops = conv_flops,
+    .describe = window_describe,
 };
 
-static void take_norm(Graph *graph, Node *node, int *readers)
+static void fuse_norm(Graph *graph, Node *node, int *readers)
 {
     NormConvParameters parameters = {*(const ConvParameters *)node->parameters, .norm.pool = 1};
     const Value *a = node->in[0];
     const Node *norm = a->producer;
-    if (norm && clamped_norm_of(norm) && readers[a->id] == 1) {
+    if (norm && is_plain_batch_norm(norm) && readers[a->id] == 1) {
         readers[a->id] = 0;
-        parameters.norm = *clamped_norm_of(norm);
+        parameters.norm = *(const BatchNormParameters *)norm->parameters;
         node->in[NORM_CONV_X] = norm->in[0];
         for (int i = NORM_CONV_X_MOMENTS; i <= NORM_CONV_BIAS; i++)
             node->in[i] = norm->in[1 + i - NORM_CONV_X_MOMENTS];
@@ -112,7 +97,7 @@ static void take_norm(Graph *graph, Node *node, int *readers)
     node->parameters = GRAPH_KEEP(graph, parameters);
 }
 
-static bool take_moments(Graph *graph, const Node *moments)
+static bool fuse_moments(Graph *graph, const Node *moments)
 {
     Node *node = moments->in[0]->producer;
     if (!node || node->op != &op_norm_conv || node->out[1] || node->segment != moments->segment)
@@ -133,13 +118,13 @@ void pass_fuse_norms(Graph *graph)
         if (node->op == &op_conv &&
             (conv_is_pointwise(node->parameters) ||
              conv_is_depthwise(node->parameters, node->in[0]->shape, node->out[0]->shape)))
-            take_norm(graph, node, readers);
-        else if (node->op == &op_moments && take_moments(graph, node))
+            fuse_norm(graph, node, readers);
+        else if (node->op == &op_moments && fuse_moments(graph, node))
             graph->nodes[n] = NULL;
     }
     for (int n = 0; n < graph->node_count; n++) {
         const Node *node = graph->nodes[n];
-        if (node && clamped_norm_of(node) && !readers[node->out[0]->id])
+        if (node && is_plain_batch_norm(node) && !readers[node->out[0]->id])
             graph->nodes[n] = NULL;
     }
     graph_compact(graph);

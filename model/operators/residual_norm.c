@@ -6,24 +6,19 @@ enum { X, BIAS, RESIDUAL, WEIGHT, NORM_BIAS, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
 enum { DY, DZ = 4 };
 
-static bool infer(Shape out[], const Node *node, Error *err)
+static void infer(Shape out[], const Node *node)
 {
-    (void)err;
     out[Y] = out[Z] = node->in[X]->shape;
     out[MOMENTS] = SHAPE(TYPE_F32, shape_rows(out[Y]), 2);
-    return true;
 }
 
-static bool infer_gradient(Shape out[], const Node *node, Error *err)
+static void infer_gradient(Shape out[], const Node *node)
 {
-    (void)err;
     out[X] = out[RESIDUAL] = node->in[DY]->shape;
     out[BIAS] = out[WEIGHT] = out[NORM_BIAS] = SHAPE(TYPE_F32, shape_columns(out[X]));
-    return true;
 }
 
 static const Op op_gradient = {
-    .name = "residual_norm_gradient",
     .kernel = KERNEL_RESIDUAL_NORM_GRADIENT,
     .infer = infer_gradient,
     .overwrites = {[X] = BIT(DY), [RESIDUAL] = BIT(DZ)},
@@ -40,7 +35,6 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 static const Op op_residual_norm = {
-    .name = "residual_norm",
     .kernel = KERNEL_RESIDUAL_NORM,
     .infer = infer,
     .gradient = gradient,
@@ -48,11 +42,11 @@ static const Op op_residual_norm = {
     .overwrites = {[Z] = BIT(X) | BIT(RESIDUAL)},
 };
 
-Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters where,
+Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters rng,
                           ResidualNormParameters parameters)
 {
     Node node = {&op_residual_norm, GRAPH_KEEP(graph, parameters),
                  .in = {inputs.x, inputs.bias, inputs.residual, inputs.weight, inputs.norm_bias,
-                        where.place, where.token_indices}};
+                        rng.place, rng.token_indices}};
     return graph_add(graph, node);
 }

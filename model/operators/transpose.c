@@ -1,10 +1,9 @@
-/* Each sample, taken as a matrix, is transposed and given a new shape. */
+/* Flatten: each sample, taken as a matrix, is transposed and given a new shape. */
 #include "model/operators/operators.h"
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy);
 
 static const Op op_transpose = {
-    .name = "transpose",
     .kernel = KERNEL_TRANSPOSE,
     .infer = infer_given,
     .gradient = gradient,

@@ -1,8 +1,7 @@
-/* Each pixel becomes a block of copies. */
+/* Nearest-neighbour upsampling: each pixel becomes a block of copies. */
 #include "model/families/layers.h"
 
 static const Op op_upsample_gradient = {
-    .name = "upsample_gradient",
     .kernel = KERNEL_UPSAMPLE_GRADIENT,
     .infer = infer_given,
 };
@@ -14,7 +13,6 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 }
 
 static const Op op_upsample = {
-    .name = "upsample",
     .kernel = KERNEL_UPSAMPLE,
     .infer = infer_given,
     .gradient = gradient,

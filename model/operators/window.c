@@ -1,29 +1,41 @@
-/* The geometry that convolutions and pools share. */
+/* The geometry that convolutions and pools share. Their parameters all start with a Window. */
 #include "model/operators/operators.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-bool window_infer(Shape *y, Shape x, Window window, Error *err)
+/* How far the window can slide along an axis of the padded image. */
+static int64_t slack(const Window *window, Shape x, int axis)
 {
-    *y = x;
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t slack = x.dims[1 + axis] + 2 * (int64_t)window.padding[axis] - window.size[axis];
-        if (slack < 0)
-            return refuse(err,
-                          "a %dx%d kernel does not fit its %" PRId64 "x%" PRId64
-                          " input; use a smaller kernel, more padding, or less pooling before it",
-                          window.size[0], window.size[1], x.dims[1], x.dims[2]);
-        y->dims[1 + axis] = slack / window.stride[axis] + 1;
-    }
+    return x.dims[1 + axis] + 2 * (int64_t)window->padding[axis] - window->size[axis];
+}
+
+bool window_check(const Node *node, Error *err)
+{
+    const Window *window = node->parameters;
+    Shape x = node->in[0]->shape;
+    if (slack(window, x, 0) < 0 || slack(window, x, 1) < 0)
+        return refuse(err,
+                      "a %dx%d kernel does not fit its %" PRId64 "x%" PRId64
+                      " input; use a smaller kernel, more padding, or less pooling before it",
+                      window->size[0], window->size[1], x.dims[1], x.dims[2]);
     return true;
 }
 
-ShortText window_text(Window window)
+void window_infer(Shape out[], const Node *node)
 {
+    const Window *window = node->parameters;
+    out[0] = node->in[0]->shape;
+    for (int axis = 0; axis < 2; axis++)
+        out[0].dims[1 + axis] = slack(window, out[0], axis) / window->stride[axis] + 1;
+}
+
+ShortText window_describe(const Node *node)
+{
+    const Window *window = node->parameters;
     ShortText result;
-    snprintf(result.text, sizeof result.text, "%dx%d stride %dx%d padding %dx%d", window.size[0],
-             window.size[1], window.stride[0], window.stride[1], window.padding[0],
-             window.padding[1]);
+    snprintf(result.text, sizeof result.text, "%dx%d stride %dx%d padding %dx%d", window->size[0],
+             window->size[1], window->stride[0], window->stride[1], window->padding[0],
+             window->padding[1]);
     return result;
 }

@@ -14,15 +14,11 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
     return true;
 }
 
-static void add_step(Update *update)
-{
-    update_add_elementwise_step(update, KERNEL_ADAMW);
-}
-
 const OptimizerKind adamw_optimizer = {
     .state_names = {"exp_avg", "exp_avg_sq"},
     .is_adaptive = true,
     .range_test_start = 1e-6,
     .init = init,
-    .add_step = add_step,
+    .add_step = update_add_elementwise_step,
+    .kernel = KERNEL_ADAMW,
 };

@@ -31,6 +31,7 @@ typedef struct OptimizerKind {
     bool (*init)(Optimizer *optimizer, Arena *arena, Error *err);
     /* Adds the kernel calls that follow gradient clipping, in one phase or several. */
     void (*add_step)(Update *update);
+    KernelId kernel; /* for update_add_elementwise_step */
 } OptimizerKind;
 
 const OptimizerKind *optimizer_kind(const OptimizerSettings *settings);

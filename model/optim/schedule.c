@@ -44,27 +44,27 @@ static const Field fields[] = {
 
 const Section lr_section = {"lr", "The learning rate.", SECTION(LrSettings, fields)};
 
-bool timeline_steps(int64_t *steps, const Timeline *timeline, Duration span, const Origin *origin,
-                    const char *key, Error *err)
+bool timeline_steps(int64_t *steps, const Timeline *timeline, Duration duration,
+                    const Origin *origin, const char *key, Error *err)
 {
-    if (span.unit == UNIT_TOKENS && timeline->step_tokens == 0)
+    if (duration.unit == UNIT_TOKENS && timeline->step_tokens == 0)
         return settings_refuse(err, origin, key,
                                "this data has no tokens; use epochs, steps or samples");
-    if (span.unit == UNIT_PERCENT && !timeline->steps)
+    if (duration.unit == UNIT_PERCENT && !timeline->steps)
         return settings_refuse(err, origin, key,
                                "a percentage is a part of this key; use epochs, steps or samples");
-    double amount = span.amount;
-    if (span.unit == UNIT_SAMPLES)
+    double amount = duration.amount;
+    if (duration.unit == UNIT_SAMPLES)
         amount = ceil(amount / (double)timeline->global_batch);
-    else if (span.unit == UNIT_TOKENS)
+    else if (duration.unit == UNIT_TOKENS)
         amount = ceil(amount / timeline->step_tokens);
-    else if (span.unit == UNIT_EPOCHS)
+    else if (duration.unit == UNIT_EPOCHS)
         amount *= (double)timeline->epoch_steps;
-    else if (span.unit == UNIT_PERCENT)
+    else if (duration.unit == UNIT_PERCENT)
         amount = amount * (double)timeline->steps / 100;
     if (amount > INT32_MAX)
         return settings_refuse(err, origin, key, "this is past the limit of %d steps", INT32_MAX);
-    *steps = span.unit != UNIT_NONE && amount > 0 ? larger(1, llround(amount)) : 0;
+    *steps = duration.unit != UNIT_NONE && amount > 0 ? larger(1, llround(amount)) : 0;
     return true;
 }
 

@@ -29,7 +29,7 @@ typedef struct LrSettings {
 
 extern const Section lr_section;
 
-/* What turns a span into steps. */
+/* What turns a duration into steps. */
 typedef struct Timeline {
     int64_t global_batch;
     int64_t epoch_steps;
@@ -39,8 +39,8 @@ typedef struct Timeline {
 
 /* Samples and tokens round up, and epochs and percentages to the nearest step, but not to none.
  * UNIT_NONE is 0. `origin` and `key` place the error. */
-bool timeline_steps(int64_t *steps, const Timeline *timeline, Duration span, const Origin *origin,
-                    const char *key, Error *err);
+bool timeline_steps(int64_t *steps, const Timeline *timeline, Duration duration,
+                    const Origin *origin, const char *key, Error *err);
 
 typedef struct Schedule {
     const LrSettings *settings;

@@ -14,14 +14,10 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
     return true;
 }
 
-static void add_step(Update *update)
-{
-    update_add_elementwise_step(update, KERNEL_SGD);
-}
-
 const OptimizerKind sgd_optimizer = {
     .state_names = {"momentum_buffer"},
     .range_test_start = 1e-5,
     .init = init,
-    .add_step = add_step,
+    .add_step = update_add_elementwise_step,
+    .kernel = KERNEL_SGD,
 };

@@ -75,8 +75,9 @@ void update_end_phase(Update *update, double *squared_norms, int per_chunk)
     update->phase++;
 }
 
-void update_add_elementwise_step(Update *update, KernelId kernel)
+void update_add_elementwise_step(Update *update)
 {
+    KernelId kernel = optimizer_kind(update->optimizer->settings)->kernel;
     const Tensor *own = update->optimizer_state;
     update_add_call(update, (Call){.kernel = kernel,
                                    update->optimizer->parameters,

@@ -62,8 +62,8 @@ struct Update {
 void update_add_call(Update *update, Call call);
 /* Later calls see every rank's `squared_norms`. */
 void update_end_phase(Update *update, double *squared_norms, int per_chunk);
-/* One call with the tensors of sgd and adamw, and the optimizer's `parameters`. */
-void update_add_elementwise_step(Update *update, KernelId kernel);
+/* An add_step: one call of the row's `kernel`, which takes its tensors as sgd and adamw do. */
+void update_add_elementwise_step(Update *update);
 
 /* Part of a vector, which is absent if `data` is NULL; and some rows of an [n, 2] matrix. */
 Tensor update_vector(void *data, DataType type, Range range);
