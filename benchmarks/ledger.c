@@ -7,7 +7,6 @@
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/program.h"
 #include "kernels/cuda/runtime/transfer.h"
-#include "kernels/traffic.h"
 #include "kernels/update.h"
 
 #include <inttypes.h>

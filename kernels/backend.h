@@ -30,7 +30,7 @@ typedef struct Call {
     const void *parameters; /* outlives the program */
     Tensor in[MAX_INPUTS];
     Tensor out[MAX_OUTPUTS];
-    bool tf32; /* lets a convolution or product round its f32 inputs to 10 fraction bits */
+    bool tf32; /* lets a convolution or matmul round its f32 inputs to 10 fraction bits */
     int node;  /* for a profile: its place in a graph, from 1; or 0 */
 } Call;
 
@@ -48,7 +48,7 @@ typedef struct Device {
     char libraries[256]; /* "oneDNN 2.6.3" */
     /* What those libraries have chosen for the programs so far, which should follow from them. */
     char engines[256];                 /* cuDNN's: "fprop:5,dgrad:58" */
-    uint64_t algorithms;               /* a hash of every choice, in order */
+    uint64_t algorithms;               /* a hash of every chosen algorithm, in order */
     bool poisons;                      /* wants Backend.poison before each micro-batch */
     void (*warn)(const char *message); /* the user's to set; may be NULL */
     char fallback_reason[256]; /* why the latest call that had to take a slower method did so */
@@ -132,7 +132,7 @@ typedef struct Backend {
     bool (*finish_compiling)(Device *device, Error *err);
     bool (*run)(Device *device, Program *program, Error *err);
 
-    /* A stamp notes when the device reached it. `next` names the work up to the next one for
+    /* An event notes when the device reached it. `next` names the work up to the next one for
      * profilers, or is NULL. `interval` waits only for the work before `to`. */
     bool (*new_event)(DeviceEvent **event, Device *device, Error *err);
     bool (*event)(Device *device, DeviceEvent *event, const char *next, Error *err);
@@ -148,3 +148,6 @@ extern const Backend cuda_backend;
 
 bool backend_has_kernel(const Backend *backend, KernelId kernel);
 const char *kernel_name(KernelId kernel);
+/* The memory traffic that a call cannot do without: each input is read once and each output written
+ * once, but only where the result needs it. */
+int64_t call_bytes(const Call *call);

@@ -95,7 +95,7 @@ typedef struct ConvParameters {
 } ConvParameters;
 
 /* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
- * transposed. bf16 factors may give an f32 y. The addend joins the sum before that is rounded. It
+ * transposed. bf16 factors may give an f32 y. The addend is added before that is rounded. It
  * is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type. */
 typedef struct MatmulParameters {
     bool transpose_a;
@@ -131,7 +131,7 @@ typedef struct ActivationParameters {
 /* moments: x [N, ..., C] -> moments [G, 2, C], statistics [2, C].
  * For each of G groups of N / G consecutive samples, each channel's mean and biased variance.
  * `statistics` is the sum over the groups of the mean and of the unbiased variance. The variance
- * stays accurate when the mean is a thousand deviations from zero.
+ * stays accurate when the mean is a thousand standard deviations from zero.
  *
  * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8.
  *     z = fma(x - mean, weight / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
@@ -163,8 +163,8 @@ typedef struct GroupNormParameters {
     int32_t groups;
 } GroupNormParameters;
 
-/* layer_norm: x [R, C], weight [C], bias [C] -> y, moments [R, 2]. The same over each row, without
- * f. layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias. */
+/* layer_norm: x [R, C], weight [C], bias [C] -> y, moments [R, 2]. The same by row, without f.
+ * layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias. */
 typedef struct LayerNormParameters {
     float epsilon;
 } LayerNormParameters;
@@ -183,10 +183,10 @@ enum { MAX_POOL_CELLS = 256 };
 /* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].
  * upsample_gradient: dy -> dx. */
 
-/* dropout: x [N, ...], place (a MicroBatchPlace), seats? [N] i32 -> y. y may be x. Its gradient is
- * the same call on dy. The seat of row n is seats[n] as unsigned, or without them first_sample + n.
- * Its element e takes 16 bits from random_words(seed, stream, step, seat, e / 8): of word e % 8 /
- * 2, the low half if e is even. y = x * (bits >= threshold ? scale : 0). */
+/* dropout: x [N, ...], place (a MicroBatchPlace), token_indices? [N] i32 -> y. y may be x.
+ * Row n's index is token_indices[n] as unsigned, or else first_sample + n. Its element e takes 16
+ * bits of random_words(seed, stream, step, index, e / 8): of word e % 8 / 2, the low half if e is
+ * even. y = x * (bits >= threshold ? scale : 0). The gradient is the same call on dy. */
 typedef struct DropoutParameters {
     uint64_t seed;
     uint32_t stream;

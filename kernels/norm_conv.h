@@ -3,7 +3,7 @@
  * these two kernels, and only its graphs hold them.
  *
  * The convolution is pointwise (1x1, at stride 1, without padding or groups) or depthwise (as many
- * groups and filters as channels). The tensors are those of conv, moments and batch_norm.
+ * groups as input and output channels). The tensors are those of conv, moments and batch_norm.
  *
  * norm_conv: x, w, x_moments?, weight?, bias? -> y, moments?, statistics?.
  *     a = batch_norm(x), or x without those three;   y = conv(a, w).

@@ -7,25 +7,24 @@
 #include "base/batch.h"
 #include "kernels/backend.h"
 
-/* gather: table [V, C], rows [R] i32, base? [R, C] -> y [R, C] = base + table[rows].
+/* gather: source [V, C], rows [R] i32, base? [R, C] -> y [R, C] = base + source[rows].
  * A negative row reads as zeros. y may be base.
  *
- * scatter: dy [R, C], rows [R] i32, base? [V, C] -> dembedding [V, C].
- * dembedding[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
- * decides. One v may take all R. dembedding may be base, and then only those v need be touched.
+ * scatter: dy [R, C], rows [R] i32, base? [V, C] -> dsource [V, C].
+ * dsource[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
+ * decides. One v may take all R. dsource may be base, and then only those v need be touched.
  *
  * All but `rows` have one type, f32 or bf16. */
 typedef struct ScatterParameters {
     int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
 } ScatterParameters;
 
-/* residual_norm: x [R, C], bias [C], residual [R, C], weight [C], norm_bias [C], place, seats [R]
- * i32
- *     -> y, z [R, C], moments [R, 2].
+/* residual_norm: x [R, C], bias [C], residual [R, C], weight [C], norm_bias [C], place,
+ *     token_indices [R] i32 -> y, z [R, C], moments [R, 2].
  * z = residual + dropout(x + bias), and y and the moments are the layer_norm of z as it is stored.
  * z may be x or the residual.
  *
- * residual_norm_gradient: dy, z, moments, weight, dz?, place, seats
+ * residual_norm_gradient: dy, z, moments, weight, dz?, place, token_indices
  *     -> dx, dbias, dresidual, dweight, dnorm_bias.
  * dresidual = dz + what dy gives z; dx = dropout(dresidual); dbias is the sum of dx's rows.
  * dresidual may be dz, and dx may be dy. */
@@ -34,7 +33,8 @@ typedef struct ResidualNormParameters {
     float epsilon;
 } ResidualNormParameters;
 
-/* attention: q, k?, v?, spans [N, 2] i32, place, seats [T] i32 -> y [T, H D], logsumexp [T, H].
+/* attention: q, k?, v?, spans [N, 2] i32, place, token_indices [T] i32
+ *     -> y [T, H D], logsumexp [T, H].
  * q, k and v are [T, H D]; or k and v are absent, and each row of q [T, 3 H D] holds all three.
  * A span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
  * Where T is N * longest, sequence n starts at row n * longest.
@@ -42,11 +42,12 @@ typedef struct ResidualNormParameters {
  * For each sequence and head, with s = q k' / sqrt(D), and if causal only the keys up to the query,
  *     y = dropout(softmax(s)) v,     logsumexp = log of the sum of exp(s) over the keys.
  * Both are zero in padding. A query's key j in head h is element h * MAX_SEQUENCE + j of the
- * query's seat, in dropout's terms; but a library's fused kernel may count its own mask from the
- * seed, stream, step and first_sample. In bf16, probabilities and their gradients may be rounded.
+ * query's token index, in dropout's terms; but a library's fused kernel may draw its own mask from
+ * the seed, stream, step and first_sample. In bf16, probabilities and their gradients may be
+ * rounded.
  *
- * attention_gradient: q, k?, v?, spans, place, seats, y, logsumexp, dy -> dq, dk?, dv?. They are
- * laid out as q, k and v are, and are zero in padding. */
+ * attention_gradient: q, k?, v?, spans, place, token_indices, y, logsumexp, dy -> dq, dk?, dv?.
+ * They are laid out as q, k and v are, and are zero in padding. */
 typedef struct AttentionParameters {
     DropoutParameters dropout; /* as above */
     int32_t heads;             /* H, below 2^15 */
@@ -73,18 +74,18 @@ typedef struct AttentionOperands {
 static inline AttentionOperands attention_operands(const Tensor tensors[3])
 {
     AttentionOperands operands;
-    bool fused = !tensors[1].shape.rank;
+    bool is_packed = !tensors[1].shape.rank;
     operands.stride = tensors[0].shape.dims[1];
-    operands.width = fused ? operands.stride / 3 : operands.stride;
+    operands.width = is_packed ? operands.stride / 3 : operands.stride;
     int64_t part_bytes = operands.width * type_bytes(tensors[0].shape.type);
     for (int i = 0; i < 3; i++)
-        operands.part[i] = fused ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;
+        operands.part[i] = is_packed ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;
     return operands;
 }
 
-/* vocabulary_loss: x [M, C], table [V, C], bias? [V], labels [M] i32
+/* vocabulary_loss: x [M, C], embedding [V, C], bias? [V], labels [M] i32
  *     -> metrics [METRIC_COUNT], dx? [M, C], dembedding? [V, C], dbias? [V].
- * The cross_entropy, with its LossParameters, of the logits x table' + bias, and the gradients that
- * its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a time.
- * x and dx are f32 or bf16, and the rest is always f32. With bf16, the table, the logits and their
- * gradients may be rounded to it. */
+ * The cross_entropy, with its LossParameters, of the logits x embedding' + bias, and the gradients
+ * that its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a
+ * time. x and dx are f32 or bf16, and the rest is always f32. With bf16, the embedding, the logits
+ * and their gradients may be rounded to it. */

@@ -1,5 +1,4 @@
-#include "kernels/traffic.h"
-
+#include "kernels/backend.h"
 #include "kernels/update.h"
 
 static int64_t tensor_bytes(Tensor tensor)

@@ -9,8 +9,7 @@
 #include <string.h>
 
 enum {
-    /* Weights lie in one vector of whole chunks; a chunk belongs to one tensor, padded with zeros.
-     */
+    /* Weights lie in one vector of chunks. A chunk belongs to one tensor, and is zero-padded. */
     CHUNK = 1024,
     /* Gradients are summed in fixed point: see next_fraction_bits. */
     USUAL_FRACTION_BITS = 44,
@@ -18,8 +17,8 @@ enum {
     SPARE_BITS = 8,          /* a gradient may grow 256-fold without its step being repeated */
     SIGNIFICANT_BITS = 30,   /* that the largest gradient has at least */
     STEPS_PER_BIT = 8,
-    /* A gradient that fits the sum is below 2^62 units. Counted in 2^16 of those, a chunk's squares
-     * neither overflow a float nor fall below an ExactSum. */
+    /* A gradient that fits the sum is below 2^62 units. Counted in 2^16 of those, a chunk's squared
+       norm neither overflows a float nor falls below an ExactSum. */
     SQUARE_SHIFT = 16,
     FLOAT_EXPONENTS = 256,
     NOT_FINITE_EXPONENT = 255,
@@ -33,7 +32,7 @@ typedef struct ExactSum {
     int64_t limb[EXACT_LIMBS];
 } ExactSum;
 
-/* What the loaders tell of a step's micro-batches. */
+/* What the data loaders count in a step's micro-batches. */
 typedef struct Counts {
     int64_t damaged; /* samples that were replaced */
     int64_t tokens;
@@ -45,15 +44,14 @@ typedef struct StepStats {
      * ones. A histogram, so that a maximum travels in a sum. */
     int64_t exponents[FLOAT_EXPONENTS];
     ExactSum squared_norms; /* of each micro-batch's gradient, times square_scale */
-    /* The gradients have no part in the rest. */
+    /* The rest does not depend on the gradients, and can be summed before them. */
 
     /* Nonzero where a host asks all ranks to act after this step. */
     int64_t pending_signals[PENDING_KINDS];
     /* Nonzero if a metric or statistic was not finite. */
     int64_t not_finite;
     Counts counts;
-    /* Followed by an ExactSum for each of the micro-batch's measures: the metrics, then statistics.
-     */
+    /* Followed by an ExactSum for each step statistic: the metrics, then BatchNorm's. */
 } StepStats;
 
 /* Lives on each device, with the same contents on all, so that no step waits for the host. */
@@ -73,10 +71,9 @@ typedef struct StepState {
     double metrics[METRIC_COUNT];
     double gradient_scale;            /* step_scale, or 0 unless `apply` */
     double gradient_norm;             /* before clipping */
-    double micro_batch_squared_norms; /* the squared norms of the micro-batches' parts of that
-                                   gradient, added up */
+    double micro_batch_squared_norms; /* summed over the micro-batches' parts of that gradient */
     float clip_factor;
-    uint32_t pending_signals; /* bit i: Tally.requests[i] */
+    uint32_t pending_signals; /* bit i: StepStats.pending_signals[i] */
     bool apply;
     /* The step did not fit its fixed point. It and all that are queued behind it count for nothing,
      * until the host clears this and goes back to it. */
@@ -84,30 +81,30 @@ typedef struct StepState {
 } StepState;
 
 /* accumulate: gradients [micro-batches, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64,
- * tally. n is whole chunks. A micro-batch's gradient is the first n of its row, and the last row
- * may end there. Past its length a chunk counts as zeros, whatever it holds.
+ * step_stats. n is whole chunks. A micro-batch's gradient is the first n of its row, and the last
+ * row may end there. Past its length a chunk counts as zeros, whatever it holds.
  *
  * Adds each gradient * 2^fraction_bits, rounded to nearest even, to `sum`, and marks the largest
- * exponent in the tally. Each chunk of each micro-batch adds one float to tally.squared_norms: the
- * sum, in a fixed order, of (gradient * square_scale)^2. Where a term of `sum` is 2^62 or more, or
- * not finite, the sum and the squares may hold anything. */
+ * exponent in step_stats. Each chunk of each micro-batch adds one float to
+ * step_stats.squared_norms: the sum, in a fixed order, of (gradient * square_scale)^2. Where a term
+ * of `sum` is 2^62 or more, or not finite, the sum and the squared norms may hold anything. */
 typedef struct AccumulateParameters {
     bool overwrite; /* take `sum` as zero without reading it */
 } AccumulateParameters;
 
-/* tally: measures [n] -> tally. Adds each to its ExactSum, or marks `not_finite`.
+/* add_stats: stats [n] -> step_stats. Adds each to its ExactSum, or marks `not_finite`.
  *
- * verdict: tally -> state. Calls step_overflow_check. */
+ * overflow_check: step_stats -> state. Calls step_overflow_check. */
 typedef struct OverflowCheckParameters {
     int32_t micro_batch_bits; /* ceil(log2(micro-batches in a step)) */
     double nominal_targets;
 } OverflowCheckParameters;
 
-/* resolve: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK] f64,
- * tally. It takes OverflowCheckParameters, and a tally whose measures are those of the whole step.
- * Any gradients are first added as by accumulate, but that total is not stored. Then
+/* unscale: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK] f64,
+ * step_stats. It takes OverflowCheckParameters, and step_stats whose statistics are those of the
+ * whole step. Any gradients are first added as by accumulate, but that total is not stored. Then
  * gradient = (float)((double)total * step_scale), which may take the place of one of the
- * micro-batches', and `squared_norms` is each chunk's sum of its squares. A chunk's results do not
+ * micro-batches', and `squared_norms` holds each chunk's squared norm. A chunk's results do not
  * depend on where in the vector it lies, here or in the optimizers. `lengths`, `squared_norms`,
  * `decays` and `trust` are slices of longer vectors, aligned only to their element.
  *
@@ -123,7 +120,7 @@ typedef struct ClipParameters {
  * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates.
  *
  * Both also store the last m of the new weights, rounded to nearest even, in a last output
- * working? [m] bf16. m is whole chunks. */
+ * low_precision? [m] bf16. m is whole chunks. */
 enum { OPTIMIZER_LOW_PRECISION = 3 };
 
 typedef struct SgdParameters {
@@ -142,22 +139,24 @@ typedef struct AdamWParameters {
 /* LARS and LAMB scale each tensor's step by a ratio of norms, in three calls.
  *
  * direction: decays, state, weights -> gradient, squared_norms [n / CHUNK, 2] f64, mean?, square?.
- *     With the moments (LAMB), they move as in adamw, and the gradient becomes
- *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w; `squared_norms`
- * gets each chunk's sums of w^2 and d^2. Without (LARS), d = g + weight_decay * w, and the sums are
- * of w^2 and g^2. It takes AdamWParameters, and changes nothing unless state.apply. trust:
- * squared_norms [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. Each span is a tensor's first
- * chunk and its count. Those chunks get trust_ratio of the span's sums; others are left alone. sgd,
- * given a fourth input trust [n / CHUNK], takes that in place of clip_factor. */
+ * It takes AdamWParameters, and changes nothing unless state.apply. The gradient becomes d.
+ * With the moments (LAMB), they move as in adamw, the squared norms are of w and d, and
+ *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w.
+ * Without (LARS), d = g + weight_decay * w, and the squared norms are of w and g.
+ *
+ * trust: squared_norms [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. A span is a tensor's
+ * first chunk and its count. Its chunks get trust_ratio of its sums; others are left alone.
+ *
+ * sgd, given a fourth input trust [n / CHUNK], takes that in place of clip_factor. */
 typedef struct TrustParameters {
     double coefficient;
     double weight_decay;
     double epsilon;
 } TrustParameters;
 
-/* running_statistics: tally, momentum [n], state -> running [n]. If state.apply, each moves by
- * running_average towards its measure's sum / groups. Where the momentum is 0 (metrics, padding),
- * it stays. */
+/* running_statistics: step_stats, momentum [n], state -> running [n]. If state.apply, each moves by
+ * running_average towards its step statistic's sum / groups. Where the momentum is 0 (metrics,
+ * padding), it stays. */
 typedef struct RunningStatisticsParameters {
     double groups; /* in a step */
 } RunningStatisticsParameters;
@@ -167,9 +166,9 @@ PORTABLE ExactSum *step_stats_sums(const StepStats *step_stats)
     return (ExactSum *)(step_stats + 1);
 }
 
-PORTABLE int64_t step_stats_bytes(int64_t measures)
+PORTABLE int64_t step_stats_bytes(int64_t stat_count)
 {
-    return (int64_t)sizeof(StepStats) + measures * (int64_t)sizeof(ExactSum);
+    return (int64_t)sizeof(StepStats) + stat_count * (int64_t)sizeof(ExactSum);
 }
 
 /* What a float adds to one limb of an ExactSum, and to the next. */
@@ -239,7 +238,8 @@ PORTABLE int64_t next_fraction_bits(const StepState *state, int64_t most)
     return smaller(most, larger(risen, USUAL_FRACTION_BITS));
 }
 
-/* Decides from the summed tally whether this step is applied or repeated, and the next scale. */
+/* Decides from the summed StepStats whether this step is applied or repeated, and the next scale.
+ */
 PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
                                   OverflowCheckParameters parameters)
 {

@@ -26,11 +26,11 @@ typedef struct Finding {
     char detail[768]; /* of a failure */
 } Finding;
 
-/* It holds no pointer, so that it can outlive a process that crashes. */
+/* The results. They hold no pointer, so that they can outlive a process that crashes. */
 typedef struct BackendCheck {
     /* The CPU stands in for these kernels, and for those that have failed. */
     bool leaves_out[KERNEL_COUNT];
-    char occasion[32]; /* what details start with */
+    char occasion[32]; /* the model's name, which details start with */
 
     Finding findings[KERNEL_COUNT];
     bool was_needed[KERNEL_COUNT];
@@ -42,7 +42,7 @@ typedef struct BackendCheck {
 
 /* A process has one at a time, for one device. A call that returns an error may have left the
  * device useless, so it fails the program that it is in. */
-const Backend *backend_check_backend(BackendCheck *backend_check, const Backend *subject);
+const Backend *backend_check_backend(BackendCheck *check, const Backend *subject);
 
-/* Puts a failure down to the call that the device is in. Returns false if there is none. */
-bool backend_check_blame(BackendCheck *backend_check, CheckOutcome outcome, const char *cause);
+/* Attributes a failure to the call that the device is in. Returns false if there is none. */
+bool backend_check_blame(BackendCheck *check, CheckOutcome outcome, const char *cause);

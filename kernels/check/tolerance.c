@@ -14,12 +14,39 @@
 #define TF32_TOLERANCE 0x1p-7
 /* Twice the step by which two nearly equal numbers can round apart. */
 #define BF16_TOLERANCE 0x1p-6
-/* For kernels that may also round what lies between two products. */
-#define CHAINED_PRODUCTS 4
+/* For kernels that may also round what lies between two matmuls. */
+#define CHAINED_MATMULS 4
 /* The part of a fused pool's windows in which two values may be too close to call. */
 #define ARGMAX_TOLERANCE 0x1p-9
 /* Another dropout mask changes the norm of a small tensor by about a tenth. */
 #define MASK_TOLERANCE 0.5
+
+/* The exceptions. A kernel that is in no list has the tolerance of its type, fp32 or bf16. In an
+ * exact one, each element is a copy or one operation that IEEE 754 defines to the bit. */
+static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,    KERNEL_ADD,
+                                         KERNEL_MAX_POOL,  KERNEL_DROPOUT, KERNEL_TRANSPOSE,
+                                         KERNEL_GATHER};
+static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,     KERNEL_ADD_STATS,
+                                          KERNEL_OVERFLOW_CHECK, KERNEL_UNSCALE,
+                                          KERNEL_CLIP,           KERNEL_SGD,
+                                          KERNEL_ADAMW,          KERNEL_DIRECTION,
+                                          KERNEL_TRUST,          KERNEL_RUNNING_STATISTICS};
+static const KernelId matmul_kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
+                                          KERNEL_CONV_WEIGHT_GRADIENT, KERNEL_MATMUL};
+static const KernelId chained_kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT,
+                                           KERNEL_VOCABULARY_LOSS, KERNEL_NORM_CONV,
+                                           KERNEL_NORM_CONV_GRADIENT};
+static const KernelId row_sum_kernels[] = {KERNEL_BIAS_GRADIENT, KERNEL_BATCH_NORM_GRADIENT,
+                                           KERNEL_GROUP_NORM_GRADIENT, KERNEL_LAYER_NORM_GRADIENT,
+                                           KERNEL_RESIDUAL_NORM_GRADIENT};
+
+static bool is_among(KernelId kernel, const KernelId *list, int count)
+{
+    while (count > 0 && list[count - 1] != kernel)
+        count--;
+    return count > 0;
+}
+#define IS_AMONG(call, list) is_among((call)->kernel, list, COUNT_OF(list))
 
 static double element(const void *data, DataType type, int64_t index)
 {
@@ -83,8 +110,8 @@ static double step_stats_distance(const StepStats *found, const StepStats *expec
         top--;
     if (top && (!found->exponents[top] || !expected->exponents[top]))
         return INFINITY;
-    double squares = exact_value(&expected->squared_norms);
-    return relative(exact_value(&found->squared_norms) - squares, squares);
+    double total = exact_value(&expected->squared_norms);
+    return relative(exact_value(&found->squared_norms) - total, total);
 }
 
 static double state_distance(const StepState *found, const StepState *expected)
@@ -101,46 +128,31 @@ static double state_distance(const StepState *found, const StepState *expected)
     return farthest;
 }
 
-/* Whether each element is a copy, or one operation that IEEE 754 defines to the bit. */
-static bool is_exact(KernelId kernel)
-{
-    return kernel == KERNEL_NORMALIZE || kernel == KERNEL_CAST || kernel == KERNEL_ADD ||
-           kernel == KERNEL_MAX_POOL || kernel == KERNEL_DROPOUT || kernel == KERNEL_TRANSPOSE ||
-           kernel == KERNEL_GATHER;
-}
-
 static double tolerance_of(const Call *call)
 {
-    if (is_exact(call->kernel))
+    if (IS_AMONG(call, exact_kernels))
         return 0;
-    if (call->kernel >= KERNEL_ACCUMULATE)
+    if (IS_AMONG(call, update_kernels))
         return UPDATE_TOLERANCE;
-    bool is_chain = call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT ||
-                    call->kernel == KERNEL_VOCABULARY_LOSS || call->kernel == KERNEL_NORM_CONV ||
-                    call->kernel == KERNEL_NORM_CONV_GRADIENT;
-    bool is_product = call->kernel == KERNEL_CONV || call->kernel == KERNEL_CONV_INPUT_GRADIENT ||
-                      call->kernel == KERNEL_CONV_WEIGHT_GRADIENT || call->kernel == KERNEL_MATMUL;
-    double factor = is_chain ? CHAINED_PRODUCTS : 1;
+    bool is_chain = IS_AMONG(call, chained_kernels);
+    double factor = is_chain ? CHAINED_MATMULS : 1;
     if (call->in[0].shape.type == TYPE_BF16 || call->out[0].shape.type == TYPE_BF16)
         return factor * BF16_TOLERANCE;
-    return call->tf32 && (is_chain || is_product) ? factor * TF32_TOLERANCE : F32_TOLERANCE;
+    bool uses_tf32 = call->tf32 && (is_chain || IS_AMONG(call, matmul_kernels));
+    return uses_tf32 ? factor * TF32_TOLERANCE : F32_TOLERANCE;
 }
 
 /* The gradient of a bias or weight sums the rows of dy, and in front of a norm that sum is zero but
  * for rounding. So it is measured against what it would be if nothing cancelled. */
 static double least_scale(const Call *call, Shape output)
 {
-    /* Its dy has yet to pass through the filter. */
+    /* Its dy has yet to pass through the conv weight. */
     if (call->kernel == KERNEL_NORM_CONV_GRADIENT && output.rank == 1) {
         const Tensor *w = &call->in[1 + NORM_CONV_W];
         return norm(call->in[0].data, call->in[0].shape) * norm(w->data, w->shape) /
                sqrt((double)(w->shape.dims[0] * output.dims[0]));
     }
-    bool sums_rows =
-        call->kernel == KERNEL_BIAS_GRADIENT || call->kernel == KERNEL_BATCH_NORM_GRADIENT ||
-        call->kernel == KERNEL_GROUP_NORM_GRADIENT || call->kernel == KERNEL_LAYER_NORM_GRADIENT ||
-        call->kernel == KERNEL_RESIDUAL_NORM_GRADIENT;
-    if (!sums_rows || output.rank != 1)
+    if (!IS_AMONG(call, row_sum_kernels) || output.rank != 1)
         return 0;
     return norm(call->in[0].data, call->in[0].shape) / sqrt((double)output.dims[0]);
 }
@@ -166,15 +178,15 @@ static Mismatch worse(Mismatch a, Mismatch b)
 }
 
 /* A tensor of attention and its gradient, in bf16. */
-typedef struct Dual {
+typedef struct ValueAndGradient {
     const void *values;
     const void *gradients;
     int64_t stride;
-} Dual;
+} ValueAndGradient;
 
 /* How far value . gradient differs between the two in any column, against the terms of those sums.
  */
-static double imbalance(Dual a, Dual b, int64_t rows, int64_t columns)
+static double imbalance(ValueAndGradient a, ValueAndGradient b, int64_t rows, int64_t columns)
 {
     double worst = 0;
     for (int64_t column = 0; column < columns; column++) {
@@ -193,33 +205,30 @@ static double imbalance(Dual a, Dual b, int64_t rows, int64_t columns)
 
 /* Whatever the mask, y = P v and dv = P' dy, so y . dy = v . dv in each column, provided that the
  * gradient drops what the forward pass dropped. Likewise q . dq = k . dk. */
-static Mismatch of_balances(const Call *call, const Outputs *found)
+static Mismatch of_balances(const Call *call, const Call *found)
 {
-    Tensor gradients[3];
-    for (int i = 0; i < COUNT_OF(gradients); i++)
-        gradients[i] = (Tensor){found->data[i], call->out[i].shape};
-    AttentionOperands given = attention_operands(call->in), made = attention_operands(gradients);
-    Dual q = {given.part[0], made.part[0], given.stride};
-    Dual k = {given.part[1], made.part[1], given.stride};
-    Dual v = {given.part[2], made.part[2], given.stride};
-    Dual y = {call->in[ATTENTION_Y].data, call->in[ATTENTION_DY].data, given.width};
+    AttentionOperands given = attention_operands(call->in), made = attention_operands(found->out);
+    ValueAndGradient q = {given.part[0], made.part[0], given.stride};
+    ValueAndGradient k = {given.part[1], made.part[1], given.stride};
+    ValueAndGradient v = {given.part[2], made.part[2], given.stride};
+    ValueAndGradient y = {call->in[ATTENTION_Y].data, call->in[ATTENTION_DY].data, given.width};
     int64_t rows = call->in[0].shape.dims[0];
     double size = fmax(imbalance(y, v, rows, given.width), imbalance(q, k, rows, given.width));
     return (Mismatch){size, tolerance_of(call), 0};
 }
 
-/* A library's fused attention may count its own dropout mask. What remains to be checked is the
+/* A library's fused attention may draw its own dropout mask. What remains to be checked is the
  * size of the results, and what no mask changes. */
-static Mismatch under_another_mask(const Call *call, const Outputs *found, const Outputs *expected)
+static Mismatch under_another_mask(const Call *call, const Call *found, const Call *expected)
 {
     Mismatch worst = call->kernel == KERNEL_ATTENTION
-                         ? of_output(call, 1, found->data[1], expected->data[1])
+                         ? of_output(call, 1, found->out[1].data, expected->out[1].data)
                          : of_balances(call, found);
     for (int i = 0; i < MAX_OUTPUTS; i++) {
         if (!call->out[i].data || call->out[i].shape.type != TYPE_BF16)
             continue;
-        double usual = norm(expected->data[i], call->out[i].shape);
-        double size = relative(norm(found->data[i], call->out[i].shape) - usual, usual);
+        double usual = norm(expected->out[i].data, call->out[i].shape);
+        double size = relative(norm(found->out[i].data, call->out[i].shape) - usual, usual);
         if (size > MASK_TOLERANCE)
             worst = worse(worst, (Mismatch){size, MASK_TOLERANCE, i});
     }
@@ -233,19 +242,19 @@ static bool may_have_own_mask(const Call *call)
            ((const AttentionParameters *)call->parameters)->dropout.threshold;
 }
 
-/* Weights that agree may still round apart, so the copy is held against the device's own. */
-static Mismatch of_low_precision_copy(const Call *call, const Outputs *found)
+/* Weights that agree may still round apart, so the copy is compared with the device's own. */
+static Mismatch of_low_precision_copy(const Call *call, const Call *found)
 {
     int64_t count = shape_elements(call->out[OPTIMIZER_LOW_PRECISION].shape), unequal = 0;
-    const uint32_t *weights = found->data[0];
+    const uint32_t *weights = found->out[0].data;
     weights += shape_elements(call->out[0].shape) - count;
-    const uint16_t *low_precision = found->data[OPTIMIZER_LOW_PRECISION];
+    const uint16_t *low_precision = found->out[OPTIMIZER_LOW_PRECISION].data;
     for (int64_t i = 0; i < count; i++)
         unequal += low_precision[i] != (weights[i] + 0x7fff + (weights[i] >> 16 & 1)) >> 16;
     return (Mismatch){(double)unequal / (double)count, 0, OPTIMIZER_LOW_PRECISION};
 }
 
-Mismatch mismatch_of(const Call *call, const Outputs *found, const Outputs *expected)
+Mismatch mismatch_of(const Call *call, const Call *found, const Call *expected)
 {
     if (may_have_own_mask(call))
         return under_another_mask(call, found, expected);
@@ -253,8 +262,9 @@ Mismatch mismatch_of(const Call *call, const Outputs *found, const Outputs *expe
     Mismatch worst = {.tolerance = tolerance_of(call)};
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (call->out[i].data)
-            worst = worse(worst, is_optimizer && i == OPTIMIZER_LOW_PRECISION
-                                     ? of_low_precision_copy(call, found)
-                                     : of_output(call, i, found->data[i], expected->data[i]));
+            worst =
+                worse(worst, is_optimizer && i == OPTIMIZER_LOW_PRECISION
+                                 ? of_low_precision_copy(call, found)
+                                 : of_output(call, i, found->out[i].data, expected->out[i].data));
     return worst;
 }

@@ -4,19 +4,14 @@
 
 #include "kernels/backend.h"
 
-/* A call's outputs, in host memory. */
-typedef struct Outputs {
-    void *data[MAX_OUTPUTS];
-} Outputs;
-
 typedef struct Mismatch {
     double size; /* the largest difference in a tensor, as a part of its largest element */
     double tolerance;
     int output;
 } Mismatch;
 
-/* That of the worst output. `call` has its inputs in host memory. */
-Mismatch mismatch_of(const Call *call, const Outputs *found, const Outputs *expected);
+/* That of the worst output. `call` has its inputs in host memory, and the others their outputs. */
+Mismatch mismatch_of(const Call *call, const Call *found, const Call *expected);
 
 /* The part of its tolerance that it takes up. Never a NaN. */
 static inline double mismatch_share(Mismatch mismatch)

@@ -1,7 +1,5 @@
 #include "train/profile/profiler.h"
 
-#include "kernels/traffic.h"
-
 #include <math.h>
 #include <string.h>
 
