@@ -22,9 +22,6 @@ enum { NO_TOKEN = -1 };
 
 enum { MAX_SEQUENCE = 1 << 16 };
 
-/* What a model learns from text: hidden tokens from those around, or each from those before. */
-typedef enum Objective { OBJECTIVE_NONE, OBJECTIVE_MASKED, OBJECTIVE_CAUSAL } Objective;
-
 /* What the first dimension of a field counts. */
 typedef enum BatchAxis { PER_SAMPLE, PER_TOKEN, PER_TARGET } BatchAxis;
 
@@ -38,7 +35,6 @@ typedef struct BatchField {
 enum { MAX_BATCH_FIELDS = 12 };
 
 typedef struct TextFormat {
-    Objective objective;
     int64_t length;   /* the most tokens of a sample that the model sees */
     bool is_ragged;   /* many samples are shorter, so micro-batches are packed by length bucket */
     double mask_rate; /* data.mask_rate */

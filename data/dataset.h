@@ -89,9 +89,6 @@ typedef struct DataSettings {
 
 extern const Section data_section;
 
-/* Whether the format gives sequences of tokens. */
-bool data_is_text(const DataSettings *settings);
-
 /* Read-only once open, so any number of threads may share it. */
 typedef struct Dataset Dataset;
 
@@ -153,7 +150,8 @@ typedef struct DataRequest {
     const Targets *targets;
     /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
     void (*report_damage)(const char *message);
-    TextRequest text; /* given exactly when data_is_text, and data.sequence_length is then set */
+    TextRequest
+        text; /* given exactly for a source of tokens, and data.sequence_length is then set */
     Warnings *warnings;
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);

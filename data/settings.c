@@ -275,8 +275,3 @@ const Section data_section = {
     .help = "The samples to train on and to evaluate on, and how they are prepared.",
     SECTION(DataSettings, data_fields),
 };
-
-bool data_is_text(const DataSettings *settings)
-{
-    return data_source(settings)->modality == &token_modality;
-}

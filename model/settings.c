@@ -101,6 +101,5 @@ const Field *model_field(const ModelSettings *settings, const char *key)
 
 TextFormat model_text_format(const ModelSettings *settings)
 {
-    const TransformersFamily *transformers = model_family(settings)->transformers;
-    return transformers ? transformers->text_format(settings->own) : (TextFormat){0};
+    return model_family(settings)->transformers->text_format(settings->own);
 }

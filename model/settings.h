@@ -24,6 +24,5 @@ extern Section model_section;
 /* The key as this model's family has it, or NULL. Its offset is within ModelSettings. */
 const Field *model_field(const ModelSettings *settings, const char *key);
 
-/* What a language model takes, with the most tokens that its positions hold as the length. The
- * objective is OBJECTIVE_NONE for other models. */
+/* What a language model takes, with the most tokens that its positions hold as the length. */
 TextFormat model_text_format(const ModelSettings *settings);

@@ -98,11 +98,10 @@ static bool export_language_model(Staging *staging, Job *job, Snapshot *snapshot
 {
     Folder folder = {.path = staging->path};
     Tokenizer *tokenizer;
-    bool written =
-        saved_tokenizer(&tokenizer, arguments, err) &&
-        write_weights(job, snapshot, &folder, false, err) &&
-        language_files_write(&folder, arguments->subject, &job->recipe.model, tokenizer, err) &&
-        staging_publish(staging, FILE_MODEL, err);
+    bool written = saved_tokenizer(&tokenizer, arguments, err) &&
+                   write_weights(job, snapshot, &folder, false, err) &&
+                   language_files_write(&folder, arguments->subject, job, tokenizer, err) &&
+                   staging_publish(staging, FILE_MODEL, err);
     if (written)
         printf("wrote %s%s%s%s in %s, for transformers\n", FILE_MODEL, tokenizer ? ", " : " and ",
                FILE_CONFIG, tokenizer ? " and the tokenizer" : "", staging->out);

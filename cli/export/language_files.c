@@ -33,13 +33,13 @@ static void mend_id(json_t *config, const char *key, const Tokenizer *tokenizer,
         json_object_set_new(config, key, id_json(id));
 }
 
-static void align_config(json_t *config, const Tokenizer *tokenizer, Objective objective)
+static void align_config(json_t *config, const Tokenizer *tokenizer, const Task *task)
 {
     SpecialTokens special = tokenizer_specials(tokenizer);
     mend_id(config, "bos_token_id", tokenizer, special.begin);
     mend_id(config, "eos_token_id", tokenizer, special.end);
     bool stops = includes_id(json_object_get(config, "eos_token_id"), special.end);
-    if (objective == OBJECTIVE_CAUSAL && !stops)
+    if (task->prompting->continues && !stops)
         json_object_set_new(config, "eos_token_id", id_json(special.end));
 }
 
@@ -66,13 +66,13 @@ static bool write_generation(const Folder *folder, const char *source, const Tok
 }
 
 /* tokenizer.json comes last, since a folder that has it is taken to have the whole tokenizer. */
-static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, TextFormat format,
+static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, const Job *job,
                             Error *err)
 {
     Arena arena = {0};
-    const TokenizerStyle *style =
-        format.objective == OBJECTIVE_MASKED ? &roberta_style : &gpt2_style;
-    json_t *config = tokenizer_describe(tokenizer, style, format.length);
+    const TokenizerStyle *style = job->task->targets->tokenizer;
+    json_t *config =
+        tokenizer_describe(tokenizer, style, model_text_format(&job->recipe.model).length);
     const json_t *template = json_object_get(config, "chat_template");
     Bytes text = {json_string_value(template), json_string_length(template)};
     bool written = !text.size || folder_write(folder, FILE_CHAT_TEMPLATE, text, err);
@@ -84,20 +84,20 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, Te
     return written;
 }
 
-bool language_files_write(const Folder *folder, const char *source, const ModelSettings *model,
+bool language_files_write(const Folder *folder, const char *source, const Job *job,
                           const Tokenizer *tokenizer, Error *err)
 {
     if (!write_generation(folder, source, tokenizer, err))
         return false;
-    if (tokenizer && !write_tokenizer(folder, tokenizer, model_text_format(model), err))
+    if (tokenizer && !write_tokenizer(folder, tokenizer, job, err))
         return false;
     json_t *earlier;
     if (!config_read(&earlier, source, FILE_CONFIG, err))
         return false;
-    json_t *config = config_describe(model, earlier);
+    json_t *config = config_describe(&job->recipe.model, earlier);
     json_decref(earlier);
     if (tokenizer)
-        align_config(config, tokenizer, model_text_format(model).objective);
+        align_config(config, tokenizer, job->task);
     /* Last, since a run folder that has it is the source of the others from then on. */
     return folder_write_json(folder, FILE_CONFIG, config, err);
 }

@@ -10,7 +10,7 @@
 #include "cli/show/timing.h"
 #include "model/io/checkpoint.h"
 #include "model/io/weights.h"
-#include "train/job/language.h"
+#include "train/tasks/language.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -142,8 +142,8 @@ static bool describe_run(Recorder *recorder, Error *err)
         return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
     if (recorder->job->task->targets->tokenizer &&
-        !language_files_write(folder, language_source(&folder->arena, recorder->job),
-                              &recorder->job->recipe.model, data->text.tokenizer, err))
+        !language_files_write(folder, language_source(&folder->arena, recorder->job), recorder->job,
+                              data->text.tokenizer, err))
         return false;
     Error lesser;
     if (!events_open(&recorder->events, folder->path, recorder->history.training_seconds, &lesser))

@@ -104,7 +104,7 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
 static TextFormat text_format(const void *settings)
 {
     const Gpt2 *gpt2 = settings;
-    return (TextFormat){OBJECTIVE_CAUSAL, gpt2->n_positions, .padding_id = NO_TOKEN};
+    return (TextFormat){.length = gpt2->n_positions, .padding_id = NO_TOKEN};
 }
 
 static const FixedKey fixed[] = {

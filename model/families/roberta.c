@@ -141,8 +141,7 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
 static TextFormat text_format(const void *settings)
 {
     const Roberta *roberta = settings;
-    return (TextFormat){OBJECTIVE_MASKED,
-                        roberta->max_position_embeddings - roberta->pad_token_id - 1,
+    return (TextFormat){.length = roberta->max_position_embeddings - roberta->pad_token_id - 1,
                         .padding_id = (int32_t)roberta->pad_token_id};
 }
 

@@ -5,7 +5,6 @@
 #include "train/job/advice.h"
 #include "train/job/consistency.h"
 #include "train/job/inherit.h"
-#include "train/job/language.h"
 #include "train/job/memory_check.h"
 #include "train/job/plausible.h"
 #include "train/job/precision.h"
@@ -39,9 +38,11 @@ bool job_place(Job *job, const Item *document, Error *err)
     Recipe *recipe = &job->recipe;
     ParallelSettings *parallel = &recipe->parallel;
     job->warnings.arena = job->notes.arena = &job->arena;
-    if (!recipe_read(recipe, document, &job->arena, err) || !language_check(recipe, err))
+    if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
+    if (!task_check_source(job->task, &recipe->data, &recipe->model, &job->arena, err))
+        return false;
     job->batch_grows_with_devices = recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
                        &job->warnings, err))
@@ -181,7 +182,8 @@ static bool open_data(Job *job, Error *err)
         .scoring = job->scoring,
         .has_run = job->saved_recipe != NULL,
     };
-    if (!inherit_from_weights(job, err) || !language_request(&request.text, job, err))
+    const TaskSetup *setup = job->task->setup;
+    if (!inherit_from_weights(job, err) || (setup && !setup->before_data(&request, job, err)))
         return false;
     if (!check_resolved_size(job, err))
         return false;
@@ -191,7 +193,7 @@ static bool open_data(Job *job, Error *err)
         return false;
     if (job->group && !consistency_check_data(job, err))
         return false;
-    return language_fit(job, err);
+    return !setup || setup->after_data(job, err);
 }
 
 bool job_open(Job *job, Error *err)
@@ -222,8 +224,9 @@ bool job_open_trained(Job *job, const Signature *signature, const char *const *p
     float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
     DatasetInfo data = {.format = dataset_unlabelled_format(signature->input)};
     data.format.scale = data.format.shift = unused;
-    if (job->task->prompting)
-        return language_prompt_format(&data.format, job, err) && compile_model(job, &data, err);
+    const TaskSetup *setup = job->task->setup;
+    if (setup)
+        return setup->describe_sample(&data.format, job, err) && compile_model(job, &data, err);
     if (count) {
         if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,
                                      count, err))

@@ -1,5 +1,6 @@
 /* Predicts each token from those before it. */
 #include "train/tasks/generation.h"
+#include "train/tasks/language.h"
 #include "train/tasks/loss.h"
 
 static bool frame(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer, int64_t length,
@@ -53,6 +54,7 @@ const Task causal_lm_task = {
     .name = "causal_lm",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &next_token_targets,
+    .setup = &language_setup,
     .predicts_tokens = true,
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric,
                                        &bits_per_byte_metric, NULL},

@@ -1,5 +1,6 @@
 /* Predicts hidden tokens from those around them. */
 #include "train/tasks/generation.h"
+#include "train/tasks/language.h"
 #include "train/tasks/loss.h"
 
 #include <inttypes.h>
@@ -54,6 +55,7 @@ const Task masked_lm_task = {
     .name = "masked_lm",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &masked_token_targets,
+    .setup = &language_setup,
     .predicts_tokens = true,
     .data_keys = "mask_rate",
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric, NULL},

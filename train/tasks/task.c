@@ -1,5 +1,6 @@
 #include "train/tasks/task.h"
 
+#include "data/sources/source.h"
 #include "model/families/family.h"
 
 #include <string.h>
@@ -71,4 +72,18 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
     if (!suits(task, model))
         return refuse_model(task, model, recipe, arena, err);
     return settle_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
+}
+
+bool task_check_source(const Task *task, const DataSettings *data, const ModelSettings *model,
+                       Arena *arena, Error *err)
+{
+    const char *type = model_types[model->type];
+    bool takes_tokens = task->targets->tokenizer;
+    if (takes_tokens == (data_source(data)->modality == &token_modality))
+        return true;
+    if (takes_tokens)
+        return settings_refuse(err, &data->origin, "format",
+                               "%s learns from text; use text, tokens or synthetic_tokens", type);
+    return settings_refuse(err, &model->origin, "type", "%s takes no text; use %s", type,
+                           family_list(arena, INPUT_TOKENS, ", ", " or "));
 }

@@ -2,6 +2,7 @@
  * one file that defines NAME_task, and one entry of the registry below. */
 #pragma once
 
+#include "data/dataset.h"
 #include "data/targets/targets.h"
 #include "model/model.h"
 #include "train/tasks/metrics.h"
@@ -23,6 +24,14 @@ typedef struct PredictionField {
     double number;
 } PredictionField;
 
+/* For a task whose model and data decide settings of each other. */
+typedef struct TaskSetup {
+    bool (*before_data)(DataRequest *request, Job *job, Error *err);
+    bool (*after_data)(Job *job, Error *err);
+    /* For a job that predicts without a data set: what its one sample is like. */
+    bool (*describe_sample)(SampleFormat *format, Job *job, Error *err);
+} TaskSetup;
+
 typedef struct Task {
     const char *name;
     /* Optional: it takes the families whose usual task is this other one. */
@@ -30,8 +39,9 @@ typedef struct Task {
     Choice loss; /* the loss.type that it trains with */
 
     const Targets *targets;
-    bool predicts_tokens;  /* a sample has many targets, which are counted as tokens */
-    const char *data_keys; /* optional: those that change what is predicted, between spaces */
+    const TaskSetup *setup; /* optional */
+    bool predicts_tokens;   /* a sample has many targets, which are counted as tokens */
+    const char *data_keys;  /* optional: those that change what is predicted, between spaces */
 
     /* All three are optional. The last two are given a job that is open for training. */
     bool (*check_loss)(const LossSettings *loss, Error *err);
@@ -67,3 +77,7 @@ const Task *task_infer(const ModelSettings *model, const LossSettings *loss);
  * model and loss that do not go together. `recipe` is the origin of the `task` key. */
 bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model,
                   const Origin *recipe, Arena *arena, Error *err);
+
+/* Refuses data whose kind of sample the task cannot make targets of. */
+bool task_check_source(const Task *task, const DataSettings *data, const ModelSettings *model,
+                       Arena *arena, Error *err);

@@ -1,4 +1,4 @@
-#include "train/job/language.h"
+#include "train/tasks/language.h"
 
 #include "data/sources/source.h"
 #include "data/text/prompt.h"
@@ -7,26 +7,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-bool language_check(const Recipe *recipe, Error *err)
+static bool settle_length(Job *job, Error *err)
 {
-    const char *type = model_types[recipe->model.type];
-    bool takes_text = model_text_format(&recipe->model).objective;
-    if (takes_text && !data_is_text(&recipe->data))
-        return settings_refuse(err, &recipe->data.origin, "format",
-                               "%s learns from text; use text, tokens or synthetic_tokens", type);
-    if (!takes_text && data_is_text(&recipe->data))
-        return settings_refuse(err, &recipe->model.origin, "type",
-                               "%s takes no text; use roberta or gpt2", type);
-    return true;
-}
-
-static bool settle_length(Recipe *recipe, Error *err)
-{
+    Recipe *recipe = &job->recipe;
     TextFormat most = model_text_format(&recipe->model);
-    bool is_masked = most.objective == OBJECTIVE_MASKED;
     const TransformersFamily *family = model_family(&recipe->model)->transformers;
     const char *limit = family->positions_key;
-    int64_t least = is_masked ? 3 : 2;
+    int64_t least = larger(2, job->task->targets->added_tokens + 1);
     int64_t *length = &recipe->data.sequence_length;
     if (most.length < least)
         return settings_refuse(err, &recipe->model.origin, limit,
@@ -73,12 +60,10 @@ static bool inherit_config(Job *job, Error *err)
            check_generation_config(job, folder, err);
 }
 
-bool language_request(TextRequest *request, Job *job, Error *err)
+static bool request_text(DataRequest *request, Job *job, Error *err)
 {
     Recipe *recipe = &job->recipe;
     ModelSettings *model = &recipe->model;
-    if (!data_is_text(&recipe->data))
-        return true;
     TokenizerSource *source = &recipe->data.tokenizer;
     /* Found later, a mistyped path would first cost the training of a tokenizer. Other ranks, and
      * runs that go on, need no starting weights. */
@@ -88,7 +73,7 @@ bool language_request(TextRequest *request, Job *job, Error *err)
         settings_locate(err, &model->origin, "weights");
         return false;
     }
-    if (!inherit_config(job, err) || !settle_length(recipe, err))
+    if (!inherit_config(job, err) || !settle_length(job, err))
         return false;
 
     const char *folder = config_folder(&job->arena, model);
@@ -102,7 +87,7 @@ bool language_request(TextRequest *request, Job *job, Error *err)
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
     TextFormat format = model_text_format(model);
-    *request = (TextRequest){
+    request->text = (TextRequest){
         format.padding_id,
         model->vocab_size ? model->vocab_size : model_family(model)->transformers->usual_vocabulary,
         job->saved_tokenizer};
@@ -185,12 +170,10 @@ static void advise_on_vocabulary(Job *job, int64_t tokens)
                      model->vocab_size, tokens);
 }
 
-bool language_fit(Job *job, Error *err)
+static bool settle_vocabulary(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
     const TextInfo *text = &dataset_info(job->dataset)->text;
-    if (!data_is_text(&job->recipe.data))
-        return true;
     if (!text->tokenizer) {
         model->vocab_size = model->vocab_size ? model->vocab_size
                                               : model_family(model)->transformers->usual_vocabulary;
@@ -214,10 +197,10 @@ bool language_fit(Job *job, Error *err)
                            pad);
 }
 
-bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
+static bool describe_prompt(SampleFormat *format, Job *job, Error *err)
 {
     Recipe *recipe = &job->recipe;
-    if (!settle_length(recipe, err))
+    if (!settle_length(job, err))
         return false;
     TextFormat text = model_text_format(&recipe->model);
     text.length = recipe->data.sequence_length;
@@ -225,3 +208,5 @@ bool language_prompt_format(SampleFormat *format, Job *job, Error *err)
     recipe->batch.micro = recipe->batch.norm_group = 1;
     return true;
 }
+
+const TaskSetup language_setup = {request_text, settle_vocabulary, describe_prompt};
