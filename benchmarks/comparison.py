@@ -15,7 +15,7 @@ from benchmarks.workloads import Workload
 class Pair:
     ours: Timing
     theirs: Timing
-    ceiling: float
+    peak: float
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ def compare(
     their_work = rival.lasting(tried[best].steps_per_second)
     measured = []
     for _ in range(pairs):
-        ceiling = machine.ceiling(workload.precision)
+        peak = machine.peak(workload.precision)
         ours = timed("Lockstep", machine.lockstep(our_work))
         theirs = timed("PyTorch", machine.pytorch(their_work, best, run))
-        measured.append(Pair(ours, theirs, ceiling))
+        measured.append(Pair(ours, theirs, peak))
 
     our_bytes = peak_bytes(machine.lockstep(workload))
     profiled = machine.lockstep(our_work, "--profile")
@@ -75,13 +75,13 @@ def speed_row(result: Comparison) -> Row:
     theirs = [pair.theirs.samples_per_second for pair in pairs]
     ratios = [pair.ours.samples_per_second / pair.theirs.samples_per_second for pair in pairs]
     flops = planned["flops_per_sample"]
-    shares = [pair.ours.samples_per_second * flops / pair.ceiling for pair in pairs]
+    shares = [pair.ours.samples_per_second * flops / pair.peak for pair in pairs]
     return {
         "Workload": f"`{result.workload.name}`",
         "Lockstep, samples/s": f"{median(ours):,.1f}",
         "PyTorch, samples/s": f"{median(theirs):,.1f}",
         "Ratio": spread(ratios, ".2f"),
-        "Ceiling, GFLOP/s": f"{median(pair.ceiling for pair in pairs) / 1e9:,.0f}",
+        "Peak, GFLOP/s": f"{median(pair.peak for pair in pairs) / 1e9:,.0f}",
         "Lockstep's share": f"{median(shares):.0%}",
         "Cost of the promise": f"{result.promise_share:.1%}",
     }
@@ -122,7 +122,7 @@ def print_comparisons(results: Sequence[Comparison]) -> None:
     print_table(
         "Speed",
         f"Whole steps after a warm-up: medians of {len(results[0].pairs)} pairs of runs, with the "
-        "ratio's range.\nThe ceiling is a loop of multiply-adds in that precision, on every core "
+        "ratio's range.\nThe peak is a loop of multiply-adds in that precision, on every core "
         "at once. The share counts\nthe model's nominal operations, of which a fast algorithm does "
         "fewer. The promise's cost is its\nshare of a step, from `run --profile`.",
         [speed_row(result) for result in results],

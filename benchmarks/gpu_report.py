@@ -82,7 +82,7 @@ def profile_section(side: Side) -> str:
             "Calls": f"{entry['calls']:,.0f}",
             "ms": f"{entry['seconds'] * 1e3:,.3f}",
             "Share": f"{entry['share']:.1%}",
-            "Floor, ms": f"{entry['floor_seconds'] * 1e3:,.3f}",
+            "Roofline, ms": f"{entry['floor_seconds'] * 1e3:,.3f}",
         }
         for entry in (*longest, side.profile["step"])
     ]

@@ -74,8 +74,8 @@ class Machine:
         self.folders = (scratch / f"run{number}" for number in itertools.count())
         # With micro-batches to spare, Lockstep takes each core that affinity and quota allow.
         self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
-        self.loop = scratch / "ceiling"
-        source = Path(__file__).with_name("ceiling.c")
+        self.loop = scratch / "peak"
+        source = Path(__file__).with_name("peak.c")
         target = "-march=haswell" if only_avx2 else "-march=native"
         output_of("cc", "-O2", target, "-ffp-contract=fast", source, "-o", self.loop)
 
@@ -91,7 +91,7 @@ class Machine:
             f"PyTorch {version('torch')} on Python {platform.python_version()}."
         )
 
-    def ceiling(self, precision: str) -> float:
+    def peak(self, precision: str) -> float:
         """The FLOP/s of multiply-adds on every core at once."""
         command = [str(self.loop), precision]
         loops = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(self.cores)]

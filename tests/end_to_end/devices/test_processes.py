@@ -101,7 +101,7 @@ def test_a_killed_launcher_leaves_no_process(on_each_backend):
     with Job.run(on_each_backend, endless(), *on(3)) as job:
         job.advance()
         names = [Path(f"/proc/{pid}/comm").read_text() for pid in job.members()]
-        assert names == ["lockstep\n"] * 4
+        assert names == [f"{on_each_backend.binary.name}\n"] * 4
         job.signal(signal.SIGKILL, "launcher")
         assert job.wait(seconds=5) == 128 + signal.SIGKILL
 
