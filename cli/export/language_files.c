@@ -1,6 +1,7 @@
 #include "cli/export/language_files.h"
 
 #include "model/io/config.h"
+#include "train/tasks/generation.h"
 
 static json_t *id_json(int32_t id)
 {
