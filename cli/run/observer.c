@@ -97,7 +97,7 @@ static bool stepped(void *context, const StepState *state, double seconds, const
                      .correct = state->metrics[METRIC_CORRECT],
                      .is_smoothed = job->recipe.loss.label_smoothing > 0};
     json_t *details =
-        json_pack("{s:I, s:o*}", "samples", (json_int_t)(state->steps * job->timeline.global_batch),
+        json_pack("{s:I, s:o*}", "samples", (json_int_t)state->steps * job->timeline.global_batch,
                   "tokens", state->tokens ? json_integer(state->tokens) : NULL);
     json_object_update_new(details, metrics_json(job->task, &totals));
     const JsonMember members[] = {

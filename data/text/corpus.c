@@ -207,7 +207,7 @@ bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer
 
 bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err)
 {
-    int32_t ids[STRIDE];
+    int32_t ids[STRIDE] = {0};
     bool has_one = corpus->survey.largest_id >= limit;
     for (int64_t first = 0; has_one && first < corpus->tokens; first += STRIDE) {
         int64_t count = smaller(STRIDE, corpus->tokens - first);
