@@ -56,8 +56,8 @@ BatchLayout batch_layout(const SampleFormat *format, int64_t samples)
     Capacity capacity = capacity_of(&format->text, samples, samples * format->text.length);
     BatchLayout layout = {
         .field_count = 1,
-        .fields = {{"place", .shape = SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / sizeof(int32_t))}},
-        .bytes = sizeof(MicroBatchPlace)};
+        .fields = {{"place", .shape = SHAPE(TYPE_I32, sizeof(MicroBatchHeader) / sizeof(int32_t))}},
+        .bytes = sizeof(MicroBatchHeader)};
     for (int i = 0; i < format->field_count; i++) {
         BatchField field = format->fields[i];
         Shape row = field.shape;

@@ -9,13 +9,13 @@ enum { NO_TARGET = -100 };
 
 /* The field "place", with which every micro-batch starts. The counter-based RNG of a device needs
  * the micro-batch's position in the run. */
-typedef struct MicroBatchPlace {
+typedef struct MicroBatchHeader {
     uint32_t step;         /* from 0 */
     uint32_t first_sample; /* in the global batch */
     uint32_t damaged;      /* samples that had to be replaced */
     uint32_t tokens;       /* of text, without padding */
     uint32_t length_bucket;
-} MicroBatchPlace;
+} MicroBatchHeader;
 
 /* Pads ids, positions and rows. */
 enum { NO_TOKEN = -1 };
@@ -38,8 +38,8 @@ typedef struct TextFormat {
     int64_t length;   /* the most tokens of a sample that the model sees */
     bool is_ragged;   /* many samples are shorter, so micro-batches are packed by length bucket */
     double mask_rate; /* data.mask_rate */
-    /* RoBERTa's rule: positions count from padding_id + 1 and pass over tokens with that id, whose
-     * own position it is. With NO_TOKEN they count from 0. */
+    /* RoBERTa's rule: positions start at padding_id + 1, and a padding token gets the position
+     * padding_id without advancing the count. With NO_TOKEN they start at 0. */
     int32_t padding_id;
     /* The most targets of so many samples and tokens. NULL where each token has one. */
     int64_t (*most_targets)(const struct TextFormat *format, int64_t samples, int64_t tokens);

@@ -12,17 +12,17 @@ enum { LARGE_SAMPLE_BYTES = 64 * 1024, WORKERS_FOR_IMAGE_FILES = 16 };
 static bool check_alike(const Samples *samples, const Samples *train, Error *err)
 {
     if (!shape_equal(samples->shape, train->shape))
-        return mention_refuse(err, samples->inputs_from,
-                              "its samples are %s %s, but those of %s are %s %s; save every split "
-                              "in one shape and type",
-                              shape_text(samples->shape).text, type_name(samples->shape.type),
-                              train->inputs_from.name, shape_text(train->shape).text,
-                              type_name(train->shape.type));
+        return file_ref_refuse(err, samples->inputs_from,
+                               "its samples are %s %s, but those of %s are %s %s; save every split "
+                               "in one shape and type",
+                               shape_text(samples->shape).text, type_name(samples->shape.type),
+                               train->inputs_from.name, shape_text(train->shape).text,
+                               type_name(train->shape.type));
     if (samples->value_count != train->value_count)
-        return mention_refuse(err, samples->labels_from,
-                              "its targets have %" PRId64 " values, but those of %s have %" PRId64
-                              "; save every split with the same",
-                              samples->value_count, train->labels_from.name, train->value_count);
+        return file_ref_refuse(err, samples->labels_from,
+                               "its targets have %" PRId64 " values, but those of %s have %" PRId64
+                               "; save every split with the same",
+                               samples->value_count, train->labels_from.name, train->value_count);
     return true;
 }
 
@@ -36,15 +36,15 @@ static bool complete_targets(Samples *samples, const DataRequest *request, Error
 static bool stand_in_for_training(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    const Scoring *scoring = request->scoring;
+    const EvalRequest *evaluating = request->evaluating;
     Samples *train = &dataset->stored[SPLIT_TRAIN];
-    *train = (Samples){.shape = scoring->shape,
-                       .classes = scoring->classes,
-                       .class_names = scoring->class_names,
+    *train = (Samples){.shape = evaluating->shape,
+                       .classes = evaluating->classes,
+                       .class_names = evaluating->class_names,
                        .inputs_from = {.name = "the training set"},
                        .labels_from = {.name = "the training set"}};
     if (dataset->source->decodes_images)
-        train->shape = SHAPE(scoring->shape.type, settings->size.height, settings->size.width,
+        train->shape = SHAPE(evaluating->shape.type, settings->size.height, settings->size.width,
                              settings->channels);
     return complete_targets(train, request, err);
 }
@@ -54,8 +54,8 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
 {
     Samples *samples = &dataset->stored[split];
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    Opening opening = {dataset->settings, split, files, *request,
-                       split == SPLIT_TRAIN ? NULL : train};
+    OpenArgs opening = {dataset->settings, split, files, *request,
+                        split == SPLIT_TRAIN ? NULL : train};
     samples->source = dataset->source;
     if (!samples->source->open(samples, &opening, err))
         return false;
@@ -64,9 +64,9 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
     for (int64_t i = 0; i < samples->count; i++)
         samples->label_limit = larger(samples->label_limit, samples->labels[i] + 1);
     if (samples->label_limit == 0)
-        return mention_refuse(err, samples->labels_from,
-                              "every label is %d, so no sample has a target; label at least one",
-                              NO_TARGET);
+        return file_ref_refuse(err, samples->labels_from,
+                               "every label is %d, so no sample has a target; label at least one",
+                               NO_TARGET);
     dataset->info.samples[split] = samples->count;
     dataset->info.ranges[split] = samples->survey.range;
     dataset->views[split] = (View){.samples = samples};
@@ -187,17 +187,17 @@ static bool check_labels(const Dataset *dataset, int64_t outputs, Error *err)
     for (int split = 0; split < SPLIT_COUNT; split++) {
         const Samples *samples = &dataset->stored[split];
         if (samples->classes > outputs)
-            return mention_refuse(err, samples->labels_from,
-                                  "it has %" PRId64 " classes, but the model has %" PRId64
-                                  " outputs; give the model %" PRId64 " outputs",
-                                  samples->classes, outputs, dataset->info.classes);
+            return file_ref_refuse(err, samples->labels_from,
+                                   "it has %" PRId64 " classes, but the model has %" PRId64
+                                   " outputs; give the model %" PRId64 " outputs",
+                                   samples->classes, outputs, dataset->info.classes);
         for (int64_t i = 0; i < samples->count; i++)
             if (samples->labels[i] >= outputs)
-                return mention_refuse(err, samples->labels_from,
-                                      "sample %" PRId64 " has the label %d, but the model's "
-                                      "outputs are 0 to %" PRId64 "; give the model %" PRId64
-                                      " outputs, or number the classes from 0",
-                                      i, samples->labels[i], outputs - 1, dataset->info.classes);
+                return file_ref_refuse(err, samples->labels_from,
+                                       "sample %" PRId64 " has the label %d, but the model's "
+                                       "outputs are 0 to %" PRId64 "; give the model %" PRId64
+                                       " outputs, or number the classes from 0",
+                                       i, samples->labels[i], outputs - 1, dataset->info.classes);
     }
     return true;
 }

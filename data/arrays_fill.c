@@ -24,7 +24,7 @@ static bool load(SampleSlot slot, const MicroBatch *batch, int64_t index, const 
     const Dataset *dataset = batch->dataset;
     const Source *source = dataset->source;
     const View *view = &dataset->views[batch->plan->split];
-    Fetch fetch = {view_index(view, index), batch->workspace, crop};
+    LoadArgs fetch = {view_index(view, index), batch->workspace, crop};
     bool loaded = source->load(slot.inputs, view->samples, fetch, err);
     *slot.stored = loaded ? (int32_t)fetch.index : NO_TARGET;
     if (source->check_unchanged && !source->check_unchanged(view->samples, fetch, loaded, err))
@@ -73,7 +73,7 @@ static bool load_for_training(SampleSlot slot, const MicroBatch *batch, int64_t 
     if (!load(slot, batch, micro_batch_sample(batch, i), crop, err))
         return false;
     if (*slot.stored == NO_TARGET) {
-        ((MicroBatchPlace *)batch->bytes)->damaged++;
+        ((MicroBatchHeader *)batch->bytes)->damaged++;
         if (!load_replacement(slot, batch, i, crop, err))
             return false;
     }
@@ -89,7 +89,7 @@ static bool load_for_evaluation(SampleSlot slot, const MicroBatch *batch, int64_
             return false;
         if (*slot.stored != NO_TARGET)
             return true;
-        ((MicroBatchPlace *)batch->bytes)->damaged++;
+        ((MicroBatchHeader *)batch->bytes)->damaged++;
     }
     memset(slot.inputs, 0, shape_bytes(info->format.shape));
     *slot.stored = NO_TARGET;
@@ -99,8 +99,8 @@ static bool load_for_evaluation(SampleSlot slot, const MicroBatch *batch, int64_
 bool arrays_fill(const MicroBatch *batch, Error *err)
 {
     const Dataset *dataset = batch->dataset;
-    *(MicroBatchPlace *)batch->bytes =
-        (MicroBatchPlace){.step = batch->step, .first_sample = batch->first};
+    *(MicroBatchHeader *)batch->bytes =
+        (MicroBatchHeader){.step = batch->step, .first_sample = batch->first};
     uint8_t *inputs = micro_batch_field(batch, "inputs");
     int32_t *labels = micro_batch_field(batch, "labels");
     int64_t sample_bytes = shape_bytes(dataset->info.format.shape);
@@ -119,15 +119,15 @@ static bool find_readable(const View *view, int64_t count, Workspace *workspace,
     if (!scratch_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
         return false;
     for (int64_t i = 0; i < count; i++) {
-        Fetch fetch = {view_index(view, i), workspace, NULL};
+        LoadArgs fetch = {view_index(view, i), workspace, NULL};
         if (view->samples->source->load(workspace->pixels.data, view->samples, fetch, err))
             return true;
         if (err->kind != ERROR_INPUT)
             return false;
     }
-    return mention_refuse(err, view->samples->inputs_from,
-                          "none of the split's %" PRId64 " images can be read; the last is %s",
-                          count, err->message);
+    return file_ref_refuse(err, view->samples->inputs_from,
+                           "none of the split's %" PRId64 " images can be read; the last is %s",
+                           count, err->message);
 }
 
 bool arrays_tolerate_damage(Dataset *dataset, Split split, Error *err)

@@ -136,14 +136,14 @@ typedef struct TextRequest {
 } TextRequest;
 
 /* For evaluating trained weights: the splits to open, and what the run knew of its training set. */
-typedef struct Scoring {
+typedef struct EvalRequest {
     bool opens[SPLIT_COUNT];
     Shape shape;
     int64_t outputs;
     int64_t classes;                /* of the two lists, either of which may be NULL */
     const char *const *class_names; /* ends with NULL */
     const int64_t *class_samples;
-} Scoring;
+} EvalRequest;
 
 typedef struct DataRequest {
     const HostShared *host_shared;
@@ -155,7 +155,7 @@ typedef struct DataRequest {
     Warnings *warnings;
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);
-    const Scoring *scoring; /* NULL for training, which opens every split */
+    const EvalRequest *evaluating; /* NULL for training, which opens every split */
     /* The data is that of an existing run, whose weights no stricter check may lock away. */
     bool has_run;
     /* These two are set by dataset_open. Sources list each file before they read it. */
@@ -165,7 +165,7 @@ typedef struct DataRequest {
 
 static inline bool data_request_opens(const DataRequest *request, Split split)
 {
-    return !request->scoring || request->scoring->opens[split];
+    return !request->evaluating || request->evaluating->opens[split];
 }
 
 /* Reads and checks all that is cheap to check of what training will touch. `settings` outlives the

@@ -27,7 +27,7 @@ typedef struct UnlabelledInputs {
 
 static bool open_array(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
 {
-    Mention from = {.name = part->path};
+    FileRef from = {.name = part->path};
     if (!array_open(&part->array, from, npy_parse, &(DataRequest){.files = files}, err) ||
         !array_check_inputs(&part->array, from, err))
         return false;
@@ -36,11 +36,11 @@ static bool open_array(UnlabelledPart *part, Shape sample, DataFiles *files, Err
     if (found.type == TYPE_U8 && sample.type == TYPE_U16)
         widened.type = TYPE_U16;
     if (!shape_equal(widened, sample))
-        return mention_refuse(err, from,
-                              "its samples are %s %s, but the model takes %s %s; save N such "
-                              "samples along the first dimension",
-                              shape_text(found).text, type_name(found.type),
-                              shape_text(sample).text, type_name(sample.type));
+        return file_ref_refuse(err, from,
+                               "its samples are %s %s, but the model takes %s %s; save N such "
+                               "samples along the first dimension",
+                               shape_text(found).text, type_name(found.type),
+                               shape_text(sample).text, type_name(sample.type));
     part->samples.count = part->array.shape.dims[0];
     return true;
 }
@@ -98,7 +98,7 @@ static bool load_from_array(void *sample, Shape shape, const UnlabelledPart *par
     return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
 }
 
-static bool load_input(void *sample, const Samples *samples, Fetch fetch, Error *err)
+static bool load_input(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
 {
     const UnlabelledInputs *inputs = samples->state;
     const UnlabelledPart *part = part_of(inputs, fetch.index);

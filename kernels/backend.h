@@ -64,13 +64,13 @@ typedef enum Support {
     SUPPORT_NATIVE,
 } Support;
 
-typedef struct DeviceSurvey {
+typedef struct DeviceProbe {
     int devices;
     Support bf16; /* of the weakest device */
     Support tf32;
     int64_t call_bytes; /* of device memory for each compiled call, where that is worth counting */
     char absence[256];  /* when there are none: what is missing, and the remedy */
-} DeviceSurvey;
+} DeviceProbe;
 
 typedef struct DeviceMemory {
     int64_t free;
@@ -87,24 +87,24 @@ typedef struct Backend {
     bool uses_host_memory;
     /* Whether any ordinal opens, so that devices are counted and never listed. */
     bool devices_are_threads;
-    /* Whether it has the FUSED_KERNELS, and would rather apply a BatchNorm again than store its
-     * result. Not where convolutions are a library's, and so fast that another pass would show. */
+    /* Whether it has the FUSED_KERNELS, and recomputes BatchNorm's outputs in place of storing
+     * them. False with cuDNN, where that would add a pass over memory. */
     bool fuses_norms;
     /* How many steps the host should queue before it reads a result; below READBACK_SLOTS. */
-    int lag;
+    int steps_in_flight;
 
     /* Having no device is no failure. Having one that cannot be used is. */
-    bool (*survey)(DeviceSurvey *survey, Error *err);
+    bool (*probe)(DeviceProbe *probe, Error *err);
     /* Adds its devices and libraries, and each thing that it lacks. */
     void (*describe)(Facts *facts);
     bool (*open)(Device **device, int ordinal, Error *err);
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
 
-    /* Where `uses_host_memory`, `memory` takes only this device's own for used, and there is no
-     * `vacate`. After that, which frees all of the device's memory, it may be asked and closed. */
+    /* Where `uses_host_memory`, `memory` counts only this device's allocations, and `free_all` is
+     * NULL. After `free_all`, only `memory` and `close` may be called. */
     bool (*memory)(DeviceMemory *memory, Device *device, Error *err);
-    bool (*vacate)(Device *device, Error *err);
+    bool (*free_all)(Device *device, Error *err);
 
     /* The contents are undefined. Fails with ERROR_MEMORY. */
     bool (*allocate)(void **memory, Device *device, size_t bytes, Error *err);
@@ -113,7 +113,7 @@ typedef struct Backend {
     bool (*poison)(Device *device, void *memory, size_t bytes, Error *err);
     /* `from` is free again on return. Does not wait for earlier work unless far ahead of it. */
     bool (*upload)(Device *device, void *to, const void *from, size_t bytes, Error *err);
-    /* May be NULL. Makes room, so that two uploads of this size are not yet far ahead. Like
+    /* May be NULL. Reserves staging memory, so that two uploads of this size do not block. Like
      * `allocate`, it belongs before the first collective. */
     bool (*expect_uploads)(Device *device, size_t bytes, Error *err);
     /* Waits for all earlier work. */
@@ -143,7 +143,7 @@ typedef struct Backend {
 extern const Backend cpu_backend;
 /* One of its devices that keeps to our portable kernels, to compare the others with. */
 bool cpu_open_portable(Device **device, Error *err);
-/* In a build without the CUDA toolkit, its survey finds no device and says why. */
+/* In a build without the CUDA toolkit, its probe finds no device and says why. */
 extern const Backend cuda_backend;
 
 bool backend_has_kernel(const Backend *backend, KernelId kernel);

@@ -183,7 +183,7 @@ enum { MAX_POOL_CELLS = 256 };
 /* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].
  * upsample_gradient: dy -> dx. */
 
-/* dropout: x [N, ...], place (a MicroBatchPlace), token_indices? [N] i32 -> y. y may be x.
+/* dropout: x [N, ...], place (a MicroBatchHeader), token_indices? [N] i32 -> y. y may be x.
  * Row n's index is token_indices[n] as unsigned, or else first_sample + n. Its element e takes 16
  * bits of random_words(seed, stream, step, index, e / 8): of word e % 8 / 2, the low half if e is
  * even. y = x * (bits >= threshold ? scale : 0). The gradient is the same call on dy. */

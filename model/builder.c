@@ -30,7 +30,7 @@ static Weight named(const Builder *builder, const char *name, Weight weight)
 static const Weight *declare(Builder *builder, Weight weight)
 {
     Model *model = builder->model;
-    if (builder->records)
+    if (builder->is_first)
         ARENA_APPEND(builder->graph->arena, model->weights, model->weight_count, weight);
     const Weight *declared = &model->weights[builder->next_weight++];
     assert(strcmp(declared->name, weight.name) == 0);
@@ -55,7 +55,7 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
     Value *value =
         graph_input(builder->graph, weight->name, shape, frozen ? REGION_FROZEN : REGION_WEIGHTS,
                     weight->offset * (int64_t)sizeof(float));
-    if (value && builder->records) {
+    if (value && builder->is_first) {
         model->parameters += shape_elements(shape);
         model->frozen_parameters += frozen ? shape_elements(shape) : 0;
         *chunks += divide_up(shape_elements(shape), CHUNK);
@@ -139,7 +139,7 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
     variance.initializer.centre = 1;
     Weight counter = {
         .kind = WEIGHT_COUNTER, .shape = {.type = TYPE_I64}, .momentum = mean.momentum};
-    if (builder->records)
+    if (builder->is_first)
         model->stat_count = variance.offset + channels;
 
     int64_t offset = declare(builder, named(builder, "running_mean", mean))->offset;
@@ -151,7 +151,7 @@ static Value *declare_statistics(Builder *builder, int64_t channels, double mome
 
 void builder_summarize(Builder *builder, const char *kind, const Value *output)
 {
-    if (!builder->records || builder->graph->failed)
+    if (!builder->is_first || builder->graph->failed)
         return;
     Model *model = builder->model;
     const Graph *graph = builder->graph;
@@ -288,5 +288,5 @@ DropoutParameters builder_next_dropout(Builder *builder, double rate)
 Value *builder_dropout(Builder *builder, Value *x, double rate)
 {
     DropoutParameters dropout = builder_next_dropout(builder, rate);
-    return dropout.threshold ? graph_dropout(builder->graph, x, builder->where, dropout) : x;
+    return dropout.threshold ? graph_dropout(builder->graph, x, builder->rng, dropout) : x;
 }

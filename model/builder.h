@@ -12,9 +12,9 @@ typedef struct Builder {
     Model *model;
     Graph *graph;
     bool training;
-    bool records;      /* this graph is the model's first, and notes its weights and layers */
+    bool is_first;     /* this graph is the model's first, and notes its weights and layers */
     BatchLayout batch; /* of this graph's length bucket */
-    RngCounters where;
+    RngCounters rng;
     Scope scope;
 
     int next_weight;
@@ -59,7 +59,7 @@ Affine builder_affine(Builder *builder, int64_t features);
 /* The parameters of the model's next dropout, with its own RNG stream. Evaluation drops nothing. */
 DropoutParameters builder_next_dropout(Builder *builder, double rate);
 
-/* Zeroed, a convolution or linear layer is PyTorch's default one. */
+/* All-zero options give PyTorch's defaults. */
 typedef struct LayerOptions {
     bool no_bias;
     const Initializer *initializer; /* of the weight; with one, the bias starts at zero */

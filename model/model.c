@@ -60,32 +60,32 @@ static bool build_forward(Builder *builder, Error *err)
     const ModelRequest *request = builder->request;
     const Origin *origin = &request->model->origin;
     Graph *graph = builder->graph;
-    builder->where.place = builder_batch_input(builder, "place");
-    Features features = {0};
-    if (!model_family(request->model)->build(&features, builder, request->model->own, err))
+    builder->rng.place = builder_batch_input(builder, "place");
+    ModelOutput output = {0};
+    if (!model_family(request->model)->build(&output, builder, request->model->own, err))
         return false;
     if (graph->failed)
         return settings_refuse(err, origin, "type", "%s: %s", graph->scope, graph->error.message);
 
-    int64_t outputs = features.embedding ? shape_rows(features.embedding->shape)
-                                         : shape_columns(features.values->shape);
-    if (!features.embedding && outputs > MAX_COLUMNS)
+    int64_t outputs = output.embedding ? shape_rows(output.embedding->shape)
+                                       : shape_columns(output.values->shape);
+    if (!output.embedding && outputs > MAX_COLUMNS)
         return settings_refuse(err, origin, NULL,
                                "its %" PRId64 " outputs are past the limit of %d; give it one for "
                                "each class",
                                outputs, MAX_COLUMNS);
     builder->model->signature.outputs = outputs;
     /* A tied head's matmul is the task's to build, so it stays in the scope of the head. */
-    if (!features.embedding)
+    if (!output.embedding)
         graph->scope = "loss";
-    if (!request->build_head(builder, &features, err))
+    if (!request->build_loss(builder, &output, err))
         return false;
     return !graph->failed || settings_refuse(err, origin, "type", "%s", graph->error.message);
 }
 
 static void show(const Builder *builder, const char *stage)
 {
-    if (builder->training && builder->records && builder->request->show_stage)
+    if (builder->training && builder->is_first && builder->request->show_stage)
         builder->request->show_stage(stage, builder->graph);
 }
 
@@ -97,7 +97,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                        model,
                        graph,
                        training,
-                       .records = !model->weight_count,
+                       .is_first = !model->weight_count,
                        batch_layout_at(&request->format, request->micro_batch_size, capacity)};
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
@@ -107,7 +107,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         pass_autocast(graph, TYPE_BF16);
         show(&builder, "bf16");
     }
-    if (builder.records)
+    if (builder.is_first)
         low_precision_copy_lay_out(model, graph);
     pass_fuse(graph);
     if (request->fuses_norms)
@@ -148,7 +148,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .signature = request->signature,
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .stat_count = METRIC_COUNT,
-        .scores = METRIC_COUNT,
+        .eval_outputs = METRIC_COUNT,
     };
     return check_globs(request->model, err) &&
            (request->predicting ||

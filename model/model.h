@@ -88,8 +88,8 @@ typedef struct Model {
      * copy. Likewise for the frozen ones. */
     int64_t fp32_chunks;
     int64_t fp32_frozen_chunks;
-    int64_t stat_count; /* floats of REGION_RUNNING, and of REGION_STATS in training */
-    int64_t scores;     /* floats of REGION_STATS in evaluation; when predicting, the outputs */
+    int64_t stat_count;   /* floats of REGION_RUNNING, and of REGION_STATS in training */
+    int64_t eval_outputs; /* floats of REGION_STATS in evaluation; when predicting, the outputs */
     bool has_batch_statistics; /* a BatchNorm is not frozen, so that batch.norm_group matters */
     float *constants;
     int64_t constant_count;
@@ -104,7 +104,7 @@ typedef struct ModelRequest {
     const ModelSettings *model;
     const LossSettings *loss;
     /* The task's end of the graph: the loss, or when predicting the outputs. */
-    bool (*build_head)(Builder *builder, const Features *features, Error *err);
+    bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
     Precision precision;
     bool predicting; /* there are no targets, and so no loss and no training */
 

@@ -20,7 +20,7 @@ bool group_healthy(ProcessGroup *group, Error *err)
     return group->kind->healthy(group, err);
 }
 
-void group_note(ProcessGroup *group, Activity activity)
+void group_heartbeat(ProcessGroup *group, Activity activity)
 {
     group->kind->note(group, activity);
 }

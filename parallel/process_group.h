@@ -9,15 +9,15 @@ enum { MAX_RANKS = 4096 };
 typedef struct ProcessGroup {
     int rank;
     int size;
-    int host_rank; /* among the ranks of this host */
-    int host_size;
+    int local_rank; /* among the ranks of this host */
+    int local_size;
     const struct ProcessGroupKind *kind;
 } ProcessGroup;
 
 typedef enum Activity {
-    ACTIVITY_STEP,      /* a point that every rank passes */
-    ACTIVITY_WORKING,   /* progress of this rank's own; ends ACTIVITY_UNWATCHED */
-    ACTIVITY_UNWATCHED, /* loading or saving, which may take any time */
+    ACTIVITY_STEP,         /* a point that every rank passes */
+    ACTIVITY_WORKING,      /* progress of this rank's own; ends ACTIVITY_WATCHDOG_OFF */
+    ACTIVITY_WATCHDOG_OFF, /* loading or saving, which may take any time */
 } Activity;
 
 typedef struct ProcessGroupKind {
@@ -33,8 +33,8 @@ typedef struct ProcessGroupKind {
 bool group_barrier(ProcessGroup *group, Error *err);
 /* Gives every rank the bytes of rank 0. */
 bool group_broadcast(ProcessGroup *group, void *data, size_t bytes, Error *err);
-/* One zeroed buffer for all the ranks of a host, which lasts as long as the group. It is as
- * shared_map leaves it. */
+/* One zeroed buffer for all the ranks of a host, which lasts as long as the group. Its pages
+ * are not yet committed: see shared_map. */
 bool group_share(void **memory, ProcessGroup *group, size_t bytes, Error *err);
 
 /* False once waiting for the others is hopeless: a rank has failed, or has stalled for too long.
@@ -42,7 +42,7 @@ bool group_share(void **memory, ProcessGroup *group, size_t bytes, Error *err);
 bool group_healthy(ProcessGroup *group, Error *err);
 
 /* Tells the others that this rank has not stalled. */
-void group_note(ProcessGroup *group, Activity activity);
+void group_heartbeat(ProcessGroup *group, Activity activity);
 
 /* Ends the other ranks' waits. `err` becomes the group's first failure, with its rank. */
 void group_fail(ProcessGroup *group, Error *err);

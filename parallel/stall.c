@@ -4,7 +4,7 @@ void stall_note(RankProgress *progress, Activity activity)
 {
     progress->steps += activity == ACTIVITY_STEP;
     progress->activity++;
-    progress->unwatched = activity == ACTIVITY_UNWATCHED;
+    progress->unwatched = activity == ACTIVITY_WATCHDOG_OFF;
 }
 
 bool stall_check_heartbeat(StallClock *clock, const RankProgress *rank, double timeout,

@@ -27,7 +27,7 @@ static bool available(Error *err)
 
 static bool open_comm(Communicator **comm, ProcessGroup *group, Device *device, Error *err)
 {
-    assert(group->host_size == group->size);
+    assert(group->local_size == group->size);
     HostCommunicator *host = calloc(1, sizeof *host);
     if (!host)
         return fail_memory(err, "no memory for a transport");

@@ -11,9 +11,9 @@ add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_data)
-add_executable(dump_shards text/shards.c ../cli/recipe/recipe.c ../cli/recipe/merge.c
+add_executable(dump_micro_batches text/micro_batches.c ../cli/recipe/recipe.c ../cli/recipe/merge.c
                ../cli/run/location.c)
-target_link_libraries(dump_shards PRIVATE lockstep_train)
+target_link_libraries(dump_micro_batches PRIVATE lockstep_train)
 add_executable(test_diagnosis scale/diagnosis.c ../cli/measure/diagnosis.c ../cli/measure/projection.c
                ../cli/show/output.c)
 target_link_libraries(test_diagnosis PRIVATE lockstep_train PkgConfig::CMOCKA)

@@ -41,9 +41,9 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
     case BUFFER_STEP_STATS:
         return BUFFER_FOR_COLLECTIVES;
     case REGION_ARENA:
-        return shared ? BUFFER_TRANSIENT : BUFFER_ON_DEVICE;
+        return shared ? BUFFER_SCRATCH : BUFFER_ON_DEVICE;
     case BUFFER_SUM:
-        return shared ? BUFFER_TRANSIENT : BUFFER_FOR_COLLECTIVES;
+        return shared ? BUFFER_SCRATCH : BUFFER_FOR_COLLECTIVES;
     case REGION_WEIGHTS:
     case REGION_LOW_PRECISION:
     case BUFFER_SQUARED_NORMS:
@@ -73,7 +73,7 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
     int64_t chunks = buffers_all_chunks(job).count;
     int64_t state_bytes =
         (buffers_are_shared(job) ? chunks : buffers_slice_chunks(job)) * CHUNK * float_bytes;
-    int64_t stat_count = larger(model->stat_count, model->scores);
+    int64_t stat_count = larger(model->stat_count, model->eval_outputs);
     int64_t low_precision_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
     const int64_t always[BUFFER_COUNT] = {
         [REGION_ARENA] =
@@ -100,10 +100,10 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         [BUFFER_SQUARED_NORMS] = norm_bytes,
         [BUFFER_TRUST_SQUARED_NORMS] =
             job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * norm_bytes : 0,
-        [BUFFER_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
+        [BUFFER_CHUNK_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
         [BUFFER_DECAYS] = chunks,
         [BUFFER_MOMENTUM] = model->stat_count * float_bytes,
-        [BUFFER_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
+        [BUFFER_TENSOR_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
         [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
         [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? state_bytes : 0,
         [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? state_bytes : 0,
@@ -140,7 +140,7 @@ int64_t buffers_bytes(const Job *job, bool training)
 {
     return bytes_at(job, BUFFER_ON_DEVICE, training) +
            bytes_at(job, BUFFER_FOR_COLLECTIVES, training) +
-           bytes_at(job, BUFFER_TRANSIENT, training) +
+           bytes_at(job, BUFFER_SCRATCH, training) +
            divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.devices);
 }
 
@@ -159,6 +159,6 @@ int64_t buffers_host_bytes(const Job *job, bool training)
         return bytes;
     /* Transient buffers take memory only while the snapshot is discarded, so the two do not add up.
      */
-    return bytes - smaller(devices * bytes_at(job, BUFFER_TRANSIENT, true),
+    return bytes - smaller(devices * bytes_at(job, BUFFER_SCRATCH, true),
                            snapshot_trained_bytes(&job->model, state_count));
 }

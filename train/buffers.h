@@ -11,10 +11,10 @@ typedef enum DeviceBuffer {
     BUFFER_STATE,
     BUFFER_SQUARED_NORMS,
     BUFFER_TRUST_SQUARED_NORMS,
-    BUFFER_LENGTHS,
+    BUFFER_CHUNK_LENGTHS,
     BUFFER_DECAYS,
     BUFFER_MOMENTUM,
-    BUFFER_SPANS,
+    BUFFER_TENSOR_SPANS,
     BUFFER_TRUST,
     BUFFER_OPTIMIZER_STATE, /* the first of MAX_OPTIMIZER_STATES */
     BUFFER_COUNT = BUFFER_OPTIMIZER_STATE + MAX_OPTIMIZER_STATES,
@@ -40,8 +40,8 @@ typedef enum BufferPlacement {
     BUFFER_ON_DEVICE,
     BUFFER_FOR_COLLECTIVES, /* the device's too, but collectives work on it */
     /* These two only where buffers are shared. */
-    BUFFER_SHARED,    /* one for all devices */
-    BUFFER_TRANSIENT, /* beside the other devices', and holding nothing between steps */
+    BUFFER_SHARED,  /* one for all devices */
+    BUFFER_SCRATCH, /* beside the other devices', and holding nothing between steps */
 } BufferPlacement;
 
 BufferPlacement buffer_placement(const Job *job, int buffer);

@@ -57,7 +57,7 @@ static void read_evaluation(Evaluation *evaluation, const StepStats *stats, cons
     evaluation->tokens = job->task->predicts_tokens ? (int64_t)totals->targets : 0;
     evaluation->damaged = stats->counts.damaged;
     /* The rest is the output of class_scores, in a graph that has it. */
-    if (model->scores <= CLASS_SCORES)
+    if (model->eval_outputs <= CLASS_SCORES)
         return;
     totals->top5_correct = exact_value(&sums[CLASS_SCORES]);
     const ExactSum *correct = &sums[CLASS_SCORES + 1];
@@ -69,7 +69,7 @@ static void read_evaluation(Evaluation *evaluation, const StepStats *stats, cons
 
 static bool sum_split(StepStats *stats, Rank *rank, Split split, Error *err)
 {
-    int64_t sums = rank->job->model.scores;
+    int64_t sums = rank->job->model.eval_outputs;
     if (!rank_clear_step_stats(rank, sums, err))
         return false;
     if (!visit_micro_batches(rank, split, check_group, NULL, err))
@@ -83,7 +83,7 @@ static bool sum_split(StepStats *stats, Rank *rank, Split split, Error *err)
 bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err)
 {
     double start = system_seconds();
-    StepStats *stats = malloc(step_stats_bytes(rank->job->model.scores));
+    StepStats *stats = malloc(step_stats_bytes(rank->job->model.eval_outputs));
     if (!stats)
         return fail_memory(err, "no memory for an evaluation");
     bool summed = sum_split(stats, rank, split, err);
@@ -106,7 +106,7 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
     PendingPrediction *prediction = context;
     const Job *job = rank->job;
     if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.stats,
-                                 job->model.scores * sizeof(float), err))
+                                 job->model.eval_outputs * sizeof(float), err))
         return false;
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;
     for (int64_t i = 0; i < smaller(left, job->recipe.batch.micro); i++)
@@ -118,7 +118,7 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
 bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err)
 {
     PendingPrediction prediction = {report, context,
-                                    malloc(rank->job->model.scores * sizeof(float)), 0};
+                                    malloc(rank->job->model.eval_outputs * sizeof(float)), 0};
     bool predicted = (prediction.outputs || fail_memory(err, "no memory for the outputs")) &&
                      visit_micro_batches(rank, SPLIT_TEST, report_micro_batch, &prediction, err);
     free(prediction.outputs);
@@ -135,7 +135,7 @@ bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, E
     bool predicted = rank_upload_micro_batch(rank, batch, err) &&
                      routine_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
                      rank->backend->download(rank->device, logits, rank->memory.stats,
-                                             model->scores * sizeof *logits, err);
+                                             model->eval_outputs * sizeof *logits, err);
     free(batch);
     return predicted;
 }

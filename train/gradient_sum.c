@@ -1,3 +1,5 @@
+/* This file orders the work. The arithmetic is in two kernels of kernels/update.h: `accumulate`
+ * adds gradients to a fixed-point sum, and `unscale` turns that sum back into floats. */
 #include "train/gradient_sum.h"
 
 /* Message passing: each device adds up its own micro-batches, and the transport (NCCL, MPI, or host
@@ -12,7 +14,7 @@ static bool reduce_bucket(Rank *rank, const BucketRoutines *bucket, Error *err)
 
 static bool message_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
 {
-    if (round.index == round.own_count)
+    if (round.index == round.own_count) /* this rank has no micro-batch in the last round */
         return true;
     if (!rank_run(rank, &bucket->accumulate[round.index == 0], err))
         return false;
@@ -57,7 +59,7 @@ static bool message_reduce_scatter(Rank *rank, Error *err)
          * the large one is communication alone. */
         if (!rank_time_parallel(rank, TIME_WAITING, err) || !rank_sum_step_stats(rank, stats, err))
             return false;
-        if (!begin_reduction(rank, err) || !reduce_bucket(rank, &rank->buckets[0], err))
+        if (!begin_reduction(rank, err) || !reduce_bucket(rank, &rank->gradient_buckets[0], err))
             return false;
     }
     const PhaseRoutine *unscale = &rank->phases[0];
@@ -76,7 +78,7 @@ static bool barrier(Rank *rank, Error *err)
 
 static bool shared_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
 {
-    /* Unscaling adds the last round itself, so that sum is never stored. */
+    /* `unscale` adds the last round as it converts to floats, so that sum is never stored. */
     if (round.index == round.count - 1)
         return true;
     if (!barrier(rank, err) || !rank_time_parallel(rank, TIME_COMMUNICATION, err))

@@ -13,7 +13,8 @@ typedef struct Loop {
     const Job *job;
     Run *run;
     Rank *rank;
-    Snapshot *snapshot; /* for checkpoints and validation; NULL on all ranks but 0 */
+    bool is_rank_0;     /* it alone logs and writes files */
+    Snapshot *snapshot; /* rank 0's, for checkpoints and validation; else NULL */
     Loader *loader;
     int64_t queued;           /* steps given to the device */
     int64_t read;             /* steps whose results have been read back; a GPU's lag behind */
@@ -88,7 +89,7 @@ static bool run_steps(Loop *loop, Error *err)
     loop->clock = system_seconds();
     for (;;) {
         if (!train_step(loop, loop->queued++, err) ||
-            !read_results(loop, loop->queued - rank->backend->lag, err))
+            !read_results(loop, loop->queued - rank->backend->steps_in_flight, err))
             return false;
         bool must_drain = is_finished(loop) || loop->state.diverged_step ||
                           loop->state.must_repeat || checkpoint_is_due(loop) ||
@@ -105,7 +106,7 @@ static bool run_steps(Loop *loop, Error *err)
     Times times;
     if (!timer_gather_times(&times, rank->timer, err))
         return false;
-    if (loop->snapshot)
+    if (loop->is_rank_0)
         loop->run->observer.timed(loop->run->observer.context, &times);
     return true;
 }
@@ -128,8 +129,9 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
             return false;
         /* Forward and backward, cut where a bucket of gradients is complete. */
         for (int b = 0; b < rank->bucket_count; b++) {
-            const BucketRoutines *bucket = &rank->buckets[b];
-            if (has_micro_batch && !rank_run(rank, &bucket->pass[rank->length_bucket], err))
+            const BucketRoutines *bucket = &rank->gradient_buckets[b];
+            const Routine *forward_backward = &bucket->forward_backward[rank->length_bucket];
+            if (has_micro_batch && !rank_run(rank, forward_backward, err))
                 return false;
             if (!sum->accumulate(rank, bucket, round, err))
                 return false;
@@ -140,7 +142,7 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
     if (!sum->reduce_scatter(rank, err))
         return false;
 
-    /* Clipping and the optimizer, on that slice. Phase 0, the unscaling, was part of the sum. */
+    /* Clipping and optimizer.step(), on that slice. Phase 0 was the end of the sum. */
     for (int i = 1; i < rank->phase_count; i++) {
         const PhaseRoutine *phase = &rank->phases[i];
         if (!rank_time_parallel(rank, TIME_UPDATE, err) || !rank_run(rank, &phase->routine, err))
@@ -149,7 +151,7 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
             return false;
     }
 
-    /* Reading and logging this step's result counts towards the next update. */
+    /* The time to read back and log this step is charged to the next one's update. */
     if (!timer_switch(rank->timer, TIME_UPDATE, step + 1, err))
         return false;
     return rank->backend->begin_readback(rank->device, (int)(step % READBACK_SLOTS),
@@ -160,19 +162,21 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
 static unsigned take_pending_signals(const Loop *loop)
 {
     double minutes = loop->job->recipe.train.checkpoint_minutes;
-    bool is_timed = loop->snapshot && loop->job->checkpoint_every && minutes != SETTING_WORD;
+    bool is_never = !loop->job->checkpoint_every || minutes == SETTING_WORD;
+    bool is_timed = loop->is_rank_0 && !is_never;
     bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
     return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);
 }
 
-/* Sets the learning rate and clears the step statistics, in which signals reach all ranks. */
+/* Sets the learning rate and zeroes the step statistics. Pending signals are stored in those, so
+ * that their all-reduce tells every rank. */
 static bool begin_step(Loop *loop, int64_t step, Error *err)
 {
     Rank *rank = loop->rank;
     const UpdateMemory *memory = &rank->memory;
     unsigned pending_signals = take_pending_signals(loop);
     double rate = schedule_rate(&loop->job->schedule, step);
-    group_note(rank->group, ACTIVITY_STEP);
+    group_heartbeat(rank->group, ACTIVITY_STEP);
     rank->step = step;
     if (!rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
                                err))
@@ -205,13 +209,13 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
         loop->clock = now;
         /* Steps that were already queued when one diverged do not count. */
         bool counts = !loop->state.diverged_step || loop->state.diverged_step == loop->state.steps;
-        if (!loop->snapshot || !counts || loop->state.must_repeat)
+        if (!loop->is_rank_0 || !counts || loop->state.must_repeat)
             continue;
         /* A paused terminal or a full pipe holds this up for any time. */
-        group_note(rank->group, ACTIVITY_UNWATCHED);
+        group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
         if (!observer->stepped(observer->context, &loop->state, loop->seconds, &times, err))
             return false;
-        group_note(rank->group, ACTIVITY_WORKING);
+        group_heartbeat(rank->group, ACTIVITY_WORKING);
     }
     return true;
 }
@@ -246,9 +250,9 @@ static bool take_snapshot(Loop *loop, Error *err)
 {
     if (!rank_gather_weights(loop->rank, loop->snapshot, err))
         return false;
-    if (loop->snapshot) {
+    if (loop->is_rank_0) {
         loop->snapshot->state = loop->state;
-        group_note(loop->rank->group, ACTIVITY_UNWATCHED);
+        group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
     }
     return true;
 }
@@ -262,7 +266,7 @@ static bool validate(Loop *loop, Error *err)
     if (evaluation.not_finite)
         loop->state.diverged_step = loop->queued;
     return take_snapshot(loop, err) &&
-           (!loop->snapshot ||
+           (!loop->is_rank_0 ||
             observer->validated(observer->context, &evaluation, loop->snapshot, err));
 }
 
@@ -271,7 +275,7 @@ static bool save_checkpoint(Loop *loop, Error *err)
     const Observer *observer = &loop->run->observer;
     if (!rank_gather_optimizer_state(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
         return false;
-    if (loop->snapshot && !observer->checkpoint(observer->context, loop->snapshot, err))
+    if (loop->is_rank_0 && !observer->checkpoint(observer->context, loop->snapshot, err))
         return false;
     loop->saved_at = system_seconds();
     return true;
@@ -284,8 +288,8 @@ static bool report_trace_spans(Loop *loop, Error *err)
     int64_t count;
     if (!timer_gather_trace_spans(&trace_spans, &count, loop->rank->timer, err))
         return false;
-    if (loop->snapshot) {
-        group_note(loop->rank->group, ACTIVITY_UNWATCHED);
+    if (loop->is_rank_0) {
+        group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
         observer->traced(observer->context, trace_spans, count);
     }
     return true;
@@ -297,8 +301,8 @@ static bool report_profile(Loop *loop, Error *err)
     const Profile *profile;
     if (!profiler_finish(&profile, loop->rank->profiler, loop->queued, err))
         return false;
-    if (loop->snapshot) {
-        group_note(loop->rank->group, ACTIVITY_UNWATCHED);
+    if (loop->is_rank_0) {
+        group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
         observer->profiled(observer->context, profile);
     }
     return true;
@@ -307,12 +311,13 @@ static bool report_profile(Loop *loop, Error *err)
 bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
 {
     const Job *job = run->job;
-    Loop loop = {job, run, rank, .state = state, .saved_at = system_seconds()};
+    Loop loop = {
+        job, run, rank, rank->group->rank == 0, .state = state, .saved_at = system_seconds()};
     Snapshot view;
-    if (rank->group->rank == 0) {
-        view = rank_view(rank, run->snapshot);
+    if (loop.is_rank_0) {
+        view = rank_borrow_snapshot(rank, run->snapshot);
         loop.snapshot = &view;
-        group_note(rank->group, ACTIVITY_UNWATCHED); /* it may write files */
+        group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF); /* it may write files */
         if (!run->observer.began(run->observer.context, rank->device, rank->comm, err))
             return false;
     }
@@ -330,9 +335,9 @@ bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
     if (!trained)
         return false;
 
-    if (loop.snapshot) {
+    if (loop.is_rank_0) {
         run->stop_signal = stop_signal(&loop);
         loop.snapshot = run->snapshot; /* the last weights must outlast the devices */
     }
-    return rank_discard_transient(rank, err) && take_snapshot(&loop, err);
+    return rank_discard_scratch(rank, err) && take_snapshot(&loop, err);
 }

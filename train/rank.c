@@ -31,7 +31,7 @@ static bool compile_nodes(Routine *routine, Rank *rank, Graph *const *graphs, in
 static bool prepare_evaluation(Rank *rank, Error *err)
 {
     const Model *model = &rank->job->model;
-    Call step_stats = update_step_stats_call(&rank->memory, model->scores);
+    Call step_stats = update_step_stats_call(&rank->memory, model->eval_outputs);
     for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++) {
         Range nodes = {0, model->evaluation[length_bucket]->node_count};
         if (!compile_nodes(&rank->evaluation[length_bucket], rank, model->evaluation, length_bucket,
@@ -44,7 +44,7 @@ static bool prepare_evaluation(Rank *rank, Error *err)
 /* The rank's own chunks, of the gradients of the first `micro_batches` ranks. */
 static Addends shared_addends(const Rank *rank, int64_t micro_batches)
 {
-    int64_t stride = rank_transient_stride(rank, REGION_ARENA) / (int64_t)sizeof(float);
+    int64_t stride = rank_scratch_stride(rank, REGION_ARENA) / (int64_t)sizeof(float);
     return (Addends){rank->own_chunks, micro_batches,
                      rank->memory.gradients - rank->group->rank * stride, stride,
                      rank->buffers[BUFFER_SUM]};
@@ -87,12 +87,12 @@ static bool prepare_pass(Rank *rank, Error *err)
         buckets_cut(buckets, model, rank->own_chunks.count * rank->group->size, most);
     Call step_stats = update_step_stats_call(&rank->memory, model->stat_count);
     for (int b = 0; b < rank->bucket_count; b++) {
-        BucketRoutines *programs = &rank->buckets[b];
+        BucketRoutines *programs = &rank->gradient_buckets[b];
         programs->chunks = buckets[b].chunks;
         for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
-            if (!compile_nodes(&programs->pass[length_bucket], rank, model->training, length_bucket,
-                               buckets[b].nodes, b == rank->bucket_count - 1 ? &step_stats : NULL,
-                               err))
+            if (!compile_nodes(&programs->forward_backward[length_bucket], rank, model->training,
+                               length_bucket, buckets[b].nodes,
+                               b == rank->bucket_count - 1 ? &step_stats : NULL, err))
                 return false;
         if (rank->buffers[BUFFER_SUM] && !prepare_accumulating(programs, rank, err))
             return false;
@@ -104,11 +104,11 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
 {
     const Job *job = rank->job;
     void *contents[BUFFER_COUNT] = {0};
-    for (int buffer = BUFFER_LENGTHS; buffer <= BUFFER_TRUST; buffer++)
+    for (int buffer = BUFFER_CHUNK_LENGTHS; buffer <= BUFFER_TRUST; buffer++)
         contents[buffer] = arena_allocate(scratch, buffer_bytes(job, buffer, true));
     UpdateTables tables = rank_tables_in(contents);
     optimizer_fill_tables(&tables, &job->optimizer);
-    for (int buffer = BUFFER_LENGTHS; buffer <= BUFFER_TRUST; buffer++)
+    for (int buffer = BUFFER_CHUNK_LENGTHS; buffer <= BUFFER_TRUST; buffer++)
         if (rank->buffers[buffer] && !upload_buffer(rank, buffer, contents[buffer], err))
             return false;
 
@@ -184,7 +184,7 @@ bool rank_open(Rank *rank, const Job *job, ProcessGroup *group, bool training, E
     int64_t slice = buffers_slice_chunks(job);
     *rank = (Rank){job, group, placement->backend, .training = training,
                    .own_chunks = {group->rank * slice, slice}};
-    group_note(group, ACTIVITY_UNWATCHED);
+    group_heartbeat(group, ACTIVITY_WATCHDOG_OFF);
     if (job->profiling && !profiler_new(&rank->profiler, &rank->arena, job, group, err))
         return false;
     Device *device;
@@ -197,7 +197,7 @@ bool rank_open(Rank *rank, const Job *job, ProcessGroup *group, bool training, E
     if (!check_devices_alike(rank, err) ||
         !comm_open(&rank->comm, placement->transport, group, device, err))
         return false;
-    group_note(group, ACTIVITY_UNWATCHED);
+    group_heartbeat(group, ACTIVITY_WATCHDOG_OFF);
     /* Allocating on one GPU can wait for a collective on another, so all allocate first. */
     return rank_prepare(rank, err) && check_algorithms_alike(rank, err) &&
            group_barrier(group, err);

@@ -7,10 +7,11 @@
 #include "train/buffers.h"
 #include "train/profile/profiler.h"
 
-/* The part of the training pass that completes one bucket of gradients. */
+/* The part of the training pass that completes one bucket of gradients, as in DDP. A Routine is a
+ * compiled list of kernel calls, and a chunk is CHUNK elements of the flat vector of weights. */
 typedef struct BucketRoutines {
     Range chunks;
-    Routine pass[MAX_LENGTH_BUCKETS];
+    Routine forward_backward[MAX_LENGTH_BUCKETS];
     Routine accumulate[2]; /* [0] adds to the integer sum, and [1] starts it */
 } BucketRoutines;
 
@@ -40,7 +41,7 @@ typedef struct Rank {
     int length_bucket;   /* of the micro-batch fed last */
 
     Routine evaluation[MAX_LENGTH_BUCKETS];
-    BucketRoutines buckets[MAX_BUCKETS];
+    BucketRoutines gradient_buckets[MAX_BUCKETS];
     int bucket_count;
     PhaseRoutine phases[MAX_PHASES];
     int phase_count;
@@ -53,13 +54,13 @@ void rank_close(Rank *rank, bool failed);
  * others. */
 bool rank_prepare(Rank *rank, Error *err);
 
-/* Shared buffers get only their addresses here. They take memory once they are claimed. */
+/* Shared buffers get only their addresses here. They take memory in rank_commit_pages. */
 bool rank_allocate(Rank *rank, Error *err);
-bool rank_claim(Rank *rank, BufferPlacement placement, Error *err);
+bool rank_commit_pages(Rank *rank, BufferPlacement placement, Error *err);
 /* After this, the rank runs no program. */
-bool rank_discard_transient(Rank *rank, Error *err);
+bool rank_discard_scratch(Rank *rank, Error *err);
 /* These two are for one rank alone. The stride is in bytes, from one rank's buffer to the next. */
-int64_t rank_transient_stride(const Rank *rank, int buffer);
+int64_t rank_scratch_stride(const Rank *rank, int buffer);
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
 
 /* Gives every device the state in rank 0's snapshot, which may then be discarded if training. The
@@ -67,7 +68,7 @@ UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
 bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err);
 /* For rank 0 alone: a snapshot to fill until the next step, at the least cost. It borrows the
  * devices' vectors where the host can read them, and else those of `snapshot`. */
-Snapshot rank_view(const Rank *rank, const Snapshot *snapshot);
+Snapshot rank_borrow_snapshot(const Rank *rank, const Snapshot *snapshot);
 /* These fill rank 0's snapshot: with the weights and running statistics, and with the optimizer
  * state. The others pass NULL. */
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
@@ -79,20 +80,20 @@ bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_by
 /* A loader for this rank, with its part of the host's workers. */
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
 
-/* These five are for one rank alone. Feeding uploads the loader's next micro-batch, and in training
- * also times that. */
+/* Not collective. rank_feed_* upload the loader's next micro-batch; rank_feed_training times it. */
 bool rank_run(Rank *rank, const Routine *routine, Error *err);
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
 bool rank_feed_training(Rank *rank, Loader *loader, Error *err);
 bool rank_clear_step_stats(Rank *rank, int64_t stat_count, Error *err);
 
-/* Work queued from now on counts as `use`. The second does nothing on a single device. */
+/* Work queued from now on counts as `use`. rank_time_parallel does nothing on one device. */
 bool rank_time(Rank *rank, TimeUse use, Error *err);
 bool rank_time_parallel(Rank *rank, TimeUse use, Error *err);
 
-/* All-reduces the step statistics, with the loader's counts. The other two are its halves: `first`
- * and `end` are in bytes. */
+/* The step statistics are the sums behind the metrics, BatchNorm's moments and the loader's counts.
+ * rank_sum_step_stats uploads those counts and all-reduces it all. `first` and `end` are in bytes.
+ */
 bool rank_sum_step_stats(Rank *rank, int64_t stat_count, Error *err);
 bool rank_upload_counts(Rank *rank, Error *err);
 bool rank_all_reduce_stats(Rank *rank, int64_t first, int64_t end, Error *err);
@@ -105,8 +106,8 @@ typedef struct ClassCounts {
 /* The result of a pass over a split. The task's metrics are computed from `totals`. */
 typedef struct Evaluation {
     Totals totals;
-    bool not_finite;      /* some sample's loss was */
-    int64_t samples;      /* that have a target; of text, all */
+    bool not_finite;      /* some sample's loss was NaN or infinite */
+    int64_t samples;      /* labelled ones; of text, all */
     int64_t tokens;       /* that were predicted; 0 if the targets are not tokens */
     int64_t damaged;      /* samples that were left out */
     ClassCounts *classes; /* the caller's, with room for one for each output; or NULL */

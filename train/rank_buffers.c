@@ -8,7 +8,7 @@ static int64_t bytes_of(const Rank *rank, int buffer)
     return buffer_bytes(rank->job, buffer, rank->training);
 }
 
-int64_t rank_transient_stride(const Rank *rank, int buffer)
+int64_t rank_scratch_stride(const Rank *rank, int buffer)
 {
     return round_up(bytes_of(rank, buffer), shared_grain(bytes_of(rank, buffer)));
 }
@@ -27,7 +27,7 @@ static bool allocate_own(Rank *rank, int buffer, Error *err)
 
 static bool allocate_transient(Rank *rank, int buffer, Error *err)
 {
-    int64_t stride = rank_transient_stride(rank, buffer);
+    int64_t stride = rank_scratch_stride(rank, buffer);
     void *all;
     if (!group_share(&all, rank->group, stride * rank->group->size, err))
         return false;
@@ -40,15 +40,16 @@ static bool allocate_buffer(Rank *rank, int buffer, Error *err)
     BufferPlacement placement = buffer_placement(rank->job, buffer);
     if (placement == BUFFER_SHARED)
         return group_share(&rank->buffers[buffer], rank->group, bytes_of(rank, buffer), err);
-    if (placement == BUFFER_TRANSIENT)
+    if (placement == BUFFER_SCRATCH)
         return allocate_transient(rank, buffer, err);
     return allocate_own(rank, buffer, err);
 }
 
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT])
 {
-    return (UpdateTables){buffers[BUFFER_LENGTHS], buffers[BUFFER_DECAYS], buffers[BUFFER_MOMENTUM],
-                          buffers[BUFFER_SPANS], buffers[BUFFER_TRUST]};
+    return (UpdateTables){buffers[BUFFER_CHUNK_LENGTHS], buffers[BUFFER_DECAYS],
+                          buffers[BUFFER_MOMENTUM], buffers[BUFFER_TENSOR_SPANS],
+                          buffers[BUFFER_TRUST]};
 }
 
 static float *own_optimizer_state(const Rank *rank, int buffer)
@@ -89,8 +90,8 @@ static void claim_buffer(const Rank *rank, int buffer, bool whole)
     const ProcessGroup *group = rank->group;
     Range used = {buffer_idle_bytes(rank->job, buffer), bytes_of(rank, buffer)};
     used.count -= used.first;
-    if (buffer_placement(rank->job, buffer) == BUFFER_TRANSIENT) {
-        int64_t stride = rank_transient_stride(rank, buffer);
+    if (buffer_placement(rank->job, buffer) == BUFFER_SCRATCH) {
+        int64_t stride = rank_scratch_stride(rank, buffer);
         used = (Range){-group->rank * stride, group->size * stride};
     }
     Range part = whole ? (Range){0, used.count} : range_part(used.count, group->size, group->rank);
@@ -99,10 +100,10 @@ static void claim_buffer(const Rank *rank, int buffer, bool whole)
 
 /* Linux puts a page on the NUMA node that first touches it, so each rank starts with its own part.
  */
-bool rank_claim(Rank *rank, BufferPlacement placement, Error *err)
+bool rank_commit_pages(Rank *rank, BufferPlacement placement, Error *err)
 {
     for (int whole = 0; whole < 2; whole++) {
-        group_note(rank->group, ACTIVITY_UNWATCHED);
+        group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
         for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
             if (bytes_of(rank, buffer) && buffer_placement(rank->job, buffer) == placement)
                 claim_buffer(rank, buffer, whole);
@@ -112,10 +113,10 @@ bool rank_claim(Rank *rank, BufferPlacement placement, Error *err)
     return true;
 }
 
-bool rank_discard_transient(Rank *rank, Error *err)
+bool rank_discard_scratch(Rank *rank, Error *err)
 {
     for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
-        if (bytes_of(rank, buffer) && buffer_placement(rank->job, buffer) == BUFFER_TRANSIENT)
-            shared_discard(rank->buffers[buffer], rank_transient_stride(rank, buffer));
+        if (bytes_of(rank, buffer) && buffer_placement(rank->job, buffer) == BUFFER_SCRATCH)
+            shared_discard(rank->buffers[buffer], rank_scratch_stride(rank, buffer));
     return group_barrier(rank->group, err);
 }

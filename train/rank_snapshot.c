@@ -84,7 +84,7 @@ static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimi
     DeviceVector running = device_vector(rank, REGION_RUNNING, NULL, 0);
     if (!distribute(rank, running, from->running, model->stat_count, err))
         return false;
-    group_note(rank->group, ACTIVITY_UNWATCHED);
+    group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
     if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
         !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
         return false;
@@ -102,7 +102,7 @@ bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
 {
     Snapshot from = snapshot ? *snapshot : (Snapshot){0};
     *state = from.state;
-    if (!rank_claim(rank, BUFFER_SHARED, err) ||
+    if (!rank_commit_pages(rank, BUFFER_SHARED, err) ||
         !group_broadcast(rank->group, state, sizeof *state, err))
         return false;
     if (!rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err))
@@ -112,10 +112,10 @@ bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
         return false;
     if (snapshot && rank->training && buffers_are_shared(rank->job))
         snapshot_discard(snapshot);
-    return group_barrier(rank->group, err) && rank_claim(rank, BUFFER_TRANSIENT, err);
+    return group_barrier(rank->group, err) && rank_commit_pages(rank, BUFFER_SCRATCH, err);
 }
 
-Snapshot rank_view(const Rank *rank, const Snapshot *snapshot)
+Snapshot rank_borrow_snapshot(const Rank *rank, const Snapshot *snapshot)
 {
     Snapshot view = *snapshot;
     if (buffers_are_shared(rank->job)) {

@@ -5,7 +5,7 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
 {
     const Job *job = rank->job;
     plan.workers =
-        (int)range_part(job_host_workers(job), rank->group->host_size, rank->group->host_rank)
+        (int)range_part(job_host_workers(job), rank->group->local_size, rank->group->local_rank)
             .count;
     plan.seed = job->recipe.seed;
     plan.global_batch = job->recipe.batch.global;
@@ -21,7 +21,7 @@ bool rank_run(Rank *rank, const Routine *routine, Error *err)
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err)
 {
     const BatchLayout *layout = &rank->job->model.batch;
-    const MicroBatchPlace *place = batch;
+    const MicroBatchHeader *place = batch;
     rank->counts.damaged += place->damaged;
     rank->counts.tokens += place->tokens;
     rank->length_bucket = (int)place->length_bucket;
@@ -38,10 +38,10 @@ bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err)
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err)
 {
     const void *batch;
-    group_note(rank->group, ACTIVITY_UNWATCHED);
+    group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
     if (!loader_next(&batch, loader, err))
         return false;
-    group_note(rank->group, ACTIVITY_WORKING);
+    group_heartbeat(rank->group, ACTIVITY_WORKING);
     return rank_upload_micro_batch(rank, batch, err);
 }
 

@@ -13,7 +13,7 @@ static bool perform(Run *run, Rank *rank, Error *err)
     if (run->training)
         return train_loop(run, rank, state, err);
     if (run->job->predicting)
-        return run->observer.consult(run->observer.context, rank, err);
+        return run->observer.predict(run->observer.context, rank, err);
     Evaluation unused = {0};
     return rank_evaluate(is_rank_0 ? &run->evaluation : &unused, rank, run->split, err);
 }
@@ -38,7 +38,7 @@ bool run_perform(Run *run, ProcessGroup *group, Error *err)
     bool done = started && perform(run, &rank, err) && group_barrier(group, err);
     if (!done)
         report_failure(run, &rank, started, err);
-    group_note(group, ACTIVITY_UNWATCHED);
+    group_heartbeat(group, ACTIVITY_WATCHDOG_OFF);
     rank_close(&rank, !done);
     return done;
 }

@@ -26,7 +26,7 @@ typedef struct Observer {
     /* The group's first failure, before the devices are closed, which may block. Optional. */
     void (*failed)(void *context, const Error *failure);
     /* The only callback of a job that predicts: runs the loaded model as it likes. */
-    bool (*consult)(void *context, Rank *rank, Error *err);
+    bool (*predict)(void *context, Rank *rank, Error *err);
 } Observer;
 
 typedef struct Run {

@@ -6,11 +6,11 @@
 
 #include <string.h>
 
-typedef struct EvalRequest {
+typedef struct EvalOptions {
     Split split;
     SavedWeights saved;
     Notes notes; /* from before the job was open; its own were told in training */
-} EvalRequest;
+} EvalOptions;
 
 static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_json)
 {
@@ -42,7 +42,7 @@ static bool overrides_only_test_data(const Arguments *arguments)
 
 static bool open_job(Session *session, Error *err)
 {
-    EvalRequest *request = session->context;
+    EvalOptions *request = session->context;
     Job *job = &session->job;
     request->notes = job->notes;
     return saved_find(&request->saved, &job->warnings, session->arguments, err) &&
@@ -53,7 +53,7 @@ static bool open_job(Session *session, Error *err)
 static bool work(Session *session, Error *err)
 {
     const Arguments *arguments = session->arguments;
-    const EvalRequest *request = session->context;
+    const EvalOptions *request = session->context;
     Job *job = &session->job;
     Snapshot snapshot = {0};
     Run run = {job, .split = request->split, .snapshot = &snapshot,
@@ -80,7 +80,7 @@ static int perform(const Arguments *arguments)
     if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, &err) ||
         !saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
         return session_refuse(&err);
-    EvalRequest request = {.split = split};
+    EvalOptions request = {.split = split};
     int status = session_open_folder(arguments, open_job, work, &request);
     saved_close(&request.saved);
     return status;

@@ -61,7 +61,7 @@ static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *argument
         return false;
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
     const Family *family = target == FOR_ROBERTA ? &roberta_family : &gpt2_family;
-    int64_t size = family->transformers->usual_vocabulary;
+    int64_t size = family->transformers->default_vocab_size;
     const TokenizerStyle *style = target == FOR_ROBERTA ? &roberta_style : &gpt2_style;
     TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||

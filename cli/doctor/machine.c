@@ -20,10 +20,10 @@ static void inquire(void *context)
     inquiry->describe(inquiry->facts);
 }
 
-static void survey_gpus(void *context)
+static void probe_gpus(void *context)
 {
     Machine *machine = context;
-    machine->is_amiss = !cuda_backend.survey(&machine->gpus, &machine->trouble);
+    machine->is_amiss = !cuda_backend.probe(&machine->gpus, &machine->trouble);
 }
 
 static void describe_build(Facts *facts)
@@ -55,13 +55,13 @@ bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
         error_append(&end, "install it again, or check LD_LIBRARY_PATH");
         facts_add_lack(facts, inquiries[i].name, end.message);
     }
-    if (isolate((Isolation){survey_gpus, found, .timeout_seconds = timeout_seconds}, &end) !=
+    if (isolate((Isolation){probe_gpus, found, .timeout_seconds = timeout_seconds}, &end) !=
         FATE_RETURNED) {
         found->is_amiss = true;
         found->trouble = end;
     }
     if (found->is_amiss)
-        found->gpus = (DeviceSurvey){0};
+        found->gpus = (DeviceProbe){0};
     return true;
 }
 

@@ -7,9 +7,9 @@
 
 typedef struct Machine {
     Facts facts;
-    DeviceSurvey gpus; /* none, unless they can be used */
-    bool is_amiss;     /* there is a GPU, or a driver, that cannot be used */
-    Error trouble;     /* why */
+    DeviceProbe gpus; /* none, unless they can be used */
+    bool is_amiss;    /* there is a GPU, or a driver, that cannot be used */
+    Error trouble;    /* why */
 } Machine;
 
 /* Other processes ask the drivers and libraries, so this one starts none and outlives any. */

@@ -42,7 +42,7 @@ static bool check_selection(const SelfTest *test, Error *err)
     return false;
 }
 
-bool self_test_new(SelfTest **test, const DeviceSurvey *gpus, const char *only, Error *err)
+bool self_test_new(SelfTest **test, const DeviceProbe *gpus, const char *only, Error *err)
 {
     if (!isolation_share((void **)test, sizeof **test, err))
         return false;

@@ -43,7 +43,7 @@ typedef struct SelfTest {
 } SelfTest;
 
 /* Refuses a pattern that matches nothing. It tests the CPU where `gpus` has none. */
-bool self_test_new(SelfTest **test, const DeviceSurvey *gpus, const char *only, Error *err);
+bool self_test_new(SelfTest **test, const DeviceProbe *gpus, const char *only, Error *err);
 void self_test_run(SelfTest *test, double timeout_seconds);
 
 const char *row_name(int row);

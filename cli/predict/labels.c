@@ -8,11 +8,11 @@ typedef struct LabelPrinter {
     bool as_json;
 } LabelPrinter;
 
-static json_t *sample_json(const char *file, const PredictionField *fields, int count,
+static json_t *sample_json(const char *file, const PredictionColumn *fields, int count,
                            const float *outputs, int64_t output_count)
 {
     json_t *json = json_pack("{s:o}", "file", json_text(file));
-    for (const PredictionField *field = fields; field < fields + count; field++) {
+    for (const PredictionColumn *field = fields; field < fields + count; field++) {
         if (field->kind == PREDICTED_TEXT)
             json_object_set_new(json, field->name, json_text(field->text));
         else if (field->kind == PREDICTED_INDEX)
@@ -27,7 +27,7 @@ static json_t *sample_json(const char *file, const PredictionField *fields, int 
     return json;
 }
 
-static void print_header(const PredictionField *fields, int count)
+static void print_header(const PredictionColumn *fields, int count)
 {
     fputs("file", stdout);
     for (int i = 0; i < count; i++)
@@ -36,11 +36,11 @@ static void print_header(const PredictionField *fields, int count)
     putchar('\n');
 }
 
-static void print_row(const char *file, const PredictionField *fields, int count, bool as_csv)
+static void print_row(const char *file, const PredictionColumn *fields, int count, bool as_csv)
 {
     void (*print_text)(const char *) = as_csv ? output_csv_text : output_plain_text;
     print_text(file);
-    for (const PredictionField *field = fields; field < fields + count; field++) {
+    for (const PredictionColumn *field = fields; field < fields + count; field++) {
         if (field->kind == PREDICTED_INDEX)
             continue;
         putchar(as_csv ? ',' : '\t');
@@ -58,7 +58,7 @@ static void print_sample(void *context, int64_t index, const float *outputs)
     const Job *job = printer->job;
     Arena arena = {0};
     const char *file = dataset_sample_name(&arena, job->dataset, index);
-    PredictionField *fields;
+    PredictionColumn *fields;
     int count = job->task->predict(&fields, &arena, &job->model.signature, outputs);
     if (printer->as_csv && !index)
         print_header(fields, count);
@@ -70,7 +70,7 @@ static void print_sample(void *context, int64_t index, const float *outputs)
     arena_free(&arena);
 }
 
-static bool consult(void *printer, Rank *rank, Error *err)
+static bool predict(void *printer, Rank *rank, Error *err)
 {
     return rank_predict(rank, print_sample, printer, err);
 }
@@ -78,6 +78,6 @@ static bool consult(void *printer, Rank *rank, Error *err)
 bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
 {
     LabelPrinter printer = {job, arguments->option[OPTION_CSV], arguments->option[OPTION_JSON]};
-    Run run = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
+    Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
     return launch_perform(&(Launch){0}, &run, err);
 }

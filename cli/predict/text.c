@@ -118,7 +118,7 @@ static bool answer(Arena *arena, const TextPrinter *printer, Rank *rank, Error *
     return true;
 }
 
-static bool consult(void *context, Rank *rank, Error *err)
+static bool predict(void *context, Rank *rank, Error *err)
 {
     TextPrinter *printer = context;
     bool answered = true;
@@ -134,10 +134,11 @@ static bool consult(void *context, Rank *rank, Error *err)
 static bool read_options(GenerationRequest *request, const Arguments *arguments, const Model *model,
                          Error *err)
 {
-    *request = (GenerationRequest){.candidates = 5, .most_tokens = 50};
-    bool read = option_count(&request->candidates, arguments, OPTION_TOP, INT32_MAX, err) &&
-                option_count(&request->most_tokens, arguments, OPTION_TOKENS, MOST_TOKENS, err) &&
-                option_amount(&request->temperature, arguments, OPTION_TEMPERATURE, err);
+    *request = (GenerationRequest){.candidates = 5, .max_new_tokens = 50};
+    bool read =
+        option_count(&request->candidates, arguments, OPTION_TOP, INT32_MAX, err) &&
+        option_count(&request->max_new_tokens, arguments, OPTION_TOKENS, MOST_TOKENS, err) &&
+        option_amount(&request->temperature, arguments, OPTION_TEMPERATURE, err);
     request->candidates = smaller(request->candidates, model->signature.outputs);
     return read;
 }
@@ -163,7 +164,7 @@ bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Text
     Tokenizer *tokenizer = NULL;
     /* The run's own field says nothing of these files. */
     const char *field = arguments_override(arguments, "data.field") ? job->recipe.data.field : NULL;
-    Run run = {job, .snapshot = snapshot, .observer = {&printer, .consult = consult}};
+    Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
     bool ready = read_options(&printer.request, arguments, &job->model, err) &&
                  saved_tokenizer(&tokenizer, arguments, err) &&
                  check_tokenizer(tokenizer, job, arguments->subject, err) &&

@@ -18,20 +18,20 @@ static const SplitFiles *split_source(const DataSettings *data, Split split)
     return sources[split];
 }
 
-static void recall_training_set(Scoring *scoring, Arena *arena, const char *folder,
+static void recall_training_set(EvalRequest *evaluating, Arena *arena, const char *folder,
                                 const Signature *trained)
 {
-    scoring->shape = trained->input;
-    scoring->outputs = trained->outputs;
-    scoring->class_samples = data_record_class_samples(&scoring->classes, arena, folder);
+    evaluating->shape = trained->input;
+    evaluating->outputs = trained->outputs;
+    evaluating->class_samples = data_record_class_samples(&evaluating->classes, arena, folder);
     if (!trained->class_names)
         return;
-    if (scoring->classes != trained->class_count)
-        scoring->class_samples = NULL;
-    scoring->classes = trained->class_count;
+    if (evaluating->classes != trained->class_count)
+        evaluating->class_samples = NULL;
+    evaluating->classes = trained->class_count;
     const char **names = ARENA_NEW(arena, const char *, trained->class_count + 1);
     memcpy(names, trained->class_names, trained->class_count * sizeof *names);
-    scoring->class_names = names;
+    evaluating->class_names = names;
 }
 
 /* A class's number is its place among the training set's folders, which may since have changed. */
@@ -139,18 +139,18 @@ bool evaluation_open(Job *job, const char *folder, Split split, const Signature 
     if (split != SPLIT_TRAIN && !check_untrained_files(job, folder, split, err))
         return false;
 
-    Scoring *scoring = ARENA_NEW(&job->arena, Scoring, 1);
-    job->scoring = scoring;
-    recall_training_set(scoring, &job->arena, folder, trained);
+    EvalRequest *evaluating = ARENA_NEW(&job->arena, EvalRequest, 1);
+    job->evaluating = evaluating;
+    recall_training_set(evaluating, &job->arena, folder, trained);
     bool lacks_shape = !trained->outputs && !data->sequence_length;
     bool lacks_counts =
-        job->recipe.loss.class_weights.count == SETTING_WORD && !scoring->class_samples;
-    scoring->opens[SPLIT_TRAIN] = is_held_out || lacks_shape || lacks_counts;
-    scoring->opens[split] = true;
+        job->recipe.loss.class_weights.count == SETTING_WORD && !evaluating->class_samples;
+    evaluating->opens[SPLIT_TRAIN] = is_held_out || lacks_shape || lacks_counts;
+    evaluating->opens[split] = true;
     if (is_held_out && job->saved_recipe) {
         /* Test files are left out of the training set, and so bear on what it holds out. */
         data->test = job->saved_recipe->data.test;
-        scoring->opens[SPLIT_TEST] = !folder_has(folder, FILE_DATA);
+        evaluating->opens[SPLIT_TEST] = !folder_has(folder, FILE_DATA);
     }
     if (!job_open(job, err)) {
         if (is_held_out && !job->dataset)

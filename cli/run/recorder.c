@@ -142,8 +142,8 @@ static bool describe_run(Recorder *recorder, Error *err)
         return false;
     const DatasetInfo *data = dataset_info(recorder->job->dataset);
     if (recorder->job->task->targets->tokenizer &&
-        !language_files_write(folder, language_source(&folder->arena, recorder->job), recorder->job,
-                              data->text.tokenizer, err))
+        !language_files_write(folder, language_config_folder(&folder->arena, recorder->job),
+                              recorder->job, data->text.tokenizer, err))
         return false;
     Error lesser;
     if (!events_open(&recorder->events, folder->path, recorder->history.training_seconds, &lesser))

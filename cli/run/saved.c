@@ -157,7 +157,7 @@ static bool derive_signature(Signature *signature, Job *job, const Arguments *ar
         return true;
     }
     Job run = {.planning = true, .saved_recipe = job->saved_recipe};
-    run.scoring = &(Scoring){.opens[SPLIT_TRAIN] = true};
+    run.evaluating = &(EvalRequest){.opens[SPLIT_TRAIN] = true};
     const char *recipe = folder_file(&job->arena, arguments->subject, FILE_RECIPE);
     bool opened = session_place(&run, recipe, arguments, NULL, err) && job_open(&run, err);
     if (opened) {

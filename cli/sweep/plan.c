@@ -86,7 +86,7 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
     return job_place(job, document, err);
 }
 
-static uint64_t data_source(Job *job)
+static uint64_t data_hash(Job *job)
 {
     const Recipe *recipe = &job->recipe;
     uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->task);
@@ -226,7 +226,7 @@ static bool check_all(Checker *checker, Error *err)
         Job job = {0};
         Ordinals devices;
         bool placed = place_trial(&job, &devices, checker, trial, err);
-        readings[trial] = (Reading){placed ? data_source(&job) : 0, trial};
+        readings[trial] = (Reading){placed ? data_hash(&job) : 0, trial};
         job_free(&job);
         if (!placed)
             return name_trial(checker->sweep_plan, trial, err);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-bool array_open(Array *array, Mention from, ArrayParser *parse, const DataRequest *request,
+bool array_open(Array *array, FileRef from, ArrayParser *parse, const DataRequest *request,
                 Error *err)
 {
     array->source = data_files_add(request->files, from.name);
@@ -17,12 +17,12 @@ bool array_open(Array *array, Mention from, ArrayParser *parse, const DataReques
         return false;
     }
     if (array->file.size == 0)
-        return mention_refuse(err, from, "the file is empty; download or save it again");
+        return file_ref_refuse(err, from, "the file is empty; download or save it again");
     if (!parse(array, from.name, request->host_shared, err))
-        return mention_fail(err, from);
+        return file_ref_fail(err, from);
     if (shape_elements(array->shape) == 0)
-        return mention_refuse(err, from, "the array is empty (%s); save at least one sample",
-                              shape_text(array->shape).text);
+        return file_ref_refuse(err, from, "the array is empty (%s); save at least one sample",
+                               shape_text(array->shape).text);
     return true;
 }
 
@@ -56,54 +56,54 @@ static bool looks_channels_first(Shape shape)
            shape.dims[3] > MOST_COLOURS;
 }
 
-bool array_check_inputs(const Array *inputs, Mention from, Error *err)
+bool array_check_inputs(const Array *inputs, FileRef from, Error *err)
 {
     Shape shape = inputs->shape;
     if (shape.rank < 2)
-        return mention_refuse(err, from,
-                              "its shape is %s, but inputs are N x H x W, N x H x W x C or N x F; "
-                              "name the file of images here, or for one feature save "
-                              "x.reshape(-1, 1)",
-                              shape_text(shape).text);
+        return file_ref_refuse(err, from,
+                               "its shape is %s, but inputs are N x H x W, N x H x W x C or N x F; "
+                               "name the file of images here, or for one feature save "
+                               "x.reshape(-1, 1)",
+                               shape_text(shape).text);
     if (looks_channels_first(shape))
-        return mention_refuse(err, from,
-                              "its shape, %s, looks channels-first, but images are N x H x W x C; "
-                              "save x.transpose(0, 2, 3, 1)",
-                              shape_text(shape).text);
+        return file_ref_refuse(err, from,
+                               "its shape, %s, looks channels-first, but images are N x H x W x C; "
+                               "save x.transpose(0, 2, 3, 1)",
+                               shape_text(shape).text);
     return true;
 }
 
 static bool check_shapes(const Samples *samples, const Array *inputs, Shape labels,
                          const Targets *targets, Error *err)
 {
-    Mention from = samples->labels_from;
+    FileRef from = samples->labels_from;
     if (look_swapped(inputs->shape, labels))
-        return mention_refuse(err, samples->inputs_from,
-                              "its shape is %s, and that of %s is %s: images and labels look "
-                              "swapped; exchange the two files",
-                              shape_text(inputs->shape).text, from.name, shape_text(labels).text);
+        return file_ref_refuse(err, samples->inputs_from,
+                               "its shape is %s, and that of %s is %s: images and labels look "
+                               "swapped; exchange the two files",
+                               shape_text(inputs->shape).text, from.name, shape_text(labels).text);
     if (!array_check_inputs(inputs, samples->inputs_from, err))
         return false;
     if (!targets->check_shape(labels, err))
-        return mention_fail(err, from);
+        return file_ref_fail(err, from);
     if (labels.dims[0] != inputs->shape.dims[0])
-        return mention_refuse(err, from,
-                              "it has %" PRId64 " labels for the %" PRId64 " samples of %s; name "
-                              "two files of the same split",
-                              labels.dims[0], inputs->shape.dims[0], samples->inputs_from.name);
+        return file_ref_refuse(err, from,
+                               "it has %" PRId64 " labels for the %" PRId64 " samples of %s; name "
+                               "two files of the same split",
+                               labels.dims[0], inputs->shape.dims[0], samples->inputs_from.name);
     return true;
 }
 
-bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *parse, Error *err)
+bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *parse, Error *err)
 {
     const SplitFiles *source = opening->files;
     if (!source->images.text)
         return settings_refuse(err, &source->origin, NULL,
                                "expected two files; write {images: FILE, labels: FILE}");
-    samples->inputs_from = (Mention){&source->origin, "images", source->images.text};
+    samples->inputs_from = (FileRef){&source->origin, "images", source->images.text};
     samples->labels_from = source->labels.text
-                               ? (Mention){&source->origin, "labels", source->labels.text}
-                               : (Mention){&source->origin, "targets", source->targets.text};
+                               ? (FileRef){&source->origin, "labels", source->labels.text}
+                               : (FileRef){&source->origin, "targets", source->targets.text};
     const DataRequest *request = &opening->request;
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     if (!array_open(inputs, samples->inputs_from, parse, request, err))
@@ -120,7 +120,7 @@ bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *pars
     return samples_scan(samples, request->host_shared, err);
 }
 
-bool array_pair_load(void *sample, const Samples *samples, Fetch fetch, Error *err)
+bool array_pair_load(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
 {
     (void)err;
     array_copy_sample(sample, samples->state, fetch.index);

@@ -10,15 +10,15 @@ typedef bool ArrayParser(Array *array, const char *path, const HostShared *host_
 ArrayParser npy_parse;
 
 /* The array is to be released even if this fails. */
-bool array_open(Array *array, Mention from, ArrayParser *parse, const DataRequest *request,
+bool array_open(Array *array, FileRef from, ArrayParser *parse, const DataRequest *request,
                 Error *err);
 
 /* For a parser, before it reads any value. */
 bool array_check_limits(const Array *array, Error *err);
 
 /* Refuses a shape that is not one of samples. */
-bool array_check_inputs(const Array *inputs, Mention from, Error *err);
+bool array_check_inputs(const Array *inputs, FileRef from, Error *err);
 
-bool array_pair_open(Samples *samples, const Opening *opening, ArrayParser *parse, Error *err);
-bool array_pair_load(void *sample, const Samples *samples, Fetch fetch, Error *err);
+bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *parse, Error *err);
+bool array_pair_load(void *sample, const Samples *samples, LoadArgs fetch, Error *err);
 void array_pair_close(void *state);

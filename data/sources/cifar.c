@@ -156,7 +156,7 @@ static bool list_batches(Cifar *cifar, Arena *arena, const SplitFiles *source, b
 
 /* Leaves out the training files that `source` names too. Its errors are reported when its own split
  * opens. */
-static void exclude(Cifar *cifar, Arena *arena, const Opening *opening, Split split,
+static void exclude(Cifar *cifar, Arena *arena, const OpenArgs *opening, Split split,
                     const SplitFiles *source)
 {
     Cifar other = {0};
@@ -178,7 +178,7 @@ static void exclude(Cifar *cifar, Arena *arena, const Opening *opening, Split sp
     }
 }
 
-static bool open_batches(Cifar *cifar, Arena *arena, const Opening *opening, Error *err)
+static bool open_batches(Cifar *cifar, Arena *arena, const OpenArgs *opening, Error *err)
 {
     bool training = opening->split == SPLIT_TRAIN;
     if (!list_batches(cifar, arena, opening->files, training, err))
@@ -262,13 +262,13 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     return split_class_names(samples, text, err) || fail_within(err, "%s", path);
 }
 
-static bool open_cifar(Samples *samples, const Opening *opening, Error *err)
+static bool open_cifar(Samples *samples, const OpenArgs *opening, Error *err)
 {
     const SplitFiles *source = opening->files;
     if (source->path_count == 0)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the unpacked folder, a .bin file or a list of them");
-    samples->inputs_from = (Mention){&source->origin, NULL, source->paths[0].text};
+    samples->inputs_from = (FileRef){&source->origin, NULL, source->paths[0].text};
     samples->labels_from = samples->inputs_from;
     samples->shape = SHAPE(TYPE_U8, SIDE, SIDE, COLOURS);
     Cifar *cifar = samples->state = ARENA_NEW(&samples->arena, Cifar, 1);
@@ -282,7 +282,7 @@ static bool open_cifar(Samples *samples, const Opening *opening, Error *err)
     return samples_scan(samples, opening->request.host_shared, err);
 }
 
-static bool load_cifar(void *sample, const Samples *samples, Fetch fetch, Error *err)
+static bool load_cifar(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
 {
     (void)err;
     const uint8_t *planes = image_at(samples->state, fetch.index);

@@ -135,7 +135,7 @@ static bool parse_idx(Array *array, const char *path, const HostShared *host_sha
     return parsed;
 }
 
-static bool open_idx(Samples *samples, const Opening *opening, Error *err)
+static bool open_idx(Samples *samples, const OpenArgs *opening, Error *err)
 {
     return array_pair_open(samples, opening, parse_idx, err);
 }

@@ -176,7 +176,7 @@ static const char *folder_of(const SplitFiles *source)
     return source->path_count == 1 ? source->paths[0].text : NULL;
 }
 
-static void report_omissions(const ImageList *images, const Opening *opening)
+static void report_omissions(const ImageList *images, const OpenArgs *opening)
 {
     for (int i = 0; i < MOST_EXCLUDED; i++) {
         if (images->counts->has_all[i])
@@ -190,7 +190,7 @@ static void report_omissions(const ImageList *images, const Opening *opening)
         notes_add(notes, "ignored", "%s in data.%s", ignored, split_names[opening->split]);
 }
 
-static bool list_images(Samples *samples, ImageFolder *folder, const Opening *opening, Error *err)
+static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *opening, Error *err)
 {
     const DataSettings *settings = opening->settings;
     const HostShared *host_shared = opening->request.host_shared;
@@ -224,7 +224,7 @@ static bool blame_image(const ImageFolder *folder, int64_t index, Error *err)
     return fail_within(err, "%s", image_list_path(&folder->images, index).text);
 }
 
-static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *opening, Error *err)
+static bool open_cache(Samples *samples, ImageFolder *folder, const OpenArgs *opening, Error *err)
 {
     const DataSettings *settings = opening->settings;
     const ResizedCrop *crop = opening->train ? NULL : resized_crop_leading(settings->augment);
@@ -248,7 +248,7 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const Opening *ope
     return true;
 }
 
-static bool open_folder(Samples *samples, const Opening *opening, Error *err)
+static bool open_folder(Samples *samples, const OpenArgs *opening, Error *err)
 {
     const DataSettings *settings = opening->settings;
     const SplitFiles *source = opening->files;
@@ -259,11 +259,11 @@ static bool open_folder(Samples *samples, const Opening *opening, Error *err)
     if (settings->channels != 1 && settings->channels != 3)
         return settings_refuse(err, &settings->origin, "channels",
                                "images are read as grey or as RGB; give 1 or 3");
-    samples->inputs_from = (Mention){&source->origin, NULL, source->paths[0].text};
+    samples->inputs_from = (FileRef){&source->origin, NULL, source->paths[0].text};
     samples->labels_from = samples->inputs_from;
     ImageFolder *folder = samples->state = ARENA_NEW(&samples->arena, ImageFolder, 1);
     if (!list_images(samples, folder, opening, err))
-        return mention_fail(err, samples->inputs_from);
+        return file_ref_fail(err, samples->inputs_from);
     /* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
     DataType type = folder->images.counts->has_png ? TYPE_U16 : TYPE_U8;
     if (opening->train)
@@ -273,7 +273,7 @@ static bool open_folder(Samples *samples, const Opening *opening, Error *err)
     return !settings->cache.text || open_cache(samples, folder, opening, err);
 }
 
-static bool load_image(void *sample, const Samples *samples, Fetch fetch, Error *err)
+static bool load_image(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
 {
     const ImageFolder *folder = samples->state;
     bool loaded = folder->cache.file.size
@@ -285,7 +285,7 @@ static bool load_image(void *sample, const Samples *samples, Fetch fetch, Error 
     return loaded || blame_image(folder, fetch.index, err);
 }
 
-static bool check_unchanged(const Samples *samples, Fetch fetch, bool loaded, Error *err)
+static bool check_unchanged(const Samples *samples, LoadArgs fetch, bool loaded, Error *err)
 {
     const ImageFolder *folder = samples->state;
     const FileVersion *seen = loaded ? &fetch.workspace->file_version : NULL;

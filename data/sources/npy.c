@@ -224,7 +224,7 @@ bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Er
     return array_check_limits(array, err);
 }
 
-static bool open_npy(Samples *samples, const Opening *opening, Error *err)
+static bool open_npy(Samples *samples, const OpenArgs *opening, Error *err)
 {
     return array_pair_open(samples, opening, npy_parse, err);
 }

@@ -8,21 +8,21 @@
 #include <string.h>
 #include <xxhash.h>
 
-void mention_locate(Error *err, Mention mention)
+void file_ref_locate(Error *err, FileRef file)
 {
-    error_prefix(err, "%s", mention.name);
-    if (mention.origin)
-        settings_locate(err, mention.origin, mention.key);
+    error_prefix(err, "%s", file.name);
+    if (file.origin)
+        settings_locate(err, file.origin, file.key);
 }
 
-void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things)
+void opening_note_overlap(const OpenArgs *opening, Split split, int64_t count, const char *things)
 {
     notes_add(opening->request.notes, "split",
               "training leaves out %" PRId64 " of the %s in data.train, which belong to data.%s",
               count, things, split_names[split]);
 }
 
-void opening_warn_of_same_data(const Opening *opening, Split split)
+void opening_warn_of_same_data(const OpenArgs *opening, Split split)
 {
     if (opening->request.warnings)
         warnings_add(opening->request.warnings,
@@ -90,12 +90,12 @@ static bool widen_range(ValueRange *range, const void *sample, Shape shape)
     return isfinite(sum);
 }
 
-static bool survey_samples(InputSurvey *survey, void *sample, const Samples *samples, Error *err)
+static bool survey_samples(InputStats *survey, void *sample, const Samples *samples, Error *err)
 {
     Shape shape = samples->shape;
     int64_t bytes = shape_bytes(shape);
     ValueRange range = {INFINITY, -INFINITY, 0};
-    for (Fetch fetch = {0}; fetch.index < samples->count; fetch.index++) {
+    for (LoadArgs fetch = {0}; fetch.index < samples->count; fetch.index++) {
         if (!samples->source->load(sample, samples, fetch, err))
             return false;
         bool is_sound = shape.type == TYPE_U8 || widen_range(&range, sample, shape);
@@ -118,7 +118,7 @@ static bool make_survey(void *subject, Error *err)
         return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
     bool surveyed = survey_samples(&samples->survey, sample, samples, err);
     free(sample);
-    return surveyed || mention_fail(err, samples->inputs_from);
+    return surveyed || file_ref_fail(err, samples->inputs_from);
 }
 
 bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)

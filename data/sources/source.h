@@ -10,18 +10,18 @@
 enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = MAX_COLUMNS - 1, MAX_SAMPLE_VALUES = 1 << 28 };
 
 /* A file or the like, and the key of the recipe that names it. */
-typedef struct Mention {
+typedef struct FileRef {
     const Origin *origin; /* NULL where no recipe does */
     const char *key;
     const char *name;
-} Mention;
+} FileRef;
 
 /* Puts "cnn.yaml:4:19: data.train.images: /sets/train.npy: " before the message. */
-void mention_locate(Error *err, Mention mention);
+void file_ref_locate(Error *err, FileRef file);
 
-#define mention_fail(err, mention) (mention_locate(err, mention), false)
-#define mention_refuse(err, mention, ...) \
-    (error_set(err, ERROR_INPUT, __VA_ARGS__), mention_fail(err, mention))
+#define file_ref_fail(err, file) (file_ref_locate(err, file), false)
+#define file_ref_refuse(err, file, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), file_ref_fail(err, file))
 
 /* Puts the place of a key of `data` before the message, and returns false. */
 static inline bool data_fail_at(const DataSettings *settings, const char *key, Error *err)
@@ -34,10 +34,10 @@ static inline bool data_fail_at(const DataSettings *settings, const char *key, E
 
 typedef struct Source Source;
 
-typedef struct InputSurvey {
+typedef struct InputStats {
     uint64_t fingerprint;
     ValueRange range;
-} InputSurvey;
+} InputStats;
 
 /* The arrays of one split, in the order in which they are stored. */
 typedef struct Samples {
@@ -50,28 +50,28 @@ typedef struct Samples {
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
-    InputSurvey survey;
-    Mention inputs_from;
-    Mention labels_from;
+    InputStats survey;
+    FileRef inputs_from;
+    FileRef labels_from;
     Arena arena; /* for the source's state and names */
     void *state; /* the source's own */
 } Samples;
 
 /* What a source of arrays is asked to open. */
-typedef struct Opening {
+typedef struct OpenArgs {
     const DataSettings *settings;
     Split split;
     const SplitFiles *files;
     DataRequest request;
     const Samples *train; /* NULL while the training set itself is opened */
-} Opening;
+} OpenArgs;
 
 /* What a source is asked to load. */
-typedef struct Fetch {
+typedef struct LoadArgs {
     int64_t index;
     Workspace *workspace;
     const RandomCrop *crop; /* only for a source that `decodes_images`; NULL for the plain view */
-} Fetch;
+} LoadArgs;
 
 struct MicroBatch;
 
@@ -86,7 +86,7 @@ typedef struct Modality {
 extern const Modality array_modality, token_modality;
 
 struct Source {
-    char name[24]; /* first, so that a choice of data.format leads back here */
+    char name[24]; /* must be first: data_source() casts its address to the Source */
     const Modality *modality;
 
     /* For token_modality: */
@@ -98,13 +98,13 @@ struct Source {
     /* For array_modality: */
 
     /* Fills `samples`, which are to be closed even if this fails. */
-    bool (*open)(Samples *samples, const Opening *opening, Error *err);
+    bool (*open)(Samples *samples, const OpenArgs *opening, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
-    bool (*load)(void *sample, const Samples *samples, Fetch fetch, Error *err);
+    bool (*load)(void *sample, const Samples *samples, LoadArgs fetch, Error *err);
     /* Optional, for a source with a file for each sample. The first gives that file as it was
      * found. The second follows each load, and refuses a file that is no longer so. */
     DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
-    bool (*check_unchanged)(const Samples *samples, Fetch fetch, bool loaded, Error *err);
+    bool (*check_unchanged)(const Samples *samples, LoadArgs fetch, bool loaded, Error *err);
     /* Optional. The sample's path below its class's folder: "patient7/1.png". */
     const char *(*path_in_class)(const Samples *samples, int64_t index);
     /* Optional. Releases what a `state` that is not NULL holds. */
@@ -118,8 +118,8 @@ const Source *data_source(const DataSettings *settings);
 
 /* Tells that training leaves out so many `things` because they belong to `split`; or, where that
  * has all of them and so none is left out, warns of it. */
-void opening_note_overlap(const Opening *opening, Split split, int64_t count, const char *things);
-void opening_warn_of_same_data(const Opening *opening, Split split);
+void opening_note_overlap(const OpenArgs *opening, Split split, int64_t count, const char *things);
+void opening_warn_of_same_data(const OpenArgs *opening, Split split);
 
 /* Refuses more than MAX_SAMPLES. */
 bool samples_check_count(int64_t count, Error *err);

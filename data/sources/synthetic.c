@@ -35,7 +35,7 @@ static int32_t class_of(const Samples *samples, int64_t index)
     return (int32_t)(classes - 1 - index % classes);
 }
 
-static bool load_synthetic(void *sample, const Samples *samples, Fetch fetch, Error *err)
+static bool load_synthetic(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
 {
     (void)err;
     RandomWords pattern = draw(STREAM_PATTERN, class_of(samples, fetch.index));
@@ -54,7 +54,7 @@ static bool load_synthetic(void *sample, const Samples *samples, Fetch fetch, Er
     return true;
 }
 
-static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
+static bool open_synthetic(Samples *samples, const OpenArgs *opening, Error *err)
 {
     const DataSettings *settings = opening->settings;
     if (opening->train)
@@ -62,8 +62,8 @@ static bool open_synthetic(Samples *samples, const Opening *opening, Error *err)
                                "synthetic data has no files; give a percentage, such as 10%%");
     samples->shape =
         SHAPE(TYPE_U8, settings->size.height, settings->size.width, settings->channels);
-    samples->inputs_from = (Mention){&settings->origin, "size", "synthetic data"};
-    samples->labels_from = (Mention){&settings->origin, "classes", "synthetic data"};
+    samples->inputs_from = (FileRef){&settings->origin, "size", "synthetic data"};
+    samples->labels_from = (FileRef){&settings->origin, "classes", "synthetic data"};
     /* The fingerprint stays 0: the shape and the labels, which are hashed too, fix every pixel. */
     if (!samples_reserve(samples, settings->samples, err))
         return false;

@@ -34,20 +34,20 @@ static bool read_labels(Samples *samples, const Array *labels, Error *err)
         double label = array_value(labels, i);
         const char *fault = label_fault(label);
         if (fault)
-            return mention_refuse(err, samples->labels_from,
-                                  "sample %" PRId64 " has the label %.15g, which %s", i, label,
-                                  fault);
+            return file_ref_refuse(err, samples->labels_from,
+                                   "sample %" PRId64 " has the label %.15g, which %s", i, label,
+                                   fault);
         if (label > MAX_LABEL)
-            return mention_refuse(err, samples->labels_from,
-                                  "sample %" PRId64 " has the label %.15g, which is too large, as "
-                                  "the limit is %d; number the classes from 0",
-                                  i, label, MAX_LABEL);
+            return file_ref_refuse(err, samples->labels_from,
+                                   "sample %" PRId64 " has the label %.15g, which is too large, as "
+                                   "the limit is %d; number the classes from 0",
+                                   i, label, MAX_LABEL);
         samples->labels[i] = (int32_t)label;
     }
     return true;
 }
 
-static bool count_classes(Dataset *dataset, const Scoring *scoring, Error *err)
+static bool count_classes(Dataset *dataset, const EvalRequest *evaluating, Error *err)
 {
     DatasetInfo *info = &dataset->info;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
@@ -69,8 +69,8 @@ static bool count_classes(Dataset *dataset, const Scoring *scoring, Error *err)
             counts[label]++;
     }
     /* Balanced class weights stay those of training. */
-    for (int64_t c = 0; scoring && scoring->class_samples && c < info->classes; c++)
-        counts[c] = c < scoring->classes ? scoring->class_samples[c] : 0;
+    for (int64_t c = 0; evaluating && evaluating->class_samples && c < info->classes; c++)
+        counts[c] = c < evaluating->classes ? evaluating->class_samples[c] : 0;
     return true;
 }
 
@@ -82,7 +82,7 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
         batch_add_field(format, "partners", PER_SAMPLE, (Shape){.type = TYPE_I32});
         batch_add_field(format, "shares", PER_SAMPLE, (Shape){.type = TYPE_F32});
     }
-    return count_classes(dataset, request->scoring, err);
+    return count_classes(dataset, request->evaluating, err);
 }
 
 static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)

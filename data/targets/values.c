@@ -42,7 +42,7 @@ static bool read_values(Samples *samples, const Array *targets, Error *err)
             row[j] =
                 (float)array_value(targets, targets->fortran_order ? j * count + i : i * width + j);
         if (!sample_check_finite(row, SHAPE(TYPE_F32, width), i, err))
-            return mention_fail(err, samples->labels_from);
+            return file_ref_fail(err, samples->labels_from);
     }
     return true;
 }
@@ -51,7 +51,7 @@ static bool read_values(Samples *samples, const Array *targets, Error *err)
 static bool complete(Samples *samples, const DataRequest *request, Error *err)
 {
     if (samples->count == 0) /* a stand-in for the training set */
-        samples->value_count = request->scoring->outputs;
+        samples->value_count = request->evaluating->outputs;
     if (samples->count == 0 || samples->values)
         return true;
     samples->value_count = 1;

@@ -13,7 +13,7 @@ SampleFormat packing_format(TextFormat text)
     batch_add_field(&format, "labels", PER_TARGET, one_integer);
     batch_add_field(&format, "ids", PER_TOKEN, one_integer);
     batch_add_field(&format, "positions", PER_TOKEN, one_integer);
-    batch_add_field(&format, "seats", PER_TOKEN, one_integer);
+    batch_add_field(&format, "token_indices", PER_TOKEN, one_integer);
     batch_add_field(&format, "spans", PER_SAMPLE, SHAPE(TYPE_I32, 2));
     return format;
 }
@@ -21,7 +21,7 @@ SampleFormat packing_format(TextFormat text)
 void packing_add_row_fields(SampleFormat *format)
 {
     batch_add_field(format, "rows", PER_TARGET, one_integer);
-    batch_add_field(format, "row_seats", PER_TARGET, one_integer);
+    batch_add_field(format, "row_token_indices", PER_TARGET, one_integer);
 }
 
 static int32_t *pad(void *batch, const BatchLayout *layout, const char *name, int32_t padding)
@@ -38,18 +38,18 @@ static int32_t *pad(void *batch, const BatchLayout *layout, const char *name, in
 }
 
 TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
-                          const LengthBuckets *buckets, MicroBatchPlace place)
+                          const LengthBuckets *buckets, MicroBatchHeader place)
 {
     int bucket = length_bucket_of(buckets, place.tokens);
     TokenPacker packer = {.format = format,
                           .place = batch,
                           .ids = pad(batch, layout, "ids", NO_TOKEN),
                           .positions = pad(batch, layout, "positions", NO_TOKEN),
-                          .token_indices = pad(batch, layout, "seats", 0),
+                          .token_indices = pad(batch, layout, "token_indices", 0),
                           .spans = pad(batch, layout, "spans", 0),
                           .labels = pad(batch, layout, "labels", NO_TARGET),
                           .rows = pad(batch, layout, "rows", NO_TOKEN),
-                          .row_token_indices = pad(batch, layout, "row_seats", 0),
+                          .row_token_indices = pad(batch, layout, "row_token_indices", 0),
                           .is_largest = bucket == buckets->count - 1};
     *packer.place = place;
     packer.place->length_bucket = bucket;
@@ -107,7 +107,7 @@ void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t
     BatchLayout layout = batch_layout(format, 1);
     LengthBuckets buckets = batch_length_buckets(format, 1);
     TokenPacker packer = packing_begin(batch, &format->text, &layout, &buckets,
-                                       (MicroBatchPlace){.tokens = tokens.count});
+                                       (MicroBatchHeader){.tokens = tokens.count});
     assert(packer.ids && packer.rows);
     memcpy(packer.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
     packing_add_target(&packer, row, NO_TARGET);

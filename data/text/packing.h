@@ -1,13 +1,12 @@
 /* Packs samples of tokens, one after another, into a micro-batch. Its fields are all i32:
- *   ids        [tokens]
- *   positions  [tokens]      rows of the position embedding
- *   seats      [tokens]      the token index, for the RNG: place in the global batch * length +
- *                            place in the sample
- *   spans      [samples, 2]  each sample's first token, and its count
- *   labels     [targets]
+ *   ids                [tokens]
+ *   positions          [tokens]      rows of the position embedding
+ *   token_indices      [tokens]      for the RNG: sample in the global batch * length + position
+ *   spans              [samples, 2]  each sample's first token, and its count
+ *   labels             [targets]
  * Where only some tokens have a label, there are also:
- *   rows       [targets]     the token of each label
- *   row_seats  [targets]     its token index */
+ *   rows               [targets]     the token of each label
+ *   row_token_indices  [targets]     its token index */
 #pragma once
 
 #include "base/batch.h"
@@ -17,7 +16,7 @@ void packing_add_row_fields(SampleFormat *format);
 
 typedef struct TokenPacker {
     const TextFormat *format;
-    MicroBatchPlace *place;
+    MicroBatchHeader *place;
     int32_t *ids, *positions, *token_indices, *spans, *labels, *rows, *row_token_indices;
     bool is_largest; /* in the largest length bucket, each sample has a full length to itself */
     int64_t samples; /* packed so far */
@@ -27,7 +26,7 @@ typedef struct TokenPacker {
 
 /* Chooses the length bucket for `place.tokens`, and fills the batch with padding. */
 TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
-                          const LengthBuckets *buckets, MicroBatchPlace place);
+                          const LengthBuckets *buckets, MicroBatchHeader place);
 
 /* Makes a sample of the `count` ids that the caller has written from row `next` on. */
 void packing_add_sample(TokenPacker *packer, int64_t count);

@@ -163,7 +163,7 @@ static bool fill(const MicroBatch *batch, Error *err)
     (void)err;
     const Targets *targets = batch->dataset->targets;
     int64_t count = batch->plan->micro_batch_size;
-    MicroBatchPlace place = {.step = batch->step, .first_sample = batch->first};
+    MicroBatchHeader place = {.step = batch->step, .first_sample = batch->first};
     for (int64_t i = 0; i < count; i++)
         place.tokens += length_of(sample_at(batch, i), targets);
     TokenPacker packer = packing_begin(batch->bytes, &batch->dataset->info.format.text,

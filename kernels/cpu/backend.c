@@ -43,13 +43,13 @@ typedef struct CpuDevice {
     uint8_t readback[READBACK_SLOTS][READBACK_BYTES];
 } CpuDevice;
 
-static bool cpu_survey(DeviceSurvey *survey, Error *err)
+static bool cpu_probe(DeviceProbe *probe, Error *err)
 {
     const Isa *isa;
-    *survey = (DeviceSurvey){.devices = system_cores()};
+    *probe = (DeviceProbe){.devices = system_cores()};
     if (!isa_choose(&isa, err))
         return false;
-    survey->bf16 = isa->level == ISA_AVX512_BF16 ? SUPPORT_NATIVE : SUPPORT_EMULATED;
+    probe->bf16 = isa->level == ISA_AVX512_BF16 ? SUPPORT_NATIVE : SUPPORT_EMULATED;
     return true;
 }
 
@@ -97,15 +97,15 @@ bool cpu_open_portable(Device **device, Error *err)
 
 static void cpu_describe(Facts *facts)
 {
-    DeviceSurvey survey;
+    DeviceProbe probe;
     Device *device;
     Error err;
-    if (!cpu_open(&device, 0, &err) || !cpu_survey(&survey, &err)) {
+    if (!cpu_open(&device, 0, &err) || !cpu_probe(&probe, &err)) {
         facts_add_lack(facts, "CPU", err.message);
     } else {
-        facts_add(facts, "CPU", "%s, %d usable core%s, %s, %s bf16", device->model, survey.devices,
-                  survey.devices == 1 ? "" : "s", bytes_text(system_memory_bytes()).text,
-                  survey.bf16 == SUPPORT_NATIVE ? "native" : "emulated");
+        facts_add(facts, "CPU", "%s, %d usable core%s, %s, %s bf16", device->model, probe.devices,
+                  probe.devices == 1 ? "" : "s", bytes_text(system_memory_bytes()).text,
+                  probe.bf16 == SUPPORT_NATIVE ? "native" : "emulated");
         facts_add(facts, "CPU library", "%s", device->libraries);
     }
     cpu_close(device);
@@ -314,7 +314,7 @@ const Backend cpu_backend = {
     .uses_host_memory = true,
     .devices_are_threads = true,
     .fuses_norms = true,
-    .survey = cpu_survey,
+    .probe = cpu_probe,
     .describe = cpu_describe,
     .open = cpu_open,
     .close = cpu_close,

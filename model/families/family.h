@@ -1,5 +1,5 @@
 /* A model family: one value of model.type. A family is one file that defines NAME_family, and one
- * line of the registry below. It computes features and builds no loss: that is the task's part. */
+ * line of the registry below. It ends in its head; the loss is the task's part. */
 #pragma once
 
 #include "model/io/safetensors.h"
@@ -23,14 +23,14 @@ typedef enum InputKind {
     INPUT_TOKENS,
 } InputKind;
 
-/* What a family hands to the task's head. */
-typedef struct Features {
+/* What a family hands to the task's loss. */
+typedef struct ModelOutput {
     /* The logits, [samples, outputs]; or for a tied head the hidden states, [targets, width]. */
     Value *values;
     /* With a tied head, the logits are values @ embedding' + bias. Otherwise both are NULL. */
     Value *embedding; /* [vocabulary, width] */
     Value *bias;      /* [vocabulary]; may be NULL */
-} Features;
+} ModelOutput;
 
 /* A module's name in the state_dict, and its entry in the key map: see Weight. */
 typedef struct Scope {
@@ -76,8 +76,9 @@ typedef struct TransformersFamily {
     const char *positions_note;  /* optional: why they hold fewer tokens than that key says */
     const char *adjustable_keys; /* may differ from the config.json of trained weights */
     const FixedKey *fixed;
-    const char *const (*key_map)[2]; /* optional: {setting, another key for it}, up to {NULL} */
-    int64_t usual_vocabulary;        /* where neither the recipe nor a tokenizer tells */
+    const char *const (
+        *attribute_map)[2];     /* optional: {setting, another key for it}, up to {NULL} */
+    int64_t default_vocab_size; /* where neither the recipe nor a tokenizer tells */
     /* Its length is the most tokens that the positions hold. */
     TextFormat (*text_format)(const void *settings);
 } TransformersFamily;
@@ -88,9 +89,9 @@ typedef struct Family {
     const Field *fields;
     int field_count;
     InputKind input;
-    const char *usual_task; /* where the recipe names none */
+    const char *default_task; /* where the recipe names none */
     /* Adds the forward pass to builder->graph. The caller reports a failure of the graph. */
-    bool (*build)(Features *features, Builder *builder, const void *settings, Error *err);
+    bool (*build)(ModelOutput *output, Builder *builder, const void *settings, Error *err);
     /* Optional: globs of other tasks' heads, which pretrained weights may have. Ends with NULL. */
     const char *const *other_heads;
     const TimmFamily *timm;                 /* for INPUT_IMAGES */

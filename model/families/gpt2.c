@@ -74,7 +74,7 @@ static ResidualStream block(Transformer *t, const Gpt2 *gpt2, ResidualStream x, 
     return transformer_add_norm(t, is_last ? "ln_f" : "ln_1", x.sum, y);
 }
 
-static bool build(Features *features, Builder *builder, const void *settings, Error *err)
+static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     const Gpt2 *gpt2 = settings;
     Transformer t = {
@@ -90,15 +90,15 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
     };
     if (!transformer_begin(&t, "n_head", err))
         return false;
-    ResidualStream x = {.sum = embed(&features->embedding, &t, gpt2)};
+    ResidualStream x = {.sum = embed(&output->embedding, &t, gpt2)};
     x.normalized = transformer_layer_norm(&t, "h.0.ln_1", x.sum);
     for (int64_t index = 0; index < gpt2->n_layer; index++) {
         transformer_begin_block(&t, index);
         x = block(&t, gpt2, x, index);
         transformer_end_block(&t, index, x.sum);
     }
-    features->values = transformer_select_targets(&t, x.normalized); /* [targets, width] */
-    return transformer_tied_head(&t, features, err);
+    output->values = transformer_select_targets(&t, x.normalized); /* [targets, width] */
+    return transformer_tied_head(&t, output, err);
 }
 
 static TextFormat text_format(const void *settings)
@@ -116,7 +116,7 @@ static const FixedKey fixed[] = {
 };
 
 /* GPT2Config also takes its sizes under BERT's names, and those win. */
-static const char *const key_map[][2] = {
+static const char *const attribute_map[][2] = {
     {"n_embd", "hidden_size"},
     {"n_positions", "max_position_embeddings"},
     {"n_head", "num_attention_heads"},
@@ -133,15 +133,15 @@ static const TransformersFamily transformers = {
     .adjustable_keys =
         "initializer_range n_layer embd_pdrop resid_pdrop attn_pdrop layer_norm_epsilon",
     .fixed = fixed,
-    .key_map = key_map,
-    .usual_vocabulary = 50257,
+    .attribute_map = attribute_map,
+    .default_vocab_size = 50257,
     .text_format = text_format,
 };
 
 const Family gpt2_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_TOKENS,
-    .usual_task = "causal_lm",
+    .default_task = "causal_lm",
     .build = build,
     .other_heads = transformer_other_heads,
     .transformers = &transformers,

@@ -152,7 +152,7 @@ static const Field fields[] = {
              "each class."},
 };
 
-static bool build(Features *features, Builder *builder, const void *settings, Error *err)
+static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     Value *x = builder_normalized_input(builder, err);
     if (!x)
@@ -173,13 +173,13 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
     if (!builder->model->parameters)
         return settings_refuse(err, origin, "layers",
                                "no layer has weights to train; add a linear or a conv");
-    features->values = sequence.x;
+    output->values = sequence.x;
     return true;
 }
 
 const Family layers_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_ARRAYS,
-    .usual_task = "classification",
+    .default_task = "classification",
     .build = build,
 };

@@ -170,7 +170,7 @@ static int64_t last_channels(const Mobile *family, double width)
                                 : LAST_CHANNELS;
 }
 
-static bool build(Features *features, Builder *builder, const void *settings, Error *err)
+static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     const MobileSettings *mobile = settings;
     const ModelSettings *model = builder->request->model;
@@ -195,7 +195,7 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
     Initializer head = {.spread = 0.01, .is_normal = true};
     if (!family->is_mobilenet)
         head = (Initializer){.spread = sqrt(3 / (double)model->classes)};
-    features->values = convnet_head(builder, network.x, mobile->dropout, &head);
+    output->values = convnet_head(builder, network.x, mobile->dropout, &head);
     return true;
 }
 
@@ -295,7 +295,7 @@ static const TimmFamily mobilenet_v2_timm = {
 const Family mobilenet_v2_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_IMAGES,
-    .usual_task = "classification",
+    .default_task = "classification",
     .build = build,
     .other_heads = convnet_other_heads,
     .timm = &mobilenet_v2_timm,
@@ -322,7 +322,7 @@ static const TimmFamily mnasnet_timm = {
 const Family mnasnet_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_IMAGES,
-    .usual_task = "classification",
+    .default_task = "classification",
     .build = build,
     .other_heads = convnet_other_heads,
     .timm = &mnasnet_timm,

@@ -77,7 +77,7 @@ static Value *stem(Builder *builder, const Resnet *resnet, Value *x)
     return x;
 }
 
-static bool build(Features *features, Builder *builder, const void *settings, Error *err)
+static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     const Resnet *resnet = settings;
     Value *x = builder_normalized_input(builder, err); /* [samples, h, w, channels] */
@@ -91,7 +91,7 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
                       stage && !i ? 2 : 1);
         }
     }
-    features->values = convnet_head(builder, x, 0, NULL);
+    output->values = convnet_head(builder, x, 0, NULL);
     return true;
 }
 
@@ -173,7 +173,7 @@ static const TimmFamily timm = {
 const Family resnet_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_IMAGES,
-    .usual_task = "classification",
+    .default_task = "classification",
     .build = build,
     .other_heads = convnet_other_heads,
     .timm = &timm,

@@ -81,7 +81,7 @@ static Value *block(const Transformer *t, const Roberta *roberta, Value *x, bool
     if (is_last) {
         h = transformer_select_targets(t, h);
         x = transformer_select_targets(t, x);
-        t->builder->where.token_indices = builder_batch_input(t->builder, "row_seats");
+        t->builder->rng.token_indices = builder_batch_input(t->builder, "row_token_indices");
     }
     Projection y = transformer_projection(t, "attention.output.dense", h, t->std);
     x = transformer_add_norm(t, "attention.output.LayerNorm", x, y).normalized;
@@ -93,7 +93,7 @@ static Value *block(const Transformer *t, const Roberta *roberta, Value *x, bool
 }
 
 /* x: [targets, width]. Builds all of lm_head but its matmul with the word embedding. */
-static void head(Features *features, Transformer *t, Value *x)
+static void head(ModelOutput *output, Transformer *t, Value *x)
 {
     Builder *builder = t->builder;
     int first = builder->next_weight;
@@ -101,15 +101,15 @@ static void head(Features *features, Transformer *t, Value *x)
     x = transformer_linear(t, "lm_head.dense", x, t->width);
     /* Whatever hidden_act says, as in transformers. */
     x = graph_activation(builder->graph, x, ACTIVATION_GELU);
-    features->values = transformer_layer_norm(t, "lm_head.layer_norm", x);
+    output->values = transformer_layer_norm(t, "lm_head.layer_norm", x);
     transformer_enter(t, "lm_head");
     Shape vocabulary = SHAPE(TYPE_F32, builder->request->model->vocab_size);
-    features->bias = builder_parameter(builder, "bias", vocabulary, (Initializer){0}, false);
+    output->bias = builder_parameter(builder, "bias", vocabulary, (Initializer){0}, false);
     builder_tie(builder, "lm_head.decoder.bias");
     builder_mark_head(builder, first);
 }
 
-static bool build(Features *features, Builder *builder, const void *settings, Error *err)
+static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     const Roberta *roberta = settings;
     const ModelSettings *model = builder->request->model;
@@ -128,14 +128,14 @@ static bool build(Features *features, Builder *builder, const void *settings, Er
         return settings_refuse(err, &model->origin, "pad_token_id",
                                "it is past the %" PRId64 " tokens of the vocabulary",
                                model->vocab_size);
-    Value *x = embed(&features->embedding, &t, roberta);
+    Value *x = embed(&output->embedding, &t, roberta);
     for (int64_t index = 0; index < roberta->num_hidden_layers; index++) {
         transformer_begin_block(&t, index);
         x = block(&t, roberta, x, index + 1 == roberta->num_hidden_layers);
         transformer_end_block(&t, index, x);
     }
-    head(features, &t, x);
-    return transformer_tied_head(&t, features, err);
+    head(output, &t, x);
+    return transformer_tied_head(&t, output, err);
 }
 
 static TextFormat text_format(const void *settings)
@@ -155,14 +155,14 @@ static const TransformersFamily transformers = {
     .adjustable_keys = "initializer_range num_hidden_layers hidden_dropout_prob "
                        "attention_probs_dropout_prob layer_norm_eps",
     .fixed = (const FixedKey[]){{"is_causal", "false"}, {"is_decoder", "false"}, {NULL}},
-    .usual_vocabulary = 50265,
+    .default_vocab_size = 50265,
     .text_format = text_format,
 };
 
 const Family roberta_family = {
     FAMILY_FIELDS(fields),
     .input = INPUT_TOKENS,
-    .usual_task = "masked_lm",
+    .default_task = "masked_lm",
     .build = build,
     .other_heads = transformer_other_heads,
     .transformers = &transformers,

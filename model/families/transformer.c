@@ -19,7 +19,7 @@ bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
     t->prefix = model_family(model)->transformers->prefix;
     t->parent = "";
     t->std = model->initializer_range;
-    builder->where.token_indices = builder_batch_input(builder, "seats");
+    builder->rng.token_indices = builder_batch_input(builder, "token_indices");
     int64_t heads = t->heads;
     while (t->width % heads)
         heads--;
@@ -105,7 +105,7 @@ Value *transformer_attention(const Transformer *t, const char *name, Value *q, V
     AttentionParameters attention = {builder_next_dropout(builder, t->attention_dropout),
                                      (int32_t)t->heads,
                                      (int32_t)builder->request->format.text.length, t->is_causal};
-    return graph_attention(builder->graph, inputs, builder->where, attention);
+    return graph_attention(builder->graph, inputs, builder->rng, attention);
 }
 
 ResidualStream transformer_add_norm(const Transformer *t, const char *name, Value *residual,
@@ -117,7 +117,7 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
     ResidualNormInputs inputs = {y.matmul, y.bias, residual, affine.weight, affine.bias};
     ResidualNormParameters norm = {builder_next_dropout(builder, t->residual_dropout),
                                    (float)t->epsilon};
-    const Node *node = graph_residual_norm(builder->graph, inputs, builder->where, norm);
+    const Node *node = graph_residual_norm(builder->graph, inputs, builder->rng, norm);
     return (ResidualStream){node->out[1], node->out[0]};
 }
 
@@ -129,16 +129,16 @@ Value *transformer_select_targets(const Transformer *t, Value *x)
     return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows"));
 }
 
-bool transformer_tied_head(const Transformer *t, const Features *features, Error *err)
+bool transformer_tied_head(const Transformer *t, const ModelOutput *output, Error *err)
 {
     Builder *builder = t->builder;
     const ModelSettings *settings = builder->request->model;
     if (builder->graph->failed)
         return settings_refuse(err, &settings->origin, "type", "%s", builder->graph->error.message);
     builder_enter(builder, (Scope){"lm_head", "lm_head"});
-    builder_summarize(builder, "tied head", features->values);
+    builder_summarize(builder, "tied head", output->values);
     /* The task fuses the head's matmul into the loss, so its row is completed here. */
-    if (builder->records) {
+    if (builder->is_first) {
         LayerSummary *head = &builder->model->layers[builder->model->layer_count - 1];
         head->flops += 2 * (double)shape_elements(head->output) * (double)settings->vocab_size;
         head->output.dims[1] = settings->vocab_size;

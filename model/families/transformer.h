@@ -72,4 +72,4 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
 Value *transformer_select_targets(const Transformer *t, Value *x);
 
 /* Adds the plan's row for a head that is tied to the embedding, and reports a failed graph. */
-bool transformer_tied_head(const Transformer *t, const Features *features, Error *err);
+bool transformer_tied_head(const Transformer *t, const ModelOutput *output, Error *err);

@@ -110,7 +110,7 @@ static bool is_config_field(const ModelSettings *settings, const Field *field)
 /* Looks `key` up in column `from` of the family's key map, and returns the other column or NULL. */
 static const char *map_key(const ModelSettings *settings, const char *key, int from)
 {
-    const char *const(*pair)[2] = model_family(settings)->transformers->key_map;
+    const char *const(*pair)[2] = model_family(settings)->transformers->attribute_map;
     for (; pair && **pair; pair++)
         if (strcmp(key, (*pair)[from]) == 0)
             return (*pair)[1 - from];

@@ -17,7 +17,7 @@ static const KnownKeys top_keys = {
     "architecture model_args pretrained_cfg num_classes label_names labels",
     "num_features label_descriptions"};
 
-/* The test_ keys suggest a larger size for scoring, which timm too uses only on request. */
+/* The test_ keys suggest a larger size for evaluating, which timm too uses only on request. */
 static const KnownKeys pretrained_cfg_keys = {
     "input_size interpolation crop_pct crop_mode mean std num_classes label_names",
     "url file hf_hub_id hf_hub_filename source architecture tag custom_load test_input_size "

@@ -31,7 +31,7 @@ MpiGroup *mpi_group(void)
 
 bool mpi_group_wait(MpiGroup *self, Error *err)
 {
-    group_note(&self->group, ACTIVITY_STEP);
+    group_heartbeat(&self->group, ACTIVITY_STEP);
     for (double start = system_seconds();;) {
         bool done;
         if (!group_healthy(&self->group, err) || !self->module->poll(&done, err))
@@ -109,10 +109,10 @@ static bool start_group(MpiGroup *self, const Launcher *launcher, Error *err)
         return false;
     for (int rank = 0; rank < group->size; rank++) {
         bool here = self->members[rank].host_leader == own.host_leader;
-        group->host_size += here;
-        group->host_rank += here && rank < group->rank;
+        group->local_size += here;
+        group->local_rank += here && rank < group->rank;
     }
-    group_note(group, ACTIVITY_UNWATCHED);
+    group_heartbeat(group, ACTIVITY_WATCHDOG_OFF);
     return watchdog_start(self->module, group, self->members, err);
 }
 

@@ -137,10 +137,10 @@ int __wrap_system_cores(void)
     return 2;
 }
 
-static bool survey_two(DeviceSurvey *survey, Error *err)
+static bool probe_two(DeviceProbe *probe, Error *err)
 {
     (void)err;
-    *survey = (DeviceSurvey){.devices = 2, .bf16 = SUPPORT_NATIVE};
+    *probe = (DeviceProbe){.devices = 2, .bf16 = SUPPORT_NATIVE};
     return true;
 }
 
@@ -149,6 +149,6 @@ const Backend cpu_backend = {"cpu",
                              .fast_precision_needs = "a GPU",
                              .uses_host_memory = true,
                              .devices_are_threads = true,
-                             .survey = survey_two};
-const Backend cuda_backend = {"cuda", "GPU", .survey = survey_two};
+                             .probe = probe_two};
+const Backend cuda_backend = {"cuda", "GPU", .probe = probe_two};
 // NOLINTEND(bugprone-reserved-identifier)

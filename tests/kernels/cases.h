@@ -58,7 +58,7 @@ typedef struct Case {
     int32_t packed;              /* T, if the sequences follow each other */
     bool fused;                  /* q holds k and v */
     bool causal;
-    bool seated;  /* dropout has seats */
+    bool seated;  /* dropout has token_indices */
     bool biased;  /* vocabulary_loss or matmul has a bias */
     bool crowded; /* every row gathers the same one */
 

@@ -61,7 +61,7 @@ static void device_describes_itself(void **state)
 {
     Bench *bench = *state;
     assert_ptr_equal(bench->device->backend, bench->backend);
-    assert_in_range(bench->backend->lag, 0, READBACK_SLOTS - 1);
+    assert_in_range(bench->backend->steps_in_flight, 0, READBACK_SLOTS - 1);
     assert_in_range(strlen(bench->device->model), 1, sizeof bench->device->model - 1);
     assert_in_range(strlen(bench->device->libraries), 1, sizeof bench->device->libraries - 1);
     print_message("%s; %s\n", bench->device->model, bench->device->libraries);

@@ -69,10 +69,10 @@ static void suite_add_row(Suite *suite, const Case *row, Bench bench)
     }
 }
 
-static int run_suite(const Backend *backend, const DeviceSurvey *survey)
+static int run_suite(const Backend *backend, const DeviceProbe *probe)
 {
     Suite suite = {0};
-    Bench bench = {.backend = backend, .survey = survey};
+    Bench bench = {.backend = backend, .probe = probe};
     suite_add(&suite, "every_kernel_has_a_case", every_kernel_has_a_case, bench);
     for (const struct CMUnitTest *test = interface_tests; test->name; test++)
         suite_add(&suite, test->name, test->test_func, bench);
@@ -122,20 +122,20 @@ int main(int argc, char **argv)
         return EXIT_SKIPPED;
     }
 
-    DeviceSurvey survey = {0};
+    DeviceProbe probe = {0};
     Error err = {0};
     Device *keeper = NULL; /* held throughout, so that no test waits for a new GPU context */
-    if (!backend->survey(&survey, &err) || (survey.devices && !backend->open(&keeper, 0, &err))) {
+    if (!backend->probe(&probe, &err) || (probe.devices && !backend->open(&keeper, 0, &err))) {
         fprintf(stderr, "%s\n", err.message);
         return EXIT_FAILURE;
     }
-    if (survey.devices == 0) {
-        printf("skipped: %s\n", survey.absence);
+    if (probe.devices == 0) {
+        printf("skipped: %s\n", probe.absence);
         return EXIT_SKIPPED;
     }
     if (argc == 3)
         cmocka_set_test_filter(argv[2]);
-    int status = run_suite(backend, &survey);
+    int status = run_suite(backend, &probe);
     backend->close(keeper);
     return status;
 }

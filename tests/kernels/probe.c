@@ -105,7 +105,7 @@ static void check_mask(Bench *bench, const Operand *mask, const Problem *forward
     check_independent(bench, mask, &moved, "change with the stream");
 
     moved = *forward;
-    MicroBatchPlace place = *(const MicroBatchPlace *)forward->in[ATTENTION_PLACE].record;
+    MicroBatchHeader place = *(const MicroBatchHeader *)forward->in[ATTENTION_PLACE].record;
     moved.in[ATTENTION_PLACE].record = &place;
     place.step++;
     check_independent(bench, mask, &moved, "change with the step");

@@ -60,8 +60,8 @@ static Call lay_out(uint8_t **next, const Problem *problem, unsigned alias)
 bool bench_offers(const Bench *bench, const Case *row)
 {
     if (row->precision == BF16 || row->type == TYPE_BF16)
-        return bench->survey->bf16 != SUPPORT_NONE;
-    return row->precision == FP32 || bench->survey->tf32 != SUPPORT_NONE;
+        return bench->probe->bf16 != SUPPORT_NONE;
+    return row->precision == FP32 || bench->probe->tf32 != SUPPORT_NONE;
 }
 
 uint8_t *bench_allocate(Bench *bench, size_t bytes)

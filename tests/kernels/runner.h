@@ -6,7 +6,7 @@
 /* What every test receives as its state. */
 typedef struct Bench {
     const Backend *backend;
-    const DeviceSurvey *survey;
+    const DeviceProbe *probe;
     Device *device;
     Arena arena;     /* emptied after each test */
     const Case *row; /* in a test of the table, with the reference */

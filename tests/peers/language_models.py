@@ -79,7 +79,12 @@ def saved(lockstep, model, text):
 
 def samples_of(lockstep, run, split, *steps):
     """The ids and labels of some training steps, or of scoring a split, padded to one length."""
-    command = [BUILD / "tests" / "dump_shards", run.folder / "recipe.yaml", split, *map(str, steps)]
+    command = [
+        BUILD / "tests" / "dump_micro_batches",
+        run.folder / "recipe.yaml",
+        split,
+        *map(str, steps),
+    ]
     dump = subprocess.check_output(command, cwd=lockstep.folder, env=lockstep.env)
     samples = [json.loads(line) for line in dump.splitlines()]
     return tuple(

@@ -28,7 +28,7 @@ def test_tokens_may_span_lines(lockstep):
             "train": {"duration": "1 step"},
         }
     )
-    command = [BUILD / "tests" / "dump_shards", run.folder / "recipe.yaml", "train"]
+    command = [BUILD / "tests" / "dump_micro_batches", run.folder / "recipe.yaml", "train"]
     output = subprocess.run(command, env=lockstep.env, capture_output=True, check=True).stdout
     ids = [id for line in output.splitlines() for id in json.loads(line)["ids"]]
     assert ids == bpe.encode(text).ids

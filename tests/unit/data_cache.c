@@ -39,7 +39,7 @@ static Bytes run(const char *yaml)
 {
     Dataset *dataset = open_data(yaml);
     LoaderPlan plans[] = {training_plan(MICRO, MICRO_BATCHES, STEPS),
-                          scoring_plan(dataset, SPLIT_VALID)};
+                          evaluation_plan(dataset, SPLIT_VALID)};
     uint8_t *bytes = NULL;
     size_t size = 0;
     for (int i = 0; i < COUNT_OF(plans); i++) {

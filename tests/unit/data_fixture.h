@@ -161,7 +161,7 @@ static inline void load_sample(void *sample, int32_t *label, const Dataset *data
 {
     Workspace workspace = {0};
     const View *view = &dataset->views[split];
-    Fetch fetch = {view_index(view, index), &workspace, NULL};
+    LoadArgs fetch = {view_index(view, index), &workspace, NULL};
     assert_succeeds(view->samples->source->load(sample, view->samples, fetch, &error));
     *label = view->samples->labels[fetch.index];
     workspace_release(&workspace);
@@ -218,7 +218,7 @@ static inline LoaderPlan training_plan(int64_t micro, int64_t micro_batches, int
 }
 
 /* The whole split as one micro-batch, with a place to spare. */
-static inline LoaderPlan scoring_plan(const Dataset *dataset, Split split)
+static inline LoaderPlan evaluation_plan(const Dataset *dataset, Split split)
 {
     return (LoaderPlan){.split = split,
                         .micro_batch_size = dataset_info(dataset)->samples[split] + 1,

@@ -158,7 +158,7 @@ static void a_damaged_image_stops_the_run_by_name(void **state)
     write_damaged_set();
     Dataset *dataset = open_data(FOLDER "size: 1");
     Loader *loader;
-    assert_succeeds(loader_new(&loader, dataset, scoring_plan(dataset, SPLIT_TRAIN), &error));
+    assert_succeeds(loader_new(&loader, dataset, evaluation_plan(dataset, SPLIT_TRAIN), &error));
     assert_false(loader_next(&(const void *){0}, loader, &error));
     assert_int_equal(error.kind, ERROR_INPUT);
     assert_mentions(path_of("train/0/1.png"));
@@ -178,7 +178,7 @@ static void assert_replaced(const char *yaml)
     uint8_t **batches = collect_with_any_workers(dataset, plan);
     int seen[8] = {0};
     for (int step = 0; step < STEPS; step++) {
-        assert_int_equal(((MicroBatchPlace *)part_of(batches[step], layout, "place"))->damaged, 3);
+        assert_int_equal(((MicroBatchHeader *)part_of(batches[step], layout, "place"))->damaged, 3);
         for (int i = 0; i < 8; i++) {
             int grey = ((uint16_t *)part_of(batches[step], layout, "inputs"))[i] / WIDEN;
             assert_int_equal(((int32_t *)part_of(batches[step], layout, "labels"))[i], grey / 4);
@@ -188,11 +188,11 @@ static void assert_replaced(const char *yaml)
     for (int i = 0; i < 8; i++)
         assert_true(i % 2 && i < 7 ? seen[i] == 0 : seen[i] > STEPS);
 
-    plan = scoring_plan(dataset, SPLIT_TRAIN);
+    plan = evaluation_plan(dataset, SPLIT_TRAIN);
     uint8_t *scored = end_readback(dataset, plan)[0];
     Bytes labels = VALUES(int32_t, 0, NO_TARGET, 0, NO_TARGET, 1, NO_TARGET, 1, 1, NO_TARGET);
     assert_memory_equal(part_of(scored, layout, "labels"), labels.data, labels.size);
-    assert_int_equal(((MicroBatchPlace *)part_of(scored, layout, "place"))->damaged, 3);
+    assert_int_equal(((MicroBatchHeader *)part_of(scored, layout, "place"))->damaged, 3);
     assert_int_equal(reports, 3);
     dataset_free(dataset);
 }

@@ -41,8 +41,8 @@ static void assert_part_of_run(const Dataset *dataset, LoaderPlan plan, uint8_t 
             assert_memory_equal(*batches, run[step * MICRO_BATCHES + micro_batch],
                                 layout_of(dataset, plan).bytes);
             assert_memory_equal(
-                *batches, (&(MicroBatchPlace){.step = step, .first_sample = micro_batch * MICRO}),
-                sizeof(MicroBatchPlace));
+                *batches, (&(MicroBatchHeader){.step = step, .first_sample = micro_batch * MICRO}),
+                sizeof(MicroBatchHeader));
         }
     }
 }

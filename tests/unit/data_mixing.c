@@ -90,12 +90,12 @@ static void shares_are_what_the_pixels_show(void **state)
     assert_in_range(count_pasted_micro_batches("[mixup: 1, cutmix]"), 160, 240);
 }
 
-static void scoring_mixes_nothing(void **state)
+static void evaluation_mixes_nothing(void **state)
 {
     (void)state;
     write_set("|u1", TYPE_U8);
     Dataset *dataset = open_data(NPY_PAIR "augment: [mixup]");
-    LoaderPlan plan = scoring_plan(dataset, SPLIT_TRAIN);
+    LoaderPlan plan = evaluation_plan(dataset, SPLIT_TRAIN);
     BatchLayout layout = layout_of(dataset, plan);
     uint8_t *batch = end_readback(dataset, plan)[0];
     assert_memory_equal(part_of(batch, layout, "partners"), part_of(batch, layout, "labels"),
@@ -128,7 +128,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FRESH_TEST(shares_are_what_the_pixels_show),
-        FRESH_TEST(scoring_mixes_nothing),
+        FRESH_TEST(evaluation_mixes_nothing),
         FRESH_TEST(beta_draws_have_its_mean_and_variance),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

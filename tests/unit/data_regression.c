@@ -16,7 +16,7 @@ static void targets_follow_their_samples(void **state)
     Dataset *dataset = open_data(NPY_PAIR "valid: 50%");
     assert_int_equal(dataset_info(dataset)->classes, 0);
     assert_int_equal(dataset_info(dataset)->format.values, 2);
-    LoaderPlan plans[] = {training_plan(2, 1, 3), scoring_plan(dataset, SPLIT_VALID)};
+    LoaderPlan plans[] = {training_plan(2, 1, 3), evaluation_plan(dataset, SPLIT_VALID)};
     int total = 0;
     for (int i = 0; i < COUNT_OF(plans); i++) {
         BatchLayout layout = layout_of(dataset, plans[i]);

@@ -45,7 +45,7 @@ static inline const char *random_lines(int count, int longest)
 }
 
 typedef struct TextBatch {
-    MicroBatchPlace place;
+    MicroBatchHeader place;
     Capacity capacity;
     int32_t *ids, *positions, *token_indices, *labels, *rows, *row_token_indices;
     int32_t (*spans)[2];
@@ -54,17 +54,17 @@ typedef struct TextBatch {
 static inline TextBatch micro_batch_of(uint8_t *batch, const Dataset *dataset, LoaderPlan plan)
 {
     BatchLayout layout = layout_of(dataset, plan);
-    MicroBatchPlace place = *(MicroBatchPlace *)part_of(batch, layout, "place");
+    MicroBatchHeader place = *(MicroBatchHeader *)part_of(batch, layout, "place");
     LengthBuckets length_buckets =
         batch_length_buckets(&dataset_info(dataset)->format, plan.micro_batch_size);
     return (TextBatch){place,
                        length_buckets.capacities[place.length_bucket],
                        part_of(batch, layout, "ids"),
                        part_of(batch, layout, "positions"),
-                       part_of(batch, layout, "seats"),
+                       part_of(batch, layout, "token_indices"),
                        part_of(batch, layout, "labels"),
                        batch_field(&layout, "rows") ? part_of(batch, layout, "rows") : NULL,
-                       part_of(batch, layout, "row_seats"),
+                       part_of(batch, layout, "row_token_indices"),
                        part_of(batch, layout, "spans")};
 }
 
@@ -96,7 +96,7 @@ static inline const char *spell(const Tokenizer *tokenizer, const int32_t *ids, 
 /* Each sample in brackets: unmasked, or as "inputs>targets". */
 static inline const char *spell_split(const Dataset *dataset, Split split)
 {
-    LoaderPlan plan = scoring_plan(dataset, split);
+    LoaderPlan plan = evaluation_plan(dataset, split);
     TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
     const Tokenizer *tokenizer = dataset_info(dataset)->text.tokenizer;
     unmask(micro_batch);

@@ -114,7 +114,7 @@ static void token_files_give_their_end(void **state)
 static void assert_bytes(const char *yaml, Split split, int64_t bytes)
 {
     Dataset *dataset = open_data(yaml);
-    LoaderPlan plan = scoring_plan(dataset, split);
+    LoaderPlan plan = evaluation_plan(dataset, split);
     int64_t targets = micro_batch_of(*end_readback(dataset, plan), dataset, plan).place.tokens;
     double found = dataset_info(dataset)->text.target_bytes[split] * (double)targets;
     assert_true(fabs(found - (double)bytes) < 1e-9);

@@ -28,7 +28,7 @@ static void images_folders_and_arrays_are_fitted_and_named(void **state)
                                SHAPE(TYPE_U16, 1, 2, 1), NAMES("one", "photos/", "x.npy")));
     const char *names[] = {"one", "photos/a.jpg", "photos/b/deep.png", "x.npy[0]", "x.npy[1]"};
     assert_int_equal(dataset_info(dataset)->samples[SPLIT_TEST], COUNT_OF(names));
-    LoaderPlan plan = scoring_plan(dataset, SPLIT_TEST);
+    LoaderPlan plan = evaluation_plan(dataset, SPLIT_TEST);
     BatchLayout layout = layout_of(dataset, plan);
     uint8_t *batch = collect_with_any_workers(dataset, plan)[0];
     for (int i = 0; i < 2 * COUNT_OF(names); i++) {
@@ -44,7 +44,7 @@ static void assert_fails(Shape sample, const char *name, const char *phrase)
     Dataset *dataset;
     if (try_inputs(&dataset, FOLDER "on_error: replace", sample, NAMES(name))) {
         Loader *loader;
-        assert_succeeds(loader_new(&loader, dataset, scoring_plan(dataset, SPLIT_TEST), &error));
+        assert_succeeds(loader_new(&loader, dataset, evaluation_plan(dataset, SPLIT_TEST), &error));
         assert_false(loader_next(&(const void *){0}, loader, &error));
         loader_free(loader);
         dataset_free(dataset);

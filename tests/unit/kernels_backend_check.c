@@ -128,7 +128,7 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
                     &ours,
                     {drawn(qkv, 1, 2),
                      [ATTENTION_SPANS] = holding(SHAPE(TYPE_I32, 1, 2), (int32_t[]){0, TOKENS}),
-                     holding(SHAPE(TYPE_U8, sizeof(MicroBatchPlace)), NULL),
+                     holding(SHAPE(TYPE_U8, sizeof(MicroBatchHeader)), NULL),
                      holding(SHAPE(TYPE_I32, TOKENS), token_indices)},
                     {holding(single, NULL), holding(SHAPE(TYPE_F32, TOKENS, HEADS), NULL)}};
     tampered = forward;

@@ -8,7 +8,7 @@
 static bool barrier_unwatched(ProcessGroup *group, Error *err)
 {
     bool met = group_barrier(group, err);
-    group_note(group, ACTIVITY_UNWATCHED);
+    group_heartbeat(group, ACTIVITY_WATCHDOG_OFF);
     return met;
 }
 
@@ -18,7 +18,7 @@ static bool publish(const void **shared, ProcessGroup *group, Bytes bytes, Error
     void *buffer;
     if (!group_share(&buffer, group, larger((int64_t)bytes.size, 1), err))
         return false;
-    if (group->host_rank == 0 && bytes.size) {
+    if (group->local_rank == 0 && bytes.size) {
         shared_claim(buffer, bytes.size);
         memcpy(buffer, bytes.data, bytes.size);
     }
@@ -40,7 +40,7 @@ static bool share(Bytes *bytes, void *group, Error *err)
 
 HostShared consistency_host_shared(ProcessGroup *group)
 {
-    return (HostShared){group, group->host_rank == 0, share};
+    return (HostShared){group, group->local_rank == 0, share};
 }
 
 static bool check_same(ProcessGroup *group, uint64_t own, const char *what, const char *remedy,

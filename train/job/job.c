@@ -121,7 +121,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
     ModelRequest request = {
         .model = &recipe->model,
         .loss = &recipe->loss,
-        .build_head = job->predicting ? outputs_build : job->task->build_head,
+        .build_loss = job->predicting ? outputs_build : job->task->build_loss,
         .precision = recipe->train.precision,
         .predicting = job->predicting,
         .format = data->format,
@@ -179,7 +179,7 @@ static bool open_data(Job *job, Error *err)
         job->warn,
         .warnings = &job->warnings,
         job->report_work,
-        .scoring = job->scoring,
+        .evaluating = job->evaluating,
         .has_run = job->saved_recipe != NULL,
     };
     const TaskSetup *setup = job->task->setup;
@@ -200,17 +200,17 @@ bool job_open(Job *job, Error *err)
 {
     if (!open_data(job, err))
         return false;
-    if (!job->scoring && !plan_time(job, err))
+    if (!job->evaluating && !plan_time(job, err))
         return false;
     if (!prepare_training(job, err))
         return false;
-    if (!job->scoring && !job_reports(job, job_best_by(job)))
+    if (!job->evaluating && !job_reports(job, job_best_by(job)))
         return settings_refuse(err, &job->recipe.train.origin, "best_by",
                                "%s needs the tokens' text; name a data.tokenizer, or use loss",
                                job_best_by(job)->name);
     if (!plausible_check(job, err))
         return false;
-    if (!job->scoring)
+    if (!job->evaluating)
         advise(job);
     job->held_bytes = system_held_bytes();
     return memory_check_host(job, err) ||

@@ -50,7 +50,7 @@ typedef struct Job {
     Notes notes;                           /* beside those of the data */
     ProcessGroup *group;                   /* this process's, if it is one rank among others */
     bool planning;                         /* for any machine, not to run on this one */
-    const Scoring *scoring;                /* a split, with no training to find memory for */
+    const EvalRequest *evaluating;         /* a split, with no training to find memory for */
     bool predicting;                       /* with trained weights, on one device */
     bool tracing;                          /* keeps a timeline of the steps */
     bool profiling;                        /* times each call of a step */

@@ -70,7 +70,7 @@ static void explain_device(Rank *rank, bool started, Error *err)
     const Backend *backend = rank->backend;
     DeviceMemory memory;
     Error ignored;
-    if ((!started && !backend->vacate(rank->device, &ignored)) ||
+    if ((!started && !backend->free_all(rank->device, &ignored)) ||
         !backend->memory(&memory, rank->device, &ignored))
         return;
     int64_t planned = memory_device_bytes(job, rank->training);
@@ -97,7 +97,7 @@ void memory_explain(Rank *rank, bool started, Error *err)
     Error earlier;
     if (!group_healthy(rank->group, &earlier))
         return;
-    group_note(rank->group, ACTIVITY_UNWATCHED);
+    group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
     if (rank->backend->uses_host_memory) {
         /* A step allocates nothing, so a later lack is the loader's, which names its own remedy. */
         if (!started && !rank->job->predicting)

@@ -38,7 +38,7 @@ static int64_t scratch_bytes(const Job *job)
     if (!backend->uses_host_memory || !backend->open(&device, 0, &ignored))
         return 0;
     DeviceMemory memory = {0};
-    bool known = (job->scoring || compile_graph(device, job->model.training[top], &ignored)) &&
+    bool known = (job->evaluating || compile_graph(device, job->model.training[top], &ignored)) &&
                  compile_graph(device, job->model.evaluation[top], &ignored) &&
                  backend->memory(&memory, device, &ignored);
     backend->close(device);
@@ -49,11 +49,11 @@ int64_t memory_planned_bytes(const Job *job)
 {
     int64_t devices = job->placement.host_devices;
     /* Validation has loaders of its own, beside those that train. */
-    int64_t splits = !job->scoring && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
+    int64_t splits = !job->evaluating && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
     int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
                                             job_host_workers(job));
-    return buffers_host_bytes(job, !job->scoring) + loaders + PROGRAM_BYTES + devices * RANK_BYTES +
-           job->held_bytes;
+    return buffers_host_bytes(job, !job->evaluating) + loaders + PROGRAM_BYTES +
+           devices * RANK_BYTES + job->held_bytes;
 }
 
 int64_t memory_host_bytes(const Job *job)
@@ -89,6 +89,6 @@ void memory_advise_host(const Job *job, Error *err)
 {
     /* A job that failed although its plan fits needs more beside the plan than was thought. */
     int64_t room = smaller(system_memory_bytes(), memory_host_bytes(job));
-    MemoryBudget budget = {job, !job->scoring, room - room / HOST_PARTS, fits_host};
+    MemoryBudget budget = {job, !job->evaluating, room - room / HOST_PARTS, fits_host};
     memory_advise(&budget, err);
 }

@@ -64,42 +64,42 @@ static bool lacking(const PlacementChooser *chooser, const char *key, Error *err
            settings_refuse(err, &chooser->settings->origin, key, "%s", err->message);
 }
 
-static void take_survey(Placement *placement, const DeviceSurvey *survey)
+static void take_probe(Placement *placement, const DeviceProbe *probe)
 {
-    placement->present = survey->devices;
-    placement->bf16 = survey->bf16;
-    placement->tf32 = survey->tf32;
-    placement->call_bytes = survey->call_bytes;
+    placement->present = probe->devices;
+    placement->bf16 = probe->bf16;
+    placement->tf32 = probe->tf32;
+    placement->call_bytes = probe->call_bytes;
 }
 
 static bool choose_backend(const PlacementChooser *chooser, Error *err)
 {
     Placement *placement = chooser->placement;
     Choice wanted = chooser->settings->backend;
-    DeviceSurvey survey = {0};
+    DeviceProbe probe = {0};
     placement->reason = "as parallel.backend says";
     if (wanted != BACKEND_CPU) {
         placement->backend = &cuda_backend;
-        if (!cuda_backend.survey(&survey, err)) {
+        if (!cuda_backend.probe(&probe, err)) {
             error_append(err, "or set parallel.backend=cpu");
             return lacking(chooser, "backend", err);
         }
-        take_survey(placement, &survey);
-        if (wanted == BACKEND_AUTO && survey.devices)
+        take_probe(placement, &probe);
+        if (wanted == BACKEND_AUTO && probe.devices)
             placement->reason = "auto found a GPU";
-        if (survey.devices)
+        if (probe.devices)
             return true;
         if (wanted == BACKEND_CUDA) {
-            error_set(err, ERROR_INPUT, "cuda needs a GPU: %s", survey.absence);
+            error_set(err, ERROR_INPUT, "cuda needs a GPU: %s", probe.absence);
             return lacking(chooser, "backend", err);
         }
         placement->reason =
-            arena_format(chooser->warnings->arena, "auto found no GPU: %s", survey.absence);
+            arena_format(chooser->warnings->arena, "auto found no GPU: %s", probe.absence);
     }
     placement->backend = &cpu_backend;
-    if (!cpu_backend.survey(&survey, err))
+    if (!cpu_backend.probe(&probe, err))
         return false;
-    take_survey(placement, &survey);
+    take_probe(placement, &probe);
     return true;
 }
 
@@ -121,9 +121,9 @@ static void warn_of_crowded_host(const PlacementChooser *chooser)
     }
 }
 
-static int64_t listed_ordinal(const Placement *placement, int host_rank)
+static int64_t listed_ordinal(const Placement *placement, int local_rank)
 {
-    return placement->ordinals ? placement->ordinals[host_rank] : host_rank;
+    return placement->ordinals ? placement->ordinals[local_rank] : local_rank;
 }
 
 static bool check_gpu(const PlacementChooser *chooser, int64_t ordinal, Error *err)
@@ -163,7 +163,7 @@ static bool check_task_count(const PlacementChooser *chooser, Error *err)
 {
     const ProcessGroup *group = &chooser->mpi->group;
     Ordinals stated = chooser->settings->devices;
-    int tasks = stated.ordinals ? group->host_size : group->size;
+    int tasks = stated.ordinals ? group->local_size : group->size;
     return stated.count == SETTING_WORD || stated.count == tasks ||
            settings_refuse(
                err, &chooser->settings->origin, "devices",
@@ -201,7 +201,7 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
     placement->ordinals = wanted.ordinals;
     /* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
     const MpiGroup *mpi = chooser->mpi;
-    placement->host_devices = mpi ? mpi->group.host_size : placement->devices;
+    placement->host_devices = mpi ? mpi->group.local_size : placement->devices;
     placement->host_cores =
         mpi ? host_load(mpi->members, mpi->group.size, mpi->world.host_leader).cores
             : system_cores();
@@ -249,7 +249,7 @@ static bool choose_transport(const PlacementChooser *chooser, Error *err)
 {
     Placement *placement = chooser->placement;
     Choice wanted = chooser->settings->transport;
-    bool one_host = !chooser->mpi || chooser->mpi->group.host_size == placement->devices;
+    bool one_host = !chooser->mpi || chooser->mpi->group.local_size == placement->devices;
     const Transport *plain = one_host && wanted != TRANSPORT_MPI ? &host_transport : &mpi_transport;
     bool separate_gpus;
     if (!find_separate_gpus(&separate_gpus, chooser, err))
@@ -313,7 +313,7 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
         return true;
     /* Rank 0 must not make a folder while another rank is refusing. Reading the data comes next. */
     bool agreed = group_barrier(&mpi->group, err);
-    group_note(&mpi->group, ACTIVITY_UNWATCHED);
+    group_heartbeat(&mpi->group, ACTIVITY_WATCHDOG_OFF);
     return agreed;
 }
 
@@ -334,5 +334,5 @@ int placement_ordinal(const Placement *placement, const ProcessGroup *group)
     /* A launcher may show each task its own GPU alone. */
     if (placement->present == 1 && !placement->ordinals)
         return 0;
-    return (int)listed_ordinal(placement, group->host_rank);
+    return (int)listed_ordinal(placement, group->local_rank);
 }

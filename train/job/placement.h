@@ -22,7 +22,7 @@ typedef struct Placement {
     const Transport *transport;
     Support bf16;
     Support tf32;
-    int64_t call_bytes; /* as in a DeviceSurvey */
+    int64_t call_bytes; /* as in a DeviceProbe */
     bool processes;
     bool shares_devices; /* two ranks have one GPU */
     bool is_resizable;   /* the devices are threads, and no launcher has fixed their number */

@@ -109,7 +109,7 @@ static bool check_alike(const Job *job, const DatasetInfo *data, Split split, Er
 static bool check_all(const Job *job, Error *err)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
-    if (job->task->check_data && !job->scoring && !job->task->check_data(job, err))
+    if (job->task->check_data && !job->evaluating && !job->task->check_data(job, err))
         return false;
     /* The rest concerns inputs that are normalised. */
     if (!data->format.scale)

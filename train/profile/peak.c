@@ -105,7 +105,7 @@ static bool time_sum(double *seconds, PeakBench *bench, void *const vectors[2], 
 
 static bool choose_vector_bytes(int64_t *bytes, const PeakBench *bench, Error *err)
 {
-    int devices = bench->group->host_size;
+    int devices = bench->group->local_size;
     if (bench->backend->uses_host_memory) {
         *bytes = smaller(larger(HOST_VECTOR_BYTES / devices, CORE_VECTOR_BYTES),
                          system_memory_bytes() / 8 / devices);

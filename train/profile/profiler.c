@@ -182,7 +182,7 @@ void profiler_see_micro_batch(Profiler *profiler, const void *batch)
     if (!profiler)
         return;
     const Model *model = &profiler->job->model;
-    const MicroBatchPlace *place = batch;
+    const MicroBatchHeader *place = batch;
     profiler->counting = place->step >= profiler->first_step;
     profiler->occupancy = batch_occupancy(&model->batch, batch,
                                           model->length_buckets.capacities[place->length_bucket]);

@@ -32,10 +32,10 @@ static bool continue_text(Generation *generation, const Generator *generator, To
                           Error *err)
 {
     int32_t *ids =
-        ARENA_NEW(generator->arena, int32_t, prompt.count + generator->request->most_tokens);
+        ARENA_NEW(generator->arena, int32_t, prompt.count + generator->request->max_new_tokens);
     memcpy(ids, prompt.ids, prompt.count * sizeof *ids);
     int64_t count = prompt.count;
-    while (generation->count < generator->request->most_tokens) {
+    while (generation->count < generator->request->max_new_tokens) {
         int64_t seen = smaller(count, generator->rank->job->model.format.text.length);
         if (!generation_predict(generation, generator, (Tokens){ids + count - seen, seen}, seen - 1,
                                 err))
@@ -59,6 +59,6 @@ const Task causal_lm_task = {
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric,
                                        &bits_per_byte_metric, NULL},
     .check_loss = token_loss_check,
-    .build_head = token_loss_build,
+    .build_loss = token_loss_build,
     .prompting = &(const Prompting){.frame = frame, .generate = continue_text, .continues = true},
 };

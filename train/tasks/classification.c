@@ -71,18 +71,19 @@ static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, 
     if (largest == 0)
         return settings_refuse(err, &settings->origin, "class_weights",
                                "all are 0, which leaves nothing to learn; raise at least one");
-    /* A weighted mean has no scale, but the fixed-point sum has. A power of two rounds nothing. */
+    /* Scaling all weights leaves the mean unchanged. An exact power of two brings them near 1, so
+     * that the fixed-point sum stays in range. */
     for (int c = 0; c < given.count; c++)
         weights[c] = (float)ldexp(given.values[c], -ilogb(largest));
     *value = builder_constant(builder, "class_weights", weights, outputs);
     return true;
 }
 
-static bool build_head(Builder *builder, const Features *features, Error *err)
+static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
 {
     const ModelRequest *request = builder->request;
     Graph *graph = builder->graph;
-    Value *logits = features->values; /* [samples, classes] */
+    Value *logits = output->values; /* [samples, classes] */
     int64_t outputs = shape_columns(logits->shape);
     ClassTargets targets = {.labels = builder_batch_input(builder, "labels")};
     /* With too few outputs, the caller refuses the labels by name. */
@@ -101,12 +102,12 @@ static bool build_head(Builder *builder, const Features *features, Error *err)
     if (!scores)
         return refuse(err, "%s", graph->error.message);
     value_place(scores, "scores", REGION_STATS, CLASS_SCORES * sizeof(float));
-    builder->model->scores = CLASS_SCORES + shape_elements(scores->shape);
+    builder->model->eval_outputs = CLASS_SCORES + shape_elements(scores->shape);
     return true;
 }
 
 /* The argmax, and its softmax probability. */
-static int predict(PredictionField **fields, Arena *arena, const Signature *signature,
+static int predict(PredictionColumn **fields, Arena *arena, const Signature *signature,
                    const float *logits)
 {
     int64_t best = 0;
@@ -115,7 +116,7 @@ static int predict(PredictionField **fields, Arena *arena, const Signature *sign
     double sum = 0;
     for (int64_t c = 0; c < signature->outputs; c++)
         sum += exp((double)logits[c] - logits[best]);
-    const PredictionField made[] = {
+    const PredictionColumn made[] = {
         {"class", PREDICTED_TEXT, .text = class_name(arena, signature, best)},
         {"label", PREDICTED_INDEX, .number = (double)best},
         {"probability", PREDICTED_PROBABILITY, .number = 1 / sum},
@@ -131,6 +132,6 @@ const Task classification_task = {
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &top5_accuracy_metric, NULL},
     .check_data = check_data,
     .advise = advise,
-    .build_head = build_head,
+    .build_loss = build_loss,
     .predict = predict,
 };

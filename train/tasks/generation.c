@@ -13,7 +13,7 @@ static int compare_likelier_first(const void *left, const void *right)
     return a->id - b->id;
 }
 
-static void rank_candidates(const Generator *generator)
+static void sort_candidates(const Generator *generator)
 {
     Candidate *ranked = generator->ranked;
     for (int32_t id = 0; id < generator->vocabulary; id++)
@@ -55,7 +55,7 @@ bool generation_predict(Generation *generation, const Generator *generator, Toke
 {
     if (!rank_predict_token(generator->logits, generator->rank, context, row, err))
         return false;
-    rank_candidates(generator);
+    sort_candidates(generator);
     size_t kept_bytes = generator->request->candidates * sizeof(Candidate);
     TokenPrediction prediction = {choose(generator, generation->count),
                                   arena_copy(generator->arena, generator->ranked, kept_bytes)};

@@ -24,7 +24,7 @@ typedef struct GenerationRequest {
     const Tokenizer *tokenizer;
     Tokens stops;       /* any of which ends a continuation */
     int64_t candidates; /* for each prediction; at most the vocabulary */
-    int64_t most_tokens;
+    int64_t max_new_tokens;
     double temperature;
     uint32_t number; /* of the prompt, so that equal ones draw differently */
 } GenerationRequest;
@@ -45,7 +45,7 @@ typedef struct Prompting {
     bool (*frame)(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer, int64_t length,
                   Error *err);
     bool (*generate)(Generation *generation, const Generator *generator, Tokens prompt, Error *err);
-    bool continues; /* it adds tokens, and so heeds `most_tokens` and `temperature` */
+    bool continues; /* it adds tokens, and so heeds `max_new_tokens` and `temperature` */
 } Prompting;
 
 /* For `generate`: runs the model, and appends its prediction for token `row` of `context`. */

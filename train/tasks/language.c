@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool settle_length(Job *job, Error *err)
+static bool resolve_length(Job *job, Error *err)
 {
     Recipe *recipe = &job->recipe;
     TextFormat most = model_text_format(&recipe->model);
@@ -34,7 +34,7 @@ static bool settle_length(Job *job, Error *err)
                            UINT32_MAX);
 }
 
-const char *language_source(Arena *arena, const Job *job)
+const char *language_config_folder(Arena *arena, const Job *job)
 {
     if (job->saved_folder && file_exists_in(job->saved_folder, FILE_CONFIG))
         return job->saved_folder;
@@ -55,9 +55,15 @@ static bool check_generation_config(const Job *job, const char *folder, Error *e
 static bool inherit_config(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
-    const char *folder = model->weights.text ? language_source(&job->arena, job) : NULL;
+    const char *folder = model->weights.text ? language_config_folder(&job->arena, job) : NULL;
     return config_inherit(model, folder, &job->arena, err) &&
            check_generation_config(job, folder, err);
+}
+
+static int64_t vocab_size_or_default(const ModelSettings *model)
+{
+    int64_t usual = model_family(model)->transformers->default_vocab_size;
+    return model->vocab_size ? model->vocab_size : usual;
 }
 
 static bool request_text(DataRequest *request, Job *job, Error *err)
@@ -73,7 +79,7 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
         settings_locate(err, &model->origin, "weights");
         return false;
     }
-    if (!inherit_config(job, err) || !settle_length(job, err))
+    if (!inherit_config(job, err) || !resolve_length(job, err))
         return false;
 
     const char *folder = config_folder(&job->arena, model);
@@ -87,10 +93,8 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
     TextFormat format = model_text_format(model);
-    request->text = (TextRequest){
-        format.padding_id,
-        model->vocab_size ? model->vocab_size : model_family(model)->transformers->usual_vocabulary,
-        job->saved_tokenizer};
+    request->text =
+        (TextRequest){format.padding_id, vocab_size_or_default(model), job->saved_tokenizer};
     return true;
 }
 
@@ -157,7 +161,7 @@ static void advise_on_vocabulary(Job *job, int64_t tokens)
     const ModelSettings *model = &job->recipe.model;
     if (tokens >= model->vocab_size - model->vocab_size / 50)
         return;
-    const char *folder = language_source(&job->arena, job);
+    const char *folder = language_config_folder(&job->arena, job);
     if (!model->weights.text)
         warnings_add(&job->warnings,
                      "model.vocab_size is %" PRId64 ", but the tokenizer has only %" PRId64
@@ -170,13 +174,12 @@ static void advise_on_vocabulary(Job *job, int64_t tokens)
                      model->vocab_size, tokens);
 }
 
-static bool settle_vocabulary(Job *job, Error *err)
+static bool resolve_vocabulary(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
     const TextInfo *text = &dataset_info(job->dataset)->text;
     if (!text->tokenizer) {
-        model->vocab_size = model->vocab_size ? model->vocab_size
-                                              : model_family(model)->transformers->usual_vocabulary;
+        model->vocab_size = vocab_size_or_default(model);
         return true;
     }
     if (!check_tokenizer(job, text->tokenizer, err))
@@ -200,7 +203,7 @@ static bool settle_vocabulary(Job *job, Error *err)
 static bool describe_prompt(SampleFormat *format, Job *job, Error *err)
 {
     Recipe *recipe = &job->recipe;
-    if (!settle_length(job, err))
+    if (!resolve_length(job, err))
         return false;
     TextFormat text = model_text_format(&recipe->model);
     text.length = recipe->data.sequence_length;
@@ -209,4 +212,4 @@ static bool describe_prompt(SampleFormat *format, Job *job, Error *err)
     return true;
 }
 
-const TaskSetup language_setup = {request_text, settle_vocabulary, describe_prompt};
+const TaskSetup language_setup = {request_text, resolve_vocabulary, describe_prompt};

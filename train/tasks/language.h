@@ -8,4 +8,4 @@ extern const TaskSetup language_setup;
 /* The folder whose config files describe the job's model: that of the run which it continues, so
  * that a run outlives its starting weights, or else that of model.weights. NULL if there is none.
  */
-const char *language_source(Arena *arena, const Job *job);
+const char *language_config_folder(Arena *arena, const Job *job);

@@ -40,28 +40,28 @@ bool token_loss_check(const LossSettings *loss, Error *err)
                            "a language model weighs all tokens alike; remove this key");
 }
 
-bool token_loss_build(Builder *builder, const Features *features, Error *err)
+bool token_loss_build(Builder *builder, const ModelOutput *output, Error *err)
 {
     (void)err;
     Graph *graph = builder->graph;
     Value *labels = builder_batch_input(builder, "labels");
-    loss_place(graph, graph_vocabulary_loss(graph, features->values, features->embedding,
-                                            features->bias, labels, loss_parameters(builder)));
+    loss_place(graph, graph_vocabulary_loss(graph, output->values, output->embedding, output->bias,
+                                            labels, loss_parameters(builder)));
     return true;
 }
 
-bool outputs_build(Builder *builder, const Features *features, Error *err)
+bool outputs_build(Builder *builder, const ModelOutput *output, Error *err)
 {
     (void)err;
     Graph *graph = builder->graph;
-    Value *logits = features->values;
-    if (features->embedding)
-        logits = graph_matmul(graph, logits, features->embedding,
-                              (MatmulParameters){.transpose_b = true});
-    if (features->bias)
-        logits = graph_bias(graph, logits, features->bias);
+    Value *logits = output->values;
+    if (output->embedding)
+        logits =
+            graph_matmul(graph, logits, output->embedding, (MatmulParameters){.transpose_b = true});
+    if (output->bias)
+        logits = graph_bias(graph, logits, output->bias);
     value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_STATS, 0);
-    builder->model->scores =
-        features->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
+    builder->model->eval_outputs =
+        output->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
     return true;
 }

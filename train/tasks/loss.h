@@ -10,7 +10,7 @@ void loss_place(Graph *graph, Node *loss);
 
 /* The cross-entropy over a vocabulary, fused with the tied head's matmul. */
 bool token_loss_check(const LossSettings *loss, Error *err);
-bool token_loss_build(Builder *builder, const Features *features, Error *err);
+bool token_loss_build(Builder *builder, const ModelOutput *output, Error *err);
 
 /* Takes the place of a task's head when predicting: the logits in fp32, and no loss. */
-bool outputs_build(Builder *builder, const Features *features, Error *err);
+bool outputs_build(Builder *builder, const ModelOutput *output, Error *err);

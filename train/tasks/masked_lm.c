@@ -60,6 +60,6 @@ const Task masked_lm_task = {
     .data_keys = "mask_rate",
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric, NULL},
     .check_loss = token_loss_check,
-    .build_head = token_loss_build,
+    .build_loss = token_loss_build,
     .prompting = &(const Prompting){.accepts = can_mask, .frame = frame, .generate = fill_masks},
 };

@@ -4,11 +4,11 @@
 
 #include <inttypes.h>
 
-static bool build_head(Builder *builder, const Features *features, Error *err)
+static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
 {
     const ModelRequest *request = builder->request;
     Graph *graph = builder->graph;
-    Value *outputs = features->values; /* [samples, values] */
+    Value *outputs = output->values; /* [samples, values] */
     if (shape_columns(outputs->shape) != request->format.values)
         return settings_refuse(err, &request->loss->origin, "type",
                                "mse needs an output for each number of a target, but the model has "
@@ -21,13 +21,13 @@ static bool build_head(Builder *builder, const Features *features, Error *err)
     return true;
 }
 
-static int predict(PredictionField **fields, Arena *arena, const Signature *signature,
+static int predict(PredictionColumn **fields, Arena *arena, const Signature *signature,
                    const float *outputs)
 {
-    *fields = ARENA_NEW(arena, PredictionField, signature->outputs);
+    *fields = ARENA_NEW(arena, PredictionColumn, signature->outputs);
     for (int i = 0; i < signature->outputs; i++)
-        (*fields)[i] = (PredictionField){arena_format(arena, "output_%d", i), PREDICTED_OUTPUT,
-                                         .number = outputs[i]};
+        (*fields)[i] = (PredictionColumn){arena_format(arena, "output_%d", i), PREDICTED_OUTPUT,
+                                          .number = outputs[i]};
     return (int)signature->outputs;
 }
 
@@ -38,6 +38,6 @@ const Task regression_task = {
     .targets = &value_targets,
     .metrics = (const Metric *const[]){&loss_metric, NULL},
     .null_metrics = (const Metric *const[]){&accuracy_metric, &top5_accuracy_metric, NULL},
-    .build_head = build_head,
+    .build_loss = build_loss,
     .predict = predict,
 };

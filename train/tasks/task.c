@@ -13,7 +13,7 @@ const Task *const tasks[] = {NULL, TASKS(ROW) NULL};
 static bool suits(const Task *task, const ModelSettings *model)
 {
     const Task *usual = task->variant_of ? task->variant_of : task;
-    return strcmp(usual->name, model_family(model)->usual_task) == 0;
+    return strcmp(usual->name, model_family(model)->default_task) == 0;
 }
 
 const Task *task_infer(const ModelSettings *model, const LossSettings *loss)
@@ -41,7 +41,7 @@ static bool refuse_model(const Task *task, const ModelSettings *model, const Ori
                            model_types[model->type], task->name, words_joined(arena, suitable));
 }
 
-static bool settle_loss(LossSettings *loss, const Task *task, Error *err)
+static bool resolve_loss(LossSettings *loss, const Task *task, Error *err)
 {
     const char *const *types = section_find(&loss_section, "type")->choices;
     const char *needed = types[task->loss];
@@ -71,7 +71,7 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
         ++*choice;
     if (!suits(task, model))
         return refuse_model(task, model, recipe, arena, err);
-    return settle_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
+    return resolve_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
 }
 
 bool task_check_source(const Task *task, const DataSettings *data, const ModelSettings *model,

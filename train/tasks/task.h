@@ -1,4 +1,4 @@
-/* A task is what a model learns to do: its targets, head and loss, metrics and predictions. It is
+/* A task is what a model learns to do: its targets, loss, metrics and predictions. It is
  * one file that defines NAME_task, and one entry of the registry below. */
 #pragma once
 
@@ -12,7 +12,7 @@
 typedef struct Job Job;
 
 /* One part of the prediction for a sample, such as its class. */
-typedef struct PredictionField {
+typedef struct PredictionColumn {
     const char *name;
     enum {
         PREDICTED_TEXT,
@@ -22,7 +22,7 @@ typedef struct PredictionField {
     } kind;
     const char *text;
     double number;
-} PredictionField;
+} PredictionColumn;
 
 /* For a task whose model and data decide settings of each other. */
 typedef struct TaskSetup {
@@ -34,30 +34,30 @@ typedef struct TaskSetup {
 
 typedef struct Task {
     const char *name;
-    /* Optional: it takes the families whose usual task is this other one. */
+    /* It suits the same families as this task. Required unless it is some family's default_task. */
     const struct Task *variant_of;
     Choice loss; /* the loss.type that it trains with */
 
     const Targets *targets;
     const TaskSetup *setup; /* optional */
     bool predicts_tokens;   /* a sample has many targets, which are counted as tokens */
-    const char *data_keys;  /* optional: those that change what is predicted, between spaces */
+    const char *data_keys;  /* optional: the data.* keys that change the targets, between spaces */
 
-    /* All three are optional. The last two are given a job that is open for training. */
+    /* Optional. check_data and advise are given a job that is open for training. */
     bool (*check_loss)(const LossSettings *loss, Error *err);
     bool (*check_data)(const Job *job, Error *err);
     void (*advise)(Job *job);
 
-    /* Adds the head and the loss to a family's features. */
-    bool (*build_head)(Builder *builder, const Features *features, Error *err);
+    /* Adds the loss, and the sums that metrics need, to a family's output. */
+    bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
 
-    /* Both end with NULL. The second is optional: what its JSON has as null, for older readers. */
+    /* Both end with NULL. null_metrics is optional: fields that its JSON always has, as null. */
     const Metric *const *metrics;
     const Metric *const *null_metrics;
 
-    /* A task has one of these: it makes fields of each sample's outputs and gives their count, or
+    /* A task has one of these: it makes columns of each sample's outputs and gives their count, or
      * it answers texts. */
-    int (*predict)(PredictionField **fields, Arena *arena, const Signature *signature,
+    int (*predict)(PredictionColumn **fields, Arena *arena, const Signature *signature,
                    const float *outputs);
     const struct Prompting *prompting;
 } Task;

@@ -152,7 +152,7 @@ static void causal_mask(const Attention *at, AttentionTile tile)
 /* One set of Philox blocks takes the even lanes' tokens, and the other the odd lanes'. */
 static void draw_random_bits(const Attention *at, AttentionTile tile)
 {
-    const MicroBatchPlace *place = at->call->in[ATTENTION_PLACE].data;
+    const MicroBatchHeader *place = at->call->in[ATTENTION_PLACE].data;
     const uint32_t *all_token_indices = at->call->in[ATTENTION_TOKEN_INDICES].data;
     const DropoutParameters dropout = at->parameters.dropout;
     const Matrix random_bits = at->random_bits;

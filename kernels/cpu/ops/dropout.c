@@ -32,7 +32,7 @@ INLINE void draw_run(Longs drawn[4], PhiloxBlocks counter, uint64_t seed)
 }
 
 void dropout_factors(float *factors, const DropoutParameters *parameters,
-                     const MicroBatchPlace *place, uint32_t token_index, int64_t first,
+                     const MicroBatchHeader *place, uint32_t token_index, int64_t first,
                      int64_t count)
 {
     uint64_t seed = parameters->seed;
@@ -66,7 +66,7 @@ static void run_dropout(const Call *call, void *scratch)
 {
     (void)scratch;
     TypedPointer x = typed_of(&call->in[0]);
-    const MicroBatchPlace *place = call->in[1].data;
+    const MicroBatchHeader *place = call->in[1].data;
     const uint32_t *token_indices = call->in[2].data;
     TypedPointer y = typed_of(&call->out[0]);
     int64_t samples = call->in[0].shape.dims[0];

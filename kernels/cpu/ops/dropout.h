@@ -11,5 +11,5 @@
 /* Computes dropout's factors, the scale or 0, for `count` elements of a token from element `first`
  * on, which is a multiple of 8. Writes round_up(count, DROPOUT_RUN) factors. */
 void dropout_factors(float *factors, const DropoutParameters *parameters,
-                     const MicroBatchPlace *place, uint32_t token_index, int64_t first,
+                     const MicroBatchHeader *place, uint32_t token_index, int64_t first,
                      int64_t count);

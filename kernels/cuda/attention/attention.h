@@ -40,7 +40,7 @@ typedef struct RepackArguments {
     int32_t *lengths;
     int64_t *seed;
     int64_t *offset;
-    const MicroBatchPlace *place;
+    const MicroBatchHeader *place;
     DropoutParameters dropout;
 } RepackArguments;
 
@@ -55,7 +55,7 @@ typedef struct SoftmaxArguments {
     void *probabilities; /* after dropout */
     float *logsumexp;    /* of all matrices */
     float *scores;
-    const MicroBatchPlace *place;
+    const MicroBatchHeader *place;
     const int32_t *token_indices;
     DropoutParameters dropout;
     DataType type;

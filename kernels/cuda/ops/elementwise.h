@@ -45,7 +45,7 @@ typedef struct ActivationGradientArguments {
 typedef struct DropoutArguments {
     void *y;
     const void *x;
-    const MicroBatchPlace *place;
+    const MicroBatchHeader *place;
     const uint32_t *token_indices;
     DropoutParameters parameters;
     uint32_t samples;

@@ -8,7 +8,7 @@
 /* With a threshold of 0, nothing else is read. */
 typedef struct RowDropout {
     DropoutParameters parameters;
-    const MicroBatchPlace *place;
+    const MicroBatchHeader *place;
     const uint32_t *token_indices;
 } RowDropout;
 

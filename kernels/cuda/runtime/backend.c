@@ -10,23 +10,23 @@
 enum { AMPERE = 80 };
 
 /* cuBLASLt and cuDNN are hundreds of megabytes, so they come last. */
-static bool cuda_survey(DeviceSurvey *survey, Error *err)
+static bool probe_devices(DeviceProbe *probe, Error *err)
 {
-    if (!cuda_probe(survey, err))
+    if (!cuda_probe(probe, err))
         return false;
-    if (!survey->devices)
+    if (!probe->devices)
         return true;
     GpuOptions options;
     if (!driver_load(err) || !gpu_options_read(&options, err))
         return false;
-    survey->call_bytes = options.graphs_off ? 0 : gpu_graph_bytes_per_call();
-    survey->bf16 = survey->tf32 = SUPPORT_NATIVE;
-    for (int ordinal = 0; ordinal < survey->devices; ordinal++) {
+    probe->call_bytes = options.graphs_off ? 0 : gpu_graph_bytes_per_call();
+    probe->bf16 = probe->tf32 = SUPPORT_NATIVE;
+    for (int ordinal = 0; ordinal < probe->devices; ordinal++) {
         int capability;
         if (!gpu_check(&capability, ordinal, err))
             return false;
         if (capability < AMPERE)
-            survey->bf16 = survey->tf32 = SUPPORT_NONE;
+            probe->bf16 = probe->tf32 = SUPPORT_NONE;
     }
     return blas_load(err) && dnn_load(err);
 }
@@ -51,14 +51,14 @@ static void cuda_close(Device *device)
 static bool cuda_open(Device **device, int ordinal, Error *err)
 {
     *device = NULL;
-    DeviceSurvey survey;
-    if (!cuda_survey(&survey, err))
+    DeviceProbe probe;
+    if (!probe_devices(&probe, err))
         return false;
-    if (!survey.devices)
-        return fail(err, "%s", survey.absence);
-    if (ordinal < 0 || ordinal >= survey.devices)
+    if (!probe.devices)
+        return fail(err, "%s", probe.absence);
+    if (ordinal < 0 || ordinal >= probe.devices)
         return refuse(err, "there is no GPU %d; those visible are 0 to %d", ordinal,
-                      survey.devices - 1);
+                      probe.devices - 1);
 
     Gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
@@ -122,13 +122,13 @@ const Backend cuda_backend = {
     .first_device_name = "GPU 0",
     .fast_precision_needs = "a GPU of compute capability 8.0 or more",
     .self_test_caveat = "",
-    .lag = 2,
-    .survey = cuda_survey,
+    .steps_in_flight = 2,
+    .probe = probe_devices,
     .describe = cuda_describe,
     .open = cuda_open,
     .close = cuda_close,
     .memory = cuda_memory,
-    .vacate = cuda_vacate,
+    .free_all = cuda_vacate,
     .allocate = cuda_allocate,
     .zero = cuda_zero,
     .poison = cuda_poison,

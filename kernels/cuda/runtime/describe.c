@@ -14,18 +14,18 @@ static ShortText cuda_release(const char *prefix, int code)
 
 static void describe_gpus(Facts *facts)
 {
-    DeviceSurvey survey;
+    DeviceProbe probe;
     Error err;
-    if (!cuda_probe(&survey, &err) || (survey.devices && !driver_load(&err))) {
+    if (!cuda_probe(&probe, &err) || (probe.devices && !driver_load(&err))) {
         facts_add_lack(facts, "driver", err.message);
         return;
     }
     if (driver_load(&err))
         facts_add_library(facts, "driver", cuda_release("for CUDA up to ", driver_version()).text,
                           driver.cuDriverGetVersion);
-    if (!survey.devices)
-        facts_add_lack(facts, "GPU", survey.absence);
-    for (int ordinal = 0; ordinal < survey.devices; ordinal++)
+    if (!probe.devices)
+        facts_add_lack(facts, "GPU", probe.absence);
+    for (int ordinal = 0; ordinal < probe.devices; ordinal++)
         gpu_describe(facts, ordinal);
 }
 

@@ -6,19 +6,19 @@
 /* The driver's error numbers are part of its ABI. */
 enum { STUB_LIBRARY = 34, NO_DEVICE = 100, SYSTEM_NOT_READY = 802 };
 
-static bool find_none(DeviceSurvey *survey, const char *absence)
+static bool find_none(DeviceProbe *probe, const char *absence)
 {
-    snprintf(survey->absence, sizeof survey->absence, "%s", absence);
+    snprintf(probe->absence, sizeof probe->absence, "%s", absence);
     return true;
 }
 
-bool cuda_probe(DeviceSurvey *survey, Error *err)
+bool cuda_probe(DeviceProbe *probe, Error *err)
 {
-    *survey = (DeviceSurvey){0};
+    *probe = (DeviceProbe){0};
     void *library = dlopen(DRIVER_FILE, RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return find_none(survey, "no NVIDIA driver (" DRIVER_FILE ") was found; install it, or "
-                                 "start the container with access to a GPU");
+        return find_none(probe, "no NVIDIA driver (" DRIVER_FILE ") was found; install it, or "
+                                "start the container with access to a GPU");
 
     int (*init)(unsigned) = dlsym(library, "cuInit");
     int (*count)(int *) = dlsym(library, "cuDeviceGetCount");
@@ -28,13 +28,13 @@ bool cuda_probe(DeviceSurvey *survey, Error *err)
 
     int status = init(0);
     if (status == STUB_LIBRARY)
-        return find_none(survey, DRIVER_FILE " is the CUDA toolkit's stub, not a driver; install "
-                                             "the driver, and keep stubs out of LD_LIBRARY_PATH");
+        return find_none(probe, DRIVER_FILE " is the CUDA toolkit's stub, not a driver; install "
+                                            "the driver, and keep stubs out of LD_LIBRARY_PATH");
     if (!status)
-        status = count(&survey->devices);
-    if (status == NO_DEVICE || (!status && !survey->devices))
-        return find_none(survey, "the NVIDIA driver sees no GPU; check nvidia-smi and "
-                                 "CUDA_VISIBLE_DEVICES");
+        status = count(&probe->devices);
+    if (status == NO_DEVICE || (!status && !probe->devices))
+        return find_none(probe, "the NVIDIA driver sees no GPU; check nvidia-smi and "
+                                "CUDA_VISIBLE_DEVICES");
     if (!status)
         return true;
 

@@ -6,4 +6,4 @@
 #define DRIVER_FILE "libcuda.so.1"
 
 /* Starts the driver, if there is one, and counts its devices. Loads nothing else. */
-bool cuda_probe(DeviceSurvey *survey, Error *err);
+bool cuda_probe(DeviceProbe *probe, Error *err);

@@ -40,8 +40,8 @@ def recipe(train, model="gpt2", **data):
 
 def scored_samples(lockstep, run):
     if IN_ARCHIVE:
-        pytest.skip("the archive has no dump_shards")
-    command = [BUILD / "tests" / "dump_shards", run.folder / "recipe.yaml", "train"]
+        pytest.skip("the archive has no dump_micro_batches")
+    command = [BUILD / "tests" / "dump_micro_batches", run.folder / "recipe.yaml", "train"]
     output = subprocess.run(command, env=lockstep.env, capture_output=True, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]
 

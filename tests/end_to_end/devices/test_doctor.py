@@ -8,7 +8,7 @@ import pytest
 
 from harness import BINARY, ROOT, SIMULATOR, assert_mentions
 
-REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define JOINED_KERNELS")[0]
+REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define FUSED_KERNELS")[0]
 KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
 SMALL_MODELS = "layers*|roberta|gpt2*"
 

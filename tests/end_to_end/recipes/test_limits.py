@@ -195,7 +195,7 @@ CASES = {
     "A tokenizer's file": [naming("data.tokenizer", "tokenizer.json", b"{", 2**32)],
     "A `config.json`": [naming("model.weights", "config.json", b"{", 2**32)],
     "A safetensors header": [header(b"{", 2**32)],
-    "Shards of a model": [
+    "Files of a sharded model": [
         naming("model.weights", "model.safetensors.index.json", SHARDS, 0, RECIPE)
     ],
     "Levels of JSON": [

@@ -239,7 +239,9 @@ def test_a_changed_device_or_library_is_named(lockstep):
     folder, _ = interrupted(lockstep, small())
     assert not changes_named(lockstep("resume", folder, *on(3)).stderr)
     rewind(folder, 8)
-    said = lockstep.simulating(2)("resume", folder, *on(2)).stderr
+    simulated = lockstep.simulating(2)
+    simulated.binary = lockstep.binary  # the fenced one is another build
+    said = simulated("resume", folder, *on(2)).stderr
     assert changes_named(said) == {"backend", "device", "libraries"}
 
 

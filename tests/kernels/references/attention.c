@@ -32,7 +32,7 @@ static void pose_sequences(Problem *problem, int64_t tokens)
     Operand *spans = &problem->in[ATTENTION_SPANS],
             *token_indices = &problem->in[ATTENTION_TOKEN_INDICES];
     problem->in[ATTENTION_PLACE] = place_operand(problem);
-    const MicroBatchPlace *place = problem->in[ATTENTION_PLACE].record;
+    const MicroBatchHeader *place = problem->in[ATTENTION_PLACE].record;
     *spans = operand_zeros(problem, SHAPE(TYPE_I32, row->dims[0], 2));
     *token_indices = operand_zeros(problem, SHAPE(TYPE_I32, tokens));
     for (int64_t n = 0, first = 0; n < row->dims[0]; n++) {

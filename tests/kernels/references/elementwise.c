@@ -185,9 +185,9 @@ DropoutParameters dropout_for(const Case *row)
 Operand place_operand(Problem *problem)
 {
     Operand place =
-        operand_record(problem, SHAPE(TYPE_I32, sizeof(MicroBatchPlace) / sizeof(int32_t)));
-    *(MicroBatchPlace *)place.record =
-        (MicroBatchPlace){.step = 70001, .first_sample = 96, .damaged = 5};
+        operand_record(problem, SHAPE(TYPE_I32, sizeof(MicroBatchHeader) / sizeof(int32_t)));
+    *(MicroBatchHeader *)place.record =
+        (MicroBatchHeader){.step = 70001, .first_sample = 96, .damaged = 5};
     return place;
 }
 
@@ -199,7 +199,7 @@ Operand seats_operand(Problem *problem, int64_t rows)
 double dropout_factor(const DropoutParameters *parameters, const Operand *place,
                       const Operand *token_indices, int64_t n, int64_t e)
 {
-    const MicroBatchPlace *micro_batch = place->record;
+    const MicroBatchHeader *micro_batch = place->record;
     int64_t token_index =
         token_indices->values ? (int64_t)token_indices->values[n] : micro_batch->first_sample + n;
     RandomWords words = random_words(parameters->seed, parameters->stream, micro_batch->step,

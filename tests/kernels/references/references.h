@@ -34,7 +34,7 @@ DropoutParameters dropout_for(const Case *row);
 Operand place_operand(Problem *problem);
 /* Any 32 bits for each row. */
 Operand seats_operand(Problem *problem, int64_t rows);
-/* For element e of row n. The seats may be absent. */
+/* For element e of row n. The token_indices may be absent. */
 double dropout_factor(const DropoutParameters *parameters, const Operand *place,
                       const Operand *token_indices, int64_t n, int64_t e);
 

@@ -4,7 +4,7 @@
 /* The forward kernel's inputs, which are also the gradient's outputs, and its own outputs. */
 enum { X, BIAS, RESIDUAL, WEIGHT, SHIFT, PLACE, TOKEN_INDICES };
 enum { Y, Z, MOMENTS };
-/* The gradient's inputs. Its place and seats lie where the forward kernel's do. */
+/* The gradient's inputs. Its place and token_indices lie where the forward kernel's do. */
 enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_WEIGHT, DZ };
 
 static void pose_residual_norm(Problem *problem)

@@ -139,7 +139,7 @@ static const int32_t *third_sample(const Dataset *dataset, LoaderPlan plan, int6
            2 % plan.micro_batch_size * 64;
 }
 
-static void masks_change_with_the_step_but_not_in_scoring(void **state)
+static void masks_change_with_the_step_but_not_in_evaluation(void **state)
 {
     (void)state;
     const size_t size = 64 * sizeof(int32_t);
@@ -177,7 +177,7 @@ int main(void)
         FRESH_TEST(micro_batches_are_packed_alike_by_any_workers),
         FRESH_TEST(masks_follow_roberta),
         FRESH_TEST(special_tokens_within_text_are_never_chosen),
-        FRESH_TEST(masks_change_with_the_step_but_not_in_scoring),
+        FRESH_TEST(masks_change_with_the_step_but_not_in_evaluation),
         FRESH_TEST(a_prompt_names_its_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

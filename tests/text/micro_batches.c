@@ -1,7 +1,7 @@
 /* usage: dump_micro_batches RECIPE SPLIT [STEPS]
  *
- * Prints a JSON line for each sample of so many training steps, or of scoring the split: its step,
- * its ids as the model sees them, and the token that each must predict, or -100. */
+ * Prints a JSON line for each sample of so many training steps, or of evaluating the split: its
+ * step, its ids as the model sees them, and the token that each must predict, or -100. */
 #include "cli/recipe/recipe.h"
 #include "data/loader.h"
 #include "train/job/job.h"
@@ -28,7 +28,7 @@ static int32_t label_of(const void *batch, const BatchLayout *layout, int32_t ro
 
 static void print_micro_batch(const void *batch, const SampleFormat *format, int64_t samples)
 {
-    const MicroBatchPlace *place = batch;
+    const MicroBatchHeader *place = batch;
     LengthBuckets length_buckets = batch_length_buckets(format, samples);
     BatchLayout layout =
         batch_layout_at(format, samples, length_buckets.capacities[place->length_bucket]);
@@ -80,7 +80,7 @@ int main(int count, char **words)
     while (count >= 3 && split < SPLIT_COUNT && strcmp(words[2], split_names[split]) != 0)
         split++;
     if (count < 3 || count > 4 || split == SPLIT_COUNT) {
-        fprintf(stderr, "usage: dump_shards RECIPE train|valid|test [STEPS]\n");
+        fprintf(stderr, "usage: dump_micro_batches RECIPE train|valid|test [STEPS]\n");
         return 2;
     }
     static Job job = {.planning = true};
@@ -90,7 +90,7 @@ int main(int count, char **words)
                   job_place(&job, document, &error) && job_open(&job, &error) &&
                   dump(&job, split, words[3], &error);
     if (!dumped)
-        fprintf(stderr, "dump_shards: %s\n", error.message);
+        fprintf(stderr, "dump_micro_batches: %s\n", error.message);
     job_free(&job);
     return !dumped;
 }
