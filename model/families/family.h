@@ -76,8 +76,8 @@ typedef struct TransformersFamily {
     const char *positions_note;  /* optional: why they hold fewer tokens than that key says */
     const char *adjustable_keys; /* may differ from the config.json of trained weights */
     const FixedKey *fixed;
-    const char *const (
-        *attribute_map)[2];     /* optional: {setting, another key for it}, up to {NULL} */
+    /* Optional: {setting, another key for it in config.json}, up to {0}. */
+    const char *const (*attribute_map)[2];
     int64_t default_vocab_size; /* where neither the recipe nor a tokenizer tells */
     /* Its length is the most tokens that the positions hold. */
     TextFormat (*text_format)(const void *settings);

@@ -112,7 +112,7 @@ static const FixedKey fixed[] = {
     {"scale_attn_by_inverse_layer_idx", "false"},
     {"n_special", "0"},
     {"is_causal", "true"},
-    {NULL},
+    {0},
 };
 
 /* GPT2Config also takes its sizes under BERT's names, and those win. */
@@ -121,7 +121,7 @@ static const char *const attribute_map[][2] = {
     {"n_positions", "max_position_embeddings"},
     {"n_head", "num_attention_heads"},
     {"n_layer", "num_hidden_layers"},
-    {NULL},
+    {0},
 };
 
 static const TransformersFamily transformers = {

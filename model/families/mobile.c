@@ -279,12 +279,12 @@ static const char *describe(Arena *arena, const ModelSettings *model)
 static const TimmModel mobilenet_v2_models[] = {
     {"mobilenetv2_035", WIDTH(0.35)}, {"mobilenetv2_050", WIDTH(0.5)},
     {"mobilenetv2_075", WIDTH(0.75)}, {"mobilenetv2_100", WIDTH(1)},
-    {"mobilenetv2_140", WIDTH(1.4)},  {NULL},
+    {"mobilenetv2_140", WIDTH(1.4)},  {0},
 };
 
 static const TimmFamily mobilenet_v2_timm = {
     .models = mobilenet_v2_models,
-    .fixed = (const FixedKey[]){{"act_layer", "[\"relu6\"]"}, COMMON_FIXED_KEYS, {NULL}},
+    .fixed = (const FixedKey[]){{"act_layer", "[\"relu6\"]"}, COMMON_FIXED_KEYS, {0}},
     .shape_keys = "width",
     .first_conv = {"features.0.0", "conv_stem"},
     .head = {"classifier.1", "classifier"},
@@ -306,12 +306,12 @@ static const TimmModel mnasnet_models[] = {
     {"mnasnet_075", WIDTH(0.75)},
     {"mnasnet_100", WIDTH(1)},
     {"mnasnet_140", WIDTH(1.4)},
-    {NULL},
+    {0},
 };
 
 static const TimmFamily mnasnet_timm = {
     .models = mnasnet_models,
-    .fixed = (const FixedKey[]){{"act_layer", "[\"relu\"]"}, COMMON_FIXED_KEYS, {NULL}},
+    .fixed = (const FixedKey[]){{"act_layer", "[\"relu\"]"}, COMMON_FIXED_KEYS, {0}},
     .shape_keys = "width",
     .first_conv = {"layers.0", "conv_stem"},
     .head = {"classifier.1", "classifier"},

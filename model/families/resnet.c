@@ -147,7 +147,7 @@ static const TimmModel timm_models[] = {
     {"resnet18", &(const Resnet){.depth = DEPTH_18}},
     {"resnet34", &(const Resnet){.depth = DEPTH_34}},
     {"resnet50", &(const Resnet){.depth = DEPTH_50}},
-    {NULL},
+    {0},
 };
 
 static const FixedKey timm_fixed[] = {
@@ -156,7 +156,7 @@ static const FixedKey timm_fixed[] = {
     {"stem_type", "[\"\"]"},       {"replace_stem_pool", "[false]"},
     {"block_reduce_first", "[1]"}, {"down_kernel_size", "[1]"},
     {"avg_down", "[false]"},       {"channels", "[[64, 128, 256, 512]]"},
-    {"block_args", "[{}]"},        {NULL},
+    {"block_args", "[{}]"},        {0},
 };
 
 static const TimmFamily timm = {

@@ -154,7 +154,7 @@ static const TransformersFamily transformers = {
     .positions_note = ", as RoBERTa's start after the padding id",
     .adjustable_keys = "initializer_range num_hidden_layers hidden_dropout_prob "
                        "attention_probs_dropout_prob layer_norm_eps",
-    .fixed = (const FixedKey[]){{"is_causal", "false"}, {"is_decoder", "false"}, {NULL}},
+    .fixed = (const FixedKey[]){{"is_causal", "false"}, {"is_decoder", "false"}, {0}},
     .default_vocab_size = 50265,
     .text_format = text_format,
 };

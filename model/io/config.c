@@ -23,7 +23,7 @@ static const FixedKey common_fixed[] = {
     {"quantization_config", "null"},
     {"auto_map", "null"},
     {"transformers_weights", "\"model.safetensors\""},
-    {NULL},
+    {0},
 };
 
 static const char *const harmless[] = {

@@ -36,7 +36,7 @@ static const FixedKey common_fixed[] = {
     {"output_stride", "[32]"},
     {"norm_layer", "[\"batchnorm2d\", \"batchnorm\"]"},
     {"aa_layer", "[null]"},
-    {NULL},
+    {0},
 };
 
 static bool refuse_value(const char *key, const json_t *value, const char *complaint, Error *err)

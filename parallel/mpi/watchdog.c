@@ -27,13 +27,13 @@ typedef struct WatchdogMessage {
 } WatchdogMessage;
 
 static struct {
+    RankProgress own;
     const MpiModule *module;
     const ProcessGroup *group;
     const Member *members;
     int neighbour; /* the next rank on this host, whose process this one watches; or -1 */
     _Atomic double timeout_seconds;
 
-    RankProgress own;
     atomic_bool done;
     atomic_bool dismissed; /* all are done, and no message is under way */
     atomic_bool printed;   /* by another rank */

@@ -32,6 +32,7 @@ static void declare_tensors(const Tensor *tensors, int count)
             declare(tensors[i].data, shape_bytes(tensors[i].shape));
 }
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are the linker's
 __typeof__(launch_call) __real_launch_call, __wrap_launch_call;
 __typeof__(launch_scratch) __real_launch_scratch, __wrap_launch_scratch;
 __typeof__(launch_transient_scratch) __real_launch_transient_scratch,
@@ -58,3 +59,4 @@ void *__wrap_launch_transient_scratch(LaunchContext *context, size_t bytes)
 {
     return declare(__real_launch_transient_scratch(context, bytes), bytes);
 }
+// NOLINTEND(bugprone-reserved-identifier)
