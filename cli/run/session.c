@@ -23,7 +23,8 @@ void session_report_work(const char *message)
 
 static void abandon(const Error *failure)
 {
-    _exit(command_fail(failure));
+    error_report(failure);
+    _exit(error_status(failure));
 }
 
 bool session_place(Job *job, const char *recipe, const Arguments *arguments, ProcessGroup *group,
