@@ -88,9 +88,9 @@ static void prepare(Arena *arena)
     SOW(text, {0}, LITERAL("{@}"), LITERAL(MERGES),
         LITERAL("{\"mask_token\":{\"content\":\"<mask>\",\"lstrip\":false},\"bos_token\":\"<s>\","
                 "\"additional_special_tokens\":[\"<x>\"]}"),
-        LITERAL("{\"new\":263}"),
-        LITERAL(
-            "{\"add_prefix_space\":true,\"added_tokens_decoder\":{\"264\":{\"content\":\"éé\"}}}"));
+        LITERAL("{\"new\":263}"), LITERAL("{\"add_prefix_space\":true}"));
+    SOW(text, {0}, LITERAL("{@}"), LITERAL(MERGES), {0}, {0},
+        LITERAL("{\"added_tokens_decoder\":{\"263\":{\"content\":\"éé\"}}}"));
 }
 
 const Target tokenizer_target = {"tokenizer", prepare, run};
