@@ -13,7 +13,6 @@ typedef struct Loop {
     const Job *job;
     Run *run;
     Rank *rank;
-    bool is_rank_0;     /* it alone logs and writes files */
     Snapshot *snapshot; /* rank 0's, for checkpoints and validation; else NULL */
     Loader *loader;
     int64_t queued;           /* steps given to the device */
@@ -32,6 +31,12 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err);
 static bool rewind_to_repeat(Loop *loop, Error *err);
 static bool validate(Loop *loop, Error *err);
 static bool save_checkpoint(Loop *loop, Error *err);
+
+/* It alone logs and writes files. */
+static bool is_rank_0(const Loop *loop)
+{
+    return loop->snapshot;
+}
 
 static bool is_finished(const Loop *loop)
 {
@@ -106,7 +111,7 @@ static bool run_steps(Loop *loop, Error *err)
     Times times;
     if (!timer_gather_times(&times, rank->timer, err))
         return false;
-    if (loop->is_rank_0)
+    if (is_rank_0(loop))
         loop->run->observer.timed(loop->run->observer.context, &times);
     return true;
 }
@@ -163,7 +168,7 @@ static unsigned take_pending_signals(const Loop *loop)
 {
     double minutes = loop->job->recipe.train.checkpoint_minutes;
     bool is_never = !loop->job->checkpoint_every || minutes == SETTING_WORD;
-    bool is_timed = loop->is_rank_0 && !is_never;
+    bool is_timed = is_rank_0(loop) && !is_never;
     bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
     return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);
 }
@@ -209,7 +214,7 @@ static bool read_results(Loop *loop, int64_t until_step, Error *err)
         loop->clock = now;
         /* Steps that were already queued when one diverged do not count. */
         bool counts = !loop->state.diverged_step || loop->state.diverged_step == loop->state.steps;
-        if (!loop->is_rank_0 || !counts || loop->state.must_repeat)
+        if (!is_rank_0(loop) || !counts || loop->state.must_repeat)
             continue;
         /* A paused terminal or a full pipe holds this up for any time. */
         group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
@@ -250,7 +255,7 @@ static bool take_snapshot(Loop *loop, Error *err)
 {
     if (!rank_gather_weights(loop->rank, loop->snapshot, err))
         return false;
-    if (loop->is_rank_0) {
+    if (is_rank_0(loop)) {
         loop->snapshot->state = loop->state;
         group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
     }
@@ -266,7 +271,7 @@ static bool validate(Loop *loop, Error *err)
     if (evaluation.not_finite)
         loop->state.diverged_step = loop->queued;
     return take_snapshot(loop, err) &&
-           (!loop->is_rank_0 ||
+           (!is_rank_0(loop) ||
             observer->validated(observer->context, &evaluation, loop->snapshot, err));
 }
 
@@ -275,7 +280,7 @@ static bool save_checkpoint(Loop *loop, Error *err)
     const Observer *observer = &loop->run->observer;
     if (!rank_gather_optimizer_state(loop->rank, loop->snapshot, err) || !take_snapshot(loop, err))
         return false;
-    if (loop->is_rank_0 && !observer->checkpoint(observer->context, loop->snapshot, err))
+    if (is_rank_0(loop) && !observer->checkpoint(observer->context, loop->snapshot, err))
         return false;
     loop->saved_at = system_seconds();
     return true;
@@ -288,7 +293,7 @@ static bool report_trace_spans(Loop *loop, Error *err)
     int64_t count;
     if (!timer_gather_trace_spans(&trace_spans, &count, loop->rank->timer, err))
         return false;
-    if (loop->is_rank_0) {
+    if (is_rank_0(loop)) {
         group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
         observer->traced(observer->context, trace_spans, count);
     }
@@ -301,7 +306,7 @@ static bool report_profile(Loop *loop, Error *err)
     const Profile *profile;
     if (!profiler_finish(&profile, loop->rank->profiler, loop->queued, err))
         return false;
-    if (loop->is_rank_0) {
+    if (is_rank_0(loop)) {
         group_heartbeat(loop->rank->group, ACTIVITY_WATCHDOG_OFF);
         observer->profiled(observer->context, profile);
     }
@@ -311,10 +316,9 @@ static bool report_profile(Loop *loop, Error *err)
 bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
 {
     const Job *job = run->job;
-    Loop loop = {
-        job, run, rank, rank->group->rank == 0, .state = state, .saved_at = system_seconds()};
+    Loop loop = {job, run, rank, .state = state, .saved_at = system_seconds()};
     Snapshot view;
-    if (loop.is_rank_0) {
+    if (rank->group->rank == 0) {
         view = rank_borrow_snapshot(rank, run->snapshot);
         loop.snapshot = &view;
         group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF); /* it may write files */
@@ -335,7 +339,7 @@ bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
     if (!trained)
         return false;
 
-    if (loop.is_rank_0) {
+    if (is_rank_0(&loop)) {
         run->stop_signal = stop_signal(&loop);
         loop.snapshot = run->snapshot; /* the last weights must outlast the devices */
     }

@@ -28,6 +28,7 @@ typedef struct WatchdogMessage {
 
 static struct {
     RankProgress own;
+    RankProgress peers[MAX_RANKS]; /* for the watchdog's thread; each message is a heartbeat */
     const MpiModule *module;
     const ProcessGroup *group;
     const Member *members;
@@ -43,7 +44,6 @@ static struct {
     Error error;
 
     /* Only the watchdog's thread uses these. */
-    RankProgress peers[MAX_RANKS]; /* each message is a heartbeat */
     StallClock silence[MAX_RANKS];
     bool peer_is_done[MAX_RANKS];
     StallClock stall;
