@@ -31,11 +31,7 @@ static void describe_without_cuda(Facts *facts)
 }
 
 const Backend cuda_backend = {
-    .name = "cuda",
-    .device_noun = "GPU",
-    .first_device_name = "GPU 0",
-    .fast_precision_needs = "a GPU of compute capability 8.0 or more",
-    .self_test_caveat = "",
+    CUDA_BACKEND_NAMES,
     .probe = probe_without_cuda,
     .describe = describe_without_cuda,
 };

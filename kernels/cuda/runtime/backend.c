@@ -117,11 +117,7 @@ static bool cuda_poison(Device *device, void *memory, size_t bytes, Error *err)
 }
 
 const Backend cuda_backend = {
-    .name = "cuda",
-    .device_noun = "GPU",
-    .first_device_name = "GPU 0",
-    .fast_precision_needs = "a GPU of compute capability 8.0 or more",
-    .self_test_caveat = "",
+    CUDA_BACKEND_NAMES,
     .steps_in_flight = 2,
     .probe = probe_devices,
     .describe = cuda_describe,

@@ -7,3 +7,8 @@
 
 /* Starts the driver, if there is one, and counts its devices. Loads nothing else. */
 bool cuda_probe(DeviceProbe *probe, Error *err);
+
+/* Members of cuda_backend that are the same in builds with and without CUDA. */
+#define CUDA_BACKEND_NAMES                                              \
+    .name = "cuda", .device_noun = "GPU", .first_device_name = "GPU 0", \
+    .fast_precision_needs = "a GPU of compute capability 8.0 or more", .self_test_caveat = ""
