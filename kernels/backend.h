@@ -46,6 +46,9 @@ typedef struct Device {
     /* With the build, these two decide the bits of every result. */
     char model[128];     /* "NVIDIA H100 80GB HBM3, 132 SMs"; "x86-64 AVX2" */
     char libraries[256]; /* "oneDNN 2.6.3" */
+    /* Whether, for tensors of this type, they do not: all devices that say so give the same bits,
+     * whatever compiled them. */
+    bool portable_f32, portable_bf16;
     /* What those libraries have chosen for the programs so far, which should follow from them. */
     char engines[256];                 /* cuDNN's: "fprop:5,dgrad:58" */
     uint64_t algorithms;               /* a hash of every chosen algorithm, in order */
@@ -98,6 +101,9 @@ typedef struct Backend {
     /* Adds its devices and libraries, and each thing that it lacks. */
     void (*describe)(Facts *facts);
     bool (*open)(Device **device, int ordinal, Error *err);
+    /* NULL unless `devices_are_threads`. Gives the device this many threads in all, which changes
+     * no bit of any result. It opens with one. Belongs before the first `compile`. */
+    bool (*set_threads)(Device *device, int threads, Error *err);
     /* Frees the device's memory and programs too. Safe after any failure. */
     void (*close)(Device *device);
 
