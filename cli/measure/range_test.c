@@ -1,3 +1,4 @@
+#include "base/portable_math.h"
 #include "cli/measure/tuning.h"
 #include "cli/run/metrics.h"
 #include "cli/show/output.h"
@@ -70,7 +71,7 @@ bool range_test(RangeTest *test, Prober *prober, Error *err)
     int64_t affordable = prober_steps(prober, prober->own, 10 * prober->seconds) / STAGES;
     Stages stages = {.steps = larger(1, smaller(affordable, MOST_STAGE_STEPS))};
     double first_rate = optimizer_kind(&prober->job.recipe.optimizer)->range_test_start;
-    double factor = pow(10, (double)DECADES / STAGES);
+    double factor = portable_pow(10, (double)DECADES / STAGES);
     if (!run(&stages, prober, first_rate, factor, err))
         return false;
     int least = 0;
@@ -79,10 +80,10 @@ bool range_test(RangeTest *test, Prober *prober, Error *err)
             least = stage;
     *test = (RangeTest){STAGES * stages.steps,
                         first_rate,
-                        first_rate * pow(factor, STAGES - 1),
+                        first_rate * portable_pow(factor, STAGES - 1),
                         smoothed_loss(&stages, 0),
                         smoothed_loss(&stages, least),
-                        .rate_of_least = first_rate * pow(factor, least)};
+                        .rate_of_least = first_rate * portable_pow(factor, least)};
     if (test->least_loss < (1 - CLEAR_FALL) * test->first_loss)
         test->rate = test->rate_of_least / SAFETY;
     return true;

@@ -2,6 +2,7 @@
 
 #include "base/config/numeral.h"
 #include "base/os/extensions.h"
+#include "base/portable_math.h"
 #include "base/random.h"
 #include "cli/show/output.h"
 
@@ -85,7 +86,7 @@ bool draw_prepare(SweepAxis *axis, Error *err)
 
 static double between(double low, double high, bool logarithmic, double part)
 {
-    return logarithmic ? exp(log(low) * (1 - part) + log(high) * part)
+    return logarithmic ? portable_exp(portable_log(low) * (1 - part) + portable_log(high) * part)
                        : low * (1 - part) + high * part;
 }
 
@@ -101,9 +102,11 @@ static double draw_number(const Interval *interval, double part)
         return round_to_digits(floor(multiple + 0.5) * interval->multiple_of, MOST_DIGITS);
     }
     /* Few enough digits to read and type, yet enough for a thousand values within the range. */
-    double narrowness = fmax(ceil(log10(fmax(fabs(low), fabs(high)) / (high - low))), 0);
-    double value = round_to_digits(between(low, high, interval->logarithmic, part),
-                                   (int)fmin(FEWEST_DIGITS + narrowness, MOST_DIGITS));
+    double narrowness = fmax(fabs(low), fabs(high)) / (high - low);
+    int digits = FEWEST_DIGITS;
+    while (digits < MOST_DIGITS && portable_pow(10, digits - FEWEST_DIGITS) < narrowness)
+        digits++;
+    double value = round_to_digits(between(low, high, interval->logarithmic, part), digits);
     return fmin(fmax(value, low), high);
 }
 

@@ -1,5 +1,7 @@
 #include "data/augment/patch.h"
 
+#include "base/portable_math.h"
+
 #include <math.h>
 
 static bool check_interval(const Origin *origin, const char *key, Numbers numbers, Error *err)
@@ -24,7 +26,8 @@ bool patch_attempt(Patch *patch, ImageSize image, Numbers scale, Numbers ratio, 
     RandomWords drawn = rng_next(rng);
     double area = (double)(image.height * image.width) *
                   between(scale.values[0], scale.values[1], drawn.word[0]);
-    double aspect = exp(between(log(ratio.values[0]), log(ratio.values[1]), drawn.word[1]));
+    double aspect = portable_exp(
+        between(portable_log(ratio.values[0]), portable_log(ratio.values[1]), drawn.word[1]));
     int64_t height = llrint(sqrt(area / aspect));
     int64_t width = llrint(sqrt(area * aspect));
     if (height < 1 || height > image.height || width < 1 || width > image.width)

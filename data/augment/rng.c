@@ -1,5 +1,7 @@
 #include "data/augment/rng.h"
 
+#include "base/portable_math.h"
+
 #include <math.h>
 
 RandomWords rng_next(Rng *rng)
@@ -15,12 +17,15 @@ static double log_gamma_draw(Rng *rng, double alpha)
     double d = alpha + 2.0 / 3;
     for (;;) {
         RandomWords drawn = rng_next(rng);
-        double normal =
-            sqrt(-2 * log(random_unit(drawn.word[0]))) * cos(2 * M_PI * random_unit(drawn.word[1]));
+        double radius = sqrt(-2 * portable_log(random_unit(drawn.word[0])));
+        double normal = radius * portable_cos(2 * M_PI * random_unit(drawn.word[1]));
         double root = 1 + normal / sqrt(9 * d);
         double v = root * root * root;
-        if (v > 0 && log(random_unit(drawn.word[2])) < normal * normal / 2 + d * (1 - v + log(v)))
-            return log(d * v) + log(random_unit(drawn.word[3])) / alpha;
+        if (v <= 0)
+            continue;
+        double log_acceptance = normal * normal / 2 + d * (1 - v + portable_log(v));
+        if (portable_log(random_unit(drawn.word[2])) < log_acceptance)
+            return portable_log(d * v) + portable_log(random_unit(drawn.word[3])) / alpha;
     }
 }
 
@@ -28,5 +33,5 @@ double rng_beta(Rng *rng, double alpha)
 {
     double own = log_gamma_draw(rng, alpha);
     double other = log_gamma_draw(rng, alpha);
-    return 1 / (1 + exp(other - own));
+    return 1 / (1 + portable_exp(other - own));
 }

@@ -2,6 +2,7 @@
  * any thread may draw it. */
 #include "base/os/parallel_for.h"
 #include "base/os/system.h"
+#include "base/portable_math.h"
 #include "base/random.h"
 #include "model/io/snapshot.h"
 
@@ -26,7 +27,7 @@ typedef struct Drawing {
 
 static UnitVector direction_of(double turns)
 {
-    return (UnitVector){cos(2 * M_PI * turns), sin(2 * M_PI * turns)};
+    return (UnitVector){portable_cos(2 * M_PI * turns), portable_sin(2 * M_PI * turns)};
 }
 
 /* Within 2^-48 of direction_of(random_unit(word)), in a tenth of the time. */
@@ -44,7 +45,7 @@ static UnitVector estimate_direction(const Drawing *drawing, uint32_t word)
 static void draw_normal_pair(float pair[2], const Drawing *drawing, const uint32_t words[2],
                              Initializer init)
 {
-    double radius = sqrt(-2 * log(random_unit(words[0])));
+    double radius = sqrt(-2 * portable_log(random_unit(words[0])));
     double margin = 0x1p-45 * (fabs(init.centre) + fabs(init.spread) * radius);
     UnitVector direction = estimate_direction(drawing, words[1]);
     double x = init.centre + init.spread * (radius * direction.cosine);

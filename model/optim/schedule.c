@@ -1,5 +1,7 @@
 #include "model/optim/schedule.h"
 
+#include "base/portable_math.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -142,7 +144,8 @@ static double decay(const Schedule *schedule, int64_t step)
         return left;
     double progress = (double)(step - schedule->warmup_steps) /
                       (double)(schedule->steps - schedule->warmup_steps);
-    left = settings->schedule == SCHEDULE_LINEAR ? 1 - progress : (1 + cos(M_PI * progress)) / 2;
+    left = settings->schedule == SCHEDULE_LINEAR ? 1 - progress
+                                                 : (1 + portable_cos(M_PI * progress)) / 2;
     return settings->final_fraction + (1 - settings->final_fraction) * left;
 }
 

@@ -86,7 +86,7 @@ static bool measure_flops(double *flops, PeakBench *bench, Precision precision, 
             call.parameters = &forms[form];
             if (!time_best(&seconds, bench, call, TRIAL_SECONDS, err))
                 return false;
-            *flops = fmax(*flops, 2 * pow((double)side, 3) / seconds);
+            *flops = fmax(*flops, 2 * (double)(side * side * side) / seconds);
         }
     }
     return true;

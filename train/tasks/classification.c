@@ -1,5 +1,6 @@
 /* One class for each sample, by the cross-entropy of the logits. */
 #include "base/config/numeral.h"
+#include "base/portable_math.h"
 #include "train/job/job.h"
 #include "train/tasks/loss.h"
 
@@ -115,7 +116,7 @@ static int predict(PredictionColumn **fields, Arena *arena, const Signature *sig
         best = logits[c] > logits[best] ? c : best;
     double sum = 0;
     for (int64_t c = 0; c < signature->outputs; c++)
-        sum += exp((double)logits[c] - logits[best]);
+        sum += portable_exp((double)logits[c] - logits[best]);
     const PredictionColumn made[] = {
         {"class", PREDICTED_TEXT, .text = class_name(arena, signature, best)},
         {"label", PREDICTED_INDEX, .number = (double)best},

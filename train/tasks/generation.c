@@ -1,5 +1,6 @@
 #include "train/tasks/generation.h"
 
+#include "base/portable_math.h"
 #include "base/random.h"
 
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static void sort_candidates(const Generator *generator)
     qsort(ranked, generator->vocabulary, sizeof *ranked, compare_likelier_first);
     double sum = 0;
     for (int64_t i = 0; i < generator->vocabulary; i++)
-        sum += ranked[i].probability = exp((double)ranked[i].logit - ranked[0].logit);
+        sum += ranked[i].probability = portable_exp((double)ranked[i].logit - ranked[0].logit);
     for (int64_t i = 0; i < generator->vocabulary; i++)
         ranked[i].probability /= sum;
 }
@@ -40,7 +41,7 @@ static int32_t choose(const Generator *generator, int64_t position)
             RandomWords drawn =
                 random_words(generator->rank->job->recipe.seed, random_stream(PURPOSE_SAMPLING, 0),
                              (uint32_t)position, request->number, id);
-            score -= request->temperature * log(-log(random_unit(drawn.word[0])));
+            score -= request->temperature * portable_log(-portable_log(random_unit(drawn.word[0])));
         }
         if (score > best_score) {
             best = id;

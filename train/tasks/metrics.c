@@ -1,8 +1,7 @@
 #include "train/tasks/metrics.h"
 
+#include "base/portable_math.h"
 #include "kernels/kernels.h"
-
-#include <math.h>
 
 #define ROW(name) &name##_metric,
 #define NAME(name) #name,
@@ -72,7 +71,7 @@ const Metric top5_accuracy_metric = {
 
 static double perplexity(const Totals *totals)
 {
-    return exp(totals->loss);
+    return portable_exp(totals->loss);
 }
 
 static bool is_unsmoothed(const Totals *totals)
