@@ -3,6 +3,8 @@
 #include "base/portable_math.h"
 #include "kernels/kernels.h"
 
+#include <math.h>
+
 #define ROW(name) &name##_metric,
 #define NAME(name) #name,
 const Metric *const all_metrics[] = {METRICS(ROW) NULL};
