@@ -84,7 +84,7 @@ typedef struct DataSettings {
     bool shuffle;
     Variants augment;
     Normalize normalize;
-    int64_t workers; /* per host; SETTING_WORD for auto */
+    int64_t workers; /* per host; SETTING_AUTO for auto */
 } DataSettings;
 
 extern const Section data_section;

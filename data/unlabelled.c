@@ -1,8 +1,8 @@
 /* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
 #include "data/dataset_private.h"
 #include "data/sources/array_pair.h"
-#include "data/sources/framing.h"
 #include "data/sources/image_list.h"
+#include "data/sources/resize.h"
 
 #include <errno.h>
 #include <inttypes.h>

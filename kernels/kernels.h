@@ -53,7 +53,7 @@
     X(ACCUMULATE, accumulate)                         \
     X(ADD_STATS, add_stats)                           \
     X(OVERFLOW_CHECK, overflow_check)                 \
-    X(UNSCALE, unscale)                               \
+    X(DEQUANTIZE, dequantize)                         \
     X(CLIP, clip)                                     \
     X(SGD, sgd)                                       \
     X(ADAMW, adamw)                                   \
@@ -208,13 +208,13 @@ typedef struct TransposeParameters {
  * may be logits. */
 enum { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_WEIGHT, METRIC_COUNT };
 
-/* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], partners? [N] i32, shares? [N]
+/* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], labels_b? [N] i32, lambdas? [N]
  *     -> metrics [METRIC_COUNT], dlogits?.
  * PyTorch's formula. With s = label_smoothing, and w = 1 where there are no weights,
  *     loss(label) = -(1 - s) w[label] log p[label] - s / C * sum over c of w[c] log p[c].
- * A row adds loss(label) to LOSS and w[label] to WEIGHT. With partners (which come with shares, and
- * are classes wherever the label is), it adds `share` of those and 1 - share of its partner's. It
- * adds 1 to TARGETS, and 1 to CORRECT if its first largest logit is the label's.
+ * A row adds loss(label) to LOSS and w[label] to WEIGHT. Under mixup or CutMix it adds `lambda` of
+ * those, and 1 - lambda of label_b's, which is a class wherever the label is.
+ * It adds 1 to TARGETS, and 1 to CORRECT if its first largest logit is the label's.
  *
  * squared_error: logits [N, C], labels [N] i32, values [N, C] -> metrics, dlogits?. A row adds the
  * mean of (logits - values)^2 to LOSS, and 1 to TARGETS and to WEIGHT. It takes no smoothing. */

@@ -36,7 +36,7 @@ int64_t call_bytes(const Call *call)
         in[0] = covered_bytes(call->in[0], call->out[0].shape, call->parameters);
     if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
         in[1] = covered_bytes(call->in[1], call->in[0].shape, call->parameters);
-    if (call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_UNSCALE)
+    if (call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_DEQUANTIZE)
         in[0] = in[0] ? in[0] / call->in[0].shape.dims[1] * shape_elements(call->out[0].shape) : 0;
     if (call->kernel == KERNEL_GATHER)
         in[0] = smaller(in[0], out[0]);

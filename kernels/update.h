@@ -100,10 +100,10 @@ typedef struct OverflowCheckParameters {
     double nominal_targets;
 } OverflowCheckParameters;
 
-/* unscale: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK] f64,
- * step_stats. It takes OverflowCheckParameters, and step_stats whose statistics are those of the
- * whole step. Any gradients are first added as by accumulate, but that total is not stored. Then
- * gradient = (float)((double)total * step_scale), which may take the place of one of the
+/* dequantize: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK]
+ * f64, step_stats. It takes OverflowCheckParameters, and step_stats whose statistics are those of
+ * the whole step. Any gradients are first added as by accumulate, but that total is not stored.
+ * Then gradient = (float)((double)total * step_scale), which may take the place of one of the
  * micro-batches', and `squared_norms` holds each chunk's squared norm. A chunk's results do not
  * depend on where in the vector it lies, here or in the optimizers. `lengths`, `squared_norms`,
  * `decays` and `trust` are slices of longer vectors, aligned only to their element.

@@ -74,7 +74,7 @@ static bool build_forward(Builder *builder, Error *err)
                                "its %" PRId64 " outputs are past the limit of %d; give it one for "
                                "each class",
                                outputs, MAX_COLUMNS);
-    builder->model->signature.outputs = outputs;
+    builder->model->meta.outputs = outputs;
     /* A tied head's matmul is the task's to build, so it stays in the scope of the head. */
     if (!output.embedding)
         graph->scope = "loss";
@@ -145,7 +145,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
     *model = (Model){
         .batch = batch_layout(&request->format, request->micro_batch_size),
         .format = request->format,
-        .signature = request->signature,
+        .meta = request->meta,
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,

@@ -3,7 +3,7 @@
 
 #include "model/families/family.h"
 #include "model/graph/graph.h"
-#include "model/io/signature.h"
+#include "model/io/weights_meta.h"
 #include "model/settings.h"
 
 enum { LOSS_CROSS_ENTROPY, LOSS_MSE };
@@ -71,7 +71,7 @@ typedef struct Constant {
 typedef struct Model {
     BatchLayout batch;
     SampleFormat format;
-    Signature signature;
+    WeightsMeta meta;
     /* A graph for each length bucket. They differ only in their shapes. */
     LengthBuckets length_buckets;
     Graph **training; /* NULL when predicting */
@@ -109,7 +109,7 @@ typedef struct ModelRequest {
     bool predicting; /* there are no targets, and so no loss and no training */
 
     SampleFormat format;
-    Signature signature; /* all but `outputs` */
+    WeightsMeta meta; /* all but `outputs` */
     int64_t classes;
     const int64_t *class_samples;
 

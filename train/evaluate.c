@@ -22,9 +22,10 @@ static bool visit_micro_batches(Rank *rank, Split split, bool (*after)(Rank *, v
         return false;
     bool visited = true;
     for (int64_t i = 0; visited && i < plan.micro_batches.count; i++)
-        visited = rank_feed_micro_batch(rank, loader, err) &&
-                  routine_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
-                  after(rank, context, err);
+        visited =
+            rank_feed_micro_batch(rank, loader, err) &&
+            profiled_program_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
+            after(rank, context, err);
     loader_free(loader);
     return visited;
 }
@@ -61,8 +62,8 @@ static void read_evaluation(Evaluation *evaluation, const StepStats *stats, cons
         return;
     totals->top5_correct = exact_value(&sums[CLASS_SCORES]);
     const ExactSum *correct = &sums[CLASS_SCORES + 1];
-    const ExactSum *all = correct + model->signature.outputs;
-    for (int64_t c = 0; evaluation->classes && c < model->signature.outputs; c++)
+    const ExactSum *all = correct + model->meta.outputs;
+    for (int64_t c = 0; evaluation->classes && c < model->meta.outputs; c++)
         evaluation->classes[c] =
             (ClassCounts){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
 }
@@ -111,7 +112,7 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;
     for (int64_t i = 0; i < smaller(left, job->recipe.batch.micro); i++)
         prediction->report(prediction->context, prediction->reported++,
-                           prediction->outputs + i * job->model.signature.outputs);
+                           prediction->outputs + i * job->model.meta.outputs);
     return true;
 }
 
@@ -132,10 +133,11 @@ bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, E
     if (!batch)
         return fail_memory(err, "no memory for a prompt");
     prompt_fill(batch, &model->format, tokens, row);
-    bool predicted = rank_upload_micro_batch(rank, batch, err) &&
-                     routine_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
-                     rank->backend->download(rank->device, logits, rank->memory.stats,
-                                             model->eval_outputs * sizeof *logits, err);
+    bool predicted =
+        rank_upload_micro_batch(rank, batch, err) &&
+        profiled_program_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
+        rank->backend->download(rank->device, logits, rank->memory.stats,
+                                model->eval_outputs * sizeof *logits, err);
     free(batch);
     return predicted;
 }

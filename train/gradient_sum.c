@@ -1,18 +1,18 @@
 /* This file orders the work. The arithmetic is in two kernels of kernels/update.h: `accumulate`
- * adds gradients to a fixed-point sum, and `unscale` turns that sum back into floats. */
+ * adds gradients to a fixed-point sum, and `dequantize` turns that sum back into floats. */
 #include "train/gradient_sum.h"
 
 /* Message passing: each device adds up its own micro-batches, and the transport (NCCL, MPI, or host
  * memory between GPUs) carries the sums and the weights. */
 
-static bool reduce_bucket(Rank *rank, const BucketRoutines *bucket, Error *err)
+static bool reduce_bucket(Rank *rank, const BucketPrograms *bucket, Error *err)
 {
     Range part = {bucket->chunks.first * CHUNK, bucket->chunks.count * CHUNK};
     return rank->comm->transport->reduce(rank->comm, rank->buffers[BUFFER_SUM],
                                          rank->own_chunks.count * CHUNK, part, err);
 }
 
-static bool message_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
+static bool message_accumulate(Rank *rank, const BucketPrograms *bucket, Round round, Error *err)
 {
     if (round.index == round.own_count) /* this rank has no micro-batch in the last round */
         return true;
@@ -24,7 +24,7 @@ static bool message_accumulate(Rank *rank, const BucketRoutines *bucket, Round r
 }
 
 /* Each weight travels in the type that graphs read it in. */
-static bool message_all_gather(Rank *rank, const PhaseRoutine *phase, Error *err)
+static bool message_all_gather(Rank *rank, const PhaseProgram *phase, Error *err)
 {
     const Job *job = rank->job;
     const UpdateMemory *memory = &rank->memory;
@@ -62,10 +62,10 @@ static bool message_reduce_scatter(Rank *rank, Error *err)
         if (!begin_reduction(rank, err) || !reduce_bucket(rank, &rank->gradient_buckets[0], err))
             return false;
     }
-    const PhaseRoutine *unscale = &rank->phases[0];
-    if (!rank_time(rank, TIME_UPDATE, err) || !rank_run(rank, &unscale->routine, err))
+    const PhaseProgram *dequantize = &rank->phases[0];
+    if (!rank_time(rank, TIME_UPDATE, err) || !rank_run(rank, &dequantize->program, err))
         return false;
-    return message_all_gather(rank, unscale, err);
+    return message_all_gather(rank, dequantize, err);
 }
 
 /* Shared memory: the owner of a slice reads every rank's gradients where the backward pass left
@@ -76,9 +76,9 @@ static bool barrier(Rank *rank, Error *err)
     return rank_time_parallel(rank, TIME_WAITING, err) && group_barrier(rank->group, err);
 }
 
-static bool shared_accumulate(Rank *rank, const BucketRoutines *bucket, Round round, Error *err)
+static bool shared_accumulate(Rank *rank, const BucketPrograms *bucket, Round round, Error *err)
 {
-    /* `unscale` adds the last round as it converts to floats, so that sum is never stored. */
+    /* `dequantize` adds the last round as it converts to floats, so that sum is never stored. */
     if (round.index == round.count - 1)
         return true;
     if (!barrier(rank, err) || !rank_time_parallel(rank, TIME_COMMUNICATION, err))
@@ -86,26 +86,26 @@ static bool shared_accumulate(Rank *rank, const BucketRoutines *bucket, Round ro
     return rank_run(rank, &bucket->accumulate[round.index == 0], err) && barrier(rank, err);
 }
 
-/* Two all-reduces, which are also the barriers: target counts before unscaling, and then the
+/* Two all-reduces, which are also the barriers: target counts before dequantizing, and then the
  * gradients' exponents for the overflow check. */
 static bool shared_reduce_scatter(Rank *rank, Error *err)
 {
-    const Routine *unscale = &rank->phases[0].routine;
+    const ProfiledProgram *dequantize = &rank->phases[0].program;
     int64_t cut = offsetof(StepStats, pending_signals);
     int64_t end = step_stats_bytes(rank->job->model.stat_count);
     if (!rank_upload_counts(rank, err))
         return false;
     if (rank->group->size == 1)
-        return rank_time(rank, TIME_UPDATE, err) && rank_run(rank, unscale, err);
+        return rank_time(rank, TIME_UPDATE, err) && rank_run(rank, dequantize, err);
     if (!rank_time(rank, TIME_WAITING, err) || !rank_all_reduce_stats(rank, cut, end, err))
         return false;
-    if (!rank_time(rank, TIME_COMMUNICATION, err) || !rank_run(rank, unscale, err))
+    if (!rank_time(rank, TIME_COMMUNICATION, err) || !rank_run(rank, dequantize, err))
         return false;
     return profiler_begin_reduction(rank->profiler, err) &&
            rank_all_reduce_stats(rank, 0, cut, err);
 }
 
-static bool shared_all_gather(Rank *rank, const PhaseRoutine *phase, Error *err)
+static bool shared_all_gather(Rank *rank, const PhaseProgram *phase, Error *err)
 {
     (void)phase;
     return barrier(rank, err);

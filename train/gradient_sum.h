@@ -14,12 +14,12 @@ typedef struct Round {
 /* What differs between ranks that share memory and ranks that pass messages. */
 typedef struct GradientSum {
     /* Adds a round's gradients of one bucket to the integer sum. */
-    bool (*accumulate)(Rank *rank, const BucketRoutines *bucket, Round round, Error *err);
-    /* Sums over the ranks and unscales, which leaves each rank its slice of the mean gradient. Also
-     * all-reduces the step statistics. */
+    bool (*accumulate)(Rank *rank, const BucketPrograms *bucket, Round round, Error *err);
+    /* Sums over the ranks and dequantizes, which leaves each rank its slice of the mean gradient.
+     * Also all-reduces the step statistics. */
     bool (*reduce_scatter)(Rank *rank, Error *err);
     /* Lets every rank see what a phase of the update wrote: squared norms, or the new weights. */
-    bool (*all_gather)(Rank *rank, const PhaseRoutine *phase, Error *err);
+    bool (*all_gather)(Rank *rank, const PhaseProgram *phase, Error *err);
 } GradientSum;
 
 const GradientSum *gradient_sum_for(const Job *job);

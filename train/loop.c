@@ -134,8 +134,9 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
             return false;
         /* Forward and backward, cut where a bucket of gradients is complete. */
         for (int b = 0; b < rank->bucket_count; b++) {
-            const BucketRoutines *bucket = &rank->gradient_buckets[b];
-            const Routine *forward_backward = &bucket->forward_backward[rank->length_bucket];
+            const BucketPrograms *bucket = &rank->gradient_buckets[b];
+            const ProfiledProgram *forward_backward =
+                &bucket->forward_backward[rank->length_bucket];
             if (has_micro_batch && !rank_run(rank, forward_backward, err))
                 return false;
             if (!sum->accumulate(rank, bucket, round, err))
@@ -149,8 +150,8 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
 
     /* Clipping and optimizer.step(), on that slice. Phase 0 was the end of the sum. */
     for (int i = 1; i < rank->phase_count; i++) {
-        const PhaseRoutine *phase = &rank->phases[i];
-        if (!rank_time_parallel(rank, TIME_UPDATE, err) || !rank_run(rank, &phase->routine, err))
+        const PhaseProgram *phase = &rank->phases[i];
+        if (!rank_time_parallel(rank, TIME_UPDATE, err) || !rank_run(rank, &phase->program, err))
             return false;
         if (!sum->all_gather(rank, phase, err))
             return false;
@@ -167,7 +168,7 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
 static unsigned take_pending_signals(const Loop *loop)
 {
     double minutes = loop->job->recipe.train.checkpoint_minutes;
-    bool is_never = !loop->job->checkpoint_every || minutes == SETTING_WORD;
+    bool is_never = !loop->job->checkpoint_every || minutes == SETTING_NEVER;
     bool is_timed = is_rank_0(loop) && !is_never;
     bool is_late = is_timed && system_seconds() - loop->saved_at >= 60 * minutes;
     return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);

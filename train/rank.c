@@ -13,8 +13,8 @@ static bool upload_buffer(Rank *rank, int buffer, const void *contents, Error *e
 }
 
 /* The nodes of one of `graphs`, and then `last` if given. */
-static bool compile_nodes(Routine *routine, Rank *rank, Graph *const *graphs, int length_bucket,
-                          Range nodes, const Call *last, Error *err)
+static bool compile_nodes(ProfiledProgram *program, Rank *rank, Graph *const *graphs,
+                          int length_bucket, Range nodes, const Call *last, Error *err)
 {
     Profiler *profiler = graphs == rank->job->model.training ? rank->profiler : NULL;
     Arena scratch = {0};
@@ -23,7 +23,7 @@ static bool compile_nodes(Routine *routine, Rank *rank, Graph *const *graphs, in
     if (last)
         calls[count++] = *last;
     bool compiled =
-        routine_compile(routine, profiler, rank->device, length_bucket, calls, count, err);
+        profiled_program_compile(program, profiler, rank->device, length_bucket, calls, count, err);
     arena_free(&scratch);
     return compiled;
 }
@@ -65,14 +65,14 @@ static Addends last_addends(const Rank *rank)
     return shared_addends(rank, (micro_batches - 1) % rank->group->size + 1);
 }
 
-static bool prepare_accumulating(BucketRoutines *bucket, Rank *rank, Error *err)
+static bool prepare_accumulating(BucketPrograms *bucket, Rank *rank, Error *err)
 {
     Addends addends = buffers_share_gradients(rank->job) ? shared_addends(rank, rank->group->size)
                                                          : own_addends(rank, bucket->chunks, 1);
     for (int first = 0; first < 2; first++) {
         Call call = update_accumulate_call(&rank->memory, &rank->job->model, addends, first);
-        if (!routine_compile(&bucket->accumulate[first], rank->profiler, rank->device, 0, &call, 1,
-                             err))
+        if (!profiled_program_compile(&bucket->accumulate[first], rank->profiler, rank->device, 0,
+                                      &call, 1, err))
             return false;
     }
     return true;
@@ -87,7 +87,7 @@ static bool prepare_pass(Rank *rank, Error *err)
         buckets_cut(buckets, model, rank->own_chunks.count * rank->group->size, most);
     Call step_stats = update_step_stats_call(&rank->memory, model->stat_count);
     for (int b = 0; b < rank->bucket_count; b++) {
-        BucketRoutines *programs = &rank->gradient_buckets[b];
+        BucketPrograms *programs = &rank->gradient_buckets[b];
         programs->chunks = buckets[b].chunks;
         for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
             if (!compile_nodes(&programs->forward_backward[length_bucket], rank, model->training,
@@ -117,8 +117,8 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
     for (int i = 0; i < rank->phase_count; i++) {
         rank->phases[i].squared_norms = phases[i].squared_norms;
         rank->phases[i].squared_norms_per_chunk = phases[i].squared_norms_per_chunk;
-        if (!routine_compile(&rank->phases[i].routine, rank->profiler, rank->device, 0,
-                             phases[i].calls, phases[i].count, err))
+        if (!profiled_program_compile(&rank->phases[i].program, rank->profiler, rank->device, 0,
+                                      phases[i].calls, phases[i].count, err))
             return false;
     }
     return true;

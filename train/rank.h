@@ -7,20 +7,20 @@
 #include "train/buffers.h"
 #include "train/profile/profiler.h"
 
-/* The part of the training pass that completes one bucket of gradients, as in DDP. A Routine is a
- * compiled list of kernel calls, and a chunk is CHUNK elements of the flat vector of weights. */
-typedef struct BucketRoutines {
+/* The part of the training pass that completes one bucket of gradients, as in DDP. A chunk
+ * is CHUNK elements of the flat vector of weights. */
+typedef struct BucketPrograms {
     Range chunks;
-    Routine forward_backward[MAX_LENGTH_BUCKETS];
-    Routine accumulate[2]; /* [0] adds to the integer sum, and [1] starts it */
-} BucketRoutines;
+    ProfiledProgram forward_backward[MAX_LENGTH_BUCKETS];
+    ProfiledProgram accumulate[2]; /* [0] adds to the integer sum, and [1] starts it */
+} BucketPrograms;
 
 /* An UpdatePhase, compiled. */
-typedef struct PhaseRoutine {
-    Routine routine;
+typedef struct PhaseProgram {
+    ProfiledProgram program;
     double *squared_norms;
     int squared_norms_per_chunk;
-} PhaseRoutine;
+} PhaseProgram;
 
 typedef struct Rank {
     const Job *job;
@@ -40,10 +40,10 @@ typedef struct Rank {
     Counts counts;       /* of the micro-batches fed since the step statistics were cleared */
     int length_bucket;   /* of the micro-batch fed last */
 
-    Routine evaluation[MAX_LENGTH_BUCKETS];
-    BucketRoutines gradient_buckets[MAX_BUCKETS];
+    ProfiledProgram evaluation[MAX_LENGTH_BUCKETS];
+    BucketPrograms gradient_buckets[MAX_BUCKETS];
     int bucket_count;
-    PhaseRoutine phases[MAX_PHASES];
+    PhaseProgram phases[MAX_PHASES];
     int phase_count;
 } Rank;
 
@@ -81,7 +81,7 @@ bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_by
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
 
 /* Not collective. rank_feed_* upload the loader's next micro-batch; rank_feed_training times it. */
-bool rank_run(Rank *rank, const Routine *routine, Error *err);
+bool rank_run(Rank *rank, const ProfiledProgram *program, Error *err);
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
 bool rank_feed_training(Rank *rank, Loader *loader, Error *err);

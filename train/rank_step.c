@@ -13,9 +13,9 @@ bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *
     return loader_new(loader, job->dataset, plan, err);
 }
 
-bool rank_run(Rank *rank, const Routine *routine, Error *err)
+bool rank_run(Rank *rank, const ProfiledProgram *program, Error *err)
 {
-    return routine_run(routine, rank->profiler, rank->device, err);
+    return profiled_program_run(program, rank->profiler, rank->device, err);
 }
 
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err)

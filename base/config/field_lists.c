@@ -76,7 +76,7 @@ static bool read_numbers(void *member, const Field *field, const Item *item, con
 {
     Numbers *numbers = member;
     if (field_is_word(field, item)) {
-        numbers->count = SETTING_WORD;
+        numbers->count = SETTING_KEYWORD;
         return true;
     }
     numbers->values = field_read_list(&numbers->count, &field_number, sizeof(double), field, item,
@@ -87,7 +87,7 @@ static bool read_numbers(void *member, const Field *field, const Item *item, con
 static Item *write_numbers(const void *member, const Field *field, Arena *arena)
 {
     const Numbers *numbers = member;
-    if (numbers->count == SETTING_WORD)
+    if (numbers->count == SETTING_KEYWORD)
         return item_word(arena, field->word);
     if (numbers->count == 1)
         return field_number.write(numbers->values, field, arena);

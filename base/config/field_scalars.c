@@ -67,7 +67,7 @@ static bool read_integer(void *member, const Field *field, const Item *item, con
     (void)arena;
     Numeral numeral;
     if (field_is_word(field, item)) {
-        *(int64_t *)member = SETTING_WORD;
+        *(int64_t *)member = SETTING_KEYWORD;
         return true;
     }
     if (item->kind != ITEM_SCALAR || !numeral_parse(&numeral, item->text) || !numeral.whole)
@@ -84,7 +84,7 @@ static bool read_integer(void *member, const Field *field, const Item *item, con
 static Item *write_integer(const void *member, const Field *field, Arena *arena)
 {
     int64_t value = *(const int64_t *)member;
-    if (field->word && value == SETTING_WORD)
+    if (field->word && value == SETTING_KEYWORD)
         return item_word(arena, field->word);
     return item_scalar(arena, arena_format(arena, "%" PRId64, value));
 }
@@ -95,7 +95,7 @@ static bool read_number(void *member, const Field *field, const Item *item, cons
     (void)arena;
     Numeral numeral;
     if (field_is_word(field, item)) {
-        *(double *)member = SETTING_WORD;
+        *(double *)member = SETTING_KEYWORD;
         return true;
     }
     if (item->kind != ITEM_SCALAR || !numeral_parse(&numeral, item->text))
@@ -110,7 +110,7 @@ static bool read_number(void *member, const Field *field, const Item *item, cons
 static Item *write_number(const void *member, const Field *field, Arena *arena)
 {
     double value = *(const double *)member;
-    if (field->word && value == SETTING_WORD)
+    if (field->word && value == SETTING_KEYWORD)
         return item_word(arena, field->word);
     return item_scalar(arena, numeral_text(value).text);
 }

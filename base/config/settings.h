@@ -33,7 +33,7 @@ typedef struct Pair {
     int64_t width;
 } Pair;
 
-/* `0.5` or `[0.5, 0.4]`. The field's `word` gives a count of SETTING_WORD. */
+/* `0.5` or `[0.5, 0.4]`. The field's `word` gives a count of SETTING_KEYWORD. */
 typedef struct Numbers {
     int count;
     double *values;
@@ -66,7 +66,7 @@ typedef struct Durations {
     Duration *values;
 } Durations;
 
-/* `auto` (count is SETTING_WORD), a count (ordinals is NULL) or a list such as `[0, 2]`. */
+/* `auto` (count is SETTING_AUTO), a count (ordinals is NULL) or a list such as `[0, 2]`. */
 typedef struct Ordinals {
     int64_t count;
     int64_t *ordinals;
@@ -83,8 +83,11 @@ typedef struct Variants {
     Variant *values;
 } Variants;
 
-/* What an int64_t or a double holds when the recipe gives the field's `word`. */
-enum { SETTING_WORD = -1 };
+/* What an int64_t or a double holds when the recipe gives the field's `word`, such as `auto`. */
+enum { SETTING_KEYWORD = -1 };
+#define SETTING_AUTO SETTING_KEYWORD
+#define SETTING_NEVER SETTING_KEYWORD
+#define SETTING_BALANCED SETTING_KEYWORD
 
 typedef struct FieldType {
     /* `item` is never null. `path` names it in errors: see item_refuse. */

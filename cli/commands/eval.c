@@ -17,7 +17,7 @@ static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_
     if (!as_json) {
         printf("%-8s %s, with %s\n", split_names[run->split],
                evaluation_text(&run->evaluation, run->job).text, saved_text(saved).text);
-        evaluation_print_classes(&run->evaluation, &run->job->model.signature);
+        evaluation_print_classes(&run->evaluation, &run->job->model.meta);
         return;
     }
     json_t *result =
@@ -46,8 +46,7 @@ static bool open_job(Session *session, Error *err)
     Job *job = &session->job;
     request->notes = job->notes;
     return saved_find(&request->saved, &job->warnings, session->arguments, err) &&
-           evaluation_open(job, session->run_folder, request->split, &request->saved.signature,
-                           err);
+           evaluation_open(job, session->run_folder, request->split, &request->saved.meta, err);
 }
 
 static bool work(Session *session, Error *err)

@@ -3,7 +3,7 @@
 #include "cli/export/staging.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
-#include "data/sources/framing.h"
+#include "data/sources/resize.h"
 #include "model/io/config.h"
 #include "model/io/timm_config.h"
 #include "model/io/weights.h"
@@ -28,7 +28,7 @@ static json_t *describe_input(const Job *job, bool for_timm)
     static const char *const crop_modes[] = {
         [RESIZE_CROP] = "center", [RESIZE_PAD] = "border", [RESIZE_STRETCH] = "squash"};
     const DataSettings *data = &job->recipe.data;
-    Shape input = job->model.signature.input;
+    Shape input = job->model.meta.input;
     int64_t channels = shape_columns(input);
     json_t *size = json_pack("[I]", (json_int_t)channels);
     for (int i = 0; i < input.rank - 1; i++)
@@ -44,7 +44,7 @@ static json_t *describe_input(const Job *job, bool for_timm)
         {"crop_mode", json_string(crop_modes[data->resize])},
         {"mean", per_channel(data->normalize.mean, channels)},
         {"std", per_channel(data->normalize.std, channels)},
-        {"num_classes", json_integer(job->model.signature.outputs)},
+        {"num_classes", json_integer(job->model.meta.outputs)},
         {"first_conv",
          for_timm && channels == 3 ? json_string(timm->first_conv.mapped_name) : NULL},
         {"classifier", for_timm ? json_string(timm->head.mapped_name) : NULL},
@@ -54,16 +54,16 @@ static json_t *describe_input(const Job *job, bool for_timm)
 
 static json_t *describe(Job *job, const char *architecture)
 {
-    const Signature *signature = &job->model.signature;
-    json_t *names = signature->class_names ? json_array() : NULL;
-    for (int64_t c = 0; names && c < signature->outputs; c++)
-        json_array_append_new(names, json_text(class_name(&job->arena, signature, c)));
-    json_int_t channels = shape_columns(signature->input);
+    const WeightsMeta *meta = &job->model.meta;
+    json_t *names = meta->class_names ? json_array() : NULL;
+    for (int64_t c = 0; names && c < meta->outputs; c++)
+        json_array_append_new(names, json_text(class_name(&job->arena, meta, c)));
+    json_int_t channels = shape_columns(meta->input);
     const JsonMember members[] = {
         {"architecture", architecture ? json_string(architecture) : NULL},
         {"model_args",
          architecture && channels != 3 ? json_pack("{s:I}", "in_chans", channels) : NULL},
-        {"num_classes", json_integer(signature->outputs)},
+        {"num_classes", json_integer(meta->outputs)},
         {"label_names", names},
         {"pretrained_cfg", describe_input(job, architecture != NULL)},
     };

@@ -28,7 +28,7 @@ static json_t *describe_trial(const Scaling *scaling, const Measured *trial)
         {"devices", json_integer(setup.devices)},
         {"mode", json_string(setup_mode(setup))},
         {"workers",
-         setup.workers == SETTING_WORD ? json_string("auto") : json_integer(setup.workers)},
+         setup.workers == SETTING_AUTO ? json_string("auto") : json_integer(setup.workers)},
         {"samples_per_second", json_number(rate_of(trial))},
         {"speedup", json_number(speedup)},
         {"efficiency", json_number(speedup / setup.devices)},
@@ -78,7 +78,7 @@ static void print_trials(const Scaling *scaling)
         double speedup = scaling_speedup(scaling, trial);
         printf("%c %5d  %-9s  %7s  %10s  %8.2f  %9.0f%%", trial == scaling->own ? '*' : ' ',
                setup.devices, setup_mode(setup),
-               setup.workers == SETTING_WORD ? "auto" : count_text(setup.workers).text,
+               setup.workers == SETTING_AUTO ? "auto" : count_text(setup.workers).text,
                rate_text(rate_of(trial)).text, speedup, 100 * speedup / setup.devices);
         for (int use = 0; use < TIME_USES; use++)
             printf("%*.0f%%", widths[use],

@@ -1,7 +1,7 @@
 #include "cli/export/caveats.h"
 
 #include "cli/show/output.h"
-#include "data/sources/framing.h"
+#include "data/sources/resize.h"
 
 static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape input)
 {
@@ -34,10 +34,10 @@ static void compare_arrays(Warnings *warnings, Shape input)
 void export_print_caveats(Job *job)
 {
     const ModelSettings *model = &job->recipe.model;
-    const Signature *signature = &job->model.signature;
-    Shape input = signature->input;
+    const WeightsMeta *meta = &job->model.meta;
+    Shape input = meta->input;
     Warnings warnings = {.arena = &job->arena};
-    bool reads_files = signature->resize != NULL;
+    bool reads_files = meta->resize != NULL;
     if (reads_files)
         compare_resizing(&warnings, &job->recipe.data, input);
     else

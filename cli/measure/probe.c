@@ -60,7 +60,7 @@ static void prepare(Trial *trial, Prober *prober, int index, Setup setup, int64_
     trial_add(trial, "batch.norm_group=%" PRId64, prober_norm_group(prober, setup.micro));
     trial_add(trial, "parallel.mode=%s", setup_mode(setup));
     add_devices(trial, &prober->job.placement, setup);
-    if (setup.workers != SETTING_WORD)
+    if (setup.workers != SETTING_AUTO)
         trial_add(trial, "data.workers=%" PRId64, setup.workers);
 }
 

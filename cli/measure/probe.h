@@ -11,7 +11,7 @@ typedef struct Setup {
     int devices;
     int first_device; /* among those of the recipe */
     bool processes;
-    int64_t workers; /* SETTING_WORD for auto */
+    int64_t workers; /* SETTING_AUTO for auto */
     int64_t global;
     int64_t micro;
 } Setup;

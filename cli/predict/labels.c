@@ -59,11 +59,11 @@ static void print_sample(void *context, int64_t index, const float *outputs)
     Arena arena = {0};
     const char *file = dataset_sample_name(&arena, job->dataset, index);
     PredictionColumn *fields;
-    int count = job->task->predict(&fields, &arena, &job->model.signature, outputs);
+    int count = job->task->predict(&fields, &arena, &job->model.meta, outputs);
     if (printer->as_csv && !index)
         print_header(fields, count);
     if (printer->as_json)
-        output_json_entry(sample_json(file, fields, count, outputs, job->model.signature.outputs),
+        output_json_entry(sample_json(file, fields, count, outputs, job->model.meta.outputs),
                           index);
     else
         print_row(file, fields, count, printer->as_csv);

@@ -21,8 +21,8 @@ static bool add_prompt(const Collector *collector, Bytes text, Error *err)
     if (!encoder_run(&tokens, collector->encoder, text, err))
         return false;
     const Job *job = collector->job;
-    if (!job->task->prompting->frame(&tokens, collector->arena, collector->tokenizer,
-                                     job->model.format.text.length, err))
+    if (!job->task->prompting->add_special_tokens(&tokens, collector->arena, collector->tokenizer,
+                                                  job->model.format.text.length, err))
         return false;
     Prompt prompt = {
         arena_format(collector->arena, "%.*s", (int)text.size, (const char *)text.data), tokens};

@@ -139,7 +139,7 @@ static bool read_options(GenerationRequest *request, const Arguments *arguments,
         option_count(&request->candidates, arguments, OPTION_TOP, INT32_MAX, err) &&
         option_count(&request->max_new_tokens, arguments, OPTION_TOKENS, MOST_TOKENS, err) &&
         option_amount(&request->temperature, arguments, OPTION_TEMPERATURE, err);
-    request->candidates = smaller(request->candidates, model->signature.outputs);
+    request->candidates = smaller(request->candidates, model->meta.outputs);
     return read;
 }
 
@@ -152,7 +152,7 @@ static bool check_tokenizer(const Tokenizer *tokenizer, const Job *job, const ch
                       "them into it",
                       folder, FILE_TOKENIZER);
     const Prompting *prompting = job->task->prompting;
-    bool fits = tokenizer_size(tokenizer) <= job->model.signature.outputs;
+    bool fits = tokenizer_size(tokenizer) <= job->model.meta.outputs;
     return (fits && (!prompting->accepts || prompting->accepts(tokenizer))) ||
            refuse(err, "the %s in %s is not this model's; restore the one that it was trained with",
                   FILE_TOKENIZER, folder);

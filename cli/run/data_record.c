@@ -56,7 +56,7 @@ bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoin
     if (from_checkpoint && folder_has(folder->path, FILE_DATA))
         return true;
     const DatasetInfo *data = dataset_info(job->dataset);
-    json_t *counts = job->recipe.loss.class_weights.count == SETTING_WORD ? json_array() : NULL;
+    json_t *counts = job->recipe.loss.class_weights.count == SETTING_BALANCED ? json_array() : NULL;
     for (int64_t c = 0; counts && c < data->classes; c++)
         json_array_append_new(counts, json_integer(data->class_samples[c]));
     const JsonMember members[] = {

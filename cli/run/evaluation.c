@@ -19,7 +19,7 @@ static const SplitFiles *split_source(const DataSettings *data, Split split)
 }
 
 static void recall_training_set(EvalRequest *evaluating, Arena *arena, const char *folder,
-                                const Signature *trained)
+                                const WeightsMeta *trained)
 {
     evaluating->shape = trained->input;
     evaluating->outputs = trained->outputs;
@@ -35,10 +35,10 @@ static void recall_training_set(EvalRequest *evaluating, Arena *arena, const cha
 }
 
 /* A class's number is its place among the training set's folders, which may since have changed. */
-static bool check_classes(const Job *job, const Signature *trained, Error *err)
+static bool check_classes(const Job *job, const WeightsMeta *trained, Error *err)
 {
-    const Signature *now = &job->model.signature;
-    int64_t c = signature_first_other_class(trained, now);
+    const WeightsMeta *now = &job->model.meta;
+    int64_t c = weights_meta_first_other_class(trained, now);
     return c < 0 || refuse(err,
                            "class %" PRId64 " of the weights is %s, but that of data.train is %s; "
                            "name a data.train with the classes that the run was trained on",
@@ -127,7 +127,7 @@ static bool check_untrained_files(Job *job, const char *folder, Split split, Err
     return true;
 }
 
-bool evaluation_open(Job *job, const char *folder, Split split, const Signature *trained,
+bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMeta *trained,
                      Error *err)
 {
     DataSettings *data = &job->recipe.data;
@@ -144,7 +144,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const Signature 
     recall_training_set(evaluating, &job->arena, folder, trained);
     bool lacks_shape = !trained->outputs && !data->sequence_length;
     bool lacks_counts =
-        job->recipe.loss.class_weights.count == SETTING_WORD && !evaluating->class_samples;
+        job->recipe.loss.class_weights.count == SETTING_BALANCED && !evaluating->class_samples;
     evaluating->opens[SPLIT_TRAIN] = is_held_out || lacks_shape || lacks_counts;
     evaluating->opens[split] = true;
     if (is_held_out && job->saved_recipe) {

@@ -4,6 +4,6 @@
 
 #include "train/job/job.h"
 
-/* In place of job_open. `trained` is the signature of the weights, or zeros if they have none. */
-bool evaluation_open(Job *job, const char *folder, Split split, const Signature *trained,
+/* In place of job_open. `trained` is the WeightsMeta of the weights, or zeros if they have none. */
+bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMeta *trained,
                      Error *err);

@@ -22,7 +22,7 @@ static bool open_checkpoint(SavedWeights *saved, bool *is_damaged, Arena *arena,
             err, "%s has format %" PRId64 ", and this Lockstep reads up to %d; use a newer one",
             saved->path, checkpoint.format, CHECKPOINT_FORMAT);
     else
-        opened = signature_parse(&saved->signature, arena, &checkpoint.stored, err);
+        opened = weights_meta_parse(&saved->meta, arena, &checkpoint.stored, err);
     if (opened)
         saved->checkpoint = checkpoint;
     else
@@ -54,15 +54,15 @@ bool saved_find_checkpoint(SavedWeights *saved, const char *folder, Warnings *wa
                   folder_has(folder, FILE_BEST) ? "; try --weights best" : "");
 }
 
-/* All of a run's weights have one signature, so any file serves a checkpoint that has none. */
+/* All of a run's weights have one WeightsMeta, so any file serves a checkpoint that has none. */
 static bool find_latest(SavedWeights *saved, const char *folder, Warnings *warnings, Error *err)
 {
     if (!saved_find_checkpoint(saved, folder, warnings, err))
         return false;
-    if (saved->signature.outputs || !folder_has(folder, FILE_BEST))
+    if (saved->meta.outputs || !folder_has(folder, FILE_BEST))
         return true;
     Arena *arena = warnings->arena;
-    return signature_read(&saved->signature, arena, folder_file(arena, folder, FILE_BEST), err);
+    return weights_meta_read(&saved->meta, arena, folder_file(arena, folder, FILE_BEST), err);
 }
 
 static bool refuse_missing(const char *folder, bool is_best, Error *err)
@@ -103,9 +103,9 @@ bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *argume
     json_t *facts = folder_read_json(folder, is_best ? FILE_BEST_SCORE : FILE_SUMMARY);
     saved->step = json_integer_value(json_object_get(facts, is_best ? "step" : "steps"));
     json_decref(facts);
-    if (!signature_read(&saved->signature, warnings->arena, saved->path, err))
+    if (!weights_meta_read(&saved->meta, warnings->arena, saved->path, err))
         return false;
-    return saved->signature.outputs ||
+    return saved->meta.outputs ||
            refuse(err, "%s does not say what input it takes, so it is not this run's own file",
                   saved->path);
 }
@@ -149,11 +149,11 @@ bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *
            weights_read_updates(&snapshot->state.updates, &job->model, saved->path, err);
 }
 
-/* For a checkpoint without a signature: the run's data gives it, as it did in training. */
-static bool derive_signature(Signature *signature, Job *job, const Arguments *arguments, Error *err)
+/* For a checkpoint without a WeightsMeta: the run's data gives it, as it did in training. */
+static bool derive_meta(WeightsMeta *meta, Job *job, const Arguments *arguments, Error *err)
 {
     if (job->recipe.data.sequence_length) {
-        signature->input = SHAPE(TYPE_I32, job->recipe.data.sequence_length);
+        meta->input = SHAPE(TYPE_I32, job->recipe.data.sequence_length);
         return true;
     }
     Job run = {.planning = true, .saved_recipe = job->saved_recipe};
@@ -161,14 +161,14 @@ static bool derive_signature(Signature *signature, Job *job, const Arguments *ar
     const char *recipe = folder_file(&job->arena, arguments->subject, FILE_RECIPE);
     bool opened = session_place(&run, recipe, arguments, NULL, err) && job_open(&run, err);
     if (opened) {
-        const Signature *found = &run.model.signature;
+        const WeightsMeta *found = &run.model.meta;
         const char **names = ARENA_NEW(&job->arena, const char *, found->class_count);
         for (int64_t c = 0; found->class_names && c < found->class_count; c++)
             names[c] = arena_format(&job->arena, "%s", found->class_names[c]);
-        *signature = (Signature){.input = found->input,
-                                 .outputs = found->outputs,
-                                 .class_names = found->class_names ? names : NULL,
-                                 .class_count = found->class_count};
+        *meta = (WeightsMeta){.input = found->input,
+                              .outputs = found->outputs,
+                              .class_names = found->class_names ? names : NULL,
+                              .class_count = found->class_count};
     } else {
         error_append(err, "a checkpoint of an earlier Lockstep needs the run's data.train, for its "
                           "input and classes");
@@ -185,9 +185,9 @@ static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
     const char *recipe = folder_file(&job->arena, arguments->subject, FILE_RECIPE);
     if (!session_place(job, recipe, arguments, NULL, err))
         return false;
-    if (!saved->signature.outputs && !derive_signature(&saved->signature, job, arguments, err))
+    if (!saved->meta.outputs && !derive_meta(&saved->meta, job, arguments, err))
         return false;
-    if (!job_open_trained(job, &saved->signature, paths, path_count, err) ||
+    if (!job_open_trained(job, &saved->meta, paths, path_count, err) ||
         !saved_load(snapshot, job, saved, err))
         return false;
     notes_add(&job->notes, "using", "%s", saved_text(saved).text);

@@ -9,7 +9,7 @@ typedef struct SavedWeights {
     const char *name; /* "final", "best" or "latest" */
     const char *path;
     int64_t step;          /* 0 if the folder does not tell */
-    Signature signature;   /* zeros for a checkpoint from before they had one */
+    WeightsMeta meta;      /* zeros for a checkpoint from before they had one */
     Checkpoint checkpoint; /* held open, as a run that goes on removes its old ones; or zeros */
 } SavedWeights;
 

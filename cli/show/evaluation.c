@@ -6,8 +6,7 @@ Evaluation evaluation_new(Job *job)
 {
     if (job->task->predicts_tokens)
         return (Evaluation){0};
-    return (Evaluation){.classes =
-                            ARENA_NEW(&job->arena, ClassCounts, job->model.signature.outputs)};
+    return (Evaluation){.classes = ARENA_NEW(&job->arena, ClassCounts, job->model.meta.outputs)};
 }
 
 json_t *metrics_json(const Task *task, const Totals *totals)
@@ -44,17 +43,17 @@ static double class_accuracy(ClassCounts class)
 
 json_t *evaluation_json_by_class(const Evaluation *evaluation, const Job *job)
 {
-    const Signature *signature = &job->model.signature;
+    const WeightsMeta *meta = &job->model.meta;
     json_t *json = evaluation_json(evaluation, job);
     if (!evaluation->classes)
         return json;
     Arena arena = {0};
     json_t *classes = json_array();
-    for (int64_t c = 0; c < signature->outputs; c++) {
+    for (int64_t c = 0; c < meta->outputs; c++) {
         ClassCounts class = evaluation->classes[c];
         if (class.samples)
             json_array_append_new(classes, json_pack("{s:o, s:f, s:I}", "class",
-                                                     json_text(class_name(&arena, signature, c)),
+                                                     json_text(class_name(&arena, meta, c)),
                                                      "accuracy", class_accuracy(class), "samples",
                                                      (json_int_t) class.samples));
     }
@@ -78,8 +77,7 @@ ShortText evaluation_text(const Evaluation *evaluation, const Job *job)
 {
     ShortText line = {""};
     for (const Metric *const *row = job->task->metrics; *row; row++)
-        if ((*row)->prominence >= SHOWN_IN_TEXT &&
-            job->model.signature.outputs >= (*row)->min_outputs)
+        if ((*row)->prominence >= SHOWN_IN_TEXT && job->model.meta.outputs >= (*row)->min_outputs)
             append_metric(&line, *row, (*row)->compute(&evaluation->totals));
     ShortText count = evaluation->tokens ? counted(evaluation->tokens, "token")
                                          : counted(evaluation->samples, "sample");
@@ -97,15 +95,15 @@ ShortText best_metrics_text(const json_t *best, const Job *job)
     return line;
 }
 
-void evaluation_print_classes(const Evaluation *evaluation, const Signature *signature)
+void evaluation_print_classes(const Evaluation *evaluation, const WeightsMeta *meta)
 {
     Arena arena = {0};
-    for (int64_t c = 0; evaluation->classes && c < signature->outputs; c++) {
+    for (int64_t c = 0; evaluation->classes && c < meta->outputs; c++) {
         if (!evaluation->classes[c].samples)
             continue;
         printf("  %6.2f%% of %-7s ", 100 * class_accuracy(evaluation->classes[c]),
                count_text(evaluation->classes[c].samples).text);
-        output_plain_text(class_name(&arena, signature, c));
+        output_plain_text(class_name(&arena, meta, c));
         putchar('\n');
     }
     arena_free(&arena);

@@ -17,4 +17,4 @@ ShortText evaluation_text(const Evaluation *evaluation, const Job *job);
 ShortText best_metrics_text(const json_t *best, const Job *job);
 
 /* A line for each class with samples, on standard output. */
-void evaluation_print_classes(const Evaluation *evaluation, const Signature *signature);
+void evaluation_print_classes(const Evaluation *evaluation, const WeightsMeta *meta);

@@ -40,7 +40,7 @@ static void print_data(FILE *out, const Job *job, const DatasetInfo *data)
         fprintf(out, ", %s class%s\n", count_text(data->classes).text,
                 data->classes == 1 ? "" : "es");
     else
-        fprintf(out, ", %s each\n", counted(job->model.signature.outputs, "target").text);
+        fprintf(out, ", %s each\n", counted(job->model.meta.outputs, "target").text);
 }
 
 static void print_numbers(FILE *out, const char *before, Numbers numbers)

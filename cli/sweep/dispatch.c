@@ -49,7 +49,7 @@ static int choose_width(const Dispatcher *dispatcher, int64_t micro_batches)
 static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand, int width)
 {
     int64_t busy = dispatcher->busy_devices;
-    if (demand->workers != SETTING_WORD)
+    if (demand->workers != SETTING_AUTO)
         return divide_up(demand->workers * width, busy);
     int64_t spare_cores = larger(dispatcher->sweep_plan->pool.placement.host_cores - busy, 0);
     return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);

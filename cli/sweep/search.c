@@ -188,7 +188,7 @@ static bool count_rungs(Search *search, Error *err)
                                "after %s, only one of the %s is left; use at most %d",
                                counted(most, "rung").text, counted(settings, "setting").text, most);
     search->rungs = (int)halving->rungs;
-    if (halving->rungs != SETTING_WORD)
+    if (halving->rungs != SETTING_AUTO)
         return true;
     search->rungs = 0;
     for (int64_t left = settings; left >= halving->factor; left /= halving->factor)

@@ -97,19 +97,19 @@ bool augment_mix(Mixture micro_batch, const SampleFormat *format, Variants list,
         return false;
     memcpy(workspace->pixels.data, micro_batch.images + last * bytes, bytes);
     rng.entry = choose_mixer(list, rng);
-    /* Downwards, so that a partner is still unmixed. */
+    /* Downwards, so that image_b is still unmixed. */
     for (int64_t i = last; i >= 0; i--) {
-        int32_t partner_label = micro_batch.labels[i > 0 ? i - 1 : last];
-        if (micro_batch.labels[i] == NO_TARGET || partner_label == NO_TARGET)
+        int32_t label_b = micro_batch.labels[i > 0 ? i - 1 : last];
+        if (micro_batch.labels[i] == NO_TARGET || label_b == NO_TARGET)
             continue;
         uint8_t *image = micro_batch.images + i * bytes;
-        const uint8_t *partner = i > 0 ? image - bytes : workspace->pixels.data;
+        const uint8_t *image_b = i > 0 ? image - bytes : workspace->pixels.data;
         Rng own = rng;
         own.place += i;
-        micro_batch.partners[i] = partner_label;
-        micro_batch.shares[i] = entry_at(list, rng.entry)
-                                    ->mix(canvas_of(image, format, workspace), partner,
-                                          list.values[rng.entry].settings, own);
+        micro_batch.labels_b[i] = label_b;
+        micro_batch.lambdas[i] = entry_at(list, rng.entry)
+                                     ->mix(canvas_of(image, format, workspace), image_b,
+                                           list.values[rng.entry].settings, own);
     }
     return true;
 }

@@ -26,8 +26,8 @@ typedef struct Mixture {
     int64_t count;
     uint8_t *images;
     const int32_t *labels;
-    int32_t *partners; /* these two are left alone for a sample that is not mixed */
-    float *shares;
+    int32_t *labels_b; /* these two are left alone for a sample that is not mixed */
+    float *lambdas;
 } Mixture;
 
 /* Mixes each image with the one before it, and the first with the last. `rng` is the first's. */

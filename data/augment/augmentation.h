@@ -25,7 +25,7 @@ typedef struct Augmentation {
     bool (*check_sample)(const void *settings, Shape sample, Error *err);
     bool (*apply)(Canvas image, const void *settings, Rng rng, Error *err);
     /* Returns the share that stays the image's own. */
-    float (*mix)(Canvas image, const uint8_t *partner, const void *settings, Rng rng);
+    float (*mix)(Canvas image, const uint8_t *image_b, const void *settings, Rng rng);
 } Augmentation;
 
 extern const Augmentation random_flip, random_crop, random_resized_crop, random_erasing, mixup,

@@ -17,7 +17,7 @@ static inline uint32_t blend_pixel(uint32_t value, uint32_t other, uint32_t own)
     return (value * own + other * (ONE - own) + ONE / 2) >> SHARE_BITS;
 }
 
-static float blend(Canvas image, const uint8_t *partner, const void *settings, Rng rng)
+static float blend(Canvas image, const uint8_t *image_b, const void *settings, Rng rng)
 {
     uint32_t own = (uint32_t)lrint(rng_beta(&rng, ((const Mixing *)settings)->alpha) * ONE);
     float share = (float)own / ONE;
@@ -25,17 +25,17 @@ static float blend(Canvas image, const uint8_t *partner, const void *settings, R
     if (image.format->shape.type == TYPE_U8) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            image.bytes[i] = (uint8_t)blend_pixel(image.bytes[i], partner[i], own);
+            image.bytes[i] = (uint8_t)blend_pixel(image.bytes[i], image_b[i], own);
     } else if (image.format->shape.type == TYPE_U16) {
         uint16_t *values = (uint16_t *)image.bytes;
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            values[i] = (uint16_t)blend_pixel(values[i], ((const uint16_t *)partner)[i], own);
+            values[i] = (uint16_t)blend_pixel(values[i], ((const uint16_t *)image_b)[i], own);
     } else {
         float *values = (float *)image.bytes;
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            values[i] = values[i] * share + ((const float *)partner)[i] * (1 - share);
+            values[i] = values[i] * share + ((const float *)image_b)[i] * (1 - share);
     }
     return share;
 }
@@ -49,7 +49,7 @@ static Range clipped_span(int64_t side, double part, uint32_t word)
     return (Range){first, smaller(centre + half, side) - first};
 }
 
-static float paste(Canvas image, const uint8_t *partner, const void *settings, Rng rng)
+static float paste(Canvas image, const uint8_t *image_b, const void *settings, Rng rng)
 {
     double part = sqrt(1 - rng_beta(&rng, ((const Mixing *)settings)->alpha));
     RandomWords drawn = rng_next(&rng);
@@ -57,7 +57,7 @@ static float paste(Canvas image, const uint8_t *partner, const void *settings, R
     Range columns = clipped_span(image.width, part, drawn.word[1]);
     for (int64_t y = rows.first; y < rows.first + rows.count; y++) {
         int64_t offset = (y * image.width + columns.first) * image.pixel_bytes;
-        memcpy(image.bytes + offset, partner + offset, columns.count * image.pixel_bytes);
+        memcpy(image.bytes + offset, image_b + offset, columns.count * image.pixel_bytes);
     }
     return (float)(1 - (double)(rows.count * columns.count) / (double)(image.height * image.width));
 }

@@ -1,7 +1,7 @@
 #include "data/augment/resized_crop.h"
 
 #include "data/augment/augmentation.h"
-#include "data/sources/framing.h"
+#include "data/sources/resize.h"
 
 #include <math.h>
 #include <string.h>
@@ -31,17 +31,17 @@ static Patch choose_patch(RandomCrop crop, ImageSize picture)
     return central_patch(picture, crop.settings->ratio);
 }
 
-Framing resized_crop_framing(RandomCrop crop, ImageSize picture, Shape sample,
-                             Interpolation interpolation)
+ResizeGeometry resized_crop_geometry(RandomCrop crop, ImageSize picture, Shape sample,
+                                     Interpolation interpolation)
 {
     Patch patch = choose_patch(crop, picture);
-    return (Framing){.top = (double)patch.rows.first,
-                     .left = (double)patch.columns.first,
-                     .height = (double)patch.rows.count,
-                     .width = (double)patch.columns.count,
-                     .rows = {0, sample.dims[0]},
-                     .columns = {0, sample.dims[1]},
-                     .interpolation = interpolation};
+    return (ResizeGeometry){.top = (double)patch.rows.first,
+                            .left = (double)patch.columns.first,
+                            .height = (double)patch.rows.count,
+                            .width = (double)patch.columns.count,
+                            .rows = {0, sample.dims[0]},
+                            .columns = {0, sample.dims[1]},
+                            .interpolation = interpolation};
 }
 
 double resized_crop_area(const ResizedCrop *settings, Shape sample)
@@ -74,9 +74,9 @@ static bool resample(Canvas image, const void *settings, Rng rng, Error *err)
         return false;
     memcpy(copy->data, image.bytes, shape_bytes(shape));
     ImageSize size = {image.height, image.width};
-    Framing framing =
-        resized_crop_framing((RandomCrop){settings, rng}, size, shape, INTERPOLATION_BILINEAR);
-    return image_resample(image.bytes, shape, &image.workspace->images, copy->data, size, &framing,
+    ResizeGeometry geometry =
+        resized_crop_geometry((RandomCrop){settings, rng}, size, shape, INTERPOLATION_BILINEAR);
+    return image_resample(image.bytes, shape, &image.workspace->images, copy->data, size, &geometry,
                           err);
 }
 

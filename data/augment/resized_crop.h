@@ -18,8 +18,8 @@ typedef struct RandomCrop {
 /* NULL unless the list of augmentations starts with one. */
 const ResizedCrop *resized_crop_leading(Variants list);
 
-Framing resized_crop_framing(RandomCrop crop, ImageSize picture, Shape sample,
-                             Interpolation interpolation);
+ResizeGeometry resized_crop_geometry(RandomCrop crop, ImageSize picture, Shape sample,
+                                     Interpolation interpolation);
 
 /* The area that a picture needs for none of its crops to be enlarged. */
 double resized_crop_area(const ResizedCrop *settings, Shape sample);

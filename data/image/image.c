@@ -73,13 +73,13 @@ static ResampleAxis axis_as_stored(ResampleAxis axis, bool mirrored, int reducti
 }
 
 static bool plan_resize(ImagePlan *plan, ImageWorkspace *workspace, const Picture *picture,
-                        const Framing *framing, Error *err)
+                        const ResizeGeometry *geometry, Error *err)
 {
-    assert(framing->rows.count > 0 && framing->columns.count > 0);
-    ResampleAxis down = {framing->top, framing->height / (double)framing->rows.count,
-                         framing->rows.count, picture->size.height};
-    ResampleAxis across = {framing->left, framing->width / (double)framing->columns.count,
-                           framing->columns.count, picture->size.width};
+    assert(geometry->rows.count > 0 && geometry->columns.count > 0);
+    ResampleAxis down = {geometry->top, geometry->height / (double)geometry->rows.count,
+                         geometry->rows.count, picture->size.height};
+    ResampleAxis across = {geometry->left, geometry->width / (double)geometry->columns.count,
+                           geometry->columns.count, picture->size.width};
 
     int max_reduction = picture->codec ? picture->codec->max_reduction : 1;
     plan->reduction = 1;
@@ -90,9 +90,9 @@ static bool plan_resize(ImagePlan *plan, ImageWorkspace *workspace, const Pictur
     down = axis_as_stored(down, picture->orientation.top_to_bottom, plan->reduction);
     across = axis_as_stored(across, picture->orientation.left_to_right, plan->reduction);
     return taps_plan(&plan->rows, &workspace->row_taps, plan->transposed ? across : down,
-                     framing->interpolation, err) &&
+                     geometry->interpolation, err) &&
            taps_plan(&plan->columns, &workspace->column_taps, plan->transposed ? down : across,
-                     framing->interpolation, err);
+                     geometry->interpolation, err);
 }
 
 static PixelRect plan_window(const ImagePlan *plan)
@@ -100,18 +100,18 @@ static PixelRect plan_window(const ImagePlan *plan)
     return (PixelRect){plan->rows.source, plan->columns.source};
 }
 
-/* Clears the output around the framed part, and returns that part. */
-static Raster frame_output(void *pixels, Shape shape, const Framing *framing)
+/* Clears the output around the resized part, and returns that part. */
+static Raster pad_output(void *pixels, Shape shape, const ResizeGeometry *geometry)
 {
     assert(shape.rank == 3 && (shape.dims[2] == 1 || shape.dims[2] == 3));
     assert(shape.type == TYPE_U8 || shape.type == TYPE_U16);
-    assert(framing->rows.first + framing->rows.count <= shape.dims[0]);
-    assert(framing->columns.first + framing->columns.count <= shape.dims[1]);
-    if (framing->rows.count < shape.dims[0] || framing->columns.count < shape.dims[1])
+    assert(geometry->rows.first + geometry->rows.count <= shape.dims[0]);
+    assert(geometry->columns.first + geometry->columns.count <= shape.dims[1]);
+    if (geometry->rows.count < shape.dims[0] || geometry->columns.count < shape.dims[1])
         memset(pixels, 0, shape_bytes(shape));
     PixelFormat format = {.channels = (int)shape.dims[2], .wide = shape.type == TYPE_U16};
     Raster whole = raster_dense(pixels, (ImageSize){shape.dims[0], shape.dims[1]}, format);
-    return raster_crop(&whole, (PixelRect){framing->rows, framing->columns});
+    return raster_crop(&whole, (PixelRect){geometry->rows, geometry->columns});
 }
 
 static bool match_format(Raster *raster, ImageWorkspace *workspace, PixelFormat format, Error *err)
@@ -152,14 +152,14 @@ static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster
 }
 
 bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes file,
-                  const Framing *framing, Error *err)
+                  const ResizeGeometry *geometry, Error *err)
 {
     Picture picture;
     ImagePlan plan;
     if (!picture_open(&picture, workspace, file, err) ||
-        !plan_resize(&plan, workspace, &picture, framing, err))
+        !plan_resize(&plan, workspace, &picture, geometry, err))
         return false;
-    Raster target = frame_output(pixels, shape, framing);
+    Raster target = pad_output(pixels, shape, geometry);
     DecodeRequest request = {plan.reduction, plan_window(&plan), target.format.channels};
     Raster source;
     return picture.codec->decode(&source, &workspace->decoded, file, &request, err) &&
@@ -168,12 +168,12 @@ bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes fi
 }
 
 bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const void *source,
-                    ImageSize size, const Framing *framing, Error *err)
+                    ImageSize size, const ResizeGeometry *geometry, Error *err)
 {
     ImagePlan plan;
-    if (!plan_resize(&plan, workspace, &(Picture){.size = size}, framing, err))
+    if (!plan_resize(&plan, workspace, &(Picture){.size = size}, geometry, err))
         return false;
-    Raster target = frame_output(pixels, shape, framing);
+    Raster target = pad_output(pixels, shape, geometry);
     Raster whole = raster_dense((void *)source, size, target.format);
     Raster window = raster_crop(&whole, plan_window(&plan));
     return resize(&target, workspace, &window, &plan, err);

@@ -43,18 +43,18 @@ typedef enum Interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC } Int
 
 /* Which part of the upright image goes where. Output pixels outside `rows` and `columns`
  * are zero. */
-typedef struct Framing {
+typedef struct ResizeGeometry {
     double top, left, height, width; /* in the image's pixels, as the `box` of Pillow's resize */
     Range rows, columns;             /* of the output */
     Interpolation interpolation;
-} Framing;
+} ResizeGeometry;
 
 /* Fills `pixels`, whose shape is [height, width, 1 or 3] of u8 or u16. A JPEG is decoded no
- * further, and at no finer a scale, than the framing needs. Without a change of scale, pixels are
+ * further, and at no finer a scale, than the geometry needs. Without a change of scale, pixels are
  * exact. */
 bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes file,
-                  const Framing *framing, Error *err);
+                  const ResizeGeometry *geometry, Error *err);
 
 /* The same from pixels in memory, of the same type and channels as the output. */
 bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const void *source,
-                    ImageSize size, const Framing *framing, Error *err);
+                    ImageSize size, const ResizeGeometry *geometry, Error *err);

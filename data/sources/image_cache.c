@@ -123,7 +123,7 @@ static bool write_at(int descriptor, Bytes bytes, int64_t offset, Error *err)
 
 static ImageSize shrunken_size(const CacheRecipe *recipe, ImageSize picture)
 {
-    Framing plain = resize_framing(&recipe->policy, picture, NULL);
+    ResizeGeometry plain = resize_geometry(&recipe->policy, picture, NULL);
     double for_plain =
         fmax((double)plain.rows.count / plain.height, (double)plain.columns.count / plain.width);
     double for_crops = sqrt(recipe->crop_area / (double)(picture.height * picture.width));
@@ -146,9 +146,9 @@ static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, 
             SHAPE(policy.sample.type, kept.height, kept.width, policy.sample.dims[2]),
             RESIZE_STRETCH, 1, policy.interpolation};
     }
-    Framing framing = resize_framing(&policy, picture, NULL);
+    ResizeGeometry geometry = resize_geometry(&policy, picture, NULL);
     if (!scratch_reserve(&workspace->pixels, shape_bytes(policy.sample), err) ||
-        !image_render(workspace->pixels.data, policy.sample, &workspace->images, file, &framing,
+        !image_render(workspace->pixels.data, policy.sample, &workspace->images, file, &geometry,
                       err))
         return false;
     *pixels = (Bytes){workspace->pixels.data, shape_bytes(policy.sample)};
@@ -269,14 +269,14 @@ bool image_cache_load(void *sample, const ImageCache *cache, int64_t index, cons
         memcpy(sample, pixels, shape_bytes(policy->sample));
         return true;
     }
-    /* The framing is chosen on the original, so that it is the one that no cache would give. */
-    Framing framing = resize_framing(policy, entry->picture, crop);
+    /* The geometry is chosen on the original, so that it is the one that no cache would give. */
+    ResizeGeometry geometry = resize_geometry(policy, entry->picture, crop);
     double down = (double)entry->kept.height / (double)entry->picture.height;
     double across = (double)entry->kept.width / (double)entry->picture.width;
-    framing.top *= down;
-    framing.height *= down;
-    framing.left *= across;
-    framing.width *= across;
-    return image_resample(sample, policy->sample, &workspace->images, pixels, entry->kept, &framing,
-                          err);
+    geometry.top *= down;
+    geometry.height *= down;
+    geometry.left *= across;
+    geometry.width *= across;
+    return image_resample(sample, policy->sample, &workspace->images, pixels, entry->kept,
+                          &geometry, err);
 }

@@ -1,8 +1,8 @@
 /* `data.cache`: the decoded images of a folder, in one memory-mapped file. */
 #pragma once
 
-#include "data/sources/framing.h"
 #include "data/sources/image_list.h"
+#include "data/sources/resize.h"
 
 /* What is kept of each image. With a `crop_area` of 0 that is the sample itself. Otherwise it is
  * the whole picture, shrunk as far as both that area and the plain view allow. */

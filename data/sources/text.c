@@ -154,20 +154,21 @@ static bool tokenize(Corpus *corpus, Trailer *trailer, const CorpusFiles *source
 {
     const Tokenizer *tokenizer = source->dataset->text.vocabulary.tokenizer;
     bool by_lines = source->dataset->settings->split == TEXT_BY_LINES;
-    /* Unless each sample is wrapped when it is packed, the corpus has the frame of each text. */
-    bool is_framed = !source->dataset->targets->tokenizer->wraps_text;
+    /* Unless each sample is wrapped when it is packed, the corpus has each text's special tokens.
+     */
+    bool has_specials = !source->dataset->targets->tokenizer->wraps_text;
     Tokenizing tokenizing = {
         .files = &source->files,
         .tokenizer = tokenizer,
         .piece = by_lines ? text_longest_piece(source->dataset) : 0,
-        .ends_lines = by_lines && is_framed,
-        .prefix = is_framed ? tokenizer_frame(tokenizer).before : NO_TOKEN,
+        .ends_lines = by_lines && has_specials,
+        .prefix = has_specials ? tokenizer_template(tokenizer).before : NO_TOKEN,
         .threads = system_cores(),
     };
-    const int32_t framing[] = {tokenizing.prefix, tokenizing.ends_lines};
+    const int32_t specials[] = {tokenizing.prefix, tokenizing.ends_lines};
     CachedFile cached = {source->dataset->settings->cache.text,
                          key_of(source, tokenizer_fingerprint(tokenizer), tokenizing.piece,
-                                XXH3_64bits(framing, sizeof framing)),
+                                XXH3_64bits(specials, sizeof specials)),
                          "tokens", make_tokens, &(TokenizeJob){source, tokenizing}};
     const char *path;
     return cache_obtain(&path, &cached, source->request->host_shared, &source->dataset->arena,

@@ -1,6 +1,6 @@
 /* Class labels, i32[samples]. With mixup or cutmix a batch also has
- *   partners  i32[samples]  the label of the image that was mixed in, or the sample's own
- *   shares    f32[samples]  the part that is the sample's own */
+ *   labels_b  i32[samples]  the label of the image that was mixed in, or the sample's own
+ *   lambdas   f32[samples]  mixup's lambda: the part that is the sample's own */
 #include "data/augment/augment.h"
 #include "data/dataset_private.h"
 #include "data/sources/array.h"
@@ -79,8 +79,8 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     SampleFormat *format = &dataset->info.format;
     format->mixes = augment_mixer(dataset->settings->augment) != NULL;
     if (format->mixes) {
-        batch_add_field(format, "partners", PER_SAMPLE, (Shape){.type = TYPE_I32});
-        batch_add_field(format, "shares", PER_SAMPLE, (Shape){.type = TYPE_F32});
+        batch_add_field(format, "labels_b", PER_SAMPLE, (Shape){.type = TYPE_I32});
+        batch_add_field(format, "lambdas", PER_SAMPLE, (Shape){.type = TYPE_F32});
     }
     return count_classes(dataset, request->evaluating, err);
 }
@@ -97,10 +97,10 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
         return true;
 
     Mixture mixture = {count, micro_batch_field(batch, "inputs"), labels,
-                       micro_batch_field(batch, "partners"), micro_batch_field(batch, "shares")};
+                       micro_batch_field(batch, "labels_b"), micro_batch_field(batch, "lambdas")};
     for (int64_t i = 0; i < count; i++) {
-        mixture.partners[i] = labels[i];
-        mixture.shares[i] = 1;
+        mixture.labels_b[i] = labels[i];
+        mixture.lambdas[i] = 1;
     }
     if (!batch->plan->training)
         return true;

@@ -34,7 +34,7 @@ typedef struct Targets {
 
     /* For samples that are tokens: */
 
-    const TokenizerStyle *tokenizer; /* the special tokens and the frame; NULL for arrays */
+    const TokenizerStyle *tokenizer; /* the special tokens and the template; NULL for arrays */
     int added_tokens;                /* special tokens that each sample gains */
     int spare_tokens;                /* at the end of a stream, which are only targets */
     bool counts_bytes;               /* whether TextInfo.target_bytes is wanted */

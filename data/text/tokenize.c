@@ -75,9 +75,9 @@ static bool encode_chunk(Encoded parts[PART_COUNT], const Chunk *chunk, const Pi
         Tokens prefix = {&job->prefix, passage.is_first && job->prefix != NO_TOKEN};
         if (!encoder_run_part(&tokens, encoder, (Bytes){text, passage.size}, passage.is_first, err))
             return false;
-        Tokens framed[] = {prefix, tokens, {&end, ends_documents && passage.is_last}};
-        for (int j = 0; j < COUNT_OF(framed); j++)
-            if (!add_ids(encoded, framed[j], width, err))
+        Tokens pieces[] = {prefix, tokens, {&end, ends_documents && passage.is_last}};
+        for (int j = 0; j < COUNT_OF(pieces); j++)
+            if (!add_ids(encoded, pieces[j], width, err))
                 return false;
         if (!add_pieces(encoded, (Range){first, prefix.count + tokens.count}, job->piece, err))
             return false;

@@ -75,7 +75,8 @@ json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool tri
 }
 
 /* Appends a text, with the tokens around it, to the pieces of a template. */
-static void add_framed(json_t *pieces, const json_t *before, const char *text, const json_t *after)
+static void add_template(json_t *pieces, const json_t *before, const char *text,
+                         const json_t *after)
 {
     const json_t *tokens[] = {before, NULL, after};
     int type_id = json_array_size(pieces) > 0;
@@ -100,9 +101,9 @@ static void define_token(json_t *definitions, const json_t *token)
 json_t *compose_template(const json_t *before, const json_t *after)
 {
     json_t *single = json_array(), *pair = json_array(), *definitions = json_object();
-    add_framed(single, before, "A", after);
-    add_framed(pair, before, "A", after);
-    add_framed(pair, before, "B", after);
+    add_template(single, before, "A", after);
+    add_template(pair, before, "A", after);
+    add_template(pair, before, "B", after);
     define_token(definitions, before);
     define_token(definitions, after);
     return json_pack("{s:s, s:o, s:o, s:o}", "type", "TemplateProcessing", "single", single, "pair",

@@ -224,7 +224,7 @@ static const json_t *named_token(const Amendment *amendment, const char *key)
     return name ? json_object_get(amendment->added, name) : NULL;
 }
 
-static void amend_frame(const Amendment *amendment, bool is_composed)
+static void amend_template(const Amendment *amendment, bool is_composed)
 {
     const json_t *settings = amendment->config->settings;
     const json_t *cls = named_token(amendment, "cls_token");
@@ -250,7 +250,7 @@ bool tokenizer_config_apply(json_t *document, TokenizerConfig *config, bool is_c
     bool amended = amend_added(&amendment, is_composed, err);
     if (amended) {
         amend_splitting(&amendment, is_composed);
-        amend_frame(&amendment, is_composed);
+        amend_template(&amendment, is_composed);
     }
     json_decref(amendment.added);
     /* The document now holds these settings. */

@@ -61,7 +61,7 @@ json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *sty
         name_token(config, "mask_token", tokenizer, special.mask);
     }
     /* tokenizer_json_for takes it out of the post-processor, which outranks this key. */
-    if (!wraps && tokenizer->frame.after != NO_TOKEN)
+    if (!wraps && tokenizer->template.after != NO_TOKEN)
         json_object_set_new(config, "eos_token", content_of(tokenizer, special.end));
     return config;
 }
@@ -72,17 +72,18 @@ static json_t *added_token(const Tokenizer *tokenizer, int32_t id)
     return json_pack("{s:o, s:i}", "content", content_of(tokenizer, id), "id", id);
 }
 
-/* The post-processor that frames a text as the style does. NULL if the tokenizer's own does. */
+/* The post-processor that adds special tokens as the style does. NULL if the tokenizer's own does.
+ */
 static json_t *processor_for(const Tokenizer *tokenizer, const TokenizerStyle *style)
 {
-    TokenFrame frame = tokenizer->frame;
+    TokenTemplate template = tokenizer->template;
     bool wraps = style->wraps_text;
-    json_t *begin = added_token(tokenizer, wraps ? tokenizer->specials.begin : frame.before);
+    json_t *begin = added_token(tokenizer, wraps ? tokenizer->specials.begin : template.before);
     json_t *end = added_token(tokenizer, tokenizer->specials.end);
     json_t *processor = NULL;
-    if (wraps && begin && end && (frame.before == NO_TOKEN || frame.after == NO_TOKEN))
+    if (wraps && begin && end && (template.before == NO_TOKEN || template.after == NO_TOKEN))
         processor = compose_roberta_processor(begin, end, true, tokenizer->add_prefix_space);
-    else if (!wraps && frame.after != NO_TOKEN)
+    else if (!wraps && template.after != NO_TOKEN)
         processor = compose_template(begin, NULL);
     json_decref(begin);
     json_decref(end);

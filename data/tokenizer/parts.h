@@ -51,7 +51,7 @@ struct Tokenizer {
     bool has_added[PASSES];
     bool add_prefix_space, use_regex, ignore_merges;
     SpecialTokens specials;
-    TokenFrame frame;
+    TokenTemplate template;
     json_t *config; /* TokenizerConfig.settings, or NULL */
 };
 

@@ -73,7 +73,7 @@ bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
            read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
 }
 
-static bool read_frame(int32_t *role, Tokenizer *tokenizer, const json_t *id, Error *err)
+static bool read_template_token(int32_t *role, Tokenizer *tokenizer, const json_t *id, Error *err)
 {
     json_int_t value = json_integer_value(id);
     if (!json_is_integer(id) || value < 0 || value >= tokenizer->size ||
@@ -87,13 +87,13 @@ static bool read_frame(int32_t *role, Tokenizer *tokenizer, const json_t *id, Er
 static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *err)
 {
     const json_t *pieces = member(processor, "single");
-    int32_t *role = &tokenizer->frame.before;
+    int32_t *role = &tokenizer->template.before;
     bool after_text = false;
     for (size_t i = 0; i < json_array_size(pieces); i++) {
         const json_t *piece = json_array_get(pieces, i);
         if (member(piece, "Sequence") && !after_text) {
             after_text = true;
-            role = &tokenizer->frame.after;
+            role = &tokenizer->template.after;
             continue;
         }
         const char *name = json_string_value(member(member(piece, "SpecialToken"), "id"));
@@ -101,7 +101,7 @@ static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *
         if (!role || json_array_size(ids) != 1)
             return refuse(err, "post_processor: a template with more than one token on a side of "
                                "the text is not implemented");
-        if (!read_frame(role, tokenizer, json_array_get(ids, 0), err))
+        if (!read_template_token(role, tokenizer, json_array_get(ids, 0), err))
             return false;
         role = NULL;
     }
@@ -110,7 +110,7 @@ static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *
 
 static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error *err)
 {
-    TokenFrame *frame = &tokenizer->frame;
+    TokenTemplate *template = &tokenizer->template;
     if (!processor || has_type(processor, "ByteLevel"))
         return true;
     if (has_type(processor, "TemplateProcessing"))
@@ -119,9 +119,10 @@ static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error 
         return refuse_stage("post_processor", processor,
                             "ByteLevel, RobertaProcessing, BertProcessing or TemplateProcessing",
                             err);
-    return read_frame(&frame->before, tokenizer, json_array_get(member(processor, "cls"), 1),
-                      err) &&
-           read_frame(&frame->after, tokenizer, json_array_get(member(processor, "sep"), 1), err);
+    return read_template_token(&template->before, tokenizer,
+                               json_array_get(member(processor, "cls"), 1), err) &&
+           read_template_token(&template->after, tokenizer,
+                               json_array_get(member(processor, "sep"), 1), err);
 }
 
 int32_t specials_find(const Tokenizer *tokenizer, const char *content)
@@ -137,12 +138,12 @@ int32_t specials_find(const Tokenizer *tokenizer, const char *content)
     return NO_TOKEN;
 }
 
-/* `framing` if there is one, else the token that the config names under one of the keys, else the
- * first of the usual ones that the tokenizer has. Both lists end with NULL. */
-static int32_t choose(const Tokenizer *tokenizer, int32_t framing, const char *const *keys,
+/* `from_template` if there is one, else the token that the config names under one of the keys, else
+ * the first of the usual ones that the tokenizer has. Both lists end with NULL. */
+static int32_t choose(const Tokenizer *tokenizer, int32_t from_template, const char *const *keys,
                       const char *const *usual)
 {
-    int32_t id = framing;
+    int32_t id = from_template;
     for (; id == NO_TOKEN && *keys; keys++)
         id = specials_find(tokenizer, json_string_value(member(tokenizer->config, *keys)));
     for (; id == NO_TOKEN && *usual; usual++)
@@ -154,11 +155,11 @@ static int32_t choose(const Tokenizer *tokenizer, int32_t framing, const char *c
 
 static void choose_specials(Tokenizer *tokenizer)
 {
-    TokenFrame frame = tokenizer->frame;
+    TokenTemplate template = tokenizer->template;
     tokenizer->specials = (SpecialTokens){
-        .begin = choose(tokenizer, frame.before, LIST("bos_token", "cls_token"),
+        .begin = choose(tokenizer, template.before, LIST("bos_token", "cls_token"),
                         LIST("<|endoftext|>", "<s>")),
-        .end = choose(tokenizer, frame.after, LIST("eos_token", "sep_token"),
+        .end = choose(tokenizer, template.after, LIST("eos_token", "sep_token"),
                       LIST("<|endoftext|>", "</s>")),
         .pad = choose(tokenizer, NO_TOKEN, LIST("pad_token"),
                       LIST("<pad>", "[PAD]", "<|pad|>", "<|padding|>")),
@@ -168,7 +169,7 @@ static void choose_specials(Tokenizer *tokenizer)
 
 bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
-    tokenizer->frame = (TokenFrame){NO_TOKEN, NO_TOKEN};
+    tokenizer->template = (TokenTemplate){NO_TOKEN, NO_TOKEN};
     if (!read_processor(tokenizer, member(document, "post_processor"), err))
         return false;
     choose_specials(tokenizer);

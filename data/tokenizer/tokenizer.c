@@ -80,9 +80,9 @@ SpecialTokens tokenizer_specials(const Tokenizer *tokenizer)
     return tokenizer->specials;
 }
 
-TokenFrame tokenizer_frame(const Tokenizer *tokenizer)
+TokenTemplate tokenizer_template(const Tokenizer *tokenizer)
 {
-    return tokenizer->frame;
+    return tokenizer->template;
 }
 
 int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b)

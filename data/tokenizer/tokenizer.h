@@ -69,12 +69,13 @@ typedef struct SpecialTokens {
 SpecialTokens tokenizer_specials(const Tokenizer *tokenizer);
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 
-/* What the post-processor puts around a text; NO_TOKEN where it puts nothing. */
-typedef struct TokenFrame {
+/* What the post-processor (TemplateProcessing) puts around a text, such as BOS and EOS; NO_TOKEN
+ * where it puts nothing. */
+typedef struct TokenTemplate {
     int32_t before, after;
-} TokenFrame;
+} TokenTemplate;
 
-TokenFrame tokenizer_frame(const Tokenizer *tokenizer);
+TokenTemplate tokenizer_template(const Tokenizer *tokenizer);
 
 /* The bytes that an id stands for, which need not be whole characters. None for an unknown id. */
 Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id);

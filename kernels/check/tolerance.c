@@ -27,7 +27,7 @@ static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,    KERNE
                                          KERNEL_MAX_POOL,  KERNEL_DROPOUT, KERNEL_TRANSPOSE,
                                          KERNEL_GATHER};
 static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,     KERNEL_ADD_STATS,
-                                          KERNEL_OVERFLOW_CHECK, KERNEL_UNSCALE,
+                                          KERNEL_OVERFLOW_CHECK, KERNEL_DEQUANTIZE,
                                           KERNEL_CLIP,           KERNEL_SGD,
                                           KERNEL_ADAMW,          KERNEL_DIRECTION,
                                           KERNEL_TRUST,          KERNEL_RUNNING_STATISTICS};
@@ -165,7 +165,8 @@ static Mismatch of_output(const Call *call, int output, const void *found, const
                           tolerance_of(call), output};
     if (call->kernel == KERNEL_OVERFLOW_CHECK || call->kernel == KERNEL_CLIP)
         return (Mismatch){state_distance(found, expected), UPDATE_TOLERANCE, output};
-    bool adds_micro_batches = call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_UNSCALE;
+    bool adds_micro_batches =
+        call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_DEQUANTIZE;
     if (adds_micro_batches && shape.type == TYPE_U8)
         return (Mismatch){step_stats_distance(found, expected), F32_TOLERANCE, output};
     return (Mismatch){unequal_part(found, expected, shape_bytes(shape)),

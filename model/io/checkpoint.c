@@ -50,8 +50,8 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
 {
     json_t *metadata = json_pack("{s:s}", "format", "pt");
     Arena arena = {0};
-    json_object_set_new(metadata, SIGNATURE_KEY,
-                        json_string(signature_text(&arena, &optimizer->model->signature)));
+    json_object_set_new(metadata, WEIGHTS_META_KEY,
+                        json_string(weights_meta_text(&arena, &optimizer->model->meta)));
     arena_free(&arena);
     put_json(metadata, "checkpoint_format", json_integer(CHECKPOINT_FORMAT));
     for (int i = 0; i < COUNT_OF(counters); i++) {

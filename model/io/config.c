@@ -3,7 +3,7 @@
 #include "base/config/text_file.h"
 #include "base/os/extensions.h"
 #include "model/families/family.h"
-#include "model/io/signature.h"
+#include "model/io/weights_meta.h"
 
 #include <errno.h>
 #include <libgen.h>

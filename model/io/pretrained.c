@@ -82,12 +82,12 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
                      const ModelSettings *settings, Error *err)
 {
     *pretrained = (Pretrained){.dropout = -1};
-    Signature *signature = &pretrained->signature;
+    WeightsMeta *meta = &pretrained->meta;
     const char *weights = settings->weights.text;
-    if (!signature_parse(signature, arena, stored, err) ||
+    if (!weights_meta_parse(meta, arena, stored, err) ||
         !architecture_infer(&pretrained->architecture, stored, settings, err))
         return fail_within(err, "%s", weights_file(arena, weights));
-    pretrained->is_own = signature->outputs > 0;
+    pretrained->is_own = meta->outputs > 0;
 
     json_t *config;
     const char *folder = config_folder(arena, settings);
@@ -101,7 +101,7 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
     if (!read)
         return fail_within(err, "%s/" FILE_CONFIG, folder);
     if (pretrained->architecture.classes == IMAGENET_CLASSES)
-        signature_assume_imagenet(signature);
+        weights_meta_assume_imagenet(meta);
     return true;
 }
 

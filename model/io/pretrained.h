@@ -3,7 +3,7 @@
 #pragma once
 
 #include "model/families/family.h"
-#include "model/io/signature.h"
+#include "model/io/weights_meta.h"
 
 /* Which image model a state dict holds, as far as its tensors' names and shapes show. */
 typedef struct Architecture {
@@ -18,7 +18,7 @@ const char *architecture_text(Arena *arena, const Architecture *architecture);
 
 typedef struct Pretrained {
     Architecture architecture;
-    Signature signature;
+    WeightsMeta meta;
     bool is_own;    /* Lockstep wrote it, so classes without names were the data's own numbers */
     double dropout; /* negative if they do not tell */
     const char *regularizer; /* a config key that acts only in training, and is not applied */

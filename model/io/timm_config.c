@@ -201,7 +201,7 @@ static bool check_tensors(const Architecture *found, const char *named, const js
 }
 
 /* A list, or a map from numbers that may have gaps. */
-static bool read_label_names(Signature *signature, json_t *value, int64_t outputs, Arena *arena,
+static bool read_label_names(WeightsMeta *meta, json_t *value, int64_t outputs, Arena *arena,
                              Error *err)
 {
     if (!value || !outputs || outputs > MAX_COLUMNS)
@@ -227,8 +227,8 @@ static bool read_label_names(Signature *signature, json_t *value, int64_t output
             arena, "must name the %" PRId64 " outputs of the weights, in order", outputs);
         return refuse_value("label_names", value, complaint, err);
     }
-    signature->class_names = names;
-    signature->class_count = outputs;
+    meta->class_names = names;
+    meta->class_count = outputs;
     return true;
 }
 
@@ -283,32 +283,31 @@ static bool read_crop_mode(const char **resize, const json_t *cfg, Error *err)
     return true;
 }
 
-static bool read_preprocessing(Signature *signature, const json_t *cfg, Arena *arena, Error *err)
+static bool read_preprocessing(WeightsMeta *meta, const json_t *cfg, Arena *arena, Error *err)
 {
     const json_t *fraction = member(cfg, "crop_pct");
     if (fraction && !(json_number_value(fraction) > 0))
         return refuse_value("crop_pct", fraction, "must be a number above 0", err);
     if (fraction)
-        signature->crop_fraction = json_number_value(fraction);
+        meta->crop_fraction = json_number_value(fraction);
     const json_t *interpolation = member(cfg, "interpolation");
     if (interpolation && !json_is_string(interpolation))
         return refuse_value("interpolation", interpolation, "must be the name of a filter", err);
     if (interpolation)
-        signature->interpolation = arena_format(arena, "%s", json_string_value(interpolation));
-    return read_input_size(&signature->input, cfg, err) &&
-           read_crop_mode(&signature->resize, cfg, err) &&
-           read_numbers(&signature->mean, cfg, "mean", arena, err) &&
-           read_numbers(&signature->std, cfg, "std", arena, err);
+        meta->interpolation = arena_format(arena, "%s", json_string_value(interpolation));
+    return read_input_size(&meta->input, cfg, err) && read_crop_mode(&meta->resize, cfg, err) &&
+           read_numbers(&meta->mean, cfg, "mean", arena, err) &&
+           read_numbers(&meta->std, cfg, "std", arena, err);
 }
 
 /* Those of timm's PretrainedCfg, which it uses for the keys that a config lacks. */
-static void assume_defaults(Signature *signature)
+static void assume_defaults(WeightsMeta *meta)
 {
-    signature->input = SHAPE(TYPE_U8, 224, 224, 3);
-    signature->resize = "crop";
-    signature->crop_fraction = 0.875;
-    signature->interpolation = "bicubic";
-    signature_assume_imagenet(signature);
+    meta->input = SHAPE(TYPE_U8, 224, 224, 3);
+    meta->resize = "crop";
+    meta->crop_fraction = 0.875;
+    meta->interpolation = "bicubic";
+    weights_meta_assume_imagenet(meta);
 }
 
 static void read_regularizers(Pretrained *pretrained, const json_t *args)
@@ -325,7 +324,7 @@ static void read_regularizers(Pretrained *pretrained, const json_t *args)
 
 bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Error *err)
 {
-    Signature *signature = &pretrained->signature;
+    WeightsMeta *meta = &pretrained->meta;
     const Architecture *found = &pretrained->architecture;
     const json_t *nested = json_object_get(config, "pretrained_cfg");
     const json_t *cfg = nested ? nested : config;
@@ -335,15 +334,15 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
         return false;
     read_regularizers(pretrained, member(config, "model_args"));
     if (named && !pretrained->is_own)
-        assume_defaults(signature);
+        assume_defaults(meta);
 
     json_t *names = member(config, "label_names");
     names = names ? names : member(config, "labels");
     names = names ? names : member(cfg, "label_names");
-    int64_t outputs = pretrained->is_own ? signature->outputs : found->classes;
+    int64_t outputs = pretrained->is_own ? meta->outputs : found->classes;
     /* The head of a list of layers has no name to find it by. */
     if (!outputs && !found->timm)
         outputs = (int64_t)json_array_size(names);
-    return read_label_names(signature, names, outputs, arena, err) &&
-           read_preprocessing(signature, cfg, arena, err);
+    return read_label_names(meta, names, outputs, arena, err) &&
+           read_preprocessing(meta, cfg, arena, err);
 }

@@ -27,12 +27,12 @@ static const int64_t *match_rows(Transfer *transfer, int64_t stored_rows)
 {
     enum { AMBIGUOUS = -1 };
     Arena *arena = &transfer->arena;
-    const Signature *now = &transfer->model->signature;
+    const WeightsMeta *now = &transfer->model->meta;
     if (now->class_count != now->outputs)
         return NULL;
     json_t *by_name = json_object();
     for (int64_t row = 0; row < stored_rows; row++) {
-        const char *name = class_name(arena, &transfer->pretrained.signature, row);
+        const char *name = class_name(arena, &transfer->pretrained.meta, row);
         json_object_set_new(by_name, name,
                             json_integer(json_object_get(by_name, name) ? AMBIGUOUS : row));
     }
@@ -82,11 +82,11 @@ static bool take_rows(Snapshot *snapshot, Transfer *transfer, const int64_t *row
 /* How the classes of the weights differ from the data's, where both are known; or NULL. */
 static const char *class_difference(Transfer *transfer)
 {
-    const Signature *before = &transfer->pretrained.signature;
-    const Signature *now = &transfer->model->signature;
+    const WeightsMeta *before = &transfer->pretrained.meta;
+    const WeightsMeta *now = &transfer->model->meta;
     if (before->class_names && !now->class_count)
         return "the weights tell classes apart, and the data has numbers to predict";
-    int64_t c = signature_first_other_class(before, now);
+    int64_t c = weights_meta_first_other_class(before, now);
     if (c < 0)
         return NULL;
     Arena *arena = &transfer->arena;
@@ -98,8 +98,8 @@ static const char *class_difference(Transfer *transfer)
 /* Says what is in doubt about outputs that are kept as they are stored. */
 static void remark_on_kept_head(Transfer *transfer)
 {
-    const Signature *before = &transfer->pretrained.signature;
-    const Signature *now = &transfer->model->signature;
+    const WeightsMeta *before = &transfer->pretrained.meta;
+    const WeightsMeta *now = &transfer->model->meta;
     const char *difference = class_difference(transfer);
     if (difference && (!before->outputs || before->outputs == now->outputs))
         warnings_add(transfer->warnings,
@@ -117,7 +117,7 @@ static void remark_on_kept_head(Transfer *transfer)
 static bool has_a_row_for_each_output(const Model *model)
 {
     const Weight *weight = &model->weights[model->head.first];
-    return weight->shape.dims[0] == model->signature.outputs &&
+    return weight->shape.dims[0] == model->meta.outputs &&
            model->head.first + model->head.count == model->weight_count;
 }
 
@@ -126,9 +126,9 @@ static bool has_a_row_for_each_output(const Model *model)
 static bool matches_by_name(const Transfer *transfer, int64_t stored_rows)
 {
     const Pretrained *pretrained = &transfer->pretrained;
-    const Signature *now = &transfer->model->signature;
-    if (pretrained->signature.class_names)
-        return pretrained->signature.class_count <= stored_rows;
+    const WeightsMeta *now = &transfer->model->meta;
+    if (pretrained->meta.class_names)
+        return pretrained->meta.class_count <= stored_rows;
     return pretrained->is_own && now->class_names && stored_rows == now->outputs;
 }
 
@@ -238,7 +238,7 @@ static bool needs_grey_stem(const Transfer *transfer)
     const Model *model = transfer->model;
     const Weight *stem = &model->weights[0];
     const char *name = naming_apply(transfer->naming, stem);
-    return stem->shape.rank == 4 && shape_columns(model->signature.input) == 1 &&
+    return stem->shape.rank == 4 && shape_columns(model->meta.input) == 1 &&
            shape_columns(stem->shape) == 1 &&
            safetensors_extent(&transfer->stored, name, 1) == COLOURS;
 }

@@ -153,8 +153,8 @@ bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                   const Snapshot *snapshot, bool for_timm, Error *err)
 {
     Arena arena = {0};
-    json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", SIGNATURE_KEY,
-                                 signature_text(&arena, &model->signature));
+    json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", WEIGHTS_META_KEY,
+                                 weights_meta_text(&arena, &model->meta));
     arena_free(&arena);
     bool saved = state_dict_save(fingerprint, path, model, snapshot, (Naming){.mapped = for_timm},
                                  metadata, NULL, err);

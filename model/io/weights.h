@@ -17,7 +17,7 @@ bool weights_check_all_taken(const Safetensors *stored, Error *err);
 /* Takes the tensors that the glob matches off the file's list, and counts them. */
 int weights_discard(Safetensors *stored, const char *glob);
 
-/* Saves the model's signature too. The fingerprint is the file's XXH3-64. */
+/* Saves the model's WeightsMeta too. The fingerprint is the file's XXH3-64. */
 bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                   const Snapshot *snapshot, bool for_timm, Error *err);
 

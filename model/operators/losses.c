@@ -23,8 +23,9 @@ static const Op op_squared_error = {.kernel = KERNEL_SQUARED_ERROR, LOSS};
 Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters)
 {
-    Node node = {&op_cross_entropy, GRAPH_KEEP(graph, parameters),
-                 .in = {logits, targets.labels, targets.weights, targets.partners, targets.shares}};
+    Node node = {
+        &op_cross_entropy, GRAPH_KEEP(graph, parameters),
+        .in = {logits, targets.labels, targets.weights, targets.labels_b, targets.lambdas}};
     return graph_add(graph, node);
 }
 

@@ -55,7 +55,7 @@ Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters r
 
 /* All but the labels may be NULL. */
 typedef struct ClassTargets {
-    Value *labels, *weights, *partners, *shares;
+    Value *labels, *weights, *labels_b, *lambdas;
 } ClassTargets;
 
 /* The first output of a loss is the metrics. */

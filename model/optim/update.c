@@ -85,14 +85,14 @@ void update_add_elementwise_step(Update *update)
                                    {update->weights, own[0], own[1], update->low_precision}});
 }
 
-static void add_unscale(Update *update, Addends addends)
+static void add_dequantize(Update *update, Addends addends)
 {
     const UpdateMemory *memory = update->memory;
     Tensor lengths = update_vector(memory->tables.lengths, TYPE_U16, update->chunks);
     Tensor squared_norms = update_vector(memory->squared_norms, TYPE_F64, update->chunks);
     update_add_call(
         update,
-        (Call){.kernel = KERNEL_UNSCALE,
+        (Call){.kernel = KERNEL_DEQUANTIZE,
                &update->optimizer->overflow_check,
                {micro_batches_tensor(addends), update->state, lengths, sum_tensor(addends)},
                {update->gradients, squared_norms, step_stats_tensor(memory, METRIC_COUNT)}});
@@ -145,7 +145,7 @@ int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
     };
     for (int i = 0; i < optimizer->state_count; i++)
         update.optimizer_state[i] = (Tensor){memory->optimizer_state[i], update.weights.shape};
-    add_unscale(&update, addends);
+    add_dequantize(&update, addends);
     update_end_phase(&update, memory->squared_norms, 1);
     add_overflow_check_and_clip(&update);
     optimizer_kind(optimizer->settings)->add_step(&update);

@@ -57,11 +57,11 @@ static const struct {
 
 static bool open_trained(Job *job, const char *path, Error *err)
 {
-    Signature signature;
+    WeightsMeta meta;
     int64_t updates;
-    return signature_read(&signature, &job->arena, path, err) &&
-           (signature.outputs || refuse(err, "it has no signature")) &&
-           job_open_trained(job, &signature, NULL, 0, err) &&
+    return weights_meta_read(&meta, &job->arena, path, err) &&
+           (meta.outputs || refuse(err, "it has no WeightsMeta")) &&
+           job_open_trained(job, &meta, NULL, 0, err) &&
            weights_read_updates(&updates, &job->model, path, err);
 }
 
@@ -99,7 +99,7 @@ static void sow_weights(Arena *arena, int way)
     require(place(&job, scratch_path(arena, "recipe.yaml"), "seed=1", &err) &&
                 job_open(&job, &err) && snapshot_new(&snapshot, &job.model, 0, &err),
             &err);
-    job.model.signature.class_names = job.model.signature.class_count ? names : NULL;
+    job.model.meta.class_names = job.model.meta.class_count ? names : NULL;
     require(weights_save(&(uint64_t){0}, path, &job.model, &snapshot, false, &err), &err);
     if (job.task->targets->tokenizer) {
         json_t *config = config_describe(&job.recipe.model, NULL);

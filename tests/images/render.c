@@ -35,19 +35,19 @@ static Shape next_shape(char **words)
     return shape;
 }
 
-static Framing next_framing(char **words)
+static ResizeGeometry next_geometry(char **words)
 {
-    Framing framing;
-    framing.interpolation = next_integer(words) ? INTERPOLATION_BICUBIC : INTERPOLATION_BILINEAR;
-    framing.top = next_real(words);
-    framing.left = next_real(words);
-    framing.height = next_real(words);
-    framing.width = next_real(words);
-    framing.rows.first = next_integer(words);
-    framing.rows.count = next_integer(words);
-    framing.columns.first = next_integer(words);
-    framing.columns.count = next_integer(words);
-    return framing;
+    ResizeGeometry geometry;
+    geometry.interpolation = next_integer(words) ? INTERPOLATION_BICUBIC : INTERPOLATION_BILINEAR;
+    geometry.top = next_real(words);
+    geometry.left = next_real(words);
+    geometry.height = next_real(words);
+    geometry.width = next_real(words);
+    geometry.rows.first = next_integer(words);
+    geometry.rows.count = next_integer(words);
+    geometry.columns.first = next_integer(words);
+    geometry.columns.count = next_integer(words);
+    return geometry;
 }
 
 static bool answer_size(ImageWorkspace *workspace, Bytes file, Error *err)
@@ -62,7 +62,7 @@ static bool answer_size(ImageWorkspace *workspace, Bytes file, Error *err)
 static bool answer_pixels(ImageWorkspace *workspace, bool raw, char *words, Bytes input, Error *err)
 {
     Shape shape = next_shape(&words);
-    Framing framing = next_framing(&words);
+    ResizeGeometry geometry = next_geometry(&words);
     ImageSize size;
     size.height = next_integer(&words);
     size.width = next_integer(&words);
@@ -72,8 +72,8 @@ static bool answer_pixels(ImageWorkspace *workspace, bool raw, char *words, Byte
     /* So that a pixel left unwritten shows. */
     memset(pixels, 0xa5, shape_bytes(shape));
 
-    bool ok = raw ? image_resample(pixels, shape, workspace, input.data, size, &framing, err)
-                  : image_render(pixels, shape, workspace, input, &framing, err);
+    bool ok = raw ? image_resample(pixels, shape, workspace, input.data, size, &geometry, err)
+                  : image_render(pixels, shape, workspace, input, &geometry, err);
     if (ok) {
         puts("ok");
         fwrite(pixels, 1, shape_bytes(shape), stdout);

@@ -54,7 +54,7 @@ static void check_parts(Bench *bench, const Problem *whole, const Results *expec
 static void chunks_do_not_depend_on_their_place(void **state)
 {
     static const Case rows[] = {
-        {.family = unscale_family, .dims = {11}, .fraction_bits = 44, .weight = 117},
+        {.family = dequantize_family, .dims = {11}, .fraction_bits = 44, .weight = 117},
         {.family = sgd_family, .dims = {11}, .sgd = {0.1F, 0.9F, true}},
         {.family = adamw_family, .dims = {11}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 3},
     };

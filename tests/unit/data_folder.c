@@ -1,6 +1,6 @@
 #include "tests/unit/data_pictures.h"
 
-#include "data/sources/framing.h"
+#include "data/sources/resize.h"
 
 #include <stdatomic.h>
 
@@ -114,10 +114,10 @@ static void a_crop_fraction_rounds_as_torchvision_does(void **state)
 {
     (void)state;
     ResizePolicy fit = {SHAPE(TYPE_U8, 224, 224, 3), RESIZE_CROP, 0.875, INTERPOLATION_BILINEAR};
-    Framing wide = resize_framing(&fit, (ImageSize){375, 500}, NULL);
+    ResizeGeometry wide = resize_geometry(&fit, (ImageSize){375, 500}, NULL);
     assert_true(wide.left == 58.0 * 500 / 341 && wide.width == 224.0 * 500 / 341);
     assert_true(wide.top == 16.0 * 375 / 256 && wide.height == 224.0 * 375 / 256);
-    assert_true(resize_framing(&fit, (ImageSize){503, 375}, NULL).top == 60.0 * 503 / 343);
+    assert_true(resize_geometry(&fit, (ImageSize){503, 375}, NULL).top == 60.0 * 503 / 343);
 }
 
 static void the_fingerprint_follows_names_and_contents_and_not_the_place(void **state)

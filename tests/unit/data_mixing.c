@@ -42,23 +42,23 @@ static double value_at(const void *inputs, DataType type, int index)
 static bool check_micro_batch(uint8_t *batch, BatchLayout layout)
 {
     const int32_t *labels = part_of(batch, layout, "labels");
-    const int32_t *partners = part_of(batch, layout, "partners");
-    const float *shares = part_of(batch, layout, "shares");
+    const int32_t *labels_b = part_of(batch, layout, "labels_b");
+    const float *lambdas = part_of(batch, layout, "lambdas");
     const void *inputs = part_of(batch, layout, "inputs");
     DataType type = batch_field(&layout, "inputs")->shape.type;
     bool pasted = false;
     for (int i = 0; i < MICRO; i++) {
         int32_t before = labels[(i + MICRO - 1) % MICRO];
         bool alone = labels[i] == NO_TARGET || before == NO_TARGET;
-        assert_int_equal(partners[i], alone ? labels[i] : before);
-        assert_true(alone ? shares[i] == 1 : shares[i] >= 0 && shares[i] <= 1);
+        assert_int_equal(labels_b[i], alone ? labels[i] : before);
+        assert_true(alone ? lambdas[i] == 1 : lambdas[i] >= 0 && lambdas[i] <= 1);
         double mean = 0;
         bool flat = true;
         for (int j = 0; j < PIXELS; j++) {
             mean += value_at(inputs, type, i * PIXELS + j) / PIXELS;
             flat &= value_at(inputs, type, i * PIXELS + j) == value_at(inputs, type, i * PIXELS);
         }
-        double mixed = labels[i] * (double)shares[i] + partners[i] * (1.0 - shares[i]);
+        double mixed = labels[i] * (double)lambdas[i] + labels_b[i] * (1.0 - lambdas[i]);
         double rounding = flat && type != TYPE_F32 ? 0.5 : 0;
         assert_true(fabs(mean - GAP * (labels[i] == NO_TARGET ? BLANK : mixed)) < rounding + 1e-4);
         pasted |= !flat;
@@ -98,10 +98,10 @@ static void evaluation_mixes_nothing(void **state)
     LoaderPlan plan = evaluation_plan(dataset, SPLIT_TRAIN);
     BatchLayout layout = layout_of(dataset, plan);
     uint8_t *batch = end_readback(dataset, plan)[0];
-    assert_memory_equal(part_of(batch, layout, "partners"), part_of(batch, layout, "labels"),
+    assert_memory_equal(part_of(batch, layout, "labels_b"), part_of(batch, layout, "labels"),
                         plan.micro_batch_size * sizeof(int32_t));
     for (int i = 0; i < plan.micro_batch_size; i++)
-        assert_true(((float *)part_of(batch, layout, "shares"))[i] == 1);
+        assert_true(((float *)part_of(batch, layout, "lambdas"))[i] == 1);
     dataset_free(dataset);
     assert_refused(NPY_PAIR "augment: [mixup, random_flip]", "mixup mixes finished images");
 }

@@ -28,10 +28,10 @@ static void assert_distribution(double boxes[][4], int count, Moments expected)
     }
 }
 
-static Framing crop_of(const DataSettings *settings, ImageSize picture, int place)
+static ResizeGeometry crop_of(const DataSettings *settings, ImageSize picture, int place)
 {
     RandomCrop crop = {resized_crop_leading(settings->augment), {.place = place}};
-    return resized_crop_framing(crop, picture, SHAPE(TYPE_U8, 8, 8, 1), INTERPOLATION_BILINEAR);
+    return resized_crop_geometry(crop, picture, SHAPE(TYPE_U8, 8, 8, 1), INTERPOLATION_BILINEAR);
 }
 
 static void crops_are_drawn_as_torchvision_draws_them(void **state)
@@ -41,13 +41,13 @@ static void crops_are_drawn_as_torchvision_draws_them(void **state)
     assert_succeeds(read_settings(&settings, FOLDER "augment: [random_resized_crop]"));
     static double boxes[DRAWS][4];
     for (int i = 0; i < DRAWS; i++) {
-        Framing box = crop_of(settings, (ImageSize){375, 500}, i);
+        ResizeGeometry box = crop_of(settings, (ImageSize){375, 500}, i);
         assert_true(box.top + box.height <= 375 && box.left + box.width <= 500);
         memcpy(boxes[i], (double[]){box.top, box.left, box.height, box.width}, sizeof *boxes);
     }
     assert_distribution(boxes, DRAWS,
                         (Moments){{52.30, 108.70, 270.28, 282.03}, {50.77, 80.31, 70.39, 86.46}});
-    Framing central = crop_of(settings, (ImageSize){10, 1000}, 0);
+    ResizeGeometry central = crop_of(settings, (ImageSize){10, 1000}, 0);
     assert_true(central.top == 0 && central.left == 493 && central.height == 10 &&
                 central.width == 13);
 }

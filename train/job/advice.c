@@ -64,7 +64,7 @@ static const char *balancing(Job *job, int devices)
 static bool chose_devices(const Job *job)
 {
     return !job->group && !job->placement.ordinals &&
-           job->recipe.parallel.devices.count == SETTING_WORD;
+           job->recipe.parallel.devices.count == SETTING_AUTO;
 }
 
 /* NULL if no device is idle for long. */

@@ -51,7 +51,7 @@ static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *w
         return settings_refuse(err, origin, "micro",
                                "batch.per_device is the micro-batch; give batch.global instead to "
                                "have several micro-batches on a device");
-    if (devices == SETTING_WORD)
+    if (devices == SETTING_AUTO)
         return settings_refuse(err, origin, "per_device",
                                "the result would depend on the machine; set parallel.devices to a "
                                "count, or give batch.global instead");

@@ -21,7 +21,7 @@ typedef struct BatchSettings {
 extern const Section batch_section;
 
 /* Pins `global`, `micro` and `norm_group`, and clears `per_device`, so that the settings mean the
- * same on any number of devices. `devices` is the count that the user stated, or SETTING_WORD. */
+ * same on any number of devices. `devices` is the count that the user stated, or SETTING_AUTO. */
 bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err);
 
 int64_t batch_micro_batches(const BatchSettings *batch);

@@ -131,7 +131,7 @@ static bool inherit_preprocessing(Inheritance *inheritance, const Pretrained *pr
                                   Error *err)
 {
     Arena *arena = &inheritance->job->arena;
-    const Signature *start = &pretrained->signature;
+    const WeightsMeta *start = &pretrained->meta;
     int64_t channels = pretrained->architecture.channels;
     if (!channels && start->input.rank == 3)
         channels = shape_columns(start->input);
@@ -154,7 +154,7 @@ static bool inherit_preprocessing(Inheritance *inheritance, const Pretrained *pr
     return true;
 }
 
-static bool inherit_normalization(Inheritance *inheritance, const Signature *start, Error *err)
+static bool inherit_normalization(Inheritance *inheritance, const WeightsMeta *start, Error *err)
 {
     Job *job = inheritance->job;
     Normalize *normalize = &job->recipe.data.normalize;
@@ -220,7 +220,7 @@ bool inherit_from_weights(Job *job, Error *err)
     if (!inherit_architecture(job, &pretrained.architecture, err) ||
         !inherit_key(&inheritance, model, &model_section, "dropout", "drop_rate", dropout, err) ||
         !inherit_preprocessing(&inheritance, &pretrained, err) ||
-        !inherit_normalization(&inheritance, &pretrained.signature, err))
+        !inherit_normalization(&inheritance, &pretrained.meta, err))
         return false;
     note_inheritance(&inheritance, &pretrained);
     return true;

@@ -100,18 +100,18 @@ static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *da
     return larger(1, llround((double)batch->global * per_sample));
 }
 
-static Signature describe_input(const DataSettings *settings, const DatasetInfo *data)
+static WeightsMeta describe_input(const DataSettings *settings, const DatasetInfo *data)
 {
-    Signature signature = {data->format.shape, settings->normalize.mean, settings->normalize.std,
-                           .class_names = data->class_names, .class_count = data->classes};
+    WeightsMeta meta = {data->format.shape, settings->normalize.mean, settings->normalize.std,
+                        .class_names = data->class_names, .class_count = data->classes};
     /* Only a format that reads image files has these keys. */
     if (settings->crop_fraction > 0) {
-        signature.resize = section_find(&data_section, "resize")->choices[settings->resize];
-        signature.crop_fraction = settings->crop_fraction;
-        signature.interpolation =
+        meta.resize = section_find(&data_section, "resize")->choices[settings->resize];
+        meta.crop_fraction = settings->crop_fraction;
+        meta.interpolation =
             section_find(&data_section, "interpolation")->choices[settings->interpolation];
     }
-    return signature;
+    return meta;
 }
 
 static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
@@ -125,7 +125,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .precision = recipe->train.precision,
         .predicting = job->predicting,
         .format = data->format,
-        .signature = describe_input(&recipe->data, data),
+        .meta = describe_input(&recipe->data, data),
         .classes = data->classes,
         .class_samples = data->class_samples,
         .seed = recipe->seed,
@@ -149,7 +149,7 @@ static bool prepare_training(Job *job, Error *err)
     StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
                      nominal_targets(batch, data)};
     return compile_model(job, data, err) &&
-           dataset_check_labels(job->dataset, job->model.signature.outputs, err) &&
+           dataset_check_labels(job->dataset, job->model.meta.outputs, err) &&
            optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
                           recipe->train.clip_norm, &job->arena, err);
 }
@@ -217,24 +217,24 @@ bool job_open(Job *job, Error *err)
            placement_warn_if_planning(job->planning, &job->warnings, err);
 }
 
-bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+bool job_open_trained(Job *job, const WeightsMeta *meta, const char *const *paths, int count,
                       Error *err)
 {
     /* With no samples, the graph will not run, and its constants may be anything. */
-    float *unused = ARENA_NEW(&job->arena, float, shape_columns(signature->input));
-    DatasetInfo data = {.format = dataset_unlabelled_format(signature->input)};
+    float *unused = ARENA_NEW(&job->arena, float, shape_columns(meta->input));
+    DatasetInfo data = {.format = dataset_unlabelled_format(meta->input)};
     data.format.scale = data.format.shift = unused;
     const TaskSetup *setup = job->task->setup;
     if (setup)
         return setup->describe_sample(&data.format, job, err) && compile_model(job, &data, err);
     if (count) {
-        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, signature->input, paths,
-                                     count, err))
+        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, meta->input, paths, count,
+                                     err))
             return false;
         data = *dataset_info(job->dataset);
     }
-    data.class_names = signature->class_names;
-    data.classes = signature->class_count;
+    data.class_names = meta->class_names;
+    data.classes = meta->class_count;
     return compile_model(job, &data, err);
 }
 
@@ -268,7 +268,7 @@ const char *job_recipe_text(Arena *arena, const Job *job)
 int64_t job_host_workers(const Job *job)
 {
     int devices = job->placement.host_devices;
-    if (job->recipe.data.workers != SETTING_WORD)
+    if (job->recipe.data.workers != SETTING_AUTO)
         return job->recipe.data.workers;
     return loader_auto_workers(job->dataset, devices,
                                (int)larger(job->placement.host_cores - devices, 0));

@@ -86,9 +86,9 @@ typedef struct Job {
 bool job_place(Job *job, const Item *document, Error *err);
 /* Then reads the data, unless `dataset` is set to the same data, and compiles the model. */
 bool job_open(Job *job, Error *err);
-/* Or, when predicting: compiles the model that weights of this signature belong to, and opens any
+/* Or, when predicting: compiles the model that weights of this WeightsMeta belong to, and opens any
  * images or arrays to label as the test split. */
-bool job_open_trained(Job *job, const Signature *signature, const char *const *paths, int count,
+bool job_open_trained(Job *job, const WeightsMeta *meta, const char *const *paths, int count,
                       Error *err);
 void job_free(Job *job);
 

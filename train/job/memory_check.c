@@ -94,7 +94,7 @@ static const char *overrides_text(Arena *arena, const Job *job, Variation variat
         text = arena_format(arena, "%s model.recompute=true", text);
     /* With more micro-batches, `auto` would take more cores. */
     bool would_grow = recut && placement->is_resizable &&
-                      job->recipe.parallel.devices.count == SETTING_WORD &&
+                      job->recipe.parallel.devices.count == SETTING_AUTO &&
                       placement->devices < placement->host_cores;
     if (variation.devices != placement->devices || would_grow)
         text = arena_format(arena, "%s parallel.devices=%d", text, variation.devices);

@@ -164,7 +164,7 @@ static bool check_task_count(const PlacementChooser *chooser, Error *err)
     const ProcessGroup *group = &chooser->mpi->group;
     Ordinals stated = chooser->settings->devices;
     int tasks = stated.ordinals ? group->local_size : group->size;
-    return stated.count == SETTING_WORD || stated.count == tasks ||
+    return stated.count == SETTING_AUTO || stated.count == tasks ||
            settings_refuse(
                err, &chooser->settings->origin, "devices",
                "it asks for %" PRId64
@@ -183,7 +183,7 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
         return false;
     if (chooser->mpi)
         wanted.count = chooser->mpi->group.size;
-    else if (wanted.count == SETTING_WORD)
+    else if (wanted.count == SETTING_AUTO)
         wanted.count = smaller(larger(placement->present, 1), smaller(micro_batches, MAX_RANKS));
     if (wanted.count > batch->global)
         return settings_refuse(err, origin, "devices",

@@ -114,20 +114,20 @@ static Promise promise_of(KernelId kernel)
 {
     if (kernel == KERNEL_ACCUMULATE || kernel == KERNEL_ADD_STATS)
         return PROMISE_ACCUMULATION;
-    return kernel == KERNEL_OVERFLOW_CHECK || kernel == KERNEL_UNSCALE ? PROMISE_RESOLUTION
-                                                                       : PROMISE_NONE;
+    return kernel == KERNEL_OVERFLOW_CHECK || kernel == KERNEL_DEQUANTIZE ? PROMISE_RESOLUTION
+                                                                          : PROMISE_NONE;
 }
 
-bool routine_compile(Routine *routine, Profiler *profiler, Device *device, int length_bucket,
-                     const Call *calls, int count, Error *err)
+bool profiled_program_compile(ProfiledProgram *program, Profiler *profiler, Device *device,
+                              int length_bucket, const Call *calls, int count, Error *err)
 {
     if (!profiler)
-        return device->backend->compile(&routine->whole, device, calls, count, err);
-    *routine =
-        (Routine){.pieces = ARENA_NEW(profiler->arena, ProfilerPiece, count), .count = count};
+        return device->backend->compile(&program->whole, device, calls, count, err);
+    *program = (ProfiledProgram){.pieces = ARENA_NEW(profiler->arena, ProfilerPiece, count),
+                                 .count = count};
     for (int i = 0; i < count; i++) {
         const Call *call = &calls[i];
-        ProfilerPiece *piece = &routine->pieces[i];
+        ProfilerPiece *piece = &program->pieces[i];
         piece->bytes = (double)call_bytes(call);
         if (call->node) {
             piece->node = profiler->job->model.training[length_bucket]->nodes[call->node - 1];
@@ -151,12 +151,13 @@ static void count_effort(Profiler *profiler, const ProfilerPiece *piece)
         effort->flops += node_needed_flops(piece->node, &profiler->occupancy);
 }
 
-bool routine_run(const Routine *routine, Profiler *profiler, Device *device, Error *err)
+bool profiled_program_run(const ProfiledProgram *program, Profiler *profiler, Device *device,
+                          Error *err)
 {
     if (!profiler)
-        return device->backend->run(device, routine->whole, err);
-    for (int i = 0; i < routine->count; i++) {
-        const ProfilerPiece *piece = &routine->pieces[i];
+        return device->backend->run(device, program->whole, err);
+    for (int i = 0; i < program->count; i++) {
+        const ProfilerPiece *piece = &program->pieces[i];
         if (profiler->counting)
             count_effort(profiler, piece);
         if (!timer_charge(profiler->timer, piece->row, profiler->profile.rows[piece->row].name,

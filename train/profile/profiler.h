@@ -42,27 +42,28 @@ typedef struct Profile {
 
 typedef struct Profiler Profiler;
 
-/* One program; or when profiling, one for each call. */
-typedef struct Routine {
+/* A compiled list of kernel calls: one Program, or when profiling one for each call. */
+typedef struct ProfiledProgram {
     Program *whole;
     struct ProfilerPiece *pieces;
     int count;
-} Routine;
+} ProfiledProgram;
 
 /* Calls peak_measure. It lasts as long as `arena`. */
 bool profiler_new(Profiler **made, Arena *arena, const Job *job, ProcessGroup *group, Error *err);
 
 /* These two take NULL for no profiler. Calls that come from a graph are those of `length_bucket`.
  */
-bool routine_compile(Routine *routine, Profiler *profiler, Device *device, int length_bucket,
-                     const Call *calls, int count, Error *err);
-bool routine_run(const Routine *routine, Profiler *profiler, Device *device, Error *err);
+bool profiled_program_compile(ProfiledProgram *program, Profiler *profiler, Device *device,
+                              int length_bucket, const Call *calls, int count, Error *err);
+bool profiled_program_run(const ProfiledProgram *program, Profiler *profiler, Device *device,
+                          Error *err);
 
 /* Once all is compiled: training is about to go on from `step`. The first steps are left out, as
  * they touch memory for the first time. */
 void profiler_begin(Profiler *profiler, Timer *timer, int64_t step);
 
-/* These two take NULL too. The first shows it the micro-batch that routines are about to run on.
+/* These two take NULL too. The first shows it the micro-batch that programs are about to run on.
  * After the second, time counts as the reduction's until the timer is switched. */
 void profiler_see_micro_batch(Profiler *profiler, const void *batch);
 bool profiler_begin_reduction(Profiler *profiler, Error *err);

@@ -3,11 +3,11 @@
 #include "train/tasks/language.h"
 #include "train/tasks/loss.h"
 
-static bool frame(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer, int64_t length,
-                  Error *err)
+static bool add_special_tokens(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
+                               int64_t length, Error *err)
 {
     (void)length; /* a longer prompt is seen through a sliding window */
-    int32_t prefix = tokenizer_frame(tokenizer).before;
+    int32_t prefix = tokenizer_template(tokenizer).before;
     /* A document begins after the end of the last. */
     if (prefix == NO_TOKEN && !tokens->count)
         prefix = tokenizer_specials(tokenizer).end;
@@ -45,7 +45,7 @@ static bool continue_text(Generation *generation, const Generator *generator, To
             break;
         count++;
     }
-    int64_t prefixed = tokenizer_frame(generator->request->tokenizer).before != NO_TOKEN;
+    int64_t prefixed = tokenizer_template(generator->request->tokenizer).before != NO_TOKEN;
     generation->tokens = (Tokens){ids + prefixed, count - prefixed};
     return true;
 }
@@ -60,5 +60,7 @@ const Task causal_lm_task = {
                                        &bits_per_byte_metric, NULL},
     .check_loss = token_loss_check,
     .build_loss = token_loss_build,
-    .prompting = &(const Prompting){.frame = frame, .generate = continue_text, .continues = true},
+    .prompting = &(const Prompting){.add_special_tokens = add_special_tokens,
+                                    .generate = continue_text,
+                                    .continues = true},
 };

@@ -30,7 +30,7 @@ static bool check_data(const Job *job, Error *err)
 static void advise(Job *job)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
-    int64_t outputs = job->model.signature.outputs;
+    int64_t outputs = job->model.meta.outputs;
     if (data->classes && outputs > data->classes)
         warnings_add(&job->warnings,
                      "the model has %" PRId64
@@ -58,15 +58,15 @@ static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, 
 {
     const LossSettings *settings = builder->request->loss;
     Numbers given = settings->class_weights;
-    if (given.count != SETTING_WORD && given.count != outputs)
+    if (given.count != SETTING_BALANCED && given.count != outputs)
         return settings_refuse(err, &settings->origin, "class_weights",
                                "it has %d weights, but the model has %" PRId64
                                " outputs; give one for each, or balanced",
                                given.count, outputs);
     float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
-    if (given.count == SETTING_WORD)
+    if (given.count == SETTING_BALANCED)
         balance(weights, builder->request);
-    double largest = given.count == SETTING_WORD ? 1 : 0;
+    double largest = given.count == SETTING_BALANCED ? 1 : 0;
     for (int c = 0; c < given.count; c++)
         largest = fmax(largest, given.values[c]);
     if (largest == 0)
@@ -92,8 +92,8 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
     if (is_weighted && !add_class_weights(&targets.weights, builder, outputs, err))
         return false;
     if (builder->training && request->format.mixes) {
-        targets.partners = builder_batch_input(builder, "partners");
-        targets.shares = builder_batch_input(builder, "shares");
+        targets.labels_b = builder_batch_input(builder, "labels_b");
+        targets.lambdas = builder_batch_input(builder, "lambdas");
     }
     loss_place(graph, graph_cross_entropy(graph, logits, targets, loss_parameters(builder)));
     if (builder->training)
@@ -108,17 +108,17 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
 }
 
 /* The argmax, and its softmax probability. */
-static int predict(PredictionColumn **fields, Arena *arena, const Signature *signature,
+static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *logits)
 {
     int64_t best = 0;
-    for (int64_t c = 1; c < signature->outputs; c++)
+    for (int64_t c = 1; c < meta->outputs; c++)
         best = logits[c] > logits[best] ? c : best;
     double sum = 0;
-    for (int64_t c = 0; c < signature->outputs; c++)
+    for (int64_t c = 0; c < meta->outputs; c++)
         sum += portable_exp((double)logits[c] - logits[best]);
     const PredictionColumn made[] = {
-        {"class", PREDICTED_TEXT, .text = class_name(arena, signature, best)},
+        {"class", PREDICTED_TEXT, .text = class_name(arena, meta, best)},
         {"label", PREDICTED_INDEX, .number = (double)best},
         {"probability", PREDICTED_PROBABILITY, .number = 1 / sum},
     };

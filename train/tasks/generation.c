@@ -68,7 +68,7 @@ bool generation_make(Generation *generation, Arena *arena, Rank *rank, Tokens pr
                      const GenerationRequest *request, Error *err)
 {
     const Model *model = &rank->job->model;
-    int64_t vocabulary = model->signature.outputs;
+    int64_t vocabulary = model->meta.outputs;
     Generator generator = {arena,
                            rank,
                            request,

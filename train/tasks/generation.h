@@ -42,8 +42,8 @@ typedef struct Generator {
 typedef struct Prompting {
     bool (*accepts)(const Tokenizer *tokenizer); /* optional: it has the special tokens needed */
     /* Adds the special tokens, for a model that sees `length` tokens. */
-    bool (*frame)(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer, int64_t length,
-                  Error *err);
+    bool (*add_special_tokens)(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
+                               int64_t length, Error *err);
     bool (*generate)(Generation *generation, const Generator *generator, Tokens prompt, Error *err);
     bool continues; /* it adds tokens, and so heeds `max_new_tokens` and `temperature` */
 } Prompting;
@@ -52,6 +52,6 @@ typedef struct Prompting {
 bool generation_predict(Generation *generation, const Generator *generator, Tokens context,
                         int64_t row, Error *err);
 
-/* The prompt has been framed. The result lives in `arena`. */
+/* The prompt has its special tokens. The result lives in `arena`. */
 bool generation_make(Generation *generation, Arena *arena, Rank *rank, Tokens prompt,
                      const GenerationRequest *request, Error *err);

@@ -62,6 +62,6 @@ bool outputs_build(Builder *builder, const ModelOutput *output, Error *err)
         logits = graph_bias(graph, logits, output->bias);
     value_place(graph_cast(graph, logits, TYPE_F32), "outputs", REGION_STATS, 0);
     builder->model->eval_outputs =
-        output->embedding ? builder->model->signature.outputs : shape_elements(logits->shape);
+        output->embedding ? builder->model->meta.outputs : shape_elements(logits->shape);
     return true;
 }

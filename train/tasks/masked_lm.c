@@ -11,8 +11,8 @@ static bool can_mask(const Tokenizer *tokenizer)
     return special.begin != NO_TOKEN && special.end != NO_TOKEN && special.mask != NO_TOKEN;
 }
 
-static bool frame(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer, int64_t length,
-                  Error *err)
+static bool add_special_tokens(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
+                               int64_t length, Error *err)
 {
     SpecialTokens special = tokenizer_specials(tokenizer);
     int64_t count = tokens->count + 2;
@@ -61,5 +61,7 @@ const Task masked_lm_task = {
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric, NULL},
     .check_loss = token_loss_check,
     .build_loss = token_loss_build,
-    .prompting = &(const Prompting){.accepts = can_mask, .frame = frame, .generate = fill_masks},
+    .prompting = &(const Prompting){.accepts = can_mask,
+                                    .add_special_tokens = add_special_tokens,
+                                    .generate = fill_masks},
 };

@@ -21,14 +21,14 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
     return true;
 }
 
-static int predict(PredictionColumn **fields, Arena *arena, const Signature *signature,
+static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *outputs)
 {
-    *fields = ARENA_NEW(arena, PredictionColumn, signature->outputs);
-    for (int i = 0; i < signature->outputs; i++)
+    *fields = ARENA_NEW(arena, PredictionColumn, meta->outputs);
+    for (int i = 0; i < meta->outputs; i++)
         (*fields)[i] = (PredictionColumn){arena_format(arena, "output_%d", i), PREDICTED_OUTPUT,
                                           .number = outputs[i]};
-    return (int)signature->outputs;
+    return (int)meta->outputs;
 }
 
 const Task regression_task = {

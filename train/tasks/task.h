@@ -57,7 +57,7 @@ typedef struct Task {
 
     /* A task has one of these: it makes columns of each sample's outputs and gives their count, or
      * it answers texts. */
-    int (*predict)(PredictionColumn **fields, Arena *arena, const Signature *signature,
+    int (*predict)(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *outputs);
     const struct Prompting *prompting;
 } Task;

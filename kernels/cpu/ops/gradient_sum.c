@@ -239,7 +239,7 @@ static void run_overflow_check(const Call *call, void *scratch)
                         *(const OverflowCheckParameters *)call->parameters);
 }
 
-static void run_unscale(const Call *call, void *scratch)
+static void run_dequantize(const Call *call, void *scratch)
 {
     (void)scratch;
     MicroBatches micro_batches = micro_batches_of(call, call->out[2].data);
@@ -272,5 +272,5 @@ static void run_clip(const Call *call, void *scratch)
 CPU_KERNEL(accumulate) = {.run = run_accumulate};
 CPU_KERNEL(add_stats) = {.run = run_add_stats};
 CPU_KERNEL(overflow_check) = {.run = run_overflow_check};
-CPU_KERNEL(unscale) = {.run = run_unscale};
+CPU_KERNEL(dequantize) = {.run = run_dequantize};
 CPU_KERNEL(clip) = {.run = run_clip};

@@ -98,12 +98,12 @@ typedef struct MixedLabel {
 static MixedLabel mixed_label_of(const CrossEntropy *loss, LossRow row)
 {
     const float *weights = loss->weights;
-    const int32_t *partners = loss->partners;
-    const float *shares = loss->shares;
+    const int32_t *labels_b = loss->labels_b;
+    const float *lambdas = loss->lambdas;
     MixedLabel targets = {1, {row.label}, {1}};
-    if (partners && partners[row.index] != row.label)
+    if (labels_b && labels_b[row.index] != row.label)
         targets = (MixedLabel){
-            2, {row.label, partners[row.index]}, {shares[row.index], 1.0 - shares[row.index]}};
+            2, {row.label, labels_b[row.index]}, {lambdas[row.index], 1.0 - lambdas[row.index]}};
     for (int i = 0; weights && i < targets.count; i++)
         targets.weight[i] *= weights[targets.label[i]];
     return targets;

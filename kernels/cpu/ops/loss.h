@@ -14,8 +14,8 @@ typedef struct LossRow {
 typedef struct CrossEntropy {
     const LossParameters *parameters;
     const float *weights;
-    const int32_t *partners;
-    const float *shares;
+    const int32_t *labels_b;
+    const float *lambdas;
 } CrossEntropy;
 
 #define cross_entropy_add PER_ISA(cross_entropy_add)

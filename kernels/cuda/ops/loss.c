@@ -24,8 +24,8 @@ bool cuda_cross_entropy_kernel(LaunchContext *context, const Call *call, Error *
 {
     CrossEntropyArguments a = {
         .class_weights = call->in[2].data,
-        .partners = call->in[3].data,
-        .shares = call->in[4].data,
+        .labels_b = call->in[3].data,
+        .lambdas = call->in[4].data,
     };
     return launch_loss(context, "cross_entropy_kernel", &a.loss, call, err);
 }

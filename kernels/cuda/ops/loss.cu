@@ -24,12 +24,12 @@ template <int W> DEVICE bool row_has_target(const LossArguments &a, const RowThr
     return false;
 }
 
-/* The two classes of a row under mixup or CutMix, each with its share times its class weight. */
+/* The two classes of a row under mixup or CutMix, each with its lambda times its class weight. */
 struct MixedLabel {
     uint32_t label;
-    uint32_t partner;
+    uint32_t label_b;
     float of_label;
-    float of_partner;
+    float of_label_b;
 };
 
 template <int W> DEVICE Vec<W> class_weights(const CrossEntropyArguments &a, uint32_t column)
@@ -45,16 +45,16 @@ template <int W> DEVICE Vec<W> class_weights(const CrossEntropyArguments &a, uin
 DEVICE MixedLabel mixture_of_row(const CrossEntropyArguments &a, uint32_t row)
 {
     uint32_t label = a.loss.labels[row];
-    uint32_t partner = a.partners ? a.partners[row] : label;
-    float share = a.partners ? a.shares[row] : 1.0F;
-    return {label, partner, share * class_weights<1>(a, label).at[0],
-            (1 - share) * class_weights<1>(a, partner).at[0]};
+    uint32_t label_b = a.labels_b ? a.labels_b[row] : label;
+    float lambda = a.labels_b ? a.lambdas[row] : 1.0F;
+    return {label, label_b, lambda * class_weights<1>(a, label).at[0],
+            (1 - lambda) * class_weights<1>(a, label_b).at[0]};
 }
 
 DEVICE float mixture_at(const MixedLabel &mixture, uint32_t column)
 {
     return (column == mixture.label ? mixture.of_label : 0.0F) +
-           (column == mixture.partner ? mixture.of_partner : 0.0F);
+           (column == mixture.label_b ? mixture.of_label_b : 0.0F);
 }
 
 /* Sums over the classes, after subtracting the largest logit. */
@@ -117,7 +117,7 @@ template <int W> DEVICE void cross_entropy_row(const CrossEntropyArguments &a)
 
     float smoothing = a.loss.parameters.label_smoothing;
     float uniform = smoothing / (float)mapping.columns;
-    float weight = mixture.of_label + mixture.of_partner;
+    float weight = mixture.of_label + mixture.of_label_b;
     float mass =
         fmaf(smoothing, softmax.weights / (float)mapping.columns, (1 - smoothing) * weight);
     /* Without smoothing, another class's logit may be -infinity. */

@@ -18,8 +18,8 @@ typedef struct LossArguments {
 typedef struct CrossEntropyArguments {
     LossArguments loss;
     const float *class_weights;
-    const int32_t *partners;
-    const float *shares;
+    const int32_t *labels_b;
+    const float *lambdas;
 } CrossEntropyArguments;
 
 typedef struct SquaredErrorArguments {

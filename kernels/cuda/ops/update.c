@@ -50,9 +50,9 @@ bool cuda_overflow_check_kernel(LaunchContext *context, const Call *call, Error 
     return launch_kernel(context, "overflow_check_kernel", 1, &a, err);
 }
 
-bool cuda_unscale_kernel(LaunchContext *context, const Call *call, Error *err)
+bool cuda_dequantize_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    UnscaleArguments a = {
+    DequantizeArguments a = {
         .gradient = call->out[0].data,
         .squared_norms = call->out[1].data,
         .scale = launch_scratch(context, sizeof(double)),
@@ -61,7 +61,7 @@ bool cuda_unscale_kernel(LaunchContext *context, const Call *call, Error *err)
         .parameters = *(const OverflowCheckParameters *)call->parameters,
     };
     return launch_kernel(context, "step_scale_kernel", 1, &a, err) &&
-           launch_kernel(context, "unscale_kernel", chunks(&call->out[0]), &a, err);
+           launch_kernel(context, "dequantize_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_clip_kernel(LaunchContext *context, const Call *call, Error *err)

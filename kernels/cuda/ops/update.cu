@@ -108,13 +108,13 @@ CUDA_KERNEL(overflow_check_kernel, OverflowCheckArguments)
         step_overflow_check(a.state, a.step_stats, a.parameters);
 }
 
-CUDA_KERNEL(step_scale_kernel, UnscaleArguments)
+CUDA_KERNEL(step_scale_kernel, DequantizeArguments)
 {
     if (threadIdx.x == 0)
         *a.scale = step_scale(a.micro_batches.state, a.micro_batches.step_stats, a.parameters);
 }
 
-CUDA_KERNEL(unscale_kernel, UnscaleArguments)
+CUDA_KERNEL(dequantize_kernel, DequantizeArguments)
 {
     ThreadTotal total = add_micro_batches(a.sum, a.micro_batches);
     double scale = *a.scale;

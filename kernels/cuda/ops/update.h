@@ -3,7 +3,7 @@
 
 #include "kernels/update.h"
 
-/* The micro-batches' gradients, which accumulate and unscale add up. */
+/* The micro-batches' gradients, which accumulate and dequantize add up. */
 typedef struct MicroBatchTensors {
     StepStats *step_stats;
     const float *gradients;
@@ -31,14 +31,14 @@ typedef struct OverflowCheckArguments {
     OverflowCheckParameters parameters;
 } OverflowCheckArguments;
 
-typedef struct UnscaleArguments {
+typedef struct DequantizeArguments {
     float *gradient;
     double *squared_norms;
     double *scale; /* worked out once, as AdamWFactors are */
     const int64_t *sum;
     MicroBatchTensors micro_batches;
     OverflowCheckParameters parameters;
-} UnscaleArguments;
+} DequantizeArguments;
 
 typedef struct ClipArguments {
     StepState *state;

@@ -35,7 +35,7 @@ def check_sums(profile):
         assert row["floor_seconds"] == pytest.approx(floor)
         assert row["share"] == pytest.approx(row["seconds"] / step["seconds"])
     kinds = by_name(profile["kinds"])
-    promised = {"accumulate", "add_stats", "reduction", "overflow_check", "unscale"} & set(kinds)
+    promised = {"accumulate", "add_stats", "reduction", "overflow_check", "dequantize"} & set(kinds)
     assert profile["promise_share"] == pytest.approx(sum(kinds[k]["share"] for k in promised))
     assert profile["promise_share"] == pytest.approx(sum(profile["promise"].values()))
 

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
-enum { LOGITS, LABELS, CLASS_WEIGHTS, PARTNERS, SHARES, VALUES = CLASS_WEIGHTS };
+enum { LOGITS, LABELS, CLASS_WEIGHTS, LABELS_B, LAMBDAS, VALUES = CLASS_WEIGHTS };
 
 static int64_t first_largest(const double *logits, int64_t classes)
 {
@@ -74,21 +74,21 @@ static void solve_loss(Problem *problem, void (*solve)(Problem *))
     problem_check_gradient(&problem->out[1], problem, solve, LOGITS, &dmetrics);
 }
 
-/* Among the shares are 0 and 1, and among the partners the label itself. */
+/* Among the lambdas are 0 and 1, and among the labels_b the label itself. */
 static void pose_mixing(Problem *problem)
 {
     const Operand *labels = &problem->in[LABELS];
-    Operand *partners = &problem->in[PARTNERS], *shares = &problem->in[SHARES];
-    *partners = operand_uniform(problem, labels->shape, 0, (double)problem->row->dims[1]);
-    *shares = operand_uniform(problem, SHAPE(TYPE_F32, labels->count), 0, 1);
+    Operand *labels_b = &problem->in[LABELS_B], *lambdas = &problem->in[LAMBDAS];
+    *labels_b = operand_uniform(problem, labels->shape, 0, (double)problem->row->dims[1]);
+    *lambdas = operand_uniform(problem, SHAPE(TYPE_F32, labels->count), 0, 1);
     for (int64_t n = 0; n < labels->count; n++) {
         if (n % 5 == 1)
-            partners->values[n] = labels->values[n];
+            labels_b->values[n] = labels->values[n];
         if (n % 5 == 2)
-            shares->values[n] = (double)(n % 2);
+            lambdas->values[n] = (double)(n % 2);
     }
-    spoil_ignored_rows(partners, labels, NO_TARGET);
-    spoil_ignored_rows(shares, labels, NAN);
+    spoil_ignored_rows(labels_b, labels, NO_TARGET);
+    spoil_ignored_rows(lambdas, labels, NAN);
 }
 
 static void pose_cross_entropy(Problem *problem)
@@ -116,8 +116,8 @@ static double class_share(const Problem *problem, int64_t n, int64_t c)
     bool is_label = problem->in[LABELS].values[n] == (double)c;
     if (!problem->row->mixed)
         return is_label;
-    double share = problem->in[SHARES].values[n];
-    return share * is_label + (1 - share) * (problem->in[PARTNERS].values[n] == (double)c);
+    double share = problem->in[LAMBDAS].values[n];
+    return share * is_label + (1 - share) * (problem->in[LABELS_B].values[n] == (double)c);
 }
 
 /* A row's loss is -sum(target * log(softmax)). */

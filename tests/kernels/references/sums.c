@@ -219,7 +219,7 @@ const Reference overflow_check_family[] = {
     {0},
 };
 
-static void pose_unscale(Problem *problem)
+static void pose_dequantize(Problem *problem)
 {
     const Case *row = problem->row;
     pose_micro_batches(problem, row->micro_batches);
@@ -232,7 +232,7 @@ static void pose_unscale(Problem *problem)
     problem->out[2].judge = judge_step_stats;
 }
 
-static void solve_unscale(Problem *problem)
+static void solve_dequantize(Problem *problem)
 {
     const Case *row = problem->row;
     const OverflowCheckParameters *parameters = problem->parameters;
@@ -251,8 +251,8 @@ static void solve_unscale(Problem *problem)
     }
 }
 
-const Reference unscale_family[] = {
-    {KERNEL_UNSCALE, .pose = pose_unscale, .solve = solve_unscale},
+const Reference dequantize_family[] = {
+    {KERNEL_DEQUANTIZE, .pose = pose_dequantize, .solve = solve_dequantize},
     {0},
 };
 

@@ -1,4 +1,4 @@
-#include "model/io/signature.h"
+#include "model/io/weights_meta.h"
 
 #include "base/columns.h"
 
@@ -14,22 +14,22 @@ static json_t *numbers_json(Numbers numbers)
     return list;
 }
 
-const char *signature_text(Arena *arena, const Signature *signature)
+const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
 {
     json_t *dims = json_array();
-    for (int i = 0; i < signature->input.rank; i++)
-        json_array_append_new(dims, json_integer(signature->input.dims[i]));
-    json_t *names = signature->class_names ? json_array() : NULL;
-    for (int64_t i = 0; names && i < signature->class_count; i++)
-        json_array_append_new(names, json_string(signature->class_names[i]));
-    json_t *value = json_pack("{s:o, s:s, s:o, s:o, s:I, s:o*}", "input", dims, "type",
-                              type_name(signature->input.type), "mean",
-                              numbers_json(signature->mean), "std", numbers_json(signature->std),
-                              "outputs", (json_int_t)signature->outputs, "classes", names);
-    if (signature->resize)
-        json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", signature->resize,
-                                                "crop_fraction", signature->crop_fraction,
-                                                "interpolation", signature->interpolation));
+    for (int i = 0; i < meta->input.rank; i++)
+        json_array_append_new(dims, json_integer(meta->input.dims[i]));
+    json_t *names = meta->class_names ? json_array() : NULL;
+    for (int64_t i = 0; names && i < meta->class_count; i++)
+        json_array_append_new(names, json_string(meta->class_names[i]));
+    json_t *value =
+        json_pack("{s:o, s:s, s:o, s:o, s:I, s:o*}", "input", dims, "type",
+                  type_name(meta->input.type), "mean", numbers_json(meta->mean), "std",
+                  numbers_json(meta->std), "outputs", (json_int_t)meta->outputs, "classes", names);
+    if (meta->resize)
+        json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", meta->resize,
+                                                "crop_fraction", meta->crop_fraction,
+                                                "interpolation", meta->interpolation));
     char *text = json_dumps(value, JSON_COMPACT);
     const char *kept = arena_format(arena, "%s", text);
     free(text);
@@ -50,13 +50,13 @@ static const char *read_word(Arena *arena, const json_t *word)
     return json_is_string(word) ? arena_format(arena, "%s", json_string_value(word)) : NULL;
 }
 
-static void read_preprocessing(Signature *signature, Arena *arena, const json_t *object)
+static void read_preprocessing(WeightsMeta *meta, Arena *arena, const json_t *object)
 {
-    signature->mean = read_numbers(arena, json_object_get(object, "mean"));
-    signature->std = read_numbers(arena, json_object_get(object, "std"));
-    signature->resize = read_word(arena, json_object_get(object, "resize"));
-    signature->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
-    signature->interpolation = read_word(arena, json_object_get(object, "interpolation"));
+    meta->mean = read_numbers(arena, json_object_get(object, "mean"));
+    meta->std = read_numbers(arena, json_object_get(object, "std"));
+    meta->resize = read_word(arena, json_object_get(object, "resize"));
+    meta->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
+    meta->interpolation = read_word(arena, json_object_get(object, "interpolation"));
 }
 
 static bool read_input(Shape *input, const json_t *dims, const char *type)
@@ -76,7 +76,7 @@ static bool read_input(Shape *input, const json_t *dims, const char *type)
     return known && shape_elements(*input) <= INT32_MAX && shape_columns(*input) <= MAX_COLUMNS;
 }
 
-static bool read_own(Signature *signature, Arena *arena, const char *text, Error *err)
+static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *err)
 {
     json_t *value = json_loads(text, 0, NULL);
     json_t *dims = NULL;
@@ -85,49 +85,49 @@ static bool read_own(Signature *signature, Arena *arena, const char *text, Error
     json_int_t outputs = 0;
     bool whole = json_unpack(value, "{s:o, s:s, s:I, s?o}", "input", &dims, "type", &type,
                              "outputs", &outputs, "classes", &names) == 0 &&
-                 read_input(&signature->input, dims, type) && outputs > 0;
-    signature->outputs = outputs;
-    read_preprocessing(signature, arena, value);
-    signature->class_count = (int64_t)json_array_size(names);
-    const char **copies = ARENA_NEW(arena, const char *, signature->class_count);
-    for (int64_t i = 0; whole && i < signature->class_count; i++) {
+                 read_input(&meta->input, dims, type) && outputs > 0;
+    meta->outputs = outputs;
+    read_preprocessing(meta, arena, value);
+    meta->class_count = (int64_t)json_array_size(names);
+    const char **copies = ARENA_NEW(arena, const char *, meta->class_count);
+    for (int64_t i = 0; whole && i < meta->class_count; i++) {
         const char *name = json_string_value(json_array_get(names, i));
         whole = name != NULL;
         copies[i] = arena_format(arena, "%s", name ? name : "");
     }
-    signature->class_names = names ? copies : NULL;
+    meta->class_names = names ? copies : NULL;
     json_decref(value);
-    return whole || refuse(err, "the \"%s\" entry of its metadata is damaged", SIGNATURE_KEY);
+    return whole || refuse(err, "the \"%s\" entry of its metadata is damaged", WEIGHTS_META_KEY);
 }
 
-bool signature_parse(Signature *signature, Arena *arena, const Safetensors *stored, Error *err)
+bool weights_meta_parse(WeightsMeta *meta, Arena *arena, const Safetensors *stored, Error *err)
 {
-    *signature = (Signature){0};
-    const char *own = json_string_value(json_object_get(stored->metadata, SIGNATURE_KEY));
-    return !own || read_own(signature, arena, own, err);
+    *meta = (WeightsMeta){0};
+    const char *own = json_string_value(json_object_get(stored->metadata, WEIGHTS_META_KEY));
+    return !own || read_own(meta, arena, own, err);
 }
 
-bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err)
+bool weights_meta_read(WeightsMeta *meta, Arena *arena, const char *path, Error *err)
 {
     Safetensors stored;
     if (!safetensors_open(&stored, path, err))
         return false;
-    bool read = signature_parse(signature, arena, &stored, err);
+    bool read = weights_meta_parse(meta, arena, &stored, err);
     safetensors_close(&stored);
     return read || fail_within(err, "%s", path);
 }
 
-void signature_assume_imagenet(Signature *signature)
+void weights_meta_assume_imagenet(WeightsMeta *meta)
 {
     static double mean[] = {0.485, 0.456, 0.406};
     static double std[] = {0.229, 0.224, 0.225};
-    if (!signature->mean.count)
-        signature->mean = (Numbers){COUNT_OF(mean), mean};
-    if (!signature->std.count)
-        signature->std = (Numbers){COUNT_OF(std), std};
+    if (!meta->mean.count)
+        meta->mean = (Numbers){COUNT_OF(mean), mean};
+    if (!meta->std.count)
+        meta->std = (Numbers){COUNT_OF(std), std};
 }
 
-int64_t signature_first_other_class(const Signature *a, const Signature *b)
+int64_t weights_meta_first_other_class(const WeightsMeta *a, const WeightsMeta *b)
 {
     int64_t shared = a->class_names && b->class_names ? smaller(a->class_count, b->class_count) : 0;
     for (int64_t c = 0; c < shared; c++)
@@ -136,10 +136,10 @@ int64_t signature_first_other_class(const Signature *a, const Signature *b)
     return -1;
 }
 
-const char *class_name(Arena *arena, const Signature *signature, int64_t index)
+const char *class_name(Arena *arena, const WeightsMeta *meta, int64_t index)
 {
-    return signature->class_names && index < signature->class_count
-               ? signature->class_names[index]
+    return meta->class_names && index < meta->class_count
+               ? meta->class_names[index]
                : arena_format(arena, "%lld", (long long)index);
 }
 

@@ -22,8 +22,9 @@ ResizePolicy resize_policy_of(const DataSettings *settings, Shape sample);
 
 /* The random crop, or without one the plain view: scaled, then cut or padded about its centre, with
  * the rounding of torchvision's Resize and CenterCrop. */
-Framing resize_framing(const ResizePolicy *policy, ImageSize picture, const RandomCrop *crop);
+ResizeGeometry resize_geometry(const ResizePolicy *policy, ImageSize picture,
+                               const RandomCrop *crop);
 
-/* Reads, frames and decodes an image file. The caller names it in errors. */
+/* Reads, decodes and resizes an image file. The caller names it in errors. */
 bool resize_file(void *sample, const ResizePolicy *policy, const char *path, const RandomCrop *crop,
                  Workspace *workspace, Error *err);

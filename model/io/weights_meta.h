@@ -6,7 +6,7 @@
 #include "model/io/safetensors.h"
 
 /* Members that a file does not tell are zero. */
-typedef struct Signature {
+typedef struct WeightsMeta {
     Shape input; /* of one sample, as stored */
     Numbers mean;
     Numbers std;
@@ -17,24 +17,24 @@ typedef struct Signature {
     const char *resize;
     double crop_fraction;
     const char *interpolation;
-} Signature;
+} WeightsMeta;
 
-/* As JSON, for the metadata key SIGNATURE_KEY. */
-#define SIGNATURE_KEY "lockstep"
-const char *signature_text(Arena *arena, const Signature *signature);
+/* As JSON, for the metadata key WEIGHTS_META_KEY. */
+#define WEIGHTS_META_KEY "lockstep"
+const char *weights_meta_text(Arena *arena, const WeightsMeta *meta);
 
 /* From the metadata of a weights file of ours; of any other, it is zeroed. */
-bool signature_read(Signature *signature, Arena *arena, const char *path, Error *err);
-bool signature_parse(Signature *signature, Arena *arena, const Safetensors *stored, Error *err);
+bool weights_meta_read(WeightsMeta *meta, Arena *arena, const char *path, Error *err);
+bool weights_meta_parse(WeightsMeta *meta, Arena *arena, const Safetensors *stored, Error *err);
 
 /* Gives it ImageNet's mean and std, unless it has its own. */
-void signature_assume_imagenet(Signature *signature);
+void weights_meta_assume_imagenet(WeightsMeta *meta);
 
 /* The first class that both name, but differently; -1 if there is none. */
-int64_t signature_first_other_class(const Signature *a, const Signature *b);
+int64_t weights_meta_first_other_class(const WeightsMeta *a, const WeightsMeta *b);
 
 /* Its name, or else its number. */
-const char *class_name(Arena *arena, const Signature *signature, int64_t index);
+const char *class_name(Arena *arena, const WeightsMeta *meta, int64_t index);
 
 #define FILE_WEIGHTS "model.safetensors"
 #define FILE_WEIGHTS_INDEX FILE_WEIGHTS ".index.json"
