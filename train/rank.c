@@ -188,7 +188,7 @@ bool rank_open(Rank *rank, const Job *job, ProcessGroup *group, bool training, E
     if (job->profiling && !profiler_new(&rank->profiler, &rank->arena, job, group, err))
         return false;
     Device *device;
-    if (!rank->backend->open(&device, placement_ordinal(placement, group), err))
+    if (!placement_open_device(&device, placement, group, err))
         return false;
     rank->device = device;
     device->watchdog = (Watchdog){group_is_healthy, group};

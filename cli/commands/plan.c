@@ -70,6 +70,7 @@ static json_t *describe(const Job *job)
         {"mode", json_string(placement_mode(placement))},
         {"transport", json_string(placement->transport->name)},
         {"devices", json_integer(placement->devices)},
+        {"threads", json_integer(placement->threads)},
         {"shards_per_device", micro_batches},
         {"device_bytes", json_integer(memory_device_bytes(job, true))},
         {"host_bytes", json_integer(memory_host_bytes(job))},

@@ -20,18 +20,24 @@ static double rate_of(const Measured *trial)
     return (double)trial->setup.global / trial->pace.seconds;
 }
 
-static json_t *describe_trial(const Scaling *scaling, const Measured *trial)
+static int cores_of(const Measured *trial)
+{
+    return trial->setup.devices * trial->setup.threads;
+}
+
+/* `units` are the devices or cores that gave the speed-up. */
+static json_t *describe_trial(const Measured *trial, double speedup, int units)
 {
     Setup setup = trial->setup;
-    double speedup = scaling_speedup(scaling, trial);
     const JsonMember members[] = {
         {"devices", json_integer(setup.devices)},
+        {"threads", json_integer(setup.threads)},
         {"mode", json_string(setup_mode(setup))},
         {"workers",
          setup.workers == SETTING_AUTO ? json_string("auto") : json_integer(setup.workers)},
         {"samples_per_second", json_number(rate_of(trial))},
         {"speedup", json_number(speedup)},
-        {"efficiency", json_number(speedup / setup.devices)},
+        {"efficiency", json_number(speedup / units)},
         {"time", times_json(&trial->pace.times)},
     };
     return json_members(members, COUNT_OF(members));
@@ -41,8 +47,17 @@ static json_t *describe(const Answer *answer)
 {
     const Scaling *scaling = &answer->scaling;
     json_t *trials = json_array(), *projections = json_array(), *costs = json_object();
-    for (int i = 0; i < scaling->count; i++)
-        json_array_append_new(trials, describe_trial(scaling, &scaling->trials[i]));
+    json_t *thread_trials = json_array();
+    for (int i = 0; i < scaling->count; i++) {
+        const Measured *trial = &scaling->trials[i];
+        double speedup = scaling_speedup(scaling, trial);
+        json_array_append_new(trials, describe_trial(trial, speedup, trial->setup.devices));
+    }
+    for (int i = 0; i < scaling->thread_trial_count; i++) {
+        const Measured *trial = &scaling->thread_trials[i];
+        double speedup = scaling_core_speedup(scaling, trial);
+        json_array_append_new(thread_trials, describe_trial(trial, speedup, cores_of(trial)));
+    }
     for (const Projection *row = answer->projections; row < answer->projections + PROJECTIONS;
          row++)
         json_array_append_new(projections,
@@ -59,6 +74,7 @@ static json_t *describe(const Answer *answer)
         {"costs", costs},
         {"backend", json_string(answer->prober.job.placement.backend->name)},
         {"trials", trials},
+        {"thread_trials", thread_trials},
         {"projection", projections},
         {"links",
          json_pack("{s:f, s:f, s:b}", "within_host", answer->links.within_host, "between_hosts",
@@ -85,7 +101,22 @@ static void print_trials(const Scaling *scaling)
                    100 * trial->pace.times.seconds[use] / trial->pace.seconds);
         putchar('\n');
     }
-    puts("* the recipe's own setup");
+    fputs("* the recipe's own setup", stdout);
+    if (scaling->own->setup.threads > 1)
+        printf("; every device has %d threads", scaling->own->setup.threads);
+    putchar('\n');
+}
+
+static void print_thread_trials(const Scaling *scaling)
+{
+    if (scaling->thread_trial_count)
+        puts("\ndevices x threads   samples/s  over one core  efficiency");
+    for (int i = 0; i < scaling->thread_trial_count; i++) {
+        const Measured *trial = &scaling->thread_trials[i];
+        double speedup = scaling_core_speedup(scaling, trial);
+        printf("%7d x %-7d  %10s  %13.2f  %9.0f%%\n", trial->setup.devices, trial->setup.threads,
+               rate_text(rate_of(trial)).text, speedup, 100 * speedup / cores_of(trial));
+    }
 }
 
 static void print_projections(const Answer *answer)
@@ -131,6 +162,7 @@ static bool work(Answer *answer, const Arguments *arguments, Error *err)
         output_json(describe(answer));
     } else {
         print_trials(&answer->scaling);
+        print_thread_trials(&answer->scaling);
         print_projections(answer);
         printf("\nlimit    %s: %s\nadvice   %s\n", limit_names[diagnosis->limit],
                diagnosis->finding, diagnosis->advice);
@@ -151,8 +183,9 @@ static int perform(const Arguments *arguments)
 const Command scale_command = {
     .name = "scale",
     .usage = "RECIPE [KEY=VALUE...] [--seconds S] [--link GB/S[,GB/S]] [--out DIR] [--json]",
-    .summary = "Measures speed over devices, modes and workers, and names what limits it.",
-    .details = "It tries from one device up to parallel.devices, with the recipe's batch.\n\n"
+    .summary = "Measures speed over devices, threads, modes and workers, and names what limits it.",
+    .details = "It tries from one device up to parallel.devices, with the recipe's batch and\n"
+               "threads. On CPUs it also tries one device on ever more threads.\n\n"
                "  --seconds S   of steps in each trial; by default, 1\n"
                "  --link A,B    GB/s within a host and between hosts, for the projection\n"
                "  --out DIR     also write scale.json and report.html into a new folder\n"

@@ -55,6 +55,11 @@ static Limit choose(const double costs[LIMIT_NONE], const Placement *placement)
     return chosen == LIMIT_NONE && is_shared ? LIMIT_SHARED_HARDWARE : chosen;
 }
 
+static bool clearly_beats_own(const Scaling *scaling, const Measured *trial)
+{
+    return saving(scaling->own->pace.seconds, trial->pace.seconds) >= thresholds[LIMIT_INPUT];
+}
+
 /* The quickest trial on all devices in a mode, if it clearly beats the recipe's own. */
 static const Measured *quicker_trial(const Scaling *scaling, bool processes)
 {
@@ -63,8 +68,17 @@ static const Measured *quicker_trial(const Scaling *scaling, bool processes)
         if (trial->setup.devices == best->setup.devices && trial->setup.processes == processes &&
             trial->pace.seconds < best->pace.seconds)
             best = trial;
-    return saving(scaling->own->pace.seconds, best->pace.seconds) >= thresholds[LIMIT_INPUT] ? best
-                                                                                             : NULL;
+    return clearly_beats_own(scaling, best) ? best : NULL;
+}
+
+/* The quickest other way to use the cores, if it clearly beats the recipe's own. */
+static const Measured *quicker_threads(const Scaling *scaling)
+{
+    const Measured *best = scaling->own;
+    for (int i = 0; i < scaling->thread_trial_count; i++)
+        if (scaling->thread_trials[i].pace.seconds < best->pace.seconds)
+            best = &scaling->thread_trials[i];
+    return clearly_beats_own(scaling, best) ? best : NULL;
 }
 
 /* The overrides for a count of devices that keep the result, which batch.per_device would not. */
@@ -163,6 +177,12 @@ static const char *advise_sharing(Arena *arena, const Job *job)
                "result";
     if (!placement->backend->devices_are_threads)
         return "parallel.devices names one GPU twice; give each rank its own";
+    if (placement->threads > 1)
+        return arena_format(
+            arena,
+            "%d threads have %s between them; allow more (taskset, cgroup, "
+            "--cpus-per-task), or set parallel.threads=auto, which changes no result",
+            placement->devices * placement->threads, counted(placement->present, "core").text);
     return arena_format(arena,
                         "%d devices have %s between them; allow more (taskset, cgroup, "
                         "--cpus-per-task), or set %s, which changes no result",
@@ -225,5 +245,11 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
             arena, "%s; also, parallel.mode=%s ran %.2f times as fast, with the same result",
             found.advice, setup_mode(other_mode->setup),
             scaling->own->pace.seconds / other_mode->pace.seconds);
+    const Measured *other_split = quicker_threads(scaling);
+    if (other_split)
+        found.advice = arena_format(
+            arena, "%s; also, %s parallel.threads=%d ran %.2f times as fast, with the same result",
+            found.advice, set_devices(arena, job, other_split->setup.devices),
+            other_split->setup.threads, scaling->own->pace.seconds / other_split->pace.seconds);
     return found;
 }

@@ -11,8 +11,8 @@ enum { FEWEST_STEPS = 4, MOST_STEPS = 5000 };
 
 int64_t prober_steps(const Prober *prober, Setup setup, double seconds)
 {
-    double work = (double)setup.global / setup.devices;
-    double own_work = (double)prober->own.global / prober->own.devices;
+    double work = (double)setup.global / (setup.devices * setup.threads);
+    double own_work = (double)prober->own.global / (prober->own.devices * prober->own.threads);
     double steps = seconds / (prober->step_seconds * work / own_work);
     return larger(FEWEST_STEPS, (int64_t)fmin(steps, MOST_STEPS));
 }
@@ -31,6 +31,7 @@ static void add_devices(Trial *trial, const Placement *placement, Setup setup)
 {
     if (placement->backend->devices_are_threads) {
         trial_add(trial, "parallel.devices=%d", setup.devices);
+        trial_add(trial, "parallel.threads=%d", setup.threads);
         return;
     }
     const char *list = "";
@@ -135,8 +136,12 @@ bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
         return false;
     output_warnings(&job->warnings);
     const BatchSettings *batch = &job->recipe.batch;
-    prober->own = (Setup){job->placement.devices, .processes = job->placement.processes,
-                          job->recipe.data.workers, batch->global, batch->micro};
+    prober->own = (Setup){job->placement.devices,
+                          .processes = job->placement.processes,
+                          job->recipe.data.workers,
+                          batch->global,
+                          batch->micro,
+                          job->placement.threads};
     Pace pace;
     if (!time_steps(&pace, prober, &prober->own, 1, FEWEST_STEPS, err))
         return false;

@@ -14,6 +14,7 @@ typedef struct Setup {
     int64_t workers; /* SETTING_AUTO for auto */
     int64_t global;
     int64_t micro;
+    int threads; /* of each CPU device */
 } Setup;
 
 static inline const char *setup_mode(Setup setup)

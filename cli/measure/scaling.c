@@ -5,12 +5,21 @@ enum {
     MICRO_BATCH_GROWTH = 8, /* at most, in the trial of larger micro-batches */
 };
 
-static const Measured *add(Scaling *scaling, Setup setup)
+/* NULL if no trial has this setup. */
+static const Measured *find(const Scaling *scaling, Setup setup)
 {
     for (const Measured *trial = scaling->trials; trial < scaling->trials + scaling->count; trial++)
-        if (trial->setup.devices == setup.devices && trial->setup.processes == setup.processes &&
-            trial->setup.workers == setup.workers)
+        if (trial->setup.devices == setup.devices && trial->setup.threads == setup.threads &&
+            trial->setup.processes == setup.processes && trial->setup.workers == setup.workers)
             return trial;
+    return NULL;
+}
+
+static const Measured *add(Scaling *scaling, Setup setup)
+{
+    const Measured *earlier = find(scaling, setup);
+    if (earlier)
+        return earlier;
     scaling->trials[scaling->count].setup = setup;
     return &scaling->trials[scaling->count++];
 }
@@ -45,6 +54,30 @@ static void choose_setups(Scaling *scaling, const Prober *prober)
         scaling->larger_micro_batches.setup = setup;
 }
 
+static void add_thread_trial(Scaling *scaling, Setup setup, int64_t devices, int64_t threads)
+{
+    setup.devices = (int)devices;
+    setup.threads = (int)threads;
+    scaling->thread_trials[scaling->thread_trial_count++].setup = setup;
+}
+
+/* One device on ever more of the cores, and then as many devices as have work. */
+static void choose_thread_setups(Scaling *scaling, const Prober *prober)
+{
+    const Placement *placement = &prober->job.placement;
+    const Setup own = prober->own;
+    int64_t cores = smaller(placement->host_cores, MAX_DEVICE_THREADS);
+    if (placement->stated_threads)
+        cores = smaller(cores, (int64_t)own.devices * own.threads);
+    if (!placement->backend->devices_are_threads || cores == 1)
+        return;
+    for (int threads = 1; threads < 2 * cores; threads *= 2)
+        add_thread_trial(scaling, own, 1, smaller(threads, cores));
+    int64_t devices = smaller(smaller(cores, MAX_RANKS), own.global / own.micro);
+    if (devices > 1)
+        add_thread_trial(scaling, own, devices, cores / devices);
+}
+
 static bool measure(Measured *measured, Prober *prober, const Setup *setups, int count, Error *err)
 {
     Pace pace;
@@ -68,6 +101,24 @@ static bool measure_side_by_side(Scaling *scaling, Prober *prober, Error *err)
     return measure(&scaling->side_by_side, prober, setups, devices, err);
 }
 
+/* More devices than the recipe's may need more memory than there is, and are then left out. */
+static bool measure_threads(Scaling *scaling, Prober *prober, Error *err)
+{
+    for (int i = 0; i < scaling->thread_trial_count; i++) {
+        Measured *trial = &scaling->thread_trials[i];
+        const Measured *same = find(scaling, trial->setup);
+        if (same) {
+            trial->pace = same->pace;
+        } else if (!measure(trial, prober, &trial->setup, 1, err)) {
+            if (trial->setup.devices <= prober->own.devices || trials_stop_signal())
+                return fail_within(err, "a trial on %d of the threads", trial->setup.threads);
+            fprintf(stderr, "warning: a trial of more devices failed: %s\n", err->message);
+            scaling->thread_trial_count = i;
+        }
+    }
+    return true;
+}
+
 /* These two may need more memory than there is, and the answer can do without them. */
 static bool measure_extras(Scaling *scaling, Prober *prober, Error *err)
 {
@@ -86,13 +137,14 @@ static bool measure_extras(Scaling *scaling, Prober *prober, Error *err)
 bool scaling_measure(Scaling *scaling, Prober *prober, Error *err)
 {
     choose_setups(scaling, prober);
+    choose_thread_setups(scaling, prober);
     int rounds = prober_is_slow(prober) ? 1 : ROUNDS;
     for (int round = 1; round <= rounds; round++) {
         fprintf(stderr, "timing %d setups, round %d of %d\n", scaling->count, round, rounds);
         for (Measured *trial = scaling->trials; trial < scaling->trials + scaling->count; trial++)
             if (!measure(trial, prober, &trial->setup, 1, err))
                 return fail_within(err, "a trial on %d of the devices", trial->setup.devices);
-        if (!measure_extras(scaling, prober, err))
+        if (!measure_threads(scaling, prober, err) || !measure_extras(scaling, prober, err))
             return false;
     }
     return true;

@@ -30,6 +30,9 @@ void show_time(Page *page, const TimeBar *bars, int count);
 /* "Compute took 91% of the time.", or "" without a breakdown. */
 ShortText time_verdict(const json_t *time);
 
+/* " of 4 threads" for the devices of a summary's hardware or of a trial, or "" with one. */
+const char *threads_text(Page *page, const json_t *hardware);
+
 /* Its last part, as HTML. */
 const char *folder_title(Page *page, const char *path);
 

@@ -37,8 +37,9 @@ static const char *hardware_text(Page *page, const json_t *summary)
     double devices = json_number_at(hardware, "devices");
     if (!hardware)
         return escaped(page, NULL);
-    return arena_format(&page->arena, "%s %s device%s", value_text(devices, NOTATION_COUNT).text,
-                        escaped(page, json_text_at(hardware, "backend")), devices == 1 ? "" : "s");
+    return arena_format(&page->arena, "%s %s device%s%s", value_text(devices, NOTATION_COUNT).text,
+                        escaped(page, json_text_at(hardware, "backend")), devices == 1 ? "" : "s",
+                        threads_text(page, hardware));
 }
 
 static const char *ending_text(Page *page, const ReportedRun *run)

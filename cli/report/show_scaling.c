@@ -9,6 +9,7 @@
 typedef struct Speeds {
     Point *points; /* devices and samples a second, by devices */
     int count;
+    const char *unit; /* "devices", or "cores" in their place */
 } Speeds;
 
 static const char *mode_of(const json_t *trial)
@@ -16,9 +17,15 @@ static const char *mode_of(const json_t *trial)
     return json_text_at(trial, "mode") ? json_text_at(trial, "mode") : "measured";
 }
 
+static const char *unit_of(const json_t *trial)
+{
+    return json_object_get(trial, "cores") ? "cores" : "devices";
+}
+
 static Point point_of(const json_t *trial)
 {
-    return (Point){json_number_at(trial, "devices"), json_number_at(trial, "samples_per_second")};
+    return (Point){json_number_at(trial, unit_of(trial)),
+                   json_number_at(trial, "samples_per_second")};
 }
 
 static int compare_points(const void *left, const void *right)
@@ -40,7 +47,7 @@ static Speeds fastest(Arena *arena, const json_t *trials, const char *mode)
             points[count++] = point;
     }
     qsort(points, count, sizeof *points, compare_points);
-    Speeds speeds = {points, 0};
+    Speeds speeds = {points, 0, unit_of(json_array_get(trials, 0))};
     for (int i = 0; i < count; i++)
         if (!speeds.count || points[i].x != points[speeds.count - 1].x)
             points[speeds.count++] = points[i];
@@ -78,7 +85,7 @@ static Chart begin_chart(Page *page, Speeds measured, Speeds projected)
     qsort(all, count, sizeof *all, compare_points);
     for (int i = 0; i < count; i++)
         axis_add_tick(&chart.x, all[i].x, value_text(all[i].x, NOTATION_COUNT).text);
-    chart_begin(&chart, "tall", "devices");
+    chart_begin(&chart, "tall", measured.unit);
     chart_line(&chart, "grey dotted", ideal, COUNT_OF(ideal), "perfect scaling");
     return chart;
 }
@@ -123,13 +130,23 @@ static void show_projected(Page *page, Speeds best, Speeds projected)
     figure_end(page);
 }
 
+const char *threads_text(Page *page, const json_t *hardware)
+{
+    double threads = json_number_at(hardware, "threads");
+    if (threads > 1)
+        return arena_format(&page->arena, " of %s threads",
+                            value_text(threads, NOTATION_COUNT).text);
+    return "";
+}
+
 static const char *trial_name(Page *page, const json_t *trial)
 {
     Arena *arena = &page->arena;
     double devices = json_number_at(trial, "devices");
     double workers = json_number_at(trial, "workers");
-    const char *name = arena_format(arena, "%s device%s", value_text(devices, NOTATION_COUNT).text,
-                                    devices == 1 ? "" : "s");
+    const char *name =
+        arena_format(arena, "%s device%s%s", value_text(devices, NOTATION_COUNT).text,
+                     devices == 1 ? "" : "s", threads_text(page, trial));
     if (json_text_at(trial, "mode"))
         name = arena_format(arena, "%s, %s", name, escaped(page, mode_of(trial)));
     if (!isnan(workers))
@@ -186,6 +203,9 @@ static void show_scaling(Page *page, const json_t *trials, const json_t *scale, 
     if (projected.count)
         show_projected(page, best, projected);
     show_table(page, "Measured", NULL, trials);
+    const json_t *thread_trials = json_object_get(scale, "thread_trials");
+    if (json_array_size(thread_trials))
+        show_table(page, "Threads", "against one core", thread_trials);
     if (projected.count)
         show_table(page, "Projection", links_text(page, json_object_get(scale, "links")),
                    projection);
@@ -217,9 +237,23 @@ static json_t *trials_of(const Runs *runs)
     return trials;
 }
 
+/* Devices with different counts of threads compare only by their cores. */
+static void count_cores_if_needed(json_t *trials)
+{
+    Extent threads = EXTENT_EMPTY;
+    for (size_t i = 0; i < json_array_size(trials); i++)
+        extent_widen(&threads, fmax(json_number_at(json_array_get(trials, i), "threads"), 1));
+    for (size_t i = 0; threads.low < threads.high && i < json_array_size(trials); i++) {
+        json_t *trial = json_array_get(trials, i);
+        double cores = json_number_at(trial, "devices") * fmax(json_number_at(trial, "threads"), 1);
+        json_object_set_new(trial, "cores", json_number(cores));
+    }
+}
+
 void show_scaling_of_runs(Page *page, const Runs *runs)
 {
     json_t *trials = trials_of(runs);
+    count_cores_if_needed(trials);
     Speeds best = fastest(&page->arena, trials, NULL);
     for (size_t i = 0; best.count && i < json_array_size(trials); i++) {
         json_t *trial = json_array_get(trials, i);
@@ -228,7 +262,8 @@ void show_scaling_of_runs(Page *page, const Runs *runs)
         json_object_set_new(trial, "efficiency",
                             json_number(speedup * best.points->x / point_of(trial).x));
     }
-    if (best.count > 1)
+    bool split_cores = strcmp(best.unit, "cores") == 0;
+    if (best.count > 1 || split_cores)
         show_scaling(page, trials, NULL,
                      "Against the fastest run on the fewest devices. Other settings that differ, "
                      "and other work on the machine, show here too.");

@@ -149,8 +149,11 @@ bool show_sweep(Page *page, const char *folder, Error *err)
     show_ranking(page, &leaderboard, has_repeats);
     /* Otherwise the sweep chose each trial's devices, and their speeds do not compare. */
     for (int key = 0; key < leaderboard.key_count; key++)
-        if (strcmp(leaderboard.keys[key], "parallel.devices") == 0)
+        if (strcmp(leaderboard.keys[key], "parallel.devices") == 0 ||
+            strcmp(leaderboard.keys[key], "parallel.threads") == 0) {
             show_scaling_of_runs(page, &runs);
+            break;
+        }
     Runs leaders = {runs.runs, (int)smaller(runs.count, CHART_COLOURS)};
     show_time_of_runs(page, &leaders);
     show_differences(page, &leaders);

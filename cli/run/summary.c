@@ -59,9 +59,10 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                                json_object_get(environment, "engines"), "transport",
                                recorder->transport_library)},
         {"hardware",
-         json_pack("{s:s, s:O*, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
-                   json_object_get(environment, "device"), "devices", placement->devices, "mode",
-                   placement_mode(placement), "transport", placement->transport->name)},
+         json_pack("{s:s, s:O*, s:i, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
+                   json_object_get(environment, "device"), "devices", placement->devices, "threads",
+                   placement->threads, "mode", placement_mode(placement), "transport",
+                   placement->transport->name)},
     };
     return json_members(members, COUNT_OF(members));
 }

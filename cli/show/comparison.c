@@ -19,6 +19,7 @@ static const struct Circumstance {
     {"back end", "hardware", "backend", true},
     {"device", "hardware", "device", true},
     {"devices used", "hardware", "devices", false},
+    {"threads used", "hardware", "threads", false},
     {"transport used", "hardware", "transport", false},
     {"transport library", "versions", "transport", false},
 };

@@ -5,13 +5,10 @@
 
 #include <inttypes.h>
 
-/* For text, this assumes a micro-batch of samples of the mean length. */
 double plan_sample_flops(const Job *job)
 {
-    double samples = (double)job->recipe.batch.micro;
-    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
-    const Graph *graph = job->model.training[length_bucket_of(&job->model.length_buckets, tokens)];
-    return graph_flops(graph, (Range){0, graph->node_count}) / samples;
+    const Graph *graph = job_usual_graph(job);
+    return graph_flops(graph, (Range){0, graph->node_count}) / (double)job->recipe.batch.micro;
 }
 
 static void print_text(FILE *out, const Job *job, const DatasetInfo *data)
@@ -96,6 +93,9 @@ static void print_devices(FILE *out, const Job *job)
         fprintf(out, "%" PRId64 " or ", fewest);
     fprintf(out, "%s and %s each\n", counted(most, "micro-batch").text,
             bytes_text(memory_device_bytes(job, true)).text);
+    if (placement->backend->devices_are_threads)
+        fprintf(out, "threads  %d for each device, on %s\n", placement->threads,
+                counted(placement->host_cores, "usable core").text);
 }
 
 void plan_print(FILE *out, const Job *job)

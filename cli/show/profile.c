@@ -106,6 +106,7 @@ json_t *profile_json(const Profile *profile, const Job *job)
     const JsonMember members[] = {
         {"steps", json_integer(profile->steps)},
         {"devices", json_integer(job->placement.devices)},
+        {"threads", json_integer(job->placement.threads)},
         {"precision", json_text(precision_names[job->recipe.train.precision])},
         {"peak_flops_per_second", json_number(profile->peak.flops)},
         {"peak_bytes_per_second", json_number(profile->peak.bytes)},

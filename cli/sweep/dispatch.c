@@ -30,9 +30,16 @@ typedef struct Dispatcher {
     int *owners; /* by device of the pool: a lane, or FREE */
 } Dispatcher;
 
-/* How many devices a trial gets. One device spends nothing on all-reduce, so it gets more only if
- * they would be idle, and only as many as shorten its step. */
-static int choose_width(const Dispatcher *dispatcher, int64_t micro_batches)
+/* The pool's devices that a trial takes, and how it uses them. */
+typedef struct Allotment {
+    int taken;
+    int devices;
+    int threads; /* of each */
+    int64_t workers;
+} Allotment;
+
+/* The next trial's share of the pool's free devices. */
+static int count_offered(const Dispatcher *dispatcher)
 {
     const Pool *pool = &dispatcher->sweep_plan->pool;
     int free_devices = 0;
@@ -40,41 +47,73 @@ static int choose_width(const Dispatcher *dispatcher, int64_t micro_batches)
         free_devices += dispatcher->owners[i] == FREE;
     int64_t takers =
         smaller(dispatcher->queued - dispatcher->taken + 1, pool->lanes - dispatcher->running);
-    int64_t offered = divide_up(free_devices, takers);
-    int64_t useful = divide_up(micro_batches, divide_up(micro_batches, offered));
-    return (int)larger(useful, smaller(pool->least_width, smaller(offered, micro_batches)));
+    return (int)divide_up(free_devices, takers);
 }
 
-/* data.workers counts a host's, so the trials divide them as the devices of one run would. */
-static int64_t choose_workers(const Dispatcher *dispatcher, const Demand *demand, int width)
+static int least_devices(const Pool *pool, const Demand *demand, int offered)
 {
-    int64_t busy = dispatcher->busy_devices;
-    if (demand->workers != SETTING_AUTO)
-        return divide_up(demand->workers * width, busy);
-    int64_t spare_cores = larger(dispatcher->sweep_plan->pool.placement.host_cores - busy, 0);
-    return smaller(spare_cores * width / busy, (int64_t)demand->workers_per_device * width);
+    return (int)smaller(pool->least_width, smaller(offered, demand->workload.micro_batches));
 }
 
-/* Gives the lane free devices, and returns their ordinals as a YAML list. */
+/* One device spends nothing on all-reduce, so a trial gets more only if they would be idle, and
+ * only as many as shorten its step. data.workers counts a host's, so the trials divide them as the
+ * devices of one run would. */
+static Allotment allot_devices(const Dispatcher *dispatcher, const Demand *demand, int offered)
+{
+    const Pool *pool = &dispatcher->sweep_plan->pool;
+    int64_t micro_batches = demand->workload.micro_batches;
+    int64_t useful = divide_up(micro_batches, divide_up(micro_batches, offered));
+    int devices = (int)larger(useful, least_devices(pool, demand, offered));
+    int64_t busy = dispatcher->busy_devices;
+    int64_t spare_cores = larger(pool->placement.host_cores - busy, 0);
+    int64_t workers =
+        smaller(spare_cores * devices / busy, (int64_t)demand->workers_per_device * devices);
+    if (demand->workers != SETTING_AUTO)
+        workers = divide_up(demand->workers * devices, busy);
+    return (Allotment){devices, devices, pool->placement.threads, workers};
+}
+
+/* The trial takes all the cores on offer, and divides them as a run on so many would. */
+static Allotment allot_cores(const Pool *pool, const Demand *demand, int offered)
+{
+    int pooled = pool->placement.devices;
+    int most_devices = (int)smaller(offered, pool->room * offered / pooled);
+    CoreBudget budget = {offered * pool->placement.threads, .most_devices = most_devices};
+    int fastest = cores_fastest_devices(budget, demand->workload);
+    int devices = (int)larger(fastest, least_devices(pool, demand, offered));
+    int64_t workers =
+        smaller(budget.cores - devices, (int64_t)demand->workers_per_device * devices);
+    if (demand->workers != SETTING_AUTO)
+        workers = divide_up(demand->workers * offered, pooled);
+    return (Allotment){offered, devices, cores_threads(budget, devices), workers};
+}
+
+/* Gives the lane free devices, and returns the words for them. */
 static const char *assign_devices(Dispatcher *dispatcher, int lane)
 {
-    const Placement *pool = &dispatcher->sweep_plan->pool.placement;
+    const Pool *pool = &dispatcher->sweep_plan->pool;
     const Demand *demand = &dispatcher->sweep_plan->demands[dispatcher->lanes[lane].trial];
     Trial *child = &dispatcher->children[lane];
-    int width = choose_width(dispatcher, demand->micro_batches);
+    int offered = count_offered(dispatcher);
+    Allotment allotment = pool_merges_devices(pool) ? allot_cores(pool, demand, offered)
+                                                    : allot_devices(dispatcher, demand, offered);
+    const int64_t *pooled = pool->placement.ordinals;
     Item *ordinals = item_new(&child->arena, ITEM_LIST);
-    for (int i = 0; ordinals->count < width; i++) {
+    for (int i = 0, taken = 0; taken < allotment.taken; i++) {
         if (dispatcher->owners[i] != FREE)
             continue;
         dispatcher->owners[i] = lane;
-        const char *ordinal =
-            arena_format(&child->arena, "%" PRId64, pool->ordinals ? pool->ordinals[i] : i);
-        item_append(&child->arena, ordinals, item_scalar(&child->arena, ordinal));
+        const char *ordinal = arena_format(&child->arena, "%" PRId64, pooled ? pooled[i] : i);
+        if (taken++ < allotment.devices)
+            item_append(&child->arena, ordinals, item_scalar(&child->arena, ordinal));
     }
     const char *list = item_line(&child->arena, ordinals);
     trial_add(child, "parallel.devices=%s", list);
-    trial_add(child, "data.workers=%" PRId64, choose_workers(dispatcher, demand, width));
-    return list;
+    trial_add(child, "parallel.threads=%d", allotment.threads);
+    trial_add(child, "data.workers=%" PRId64, allotment.workers);
+    if (allotment.threads == 1)
+        return list;
+    return arena_format(&child->arena, "%s, of %d threads each", list, allotment.threads);
 }
 
 static void release(Dispatcher *dispatcher, int lane)
@@ -231,7 +270,7 @@ static void fill_queue(Dispatcher *dispatcher, Arena *arena, const Ranking *rank
             outcome_is_settled(&ranking->outcomes[trial], ranking->round))
             continue;
         ARENA_APPEND(arena, dispatcher->queue, dispatcher->queued, trial);
-        micro_batches += dispatcher->sweep_plan->demands[trial].micro_batches;
+        micro_batches += dispatcher->sweep_plan->demands[trial].workload.micro_batches;
     }
     dispatcher->busy_devices =
         (int)smaller(dispatcher->sweep_plan->pool.placement.devices, micro_batches);

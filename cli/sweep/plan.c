@@ -168,7 +168,7 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     sweep_plan->demands[trial] = (Demand){
         .recipe = arena_format(&sweep_plan->arena, "%s", document_write(&job->arena, resolved)),
         .data_fingerprint = dataset_info(job->dataset)->fingerprint,
-        .micro_batches = micro_batches,
+        .workload = job_workload(job),
         .workers = job->recipe.data.workers,
         .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
     };
@@ -182,7 +182,7 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     entry->fingerprint = arena_format(&sweep_plan->arena, "%016" PRIx64,
                                       hash_text(document_write(&job->arena, resolved), inputs));
     Job lone = *job;
-    lone.placement.devices = lone.placement.host_devices = 1;
+    lone.placement.devices = lone.placement.host_devices = lone.placement.threads = 1;
     checker->most_bytes = larger(checker->most_bytes, memory_planned_bytes(&lone));
     gather_warnings(checker, job, trial);
     return true;
@@ -253,6 +253,12 @@ static bool choose_pool(const Checker *checker, Error *err)
         !placement_choose(&pool->placement, &recipe.parallel, &widest, false, &sweep_plan->warnings,
                           err))
         return false;
+    Placement *placement = &pool->placement;
+    /* Trials are independent, so nothing is faster than a device for each core. */
+    if (placement->is_resizable && recipe.parallel.devices.count == SETTING_AUTO) {
+        int64_t devices = placement->host_cores / larger(placement->stated_threads, 1);
+        placement_resize(placement, (int)smaller(larger(devices, 1), MAX_RANKS));
+    }
     const SweepSettings *settings = &checker->search->settings;
     pool->least_width = (int)settings->trial_devices;
     if (pool->least_width > pool->placement.devices)
@@ -260,8 +266,8 @@ static bool choose_pool(const Checker *checker, Error *err)
             err, &settings->origin, "trial_devices",
             "it is %d, but the trials share only %s; lower it, or raise parallel.devices",
             pool->least_width, counted(pool->placement.devices, "device").text);
-    int64_t lanes = smaller(pool->placement.devices / pool->least_width,
-                            system_memory_bytes() / larger(checker->most_bytes, 1));
+    pool->room = system_memory_bytes() / larger(checker->most_bytes, 1);
+    int64_t lanes = smaller(pool->placement.devices / pool->least_width, pool->room);
     pool->lanes = pool->is_exclusive ? 1 : (int)larger(lanes, 1);
     return true;
 }

@@ -9,7 +9,7 @@
 typedef struct Demand {
     const char *recipe; /* resolved, as YAML */
     uint64_t data_fingerprint;
-    int64_t micro_batches;
+    Workload workload;
     int64_t workers;        /* as data.workers says */
     int workers_per_device; /* that its data can keep busy */
 } Demand;
@@ -19,9 +19,16 @@ typedef struct Pool {
     Placement placement;
     int least_width; /* the devices of a trial that has the micro-batches for them */
     int lanes;       /* the most trials at a time */
+    int64_t room;    /* for how many devices the host has memory */
     /* `parallel` or data.workers is swept, so each trial runs alone and as its recipe says. */
     bool is_exclusive;
 } Pool;
+
+/* Whether a trial may use its CPU devices as threads of fewer ones. */
+static inline bool pool_merges_devices(const Pool *pool)
+{
+    return pool->placement.backend->devices_are_threads && !pool->placement.stated_threads;
+}
 
 typedef struct SweepPlan {
     Arena arena;

@@ -24,5 +24,8 @@ typedef struct HostLoad {
 
 HostLoad host_load(const Member *members, int count, int leader);
 
+/* The cores that a rank may keep busy beside the others of its host; at least 1. */
+int host_core_share(const Member *members, int count, int rank);
+
 /* For a member on this host. */
 bool member_exists(const Member *member);

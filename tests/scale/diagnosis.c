@@ -31,6 +31,7 @@ static int set_up(void **state)
     it->job.placement = (Placement){.backend = &cpu_backend,
                                     .transport = &host_transport,
                                     .devices = 2,
+                                    .threads = 1,
                                     .host_devices = 2,
                                     .host_cores = 2,
                                     .present = 2};

@@ -80,7 +80,9 @@ static const char *describe_idling(Job *job)
                             "idle for %.0f%% of each step; %s",
                             micro_batches, placement->devices, 100 * idling,
                             balancing(job, placement->devices));
-    if (chose_devices(job) && placement->devices < placement->present)
+    /* Cores that have no device of their own run the threads of the others. */
+    if (chose_devices(job) && !placement->backend->devices_are_threads &&
+        placement->devices < placement->present)
         return arena_format(
             &job->arena,
             "a step has micro-batches for only %d of the %d %ss, and the rest are idle; %s",

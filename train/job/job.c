@@ -196,6 +196,27 @@ static bool open_data(Job *job, Error *err)
     return !setup || setup->after_data(job, err);
 }
 
+Workload job_workload(const Job *job)
+{
+    const Graph *graph = job_usual_graph(job);
+    double flops = graph_flops(graph, (Range){0, graph->node_count});
+    return (Workload){batch_micro_batches(&job->recipe.batch), flops / graph->node_count};
+}
+
+/* Each CPU device has its own activations, and its threads share them. */
+static void adapt_devices(Job *job)
+{
+    Placement *placement = &job->placement;
+    Workload workload = job_workload(job);
+    placement_adapt(placement, workload, MAX_RANKS);
+    int fastest = placement->devices;
+    while (placement->devices > 1 && !memory_host_has_room(job))
+        placement_adapt(placement, workload, placement->devices - 1);
+    if (placement->devices < fastest)
+        notes_add(&job->notes, "memory", "it has room for only %d of %d devices",
+                  placement->devices, fastest);
+}
+
 bool job_open(Job *job, Error *err)
 {
     if (!open_data(job, err))
@@ -210,9 +231,11 @@ bool job_open(Job *job, Error *err)
                                job_best_by(job)->name);
     if (!plausible_check(job, err))
         return false;
+    job->held_bytes = system_held_bytes();
+    if (job->placement.is_adaptive)
+        adapt_devices(job);
     if (!job->evaluating)
         advise(job);
-    job->held_bytes = system_held_bytes();
     return memory_check_host(job, err) ||
            placement_warn_if_planning(job->planning, &job->warnings, err);
 }
@@ -248,8 +271,8 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
     variant->recipe.batch.micro = variation.micro;
     variant->recipe.batch.norm_group = variation.norm_group;
     variant->recipe.model.recompute = variation.recompute;
-    variant->placement.host_devices += variation.devices - job->placement.devices;
-    variant->placement.devices = variation.devices;
+    if (variation.devices != job->placement.devices)
+        placement_resize(&variant->placement, variation.devices);
     return prepare_training(variant, err);
 }
 
@@ -265,6 +288,15 @@ const char *job_recipe_text(Arena *arena, const Job *job)
     return document_write(arena, settings_write(&job->recipe, &recipe_section, arena));
 }
 
+const Graph *job_usual_graph(const Job *job)
+{
+    double samples = (double)job->recipe.batch.micro;
+    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
+    return job->model.training[length_bucket_of(&job->model.length_buckets, tokens)];
+}
+
+/* A device's other threads would be idle while its first one loaded, so their cores count as spare.
+ */
 int64_t job_host_workers(const Job *job)
 {
     int devices = job->placement.host_devices;

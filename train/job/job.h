@@ -110,6 +110,12 @@ const char *job_recipe_text(Arena *arena, const Job *job);
 /* The loader's threads on this host, for all its devices together. */
 int64_t job_host_workers(const Job *job);
 
+/* The training graph of a micro-batch; for text, of one with samples of the mean length. */
+const Graph *job_usual_graph(const Job *job);
+
+/* What decides how its cores are best divided. The job is open. */
+Workload job_workload(const Job *job);
+
 /* The micro-batches of a step that a rank computes. */
 Range job_micro_batches(const Job *job, int rank);
 

@@ -92,8 +92,8 @@ static const char *overrides_text(Arena *arena, const Job *job, Variation variat
         text = arena_format(arena, "%s batch.norm_group=%" PRId64, text, variation.norm_group);
     if (variation.recompute != job->recipe.model.recompute)
         text = arena_format(arena, "%s model.recompute=true", text);
-    /* With more micro-batches, `auto` would take more cores. */
-    bool would_grow = recut && placement->is_resizable &&
+    /* With more micro-batches, `auto` would start more processes. */
+    bool would_grow = recut && placement->is_resizable && !placement->is_adaptive &&
                       job->recipe.parallel.devices.count == SETTING_AUTO &&
                       placement->devices < placement->host_cores;
     if (variation.devices != placement->devices || would_grow)

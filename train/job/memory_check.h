@@ -24,6 +24,8 @@ int64_t memory_device_bytes(const Job *job, bool training);
 int64_t memory_host_bytes(const Job *job);
 /* The same without the kernels' scratch, which takes compiling them. */
 int64_t memory_planned_bytes(const Job *job);
+/* Whether the job leaves some of the host's memory free, for what no plan foresees. */
+bool memory_host_has_room(const Job *job);
 /* Refuses a job that needs more than there is, with the remedies. */
 bool memory_check_host(const Job *job, Error *err);
 /* Appends only the remedies, for a job that has run out of host memory. */

@@ -8,6 +8,7 @@
 enum {
     PROGRAM_BYTES = 24 << 20, /* the code of the program and its libraries */
     RANK_BYTES = 16 << 20,    /* compiled kernels, stacks, and buffers rounded up to huge pages */
+    THREAD_BYTES = 4 << 20,   /* the scratch and stack of each further thread of a CPU device */
     /* Advice leaves an eighth free: a limit on addresses also counts what is never touched. */
     HOST_PARTS = 8,
 };
@@ -52,8 +53,9 @@ int64_t memory_planned_bytes(const Job *job)
     int64_t splits = !job->evaluating && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
     int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
                                             job_host_workers(job));
+    int64_t rank_bytes = RANK_BYTES + (int64_t)(job->placement.threads - 1) * THREAD_BYTES;
     return buffers_host_bytes(job, !job->evaluating) + loaders + PROGRAM_BYTES +
-           devices * RANK_BYTES + job->held_bytes;
+           devices * rank_bytes + job->held_bytes;
 }
 
 int64_t memory_host_bytes(const Job *job)
@@ -62,11 +64,22 @@ int64_t memory_host_bytes(const Job *job)
     return planned > system_memory_bytes() ? planned : planned + scratch_bytes(job);
 }
 
+/* Scratch is a few tensors' worth, so such a job need not be compiled. */
+static bool is_far_from_limit(const Job *job)
+{
+    return memory_planned_bytes(job) <= system_memory_bytes() / HOST_PARTS;
+}
+
+bool memory_host_has_room(const Job *job)
+{
+    int64_t memory = system_memory_bytes();
+    return is_far_from_limit(job) || memory_host_bytes(job) <= memory - memory / HOST_PARTS;
+}
+
 bool memory_check_host(const Job *job, Error *err)
 {
-    /* Scratch is a few tensors' worth, so a job that is far from the limit need not be compiled. */
     int64_t memory = system_memory_bytes();
-    if (memory_planned_bytes(job) <= memory / HOST_PARTS)
+    if (is_far_from_limit(job))
         return true;
     int64_t needed = memory_host_bytes(job);
     if (needed <= memory)

@@ -7,6 +7,7 @@
 #include "parallel/mpi/watchdog.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,9 +29,13 @@ static const Field fields[] = {
              "process that they start."},
     {FIELD(ParallelSettings, devices), .known_as = "gpus num_gpus world_size",
      .default_text = "auto", .word = "auto", .min = {CLOSED, 0}, .max = {CLOSED, MAX_RANKS},
-     .help = "How many GPUs or CPU cores, or which GPUs. auto takes all, up to one for each "
-             "micro-batch. Under mpirun or srun there is one for each task, and a list names the "
-             "GPUs of each host."},
+     .help = "How many GPUs or CPU devices, or which GPUs. auto takes all GPUs, up to one for each "
+             "micro-batch, or the count of CPU devices that is fastest. Under mpirun or srun there "
+             "is one for each task, and a list names the GPUs of each host."},
+    {FIELD(ParallelSettings, threads), .known_as = "num_threads cores cpus", .default_text = "auto",
+     .word = "auto", .min = {CLOSED, 1}, .max = {CLOSED, MAX_DEVICE_THREADS},
+     .help = "Cores for each CPU device. auto divides the usable cores among the devices. GPUs "
+             "ignore it."},
     {FIELD(ParallelSettings, transport), .default_text = "auto", .choices = transports,
      .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
              "mpi across hosts."},
@@ -103,22 +108,27 @@ static bool choose_backend(const PlacementChooser *chooser, Error *err)
     return true;
 }
 
+/* Returns whether it warned. A lone host has no name. */
+static bool warn_if_crowded(const PlacementChooser *chooser, HostLoad load)
+{
+    int threads = (int)larger(chooser->placement->stated_threads, 1);
+    if (load.ranks * threads <= load.cores)
+        return false;
+    warnings_add(chooser->warnings,
+                 "%d %s share %d %s%s%s; the result is the same, but it comes no sooner",
+                 load.ranks * threads, threads == 1 ? "devices" : "threads", load.cores,
+                 load.cores == 1 ? "core" : "cores", *load.name ? " on " : "", load.name);
+    return true;
+}
+
 static void warn_of_crowded_host(const PlacementChooser *chooser)
 {
     const MpiGroup *mpi = chooser->mpi;
     int size = mpi->group.size;
-    for (int rank = 0; rank < size; rank++) {
-        if (mpi->members[rank].host_leader != rank)
-            continue;
-        HostLoad load = host_load(mpi->members, size, rank);
-        if (load.ranks > load.cores) {
-            warnings_add(
-                chooser->warnings,
-                "%d devices share %d %s on %s; the result is the same, but it comes no sooner",
-                load.ranks, load.cores, load.cores == 1 ? "core" : "cores", load.name);
+    for (int rank = 0; rank < size; rank++)
+        if (mpi->members[rank].host_leader == rank &&
+            warn_if_crowded(chooser, host_load(mpi->members, size, rank)))
             return;
-        }
-    }
 }
 
 static int64_t listed_ordinal(const Placement *placement, int local_rank)
@@ -145,10 +155,8 @@ static bool check_present(const PlacementChooser *chooser, Error *err)
     if (placement->backend->devices_are_threads) {
         if (chooser->mpi)
             warn_of_crowded_host(chooser);
-        else if (placement->devices > present)
-            warnings_add(chooser->warnings,
-                         "%d devices share %d %s; the result is the same, but it comes no sooner",
-                         placement->devices, present, present == 1 ? "core" : "cores");
+        else
+            warn_if_crowded(chooser, (HostLoad){"", placement->devices, placement->host_cores});
         return true;
     }
     if (chooser->mpi) /* each task may see other GPUs, and answers for its own */
@@ -173,38 +181,81 @@ static bool check_task_count(const PlacementChooser *chooser, Error *err)
                stated.ordinals ? " on this host" : "");
 }
 
-static bool choose_devices(const PlacementChooser *chooser, const BatchSettings *batch, Error *err)
+static CoreBudget core_budget(const Placement *placement, int most_devices)
+{
+    return (CoreBudget){placement->host_cores, placement->stated_threads, most_devices};
+}
+
+void placement_resize(Placement *placement, int devices)
+{
+    placement->devices = placement->host_devices = devices;
+    placement->threads = 1;
+    if (placement->backend->devices_are_threads)
+        placement->threads = cores_threads(core_budget(placement, devices), devices);
+}
+
+void placement_adapt(Placement *placement, Workload workload, int most_devices)
+{
+    int devices = cores_fastest_devices(core_budget(placement, most_devices), workload);
+    placement_resize(placement, devices);
+}
+
+/* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
+static void follow_launcher(Placement *placement, const MpiGroup *mpi)
+{
+    int size = mpi->group.size;
+    placement->devices = size;
+    placement->host_devices = mpi->group.local_size;
+    placement->host_cores = host_load(mpi->members, size, mpi->world.host_leader).cores;
+    placement->threads = 1;
+    if (!placement->backend->devices_are_threads)
+        return;
+    int share = host_core_share(mpi->members, size, mpi->group.rank);
+    placement->threads = placement->stated_threads ? placement->stated_threads : share;
+}
+
+static void count_devices(const PlacementChooser *chooser, int64_t micro_batches)
 {
     Placement *placement = chooser->placement;
+    const ParallelSettings *settings = chooser->settings;
+    bool on_cores = placement->backend->devices_are_threads;
+    bool is_auto = settings->devices.count == SETTING_AUTO;
+    placement->is_resizable = on_cores && !chooser->mpi;
+    /* Processes are started before anything has read the data. */
+    placement->is_adaptive = on_cores && is_auto && !placement->processes;
+    placement->ordinals = settings->devices.ordinals;
+    placement->stated_threads = settings->threads == SETTING_AUTO ? 0 : (int)settings->threads;
+    placement->host_cores = system_cores();
+    int64_t most = smaller(micro_batches, MAX_RANKS);
+    if (chooser->mpi)
+        follow_launcher(placement, chooser->mpi);
+    else if (!is_auto)
+        placement_resize(placement, (int)settings->devices.count);
+    else if (on_cores)
+        placement_adapt(placement, (Workload){micro_batches, INFINITY}, (int)most);
+    else
+        placement_resize(placement, (int)smaller(larger(placement->present, 1), most));
+}
+
+static bool choose_devices(const PlacementChooser *chooser, const BatchSettings *batch, Error *err)
+{
     const Origin *origin = &chooser->settings->origin;
-    Ordinals wanted = chooser->settings->devices;
     int64_t micro_batches = batch_micro_batches(batch);
     if (chooser->mpi && !check_task_count(chooser, err))
         return false;
-    if (chooser->mpi)
-        wanted.count = chooser->mpi->group.size;
-    else if (wanted.count == SETTING_AUTO)
-        wanted.count = smaller(larger(placement->present, 1), smaller(micro_batches, MAX_RANKS));
-    if (wanted.count > batch->global)
+    count_devices(chooser, micro_batches);
+    int devices = chooser->placement->devices;
+    if (devices > batch->global)
         return settings_refuse(err, origin, "devices",
-                               "%" PRId64 " devices are more than the %" PRId64
+                               "%d devices are more than the %" PRId64
                                " samples of a step; raise batch.global",
-                               wanted.count, batch->global);
-    if (wanted.count > micro_batches)
+                               devices, batch->global);
+    if (devices > micro_batches)
         return settings_refuse(err, origin, "devices",
-                               "%" PRId64 " devices are more than the %" PRId64
+                               "%d devices are more than the %" PRId64
                                " micro-batches of a step; try batch.micro=%" PRId64,
-                               wanted.count, micro_batches,
-                               largest_divisor(batch->global, batch->global / wanted.count));
-    placement->is_resizable = placement->backend->devices_are_threads && !chooser->mpi;
-    placement->devices = (int)wanted.count;
-    placement->ordinals = wanted.ordinals;
-    /* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
-    const MpiGroup *mpi = chooser->mpi;
-    placement->host_devices = mpi ? mpi->group.local_size : placement->devices;
-    placement->host_cores =
-        mpi ? host_load(mpi->members, mpi->group.size, mpi->world.host_leader).cores
-            : system_cores();
+                               devices, micro_batches,
+                               largest_divisor(batch->global, batch->global / devices));
     return check_present(chooser, err);
 }
 
@@ -219,8 +270,9 @@ static bool ordinals_repeat(const Placement *placement)
 
 bool placement_is_crowded(const Placement *placement)
 {
-    return placement->backend->devices_are_threads ? placement->host_devices > placement->host_cores
-                                                   : ordinals_repeat(placement);
+    if (!placement->backend->devices_are_threads)
+        return ordinals_repeat(placement);
+    return placement->host_devices * placement->threads > placement->host_cores;
 }
 
 /* Whether the ranks have GPUs, and no two the same one. */
@@ -315,6 +367,19 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
     bool agreed = group_barrier(&mpi->group, err);
     group_heartbeat(&mpi->group, ACTIVITY_WATCHDOG_OFF);
     return agreed;
+}
+
+bool placement_open_device(Device **device, const Placement *placement, const ProcessGroup *group,
+                           Error *err)
+{
+    const Backend *backend = placement->backend;
+    if (!backend->open(device, placement_ordinal(placement, group), err))
+        return false;
+    if (!backend->set_threads || backend->set_threads(*device, placement->threads, err))
+        return true;
+    backend->close(*device);
+    error_append(err, "lower parallel.threads, which changes no bit of the result");
+    return false;
 }
 
 void placement_confine(ParallelSettings *settings)

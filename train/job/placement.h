@@ -4,12 +4,16 @@
 
 #include "parallel/transport.h"
 #include "train/job/batching.h"
+#include "train/job/cores.h"
+
+enum { MAX_DEVICE_THREADS = 1024 };
 
 typedef struct ParallelSettings {
     Origin origin;
     Choice backend;
     Choice mode;
     Ordinals devices;
+    int64_t threads;
     Choice transport;
     double timeout;
 } ParallelSettings;
@@ -26,7 +30,10 @@ typedef struct Placement {
     bool processes;
     bool shares_devices; /* two ranks have one GPU */
     bool is_resizable;   /* the devices are threads, and no launcher has fixed their number */
+    bool is_adaptive;    /* and `auto` may still change it, once the model is known */
     int devices;
+    int threads;             /* of this process's devices, each; 1 for a GPU */
+    int stated_threads;      /* 0 for auto */
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
     int host_devices;        /* the ranks on this host */
     int host_cores;          /* that they may use between them */
@@ -41,10 +48,21 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
 /* When `planning`, turns something that this machine lacks into a warning, and returns true. */
 bool placement_warn_if_planning(bool planning, Warnings *warnings, const Error *lack);
 
-/* Changes the settings to one device, the first of those that they name, and one thread. */
+/* Gives a placement on one host another count of devices, and with `auto` their share of threads.
+ */
+void placement_resize(Placement *placement, int devices);
+
+/* Gives an adaptive placement the count of devices, up to `most_devices`, that is fastest. */
+void placement_adapt(Placement *placement, Workload workload, int most_devices);
+
+/* Opens a rank's device, with its threads. */
+bool placement_open_device(Device **device, const Placement *placement, const ProcessGroup *group,
+                           Error *err);
+
+/* Changes the settings to one device in this process, the first of those that they name. */
 void placement_confine(ParallelSettings *settings);
 
-/* Whether some devices take turns on one core or GPU. */
+/* Whether some threads or devices take turns on one core or GPU. */
 bool placement_is_crowded(const Placement *placement);
 
 const char *placement_mode(const Placement *placement);

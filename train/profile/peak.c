@@ -157,7 +157,7 @@ bool peak_measure(Peak *peak, const Job *job, ProcessGroup *group, Error *err)
 {
     const Backend *backend = job->placement.backend;
     PeakBench bench = {backend, .group = group};
-    if (!backend->open(&bench.device, placement_ordinal(&job->placement, group), err))
+    if (!placement_open_device(&bench.device, &job->placement, group, err))
         return false;
     bool measured = measure(peak, &bench, job->recipe.train.precision, err);
     backend->close(bench.device);
