@@ -7,8 +7,9 @@
 #include "model/io/snapshot.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
-enum { DRAWS_PER_BLOCK = 4, CHUNKS_PER_THREAD = 1024, COARSE_BITS = 10 };
+enum { DRAWS_PER_BLOCK = 4, DRAWS_PER_BATCH = 256, CHUNKS_PER_THREAD = 1024, COARSE_BITS = 10 };
 
 typedef struct UnitVector {
     double cosine;
@@ -41,28 +42,49 @@ static UnitVector estimate_direction(const Drawing *drawing, uint32_t word)
                         coarse.sine * cosine + coarse.cosine * sine};
 }
 
-/* The Box-Muller transform. The estimate serves unless its error could show in a float. */
-static void draw_normal_pair(float pair[2], const Drawing *drawing, const uint32_t words[2],
-                             Initializer init)
-{
-    double radius = sqrt(-2 * portable_log(random_unit(words[0])));
-    double margin = 0x1p-45 * (fabs(init.centre) + fabs(init.spread) * radius);
-    UnitVector direction = estimate_direction(drawing, words[1]);
-    double x = init.centre + init.spread * (radius * direction.cosine);
-    double y = init.centre + init.spread * (radius * direction.sine);
-    if ((float)(x - margin) != (float)(x + margin) || (float)(y - margin) != (float)(y + margin))
-        direction = direction_of(random_unit(words[1]));
-    pair[0] = (float)(init.centre + init.spread * (radius * direction.cosine));
-    pair[1] = (float)(init.centre + init.spread * (radius * direction.sine));
-}
-
-static void draw_block(float values[DRAWS_PER_BLOCK], const Drawing *drawing, RandomWords random,
+/* The estimate serves unless its error could show in a float. */
+static void place_pair(float pair[2], const Drawing *drawing, double radius, uint32_t angle_word,
                        Initializer init)
 {
-    for (int i = 0; init.is_normal && i < DRAWS_PER_BLOCK; i += 2)
-        draw_normal_pair(values + i, drawing, random.word + i, init);
-    for (int i = 0; !init.is_normal && i < DRAWS_PER_BLOCK; i++)
-        values[i] = (float)(init.centre + init.spread * (2 * random_unit(random.word[i]) - 1));
+    double margin = 0x1p-45 * (fabs(init.centre) + fabs(init.spread) * radius);
+    UnitVector direction = estimate_direction(drawing, angle_word);
+    double x = init.centre + init.spread * (radius * direction.cosine);
+    double y = init.centre + init.spread * (radius * direction.sine);
+    if ((float)(x - margin) != (float)(x + margin) || (float)(y - margin) != (float)(y + margin)) {
+        direction = direction_of(random_unit(angle_word));
+        x = init.centre + init.spread * (radius * direction.cosine);
+        y = init.centre + init.spread * (radius * direction.sine);
+    }
+    pair[0] = (float)x;
+    pair[1] = (float)y;
+}
+
+/* The Box-Muller transform. In a loop of their own, the logarithms overlap in the processor. */
+static void draw_normal(float *values, const Drawing *drawing, const uint32_t *words, int64_t count,
+                        Initializer init)
+{
+    double logs[DRAWS_PER_BATCH / 2];
+    for (int64_t i = 0; i < count; i += 2)
+        logs[i / 2] = portable_log(random_unit(words[i]));
+    for (int64_t i = 0; i < count; i += 2)
+        place_pair(values + i, drawing, sqrt(-2 * logs[i / 2]), words[i + 1], init);
+}
+
+static void draw_batch(float values[DRAWS_PER_BATCH], const Drawing *drawing, uint32_t stream,
+                       Range blocks, Initializer init)
+{
+    uint32_t words[DRAWS_PER_BATCH];
+    for (int64_t b = 0; b < blocks.count; b++) {
+        RandomWords random =
+            random_words(drawing->seed, stream, 0, 0, (uint32_t)(blocks.first + b));
+        memcpy(words + b * DRAWS_PER_BLOCK, random.word, sizeof random.word);
+    }
+    int64_t count = blocks.count * DRAWS_PER_BLOCK;
+    if (init.is_normal)
+        draw_normal(values, drawing, words, count, init);
+    else
+        for (int64_t i = 0; i < count; i++)
+            values[i] = (float)(init.centre + init.spread * (2 * random_unit(words[i]) - 1));
 }
 
 static void draw_weight(const Drawing *drawing, int64_t index, int part)
@@ -72,14 +94,17 @@ static void draw_weight(const Drawing *drawing, int64_t index, int part)
     uint32_t stream = random_stream(PURPOSE_WEIGHTS, (uint32_t)index);
     int64_t count = shape_elements(weight->shape);
     Range zeros = weight->initializer.zeros;
-    Range blocks = range_part(divide_up(count, DRAWS_PER_BLOCK), drawing->parts, part);
-    for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
-        float drawn[DRAWS_PER_BLOCK];
-        draw_block(drawn, drawing, random_words(drawing->seed, stream, 0, 0, (uint32_t)block),
-                   weight->initializer);
-        int64_t first = block * DRAWS_PER_BLOCK;
-        for (int64_t i = first; i < smaller(first + DRAWS_PER_BLOCK, count); i++)
-            values[i] = i >= zeros.first && i < zeros.first + zeros.count ? 0 : drawn[i - first];
+    Range batches = range_part(divide_up(count, DRAWS_PER_BATCH), drawing->parts, part);
+    for (int64_t batch = batches.first; batch < batches.first + batches.count; batch++) {
+        int64_t first = batch * DRAWS_PER_BATCH;
+        int64_t end = smaller(first + DRAWS_PER_BATCH, count);
+        Range blocks = {first / DRAWS_PER_BLOCK, divide_up(end - first, DRAWS_PER_BLOCK)};
+        float drawn[DRAWS_PER_BATCH];
+        draw_batch(drawn, drawing, stream, blocks, weight->initializer);
+        memcpy(values + first, drawn, (end - first) * sizeof(float));
+        for (int64_t i = larger(first, zeros.first); i < smaller(end, zeros.first + zeros.count);
+             i++)
+            values[i] = 0;
     }
 }
 
