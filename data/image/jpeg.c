@@ -163,6 +163,9 @@ static bool read_header(ImageHeader *header, Bytes file, Error *err)
 static int64_t crop_columns(j_decompress_ptr jpeg, Range columns)
 {
     enum { MARGIN = 2, NARROWEST = 8 };
+    /* With such subsampling, libjpeg-turbo 2.1 leaves half the colour of a reduced crop unset. */
+    if (jpeg->max_h_samp_factor > 2 || jpeg->max_v_samp_factor > 2)
+        return 0;
     int64_t whole = jpeg->output_width;
     int64_t first = larger(smaller(columns.first - MARGIN, whole - NARROWEST), 0);
     int64_t end = smaller(larger(columns.first + columns.count + MARGIN, first + NARROWEST), whole);
@@ -195,6 +198,8 @@ static bool try_decode(Raster *raster, ImageScratch *scratch, JpegDecoder *decod
     bool grey = jpeg->out_color_space == JCS_GRAYSCALE && request->channels == 1;
     if (!inks && !grey)
         jpeg->out_color_space = JCS_RGB;
+    /* The other transforms round differently on each instruction set. */
+    jpeg->dct_method = JDCT_ISLOW;
     jpeg->scale_num = 1;
     jpeg->scale_denom = request->reduction;
     jpeg_start_decompress(jpeg);

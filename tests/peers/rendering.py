@@ -1,8 +1,6 @@
 """Our decoder and resampler, through tests/images/render.c, and images to give them."""
 
 import io
-import struct
-import zlib
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -86,23 +84,6 @@ def encode(pixels, kind="JPEG", mode="RGB", orientation=None, **options):
     image = Image.frombytes(mode, pixels.shape[1::-1], pixels.tobytes())
     image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
-
-
-def chunk(kind, contents=b""):
-    checksum = struct.pack(">I", zlib.crc32(kind + contents))
-    return struct.pack(">I", len(contents)) + kind + contents + checksum
-
-
-def write_png(pixels, before=b"", after=b"", claimed_size=None):
-    """Unlike Pillow, writes 16-bit colour. `before` and `after` are chunks around the pixels."""
-    height, width, channels = pixels.shape
-    colour = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
-    header = struct.pack(
-        ">IIBBxxx", *(claimed_size or (width, height)), 8 * pixels.itemsize, colour
-    )
-    rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(f">u{pixels.itemsize}"))
-    body = before + chunk(b"IDAT", zlib.compress(rows)) + after
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + body + chunk(b"IEND")
 
 
 def distance(a, b):

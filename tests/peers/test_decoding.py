@@ -5,6 +5,7 @@ import itertools
 import os
 import struct
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -17,15 +18,15 @@ from rendering import (
     array,
     assert_as_pillow,
     assert_same,
-    chunk,
     distance,
     encode,
     make_jpeg,
     noise,
     resized,
     seen,
-    write_png,
 )
+
+from image_files import chunk, drawn_jpeg, write_png
 
 each_orientation = pytest.mark.parametrize("orientation", range(1, 9))
 each_jpeg_kind = pytest.mark.parametrize("kind", JPEG_KINDS)
@@ -130,18 +131,34 @@ def test_partial_decoding_equals_cropping(renderer, kind):
         assert_same(renderer.render(file, box), array(whole.crop(box)), box)
 
 
-@each_jpeg_kind
-@pytest.mark.parametrize("reduction", [2, 4, 8])
-def test_scaled_decoding_equals_pillows_draft(renderer, kind, reduction):
-    file = make_jpeg(kind, 40 * reduction - 1, 36 * reduction - 1)
+def assert_as_pillows_draft(renderer, file, reduction, note=""):
+    """For a file whose sides the reduction takes to 40 by 36."""
     draft = Image.open(io.BytesIO(file))
     draft.draft(None, (39, 35))
     assert draft.size == (40, 36)
     for box in whole_boxes(39, 35, 40):
         part = draft.convert("RGB").crop(box)
-        assert_same(
-            renderer.render(file, [reduction * edge for edge in box], part.size), array(part)
-        )
+        ours = renderer.render(file, [reduction * edge for edge in box], part.size)
+        assert_same(ours, array(part), note)
+
+
+@each_jpeg_kind
+@pytest.mark.parametrize("reduction", [2, 4, 8])
+def test_scaled_decoding_equals_pillows_draft(renderer, kind, reduction):
+    file = make_jpeg(kind, 40 * reduction - 1, 36 * reduction - 1)
+    assert_as_pillows_draft(renderer, file, reduction)
+
+
+@pytest.mark.parametrize("renderer", [None, "JSIMD_FORCESSE2", "JSIMD_FORCENONE"], indirect=True)
+@pytest.mark.parametrize("reduction", [1, 2, 4, 8])
+def test_every_subsampling_with_each_of_libjpegs_instruction_sets(renderer, reduction):
+    lumas = [(h, v) for h in range(1, 5) for v in range(1, 5) if h * v <= 8]
+    samplings = [[luma, (1, 1), (1, 1)] for luma in lumas]
+    samplings += [[(2, 2), (2, 1), (1, 2)], [(4, 1), (2, 1), (1, 1)], [(1, 1), (2, 2), (1, 1)]]
+    for sampling in samplings:
+        size = 40 * reduction - (reduction > 1), 36 * reduction - (reduction > 1)
+        file = drawn_jpeg(Random(0), *size, sampling)
+        assert_as_pillows_draft(renderer, file, reduction, sampling)
 
 
 @pytest.mark.parametrize("side", [447, 448, 672, 896, 1190])

@@ -10,13 +10,13 @@ from rendering import (
     array,
     assert_as_pillow,
     assert_same,
-    chunk,
     encode,
     make_jpeg,
     noise,
     seen,
-    write_png,
 )
+
+from image_files import chunk, write_png
 
 
 def segment(marker, contents):

@@ -3,17 +3,9 @@
 import numpy as np
 import pytest
 from PIL import Image
-from rendering import (
-    BICUBIC,
-    BILINEAR,
-    array,
-    assert_same,
-    distance,
-    encode,
-    noise,
-    resized,
-    write_png,
-)
+from rendering import BICUBIC, BILINEAR, array, assert_same, distance, encode, noise, resized
+
+from image_files import write_png
 
 each_filter = pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC], ids=lambda f: f.name)
 
