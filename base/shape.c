@@ -96,3 +96,22 @@ ShortText bytes_text(int64_t bytes)
         amount /= 1024;
     return short_text("%.*f %s", unit ? 1 : 0, amount, units[unit]);
 }
+
+ShortText count_text(int64_t count)
+{
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRId64, count);
+    ShortText result = {""};
+    for (int i = 0, written = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            result.text[written++] = ',';
+        result.text[written++] = digits[i];
+    }
+    return result;
+}
+
+ShortText counted(int64_t count, const char *noun)
+{
+    const char *plural = strstr(noun, "batch") || strstr(noun, "class") ? "es" : "s";
+    return short_text("%.30s %s%s", count_text(count).text, noun, count == 1 ? "" : plural);
+}

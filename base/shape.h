@@ -53,3 +53,8 @@ ShortText shape_text(Shape shape);
 
 /* "3.2 MiB" */
 ShortText bytes_text(int64_t bytes);
+
+/* "1,234,567" */
+ShortText count_text(int64_t count);
+/* "1 step", "1,200 steps" */
+ShortText counted(int64_t count, const char *noun);

@@ -120,6 +120,7 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     if (!dataset_normalize(dataset, train, err) ||
         !augment_check_sample(augment, train->shape, err))
         return false;
+    dataset->info.sample_targets = 1;
     SampleFormat *format = &dataset->info.format;
     batch_add_field(format, "labels", PER_SAMPLE, (Shape){.type = TYPE_I32});
     if (!dataset->targets->describe(dataset, request, err))
@@ -210,4 +211,29 @@ static int workers_per_device(const Dataset *dataset)
     return shape_bytes(dataset->info.format.shape) > LARGE_SAMPLE_BYTES ? 2 : 1;
 }
 
-const Modality array_modality = {open_arrays, arrays_fill, check_labels, workers_per_device};
+static const char *numbers_text(Arena *arena, const char *name, Numbers numbers)
+{
+    enum { MOST_SHOWN = 4 };
+    const char *text = "";
+    for (int i = 0; i < smaller(numbers.count, MOST_SHOWN); i++)
+        text = arena_format(arena, "%s%s%.4g", text, i ? ", " : name, numbers.values[i]);
+    return numbers.count > MOST_SHOWN ? arena_format(arena, "%s, ...", text) : text;
+}
+
+static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
+{
+    (void)vocab_size;
+    int64_t valid = info->samples[SPLIT_VALID];
+    notes_add(lines, "data", "%s of %s%s, %s",
+              counted(info->samples[SPLIT_TRAIN], "training sample").text,
+              shape_text(info->format.shape).text,
+              valid ? short_text(", %s for validation", count_text(valid).text).text : "",
+              info->targets_text);
+    notes_add(lines, "input", "%s%s%s",
+              info->format.shape.type == TYPE_F32 ? "as stored" : "pixels as 0..1",
+              numbers_text(lines->arena, "; mean ", info->normalize.mean),
+              numbers_text(lines->arena, "; std ", info->normalize.std));
+}
+
+const Modality array_modality = {open_arrays,        arrays_fill, check_labels,
+                                 workers_per_device, summarize,   .size_setting = "input"};

@@ -96,9 +96,7 @@ typedef struct TextInfo {
     const Tokenizer *tokenizer; /* NULL where tokens came without one */
     /* The tokenizer's size; without one, the largest id of any split plus one. */
     int64_t vocabulary;
-    /* The means of a training sample, as the model sees it. */
-    double sample_tokens;
-    double sample_targets;
+    double sample_tokens; /* the mean of a training sample, as the model sees it */
     /* The bytes of text that a predicted token stands for, on average; 0 where that is unknown. */
     double target_bytes[SPLIT_COUNT];
 } TextInfo;
@@ -113,6 +111,8 @@ typedef struct DatasetInfo {
     SampleFormat format;
     Normalize normalize;          /* as applied */
     int64_t samples[SPLIT_COUNT]; /* 0 for a split that the recipe lacks; below 2^31 */
+    double sample_targets;        /* the mean number that a training sample has */
+    const char *targets_text;     /* optional, for the plan: "10 classes", "15% masked" */
     /* The largest label of any split, plus one; 0 in regression. */
     int64_t classes;
     const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */

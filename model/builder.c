@@ -107,20 +107,12 @@ Value *builder_constant(Builder *builder, const char *name, const float *values,
 Value *builder_normalized_input(Builder *builder, Error *err)
 {
     const SampleFormat *format = &builder->request->format;
-    const ModelSettings *settings = builder->request->model;
     Value *stored = builder_batch_input(builder, "inputs");
     Value *scale = builder_constant(builder, "scale", format->scale, shape_columns(format->shape));
     Value *shift = builder_constant(builder, "shift", format->shift, shape_columns(format->shape));
     Value *x = graph_normalize(builder->graph, stored, scale, shift);
     if (builder->graph->failed) {
         error_set(err, ERROR_INPUT, "a micro-batch's input: %s", builder->graph->error.message);
-        return NULL;
-    }
-    if (model_family(settings)->input == INPUT_IMAGES && x->shape.rank != 4) {
-        error_set(err, ERROR_INPUT,
-                  "%s takes images, but the samples are vectors; use a list of layers",
-                  model_types[settings->type]);
-        settings_locate(err, &settings->origin, "type");
         return NULL;
     }
     return x;
@@ -158,7 +150,7 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
     Range nodes = {builder->summarized_nodes, graph->node_count - builder->summarized_nodes};
     int64_t samples = builder->request->micro_batch_size;
     Shape sample = shape_of_sample(output->shape);
-    if (model_family(builder->request->model)->input == INPUT_TOKENS)
+    if (builder->has_token_rows)
         sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
     LayerSummary row = {graph->scope, kind, sample,
                         model->parameters - builder->summarized_parameters,

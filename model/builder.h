@@ -16,6 +16,7 @@ typedef struct Builder {
     BatchLayout batch; /* of this graph's length bucket */
     RngCounters rng;
     Scope scope;
+    bool has_token_rows; /* the family's values are [tokens, width], and not [samples, ...] */
 
     int next_weight;
     uint32_t next_dropout;

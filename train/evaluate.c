@@ -39,8 +39,6 @@ static bool check_group(Rank *rank, void *context, Error *err)
 static void read_evaluation(Evaluation *evaluation, const StepStats *stats, const Job *job,
                             Split split)
 {
-    const Model *model = &job->model;
-    const DatasetInfo *data = dataset_info(job->dataset);
     const ExactSum *sums = step_stats_sums(stats);
     Totals *totals = &evaluation->totals;
     *totals = (Totals){
@@ -50,22 +48,14 @@ static void read_evaluation(Evaluation *evaluation, const StepStats *stats, cons
         .targets = exact_value(&sums[METRIC_TARGETS]),
         .correct = exact_value(&sums[METRIC_CORRECT]),
         .is_evaluation = true,
-        .target_bytes = data->text.target_bytes[split],
     };
     evaluation->not_finite = stats->not_finite;
-    evaluation->samples =
-        job->task->predicts_tokens ? data->samples[split] : (int64_t)totals->targets;
-    evaluation->tokens = job->task->predicts_tokens ? (int64_t)totals->targets : 0;
+    evaluation->samples = (int64_t)totals->targets;
     evaluation->damaged = stats->counts.damaged;
-    /* The rest is the output of class_scores, in a graph that has it. */
-    if (model->eval_outputs <= CLASS_SCORES)
-        return;
-    totals->top5_correct = exact_value(&sums[CLASS_SCORES]);
-    const ExactSum *correct = &sums[CLASS_SCORES + 1];
-    const ExactSum *all = correct + model->meta.outputs;
-    for (int64_t c = 0; evaluation->classes && c < model->meta.outputs; c++)
-        evaluation->classes[c] =
-            (ClassCounts){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
+    evaluation->targets_key = "samples";
+    evaluation->targets_noun = "sample";
+    if (job->task->read_evaluation)
+        job->task->read_evaluation(evaluation, sums, job, split);
 }
 
 static bool sum_split(StepStats *stats, Rank *rank, Split split, Error *err)

@@ -98,22 +98,6 @@ bool rank_sum_step_stats(Rank *rank, int64_t stat_count, Error *err);
 bool rank_upload_counts(Rank *rank, Error *err);
 bool rank_all_reduce_stats(Rank *rank, int64_t first, int64_t end, Error *err);
 
-typedef struct ClassCounts {
-    int64_t correct;
-    int64_t samples;
-} ClassCounts;
-
-/* The result of a pass over a split. The task's metrics are computed from `totals`. */
-typedef struct Evaluation {
-    Totals totals;
-    bool not_finite;      /* some sample's loss was NaN or infinite */
-    int64_t samples;      /* labelled ones; of text, all */
-    int64_t tokens;       /* that were predicted; 0 if the targets are not tokens */
-    int64_t damaged;      /* samples that were left out */
-    ClassCounts *classes; /* the caller's, with room for one for each output; or NULL */
-    double seconds;
-} Evaluation;
-
 bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err);
 
 typedef void Predicted(void *context, int64_t sample, const float *outputs);

@@ -38,7 +38,6 @@ static json_t *describe(const Job *job)
     const BatchSettings *batch = &job->recipe.batch;
     const Placement *placement = &job->placement;
     const DatasetInfo *data = dataset_info(job->dataset);
-    int64_t length = data->format.text.length;
     json_t *micro_batches = json_array();
     for (int rank = 0; rank < placement->devices; rank++)
         json_array_append_new(micro_batches, json_integer(job_micro_batches(job, rank).count));
@@ -55,9 +54,6 @@ static json_t *describe(const Job *job)
         {"flops_per_sample", json_number(plan_sample_flops(job))},
         {"train_samples", json_integer(data->samples[SPLIT_TRAIN])},
         {"valid_samples", json_integer(data->samples[SPLIT_VALID])},
-        {"sequence_length", length ? json_integer(length) : NULL},
-        {"tokens_per_sample", length ? json_number(data->text.sample_tokens) : NULL},
-        {"vocab_size", length ? json_integer(job->recipe.model.vocab_size) : NULL},
         {"global_batch", json_integer(batch->global)},
         {"micro_batch", json_integer(batch->micro)},
         {"norm_group", json_integer(batch->norm_group)},
@@ -81,7 +77,11 @@ static json_t *describe(const Job *job)
         {"notes", notes},
         {"warnings", warnings},
     };
-    return json_members(members, COUNT_OF(members));
+    json_t *plan = json_members(members, COUNT_OF(members));
+    const Modality *modality = data_modality(&job->recipe.data);
+    if (modality->summarize_json)
+        modality->summarize_json(plan, data, job->recipe.model.vocab_size);
+    return plan;
 }
 
 static bool plan(Job *job, const Arguments *arguments, Error *err)

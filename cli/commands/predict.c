@@ -1,9 +1,27 @@
 #include "cli/predict/predict.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
-#include "train/tasks/generation.h"
 
 #include <unistd.h>
+
+static Predictor *const predictors[] = {
+    [PREDICTS_COLUMNS] = predict_labels, [PREDICTS_TEXT] = predict_text};
+
+/* Refuses an option that only other tasks heed. */
+static bool check_options(const Task *task, const Arguments *arguments, Error *err)
+{
+    for (Option option = 0; option < OPTION_COUNT; option++) {
+        const char *name = option_name(option);
+        if (!arguments->option[option] || words_include(task->predict_options, name))
+            continue;
+        for (const Task *const *other = tasks + 1; *other; other++)
+            if (words_include((*other)->predict_options, name))
+                return refuse(err,
+                              "--%s is for a task such as %s, and this run's is %s; leave it out",
+                              name, (*other)->name, task->name);
+    }
+    return true;
+}
 
 /* A text may have an equals sign too, but hardly right after a word that looks like a key. */
 static bool is_override(const char *word)
@@ -30,19 +48,14 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
                            "folder, or for a language model a text");
     if (given->option[OPTION_CSV] && given->option[OPTION_JSON])
         return refuse(err, "choose --csv or --json, not both");
-    if (!saved_open(snapshot, job, &arguments, inputs.values, inputs.count, err))
+    if (!saved_open(snapshot, job, &arguments, inputs, err))
         return false;
 
-    const Prompting *prompting = job->task->prompting;
-    bool continues = prompting && prompting->continues;
-    if (!continues && (given->option[OPTION_TOKENS] || given->option[OPTION_TEMPERATURE]))
-        return refuse(err, "--tokens and --temperature are for continuing a text, which gpt2 does");
-    if (!prompting && given->option[OPTION_TOP])
-        return refuse(err, "--top is for language models; --json gives all of this one's outputs");
+    if (!check_options(job->task, given, err))
+        return false;
     output_notes(stderr, &job->notes);
     output_warnings(&job->warnings);
-    if (!(prompting ? predict_text(job, snapshot, given, inputs, err)
-                    : predict_labels(job, snapshot, given, err)))
+    if (!predictors[job->task->prediction](job, snapshot, given, inputs, err))
         return false;
     if (given->option[OPTION_JSON])
         puts("\n]");

@@ -4,7 +4,7 @@
 #include "base/words.h"
 #include "cli/commands/command.h"
 #include "data/text/listing.h"
-#include "model/families/family.h"
+#include "train/tasks/task.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,8 +12,22 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { FOR_ROBERTA, FOR_GPT2 };
-static const char *const targets[] = {"roberta", "gpt2", NULL};
+/* Finds the family that --for names among those that take tokens. The first is the default. */
+static bool find_family(ModelSettings *model, const Arguments *arguments, Error *err)
+{
+    const char *names[FAMILY_COUNT + 1] = {0};
+    Choice types[FAMILY_COUNT];
+    int count = 0, chosen;
+    for (Choice type = 0; type < FAMILY_COUNT; type++) {
+        types[count] = type;
+        if (families[type]->input == INPUT_TOKENS)
+            names[count++] = model_types[type];
+    }
+    if (!option_choice(&chosen, arguments, OPTION_FOR, names, 0, err))
+        return false;
+    model->type = types[chosen];
+    return true;
+}
 
 /* The files and folders that the words name, from the `first` on. */
 static bool list_files(TextFiles *files, Arena *arena, const Arguments *arguments, int first,
@@ -56,13 +70,12 @@ static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *argument
 {
     if (!arguments->override_count)
         return refuse(err, "tokenizer train needs files of text");
-    int target;
-    if (!option_choice(&target, arguments, OPTION_FOR, targets, FOR_ROBERTA, err))
+    ModelSettings model = {0};
+    if (!find_family(&model, arguments, err))
         return false;
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
-    const Family *family = target == FOR_ROBERTA ? &roberta_family : &gpt2_family;
-    int64_t size = family->transformers->default_vocab_size;
-    const TokenizerStyle *style = target == FOR_ROBERTA ? &roberta_style : &gpt2_style;
+    int64_t size = model_family(&model)->transformers->default_vocab_size;
+    const TokenizerStyle *style = task_infer(&model, &(LossSettings){0})->targets->tokenizer;
     TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||
         !find_destination(&path, arena, arguments->option[OPTION_OUT], err) ||

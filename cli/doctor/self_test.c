@@ -10,7 +10,7 @@ const char *row_name(int row)
 {
     if (row < KERNEL_COUNT)
         return kernel_name(row);
-    return row == ROW_SPLIT_K ? "split_k" : test_models[row - ROW_FIRST_TEST_MODEL].name;
+    return row == ROW_SPLIT_K ? "split_k" : test_model_at(row - ROW_FIRST_TEST_MODEL).name;
 }
 
 const Finding *self_test_finding(const SelfTest *test, int row, int precision)
@@ -97,10 +97,10 @@ static bool try_test_model(SelfTest *test, bool is_selected, Error *err)
 {
     Column *column = &test->columns[test->precision];
     Finding *finding = current_finding(test);
-    const TestModel *test_model = &test_models[test->row - ROW_FIRST_TEST_MODEL];
-    if (!prepare_backend_check(test, test_model, is_selected))
+    TestModel test_model = test_model_at(test->row - ROW_FIRST_TEST_MODEL);
+    if (!prepare_backend_check(test, &test_model, is_selected))
         return true;
-    TestModelRun whole = {test_model, test->precision, .backend = test->backend};
+    TestModelRun whole = {&test_model, test->precision, .backend = test->backend};
     TestModelRun compared = whole;
     compared.backend_check = &column->backend_check;
     if (!test_model_run(&compared, err))

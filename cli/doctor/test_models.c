@@ -3,85 +3,61 @@
 #include "cli/recipe/merge.h"
 #include "cli/run/session.h"
 #include "model/families/layers.h"
+#include "model/families/transformer.h"
 
 #include <unistd.h>
 #include <xxhash.h>
 
 /* Rates are high, so that an update shows against the weights. */
-#define FEW_STEPS(steps) \
-    "lr: {base: 0.02}\n" \
-    "train: {duration: " #steps " steps, clip_norm: 1, checkpoint_every: never}\n"
+static const char few_steps[] =
+    "lr: {base: 0.02}\n"
+    "train: {duration: 2 steps, clip_norm: 1, checkpoint_every: never}\n";
 
-#define IMAGES(size)                                                                    \
-    "data: {format: synthetic, size: " #size ", classes: 3, samples: 12, valid: 25%,\n" \
-    "  normalize: {mean: 0.5, std: 0.25}}\n"                                            \
-    "batch: {global: 4}\n" FEW_STEPS(2)
-
-/* With larger starting weights, attention is far from uniform and all its gradients count. */
-#define TEXT(lengths, model)                                                   \
-    "data: {format: synthetic_tokens, samples: 20, valid: 20%, " lengths "}\n" \
-    "model: {vocab_size: 70, initializer_range: 0.15, " model "}\n"            \
-    "batch: {global: 4}\n"                                                     \
-    "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2)
-
-/* The most telling come first, in case time runs out: the first two reach cuDNN, cuBLASLt, graph
- * capture and attention. */
-const TestModel test_models[] = {
-    /* Channels in multiples of 8, which take the kernels' vectorized accesses. */
-    {"layers",
-     "data: {format: synthetic, size: 12, classes: 7, samples: 56, valid: 15%, augment: [mixup],\n"
-     "  normalize: {mean: 0.5, std: 0.25}}\n"
-     "model: {layers: [\n"
-     "  conv: {channels: 16, kernel: 3, padding: 1, bias: false}, batch_norm, relu, max_pool: 2,\n"
-     "  residual: [conv: {channels: 16, kernel: 3, padding: 1, groups: 16}, group_norm: 4, silu],\n"
-     "  relu, conv: {channels: 8, kernel: 3, padding: 1, groups: 2}, relu6,\n"
-     "  max_pool: {kernel: 3, stride: 1}, gelu, avg_pool: 2, layer_norm, flatten, dropout: 0.25,\n"
-     "  linear: 7]}\n"
-     "loss: {label_smoothing: 0.1, class_weights: [1, 2, 1, 1, 3, 1, 1]}\n"
-     "batch: {global: 16, micro: 8, norm_group: 4}\n"
-     "optimizer: {type: adamw, weight_decay: 0.1}\n" FEW_STEPS(2),
-     .is_large = false},
-    {"roberta",
-     TEXT("sequence_length: 24, shortest_sequence: 5",
-          "type: roberta, num_hidden_layers: 1, hidden_size: 64, num_attention_heads: 2,\n"
-          "  intermediate_size: 64, max_position_embeddings: 32, attention_probs_dropout_prob: 0"),
-     .is_large = false},
-    {"gpt2",
-     TEXT("sequence_length: 16",
-          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 1, n_inner: 64, n_positions: 16,\n"
-          "  attn_pdrop: 0"),
-     .is_large = false},
+/* What the families' own examples leave out. */
+static const TestModel extras[EXTRA_TEST_MODELS] = {
     /* Apart from the others, since attention's own dropout leaves less to compare. */
     {"gpt2_dropout",
-     TEXT("sequence_length: 24, shortest_sequence: 12",
-          "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
-          "  recompute: true"),
-     .is_large = false},
+     .recipe = TRANSFORMER_EXAMPLE(
+         "sequence_length: 24, shortest_sequence: 12",
+         "type: gpt2, n_layer: 1, n_embd: 64, n_head: 4, n_inner: 64, n_positions: 24,\n"
+         "  recompute: true")},
     /* Odd channels, which take scalar accesses; and more of them than a block has threads. */
     {"layers_odd",
-     "data: {format: synthetic, size: [7, 5], classes: 3, samples: 16, valid: 20%}\n"
-     "model: {layers: [\n"
-     "  conv: {channels: 259, kernel: 1}, group_norm: 1, conv: {channels: 3, kernel: 1},\n"
-     "  conv: {channels: 9, kernel: [3, 2], padding: 1}, group_norm: 3, relu, max_pool: 2, silu,\n"
-     "  residual: [conv: {channels: 9, kernel: 1}, batch_norm], relu, layer_norm, avg_pool: 2,\n"
-     "  flatten, dropout: 0.25, linear: 259, layer_norm, gelu, linear: 1]}\n"
-     "loss: mse\n"
-     "batch: {global: 5}\n"
-     "optimizer: {type: lamb, weight_decay: 0.1}\n" FEW_STEPS(2),
-     .is_large = false},
-    {"layers_other", IMAGES(4) "optimizer: adamw\n", .takes_examples = true},
-    /* Frozen conv weights spare most of the work, and their inputs still need gradients. */
-    {"resnet",
-     IMAGES(32) "model: {type: resnet, freeze: ['layer[234].*.conv*']}\n"
-                "optimizer: {type: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.1}\n",
-     .is_large = true},
-    {"mobilenet_v2",
-     IMAGES(32) "model: {type: mobilenet_v2, width: 0.1}\n"
-                "optimizer: {type: lars, momentum: 0.9, weight_decay: 0.1}\n",
-     .is_large = true},
-    {"mnasnet", IMAGES(32) "model: {type: mnasnet, width: 0.1}\noptimizer: sgd\n",
-     .is_large = true},
+     .recipe =
+         "data: {format: synthetic, size: [7, 5], classes: 3, samples: 16, valid: 20%}\n"
+         "model: {layers: [\n"
+         "  conv: {channels: 259, kernel: 1}, group_norm: 1, conv: {channels: 3, kernel: 1},\n"
+         "  conv: {channels: 9, kernel: [3, 2], padding: 1}, group_norm: 3, relu, max_pool: 2, "
+         "silu,\n"
+         "  residual: [conv: {channels: 9, kernel: 1}, batch_norm], relu, layer_norm, avg_pool: "
+         "2,\n"
+         "  flatten, dropout: 0.25, linear: 259, layer_norm, gelu, linear: 1]}\n"
+         "loss: mse\n"
+         "batch: {global: 5}\n"
+         "optimizer: {type: lamb, weight_decay: 0.1}\n"},
+    {"layers_other",
+     "data: {format: synthetic, size: 4, classes: 3, samples: 12, valid: 25%,\n"
+     "  normalize: {mean: 0.5, std: 0.25}}\n"
+     "batch: {global: 4}\n"
+     "optimizer: adamw\n",
+     .takes_examples = true},
 };
+
+/* The most telling come first, in case time runs out: the small examples, whose first two reach
+ * cuDNN, cuBLASLt, graph capture and attention; then the extras; then the large examples. */
+TestModel test_model_at(int index)
+{
+    for (int is_large = 0; is_large <= 1; is_large++) {
+        for (int type = 0; type < FAMILY_COUNT; type++)
+            if (families[type]->example_is_large == is_large && index-- == 0)
+                return (TestModel){model_types[type], families[type]->example,
+                                   .is_large = is_large};
+        if (index < EXTRA_TEST_MODELS)
+            break;
+        index -= EXTRA_TEST_MODELS;
+    }
+    return extras[index];
+}
 
 static void hash_into(TestModelRun *run, const void *data, size_t bytes)
 {
@@ -140,7 +116,7 @@ static const char *model_of_examples(Arena *arena)
 static bool open_job(Job *job, const TestModelRun *run, Error *err)
 {
     Arena *arena = &job->arena;
-    const char *text = run->test_model->recipe;
+    const char *text = arena_format(arena, "%s%s", run->test_model->recipe, few_steps);
     if (run->test_model->takes_examples)
         text = arena_format(arena, "%s%s", text, model_of_examples(arena));
     const char *overrides[] = {

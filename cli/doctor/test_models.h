@@ -12,8 +12,8 @@ typedef struct TestModel {
     bool takes_examples; /* its model is made of each LayerKind.example */
 } TestModel;
 
-enum { TEST_MODEL_COUNT = 9 };
-extern const TestModel test_models[TEST_MODEL_COUNT];
+enum { EXTRA_TEST_MODELS = 3, TEST_MODEL_COUNT = FAMILY_COUNT + EXTRA_TEST_MODELS };
+TestModel test_model_at(int index);
 
 typedef struct TestModelRun {
     const TestModel *test_model;

@@ -75,8 +75,10 @@ static bool predict(void *printer, Rank *rank, Error *err)
     return rank_predict(rank, print_sample, printer, err);
 }
 
-bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
+bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Texts inputs,
+                    Error *err)
 {
+    (void)inputs;
     LabelPrinter printer = {job, arguments->option[OPTION_CSV], arguments->option[OPTION_JSON]};
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
     return launch_perform(&(Launch){0}, &run, err);

@@ -5,8 +5,9 @@
 #include "cli/commands/command.h"
 #include "train/job/job.h"
 
-bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err);
+typedef bool Predictor(Job *job, Snapshot *snapshot, const Arguments *arguments, Texts inputs,
+                       Error *err);
 
-/* Each word is a text, or a file with one on each line. */
-bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Texts words,
-                  Error *err);
+/* The job has opened the first one's inputs. Each of the second's is a text, or a file with one on
+ * each line. */
+Predictor predict_labels, predict_text;

@@ -1,4 +1,4 @@
-#include "cli/export/language_files.h"
+#include "cli/export/exporter.h"
 #include "cli/predict/predict.h"
 #include "cli/predict/prompts.h"
 #include "cli/run/saved.h"
@@ -107,7 +107,7 @@ static bool answer(Arena *arena, const TextPrinter *printer, Rank *rank, Error *
     if (!generation_make(&generation, arena, rank, prompt.tokens, &printer->request, err))
         return false;
     const char *completed = decode(arena, printer->request.tokenizer, generation.tokens);
-    bool with_candidates = option[OPTION_TOP] || !rank->job->task->prompting->continues;
+    bool with_candidates = option[OPTION_TOP] || rank->job->task->prompting->shows_candidates;
     if (option[OPTION_JSON])
         print_json(arena, printer, prompt, completed, &generation);
     else if (option[OPTION_CSV])
@@ -166,10 +166,10 @@ bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Text
     const char *field = arguments_override(arguments, "data.field") ? job->recipe.data.field : NULL;
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
     bool ready = read_options(&printer.request, arguments, &job->model, err) &&
-                 saved_tokenizer(&tokenizer, arguments, err) &&
+                 saved_tokenizer(&tokenizer, arguments->subject, err) &&
                  check_tokenizer(tokenizer, job, arguments->subject, err) &&
-                 language_files_read_stops(&printer.request.stops, &job->arena, arguments->subject,
-                                           tokenizer, err) &&
+                 transformers_read_stops(&printer.request.stops, &job->arena, arguments->subject,
+                                         tokenizer, err) &&
                  prompts_read(&printer.prompts, &job->arena, words, field, tokenizer, job, err);
     printer.request.tokenizer = tokenizer;
     bool done = ready && launch_perform(&(Launch){0}, &run, err);

@@ -142,7 +142,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMet
     EvalRequest *evaluating = ARENA_NEW(&job->arena, EvalRequest, 1);
     job->evaluating = evaluating;
     recall_training_set(evaluating, &job->arena, folder, trained);
-    bool lacks_shape = !trained->outputs && !data->sequence_length;
+    bool lacks_shape = !trained->outputs && !data_modality(data)->stated_shape;
     bool lacks_counts =
         job->recipe.loss.class_weights.count == SETTING_BALANCED && !evaluating->class_samples;
     evaluating->opens[SPLIT_TRAIN] = is_held_out || lacks_shape || lacks_counts;

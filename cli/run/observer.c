@@ -96,9 +96,10 @@ static bool stepped(void *context, const StepState *state, double seconds, const
                      .targets = state->diverged_step ? NAN : state->metrics[METRIC_TARGETS],
                      .correct = state->metrics[METRIC_CORRECT],
                      .is_smoothed = job->recipe.loss.label_smoothing > 0};
-    json_t *details =
-        json_pack("{s:I, s:o*}", "samples", (json_int_t)state->steps * job->timeline.global_batch,
-                  "tokens", state->tokens ? json_integer(state->tokens) : NULL);
+    json_t *details = json_object();
+    Count counts[MAX_COUNTS];
+    for (int i = 0, n = job_counts(counts, job, state); i < n; i++)
+        json_object_set_new(details, counts[i].name, json_integer(counts[i].amount));
     json_object_update_new(details, metrics_json(job->task, &totals));
     const JsonMember members[] = {
         {"lr", json_number(state->learning_rate)},

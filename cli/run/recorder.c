@@ -1,6 +1,6 @@
 #include "cli/run/recorder.h"
 
-#include "cli/export/language_files.h"
+#include "cli/export/exporter.h"
 #include "cli/report/report.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/data_record.h"
@@ -10,7 +10,6 @@
 #include "cli/show/timing.h"
 #include "model/io/checkpoint.h"
 #include "model/io/weights.h"
-#include "train/tasks/language.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -140,10 +139,8 @@ static bool describe_run(Recorder *recorder, Error *err)
                            err) ||
         !data_record_write(folder, recorder->job, recorder->first_step > 0, err))
         return false;
-    const DatasetInfo *data = dataset_info(recorder->job->dataset);
-    if (recorder->job->task->targets->tokenizer &&
-        !language_files_write(folder, language_config_folder(&folder->arena, recorder->job),
-                              recorder->job, data->text.tokenizer, err))
+    const Exporter *exporter = job_exporter(recorder->job);
+    if (exporter->describe_run && !exporter->describe_run(folder, recorder->job, err))
         return false;
     Error lesser;
     if (!events_open(&recorder->events, folder->path, recorder->history.training_seconds, &lesser))
@@ -186,7 +183,7 @@ bool recorder_begin(Recorder *recorder, const Snapshot *snapshot, Error *err)
     recorder->state = snapshot->state;
     recorder->times = recorder->history.times;
     recorder->first_step = snapshot->state.steps;
-    recorder->progress = progress_start(&recorder->job->timeline, &snapshot->state);
+    recorder->progress = progress_start(recorder->job, &snapshot->state);
     recorder->recipe = job_recipe_text(&folder->arena, recorder->job);
     if (!recorder->first_step && recorder->job->recipe.model.weights.text)
         recorder->history.start_weights =

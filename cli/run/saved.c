@@ -152,8 +152,9 @@ bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *
 /* For a checkpoint without a WeightsMeta: the run's data gives it, as it did in training. */
 static bool derive_meta(WeightsMeta *meta, Job *job, const Arguments *arguments, Error *err)
 {
-    if (job->recipe.data.sequence_length) {
-        meta->input = SHAPE(TYPE_I32, job->recipe.data.sequence_length);
+    const Modality *modality = data_modality(&job->recipe.data);
+    if (modality->stated_shape) {
+        meta->input = modality->stated_shape(&job->recipe.data);
         return true;
     }
     Job run = {.planning = true, .saved_recipe = job->saved_recipe};
@@ -178,8 +179,7 @@ static bool derive_meta(WeightsMeta *meta, Job *job, const Arguments *arguments,
 }
 
 static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
-                       const Arguments *arguments, const char *const *paths, int path_count,
-                       Error *err)
+                       const Arguments *arguments, Texts paths, Error *err)
 {
     job->saved_recipe = session_saved_recipe(&job->arena, arguments->subject);
     const char *recipe = folder_file(&job->arena, arguments->subject, FILE_RECIPE);
@@ -187,19 +187,17 @@ static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
         return false;
     if (!saved->meta.outputs && !derive_meta(&saved->meta, job, arguments, err))
         return false;
-    if (!job_open_trained(job, &saved->meta, paths, path_count, err) ||
-        !saved_load(snapshot, job, saved, err))
+    if (!job_open_trained(job, &saved->meta, paths, err) || !saved_load(snapshot, job, saved, err))
         return false;
     notes_add(&job->notes, "using", "%s", saved_text(saved).text);
     return true;
 }
 
-bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,
-                int path_count, Error *err)
+bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths, Error *err)
 {
     job->predicting = true;
     /* With nothing to label, no device is used. */
-    job->planning = !path_count;
+    job->planning = !paths.count;
     if (!saved_check_overrides(arguments, "model.weights data.size data.channels data.tokenizer",
                                err) ||
         !folder_check_run(arguments->subject, err))
@@ -208,16 +206,15 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const 
     Warnings passed_over = {.arena = &job->arena};
     bool found = saved_find(&saved, &passed_over, arguments, err);
     output_warnings(&passed_over);
-    bool opened = found && open_found(snapshot, job, &saved, arguments, paths, path_count, err);
+    bool opened = found && open_found(snapshot, job, &saved, arguments, paths, err);
     saved_close(&saved);
     return opened;
 }
 
-bool saved_tokenizer(Tokenizer **tokenizer, const Arguments *arguments, Error *err)
+bool saved_tokenizer(Tokenizer **tokenizer, const char *folder, Error *err)
 {
     *tokenizer = NULL;
-    return !folder_has(arguments->subject, FILE_TOKENIZER) ||
-           tokenizer_open(tokenizer, arguments->subject, err);
+    return !folder_has(folder, FILE_TOKENIZER) || tokenizer_open(tokenizer, folder, err);
 }
 
 int saved_command(const Arguments *arguments, bool (*work)(Job *job, Snapshot *snapshot,

@@ -30,11 +30,10 @@ bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *
 
 /* Opens the run's model without the data that it was trained on, loads its weights, and says which
  * in a note. `paths` are samples to label, if there are any. */
-bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, const char *const *paths,
-                int path_count, Error *err);
+bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths, Error *err);
 
 /* The run's tokenizer; NULL if it had none. The caller frees it. */
-bool saved_tokenizer(Tokenizer **tokenizer, const Arguments *arguments, Error *err);
+bool saved_tokenizer(Tokenizer **tokenizer, const char *folder, Error *err);
 
 /* Calls `work` with a zeroed job and snapshot, frees them, and returns the exit status. */
 int saved_command(const Arguments *arguments, bool (*work)(Job *job, Snapshot *snapshot,

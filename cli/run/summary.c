@@ -14,17 +14,6 @@ static double training_seconds(const Recorder *recorder)
     return recorder->history.training_seconds + recorder->seconds;
 }
 
-static double samples_per_second(const Recorder *recorder)
-{
-    return (double)(recorder->state.steps * recorder->job->timeline.global_batch) /
-           training_seconds(recorder);
-}
-
-static double tokens_per_second(const Recorder *recorder)
-{
-    return (double)recorder->state.tokens / training_seconds(recorder);
-}
-
 static json_t *summary_new(const Recorder *recorder, const char *status)
 {
     const Job *job = recorder->job;
@@ -36,15 +25,11 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"format", json_integer(FOLDER_FORMAT)},
         {"status", json_string(status)},
         {"steps", json_integer(state->steps)},
-        {"samples", json_integer(state->steps * job->timeline.global_batch)},
-        {"tokens", state->tokens ? json_integer(state->tokens) : NULL},
         {"repeated_steps", json_integer(state->repeated_steps)},
         {"skipped_steps", json_integer(state->skipped_steps)},
         {"empty_steps", json_integer(state->empty_steps)},
         {"damaged_samples", json_integer(state->damaged_samples)},
         {"training_seconds", json_number(training_seconds(recorder))},
-        {"samples_per_second", json_number(samples_per_second(recorder))},
-        {"tokens_per_second", state->tokens ? json_number(tokens_per_second(recorder)) : NULL},
         {"time", times_json(&recorder->times)},
         {"noise_scale",
          has_noise ? json_number(noise_estimate(&recorder->history.noise).scale) : NULL},
@@ -64,7 +49,14 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                    placement->threads, "mode", placement_mode(placement), "transport",
                    placement->transport->name)},
     };
-    return json_members(members, COUNT_OF(members));
+    json_t *summary = json_members(members, COUNT_OF(members));
+    Count counts[MAX_COUNTS];
+    for (int i = 0, n = job_counts(counts, job, state); i < n; i++) {
+        json_object_set_new(summary, counts[i].name, json_integer(counts[i].amount));
+        json_object_set_new(summary, short_text("%s_per_second", counts[i].name).text,
+                            json_number((double)counts[i].amount / training_seconds(recorder)));
+    }
+    return summary;
 }
 
 /* Frees `value`. */
@@ -116,11 +108,13 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
     warn_of_lost_steps(&recorder->state);
-    printf("finished %s in %s, at %s samples/s", counted(recorder->state.steps, "step").text,
-           clock_text(training_seconds(recorder)).text,
-           count_text(llround(samples_per_second(recorder))).text);
-    if (recorder->state.tokens)
-        printf(" and %s tokens/s", count_text(llround(tokens_per_second(recorder))).text);
+    double seconds = training_seconds(recorder);
+    printf("finished %s in %s, at", counted(recorder->state.steps, "step").text,
+           clock_text(seconds).text);
+    Count counts[MAX_COUNTS];
+    for (int i = 0, n = job_counts(counts, recorder->job, &recorder->state); i < n; i++)
+        printf("%s %s %s/s", i ? " and" : "",
+               count_text(llround((double)counts[i].amount / seconds)).text, counts[i].name);
     putchar('\n');
     if (recorder->validated)
         printf("valid    %s\n", evaluation_text(&recorder->valid, recorder->job).text);

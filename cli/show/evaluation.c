@@ -4,7 +4,7 @@
 
 Evaluation evaluation_new(Job *job)
 {
-    if (job->task->predicts_tokens)
+    if (!job->task->lists_classes)
         return (Evaluation){0};
     return (Evaluation){.classes = ARENA_NEW(&job->arena, ClassCounts, job->model.meta.outputs)};
 }
@@ -26,13 +26,12 @@ json_t *metrics_json(const Task *task, const Totals *totals)
 
 json_t *evaluation_json(const Evaluation *evaluation, const Job *job)
 {
-    const JsonMember counts[] = {
-        {"samples", json_integer(evaluation->samples)},
-        {"targets", evaluation->tokens ? json_integer(evaluation->tokens) : NULL},
-        {"damaged_samples", evaluation->damaged ? json_integer(evaluation->damaged) : NULL},
-    };
     json_t *json = metrics_json(job->task, &evaluation->totals);
-    json_object_update_new(json, json_members(counts, COUNT_OF(counts)));
+    json_object_set_new(json, "samples", json_integer(evaluation->samples));
+    json_object_set_new(json, evaluation->targets_key,
+                        json_integer((json_int_t)evaluation->totals.targets));
+    if (evaluation->damaged)
+        json_object_set_new(json, "damaged_samples", json_integer(evaluation->damaged));
     return json;
 }
 
@@ -79,8 +78,7 @@ ShortText evaluation_text(const Evaluation *evaluation, const Job *job)
     for (const Metric *const *row = job->task->metrics; *row; row++)
         if ((*row)->prominence >= SHOWN_IN_TEXT && job->model.meta.outputs >= (*row)->min_outputs)
             append_metric(&line, *row, (*row)->compute(&evaluation->totals));
-    ShortText count = evaluation->tokens ? counted(evaluation->tokens, "token")
-                                         : counted(evaluation->samples, "sample");
+    ShortText count = counted((int64_t)evaluation->totals.targets, evaluation->targets_noun);
     size_t used = strlen(line.text);
     snprintf(line.text + used, sizeof line.text - used, " on %.24s", count.text);
     return line;

@@ -129,25 +129,6 @@ void output_notes(FILE *out, const Notes *notes)
         fprintf(out, "%-8s %s\n", notes->items[i].subject, notes->items[i].text);
 }
 
-ShortText count_text(int64_t count)
-{
-    char digits[24];
-    int length = snprintf(digits, sizeof digits, "%" PRId64, count);
-    ShortText result = {""};
-    for (int i = 0, written = 0; i < length; i++) {
-        if (i && (length - i) % 3 == 0)
-            result.text[written++] = ',';
-        result.text[written++] = digits[i];
-    }
-    return result;
-}
-
-ShortText counted(int64_t count, const char *noun)
-{
-    const char *plural = strstr(noun, "batch") ? "es" : "s";
-    return short_text("%.30s %s%s", count_text(count).text, noun, count == 1 ? "" : plural);
-}
-
 ShortText rate_text(double rate)
 {
     return rate < 100 ? short_text("%.3g", rate) : count_text(llround(rate));

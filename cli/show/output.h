@@ -56,10 +56,6 @@ void output_warnings(Warnings *warnings);
 /* A line for each, headed by its subject. */
 void output_notes(FILE *out, const Notes *notes);
 
-/* "1,234,567" */
-ShortText count_text(int64_t count);
-/* "1 step", "1,200 steps" */
-ShortText counted(int64_t count, const char *noun);
 /* "0.512", "25.3", "6,019" */
 ShortText rate_text(double rate);
 /* "25.3 MFLOP" */

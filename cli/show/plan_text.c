@@ -11,53 +11,6 @@ double plan_sample_flops(const Job *job)
     return graph_flops(graph, (Range){0, graph->node_count}) / (double)job->recipe.batch.micro;
 }
 
-static void print_text(FILE *out, const Job *job, const DatasetInfo *data)
-{
-    const TextFormat *format = &data->format.text;
-    int64_t samples = data->samples[SPLIT_TRAIN];
-    fprintf(out, "data     %s, %s in all", counted(samples, "training sample").text,
-            counted(llround((double)samples * data->text.sample_tokens), "token").text);
-    if (data->samples[SPLIT_VALID])
-        fprintf(out, "; %s for validation", counted(data->samples[SPLIT_VALID], "sample").text);
-    fprintf(out, "\ninput    up to %s a sample, %.1f on average, from a vocabulary of %s",
-            counted(format->length, "token").text, data->text.sample_tokens,
-            count_text(job->recipe.model.vocab_size).text);
-    if (words_include(job->task->data_keys, "mask_rate"))
-        fprintf(out, "; %.4g%% masked", 100 * format->mask_rate);
-    fputc('\n', out);
-}
-
-static void print_data(FILE *out, const Job *job, const DatasetInfo *data)
-{
-    fprintf(out, "data     %s of %s", counted(data->samples[SPLIT_TRAIN], "training sample").text,
-            shape_text(data->format.shape).text);
-    if (data->samples[SPLIT_VALID])
-        fprintf(out, ", %s for validation", count_text(data->samples[SPLIT_VALID]).text);
-    if (data->classes)
-        fprintf(out, ", %s class%s\n", count_text(data->classes).text,
-                data->classes == 1 ? "" : "es");
-    else
-        fprintf(out, ", %s each\n", counted(job->model.meta.outputs, "target").text);
-}
-
-static void print_numbers(FILE *out, const char *before, Numbers numbers)
-{
-    enum { MOST_SHOWN = 4 };
-    for (int i = 0; i < smaller(numbers.count, MOST_SHOWN); i++)
-        fprintf(out, "%s%.4g", i ? ", " : before, numbers.values[i]);
-    if (numbers.count > MOST_SHOWN)
-        fputs(", ...", out);
-}
-
-static void print_input(FILE *out, const DatasetInfo *data)
-{
-    fputs(data->format.shape.type == TYPE_F32 ? "input    as stored" : "input    pixels as 0..1",
-          out);
-    print_numbers(out, "; mean ", data->normalize.mean);
-    print_numbers(out, "; std ", data->normalize.std);
-    fputc('\n', out);
-}
-
 static void print_batch(FILE *out, const BatchSettings *batch)
 {
     fprintf(out, "batch    %s a step, as %s of %s", counted(batch->global, "sample").text,
@@ -102,12 +55,11 @@ void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
     const DatasetInfo *data = dataset_info(job->dataset);
-    if (data->format.text.length) {
-        print_text(out, job, data);
-    } else {
-        print_data(out, job, data);
-        print_input(out, data);
-    }
+    Arena arena = {0};
+    Notes summary = {.arena = &arena};
+    data_modality(&job->recipe.data)->summarize(&summary, data, job->recipe.model.vocab_size);
+    output_notes(out, &summary);
+    arena_free(&arena);
     output_notes(out, &data->notes);
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
     if (job->model.frozen_parameters)

@@ -13,14 +13,20 @@ enum { NARROWEST_BAR = 5, WIDEST_BAR = 30, DEFAULT_COLUMNS = 80 };
 static const double bar_seconds = 0.2;
 static const double line_seconds = 10;
 
-Progress progress_start(const Timeline *timeline, const StepState *first)
+static Count finest_count(const Job *job, const StepState *state)
+{
+    Count counts[MAX_COUNTS];
+    return counts[job_counts(counts, job, state) - 1];
+}
+
+Progress progress_start(const Job *job, const StepState *first)
 {
     const char *terminal = getenv("TERM");
     return (Progress){
-        .timeline = timeline,
+        .job = job,
         .is_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
         .first_step = first->steps,
-        .first_tokens = first->tokens,
+        .first_count = finest_count(job, first).amount,
         .loss = NAN,
     };
 }
@@ -60,7 +66,7 @@ static void draw_bar(Progress *progress, double done, const char *text)
 
 void progress_step(Progress *progress, const StepState *state, double seconds)
 {
-    const Timeline *timeline = progress->timeline;
+    const Timeline *timeline = &progress->job->timeline;
     progress->loss_sum += state->metrics[METRIC_LOSS];
     progress->weight += state->metrics[METRIC_WEIGHT];
     double now = system_seconds();
@@ -74,13 +80,12 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
     progress->shown_at = now;
 
     double steps_per_second = (double)(state->steps - progress->first_step) / fmax(seconds, 1e-9);
-    double rate = state->tokens
-                      ? (double)(state->tokens - progress->first_tokens) / fmax(seconds, 1e-9)
-                      : steps_per_second * (double)timeline->global_batch;
+    Count count = finest_count(progress->job, state);
+    double rate = (double)(count.amount - progress->first_count) / fmax(seconds, 1e-9);
     char text[512];
     snprintf(text, sizeof text, "step %s/%s  loss %.4f  %s %s/s  %s left",
              count_text(state->steps).text, count_text(timeline->steps).text, progress->loss,
-             count_text(llround(rate)).text, state->tokens ? "tokens" : "samples",
+             count_text(llround(rate)).text, count.name,
              clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
     if (progress->is_terminal)
         draw_bar(progress, (double)state->steps / (double)timeline->steps, text);

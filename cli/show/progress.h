@@ -5,11 +5,11 @@
 #include "train/job/job.h"
 
 typedef struct Progress {
-    const Timeline *timeline;
+    const Job *job;
     bool is_terminal;
     bool bar_shown;
     int64_t first_step;
-    int64_t first_tokens;
+    int64_t first_count; /* of the unit whose rate is shown */
     double shown_at;
     /* Since the last showing. */
     double loss_sum;
@@ -17,7 +17,7 @@ typedef struct Progress {
     double loss;
 } Progress;
 
-Progress progress_start(const Timeline *timeline, const StepState *first);
+Progress progress_start(const Job *job, const StepState *first);
 
 /* `seconds` is the time in training steps since `first_step`. */
 void progress_step(Progress *progress, const StepState *state, double seconds);

@@ -9,6 +9,7 @@
 #include "cli/sweep/leaderboard.h"
 #include "data/loader.h"
 #include "train/job/advice.h"
+#include "train/job/input.h"
 #include "train/job/memory_check.h"
 
 #include <inttypes.h>
@@ -90,9 +91,7 @@ static uint64_t data_hash(Job *job)
 {
     const Recipe *recipe = &job->recipe;
     uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->task);
-    if (job->task->targets->tokenizer)
-        return hash_settings(job, &recipe->model, &model_section, source);
-    return recipe->model.weights.text ? hash_text(recipe->model.weights.text, source) : source;
+    return hash_text(job_input(job)->model_key(&job->arena, &recipe->model), source);
 }
 
 static void drop_result_neutral(Item *map, const Section *section)

@@ -81,6 +81,16 @@ typedef struct Modality {
     bool (*fill)(const struct MicroBatch *batch, Error *err);
     bool (*check_labels)(const Dataset *dataset, int64_t outputs, Error *err);
     int (*workers_per_device)(const Dataset *dataset); /* the most that are of use */
+
+    /* Adds the plan's lines. `vocab_size` is the model's, or 0 if it has none. */
+    void (*summarize)(Notes *lines, const DatasetInfo *info, int64_t vocab_size);
+    /* Optional. Likewise adds members to the plan's JSON. */
+    void (*summarize_json)(json_t *plan, const DatasetInfo *info, int64_t vocab_size);
+    /* Optional. A sample's shape, where the settings tell it without the data. */
+    Shape (*stated_shape)(const DataSettings *settings);
+    const char *size_setting; /* what to make smaller when a sample takes too much memory */
+    /* Optional. What MicroBatchHeader.tokens counts, and so what a run reports beside samples. */
+    const char *sample_parts;
 } Modality;
 
 extern const Modality array_modality, token_modality;
@@ -115,6 +125,11 @@ struct Source {
 };
 
 const Source *data_source(const DataSettings *settings);
+
+static inline const Modality *data_modality(const DataSettings *settings)
+{
+    return data_source(settings)->modality;
+}
 
 /* Tells that training leaves out so many `things` because they belong to `split`; or, where that
  * has all of them and so none is left out, warns of it. */

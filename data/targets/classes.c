@@ -56,6 +56,7 @@ static bool count_classes(Dataset *dataset, const EvalRequest *evaluating, Error
     }
     if (info->classes == 0)
         return true;
+    info->targets_text = arena_format(&dataset->arena, "%s", counted(info->classes, "class").text);
     info->class_names = dataset->stored[SPLIT_TRAIN].class_names;
     int64_t *counts = dataset->class_samples = calloc(info->classes, sizeof *counts);
     if (!counts)

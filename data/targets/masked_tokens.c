@@ -46,7 +46,9 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     DatasetInfo *info = &dataset->info;
     packing_add_row_fields(&info->format);
     info->format.text.most_targets = most_targets;
-    info->text.sample_targets *= dataset->settings->mask_rate;
+    info->sample_targets *= dataset->settings->mask_rate;
+    info->targets_text =
+        arena_format(&dataset->arena, "%.4g%% masked", 100 * dataset->settings->mask_rate);
     const Vocabulary *vocabulary = &dataset->text.vocabulary;
     int64_t ids[] = {vocabulary->size, vocabulary->specials.begin, vocabulary->specials.end,
                      vocabulary->specials.mask};

@@ -5,6 +5,7 @@
 #include "data/text/packing.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <xxhash.h>
 
 /* A pass over more than this takes long enough to be announced. */
@@ -115,8 +116,8 @@ bool text_describe(Dataset *dataset, const DataRequest *request, Error *err)
         (double)train->survey.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
     info->text = (TextInfo){.tokenizer = text->vocabulary.tokenizer,
                             .vocabulary = text->vocabulary.size,
-                            .sample_tokens = mean + dataset->targets->added_tokens,
-                            .sample_targets = mean};
+                            .sample_tokens = mean + dataset->targets->added_tokens};
+    info->sample_targets = mean;
     if (!dataset->targets->describe(dataset, request, err))
         return false;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
@@ -202,4 +203,36 @@ static int workers_per_device(const Dataset *dataset)
     return 1;
 }
 
-const Modality token_modality = {open_tokens, fill, check_ids, workers_per_device};
+static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
+{
+    int64_t train = info->samples[SPLIT_TRAIN], valid = info->samples[SPLIT_VALID];
+    notes_add(lines, "data", "%s, %s in all%s", counted(train, "training sample").text,
+              counted(llround((double)train * info->text.sample_tokens), "token").text,
+              valid ? short_text("; %s for validation", counted(valid, "sample").text).text : "");
+    notes_add(lines, "input", "up to %s a sample, %.1f on average, from a vocabulary of %s%s",
+              counted(info->format.text.length, "token").text, info->text.sample_tokens,
+              count_text(vocab_size).text,
+              info->targets_text ? short_text("; %s", info->targets_text).text : "");
+}
+
+static void summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_size)
+{
+    json_object_set_new(plan, "sequence_length", json_integer(info->format.text.length));
+    json_object_set_new(plan, "tokens_per_sample", json_real(info->text.sample_tokens));
+    json_object_set_new(plan, "vocab_size", json_integer(vocab_size));
+}
+
+static Shape stated_shape(const DataSettings *settings)
+{
+    return SHAPE(TYPE_I32, settings->sequence_length);
+}
+
+const Modality token_modality = {open_tokens,
+                                 fill,
+                                 check_ids,
+                                 workers_per_device,
+                                 summarize,
+                                 summarize_json,
+                                 stated_shape,
+                                 .size_setting = "data.sequence_length",
+                                 .sample_parts = "tokens"};

@@ -14,6 +14,19 @@ Scope scope_append(Arena *arena, Scope scope, const char *name, const char *mapp
                    arena_format(arena, "%s%s", scope.mapped_name, mapped_name)};
 }
 
+Value *convnet_input(Builder *builder, Error *err)
+{
+    const ModelSettings *model = builder->request->model;
+    Value *x = builder_normalized_input(builder, err);
+    if (!x || x->shape.rank == 4)
+        return x;
+    error_set(err, ERROR_INPUT,
+              "%s takes images, but the samples are vectors; use a list of layers",
+              model_types[model->type]);
+    settings_locate(err, &model->origin, "type");
+    return NULL;
+}
+
 Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
 {
     if (!x)

@@ -3,8 +3,20 @@
 #pragma once
 
 #include "model/builder.h"
+#include "model/io/pretrained.h"
 
 extern const char *const convnet_other_heads[];
+
+/* The members of a Family that all of these have alike. `recipe` completes its example. */
+#define CONVNET_FAMILY(recipe)                                                                   \
+    .input = INPUT_IMAGES, .default_task = "classification", .other_heads = convnet_other_heads, \
+    .read_pretrained = pretrained_read, .example_is_large = true,                                \
+    .example = "data: {format: synthetic, size: 32, classes: 3, samples: 12, valid: 25%,\n"      \
+               "  normalize: {mean: 0.5, std: 0.25}}\n"                                          \
+               "batch: {global: 4}\n" recipe
+
+/* The batch's normalized images: [samples, height, width, channels]. NULL after a refusal. */
+Value *convnet_input(Builder *builder, Error *err);
 
 /* A convolution without bias, padded by half its kernel, then BatchNorm and an activation. */
 typedef struct ConvUnit {

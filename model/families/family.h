@@ -7,6 +7,7 @@
 
 typedef struct Builder Builder;
 typedef struct Value Value;
+struct Pretrained;
 
 /* The registry, in the order of the manual. The first is the default. */
 #define FAMILIES(X) \
@@ -94,6 +95,13 @@ typedef struct Family {
     bool (*build)(ModelOutput *output, Builder *builder, const void *settings, Error *err);
     /* Optional: globs of other tasks' heads, which pretrained weights may have. Ends with NULL. */
     const char *const *other_heads;
+    const char *structure_key; /* optional: the key that spells the model out, in place of a type */
+    /* Optional: what pretrained weights tell of their classes and input, beside their tensors. */
+    bool (*read_pretrained)(struct Pretrained *pretrained, Arena *arena, const Safetensors *stored,
+                            const ModelSettings *settings, Error *err);
+    /* For the self-test: a recipe, less `lr` and `train`, of a tiny model on synthetic data. */
+    const char *example;
+    bool example_is_large;                  /* it brings new shapes, but no new kernel */
     const TimmFamily *timm;                 /* for INPUT_IMAGES */
     const TransformersFamily *transformers; /* for INPUT_TOKENS */
 } Family;
@@ -103,6 +111,9 @@ typedef struct Family {
 #define DECLARE(name) extern const Family name##_family;
 FAMILIES(DECLARE)
 #undef DECLARE
+
+#define FAMILY_INDEX(name) FAMILY_INDEX_##name,
+enum { FAMILIES(FAMILY_INDEX) FAMILY_COUNT };
 
 /* Indexed by ModelSettings.type; both end with NULL. */
 extern const Family *const families[];

@@ -144,5 +144,9 @@ const Family gpt2_family = {
     .default_task = "causal_lm",
     .build = build,
     .other_heads = transformer_other_heads,
+    .example = TRANSFORMER_EXAMPLE(
+        "sequence_length: 16",
+        "type: gpt2, n_layer: 1, n_embd: 64, n_head: 1, n_inner: 64, n_positions: 16,\n"
+        "  attn_pdrop: 0"),
     .transformers = &transformers,
 };

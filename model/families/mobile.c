@@ -176,7 +176,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
     const ModelSettings *model = builder->request->model;
     const Mobile *family = mobile_of(model);
     Arena *arena = builder->graph->arena;
-    Value *x = builder_normalized_input(builder, err); /* [samples, h, w, channels] */
+    Value *x = convnet_input(builder, err);
     if (!x)
         return false;
     MobileBuilder network = {builder, family, mobile->width, {"", ""}, x};
@@ -294,10 +294,9 @@ static const TimmFamily mobilenet_v2_timm = {
 
 const Family mobilenet_v2_family = {
     FAMILY_FIELDS(fields),
-    .input = INPUT_IMAGES,
-    .default_task = "classification",
+    CONVNET_FAMILY("model: {type: mobilenet_v2, width: 0.1}\n"
+                   "optimizer: {type: lars, momentum: 0.9, weight_decay: 0.1}\n"),
     .build = build,
-    .other_heads = convnet_other_heads,
     .timm = &mobilenet_v2_timm,
 };
 
@@ -321,9 +320,7 @@ static const TimmFamily mnasnet_timm = {
 
 const Family mnasnet_family = {
     FAMILY_FIELDS(fields),
-    .input = INPUT_IMAGES,
-    .default_task = "classification",
+    CONVNET_FAMILY("model: {type: mnasnet, width: 0.1}\noptimizer: sgd\n"),
     .build = build,
-    .other_heads = convnet_other_heads,
     .timm = &mnasnet_timm,
 };

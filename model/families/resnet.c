@@ -80,7 +80,7 @@ static Value *stem(Builder *builder, const Resnet *resnet, Value *x)
 static bool build(ModelOutput *output, Builder *builder, const void *settings, Error *err)
 {
     const Resnet *resnet = settings;
-    Value *x = builder_normalized_input(builder, err); /* [samples, h, w, channels] */
+    Value *x = convnet_input(builder, err);
     if (!x)
         return false;
     x = stem(builder, resnet, x); /* [samples, h / 4, w / 4, 64] with the ImageNet stem */
@@ -172,9 +172,9 @@ static const TimmFamily timm = {
 
 const Family resnet_family = {
     FAMILY_FIELDS(fields),
-    .input = INPUT_IMAGES,
-    .default_task = "classification",
+    /* Frozen conv weights spare most of the work, and their inputs still need gradients. */
+    CONVNET_FAMILY("model: {type: resnet, freeze: ['layer[234].*.conv*']}\n"
+                   "optimizer: {type: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.1}\n"),
     .build = build,
-    .other_heads = convnet_other_heads,
     .timm = &timm,
 };

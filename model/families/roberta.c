@@ -165,5 +165,9 @@ const Family roberta_family = {
     .default_task = "masked_lm",
     .build = build,
     .other_heads = transformer_other_heads,
+    .example = TRANSFORMER_EXAMPLE(
+        "sequence_length: 24, shortest_sequence: 5",
+        "type: roberta, num_hidden_layers: 1, hidden_size: 64, num_attention_heads: 2,\n"
+        "  intermediate_size: 64, max_position_embeddings: 32, attention_probs_dropout_prob: 0"),
     .transformers = &transformers,
 };

@@ -17,6 +17,7 @@ bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
     Builder *builder = t->builder;
     const ModelSettings *model = builder->request->model;
     t->prefix = model_family(model)->transformers->prefix;
+    builder->has_token_rows = true;
     t->parent = "";
     t->std = model->initializer_range;
     builder->rng.token_indices = builder_batch_input(builder, "token_indices");

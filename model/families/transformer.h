@@ -11,6 +11,14 @@
 enum { MAX_BLOCKS = 256, MAX_WIDTH = 1 << 15, MAX_HEADS = 1 << 10, MAX_INNER = 1 << 18 };
 extern const char *const transformer_activations[], *const transformer_other_heads[];
 
+/* A Family.example. With larger starting weights, attention is far from uniform and all its
+ * gradients count. */
+#define TRANSFORMER_EXAMPLE(lengths, model)                                    \
+    "data: {format: synthetic_tokens, samples: 20, valid: 20%, " lengths "}\n" \
+    "model: {vocab_size: 70, initializer_range: 0.15, " model "}\n"            \
+    "batch: {global: 4}\n"                                                     \
+    "optimizer: {type: adamw, weight_decay: 0.1}\n"
+
 typedef struct Transformer {
     Builder *builder;
     int64_t width;

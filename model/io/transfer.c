@@ -167,7 +167,7 @@ static bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transf
         return true;
 
     bool has_class_rows =
-        !model_family(transfer->settings)->transformers && has_a_row_for_each_output(model);
+        model_family(transfer->settings)->read_pretrained && has_a_row_for_each_output(model);
     bool by_name = has_class_rows && matches_by_name(transfer, stored_rows);
     const int64_t *rows = by_name ? match_rows(transfer, stored_rows) : NULL;
     if (rows && stored_rows == outputs && is_in_order(rows, outputs))
@@ -282,7 +282,7 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
             return false;
     }
     if (!weights_take(snapshot, model, transfer->naming, &transfer->stored, err)) {
-        if (!model_field(transfer->settings, "layers"))
+        if (!model_family(transfer->settings)->structure_key)
             error_append(err, "check that the model's type and sizes are those of the file");
         return false;
     }
@@ -304,8 +304,10 @@ bool transfer_load(Snapshot *snapshot, const Model *model, const ModelSettings *
     const char *path = weights_file(arena, settings->weights.text);
     bool loaded =
         config_check_weights(settings, arena, err) && state_dict_open(&transfer.stored, path, err);
-    if (loaded && !model_family(settings)->transformers)
-        loaded = pretrained_read(&transfer.pretrained, arena, &transfer.stored, settings, err);
+    const Family *family = model_family(settings);
+    if (loaded && family->read_pretrained)
+        loaded =
+            family->read_pretrained(&transfer.pretrained, arena, &transfer.stored, settings, err);
     if (loaded)
         loaded = read_tensors(snapshot, &transfer, err) || fail_within(err, "%s", path);
     safetensors_close(&transfer.stored);

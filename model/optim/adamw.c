@@ -15,6 +15,7 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
 }
 
 const OptimizerKind adamw_optimizer = {
+    .keys = "betas eps",
     .state_names = {"exp_avg", "exp_avg_sq"},
     .is_adaptive = true,
     .range_test_start = 1e-6,

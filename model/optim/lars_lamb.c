@@ -56,6 +56,7 @@ static void add_lars_step(Update *update)
 }
 
 const OptimizerKind lars_optimizer = {
+    .keys = "momentum nesterov eps trust_coefficient",
     .state_names = {"momentum_buffer"},
     .range_test_start = 1e-3,
     .init = init_lars,
@@ -78,6 +79,7 @@ static void add_lamb_step(Update *update)
 }
 
 const OptimizerKind lamb_optimizer = {
+    .keys = "betas eps",
     .state_names = {"exp_avg", "exp_avg_sq"},
     .is_adaptive = true,
     .range_test_start = 1e-5,

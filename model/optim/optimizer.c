@@ -1,6 +1,6 @@
 #include "model/optim/optimizer.h"
 
-/* The registry: each line has a row NAME_optimizer. The `only` lists below give it its keys. */
+/* The registry: each line has a row NAME_optimizer. */
 #define OPTIMIZERS(X) X(adamw) X(sgd) X(lars) X(lamb)
 
 #define DECLARE(name) extern const OptimizerKind name##_optimizer;
@@ -10,7 +10,7 @@ OPTIMIZERS(DECLARE)
 static const OptimizerKind *const kinds[] = {OPTIMIZERS(ROW)};
 static const char *const types[] = {OPTIMIZERS(NAME) NULL};
 
-static const Field fields[] = {
+static Field fields[] = {
     {FIELD(OptimizerSettings, type), .default_text = "adamw", .choices = types,
      .help = "The rule. adamw and sgd have PyTorch's formulas. lars and lamb, for large batches, "
              "scale the step of each tensor that decays by its norm."},
@@ -19,20 +19,30 @@ static const Field fields[] = {
     {FIELD(OptimizerSettings, decay_all), .default_text = "false",
      .help = "Whether norm weights and biases decay too, as they do in a plain PyTorch optimizer."},
     {FIELD(OptimizerSettings, momentum), .default_text = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
-     .only = "sgd lars", .help = "Decay of the velocity."},
-    {FIELD(OptimizerSettings, nesterov), .default_text = "false", .only = "sgd lars",
+     .help = "Decay of the velocity."},
+    {FIELD(OptimizerSettings, nesterov), .default_text = "false",
      .help = "Whether to use Nesterov's momentum."},
     {FIELD(OptimizerSettings, betas), .default_text = "[0.9, 0.999]", .min = {CLOSED, 0},
-     .max = {OPEN, 1}, .only = "adamw lamb",
-     .help = "Decay of the gradient's average and of its square's."},
+     .max = {OPEN, 1}, .help = "Decay of the gradient's average and of its square's."},
     {FIELD(OptimizerSettings, eps), .default_text = "1e-8", .min = {CLOSED, 1e-30},
-     .only = "adamw lars lamb", .help = "Added to the divisor of a step."},
+     .help = "Added to the divisor of a step."},
     {FIELD(OptimizerSettings, trust_coefficient), .default_text = "0.001", .min = {OPEN, 0},
-     .only = "lars", .help = "The size of a tensor's step, as a part of its norm, at a rate of 1."},
+     .help = "The size of a tensor's step, as a part of its norm, at a rate of 1."},
 };
 
 const Section optimizer_section = {"optimizer", "How a gradient changes the weights.",
                                    SECTION(OptimizerSettings, fields), .shorthand = "type"};
+
+/* A key that any row lists applies only to the rows that do. */
+__attribute__((constructor)) static void assign_keys(void)
+{
+    static Arena arena; /* lives as long as the process */
+    for (Field *field = fields; field < fields + COUNT_OF(fields); field++)
+        for (int type = 0; types[type]; type++)
+            if (words_include(kinds[type]->keys, field->key))
+                field->only = field->only ? arena_format(&arena, "%s %s", field->only, types[type])
+                                          : types[type];
+}
 
 const OptimizerKind *optimizer_kind(const OptimizerSettings *settings)
 {

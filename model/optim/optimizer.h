@@ -22,6 +22,7 @@ typedef struct Update Update;
 
 /* One row for each optimizer.type. The registry is OPTIMIZERS, in optimizer.c. */
 typedef struct OptimizerKind {
+    const char *keys; /* those of the section that it takes and others may not, between spaces */
     /* PyTorch's names for its state in checkpoints. Each is a vector laid out as the weights. */
     const char *state_names[MAX_OPTIMIZER_STATES];
     /* Its best learning rate grows with the square root of the batch, where SGD's is linear. */

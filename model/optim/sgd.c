@@ -15,6 +15,7 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
 }
 
 const OptimizerKind sgd_optimizer = {
+    .keys = "momentum nesterov",
     .state_names = {"momentum_buffer"},
     .range_test_start = 1e-5,
     .init = init,

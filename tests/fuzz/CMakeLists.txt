@@ -20,7 +20,7 @@ list(APPEND product parallel/nccl/absent.c kernels/kernels.c kernels/traffic.c
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
 list(FILTER reached INCLUDE REGEX
-     "^(base|data|model|cli)/|^train/(buffers|tasks/language|job/(advice|batching|cores|inherit|job|memory|placement))")
+     "^(base|data|model|cli)/|^train/(buffers|job/(advice|batching|cores|input|job|memory|placement))")
 list(FILTER reached EXCLUDE REGEX
      "_linux|^data/image|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
 list(TRANSFORM product PREPEND ${top}/)

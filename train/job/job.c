@@ -4,7 +4,7 @@
 #include "data/loader.h"
 #include "train/job/advice.h"
 #include "train/job/consistency.h"
-#include "train/job/inherit.h"
+#include "train/job/input.h"
 #include "train/job/memory_check.h"
 #include "train/job/plausible.h"
 #include "train/job/precision.h"
@@ -33,6 +33,13 @@ bool job_reports(const Job *job, const Metric *metric)
     return metric_find(job->task->metrics, metric) >= 0;
 }
 
+const InputSetup *job_input(const Job *job)
+{
+    static const InputSetup *const setups[] = {
+        [INPUT_ARRAYS] = &array_input, [INPUT_IMAGES] = &array_input, [INPUT_TOKENS] = &text_input};
+    return setups[model_family(&job->recipe.model)->input];
+}
+
 bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
@@ -41,7 +48,10 @@ bool job_place(Job *job, const Item *document, Error *err)
     if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
-    if (!task_check_source(job->task, &recipe->data, &recipe->model, &job->arena, err))
+    if (!job_input(job)->check_source(recipe, &job->arena, err))
+        return false;
+    /* An existing run may have such a key from before it was refused. */
+    if (!job->saved_recipe && !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
         return false;
     job->batch_grows_with_devices = recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
@@ -51,8 +61,7 @@ bool job_place(Job *job, const Item *document, Error *err)
         return false;
     if (job->predicting)
         placement_confine(parallel);
-    /* For a prompt's one row, casting the weights would take longer than the matmuls do. */
-    if (job->predicting && job->task->prompting)
+    if (job->predicting && job->task->predicts_in_fp32)
         recipe->train.precision = PRECISION_FP32;
     return placement_choose(&job->placement, parallel, &recipe->batch, job->planning,
                             &job->warnings, err) &&
@@ -96,8 +105,7 @@ static bool plan_time(Job *job, Error *err)
  */
 static int64_t nominal_targets(const BatchSettings *batch, const DatasetInfo *data)
 {
-    double per_sample = data->format.text.length ? data->text.sample_targets : 1;
-    return larger(1, llround((double)batch->global * per_sample));
+    return larger(1, llround((double)batch->global * data->sample_targets));
 }
 
 static WeightsMeta describe_input(const DataSettings *settings, const DatasetInfo *data)
@@ -182,8 +190,8 @@ static bool open_data(Job *job, Error *err)
         .evaluating = job->evaluating,
         .has_run = job->saved_recipe != NULL,
     };
-    const TaskSetup *setup = job->task->setup;
-    if (!inherit_from_weights(job, err) || (setup && !setup->before_data(&request, job, err)))
+    const InputSetup *input = job_input(job);
+    if (!input->before_data(&request, job, err))
         return false;
     if (!check_resolved_size(job, err))
         return false;
@@ -193,7 +201,7 @@ static bool open_data(Job *job, Error *err)
         return false;
     if (job->group && !consistency_check_data(job, err))
         return false;
-    return !setup || setup->after_data(job, err);
+    return !input->after_data || input->after_data(job, err);
 }
 
 Workload job_workload(const Job *job)
@@ -240,25 +248,11 @@ bool job_open(Job *job, Error *err)
            placement_warn_if_planning(job->planning, &job->warnings, err);
 }
 
-bool job_open_trained(Job *job, const WeightsMeta *meta, const char *const *paths, int count,
-                      Error *err)
+bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err)
 {
-    /* With no samples, the graph will not run, and its constants may be anything. */
-    float *unused = ARENA_NEW(&job->arena, float, shape_columns(meta->input));
-    DatasetInfo data = {.format = dataset_unlabelled_format(meta->input)};
-    data.format.scale = data.format.shift = unused;
-    const TaskSetup *setup = job->task->setup;
-    if (setup)
-        return setup->describe_sample(&data.format, job, err) && compile_model(job, &data, err);
-    if (count) {
-        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, meta->input, paths, count,
-                                     err))
-            return false;
-        data = *dataset_info(job->dataset);
-    }
-    data.class_names = meta->class_names;
-    data.classes = meta->class_count;
-    return compile_model(job, &data, err);
+    DatasetInfo data = {0};
+    return job_input(job)->open_unlabelled(&data, job, meta, paths, err) &&
+           compile_model(job, &data, err);
 }
 
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
@@ -309,4 +303,12 @@ int64_t job_host_workers(const Job *job)
 Range job_micro_batches(const Job *job, int rank)
 {
     return range_part(batch_micro_batches(&job->recipe.batch), job->placement.devices, rank);
+}
+
+int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state)
+{
+    const char *parts = data_modality(&job->recipe.data)->sample_parts;
+    counts[0] = (Count){"samples", state->steps * job->timeline.global_batch};
+    counts[1] = (Count){parts, state->tokens};
+    return parts ? 2 : 1;
 }

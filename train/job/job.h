@@ -1,7 +1,7 @@
 /* A recipe, and everything that follows from it before the first step. */
 #pragma once
 
-#include "data/dataset.h"
+#include "data/sources/source.h"
 #include "model/optim/optimizer.h"
 #include "model/optim/schedule.h"
 #include "train/job/placement.h"
@@ -88,8 +88,7 @@ bool job_place(Job *job, const Item *document, Error *err);
 bool job_open(Job *job, Error *err);
 /* Or, when predicting: compiles the model that weights of this WeightsMeta belong to, and opens any
  * images or arrays to label as the test split. */
-bool job_open_trained(Job *job, const WeightsMeta *meta, const char *const *paths, int count,
-                      Error *err);
+bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err);
 void job_free(Job *job);
 
 /* The settings that decide how much memory a model needs. */
@@ -118,6 +117,16 @@ Workload job_workload(const Job *job);
 
 /* The micro-batches of a step that a rank computes. */
 Range job_micro_batches(const Job *job, int rank);
+
+/* So many of something, under its name in JSON. */
+typedef struct Count {
+    const char *name;
+    int64_t amount;
+} Count;
+
+/* What a run has trained on: samples, and then any parts that its source counts. Gives how many. */
+enum { MAX_COUNTS = 2 };
+int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state);
 
 /* Whether its evaluations have this metric. The job is open. */
 bool job_reports(const Job *job, const Metric *metric);

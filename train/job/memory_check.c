@@ -161,7 +161,7 @@ void memory_advise(MemoryBudget *budget, Error *err)
         if (propose_micro(&remedy, budget, err))
             return;
     }
-    error_append(err, "no batch.micro fits, not even %" PRId64 "%s; use a smaller model%s",
+    error_append(err, "no batch.micro fits, not even %" PRId64 "%s; use a smaller model or %s",
                  remedy.variation.micro, least.recompute ? " with model.recompute" : "",
-                 budget->job->model.format.text.length ? " or data.sequence_length" : " or input");
+                 data_modality(&budget->job->recipe.data)->size_setting);
 }

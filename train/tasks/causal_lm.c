@@ -1,6 +1,5 @@
 /* Predicts each token from those before it. */
 #include "train/tasks/generation.h"
-#include "train/tasks/language.h"
 #include "train/tasks/loss.h"
 
 static bool add_special_tokens(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
@@ -54,13 +53,14 @@ const Task causal_lm_task = {
     .name = "causal_lm",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &next_token_targets,
-    .setup = &language_setup,
-    .predicts_tokens = true,
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric,
                                        &bits_per_byte_metric, NULL},
     .check_loss = token_loss_check,
     .build_loss = token_loss_build,
-    .prompting = &(const Prompting){.add_special_tokens = add_special_tokens,
-                                    .generate = continue_text,
-                                    .continues = true},
+    .read_evaluation = token_loss_read_evaluation,
+    .prediction = PREDICTS_TEXT,
+    .predict_options = "top tokens temperature",
+    .predicts_in_fp32 = true,
+    .prompting =
+        &(const Prompting){.add_special_tokens = add_special_tokens, .generate = continue_text},
 };

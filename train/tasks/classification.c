@@ -107,6 +107,20 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
     return true;
 }
 
+/* The output of class_scores. */
+static void read_evaluation(Evaluation *evaluation, const ExactSum *sums, const Job *job,
+                            Split split)
+{
+    (void)split;
+    int64_t outputs = job->model.meta.outputs;
+    evaluation->totals.top5_correct = exact_value(&sums[CLASS_SCORES]);
+    const ExactSum *correct = &sums[CLASS_SCORES + 1];
+    const ExactSum *all = correct + outputs;
+    for (int64_t c = 0; evaluation->classes && c < outputs; c++)
+        evaluation->classes[c] =
+            (ClassCounts){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
+}
+
 /* The argmax, and its softmax probability. */
 static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *logits)
@@ -134,5 +148,7 @@ const Task classification_task = {
     .check_data = check_data,
     .advise = advise,
     .build_loss = build_loss,
+    .read_evaluation = read_evaluation,
+    .lists_classes = true,
     .predict = predict,
 };

@@ -45,7 +45,7 @@ typedef struct Prompting {
     bool (*add_special_tokens)(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
                                int64_t length, Error *err);
     bool (*generate)(Generation *generation, const Generator *generator, Tokens prompt, Error *err);
-    bool continues; /* it adds tokens, and so heeds `max_new_tokens` and `temperature` */
+    bool shows_candidates; /* even without --top */
 } Prompting;
 
 /* For `generate`: runs the model, and appends its prediction for token `row` of `context`. */

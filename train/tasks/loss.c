@@ -50,6 +50,17 @@ bool token_loss_build(Builder *builder, const ModelOutput *output, Error *err)
     return true;
 }
 
+void token_loss_read_evaluation(Evaluation *evaluation, const ExactSum *sums, const Job *job,
+                                Split split)
+{
+    (void)sums;
+    const DatasetInfo *data = dataset_info(job->dataset);
+    evaluation->totals.target_bytes = data->text.target_bytes[split];
+    evaluation->samples = data->samples[split];
+    evaluation->targets_key = "targets";
+    evaluation->targets_noun = "token";
+}
+
 bool outputs_build(Builder *builder, const ModelOutput *output, Error *err)
 {
     (void)err;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/builder.h"
+#include "train/job/job.h"
 
 LossParameters loss_parameters(const Builder *builder);
 
@@ -11,6 +12,8 @@ void loss_place(Graph *graph, Node *loss);
 /* The cross-entropy over a vocabulary, fused with the tied head's matmul. */
 bool token_loss_check(const LossSettings *loss, Error *err);
 bool token_loss_build(Builder *builder, const ModelOutput *output, Error *err);
+void token_loss_read_evaluation(Evaluation *evaluation, const ExactSum *sums, const Job *job,
+                                Split split);
 
 /* Takes the place of a task's head when predicting: the logits in fp32, and no loss. */
 bool outputs_build(Builder *builder, const ModelOutput *output, Error *err);

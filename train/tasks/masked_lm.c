@@ -1,6 +1,5 @@
 /* Predicts hidden tokens from those around them. */
 #include "train/tasks/generation.h"
-#include "train/tasks/language.h"
 #include "train/tasks/loss.h"
 
 #include <inttypes.h>
@@ -55,13 +54,16 @@ const Task masked_lm_task = {
     .name = "masked_lm",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &masked_token_targets,
-    .setup = &language_setup,
-    .predicts_tokens = true,
     .data_keys = "mask_rate",
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric, NULL},
     .check_loss = token_loss_check,
     .build_loss = token_loss_build,
+    .read_evaluation = token_loss_read_evaluation,
+    .prediction = PREDICTS_TEXT,
+    .predict_options = "top",
+    .predicts_in_fp32 = true,
     .prompting = &(const Prompting){.accepts = can_mask,
                                     .add_special_tokens = add_special_tokens,
-                                    .generate = fill_masks},
+                                    .generate = fill_masks,
+                                    .shows_candidates = true},
 };

@@ -38,6 +38,7 @@ const Task regression_task = {
     .targets = &value_targets,
     .metrics = (const Metric *const[]){&loss_metric, NULL},
     .null_metrics = (const Metric *const[]){&accuracy_metric, &top5_accuracy_metric, NULL},
+    .lists_classes = true, /* an empty one, as its accuracies are null */
     .build_loss = build_loss,
     .predict = predict,
 };

@@ -1,6 +1,5 @@
 #include "train/tasks/task.h"
 
-#include "data/sources/source.h"
 #include "model/families/family.h"
 
 #include <string.h>
@@ -74,16 +73,23 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
     return resolve_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
 }
 
-bool task_check_source(const Task *task, const DataSettings *data, const ModelSettings *model,
-                       Arena *arena, Error *err)
+bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *arena, Error *err)
 {
-    const char *type = model_types[model->type];
-    bool takes_tokens = task->targets->tokenizer;
-    if (takes_tokens == (data_source(data)->modality == &token_modality))
-        return true;
-    if (takes_tokens)
-        return settings_refuse(err, &data->origin, "format",
-                               "%s learns from text; use text, tokens or synthetic_tokens", type);
-    return settings_refuse(err, &model->origin, "type", "%s takes no text; use %s", type,
-                           family_list(arena, INPUT_TOKENS, ", ", " or "));
+    for (int i = 0; i < data_section.field_count; i++) {
+        const Field *field = &data_section.fields[i];
+        const Task *const *owner = tasks + 1;
+        while (*owner && !words_include((*owner)->data_keys, field->key))
+            owner++;
+        if (!*owner || words_include(task->data_keys, field->key) ||
+            !settings_given(&data->origin, field->key))
+            continue;
+        /* Every run's recipe.yaml states the default. */
+        const Item *value = field->type->write((const char *)data + field->offset, field, arena);
+        if (!field->default_text || strcmp(item_line(arena, value), field->default_text) != 0)
+            return settings_refuse(err, &data->origin, field->key,
+                                   "it applies only to the task %s, and this one is %s; leave this "
+                                   "key out, or set it to null",
+                                   (*owner)->name, task->name);
+    }
+    return true;
 }

@@ -4,6 +4,7 @@
 
 #include "data/dataset.h"
 #include "data/targets/targets.h"
+#include "kernels/update.h"
 #include "model/model.h"
 #include "train/tasks/metrics.h"
 
@@ -24,13 +25,28 @@ typedef struct PredictionColumn {
     double number;
 } PredictionColumn;
 
-/* For a task whose model and data decide settings of each other. */
-typedef struct TaskSetup {
-    bool (*before_data)(DataRequest *request, Job *job, Error *err);
-    bool (*after_data)(Job *job, Error *err);
-    /* For a job that predicts without a data set: what its one sample is like. */
-    bool (*describe_sample)(SampleFormat *format, Job *job, Error *err);
-} TaskSetup;
+typedef struct ClassCounts {
+    int64_t correct;
+    int64_t samples;
+} ClassCounts;
+
+/* The result of a pass over a split. The task's metrics are computed from `totals`. */
+typedef struct Evaluation {
+    Totals totals;
+    bool not_finite; /* some sample's loss was NaN or infinite */
+    int64_t samples; /* those that were scored */
+    int64_t damaged; /* samples that were left out */
+    /* What totals.targets counts: its key in JSON, and its noun in a sentence. */
+    const char *targets_key, *targets_noun;
+    ClassCounts *classes; /* the caller's, with room for one for each output; or NULL */
+    double seconds;
+} Evaluation;
+
+/* What `predict` gives for an input. */
+typedef enum PredictionKind {
+    PREDICTS_COLUMNS, /* by Task.predict */
+    PREDICTS_TEXT,    /* by Task.prompting */
+} PredictionKind;
 
 typedef struct Task {
     const char *name;
@@ -39,9 +55,7 @@ typedef struct Task {
     Choice loss; /* the loss.type that it trains with */
 
     const Targets *targets;
-    const TaskSetup *setup; /* optional */
-    bool predicts_tokens;   /* a sample has many targets, which are counted as tokens */
-    const char *data_keys;  /* optional: the data.* keys that change the targets, between spaces */
+    const char *data_keys; /* optional: the data.* keys that change the targets, between spaces */
 
     /* Optional. check_data and advise are given a job that is open for training. */
     bool (*check_loss)(const LossSettings *loss, Error *err);
@@ -51,12 +65,21 @@ typedef struct Task {
     /* Adds the loss, and the sums that metrics need, to a family's output. */
     bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
 
+    /* Optional. Completes an evaluation that has taken each target for a sample. `sums` are the
+     * graph's, from its loss on. */
+    void (*read_evaluation)(Evaluation *evaluation, const ExactSum *sums, const Job *job,
+                            Split split);
+    bool lists_classes; /* its evaluations have the list `classes` */
+
     /* Both end with NULL. null_metrics is optional: fields that its JSON always has, as null. */
     const Metric *const *metrics;
     const Metric *const *null_metrics;
 
-    /* A task has one of these: it makes columns of each sample's outputs and gives their count, or
-     * it answers texts. */
+    PredictionKind prediction;
+    const char
+        *predict_options;  /* optional: those of the command's that it heeds, between spaces */
+    bool predicts_in_fp32; /* as for one row, casting the weights costs more than the matmuls */
+    /* Makes columns of a sample's outputs, and gives their count. */
     int (*predict)(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *outputs);
     const struct Prompting *prompting;
@@ -78,6 +101,5 @@ const Task *task_infer(const ModelSettings *model, const LossSettings *loss);
 bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model,
                   const Origin *recipe, Arena *arena, Error *err);
 
-/* Refuses data whose kind of sample the task cannot make targets of. */
-bool task_check_source(const Task *task, const DataSettings *data, const ModelSettings *model,
-                       Arena *arena, Error *err);
+/* Refuses a data.* key that only other tasks heed, unless it has its default. */
+bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *arena, Error *err);

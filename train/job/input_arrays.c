@@ -1,4 +1,6 @@
-#include "train/job/inherit.h"
+/* Fits a model of images or vectors and its data to each other, which is mostly to take from
+ * model.weights what the recipe leaves to them. */
+#include "train/job/input.h"
 
 #include "base/config/numeral.h"
 #include "model/io/config.h"
@@ -46,9 +48,9 @@ static void inherit_from_run(Recipe *recipe, const Recipe *run)
 /* The first key that the recipe states otherwise than the weights have it, or NULL. */
 static const char *find_contradiction(const ModelSettings *model, const Architecture *found)
 {
-    if (model->type != found->model.type)
-        return model_field(model, "layers") ? "layers" : "type";
     const Family *family = model_family(model);
+    if (model->type != found->model.type)
+        return family->structure_key ? family->structure_key : "type";
     for (int i = 0; i < family->field_count; i++) {
         const Field *field = &family->fields[i];
         bool differs =
@@ -196,10 +198,14 @@ static void note_inheritance(Inheritance *inheritance, const Pretrained *pretrai
                   pretrained->regularizer);
 }
 
-bool inherit_from_weights(Job *job, Error *err)
+/* Takes the architecture and the preprocessing that the recipe does not state from model.weights,
+ * and refuses an architecture that contradicts them. A job that continues or scores a run takes
+ * them from that run, and so needs the weights no more. */
+static bool inherit_from_weights(DataRequest *request, Job *job, Error *err)
 {
+    (void)request;
     ModelSettings *model = &job->recipe.model;
-    if (!model->weights.text || model_family(model)->transformers)
+    if (!model->weights.text)
         return true;
     if (job->saved_recipe) {
         inherit_from_run(&job->recipe, job->saved_recipe);
@@ -225,3 +231,39 @@ bool inherit_from_weights(Job *job, Error *err)
     note_inheritance(&inheritance, &pretrained);
     return true;
 }
+
+static bool check_source(const Recipe *recipe, Arena *arena, Error *err)
+{
+    return data_modality(&recipe->data) == &array_modality ||
+           settings_refuse(err, &recipe->model.origin, "type", "%s takes no text; use %s",
+                           model_types[recipe->model.type],
+                           family_list(arena, INPUT_TOKENS, ", ", " or "));
+}
+
+static const char *model_key(Arena *arena, const ModelSettings *model)
+{
+    (void)arena;
+    return model->weights.text ? model->weights.text : "";
+}
+
+static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
+                            Error *err)
+{
+    if (paths.count) {
+        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, meta->input, paths.values,
+                                     paths.count, err))
+            return false;
+        *data = *dataset_info(job->dataset);
+    } else {
+        /* The graph will not run, and its constants may be anything. */
+        data->format = dataset_unlabelled_format(meta->input);
+        data->format.scale = data->format.shift =
+            ARENA_NEW(&job->arena, float, shape_columns(meta->input));
+    }
+    data->class_names = meta->class_names;
+    data->classes = meta->class_count;
+    return true;
+}
+
+const InputSetup array_input = {check_source, inherit_from_weights, NULL, model_key,
+                                open_unlabelled};

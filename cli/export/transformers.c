@@ -1,7 +1,11 @@
-#include "cli/export/language_files.h"
+/* What transformers needs beside a language model's weights. A run folder has them as an export
+ * does, so that either can be another run's model.weights. */
+#include "cli/export/exporter.h"
 
+#include "cli/run/saved.h"
 #include "model/io/config.h"
-#include "train/tasks/generation.h"
+#include "model/io/weights.h"
+#include "train/job/input.h"
 
 static json_t *id_json(int32_t id)
 {
@@ -34,13 +38,14 @@ static void mend_id(json_t *config, const char *key, const Tokenizer *tokenizer,
         json_object_set_new(config, key, id_json(id));
 }
 
-static void align_config(json_t *config, const Tokenizer *tokenizer, const Task *task)
+static void align_config(json_t *config, const Tokenizer *tokenizer, const TokenizerStyle *style)
 {
     SpecialTokens special = tokenizer_specials(tokenizer);
     mend_id(config, "bos_token_id", tokenizer, special.begin);
     mend_id(config, "eos_token_id", tokenizer, special.end);
     bool stops = includes_id(json_object_get(config, "eos_token_id"), special.end);
-    if (task->prompting->continues && !stops)
+    /* Where the end token closes each document, generation must stop at it. */
+    if (!style->wraps_text && !stops)
         json_object_set_new(config, "eos_token_id", id_json(special.end));
 }
 
@@ -85,8 +90,10 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, co
     return written;
 }
 
-bool language_files_write(const Folder *folder, const char *source, const Job *job,
-                          const Tokenizer *tokenizer, Error *err)
+/* `source` is the folder that the model comes from, whose generation settings and other keys are
+ * passed on. It and `tokenizer` may be NULL. */
+static bool write_files(const Folder *folder, const char *source, const Job *job,
+                        const Tokenizer *tokenizer, Error *err)
 {
     if (!write_generation(folder, source, tokenizer, err))
         return false;
@@ -98,13 +105,39 @@ bool language_files_write(const Folder *folder, const char *source, const Job *j
     json_t *config = config_describe(&job->recipe.model, earlier);
     json_decref(earlier);
     if (tokenizer)
-        align_config(config, tokenizer, job->task);
+        align_config(config, tokenizer, job->task->targets->tokenizer);
     /* Last, since a run folder that has it is the source of the others from then on. */
     return folder_write_json(folder, FILE_CONFIG, config, err);
 }
 
-bool language_files_read_stops(Tokens *stops, Arena *arena, const char *folder,
-                               const Tokenizer *tokenizer, Error *err)
+static bool describe_run(Folder *folder, const Job *job, Error *err)
+{
+    return write_files(folder, language_config_folder(&folder->arena, job), job,
+                       dataset_info(job->dataset)->text.tokenizer, err);
+}
+
+static bool export(Staging *staging, const ExportRequest *request, Error *err)
+{
+    Job *job = request->job;
+    Folder folder = {.path = staging->path};
+    const char *weights = folder_file(&job->arena, folder.path, FILE_MODEL);
+    Tokenizer *tokenizer;
+    bool written =
+        saved_tokenizer(&tokenizer, request->run_folder, err) &&
+        weights_save(&(uint64_t){0}, weights, &job->model, request->snapshot, false, err) &&
+        write_files(&folder, request->run_folder, job, tokenizer, err) &&
+        staging_publish(staging, FILE_MODEL, err);
+    if (written)
+        printf("wrote %s%s%s%s in %s, for transformers\n", FILE_MODEL, tokenizer ? ", " : " and ",
+               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", staging->out);
+    tokenizer_free(tokenizer);
+    return written;
+}
+
+const Exporter transformers_exporter = {"transformers", export, describe_run};
+
+bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,
+                             const Tokenizer *tokenizer, Error *err)
 {
     json_t *settings;
     bool has_own = folder_has(folder, FILE_GENERATION_CONFIG);

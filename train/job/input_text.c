@@ -1,4 +1,5 @@
-#include "train/tasks/language.h"
+/* Fits a language model and its text to each other: the length, tokenizer and vocabulary. */
+#include "train/job/input.h"
 
 #include "data/sources/source.h"
 #include "data/text/prompt.h"
@@ -200,16 +201,33 @@ static bool resolve_vocabulary(Job *job, Error *err)
                            pad);
 }
 
-static bool describe_prompt(SampleFormat *format, Job *job, Error *err)
+static bool describe_prompt(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
+                            Error *err)
 {
+    (void)meta, (void)paths;
     Recipe *recipe = &job->recipe;
     if (!resolve_length(job, err))
         return false;
     TextFormat text = model_text_format(&recipe->model);
     text.length = recipe->data.sequence_length;
-    *format = prompt_format(text);
+    data->format = prompt_format(text);
     recipe->batch.micro = recipe->batch.norm_group = 1;
     return true;
 }
 
-const TaskSetup language_setup = {request_text, resolve_vocabulary, describe_prompt};
+static const char *model_key(Arena *arena, const ModelSettings *model)
+{
+    return document_write(arena, settings_write(model, &model_section, arena));
+}
+
+static bool check_source(const Recipe *recipe, Arena *arena, Error *err)
+{
+    (void)arena;
+    return data_modality(&recipe->data) == &token_modality ||
+           settings_refuse(err, &recipe->data.origin, "format",
+                           "%s learns from text; use text, tokens or synthetic_tokens",
+                           model_types[recipe->model.type]);
+}
+
+const InputSetup text_input = {check_source, request_text, resolve_vocabulary, model_key,
+                               describe_prompt};

@@ -1,0 +1,35 @@
+/* The files by which another library loads a model. Each InputKind has a row. */
+#pragma once
+
+#include "cli/export/staging.h"
+#include "cli/run/folder.h"
+#include "train/job/job.h"
+
+typedef struct ExportRequest {
+    Job *job;
+    const Snapshot *snapshot;
+    const char *run_folder;
+    const char *library; /* as --for names it; NULL for the usual one */
+} ExportRequest;
+
+typedef struct Exporter {
+    const char *libraries; /* that --for may name, between spaces */
+    /* Writes the folder, publishes it and says so. */
+    bool (*export)(Staging *staging, const ExportRequest *request, Error *err);
+    /* Optional. Adds what a run folder needs to be another run's model.weights. */
+    bool (*describe_run)(Folder *folder, const Job *job, Error *err);
+} Exporter;
+
+extern const Exporter timm_exporter, transformers_exporter;
+
+static inline const Exporter *job_exporter(const Job *job)
+{
+    static const Exporter *const exporters[] = {[INPUT_ARRAYS] = &timm_exporter,
+                                                [INPUT_IMAGES] = &timm_exporter,
+                                                [INPUT_TOKENS] = &transformers_exporter};
+    return exporters[model_family(&job->recipe.model)->input];
+}
+
+/* The tokens that end generation: the folder's eos_token_id, and the tokenizer's end token. */
+bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,
+                             const Tokenizer *tokenizer, Error *err);

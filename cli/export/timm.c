@@ -1,0 +1,155 @@
+/* A model of images or vectors, for torchvision or timm. */
+#include "cli/export/exporter.h"
+
+#include "cli/show/output.h"
+#include "data/sources/resize.h"
+#include "model/io/config.h"
+#include "model/io/timm_config.h"
+#include "model/io/weights.h"
+
+static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape input)
+{
+    if (data->resize == RESIZE_PAD)
+        warnings_add(warnings,
+                     "timm's transform will not give this run's predictions: data.resize is pad, "
+                     "which pads with black, and timm's border mode pads with the mean colour and "
+                     "rounds sizes otherwise; pad the images with black yourself");
+    else if (data->resize == RESIZE_CROP && input.dims[0] != input.dims[1])
+        warnings_add(warnings,
+                     "timm's transform may not give exactly this run's predictions: for a size "
+                     "that is not square, it rounds an image's scaled side to the nearest pixel, "
+                     "and Lockstep rounds it down");
+}
+
+static void compare_arrays(Warnings *warnings, Shape input)
+{
+    if (input.type == TYPE_U16)
+        warnings_add(warnings,
+                     "timm's transform will not give this run's predictions: it takes 8-bit "
+                     "pixels, and the model 16-bit ones; divide them by 65535 yourself, then "
+                     "apply the mean and std of config.json");
+    else if (!shape_is_picture(input))
+        printf("input: the model takes arrays, which timm's transform is not for; %sapply the mean "
+               "and std of config.json yourself%s\n",
+               input.type == TYPE_U8 ? "divide them by 255, and " : "",
+               input.rank == 3 ? ", with channels first" : "");
+}
+
+/* Where the other library's own preprocessing would not predict what Lockstep does: warns of what a
+ * config.json cannot express, and notes what the caller must do itself. */
+static void print_caveats(Job *job)
+{
+    const ModelSettings *model = &job->recipe.model;
+    const WeightsMeta *meta = &job->model.meta;
+    Shape input = meta->input;
+    Warnings warnings = {.arena = &job->arena};
+    bool reads_files = meta->resize != NULL;
+    if (reads_files)
+        compare_resizing(&warnings, &job->recipe.data, input);
+    else
+        compare_arrays(&warnings, input);
+    /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */
+    if (reads_files && input.type == TYPE_U16)
+        puts("input: timm's transform cannot take a 16-bit PNG; for one, divide the pixels by "
+             "65535 yourself");
+    if (shape_is_picture(input) && shape_columns(input) == 1)
+        puts("input: the model takes grey images, so give the transform image.convert(\"L\")");
+    const TimmFamily *timm = model_family(model)->timm;
+    const char *note = timm && timm->export_note ? timm->export_note(model->own) : NULL;
+    if (note)
+        printf("model: %s\n", note);
+    fflush(stdout);
+    output_warnings(&warnings);
+}
+
+static json_t *per_channel(Numbers numbers, int64_t channels)
+{
+    json_t *list = json_array();
+    for (int64_t c = 0; c < channels; c++)
+        json_array_append_new(list, json_real(numbers.values[numbers.count == 1 ? 0 : c]));
+    return list;
+}
+
+/* How to prepare an input, under the names of timm's pretrained_cfg. */
+static json_t *describe_input(const Job *job, bool for_timm)
+{
+    static const char *const crop_modes[] = {
+        [RESIZE_CROP] = "center", [RESIZE_PAD] = "border", [RESIZE_STRETCH] = "squash"};
+    const DataSettings *data = &job->recipe.data;
+    Shape input = job->model.meta.input;
+    int64_t channels = shape_columns(input);
+    json_t *size = json_pack("[I]", (json_int_t)channels);
+    for (int i = 0; i < input.rank - 1; i++)
+        json_array_append_new(size, json_integer(input.dims[i]));
+    /* By these two, timm adapts the weights to other classes or channels. It takes the first
+     * convolution that it is told of to be for RGB. */
+    const TimmFamily *timm = model_family(&job->recipe.model)->timm;
+    const JsonMember members[] = {
+        {"input_size", size},
+        {"interpolation",
+         json_string(data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear")},
+        {"crop_pct", json_real(data->crop_fraction > 0 ? data->crop_fraction : 1)},
+        {"crop_mode", json_string(crop_modes[data->resize])},
+        {"mean", per_channel(data->normalize.mean, channels)},
+        {"std", per_channel(data->normalize.std, channels)},
+        {"num_classes", json_integer(job->model.meta.outputs)},
+        {"first_conv",
+         for_timm && channels == 3 ? json_string(timm->first_conv.mapped_name) : NULL},
+        {"classifier", for_timm ? json_string(timm->head.mapped_name) : NULL},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static json_t *describe(Job *job, const char *architecture)
+{
+    const WeightsMeta *meta = &job->model.meta;
+    json_t *names = meta->class_names ? json_array() : NULL;
+    for (int64_t c = 0; names && c < meta->outputs; c++)
+        json_array_append_new(names, json_text(class_name(&job->arena, meta, c)));
+    json_int_t channels = shape_columns(meta->input);
+    const JsonMember members[] = {
+        {"architecture", architecture ? json_string(architecture) : NULL},
+        {"model_args",
+         architecture && channels != 3 ? json_pack("{s:I}", "in_chans", channels) : NULL},
+        {"num_classes", json_integer(meta->outputs)},
+        {"label_names", names},
+        {"pretrained_cfg", describe_input(job, architecture != NULL)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static bool has_key_map(const Model *model)
+{
+    for (int w = 0; w < model->weight_count; w++)
+        if (strcmp(model->weights[w].name, model->weights[w].mapped_name) != 0)
+            return true;
+    return false;
+}
+
+static bool export(Staging *staging, const ExportRequest *request, Error *err)
+{
+    Job *job = request->job;
+    const ModelSettings *model = &job->recipe.model;
+    const char *library = request->library ? request->library : "torchvision";
+    bool for_timm = strcmp(library, "timm") == 0;
+    const char *architecture = timm_architecture(model);
+    if (for_timm && !architecture)
+        return refuse(err, "timm has no model of this type, stem and width; leave out --for");
+    /* timm also loads an export for torchvision where both have the same names. */
+    if (!for_timm && has_key_map(&job->model))
+        architecture = NULL;
+
+    Folder folder = {.path = staging->path};
+    const char *weights = folder_file(&job->arena, folder.path, FILE_MODEL);
+    if (!weights_save(&(uint64_t){0}, weights, &job->model, request->snapshot, for_timm, err) ||
+        !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err) ||
+        !staging_publish(staging, FILE_MODEL, err))
+        return false;
+    printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
+           model_family(model)->timm ? library : "a PyTorch Sequential",
+           architecture ? "; timm calls it " : "", architecture ? architecture : "");
+    print_caveats(job);
+    return true;
+}
+
+const Exporter timm_exporter = {"torchvision timm", .export = export};
