@@ -209,7 +209,8 @@ def memorized(lockstep, family):
     text = lockstep.file("the café is open late\n=one, stone sinks\n".encode() * 32)
     recipe = language_recipe(lockstep, family, data={"format": "text", "train": text})
     recipe["model"]["initializer_range"] = 0.2
-    recipe["data"]["mask_rate"] = 0.3
+    if family == "roberta":
+        recipe["data"]["mask_rate"] = 0.3
     run = lockstep.run(recipe, "train.duration=150 steps", "batch.micro=12", "train.precision=fp32")
     (lockstep.folder / text).unlink()
     shutil.rmtree(lockstep.folder / "cache")
@@ -234,7 +235,7 @@ def test_filling_masks(lockstep):
         (["nothing hidden"], "<mask>"),
         (["<mask>" + " late" * 30], "sequence_length"),
         (["promts.txt"], "No such file"),
-        (["a <mask>", "--tokens", 3], "gpt2"),
+        (["a <mask>", "--tokens", 3], "causal_lm"),
         (["a <mask>", "--top", 0], "--top"),
     ]:
         refused = lockstep("predict", run.folder, "is <mask>", *words, status=2)

@@ -45,6 +45,7 @@ def test_a_task_is_inferred_or_stated_alike(lockstep, kind, words, task, loss):
         ("numbers", ["task=regression", "loss=cross_entropy"], ["loss.type", "needs mse"]),
         ("numbers", ["task=regression", "loss.label_smoothing=0.1"], ["label_smoothing", "remove"]),
         ("images", ["train.best_by=perplexity"], ["train.best_by", "accuracy or top5_accuracy"]),
+        ("gpt2", ["data.mask_rate=0.3"], ["data.mask_rate", "masked_lm", "causal_lm"]),
         ("roberta", ["train.best_by=bits_per_byte"], ["train.best_by", "masked_lm"]),
         (
             "gpt2",
@@ -90,3 +91,13 @@ def test_any_metric_of_the_task_picks_and_ranks(lockstep, kind, metric, pick, wo
     assert (found["metric"], found["higher_is_better"]) == (f"valid {words}", pick is max)
     means = [entry["mean"] for entry in found["ranked"]]
     assert means[0] == pick(means)
+
+
+def test_a_run_that_has_another_tasks_key_still_opens(lockstep):
+    run = lockstep.run(language_recipe(lockstep, "gpt2"))
+    scores = lockstep("eval", run.folder, "--json").stdout
+    recipe = run.folder / "recipe.yaml"
+    assert "mask_rate: 0.15" in recipe.read_text()
+    recipe.write_text(recipe.read_text().replace("mask_rate: 0.15", "mask_rate: 0.3"))
+    assert lockstep("eval", run.folder, "--json").stdout == scores
+    lockstep("predict", run.folder, "a", "--tokens", 1)
