@@ -1,5 +1,6 @@
 #include "cli/run/session.h"
 
+#include "base/os/extensions.h"
 #include "base/os/process.h"
 #include "cli/recipe/recipe.h"
 #include "cli/run/folder.h"
@@ -8,6 +9,7 @@
 #include "model/io/transfer.h"
 #include "train/signals.h"
 
+#include <libgen.h>
 #include <unistd.h>
 
 static void warn(const char *message)
@@ -32,6 +34,8 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
 {
     Item *document;
     Item *sweep;
+    const char *folder = dirname(arena_format(&job->arena, "%s", recipe));
+    job->repeats_run = glob_matches("?(*/)" FILE_RECIPE, recipe) && folder_holds_run(folder);
     job->group = group;
     job->abandon = abandon;
     job->warn = warn;

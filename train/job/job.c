@@ -50,8 +50,8 @@ bool job_place(Job *job, const Item *document, Error *err)
     job->task = tasks[recipe->task];
     if (!job_input(job)->check_source(recipe, &job->arena, err))
         return false;
-    /* An existing run may have such a key from before it was refused. */
-    if (!job->saved_recipe && !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
+    if (!job->saved_recipe && !job->repeats_run &&
+        !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
         return false;
     job->batch_grows_with_devices = recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,

@@ -47,13 +47,14 @@ bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err)
 typedef struct Job {
     Arena arena;
     Warnings warnings;
-    Notes notes;                           /* beside those of the data */
-    ProcessGroup *group;                   /* this process's, if it is one rank among others */
-    bool planning;                         /* for any machine, not to run on this one */
-    const EvalRequest *evaluating;         /* a split, with no training to find memory for */
-    bool predicting;                       /* with trained weights, on one device */
-    bool tracing;                          /* keeps a timeline of the steps */
-    bool profiling;                        /* times each call of a step */
+    Notes notes;                   /* beside those of the data */
+    ProcessGroup *group;           /* this process's, if it is one rank among others */
+    bool planning;                 /* for any machine, not to run on this one */
+    const EvalRequest *evaluating; /* a split, with no training to find memory for */
+    bool predicting;               /* with trained weights, on one device */
+    bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
+    bool tracing;     /* keeps a timeline of the steps */
+    bool profiling;   /* times each call of a step */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*warn)(const char *message);     /* at once, from any thread */
     void (*report_work)(const char *message);

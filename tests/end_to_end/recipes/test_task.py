@@ -101,3 +101,4 @@ def test_a_run_that_has_another_tasks_key_still_opens(lockstep):
     recipe.write_text(recipe.read_text().replace("mask_rate: 0.15", "mask_rate: 0.3"))
     assert lockstep("eval", run.folder, "--json").stdout == scores
     lockstep("predict", run.folder, "a", "--tokens", 1)
+    lockstep("verify", run.folder)
