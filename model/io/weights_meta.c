@@ -2,6 +2,7 @@
 
 #include "base/columns.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -30,7 +31,8 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", meta->resize,
                                                 "crop_fraction", meta->crop_fraction,
                                                 "interpolation", meta->interpolation));
-    char *text = json_dumps(value, JSON_COMPACT);
+    /* This text is part of the fingerprint, and Jansson's default digits vary with its version. */
+    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DECIMAL_DIG));
     const char *kept = arena_format(arena, "%s", text);
     free(text);
     json_decref(value);
