@@ -27,9 +27,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_XOPEN_SOURCE=700)
-# A compiler that contracts a * b + c at will rounds a vector body and its scalar tail differently.
+# A compiler that contracts a * b + c at will rounds differently for each processor, and for a vector
+# body and its scalar tail. `omp simd` is a hint, which clang need not warn of passing over.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fopenmp-simd
                     $<$<COMPILE_LANGUAGE:C>:-Werror=implicit-function-declaration>
+                    $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>
                     $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 if(LOCKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -g
