@@ -1,5 +1,6 @@
 """What a run holds of the host's memory, beside what its plan says."""
 
+import os
 import resource
 import sys
 
@@ -66,6 +67,22 @@ def test_cpu_devices_hold_the_weights_once(lockstep):
     """Weights, two moments and each device's gradient, with no integer sum for a single round."""
     plan = lockstep.plan(WEIGHTY)
     assert 2 * plan["device_bytes"] == pytest.approx(5 * 4 * plan["parameters"], rel=0.01)
+
+
+def test_auto_takes_fewer_devices_with_more_threads_to_fit(lockstep):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("this needs two cores")
+    words = WIDE, "parallel.devices=auto", "batch.micro=8", "data.size=192"
+    prefix = ["taskset", "-c", f"{cores[0]},{cores[1]}"]
+    roomy = lockstep.plan(*words, prefix=prefix)
+    assert (roomy["devices"], roomy["threads"]) == (2, 1)
+    limit = (roomy["host_bytes"] - 2 * MIB,) * 2
+    tight = lockstep.plan(
+        *words, prefix=prefix, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, limit)
+    )
+    assert (tight["devices"], tight["threads"], tight["warnings"]) == (1, 2, [])
+    assert [note["subject"] for note in tight["notes"]] == ["memory"]
 
 
 def limited(limit, file="memory.max"):
