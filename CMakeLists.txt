@@ -78,8 +78,22 @@ lockstep_layer(parallel lockstep_kernels lockstep_nccl lockstep_mpi)
 lockstep_layer(train lockstep_parallel lockstep_model lockstep_data)
 add_subdirectory(parallel/nccl)
 
+# Builds of one source give the same portable results, so runs record which source it was.
+foreach(layer base kernels data model parallel train cli)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.[ch] ${layer}/*.cu ${layer}/*.cuh)
+  list(APPEND product_sources ${sources})
+endforeach()
+string(JOIN "\n" listed ${product_sources})
+file(CONFIGURE OUTPUT sources.txt CONTENT "${listed}\n" @ONLY)
+add_custom_command(
+  OUTPUT source_fingerprint.c
+  COMMAND ${CMAKE_COMMAND} -DLIST=sources.txt -DOUTPUT=source_fingerprint.c
+          -P ${PROJECT_SOURCE_DIR}/source_fingerprint.cmake
+  DEPENDS ${product_sources} ${PROJECT_BINARY_DIR}/sources.txt source_fingerprint.cmake
+  VERBATIM)
+
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(lockstep ${cli_sources})
+add_executable(lockstep ${cli_sources} source_fingerprint.c)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(cli/commands/help.c cli/help/manual.c PROPERTIES
                             COMPILE_DEFINITIONS "LOCKSTEP_SUMMARY=\"${PROJECT_DESCRIPTION}\"")

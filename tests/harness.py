@@ -173,6 +173,20 @@ class Lockstep:
     def simulating(self, gpus):
         return Lockstep(self.fresh("gpus", make=True), gpus)
 
+    def rebuilt(self, other_source=False):
+        """The path of a binary that stands in for another compiler's, or another revision's."""
+        content = self.binary.read_bytes() + b"\0"
+        if other_source:
+            source = self.run(small(), "--steps=1").summary["versions"]["source"].encode()
+            assert source in content
+            content = content.replace(source, b"0" * len(source))
+        folder = self.fresh("build", make=True)
+        for module in BUILD.glob("lockstep-*.so"):
+            (folder / module.name).symlink_to(module)
+        (folder / "lockstep").write_bytes(content)
+        (folder / "lockstep").chmod(0o755)
+        return folder / "lockstep"
+
     def fresh(self, stem, suffix="", make=False):
         """A path in the scratch folder that has not been used."""
         self.names += 1

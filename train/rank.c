@@ -1,6 +1,8 @@
 /* Opens a rank's device and compiles its programs. */
 #include "train/rank.h"
 
+#include "train/job/consistency.h"
+
 static bool group_is_healthy(void *group, Error *err)
 {
     return group_healthy(group, err);
@@ -143,21 +145,29 @@ bool rank_prepare(Rank *rank, Error *err)
     return !rank->backend->finish_compiling || rank->backend->finish_compiling(rank->device, err);
 }
 
-/* Different devices round differently, so the result would depend on the device count.
- */
+/* Different devices or builds round differently unless all are portable, so the result would depend
+ * on the device count. */
 static bool check_devices_alike(const Rank *rank, Error *err)
 {
     const Device *own = rank->device;
     Device first = *own;
-    if (!group_broadcast(rank->group, first.model, sizeof first.model, err) ||
+    bool is_portable = job_is_portable(rank->job, own);
+    bool first_is_portable = is_portable;
+    if (!group_broadcast(rank->group, &first_is_portable, sizeof first_is_portable, err) ||
+        !group_broadcast(rank->group, first.model, sizeof first.model, err) ||
         !group_broadcast(rank->group, first.libraries, sizeof first.libraries, err))
         return false;
-    if (strcmp(own->model, first.model) != 0 || strcmp(own->libraries, first.libraries) != 0)
+    if (is_portable && first_is_portable)
+        return true;
+    if (is_portable != first_is_portable || strcmp(own->model, first.model) != 0 ||
+        strcmp(own->libraries, first.libraries) != 0)
         return refuse(err,
-                      "rank %d has %s with %s, but rank 0 has %s with %s, and they would round "
+                      "rank %d has %s%s%s, but rank 0 has %s%s%s, and they would round "
                       "differently; choose devices of one kind",
-                      rank->group->rank, own->model, own->libraries, first.model, first.libraries);
-    return true;
+                      rank->group->rank, own->model, *own->libraries ? " with " : "",
+                      own->libraries, first.model, *first.libraries ? " with " : "",
+                      first.libraries);
+    return !rank->job->group || consistency_check_build(rank->job, err);
 }
 
 /* Identical devices should choose the same kernels, but only cuBLAS's and cuDNN's heuristics see to

@@ -2,6 +2,7 @@
 
 #include "base/os/isolation.h"
 #include "base/os/process.h"
+#include "cli/run/environment.h"
 #include "cli/show/output.h"
 #include "parallel/mpi/transport.h"
 
@@ -28,8 +29,8 @@ static void probe_gpus(void *context)
 
 static void describe_build(Facts *facts)
 {
-    facts_add(facts, "Lockstep", "%s, build %016" PRIx64 ", compiler %s", LOCKSTEP_VERSION,
-              process_fingerprint(), __VERSION__);
+    facts_add(facts, "Lockstep", "%s, source %s, build %016" PRIx64 ", compiler %s",
+              LOCKSTEP_VERSION, source_fingerprint, process_fingerprint(), __VERSION__);
     struct utsname system;
     if (uname(&system) == 0)
         facts_add(facts, "system", "%s %s, %s", system.sysname, system.release, system.machine);

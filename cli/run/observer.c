@@ -1,6 +1,6 @@
 /* The training loop's callbacks on rank 0: they log steps and validations, and save checkpoints. */
-#include "base/os/process.h"
 #include "base/os/system.h"
+#include "cli/run/environment.h"
 #include "cli/run/recorder.h"
 #include "cli/run/step_hashes.h"
 #include "cli/show/evaluation.h"
@@ -36,22 +36,18 @@ static bool began(void *context, const Device *device, const Communicator *comm,
     Recorder *recorder = context;
     if (!recorder->has_begun && !recorder_take_over(recorder, err))
         return folder_explain(&recorder->folder, err);
-    json_t *now =
-        json_pack("{s:s, s:o, s:s, s:o, s:o}", "version", LOCKSTEP_VERSION, "build",
-                  json_fingerprint(process_fingerprint()), "backend", device->backend->name,
-                  "device", json_text(device->model), "libraries", json_text(device->libraries));
-    if (*device->engines)
-        json_object_set_new(now, "engines", json_text(device->engines));
+    json_t *earlier = recorder->history.environment;
+    json_t *now = environment_new(recorder->job, device, earlier);
     const char *key;
     json_t *before;
-    json_object_foreach (recorder->history.environment, key, before)
-        if (json_object_get(now, key) && !json_equal(before, json_object_get(now, key)))
+    json_object_foreach (earlier, key, before)
+        if (environment_differs(earlier, now, key))
             progress_say(&recorder->progress,
                          "warning: the checkpoint's %s was %s, and this run's is %s; the weights "
                          "may round differently from an unbroken run's",
                          key, json_string_value(before),
                          json_string_value(json_object_get(now, key)));
-    json_decref(recorder->history.environment);
+    json_decref(earlier);
     recorder->history.environment = now;
     recorder->transport_library = *comm->library ? json_text(comm->library) : NULL;
     return true;

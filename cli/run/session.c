@@ -3,6 +3,7 @@
 #include "base/os/extensions.h"
 #include "base/os/process.h"
 #include "cli/recipe/recipe.h"
+#include "cli/run/environment.h"
 #include "cli/run/folder.h"
 #include "cli/run/location.h"
 #include "cli/sweep/settings.h"
@@ -37,6 +38,7 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
     const char *folder = dirname(arena_format(&job->arena, "%s", recipe));
     job->repeats_run = glob_matches("?(*/)" FILE_RECIPE, recipe) && folder_holds_run(folder);
     job->group = group;
+    job->source_fingerprint = source_fingerprint;
     job->abandon = abandon;
     job->warn = warn;
     job->report_work = session_report_work;

@@ -1,6 +1,7 @@
 /* The end of a run: its weights, summary.json, and a few lines for the user. */
 #include "base/os/process.h"
 #include "cli/commands/command.h"
+#include "cli/run/environment.h"
 #include "cli/run/recorder.h"
 #include "cli/show/evaluation.h"
 #include "cli/show/output.h"
@@ -38,11 +39,13 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
         {"parameters", json_integer(job->model.parameters)},
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
         {"start_weights", json_incref(recorder->history.start_weights)},
-        {"versions", json_pack("{s:s, s:O*, s:O*, s:O*, s:O*}", "lockstep", LOCKSTEP_VERSION,
-                               "build", json_object_get(environment, "build"), "libraries",
-                               json_object_get(environment, "libraries"), "engines",
-                               json_object_get(environment, "engines"), "transport",
-                               recorder->transport_library)},
+        {"portable", json_boolean(environment_is_portable(environment))},
+        {"versions",
+         json_pack("{s:s, s:s, s:O*, s:O*, s:O*, s:O*}", "lockstep", LOCKSTEP_VERSION, "source",
+                   source_fingerprint, "build", json_object_get(environment, "build"), "libraries",
+                   json_object_get(environment, "libraries"), "engines",
+                   json_object_get(environment, "engines"), "transport",
+                   recorder->transport_library)},
         {"hardware",
          json_pack("{s:s, s:O*, s:i, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
                    json_object_get(environment, "device"), "devices", placement->devices, "threads",

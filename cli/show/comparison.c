@@ -4,25 +4,33 @@
 
 #include <inttypes.h>
 
+typedef enum Affects { AFFECTS_NEVER, AFFECTS_UNLESS_PORTABLE, AFFECTS_ALWAYS } Affects;
+
 /* What summary.json knows beyond the recipe. */
 static const struct Circumstance {
     const char *name;
     const char *object, *key;
-    bool affects_result;
+    Affects affects_result;
 } circumstances[] = {
-    {"data fingerprint", NULL, "data_fingerprint", true},
-    {"starting weights", NULL, "start_weights", true},
-    {"version", "versions", "lockstep", true},
-    {"build", "versions", "build", true},
-    {"libraries", "versions", "libraries", true},
-    {"cuDNN engines", "versions", "engines", true},
-    {"back end", "hardware", "backend", true},
-    {"device", "hardware", "device", true},
-    {"devices used", "hardware", "devices", false},
-    {"threads used", "hardware", "threads", false},
-    {"transport used", "hardware", "transport", false},
-    {"transport library", "versions", "transport", false},
+    {"data fingerprint", NULL, "data_fingerprint", AFFECTS_ALWAYS},
+    {"starting weights", NULL, "start_weights", AFFECTS_ALWAYS},
+    {"version", "versions", "lockstep", AFFECTS_ALWAYS},
+    {"source", "versions", "source", AFFECTS_ALWAYS},
+    {"build", "versions", "build", AFFECTS_UNLESS_PORTABLE},
+    {"libraries", "versions", "libraries", AFFECTS_UNLESS_PORTABLE},
+    {"cuDNN engines", "versions", "engines", AFFECTS_ALWAYS},
+    {"back end", "hardware", "backend", AFFECTS_ALWAYS},
+    {"device", "hardware", "device", AFFECTS_UNLESS_PORTABLE},
+    {"devices used", "hardware", "devices", AFFECTS_NEVER},
+    {"threads used", "hardware", "threads", AFFECTS_NEVER},
+    {"transport used", "hardware", "transport", AFFECTS_NEVER},
+    {"transport library", "versions", "transport", AFFECTS_NEVER},
 };
+
+static bool is_portable(const Record *run)
+{
+    return json_is_true(json_object_get(run->summary, "portable"));
+}
 
 static const char *stated(Arena *arena, const Record *run, const char *object, const char *key)
 {
@@ -48,14 +56,23 @@ static void find_differences(Comparison *comparison)
     Arena *arena = &comparison->arena;
     const Record *runs[] = {&comparison->runs[0], &comparison->runs[1]};
     comparison->differences = records_compare(arena, runs, 2);
+    bool both_portable = is_portable(runs[0]) && is_portable(runs[1]);
     const char *values[2];
     for (int i = 0; i < COUNT_OF(circumstances); i++) {
         const struct Circumstance *fact = &circumstances[i];
         for (int side = 0; side < 2; side++)
             values[side] = stated(arena, runs[side], fact->object, fact->key);
+        bool affects_result = fact->affects_result == AFFECTS_UNLESS_PORTABLE
+                                  ? !both_portable
+                                  : fact->affects_result == AFFECTS_ALWAYS;
         if (values[0] && values[1])
-            add_if_different(comparison, fact->name, values, fact->affects_result);
+            add_if_different(comparison, fact->name, values, affects_result);
     }
+    /* As when one was resumed from a checkpoint that another kind of device had made. */
+    for (int side = 0; side < 2; side++)
+        values[side] = is_portable(runs[side]) ? "yes" : "no";
+    if (runs[0]->summary && runs[1]->summary)
+        add_if_different(comparison, "portable", values, true);
     /* A run that extends another's checkpoint need not have had this recipe from the start. */
     for (int side = 0; side < 2; side++) {
         int64_t step = folder_parent_step(runs[side]->path);

@@ -144,6 +144,8 @@ static bool probe_two(DeviceProbe *probe, Error *err)
     return true;
 }
 
+const char source_fingerprint[] = "";
+
 const Backend cpu_backend = {"cpu",
                              "CPU device",
                              .fast_precision_needs = "a GPU",

@@ -61,10 +61,17 @@ bool consistency_check_settings(const Job *job, Error *err)
     const char *recipe = job_recipe_text(&arena, job);
     uint64_t recipe_hash = XXH3_64bits(recipe, strlen(recipe));
     arena_free(&arena);
-    return check_same(job->group, process_fingerprint(), "a different build of Lockstep",
-                      "install one build on every host", err) &&
+    uint64_t source_hash = XXH3_64bits(job->source_fingerprint, strlen(job->source_fingerprint));
+    return check_same(job->group, source_hash, "a different version of Lockstep",
+                      "install one version on every host", err) &&
            check_same(job->group, recipe_hash, "different settings",
                       "give every host the same recipe, paths and variables", err);
+}
+
+bool consistency_check_build(const Job *job, Error *err)
+{
+    return check_same(job->group, process_fingerprint(), "a different build of Lockstep",
+                      "install one build on every host", err);
 }
 
 bool consistency_check_data(const Job *job, Error *err)

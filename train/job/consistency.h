@@ -1,4 +1,4 @@
-/* Checks that all ranks have the same build, recipe and data. */
+/* Checks that all ranks have the same version, build, recipe and data. */
 #pragma once
 
 #include "train/job/job.h"
@@ -6,6 +6,8 @@
 /* Lets the first process of each host prepare the data for the others. */
 HostShared consistency_host_shared(ProcessGroup *group);
 
-/* These refuse to go on if rank 0 has another build or recipe, or other data. */
+/* These refuse to go on if rank 0 has another version, recipe or data. */
 bool consistency_check_settings(const Job *job, Error *err);
 bool consistency_check_data(const Job *job, Error *err);
+/* Likewise for another build, which matters only to a result that is not portable. */
+bool consistency_check_build(const Job *job, Error *err);

@@ -55,6 +55,7 @@ typedef struct Job {
     bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
     bool tracing;     /* keeps a timeline of the steps */
     bool profiling;   /* times each call of a step */
+    const char *source_fingerprint;        /* Lockstep's own, which all ranks must share */
     void (*abandon)(const Error *failure); /* ends the process, when a thread is stuck */
     void (*warn)(const char *message);     /* at once, from any thread */
     void (*report_work)(const char *message);
@@ -131,6 +132,13 @@ int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state)
 
 /* Whether its evaluations have this metric. The job is open. */
 bool job_reports(const Job *job, const Metric *metric);
+
+/* Whether the device gives this job the bits that every such device does, in any build. */
+static inline bool job_is_portable(const Job *job, const Device *device)
+{
+    bool has_bf16 = job->recipe.train.precision == PRECISION_BF16;
+    return device->portable_f32 && (!has_bf16 || device->portable_bf16);
+}
 
 static inline const Metric *job_best_by(const Job *job)
 {

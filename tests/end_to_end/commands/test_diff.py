@@ -5,7 +5,17 @@ import shutil
 
 import pytest
 
-from harness import ROOT, SMALL, Lockstep, Run, assert_mentions, plain, samples, small
+from harness import (
+    BUNDLED_LIBRARIES,
+    ROOT,
+    SMALL,
+    Lockstep,
+    Run,
+    assert_mentions,
+    plain,
+    samples,
+    small,
+)
 
 SELDOM = "train.log_every=never"
 
@@ -82,6 +92,26 @@ def test_other_starting_weights_under_one_name_are_found(lockstep):
 def test_the_back_end_counts_even_where_the_recipe_says_auto(lockstep):
     found = diff(lockstep, lockstep.run(SMALL), lockstep.simulating(1).run(SMALL))
     assert keys(found["bearing"]) >= {"back end", "device", "libraries"}
+
+
+def test_the_build_counts_on_gpus(lockstep):
+    gpus = lockstep.simulating(1)
+    one = gpus.run(SMALL)
+    assert one.summary["portable"] is False
+    gpus.binary = gpus.rebuilt()
+    assert keys(diff(lockstep, one, gpus.run(SMALL))["bearing"]) == {"build"}
+
+
+def test_the_source_always_counts(lockstep):
+    one = lockstep.run(SMALL)
+    lockstep.binary = lockstep.rebuilt(other_source=True)
+    lockstep.env |= BUNDLED_LIBRARIES
+    assert "source" in keys(diff(lockstep, one, lockstep.run(SMALL))["bearing"])
+
+
+def test_a_folder_that_does_not_say_so_is_not_portable(lockstep):
+    old = Run(ROOT / "tests/formats/2/run", None)
+    assert "build" in keys(diff(lockstep, old, lockstep.run(SMALL))["bearing"])
 
 
 def test_a_resumed_run_is_known_at_every_step(lockstep):

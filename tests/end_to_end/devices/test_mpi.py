@@ -247,6 +247,35 @@ def test_per_device_counts_the_tasks(lockstep):
     assert run.weights == lockstep.run(small(batch={"global": 12, "micro": 4})).weights
 
 
+def on_rank_1(binary):
+    return mpirun(shell=f'[ $RANK != 1 ] || {{ shift; set -- "{binary}" "$@"; }}')
+
+
+def test_ranks_of_other_source_are_refused(lockstep):
+    prefix = on_rank_1(lockstep.rebuilt(other_source=True))
+    message = complaint(lockstep.refusal(small(), prefix=prefix, env=BUNDLED_LIBRARIES))
+    assert "rank 1 has a different version of Lockstep" in message
+
+
+def test_ranks_on_gpus_need_one_build(lockstep):
+    gpus = lockstep.simulating(3)
+    run = gpus.run(small(), prefix=on_rank_1(gpus.rebuilt()), status=2)
+    assert "rank 1 has a different build of Lockstep" in complaint(run.result.stderr)
+
+
+def test_a_rank_has_threads_for_its_share_of_the_cores(lockstep):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("this needs two cores")
+
+    def threads(*overrides):
+        shell = f'set -- taskset -c {cores[0]},{cores[1]} "$@"'
+        run = lockstep.run(small(), *overrides, prefix=mpirun(ranks=2, shell=shell))
+        return run.summary["hardware"]["threads"]
+
+    assert (threads(), threads("parallel.threads=3")) == (1, 3)
+
+
 def test_warning_about_cores_follows_the_binding(lockstep):
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:

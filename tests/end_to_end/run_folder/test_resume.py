@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import resource
 import shutil
 import signal
@@ -21,7 +22,7 @@ from jobs import (
     small_disk,
 )
 
-from harness import BINARY, BUNDLED_LIBRARIES, Run, small
+from harness import BUNDLED_LIBRARIES, Run, small
 
 EVERY_STEP = ["train.checkpoint_every=1 step", "train.keep_checkpoints=100"]
 CONSTANT = {"base": 0.01, "warmup": "4 steps"}
@@ -222,17 +223,20 @@ def test_data_may_move_but_not_change(lockstep):
 
 
 def changes_named(said):
-    return {key for key in ("build", "backend", "device", "libraries") if f"'s {key} was" in said}
+    return set(re.findall(r"the checkpoint's (\w+) was", said))
 
 
-def test_a_changed_build_is_named(lockstep):
+def test_a_changed_build_is_named_on_gpus(lockstep):
+    gpus = lockstep.simulating(1)
+    folder, _ = interrupted(gpus, small())
+    gpus.binary = gpus.rebuilt()
+    assert changes_named(gpus("resume", folder).stderr) == {"build"}
+
+
+def test_changed_source_is_named(lockstep):
     folder, _ = interrupted(lockstep, small())
-    other = lockstep.fresh("lockstep")
-    other.write_bytes(BINARY.read_bytes() + b"\0")
-    other.chmod(0o755)
-    instead = ["sh", "-c", 'shift; exec "$0" "$@"', other]
-    said = lockstep("resume", folder, prefix=instead, env=BUNDLED_LIBRARIES).stderr
-    assert changes_named(said) == {"build"}
+    lockstep.binary = lockstep.rebuilt(other_source=True)
+    assert "source" in changes_named(lockstep("resume", folder, env=BUNDLED_LIBRARIES).stderr)
 
 
 def test_a_changed_device_or_library_is_named(lockstep):

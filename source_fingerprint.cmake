@@ -1,0 +1,10 @@
+# Run with -P. Writes the C file OUTPUT, with a hash of the files that the file LIST names.
+file(STRINGS ${LIST} sources)
+set(hashes "")
+foreach(source ${sources})
+  file(SHA256 ${source} hash)
+  string(APPEND hashes ${hash})
+endforeach()
+string(SHA256 hash "${hashes}")
+string(SUBSTRING ${hash} 0 16 hash)
+file(WRITE ${OUTPUT} "#include \"cli/run/environment.h\"\n\nconst char source_fingerprint[] = \"${hash}\";\n")
