@@ -108,29 +108,6 @@ static bool choose_backend(const PlacementChooser *chooser, Error *err)
     return true;
 }
 
-/* Returns whether it warned. A lone host has no name. */
-static bool warn_if_crowded(const PlacementChooser *chooser, HostLoad load)
-{
-    int threads = (int)larger(chooser->placement->stated_threads, 1);
-    if (load.ranks * threads <= load.cores)
-        return false;
-    warnings_add(chooser->warnings,
-                 "%d %s share %d %s%s%s; the result is the same, but it comes no sooner",
-                 load.ranks * threads, threads == 1 ? "devices" : "threads", load.cores,
-                 load.cores == 1 ? "core" : "cores", *load.name ? " on " : "", load.name);
-    return true;
-}
-
-static void warn_of_crowded_host(const PlacementChooser *chooser)
-{
-    const MpiGroup *mpi = chooser->mpi;
-    int size = mpi->group.size;
-    for (int rank = 0; rank < size; rank++)
-        if (mpi->members[rank].host_leader == rank &&
-            warn_if_crowded(chooser, host_load(mpi->members, size, rank)))
-            return;
-}
-
 static int64_t listed_ordinal(const Placement *placement, int local_rank)
 {
     return placement->ordinals ? placement->ordinals[local_rank] : local_rank;
@@ -153,10 +130,7 @@ static bool check_present(const PlacementChooser *chooser, Error *err)
     const Placement *placement = chooser->placement;
     int present = placement->present;
     if (placement->backend->devices_are_threads) {
-        if (chooser->mpi)
-            warn_of_crowded_host(chooser);
-        else
-            warn_if_crowded(chooser, (HostLoad){"", placement->devices, placement->host_cores});
+        placement_warn_of_shared_cores(placement, chooser->warnings);
         return true;
     }
     if (chooser->mpi) /* each task may see other GPUs, and answers for its own */
@@ -181,39 +155,6 @@ static bool check_task_count(const PlacementChooser *chooser, Error *err)
                stated.ordinals ? " on this host" : "");
 }
 
-static CoreBudget core_budget(const Placement *placement, int most_devices)
-{
-    return (CoreBudget){placement->host_cores, placement->stated_threads, most_devices};
-}
-
-void placement_resize(Placement *placement, int devices)
-{
-    placement->devices = placement->host_devices = devices;
-    placement->threads = 1;
-    if (placement->backend->devices_are_threads)
-        placement->threads = cores_threads(core_budget(placement, devices), devices);
-}
-
-void placement_adapt(Placement *placement, Workload workload, int most_devices)
-{
-    int devices = cores_fastest_devices(core_budget(placement, most_devices), workload);
-    placement_resize(placement, devices);
-}
-
-/* A launcher may bind each rank to its own cores, so a host's are those of all its ranks. */
-static void follow_launcher(Placement *placement, const MpiGroup *mpi)
-{
-    int size = mpi->group.size;
-    placement->devices = size;
-    placement->host_devices = mpi->group.local_size;
-    placement->host_cores = host_load(mpi->members, size, mpi->world.host_leader).cores;
-    placement->threads = 1;
-    if (!placement->backend->devices_are_threads)
-        return;
-    int share = host_core_share(mpi->members, size, mpi->group.rank);
-    placement->threads = placement->stated_threads ? placement->stated_threads : share;
-}
-
 static void count_devices(const PlacementChooser *chooser, int64_t micro_batches)
 {
     Placement *placement = chooser->placement;
@@ -228,7 +169,7 @@ static void count_devices(const PlacementChooser *chooser, int64_t micro_batches
     placement->host_cores = system_cores();
     int64_t most = smaller(micro_batches, MAX_RANKS);
     if (chooser->mpi)
-        follow_launcher(placement, chooser->mpi);
+        placement_follow_launcher(placement);
     else if (!is_auto)
         placement_resize(placement, (int)settings->devices.count);
     else if (on_cores)
@@ -367,19 +308,6 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
     bool agreed = group_barrier(&mpi->group, err);
     group_heartbeat(&mpi->group, ACTIVITY_WATCHDOG_OFF);
     return agreed;
-}
-
-bool placement_open_device(Device **device, const Placement *placement, const ProcessGroup *group,
-                           Error *err)
-{
-    const Backend *backend = placement->backend;
-    if (!backend->open(device, placement_ordinal(placement, group), err))
-        return false;
-    if (!backend->set_threads || backend->set_threads(*device, placement->threads, err))
-        return true;
-    backend->close(*device);
-    error_append(err, "lower parallel.threads, which changes no bit of the result");
-    return false;
 }
 
 void placement_confine(ParallelSettings *settings)

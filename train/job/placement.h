@@ -55,6 +55,10 @@ void placement_resize(Placement *placement, int devices);
 /* Gives an adaptive placement the count of devices, up to `most_devices`, that is fastest. */
 void placement_adapt(Placement *placement, Workload workload, int most_devices);
 
+/* Parts of placement_choose. The first is for a process that mpirun or srun started. */
+void placement_follow_launcher(Placement *placement);
+void placement_warn_of_shared_cores(const Placement *placement, Warnings *warnings);
+
 /* Opens a rank's device, with its threads. */
 bool placement_open_device(Device **device, const Placement *placement, const ProcessGroup *group,
                            Error *err);
