@@ -26,7 +26,7 @@ if(TARGET lockstep_mpi_module)
 endif()
 set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN
                       INSTALL_RPATH_USE_LINK_PATH ON)
-# Unlike the newer DT_RUNPATH, DT_RPATH also serves the libraries that oneDNN needs.
+# Unlike the newer DT_RUNPATH, DT_RPATH also serves the libraries that ours need in turn.
 target_link_options(lockstep PRIVATE LINKER:--disable-new-dtags)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/recipes ${PROJECT_BINARY_DIR}/lockstep-recipes SYMBOLIC)
 install_link(${private_folder}/lockstep-recipes ${data_folder}/recipes)

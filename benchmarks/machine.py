@@ -87,7 +87,7 @@ class Machine:
         return (
             f"{summary['hardware']['device']}, {self.cores} cores, "
             f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}.\n"
-            f"Lockstep {summary['versions']['lockstep']} with {summary['versions']['libraries']}; "
+            f"Lockstep {summary['versions']['lockstep']}; "
             f"PyTorch {version('torch')} on Python {platform.python_version()}."
         )
 

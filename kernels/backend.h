@@ -45,7 +45,7 @@ typedef struct Device {
     const struct Backend *backend;
     /* With the build, these two decide the bits of every result. */
     char model[128];     /* "NVIDIA H100 80GB HBM3, 132 SMs"; "x86-64 AVX2" */
-    char libraries[256]; /* "oneDNN 2.6.3" */
+    char libraries[256]; /* "cuDNN 9.13.0, cuBLASLt 13.0.2"; "none" */
     /* Whether, for tensors of this type, they do not: all devices that say so give the same bits,
      * whatever compiled them. */
     bool portable_f32, portable_bf16;

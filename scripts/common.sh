@@ -7,7 +7,7 @@ venv=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep/venv
 reports=$root/build/reports # JUnit XML, which says what was skipped
 
 # Debian and Ubuntu packages. CUDA is not among them: the build uses a toolkit if it finds one.
-build_packages=(build-essential cmake ninja-build pkg-config libyaml-dev libjansson-dev libdnnl-dev
+build_packages=(build-essential cmake ninja-build pkg-config libyaml-dev libjansson-dev
     zlib1g-dev libxxhash-dev librandom123-dev libjpeg-dev libpng-dev libexif-dev libpcre2-dev
     libjson-c-dev libutf8proc-dev)
 demo_packages=("${build_packages[@]}" dataset-fashion-mnist)

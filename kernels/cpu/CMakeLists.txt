@@ -1,11 +1,6 @@
-# Not find_package: Debian's configuration file for oneDNN demands the OpenCL headers.
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-
-add_library(lockstep_cpu STATIC backend.c isa.c onednn.c widen.c)
+add_library(lockstep_cpu STATIC backend.c isa.c launch.c)
 target_compile_definitions(lockstep_cpu PRIVATE PROCESSOR_NAME="${CMAKE_SYSTEM_PROCESSOR}")
-target_include_directories(lockstep_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_link_libraries(lockstep_cpu PUBLIC lockstep_base PRIVATE ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep_cpu PUBLIC lockstep_base)
 
 # The subfolders are compiled once for each instruction set, with the flags that follow its name.
 file(GLOB vector_sources CONFIGURE_DEPENDS */*.c)
@@ -19,10 +14,15 @@ function(lockstep_cpu_variant isa)
   target_sources(lockstep_cpu PRIVATE $<TARGET_OBJECTS:lockstep_cpu_${isa}>)
 endfunction()
 
-lockstep_cpu_variant(portable)
 option(LOCKSTEP_PORTABLE_ONLY "Build quickly, with the CPU's kernels for no wider instruction set" OFF)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT LOCKSTEP_PORTABLE_ONLY)
-  set_source_files_properties(isa.c PROPERTIES COMPILE_DEFINITIONS X86_VARIANTS)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  lockstep_cpu_variant(portable)
+  return()
+endif()
+lockstep_cpu_variant(sse2)
+lockstep_cpu_variant(portable -mfma)
+if(NOT LOCKSTEP_PORTABLE_ONLY)
+  set_source_files_properties(isa.c PROPERTIES COMPILE_DEFINITIONS WIDE_VARIANTS)
   lockstep_cpu_variant(avx2 -mavx2 -mfma)
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   lockstep_cpu_variant(avx512 ${avx512})

@@ -1,45 +1,38 @@
-/* The CPU back end. A device is the thread that opened it, and a program is a list of functions. */
+/* The CPU back end. A device is the thread that opened it and a pool of others, and a program is a
+ * list of calls. */
 #include "base/arena.h"
 #include "base/os/extensions.h"
 #include "base/os/system.h"
-#include "kernels/cpu/convolution.h"
-#include "kernels/cpu/onednn.h"
-#include "kernels/cpu/widen.h"
+#include "kernels/cpu/float_mode.h"
+#include "kernels/cpu/kernel.h"
 
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __x86_64__
-#include <pmmintrin.h>
-#endif
-
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
-/* A call, and oneDNN's primitive for it or else our kernel. */
-typedef struct CompiledCall {
-    Call call;
-    const CpuKernel *kernel;
-    Primitive *primitive;
-    bool widens;
-} CompiledCall;
+/* Kernels index their scratch with 32 bits. */
+#define MAX_OWN_SCRATCH_BYTES (INT32_MAX * (int64_t)sizeof(float))
 
 struct Program {
-    CompiledCall *compiled_calls;
+    Call *calls;
     int count;
 };
 
 typedef struct CpuDevice {
     Device base;
     const Isa *isa;
-    Onednn *onednn;
+    ThreadPool *pool;
+    int threads;
     Arena arena;
     void **allocations;
     size_t allocation_count;
     int64_t allocated_bytes;
-    void *scratch; /* one for all calls, so that it stays in cache */
-    int64_t scratch_bytes;
+    /* One for all calls, so that it stays in cache: each thread's own, and then what they share. */
+    char *scratch;
+    int64_t scratch_bytes, own_bytes, shared_bytes;
     uint8_t readback[READBACK_SLOTS][READBACK_BYTES];
 } CpuDevice;
 
@@ -58,7 +51,7 @@ static void cpu_close(Device *device)
     CpuDevice *cpu = (CpuDevice *)device;
     if (!cpu)
         return;
-    onednn_close(cpu->onednn);
+    thread_pool_free(cpu->pool);
     for (size_t i = 0; i < cpu->allocation_count; i++)
         free(cpu->allocations[i]);
     free(cpu->scratch);
@@ -66,17 +59,28 @@ static void cpu_close(Device *device)
     arena_free(&arena);
 }
 
+static bool cpu_set_threads(Device *device, int threads, Error *err)
+{
+    CpuDevice *cpu = (CpuDevice *)device;
+    assert(!cpu->scratch);
+    thread_pool_free(cpu->pool);
+    cpu->threads = threads;
+    return thread_pool_new(&cpu->pool, threads, err);
+}
+
 static bool open_with(Device **device, const Isa *isa, Error *err)
 {
     Arena arena = {0};
     CpuDevice *cpu = ARENA_NEW(&arena, CpuDevice, 1);
-    *cpu = (CpuDevice){.base.backend = &cpu_backend, .isa = isa, .arena = arena};
-    if (!onednn_open(&cpu->onednn, &cpu->arena, isa->level, err)) {
+    *cpu = (CpuDevice){
+        .base = {.backend = &cpu_backend, .libraries = "none"}, .isa = isa, .arena = arena};
+    if (!cpu_set_threads(&cpu->base, 1, err)) {
         cpu_close(&cpu->base);
         return false;
     }
     isa_describe(cpu->base.model, sizeof cpu->base.model, isa);
-    snprintf(cpu->base.libraries, sizeof cpu->base.libraries, "%s", onednn_version().text);
+    cpu->base.portable_f32 = FLUSHES_DENORMALS && isa->level != ISA_SSE2;
+    cpu->base.portable_bf16 = cpu->base.portable_f32 && isa->level != ISA_AVX512_BF16;
     *device = &cpu->base;
     return true;
 }
@@ -106,7 +110,6 @@ static void cpu_describe(Facts *facts)
         facts_add(facts, "CPU", "%s, %d usable core%s, %s, %s bf16", device->model, probe.devices,
                   probe.devices == 1 ? "" : "s", bytes_text(system_memory_bytes()).text,
                   probe.bf16 == SUPPORT_NATIVE ? "native" : "emulated");
-        facts_add(facts, "CPU library", "%s", device->libraries);
     }
     cpu_close(device);
 }
@@ -172,8 +175,9 @@ static bool cpu_end_readback(Device *device, int slot, void *to, size_t bytes, E
     return cpu_copy(device, to, ((CpuDevice *)device)->readback[slot], bytes, err);
 }
 
-static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
+static bool reserve_scratch(CpuDevice *cpu, Error *err)
 {
+    int64_t bytes = larger(TENSOR_ALIGNMENT, cpu->threads * cpu->own_bytes + cpu->shared_bytes);
     if (bytes <= cpu->scratch_bytes)
         return true;
     void *scratch;
@@ -185,98 +189,46 @@ static bool reserve_scratch(CpuDevice *cpu, int64_t bytes, Error *err)
     return true;
 }
 
-/* Where bf16 is native, oneDNN beats a method that would widen to f32. With AMX, which we do not
- * use, it beats all of ours on dense matmuls and convolutions. */
-static bool prefers_onednn(const CpuDevice *cpu, const CompiledCall *compiled)
+static bool compile_call(CpuDevice *cpu, const Call *call, Error *err)
 {
-    const Call *call = &compiled->call;
-    if (cpu->isa->level != ISA_AVX512_BF16 || call->in[0].shape.type != TYPE_BF16 ||
-        !cpu->isa->kernels[call->kernel]->choose)
-        return false;
-    bool dense = call->kernel == KERNEL_MATMUL || convolution_of(call).groups == 1;
-    return compiled->widens || (dense && onednn_has_amx());
-}
-
-static bool compile_call(CompiledCall *compiled, CpuDevice *cpu, const Call *call, Error *err)
-{
-    const CpuKernel *kernel = cpu->isa->kernels[call->kernel];
-    if (kernel->choose)
-        kernel = kernel->choose(call);
-    *compiled = (CompiledCall){.call = *call, .kernel = kernel};
-    compiled->widens = call->in[0].shape.type == TYPE_BF16 && (!kernel || kernel->f32_only);
-    if (prefers_onednn(cpu, compiled)) {
-        if (!primitive_new(&compiled->primitive, cpu->onednn, call, err))
-            return false;
-        compiled->widens = compiled->widens && !compiled->primitive;
-    }
-    Scratch scratch = {0};
-    Call planned = compiled->widens ? widen_call(call, &scratch) : *call;
-    if (!kernel && !compiled->primitive &&
-        !primitive_new(&compiled->primitive, cpu->onednn, &planned, err))
-        return false;
-    if (compiled->primitive)
-        scratch.bytes += primitive_scratch_bytes(compiled->primitive);
-    else if (kernel && kernel->scratch_bytes)
-        scratch.bytes += kernel->scratch_bytes(&planned);
-    return reserve_scratch(cpu, scratch.bytes, err);
+    CpuLaunch launch = {.threads = cpu->threads, .sizing = true};
+    cpu->isa->kernels[call->kernel](call, &launch);
+    if (launch.own_bytes > MAX_OWN_SCRATCH_BYTES)
+        return fail_memory(err, "a thread would need %s of working memory; make the layer smaller",
+                           bytes_text(launch.own_bytes).text);
+    cpu->own_bytes = larger(cpu->own_bytes, launch.own_bytes);
+    cpu->shared_bytes = larger(cpu->shared_bytes, launch.shared.bytes);
+    return reserve_scratch(cpu, err);
 }
 
 static bool cpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
 {
     CpuDevice *cpu = (CpuDevice *)device;
-    CompiledCall *compiled_calls = ARENA_NEW(&cpu->arena, CompiledCall, count);
     for (int i = 0; i < count; i++)
-        if (!compile_call(&compiled_calls[i], cpu, &calls[i], err))
+        if (!compile_call(cpu, &calls[i], err))
             return fail_within(err, "a kernel from %s to %s", shape_text(calls[i].in[0].shape).text,
                                shape_text(calls[i].out[0].shape).text);
     *program = ARENA_NEW(&cpu->arena, Program, 1);
-    **program = (Program){compiled_calls, count};
+    **program = (Program){arena_copy(&cpu->arena, calls, count * sizeof *calls), count};
     return true;
 }
 
-static bool run_method(CpuDevice *cpu, const CompiledCall *compiled, const Call *call,
-                       void *scratch, Error *err)
-{
-    if (compiled->primitive)
-        return primitive_run(compiled->primitive, cpu->onednn, call, scratch, err);
-    compiled->kernel->run(call, scratch);
-    return true;
-}
-
-static bool run_widened(CpuDevice *cpu, const CompiledCall *compiled, Error *err)
-{
-    Scratch scratch = {.base = cpu->scratch};
-    Call wide = widen_call(&compiled->call, &scratch);
-    widen_inputs(&wide, &compiled->call, cpu->isa);
-    if (!run_method(cpu, compiled, &wide, scratch_take(&scratch, 0), err))
-        return false;
-    round_output(&compiled->call, &wide, cpu->isa);
-    return true;
-}
-
-static bool run_calls(CpuDevice *cpu, const Program *program, Error *err)
-{
-    bool ok = true;
-    for (const CompiledCall *compiled = program->compiled_calls;
-         ok && compiled < program->compiled_calls + program->count; compiled++)
-        ok = compiled->widens ? run_widened(cpu, compiled, err)
-                              : run_method(cpu, compiled, &compiled->call, cpu->scratch, err);
-    return ok;
-}
-
-/* An x86 core can take a hundred times longer over a denormal, and the momentum of a dead unit
- * decays to one. So they count as zero there, in every program and nowhere else. */
 static bool cpu_run(Device *device, Program *program, Error *err)
 {
-#ifdef __x86_64__
-    unsigned mode = _mm_getcsr();
-    _mm_setcsr(_MM_MASK_MASK | _MM_ROUND_NEAREST | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-#endif
-    bool ok = run_calls((CpuDevice *)device, program, err);
-#ifdef __x86_64__
-    _mm_setcsr(mode);
-#endif
-    return ok;
+    (void)err;
+    const CpuDevice *cpu = (const CpuDevice *)device;
+    uint64_t mode = float_mode_set(FLOAT_MODE_OF_KERNELS);
+    for (const Call *call = program->calls; call < program->calls + program->count; call++) {
+        CpuLaunch launch = {.pool = cpu->pool,
+                            .threads = cpu->threads,
+                            .shared.base = cpu->scratch + cpu->threads * cpu->own_bytes,
+                            .own = cpu->scratch,
+                            .own_bytes = cpu->own_bytes};
+        cpu->isa->kernels[call->kernel](call, &launch);
+        assert(launch.shared.bytes <= cpu->shared_bytes);
+    }
+    float_mode_set(mode);
+    return true;
 }
 
 struct DeviceEvent {
@@ -317,6 +269,7 @@ const Backend cpu_backend = {
     .probe = cpu_probe,
     .describe = cpu_describe,
     .open = cpu_open,
+    .set_threads = cpu_set_threads,
     .close = cpu_close,
     .memory = cpu_memory,
     .allocate = cpu_allocate,

@@ -25,6 +25,7 @@ typedef struct ConvLoop {
     Window window;
     bool is_dgrad; /* for the input gradient */
     bool bf16;
+    int64_t groups;
 } ConvLoop;
 
 static inline int64_t step_at(Steps steps, int64_t index)
@@ -41,7 +42,8 @@ static inline ConvLoop conv_loop_of(const Call *call)
                       conv.w,
                       conv.window,
                       is_dgrad,
-                      call->in[0].shape.type == TYPE_BF16};
+                      call->in[0].shape.type == TYPE_BF16,
+                      conv.groups};
 }
 
 /* `axis` is 0 for the height and 1 for the width. */

@@ -4,25 +4,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const CpuKernel *const cpu_kernels_portable[];
+extern CpuKernel *const cpu_kernels_sse2[];
+extern CpuKernel *const cpu_kernels_portable[];
+extern CpuKernel *const cpu_kernels_avx2[];
+extern CpuKernel *const cpu_kernels_avx512[];
+extern CpuKernel *const cpu_kernels_avx512_bf16[];
 
-#ifdef X86_VARIANTS
+#ifdef WIDE_VARIANTS
+#define IF_WIDE(kernels) kernels
+#else
+#define IF_WIDE(kernels) NULL
+#endif
+
+#ifdef __x86_64__
 #include <cpuid.h>
 
-extern const CpuKernel *const cpu_kernels_avx2[], *const cpu_kernels_avx512[],
-                                                      *const cpu_kernels_avx512_bf16[];
-
 static const Isa isas[] = {
+    {ISA_SSE2, "sse2", "x86-64 SSE2", cpu_kernels_sse2},
     {ISA_PORTABLE, "portable", "x86-64 portable", cpu_kernels_portable},
-    {ISA_AVX2, "avx2", "x86-64 AVX2", cpu_kernels_avx2},
-    {ISA_AVX512, "avx512", "x86-64 AVX-512", cpu_kernels_avx512},
-    {ISA_AVX512_BF16, "avx512_bf16", "x86-64 AVX-512 BF16", cpu_kernels_avx512_bf16},
+    {ISA_AVX2, "avx2", "x86-64 AVX2", IF_WIDE(cpu_kernels_avx2)},
+    {ISA_AVX512, "avx512", "x86-64 AVX-512", IF_WIDE(cpu_kernels_avx512)},
+    {ISA_AVX512_BF16, "avx512_bf16", "x86-64 AVX-512 BF16", IF_WIDE(cpu_kernels_avx512_bf16)},
 };
 
 /* These are the features that CMakeLists.txt compiles each variant with. */
 static IsaLevel widest_level(void)
 {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    if (!__builtin_cpu_supports("fma"))
+        return ISA_SSE2;
+    if (!__builtin_cpu_supports("avx2") || !isas[ISA_AVX2].kernels)
         return ISA_PORTABLE;
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
@@ -46,6 +56,7 @@ void isa_describe(char *text, size_t size, const Isa *isa)
 }
 #else
 static const Isa isas[] = {
+    {ISA_SSE2, "sse2", NULL, NULL},
     {ISA_PORTABLE, "portable", PROCESSOR_NAME " portable", cpu_kernels_portable},
     {ISA_AVX2, "avx2", NULL, NULL},
     {ISA_AVX512, "avx512", NULL, NULL},
@@ -72,19 +83,20 @@ bool isa_choose(const Isa **isa, Error *err)
     for (int i = 0; i < COUNT_OF(isas); i++) {
         if (strcmp(setting, isas[i].setting) != 0)
             continue;
-        if (isas[i].level > widest->level)
+        *isa = i == ISA_PORTABLE ? isa_portable() : &isas[i];
+        if ((*isa)->level > widest->level || !(*isa)->kernels)
             return refuse(err, "LOCKSTEP_CPU_ISA: this processor lacks %s; use %s, or unset it",
                           setting, widest->setting);
-        *isa = &isas[i];
         return true;
     }
     return refuse(err,
-                  "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, avx2, avx512 or "
-                  "avx512_bf16",
+                  "LOCKSTEP_CPU_ISA: '%s' is not an instruction set; use portable, sse2, avx2, "
+                  "avx512 or avx512_bf16",
                   setting);
 }
 
+/* SSE2 is the same code without FMA. */
 const Isa *isa_portable(void)
 {
-    return &isas[ISA_PORTABLE];
+    return &isas[smaller(ISA_PORTABLE, widest_level())];
 }

@@ -1,25 +1,17 @@
 /* What a CPU kernel is, and the instruction sets that the kernels are compiled for. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/cpu/launch.h"
 
-typedef struct CpuKernel {
-    void (*run)(const Call *call, void *scratch);
-    /* Optional. Scratch is aligned as a tensor is, and holds whatever the last call left. */
-    int64_t (*scratch_bytes)(const Call *call);
-    /* In place of both, where the shapes decide the method. NULL leaves the call to oneDNN. */
-    const struct CpuKernel *(*choose)(const Call *call);
-    /* The back end widens a bf16 call for it: see widen.h. */
-    bool f32_only;
-} CpuKernel;
+typedef void CpuKernel(const Call *call, CpuLaunch *launch);
 
-typedef enum IsaLevel { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16 } IsaLevel;
+typedef enum IsaLevel { ISA_SSE2, ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16 } IsaLevel;
 
 typedef struct Isa {
     IsaLevel level;
     const char *setting; /* its name in LOCKSTEP_CPU_ISA */
     const char *title;
-    const CpuKernel *const *kernels; /* by KernelId */
+    CpuKernel *const *kernels; /* by KernelId; NULL if this build lacks them */
 } Isa;
 
 /* The widest that this processor has, or the one that LOCKSTEP_CPU_ISA names. */

@@ -3,12 +3,13 @@ add_executable(test_kernels ${sources})
 target_link_libraries(test_kernels PRIVATE lockstep_kernels PkgConfig::CMOCKA)
 
 add_test(NAME kernels_cpu COMMAND test_kernels cpu)
-foreach(isa avx512 avx2 portable)
+foreach(isa avx512 avx2 portable sse2)
   add_test(NAME kernels_cpu_${isa} COMMAND test_kernels cpu)
   set_tests_properties(kernels_cpu_${isa} PROPERTIES ENVIRONMENT LOCKSTEP_CPU_ISA=${isa})
 endforeach()
-# The program exits with 77 when the hardware is absent. Only three tests have that excuse.
-set_tests_properties(kernels_cpu_avx512 kernels_cpu_avx2 PROPERTIES SKIP_RETURN_CODE 77)
+# The program exits with 77 when the hardware is absent. Only four tests have that excuse.
+set_tests_properties(kernels_cpu_avx512 kernels_cpu_avx2 kernels_cpu_sse2
+  PROPERTIES SKIP_RETURN_CODE 77)
 
 if(LOCKSTEP_HAS_CUDA)
   add_dependencies(test_kernels simulator)

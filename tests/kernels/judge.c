@@ -69,6 +69,39 @@ static unsigned check_aliasing(Bench *bench, const Problem *problem, const Resul
     return last;
 }
 
+static void check_on(Device *device, Bench *bench, const Problem *problem, const Results *expected,
+                     const char *when)
+{
+    Device *own = bench->device;
+    bench->device = device;
+    const Results *results = bench_run(bench, problem, 1, NO_ALIAS);
+    bench->device = own;
+    results_compare(expected, results, problem, when);
+}
+
+/* A NaN's sign and payload are left to the instruction set, and so is a sum that overflowed. */
+static bool has_free_bits(const Problem *problem)
+{
+    for (const Operand *out = problem->out; out < problem->out + MAX_OUTPUTS; out++) {
+        if (out->judge == judge_anything)
+            return true;
+        for (int64_t i = 0; out->values && i < out->count; i++)
+            if (isnan(out->values[i]))
+                return true;
+    }
+    return isnan(problem->row->spoil);
+}
+
+static void check_other_cpus(Bench *bench, const Problem *problem, const Results *expected)
+{
+    for (int i = 0; i < THREADED_DEVICES && bench->threaded[i]; i++)
+        check_on(bench->threaded[i], bench, problem, expected, "on more threads");
+    const Device *device = bench->device;
+    bool is_bf16 = problem->row->precision == BF16 || problem->row->type == TYPE_BF16;
+    if ((is_bf16 ? device->portable_bf16 : device->portable_f32) && !has_free_bits(problem))
+        check_on(bench->portable, bench, problem, expected, "with the portable instruction set");
+}
+
 static void check_problem(Bench *bench, Problem *problem)
 {
     const Reference *reference = problem->reference;
@@ -76,6 +109,7 @@ static void check_problem(Bench *bench, Problem *problem)
     if (reference->revise)
         reference->revise(problem, apart->bytes);
     results_check(apart, problem);
+    check_other_cpus(bench, problem, apart);
     unsigned last = check_aliasing(bench, problem, apart, reference->aliasing, NO_ALIAS);
     check_aliasing(bench, problem, apart, reference->second_aliasing, last);
 }

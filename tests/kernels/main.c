@@ -40,6 +40,14 @@ static int bench_open(void **state)
     Bench *bench = *state;
     MUST(bench->backend->open(&bench->device, 0, &err));
     bench->device->warn = fail_on_warning;
+    if (bench->backend != &cpu_backend)
+        return 0;
+    static const int threads[THREADED_DEVICES] = {3, 16};
+    for (int i = 0; i < THREADED_DEVICES; i++) {
+        MUST(cpu_backend.open(&bench->threaded[i], 0, &err));
+        MUST(cpu_backend.set_threads(bench->threaded[i], threads[i], &err));
+    }
+    MUST(cpu_open_portable(&bench->portable, &err));
     return 0;
 }
 
@@ -47,6 +55,9 @@ static int bench_close(void **state)
 {
     Bench *bench = *state;
     bench->backend->close(bench->device);
+    for (int i = 0; i < THREADED_DEVICES; i++)
+        cpu_backend.close(bench->threaded[i]);
+    cpu_backend.close(bench->portable);
     arena_free(&bench->arena);
     return 0;
 }
@@ -96,12 +107,14 @@ static int run_suite(const Backend *backend, const DeviceProbe *probe)
 /* Asks the processor, not the back end, so that a fault in that cannot pass for a skip. */
 static bool lacks_instruction_set(const char *isa)
 {
-    bool avx2 = false, avx512 = false;
+    bool sse2 = false, avx2 = false, avx512 = false;
 #ifdef __x86_64__
+    sse2 = true;
     avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     avx512 = __builtin_cpu_supports("avx512bw");
 #endif
-    return (strcmp(isa, "avx2") == 0 && !avx2) || (strcmp(isa, "avx512") == 0 && !avx512);
+    return (strcmp(isa, "sse2") == 0 && !sse2) || (strcmp(isa, "avx2") == 0 && !avx2) ||
+           (strcmp(isa, "avx512") == 0 && !avx512);
 }
 
 int main(int argc, char **argv)

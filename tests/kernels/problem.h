@@ -21,6 +21,8 @@ typedef struct Operand {
     bool unaligned;               /* lies one element past an aligned address */
 } Operand;
 
+void judge_anything(const Operand *expected, const void *actual);
+
 typedef struct Problem {
     Arena *arena;
     const Case *row;

@@ -3,11 +3,15 @@
 
 #include "tests/kernels/problem.h"
 
+enum { THREADED_DEVICES = 2 };
+
 /* What every test receives as its state. */
 typedef struct Bench {
     const Backend *backend;
     const DeviceProbe *probe;
     Device *device;
+    /* On the CPU: devices that must give the same bits. */
+    Device *threaded[THREADED_DEVICES], *portable;
     Arena arena;     /* emptied after each test */
     const Case *row; /* in a test of the table, with the reference */
     const Reference *reference;

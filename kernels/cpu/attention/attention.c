@@ -1,4 +1,5 @@
 /* Attention and its gradient, in the manner of FlashAttention, on the tiles of tiles.h. */
+#include "base/portable_math.h"
 #include "kernels/cpu/attention/tiles.h"
 
 /* The state of an online softmax for each query, over the keys so far. */
@@ -95,28 +96,28 @@ static void attend(const Attention *at)
     float *logsumexp = at->call->out[1].data;
     float factors[QUERIES];
     for (int64_t i = 0; i < at->queries.count; i++) {
-        logsumexp[logsumexp_index(at, i)] = softmax.largest[i] + logf(softmax.total[i]);
+        logsumexp[logsumexp_index(at, i)] =
+            (float)(softmax.largest[i] + portable_log(softmax.total[i]));
         factors[i] = 1 / softmax.total[i];
     }
     scale_rows(head_of(at, &at->call->out[0], at->queries.first), at->result, factors,
                at->queries.count, at->size);
 }
 
-static int64_t attention_scratch_bytes(const Call *call)
+static void attend_heads(const void *context, Worker *worker)
 {
-    Scratch scratch = {0};
-    attention_of(call, &scratch);
-    return scratch.bytes;
-}
-
-static void run_attention(const Call *call, void *scratch)
-{
-    Attention at = attention_of(call, &(Scratch){.base = scratch});
-    while (attention_next_head(&at)) {
+    const Call *call = context;
+    Attention at = attention_of(call, &worker->scratch);
+    while (attention_next_head(&at, worker)) {
         pack_kn(at.v, head_of_part(&at, call->in, PART_V, 0), at.rows.count, at.size, at.pairs);
         while (attention_next_queries(&at))
             attend(&at);
     }
+}
+
+void CPU_KERNEL(attention)(const Call *call, CpuLaunch *launch)
+{
+    for_each_piece(launch, attention_pieces(call), attend_heads, call);
 }
 
 /* KN and NK are the layouts of pairs.h. In f32 they coincide, so some of these alias matrices of
@@ -150,17 +151,21 @@ static AttentionGradients gradients_of(const Attention *at, Scratch *scratch)
  * probabilities. */
 static Vector mean_gradients(MatrixView dy, MatrixView y, int64_t queries, int64_t size)
 {
-    Vector sums[LANES] = {0};
-    for (int64_t i = 0; i < smaller(queries, LANES); i++)
-        for (int64_t d = 0; d < size; d += LANES)
-            sums[i] =
-                vector_multiply_add(typed_load(dy.pointer, i * dy.stride + d, size - d),
-                                    typed_load(y.pointer, i * y.stride + d, size - d), sums[i]);
-    vectors_transpose(sums);
-    UNROLL
-    for (int i = 1; i < LANES; i++)
-        sums[0] += sums[i];
-    return sums[0];
+    /* Each row is summed in 16 lanes, whatever the vector's width, and then those in order. */
+    Vector total = {0};
+    for (int64_t first = 0; first < LINE_FLOATS; first += LANES) {
+        Vector sums[LANES] = {0};
+        for (int64_t i = 0; i < smaller(queries, LANES); i++)
+            for (int64_t d = first; d < size; d += LINE_FLOATS)
+                sums[i] =
+                    vector_multiply_add(typed_load(dy.pointer, i * dy.stride + d, size - d),
+                                        typed_load(y.pointer, i * y.stride + d, size - d), sums[i]);
+        vectors_transpose(sums);
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            total += sums[i];
+    }
+    return total;
 }
 
 /* For a vector of queries, turns scores into the weights of v, and the gradients of those weights
@@ -257,20 +262,12 @@ static void attend_backward(const AttentionGradients *gradients, const Attention
     store_part_gradient(at, PART_Q, at->result, queries);
 }
 
-static int64_t attention_gradient_scratch_bytes(const Call *call)
+static void attend_heads_backward(const void *context, Worker *worker)
 {
-    Scratch scratch = {0};
-    Attention at = attention_of(call, &scratch);
-    gradients_of(&at, &scratch);
-    return scratch.bytes;
-}
-
-static void run_attention_gradient(const Call *call, void *memory)
-{
-    Scratch scratch = {.base = memory};
-    Attention at = attention_of(call, &scratch);
-    AttentionGradients gradients = gradients_of(&at, &scratch);
-    while (attention_next_head(&at)) {
+    const Call *call = context;
+    Attention at = attention_of(call, &worker->scratch);
+    AttentionGradients gradients = gradients_of(&at, &worker->scratch);
+    while (attention_next_head(&at, worker)) {
         Range keys = {0, at.rows.count};
         pack_nk(at.v, head_of_part(&at, call->in, PART_V, 0), at.size, keys.count, at.pairs);
         if (at.pairs)
@@ -282,6 +279,7 @@ static void run_attention_gradient(const Call *call, void *memory)
     }
 }
 
-CPU_KERNEL(attention) = {.run = run_attention, .scratch_bytes = attention_scratch_bytes};
-CPU_KERNEL(attention_gradient) = {.run = run_attention_gradient,
-                                  .scratch_bytes = attention_gradient_scratch_bytes};
+void CPU_KERNEL(attention_gradient)(const Call *call, CpuLaunch *launch)
+{
+    for_each_piece(launch, attention_pieces(call), attend_heads_backward, call);
+}

@@ -25,8 +25,20 @@ Attention attention_of(const Call *call, Scratch *scratch)
     return at;
 }
 
-static void clear_padding(const Call *call, int64_t first, int64_t end)
+static Range sequence_rows(const Call *call, int64_t sequence)
 {
+    const int32_t *span = (const int32_t *)call->in[ATTENTION_SPANS].data + 2 * sequence;
+    return (Range){span[0], span[1]};
+}
+
+/* The rows from `first` up to the next sequence that has any, from `sequence` on. */
+static void clear_padding(const Call *call, int64_t first, int64_t sequence)
+{
+    int64_t sequences = shape_rows(call->in[ATTENTION_SPANS].shape);
+    while (sequence < sequences && sequence_rows(call, sequence).count == 0)
+        sequence++;
+    int64_t end = sequence < sequences ? sequence_rows(call, sequence).first
+                                       : shape_rows(call->in[PART_Q].shape);
     for (const Tensor *out = call->out; out < call->out + MAX_OUTPUTS; out++) {
         if (!out->data)
             continue;
@@ -35,27 +47,19 @@ static void clear_padding(const Call *call, int64_t first, int64_t end)
     }
 }
 
-/* After the last head, the sequence is an empty one at the end of the rows. */
-static void advance(Attention *at)
+static void go_to_piece(Attention *at, int64_t piece)
 {
-    if (at->rows.count > 0 && ++at->head < at->parameters.heads)
-        return;
-    at->head = 0;
-    const Tensor *spans = &at->call->in[ATTENTION_SPANS];
-    while (at->next_span < shape_rows(spans->shape)) {
-        const int32_t *span = (const int32_t *)spans->data + 2 * at->next_span++;
-        at->rows = (Range){span[0], span[1]};
-        if (at->rows.count > 0)
-            return;
-    }
-    at->rows = (Range){shape_rows(at->call->in[PART_Q].shape), 0};
+    at->rows = sequence_rows(at->call, piece / at->parameters.heads);
+    at->head = piece % at->parameters.heads;
 }
 
 /* A head's rows lie too far apart for the hardware prefetcher. */
-static Prefetch *plan_prefetches(const Attention *at)
+static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
 {
+    if (worker->piece + 1 == worker->pieces)
+        return NULL;
     Attention next = *at;
-    advance(&next);
+    go_to_piece(&next, worker->piece + 1);
     if (next.rows.count == 0 || next.rows.count > MAX_PREFETCHED_LENGTH)
         return NULL;
     const Call *call = at->call;
@@ -79,15 +83,19 @@ static Prefetch *plan_prefetches(const Attention *at)
     return at->prefetches;
 }
 
-bool attention_next_head(Attention *at)
+bool attention_next_head(Attention *at, Worker *worker)
 {
-    int64_t end = at->rows.first + at->rows.count;
-    advance(at);
+    do {
+        if (!next_piece(worker))
+            return false;
+        if (worker->piece == 0)
+            clear_padding(at->call, 0, 0);
+        go_to_piece(at, worker->piece);
+    } while (at->rows.count == 0);
     if (at->head == 0)
-        clear_padding(at->call, end, at->rows.first);
-    if (at->rows.count == 0)
-        return false;
-    at->prefetch = plan_prefetches(at);
+        clear_padding(at->call, at->rows.first + at->rows.count,
+                      worker->piece / at->parameters.heads + 1);
+    at->prefetch = plan_prefetches(at, worker);
     pack_nk(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count, at->pairs);
     at->queries = (Range){0};
     return true;
@@ -188,7 +196,7 @@ bool attention_next_tile(AttentionTile *tile, const Attention *at)
     bool diagonal = causal && key >= at->queries.first;
     if (causal && !diagonal)
         left = at->queries.first - key;
-    *tile = (AttentionTile){{key, smaller(left, diagonal ? GEMM_MIN_NR : KEYS)},
+    *tile = (AttentionTile){{key, smaller(left, diagonal ? DIAGONAL_KEYS : KEYS)},
                             diagonal ? key - at->queries.first : 0,
                             round_up(at->queries.count, LANES)};
     attention_multiply_keys(at->scores, at, *tile, at->k, at->q_transposed);

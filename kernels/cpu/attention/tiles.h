@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/prefetch.h"
 #include "kernels/sequence.h"
 
-enum { QUERIES = 64, KEYS = 128 };
+enum { QUERIES = 64, KEYS = 128, DIAGONAL_KEYS = 32 };
 enum { PART_Q, PART_K, PART_V };
 
 typedef struct Attention {
@@ -20,7 +20,6 @@ typedef struct Attention {
     float scale;  /* 1 / sqrt(D) */
     bool pairs;
 
-    int64_t next_span;
     Range rows; /* of the sequence */
     int64_t head;
     Range queries; /* within the sequence, as keys are */
@@ -89,8 +88,15 @@ static inline int64_t logsumexp_index(const Attention *at, int64_t query)
 
 Attention attention_of(const Call *call, Scratch *scratch);
 
-/* Steps through the heads of all sequences, and loads k. Clears the outputs' padding on the way. */
-bool attention_next_head(Attention *at);
+/* A piece is one head of one sequence. */
+static inline int64_t attention_pieces(const Call *call)
+{
+    return shape_rows(call->in[ATTENTION_SPANS].shape) *
+           ((const AttentionParameters *)call->parameters)->heads;
+}
+
+/* Steps through a thread's heads, and loads k. Clears the outputs' padding on the way. */
+bool attention_next_head(Attention *at, Worker *worker);
 
 /* Steps through the head's blocks of queries, and loads q. */
 bool attention_next_queries(Attention *at);

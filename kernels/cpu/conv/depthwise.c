@@ -15,6 +15,7 @@ typedef struct Depthwise {
     int64_t margin, pitch; /* vectors before a row's first pixel, and from row to row */
     int64_t area;
     Vector *weight, *gradient; /* [vectors of channels, area] */
+    Vector *recent;            /* [area] */
     float *staged;             /* w or dw in f32, [channels, area] */
 } Depthwise;
 
@@ -40,6 +41,20 @@ static int64_t band_rows(const FusedNorms *fused)
     int64_t height = fused->backward ? divide_up(fused->in.height, stride) : fused->out.height;
     int64_t rows = even_share(height, most);
     return fused->backward ? smaller(rows * stride, fused->in.height) : rows;
+}
+
+static int64_t sample_bands(const FusedNorms *fused)
+{
+    return divide_up(fused->backward ? fused->in.height : fused->out.height, band_rows(fused));
+}
+
+/* Some channels of each pixel are slower to fetch than all of them. */
+FusedCut depthwise_cut(const FusedNorms *fused)
+{
+    enum { COPY_COST = 32 };
+    return (FusedCut){fused->in.samples / fused->spans * sample_bands(fused),
+                      {fused->in.channels, 2 * LINE_FLOATS, 2 * LINE_FLOATS},
+                      COPY_COST + (int64_t)fused->window.size[0] * fused->window.size[1]};
 }
 
 static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
@@ -75,6 +90,7 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
     plan.gradient = SCRATCH_NEW(scratch, Vector, taps);
     if (scratch->base)
         memset(plan.plane, 0, scratch->bytes - before);
+    plan.recent = SCRATCH_NEW(scratch, Vector, plan.area);
     plan.staged = SCRATCH_NEW(scratch, float, LANES *plan.area);
     return plan;
 }
@@ -96,7 +112,7 @@ typedef struct DepthwiseBand {
     int64_t top;
 } DepthwiseBand;
 
-static void conv_loop_piece(const Depthwise *plan, const DepthwiseBand *band, int64_t channel)
+static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int64_t channel)
 {
     const ConvLoop *loop = &plan->loop;
     int64_t width = loop->window.size[1];
@@ -125,6 +141,7 @@ static void conv_loop_piece(const Depthwise *plan, const DepthwiseBand *band, in
                 .taps = across->taps,
                 .weight = plan->weight + tap,
                 .gradient = plan->gradient + tap,
+                .recent = plan->recent,
                 .row_step = down->tap.step * width,
                 .tap_step = across->tap.step,
                 .ahead = ahead,
@@ -154,7 +171,7 @@ static void prefetch_next_band(const Depthwise *plan, int64_t sample, const Dept
                                                      plan->phases[0] / plan->phases[1];
     const Range none = {0};
     fused_plan_prefetch(plan->fused, loop->is_dgrad ? none : pixels, loop->is_dgrad ? pixels : none,
-                        work * divide_up(loop->in.channels, LANES));
+                        work * divide_up(plan->fused->channels.count, LANES));
 }
 
 static void run_band(const Depthwise *plan, int64_t sample, Range rows)
@@ -173,9 +190,11 @@ static void run_band(const Depthwise *plan, int64_t sample, Range rows)
                         .pixels = loop->in.width,
                         .data = (float *)(plan->plane + above * plan->pitch + plan->margin),
                         .line_step = plan->pitch * LANES};
-    for (; block.channel < loop->in.channels; block.channel += LANES) {
+    const Range channels = plan->fused->channels;
+    for (int64_t c = 0; c < channels.count; c += LANES) {
+        block.channel = channels.first + c;
         fused_load(plan->fused, loop->is_dgrad ? OPERAND_GRADIENT : OPERAND_INPUT, &block);
-        conv_loop_piece(plan, &band, block.channel);
+        convolve_plane(plan, &band, block.channel);
     }
 }
 
@@ -184,34 +203,37 @@ static void transpose_weight(const Depthwise *plan, TypedPointer weight, Vector 
                              bool to_tensor)
 {
     const Matrix staged = {plan->staged, plan->area};
-    for (int64_t c = 0; weight.data && c < plan->loop.in.channels; c += LANES) {
-        int64_t count = smaller(LANES, plan->loop.in.channels - c);
-        Matrix is_dgrad = {(float *)(vectors + c / LANES * plan->area), LANES};
+    const int64_t end = plan->fused->channels.first + plan->fused->channels.count;
+    for (int64_t c = plan->fused->channels.first; weight.data && c < end; c += LANES) {
+        int64_t count = smaller(LANES, end - c);
+        Matrix by_tap = {(float *)(vectors + c / LANES * plan->area), LANES};
         TypedPointer part = typed_from(weight, c * plan->area);
         if (to_tensor) {
-            matrix_transpose(staged, is_dgrad, plan->area, count);
+            matrix_transpose(staged, by_tap, plan->area, count);
             typed_copy(part, typed_of_floats(staged.data), count * plan->area);
         } else {
             typed_copy(typed_of_floats(staged.data), part, count * plan->area);
-            matrix_transpose(is_dgrad, staged, count, plan->area);
+            matrix_transpose(by_tap, staged, count, plan->area);
         }
     }
 }
 
-void depthwise_run(FusedNorms *fused, Scratch *scratch)
+void depthwise_run(FusedNorms *fused, Worker *worker)
 {
-    const Depthwise plan = depthwise_of(fused, scratch);
-    if (!scratch->base)
-        return;
-    transpose_weight(&plan, fused->w, plan.weight, false);
-    int64_t samples = fused->in.samples / fused->spans;
-    int64_t height = plan.loop.out.height;
-    for (int64_t span = 0; span < fused->spans; span++) {
-        fused_start_span(fused, span);
-        for (int64_t n = span * samples; n < (span + 1) * samples; n++)
-            for (int64_t row = 0; row < height; row += plan.band)
-                run_band(&plan, n, within((Range){row, plan.band}, height));
-        fused_end_span(fused, span);
+    const Depthwise plan = depthwise_of(fused, &worker->scratch);
+    const int64_t bands = sample_bands(fused);
+    while (fused_next_piece(fused, worker)) {
+        if (fused->has_new_channels)
+            transpose_weight(&plan, fused->w, plan.weight, false);
+        if (fused->backward)
+            memset(plan.gradient + fused->channels.first / LANES * plan.area, 0,
+                   divide_up(fused->channels.count, LANES) * plan.area * sizeof(Vector));
+        for (Range units; fused_next_slice(fused, &units);) {
+            int64_t first = fused->span * fused->units + units.first;
+            for (int64_t i = first; i < first + units.count; i++)
+                run_band(&plan, i / bands,
+                         within((Range){i % bands * plan.band, plan.band}, plan.loop.out.height));
+        }
+        transpose_weight(&plan, fused->own_dw, plan.gradient, true);
     }
-    transpose_weight(&plan, fused->dw, plan.gradient, true);
 }

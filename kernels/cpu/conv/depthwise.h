@@ -1,6 +1,6 @@
 /* Depthwise convolutions, for any window and stride. Each SIMD lane is a channel.
  *
- * The work is cut into bands of rows, and a band into vectors of channels. Such a piece of the
+ * The work is cut into bands of rows, and a band into vectors of channels. Such a tile of the
  * input a or of the gradient g (see norm_conv.h) is loaded into a zero-padded plane in L1, so no
  * loop tests for an edge. One loop over g computes both gradients: the tap that carries a value of
  * g to a pixel of dx also multiplies it with that pixel of a, for dw. */
@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/conv/fused.h"
 
-/* One stride phase (see conv_loop.h) of one piece. */
+/* One stride phase (see conv_loop.h) of one tile. */
 typedef struct DepthwisePhase {
     int64_t pixel, channel;    /* of its first output */
     int64_t lines, outputs;    /* in each line */
@@ -19,6 +19,7 @@ typedef struct DepthwisePhase {
     int64_t rows, taps;        /* in each row of the window */
     Vector *weight, *gradient; /* at the first tap */
     int64_t row_step, tap_step;
+    Vector *recent; /* room for the gradient of any window */
     /* The hardware prefetcher cannot follow our order. So for each output, one vector of the next
      * band is prefetched from the tensors of that size, from this element on. */
     int64_t ahead;

@@ -5,7 +5,8 @@
 
 enum { MAX_TAPS = 25 };
 
-/* The constants that a copy of a loop is specialised to. With 0 rows, it takes any call. */
+/* The constants that a copy of a loop is specialised to. With 0 rows, it takes any call. The
+ * instruction set has a say in which is taken, so all must give the same bits. */
 typedef struct DepthwiseVariant {
     int rows, taps;
     bool bf16;
@@ -46,10 +47,12 @@ INLINE Vector convolve(const DepthwisePhase *phase, const Vector *in, const Vect
     Vector total = {0};
     for (int64_t row = 0; !variant.rows && row < phase->rows; row++) {
         Vector sum = {0};
-        for (int64_t tap = 0; tap < phase->taps; tap++)
+        if (phase->taps)
+            sum = in[row * phase->pitch] * phase->weight[cell_of(phase, row, 0)];
+        for (int64_t tap = 1; tap < phase->taps; tap++)
             sum = vector_multiply_add(in[row * phase->pitch + tap],
                                       phase->weight[cell_of(phase, row, tap)], sum);
-        total += sum;
+        total = row ? total + sum : sum;
     }
     UNROLL
     for (int64_t row = 0; row < variant.rows; row++) {
@@ -68,7 +71,7 @@ INLINE void add_weight_gradient(Vector *sums, const DepthwisePhase *phase, const
 {
     for (int64_t row = 0; !variant.rows && row < phase->rows; row++) {
         for (int64_t tap = 0; tap < phase->taps; tap++) {
-            Vector *sum = &phase->gradient[cell_of(phase, row, tap)];
+            Vector *sum = &phase->recent[row * phase->taps + tap];
             *sum = vector_multiply_add(in[row * phase->pitch + tap], a, *sum);
         }
     }
@@ -104,9 +107,8 @@ INLINE void forward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVari
                 in += phase.in_step;
             }
         }
-        if (fused->after.running)
-            running_moments_add(&fused->after.running[phase.channel / LANES], sums,
-                                (end - top) * phase.outputs);
+        if (fused->moments)
+            moments_add(&fused->moments[phase.channel / LANES], sums, (end - top) * phase.outputs);
     }
 }
 
@@ -127,6 +129,8 @@ INLINE void backward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVar
 #pragma GCC unroll 32
     for (int i = 0; i < variant.rows * variant.taps; i++)
         gradient[i] = vector_of(0);
+    for (int64_t i = 0; !variant.rows && i < phase.rows * phase.taps; i++)
+        phase.recent[i] = vector_of(0);
     NormSums sums = {0};
     int64_t ahead = phase.ahead;
     for (int64_t line = 0; line < phase.lines; line++) {
@@ -151,8 +155,10 @@ INLINE void backward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVar
 #pragma GCC unroll 32
     for (int i = 0; i < variant.rows * variant.taps; i++)
         phase.gradient[cell_of(&phase, i / variant.taps, i % variant.taps)] += gradient[i];
-    if (fused->norm.state)
-        sums_carry(&fused->norm.state[phase.channel / LANES], sums);
+    for (int64_t i = 0; !variant.rows && i < phase.rows * phase.taps; i++)
+        phase.gradient[cell_of(&phase, i / phase.taps, i % phase.taps)] += phase.recent[i];
+    if (fused->norm.sums)
+        sums_carry(&fused->norm.sums[phase.channel / LANES], sums);
 }
 
 /* Separate functions, since compilers are slow on one large one. */

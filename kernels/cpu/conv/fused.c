@@ -2,30 +2,32 @@
  * depthwise method. */
 #include "kernels/cpu/conv/fused.h"
 
-#include "kernels/cpu/gemm/methods.h"
+#include "kernels/cpu/conv/methods.h"
 #include "kernels/norm_conv.h"
 
-/* A result of this size would leave the last-level cache before it was read again. */
-enum { STREAM_BYTES = 8 << 20 };
+enum {
+    /* A result of this size would leave the last-level cache before it was read again. */
+    STREAM_BYTES = 8 << 20,
+    MIN_SLICE_PIXELS = 192,
+    MIN_DW_SLICE_PIXELS = 768, /* each slice also stores its dw, and that is added up */
+};
 
 static const Tensor *input_of(const FusedNorms *fused, int input)
 {
     return &fused->call->in[fused->backward + input];
 }
 
-static NormChannels *channels_new(Scratch *scratch, int64_t channels)
+/* Of y. */
+static const Tensor *moments_of(const FusedNorms *fused)
 {
-    int64_t count = divide_up(channels, LANES);
-    NormChannels *state = SCRATCH_NEW(scratch, NormChannels, count);
-    return state ? memset(state, 0, count * sizeof *state) : NULL;
+    return fused->backward ? input_of(fused, NORM_CONV_MOMENTS) : &fused->call->out[1];
 }
 
-static void take_norms(FusedNorms *fused, Scratch *scratch)
+static void take_norms(FusedNorms *fused)
 {
     const Call *call = fused->call;
     const Tensor *x_moments = input_of(fused, NORM_CONV_X_MOMENTS);
-    const Tensor *moments = fused->backward ? input_of(fused, NORM_CONV_MOMENTS) : &call->out[1];
-    fused->spans = larger(1, larger(x_moments->shape.dims[0], moments->shape.dims[0]));
+    fused->spans = larger(1, larger(x_moments->shape.dims[0], moments_of(fused)->shape.dims[0]));
     const BatchNormParameters *norm = &((const NormConvParameters *)call->parameters)->norm;
     if (x_moments->data)
         fused->norm = (Norm){
@@ -35,15 +37,10 @@ static void take_norms(FusedNorms *fused, Scratch *scratch)
             .act = activation_spec(norm->activation),
             .rows = shape_rows(input_of(fused, NORM_CONV_X)->shape) / fused->spans,
             .channels = fused->in.channels,
-            .state = channels_new(scratch, fused->in.channels),
         };
-    if (moments->data && fused->backward)
-        fused->dmoments = channels_new(scratch, fused->out.channels);
-    else if (moments->data)
-        fused->after = moments_new(scratch, moments);
 }
 
-static FusedNorms fused_of(const Call *call, Scratch *scratch)
+static FusedNorms fused_of(const Call *call)
 {
     bool backward = call->kernel == KERNEL_NORM_CONV_GRADIENT;
     const Tensor *in = call->in + backward;
@@ -61,7 +58,6 @@ static FusedNorms fused_of(const Call *call, Scratch *scratch)
     if (backward) {
         fused.dy = typed_of(&call->in[0]);
         fused.dx = typed_of(&out[NORM_CONV_DX]);
-        fused.dw = typed_of(&out[NORM_CONV_DW]);
         fused.addend = typed_of(&in[NORM_CONV_ADDEND]);
         fused.needs_da = fused.dx.data || out[NORM_CONV_DX_MOMENTS].data ||
                          out[NORM_CONV_DWEIGHT].data || out[NORM_CONV_DBIAS].data;
@@ -70,17 +66,19 @@ static FusedNorms fused_of(const Call *call, Scratch *scratch)
     fused.streams = LANES == LINE_FLOATS && out[0].data && !fused.w.bf16 && !fused.addend.data &&
                     shape_columns(out[0].shape) % LANES == 0 &&
                     shape_bytes(out[0].shape) >= STREAM_BYTES;
-    take_norms(&fused, scratch);
+    take_norms(&fused);
     return fused;
 }
 
-static Prefetch prefetch_pixels(TypedPointer pointer, const Image *image, Range pixels)
+static Prefetch prefetch_pixels(TypedPointer pointer, const Image *image, Range pixels,
+                                Range channels)
 {
     int64_t end = smaller(pixels.first + pixels.count, image_floats(image) / image->channels);
     if (!pointer.data || end <= pixels.first)
         return (Prefetch){0};
-    Prefetch prefetch = prefetch_of(typed_from(pointer, pixels.first * image->channels),
-                                    image->channels, end - pixels.first, image->channels, 0);
+    pointer = typed_from(pointer, pixels.first * image->channels + channels.first);
+    Prefetch prefetch =
+        prefetch_of(pointer, image->channels, end - pixels.first, channels.count, 0);
     prefetch.to_l1 = true;
     return prefetch;
 }
@@ -88,14 +86,17 @@ static Prefetch prefetch_pixels(TypedPointer pointer, const Image *image, Range 
 void fused_plan_prefetch(FusedNorms *fused, Range in, Range out, int64_t work)
 {
     const TypedPointer none = {0};
-    Prefetch *prefetches = fused->prefetches;
-    prefetches[0] = prefetch_pixels(fused->dy, &fused->out, out);
-    prefetches[1] = prefetch_pixels(fused->x, &fused->in, in);
-    prefetches[2] =
-        prefetch_pixels(fused->streams && !fused->backward ? none : fused->y, &fused->out, out);
-    prefetches[3] = prefetch_pixels(fused->addend, &fused->in, in);
+    bool mixes = conv_is_pointwise(fused->call->parameters);
+    Range of_in = mixes && !fused->backward ? (Range){0, fused->in.channels} : fused->channels;
+    Range of_out = mixes && fused->backward ? (Range){0, fused->out.channels} : fused->channels;
+    bool has_y = fused->backward || !fused->streams;
     bool has_dx = !fused->streams && fused->dx.data != fused->addend.data;
-    prefetches[4] = prefetch_pixels(has_dx ? fused->dx : none, &fused->in, in);
+    Prefetch *prefetches = fused->prefetches;
+    prefetches[0] = prefetch_pixels(fused->dy, &fused->out, out, of_out);
+    prefetches[1] = prefetch_pixels(fused->x, &fused->in, in, of_in);
+    prefetches[2] = prefetch_pixels(has_y ? fused->y : none, &fused->out, out, of_out);
+    prefetches[3] = prefetch_pixels(fused->addend, &fused->in, in, of_in);
+    prefetches[4] = prefetch_pixels(has_dx ? fused->dx : none, &fused->in, in, of_in);
     prefetch_chain(prefetches, COUNT_OF(fused->prefetches), work / WORK_PER_PREFETCH);
 }
 
@@ -105,8 +106,9 @@ static const float *group_of(const Tensor *moments, int64_t span)
     return (const float *)moments->data + group * 2 * shape_columns(moments->shape);
 }
 
-void fused_start_span(const FusedNorms *fused, int64_t span)
+static void start_span(FusedNorms *fused, int64_t span)
 {
+    fused->span = span;
     if (fused->norm.state) {
         const float *means = group_of(input_of(fused, NORM_CONV_X_MOMENTS), span);
         norm_start_span(&fused->norm, means, means + fused->in.channels);
@@ -125,6 +127,94 @@ void fused_start_span(const FusedNorms *fused, int64_t span)
     }
 }
 
+static bool has_norm_sums(const FusedNorms *fused)
+{
+    return fused->needs_da && fused->norm.weight;
+}
+
+bool fused_next_piece(FusedNorms *fused, Worker *worker)
+{
+    if (!next_piece(worker))
+        return false;
+    const GridPiece piece = grid_piece(&fused->grid, worker->piece);
+    fused->has_new_channels = worker->is_first || piece.columns.first != fused->channels.first;
+    fused->channels = piece.columns;
+    fused->own_dw = partial_sums_of(&fused->dw, piece.slice);
+    fused->slices = range_part(fused->spans * fused->sums.slices, fused->dw.slices, piece.slice);
+    return true;
+}
+
+bool fused_next_slice(FusedNorms *fused, Range *units)
+{
+    if (fused->norm.sums)
+        norm_end_sums(&fused->norm, fused->channels);
+    fused->norm.sums = NULL;
+    if (fused->slices.count == 0)
+        return false;
+    int64_t slice = fused->slices.first++;
+    fused->slices.count--;
+    if (slice / fused->sums.slices != fused->span)
+        start_span(fused, slice / fused->sums.slices);
+    if (has_norm_sums(fused))
+        fused->norm.sums = channel_sums_start(&fused->sums, slice, fused->channels);
+    if (!fused->backward && moments_of(fused)->data)
+        fused->moments = channel_sums_start(&fused->sums, slice, fused->channels);
+    *units = range_part(fused->units, fused->sums.slices, slice % fused->sums.slices);
+    return true;
+}
+
+static FusedNorms own_copy(const FusedNorms *shared, Scratch *scratch)
+{
+    FusedNorms fused = *shared;
+    fused.span = -1;
+    if (fused.norm.weight)
+        fused.norm.state = norm_channels_new(scratch, fused.in.channels);
+    if (fused.backward && moments_of(&fused)->data)
+        fused.dmoments = norm_channels_new(scratch, fused.out.channels);
+    return fused;
+}
+
+static void convolve_pieces(const void *context, Worker *worker)
+{
+    FusedNorms fused = own_copy(context, &worker->scratch);
+    if (conv_is_pointwise(fused.call->parameters))
+        pointwise_run(&fused, worker);
+    else
+        depthwise_run(&fused, worker);
+    if (fused.streams)
+        vector_stream_fence();
+}
+
+static void convolve(CpuLaunch *launch, FusedNorms *fused)
+{
+    const Call *call = fused->call;
+    const FusedCut cut =
+        conv_is_pointwise(call->parameters) ? pointwise_cut(fused) : depthwise_cut(fused);
+    const Tensor dw = fused->backward ? call->out[NORM_CONV_DW] : (Tensor){0};
+    const Image *result = fused->backward ? &fused->in : &fused->out;
+    int64_t pixels = image_floats(result) / result->channels;
+    int64_t slices = smaller(
+        slices_for(cut.units, 1),
+        slices_for(pixels / fused->spans, dw.data ? MIN_DW_SLICE_PIXELS : MIN_SLICE_PIXELS));
+    fused->units = cut.units;
+    fused->dw = partial_sums_new(launch, &dw, fused->spans * slices, false);
+    fused->sums = channel_sums_new(launch, fused->spans, divide_up(fused->dw.slices, fused->spans),
+                                   result->channels);
+    fused->grid =
+        grid_of(launch, (GridAxis){pixels, pixels, 0}, cut.channels, cut.depth, fused->dw.slices);
+    for_each_piece(launch, fused->grid.pieces, convolve_pieces, fused);
+    partial_sums_combine(launch, &fused->dw);
+}
+
+void CPU_KERNEL(norm_conv)(const Call *call, CpuLaunch *launch)
+{
+    FusedNorms fused = fused_of(call);
+    convolve(launch, &fused);
+    if (moments_of(&fused)->data)
+        moments_store(launch, moments_of(&fused), &fused.sums,
+                      shape_rows(call->out[0].shape) / fused.spans);
+}
+
 static void store_moments_gradient(float *means, const Norm *norm)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
@@ -135,56 +225,47 @@ static void store_moments_gradient(float *means, const Norm *norm)
     }
 }
 
-void fused_end_span(const FusedNorms *fused, int64_t span)
+/* What comes through the moments of x goes to their own gradient if that is asked for, and else to
+ * dx. Each span has equally many pieces. */
+static void pass_through_moments(const void *context, Worker *worker)
 {
-    if (fused->streams)
-        vector_stream_fence();
-    if (fused->after.running)
-        moments_end_group(&fused->after, span);
-    const Norm *norm = &fused->norm;
-    if (!fused->needs_da || !norm->state)
+    FusedNorms fused = own_copy(context, &worker->scratch);
+    const Norm *norm = &fused.norm;
+    const int64_t parts = worker->pieces / fused.spans;
+    float *gradients = fused.call->out[NORM_CONV_DX_MOMENTS].data;
+    while (next_piece(worker)) {
+        start_span(&fused, worker->piece / parts);
+        norm_set_dx_factors(norm, &fused.sums, fused.span);
+        Range pixels = range_part(norm->rows, parts, worker->piece % parts);
+        pixels.first += fused.span * norm->rows;
+        if (gradients)
+            store_moments_gradient(gradients + fused.span * 2 * norm->channels, norm);
+        else
+            fused_add_moments_gradient(&fused, pixels);
+    }
+}
+
+void CPU_KERNEL(norm_conv_gradient)(const Call *call, CpuLaunch *launch)
+{
+    const Tensor *out = call->out;
+    FusedNorms fused = fused_of(call);
+    convolve(launch, &fused);
+    if (!has_norm_sums(&fused))
         return;
-    const Call *call = fused->call;
-    norm_end_sums(norm);
-    if (span == fused->spans - 1)
-        norm_store_sums(call->out[NORM_CONV_DWEIGHT].data, call->out[NORM_CONV_DBIAS].data, norm);
+    norm_store_sums(launch, out[NORM_CONV_DWEIGHT].data, out[NORM_CONV_DBIAS].data, &fused.sums);
     if (((const NormConvParameters *)call->parameters)->norm.fixed)
         return;
-    norm_set_dx_factors(norm);
-    float *gradients = call->out[NORM_CONV_DX_MOMENTS].data;
-    if (gradients)
-        store_moments_gradient(gradients + span * 2 * norm->channels, norm);
-    else if (fused->dx.data)
-        fused_add_moments_gradient(fused, span);
+    /* A thread starts at the end of its piece, which it still has in cache, so it gets just one. */
+    int64_t parts =
+        smaller(launch->threads, pieces_for(launch, fused.norm.rows, fused.in.channels));
+    if (out[NORM_CONV_DX_MOMENTS].data)
+        for_each_piece(launch, fused.spans, pass_through_moments, &fused);
+    else if (fused.dx.data)
+        for_each_piece(launch, fused.spans * parts, pass_through_moments, &fused);
 }
-
-static int64_t run_in(const Call *call, void *memory)
-{
-    Scratch scratch = {.base = memory};
-    FusedNorms fused = fused_of(call, &scratch);
-    bool is_pointwise = conv_is_pointwise(call->parameters);
-    if (is_pointwise)
-        pointwise_run(&fused, &scratch);
-    else
-        depthwise_run(&fused, &scratch);
-    return scratch.bytes;
-}
-
-static int64_t fused_scratch_bytes(const Call *call)
-{
-    return run_in(call, NULL);
-}
-
-static void run_fused(const Call *call, void *scratch)
-{
-    run_in(call, scratch);
-}
-
-CPU_KERNEL(norm_conv) = {.run = run_fused, .scratch_bytes = fused_scratch_bytes};
-CPU_KERNEL(norm_conv_gradient) = {.run = run_fused, .scratch_bytes = fused_scratch_bytes};
 
 /* A plain convolution, or one of its gradients, is such a call without norms. */
-static int64_t run_plain_in(const Call *plain, void *memory)
+void CPU_KERNEL(depthwise)(const Call *plain, CpuLaunch *launch)
 {
     NormConvParameters parameters = {.conv = *(const ConvParameters *)plain->parameters};
     Call call = *plain;
@@ -197,17 +278,6 @@ static int64_t run_plain_in(const Call *plain, void *memory)
         call.out[NORM_CONV_DX] = (Tensor){0};
         call.out[NORM_CONV_DW] = plain->out[0];
     }
-    return run_in(&call, memory);
+    FusedNorms fused = fused_of(&call);
+    convolve(launch, &fused);
 }
-
-static int64_t plain_scratch_bytes(const Call *call)
-{
-    return run_plain_in(call, NULL);
-}
-
-static void run_plain(const Call *call, void *scratch)
-{
-    run_plain_in(call, scratch);
-}
-
-CPU_KERNEL(depthwise) = {.run = run_plain, .scratch_bytes = plain_scratch_bytes};

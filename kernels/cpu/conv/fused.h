@@ -1,14 +1,14 @@
 /* What the pointwise and the depthwise method of norm_conv and its gradient share. A method
- * computes on pieces in scratch. The BatchNorms are applied as those are copied in and out, one
- * vector of channels at a time, while the next piece is prefetched. As in norm_conv.h, a is the
+ * computes on tiles in scratch. The BatchNorms are applied as those are copied in and out, one
+ * vector of channels at a time, while the next tile is prefetched. As in norm_conv.h, a is the
  * convolution's input and g the gradient of its output. */
 #pragma once
 
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/gemm/matrix.h"
+#include "kernels/cpu/norm/moments.h"
 #include "kernels/cpu/norm/norm.h"
 #include "kernels/cpu/simd/prefetch.h"
-#include "kernels/cpu/simd/running_moments.h"
 
 /* A call of norm_conv or of its gradient. Absent tensors have no data. */
 typedef struct FusedNorms {
@@ -16,16 +16,37 @@ typedef struct FusedNorms {
     bool backward;
     Window window;
     Image in, out; /* the sizes of x and y */
-    TypedPointer x, w, y, dy, dx, dw, addend;
-    bool needs_da;          /* the gradient of the convolution's input */
-    bool streams;           /* y or dx is too large for the caches: stores are non-temporal */
-    int64_t spans;          /* runs of samples that share their moments */
-    Norm norm;              /* of x; its state is NULL if there is none */
-    Moments after;          /* of y, forward; `running` is NULL if they are not asked for */
+    TypedPointer x, w, y, dy, dx, addend;
+    bool needs_da; /* the gradient of the convolution's input */
+    bool streams;  /* y or dx is too large for the caches: stores are non-temporal */
+    int64_t spans; /* runs of samples that share their moments */
+    Norm norm;     /* of x; its weight is NULL if there is none */
+
+    /* A span is a number of the method's units, which are cut into the slices of `sums`. A piece
+     * takes one slice of dw, which is one or more of those, and some channels of y or dx. */
+    int64_t units;
+    ChannelSums sums; /* the moments of y, or the sums of the norm's gradient */
+    PartialSums dw;
+    Grid grid;
+
+    /* A thread's own. */
+    Range channels;
+    bool has_new_channels;  /* other than those of its last piece */
+    TypedPointer own_dw;    /* the piece's slice of it */
+    Range slices;           /* that are left of the piece */
+    int64_t span;           /* of the current slice */
+    ChannelTotals *moments; /* of y; NULL if they are not asked for */
     NormChannels *dmoments; /* g = dy + (y - mean) * d_factor + offset; NULL if g is dy */
     Prefetch prefetches[5];
     int64_t work; /* since the last prefetch */
 } FusedNorms;
+
+/* How a method's work can be cut. */
+typedef struct FusedCut {
+    int64_t units; /* in a span */
+    GridAxis channels;
+    int64_t depth; /* about the multiply-adds for each element of the result */
+} FusedCut;
 
 /* Consecutive pixels of a tensor, in lines. One vector of their channels lies in scratch, where
  * those of a line follow each other. */
@@ -44,9 +65,11 @@ typedef enum ConvOperand { OPERAND_INPUT, OPERAND_GRADIENT } ConvOperand;
 #define fused_store_dx PER_ISA(fused_store_dx)
 #define fused_add_moments_gradient PER_ISA(fused_add_moments_gradient)
 #define fused_plan_prefetch PER_ISA(fused_plan_prefetch)
-#define fused_start_span PER_ISA(fused_start_span)
-#define fused_end_span PER_ISA(fused_end_span)
+#define fused_next_piece PER_ISA(fused_next_piece)
+#define fused_next_slice PER_ISA(fused_next_slice)
+#define pointwise_cut PER_ISA(pointwise_cut)
 #define pointwise_run PER_ISA(pointwise_run)
+#define depthwise_cut PER_ISA(depthwise_cut)
 #define depthwise_run PER_ISA(depthwise_run)
 
 /* Fills the block with a or g. Lanes past the last channel are zeros. */
@@ -59,8 +82,8 @@ void fused_load_pairs(FusedNorms *fused, ConvOperand operand, const PixelBlock *
 void fused_store_y(FusedNorms *fused, const PixelBlock *block);
 void fused_store_dx(FusedNorms *fused, const PixelBlock *block);
 
-/* Adds to a span of dx what comes through the moments of x. */
-void fused_add_moments_gradient(const FusedNorms *fused, int64_t span);
+/* Adds to some pixels of dx what comes through the moments of x. */
+void fused_add_moments_gradient(const FusedNorms *fused, Range pixels);
 
 /* Work is counted in vectors copied. After this many, some cache lines are prefetched. */
 enum { WORK_PER_PREFETCH = 32 };
@@ -75,10 +98,12 @@ INLINE void fused_count_work(FusedNorms *fused, int64_t work)
         prefetch_some(fused->prefetches);
 }
 
-/* A method calls these around each span. */
-void fused_start_span(const FusedNorms *fused, int64_t span);
-void fused_end_span(const FusedNorms *fused, int64_t span);
+/* A method steps through its pieces, and through each one's slices to the end. `units` counts
+ * within the span. */
+bool fused_next_piece(FusedNorms *fused, Worker *worker);
+bool fused_next_slice(FusedNorms *fused, Range *units);
 
-/* The methods. If `scratch` has no base, they only count what they would take of it. */
-void pointwise_run(FusedNorms *fused, Scratch *scratch);
-void depthwise_run(FusedNorms *fused, Scratch *scratch);
+FusedCut pointwise_cut(const FusedNorms *fused);
+void pointwise_run(FusedNorms *fused, Worker *worker);
+FusedCut depthwise_cut(const FusedNorms *fused);
+void depthwise_run(FusedNorms *fused, Worker *worker);

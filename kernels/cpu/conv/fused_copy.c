@@ -94,9 +94,8 @@ INLINE void store_y(FusedNorms *fused, PixelTarget y, const PixelBlock block)
         if (count % 2 == 0)
             deviations_add(&odd, store_output(y, first + count - 1,
                                               block_at_pixel(&block, first + count - 1)));
-        if (fused->after.running)
-            running_moments_add(&fused->after.running[block.channel / LANES],
-                                deviations_join(even, odd), count);
+        if (fused->moments)
+            moments_add(&fused->moments[block.channel / LANES], deviations_join(even, odd), count);
     }
 }
 
@@ -129,7 +128,7 @@ INLINE void store_gradient(NormSums *sums, const PixelSource *x, PixelTarget dx,
 INLINE void store_dx(FusedNorms *fused, PixelSource x, PixelTarget dx, TypedPointer addend,
                      const PixelBlock block, bool plain)
 {
-    NormChannels *state = &fused->norm.state[block.channel / LANES];
+    ChannelTotals *totals = &fused->norm.sums[block.channel / LANES];
     for (int64_t first = 0; first < block.pixels; first += FLOAT_SUM_LENGTH) {
         int64_t end = smaller(first + FLOAT_SUM_LENGTH, block.pixels);
         fused_count_work(fused, end - first);
@@ -141,7 +140,7 @@ INLINE void store_dx(FusedNorms *fused, PixelSource x, PixelTarget dx, TypedPoin
         }
         if (end % 2)
             store_gradient(&even, &x, dx, addend, &block, end - 1, plain);
-        sums_carry(state, (NormSums){even.dz + odd.dz, even.dz_d + odd.dz_d});
+        sums_carry(totals, (NormSums){even.dz + odd.dz, even.dz_d + odd.dz_d});
     }
 }
 
@@ -179,13 +178,13 @@ void fused_store_dx(FusedNorms *fused, const PixelBlock *block)
 }
 
 /* From the end, which is still in cache, to the start, which the next call reads first. */
-void fused_add_moments_gradient(const FusedNorms *fused, int64_t span)
+void fused_add_moments_gradient(const FusedNorms *fused, Range pixels)
 {
     enum { AHEAD = 1024 };
     const Norm norm = fused->norm;
     const TypedPointer x = fused->x;
     const TypedPointer dx = fused->dx;
-    for (int64_t row = (span + 1) * norm.rows - 1; row >= span * norm.rows; row--) {
+    for (int64_t row = pixels.first + pixels.count - 1; row >= pixels.first; row--) {
         for (int64_t c = (norm.channels - 1) / LANES * LANES; c >= 0; c -= LANES) {
             const NormChannels *state = &norm.state[(uint64_t)c / LANES];
             int64_t at = row * norm.channels + c;

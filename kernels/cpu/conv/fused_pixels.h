@@ -113,8 +113,8 @@ INLINE Vector through_norm(NormSums *sums, const PixelSource *x, Vector d, Vecto
     return dz * x->scale;
 }
 
-INLINE void sums_carry(NormChannels *state, NormSums sums)
+INLINE void sums_carry(ChannelTotals *totals, NormSums sums)
 {
-    totals_add(&state->dz, sums.dz);
-    totals_add(&state->dz_d, sums.dz_d);
+    totals_add(&totals->first, sums.dz);
+    totals_add(&totals->second, sums.dz_d);
 }

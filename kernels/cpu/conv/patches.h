@@ -34,7 +34,30 @@ typedef struct Patches {
     int32_t *pixel_offsets;
 } Patches;
 
+/* The output channels of the next GEMM, from `first` on. They end before `end`, and with their
+ * group. */
+static inline Range patches_panel(const ConvLoop *loop, int64_t first, int64_t end)
+{
+    int64_t left = smaller(end, round_up(first + 1, loop->out.channels / loop->groups)) - first;
+    return (Range){first, smaller(left, panel_width(left))};
+}
+
+/* A thread that takes only some output channels still copies all of the input. */
+static inline GridAxis patches_channel_axis(const ConvLoop *loop)
+{
+    int64_t unit = loop->groups > 1 ? loop->out.channels / loop->groups : 2 * LINE_FLOATS;
+    return (GridAxis){loop->out.channels, unit, LINE_FLOATS};
+}
+
+/* Room for the panels of so many channels, in whole vectors. */
+static inline int64_t patches_padded_channels(const ConvLoop *loop, int64_t channels)
+{
+    int64_t group = smaller(channels, loop->out.channels / loop->groups);
+    return channels / group * round_up(group, LANES);
+}
+
 #define patches_new PER_ISA(patches_new)
+#define patches_take_scratch PER_ISA(patches_take_scratch)
 #define patches_region PER_ISA(patches_region)
 #define patches_copy PER_ISA(patches_copy)
 #define patches_locate PER_ISA(patches_locate)
@@ -42,10 +65,11 @@ typedef struct Patches {
 #define pack_pixels PER_ISA(pack_pixels)
 
 /* With regions of about this many pixels. */
-Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t pixels);
+Patches patches_new(const Call *call, Pairing pairing, int64_t pixels);
+/* Gives a thread's copy of the struct its memory, with the padding zeroed. */
+void patches_take_scratch(Patches *patches, Scratch *scratch);
 PatchRegion patches_region(const Patches *patches, int64_t index);
 
-/* Regions are copied in order, from the first. */
 void patches_copy(const Patches *patches, int64_t index);
 
 /* Fills pixel_offsets, for this many lines of this many outputs in each sample of the copy. */

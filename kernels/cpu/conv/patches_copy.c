@@ -16,7 +16,7 @@ static PatchAxis patch_axis_of(const ConvLoop *loop, int axis)
                        smaller(longest.in.step, end - first)};
 }
 
-Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t pixels)
+Patches patches_new(const Call *call, Pairing pairing, int64_t pixels)
 {
     Patches patches = {.loop = conv_loop_of(call), .pairing = pairing};
     const Image *in = &patches.loop.in;
@@ -35,9 +35,18 @@ Patches patches_new(Scratch *scratch, const Call *call, Pairing pairing, int64_t
     patches.copy = (Image){NULL, copies, (patches.lines - 1) * down.step + down.size,
                            (across.outputs - 1) * across.step + across.size,
                            words % (4 * LINE_FLOATS) ? words : odd_lines(words)};
-    patches.copy.data = SCRATCH_NEW(scratch, float, image_floats(&patches.copy) + LANES);
-    patches.pixel_offsets = SCRATCH_NEW(scratch, int32_t, patches.pixels);
     return patches;
+}
+
+void patches_take_scratch(Patches *patches, Scratch *scratch)
+{
+    int64_t floats = image_floats(&patches->copy) + LANES;
+    patches->copy.data = SCRATCH_NEW(scratch, float, floats);
+    patches->pixel_offsets = SCRATCH_NEW(scratch, int32_t, patches->pixels);
+    if (!scratch->base)
+        return;
+    memset(patches->copy.data, 0, floats * sizeof(float));
+    patches_locate(patches, patches->lines, patches->across.outputs);
 }
 
 PatchRegion patches_region(const Patches *patches, int64_t index)
@@ -113,10 +122,10 @@ void patches_copy(const Patches *patches, int64_t index)
             int64_t row = start + within;
             bool inside = row >= 0 && row < patches->loop.in.height;
             float *to = image_pixel(copy, n, i, 0);
-            if (index == 0 || !inside)
-                memset(to, 0, copy->width * copy->channels * sizeof(float));
             if (inside)
                 copy_row(patches, to, region.samples.first + n * together, row);
+            else
+                memset(to, 0, copy->width * copy->channels * sizeof(float));
             if (++within == down.step) {
                 within = 0;
                 start += down.stride;

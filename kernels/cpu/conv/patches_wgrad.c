@@ -1,53 +1,65 @@
 /* A convolution's weight gradient, transposed, as a GEMM of the transposed patches and dy. The
  * pixels are its depth (K), so a pair of bf16 is the same pixel of two samples. */
+#include "kernels/cpu/conv/methods.h"
 #include "kernels/cpu/conv/patches.h"
-#include "kernels/cpu/gemm/methods.h"
+#include "kernels/cpu/simd/partial_sums.h"
 
 #include <assert.h>
 
 enum {
     /* Each region adds to all the sums. More than this lie outside L2. */
     MAX_L2_SUMS = 96 * 1024,
-    SMALL_REGION = 8 * LANES,
-    LARGE_REGION = 32 * LANES,
+    SMALL_REGION = 128,
+    LARGE_REGION = 512,
     FEW_TAPS = 64,     /* so little work for each pixel needs a large region too */
     MAX_IN_PLACE = 64, /* channels; a panel of a wider dy would map to few cache sets */
-    SLICE_TAPS = 192,  /* the rows of one GEMM */
+    BAND_TAPS = 192,   /* the rows of one GEMM */
+    MIN_SLICE_PIXELS = 1024,
 };
 
 typedef struct PatchesWgradPlan {
     Patches patches;
     int64_t taps; /* the weights of one output channel */
     bool sums_fit_l2;
+    PartialSums dw; /* by slices of the regions */
+    Grid grid;      /* of taps by output channels */
+    /* A thread's own. */
+    GridPiece piece;
+    Range regions;
     int32_t *tap_offsets;
     float *dy;         /* [pixels, panel] */
-    float *sums;       /* [taps, panel] for each panel; with only one region, just one slice */
-    Matrix transposed; /* [panel, slice] */
-    int64_t scratch_bytes;
+    float *sums;       /* [taps, panel] for each panel; with only one region, just one band */
+    Matrix transposed; /* [panel, band] */
 } PatchesWgradPlan;
 
-static PatchesWgradPlan plan_of(const Call *call, void *memory)
+static PatchesWgradPlan plan_of(const Call *call, CpuLaunch *launch)
 {
     Shape dw = call->out[0].shape;
     PatchesWgradPlan plan = {.taps = shape_elements(dw) / dw.dims[0]};
-    int64_t sums = plan.taps * round_up(dw.dims[0], LANES);
-    plan.sums_fit_l2 = sums <= MAX_L2_SUMS;
-    Scratch scratch = {.base = memory};
+    plan.sums_fit_l2 = plan.taps * round_up(dw.dims[0], LINE_FLOATS) <= MAX_L2_SUMS;
     plan.patches =
-        patches_new(&scratch, call, NATIVE_BF16 && dw.type == TYPE_BF16 ? PAIRED_SAMPLES : UNPAIRED,
+        patches_new(call, NATIVE_BF16 && dw.type == TYPE_BF16 ? PAIRED_SAMPLES : UNPAIRED,
                     plan.sums_fit_l2 && plan.taps > FEW_TAPS ? SMALL_REGION : LARGE_REGION);
-    plan.tap_offsets = SCRATCH_NEW(&scratch, int32_t, plan.taps);
-    plan.dy = SCRATCH_NEW(&scratch, float, plan.patches.pixels *GEMM_NR);
-    plan.sums =
-        SCRATCH_NEW(&scratch, float, plan.patches.regions > 1 ? sums : SLICE_TAPS * GEMM_NR);
-    plan.transposed = matrix_new(&scratch, GEMM_NR, SLICE_TAPS);
-    plan.scratch_bytes = scratch.bytes;
+    int64_t pixels = shape_rows(call->in[0].shape);
+    int64_t least = divide_up(MIN_SLICE_PIXELS, plan.patches.pixels);
+    plan.dw =
+        partial_sums_new(launch, &call->out[0], slices_for(plan.patches.regions, least), false);
+    plan.grid = grid_of(launch, (GridAxis){plan.taps, 3 * LINE_FLOATS, 2 * BAND_TAPS},
+                        patches_channel_axis(&plan.patches.loop), pixels, plan.dw.slices);
     return plan;
 }
 
-static int64_t patches_weight_scratch_bytes(const Call *call)
+static void take_scratch(PatchesWgradPlan *plan, Scratch *scratch)
 {
-    return plan_of(call, NULL).scratch_bytes;
+    const GridPiece largest = grid_piece(&plan->grid, 0);
+    int64_t sums =
+        largest.rows.count * patches_padded_channels(&plan->patches.loop, largest.columns.count);
+    patches_take_scratch(&plan->patches, scratch);
+    plan->tap_offsets = SCRATCH_NEW(scratch, int32_t, plan->taps);
+    plan->dy = SCRATCH_NEW(scratch, float, plan->patches.pixels *GEMM_NR);
+    plan->sums =
+        SCRATCH_NEW(scratch, float, plan->patches.regions > 1 ? sums : BAND_TAPS * GEMM_NR);
+    plan->transposed = matrix_new(scratch, GEMM_NR, BAND_TAPS);
 }
 
 static void locate_taps(const PatchesWgradPlan *plan)
@@ -56,7 +68,7 @@ static void locate_taps(const PatchesWgradPlan *plan)
     int32_t *offset = plan->tap_offsets;
     for (int64_t r = 0; r < loop->window.size[0]; r++)
         for (int64_t s = 0; s < loop->window.size[1]; s++)
-            for (int64_t c = 0; c < loop->in.channels; c++)
+            for (int64_t c = 0; c < loop->in.channels / loop->groups; c++)
                 *offset++ = (int32_t)(image_offset(&plan->patches.copy, 0, r, s) + c);
 }
 
@@ -86,23 +98,25 @@ static void take_dy(MicroGemm *gemm, const PatchesWgradPlan *plan, PatchRegion r
     }
 }
 
-static void sum_panel(const PatchesWgradPlan *plan, int64_t index, Range out_channels,
+static void sum_panel(const PatchesWgradPlan *plan, float *sums, int64_t index, Range out_channels,
                       Prefetch *input)
 {
     const Patches *patches = &plan->patches;
-    const MatrixView dw = {{patches->loop.w, patches->loop.bf16}, plan->taps};
-    bool last = index == patches->regions - 1;
-    MicroGemm gemm = {.a = {patches->copy.data, .depth_offsets = patches->pixel_offsets},
+    const ConvLoop *loop = &patches->loop;
+    const Range taps = plan->piece.rows;
+    const MatrixView dw = {partial_sums_of(&plan->dw, plan->piece.slice), plan->taps};
+    bool last = index == plan->regions.first + plan->regions.count - 1;
+    int64_t group = out_channels.first / (loop->out.channels / loop->groups);
+    MicroGemm gemm = {.a = {patches->copy.data + group * (loop->in.channels / loop->groups),
+                            .depth_offsets = patches->pixel_offsets},
                       .y.stride = round_up(out_channels.count, LANES),
-                      .add = index > 0};
+                      .add = index > plan->regions.first};
     take_dy(&gemm, plan, patches_region(patches, index), out_channels);
-    for (int64_t first = 0; first < plan->taps; first += SLICE_TAPS) {
-        gemm.rows = smaller(SLICE_TAPS, plan->taps - first);
-        gemm.a.row_offsets = plan->tap_offsets + first;
-        gemm.y.data = plan->sums;
-        if (patches->regions > 1)
-            gemm.y.data += out_channels.first * plan->taps + first * gemm.y.stride;
-        MatrixView to = view_from(dw, out_channels.first, first);
+    for (int64_t done = 0; done < taps.count; done += BAND_TAPS) {
+        gemm.rows = smaller(BAND_TAPS, taps.count - done);
+        gemm.a.row_offsets = plan->tap_offsets + taps.first + done;
+        gemm.y.data = patches->regions > 1 ? sums + done * gemm.y.stride : sums;
+        MatrixView to = view_from(dw, out_channels.first, taps.first + done);
         Prefetch result = prefetch_of(to.pointer, to.stride, out_channels.count, gemm.rows, 0);
         prefetch_chain(&result, 1, divide_up(gemm.rows, GEMM_MR));
         gemm.prefetch = last ? &result : input;
@@ -115,25 +129,42 @@ static void sum_panel(const PatchesWgradPlan *plan, int64_t index, Range out_cha
     }
 }
 
-static void run_patches_weight_gradient(const Call *call, void *scratch)
+static void sum_region(const PatchesWgradPlan *plan, int64_t index)
 {
-    const PatchesWgradPlan plan = plan_of(call, scratch);
-    assert(plan.tap_offsets);
-    const Patches *patches = &plan.patches;
-    const int64_t out_channels = patches->loop.out.channels;
-    locate_taps(&plan);
-    patches_locate(patches, patches->lines, patches->across.outputs);
-    for (int64_t index = 0; index < patches->regions; index++) {
-        patches_copy(patches, index);
-        Prefetch input = patches_prefetch(patches, index + 1);
-        prefetch_chain(&input, 1, divide_up(plan.taps, GEMM_MR) * divide_up(out_channels, GEMM_NR));
-        for (Range panel = {0}; panel.first < out_channels; panel.first += panel.count) {
-            panel.count =
-                smaller(out_channels - panel.first, panel_width(out_channels - panel.first));
-            sum_panel(&plan, index, panel, plan.sums_fit_l2 ? &input : NULL);
-        }
+    const Patches *patches = &plan->patches;
+    const Range taps = plan->piece.rows;
+    const Range channels = plan->piece.columns;
+    patches_copy(patches, index);
+    Prefetch input = patches_prefetch(patches, index + 1);
+    prefetch_chain(&input, 1, divide_up(taps.count, GEMM_MR) * divide_up(channels.count, GEMM_NR));
+    float *sums = plan->sums;
+    for (int64_t first = channels.first, end = first + channels.count; first < end;) {
+        const Range panel = patches_panel(&patches->loop, first, end);
+        sum_panel(plan, sums, index, panel, plan->sums_fit_l2 ? &input : NULL);
+        if (patches->regions > 1)
+            sums += taps.count * round_up(panel.count, LANES);
+        first += panel.count;
     }
 }
 
-CPU_KERNEL(patches_weight_gradient) = {.run = run_patches_weight_gradient,
-                                       .scratch_bytes = patches_weight_scratch_bytes};
+static void sum_slices(const void *context, Worker *worker)
+{
+    PatchesWgradPlan plan = *(const PatchesWgradPlan *)context;
+    take_scratch(&plan, &worker->scratch);
+    while (next_piece(worker)) {
+        assert(plan.tap_offsets);
+        if (worker->is_first)
+            locate_taps(&plan);
+        plan.piece = grid_piece(&plan.grid, worker->piece);
+        plan.regions = range_part(plan.patches.regions, plan.dw.slices, plan.piece.slice);
+        for (int64_t i = 0; i < plan.regions.count; i++)
+            sum_region(&plan, plan.regions.first + i);
+    }
+}
+
+void CPU_KERNEL(patches_weight_gradient)(const Call *call, CpuLaunch *launch)
+{
+    const PatchesWgradPlan plan = plan_of(call, launch);
+    for_each_piece(launch, plan.grid.pieces, sum_slices, &plan);
+    partial_sums_combine(launch, &plan.dw);
+}

@@ -5,6 +5,7 @@
 #include "kernels/cpu/conv/winograd_tiles.h"
 #include "kernels/cpu/conv_loop.h"
 #include "kernels/cpu/gemm/matrix.h"
+#include "kernels/cpu/simd/partial_sums.h"
 #include "kernels/cpu/simd/prefetch.h"
 
 /* Sets of one matrix for each point. Each row has room for a band of channels. */
@@ -26,14 +27,18 @@ typedef struct Winograd {
     int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
     int64_t tiles, blocks;
     Bands in, out;
-    bool keeps_weight;      /* whole, in its points; else one piece is there at a time */
+    bool is_wgrad;
+    bool keeps_weight; /* whole, in its points; else one part of it is there at a time */
+    Planes weights;    /* [in band, out band], or the transpose for dw */
+    PartialSums dw;    /* by slices of the blocks */
+    Grid grid;         /* of blocks, or for dw of input bands, by output bands */
+    /* A thread's own. */
+    Range in_bands, out_bands;
     Planes inputs;          /* [tiles, in band], with a set for each band */
     Planes outputs;         /* [tiles, out band] */
-    Planes weights;         /* [in band, out band], or the transpose for dw */
     float *zeros, *ignored; /* stand in for the pixels outside an image */
-    float *transposed;      /* a piece of w, as [taps, in band, out band] */
-    TypedPointer sums;      /* dw, in f32 if blocks add to it */
-    int64_t scratch_bytes;
+    float *transposed;      /* a part of w, as [taps, in band, out band] */
+    TypedPointer sums;      /* its slice of dw */
 } Winograd;
 
 /* The first output of a tile, perhaps outside the image. */

@@ -1,4 +1,4 @@
-/* GEMMs on a blocked layout, like oneDNN's nChw16c: [columns / LANES, rows, LANES]. Every stride in
+/* GEMMs on a blocked layout, like nChw16c: [columns / LANES, rows, LANES]. Every stride in
  * the loops is then a constant, and there are no edges, which suits the shallow and narrow GEMMs of
  * 1x1 convolutions. */
 #pragma once

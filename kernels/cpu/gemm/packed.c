@@ -2,7 +2,6 @@
  * next band is prefetched meanwhile. */
 #include "kernels/cpu/gemm/packed.h"
 
-#include "kernels/cpu/gemm/methods.h"
 #include "kernels/cpu/gemm/pairs.h"
 #include "kernels/cpu/simd/prefetch.h"
 
@@ -12,7 +11,7 @@
 #define DEPTH INT64_C(256)
 /* Up to this depth, a bf16 result is summed in one pass. A deeper one keeps its partial sums in
  * f32, a part of the rows at a time. */
-#define MAX_DEPTH (LANES == 16 ? INT64_C(1024) : INT64_C(512))
+#define MAX_DEPTH (NATIVE_BF16 ? INT64_C(1024) : INT64_C(512))
 #define F32_SUM_FLOATS (LANES == 16 ? INT64_C(589824) : INT64_C(262144))
 #define BAND_ROWS (LANES * GEMM_MR)
 #define BAND_FLOATS (BAND_ROWS * (MAX_DEPTH + LINE_FLOATS))
@@ -20,6 +19,7 @@
 enum {
     PACKED_ROWS = 32,      /* of b, before the next panel's turn */
     PREFETCHING_BANDS = 2, /* share the next block of b; sooner, it would crowd the present one */
+    PACKING_COST = 32,     /* of an element, in multiply-adds; half as much to read it in place */
 };
 
 typedef struct PackedBlock {
@@ -35,11 +35,6 @@ typedef struct PackedPlan {
     float *band;
     Matrix f32_sums;
 } PackedPlan;
-
-float *packed_space_new(Scratch *scratch)
-{
-    return SCRATCH_NEW(scratch, float, BLOCK_FLOATS + BAND_FLOATS + F32_SUM_FLOATS);
-}
 
 /* An even share, in whole units. */
 static int64_t part_length(int64_t length, int64_t most, int64_t unit)
@@ -216,7 +211,7 @@ static void multiply_bands(const PackedPlan *plan, PackedBlock block, PackedBloc
     }
 }
 
-void packed_multiply(const PackedGemm *gemm, float *space)
+static void multiply_blocks(const PackedGemm *gemm, float *space)
 {
     const PackedPlan plan = plan_of(gemm, space);
     PackedBlock next = {{0, smaller(plan.max_rows, gemm->rows)},
@@ -230,33 +225,36 @@ void packed_multiply(const PackedGemm *gemm, float *space)
     }
 }
 
-static int64_t packed_scratch_bytes(const Call *call)
+typedef struct PackedPieces {
+    const PackedGemm *gemm;
+    Grid grid;
+} PackedPieces;
+
+/* Each piece is a GEMM of its own, over the whole depth. */
+static void multiply_pieces(const void *context, Worker *worker)
 {
-    (void)call;
-    Scratch scratch = {0};
-    packed_space_new(&scratch);
-    return scratch.bytes;
+    const PackedPieces *pieces = context;
+    float *space =
+        SCRATCH_NEW(&worker->scratch, float, BLOCK_FLOATS + BAND_FLOATS + F32_SUM_FLOATS);
+    while (next_piece(worker)) {
+        const GridPiece piece = grid_piece(&pieces->grid, worker->piece);
+        PackedGemm part = *pieces->gemm;
+        part.y = view_from(part.y, piece.rows.first, piece.columns.first);
+        part.addend = view_from(part.addend, piece.rows.first, piece.columns.first);
+        part.a.view = operand_from(part.a, piece.rows.first, 0);
+        part.b.view = operand_from(part.b, 0, piece.columns.first);
+        part.rows = piece.rows.count;
+        part.columns = piece.columns.count;
+        multiply_blocks(&part, space);
+    }
 }
 
-/* A vector is the same for every row. */
-static MatrixView view_of_tensor(const Tensor *tensor)
+void packed_multiply(CpuLaunch *launch, const PackedGemm *gemm)
 {
-    return (MatrixView){typed_of(tensor),
-                        tensor->shape.rank > 1 ? shape_columns(tensor->shape) : 0};
+    bool packs_a = gemm->a.transposed;
+    const GridAxis rows = {gemm->rows, packs_a ? 2 * LINE_FLOATS : 2, PACKING_COST};
+    const GridAxis columns = {gemm->columns, 4 * LINE_FLOATS,
+                              packs_a ? PACKING_COST : PACKING_COST / 2};
+    const PackedPieces pieces = {gemm, grid_of(launch, rows, columns, gemm->depth, 1)};
+    for_each_piece(launch, pieces.grid.pieces, multiply_pieces, &pieces);
 }
-
-static void run_packed(const Call *call, void *scratch)
-{
-    const MatmulParameters *parameters = call->parameters;
-    const Tensor *y = &call->out[0];
-    packed_multiply(&(PackedGemm){view_of_tensor(y),
-                                  {view_of_tensor(&call->in[0]), parameters->transpose_a},
-                                  {view_of_tensor(&call->in[1]), parameters->transpose_b},
-                                  .rows = shape_rows(y->shape),
-                                  .columns = shape_columns(y->shape),
-                                  .depth = shape_elements(call->in[0].shape) / shape_rows(y->shape),
-                                  .addend = view_of_tensor(&call->in[2])},
-                    scratch);
-}
-
-CPU_KERNEL(packed) = {.run = run_packed, .scratch_bytes = packed_scratch_bytes};

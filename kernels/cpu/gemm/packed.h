@@ -18,10 +18,12 @@ typedef struct PackedGemm {
     MatrixView addend; /* optional; may be y; with a stride of 0 it is a bias */
 } PackedGemm;
 
-#define packed_space_new PER_ISA(packed_space_new)
 #define packed_multiply PER_ISA(packed_multiply)
+#define skinny_suits PER_ISA(skinny_suits)
+#define skinny_multiply PER_ISA(skinny_multiply)
 
-/* Working memory for any GEMM. */
-float *packed_space_new(Scratch *scratch);
+void packed_multiply(CpuLaunch *launch, const PackedGemm *gemm);
 
-void packed_multiply(const PackedGemm *gemm, float *space);
+/* The same for a few rows and a transposed b, which is then not packed. */
+bool skinny_suits(const PackedGemm *gemm);
+void skinny_multiply(CpuLaunch *launch, const PackedGemm *gemm);

@@ -2,7 +2,7 @@
 #include "kernels/cpu/norm/norm.h"
 
 /* `in` is x, moments, weight, bias and residual, which both calls have in that order. */
-static Norm norm_of(const Call *call, const Tensor *in, void *scratch)
+static Norm norm_of(const Call *call, const Tensor *in)
 {
     const BatchNormParameters *parameters = call->parameters;
     return (Norm){
@@ -18,50 +18,79 @@ static Norm norm_of(const Call *call, const Tensor *in, void *scratch)
         .height = in[0].shape.dims[1],
         .width = in[0].shape.dims[2],
         .channels = shape_columns(in[0].shape),
-        .state = scratch,
     };
 }
 
-static int64_t norm_scratch_bytes(const Call *call)
-{
-    return divide_up(shape_columns(call->in[0].shape), LANES) * (int64_t)sizeof(NormChannels);
-}
+typedef struct BatchNormPlan {
+    Norm norm;
+    const Tensor *moments;
+    bool fixed;
+    NormPass pass;
+    ChannelSums sums;
+} BatchNormPlan;
 
-static void start_group(const Norm *norm, const Tensor *moments, int64_t group)
+static void start_group(const Norm *norm, const BatchNormPlan *plan, int64_t group)
 {
-    const float *means = (const float *)moments->data + group * 2 * norm->channels;
+    const float *means = (const float *)plan->moments->data + group * 2 * norm->channels;
     norm_start_span(norm, means, means + norm->channels);
+    if (plan->pass == PASS_GRADIENT && !plan->fixed)
+        norm_set_dx_factors(norm, &plan->sums, group);
 }
 
-static void run_batch_norm(const Call *call, void *scratch)
+/* Each group has equally many pieces. */
+static void pass_over_pieces(const void *context, Worker *worker)
 {
-    Norm norm = norm_of(call, &call->in[0], scratch);
-    norm.y = call->out[0].data;
-    norm.argmax = call->out[1].data;
-    for (int64_t group = 0; group < call->in[1].shape.dims[0]; group++) {
-        start_group(&norm, &call->in[1], group);
-        norm_forward(&norm, group);
+    const BatchNormPlan *plan = context;
+    const int64_t parts = worker->pieces / plan->moments->shape.dims[0];
+    Norm norm = plan->norm;
+    norm.state = norm_channels_new(&worker->scratch, norm.channels);
+    for (int64_t group = -1; next_piece(worker);) {
+        if (group != worker->piece / parts) {
+            group = worker->piece / parts;
+            start_group(&norm, plan, group);
+        }
+        const Range lines = range_part(norm_lines(&norm), parts, worker->piece % parts);
+        if (plan->pass == PASS_FORWARD) {
+            norm_forward(&norm, group, lines);
+        } else if (plan->pass == PASS_GRADIENT) {
+            norm_backward(&norm, group, lines);
+        } else {
+            norm.sums = channel_sums_start(&plan->sums, worker->piece, (Range){0, norm.channels});
+            norm_sum(&norm, group, lines);
+        }
     }
 }
 
-static void run_batch_norm_gradient(const Call *call, void *scratch)
+static void run_pass(CpuLaunch *launch, BatchNormPlan *plan, NormPass pass)
 {
-    bool fixed = ((const BatchNormParameters *)call->parameters)->fixed;
-    Norm norm = norm_of(call, &call->in[1], memset(scratch, 0, norm_scratch_bytes(call)));
-    norm.y = call->in[0].data;
-    norm.argmax = call->in[6].data;
-    norm.dx = call->out[0].data;
-    norm.dz = call->out[3].data;
-    for (int64_t group = 0; group < call->in[2].shape.dims[0]; group++) {
-        start_group(&norm, &call->in[2], group);
-        norm_sum(&norm, group);
-        if (!fixed)
-            norm_set_dx_factors(&norm);
-        norm_backward(&norm, group);
-    }
-    norm_store_sums(call->out[1].data, call->out[2].data, &norm);
+    const Norm *norm = &plan->norm;
+    int64_t parts =
+        pass == PASS_SUMS ? plan->sums.slices : pieces_for(launch, norm->rows, norm->channels);
+    plan->pass = pass;
+    for_each_piece(launch, plan->moments->shape.dims[0] * parts, pass_over_pieces, plan);
 }
 
-CPU_KERNEL(batch_norm) = {.run = run_batch_norm, .scratch_bytes = norm_scratch_bytes};
-CPU_KERNEL(batch_norm_gradient) = {.run = run_batch_norm_gradient,
-                                   .scratch_bytes = norm_scratch_bytes};
+void CPU_KERNEL(batch_norm)(const Call *call, CpuLaunch *launch)
+{
+    BatchNormPlan plan = {.norm = norm_of(call, &call->in[0]), .moments = &call->in[1]};
+    plan.norm.y = call->out[0].data;
+    plan.norm.argmax = call->out[1].data;
+    run_pass(launch, &plan, PASS_FORWARD);
+}
+
+void CPU_KERNEL(batch_norm_gradient)(const Call *call, CpuLaunch *launch)
+{
+    BatchNormPlan plan = {.norm = norm_of(call, &call->in[1]),
+                          .moments = &call->in[2],
+                          .fixed = ((const BatchNormParameters *)call->parameters)->fixed};
+    Norm *norm = &plan.norm;
+    norm->y = call->in[0].data;
+    norm->argmax = call->in[6].data;
+    norm->dx = call->out[0].data;
+    norm->dz = call->out[3].data;
+    plan.sums = channel_sums_new(launch, plan.moments->shape.dims[0],
+                                 norm_slices(norm->rows, norm->channels), norm->channels);
+    run_pass(launch, &plan, PASS_SUMS);
+    norm_store_sums(launch, call->out[1].data, call->out[2].data, &plan.sums);
+    run_pass(launch, &plan, PASS_GRADIENT);
+}

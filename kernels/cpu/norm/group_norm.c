@@ -1,27 +1,24 @@
 /* GroupNorm: a span (see norm.h) is one sample, which stays in cache from pass to pass, and the
  * channels of a group share their moments. */
+#include "kernels/cpu/norm/moments.h"
 #include "kernels/cpu/norm/norm.h"
-#include "kernels/cpu/scratch.h"
-#include "kernels/cpu/simd/running_moments.h"
-
-#include <assert.h>
 
 typedef struct GroupNormPlan {
     Norm norm;
+    float *moments; /* [samples, 2, groups] */
     int64_t samples, groups, group_channels;
-    RunningMoments *running;
-    float *means, *variances; /* a group's, for each of its channels */
-    int64_t scratch_bytes;
+    ChannelSums sums;         /* a slice for each sample: its moments, or its gradients' sums */
+    float *means, *variances; /* a thread's own: a group's, for each of its channels */
 } GroupNormPlan;
 
-static GroupNormPlan group_norm_of(const Call *call, void *memory)
+static GroupNormPlan group_norm_of(const Call *call, CpuLaunch *launch)
 {
     const GroupNormParameters *parameters = call->parameters;
     bool forward = call->kernel == KERNEL_GROUP_NORM;
     const Tensor *x = &call->in[forward ? 0 : 1];
     const Tensor *affine = &call->in[forward ? 1 : 3];
     int64_t channels = shape_columns(x->shape);
-    GroupNormPlan plan = {
+    return (GroupNormPlan){
         .norm = {.x = x->data,
                  .y = forward ? call->out[0].data : call->in[0].data,
                  .dx = forward ? NULL : call->out[0].data,
@@ -33,47 +30,32 @@ static GroupNormPlan group_norm_of(const Call *call, void *memory)
                  .pool = 1,
                  .rows = shape_rows(x->shape) / x->shape.dims[0],
                  .channels = channels},
+        .moments = forward ? call->out[1].data : call->in[2].data,
         .samples = x->shape.dims[0],
         .groups = parameters->groups,
         .group_channels = channels / parameters->groups,
+        .sums = channel_sums_new(launch, x->shape.dims[0], 1, channels),
     };
-    Scratch scratch = {.base = memory};
-    plan.norm.state = SCRATCH_NEW(&scratch, NormChannels, divide_up(channels, LANES));
-    plan.running = SCRATCH_NEW(&scratch, RunningMoments, divide_up(channels, LANES));
-    plan.means = SCRATCH_NEW(&scratch, float, channels);
-    plan.variances = SCRATCH_NEW(&scratch, float, channels);
-    plan.scratch_bytes = scratch.bytes;
-    return plan;
 }
 
-static int64_t group_norm_scratch_bytes(const Call *call)
-{
-    return group_norm_of(call, NULL).scratch_bytes;
-}
-
-/* A group's variance is its channels' mean variance plus the variance of their means. */
 static void measure_sample(float *moments, const GroupNormPlan *plan, int64_t sample)
 {
     const Norm *norm = &plan->norm;
+    const int64_t count = norm->rows * plan->group_channels;
     TypedPointer x =
         typed_from((TypedPointer){norm->x, norm->bf16}, sample * norm->rows * norm->channels);
-    measure_channels(plan->running, x, norm->rows, norm->channels);
+    moments_add_rows(norm->sums, x, norm->rows, norm->channels);
     for (int64_t group = 0; group < plan->groups; group++) {
         int64_t first = group * plan->group_channels;
-        double mean = 0;
-        for (int64_t c = first; c < first + plan->group_channels; c++)
-            mean += plan->running[c / LANES].mean.lane[c % LANES];
-        mean /= (double)plan->group_channels;
+        double sum = 0;
         double squares = 0;
         for (int64_t c = first; c < first + plan->group_channels; c++) {
-            const RunningMoments *state = &plan->running[c / LANES];
-            double difference = state->mean.lane[c % LANES] - mean;
-            squares +=
-                state->squares.lane[c % LANES] + (double)norm->rows * difference * difference;
+            sum += norm->sums[c / LANES].first.lane[c % LANES];
+            squares += norm->sums[c / LANES].second.lane[c % LANES];
         }
-        moments[group] = (float)mean;
+        moments[group] = (float)(sum / (double)count);
         moments[plan->groups + group] =
-            (float)(squares / (double)(norm->rows * plan->group_channels));
+            (float)(squared_deviations(sum, squares, count) / (double)count);
     }
 }
 
@@ -98,43 +80,63 @@ static void set_dx_factors(const GroupNormPlan *plan, int64_t group)
     double dz_d = 0;
     for (int64_t c = first; c < first + plan->group_channels; c++) {
         double scale = state[c / LANES].scale[c % LANES];
-        dz += scale * state[c / LANES].dz.lane[c % LANES];
-        dz_d += scale * state[c / LANES].dz_d.lane[c % LANES];
+        dz += scale * plan->norm.sums[c / LANES].first.lane[c % LANES];
+        dz_d += scale * plan->norm.sums[c / LANES].second.lane[c % LANES];
     }
     double inverse = state[first / LANES].inverse_std[first % LANES];
     double share = -1 / (double)(plan->norm.rows * plan->group_channels);
     for (int64_t c = first; c < first + plan->group_channels; c++) {
-        state[c / LANES].d_factor[c % LANES] = (float)(share * dz_d * inverse * inverse);
+        state[c / LANES].d_factor[c % LANES] = (float)(share * dz_d * inverse);
         state[c / LANES].offset[c % LANES] = (float)(share * dz);
     }
 }
 
-static void run_group_norm(const Call *call, void *scratch)
+static void pass_over_sample(GroupNormPlan *plan, int64_t sample)
 {
-    assert(scratch);
-    const GroupNormPlan plan = group_norm_of(call, scratch);
-    for (int64_t n = 0; n < plan.samples; n++) {
-        float *moments = (float *)call->out[1].data + n * 2 * plan.groups;
-        measure_sample(moments, &plan, n);
-        start_sample(&plan, moments);
-        norm_forward(&plan.norm, n);
+    Norm *norm = &plan->norm;
+    const Range lines = {0, norm_lines(norm)};
+    float *moments = plan->moments + sample * 2 * plan->groups;
+    norm->sums = channel_sums_start(&plan->sums, sample, (Range){0, norm->channels});
+    if (!norm->dx) {
+        measure_sample(moments, plan, sample);
+        start_sample(plan, moments);
+        norm_forward(norm, sample, lines);
+        return;
+    }
+    start_sample(plan, moments);
+    norm_sum(norm, sample, lines);
+    for (int64_t group = 0; group < plan->groups; group++)
+        set_dx_factors(plan, group);
+    norm_backward(norm, sample, lines);
+}
+
+static void pass_over_samples(const void *context, Worker *worker)
+{
+    GroupNormPlan plan = *(const GroupNormPlan *)context;
+    plan.norm.state = norm_channels_new(&worker->scratch, plan.norm.channels);
+    plan.means = SCRATCH_NEW(&worker->scratch, float, plan.norm.channels);
+    plan.variances = SCRATCH_NEW(&worker->scratch, float, plan.norm.channels);
+    while (next_piece(worker)) {
+        const Range samples = worker_range(worker, plan.samples);
+        for (int64_t n = 0; n < samples.count; n++)
+            pass_over_sample(&plan, samples.first + n);
     }
 }
 
-static void run_group_norm_gradient(const Call *call, void *scratch)
+static int64_t group_norm_pieces(const CpuLaunch *launch, const GroupNormPlan *plan)
 {
-    const GroupNormPlan plan =
-        group_norm_of(call, memset(scratch, 0, group_norm_scratch_bytes(call)));
-    for (int64_t n = 0; n < plan.samples; n++) {
-        start_sample(&plan, (const float *)call->in[2].data + n * 2 * plan.groups);
-        norm_sum(&plan.norm, n);
-        for (int64_t group = 0; group < plan.groups; group++)
-            set_dx_factors(&plan, group);
-        norm_backward(&plan.norm, n);
-    }
-    norm_store_sums(call->out[1].data, call->out[2].data, &plan.norm);
+    return pieces_for(launch, plan->samples, plan->norm.rows * plan->norm.channels);
 }
 
-CPU_KERNEL(group_norm) = {.run = run_group_norm, .scratch_bytes = group_norm_scratch_bytes};
-CPU_KERNEL(group_norm_gradient) = {.run = run_group_norm_gradient,
-                                   .scratch_bytes = group_norm_scratch_bytes};
+void CPU_KERNEL(group_norm)(const Call *call, CpuLaunch *launch)
+{
+    const GroupNormPlan plan = group_norm_of(call, launch);
+    for_each_piece(launch, group_norm_pieces(launch, &plan), pass_over_samples, &plan);
+}
+
+void CPU_KERNEL(group_norm_gradient)(const Call *call, CpuLaunch *launch)
+{
+    const GroupNormPlan plan = group_norm_of(call, launch);
+    for_each_piece(launch, group_norm_pieces(launch, &plan), pass_over_samples, &plan);
+    norm_store_sums(launch, call->out[1].data, call->out[2].data, &plan.sums);
+}

@@ -1,6 +1,11 @@
 /* LayerNorm, a row at a time: the first pass over a row brings it into cache for the others. */
 #include "kernels/cpu/norm/layer_norm.h"
 
+#include "kernels/cpu/simd/row_sum.h"
+
+/* Each lane of a RowSum takes this many columns' terms as floats. */
+#define BLOCK_COLUMNS (TERMS_PER_SUM * LINE_FLOATS)
+
 /* The means over a row of d = x - origin and of its square. */
 typedef struct RawMoments {
     double first, second;
@@ -8,21 +13,24 @@ typedef struct RawMoments {
 
 static RawMoments measure_row(TypedPointer x, float origin, int64_t columns)
 {
-    Totals values = {0};
-    Totals squares = {0};
-    for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {
-        Vector sum = {0};
-        Vector square = {0};
-        for (int64_t c = first; c < smaller(first + TERMS_PER_SUM * LANES, columns); c += LANES) {
-            Vector d = vector_first(typed_load(x, c, columns - c) - origin, columns - c);
-            sum += d;
-            square = vector_multiply_add(d, d, square);
+    RowSum values = {0};
+    RowSum squares = {0};
+    for (int64_t block = 0; block < columns; block += BLOCK_COLUMNS) {
+        int64_t end = smaller(block + BLOCK_COLUMNS, columns);
+        for (int64_t first = block; first < block + LINE_FLOATS; first += LANES) {
+            Vector sum = {0};
+            Vector square = {0};
+            for (int64_t c = first; c < end; c += LINE_FLOATS) {
+                Vector d = vector_first(typed_load(x, c, columns - c) - origin, columns - c);
+                sum += d;
+                square = vector_multiply_add(d, d, square);
+            }
+            row_sum_add(&values, first, sum);
+            row_sum_add(&squares, first, square);
         }
-        totals_add(&values, sum);
-        totals_add(&squares, square);
     }
-    return (RawMoments){totals_sum(&values) / (double)columns,
-                        totals_sum(&squares) / (double)columns};
+    return (RawMoments){row_sum_total(values) / (double)columns,
+                        row_sum_total(squares) / (double)columns};
 }
 
 static float inverse_std(LayerNorm norm, int64_t row)
@@ -57,28 +65,31 @@ void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm
     const float *weight = norm.weight;
     float mean = norm.moments[2 * row];
     float inverse = inverse_std(norm, row);
-    Totals g_total = {0};
-    Totals gu_total = {0};
-    for (int64_t first = 0; first < columns; first += TERMS_PER_SUM * LANES) {
-        Vector g_sum = {0};
-        Vector gu_sum = {0};
-        for (int64_t c = first; c < smaller(first + TERMS_PER_SUM * LANES, columns); c += LANES) {
-            int64_t left = columns - c;
-            Vector gradient = typed_load(dy, c, left);
-            Vector unit = vector_first((typed_load(x, c, left) - mean) * inverse, left);
-            Vector g = gradient * vector_load(weight + c, left);
-            g_sum += g;
-            gu_sum = vector_multiply_add(g, unit, gu_sum);
-            column_sums_add(sums.dweight, c, gradient * unit);
-            column_sums_add(sums.dbias, c, gradient);
+    RowSum g_total = {0};
+    RowSum gu_total = {0};
+    for (int64_t block = 0; block < columns; block += BLOCK_COLUMNS) {
+        int64_t end = smaller(block + BLOCK_COLUMNS, columns);
+        for (int64_t first = block; first < block + LINE_FLOATS; first += LANES) {
+            Vector g_sum = {0};
+            Vector gu_sum = {0};
+            for (int64_t c = first; c < end; c += LINE_FLOATS) {
+                int64_t left = columns - c;
+                Vector gradient = typed_load(dy, c, left);
+                Vector unit = vector_first((typed_load(x, c, left) - mean) * inverse, left);
+                Vector g = gradient * vector_load(weight + c, left);
+                g_sum += g;
+                gu_sum = vector_multiply_add(g, unit, gu_sum);
+                column_sums_add(sums.dweight, c, gradient * unit);
+                column_sums_add(sums.dbias, c, gradient);
+            }
+            row_sum_add(&g_total, first, g_sum);
+            row_sum_add(&gu_total, first, gu_sum);
         }
-        totals_add(&g_total, g_sum);
-        totals_add(&gu_total, gu_sum);
     }
     column_sums_end_row(sums.dweight, row);
     column_sums_end_row(sums.dbias, row);
-    float g_mean = (float)(totals_sum(&g_total) / (double)columns);
-    float gu_mean = (float)(totals_sum(&gu_total) / (double)columns);
+    float g_mean = (float)(row_sum_total(g_total) / (double)columns);
+    float gu_mean = (float)(row_sum_total(gu_total) / (double)columns);
     for (int64_t c = 0; c < columns; c += LANES) {
         int64_t left = columns - c;
         Vector g = typed_load(dy, c, left) * vector_load(weight + c, left);
@@ -95,37 +106,35 @@ static LayerNorm norm_of(const Call *call, const Tensor *x, const Tensor *moment
                        parameters->epsilon};
 }
 
-static void run_layer_norm(const Call *call, void *scratch)
+static void normalize_rows(const void *context, Range rows)
 {
-    (void)scratch;
+    const Call *call = context;
     LayerNorm norm = norm_of(call, &call->in[0], &call->out[1], &call->in[1]);
     TypedPointer y = typed_of(&call->out[0]);
-    int64_t rows = shape_rows(call->in[0].shape);
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
         layer_norm_row(typed_from(y, row * norm.columns), norm, call->in[2].data, row);
 }
 
-static int64_t layer_norm_gradient_scratch_bytes(const Call *call)
+void CPU_KERNEL(layer_norm)(const Call *call, CpuLaunch *launch)
 {
-    Scratch scratch = {0};
-    layer_norm_sums_new(&scratch, shape_columns(call->in[0].shape));
-    return scratch.bytes;
+    const Shape x = call->in[0].shape;
+    for_each_range(launch, shape_rows(x), shape_columns(x), normalize_rows, call);
 }
 
-__attribute__((nonnull)) static void run_layer_norm_gradient(const Call *call, void *scratch)
+static void differentiate_rows(const Call *call, Range rows, const ColumnSums sums[], void *own)
 {
+    (void)own;
     LayerNorm norm = norm_of(call, &call->in[1], &call->in[2], &call->in[3]);
     TypedPointer dy = typed_of(&call->in[0]);
     TypedPointer dx = typed_of(&call->out[0]);
-    LayerNormSums sums = layer_norm_sums_new(&(Scratch){scratch, 0}, norm.columns);
-    int64_t rows = shape_rows(call->in[0].shape);
-    for (int64_t row = 0; row < rows; row++)
-        layer_norm_row_gradient(typed_from(dx, row * norm.columns), sums, norm,
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
+        layer_norm_row_gradient(typed_from(dx, row * norm.columns),
+                                (LayerNormSums){sums[0], sums[1]}, norm,
                                 typed_from(dy, row * norm.columns), row);
-    column_sums_finish(typed_of(&call->out[1]), sums.dweight);
-    column_sums_finish(typed_of(&call->out[2]), sums.dbias);
 }
 
-CPU_KERNEL(layer_norm) = {.run = run_layer_norm};
-CPU_KERNEL(layer_norm_gradient) = {.run = run_layer_norm_gradient,
-                                   .scratch_bytes = layer_norm_gradient_scratch_bytes};
+void CPU_KERNEL(layer_norm_gradient)(const Call *call, CpuLaunch *launch)
+{
+    sum_columns(launch,
+                &(ColumnLoop){call, differentiate_rows, .totals = {&call->out[1], &call->out[2]}});
+}

@@ -19,12 +19,6 @@ typedef struct LayerNormSums {
     ColumnSums dweight, dbias;
 } LayerNormSums;
 
-static inline LayerNormSums layer_norm_sums_new(Scratch *scratch, int64_t columns)
-{
-    ColumnSums dweight = column_sums_new(scratch, columns);
-    return (LayerNormSums){dweight, column_sums_new(scratch, columns)};
-}
-
 #define layer_norm_row_gradient PER_ISA(layer_norm_row_gradient)
 /* dx and dy are the row's own, and may differ in type. */
 void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm, TypedPointer dy,

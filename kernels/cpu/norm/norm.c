@@ -8,8 +8,6 @@
 /* A line without pooling has this many rows, or fewer where they would crowd L1. */
 enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, MAX_LINE_FLOATS = 4096 };
 
-typedef enum NormPass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } NormPass;
-
 /* Where a line starts in x and in y, in elements. */
 typedef struct NormLine {
     int64_t x, y, windows;
@@ -116,7 +114,7 @@ INLINE void prefetch_next(const Norm *norm, NormPass pass, NormLine line, int64_
 INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_t c, int pool,
                           int64_t left)
 {
-    NormChannels *kept = &norm->state[c / LANES];
+    const NormChannels *kept = &norm->state[c / LANES];
     const NormChannels state = {.mean = kept->mean,
                                 .scale = kept->scale,
                                 .bias = kept->bias,
@@ -139,8 +137,8 @@ INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_
         }
     }
     if (pass == PASS_SUMS) {
-        totals_add(&kept->dz, dz);
-        totals_add(&kept->dz_d, dz_d);
+        totals_add(&norm->sums[c / LANES].first, dz);
+        totals_add(&norm->sums[c / LANES].second, dz_d);
     }
 }
 
@@ -170,44 +168,59 @@ INLINE int64_t pass_common(const Norm *shared, NormPass pass, NormLine line, boo
     return c;
 }
 
+static int64_t line_windows(const Norm *norm)
+{
+    if (norm->pool > 1)
+        return norm->width / norm->pool;
+    return larger(MIN_LINE_ROWS, smaller(MAX_LINE_ROWS, MAX_LINE_FLOATS / norm->channels));
+}
+
+int64_t norm_lines(const Norm *norm)
+{
+    if (norm->pool > 1)
+        return norm->rows / (norm->height * norm->width) * (norm->height / norm->pool);
+    return divide_up(norm->rows, line_windows(norm));
+}
+
+/* Pixels past the last whole window reach y only through the moments. Those below go with an
+ * image's last line. */
+static void margin_gradient(const Norm *norm, NormLine line, bool is_last)
+{
+    int64_t pool = norm->pool;
+    for (int64_t row = 0; row < pool + (is_last ? norm->height % pool : 0); row++)
+        for (int64_t column = row < pool ? line.windows * pool : 0; column < norm->width; column++)
+            for (int64_t c = 0; c < norm->channels; c += LANES)
+                store_dx(norm, &norm->state[c / LANES], vector_of(0),
+                         line.x + (row * norm->width + column) * norm->channels + c,
+                         norm->channels - c);
+}
+
 /* Without pooling, a span counts as one image whose rows are the lines. */
-INLINE void pass_span(const Norm *norm, NormPass pass, int64_t span)
+INLINE void pass_lines(const Norm *norm, NormPass pass, int64_t span, Range lines)
 {
     int64_t pool = norm->pool;
     int64_t pixels = pool > 1 ? norm->height * norm->width : norm->rows;
-    int64_t windows =
-        pool > 1 ? norm->width / pool
-                 : larger(MIN_LINE_ROWS, smaller(MAX_LINE_ROWS, MAX_LINE_FLOATS / norm->channels));
+    int64_t windows = line_windows(norm);
     int64_t pooled = pool > 1 ? norm->height / pool * windows : pixels;
     int64_t line_pixels = pool > 1 ? pool * norm->width : windows;
-    int64_t images = norm->rows / pixels;
-    for (int64_t n = span * images; n < (span + 1) * images; n++) {
-        for (int64_t i = 0; i * windows < pooled; i++) {
-            NormLine line = {(n * pixels + i * line_pixels) * norm->channels,
-                             (n * pooled + i * windows) * norm->channels,
-                             smaller(windows, pooled - i * windows)};
-            int64_t c = 0;
-            if (!norm->act.gated)
-                c = norm->bf16 ? pass_common(norm, pass, line, true)
-                               : pass_common(norm, pass, line, false);
-            for (; c < norm->channels; c += LANES)
-                pass_any(norm, pass, line, c);
-        }
-    }
-}
-
-/* Pixels past the last whole window reach y only through the moments. */
-static void margin_gradient(const Norm *norm, int64_t span)
-{
-    int64_t pool = norm->pool;
-    int64_t lines = norm->rows / norm->width;
-    for (int64_t line = span * lines; line < (span + 1) * lines; line++) {
-        bool pooled = line % norm->height < norm->height / pool * pool;
-        for (int64_t column = pooled ? norm->width / pool * pool : 0; column < norm->width;
-             column++)
-            for (int64_t c = 0; c < norm->channels; c += LANES)
-                store_dx(norm, &norm->state[c / LANES], vector_of(0),
-                         (line * norm->width + column) * norm->channels + c, norm->channels - c);
+    int64_t per_image = divide_up(pooled, windows);
+    int64_t n = span * (norm->rows / pixels) + lines.first / per_image;
+    int64_t i = lines.first % per_image;
+    for (int64_t left = lines.count; left > 0; left--) {
+        NormLine line = {(n * pixels + i * line_pixels) * norm->channels,
+                         (n * pooled + i * windows) * norm->channels,
+                         smaller(windows, pooled - i * windows)};
+        int64_t c = 0;
+        if (!norm->act.gated)
+            c = norm->bf16 ? pass_common(norm, pass, line, true)
+                           : pass_common(norm, pass, line, false);
+        for (; c < norm->channels; c += LANES)
+            pass_any(norm, pass, line, c);
+        bool is_last = ++i == per_image;
+        if (pass == PASS_GRADIENT && pool > 1)
+            margin_gradient(norm, line, is_last);
+        n += is_last;
+        i = is_last ? 0 : i;
     }
 }
 
@@ -221,60 +234,71 @@ void norm_start_span(const Norm *norm, const float *means, const float *variance
         state->inverse_std = 1 / std_dev;
         state->scale = vector_load(norm->weight + c, left) / std_dev;
         state->bias = vector_load(norm->bias + c, left);
-        state->dz = state->dz_d = (Totals){0};
     }
 }
 
-void norm_forward(const Norm *norm, int64_t span)
+void norm_forward(const Norm *norm, int64_t span, Range lines)
 {
-    pass_span(norm, PASS_FORWARD, span);
+    pass_lines(norm, PASS_FORWARD, span, lines);
 }
 
-void norm_sum(const Norm *norm, int64_t span)
+void norm_sum(const Norm *norm, int64_t span, Range lines)
 {
-    pass_span(norm, PASS_SUMS, span);
-    norm_end_sums(norm);
+    pass_lines(norm, PASS_SUMS, span, lines);
+    norm_end_sums(norm, (Range){0, norm->channels});
 }
 
-void norm_set_dx_factors(const Norm *norm)
+void norm_end_sums(const Norm *norm, Range channels)
+{
+    for (int64_t c = channels.first; c < channels.first + channels.count; c += LANES) {
+        Vector inverse_std = norm->state[c / LANES].inverse_std;
+#pragma omp simd
+        for (int i = 0; i < LANES; i++)
+            norm->sums[c / LANES].second.lane[i] *= LANE(inverse_std, i);
+    }
+}
+
+void norm_set_dx_factors(const Norm *norm, const ChannelSums *sums, int64_t span)
 {
     for (int64_t c = 0; c < norm->channels; c += LANES) {
         NormChannels *state = &norm->state[c / LANES];
+        const ChannelTotals totals = channel_sums_total(sums, (Range){span, 1}, c);
 #pragma omp simd
         for (int i = 0; i < LANES; i++) {
-            double inverse = LANE(state->inverse_std, i);
             double share = -LANE(state->scale, i) / (double)norm->rows;
-            LANE(state->d_factor, i) = (float)(share * state->dz_d.lane[i] * inverse * inverse);
-            LANE(state->offset, i) = (float)(share * state->dz.lane[i]);
+            LANE(state->d_factor, i) =
+                (float)(share * totals.second.lane[i] * LANE(state->inverse_std, i));
+            LANE(state->offset, i) = (float)(share * totals.first.lane[i]);
         }
     }
 }
 
-void norm_end_sums(const Norm *norm)
+void norm_backward(const Norm *norm, int64_t span, Range lines)
 {
-    for (int64_t c = 0; c < norm->channels; c += LANES) {
-        NormChannels *state = &norm->state[c / LANES];
-        for (int i = 0; i < LANES; i++) {
-            state->dweight.lane[i] += state->dz_d.lane[i] * state->inverse_std[i];
-            state->dbias.lane[i] += state->dz.lane[i];
-        }
+    pass_lines(norm, PASS_GRADIENT, span, lines);
+}
+
+typedef struct AffineGradients {
+    float *dweight, *dbias;
+    const ChannelSums *sums;
+} AffineGradients;
+
+static void store_sums(const void *context, Range vectors)
+{
+    const AffineGradients *to = context;
+    const ChannelSums *sums = to->sums;
+    for (int64_t c = vectors.first * LANES; c < (vectors.first + vectors.count) * LANES;
+         c += LANES) {
+        const ChannelTotals totals = channel_sums_total(sums, (Range){0, sums->spans}, c);
+        if (to->dweight)
+            vector_store(to->dweight + c, totals_round(&totals.second), sums->channels - c);
+        if (to->dbias)
+            vector_store(to->dbias + c, totals_round(&totals.first), sums->channels - c);
     }
 }
 
-void norm_backward(const Norm *norm, int64_t span)
+void norm_store_sums(CpuLaunch *launch, float *dweight, float *dbias, const ChannelSums *sums)
 {
-    pass_span(norm, PASS_GRADIENT, span);
-    if (norm->pool > 1)
-        margin_gradient(norm, span);
-}
-
-void norm_store_sums(float *dweight, float *dbias, const Norm *norm)
-{
-    for (int64_t c = 0; c < norm->channels; c += LANES) {
-        const NormChannels *state = &norm->state[c / LANES];
-        if (dweight)
-            vector_store(dweight + c, totals_round(&state->dweight), norm->channels - c);
-        if (dbias)
-            vector_store(dbias + c, totals_round(&state->dbias), norm->channels - c);
-    }
+    for_each_range(launch, divide_up(sums->channels, LANES), channel_sums_size(sums), store_sums,
+                   &(AffineGradients){dweight, dbias, sums});
 }

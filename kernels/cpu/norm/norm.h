@@ -4,14 +4,12 @@
 #pragma once
 
 #include "kernels/cpu/ops/activation.h"
-#include "kernels/cpu/simd/typed_pointer.h"
+#include "kernels/cpu/simd/partial_sums.h"
 
 /* For one vector of channels. With d = x - mean: z = d * scale + bias, and dx = dz * scale + d *
  * d_factor + offset. */
 typedef struct NormChannels {
     Vector mean, inverse_std, scale, bias, d_factor, offset;
-    Totals dz, dz_d;       /* sums over the span */
-    Totals dweight, dbias; /* sums over all spans */
 } NormChannels;
 
 typedef struct Norm {
@@ -25,9 +23,27 @@ typedef struct Norm {
     int32_t pool;
     int64_t rows; /* of x in a span */
     int64_t height, width, channels;
+    /* A thread's own. */
     NormChannels *state;
+    ChannelTotals *sums; /* of its slice: dz, and dz * d or in the end that over the std */
 } Norm;
 
+typedef enum NormPass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } NormPass;
+
+/* Of a span. Each slice's totals cost about as much as ten rows. */
+static inline int64_t norm_slices(int64_t rows, int64_t channels)
+{
+    return slices_for(rows, larger(96, MIN_SLICE_ELEMENTS / channels));
+}
+
+static inline NormChannels *norm_channels_new(Scratch *scratch, int64_t channels)
+{
+    int64_t count = divide_up(channels, LANES);
+    NormChannels *state = SCRATCH_NEW(scratch, NormChannels, count);
+    return state ? memset(state, 0, count * sizeof *state) : NULL;
+}
+
+#define norm_lines PER_ISA(norm_lines)
 #define norm_start_span PER_ISA(norm_start_span)
 #define norm_forward PER_ISA(norm_forward)
 #define norm_sum PER_ISA(norm_sum)
@@ -36,17 +52,20 @@ typedef struct Norm {
 #define norm_end_sums PER_ISA(norm_end_sums)
 #define norm_set_dx_factors PER_ISA(norm_set_dx_factors)
 
+/* The passes take some of a span's lines, of which it has this many. */
+int64_t norm_lines(const Norm *norm);
+
 /* Takes a mean and a variance for each channel. */
 void norm_start_span(const Norm *norm, const float *means, const float *variances);
 /* Writes y and `argmax`. */
-void norm_forward(const Norm *norm, int64_t span);
-/* Sets the sums of dz and dz * d, and ends them. */
-void norm_sum(const Norm *norm, int64_t span);
-/* Adds the span's part to dweight and dbias. */
-void norm_end_sums(const Norm *norm);
+void norm_forward(const Norm *norm, int64_t span, Range lines);
+/* Adds to `sums`, and ends them. */
+void norm_sum(const Norm *norm, int64_t span, Range lines);
+/* Divides the second sum by the standard deviation. The two are then terms of dbias and dweight. */
+void norm_end_sums(const Norm *norm, Range channels);
 /* Sets each d_factor and offset, where each channel has moments of its own. */
-void norm_set_dx_factors(const Norm *norm);
+void norm_set_dx_factors(const Norm *norm, const ChannelSums *sums, int64_t span);
 /* Writes dx and dz, once the caller has set each d_factor and offset. */
-void norm_backward(const Norm *norm, int64_t span);
+void norm_backward(const Norm *norm, int64_t span, Range lines);
 /* Either may be NULL. */
-void norm_store_sums(float *dweight, float *dbias, const Norm *norm);
+void norm_store_sums(CpuLaunch *launch, float *dweight, float *dbias, const ChannelSums *sums);

@@ -20,26 +20,24 @@ static int64_t factor_bytes(const Call *call)
 }
 
 /* Without dropout, the first row's factors serve for all. */
-static void draw_row(float *factors, const Call *call, int64_t row)
+static void draw_row(float *factors, const Call *call, int64_t row, Range rows)
 {
     const ResidualNormParameters *parameters = call->parameters;
     const uint32_t *token_indices = call->in[TOKEN_INDICES].data;
-    if (row == 0 || parameters->dropout.threshold > 0)
+    if (row == rows.first || parameters->dropout.threshold > 0)
         dropout_factors(factors, &parameters->dropout, call->in[PLACE].data, token_indices[row], 0,
                         shape_columns(call->in[0].shape));
 }
 
-static void run_residual_norm(const Call *call, void *scratch)
+static void normalize_rows(const Call *call, Range rows, float *factors)
 {
     TypedPointer x = typed_of(&call->in[0]);
     const float *bias = call->in[1].data;
     TypedPointer residual = typed_of(&call->in[2]);
     TypedPointer y = typed_of(&call->out[0]);
     LayerNorm norm = norm_of(call, &call->out[1], &call->out[2]);
-    float *factors = scratch;
-    int64_t rows = shape_rows(call->in[0].shape);
-    for (int64_t row = 0; row < rows; row++) {
-        draw_row(factors, call, row);
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        draw_row(factors, call, row, rows);
         for (int64_t c = 0; c < norm.columns; c += LANES) {
             int64_t at = row * norm.columns + c;
             int64_t left = norm.columns - c;
@@ -51,62 +49,55 @@ static void run_residual_norm(const Call *call, void *scratch)
     }
 }
 
-typedef struct ResidualNormScratch {
-    float *factors;
-    float *from_y; /* what dy gives a row of z, unrounded */
-    LayerNormSums norm;
-    ColumnSums dbias;
-} ResidualNormScratch;
-
-static ResidualNormScratch backward_new(Scratch *scratch, const Call *call)
+static void normalize_pieces(const void *context, Worker *worker)
 {
-    int64_t columns = shape_columns(call->in[0].shape);
-    ResidualNormScratch backward;
-    backward.factors = scratch_take(scratch, factor_bytes(call));
-    backward.from_y = SCRATCH_NEW(scratch, float, columns);
-    backward.norm = layer_norm_sums_new(scratch, columns);
-    backward.dbias = column_sums_new(scratch, columns);
-    return backward;
+    const Call *call = context;
+    float *factors = scratch_take(&worker->scratch, factor_bytes(call));
+    while (next_piece(worker))
+        normalize_rows(call, worker_range(worker, shape_rows(call->in[0].shape)), factors);
 }
 
-static int64_t backward_bytes(const Call *call)
+void CPU_KERNEL(residual_norm)(const Call *call, CpuLaunch *launch)
 {
-    Scratch scratch = {0};
-    backward_new(&scratch, call);
-    return scratch.bytes;
+    const Shape x = call->in[0].shape;
+    for_each_piece(launch, pieces_for(launch, shape_rows(x), shape_columns(x)), normalize_pieces,
+                   call);
 }
 
-__attribute__((nonnull)) static void run_residual_norm_gradient(const Call *call, void *scratch)
+/* The sums are of dbias, dweight and dnorm_bias. */
+static void differentiate_rows(const Call *call, Range rows, const ColumnSums sums[], void *own)
 {
     TypedPointer dy = typed_of(&call->in[0]);
     LayerNorm norm = norm_of(call, &call->in[1], &call->in[2]);
     TypedPointer dz = typed_of(&call->in[4]);
     TypedPointer dx = typed_of(&call->out[0]);
     TypedPointer dresidual = typed_of(&call->out[2]);
-    ResidualNormScratch backward = backward_new(&(Scratch){scratch, 0}, call);
-    int64_t rows = shape_rows(call->in[0].shape);
-    for (int64_t row = 0; row < rows; row++) {
-        layer_norm_row_gradient(typed_of_floats(backward.from_y), backward.norm, norm,
+    const ColumnSums dbias = sums[0];
+    float *factors = own;
+    float *from_y = (float *)((char *)own + factor_bytes(call)); /* a row of dz, unrounded */
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        layer_norm_row_gradient(typed_of_floats(from_y), (LayerNormSums){sums[1], sums[2]}, norm,
                                 typed_from(dy, row * norm.columns), row);
-        draw_row(backward.factors, call, row);
+        draw_row(factors, call, row, rows);
         for (int64_t c = 0; c < norm.columns; c += LANES) {
             int64_t at = row * norm.columns + c;
             int64_t left = norm.columns - c;
-            Vector gradient = vector_load(backward.from_y + c, left);
+            Vector gradient = vector_load(from_y + c, left);
             if (dz.data)
                 gradient += typed_load(dz, at, left);
             typed_store(dresidual, at, gradient, left);
-            gradient *= vector_load(backward.factors + c, LANES);
+            gradient *= vector_load(factors + c, LANES);
             typed_store(dx, at, gradient, left);
-            column_sums_add(backward.dbias, c, gradient);
+            column_sums_add(dbias, c, gradient);
         }
-        column_sums_end_row(backward.dbias, row);
+        column_sums_end_row(dbias, row);
     }
-    column_sums_finish(typed_of(&call->out[1]), backward.dbias);
-    column_sums_finish(typed_of(&call->out[3]), backward.norm.dweight);
-    column_sums_finish(typed_of(&call->out[4]), backward.norm.dbias);
 }
 
-CPU_KERNEL(residual_norm) = {.run = run_residual_norm, .scratch_bytes = factor_bytes};
-CPU_KERNEL(residual_norm_gradient) = {.run = run_residual_norm_gradient,
-                                      .scratch_bytes = backward_bytes};
+void CPU_KERNEL(residual_norm_gradient)(const Call *call, CpuLaunch *launch)
+{
+    const Tensor *out = call->out;
+    sum_columns(launch,
+                &(ColumnLoop){
+                    call, differentiate_rows, {&out[1], &out[3], &out[4]}, 2 * factor_bytes(call)});
+}

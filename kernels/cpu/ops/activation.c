@@ -2,7 +2,6 @@
  * so the gate is computed at -|x|, where it is small and nothing cancels. */
 #include "kernels/cpu/ops/activation.h"
 
-#include "kernels/cpu/simd/columns.h"
 #include "kernels/cpu/simd/exponential.h"
 
 typedef struct Gate {
@@ -139,22 +138,22 @@ INLINE void gate_row(GatedRow row, int64_t count, Activation activation, bool ba
         gate_vectors(row, c, 1, count - c, activation, backward);
 }
 
-void gated_bias(const Call *call)
+void gated_bias(const Call *call, Range rows)
 {
     Activation activation = ((const ActivationParameters *)call->parameters)->activation;
     int64_t columns = shape_columns(call->in[0].shape);
-    for (int64_t at = 0, end = shape_elements(call->in[0].shape); at < end; at += columns)
+    for (int64_t at = rows.first * columns, end = at + rows.count * columns; at < end;
+         at += columns)
         gate_row((GatedRow){typed_from(typed_of(&call->out[0]), at),
                             typed_from(typed_of(&call->in[0]), at), .bias = call->in[1].data},
                  columns, activation, false);
 }
 
-__attribute__((nonnull)) void gated_bias_gradient(const Call *call, void *scratch)
+void gated_bias_gradient(const Call *call, Range rows, ColumnSums sums)
 {
     Activation activation = ((const ActivationParameters *)call->parameters)->activation;
     int64_t columns = shape_columns(call->in[0].shape);
-    ColumnSums sums = column_sums_new(&(Scratch){scratch, 0}, columns);
-    for (int64_t row = 0, rows = shape_rows(call->in[0].shape); row < rows; row++) {
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
         gate_row((GatedRow){typed_from(typed_of(&call->out[1]), row * columns),
                             typed_from(typed_of(&call->in[1]), row * columns),
                             typed_from(typed_of(&call->in[0]), row * columns), call->in[2].data,
@@ -162,5 +161,4 @@ __attribute__((nonnull)) void gated_bias_gradient(const Call *call, void *scratc
                  columns, activation, true);
         column_sums_end_row(sums, row);
     }
-    column_sums_finish(typed_of(&call->out[0]), sums);
 }

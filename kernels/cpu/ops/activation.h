@@ -1,7 +1,7 @@
 /* The activation functions and the argmax of pooling, for every kernel that fuses them. */
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/columns.h"
 
 /* An activation as the kernels apply it. No activation, ReLU and ReLU6 are one clamp, so that one
  * copy of a loop serves them all; a bound of NaN is none, since nothing compares with it. */
@@ -25,11 +25,11 @@ INLINE ActivationSpec activation_spec(Activation activation)
 __attribute__((const)) Vector gated_value(Activation activation, Vector x);
 __attribute__((const)) Vector gated_derivative(Activation activation, Vector x);
 
-/* The kernels bias and bias_gradient with such an activation. Scratch holds a ColumnSums. */
+/* Some rows of the kernels bias and bias_gradient, with such an activation. */
 #define gated_bias PER_ISA(gated_bias)
 #define gated_bias_gradient PER_ISA(gated_bias_gradient)
-void gated_bias(const Call *call);
-void gated_bias_gradient(const Call *call, void *scratch);
+void gated_bias(const Call *call, Range rows);
+void gated_bias_gradient(const Call *call, Range rows, ColumnSums sums);
 
 INLINE Vector activate(ActivationSpec act, Vector z)
 {

@@ -27,10 +27,14 @@ void typed_copy_rows(TypedPointer to, int64_t to_stride, TypedPointer from, int6
     }
 }
 
-static void run_cast(const Call *call, void *scratch)
+static void cast_elements(const void *context, Range range)
 {
-    (void)scratch;
-    typed_copy(typed_of(&call->out[0]), typed_of(&call->in[0]), shape_elements(call->in[0].shape));
+    const Call *call = context;
+    typed_copy(typed_from(typed_of(&call->out[0]), range.first),
+               typed_from(typed_of(&call->in[0]), range.first), range.count);
 }
 
-CPU_KERNEL(cast) = {.run = run_cast};
+void CPU_KERNEL(cast)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, shape_elements(call->in[0].shape), 1, cast_elements, call);
+}

@@ -62,24 +62,34 @@ static void drop(TypedPointer y, TypedPointer x, const float *factors, int64_t c
         typed_store(y, i, typed_load(x, i, count - i) * vector_load(factors + i, LANES), count - i);
 }
 
-static void run_dropout(const Call *call, void *scratch)
+static int64_t sample_size(const Call *call)
 {
-    (void)scratch;
+    return shape_elements(call->in[0].shape) / call->in[0].shape.dims[0];
+}
+
+/* A block is up to FACTORS elements of one sample. */
+static void drop_blocks(const void *context, Range blocks)
+{
+    const Call *call = context;
     TypedPointer x = typed_of(&call->in[0]);
     const MicroBatchHeader *place = call->in[1].data;
     const uint32_t *token_indices = call->in[2].data;
     TypedPointer y = typed_of(&call->out[0]);
-    int64_t samples = call->in[0].shape.dims[0];
-    int64_t size = shape_elements(call->in[0].shape) / samples;
-    for (int64_t n = 0; n < samples; n++) {
+    int64_t size = sample_size(call);
+    for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
+        int64_t n = block / divide_up(size, FACTORS);
+        int64_t e = block % divide_up(size, FACTORS) * FACTORS;
         uint32_t token_index = token_indices ? token_indices[n] : place->first_sample + (uint32_t)n;
-        for (int64_t e = 0; e < size; e += FACTORS) {
-            float factors[FACTORS];
-            int64_t count = smaller(FACTORS, size - e);
-            dropout_factors(factors, call->parameters, place, token_index, e, count);
-            drop(typed_from(y, n * size + e), typed_from(x, n * size + e), factors, count);
-        }
+        float factors[FACTORS];
+        int64_t count = smaller(FACTORS, size - e);
+        dropout_factors(factors, call->parameters, place, token_index, e, count);
+        drop(typed_from(y, n * size + e), typed_from(x, n * size + e), factors, count);
     }
 }
 
-CPU_KERNEL(dropout) = {.run = run_dropout};
+void CPU_KERNEL(dropout)(const Call *call, CpuLaunch *launch)
+{
+    int64_t size = sample_size(call);
+    for_each_range(launch, call->in[0].shape.dims[0] * divide_up(size, FACTORS),
+                   smaller(size, FACTORS), drop_blocks, call);
+}

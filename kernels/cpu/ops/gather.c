@@ -13,16 +13,15 @@ static void keep_base(TypedPointer to, TypedPointer base, int64_t at, int64_t co
         typed_copy(typed_from(to, at), typed_from(base, at), columns);
 }
 
-static void run_gather(const Call *call, void *scratch)
+static void gather_rows(const void *context, Range range)
 {
-    (void)scratch;
+    const Call *call = context;
     TypedPointer embedding = typed_of(&call->in[0]);
     const int32_t *rows = call->in[1].data;
     TypedPointer base = typed_of(&call->in[2]);
     TypedPointer y = typed_of(&call->out[0]);
-    int64_t count = shape_elements(call->in[1].shape);
     int64_t columns = shape_columns(call->in[0].shape);
-    for (int64_t r = 0; r < count; r++) {
+    for (int64_t r = range.first; r < range.first + range.count; r++) {
         if (rows[r] < 0) {
             keep_base(y, base, r * columns, columns);
             continue;
@@ -36,32 +35,23 @@ static void run_gather(const Call *call, void *scratch)
     }
 }
 
+void CPU_KERNEL(gather)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, shape_elements(call->in[1].shape), shape_columns(call->in[0].shape),
+                   gather_rows, call);
+}
+
 /* The rows of dy that go to one embedding row form a linked list in ascending order, so that each
  * sum is finished, and rounded, once. */
 typedef struct Scatter {
+    const Call *call;
     int32_t *first; /* [V] */
     int32_t *next;  /* [R] */
-    ColumnSums sums;
 } Scatter;
 
-static Scatter scatter_new(Scratch *scratch, const Call *call)
+static void link_rows(const Scatter *scatter)
 {
-    Scatter scatter;
-    scatter.first = SCRATCH_NEW(scratch, int32_t, shape_rows(call->out[0].shape));
-    scatter.next = SCRATCH_NEW(scratch, int32_t, shape_rows(call->in[0].shape));
-    scatter.sums = column_sums_new(scratch, shape_columns(call->in[0].shape));
-    return scatter;
-}
-
-static int64_t scatter_scratch_bytes(const Call *call)
-{
-    Scratch scratch = {0};
-    scatter_new(&scratch, call);
-    return scratch.bytes;
-}
-
-static void link_rows(Scatter *scatter, const Call *call)
-{
+    const Call *call = scatter->call;
     const ScatterParameters *parameters = call->parameters;
     const int32_t *rows = call->in[1].data;
     int64_t entries = shape_rows(call->out[0].shape);
@@ -83,28 +73,42 @@ static void add_row(ColumnSums sums, int64_t term, TypedPointer rows, int64_t ro
     column_sums_end_row(sums, term);
 }
 
-__attribute__((nonnull)) static void run_scatter(const Call *call, void *scratch)
+static void scatter_row(const Scatter *scatter, ColumnSums sums, int64_t v)
 {
-    TypedPointer dy = typed_of(&call->in[0]);
-    TypedPointer base = typed_of(&call->in[2]);
-    TypedPointer dembedding = typed_of(&call->out[0]);
-    int64_t entries = shape_rows(call->out[0].shape);
-    int64_t columns = shape_columns(call->out[0].shape);
-    Scatter scatter = scatter_new(&(Scratch){scratch, 0}, call);
-    link_rows(&scatter, call);
-    for (int64_t v = 0; v < entries; v++) {
-        if (scatter.first[v] == NO_ROW) {
-            keep_base(dembedding, base, v * columns, columns);
-            continue;
-        }
-        int64_t terms = 0;
-        if (base.data)
-            add_row(scatter.sums, terms++, base, v);
-        for (int32_t r = scatter.first[v]; r != NO_ROW; r = scatter.next[r])
-            add_row(scatter.sums, terms++, dy, r);
-        column_sums_finish(typed_from(dembedding, v * columns), scatter.sums);
+    TypedPointer base = typed_of(&scatter->call->in[2]);
+    TypedPointer dembedding = typed_of(&scatter->call->out[0]);
+    if (scatter->first[v] == NO_ROW) {
+        keep_base(dembedding, base, v * sums.columns, sums.columns);
+        return;
+    }
+    int64_t terms = 0;
+    if (base.data)
+        add_row(sums, terms++, base, v);
+    for (int32_t r = scatter->first[v]; r != NO_ROW; r = scatter->next[r])
+        add_row(sums, terms++, typed_of(&scatter->call->in[0]), r);
+    column_sums_finish(typed_from(dembedding, v * sums.columns), sums);
+}
+
+static void scatter_rows(const void *context, Worker *worker)
+{
+    const Scatter *scatter = context;
+    const Shape embedding = scatter->call->out[0].shape;
+    const ColumnSums sums = column_sums_new(&worker->scratch, shape_columns(embedding));
+    while (next_piece(worker)) {
+        const Range entries = worker_range(worker, shape_rows(embedding));
+        for (int64_t v = entries.first; v < entries.first + entries.count; v++)
+            scatter_row(scatter, sums, v);
     }
 }
 
-CPU_KERNEL(gather) = {.run = run_gather};
-CPU_KERNEL(scatter) = {.run = run_scatter, .scratch_bytes = scatter_scratch_bytes};
+void CPU_KERNEL(scatter)(const Call *call, CpuLaunch *launch)
+{
+    const Shape embedding = call->out[0].shape;
+    Scatter scatter = {.call = call};
+    scatter.first = SCRATCH_NEW(&launch->shared, int32_t, shape_rows(embedding));
+    scatter.next = SCRATCH_NEW(&launch->shared, int32_t, shape_rows(call->in[0].shape));
+    if (!launch->sizing)
+        link_rows(&scatter);
+    for_each_piece(launch, pieces_for(launch, shape_rows(embedding), shape_columns(embedding)),
+                   scatter_rows, &scatter);
+}

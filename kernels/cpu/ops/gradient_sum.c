@@ -1,4 +1,5 @@
 /* The kernels that sum micro-batches as integers and turn the sum back into a gradient. */
+#include "kernels/cpu/simd/row_sum.h"
 #include "kernels/cpu/simd/typed_pointer.h"
 #include "kernels/update.h"
 
@@ -56,14 +57,18 @@ INLINE Doubles integers_to_doubles(Longs value)
 
 #endif
 
-/* A pass over a chunk takes this many micro-batches, and keeps this many sums of squares side by
- * side. */
-enum { CHUNK_LONGS = CHUNK / LONG_LANES, PASS_MICRO_BATCHES = 2, CHAINS = 4 };
+/* A pass over a chunk takes this many micro-batches. Its squares are summed in 16 lanes, as a
+ * RowSum's terms are. */
+enum {
+    PASS_MICRO_BATCHES = 2,
+    CHUNK_LONGS = CHUNK / LONG_LANES,
+    LINE_LONGS = LINE_FLOATS / LONG_LANES,
+};
 
-/* The gradients that a call adds up, and what it has seen of them. */
+/* The gradients that a piece adds up, and what it has seen of them. */
 typedef struct MicroBatches {
     Vector largest; /* a float's exponent alone is zero, a power of two or infinity: never a NaN */
-    StepStats *step_stats;
+    ExactSum squared_norms;
     const float *gradients;
     int64_t count;
     int64_t stride;
@@ -72,7 +77,7 @@ typedef struct MicroBatches {
     float to_square;
 } MicroBatches;
 
-static MicroBatches micro_batches_of(const Call *call, StepStats *step_stats)
+static MicroBatches micro_batches_of(const Call *call)
 {
     const Tensor *gradients = &call->in[0];
     const StepState *state = call->in[1].data;
@@ -81,8 +86,7 @@ static MicroBatches micro_batches_of(const Call *call, StepStats *step_stats)
                           .stride = gradients->shape.dims[1],
                           .lengths = call->in[2].data,
                           .to_integer = ldexpf(1, (int)state->fraction_bits),
-                          .to_square = square_scale(state),
-                          .step_stats = step_stats};
+                          .to_square = square_scale(state)};
 }
 
 /* A chunk's total starts as `before`, or as zeros. It ends in `after`, or else in `gradient`. */
@@ -98,16 +102,17 @@ INLINE void prefetch_next_chunk(const void *vector, int64_t element_floats, int6
 {
     TypedPointer pointer = typed_of_floats((float *)vector);
     UNROLL
-    for (int64_t i = 0; i < CHAINS * LONG_LANES * element_floats; i += LINE_FLOATS)
-        typed_prefetch(pointer, (CHUNK + at) * element_floats + i);
+    for (int64_t i = 0; i < element_floats; i++)
+        typed_prefetch(pointer, (CHUNK + at) * element_floats + i * LINE_FLOATS);
 }
 
-INLINE void add_squared_norms(StepStats *step_stats, Vector squared_norms)
+INLINE void add_squared_norms(ExactSum *sum, const Vector squares[LINE_VECTORS])
 {
-    float total = 0;
-    for (int i = 0; i < LANES; i++)
-        total += squared_norms[i];
-    exact_add(&step_stats->squared_norms, total);
+    RowSum lanes = {0};
+    UNROLL
+    for (int i = 0; i < LINE_VECTORS; i++)
+        row_sum_add(&lanes, i * LANES, squares[i]);
+    exact_add(sum, (float)row_sum_total(lanes));
 }
 
 /* Returns the sum of the squares that it leaves in the gradient. */
@@ -116,41 +121,41 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
 {
     float to_integer = micro_batches->to_integer, to_square = micro_batches->to_square;
     Vector largest = micro_batches->largest;
-    Vector of_micro_batches[PASS_MICRO_BATCHES] = {0};
-    Doubles of_total[CHAINS] = {0};
-    for (int64_t at = 0; at < CHUNK_LONGS; at += CHAINS) {
-        Longs sums[CHAINS] = {0};
+    Vector of_micro_batches[PASS_MICRO_BATCHES][LINE_VECTORS] = {0};
+    Doubles of_total[LINE_LONGS] = {0};
+    for (int64_t at = 0; at < CHUNK_LONGS; at += LINE_LONGS) {
+        Longs sums[LINE_LONGS] = {0};
         if (total.before || total.after)
             prefetch_next_chunk(total.before ? total.before : total.after, 2, at * LONG_LANES);
         if (total.before) {
             UNROLL
-            for (int i = 0; i < CHAINS; i++)
+            for (int i = 0; i < LINE_LONGS; i++)
                 sums[i] = total.before[at + i];
         }
         UNROLL
         for (int micro_batch = 0; micro_batch < count; micro_batch++) {
             const float *row = rows[micro_batch] + at * LONG_LANES;
             prefetch_next_chunk(rows[micro_batch], 1, at * LONG_LANES);
-            Vector first = vector_load(row, LANES), second = vector_load(row + LANES, LANES);
-            Integers exponent = integers_of(0x7f800000);
-            largest = vector_max(
-                largest, vector_max(vector_where(exponent, first), vector_where(exponent, second)));
-            first *= to_square;
-            second *= to_square;
-            of_micro_batches[micro_batch] = vector_multiply_add(
-                second, second, vector_multiply_add(first, first, of_micro_batches[micro_batch]));
             UNROLL
-            for (int i = 0; i < CHAINS; i++)
+            for (int i = 0; i < LINE_VECTORS; i++) {
+                Vector value = vector_load(row + i * LANES, LANES);
+                largest = vector_max(largest, vector_where(integers_of(0x7f800000), value));
+                value *= to_square;
+                Vector *squares = &of_micro_batches[micro_batch][i];
+                *squares = vector_multiply_add(value, value, *squares);
+            }
+            UNROLL
+            for (int i = 0; i < LINE_LONGS; i++)
                 sums[i] += round_to_integers(((const Floats *)row)[i] * to_integer);
         }
         if (total.after) {
             UNROLL
-            for (int i = 0; i < CHAINS; i++)
+            for (int i = 0; i < LINE_LONGS; i++)
                 total.after[at + i] = sums[i];
             continue;
         }
         UNROLL
-        for (int i = 0; i < CHAINS; i++) {
+        for (int i = 0; i < LINE_LONGS; i++) {
             Floats value = CONVERT(Floats, integers_to_doubles(sums[i]) * total.scale);
             total.gradient[at + i] = value;
             of_total[i] += widen(value) * widen(value);
@@ -159,12 +164,12 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
     micro_batches->largest = largest;
     UNROLL
     for (int micro_batch = 0; micro_batch < count; micro_batch++)
-        add_squared_norms(micro_batches->step_stats, of_micro_batches[micro_batch]);
-    double squared_norms = 0;
-    Doubles lanes = (of_total[0] + of_total[1]) + (of_total[2] + of_total[3]);
-    for (int i = 0; i < LONG_LANES; i++)
-        squared_norms += lanes[i];
-    return squared_norms;
+        add_squared_norms(&micro_batches->squared_norms, of_micro_batches[micro_batch]);
+    RowSum squares;
+    UNROLL
+    for (int i = 0; i < LINE_LONGS; i++)
+        memcpy(squares.lane + i * LONG_LANES, &(Doubles[]){of_total[i]}, sizeof(Doubles));
+    return row_sum_total(squares);
 }
 
 static const float *chunk_of_micro_batch(float padded[CHUNK], const MicroBatches *micro_batches,
@@ -201,66 +206,104 @@ static double add_chunk(ChunkTotal total, MicroBatches *micro_batches, int64_t c
     }
 }
 
-static void mark_largest(const MicroBatches *micro_batches)
-{
-    int64_t exponent = 0;
-    for (int i = 0; i < LANES; i++)
-        exponent = larger(exponent, ((Integers)micro_batches->largest)[i] >> 23);
-    micro_batches->step_stats->exponents[exponent] = 1;
-}
+/* `seen` has what each piece saw. It adds up the same however the chunks were cut. */
+typedef struct ChunkLoop {
+    const Call *call;
+    int64_t chunks;
+    MicroBatches *seen;
+} ChunkLoop;
 
-static void run_accumulate(const Call *call, void *scratch)
+static void sum_chunks(CpuLaunch *launch, const Call *call, WorkerFunction *function,
+                       StepStats *step_stats)
 {
-    (void)scratch;
-    bool overwrite = ((const AccumulateParameters *)call->parameters)->overwrite;
-    MicroBatches micro_batches = micro_batches_of(call, call->out[1].data);
-    Longs *sum = call->out[0].data;
     int64_t chunks = shape_elements(call->out[0].shape) / CHUNK;
-    for (int64_t chunk = 0; chunk < chunks; chunk++, sum += CHUNK_LONGS)
-        add_chunk((ChunkTotal){overwrite ? NULL : sum, .after = sum}, &micro_batches, chunk);
-    mark_largest(&micro_batches);
+    int64_t pieces = pieces_for(launch, chunks, CHUNK);
+    const ChunkLoop loop = {call, chunks, SCRATCH_NEW(&launch->shared, MicroBatches, pieces)};
+    for_each_piece(launch, pieces, function, &loop);
+    if (launch->sizing || !call->in[0].data)
+        return;
+    int64_t exponent = 0;
+    for (const MicroBatches *seen = loop.seen; seen < loop.seen + pieces; seen++) {
+        for (int i = 0; i < LANES; i++)
+            exponent = larger(exponent, ((Integers)seen->largest)[i] >> 23);
+        for (int i = 0; i < EXACT_LIMBS; i++)
+            step_stats->squared_norms.limb[i] += seen->squared_norms.limb[i];
+    }
+    step_stats->exponents[exponent] = 1;
 }
 
-static void run_add_stats(const Call *call, void *scratch)
+static void accumulate_chunks(const void *context, Worker *worker)
 {
-    (void)scratch;
-    const float *stats = call->in[0].data;
-    StepStats *step_stats = call->out[0].data;
-    int64_t count = shape_elements(call->in[0].shape);
-    for (int64_t i = 0; i < count; i++)
-        if (!exact_add(&step_stats_sums(step_stats)[i], stats[i]))
-            step_stats->not_finite = 1;
+    const ChunkLoop *loop = context;
+    bool overwrite = ((const AccumulateParameters *)loop->call->parameters)->overwrite;
+    while (next_piece(worker)) {
+        MicroBatches micro_batches = micro_batches_of(loop->call);
+        const Range chunks = worker_range(worker, loop->chunks);
+        for (int64_t chunk = chunks.first; chunk < chunks.first + chunks.count; chunk++) {
+            Longs *sum = (Longs *)loop->call->out[0].data + chunk * CHUNK_LONGS;
+            add_chunk((ChunkTotal){overwrite ? NULL : sum, .after = sum}, &micro_batches, chunk);
+        }
+        loop->seen[worker->piece] = micro_batches;
+    }
 }
 
-static void run_overflow_check(const Call *call, void *scratch)
+void CPU_KERNEL(accumulate)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
-    step_overflow_check(call->out[0].data, call->in[0].data,
-                        *(const OverflowCheckParameters *)call->parameters);
+    sum_chunks(launch, call, accumulate_chunks, call->out[1].data);
 }
 
-static void run_dequantize(const Call *call, void *scratch)
+static void dequantize_chunks(const void *context, Worker *worker)
 {
-    (void)scratch;
-    MicroBatches micro_batches = micro_batches_of(call, call->out[2].data);
+    const ChunkLoop *loop = context;
+    const Call *call = loop->call;
     const Longs *sum = call->in[3].data;
     float *gradient = call->out[0].data;
     double *squared_norms = call->out[1].data;
-    double scale = step_scale(call->in[1].data, micro_batches.step_stats,
-                              *(const OverflowCheckParameters *)call->parameters);
-    int64_t chunks = shape_elements(call->out[1].shape);
-    for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        ChunkTotal total = {sum ? sum + chunk * CHUNK_LONGS : NULL,
-                            .gradient = (Floats *)(gradient + chunk * CHUNK), scale};
-        squared_norms[chunk] = add_chunk(total, &micro_batches, chunk);
+    while (next_piece(worker)) {
+        MicroBatches micro_batches = micro_batches_of(call);
+        double scale = step_scale(call->in[1].data, call->out[2].data,
+                                  *(const OverflowCheckParameters *)call->parameters);
+        const Range chunks = worker_range(worker, loop->chunks);
+        for (int64_t chunk = chunks.first; chunk < chunks.first + chunks.count; chunk++) {
+            ChunkTotal total = {sum ? sum + chunk * CHUNK_LONGS : NULL,
+                                .gradient = (Floats *)(gradient + chunk * CHUNK), scale};
+            squared_norms[chunk] = add_chunk(total, &micro_batches, chunk);
+        }
+        loop->seen[worker->piece] = micro_batches;
     }
-    if (micro_batches.count)
-        mark_largest(&micro_batches);
 }
 
-static void run_clip(const Call *call, void *scratch)
+void CPU_KERNEL(dequantize)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
+    sum_chunks(launch, call, dequantize_chunks, call->out[2].data);
+}
+
+static void add_stats(const void *context, Range range)
+{
+    const Call *call = context;
+    const float *stats = call->in[0].data;
+    StepStats *step_stats = call->out[0].data;
+    for (int64_t i = range.first; i < range.first + range.count; i++)
+        if (!exact_add(&step_stats_sums(step_stats)[i], stats[i]))
+            __atomic_store_n(&step_stats->not_finite, 1, __ATOMIC_RELAXED);
+}
+
+void CPU_KERNEL(add_stats)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, shape_elements(call->in[0].shape), sizeof(ExactSum), add_stats, call);
+}
+
+void CPU_KERNEL(overflow_check)(const Call *call, CpuLaunch *launch)
+{
+    if (!launch->sizing)
+        step_overflow_check(call->out[0].data, call->in[0].data,
+                            *(const OverflowCheckParameters *)call->parameters);
+}
+
+void CPU_KERNEL(clip)(const Call *call, CpuLaunch *launch)
+{
+    if (launch->sizing)
+        return;
     const double *squared_norms = call->in[0].data;
     int64_t chunks = shape_elements(call->in[0].shape);
     double sum = 0;
@@ -268,9 +311,3 @@ static void run_clip(const Call *call, void *scratch)
         sum += squared_norms[i];
     step_clip(call->out[0].data, sum, *(const ClipParameters *)call->parameters);
 }
-
-CPU_KERNEL(accumulate) = {.run = run_accumulate};
-CPU_KERNEL(add_stats) = {.run = run_add_stats};
-CPU_KERNEL(overflow_check) = {.run = run_overflow_check};
-CPU_KERNEL(dequantize) = {.run = run_dequantize};
-CPU_KERNEL(clip) = {.run = run_clip};

@@ -2,7 +2,9 @@
 #include "kernels/cpu/ops/loss.h"
 
 #include "base/batch.h"
+#include "base/portable_math.h"
 #include "kernels/cpu/simd/exponential.h"
+#include "kernels/cpu/simd/row_sum.h"
 
 INLINE Vector load_logits(const float *logits, int64_t left)
 {
@@ -52,39 +54,44 @@ typedef struct SoftmaxTotals {
 
 static SoftmaxTotals softmax_of(LossRow row, float largest, const float *weights, bool smoothed)
 {
-    Totals exps = {0};
-    Totals all_weights = {0};
-    Totals weighted = {0};
+    const int64_t block = INTERLEAVE * LINE_FLOATS;
+    RowSum exps = {0};
+    RowSum all_weights = {0};
+    RowSum weighted = {0};
     int64_t c = 0;
-    for (; !smoothed && c + INTERLEAVE * LANES <= row.columns; c += INTERLEAVE * LANES) {
-        Vector x[INTERLEAVE];
+    for (; !smoothed && c + block <= row.columns; c += block) {
         UNROLL
-        for (int v = 0; v < INTERLEAVE; v++)
-            x[v] = vector_load(row.logits + c + v * LANES, LANES) - largest;
-        exponentials(x, INTERLEAVE);
-        Vector sum = {0};
-        UNROLL
-        for (int v = 0; v < INTERLEAVE; v++) {
-            sum += x[v];
-            if (row.gradient)
-                vector_store(row.gradient + c + v * LANES, x[v], LANES);
+        for (int64_t lane = 0; lane < LINE_FLOATS; lane += LANES) {
+            Vector x[INTERLEAVE];
+            UNROLL
+            for (int v = 0; v < INTERLEAVE; v++)
+                x[v] = vector_load(row.logits + c + lane + v * LINE_FLOATS, LANES) - largest;
+            exponentials(x, INTERLEAVE);
+            Vector sum = {0};
+            UNROLL
+            for (int v = 0; v < INTERLEAVE; v++) {
+                sum += x[v];
+                if (row.gradient)
+                    vector_store(row.gradient + c + lane + v * LINE_FLOATS, x[v], LANES);
+            }
+            row_sum_add(&exps, lane, sum);
         }
-        totals_add(&exps, sum);
     }
     for (; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
         Vector x = load_logits(row.logits + c, left) - largest;
         Vector exp_x = exponential(x);
-        totals_add(&exps, exp_x);
+        row_sum_add(&exps, c, exp_x);
         if (smoothed) {
             Vector w = load_weights(weights, c, left);
-            totals_add(&all_weights, w);
-            totals_add(&weighted, w * vector_first(x, left));
+            row_sum_add(&all_weights, c, w);
+            row_sum_add(&weighted, c, w * vector_first(x, left));
         }
         if (row.gradient)
             vector_store(row.gradient + c, exp_x, left);
     }
-    return (SoftmaxTotals){totals_sum(&exps), totals_sum(&all_weights), totals_sum(&weighted)};
+    return (SoftmaxTotals){row_sum_total(exps), row_sum_total(all_weights),
+                           row_sum_total(weighted)};
 }
 
 /* The label and, under mixup or CutMix, its partner if that is another class, each with its share
@@ -110,28 +117,29 @@ static MixedLabel mixed_label_of(const CrossEntropy *loss, LossRow row)
 }
 
 /* The loss is the sum of -t log p over the classes, for masses t. Its gradient is p sum(t) - t. */
-void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, LossRow row)
+RowMetrics cross_entropy_row(const CrossEntropy *loss, LossRow row)
 {
+    RowMetrics metrics = {0};
     const LossParameters *parameters = loss->parameters;
     const float *weights = loss->weights;
     double kept = 1.0 - parameters->label_smoothing;
     double uniform = parameters->label_smoothing / (double)row.columns;
     MixedLabel targets = mixed_label_of(loss, row);
     float largest = largest_logit(row.logits, row.columns);
-    metrics[METRIC_CORRECT] +=
+    metrics.of[METRIC_CORRECT] =
         row.logits[row.label] == largest && label_rank(row.logits, row.columns, row.label) == 0;
     double weight = targets.weight[0] + targets.weight[1];
-    metrics[METRIC_TARGETS] += 1;
-    metrics[METRIC_WEIGHT] += weight;
+    metrics.of[METRIC_TARGETS] = 1;
+    metrics.of[METRIC_WEIGHT] = weight;
     for (int i = 0; i < targets.count; i++)
-        metrics[METRIC_LOSS] -=
+        metrics.of[METRIC_LOSS] -=
             kept * targets.weight[i] * ((double)row.logits[targets.label[i]] - largest);
 
     SoftmaxTotals softmax = softmax_of(row, largest, weights, uniform > 0);
     double mass = kept * weight + uniform * softmax.weights;
-    metrics[METRIC_LOSS] += mass * log(softmax.exps) - uniform * softmax.weighted;
+    metrics.of[METRIC_LOSS] += mass * portable_log(softmax.exps) - uniform * softmax.weighted;
     if (!row.gradient)
-        return;
+        return metrics;
 
     /* At a target, the two terms may nearly cancel. */
     float at_target[2];
@@ -151,55 +159,75 @@ void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, L
     }
     for (int i = 0; i < targets.count; i++)
         row.gradient[targets.label[i]] = at_target[i];
+    return metrics;
 }
 
-static void add_squared_error(double *metrics, const Call *call, LossRow row)
+static RowMetrics squared_error_row(const Call *call, LossRow row)
 {
     const LossParameters *parameters = call->parameters;
     const float *values = (const float *)call->in[2].data + row.index * row.columns;
     float factor = (float)(2.0 * parameters->scale / (double)row.columns);
-    Totals squares = {0};
+    RowSum squares = {0};
     for (int64_t c = 0; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
         Vector error = vector_load(row.logits + c, left) - vector_load(values + c, left);
-        totals_add(&squares, error * error);
+        row_sum_add(&squares, c, error * error);
         if (row.gradient)
             vector_store(row.gradient + c, error * factor, left);
     }
-    metrics[METRIC_LOSS] += totals_sum(&squares) / (double)row.columns;
-    metrics[METRIC_TARGETS] += 1;
-    metrics[METRIC_WEIGHT] += 1;
+    return (RowMetrics){{[METRIC_LOSS] = row_sum_total(squares) / (double)row.columns,
+                         [METRIC_TARGETS] = 1,
+                         [METRIC_WEIGHT] = 1}};
 }
 
-static void run_loss(const Call *call, void *scratch)
+typedef struct LossPlan {
+    const Call *call;
+    RowMetrics *metrics;
+} LossPlan;
+
+static void score_rows(const void *context, Range rows)
 {
-    (void)scratch;
+    const LossPlan *plan = context;
+    const Call *call = plan->call;
     const float *logits = call->in[0].data;
     const int32_t *labels = call->in[1].data;
     float *dlogits = call->out[1].data;
     int64_t columns = shape_columns(call->in[0].shape);
     const CrossEntropy loss = {call->parameters, call->in[2].data, call->in[3].data,
                                call->in[4].data};
-    double metrics[METRIC_COUNT] = {0};
-    for (int64_t i = 0; i < shape_rows(call->in[0].shape); i++) {
+    for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
         LossRow row = {i, columns, labels[i], logits + i * columns,
                        dlogits ? dlogits + i * columns : NULL};
         if (row.label == NO_TARGET) {
+            plan->metrics[i] = (RowMetrics){0};
             if (row.gradient)
                 memset(row.gradient, 0, columns * sizeof(float));
-            continue;
+        } else if (call->kernel == KERNEL_CROSS_ENTROPY) {
+            plan->metrics[i] = cross_entropy_row(&loss, row);
+        } else {
+            plan->metrics[i] = squared_error_row(call, row);
         }
-        if (call->kernel == KERNEL_CROSS_ENTROPY)
-            cross_entropy_add(metrics, &loss, row);
-        else
-            add_squared_error(metrics, call, row);
     }
-    metrics_store(&call->out[0], metrics);
 }
 
-static void run_class_scores(const Call *call, void *scratch)
+void CPU_KERNEL(cross_entropy)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
+    const Shape logits = call->in[0].shape;
+    const LossPlan plan = {call, SCRATCH_NEW(&launch->shared, RowMetrics, shape_rows(logits))};
+    for_each_range(launch, shape_rows(logits), shape_columns(logits), score_rows, &plan);
+    if (!launch->sizing)
+        metrics_store(&call->out[0], plan.metrics, shape_rows(logits));
+}
+
+void CPU_KERNEL(squared_error)(const Call *call, CpuLaunch *launch)
+{
+    CPU_KERNEL(cross_entropy)(call, launch);
+}
+
+void CPU_KERNEL(class_scores)(const Call *call, CpuLaunch *launch)
+{
+    if (launch->sizing)
+        return;
     const float *logits = call->in[0].data;
     const int32_t *labels = call->in[1].data;
     int64_t classes = shape_columns(call->in[0].shape);
@@ -215,7 +243,3 @@ static void run_class_scores(const Call *call, void *scratch)
         all[labels[i]] += 1;
     }
 }
-
-CPU_KERNEL(cross_entropy) = {.run = run_loss};
-CPU_KERNEL(squared_error) = {.run = run_loss};
-CPU_KERNEL(class_scores) = {.run = run_class_scores};

@@ -18,11 +18,20 @@ typedef struct CrossEntropy {
     const float *lambdas;
 } CrossEntropy;
 
-#define cross_entropy_add PER_ISA(cross_entropy_add)
-void cross_entropy_add(double metrics[METRIC_COUNT], const CrossEntropy *loss, LossRow row);
+typedef struct RowMetrics {
+    double of[METRIC_COUNT];
+} RowMetrics;
 
-static inline void metrics_store(const Tensor *to, const double metrics[METRIC_COUNT])
+#define cross_entropy_row PER_ISA(cross_entropy_row)
+RowMetrics cross_entropy_row(const CrossEntropy *loss, LossRow row);
+
+/* Adds up the rows' metrics, in order. */
+static inline void metrics_store(const Tensor *to, const RowMetrics *rows, int64_t count)
 {
+    RowMetrics total = {0};
+    for (int64_t row = 0; row < count; row++)
+        for (int i = 0; i < METRIC_COUNT; i++)
+            total.of[i] += rows[row].of[i];
     for (int i = 0; i < METRIC_COUNT; i++)
-        ((float *)to->data)[i] = (float)metrics[i];
+        ((float *)to->data)[i] = (float)total.of[i];
 }

@@ -1,4 +1,5 @@
 /* The kernels that move weights and running statistics. */
+#include "kernels/cpu/simd/row_sum.h"
 #include "kernels/cpu/simd/typed_pointer.h"
 #include "kernels/update.h"
 
@@ -24,9 +25,9 @@ INLINE void store_weights(OptimizerWeights weights, int64_t at, Vector value)
                     LANES);
 }
 
-static void run_sgd(const Call *call, void *scratch)
+static void sgd_chunks(const void *context, Range chunks)
 {
-    (void)scratch;
+    const Call *call = context;
     SgdParameters parameters = *(const SgdParameters *)call->parameters;
     const float *gradient = call->in[0].data;
     const uint8_t *decays = call->in[1].data;
@@ -36,10 +37,10 @@ static void run_sgd(const Call *call, void *scratch)
     float *velocity = call->out[1].data;
     if (!state->apply)
         return;
-    int64_t count = shape_elements(call->in[0].shape);
+    int64_t end = (chunks.first + chunks.count) * CHUNK;
     Vector step = vector_of((float)-state->learning_rate);
     Vector momentum = vector_of(parameters.momentum);
-    for (int64_t first = 0; first < count; first += CHUNK) {
+    for (int64_t first = chunks.first * CHUNK; first < end; first += CHUNK) {
         Vector decay = vector_of(decays[first / CHUNK] ? parameters.weight_decay : 0);
         float scale = trust ? trust[first / CHUNK] : state->clip_factor;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
@@ -53,6 +54,11 @@ static void run_sgd(const Call *call, void *scratch)
             store_weights(weights, i, vector_multiply_add(step, g, w));
         }
     }
+}
+
+void CPU_KERNEL(sgd)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, shape_elements(call->in[0].shape) / CHUNK, CHUNK, sgd_chunks, call);
 }
 
 /* Moves a decaying average towards `value`, and returns it. */
@@ -86,9 +92,9 @@ INLINE Vector adam_quotient(const Adam *adam, int64_t i, Vector g)
     return mean / (vector_sqrt(square) * adam->root_correction + (float)adam->parameters.epsilon);
 }
 
-static void run_adamw(const Call *call, void *scratch)
+static void adamw_chunks(const void *context, Range chunks)
 {
-    (void)scratch;
+    const Call *call = context;
     const float *gradient = call->in[0].data;
     const uint8_t *decays = call->in[1].data;
     const StepState *state = call->in[2].data;
@@ -96,12 +102,12 @@ static void run_adamw(const Call *call, void *scratch)
     if (!state->apply)
         return;
     const Adam adam = adam_of(call, &call->out[1], state);
-    int64_t count = shape_elements(call->in[0].shape);
+    int64_t end = (chunks.first + chunks.count) * CHUNK;
     float clip = state->clip_factor;
     float step =
         (float)(state->learning_rate / bias_correction(adam.parameters.beta1, state->updates));
     float decayed = (float)(1 - state->learning_rate * adam.parameters.weight_decay);
-    for (int64_t first = 0; first < count; first += CHUNK) {
+    for (int64_t first = chunks.first * CHUNK; first < end; first += CHUNK) {
         float kept = decays[first / CHUNK] ? decayed : 1;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
             Vector quotient = adam_quotient(&adam, i, vector_load(gradient + i, LANES) * clip);
@@ -111,15 +117,14 @@ static void run_adamw(const Call *call, void *scratch)
     }
 }
 
-INLINE void totals_add_square(Totals *totals, Vector value)
+void CPU_KERNEL(adamw)(const Call *call, CpuLaunch *launch)
 {
-    for (int i = 0; i < LANES; i++)
-        totals->lane[i] += (double)value[i] * value[i];
+    for_each_range(launch, shape_elements(call->in[0].shape) / CHUNK, CHUNK, adamw_chunks, call);
 }
 
-static void run_direction(const Call *call, void *scratch)
+static void direction_chunks(const void *context, Range chunks)
 {
-    (void)scratch;
+    const Call *call = context;
     const uint8_t *decays = call->in[0].data;
     const StepState *state = call->in[1].data;
     const float *weights = call->in[2].data;
@@ -130,31 +135,36 @@ static void run_direction(const Call *call, void *scratch)
     const Adam adam = adam_of(call, &call->out[2], state);
     float clip = state->clip_factor;
     float mean_correction = (float)(1 / bias_correction(adam.parameters.beta1, state->updates));
-    for (int64_t chunk = 0; chunk < shape_elements(call->in[0].shape); chunk++) {
+    for (int64_t chunk = chunks.first; chunk < chunks.first + chunks.count; chunk++) {
         Vector decay = vector_of(decays[chunk] ? (float)adam.parameters.weight_decay : 0);
-        Totals of_weights = {0};
-        Totals of_steps = {0};
+        RowSum of_weights = {0};
+        RowSum of_steps = {0};
         for (int64_t i = chunk * CHUNK; i < (chunk + 1) * CHUNK; i += LANES) {
             Vector w = vector_load(weights + i, LANES);
             Vector g = vector_load(gradient + i, LANES) * clip;
             Vector d = vector_multiply_add(
                 decay, w, adam.means ? adam_quotient(&adam, i, g) * mean_correction : g);
             vector_store(gradient + i, d, LANES);
-            totals_add_square(&of_weights, w);
-            totals_add_square(&of_steps, adam.means ? d : g);
+            row_sum_add_squares(&of_weights, i, w);
+            row_sum_add_squares(&of_steps, i, adam.means ? d : g);
         }
-        squared_norms[2 * chunk] = totals_sum(&of_weights);
-        squared_norms[2 * chunk + 1] = totals_sum(&of_steps);
+        squared_norms[2 * chunk] = row_sum_total(of_weights);
+        squared_norms[2 * chunk + 1] = row_sum_total(of_steps);
     }
 }
 
-static void run_trust(const Call *call, void *scratch)
+void CPU_KERNEL(direction)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
+    for_each_range(launch, shape_elements(call->in[0].shape), CHUNK, direction_chunks, call);
+}
+
+static void trust_tensors(const void *context, Range tensors)
+{
+    const Call *call = context;
     const double *squared_norms = call->in[0].data;
     const int32_t *spans = call->in[1].data;
     float *trust = call->out[0].data;
-    for (int64_t tensor = 0; tensor < call->in[1].shape.dims[0]; tensor++) {
+    for (int64_t tensor = tensors.first; tensor < tensors.first + tensors.count; tensor++) {
         int64_t first = spans[2 * tensor];
         int64_t end = first + spans[2 * tensor + 1];
         double of_weights = 0;
@@ -169,9 +179,16 @@ static void run_trust(const Call *call, void *scratch)
     }
 }
 
-static void run_running_statistics(const Call *call, void *scratch)
+void CPU_KERNEL(trust)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
+    int64_t tensors = call->in[1].shape.dims[0];
+    for_each_range(launch, tensors, shape_elements(call->in[0].shape) / larger(1, tensors),
+                   trust_tensors, call);
+}
+
+static void move_statistics(const void *context, Range range)
+{
+    const Call *call = context;
     double groups = ((const RunningStatisticsParameters *)call->parameters)->groups;
     const ExactSum *sums = step_stats_sums(call->in[0].data);
     const float *momentum = call->in[1].data;
@@ -179,14 +196,13 @@ static void run_running_statistics(const Call *call, void *scratch)
     float *running = call->out[0].data;
     if (!state->apply)
         return;
-    int64_t count = shape_elements(call->out[0].shape);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = range.first; i < range.first + range.count; i++)
         if (momentum[i] != 0)
             running[i] = running_average(running[i], momentum[i], exact_value(&sums[i]) / groups);
 }
 
-CPU_KERNEL(sgd) = {.run = run_sgd};
-CPU_KERNEL(adamw) = {.run = run_adamw};
-CPU_KERNEL(direction) = {.run = run_direction};
-CPU_KERNEL(trust) = {.run = run_trust};
-CPU_KERNEL(running_statistics) = {.run = run_running_statistics};
+void CPU_KERNEL(running_statistics)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, shape_elements(call->out[0].shape), sizeof(ExactSum), move_statistics,
+                   call);
+}

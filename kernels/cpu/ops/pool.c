@@ -2,7 +2,6 @@
  * time. */
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/ops/activation.h"
-#include "kernels/cpu/simd/typed_pointer.h"
 
 /* One vector of channels of one window, clipped to the image. */
 typedef struct PoolPatch {
@@ -52,12 +51,13 @@ typedef struct PoolKernel {
 
 typedef void Visit(const PoolPatch *patch);
 
-/* `sample` stands for sample n of x. */
-INLINE void for_each_patch(Visit *visit, PoolKernel pool, TypedPointer sample, int64_t n)
+/* In some rows of y. `sample` stands for sample n of x. */
+INLINE void for_each_patch(Visit *visit, PoolKernel pool, TypedPointer sample, int64_t n,
+                           Range rows)
 {
     const Image x = image_of(pool.x);
     const Image y = image_of(pool.y);
-    for (int64_t p = 0; p < y.height; p++) {
+    for (int64_t p = rows.first; p < rows.first + rows.count; p++) {
         for (int64_t q = 0; q < y.width; q++) {
             PoolPatch patch = patch_of(&x, pool.window, p, q);
             patch.x = sample;
@@ -127,58 +127,65 @@ static int64_t sample_elements(const Tensor *tensor)
     return shape_elements(tensor->shape) / tensor->shape.dims[0];
 }
 
-INLINE void pool_forward(Visit *visit, const Call *call)
+/* The rows of y count through all samples. */
+static void pool_rows(const void *context, Range rows)
 {
-    PoolKernel pool = {call->parameters, &call->in[0], &call->out[0], call->out[1].data};
-    for (int64_t n = 0; n < pool.x->shape.dims[0]; n++)
-        for_each_patch(visit, pool, typed_from(typed_of(pool.x), n * sample_elements(pool.x)), n);
-}
-
-static int64_t gradient_scratch_bytes(const Call *call)
-{
-    return typed_of(&call->out[0]).bf16 ? sample_elements(&call->out[0]) * (int64_t)sizeof(float)
-                                        : 0;
-}
-
-INLINE void pool_backward(Visit *visit, const Call *call, void *scratch)
-{
-    PoolKernel pool = {call->parameters, &call->out[0], &call->in[0], call->in[1].data};
-    int64_t count = sample_elements(pool.x);
-    for (int64_t n = 0; n < pool.x->shape.dims[0]; n++) {
-        TypedPointer dx = typed_from(typed_of(pool.x), n * count);
-        TypedPointer sums =
-            typed_of_floats(memset(dx.bf16 ? scratch : dx.data, 0, count * sizeof(float)));
-        for_each_patch(visit, pool, sums, n);
-        if (dx.bf16)
-            typed_copy(dx, sums, count);
+    const Call *call = context;
+    const PoolKernel pool = {call->parameters, &call->in[0], &call->out[0], call->out[1].data};
+    const int64_t height = pool.y->shape.dims[1];
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        int64_t n = row / height;
+        TypedPointer x = typed_from(typed_of(pool.x), n * sample_elements(pool.x));
+        if (call->kernel == KERNEL_MAX_POOL)
+            for_each_patch(window_max, pool, x, n, (Range){row % height, 1});
+        else
+            for_each_patch(window_average, pool, x, n, (Range){row % height, 1});
     }
 }
 
-static void run_max_pool(const Call *call, void *scratch)
+void CPU_KERNEL(max_pool)(const Call *call, CpuLaunch *launch)
 {
-    (void)scratch;
-    pool_forward(window_max, call);
+    int64_t rows = call->out[0].shape.dims[0] * call->out[0].shape.dims[1];
+    for_each_range(launch, rows, divide_up(shape_elements(call->in[0].shape), rows), pool_rows,
+                   call);
 }
 
-static void run_max_pool_gradient(const Call *call, void *scratch)
+void CPU_KERNEL(avg_pool)(const Call *call, CpuLaunch *launch)
 {
-    pool_backward(window_max_gradient, call, scratch);
+    CPU_KERNEL(max_pool)(call, launch);
 }
 
-static void run_avg_pool(const Call *call, void *scratch)
+static void unpool_samples(const void *context, Worker *worker)
 {
-    (void)scratch;
-    pool_forward(window_average, call);
+    const Call *call = context;
+    const PoolKernel pool = {call->parameters, &call->out[0], &call->in[0], call->in[1].data};
+    const int64_t count = sample_elements(pool.x);
+    const Range rows = {0, pool.y->shape.dims[1]};
+    float *wide = SCRATCH_NEW(&worker->scratch, float, typed_of(pool.x).bf16 ? count : 0);
+    while (next_piece(worker)) {
+        const Range samples = worker_range(worker, pool.x->shape.dims[0]);
+        for (int64_t n = samples.first; n < samples.first + samples.count; n++) {
+            TypedPointer dx = typed_from(typed_of(pool.x), n * count);
+            TypedPointer sums =
+                typed_of_floats(memset(dx.bf16 ? wide : dx.data, 0, count * sizeof(float)));
+            if (call->kernel == KERNEL_MAX_POOL_GRADIENT)
+                for_each_patch(window_max_gradient, pool, sums, n, rows);
+            else
+                for_each_patch(window_average_gradient, pool, sums, n, rows);
+            if (dx.bf16)
+                typed_copy(dx, sums, count);
+        }
+    }
 }
 
-static void run_avg_pool_gradient(const Call *call, void *scratch)
+void CPU_KERNEL(max_pool_gradient)(const Call *call, CpuLaunch *launch)
 {
-    pool_backward(window_average_gradient, call, scratch);
+    const Tensor *dx = &call->out[0];
+    for_each_piece(launch, pieces_for(launch, dx->shape.dims[0], sample_elements(dx)),
+                   unpool_samples, call);
 }
 
-CPU_KERNEL(max_pool) = {.run = run_max_pool};
-CPU_KERNEL(max_pool_gradient) = {.run = run_max_pool_gradient,
-                                 .scratch_bytes = gradient_scratch_bytes};
-CPU_KERNEL(avg_pool) = {.run = run_avg_pool};
-CPU_KERNEL(avg_pool_gradient) = {.run = run_avg_pool_gradient,
-                                 .scratch_bytes = gradient_scratch_bytes};
+void CPU_KERNEL(avg_pool_gradient)(const Call *call, CpuLaunch *launch)
+{
+    CPU_KERNEL(max_pool_gradient)(call, launch);
+}

@@ -54,14 +54,14 @@ INLINE void transpose_square(MatrixView to, MatrixView from, int64_t rows, int64
             typed_store(to.pointer, i * to.stride, square[i], rows);
 }
 
-static void run_transpose(const Call *call, void *scratch)
+static void transpose_samples(const void *context, Range samples)
 {
-    (void)scratch;
+    const Call *call = context;
     const TransposeParameters *parameters = call->parameters;
     int64_t rows = parameters->rows;
     int64_t columns = parameters->columns;
-    int64_t count = shape_elements(call->in[0].shape);
-    for (int64_t at = 0; at < count; at += rows * columns) {
+    for (int64_t n = samples.first; n < samples.first + samples.count; n++) {
+        const int64_t at = n * rows * columns;
         const TypedPointer x = typed_from(typed_of(&call->in[0]), at);
         const TypedPointer y = typed_from(typed_of(&call->out[0]), at);
         for (int64_t c = 0; c < columns; c += LANES)
@@ -72,4 +72,9 @@ static void run_transpose(const Call *call, void *scratch)
     }
 }
 
-CPU_KERNEL(transpose) = {.run = run_transpose};
+void CPU_KERNEL(transpose)(const Call *call, CpuLaunch *launch)
+{
+    const TransposeParameters *parameters = call->parameters;
+    int64_t size = (int64_t)parameters->rows * parameters->columns;
+    for_each_range(launch, shape_elements(call->in[0].shape) / size, size, transpose_samples, call);
+}

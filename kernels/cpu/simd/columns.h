@@ -1,8 +1,7 @@
 /* Sums down the columns of rows that come one at a time, so that memory is read in order. */
 #pragma once
 
-#include "kernels/cpu/scratch.h"
-#include "kernels/cpu/simd/typed_pointer.h"
+#include "kernels/cpu/simd/partial_sums.h"
 
 /* This many terms are summed as floats before their sum joins a total in doubles. */
 enum { TERMS_PER_SUM = 32 };
@@ -55,3 +54,17 @@ static inline void column_sums_finish(TypedPointer to, ColumnSums sums)
         sums.totals[c / LANES] = (Totals){0};
     }
 }
+
+enum { MAX_COLUMN_SUMS = 3 };
+
+/* A kernel that passes over the rows of its first input, and sums some columns on the way. */
+typedef struct ColumnLoop {
+    const Call *call;
+    /* Takes a slice of the rows, which starts at a multiple of TERMS_PER_SUM. */
+    void (*add_rows)(const Call *call, Range rows, const ColumnSums sums[], void *own);
+    const Tensor *totals[MAX_COLUMN_SUMS]; /* the first few */
+    int64_t own_bytes;                     /* of scratch for each thread */
+} ColumnLoop;
+
+#define sum_columns PER_ISA(sum_columns)
+void sum_columns(CpuLaunch *launch, const ColumnLoop *loop);

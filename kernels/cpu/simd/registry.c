@@ -1,7 +1,7 @@
 #include "kernels/cpu/simd/target.h"
 
-#define DECLARE(UPPER, lower) extern CPU_KERNEL(lower);
+#define DECLARE(UPPER, lower) CpuKernel CPU_KERNEL(lower);
 KERNELS(DECLARE)
 
-#define ADDRESS(UPPER, lower) &PER_ISA(cpu_##lower##_kernel),
-const CpuKernel *const PER_ISA(cpu_kernels)[KERNEL_COUNT] = {KERNELS(ADDRESS)};
+#define ADDRESS(UPPER, lower) CPU_KERNEL(lower),
+CpuKernel *const PER_ISA(cpu_kernels)[KERNEL_COUNT] = {KERNELS(ADDRESS)};

@@ -16,6 +16,9 @@
 #elif defined(ISA_IS_avx2)
 #define PER_ISA(name) name##_avx2
 #define LANES INT64_C(8)
+#elif defined(ISA_IS_sse2)
+#define PER_ISA(name) name##_sse2
+#define LANES INT64_C(4)
 #else
 #define PER_ISA(name) name##_portable
 #define LANES INT64_C(4)
@@ -28,10 +31,12 @@
 #define NATIVE_BF16 false
 #endif
 
-/* In a line of the cache. */
+/* In a line of the cache, and in the widest vector. Where a cut decides the order of a sum, it
+ * rounds to this and never to LANES. */
 #define LINE_FLOATS INT64_C(16)
 
-#define CPU_KERNEL(name) const CpuKernel PER_ISA(cpu_##name##_kernel)
+/* The name of a CpuKernel. */
+#define CPU_KERNEL(name) PER_ISA(cpu_##name)
 
 /* INLINE also serves a function that is written once and specialised by constant arguments. With a
  * sanitizer's checks, all those copies would take minutes to compile. */

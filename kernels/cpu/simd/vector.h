@@ -10,8 +10,10 @@
 
 #include <math.h>
 
-#if LANES > 4
+#if defined(__FMA__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -212,15 +214,15 @@ INLINE Vector unzip_pieces(Vector a, Vector b, bool odd)
 
 #else
 
-/* a * b + c without rounding the product, which is exact as a double. */
+/* a * b + c without rounding the product. */
 INLINE Vector vector_fma(Vector a, Vector b, Vector c)
 {
-#ifdef FP_FAST_FMAF
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        c[i] = fmaf(a[i], b[i], c[i]);
-    return c;
+#if defined(__FMA__)
+    return _mm_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
 #else
+    /* The product is exact as a double. The sum is rounded twice, so it can differ from an FMA. */
     typedef double Wide __attribute__((vector_size(8 * LANES)));
     return CONVERT(Vector, CONVERT(Wide, a) * CONVERT(Wide, b) + CONVERT(Wide, c));
 #endif
@@ -313,7 +315,7 @@ INLINE void shorts_store(uint16_t *to, Integers value, int64_t remaining)
 /* a * b + c in the fastest way, for sums of products. */
 INLINE Vector vector_multiply_add(Vector a, Vector b, Vector c)
 {
-#if defined(__FMA__) || defined(FP_FAST_FMAF)
+#if defined(__FMA__) || defined(__aarch64__)
     return vector_fma(a, b, c);
 #else
     return a * b + c;
@@ -445,12 +447,4 @@ INLINE Vector totals_round(const Totals *totals)
     for (int i = 0; i < LANES; i++)
         value[i] = (float)totals->lane[i];
     return value;
-}
-
-INLINE double totals_sum(const Totals *totals)
-{
-    double sum = 0;
-    for (int i = 0; i < LANES; i++)
-        sum += totals->lane[i];
-    return sum;
 }

@@ -191,7 +191,7 @@ def test_the_debian_packages_are_complete(lockstep):
         needs[name] = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
         subprocess.run(["dpkg-deb", "--extract", package, folder / "root"], check=True)
     assert_is_complete(lockstep, folder / "root/usr")
-    assert_mentions(needs["lockstep"], "libdnnl", "libyaml", "libjansson")
+    assert_mentions(needs["lockstep"], "libpng", "libyaml", "libjansson")
     assert not re.search("mpi|cuda|nvidia", needs["lockstep"])
     if (BUILD / "lockstep-mpi.so").exists():
         version = lockstep("--version").stdout.split()[1]

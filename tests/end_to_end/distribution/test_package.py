@@ -125,7 +125,7 @@ def test_the_check_passes_from_the_unpacked_archive(lockstep, archive):
     linked = subprocess.check_output(["ldd", top / "lib/lockstep/lockstep"], text=True)
     outside = re.findall(rf"(lib\S+)\.so\S* => (?!{re.escape(str(top))})", linked)
     assert set(outside) <= {"libc", "libm", "libstdc++", "libgcc_s"}
-    assert any((top / "share/doc/lockstep/licences").glob("libdnnl*"))
+    assert any((top / "share/doc/lockstep/licences").glob("libyaml*"))
 
     env = with_wheels_only(lockstep.fresh("site", make=True))
     script = top / "scripts/gpu-check"

@@ -47,7 +47,7 @@ def test_summary(lockstep):
     assert [entry["class"] for entry in summary["valid"].pop("classes")] == list("0123")
     scores = {key: last[key] for key in ("loss", "accuracy", "top5_accuracy")}
     assert summary["valid"] == scores | {"samples": 24}
-    assert "oneDNN" in summary["versions"]["libraries"]
+    assert summary["versions"]["libraries"] == "none"
     assert_mentions(run.result.stdout, summary["fingerprint"], f"{last['accuracy']:.2%}")
     other = lockstep.run(small(), "seed=2").summary
     assert other["fingerprint"] != summary["fingerprint"]

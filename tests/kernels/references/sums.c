@@ -75,7 +75,7 @@ static void judge_step_stats(const Operand *expected, const void *actual)
         FAIL("tally.squared_norms is %g, not %g", got, want);
 }
 
-static void judge_anything(const Operand *expected, const void *actual)
+void judge_anything(const Operand *expected, const void *actual)
 {
     (void)expected;
     (void)actual;

@@ -1,0 +1,170 @@
+#include "base/os/thread_pool.h"
+
+#include "base/os/parallel_for.h"
+#include "base/os/system.h"
+
+#include <assert.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A wait spins, then yields its core to any thread that has work, and at last sleeps. */
+enum { SPINS = 256 };
+static const double yielding_seconds = 1e-3;
+
+/* Work is offered, and withdrawn if it is all done before the thread has begun. So a thread that
+ * is asleep or has no core delays nobody. */
+typedef enum PoolThreadState {
+    THREAD_IDLE,
+    THREAD_ASLEEP,
+    THREAD_OFFERED,
+    THREAD_WORKING,
+    THREAD_DISMISSED,
+} PoolThreadState;
+
+typedef struct PoolThread {
+    _Alignas(128) _Atomic PoolThreadState state;
+    _Atomic uint64_t pieces; /* the next in the high half, and the end in the low half */
+    ThreadPool *pool;
+    pthread_t handle;
+    sem_t wake;
+} PoolThread;
+
+struct ThreadPool {
+    PoolWork *work;
+    void *context;
+    int sharing; /* the threads that have pieces of this loop */
+    int started;
+    PoolThread threads[];
+};
+
+static void back_off(int64_t waits)
+{
+    if (waits >= SPINS) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool change_state(PoolThread *thread, PoolThreadState from, PoolThreadState to)
+{
+    return atomic_load(&thread->state) == from &&
+           atomic_compare_exchange_strong(&thread->state, &from, to);
+}
+
+static void signal_thread(PoolThread *thread, PoolThreadState state)
+{
+    if (atomic_exchange(&thread->state, state) == THREAD_ASLEEP)
+        sem_post(&thread->wake);
+}
+
+/* Returns false once the thread is dismissed. */
+static bool await_work(PoolThread *thread)
+{
+    double deadline = 0;
+    for (int64_t waits = 0; !change_state(thread, THREAD_OFFERED, THREAD_WORKING); waits++) {
+        if (atomic_load(&thread->state) == THREAD_DISMISSED)
+            return false;
+        back_off(waits);
+        if (waits == SPINS)
+            deadline = system_seconds() + yielding_seconds;
+        if (waits > SPINS && system_seconds() > deadline &&
+            change_state(thread, THREAD_IDLE, THREAD_ASLEEP)) {
+            while (sem_wait(&thread->wake) != 0)
+                continue;
+            waits = 0;
+        }
+    }
+    return true;
+}
+
+static void *serve(void *argument)
+{
+    PoolThread *thread = argument;
+    ThreadPool *pool = thread->pool;
+    while (await_work(thread)) {
+        pool->work(pool->context, (int)(thread - pool->threads));
+        atomic_store(&thread->state, THREAD_IDLE);
+    }
+    return NULL;
+}
+
+bool thread_pool_new(ThreadPool **made, int threads, Error *err)
+{
+    size_t bytes = sizeof(ThreadPool) + threads * sizeof(PoolThread);
+    ThreadPool *pool = *made = aligned_alloc(_Alignof(ThreadPool), bytes);
+    if (!pool)
+        return fail_memory(err, "cannot start %d threads: out of memory", threads);
+    memset(pool, 0, bytes);
+    /* Signals are for the threads that handle them. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pool->started = 1; pool->started < threads; pool->started++) {
+        PoolThread *thread = &pool->threads[pool->started];
+        thread->pool = pool;
+        sem_init(&thread->wake, 0, 0);
+        if (!thread_start(&thread->handle, serve, thread, err))
+            break;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pool->started == threads;
+}
+
+void thread_pool_free(ThreadPool *pool)
+{
+    for (int i = 1; pool && i < pool->started; i++) {
+        signal_thread(&pool->threads[i], THREAD_DISMISSED);
+        pthread_join(pool->threads[i].handle, NULL);
+        sem_destroy(&pool->threads[i].wake);
+    }
+    free(pool);
+}
+
+void thread_pool_run(ThreadPool *pool, int64_t pieces, PoolWork *work, void *context)
+{
+    assert(pieces <= UINT32_MAX);
+    pool->work = work;
+    pool->context = context;
+    pool->sharing = (int)smaller(pool->started, pieces);
+    for (int i = 0; i < pool->sharing; i++) {
+        Range own = range_part(pieces, pool->sharing, i);
+        atomic_store_explicit(&pool->threads[i].pieces,
+                              (uint64_t)own.first << 32 | (uint64_t)(own.first + own.count),
+                              memory_order_relaxed);
+    }
+    for (int i = 1; i < pool->sharing; i++)
+        signal_thread(&pool->threads[i], THREAD_OFFERED);
+    work(context, 0);
+    for (int i = 1; i < pool->sharing; i++) {
+        PoolThread *thread = &pool->threads[i];
+        change_state(thread, THREAD_OFFERED, THREAD_IDLE);
+        for (int64_t waits = 0; atomic_load(&thread->state) == THREAD_WORKING; waits++)
+            back_off(waits);
+    }
+}
+
+bool thread_pool_take(ThreadPool *pool, int thread, int64_t *piece)
+{
+    for (int i = 0; i < pool->sharing; i++) {
+        _Atomic uint64_t *pieces = &pool->threads[(thread + i) % pool->sharing].pieces;
+        uint64_t run = atomic_load_explicit(pieces, memory_order_relaxed);
+        while (run >> 32 < (run & UINT32_MAX)) {
+            uint64_t rest = i == 0 ? run + (UINT64_C(1) << 32) : run - 1;
+            if (atomic_compare_exchange_weak(pieces, &run, rest)) {
+                *piece = (int64_t)(i == 0 ? run >> 32 : rest & UINT32_MAX);
+                return true;
+            }
+        }
+    }
+    return false;
+}

@@ -1,0 +1,15 @@
+/* The algorithms for convolutions. methods.c says when each is chosen. */
+#pragma once
+
+#include "kernels/cpu/convolution.h"
+#include "kernels/cpu/gemm/matrix.h"
+
+/* For conv or its input gradient, and for its weight gradient: 3x3 or 5x5, stride 1, one group, and
+ * padding less than the window. */
+CpuKernel CPU_KERNEL(winograd), CPU_KERNEL(winograd_weight_gradient);
+
+/* For any conv or its input gradient, and for its weight gradient. */
+CpuKernel CPU_KERNEL(patches), CPU_KERNEL(patches_weight_gradient);
+
+/* For conv and both gradients, with as many groups and output channels as input channels. */
+CpuKernel CPU_KERNEL(depthwise);
