@@ -12,8 +12,19 @@ static bool reduce_bucket(Rank *rank, const BucketPrograms *bucket, Error *err)
                                          rank->own_chunks.count * CHUNK, part, err);
 }
 
+/* For a rank that has no micro-batch at all, whose buffer still holds the last step's sums. */
+static bool send_zeros(Rank *rank, const BucketPrograms *bucket, Error *err)
+{
+    int64_t *sum = (int64_t *)rank->buffers[BUFFER_SUM] + bucket->chunks.first * CHUNK;
+    if (!rank->backend->zero(rank->device, sum, bucket->chunks.count * CHUNK * sizeof *sum, err))
+        return false;
+    return !rank->comm->transport->overlaps || reduce_bucket(rank, bucket, err);
+}
+
 static bool message_accumulate(Rank *rank, const BucketPrograms *bucket, Round round, Error *err)
 {
+    if (!round.own_count)
+        return send_zeros(rank, bucket, err);
     if (round.index == round.own_count) /* this rank has no micro-batch in the last round */
         return true;
     if (!rank_run(rank, &bucket->accumulate[round.index == 0], err))

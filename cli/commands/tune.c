@@ -38,8 +38,9 @@ static int64_t choose_batch(const Job *job, double noise_scale)
     double samples = (double)dataset_info(job->dataset)->samples[SPLIT_TRAIN];
     double allowed = (double)(job->timeline.steps * batch->global) / FEWEST_UPDATES;
     double most = fmin(noise_scale, fmin(samples, fmax(allowed, (double)batch->global)));
-    int64_t global = batch->micro * job->placement.devices;
-    while (2 * (double)global <= most && 2 * global / batch->micro <= MAX_MICRO_BATCHES)
+    int64_t micro = job->micro_is_default ? batch_usual_micro(batch) : batch->micro;
+    int64_t global = micro * larger(job->placement.devices, job->recipe.parallel.devices.count);
+    while (2 * (double)global <= most && 2 * global / micro <= MAX_MICRO_BATCHES)
         global *= 2;
     return global;
 }

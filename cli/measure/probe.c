@@ -136,7 +136,8 @@ bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
         return false;
     output_warnings(&job->warnings);
     const BatchSettings *batch = &job->recipe.batch;
-    prober->own = (Setup){job->placement.devices,
+    int busy_devices = (int)smaller(job->placement.devices, batch_micro_batches(batch));
+    prober->own = (Setup){busy_devices,
                           .processes = job->placement.processes,
                           job->recipe.data.workers,
                           batch->global,

@@ -32,6 +32,7 @@ typedef struct Checker {
     int64_t most_bytes; /* of the host, for any one trial */
     Timeline stepwise;  /* of the first trial whose duration is in steps */
     Comparability comparability;
+    Manifest held;               /* of the sweep that the folder has already; or without trials */
     const char *begun_precision; /* as an override; NULL unless all trials share one */
 } Checker;
 
@@ -147,6 +148,31 @@ static void gather_warnings(Checker *checker, Job *job, int trial)
                   arena_format(&job->arena, "it will end in the same weights as %s", duplicate));
 }
 
+static const char *fingerprint_trial(Arena *arena, Job *job, const Recipe *recipe,
+                                     const char *weights)
+{
+    Item *resolved = settings_write(recipe, &recipe_section, &job->arena);
+    drop_result_neutral(resolved, &recipe_section);
+    /* A trial keeps the fingerprint that it had before recipes named their task. */
+    if (job->task == task_infer(&recipe->model, &recipe->loss))
+        item_remove(resolved, "task");
+    uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
+    return arena_format(arena, "%016" PRIx64,
+                        hash_text(document_write(&job->arena, resolved), inputs));
+}
+
+/* Like a run, a sweep keeps the default micro-batch that it began with. */
+static void keep_held_micro(const Checker *checker, Job *job, int trial, const char *weights)
+{
+    if (trial >= checker->held.count)
+        return;
+    Recipe usual = job->recipe;
+    batch_set_micro(&usual.batch, batch_usual_micro(&usual.batch));
+    const char *fingerprint = fingerprint_trial(&job->arena, job, &usual, weights);
+    if (strcmp(fingerprint, checker->held.trials[trial].fingerprint) == 0)
+        job->recipe.batch = usual.batch;
+}
+
 static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Error *err)
 {
     SweepPlan *sweep_plan = checker->sweep_plan;
@@ -160,6 +186,8 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     if (!data)
         sweep_inputs_add_data(&sweep_plan->inputs, job->dataset);
     sweep_inputs_add_model(&sweep_plan->inputs, &job->recipe);
+    if (job->micro_is_default)
+        keep_held_micro(checker, job, trial, weights);
     int64_t micro_batches = batch_micro_batches(&job->recipe.batch);
     job->recipe.parallel.devices =
         (Ordinals){smaller(devices.count, micro_batches), devices.ordinals};
@@ -171,15 +199,9 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
         .workers = job->recipe.data.workers,
         .workers_per_device = loader_auto_workers(job->dataset, 1, job->placement.host_cores),
     };
-    drop_result_neutral(resolved, &recipe_section);
-    /* A trial keeps the fingerprint that it had before recipes named their task. */
-    if (job->task == task_infer(&job->recipe.model, &job->recipe.loss))
-        item_remove(resolved, "task");
-    uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
     Entry *entry = &sweep_plan->manifest.trials[trial];
     entry->steps = job->timeline.steps;
-    entry->fingerprint = arena_format(&sweep_plan->arena, "%016" PRIx64,
-                                      hash_text(document_write(&job->arena, resolved), inputs));
+    entry->fingerprint = fingerprint_trial(&sweep_plan->arena, job, &job->recipe, weights);
     Job lone = *job;
     lone.placement.devices = lone.placement.host_devices = lone.placement.threads = 1;
     checker->most_bytes = larger(checker->most_bytes, memory_planned_bytes(&lone));
@@ -319,6 +341,9 @@ static bool is_scored_in_format_1(const char *run)
 static void recall_begun_trials(Checker *checker, const char *folder)
 {
     SweepPlan *sweep_plan = checker->sweep_plan;
+    Error ignored; /* opening the folder reports it */
+    if (!manifest_read(&checker->held, &sweep_plan->arena, folder, &ignored))
+        checker->held.count = 0;
     for (int trial = 0; trial < sweep_plan->manifest.count; trial++) {
         Arena arena = {0};
         const char *run = folder_file(&arena, folder, sweep_plan->manifest.trials[trial].name);

@@ -80,6 +80,13 @@ static const char *describe_idling(Job *job)
                             "idle for %.0f%% of each step; %s",
                             micro_batches, placement->devices, 100 * idling,
                             balancing(job, placement->devices));
+    int64_t stated = job->recipe.parallel.devices.count;
+    if (placement->devices < stated)
+        return arena_format(&job->arena,
+                            "a step has micro-batches for only %d of the %" PRId64
+                            " %ss, and the rest are left out; %s",
+                            placement->devices, stated, placement->backend->device_noun,
+                            balancing(job, (int)stated));
     /* Cores that have no device of their own run the threads of the others. */
     if (chose_devices(job) && !placement->backend->devices_are_threads &&
         placement->devices < placement->present)
@@ -91,17 +98,26 @@ static const char *describe_idling(Job *job)
     return NULL;
 }
 
-/* With parallel.devices=auto, idle devices are a fact of this machine and no slip in the recipe. */
+/* With parallel.devices=auto, idle devices are a fact of this machine and no slip in the recipe.
+ * Nor are those that the default micro-batch leaves without work, which a run's own recipe states.
+ */
+static bool idling_is_expected(const Job *job)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    bool may_be_default = job->micro_is_default || job->saved_recipe || job->repeats_run;
+    return chose_devices(job) || (may_be_default && batch->micro > batch_usual_micro(batch));
+}
+
 static void note_idle_devices(Job *job)
 {
-    const char *idling = chose_devices(job) ? describe_idling(job) : NULL;
+    const char *idling = idling_is_expected(job) ? describe_idling(job) : NULL;
     if (idling)
         notes_add(&job->notes, "idle", "%s", idling);
 }
 
 static void check_idle_devices(Job *job)
 {
-    const char *idling = chose_devices(job) ? NULL : describe_idling(job);
+    const char *idling = idling_is_expected(job) ? NULL : describe_idling(job);
     if (idling)
         warnings_add(&job->warnings, "%s", idling);
 }

@@ -1,8 +1,16 @@
 #include "train/job/batching.h"
 
 #include <inttypes.h>
+#include <math.h>
 
-enum { DEFAULT_MICRO = 32 };
+enum {
+    DEFAULT_MICRO = 32,
+    LARGEST_DEFAULT_MICRO = 256,
+    /* For each weight in a forward pass. With fewer, a micro-batch's time goes to writing and
+     * summing its gradient. */
+    ENOUGH_MULTIPLY_ADDS = 192,
+    FEW_ACTIVATIONS = 1 << 22,
+};
 
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
 
@@ -14,7 +22,8 @@ static const Field fields[] = {
              "and that count then changes the result."},
     {FIELD(BatchSettings, micro), BATCH_BOUNDS,
      .help = "Samples in a micro-batch, which a device computes at once. It divides `global`; by "
-             "default it is the largest divisor up to 32."},
+             "default it is the largest divisor up to 32, or up to 256 for a model such as a "
+             "perceptron, which has no BatchNorm and uses each weight only a few times a sample."},
     {FIELD(BatchSettings, norm_group), BATCH_BOUNDS,
      .help =
          "Samples that BatchNorm normalises together. It divides `micro`, which is the default."},
@@ -42,6 +51,39 @@ int64_t batch_balanced_micro(const BatchSettings *batch, int64_t devices)
     return batch->global % devices ? 0 : largest_divisor(batch->global / devices, batch->micro);
 }
 
+int64_t batch_usual_micro(const BatchSettings *batch)
+{
+    return largest_divisor(batch->global, DEFAULT_MICRO);
+}
+
+int64_t batch_default_micro(const BatchSettings *batch, const Model *model)
+{
+    /* These would learn something else, and not just round differently. */
+    if (model->has_batch_statistics || model->format.mixes)
+        return batch_usual_micro(batch);
+    double multiply_adds = 0;
+    double activations = (double)shape_elements(model->format.shape);
+    for (int i = 0; i < model->layer_count; i++) {
+        multiply_adds += model->layers[i].flops / 2;
+        activations += (double)shape_elements(model->layers[i].output);
+    }
+    double weights = (double)(model->parameters - model->frozen_parameters);
+    double harmless_activations = fmax(weights, FEW_ACTIVATIONS);
+    int most = DEFAULT_MICRO;
+    while (most < LARGEST_DEFAULT_MICRO && most * multiply_adds < ENOUGH_MULTIPLY_ADDS * weights &&
+           2 * most * activations <= harmless_activations)
+        most *= 2;
+    int64_t unit = settings_given(&batch->origin, "norm_group") ? batch->norm_group : 1;
+    return unit * largest_divisor(batch->global / unit, most / unit);
+}
+
+void batch_set_micro(BatchSettings *batch, int64_t micro)
+{
+    batch->micro = micro;
+    if (!settings_given(&batch->origin, "norm_group"))
+        batch->norm_group = micro;
+}
+
 static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *warnings, Error *err)
 {
     const Origin *origin = &batch->origin;
@@ -67,7 +109,7 @@ static bool expand_per_device(BatchSettings *batch, int64_t devices, Warnings *w
 
 static bool choose_micro(BatchSettings *batch, Error *err)
 {
-    batch->micro = largest_divisor(batch->global, DEFAULT_MICRO);
+    batch->micro = batch_usual_micro(batch);
     if (batch->micro < smaller(TINY_MICRO, batch->global))
         return settings_refuse(err, &batch->origin, "global",
                                "the largest divisor of %" PRId64 " up to %d is %" PRId64

@@ -54,6 +54,7 @@ bool job_place(Job *job, const Item *document, Error *err)
         !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
         return false;
     job->batch_grows_with_devices = recipe->batch.per_device;
+    job->micro_is_default = !recipe->batch.micro && !recipe->batch.per_device;
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
                        &job->warnings, err))
         return false;
@@ -211,6 +212,23 @@ Workload job_workload(const Job *job)
     return (Workload){batch_micro_batches(&job->recipe.batch), flops / graph->node_count};
 }
 
+/* Only a compiled model knows its shapes. One that does not compile is refused next. */
+static void enlarge_default_micro(Job *job)
+{
+    BatchSettings *batch = &job->recipe.batch;
+    /* A run keeps the default that it began with. */
+    bool began_as_usual = job->saved_recipe && job->saved_recipe->batch.micro == batch->micro;
+    if (began_as_usual || batch->micro == batch->global)
+        return;
+    Variation usual = {batch->micro, batch->norm_group, job->recipe.model.recompute,
+                       job->placement.devices};
+    Job variant;
+    Error ignored;
+    if (job_vary(&variant, job, usual, &ignored))
+        batch_set_micro(batch, batch_default_micro(batch, &variant.model));
+    arena_free(&variant.arena);
+}
+
 /* Each CPU device has its own activations, and its threads share them. */
 static void adapt_devices(Job *job)
 {
@@ -231,6 +249,11 @@ bool job_open(Job *job, Error *err)
         return false;
     if (!job->evaluating && !plan_time(job, err))
         return false;
+    if (job->micro_is_default)
+        enlarge_default_micro(job);
+    Recipe *recipe = &job->recipe;
+    placement_leave_out_idle(&job->placement, &recipe->parallel,
+                             batch_micro_batches(&recipe->batch));
     if (!prepare_training(job, err))
         return false;
     if (!job->evaluating && !job_reports(job, job_best_by(job)))

@@ -67,6 +67,7 @@ typedef struct Job {
     Recipe recipe;
     const Task *task;
     bool batch_grows_with_devices; /* it was given as batch.per_device */
+    bool micro_is_default;         /* the recipe states neither batch.micro nor that */
     bool inherits_pixel_scale;     /* from model.weights that were trained on pixels in 0..1 */
     Placement placement;
 

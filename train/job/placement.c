@@ -191,7 +191,8 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
                                "%d devices are more than the %" PRId64
                                " samples of a step; raise batch.global",
                                devices, batch->global);
-    if (devices > micro_batches)
+    /* A run's own recipe states the default, which may be larger than these devices allow for. */
+    if (devices > larger(micro_batches, batch->global / batch_usual_micro(batch)))
         return settings_refuse(err, origin, "devices",
                                "%d devices are more than the %" PRId64
                                " micro-batches of a step; try batch.micro=%" PRId64,
@@ -308,6 +309,17 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
     bool agreed = group_barrier(&mpi->group, err);
     group_heartbeat(&mpi->group, ACTIVITY_WATCHDOG_OFF);
     return agreed;
+}
+
+void placement_leave_out_idle(Placement *placement, const ParallelSettings *settings,
+                              int64_t micro_batches)
+{
+    if (placement->processes || placement->devices <= micro_batches)
+        return;
+    placement_resize(placement, (int)micro_batches);
+    placement->shares_devices = placement->shares_devices && ordinals_repeat(placement);
+    if (placement->devices == 1 && settings->transport == TRANSPORT_AUTO)
+        placement->transport = &host_transport;
 }
 
 void placement_confine(ParallelSettings *settings)

@@ -55,6 +55,11 @@ void placement_resize(Placement *placement, int devices);
 /* Gives an adaptive placement the count of devices, up to `most_devices`, that is fastest. */
 void placement_adapt(Placement *placement, Workload workload, int most_devices);
 
+/* Drops the devices that would have no micro-batch. Processes have been started by then, and stay
+ * for their slices of the update. */
+void placement_leave_out_idle(Placement *placement, const ParallelSettings *settings,
+                              int64_t micro_batches);
+
 /* Parts of placement_choose. The first is for a process that mpirun or srun started. */
 void placement_follow_launcher(Placement *placement);
 void placement_warn_of_shared_cores(const Placement *placement, Warnings *warnings);

@@ -242,6 +242,18 @@ def test_a_job_ends_though_aborting_nccl_blocks_on_every_rank(lockstep):
     assert complaint(job.output) == f"lockstep: {job.summary['error']}"
 
 
+def test_tasks_beyond_the_default_micro_batches_share_the_update(lockstep):
+    recipe = small(
+        model={"layers": ["flatten", {"linear": 64}, {"linear": 4}]}, batch={"global": 96}
+    )
+    del recipe["data"]["augment"]
+    alone = lockstep.run(recipe)
+    assert alone.recipe["batch"]["micro"] == 96
+    for transport in ("host", "mpi"):
+        run = lockstep.run(recipe, f"parallel.transport={transport}", prefix=mpirun())
+        assert run.weights == alone.weights
+
+
 def test_per_device_counts_the_tasks(lockstep):
     run = lockstep.run(small(batch={"per_device": 4}), prefix=mpirun())
     assert run.weights == lockstep.run(small(batch={"global": 12, "micro": 4})).weights
