@@ -21,6 +21,9 @@ void *arena_grow(Arena *arena, void *items, size_t count, size_t item_bytes)
     __attribute__((returns_nonnull));
 void arena_free(Arena *arena);
 
+/* A local arena that is freed when its scope ends, as Jansson's json_auto_t is. */
+#define ScratchArena __attribute__((cleanup(arena_free))) Arena
+
 #define ARENA_NEW(arena, Type, count) ((Type *)arena_allocate(arena, sizeof(Type) * (count)))
 
 #define ARENA_APPEND(arena, items, count, item)                     \

@@ -32,4 +32,5 @@ void error_report(const Error *err);
 #define fail(err, ...) (error_set(err, ERROR_RUN, __VA_ARGS__), false)
 #define refuse(err, ...) (error_set(err, ERROR_INPUT, __VA_ARGS__), false)
 #define fail_memory(err, ...) (error_set(err, ERROR_MEMORY, __VA_ARGS__), false)
+#define fail_remedy(err, ...) (error_append(err, __VA_ARGS__), false)
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), false)

@@ -142,6 +142,14 @@ bool words_include(const char *list, const char *word)
     return false;
 }
 
+int words_find(const char *const *words, const char *word)
+{
+    for (int i = 0; words[i]; i++)
+        if (strcmp(words[i], word) == 0)
+            return i;
+    return -1;
+}
+
 const char *words_joined(Arena *arena, const char *const *words)
 {
     const char *joined = words[0] ? words[0] : "none";
@@ -154,7 +162,7 @@ void words_suggest(Error *err, const char *word, const char *const *candidates)
 {
     const char *slip = word_slip(word);
     const char *nearest = nearest_word(word, candidates);
-    Arena scratch = {0};
+    ScratchArena scratch = {0};
     if (slip)
         error_append(err, "%s", slip);
     else if (nearest)
@@ -162,5 +170,4 @@ void words_suggest(Error *err, const char *word, const char *const *candidates)
                      words_joined(&scratch, candidates));
     else
         error_append(err, "expected %s", words_joined(&scratch, candidates));
-    arena_free(&scratch);
 }

@@ -20,8 +20,14 @@ const char *nearest_word(const char *word, const char *const *candidates);
 /* Whether `word` is one of the space-separated `list`, which may be NULL. */
 bool words_include(const char *list, const char *word);
 
+/* The index of `word` in a list that ends with NULL, or -1. */
+int words_find(const char *const *words, const char *word);
+
 /* "a, b or c" */
 const char *words_joined(Arena *arena, const char *const *words);
 
 /* Appends to the message the slip that `word` shows, or else the candidates, the nearest first. */
 void words_suggest(Error *err, const char *word, const char *const *candidates);
+
+#define word_refuse(err, word, candidates, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), words_suggest(err, word, candidates), false)

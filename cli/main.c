@@ -73,13 +73,11 @@ bool option_choice(int *index, const Arguments *arguments, Option option,
 {
     const char *value =
         arguments->option[option] ? arguments->option[option] : choices[default_index];
-    for (*index = 0; choices[*index]; ++*index)
-        if (strcmp(choices[*index], value) == 0)
-            return true;
-    error_set(err, ERROR_INPUT, "--%s: %s is not a choice", options[option].name,
-              word_quoted(value).text);
-    words_suggest(err, value, choices);
-    return false;
+    *index = words_find(choices, value);
+    if (*index >= 0)
+        return true;
+    return word_refuse(err, value, choices, "--%s: %s is not a choice", options[option].name,
+                       word_quoted(value).text);
 }
 
 bool option_count(int64_t *count, const Arguments *arguments, Option option, int64_t most,
@@ -179,10 +177,13 @@ static int dispatch(Arena *arena, int count, char **words)
         error_append(&err, "usage: lockstep %s %s", command->name, command->usage);
         return session_refuse(&err);
     }
-    if (!arguments.option[OPTION_HELP])
+    if (arguments.option[OPTION_HELP]) {
+        command_print_help(command);
+        return STATUS_DONE;
+    }
+    if (command->perform)
         return command->perform(&arguments);
-    command_print_help(command);
-    return STATUS_DONE;
+    return command->act(arena, &arguments, &err) ? STATUS_DONE : command_fail(&err);
 }
 
 int main(int count, char **words)
@@ -198,9 +199,8 @@ int main(int count, char **words)
     while (descriptor >= 0 && descriptor <= STDERR_FILENO);
     if (descriptor >= 0)
         close(descriptor);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     int status = dispatch(&arena, count, words);
-    arena_free(&arena);
     if (fflush(stdout) != 0 && status == STATUS_DONE) {
         Error err;
         error_set(&err, ERROR_RUN, "cannot write the output: %s", strerror(errno));

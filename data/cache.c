@@ -38,10 +38,8 @@ bool cache_refresh(const CacheBuild *job, Arena *arena, Error *err)
 {
     if (job->is_current(job->subject))
         return true;
-    if (!folder_make(job->folder, err)) {
-        error_append(err, REMEDY);
-        return false;
-    }
+    if (!folder_make(job->folder, err))
+        return fail_remedy(err, REMEDY);
     const char *lock_path = arena_format(arena, "%s.lock", job->path);
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0)
@@ -63,15 +61,12 @@ typedef struct SummedFile {
 static bool matches_checksum(void *subject)
 {
     const SummedFile *summed = subject;
-    MappedFile stated;
+    ScopedFile stated = {0};
     if (!file_map(&stated, summed->checksum, &(Error){0}))
         return false;
     uint64_t found = summed->cached->key;
-    bool matches = stated.size == sizeof found &&
-                   mapping_hash_file(&found, summed->path, &(Error){0}) &&
-                   memcmp(stated.bytes, &found, sizeof found) == 0;
-    file_unmap(&stated);
-    return matches;
+    return stated.size == sizeof found && mapping_hash_file(&found, summed->path, &(Error){0}) &&
+           memcmp(stated.bytes, &found, sizeof found) == 0;
 }
 
 static bool open_spares(FILE *spares[SPARE_FILES], const char *path, Error *err)

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "data/dataset_private.h"
 #include "data/read_guard.h"
 
@@ -24,9 +25,7 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
     *dataset = NULL;
     if (request.targets->check && !request.targets->check(settings, err))
         return false;
-    Dataset *opened = calloc(1, sizeof *opened);
-    if (!opened)
-        return fail_memory(err, "no memory to open the data set");
+    Dataset *opened = MEMORY_NEW(Dataset);
     opened->settings = settings;
     opened->source = data_source(settings);
     opened->targets = request.targets;

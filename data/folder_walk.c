@@ -23,7 +23,7 @@ bool folder_walk(const FolderEntry *folder, FolderVisitor *visit, void *subject,
     int count = scandir(folder->path, &children, is_child, by_bytes);
     if (count < 0)
         return refuse(err, "cannot list %s: %s", folder->path, strerror(errno));
-    Arena arena = {0};
+    ScratchArena arena = {0};
     bool visited = true;
     for (int i = 0; i < count; i++) {
         const char *name = children[i]->d_name;
@@ -35,6 +35,5 @@ bool folder_walk(const FolderEntry *folder, FolderVisitor *visit, void *subject,
         free(children[i]);
     }
     free((void *)children);
-    arena_free(&arena);
     return visited;
 }

@@ -3,6 +3,7 @@
  */
 #include "data/loader.h"
 
+#include "base/memory.h"
 #include "base/os/system.h"
 #include "data/dataset_private.h"
 #include "data/read_guard.h"
@@ -177,9 +178,7 @@ bool loader_new(Loader **loader, const Dataset *dataset, LoaderPlan plan, Error 
     assert(!plan.training || plan.global_batch <= dataset_info(dataset)->samples[plan.split]);
     if (!plan.training)
         plan.steps = (Range){0, 1};
-    Loader *made = malloc(sizeof *made);
-    if (!made)
-        return fail_memory(err, "no memory for a loader");
+    Loader *made = MEMORY_NEW(Loader);
     const SampleFormat *format = &dataset->info.format;
     *made = (Loader){.dataset = dataset,
                      .plan = plan,

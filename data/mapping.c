@@ -16,7 +16,7 @@ void mapping_forget(const MappedFile *file, Range bytes)
 
 bool mapping_hash_file(uint64_t *hash, const char *path, Error *err)
 {
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map(&file, path, err))
         return false;
     int64_t size = (int64_t)file.size;
@@ -26,6 +26,5 @@ bool mapping_hash_file(uint64_t *hash, const char *path, Error *err)
         *hash = XXH3_64bits_withSeed(file.bytes + first, window.count, *hash);
         mapping_forget(&file, window);
     }
-    file_unmap(&file);
     return true;
 }

@@ -133,9 +133,10 @@ static json_t *split_schema(const Field *field)
                      "minItems", 1);
 }
 
-static const FieldType field_split = {read_split, write_split, split_schema, "paths, or two files"};
+static const FieldType field_split = {read_split, write_split, split_schema,
+                                      .noun = "paths, or two files"};
 static const FieldType field_split_or_part = {read_split_or_part, write_split, split_schema,
-                                              "paths, two files or a percentage"};
+                                              .noun = "paths, two files or a percentage"};
 
 static bool read_tokenizer(void *member, const Field *field, const Item *item, const char *path,
                            Arena *arena, Error *err)
@@ -158,7 +159,7 @@ static json_t *tokenizer_schema(const Field *field)
 }
 
 static const FieldType field_tokenizer = {read_tokenizer, write_tokenizer, tokenizer_schema,
-                                          "path"};
+                                          .noun = "path"};
 
 static const Field normalize_fields[] = {
     {FIELD(Normalize, mean), .default_text = "0",

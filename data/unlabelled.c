@@ -1,4 +1,5 @@
 /* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
+#include "base/memory.h"
 #include "data/dataset_private.h"
 #include "data/sources/array_pair.h"
 #include "data/sources/image_list.h"
@@ -69,8 +70,7 @@ static bool open_part(UnlabelledPart *part, Shape sample, DataFiles *files, Erro
     struct stat status;
     if (stat(part->path, &status) != 0)
         return refuse(err, "cannot read %s: %s", part->path, strerror(errno));
-    const char *extension = strrchr(part->path, '.');
-    if (!S_ISDIR(status.st_mode) && extension && strcasecmp(extension, ".npy") == 0)
+    if (!S_ISDIR(status.st_mode) && strcasecmp(path_suffix(part->path), ".npy") == 0)
         return open_array(part, sample, files, err);
     return open_images(part, sample, S_ISDIR(status.st_mode), err) ||
            fail_within(err, "%s", part->path);
@@ -105,7 +105,7 @@ static bool load_input(void *sample, const Samples *samples, LoadArgs fetch, Err
     int64_t index = fetch.index - part->samples.first;
     if (part->array.values)
         return load_from_array(sample, samples->shape, part, index, err);
-    ImagePath listed;
+    PathText listed;
     const char *path = part->path;
     if (part->images.count) {
         listed = image_list_path(&part->images, index);
@@ -164,9 +164,7 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
                              const char *const *paths, int count, Error *err)
 {
     *dataset = NULL;
-    Dataset *opened = calloc(1, sizeof *opened);
-    if (!opened)
-        return fail_memory(err, "no memory to open the samples");
+    Dataset *opened = MEMORY_NEW(Dataset);
     opened->settings = settings;
     opened->source = &inputs_source;
     opened->targets = &class_targets;

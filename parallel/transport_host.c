@@ -2,6 +2,7 @@
  * owner reads the others' directly and nothing is copied twice. */
 #include "parallel/transport.h"
 
+#include "base/memory.h"
 #include "base/os/shared_memory.h"
 
 #include <assert.h>
@@ -27,10 +28,9 @@ static bool available(Error *err)
 
 static bool open_comm(Communicator **comm, ProcessGroup *group, Device *device, Error *err)
 {
+    (void)err;
     assert(group->local_size == group->size);
-    HostCommunicator *host = calloc(1, sizeof *host);
-    if (!host)
-        return fail_memory(err, "no memory for a transport");
+    HostCommunicator *host = MEMORY_NEW(HostCommunicator);
     host->comm = (Communicator){.transport = &host_transport, .group = group, .device = device};
     *comm = &host->comm;
     return true;

@@ -1,5 +1,6 @@
 /* Lets a transport that works on host memory serve a GPU: each device vector has a mirror on the
  * host, which is filled before a collective and copied back after it. */
+#include "base/memory.h"
 #include "parallel/transport.h"
 
 #include <assert.h>
@@ -105,9 +106,7 @@ bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *gr
 {
     if (!transport_is_staged(transport, device->backend))
         return transport->open(comm, group, device, err);
-    StagedCommunicator *staged = calloc(1, sizeof *staged);
-    if (!staged)
-        return fail_memory(err, "no memory for a transport");
+    StagedCommunicator *staged = MEMORY_NEW(StagedCommunicator);
     if (!transport->open(&staged->inner, group, device, err)) {
         free(staged);
         return false;

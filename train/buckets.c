@@ -25,7 +25,7 @@ static int64_t *find_pending_chunks(Arena *arena, const Graph *graph)
 int buckets_cut(GradientBucket buckets[MAX_BUCKETS], const Model *model, int64_t chunks, int most)
 {
     const Graph *graph = model->training[0];
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const int64_t *pending = find_pending_chunks(&arena, graph);
     int64_t least = larger(MIN_BUCKET_CHUNKS, model->chunks / most);
     int count = 0;
@@ -40,6 +40,5 @@ int buckets_cut(GradientBucket buckets[MAX_BUCKETS], const Model *model, int64_t
             chunks = pending[n];
         }
     }
-    arena_free(&arena);
     return count;
 }

@@ -119,15 +119,11 @@ bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err)
 bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err)
 {
     const Model *model = &rank->job->model;
-    void *batch = calloc(model->batch.bytes, 1);
-    if (!batch)
-        return fail_memory(err, "no memory for a prompt");
+    ScratchArena arena = {0};
+    void *batch = arena_allocate(&arena, model->batch.bytes);
     prompt_fill(batch, &model->format, tokens, row);
-    bool predicted =
-        rank_upload_micro_batch(rank, batch, err) &&
-        profiled_program_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
-        rank->backend->download(rank->device, logits, rank->memory.stats,
-                                model->eval_outputs * sizeof *logits, err);
-    free(batch);
-    return predicted;
+    return rank_upload_micro_batch(rank, batch, err) &&
+           profiled_program_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
+           rank->backend->download(rank->device, logits, rank->memory.stats,
+                                   model->eval_outputs * sizeof *logits, err);
 }

@@ -109,7 +109,7 @@ static bool perform_on_threads(Run *run, Error *err)
     SharedGroup *shared_group;
     if (!shared_group_new(&shared_group, -1, size, run->job->recipe.parallel.timeout, err))
         return false;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     RankThread *ranks = ARENA_NEW(&arena, RankThread, size);
     RankGuard guard = {run->job, shared_group, .running = size};
     int started = 0;
@@ -129,7 +129,6 @@ static bool perform_on_threads(Run *run, Error *err)
         shared_group_leave(&ranks[rank].member);
     bool succeeded = shared_group_succeeded(shared_group, err);
     shared_group_free(shared_group);
-    arena_free(&arena);
     return succeeded;
 }
 

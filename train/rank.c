@@ -19,15 +19,13 @@ static bool compile_nodes(ProfiledProgram *program, Rank *rank, Graph *const *gr
                           int length_bucket, Range nodes, const Call *last, Error *err)
 {
     Profiler *profiler = graphs == rank->job->model.training ? rank->profiler : NULL;
-    Arena scratch = {0};
+    ScratchArena scratch = {0};
     Call *calls = ARENA_NEW(&scratch, Call, nodes.count + 1);
     int count = graph_calls(calls, graphs[length_bucket], nodes, rank->buffers);
     if (last)
         calls[count++] = *last;
-    bool compiled =
-        profiled_program_compile(program, profiler, rank->device, length_bucket, calls, count, err);
-    arena_free(&scratch);
-    return compiled;
+    return profiled_program_compile(program, profiler, rank->device, length_bucket, calls, count,
+                                    err);
 }
 
 static bool prepare_evaluation(Rank *rank, Error *err)
@@ -130,10 +128,8 @@ static bool prepare_training(Rank *rank, Error *err)
 {
     if (!timer_new(&rank->timer, &rank->arena, rank->comm, rank->job->tracing, err))
         return false;
-    Arena scratch = {0};
-    bool prepared = prepare_pass(rank, err) && prepare_update(rank, &scratch, err);
-    arena_free(&scratch);
-    return prepared;
+    ScratchArena scratch = {0};
+    return prepare_pass(rank, err) && prepare_update(rank, &scratch, err);
 }
 
 bool rank_prepare(Rank *rank, Error *err)

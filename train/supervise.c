@@ -109,7 +109,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
     }
     signals_accept_stops(true);
     signals_hold(true);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     supervisor.children = ARENA_NEW(&arena, Child, supervisor.size);
     for (int rank = 0; rank < supervisor.size; rank++) {
         const char *variable = arena_format(&arena, "%s=%d,%d", RANK_VARIABLE, rank, descriptor);
@@ -124,7 +124,6 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
     signals_hold(false);
     bool succeeded = supervise(&supervisor, err);
     *status = supervisor.status;
-    arena_free(&arena);
     shared_group_free(supervisor.shared_group);
     close(descriptor);
     return succeeded;

@@ -77,6 +77,7 @@ void item_locate(Error *err, const Item *item, const char *path);
 
 #define position_refuse(err, place, path, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), position_prefix(err, place, path), false)
+#define item_fail(err, item, path) (item_locate(err, item, path), false)
 #define item_refuse(err, item, path, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), item_locate(err, item, path), false)
 

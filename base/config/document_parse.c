@@ -166,8 +166,7 @@ static bool read_entry(Item *map, YamlReader *reader, int depth, Error *err)
         error_set(err, ERROR_INPUT, "the key %s is repeated", word_quoted(key->text).text);
         if (first->place.line)
             error_append(err, "it was first stated on line %d", first->place.line);
-        item_locate(err, key, reader->path);
-        return false;
+        return item_fail(err, key, reader->path);
     }
     return advance(reader, err) && read_item(&value, reader, depth + 1, err) &&
            add_entry(map, reader, key, value, err);

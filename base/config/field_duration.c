@@ -32,9 +32,8 @@ static bool read_unit(Unit *unit, const char *name, double amount, const Item *i
     if (!*name)
         return refuse(err, "%s alone is ambiguous; add a unit, as in \"%s epochs\" or \"%s steps\"",
                       item->text, item->text, item->text);
-    error_set(err, ERROR_INPUT, "unknown unit in %s", word_quoted(item->text).text);
-    words_suggest(err, word_slip(item->text) ? item->text : name, unit_names + UNIT_STEPS);
-    return false;
+    return word_refuse(err, word_slip(item->text) ? item->text : name, unit_names + UNIT_STEPS,
+                       "unknown unit in %s", word_quoted(item->text).text);
 }
 
 static bool read_duration(void *member, const Field *field, const Item *item, const char *path,
@@ -49,10 +48,8 @@ static bool read_duration(void *member, const Field *field, const Item *item, co
     if (!length)
         return field_expected(err, field, item, path, "an amount with a unit (\"5 epochs\")");
     const char *name = item->text + length + strspn(item->text + length, " ");
-    if (!read_unit(&duration->unit, name, amount.value, item, err)) {
-        item_locate(err, item, path);
-        return false;
-    }
+    if (!read_unit(&duration->unit, name, amount.value, item, err))
+        return item_fail(err, item, path);
     if (!field_check_range(field, amount.value, item, path, err))
         return false;
     if (amount.value < 0 || amount.value >= LARGEST_AMOUNT || !amount.in_range)
@@ -87,30 +84,7 @@ static json_t *duration_schema(const Field *field)
     return schema_or_word(schema, field);
 }
 
-static bool read_durations(void *member, const Field *field, const Item *item, const char *path,
-                           Arena *arena, Error *err)
-{
-    Durations *durations = member;
-    if (field_is_word(field, item))
-        return true;
-    durations->values = field_read_list(&durations->count, &field_duration, sizeof(Duration), field,
-                                        item, path, arena, err);
-    return durations->values;
-}
-
-static Item *write_durations(const void *member, const Field *field, Arena *arena)
-{
-    const Durations *durations = member;
-    return field_write_list(durations->values, durations->count, &field_duration, sizeof(Duration),
-                            field, arena);
-}
-
-static json_t *durations_schema(const Field *field)
-{
-    return field_list_schema(&field_duration, field);
-}
-
 const FieldType field_duration = {read_duration, write_duration, duration_schema,
-                                  "amount with a unit"};
-const FieldType field_durations = {read_durations, write_durations, durations_schema,
-                                   "list of amounts with units"};
+                                  .noun = "amount with a unit"};
+const FieldType field_durations =
+    LIST_FIELD_TYPE(field_duration, Duration, "list of amounts with units");

@@ -1,6 +1,8 @@
 /* Lists in general, and those of numbers: pairs, numbers and ordinals. */
 #include "base/config/fields.h"
 
+#include <string.h>
+
 /* A copy that describes each element of a list: the same bounds, and no word. */
 static Field field_element(const Field *field)
 {
@@ -41,6 +43,37 @@ json_t *field_list_schema(const FieldType *type, const Field *field)
                      type->schema(&element));
 }
 
+typedef struct AnyList {
+    int count;
+    void *values;
+} AnyList;
+
+/* The field's `word` leaves the list empty. */
+bool list_read(void *member, const Field *field, const Item *item, const char *path, Arena *arena,
+               Error *err)
+{
+    if (field_is_word(field, item))
+        return true;
+    AnyList list = {0};
+    list.values = field_read_list(&list.count, field->type->element, field->type->element_size,
+                                  field, item, path, arena, err);
+    memcpy(member, &list, sizeof list);
+    return list.values;
+}
+
+Item *list_write(const void *member, const Field *field, Arena *arena)
+{
+    AnyList list;
+    memcpy(&list, member, sizeof list);
+    return field_write_list(list.values, list.count, field->type->element,
+                            field->type->element_size, field, arena);
+}
+
+json_t *list_schema(const Field *field)
+{
+    return field_list_schema(field->type->element, field);
+}
+
 static bool read_pair(void *member, const Field *field, const Item *item, const char *path,
                       Arena *arena, Error *err)
 {
@@ -79,9 +112,7 @@ static bool read_numbers(void *member, const Field *field, const Item *item, con
         numbers->count = SETTING_KEYWORD;
         return true;
     }
-    numbers->values = field_read_list(&numbers->count, &field_number, sizeof(double), field, item,
-                                      path, arena, err);
-    return numbers->values;
+    return list_read(member, field, item, path, arena, err);
 }
 
 static Item *write_numbers(const void *member, const Field *field, Arena *arena)
@@ -91,13 +122,7 @@ static Item *write_numbers(const void *member, const Field *field, Arena *arena)
         return item_word(arena, field->word);
     if (numbers->count == 1)
         return field_number.write(numbers->values, field, arena);
-    return field_write_list(numbers->values, numbers->count, &field_number, sizeof(double), field,
-                            arena);
-}
-
-static json_t *numbers_schema(const Field *field)
-{
-    return field_list_schema(&field_number, field);
+    return list_write(member, field, arena);
 }
 
 static const Field ordinal = {.min = {CLOSED, 0}, .max = {CLOSED, INT32_MAX}};
@@ -116,8 +141,7 @@ static bool read_ordinals(void *member, const Field *field, const Item *item, co
     if (item->kind != ITEM_LIST) {
         if (field_integer.read(&result->count, &counted, item, path, arena, err))
             return true;
-        error_append(err, "to name devices, write a list such as [0]");
-        return false;
+        return fail_remedy(err, "to name devices, write a list such as [0]");
     }
     if (item->count == 0 || (field->max.kind != UNBOUNDED && item->count > field->max.value))
         return item_refuse(err, item, path, "the list names %d ordinals; their count must be %s",
@@ -147,8 +171,9 @@ static json_t *ordinals_schema(const Field *field)
 }
 
 const FieldType field_pair = {read_pair, write_pair, pair_schema,
-                              "whole number or [height, width]"};
-const FieldType field_numbers = {read_numbers, write_numbers, numbers_schema,
-                                 "number or list of numbers"};
+                              .noun = "whole number or [height, width]"};
+const FieldType field_numbers = {read_numbers,  write_numbers,
+                                 list_schema,   "number or list of numbers",
+                                 &field_number, sizeof(double)};
 const FieldType field_ordinals = {read_ordinals, write_ordinals, ordinals_schema,
-                                  "count or list of ordinals"};
+                                  .noun = "count or list of ordinals"};

@@ -147,8 +147,7 @@ static bool read_path(void *member, const Field *field, const Item *item, const 
         return field_expected(err, field, item, path, "a path");
     if (resolve(member, item, arena, err))
         return true;
-    item_locate(err, item, path);
-    return false;
+    return item_fail(err, item, path);
 }
 
 static bool is_utf8(const char *text)
@@ -186,4 +185,4 @@ static json_t *path_schema(const Field *field)
     return schema;
 }
 
-const FieldType field_path = {read_path, write_path, path_schema, "path"};
+const FieldType field_path = {read_path, write_path, path_schema, .noun = "path"};

@@ -14,10 +14,9 @@ bool field_is_word(const Field *field, const Item *item)
 void field_mismatch(Error *err, const Field *field, const Item *item, const char *path,
                     const char *wanted)
 {
-    Arena scratch = {0};
+    ScratchArena scratch = {0};
     item_mismatch(err, item, path,
                   field->word ? arena_format(&scratch, "%s or %s", wanted, field->word) : wanted);
-    arena_free(&scratch);
 }
 
 Item *item_word(Arena *arena, const char *word)
@@ -169,16 +168,14 @@ static bool read_choice(void *member, const Field *field, const Item *item, cons
 {
     if (item->kind != ITEM_SCALAR)
         return item_expected(err, item, path, words_joined(arena, field->choices));
-    for (Choice i = 0; field->choices[i]; i++) {
-        if (strcmp(item->text, field->choices[i]) == 0) {
-            *(Choice *)member = i;
-            return true;
-        }
+    int index = words_find(field->choices, item->text);
+    if (index >= 0) {
+        *(Choice *)member = index;
+        return true;
     }
     error_set(err, ERROR_INPUT, "unknown choice %s", word_quoted(item->text).text);
     words_suggest(err, item->text, field->choices);
-    item_locate(err, item, path);
-    return false;
+    return item_fail(err, item, path);
 }
 
 static Item *write_choice(const void *member, const Field *field, Arena *arena)
@@ -191,7 +188,9 @@ static json_t *choice_schema(const Field *field)
     return schema_words(field->choices);
 }
 
-const FieldType field_integer = {read_integer, write_integer, integer_schema, "whole number"};
-const FieldType field_number = {read_number, write_number, number_schema, "number"};
-const FieldType field_boolean = {read_boolean, write_boolean, boolean_schema, "true or false"};
-const FieldType field_choice = {read_choice, write_choice, choice_schema, "choice"};
+const FieldType field_integer = {read_integer, write_integer, integer_schema,
+                                 .noun = "whole number"};
+const FieldType field_number = {read_number, write_number, number_schema, .noun = "number"};
+const FieldType field_boolean = {read_boolean, write_boolean, boolean_schema,
+                                 .noun = "true or false"};
+const FieldType field_choice = {read_choice, write_choice, choice_schema, .noun = "choice"};

@@ -26,27 +26,6 @@ static json_t *text_schema(const Field *field)
     return json_pack("{s:[sss]}", "type", "string", "number", "boolean");
 }
 
-const FieldType field_text = {read_text, write_text, text_schema, "text"};
+const FieldType field_text = {read_text, write_text, text_schema, .noun = "text"};
 
-static bool read_texts(void *member, const Field *field, const Item *item, const char *path,
-                       Arena *arena, Error *err)
-{
-    Texts *texts = member;
-    texts->values = field_read_list(&texts->count, &field_text, sizeof *texts->values, field, item,
-                                    path, arena, err);
-    return texts->values;
-}
-
-static Item *write_texts(const void *member, const Field *field, Arena *arena)
-{
-    const Texts *texts = member;
-    return field_write_list(texts->values, texts->count, &field_text, sizeof *texts->values, field,
-                            arena);
-}
-
-static json_t *texts_schema(const Field *field)
-{
-    return field_list_schema(&field_text, field);
-}
-
-const FieldType field_texts = {read_texts, write_texts, texts_schema, "text or list of texts"};
+const FieldType field_texts = LIST_FIELD_TYPE(field_text, const char *, "text or list of texts");

@@ -87,27 +87,6 @@ static json_t *variant_schema(const Field *field)
                      "minProperties", 1, "maxProperties", 1);
 }
 
-static const FieldType field_variant = {read_variant, write_variant, variant_schema, NULL};
+static const FieldType field_variant = {read_variant, write_variant, variant_schema, .noun = NULL};
 
-static bool read_variants(void *member, const Field *field, const Item *item, const char *path,
-                          Arena *arena, Error *err)
-{
-    Variants *variants = member;
-    variants->values = field_read_list(&variants->count, &field_variant, sizeof(Variant), field,
-                                       item, path, arena, err);
-    return variants->values;
-}
-
-static Item *write_variants(const void *member, const Field *field, Arena *arena)
-{
-    const Variants *variants = member;
-    return field_write_list(variants->values, variants->count, &field_variant, sizeof(Variant),
-                            field, arena);
-}
-
-static json_t *variants_schema(const Field *field)
-{
-    return field_list_schema(&field_variant, field);
-}
-
-const FieldType field_variants = {read_variants, write_variants, variants_schema, "list"};
+const FieldType field_variants = LIST_FIELD_TYPE(field_variant, Variant, "list");

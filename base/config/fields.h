@@ -22,6 +22,16 @@ Item *field_write_list(const void *values, int count, const FieldType *type, siz
                        const Field *field, Arena *arena);
 json_t *field_list_schema(const FieldType *type, const Field *field);
 
+/* The type of a member such as Texts: an int count, and then a pointer to the elements. */
+#define LIST_FIELD_TYPE(element, Element, noun)                               \
+    {                                                                         \
+        list_read, list_write, list_schema, noun, &(element), sizeof(Element) \
+    }
+bool list_read(void *member, const Field *field, const Item *item, const char *path, Arena *arena,
+               Error *err);
+Item *list_write(const void *member, const Field *field, Arena *arena);
+json_t *list_schema(const Field *field);
+
 /* A scalar that a YAML 1.1 reader will not take for a boolean. */
 Item *item_word(Arena *arena, const char *word);
 

@@ -58,12 +58,11 @@ bool settings_given(const Origin *origin, const char *key)
 
 void settings_locate(Error *err, const Origin *origin, const char *key)
 {
-    Arena scratch = {0};
+    ScratchArena scratch = {0};
     const char *path = origin->path ? origin->path : "";
     const Item *item =
         key && settings_given(origin, key) ? item_find(origin->item, key) : origin->item;
     item_locate(err, item, key ? key_path(&scratch, path, key) : path);
-    arena_free(&scratch);
 }
 
 /* A key that does not apply may remain from before a later layer changed the choice. */
@@ -93,8 +92,7 @@ static bool refuse_missing(const Origin *origin, const Field *field, Arena *aren
         error_append(err, "expected %s", words_joined(arena, field->choices));
     else if (field->help)
         error_set(err, ERROR_INPUT, "%s. %s", err->message, field->help);
-    settings_locate(err, origin, field->key);
-    return false;
+    return settings_fail(err, origin, field->key);
 }
 
 static bool read_fields(void *settings, const Section *section, bool wanted, Arena *arena,
@@ -230,4 +228,4 @@ static json_t *section_schema(const Field *field)
     return settings_schema(field->section);
 }
 
-const FieldType field_section = {read_section, write_section, section_schema, "section"};
+const FieldType field_section = {read_section, write_section, section_schema, .noun = "section"};

@@ -3,9 +3,8 @@
 #pragma once
 
 #include "base/config/document.h"
+#include "base/json.h"
 #include "base/words.h"
-
-#include <jansson.h>
 
 typedef struct Field Field;
 typedef struct Section Section;
@@ -96,7 +95,9 @@ typedef struct FieldType {
     /* NULL leaves the key out. */
     Item *(*write)(const void *member, const Field *field, Arena *arena);
     json_t *(*schema)(const Field *field);
-    const char *noun; /* for the manual: "whole number" */
+    const char *noun;                /* for the manual: "whole number" */
+    const struct FieldType *element; /* of a LIST_FIELD_TYPE */
+    size_t element_size;
 } FieldType;
 
 extern const FieldType field_integer, field_number, field_boolean, field_choice, field_path,
@@ -199,5 +200,6 @@ bool settings_given(const Origin *origin, const char *key);
  * given, the place is the section's. */
 void settings_locate(Error *err, const Origin *origin, const char *key);
 
+#define settings_fail(err, origin, key) (settings_locate(err, origin, key), false)
 #define settings_refuse(err, origin, key, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), settings_locate(err, origin, key), false)

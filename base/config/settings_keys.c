@@ -107,8 +107,7 @@ static bool check(KeyScope top, const Section *section, const Item *map, const c
         const Field *field = section_find(section, map->keys[i]->text);
         if (!field) {
             explain_unknown(err, top, section, map, i);
-            item_locate(err, map->keys[i], path);
-            return false;
+            return item_fail(err, map->keys[i], path);
         }
         if (nested_section(field) &&
             !check(top, field->section, map->values[i], key_path(top.arena, path, field->key), err))

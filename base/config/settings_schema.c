@@ -53,15 +53,13 @@ static json_t *default_of(const Field *field)
 {
     if (!field->default_text)
         return NULL;
-    Arena scratch = {0};
+    ScratchArena scratch = {0};
     Item *item;
     Error err;
     bool parsed =
         document_parse_value(&item, &scratch, field->default_text, (SourcePosition){0}, "", &err);
     assert(parsed);
-    json_t *value = json_of(item, field);
-    arena_free(&scratch);
-    return value;
+    return json_of(item, field);
 }
 
 static json_t *property_schema(const Field *field)

@@ -1,6 +1,6 @@
 #include "base/config/text_file.h"
 
-#include "base/config/json_problem.h"
+#include "base/json.h"
 #include "base/magic.h"
 
 #include <math.h>
@@ -72,9 +72,8 @@ static json_t *with_integers(json_t *value)
 
 bool text_file_read_large_integers(json_t **value, Arena *arena, const char *path, Error *err)
 {
-    json_t *read;
+    json_auto_t *read = NULL;
     bool is_read = read_object(&read, NULL, JSON_DECODE_INT_AS_REAL, arena, path, err);
     *value = is_read ? with_integers(read) : NULL;
-    json_decref(read);
     return is_read;
 }

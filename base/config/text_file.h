@@ -1,10 +1,8 @@
 /* Small files of text that people edit, and so save in their editors' ways. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/json.h"
 #include "base/os/files.h"
-
-#include <jansson.h>
 
 enum { TEXT_FILE_MAX_MIB = 128 };
 

@@ -14,6 +14,37 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+PathText folder_path(const char *folder, const char *name)
+{
+    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    PathText path;
+    snprintf(path.text, sizeof path.text, "%s%s%s", folder, has_slash ? "" : "/", name);
+    return path;
+}
+
+const char *folder_file(Arena *arena, const char *folder, const char *name)
+{
+    return arena_format(arena, "%s", folder_path(folder, name).text);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_suffix(const char *path)
+{
+    const char *dot = strrchr(path_name(path), '.');
+    return dot ? dot : "";
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 static bool map_descriptor(MappedFile *file, int descriptor, Error *err)
 {
     struct stat status;
@@ -88,6 +119,15 @@ void file_unmap(MappedFile *file)
     *file = (MappedFile){0};
 }
 
+bool file_read_text(char **text, Arena *arena, const char *path, Error *err)
+{
+    ScopedFile file = {0};
+    if (!file_map(&file, path, err))
+        return false;
+    *text = arena_format(arena, "%.*s", (int)file.size, file.size ? (const char *)file.bytes : "");
+    return true;
+}
+
 bool file_exists(const char *path)
 {
     struct stat status;
@@ -96,22 +136,17 @@ bool file_exists(const char *path)
     return errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG;
 }
 
-bool file_exists_in(const char *folder, const char *name)
+bool folder_has(const char *folder, const char *name)
 {
-    char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
-           file_exists(path);
+    return file_exists(folder_path(folder, name).text);
 }
 
 uint64_t file_fingerprint(const char *path)
 {
-    MappedFile file;
-    Error ignored;
-    if (!file_map(&file, path, &ignored))
+    ScopedFile file = {0};
+    if (!file_map(&file, path, &(Error){0}))
         return 0;
-    uint64_t fingerprint = XXH3_64bits(file.bytes, file.size);
-    file_unmap(&file);
-    return fingerprint;
+    return XXH3_64bits(file.bytes, file.size);
 }
 
 /* On failure, errno has the cause. */

@@ -3,8 +3,23 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <sys/types.h>
+
+/* A path by value. One that was too long stays too long for the system to accept. */
+typedef struct PathText {
+    char text[PATH_MAX + 1];
+} PathText;
+
+/* "folder/name", by value or in an arena. */
+PathText folder_path(const char *folder, const char *name);
+const char *folder_file(Arena *arena, const char *folder, const char *name);
+
+/* What follows the last slash; and that from its last dot on, or "". */
+const char *path_name(const char *path);
+const char *path_suffix(const char *path);
+bool path_is_folder(const char *path);
 
 /* A regular file's bytes, read-only. An empty file has a size of 0 and may have no address. */
 typedef struct MappedFile {
@@ -17,11 +32,16 @@ bool file_map(MappedFile *file, const char *path, Error *err);
 /* Reads the file through first, so that a bad disk is an error here and not a SIGBUS later. */
 bool file_map_whole(MappedFile *file, const char *path, Error *err);
 void file_unmap(MappedFile *file);
+/* A local one that is unmapped when its scope ends. It must start zeroed. */
+#define ScopedFile __attribute__((cleanup(file_unmap))) MappedFile
+
+/* A copy of the file, up to any zero byte. */
+bool file_read_text(char **text, Arena *arena, const char *path, Error *err);
 
 /* False only if there is surely no such file. A broken link counts, as does a file that an I/O
  * error or a permission may hide: whoever opens it then reports the cause. */
 bool file_exists(const char *path);
-bool file_exists_in(const char *folder, const char *name);
+bool folder_has(const char *folder, const char *name);
 
 /* read(), repeated if a signal interrupts it. */
 ssize_t file_read(int descriptor, void *buffer, size_t bytes);

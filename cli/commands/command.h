@@ -1,6 +1,7 @@
 /* The commands, and the command line as they receive it. Each returns the exit status. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 
 #include <stdio.h>
@@ -56,6 +57,8 @@ typedef struct Command {
     bool takes_overrides;
     bool takes_files; /* which come among the overrides */
     unsigned options; /* a bit for each */
+    /* It has one of these. The first is for a command that only succeeds or fails. */
+    bool (*act)(Arena *arena, const Arguments *arguments, Error *err);
     int (*perform)(const Arguments *arguments);
 } Command;
 

@@ -15,20 +15,11 @@ static void list(const Shipped *shipped)
         printf("%-22s %s\n", shipped->names[i], shipped->recipes[i].summary);
 }
 
-static bool exists(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0;
-}
-
 static bool holds(const char *path, const char *text)
 {
-    MappedFile file;
-    Error ignored;
-    bool same = file_map(&file, path, &ignored) && file.size == strlen(text) &&
-                memcmp(file.bytes, text, file.size) == 0;
-    file_unmap(&file);
-    return same;
+    ScopedFile file = {0};
+    return file_map(&file, path, &(Error){0}) && file.size == strlen(text) &&
+           memcmp(file.bytes, text, file.size) == 0;
 }
 
 static bool create(const char *path, const char *text, Error *err)
@@ -37,16 +28,6 @@ static bool create(const char *path, const char *text, Error *err)
         return false;
     puts(path);
     return true;
-}
-
-static bool create_schema(const char *path, Error *err)
-{
-    json_t *schema = reference_schema(&recipe_section);
-    char *text = json_dumps(schema, JSON_INDENT(2) | JSON_NUMBERS);
-    bool created = text ? create(path, text, err) : fail_memory(err, "no memory for the schema");
-    free(text);
-    json_decref(schema);
-    return created;
 }
 
 static const char *copy_path(Arena *arena, const char *folder, const char *file)
@@ -58,11 +39,11 @@ static const char *copy_path(Arena *arena, const char *folder, const char *file)
 static bool check_free(Arena *arena, const ShippedRecipe *recipe, const char *folder, Error *err)
 {
     const char *path = copy_path(arena, folder, recipe->file);
-    if (exists(path))
+    if (file_exists(path))
         return refuse(err, "%s exists already; rename it, or name another folder with --out", path);
     for (const ShippedRecipe *base = recipe->base; base; base = base->base) {
         path = copy_path(arena, folder, base->file);
-        if (exists(path) && !holds(path, base->text))
+        if (file_exists(path) && !holds(path, base->text))
             return refuse(err,
                           "%s builds on %s, and yours is not the shipped one; rename it, or name "
                           "another folder with --out",
@@ -76,7 +57,7 @@ static bool copy(Arena *arena, const ShippedRecipe *recipe, const char *folder, 
 {
     const char *path = copy_path(arena, folder, recipe->file);
     return (!recipe->base || copy(arena, recipe->base, folder, err)) &&
-           (exists(path) || create(path, recipe->text, err));
+           (file_exists(path) || create(path, recipe->text, err));
 }
 
 static bool init(Arena *arena, const Arguments *arguments, Error *err)
@@ -91,27 +72,18 @@ static bool init(Arena *arena, const Arguments *arguments, Error *err)
         return true;
     }
     const ShippedRecipe *recipe = shipped_find(&shipped, name);
-    if (!recipe) {
-        error_set(err, ERROR_INPUT, "no shipped recipe is called %s", word_quoted(name).text);
-        words_suggest(err, name, shipped.names);
-        return false;
-    }
+    if (!recipe)
+        return word_refuse(err, name, shipped.names, "no shipped recipe is called %s",
+                           word_quoted(name).text);
     const char *folder = arguments->option[OPTION_OUT];
     const char *schema = copy_path(arena, folder, SCHEMA_FILE);
     if (!check_free(arena, recipe, folder, err) || (folder && !folder_make(folder, err)))
         return false;
-    if (!exists(schema) && !create_schema(schema, err))
+    json_auto_t *contents = reference_schema(&recipe_section);
+    const char *text = json_format(arena, contents, JSON_INDENT(2) | JSON_NUMBERS);
+    if (!file_exists(schema) && !create(schema, text, err))
         return false;
     return copy(arena, recipe, folder, err);
-}
-
-static int perform(const Arguments *arguments)
-{
-    Arena arena = {0};
-    Error err;
-    bool done = init(&arena, arguments, &err);
-    arena_free(&arena);
-    return done ? STATUS_DONE : command_fail(&err);
 }
 
 const Command init_command = {
@@ -122,5 +94,5 @@ const Command init_command = {
                "the files that it wrote, and overwrites none.\n\n"
                "  --out DIR   where to write; by default, this folder\n",
     .options = BIT(OPTION_OUT),
-    .perform = perform,
+    .act = init,
 };

@@ -15,9 +15,7 @@ static json_t *describe_layers(const Model *model)
     json_t *layers = json_array();
     for (int i = 0; i < model->layer_count; i++) {
         const LayerSummary *layer = &model->layers[i];
-        json_t *output = json_array();
-        for (int d = 0; d < layer->output.rank; d++)
-            json_array_append_new(output, json_integer(layer->output.dims[d]));
+        json_t *output = json_integers(layer->output.dims, layer->output.rank);
         json_array_append_new(layers, json_pack("{s:s, s:s, s:o, s:I, s:f}", "name", layer->name,
                                                 "kind", layer->kind, "output", output, "parameters",
                                                 (json_int_t)layer->parameters, "forward_flops",
@@ -44,9 +42,6 @@ static json_t *describe(const Job *job)
     json_t *notes = json_array();
     append_notes(notes, &data->notes);
     append_notes(notes, &job->notes);
-    json_t *warnings = json_array();
-    for (int i = 0; i < job->warnings.count; i++)
-        json_array_append_new(warnings, json_text(job->warnings.texts[i]));
 
     const JsonMember members[] = {
         {"parameters", json_integer(job->model.parameters)},
@@ -75,7 +70,7 @@ static json_t *describe(const Job *job)
         {"exchanged_bytes", json_integer(buffers_exchanged_bytes(job))},
         {"layers", describe_layers(&job->model)},
         {"notes", notes},
-        {"warnings", warnings},
+        {"warnings", json_texts(job->warnings.texts, job->warnings.count)},
     };
     json_t *plan = json_members(members, COUNT_OF(members));
     const Modality *modality = data_modality(&job->recipe.data);

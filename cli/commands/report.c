@@ -2,7 +2,7 @@
 #include "cli/commands/command.h"
 #include "cli/report/events.h"
 #include "cli/run/folder.h"
-#include "cli/sweep/leaderboard.h"
+#include "cli/sweep/results.h"
 
 #include <libgen.h>
 #include <strings.h>
@@ -31,15 +31,12 @@ static bool check_page(const char *page, Error *err)
     struct stat status;
     if (stat(page, &status) != 0)
         return true;
-    MappedFile file;
-    if (!file_map(&file, page, err)) {
-        error_append(err, "give --out a file such as " FILE_REPORT);
-        return false;
-    }
+    ScopedFile file = {0};
+    if (!file_map(&file, page, err))
+        return fail_remedy(err, "give --out a file such as " FILE_REPORT);
     size_t length = sizeof opening - 1;
     bool is_page = !file.size || (file.size >= length &&
                                   strncasecmp((const char *)file.bytes, opening, length) == 0);
-    file_unmap(&file);
     return is_page ||
            refuse(err, "%s is not a web page, so it is kept; choose another --out", page);
 }
@@ -83,15 +80,6 @@ static bool report(Arena *arena, const Arguments *arguments, Error *err)
     return true;
 }
 
-static int perform(const Arguments *arguments)
-{
-    Arena arena = {0};
-    Error err;
-    bool done = report(&arena, arguments, &err);
-    arena_free(&arena);
-    return done ? STATUS_DONE : command_fail(&err);
-}
-
 const Command report_command = {
     .name = "report",
     .usage = "DIR... [--out FILE]",
@@ -103,5 +91,5 @@ const Command report_command = {
     .subject = "a folder",
     .takes_files = true,
     .options = BIT(OPTION_OUT),
-    .perform = perform,
+    .act = report,
 };

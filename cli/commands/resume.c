@@ -1,6 +1,5 @@
 #include "cli/run/location.h"
 #include "cli/run/training.h"
-#include "cli/sweep/leaderboard.h"
 #include "cli/sweep/manifest.h"
 
 #include <errno.h>
@@ -20,11 +19,9 @@ static bool work(Session *session, Error *err)
  * reports why. */
 static bool holds_extension(const char *out, const char *folder)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *parent = folder_has(out, FILE_RECIPE) ? location_parent(&arena, out) : NULL;
-    bool holds = parent && folders_are_same(parent, folder);
-    arena_free(&arena);
-    return holds;
+    return parent && folders_are_same(parent, folder);
 }
 
 static bool recall_command(Arguments *again, Arena *arena, const Arguments *arguments, Error *err)
@@ -55,13 +52,11 @@ static bool recall_command(Arguments *again, Arena *arena, const Arguments *argu
 /* Resuming a sweep gives its command again, with any further overrides. */
 static int resume_sweep(const Arguments *arguments)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Arguments again;
     Error err;
-    int status = recall_command(&again, &arena, arguments, &err) ? sweep_command.perform(&again)
-                                                                 : command_fail(&err);
-    arena_free(&arena);
-    return status;
+    return recall_command(&again, &arena, arguments, &err) ? sweep_command.perform(&again)
+                                                           : command_fail(&err);
 }
 
 static int perform(const Arguments *given)

@@ -28,19 +28,16 @@ static bool read_part(Part *part, const Arguments *arguments, Error *err)
 
 static bool record_location(SweepPlan *sweep_plan, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Item *recipes = item_new(&arena, ITEM_LIST);
-    bool recorded = true;
-    for (int trial = 0; recorded && trial < sweep_plan->manifest.count; trial++) {
+    for (int trial = 0; trial < sweep_plan->manifest.count; trial++) {
         Item *recipe;
-        recorded = document_parse_value(&recipe, &arena, sweep_plan->demands[trial].recipe,
-                                        (SourcePosition){0}, "", err);
-        if (recorded)
-            item_append(&arena, recipes, recipe);
+        if (!document_parse_value(&recipe, &arena, sweep_plan->demands[trial].recipe,
+                                  (SourcePosition){0}, "", err))
+            return false;
+        item_append(&arena, recipes, recipe);
     }
-    recorded = recorded && manifest_record_location(&sweep_plan->manifest, recipes, &arena, err);
-    arena_free(&arena);
-    return recorded;
+    return manifest_record_location(&sweep_plan->manifest, recipes, &arena, err);
 }
 
 static bool establish(SweepPlan *sweep_plan, const Arguments *arguments, Error *err)
@@ -105,13 +102,11 @@ static void complete_trials(SweepPlan *sweep_plan, const Ranking *ranking)
         const char *folder = manifest_run_folder(&sweep_plan->arena, manifest, trial);
         if (ranking->outcomes[trial].status != TRIAL_FINISHED || folder_has(folder, FILE_REPORT))
             continue;
-        int lock;
+        ScopedLock lock = -1;
         Error err;
         bool locked = manifest_lock(&lock, manifest, manifest->trials[trial].name, false, &err);
         if (!locked || (lock >= 0 && !report_complete_run(folder, &err)))
             report_warn(&manifest->folder, &err);
-        if (lock >= 0)
-            manifest_unlock(lock);
     }
 }
 
@@ -119,13 +114,10 @@ static bool write_report(SweepPlan *sweep_plan)
 {
     const Manifest *manifest = &sweep_plan->manifest;
     const char *page = folder_file(&sweep_plan->arena, manifest->path, FILE_REPORT);
-    int lock;
+    ScopedLock lock = -1;
     Error err;
-    bool written = manifest_lock(&lock, manifest, "report", true, &err);
-    if (written) {
-        written = report_write(page, &manifest->path, 1, &err);
-        manifest_unlock(lock);
-    }
+    bool written = manifest_lock(&lock, manifest, "report", true, &err) &&
+                   report_write(page, &manifest->path, 1, &err);
     if (!written)
         report_warn(&manifest->folder, &err);
     return written;

@@ -57,8 +57,7 @@ static bool find_destination(const char **path, Arena *arena, const char *out, E
 {
     if (!out)
         return refuse(err, "tokenizer train needs --out, a folder or a name that ends in .json");
-    const char *suffix = strrchr(out, '.');
-    *path = suffix && strcmp(suffix, ".json") == 0 ? out
+    *path = strcmp(path_suffix(out), ".json") == 0 ? out
                                                    : arena_format(arena, "%s/" FILE_TOKENIZER, out);
     if (access(*path, F_OK) == 0)
         return refuse(err, "%s already exists; choose another --out", *path);
@@ -142,26 +141,18 @@ static bool encode(Tokenizer **tokenizer, Arena *arena, const Arguments *argumen
     return done;
 }
 
-static bool act(Tokenizer **tokenizer, Arena *arena, const Arguments *arguments, Error *err)
+static bool act(Arena *arena, const Arguments *arguments, Error *err)
 {
-    if (strcmp(arguments->subject, "train") == 0)
-        return train(tokenizer, arena, arguments, err);
-    if (strcmp(arguments->subject, "encode") == 0)
-        return encode(tokenizer, arena, arguments, err);
-    error_set(err, ERROR_INPUT, "tokenizer cannot %s", word_quoted(arguments->subject).text);
-    words_suggest(err, arguments->subject, (const char *const[]){"train", "encode", NULL});
-    return false;
-}
-
-static int perform(const Arguments *arguments)
-{
-    Arena arena = {0};
+    static const char *const actions[] = {"train", "encode", NULL};
+    const char *word = arguments->subject;
+    int action = words_find(actions, word);
+    if (action < 0)
+        return word_refuse(err, word, actions, "tokenizer cannot %s", word_quoted(word).text);
     Tokenizer *tokenizer = NULL;
-    Error err;
-    bool done = act(&tokenizer, &arena, arguments, &err);
+    bool done = action == 0 ? train(&tokenizer, arena, arguments, err)
+                            : encode(&tokenizer, arena, arguments, err);
     tokenizer_free(tokenizer);
-    arena_free(&arena);
-    return done ? STATUS_DONE : command_fail(&err);
+    return done;
 }
 
 const Command tokenizer_command = {
@@ -180,5 +171,5 @@ const Command tokenizer_command = {
     .subject = "train or encode",
     .takes_files = true,
     .options = 1U << OPTION_OUT | 1U << OPTION_VOCAB_SIZE | 1U << OPTION_FOR | 1U << OPTION_FIELD,
-    .perform = perform,
+    .act = act,
 };

@@ -44,12 +44,11 @@ static bool check_overrides(Verification *verification, Error *err)
 static bool find_parent(Verification *verification, Error *err)
 {
     Arena *arena = &verification->arena;
-    json_t *note;
+    json_auto_t *note = NULL;
     if (!folder_load_json(&note, verification->run.path, FILE_PARENT, err))
         return false;
     const char *parent = verification->parent = location_parent(arena, verification->run.path);
-    int64_t step = verification->parent_step = json_integer_value(json_object_get(note, "step"));
-    json_decref(note);
+    int64_t step = verification->parent_step = json_integer_at(note, "step");
     CheckpointFiles files = {0};
     if (parent && !checkpoints_find(&files, arena, parent, err))
         return false;
@@ -114,7 +113,7 @@ static bool add_start(Verification *verification, const char *out, int64_t steps
 static bool count_steps(int64_t *steps, const Verification *verification, Error *err)
 {
     const Record *run = &verification->run;
-    int64_t taken = json_integer_value(json_object_get(run->summary, "steps"));
+    int64_t taken = json_integer_at(run->summary, "steps");
     *steps = taken;
     if (!option_count(steps, verification->arguments, OPTION_STEPS, INT32_MAX, err))
         return false;

@@ -36,10 +36,9 @@ static bool check_selection(const SelfTest *test, Error *err)
             if (self_test_selects(test, row, precision))
                 return true;
     }
-    error_set(err, ERROR_INPUT, "--only: %s matches no row in a precision that this device has",
-              word_quoted(test->only).text);
-    words_suggest(err, test->only, names);
-    return false;
+    return word_refuse(err, test->only, names,
+                       "--only: %s matches no row in a precision that this device has",
+                       word_quoted(test->only).text);
 }
 
 bool self_test_new(SelfTest **test, const DeviceProbe *gpus, const char *only, Error *err)

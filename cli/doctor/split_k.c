@@ -44,15 +44,13 @@ static float load(const void *data, DataType type, int64_t index)
 
 static bool new_filled(Tensor *tensor, Device *device, Shape shape, float value, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     void *host = arena_allocate(&arena, shape_bytes(shape));
     for (int64_t i = 0; i < shape_elements(shape); i++)
         store(host, shape.type, i, value);
     tensor->shape = shape;
-    bool done = device->backend->allocate(&tensor->data, device, shape_bytes(shape), err) &&
-                device->backend->upload(device, tensor->data, host, shape_bytes(shape), err);
-    arena_free(&arena);
-    return done;
+    return device->backend->allocate(&tensor->data, device, shape_bytes(shape), err) &&
+           device->backend->upload(device, tensor->data, host, shape_bytes(shape), err);
 }
 
 /* Sets `terms` to the sum in y that is not K, if there is one. bf16 cannot tell K from K - TAIL, so

@@ -28,11 +28,9 @@ bool staging_was_interrupted(const char *out)
 
 static bool roll_back(Staging *staging, Error *err)
 {
-    MappedFile file;
-    if (!file_map(&file, in_out(staging, FILE_JOURNAL), err))
+    char *names;
+    if (!file_read_text(&names, &staging->arena, in_out(staging, FILE_JOURNAL), err))
         return false;
-    char *names = arena_format(&staging->arena, "%.*s", (int)file.size, (const char *)file.bytes);
-    file_unmap(&file);
     for (const char *name; (name = string_split(&names, "\n"));) {
         if (!*name || strchr(name, '/'))
             continue;

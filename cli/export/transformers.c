@@ -75,19 +75,16 @@ static bool write_generation(const Folder *folder, const char *source, const Tok
 static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, const Job *job,
                             Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const TokenizerStyle *style = job->task->targets->tokenizer;
-    json_t *config =
+    json_auto_t *config =
         tokenizer_describe(tokenizer, style, model_text_format(&job->recipe.model).length);
     const json_t *template = json_object_get(config, "chat_template");
     Bytes text = {json_string_value(template), json_string_length(template)};
-    bool written = !text.size || folder_write(folder, FILE_CHAT_TEMPLATE, text, err);
-    written = written && folder_write_json(folder, FILE_TOKENIZER_CONFIG, json_incref(config), err);
-    written = written && folder_write(folder, FILE_TOKENIZER,
-                                      tokenizer_json_for(&arena, tokenizer, style), err);
-    json_decref(config);
-    arena_free(&arena);
-    return written;
+    if (text.size && !folder_write(folder, FILE_CHAT_TEMPLATE, text, err))
+        return false;
+    return folder_write_json(folder, FILE_TOKENIZER_CONFIG, json_incref(config), err) &&
+           folder_write(folder, FILE_TOKENIZER, tokenizer_json_for(&arena, tokenizer, style), err);
 }
 
 /* `source` is the folder that the model comes from, whose generation settings and other keys are
@@ -99,11 +96,10 @@ static bool write_files(const Folder *folder, const char *source, const Job *job
         return false;
     if (tokenizer && !write_tokenizer(folder, tokenizer, job, err))
         return false;
-    json_t *earlier;
+    json_auto_t *earlier = NULL;
     if (!config_read(&earlier, source, FILE_CONFIG, err))
         return false;
     json_t *config = config_describe(&job->recipe.model, earlier);
-    json_decref(earlier);
     if (tokenizer)
         align_config(config, tokenizer, job->task->targets->tokenizer);
     /* Last, since a run folder that has it is the source of the others from then on. */
@@ -139,17 +135,15 @@ const Exporter transformers_exporter = {"transformers", export, describe_run};
 bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,
                              const Tokenizer *tokenizer, Error *err)
 {
-    json_t *settings;
+    json_auto_t *settings = NULL;
     bool has_own = folder_has(folder, FILE_GENERATION_CONFIG);
     if (!config_read(&settings, folder, has_own ? FILE_GENERATION_CONFIG : FILE_CONFIG, err))
         return false;
-    json_t *listed = id_list(json_object_get(settings, "eos_token_id"));
+    json_auto_t *listed = id_list(json_object_get(settings, "eos_token_id"));
     json_array_append_new(listed, json_integer(tokenizer_specials(tokenizer).end));
     int32_t *ids = ARENA_NEW(arena, int32_t, json_array_size(listed));
     *stops = (Tokens){ids, (int64_t)json_array_size(listed)};
     for (int64_t i = 0; i < stops->count; i++)
         ids[i] = (int32_t)json_integer_value(json_array_get(listed, i));
-    json_decref(listed);
-    json_decref(settings);
     return true;
 }

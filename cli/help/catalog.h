@@ -20,6 +20,7 @@ typedef struct Catalog {
 
 Catalog catalog_new(const Section *recipe);
 void catalog_free(Catalog *catalog);
+#define ScopedCatalog __attribute__((cleanup(catalog_free))) Catalog
 
 /* A field's help, or else that of its section. */
 const char *catalog_help(const Field *field);

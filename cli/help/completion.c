@@ -100,8 +100,7 @@ static void offer_topics(const Typed *typed, const Catalog *catalog)
 static void offer_recipes(const Typed *typed)
 {
     Shipped shipped;
-    Error ignored;
-    if (shipped_read(&shipped, typed->arena, &ignored))
+    if (shipped_read(&shipped, typed->arena, &(Error){0}))
         for (int i = 0; i < shipped.count; i++)
             offer(typed, "", shipped.names[i], "");
 }
@@ -151,7 +150,7 @@ static char *next_word(char **rest)
 
 void suggest_words(const char *line)
 {
-    Catalog catalog = catalog_new(&recipe_section);
+    ScopedCatalog catalog = catalog_new(&recipe_section);
     Typed typed = {.arena = &catalog.arena};
     char *rest = arena_format(typed.arena, "%s", line);
     int place = 0;
@@ -170,5 +169,4 @@ void suggest_words(const char *line)
     } else if (place == 1) {
         offer_commands(&typed);
     }
-    catalog_free(&catalog);
 }

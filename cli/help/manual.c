@@ -83,7 +83,7 @@ static void print_table(Arena *arena, const Table *table)
 
 void manual_print(void)
 {
-    Catalog catalog = catalog_new(&recipe_section);
+    ScopedCatalog catalog = catalog_new(&recipe_section);
     Arena *arena = &catalog.arena;
     puts(".TH LOCKSTEP 1 \"\" \"Lockstep " LOCKSTEP_VERSION "\"\n.nh\n.ad l\n"
          ".SH NAME\nlockstep \\- " LOCKSTEP_SUMMARY "\n.SH SYNOPSIS");
@@ -110,5 +110,4 @@ void manual_print(void)
     puts(".SH FILES\nUnder the prefix of the installation, such as /usr:");
     print_entry(arena, "share/lockstep/recipes", "The shipped recipes, and their JSON Schema.");
     print_entry(arena, "share/doc/lockstep", "The rest of the manual, from README.md on.");
-    catalog_free(&catalog);
 }

@@ -150,12 +150,10 @@ static void print_topic(FILE *out, Catalog *catalog, const Topic *topic)
 static bool is_named(Arena *arena, const Topic *topic, const char *name, bool whole)
 {
     const char *list = topic->table->list;
-    for (int i = 0; !whole && topic->field && topic->field->choices && topic->field->choices[i];
-         i++)
-        if (strcmp(topic->field->choices[i], name) == 0)
-            return true;
+    const Field *field = topic->field;
     if (!whole)
-        return topic->field && strcmp(topic->field->key, name) == 0;
+        return field && (strcmp(field->key, name) == 0 ||
+                         (field->choices && words_find(field->choices, name) >= 0));
     return strcmp(topic->path, name) == 0 ||
            (list && strcmp(key_path(arena, list, topic->path), name) == 0);
 }
@@ -183,7 +181,7 @@ static bool refuse_topic(Catalog *catalog, const Topic *topics, int count, const
 
 bool reference_print_topic(FILE *out, const Section *recipe, const char *topic, Error *err)
 {
-    Catalog catalog = catalog_new(recipe);
+    ScopedCatalog catalog = catalog_new(recipe);
     int count;
     const Topic *topics = list_topics(&count, &catalog);
     bool found = false;
@@ -195,14 +193,12 @@ bool reference_print_topic(FILE *out, const Section *recipe, const char *topic, 
             }
         }
     }
-    found = found || refuse_topic(&catalog, topics, count, topic, err);
-    catalog_free(&catalog);
-    return found;
+    return found || refuse_topic(&catalog, topics, count, topic, err);
 }
 
 void reference_print_topics(FILE *out, const Section *recipe)
 {
-    Catalog catalog = catalog_new(recipe);
+    ScopedCatalog catalog = catalog_new(recipe);
     const Section *top = catalog.tables[0].section;
     for (int i = 0; i < top->field_count; i++) {
         const char *help = catalog_help(&top->fields[i]);
@@ -210,7 +206,6 @@ void reference_print_topics(FILE *out, const Section *recipe)
         int length = stop ? (int)(stop - help) + 1 : (int)strlen(help);
         print_labelled(out, top->fields[i].key, arena_format(&catalog.arena, "%.*s", length, help));
     }
-    catalog_free(&catalog);
 }
 
 static void print_cell(FILE *out, const char *text)
@@ -258,11 +253,10 @@ static void print_markdown_table(FILE *out, Arena *arena, const Table *table)
 
 void reference_print_markdown(FILE *out, const Section *recipe)
 {
-    Catalog catalog = catalog_new(recipe);
+    ScopedCatalog catalog = catalog_new(recipe);
     for (int i = 0; i < catalog.count; i++) {
         if (i)
             fputc('\n', out);
         print_markdown_table(out, &catalog.arena, &catalog.tables[i]);
     }
-    catalog_free(&catalog);
 }

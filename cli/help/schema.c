@@ -10,14 +10,13 @@ static json_t *rules_of(const Section *section);
 static json_t *field_rule(const Field *field)
 {
     json_t *rule = json_object();
-    json_t *value = field->type == &field_section ? rules_of(field->section) : json_object();
+    json_auto_t *value = field->type == &field_section ? rules_of(field->section) : json_object();
     if (field->required) {
         json_object_set_new(rule, "required", json_pack("[s]", field->key));
         json_object_set_new(value, "not", json_pack("{s:s}", "type", "null"));
     }
     if (json_object_size(value))
         json_object_set_new(rule, "properties", json_pack("{s:O}", field->key, value));
-    json_decref(value);
     return rule;
 }
 
@@ -58,20 +57,18 @@ static json_t *weights_bring_type(void)
 
 static json_t *rules_of(const Section *section)
 {
-    json_t *rules = json_array();
+    json_auto_t *rules = json_array();
     for (int i = 0; i < section->field_count; i++) {
         const Field *field = &section->fields[i];
-        json_t *rule = field_rule(field);
+        json_auto_t *rule = field_rule(field);
         if (field->only)
             rule =
                 json_pack("{s:o, s:o, s:{s:{s:{s:s}}}}", "if", only_condition(section, field->key),
                           "then", rule, "else", "properties", field->key, "type", "null");
         if (json_object_size(rule))
             json_array_append(rules, rule);
-        json_decref(rule);
     }
     json_t *schema = json_array_size(rules) ? json_pack("{s:O}", "allOf", rules) : json_object();
-    json_decref(rules);
     return section == &model_section ? unless(weights_bring_type(), schema) : schema;
 }
 
@@ -86,7 +83,7 @@ static json_t *variant_definition(const Section *section)
 
 json_t *reference_schema(const Section *recipe)
 {
-    Catalog catalog = catalog_new(recipe);
+    ScopedCatalog catalog = catalog_new(recipe);
     json_t *definitions = json_object();
     for (int i = 0; i < catalog.count; i++) {
         const Table *table = &catalog.tables[i];
@@ -102,6 +99,5 @@ json_t *reference_schema(const Section *recipe)
         json_pack("{s:[o, o]}", "anyOf", given(recipe_extends.key), given(SWEEP_KEY));
     json_object_update_new(schema, unless(is_partial, rules_of(recipe)));
     json_object_set_new(schema, "$defs", definitions);
-    catalog_free(&catalog);
     return schema;
 }

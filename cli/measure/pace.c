@@ -85,12 +85,11 @@ bool pace_read(Pace *pace, const char *folder, int devices, int64_t steps, Error
     if (!trace)
         return fail(err, "a trial could not write its trace in %s; set TMPDIR to a place with room",
                     folder);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const json_t *events = json_object_get(trace, "traceEvents");
     int64_t first = first_settled_step(&arena, events, devices, steps);
     if (first <= steps)
         *pace = measure(&arena, events, devices, (Range){first, steps - first + 1});
-    arena_free(&arena);
     json_decref(trace);
     return first <= steps ||
            refuse(err, "a step has too many micro-batches to trace; raise batch.micro");

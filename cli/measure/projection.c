@@ -28,11 +28,10 @@ bool links_read(Links *links, const char *text, Error *err)
         return true;
     links->given = true;
     const char *comma = strchr(text, ',');
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *within = arena_format(&arena, "%.*s", (int)strcspn(text, ","), text);
     bool read = read_speed(&links->within_host, within) &&
                 read_speed(&links->between_hosts, comma ? comma + 1 : within);
-    arena_free(&arena);
     return read ||
            refuse(err,
                   "--link: expected GB/s within a host and between hosts, such as 300,25, not %s",

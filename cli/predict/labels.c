@@ -56,7 +56,7 @@ static void print_sample(void *context, int64_t index, const float *outputs)
 {
     const LabelPrinter *printer = context;
     const Job *job = printer->job;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *file = dataset_sample_name(&arena, job->dataset, index);
     PredictionColumn *fields;
     int count = job->task->predict(&fields, &arena, &job->model.meta, outputs);
@@ -67,7 +67,6 @@ static void print_sample(void *context, int64_t index, const float *outputs)
                           index);
     else
         print_row(file, fields, count, printer->as_csv);
-    arena_free(&arena);
 }
 
 static bool predict(void *printer, Rank *rank, Error *err)

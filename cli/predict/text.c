@@ -29,9 +29,7 @@ static const char *decode(Arena *arena, const Tokenizer *tokenizer, Tokens token
         for (const char *byte = token.data; token.size--; byte++)
             *end++ = (char)(*byte ? *byte : '?');
     }
-    for (char *at = text; (at += utf8_valid_bytes((Bytes){at, end - at})) < end;)
-        *at = '?';
-    return text;
+    return utf8_mend(text);
 }
 
 static const char *token_text(Arena *arena, const TextPrinter *printer, int32_t id)
@@ -89,11 +87,10 @@ static void print_plain(Arena *arena, const TextPrinter *printer, const char *co
         for (int64_t c = 0; c < printer->request.candidates; c++) {
             Candidate candidate = generation->predictions[i].candidates[c];
             /* Quoted as JSON, a line feed is told from a question mark. */
-            json_t *token = json_string(token_text(arena, printer, candidate.id));
+            json_auto_t *token = json_string(token_text(arena, printer, candidate.id));
             fputs("  ", stdout);
             json_dumpf(token, stdout, JSON_ENCODE_ANY);
             printf(" %.4f", candidate.probability);
-            json_decref(token);
         }
         putchar('\n');
     }
@@ -123,10 +120,9 @@ static bool predict(void *context, Rank *rank, Error *err)
     TextPrinter *printer = context;
     bool answered = true;
     for (int i = 0; answered && i < printer->prompts.count; i++) {
-        Arena arena = {0};
+        ScratchArena arena = {0};
         printer->request.number = i;
         answered = answer(&arena, printer, rank, err);
-        arena_free(&arena);
     }
     return answered;
 }

@@ -50,11 +50,10 @@ static bool read_recipe(ShippedRecipe *recipe, const Shipped *shipped, Arena *ar
 {
     SourcePosition start = {.file = arena_format(arena, "%s/%s", folder, recipe->file),
                             .folder = folder};
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map(&file, start.file, err))
         return false;
     recipe->text = file.size ? arena_format(arena, "%.*s", (int)file.size, file.bytes) : "";
-    file_unmap(&file);
     recipe->summary = summary_of(arena, recipe->text);
 
     Item *root;

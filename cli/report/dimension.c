@@ -27,15 +27,15 @@ static int compare_levels(const void *left, const void *right)
     return a->value != b->value ? (a->value < b->value ? -1 : 1) : strcmp(a->text, b->text);
 }
 
-Dimension dimension_of(Arena *arena, const Leaderboard *leaderboard, int key)
+Dimension dimension_of(Arena *arena, const Ranking *ranking, int key)
 {
-    int count = leaderboard->count;
-    Dimension dimension = {leaderboard->keys[key], true, ARENA_NEW(arena, Level, count),
+    int count = ranking->count;
+    Dimension dimension = {ranking->manifest->keys[key], true, ARENA_NEW(arena, Level, count),
                            .level_of = ARENA_NEW(arena, int, count)};
     Level *by_rank = ARENA_NEW(arena, Level, count);
     Level *levels = dimension.levels;
     for (int i = 0; i < count; i++) {
-        const char *text = leaderboard->ranked[i].values[key];
+        const char *text = ranking->settings[i].values[key];
         Numeral numeral;
         levels[i] = by_rank[i] = (Level){text, order_of(dimension.key, text)};
         dimension.is_numeric = dimension.is_numeric && numeral_parse(&numeral, text);

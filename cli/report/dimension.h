@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/report/axis.h"
-#include "cli/sweep/leaderboard.h"
+#include "cli/sweep/ranking.h"
 
 typedef struct Level {
     const char *text;
@@ -17,7 +17,7 @@ typedef struct Dimension {
     int *level_of; /* each setting, by rank */
 } Dimension;
 
-Dimension dimension_of(Arena *arena, const Leaderboard *leaderboard, int key);
+Dimension dimension_of(Arena *arena, const Ranking *ranking, int key);
 ChartAxis dimension_axis(const Dimension *dimension);
 
 static inline double dimension_value(const Dimension *dimension, int rank)

@@ -168,9 +168,8 @@ bool events_open(Events *events, const char *folder, double seconds, Error *err)
     if (replace_file(events, folder, seconds, err) &&
         metrics_visit(folder, write_line, events, err))
         return true;
-    Error ignored;
     events->cause = ECANCELED;
-    events_close(events, &ignored);
+    events_close(events, &(Error){0});
     return false;
 }
 
@@ -201,9 +200,7 @@ bool events_rewrite(const char *folder, Error *err)
 
 bool events_supply(const char *folder, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     FileNames files;
-    bool listed = find_files(&files, &arena, folder, err);
-    arena_free(&arena);
-    return listed && (files.count || events_rewrite(folder, err));
+    return find_files(&files, &arena, folder, err) && (files.count || events_rewrite(folder, err));
 }

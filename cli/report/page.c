@@ -1,5 +1,7 @@
 #include "cli/report/page.h"
 
+#include "data/text/utf8.h"
+
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
@@ -16,19 +18,17 @@ void page_print(Page *page, const char *format, ...)
 
 const char *escaped(Page *page, const char *text)
 {
-    json_t *valid = text ? json_text(text) : NULL;
-    if (!valid)
+    if (!text)
         return DASH;
     char *result = arena_allocate(&page->arena, strlen("&#00;") * strlen(text) + 1);
     char *end = result;
-    for (const char *at = json_string_value(valid); *at; at++) {
+    for (const char *at = utf8_mend(arena_format(&page->arena, "%s", text)); *at; at++) {
         bool is_control = (unsigned char)*at < ' ' && *at != '\n';
         if (strchr("<>&\"'", *at))
             end += sprintf(end, "&#%d;", *at);
         else
             *end++ = (char)(is_control ? '?' : *at);
     }
-    json_decref(valid);
     return result;
 }
 

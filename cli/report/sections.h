@@ -3,7 +3,7 @@
 
 #include "cli/report/chart.h"
 #include "cli/report/runs.h"
-#include "cli/sweep/leaderboard.h"
+#include "cli/sweep/ranking.h"
 
 /* Whole accounts, each with a headline. */
 bool show_runs(Page *page, const char *const *folders, int count, Error *err);
@@ -16,10 +16,10 @@ void show_scaling_of_runs(Page *page, const Runs *runs);
 void show_differences(Page *page, const Runs *runs);
 
 /* The metric over the swept keys. */
-void show_landscape(Page *page, const Leaderboard *leaderboard);
+void show_landscape(Page *page, const Ranking *ranking);
 /* "#1 (64, 0.1)": the rank, from 0 here, and the values. */
-const char *setting_label(Arena *arena, const Leaderboard *leaderboard, int rank);
-Notation leaderboard_notation(const Leaderboard *leaderboard);
+const char *setting_label(Arena *arena, const Ranking *ranking, int rank);
+Notation ranking_notation(const Ranking *ranking);
 
 /* Bars of the `time` of summaries or of trials. */
 typedef struct TimeBar {

@@ -64,7 +64,7 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
     bool has_sound_run = false;
     for (int i = 0; i < plot->count; i++)
         has_sound_run = has_sound_run || !run_diverged(plot->series[i].run);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Extent whole = EXTENT_EMPTY;
     Extent starts = EXTENT_EMPTY;
     double *values = NULL;
@@ -99,7 +99,6 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
     } else if (plot->panel->notation != NOTATION_PERCENT) {
         extent_widen(&whole, 0);
     }
-    arena_free(&arena);
     return whole;
 }
 
@@ -130,7 +129,7 @@ static void draw_signs(const Chart *chart, const Plot *plot, const Series *serie
 
 static void draw_series(const Chart *chart, const Plot *plot, const Series *series, Measure measure)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const Curve *curve = series->curve;
     ShortText colour = colour_class(series->colour);
     bool is_prominent = series->colour < CHART_COLOURS;
@@ -152,7 +151,6 @@ static void draw_series(const Chart *chart, const Plot *plot, const Series *seri
         chart_dot(chart, colour.text, points[i],
                   tip_of(chart->page, plot, series, "", points[i].y, &curve->buckets[i]));
     draw_signs(chart, plot, series, measure);
-    arena_free(&arena);
 }
 
 static void draw_plot(Page *page, const Plot *plot, bool logarithmic)

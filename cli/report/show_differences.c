@@ -56,7 +56,7 @@ void show_differences(Page *page, const Runs *runs)
 {
     if (runs->count < 2)
         return;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const Record **records = ARENA_NEW(&arena, const Record *, runs->count);
     for (int i = 0; i < runs->count; i++)
         records[i] = &runs->runs[i].record;
@@ -79,5 +79,4 @@ void show_differences(Page *page, const Runs *runs)
     show_table(page, "Those that do not", &neutral, runs);
     page_print(page, "</div>");
     page_section_end(page);
-    arena_free(&arena);
 }

@@ -10,7 +10,7 @@ enum { MOST_GRID_LEVELS = 16, MOST_DOTS = 1000, MOST_TIPS = 50, MOST_KEYS = 8 };
 
 typedef struct Landscape {
     Page *page;
-    const Leaderboard *leaderboard;
+    const Ranking *ranking;
     Notation notation;
     const char *metric; /* as HTML */
     Dimension *dimensions;
@@ -43,18 +43,18 @@ static void choose_pair(Landscape *landscape)
 
 static void measure_scores(Landscape *landscape)
 {
-    const Leaderboard *leaderboard = landscape->leaderboard;
-    double *scores = ARENA_NEW(&landscape->page->arena, double, leaderboard->count);
+    const Ranking *ranking = landscape->ranking;
+    double *scores = ARENA_NEW(&landscape->page->arena, double, ranking->count);
     Extent whole = EXTENT_EMPTY;
     int count = 0;
-    for (int i = 0; i < leaderboard->count; i++)
-        if (leaderboard->ranked[i].scored)
-            extent_widen(&whole, scores[count++] = leaderboard->ranked[i].mean);
+    for (int i = 0; i < ranking->count; i++)
+        if (ranking->settings[i].scored)
+            extent_widen(&whole, scores[count++] = ranking->settings[i].mean);
     landscape->typical_gap = fabs(scores[count / 2] - scores[0]);
     Extent extent = extent_without_outliers(whole, scores, count, false);
-    extent_widen(&extent, leaderboard->ranked->mean);
+    extent_widen(&extent, ranking->settings->mean);
     landscape->scores =
-        axis_over(extent, !leaderboard->higher_is_better && extent.high > 4 * extent.low,
+        axis_over(extent, !ranking->higher_is_better && extent.high > 4 * extent.low,
                   landscape->notation, 0.06);
 }
 
@@ -62,18 +62,18 @@ static void measure_scores(Landscape *landscape)
  * scores do not flatten the rest. */
 static int heat_of(const Landscape *landscape, int rank)
 {
-    const Leaderboard *leaderboard = landscape->leaderboard;
-    double gap = leaderboard->ranked[rank].mean - leaderboard->ranked->mean;
-    gap = leaderboard->higher_is_better ? -gap : gap;
+    const Ranking *ranking = landscape->ranking;
+    double gap = ranking->settings[rank].mean - ranking->settings->mean;
+    gap = ranking->higher_is_better ? -gap : gap;
     return gap <= 0 ? 100 : (int)lround(100 / (1 + pow(gap / landscape->typical_gap, 1.5)));
 }
 
 static const char *tip_of(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
+    const Setting *setting = &landscape->ranking->settings[rank];
     return arena_format(&page->arena, "%s: %s, %s",
-                        escaped(page, setting_label(&page->arena, landscape->leaderboard, rank)),
+                        escaped(page, setting_label(&page->arena, landscape->ranking, rank)),
                         value_text(setting->mean, landscape->notation).text,
                         escaped(page, setting->status));
 }
@@ -81,7 +81,7 @@ static const char *tip_of(const Landscape *landscape, int rank)
 /* The rank of the best setting in the cell, or -1. */
 static int best_in(const Landscape *landscape, int row, int column)
 {
-    for (int rank = 0; rank < landscape->leaderboard->count; rank++)
+    for (int rank = 0; rank < landscape->ranking->count; rank++)
         if (landscape->down->level_of[rank] == row && landscape->across->level_of[rank] == column)
             return rank;
     return -1;
@@ -90,7 +90,7 @@ static int best_in(const Landscape *landscape, int row, int column)
 static void show_cell(const Landscape *landscape, int rank)
 {
     Page *page = landscape->page;
-    const LeaderboardRow *setting = rank < 0 ? NULL : &landscape->leaderboard->ranked[rank];
+    const Setting *setting = rank < 0 ? NULL : &landscape->ranking->settings[rank];
     if (setting && setting->scored) {
         int heat = heat_of(landscape, rank);
         page_print(page, "<td class='scored%s%s' style='--heat:%d%%' title='%s'>%s",
@@ -171,9 +171,9 @@ static void show_rows(const Landscape *landscape)
         int count = 0;
         for (int column = 0; column < landscape->across->count; column++) {
             int rank = ranks[count] = best_in(landscape, row, column);
-            if (rank >= 0 && landscape->leaderboard->ranked[rank].scored)
+            if (rank >= 0 && landscape->ranking->settings[rank].scored)
                 points[count++] = (Point){dimension_value(landscape->across, rank),
-                                          landscape->leaderboard->ranked[rank].mean};
+                                          landscape->ranking->settings[rank].mean};
         }
         chart_line(&chart, colour_class(row).text, points, count, NULL);
         for (int i = 0; i < count; i++)
@@ -190,14 +190,14 @@ static void show_rows(const Landscape *landscape)
 /* Of very many settings, the leading ones and an even sample of the rest. */
 static bool is_drawn(const Landscape *landscape, int rank)
 {
-    return rank < MOST_TIPS || rank % divide_up(landscape->leaderboard->count, MOST_DOTS) == 0;
+    return rank < MOST_TIPS || rank % divide_up(landscape->ranking->count, MOST_DOTS) == 0;
 }
 
 static void show_scatter(const Landscape *landscape, const Dimension *dimension)
 {
     Chart chart = begin_scores(landscape, dimension);
-    for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
-        const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
+    for (int rank = landscape->ranking->count - 1; rank >= 0; rank--) {
+        const Setting *setting = &landscape->ranking->settings[rank];
         bool has_finished = strcmp(setting->status, "finished") == 0;
         if (setting->scored && is_drawn(landscape, rank))
             draw_score(&chart,
@@ -225,8 +225,8 @@ static void show_heat_dots(const Landscape *landscape)
         landscape->metric);
     Chart chart = {page, dimension_axis(landscape->across), dimension_axis(landscape->down)};
     chart_begin(&chart, "tall", across);
-    for (int rank = landscape->leaderboard->count - 1; rank >= 0; rank--) {
-        const LeaderboardRow *setting = &landscape->leaderboard->ranked[rank];
+    for (int rank = landscape->ranking->count - 1; rank >= 0; rank--) {
+        const Setting *setting = &landscape->ranking->settings[rank];
         if (!is_drawn(landscape, rank))
             continue;
         Point point = {dimension_value(landscape->across, rank),
@@ -250,18 +250,18 @@ static bool is_grid(const Landscape *landscape)
     int rows = landscape->down->count;
     int columns = landscape->across->count;
     return larger(rows, columns) <= MOST_GRID_LEVELS &&
-           2 * rows * columns <= 3 * landscape->leaderboard->count;
+           2 * rows * columns <= 3 * landscape->ranking->count;
 }
 
-void show_landscape(Page *page, const Leaderboard *leaderboard)
+void show_landscape(Page *page, const Ranking *ranking)
 {
-    Landscape landscape = {
-        page, leaderboard, leaderboard_notation(leaderboard), escaped(page, leaderboard->metric),
-        .dimensions = ARENA_NEW(&page->arena, Dimension, leaderboard->key_count)};
-    if (leaderboard->count < 2 || !leaderboard->ranked->scored)
+    Landscape landscape = {page, ranking, ranking_notation(ranking),
+                           escaped(page, ranking->manifest->metric),
+                           .dimensions = ARENA_NEW(&page->arena, Dimension, ranking->key_count)};
+    if (ranking->count < 2 || !ranking->settings->scored)
         return;
-    for (int key = 0; key < leaderboard->key_count; key++) {
-        landscape.dimensions[landscape.count] = dimension_of(&page->arena, leaderboard, key);
+    for (int key = 0; key < ranking->key_count; key++) {
+        landscape.dimensions[landscape.count] = dimension_of(&page->arena, ranking, key);
         landscape.count += landscape.dimensions[landscape.count].count > 1;
     }
     measure_scores(&landscape);

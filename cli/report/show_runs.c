@@ -192,14 +192,13 @@ static void show_one(Page *page, const Runs *runs)
 
 static const char *agreement_text(Page *page, const Runs *runs)
 {
-    json_t *distinct = json_object();
+    json_auto_t *distinct = json_object();
     int finished = 0;
     for (int i = 0; i < runs->count; i++) {
         const char *fingerprint = json_text_at(runs->runs[i].record.summary, "fingerprint");
         finished += fingerprint && json_object_set_new(distinct, fingerprint, json_null()) == 0;
     }
     int kinds = (int)json_object_size(distinct);
-    json_decref(distinct);
     return arena_format(&page->arena, "%d of %d finished%s.", finished, runs->count,
                         finished < 2        ? ""
                         : kinds == 1        ? ", with <b>the same weights, bit for bit</b>"

@@ -252,7 +252,7 @@ static void count_cores_if_needed(json_t *trials)
 
 void show_scaling_of_runs(Page *page, const Runs *runs)
 {
-    json_t *trials = trials_of(runs);
+    json_auto_t *trials = trials_of(runs);
     count_cores_if_needed(trials);
     Speeds best = fastest(&page->arena, trials, NULL);
     for (size_t i = 0; best.count && i < json_array_size(trials); i++) {
@@ -267,7 +267,6 @@ void show_scaling_of_runs(Page *page, const Runs *runs)
         show_scaling(page, trials, NULL,
                      "Against the fastest run on the fewest devices. Other settings that differ, "
                      "and other work on the machine, show here too.");
-    json_decref(trials);
 }
 
 static void show_headline(Page *page, const char *folder, const json_t *scale)
@@ -297,21 +296,20 @@ static void show_headline(Page *page, const char *folder, const json_t *scale)
 
 bool show_scale(Page *page, const char *folder, Error *err)
 {
-    json_t *scale;
+    json_auto_t *scale = NULL;
     if (!folder_load_json(&scale, folder, FILE_SCALE, err))
         return false;
     const json_t *trials = json_object_get(scale, "trials");
     int count = (int)json_array_size(trials);
-    if (count) {
-        TimeBar *bars = ARENA_NEW(&page->arena, TimeBar, count);
-        for (int i = 0; i < count; i++)
-            bars[i] = (TimeBar){trial_name(page, json_array_get(trials, i)),
-                                json_object_get(json_array_get(trials, i), "time")};
-        show_headline(page, folder, scale);
-        show_scaling(page, trials, scale, NULL);
-        show_time(page, bars, count);
-    }
-    json_decref(scale);
-    return count || refuse(err, "%s is damaged, or has no trials; run `lockstep scale` again",
-                           folder_file(&page->arena, folder, FILE_SCALE));
+    if (!count)
+        return refuse(err, "%s is damaged, or has no trials; run `lockstep scale` again",
+                      folder_file(&page->arena, folder, FILE_SCALE));
+    TimeBar *bars = ARENA_NEW(&page->arena, TimeBar, count);
+    for (int i = 0; i < count; i++)
+        bars[i] = (TimeBar){trial_name(page, json_array_get(trials, i)),
+                            json_object_get(json_array_get(trials, i), "time")};
+    show_headline(page, folder, scale);
+    show_scaling(page, trials, scale, NULL);
+    show_time(page, bars, count);
+    return true;
 }

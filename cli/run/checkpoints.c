@@ -60,26 +60,23 @@ static bool set_aside(Arena *arena, const char *path, Error *err)
 
 bool checkpoints_set_aside(const Folder *folder, int64_t step, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     CheckpointFiles files;
     bool done = checkpoints_find(&files, &arena, folder->path, err);
     for (int i = 0; done && i < files.count && files.items[i].step > step; i++)
         done = set_aside(&arena, files.items[i].path, err);
-    arena_free(&arena);
     return done;
 }
 
 /* What cannot be listed or removed now goes after the next save. */
 static void remove_older(const Folder *folder, const char *suffix, int64_t keep)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     CheckpointFiles files;
-    Error ignored;
-    list(&files, &arena, folder->path, suffix, &ignored);
+    list(&files, &arena, folder->path, suffix, &(Error){0});
     for (int i = 0; i < files.count; i++)
         if (i >= keep)
             unlink(files.items[i].path);
-    arena_free(&arena);
 }
 
 void checkpoints_prune(const Folder *folder, int64_t keep)

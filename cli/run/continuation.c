@@ -32,8 +32,7 @@ static bool repeats_warmup(const Job *job, const Recipe *earlier, const char *fo
     if (rewarm->after != step)
         return true;
     int64_t steps;
-    Error ignored;
-    return stated_rewarm_steps(&steps, job, job->recipe.lr.warmup, step, &ignored) &&
+    return stated_rewarm_steps(&steps, job, job->recipe.lr.warmup, step, &(Error){0}) &&
            steps == rewarm->steps;
 }
 

@@ -7,47 +7,38 @@
 /* The fingerprint of all the run's splits together; NULL if it is unknown. */
 static json_t *run_fingerprint(const char *folder)
 {
-    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    json_auto_t *summary = folder_read_json(folder, FILE_SUMMARY);
     json_t *fingerprint = json_incref(json_object_get(summary, "data_fingerprint"));
-    json_decref(summary);
     if (fingerprint)
         return fingerprint;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     SavedWeights latest = {0};
-    Error ignored;
-    if (saved_find_checkpoint(&latest, folder, &(Warnings){.arena = &arena}, &ignored))
+    if (saved_find_checkpoint(&latest, folder, &(Warnings){.arena = &arena}, &(Error){0}))
         fingerprint = json_incref(json_object_get(latest.checkpoint.notes, "data_fingerprint"));
     saved_close(&latest);
-    arena_free(&arena);
     return fingerprint;
 }
 
 bool data_record_holds_out(const char *folder, const DatasetInfo *data)
 {
-    json_t *record = folder_read_json(folder, FILE_DATA);
-    json_t *before =
+    json_auto_t *record = folder_read_json(folder, FILE_DATA);
+    json_auto_t *before =
         record ? json_incref(json_object_get(record, "holdout")) : run_fingerprint(folder);
-    bool same = json_is_fingerprint(before, record ? data->holdout_fingerprint : data->fingerprint);
-    json_decref(before);
-    json_decref(record);
-    return same;
+    return json_is_fingerprint(before, record ? data->holdout_fingerprint : data->fingerprint);
 }
 
 bool data_record_has_holdout(const char *folder)
 {
-    json_t *record = folder_read_json(folder, FILE_DATA);
-    bool is_known = record && !json_is_null(json_object_get(record, "holdout"));
-    json_decref(record);
-    return is_known;
+    json_auto_t *record = folder_read_json(folder, FILE_DATA);
+    return record && !json_is_null(json_object_get(record, "holdout"));
 }
 
 /* null where the run that this one extends was split otherwise, and so has trained on some. */
 static json_t *holdout_json(const char *folder, const DatasetInfo *data)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *parent = location_parent(&arena, folder);
     bool unseen = !parent || !folder_holds_run(parent) || data_record_holds_out(parent, data);
-    arena_free(&arena);
     return unseen ? json_fingerprint(data->holdout_fingerprint) : json_null();
 }
 
@@ -56,24 +47,21 @@ bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoin
     if (from_checkpoint && folder_has(folder->path, FILE_DATA))
         return true;
     const DatasetInfo *data = dataset_info(job->dataset);
-    json_t *counts = job->recipe.loss.class_weights.count == SETTING_BALANCED ? json_array() : NULL;
-    for (int64_t c = 0; counts && c < data->classes; c++)
-        json_array_append_new(counts, json_integer(data->class_samples[c]));
+    bool is_balanced = job->recipe.loss.class_weights.count == SETTING_BALANCED;
     const JsonMember members[] = {
         {"holdout", job->recipe.data.valid.percent > 0 ? holdout_json(folder->path, data) : NULL},
-        {"class_samples", counts},
+        {"class_samples", is_balanced ? json_integers(data->class_samples, data->classes) : NULL},
     };
     return folder_write_json(folder, FILE_DATA, json_members(members, COUNT_OF(members)), err);
 }
 
 const int64_t *data_record_class_samples(int64_t *classes, Arena *arena, const char *folder)
 {
-    json_t *record = folder_read_json(folder, FILE_DATA);
+    json_auto_t *record = folder_read_json(folder, FILE_DATA);
     const json_t *list = json_object_get(record, "class_samples");
     *classes = (int64_t)json_array_size(list);
     int64_t *counts = *classes ? ARENA_NEW(arena, int64_t, *classes) : NULL;
     for (int64_t c = 0; c < *classes; c++)
         counts[c] = json_integer_value(json_array_get(list, c));
-    json_decref(record);
     return counts;
 }

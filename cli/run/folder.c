@@ -129,7 +129,7 @@ bool folder_open(Folder *folder, const char *path, bool may_hold_run, Error *err
 
 bool folder_open_fresh(Folder *folder, const char *recipe, Error *err)
 {
-    const char *name = strrchr(recipe, '/') ? strrchr(recipe, '/') + 1 : recipe;
+    const char *name = path_name(recipe);
     const char *extension = strrchr(name, '.');
     int length = (int)(extension && extension > name ? (size_t)(extension - name) : strlen(name));
     char timestamp[32];
@@ -170,27 +170,21 @@ bool folder_write(const Folder *folder, const char *name, Bytes contents, Error 
 
 bool folder_write_json(const Folder *folder, const char *name, json_t *value, Error *err)
 {
-    char *text = json_dumps(value, JSON_INDENT(2) | JSON_NUMBERS);
+    ScratchArena arena = {0};
+    char *text = json_format(&arena, value, JSON_INDENT(2) | JSON_NUMBERS);
     json_decref(value);
-    if (!text)
-        return fail_memory(err, "no memory to write %s", name);
     size_t length = strlen(text);
     text[length] = '\n';
-    bool written = folder_write(folder, name, (Bytes){text, length + 1}, err);
-    free(text);
-    return written;
+    return folder_write(folder, name, (Bytes){text, length + 1}, err);
 }
 
 bool folder_copy(const Folder *folder, const char *from, const char *name, int64_t most, Error *err)
 {
     if (!folder_has(from, name))
         return true;
-    MappedFile file = {0};
-    bool copied =
-        file_map_whole(&file, folder_path(from, name).text, err) &&
-        folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err);
-    file_unmap(&file);
-    return copied;
+    ScopedFile file = {0};
+    return file_map_whole(&file, folder_path(from, name).text, err) &&
+           folder_write(folder, name, (Bytes){file.bytes, smaller((int64_t)file.size, most)}, err);
 }
 
 bool folder_move(const Folder *folder, const char *name, const char *new_name, Error *err)

@@ -2,11 +2,8 @@
  * atomic writes of its one writer (folder.c). */
 #pragma once
 
-#include "base/arena.h"
+#include "base/json.h"
 #include "base/os/files.h"
-
-#include <jansson.h>
-#include <limits.h>
 
 enum { FOLDER_FORMAT = 2 };
 
@@ -26,18 +23,6 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_CHECKPOINTED ".checkpointed" /* says that there has been a checkpoint */
 #define FILE_LOCK ".lock"
 #define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */
-
-/* A path by value. One that was too long stays too long for the system to accept. */
-typedef struct PathText {
-    char text[PATH_MAX + 1];
-} PathText;
-
-/* "folder/name", by value or in an arena. */
-PathText folder_path(const char *folder, const char *name);
-const char *folder_file(Arena *arena, const char *folder, const char *name);
-
-/* False only if there is surely no such file. Whoever opens one that is out of reach learns why. */
-bool folder_has(const char *folder, const char *name);
 
 /* Whether both paths lead to one folder. */
 bool folders_are_same(const char *one, const char *other);

@@ -16,35 +16,16 @@
 
 #define PARTIAL ".partial"
 
-PathText folder_path(const char *folder, const char *name)
-{
-    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
-    PathText path;
-    snprintf(path.text, sizeof path.text, "%s%s%s", folder, has_slash ? "" : "/", name);
-    return path;
-}
-
-const char *folder_file(Arena *arena, const char *folder, const char *name)
-{
-    return arena_format(arena, "%s", folder_path(folder, name).text);
-}
-
-bool folder_has(const char *folder, const char *name)
-{
-    return file_exists_in(folder, name);
-}
-
 bool file_load_json(json_t **value, const char *path, Error *err)
 {
     *value = NULL;
     if (!file_exists(path))
         return true;
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map_whole(&file, path, err))
         return false;
     if (file.size)
         *value = json_loadb((const char *)file.bytes, file.size, 0, NULL);
-    file_unmap(&file);
     return true;
 }
 
@@ -56,17 +37,14 @@ bool folder_load_json(json_t **value, const char *folder, const char *name, Erro
 json_t *folder_read_json(const char *folder, const char *name)
 {
     json_t *value;
-    Error ignored;
-    folder_load_json(&value, folder, name, &ignored);
+    folder_load_json(&value, folder, name, &(Error){0});
     return value;
 }
 
 double folder_read_number(const char *folder, const char *name, const char *key)
 {
-    json_t *object = folder_read_json(folder, name);
-    double number = json_number_at(object, key);
-    json_decref(object);
-    return number;
+    json_auto_t *object = folder_read_json(folder, name);
+    return json_number_at(object, key);
 }
 
 int64_t folder_parent_step(const char *path)
@@ -192,24 +170,22 @@ bool folder_find_run(bool *holds_run, const char *path, Error *err)
 bool folder_holds_run(const char *path)
 {
     bool holds_run;
-    Error ignored;
-    return !folder_find_run(&holds_run, path, &ignored) || holds_run;
+    return !folder_find_run(&holds_run, path, &(Error){0}) || holds_run;
 }
 
 bool folder_read_ending(RunEnding *ending, const char *path, Error *err)
 {
-    json_t *summary;
+    json_auto_t *summary = NULL;
     bool read = folder_load_json(&summary, path, FILE_SUMMARY, err);
     const char *status = json_text_at(summary, "status");
     *ending = (RunEnding){
-        .format = json_integer_value(json_object_get(summary, "format")),
+        .format = json_integer_at(summary, "format"),
         .is_ours = json_object_get(json_object_get(summary, "versions"), "lockstep") != NULL,
         .finished = status && strcmp(status, "finished") == 0,
         .interrupted = status && strcmp(status, "interrupted") == 0,
         .diverged = status && strcmp(status, "diverged") == 0,
         .paused = json_is_true(json_object_get(summary, "paused")),
     };
-    json_decref(summary);
     return read;
 }
 

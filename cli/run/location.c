@@ -36,18 +36,17 @@ static const char *unescape(Arena *arena, const char *text, const char *start)
     Item *item = item_scalar(arena, text);
     item->place.folder = start;
     Path path;
-    Error ignored;
-    return field_path.read(&path, NULL, item, "", arena, &ignored) ? path.text : NULL;
+    return field_path.read(&path, NULL, item, "", arena, &(Error){0}) ? path.text : NULL;
 }
 
-static json_t *read_json(Arena *arena, const char *folder, const char *name)
+static json_t *read_json(const char *folder, const char *name)
 {
-    return json_load_file(arena_format(arena, "%s/%s", folder, name), 0, NULL);
+    return json_load_file(folder_path(folder, name).text, 0, NULL);
 }
 
 static Location location_open(Arena *arena, const char *folder)
 {
-    Location location = {arena, .record = read_json(arena, folder, FILE_LOCATION)};
+    Location location = {arena, .record = read_json(folder, FILE_LOCATION)};
     char real[PATH_MAX];
     for (char *path = realpath(folder, real); path && path[1]; path = dirname(path)) {
         Ancestor ancestor = {.path = arena_format(arena, "%s", path)};
@@ -80,7 +79,7 @@ static const char *below(const Location *location, int level, const char *rest)
 
 static const char *earlier_folder(const Location *location)
 {
-    return json_string_value(json_object_get(location->record, "folder"));
+    return json_text_at(location->record, "folder");
 }
 
 static bool has_moved(const Location *location)
@@ -104,7 +103,7 @@ static bool project_remains(const Location *location, int level)
 static const char *relocate(const Location *location, const char *stored)
 {
     const json_t *paths = json_object_get(location->record, "paths");
-    const char *rest = json_string_value(json_object_get(paths, stored));
+    const char *rest = json_text_at(paths, stored);
     if (!rest || !has_moved(location))
         return NULL;
     int level = 0;
@@ -170,7 +169,7 @@ static void put_document(json_t *paths, const Location *location, const Item *it
 
 json_t *location_describe(const char *folder, const Item *document)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Location location = location_open(&arena, folder);
     json_t *paths = json_object();
     put_document(paths, &location, document);
@@ -190,33 +189,29 @@ json_t *location_describe(const char *folder, const Item *document)
     json_t *record = json_pack("{s:s, s:o, s:o}", "folder", location_item(&arena, here)->text,
                                "inodes", inodes, "paths", paths);
     json_decref(location.record);
-    arena_free(&arena);
     return record;
 }
 
 static const char *stated_parent(Arena *arena, const char *folder)
 {
-    json_t *parent = read_json(arena, folder, FILE_PARENT);
-    const char *named = json_string_value(json_object_get(parent, "folder"));
+    json_auto_t *parent = read_json(folder, FILE_PARENT);
+    const char *named = json_text_at(parent, "folder");
     const char *path = NULL;
     if (named)
         path = *named == '/' ? arena_format(arena, "%s", named)
                              : arena_format(arena, "%s/%s", folder, named);
-    json_decref(parent);
     return path;
 }
 
 json_t *location_describe_run(const char *folder, const Item *recipe)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Item *all = item_new(&arena, ITEM_LIST);
     item_append(&arena, all, arena_copy(&arena, recipe, sizeof *recipe));
     const char *parent = stated_parent(&arena, folder);
-    if (parent && !file_exists_in(folder, FILE_LOCATION))
+    if (parent && !folder_has(folder, FILE_LOCATION))
         item_append(&arena, all, location_item(&arena, parent));
-    json_t *record = location_describe(folder, all);
-    arena_free(&arena);
-    return record;
+    return location_describe(folder, all);
 }
 
 const char *location_find(Arena *arena, const char *folder, const char *path)
@@ -238,7 +233,7 @@ static void apply(Item *item, const Location *location)
 
 void location_apply(Item *document, Arena *arena, const char *folder)
 {
-    if (!file_exists_in(folder, FILE_LOCATION))
+    if (!folder_has(folder, FILE_LOCATION))
         return;
     Location location = location_open(arena, folder);
     apply(document, &location);

@@ -9,7 +9,7 @@
 
 bool metrics_is_validation(const json_t *line)
 {
-    const char *split = json_string_value(json_object_get(line, "split"));
+    const char *split = json_text_at(line, "split");
     return split && strcmp(split, "train") != 0;
 }
 
@@ -21,11 +21,10 @@ static bool visit_lines(FILE *file, const char *path, MetricsVisitor *visit, voi
     ssize_t size;
     bool read = true;
     for (int64_t number = 1; read && (size = getline(&text, &room, file)) > 0; number++) {
-        json_t *line = json_loadb(text, size, 0, NULL);
+        json_auto_t *line = json_loadb(text, size, 0, NULL);
         bool is_object = json_is_object(line);
         if (is_object)
             visit(context, line);
-        json_decref(line);
         if (text[size - 1] != '\n')
             break;
         if (!is_object && text[strspn(text, " \r\n")])

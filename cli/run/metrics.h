@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-
-#include <jansson.h>
+#include "base/json.h"
 
 typedef void MetricsVisitor(void *context, json_t *line);
 

@@ -17,7 +17,7 @@ static bool log_line(Recorder *recorder, Split split, json_t *details, Error *er
 {
     const Timeline *timeline = &recorder->job->timeline;
     int64_t step = recorder->state.steps;
-    json_t *line =
+    json_auto_t *line =
         json_pack("{s:s, s:I, s:f}", "split", split_names[split], "step", (json_int_t)step, "epoch",
                   (double)step / (double)timeline->epoch_steps);
     json_object_update_new(line, details);
@@ -27,7 +27,6 @@ static bool log_line(Recorder *recorder, Split split, json_t *details, Error *er
                    fputc('\n', recorder->metrics) != EOF && fflush(recorder->metrics) == 0;
     if (written)
         events_write(&recorder->events, line);
-    json_decref(line);
     return written || recorder_metrics_failed(recorder, err);
 }
 
@@ -142,7 +141,7 @@ static void profiled(void *context, const Profile *profile)
         progress_say(&recorder->progress, "warning: the run ended too soon for a profile");
         return;
     }
-    json_t *json = profile_json(profile, recorder->job);
+    json_auto_t *json = profile_json(profile, recorder->job);
     Error err;
     if (folder_write_json(&recorder->folder, FILE_PROFILE, json_incref(json), &err))
         progress_say(&recorder->progress, "profile  %s has every row",
@@ -150,7 +149,6 @@ static void profiled(void *context, const Profile *profile)
     else
         recorder_warn(recorder, &err);
     profile_print(json);
-    json_decref(json);
 }
 
 static bool beats_best(const Recorder *recorder, const Evaluation *evaluation)
@@ -172,7 +170,7 @@ static bool save_best(Recorder *recorder, const Evaluation *evaluation, const Sn
     json_decref(recorder->best);
     recorder->best = evaluation_json(evaluation, recorder->job);
     json_object_set_new(recorder->best, "step", json_integer(snapshot->state.steps));
-    Arena arena = {0};
+    ScratchArena arena = {0};
     uint64_t fingerprint;
     /* best.json goes second: if it is lost, a resume repeats this step and saves both again. */
     bool saved =
@@ -180,7 +178,6 @@ static bool save_best(Recorder *recorder, const Evaluation *evaluation, const Sn
         weights_save(&fingerprint, folder_file(&arena, recorder->folder.path, FILE_BEST),
                      &recorder->job->model, snapshot, false, err) &&
         folder_write_json(&recorder->folder, FILE_BEST_SCORE, json_incref(recorder->best), err);
-    arena_free(&arena);
     return saved || folder_explain(&recorder->folder, err);
 }
 

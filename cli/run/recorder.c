@@ -37,10 +37,8 @@ static bool open_metrics(Recorder *recorder, Error *err)
 uint64_t start_weights_fingerprint(const Job *job)
 {
     const char *path = job->recipe.model.weights.text;
-    Arena arena = {0};
-    uint64_t fingerprint = path ? safetensors_fingerprint(weights_file(&arena, path)) : 0;
-    arena_free(&arena);
-    return fingerprint;
+    ScratchArena arena = {0};
+    return path ? safetensors_fingerprint(weights_file(&arena, path)) : 0;
 }
 
 bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Error *err)
@@ -64,15 +62,13 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
         {"noise", noise_notes(&recorder->history.noise)},
         {"environment", json_incref(recorder->history.environment)},
     };
-    json_t *notes = json_members(members, COUNT_OF(members));
-    Arena arena = {0};
+    json_auto_t *notes = json_members(members, COUNT_OF(members));
+    ScratchArena arena = {0};
     const char *folder = recorder->folder.path;
     int64_t step = snapshot->state.steps;
     bool saved = folder_make(folder_file(&arena, folder, FILE_CHECKPOINTS), err) &&
                  checkpoint_save(checkpoints_path(&arena, folder, step), &job->optimizer, snapshot,
                                  notes, err);
-    json_decref(notes);
-    arena_free(&arena);
     if (!saved) {
         err->kind = ERROR_RUN;
         return false;
@@ -89,7 +85,7 @@ static bool set_attempt_aside(Folder *folder, Error *err)
 {
     static const char *const moved[] = {FILE_MODEL, FILE_BEST_SCORE, FILE_BEST, FILE_SUMMARY};
     Arena *arena = &folder->arena;
-    MappedFile metrics = {0};
+    ScopedFile metrics = {0};
     if (folder_has(folder->path, FILE_METRICS) &&
         !file_map_whole(&metrics, folder_file(arena, folder->path, FILE_METRICS), err))
         return false;
@@ -103,7 +99,6 @@ static bool set_attempt_aside(Folder *folder, Error *err)
     bool done = folder_make(folder_file(arena, folder->path, aside), err) &&
                 folder_write(folder, folder_file(arena, aside, FILE_METRICS),
                              (Bytes){metrics.bytes, metrics.size}, err);
-    file_unmap(&metrics);
     for (int i = 0; done && i < COUNT_OF(moved); i++)
         done = folder_move(folder, moved[i], folder_file(arena, aside, moved[i]), err);
     return done;

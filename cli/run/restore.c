@@ -121,10 +121,10 @@ static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
     const json_t *notes = checkpoint->notes;
     *history = (History){
         .checkpoint_step = snapshot->state.steps,
-        .metrics_bytes = json_integer_value(json_object_get(notes, "metrics_bytes")),
+        .metrics_bytes = json_integer_at(notes, "metrics_bytes"),
         .training_seconds = json_number_value(json_object_get(notes, "training_seconds")),
         .times = times_read(json_object_get(notes, "time")),
-        .warmup_steps = json_integer_value(json_object_get(notes, "warmup_steps")),
+        .warmup_steps = json_integer_at(notes, "warmup_steps"),
         .noise = noise_from_notes(json_object_get(notes, "noise")),
         .start_weights = json_incref(start_weights),
         .environment = json_incref(json_object_get(notes, "environment")),

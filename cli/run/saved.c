@@ -100,9 +100,8 @@ bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *argume
     saved->path = folder_file(warnings->arena, folder, name);
     if (!folder_has(folder, name))
         return refuse_missing(folder, is_best, err);
-    json_t *facts = folder_read_json(folder, is_best ? FILE_BEST_SCORE : FILE_SUMMARY);
+    json_auto_t *facts = folder_read_json(folder, is_best ? FILE_BEST_SCORE : FILE_SUMMARY);
     saved->step = json_integer_value(json_object_get(facts, is_best ? "step" : "steps"));
-    json_decref(facts);
     if (!weights_meta_read(&saved->meta, warnings->arena, saved->path, err))
         return false;
     return saved->meta.outputs ||

@@ -55,8 +55,7 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     if (!model->weights.text ||
         transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
         return true;
-    settings_locate(err, &model->origin, "weights");
-    return false;
+    return settings_fail(err, &model->origin, "weights");
 }
 
 bool session_check_weights(Job *job, Error *err)

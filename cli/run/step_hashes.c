@@ -47,10 +47,9 @@ static bool map_hashes(MappedFile *file, const char *folder, Error *err)
 
 bool step_hashes_count_steps(int64_t *steps, const char *folder, Error *err)
 {
-    MappedFile file = {0};
+    ScopedFile file = {0};
     bool mapped = map_hashes(&file, folder, err);
     *steps = (int64_t)(file.size / sizeof(uint64_t));
-    file_unmap(&file);
     return mapped;
 }
 

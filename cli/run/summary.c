@@ -96,7 +96,7 @@ static void say_best(FILE *stream, const Recorder *recorder)
     const json_t *best = recorder->best;
     if (!best)
         return;
-    int64_t step = json_integer_value(json_object_get(best, "step"));
+    int64_t step = json_integer_at(best, "step");
     fprintf(stream, "best     %s at step %s%s\n", best_metrics_text(best, recorder->job).text,
             count_text(step).text,
             step == recorder->state.steps ? "" : "; `--weights best` uses those weights");
@@ -183,8 +183,7 @@ void summary_record_failure(Recorder *recorder, const Error *failure)
 {
     progress_clear(&recorder->progress);
     /* The cause may be a full disk, and it is the one to report. */
-    Error ignored;
-    write_summary(recorder, "failed", "error", json_text(failure->message), &ignored);
+    write_summary(recorder, "failed", "error", json_text(failure->message), &(Error){0});
     if (recorder->failed)
         return;
     recorder->failed = true;

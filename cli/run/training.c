@@ -58,13 +58,12 @@ static bool prepare_continued(Training *training, const char *path, Error *err)
  * other samples or in another way. */
 static bool copy_best(const Folder *folder, const char *from, const History *history, Error *err)
 {
-    json_t *best;
+    json_auto_t *best = NULL;
     if (!folder_load_json(&best, from, FILE_BEST_SCORE, err))
         return false;
-    int64_t step = json_integer_value(json_object_get(best, "step"));
+    int64_t step = json_integer_at(best, "step");
     bool compares = !history->data_differs && !history->best_is_smoothed;
     bool is_shared = best && step <= history->checkpoint_step && compares;
-    json_decref(best);
     return !is_shared || (folder_copy(folder, from, FILE_BEST, INT64_MAX, err) &&
                           folder_copy(folder, from, FILE_BEST_SCORE, INT64_MAX, err));
 }

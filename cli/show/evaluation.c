@@ -46,7 +46,7 @@ json_t *evaluation_json_by_class(const Evaluation *evaluation, const Job *job)
     json_t *json = evaluation_json(evaluation, job);
     if (!evaluation->classes)
         return json;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     json_t *classes = json_array();
     for (int64_t c = 0; c < meta->outputs; c++) {
         ClassCounts class = evaluation->classes[c];
@@ -56,7 +56,6 @@ json_t *evaluation_json_by_class(const Evaluation *evaluation, const Job *job)
                                                      "accuracy", class_accuracy(class), "samples",
                                                      (json_int_t) class.samples));
     }
-    arena_free(&arena);
     json_object_set_new(json, "classes", classes);
     return json;
 }
@@ -95,7 +94,7 @@ ShortText best_metrics_text(const json_t *best, const Job *job)
 
 void evaluation_print_classes(const Evaluation *evaluation, const WeightsMeta *meta)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     for (int64_t c = 0; evaluation->classes && c < meta->outputs; c++) {
         if (!evaluation->classes[c].samples)
             continue;
@@ -104,5 +103,4 @@ void evaluation_print_classes(const Evaluation *evaluation, const WeightsMeta *m
         output_plain_text(class_name(&arena, meta, c));
         putchar('\n');
     }
-    arena_free(&arena);
 }

@@ -1,5 +1,7 @@
 #include "cli/show/output.h"
 
+#include "data/text/utf8.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
@@ -21,40 +23,10 @@ json_t *json_number(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-/* The length of the UTF-8 character that `text` starts with, or 0. */
-static size_t character_bytes(const char *text)
-{
-    for (size_t bytes = 1; bytes <= 4 && text[bytes - 1]; bytes++) {
-        json_t *character = json_stringn(text, bytes);
-        bool is_whole = character != NULL;
-        json_decref(character);
-        if (is_whole)
-            return bytes;
-    }
-    return 0;
-}
-
-double json_number_at(const json_t *object, const char *key)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
-const char *json_text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 json_t *json_text(const char *text)
 {
-    json_t *string = json_string(text);
-    char *plain = string ? NULL : strdup(text);
-    for (char *at = plain; at && *at; at += character_bytes(at))
-        if (!character_bytes(at))
-            *at = '?';
-    string = plain ? json_string(plain) : string;
-    free(plain);
-    return string;
+    ScratchArena arena = {0};
+    return json_string(utf8_mend(arena_format(&arena, "%s", text)));
 }
 
 json_t *json_fingerprint(uint64_t fingerprint)
@@ -149,4 +121,12 @@ ShortText clock_text(double seconds)
     if (whole < 3600)
         return short_text("%lld:%02lld", whole / 60, whole % 60);
     return short_text("%lld:%02lld:%02lld", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+json_t *json_texts(const char *const *texts, int count)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(list, json_text(texts[i]));
+    return list;
 }

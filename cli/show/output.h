@@ -1,11 +1,10 @@
 /* Numbers, JSON and warnings as every command shows them. */
 #pragma once
 
+#include "base/json.h"
 #include "base/notes.h"
 #include "base/shape.h"
 #include "base/warnings.h"
-
-#include <jansson.h>
 
 /* 15 digits keep 0.922 from becoming 0.92200000000000004. */
 enum { JSON_DIGITS = 15 };
@@ -17,13 +16,10 @@ double as_written(double value);
 
 /* null for a NaN or an infinity, which JSON lacks. */
 json_t *json_number(double value);
-/* The reverse, for a member: NaN if it is absent or no number. */
-double json_number_at(const json_t *object, const char *key);
-/* NULL if the member is absent or no string. */
-const char *json_text_at(const json_t *object, const char *key);
 
 /* Bytes that are not UTF-8, as a path may hold, become question marks. */
 json_t *json_text(const char *text);
+json_t *json_texts(const char *const *texts, int count);
 
 /* Sixteen hexadecimal digits. */
 json_t *json_fingerprint(uint64_t fingerprint);

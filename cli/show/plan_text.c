@@ -55,11 +55,10 @@ void plan_print(FILE *out, const Job *job)
 {
     const Timeline *timeline = &job->timeline;
     const DatasetInfo *data = dataset_info(job->dataset);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Notes summary = {.arena = &arena};
     data_modality(&job->recipe.data)->summarize(&summary, data, job->recipe.model.vocab_size);
     output_notes(out, &summary);
-    arena_free(&arena);
     output_notes(out, &data->notes);
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);
     if (job->model.frozen_parameters)

@@ -40,13 +40,10 @@ static int widest_gap_first(const void *first, const void *second)
 static json_t *entry_json(const ProfileEntry *entry, double step_seconds)
 {
     const ProfileRow *row = &entry->row;
-    json_t *layers = row->shapes ? json_array() : NULL;
-    for (int i = 0; i < row->layer_count; i++)
-        json_array_append_new(layers, json_text(row->layers[i]));
     const JsonMember members[] = {
         {"name", json_text(row->name)},
         {"shapes", row->shapes ? json_text(row->shapes) : NULL},
-        {"layers", layers},
+        {"layers", row->shapes ? json_texts(row->layers, row->layer_count) : NULL},
         {"calls", json_number(row->effort.calls)},
         {"seconds", json_number(row->effort.seconds)},
         {"share", json_number(row->effort.seconds / step_seconds)},
@@ -83,7 +80,7 @@ static json_t *kinds_json(Arena *arena, const ProfileEntry *entries, int count, 
 
 json_t *profile_json(const Profile *profile, const Job *job)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     ProfileEntry *entries = ARENA_NEW(&arena, ProfileEntry, profile->row_count),
                  step = {.row.name = "step"};
     double promised[PROMISE_PARTS] = {0};
@@ -116,7 +113,6 @@ json_t *profile_json(const Profile *profile, const Job *job)
         {"kinds", kinds},
         {"rows", entries_json(entries, count, seconds)},
     };
-    arena_free(&arena);
     return json_members(members, COUNT_OF(members));
 }
 

@@ -122,7 +122,7 @@ static void release(Dispatcher *dispatcher, int lane)
         if (dispatcher->owners[i] == lane)
             dispatcher->owners[i] = FREE;
     trial_free(&dispatcher->children[lane]);
-    manifest_unlock(dispatcher->lanes[lane].lock);
+    manifest_unlock(&dispatcher->lanes[lane].lock);
 }
 
 static bool launch(Dispatcher *dispatcher, int lane, Error *err)
@@ -210,11 +210,10 @@ static bool restore_recipe(const Dispatcher *dispatcher, Arena *arena, int trial
 static bool check_inputs(const Dispatcher *dispatcher, Arena *arena, int trial, Error *err)
 {
     const char *folder = manifest_run_folder(arena, dispatcher->manifest, trial);
-    json_t *summary = folder_read_json(folder, FILE_SUMMARY);
+    json_auto_t *summary = folder_read_json(folder, FILE_SUMMARY);
     uint64_t expected = dispatcher->sweep_plan->demands[trial].data_fingerprint;
     const json_t *found = json_object_get(summary, "data_fingerprint");
     bool read_other_data = found && !json_is_fingerprint(found, expected);
-    json_decref(summary);
     bool is_unchanged = sweep_inputs_check(&dispatcher->sweep_plan->inputs, err);
     if (is_unchanged && read_other_data)
         error_set(
@@ -283,9 +282,10 @@ static void fill_queue(Dispatcher *dispatcher, Arena *arena, const Ranking *rank
 static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error *err)
 {
     const Pool *pool = &sweep_plan->pool;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Ranking ranking;
-    bool done = ranking_read(&ranking, &arena, &sweep_plan->manifest, err);
+    if (!ranking_read(&ranking, &arena, &sweep_plan->manifest, err))
+        return false;
     Dispatcher dispatcher = {
         .sweep_plan = sweep_plan,
         .manifest = &sweep_plan->manifest,
@@ -296,21 +296,18 @@ static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error 
     };
     for (int i = 0; i < pool->placement.devices; i++)
         dispatcher.owners[i] = FREE;
-    if (done)
-        fill_queue(&dispatcher, &arena, &ranking, part);
-    done = done && run_queue(&dispatcher, err);
-    arena_free(&arena);
-    return done;
+    fill_queue(&dispatcher, &arena, &ranking, part);
+    return run_queue(&dispatcher, err);
 }
 
 /* Each process looks after its own last trial has ended, so the last of all sees the round over.
  * One in which nothing was scored stays open, for its failed trials to be tried again. */
 static bool close_round(bool *closed, const Manifest *manifest, int round, Error *err)
 {
-    int lock;
+    ScopedLock lock = -1;
     if (!manifest_lock(&lock, manifest, "rungs", true, err))
         return false;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Ranking ranking;
     bool read = ranking_read(&ranking, &arena, manifest, err);
     bool has_scores = false;
@@ -318,10 +315,7 @@ static bool close_round(bool *closed, const Manifest *manifest, int round, Error
         has_scores = has_scores || ranking.settings[i].round == round;
     bool is_due = has_scores && ranking.round == round && ranking_round_is_over(&ranking);
     *closed = is_due || ranking.round > round;
-    bool done = read && (!is_due || ranking_cut(&ranking, err));
-    arena_free(&arena);
-    manifest_unlock(lock);
-    return done;
+    return read && (!is_due || ranking_cut(&ranking, err));
 }
 
 bool dispatch_sweep(const SweepPlan *sweep_plan, Part part, Error *err)

@@ -28,7 +28,7 @@ static const Field *shorthand_of(const Section *section)
 /* The field that a number at "model.layers[0].conv.channels" is read by; NULL if there is none. */
 static const Field *field_at(const char *key)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const Section *section = &recipe_section;
     const Field *field = NULL;
     char *rest = arena_format(&arena, "%s", key);
@@ -44,7 +44,6 @@ static const Field *field_at(const char *key)
             field = NULL;
         }
     }
-    arena_free(&arena);
     return section ? shorthand_of(section) : field;
 }
 

@@ -22,12 +22,11 @@ static void add_file(SweepInputs *inputs, DataFile file)
 
 void sweep_inputs_add_data(SweepInputs *inputs, const Dataset *dataset)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     int64_t count;
     const DataFile *files = dataset_files(&count, &arena, dataset);
     for (int64_t i = 0; i < count; i++)
         add_file(inputs, files[i]);
-    arena_free(&arena);
 }
 
 /* A file, or those of a folder that a model is made of. The trial's job has read them already. */

@@ -4,7 +4,7 @@
 #include "base/words.h"
 #include "cli/run/location.h"
 #include "cli/show/output.h"
-#include "cli/sweep/leaderboard.h"
+#include "cli/sweep/ranking.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -22,14 +22,6 @@ bool folder_holds_sweep(const char *path)
     return folder_has(path, FILE_SWEEP);
 }
 
-static json_t *texts_json(const char *const *texts, int count)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        json_array_append_new(list, json_text(texts[i]));
-    return list;
-}
-
 static json_t *manifest_json(const Manifest *manifest)
 {
     json_t *trials = json_array();
@@ -37,15 +29,15 @@ static json_t *manifest_json(const Manifest *manifest)
         const Entry *trial = &manifest->trials[i];
         json_array_append_new(
             trials, json_pack("{s:s, s:o, s:I, s:s}", "name", trial->name, "values",
-                              texts_json(trial->values, manifest->key_count), "steps",
+                              json_texts(trial->values, manifest->key_count), "steps",
                               (json_int_t)trial->steps, "fingerprint", trial->fingerprint));
     }
     const JsonMember members[] = {
         {"format", json_integer(SWEEP_FORMAT)},
         {"directory", json_text(manifest->directory)},
         {"recipe", json_text(manifest->recipe)},
-        {"overrides", texts_json(manifest->overrides, manifest->override_count)},
-        {"keys", texts_json(manifest->keys, manifest->key_count)},
+        {"overrides", json_texts(manifest->overrides, manifest->override_count)},
+        {"keys", json_texts(manifest->keys, manifest->key_count)},
         {"metric", json_string(manifest->metric)},
         {"factor", json_integer(manifest->factor)},
         {"rungs", json_integer(manifest->rungs)},
@@ -77,7 +69,7 @@ static bool take_texts(const char ***texts, int *count, Arena *arena, const json
 static bool take_entry(Entry *entry, Arena *arena, const json_t *trial, int key_count)
 {
     int count;
-    entry->steps = json_integer_value(json_object_get(trial, "steps"));
+    entry->steps = json_integer_at(trial, "steps");
     return entry->steps > 0 && take_text(&entry->name, arena, trial, "name") &&
            take_text(&entry->fingerprint, arena, trial, "fingerprint") &&
            take_texts(&entry->values, &count, arena, json_object_get(trial, "values")) &&
@@ -112,12 +104,11 @@ bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *er
     *manifest = (Manifest){.path = path};
     if (!folder_holds_sweep(path))
         return refuse(err, "%s is not a sweep folder: it has no " FILE_SWEEP, path);
-    json_t *json;
+    json_auto_t *json = NULL;
     if (!folder_load_json(&json, path, FILE_SWEEP, err))
         return false;
-    json_int_t format = json_integer_value(json_object_get(json, "format"));
+    json_int_t format = json_integer_at(json, "format");
     bool taken = format == SWEEP_FORMAT && take_manifest(manifest, arena, json);
-    json_decref(json);
     if (!format_check_version(path, format, SWEEP_FORMAT, err))
         return false;
     return taken || refuse(err, "%s is damaged; restore it, or sweep into a new folder",
@@ -146,24 +137,20 @@ static const char *first_difference(Arena *arena, const Manifest *held, const Ma
 
 static bool check_same(const Manifest *wanted, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Manifest held;
-    bool read = manifest_read(&held, &arena, wanted->path, err);
-    const char *difference = read ? first_difference(&arena, &held, wanted) : NULL;
-    if (difference && !folder_has(wanted->path, FILE_LOCATION))
-        error_set(
-            err, ERROR_INPUT,
-            "%s holds a different sweep: %s; an earlier Lockstep began it, and may have split "
-            "or read the same files differently; give the `lockstep sweep` command another "
-            "--out, or continue one trial with `lockstep resume TRIAL --out NEW`",
-            wanted->path, difference);
-    else if (difference)
-        error_set(err, ERROR_INPUT,
-                  "%s holds a different sweep: %s; choose another --out, or continue that one with "
-                  "the recipe and words that its " FILE_SWEEP " names",
-                  wanted->path, difference);
-    arena_free(&arena);
-    return read && !difference;
+    if (!manifest_read(&held, &arena, wanted->path, err))
+        return false;
+    const char *difference = first_difference(&arena, &held, wanted);
+    if (!difference)
+        return true;
+    error_set(err, ERROR_INPUT, "%s holds a different sweep: %s", wanted->path, difference);
+    if (folder_has(wanted->path, FILE_LOCATION))
+        return fail_remedy(err, "choose another --out, or continue that one with the recipe and "
+                                "words that its " FILE_SWEEP " names");
+    return fail_remedy(err, "an earlier Lockstep began it, and may have split or read the same "
+                            "files differently; give the `lockstep sweep` command another --out, "
+                            "or continue one trial with `lockstep resume TRIAL --out NEW`");
 }
 
 static bool create(Manifest *manifest, Arena *arena, Error *err)
@@ -248,11 +235,10 @@ const char *manifest_state_file(Arena *arena, const Manifest *manifest, const ch
  * locks is no obstacle. */
 bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool wait, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *path = manifest_state_file(&arena, manifest, name, ".lock");
     *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool opened = *lock >= 0 || fail(err, "cannot write %s: %s", path, strerror(errno));
-    arena_free(&arena);
     if (opened && !file_lock(*lock, wait) && errno == EWOULDBLOCK) {
         close(*lock);
         *lock = -1;
@@ -260,9 +246,11 @@ bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool w
     return opened;
 }
 
-void manifest_unlock(int lock)
+void manifest_unlock(const int *lock)
 {
+    if (*lock < 0)
+        return;
     /* Closing is not enough while a child that is being started has a copy. */
-    file_unlock(lock);
-    close(lock);
+    file_unlock(*lock);
+    close(*lock);
 }

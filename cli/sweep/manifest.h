@@ -39,6 +39,7 @@ typedef struct Manifest {
     int count;
 } Manifest;
 
+bool folder_holds_sweep(const char *path);
 bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *err);
 
 /* Makes the folder hold this sweep, unless it does already, and sets `path`. One that holds
@@ -66,4 +67,6 @@ const char *manifest_state_file(Arena *arena, const Manifest *manifest, const ch
 
 /* Takes the lock of that name. Without `wait`, `lock` is -1 if another process has it. */
 bool manifest_lock(int *lock, const Manifest *manifest, const char *name, bool wait, Error *err);
-void manifest_unlock(int lock);
+/* Does nothing to -1. A local ScopedLock, which starts as that, is released when its scope ends. */
+void manifest_unlock(const int *lock);
+#define ScopedLock __attribute__((cleanup(manifest_unlock))) int

@@ -22,7 +22,7 @@ bool manifest_record_location(const Manifest *manifest, Item *recipes, Arena *ar
 {
     item_append(arena, recipes, location_item(arena, manifest->directory));
     item_append(arena, recipes, location_item(arena, absolute_recipe(arena, manifest)));
-    int lock;
+    ScopedLock lock = -1;
     if (!manifest_lock(&lock, manifest, "location", true, err))
         return false;
     Folder folder = {0};
@@ -30,7 +30,6 @@ bool manifest_record_location(const Manifest *manifest, Item *recipes, Arena *ar
         folder_hold(&folder, manifest->path, err) &&
         folder_write_json(&folder, FILE_LOCATION, location_describe(folder.path, recipes), err);
     folder_close(&folder);
-    manifest_unlock(lock);
     return recorded;
 }
 

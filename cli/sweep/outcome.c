@@ -19,7 +19,7 @@ const char *const trial_status_names[] = {
 
 static const char *text_at(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
+    const char *text = json_text_at(object, key);
     return text ? text : "";
 }
 
@@ -73,20 +73,18 @@ static TrialStatus status_of(const json_t *summary, const char *folder)
 
 static void take_failure(TrialOutcome *outcome, Arena *arena, const char *note)
 {
-    MappedFile file;
-    Error absent;
-    if (!file_map(&file, note, &absent))
+    char *text;
+    if (!file_read_text(&text, arena, note, &(Error){0}))
         return;
     outcome->status = TRIAL_FAILED;
-    outcome->error = file.size ? arena_format(arena, "%.*s", (int)file.size, file.bytes) : "";
-    file_unmap(&file);
+    outcome->error = text;
 }
 
 bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, int trial,
                   Error *err)
 {
     const char *folder = manifest_run_folder(arena, manifest, trial);
-    json_t *summary;
+    json_auto_t *summary = NULL;
     if (!folder_load_json(&summary, folder, FILE_SUMMARY, err))
         return false;
     TrialOutcome outcome = {
@@ -115,24 +113,20 @@ bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, 
                (double)manifest_round_steps(manifest, trial, outcome.round + 1) <= outcome.steps)
             outcome.round++;
     }
-    json_decref(summary);
     *result = outcome;
     return true;
 }
 
 bool outcome_note_failure(const Manifest *manifest, int trial, const Error *failure, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *note =
         manifest_state_file(&arena, manifest, manifest->trials[trial].name, FAILURE_SUFFIX);
-    bool noted = true;
-    if (failure) {
-        Error shown = *failure;
-        folder_explain(&manifest->folder, &shown);
-        noted = file_replace(note, (Bytes){shown.message, strlen(shown.message)}, err);
-    } else {
+    if (!failure) {
         unlink(note);
+        return true;
     }
-    arena_free(&arena);
-    return noted;
+    Error shown = *failure;
+    folder_explain(&manifest->folder, &shown);
+    return file_replace(note, (Bytes){shown.message, strlen(shown.message)}, err);
 }

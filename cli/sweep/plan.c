@@ -6,7 +6,7 @@
 #include "cli/run/session.h"
 #include "cli/show/output.h"
 #include "cli/sweep/comparable.h"
-#include "cli/sweep/leaderboard.h"
+#include "cli/sweep/ranking.h"
 #include "data/loader.h"
 #include "train/job/advice.h"
 #include "train/job/input.h"
@@ -50,7 +50,7 @@ static uint64_t hash_settings(Job *job, const void *settings, const Section *sec
 /* What was noted under this name before; NULL if nothing was, and `value` is now. */
 static const char *recall(const Checker *checker, const char *name, const char *value)
 {
-    const char *before = json_string_value(json_object_get(checker->seen, name));
+    const char *before = json_text_at(checker->seen, name);
     if (!before)
         json_object_set_new_nocheck(checker->seen, name, json_string(value));
     return before;
@@ -115,7 +115,7 @@ static bool check_weights(const char **fingerprint, const Checker *checker, Job 
     const char *model = arena_format(&job->arena, "model %" PRIx64,
                                      hash_settings(job, &job->recipe.model, &model_section,
                                                    dataset_info(job->dataset)->fingerprint));
-    *fingerprint = json_string_value(json_object_get(checker->seen, model));
+    *fingerprint = json_text_at(checker->seen, model);
     if (*fingerprint)
         return true;
     *fingerprint = arena_format(&job->arena, "%" PRIx64, start_weights_fingerprint(job));
@@ -345,7 +345,7 @@ static void recall_begun_trials(Checker *checker, const char *folder)
     if (!manifest_read(&checker->held, &sweep_plan->arena, folder, &ignored))
         checker->held.count = 0;
     for (int trial = 0; trial < sweep_plan->manifest.count; trial++) {
-        Arena arena = {0};
+        ScratchArena arena = {0};
         const char *run = folder_file(&arena, folder, sweep_plan->manifest.trials[trial].name);
         const Recipe *saved = session_saved_recipe(&arena, run);
         if (saved && !checker->begun_precision && !sweeps_precision(checker->search))
@@ -353,7 +353,6 @@ static void recall_begun_trials(Checker *checker, const char *folder)
                                                     precision_names[saved->train.precision]);
         if (saved && saved->loss.label_smoothing > 0 && is_scored_in_format_1(run))
             sweep_plan->has_smoothed_losses = true;
-        arena_free(&arena);
     }
 }
 

@@ -16,7 +16,7 @@ static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
         const char *path = cut_file(arena, ranking->manifest, ranking->round);
         if (!file_exists(path))
             return true;
-        json_t *kept;
+        json_auto_t *kept = NULL;
         if (!file_load_json(&kept, path, err))
             return false;
         bool is_sound = json_is_array(kept);
@@ -26,7 +26,6 @@ static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
             if (is_sound)
                 ranking->settings[setting].last_round = ranking->round + 1;
         }
-        json_decref(kept);
         if (!is_sound)
             return refuse(err, "%s is damaged; restore it, or sweep into a new folder", path);
     }
@@ -36,7 +35,6 @@ static bool read_cuts(Ranking *ranking, Arena *arena, Error *err)
 /* Over the repeats that have come furthest, since scores of different rounds do not compare. */
 static void average(Setting *setting, const TrialOutcome *outcomes, int count)
 {
-    LeaderboardRow *standing = &setting->standing;
     setting->round = -1;
     for (int i = 0; i < count; i++)
         if (isfinite(outcomes[i].score))
@@ -48,17 +46,16 @@ static void average(Setting *setting, const TrialOutcome *outcomes, int count)
         if (!isfinite(outcomes[i].score) || outcomes[i].round < setting->round)
             continue;
         double step = outcomes[i].score - mean;
-        mean += step / ++standing->scored;
+        mean += step / ++setting->scored;
         squares += step * (outcomes[i].score - mean);
     }
-    standing->mean = standing->scored ? mean : NAN;
-    standing->spread = standing->scored > 1 ? sqrt(squares / (standing->scored - 1)) : NAN;
+    setting->mean = setting->scored ? mean : NAN;
+    setting->spread = setting->scored > 1 ? sqrt(squares / (setting->scored - 1)) : NAN;
 }
 
 static bool gather(Setting *setting, const Ranking *ranking, Arena *arena, Error *err)
 {
     const Manifest *manifest = ranking->manifest;
-    LeaderboardRow *standing = &setting->standing;
     TrialOutcome *outcomes = &ranking->outcomes[setting->first_trial];
     TrialStatus worst = TRIAL_FINISHED;
     for (int i = 0; i < manifest->repeats; i++) {
@@ -69,13 +66,13 @@ static bool gather(Setting *setting, const Ranking *ranking, Arena *arena, Error
         worst = larger(worst, outcomes[i].status);
         const char *folder = manifest_run_folder(arena, manifest, setting->first_trial + i);
         if (folder_holds_run(folder))
-            ARENA_APPEND(arena, standing->folders, standing->folder_count, folder);
+            ARENA_APPEND(arena, setting->folders, setting->folder_count, folder);
     }
-    standing->values = manifest->trials[setting->first_trial].values;
-    standing->status = trial_status_names[worst];
+    setting->values = manifest->trials[setting->first_trial].values;
+    setting->status = trial_status_names[worst];
     setting->is_broken = worst == TRIAL_DIVERGED || worst == TRIAL_FAILED;
     average(setting, outcomes, manifest->repeats);
-    setting->cost = ranking->higher_is_better ? -standing->mean : standing->mean;
+    setting->cost = ranking->higher_is_better ? -setting->mean : setting->mean;
     return true;
 }
 
@@ -83,8 +80,8 @@ static int compare_settings(const void *first, const void *second)
 {
     const Setting *a = first;
     const Setting *b = second;
-    if (!a->standing.scored != !b->standing.scored)
-        return a->standing.scored ? -1 : 1;
+    if (!a->scored != !b->scored)
+        return a->scored ? -1 : 1;
     if (a->is_broken != b->is_broken)
         return a->is_broken ? 1 : -1;
     if (a->round != b->round)
@@ -147,40 +144,14 @@ bool ranking_cut(const Ranking *ranking, Error *err)
     int contenders = 0;
     for (int i = 0; i < ranking->count; i++)
         contenders += ranking->settings[i].last_round == ranking->round;
-    json_t *kept = json_array();
+    json_auto_t *kept = json_array();
     size_t places = divide_up(contenders, manifest->factor);
     for (int i = 0; i < ranking->count && json_array_size(kept) < places; i++)
         if (ranking->settings[i].round == ranking->round)
             json_array_append_new(
                 kept, json_integer(ranking->settings[i].first_trial / manifest->repeats));
-    Arena arena = {0};
-    size_t size = json_dumpb(kept, NULL, 0, 0);
-    char *text = arena_allocate(&arena, size);
-    json_dumpb(kept, text, size, 0);
-    json_decref(kept);
-    bool written =
-        file_replace(cut_file(&arena, manifest, ranking->round), (Bytes){text, size}, err);
-    arena_free(&arena);
-    return written;
-}
-
-bool leaderboard_read(Leaderboard *leaderboard, Arena *arena, const char *path, Error *err)
-{
-    Manifest manifest;
-    Ranking ranking;
-    if (!manifest_read(&manifest, arena, path, err) ||
-        !ranking_read(&ranking, arena, &manifest, err))
-        return false;
-    *leaderboard = (Leaderboard){
-        .keys = manifest.keys,
-        .key_count = ranking.key_count,
-        .metric = manifest.metric,
-        .higher_is_better = ranking.higher_is_better,
-        .is_fraction = criterion_metric(manifest.metric)->is_fraction,
-        .ranked = ARENA_NEW(arena, LeaderboardRow, ranking.count),
-        .count = ranking.count,
-    };
-    for (int i = 0; i < ranking.count; i++)
-        leaderboard->ranked[i] = ranking.settings[i].standing;
-    return true;
+    ScratchArena arena = {0};
+    const char *text = json_format(&arena, kept, 0);
+    return file_replace(cut_file(&arena, manifest, ranking->round), (Bytes){text, strlen(text)},
+                        err);
 }

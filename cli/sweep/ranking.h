@@ -1,11 +1,18 @@
-/* All of a sweep's trials as they stand, grouped into settings and ranked; and halving's cuts. */
+/* All of a sweep's trials as they stand, grouped into settings and ranked; and halving's cuts. It
+ * may be read while trials go on. */
 #pragma once
 
-#include "cli/sweep/leaderboard.h"
 #include "cli/sweep/outcome.h"
 
+/* One setting of the swept keys, with its repeats over `seed`. */
 typedef struct Setting {
-    LeaderboardRow standing;
+    const char **values;  /* of each key, as YAML */
+    const char *status;   /* "finished" if all repeats are; else that of one that is not */
+    const char **folders; /* of the repeats that have begun */
+    int folder_count;
+    int scored;    /* repeats */
+    double mean;   /* of the metric over those; NaN with none */
+    double spread; /* their standard deviation; NaN with fewer than two */
     int first_trial;
     int last_round; /* that it may take part in, as far as the cuts have gone */
     int round;      /* at whose end its mean was taken; -1 without one */

@@ -14,8 +14,7 @@ static json_t *figures_json(const TrialOutcome *outcome)
 {
     json_t *json = json_object();
     for (int i = 0; i < KNOWN_METRICS; i++) {
-        ShortText name;
-        snprintf(name.text, sizeof name.text, "valid_%s", all_metrics[i]->name);
+        ShortText name = short_text("valid_%s", all_metrics[i]->name);
         if (all_metrics[i]->prominence == SHOWN_EVERYWHERE)
             json_object_set_new(json, name.text, json_number(outcome->valid[i]));
     }
@@ -51,9 +50,9 @@ static void write_text(FILE *file, const char *text)
 static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
 {
     const Manifest *manifest = ranking->manifest;
-    const LeaderboardRow *standing = &ranking->settings[rank].standing;
+    const Setting *setting = &ranking->settings[rank];
     const TrialOutcome *outcome = &ranking->outcomes[trial];
-    if (standing->scored)
+    if (setting->scored)
         fprintf(file, "%d", rank + 1);
     write_text(file, manifest->trials[trial].name);
     for (int i = 0; i < manifest->key_count; i++) {
@@ -65,42 +64,32 @@ static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
             write_text(file, value);
     }
     fprintf(file, ",%s", trial_status_names[outcome->status]);
-    json_t *figures = figures_json(outcome);
+    json_auto_t *figures = figures_json(outcome);
     for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
         write_number(file, json_number_at(figures, json_object_iter_key(at)));
-    json_decref(figures);
-    write_number(file, standing->mean);
-    write_number(file, standing->spread);
-    write_number(file, standing->scored);
+    write_number(file, setting->mean);
+    write_number(file, setting->spread);
+    write_number(file, setting->scored);
     write_text(file, outcome->error);
     fputc('\n', file);
 }
 
-static bool write_csv(const Ranking *ranking, Arena *arena, Error *err)
+static bool write_csv(FILE *file, void *context)
 {
+    const Ranking *ranking = context;
     const Manifest *manifest = ranking->manifest;
-    char *text = NULL;
-    size_t size = 0;
-    FILE *file = open_memstream(&text, &size);
-    if (!file)
-        return fail_memory(err, "no memory to write " FILE_RESULTS);
     fputs("rank,trial", file);
     for (int i = 0; i < manifest->key_count; i++)
         write_text(file, manifest->keys[i]);
     fputs(",status", file);
-    json_t *figures = figures_json(ranking->outcomes);
+    json_auto_t *figures = figures_json(ranking->outcomes);
     for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
         fprintf(file, ",%s", json_object_iter_key(at));
-    json_decref(figures);
     fputs(",mean,spread,count,error\n", file);
     for (int rank = 0; rank < ranking->count; rank++)
         for (int repeat = 0; repeat < manifest->repeats; repeat++)
             write_row(file, ranking, rank, ranking->settings[rank].first_trial + repeat);
-    bool written =
-        (fclose(file) == 0 || fail_memory(err, "no memory to write " FILE_RESULTS)) &&
-        file_replace(folder_file(arena, manifest->path, FILE_RESULTS), (Bytes){text, size}, err);
-    free(text);
-    return written;
+    return !ferror(file);
 }
 
 int results_best_trial(const Ranking *ranking)
@@ -125,35 +114,32 @@ static bool write_best(const Ranking *ranking, Arena *arena, Error *err)
         return true;
     }
     const char *name = manifest->trials[trial].name;
-    MappedFile recipe;
-    if (!file_map(&recipe, manifest_state_file(arena, manifest, name, ".yaml"), err))
+    char *recipe;
+    if (!file_read_text(&recipe, arena, manifest_state_file(arena, manifest, name, ".yaml"), err))
         return false;
-    const char *text = arena_format(arena, "# The best by %s: %s\n%.*s", manifest->metric, name,
-                                    (int)recipe.size, recipe.size ? (char *)recipe.bytes : "");
-    file_unmap(&recipe);
+    const char *text =
+        arena_format(arena, "# The best by %s: %s\n%s", manifest->metric, name, recipe);
     return file_replace(path, (Bytes){text, strlen(text)}, err);
 }
 
 bool results_collect(Ranking *ranking, Arena *arena, const Manifest *manifest, Error *err)
 {
-    int lock;
+    ScopedLock lock = -1;
     if (!manifest_lock(&lock, manifest, "results", true, err))
         return false;
-    bool collected = ranking_read(ranking, arena, manifest, err) &&
-                     write_csv(ranking, arena, err) && write_best(ranking, arena, err);
-    manifest_unlock(lock);
-    return collected;
+    return ranking_read(ranking, arena, manifest, err) &&
+           file_replace_by(folder_file(arena, manifest->path, FILE_RESULTS), write_csv, ranking,
+                           err) &&
+           write_best(ranking, arena, err);
 }
 
 bool sweep_collect(const char *path, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Manifest manifest;
     Ranking ranking;
-    bool collected = manifest_read(&manifest, &arena, path, err) &&
-                     results_collect(&ranking, &arena, &manifest, err);
-    arena_free(&arena);
-    return collected;
+    return manifest_read(&manifest, &arena, path, err) &&
+           results_collect(&ranking, &arena, &manifest, err);
 }
 
 static json_t *values_json(const Manifest *manifest, int trial, int key_count)
@@ -193,10 +179,10 @@ json_t *results_json(const Ranking *ranking)
             json_array_append_new(trials, trial_json(ranking, setting->first_trial + repeat));
         const JsonMember members[] = {
             {"values", values_json(manifest, setting->first_trial, ranking->key_count)},
-            {"status", json_string(setting->standing.status)},
-            {"mean", json_number(setting->standing.mean)},
-            {"spread", json_number(setting->standing.spread)},
-            {"count", json_integer(setting->standing.scored)},
+            {"status", json_string(setting->status)},
+            {"mean", json_number(setting->mean)},
+            {"spread", json_number(setting->spread)},
+            {"count", json_integer(setting->scored)},
             {"trials", trials},
         };
         json_array_append_new(ranked, json_members(members, COUNT_OF(members)));

@@ -12,3 +12,6 @@ int results_best_trial(const Ranking *ranking);
 /* To standard output. */
 void results_print(const Ranking *ranking);
 json_t *results_json(const Ranking *ranking);
+
+/* Brings the folder's results.csv and best.yaml up to date with its trials. */
+bool sweep_collect(const char *path, Error *err);

@@ -44,20 +44,19 @@ static Row setting_row(Arena *arena, const Ranking *ranking, int rank)
 {
     const Manifest *manifest = ranking->manifest;
     const Setting *setting = &ranking->settings[rank];
-    const LeaderboardRow *standing = &setting->standing;
     Row row = {0};
-    ADD_CELL(arena, row, "%s", standing->scored ? count_text(rank + 1).text : "-");
+    ADD_CELL(arena, row, "%s", setting->scored ? count_text(rank + 1).text : "-");
     for (int i = 0; i < ranking->key_count; i++)
-        ADD_CELL(arena, row, "%s", standing->values[i]);
-    ADD_CELL(arena, row, "%s", figure_text(arena, standing->mean));
+        ADD_CELL(arena, row, "%s", setting->values[i]);
+    ADD_CELL(arena, row, "%s", figure_text(arena, setting->mean));
     if (manifest->repeats > 1) {
-        ADD_CELL(arena, row, "%s", figure_text(arena, standing->spread));
-        ADD_CELL(arena, row, "%d", standing->scored);
+        ADD_CELL(arena, row, "%s", figure_text(arena, setting->spread));
+        ADD_CELL(arena, row, "%d", setting->scored);
     }
     if (setting->round >= 0 && setting->round < manifest->rungs && !setting->is_broken)
-        ADD_CELL(arena, row, "%s at rung %d", standing->status, setting->round + 1);
+        ADD_CELL(arena, row, "%s at rung %d", setting->status, setting->round + 1);
     else
-        ADD_CELL(arena, row, "%s", standing->status);
+        ADD_CELL(arena, row, "%s", setting->status);
     const Entry *first = &manifest->trials[setting->first_trial];
     if (manifest->repeats > 1)
         ADD_CELL(arena, row, "%s to %s", first->name, first[manifest->repeats - 1].name);
@@ -85,7 +84,7 @@ static void print_rows(Arena *arena, const Row *rows, int count)
 void results_print(const Ranking *ranking)
 {
     const Manifest *manifest = ranking->manifest;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     int shown = (int)smaller(ranking->count, MOST_ROWS);
     Row *rows = ARENA_NEW(&arena, Row, shown + 1);
     rows[0] = heading(&arena, ranking);
@@ -102,5 +101,4 @@ void results_print(const Ranking *ranking)
     if (best >= 0)
         printf("best     %s, from %s\n", folder_file_name(&manifest->folder, FILE_BEST_RECIPE).text,
                manifest_label(&arena, manifest, best));
-    arena_free(&arena);
 }

@@ -72,8 +72,7 @@ static bool read_interval(Interval *interval, const Item *item, const char *path
     *interval = (Interval){.logarithmic = is_log, .multiple_of = stated.multiple_of};
     if (read_ends(interval, is_log ? stated.log : stated.uniform, err))
         return true;
-    settings_locate(err, &stated.origin, is_log ? "log" : "uniform");
-    return false;
+    return settings_fail(err, &stated.origin, is_log ? "log" : "uniform");
 }
 
 typedef struct AxisReader {
@@ -146,9 +145,9 @@ static json_t *axes_schema(const Field *field)
 }
 
 /* No recipe.yaml carries a sweep, so these are never written. */
-static const FieldType field_grid = {read_axes, NULL, axes_schema, "map of keys to lists"};
+static const FieldType field_grid = {read_axes, NULL, axes_schema, .noun = "map of keys to lists"};
 static const FieldType field_random = {read_axes, NULL, axes_schema,
-                                       "map of keys to ranges or lists"};
+                                       .noun = "map of keys to ranges or lists"};
 
 static const Field halving_fields[] = {
     {FIELD(Halving, factor), .required = true, .min = {CLOSED, 2},

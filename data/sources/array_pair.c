@@ -13,8 +13,7 @@ bool array_open(Array *array, FileRef from, ArrayParser *parse, const DataReques
         if (access(from.name, F_OK) != 0)
             error_append(err, "check the path, which starts from the folder of the recipe that "
                               "states it");
-        settings_locate(err, from.origin, from.key);
-        return false;
+        return settings_fail(err, from.origin, from.key);
     }
     if (array->file.size == 0)
         return file_ref_refuse(err, from, "the file is empty; download or save it again");

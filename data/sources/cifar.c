@@ -70,7 +70,7 @@ static bool add_folder(Cifar *cifar, Arena *arena, const char *folder, bool trai
 {
     for (const Edition *edition = editions; edition < editions + COUNT_OF(editions); edition++) {
         const char *const *name = training ? edition->train_files : edition->test_files;
-        if (!file_exists_in(folder, *name))
+        if (!folder_has(folder, *name))
             continue;
         for (; *name; name++)
             ARENA_APPEND(arena, cifar->batches, cifar->count,
@@ -78,7 +78,7 @@ static bool add_folder(Cifar *cifar, Arena *arena, const char *folder, bool trai
         return true;
     }
     for (int i = 0; i < COUNT_OF(editions); i++)
-        if (file_exists_in(folder, editions[i].python_file))
+        if (folder_has(folder, editions[i].python_file))
             return refuse_python(err);
     return refuse(err,
                   "it holds neither %s nor %s; name the unpacked folder, cifar-10-batches-bin or "
@@ -145,8 +145,7 @@ static bool list_batches(Cifar *cifar, Arena *arena, const SplitFiles *source, b
 {
     for (int i = 0; i < source->path_count; i++) {
         const char *path = source->paths[i].text;
-        struct stat status;
-        if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+        if (!path_is_folder(path))
             ARENA_APPEND(arena, cifar->batches, cifar->count, (Batch){.path = path});
         else if (!add_folder(cifar, arena, path, training, err))
             return fail_within(err, "%s", path);
@@ -244,21 +243,19 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     enum { LONGEST_TEXT = 64 * 1024 };
     Arena *arena = &samples->arena;
     const char *folder = dirname(arena_format(arena, "%s", cifar->batches[0].path));
-    if (!file_exists_in(folder, cifar->edition->names_file))
+    if (!folder_has(folder, cifar->edition->names_file))
         return true;
     const char *path = arena_format(arena, "%s/%s", folder, cifar->edition->names_file);
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map(&file, path, err))
         return false;
-    bool fits = file.size <= LONGEST_TEXT;
-    Bytes names = utf8_without_mark((Bytes){file.bytes, fits ? file.size : 0});
-    char *text =
-        arena_format(arena, "%.*s", (int)names.size, names.size ? (const char *)names.data : "");
-    file_unmap(&file);
-    if (!fits)
+    if (file.size > LONGEST_TEXT)
         return refuse(err,
                       "%s: it is past the limit of %d bytes; give one name a line, or remove it",
                       path, LONGEST_TEXT);
+    Bytes names = utf8_without_mark((Bytes){file.bytes, file.size});
+    char *text =
+        arena_format(arena, "%.*s", (int)names.size, names.size ? (const char *)names.data : "");
     return split_class_names(samples, text, err) || fail_within(err, "%s", path);
 }
 
@@ -275,10 +272,8 @@ static bool open_cifar(Samples *samples, const OpenArgs *opening, Error *err)
     if (opening->train && opening->train->state)
         cifar->edition = ((const Cifar *)opening->train->state)->edition;
     if (!open_batches(cifar, &samples->arena, opening, err) || !read_labels(samples, cifar, err) ||
-        !(opening->train || read_class_names(samples, cifar, err))) {
-        settings_locate(err, &source->origin, NULL);
-        return false;
-    }
+        !(opening->train || read_class_names(samples, cifar, err)))
+        return settings_fail(err, &source->origin, NULL);
     return samples_scan(samples, opening->request.host_shared, err);
 }
 

@@ -84,10 +84,8 @@ static bool map_if_current(MappedFile *file, const ImageCacheSite *site)
 
 static bool is_current(void *subject)
 {
-    MappedFile file;
-    bool current = map_if_current(&file, subject);
-    file_unmap(&file);
-    return current;
+    ScopedFile file = {0};
+    return map_if_current(&file, subject);
 }
 
 /* Threads take images in turn and append them as they finish, so the order of the pixels in the
@@ -160,7 +158,7 @@ static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, 
 static bool add_image(ImageCacheWriter *writer, int64_t index, Workspace *workspace, Error *err)
 {
     CacheEntry *entry = &writer->entries[index];
-    ImagePath path = image_list_path(writer->recipe->images, index);
+    PathText path = image_list_path(writer->recipe->images, index);
     Bytes bytes;
     bool decoded = decode(&bytes, entry, writer->recipe, path.text, workspace, err);
     if (!image_list_check_unchanged(writer->recipe->images, index,
@@ -235,7 +233,7 @@ bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
     cache->recipe = recipe;
     const char *root = recipe.images->root;
     uint64_t name = XXH3_64bits_withSeed(root, strlen(root), hash_recipe(&recipe));
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *path = arena_format(&arena, "%s/%016" PRIx64 ".images", folder, name);
     ImageCacheSite site = {&recipe, folder, path, .arena = &arena};
     bool opened =
@@ -244,7 +242,6 @@ bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
         opened = fail(err, "%s was replaced or cannot be mapped; start the run again", path);
     if (opened)
         cache->source = data_files_add_cache(request->files, path);
-    arena_free(&arena);
     return opened;
 }
 

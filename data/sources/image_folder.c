@@ -107,9 +107,8 @@ static bool label_class(Samples *samples, Range members, const char *const *name
     if (!known) {
         error_set(err, ERROR_INPUT, "the training set has no class %s", word_quoted(*name).text);
         const char *nearest = nearest_word(*name, train->class_names);
-        error_append(err, "rename or remove the folder%s%s",
-                     nearest ? ": the nearest class is " : "", nearest ? nearest : "");
-        return false;
+        return fail_remedy(err, "rename or remove the folder%s%s",
+                           nearest ? ": the nearest class is " : "", nearest ? nearest : "");
     }
     for (int64_t i = 0; i < members.count; i++)
         samples->labels[members.first + i] = (int32_t)(known - train->class_names);
@@ -203,10 +202,8 @@ static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *o
     if (!image_list_scan(images, host_shared, err))
         return false;
     if (settings->on_error == ON_ERROR_STOP &&
-        !image_list_check_formats(images, !opening->request.has_run, err)) {
-        error_append(err, DAMAGE_REMEDY);
-        return false;
-    }
+        !image_list_check_formats(images, !opening->request.has_run, err))
+        return fail_remedy(err, DAMAGE_REMEDY);
     if (!check_layout(images, err))
         return false;
     if (!opening->request.has_run && !check_no_split_is_a_class(images, err))
@@ -241,8 +238,7 @@ static bool open_cache(Samples *samples, ImageFolder *folder, const OpenArgs *op
         if (!image_cache_check(&folder->cache, i, err)) {
             error_append(err, DAMAGE_REMEDY);
             blame_image(folder, i, err);
-            settings_locate(err, &opening->files->origin, NULL);
-            return false;
+            return settings_fail(err, &opening->files->origin, NULL);
         }
     }
     return true;

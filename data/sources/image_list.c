@@ -76,7 +76,7 @@ static void drop_files(FolderScan *found, FileSet *set)
 
 static bool exclude(FolderScan *found, ImageCounts *counts, int index, const char *root, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     FileSet set = {.arena = &arena};
     bool identified = identify_files(&set, root, err);
     int64_t images = 0, shared = 0;
@@ -90,7 +90,6 @@ static bool exclude(FolderScan *found, ImageCounts *counts, int index, const cha
         counts->excluded[index] = shared;
         drop_files(found, &set);
     }
-    arena_free(&arena);
     return identified;
 }
 
@@ -100,17 +99,11 @@ static void count_file(FileCount *files, int64_t name)
         files->example = name;
 }
 
-static const char *suffix_of(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot && !strchr(dot, '/') ? dot : "";
-}
-
 static void count_other(ImageCounts *counts, const char *text, int64_t name)
 {
     FileCount *files = counts->others;
     while (files < counts->others + MOST_SUFFIXES && files->count &&
-           strcasecmp(suffix_of(text + files->example), suffix_of(text + name)) != 0)
+           strcasecmp(path_suffix(text + files->example), path_suffix(text + name)) != 0)
         files++;
     count_file(files, name);
 }
@@ -203,13 +196,9 @@ const char *image_list_folder(const ImageList *list, int64_t index)
     return list->text + list->entries[index].name;
 }
 
-ImagePath image_list_path(const ImageList *list, int64_t index)
+PathText image_list_path(const ImageList *list, int64_t index)
 {
-    ImagePath path;
-    bool has_slash = list->root[strlen(list->root) - 1] == '/';
-    snprintf(path.text, sizeof path.text, "%s%s%s", list->root, has_slash ? "" : "/",
-             image_list_name(list, index));
-    return path;
+    return folder_path(list->root, image_list_name(list, index));
 }
 
 uint64_t image_list_hash(const ImageList *list)
@@ -249,7 +238,7 @@ const char *image_list_ignored_text(Arena *arena, const ImageList *list)
     const char *text = append_count(arena, NULL, counts->disguised.count, "in other image formats");
     int64_t total = counts->disguised.count + counts->hidden;
     for (int i = 0; i <= MOST_SUFFIXES && counts->others[i].count; i++) {
-        const char *suffix = suffix_of(list->text + counts->others[i].example);
+        const char *suffix = path_suffix(list->text + counts->others[i].example);
         ShortText quoted = word_quoted(suffix);
         const char *what = *suffix ? quoted.text : "without a suffix";
         text =

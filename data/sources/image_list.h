@@ -57,11 +57,7 @@ FileVersion image_list_version(const ImageList *list, int64_t index);
 /* Ends with a slash, so that it starts the names of the images within. */
 const char *image_list_folder(const ImageList *list, int64_t index);
 
-typedef struct ImagePath {
-    char text[PATH_MAX];
-} ImagePath;
-
-ImagePath image_list_path(const ImageList *list, int64_t index);
+PathText image_list_path(const ImageList *list, int64_t index);
 
 /* Of the images' names, in their order. */
 uint64_t image_list_hash(const ImageList *list);

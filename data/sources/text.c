@@ -75,12 +75,11 @@ static bool hold_out(CorpusFiles *source, Error *err)
     source->held_key = key_of(source, percent, is_stream, is_stream ? 0 : settings->split_seed);
     CachedFile cached = {settings->cache.text, source->held_key, "split", make_held_text, source};
     const char *path;
-    MappedFile file;
+    ScopedFile file = {0};
     if (!cache_obtain(&path, &cached, source->request->host_shared, &source->dataset->arena, err) ||
         !file_map(&file, path, err))
         return false;
     source->files.held = arena_copy(&source->dataset->arena, file.bytes, file.size);
-    file_unmap(&file);
     return true;
 }
 

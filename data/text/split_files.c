@@ -34,12 +34,10 @@ static int by_size_and_head(const void *first, const void *second)
 /* A file that cannot be read is reported by its source, with its split. */
 static uint64_t hash_head(const char *path)
 {
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map(&file, path, &(Error){0}))
         return 0;
-    uint64_t hash = XXH3_64bits(file.bytes, smaller((int64_t)file.size, HEAD_BYTES));
-    file_unmap(&file);
-    return hash;
+    return XXH3_64bits(file.bytes, smaller((int64_t)file.size, HEAD_BYTES));
 }
 
 static bool have_same_contents(const ListedFile *a, const ListedFile *b)

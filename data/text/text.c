@@ -43,11 +43,10 @@ static bool check_vocabulary(Vocabulary *vocabulary, const Corpus *corpus, Error
     if (!vocabulary->tokenizer) {
         vocabulary->size = larger(vocabulary->size, corpus->survey.largest_id + 1);
     } else if (!corpus_check_ids(corpus, vocabulary->size, err)) {
-        error_append(err,
-                     "the tokenizer's ids end at %" PRId64 ", so name the one that made this "
-                     "file as data.tokenizer",
-                     vocabulary->size - 1);
-        return false;
+        return fail_remedy(err,
+                           "the tokenizer's ids end at %" PRId64 ", so name the one that made this "
+                           "file as data.tokenizer",
+                           vocabulary->size - 1);
     }
     return true;
 }

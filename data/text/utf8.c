@@ -1,5 +1,6 @@
 #include "data/text/utf8.h"
 
+#include <string.h>
 #include <utf8proc.h>
 
 /* Returns the bytes of the character at `at`, or a negative number if it is malformed. ASCII is
@@ -62,4 +63,12 @@ size_t utf8_trailing_spaces(Bytes text)
         end = start;
     }
     return text.size - end;
+}
+
+char *utf8_mend(char *text)
+{
+    char *end = text + strlen(text);
+    for (char *at = text; (at += utf8_valid_bytes((Bytes){at, end - at})) < end;)
+        *at = '?';
+    return text;
 }

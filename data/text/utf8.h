@@ -16,3 +16,6 @@ size_t utf8_trailing_spaces(Bytes text);
 
 /* Whether the text is well formed, and has nothing but white space. */
 bool utf8_is_blank(Bytes text);
+
+/* Turns the bytes that are not UTF-8 into question marks, and returns `text`. */
+char *utf8_mend(char *text);

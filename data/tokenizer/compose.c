@@ -26,7 +26,7 @@ json_t *compose_specials(const json_t *vocab)
 
 static json_int_t id_of(const json_t *token)
 {
-    return json_integer_value(json_object_get(token, "id"));
+    return json_integer_at(token, "id");
 }
 
 static int by_id(const void *a, const void *b)
@@ -38,7 +38,7 @@ static int by_id(const void *a, const void *b)
 /* In the order of their ids, in which the package numbers those that are not in the vocabulary. */
 json_t *compose_added_list(const json_t *vocab, json_t *added)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     json_t **tokens = ARENA_NEW(&arena, json_t *, json_object_size(added)), *token;
     json_int_t next_id = (json_int_t)json_object_size(vocab);
     size_t count = 0;
@@ -55,7 +55,6 @@ json_t *compose_added_list(const json_t *vocab, json_t *added)
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append(list, tokens[i]);
-    arena_free(&arena);
     return list;
 }
 
@@ -81,7 +80,7 @@ static void add_template(json_t *pieces, const json_t *before, const char *text,
     const json_t *tokens[] = {before, NULL, after};
     int type_id = json_array_size(pieces) > 0;
     for (int i = 0; i < COUNT_OF(tokens); i++) {
-        const char *name = i == 1 ? text : json_string_value(json_object_get(tokens[i], "content"));
+        const char *name = i == 1 ? text : json_text_at(tokens[i], "content");
         if (name)
             json_array_append_new(pieces,
                                   json_pack("{s:{s:s, s:i}}", i == 1 ? "Sequence" : "SpecialToken",
@@ -91,7 +90,7 @@ static void add_template(json_t *pieces, const json_t *before, const char *text,
 
 static void define_token(json_t *definitions, const json_t *token)
 {
-    const char *name = json_string_value(json_object_get(token, "content"));
+    const char *name = json_text_at(token, "content");
     if (name)
         json_object_set_new(
             definitions, name,

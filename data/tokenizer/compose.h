@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/common.h"
-
-#include <jansson.h>
+#include "base/json.h"
 
 /* An object from the content of each conventional special token of `vocab` to its settings. */
 json_t *compose_specials(const json_t *vocab);

@@ -69,7 +69,7 @@ static bool read_optional(json_t **file, Arena *arena, const char *folder, const
                           Error *err)
 {
     *file = NULL;
-    return !file_exists_in(folder, name) ||
+    return !folder_has(folder, name) ||
            text_file_read_large_integers(file, arena, arena_format(arena, "%s/%s", folder, name),
                                          err);
 }
@@ -78,20 +78,19 @@ static bool read_optional(json_t **file, Arena *arena, const char *folder, const
 static bool merge_file(json_t *settings, Arena *arena, const char *folder, const char *name,
                        Error *err)
 {
-    json_t *file, *value;
+    json_auto_t *file = NULL;
+    if (!read_optional(&file, arena, folder, name, err))
+        return false;
     const char *key;
-    bool read = read_optional(&file, arena, folder, name, err);
+    json_t *value;
     json_object_foreach (file, key, value) {
         if (*key == '_' || words_include(stale_keys, key))
             continue;
-        if (!check_key(key, value, err)) {
-            read = fail_within(err, "%s/%s", folder, name);
-            break;
-        }
+        if (!check_key(key, value, err))
+            return fail_within(err, "%s/%s", folder, name);
         json_object_set(settings, key, value);
     }
-    json_decref(file);
-    return read;
+    return true;
 }
 
 static bool add_template(json_t *templates, const char *name, Arena *arena, const char *path,
@@ -132,8 +131,8 @@ static bool add_named_templates(json_t *templates, Arena *arena, const char *fol
  * list. */
 static bool read_templates(json_t *settings, Arena *arena, const char *folder, Error *err)
 {
-    json_t *templates = json_array();
-    bool has_default = file_exists_in(folder, FILE_CHAT_TEMPLATE);
+    json_auto_t *templates = json_array();
+    bool has_default = folder_has(folder, FILE_CHAT_TEMPLATE);
     const char *path = arena_format(arena, "%s/" FILE_CHAT_TEMPLATE, folder);
     const char *others = arena_format(arena, "%s/additional_chat_templates", folder);
     bool read = (!has_default || add_template(templates, "default", arena, path, err)) &&
@@ -143,7 +142,6 @@ static bool read_templates(json_t *settings, Arena *arena, const char *folder, E
                         json_object_get(json_array_get(templates, 0), "template"));
     else if (json_array_size(templates))
         json_object_set(settings, "chat_template", templates);
-    json_decref(templates);
     return read;
 }
 
@@ -158,10 +156,10 @@ static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
         [CLASS_ROBERTA] = {"@(Roberta|Bart|Longformer)Tokenizer?(Fast)", "roberta"},
     };
     const json_t *model = config->model_config;
-    const char *type = json_string_value(json_object_get(model, "model_type"));
-    const char *name = json_string_value(json_object_get(config->settings, "tokenizer_class"));
+    const char *type = json_text_at(model, "model_type");
+    const char *name = json_text_at(config->settings, "tokenizer_class");
     if (!name)
-        name = json_string_value(json_object_get(model, "tokenizer_class"));
+        name = json_text_at(model, "tokenizer_class");
     for (TokenizerClass class = CLASS_GENERIC; class <= CLASS_ROBERTA; class ++)
         if (name ? glob_matches(classes[class].pattern, name)
                  : type && strcmp(type, classes[class].model_type) == 0)

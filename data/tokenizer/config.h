@@ -1,10 +1,8 @@
 /* The files that transformers saves beside a tokenizer, merged as AutoTokenizer merges them. */
 #pragma once
 
-#include "base/arena.h"
 #include "base/error.h"
-
-#include <jansson.h>
+#include "base/json.h"
 
 /* GPT2Tokenizer and RobertaTokenizer rebuild parts of a tokenizer.json. The generic class takes it
  * as it is. */

@@ -220,7 +220,7 @@ static void amend_splitting(const Amendment *amendment, bool is_composed)
 /* The added token that the settings name under the key, or NULL. */
 static const json_t *named_token(const Amendment *amendment, const char *key)
 {
-    const char *name = json_string_value(json_object_get(amendment->config->settings, key));
+    const char *name = json_text_at(amendment->config->settings, key);
     return name ? json_object_get(amendment->added, name) : NULL;
 }
 

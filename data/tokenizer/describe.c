@@ -39,7 +39,7 @@ json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *sty
     json_object_update_missing(config, tokenizer->config);
     json_object_update_missing_new(
         config, json_pack("{s:[s, s]}", "model_input_names", "input_ids", "attention_mask"));
-    json_int_t longest = json_integer_value(json_object_get(config, "model_max_length"));
+    json_int_t longest = json_integer_at(config, "model_max_length");
     if (longest <= 0 || longest > length)
         json_object_set_new(config, "model_max_length", json_integer(length));
 
@@ -78,16 +78,12 @@ static json_t *processor_for(const Tokenizer *tokenizer, const TokenizerStyle *s
 {
     TokenTemplate template = tokenizer->template;
     bool wraps = style->wraps_text;
-    json_t *begin = added_token(tokenizer, wraps ? tokenizer->specials.begin : template.before);
-    json_t *end = added_token(tokenizer, tokenizer->specials.end);
-    json_t *processor = NULL;
+    json_auto_t *begin =
+        added_token(tokenizer, wraps ? tokenizer->specials.begin : template.before);
+    json_auto_t *end = added_token(tokenizer, tokenizer->specials.end);
     if (wraps && begin && end && (template.before == NO_TOKEN || template.after == NO_TOKEN))
-        processor = compose_roberta_processor(begin, end, true, tokenizer->add_prefix_space);
-    else if (!wraps && template.after != NO_TOKEN)
-        processor = compose_template(begin, NULL);
-    json_decref(begin);
-    json_decref(end);
-    return processor;
+        return compose_roberta_processor(begin, end, true, tokenizer->add_prefix_space);
+    return !wraps && template.after != NO_TOKEN ? compose_template(begin, NULL) : NULL;
 }
 
 Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const TokenizerStyle *style)
@@ -95,11 +91,8 @@ Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const Tokeniz
     json_t *processor = processor_for(tokenizer, style);
     if (!processor)
         return tokenizer->json;
-    json_t *document = json_loadb(tokenizer->json.data, tokenizer->json.size, 0, NULL);
+    json_auto_t *document = json_loadb(tokenizer->json.data, tokenizer->json.size, 0, NULL);
     json_object_set_new(document, "post_processor", processor);
-    char *dumped = json_dumps(document, JSON_INDENT(1));
-    const char *text = arena_format(arena, "%s", dumped ? dumped : "");
-    free(dumped);
-    json_decref(document);
+    const char *text = json_format(arena, document, JSON_INDENT(1));
     return (Bytes){text, strlen(text)};
 }

@@ -41,35 +41,25 @@ static bool read_merges(json_t *merges, Arena *arena, const char *path, Error *e
 static bool read_pair(json_t **document, Arena *arena, const char *path, Error *err)
 {
     const char *folder = dirname(arena_format(arena, "%s", path));
-    json_t *vocab = NULL, *merges = json_array();
-    bool read = text_file_read_object(&vocab, NULL, arena, path, err) &&
-                read_merges(merges, arena, arena_format(arena, "%s/" FILE_MERGES, folder), err);
-    json_t *added = compose_specials(vocab);
-    if (read)
-        *document = compose_document(vocab, merges, added, false);
-    json_decref(vocab);
-    json_decref(merges);
-    json_decref(added);
-    return read;
+    json_auto_t *vocab = NULL, *merges = json_array();
+    if (!text_file_read_object(&vocab, NULL, arena, path, err) ||
+        !read_merges(merges, arena, arena_format(arena, "%s/" FILE_MERGES, folder), err))
+        return false;
+    json_auto_t *added = compose_specials(vocab);
+    *document = compose_document(vocab, merges, added, false);
+    return true;
 }
 
 static bool find_file(const char **path, Arena *arena, Error *err)
 {
-    struct stat status;
-    if (stat(*path, &status) != 0 || !S_ISDIR(status.st_mode))
+    if (!path_is_folder(*path))
         return true;
     if (!tokenizer_is_in(*path))
         return refuse(err, "%s has no " FILE_TOKENIZER ", nor a " FILE_VOCAB " with a " FILE_MERGES,
                       *path);
     *path = arena_format(arena, "%s/%s", *path,
-                         file_exists_in(*path, FILE_TOKENIZER) ? FILE_TOKENIZER : FILE_VOCAB);
+                         folder_has(*path, FILE_TOKENIZER) ? FILE_TOKENIZER : FILE_VOCAB);
     return true;
-}
-
-static bool has_name(const char *path, const char *name)
-{
-    const char *slash = strrchr(path, '/');
-    return strcmp(slash ? slash + 1 : path, name) == 0;
 }
 
 /* Drops truncation and padding, which are left from the last call before the tokenizer was
@@ -83,7 +73,7 @@ static void drop_lengths(json_t *document)
 static bool build_amended(Tokenizer **tokenizer, json_t *document, Bytes text,
                           TokenizerConfig *config, Error *err)
 {
-    json_t *amended = json_copy(document);
+    json_auto_t *amended = json_copy(document);
     drop_lengths(amended);
     bool built = !config->settings || tokenizer_config_apply(amended, config, !text.size, err);
     if (!json_equal(amended, document))
@@ -91,24 +81,23 @@ static bool build_amended(Tokenizer **tokenizer, json_t *document, Bytes text,
     built = built && tokenizer_build(tokenizer, amended, text, err);
     if (built && config->settings)
         specials_configure(*tokenizer, config->settings);
-    json_decref(amended);
     return built;
 }
 
 bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err)
 {
     *tokenizer = NULL;
-    Arena arena = {0};
-    json_t *document = NULL;
+    ScratchArena arena = {0};
+    json_auto_t *document = NULL;
     Bytes text = {0};
     TokenizerConfig config = {0};
     bool opened = find_file(&path, &arena, err);
-    bool is_pair = has_name(path, FILE_VOCAB);
+    bool is_pair = strcmp(path_name(path), FILE_VOCAB) == 0;
     if (opened)
         opened = is_pair ? read_pair(&document, &arena, path, err)
                          : text_file_read_object(&document, &text, &arena, path, err);
     /* A file of another name is not what the files beside it describe. */
-    if (opened && (is_pair || has_name(path, FILE_TOKENIZER)))
+    if (opened && (is_pair || strcmp(path_name(path), FILE_TOKENIZER) == 0))
         opened =
             tokenizer_config_read(&config, &arena, dirname(arena_format(&arena, "%s", path)), err);
     if (opened && !build_amended(tokenizer, document, text, &config, err))
@@ -116,13 +105,11 @@ bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err)
             err, "%s%s", path,
             is_pair || json_object_size(config.settings) ? " with the files beside it" : "");
     tokenizer_config_free(&config);
-    json_decref(document);
-    arena_free(&arena);
     return opened;
 }
 
 bool tokenizer_is_in(const char *folder)
 {
-    return file_exists_in(folder, FILE_TOKENIZER) ||
-           (file_exists_in(folder, FILE_VOCAB) && file_exists_in(folder, FILE_MERGES));
+    return folder_has(folder, FILE_TOKENIZER) ||
+           (folder_has(folder, FILE_VOCAB) && folder_has(folder, FILE_MERGES));
 }

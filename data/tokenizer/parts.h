@@ -1,12 +1,10 @@
 /* The inside of a tokenizer. Whatever its source, it is built from a tokenizer.json document. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/json.h"
 #include "data/tokenizer/byte_alphabet.h"
 #include "data/tokenizer/tables.h"
 #include "data/tokenizer/tokenizer.h"
-
-#include <jansson.h>
 
 #define FILE_VOCAB "vocab.json"
 #define FILE_MERGES "merges.txt"

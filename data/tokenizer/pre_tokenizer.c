@@ -3,6 +3,7 @@
  * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
 #include "data/tokenizer/pre_tokenizer.h"
 
+#include "base/memory.h"
 #include "data/text/utf8.h"
 #include "data/tokenizer/parts.h"
 
@@ -187,9 +188,7 @@ bool pre_tokenizer_run(PreTokenizer *pre_tokenizer, Bytes text, bool is_first, E
 bool pre_tokenizer_new(PreTokenizer **pre_tokenizer, const Tokenizer *tokenizer, Receiver *receive,
                        void *context, Error *err)
 {
-    PreTokenizer *made = *pre_tokenizer = calloc(1, sizeof *made);
-    if (!made)
-        return fail_memory(err, "there is no memory to split text");
+    PreTokenizer *made = *pre_tokenizer = MEMORY_NEW(PreTokenizer);
     made->tokenizer = tokenizer;
     made->receive = receive;
     made->context = context;

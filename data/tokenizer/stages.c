@@ -4,13 +4,6 @@
 
 #include <string.h>
 
-/* NULL if it is absent or null. */
-static json_t *member(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 static bool is_text(const json_t *value, const char *text)
 {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
@@ -18,12 +11,12 @@ static bool is_text(const json_t *value, const char *text)
 
 static bool has_type(const json_t *stage, const char *type)
 {
-    return is_text(member(stage, "type"), type);
+    return is_text(json_member(stage, "type"), type);
 }
 
 static bool refuse_stage(const char *name, const json_t *stage, const char *known, Error *err)
 {
-    const char *type = json_string_value(member(stage, "type"));
+    const char *type = json_text_at(stage, "type");
     return refuse(err, "%s: %s is not implemented; Lockstep reads byte-level BPE, with %s", name,
                   type    ? word_quoted(type).text
                   : stage ? "one without a type"
@@ -33,7 +26,7 @@ static bool refuse_stage(const char *name, const json_t *stage, const char *know
 
 static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_default, Error *err)
 {
-    const json_t *value = member(stage, key);
+    const json_t *value = json_member(stage, key);
     *flag = value ? json_is_true(value) : by_default;
     return !value || json_is_boolean(value) || refuse(err, "%s is neither true nor false", key);
 }
@@ -41,12 +34,12 @@ static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_
 static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
 {
     /* Old files do not say their model's type. */
-    if (member(model, "type") ? !has_type(model, "BPE") : !member(model, "merges"))
+    if (json_member(model, "type") ? !has_type(model, "BPE") : !json_member(model, "merges"))
         return refuse_stage("model", model, "the model BPE", err);
     static const char *const unset[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
                                         "end_of_word_suffix"};
     for (int i = 0; i < COUNT_OF(unset); i++) {
-        const json_t *value = member(model, unset[i]);
+        const json_t *value = json_member(model, unset[i]);
         if (value && !json_is_false(value) && !is_text(value, "") &&
             !(json_is_number(value) && json_number_value(value) == 0))
             return refuse(err, "model.%s is set, and is not implemented", unset[i]);
@@ -56,8 +49,10 @@ static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
 
 bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
-    const json_t *model = member(document, "model"), *normalizer = member(document, "normalizer");
-    const json_t *words = member(document, "pre_tokenizer"), *decoder = member(document, "decoder");
+    const json_t *model = json_member(document, "model"),
+                 *normalizer = json_member(document, "normalizer");
+    const json_t *words = json_member(document, "pre_tokenizer"),
+                 *decoder = json_member(document, "decoder");
     if (!json_is_object(model))
         return refuse(err, "it has no model, so it is not a tokenizer; give a " FILE_TOKENIZER
                            ", or a file named " FILE_VOCAB);
@@ -86,18 +81,19 @@ static bool read_template_token(int32_t *role, Tokenizer *tokenizer, const json_
 
 static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *err)
 {
-    const json_t *pieces = member(processor, "single");
+    const json_t *pieces = json_member(processor, "single");
     int32_t *role = &tokenizer->template.before;
     bool after_text = false;
     for (size_t i = 0; i < json_array_size(pieces); i++) {
         const json_t *piece = json_array_get(pieces, i);
-        if (member(piece, "Sequence") && !after_text) {
+        if (json_member(piece, "Sequence") && !after_text) {
             after_text = true;
             role = &tokenizer->template.after;
             continue;
         }
-        const char *name = json_string_value(member(member(piece, "SpecialToken"), "id"));
-        const json_t *ids = member(member(member(processor, "special_tokens"), name), "ids");
+        const char *name = json_text_at(json_member(piece, "SpecialToken"), "id");
+        const json_t *ids =
+            json_member(json_member(json_member(processor, "special_tokens"), name), "ids");
         if (!role || json_array_size(ids) != 1)
             return refuse(err, "post_processor: a template with more than one token on a side of "
                                "the text is not implemented");
@@ -120,9 +116,9 @@ static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error 
                             "ByteLevel, RobertaProcessing, BertProcessing or TemplateProcessing",
                             err);
     return read_template_token(&template->before, tokenizer,
-                               json_array_get(member(processor, "cls"), 1), err) &&
+                               json_array_get(json_member(processor, "cls"), 1), err) &&
            read_template_token(&template->after, tokenizer,
-                               json_array_get(member(processor, "sep"), 1), err);
+                               json_array_get(json_member(processor, "sep"), 1), err);
 }
 
 int32_t specials_find(const Tokenizer *tokenizer, const char *content)
@@ -145,7 +141,7 @@ static int32_t choose(const Tokenizer *tokenizer, int32_t from_template, const c
 {
     int32_t id = from_template;
     for (; id == NO_TOKEN && *keys; keys++)
-        id = specials_find(tokenizer, json_string_value(member(tokenizer->config, *keys)));
+        id = specials_find(tokenizer, json_text_at(tokenizer->config, *keys));
     for (; id == NO_TOKEN && *usual; usual++)
         id = specials_find(tokenizer, *usual);
     return id;
@@ -170,7 +166,7 @@ static void choose_specials(Tokenizer *tokenizer)
 bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
     tokenizer->template = (TokenTemplate){NO_TOKEN, NO_TOKEN};
-    if (!read_processor(tokenizer, member(document, "post_processor"), err))
+    if (!read_processor(tokenizer, json_member(document, "post_processor"), err))
         return false;
     choose_specials(tokenizer);
     return true;

@@ -4,14 +4,12 @@
 #include <string.h>
 #include <xxhash.h>
 
-static bool keep_text(Tokenizer *tokenizer, const json_t *document, Bytes text, Error *err)
+static void keep_text(Tokenizer *tokenizer, const json_t *document, Bytes text)
 {
-    char *written = text.size ? NULL : json_dumps(document, JSON_INDENT(1));
-    if (written)
-        text = (Bytes){written, strlen(written)};
-    tokenizer->json = (Bytes){arena_copy(&tokenizer->arena, text.data, text.size), text.size};
-    free(written);
-    return text.size || fail_memory(err, "there is no memory for the tokenizer's text");
+    Arena *arena = &tokenizer->arena;
+    const char *kept = text.size ? arena_copy(arena, text.data, text.size)
+                                 : json_format(arena, document, JSON_INDENT(1));
+    tokenizer->json = (Bytes){kept, text.size ? text.size : strlen(kept)};
 }
 
 bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, Error *err)
@@ -20,8 +18,10 @@ bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, 
     Tokenizer *built = ARENA_NEW(&arena, Tokenizer, 1);
     built->arena = arena;
     bool read = stages_read(built, document, err) && vocabulary_read(built, document, err);
-    read = read && specials_read(built, document, err) && keep_text(built, document, text, err);
-    if (!read)
+    read = read && specials_read(built, document, err);
+    if (read)
+        keep_text(built, document, text);
+    else
         tokenizer_free(built);
     *tokenizer = read ? built : NULL;
     return read;

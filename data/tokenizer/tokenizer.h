@@ -1,12 +1,10 @@
 /* Byte-level BPE, as the `tokenizers` package does it for GPT-2 and RoBERTa. */
 #pragma once
 
-#include "base/arena.h"
 #include "base/batch.h"
+#include "base/json.h"
 #include "base/os/files.h"
 #include "data/text/lines.h"
-
-#include <jansson.h>
 
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_TOKENIZER_CONFIG "tokenizer_config.json"

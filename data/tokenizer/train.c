@@ -15,7 +15,7 @@ static int by_text(const void *a, const void *b)
 
 static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned learned, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     int32_t size = style->first_count + BYTE_VALUES + learned.count + 1;
     const char **names = ARENA_NEW(&arena, const char *, size);
     memcpy(names, style->first, style->first_count * sizeof *names);
@@ -24,7 +24,7 @@ static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned le
     qsort(names + style->first_count, BYTE_VALUES, sizeof *names, by_text);
     names[size - 1] = style->last;
 
-    json_t *vocab = json_object(), *merges = json_array();
+    json_auto_t *vocab = json_object(), *merges = json_array();
     for (int32_t rank = 0; rank < learned.count; rank++) {
         Merge merge = learned.merges[rank];
         const char *left = names[merge.left], *right = names[merge.right];
@@ -33,15 +33,9 @@ static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned le
     }
     for (int32_t id = 0; id < size; id++)
         json_object_set_new(vocab, names[id], json_integer(id));
-    json_t *added = compose_specials(vocab);
-    json_t *document = compose_document(vocab, merges, added, false);
-    bool built = tokenizer_build(tokenizer, document, (Bytes){0}, err);
-    json_decref(document);
-    json_decref(added);
-    json_decref(merges);
-    json_decref(vocab);
-    arena_free(&arena);
-    return built;
+    json_auto_t *added = compose_specials(vocab);
+    json_auto_t *document = compose_document(vocab, merges, added, false);
+    return tokenizer_build(tokenizer, document, (Bytes){0}, err);
 }
 
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
@@ -54,7 +48,7 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
                       "a vocabulary of %" PRId64 " tokens is out of range; give from %d, which is "
                       "the bytes and special tokens alone, to %d",
                       size, least, TOKENIZER_MAX_SIZE);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Tokenizer *plain = NULL;
     Lexicon words = {0};
     Learned learned = {0};
@@ -69,6 +63,5 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
     trained = trained && build(tokenizer, style, learned, err);
     lexicon_free(&words);
     tokenizer_free(plain);
-    arena_free(&arena);
     return trained;
 }

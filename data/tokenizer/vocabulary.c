@@ -161,8 +161,7 @@ bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
         if (!admit(tokenizer, name, value, err))
             return false;
     json_array_foreach (added, i, value)
-        if (!admit(tokenizer, json_string_value(json_object_get(value, "content")),
-                   json_object_get(value, "id"), err))
+        if (!admit(tokenizer, json_text_at(value, "content"), json_object_get(value, "id"), err))
             return fail_within(err, "added token %zu", i + 1);
     tokenizer->tokens = ARENA_NEW(&tokenizer->arena, Token, tokenizer->size);
     json_object_foreach (vocab, name, value)

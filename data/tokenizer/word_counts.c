@@ -89,7 +89,7 @@ bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFile
 {
     /* One reader cannot feed more, and each holds its own copy of the common words. */
     threads = (int)larger(1, smaller(threads, MAX_THREADS));
-    Arena arena = {0};
+    ScratchArena arena = {0};
     WordCounter *counters = ARENA_NEW(&arena, WordCounter, threads);
     WordCounts word_counts = {
         .counters = counters, .chunker.files = files, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -107,6 +107,5 @@ bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFile
         free(counters[i].chunk.passages.bytes);
     }
     lines_close(word_counts.chunker.lines);
-    arena_free(&arena);
     return counted;
 }

@@ -242,9 +242,8 @@ static void record(BackendCheck *check, Mismatch mismatch, bool repeats)
     finding->calls++;
     if (mismatch_share(mismatch) >= mismatch_share(finding->worst))
         finding->worst = mismatch;
-    ShortText cause;
-    snprintf(cause.text, sizeof cause.text, "output %d is off by %.2g, and may be by %.2g",
-             mismatch.output + 1, mismatch.size, mismatch.tolerance);
+    ShortText cause = short_text("output %d is off by %.2g, and may be by %.2g",
+                                 mismatch.output + 1, mismatch.size, mismatch.tolerance);
     if (!repeats)
         record_failure(check, OUTCOME_VARIES, "the same call gave other bits the second time");
     else if (mismatch_share(mismatch) > 1)
@@ -300,9 +299,8 @@ static bool checked_run(Device *device, Program *program, Error *err)
 {
     bool ran = true;
     for (int n = 0; ran && n < program->count; n++) {
-        Arena scratch = {0};
+        ScratchArena scratch = {0};
         ran = run_pair(device, &program->pairs[n], &scratch, err);
-        arena_free(&scratch);
     }
     return ran;
 }

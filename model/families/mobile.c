@@ -214,7 +214,7 @@ static int64_t stored_channels(Arena *arena, const Safetensors *stored, Scope sc
 
 static MobileChannels read_channels(const Mobile *family, const Safetensors *stored)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Scope top = {"", ""};
     MobileChannels found = {
         .stem = stored_channels(&arena, stored, top, family->stem, timm_stem),
@@ -226,7 +226,6 @@ static MobileChannels read_channels(const Mobile *family, const Safetensors *sto
         found.stages[stage] =
             stored_channels(&arena, stored, scope, family->block[2], timm_block[2]);
     }
-    arena_free(&arena);
     return found;
 }
 

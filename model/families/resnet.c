@@ -98,8 +98,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
 static int count_blocks(const Safetensors *stored, int stage)
 {
     for (int count = 0;; count++) {
-        ShortText name;
-        snprintf(name.text, sizeof name.text, "layer%d.%d.conv1.weight", stage + 1, count);
+        ShortText name = short_text("layer%d.%d.conv1.weight", stage + 1, count);
         if (!safetensors_extent(stored, name.text, 0))
             return count;
     }

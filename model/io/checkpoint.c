@@ -24,35 +24,31 @@ static const struct {
 /* The format allows only strings as metadata, so each value is JSON in a string. Takes `value`. */
 static void put_json(json_t *metadata, const char *key, json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    json_object_set_new(metadata, key, json_string(text));
-    free(text);
+    ScratchArena arena = {0};
+    json_object_set_new(metadata, key, json_string(json_format(&arena, value, JSON_COMPACT)));
     json_decref(value);
 }
 
 static json_t *get_json(const Safetensors *stored, const char *key)
 {
-    const char *text = json_string_value(json_object_get(stored->metadata, key));
+    const char *text = json_text_at(stored->metadata, key);
     return text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
 }
 
 static bool get_integer(int64_t *value, const Safetensors *stored, const char *key, Error *err)
 {
-    json_t *found = get_json(stored, key);
-    bool is_integer = json_is_integer(found);
+    json_auto_t *found = get_json(stored, key);
     *value = json_integer_value(found);
-    json_decref(found);
-    return is_integer || refuse(err, "its metadata has no %s", key);
+    return json_is_integer(found) || refuse(err, "its metadata has no %s", key);
 }
 
 bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapshot *snapshot,
                      const json_t *notes, Error *err)
 {
-    json_t *metadata = json_pack("{s:s}", "format", "pt");
-    Arena arena = {0};
+    json_auto_t *metadata = json_pack("{s:s}", "format", "pt");
+    ScratchArena arena = {0};
     json_object_set_new(metadata, WEIGHTS_META_KEY,
                         json_string(weights_meta_text(&arena, &optimizer->model->meta)));
-    arena_free(&arena);
     put_json(metadata, "checkpoint_format", json_integer(CHECKPOINT_FORMAT));
     for (int i = 0; i < COUNT_OF(counters); i++) {
         const int64_t *value =
@@ -63,16 +59,14 @@ bool checkpoint_save(const char *path, const Optimizer *optimizer, const Snapsho
     put_json(metadata, "run", json_deep_copy(notes));
 
     uint64_t checksum;
-    bool saved =
-        state_dict_save(&checksum, path, optimizer->model, snapshot,
-                        (Naming){.state_names = optimizer->state_names}, metadata, "checksum", err);
-    json_decref(metadata);
-    return saved;
+    return state_dict_save(&checksum, path, optimizer->model, snapshot,
+                           (Naming){.state_names = optimizer->state_names}, metadata, "checksum",
+                           err);
 }
 
 static bool verify(Checkpoint *checkpoint, const char *path, Error *err)
 {
-    MappedFile file;
+    ScopedFile file = {0};
     if (!file_map_whole(&file, path, err))
         return false;
     uint64_t checksum;
@@ -82,7 +76,6 @@ static bool verify(Checkpoint *checkpoint, const char *path, Error *err)
         memcpy(&checksum, file.bytes + size, sizeof checksum);
         checkpoint->is_damaged = checksum != XXH3_64bits(file.bytes, size);
     }
-    file_unmap(&file);
     return !checkpoint->is_damaged ||
            refuse(err, "%s: its contents do not match its checksum", path);
 }

@@ -79,7 +79,7 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
         return true;
     error_set(err, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
     const char *folder = config_folder(arena, settings);
-    if (folder && file_exists_in(folder, "pytorch_model.bin"))
+    if (folder && folder_has(folder, "pytorch_model.bin"))
         error_append(err, "pickles are not read, so load it in its library and save it again, as "
                           "safetensors");
     else
@@ -91,13 +91,11 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
 bool config_read(json_t **config, const char *folder, const char *name, Error *err)
 {
     *config = NULL;
-    if (!folder || !file_exists_in(folder, name))
+    if (!folder || !folder_has(folder, name))
         return true;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *path = arena_format(&arena, "%s/%s", folder, name);
-    bool read = text_file_read_object(config, NULL, &arena, path, err);
-    arena_free(&arena);
-    return read;
+    return text_file_read_object(config, NULL, &arena, path, err);
 }
 
 /* Whether the field is one of the family's keys of config.json. */
@@ -122,27 +120,23 @@ static const char *value_text(Arena *arena, const json_t *value)
 {
     if (json_is_string(value))
         return arena_format(arena, "%s", json_string_value(value));
-    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
-    const char *text = arena_format(arena, "%s", dumped ? dumped : "null");
-    free(dumped);
-    return text;
+    return json_format(arena, value, JSON_COMPACT | JSON_REAL_PRECISION(15));
 }
 
 static bool check_fixed(const char *key, const json_t *value, const char *implemented, Arena *arena,
                         Error *err)
 {
-    json_t *wanted = json_loads(implemented, JSON_DECODE_ANY, NULL);
-    bool agrees = json_equal(value, wanted);
-    json_decref(wanted);
-    return agrees || refuse(err, "its %s is %s, and Lockstep implements only %s", key,
-                            word_quoted(value_text(arena, value)).text, implemented);
+    json_auto_t *wanted = json_loads(implemented, JSON_DECODE_ANY, NULL);
+    return json_equal(value, wanted) ||
+           refuse(err, "its %s is %s, and Lockstep implements only %s", key,
+                  word_quoted(value_text(arena, value)).text, implemented);
 }
 
 /* Refuses a key that asks for other arithmetic than the family's, or that is not known. */
 static bool check_keys(const ModelSettings *settings, json_t *config, Arena *arena, Error *err)
 {
     const char *family = model_types[settings->type];
-    const char *type = json_string_value(json_object_get(config, "model_type"));
+    const char *type = json_text_at(config, "model_type");
     if (type && strcmp(type, family) != 0)
         return refuse(err, "its model_type is %s, but model.type is %s; Lockstep has %s",
                       word_quoted(type).text, family,
@@ -196,7 +190,7 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
 
 bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err)
 {
-    json_t *config;
+    json_auto_t *config = NULL;
     bool read = config_read(&config, folder, FILE_CONFIG, err);
     const char *path = config ? arena_format(arena, "%s/" FILE_CONFIG, folder) : NULL;
     if (config && !check_keys(settings, config, arena, err))
@@ -208,7 +202,6 @@ bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, E
         if (is_config_field(settings, field))
             read = inherit_key(settings, field, config, (SourcePosition){.file = path}, arena, err);
     }
-    json_decref(config);
     return read;
 }
 

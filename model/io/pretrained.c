@@ -24,7 +24,7 @@ static bool is_about_weights(const json_t *config, const Pretrained *pretrained,
 
 static bool apply_config(Pretrained *pretrained, Arena *arena, json_t *config, Error *err)
 {
-    const char *type = json_string_value(json_object_get(config, "model_type"));
+    const char *type = json_text_at(config, "model_type");
     if (type)
         return refuse(err,
                       "this is a folder of transformers, with the model_type %s, and image models "
@@ -37,8 +37,7 @@ static bool apply_config(Pretrained *pretrained, Arena *arena, json_t *config, E
 /* Of a module's weight, under either of its names; 0 if the file has neither. */
 static int64_t weight_extent(const Safetensors *stored, Scope module, int axis)
 {
-    ShortText name;
-    snprintf(name.text, sizeof name.text, "%s.weight", module.name);
+    ShortText name = short_text("%s.weight", module.name);
     int64_t extent = safetensors_extent(stored, name.text, axis);
     snprintf(name.text, sizeof name.text, "%s.weight", module.mapped_name);
     return extent ? extent : safetensors_extent(stored, name.text, axis);
@@ -89,16 +88,12 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
         return fail_within(err, "%s", weights_file(arena, weights));
     pretrained->is_own = meta->outputs > 0;
 
-    json_t *config;
+    json_auto_t *config = NULL;
     const char *folder = config_folder(arena, settings);
-    if (!config_read(&config, folder, FILE_CONFIG, err)) {
-        error_append(err, "mend it, or remove it and state data.normalize");
-        return false;
-    }
+    if (!config_read(&config, folder, FILE_CONFIG, err))
+        return fail_remedy(err, "mend it, or remove it and state data.normalize");
     bool applies = config && is_about_weights(config, pretrained, arena, weights);
-    bool read = !applies || apply_config(pretrained, arena, config, err);
-    json_decref(config);
-    if (!read)
+    if (applies && !apply_config(pretrained, arena, config, err))
         return fail_within(err, "%s/" FILE_CONFIG, folder);
     if (pretrained->architecture.classes == IMAGENET_CLASSES)
         weights_meta_assume_imagenet(meta);
@@ -108,13 +103,11 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
 bool pretrained_describe(Pretrained *pretrained, Arena *arena, const ModelSettings *settings,
                          Error *err)
 {
-    Safetensors stored;
+    ScopedSafetensors stored = {0};
     if (!config_check_weights(settings, arena, err) ||
         !state_dict_open(&stored, weights_file(arena, settings->weights.text), err))
         return false;
-    bool read = pretrained_read(pretrained, arena, &stored, settings, err);
-    safetensors_close(&stored);
-    return read;
+    return pretrained_read(pretrained, arena, &stored, settings, err);
 }
 
 /* A config of transformers that shows no sign of images. */
@@ -132,14 +125,13 @@ static bool is_language_config(const json_t *config)
 static bool find_type(const char **type, const char **file, const ModelSettings *stated,
                       Arena *arena, Error *err)
 {
-    json_t *config;
+    json_auto_t *config = NULL;
     const char *folder = config_folder(arena, stated);
     if (!config_read(&config, folder, FILE_CONFIG, err))
         return false;
     bool is_language = is_language_config(config);
-    const char *name = json_string_value(json_object_get(config, "model_type"));
+    const char *name = json_text_at(config, "model_type");
     *type = name ? arena_format(arena, "%s", name) : NULL;
-    json_decref(config);
     if (is_language) {
         *file = arena_format(arena, "%s/" FILE_CONFIG, folder);
         return !*type || words_include(family_list(arena, INPUT_TOKENS, " ", " "), *type) ||
@@ -169,10 +161,8 @@ bool pretrained_supply_type(Item *model, Arena *arena, Error *err)
     if (!field_path.read(&stated.weights, field, weights, "", arena, &(Error){0}))
         return true;
     const char *type, *file;
-    if (!find_type(&type, &file, &stated, arena, err)) {
-        item_locate(err, weights, "model.weights");
-        return false;
-    }
+    if (!find_type(&type, &file, &stated, arena, err))
+        return item_fail(err, weights, "model.weights");
     if (type) {
         /* In the lowest layer, so that a key of another family is an error and no leftover. */
         Item *item = item_scalar(arena, type);

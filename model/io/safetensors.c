@@ -1,7 +1,7 @@
 #include "model/io/safetensors.h"
 
-#include "base/config/json_problem.h"
 #include "base/half.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -72,7 +72,7 @@ static const Safetensors *holder_of(const Safetensors *stored, const json_t *ent
 {
     if (!stored->shards)
         return stored;
-    return &stored->shards[json_integer_value(json_object_get(entry, SHARD_KEY))];
+    return &stored->shards[json_integer_at(entry, SHARD_KEY)];
 }
 
 int64_t safetensors_extent(const Safetensors *stored, const char *name, int axis)
@@ -180,16 +180,14 @@ static json_t *describe_entry(Shape shape, int64_t offset)
     static const char *const dtypes[] = {
         [TYPE_F32] = "F32", [TYPE_F64] = "F64", [TYPE_U8] = "U8",
         [TYPE_U16] = "U16", [TYPE_I32] = "I32", [TYPE_I64] = "I64"};
-    json_t *dims = json_array();
-    for (int i = 0; i < shape.rank; i++)
-        json_array_append_new(dims, json_integer(shape.dims[i]));
+    json_t *dims = json_integers(shape.dims, shape.rank);
     return json_pack("{s:s, s:o, s:[II]}", "dtype", dtypes[shape.type], "shape", dims,
                      "data_offsets", (json_int_t)offset, (json_int_t)offset + shape_bytes(shape));
 }
 
 Bytes safetensors_header(Arena *arena, const TensorEntry *entries, int count, json_t *metadata)
 {
-    json_t *header = json_pack("{s:O}", "__metadata__", metadata);
+    json_auto_t *header = json_pack("{s:O}", "__metadata__", metadata);
     int64_t offset = 0;
     for (int i = 0; i < count; i++) {
         json_object_set_new(header, entries[i].name, describe_entry(entries[i].shape, offset));
@@ -201,6 +199,5 @@ Bytes safetensors_header(Arena *arena, const TensorEntry *entries, int count, js
     memcpy(bytes, &length, LENGTH_BYTES);
     memset(bytes + LENGTH_BYTES, ' ', length);
     json_dumpb(header, bytes + LENGTH_BYTES, text_size, JSON_COMPACT);
-    json_decref(header);
     return (Bytes){bytes, LENGTH_BYTES + length};
 }

@@ -2,11 +2,9 @@
  * tensors' bytes. A large model is several such files, its shards, under a JSON index. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/json.h"
 #include "base/os/files.h"
 #include "base/shape.h"
-
-#include <jansson.h>
 
 typedef struct Safetensors {
     MappedFile file;
@@ -39,6 +37,8 @@ bool safetensors_read(float *values, const Safetensors *stored, const char *name
 /* The value of a tensor that is one I64, or 0 if there is no such tensor. */
 int64_t safetensors_integer(const Safetensors *stored, const char *name);
 void safetensors_close(Safetensors *stored);
+/* A local one that is closed when its scope ends. It must start zeroed. */
+#define ScopedSafetensors __attribute__((cleanup(safetensors_close))) Safetensors
 
 typedef struct TensorEntry {
     const char *name;

@@ -12,8 +12,7 @@ enum { MAX_SHARDS = 4096 };
 
 bool safetensors_is_index(const char *path)
 {
-    const char *suffix = strrchr(path, '.');
-    return suffix && strcmp(suffix, ".json") == 0;
+    return strcmp(path_suffix(path), ".json") == 0;
 }
 
 /* Adds each file of the map to `files` as a key, once. */
@@ -79,37 +78,30 @@ static bool check_complete(const Safetensors *stored, json_t *map, Error *err)
 bool safetensors_open_index(Safetensors *stored, const char *path, Error *err)
 {
     *stored = (Safetensors){0};
-    Arena arena = {0};
-    json_t *index = NULL;
-    json_t *files = json_object();
-    bool opened = text_file_read_object(&index, NULL, &arena, path, err);
-    if (opened) {
-        json_t *map = json_object_get(index, "weight_map");
-        const char *folder = dirname(arena_format(&arena, "%s", path));
-        opened = list_files(files, map, err) && open_shards(stored, files, folder, &arena, err) &&
-                 check_complete(stored, map, err);
-        if (!opened)
-            error_prefix(err, "%s", path);
-    }
-    json_decref(files);
-    json_decref(index);
-    arena_free(&arena);
-    if (!opened)
-        safetensors_close(stored);
-    return opened;
+    ScratchArena arena = {0};
+    json_auto_t *index = NULL;
+    json_auto_t *files = json_object();
+    if (!text_file_read_object(&index, NULL, &arena, path, err))
+        return false;
+    json_t *map = json_object_get(index, "weight_map");
+    const char *folder = dirname(arena_format(&arena, "%s", path));
+    if (list_files(files, map, err) && open_shards(stored, files, folder, &arena, err) &&
+        check_complete(stored, map, err))
+        return true;
+    safetensors_close(stored);
+    return fail_within(err, "%s", path);
 }
 
 uint64_t safetensors_fingerprint(const char *path)
 {
     if (!safetensors_is_index(path))
         return file_fingerprint(path);
-    Safetensors stored;
+    ScopedSafetensors stored = {0};
     if (!safetensors_open_index(&stored, path, &(Error){0}))
         return 0;
     /* A sum, since the order of an index's entries means nothing. */
     uint64_t fingerprint = 0;
     for (int i = 0; i < stored.shard_count; i++)
         fingerprint += XXH3_64bits(stored.shards[i].file.bytes, stored.shards[i].file.size);
-    safetensors_close(&stored);
     return fingerprint;
 }

@@ -61,13 +61,10 @@ bool state_dict_open(Safetensors *stored, const char *path, Error *err)
 {
     if (!safetensors_open(stored, path, err))
         return false;
-    Arena arena = {0};
-    json_t *wrapped = stored->tensors;
+    ScratchArena arena = {0};
+    json_auto_t *wrapped = stored->tensors;
     stored->tensors = json_object();
-    bool opened = unwrap_names(stored->tensors, wrapped, &arena, err);
-    json_decref(wrapped);
-    arena_free(&arena);
-    if (opened)
+    if (unwrap_names(stored->tensors, wrapped, &arena, err))
         return true;
     safetensors_close(stored);
     return fail_within(err, "%s", path);

@@ -41,22 +41,18 @@ static const FixedKey common_fixed[] = {
 
 static bool refuse_value(const char *key, const json_t *value, const char *complaint, Error *err)
 {
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    error_set(err, ERROR_INPUT, "its %s is %.80s, and %s", key, text ? text : "null", complaint);
-    free(text);
-    return false;
+    ScratchArena arena = {0};
+    return refuse(err, "its %s is %.80s, and %s", key,
+                  json_format(&arena, value, JSON_REAL_PRECISION(15)), complaint);
 }
 
 static bool check_fixed(const char *name, const json_t *value, const char *values, Arena *arena,
                         Error *err)
 {
-    json_t *implemented = json_loads(values, 0, NULL);
-    bool agrees = false;
+    json_auto_t *implemented = json_loads(values, 0, NULL);
     for (size_t i = 0; i < json_array_size(implemented); i++)
-        agrees = agrees || json_equal(value, json_array_get(implemented, i));
-    json_decref(implemented);
-    if (agrees)
-        return true;
+        if (json_equal(value, json_array_get(implemented, i)))
+            return true;
     const char *complaint = arena_format(
         arena, "Lockstep implements only %.*s, so these weights would compute something else",
         (int)strlen(values) - 2, values + 1);
@@ -141,17 +137,10 @@ const char *timm_architecture(const ModelSettings *settings)
     return NULL;
 }
 
-/* NULL for a null, which to timm is a key that is not given. */
-static json_t *member(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 /* `*named` stays NULL where the config names none. */
 static bool find_model(const char **named, const json_t *config, Arena *arena, Error *err)
 {
-    const json_t *value = member(config, "architecture");
+    const json_t *value = json_member(config, "architecture");
     if (!value)
         return true;
     const char *text = json_is_string(value) ? json_string_value(value) : "";
@@ -191,12 +180,12 @@ static bool check_tensors(const Architecture *found, const char *named, const js
                       "its architecture is %s, but the tensors are those of %s; use the config "
                       "that was saved with them",
                       named, architecture_text(arena, found));
-    const json_t *args = member(config, "model_args");
-    const json_t *classes = member(args, "num_classes");
-    classes = classes ? classes : member(config, "num_classes");
-    classes = classes ? classes : member(cfg, "num_classes");
+    const json_t *args = json_member(config, "model_args");
+    const json_t *classes = json_member(args, "num_classes");
+    classes = classes ? classes : json_member(config, "num_classes");
+    classes = classes ? classes : json_member(cfg, "num_classes");
     return check_count("num_classes", classes, found->classes, "outputs", arena, err) &&
-           check_count("model_args.in_chans", member(args, "in_chans"), found->channels,
+           check_count("model_args.in_chans", json_member(args, "in_chans"), found->channels,
                        "input channels", arena, err);
 }
 
@@ -235,7 +224,7 @@ static bool read_label_names(WeightsMeta *meta, json_t *value, int64_t outputs, 
 static bool read_numbers(Numbers *numbers, const json_t *cfg, const char *key, Arena *arena,
                          Error *err)
 {
-    const json_t *value = member(cfg, key);
+    const json_t *value = json_member(cfg, key);
     if (!value)
         return true;
     bool is_list = json_array_size(value) > 0;
@@ -252,7 +241,7 @@ static bool read_numbers(Numbers *numbers, const json_t *cfg, const char *key, A
 
 static bool read_input_size(Shape *input, const json_t *cfg, Error *err)
 {
-    const json_t *value = member(cfg, "input_size");
+    const json_t *value = json_member(cfg, "input_size");
     /* An export of a model on vectors has their length alone. */
     if (!value || (input->rank == 1 && json_array_size(value) == 1))
         return true;
@@ -270,7 +259,7 @@ static bool read_input_size(Shape *input, const json_t *cfg, Error *err)
  * Otherwise it keeps its name, for the recipe to replace or be refused. */
 static bool read_crop_mode(const char **resize, const json_t *cfg, Error *err)
 {
-    const json_t *value = member(cfg, "crop_mode");
+    const json_t *value = json_member(cfg, "crop_mode");
     const char *mode = json_is_string(value) ? json_string_value(value) : "";
     if (strcmp(mode, "center") == 0)
         *resize = "crop";
@@ -285,12 +274,12 @@ static bool read_crop_mode(const char **resize, const json_t *cfg, Error *err)
 
 static bool read_preprocessing(WeightsMeta *meta, const json_t *cfg, Arena *arena, Error *err)
 {
-    const json_t *fraction = member(cfg, "crop_pct");
+    const json_t *fraction = json_member(cfg, "crop_pct");
     if (fraction && !(json_number_value(fraction) > 0))
         return refuse_value("crop_pct", fraction, "must be a number above 0", err);
     if (fraction)
         meta->crop_fraction = json_number_value(fraction);
-    const json_t *interpolation = member(cfg, "interpolation");
+    const json_t *interpolation = json_member(cfg, "interpolation");
     if (interpolation && !json_is_string(interpolation))
         return refuse_value("interpolation", interpolation, "must be the name of a filter", err);
     if (interpolation)
@@ -315,10 +304,10 @@ static void read_regularizers(Pretrained *pretrained, const json_t *args)
     static const char *const keys[] = {"drop_rate", "drop_path_rate", "drop_block_rate"};
     bool has_dropout =
         !pretrained->architecture.timm || model_field(&pretrained->architecture.model, "dropout");
-    if (has_dropout && json_is_number(member(args, keys[0])))
-        pretrained->dropout = json_number_value(member(args, keys[0]));
+    if (has_dropout && json_is_number(json_member(args, keys[0])))
+        pretrained->dropout = json_number_value(json_member(args, keys[0]));
     for (int i = has_dropout; i < COUNT_OF(keys); i++)
-        if (json_number_value(member(args, keys[i])) > 0)
+        if (json_number_value(json_member(args, keys[i])) > 0)
             pretrained->regularizer = keys[i];
 }
 
@@ -332,13 +321,13 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
     if (!find_model(&named, config, arena, err) || !check_keys(config, found, arena, err) ||
         !check_tensors(found, named, config, cfg, arena, err))
         return false;
-    read_regularizers(pretrained, member(config, "model_args"));
+    read_regularizers(pretrained, json_member(config, "model_args"));
     if (named && !pretrained->is_own)
         assume_defaults(meta);
 
-    json_t *names = member(config, "label_names");
-    names = names ? names : member(config, "labels");
-    names = names ? names : member(cfg, "label_names");
+    json_t *names = json_member(config, "label_names");
+    names = names ? names : json_member(config, "labels");
+    names = names ? names : json_member(cfg, "label_names");
     int64_t outputs = pretrained->is_own ? meta->outputs : found->classes;
     /* The head of a list of layers has no name to find it by. */
     if (!outputs && !found->timm)

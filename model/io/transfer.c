@@ -30,7 +30,7 @@ static const int64_t *match_rows(Transfer *transfer, int64_t stored_rows)
     const WeightsMeta *now = &transfer->model->meta;
     if (now->class_count != now->outputs)
         return NULL;
-    json_t *by_name = json_object();
+    json_auto_t *by_name = json_object();
     for (int64_t row = 0; row < stored_rows; row++) {
         const char *name = class_name(arena, &transfer->pretrained.meta, row);
         json_object_set_new(by_name, name,
@@ -43,7 +43,6 @@ static const int64_t *match_rows(Transfer *transfer, int64_t stored_rows)
         rows[c] = row ? json_integer_value(row) : AMBIGUOUS;
         matched = rows[c] != AMBIGUOUS;
     }
-    json_decref(by_name);
     return matched ? rows : NULL;
 }
 
@@ -291,8 +290,8 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
     discard_other_heads(transfer);
     if (weights_check_all_taken(&transfer->stored, err))
         return true;
-    error_append(err, "describe the model that they belong to, or list them in model.discard");
-    return false;
+    return fail_remedy(err,
+                       "describe the model that they belong to, or list them in model.discard");
 }
 
 bool transfer_load(Snapshot *snapshot, const Model *model, const ModelSettings *settings,

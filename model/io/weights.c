@@ -101,10 +101,9 @@ bool weights_take(Snapshot *snapshot, const Model *model, Naming naming, Safeten
     for (int i = 0; i < COUNT_OF(buffers); i++)
         weights_discard(stored, buffers[i]);
     if (!read && json_object_size(stored->tensors)) {
-        Arena arena = {0};
+        ScratchArena arena = {0};
         error_append(err, "its tensors that the model lacks are %s",
                      remaining_names(&arena, stored));
-        arena_free(&arena);
     }
     if (!read)
         return false;
@@ -116,48 +115,41 @@ bool weights_check_all_taken(const Safetensors *stored, Error *err)
 {
     if (!json_object_size(stored->tensors))
         return true;
-    Arena arena = {0};
-    error_set(err, ERROR_INPUT, "the model would leave these of its weights unused: %s",
-              remaining_names(&arena, stored));
-    arena_free(&arena);
-    return false;
+    ScratchArena arena = {0};
+    return refuse(err, "the model would leave these of its weights unused: %s",
+                  remaining_names(&arena, stored));
 }
 
 bool weights_load(Snapshot *snapshot, const Model *model, const char *path, Error *err)
 {
-    Safetensors stored;
+    ScopedSafetensors stored = {0};
     if (!state_dict_open(&stored, path, err))
         return false;
     Naming naming;
     bool loaded = weights_match_names(&naming, &stored, model, err) &&
                   weights_take(snapshot, model, naming, &stored, err) &&
                   weights_check_all_taken(&stored, err);
-    safetensors_close(&stored);
     return loaded || fail_within(err, "%s", path);
 }
 
 bool weights_read_updates(int64_t *updates, const Model *model, const char *path, Error *err)
 {
-    Safetensors stored;
+    ScopedSafetensors stored = {0};
     if (!safetensors_open(&stored, path, err))
         return false;
     *updates = 0;
     for (int w = 0; w < model->weight_count; w++)
         if (model->weights[w].kind == WEIGHT_COUNTER)
             *updates = larger(*updates, safetensors_integer(&stored, model->weights[w].name));
-    safetensors_close(&stored);
     return true;
 }
 
 bool weights_save(uint64_t *fingerprint, const char *path, const Model *model,
                   const Snapshot *snapshot, bool for_timm, Error *err)
 {
-    Arena arena = {0};
-    json_t *metadata = json_pack("{s:s, s:s}", "format", "pt", WEIGHTS_META_KEY,
-                                 weights_meta_text(&arena, &model->meta));
-    arena_free(&arena);
-    bool saved = state_dict_save(fingerprint, path, model, snapshot, (Naming){.mapped = for_timm},
-                                 metadata, NULL, err);
-    json_decref(metadata);
-    return saved;
+    ScratchArena arena = {0};
+    json_auto_t *metadata = json_pack("{s:s, s:s}", "format", "pt", WEIGHTS_META_KEY,
+                                      weights_meta_text(&arena, &model->meta));
+    return state_dict_save(fingerprint, path, model, snapshot, (Naming){.mapped = for_timm},
+                           metadata, NULL, err);
 }

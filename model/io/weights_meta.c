@@ -17,13 +17,11 @@ static json_t *numbers_json(Numbers numbers)
 
 const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
 {
-    json_t *dims = json_array();
-    for (int i = 0; i < meta->input.rank; i++)
-        json_array_append_new(dims, json_integer(meta->input.dims[i]));
+    json_t *dims = json_integers(meta->input.dims, meta->input.rank);
     json_t *names = meta->class_names ? json_array() : NULL;
     for (int64_t i = 0; names && i < meta->class_count; i++)
         json_array_append_new(names, json_string(meta->class_names[i]));
-    json_t *value =
+    json_auto_t *value =
         json_pack("{s:o, s:s, s:o, s:o, s:I, s:o*}", "input", dims, "type",
                   type_name(meta->input.type), "mean", numbers_json(meta->mean), "std",
                   numbers_json(meta->std), "outputs", (json_int_t)meta->outputs, "classes", names);
@@ -32,11 +30,7 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
                                                 "crop_fraction", meta->crop_fraction,
                                                 "interpolation", meta->interpolation));
     /* This text is part of the fingerprint, and Jansson's default digits vary with its version. */
-    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DECIMAL_DIG));
-    const char *kept = arena_format(arena, "%s", text);
-    free(text);
-    json_decref(value);
-    return kept;
+    return json_format(arena, value, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DECIMAL_DIG));
 }
 
 static Numbers read_numbers(Arena *arena, const json_t *list)
@@ -80,7 +74,7 @@ static bool read_input(Shape *input, const json_t *dims, const char *type)
 
 static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *err)
 {
-    json_t *value = json_loads(text, 0, NULL);
+    json_auto_t *value = json_loads(text, 0, NULL);
     json_t *dims = NULL;
     json_t *names = NULL;
     const char *type = NULL;
@@ -98,25 +92,22 @@ static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *e
         copies[i] = arena_format(arena, "%s", name ? name : "");
     }
     meta->class_names = names ? copies : NULL;
-    json_decref(value);
     return whole || refuse(err, "the \"%s\" entry of its metadata is damaged", WEIGHTS_META_KEY);
 }
 
 bool weights_meta_parse(WeightsMeta *meta, Arena *arena, const Safetensors *stored, Error *err)
 {
     *meta = (WeightsMeta){0};
-    const char *own = json_string_value(json_object_get(stored->metadata, WEIGHTS_META_KEY));
+    const char *own = json_text_at(stored->metadata, WEIGHTS_META_KEY);
     return !own || read_own(meta, arena, own, err);
 }
 
 bool weights_meta_read(WeightsMeta *meta, Arena *arena, const char *path, Error *err)
 {
-    Safetensors stored;
+    ScopedSafetensors stored = {0};
     if (!safetensors_open(&stored, path, err))
         return false;
-    bool read = weights_meta_parse(meta, arena, &stored, err);
-    safetensors_close(&stored);
-    return read || fail_within(err, "%s", path);
+    return weights_meta_parse(meta, arena, &stored, err) || fail_within(err, "%s", path);
 }
 
 void weights_meta_assume_imagenet(WeightsMeta *meta)
@@ -147,10 +138,8 @@ const char *class_name(Arena *arena, const WeightsMeta *meta, int64_t index)
 
 const char *weights_file(Arena *arena, const char *path)
 {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+    if (!path_is_folder(path))
         return path;
-    bool is_sharded =
-        !file_exists_in(path, FILE_WEIGHTS) && file_exists_in(path, FILE_WEIGHTS_INDEX);
+    bool is_sharded = !folder_has(path, FILE_WEIGHTS) && folder_has(path, FILE_WEIGHTS_INDEX);
     return arena_format(arena, "%s/%s", path, is_sharded ? FILE_WEIGHTS_INDEX : FILE_WEIGHTS);
 }

@@ -58,10 +58,7 @@ static double needed_gradient_flops(const Node *node, const Occupancy *occupancy
 static ShortText describe(const Node *node)
 {
     const AttentionParameters *attention = node->parameters;
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "%d heads%s", attention->heads,
-             attention->causal ? ", causal" : "");
-    return result;
+    return short_text("%d heads%s", attention->heads, attention->causal ? ", causal" : "");
 }
 
 static const Op op_gradient = {

@@ -33,9 +33,6 @@ void window_infer(Shape out[], const Node *node)
 ShortText window_describe(const Node *node)
 {
     const Window *window = node->parameters;
-    ShortText result;
-    snprintf(result.text, sizeof result.text, "%dx%d stride %dx%d padding %dx%d", window->size[0],
-             window->size[1], window->stride[0], window->stride[1], window->padding[0],
-             window->padding[1]);
-    return result;
+    return short_text("%dx%d stride %dx%d padding %dx%d", window->size[0], window->size[1],
+                      window->stride[0], window->stride[1], window->padding[0], window->padding[1]);
 }

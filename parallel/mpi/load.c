@@ -72,12 +72,9 @@ static bool load_from(const MpiModule **module, const char *path, Error *err)
 
 static bool load(const MpiModule **module, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *path;
-    bool loaded =
-        process_neighbour(&path, &arena, MODULE_FILE, err) && load_from(module, path, err);
-    arena_free(&arena);
-    return loaded;
+    return process_neighbour(&path, &arena, MODULE_FILE, err) && load_from(module, path, err);
 }
 
 bool module_start(const MpiModule **module, World *world, const Launcher *launcher, Error *err)

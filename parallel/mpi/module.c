@@ -109,8 +109,7 @@ static bool start(World *world, Error *err)
 static void finish(void)
 {
     pthread_mutex_lock(&mutex);
-    Error ignored;
-    while (sends && advance(&sends, &ignored))
+    while (sends && advance(&sends, &(Error){0}))
         continue;
     if (inbox) {
         MPI_Cancel(&inbox->request);

@@ -2,6 +2,7 @@
  * what it sums. */
 #include "parallel/mpi/transport.h"
 
+#include "base/memory.h"
 #include "base/os/shared_memory.h"
 #include "parallel/mpi/group.h"
 #include "parallel/mpi/load.h"
@@ -32,9 +33,7 @@ static bool open_comm(Communicator **comm, ProcessGroup *group, Device *device, 
 {
     if (!available(err))
         return false;
-    MpiCommunicator *self = calloc(1, sizeof *self);
-    if (!self)
-        return fail_memory(err, "no memory for a transport");
+    MpiCommunicator *self = MEMORY_NEW(MpiCommunicator);
     self->comm = (Communicator){.transport = &mpi_transport, .group = group, .device = device};
     memcpy(self->comm.library, mpi_group()->world.library, sizeof self->comm.library);
     *comm = &self->comm;

@@ -14,9 +14,7 @@ static int version_code(void)
 
 ShortText nccl_version_text(void)
 {
-    ShortText text;
-    snprintf(text.text, sizeof text.text, "NCCL %.32s", library_version(version_code()).text);
-    return text;
+    return short_text("NCCL %.32s", library_version(version_code()).text);
 }
 
 static bool check_version(Error *err)
@@ -60,7 +58,7 @@ bool nccl_check(ncclResult_t status, const char *function, Error *err)
     if (status == ncclUnhandledCudaError && getenv("SLURM_JOB_ID"))
         error_append(err, "if Slurm hides the tasks' GPUs from each other, as --gpus-per-task and "
                           "--gpu-bind do, ask for them with --gpus-per-node alone");
-    error_append(err, "NCCL_DEBUG=INFO shows more, and parallel.transport=host (mpi across hosts) "
-                      "gives the same result without NCCL");
-    return false;
+    return fail_remedy(err,
+                       "NCCL_DEBUG=INFO shows more, and parallel.transport=host (mpi across hosts) "
+                       "gives the same result without NCCL");
 }

@@ -2,6 +2,7 @@
  * non-blocking, so that no call can hang on a peer that has died. */
 #include "parallel/transport.h"
 
+#include "base/memory.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "parallel/nccl/functions.h"
 
@@ -66,9 +67,9 @@ static void nccl_close(Communicator *comm, bool failed)
 /* A process's first call of NCCL looks for a network interface, and fails at once without one. */
 static bool fail_to_start(Error *err)
 {
-    error_append(err, "NCCL needs a network interface that is up, even for one rank: see `ip link` "
-                      "and NCCL_SOCKET_IFNAME");
-    return false;
+    return fail_remedy(
+        err, "NCCL needs a network interface that is up, even for one rank: see `ip link` "
+             "and NCCL_SOCKET_IFNAME");
 }
 
 static bool connect_ranks(NcclCommunicator *self, Error *err)
@@ -97,9 +98,7 @@ static bool nccl_open(Communicator **comm, ProcessGroup *group, Device *device, 
                       device->backend->name);
     if (!nccl_load(err))
         return false;
-    NcclCommunicator *self = calloc(1, sizeof *self);
-    if (!self)
-        return fail_memory(err, "the host is out of memory");
+    NcclCommunicator *self = MEMORY_NEW(NcclCommunicator);
     self->comm = (Communicator){.transport = &nccl_transport, .group = group, .device = device};
     snprintf(self->comm.library, sizeof self->comm.library, "%.63s", nccl_version_text().text);
     self->gpu = (Gpu *)device;

@@ -87,7 +87,7 @@ static Item *write_path(const void *member, const Field *field, Arena *arena)
     return __real_field_path.write(member, field, arena);
 }
 
-const FieldType __wrap_field_path = {read_path, write_path, NULL, "path"};
+const FieldType __wrap_field_path = {read_path, write_path, NULL, .noun = "path"};
 
 struct passwd *__wrap_getpwnam(const char *name)
 {

@@ -61,7 +61,7 @@ static bool open_trained(Job *job, const char *path, Error *err)
     int64_t updates;
     return weights_meta_read(&meta, &job->arena, path, err) &&
            (meta.outputs || refuse(err, "it has no WeightsMeta")) &&
-           job_open_trained(job, &meta, NULL, 0, err) &&
+           job_open_trained(job, &meta, (Texts){0}, err) &&
            weights_read_updates(&updates, &job->model, path, err);
 }
 

@@ -57,10 +57,9 @@ static bool check_same(ProcessGroup *group, uint64_t own, const char *what, cons
 
 bool consistency_check_settings(const Job *job, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *recipe = job_recipe_text(&arena, job);
     uint64_t recipe_hash = XXH3_64bits(recipe, strlen(recipe));
-    arena_free(&arena);
     uint64_t source_hash = XXH3_64bits(job->source_fingerprint, strlen(job->source_fingerprint));
     return check_same(job->group, source_hash, "a different version of Lockstep",
                       "install one version on every host", err) &&

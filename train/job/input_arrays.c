@@ -217,10 +217,8 @@ static bool inherit_from_weights(DataRequest *request, Job *job, Error *err)
         return true;
 
     Pretrained pretrained;
-    if (!pretrained_describe(&pretrained, &job->arena, model, err)) {
-        settings_locate(err, &model->origin, "weights");
-        return false;
-    }
+    if (!pretrained_describe(&pretrained, &job->arena, model, err))
+        return settings_fail(err, &model->origin, "weights");
     Inheritance inheritance = {.job = job};
     Item *dropout = pretrained.dropout >= 0 ? number_item(&job->arena, pretrained.dropout) : NULL;
     if (!inherit_architecture(job, &pretrained.architecture, err) ||

@@ -37,7 +37,7 @@ static bool resolve_length(Job *job, Error *err)
 
 const char *language_config_folder(Arena *arena, const Job *job)
 {
-    if (job->saved_folder && file_exists_in(job->saved_folder, FILE_CONFIG))
+    if (job->saved_folder && folder_has(job->saved_folder, FILE_CONFIG))
         return job->saved_folder;
     return config_folder(arena, &job->recipe.model);
 }
@@ -45,12 +45,9 @@ const char *language_config_folder(Arena *arena, const Job *job)
 /* A run passes these on, so a damaged file is refused before the run begins. */
 static bool check_generation_config(const Job *job, const char *folder, Error *err)
 {
-    json_t *generation;
-    bool read = config_read(&generation, folder, FILE_GENERATION_CONFIG, err);
-    json_decref(generation);
-    if (!read)
-        settings_locate(err, &job->recipe.model.origin, "weights");
-    return read;
+    json_auto_t *generation = NULL;
+    return config_read(&generation, folder, FILE_GENERATION_CONFIG, err) ||
+           settings_fail(err, &job->recipe.model.origin, "weights");
 }
 
 static bool inherit_config(Job *job, Error *err)
@@ -76,10 +73,8 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
      * runs that go on, need no starting weights. */
     bool may_train = data_source(&recipe->data)->can_train_tokenizer && !source->path.text &&
                      !job->saved_tokenizer && (!job->group || job->group->rank == 0);
-    if (may_train && !config_check_weights(model, &job->arena, err)) {
-        settings_locate(err, &model->origin, "weights");
-        return false;
-    }
+    if (may_train && !config_check_weights(model, &job->arena, err))
+        return settings_fail(err, &model->origin, "weights");
     if (!inherit_config(job, err) || !resolve_length(job, err))
         return false;
 

@@ -166,15 +166,12 @@ static bool prepare_training(Job *job, Error *err)
 /* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
 static bool check_resolved_size(Job *job, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *text = job_recipe_text(&arena, job);
     Item *copy;
-    bool read = document_parse_value(&copy, &arena, text, job->recipe.origin.item->place,
-                                     "in full, as a run folder keeps it", err);
-    arena_free(&arena);
-    if (!read)
-        error_append(err, "shorten it with repeat, or name folders in place of their files");
-    return read;
+    return document_parse_value(&copy, &arena, text, job->recipe.origin.item->place,
+                                "in full, as a run folder keeps it", err) ||
+           fail_remedy(err, "shorten it with repeat, or name folders in place of their files");
 }
 
 /* Also settles what the weights and the data decide of the recipe, and checks that all ranks agree.

@@ -122,11 +122,10 @@ static const char *effect_text(Arena *arena, const MemoryBudget *budget, Variati
 
 static void propose(const MemoryBudget *budget, MemoryRemedy remedy, Error *err)
 {
-    Arena arena = {0};
+    ScratchArena arena = {0};
     error_append(err, "`%s` fits in %s: it %s",
                  overrides_text(&arena, budget->job, remedy.variation) + 1,
                  bytes_text(remedy.bytes).text, effect_text(&arena, budget, remedy.variation));
-    arena_free(&arena);
 }
 
 /* Proposes the largest micro-batch that fits, and if that one alters BatchNorm, also the largest

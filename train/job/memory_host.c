@@ -19,13 +19,11 @@ static bool compile_graph(Device *device, const Graph *graph, Error *err)
     void *regions[REGION_COUNT];
     for (int i = 0; i < REGION_COUNT; i++)
         regions[i] = &nowhere;
-    Arena arena = {0};
+    ScratchArena arena = {0};
     Call *calls = ARENA_NEW(&arena, Call, graph->node_count);
     int count = graph_calls(calls, graph, (Range){0, graph->node_count}, regions);
     Program *program;
-    bool compiled = device->backend->compile(&program, device, calls, count, err);
-    arena_free(&arena);
-    return compiled;
+    return device->backend->compile(&program, device, calls, count, err);
 }
 
 /* Only the kernels know their scratch, so the largest graphs are compiled. What fails here fails

@@ -57,7 +57,7 @@ static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t 
 {
     matrix->shape = SHAPE(type, side, side);
     int64_t bytes = shape_bytes(matrix->shape);
-    Arena arena = {0};
+    ScratchArena arena = {0};
     /* Each half of a float is a bf16 within 2 of zero, so one pattern serves both types. */
     uint16_t *pattern = arena_allocate(&arena, PATTERN_BYTES);
     for (uint32_t i = 0; i < PATTERN_BYTES / sizeof *pattern; i++)
@@ -66,7 +66,6 @@ static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t 
     for (int64_t at = 0; made && at < bytes; at += PATTERN_BYTES)
         made = bench->backend->upload(bench->device, (char *)matrix->data + at, pattern,
                                       smaller(PATTERN_BYTES, bytes - at), err);
-    arena_free(&arena);
     return made;
 }
 

@@ -20,8 +20,8 @@ static bool fusion_prepare(void *state, Gpu *gpu, const Call *call, Error *err)
         return false;
     if (!gpu->has_nvrtc)
         error_append(err, "it found no NVRTC, so " NVRTC_REMEDY);
-    error_append(err, ATTENTION_VARIABLE "=plain does without cuDNN's attention, more slowly");
-    return false;
+    return fail_remedy(err,
+                       ATTENTION_VARIABLE "=plain does without cuDNN's attention, more slowly");
 }
 
 static void fusion_release(void *graph)

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/launch_context.h"
 #include "kernels/cuda/runtime/probe.h"
@@ -60,9 +61,7 @@ static bool cuda_open(Device **device, int ordinal, Error *err)
         return refuse(err, "there is no GPU %d; those visible are 0 to %d", ordinal,
                       probe.devices - 1);
 
-    Gpu *gpu = calloc(1, sizeof *gpu);
-    if (!gpu)
-        return fail_memory(err, "the host is out of memory");
+    Gpu *gpu = MEMORY_NEW(Gpu);
     gpu->device.backend = &cuda_backend;
     if (!gpu_start(gpu, ordinal, err) || !gpu_transfers_start(gpu, err)) {
         cuda_close(&gpu->device);

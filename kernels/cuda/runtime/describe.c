@@ -7,9 +7,7 @@
 /* "13.0" for 13000, as the toolkit and the driver number theirs. */
 static ShortText cuda_release(const char *prefix, int code)
 {
-    ShortText text;
-    snprintf(text.text, sizeof text.text, "%s%d.%d", prefix, code / 1000, code % 1000 / 10);
-    return text;
+    return short_text("%s%d.%d", prefix, code / 1000, code % 1000 / 10);
 }
 
 static void describe_gpus(Facts *facts)

@@ -33,7 +33,7 @@ bool gpu_read_versions(Gpu *gpu, Error *err)
     Error absence;
     gpu->has_nvrtc = nvrtc_find(&nvrtc, &absence);
 
-    Arena arena = {0};
+    ScratchArena arena = {0};
     const char *text = arena_format(
         &arena, "CUDA %d.%d, cuBLASLt %s, cuDNN %s for CUDA %d, NVRTC %s", CUDA_VERSION / 1000,
         CUDA_VERSION % 1000 / 10, library_version(blas.cublasLtGetVersion()).text,
@@ -47,6 +47,5 @@ bool gpu_read_versions(Gpu *gpu, Error *err)
             text = arena_format(&arena, "%s, %s=%.8s", text, variables[i], value);
     }
     snprintf(gpu->device.libraries, sizeof gpu->device.libraries, "%s", text);
-    arena_free(&arena);
     return true;
 }
