@@ -9,7 +9,6 @@
 #include "data/read_guard.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>

@@ -4,7 +4,6 @@
 #include "model/builder.h"
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
-#include "model/operators/operators.h"
 
 #include <inttypes.h>
 #include <string.h>

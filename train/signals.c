@@ -4,7 +4,6 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stddef.h>
 
 static const int signals[PENDING_SIGNALS] = {
     [PENDING_SAVE] = SIGUSR1,

@@ -1,7 +1,6 @@
 #include "base/config/document_syntax.h"
 #include "base/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct YamlWriter {

@@ -4,8 +4,6 @@
 #include "cli/show/output.h"
 #include "cli/show/timing.h"
 
-#include <inttypes.h>
-
 typedef struct Answer {
     Prober prober;
     Links links;

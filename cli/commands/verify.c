@@ -7,7 +7,6 @@
 #include "cli/run/checkpoints.h"
 #include "cli/run/location.h"
 #include "cli/show/comparison.h"
-#include "cli/show/output.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,6 @@
 #include "base/os/extensions.h"
 #include "base/os/files.h"
 #include "base/os/temporary.h"
-#include "cli/run/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,5 @@
 #include "cli/measure/diagnosis.h"
 
-#include "cli/show/output.h"
 #include "data/sources/source.h"
 
 #include <inttypes.h>

@@ -1,7 +1,6 @@
 #include "base/portable_math.h"
 #include "cli/measure/tuning.h"
 #include "cli/run/metrics.h"
-#include "cli/show/output.h"
 
 #include <inttypes.h>
 

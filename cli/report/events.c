@@ -3,7 +3,6 @@
 
 #include "cli/run/folder.h"
 #include "cli/run/metrics.h"
-#include "cli/show/output.h"
 
 #include <errno.h>
 #include <fnmatch.h>

@@ -1,6 +1,5 @@
 #include "cli/report/runs.h"
 
-#include "cli/report/page.h"
 #include "cli/run/metrics.h"
 
 #include <math.h>

@@ -2,7 +2,6 @@
 
 #include "cli/recipe/difference.h"
 #include "cli/recipe/recipe.h"
-#include "cli/show/output.h"
 
 #include <inttypes.h>
 

@@ -4,7 +4,6 @@
 #include "base/words.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/folder.h"
-#include "cli/show/output.h"
 #include "model/io/checkpoint.h"
 
 #include <errno.h>

@@ -1,7 +1,6 @@
 #include "cli/run/record.h"
 
 #include "cli/recipe/recipe.h"
-#include "cli/show/output.h"
 
 bool record_open(Record *record, Arena *arena, const char *path, Error *err)
 {

@@ -9,7 +9,6 @@
 #include "cli/show/output.h"
 #include "cli/show/timing.h"
 #include "model/io/checkpoint.h"
-#include "model/io/weights.h"
 
 #include <errno.h>
 #include <unistd.h>

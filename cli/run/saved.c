@@ -17,12 +17,8 @@ static bool open_checkpoint(SavedWeights *saved, bool *is_damaged, Arena *arena,
     *is_damaged = checkpoint.is_damaged;
     if (!opened)
         return false;
-    if (checkpoint.format > CHECKPOINT_FORMAT)
-        opened = refuse(
-            err, "%s has format %" PRId64 ", and this Lockstep reads up to %d; use a newer one",
-            saved->path, checkpoint.format, CHECKPOINT_FORMAT);
-    else
-        opened = weights_meta_parse(&saved->meta, arena, &checkpoint.stored, err);
+    opened = format_check_version(saved->path, checkpoint.format, CHECKPOINT_FORMAT, err) &&
+             weights_meta_parse(&saved->meta, arena, &checkpoint.stored, err);
     if (opened)
         saved->checkpoint = checkpoint;
     else

@@ -1,7 +1,5 @@
 #include "cli/show/comparison.h"
 
-#include "cli/show/output.h"
-
 #include <inttypes.h>
 
 typedef enum Affects { AFFECTS_NEVER, AFFECTS_UNLESS_PORTABLE, AFFECTS_ALWAYS } Affects;

@@ -1,10 +1,8 @@
 #include "cli/sweep/manifest.h"
 
 #include "base/os/extensions.h"
-#include "base/words.h"
 #include "cli/run/location.h"
 #include "cli/show/output.h"
-#include "cli/sweep/ranking.h"
 
 #include <ctype.h>
 #include <errno.h>

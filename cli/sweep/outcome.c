@@ -2,7 +2,6 @@
 
 #include "cli/run/folder.h"
 #include "cli/run/metrics.h"
-#include "cli/show/output.h"
 
 #include <math.h>
 #include <string.h>

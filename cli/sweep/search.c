@@ -2,7 +2,6 @@
 
 #include "cli/recipe/merge.h"
 #include "cli/recipe/recipe.h"
-#include "cli/show/output.h"
 #include "cli/sweep/draw.h"
 
 #include <string.h>

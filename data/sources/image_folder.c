@@ -3,7 +3,6 @@
 #include "data/sources/source.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>

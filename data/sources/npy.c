@@ -3,7 +3,6 @@
 #include "data/sources/array_pair.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 

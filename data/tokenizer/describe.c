@@ -2,7 +2,6 @@
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/parts.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* NULL for NO_TOKEN. */

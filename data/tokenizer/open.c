@@ -7,7 +7,6 @@
 
 #include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* A line ends in LF, CRLF or CR. No token contains white space, so that at the end is dropped. */
 static Bytes cut_line(const char **rest, const char *end)

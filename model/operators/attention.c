@@ -3,7 +3,6 @@
  * kept. */
 #include "model/operators/operators.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { Q, K, V };

@@ -2,7 +2,6 @@
 #include "model/operators/operators.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* How far the window can slide along an axis of the padded image. */
 static int64_t slack(const Window *window, Shape x, int axis)

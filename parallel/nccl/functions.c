@@ -1,6 +1,5 @@
 #include "parallel/nccl/functions.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 struct Nccl nccl;

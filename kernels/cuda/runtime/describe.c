@@ -2,8 +2,6 @@
 #include "kernels/cuda/runtime/probe.h"
 #include "kernels/cuda/vendor/nvrtc.h"
 
-#include <stdio.h>
-
 /* "13.0" for 13000, as the toolkit and the driver number theirs. */
 static ShortText cuda_release(const char *prefix, int code)
 {
