@@ -269,6 +269,15 @@ def test_ranks_of_other_source_are_refused(lockstep):
     assert "rank 1 has a different version of Lockstep" in message
 
 
+def test_ranks_of_a_portable_run_may_differ_in_build_and_processor(lockstep):
+    other = f'export LOCKSTEP_CPU_ISA=portable; shift; set -- "{lockstep.rebuilt()}" "$@"'
+    mixed = {"prefix": mpirun(shell=f"[ $RANK != 1 ] || {{ {other}; }}"), "env": BUNDLED_LIBRARIES}
+    assert lockstep.run(small(), **mixed).weights == lockstep.run(small()).weights
+    if not lockstep.run(small(), "train.precision=bf16").summary["portable"]:
+        refused = lockstep.run(small(), "train.precision=bf16", status=2, **mixed)
+        assert "would round differently" in complaint(refused.result.stderr)
+
+
 def test_ranks_on_gpus_need_one_build(lockstep):
     gpus = lockstep.simulating(3)
     run = gpus.run(small(), prefix=on_rank_1(gpus.rebuilt()), status=2)
