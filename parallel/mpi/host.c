@@ -34,17 +34,22 @@ static bool share_a_core(const Member *one, const Member *other)
     uint64_t common = 0;
     for (int i = 0; i < COUNT_OF(one->affinity.words); i++)
         common |= one->affinity.words[i] & other->affinity.words[i];
-    return one->host_leader == other->host_leader && common;
+    return common;
 }
 
 int host_core_share(const Member *members, int count, int rank)
 {
     const Member *own = &members[rank];
+    int host_ranks = 1;
     int sharers = 1;
-    for (int other = 0; other < count; other++)
-        sharers += other != rank && share_a_core(own, &members[other]);
+    for (int other = 0; other < count; other++) {
+        if (other == rank || members[other].host_leader != own->host_leader)
+            continue;
+        host_ranks++;
+        sharers += share_a_core(own, &members[other]);
+    }
     int by_affinity = core_set_count(&own->affinity) / sharers;
-    int by_quota = own->quota / host_load(members, count, own->host_leader).ranks;
+    int by_quota = own->quota / host_ranks;
     return (int)larger(smaller(by_affinity, by_quota), 1);
 }
 

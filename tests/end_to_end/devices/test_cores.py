@@ -8,7 +8,7 @@ import pytest
 import yaml
 from jobs import rewind
 
-from harness import Run, assert_mentions, small
+from harness import Run, assert_mentions, samples, small
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 ON_TWO = {"prefix": ["taskset", "-c", ",".join(map(str, CORES))]}
@@ -68,6 +68,18 @@ def test_more_than_the_cores_is_allowed_with_a_warning(lockstep):
     assert split(run.summary["hardware"]) == (1, 16)
     assert "16 threads share 2 cores" in run.result.stderr
     assert_mentions(lockstep.refusal(small(), "parallel.threads=0"), "parallel.threads", "auto")
+
+
+@pytest.mark.parametrize("command", ["eval", "predict"])
+def test_saved_weights_are_used_on_threads_too(lockstep, command):
+    """They share the placement with training, which says when its threads are too many."""
+    run = lockstep.run(sizeable(1))
+    inputs = lockstep.array(samples(2, [3, 16, 16])[0])
+    words = [inputs] if command == "predict" else ["--split=train"]
+    alone = lockstep(command, run.folder, *words, "--json", **ON_ONE)
+    crowded = lockstep(command, run.folder, *words, "parallel.threads=3", "--json", **ON_TWO)
+    assert "3 threads share 2 cores" in crowded.stderr
+    assert crowded.stdout == alone.stdout
 
 
 def test_gpus_ignore_threads(lockstep):
