@@ -278,6 +278,7 @@ static bool choose_pool(const Checker *checker, Error *err)
         int64_t devices = placement->host_cores / larger(placement->stated_threads, 1);
         placement_resize(placement, (int)smaller(larger(devices, 1), MAX_RANKS));
     }
+    placement_warn_of_shared_cores(placement, &sweep_plan->warnings);
     const SweepSettings *settings = &checker->search->settings;
     pool->least_width = (int)settings->trial_devices;
     if (pool->least_width > pool->placement.devices)

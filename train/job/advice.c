@@ -81,12 +81,14 @@ static const char *describe_idling(Job *job)
                             micro_batches, placement->devices, 100 * idling,
                             balancing(job, placement->devices));
     int64_t stated = job->recipe.parallel.devices.count;
+    bool cores_stay_busy = placement->backend->devices_are_threads && !placement->stated_threads;
     if (placement->devices < stated)
         return arena_format(&job->arena,
                             "a step has micro-batches for only %d of the %" PRId64
                             " %ss, and the rest are left out; %s",
                             placement->devices, stated, placement->backend->device_noun,
-                            balancing(job, (int)stated));
+                            cores_stay_busy ? "their cores run the threads of the others"
+                                            : balancing(job, (int)stated));
     /* Cores that have no device of their own run the threads of the others. */
     if (chose_devices(job) && !placement->backend->devices_are_threads &&
         placement->devices < placement->present)

@@ -262,6 +262,7 @@ bool job_open(Job *job, Error *err)
     job->held_bytes = system_held_bytes();
     if (job->placement.is_adaptive)
         adapt_devices(job);
+    placement_warn_of_shared_cores(&job->placement, &job->warnings);
     if (!job->evaluating)
         advise(job);
     return memory_check_host(job, err) ||
@@ -270,6 +271,7 @@ bool job_open(Job *job, Error *err)
 
 bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err)
 {
+    placement_warn_of_shared_cores(&job->placement, &job->warnings);
     DatasetInfo data = {0};
     return job_input(job)->open_unlabelled(&data, job, meta, paths, err) &&
            compile_model(job, &data, err);

@@ -129,10 +129,8 @@ static bool check_present(const PlacementChooser *chooser, Error *err)
 {
     const Placement *placement = chooser->placement;
     int present = placement->present;
-    if (placement->backend->devices_are_threads) {
-        placement_warn_of_shared_cores(placement, chooser->warnings);
+    if (placement->backend->devices_are_threads)
         return true;
-    }
     if (chooser->mpi) /* each task may see other GPUs, and answers for its own */
         return check_gpu(chooser, placement_ordinal(placement, &chooser->mpi->group), err);
     for (int rank = 0; present && rank < placement->devices; rank++)

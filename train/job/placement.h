@@ -60,8 +60,10 @@ void placement_adapt(Placement *placement, Workload workload, int most_devices);
 void placement_leave_out_idle(Placement *placement, const ParallelSettings *settings,
                               int64_t micro_batches);
 
-/* Parts of placement_choose. The first is for a process that mpirun or srun started. */
+/* The part of placement_choose for a process that mpirun or srun started. */
 void placement_follow_launcher(Placement *placement);
+
+/* Belongs after the count of devices is final. */
 void placement_warn_of_shared_cores(const Placement *placement, Warnings *warnings);
 
 /* Opens a rank's device, with its threads. */

@@ -52,6 +52,8 @@ static bool warn_of_load(const Placement *placement, HostLoad load, Warnings *wa
 void placement_warn_of_shared_cores(const Placement *placement, Warnings *warnings)
 {
     const MpiGroup *mpi = mpi_group();
+    if (!placement->backend->devices_are_threads)
+        return;
     if (!mpi) {
         warn_of_load(placement, (HostLoad){"", placement->devices, placement->host_cores},
                      warnings);

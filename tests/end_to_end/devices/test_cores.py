@@ -74,7 +74,7 @@ def test_more_than_the_cores_is_allowed_with_a_warning(lockstep):
 def test_saved_weights_are_used_on_threads_too(lockstep, command):
     """They share the placement with training, which says when its threads are too many."""
     run = lockstep.run(sizeable(1))
-    inputs = lockstep.array(samples(2, [3, 16, 16])[0])
+    inputs = lockstep.array(abs(64 * samples(2, [16, 16, 3])[0]).astype("u1"))
     words = [inputs] if command == "predict" else ["--split=train"]
     alone = lockstep(command, run.folder, *words, "--json", **ON_ONE)
     crowded = lockstep(command, run.folder, *words, "parallel.threads=3", "--json", **ON_TWO)

@@ -1,6 +1,7 @@
 """The default micro-batch, which is larger where each would mostly pay for its gradient."""
 
 import json
+import os
 import shlex
 
 import pytest
@@ -66,6 +67,11 @@ def test_devices_without_a_micro_batch_change_no_bit(on_each_backend, mode, used
     assert run.weights == alone.weights
 
 
+def test_devices_that_are_left_out_share_no_core(lockstep):
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    assert lockstep.plan(perceptron(), "parallel.devices=4", prefix=one_core)["warnings"] == []
+
+
 def test_staged_sums_take_zeros_from_an_idle_rank(lockstep):
     gpus = lockstep.simulating(2)
     run = gpus.run(perceptron(), *on(2), "parallel.transport=host")
@@ -73,7 +79,8 @@ def test_staged_sums_take_zeros_from_an_idle_rank(lockstep):
 
 
 def test_a_stated_micro_batch_that_leaves_devices_out_is_a_warning(lockstep):
-    warnings = lockstep.plan(perceptron(), "batch.micro=128", "parallel.devices=4")["warnings"]
+    words = "batch.micro=128", "parallel.devices=4", "parallel.threads=1"
+    warnings = lockstep.plan(perceptron(), *words)["warnings"]
     assert_mentions(warnings[-1], "only 2 of the 4", "batch.micro=64")
     assert_mentions(lockstep.refusal(perceptron(), "parallel.devices=9"), "8 micro-batches")
 
