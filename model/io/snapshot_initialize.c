@@ -73,7 +73,7 @@ static void draw_normal(float *values, const Drawing *drawing, const uint32_t *w
 static void draw_batch(float values[DRAWS_PER_BATCH], const Drawing *drawing, uint32_t stream,
                        Range blocks, Initializer init)
 {
-    uint32_t words[DRAWS_PER_BATCH];
+    uint32_t words[DRAWS_PER_BATCH] = {0};
     for (int64_t b = 0; b < blocks.count; b++) {
         RandomWords random =
             random_words(drawing->seed, stream, 0, 0, (uint32_t)(blocks.first + b));
