@@ -1,4 +1,13 @@
 set_directory_properties(PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
+# The binary, with pieces.c between the CPU's kernels and their threads.
+add_executable(lockstep_pieces pieces.c $<TARGET_OBJECTS:lockstep>)
+target_link_libraries(lockstep_pieces PRIVATE $<TARGET_PROPERTY:lockstep,LINK_LIBRARIES>)
+target_link_options(lockstep_pieces PRIVATE LINKER:--wrap=thread_pool_new,--wrap=thread_pool_run)
+add_dependencies(lockstep_pieces lockstep)
+
+if(NOT LOCKSTEP_HAS_CUDA)
+  return()
+endif()
 # The binary, with ledger.c between it and the CUDA libraries. See docs/gpu-costs.md.
 add_executable(lockstep_ledger ledger.c $<TARGET_OBJECTS:lockstep>)
 target_include_directories(lockstep_ledger SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})

@@ -72,8 +72,8 @@ class Machine:
             os.environ.update(ONLY_AVX2)
         self.has_bf16 = not only_avx2 and "bf16" in Path("/proc/cpuinfo").read_text()
         self.folders = (scratch / f"run{number}" for number in itertools.count())
-        # With micro-batches to spare, Lockstep takes each core that affinity and quota allow.
-        self.cores: int = plan(workload, "batch.global=1024", "batch.micro=1")["devices"]
+        # One device takes each core that affinity and quota allow.
+        self.cores: int = plan(workload, "parallel.devices=1")["threads"]
         self.loop = scratch / "peak"
         source = Path(__file__).with_name("peak.c")
         target = "-march=haswell" if only_avx2 else "-march=native"
@@ -97,9 +97,11 @@ class Machine:
         loops = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(self.cores)]
         return sum(float(loop.communicate()[0]) for loop in loops)
 
-    def lockstep(self, workload: Workload, *overrides: str, copies: int = 1) -> Job:
+    def lockstep(
+        self, workload: Workload, *overrides: str, copies: int = 1, binary: Path = BINARY
+    ) -> Job:
         folders = list(itertools.islice(self.folders, copies))
-        command = [str(BINARY), "run", *recipe_words(workload), *overrides]
+        command = [str(binary), "run", *recipe_words(workload), *overrides]
         return Job([[*command, "--out", str(folder)] for folder in folders], folders)
 
     def for_pytorch(self, workload: Workload) -> Workload:

@@ -12,13 +12,13 @@ MODES = ("threads", "processes")
 
 
 def scaling_row(machine: Machine, workload: Workload, mode: str, pairs: int) -> Row:
-    devices = plan(workload)["devices"]
+    devices, planned = machine.cores, plan(workload)
     if devices < 2:
-        raise BenchmarkError(
-            f"scaling needs two cores and two micro-batches; {workload.name} has not"
-        )
-    one = (f"parallel.mode={mode}", "parallel.devices=1")
-    many = (f"parallel.mode={mode}", f"parallel.devices={devices}")
+        raise BenchmarkError("scaling needs two cores")
+    micro = min(planned["micro_batch"], max(1, planned["global_batch"] // devices))
+    common = (f"parallel.mode={mode}", "parallel.threads=1", f"batch.micro={micro}")
+    one = (*common, "parallel.devices=1")
+    many = (*common, f"parallel.devices={devices}")
 
     rate = time_job(machine.lockstep(workload, *many), workload.warmup).steps_per_second
     joint_work, separate_work = workload.lasting(rate), workload.lasting(rate / devices)

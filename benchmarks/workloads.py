@@ -40,10 +40,17 @@ FP32 = [
     Workload("roberta", "roberta"),
     Workload("roberta-masked", "roberta", peer_options=("--masked-head",)),
 ]
-# One of each kind that no kernel was tuned on.
-OTHERS = [
-    Workload("other-layers", "other-layers", warmup=10, steps=20),
-    *(Workload(f"other-{name}", f"other-{name}") for name in ("resnet50", "mnasnet", "gpt2")),
+# Models and sizes that no kernel was tuned on.
+UNTUNED = [
+    *(
+        Workload(f"untuned/{name}", f"untuned/{name}")
+        for name in ("resnet34", "resnet50", "mobilenet_v2", "mnasnet", "gpt2-narrow", "gpt2-wide")
+    ),
+    Workload("untuned/roberta", "untuned/roberta", peer_options=("--masked-head",)),
+    *(
+        Workload(f"untuned/{name}", f"untuned/{name}", warmup=10, steps=20)
+        for name in ("vgg", "grouped", "perceptron")
+    ),
 ]
-GROUPS = {"fp32": FP32, "bf16": in_bf16(FP32), "others": OTHERS, "others-bf16": in_bf16(OTHERS)}
+GROUPS = {"fp32": FP32, "bf16": in_bf16(FP32), "untuned": UNTUNED, "untuned-bf16": in_bf16(UNTUNED)}
 WORKLOADS = [workload for group in GROUPS.values() for workload in group]

@@ -11,7 +11,7 @@ model:
   max_position_embeddings: 130
   hidden_dropout_prob: 0.1
   attention_probs_dropout_prob: 0.1
-batch: {global: 16, micro: 8}
+batch: {global: 16}
 optimizer: {type: adamw, weight_decay: 0.01}
 lr: {base: 1e-4}
 train: {duration: 20 steps, clip_norm: 1, checkpoint_every: never}
