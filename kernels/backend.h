@@ -8,7 +8,7 @@
 #include "kernels/kernels.h"
 
 enum {
-    MAX_INPUTS = 10,
+    MAX_INPUTS = 11,
     MAX_OUTPUTS = 5,
     TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
     READBACK_SLOTS = 4,

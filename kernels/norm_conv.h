@@ -19,6 +19,12 @@
  * which it may be. Unless x_moments are `fixed`, dx also includes the part that comes through them
  * exactly when dx_moments is not asked for. dw is always f32.
  *
+ * A depthwise call may also take `expansion` [K, 1, 1, C], as the last input of either kernel. It
+ * is the pointwise convolution that starts an inverted residual block, whose wide result e is then
+ * never stored: e = conv(x, expansion) takes the place of x above, and its own moments that of
+ * x_moments, which are absent. Both kernels need y's moments, for their groups. The forward call
+ * also gives the statistics of e, and the gradient gives dexpansion (f32) in place of dx_moments.
+ *
  * In bf16, a, g and the part of dx that does not come through the moments may be rounded too. */
 #pragma once
 
@@ -40,9 +46,14 @@ enum {
     NORM_CONV_MOMENTS,
     NORM_CONV_DMOMENTS,
     NORM_CONV_ADDEND,
+    NORM_CONV_EXPANSION,
 };
 
 enum { NORM_CONV_DX, NORM_CONV_DW, NORM_CONV_DX_MOMENTS, NORM_CONV_DWEIGHT, NORM_CONV_DBIAS };
+
+/* The outputs that come with an expansion, and the most weights that it may have. */
+enum { NORM_CONV_EXPANDED_STATISTICS = 3, NORM_CONV_DEXPANSION = NORM_CONV_DX_MOMENTS };
+enum { MAX_EXPANSION_WEIGHTS = 16384 };
 
 static inline bool conv_is_pointwise(const ConvParameters *conv)
 {

@@ -175,6 +175,13 @@ static const Case cases[] = {
     CASE(norm_conv, {2, 4, 5, 24}, SQUARE(3, 1, 1), RELU6, .normed = true, .fixed = true),
     CASE(norm_conv, {2, 5, 4, 33}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS, .spoil = NAN),
     CASE(norm_conv, {2, 6, 11, 16}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS, .fill = ZEROS),
+    /* Behind an expansion: bands that overlap, groups, and enough pixels for several slices. */
+    CASE(norm_conv, {2, 5, 6, 3}, SQUARE(3, 1, 1), RELU6, BETWEEN_NORMS, .expanded = 7),
+    CASE(norm_conv, {4, 5, 9, 16}, SQUARE(3, 2, 1), RELU6, BETWEEN_NORMS, .expanded = 48, .groups = 2),
+    CASE(norm_conv, {1, 19, 35, 24}, SQUARE(3, 1, 1), RELU, BETWEEN_NORMS, .expanded = 72, .residual = true),
+    CASE(norm_conv, {2, 42, 38, 5}, SQUARE(5, 2, 2), RELU, BETWEEN_NORMS, .expanded = 19),
+    CASE(norm_conv, {1, 29, 41, 2}, .window = {{2, 5}, {3, 2}, {3, 0}}, BETWEEN_NORMS, .expanded = 6),
+    CASE(norm_conv, {2, 6, 5, 32}, SQUARE(3, 1, 1), BETWEEN_NORMS, .expanded = 33, .fill = OFFSET),
 
     CASE(group_norm, {1, 1}),
     CASE(group_norm, {5, 33}),

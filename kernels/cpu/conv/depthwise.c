@@ -48,12 +48,14 @@ static int64_t sample_bands(const FusedNorms *fused)
     return divide_up(fused->backward ? fused->in.height : fused->out.height, band_rows(fused));
 }
 
-/* Some channels of each pixel are slower to fetch than all of them. */
+/* Some channels of each pixel are slower to fetch than all of them, and an expansion's gradient
+ * sums over all. */
 FusedCut depthwise_cut(const FusedNorms *fused)
 {
     enum { COPY_COST = 32 };
+    int64_t unit = fused->expansion.x.data ? fused->in.channels : 2 * LINE_FLOATS;
     return (FusedCut){fused->in.samples / fused->spans * sample_bands(fused),
-                      {fused->in.channels, 2 * LINE_FLOATS, 2 * LINE_FLOATS},
+                      {fused->in.channels, unit, 2 * LINE_FLOATS},
                       COPY_COST + (int64_t)fused->window.size[0] * fused->window.size[1]};
 }
 
@@ -92,6 +94,11 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
         memset(plan.plane, 0, scratch->bytes - before);
     plan.recent = SCRATCH_NEW(scratch, Vector, plan.area);
     plan.staged = SCRATCH_NEW(scratch, float, LANES *plan.area);
+    if (fused->expansion.x.data) {
+        expansion_take_scratch(&fused->expansion, scratch, rows * fused->in.width);
+        fused->x = typed_of_floats(fused->expansion.e);
+        fused->dx = typed_of_floats(fused->expansion.de);
+    }
     return plan;
 }
 
@@ -108,7 +115,7 @@ static Range pixels_of(const Image *image, int64_t sample, Range rows)
 
 /* A band of output rows, and the input row that the plane starts with. */
 typedef struct DepthwiseBand {
-    Range rows, pixels;
+    Range rows, pixels; /* the pixels count within the tensor, or within an expansion's band */
     int64_t top;
 } DepthwiseBand;
 
@@ -118,6 +125,8 @@ static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int
     int64_t width = loop->window.size[1];
     int64_t ahead = (band->pixels.first + band->pixels.count) * loop->out.channels +
                     channel * band->pixels.count;
+    if (loop->is_dgrad && plan->fused->expansion.x.data)
+        ahead = 0; /* the next band takes the same memory */
     for (int64_t row = 0; row < smaller(plan->phases[0], band->rows.count); row++) {
         const ConvAxis *down = &plan->axes[0][row];
         int64_t top = step_at(down->in, band->rows.first / down->out.step) - band->top;
@@ -170,7 +179,8 @@ static void prefetch_next_band(const Depthwise *plan, int64_t sample, const Dept
     int64_t work = read.count * loop->in.width + depthwise_work(band->pixels.count, plan->area) /
                                                      plan->phases[0] / plan->phases[1];
     const Range none = {0};
-    fused_plan_prefetch(plan->fused, loop->is_dgrad ? none : pixels, loop->is_dgrad ? pixels : none,
+    bool loads_x = !loop->is_dgrad && !plan->fused->expansion.x.data;
+    fused_plan_prefetch(plan->fused, loads_x ? pixels : none, loop->is_dgrad ? pixels : none,
                         work * divide_up(plan->fused->channels.count, LANES));
 }
 
@@ -179,7 +189,7 @@ static void run_band(const Depthwise *plan, int64_t sample, Range rows)
     const ConvLoop *loop = &plan->loop;
     Range padded = rows_read(plan, rows);
     Range read = within(padded, loop->in.height);
-    const DepthwiseBand band = {rows, pixels_of(&loop->out, sample, rows), padded.first};
+    DepthwiseBand band = {rows, pixels_of(&loop->out, sample, rows), padded.first};
     int64_t above = read.count ? read.first - padded.first : 0;
     memset(plan->plane, 0, above * plan->pitch * sizeof(Vector));
     memset(plan->plane + (above + read.count) * plan->pitch, 0,
@@ -190,12 +200,22 @@ static void run_band(const Depthwise *plan, int64_t sample, Range rows)
                         .pixels = loop->in.width,
                         .data = (float *)(plan->plane + above * plan->pitch + plan->margin),
                         .line_step = plan->pitch * LANES};
+    Expansion *expansion = plan->fused->expansion.x.data ? &plan->fused->expansion : NULL;
+    if (expansion && loop->is_dgrad) {
+        expansion_forward(expansion, band.pixels);
+        band.pixels.first = 0;
+    } else if (expansion) {
+        expansion_forward(expansion, pixels_of(&loop->in, sample, read));
+        block.pixel = 0;
+    }
     const Range channels = plan->fused->channels;
     for (int64_t c = 0; c < channels.count; c += LANES) {
         block.channel = channels.first + c;
         fused_load(plan->fused, loop->is_dgrad ? OPERAND_GRADIENT : OPERAND_INPUT, &block);
         convolve_plane(plan, &band, block.channel);
     }
+    if (expansion && loop->is_dgrad)
+        expansion_backward(expansion);
 }
 
 /* Transposes between w or dw, which are [channels, area], and our vectors of channels. */
@@ -235,5 +255,7 @@ void depthwise_run(FusedNorms *fused, Worker *worker)
                          within((Range){i % bands * plan.band, plan.band}, plan.loop.out.height));
         }
         transpose_weight(&plan, fused->own_dw, plan.gradient, true);
+        if (fused->expansion.x.data)
+            expansion_end_slice(&fused->expansion, fused->dw_slice);
     }
 }

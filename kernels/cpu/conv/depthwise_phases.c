@@ -162,25 +162,25 @@ INLINE void backward(FusedNorms *fused, const DepthwisePhase phase, DepthwiseVar
 }
 
 /* Separate functions, since compilers are slow on one large one. */
-#define LOOP(direction, rows, taps)                                                                \
+#define LOOP(direction, rows, taps, result)                                                        \
     __attribute__((noinline)) static void direction##_##rows##x##taps(FusedNorms *fused,           \
                                                                       const DepthwisePhase *phase) \
     {                                                                                              \
-        if (fused->x.bf16)                                                                         \
+        if (fused->result.bf16)                                                                    \
             direction(fused, *phase, (DepthwiseVariant){rows, taps, true});                        \
         else                                                                                       \
             direction(fused, *phase, (DepthwiseVariant){rows, taps, false});                       \
     }
-LOOP(forward, 3, 3)
-LOOP(forward, 5, 5)
-LOOP(backward, 1, 1)
-LOOP(backward, 1, 2)
-LOOP(backward, 2, 1)
-LOOP(backward, 2, 2)
-LOOP(backward, 2, 3)
-LOOP(backward, 3, 2)
-LOOP(backward, 3, 3)
-LOOP(backward, 5, 5)
+LOOP(forward, 3, 3, y)
+LOOP(forward, 5, 5, y)
+LOOP(backward, 1, 1, x)
+LOOP(backward, 1, 2, x)
+LOOP(backward, 2, 1, x)
+LOOP(backward, 2, 2, x)
+LOOP(backward, 2, 3, x)
+LOOP(backward, 3, 2, x)
+LOOP(backward, 3, 3, x)
+LOOP(backward, 5, 5, x)
 
 typedef void DepthwiseLoop(FusedNorms *fused, const DepthwisePhase *phase);
 

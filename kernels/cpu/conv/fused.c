@@ -26,10 +26,11 @@ static const Tensor *moments_of(const FusedNorms *fused)
 static void take_norms(FusedNorms *fused)
 {
     const Call *call = fused->call;
-    const Tensor *x_moments = input_of(fused, NORM_CONV_X_MOMENTS);
-    fused->spans = larger(1, larger(x_moments->shape.dims[0], moments_of(fused)->shape.dims[0]));
+    fused->x_moments = *input_of(fused, NORM_CONV_X_MOMENTS);
+    fused->spans =
+        larger(1, larger(fused->x_moments.shape.dims[0], moments_of(fused)->shape.dims[0]));
     const BatchNormParameters *norm = &((const NormConvParameters *)call->parameters)->norm;
-    if (x_moments->data)
+    if (input_of(fused, NORM_CONV_WEIGHT)->data)
         fused->norm = (Norm){
             .weight = input_of(fused, NORM_CONV_WEIGHT)->data,
             .bias = input_of(fused, NORM_CONV_BIAS)->data,
@@ -40,7 +41,26 @@ static void take_norms(FusedNorms *fused)
         };
 }
 
-static FusedNorms fused_of(const Call *call)
+static void take_expansion(FusedNorms *fused, CpuLaunch *launch)
+{
+    const Tensor *weight = input_of(fused, NORM_CONV_EXPANSION);
+    fused->expansion = (Expansion){.x = fused->x,
+                                   .dx = fused->dx,
+                                   .addend = fused->addend,
+                                   .narrow = fused->in.channels,
+                                   .wide = fused->out.channels,
+                                   .spans = fused->spans,
+                                   .rows = fused->norm.rows};
+    expansion_measure(launch, &fused->expansion, typed_of(weight),
+                      fused->backward ? NULL
+                                      : fused->call->out[NORM_CONV_EXPANDED_STATISTICS].data);
+    fused->x_moments = fused->expansion.moments;
+    fused->in.channels = fused->norm.channels = fused->out.channels;
+    fused->x = fused->dx = fused->addend = (TypedPointer){0};
+    fused->streams = fused->streams && !fused->backward;
+}
+
+static FusedNorms fused_of(const Call *call, CpuLaunch *launch)
 {
     bool backward = call->kernel == KERNEL_NORM_CONV_GRADIENT;
     const Tensor *in = call->in + backward;
@@ -67,6 +87,8 @@ static FusedNorms fused_of(const Call *call)
                     shape_columns(out[0].shape) % LANES == 0 &&
                     shape_bytes(out[0].shape) >= STREAM_BYTES;
     take_norms(&fused);
+    if (in[NORM_CONV_EXPANSION].data)
+        take_expansion(&fused, launch);
     return fused;
 }
 
@@ -110,7 +132,7 @@ static void start_span(FusedNorms *fused, int64_t span)
 {
     fused->span = span;
     if (fused->norm.state) {
-        const float *means = group_of(input_of(fused, NORM_CONV_X_MOMENTS), span);
+        const float *means = group_of(&fused->x_moments, span);
         norm_start_span(&fused->norm, means, means + fused->in.channels);
     }
     if (!fused->dmoments)
@@ -139,6 +161,7 @@ bool fused_next_piece(FusedNorms *fused, Worker *worker)
     const GridPiece piece = grid_piece(&fused->grid, worker->piece);
     fused->has_new_channels = worker->is_first || piece.columns.first != fused->channels.first;
     fused->channels = piece.columns;
+    fused->dw_slice = piece.slice;
     fused->own_dw = partial_sums_of(&fused->dw, piece.slice);
     fused->slices = range_part(fused->spans * fused->sums.slices, fused->dw.slices, piece.slice);
     return true;
@@ -169,7 +192,7 @@ static FusedNorms own_copy(const FusedNorms *shared, Scratch *scratch)
     fused.span = -1;
     if (fused.norm.weight)
         fused.norm.state = norm_channels_new(scratch, fused.in.channels);
-    if (fused.backward && moments_of(&fused)->data)
+    if (fused.backward && input_of(&fused, NORM_CONV_DMOMENTS)->data)
         fused.dmoments = norm_channels_new(scratch, fused.out.channels);
     return fused;
 }
@@ -197,7 +220,10 @@ static void convolve(CpuLaunch *launch, FusedNorms *fused)
         slices_for(cut.units, 1),
         slices_for(pixels / fused->spans, dw.data ? MIN_DW_SLICE_PIXELS : MIN_SLICE_PIXELS));
     fused->units = cut.units;
-    fused->dw = partial_sums_new(launch, &dw, fused->spans * slices, false);
+    fused->dw = partial_sums_new(launch, &dw, smaller(MAX_SLICES, fused->spans * slices), false);
+    if (fused->backward && fused->expansion.x.data)
+        fused->expansion.gradient =
+            partial_sums_new(launch, &call->out[NORM_CONV_DEXPANSION], fused->dw.slices, false);
     fused->sums = channel_sums_new(launch, fused->spans, divide_up(fused->dw.slices, fused->spans),
                                    result->channels);
     fused->grid =
@@ -208,7 +234,7 @@ static void convolve(CpuLaunch *launch, FusedNorms *fused)
 
 void CPU_KERNEL(norm_conv)(const Call *call, CpuLaunch *launch)
 {
-    FusedNorms fused = fused_of(call);
+    FusedNorms fused = fused_of(call, launch);
     convolve(launch, &fused);
     if (moments_of(&fused)->data)
         moments_store(launch, moments_of(&fused), &fused.sums,
@@ -248,12 +274,14 @@ static void pass_through_moments(const void *context, Worker *worker)
 void CPU_KERNEL(norm_conv_gradient)(const Call *call, CpuLaunch *launch)
 {
     const Tensor *out = call->out;
-    FusedNorms fused = fused_of(call);
+    FusedNorms fused = fused_of(call, launch);
     convolve(launch, &fused);
     if (!has_norm_sums(&fused))
         return;
     norm_store_sums(launch, out[NORM_CONV_DWEIGHT].data, out[NORM_CONV_DBIAS].data, &fused.sums);
-    if (((const NormConvParameters *)call->parameters)->norm.fixed)
+    if (fused.expansion.x.data)
+        expansion_end_gradients(launch, &fused.expansion, &fused.norm, &fused.sums);
+    if (fused.expansion.x.data || ((const NormConvParameters *)call->parameters)->norm.fixed)
         return;
     /* A thread starts at the end of its piece, which it still has in cache, so it gets just one. */
     int64_t parts =
@@ -278,6 +306,6 @@ void CPU_KERNEL(depthwise)(const Call *plain, CpuLaunch *launch)
         call.out[NORM_CONV_DX] = (Tensor){0};
         call.out[NORM_CONV_DW] = plain->out[0];
     }
-    FusedNorms fused = fused_of(&call);
+    FusedNorms fused = fused_of(&call, launch);
     convolve(launch, &fused);
 }

@@ -4,8 +4,8 @@
  * convolution's input and g the gradient of its output. */
 #pragma once
 
+#include "kernels/cpu/conv/expansion.h"
 #include "kernels/cpu/convolution.h"
-#include "kernels/cpu/gemm/matrix.h"
 #include "kernels/cpu/norm/moments.h"
 #include "kernels/cpu/norm/norm.h"
 #include "kernels/cpu/simd/prefetch.h"
@@ -21,6 +21,8 @@ typedef struct FusedNorms {
     bool streams;  /* y or dx is too large for the caches: stores are non-temporal */
     int64_t spans; /* runs of samples that share their moments */
     Norm norm;     /* of x; its weight is NULL if there is none */
+    Tensor x_moments;
+    Expansion expansion; /* with one, x and dx here are a thread's band of its e and de */
 
     /* A span is a number of the method's units, which are cut into the slices of `sums`. A piece
      * takes one slice of dw, which is one or more of those, and some channels of y or dx. */
@@ -31,8 +33,9 @@ typedef struct FusedNorms {
 
     /* A thread's own. */
     Range channels;
-    bool has_new_channels;  /* other than those of its last piece */
-    TypedPointer own_dw;    /* the piece's slice of it */
+    bool has_new_channels; /* other than those of its last piece */
+    int64_t dw_slice;
+    TypedPointer own_dw;    /* that slice of it */
     Range slices;           /* that are left of the piece */
     int64_t span;           /* of the current slice */
     ChannelTotals *moments; /* of y; NULL if they are not asked for */

@@ -3,7 +3,7 @@
 
 #include "tests/kernels/references/norms.h"
 
-enum { X, W, X_MOMENTS, WEIGHT, BIAS, Y, MOMENTS, DMOMENTS, ADDEND };
+enum { X, W, X_MOMENTS, WEIGHT, BIAS, Y, MOMENTS, DMOMENTS, ADDEND, EXPANSION };
 
 typedef enum Role { IMAGE, FILTER, RESULT, ROLES } Role;
 
@@ -42,10 +42,51 @@ static Shape moments_shape(int64_t groups, Shape of)
     return SHAPE(TYPE_F32, groups, 2, shape_columns(of));
 }
 
+/* Where the mean for element i of x lies in its moments. */
+static int64_t mean_of(const Operand *x, const Operand *moments, int64_t i)
+{
+    int64_t channels = shape_columns(x->shape);
+    return i / (x->count / moments->shape.dims[0]) * 2 * channels + i % channels;
+}
+
 static void allow_rounding(const Case *row, Operand *operand)
 {
     for (int64_t i = 0; i < operand->count; i++)
         operand->slack[i] += bf16_slack(row, fabs(operand->values[i]) + operand->slack[i]);
+}
+
+/* One of the three products of the row's expansion. */
+static void convolve_expansion(const Case *row, Operand *const parts[ROLES], Role out)
+{
+    convolve(&(Case){SQUARE(1, 1, 0), .filters = row->expanded}, parts, out);
+}
+
+/* The forward problem as it would be if e were stored. The kernel centres x, so what it errs by in
+ * e passes as an uncertain mean, and as an uncertain variance. */
+static Problem with_stored_expansion(const Problem *forward)
+{
+    Problem plain = *forward;
+    Operand *in = plain.in;
+    if (!forward->row->expanded)
+        return plain;
+    Shape shape = in[X].shape;
+    shape.dims[3] = forward->row->expanded;
+    Operand e = operand_zeros(&plain, shape);
+    convolve_expansion(forward->row, (Operand *[]){&in[X], &in[EXPANSION], &e}, RESULT);
+    in[X] = e;
+    Operand *moments = &in[X_MOMENTS];
+    *moments = moments_of(&plain, &e, moments_shape(case_groups(forward->row), shape));
+    int64_t channels = shape_columns(shape);
+    for (int64_t i = 0; i < moments->count; i++)
+        if (i / channels % 2 == 0)
+            moments->slack[i] = 0;
+    for (int64_t i = 0; i < e.count; i++) {
+        int64_t mean = mean_of(&e, moments, i);
+        moments->slack[mean] = fmax(moments->slack[mean], e.slack[i]);
+        moments->slack[mean + channels] += 2 * fabs(e.values[i] - moments->values[mean]) *
+                                           e.slack[i] / (double)moments_size(&e, moments);
+    }
+    return plain;
 }
 
 /* Of the forward problem, with this activation in place of the row's. */
@@ -72,7 +113,7 @@ static void pose_forward(Problem *problem)
 {
     const Case *row = problem->row;
     Shape x = case_shape(row);
-    int32_t channels = (int32_t)x.dims[3];
+    int32_t channels = row->expanded ? row->expanded : (int32_t)x.dims[3];
     Shape y = window_output(x, row->window, row->filters ? row->filters : channels);
     SET_PARAMETERS(problem, NormConvParameters, {row->window, row->filters ? 1 : channels},
                    {NORM_EPSILON, row->activation, 1, row->fixed});
@@ -80,7 +121,14 @@ static void pose_forward(Problem *problem)
     problem->in[W] =
         operand_plain(problem, SHAPE(x.type, y.dims[3], row->window.size[0], row->window.size[1],
                                      row->filters ? channels : 1));
-    if (row->normed) {
+    if (row->expanded) {
+        Case wide = *row;
+        wide.dims[3] = channels;
+        problem->in[EXPANSION] = operand_plain(problem, SHAPE(x.type, channels, 1, 1, x.dims[3]));
+        problem->row = &wide;
+        norm_pose_weights(&problem->in[WEIGHT], problem);
+        problem->row = row;
+    } else if (row->normed) {
         Operand moments =
             row->fixed ? operand_uniform(problem, moments_shape(1, x), 0.1, 1)
                        : moments_of(problem, &problem->in[X], moments_shape(case_groups(row), x));
@@ -95,7 +143,16 @@ static void pose_forward(Problem *problem)
 
 static void solve_forward(Problem *problem)
 {
-    Operand a = convolved_input(problem);
+    Problem plain = with_stored_expansion(problem);
+    if (problem->row->expanded) {
+        Operand of_e[2];
+        moments_solve(of_e, problem, &plain.in[X]);
+        Operand *statistics = &problem->out[NORM_CONV_EXPANDED_STATISTICS];
+        *statistics = of_e[1];
+        for (int64_t i = 0; i < of_e[0].count; i++)
+            statistics->slack[i % statistics->count] += 2 * plain.in[X_MOMENTS].slack[i];
+    }
+    Operand a = convolved_input(&plain);
     convolve(problem->row, (Operand *[]){&a, &problem->in[W], &problem->out[0]}, RESULT);
     if (problem->row->measured)
         moments_solve(&problem->out[1], problem, &problem->out[0]);
@@ -119,6 +176,7 @@ static void pose_gradient(Problem *problem)
     problem->in[0] = operand_plain(problem, forward->out[0].shape);
     for (int i = X; i <= BIAS; i++)
         in[i] = forward->in[i];
+    in[EXPANSION] = forward->in[EXPANSION];
     if (row->measured) {
         double count = (double)moments_size(&forward->out[0], &forward->out[1]);
         in[Y] = operand_stored(problem, &forward->out[0]);
@@ -128,13 +186,6 @@ static void pose_gradient(Problem *problem)
     if (row->residual)
         in[ADDEND] = operand_plain(problem, in[X].shape);
     problem->nan_spreads = true;
-}
-
-/* Where the mean for element i of x lies in its moments. */
-static int64_t mean_of(const Operand *x, const Operand *moments, int64_t i)
-{
-    int64_t channels = shape_columns(x->shape);
-    return i / (x->count / moments->shape.dims[0]) * 2 * channels + i % channels;
 }
 
 /* dx, and what comes to x through its moments. */
@@ -151,6 +202,7 @@ static Operand with_moments(Problem *problem, const Operand *dx, const Operand *
         total.values[i] = dx->values[i] + level + tilt;
         total.slack[i] = dx->slack[i] +
                          (dmoments->slack[mean] + fabs(twice) * dmoments->slack[variance]) / count +
+                         2 * moments->slack[mean] * fabs(dmoments->values[variance]) / count +
                          rounding_slack(fabs(dx->values[i]) + fabs(level) + fabs(tilt));
     }
     return total;
@@ -182,10 +234,14 @@ static void solve_norm_gradient(Operand out[MAX_OUTPUTS], Problem *problem)
         Estimate dz = {dx->values[i] * derivative.value,
                        dx->slack[i] * (derivative.value + derivative.slack) +
                            fabs(dx->values[i]) * derivative.slack};
+        /* Only an expansion's moments have slack. The variance's is there up to three times. */
+        dz.slack += 1.5 * fabs(dz.value) * in[X_MOMENTS].slack[mean + channels] * inverse * inverse;
+        Estimate dz_u = {dz.value * u,
+                         dz.slack * fabs(u) + fabs(dz.value) * in[X_MOMENTS].slack[mean] * inverse};
         add_term(&out[NORM_CONV_DBIAS], c, rows, dz, 1);
-        add_term(&out[NORM_CONV_DWEIGHT], c, rows, dz, u);
+        add_term(&out[NORM_CONV_DWEIGHT], c, rows, dz_u, 1);
         add_term(dmoments, mean, rows, dz, -scale);
-        add_term(dmoments, mean + channels, rows, dz, -scale * u * inverse / 2);
+        add_term(dmoments, mean + channels, rows, dz_u, -scale * inverse / 2);
         operand_set(dx, i,
                     (Estimate){dz.value * scale,
                                fabs(scale) * (dz.slack + rounding_slack(fabs(dz.value)))});
@@ -221,6 +277,33 @@ static void solve_outputs(Operand out[MAX_OUTPUTS], Problem *problem, bool throu
         out[NORM_CONV_DX_MOMENTS] = (Operand){0};
 }
 
+/* Solves as if e were stored, and takes its gradient through the expansion. */
+static void solve_expanded_outputs(Operand out[MAX_OUTPUTS], Problem *problem)
+{
+    Case row = *problem->row;
+    row.residual = false;
+    Problem forward = with_stored_expansion(problem->forward), plain = *problem;
+    plain.row = &row;
+    plain.forward = &forward;
+    plain.in[1 + X] = forward.in[X];
+    plain.in[1 + X_MOMENTS] = forward.in[X_MOMENTS];
+    solve_outputs(out, &plain, true);
+
+    Operand *in = problem->in + 1, de = out[NORM_CONV_DX];
+    Operand *dx = &out[NORM_CONV_DX], *dexpansion = &out[NORM_CONV_DEXPANSION];
+    *dx = operand_zeros(problem, in[X].shape);
+    *dexpansion = operand_zeros(problem, in[EXPANSION].shape);
+    dexpansion->shape.type = TYPE_F32;
+    convolve_expansion(&row, (Operand *[]){dx, &in[EXPANSION], &de}, IMAGE);
+    convolve_expansion(&row, (Operand *[]){&in[X], dexpansion, &de}, FILTER);
+    for (int64_t i = 0; problem->row->residual && i < dx->count; i++) {
+        double addend = in[ADDEND].values[i];
+        dx->slack[i] +=
+            rounding_slack(fabs(dx->values[i]) + fabs(addend)) + bf16_slack(&row, fabs(addend));
+        dx->values[i] += addend;
+    }
+}
+
 /* Both as one vector. The second may be absent. */
 static Operand fused(Problem *problem, const Operand *first, const Operand *second)
 {
@@ -234,7 +317,7 @@ static Operand fused(Problem *problem, const Operand *first, const Operand *seco
 static void solve_with_moments(Problem *problem)
 {
     Operand *in = problem->in;
-    if (problem->row->normed && !problem->row->fixed)
+    if (problem->row->normed && !problem->row->fixed && !problem->row->expanded)
         in[X_MOMENTS] = moments_of(problem, &in[X], in[X_MOMENTS].shape);
     solve_forward(problem);
     problem->out[0] = fused(problem, &problem->out[0], &problem->out[1]);
@@ -244,7 +327,10 @@ static void solve_gradient(Problem *problem)
 {
     enum { MOST_CHECKED = 4096 };
     Operand *out = problem->out;
-    solve_outputs(out, problem, true);
+    if (problem->row->expanded)
+        solve_expanded_outputs(out, problem);
+    else
+        solve_outputs(out, problem, true);
     if (problem->row->residual || out->count > MOST_CHECKED)
         return;
     Operand given = fused(problem, &problem->in[0], &problem->in[1 + DMOMENTS]);
@@ -253,13 +339,16 @@ static void solve_gradient(Problem *problem)
     for (int i = 0; problem->row->normed && i < 2; i++)
         problem_check_gradient(&out[NORM_CONV_DWEIGHT + i], problem->forward, solve_with_moments,
                                WEIGHT + i, &given);
+    if (problem->row->expanded)
+        problem_check_gradient(&out[NORM_CONV_DEXPANSION], problem->forward, solve_with_moments,
+                               EXPANSION, &given);
 }
 
 /* dx depends on which other outputs were asked for. */
 static void revise_gradient(Problem *problem, const uint8_t *const results[MAX_OUTPUTS])
 {
     Operand out[MAX_OUTPUTS] = {0};
-    if (!results[NORM_CONV_DX] || !problem->row->normed)
+    if (!results[NORM_CONV_DX] || !problem->row->normed || problem->row->expanded)
         return;
     solve_outputs(out, problem, !results[NORM_CONV_DX_MOMENTS]);
     problem->out[NORM_CONV_DX] = out[NORM_CONV_DX];
