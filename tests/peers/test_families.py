@@ -89,6 +89,13 @@ def test_logits_and_gradients(lockstep, settings, shape, precision):
     compare(lockstep, settings, shape, precision)
 
 
+def test_gradients_where_a_block_does_not_store_its_expansion(lockstep):
+    settings, shape = mobile("mobilenet_v2", 1), (192, 160)
+    recipe = lockstep.recipe(one_step(lockstep, settings, tinted(4, [*shape, 3])))
+    assert "conv+moments+batch_norm+relu6+conv" in lockstep("plan", recipe, "--graph").stdout
+    compare(lockstep, settings, shape, "fp32")
+
+
 @pytest.mark.parametrize(
     ("settings", "precision"),
     [

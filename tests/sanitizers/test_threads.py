@@ -28,6 +28,16 @@ def test_steps_with_validation_and_checkpoints(lockstep, overrides):
     assert lockstep.run(small(), *THREADS, *BUSY, *overrides).summary["steps"] == 10
 
 
+@pytest.mark.parametrize("mode", ["threads", "processes"])
+def test_devices_that_have_several_threads(lockstep, mode):
+    conv = {"conv": {"channels": 16, "kernel": 3, "padding": 1}}
+    layers = [conv, "batch_norm", "relu", conv, "relu", "flatten", {"linear": 64}, {"linear": 4}]
+    data = {"format": "synthetic", "samples": 64, "size": 24, "channels": 3, "classes": 4}
+    recipe = small(data=data, model={"layers": layers})
+    words = "parallel.devices=2", "parallel.threads=3", f"parallel.mode={mode}"
+    assert lockstep.run(recipe, *words, "train.duration=3 steps").summary["steps"] == 3
+
+
 def test_a_model_that_is_summed_in_several_pieces(lockstep):
     layers = ["flatten", {"linear": 300}, "batch_norm", "relu", {"linear": 300}, {"linear": 4}]
     run = lockstep.run(small(model={"layers": layers}), *THREADS, "train.duration=3 steps")
