@@ -146,15 +146,17 @@ static bool is_depthwise(const Node *node)
 }
 
 /* Computing the result twice costs in proportion to the input's channels. It saves six passes over
- * that result, which count only if it outgrows the caches. */
+ * that result, which count only if it outgrows the caches. In bf16 they cost half as much, and the
+ * bands would still be f32. */
 static bool is_worth_recomputing(const Node *conv)
 {
-    enum { MAX_INPUT_CHANNELS = 32, MIN_FACTOR = 3, MIN_BYTES = 8 << 20 };
+    enum { MAX_INPUT_CHANNELS = 24, MIN_FACTOR = 3, MIN_BYTES = 8 << 20 };
     if (!conv || conv->op != &op_conv || !conv_is_pointwise(conv->parameters))
         return false;
     int64_t channels = shape_columns(conv->in[0]->shape);
     Shape result = conv->out[0]->shape;
-    return channels <= MAX_INPUT_CHANNELS && shape_columns(result) >= MIN_FACTOR * channels &&
+    return result.type == TYPE_F32 && channels <= MAX_INPUT_CHANNELS &&
+           shape_columns(result) >= MIN_FACTOR * channels &&
            shape_elements(conv->in[1]->shape) <= MAX_EXPANSION_WEIGHTS &&
            shape_bytes(result) >= MIN_BYTES;
 }

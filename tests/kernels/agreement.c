@@ -188,7 +188,7 @@ static void large_results_are_those_of_their_halves(void **state)
     Bench *bench = *state;
     if (bench->backend != &cpu_backend)
         return;
-    const Shape shape = SHAPE(TYPE_F32, 2, 256, 256, 16);
+    const Shape shape = SHAPE(TYPE_F32, 2, 512, 256, 16);
     const int64_t bytes = shape_bytes(shape);
     Tensor x = {bench_allocate(bench, bytes), shape};
     for (uint32_t i = 0; i < bytes / 4; i++)

@@ -7,7 +7,7 @@
 
 enum {
     /* A result of this size would leave the last-level cache before it was read again. */
-    STREAM_BYTES = 8 << 20,
+    STREAM_BYTES = 16 << 20,
     MIN_SLICE_PIXELS = 192,
     MIN_DW_SLICE_PIXELS = 768, /* each slice also stores its dw, and that is added up */
 };

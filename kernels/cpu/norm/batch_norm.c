@@ -92,5 +92,11 @@ void CPU_KERNEL(batch_norm_gradient)(const Call *call, CpuLaunch *launch)
                                  norm_slices(norm->rows, norm->channels), norm->channels);
     run_pass(launch, &plan, PASS_SUMS);
     norm_store_sums(launch, call->out[1].data, call->out[2].data, &plan.sums);
+    /* Unless it was rounded, the stored dz saves a second reading of the residual. */
+    if (norm->dz && !(norm->bf16 && norm->act.gated)) {
+        norm->y = norm->dz;
+        norm->residual = NULL;
+        norm->act = activation_spec(ACTIVATION_NONE);
+    }
     run_pass(launch, &plan, PASS_GRADIENT);
 }

@@ -92,8 +92,6 @@ INLINE void gradient_window(const Norm *norm, const NormChannels *state, int64_t
     for (int cell = 0; cell < pool * pool; cell++)
         store_dx(norm, state, vector_where(best.cell == cell, scaled),
                  x + cell_offset(norm, pool, cell), left);
-    if (pool == 1 && norm->dz)
-        store(norm, norm->dz, x, best.dz, left);
 }
 
 /* The hardware prefetcher cannot follow our order, so the next line is prefetched in memory order:
@@ -109,6 +107,10 @@ INLINE void prefetch_next(const Norm *norm, NormPass pass, NormLine line, int64_
     typed_prefetch((TypedPointer){norm->y, norm->bf16}, line.y + y_line + done);
     if (pool == 1 && pass == PASS_GRADIENT)
         typed_prefetch((TypedPointer){norm->dx, norm->bf16}, x);
+    if (pool == 1 && norm->residual)
+        typed_prefetch((TypedPointer){norm->residual, norm->bf16}, x);
+    if (pool == 1 && pass == PASS_SUMS && norm->dz)
+        typed_prefetch((TypedPointer){norm->dz, norm->bf16}, x);
 }
 
 INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_t c, int pool,
@@ -132,6 +134,8 @@ INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_
             gradient_window(norm, &state, x, y, pool, left);
         } else {
             PoolArgmax best = find_argmax(norm, &state, x, y, pool, left);
+            if (pool == 1 && norm->dz)
+                store(norm, norm->dz, x, best.dz, left);
             dz += best.dz;
             dz_d = vector_multiply_add(best.dz, best.d, dz_d);
         }

@@ -59,13 +59,13 @@ int64_t norm_lines(const Norm *norm);
 void norm_start_span(const Norm *norm, const float *means, const float *variances);
 /* Writes y and `argmax`. */
 void norm_forward(const Norm *norm, int64_t span, Range lines);
-/* Adds to `sums`, and ends them. */
+/* Adds to `sums`, and ends them. Writes dz. */
 void norm_sum(const Norm *norm, int64_t span, Range lines);
 /* Divides the second sum by the standard deviation. The two are then terms of dbias and dweight. */
 void norm_end_sums(const Norm *norm, Range channels);
 /* Sets each d_factor and offset, where each channel has moments of its own. */
 void norm_set_dx_factors(const Norm *norm, const ChannelSums *sums, int64_t span);
-/* Writes dx and dz, once the caller has set each d_factor and offset. */
+/* Writes dx, once the caller has set each d_factor and offset. */
 void norm_backward(const Norm *norm, int64_t span, Range lines);
 /* Either may be NULL. */
 void norm_store_sums(CpuLaunch *launch, float *dweight, float *dbias, const ChannelSums *sums);
