@@ -11,9 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A wait spins, then yields its core to any thread that has work, and at last sleeps. */
+/* A wait spins, then yields its core, and at last sleeps. It must sleep soon: the thread that it
+ * waits for may have lost its core to a loader's worker, and moves only to a core that is idle. */
 enum { SPINS = 256 };
-static const double yielding_seconds = 1e-3;
+static const double yielding_seconds = 2e-4;
 
 /* Work is offered, and withdrawn if it is all done before the thread has begun. So a thread that
  * is asleep or has no core delays nobody. */
@@ -22,6 +23,7 @@ typedef enum PoolThreadState {
     THREAD_ASLEEP,
     THREAD_OFFERED,
     THREAD_WORKING,
+    THREAD_AWAITED, /* still working, and the caller sleeps until it is done */
     THREAD_DISMISSED,
 } PoolThreadState;
 
@@ -41,17 +43,33 @@ struct ThreadPool {
     PoolThread threads[];
 };
 
-static void back_off(int64_t waits)
+typedef struct Backoff {
+    int spins;
+    double deadline;
+} Backoff;
+
+/* Returns false once it is time to sleep. */
+static bool back_off(Backoff *wait)
 {
-    if (waits >= SPINS) {
-        sched_yield();
-        return;
-    }
+    if (wait->spins < SPINS) {
+        wait->spins++;
 #if defined(__x86_64__)
-    __builtin_ia32_pause();
+        __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    __asm__ volatile("yield");
+        __asm__ volatile("yield");
 #endif
+        return true;
+    }
+    if (wait->deadline == 0)
+        wait->deadline = system_seconds() + yielding_seconds;
+    sched_yield();
+    return system_seconds() < wait->deadline;
+}
+
+static void sleep_until_woken(PoolThread *thread)
+{
+    while (sem_wait(&thread->wake) != 0)
+        continue;
 }
 
 static bool change_state(PoolThread *thread, PoolThreadState from, PoolThreadState to)
@@ -69,21 +87,23 @@ static void signal_thread(PoolThread *thread, PoolThreadState state)
 /* Returns false once the thread is dismissed. */
 static bool await_work(PoolThread *thread)
 {
-    double deadline = 0;
-    for (int64_t waits = 0; !change_state(thread, THREAD_OFFERED, THREAD_WORKING); waits++) {
+    for (Backoff wait = {0}; !change_state(thread, THREAD_OFFERED, THREAD_WORKING);) {
         if (atomic_load(&thread->state) == THREAD_DISMISSED)
             return false;
-        back_off(waits);
-        if (waits == SPINS)
-            deadline = system_seconds() + yielding_seconds;
-        if (waits > SPINS && system_seconds() > deadline &&
-            change_state(thread, THREAD_IDLE, THREAD_ASLEEP)) {
-            while (sem_wait(&thread->wake) != 0)
-                continue;
-            waits = 0;
+        if (!back_off(&wait) && change_state(thread, THREAD_IDLE, THREAD_ASLEEP)) {
+            sleep_until_woken(thread);
+            wait = (Backoff){0};
         }
     }
     return true;
+}
+
+static void await_thread(PoolThread *thread)
+{
+    change_state(thread, THREAD_OFFERED, THREAD_IDLE);
+    for (Backoff wait = {0}; atomic_load(&thread->state) == THREAD_WORKING;)
+        if (!back_off(&wait) && change_state(thread, THREAD_WORKING, THREAD_AWAITED))
+            sleep_until_woken(&thread->pool->threads[0]);
 }
 
 static void *serve(void *argument)
@@ -92,7 +112,8 @@ static void *serve(void *argument)
     ThreadPool *pool = thread->pool;
     while (await_work(thread)) {
         pool->work(pool->context, (int)(thread - pool->threads));
-        atomic_store(&thread->state, THREAD_IDLE);
+        if (atomic_exchange(&thread->state, THREAD_IDLE) == THREAD_AWAITED)
+            sem_post(&pool->threads[0].wake);
     }
     return NULL;
 }
@@ -104,6 +125,7 @@ bool thread_pool_new(ThreadPool **made, int threads, Error *err)
     if (!pool)
         return fail_memory(err, "cannot start %d threads: out of memory", threads);
     memset(pool, 0, bytes);
+    sem_init(&pool->threads[0].wake, 0, 0);
     /* Signals are for the threads that handle them. */
     sigset_t all;
     sigset_t before;
@@ -122,11 +144,14 @@ bool thread_pool_new(ThreadPool **made, int threads, Error *err)
 
 void thread_pool_free(ThreadPool *pool)
 {
-    for (int i = 1; pool && i < pool->started; i++) {
+    if (!pool)
+        return;
+    for (int i = 1; i < pool->started; i++) {
         signal_thread(&pool->threads[i], THREAD_DISMISSED);
         pthread_join(pool->threads[i].handle, NULL);
-        sem_destroy(&pool->threads[i].wake);
     }
+    for (int i = 0; i < pool->started; i++)
+        sem_destroy(&pool->threads[i].wake);
     free(pool);
 }
 
@@ -145,12 +170,8 @@ void thread_pool_run(ThreadPool *pool, int64_t pieces, PoolWork *work, void *con
     for (int i = 1; i < pool->sharing; i++)
         signal_thread(&pool->threads[i], THREAD_OFFERED);
     work(context, 0);
-    for (int i = 1; i < pool->sharing; i++) {
-        PoolThread *thread = &pool->threads[i];
-        change_state(thread, THREAD_OFFERED, THREAD_IDLE);
-        for (int64_t waits = 0; atomic_load(&thread->state) == THREAD_WORKING; waits++)
-            back_off(waits);
-    }
+    for (int i = 1; i < pool->sharing; i++)
+        await_thread(&pool->threads[i]);
 }
 
 bool thread_pool_take(ThreadPool *pool, int thread, int64_t *piece)

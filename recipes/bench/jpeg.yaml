@@ -11,4 +11,4 @@ model:
 batch: {global: 32, micro: 8}
 lr: {base: 1e-3}
 train: {duration: 100 steps, checkpoint_every: never}
-parallel: {devices: 1}
+parallel: {devices: 1, threads: 1}
