@@ -177,6 +177,19 @@ def wide_convolutions(lockstep):
     return recipe | {"data": synthetic(25, [27, 23]), "model": {"layers": layers}}
 
 
+def inverted_residual(lockstep):
+    """The expanded tensor is large enough to be computed by bands, and not stored."""
+
+    def unit(*window, **settings):
+        return [conv(*window, bias=False, **settings), "batch_norm"]
+
+    block = [*unit(70, 1), "relu6", *unit(70, 3, groups=70), "relu6", *unit(11, 1)]
+    layers = [*unit(11, 3), {"residual": block}, "global_avg_pool", "flatten", {"linear": 5}]
+    recipe = training(4, 6, 6, SGD, 0.02)
+    recipe["batch"]["norm_group"] = 3
+    return recipe | {"data": synthetic(25, [75, 71]), "model": {"layers": layers}}
+
+
 def wide_perceptron(lockstep):
     layers = ["flatten", {"linear": 771}, "batch_norm", "relu", {"linear": 1029}, "gelu"]
     layers += [{"dropout": 0.1}, {"linear": 5}]
@@ -243,7 +256,7 @@ def result(lockstep, recipe, threads=1, isa=""):
 
 
 SMALL = [augmented, regression, denormals, jpeg_crops, jpeg_grey, gpt2_text, roberta_text]
-LARGE = [wide_convolutions, wide_perceptron, long_gpt2, long_roberta]
+LARGE = [wide_convolutions, inverted_residual, wide_perceptron, long_gpt2, long_roberta]
 FAMILIES = {
     "resnet18": ({"type": "resnet", "stem": "small"}, [13, 11], 3, SGD),
     "resnet50": ({"type": "resnet", "depth": 50}, [45, 39], 3, LARS),
