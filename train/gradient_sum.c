@@ -1,5 +1,6 @@
 /* This file orders the work. The arithmetic is in two kernels of kernels/update.h: `accumulate`
- * adds gradients to a fixed-point sum, and `dequantize` turns that sum back into floats. */
+ * adds gradients to a fixed-point sum, and `dequantize` turns that sum back into floats. Their
+ * loops are in kernels/cpu/ops/gradient_sum.c and kernels/cuda/ops/update.cu. */
 #include "train/gradient_sum.h"
 
 /* Message passing: each device adds up its own micro-batches, and the transport (NCCL, MPI, or host

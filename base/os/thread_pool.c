@@ -16,8 +16,8 @@
 enum { SPINS = 256 };
 static const double yielding_seconds = 2e-4;
 
-/* Work is offered, and withdrawn if it is all done before the thread has begun. So a thread that
- * is asleep or has no core delays nobody. */
+/* Work is offered, and withdrawn if it is all done before the thread has begun. So nobody waits for
+ * a thread to wake up or to get a core. */
 typedef enum PoolThreadState {
     THREAD_IDLE,
     THREAD_ASLEEP,

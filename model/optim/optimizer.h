@@ -20,7 +20,8 @@ extern const Section optimizer_section;
 typedef struct Optimizer Optimizer;
 typedef struct Update Update;
 
-/* One row for each optimizer.type. The registry is OPTIMIZERS, in optimizer.c. */
+/* One entry for each optimizer.type. The registry is OPTIMIZERS, in optimizer.c. A new update rule
+ * also needs its kernel in kernels/update.h, and a new key its member of OptimizerSettings. */
 typedef struct OptimizerKind {
     const char *keys; /* those of the section that it takes and others may not, between spaces */
     /* PyTorch's names for its state in checkpoints. Each is a vector laid out as the weights. */

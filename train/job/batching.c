@@ -6,8 +6,8 @@
 enum {
     DEFAULT_MICRO = 32,
     LARGEST_DEFAULT_MICRO = 256,
-    /* For each weight in a forward pass. With fewer, a micro-batch's time goes to writing and
-     * summing its gradient. */
+    /* A micro-batch's forward pass should do this many for each weight. With fewer, its time goes
+       to writing and summing the gradient. */
     ENOUGH_MULTIPLY_ADDS = 192,
     FEW_ACTIVATIONS = 1 << 22,
 };
@@ -58,7 +58,7 @@ int64_t batch_usual_micro(const BatchSettings *batch)
 
 int64_t batch_default_micro(const BatchSettings *batch, const Model *model)
 {
-    /* These would learn something else, and not just round differently. */
+    /* BatchNorm and mixup combine a micro-batch's samples, so its size changes what they learn. */
     if (model->has_batch_statistics || model->format.mixes)
         return batch_usual_micro(batch);
     double multiply_adds = 0;

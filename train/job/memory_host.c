@@ -8,7 +8,7 @@
 enum {
     PROGRAM_BYTES = 24 << 20, /* the code of the program and its libraries */
     RANK_BYTES = 16 << 20,    /* compiled kernels, stacks, and buffers rounded up to huge pages */
-    THREAD_BYTES = 4 << 20,   /* the scratch and stack of each further thread of a CPU device */
+    THREAD_BYTES = 4 << 20,   /* the usual scratch of each further thread of a CPU device */
     /* Advice leaves an eighth free: a limit on addresses also counts what is never touched. */
     HOST_PARTS = 8,
 };
@@ -26,6 +26,11 @@ static bool compile_graph(Device *device, const Graph *graph, Error *err)
     return device->backend->compile(&program, device, calls, count, err);
 }
 
+static int64_t usual_thread_bytes(const Job *job)
+{
+    return (int64_t)(job->placement.threads - 1) * THREAD_BYTES;
+}
+
 /* Only the kernels know their scratch, so the largest graphs are compiled. What fails here fails
  * the run too, which then says why. */
 static int64_t scratch_bytes(const Job *job)
@@ -37,11 +42,13 @@ static int64_t scratch_bytes(const Job *job)
     if (!backend->uses_host_memory || !backend->open(&device, 0, &ignored))
         return 0;
     DeviceMemory memory = {0};
-    bool known = (job->evaluating || compile_graph(device, job->model.training[top], &ignored)) &&
+    bool known = backend->set_threads(device, job->placement.threads, &ignored) &&
+                 (job->evaluating || compile_graph(device, job->model.training[top], &ignored)) &&
                  compile_graph(device, job->model.evaluation[top], &ignored) &&
                  backend->memory(&memory, device, &ignored);
     backend->close(device);
-    return known ? job->placement.host_devices * (memory.total - memory.free) : 0;
+    int64_t unplanned = memory.total - memory.free - usual_thread_bytes(job);
+    return known ? job->placement.host_devices * larger(0, unplanned) : 0;
 }
 
 int64_t memory_planned_bytes(const Job *job)
@@ -51,7 +58,7 @@ int64_t memory_planned_bytes(const Job *job)
     int64_t splits = !job->evaluating && dataset_info(job->dataset)->samples[SPLIT_VALID] ? 2 : 1;
     int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
                                             job_host_workers(job));
-    int64_t rank_bytes = RANK_BYTES + (int64_t)(job->placement.threads - 1) * THREAD_BYTES;
+    int64_t rank_bytes = RANK_BYTES + usual_thread_bytes(job);
     return buffers_host_bytes(job, !job->evaluating) + loaders + PROGRAM_BYTES +
            devices * rank_bytes + job->held_bytes;
 }

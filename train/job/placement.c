@@ -189,7 +189,8 @@ static bool choose_devices(const PlacementChooser *chooser, const BatchSettings 
                                "%d devices are more than the %" PRId64
                                " samples of a step; raise batch.global",
                                devices, batch->global);
-    /* A run's own recipe states the default, which may be larger than these devices allow for. */
+    /* A resumed run states its micro-batch, even an enlarged default. So the limit is by the usual
+     * one. */
     if (devices > larger(micro_batches, batch->global / batch_usual_micro(batch)))
         return settings_refuse(err, origin, "devices",
                                "%d devices are more than the %" PRId64
@@ -212,7 +213,8 @@ bool placement_is_crowded(const Placement *placement)
 {
     if (!placement->backend->devices_are_threads)
         return ordinals_repeat(placement);
-    return placement->host_devices * placement->threads > placement->host_cores;
+    return (placement->host_devices - placement->idle_devices) * placement->threads >
+           placement->host_cores;
 }
 
 /* Whether the ranks have GPUs, and no two the same one. */
@@ -312,9 +314,16 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
 void placement_leave_out_idle(Placement *placement, const ParallelSettings *settings,
                               int64_t micro_batches)
 {
-    if (placement->processes || placement->devices <= micro_batches)
+    int devices = placement->devices;
+    if (devices <= micro_batches || mpi_group())
         return;
     placement_resize(placement, (int)micro_batches);
+    if (placement->processes) {
+        /* They have started, so they stay. The busy ones keep the threads that they just got. */
+        placement->idle_devices = devices - placement->devices;
+        placement->devices = placement->host_devices = devices;
+        return;
+    }
     placement->shares_devices = placement->shares_devices && ordinals_repeat(placement);
     if (placement->devices == 1 && settings->transport == TRANSPORT_AUTO)
         placement->transport = &host_transport;

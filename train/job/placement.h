@@ -32,8 +32,9 @@ typedef struct Placement {
     bool is_resizable;   /* the devices are threads, and no launcher has fixed their number */
     bool is_adaptive;    /* and `auto` may still change it, once the model is known */
     int devices;
-    int threads;             /* of this process's devices, each; 1 for a GPU */
-    int stated_threads;      /* 0 for auto */
+    int threads;        /* of this process's devices, each; 1 for a GPU */
+    int idle_devices;   /* the last ranks, as processes that have no micro-batch and one thread */
+    int stated_threads; /* 0 for auto */
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */
     int host_devices;        /* the ranks on this host */
     int host_cores;          /* that they may use between them */

@@ -11,6 +11,7 @@ static CoreBudget core_budget(const Placement *placement, int most_devices)
 void placement_resize(Placement *placement, int devices)
 {
     placement->devices = placement->host_devices = devices;
+    placement->idle_devices = 0;
     placement->threads = 1;
     if (placement->backend->devices_are_threads)
         placement->threads = cores_threads(core_budget(placement, devices), devices);
@@ -72,7 +73,9 @@ bool placement_open_device(Device **device, const Placement *placement, const Pr
     const Backend *backend = placement->backend;
     if (!backend->open(device, placement_ordinal(placement, group), err))
         return false;
-    if (!backend->set_threads || backend->set_threads(*device, placement->threads, err))
+    bool is_idle = group && group->rank >= placement->devices - placement->idle_devices;
+    if (!backend->set_threads ||
+        backend->set_threads(*device, is_idle ? 1 : placement->threads, err))
         return true;
     backend->close(*device);
     error_append(err, "lower parallel.threads, which changes no bit of the result");

@@ -49,8 +49,8 @@ static LeftOperand by_columns(Matrix matrix)
     return (LeftOperand){matrix.data, .row_stride = 1, .depth_stride = matrix.stride};
 }
 
-/* The products about a span's first pixel, which stands in for m until that is known. They are the
- * `first` totals of `sums`, laid out as `scatter` is. */
+/* S is first summed about a span's first pixel, since m is not known yet. Those sums use only the
+ * `first` half of each ChannelTotals, and are laid out as `scatter` is. */
 typedef struct ScatterSums {
     const Expansion *expansion;
     ChannelSums sums;
@@ -244,7 +244,8 @@ void expansion_end_slice(Expansion *expansion, int64_t slice)
     expansion->has_sums = false;
 }
 
-/* For each span, W' F W [C, C] and then W' offset, which meets the column of ones. */
+/* The rest of dx is an affine map of x - m. For each span, `maps` has its matrix W' F W [C, C] and
+ * then its bias W' offset, which the GEMM multiplies by the column of ones in `centred`. */
 typedef struct MomentsPath {
     const Expansion *expansion;
     Matrix maps;

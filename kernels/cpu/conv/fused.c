@@ -5,6 +5,8 @@
 #include "kernels/cpu/conv/methods.h"
 #include "kernels/norm_conv.h"
 
+#include <assert.h>
+
 enum {
     /* A result of this size would leave the last-level cache before it was read again. */
     STREAM_BYTES = 16 << 20,
@@ -221,9 +223,11 @@ static void convolve(CpuLaunch *launch, FusedNorms *fused)
         slices_for(pixels / fused->spans, dw.data ? MIN_DW_SLICE_PIXELS : MIN_SLICE_PIXELS));
     fused->units = cut.units;
     fused->dw = partial_sums_new(launch, &dw, smaller(MAX_SLICES, fused->spans * slices), false);
-    if (fused->backward && fused->expansion.x.data)
+    if (fused->backward && fused->expansion.x.data) {
         fused->expansion.gradient =
             partial_sums_new(launch, &call->out[NORM_CONV_DEXPANSION], fused->dw.slices, false);
+        assert(fused->expansion.gradient.slices == fused->dw.slices); /* by MAX_EXPANSION_WEIGHTS */
+    }
     fused->sums = channel_sums_new(launch, fused->spans, divide_up(fused->dw.slices, fused->spans),
                                    result->channels);
     fused->grid =
@@ -283,7 +287,7 @@ void CPU_KERNEL(norm_conv_gradient)(const Call *call, CpuLaunch *launch)
         expansion_end_gradients(launch, &fused.expansion, &fused.norm, &fused.sums);
     if (fused.expansion.x.data || ((const NormConvParameters *)call->parameters)->norm.fixed)
         return;
-    /* A thread starts at the end of its piece, which it still has in cache, so it gets just one. */
+    /* One piece for each thread, which starts at its end: that is what it still has in cache. */
     int64_t parts =
         smaller(launch->threads, pieces_for(launch, fused.norm.rows, fused.in.channels));
     if (out[NORM_CONV_DX_MOMENTS].data)

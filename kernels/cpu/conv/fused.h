@@ -24,8 +24,9 @@ typedef struct FusedNorms {
     Tensor x_moments;
     Expansion expansion; /* with one, x and dx here are a thread's band of its e and de */
 
-    /* A span is a number of the method's units, which are cut into the slices of `sums`. A piece
-     * takes one slice of dw, which is one or more of those, and some channels of y or dx. */
+    /* A span's pixels come in `units` (bands of rows, or runs of pixels), and runs of those are the
+     * slices of `sums`. A slice of dw is one or more such slices. A piece is a slice of dw and some
+     * channels of y or dx. */
     int64_t units;
     ChannelSums sums; /* the moments of y, or the sums of the norm's gradient */
     PartialSums dw;

@@ -9,6 +9,7 @@ enum {
     /* A weight of up to this many words is packed once, and regions are small. A larger one is
      * packed for each region, a block at a time in cache, and so regions are large. */
     MAX_KEPT_WORDS = 96 * 1024,
+    LEAST_REGION = 48,
     SMALL_REGION = 192,
     LARGE_REGION = 512,
     SHALLOW = 64,      /* so little work for each pixel needs a large region too */
@@ -48,10 +49,14 @@ static PatchesPlan plan_of(const Call *call, const CpuLaunch *launch)
         packed_depth(plan.group_in, plan.pairs) * loop.window.size[0] * loop.window.size[1];
     plan.keeps_weight =
         plan.depth * patches_padded_channels(&loop, loop.out.channels) <= MAX_KEPT_WORDS;
-    plan.patches =
-        patches_new(call, plan.pairs ? PAIRED_CHANNELS : UNPAIRED,
-                    plan.keeps_weight && plan.depth > SHALLOW ? SMALL_REGION : LARGE_REGION);
-    plan.grid = grid_of(launch, (GridAxis){plan.patches.regions, 1, 0}, patches_channel_axis(&loop),
+    const GridAxis channels = patches_channel_axis(&loop);
+    int64_t region = plan.keeps_weight && plan.depth > SHALLOW ? SMALL_REGION : LARGE_REGION;
+    /* Many threads need smaller regions, which cut no sum. */
+    int64_t pixels = smaller(shape_rows(call->in[0].shape), shape_rows(call->out[0].shape));
+    int64_t share = pixels * divide_up(channels.length, channels.unit) / launch->threads;
+    plan.patches = patches_new(call, plan.pairs ? PAIRED_CHANNELS : UNPAIRED,
+                               smaller(region, larger(share, LEAST_REGION)));
+    plan.grid = grid_of(launch, (GridAxis){plan.patches.regions, 1, 0}, channels,
                         plan.patches.pixels * plan.depth, 1);
     return plan;
 }

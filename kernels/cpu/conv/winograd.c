@@ -75,9 +75,31 @@ static Winograd winograd_of(const Call *call)
     plan.blocks = divide_up(plan.tiles, is_wgrad ? 2 * block_tiles : block_tiles);
     plan.in = bands_of(loop->in.channels, is_wgrad ? WIDE_BAND : narrow);
     plan.out = bands_of(loop->out.channels, is_wgrad ? narrow : WIDE_BAND);
-    plan.in_bands = (Range){0, plan.in.count};
-    plan.out_bands = (Range){0, plan.out.count};
     return plan;
+}
+
+/* Many threads need narrower bands of the result, and then smaller blocks. Neither cuts a sum. */
+static void cut_finer(Winograd *plan, int threads)
+{
+    while (plan->blocks * plan->out.count < threads) {
+        if (plan->out.width > NARROW_BAND)
+            plan->out = bands_of(plan->out.channels, NARROW_BAND);
+        else if (plan->tiles >= 2 * GEMM_MR * plan->blocks)
+            plan->blocks *= 2;
+        else
+            break;
+    }
+}
+
+/* Both kinds of band are parts of dw. */
+static void cut_gradient_finer(Winograd *plan, int threads)
+{
+    while (plan->dw.slices * plan->in.count * plan->out.count < threads) {
+        Bands *wider = plan->in.width > plan->out.width ? &plan->in : &plan->out;
+        if (wider->width == LINE_FLOATS)
+            break;
+        *wider = bands_of(wider->channels, wider->width - LINE_FLOATS);
+    }
 }
 
 /* A thread that takes only some bands on one side still transforms all of the other side. */
@@ -241,6 +263,9 @@ static void convolve_blocks(const void *context, Worker *worker)
 void CPU_KERNEL(winograd)(const Call *call, CpuLaunch *launch)
 {
     Winograd plan = winograd_of(call);
+    cut_finer(&plan, launch->threads);
+    plan.in_bands = (Range){0, plan.in.count};
+    plan.out_bands = (Range){0, plan.out.count};
     if (plan.keeps_weight) {
         int64_t sets = steps_per_block(&plan);
         plan.weights = planes_new(&launch->shared, sets, plan.in.width, plan.out.width);
@@ -322,6 +347,7 @@ void CPU_KERNEL(winograd_weight_gradient)(const Call *call, CpuLaunch *launch)
     Winograd plan = winograd_of(call);
     plan.dw = partial_sums_new(launch, &call->out[0], slices_for(plan.blocks, MIN_SLICE_BLOCKS),
                                !plan.keeps_weight && plan.blocks > 1);
+    cut_gradient_finer(&plan, launch->threads);
     plan.grid = grid_of(launch, channel_axis(plan.in), channel_axis(plan.out),
                         plan.tiles * TILE_POINTS, plan.dw.slices);
     for_each_piece(launch, plan.grid.pieces, sum_slices, &plan);

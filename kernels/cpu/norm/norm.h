@@ -25,7 +25,7 @@ typedef struct Norm {
     int64_t height, width, channels;
     /* A thread's own. */
     NormChannels *state;
-    ChannelTotals *sums; /* of its slice: dz, and dz * d or in the end that over the std */
+    ChannelTotals *sums; /* over its slice: of dz, and of dz * d; see norm_end_sums */
 } Norm;
 
 typedef enum NormPass { PASS_FORWARD, PASS_SUMS, PASS_GRADIENT } NormPass;

@@ -150,3 +150,29 @@ def test_a_report_compares_unequal_devices_by_their_cores(lockstep):
     runs = [lockstep.run(sizeable(1), f"parallel.threads={threads}") for threads in (1, 2)]
     lockstep("report", *(run.folder for run in runs))
     assert_mentions((lockstep.folder / "report.html").read_text(), ">cores<", "of 2 threads")
+
+
+def test_a_process_without_a_micro_batch_leaves_its_core_to_another(lockstep):
+    recipe = small(
+        data={"format": "synthetic", "samples": 256, "size": 16, "channels": 1, "classes": 4},
+        model={"layers": ["flatten", {"linear": 300}, "relu", {"linear": 4}]},
+        batch={"global": 256},
+        train={"duration": "2 steps"},
+    )
+    run = lockstep.run(recipe, "parallel.mode=processes", **ON_TWO)
+    assert split(run.summary["hardware"]) == (2, 2)
+    assert "warning" not in run.result.stderr
+    assert run.weights == lockstep.run(recipe, **ON_ONE).weights
+
+
+def test_the_plan_counts_the_scratch_of_each_thread(lockstep):
+    """In bf16, a pool's gradient sums a whole sample in fp32: here 16 MiB."""
+    layers = [{"conv": {"channels": 64, "kernel": 1}}, {"max_pool": 2}, "global_avg_pool"]
+    recipe = small(
+        data={"format": "synthetic", "samples": 8, "size": 256, "channels": 1, "classes": 4},
+        model={"layers": [*layers, "flatten", {"linear": 4}]},
+        batch={"global": 2},
+        train={"duration": "2 steps", "precision": "bf16"},
+    )
+    one, many = (lockstep.plan(recipe, f"parallel.threads={n}")["host_bytes"] for n in (1, 11))
+    assert many - one >= 10 * 15 * 2**20
