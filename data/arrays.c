@@ -54,10 +54,10 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
 {
     Samples *samples = &dataset->stored[split];
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    OpenArgs opening = {dataset->settings, split, files, *request,
-                        split == SPLIT_TRAIN ? NULL : train};
+    OpenArgs args = {dataset->settings, split, files, *request,
+                     split == SPLIT_TRAIN ? NULL : train};
     samples->source = dataset->source;
-    if (!samples->source->open(samples, &opening, err))
+    if (!samples->source->open(samples, &args, err))
         return false;
     if (!complete_targets(samples, request, err) || !check_alike(samples, train, err))
         return false;
@@ -68,7 +68,7 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
                                "every label is %d, so no sample has a target; label at least one",
                                NO_TARGET);
     dataset->info.samples[split] = samples->count;
-    dataset->info.ranges[split] = samples->survey.range;
+    dataset->info.ranges[split] = samples->stats.range;
     dataset->views[split] = (View){.samples = samples};
     return true;
 }
@@ -138,7 +138,7 @@ static uint64_t fingerprint(const Dataset *dataset)
             continue;
         const Samples *samples = view.samples;
         Shape shape = samples->shape;
-        uint64_t facts[] = {split,         samples->survey.fingerprint,
+        uint64_t facts[] = {split,         samples->stats.fingerprint,
                             shape.type,    shape.dims[0],
                             shape.dims[1], shape.dims[2]};
         hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
@@ -179,7 +179,7 @@ static bool open_arrays(Dataset *dataset, const DataRequest *request, Error *err
     if (held->indices)
         info->holdout_fingerprint =
             XXH3_64bits_withSeed(held->indices, info->samples[SPLIT_VALID] * sizeof(int32_t),
-                                 held->samples->survey.fingerprint);
+                                 held->samples->stats.fingerprint);
     return true;
 }
 

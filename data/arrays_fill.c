@@ -24,10 +24,10 @@ static bool load(SampleSlot slot, const MicroBatch *batch, int64_t index, const 
     const Dataset *dataset = batch->dataset;
     const Source *source = dataset->source;
     const View *view = &dataset->views[batch->plan->split];
-    LoadArgs fetch = {view_index(view, index), batch->workspace, crop};
-    bool loaded = source->load(slot.inputs, view->samples, fetch, err);
-    *slot.stored = loaded ? (int32_t)fetch.index : NO_TARGET;
-    if (source->check_unchanged && !source->check_unchanged(view->samples, fetch, loaded, err))
+    LoadArgs args = {view_index(view, index), batch->workspace, crop};
+    bool loaded = source->load(slot.inputs, view->samples, args, err);
+    *slot.stored = loaded ? (int32_t)args.index : NO_TARGET;
+    if (source->check_unchanged && !source->check_unchanged(view->samples, args, loaded, err))
         return false;
     if (loaded)
         return true;
@@ -119,8 +119,8 @@ static bool find_readable(const View *view, int64_t count, Workspace *workspace,
     if (!scratch_reserve(&workspace->pixels, shape_bytes(view->samples->shape), err))
         return false;
     for (int64_t i = 0; i < count; i++) {
-        LoadArgs fetch = {view_index(view, i), workspace, NULL};
-        if (view->samples->source->load(workspace->pixels.data, view->samples, fetch, err))
+        LoadArgs args = {view_index(view, i), workspace, NULL};
+        if (view->samples->source->load(workspace->pixels.data, view->samples, args, err))
             return true;
         if (err->kind != ERROR_INPUT)
             return false;

@@ -77,7 +77,7 @@ static void note_folders(const FolderSplit *split, const Holdout *holdout,
 static void note_samples(bool has_folders, const Holdout *holdout, const DataRequest *request)
 {
     notes_add(request->notes, "split", "validation is a random %g%% of %s%s", holdout->percent,
-              request->targets->strata,
+              request->targets->holdout_phrase,
               has_folders ? ", image by image: there are too few subfolders to hold out whole"
                           : "");
 }

@@ -65,7 +65,7 @@ static int common_length(const char *a, const char *b)
 
 /* A class's only folder is a wrapper such as images/, and no patient, if it is larger than the
  * whole validation set. Returns the depth of the deepest image below those. */
-static int survey_classes(HoldoutChooser *chooser)
+static int scan_classes(HoldoutChooser *chooser)
 {
     const Samples *samples = chooser->holdout->samples;
     for (int64_t i = 0; i < samples->count; i++)
@@ -265,7 +265,7 @@ bool holdout_folders(bool *is_held, FolderSplit *split, const Holdout *holdout, 
                               .runs = calloc(count, sizeof(HoldoutRun)),
                               .groups = calloc(count, sizeof(HoldoutGroup))};
     bool has_room = chooser.classes && chooser.runs && chooser.groups;
-    if (has_room && find_folders(&chooser, survey_classes(&chooser)))
+    if (has_room && find_folders(&chooser, scan_classes(&chooser)))
         mark_held(is_held, &chooser);
     *split = chooser.split;
     free(chooser.classes);

@@ -98,11 +98,11 @@ static bool load_from_array(void *sample, Shape shape, const UnlabelledPart *par
     return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
 }
 
-static bool load_input(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
+static bool load_input(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
     const UnlabelledInputs *inputs = samples->state;
-    const UnlabelledPart *part = part_of(inputs, fetch.index);
-    int64_t index = fetch.index - part->samples.first;
+    const UnlabelledPart *part = part_of(inputs, args.index);
+    int64_t index = args.index - part->samples.first;
     if (part->array.values)
         return load_from_array(sample, samples->shape, part, index, err);
     PathText listed;
@@ -111,7 +111,7 @@ static bool load_input(void *sample, const Samples *samples, LoadArgs fetch, Err
         listed = image_list_path(&part->images, index);
         path = listed.text;
     }
-    return resize_file(sample, &inputs->policy, path, NULL, fetch.workspace, err) ||
+    return resize_file(sample, &inputs->policy, path, NULL, args.workspace, err) ||
            fail_within(err, "%s", path);
 }
 

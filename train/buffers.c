@@ -103,7 +103,7 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         [BUFFER_CHUNK_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
         [BUFFER_DECAYS] = chunks,
         [BUFFER_MOMENTUM] = model->stat_count * float_bytes,
-        [BUFFER_TENSOR_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trusted_tensors,
+        [BUFFER_TENSOR_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trust_ratio_tensors,
         [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
         [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? state_bytes : 0,
         [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? state_bytes : 0,

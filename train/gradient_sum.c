@@ -3,6 +3,11 @@
  * loops are in kernels/cpu/ops/gradient_sum.c and kernels/cuda/ops/update.cu. */
 #include "train/gradient_sum.h"
 
+static bool accumulate(Rank *rank, const BucketPrograms *bucket, Round round, Error *err)
+{
+    return rank_run(rank, round.index == 0 ? &bucket->start_sum : &bucket->add_to_sum, err);
+}
+
 /* Message passing: each device adds up its own micro-batches, and the transport (NCCL, MPI, or host
  * memory between GPUs) carries the sums and the weights. */
 
@@ -28,7 +33,7 @@ static bool message_accumulate(Rank *rank, const BucketPrograms *bucket, Round r
         return send_zeros(rank, bucket, err);
     if (round.index == round.own_count) /* this rank has no micro-batch in the last round */
         return true;
-    if (!rank_run(rank, &bucket->accumulate[round.index == 0], err))
+    if (!accumulate(rank, bucket, round, err))
         return false;
     /* As in DDP, a finished bucket is reduced while the last backward pass goes on. */
     bool sends = round.index == round.own_count - 1 && rank->comm->transport->overlaps;
@@ -95,7 +100,7 @@ static bool shared_accumulate(Rank *rank, const BucketPrograms *bucket, Round ro
         return true;
     if (!barrier(rank, err) || !rank_time_parallel(rank, TIME_COMMUNICATION, err))
         return false;
-    return rank_run(rank, &bucket->accumulate[round.index == 0], err) && barrier(rank, err);
+    return accumulate(rank, bucket, round, err) && barrier(rank, err);
 }
 
 /* Two all-reduces, which are also the barriers: target counts before dequantizing, and then the

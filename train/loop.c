@@ -32,7 +32,7 @@ static bool rewind_to_repeat(Loop *loop, Error *err);
 static bool validate(Loop *loop, Error *err);
 static bool save_checkpoint(Loop *loop, Error *err);
 
-/* It alone logs and writes files. */
+/* It alone logs and writes files, and so it alone is given a snapshot. */
 static bool is_rank_0(const Loop *loop)
 {
     return loop->snapshot;

@@ -71,8 +71,8 @@ static bool prepare_accumulating(BucketPrograms *bucket, Rank *rank, Error *err)
                                                          : own_addends(rank, bucket->chunks, 1);
     for (int first = 0; first < 2; first++) {
         Call call = update_accumulate_call(&rank->memory, &rank->job->model, addends, first);
-        if (!profiled_program_compile(&bucket->accumulate[first], rank->profiler, rank->device, 0,
-                                      &call, 1, err))
+        ProfiledProgram *program = first ? &bucket->start_sum : &bucket->add_to_sum;
+        if (!profiled_program_compile(program, rank->profiler, rank->device, 0, &call, 1, err))
             return false;
     }
     return true;

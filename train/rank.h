@@ -12,7 +12,7 @@
 typedef struct BucketPrograms {
     Range chunks;
     ProfiledProgram forward_backward[MAX_LENGTH_BUCKETS];
-    ProfiledProgram accumulate[2]; /* [0] adds to the integer sum, and [1] starts it */
+    ProfiledProgram start_sum, add_to_sum; /* the integer sum, in a step's first round and later */
 } BucketPrograms;
 
 /* An UpdatePhase, compiled. */

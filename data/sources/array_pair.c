@@ -93,9 +93,9 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
     return true;
 }
 
-bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *parse, Error *err)
+bool array_pair_open(Samples *samples, const OpenArgs *args, ArrayParser *parse, Error *err)
 {
-    const SplitFiles *source = opening->files;
+    const SplitFiles *source = args->files;
     if (!source->images.text)
         return settings_refuse(err, &source->origin, NULL,
                                "expected two files; write {images: FILE, labels: FILE}");
@@ -103,7 +103,7 @@ bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *par
     samples->labels_from = source->labels.text
                                ? (FileRef){&source->origin, "labels", source->labels.text}
                                : (FileRef){&source->origin, "targets", source->targets.text};
-    const DataRequest *request = &opening->request;
+    const DataRequest *request = &args->request;
     Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
     if (!array_open(inputs, samples->inputs_from, parse, request, err))
         return false;
@@ -119,10 +119,10 @@ bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *par
     return samples_scan(samples, request->host_shared, err);
 }
 
-bool array_pair_load(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
+bool array_pair_load(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
     (void)err;
-    array_copy_sample(sample, samples->state, fetch.index);
+    array_copy_sample(sample, samples->state, args.index);
     return true;
 }
 

@@ -19,6 +19,6 @@ bool array_check_limits(const Array *array, Error *err);
 /* Refuses a shape that is not one of samples. */
 bool array_check_inputs(const Array *inputs, FileRef from, Error *err);
 
-bool array_pair_open(Samples *samples, const OpenArgs *opening, ArrayParser *parse, Error *err);
-bool array_pair_load(void *sample, const Samples *samples, LoadArgs fetch, Error *err);
+bool array_pair_open(Samples *samples, const OpenArgs *args, ArrayParser *parse, Error *err);
+bool array_pair_load(void *sample, const Samples *samples, LoadArgs args, Error *err);
 void array_pair_close(void *state);

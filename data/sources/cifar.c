@@ -155,7 +155,7 @@ static bool list_batches(Cifar *cifar, Arena *arena, const SplitFiles *source, b
 
 /* Leaves out the training files that `source` names too. Its errors are reported when its own split
  * opens. */
-static void exclude(Cifar *cifar, Arena *arena, const OpenArgs *opening, Split split,
+static void exclude(Cifar *cifar, Arena *arena, const OpenArgs *args, Split split,
                     const SplitFiles *source)
 {
     Cifar other = {0};
@@ -170,25 +170,25 @@ static void exclude(Cifar *cifar, Arena *arena, const OpenArgs *opening, Split s
         if (stat(cifar->batches[i].path, &status) != 0 || !file_set_has(&set, file_id(&status)))
             cifar->batches[kept++] = cifar->batches[i];
     if (kept == 0) {
-        opening_warn_of_same_data(opening, split);
+        source_warn_of_same_data(args, split);
     } else if (kept < cifar->count) {
-        opening_note_overlap(opening, split, cifar->count - kept, "files");
+        source_note_overlap(args, split, cifar->count - kept, "files");
         cifar->count = kept;
     }
 }
 
-static bool open_batches(Cifar *cifar, Arena *arena, const OpenArgs *opening, Error *err)
+static bool open_batches(Cifar *cifar, Arena *arena, const OpenArgs *args, Error *err)
 {
-    bool training = opening->split == SPLIT_TRAIN;
-    if (!list_batches(cifar, arena, opening->files, training, err))
+    bool training = args->split == SPLIT_TRAIN;
+    if (!list_batches(cifar, arena, args->files, training, err))
         return false;
     if (training) {
-        exclude(cifar, arena, opening, SPLIT_VALID, &opening->settings->valid);
-        exclude(cifar, arena, opening, SPLIT_TEST, &opening->settings->test);
+        exclude(cifar, arena, args, SPLIT_VALID, &args->settings->valid);
+        exclude(cifar, arena, args, SPLIT_TEST, &args->settings->test);
     }
     for (int i = 0; i < cifar->count; i++) {
         Batch *batch = &cifar->batches[i];
-        batch->source = data_files_add(opening->request.files, batch->path);
+        batch->source = data_files_add(args->request.files, batch->path);
         if (!open_batch(batch, &cifar->edition, err))
             return false;
     }
@@ -259,9 +259,9 @@ static bool read_class_names(Samples *samples, const Cifar *cifar, Error *err)
     return split_class_names(samples, text, err) || fail_within(err, "%s", path);
 }
 
-static bool open_cifar(Samples *samples, const OpenArgs *opening, Error *err)
+static bool open_cifar(Samples *samples, const OpenArgs *args, Error *err)
 {
-    const SplitFiles *source = opening->files;
+    const SplitFiles *source = args->files;
     if (source->path_count == 0)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the unpacked folder, a .bin file or a list of them");
@@ -269,18 +269,18 @@ static bool open_cifar(Samples *samples, const OpenArgs *opening, Error *err)
     samples->labels_from = samples->inputs_from;
     samples->shape = SHAPE(TYPE_U8, SIDE, SIDE, COLOURS);
     Cifar *cifar = samples->state = ARENA_NEW(&samples->arena, Cifar, 1);
-    if (opening->train && opening->train->state)
-        cifar->edition = ((const Cifar *)opening->train->state)->edition;
-    if (!open_batches(cifar, &samples->arena, opening, err) || !read_labels(samples, cifar, err) ||
-        !(opening->train || read_class_names(samples, cifar, err)))
+    if (args->train && args->train->state)
+        cifar->edition = ((const Cifar *)args->train->state)->edition;
+    if (!open_batches(cifar, &samples->arena, args, err) || !read_labels(samples, cifar, err) ||
+        !(args->train || read_class_names(samples, cifar, err)))
         return settings_fail(err, &source->origin, NULL);
-    return samples_scan(samples, opening->request.host_shared, err);
+    return samples_scan(samples, args->request.host_shared, err);
 }
 
-static bool load_cifar(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
+static bool load_cifar(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
     (void)err;
-    const uint8_t *planes = image_at(samples->state, fetch.index);
+    const uint8_t *planes = image_at(samples->state, args.index);
     uint8_t *pixels = sample;
     for (int i = 0; i < PLANE_BYTES; i++)
         for (int colour = 0; colour < COLOURS; colour++)

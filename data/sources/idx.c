@@ -135,9 +135,9 @@ static bool parse_idx(Array *array, const char *path, const HostShared *host_sha
     return parsed;
 }
 
-static bool open_idx(Samples *samples, const OpenArgs *opening, Error *err)
+static bool open_idx(Samples *samples, const OpenArgs *args, Error *err)
 {
-    return array_pair_open(samples, opening, parse_idx, err);
+    return array_pair_open(samples, args, parse_idx, err);
 }
 
 const Source idx_source = {"idx",

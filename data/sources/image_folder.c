@@ -161,7 +161,7 @@ static bool take_fingerprint(void *subject, Error *err)
     (void)err;
     Samples *samples = subject;
     const ImageList *images = &((const ImageFolder *)samples->state)->images;
-    uint64_t *hash = &samples->survey.fingerprint;
+    uint64_t *hash = &samples->stats.fingerprint;
     *hash = image_list_hash(images);
     int64_t probes = smaller(images->count, PROBED_FILES);
     for (int64_t i = 0; i < probes; i++)
@@ -174,44 +174,44 @@ static const char *folder_of(const SplitFiles *source)
     return source->path_count == 1 ? source->paths[0].text : NULL;
 }
 
-static void report_omissions(const ImageList *images, const OpenArgs *opening)
+static void report_omissions(const ImageList *images, const OpenArgs *args)
 {
     for (int i = 0; i < MOST_EXCLUDED; i++) {
         if (images->counts->has_all[i])
-            opening_warn_of_same_data(opening, SPLIT_VALID + i);
+            source_warn_of_same_data(args, SPLIT_VALID + i);
         if (images->counts->excluded[i])
-            opening_note_overlap(opening, SPLIT_VALID + i, images->counts->excluded[i], "images");
+            source_note_overlap(args, SPLIT_VALID + i, images->counts->excluded[i], "images");
     }
-    Notes *notes = opening->request.notes;
+    Notes *notes = args->request.notes;
     const char *ignored = image_list_ignored_text(notes->arena, images);
     if (ignored)
-        notes_add(notes, "ignored", "%s in data.%s", ignored, split_names[opening->split]);
+        notes_add(notes, "ignored", "%s in data.%s", ignored, split_names[args->split]);
 }
 
-static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *opening, Error *err)
+static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = opening->settings;
-    const HostShared *host_shared = opening->request.host_shared;
+    const DataSettings *settings = args->settings;
+    const HostShared *host_shared = args->request.host_shared;
     ImageList *images = &folder->images;
     images->root = samples->inputs_from.name;
-    if (opening->split == SPLIT_TRAIN) {
+    if (args->split == SPLIT_TRAIN) {
         images->excluded[0] = folder_of(&settings->valid);
         images->excluded[1] = folder_of(&settings->test);
     }
     if (!image_list_scan(images, host_shared, err))
         return false;
     if (settings->on_error == ON_ERROR_STOP &&
-        !image_list_check_formats(images, !opening->request.has_run, err))
+        !image_list_check_formats(images, !args->request.has_run, err))
         return fail_remedy(err, DAMAGE_REMEDY);
     if (!check_layout(images, err))
         return false;
-    if (!opening->request.has_run && !check_no_split_is_a_class(images, err))
+    if (!args->request.has_run && !check_no_split_is_a_class(images, err))
         return false;
-    report_omissions(images, opening);
+    report_omissions(images, args);
     if (!samples_reserve(samples, images->count, err) ||
-        !label_images(samples, images, opening->train, err))
+        !label_images(samples, images, args->train, err))
         return false;
-    return host_shared_compute(&samples->survey.fingerprint, sizeof samples->survey.fingerprint,
+    return host_shared_compute(&samples->stats.fingerprint, sizeof samples->stats.fingerprint,
                                host_shared, take_fingerprint, samples, err);
 }
 
@@ -220,33 +220,33 @@ static bool blame_image(const ImageFolder *folder, int64_t index, Error *err)
     return fail_within(err, "%s", image_list_path(&folder->images, index).text);
 }
 
-static bool open_cache(Samples *samples, ImageFolder *folder, const OpenArgs *opening, Error *err)
+static bool open_cache(Samples *samples, ImageFolder *folder, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = opening->settings;
-    const ResizedCrop *crop = opening->train ? NULL : resized_crop_leading(settings->augment);
+    const DataSettings *settings = args->settings;
+    const ResizedCrop *crop = args->train ? NULL : resized_crop_leading(settings->augment);
     double area = crop ? resized_crop_area(crop, samples->shape) : 0;
     if (!image_cache_open(&folder->cache, settings->cache.text,
-                          (CacheRecipe){&folder->images, folder->policy, area}, &opening->request,
+                          (CacheRecipe){&folder->images, folder->policy, area}, &args->request,
                           err))
         return data_fail_at(settings, "cache", err);
     /* Crops of shrunken pictures are other pixels than crops of the originals. */
     if (crop)
-        samples->survey.fingerprint =
-            XXH3_64bits_withSeed(&area, sizeof area, samples->survey.fingerprint);
+        samples->stats.fingerprint =
+            XXH3_64bits_withSeed(&area, sizeof area, samples->stats.fingerprint);
     for (int64_t i = 0; settings->on_error == ON_ERROR_STOP && i < samples->count; i++) {
         if (!image_cache_check(&folder->cache, i, err)) {
             error_append(err, DAMAGE_REMEDY);
             blame_image(folder, i, err);
-            return settings_fail(err, &opening->files->origin, NULL);
+            return settings_fail(err, &args->files->origin, NULL);
         }
     }
     return true;
 }
 
-static bool open_folder(Samples *samples, const OpenArgs *opening, Error *err)
+static bool open_folder(Samples *samples, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = opening->settings;
-    const SplitFiles *source = opening->files;
+    const DataSettings *settings = args->settings;
+    const SplitFiles *source = args->files;
     if (source->path_count != 1)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the path of one folder, which holds a folder of images "
@@ -257,35 +257,35 @@ static bool open_folder(Samples *samples, const OpenArgs *opening, Error *err)
     samples->inputs_from = (FileRef){&source->origin, NULL, source->paths[0].text};
     samples->labels_from = samples->inputs_from;
     ImageFolder *folder = samples->state = ARENA_NEW(&samples->arena, ImageFolder, 1);
-    if (!list_images(samples, folder, opening, err))
+    if (!list_images(samples, folder, args, err))
         return file_ref_fail(err, samples->inputs_from);
     /* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
     DataType type = folder->images.counts->has_png ? TYPE_U16 : TYPE_U8;
-    if (opening->train)
-        type = opening->train->shape.type;
+    if (args->train)
+        type = args->train->shape.type;
     samples->shape = SHAPE(type, settings->size.height, settings->size.width, settings->channels);
     folder->policy = resize_policy_of(settings, samples->shape);
-    return !settings->cache.text || open_cache(samples, folder, opening, err);
+    return !settings->cache.text || open_cache(samples, folder, args, err);
 }
 
-static bool load_image(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
+static bool load_image(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
     const ImageFolder *folder = samples->state;
-    bool loaded = folder->cache.file.size
-                      ? image_cache_load(sample, &folder->cache, fetch.index, fetch.crop,
-                                         fetch.workspace, err)
-                      : resize_file(sample, &folder->policy,
-                                    image_list_path(&folder->images, fetch.index).text, fetch.crop,
-                                    fetch.workspace, err);
-    return loaded || blame_image(folder, fetch.index, err);
+    bool loaded =
+        folder->cache.file.size
+            ? image_cache_load(sample, &folder->cache, args.index, args.crop, args.workspace, err)
+            : resize_file(sample, &folder->policy,
+                          image_list_path(&folder->images, args.index).text, args.crop,
+                          args.workspace, err);
+    return loaded || blame_image(folder, args.index, err);
 }
 
-static bool check_unchanged(const Samples *samples, LoadArgs fetch, bool loaded, Error *err)
+static bool check_unchanged(const Samples *samples, LoadArgs args, bool loaded, Error *err)
 {
     const ImageFolder *folder = samples->state;
-    const FileVersion *seen = loaded ? &fetch.workspace->file_version : NULL;
+    const FileVersion *seen = loaded ? &args.workspace->file_version : NULL;
     return folder->cache.file.size ||
-           image_list_check_unchanged(&folder->images, fetch.index, seen, err);
+           image_list_check_unchanged(&folder->images, args.index, seen, err);
 }
 
 static DataFile file_of(Arena *arena, const Samples *samples, int64_t index)

@@ -223,9 +223,9 @@ bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Er
     return array_check_limits(array, err);
 }
 
-static bool open_npy(Samples *samples, const OpenArgs *opening, Error *err)
+static bool open_npy(Samples *samples, const OpenArgs *args, Error *err)
 {
-    return array_pair_open(samples, opening, npy_parse, err);
+    return array_pair_open(samples, args, npy_parse, err);
 }
 
 const Source npy_source = {"npy",

@@ -15,17 +15,17 @@ void file_ref_locate(Error *err, FileRef file)
         settings_locate(err, file.origin, file.key);
 }
 
-void opening_note_overlap(const OpenArgs *opening, Split split, int64_t count, const char *things)
+void source_note_overlap(const OpenArgs *args, Split split, int64_t count, const char *things)
 {
-    notes_add(opening->request.notes, "split",
+    notes_add(args->request.notes, "split",
               "training leaves out %" PRId64 " of the %s in data.train, which belong to data.%s",
               count, things, split_names[split]);
 }
 
-void opening_warn_of_same_data(const OpenArgs *opening, Split split)
+void source_warn_of_same_data(const OpenArgs *args, Split split)
 {
-    if (opening->request.warnings)
-        warnings_add(opening->request.warnings,
+    if (args->request.warnings)
+        warnings_add(args->request.warnings,
                      "data.%s has all the files of data.train, so its scores say nothing of new "
                      "samples; name other files, or hold out a percentage as data.valid",
                      split_names[split]);
@@ -90,40 +90,40 @@ static bool widen_range(ValueRange *range, const void *sample, Shape shape)
     return isfinite(sum);
 }
 
-static bool survey_samples(InputStats *survey, void *sample, const Samples *samples, Error *err)
+static bool scan_samples(InputStats *stats, void *sample, const Samples *samples, Error *err)
 {
     Shape shape = samples->shape;
     int64_t bytes = shape_bytes(shape);
     ValueRange range = {INFINITY, -INFINITY, 0};
-    for (LoadArgs fetch = {0}; fetch.index < samples->count; fetch.index++) {
-        if (!samples->source->load(sample, samples, fetch, err))
+    for (LoadArgs args = {0}; args.index < samples->count; args.index++) {
+        if (!samples->source->load(sample, samples, args, err))
             return false;
         bool is_sound = shape.type == TYPE_U8 || widen_range(&range, sample, shape);
-        if (!is_sound && !sample_check_finite(sample, shape, fetch.index, err))
+        if (!is_sound && !sample_check_finite(sample, shape, args.index, err))
             return false;
-        survey->fingerprint = XXH3_64bits_withSeed(sample, bytes, survey->fingerprint);
+        stats->fingerprint = XXH3_64bits_withSeed(sample, bytes, stats->fingerprint);
     }
     range.magnitude /= (double)samples->count * (double)shape_elements(shape);
     if (shape.type != TYPE_U8)
-        survey->range = range;
+        stats->range = range;
     return true;
 }
 
-static bool make_survey(void *subject, Error *err)
+static bool compute_stats(void *subject, Error *err)
 {
     Samples *samples = subject;
     int64_t bytes = shape_bytes(samples->shape);
     void *sample = malloc(bytes);
     if (!sample)
         return fail_memory(err, "no memory for a sample of %s", bytes_text(bytes).text);
-    bool surveyed = survey_samples(&samples->survey, sample, samples, err);
+    bool scanned = scan_samples(&samples->stats, sample, samples, err);
     free(sample);
-    return surveyed || file_ref_fail(err, samples->inputs_from);
+    return scanned || file_ref_fail(err, samples->inputs_from);
 }
 
 bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)
 {
-    return host_shared_compute(&samples->survey, sizeof samples->survey, host_shared, make_survey,
+    return host_shared_compute(&samples->stats, sizeof samples->stats, host_shared, compute_stats,
                                samples, err);
 }
 

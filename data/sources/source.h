@@ -50,7 +50,7 @@ typedef struct Samples {
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
-    InputStats survey;
+    InputStats stats;
     FileRef inputs_from;
     FileRef labels_from;
     Arena arena; /* for the source's state and names */
@@ -90,7 +90,7 @@ typedef struct Modality {
     Shape (*stated_shape)(const DataSettings *settings);
     const char *size_setting; /* what to make smaller when a sample takes too much memory */
     /* Optional. What MicroBatchHeader.tokens counts, and so what a run reports beside samples. */
-    const char *sample_parts;
+    const char *token_unit_name;
 } Modality;
 
 extern const Modality array_modality, token_modality;
@@ -108,13 +108,13 @@ struct Source {
     /* For array_modality: */
 
     /* Fills `samples`, which are to be closed even if this fails. */
-    bool (*open)(Samples *samples, const OpenArgs *opening, Error *err);
+    bool (*open)(Samples *samples, const OpenArgs *args, Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
-    bool (*load)(void *sample, const Samples *samples, LoadArgs fetch, Error *err);
+    bool (*load)(void *sample, const Samples *samples, LoadArgs args, Error *err);
     /* Optional, for a source with a file for each sample. The first gives that file as it was
      * found. The second follows each load, and refuses a file that is no longer so. */
     DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
-    bool (*check_unchanged)(const Samples *samples, LoadArgs fetch, bool loaded, Error *err);
+    bool (*check_unchanged)(const Samples *samples, LoadArgs args, bool loaded, Error *err);
     /* Optional. The sample's path below its class's folder: "patient7/1.png". */
     const char *(*path_in_class)(const Samples *samples, int64_t index);
     /* Optional. Releases what a `state` that is not NULL holds. */
@@ -133,8 +133,8 @@ static inline const Modality *data_modality(const DataSettings *settings)
 
 /* Tells that training leaves out so many `things` because they belong to `split`; or, where that
  * has all of them and so none is left out, warns of it. */
-void opening_note_overlap(const OpenArgs *opening, Split split, int64_t count, const char *things);
-void opening_warn_of_same_data(const OpenArgs *opening, Split split);
+void source_note_overlap(const OpenArgs *args, Split split, int64_t count, const char *things);
+void source_warn_of_same_data(const OpenArgs *args, Split split);
 
 /* Refuses more than MAX_SAMPLES. */
 bool samples_check_count(int64_t count, Error *err);

@@ -35,11 +35,11 @@ static int32_t class_of(const Samples *samples, int64_t index)
     return (int32_t)(classes - 1 - index % classes);
 }
 
-static bool load_synthetic(void *sample, const Samples *samples, LoadArgs fetch, Error *err)
+static bool load_synthetic(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
     (void)err;
-    RandomWords pattern = draw(STREAM_PATTERN, class_of(samples, fetch.index));
-    RandomWords start = draw(STREAM_NOISE, fetch.index);
+    RandomWords pattern = draw(STREAM_PATTERN, class_of(samples, args.index));
+    RandomWords start = draw(STREAM_NOISE, args.index);
     uint64_t counter = (uint64_t)start.word[1] << 32 | start.word[0];
     int64_t bytes = shape_bytes(samples->shape);
     for (int band = 0; band < BANDS; band++) {
@@ -54,10 +54,10 @@ static bool load_synthetic(void *sample, const Samples *samples, LoadArgs fetch,
     return true;
 }
 
-static bool open_synthetic(Samples *samples, const OpenArgs *opening, Error *err)
+static bool open_synthetic(Samples *samples, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = opening->settings;
-    if (opening->train)
+    const DataSettings *settings = args->settings;
+    if (args->train)
         return settings_refuse(err, &settings->origin, "valid",
                                "synthetic data has no files; give a percentage, such as 10%%");
     samples->shape =

@@ -47,9 +47,9 @@ static bool open_synthetic(Dataset *dataset, const DataRequest *request, Error *
     corpus->synthetic_vocabulary = ids;
     if (settings->shortest_sequence)
         corpus->most_cut = settings->sequence_length - settings->shortest_sequence;
-    int64_t piece = text_longest_piece(dataset), spare = dataset->targets->spare_tokens;
+    int64_t piece = text_longest_piece(dataset), spare = dataset->targets->lookahead_tokens;
     corpus->tokens = settings->samples * piece + spare;
-    if (!corpus_survey(corpus, piece, spare, NULL, NULL, err))
+    if (!corpus_scan(corpus, piece, spare, NULL, NULL, err))
         return false;
     DatasetInfo *info = &dataset->info;
     info->format.text.is_ragged = settings->shortest_sequence != 0;

@@ -231,13 +231,13 @@ static bool open_split(CorpusFiles *source, Error *err)
         uint64_t facts[] = {source->content, seed, held.lines, held.bytes};
         dataset->info.holdout_fingerprint = XXH3_64bits(facts, sizeof facts);
         corpus_split_off(valid, corpus, held.tokens, held.pieces);
-        if (!text_survey(valid, source, NULL, err))
+        if (!text_scan(valid, source, NULL, err))
             return false;
-        valid->survey.text_bytes = held.bytes;
+        valid->stats.text_bytes = held.bytes;
     }
-    if (!text_survey(corpus, source, NULL, err))
+    if (!text_scan(corpus, source, NULL, err))
         return false;
-    corpus->survey.text_bytes = kept.bytes;
+    corpus->stats.text_bytes = kept.bytes;
     return true;
 }
 

@@ -259,11 +259,11 @@ static bool open_split(CorpusFiles *source, Error *err)
         notes_add(&dataset->info.notes, "split",
                   "the last %" PRId64 " of %" PRId64 " tokens are held out", held, corpus->tokens);
         corpus_split_off(valid, corpus, held, 0);
-        if (!text_survey(valid, source, counter, err))
+        if (!text_scan(valid, source, counter, err))
             return false;
-        dataset->info.holdout_fingerprint = valid->survey.fingerprint;
+        dataset->info.holdout_fingerprint = valid->stats.fingerprint;
     }
-    return text_survey(corpus, source, counter, err);
+    return text_scan(corpus, source, counter, err);
 }
 
 static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err)

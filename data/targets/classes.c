@@ -110,7 +110,7 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
 }
 
 const Targets class_targets = {.describe = describe,
-                               .strata = "each class",
+                               .holdout_phrase = "each class",
                                .check_shape = check_shape,
                                .read = read_labels,
                                .fill = fill};

@@ -7,9 +7,9 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     (void)request, (void)err;
     TextInfo *info = &dataset->info.text;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
-        const CorpusSurvey *survey = &dataset->text.stored[split].survey;
-        if (survey->sampled_tokens)
-            info->target_bytes[split] = (double)survey->text_bytes / (double)survey->sampled_tokens;
+        const CorpusStats *stats = &dataset->text.stored[split].stats;
+        if (stats->sampled_tokens)
+            info->target_bytes[split] = (double)stats->text_bytes / (double)stats->sampled_tokens;
     }
     return true;
 }
@@ -23,6 +23,6 @@ static void pack(TokenPacker *packer, const TextSample *sample)
 
 const Targets next_token_targets = {.describe = describe,
                                     .tokenizer = &gpt2_style,
-                                    .spare_tokens = 1,
+                                    .lookahead_tokens = 1,
                                     .counts_bytes = true,
                                     .pack = pack};

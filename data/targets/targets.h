@@ -23,7 +23,7 @@ typedef struct Targets {
 
     /* For samples that are arrays: */
 
-    const char *strata; /* what a percentage as data.valid is taken of: "each class" */
+    const char *holdout_phrase; /* what a percentage as data.valid is taken of: "each class" */
     /* For a source with a file of targets. The caller names that file in errors. */
     bool (*check_shape)(Shape shape, Error *err);
     bool (*read)(struct Samples *samples, const struct Array *targets, Error *err);
@@ -36,7 +36,7 @@ typedef struct Targets {
 
     const TokenizerStyle *tokenizer; /* the special tokens and the template; NULL for arrays */
     int added_tokens;                /* special tokens that each sample gains */
-    int spare_tokens;                /* at the end of a stream, which are only targets */
+    int lookahead_tokens;            /* at the end of a stream, which are only targets */
     bool counts_bytes;               /* whether TextInfo.target_bytes is wanted */
     /* Optional. `tokenizer` is NULL where token files come without one. */
     bool (*check_tokenizer)(const Tokenizer *tokenizer, const char *name, Error *err);

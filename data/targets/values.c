@@ -95,7 +95,7 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
 
 const Targets value_targets = {.check = check,
                                .describe = describe,
-                               .strata = "the samples",
+                               .holdout_phrase = "the samples",
                                .check_shape = check_shape,
                                .read = read_values,
                                .complete = complete,

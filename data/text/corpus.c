@@ -107,7 +107,7 @@ Range corpus_sample(const Corpus *corpus, int64_t index)
     if (corpus->pieces)
         return corpus->pieces[index];
     int64_t first = index * corpus->block;
-    int64_t count = smaller(corpus->block, corpus->survey.sampled_tokens - first);
+    int64_t count = smaller(corpus->block, corpus->stats.sampled_tokens - first);
     if (corpus->most_cut) {
         uint32_t stream = random_stream(PURPOSE_SYNTHETIC, STREAM_LENGTHS);
         count -= random_below(random_words(SYNTHETIC_SEED, stream, 0, index, 0).word[0],
@@ -116,10 +116,10 @@ Range corpus_sample(const Corpus *corpus, int64_t index)
     return (Range){first, count};
 }
 
-typedef struct SurveyJob {
+typedef struct ScanJob {
     Corpus *corpus;
     const Tokenizer *tokenizer; /* may be NULL */
-} SurveyJob;
+} ScanJob;
 
 /* The bytes of text that each id stands for. From malloc; NULL if there is no memory. */
 static int32_t *token_sizes_new(const Tokenizer *tokenizer)
@@ -140,67 +140,67 @@ static int64_t sum_sizes(const int32_t *sizes, const int32_t *ids, int64_t count
 }
 
 /* Ids are hashed widened and across files, so that how they are stored has no effect. */
-static bool survey_ids(CorpusSurvey *survey, const Corpus *corpus, const Tokenizer *tokenizer,
-                       Error *err)
+static bool scan_ids(CorpusStats *stats, const Corpus *corpus, const Tokenizer *tokenizer,
+                     Error *err)
 {
     int32_t *sizes = tokenizer ? token_sizes_new(tokenizer) : NULL;
     if (tokenizer && !sizes)
-        return fail_memory(err, "no memory to survey the tokens");
+        return fail_memory(err, "no memory to scan the tokens");
     uint32_t largest = 0;
     int32_t ids[STRIDE];
     for (int64_t first = 0; first < corpus->tokens; first += STRIDE) {
         int64_t count = smaller(STRIDE, corpus->tokens - first);
         read_segments(ids, corpus, (Range){first, count}, true);
-        survey->fingerprint = XXH3_64bits_withSeed(ids, count * sizeof *ids, survey->fingerprint);
+        stats->fingerprint = XXH3_64bits_withSeed(ids, count * sizeof *ids, stats->fingerprint);
 #pragma omp simd reduction(max : largest)
         for (int64_t i = 0; i < count; i++)
             largest = (uint32_t)ids[i] > largest ? (uint32_t)ids[i] : largest;
         /* The caller refuses an id that the tokenizer lacks. */
         if (sizes && largest < (uint32_t)tokenizer_size(tokenizer))
-            survey->text_bytes += sum_sizes(sizes, ids, count);
+            stats->text_bytes += sum_sizes(sizes, ids, count);
     }
-    survey->largest_id = largest;
+    stats->largest_id = largest;
     free(sizes);
     return true;
 }
 
-static void survey_pieces(CorpusSurvey *survey, const Corpus *corpus)
+static void scan_pieces(CorpusStats *stats, const Corpus *corpus)
 {
     const MappedFile *file = &corpus->segments->file;
     for (int64_t first = 0; first < corpus->samples; first += STRIDE) {
         const Range *pieces = corpus->pieces + first;
         int64_t count = smaller(STRIDE, corpus->samples - first);
         Range bytes = {(const uint8_t *)pieces - file->bytes, count * (int64_t)sizeof *pieces};
-        survey->fingerprint = XXH3_64bits_withSeed(pieces, bytes.count, survey->fingerprint);
+        stats->fingerprint = XXH3_64bits_withSeed(pieces, bytes.count, stats->fingerprint);
         for (int64_t i = 0; i < count; i++)
-            survey->sampled_tokens += pieces[i].count;
+            stats->sampled_tokens += pieces[i].count;
         mapping_forget(file, bytes);
     }
 }
 
-static bool make_survey(void *subject, Error *err)
+static bool compute_stats(void *subject, Error *err)
 {
-    const SurveyJob *job = subject;
+    const ScanJob *job = subject;
     Corpus *corpus = job->corpus;
-    CorpusSurvey *survey = &corpus->survey;
+    CorpusStats *stats = &corpus->stats;
     if (!corpus->segment_count)
-        survey->fingerprint = survey->largest_id = corpus->synthetic_vocabulary - 1;
-    else if (!survey_ids(survey, corpus, job->tokenizer, err))
+        stats->fingerprint = stats->largest_id = corpus->synthetic_vocabulary - 1;
+    else if (!scan_ids(stats, corpus, job->tokenizer, err))
         return false;
     if (corpus->pieces)
-        survey_pieces(survey, corpus);
+        scan_pieces(stats, corpus);
     return true;
 }
 
-bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
-                   const HostShared *host_shared, Error *err)
+bool corpus_scan(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
+                 const HostShared *host_shared, Error *err)
 {
-    bool obtained = host_shared_compute(&corpus->survey, sizeof corpus->survey, host_shared,
-                                        make_survey, &(SurveyJob){corpus, tokenizer}, err);
+    bool obtained = host_shared_compute(&corpus->stats, sizeof corpus->stats, host_shared,
+                                        compute_stats, &(ScanJob){corpus, tokenizer}, err);
     if (!corpus->pieces) {
         corpus->block = block;
-        corpus->survey.sampled_tokens = larger(corpus->tokens - spare, 0);
-        corpus->samples = divide_up(corpus->survey.sampled_tokens, block);
+        corpus->stats.sampled_tokens = larger(corpus->tokens - spare, 0);
+        corpus->samples = divide_up(corpus->stats.sampled_tokens, block);
     }
     return obtained;
 }
@@ -208,7 +208,7 @@ bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer
 bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err)
 {
     int32_t ids[STRIDE] = {0};
-    bool has_one = corpus->survey.largest_id >= limit;
+    bool has_one = corpus->stats.largest_id >= limit;
     for (int64_t first = 0; has_one && first < corpus->tokens; first += STRIDE) {
         int64_t count = smaller(STRIDE, corpus->tokens - first);
         read_segments(ids, corpus, (Range){first, count}, true);

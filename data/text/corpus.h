@@ -19,12 +19,12 @@ typedef struct Segment {
 } Segment;
 
 /* What a pass over all tokens finds. */
-typedef struct CorpusSurvey {
+typedef struct CorpusStats {
     uint64_t fingerprint;
     int64_t largest_id;
     int64_t sampled_tokens; /* the sum over the samples */
     int64_t text_bytes;     /* that the tokens stand for; 0 where that is unknown */
-} CorpusSurvey;
+} CorpusStats;
 
 typedef struct Corpus {
     Segment *segments;
@@ -37,21 +37,21 @@ typedef struct Corpus {
     const Range *pieces; /* each sample's tokens, in the first segment's file; NULL for blocks */
     int64_t block;       /* the tokens of each block but the last */
     int64_t most_cut;    /* a synthetic block loses up to this many, at random */
-    CorpusSurvey survey;
+    CorpusStats stats;
 } Corpus;
 
-/* Moves the last tokens, and the pieces that are theirs, to `tail`, before either is surveyed. */
+/* Moves the last tokens, and the pieces that are theirs, to `tail`, before either is scanned. */
 void corpus_split_off(Corpus *tail, Corpus *corpus, int64_t tokens, int64_t pieces);
 
 void corpus_read(int32_t *ids, const Corpus *corpus, Range tokens);
 
-/* Needs the survey. */
+/* Needs the stats. */
 Range corpus_sample(const Corpus *corpus, int64_t index);
 
 /* Cuts a corpus that has no pieces into blocks, which leave out its last `spare` tokens, and makes
- * the survey. With a tokenizer, that counts the bytes of the tokens that are not special. */
-bool corpus_survey(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
-                   const HostShared *host_shared, Error *err);
+ * the stats. With a tokenizer, that counts the bytes of the tokens that are not special. */
+bool corpus_scan(Corpus *corpus, int64_t block, int64_t spare, const Tokenizer *tokenizer,
+                 const HostShared *host_shared, Error *err);
 
 /* Refuses the first id that is not below `limit`, naming its file and place. */
 bool corpus_check_ids(const Corpus *corpus, int64_t limit, Error *err);

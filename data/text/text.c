@@ -41,7 +41,7 @@ void text_report(const CorpusFiles *source, const char *work)
 static bool check_vocabulary(Vocabulary *vocabulary, const Corpus *corpus, Error *err)
 {
     if (!vocabulary->tokenizer) {
-        vocabulary->size = larger(vocabulary->size, corpus->survey.largest_id + 1);
+        vocabulary->size = larger(vocabulary->size, corpus->stats.largest_id + 1);
     } else if (!corpus_check_ids(corpus, vocabulary->size, err)) {
         return fail_remedy(err,
                            "the tokenizer's ids end at %" PRId64 ", so name the one that made this "
@@ -51,14 +51,13 @@ static bool check_vocabulary(Vocabulary *vocabulary, const Corpus *corpus, Error
     return true;
 }
 
-bool text_survey(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter,
-                 Error *err)
+bool text_scan(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter, Error *err)
 {
     Dataset *dataset = source->dataset;
     if (corpus->tokens > MANY_TOKENS)
         text_report(source, "checking the tokens of");
-    if (!corpus_survey(corpus, text_longest_piece(dataset), dataset->targets->spare_tokens,
-                       byte_counter, source->request->host_shared, err))
+    if (!corpus_scan(corpus, text_longest_piece(dataset), dataset->targets->lookahead_tokens,
+                     byte_counter, source->request->host_shared, err))
         return false;
     if (corpus->samples > MAX_SAMPLES)
         return refuse(err,
@@ -112,7 +111,7 @@ bool text_describe(Dataset *dataset, const DataRequest *request, Error *err)
     while (!train->samples && train < &text->stored[SPLIT_TEST])
         train++;
     double mean =
-        (double)train->survey.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
+        (double)train->stats.sampled_tokens / (double)train->samples - (double)train->most_cut / 2;
     info->text = (TextInfo){.tokenizer = text->vocabulary.tokenizer,
                             .vocabulary = text->vocabulary.size,
                             .sample_tokens = mean + dataset->targets->added_tokens};
@@ -121,7 +120,7 @@ bool text_describe(Dataset *dataset, const DataRequest *request, Error *err)
         return false;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         const TextView *view = &text->views[split];
-        uint64_t facts[] = {view->corpus->survey.fingerprint, view->corpus->block,
+        uint64_t facts[] = {view->corpus->stats.fingerprint, view->corpus->block,
                             info->samples[split], view->order.seed, view->first};
         info->fingerprint = XXH3_64bits_withSeed(facts, sizeof facts, info->fingerprint);
     }
@@ -234,4 +233,4 @@ const Modality token_modality = {open_tokens,
                                  summarize_json,
                                  stated_shape,
                                  .size_setting = "data.sequence_length",
-                                 .sample_parts = "tokens"};
+                                 .token_unit_name = "tokens"};

@@ -61,9 +61,9 @@ typedef struct CorpusFiles {
 bool text_open_files(Dataset *dataset, const DataRequest *request,
                      bool (*open)(CorpusFiles *source, Error *err), Error *err);
 
-/* Calls corpus_survey, and checks the count of samples and the ids. */
-bool text_survey(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter,
-                 Error *err);
+/* Calls corpus_scan, and checks the count of samples and the ids. */
+bool text_scan(Corpus *corpus, const CorpusFiles *source, const Tokenizer *byte_counter,
+               Error *err);
 
 /* Tells the user that `work` begins on the files. */
 void text_report(const CorpusFiles *source, const char *work);

@@ -24,8 +24,9 @@ static void add_trusted_step(Update *update, Tensor mean, Tensor square, Tensor 
     update_end_phase(update, norms, TRUST_SQUARED_NORMS_PER_CHUNK);
 
     Range all = {0, optimizer->model->chunks};
-    Tensor spans = update_pairs(tables->spans, TYPE_I32, (Range){0, optimizer->trusted_tensors});
-    if (optimizer->trusted_tensors)
+    Tensor spans =
+        update_pairs(tables->spans, TYPE_I32, (Range){0, optimizer->trust_ratio_tensors});
+    if (optimizer->trust_ratio_tensors)
         update_add_call(update, (Call){.kernel = KERNEL_TRUST,
                                        &parameters->trust,
                                        {update_pairs(norms, TYPE_F64, all), spans},

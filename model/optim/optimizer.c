@@ -72,7 +72,7 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
     for (int i = 0; i < optimizer->state_count; i++)
         optimizer->state_names[i] = kind->state_names[i];
     for (int w = 0; optimizer->uses_trust && w < model->weight_count; w++)
-        optimizer->trusted_tensors += weight_decays(optimizer, &model->weights[w]);
+        optimizer->trust_ratio_tensors += weight_decays(optimizer, &model->weights[w]);
     return true;
 }
 

@@ -41,11 +41,11 @@ const OptimizerKind *optimizer_kind(const OptimizerSettings *settings);
 struct Optimizer {
     const OptimizerSettings *settings;
     const Model *model;
-    void *parameters; /* of the row's kernels */
-    int state_count;  /* how many of the row's state vectors these settings need */
+    void *parameters; /* of its kind's kernels */
+    int state_count;  /* how many of its kind's state vectors these settings need */
     const char *state_names[MAX_OPTIMIZER_STATES]; /* NULL where unused */
     bool uses_trust;                               /* it needs the tables for trust ratios */
-    int trusted_tensors; /* those that decay; the others have a ratio of 1 */
+    int trust_ratio_tensors; /* those that decay; the others have a ratio of 1 */
     OverflowCheckParameters overflow_check;
     ClipParameters clip;
     RunningStatisticsParameters running;

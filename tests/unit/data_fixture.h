@@ -161,9 +161,9 @@ static inline void load_sample(void *sample, int32_t *label, const Dataset *data
 {
     Workspace workspace = {0};
     const View *view = &dataset->views[split];
-    LoadArgs fetch = {view_index(view, index), &workspace, NULL};
-    assert_succeeds(view->samples->source->load(sample, view->samples, fetch, &error));
-    *label = view->samples->labels[fetch.index];
+    LoadArgs args = {view_index(view, index), &workspace, NULL};
+    assert_succeeds(view->samples->source->load(sample, view->samples, args, &error));
+    *label = view->samples->labels[args.index];
     workspace_release(&workspace);
 }
 

@@ -329,7 +329,7 @@ Range job_micro_batches(const Job *job, int rank)
 
 int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state)
 {
-    const char *parts = data_modality(&job->recipe.data)->sample_parts;
+    const char *parts = data_modality(&job->recipe.data)->token_unit_name;
     counts[0] = (Count){"samples", state->steps * job->timeline.global_batch};
     counts[1] = (Count){parts, state->tokens};
     return parts ? 2 : 1;
