@@ -146,19 +146,22 @@ static void convolve(const Pointwise *plan, Range pixels, Range columns)
     }
 }
 
-/* Each block of a GEMM prefetches once. */
+static int64_t gemm_work(const Pointwise *plan, int64_t rows, int64_t columns, int64_t depth)
+{
+    int64_t tiles = divide_up(rows, BLOCKED_MR) * divide_up(columns, BLOCKED_NR_VECTORS * LANES);
+    return tiles * (packed_depth(depth, plan->pairs) / BLOCKED_PREFETCH_DEPTH) * WORK_PER_PREFETCH;
+}
+
 static int64_t tile_work(const Pointwise *plan, int64_t pixels)
 {
     int64_t columns = plan->fused->channels.count;
-    int64_t panels = divide_up(columns, BLOCKED_NR_VECTORS * LANES);
-    int64_t vectors = divide_up(plan->depth, LANES) + divide_up(columns, LANES);
-    int64_t rows = pixels * panels;
-    if (plan->fused->own_dw.data) {
-        vectors += divide_up(columns, LANES);
-        rows += plan->is_transposed ? columns * divide_up(plan->depth, BLOCKED_NR_VECTORS * LANES)
-                                    : plan->depth * panels;
-    }
-    return vectors * pixels + rows / BLOCKED_MR * WORK_PER_PREFETCH;
+    int64_t work = (divide_up(plan->depth, LANES) + divide_up(columns, LANES)) * pixels +
+                   gemm_work(plan, pixels, columns, plan->depth);
+    if (!plan->fused->own_dw.data)
+        return work;
+    return work + divide_up(columns, LANES) * pixels +
+           (plan->is_transposed ? gemm_work(plan, columns, plan->depth, pixels)
+                                : gemm_work(plan, plan->depth, columns, pixels));
 }
 
 static void run_tile(Pointwise *plan, Range pixels)

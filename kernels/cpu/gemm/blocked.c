@@ -52,7 +52,6 @@ INLINE void multiply_panel(const BlockedGemm gemm, BlockedVariant variant)
     const BlockedMatrix a = gemm.a;
     const int64_t width = row_floats(variant);
     for (int64_t row = 0; row < gemm.rows; row += BLOCKED_MR) {
-        prefetch_some(gemm.prefetch);
         BlockedAccumulators sums;
         UNROLL
         for (int i = 0; i < BLOCKED_MR; i++) {
@@ -60,17 +59,18 @@ INLINE void multiply_panel(const BlockedGemm gemm, BlockedVariant variant)
             for (int v = 0; v < variant.vectors; v++)
                 sums[i][v] = vector_of(0);
         }
-        if (variant.transposed) {
-            add_steps(sums, a.data + row / LANES * a.pitch + row % LANES, gemm.b, gemm.depth,
-                      variant);
-        } else {
-            const float *from = a.data + row * width;
-            BlockedMatrix b = gemm.b;
-            int64_t left = gemm.depth;
-            for (; left >= width; left -= width, from += a.pitch, b.data += width * LANES)
-                add_steps(sums, from, b, width, variant);
-            add_steps(sums, from, b, left, variant);
+        const int64_t run = variant.transposed ? BLOCKED_PREFETCH_DEPTH : width;
+        const float *from =
+            a.data + (variant.transposed ? row / LANES * a.pitch + row % LANES : row * width);
+        BlockedMatrix b = gemm.b;
+        int64_t done = 0;
+        for (; done + run <= gemm.depth; done += run, b.data += run * LANES) {
+            if (done % BLOCKED_PREFETCH_DEPTH == 0)
+                prefetch_some(gemm.prefetch);
+            add_steps(sums, from, b, run, variant);
+            from += variant.transposed ? run * LANES : a.pitch;
         }
+        add_steps(sums, from, b, gemm.depth - done, variant);
         const BlockedMatrix y = {gemm.y.data + row * LANES, gemm.y.pitch};
         if (variant.transposed && gemm.add)
             store_sums(y, sums, variant, true);

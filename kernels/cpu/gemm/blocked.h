@@ -9,6 +9,9 @@
 /* The register tile. A matrix has room for a multiple of BLOCKED_MR rows. */
 enum { BLOCKED_MR = LANES == 16 ? 8 : 4, BLOCKED_NR_VECTORS = 3 };
 
+/* Prefetches are spread evenly in time: all at once, they would queue and stall the loads. */
+enum { BLOCKED_PREFETCH_DEPTH = 16 };
+
 typedef struct BlockedMatrix {
     float *data;
     int64_t pitch; /* from one column block to the next, in floats */
@@ -48,7 +51,7 @@ typedef struct BlockedGemm {
     int64_t rows, columns, depth;
     bool transposed, pairs;
     bool add;           /* to what y holds */
-    Prefetch *prefetch; /* advances once for each register tile */
+    Prefetch *prefetch; /* advances for each BLOCKED_PREFETCH_DEPTH of a register tile */
 } BlockedGemm;
 
 #define blocked_multiply PER_ISA(blocked_multiply)
