@@ -18,7 +18,7 @@ USES = [
     ("run small.yaml model.weights=small train.precision=bf16", "model.weights=gpt2"),
     ("run photos.yaml data.cache=kept", "data.train=damaged"),
     ("run gpt2.yaml model.weights=gpt2", "data.train=small/model.safetensors"),
-    ("resume small train.duration=3epochs --out longer", "lr.base=1"),
+    ("resume small train.duration=3epochs --out longer", "lr.base=-1"),
     ("resume paused", "seed=5"),
     ("plan small.yaml --graph", "lr.bsae=1"),
     ("plan roberta.yaml --json", "data.tokenizer=small/summary.json"),
