@@ -29,11 +29,19 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     raise(number);
 }
 
-/* With SA_NODEFER the jump has no mask to restore, which would cost a system call to save. */
 static void catch_bus_errors(void)
 {
-    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};
     sigaction(SIGBUS, &action, &previous_action);
+}
+
+/* The jump restores no mask, since saving one would cost every micro-batch a system call. */
+static void unblock_bus_errors(void)
+{
+    sigset_t bus;
+    sigemptyset(&bus);
+    sigaddset(&bus, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus, NULL);
 }
 
 static void check_pending(ReadGuard *guard)
@@ -75,6 +83,7 @@ bool read_guard_run(const DataFiles *files, GuardedWork *work, void *subject, Er
     guard.changed = false;
     if (sigsetjmp(guard.escape, false)) {
         active = NULL;
+        unblock_bus_errors();
         return explain_bus_error(files, guard.latest, err);
     }
     active = &guard;

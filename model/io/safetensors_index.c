@@ -96,12 +96,13 @@ uint64_t safetensors_fingerprint(const char *path)
 {
     if (!safetensors_is_index(path))
         return file_fingerprint(path);
-    ScopedSafetensors stored = {0};
+    Safetensors stored = {0};
     if (!safetensors_open_index(&stored, path, &(Error){0}))
         return 0;
     /* A sum, since the order of an index's entries means nothing. */
     uint64_t fingerprint = 0;
     for (int i = 0; i < stored.shard_count; i++)
         fingerprint += XXH3_64bits(stored.shards[i].file.bytes, stored.shards[i].file.size);
+    safetensors_close(&stored);
     return fingerprint;
 }

@@ -37,18 +37,18 @@ typedef struct Case {
 
     Window window;
     int32_t filters;
-    int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
+    int32_t expanded; /* norm_conv has an expansion to so many channels */
+    int32_t groups;   /* of samples in BatchNorm, and otherwise of channels */
     int32_t pool;
     Activation activation;
     MatmulParameters matmul;
-    bool residual;    /* also gather's base, residual_norm's dz and matmul's addend */
-    bool widened;     /* matmul gives f32 in any precision */
-    bool fixed;       /* BatchNorm has moments that are not those of x; scatter has a fixed row */
-    bool doubled;     /* add: a is b */
-    bool weighted;    /* classes have weights, every third of them 0 */
-    bool normed;      /* norm_conv has a norm before it */
-    bool measured;    /* and gives the moments of its result */
-    int32_t expanded; /* to so many channels, by its expansion */
+    bool residual; /* also gather's base, residual_norm's dz and matmul's addend */
+    bool widened;  /* matmul gives f32 in any precision */
+    bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
+    bool doubled;  /* add: a is b */
+    bool weighted; /* classes have weights, every third of them 0 */
+    bool normed;   /* norm_conv has a norm before it */
+    bool measured; /* and gives the moments of its result */
     bool mixed;
     uint32_t threshold;
     float smoothing;

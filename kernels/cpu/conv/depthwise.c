@@ -2,6 +2,8 @@
 
 #include "kernels/cpu/conv_loop.h"
 
+#include <assert.h>
+
 /* A band has about this many pixels of x, and at most this many floats. */
 enum { BAND_PIXELS = 384, BAND_FLOATS = 64 << 10 };
 
@@ -243,6 +245,7 @@ void depthwise_run(FusedNorms *fused, Worker *worker)
     const Depthwise plan = depthwise_of(fused, &worker->scratch);
     const int64_t bands = sample_bands(fused);
     while (fused_next_piece(fused, worker)) {
+        assert(plan.plane && plan.gradient);
         if (fused->has_new_channels)
             transpose_weight(&plan, fused->w, plan.weight, false);
         if (fused->backward)

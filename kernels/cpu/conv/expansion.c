@@ -2,8 +2,10 @@
 
 #include "kernels/cpu/gemm/pairs.h"
 
+#include <assert.h>
+
 /* The terms of S are summed as floats over one tile, and then as doubles. */
-enum { TILE_PIXELS = 192 };
+enum { TILE_PIXELS = 192, MIN_SLICE_PIXELS = 4 * TILE_PIXELS };
 
 static Matrix scatter_of(const Expansion *expansion, int64_t span)
 {
@@ -71,6 +73,7 @@ static void sum_products(const void *context, Worker *worker)
         const Range slice = range_part(expansion->rows, slices, worker->piece % slices);
         ChannelTotals *totals =
             channel_sums_start(&plan->sums, worker->piece, (Range){0, plan->sums.channels});
+        assert(products.data);
         memset(products.data, 0, plan->sums.channels * sizeof(float));
         for (int64_t done = 0; done < slice.count; done += TILE_PIXELS) {
             const Range tile = {span * expansion->rows + slice.first + done,
@@ -161,7 +164,7 @@ void expansion_measure(CpuLaunch *launch, Expansion *expansion, TypedPointer wei
     expansion->moments =
         (Tensor){SCRATCH_NEW(shared, float, spans * 2 * wide), SHAPE(TYPE_F32, spans, 2, wide)};
     ScatterSums plan = {expansion, .statistics = statistics};
-    plan.sums = channel_sums_new(launch, spans, slices_for(expansion->rows, 4 * TILE_PIXELS),
+    plan.sums = channel_sums_new(launch, spans, slices_for(expansion->rows, MIN_SLICE_PIXELS),
                                  (narrow + 1) * expansion->scatter.stride);
     plan.exact = SCRATCH_NEW(shared, double, spans *plan.sums.channels);
     if (!launch->sizing) {

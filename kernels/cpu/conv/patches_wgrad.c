@@ -14,6 +14,7 @@ enum {
     FEW_TAPS = 64,     /* so little work for each pixel needs a large region too */
     MAX_IN_PLACE = 64, /* channels; a panel of a wider dy would map to few cache sets */
     BAND_TAPS = 192,   /* the rows of one GEMM */
+    COPY_TAPS = 384,   /* a cut between taps copies x and dy again, which costs as much as these */
     MIN_SLICE_PIXELS = 1024,
 };
 
@@ -44,7 +45,7 @@ static PatchesWgradPlan plan_of(const Call *call, CpuLaunch *launch)
     int64_t least = divide_up(MIN_SLICE_PIXELS, plan.patches.pixels);
     plan.dw =
         partial_sums_new(launch, &call->out[0], slices_for(plan.patches.regions, least), false);
-    plan.grid = grid_of(launch, (GridAxis){plan.taps, 3 * LINE_FLOATS, 2 * BAND_TAPS},
+    plan.grid = grid_of(launch, (GridAxis){plan.taps, 3 * LINE_FLOATS, COPY_TAPS},
                         patches_channel_axis(&plan.patches.loop), pixels, plan.dw.slices);
     return plan;
 }

@@ -5,6 +5,8 @@
 #include "kernels/cpu/gemm/blocked.h"
 #include "kernels/cpu/gemm/pairs.h"
 
+#include <assert.h>
+
 /* Pixels in a tile. With a small weight, whose gradient is cheap to add to, half as many keep all
  * in L1. */
 enum { TILE_PIXELS = 96, SMALL_WEIGHT = 8192 };
@@ -196,6 +198,7 @@ static void run_slice(Pointwise *plan, Range units)
 
 static void store_gradient(const Pointwise *plan)
 {
+    assert(plan->gradient.data);
     const Range columns = plan->fused->channels;
     const Matrix dw = {(float *)plan->fused->own_dw.data + columns.first, plan->columns};
     for (int64_t k = 0; k < plan->depth; k += LANES) {

@@ -2,6 +2,8 @@
 #include "kernels/cpu/simd/columns.h"
 #include "kernels/sequence.h"
 
+#include <assert.h>
+
 enum { NO_ROW = -1 };
 
 /* A row that nothing is added to. */
@@ -95,6 +97,7 @@ static void scatter_rows(const void *context, Worker *worker)
     const Shape embedding = scatter->call->out[0].shape;
     const ColumnSums sums = column_sums_new(&worker->scratch, shape_columns(embedding));
     while (next_piece(worker)) {
+        assert(sums.recent && sums.totals);
         const Range entries = worker_range(worker, shape_rows(embedding));
         for (int64_t v = entries.first; v < entries.first + entries.count; v++)
             scatter_row(scatter, sums, v);

@@ -6,6 +6,8 @@
 #include "kernels/cpu/ops/loss.h"
 #include "kernels/cpu/simd/partial_sums.h"
 
+#include <assert.h>
+
 enum {
     /* Each tile reads the embedding twice and passes over dembedding, so tiles are as tall as this
      * lets them be, up to where those passes no longer count. */
@@ -151,6 +153,7 @@ static int64_t find_targets(const VocabularyLoss *plan)
     const Call *call = plan->call;
     const int32_t *labels = call->in[3].data;
     const Tensor *dx = &call->out[1];
+    assert(plan->sources);
     int64_t targets = 0;
     for (int64_t row = 0; row < shape_rows(call->in[0].shape); row++) {
         if (labels[row] != NO_TARGET)
