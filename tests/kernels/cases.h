@@ -37,8 +37,7 @@ typedef struct Case {
 
     Window window;
     int32_t filters;
-    int32_t expanded; /* norm_conv has an expansion to so many channels */
-    int32_t groups;   /* of samples in BatchNorm, and otherwise of channels */
+    int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
     int32_t pool;
     Activation activation;
     MatmulParameters matmul;
@@ -50,6 +49,7 @@ typedef struct Case {
     bool normed;   /* norm_conv has a norm before it */
     bool measured; /* and gives the moments of its result */
     bool mixed;
+    int16_t expanded; /* norm_conv has an expansion to so many channels */
     uint32_t threshold;
     float smoothing;
     int32_t ignore_every; /* such rows have NO_TARGET, or gather nothing */
