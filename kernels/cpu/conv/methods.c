@@ -1,6 +1,8 @@
 /* Which method a convolution takes, from its shapes alone. */
 #include "kernels/cpu/conv/methods.h"
 
+#include "kernels/norm_conv.h"
+
 enum {
     /* With fewer channels, the transforms cost what the GEMMs save. */
     MIN_WINOGRAD_CHANNELS = 16,
@@ -23,23 +25,22 @@ static bool suits_winograd(const Convolution *conv)
            y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
 }
 
-static bool is_depthwise(const Convolution *conv)
-{
-    return conv->groups > 1 && conv->groups == conv->x.channels && conv->groups == conv->y.channels;
-}
-
 void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
 {
     const Convolution conv = convolution_of(call);
-    if (is_depthwise(&conv))
-        CPU_KERNEL(depthwise)(call, launch);
+    bool is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
+    /* In all three calls, these two tensors have the channels of x and y, in either order. */
+    Shape other = is_wgrad ? call->in[1].shape : call->out[0].shape;
+    CpuKernel *method;
+    if (conv_is_depthwise(call->parameters, call->in[0].shape, other))
+        method = CPU_KERNEL(depthwise);
     else if (suits_winograd(&conv))
-        CPU_KERNEL(winograd)(call, launch);
+        method = is_wgrad ? CPU_KERNEL(winograd_weight_gradient) : CPU_KERNEL(winograd);
     else
-        CPU_KERNEL(patches)(call, launch);
+        method = is_wgrad ? CPU_KERNEL(patches_weight_gradient) : CPU_KERNEL(patches);
+    method(call, launch);
 }
 
-/* A ConvLoop makes it a convolution too. */
 void CPU_KERNEL(conv_input_gradient)(const Call *call, CpuLaunch *launch)
 {
     CPU_KERNEL(conv)(call, launch);
@@ -47,11 +48,5 @@ void CPU_KERNEL(conv_input_gradient)(const Call *call, CpuLaunch *launch)
 
 void CPU_KERNEL(conv_weight_gradient)(const Call *call, CpuLaunch *launch)
 {
-    const Convolution conv = convolution_of(call);
-    if (is_depthwise(&conv))
-        CPU_KERNEL(depthwise)(call, launch);
-    else if (suits_winograd(&conv))
-        CPU_KERNEL(winograd_weight_gradient)(call, launch);
-    else
-        CPU_KERNEL(patches_weight_gradient)(call, launch);
+    CPU_KERNEL(conv)(call, launch);
 }
