@@ -119,8 +119,9 @@ def test_thinning_keeps_a_spike_and_an_outlier_flattens_nothing(browser, lockste
 
 
 def test_several_runs(browser, lockstep):
-    overrides = [["parallel.devices=1"], ["parallel.devices=2"]]
-    runs = [lockstep.run(small(), *words) for words in overrides]
+    # With one thread each, the first run has the fewest cores and is the baseline at any speed.
+    recipe = small(parallel={"threads": 1})
+    runs = [lockstep.run(recipe, f"parallel.devices={devices}") for devices in (1, 2)]
     show(browser, lockstep, *(run.folder for run in runs), width=360)
     assert "the same weights" in browser.each(".lead")[0]
     assert browser.rows(".settings") == [["", "parallel.devices"]] + [
@@ -132,7 +133,7 @@ def test_several_runs(browser, lockstep):
     )
 
     wild = ["optimizer=sgd", "lr.base=1e30", "train.clip_norm=off", "parallel.devices=1"]
-    runs.append(lockstep.run(small(), *wild, status=1))
+    runs.append(lockstep.run(recipe, *wild, status=1))
     show(browser, lockstep, *(run.folder for run in runs))
     assert browser.each(".badge") == ["finished", "finished", "diverged"]
     assert "diverged" in browser.each(f"{LOSS} .sign.c2")[0]
