@@ -1,112 +1,8 @@
 /* Opens a data set whose samples are arrays of one shape: images, or vectors of features. */
 #include "data/augment/augment.h"
 #include "data/dataset_private.h"
-#include "data/holdout.h"
-
-#include <inttypes.h>
-#include <stdlib.h>
-#include <xxhash.h>
 
 enum { LARGE_SAMPLE_BYTES = 64 * 1024, WORKERS_FOR_IMAGE_FILES = 16 };
-
-static bool check_alike(const Samples *samples, const Samples *train, Error *err)
-{
-    if (!shape_equal(samples->shape, train->shape))
-        return file_ref_refuse(err, samples->inputs_from,
-                               "its samples are %s %s, but those of %s are %s %s; save every split "
-                               "in one shape and type",
-                               shape_text(samples->shape).text, type_name(samples->shape.type),
-                               train->inputs_from.name, shape_text(train->shape).text,
-                               type_name(train->shape.type));
-    if (samples->value_count != train->value_count)
-        return file_ref_refuse(err, samples->labels_from,
-                               "its targets have %" PRId64 " values, but those of %s have %" PRId64
-                               "; save every split with the same",
-                               samples->value_count, train->labels_from.name, train->value_count);
-    return true;
-}
-
-static bool complete_targets(Samples *samples, const DataRequest *request, Error *err)
-{
-    return !request->targets->complete || request->targets->complete(samples, request, err);
-}
-
-/* In place of a training set that evaluation does not open: one with no samples, but with the
- * shape and the classes that the other splits are read by. */
-static bool stand_in_for_training(Dataset *dataset, const DataRequest *request, Error *err)
-{
-    const DataSettings *settings = dataset->settings;
-    const EvalRequest *evaluating = request->evaluating;
-    Samples *train = &dataset->stored[SPLIT_TRAIN];
-    *train = (Samples){.shape = evaluating->shape,
-                       .classes = evaluating->classes,
-                       .class_names = evaluating->class_names,
-                       .inputs_from = {.name = "the training set"},
-                       .labels_from = {.name = "the training set"}};
-    if (dataset->source->decodes_images)
-        train->shape = SHAPE(evaluating->shape.type, settings->size.height, settings->size.width,
-                             settings->channels);
-    return complete_targets(train, request, err);
-}
-
-static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
-                       const DataRequest *request, Error *err)
-{
-    Samples *samples = &dataset->stored[split];
-    const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    OpenArgs args = {dataset->settings, split, files, *request,
-                     split == SPLIT_TRAIN ? NULL : train};
-    samples->source = dataset->source;
-    if (!samples->source->open(samples, &args, err))
-        return false;
-    if (!complete_targets(samples, request, err) || !check_alike(samples, train, err))
-        return false;
-    for (int64_t i = 0; i < samples->count; i++)
-        samples->label_limit = larger(samples->label_limit, samples->labels[i] + 1);
-    if (samples->label_limit == 0)
-        return file_ref_refuse(err, samples->labels_from,
-                               "every label is %d, so no sample has a target; label at least one",
-                               NO_TARGET);
-    dataset->info.samples[split] = samples->count;
-    dataset->info.ranges[split] = samples->stats.range;
-    dataset->views[split] = (View){.samples = samples};
-    return true;
-}
-
-static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
-{
-    const DataSettings *settings = dataset->settings;
-    Samples *samples = &dataset->stored[SPLIT_TRAIN];
-    int32_t *order = dataset->holdout_order = calloc(samples->count, sizeof *order);
-    if (!order)
-        return fail_memory(err, "no memory to split %" PRId64 " samples", samples->count);
-    int64_t held;
-    Holdout holdout = {samples, samples->label_limit, settings->valid.percent,
-                       settings->split_seed};
-    if (!holdout_choose(order, &held, &holdout, request, err))
-        return false;
-    if (held == 0)
-        return settings_refuse(err, &settings->origin, "valid",
-                               "%g%% of %" PRId64 " samples holds out none, as training keeps at "
-                               "least one of each class; raise the percentage or add samples",
-                               settings->valid.percent, samples->count);
-    dataset->info.samples[SPLIT_TRAIN] = samples->count - held;
-    dataset->info.samples[SPLIT_VALID] = held;
-    dataset->views[SPLIT_TRAIN] = (View){.samples = samples, .indices = order};
-    dataset->views[SPLIT_VALID] =
-        (View){.samples = samples, .indices = order + samples->count - held};
-    return true;
-}
-
-static bool open_training(Dataset *dataset, const DataRequest *request, Error *err)
-{
-    const DataSettings *settings = dataset->settings;
-    if (!data_request_opens(request, SPLIT_TRAIN))
-        return stand_in_for_training(dataset, request, err);
-    if (!open_split(dataset, SPLIT_TRAIN, &settings->train, request, err))
-        return false;
-    return settings->valid.percent == 0 || hold_out(dataset, request, err);
-}
 
 static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
 {
@@ -129,77 +25,16 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     return true;
 }
 
-static uint64_t fingerprint(const Dataset *dataset)
-{
-    uint64_t hash = 0;
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        View view = dataset->views[split];
-        if (!view.samples)
-            continue;
-        const Samples *samples = view.samples;
-        Shape shape = samples->shape;
-        uint64_t facts[] = {split,         samples->stats.fingerprint,
-                            shape.type,    shape.dims[0],
-                            shape.dims[1], shape.dims[2]};
-        hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
-        hash = XXH3_64bits_withSeed(samples->labels, samples->count * sizeof(int32_t), hash);
-        if (samples->values)
-            hash = XXH3_64bits_withSeed(
-                samples->values, samples->count * samples->value_count * sizeof(float), hash);
-        if (view.indices)
-            hash = XXH3_64bits_withSeed(view.indices,
-                                        dataset->info.samples[split] * sizeof(int32_t), hash);
-    }
-    return hash;
-}
-
 static bool open_arrays(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
     if (!augment_check(settings->augment, dataset->source->decodes_images, err))
         return false;
-    if (!open_training(dataset, request, err))
-        return false;
-    for (Split split = SPLIT_VALID; split < SPLIT_COUNT; split++) {
-        const SplitFiles *files = split == SPLIT_VALID ? &settings->valid : &settings->test;
-        bool opens = split_has_files(files) && data_request_opens(request, split);
-        if (opens && !open_split(dataset, split, files, request, err))
-            return false;
-    }
-    if (!describe(dataset, request, err))
+    if (!splits_open(dataset, request, err) || !describe(dataset, request, err))
         return false;
     for (Split split = 0; settings->on_error == ON_ERROR_REPLACE && split < SPLIT_COUNT; split++)
         if (dataset->views[split].samples && !arrays_tolerate_damage(dataset, split, err))
             return false;
-
-    DatasetInfo *info = &dataset->info;
-    info->fingerprint = fingerprint(dataset);
-    /* The shape is left out, as images that are evaluated at another size are the same ones. */
-    const View *held = &dataset->views[SPLIT_VALID];
-    if (held->indices)
-        info->holdout_fingerprint =
-            XXH3_64bits_withSeed(held->indices, info->samples[SPLIT_VALID] * sizeof(int32_t),
-                                 held->samples->stats.fingerprint);
-    return true;
-}
-
-static bool check_labels(const Dataset *dataset, int64_t outputs, Error *err)
-{
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        const Samples *samples = &dataset->stored[split];
-        if (samples->classes > outputs)
-            return file_ref_refuse(err, samples->labels_from,
-                                   "it has %" PRId64 " classes, but the model has %" PRId64
-                                   " outputs; give the model %" PRId64 " outputs",
-                                   samples->classes, outputs, dataset->info.classes);
-        for (int64_t i = 0; i < samples->count; i++)
-            if (samples->labels[i] >= outputs)
-                return file_ref_refuse(err, samples->labels_from,
-                                       "sample %" PRId64 " has the label %d, but the model's "
-                                       "outputs are 0 to %" PRId64 "; give the model %" PRId64
-                                       " outputs, or number the classes from 0",
-                                       i, samples->labels[i], outputs - 1, dataset->info.classes);
-    }
     return true;
 }
 
@@ -235,5 +70,5 @@ static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
               numbers_text(lines->arena, "; std ", info->normalize.std));
 }
 
-const Modality array_modality = {open_arrays,        arrays_fill, check_labels,
+const Modality array_modality = {open_arrays,        arrays_fill, splits_check_labels,
                                  workers_per_device, summarize,   .size_setting = "input"};

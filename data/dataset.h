@@ -56,6 +56,16 @@ typedef struct TokenizerSource {
     bool train;
 } TokenizerSource;
 
+/* What a table's columns hold. Each is a name, or a number from 0. */
+typedef struct ColumnSettings {
+    Origin origin;
+    Texts text; /* one, or two for a pair */
+    const char *image;
+    Texts features;
+    Texts label;
+    const char *group;
+} ColumnSettings;
+
 enum { MAX_WORKERS = 1024 };
 
 typedef struct DataSettings {
@@ -64,6 +74,13 @@ typedef struct DataSettings {
     SplitFiles train;
     SplitFiles valid;
     SplitFiles test;
+    ColumnSettings columns; /* these seven describe tables */
+    Path root;
+    Choice header;
+    const char *delimiter;
+    const char *encoding;
+    int64_t folds;
+    int64_t fold;
     int64_t samples; /* these two describe synthetic data */
     int64_t classes;
     Pair size; /* these two, synthetic data and image folders */
@@ -158,6 +175,7 @@ typedef struct DataRequest {
     const EvalRequest *evaluating; /* NULL for training, which opens every split */
     /* The data is that of an existing run, whose weights no stricter check may lock away. */
     bool has_run;
+    bool is_unlabelled; /* a table's rows are to be predicted, so it needs no column of labels */
     /* These two are set by dataset_open. Sources list each file before they read it. */
     DataFiles *files;
     Notes *notes;
@@ -177,8 +195,8 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
  * path is an image, a folder of images at any depth, or a .npy file of samples. */
 bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
                              const char *const *paths, int count, Error *err);
-/* What the user knows such a sample as: "photos/a.jpg", "x.npy[3]". */
-const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index);
+/* What the user knows a split's sample as: "photos/a.jpg", "x.npy[3]", "train.csv:17". */
+const char *dataset_sample_name(Arena *arena, const Dataset *dataset, Split split, int64_t index);
 
 /* The format of such samples, without any: the fields "labels", i32[samples], and "inputs",
  * [samples, ...sample]. `scale` and `shift` are for the caller to set. */

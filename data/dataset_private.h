@@ -67,6 +67,11 @@ Shuffle micro_batch_epoch(const MicroBatch *batch);
 /* The index of sample `i` in its split. In evaluation it may be past the end. */
 int64_t micro_batch_sample(const MicroBatch *batch, int64_t i);
 
+/* Has Source.open fill `stored`, and sets `views` and the info's counts and fingerprints. */
+bool splits_open(Dataset *dataset, const DataRequest *request, Error *err);
+/* Their Modality.check_labels. */
+bool splits_check_labels(const Dataset *dataset, int64_t outputs, Error *err);
+
 /* Sets the shape, scale and shift of the format from these samples and `data.normalize`. */
 bool dataset_normalize(Dataset *dataset, const Samples *samples, Error *err);
 

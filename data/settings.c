@@ -8,7 +8,8 @@
 /* The registry of sources. The list that a format is in decides which keys apply to it. */
 #define ARRAY_FILE_SOURCES(X) X(idx) X(npy) X(cifar) X(image_folder)
 #define TOKEN_FILE_SOURCES(X) X(text) X(tokens)
-#define SOURCES(X) ARRAY_FILE_SOURCES(X) X(synthetic) TOKEN_FILE_SOURCES(X) X(synthetic_tokens)
+#define SOURCES(X) \
+    ARRAY_FILE_SOURCES(X) X(synthetic) TOKEN_FILE_SOURCES(X) X(synthetic_tokens) X(table)
 
 #define DECLARE(id) extern const Source id##_source;
 #define NAME(id) id##_source.name,
@@ -17,19 +18,22 @@
 SOURCES(DECLARE)
 static const char *const formats[] = {SOURCES(NAME) NULL};
 
-#define ARRAY_FORMATS ARRAY_FILE_SOURCES(WORD) "synthetic"
+#define ARRAY_FORMATS ARRAY_FILE_SOURCES(WORD) "synthetic table"
 #define TEXT_FORMATS TOKEN_FILE_SOURCES(WORD) "synthetic_tokens"
-#define FILE_FORMATS ARRAY_FILE_SOURCES(WORD) TOKEN_FILE_SOURCES(WORD)
+#define FILE_FORMATS ARRAY_FILE_SOURCES(WORD) TOKEN_FILE_SOURCES(WORD) "table"
+#define IMAGE_FILE_FORMATS "image_folder table"
 
 const Source *data_source(const DataSettings *settings)
 {
-    return (const Source *)formats[settings->format];
+    const Source *source = (const Source *)formats[settings->format];
+    return source == &table_source ? table_source_for(&settings->columns) : source;
 }
 
-/* In the order of Resize, Interpolation, OnError, TextSplit and TokenType. */
+/* In the order of Resize, Interpolation, OnError, TableHeader, TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
+static const char *const headers[] = {"auto", "present", "absent", NULL};
 static const char *const text_splits[] = {"lines", "stream", NULL};
 static const char *const token_types[] = {"auto",   "uint8", "uint16", "int32",
                                           "uint32", "int64", "uint64", NULL};
@@ -161,6 +165,27 @@ static json_t *tokenizer_schema(const Field *field)
 static const FieldType field_tokenizer = {read_tokenizer, write_tokenizer, tokenizer_schema,
                                           .noun = "path"};
 
+static const Field column_fields[] = {
+    {FIELD(ColumnSettings, text), .help = "The column of text, or two for a pair of texts."},
+    {FIELD_OF(ColumnSettings, image, &field_text),
+     .help = "The column of images: their paths, or their bytes in a Parquet file."},
+    {FIELD(ColumnSettings, features),
+     .help = "The columns of numbers and categories. Without this key, `text` and `image`, they "
+             "are all the other columns but the rows' ids."},
+    {FIELD(ColumnSettings, label), .required = true, .known_as = "target labels",
+     .help = "The column of classes, or the columns of numbers to regress. For multilabel it is "
+             "several columns of 0 and 1, or one that lists classes."},
+    {FIELD_OF(ColumnSettings, group, &field_text),
+     .help =
+         "A column, such as the patient, whose rows with one value stay on one side of a split."},
+};
+
+static const Section column_section = {
+    .name = "columns",
+    .help = "What a table's columns hold. Each is given by its name, or by its number from 0.",
+    SECTION(ColumnSettings, column_fields),
+};
+
 static const Field normalize_fields[] = {
     {FIELD(Normalize, mean), .default_text = "0",
      .help = "What is subtracted: one number, or one per channel or feature."},
@@ -183,13 +208,15 @@ static const Field data_fields[] = {
          "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
          "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
          "for each class; synthetic images that need no file; UTF-8 text or JSON Lines, gzipped or "
-         "not; the token files of nanoGPT and llm.c; or random tokens that need no file."},
+         "not; the token files of nanoGPT and llm.c; random tokens that need no file; or a table "
+         "in CSV, TSV, JSON or Parquet."},
     {FIELD_OF(DataSettings, train, &field_split), .section = &split_section, .required = true,
      .result_neutral = true, .only = FILE_FORMATS,
      .help =
          "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
          "files for cifar; the folder that holds the classes for image_folder; a file, a folder or "
-         "a list of them for text and tokens."},
+         "a list of them for text and tokens; likewise, or a pattern such as train-*.parquet, for "
+         "table."},
     {FIELD_OF(DataSettings, valid, &field_split_or_part), .section = &split_section,
      .result_neutral = true,
      .help = "The validation set. A percentage, such as 10%, holds out that part of the training "
@@ -197,41 +224,60 @@ static const Field data_fields[] = {
              "records; or the end of a stream. Without this key there is no validation."},
     {FIELD_OF(DataSettings, test, &field_split), .section = &split_section, .result_neutral = true,
      .only = FILE_FORMATS, .help = "The test set, which training checks but never evaluates."},
+    {FIELD(DataSettings, columns), .section = &column_section, .required = true, .only = "table"},
+    {FIELD(DataSettings, root), .result_neutral = true, .only = "table",
+     .help = "The folder that the paths of images start from. Without this key it is the table's."},
+    {FIELD(DataSettings, header), .result_neutral = true, .default_text = "auto",
+     .choices = headers, .only = "table",
+     .help = "Whether a CSV or TSV file names its columns. With `auto` it does, unless `columns` "
+             "gives only numbers."},
+    {FIELD_OF(DataSettings, delimiter, &field_text), .result_neutral = true, .only = "table",
+     .known_as = "sep separator",
+     .help = "The character between a row's cells, or `tab`. Without this key it is inferred: a "
+             "comma, a semicolon, a tab or a bar."},
+    {FIELD_OF(DataSettings, encoding, &field_text), .result_neutral = true, .only = "table",
+     .help =
+         "The encoding of a file that is not UTF-8, as iconv names it: latin1, cp1252, shift_jis."},
+    {FIELD(DataSettings, folds), .min = {CLOSED, 2}, .max = {CLOSED, 1000}, .only = ARRAY_FORMATS,
+     .help = "For cross-validation, in place of `valid`: the parts that the training set is cut "
+             "into, with each class in proportion and each group whole."},
+    {FIELD(DataSettings, fold), .min = {CLOSED, 0}, .only = ARRAY_FORMATS,
+     .help = "The one of the `folds` that is held out for validation, from 0."},
     {FIELD(DataSettings, samples), .default_text = "4096", .min = {CLOSED, 1}, .max = {CLOSED, 2e7},
      .only = "synthetic synthetic_tokens",
      .help = "The number of samples, those held out included."},
     {FIELD(DataSettings, size), .default_text = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
-     .only = "image_folder synthetic", .help = "The height and width of a sample."},
+     .only = IMAGE_FILE_FORMATS " synthetic", .help = "The height and width of a sample."},
     {FIELD(DataSettings, channels), .default_text = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
-     .only = "image_folder synthetic",
+     .only = IMAGE_FILE_FORMATS " synthetic",
      .help = "The channels of a sample. Image files are read as grey with 1, or as RGB with 3."},
     {FIELD(DataSettings, resize), .default_text = "crop", .choices = resizes,
-     .only = "image_folder",
+     .only = IMAGE_FILE_FORMATS,
      .help = "How an image of another shape is resized to `size`: scaled to cover it and cut about "
              "its centre, scaled to lie within it and padded with black, or distorted."},
     {FIELD(DataSettings, crop_fraction), .default_text = "1", .min = {CLOSED, 0.1},
-     .max = {CLOSED, 1}, .only = "image_folder",
+     .max = {CLOSED, 1}, .only = IMAGE_FILE_FORMATS,
      .help =
          "An image is resized to `size` over this number, and its centre is kept. With a size of "
          "224, 0.875 is torchvision's Resize(256) and CenterCrop(224)."},
     {FIELD(DataSettings, interpolation), .default_text = "bilinear", .choices = interpolations,
-     .only = "image_folder",
+     .only = IMAGE_FILE_FORMATS,
      .help = "The filter that scales images. Both antialias, as in Pillow."},
     {FIELD(DataSettings, on_error), .result_neutral = true, .default_text = "stop",
-     .choices = error_policies, .only = "image_folder",
+     .choices = error_policies, .only = IMAGE_FILE_FORMATS,
      .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
              "in training, and by nothing in evaluation."},
-    {FIELD(DataSettings, cache), .result_neutral = true, .only = "image_folder text",
+    {FIELD(DataSettings, cache), .result_neutral = true, .only = IMAGE_FILE_FORMATS " text",
      .help = "A folder that keeps the images decoded and shrunk, or the text tokenized, for later "
              "epochs and runs. Without this key, images are not kept, and text is kept in "
              "$XDG_CACHE_HOME/lockstep or ~/.cache/lockstep."},
     {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .result_neutral = true, .word = "train",
-     .only = "text tokens",
+     .only = "text tokens table",
      .help = "A byte-level BPE: a tokenizer.json, a vocab.json with merges.txt beside it, or a "
              "folder with either. With `train`, one is learned from the training text. Without "
              "this key it is the one beside model.weights, or else is learned."},
     {FIELD(DataSettings, sequence_length), .min = {CLOSED, 2}, .max = {CLOSED, MAX_SEQUENCE},
-     .only = TEXT_FORMATS, .known_as = "block_size max_length max_seq_length seq_len",
+     .only = TEXT_FORMATS " table", .known_as = "block_size max_length max_seq_length seq_len",
      .help = "The most tokens of a sample, special ones included. Without this key it is the most "
              "that the model takes."},
     {FIELD(DataSettings, shortest_sequence), .min = {CLOSED, 3}, .max = {CLOSED, MAX_SEQUENCE},

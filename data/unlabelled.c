@@ -115,6 +115,17 @@ static bool load_input(void *sample, const Samples *samples, LoadArgs args, Erro
            fail_within(err, "%s", path);
 }
 
+static const char *name_of(Arena *arena, const Samples *samples, int64_t index)
+{
+    const UnlabelledPart *part = part_of(samples->state, index);
+    index -= part->samples.first;
+    if (part->array.values)
+        return arena_format(arena, "%s[%" PRId64 "]", part->path, index);
+    if (part->images.count)
+        return arena_format(arena, "%s", image_list_path(&part->images, index).text);
+    return arena_format(arena, "%s", part->path);
+}
+
 static void close_inputs(void *state)
 {
     UnlabelledInputs *inputs = state;
@@ -125,7 +136,7 @@ static void close_inputs(void *state)
 }
 
 static const Source inputs_source = {
-    .modality = &array_modality, .load = load_input, .close = close_inputs};
+    .modality = &array_modality, .load = load_input, .name_of = name_of, .close = close_inputs};
 
 static bool open_inputs(Samples *samples, ResizePolicy policy, const char *const *paths, int count,
                         DataFiles *files, Error *err)
@@ -180,15 +191,4 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
     opened->info.samples[SPLIT_TEST] = samples->count;
     *dataset = opened;
     return true;
-}
-
-const char *dataset_sample_name(Arena *arena, const Dataset *dataset, int64_t index)
-{
-    const UnlabelledPart *part = part_of(dataset->stored[SPLIT_TEST].state, index);
-    index -= part->samples.first;
-    if (part->array.values)
-        return arena_format(arena, "%s[%" PRId64 "]", part->path, index);
-    if (part->images.count)
-        return arena_format(arena, "%s", image_list_path(&part->images, index).text);
-    return arena_format(arena, "%s", part->path);
 }

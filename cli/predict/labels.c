@@ -57,7 +57,7 @@ static void print_sample(void *context, int64_t index, const float *outputs)
     const LabelPrinter *printer = context;
     const Job *job = printer->job;
     ScratchArena arena = {0};
-    const char *file = dataset_sample_name(&arena, job->dataset, index);
+    const char *file = dataset_sample_name(&arena, job->dataset, SPLIT_TEST, index);
     PredictionColumn *fields;
     int count = job->task->predict(&fields, &arena, &job->model.meta, outputs);
     if (printer->as_csv && !index)

@@ -133,6 +133,7 @@ void samples_close(Samples *samples)
         samples->source->close(samples->state);
     free(samples->labels);
     free(samples->values);
+    free(samples->groups);
     arena_free(&samples->arena);
 }
 

@@ -50,6 +50,9 @@ typedef struct Samples {
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
+    int32_t *groups;                /* from malloc, or NULL; each below group_count */
+    int64_t group_count;
+    const struct RowIndex *rows; /* of a table: where each sample is */
     InputStats stats;
     FileRef inputs_from;
     FileRef labels_from;
@@ -115,6 +118,8 @@ struct Source {
      * found. The second follows each load, and refuses a file that is no longer so. */
     DataFile (*file_of)(Arena *arena, const Samples *samples, int64_t index);
     bool (*check_unchanged)(const Samples *samples, LoadArgs args, bool loaded, Error *err);
+    /* Optional. What the user knows a sample as, if not its array's name and its index. */
+    const char *(*name_of)(Arena *arena, const Samples *samples, int64_t index);
     /* Optional. The sample's path below its class's folder: "patient7/1.png". */
     const char *(*path_in_class)(const Samples *samples, int64_t index);
     /* Optional. Releases what a `state` that is not NULL holds. */
@@ -125,6 +130,8 @@ struct Source {
 };
 
 const Source *data_source(const DataSettings *settings);
+/* `format: table` is one of several sources, by the columns that hold the inputs. */
+const Source *table_source_for(const ColumnSettings *columns);
 
 static inline const Modality *data_modality(const DataSettings *settings)
 {

@@ -109,7 +109,8 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
                        micro_batch_rng(batch, 0), batch->workspace, err);
 }
 
-const Targets class_targets = {.describe = describe,
+const Targets class_targets = {.label_kind = LABELS_CLASS,
+                               .describe = describe,
                                .holdout_phrase = "each class",
                                .check_shape = check_shape,
                                .read = read_labels,

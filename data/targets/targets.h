@@ -15,7 +15,16 @@ struct Samples;
 struct TextSample;
 struct TokenPacker;
 
+/* What the label columns of a table hold. */
+typedef enum LabelKind {
+    LABELS_NONE,    /* the targets come from the input */
+    LABELS_CLASS,   /* sets Samples.labels, classes and class_names */
+    LABELS_NUMBERS, /* sets Samples.values, and class_names to the columns' names */
+    LABELS_SET,     /* sets Samples.values to 0 or 1 for each class, and classes and class_names */
+} LabelKind;
+
 typedef struct Targets {
+    LabelKind label_kind;
     /* Optional. Refuses settings that these targets cannot work with. */
     bool (*check)(const struct DataSettings *settings, Error *err);
     /* Once the splits are open, adds the row's fields and completes the DatasetInfo. */

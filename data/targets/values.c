@@ -93,7 +93,8 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
     return true;
 }
 
-const Targets value_targets = {.check = check,
+const Targets value_targets = {.label_kind = LABELS_NUMBERS,
+                               .check = check,
                                .describe = describe,
                                .holdout_phrase = "the samples",
                                .check_shape = check_shape,

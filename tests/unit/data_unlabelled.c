@@ -32,7 +32,8 @@ static void images_folders_and_arrays_are_fitted_and_named(void **state)
     BatchLayout layout = layout_of(dataset, plan);
     uint8_t *batch = collect_with_any_workers(dataset, plan)[0];
     for (int i = 0; i < 2 * COUNT_OF(names); i++) {
-        assert_string_equal(dataset_sample_name(&arena, dataset, i / 2), path_of(names[i / 2]));
+        assert_string_equal(dataset_sample_name(&arena, dataset, SPLIT_TEST, i / 2),
+                            path_of(names[i / 2]));
         assert_int_equal(((int32_t *)part_of(batch, layout, "labels"))[i / 2], NO_TARGET);
         assert_int_equal(((uint16_t *)part_of(batch, layout, "inputs"))[i], (1 + i / 2) * WIDEN);
     }

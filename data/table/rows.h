@@ -1,0 +1,32 @@
+/* The labelled rows of a split's tables. This is what the sources of `format: table` share: each
+ * reads only its own input columns. */
+#pragma once
+
+#include "data/sources/source.h"
+#include "data/table/table.h"
+
+/* A row that is a sample. It is lent until the visitor returns. */
+typedef struct InputRow {
+    int64_t index;     /* among the split's samples */
+    const Cell *cells; /* of the visitor's columns */
+    Texts names;       /* of those columns */
+    const char *path;  /* of the table */
+    Table *table;      /* for table_number */
+} InputRow;
+
+typedef struct RowVisitor {
+    Texts columns; /* with none, every column that data.columns does not name */
+    /* The caller puts the recipe's key, the file and the line before an error. */
+    bool (*visit)(const InputRow *row, void *context, Error *err);
+    void *context;
+} RowVisitor;
+
+/* Sets all of `samples` but their shape, stats and state, and visits each sample's row in order.
+ * Rows without a label are skipped, and counted in a note. */
+bool rows_read(Samples *samples, const OpenArgs *args, RowVisitor visitor, Error *err);
+
+/* Visits the same rows again, as to fill a cache. */
+bool rows_revisit(const Samples *samples, RowVisitor visitor, Error *err);
+
+/* A Source.name_of: "train.csv:17". */
+const char *rows_name_of(Arena *arena, const Samples *samples, int64_t index);

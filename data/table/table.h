@@ -1,0 +1,62 @@
+/* The rows of one table, one at a time, in memory that does not grow with the file: CSV, TSV, JSON
+ * Lines, a JSON array or Parquet. Every format gives the same cells for the same table. */
+#pragma once
+
+#include "base/config/settings.h"
+#include "base/os/files.h"
+
+typedef enum CellKind {
+    CELL_MISSING, /* empty, null or NaN */
+    CELL_TEXT,    /* also a number or a boolean, as its format would write it in a CSV file */
+    CELL_BYTES,   /* such as an image file that Parquet holds */
+    CELL_LIST,
+} CellKind;
+
+typedef struct Cell {
+    CellKind kind;
+    Bytes value; /* text is valid UTF-8 with "\n" for any line end, and a zero follows it */
+    int count;   /* of a list's items */
+    const struct Cell *items;
+} Cell;
+
+typedef enum TableHeader { HEADER_AUTO, HEADER_PRESENT, HEADER_ABSENT } TableHeader;
+
+typedef struct TableRequest {
+    /* Each is a name, in any case and spacing, or else a number from 0. With HEADER_AUTO, a file
+     * has no header if all are numbers. They also tell the header from a title above it. */
+    Texts columns;
+    bool wants_other_columns; /* after those, in the file's order */
+    TableHeader header;
+    const char *delimiter; /* data.delimiter; NULL to infer it */
+    const char *encoding;  /* data.encoding; NULL for UTF-8, or what a byte-order mark says */
+} TableRequest;
+
+typedef struct TableRow {
+    const Cell *cells; /* one for each of table_columns; NULL after the last row */
+    int64_t line;      /* from 1: where the row starts, or its number in a format without lines */
+} TableRow;
+
+typedef struct Table Table;
+
+/* Errors are ERROR_INPUT, and start with the file and line: "train.csv:17: ". A column that the
+ * file lacks is refused, with those that it has. `request` outlives the table. */
+bool table_open(Table **table, const char *path, const TableRequest *request, Error *err);
+/* May be called with NULL. */
+void table_close(Table *table);
+
+/* The names of a row's cells, as the file spells them; without a header, their numbers. */
+Texts table_columns(const Table *table);
+
+/* Lends the next row until the next call. Empty rows are passed over. */
+bool table_next(TableRow *row, Table *table, Error *err);
+
+/* Whether a cell is a number as this table writes them, which may be with a decimal comma. Sets
+ * `*is_number`, and fails only where the file leaves the value in doubt, as "1,234" may. The
+ * caller names the place. */
+bool table_number(bool *is_number, double *value, Table *table, Cell cell, Error *err);
+
+/* What the file itself calls a column's labels 0, 1, ..., as Hugging Face's Parquet files do. */
+Texts table_class_names(const Table *table, int column);
+
+/* Whether the name is a table's: "a.csv", "b.JSONL.gz". */
+bool path_is_table(const char *path);
