@@ -14,21 +14,27 @@ typedef enum CellKind {
 
 typedef struct Cell {
     CellKind kind;
-    Bytes value; /* text is valid UTF-8 with "\n" for any line end, and a zero follows it */
-    int count;   /* of a list's items */
+    /* Text is valid UTF-8 with "\n" for any line end, and a zero follows it. It keeps its spaces.
+     */
+    Bytes value;
+    int count; /* of a list's items */
     const struct Cell *items;
 } Cell;
 
 typedef enum TableHeader { HEADER_AUTO, HEADER_PRESENT, HEADER_ABSENT } TableHeader;
+typedef enum TableQuoting { QUOTING_AUTO, QUOTING_CSV, QUOTING_NONE } TableQuoting;
+typedef enum DecimalMark { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA } DecimalMark;
 
 typedef struct TableRequest {
     /* Each is a name, in any case and spacing, or else a number from 0. With HEADER_AUTO, a file
      * has no header if all are numbers. They also tell the header from a title above it. */
     Texts columns;
-    bool wants_other_columns; /* after those, in the file's order */
+    bool wants_other_columns; /* after those, in the file's order; never pandas' index */
     TableHeader header;
     const char *delimiter; /* data.delimiter; NULL to infer it */
     const char *encoding;  /* data.encoding; NULL for UTF-8, or what a byte-order mark says */
+    TableQuoting quoting;  /* data.quoting */
+    DecimalMark decimal;   /* data.decimal */
 } TableRequest;
 
 typedef struct TableRow {
@@ -49,6 +55,9 @@ Texts table_columns(const Table *table);
 
 /* Lends the next row until the next call. Empty rows are passed over. */
 bool table_next(TableRow *row, Table *table, Error *err);
+
+/* Text without the white space around it, as a label or a path is meant. No zero need follow. */
+Bytes cell_trimmed(Cell cell);
 
 /* Whether a cell is a number as this table writes them, which may be with a decimal comma. Sets
  * `*is_number`, and fails only where the file leaves the value in doubt, as "1,234" may. The

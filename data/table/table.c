@@ -1,0 +1,111 @@
+#include "base/magic.h"
+#include "base/memory.h"
+#include "base/os/extensions.h"
+#include "data/table/format.h"
+#include "data/text/utf8.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define COMPRESSED "?(.@(gz|zst|zstd|xz|bz2|zip))"
+
+bool path_is_table(const char *path)
+{
+    return glob_matches_any_case("*.@(@(csv|tsv|tab|json|jsonl|ndjson)" COMPRESSED "|parquet|pq)",
+                                 path);
+}
+
+static bool fail_at_line(const Table *table, Error *err)
+{
+    utf8_mend(err->message);
+    if (table->line)
+        return fail_within(err, "%s:%" PRId64, table->path, table->line);
+    return fail_within(err, "%s", table->path);
+}
+
+static bool open_format(Table *table, Error *err)
+{
+    if (!text_stream_open(&table->stream, table->path, table->request->encoding, err))
+        return false;
+    table->format = &csv_table_format;
+    return table->format->open(table, err);
+}
+
+bool table_open(Table **table, const char *path, const TableRequest *request, Error *err)
+{
+    Table *opened = MEMORY_NEW(Table);
+    opened->path = arena_format(&opened->arena, "%s", path);
+    opened->request = request;
+    *table = NULL;
+    if (!open_format(opened, err)) {
+        fail_at_line(opened, err);
+        table_close(opened);
+        return false;
+    }
+    *table = opened;
+    return true;
+}
+
+void table_close(Table *table)
+{
+    if (!table)
+        return;
+    if (table->state)
+        table->format->close(table);
+    text_stream_close(&table->stream);
+    arena_free(&table->arena);
+    free(table);
+}
+
+Texts table_columns(const Table *table)
+{
+    return table->columns;
+}
+
+Texts table_class_names(const Table *table, int column)
+{
+    return table->class_names[column];
+}
+
+bool table_next(TableRow *row, Table *table, Error *err)
+{
+    *row = (TableRow){0};
+    bool has_row;
+    if (!table->format->next(&has_row, table, err))
+        return fail_at_line(table, err);
+    if (has_row)
+        *row = (TableRow){table->cells, table->line};
+    return true;
+}
+
+static bool is_visible_ascii(char character)
+{
+    return character > ' ' && character <= '~';
+}
+
+Bytes cell_trimmed(Cell cell)
+{
+    const char *text = cell.value.data;
+    size_t size = cell.value.size;
+    if (size && !is_visible_ascii(text[size - 1]))
+        size -= utf8_trailing_spaces(cell.value);
+    while (size && !is_visible_ascii(*text)) {
+        size_t first = 1;
+        while (first < size && (text[first] & 0xC0) == 0x80)
+            first++;
+        if (!utf8_is_blank((Bytes){text, first}))
+            break;
+        text += first;
+        size -= first;
+    }
+    return (Bytes){text, size};
+}
+
+Cell cell_of_text(Bytes text)
+{
+    Cell cell = {.kind = CELL_TEXT, .value = text};
+    Bytes word = cell_trimmed(cell);
+    bool is_nan =
+        word.size == 3 && (bytes_start_with(word, "NaN") || bytes_start_with(word, "nan"));
+    return word.size == 0 || is_nan ? (Cell){.kind = CELL_MISSING, .value = {"", 0}} : cell;
+}
