@@ -134,7 +134,8 @@ typedef struct DatasetInfo {
     int64_t classes;
     const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */
     const int64_t *class_samples;   /* in the training split, for each class */
-    uint64_t fingerprint;           /* of samples and labels, however they were stored */
+    int64_t counted_samples; /* that those are among, where a sample has any number of classes */
+    uint64_t fingerprint;    /* of samples and labels, however they were stored */
     /* Of which samples a percentage holds out, and from what; data.test has no part in it. */
     uint64_t holdout_fingerprint;
     /* Zeroed for 8-bit samples, image files, and a split without a source of its own. */
@@ -160,6 +161,7 @@ typedef struct EvalRequest {
     int64_t classes;                /* of the two lists, either of which may be NULL */
     const char *const *class_names; /* ends with NULL */
     const int64_t *class_samples;
+    int64_t counted_samples;
 } EvalRequest;
 
 typedef struct DataRequest {

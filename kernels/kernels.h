@@ -42,6 +42,7 @@
     X(TRANSPOSE, transpose)                           \
     X(CROSS_ENTROPY, cross_entropy)                   \
     X(SQUARED_ERROR, squared_error)                   \
+    X(BINARY_CROSS_ENTROPY, binary_cross_entropy)     \
     X(CLASS_SCORES, class_scores)                     \
     X(GATHER, gather)                                 \
     X(SCATTER, scatter)                               \
@@ -217,7 +218,13 @@ enum { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_WEIGHT, METRIC_COUNT 
  * It adds 1 to TARGETS, and 1 to CORRECT if its first largest logit is the label's.
  *
  * squared_error: logits [N, C], labels [N] i32, values [N, C] -> metrics, dlogits?. A row adds the
- * mean of (logits - values)^2 to LOSS, and 1 to TARGETS and to WEIGHT. It takes no smoothing. */
+ * mean of (logits - values)^2 to LOSS, and 1 to TARGETS and to WEIGHT. It takes no smoothing.
+ *
+ * binary_cross_entropy: logits [N, C], labels [N] i32, values [N, C], positive_weights? [C]
+ *     -> metrics, dlogits?.
+ * Each value is 0 or 1. With p = sigmoid(logit), a row adds to LOSS the mean of -w log p where the
+ * value is 1, and of -log(1 - p) elsewhere. It adds 1 to TARGETS and to WEIGHT, and 1 to CORRECT if
+ * the logits above 0 are exactly those whose value is 1. It takes no smoothing. */
 typedef struct LossParameters {
     float label_smoothing;
     float scale;

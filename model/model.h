@@ -6,7 +6,7 @@
 #include "model/io/weights_meta.h"
 #include "model/settings.h"
 
-enum { LOSS_CROSS_ENTROPY, LOSS_MSE };
+enum { LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_BINARY_CROSS_ENTROPY };
 
 typedef struct LossSettings {
     Origin origin;
@@ -112,6 +112,7 @@ typedef struct ModelRequest {
     WeightsMeta meta; /* all but `outputs` */
     int64_t classes;
     const int64_t *class_samples;
+    int64_t counted_samples; /* those that `class_samples` are among */
 
     uint64_t seed;
     int64_t step_targets; /* nominal */

@@ -38,6 +38,7 @@ static const TestModel extras[EXTRA_TEST_MODELS] = {
     {"layers_other",
      "data: {format: synthetic, size: 4, classes: 3, samples: 12, valid: 25%,\n"
      "  normalize: {mean: 0.5, std: 0.25}}\n"
+     "loss: {type: binary_cross_entropy, class_weights: balanced}\n"
      "batch: {global: 4}\n"
      "optimizer: adamw\n",
      .takes_examples = true},

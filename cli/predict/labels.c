@@ -8,18 +8,33 @@ typedef struct LabelPrinter {
     bool as_json;
 } LabelPrinter;
 
+/* `value` is the column itself, or one of its items. */
+static json_t *value_json(const PredictionColumn *column, const PredictionColumn *value)
+{
+    if (column->kind == PREDICTED_TEXT)
+        return json_text(value->text);
+    if (column->kind == PREDICTED_INDEX)
+        return json_integer((json_int_t)value->number);
+    return json_number(value->number);
+}
+
+static json_t *column_json(const PredictionColumn *column)
+{
+    if (!column->items)
+        return value_json(column, column);
+    json_t *list = json_array();
+    for (int i = 0; i < column->count; i++)
+        json_array_append_new(list, value_json(column, &column->items[i]));
+    return list;
+}
+
 static json_t *sample_json(const char *file, const PredictionColumn *fields, int count,
                            const float *outputs, int64_t output_count)
 {
     json_t *json = json_pack("{s:o}", "file", json_text(file));
-    for (const PredictionColumn *field = fields; field < fields + count; field++) {
-        if (field->kind == PREDICTED_TEXT)
-            json_object_set_new(json, field->name, json_text(field->text));
-        else if (field->kind == PREDICTED_INDEX)
-            json_object_set_new(json, field->name, json_integer((json_int_t)field->number));
-        else if (field->kind == PREDICTED_PROBABILITY)
-            json_object_set_new(json, field->name, json_number(field->number));
-    }
+    for (const PredictionColumn *field = fields; field < fields + count; field++)
+        if (field->kind != PREDICTED_OUTPUT)
+            json_object_set_new(json, field->name, column_json(field));
     json_t *list = json_array();
     for (int64_t c = 0; c < output_count; c++)
         json_array_append_new(list, json_number(outputs[c]));
@@ -36,8 +51,28 @@ static void print_header(const PredictionColumn *fields, int count)
     putchar('\n');
 }
 
+static const char *value_text(Arena *arena, const PredictionColumn *column,
+                              const PredictionColumn *value)
+{
+    if (column->kind == PREDICTED_TEXT)
+        return value->text;
+    return arena_format(arena, column->kind == PREDICTED_PROBABILITY ? "%.4f" : "%.9g",
+                        value->number);
+}
+
+static const char *column_text(Arena *arena, const PredictionColumn *column)
+{
+    if (!column->items)
+        return value_text(arena, column, column);
+    const char **texts = ARENA_NEW(arena, const char *, column->count);
+    for (int i = 0; i < column->count; i++)
+        texts[i] = value_text(arena, column, &column->items[i]);
+    return list_text(arena, texts, column->count);
+}
+
 static void print_row(const char *file, const PredictionColumn *fields, int count, bool as_csv)
 {
+    ScratchArena arena = {0};
     void (*print_text)(const char *) = as_csv ? output_csv_text : output_plain_text;
     print_text(file);
     for (const PredictionColumn *field = fields; field < fields + count; field++) {
@@ -45,9 +80,9 @@ static void print_row(const char *file, const PredictionColumn *fields, int coun
             continue;
         putchar(as_csv ? ',' : '\t');
         if (field->kind == PREDICTED_TEXT)
-            print_text(field->text);
+            print_text(column_text(&arena, field));
         else
-            printf(field->kind == PREDICTED_PROBABILITY ? "%.4f" : "%.9g", field->number);
+            fputs(column_text(&arena, field), stdout);
     }
     putchar('\n');
 }

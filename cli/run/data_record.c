@@ -51,17 +51,20 @@ bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoin
     const JsonMember members[] = {
         {"holdout", job->recipe.data.valid.percent > 0 ? holdout_json(folder->path, data) : NULL},
         {"class_samples", is_balanced ? json_integers(data->class_samples, data->classes) : NULL},
+        {"counted_samples",
+         is_balanced && data->counted_samples ? json_integer(data->counted_samples) : NULL},
     };
     return folder_write_json(folder, FILE_DATA, json_members(members, COUNT_OF(members)), err);
 }
 
-const int64_t *data_record_class_samples(int64_t *classes, Arena *arena, const char *folder)
+void data_record_recall_counts(EvalRequest *evaluating, Arena *arena, const char *folder)
 {
     json_auto_t *record = folder_read_json(folder, FILE_DATA);
     const json_t *list = json_object_get(record, "class_samples");
-    *classes = (int64_t)json_array_size(list);
-    int64_t *counts = *classes ? ARENA_NEW(arena, int64_t, *classes) : NULL;
-    for (int64_t c = 0; c < *classes; c++)
+    int64_t classes = evaluating->classes = (int64_t)json_array_size(list);
+    int64_t *counts = classes ? ARENA_NEW(arena, int64_t, classes) : NULL;
+    for (int64_t c = 0; c < classes; c++)
         counts[c] = json_integer_value(json_array_get(list, c));
-    return counts;
+    evaluating->class_samples = counts;
+    evaluating->counted_samples = json_integer_at(record, "counted_samples");
 }

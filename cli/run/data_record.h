@@ -9,8 +9,8 @@
 /* A run that goes on from a checkpoint keeps the record that it has. */
 bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoint, Error *err);
 
-/* The training samples of each class, for balanced class weights; NULL if they are not recorded. */
-const int64_t *data_record_class_samples(int64_t *classes, Arena *arena, const char *folder);
+/* Sets the counts behind balanced class weights, and `classes`; zeros if they are not recorded. */
+void data_record_recall_counts(EvalRequest *evaluating, Arena *arena, const char *folder);
 
 /* Whether what a percentage holds out of `data` is known to be what the run never trained on. For a
  * run without a record, `data` must have all of its splits. */

@@ -23,7 +23,7 @@ static void recall_training_set(EvalRequest *evaluating, Arena *arena, const cha
 {
     evaluating->shape = trained->input;
     evaluating->outputs = trained->outputs;
-    evaluating->class_samples = data_record_class_samples(&evaluating->classes, arena, folder);
+    data_record_recall_counts(evaluating, arena, folder);
     if (!trained->class_names)
         return;
     if (evaluating->classes != trained->class_count)

@@ -101,6 +101,18 @@ void output_notes(FILE *out, const Notes *notes)
         fprintf(out, "%-8s %s\n", notes->items[i].subject, notes->items[i].text);
 }
 
+const char *list_text(Arena *arena, const char *const *texts, int64_t count)
+{
+    size_t bytes = 1;
+    for (int64_t i = 0; i < count; i++)
+        bytes += strlen("; ") + strlen(texts[i]);
+    char *text = arena_allocate(arena, bytes);
+    char *end = text;
+    for (int64_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, i ? "; " : ""), texts[i]);
+    return text;
+}
+
 ShortText rate_text(double rate)
 {
     return rate < 100 ? short_text("%.3g", rate) : count_text(llround(rate));

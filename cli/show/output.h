@@ -52,6 +52,9 @@ void output_warnings(Warnings *warnings);
 /* A line for each, headed by its subject. */
 void output_notes(FILE *out, const Notes *notes);
 
+/* "joy; love", for one cell of a table. */
+const char *list_text(Arena *arena, const char *const *texts, int64_t count);
+
 /* "0.512", "25.3", "6,019" */
 ShortText rate_text(double rate);
 /* "25.3 MFLOP" */

@@ -53,4 +53,5 @@ typedef struct Targets {
     void (*pack)(struct TokenPacker *packer, const struct TextSample *sample);
 } Targets;
 
-extern const Targets class_targets, value_targets, masked_token_targets, next_token_targets;
+extern const Targets class_targets, set_targets, value_targets, masked_token_targets,
+    next_token_targets;

@@ -70,6 +70,7 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     (void)request, (void)err;
     SampleFormat *format = &dataset->info.format;
     format->values = dataset->stored[SPLIT_TRAIN].value_count;
+    dataset->info.class_names = dataset->stored[SPLIT_TRAIN].class_names;
     dataset->info.targets_text =
         arena_format(&dataset->arena, "%s each", counted(format->values, "target").text);
     batch_add_field(format, "values", PER_SAMPLE, SHAPE(TYPE_F32, format->values));

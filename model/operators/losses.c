@@ -19,6 +19,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 
 static const Op op_cross_entropy = {.kernel = KERNEL_CROSS_ENTROPY, LOSS};
 static const Op op_squared_error = {.kernel = KERNEL_SQUARED_ERROR, LOSS};
+static const Op op_binary_cross_entropy = {.kernel = KERNEL_BINARY_CROSS_ENTROPY, LOSS};
 
 Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters)
@@ -33,6 +34,14 @@ Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *val
                           LossParameters parameters)
 {
     Node node = {&op_squared_error, GRAPH_KEEP(graph, parameters), .in = {logits, labels, values}};
+    return graph_add(graph, node);
+}
+
+Node *graph_binary_cross_entropy(Graph *graph, Value *logits, Value *labels, Value *values,
+                                 Value *positive_weights, LossParameters parameters)
+{
+    Node node = {&op_binary_cross_entropy, GRAPH_KEEP(graph, parameters),
+                 .in = {logits, labels, values, positive_weights}};
     return graph_add(graph, node);
 }
 

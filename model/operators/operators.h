@@ -63,6 +63,9 @@ Node *graph_cross_entropy(Graph *graph, Value *logits, ClassTargets targets,
                           LossParameters parameters);
 Node *graph_squared_error(Graph *graph, Value *logits, Value *labels, Value *values,
                           LossParameters parameters);
+/* `positive_weights` may be NULL. */
+Node *graph_binary_cross_entropy(Graph *graph, Value *logits, Value *labels, Value *values,
+                                 Value *positive_weights, LossParameters parameters);
 Node *graph_vocabulary_loss(Graph *graph, Value *x, Value *embedding, Value *bias, Value *labels,
                             LossParameters parameters);
 Value *graph_class_scores(Graph *graph, Value *logits, Value *labels);

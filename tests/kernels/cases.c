@@ -308,6 +308,16 @@ static const Case cases[] = {
     CASE(squared_error, {9, 33}, .fill = OFFSET),
     CASE(squared_error, {33, 5}, .spoil = NAN),
 
+    CASE(binary_cross_entropy, {1, 1}),
+    CASE(binary_cross_entropy, {300, 1}, .ignore_every = 7),
+    CASE(binary_cross_entropy, {32, 16}, .weighted = true),
+    CASE(binary_cross_entropy, {33, 28}, .fill = TIES),
+    CASE(binary_cross_entropy, {9, 1100}, .weighted = true, .ignore_every = 4),
+    CASE(binary_cross_entropy, {4, 17}, .ignore_every = 1),
+    CASE(binary_cross_entropy, {9, 33}, .weighted = true, .scale = 60),
+    CASE(binary_cross_entropy, {9, 33}, .fill = OFFSET),
+    CASE(binary_cross_entropy, {33, 5}, .spoil = NAN),
+
     CASE(class_scores, {1, 1}),
     CASE(class_scores, {300, 3}, .ignore_every = 7),
     CASE(class_scores, {33, 5}),

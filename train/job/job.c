@@ -113,6 +113,9 @@ static WeightsMeta describe_input(const DataSettings *settings, const DatasetInf
 {
     WeightsMeta meta = {data->format.shape, settings->normalize.mean, settings->normalize.std,
                         .class_names = data->class_names, .class_count = data->classes};
+    /* Regression has no classes, but a table names its targets. */
+    if (data->class_names && !data->classes)
+        meta.class_count = data->format.values;
     /* Only a format that reads image files has these keys. */
     if (settings->crop_fraction > 0) {
         meta.resize = section_find(&data_section, "resize")->choices[settings->resize];
@@ -137,6 +140,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .meta = describe_input(&recipe->data, data),
         .classes = data->classes,
         .class_samples = data->class_samples,
+        .counted_samples = data->counted_samples,
         .seed = recipe->seed,
         .step_targets = nominal_targets(batch, data),
         .micro_batch_size = batch->micro,

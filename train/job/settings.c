@@ -43,7 +43,7 @@ static const Section train_section = {"train", "How long to train, and what to r
 static const Field recipe_fields[] = {
     {FIELD(Recipe, task), .default_text = "auto", .choices = task_names,
      .help = "What the model learns, which decides its targets, loss, metrics and predictions. "
-             "auto is the usual task of model.type, or regression if loss.type is mse."},
+             "auto is the usual task of model.type, or the one that loss.type implies."},
     {FIELD(Recipe, seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Decides the starting weights, shuffling, augmentation, masking and dropout."},
     {FIELD(Recipe, data), .required = true, .section = &data_section},

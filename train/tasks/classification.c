@@ -58,11 +58,8 @@ static bool add_class_weights(Value **value, Builder *builder, int64_t outputs, 
 {
     const LossSettings *settings = builder->request->loss;
     Numbers given = settings->class_weights;
-    if (given.count != SETTING_BALANCED && given.count != outputs)
-        return settings_refuse(err, &settings->origin, "class_weights",
-                               "it has %d weights, but the model has %" PRId64
-                               " outputs; give one for each, or balanced",
-                               given.count, outputs);
+    if (!loss_check_weight_count(settings, outputs, err))
+        return false;
     float *weights = ARENA_NEW(builder->graph->arena, float, outputs);
     if (given.count == SETTING_BALANCED)
         balance(weights, builder->request);

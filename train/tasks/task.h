@@ -8,7 +8,7 @@
 #include "model/model.h"
 #include "train/tasks/metrics.h"
 
-#define TASKS(X) X(classification) X(regression) X(masked_lm) X(causal_lm)
+#define TASKS(X) X(classification) X(multilabel) X(regression) X(masked_lm) X(causal_lm)
 
 typedef struct Job Job;
 
@@ -23,6 +23,9 @@ typedef struct PredictionColumn {
     } kind;
     const char *text;
     double number;
+    /* In place of those two, a list of values of this kind; NULL otherwise. */
+    const struct PredictionColumn *items;
+    int count;
 } PredictionColumn;
 
 typedef struct ClassCounts {

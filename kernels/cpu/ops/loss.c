@@ -180,6 +180,51 @@ static RowMetrics squared_error_row(const Call *call, LossRow row)
                          [METRIC_WEIGHT] = 1}};
 }
 
+/* log(1 + x) for x in 0..1, as 2 atanh(s) with s = x / (2 + x), which is at most a third. */
+INLINE Vector log_of_one_plus(Vector x)
+{
+    static const float series[] = {2.0F / 15, 2.0F / 13, 2.0F / 11, 2.0F / 9,
+                                   2.0F / 7,  2.0F / 5,  2.0F / 3,  2};
+    Vector s = x / (x + 2);
+    Vector sum = s * s;
+    polynomials(&sum, 1, series, COUNT_OF(series));
+    return sum * s;
+}
+
+/* With z the logit, negated where the value is 1, the loss is softplus(z). */
+static RowMetrics binary_cross_entropy_row(const Call *call, LossRow row)
+{
+    const LossParameters *parameters = call->parameters;
+    const float *values = (const float *)call->in[2].data + row.index * row.columns;
+    float factor = (float)(parameters->scale / (double)row.columns);
+    RowSum losses = {0};
+    Integers wrong = {0};
+    for (int64_t c = 0; c < row.columns; c += LANES) {
+        int64_t left = row.columns - c;
+        Vector x = vector_load(row.logits + c, left);
+        Integers is_member = vector_load(values + c, left) != 0;
+        Vector weight =
+            vector_select(is_member, load_weights(call->in[3].data, c, left), vector_of(1));
+        Vector z = vector_select(is_member, -x, x);
+        Vector e = exponential(vector_select(z > 0, -z, z));
+        Vector softplus = vector_where(z > 0, z) + log_of_one_plus(e);
+        row_sum_add(&losses, c, vector_first(weight * softplus, left));
+        wrong |= (x > 0) ^ is_member;
+        if (!row.gradient)
+            continue;
+        Vector sigmoid = vector_select(z > 0, vector_of(1), e) / (e + 1);
+        Vector signed_weight = vector_select(is_member, -weight, weight);
+        vector_store(row.gradient + c, sigmoid * signed_weight * factor, left);
+    }
+    bool is_correct = true;
+    for (int i = 0; i < LANES; i++)
+        is_correct = is_correct && !wrong[i];
+    return (RowMetrics){{[METRIC_LOSS] = row_sum_total(losses) / (double)row.columns,
+                         [METRIC_CORRECT] = is_correct,
+                         [METRIC_TARGETS] = 1,
+                         [METRIC_WEIGHT] = 1}};
+}
+
 typedef struct LossPlan {
     const Call *call;
     RowMetrics *metrics;
@@ -204,6 +249,8 @@ static void score_rows(const void *context, Range rows)
                 memset(row.gradient, 0, columns * sizeof(float));
         } else if (call->kernel == KERNEL_CROSS_ENTROPY) {
             plan->metrics[i] = cross_entropy_row(&loss, row);
+        } else if (call->kernel == KERNEL_BINARY_CROSS_ENTROPY) {
+            plan->metrics[i] = binary_cross_entropy_row(call, row);
         } else {
             plan->metrics[i] = squared_error_row(call, row);
         }
@@ -220,6 +267,11 @@ void CPU_KERNEL(cross_entropy)(const Call *call, CpuLaunch *launch)
 }
 
 void CPU_KERNEL(squared_error)(const Call *call, CpuLaunch *launch)
+{
+    CPU_KERNEL(cross_entropy)(call, launch);
+}
+
+void CPU_KERNEL(binary_cross_entropy)(const Call *call, CpuLaunch *launch)
 {
     CPU_KERNEL(cross_entropy)(call, launch);
 }

@@ -36,6 +36,13 @@ bool cuda_squared_error_kernel(LaunchContext *context, const Call *call, Error *
     return launch_loss(context, "squared_error_kernel", &a.loss, call, err);
 }
 
+bool cuda_binary_cross_entropy_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    BinaryCrossEntropyArguments a = {.values = call->in[2].data,
+                                     .positive_weights = call->in[3].data};
+    return launch_loss(context, "binary_cross_entropy_kernel", &a.loss, call, err);
+}
+
 bool cuda_class_scores_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     RowMapping mapping = row_mapping_choose(call->in[0].shape);

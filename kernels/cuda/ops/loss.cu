@@ -32,10 +32,10 @@ struct MixedLabel {
     float of_label_b;
 };
 
-template <int W> DEVICE Vec<W> class_weights(const CrossEntropyArguments &a, uint32_t column)
+template <int W> DEVICE Vec<W> class_weights(const float *weights, uint32_t column)
 {
-    if (a.class_weights)
-        return load<W>(a.class_weights + column);
+    if (weights)
+        return load<W>(weights + column);
     Vec<W> ones;
     for (int i = 0; i < W; i++)
         ones.at[i] = 1;
@@ -47,8 +47,8 @@ DEVICE MixedLabel mixture_of_row(const CrossEntropyArguments &a, uint32_t row)
     uint32_t label = a.loss.labels[row];
     uint32_t label_b = a.labels_b ? a.labels_b[row] : label;
     float lambda = a.labels_b ? a.lambdas[row] : 1.0F;
-    return {label, label_b, lambda * class_weights<1>(a, label).at[0],
-            (1 - lambda) * class_weights<1>(a, label_b).at[0]};
+    return {label, label_b, lambda * class_weights<1>(a.class_weights, label).at[0],
+            (1 - lambda) * class_weights<1>(a.class_weights, label_b).at[0]};
 }
 
 DEVICE float mixture_at(const MixedLabel &mixture, uint32_t column)
@@ -83,7 +83,7 @@ DEVICE SoftmaxSums softmax_of_row(const CrossEntropyArguments &a, const RowThrea
 
     for (uint32_t column = thread.first; column < mapping.columns; column += thread.step) {
         Vec<W> x = load<W>(logits + column);
-        Vec<W> weights = class_weights<W>(a, column);
+        Vec<W> weights = class_weights<W>(a.class_weights, column);
         for (int i = 0; i < W; i++) {
             float shifted = x.at[i] - softmax.largest;
             float part = mixture_at(mixture, column + i);
@@ -131,7 +131,7 @@ template <int W> DEVICE void cross_entropy_row(const CrossEntropyArguments &a)
     for (uint32_t column = thread.first; column < mapping.columns; column += thread.step) {
         uint32_t index = thread.row * mapping.columns + column;
         Vec<W> x = load<W>(a.loss.logits + index);
-        Vec<W> weights = class_weights<W>(a, column);
+        Vec<W> weights = class_weights<W>(a.class_weights, column);
         for (int i = 0; i < W; i++) {
             float probability = expf(x.at[i] - softmax.largest) / softmax.exponentials;
             float target =
@@ -174,6 +174,44 @@ template <int W> DEVICE void squared_error_row(const SquaredErrorArguments &a)
 CUDA_KERNEL(squared_error_kernel, SquaredErrorArguments)
 {
     WITH_WIDTH(a.loss.mapping, squared_error_row, a);
+}
+
+/* With z the logit, negated where the value is 1, the loss is softplus(z). */
+template <int W> DEVICE void binary_cross_entropy_row(const BinaryCrossEntropyArguments &a)
+{
+    const RowMapping &mapping = a.loss.mapping;
+    RowThread thread = row_thread(mapping);
+    if (!row_has_target<W>(a.loss, thread))
+        return;
+    float factor = a.loss.parameters.scale / (float)mapping.columns;
+    float losses = 0;
+    uint32_t wrong = 0;
+    for (uint32_t column = thread.first; column < mapping.columns; column += thread.step) {
+        uint32_t index = thread.row * mapping.columns + column;
+        Vec<W> x = load<W>(a.loss.logits + index);
+        Vec<W> values = load<W>(a.values + index);
+        Vec<W> weights = class_weights<W>(a.positive_weights, column);
+        for (int i = 0; i < W; i++) {
+            bool is_member = values.at[i] != 0;
+            float weight = is_member ? weights.at[i] : 1.0F;
+            float z = is_member ? -x.at[i] : x.at[i];
+            float e = expf(-fabsf(z));
+            losses = fmaf(weight, fmaxf(z, 0.0F) + log1pf(e), losses);
+            wrong += (x.at[i] > 0) != is_member;
+            float sigmoid = (z > 0 ? 1.0F : e) / (1 + e);
+            x.at[i] = sigmoid * (is_member ? -weight : weight) * factor;
+        }
+        if (a.loss.dlogits)
+            store(a.loss.dlogits + index, x);
+    }
+    float loss = row_reduce<Sum>(mapping, losses) / (float)mapping.columns;
+    wrong = row_reduce<Sum>(mapping, wrong);
+    row_metrics_store(a.loss, thread, {loss, (float)(wrong == 0), 1, 1});
+}
+
+CUDA_KERNEL(binary_cross_entropy_kernel, BinaryCrossEntropyArguments)
+{
+    WITH_WIDTH(a.loss.mapping, binary_cross_entropy_row, a);
 }
 
 /* A block per metric. */

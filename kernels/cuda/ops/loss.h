@@ -27,6 +27,12 @@ typedef struct SquaredErrorArguments {
     const float *values;
 } SquaredErrorArguments;
 
+typedef struct BinaryCrossEntropyArguments {
+    LossArguments loss;
+    const float *values;
+    const float *positive_weights;
+} BinaryCrossEntropyArguments;
+
 typedef struct ClassScoresArguments {
     float *scores;
     uint32_t *ranks; /* of each row's label, from 0 */

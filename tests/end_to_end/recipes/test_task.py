@@ -21,6 +21,7 @@ def recipe_for(lockstep, kind):
     [
         ("images", [], "classification", "cross_entropy"),
         ("numbers", ["loss=mse"], "regression", "mse"),
+        ("images", ["loss=binary_cross_entropy"], "multilabel", "binary_cross_entropy"),
         ("roberta", [], "masked_lm", "cross_entropy"),
         ("gpt2", [], "causal_lm", "cross_entropy"),
     ],
@@ -37,10 +38,10 @@ def test_a_task_is_inferred_or_stated_alike(lockstep, kind, words, task, loss):
 @pytest.mark.parametrize(
     ("kind", "overrides", "words"),
     [
-        ("images", ["task=causal_lm"], ["task", "layers", "classification or regression"]),
+        ("images", ["task=causal_lm"], ["task", "layers", "classification, multilabel or regression"]),
         ("gpt2", ["task=masked_lm"], ["task", "gpt2", "use causal_lm"]),
         ("roberta", ["task=regression"], ["task", "roberta", "use masked_lm"]),
-        ("images", ["task=multilabel"], ["task", "unknown choice"]),
+        ("images", ["task=detection"], ["task", "unknown choice"]),
         ("numbers", ["task=classification", "loss=mse"], ["loss.type", "needs cross_entropy"]),
         ("numbers", ["task=regression", "loss=cross_entropy"], ["loss.type", "needs mse"]),
         ("numbers", ["task=regression", "loss.label_smoothing=0.1"], ["label_smoothing", "remove"]),

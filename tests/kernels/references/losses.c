@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "tests/kernels/references/references.h"
 
-enum { LOGITS, LABELS, CLASS_WEIGHTS, LABELS_B, LAMBDAS, VALUES = CLASS_WEIGHTS };
+enum { LOGITS, LABELS, CLASS_WEIGHTS, LABELS_B, LAMBDAS, VALUES = CLASS_WEIGHTS, POSITIVE_WEIGHTS };
 
 static int64_t first_largest(const double *logits, int64_t classes)
 {
@@ -91,16 +91,21 @@ static void pose_mixing(Problem *problem)
     spoil_ignored_rows(lambdas, labels, NAN);
 }
 
+static Operand draw_class_weights(Problem *problem)
+{
+    Operand weights = operand_uniform(problem, SHAPE(TYPE_F32, problem->row->dims[1]), 0, 4);
+    for (int64_t c = 0; c < weights.count; c += 3)
+        weights.values[c] = 0;
+    return weights;
+}
+
 static void pose_cross_entropy(Problem *problem)
 {
     const Case *row = problem->row;
     pose_rows(problem, draw_label);
     pose_loss(problem);
-    if (row->weighted) {
-        problem->in[CLASS_WEIGHTS] = operand_uniform(problem, SHAPE(TYPE_F32, row->dims[1]), 0, 4);
-        for (int64_t c = 0; c < row->dims[1]; c += 3)
-            problem->in[CLASS_WEIGHTS].values[c] = 0;
-    }
+    if (row->weighted)
+        problem->in[CLASS_WEIGHTS] = draw_class_weights(problem);
     if (row->mixed)
         pose_mixing(problem);
 }
@@ -217,6 +222,73 @@ static void solve_squared_error(Problem *problem)
 const Reference squared_error_family[] = {
     {KERNEL_SQUARED_ERROR, .pose = pose_squared_error, .solve = solve_squared_error,
      .aliasing = {1, 1 << LOGITS}, .optional_outputs = 1 << 1},
+    {0},
+};
+
+/* Rows are right throughout, wrong in one class, or drawn at random. */
+static void pose_binary_cross_entropy(Problem *problem)
+{
+    pose_rows(problem, NULL);
+    pose_loss(problem);
+    const Operand *logits = &problem->in[LOGITS];
+    Operand *values = &problem->in[VALUES];
+    *values = operand_zeros(problem, logits->shape);
+    int64_t classes = problem->row->dims[1];
+    for (int64_t n = 0; n < problem->row->dims[0]; n++) {
+        int64_t wrong = n % 3 == 2 ? random_below(draw_word(problem), classes) : classes;
+        for (int64_t c = 0; c < classes; c++) {
+            bool is_predicted = logits->values[n * classes + c] > 0;
+            bool is_wrong = n % 3 ? c == wrong : draw_word(problem) % 2;
+            values->values[n * classes + c] = is_predicted != is_wrong;
+        }
+    }
+    spoil_ignored_rows(values, &problem->in[LABELS], NAN);
+    if (problem->row->weighted)
+        problem->in[POSITIVE_WEIGHTS] = draw_class_weights(problem);
+}
+
+static double log_sigmoid(double x)
+{
+    return x > 0 ? -log1p(exp(-x)) : x - log1p(exp(x));
+}
+
+static void solve_binary_cross_entropy_row(Problem *problem, int64_t n)
+{
+    const LossParameters *parameters = problem->parameters;
+    int64_t rows = problem->row->dims[0], classes = problem->row->dims[1];
+    Operand *metrics = &problem->out[0];
+    bool is_correct = true;
+    for (int64_t c = 0; c < classes; c++) {
+        int64_t i = n * classes + c;
+        double x = problem->in[LOGITS].values[i], y = problem->in[VALUES].values[i];
+        double weight = problem->row->weighted ? problem->in[POSITIVE_WEIGHTS].values[c] : 1;
+        double loss = -(weight * y * log_sigmoid(x) + (1 - y) * log_sigmoid(-x)) / (double)classes;
+        double slope = (1 - y) * exp(log_sigmoid(x)) - weight * y * exp(log_sigmoid(-x));
+        double gradient = slope / (double)classes * parameters->scale;
+        operand_set(&problem->out[1], i,
+                    (Estimate){gradient, rounding_slack(fabs(gradient)) + UNDERFLOW_SLACK});
+        metrics->values[METRIC_LOSS] += loss;
+        metrics->slack[METRIC_LOSS] += sum_slack(rows * classes, loss) + UNDERFLOW_SLACK;
+        is_correct = is_correct && (x > 0) == (y == 1);
+    }
+    metrics->values[METRIC_CORRECT] += is_correct;
+    metrics->values[METRIC_TARGETS]++;
+    metrics->values[METRIC_WEIGHT]++;
+}
+
+static void solve_binary_cross_entropy_rows(Problem *problem)
+{
+    solve_rows(problem, solve_binary_cross_entropy_row);
+}
+
+static void solve_binary_cross_entropy(Problem *problem)
+{
+    solve_loss(problem, solve_binary_cross_entropy_rows);
+}
+
+const Reference binary_cross_entropy_family[] = {
+    {KERNEL_BINARY_CROSS_ENTROPY, .pose = pose_binary_cross_entropy,
+     .solve = solve_binary_cross_entropy, .aliasing = {1, 1 << LOGITS}, .optional_outputs = 1 << 1},
     {0},
 };
 
