@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <float.h>
 #include <math.h>
 
 #define DIGITS_OF(number) #number
@@ -41,6 +42,11 @@ char *json_format(Arena *arena, const json_t *value, size_t flags)
     char *text = arena_allocate(arena, size + 1);
     json_dumpb(value, text, size, flags | JSON_ENCODE_ANY);
     return text;
+}
+
+char *json_exact_text(Arena *arena, const json_t *value)
+{
+    return json_format(arena, value, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DECIMAL_DIG));
 }
 
 const char *json_problem(const json_error_t *error)

@@ -16,6 +16,9 @@ json_t *json_integers(const int64_t *values, int64_t count);
 
 /* json_dumps of any value, into an arena. */
 char *json_format(Arena *arena, const json_t *value, size_t flags);
+/* Compact, with every digit of each real. Jansson's default digits vary with its version, which
+ * would change a fingerprint that covers the text. */
+char *json_exact_text(Arena *arena, const json_t *value);
 
 /* Why Jansson did not parse a text. Its own message does not name the limit on nesting. */
 const char *json_problem(const json_error_t *error);

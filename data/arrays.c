@@ -64,6 +64,8 @@ static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
               shape_text(info->format.shape).text,
               valid ? short_text(", %s for validation", count_text(valid).text).text : "",
               info->targets_text);
+    if (info->features) /* their source has a line of its own */
+        return;
     notes_add(lines, "input", "%s%s%s",
               info->format.shape.type == TYPE_F32 ? "as stored" : "pixels as 0..1",
               numbers_text(lines->arena, "; mean ", info->normalize.mean),

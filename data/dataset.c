@@ -43,6 +43,21 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
     return true;
 }
 
+bool dataset_open_rows(Dataset **dataset, DataSettings *settings, DataRequest request, Texts paths,
+                       Arena *arena, Error *err)
+{
+    settings->train = settings->valid = (SplitFiles){0};
+    settings->test =
+        (SplitFiles){.path_count = paths.count, .paths = ARENA_NEW(arena, Path, paths.count)};
+    for (int i = 0; i < paths.count; i++)
+        settings->test.paths[i].text = paths.values[i];
+    EvalRequest evaluating = *request.evaluating;
+    evaluating.opens[SPLIT_TEST] = true;
+    request.evaluating = &evaluating;
+    request.is_unlabelled = true;
+    return dataset_open(dataset, settings, request, err);
+}
+
 void dataset_free(Dataset *dataset)
 {
     if (!dataset)

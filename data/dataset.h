@@ -106,6 +106,12 @@ typedef struct DataSettings {
 
 extern const Section data_section;
 
+/* Whether validation takes a part of the training set. */
+static inline bool data_holds_out(const DataSettings *settings)
+{
+    return settings->valid.percent > 0 || settings->folds > 0;
+}
+
 /* Read-only once open, so any number of threads may share it. */
 typedef struct Dataset Dataset;
 
@@ -135,6 +141,7 @@ typedef struct DatasetInfo {
     const char *const *class_names; /* as UTF-8; NULL where classes are only numbers */
     const int64_t *class_samples;   /* in the training split, for each class */
     int64_t counted_samples; /* that those are among, where a sample has any number of classes */
+    const char *features;    /* as JSON, how a table's columns become the input; or NULL */
     uint64_t fingerprint;    /* of samples and labels, however they were stored */
     /* Of which samples a percentage holds out, and from what; data.test has no part in it. */
     uint64_t holdout_fingerprint;
@@ -162,6 +169,7 @@ typedef struct EvalRequest {
     const char *const *class_names; /* ends with NULL */
     const int64_t *class_samples;
     int64_t counted_samples;
+    const char *features;
 } EvalRequest;
 
 typedef struct DataRequest {
@@ -177,7 +185,9 @@ typedef struct DataRequest {
     const EvalRequest *evaluating; /* NULL for training, which opens every split */
     /* The data is that of an existing run, whose weights no stricter check may lock away. */
     bool has_run;
-    bool is_unlabelled; /* a table's rows are to be predicted, so it needs no column of labels */
+    bool task_is_inferred; /* so labels that look like another task's are refused */
+    const char *features;  /* optional: the encoding of a table's features that weights came with */
+    bool is_unlabelled;    /* a table's rows are to be predicted, so it needs no column of labels */
     /* These two are set by dataset_open. Sources list each file before they read it. */
     DataFiles *files;
     Notes *notes;
@@ -197,6 +207,10 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
  * path is an image, a folder of images at any depth, or a .npy file of samples. */
 bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
                              const char *const *paths, int count, Error *err);
+/* Likewise the rows of tables, which are read as the run's own were but need no labels. The
+ * request is `evaluating`, and `settings` gets the paths as its test split. */
+bool dataset_open_rows(Dataset **dataset, DataSettings *settings, DataRequest request, Texts paths,
+                       Arena *arena, Error *err);
 /* What the user knows a split's sample as: "photos/a.jpg", "x.npy[3]", "train.csv:17". */
 const char *dataset_sample_name(Arena *arena, const Dataset *dataset, Split split, int64_t index);
 

@@ -82,12 +82,37 @@ static void note_samples(bool has_folders, const Holdout *holdout, const DataReq
                           : "");
 }
 
+static bool choose_groups(bool *is_held, int64_t *held, Groups groups, const Holdout *holdout,
+                          const DataRequest *request, Error *err)
+{
+    if (!holdout_groups(is_held, groups, holdout, err))
+        return false;
+    const Samples *samples = holdout->samples;
+    *held = 0;
+    for (int64_t i = 0; i < samples->count; i++)
+        *held += is_held[i];
+    double percent = 100.0 * (double)*held / (double)samples->count;
+    ShortText part = holdout->folds ? short_text("fold %d of %d (%.3g%%)", holdout->fold,
+                                                 holdout->folds, percent)
+                                    : short_text("a random %.3g%%", percent);
+    ShortText whole = short_text(", with each of %s whole", counted(groups.count, "group").text);
+    notes_add(request->notes, "split", "validation is %s of %s%s", part.text,
+              request->targets->holdout_phrase, groups.of_sample ? whole.text : "");
+    return true;
+}
+
 static bool choose(bool *is_held, int64_t *held, int32_t *scratch, const Holdout *holdout,
                    const DataRequest *request, Error *err)
 {
+    const Samples *samples = holdout->samples;
     FolderSplit split = {0};
-    if (holdout->samples->source->path_in_class && !holdout_folders(is_held, &split, holdout, err))
+    Groups folders = {scratch, 0};
+    if (samples->source->path_in_class && !holdout_folders(is_held, &folders, &split, holdout, err))
         return false;
+    if (holdout->folds || samples->groups) {
+        Groups groups = split.held ? folders : (Groups){samples->groups, samples->group_count};
+        return choose_groups(is_held, held, groups, holdout, request, err);
+    }
     *held = split.held;
     if (split.held) {
         note_folders(&split, holdout, request);

@@ -8,6 +8,7 @@ typedef struct Holdout {
     int64_t classes; /* labels are below this */
     double percent;
     uint64_t seed;
+    int folds, fold; /* without folds, both are 0 */
 } Holdout;
 
 /* Fills `order` with every sample's index: first those kept, then the `*held` that are held out,
@@ -27,6 +28,16 @@ typedef struct FolderSplit {
     int64_t held; /* images; 0 if no depth has enough folders */
 } FolderSplit;
 
-/* Marks the images of the outermost folders that come near the percentage. Training keeps some of
- * every class. */
-bool holdout_folders(bool *is_held, FolderSplit *split, const Holdout *holdout, Error *err);
+/* Samples that stay on one side of a split. */
+typedef struct Groups {
+    int32_t *of_sample; /* NULL where each sample is alone */
+    int64_t count;
+} Groups;
+
+/* Finds the outermost folders that come near the percentage, and marks their images. Training keeps
+ * some of every class. If it finds any, all such folders become `groups`, which has room. */
+bool holdout_folders(bool *is_held, Groups *groups, FolderSplit *split, const Holdout *holdout,
+                     Error *err);
+
+/* Marks the fold, or else the percentage, of whole groups with each class in proportion. */
+bool holdout_groups(bool *is_held, Groups groups, const Holdout *holdout, Error *err);

@@ -246,17 +246,22 @@ static bool find_folders(HoldoutChooser *chooser, int deepest)
     return false;
 }
 
-static void mark_held(bool *is_held, const HoldoutChooser *chooser)
+static void mark_held(bool *is_held, Groups *groups, const HoldoutChooser *chooser)
 {
-    for (int64_t i = 0; i < chooser->group_count; i++) {
+    groups->count = chooser->group_count;
+    for (int32_t i = 0; i < chooser->group_count; i++) {
         HoldoutGroup group = chooser->groups[i];
         const HoldoutRun *runs = chooser->runs + group.first;
-        for (int j = 0; group.is_held && j < group.count; j++)
-            memset(is_held + runs[j].first, true, runs[j].count);
+        for (const HoldoutRun *run = runs; run < runs + group.count; run++) {
+            memset(is_held + run->first, group.is_held, run->count);
+            for (int32_t j = 0; j < run->count; j++)
+                groups->of_sample[run->first + j] = i;
+        }
     }
 }
 
-bool holdout_folders(bool *is_held, FolderSplit *split, const Holdout *holdout, Error *err)
+bool holdout_folders(bool *is_held, Groups *groups, FolderSplit *split, const Holdout *holdout,
+                     Error *err)
 {
     int64_t count = holdout->samples->count;
     HoldoutChooser chooser = {.holdout = holdout,
@@ -266,7 +271,7 @@ bool holdout_folders(bool *is_held, FolderSplit *split, const Holdout *holdout, 
                               .groups = calloc(count, sizeof(HoldoutGroup))};
     bool has_room = chooser.classes && chooser.runs && chooser.groups;
     if (has_room && find_folders(&chooser, scan_classes(&chooser)))
-        mark_held(is_held, &chooser);
+        mark_held(is_held, groups, &chooser);
     *split = chooser.split;
     free(chooser.classes);
     free(chooser.runs);

@@ -38,6 +38,10 @@ bool dataset_normalize(Dataset *dataset, const Samples *samples, Error *err)
 {
     Normalize *normalize = &dataset->info.normalize;
     *normalize = dataset->settings->normalize;
+    if (samples->features) { /* which are standardised already, and do not take this key */
+        static double zero = 0, one = 1;
+        *normalize = (Normalize){.mean = {1, &zero}, .std = {1, &one}};
+    }
     normalize->mean = fit_to_grey(normalize->mean, &dataset->grey[0], normalize, samples->shape);
     normalize->std = fit_to_grey(normalize->std, &dataset->grey[1], normalize, samples->shape);
     if (!check_statistic(normalize, samples, "mean", normalize->mean, err) ||

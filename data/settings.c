@@ -317,8 +317,24 @@ static const Field data_fields[] = {
              "prepares its own. The number changes no result."},
 };
 
+/* A table takes the keys of images or of text only if it has such a column. */
+static const char *unmet_need(const void *settings, const Field *field)
+{
+    const ColumnSettings *columns = &((const DataSettings *)settings)->columns;
+    if (!data_is_table(settings))
+        return NULL;
+    const char *image_keys =
+        "root size channels resize crop_fraction interpolation on_error augment normalize";
+    if (!columns->image && words_include(image_keys, field->key))
+        return "data.columns.image";
+    if (!columns->text.count && words_include("tokenizer sequence_length", field->key))
+        return "data.columns.text";
+    return NULL;
+}
+
 const Section data_section = {
     .name = "data",
     .help = "The samples to train on and to evaluate on, and how they are prepared.",
     SECTION(DataSettings, data_fields),
+    .unmet_need = unmet_need,
 };

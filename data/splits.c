@@ -1,6 +1,7 @@
 /* Opens the splits of a source of labelled samples, and holds out those for validation. */
 #include "data/dataset_private.h"
 #include "data/holdout.h"
+#include "data/text/listing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -38,6 +39,7 @@ static bool stand_in_for_training(Dataset *dataset, const DataRequest *request, 
     *train = (Samples){.shape = evaluating->shape,
                        .classes = evaluating->classes,
                        .class_names = evaluating->class_names,
+                       .features = request->features,
                        .inputs_from = {.name = "the training set"},
                        .labels_from = {.name = "the training set"}};
     if (dataset->source->decodes_images)
@@ -46,17 +48,15 @@ static bool stand_in_for_training(Dataset *dataset, const DataRequest *request, 
     return complete_targets(train, request, err);
 }
 
-static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
-                       const DataRequest *request, Error *err)
+static bool open_split(Dataset *dataset, const OpenArgs *args, Error *err)
 {
-    Samples *samples = &dataset->stored[split];
-    const Samples *train = &dataset->stored[SPLIT_TRAIN];
-    OpenArgs args = {dataset->settings, split, files, *request,
-                     split == SPLIT_TRAIN ? NULL : train};
+    Samples *samples = &dataset->stored[args->split];
     samples->source = dataset->source;
-    if (!samples->source->open(samples, &args, err))
+    if (!samples->source->open(samples, args, err))
         return false;
-    if (!complete_targets(samples, request, err) || !check_alike(samples, train, err))
+    if (!complete_targets(samples, &args->request, err))
+        return false;
+    if (args->train && !check_alike(samples, args->train, err))
         return false;
     for (int64_t i = 0; i < samples->count; i++)
         samples->label_limit = larger(samples->label_limit, samples->labels[i] + 1);
@@ -64,10 +64,41 @@ static bool open_split(Dataset *dataset, Split split, const SplitFiles *files,
         return file_ref_refuse(err, samples->labels_from,
                                "every label is %d, so no sample has a target; label at least one",
                                NO_TARGET);
-    dataset->info.samples[split] = samples->count;
-    dataset->info.ranges[split] = samples->stats.range;
-    dataset->views[split] = (View){.samples = samples};
+    dataset->info.samples[args->split] = samples->count;
+    dataset->info.ranges[args->split] = samples->stats.range;
+    dataset->views[args->split] = (View){.samples = samples};
     return true;
+}
+
+static bool check_folds(const DataSettings *settings, Error *err)
+{
+    const Origin *origin = &settings->origin;
+    if (!settings->folds)
+        return !settings_given(origin, "fold") ||
+               settings_refuse(err, origin, "fold",
+                               "there are no folds; set data.folds, such as 5");
+    if (settings->valid.percent > 0 || split_has_files(&settings->valid))
+        return settings_refuse(err, origin, "folds",
+                               "a fold is the validation set, and data.valid is another; set one "
+                               "of the two to null");
+    if (settings->fold >= settings->folds)
+        return settings_refuse(err, origin, "fold", "%" PRId64 " folds are numbered 0 to %" PRId64,
+                               settings->folds, settings->folds - 1);
+    return true;
+}
+
+static bool refuse_holdout(const DataSettings *settings, const Samples *samples, Error *err)
+{
+    ShortText units = samples->groups ? counted(samples->group_count, "group")
+                                      : short_text("%" PRId64 " samples", samples->count);
+    if (settings->folds)
+        return settings_refuse(err, &settings->origin, "folds",
+                               "%s are too few for %" PRId64 " folds; use fewer folds", units.text,
+                               settings->folds);
+    return settings_refuse(err, &settings->origin, "valid",
+                           "%g%% of %s holds out none, as training keeps at least one of each "
+                           "class; raise the percentage or add samples",
+                           settings->valid.percent, units.text);
 }
 
 static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
@@ -78,15 +109,17 @@ static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
     if (!order)
         return fail_memory(err, "no memory to split %" PRId64 " samples", samples->count);
     int64_t held;
-    Holdout holdout = {samples, samples->label_limit, settings->valid.percent,
-                       settings->split_seed};
+    double percent = settings->folds ? 100 / (double)settings->folds : settings->valid.percent;
+    Holdout holdout = {samples,
+                       samples->label_limit,
+                       percent,
+                       settings->split_seed,
+                       (int)settings->folds,
+                       (int)settings->fold};
     if (!holdout_choose(order, &held, &holdout, request, err))
         return false;
-    if (held == 0)
-        return settings_refuse(err, &settings->origin, "valid",
-                               "%g%% of %" PRId64 " samples holds out none, as training keeps at "
-                               "least one of each class; raise the percentage or add samples",
-                               settings->valid.percent, samples->count);
+    if (held == 0 || held == samples->count)
+        return refuse_holdout(settings, samples, err);
     dataset->info.samples[SPLIT_TRAIN] = samples->count - held;
     dataset->info.samples[SPLIT_VALID] = held;
     dataset->views[SPLIT_TRAIN] = (View){.samples = samples, .indices = order};
@@ -95,14 +128,18 @@ static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
     return true;
 }
 
-static bool open_training(Dataset *dataset, const DataRequest *request, Error *err)
+static bool open_training(Dataset *dataset, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = dataset->settings;
-    if (!data_request_opens(request, SPLIT_TRAIN))
-        return stand_in_for_training(dataset, request, err);
-    if (!open_split(dataset, SPLIT_TRAIN, &settings->train, request, err))
+    if (!data_request_opens(&args->request, SPLIT_TRAIN))
+        return stand_in_for_training(dataset, &args->request, err);
+    if (!open_split(dataset, args, err))
         return false;
-    return settings->valid.percent == 0 || hold_out(dataset, request, err);
+    if (data_holds_out(args->settings) && !hold_out(dataset, &args->request, err))
+        return false;
+    const View *kept = &dataset->views[SPLIT_TRAIN];
+    return !dataset->source->fit ||
+           dataset->source->fit(kept->samples, kept->indices, dataset->info.samples[SPLIT_TRAIN],
+                                args, err);
 }
 
 static uint64_t fingerprint(const Dataset *dataset)
@@ -132,15 +169,25 @@ static uint64_t fingerprint(const Dataset *dataset)
 bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
-    if (!open_training(dataset, request, err))
+    if (!check_folds(settings, err))
         return false;
+    TextFiles tables[SPLIT_COUNT] = {0};
+    if (data_is_table(settings) &&
+        !split_files_list(tables, settings, request, &dataset->arena, err))
+        return false;
+    OpenArgs args = {settings, SPLIT_TRAIN, &settings->train, *request, NULL, &tables[SPLIT_TRAIN]};
+    if (!open_training(dataset, &args, err))
+        return false;
+    const Samples *train = &dataset->stored[SPLIT_TRAIN];
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT; split++) {
         const SplitFiles *files = split == SPLIT_VALID ? &settings->valid : &settings->test;
+        args = (OpenArgs){settings, split, files, *request, train, &tables[split]};
         bool opens = split_has_files(files) && data_request_opens(request, split);
-        if (opens && !open_split(dataset, split, files, request, err))
+        if (opens && !open_split(dataset, &args, err))
             return false;
     }
     DatasetInfo *info = &dataset->info;
+    info->features = train->features;
     info->fingerprint = fingerprint(dataset);
     /* The shape is left out, as images that are evaluated at another size are the same ones. */
     const View *held = &dataset->views[SPLIT_VALID];

@@ -43,7 +43,9 @@ static const char *first_choice(const void *settings, const Section *section)
 
 static bool applies(const void *settings, const Section *section, const Field *field)
 {
-    return !field->only || field_applies(field, first_choice(settings, section));
+    if (field->only && !field_applies(field, first_choice(settings, section)))
+        return false;
+    return !section->unmet_need || !section->unmet_need(settings, field);
 }
 
 static const Item *stated_map(const Origin *origin)
@@ -71,13 +73,19 @@ static bool check_left_over(const void *settings, const Section *section, const 
 {
     const Origin *origin = settings;
     const Field *first = section->fields;
-    if (!settings_given(origin, field->key) ||
-        section_find_for(section, field->key, first_choice(settings, section)))
+    if (!settings_given(origin, field->key))
+        return true;
+    const Field *admitted = section_find_for(section, field->key, first_choice(settings, section));
+    if (admitted && admitted != field)
         return true;
     const Item *key = item_find_key(origin->item, field->key);
     const Item *choice = item_find(origin->item, first->key);
     if (choice && choice->place.layer > key->place.layer)
         return true;
+    if (admitted)
+        return item_refuse(err, key, key_path(arena, origin->path, field->key),
+                           "applies only with %s; remove this key",
+                           section->unmet_need(settings, field));
     return item_refuse(err, key, key_path(arena, origin->path, field->key),
                        "applies only when %s is %s, and it is %s%s",
                        key_path(arena, origin->path, first->key),

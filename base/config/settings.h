@@ -147,6 +147,9 @@ struct Section {
     int field_count;
     /* The key that a value other than a map stands for: `dropout: 0.5`, `residual: [...]`. */
     const char *shorthand;
+    /* Optional. Refines `only` by the fields before this one: gives what the field would need in
+     * order to apply, or NULL if it does. */
+    const char *(*unmet_need)(const void *settings, const Field *field);
 };
 
 // clang-format off

@@ -37,7 +37,7 @@ static bool list_files(TextFiles *files, Arena *arena, const Arguments *argument
     for (int i = first; i < arguments->override_count; i++)
         ARENA_APPEND(arena, source.paths, source.path_count, (Path){arguments->overrides[i]});
     Listing listing;
-    if (!listing_make(&listing, &source, &(SplitFiles){0}, arena, err))
+    if (!listing_make(&listing, &source, &(SplitFiles){0}, NULL, arena, err))
         return false;
     *files = listing_files(&listing, arena);
     files->field = arguments->option[OPTION_FIELD];

@@ -4,6 +4,8 @@
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
 
+#include <string.h>
+
 /* The fingerprint of all the run's splits together; NULL if it is unknown. */
 static json_t *run_fingerprint(const char *folder)
 {
@@ -47,9 +49,13 @@ bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoin
     if (from_checkpoint && folder_has(folder->path, FILE_DATA))
         return true;
     const DatasetInfo *data = dataset_info(job->dataset);
+    const char *features = data->features;
+    if (features && !file_replace(folder_path(folder->path, FILE_FEATURES).text,
+                                  (Bytes){features, strlen(features)}, err))
+        return false;
     bool is_balanced = job->recipe.loss.class_weights.count == SETTING_BALANCED;
     const JsonMember members[] = {
-        {"holdout", job->recipe.data.valid.percent > 0 ? holdout_json(folder->path, data) : NULL},
+        {"holdout", data_holds_out(&job->recipe.data) ? holdout_json(folder->path, data) : NULL},
         {"class_samples", is_balanced ? json_integers(data->class_samples, data->classes) : NULL},
         {"counted_samples",
          is_balanced && data->counted_samples ? json_integer(data->counted_samples) : NULL},

@@ -24,6 +24,7 @@ static void recall_training_set(EvalRequest *evaluating, Arena *arena, const cha
     evaluating->shape = trained->input;
     evaluating->outputs = trained->outputs;
     data_record_recall_counts(evaluating, arena, folder);
+    evaluating->features = trained->features;
     if (!trained->class_names)
         return;
     if (evaluating->classes != trained->class_count)
@@ -131,7 +132,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMet
                      Error *err)
 {
     DataSettings *data = &job->recipe.data;
-    bool is_held_out = split == SPLIT_VALID && data->valid.percent > 0;
+    bool is_held_out = split == SPLIT_VALID && data_holds_out(data);
     if (split != SPLIT_TRAIN && !is_held_out && !split_has_files(split_source(data, split)))
         return refuse(
             err, "the recipe has no data.%s; give it as an override, or choose another --split",

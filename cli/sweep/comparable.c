@@ -64,11 +64,11 @@ static void hash_aspects(uint64_t hashes[ASPECT_COUNT], Job *job)
     const DatasetInfo *info = dataset_info(job->dataset);
     const Item *data = settings_write(&job->recipe.data, &data_section, arena);
     const Item *loss = settings_write(&job->recipe.loss, &loss_section, arena);
-    uint64_t training_set = hash_keys(arena, data, "format train samples classes field", 0);
-    bool holds_out = job->recipe.data.valid.percent > 0;
+    uint64_t training_set = hash_keys(arena, data, "format train samples classes field columns", 0);
+    bool holds_out = data_holds_out(&job->recipe.data);
 
     hashes[TASK] = hash_keys(arena, data, job->task->data_keys, job->recipe.task);
-    hashes[VALIDATION_SET] = holds_out ? hash_keys(arena, data, "valid", training_set)
+    hashes[VALIDATION_SET] = holds_out ? hash_keys(arena, data, "valid folds", training_set)
                                        : hash_keys(arena, data, "valid field", 0);
     hashes[TOKENS] =
         hash_keys(arena, data, "split",

@@ -113,7 +113,7 @@ static bool read_words(Search *search, const Arguments *arguments, Error *err)
 }
 
 /* A luckier seed is no better setting, and scores on different splits compare only in the mean. */
-static const char *const seed_keys[] = {"data.split_seed", "seed"};
+static const char *const seed_keys[] = {"data.split_seed", "data.fold", "seed"};
 
 static bool check_random(Search *search, Error *err)
 {

@@ -1,5 +1,6 @@
 #include "data/sources/source.h"
 
+#include "data/table/rows.h"
 #include "data/text/utf8.h"
 
 #include <inttypes.h>
@@ -134,6 +135,8 @@ void samples_close(Samples *samples)
     free(samples->labels);
     free(samples->values);
     free(samples->groups);
+    if (samples->rows)
+        rows_release(samples->rows);
     arena_free(&samples->arena);
 }
 

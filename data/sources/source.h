@@ -5,6 +5,7 @@
 #include "base/columns.h"
 #include "data/augment/resized_crop.h"
 #include "data/dataset.h"
+#include "data/text/lines.h"
 #include "data/workspace.h"
 
 enum { MAX_SAMPLES = INT32_MAX, MAX_LABEL = MAX_COLUMNS - 1, MAX_SAMPLE_VALUES = 1 << 28 };
@@ -52,7 +53,9 @@ typedef struct Samples {
     const char *const *class_names; /* may be NULL */
     int32_t *groups;                /* from malloc, or NULL; each below group_count */
     int64_t group_count;
-    const struct RowIndex *rows; /* of a table: where each sample is */
+    struct RowIndex *rows; /* of a table: where each sample is */
+    const char
+        *features; /* of a table: how its columns become the input; see data/table/features.h */
     InputStats stats;
     FileRef inputs_from;
     FileRef labels_from;
@@ -66,7 +69,8 @@ typedef struct OpenArgs {
     Split split;
     const SplitFiles *files;
     DataRequest request;
-    const Samples *train; /* NULL while the training set itself is opened */
+    const Samples *train;    /* NULL while the training set itself is opened */
+    const TextFiles *tables; /* the split's, with `format: table` */
 } OpenArgs;
 
 /* What a source is asked to load. */
@@ -112,6 +116,10 @@ struct Source {
 
     /* Fills `samples`, which are to be closed even if this fails. */
     bool (*open)(Samples *samples, const OpenArgs *args, Error *err);
+    /* Optional. Completes the training set from the samples that are not held out: those at `kept`,
+     * or all. */
+    bool (*fit)(Samples *samples, const int32_t *kept, int64_t count, const OpenArgs *args,
+                Error *err);
     /* Called by many threads at once. ERROR_INPUT means that the sample is damaged. */
     bool (*load)(void *sample, const Samples *samples, LoadArgs args, Error *err);
     /* Optional, for a source with a file for each sample. The first gives that file as it was
@@ -130,6 +138,11 @@ struct Source {
 };
 
 const Source *data_source(const DataSettings *settings);
+static inline bool data_is_table(const DataSettings *settings)
+{
+    return settings->columns.label.count > 0;
+}
+
 /* `format: table` is one of several sources, by the columns that hold the inputs. */
 const Source *table_source_for(const ColumnSettings *columns);
 

@@ -22,7 +22,7 @@ typedef struct RowVisitor {
 } RowVisitor;
 
 /* Sets all of `samples` but their shape, stats and state, and visits each sample's row in order.
- * Rows without a label are skipped, and counted in a note. */
+ * Rows without a label are skipped, and counted in a note. Equal texts or images join one group. */
 bool rows_read(Samples *samples, const OpenArgs *args, RowVisitor visitor, Error *err);
 
 /* Visits the same rows again, as to fill a cache. */
@@ -30,3 +30,9 @@ bool rows_revisit(const Samples *samples, RowVisitor visitor, Error *err);
 
 /* A Source.name_of: "train.csv:17". */
 const char *rows_name_of(Arena *arena, const Samples *samples, int64_t index);
+
+/* Puts the recipe's key for these samples before the message, and returns false. */
+bool rows_fail(const Samples *samples, Error *err);
+
+/* For samples_close. */
+void rows_release(struct RowIndex *index);

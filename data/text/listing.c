@@ -3,13 +3,16 @@
 #include "data/folder_walk.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <xxhash.h>
 
 typedef struct ListingWalk {
     Listing *listing;
     Arena *arena;
     FileSet others;
+    bool (*admits)(const char *path);
     FileId root; /* of the stated path that is being walked */
 } ListingWalk;
 
@@ -47,18 +50,45 @@ static bool add_entry(FolderEntry *entry, void *subject, Error *err)
     }
     if (S_ISDIR(status.st_mode))
         return folder_walk(entry, add_entry, walk, err);
+    if (entry->parent && walk->admits && !walk->admits(path)) {
+        path_count_add(&listing->foreign, path);
+        return true;
+    }
     ListedFile file = {path, status.st_size, id, walk->root};
     ARENA_APPEND(walk->arena, listing->files, listing->count, file);
     return true;
 }
 
+bool path_is_pattern(const char *path)
+{
+    return strpbrk(path, "*?[") && !file_exists(path);
+}
+
+/* A pattern's matches count as the entries of a folder. */
+static bool add_path(ListingWalk *walk, const char *path, Error *err)
+{
+    FolderEntry stated = {.path = path};
+    if (!path_is_pattern(path))
+        return add_entry(&stated, walk, err);
+    walk->root = (FileId){.inode = (ino_t)XXH3_64bits(path, strlen(path))};
+    glob_t matches = {0};
+    bool added = glob(path, 0, NULL, &matches) == 0 || refuse(err, "no file matches %s", path);
+    for (size_t i = 0; added && i < matches.gl_pathc; i++)
+        added =
+            add_entry(&(FolderEntry){.path = matches.gl_pathv[i], .parent = &stated}, walk, err);
+    globfree(&matches);
+    return added;
+}
+
 bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
-                  Arena *arena, Error *err)
+                  bool (*admits)(const char *path), Arena *arena, Error *err)
 {
     *listing = (Listing){0};
     if (source->path_count == 0)
-        return refuse(err, "text has no images or labels; give a file, a folder or a list of them");
-    ListingWalk walk = {.listing = listing, .arena = arena, .others.arena = arena};
+        return refuse(err,
+                      "this format has no file of labels; give a file, a folder or a list of them");
+    ListingWalk walk = {
+        .listing = listing, .arena = arena, .others.arena = arena, .admits = admits};
     for (int i = 0; i < others->path_count; i++) {
         struct stat status;
         if (stat(others->paths[i].text, &status) == 0)
@@ -66,10 +96,11 @@ bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *
     }
     for (int i = 0; i < source->path_count; i++) {
         int before = listing->count + listing->left_out.count;
-        if (!add_entry(&(FolderEntry){.path = source->paths[i].text}, &walk, err))
+        if (!add_path(&walk, source->paths[i].text, err))
             return false;
         if (listing->count + listing->left_out.count == before)
-            return refuse(err, "the folder %s has no files", source->paths[i].text);
+            return refuse(err, "the folder %s has no files%s", source->paths[i].text,
+                          listing->foreign.count ? " of this format" : "");
     }
     return true;
 }

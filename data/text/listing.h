@@ -25,13 +25,17 @@ typedef struct Listing {
     ListedFile *files;
     int count;
     PathCount hidden;
+    PathCount foreign;  /* of another format */
     PathCount left_out; /* because they belong to another split */
 } Listing;
 
 /* The files that a source's paths name. A folder gives its entries in bytewise order, at any depth,
- * without the hidden ones and those that `others` names. */
+ * without the hidden ones, those that `others` names, and any that `admits` (optional) does not. */
 bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
-                  Arena *arena, Error *err);
+                  bool (*admits)(const char *path), Arena *arena, Error *err);
+
+/* Whether it has wildcards, and is no file's own name. */
+bool path_is_pattern(const char *path);
 
 /* As plain text. */
 TextFiles listing_files(const Listing *listing, Arena *arena);

@@ -1,6 +1,7 @@
 
 #include "data/mapping.h"
 #include "data/sources/source.h"
+#include "data/table/table.h"
 #include "data/text/listing.h"
 
 #include <ctype.h>
@@ -120,7 +121,8 @@ static int find_word(const char *path, const char *const *words)
  * a test.py. */
 static bool check_folder(const Listing *train, const char *folder, Arena *arena, Error *err)
 {
-    size_t length = strlen(folder);
+    size_t length =
+        path_is_pattern(folder) ? (size_t)(path_name(folder) - folder - 1) : strlen(folder);
     const char **training = NULL, **others = NULL;
     int training_count = 0, other_count = 0;
     for (int i = 0; i < train->count; i++) {
@@ -150,13 +152,14 @@ static bool check_folder(const Listing *train, const char *folder, Arena *arena,
 }
 
 static bool list_split(Listing *listing, const SplitFiles *const sources[], Split split,
-                       Arena *arena, Error *err)
+                       bool of_tables, Arena *arena, Error *err)
 {
     SplitFiles others = {0};
     for (Split other = 0; other < SPLIT_COUNT; other++)
         for (int i = 0; other != split && i < sources[other]->path_count; i++)
             ARENA_APPEND(arena, others.paths, others.path_count, sources[other]->paths[i]);
-    return listing_make(listing, sources[split], &others, arena, err);
+    return listing_make(listing, sources[split], &others, of_tables ? path_is_table : NULL, arena,
+                        err);
 }
 
 static void note_omissions(Notes *notes, const Listing *listing, Split split, Arena *arena)
@@ -164,6 +167,9 @@ static void note_omissions(Notes *notes, const Listing *listing, Split split, Ar
     if (listing->left_out.count)
         notes_add(notes, "split", "data.%s leaves out what another split has: %s",
                   split_names[split], path_count_text(arena, listing->left_out));
+    if (listing->foreign.count)
+        notes_add(notes, "ignored", "what is no table in data.%s: %s", split_names[split],
+                  path_count_text(arena, listing->foreign));
     if (listing->hidden.count)
         notes_add(notes, "ignored", "%d hidden %s in data.%s: %s", listing->hidden.count,
                   listing->hidden.count == 1 ? "file or folder" : "files or folders",
@@ -181,7 +187,8 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
         bool opens = data_request_opens(request, split);
         if (!split_has_files(sources[split]) || !(opens || listings[SPLIT_TRAIN].count))
             continue;
-        if (!list_split(&listings[split], sources, split, arena, err) && opens)
+        if (!list_split(&listings[split], sources, split, data_is_table(settings), arena, err) &&
+            opens)
             return data_fail_at(settings, split_names[split], err);
     }
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT && listings[SPLIT_TRAIN].count; split++) {

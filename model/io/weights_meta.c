@@ -2,7 +2,6 @@
 
 #include "base/columns.h"
 
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,8 +28,9 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", meta->resize,
                                                 "crop_fraction", meta->crop_fraction,
                                                 "interpolation", meta->interpolation));
-    /* This text is part of the fingerprint, and Jansson's default digits vary with its version. */
-    return json_format(arena, value, JSON_COMPACT | JSON_REAL_PRECISION(DBL_DECIMAL_DIG));
+    if (meta->features)
+        json_object_set_new(value, "features", json_loads(meta->features, 0, NULL));
+    return json_exact_text(arena, value);
 }
 
 static Numbers read_numbers(Arena *arena, const json_t *list)
@@ -53,6 +53,8 @@ static void read_preprocessing(WeightsMeta *meta, Arena *arena, const json_t *ob
     meta->resize = read_word(arena, json_object_get(object, "resize"));
     meta->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
     meta->interpolation = read_word(arena, json_object_get(object, "interpolation"));
+    const json_t *features = json_object_get(object, "features");
+    meta->features = json_is_array(features) ? json_exact_text(arena, features) : NULL;
 }
 
 static bool read_input(Shape *input, const json_t *dims, const char *type)

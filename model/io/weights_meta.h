@@ -17,6 +17,7 @@ typedef struct WeightsMeta {
     const char *resize;
     double crop_fraction;
     const char *interpolation;
+    const char *features; /* as JSON, how a table's columns become the input */
 } WeightsMeta;
 
 /* As JSON, for the metadata key WEIGHTS_META_KEY. */
@@ -36,6 +37,7 @@ int64_t weights_meta_first_other_class(const WeightsMeta *a, const WeightsMeta *
 /* Its name, or else its number. */
 const char *class_name(Arena *arena, const WeightsMeta *meta, int64_t index);
 
+#define FILE_FEATURES "features.json" /* a run folder's copy of `features` */
 #define FILE_WEIGHTS "model.safetensors"
 #define FILE_WEIGHTS_INDEX FILE_WEIGHTS ".index.json"
 

@@ -20,6 +20,9 @@ extern const InputSetup array_input, text_input;
 
 const InputSetup *job_input(const Job *job);
 
+/* Opens tables as the samples of a job that predicts. `request` has what its input adds. */
+bool job_open_rows(Job *job, const WeightsMeta *meta, Texts paths, DataRequest request, Error *err);
+
 /* The folder whose config files describe the job's model: that of the run which it continues, so
  * that a run outlives its starting weights, or else that of model.weights. NULL if there is none.
  */

@@ -3,6 +3,7 @@
 #include "train/job/input.h"
 
 #include "base/config/numeral.h"
+#include "data/table/table.h"
 #include "model/io/config.h"
 #include "model/io/pretrained.h"
 
@@ -160,7 +161,7 @@ static bool inherit_normalization(Inheritance *inheritance, const WeightsMeta *s
 {
     Job *job = inheritance->job;
     Normalize *normalize = &job->recipe.data.normalize;
-    if (normalize->origin.stated)
+    if (normalize->origin.stated || start->features)
         return true;
     for (int i = 0; i < start->std.count; i++)
         if (!(start->std.values[i] > 0))
@@ -198,27 +199,40 @@ static void note_inheritance(Inheritance *inheritance, const Pretrained *pretrai
                   pretrained->regularizer);
 }
 
+static bool recall_features(DataRequest *request, Job *job, Error *err)
+{
+    if (request->features || !job->saved_folder || !folder_has(job->saved_folder, FILE_FEATURES))
+        return true;
+    char *text;
+    if (!file_read_text(&text, &job->arena, folder_path(job->saved_folder, FILE_FEATURES).text,
+                        err))
+        return false;
+    request->features = text;
+    return true;
+}
+
 /* Takes the architecture and the preprocessing that the recipe does not state from model.weights,
  * and refuses an architecture that contradicts them. A job that continues or scores a run takes
  * them from that run, and so needs the weights no more. */
 static bool inherit_from_weights(DataRequest *request, Job *job, Error *err)
 {
-    (void)request;
     ModelSettings *model = &job->recipe.model;
     if (!model->weights.text)
         return true;
     if (job->saved_recipe) {
         inherit_from_run(&job->recipe, job->saved_recipe);
-        return true;
+        return recall_features(request, job, err);
     }
     /* Only rank 0 reads the tensors. A rank that would have inherited something is found out when
      * the ranks compare their settings. */
-    if (job->group && job->group->rank > 0 && !config_folder(&job->arena, model))
+    bool is_table = data_is_table(&job->recipe.data);
+    if (job->group && job->group->rank > 0 && !is_table && !config_folder(&job->arena, model))
         return true;
 
     Pretrained pretrained;
     if (!pretrained_describe(&pretrained, &job->arena, model, err))
         return settings_fail(err, &model->origin, "weights");
+    request->features = pretrained.meta.features;
     Inheritance inheritance = {.job = job};
     Item *dropout = pretrained.dropout >= 0 ? number_item(&job->arena, pretrained.dropout) : NULL;
     if (!inherit_architecture(job, &pretrained.architecture, err) ||
@@ -244,12 +258,20 @@ static const char *model_key(Arena *arena, const ModelSettings *model)
     return model->weights.text ? model->weights.text : "";
 }
 
+static bool open_paths(Job *job, const WeightsMeta *meta, Texts paths, Error *err)
+{
+    DataSettings *settings = &job->recipe.data;
+    if (meta->features || (data_is_table(settings) && path_is_table(paths.values[0])))
+        return job_open_rows(job, meta, paths, (DataRequest){0}, err);
+    return dataset_open_unlabelled(&job->dataset, settings, meta->input, paths.values, paths.count,
+                                   err);
+}
+
 static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
                             Error *err)
 {
     if (paths.count) {
-        if (!dataset_open_unlabelled(&job->dataset, &job->recipe.data, meta->input, paths.values,
-                                     paths.count, err))
+        if (!open_paths(job, meta, paths, err))
             return false;
         *data = *dataset_info(job->dataset);
     } else {
@@ -260,6 +282,7 @@ static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta
     }
     data->class_names = meta->class_names;
     data->classes = meta->class_count;
+    data->features = meta->features;
     return true;
 }
 

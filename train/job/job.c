@@ -113,6 +113,7 @@ static WeightsMeta describe_input(const DataSettings *settings, const DatasetInf
 {
     WeightsMeta meta = {data->format.shape, settings->normalize.mean, settings->normalize.std,
                         .class_names = data->class_names, .class_count = data->classes};
+    meta.features = data->features;
     /* Regression has no classes, but a table names its targets. */
     if (data->class_names && !data->classes)
         meta.class_count = data->format.values;
@@ -190,7 +191,9 @@ static bool open_data(Job *job, Error *err)
         .warnings = &job->warnings,
         job->report_work,
         .evaluating = job->evaluating,
+        .features = job->evaluating ? job->evaluating->features : NULL,
         .has_run = job->saved_recipe != NULL,
+        .task_is_inferred = !settings_given(&job->recipe.origin, "task") && !job->saved_recipe,
     };
     const InputSetup *input = job_input(job);
     if (!input->before_data(&request, job, err))
@@ -271,6 +274,15 @@ bool job_open(Job *job, Error *err)
         advise(job);
     return memory_check_host(job, err) ||
            placement_warn_if_planning(job->planning, &job->warnings, err);
+}
+
+bool job_open_rows(Job *job, const WeightsMeta *meta, Texts paths, DataRequest request, Error *err)
+{
+    request.targets = &class_targets; /* which add no field, and whose labels nothing reads */
+    request.features = meta->features;
+    request.report_work = job->report_work;
+    request.evaluating = &(EvalRequest){.shape = meta->input, .outputs = meta->outputs};
+    return dataset_open_rows(&job->dataset, &job->recipe.data, request, paths, &job->arena, err);
 }
 
 bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err)

@@ -1,0 +1,198 @@
+/* A table of numbers and categories. */
+#include "data/table/feature_column.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <xxhash.h>
+
+typedef struct FeatureTable {
+    Arena *arena;
+    Texts wanted;           /* with none, all other columns */
+    FeatureColumn *columns; /* until they are encoded */
+    int column_count;
+    Features features;
+    float *codes; /* [samples, features] */
+} FeatureTable;
+
+static bool add_row(const InputRow *row, void *context, Error *err)
+{
+    FeatureTable *table = context;
+    if (row->index == 0) {
+        table->column_count = row->names.count;
+        table->columns = ARENA_NEW(table->arena, FeatureColumn, row->names.count);
+        const Texts *names = table->wanted.count ? &table->wanted : &row->names;
+        for (int i = 0; i < names->count; i++)
+            table->columns[i].name = arena_format(table->arena, "%s", names->values[i]);
+    }
+    for (int i = 0; i < table->column_count; i++)
+        if (!feature_column_add(&table->columns[i], row->cells[i], row->table, err))
+            return false;
+    return true;
+}
+
+/* Each of the columns is the feature of the same index. */
+static bool encode(Samples *samples, Error *err)
+{
+    FeatureTable *table = samples->state;
+    int count = table->features.count;
+    int64_t width = features_width(table->features);
+    if (width > MAX_COLUMNS)
+        return refuse(err,
+                      "its columns make %" PRId64
+                      " inputs, past the limit of %d; list fewer as data.columns.features",
+                      width, MAX_COLUMNS);
+    table->codes = calloc(samples->count, count * sizeof(float));
+    if (!table->codes)
+        return fail_memory(err, "no memory for %" PRId64 " rows of %d features", samples->count,
+                           count);
+    for (int i = 0; i < count; i++) {
+        if (!feature_column_encode(table->codes + i, count, &table->columns[i],
+                                   &table->features.items[i], samples, err))
+            return false;
+        feature_column_free(&table->columns[i]);
+    }
+    samples->shape = SHAPE(TYPE_F32, width);
+    uint64_t seed = XXH3_64bits(samples->features, strlen(samples->features));
+    samples->stats.fingerprint =
+        XXH3_64bits_withSeed(table->codes, samples->count * count * sizeof(float), seed);
+    return true;
+}
+
+static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
+{
+    FeatureTable *table = samples->state = ARENA_NEW(&samples->arena, FeatureTable, 1);
+    table->arena = &samples->arena;
+    samples->features = args->train ? args->train->features : args->request.features;
+    if (samples->features &&
+        !features_parse(&table->features, table->arena, samples->features, err))
+        return false;
+    for (int i = 0; i < table->features.count; i++)
+        ARENA_APPEND(table->arena, table->wanted.values, table->wanted.count,
+                     table->features.items[i].column);
+    if (!samples->features)
+        table->wanted = args->settings->columns.features;
+    if (args->train && !samples->features)
+        return settings_refuse(err, &args->settings->origin, "columns",
+                               "the weights were not trained on a table, so they do not tell how "
+                               "to encode one; give their inputs as format: npy");
+    if (!rows_read(samples, args, (RowVisitor){table->wanted, add_row, table}, err))
+        return false;
+    return !samples->features || encode(samples, err) || rows_fail(samples, err);
+}
+
+/* Leaves out the columns that are of no use as features, unless the recipe names them. */
+static bool choose_columns(FeatureTable *table, Notes *notes, Error *err)
+{
+    const char *left_out = NULL;
+    int kept = 0;
+    for (int i = 0; i < table->column_count; i++) {
+        FeatureColumn column = table->columns[i];
+        bool is_free_text = feature_column_is_free_text(&column);
+        if (is_free_text && table->wanted.count)
+            return refuse(err,
+                          "%s holds free text or ids, and not numbers or categories; leave it out "
+                          "of data.columns.features, or name it as data.columns.text",
+                          word_quoted(column.name).text);
+        if (table->wanted.count || !(is_free_text || feature_column_is_id(&column))) {
+            table->columns[i] = table->columns[kept];
+            table->columns[kept++] = column;
+        } else {
+            ShortText name = word_quoted(column.name);
+            left_out = left_out ? arena_format(table->arena, "%s, %s", left_out, name.text)
+                                : arena_format(table->arena, "%s", name.text);
+        }
+    }
+    table->features = (Features){kept, ARENA_NEW(table->arena, Feature, kept)};
+    if (kept == 0)
+        return refuse(err,
+                      "its other columns hold only ids or free text: %s; name the input as "
+                      "data.columns.text or data.columns.image",
+                      left_out);
+    if (left_out)
+        notes_add(notes, "ignored", "columns of ids or free text: %s", left_out);
+    return true;
+}
+
+/* A header's case is no part of the result, unless it tells two columns apart. */
+static const char *saved_name(const FeatureTable *table, int index)
+{
+    char *name = arena_format(table->arena, "%s", table->columns[index].name);
+    for (int i = 0; i < table->column_count; i++)
+        if (i != index && strcasecmp(table->columns[i].name, name) == 0)
+            return name;
+    for (char *at = name; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return name;
+}
+
+static bool fit_columns(Samples *samples, Kept kept, Notes *notes, Error *err)
+{
+    FeatureTable *table = samples->state;
+    if (!choose_columns(table, notes, err))
+        return false;
+    for (int i = 0; i < table->features.count; i++) {
+        Feature *feature = &table->features.items[i];
+        feature->column = saved_name(table, i);
+        if (!feature_column_fit(feature, &table->columns[i], kept, samples, err))
+            return false;
+        if (feature->categories.count == MAX_CATEGORIES)
+            notes_add(notes, "input", "%s keeps its %d most frequent categories",
+                      word_quoted(feature->column).text, MAX_CATEGORIES);
+    }
+    samples->features = features_text(table->arena, table->features);
+    return encode(samples, err);
+}
+
+static bool fit(Samples *samples, const int32_t *kept, int64_t count, const OpenArgs *args,
+                Error *err)
+{
+    Notes *notes = args->request.notes;
+    bool is_inherited = samples->features != NULL;
+    if (!is_inherited && !fit_columns(samples, (Kept){kept, count}, notes, err))
+        return rows_fail(samples, err);
+    Features features = ((const FeatureTable *)samples->state)->features;
+    int categorical = 0;
+    for (int i = 0; i < features.count; i++)
+        categorical += features.items[i].categories.count > 0;
+    notes_add(notes, "input", "%s of numbers, standardised, and %d of categories, one-hot%s",
+              counted(features.count - categorical, "column").text, categorical,
+              is_inherited ? ", as the weights have them" : "");
+    return true;
+}
+
+static bool load(void *sample, const Samples *samples, LoadArgs args, Error *err)
+{
+    (void)err;
+    const FeatureTable *table = samples->state;
+    const float *codes = table->codes + args.index * table->features.count;
+    float *inputs = memset(sample, 0, shape_bytes(samples->shape));
+    for (int i = 0; i < table->features.count; i++) {
+        const Feature *feature = &table->features.items[i];
+        if (isnan(codes[i])) {
+            if (feature->marks_missing)
+                inputs[1] = 1;
+        } else if (feature->categories.count) {
+            inputs[(int)codes[i]] = 1;
+        } else {
+            inputs[0] = codes[i];
+        }
+        inputs += feature_width(feature);
+    }
+    return true;
+}
+
+static void close_table(void *state)
+{
+    FeatureTable *table = state;
+    for (int i = 0; i < table->column_count; i++)
+        feature_column_free(&table->columns[i]);
+    free(table->codes);
+}
+
+const Source table_features_source = {
+    "table",      &array_modality,         .open = open_features, .fit = fit,
+    .load = load, .name_of = rows_name_of, .close = close_table,  .has_numeric_targets = true};

@@ -1,0 +1,37 @@
+#include "data/table/cells.h"
+
+#include <string.h>
+#include <strings.h>
+
+static bool is_among(Bytes text, const char *const *words)
+{
+    for (; *words; words++)
+        if (strlen(*words) == text.size && strncasecmp(text.data, *words, text.size) == 0)
+            return true;
+    return false;
+}
+
+bool cell_is_missing(Cell cell)
+{
+    /* As R, Excel, pandas, databases and the UCI data sets write it. "None" is often a class. */
+    static const char *const spellings[] = {"NA",   "N/A", "#N/A", "<NA>", "NaN",
+                                            "null", "\\N", "?",    NULL};
+    if (cell.kind != CELL_TEXT)
+        return cell.kind == CELL_MISSING;
+    Bytes text = cell_trimmed(cell);
+    if (text.size == 0)
+        return true;
+    char first = *(const char *)text.data;
+    return (first < '0' || first > '9') && is_among(text, spellings);
+}
+
+bool cell_flag(bool *flag, Cell cell)
+{
+    static const char *const ones[] = {"1", "1.0", "1,0", "true", "yes", NULL};
+    static const char *const zeros[] = {"0", "0.0", "0,0", "false", "no", NULL};
+    if (cell.kind != CELL_TEXT)
+        return false;
+    Bytes text = cell_trimmed(cell);
+    *flag = is_among(text, ones);
+    return *flag || is_among(text, zeros);
+}
