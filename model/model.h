@@ -110,6 +110,7 @@ typedef struct ModelRequest {
 
     SampleFormat format;
     WeightsMeta meta; /* all but `outputs` */
+    int64_t outputs;  /* of the trained weights, or else what the data's targets need */
     int64_t classes;
     const int64_t *class_samples;
     int64_t counted_samples; /* those that `class_samples` are among */

@@ -11,6 +11,7 @@ from harness import BUILD, ROOT
 from pictures import write_files
 
 RECIPES = sorted(ROOT.glob("recipes/**/*.yaml"))
+PATIENTS = b"age,outcome\n" + b"".join(b"%d,%d\n" % (i % 70, i % 2) for i in range(200))
 
 
 def idx(*shape):
@@ -35,6 +36,7 @@ def write_stand_ins(root):
         files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
     files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
+    files["TABLE"] = PATIENTS.replace(b"outcome", b"label")
     files["PWD/train.txt"] = b"a line\n" * 100
     return {path.name: str(path) for path in write_files(root, files).iterdir()}
 

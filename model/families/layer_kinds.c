@@ -66,7 +66,8 @@ typedef struct Linear {
 } Linear;
 
 static const Field linear_fields[] = {
-    {FIELD(Linear, features), .required = true, WIDTH_BOUNDS, .help = "Outputs."},
+    {FIELD(Linear, features), .required = true, WIDTH_BOUNDS, .word = "auto",
+     .help = "Outputs. With `auto`, one for each of the data's classes or targets."},
     {FIELD(Linear, bias), .default_text = "true", .help = "Whether each output has a bias."},
 };
 
@@ -78,7 +79,9 @@ static bool build_linear(Value **y, Builder *builder, Value *x, const void *sett
                                "its input is an image (%s); put flatten before it",
                                shape_text(shape_of_sample(x->shape)).text);
     int first = builder->next_weight;
-    *y = builder_linear(builder, x, linear->features, (LayerOptions){.no_bias = !linear->bias});
+    int64_t features =
+        linear->features == SETTING_AUTO ? builder->request->outputs : linear->features;
+    *y = builder_linear(builder, x, features, (LayerOptions){.no_bias = !linear->bias});
     builder_mark_head(builder, first); /* until a later linear layer takes its place */
     return true;
 }

@@ -127,7 +127,7 @@ static WeightsMeta describe_input(const DataSettings *settings, const DatasetInf
     return meta;
 }
 
-static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
+static bool compile_model(Job *job, const DatasetInfo *data, int64_t outputs, Error *err)
 {
     const Recipe *recipe = &job->recipe;
     const BatchSettings *batch = &recipe->batch;
@@ -139,6 +139,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .predicting = job->predicting,
         .format = data->format,
         .meta = describe_input(&recipe->data, data),
+        .outputs = outputs,
         .classes = data->classes,
         .class_samples = data->class_samples,
         .counted_samples = data->counted_samples,
@@ -158,11 +159,14 @@ static bool prepare_training(Job *job, Error *err)
     const BatchSettings *batch = &recipe->batch;
     const DatasetInfo *data = dataset_info(job->dataset);
     recipe->data.normalize = data->normalize;
+    int64_t outputs = larger(data->classes, data->format.values);
+    if (job->evaluating && job->evaluating->outputs)
+        outputs = job->evaluating->outputs;
     if (model_field(&recipe->model, "classes") && !recipe->model.classes)
-        recipe->model.classes = larger(data->classes, data->format.values);
+        recipe->model.classes = outputs;
     StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
                      nominal_targets(batch, data)};
-    return compile_model(job, data, err) &&
+    return compile_model(job, data, outputs, err) &&
            dataset_check_labels(job->dataset, job->model.meta.outputs, err) &&
            optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
                           recipe->train.clip_norm, &job->arena, err);
@@ -290,7 +294,7 @@ bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err
     placement_warn_of_shared_cores(&job->placement, &job->warnings);
     DatasetInfo data = {0};
     return job_input(job)->open_unlabelled(&data, job, meta, paths, err) &&
-           compile_model(job, &data, err);
+           compile_model(job, &data, meta->outputs, err);
 }
 
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)

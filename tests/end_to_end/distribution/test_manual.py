@@ -12,7 +12,7 @@ import yaml
 from harness import ROOT, small
 from language import MODELS, language_recipe, prose
 from pictures import write_files
-from shipped import RECIPES, fashion_files
+from shipped import PATIENTS, RECIPES, fashion_files
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = prose(400).encode()
@@ -66,6 +66,7 @@ def furnish(lockstep):
     """The files that the manual speaks of."""
     files = {"train.txt": TEXT, "corpus.txt": TEXT, "more.txt.gz": gzip.compress(TEXT)}
     files |= {"prompts.txt": b"the river\n", "notes.jsonl": b'{"text": "the river"}\n'}
+    files |= {"patients.csv": PATIENTS, "new-patients.csv": PATIENTS}
     recipe = small(sweep={"grid": {"seed": [1, 2]}})
     recipe["data"]["samples"] = 400
     files["recipe.yaml"] = yaml.safe_dump(recipe).encode()
