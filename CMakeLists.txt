@@ -50,6 +50,8 @@ pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 li
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
+pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
+pkg_check_modules(CURL REQUIRED libcurl)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
@@ -65,8 +67,11 @@ endfunction()
 # Both JSON libraries define json_object_get and json_object_iter_next. We call Jansson's, so it
 # must come first.
 lockstep_layer(base PkgConfig::YAML PkgConfig::JANSSON $<LINK_ONLY:PkgConfig::JSONC>
-               PkgConfig::XXHASH Threads::Threads m)
-set_property(SOURCE data/text/records.c PROPERTY INCLUDE_DIRECTORIES ${JSONC_INCLUDEDIR})
+               PkgConfig::XXHASH PkgConfig::NETTLE Threads::Threads ${CMAKE_DL_LIBS} m)
+# libcurl is opened only for a download, since loading it takes longer than the rest of a start.
+set_property(SOURCE base/hub/http.c PROPERTY INCLUDE_DIRECTORIES ${CURL_INCLUDE_DIRS})
+set_property(SOURCE data/text/records.c data/table/json_record.c
+             PROPERTY INCLUDE_DIRECTORIES ${JSONC_INCLUDEDIR})
 lockstep_layer(kernels lockstep_cpu lockstep_cuda)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)

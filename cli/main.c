@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "cli/commands/command.h"
 #include "cli/run/session.h"
+#include "cli/show/download.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -189,6 +190,7 @@ static int dispatch(Arena *arena, int count, char **words)
 int main(int count, char **words)
 {
     json_set_alloc_funcs(memory_require, free);
+    hub_observe_downloads(download_show);
     /* A write past a file size limit should fail as one to a full disk does. */
     signal(SIGXFSZ, SIG_IGN);
     /* Otherwise a file that we open could take the number of a closed stream, and be

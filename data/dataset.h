@@ -74,11 +74,13 @@ typedef struct DataSettings {
     SplitFiles train;
     SplitFiles valid;
     SplitFiles test;
-    ColumnSettings columns; /* these seven describe tables */
+    ColumnSettings columns; /* these nine describe tables */
     Path root;
     Choice header;
     const char *delimiter;
     const char *encoding;
+    Choice quoting;
+    Choice decimal;
     int64_t folds;
     int64_t fold;
     int64_t samples; /* these two describe synthetic data */

@@ -1,5 +1,6 @@
 /* The table of the `data` section, and that of its formats. */
 #include "base/config/numeral.h"
+#include "base/hub/reference.h"
 #include "data/augment/augment.h"
 #include "data/sources/source.h"
 
@@ -29,11 +30,14 @@ const Source *data_source(const DataSettings *settings)
     return source == &table_source ? table_source_for(&settings->columns) : source;
 }
 
-/* In the order of Resize, Interpolation, OnError, TableHeader, TextSplit and TokenType. */
+/* In the order of Resize, Interpolation, OnError, TableHeader, TableQuoting, DecimalMark,
+ * TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
 static const char *const headers[] = {"auto", "present", "absent", NULL};
+static const char *const quotings[] = {"auto", "csv", "none", NULL};
+static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
 static const char *const text_splits[] = {"lines", "stream", NULL};
 static const char *const token_types[] = {"auto",   "uint8", "uint16", "int32",
                                           "uint32", "int64", "uint64", NULL};
@@ -147,14 +151,14 @@ static bool read_tokenizer(void *member, const Field *field, const Item *item, c
 {
     TokenizerSource *source = member;
     source->train = item->kind == ITEM_SCALAR && strcmp(item->text, field->word) == 0;
-    return source->train || field_path.read(&source->path, field, item, path, arena, err);
+    return source->train || field_path_or_hub.read(&source->path, field, item, path, arena, err);
 }
 
 static Item *write_tokenizer(const void *member, const Field *field, Arena *arena)
 {
     const TokenizerSource *source = member;
     return source->train ? item_scalar(arena, field->word)
-                         : field_path.write(&source->path, field, arena);
+                         : field_path_or_hub.write(&source->path, field, arena);
 }
 
 static json_t *tokenizer_schema(const Field *field)
@@ -238,6 +242,15 @@ static const Field data_fields[] = {
     {FIELD_OF(DataSettings, encoding, &field_text), .result_neutral = true, .only = "table",
      .help =
          "The encoding of a file that is not UTF-8, as iconv names it: latin1, cp1252, shift_jis."},
+    {FIELD(DataSettings, quoting), .result_neutral = true, .default_text = "auto",
+     .choices = quotings, .only = "table",
+     .help =
+         "Whether a cell may be in double quotes, as in CSV, or a quote is only text. With `auto` "
+         "cells may be, unless the quotes of a TSV file show otherwise."},
+    {FIELD(DataSettings, decimal), .result_neutral = true, .default_text = "auto",
+     .choices = decimal_marks, .only = "table",
+     .help = "The decimal mark of a CSV or TSV file. With `auto`, the file's other numbers tell "
+             "what 1,234 means."},
     {FIELD(DataSettings, folds), .min = {CLOSED, 2}, .max = {CLOSED, 1000}, .only = ARRAY_FORMATS,
      .help = "For cross-validation, in place of `valid`: the parts that the training set is cut "
              "into, with each class in proportion and each group whole."},
@@ -274,7 +287,8 @@ static const Field data_fields[] = {
     {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .result_neutral = true, .word = "train",
      .only = "text tokens table",
      .help = "A byte-level BPE: a tokenizer.json, a vocab.json with merges.txt beside it, or a "
-             "folder with either. With `train`, one is learned from the training text. Without "
+             "folder or hf://ORG/NAME with either. With `train`, one is learned from the training "
+             "text. Without "
              "this key it is the one beside model.weights, or else is learned."},
     {FIELD(DataSettings, sequence_length), .min = {CLOSED, 2}, .max = {CLOSED, MAX_SEQUENCE},
      .only = TEXT_FORMATS " table", .known_as = "block_size max_length max_seq_length seq_len",

@@ -1,5 +1,6 @@
 #include "model/settings.h"
 
+#include "base/hub/reference.h"
 #include "model/families/family.h"
 
 #include <assert.h>
@@ -33,9 +34,11 @@ static const Field block_fields[] = {
 };
 
 static const Field weights_fields[] = {
-    {FIELD(ModelSettings, weights), .known_as = "pretrained checkpoint", .result_neutral = true,
+    {FIELD_OF(ModelSettings, weights, &field_path_or_hub), .known_as = "pretrained checkpoint",
+     .result_neutral = true,
      .help =
-         "A safetensors file to start from, or a folder with a model.safetensors or its shards, "
+         "A safetensors file to start from, a folder with a model.safetensors or its shards, or "
+         "hf://ORG/NAME[@REVISION] on the Hugging Face Hub, "
          "in the names of PyTorch, torchvision, timm or transformers. The model's sizes, and "
          "the preprocessing or tokenizer, come from there unless they are stated. A head for "
          "other classes is made anew. Without this key, all weights start from the seed."},

@@ -1,5 +1,6 @@
 /* Paths: expanded and made absolute when read, escaped when written. */
 #include "base/config/fields.h"
+#include "base/hub/reference.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -125,7 +126,7 @@ static const char *tidy(Arena *arena, const char *path)
     return out.length ? finish(&out) : "/";
 }
 
-static bool resolve(Path *path, const Item *item, Arena *arena, Error *err)
+static bool resolve(Path *path, const Item *item, bool allows_hub, Arena *arena, Error *err)
 {
     Expansion out = {.arena = arena};
     if (strlen(item->text) >= PATH_MAX)
@@ -134,7 +135,16 @@ static bool resolve(Path *path, const Item *item, Arena *arena, Error *err)
         return false;
     if (out.length == 0)
         return refuse(err, "the path is empty");
-    const char *text = finish(&out);
+    const char *text = path->text = finish(&out);
+    if (hub_is_reference(text) && !allows_hub)
+        return refuse(err,
+                      HUB_SCHEME " names only a model or a tokenizer; download the files, as with "
+                                 "`hf download`, and give their path");
+    if (hub_is_reference(text))
+        return hub_parse(&(HubReference){0}, arena, text, err);
+    if (allows_hub && strncmp(text, "https://", strlen("https://")) == 0)
+        return refuse(err, "this is a web address; write a model of Hugging Face as " HUB_SCHEME
+                           "ORG/NAME");
     path->text =
         tidy(arena, *text == '/' ? text : arena_format(arena, "%s/%s", item->place.folder, text));
     return true;
@@ -145,9 +155,15 @@ static bool read_path(void *member, const Field *field, const Item *item, const 
 {
     if (item->kind != ITEM_SCALAR)
         return field_expected(err, field, item, path, "a path");
-    if (resolve(member, item, arena, err))
-        return true;
-    return item_fail(err, item, path);
+    return resolve(member, item, false, arena, err) || item_fail(err, item, path);
+}
+
+static bool read_path_or_hub(void *member, const Field *field, const Item *item, const char *path,
+                             Arena *arena, Error *err)
+{
+    if (item->kind != ITEM_SCALAR)
+        return field_expected(err, field, item, path, "a path or " HUB_SCHEME "ORG/NAME");
+    return resolve(member, item, true, arena, err) || item_fail(err, item, path);
 }
 
 static bool is_utf8(const char *text)
@@ -178,6 +194,13 @@ static Item *write_path(const void *member, const Field *field, Arena *arena)
     return item_scalar(arena, finish(&out));
 }
 
+static Item *write_path_or_hub(const void *member, const Field *field, Arena *arena)
+{
+    const char *text = ((const Path *)member)->text;
+    const char *reference = text ? hub_reference_of(arena, text) : NULL;
+    return reference ? item_scalar(arena, reference) : write_path(member, field, arena);
+}
+
 static json_t *path_schema(const Field *field)
 {
     json_t *schema = field_text.schema(field);
@@ -186,3 +209,5 @@ static json_t *path_schema(const Field *field)
 }
 
 const FieldType field_path = {read_path, write_path, path_schema, .noun = "path"};
+const FieldType field_path_or_hub = {read_path_or_hub, write_path_or_hub, path_schema,
+                                     .noun = "path"};

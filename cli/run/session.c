@@ -8,6 +8,7 @@
 #include "cli/run/location.h"
 #include "cli/sweep/settings.h"
 #include "model/io/transfer.h"
+#include "train/job/downloads.h"
 #include "train/signals.h"
 
 #include <libgen.h>
@@ -52,7 +53,9 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     const ModelSettings *model = &job->recipe.model;
     Range drawn = model->weights.text ? job->model.head : (Range){0, job->model.weight_count};
     snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
-    if (!model->weights.text ||
+    if (!model->weights.text)
+        return true;
+    if (downloads_restore_weights(job, err) &&
         transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
         return true;
     return settings_fail(err, &model->origin, "weights");

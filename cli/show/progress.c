@@ -19,12 +19,17 @@ static Count finest_count(const Job *job, const StepState *state)
     return counts[job_counts(counts, job, state) - 1];
 }
 
-Progress progress_start(const Job *job, const StepState *first)
+bool progress_has_terminal(void)
 {
     const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+Progress progress_start(const Job *job, const StepState *first)
+{
     return (Progress){
         .job = job,
-        .is_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+        .is_terminal = progress_has_terminal(),
         .first_step = first->steps,
         .first_count = finest_count(job, first).amount,
         .loss = NAN,
@@ -49,7 +54,7 @@ void progress_say(Progress *progress, const char *format, ...)
 }
 
 /* A line that wraps could not be drawn over, so it is cut to the terminal's width. */
-static void draw_bar(Progress *progress, double done, const char *text)
+void progress_draw_bar(Progress *progress, double done, const char *text)
 {
     int known = terminal_columns(STDERR_FILENO);
     int columns = (known ? known : DEFAULT_COLUMNS) - 1;
@@ -88,7 +93,7 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
              count_text(llround(rate)).text, count.name,
              clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
     if (progress->is_terminal)
-        draw_bar(progress, (double)state->steps / (double)timeline->steps, text);
+        progress_draw_bar(progress, (double)state->steps / (double)timeline->steps, text);
     else
         progress_say(progress, "%s  lr %.3g", text, state->learning_rate);
 }

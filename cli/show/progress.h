@@ -17,10 +17,16 @@ typedef struct Progress {
     double loss;
 } Progress;
 
+/* Whether standard error can show a bar. */
+bool progress_has_terminal(void);
+
 Progress progress_start(const Job *job, const StepState *first);
 
 /* `seconds` is the time in training steps since `first_step`. */
 void progress_step(Progress *progress, const StepState *state, double seconds);
+
+/* `done` is from 0 to 1. */
+void progress_draw_bar(Progress *progress, double done, const char *text);
 
 /* Prints a line that stays. */
 void progress_say(Progress *progress, const char *format, ...) PRINTF_LIKE(2);

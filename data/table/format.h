@@ -51,6 +51,3 @@ typedef struct NameIndex {
 
 NameIndex name_index_new(Arena *arena, Texts names);
 bool name_index_has(NameIndex index, const char *name);
-
-/* A zero must follow the text. It is missing if it is blank or NaN. */
-Cell cell_of_text(Bytes text);

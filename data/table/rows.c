@@ -170,7 +170,9 @@ static bool take_file(RowPass *pass, const char *path, Error *err)
     TableRequest request = {.wants_other_columns = pass->visitor.columns.count == 0,
                             .header = (TableHeader)settings->header,
                             .delimiter = settings->delimiter,
-                            .encoding = settings->encoding};
+                            .encoding = settings->encoding,
+                            .quoting = (TableQuoting)settings->quoting,
+                            .decimal = (DecimalMark)settings->decimal};
     const char *group = index->group;
     const Texts parts[] = {index->labels, {group != NULL, &group}, pass->visitor.columns};
     for (int i = 0; i < COUNT_OF(parts); i++)

@@ -23,11 +23,21 @@ static bool fail_at_line(const Table *table, Error *err)
     return fail_within(err, "%s", table->path);
 }
 
+/* Names mislead, and a zip archive's says nothing, so the first characters count too. */
+static bool is_json(const Table *table)
+{
+    const char *at = table->stream.start;
+    *table->stream.end = 0;
+    at += strspn(at, " \t\n[");
+    bool starts_record = *at == '{' && at[1 + strspn(at + 1, " \t\n")] == '"';
+    return starts_record || glob_matches_any_case("*.@(json|jsonl|ndjson)" COMPRESSED, table->path);
+}
+
 static bool open_format(Table *table, Error *err)
 {
     if (!text_stream_open(&table->stream, table->path, table->request->encoding, err))
         return false;
-    table->format = &csv_table_format;
+    table->format = is_json(table) ? &json_table_format : &csv_table_format;
     return table->format->open(table, err);
 }
 
@@ -76,36 +86,4 @@ bool table_next(TableRow *row, Table *table, Error *err)
     if (has_row)
         *row = (TableRow){table->cells, table->line};
     return true;
-}
-
-static bool is_visible_ascii(char character)
-{
-    return character > ' ' && character <= '~';
-}
-
-Bytes cell_trimmed(Cell cell)
-{
-    const char *text = cell.value.data;
-    size_t size = cell.value.size;
-    if (size && !is_visible_ascii(text[size - 1]))
-        size -= utf8_trailing_spaces(cell.value);
-    while (size && !is_visible_ascii(*text)) {
-        size_t first = 1;
-        while (first < size && (text[first] & 0xC0) == 0x80)
-            first++;
-        if (!utf8_is_blank((Bytes){text, first}))
-            break;
-        text += first;
-        size -= first;
-    }
-    return (Bytes){text, size};
-}
-
-Cell cell_of_text(Bytes text)
-{
-    Cell cell = {.kind = CELL_TEXT, .value = text};
-    Bytes word = cell_trimmed(cell);
-    bool is_nan =
-        word.size == 3 && (bytes_start_with(word, "NaN") || bytes_start_with(word, "nan"));
-    return word.size == 0 || is_nan ? (Cell){.kind = CELL_MISSING, .value = {"", 0}} : cell;
 }

@@ -3,23 +3,7 @@
 #pragma once
 
 #include "base/config/settings.h"
-#include "base/os/files.h"
-
-typedef enum CellKind {
-    CELL_MISSING, /* empty, null or NaN */
-    CELL_TEXT,    /* also a number or a boolean, as its format would write it in a CSV file */
-    CELL_BYTES,   /* such as an image file that Parquet holds */
-    CELL_LIST,
-} CellKind;
-
-typedef struct Cell {
-    CellKind kind;
-    /* Text is valid UTF-8 with "\n" for any line end, and a zero follows it. It keeps its spaces.
-     */
-    Bytes value;
-    int count; /* of a list's items */
-    const struct Cell *items;
-} Cell;
+#include "data/table/cell.h"
 
 typedef enum TableHeader { HEADER_AUTO, HEADER_PRESENT, HEADER_ABSENT } TableHeader;
 typedef enum TableQuoting { QUOTING_AUTO, QUOTING_CSV, QUOTING_NONE } TableQuoting;
@@ -55,9 +39,6 @@ Texts table_columns(const Table *table);
 
 /* Lends the next row until the next call. Empty rows are passed over. */
 bool table_next(TableRow *row, Table *table, Error *err);
-
-/* Text without the white space around it, as a label or a path is meant. No zero need follow. */
-Bytes cell_trimmed(Cell cell);
 
 /* Whether a cell is a number as this table writes them, which may be with a decimal comma. Sets
  * `*is_number`, and fails only where the file leaves the value in doubt, as "1,234" may. The

@@ -58,9 +58,7 @@ static int surrogate_bits(const char *escape, int kind)
     return bits >= 0 && bits < 1024 ? (int)bits : -1;
 }
 
-/* Rewrites escaped surrogate pairs as UTF-8, and returns the new size. json-c 0.16 would turn some
- * into U+FFFD: those whose low 16 bits look like a surrogate, such as the ideograph U+2D800. */
-static size_t unescape_pairs(char *line, size_t size)
+size_t records_unescape_pairs(char *line, size_t size)
 {
     char *end = line + size, *out = line, *pending = line;
     for (char *at = memchr(line, '\\', size); at && end - at >= PAIR_BYTES;
@@ -128,7 +126,7 @@ static bool is_absent(const json_object *value)
 bool records_read(Bytes *text, Records *records, char *line, size_t size, Error *err)
 {
     *text = (Bytes){"", 0};
-    if (!parse(records, line, unescape_pairs(line, size), err))
+    if (!parse(records, line, records_unescape_pairs(line, size), err))
         return false;
     json_object *value = NULL;
     records->has_records = true;

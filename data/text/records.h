@@ -17,3 +17,7 @@ bool records_read(Bytes *text, Records *records, char *line, size_t size, Error 
 
 /* Refuses a file that had records, but none with the field. */
 bool records_end_file(Records *records, Error *err);
+
+/* Rewrites escaped surrogate pairs as UTF-8, and returns the new size. json-c 0.16 would turn some
+ * into U+FFFD: those whose low 16 bits look like a surrogate, such as the ideograph U+2D800. */
+size_t records_unescape_pairs(char *line, size_t size);

@@ -83,8 +83,7 @@ bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *er
         error_append(err, "pickles are not read, so load it in its library and save it again, as "
                           "safetensors");
     else
-        error_append(err, "Lockstep downloads nothing: name a file, or a folder such as `hf "
-                          "download NAME --local-dir FOLDER` makes");
+        error_append(err, "name a file, a folder, or a model of Hugging Face as hf://ORG/NAME");
     return false;
 }
 

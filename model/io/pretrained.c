@@ -1,6 +1,7 @@
 #include "model/io/pretrained.h"
 
 #include "model/io/config.h"
+#include "model/io/fetch.h"
 #include "model/io/state_dict.h"
 #include "model/io/timm_config.h"
 
@@ -158,10 +159,11 @@ bool pretrained_supply_type(Item *model, Arena *arena, Error *err)
         return true;
     ModelSettings stated = {0};
     const Field *field = section_find(&model_section, "weights");
-    if (!field_path.read(&stated.weights, field, weights, "", arena, &(Error){0}))
-        return true;
+    if (!field->type->read(&stated.weights, field, weights, "model.weights", arena, err))
+        return false;
     const char *type, *file;
-    if (!find_type(&type, &file, &stated, arena, err))
+    if (!weights_fetch_description(&stated.weights, arena, err) ||
+        !find_type(&type, &file, &stated, arena, err))
         return item_fail(err, weights, "model.weights");
     if (type) {
         /* In the lowest layer, so that a key of another family is an error and no leftover. */

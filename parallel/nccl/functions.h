@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/facts.h"
-#include "kernels/cuda/vendor/library.h"
+#include "base/os/library.h"
 
 #include <nccl.h>
 

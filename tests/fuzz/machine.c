@@ -2,6 +2,7 @@
  * The linker sends calls of X to __wrap_X, and calls of __real_X to X. */
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #include "base/config/fields.h"
+#include "base/hub/reference.h"
 #include "base/os/temporary.h"
 #include "kernels/backend.h"
 #include "tests/fuzz/fuzz.h"
@@ -29,6 +30,7 @@ void scratch_make(Arena *arena)
     atexit(remove_scratch);
     clearenv();
     setenv("HOME", folder, true);
+    setenv("HF_HUB_OFFLINE", "1", true);
 }
 
 const char *scratch_folder(void)
@@ -66,20 +68,29 @@ Bytes file_contents(Arena *arena, const char *path)
     return contents;
 }
 
-extern const FieldType __real_field_path;
+extern const FieldType __real_field_path, __real_field_path_or_hub;
 
 /* A path is expanded as usual. If it then leaves the folder, it names a file that is not there. */
-static bool read_path(void *member, const Field *field, const Item *item, const char *key,
-                      Arena *arena, Error *err)
+static bool confine(Path *path, Arena *arena)
 {
-    if (!__real_field_path.read(member, field, item, key, arena, err))
-        return false;
-    Path *path = member;
     size_t length = strlen(folder);
     if (strncmp(path->text, folder, length) != 0 || strcspn(path->text + length, "/") ||
         strstr(path->text, "/.."))
         path->text = scratch_path(arena, "absent");
     return true;
+}
+
+static bool read_path(void *member, const Field *field, const Item *item, const char *key,
+                      Arena *arena, Error *err)
+{
+    return __real_field_path.read(member, field, item, key, arena, err) && confine(member, arena);
+}
+
+static bool read_path_or_hub(void *member, const Field *field, const Item *item, const char *key,
+                             Arena *arena, Error *err)
+{
+    return __real_field_path_or_hub.read(member, field, item, key, arena, err) &&
+           (hub_is_reference(((Path *)member)->text) || confine(member, arena));
 }
 
 static Item *write_path(const void *member, const Field *field, Arena *arena)
@@ -88,6 +99,7 @@ static Item *write_path(const void *member, const Field *field, Arena *arena)
 }
 
 const FieldType __wrap_field_path = {read_path, write_path, NULL, .noun = "path"};
+const FieldType __wrap_field_path_or_hub = {read_path_or_hub, write_path, NULL, .noun = "path"};
 
 struct passwd *__wrap_getpwnam(const char *name)
 {

@@ -4,6 +4,7 @@
 #include "data/loader.h"
 #include "train/job/advice.h"
 #include "train/job/consistency.h"
+#include "train/job/downloads.h"
 #include "train/job/input.h"
 #include "train/job/memory_check.h"
 #include "train/job/plausible.h"
@@ -58,7 +59,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     if (!batch_resolve(&recipe->batch, job->group ? job->group->size : parallel->devices.count,
                        &job->warnings, err))
         return false;
-    if (!check_best_by(job, err))
+    if (!check_best_by(job, err) || !downloads_resolve(job, err))
         return false;
     if (job->predicting)
         placement_confine(parallel);

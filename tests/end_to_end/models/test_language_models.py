@@ -159,7 +159,7 @@ def test_weights_that_cannot_be_used_are_explained(lockstep):
 
     shutil.rmtree(lockstep.folder / "cache")
     for mistyped in [recipe, untyped]:
-        assert_mentions(lockstep.refusal(mistyped, "model.weights=org/gpt2"), "hf download")
+        assert_mentions(lockstep.refusal(mistyped, "model.weights=org/gpt2"), "hf:")
     folder = lockstep.export(run)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     assert_mentions(lockstep.refusal(recipe, f"model.weights={folder}"), "pickles")

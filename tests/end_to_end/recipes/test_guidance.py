@@ -20,7 +20,7 @@ from pictures import on_photos, photos
         ("parallel.devices=0", "[0]"),
         ("model.layers.2=adaptive_avg_pool", "global_avg_pool"),
         ("model.freeze=!(0.*)", "needs quotes"),
-        ("model.weights=timm/resnet18.a1_in1k", "downloads nothing"),
+        ("model.weights=timm/resnet18.a1_in1k", "hf:"),
         ("data.augment=[random_crop: 8]", "the number is the padding"),
     ],
 )

@@ -1,4 +1,4 @@
-#include "kernels/cuda/vendor/library.h"
+#include "base/os/library.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
