@@ -68,7 +68,9 @@ def test_predict_lists_the_classes_above_one_half(lockstep):
     run = lockstep.run(recipe, "lr.base=0", lockstep.starting_from(START))
     inputs = lockstep.array(x)
     probabilities = sigmoid(x @ START["0.weight"].T + START["0.bias"])
-    rows = list(csv.DictReader(lockstep("predict", run.folder, inputs, "--csv").stdout.splitlines()))
+    rows = list(
+        csv.DictReader(lockstep("predict", run.folder, inputs, "--csv").stdout.splitlines())
+    )
     entries = lockstep.predict(run, inputs)
     assert {0, 1, 2} <= {len(entry["labels"]) for entry in entries}
     for entry, row, expected in zip(entries, rows, probabilities, strict=True):

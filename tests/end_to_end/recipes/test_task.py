@@ -38,7 +38,11 @@ def test_a_task_is_inferred_or_stated_alike(lockstep, kind, words, task, loss):
 @pytest.mark.parametrize(
     ("kind", "overrides", "words"),
     [
-        ("images", ["task=causal_lm"], ["task", "layers", "classification, multilabel or regression"]),
+        (
+            "images",
+            ["task=causal_lm"],
+            ["task", "layers", "classification, multilabel or regression"],
+        ),
         ("gpt2", ["task=masked_lm"], ["task", "gpt2", "use causal_lm"]),
         ("roberta", ["task=regression"], ["task", "roberta", "use masked_lm"]),
         ("images", ["task=detection"], ["task", "unknown choice"]),
