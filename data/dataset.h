@@ -164,6 +164,7 @@ typedef struct TextRequest {
 
 /* For evaluating trained weights: the splits to open, and what the run knew of its training set. */
 typedef struct EvalRequest {
+    Split split; /* the one to evaluate */
     bool opens[SPLIT_COUNT];
     Shape shape;
     int64_t outputs;

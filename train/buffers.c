@@ -89,7 +89,7 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
                                             : 0,
         [REGION_STATS] = stat_count * float_bytes,
         [REGION_RUNNING] = model->stat_count * float_bytes,
-        [BUFFER_STEP_STATS] = step_stats_bytes(stat_count),
+        [BUFFER_STEP_STATS] = larger(step_stats_bytes(stat_count), job_gather_bytes(job)),
         [BUFFER_STATE] = sizeof(StepState),
     };
     if (!training)

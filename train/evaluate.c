@@ -5,18 +5,31 @@
 
 #include <stdlib.h>
 
+static Range micro_batches_of(const Rank *rank, Split split, int index)
+{
+    const Job *job = rank->job;
+    int64_t all = divide_up(dataset_info(job->dataset)->samples[split], job->recipe.batch.micro);
+    return range_part(all, rank->group->size, index);
+}
+
+/* The samples that rank `index` evaluates. Rank 0 has the first, and no rank has more. */
+static Range samples_of(const Rank *rank, Split split, int index)
+{
+    int64_t all = dataset_info(rank->job->dataset)->samples[split];
+    int64_t micro = rank->job->recipe.batch.micro;
+    Range part = micro_batches_of(rank, split, index);
+    int64_t first = smaller(part.first * micro, all);
+    return (Range){first, smaller(part.count * micro, all - first)};
+}
+
 /* Runs the evaluation program on this rank's part of a split, and calls `after` for each
  * micro-batch. */
 static bool visit_micro_batches(Rank *rank, Split split, bool (*after)(Rank *, void *, Error *),
                                 void *context, Error *err)
 {
-    const Job *job = rank->job;
-    int64_t micro_batches =
-        divide_up(dataset_info(job->dataset)->samples[split], job->recipe.batch.micro);
     LoaderPlan plan = {.split = split,
                        .steps = {0, 1},
-                       .micro_batches =
-                           range_part(micro_batches, rank->group->size, rank->group->rank)};
+                       .micro_batches = micro_batches_of(rank, split, rank->group->rank)};
     Loader *loader;
     if (!rank_new_loader(&loader, rank, plan, err))
         return false;
@@ -30,10 +43,85 @@ static bool visit_micro_batches(Rank *rank, Split split, bool (*after)(Rank *, v
     return visited;
 }
 
-static bool check_group(Rank *rank, void *context, Error *err)
+/* A rank's samples go to the start of its predictions. */
+typedef struct Keeper {
+    Predictions *predictions;
+    int64_t kept;
+    int64_t wanted; /* 0 where the job keeps none */
+} Keeper;
+
+static bool download_field(void *to, Rank *rank, const char *name, int64_t bytes, Error *err)
 {
-    (void)context;
-    return group_healthy(rank->group, err);
+    const void *field =
+        batch_field_data(&rank->job->model.batch, rank->buffers[REGION_BATCH], name);
+    return rank->backend->download(rank->device, to, field, bytes, err);
+}
+
+/* Only sums follow the loss's input in an evaluation's graph, so nothing has taken its memory. */
+static bool keep_micro_batch(Rank *rank, void *context, Error *err)
+{
+    Keeper *keeper = context;
+    if (!group_healthy(rank->group, err))
+        return false;
+    int64_t rows = smaller(rank->job->recipe.batch.micro, keeper->wanted - keeper->kept);
+    if (!rows)
+        return true;
+    Predictions *to = keeper->predictions;
+    int64_t first = keeper->kept;
+    keeper->kept += rows;
+    int64_t bytes = rows * to->width * (int64_t)sizeof(float);
+    const Value *logits = rank->job->model.evaluation[rank->length_bucket]->loss->in[0];
+    if (!rank->backend->download(rank->device, to->outputs + first * to->width,
+                                 (char *)rank->buffers[logits->region] + logits->offset, bytes,
+                                 err))
+        return false;
+    if (!download_field(to->labels + first, rank, "labels", rows * (int64_t)sizeof(int32_t), err))
+        return false;
+    return !to->values ||
+           download_field(to->values + first * to->width, rank, "values", bytes, err);
+}
+
+/* Appends the other ranks' rows to those of rank 0. They travel through the step statistics, which
+ * have been read by now. */
+static bool gather_rows(void *rows, int64_t row_bytes, Rank *rank, Split split, Error *err)
+{
+    ProcessGroup *group = rank->group;
+    char *vector = (char *)rank->memory.step_stats;
+    int64_t slice = job_gather_bytes(rank->job) / group->size / 8 * 8;
+    int64_t own_bytes = samples_of(rank, split, group->rank).count * row_bytes;
+    int64_t most_bytes = samples_of(rank, split, 1).count * row_bytes;
+    for (int64_t done = 0; done < most_bytes; done += slice) {
+        group_heartbeat(group, ACTIVITY_WORKING);
+        if (group->rank > 0 && done < own_bytes &&
+            !rank->backend->upload(rank->device, vector + group->rank * slice, (char *)rows + done,
+                                   smaller(slice, own_bytes - done), err))
+            return false;
+        Range whole = {0, slice * group->size};
+        if (!rank->comm->transport->all_gather(rank->comm, vector, slice, whole, err))
+            return false;
+        for (int other = 1; group->rank == 0 && other < group->size; other++) {
+            Range part = samples_of(rank, split, other);
+            int64_t bytes = smaller(slice, part.count * row_bytes - done);
+            char *to = (char *)rows + part.first * row_bytes + done;
+            if (bytes > 0 &&
+                !rank->backend->download(rank->device, to, vector + other * slice, bytes, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool gather_predictions(Predictions *predictions, Rank *rank, Split split, Error *err)
+{
+    predictions_activate(predictions, samples_of(rank, split, rank->group->rank).count);
+    if (rank->group->size == 1)
+        return true;
+    int64_t row_bytes = predictions->width * (int64_t)sizeof(float);
+    if (!gather_rows(predictions->labels, sizeof(int32_t), rank, split, err))
+        return false;
+    if (predictions->values && !gather_rows(predictions->values, row_bytes, rank, split, err))
+        return false;
+    return gather_rows(predictions->outputs, row_bytes, rank, split, err);
 }
 
 static void read_evaluation(Evaluation *evaluation, const StepStats *stats, const Job *job,
@@ -58,17 +146,45 @@ static void read_evaluation(Evaluation *evaluation, const StepStats *stats, cons
         job->task->read_evaluation(evaluation, sums, job, split);
 }
 
-static bool sum_split(StepStats *stats, Rank *rank, Split split, Error *err)
+static bool sum_split(StepStats *stats, Rank *rank, Split split, Keeper *keeper, Error *err)
 {
     int64_t sums = rank->job->model.eval_outputs;
     if (!rank_clear_step_stats(rank, sums, err))
         return false;
-    if (!visit_micro_batches(rank, split, check_group, NULL, err))
+    if (!visit_micro_batches(rank, split, keep_micro_batch, keeper, err))
         return false;
     if (!rank_sum_step_stats(rank, sums, err))
         return false;
     return rank->backend->download(rank->device, stats, rank->memory.step_stats,
                                    step_stats_bytes(sums), err);
+}
+
+/* Rank 0 makes room for all samples, and the others for their own. */
+static bool prepare_keeper(Keeper *keeper, Rank *rank, Split split, Error *err)
+{
+    Predictions all = job_predictions(rank->job, split);
+    if (!all.count)
+        return true;
+    Predictions *predictions = keeper->predictions;
+    keeper->wanted = samples_of(rank, split, rank->group->rank).count;
+    predictions->kind = all.kind;
+    predictions->width = all.width;
+    predictions->count = rank->group->rank == 0 ? all.count : keeper->wanted;
+    return predictions_allocate(predictions, err);
+}
+
+static bool evaluate(Evaluation *evaluation, StepStats *stats, Predictions *predictions, Rank *rank,
+                     Split split, Error *err)
+{
+    Keeper keeper = {.predictions = predictions};
+    if (!prepare_keeper(&keeper, rank, split, err) || !sum_split(stats, rank, split, &keeper, err))
+        return false;
+    bool gathers = predictions->outputs && !stats->not_finite;
+    if (gathers && !gather_predictions(predictions, rank, split, err))
+        return false;
+    read_evaluation(evaluation, stats, rank->job, split);
+    return !gathers || !evaluation->predictions ||
+           predictions_score(&evaluation->totals, evaluation->classes, predictions, err);
 }
 
 bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err)
@@ -77,12 +193,13 @@ bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err)
     StepStats *stats = malloc(step_stats_bytes(rank->job->model.eval_outputs));
     if (!stats)
         return fail_memory(err, "no memory for an evaluation");
-    bool summed = sum_split(stats, rank, split, err);
-    if (summed)
-        read_evaluation(evaluation, stats, rank->job, split);
+    Predictions own = {0};
+    Predictions *predictions = evaluation->predictions ? evaluation->predictions : &own;
+    bool evaluated = evaluate(evaluation, stats, predictions, rank, split, err);
+    predictions_free(&own);
     free(stats);
     evaluation->seconds = system_seconds() - start;
-    return summed;
+    return evaluated;
 }
 
 typedef struct PendingPrediction {

@@ -266,7 +266,7 @@ static bool take_snapshot(Loop *loop, Error *err)
 static bool validate(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->run->observer;
-    Evaluation evaluation = {.classes = loop->snapshot ? loop->run->evaluation.classes : NULL};
+    Evaluation evaluation = is_rank_0(loop) ? loop->run->evaluation : (Evaluation){0};
     if (!rank_evaluate(&evaluation, loop->rank, SPLIT_VALID, err))
         return false;
     if (evaluation.not_finite)

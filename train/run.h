@@ -37,8 +37,9 @@ typedef struct Run {
     /* The rest is for rank 0 alone. */
     Snapshot *snapshot; /* the state to start from; after training, the last weights */
     Observer observer;
-    int stop_signal;       /* that ended training early */
-    Evaluation evaluation; /* of `split`. The caller sets `classes`, which validation uses too. */
+    int stop_signal; /* that ended training early */
+    Evaluation
+        evaluation; /* of `split`. Validation uses the memory that the caller gives it too. */
 } Run;
 
 /* Does one rank's part, and tells the group of a failure. Divergence is not one: see StepState. */

@@ -17,6 +17,7 @@ enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
     X(OPTION_FOR, "for", true)                 \
     X(OPTION_GRAPH, "graph", false)            \
     X(OPTION_SPLIT, "split", true)             \
+    X(OPTION_PREDICTIONS, "predictions", true) \
     X(OPTION_TOP, "top", true)                 \
     X(OPTION_TOKENS, "tokens", true)           \
     X(OPTION_TEMPERATURE, "temperature", true) \

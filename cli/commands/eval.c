@@ -3,6 +3,7 @@
 #include "cli/run/session.h"
 #include "cli/show/evaluation.h"
 #include "cli/show/output.h"
+#include "cli/show/predictions.h"
 
 #include <string.h>
 
@@ -17,7 +18,7 @@ static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_
     if (!as_json) {
         printf("%-8s %s, with %s\n", split_names[run->split],
                evaluation_text(&run->evaluation, run->job).text, saved_text(saved).text);
-        evaluation_print_classes(&run->evaluation, &run->job->model.meta);
+        evaluation_print_details(&run->evaluation, run->job);
         return;
     }
     json_t *result =
@@ -49,26 +50,61 @@ static bool open_job(Session *session, Error *err)
            evaluation_open(job, session->run_folder, request->split, &request->saved.meta, err);
 }
 
-static bool work(Session *session, Error *err)
+static bool check_predictions(const char *path, const Job *job, Split split, Error *err)
+{
+    if (!job->task->targets->label_kind)
+        return refuse(err,
+                      "--predictions is for a task with labels, and this one is %s; leave it out",
+                      job->task->name);
+    if (!job_check_predictions(job, split, "--predictions", err))
+        return false;
+    return predictions_check_path(path, job, err) || fail_within(err, "--predictions");
+}
+
+static bool write_predictions(const char *path, const Run *run, Error *err)
+{
+    if (!evaluation_has_predictions(&run->evaluation))
+        return fail(err, "%s is not written, as the loss of some sample is not finite", path);
+    return predictions_write(path, run->evaluation.predictions, run->job, run->split, err);
+}
+
+/* What rank 0 does before the devices open. */
+static bool prepare(Snapshot *snapshot, Session *session, Error *err)
+{
+    const EvalOptions *request = session->context;
+    const char *path = session->arguments->option[OPTION_PREDICTIONS];
+    if (path && !check_predictions(path, &session->job, request->split, err))
+        return false;
+    return saved_load(snapshot, &session->job, &request->saved, err);
+}
+
+static bool conclude(Session *session, const Run *run, Error *err)
 {
     const Arguments *arguments = session->arguments;
+    const EvalOptions *request = session->context;
+    Job *job = &session->job;
+    if (run->split == SPLIT_VALID && overrides_only_test_data(arguments))
+        warnings_add(&job->warnings, "this evaluates data.valid; for data.test, add --split test");
+    output_notes(stderr, &request->notes);
+    output_warnings(&job->warnings);
+    print_evaluation(run, &request->saved, arguments->option[OPTION_JSON]);
+    const char *path = arguments->option[OPTION_PREDICTIONS];
+    return !path || write_predictions(path, run, err);
+}
+
+static bool work(Session *session, Error *err)
+{
     const EvalOptions *request = session->context;
     Job *job = &session->job;
     Snapshot snapshot = {0};
     Run run = {job, .split = request->split, .snapshot = &snapshot,
                .evaluation = evaluation_new(job)};
     bool leads = launch_leads(&session->launch);
-    bool done = (!leads || saved_load(&snapshot, job, &request->saved, err)) &&
-                launch_perform(&session->launch, &run, err);
+    bool done =
+        (!leads || prepare(&snapshot, session, err)) && launch_perform(&session->launch, &run, err);
     snapshot_free(&snapshot);
-    if (done && leads) {
-        if (run.split == SPLIT_VALID && overrides_only_test_data(arguments))
-            warnings_add(&job->warnings,
-                         "this evaluates data.valid; for data.test, add --split test");
-        output_notes(stderr, &request->notes);
-        output_warnings(&job->warnings);
-        print_evaluation(&run, &request->saved, arguments->option[OPTION_JSON]);
-    }
+    done = done && (!leads || conclude(session, &run, err));
+    evaluation_free(&run.evaluation);
     return done;
 }
 
@@ -87,14 +123,16 @@ static int perform(const Arguments *arguments)
 
 const Command eval_command = {
     .name = "eval",
-    .usage = "DIR [KEY=VALUE...] [--split valid|test|train] [--weights final|best|latest] [--json]",
+    .usage = "DIR [KEY=VALUE...] [--split valid|test|train] [--weights final|best|latest] "
+             "[--predictions FILE] [--json]",
     .summary = "Evaluates a run's saved weights.",
     .details = "Every sample is evaluated once, without augmentation.\n\n"
-               "  --split NAME     the samples to evaluate; by default, valid\n"
-               "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n"
-               "  --json           print the metrics as JSON\n",
+               "  --split NAME         the samples to evaluate; by default, valid\n"
+               "  --weights NAME       final, by default; best; or latest, the newest checkpoint\n"
+               "  --predictions FILE   write a CSV with each sample's label and probabilities\n"
+               "  --json               print the metrics as JSON\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_SPLIT) | BIT(OPTION_WEIGHTS) | BIT(OPTION_JSON),
+    .options = BIT(OPTION_SPLIT) | BIT(OPTION_WEIGHTS) | BIT(OPTION_PREDICTIONS) | BIT(OPTION_JSON),
     .perform = perform,
 };

@@ -142,8 +142,14 @@ static int conclude(const Ranking *ranking, Part part)
     if (goes_on || results_best_trial(ranking) >= 0)
         return STATUS_DONE;
     Error err;
-    error_set(&err, ERROR_RUN,
-              "the sweep has no finished trial to call best; " FILE_RESULTS " says why");
+    if (ranking->settings[0].has_undefined)
+        error_set(&err, ERROR_RUN,
+                  "the sweep has no trial to call best, as their %s is undefined; choose another "
+                  "train.best_by",
+                  manifest->metric);
+    else
+        error_set(&err, ERROR_RUN,
+                  "the sweep has no finished trial to call best; " FILE_RESULTS " says why");
     return command_fail(&err);
 }
 

@@ -9,12 +9,15 @@ static const char *const measure_keys[] = {"samples", "step", "training_seconds"
 static const char *const summary_keys[] = {"samples", "steps", "training_seconds"};
 
 /* Its key in metrics.jsonl. NULL for the speed, which is derived, and for what is not reported. */
-static const char *key_of(Quantity quantity)
+static const char *key_of(const ReportedRun *run, Quantity quantity)
 {
     static const char *const keys[QUANTITY_COUNT] = {
         [LEARNING_RATE] = "lr", [GRADIENT_NORM] = "grad_norm", [NOISE_SCALE] = "noise_scale"};
     const Metric *metric = quantity_metric(quantity);
-    return metric && metric->prominence >= SHOWN_IN_REPORTS ? metric->name : keys[quantity];
+    if (!metric)
+        return keys[quantity];
+    bool ranks_run = metric == all_metrics[run->record.recipe.train.best_by];
+    return ranks_run || metric->prominence >= SHOWN_IN_REPORTS ? metric->name : NULL;
 }
 
 static void take_line(void *context, json_t *line)
@@ -28,9 +31,9 @@ static void take_line(void *context, json_t *line)
     double speed = (run->reached[BY_SAMPLES] - before[BY_SAMPLES]) /
                    (run->reached[BY_SECONDS] - before[BY_SECONDS]);
     for (int i = 0; i < QUANTITY_COUNT; i++) {
-        if (is_validation(i) != metrics_is_validation(line) || (!key_of(i) && i != SPEED))
+        if (is_validation(i) != metrics_is_validation(line) || (!key_of(run, i) && i != SPEED))
             continue;
-        run->latest[i] = i == SPEED ? speed : json_number_at(line, key_of(i));
+        run->latest[i] = i == SPEED ? speed : json_number_at(line, key_of(run, i));
         if (run->curves)
             curve_add(&run->curves[i], run->reached, run->latest[i]);
     }
@@ -42,8 +45,8 @@ static void take_summary(ReportedRun *run, const json_t *summary)
         run->reached[i] = json_number_at(summary, summary_keys[i]);
     const json_t *valid = json_object_get(summary, "valid");
     for (int i = 0; valid && i < QUANTITY_COUNT; i++)
-        if (is_validation(i) && key_of(i))
-            run->latest[i] = json_number_at(valid, key_of(i));
+        if (is_validation(i) && key_of(run, i))
+            run->latest[i] = json_number_at(valid, key_of(run, i));
 }
 
 /* The more curves share a chart, the less detail each can show. */
@@ -65,8 +68,10 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
     bool read = record_open(&run.record, arena, path, err);
     json_t *valid = json_object_get(run.record.summary, "valid");
     /* Only the page of one run lists them, and they may be thousands. */
-    if (expected > 1)
+    if (expected > 1) {
         json_object_del(valid, "classes");
+        json_object_del(valid, "confusion");
+    }
     if (!read || ((run.curves || !valid) && !metrics_visit(path, take_line, &run, err))) {
         record_close(&run.record);
         return false;

@@ -11,6 +11,10 @@ bool show_sweep(Page *page, const char *folder, Error *err);
 bool show_scale(Page *page, const char *folder, Error *err);
 
 void show_curves(Page *page, const Runs *runs, const char *note);
+/* Of one run's last validation. */
+void show_validation(Page *page, const Record *record);
+/* The figure of a `confusion` with these classes' names, unless either is NULL. */
+void show_confusion(Page *page, const json_t *matrix, const json_t *names);
 void show_time_of_runs(Page *page, const Runs *runs);
 void show_scaling_of_runs(Page *page, const Runs *runs);
 void show_differences(Page *page, const Runs *runs);
@@ -32,6 +36,9 @@ ShortText time_verdict(const json_t *time);
 
 /* " of 4 threads" for the devices of a summary's hardware or of a trial, or "" with one. */
 const char *threads_text(Page *page, const json_t *hardware);
+
+/* The length of the folders that all the paths start with. */
+size_t common_folder(const char *const *paths, int count);
 
 /* Its last part, as HTML. */
 const char *folder_title(Page *page, const char *path);

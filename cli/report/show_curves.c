@@ -96,7 +96,7 @@ static Extent value_extent(const Plot *plot, bool logarithmic)
             whole.low = fmax(whole.low, 1e-5 * whole.high);
         extent_widen(&whole, starts.low);
         extent_widen(&whole, starts.high);
-    } else if (plot->panel->notation != NOTATION_PERCENT) {
+    } else if (!quantity_metric(plot->panel->quantity)) {
         extent_widen(&whole, 0);
     }
     return whole;
@@ -205,9 +205,9 @@ static void show_metric(Page *page, const Runs *runs, const char *prefix, Quanti
     const Metric *metric = quantity_metric(quantity);
     char *title = arena_format(&page->arena, "%s%s", prefix, metric->words);
     title[0] = (char)toupper(title[0]);
-    show_panel(
-        page, runs,
-        (Panel){title, quantity, metric_notation(metric), !metric->is_fraction, runs->count == 1});
+    show_panel(page, runs,
+               (Panel){title, quantity, metric_notation(metric), !metric->higher_is_better,
+                       runs->count == 1});
 }
 
 /* One run has training and validation in one chart. Several have the training loss, and of the

@@ -2,10 +2,7 @@
 #include "cli/report/sections.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { MOST_CLASSES = 12 };
 
 /* The metrics of the tiles and the table: those of validation, and last a loss. Gives their count.
  */
@@ -109,47 +106,6 @@ static void show_headline(Page *page, const Runs *runs)
     page_print(page, "</dl>\n");
 }
 
-typedef struct ReportClass {
-    const json_t *score;
-    double accuracy;
-    int index;
-} ReportClass;
-
-static int compare_classes(const void *left, const void *right)
-{
-    const ReportClass *a = left;
-    const ReportClass *b = right;
-    return a->accuracy != b->accuracy ? (a->accuracy < b->accuracy ? -1 : 1) : a->index - b->index;
-}
-
-static void show_classes(Page *page, const json_t *summary)
-{
-    const json_t *list = json_object_get(json_object_get(summary, "valid"), "classes");
-    int count = (int)json_array_size(list);
-    if (!count)
-        return;
-    ReportClass *classes = ARENA_NEW(&page->arena, ReportClass, count);
-    for (int i = 0; i < count; i++) {
-        const json_t *score = json_array_get(list, i);
-        classes[i] = (ReportClass){score, fmax(json_number_at(score, "accuracy"), 0), i};
-    }
-    qsort(classes, count, sizeof *classes, compare_classes);
-    figure_begin(page, "Validation accuracy by class",
-                 count > MOST_CLASSES
-                     ? arena_format(&page->arena, "the weakest %d of %d", MOST_CLASSES, count)
-                     : "the weakest first");
-    page_print(page, "<div class='bars classes'>");
-    for (int i = 0; i < smaller(count, MOST_CLASSES); i++)
-        page_print(page,
-                   "<span>%s</span><div class=bar><span class=c0 style='width:%.1f%%'></span></div>"
-                   "<b>%s</b>\n",
-                   escaped(page, json_text_at(classes[i].score, "class")),
-                   100 * classes[i].accuracy,
-                   value_text(classes[i].accuracy, NOTATION_PERCENT).text);
-    page_print(page, "</div>");
-    figure_end(page);
-}
-
 static void show_facts(Page *page, const json_t *summary)
 {
     const json_t *hardware = json_object_get(summary, "hardware");
@@ -177,11 +133,11 @@ static void show_one(Page *page, const Runs *runs)
     const Record *record = &runs->runs->record;
     show_headline(page, runs);
     show_curves(page, runs, NULL);
+    show_validation(page, record);
     show_time_of_runs(page, runs);
     page_section(page, "Details", NULL);
     if (record->summary) {
         page_print(page, "<div class='grid wide'>");
-        show_classes(page, record->summary);
         show_facts(page, record->summary);
         page_print(page, "</div>");
     }
@@ -242,8 +198,7 @@ static void show_several(Page *page, const Runs *runs)
     show_differences(page, runs);
 }
 
-/* The length of the folders that all the paths start with. */
-static size_t common_folder(const char *const *paths, int count)
+size_t common_folder(const char *const *paths, int count)
 {
     size_t common = 0;
     for (size_t at = 0; paths[0][at]; at++) {

@@ -142,6 +142,7 @@ bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMet
 
     EvalRequest *evaluating = ARENA_NEW(&job->arena, EvalRequest, 1);
     job->evaluating = evaluating;
+    evaluating->split = split;
     recall_training_set(evaluating, &job->arena, folder, trained);
     bool lacks_shape = !trained->outputs && !data_modality(data)->stated_shape;
     bool lacks_counts =

@@ -10,6 +10,7 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_RECIPE "recipe.yaml"
 #define FILE_METRICS "metrics.jsonl"
 #define FILE_SUMMARY "summary.json"
+#define FILE_VALIDATION "validation.json"
 #define FILE_MODEL "model.safetensors"
 #define FILE_BEST "best.safetensors"
 #define FILE_BEST_SCORE "best.json"

@@ -154,13 +154,14 @@ static void profiled(void *context, const Profile *profile)
 static bool beats_best(const Recorder *recorder, const Evaluation *evaluation)
 {
     const Metric *metric = job_best_by(recorder->job);
-    if (!isfinite(evaluation->totals.loss))
+    double value = metric->compute(&evaluation->totals);
+    if (!isfinite(evaluation->totals.loss) || isnan(value))
         return false;
     double best = json_number_at(recorder->best, metric->name);
     if (isnan(best))
         return true;
     /* Compared as best.json holds them, so that a resumed run breaks ties as an unbroken one. */
-    double value = as_written(metric->compute(&evaluation->totals));
+    value = as_written(value);
     return metric->higher_is_better ? value > as_written(best) : value < as_written(best);
 }
 
@@ -191,7 +192,7 @@ static bool validated(void *context, const Evaluation *evaluation, const Snapsho
     progress_say(&recorder->progress, "step %s, epoch %.4g: valid %s", count_text(step).text,
                  (double)step / (double)recorder->job->timeline.epoch_steps,
                  evaluation_text(evaluation, recorder->job).text);
-    json_t *details = evaluation_json(evaluation, recorder->job);
+    json_t *details = evaluation_json_for_log(evaluation, recorder->job);
     json_object_set_new(details, "scored", json_integer(evaluation->samples));
     json_object_set_new(details, "samples",
                         json_integer(step * recorder->job->timeline.global_batch));

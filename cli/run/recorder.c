@@ -156,6 +156,7 @@ bool recorder_take_over(Recorder *recorder, Error *err)
     if (recorder->history.best_is_smoothed && !set_smoothed_best_aside(recorder, err))
         return false;
     folder_remove(folder, FILE_SUMMARY);
+    folder_remove(folder, FILE_VALIDATION);
     folder_remove(folder, FILE_REPORT);
     return open_metrics(recorder, err) && describe_run(recorder, err);
 }

@@ -3,6 +3,7 @@
 #include "cli/commands/command.h"
 #include "cli/run/environment.h"
 #include "cli/run/recorder.h"
+#include "cli/run/validation_record.h"
 #include "cli/show/evaluation.h"
 #include "cli/show/output.h"
 #include "cli/show/timing.h"
@@ -94,6 +95,12 @@ static void say_where_time_went(FILE *stream, Recorder *recorder)
 static void say_best(FILE *stream, const Recorder *recorder)
 {
     const json_t *best = recorder->best;
+    if (!best && recorder->validated && !recorder->valid.not_finite &&
+        isnan(job_best_by(recorder->job)->compute(&recorder->valid.totals)))
+        fprintf(stderr,
+                "warning: there are no best weights, as %s was undefined for data.valid; choose "
+                "another train.best_by\n",
+                job_best_by(recorder->job)->name);
     if (!best)
         return;
     int64_t step = json_integer_at(best, "step");
@@ -162,6 +169,10 @@ static bool pause_run(Recorder *recorder, Error *err)
 bool summary_conclude(int *status, Recorder *recorder, const Run *run, Error *err)
 {
     progress_clear(&recorder->progress);
+    Error lesser;
+    if (recorder->validated &&
+        !validation_record_write(&recorder->folder, &recorder->valid, recorder->job, &lesser))
+        recorder_warn(recorder, &lesser);
     const Snapshot *snapshot = run->snapshot;
     int64_t diverged_step = snapshot->state.diverged_step;
     if (!diverged_step && snapshot_find_not_finite(snapshot, &recorder->job->model))

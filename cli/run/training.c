@@ -150,6 +150,7 @@ static bool train(Training *training, Error *err)
     bool concluded = launch_perform(&session->launch, &run, err) && conclude(training, &run, err);
     if (!concluded)
         recorder_fail(recorder, err);
+    evaluation_free(&run.evaluation);
     end_reporting(recorder, concluded);
     output_warnings(&session->job.warnings);
     return concluded;

@@ -64,6 +64,7 @@ static bool gather(Setting *setting, const Ranking *ranking, Arena *arena, Error
         if (outcomes[i].status == TRIAL_PAUSED && setting->last_round < ranking->round)
             outcomes[i].status = TRIAL_DROPPED;
         worst = larger(worst, outcomes[i].status);
+        setting->has_undefined |= outcomes[i].round >= 0 && isnan(outcomes[i].score);
         const char *folder = manifest_run_folder(arena, manifest, setting->first_trial + i);
         if (folder_holds_run(folder))
             ARENA_APPEND(arena, setting->folders, setting->folder_count, folder);
@@ -86,6 +87,8 @@ static int compare_settings(const void *first, const void *second)
         return a->is_broken ? 1 : -1;
     if (a->round != b->round)
         return b->round - a->round;
+    if (a->has_undefined != b->has_undefined)
+        return a->has_undefined ? 1 : -1;
     if (a->cost < b->cost || b->cost < a->cost)
         return a->cost < b->cost ? -1 : 1;
     return a->first_trial - b->first_trial;
@@ -120,6 +123,9 @@ bool ranking_read(Ranking *ranking, Arena *arena, const Manifest *manifest, Erro
         if (!gather(&ranking->settings[i], ranking, arena, err))
             return false;
     }
+    for (int trial = 0; trial < manifest->count; trial++)
+        for (int i = 0; i < KNOWN_METRICS; i++)
+            ranking->has_metric[i] |= !isnan(ranking->outcomes[trial].valid[i]);
     qsort(ranking->settings, count, sizeof *ranking->settings, compare_settings);
     return true;
 }

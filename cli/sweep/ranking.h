@@ -14,18 +14,20 @@ typedef struct Setting {
     double mean;   /* of the metric over those; NaN with none */
     double spread; /* their standard deviation; NaN with fewer than two */
     int first_trial;
-    int last_round; /* that it may take part in, as far as the cuts have gone */
-    int round;      /* at whose end its mean was taken; -1 without one */
-    bool is_broken; /* a repeat diverged or failed */
-    double cost;    /* the mean, with its sign such that lower is better */
+    int last_round;     /* that it may take part in, as far as the cuts have gone */
+    int round;          /* at whose end its mean was taken; -1 without one */
+    bool is_broken;     /* a repeat diverged or failed */
+    bool has_undefined; /* a repeat's score is, so that the mean is of the luckier ones */
+    double cost;        /* the mean, with its sign such that lower is better */
 } Setting;
 
 typedef struct Ranking {
     const Manifest *manifest;
     int key_count; /* without the seeds */
     bool higher_is_better;
-    int round;              /* the one that is open: the number of cuts made */
-    TrialOutcome *outcomes; /* by trial */
+    int round;                      /* the one that is open: the number of cuts made */
+    TrialOutcome *outcomes;         /* by trial */
+    bool has_metric[KNOWN_METRICS]; /* some trial has a value of it */
     /* Those whose repeats all ran come first, then those that went further, then by the mean. */
     Setting *settings;
     int count;

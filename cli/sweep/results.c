@@ -26,6 +26,17 @@ static json_t *figures_json(const TrialOutcome *outcome)
     return json;
 }
 
+/* The other metrics, as far as any trial has them. They end a row. */
+static json_t *further_json(const Ranking *ranking, const TrialOutcome *outcome)
+{
+    json_t *json = json_object();
+    for (int i = 0; i < KNOWN_METRICS; i++)
+        if (ranking->has_metric[i] && all_metrics[i]->needs_predictions)
+            json_object_set_new(json, short_text("valid_%s", all_metrics[i]->name).text,
+                                json_number(outcome->valid[i]));
+    return json;
+}
+
 static bool is_number(Numeral *numeral, const char *value)
 {
     return numeral_parse(numeral, value) && numeral->in_range;
@@ -47,6 +58,21 @@ static void write_text(FILE *file, const char *text)
         fputs(text, file);
 }
 
+/* These two free the figures. */
+static void write_keys(FILE *file, json_t *figures)
+{
+    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
+        fprintf(file, ",%s", json_object_iter_key(at));
+    json_decref(figures);
+}
+
+static void write_figures(FILE *file, json_t *figures)
+{
+    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
+        write_number(file, json_number_at(figures, json_object_iter_key(at)));
+    json_decref(figures);
+}
+
 static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
 {
     const Manifest *manifest = ranking->manifest;
@@ -64,13 +90,12 @@ static void write_row(FILE *file, const Ranking *ranking, int rank, int trial)
             write_text(file, value);
     }
     fprintf(file, ",%s", trial_status_names[outcome->status]);
-    json_auto_t *figures = figures_json(outcome);
-    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
-        write_number(file, json_number_at(figures, json_object_iter_key(at)));
+    write_figures(file, figures_json(outcome));
     write_number(file, setting->mean);
     write_number(file, setting->spread);
     write_number(file, setting->scored);
     write_text(file, outcome->error);
+    write_figures(file, further_json(ranking, outcome));
     fputc('\n', file);
 }
 
@@ -82,10 +107,10 @@ static bool write_csv(FILE *file, void *context)
     for (int i = 0; i < manifest->key_count; i++)
         write_text(file, manifest->keys[i]);
     fputs(",status", file);
-    json_auto_t *figures = figures_json(ranking->outcomes);
-    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
-        fprintf(file, ",%s", json_object_iter_key(at));
-    fputs(",mean,spread,count,error\n", file);
+    write_keys(file, figures_json(ranking->outcomes));
+    fputs(",mean,spread,count,error", file);
+    write_keys(file, further_json(ranking, ranking->outcomes));
+    fputc('\n', file);
     for (int rank = 0; rank < ranking->count; rank++)
         for (int repeat = 0; repeat < manifest->repeats; repeat++)
             write_row(file, ranking, rank, ranking->settings[rank].first_trial + repeat);
@@ -97,7 +122,8 @@ int results_best_trial(const Ranking *ranking)
     for (int rank = 0; rank < ranking->count; rank++) {
         int first = ranking->settings[rank].first_trial;
         for (int trial = first; trial < first + ranking->manifest->repeats; trial++)
-            if (ranking->outcomes[trial].status == TRIAL_FINISHED)
+            if (ranking->outcomes[trial].status == TRIAL_FINISHED &&
+                !isnan(ranking->outcomes[trial].score))
                 return trial;
     }
     return -1;
@@ -165,6 +191,7 @@ static json_t *trial_json(const Ranking *ranking, int trial)
                              trial_status_names[outcome->status], "error",
                              *outcome->error ? json_text(outcome->error) : NULL);
     json_object_update_new(json, figures_json(outcome));
+    json_object_update_new(json, further_json(ranking, outcome));
     return json;
 }
 

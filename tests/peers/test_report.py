@@ -14,6 +14,7 @@ from browser import Browser
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from given_outputs import noisy_logits, predictions, run_giving
 from harness import ROOT, Run, small
 
 PHASES = ["input", "compute", "communication", "waiting", "update"]
@@ -71,20 +72,20 @@ def test_a_run_shows_its_numbers_under_every_switch(browser, lockstep):
     seconds = [summary["time"][f"{phase}_seconds"] for phase in PHASES]
     assert browser.each(".time .key b") == [f"{part / sum(seconds):.1%}" for part in seconds]
     titles = browser.each(".curves figcaption b")
-    assert titles[:4] == ["Loss", "Accuracy", "Learning rate", "Gradient norm"]
+    assert titles[:6] == ["Loss", "Accuracy", "AUROC", "Macro F1", "Learning rate", "Gradient norm"]
 
     for measure, key in ("steps", "step"), ("time", "training_seconds"), ("samples", "samples"):
         browser.click(f"label:has([value={measure}])")
         for scale in ("linear", "log"):
             browser.click(f"label:has([value={scale}])")
-            assert len(browser.each(f".chart.{measure}")) == len(browser.each(".chart"))
-            assert len(browser.each(".chart")) == len(titles)
+            assert len(browser.each(f".chart.{measure}")) == len(titles)
+            assert len(browser.each(".curves .chart")) == len(titles)
             assert len(browser.each(f"{LOSS} .chart.{scale}")) == 1
             for line, split in ("path.c0", "train"), ("path.c1", "valid"):
                 across, up = read_off(browser, LOSS, line)
                 assert_near(across, run.series(key, split))
                 assert_near(up, run.series("loss", split))
-    for place, key in (3, "lr"), (4, "grad_norm"):
+    for place, key in (5, "lr"), (6, "grad_norm"):
         assert_near(read_off(browser, f"figure:nth-child({place})", "path")[1], run.series(key))
 
 
@@ -96,6 +97,38 @@ def test_a_phone_in_the_dark(browser, lockstep):
         colours += browser.each("body", "getComputedStyle(e).backgroundColor.match(/\\d+/)[0]")
     assert int(colours[0]) > 200
     assert int(colours[1]) < 50
+
+
+@pytest.mark.parametrize("classes", [2, 77])
+def test_the_validation_is_drawn_without_the_data(browser, lockstep, classes):
+    run = run_giving(lockstep, *noisy_logits(40 * classes, classes, skill=1.5))
+    valid, rows = run.summary["valid"], predictions(lockstep, run)
+    for path in lockstep.folder.glob("*.npy"):
+        path.unlink()
+    show(browser, lockstep, run.folder, width=360, scheme="dark")
+    show(browser, lockstep, run.folder)
+    assert browser.each(".pan:has(.confusion)", "e.scrollWidth <= e.clientWidth") == [True]
+    cells = browser.each(".confusion td", "Number(e.firstChild?.textContent ?? 0)")
+    assert cells == np.ravel(valid["confusion"]).tolist()
+
+    weakest = min(valid["classes"][classes == 2 :], key=lambda entry: entry["auroc"])
+    x, y = read_off(browser, "figure:has(.square)", "path.c0")
+    assert np.trapezoid(y, x) == pytest.approx(weakest["auroc"], abs=0.004)
+    wrong = [row for row in rows if row["label"] != row["predicted"]]
+    worst = min(wrong, key=lambda row: float(row[f"probability_{row['label']}"]))
+    name = os.path.basename(worst["sample"])
+    assert browser.rows(".mistakes")[1][:3] == [name, worst["label"], worst["predicted"]]
+
+
+def test_a_regression_shows_predicted_against_true(browser, lockstep):
+    truth = np.arange(50.0)[:, None]
+    run = run_giving(lockstep, 60 - truth, truth, task="regression")
+    browser.open(run.folder / "report.html")
+    assert tiles(browser)["Validation R2"] == f"{run.summary['valid']['r2']:.4f}"
+    places = browser.each(".square circle", "[e.cx.baseVal.value, e.cy.baseVal.value]")
+    assert len(places) == 50
+    assert (np.diff(places, axis=0) > 0).all()  # rightwards and downwards
+    assert browser.rows(".mistakes")[1][1:] == ["0", "60"]
 
 
 def test_thinning_keeps_a_spike_and_an_outlier_flattens_nothing(browser, lockstep):
@@ -294,5 +327,5 @@ def test_a_folder_of_format_1_gets_a_page_and_events(browser, lockstep):
     show(browser, lockstep, run.folder)
     assert browser.each(".badge") == ["interrupted"]
     assert math.isclose(float(tiles(browser)["Validation loss"]), 1.0678)
-    assert browser.each("h2") == ["Curves", "Details"]
+    assert browser.each("h2") == ["Curves", "Validation", "Details"]
     assert_events_are_the_metrics(run)

@@ -27,6 +27,40 @@ static bool check_best_by(Job *job, Error *err)
                            words_joined(&job->arena, names));
 }
 
+Predictions job_predictions(const Job *job, Split split)
+{
+    LabelKind kind = job->task->targets->label_kind;
+    int64_t samples = dataset_info(job->dataset)->samples[split];
+    int64_t outputs = job->model.meta.outputs;
+    bool is_kept = kind != LABELS_NONE && samples * outputs <= MAX_PREDICTED_OUTPUTS;
+    return (Predictions){.kind = kind, .count = is_kept ? samples : 0, .width = outputs};
+}
+
+bool job_check_predictions(const Job *job, Split split, const char *use, Error *err)
+{
+    int64_t samples = dataset_info(job->dataset)->samples[split];
+    return job_predictions(job, split).count == samples ||
+           refuse(err,
+                  "%s needs every sample's outputs, and %s of %s are past the limit of %s in all; "
+                  "evaluate fewer samples",
+                  use, counted(samples, "sample").text,
+                  counted(job->model.meta.outputs, "output").text,
+                  count_text(MAX_PREDICTED_OUTPUTS).text);
+}
+
+/* What only the data can tell. */
+static bool check_best_by_is_known(const Job *job, Error *err)
+{
+    const Origin *origin = &job->recipe.train.origin;
+    const Metric *metric = job_best_by(job);
+    if (metric->needs_predictions && !job_check_predictions(job, SPLIT_VALID, metric->name, err))
+        return settings_fail(err, origin, "best_by");
+    return job_reports(job, metric) ||
+           settings_refuse(err, origin, "best_by",
+                           "%s needs the tokens' text; name a data.tokenizer, or use loss",
+                           metric->name);
+}
+
 bool job_reports(const Job *job, const Metric *metric)
 {
     if (metric->is_per_byte && !dataset_info(job->dataset)->text.tokenizer)
@@ -265,10 +299,8 @@ bool job_open(Job *job, Error *err)
                              batch_micro_batches(&recipe->batch));
     if (!prepare_training(job, err))
         return false;
-    if (!job->evaluating && !job_reports(job, job_best_by(job)))
-        return settings_refuse(err, &job->recipe.train.origin, "best_by",
-                               "%s needs the tokens' text; name a data.tokenizer, or use loss",
-                               job_best_by(job)->name);
+    if (!job->evaluating && !check_best_by_is_known(job, err))
+        return false;
     if (!plausible_check(job, err))
         return false;
     job->held_bytes = system_held_bytes();

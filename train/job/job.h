@@ -131,6 +131,19 @@ typedef struct Count {
 enum { MAX_COUNTS = 2 };
 int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state);
 
+/* The kind and the size of what an evaluation of this split keeps, without the arrays. The count is
+ * 0 for a language model, and past MAX_PREDICTED_OUTPUTS. */
+Predictions job_predictions(const Job *job, Split split);
+
+/* Of the vector through which ranks send those to rank 0, a piece at a time. */
+static inline int64_t job_gather_bytes(const Job *job)
+{
+    return job->placement.devices > 1 && job->task->targets->label_kind ? 256 << 10 : 0;
+}
+
+/* Refuses a split that is past that limit. `use` is what needs its predictions: "auroc". */
+bool job_check_predictions(const Job *job, Split split, const char *use, Error *err);
+
 /* Whether its evaluations have this metric. The job is open. */
 bool job_reports(const Job *job, const Metric *metric);
 

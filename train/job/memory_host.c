@@ -51,6 +51,13 @@ static int64_t scratch_bytes(const Job *job)
     return known ? job->placement.host_devices * larger(0, unplanned) : 0;
 }
 
+/* Rank 0 holds all of a split's, and the others their own part. */
+static int64_t kept_prediction_bytes(const Job *job)
+{
+    Predictions kept = job_predictions(job, job->evaluating ? job->evaluating->split : SPLIT_VALID);
+    return predictions_bytes(&kept) * (job->placement.host_devices > 1 ? 2 : 1);
+}
+
 int64_t memory_planned_bytes(const Job *job)
 {
     int64_t devices = job->placement.host_devices;
@@ -59,8 +66,8 @@ int64_t memory_planned_bytes(const Job *job)
     int64_t loaders = splits * loader_bytes(job->dataset, job->recipe.batch.micro, devices,
                                             job_host_workers(job));
     int64_t rank_bytes = RANK_BYTES + usual_thread_bytes(job);
-    return buffers_host_bytes(job, !job->evaluating) + loaders + PROGRAM_BYTES +
-           devices * rank_bytes + job->held_bytes;
+    return buffers_host_bytes(job, !job->evaluating) + loaders + kept_prediction_bytes(job) +
+           PROGRAM_BYTES + devices * rank_bytes + job->held_bytes;
 }
 
 int64_t memory_host_bytes(const Job *job)

@@ -114,8 +114,8 @@ static void read_evaluation(Evaluation *evaluation, const ExactSum *sums, const 
     const ExactSum *correct = &sums[CLASS_SCORES + 1];
     const ExactSum *all = correct + outputs;
     for (int64_t c = 0; evaluation->classes && c < outputs; c++)
-        evaluation->classes[c] =
-            (ClassCounts){(int64_t)exact_value(&correct[c]), (int64_t)exact_value(&all[c])};
+        evaluation->classes[c] = (ClassCounts){.correct = (int64_t)exact_value(&correct[c]),
+                                               .samples = (int64_t)exact_value(&all[c])};
 }
 
 /* The argmax, and its softmax probability. */
@@ -141,7 +141,9 @@ const Task classification_task = {
     .name = "classification",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &class_targets,
-    .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &top5_accuracy_metric, NULL},
+    .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &top5_accuracy_metric,
+                                       &auroc_metric, &f1_metric, &matthews_metric,
+                                       &balanced_accuracy_metric, NULL},
     .check_data = check_data,
     .advise = advise,
     .build_loss = build_loss,

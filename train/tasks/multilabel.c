@@ -73,7 +73,9 @@ const Task multilabel_task = {
     .loss = LOSS_BINARY_CROSS_ENTROPY,
     .variant_of = &classification_task,
     .targets = &set_targets,
-    .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, NULL},
+    .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &auroc_metric, &f1_metric,
+                                       &f1_micro_metric, NULL},
+    .lists_classes = true,
     .build_loss = build_loss,
     .predict = predict,
 };

@@ -36,7 +36,8 @@ const Task regression_task = {
     .loss = LOSS_MSE,
     .variant_of = &classification_task,
     .targets = &value_targets,
-    .metrics = (const Metric *const[]){&loss_metric, NULL},
+    .metrics = (const Metric *const[]){&loss_metric, &mae_metric, &rmse_metric, &r2_metric,
+                                       &pearson_metric, NULL},
     .null_metrics = (const Metric *const[]){&accuracy_metric, &top5_accuracy_metric, NULL},
     .lists_classes = true, /* an empty one, as its accuracies are null */
     .build_loss = build_loss,

@@ -6,7 +6,7 @@
 #include "data/targets/targets.h"
 #include "kernels/update.h"
 #include "model/model.h"
-#include "train/tasks/metrics.h"
+#include "train/metrics/predictions.h"
 
 #define TASKS(X) X(classification) X(multilabel) X(regression) X(masked_lm) X(causal_lm)
 
@@ -28,11 +28,6 @@ typedef struct PredictionColumn {
     int count;
 } PredictionColumn;
 
-typedef struct ClassCounts {
-    int64_t correct;
-    int64_t samples;
-} ClassCounts;
-
 /* The result of a pass over a split. The task's metrics are computed from `totals`. */
 typedef struct Evaluation {
     Totals totals;
@@ -41,7 +36,9 @@ typedef struct Evaluation {
     int64_t damaged; /* samples that were left out */
     /* What totals.targets counts: its key in JSON, and its noun in a sentence. */
     const char *targets_key, *targets_noun;
-    ClassCounts *classes; /* the caller's, with room for one for each output; or NULL */
+    /* The caller's, or both NULL. The first has room for one for each output. */
+    ClassCounts *classes;
+    Predictions *predictions; /* filled if `totals` has a list from them */
     double seconds;
 } Evaluation;
 

@@ -162,6 +162,13 @@ CASES = {
             "loss.class_weights=balanced",
         )
     ],
+    "Samples times outputs of a split": [
+        run(
+            "data={format: synthetic, size: 1, channels: 1, samples: 4100, valid: 50%}",
+            "model.layers=[flatten, linear: 65536]",
+            "train.best_by=auroc",
+        )
+    ],
     "Cells of a `max_pool` window": [layers({"max_pool": 17})],
     "Bytes of a `freeze` glob": [run(f"model.freeze='{'@(' * 50_000}'")],
     "Groups of a `freeze` glob": [run(f"model.freeze='{'!(a)' * 30}x'")],

@@ -49,7 +49,11 @@ def test_a_task_is_inferred_or_stated_alike(lockstep, kind, words, task, loss):
         ("numbers", ["task=classification", "loss=mse"], ["loss.type", "needs cross_entropy"]),
         ("numbers", ["task=regression", "loss=cross_entropy"], ["loss.type", "needs mse"]),
         ("numbers", ["task=regression", "loss.label_smoothing=0.1"], ["label_smoothing", "remove"]),
-        ("images", ["train.best_by=perplexity"], ["train.best_by", "accuracy or top5_accuracy"]),
+        (
+            "images",
+            ["train.best_by=perplexity"],
+            ["train.best_by", "accuracy, top5_accuracy, auroc"],
+        ),
         ("gpt2", ["data.mask_rate=0.3"], ["data.mask_rate", "masked_lm", "causal_lm"]),
         ("roberta", ["train.best_by=bits_per_byte"], ["train.best_by", "masked_lm"]),
         (

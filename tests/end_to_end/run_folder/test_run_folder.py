@@ -20,7 +20,7 @@ def test_the_default_folder_is_a_new_one_under_runs(lockstep):
     assert len(folders) == 2
     files = {"recipe.yaml", "metrics.jsonl", "summary.json", "steps.bin", "checkpoints"}
     files |= {"model.safetensors", "best.safetensors", "best.json", "report.html"}
-    files |= {"location.json", "data.json"}
+    files |= {"location.json", "data.json", "validation.json"}
     for folder in folders:
         (events,) = folder.glob("events.out.tfevents.*")
         assert {path.name for path in folder.glob("[!.]*")} == files | {events.name}
@@ -45,7 +45,17 @@ def test_summary(lockstep):
     assert (summary["format"], summary["status"], summary["steps"]) == (2, "finished", 10)
     assert summary["samples_per_second"] == pytest.approx(200 / summary["training_seconds"])
     assert [entry["class"] for entry in summary["valid"].pop("classes")] == list("0123")
-    scores = {key: last[key] for key in ("loss", "accuracy", "top5_accuracy")}
+    keys = [
+        "loss",
+        "accuracy",
+        "top5_accuracy",
+        "auroc",
+        "f1",
+        "matthews",
+        "balanced_accuracy",
+        "confusion",
+    ]
+    scores = {key: last[key] for key in keys}
     assert summary["valid"] == scores | {"samples": 24}
     assert summary["versions"]["libraries"] == "none"
     assert_mentions(run.result.stdout, summary["fingerprint"], f"{last['accuracy']:.2%}")

@@ -1,4 +1,4 @@
-#include "train/tasks/metrics.h"
+#include "train/metrics/metrics.h"
 
 #include "base/portable_math.h"
 #include "kernels/kernels.h"
