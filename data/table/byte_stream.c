@@ -13,7 +13,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { BLOCK_BYTES = 1 << 16 };
+enum { BLOCK_BYTES = 1 << 16, MAGIC_BYTES = 16 };
 
 /* zlib reads gzip, whose checksum libarchive does not check, and passes plain files through. */
 struct ByteStream {
@@ -21,6 +21,17 @@ struct ByteStream {
     gzFile gzip;
     struct archive *archive;
 };
+
+bool file_starts_with(const char *path, const char *magic)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    char first[MAGIC_BYTES];
+    Bytes start = {first, larger(pread(descriptor, first, sizeof first, 0), 0)};
+    close(descriptor);
+    return bytes_start_with(start, magic);
+}
 
 static bool refuse_archive(struct archive *archive, Error *err)
 {
@@ -110,7 +121,7 @@ static bool open_stream(ByteStream *stream, const char *path, Error *err)
         return refuse(err, "cannot read it: %s", strerror(errno));
     if (!S_ISREG(status.st_mode))
         return refuse(err, "it is not a regular file, and a table is read more than once");
-    char first[16];
+    char first[MAGIC_BYTES];
     Bytes start = {first, larger(pread(stream->descriptor, first, sizeof first, 0), 0)};
     bool is_zip = bytes_start_with(start, "PK\3\4");
     if (is_zip || is_compressed(start))

@@ -4,6 +4,12 @@
 
 #include "base/os/files.h"
 
+/* With the first byte of a page's header, since a column may be called PAR1. */
+#define PARQUET_MAGIC "PAR1\x15"
+
+/* Of the file as it is stored. False if it cannot be read. */
+bool file_starts_with(const char *path, const char *magic);
+
 typedef struct ByteStream ByteStream;
 
 /* Errors are ERROR_INPUT, and do not name the file. */

@@ -40,6 +40,9 @@ struct Table {
 /* Finds the request's columns among the file's. A column with no name has "". */
 bool table_choose_columns(Table *table, Texts names, Error *err);
 
+/* Puts the name of a chosen column before the message, and returns false. */
+bool table_fail_in_column(const Table *table, int column, Error *err);
+
 /* The number that a request's column is, or -1 if it is a name. */
 int column_number(const char *column);
 

@@ -159,7 +159,7 @@ static bool json_next(bool *has_row, Table *table, Error *err)
     for (int i = 0; *has_row && i < table->columns.count; i++) {
         const char *key = json->keys.values[table->positions[i]];
         if (!json_record_cell(&table->cells[i], json->record, key, err))
-            return fail_within(err, "column %s", word_quoted(key).text);
+            return table_fail_in_column(table, i, err);
     }
     return true;
 }

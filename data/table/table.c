@@ -23,6 +23,11 @@ static bool fail_at_line(const Table *table, Error *err)
     return fail_within(err, "%s", table->path);
 }
 
+bool table_fail_in_column(const Table *table, int column, Error *err)
+{
+    return fail_within(err, "column %s", word_quoted(table->columns.values[column]).text);
+}
+
 /* Names mislead, and a zip archive's says nothing, so the first characters count too. */
 static bool is_json(const Table *table)
 {
@@ -35,9 +40,12 @@ static bool is_json(const Table *table)
 
 static bool open_format(Table *table, Error *err)
 {
-    if (!text_stream_open(&table->stream, table->path, table->request->encoding, err))
+    if (file_starts_with(table->path, PARQUET_MAGIC))
+        table->format = &parquet_table_format;
+    else if (text_stream_open(&table->stream, table->path, table->request->encoding, err))
+        table->format = is_json(table) ? &json_table_format : &csv_table_format;
+    else
         return false;
-    table->format = is_json(table) ? &json_table_format : &csv_table_format;
     return table->format->open(table, err);
 }
 

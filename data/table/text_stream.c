@@ -39,7 +39,7 @@ static bool check_not_binary(Bytes start, Error *err)
         const char *magic, *cause;
     } others[] = {
         {0, "\xD0\xCF\x11\xE0", "an Excel workbook or its like; save the sheet as CSV UTF-8"},
-        {0, "PAR1\x15", "a compressed Parquet file; unpack it"},
+        {0, PARQUET_MAGIC, "a compressed Parquet file; unpack it"},
         {0, "ARROW1", "an Arrow or Feather file; save it as Parquet"},
         {0, "\xFF\xFF\xFF\xFF", "an Arrow stream; save it as Parquet, as with Dataset.to_parquet"},
         {0, "SQLite format 3", "an SQLite database; export the table as CSV"},

@@ -317,3 +317,10 @@ def test_memory_does_not_grow_with_the_rows(save, name):
         resource.setrlimit(resource.RLIMIT_DATA, (16 << 20, 16 << 20))
 
     assert read_table(path, "0", "1", "count", preexec_fn=limit).lines == [32000]
+
+
+def test_parquet_without_duckdb_says_how_to_get_it(save, tmp_path):
+    env = os.environ | {"LOCKSTEP_DUCKDB": str(tmp_path / "absent.so")}
+    message = table_refusal(save(b"PAR1\x15\0PAR1", "a.parquet"), "a", env=env)
+    assert_mentions(message, "a.parquet", "absent.so", "libduckdb", "LOCKSTEP_DUCKDB")
+    assert read_table(save("PAR1,PAR2\n1,2\n"), "par1", env=env).rows == [["1"]]
