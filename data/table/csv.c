@@ -66,7 +66,7 @@ static bool csv_open(Table *table, Error *err)
     csv->holds_row = !layout.has_header;
     Texts names = {csv->width, ARENA_NEW(&table->arena, const char *, csv->width)};
     for (int i = 0; i < names.count; i++) {
-        Bytes name = cell_trimmed((Cell){.value = csv->records.cells[i]});
+        Bytes name = text_trimmed(csv->records.cells[i]);
         names.values[i] = layout.has_header ? arena_format(&table->arena, "%.*s", (int)name.size,
                                                            (const char *)name.data)
                                             : arena_format(&table->arena, "%d", i);
@@ -82,9 +82,9 @@ static bool repeats_header(const Csv *csv)
     if (csv->header.count < 2 || csv->records.count < csv->header.count)
         return false;
     for (int i = 0; i < csv->header.count; i++) {
-        const char *name = csv->header.values[i];
+        const char *name = csv->header.values[i], *cell = csv->records.cells[i].data;
         /* Numbers as names, which pandas writes, may also be a row. */
-        if (strcmp(csv->records.cells[i].data, name) != 0 || column_number(name) >= 0)
+        if (*cell != *name || strcmp(cell, name) != 0 || column_number(name) >= 0)
             return false;
     }
     return true;
@@ -131,7 +131,7 @@ static bool csv_next(bool *has_row, Table *table, Error *err)
     if (!check_width(csv, err))
         return false;
     for (int i = 0; i < table->columns.count; i++)
-        table->cells[i] = cell_of_text(csv->records.cells[table->positions[i]]);
+        cell_set_text(&table->cells[i], csv->records.cells[table->positions[i]]);
     return true;
 }
 

@@ -191,7 +191,7 @@ static int vote_on_quoting(const CsvRecords *records, int width)
 {
     bool has_doubled = false, has_stray = false;
     for (int i = 0; i < records->count; i++) {
-        Bytes cell = cell_trimmed((Cell){.value = records->cells[i]});
+        Bytes cell = text_trimmed(records->cells[i]);
         if (memchr(cell.data, '"', cell.size))
             has_stray |= !is_well_quoted(&has_doubled, cell.data, cell.size);
     }

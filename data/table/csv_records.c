@@ -1,7 +1,6 @@
 #include "data/table/csv_records.h"
 
 #include "base/memory.h"
-#include "data/text/utf8.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,7 +56,7 @@ static void split_in_place(CsvRecords *records, char *line, size_t size)
         stop = stop ? stop : end;
         Bytes cell = {start, stop - start};
         if (records->dialect.is_padded)
-            cell = cell_trimmed((Cell){.value = cell});
+            cell = text_trimmed(cell);
         ((char *)cell.data)[cell.size] = 0;
         add_cell(records, cell);
         start = stop + 1;
@@ -164,7 +163,7 @@ static bool parse_quoted(CsvRecords *records, char *line, size_t size, Error *er
 int csv_records_extent(const CsvRecords *records)
 {
     int extent = records->count;
-    while (extent > 0 && utf8_is_blank(records->cells[extent - 1]))
+    while (extent > 0 && text_trimmed(records->cells[extent - 1]).size == 0)
         extent--;
     return extent;
 }

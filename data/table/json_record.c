@@ -72,8 +72,8 @@ static bool scalar_cell(Cell *cell, json_object *value, Error *err)
     if (!text)
         memory_exhausted();
     if (json_object_is_type(value, json_type_string))
-        return cell_of_string(cell, (char *)text, json_object_get_string_len(value), err);
-    *cell = cell_of_text((Bytes){text, strlen(text)});
+        return cell_set_string(cell, (char *)text, json_object_get_string_len(value), err);
+    cell_set_text(cell, (Bytes){text, strlen(text)});
     return true;
 }
 

@@ -2,10 +2,15 @@
 #include "base/magic.h"
 #include "data/table/format.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_DIGITS = 400, EXACT_DIGITS = 15, EXACT_POWER = 22, SURVEYED_NUMBERS = 1000 };
+enum { MAX_DIGITS = 400, SURVEYED_NUMBERS = 1000 };
+
+/* The digits that 64 bits hold, and the highest powers of ten and of five that are exact in a
+ * double and in 64 bits. */
+enum { INTEGER_DIGITS = 19, DOUBLE_POWER = 22, INTEGER_POWER = 27 };
 
 typedef struct Decimal {
     char digits[MAX_DIGITS + 32];
@@ -47,16 +52,32 @@ static size_t separator_bytes(const char *at, char mark)
     return size && is_digit(at[size]) ? size : 0;
 }
 
-/* Few digits and a small power of ten are both exact, so one operation rounds as strtod does. */
+/* integer / 10^power. The quotient has over 64 bits, whose last tells of a remainder, so that its
+ * one rounding is the right one. */
+static double divide_exactly(uint64_t integer, int power)
+{
+    uint64_t divisor = 1;
+    for (int i = 0; i < power; i++)
+        divisor *= 5;
+    int shift = 64 + __builtin_clzll(integer);
+    __uint128_t dividend = (__uint128_t)integer << shift;
+    __uint128_t quotient = dividend / divisor;
+    return ldexp((double)(quotient | (quotient * divisor != dividend)), -shift - power);
+}
+
+/* As strtod rounds it, which takes several times as long. */
 static double decimal_value(Decimal *decimal, long exponent)
 {
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-    if (decimal->count <= EXACT_DIGITS && labs(exponent) <= EXACT_POWER) {
-        double integer = (double)decimal->integer;
-        return exponent < 0 ? integer / powers[-exponent] : integer * powers[exponent];
-    }
+    uint64_t integer = decimal->integer;
+    bool fits = decimal->count <= INTEGER_DIGITS;
+    if (fits && integer >> DBL_MANT_DIG == 0 && labs(exponent) <= DOUBLE_POWER)
+        return exponent < 0 ? (double)integer / powers[-exponent]
+                            : (double)integer * powers[exponent];
+    if (fits && integer && exponent <= 0 && exponent >= -INTEGER_POWER)
+        return divide_exactly(integer, (int)-exponent);
     snprintf(decimal->digits + decimal->count, sizeof decimal->digits - decimal->count, "e%ld",
              exponent);
     return strtod(decimal->digits, NULL);
@@ -105,7 +126,7 @@ static bool has_two_readings(Bytes text)
     if (text.size < 5 || (end[-4] != '.' && end[-4] != ','))
         return false;
     double value;
-    return parse(&value, text, '.') && parse(&value, text, ',');
+    return parse(&value, text, ',') && parse(&value, text, '.');
 }
 
 /* Reads the file again, for the numbers that only one mark explains. */
@@ -162,6 +183,8 @@ bool table_number(bool *is_number, double *value, Table *table, Cell cell, Error
         *is_number = parse(value, text, mark);
     } else if (!table->delimiter) { /* JSON and Parquet have numbers of their own. */
         *is_number = !memchr(text.data, ',', text.size) && parse(value, text, '.');
+    } else if (table->decimal == DECIMAL_POINT && parse(value, text, '.')) {
+        *is_number = true;
     } else if (has_two_readings(text)) {
         if (!settle_mark(&mark, table, text, err))
             return false;

@@ -156,7 +156,7 @@ static bool text_cell(Cell *cell, Parquet *parquet, DuckVector vector, int64_t r
 {
     Bytes text = duck_is_null(vector, row) ? (Bytes){"", 0} : duck_bytes(vector, row);
     char *copy = memcpy(arena_allocate(&parquet->lent, text.size + 1), text.data, text.size);
-    return cell_of_string(cell, copy, text.size, err);
+    return cell_set_string(cell, copy, text.size, err);
 }
 
 static bool list_cell(Cell *cell, Parquet *parquet, DuckVector vector, Error *err)
@@ -190,15 +190,9 @@ static bool parquet_next(bool *has_row, Table *table, Error *err)
     if (parquet->row == parquet->rows && !next_chunk(table, err))
         return false;
     *has_row = parquet->rows > 0;
-    for (int i = 0; *has_row && i < table->columns.count; i++) {
-        Cell *cell = &table->cells[i];
-        if (!read_cell(cell, parquet, &parquet->columns[i], err))
+    for (int i = 0; *has_row && i < table->columns.count; i++)
+        if (!read_cell(&table->cells[i], parquet, &parquet->columns[i], err))
             return table_fail_in_column(table, i, err);
-        /* Hugging Face's mark of a row without a label. */
-        if (table->class_names[i].count && cell->kind == CELL_TEXT &&
-            strcmp(cell->value.data, "-1") == 0)
-            *cell = cell_of_text((Bytes){"", 0});
-    }
     parquet->row += *has_row;
     return true;
 }

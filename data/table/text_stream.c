@@ -205,8 +205,25 @@ void text_stream_close(TextStream *stream)
     *stream = (TextStream){0};
 }
 
+/* Whether every byte is from 1 to 127, as in most lines. The last word overlaps the one before. */
+static bool is_ascii(Bytes text)
+{
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t word, bits = 0;
+    if (text.size < sizeof word)
+        return false;
+    for (size_t at = 0; at < text.size; at += sizeof word) {
+        size_t last = text.size - sizeof word;
+        memcpy(&word, (const char *)text.data + (at < last ? at : last), sizeof word);
+        bits |= word | (word - ones);
+    }
+    return !(bits & 0x80 * ones);
+}
+
 bool text_check(Bytes text, Error *err)
 {
+    if (is_ascii(text))
+        return true;
     if (memchr(text.data, 0, text.size))
         return refuse(err, "it has a NUL byte, so it is binary, or UTF-16 without a byte-order "
                            "mark; save it as CSV UTF-8, or set data.encoding=utf-16le");

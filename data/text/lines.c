@@ -66,7 +66,8 @@ static bool check_beginning(Bytes beginning, Error *err)
         {"\3757zXZ", "compressed with xz; unpack it, or use gzip"},
         {"BZh91AY&SY", "compressed with bzip2; unpack it, or use gzip"},
         {"PK\3\4", "a zip archive; unpack it"},
-        {"PAR1\x15", "a Parquet file; export it as text or JSON Lines"},
+        {"PAR1\x15", "a Parquet file; read its columns with data.format: table, or export it as "
+                     "text or JSON Lines"},
     };
     for (int i = 0; i < COUNT_OF(others); i++)
         if (bytes_start_with(beginning, others[i].magic))

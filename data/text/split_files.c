@@ -1,4 +1,5 @@
 
+#include "base/os/extensions.h"
 #include "data/mapping.h"
 #include "data/sources/source.h"
 #include "data/table/table.h"
@@ -176,6 +177,19 @@ static void note_omissions(Notes *notes, const Listing *listing, Split split, Ar
                   split_names[split], path_count_text(arena, listing->hidden));
 }
 
+/* A corpus may well have some tables among its files. */
+static void warn_of_tables(Warnings *warnings, const Listing *train)
+{
+    for (int i = 0; i < train->count; i++)
+        if (!glob_matches_any_case("*.@(csv|tsv)?(.gz)", train->files[i].path))
+            return;
+    if (train->count)
+        warnings_add(warnings,
+                     "%s is named as a table, but is read as plain text, with its labels and "
+                     "delimiters; to train on its columns, set data.format: table and data.columns",
+                     train->files[0].path);
+}
+
 bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings,
                       const DataRequest *request, Arena *arena, Error *err)
 {
@@ -197,6 +211,8 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
             notes_add(notes, "split", "data.%s is not held out, as data.train names it too: %s",
                       split_names[split], path_count_text(arena, shared));
     }
+    if (!data_is_table(settings) && !settings->field && !request->has_run)
+        warn_of_tables(request->warnings, &listings[SPLIT_TRAIN]);
     for (int i = 0; !request->has_run && i < settings->train.path_count; i++)
         if (!check_folder(&listings[SPLIT_TRAIN], settings->train.paths[i].text, arena, err))
             return data_fail_at(settings, "train", err);

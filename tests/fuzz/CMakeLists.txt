@@ -35,8 +35,7 @@ target_compile_definitions(fuzz_product PRIVATE LOCKSTEP_VERSION="${PROJECT_VERS
 add_executable(fuzzer)
 target_link_libraries(fuzzer PRIVATE fuzz_targets fuzz_product PkgConfig::YAML PkgConfig::JANSSON
                       PkgConfig::JSONC PkgConfig::XXHASH PkgConfig::CODECS PkgConfig::PCRE2
-                      PkgConfig::UTF8PROC PkgConfig::ARCHIVE PkgConfig::NETTLE ${CSV_LIBRARY}
-                      ZLIB::ZLIB)
+                      PkgConfig::UTF8PROC ${table_libraries})
 set(wrapped field_path field_path_or_hub getpwnam file_map file_unmap system_memory_bytes
             system_cores)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)

@@ -17,7 +17,7 @@ typedef struct Target {
 } Target;
 
 #define TARGETS(X) \
-    X(recipe) X(idx) X(cifar) X(npy) X(tokens) X(safetensors) X(tokenizer) X(checkpoint)
+    X(recipe) X(idx) X(cifar) X(npy) X(tokens) X(table) X(safetensors) X(tokenizer) X(checkpoint)
 #define DECLARE_TARGET(name) extern const Target name##_target;
 TARGETS(DECLARE_TARGET)
 

@@ -5,6 +5,7 @@ import decimal
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,11 @@ from table_files import DUMP, read_table, table_refusal
 pytestmark = pytest.mark.skipif("LOCKSTEP_DUCKDB" not in os.environ, reason="LOCKSTEP_DUCKDB is not set")
 
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+# A child's peak starts at its parent's, so a small parent comes between.
+PEAK = (
+    "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def save(path, columns, features=None, **options):
@@ -66,7 +72,7 @@ def test_class_names_from_hugging_faces_metadata(tmp_path):
     columns = {"a": [-1, 0], "b": [-1, 1], "c": [[0], [0, 1]], "d": [[], [1]]}
     table = read_table(save(tmp_path / "a.parquet", columns, features), "a", "B", "others")
     assert table.class_names == [[], *[["no", "yes"]] * 3]
-    assert [row[:2] for row in table.rows] == [["-1", None], ["0", "1"]]
+    assert [row[:2] for row in table.rows] == [["-1", "-1"], ["0", "1"]]
 
 
 def test_paths_and_names_are_only_text(tmp_path):
@@ -105,9 +111,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         with pq.ParquetWriter(path, group.schema, compression="none") as writer:
             for _ in range(groups):
                 writer.write_table(group)
-        # A child's own peak would start from this process's.
-        command = ["/usr/bin/time", "--format=%M", DUMP, path, "image", "count"]
-        return int(subprocess.run(command, capture_output=True, check=True).stderr) >> 10
+        command = [sys.executable, "-S", "-c", PEAK, DUMP, path, "image", "count"]
+        return int(subprocess.check_output(command).split()[-1]) >> 10
 
     assert peak_mib(48) < peak_mib(8) + 20
 

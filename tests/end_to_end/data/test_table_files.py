@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from harness import assert_mentions
+from language import language_recipe
 from table_files import read_table, table_refusal
 
 HEADER = ["text", "size", "label"]
@@ -221,6 +222,8 @@ def test_numbers_are_pythons(save):
     draw = random.Random(0)
     values = [draw.uniform(-1, 1) * 10.0 ** draw.randrange(-30, 30) for _ in range(1000)]
     texts = [format(value, spec) for value in values for spec in ["", ".6f", ".3e", ".15g"]]
+    texts += [f"{draw.randrange(10**19)}e-{draw.randrange(29)}" for _ in range(2000)]
+    texts += ["9007199254740993", "9007199254740995", "4503599627370496.5", "4503599627370496.501"]
     path = save("a,b\n" + "".join(f"{text},x\n" for text in texts))
     assert read_table(path, "a", "numbers").rows == [[float(text)] for text in texts]
 
@@ -324,3 +327,16 @@ def test_parquet_without_duckdb_says_how_to_get_it(save, tmp_path):
     message = table_refusal(save(b"PAR1\x15\0PAR1", "a.parquet"), "a", env=env)
     assert_mentions(message, "a.parquet", "absent.so", "libduckdb", "LOCKSTEP_DUCKDB")
     assert read_table(save("PAR1,PAR2\n1,2\n"), "par1", env=env).rows == [["1"]]
+
+
+def test_a_table_that_is_given_as_text_is_noticed(lockstep, save):
+    recipe = language_recipe(lockstep, "gpt2")
+    text = Path(recipe["data"]["train"]).read_bytes()
+
+    def warnings(path):
+        return lockstep("plan", lockstep.recipe(recipe), f"data.train={path}").stderr
+
+    assert_mentions(warnings(save(text, "a.TSV")), "warning", "a.TSV", "data.format: table")
+    assert "table" not in warnings(save(text, "a.txt"))
+    parquet = save(b"PAR1\x15\0PAR1", "a.parquet")
+    assert_mentions(lockstep.refusal(recipe, f"data.train={parquet}"), "data.format: table")

@@ -106,6 +106,18 @@ def text(content, *overrides):
     )(lockstep)
 
 
+def table(content):
+    def words(lockstep):
+        data = {"format": "table", "train": lockstep.file(content), "columns": {"label": "a"}}
+        return run(recipe=plain(data, [{"linear": 2}]))(lockstep)
+
+    return words
+
+
+def endless(start, piece):
+    return table(gzip.compress(start) + gzip.compress(piece * (2**20 // len(piece))) * 2048)
+
+
 def naming(key, name, start, size=0, recipe=GPT2):
     """The key names a folder with such a file."""
 
@@ -195,6 +207,11 @@ CASES = {
     "An image file": [image(encoded(picture(0)), 2**31)],
     "Pixels of an image": [image(png(2**31 - 1, 2**31 - 1))],
     "Scans of a JPEG": [image(jpeg(100))],
+    "A row, or a record of JSON": [endless(b"a,b\n", b"x"), endless(b'{"a": "', b"x")],
+    "Columns of a file": [
+        table(b"a,b\n" + b"1," * 100_000 + b"1\n"),
+        table(json.dumps(dict.fromkeys(range(100_001), 1)).encode()),
+    ],
     "A line, or a record of JSON Lines": [text(gzip.compress(b"a" * 2**20) * 2048)],
     "Tokens of a sample": [run("data.sequence_length=65537", recipe=GPT2)],
     "A token's id": [vocabulary({"a": 2**31})],
@@ -210,6 +227,7 @@ CASES = {
         naming("model.weights", "config.json", DEEP),
         naming("data.tokenizer", "tokenizer.json", DEEP),
         text(DEEP, "data.field=a"),
+        table(b'{"a":' * 3000 + b"1" + b"}" * 3000),
     ],
 }
 
