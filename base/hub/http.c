@@ -13,11 +13,11 @@
 
 enum { MAX_REDIRECTS = 10, DEFAULT_TIMEOUT_SECONDS = 10 };
 
-#define CURL_FUNCTIONS(X)                                                            \
-    X(curl_easy_init)                                                                \
-    X(curl_easy_cleanup)                                                             \
-    X(curl_easy_reset) X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) \
-        X(curl_easy_strerror)
+#define CURL_FUNCTIONS(X) \
+    X(curl_easy_init)     \
+    X(curl_easy_cleanup)  \
+    X(curl_easy_reset)    \
+    X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) X(curl_easy_strerror)
 #define CURL_SYMBOL(function) LIBRARY_SYMBOL(curl, function)
 
 static struct {
@@ -71,6 +71,8 @@ static const char *stored_token(Arena *arena)
 
 static bool find_token(HubClient *client, Error *err)
 {
+    if (hub_switch_is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return true;
     const char *text = variable("HF_TOKEN") ? variable("HF_TOKEN") : stored_token(&client->arena);
     const char *spaces = " \t\r\n";
     text += strspn(text, spaces);

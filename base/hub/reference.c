@@ -54,6 +54,13 @@ bool hub_parse(HubReference *reference, Arena *arena, const char *text, Error *e
     return true;
 }
 
+bool hub_switch_is_on(const char *variable)
+{
+    const char *value = getenv(variable);
+    bool is_on = false;
+    return value && (strcmp(value, "1") == 0 || (word_boolean(&is_on, value) && is_on));
+}
+
 /* The first variable that is set gives the folder, or the one that holds it. */
 typedef struct FolderVariable {
     const char *name, *suffix;

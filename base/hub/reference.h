@@ -25,6 +25,9 @@ bool hub_parse(HubReference *reference, Arena *arena, const char *text, Error *e
 bool hub_is_plain_name(const char *name);
 bool hub_is_hex(const char *text, size_t digits);
 
+/* Whether a variable of the environment is 1, true, yes or on. */
+bool hub_switch_is_on(const char *variable);
+
 /* $HF_HOME, and the cache of models, as huggingface_hub finds them. */
 bool hub_home(const char **folder, Arena *arena, Error *err);
 bool hub_cache(const char **folder, Arena *arena, Error *err);

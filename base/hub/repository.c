@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,13 +14,6 @@ enum { SHA256_DIGITS = 64 };
 /* A sweep reads its recipe for each trial. It must get one commit, and wait out one timeout. */
 static json_t *known_commits;
 static Error unreachable;
-
-static bool is_switched_on(const char *variable)
-{
-    const char *value = getenv(variable);
-    bool is_on = false;
-    return value && (strcmp(value, "1") == 0 || (word_boolean(&is_on, value) && is_on));
-}
 
 static const char *ref_path(HubRepository *repository)
 {
@@ -68,7 +60,7 @@ bool hub_open(HubRepository *repository, const char *reference, Error *err)
     repository->locks = arena_format(arena, "%s/.locks/%s", cache, name);
     set_commit(repository, repository->reference.revision);
     set_commit(repository, json_text_at(known_commits, reference));
-    if (is_switched_on("HF_HUB_OFFLINE") || is_switched_on("TRANSFORMERS_OFFLINE"))
+    if (hub_switch_is_on("HF_HUB_OFFLINE") || hub_switch_is_on("TRANSFORMERS_OFFLINE"))
         error_set(&unreachable, ERROR_INPUT,
                   "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set; unset "
                   "it, or run `lockstep plan` where the hub can be reached");

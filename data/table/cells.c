@@ -1,7 +1,11 @@
 #include "data/table/cells.h"
 
+#include "base/memory.h"
+
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 static bool is_among(Bytes text, const char *const *words)
 {
@@ -34,4 +38,23 @@ bool cell_flag(bool *flag, Cell cell)
     Bytes text = cell_trimmed(cell);
     *flag = is_among(text, ones);
     return *flag || is_among(text, zeros);
+}
+
+Bytes text_composed(char *buffer, size_t room, Bytes text)
+{
+    const uint8_t *bytes = text.data;
+    size_t ascii = 0;
+    while (ascii < text.size && bytes[ascii] < 0x80)
+        ascii++;
+    if (ascii == text.size || text.size > room)
+        return text;
+    uint8_t *composed;
+    ptrdiff_t size =
+        utf8proc_map(bytes, (ptrdiff_t)text.size, &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (size < 0)
+        memory_exhausted();
+    if ((size_t)size <= room)
+        text = (Bytes){memcpy(buffer, composed, size), size};
+    free(composed);
+    return text;
 }

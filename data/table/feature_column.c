@@ -49,6 +49,7 @@ static bool intern(double *cell, FeatureColumn *column, Bytes text, Error *err)
     if (column->is_unusable)
         return true;
     unsigned char folded[MAX_WORD_BYTES];
+    text = text_composed((char *)folded, sizeof folded, text);
     const unsigned char *bytes = text.data;
     for (size_t i = 0; i < text.size; i++)
         folded[i] = text.size > 1 ? (unsigned char)tolower(bytes[i]) : bytes[i];

@@ -92,13 +92,14 @@ static bool add_values(LabelReader *reader, const InputRow *row, Error *err)
 }
 
 /* A label's text, or the name that the file has for it. */
-static bool name_of(Bytes *name, Cell cell, const InputRow *row, Error *err)
+static bool name_of(Bytes *name, char buffer[MAX_LABEL_BYTES], Cell cell, const InputRow *row,
+                    Error *err)
 {
     if (cell.kind != CELL_TEXT)
         return refuse(err, "the label is %s; %s", cell_text(cell).text,
                       cell.kind == CELL_LIST ? "for several classes a row, set task: multilabel"
                                              : "name a column of classes as data.columns.label");
-    *name = cell_trimmed(cell);
+    *name = text_composed(buffer, MAX_LABEL_BYTES, cell_trimmed(cell));
     Texts declared = table_class_names(row->table, 0);
     Numeral number;
     if (declared.count && numeral_parse(&number, cell.value.data)) {
@@ -121,8 +122,9 @@ static bool spell_list(Bytes *spelling, LabelReader *reader, const InputRow *row
     Cell list = row->cells[0];
     size_t size = 0;
     for (int i = 0; i <= list.count; i++) {
+        char buffer[MAX_LABEL_BYTES];
         Bytes name = {"", 0};
-        if (i < list.count && !name_of(&name, list.items[i], row, err))
+        if (i < list.count && !name_of(&name, buffer, list.items[i], row, err))
             return false;
         if (!ROOM(reader->list, reader->list_room, size + 1 + name.size, err))
             return false;
@@ -136,10 +138,11 @@ static bool spell_list(Bytes *spelling, LabelReader *reader, const InputRow *row
 
 static bool add_spelling(int32_t *entry, LabelReader *reader, const InputRow *row, Error *err)
 {
+    char buffer[MAX_LABEL_BYTES];
     Bytes spelling;
     bool is_list = row->cells->kind == CELL_LIST && reader->kind == LABELS_SET;
     if (is_list ? !spell_list(&spelling, reader, row, err)
-                : !name_of(&spelling, row->cells[0], row, err))
+                : !name_of(&spelling, buffer, row->cells[0], row, err))
         return false;
     *entry = (int32_t)lexicon_find(&reader->spellings, spelling);
     if (*entry != ABSENT)

@@ -73,7 +73,8 @@ static double decimal_value(Decimal *decimal, long exponent)
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     uint64_t integer = decimal->integer;
     bool fits = decimal->count <= INTEGER_DIGITS;
-    if (fits && integer >> DBL_MANT_DIG == 0 && labs(exponent) <= DOUBLE_POWER)
+    if (fits && integer >> DBL_MANT_DIG == 0 && exponent >= -DOUBLE_POWER &&
+        exponent <= DOUBLE_POWER)
         return exponent < 0 ? (double)integer / powers[-exponent]
                             : (double)integer * powers[exponent];
     if (fits && integer && exponent <= 0 && exponent >= -INTEGER_POWER)

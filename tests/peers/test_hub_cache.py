@@ -38,7 +38,8 @@ def test_each_finds_the_files_of_the_other(lockstep):
         assert path == str(hub.folder / "snapshots" / commit / name)
         assert (hub.folder / "snapshots" / commit / name).read_bytes() == files[name]
     scanned = huggingface_hub.scan_cache_dir(hub.home / "hub")
-    assert scanned.warnings == [] and [len(repo.revisions) for repo in scanned.repos] == [2]
+    assert scanned.warnings == []
+    assert [len(repo.revisions) for repo in scanned.repos] == [2]
 
 
 def test_a_published_model(lockstep):

@@ -15,7 +15,9 @@ import pytest
 from harness import assert_mentions
 from table_files import DUMP, read_table, table_refusal
 
-pytestmark = pytest.mark.skipif("LOCKSTEP_DUCKDB" not in os.environ, reason="LOCKSTEP_DUCKDB is not set")
+pytestmark = pytest.mark.skipif(
+    "LOCKSTEP_DUCKDB" not in os.environ, reason="LOCKSTEP_DUCKDB is not set"
+)
 
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 # A child's peak starts at its parent's, so a small parent comes between.
@@ -56,7 +58,10 @@ def test_each_type_of_column(tmp_path):
         "kind": (pa.array(["a\r\nb", ""]).dictionary_encode(), ["a\nb", None]),
         "blob": ([b"\0\xff", None], [{"hex": "00ff"}, None]),
         "ids": ([[1, None], []], [["1", None], []]),
-        "image": (pa.array([{"bytes": b"\1", "path": "a"}, {"path": "b.png"}], IMAGE), [{"hex": "01"}, "b.png"]),
+        "image": (
+            pa.array([{"bytes": b"\1", "path": "a"}, {"path": "b.png"}], IMAGE),
+            [{"hex": "01"}, "b.png"],
+        ),
         "gone": (pa.array([None, {}], IMAGE), [None, None]),
         "nothing": (pa.nulls(2), [None, None]),
     }
@@ -68,7 +73,12 @@ def test_each_type_of_column(tmp_path):
 
 def test_class_names_from_hugging_faces_metadata(tmp_path):
     label = {"names": ["no", "yes"], "_type": "ClassLabel"}
-    features = {"a": {"_type": "Value"}, "b": label, "c": {"feature": label, "_type": "List"}, "d": [label]}
+    features = {
+        "a": {"_type": "Value"},
+        "b": label,
+        "c": {"feature": label, "_type": "List"},
+        "d": [label],
+    }
     columns = {"a": [-1, 0], "b": [-1, 1], "c": [[0], [0, 1]], "d": [[], [1]]}
     table = read_table(save(tmp_path / "a.parquet", columns, features), "a", "B", "others")
     assert table.class_names == [[], *[["no", "yes"]] * 3]
@@ -95,7 +105,9 @@ def test_refusals(tmp_path):
 
 
 def test_damage_in_a_later_row_group_is_no_end_of_the_file(tmp_path):
-    path = save(tmp_path / "a.parquet", {"a": [f"row {i}" for i in range(90000)]}, row_group_size=30000)
+    path = save(
+        tmp_path / "a.parquet", {"a": [f"row {i}" for i in range(90000)]}, row_group_size=30000
+    )
     start = pq.read_metadata(path).row_group(2).column(0).data_page_offset
     content = bytearray(path.read_bytes())
     content[start : start + 64] = b"\xff" * 64

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import assert_mentions
+from harness import assert_mentions, plain
 from language import language_recipe
 from table_files import read_table, table_refusal
 
@@ -340,3 +340,12 @@ def test_a_table_that_is_given_as_text_is_noticed(lockstep, save):
     assert "table" not in warnings(save(text, "a.txt"))
     parquet = save(b"PAR1\x15\0PAR1", "a.parquet")
     assert_mentions(lockstep.refusal(recipe, f"data.train={parquet}"), "data.format: table")
+
+
+def test_an_accent_has_one_spelling_in_labels_and_categories(lockstep, save):
+    def weights(first):
+        path = save(f"a,b\n{first},{first}\n" + "\u00e9t\u00e9,\u00e9t\u00e9\nhiver,hiver\n" * 8)
+        data = {"format": "table", "train": str(path), "columns": {"label": "b"}}
+        return lockstep.run(plain(data, [{"linear": 2}])).weights
+
+    assert weights("e\u0301te\u0301") == weights("\u00e9t\u00e9")

@@ -64,7 +64,8 @@ def test_a_run_pins_its_commit_and_equals_one_from_a_folder(lockstep, hub, recip
     run = lockstep.run(recipe, "parallel.devices=2")
     assert run.recipe["model"]["weights"] == f"{hub.reference}@{commit}"
     assert run.recipe["data"]["tokenizer"] == f"{hub.reference}@{commit}"
-    assert "warning" not in run.result.stderr and "\r" not in run.result.stderr
+    assert "warning" not in run.result.stderr
+    assert "\r" not in run.result.stderr
     assert run.result.stderr.count("downloading") == 1
     assert hub.transfers() == [0]
     assert not [r for r in hub.requests if r.path.endswith((".bin", ".md"))]
@@ -151,9 +152,12 @@ def test_shards(lockstep, hub, recipe, files):
 def test_a_token_goes_only_to_the_hub(lockstep, hub, recipe, place):
     hub.token = TOKEN
     assert_mentions(lockstep.refusal(recipe), "gated", "HF_TOKEN")
+    withheld = {"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    assert_mentions(lockstep.refusal(recipe, env=withheld), "gated")
     for wrong in [TOKEN + "x", TOKEN + "\r\nHost: x"]:
         message = lockstep.refusal(recipe, env={"HF_TOKEN": wrong})
-        assert "token" in message and TOKEN not in message
+        assert "token" in message
+        assert TOKEN not in message
 
     if place == "file":
         hub.home.mkdir(exist_ok=True)
@@ -195,7 +199,8 @@ def test_what_an_earlier_download_left(lockstep, hub, recipe, files, left, fault
     hub.faults = faults
     lockstep.plan(recipe)
     assert hub.transfers() == transfers
-    assert cached(hub) == files[WEIGHTS] and not partial.exists()
+    assert cached(hub) == files[WEIGHTS]
+    assert not partial.exists()
 
 
 @pytest.mark.parametrize("garble", [lambda blob: blob[:-1] + b"?", lambda blob: blob * 2])
@@ -231,7 +236,8 @@ def test_a_server_that_misbehaves(lockstep, hub, recipe, headers, cause):
 )
 def test_a_name_that_is_none(lockstep, hub, recipe, name):
     assert_mentions(lockstep.refusal(recipe, f'model.weights="hf://{name}"'), "NAME@REVISION")
-    assert hub.requests == [] and not hub.home.exists()
+    assert hub.requests == []
+    assert not hub.home.exists()
 
 
 def test_what_the_hub_lacks_is_explained(lockstep, hub, recipe, files):
@@ -294,4 +300,5 @@ def test_a_terminal_gets_a_bar(lockstep, recipe):
         while more := os.read(screen, 1 << 16):
             shown += more
     os.close(screen)
-    assert b"\r[" in shown and b" left\033[K\r\033[K" in shown
+    assert b"\r[" in shown
+    assert b" left\033[K\r\033[K" in shown
