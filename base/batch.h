@@ -34,6 +34,9 @@ typedef struct BatchField {
 
 enum { MAX_BATCH_FIELDS = 12 };
 
+/* Whose special tokens a model relies on. The numbers are in the keys of the cache. */
+typedef enum TokenizerStyle { STYLE_ROBERTA = 1, STYLE_GPT2, STYLE_BERT } TokenizerStyle;
+
 typedef struct TextFormat {
     int64_t length;   /* the most tokens of a sample that the model sees */
     bool is_ragged;   /* many samples are shorter, so micro-batches are packed by length bucket */
@@ -41,6 +44,7 @@ typedef struct TextFormat {
     /* RoBERTa's rule: positions start at padding_id + 1, and a padding token gets the position
      * padding_id without advancing the count. With NO_TOKEN they start at 0. */
     int32_t padding_id;
+    int32_t token_types; /* how many the field "token_types" tells apart; 0 without it */
     /* The most targets of so many samples and tokens. NULL where each token has one. */
     int64_t (*most_targets)(const struct TextFormat *format, int64_t samples, int64_t tokens);
 } TextFormat;

@@ -108,6 +108,12 @@ typedef struct DataSettings {
 
 extern const Section data_section;
 
+/* Whether the recipe gives its samples labels where they might have none, as texts may. */
+static inline bool data_states_labels(const DataSettings *settings)
+{
+    return settings->columns.label.count > 0 || settings->classes > 0;
+}
+
 /* Whether validation takes a part of the training set. */
 static inline bool data_holds_out(const DataSettings *settings)
 {
@@ -160,6 +166,9 @@ typedef struct TextRequest {
     /* Optional. Takes the place of data.tokenizer: a run's own copy, or that beside the weights.
      * With neither, text has one trained. */
     const char *tokenizer;
+    TokenizerStyle style;
+    int64_t most_length; /* that the model takes */
+    Texts inputs; /* optional: texts, or files of them, to be labelled in place of the test split */
 } TextRequest;
 
 /* For evaluating trained weights: the splits to open, and what the run knew of its training set. */
@@ -180,8 +189,9 @@ typedef struct DataRequest {
     const Targets *targets;
     /* Optional. Is told once of each damaged file that data.on_error lets pass, on any thread. */
     void (*report_damage)(const char *message);
-    TextRequest
-        text; /* given exactly for a source of tokens, and data.sequence_length is then set */
+    /* Given exactly for a source of tokens. Unless it has labels, data.sequence_length is then set.
+     */
+    TextRequest text;
     Warnings *warnings;
     /* Optional. Is told before work that may take long: "tokenizing train.txt". */
     void (*report_work)(const char *message);

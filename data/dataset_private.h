@@ -24,7 +24,7 @@ struct Dataset {
     Arena arena;
     DatasetInfo info;
     DataFiles files;             /* but for the images of a folder, which its source keeps */
-    Text text;                   /* of token_modality; all below is of array_modality */
+    Text text;                   /* of tokens; all below is of samples that come with labels */
     Samples stored[SPLIT_COUNT]; /* empty for a split with no source of its own */
     View views[SPLIT_COUNT];
     int32_t *holdout_order;

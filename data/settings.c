@@ -17,6 +17,7 @@
 #define WORD(id) #id " "
 
 SOURCES(DECLARE)
+DECLARE(synthetic_texts)
 static const char *const formats[] = {SOURCES(NAME) NULL};
 
 #define ARRAY_FORMATS ARRAY_FILE_SOURCES(WORD) "synthetic table"
@@ -27,6 +28,8 @@ static const char *const formats[] = {SOURCES(NAME) NULL};
 const Source *data_source(const DataSettings *settings)
 {
     const Source *source = (const Source *)formats[settings->format];
+    if (source == &synthetic_tokens_source && settings->classes)
+        return &synthetic_texts_source;
     return source == &table_source ? table_source_for(&settings->columns) : source;
 }
 
@@ -286,14 +289,14 @@ static const Field data_fields[] = {
              "$XDG_CACHE_HOME/lockstep or ~/.cache/lockstep."},
     {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .result_neutral = true, .word = "train",
      .only = "text tokens table",
-     .help = "A byte-level BPE: a tokenizer.json, a vocab.json with merges.txt beside it, or a "
-             "folder or hf://ORG/NAME with either. With `train`, one is learned from the training "
-             "text. Without "
-             "this key it is the one beside model.weights, or else is learned."},
+     .help = "A byte-level BPE or WordPiece: a tokenizer.json, a vocab.json with merges.txt beside "
+             "it, a vocab.txt, or a folder or hf://ORG/NAME with one. With `train`, one is learned "
+             "from the training text. Without this key it is the one beside model.weights, or else "
+             "is learned."},
     {FIELD(DataSettings, sequence_length), .min = {CLOSED, 2}, .max = {CLOSED, MAX_SEQUENCE},
      .only = TEXT_FORMATS " table", .known_as = "block_size max_length max_seq_length seq_len",
      .help = "The most tokens of a sample, special ones included. Without this key it is the most "
-             "that the model takes."},
+             "that the model takes; for a table, no more than the longest training sample needs."},
     {FIELD(DataSettings, shortest_sequence), .min = {CLOSED, 3}, .max = {CLOSED, MAX_SEQUENCE},
      .only = "synthetic_tokens",
      .help = "Gives the samples random lengths from this to `sequence_length`, so that they are "
@@ -312,6 +315,9 @@ static const Field data_fields[] = {
              "uint16, and a file that evidently holds another type is refused."},
     {FIELD(DataSettings, classes), .default_text = "10", .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
      .only = "synthetic", .help = "The number of classes, which the images take in turn."},
+    {FIELD(DataSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, 1e6},
+     .only = "synthetic_tokens",
+     .help = "Gives the samples so many classes in turn, for a classifier."},
     {FIELD(DataSettings, split_seed), .default_text = "0", .min = {CLOSED, 0},
      .help = "Chooses the samples, subfolders, lines or records that a percentage as `valid` "
              "holds out, and the tokens that evaluation masks. It is apart from `seed`, "

@@ -103,8 +103,8 @@ typedef struct MatmulParameters {
     bool transpose_b;
 } MatmulParameters;
 
-/* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation, which
- * the norms do not take. ReLU's derivative is 0 up to and at 0, and
+/* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation. The
+ * norms take neither that nor TANH. ReLU's derivative is 0 up to and at 0, and
  * ReLU6's also from 6 on, so these two have the same derivative at their result as at their
  * argument. */
 typedef enum Activation {
@@ -114,12 +114,13 @@ typedef enum Activation {
     ACTIVATION_GELU,
     ACTIVATION_SILU,
     ACTIVATION_GELU_TANH,
+    ACTIVATION_TANH,
 } Activation;
 
 /* activation: x -> y = f(x). y may be x.
  * activation_gradient: dy, x -> dx = dy * f'(x). dx may be dy.
  *
- * add: a, b -> y = f(a + b), where f is no GELU or SiLU. y may be a or b, and a may be b.
+ * add: a, b -> y = f(a + b), where f is none, ReLU or ReLU6. y may be a or b, and a may be b.
  *
  * bias: x [R, C], bias [C] -> y = f(x + bias). y may be x.
  * bias_gradient: dy [R, C], at?, bias? -> dbias [C], dx?. dx = dy * f'(at + bias), and dbias is the

@@ -79,7 +79,8 @@ typedef struct Model {
 
     Weight *weights;
     int weight_count;
-    Range head; /* the weights that a file may lack, or have for other classes */
+    Range head;   /* the weights that a file may lack, or have for other classes */
+    Range pooler; /* those just before the head, which a file that has no such head may lack too */
     int64_t parameters;
     int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */

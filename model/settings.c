@@ -5,6 +5,27 @@
 
 #include <assert.h>
 
+static bool read_optional(void *member, const Field *field, const Item *item, const char *path,
+                          Arena *arena, Error *err)
+{
+    OptionalNumber *number = member;
+    number->is_given = true;
+    return field_number.read(&number->value, field, item, path, arena, err);
+}
+
+static Item *write_optional(const void *member, const Field *field, Arena *arena)
+{
+    return field_number.write(&((const OptionalNumber *)member)->value, field, arena);
+}
+
+static json_t *optional_schema(const Field *field)
+{
+    return field_number.schema(field);
+}
+
+const FieldType field_optional_number = {read_optional, write_optional, optional_schema,
+                                         .noun = "number"};
+
 static const Field type_field[] = {
     {FIELD(ModelSettings, type), .default_text = "layers", .choices = model_types,
      .help = "A list of layers, or a family with the structure, names and starting values that it "
@@ -12,7 +33,7 @@ static const Field type_field[] = {
              "bring their own."},
 };
 
-static const Field image_fields[] = {
+static const Field classifier_fields[] = {
     {FIELD(ModelSettings, classes), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
      .help = "The head's outputs; by default, as many as the data has classes."},
 };
@@ -20,7 +41,8 @@ static const Field image_fields[] = {
 static const Field vocabulary_fields[] = {
     {FIELD(ModelSettings, vocab_size), .min = {CLOSED, 8}, .max = {CLOSED, 1 << 21},
      .help = "The rows of the table of tokens, and the size of a tokenizer that is trained. By "
-             "default it is the tokenizer's size, or else 50,265 for roberta and 50,257 for gpt2."},
+             "default it is the tokenizer's size, or else 50,265 for roberta, 30,522 for bert and "
+             "distilbert, and 50,257 for gpt2."},
     {FIELD(ModelSettings, initializer_range), .default_text = "0.02", .min = {CLOSED, 0},
      .max = {CLOSED, 10}, .help = "The deviation of the starting weights."},
 };
@@ -60,7 +82,7 @@ static void add_fields(const Field *fields, int count, size_t offset, const char
     for (int i = 0; i < count; i++) {
         Field field = fields[i];
         field.offset += offset;
-        field.only = only;
+        field.only = field.only ? field.only : only;
         /* A family's struct fits ModelSettings.own, and has no nested section. */
         assert(!offset ||
                (field.offset + field.size <= offsetof(ModelSettings, classes) && !field.section));
@@ -85,12 +107,15 @@ static void add_families(InputKind input)
 /* In the order of the manual and of recipe.yaml. */
 __attribute__((constructor)) static void assemble_section(void)
 {
-    const char *image_families = family_list(&section_arena, INPUT_IMAGES, " ", " ");
+    const char *classifiers = family_list(&section_arena, INPUT_IMAGES, " ", " ");
+    for (int type = 0; families[type]; type++)
+        if (family_classifies_text(families[type]))
+            classifiers = arena_format(&section_arena, "%s %s", classifiers, model_types[type]);
     const char *language_families = family_list(&section_arena, INPUT_TOKENS, " ", " ");
     add_fields(type_field, COUNT_OF(type_field), 0, NULL);
     add_families(INPUT_ARRAYS);
     add_families(INPUT_IMAGES);
-    add_fields(image_fields, COUNT_OF(image_fields), 0, image_families);
+    add_fields(classifier_fields, COUNT_OF(classifier_fields), 0, classifiers);
     add_fields(vocabulary_fields, COUNT_OF(vocabulary_fields), 0, language_families);
     add_families(INPUT_TOKENS);
     add_fields(block_fields, COUNT_OF(block_fields), 0, language_families);
@@ -100,6 +125,12 @@ __attribute__((constructor)) static void assemble_section(void)
 const Field *model_field(const ModelSettings *settings, const char *key)
 {
     return section_find_for(&model_section, key, model_types[settings->type]);
+}
+
+int64_t model_integer(const ModelSettings *settings, const char *key)
+{
+    const Field *field = model_field(settings, key);
+    return field ? *(const int64_t *)((const char *)settings + field->offset) : -1;
 }
 
 TextFormat model_text_format(const ModelSettings *settings)

@@ -4,12 +4,20 @@
 #include "base/batch.h"
 #include "base/config/settings.h"
 
+/* A number for which 0 is not the same as none. */
+typedef struct OptionalNumber {
+    double value;
+    int64_t is_given;
+} OptionalNumber;
+
+extern const FieldType field_optional_number;
+
 typedef struct ModelSettings {
     Origin origin;
     Choice type;
     /* The family's own struct. It is held by value, so that a copy of a recipe is a deep one. */
     _Alignas(max_align_t) char own[256];
-    int64_t classes;    /* of an image family */
+    int64_t classes;    /* of an image family, or a classifier of text */
     int64_t vocab_size; /* of a language family, like the next two */
     double initializer_range;
     bool recompute;
@@ -23,6 +31,9 @@ extern Section model_section;
 
 /* The key as this model's family has it, or NULL. Its offset is within ModelSettings. */
 const Field *model_field(const ModelSettings *settings, const char *key);
+
+/* The value of such a key that is a whole number; or -1 if the family lacks it. */
+int64_t model_integer(const ModelSettings *settings, const char *key);
 
 /* What a language model takes, with the most tokens that its positions hold as the length. */
 TextFormat model_text_format(const ModelSettings *settings);

@@ -1,5 +1,6 @@
 """The recipes that are shipped, stand-ins for their data, and a newcomer's first commands."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,11 +8,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import BUILD, ROOT
+from classifiers import WORD_PIECES
+from harness import BUILD, ROOT, tensor_file
 from pictures import write_files
 
 RECIPES = sorted(ROOT.glob("recipes/**/*.yaml"))
 PATIENTS = b"age,outcome\n" + b"".join(b"%d,%d\n" % (i % 70, i % 2) for i in range(200))
+REVIEWS = b"review,rating\n" + b"".join(b"it is %d,%d\n" % (i, i % 2) for i in range(100))
 
 
 def idx(*shape):
@@ -27,6 +30,27 @@ def fashion_files(samples=256):
     return files
 
 
+def encoder_files(width=384):
+    """A BERT of zeros, with MiniLM's attention and little else."""
+    config = {"model_type": "bert", "hidden_size": width, "num_attention_heads": width // 32}
+    config |= {"num_hidden_layers": 1, "intermediate_size": 8, "vocab_size": len(WORD_PIECES)}
+    rows = {"word": len(WORD_PIECES), "position": 512, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (n, width) for name, n in rows.items()}
+    block = {f"attention.self.{name}": (width, width) for name in ("query", "key", "value")}
+    block |= {"attention.output.dense": (width, width), "attention.output.LayerNorm": (width,)}
+    block |= {"intermediate.dense": (8, width), "output.dense": (width, 8)}
+    block |= {"output.LayerNorm": (width,)}
+    modules = {f"encoder.layer.0.{name}": shape for name, shape in block.items()}
+    for name, shape in (modules | {"embeddings.LayerNorm": (width,)}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    tensors = {name: np.zeros(shape, "f4") for name, shape in shapes.items()}
+    return {
+        "ENCODER/config.json": json.dumps(config).encode(),
+        "ENCODER/vocab.txt": "\n".join(WORD_PIECES).encode(),
+        "ENCODER/model.safetensors": tensor_file(tensors),
+    }
+
+
 def write_stand_ins(root):
     """The variables that recipes name, as folders of the right layout. A plan decodes no image."""
     files = fashion_files()
@@ -37,6 +61,7 @@ def write_stand_ins(root):
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
     files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
     files["TABLE"] = PATIENTS.replace(b"outcome", b"label")
+    files |= encoder_files() | {"TEXTS": REVIEWS.replace(b"review,rating", b"text,label")}
     files["PWD/train.txt"] = b"a line\n" * 100
     return {path.name: str(path) for path in write_files(root, files).iterdir()}
 

@@ -45,7 +45,7 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
     }
     if (!inputs.count)
         return refuse(err, "predict needs images, folders of them or .npy files after the run "
-                           "folder, or for a language model a text");
+                           "folder, or for a model of text a text");
     if (given->option[OPTION_CSV] && given->option[OPTION_JSON])
         return refuse(err, "choose --csv or --json, not both");
     if (!saved_open(snapshot, job, &arguments, inputs, err))
@@ -74,8 +74,9 @@ const Command predict_command = {
     .details =
         "A FILE is an image, a folder of images, or a .npy file of samples. The data that the\n"
         "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
-        "A language model takes texts, or files with one on each line. roberta fills in each\n"
-        "<mask>, and gpt2 continues the text.\n\n"
+        "A model of text takes texts, or files with one on each line. A classifier labels them,\n"
+        "or the rows of tables; a masked language model fills in each <mask> or [MASK]; and gpt2\n"
+        "continues the text.\n\n"
         "  --weights NAME    final, by default; best; or latest, the newest checkpoint\n"
         "  --csv             print CSV with a header\n"
         "  --json            print JSON, with all outputs, or each token's candidates\n"

@@ -4,7 +4,7 @@
 #include "base/words.h"
 #include "cli/commands/command.h"
 #include "data/text/listing.h"
-#include "train/tasks/task.h"
+#include "model/families/family.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -74,7 +74,7 @@ static bool train(Tokenizer **tokenizer, Arena *arena, const Arguments *argument
         return false;
     const char *path, *size_text = arguments->option[OPTION_VOCAB_SIZE];
     int64_t size = model_family(&model)->transformers->default_vocab_size;
-    const TokenizerStyle *style = task_infer(&model, &(LossSettings){0})->targets->tokenizer;
+    TokenizerStyle style = model_family(&model)->transformers->tokenizer_style;
     TextFiles files;
     if ((size_text && !read_size(&size, size_text, err)) ||
         !find_destination(&path, arena, arguments->option[OPTION_OUT], err) ||
@@ -157,16 +157,17 @@ static bool act(Arena *arena, const Arguments *arguments, Error *err)
 
 const Command tokenizer_command = {
     .name = "tokenizer",
-    .usage = "train FILE... --out PATH [--vocab-size N] [--for roberta|gpt2] [--field NAME]\n"
+    .usage = "train FILE... --out PATH [--vocab-size N] [--for MODEL] [--field NAME]\n"
              "       lockstep tokenizer encode TOKENIZER FILE... [--field NAME]",
     .summary = "Trains a byte-level BPE tokenizer, or prints the ids of text.",
     .details =
         "`encode` prints a line of ids for each line that is not blank. TOKENIZER is a\n"
-        "tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.\n"
+        "tokenizer.json, a vocab.json with merges.txt beside it, BERT's vocab.txt, or a\n"
+        "folder with one of them. "
         "A FILE is plain or gzipped text, or a folder of such files.\n\n"
         "  --out PATH       a folder, which gets tokenizer.json, or a name that ends in .json\n"
         "  --vocab-size N   with bytes and special tokens; by default, as many as the model has\n"
-        "  --for MODEL      whose special tokens to use; by default, roberta\n"
+        "  --for MODEL      whose special tokens to use: roberta, by default; bert; or gpt2\n"
         "  --field NAME     the files are JSON Lines, with the text in this field\n",
     .subject = "train or encode",
     .takes_files = true,

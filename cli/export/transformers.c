@@ -38,14 +38,16 @@ static void mend_id(json_t *config, const char *key, const Tokenizer *tokenizer,
         json_object_set_new(config, key, id_json(id));
 }
 
-static void align_config(json_t *config, const Tokenizer *tokenizer, const TokenizerStyle *style)
+static void align_config(json_t *config, const Tokenizer *tokenizer, TokenizerStyle style)
 {
+    if (style == STYLE_BERT) /* whose config names no such tokens */
+        return;
     SpecialTokens special = tokenizer_specials(tokenizer);
     mend_id(config, "bos_token_id", tokenizer, special.begin);
     mend_id(config, "eos_token_id", tokenizer, special.end);
     bool stops = includes_id(json_object_get(config, "eos_token_id"), special.end);
     /* Where the end token closes each document, generation must stop at it. */
-    if (!style->wraps_text && !stops)
+    if (!style_wraps_text(style) && !stops)
         json_object_set_new(config, "eos_token_id", id_json(special.end));
 }
 
@@ -76,9 +78,17 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, co
                             Error *err)
 {
     ScratchArena arena = {0};
-    const TokenizerStyle *style = job->task->targets->tokenizer;
-    json_auto_t *config =
-        tokenizer_describe(tokenizer, style, model_text_format(&job->recipe.model).length);
+    const ModelSettings *model = &job->recipe.model;
+    const TransformersFamily *family = model_family(model)->transformers;
+    TokenizerStyle style = family->tokenizer_style;
+    /* With truncation=True, a classifier's texts are then cut as they are here. */
+    int64_t length =
+        model->classes ? job->recipe.data.sequence_length : model_text_format(model).length;
+    json_auto_t *config = tokenizer_describe(tokenizer, style, length);
+    if (family->takes_token_types)
+        json_object_set_new(
+            config, "model_input_names",
+            json_pack("[s, s, s]", "input_ids", "token_type_ids", "attention_mask"));
     const json_t *template = json_object_get(config, "chat_template");
     Bytes text = {json_string_value(template), json_string_length(template)};
     if (text.size && !folder_write(folder, FILE_CHAT_TEMPLATE, text, err))
@@ -99,9 +109,16 @@ static bool write_files(const Folder *folder, const char *source, const Job *job
     json_auto_t *earlier = NULL;
     if (!config_read(&earlier, source, FILE_CONFIG, err))
         return false;
-    json_t *config = config_describe(&job->recipe.model, earlier);
+    static const char *const problem_types[] = {[LABELS_CLASS] = "single_label_classification",
+                                                [LABELS_NUMBERS] = "regression",
+                                                [LABELS_SET] = "multi_label_classification"};
+    const ModelSettings *model = &job->recipe.model;
+    json_t *config = config_describe(model, earlier);
+    if (model->classes)
+        config_describe_classes(config, &job->model.meta,
+                                problem_types[job->task->targets->label_kind]);
     if (tokenizer)
-        align_config(config, tokenizer, job->task->targets->tokenizer);
+        align_config(config, tokenizer, model_family(model)->transformers->tokenizer_style);
     /* Last, since a run folder that has it is the source of the others from then on. */
     return folder_write_json(folder, FILE_CONFIG, config, err);
 }

@@ -1,10 +1,9 @@
 #include "cli/predict/prompts.h"
 
-#include "base/os/extensions.h"
+#include "data/text/given_texts.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct Collector {
     Prompts *prompts;
@@ -44,18 +43,6 @@ static bool add_file(const Collector *collector, const char *path, Error *err)
     return read && (collector->prompts->count > before || refuse(err, "%s has no text", path));
 }
 
-/* A mistyped name should not be taken for a text, nor a text for a folder that happens to exist. */
-static bool names_file(const char *word)
-{
-    struct stat status;
-    if (stat(word, &status) == 0)
-        return !S_ISDIR(status.st_mode) || (strchr(word, '/') && word[strspn(word, "./")]);
-    bool has_space = strchr(word, ' ');
-    bool begins_as_path = glob_matches("@(/|./|../)[!/* ]*", word);
-    bool ends_as_path = glob_matches("*.@(txt|jsonl|gz)", word);
-    return ends_as_path ? !has_space || begins_as_path : begins_as_path && !has_space;
-}
-
 bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field,
                   const Tokenizer *tokenizer, const Job *job, Error *err)
 {
@@ -64,9 +51,9 @@ bool prompts_read(Prompts *prompts, Arena *arena, Texts words, const char *field
     bool read = encoder_new(&collector.encoder, tokenizer, err);
     for (int i = 0; read && i < words.count; i++) {
         const char *word = words.values[i];
-        read = names_file(word) ? add_file(&collector, word, err)
-                                : add_prompt(&collector, (Bytes){word, strlen(word)}, err) ||
-                                      fail_within(err, "the text %s", word_quoted(word).text);
+        read = word_names_file(word) ? add_file(&collector, word, err)
+                                     : add_prompt(&collector, (Bytes){word, strlen(word)}, err) ||
+                                           fail_within(err, "the text %s", word_quoted(word).text);
     }
     encoder_free(collector.encoder);
     return read;

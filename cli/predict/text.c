@@ -3,7 +3,6 @@
 #include "cli/predict/prompts.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
-#include "data/text/utf8.h"
 #include "train/launch.h"
 
 #include <ctype.h>
@@ -16,25 +15,9 @@ typedef struct TextPrinter {
     GenerationRequest request;
 } TextPrinter;
 
-/* A token may hold part of a character, and what is printed must be UTF-8 all the same. */
-static const char *decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens)
-{
-    size_t size = 0;
-    for (int64_t i = 0; i < tokens.count; i++)
-        size += tokenizer_token(tokenizer, tokens.ids[i]).size;
-    char *text = ARENA_NEW(arena, char, size + 1);
-    char *end = text;
-    for (int64_t i = 0; i < tokens.count; i++) {
-        Bytes token = tokenizer_token(tokenizer, tokens.ids[i]);
-        for (const char *byte = token.data; token.size--; byte++)
-            *end++ = (char)(*byte ? *byte : '?');
-    }
-    return utf8_mend(text);
-}
-
 static const char *token_text(Arena *arena, const TextPrinter *printer, int32_t id)
 {
-    return decode(arena, printer->request.tokenizer, (Tokens){&id, 1});
+    return tokenizer_decode(arena, printer->request.tokenizer, (Tokens){&id, 1});
 }
 
 static json_t *describe_prediction(Arena *arena, const TextPrinter *printer,
@@ -103,7 +86,7 @@ static bool answer(Arena *arena, const TextPrinter *printer, Rank *rank, Error *
     Generation generation;
     if (!generation_make(&generation, arena, rank, prompt.tokens, &printer->request, err))
         return false;
-    const char *completed = decode(arena, printer->request.tokenizer, generation.tokens);
+    const char *completed = tokenizer_decode(arena, printer->request.tokenizer, generation.tokens);
     bool with_candidates = option[OPTION_TOP] || rank->job->task->prompting->shows_candidates;
     if (option[OPTION_JSON])
         print_json(arena, printer, prompt, completed, &generation);

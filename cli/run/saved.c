@@ -177,6 +177,7 @@ static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
                        const Arguments *arguments, Texts paths, Error *err)
 {
     job->saved_recipe = session_saved_recipe(&job->arena, arguments->subject);
+    job->saved_tokenizer = folder_file(&job->arena, arguments->subject, FILE_TOKENIZER);
     const char *recipe = folder_file(&job->arena, arguments->subject, FILE_RECIPE);
     if (!session_place(job, recipe, arguments, NULL, err))
         return false;

@@ -55,6 +55,7 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
     if (!model->weights.text)
         return true;
+    snapshot_initialize(snapshot, &job->model, job->model.pooler, job->recipe.seed);
     if (downloads_restore_weights(job, err) &&
         transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
         return true;

@@ -152,7 +152,7 @@ static const char *fingerprint_trial(Arena *arena, Job *job, const Recipe *recip
     Item *resolved = settings_write(recipe, &recipe_section, &job->arena);
     drop_result_neutral(resolved, &recipe_section);
     /* A trial keeps the fingerprint that it had before recipes named their task. */
-    if (job->task == task_infer(&recipe->model, &recipe->loss))
+    if (job->task == task_infer(&recipe->model, &recipe->loss, &recipe->data))
         item_remove(resolved, "task");
     uint64_t inputs = hash_text(weights, dataset_info(job->dataset)->fingerprint);
     return arena_format(arena, "%016" PRIx64,

@@ -100,15 +100,16 @@ typedef struct Modality {
     const char *token_unit_name;
 } Modality;
 
-extern const Modality array_modality, token_modality;
+extern const Modality array_modality, token_modality, labelled_text_modality;
 
 struct Source {
     char name[24]; /* must be first: data_source() casts its address to the Source */
     const Modality *modality;
 
-    /* For token_modality: */
+    /* For token_modality and labelled_text_modality: */
 
-    /* Opens the vocabulary and the corpora of the data set's Text, and calls text_describe. */
+    /* Opens the vocabulary and the corpora of the data set's Text. Under the first it calls
+     * text_describe; under the second splits_open, and so it has `open` too. */
     bool (*open_tokens)(Dataset *dataset, const DataRequest *request, Error *err);
     bool can_train_tokenizer;
 

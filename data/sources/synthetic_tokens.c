@@ -25,7 +25,9 @@ static bool hold_out(Dataset *dataset, Error *err)
     return true;
 }
 
-static bool open_synthetic(Dataset *dataset, const DataRequest *request, Error *err)
+/* Each sample has up to `piece` tokens, and `spare` more follow the last. */
+static bool draw_corpus(Dataset *dataset, const DataRequest *request, int64_t piece, int64_t spare,
+                        Error *err)
 {
     const DataSettings *settings = dataset->settings;
     Text *text = &dataset->text;
@@ -47,13 +49,19 @@ static bool open_synthetic(Dataset *dataset, const DataRequest *request, Error *
     corpus->synthetic_vocabulary = ids;
     if (settings->shortest_sequence)
         corpus->most_cut = settings->sequence_length - settings->shortest_sequence;
-    int64_t piece = text_longest_piece(dataset), spare = dataset->targets->lookahead_tokens;
     corpus->tokens = settings->samples * piece + spare;
-    if (!corpus_scan(corpus, piece, spare, NULL, NULL, err))
+    return corpus_scan(corpus, piece, spare, NULL, NULL, err);
+}
+
+static bool open_synthetic(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    const DataSettings *settings = dataset->settings;
+    if (!draw_corpus(dataset, request, text_longest_piece(dataset),
+                     dataset->targets->lookahead_tokens, err))
         return false;
     DatasetInfo *info = &dataset->info;
     info->format.text.is_ragged = settings->shortest_sequence != 0;
-    info->samples[SPLIT_TRAIN] = corpus->samples;
+    info->samples[SPLIT_TRAIN] = dataset->text.stored[SPLIT_TRAIN].samples;
     if (settings->valid.percent > 0 && !hold_out(dataset, err))
         return false;
     if (!text_describe(dataset, request, err))
@@ -64,3 +72,32 @@ static bool open_synthetic(Dataset *dataset, const DataRequest *request, Error *
 
 const Source synthetic_tokens_source = {"synthetic_tokens", &token_modality,
                                         .open_tokens = open_synthetic};
+
+/* Downwards, as for images. */
+static bool open_classes(Samples *samples, const OpenArgs *args, Error *err)
+{
+    const DataSettings *settings = args->settings;
+    samples->shape = SHAPE(TYPE_I32, 1);
+    samples->inputs_from = samples->labels_from =
+        (FileRef){&settings->origin, "classes", "synthetic data"};
+    if (!samples_reserve(samples, settings->samples, err))
+        return false;
+    for (int64_t i = 0; i < samples->count; i++)
+        samples->labels[i] = (int32_t)(settings->classes - 1 - i % settings->classes);
+    return true;
+}
+
+static bool open_labelled(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    Text *text = &dataset->text;
+    text->texts = 1;
+    text->framing =
+        (Framing){3, .parts = {{SYNTHETIC_BEGIN, 0}, {NO_TOKEN, 0}, {SYNTHETIC_END, 0}}};
+    int64_t piece = larger(dataset->settings->sequence_length - 2, 1);
+    return draw_corpus(dataset, request, piece, 0, err) && splits_open(dataset, request, err);
+}
+
+/* With data.classes. */
+const Source synthetic_texts_source = {"synthetic_tokens", &labelled_text_modality,
+                                       .open_tokens = open_labelled, .open = open_classes,
+                                       .has_numeric_targets = true};

@@ -1,12 +1,13 @@
 /* `format: table`. Its input columns decide which source reads it. */
 #include "data/sources/source.h"
 
-extern const Source table_features_source;
+extern const Source table_features_source, table_text_source;
 
 const Source table_source = {.name = "table"};
 
 const Source *table_source_for(const ColumnSettings *columns)
 {
-    (void)columns;
+    if (columns->text.count)
+        return &table_text_source;
     return &table_features_source;
 }

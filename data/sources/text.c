@@ -90,8 +90,8 @@ static bool make_tokenizer(FILE *file, FILE *const spares[SPARE_FILES], void *su
     const TextRequest *request = &source->request->text;
     text_report(source, "training a tokenizer on");
     Tokenizer *tokenizer;
-    if (!tokenizer_train(&tokenizer, &source->files, request->vocabulary,
-                         source->request->targets->tokenizer, system_cores(), err))
+    if (!tokenizer_train(&tokenizer, &source->files, request->vocabulary, request->style,
+                         system_cores(), err))
         return false;
     Bytes json = tokenizer_json(tokenizer);
     bool written = fwrite(json.data, json.size, 1, file) == 1;
@@ -113,10 +113,9 @@ static bool open_tokenizer(Dataset *dataset, const char *path, const char *name,
 static bool train_tokenizer(CorpusFiles *source, Error *err)
 {
     const DataRequest *request = source->request;
-    CachedFile cached = {
-        source->dataset->settings->cache.text,
-        key_of(source, request->text.vocabulary, request->targets->tokenizer->id, 0),
-        FILE_TOKENIZER, make_tokenizer, source};
+    CachedFile cached = {source->dataset->settings->cache.text,
+                         key_of(source, request->text.vocabulary, request->text.style, 0),
+                         FILE_TOKENIZER, make_tokenizer, source};
     const char *path;
     return cache_obtain(&path, &cached, request->host_shared, &source->dataset->arena, err) &&
            open_tokenizer(source->dataset, path, "the trained tokenizer", err);
@@ -129,25 +128,6 @@ static bool make_tokens(FILE *file, FILE *const spares[SPARE_FILES], void *subje
     return tokenize_write(file, spares, &job->tokenizing, err) && check_unchanged(job->source, err);
 }
 
-static bool map_tokens(Corpus *corpus, Trailer *trailer, const char *path,
-                       const CorpusFiles *source, Error *err)
-{
-    Segment *segment = corpus->segments = ARENA_NEW(&source->dataset->arena, Segment, 1);
-    corpus->segment_count = 1;
-    segment->source = data_files_add_cache(source->request->files, path);
-    if (!file_map(&segment->file, path, err))
-        return false;
-    const Trailer *stored = (const Trailer *)(segment->file.bytes + segment->file.size) - 1;
-    *trailer = *stored;
-    PartSize kept = trailer->parts[PART_KEPT], held = trailer->parts[PART_HELD];
-    segment->path = path;
-    segment->width = (int)trailer->width;
-    corpus->tokens = segment->tokens.count = kept.tokens + held.tokens;
-    corpus->samples = kept.pieces + held.pieces;
-    corpus->pieces = corpus->samples ? (const Range *)stored - corpus->samples : NULL;
-    return true;
-}
-
 /* The corpus has both the kept and the held-out part, whose sizes `trailer` gives. */
 static bool tokenize(Corpus *corpus, Trailer *trailer, const CorpusFiles *source, Error *err)
 {
@@ -155,7 +135,7 @@ static bool tokenize(Corpus *corpus, Trailer *trailer, const CorpusFiles *source
     bool by_lines = source->dataset->settings->split == TEXT_BY_LINES;
     /* Unless each sample is wrapped when it is packed, the corpus has each text's special tokens.
      */
-    bool has_specials = !source->dataset->targets->tokenizer->wraps_text;
+    bool has_specials = !style_wraps_text(source->request->text.style);
     Tokenizing tokenizing = {
         .files = &source->files,
         .tokenizer = tokenizer,
@@ -172,7 +152,7 @@ static bool tokenize(Corpus *corpus, Trailer *trailer, const CorpusFiles *source
     const char *path;
     return cache_obtain(&path, &cached, source->request->host_shared, &source->dataset->arena,
                         err) &&
-           map_tokens(corpus, trailer, path, source, err);
+           tokenize_map(corpus, trailer, path, source->request->files, err);
 }
 
 /* Says how the text was split, and what was skipped. */

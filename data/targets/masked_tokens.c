@@ -125,7 +125,6 @@ static void pack(TokenPacker *packer, const TextSample *sample)
 
 const Targets masked_token_targets = {.check = check,
                                       .describe = describe,
-                                      .tokenizer = &roberta_style,
                                       .added_tokens = ADDED_TOKENS,
                                       .check_tokenizer = check_tokenizer,
                                       .pack = pack};

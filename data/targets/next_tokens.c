@@ -2,6 +2,15 @@
 #include "data/dataset_private.h"
 #include "data/text/packing.h"
 
+static bool check_tokenizer(const Tokenizer *tokenizer, const char *name, Error *err)
+{
+    return !tokenizer || !tokenizer_is_word_piece(tokenizer) ||
+           refuse(err,
+                  "%s is WordPiece, which drops the spaces and line ends that a causal model must "
+                  "write; use a tokenizer like GPT-2's, or train one",
+                  name);
+}
+
 static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
 {
     (void)request, (void)err;
@@ -22,7 +31,7 @@ static void pack(TokenPacker *packer, const TextSample *sample)
 }
 
 const Targets next_token_targets = {.describe = describe,
-                                    .tokenizer = &gpt2_style,
+                                    .check_tokenizer = check_tokenizer,
                                     .lookahead_tokens = 1,
                                     .counts_bytes = true,
                                     .pack = pack};

@@ -30,7 +30,7 @@ typedef struct Targets {
     /* Once the splits are open, adds the row's fields and completes the DatasetInfo. */
     bool (*describe)(struct Dataset *dataset, const struct DataRequest *request, Error *err);
 
-    /* For samples that are arrays: */
+    /* For samples that come with labels: */
 
     const char *holdout_phrase; /* what a percentage as data.valid is taken of: "each class" */
     /* For a source with a file of targets. The caller names that file in errors. */
@@ -41,12 +41,11 @@ typedef struct Targets {
     /* Follows the inputs. On entry, "labels" holds the index of each sample among `samples`. */
     bool (*fill)(const struct MicroBatch *batch, const struct Samples *samples, Error *err);
 
-    /* For samples that are tokens: */
+    /* For tokens that are their own targets: */
 
-    const TokenizerStyle *tokenizer; /* the special tokens and the template; NULL for arrays */
-    int added_tokens;                /* special tokens that each sample gains */
-    int lookahead_tokens;            /* at the end of a stream, which are only targets */
-    bool counts_bytes;               /* whether TextInfo.target_bytes is wanted */
+    int added_tokens;     /* special tokens that each sample gains */
+    int lookahead_tokens; /* at the end of a stream, which are only targets */
+    bool counts_bytes;    /* whether TextInfo.target_bytes is wanted */
     /* Optional. `tokenizer` is NULL where token files come without one. */
     bool (*check_tokenizer)(const Tokenizer *tokenizer, const char *name, Error *err);
     /* Writes the ids and targets of the packer's next sample, which is not empty. */

@@ -15,6 +15,8 @@ SampleFormat packing_format(TextFormat text)
     batch_add_field(&format, "positions", PER_TOKEN, one_integer);
     batch_add_field(&format, "token_indices", PER_TOKEN, one_integer);
     batch_add_field(&format, "spans", PER_SAMPLE, SHAPE(TYPE_I32, 2));
+    if (text.token_types)
+        batch_add_field(&format, "token_types", PER_TOKEN, one_integer);
     return format;
 }
 
@@ -50,6 +52,7 @@ TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayo
                           .labels = pad(batch, layout, "labels", NO_TARGET),
                           .rows = pad(batch, layout, "rows", NO_TOKEN),
                           .row_token_indices = pad(batch, layout, "row_token_indices", 0),
+                          .token_types = pad(batch, layout, "token_types", NO_TOKEN),
                           .is_largest = bucket == buckets->count - 1};
     *packer.place = place;
     packer.place->length_bucket = bucket;
@@ -87,16 +90,16 @@ void packing_add_target(TokenPacker *packer, int64_t row, int32_t label)
     packer->labels[packer->targets++] = label;
 }
 
-static int64_t one_target(const TextFormat *format, int64_t samples, int64_t tokens)
+static int64_t one_target_each(const TextFormat *format, int64_t samples, int64_t tokens)
 {
-    (void)format, (void)samples, (void)tokens;
-    return 1;
+    (void)format, (void)tokens;
+    return samples;
 }
 
 SampleFormat prompt_format(TextFormat text)
 {
     text.is_ragged = true;
-    text.most_targets = one_target;
+    text.most_targets = one_target_each;
     SampleFormat format = packing_format(text);
     packing_add_row_fields(&format);
     return format;

@@ -6,7 +6,9 @@
  *   labels             [targets]
  * Where only some tokens have a label, there are also:
  *   rows               [targets]     the token of each label
- *   row_token_indices  [targets]     its token index */
+ *   row_token_indices  [targets]     its token index
+ * Where a pair's texts are told apart, there is also:
+ *   token_types        [tokens] */
 #pragma once
 
 #include "base/batch.h"
@@ -17,7 +19,8 @@ void packing_add_row_fields(SampleFormat *format);
 typedef struct TokenPacker {
     const TextFormat *format;
     MicroBatchHeader *place;
-    int32_t *ids, *positions, *token_indices, *spans, *labels, *rows, *row_token_indices;
+    int32_t *ids, *positions, *token_indices, *spans, *labels, *rows, *row_token_indices,
+        *token_types;
     bool is_largest; /* in the largest length bucket, each sample has a full length to itself */
     int64_t samples; /* packed so far */
     int64_t next;    /* the row at which the next sample starts */

@@ -3,6 +3,7 @@
 
 #include "data/tokenizer/tokenizer.h"
 
+/* Each sample has one target, so it serves a classifier too. */
 SampleFormat prompt_format(TextFormat text);
 
 /* The tokens include any special ones, and are at most the format's length. */

@@ -195,13 +195,13 @@ static bool check_ids(const Dataset *dataset, int64_t ids, Error *err)
 }
 
 /* Tokens are only copied and masked. */
-static int workers_per_device(const Dataset *dataset)
+int text_workers_per_device(const Dataset *dataset)
 {
     (void)dataset;
     return 1;
 }
 
-static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
+void text_summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
 {
     int64_t train = info->samples[SPLIT_TRAIN], valid = info->samples[SPLIT_VALID];
     notes_add(lines, "data", "%s, %s in all%s", counted(train, "training sample").text,
@@ -213,14 +213,14 @@ static void summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size)
               info->targets_text ? short_text("; %s", info->targets_text).text : "");
 }
 
-static void summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_size)
+void text_summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_size)
 {
     json_object_set_new(plan, "sequence_length", json_integer(info->format.text.length));
     json_object_set_new(plan, "tokens_per_sample", json_real(info->text.sample_tokens));
     json_object_set_new(plan, "vocab_size", json_integer(vocab_size));
 }
 
-static Shape stated_shape(const DataSettings *settings)
+Shape text_stated_shape(const DataSettings *settings)
 {
     return SHAPE(TYPE_I32, settings->sequence_length);
 }
@@ -228,9 +228,9 @@ static Shape stated_shape(const DataSettings *settings)
 const Modality token_modality = {open_tokens,
                                  fill,
                                  check_ids,
-                                 workers_per_device,
-                                 summarize,
-                                 summarize_json,
-                                 stated_shape,
+                                 text_workers_per_device,
+                                 text_summarize,
+                                 text_summarize_json,
+                                 text_stated_shape,
                                  .size_setting = "data.sequence_length",
                                  .token_unit_name = "tokens"};

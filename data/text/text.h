@@ -24,6 +24,9 @@ typedef struct Text {
     Corpus stored[SPLIT_COUNT]; /* empty for a split that is absent, or a part of synthetic data */
     TextView views[SPLIT_COUNT];
     bool user_wrote_ids; /* so an id that is too large is reported with its file */
+    /* Where samples have labels: how many texts each has, and the tokens around them. */
+    int texts;
+    Framing framing;
 } Text;
 
 /* What Targets.pack is given. */
@@ -40,6 +43,12 @@ int64_t text_longest_piece(const Dataset *dataset);
 
 /* Completes the DatasetInfo once the corpora are open and the samples counted. */
 bool text_describe(Dataset *dataset, const DataRequest *request, Error *err);
+
+/* Members of the modalities of text. */
+void text_summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size);
+void text_summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_size);
+int text_workers_per_device(const Dataset *dataset);
+Shape text_stated_shape(const DataSettings *settings);
 
 /* For sources that have files: */
 

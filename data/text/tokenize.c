@@ -203,20 +203,26 @@ static bool finish_file(const Pipeline *pipeline)
     return fwrite(trailer, sizeof *trailer, 1, file) == 1;
 }
 
+static Pipeline pipeline_to(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer)
+{
+    return (Pipeline){
+        .id_files = {file, spares[0]},
+        .piece_files = {spares[1], spares[2]},
+        .reading = PTHREAD_MUTEX_INITIALIZER,
+        .writing = PTHREAD_MUTEX_INITIALIZER,
+        .turn_passed = PTHREAD_COND_INITIALIZER,
+        .written.width = tokenizer_size(tokenizer) <= UINT16_MAX + 1 ? 2 : 4,
+    };
+}
+
 bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizing *tokenizing,
                     Error *err)
 {
-    Pipeline pipeline = {
-        .job = tokenizing,
-        .id_files = {file, spares[0]},
-        .piece_files = {spares[1], spares[2]},
-        .err = err,
-        .reading = PTHREAD_MUTEX_INITIALIZER,
-        .chunker = {tokenizing->files, .joins_lines = tokenizing->files->is_plain_stream},
-        .writing = PTHREAD_MUTEX_INITIALIZER,
-        .turn_passed = PTHREAD_COND_INITIALIZER,
-        .written.width = tokenizer_size(tokenizing->tokenizer) <= UINT16_MAX + 1 ? 2 : 4,
-    };
+    Pipeline pipeline = pipeline_to(file, spares, tokenizing->tokenizer);
+    pipeline.job = tokenizing;
+    pipeline.err = err;
+    pipeline.chunker =
+        (Chunker){tokenizing->files, .joins_lines = tokenizing->files->is_plain_stream};
     Chunker *chunker = &pipeline.chunker;
     if (!lines_open(&chunker->lines, tokenizing->files, err))
         return false;
@@ -230,4 +236,53 @@ bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizin
     if (atomic_load(&pipeline.failed))
         return false;
     return finish_file(&pipeline) || fail(err, "cannot write the tokens");
+}
+
+typedef struct FeedWriter {
+    Pipeline pipeline;
+    Encoder *encoder;
+    Encoded encoded;
+} FeedWriter;
+
+static bool write_text(void *context, Bytes text, Error *err)
+{
+    FeedWriter *writer = context;
+    Encoded *encoded = &writer->encoded;
+    Tokens tokens;
+    Range *piece = pile_extend(&encoded->pieces, sizeof *piece, err);
+    if (!piece || !encoder_run(&tokens, writer->encoder, text, err))
+        return false;
+    *piece = (Range){0, tokens.count};
+    return add_ids(encoded, tokens, writer->pipeline.written.width, err) &&
+           write_part(encoded, PART_KEPT, &writer->pipeline, err);
+}
+
+bool tokenize_write_feed(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer,
+                         TextFeed feed, Error *err)
+{
+    FeedWriter writer = {.pipeline = pipeline_to(file, spares, tokenizer)};
+    bool written = encoder_new(&writer.encoder, tokenizer, err) &&
+                   feed.run(feed.subject, (TextSink){write_text, &writer}, err);
+    encoder_free(writer.encoder);
+    free(writer.encoded.ids.bytes);
+    free(writer.encoded.pieces.bytes);
+    return written && (finish_file(&writer.pipeline) || fail(err, "cannot write the tokens"));
+}
+
+bool tokenize_map(Corpus *corpus, Trailer *trailer, const char *path, DataFiles *files, Error *err)
+{
+    Segment *segment = corpus->segments = ARENA_NEW(files->arena, Segment, 1);
+    corpus->segment_count = 1;
+    segment->source = data_files_add_cache(files, path);
+    if (!file_map(&segment->file, path, err))
+        return false;
+    const Trailer *stored = (const Trailer *)(segment->file.bytes + segment->file.size) - 1;
+    *trailer = *stored;
+    PartSize kept = trailer->parts[PART_KEPT], held = trailer->parts[PART_HELD];
+    segment->path = path;
+    segment->width = (int)trailer->width;
+    corpus->tokens = segment->tokens.count = kept.tokens + held.tokens;
+    corpus->samples = kept.pieces + held.pieces;
+    corpus->pieces = corpus->samples ? (const Range *)stored - corpus->samples : NULL;
+    return true;
 }

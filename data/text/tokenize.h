@@ -3,8 +3,8 @@
 #pragma once
 
 #include "data/cache.h"
+#include "data/text/corpus.h"
 #include "data/text/held_text.h"
-#include "data/tokenizer/tokenizer.h"
 
 typedef struct PartSize {
     int64_t tokens, pieces;
@@ -32,3 +32,9 @@ typedef struct Tokenizing {
 /* As CachedFile.make; when one of the files fails, errno has the cause. */
 bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizing *tokenizing,
                     Error *err);
+/* Likewise, on one thread and with each text as one piece. */
+bool tokenize_write_feed(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer,
+                         TextFeed feed, Error *err);
+
+/* Makes a corpus of such a file, with both parts, and lists it among `files`. */
+bool tokenize_map(Corpus *corpus, Trailer *trailer, const char *path, DataFiles *files, Error *err);

@@ -24,8 +24,7 @@ size_t utf8_valid_bytes(Bytes text)
     return valid;
 }
 
-/* Unicode's White_Space property. */
-static bool is_space(int32_t character)
+bool utf8_is_space(int32_t character)
 {
     if ((character >= '\t' && character <= '\r') || character == 0x85)
         return true;
@@ -39,7 +38,7 @@ bool utf8_is_blank(Bytes text)
     for (size_t at = 0; at < text.size;) {
         int32_t character;
         ptrdiff_t size = decode(&character, text, at);
-        if (size < 0 || !is_space(character))
+        if (size < 0 || !utf8_is_space(character))
             return false;
         at += size;
     }

@@ -14,6 +14,9 @@ size_t utf8_character_start(Bytes text, size_t at);
 /* Of well-formed text: how many of the last bytes are white space. */
 size_t utf8_trailing_spaces(Bytes text);
 
+/* Unicode's White_Space property. */
+bool utf8_is_space(int32_t character);
+
 /* Whether the text is well formed, and has nothing but white space. */
 bool utf8_is_blank(Bytes text);
 

@@ -97,16 +97,27 @@ static void define_token(json_t *definitions, const json_t *token)
             json_pack("{s:s, s:[I], s:[s]}", "id", name, "ids", id_of(token), "tokens", name));
 }
 
-json_t *compose_template(const json_t *before, const json_t *after)
+/* `between` comes before the second text of a pair. */
+static json_t *template_of(const json_t *before, const json_t *between, const json_t *after)
 {
     json_t *single = json_array(), *pair = json_array(), *definitions = json_object();
     add_template(single, before, "A", after);
     add_template(pair, before, "A", after);
-    add_template(pair, before, "B", after);
+    add_template(pair, between, "B", after);
     define_token(definitions, before);
     define_token(definitions, after);
     return json_pack("{s:s, s:o, s:o, s:o}", "type", "TemplateProcessing", "single", single, "pair",
                      pair, "special_tokens", definitions);
+}
+
+json_t *compose_template(const json_t *before, const json_t *after)
+{
+    return template_of(before, before, after);
+}
+
+json_t *compose_bert_template(const json_t *cls, const json_t *sep)
+{
+    return template_of(cls, NULL, sep);
 }
 
 static json_t *post_processor(const json_t *added, bool add_prefix_space)
@@ -126,4 +137,19 @@ json_t *compose_document(json_t *vocab, json_t *merges, json_t *added, bool add_
                      byte_level(add_prefix_space), "post_processor",
                      post_processor(added, add_prefix_space), "decoder", byte_level(true), "model",
                      model);
+}
+
+json_t *compose_word_piece_document(json_t *vocab)
+{
+    return json_pack("{s:s, s:n, s:n, s:[], s:{s:s, s:O}}", "version", "1.0", "truncation",
+                     "padding", "added_tokens", "model", "type", "WordPiece", "vocab", vocab);
+}
+
+bool document_is_word_piece(const json_t *document)
+{
+    const json_t *model = json_member(document, "model");
+    const char *type = json_text_at(model, "type");
+    /* Old files do not say their model's type. */
+    return type ? strcmp(type, "WordPiece") == 0
+                : json_member(model, "max_input_chars_per_word") != NULL;
 }

@@ -17,7 +17,12 @@ json_t *compose_added_list(const json_t *vocab, json_t *added);
 json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,
                                   bool add_prefix_space);
 json_t *compose_template(const json_t *before, const json_t *after);
+json_t *compose_bert_template(const json_t *cls, const json_t *sep);
 
 /* `added` is from content to settings. Those without an id get the vocabulary's, or else the next.
  * The document shares `vocab` and `merges`. */
 json_t *compose_document(json_t *vocab, json_t *merges, json_t *added, bool add_prefix_space);
+/* Likewise for WordPiece, which has no stages and no added tokens until a config gives them. */
+json_t *compose_word_piece_document(json_t *vocab);
+
+bool document_is_word_piece(const json_t *document);

@@ -14,19 +14,20 @@
 #define TEMPLATE_SUFFIX ".jinja"
 
 static const char used_keys[] = "tokenizer_class add_prefix_space add_bos_token add_eos_token "
-                                "added_tokens_decoder trim_offsets chat_template";
+                                "added_tokens_decoder trim_offsets chat_template truncation_side "
+                                "do_lower_case strip_accents tokenize_chinese_chars";
 
 /* Keys that change no id of a text: they are about batches, decoding and chats, or are left from a
  * call or from another class. */
 static const char harmless_keys[] =
-    "model_max_length max_len max_length stride truncation truncation_side truncation_strategy "
+    "model_max_length max_len max_length stride truncation truncation_strategy "
     "padding padding_side pad_to_multiple_of pad_token_type_id model_input_names return_tensors "
     "return_token_type_ids return_attention_mask add_special_tokens errors "
     "clean_up_tokenization_spaces "
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output "
     "spaces_between_special_tokens response_template response_schema chat_control_tokens "
     "sanitize_control_tokens use_default_system_prompt processor_class legacy verbose "
-    "do_lower_case do_basic_tokenize never_split keep_accents strip_accents tokenize_chinese_chars";
+    "do_basic_tokenize never_split keep_accents";
 
 /* Keys that say where the tokenizer was once loaded from, and are not passed on. */
 static const char stale_keys[] =
@@ -149,25 +150,27 @@ static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
 {
     static const struct {
         const char *pattern;
-        const char *model_type;
+        const char *model_types;
     } classes[] = {
-        [CLASS_GENERIC] = {"@(PreTrainedTokenizer?(Fast)|TokenizersBackend)", ""},
+        [CLASS_GENERIC] = {"@(PreTrainedTokenizer?(Fast)|TokenizersBackend)", NULL},
         [CLASS_GPT2] = {"GPT2Tokenizer?(Fast)", "gpt2"},
         [CLASS_ROBERTA] = {"@(Roberta|Bart|Longformer)Tokenizer?(Fast)", "roberta"},
+        [CLASS_BERT] = {"?(Distil)BertTokenizer?(Fast)", "bert distilbert"},
     };
     const json_t *model = config->model_config;
     const char *type = json_text_at(model, "model_type");
     const char *name = json_text_at(config->settings, "tokenizer_class");
     if (!name)
         name = json_text_at(model, "tokenizer_class");
-    for (TokenizerClass class = CLASS_GENERIC; class <= CLASS_ROBERTA; class ++)
+    for (TokenizerClass class = CLASS_GENERIC; class < CLASS_COUNT; class ++)
         if (name ? glob_matches(classes[class].pattern, name)
-                 : type && strcmp(type, classes[class].model_type) == 0)
+                 : type && words_include(classes[class].model_types, type))
             config->class = class;
     return !name || config->class != CLASS_UNSTATED ||
            refuse(err,
-                  "%s: its tokenizer_class is %s, and Lockstep implements GPT2Tokenizer and "
-                  "RobertaTokenizer; if " FILE_TOKENIZER " describes it in full, set that key to "
+                  "%s: its tokenizer_class is %s, and Lockstep implements GPT2Tokenizer, "
+                  "RobertaTokenizer and BertTokenizer; if " FILE_TOKENIZER
+                  " describes it in full, set that key to "
                   "PreTrainedTokenizerFast",
                   folder, word_quoted(name).text);
 }

@@ -4,13 +4,15 @@
 #include "base/error.h"
 #include "base/json.h"
 
-/* GPT2Tokenizer and RobertaTokenizer rebuild parts of a tokenizer.json. The generic class takes it
- * as it is. */
+/* GPT2Tokenizer, RobertaTokenizer and BertTokenizer rebuild parts of a tokenizer.json. The generic
+ * class takes it as it is. */
 typedef enum TokenizerClass {
     CLASS_UNSTATED,
     CLASS_GENERIC,
     CLASS_GPT2,
-    CLASS_ROBERTA
+    CLASS_ROBERTA,
+    CLASS_BERT,
+    CLASS_COUNT
 } TokenizerClass;
 
 typedef struct TokenizerConfig {
@@ -30,6 +32,6 @@ bool tokenizer_config_names_tokens(const char *key);
 
 /* Changes a tokenizer.json document as the config says, by replacing its members. Afterwards the
  * settings name each special token by its content alone. `is_composed` is for the document of a
- * vocab.json, whose added tokens and stages are only conventions. */
+ * vocab.json or vocab.txt, whose added tokens and stages are only conventions. */
 bool tokenizer_config_apply(json_t *document, TokenizerConfig *config, bool is_composed,
                             Error *err);

@@ -9,15 +9,16 @@
 /* In the order in which transformers numbers those that the vocabulary lacks. */
 static const struct {
     const char *key;
-    const char *defaults[CLASS_ROBERTA + 1];
+    const char *defaults[CLASS_COUNT];
 } roles[] = {
     {"bos_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<s>"}},
     {"eos_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "</s>"}},
-    {"unk_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<unk>"}},
-    {"sep_token", {[CLASS_ROBERTA] = "</s>"}},
-    {"pad_token", {[CLASS_ROBERTA] = "<pad>"}},
-    {"cls_token", {[CLASS_ROBERTA] = "<s>"}},
-    {"mask_token", {[CLASS_ROBERTA] = "<mask>"}},
+    {"unk_token",
+     {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<unk>", [CLASS_BERT] = "[UNK]"}},
+    {"sep_token", {[CLASS_ROBERTA] = "</s>", [CLASS_BERT] = "[SEP]"}},
+    {"pad_token", {[CLASS_ROBERTA] = "<pad>", [CLASS_BERT] = "[PAD]"}},
+    {"cls_token", {[CLASS_ROBERTA] = "<s>", [CLASS_BERT] = "[CLS]"}},
+    {"mask_token", {[CLASS_ROBERTA] = "<mask>", [CLASS_BERT] = "[MASK]"}},
 };
 
 typedef struct Amendment {
@@ -243,12 +244,59 @@ static void amend_template(const Amendment *amendment, bool is_composed)
         json_object_set_new(amendment->document, "post_processor", processor);
 }
 
+/* The flag of this key, or else `usual`. Both are borrowed. */
+static json_t *flag_or(const json_t *settings, const char *key, json_t *usual)
+{
+    json_t *flag = json_member(settings, key);
+    return flag ? flag : usual;
+}
+
+/* BertTokenizer keeps only the file's vocabulary and added tokens. */
+static void rebuild_bert(const Amendment *amendment)
+{
+    enum { LONGEST_WORD = 100 };
+    json_t *document = amendment->document;
+    const json_t *settings = amendment->config->settings;
+    const char *unknown = json_text_at(settings, "unk_token");
+    json_t *normalizer =
+        json_pack("{s:s, s:b, s:O, s:O, s:O}", "type", "BertNormalizer", "clean_text", true,
+                  "handle_chinese_chars", flag_or(settings, "tokenize_chinese_chars", json_true()),
+                  "strip_accents", flag_or(settings, "strip_accents", json_null()), "lowercase",
+                  flag_or(settings, "do_lower_case", json_true()));
+    json_object_set_new(document, "normalizer", normalizer);
+    json_object_set_new(document, "pre_tokenizer", json_pack("{s:s}", "type", "BertPreTokenizer"));
+    json_object_set_new(
+        document, "decoder",
+        json_pack("{s:s, s:s, s:b}", "type", "WordPiece", "prefix", "##", "cleanup", true));
+    json_t *model = json_copy(json_object_get(document, "model"));
+    json_object_update_new(model,
+                           json_pack("{s:s, s:s, s:i}", "unk_token", unknown ? unknown : "[UNK]",
+                                     "continuing_subword_prefix", "##", "max_input_chars_per_word",
+                                     LONGEST_WORD));
+    json_object_set_new(document, "model", model);
+    const json_t *cls = named_token(amendment, "cls_token");
+    const json_t *sep = named_token(amendment, "sep_token");
+    if (cls && sep)
+        json_object_set_new(document, "post_processor", compose_bert_template(cls, sep));
+}
+
 bool tokenizer_config_apply(json_t *document, TokenizerConfig *config, bool is_composed, Error *err)
 {
+    bool is_word_piece = document_is_word_piece(document);
+    const char *name = json_text_at(config->settings, "tokenizer_class");
+    if (name && config->class != CLASS_GENERIC && is_word_piece != (config->class == CLASS_BERT))
+        return refuse(err,
+                      "its tokenizer_class is %s, which has no such model; set that key to "
+                      "PreTrainedTokenizerFast",
+                      word_quoted(name).text);
+    if (is_word_piece && is_composed)
+        config->class = CLASS_BERT;
     json_t *vocab = json_object_get(json_object_get(document, "model"), "vocab");
     Amendment amendment = {document, config, vocab, json_object()};
     bool amended = amend_added(&amendment, is_composed, err);
-    if (amended) {
+    if (amended && is_word_piece && config->class == CLASS_BERT)
+        rebuild_bert(&amendment);
+    if (amended && !is_word_piece) {
         amend_splitting(&amendment, is_composed);
         amend_template(&amendment, is_composed);
     }

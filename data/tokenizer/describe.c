@@ -15,9 +15,11 @@ static json_t *content_of(const Tokenizer *tokenizer, int32_t id)
 }
 
 /* Byte tokens cover any text, so training needs no <unk>, but transformers' users expect one. */
-static int32_t unknown_token(const Tokenizer *tokenizer)
+static int32_t unknown_token(const Tokenizer *tokenizer, TokenizerStyle style)
 {
-    int32_t id = specials_find(tokenizer, "<unk>");
+    if (tokenizer->is_word_piece)
+        return tokenizer->word_piece.unknown;
+    int32_t id = specials_find(tokenizer, style == STYLE_BERT ? "[UNK]" : "<unk>");
     if (tokenizer_is_special(tokenizer, id))
         return id;
     SpecialTokens special = tokenizer->specials;
@@ -30,7 +32,7 @@ static void name_token(json_t *config, const char *key, const Tokenizer *tokeniz
         json_object_set_new(config, key, content_of(tokenizer, id));
 }
 
-json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *style, int64_t length)
+json_t *tokenizer_describe(const Tokenizer *tokenizer, TokenizerStyle style, int64_t length)
 {
     /* This class takes tokenizer.json as it is, where the model's own would rebuild parts of it. */
     json_t *config = json_pack("{s:s, s:b}", "tokenizer_class", "PreTrainedTokenizerFast",
@@ -45,12 +47,13 @@ json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *sty
     /* Files that name their special tokens gain only those that training relies on. */
     SpecialTokens special = tokenizer->specials;
     bool is_named = json_is_string(json_object_get(config, "eos_token"));
-    bool wraps = style->wraps_text;
-    if (!is_named) {
+    bool wraps = style_wraps_text(style);
+    if (!is_named && style != STYLE_BERT) {
         name_token(config, "bos_token", tokenizer, special.begin);
         name_token(config, "eos_token", tokenizer, special.end);
-        name_token(config, "unk_token", tokenizer, unknown_token(tokenizer));
     }
+    if (!is_named)
+        name_token(config, "unk_token", tokenizer, unknown_token(tokenizer, style));
     if (!is_named && wraps) {
         name_token(config, "cls_token", tokenizer, special.begin);
         name_token(config, "sep_token", tokenizer, special.end);
@@ -73,10 +76,10 @@ static json_t *added_token(const Tokenizer *tokenizer, int32_t id)
 
 /* The post-processor that adds special tokens as the style does. NULL if the tokenizer's own does.
  */
-static json_t *processor_for(const Tokenizer *tokenizer, const TokenizerStyle *style)
+static json_t *processor_for(const Tokenizer *tokenizer, TokenizerStyle style)
 {
     TokenTemplate template = tokenizer->template;
-    bool wraps = style->wraps_text;
+    bool wraps = style_wraps_text(style);
     json_auto_t *begin =
         added_token(tokenizer, wraps ? tokenizer->specials.begin : template.before);
     json_auto_t *end = added_token(tokenizer, tokenizer->specials.end);
@@ -85,7 +88,7 @@ static json_t *processor_for(const Tokenizer *tokenizer, const TokenizerStyle *s
     return !wraps && template.after != NO_TOKEN ? compose_template(begin, NULL) : NULL;
 }
 
-Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const TokenizerStyle *style)
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, TokenizerStyle style)
 {
     json_t *processor = processor_for(tokenizer, style);
     if (!processor)

@@ -80,6 +80,11 @@ static bool merge_word(Encoder *encoder, const uint8_t *bytes, int32_t size, Err
 static bool encode_word(Encoder *encoder, Bytes word, Error *err)
 {
     const Tokenizer *tokenizer = encoder->tokenizer;
+    if (tokenizer->is_word_piece) {
+        encoder->count +=
+            word_piece_encode(encoder->ids + encoder->count, &tokenizer->word_piece, word);
+        return true;
+    }
     int64_t id = tokenizer->ignore_merges ? lexicon_find(&tokenizer->whole_words, word) : ABSENT;
     if (id == ABSENT)
         return merge_word(encoder, word.data, (int32_t)word.size, err);

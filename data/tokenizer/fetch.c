@@ -6,7 +6,7 @@
 #define SIDE_FILES                       \
     "config.json " FILE_TOKENIZER_CONFIG \
     " special_tokens_map.json added_tokens.json " FILE_CHAT_TEMPLATE
-#define OLDER_FILES FILE_MERGES " " FILE_VOCAB " vocab.txt"
+#define OLDER_FILES FILE_MERGES " " FILE_VOCAB " " FILE_WORD_PIECES
 
 static bool fetch_files(HubRepository *repository, const char *reference, Error *err)
 {

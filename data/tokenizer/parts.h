@@ -2,11 +2,13 @@
 #pragma once
 
 #include "base/json.h"
+#include "data/tokenizer/bert_text.h"
 #include "data/tokenizer/byte_alphabet.h"
 #include "data/tokenizer/tables.h"
 #include "data/tokenizer/tokenizer.h"
 
 #define FILE_VOCAB "vocab.json"
+#define FILE_WORD_PIECES "vocab.txt"
 #define FILE_MERGES "merges.txt"
 
 enum { TOKENIZER_MAX_SIZE = 1 << 22, TOKEN_MAX_BYTES = 1024 };
@@ -17,7 +19,8 @@ typedef struct AddedToken {
     int32_t id;
     bool lstrip, rstrip; /* it takes the white space on that side */
     bool single_word;    /* it does not count inside a word */
-    bool normalized;     /* it is looked for in the second pass, in what the first leaves */
+    bool normalized;     /* it is looked for in the second pass, in what the first leaves, once
+                            normalized */
 } AddedToken;
 
 typedef struct Token {
@@ -30,7 +33,14 @@ typedef struct Merge {
     int32_t left, right, result;
 } Merge;
 
-enum { PASSES = 2, TRIE_END = BYTE_VALUES };
+typedef struct WordPiece {
+    PairTable trie;
+    const char *prefix; /* of the tokens that go on with a word: "##" */
+    int32_t unknown;
+    int64_t longest_word; /* in characters; a longer one is unknown */
+} WordPiece;
+
+enum { PASSES = TRIE_ROOTS };
 
 struct Tokenizer {
     Arena arena;
@@ -42,15 +52,22 @@ struct Tokenizer {
     int32_t merge_count;
     PairTable ranks;     /* of pairs of ids */
     Lexicon whole_words; /* ids that are taken without merging, under ignore_merges */
-    /* Of the added tokens: from a node and a byte to a node, and from a node and TRIE_END to an id.
-     * A pass's number is its root. */
-    PairTable trie;
+
+    /* In place of those five: */
+    bool is_word_piece;
+    WordPiece word_piece;
+    BertNormalizer normalizer;
+
+    Lexicon added_ids;
+    PairTable trie; /* of the added tokens as they are looked for; a pass's number is its root */
     bool begins_added[PASSES][BYTE_VALUES];
     bool has_added[PASSES];
     bool add_prefix_space, use_regex, ignore_merges;
     SpecialTokens specials;
     TokenTemplate template;
-    json_t *config; /* TokenizerConfig.settings, or NULL */
+    Framing framings[MAX_TEXTS]; /* of one text and of a pair; empty where the file has none that is
+                                    implemented */
+    json_t *config;              /* TokenizerConfig.settings, or NULL */
 };
 
 /* `text` is the document as a file has it, or none to have it written out. */
@@ -66,6 +83,16 @@ bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 void specials_configure(Tokenizer *tokenizer, json_t *config);
 /* The id of the added token with this content, which may be NULL; or NO_TOKEN. */
 int32_t specials_find(const Tokenizer *tokenizer, const char *content);
+
+/* Once the tokens of the vocabulary are read, and before the added ones. */
+bool word_piece_read(Tokenizer *tokenizer, const json_t *model, Error *err);
+/* Writes at most one id for each byte of the word, and gives their count. */
+size_t word_piece_encode(int32_t *ids, const WordPiece *pieces, Bytes word);
+/* What a token adds to the text before it, and whether a space comes between. */
+Bytes word_piece_join(bool *is_spaced, const WordPiece *pieces, Bytes token);
+
+/* Once the post-processor's tokens are checked. */
+void framings_read(Tokenizer *tokenizer, const json_t *processor);
 
 typedef struct Learned {
     Merge *merges;
@@ -85,3 +112,4 @@ enum { WORD_COUNTS_MAX_MIB = 1024 };
  * `words` depends on the threads. The caller frees it, also after a failure. */
 bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *files,
                       int threads, Error *err);
+bool word_counts_feed(Lexicon *words, const Tokenizer *tokenizer, TextFeed feed, Error *err);

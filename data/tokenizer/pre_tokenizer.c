@@ -1,4 +1,4 @@
-/* Words are the matches of GPT-2's pattern,
+/* Under byte-level BPE, words are the matches of GPT-2's pattern,
  *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
  * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
 #include "data/tokenizer/pre_tokenizer.h"
@@ -31,6 +31,7 @@ struct PreTokenizer {
     pcre2_match_data *match;
     uint8_t *spaced; /* a piece of text with a space before it */
     size_t spaced_capacity;
+    NormalText normal;
     uint8_t traits[CODE_POINTS]; /* class and WORDLIKE; 0 until asked */
     const uint8_t *resumed_at;   /* the start of a text that goes on from another, or NULL */
 };
@@ -122,23 +123,26 @@ static bool split_words(PreTokenizer *pre_tokenizer, const uint8_t *at, const ui
     return true;
 }
 
-/* Moves `*at` to the pass's first added token, and gives the longest there. NULL if none
- * is left. */
-static const AddedToken *find_added(const uint8_t **at, const Tokenizer *tokenizer, int pass,
-                                    const uint8_t *end)
+static bool split_bert_words(const PreTokenizer *pre_tokenizer, Bytes text, Error *err)
+{
+    for (Bytes word; (word = bert_take_word(&text)).size;)
+        if (!pre_tokenizer->receive(pre_tokenizer->context, NO_TOKEN, word, err))
+            return false;
+    return true;
+}
+
+/* Moves `*at` to the pass's first added token, and gives the longest there and its size. NULL if
+ * none is left. */
+static const AddedToken *find_added(const uint8_t **at, size_t *size, const Tokenizer *tokenizer,
+                                    int pass, const uint8_t *end)
 {
     for (const uint8_t *start = *at; tokenizer->has_added[pass] && start < end; start++) {
         if (!tokenizer->begins_added[pass][*start])
             continue;
-        int32_t longest = ABSENT, node = pass;
-        for (const uint8_t *next = start;
-             next < end && (node = pairs_find(&tokenizer->trie, node, *next)) != ABSENT; next++) {
-            int32_t id = pairs_find(&tokenizer->trie, node, TRIE_END);
-            longest = id != ABSENT ? id : longest;
-        }
-        if (longest != ABSENT) {
+        int32_t id = trie_find_longest(size, &tokenizer->trie, pass, (Bytes){start, end - start});
+        if (id != ABSENT) {
             *at = start;
-            return tokenizer->tokens[longest].added;
+            return tokenizer->tokens[id].added;
         }
     }
     return NULL;
@@ -150,12 +154,22 @@ static bool split(PreTokenizer *pre_tokenizer, int pass, const uint8_t *begin, c
 {
     if (begin >= end)
         return true;
+    const Tokenizer *tokenizer = pre_tokenizer->tokenizer;
+    Bytes text = {begin, end - begin};
     if (pass == PASSES)
-        return split_words(pre_tokenizer, begin, end, err);
+        return tokenizer->is_word_piece ? split_bert_words(pre_tokenizer, text, err)
+                                        : split_words(pre_tokenizer, begin, end, err);
+    if (pass == PASSES - 1 && tokenizer->is_word_piece) {
+        if (!bert_normalize(&pre_tokenizer->normal, tokenizer->normalizer, text, err))
+            return false;
+        begin = pre_tokenizer->normal.bytes;
+        end = begin + pre_tokenizer->normal.size;
+    }
     const uint8_t *done = begin, *at = begin;
-    for (const AddedToken *added; (added = find_added(&at, pre_tokenizer->tokenizer, pass, end));) {
+    size_t size = 0;
+    for (const AddedToken *added; (added = find_added(&at, &size, tokenizer, pass, end));) {
         const uint8_t *start = at;
-        at += added->content.size;
+        at += size;
         if (added->single_word &&
             ((start > begin && character_at(pre_tokenizer, step_back(start)).is_wordlike) ||
              (at < end && character_at(pre_tokenizer, at).is_wordlike)))
@@ -211,5 +225,6 @@ void pre_tokenizer_free(PreTokenizer *pre_tokenizer)
     pcre2_match_data_free(pre_tokenizer->match);
     pcre2_code_free(pre_tokenizer->pattern);
     free(pre_tokenizer->spaced);
+    free(pre_tokenizer->normal.bytes);
     free(pre_tokenizer);
 }

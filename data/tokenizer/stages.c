@@ -1,5 +1,6 @@
 /* What a tokenizer.json has around its vocabulary. */
 #include "base/words.h"
+#include "data/tokenizer/compose.h"
 #include "data/tokenizer/parts.h"
 
 #include <string.h>
@@ -17,7 +18,7 @@ static bool has_type(const json_t *stage, const char *type)
 static bool refuse_stage(const char *name, const json_t *stage, const char *known, Error *err)
 {
     const char *type = json_text_at(stage, "type");
-    return refuse(err, "%s: %s is not implemented; Lockstep reads byte-level BPE, with %s", name,
+    return refuse(err, "%s: %s is not implemented; Lockstep reads %s", name,
                   type    ? word_quoted(type).text
                   : stage ? "one without a type"
                           : "null",
@@ -31,11 +32,9 @@ static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_
     return !value || json_is_boolean(value) || refuse(err, "%s is neither true nor false", key);
 }
 
-static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
+static bool read_byte_level(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
-    /* Old files do not say their model's type. */
-    if (json_member(model, "type") ? !has_type(model, "BPE") : !json_member(model, "merges"))
-        return refuse_stage("model", model, "the model BPE", err);
+    const json_t *model = json_member(document, "model");
     static const char *const unset[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
                                         "end_of_word_suffix"};
     for (int i = 0; i < COUNT_OF(unset); i++) {
@@ -44,28 +43,53 @@ static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
             !(json_is_number(value) && json_number_value(value) == 0))
             return refuse(err, "model.%s is set, and is not implemented", unset[i]);
     }
-    return read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err);
+    const json_t *normalizer = json_member(document, "normalizer");
+    const json_t *words = json_member(document, "pre_tokenizer");
+    const json_t *decoder = json_member(document, "decoder");
+    if (normalizer)
+        return refuse_stage("normalizer", normalizer, "byte-level BPE, with no normalizer", err);
+    if (!has_type(words, "ByteLevel"))
+        return refuse_stage("pre_tokenizer", words,
+                            "byte-level BPE, with the pre_tokenizer ByteLevel", err);
+    if (decoder && !has_type(decoder, "ByteLevel"))
+        return refuse_stage("decoder", decoder, "byte-level BPE, with the decoder ByteLevel", err);
+    return read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err) &&
+           read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
+           read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
+}
+
+static bool read_bert_stages(BertNormalizer *flags, const json_t *document, Error *err)
+{
+    const json_t *normalizer = json_member(document, "normalizer");
+    const json_t *words = json_member(document, "pre_tokenizer");
+    const json_t *decoder = json_member(document, "decoder");
+    if (!has_type(words, "BertPreTokenizer"))
+        return refuse_stage("pre_tokenizer", words, "WordPiece with BertPreTokenizer", err);
+    if (decoder && !has_type(decoder, "WordPiece"))
+        return refuse_stage("decoder", decoder, "WordPiece with its own decoder", err);
+    if (!normalizer)
+        return true;
+    if (!has_type(normalizer, "BertNormalizer"))
+        return refuse_stage("normalizer", normalizer, "WordPiece with BertNormalizer or none", err);
+    return read_flag(&flags->clean_text, normalizer, "clean_text", true, err) &&
+           read_flag(&flags->handle_chinese_chars, normalizer, "handle_chinese_chars", true, err) &&
+           read_flag(&flags->lowercase, normalizer, "lowercase", true, err) &&
+           read_flag(&flags->strip_accents, normalizer, "strip_accents", flags->lowercase, err);
 }
 
 bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
-    const json_t *model = json_member(document, "model"),
-                 *normalizer = json_member(document, "normalizer");
-    const json_t *words = json_member(document, "pre_tokenizer"),
-                 *decoder = json_member(document, "decoder");
+    const json_t *model = json_member(document, "model");
     if (!json_is_object(model))
         return refuse(err, "it has no model, so it is not a tokenizer; give a " FILE_TOKENIZER
-                           ", or a file named " FILE_VOCAB);
-    if (!read_model(tokenizer, model, err))
-        return false;
-    if (normalizer)
-        return refuse_stage("normalizer", normalizer, "no normalizer", err);
-    if (!has_type(words, "ByteLevel"))
-        return refuse_stage("pre_tokenizer", words, "the pre_tokenizer ByteLevel", err);
-    if (decoder && !has_type(decoder, "ByteLevel"))
-        return refuse_stage("decoder", decoder, "the decoder ByteLevel", err);
-    return read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
-           read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
+                           ", or a file named " FILE_VOCAB " or " FILE_WORD_PIECES);
+    tokenizer->is_word_piece = document_is_word_piece(document);
+    if (tokenizer->is_word_piece)
+        return read_bert_stages(&tokenizer->normalizer, document, err);
+    /* Old files do not say their model's type. */
+    if (json_member(model, "type") ? !has_type(model, "BPE") : !json_member(model, "merges"))
+        return refuse_stage("model", model, "the models BPE and WordPiece", err);
+    return read_byte_level(tokenizer, document, err);
 }
 
 static bool read_template_token(int32_t *role, Tokenizer *tokenizer, const json_t *id, Error *err)
@@ -123,15 +147,9 @@ static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error 
 
 int32_t specials_find(const Tokenizer *tokenizer, const char *content)
 {
-    for (int pass = 0; content && pass < PASSES; pass++) {
-        int32_t node = tokenizer->has_added[pass] ? pass : ABSENT;
-        for (const char *at = content; *at && node != ABSENT; at++)
-            node = pairs_find(&tokenizer->trie, node, (uint8_t)*at);
-        int32_t id = node == ABSENT ? ABSENT : pairs_find(&tokenizer->trie, node, TRIE_END);
-        if (id != ABSENT)
-            return id;
-    }
-    return NO_TOKEN;
+    int64_t id =
+        content ? lexicon_find(&tokenizer->added_ids, (Bytes){content, strlen(content)}) : ABSENT;
+    return id == ABSENT ? NO_TOKEN : (int32_t)id;
 }
 
 /* `from_template` if there is one, else the token that the config names under one of the keys, else
@@ -166,8 +184,10 @@ static void choose_specials(Tokenizer *tokenizer)
 bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
     tokenizer->template = (TokenTemplate){NO_TOKEN, NO_TOKEN};
-    if (!read_processor(tokenizer, json_member(document, "post_processor"), err))
+    const json_t *processor = json_member(document, "post_processor");
+    if (!read_processor(tokenizer, processor, err))
         return false;
+    framings_read(tokenizer, processor);
     choose_specials(tokenizer);
     return true;
 }

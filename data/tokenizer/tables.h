@@ -23,6 +23,14 @@ typedef struct PairTable {
 int32_t pairs_find(const PairTable *table, int32_t left, int32_t right);
 bool pairs_set(PairTable *table, int32_t left, int32_t right, int32_t value, Error *err);
 
+/* A PairTable also serves as a trie of bytes: from a node and a byte to a node, and from a node and
+ * TRIE_END to a value. The nodes below TRIE_ROOTS are roots. */
+enum { TRIE_ROOTS = 2, TRIE_END = 256 };
+
+bool trie_add(PairTable *trie, int root, Bytes key, int32_t value, Error *err);
+/* The value of the longest key that the text starts with, and that key's size; or ABSENT. */
+int32_t trie_find_longest(size_t *size, const PairTable *trie, int root, Bytes text);
+
 /* Strings of bytes, each with a value, numbered in the order in which they came. */
 typedef struct Lexicon {
     PairTable index; /* from a hash, and a serial among equal hashes, to an entry */

@@ -1,3 +1,4 @@
+#include "data/text/utf8.h"
 #include "data/tokenizer/parts.h"
 
 #include <stdlib.h>
@@ -34,7 +35,9 @@ void tokenizer_free(Tokenizer *tokenizer)
     json_decref(tokenizer->config);
     free(tokenizer->ranks.slots);
     free(tokenizer->trie.slots);
+    free(tokenizer->word_piece.trie.slots);
     lexicon_free(&tokenizer->whole_words);
+    lexicon_free(&tokenizer->added_ids);
     Arena arena = tokenizer->arena;
     arena_free(&arena);
 }
@@ -42,6 +45,15 @@ void tokenizer_free(Tokenizer *tokenizer)
 Bytes tokenizer_json(const Tokenizer *tokenizer)
 {
     return tokenizer->json;
+}
+
+static uint64_t hash_word_piece(const Tokenizer *tokenizer, uint64_t hash)
+{
+    const WordPiece *pieces = &tokenizer->word_piece;
+    const int64_t settings[] = {pieces->unknown, pieces->longest_word, tokenizer->has_added[0]};
+    hash = XXH3_64bits_withSeed(settings, sizeof settings, hash);
+    hash = XXH3_64bits_withSeed(pieces->prefix, strlen(pieces->prefix), hash);
+    return XXH3_64bits_withSeed(&tokenizer->normalizer, sizeof tokenizer->normalizer, hash);
 }
 
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
@@ -56,7 +68,9 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
                                 specials.mask};
     uint64_t hash = XXH3_64bits(settings, sizeof settings);
     hash = XXH3_64bits_withSeed(tokenizer->merges, tokenizer->merge_count * sizeof(Merge), hash);
-    /* With one pass, it does not matter which. */
+    if (tokenizer->is_word_piece)
+        hash = hash_word_piece(tokenizer, hash);
+    /* With one pass and no normalizer, it does not matter which. */
     bool has_two_passes = tokenizer->has_added[0] && tokenizer->has_added[1];
     for (int32_t id = 0; id < tokenizer->size; id++) {
         const Token *token = &tokenizer->tokens[id];
@@ -68,6 +82,11 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
         hash = XXH3_64bits_withSeed(token->bytes.data, token->bytes.size, hash);
     }
     return hash;
+}
+
+bool tokenizer_is_word_piece(const Tokenizer *tokenizer)
+{
+    return tokenizer->is_word_piece;
 }
 
 int32_t tokenizer_size(const Tokenizer *tokenizer)
@@ -105,4 +124,24 @@ bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
 Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id)
 {
     return id >= 0 && id < tokenizer->size ? tokenizer->tokens[id].bytes : (Bytes){0};
+}
+
+const char *tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens)
+{
+    size_t size = 0;
+    for (int64_t i = 0; i < tokens.count; i++)
+        size += tokenizer_token(tokenizer, tokens.ids[i]).size + 1;
+    char *text = ARENA_NEW(arena, char, size + 1);
+    char *end = text;
+    for (int64_t i = 0; i < tokens.count; i++) {
+        Bytes token = tokenizer_token(tokenizer, tokens.ids[i]);
+        bool is_spaced = false;
+        if (tokenizer->is_word_piece && i > 0 && token.size)
+            token = word_piece_join(&is_spaced, &tokenizer->word_piece, token);
+        if (is_spaced)
+            *end++ = ' ';
+        for (const char *byte = token.data; token.size--; byte++)
+            *end++ = (char)(*byte ? *byte : '?');
+    }
+    return utf8_mend(text);
 }

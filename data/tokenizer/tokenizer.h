@@ -1,4 +1,5 @@
-/* Byte-level BPE, as the `tokenizers` package does it for GPT-2 and RoBERTa. */
+/* Byte-level BPE and WordPiece, as the `tokenizers` package does them for GPT-2, RoBERTa and BERT.
+ */
 #pragma once
 
 #include "base/batch.h"
@@ -13,33 +14,39 @@
 /* Read-only once open, so any number of threads may share it. */
 typedef struct Tokenizer Tokenizer;
 
-/* `path` is a tokenizer.json, a vocab.json with merges.txt beside it, or a folder with either.
- * What transformers saves beside them acts as it does in AutoTokenizer. Errors are ERROR_INPUT, and
- * name the file. */
+/* `path` is a tokenizer.json, a vocab.json with merges.txt beside it, a vocab.txt, or a folder with
+ * any. What transformers saves beside them acts as it does in AutoTokenizer. Errors are
+ * ERROR_INPUT, and name the file. */
 bool tokenizer_open(Tokenizer **tokenizer, const char *path, Error *err);
 /* Whether a folder has such files. */
 bool tokenizer_is_in(const char *folder);
 /* May be called with NULL. */
 void tokenizer_free(Tokenizer *tokenizer);
 
-/* The special tokens that a model relies on, and what training puts around a text. */
-typedef struct TokenizerStyle {
-    int id; /* in the keys of the cache */
-    /* A trained vocabulary starts with the `first` special tokens and ends with the `last`. */
-    const char *first[4];
-    int first_count;
-    const char *last;
-    /* Whether each sample lies between `begin` and `end`. Otherwise no token follows a text, since
-     * a prompt would be taken to have ended. */
-    bool wraps_text;
-} TokenizerStyle;
+/* Whether each sample lies between `begin` and `end`. Otherwise no token follows a text, since a
+ * prompt would be taken to have ended. */
+static inline bool style_wraps_text(TokenizerStyle style)
+{
+    return style != STYLE_GPT2;
+}
 
-extern const TokenizerStyle roberta_style, gpt2_style;
+typedef struct TextSink {
+    bool (*take)(void *context, Bytes text, Error *err);
+    void *context;
+} TextSink;
 
-/* Learns up to `size` tokens: fewer if the text runs out of pairs. They include all bytes and the
- * style's special tokens. `threads` changes no byte of the result. */
+/* Texts from anywhere, which `run` hands to a sink one by one. */
+typedef struct TextFeed {
+    bool (*run)(void *subject, TextSink sink, Error *err);
+    void *subject;
+} TextFeed;
+
+/* Learns a byte-level BPE of up to `size` tokens: fewer if the text runs out of pairs. They include
+ * all bytes and the style's special tokens. `threads` changes no byte of the result. */
 bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
-                     const TokenizerStyle *style, int threads, Error *err);
+                     TokenizerStyle style, int threads, Error *err);
+bool tokenizer_train_on_feed(Tokenizer **tokenizer, TextFeed feed, int64_t size,
+                             TokenizerStyle style, Error *err);
 
 /* A tokenizer.json that the `tokenizers` package loads, and that gives a text the same ids. */
 Bytes tokenizer_json(const Tokenizer *tokenizer);
@@ -47,14 +54,16 @@ Bytes tokenizer_json(const Tokenizer *tokenizer);
 /* The tokenizer.json and tokenizer_config.json to save with a model. Together they open as the same
  * tokenizer, and put the same tokens around a text as training does. The caller
  * owns the config. */
-Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, const TokenizerStyle *style);
-json_t *tokenizer_describe(const Tokenizer *tokenizer, const TokenizerStyle *style, int64_t length);
+Bytes tokenizer_json_for(Arena *arena, const Tokenizer *tokenizer, TokenizerStyle style);
+json_t *tokenizer_describe(const Tokenizer *tokenizer, TokenizerStyle style, int64_t length);
 
 /* The first id that stands for one token in `a` and for another in `b`, or NO_TOKEN. */
 int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b);
 
 /* Of all that decides the ids, however it was stored. */
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
+
+bool tokenizer_is_word_piece(const Tokenizer *tokenizer);
 
 /* The largest id, plus one. */
 int32_t tokenizer_size(const Tokenizer *tokenizer);
@@ -75,13 +84,36 @@ typedef struct TokenTemplate {
 
 TokenTemplate tokenizer_template(const Tokenizer *tokenizer);
 
-/* The bytes that an id stands for, which need not be whole characters. None for an unknown id. */
+/* The bytes that an id stands for, which need not be whole characters; under WordPiece, its name.
+ * None for an unknown id. */
 Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id);
 
 typedef struct Tokens {
     const int32_t *ids;
     int64_t count;
 } Tokens;
+
+/* As UTF-8, with a question mark for each byte that is no whole character. */
+const char *tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens);
+
+enum { MAX_TEXTS = 2, MAX_FRAME_PARTS = 8 };
+
+/* How one text or a pair becomes a sample: "[CLS] A [SEP] B [SEP]". */
+typedef struct Framing {
+    int count;
+    struct FramePart {
+        int32_t id; /* NO_TOKEN for the next text */
+        int32_t type;
+    } parts[MAX_FRAME_PARTS];
+    bool keeps_ends; /* a text that is too long loses its start */
+} Framing;
+
+/* Refuses a tokenizer that has no tokens to put around so many texts. */
+bool tokenizer_framing(Framing *framing, const Tokenizer *tokenizer, int texts, Error *err);
+
+/* Shortens the texts so that they have `room` tokens together, as truncation `longest_first` does.
+ * An absent second text is empty. */
+void framing_truncate(Range texts[MAX_TEXTS], const Framing *framing, int64_t room);
 
 /* One thread's working memory, and its cache of words. The tokenizer outlives it. */
 typedef struct Encoder Encoder;

@@ -5,24 +5,52 @@
 #include <stdlib.h>
 #include <string.h>
 
-const TokenizerStyle roberta_style = {1, {"<s>", "<pad>", "</s>", "<unk>"}, 4, "<mask>", true};
-const TokenizerStyle gpt2_style = {2, .last = "<|endoftext|>"};
+/* A trained vocabulary starts with the `first` special tokens and ends with the `last`. */
+typedef struct StyleTokens {
+    const char *first[4];
+    int first_count;
+    const char *last;
+} StyleTokens;
+
+static const StyleTokens style_tokens[] = {
+    [STYLE_ROBERTA] = {{"<s>", "<pad>", "</s>", "<unk>"}, 4, "<mask>"},
+    [STYLE_GPT2] = {.last = "<|endoftext|>"},
+    [STYLE_BERT] = {{"[PAD]", "[UNK]", "[CLS]", "[SEP]"}, 4, "[MASK]"},
+};
 
 static int by_text(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned learned, Error *err)
+static json_t *document_of(json_t *vocab, json_t *merges, TokenizerStyle style)
+{
+    const StyleTokens *specials = &style_tokens[style];
+    json_auto_t *added = json_object();
+    for (int i = 0; i <= specials->first_count; i++) {
+        const char *name = i < specials->first_count ? specials->first[i] : specials->last;
+        json_object_set_new(added, name, compose_added(name, true));
+    }
+    json_t *document = compose_document(vocab, merges, added, false);
+    if (style == STYLE_BERT)
+        json_object_set_new(document, "post_processor",
+                            compose_bert_template(json_object_get(added, "[CLS]"),
+                                                  json_object_get(added, "[SEP]")));
+    return document;
+}
+
+static bool build(Tokenizer **tokenizer, TokenizerStyle style, Learned learned, Error *err)
 {
     ScratchArena arena = {0};
-    int32_t size = style->first_count + BYTE_VALUES + learned.count + 1;
+    const StyleTokens *specials = &style_tokens[style];
+    int32_t size = specials->first_count + BYTE_VALUES + learned.count + 1;
     const char **names = ARENA_NEW(&arena, const char *, size);
-    memcpy(names, style->first, style->first_count * sizeof *names);
+    memcpy(names, specials->first, specials->first_count * sizeof *names);
     for (int byte = 0; byte < BYTE_VALUES; byte++)
-        names[style->first_count + byte] = arena_format(&arena, "%s", byte_alphabet_of(byte).text);
-    qsort(names + style->first_count, BYTE_VALUES, sizeof *names, by_text);
-    names[size - 1] = style->last;
+        names[specials->first_count + byte] =
+            arena_format(&arena, "%s", byte_alphabet_of(byte).text);
+    qsort(names + specials->first_count, BYTE_VALUES, sizeof *names, by_text);
+    names[size - 1] = specials->last;
 
     json_auto_t *vocab = json_object(), *merges = json_array();
     for (int32_t rank = 0; rank < learned.count; rank++) {
@@ -33,16 +61,35 @@ static bool build(Tokenizer **tokenizer, const TokenizerStyle *style, Learned le
     }
     for (int32_t id = 0; id < size; id++)
         json_object_set_new(vocab, names[id], json_integer(id));
-    json_auto_t *added = compose_specials(vocab);
-    json_auto_t *document = compose_document(vocab, merges, added, false);
+    json_auto_t *document = document_of(vocab, merges, style);
     return tokenizer_build(tokenizer, document, (Bytes){0}, err);
 }
 
-bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
-                     const TokenizerStyle *style, int threads, Error *err)
+/* The files, or without them the feed. */
+typedef struct TrainingText {
+    const TextFiles *files;
+    int threads;
+    TextFeed feed;
+} TrainingText;
+
+static bool count_words(Lexicon *words, const Tokenizer *plain, TrainingText text, Error *err)
+{
+    const TextFiles *files = text.files;
+    bool counted = files ? word_counts_take(words, plain, files, text.threads, err)
+                         : word_counts_feed(words, plain, text.feed, err);
+    if (!counted || words->count)
+        return counted;
+    error_set(err, ERROR_INPUT, "there are no words to learn a tokenizer from");
+    if (files)
+        error_prefix(err, "%s%s", files->paths[0], files->count > 1 ? " and the other files" : "");
+    return false;
+}
+
+static bool train(Tokenizer **tokenizer, TrainingText text, int64_t size, TokenizerStyle style,
+                  Error *err)
 {
     *tokenizer = NULL;
-    int32_t first_id = style->first_count + BYTE_VALUES, least = first_id + 1;
+    int32_t first_id = style_tokens[style].first_count + BYTE_VALUES, least = first_id + 1;
     if (size < least || size > TOKENIZER_MAX_SIZE)
         return refuse(err,
                       "a vocabulary of %" PRId64 " tokens is out of range; give from %d, which is "
@@ -52,11 +99,7 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
     Tokenizer *plain = NULL;
     Lexicon words = {0};
     Learned learned = {0};
-    bool trained = build(&plain, style, learned, err);
-    trained = trained && word_counts_take(&words, plain, files, threads, err);
-    if (trained && words.count == 0)
-        trained = refuse(err, "%s%s: there are no words to learn a tokenizer from", files->paths[0],
-                         files->count > 1 ? " and the other files" : "");
+    bool trained = build(&plain, style, learned, err) && count_words(&words, plain, text, err);
     int32_t merges = (int32_t)size - least;
     trained =
         trained && learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, merges, err);
@@ -64,4 +107,16 @@ bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size
     lexicon_free(&words);
     tokenizer_free(plain);
     return trained;
+}
+
+bool tokenizer_train(Tokenizer **tokenizer, const TextFiles *files, int64_t size,
+                     TokenizerStyle style, int threads, Error *err)
+{
+    return train(tokenizer, (TrainingText){files, .threads = threads}, size, style, err);
+}
+
+bool tokenizer_train_on_feed(Tokenizer **tokenizer, TextFeed feed, int64_t size,
+                             TokenizerStyle style, Error *err)
+{
+    return train(tokenizer, (TrainingText){.feed = feed}, size, style, err);
 }

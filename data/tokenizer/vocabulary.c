@@ -1,6 +1,7 @@
 #include "base/words.h"
 #include "data/tokenizer/parts.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static int32_t id_of(const json_t *vocab, const char *name)
@@ -36,9 +37,9 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
     if (!check_unused(tokenizer, id, name, err))
         return false;
     Bytes text = {name, strlen(name)};
-    size_t size;
+    size_t size = 0;
     uint8_t *bytes = arena_allocate(&tokenizer->arena, text.size);
-    bool is_spelled = byte_alphabet_read(bytes, &size, text);
+    bool is_spelled = !tokenizer->is_word_piece && byte_alphabet_read(bytes, &size, text);
     Bytes token =
         is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, text.data, text.size), text.size};
     tokenizer->tokens[id].bytes = token;
@@ -102,20 +103,19 @@ static bool read_merges(Tokenizer *tokenizer, const json_t *vocab, const json_t 
     return true;
 }
 
+/* A token that is looked for in normalized text is normalized too. */
 static bool index_added(Tokenizer *tokenizer, const AddedToken *added, Error *err)
 {
-    const uint8_t *bytes = added->content.data;
-    int32_t node = added->normalized;
-    tokenizer->has_added[node] = tokenizer->begins_added[node][bytes[0]] = true;
-    for (size_t i = 0; i < added->content.size; i++) {
-        int32_t child = pairs_find(&tokenizer->trie, node, bytes[i]);
-        if (child == ABSENT)
-            child = PASSES + (int32_t)tokenizer->trie.count;
-        if (!pairs_set(&tokenizer->trie, node, bytes[i], child, err))
-            return false;
-        node = child;
+    int pass = added->normalized;
+    BertNormalizer normalizer = pass ? tokenizer->normalizer : (BertNormalizer){0};
+    NormalText key = {0};
+    bool indexed = bert_normalize(&key, normalizer, added->content, err);
+    if (indexed && key.size) {
+        tokenizer->has_added[pass] = tokenizer->begins_added[pass][key.bytes[0]] = true;
+        indexed = trie_add(&tokenizer->trie, pass, (Bytes){key.bytes, key.size}, added->id, err);
     }
-    return pairs_set(&tokenizer->trie, node, TRIE_END, added->id, err);
+    free(key.bytes);
+    return indexed && lexicon_add(&tokenizer->added_ids, added->content, added->id, err);
 }
 
 static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, const json_t *vocab,
@@ -151,8 +151,9 @@ bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
     const json_t *model = json_object_get(document, "model");
     json_t *vocab = json_object_get(model, "vocab"), *merges = json_object_get(model, "merges");
     json_t *added = json_object_get(document, "added_tokens"), *value;
-    if (!json_is_object(vocab) || !json_is_array(merges))
-        return refuse(err, "the model needs a vocab, from tokens to ids, and a list of merges");
+    if (!json_is_object(vocab) || (!tokenizer->is_word_piece && !json_is_array(merges)))
+        return refuse(err, "the model needs a vocab, from tokens to ids%s",
+                      tokenizer->is_word_piece ? "" : ", and a list of merges");
     if (added && !json_is_array(added))
         return refuse(err, "added_tokens is not a list");
     const char *name;
@@ -167,7 +168,10 @@ bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
     json_object_foreach (vocab, name, value)
         if (!read_token(tokenizer, name, (int32_t)json_integer_value(value), err))
             return false;
-    if (!read_bytes(tokenizer, vocab, err) || !read_merges(tokenizer, vocab, merges, err))
+    bool has_model = tokenizer->is_word_piece ? word_piece_read(tokenizer, model, err)
+                                              : read_bytes(tokenizer, vocab, err) &&
+                                                    read_merges(tokenizer, vocab, merges, err);
+    if (!has_model)
         return false;
     int32_t next_id = (int32_t)json_object_size(vocab);
     json_array_foreach (added, i, value)

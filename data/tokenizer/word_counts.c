@@ -109,3 +109,17 @@ bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFile
     lines_close(word_counts.chunker.lines);
     return counted;
 }
+
+static bool count_text_words(void *pre_tokenizer, Bytes text, Error *err)
+{
+    return pre_tokenizer_run(pre_tokenizer, text, true, err);
+}
+
+bool word_counts_feed(Lexicon *words, const Tokenizer *tokenizer, TextFeed feed, Error *err)
+{
+    PreTokenizer *pre_tokenizer;
+    bool counted = pre_tokenizer_new(&pre_tokenizer, tokenizer, receive, words, err) &&
+                   feed.run(feed.subject, (TextSink){count_text_words, pre_tokenizer}, err);
+    pre_tokenizer_free(pre_tokenizer);
+    return counted;
+}

@@ -16,6 +16,8 @@ struct Pretrained;
     X(mobilenet_v2) \
     X(mnasnet)      \
     X(roberta)      \
+    X(bert)         \
+    X(distilbert)   \
     X(gpt2)
 
 typedef enum InputKind {
@@ -70,9 +72,13 @@ typedef struct TimmFamily {
 /* What transformers calls a language family. Its settings are keys of config.json. */
 typedef struct TransformersFamily {
     const char *architecture; /* "GPT2LMHeadModel" */
-    const char *prefix;       /* of all names but the head's: "transformer." */
-    const char *blocks;       /* the list of blocks, after the prefix: "h" */
-    const char *blocks_key;   /* the setting that counts them */
+    /* Optional, for a family that has a classifier's head where model.classes is set: */
+    const char *classifier_architecture;
+    const char *language_head; /* a glob of the weights that it then lacks: "lm_head.*" */
+
+    const char *prefix;     /* of all names but the head's: "transformer." */
+    const char *blocks;     /* the list of blocks, after the prefix: "h" */
+    const char *blocks_key; /* the setting that counts them */
     const char *positions_key;
     const char *positions_note;  /* optional: why they hold fewer tokens than that key says */
     const char *adjustable_keys; /* may differ from the config.json of trained weights */
@@ -80,6 +86,8 @@ typedef struct TransformersFamily {
     /* Optional: {setting, another key for it in config.json}, up to {0}. */
     const char *const (*attribute_map)[2];
     int64_t default_vocab_size; /* where neither the recipe nor a tokenizer tells */
+    TokenizerStyle tokenizer_style;
+    bool takes_token_types; /* to tell the texts of a pair apart */
     /* Its length is the most tokens that the positions hold. */
     TextFormat (*text_format)(const void *settings);
 } TransformersFamily;
@@ -122,6 +130,12 @@ extern const char *const model_types[];
 static inline const Family *model_family(const ModelSettings *settings)
 {
     return families[settings->type];
+}
+
+/* Whether a language family can label a whole text. */
+static inline bool family_classifies_text(const Family *family)
+{
+    return family->transformers && family->transformers->classifier_architecture;
 }
 
 /* The names of the families with this input: "a, b or c" for the separators ", " and " or ". */

@@ -98,7 +98,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
         transformer_end_block(&t, index, x.sum);
     }
     output->values = transformer_select_targets(&t, x.normalized); /* [targets, width] */
-    return transformer_tied_head(&t, output, err);
+    return transformer_tied_head(&t, "lm_head", output, err);
 }
 
 static TextFormat text_format(const void *settings)
@@ -135,6 +135,7 @@ static const TransformersFamily transformers = {
     .fixed = fixed,
     .attribute_map = attribute_map,
     .default_vocab_size = 50257,
+    .tokenizer_style = STYLE_GPT2,
     .text_format = text_format,
 };
 

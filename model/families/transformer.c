@@ -8,9 +8,17 @@ const char *const transformer_activations[] = {"gelu", "gelu_new", "gelu_pytorch
 static const Activation activations[] = {ACTIVATION_GELU, ACTIVATION_GELU_TANH,
                                          ACTIVATION_GELU_TANH, ACTIVATION_RELU, ACTIVATION_SILU};
 
-const char *const transformer_other_heads[] = {
-    "pooler.*", "roberta.pooler.*",       "classifier.*", "score.*",
-    "v_head.*", "multiple_choice_head.*", "qa_outputs.*", NULL};
+const char *const transformer_other_heads[] = {"pooler.*",
+                                               "roberta.pooler.*",
+                                               "bert.pooler.*",
+                                               "pre_classifier.*",
+                                               "cls.seq_relationship.*",
+                                               "classifier.*",
+                                               "score.*",
+                                               "v_head.*",
+                                               "multiple_choice_head.*",
+                                               "qa_outputs.*",
+                                               NULL};
 
 bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
 {
@@ -130,13 +138,14 @@ Value *transformer_select_targets(const Transformer *t, Value *x)
     return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows"));
 }
 
-bool transformer_tied_head(const Transformer *t, const ModelOutput *output, Error *err)
+bool transformer_tied_head(const Transformer *t, const char *name, const ModelOutput *output,
+                           Error *err)
 {
     Builder *builder = t->builder;
     const ModelSettings *settings = builder->request->model;
     if (builder->graph->failed)
         return settings_refuse(err, &settings->origin, "type", "%s", builder->graph->error.message);
-    builder_enter(builder, (Scope){"lm_head", "lm_head"});
+    builder_enter(builder, (Scope){name, name});
     builder_summarize(builder, "tied head", output->values);
     /* The task fuses the head's matmul into the loss, so its row is completed here. */
     if (builder->is_first) {

@@ -1,5 +1,5 @@
 /* Parts of the language families, which have transformers' structure, names and initializers. After
- * a failure of the graph they pass NULL along, and transformer_tied_head reports it. */
+ * a failure of the graph they pass NULL along. */
 #pragma once
 
 #include "model/builder.h"
@@ -80,4 +80,5 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
 Value *transformer_select_targets(const Transformer *t, Value *x);
 
 /* Adds the plan's row for a head that is tied to the embedding, and reports a failed graph. */
-bool transformer_tied_head(const Transformer *t, const ModelOutput *output, Error *err);
+bool transformer_tied_head(const Transformer *t, const char *name, const ModelOutput *output,
+                           Error *err);

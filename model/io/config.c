@@ -6,6 +6,7 @@
 #include "model/io/weights_meta.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +34,10 @@ static const char *const harmless[] = {
     /* Other heads than the language model's */
     "id2label label2id num_labels problem_type finetuning_task classifier_dropout hidden_dropout "
     "summary_type summary_use_proj summary_activation summary_proj_to_labels summary_first_dropout "
-    "summary_last_dropout cross_attention_hidden_size",
+    "summary_last_dropout cross_attention_hidden_size qa_dropout",
+    /* Left by the programs that trained BERT and DistilBERT, and read by none now */
+    "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers "
+    "pooler_size_per_head pooler_type tie_weights_",
     /* How the same formulas are computed, and what a call returns */
     "n_ctx is_decoder reorder_and_upcast_attn chunk_size_feed_forward gradient_checkpointing "
     "use_cache output_past output_attentions output_hidden_states return_dict use_bfloat16 "
@@ -52,7 +56,8 @@ static bool is_provenance(const char *key)
 {
     return glob_matches("@(_*|*_version)", key) ||
            words_include("model_type architectures dtype torch_dtype name_or_path tokenizer_class "
-                         "attn_implementation transformers.js_config",
+                         "attn_implementation transformers.js_config sentence_transformers "
+                         "sbert_ce_default_activation_function",
                          key);
 }
 
@@ -100,7 +105,7 @@ bool config_read(json_t **config, const char *folder, const char *name, Error *e
 /* Whether the field is one of the family's keys of config.json. */
 static bool is_config_field(const ModelSettings *settings, const Field *field)
 {
-    return field && field->only && !field->result_neutral &&
+    return field && field->only && !field->result_neutral && strcmp(field->key, "classes") != 0 &&
            field_applies(field, model_types[settings->type]);
 }
 
@@ -187,7 +192,8 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
                            text, is_absent ? " by default" : "", place.file);
 }
 
-bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err)
+bool config_inherit(ModelSettings *settings, const char *folder, bool classifies, Arena *arena,
+                    Error *err)
 {
     json_auto_t *config = NULL;
     bool read = config_read(&config, folder, FILE_CONFIG, err);
@@ -198,12 +204,52 @@ bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, E
         settings_locate(err, &settings->origin, "weights");
     for (int i = 0; read && config && i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
-        if (is_config_field(settings, field))
+        bool is_used = classifies || strcmp(field->key, "classifier_dropout") != 0;
+        if (is_config_field(settings, field) && is_used)
             read = inherit_key(settings, field, config, (SourcePosition){.file = path}, arena, err);
     }
     return read;
 }
 
+/* transformers calls a class that has no name LABEL_n. */
+static void read_class_names(WeightsMeta *meta, Arena *arena, const json_t *config)
+{
+    const json_t *labels = json_object_get(config, "id2label");
+    const char *problem = json_text_at(config, "problem_type");
+    if (problem && strcmp(problem, "regression") == 0)
+        return;
+    int64_t count = (int64_t)json_object_size(labels);
+    const char **names = ARENA_NEW(arena, const char *, count);
+    bool is_named = false;
+    for (int64_t c = 0; c < count; c++) {
+        const char *name = json_text_at(labels, short_text("%" PRId64, c).text);
+        if (!name)
+            return;
+        names[c] = arena_format(arena, "%s", name);
+        is_named = is_named || strcmp(name, short_text("LABEL_%" PRId64, c).text) != 0;
+    }
+    meta->class_names = is_named ? names : NULL;
+    meta->class_count = is_named ? count : 0;
+}
+
+bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
+                         const ModelSettings *settings, Error *err)
+{
+    *pretrained = (Pretrained){0};
+    if (!settings->classes)
+        return true;
+    if (!weights_meta_parse(&pretrained->meta, arena, stored, err))
+        return fail_within(err, "%s", weights_file(arena, settings->weights.text));
+    pretrained->is_own = pretrained->meta.outputs > 0;
+    json_auto_t *config = NULL;
+    if (!config_read(&config, config_folder(arena, settings), FILE_CONFIG, err))
+        return false;
+    if (!pretrained->is_own)
+        read_class_names(&pretrained->meta, arena, config);
+    return true;
+}
+
+/* NULL for a key that is left out. */
 static json_t *describe_key(const ModelSettings *settings, const Field *field)
 {
     const void *member = (const char *)settings + field->offset;
@@ -211,15 +257,20 @@ static json_t *describe_key(const ModelSettings *settings, const Field *field)
         return json_string(field->choices[*(const Choice *)member]);
     if (field->type == &field_number)
         return json_real(*(const double *)member);
+    const OptionalNumber *optional = member;
+    if (field->type == &field_optional_number)
+        return optional->is_given ? json_real(optional->value) : NULL;
     int64_t value = *(const int64_t *)member;
     return value || field->default_text ? json_integer(value) : json_null();
 }
 
 json_t *config_describe(const ModelSettings *settings, json_t *earlier)
 {
+    const TransformersFamily *family = model_family(settings)->transformers;
     json_t *config =
         json_pack("{s:s, s:[s], s:b}", "model_type", model_types[settings->type], "architectures",
-                  model_family(settings)->transformers->architecture, "tie_word_embeddings", true);
+                  settings->classes ? family->classifier_architecture : family->architecture,
+                  "tie_word_embeddings", true);
     for (int i = 0; i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
         if (is_config_field(settings, field))
@@ -231,4 +282,20 @@ json_t *config_describe(const ModelSettings *settings, json_t *earlier)
         if (passes_on(key) && !json_object_get(config, key))
             json_object_set(config, key, value);
     return config;
+}
+
+void config_describe_classes(json_t *config, const WeightsMeta *meta, const char *problem_type)
+{
+    ScratchArena arena = {0};
+    json_t *names = json_object(), *ids = json_object();
+    for (int64_t c = 0; c < meta->outputs; c++) {
+        const char *name = class_name(&arena, meta, c);
+        json_object_set_new(names, short_text("%" PRId64, c).text, json_string(name));
+        json_object_set_new(ids, name, json_integer(c));
+    }
+    json_object_update_new(config, json_pack("{s:o, s:o, s:s}", "id2label", names, "label2id", ids,
+                                             "problem_type", problem_type));
+    /* These would tell of an earlier head. */
+    json_object_del(config, "num_labels");
+    json_object_del(config, "finetuning_task");
 }

@@ -1,7 +1,7 @@
 /* The config.json of a language model, as transformers reads and writes it. */
 #pragma once
 
-#include "model/settings.h"
+#include "model/io/pretrained.h"
 
 #define FILE_CONFIG "config.json"
 #define FILE_GENERATION_CONFIG "generation_config.json"
@@ -16,8 +16,16 @@ const char *config_folder(Arena *arena, const ModelSettings *settings);
 bool config_read(json_t **config, const char *folder, const char *name, Error *err);
 
 /* Takes the settings that the recipe does not state from the file in `folder`, which may be NULL or
- * have none. Refuses a file that describes another model than the settings can. */
-bool config_inherit(ModelSettings *settings, const char *folder, Arena *arena, Error *err);
+ * have none. Refuses a file that describes another model than the settings can. Only a model that
+ * `classifies` takes the keys of that head. */
+bool config_inherit(ModelSettings *settings, const char *folder, bool classifies, Arena *arena,
+                    Error *err);
+
+/* A Family.read_pretrained: the names of a classifier's classes. */
+bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
+                         const ModelSettings *settings, Error *err);
 
 /* With what still holds of the `earlier` config, which may be NULL. The caller owns it. */
 json_t *config_describe(const ModelSettings *settings, json_t *earlier);
+/* Adds a classifier's id2label, label2id and problem_type. */
+void config_describe_classes(json_t *config, const WeightsMeta *meta, const char *problem_type);

@@ -1,5 +1,7 @@
 #include "model/io/state_dict.h"
 
+#include "base/os/extensions.h"
+
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -34,14 +36,16 @@ static const char *unwrapped(Arena *arena, const char *name)
     static const char wrappers[] =
         "module model _orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module";
     char *parts = arena_format(arena, "%s", name);
-    char *plain = arena_allocate(arena, strlen(name) + 1);
+    char *plain = arena_allocate(arena, strlen(name) + sizeof "weight");
     char *end = plain;
     for (char *dot; (dot = strchr(parts, '.')); parts = dot + 1) {
         *dot = 0;
         if (!words_include(wrappers, parts))
             end = stpcpy(stpcpy(end, parts), ".");
     }
-    stpcpy(end, parts);
+    /* The first BERTs kept TensorFlow's names for a layer norm's parameters. */
+    bool is_old = glob_matches("*LayerNorm.@(gamma|beta)", name);
+    stpcpy(end, !is_old ? parts : strcmp(parts, "gamma") == 0 ? "weight" : "bias");
     return plain;
 }
 

@@ -15,7 +15,7 @@ typedef struct Transfer {
     const Model *model;
     const ModelSettings *settings;
     Safetensors stored;
-    Pretrained pretrained; /* zeroed for a language model */
+    Pretrained pretrained;
     Naming naming;
     Notes *notes;
     Warnings *warnings;
@@ -209,8 +209,7 @@ static void discard_later_blocks(Transfer *transfer)
     const TransformersFamily *names = model_family(settings)->transformers;
     if (!names || !settings_given(&settings->origin, names->blocks_key))
         return;
-    const Field *field = model_field(settings, names->blocks_key);
-    int64_t kept = *(const int64_t *)((const char *)settings + field->offset);
+    int64_t kept = model_integer(settings, names->blocks_key);
     const char *list =
         arena_format(arena, "%s%s", transfer->naming.mapped ? "" : names->prefix, names->blocks);
     int64_t blocks = kept;
@@ -222,14 +221,38 @@ static void discard_later_blocks(Transfer *transfer)
                   "only the first %" PRId64 " of their %" PRId64 " blocks are used", kept, blocks);
 }
 
+static void discard_head(Transfer *transfer, const char *glob)
+{
+    if (weights_discard(&transfer->stored, glob))
+        notes_add(transfer->notes, "weights", "%s is another task's head, and is not used", glob);
+}
+
 /* Among the tensors that the model has not read. */
 static void discard_other_heads(Transfer *transfer)
 {
-    for (const char *const *glob = model_family(transfer->settings)->other_heads; glob && *glob;
-         glob++)
-        if (weights_discard(&transfer->stored, *glob))
-            notes_add(transfer->notes, "weights", "%s is another task's head, and is not used",
-                      *glob);
+    const Family *family = model_family(transfer->settings);
+    if (family->transformers && transfer->settings->classes)
+        discard_head(transfer, family->transformers->language_head);
+    for (const char *const *glob = family->other_heads; glob && *glob; glob++)
+        discard_head(transfer, *glob);
+}
+
+static bool has_tensor(const Transfer *transfer, int64_t weight)
+{
+    const char *name = naming_apply(transfer->naming, &transfer->model->weights[weight]);
+    return json_object_get(transfer->stored.tensors, name) != NULL;
+}
+
+/* A head that is stored needs the pooler that it was trained with. */
+static bool pooler_is_new(Transfer *transfer)
+{
+    const Model *model = transfer->model;
+    if (!model->pooler.count || has_tensor(transfer, model->pooler.first) ||
+        has_tensor(transfer, model->head.first))
+        return false;
+    notes_add(transfer->notes, "head", "%s is new, as the weights have none",
+              model->weights[model->pooler.first].name);
+    return true;
 }
 
 static bool needs_grey_stem(const Transfer *transfer)
@@ -271,6 +294,7 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
         return false;
     bool *left_out = ARENA_NEW(&transfer->arena, bool, model->weight_count);
     transfer->naming.left_out = left_out;
+    memset(left_out + model->pooler.first, pooler_is_new(transfer), model->pooler.count);
     bool head_is_settled;
     if (!transfer_head(&head_is_settled, snapshot, transfer, err))
         return false;

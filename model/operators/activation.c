@@ -1,11 +1,9 @@
 /* y = f(x), element by element. */
 #include "model/operators/operators.h"
 
-static const char *const names[] = {[ACTIVATION_RELU] = "relu",
-                                    [ACTIVATION_RELU6] = "relu6",
-                                    [ACTIVATION_GELU] = "gelu",
-                                    [ACTIVATION_SILU] = "silu",
-                                    [ACTIVATION_GELU_TANH] = "gelu_tanh"};
+static const char *const names[] = {
+    [ACTIVATION_RELU] = "relu", [ACTIVATION_RELU6] = "relu6",         [ACTIVATION_GELU] = "gelu",
+    [ACTIVATION_SILU] = "silu", [ACTIVATION_GELU_TANH] = "gelu_tanh", [ACTIVATION_TANH] = "tanh"};
 
 bool activation_shows_derivative(Activation activation)
 {

@@ -6,7 +6,8 @@
 
 static const char *const files[] = {FILE_TOKENIZER,      "vocab.json",
                                     "merges.txt",        "special_tokens_map.json",
-                                    "added_tokens.json", "tokenizer_config.json"};
+                                    "added_tokens.json", "tokenizer_config.json",
+                                    "vocab.txt"};
 
 /* The tokens of the bytes would be most of an input, so the first @ of a file stands for them. */
 static Bytes usual_tokens;
@@ -29,8 +30,26 @@ static bool encode(const Tokenizer *tokenizer, Bytes text, Error *err)
         encoder_new(&encoder, tokenizer, err) && encoder_run(&tokens, encoder, text, err);
     for (int64_t i = 0; encoded && i < tokens.count; i++)
         assert(tokenizer_token(tokenizer, tokens.ids[i]).size);
+    ScratchArena arena = {0};
+    if (encoded)
+        tokenizer_decode(&arena, tokenizer, tokens);
     encoder_free(encoder);
     return encoded;
+}
+
+static void check_framings(const Tokenizer *tokenizer)
+{
+    for (int texts = 1; texts <= MAX_TEXTS; texts++) {
+        Framing framing;
+        if (!tokenizer_framing(&framing, tokenizer, texts, &(Error){0}))
+            continue;
+        int found = 0;
+        for (int i = 0; i < framing.count; i++) {
+            assert(framing.parts[i].id < tokenizer_size(tokenizer) && framing.parts[i].type >= 0);
+            found += framing.parts[i].id == NO_TOKEN;
+        }
+        assert(found == texts && framing.parts[0].id != NO_TOKEN);
+    }
 }
 
 /* A run folder keeps this text in place of the vocabulary and its merges. */
@@ -53,6 +72,7 @@ static bool run(const Bytes parts[], Arena *arena, Error *err)
         return false;
     if (!parts[1].size)
         check_copy(tokenizer);
+    check_framings(tokenizer);
     bool encoded = encode(tokenizer, parts[0], err);
     tokenizer_free(tokenizer);
     return encoded;
@@ -72,8 +92,31 @@ static Bytes document(Arena *arena, const char *merges, const char *processor)
         processor, merges));
 }
 
+static void sow_word_pieces(void)
+{
+    Bytes text = LITERAL("[CLS]Thes \u0130 CAF\u00c9's\u200b \u4e2d\ud55c, NEW\r\n");
+    SOW(text, {0}, {0}, {0}, {0}, LITERAL("{\"New\":7}"),
+        LITERAL("{\"do_lower_case\":true,\"strip_accents\":false,\"truncation_side\":\"left\"}"),
+        LITERAL("[UNK]\n[CLS]\n[SEP]\nthe\r\n##s\n\u4e2d\n,"));
+    SOW(text,
+        LITERAL(
+            "{\"added_tokens\":[{\"id\":3,\"content\":\"N\u00e9w\",\"normalized\":true}],"
+            "\"normalizer\":{\"type\":\"BertNormalizer\",\"clean_text\":true,\"lowercase\":true},"
+            "\"pre_tokenizer\":{\"type\":\"BertPreTokenizer\"},"
+            "\"post_processor\":{\"type\":\"TemplateProcessing\",\"special_tokens\":{\"e\":{"
+            "\"ids\":[0]}},"
+            "\"single\":[{\"SpecialToken\":{\"id\":\"e\"}},{\"Sequence\":{\"id\":\"A\"}},{"
+            "\"SpecialToken\":{\"id\":\"e\"}}],"
+            "\"pair\":[{\"SpecialToken\":{\"id\":\"e\"}},{\"Sequence\":{\"id\":\"A\"}},{"
+            "\"Sequence\":{\"id\":\"B\",\"type_id\":1}}]},"
+            "\"model\":{\"unk_token\":\"?\",\"continuing_subword_prefix\":\"##\",\"max_input_chars_"
+            "per_word\":9,"
+            "\"vocab\":{\"?\":0,\"the\":1,\"##s\":2}}}"));
+}
+
 static void prepare(Arena *arena)
 {
+    sow_word_pieces();
     Bytes whole = vocabulary_json(arena);
     usual_tokens = (Bytes){(const char *)whole.data + 1, whole.size - 2};
     Bytes text = LITERAL("<s>the  <mask> new\tthe café's 12 \u4e2d\u3000\r\n renew");

@@ -101,7 +101,7 @@ static void sow_weights(Arena *arena, int way)
             &err);
     job.model.meta.class_names = job.model.meta.class_count ? names : NULL;
     require(weights_save(&(uint64_t){0}, path, &job.model, &snapshot, false, &err), &err);
-    if (job.task->targets->tokenizer) {
+    if (model_family(&job.recipe.model)->transformers) {
         json_t *config = config_describe(&job.recipe.model, NULL);
         char *text = json_dumps(config, JSON_COMPACT);
         sow_file(arena, way, path, bytes_of(text));

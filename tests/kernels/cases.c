@@ -8,6 +8,7 @@
 #define GELU .activation = ACTIVATION_GELU
 #define GELU_TANH .activation = ACTIVATION_GELU_TANH
 #define SILU .activation = ACTIVATION_SILU
+#define TANH .activation = ACTIVATION_TANH
 
 static const Case cases[] = {
     CASE(normalize, {1, 1}, .type = TYPE_U8),
@@ -58,6 +59,7 @@ static const Case cases[] = {
     CASE(bias, {300, 24}, GELU_TANH, .scale = 2),
     CASE(bias, {7, 33}, GELU_TANH, .scale = 100),
     CASE(bias, {3, 7, 5, 17}, SILU, .scale = 2),
+    CASE(bias, {19, 130}, TANH),
 
     CASE(activation, {1, 1}, RELU, .fill = OFFSET),
     CASE(activation, {3, 5}),
@@ -86,6 +88,10 @@ static const Case cases[] = {
     CASE(activation, {7, 33}, SILU, .scale = 100),
     CASE(activation, {3, 5}, SILU, .scale = 1e30),
     CASE(activation, {7, 33}, SILU, .spoil = NAN),
+    CASE(activation, {41, 257}, TANH),
+    CASE(activation, {7, 33}, TANH, .fill = WIDE),
+    CASE(activation, {3, 5}, TANH, .scale = 1e30),
+    CASE(activation, {7, 33}, TANH, .spoil = NAN),
 
     CASE(add, {1, 1}),
     CASE(add, {2, 8, 8, 16}, RELU),

@@ -57,15 +57,18 @@ def new_model(family, **settings):
     return CLASSES[family](CLASSES[family].config_class(**SMALL[family] | ends | settings)).eval()
 
 
-def lively_model(family, **settings):
+def enliven(model):
     """As it starts, attention is nearly even and every bias is zero, which would hide faults."""
-    model = new_model(family, **settings)
     for name, weight in model.named_parameters():
         if weight.ndim > 1:
             weight.data.normal_(0, model.config.hidden_size**-0.5)
         else:
             weight.data.normal_(name.endswith("weight"), 0.2)
     return model
+
+
+def lively_model(family, **settings):
+    return enliven(new_model(family, **settings))
 
 
 def saved(lockstep, model, text):

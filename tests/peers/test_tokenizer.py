@@ -74,7 +74,7 @@ def load(folder):
 
 
 def download(name):
-    patterns = ["config.json", "tokenizer*.json", "vocab.json", "merges.txt"]
+    patterns = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     except OSError as error:

@@ -89,7 +89,7 @@ static void masks_follow_roberta(void **state)
     (void)state;
     enum { SAMPLES = 20000, PLAIN = 22, IDS = 20, MASK = IDS - 1 };
     request.targets = &masked_token_targets;
-    request.text = (TextRequest){PADDING_ID, IDS, NULL};
+    request.text = (TextRequest){PADDING_ID, IDS, .style = STYLE_ROBERTA};
     Dataset *dataset = open_data("{format: synthetic_tokens, samples: 20000, sequence_length: 24}");
     LoaderPlan plan = training_plan(SAMPLES, 1, 1);
     TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);

@@ -2,11 +2,18 @@
 #include "train/job/input.h"
 
 #include "data/sources/source.h"
+#include "data/table/table.h"
+#include "data/text/given_texts.h"
 #include "data/text/prompt.h"
 #include "model/io/config.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static bool classifies(const Task *task)
+{
+    return task->targets->label_kind != LABELS_NONE;
+}
 
 static bool resolve_length(Job *job, Error *err)
 {
@@ -27,9 +34,12 @@ static bool resolve_length(Job *job, Error *err)
                                *length, most.length,
                                family->positions_note ? family->positions_note : "", limit,
                                *length - most.length);
-    *length = *length ? *length : most.length;
+    int64_t longest = *length ? *length : most.length;
+    /* A table's texts may need less, as the data will tell. */
+    if (!data_is_table(&recipe->data))
+        *length = longest;
     /* Each token of a step has its own 32-bit token index. */
-    return *length * recipe->batch.global <= UINT32_MAX ||
+    return longest * recipe->batch.global <= UINT32_MAX ||
            settings_refuse(err, &recipe->batch.origin, "global",
                            "a step is past the limit of %" PRIu32 " tokens; use a smaller batch",
                            UINT32_MAX);
@@ -54,7 +64,7 @@ static bool inherit_config(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
     const char *folder = model->weights.text ? language_config_folder(&job->arena, job) : NULL;
-    return config_inherit(model, folder, &job->arena, err) &&
+    return config_inherit(model, folder, classifies(job->task), &job->arena, err) &&
            check_generation_config(job, folder, err);
 }
 
@@ -62,6 +72,15 @@ static int64_t vocab_size_or_default(const ModelSettings *model)
 {
     int64_t usual = model_family(model)->transformers->default_vocab_size;
     return model->vocab_size ? model->vocab_size : usual;
+}
+
+static TextRequest text_request(const Job *job)
+{
+    const ModelSettings *model = &job->recipe.model;
+    TextFormat format = model_text_format(model);
+    return (TextRequest){format.padding_id, vocab_size_or_default(model), job->saved_tokenizer,
+                         model_family(model)->transformers->tokenizer_style,
+                         .most_length = format.length};
 }
 
 static bool request_text(DataRequest *request, Job *job, Error *err)
@@ -88,9 +107,7 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
     bool has_files = recipe->data.train.path_count;
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
-    TextFormat format = model_text_format(model);
-    request->text =
-        (TextRequest){format.padding_id, vocab_size_or_default(model), job->saved_tokenizer};
+    request->text = text_request(job);
     return true;
 }
 
@@ -170,10 +187,11 @@ static void advise_on_vocabulary(Job *job, int64_t tokens)
                      model->vocab_size, tokens);
 }
 
-static bool resolve_vocabulary(Job *job, Error *err)
+static bool resolve_from_data(Job *job, Error *err)
 {
     ModelSettings *model = &job->recipe.model;
     const TextInfo *text = &dataset_info(job->dataset)->text;
+    job->recipe.data.sequence_length = dataset_info(job->dataset)->format.text.length;
     if (!text->tokenizer) {
         model->vocab_size = vocab_size_or_default(model);
         return true;
@@ -187,26 +205,66 @@ static bool resolve_vocabulary(Job *job, Error *err)
                                "; use the one that they were trained with, or enlarge them with "
                                "transformers' resize_token_embeddings",
                                text->vocabulary, model->vocab_size);
+    /* A language model's are checked as its labels. */
+    if (classifies(job->task) && text->vocabulary > model->vocab_size)
+        return settings_refuse(err, &model->origin, "vocab_size",
+                               "the tokenizer has %" PRId64
+                               " tokens; use at least that, or leave this key out",
+                               text->vocabulary);
     advise_on_vocabulary(job, text->vocabulary);
     int32_t pad = tokenizer_specials(text->tokenizer).pad;
-    int32_t stated = model_text_format(model).padding_id;
-    return stated == NO_TOKEN || pad == NO_TOKEN || pad == stated ||
+    int32_t stated = (int32_t)model_integer(model, "pad_token_id");
+    return stated < 0 || pad == NO_TOKEN || pad == stated ||
            settings_refuse(err, &model->origin, "pad_token_id",
                            "it is %d, but the tokenizer's padding token is %d; use that", stated,
                            pad);
 }
 
-static bool describe_prompt(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
+static bool are_tables(Texts paths)
+{
+    for (int i = 0; i < paths.count; i++)
+        if (!word_names_file(paths.values[i]) || !path_is_table(paths.values[i]))
+            return false;
+    return true;
+}
+
+static bool open_texts(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
+                       Error *err)
+{
+    if (!data_is_table(&job->recipe.data))
+        return refuse(err, "this run was trained on random tokens, so it cannot label texts");
+    DataRequest request = {.text = text_request(job)};
+    if (!are_tables(paths))
+        request.text.inputs = paths;
+    if (!job_open_rows(job, meta, paths, request, err))
+        return false;
+    *data = *dataset_info(job->dataset);
+    for (int i = 0; i < data->notes.count; i++)
+        notes_add(&job->notes, data->notes.items[i].subject, "%s", data->notes.items[i].text);
+    return data->text.vocabulary <= job->recipe.model.vocab_size ||
+           refuse(err, "%s is not this model's; restore the one that it was trained with",
+                  job->saved_tokenizer);
+}
+
+/* A language model is asked about one prompt at a time, and a classifier labels a data set. */
+static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
                             Error *err)
 {
-    (void)meta, (void)paths;
     Recipe *recipe = &job->recipe;
     if (!resolve_length(job, err))
         return false;
     TextFormat text = model_text_format(&recipe->model);
-    text.length = recipe->data.sequence_length;
+    if (recipe->data.sequence_length)
+        text.length = recipe->data.sequence_length;
     data->format = prompt_format(text);
-    recipe->batch.micro = recipe->batch.norm_group = 1;
+    if (!classifies(job->task)) {
+        recipe->batch.micro = recipe->batch.norm_group = 1;
+        return true;
+    }
+    if (paths.count && !open_texts(data, job, meta, paths, err))
+        return false;
+    data->class_names = meta->class_names;
+    data->classes = meta->class_count;
     return true;
 }
 
@@ -218,11 +276,33 @@ static const char *model_key(Arena *arena, const ModelSettings *model)
 static bool check_source(const Recipe *recipe, Arena *arena, Error *err)
 {
     (void)arena;
-    return data_modality(&recipe->data) == &token_modality ||
-           settings_refuse(err, &recipe->data.origin, "format",
-                           "%s learns from text; use text, tokens or synthetic_tokens",
-                           model_types[recipe->model.type]);
+    const DataSettings *data = &recipe->data;
+    const Modality *modality = data_modality(data);
+    const Task *task = tasks[recipe->task];
+    const char *type = model_types[recipe->model.type];
+    if (classifies(task) && modality == &labelled_text_modality)
+        return true;
+    if (classifies(task) && data_is_table(data))
+        return settings_refuse(err, &data->columns.origin, "text",
+                               "%s learns from text; name the column that has it", type);
+    if (classifies(task))
+        return settings_refuse(err, &recipe->origin, "task",
+                               "%s with %s needs texts with labels; give a table with "
+                               "data.columns.text and data.columns.label, or use %s",
+                               task->name, type, model_family(&recipe->model)->default_task);
+    if (modality == &labelled_text_modality)
+        return settings_refuse(
+            err, &data->origin, "format",
+            "these texts have labels, and the task %s takes none; for it use format: text, or else "
+            "a model such as bert and task: classification",
+            task->name);
+    if (recipe->model.classes)
+        return settings_refuse(err, &recipe->model.origin, "classes",
+                               "the task %s has no classes; remove this key", task->name);
+    return modality == &token_modality ||
+           settings_refuse(err, &data->origin, "format",
+                           "%s learns from text; use text, tokens or synthetic_tokens", type);
 }
 
-const InputSetup text_input = {check_source, request_text, resolve_vocabulary, model_key,
-                               describe_prompt};
+const InputSetup text_input = {check_source, request_text, resolve_from_data, model_key,
+                               open_unlabelled};

@@ -197,7 +197,8 @@ static bool prepare_training(Job *job, Error *err)
     int64_t outputs = larger(data->classes, data->format.values);
     if (job->evaluating && job->evaluating->outputs)
         outputs = job->evaluating->outputs;
-    if (model_field(&recipe->model, "classes") && !recipe->model.classes)
+    bool has_labels = job->task->targets->label_kind != LABELS_NONE;
+    if (has_labels && model_field(&recipe->model, "classes") && !recipe->model.classes)
         recipe->model.classes = outputs;
     StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
                      nominal_targets(batch, data)};

@@ -62,5 +62,6 @@ const Section recipe_section = {"recipe", "A Lockstep training run.",
 bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err)
 {
     return settings_read(recipe, &recipe_section, document, "", arena, err) &&
-           task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->origin, arena, err);
+           task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->data,
+                        &recipe->origin, arena, err);
 }

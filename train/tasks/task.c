@@ -9,19 +9,30 @@
 const char *const task_names[] = {"auto", TASKS(NAME) NULL};
 const Task *const tasks[] = {NULL, TASKS(ROW) NULL};
 
-static bool suits(const Task *task, const ModelSettings *model)
+static bool is_kind_of(const Task *task, const char *name)
 {
     const Task *usual = task->variant_of ? task->variant_of : task;
-    return strcmp(usual->name, model_family(model)->default_task) == 0;
+    return strcmp(usual->name, name) == 0;
 }
 
-const Task *task_infer(const ModelSettings *model, const LossSettings *loss)
+static bool suits(const Task *task, const ModelSettings *model)
 {
+    const Family *family = model_family(model);
+    return is_kind_of(task, family->default_task) ||
+           (family_classifies_text(family) && is_kind_of(task, classification_task.name));
+}
+
+const Task *task_infer(const ModelSettings *model, const LossSettings *loss,
+                       const DataSettings *data)
+{
+    const Family *family = model_family(model);
+    bool classifies = family_classifies_text(family) && data_states_labels(data);
+    const char *kind = classifies ? classification_task.name : family->default_task;
     const Task *usual = NULL;
     for (const Task *const *row = tasks + 1; *row; row++) {
-        if (suits(*row, model) && (*row)->loss == loss->type)
+        if (is_kind_of(*row, kind) && (*row)->loss == loss->type)
             return *row;
-        if (suits(*row, model) && !usual)
+        if (is_kind_of(*row, kind) && !usual)
             usual = *row;
     }
     return usual;
@@ -63,9 +74,9 @@ static bool resolve_loss(LossSettings *loss, const Task *task, Error *err)
 }
 
 bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model,
-                  const Origin *recipe, Arena *arena, Error *err)
+                  const DataSettings *data, const Origin *recipe, Arena *arena, Error *err)
 {
-    const Task *task = tasks[*choice] ? tasks[*choice] : task_infer(model, loss);
+    const Task *task = tasks[*choice] ? tasks[*choice] : task_infer(model, loss, data);
     while (tasks[*choice] != task)
         ++*choice;
     if (!suits(task, model))

@@ -93,13 +93,14 @@ TASKS(DECLARE)
 extern const char *const task_names[];
 extern const Task *const tasks[];
 
-/* The task that follows from a model's family and its loss. */
-const Task *task_infer(const ModelSettings *model, const LossSettings *loss);
+/* The task that follows from a model's family, its loss and the data's labels. */
+const Task *task_infer(const ModelSettings *model, const LossSettings *loss,
+                       const DataSettings *data);
 
 /* Replaces auto with a task, gives `loss` the task's type unless it states one, and refuses a task,
  * model and loss that do not go together. `recipe` is the origin of the `task` key. */
 bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model,
-                  const Origin *recipe, Arena *arena, Error *err);
+                  const DataSettings *data, const Origin *recipe, Arena *arena, Error *err);
 
 /* Refuses a data.* key that only other tasks heed, unless it has its default. */
 bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *arena, Error *err);

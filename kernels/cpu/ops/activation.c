@@ -1,5 +1,6 @@
 /* The GELUs and SiLU. Each is x times a gate that rises from 0 to 1 and is symmetric about x = 0,
- * so the gate is computed at -|x|, where it is small and nothing cancels. */
+ * so the gate is computed at -|x|, where it is small and nothing cancels. tanh is such a gate,
+ * stretched. */
 #include "kernels/cpu/ops/activation.h"
 
 #include "kernels/cpu/simd/exponential.h"
@@ -68,9 +69,31 @@ INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
             vector_multiply_add(squares[v], vector_of((float)(3 * cubic)), first);
 }
 
+/* tanh |x| is 1 less twice the logistic function of -2 |x|. Near 0 that cancels, and Taylor's
+ * series takes over. Only classifiers' heads use it, so it stays out of line. */
+static __attribute__((noinline)) Vector hyperbolic_tangent(Vector x, bool derivative)
+{
+    static const float taylor[] = {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
+    Vector doubled = 2 * vector_where(integers_of(INT32_MAX), x);
+    Gate gate;
+    logistic_gates(&gate, &doubled, 1);
+    if (derivative)
+        return 4 * gate.derivative;
+    Vector series = x * x;
+    polynomials(&series, 1, taylor, COUNT_OF(taylor));
+    Vector magnitude = 1 - 2 * gate.tail;
+    return vector_select(doubled < 0.5F, x * series, vector_select(x > 0, magnitude, -magnitude));
+}
+
 /* Replaces each x by the activation's value there, or by its derivative. */
 INLINE void apply(Vector x[], int vectors, Activation activation, bool derivative)
 {
+    if (activation == ACTIVATION_TANH) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            x[v] = hyperbolic_tangent(x[v], derivative);
+        return;
+    }
     Vector magnitudes[INTERLEAVE];
     Gate gates[INTERLEAVE];
     UNROLL

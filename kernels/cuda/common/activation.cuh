@@ -51,6 +51,9 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] *= tanh_gate(x.at[i]);
+    } else if (activation == ACTIVATION_TANH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = tanhf(x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
         for (int i = 0; i < W; i++)
             x.at[i] = x.at[i] <= 0 ? 0.0F : is_capped(activation, x.at[i]) ? 6.0F : x.at[i];
@@ -71,6 +74,11 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = gelu_tanh_derivative(x.at[i]);
+    } else if (activation == ACTIVATION_TANH) {
+        for (int i = 0; i < W; i++) {
+            float tail = sigmoid(-2 * fabsf(x.at[i]));
+            x.at[i] = 4 * tail * (1 - tail);
+        }
     } else {
         for (int i = 0; i < W; i++) {
             bool is_flat = x.at[i] <= 0 || is_capped(activation, x.at[i]);

@@ -214,7 +214,7 @@ def test_a_wrong_command_line_is_explained_and_writes_nothing(lockstep):
         (["train", text, *out, "--vocab-size", 260], "from 261"),
         (["train", text, *out, "--vocab-size", "1e12"], "4194304"),
         (["train", text, *out, "--vocab-size", "8k"], "whole number"),
-        (["train", text, *out, "--for", "bert"], "roberta"),
+        (["train", text, *out, "--for", "resnet"], "roberta"),
         (["train", "absent", *out], "absent"),
         (["train", lockstep.file(b"<unk>\n"), *out], "no words"),
         (["train", lockstep.file(b"a\n" * 9000 + b"caf\xe9\n"), *out], "UTF-8"),

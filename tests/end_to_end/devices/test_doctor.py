@@ -10,7 +10,7 @@ from harness import BINARY, ROOT, SIMULATOR, assert_mentions
 
 REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define FUSED_KERNELS")[0]
 KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
-SMALL_MODELS = "layers*|roberta|gpt2*"
+SMALL_MODELS = "layers*|roberta|bert|gpt2*"
 
 
 @pytest.fixture

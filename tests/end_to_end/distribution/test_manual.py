@@ -12,7 +12,7 @@ import yaml
 from harness import ROOT, small
 from language import MODELS, language_recipe, prose
 from pictures import write_files
-from shipped import PATIENTS, RECIPES, fashion_files
+from shipped import PATIENTS, RECIPES, REVIEWS, encoder_files, fashion_files
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = prose(400).encode()
@@ -67,6 +67,7 @@ def furnish(lockstep):
     files = {"train.txt": TEXT, "corpus.txt": TEXT, "more.txt.gz": gzip.compress(TEXT)}
     files |= {"prompts.txt": b"the river\n", "notes.jsonl": b'{"text": "the river"}\n'}
     files |= {"patients.csv": PATIENTS, "new-patients.csv": PATIENTS}
+    files |= encoder_files(32) | {"reviews.csv": REVIEWS, "new-reviews.txt": b"it is\n"}
     recipe = small(sweep={"grid": {"seed": [1, 2]}})
     recipe["data"]["samples"] = 400
     files["recipe.yaml"] = yaml.safe_dump(recipe).encode()
@@ -75,7 +76,7 @@ def furnish(lockstep):
         stand_in = {"extends": str(path)} | SHRUNKEN.get(name, {})
         files[f"recipes/{name}"] = yaml.safe_dump(stand_in).encode()
     write_files(lockstep.folder, files | fashion_files(512))
-    lockstep.env["FASHION_MNIST"] = str(lockstep.folder / "FASHION_MNIST")
+    lockstep.env |= {name: str(lockstep.folder / name) for name in ("FASHION_MNIST", "ENCODER")}
 
 
 def make_earlier_results(lockstep, words):

@@ -44,6 +44,8 @@ static bool is_near_corner(Activation activation, Estimate x)
 /* A gate that is computed as (1 + erf) / 2 errs by epsilons of 1, however small it is. */
 Estimate activate(Activation activation, Estimate x)
 {
+    if (activation == ACTIVATION_TANH)
+        return (Estimate){tanh(x.value), x.slack + rounding_slack(fabs(tanh(x.value)))};
     if (is_smooth(activation))
         return (Estimate){x.value * gate(activation, x.value),
                           STEEPEST * x.slack + rounding_slack(fabs(x.value))};
@@ -54,6 +56,9 @@ Estimate activate(Activation activation, Estimate x)
 
 Estimate chain_derivative(Activation activation, double dy, Estimate x)
 {
+    if (activation == ACTIVATION_TANH)
+        return (Estimate){dy * (1 - tanh(x.value) * tanh(x.value)),
+                          fabs(dy) * (x.slack + rounding_slack(1))};
     if (!is_smooth(activation))
         return (Estimate){dy * !is_flat(activation, x.value),
                           is_near_corner(activation, x) ? fabs(dy) : 0};
