@@ -231,6 +231,11 @@ const char *dataset_sample_name(Arena *arena, const Dataset *dataset, Split spli
  * [samples, ...sample]. `scale` and `shift` are for the caller to set. */
 SampleFormat dataset_unlabelled_format(Shape sample);
 
+/* Where the model learns standardised targets, gives rows of its outputs their own units again.
+ * With `values`, they are the split's first rows, and that gets their true targets. */
+void dataset_restore_units(float *outputs, float *values, Shape rows, const Dataset *dataset,
+                           Split split);
+
 void dataset_free(Dataset *dataset);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 

@@ -183,8 +183,12 @@ static bool evaluate(Evaluation *evaluation, StepStats *stats, Predictions *pred
     if (gathers && !gather_predictions(predictions, rank, split, err))
         return false;
     read_evaluation(evaluation, stats, rank->job, split);
-    return !gathers || !evaluation->predictions ||
-           predictions_score(&evaluation->totals, evaluation->classes, predictions, err);
+    if (!gathers || !evaluation->predictions)
+        return true;
+    dataset_restore_units(predictions->outputs, predictions->values,
+                          SHAPE(TYPE_F32, predictions->count, predictions->width),
+                          rank->job->dataset, split);
+    return predictions_score(&evaluation->totals, evaluation->classes, predictions, err);
 }
 
 bool rank_evaluate(Evaluation *evaluation, Rank *rank, Split split, Error *err)
@@ -216,6 +220,8 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
     if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.stats,
                                  job->model.eval_outputs * sizeof(float), err))
         return false;
+    Shape rows = SHAPE(TYPE_F32, job->recipe.batch.micro, job->model.meta.outputs);
+    dataset_restore_units(prediction->outputs, NULL, rows, job->dataset, SPLIT_TEST);
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;
     for (int64_t i = 0; i < smaller(left, job->recipe.batch.micro); i++)
         prediction->report(prediction->context, prediction->reported++,

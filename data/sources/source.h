@@ -5,6 +5,7 @@
 #include "base/columns.h"
 #include "data/augment/resized_crop.h"
 #include "data/dataset.h"
+#include "data/table/features.h"
 #include "data/text/lines.h"
 #include "data/workspace.h"
 
@@ -56,6 +57,7 @@ typedef struct Samples {
     struct RowIndex *rows; /* of a table: where each sample is */
     const char
         *features; /* of a table: how its columns become the input; see data/table/features.h */
+    Features target_scales; /* if it has any, the model learns (value - mean) / std */
     InputStats stats;
     FileRef inputs_from;
     FileRef labels_from;

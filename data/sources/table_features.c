@@ -14,8 +14,8 @@ typedef struct FeatureTable {
     Texts wanted;           /* with none, all other columns */
     FeatureColumn *columns; /* until they are encoded */
     int column_count;
-    Features features;
-    float *codes; /* [samples, features] */
+    Features features; /* of the inputs */
+    float *codes;      /* [samples, features] */
 } FeatureTable;
 
 static bool add_row(const InputRow *row, void *context, Error *err)
@@ -56,7 +56,8 @@ static bool encode(Samples *samples, Error *err)
         feature_column_free(&table->columns[i]);
     }
     samples->shape = SHAPE(TYPE_F32, width);
-    uint64_t seed = XXH3_64bits(samples->features, strlen(samples->features));
+    const char *text = encoding_text(table->arena, (Encoding){.inputs = table->features});
+    uint64_t seed = XXH3_64bits(text, strlen(text));
     samples->stats.fingerprint =
         XXH3_64bits_withSeed(table->codes, samples->count * count * sizeof(float), seed);
     return true;
@@ -67,9 +68,11 @@ static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
     FeatureTable *table = samples->state = ARENA_NEW(&samples->arena, FeatureTable, 1);
     table->arena = &samples->arena;
     samples->features = args->train ? args->train->features : args->request.features;
-    if (samples->features &&
-        !features_parse(&table->features, table->arena, samples->features, err))
+    Encoding saved = {0};
+    if (samples->features && !encoding_parse(&saved, table->arena, samples->features, err))
         return false;
+    table->features = saved.inputs;
+    samples->target_scales = saved.targets;
     for (int i = 0; i < table->features.count; i++)
         ARENA_APPEND(table->arena, table->wanted.values, table->wanted.count,
                      table->features.items[i].column);
@@ -143,8 +146,36 @@ static bool fit_columns(Samples *samples, Kept kept, Notes *notes, Error *err)
             notes_add(notes, "input", "%s keeps its %d most frequent categories",
                       word_quoted(feature->column).text, MAX_CATEGORIES);
     }
-    samples->features = features_text(table->arena, table->features);
     return encode(samples, err);
+}
+
+/* Starting weights keep their scale if they were trained on the same targets. */
+static bool has_target_scales(const Samples *samples)
+{
+    Features scales = samples->target_scales;
+    for (int i = 0; scales.count == samples->value_count && i < scales.count; i++)
+        if (strcasecmp(scales.items[i].column, samples->class_names[i]) != 0)
+            return false;
+    return scales.count == samples->value_count;
+}
+
+/* Otherwise a price in the thousands would be out of reach of a model that starts near 0. */
+static bool fit_targets(Samples *samples, Kept kept, Error *err)
+{
+    int width = (int)samples->value_count;
+    Feature *scales = ARENA_NEW(&samples->arena, Feature, width);
+    samples->target_scales = (Features){width, scales};
+    FeatureColumn column = {.cells = calloc(samples->count, sizeof(double))};
+    if (!column.cells)
+        return fail_memory(err, "no memory for %" PRId64 " targets", samples->count);
+    for (int j = 0; j < width; j++) {
+        for (int64_t i = 0; i < samples->count; i++)
+            column.cells[i] = samples->values[i * width + j];
+        scales[j].column = samples->class_names[j];
+        feature_column_fit_numbers(&scales[j], &column, kept);
+    }
+    feature_column_free(&column);
+    return true;
 }
 
 static bool fit(Samples *samples, const int32_t *kept, int64_t count, const OpenArgs *args,
@@ -155,12 +186,24 @@ static bool fit(Samples *samples, const int32_t *kept, int64_t count, const Open
     if (!is_inherited && !fit_columns(samples, (Kept){kept, count}, notes, err))
         return rows_fail(samples, err);
     Features features = ((const FeatureTable *)samples->state)->features;
+    if (args->request.targets->label_kind != LABELS_NUMBERS)
+        samples->target_scales = (Features){0};
+    else if (!args->request.evaluating && !has_target_scales(samples) &&
+             !fit_targets(samples, (Kept){kept, count}, err))
+        return false;
+    samples->features =
+        encoding_text(&samples->arena, (Encoding){features, samples->target_scales});
+
     int categorical = 0;
     for (int i = 0; i < features.count; i++)
         categorical += features.items[i].categories.count > 0;
     notes_add(notes, "input", "%s of numbers, standardised, and %d of categories, one-hot%s",
               counted(features.count - categorical, "column").text, categorical,
               is_inherited ? ", as the weights have them" : "");
+    if (samples->target_scales.count)
+        notes_add(notes, "input",
+                  "targets are standardised, so the loss is too; other metrics and predictions are "
+                  "in their own units");
     return true;
 }
 

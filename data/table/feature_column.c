@@ -163,8 +163,7 @@ static double kept_cell(const FeatureColumn *column, Kept kept, int64_t i)
     return column->cells[kept.indices ? kept.indices[i] : i];
 }
 
-/* As scikit-learn's StandardScaler. */
-static void fit_numbers(Feature *feature, const FeatureColumn *column, Kept kept)
+void feature_column_fit_numbers(Feature *feature, const FeatureColumn *column, Kept kept)
 {
     double sum = 0, squares = 0, least = INFINITY, most = -INFINITY;
     int64_t count = 0;
@@ -225,7 +224,7 @@ bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samp
                         Error *err)
 {
     if (column->words == 0) {
-        fit_numbers(feature, column, kept);
+        feature_column_fit_numbers(feature, column, kept);
         return true;
     }
     /* A slip among numbers must not make a category of each. */

@@ -28,6 +28,9 @@ bool feature_column_is_free_text(const FeatureColumn *column);
 /* Whether it only numbers the rows. A file that is sorted by label gives the label away so. */
 bool feature_column_is_id(const FeatureColumn *column);
 
+/* As scikit-learn's StandardScaler. */
+void feature_column_fit_numbers(Feature *feature, const FeatureColumn *column, Kept kept);
+
 /* These two put the place of the sample at fault before an error. */
 bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samples *samples,
                         Error *err);

@@ -24,12 +24,19 @@ static json_t *feature_json(const Feature *feature)
     return json_pack("{s:s, s:o}", "column", feature->column, "categories", categories);
 }
 
-const char *features_text(Arena *arena, Features features)
+static json_t *features_json(Features features)
 {
-    json_auto_t *list = json_array();
+    json_t *list = json_array();
     for (int i = 0; i < features.count; i++)
         json_array_append_new(list, feature_json(&features.items[i]));
-    return json_exact_text(arena, list);
+    return list;
+}
+
+const char *encoding_text(Arena *arena, Encoding encoding)
+{
+    json_auto_t *json = json_pack("{s:o, s:o}", "inputs", features_json(encoding.inputs), "targets",
+                                  features_json(encoding.targets));
+    return json_exact_text(arena, json);
 }
 
 static bool parse_feature(Feature *feature, Arena *arena, json_t *json)
@@ -53,13 +60,21 @@ static bool parse_feature(Feature *feature, Arena *arena, json_t *json)
     return feature->categories.count || feature->std > 0;
 }
 
-bool features_parse(Features *features, Arena *arena, const char *text, Error *err)
+static bool parse_features(Features *features, Arena *arena, const json_t *list)
 {
-    json_auto_t *list = json_loads(text, 0, NULL);
     features->count = (int)json_array_size(list);
     features->items = ARENA_NEW(arena, Feature, features->count);
-    bool is_whole = features->count > 0;
-    for (int i = 0; is_whole && i < features->count; i++)
-        is_whole = parse_feature(&features->items[i], arena, json_array_get(list, i));
-    return is_whole || refuse(err, "the saved encoding of the features is damaged");
+    for (int i = 0; i < features->count; i++)
+        if (!parse_feature(&features->items[i], arena, json_array_get(list, i)))
+            return false;
+    return true;
+}
+
+bool encoding_parse(Encoding *encoding, Arena *arena, const char *text, Error *err)
+{
+    json_auto_t *json = json_loads(text, 0, NULL);
+    bool is_whole = parse_features(&encoding->inputs, arena, json_object_get(json, "inputs")) &&
+                    parse_features(&encoding->targets, arena, json_object_get(json, "targets"));
+    return (is_whole && encoding->inputs.count) ||
+           refuse(err, "the saved encoding of the features is damaged");
 }

@@ -1,7 +1,8 @@
-/* How a table's columns become a vector: numbers are standardised, and categories are one-hot. It
- * is fitted to the training part, and saved with the weights as JSON:
- *   [{"column": "age", "mean": 29.7, "std": 14.5, "marks_missing": true},
- *    {"column": "sex", "categories": ["female", "male"]}] */
+/* How a table's columns become a vector: numbers are standardised, and categories are one-hot. So
+ * are the targets of regression. It is fitted to the training part, and saved with the weights:
+ *   {"inputs": [{"column": "age", "mean": 29.7, "std": 14.5, "marks_missing": true},
+ *               {"column": "sex", "categories": ["female", "male"]}],
+ *    "targets": []} */
 #pragma once
 
 #include "base/config/settings.h"
@@ -24,5 +25,10 @@ typedef struct Features {
 int64_t feature_width(const Feature *feature);
 int64_t features_width(Features features);
 
-const char *features_text(Arena *arena, Features features);
-bool features_parse(Features *features, Arena *arena, const char *text, Error *err);
+typedef struct Encoding {
+    Features inputs, targets;
+} Encoding;
+
+/* As JSON. */
+const char *encoding_text(Arena *arena, Encoding encoding);
+bool encoding_parse(Encoding *encoding, Arena *arena, const char *text, Error *err);

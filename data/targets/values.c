@@ -89,9 +89,31 @@ static bool fill(const MicroBatch *batch, const Samples *samples, Error *err)
         } else {
             memcpy(row, samples->values + labels[i] * width, width * sizeof *row);
             labels[i] = 0;
+            for (int j = 0; j < smaller(width, samples->target_scales.count); j++) {
+                const Feature *scale = &samples->target_scales.items[j];
+                row[j] = (float)((row[j] - scale->mean) / scale->std);
+            }
         }
     }
     return true;
+}
+
+void dataset_restore_units(float *outputs, float *values, Shape rows, const Dataset *dataset,
+                           Split split)
+{
+    const View *view = &dataset->views[split];
+    int64_t width = shape_columns(rows);
+    if (!view->samples || view->samples->target_scales.count != width)
+        return;
+    const Feature *scales = view->samples->target_scales.items;
+    for (int64_t i = 0; i < shape_rows(rows); i++) {
+        for (int64_t j = 0; j < width; j++)
+            outputs[i * width + j] =
+                (float)(outputs[i * width + j] * scales[j].std + scales[j].mean);
+        if (values)
+            memcpy(values + i * width, view->samples->values + view_index(view, i) * width,
+                   width * sizeof *values);
+    }
 }
 
 const Targets value_targets = {.label_kind = LABELS_NUMBERS,

@@ -54,7 +54,7 @@ static void read_preprocessing(WeightsMeta *meta, Arena *arena, const json_t *ob
     meta->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
     meta->interpolation = read_word(arena, json_object_get(object, "interpolation"));
     const json_t *features = json_object_get(object, "features");
-    meta->features = json_is_array(features) ? json_exact_text(arena, features) : NULL;
+    meta->features = json_is_object(features) ? json_exact_text(arena, features) : NULL;
 }
 
 static bool read_input(Shape *input, const json_t *dims, const char *type)

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+
 from harness import assert_mentions
 
 COLOURS = ["red", "green", "blue"]
@@ -44,7 +45,8 @@ def recipe(train, outputs=2, **data):
 
 
 def encoding(run):
-    return {f.pop("column"): f for f in json.loads((run.folder / "features.json").read_text())}
+    inputs = json.loads((run.folder / "features.json").read_text())["inputs"]
+    return {feature.pop("column"): feature for feature in inputs}
 
 
 def encoded(rows, fitted):
@@ -116,6 +118,37 @@ def test_fine_tuning_keeps_the_encoding_through_a_resume(lockstep):
     (first.folder / "model.safetensors").unlink()
     lockstep("resume", paused.folder)
     assert paused.weights == whole.weights
+
+
+def test_regression_learns_and_answers_in_the_targets_own_units(lockstep):
+    def prices(seed):
+        rows = [row for row in people(seed=seed) if row["age"]]
+        return [row | {"label": round(250_000 + 1000 * row["age"])} for row in rows]
+
+    valid = save(lockstep, prices(1))
+    table = recipe(save(lockstep, prices(0)), outputs="auto", valid=valid)
+    run = lockstep.run(table, "task=regression", "train.duration=100 steps", "parallel.devices=2")
+    errors = lockstep.outputs(run, valid)[:, 0] - [row["label"] for row in prices(1)]
+    assert run.summary["valid"]["r2"] > 0.99
+    assert run.summary["valid"]["mae"] == pytest.approx(abs(errors).mean(), rel=1e-5)
+    assert lockstep.score(run)["mae"] == run.summary["valid"]["mae"]
+    variance = np.var([row["label"] for row in prices(0)])
+    assert run.summary["valid"]["loss"] == pytest.approx((errors**2).mean() / variance, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "spell", ["|".join, ", ".join, " ".join, str, json.dumps], ids="bar comma space repr json".split()
+)
+def test_listed_classes_are_as_columns_of_flags(lockstep, spell):
+    classes = ["cough", "fever", "rash"]
+    sets = [[c for bit, c in enumerate(classes) if (1 + i % 7) >> bit & 1] for i in range(120)]
+    pairs = list(zip(people(), sets, strict=True))
+    flags = [row | {c: ["no", "TRUE"][c in names] for c in classes} for row, names in pairs]
+    columns = {"label": classes, "features": ["age", "colour"]}
+    expected = lockstep.run(recipe(save(lockstep, flags), outputs="auto", columns=columns))
+    assert expected.recipe["task"] == "multilabel"
+    listed = recipe(save(lockstep, [row | {"label": spell(names)} for row, names in pairs]), "auto")
+    assert lockstep.run(listed, "task=multilabel").weights == expected.weights
 
 
 def test_untidy_cells_give_the_clean_result(lockstep):
