@@ -28,6 +28,11 @@ const Task *task_infer(const ModelSettings *model, const LossSettings *loss,
     const Family *family = model_family(model);
     bool classifies = family_classifies_text(family) && data_states_labels(data);
     const char *kind = classifies ? classification_task.name : family->default_task;
+    /* Several columns of labels cannot be one class. */
+    bool is_one_class =
+        is_kind_of(&classification_task, kind) && loss->type == classification_task.loss;
+    if (is_one_class && data->columns.label.count > 1)
+        return &multilabel_task;
     const Task *usual = NULL;
     for (const Task *const *row = tasks + 1; *row; row++) {
         if (is_kind_of(*row, kind) && (*row)->loss == loss->type)
