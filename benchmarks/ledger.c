@@ -1,15 +1,17 @@
-/* Linked into a copy of the binary, this counts what each training step asks of one GPU, and prints
- * it as a line of JSON. The programs are the product's own, at any size, but their arithmetic is
- * left out: the only kernel that runs is the verdict, which tells the host that a step is over.
+/* Linked into a copy of the binary, this counts what each training step asks of each GPU, and
+ * prints it as a line of JSON. The programs are the product's own, at any size, but their
+ * arithmetic is left out: the only kernel that runs is the overflow check, which tells the host
+ * that a step is over.
  *
- * The linker's --wrap passes four functions of the back end through here, and the first of them
+ * The linker's --wrap passes some functions of the back end through here, and the first of them
  * puts counters into the libraries' tables. */
-#include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/program.h"
 #include "kernels/cuda/runtime/transfer.h"
+#include "kernels/cuda/vendor/gemm.h"
 #include "kernels/update.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -21,8 +23,14 @@ WRAP(gpu_start);
 WRAP(gpu_compile);
 WRAP(gpu_run);
 WRAP(gpu_begin_readback);
+WRAP(launch_call);
+WRAP(gemm_queue);
 
-#define COUNTERS(X) X(kernels) X(cublas) X(cudnn) X(graphs) X(copies) X(uploaded) X(waits) X(stalls)
+/* benchmarks/gpu_costs.py says what each counts. */
+#define COUNTERS(X)                                                                   \
+    X(kernels)                                                                        \
+    X(cublas) X(cudnn) X(graphs) X(copies) X(uploaded) X(waits) X(stalls) X(captured) \
+        X(attention_flops)
 
 #define ENUMERATOR(name) COUNT_##name,
 enum { COUNTERS(ENUMERATOR) COUNTER_KINDS };
@@ -42,12 +50,16 @@ typedef struct Entry {
     bool is_awaited;
 } Entry;
 
-static Arena arena;
-static Entry *entries;
 static struct Driver library; /* as it was loaded */
-static Costs step, capture, *current = &step;
-static int64_t steps;
-static CUfunction overflow_check;
+
+/* Each GPU has a thread to itself. */
+static _Thread_local int gpu_ordinal;
+static _Thread_local Arena arena;
+static _Thread_local Entry *entries;
+static _Thread_local Costs step, capture, *current;
+static _Thread_local int64_t steps;
+static _Thread_local CUfunction overflow_check;
+static _Thread_local KernelId queueing; /* the kernel of the call that is being queued */
 
 static Entry *entry_of(const void *handle)
 {
@@ -125,6 +137,7 @@ static CUresult instantiate(CUgraphExec *executable, CUgraph graph, unsigned lon
     CUresult status = library.cuGraphInstantiateWithFlags(executable, graph, flags);
     if (status == CUDA_SUCCESS)
         entry_of(*executable)->costs = capture;
+    step.counts[COUNT_captured]++;
     return status;
 }
 
@@ -190,10 +203,8 @@ static CUresult query_stream(CUstream stream)
     return status;
 }
 
-bool wrap_gpu_start(Gpu *gpu, int ordinal, Error *err)
+static void install_counters(void)
 {
-    if (library.cuLaunchKernel)
-        return refuse(err, "the ledger counts for one GPU; set parallel.devices=1");
     library = driver;
     driver.cuModuleGetFunction = get_function;
     driver.cuLaunchKernel = launch;
@@ -210,7 +221,29 @@ bool wrap_gpu_start(Gpu *gpu, int ordinal, Error *err)
     driver.cuStreamQuery = query_stream;
     blas.cublasLtMatmul = multiply;
     dnn.cudnnBackendExecute = execute;
+}
+
+bool wrap_gpu_start(Gpu *gpu, int ordinal, Error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, install_counters);
+    gpu_ordinal = ordinal;
+    current = &step;
     return real_gpu_start(gpu, ordinal, err);
+}
+
+bool wrap_launch_call(LaunchContext *context, const Call *call, Error *err)
+{
+    queueing = call->kernel;
+    return real_launch_call(context, call, err);
+}
+
+bool wrap_gemm_queue(LaunchContext *context, const Gemm *gemm, Error *err)
+{
+    bool attends = queueing == KERNEL_ATTENTION || queueing == KERNEL_ATTENTION_GRADIENT;
+    if (attends && !context->dry_run)
+        current->counts[COUNT_attention_flops] += 2 * gemm->batches * gemm->m * gemm->n * gemm->k;
+    return real_gemm_queue(context, gemm, err);
 }
 
 bool wrap_gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
@@ -233,7 +266,8 @@ static void print_step(void)
 {
 #define NAME(name) #name,
     static const char *const names[] = {COUNTERS(NAME)};
-    printf("{");
+    flockfile(stdout);
+    printf("{\"gpu\": %d, ", gpu_ordinal);
     for (int i = 0; i < COUNTER_KINDS; i++)
         printf("\"%s\": %" PRId64 ", ", names[i], step.counts[i]);
     printf("\"bytes\": {");
@@ -241,6 +275,7 @@ static void print_step(void)
         printf("%s\"%s\": %" PRId64, i ? ", " : "", kernel_name(i), step.bytes[i]);
     printf("}}\n");
     fflush(stdout);
+    funlockfile(stdout);
 }
 
 /* Posting its result is the last that a step does. */
