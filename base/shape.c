@@ -11,7 +11,7 @@ static const struct {
 } types[] = {
     [TYPE_F32] = {"f32", 4}, [TYPE_BF16] = {"bf16", 2}, [TYPE_F64] = {"f64", 8},
     [TYPE_U8] = {"u8", 1},   [TYPE_U16] = {"u16", 2},   [TYPE_I32] = {"i32", 4},
-    [TYPE_I64] = {"i64", 8},
+    [TYPE_I64] = {"i64", 8}, [TYPE_F16] = {"f16", 2},
 };
 
 int64_t type_bytes(DataType type)

@@ -10,8 +10,15 @@ typedef enum DataType {
     TYPE_U16,
     TYPE_I32,
     TYPE_I64,
-    TYPE_BF16
+    TYPE_BF16,
+    TYPE_F16,
 } DataType;
+
+/* bf16 and f16, the types that a graph can be autocast to. */
+PORTABLE bool type_is_low_precision(DataType type)
+{
+    return type == TYPE_BF16 || type == TYPE_F16;
+}
 
 enum { MAX_RANK = 4 };
 

@@ -70,6 +70,7 @@ typedef enum Support {
 typedef struct DeviceProbe {
     int devices;
     Support bf16; /* of the weakest device */
+    Support fp16;
     Support tf32;
     int64_t call_bytes; /* of device memory for each compiled call, where that is worth counting */
     char absence[256];  /* when there are none: what is missing, and the remedy */

@@ -6,11 +6,14 @@
  * values alone: not on addresses, timing or earlier calls. A NaN in gives a NaN out.
  *
  * The tensors that flow through a model (x, y, a, b, w, residual, and the gradients dx, dy, dz and
- * dw) are either all f32 or all bf16 in a call. Arithmetic is f32 either way, and a bf16 result is
- * rounded once, to nearest even, as it is stored. */
+ * dw) are all f32, all bf16 or all f16 in a call; the last two are "low precision". Arithmetic is
+ * always f32, and a low-precision result is rounded once, to nearest even, as it is stored. An f16
+ * keeps its denormals, and overflows to infinity. */
 #pragma once
 
 #include "base/shape.h"
+
+#include <math.h>
 
 /* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
 #define COMMON_KERNELS(X)                             \
@@ -73,9 +76,9 @@ typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;
 #undef KERNEL_ID
 
 /* normalize: x [R, C] u8, u16 or f32, scale [C], shift [C] -> y = fma(x, scale, shift).
- * y is f32 or bf16.
+ * y is f32 or of low precision.
  *
- * cast: x -> y. Each is f32 or bf16, and they may be the same. */
+ * cast: x -> y. Each is f32 or of low precision, and they may be the same. */
 
 /* A window sliding over height ([0]) and width ([1]). Padding is on both sides, and
  * output = (input + 2 * padding - size) / stride + 1, rounded down. */
@@ -95,8 +98,9 @@ typedef struct ConvParameters {
 } ConvParameters;
 
 /* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
- * transposed. bf16 factors may give an f32 y. The addend is added before that is rounded. It
- * is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type. */
+ * transposed. Low-precision factors may give an f32 y. The addend is added before that is rounded.
+ * It is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type.
+ */
 typedef struct MatmulParameters {
     bool transpose_a;
     bool transpose_b;
@@ -208,6 +212,10 @@ typedef struct TransposeParameters {
  * may be logits. */
 enum { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_WEIGHT, METRIC_COUNT };
 
+/* Every loss takes loss_scale_exponent? [1] i64 as this input, and then multiplies `scale` by that
+ * power of two. It lies in a StepState, so it is aligned only to its element. */
+enum { LOSS_SCALE_INPUT = 5 };
+
 /* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], labels_b? [N] i32, lambdas? [N]
  *     -> metrics [METRIC_COUNT], dlogits?.
  * PyTorch's formula. With s = label_smoothing, and w = 1 where there are no weights,
@@ -222,6 +230,13 @@ typedef struct LossParameters {
     float label_smoothing;
     float scale;
 } LossParameters;
+
+PORTABLE LossParameters loss_scaled(LossParameters parameters, const int64_t *loss_scale_exponent)
+{
+    if (loss_scale_exponent)
+        parameters.scale = ldexpf(parameters.scale, (int)*loss_scale_exponent);
+    return parameters;
+}
 
 /* class_scores: logits [N, C], labels [N] i32 -> scores [1 + 2 C]. Counts of the rows with a
  * target: all whose label is among the first TOP_CLASSES, then for each class those where it is

@@ -25,7 +25,8 @@
  * x_moments, which are absent. Both kernels need y's moments, for their groups. The forward call
  * also gives the statistics of e, and the gradient gives dexpansion (f32) in place of dx_moments.
  *
- * In bf16, a, g and the part of dx that does not come through the moments may be rounded too. */
+ * Neither takes f16. In bf16, a, g and the part of dx that does not come through the moments may be
+ * rounded too. */
 #pragma once
 
 #include "kernels/backend.h"

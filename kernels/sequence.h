@@ -14,7 +14,7 @@
  * dsource[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
  * decides. One v may take all R. dsource may be base, and then only those v need be touched.
  *
- * All but `rows` have one type, f32 or bf16. */
+ * All but `rows` have one type. */
 typedef struct ScatterParameters {
     int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
 } ScatterParameters;
@@ -43,8 +43,8 @@ typedef struct ResidualNormParameters {
  *     y = dropout(softmax(s)) v,     logsumexp = log of the sum of exp(s) over the keys.
  * Both are zero in padding. A query's key j in head h is element h * MAX_SEQUENCE + j of the
  * query's token index, in dropout's terms; but a library's fused kernel may draw its own mask from
- * the seed, stream, step and first_sample. In bf16, probabilities and their gradients may be
- * rounded.
+ * the seed, stream, step and first_sample. In low precision, probabilities and their gradients may
+ * be rounded.
  *
  * attention_gradient: q, k?, v?, spans, place, token_indices, y, logsumexp, dy -> dq, dk?, dv?.
  * They are laid out as q, k and v are, and are zero in padding. */
@@ -87,5 +87,5 @@ static inline AttentionOperands attention_operands(const Tensor tensors[3])
  *     -> metrics [METRIC_COUNT], dx? [M, C], dembedding? [V, C], dbias? [V].
  * The cross_entropy, with its LossParameters, of the logits x embedding' + bias, and the gradients
  * that its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a
- * time. x and dx are f32 or bf16, and the rest is always f32. With bf16, the embedding, the logits
- * and their gradients may be rounded to it. */
+ * time. x and dx may be of low precision, and the rest is always f32. The embedding, the logits
+ * and their gradients may be rounded to the type of x. */

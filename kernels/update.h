@@ -26,6 +26,17 @@ enum {
     PENDING_KINDS = 7,
 };
 
+/* In fp16 the loss is multiplied by a power of two, so that small gradients do not underflow. These
+ * are its exponents. An overflow costs the time of a few steps and loses none, so the scale can
+ * grow more often than PyTorch's; it backs off twice as far, to overflow half as often. */
+enum {
+    FIRST_LOSS_SCALE_EXPONENT = 16,
+    MIN_LOSS_SCALE_EXPONENT = -16,
+    MAX_LOSS_SCALE_EXPONENT = 32,
+    LOSS_SCALE_BACKOFF = 2,
+    LOSS_SCALE_GROWTH_STEPS = 250,
+};
+
 /* A sum of up to 2^31 floats of any size, in units of 2^-64. Limb i counts 2^(32 i) units and never
  * carries, so adding two sums is adding their limbs, in any order. */
 typedef struct ExactSum {
@@ -58,13 +69,15 @@ typedef struct StepStats {
 typedef struct StepState {
     int64_t steps; /* finished, whether applied or not */
     int64_t updates;
-    int64_t repeated_steps; /* in another fixed point */
+    int64_t repeated_steps; /* in another fixed point, or at a lower loss scale */
     int64_t skipped_steps;  /* only a checkpoint of format 1 brings any */
     int64_t empty_steps;    /* there was no target */
     int64_t damaged_samples;
     int64_t tokens;
     int64_t diverged_step; /* from 1; once set, nothing is updated again */
-    int64_t fraction_bits; /* for the next micro-batches */
+    /* For the next micro-batches. The fixed point is that of the scaled gradients. */
+    int64_t fraction_bits;
+    int64_t loss_scale_exponent; /* 0 except in fp16 */
 
     /* Of the latest step. The host writes the learning rate. */
     double learning_rate;
@@ -75,8 +88,8 @@ typedef struct StepState {
     float clip_factor;
     uint32_t pending_signals; /* bit i: StepStats.pending_signals[i] */
     bool apply;
-    /* The step did not fit its fixed point. It and all that are queued behind it count for nothing,
-     * until the host clears this and goes back to it. */
+    /* The step did not fit its fixed point, or fp16. It and all that are queued behind it count for
+     * nothing, until the host clears this and goes back to it. */
     bool must_repeat;
 } StepState;
 
@@ -98,6 +111,7 @@ typedef struct AccumulateParameters {
 typedef struct OverflowCheckParameters {
     int32_t micro_batch_bits; /* ceil(log2(micro-batches in a step)) */
     double nominal_targets;
+    bool scales_loss;
 } OverflowCheckParameters;
 
 /* dequantize: gradients?, state, lengths, sum? [n] i64 -> gradient [n], squared_norms [n / CHUNK]
@@ -120,7 +134,7 @@ typedef struct ClipParameters {
  * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates.
  *
  * Both also store the last m of the new weights, rounded to nearest even, in a last output
- * low_precision? [m] bf16. m is whole chunks. */
+ * low_precision? [m] bf16 or f16. m is whole chunks. */
 enum { OPTIMIZER_LOW_PRECISION = 3 };
 
 typedef struct SgdParameters {
@@ -226,8 +240,16 @@ PORTABLE double step_scale(const StepState *state, const StepStats *step_stats,
                            OverflowCheckParameters parameters)
 {
     double targets = exact_value(&step_stats_sums(step_stats)[METRIC_WEIGHT]);
-    return targets == 0 ? 0
-                        : ldexp(parameters.nominal_targets / targets, -(int)state->fraction_bits);
+    int bits = (int)(state->fraction_bits + state->loss_scale_exponent);
+    return targets == 0 ? 0 : ldexp(parameters.nominal_targets / targets, -bits);
+}
+
+/* The fixed point moves the other way, so that the integer sum keeps its size. */
+PORTABLE void step_set_loss_scale(StepState *state, int64_t exponent)
+{
+    int64_t change = exponent - state->loss_scale_exponent;
+    state->loss_scale_exponent = exponent;
+    state->fraction_bits = smaller(state->fraction_bits - change, MAX_FRACTION_BITS);
 }
 
 /* Bits go down at once to `most`, which leaves SPARE_BITS, and back up at once to the usual. Beyond
@@ -235,11 +257,17 @@ PORTABLE double step_scale(const StepState *state, const StepStats *step_stats,
 PORTABLE int64_t next_fraction_bits(const StepState *state, int64_t most)
 {
     int64_t risen = state->fraction_bits + (state->steps % STEPS_PER_BIT == 0);
-    return smaller(most, larger(risen, USUAL_FRACTION_BITS));
+    return smaller(most, larger(risen, USUAL_FRACTION_BITS - state->loss_scale_exponent));
 }
 
-/* Decides from the summed StepStats whether this step is applied or repeated, and the next scale.
- */
+PORTABLE void step_repeat(StepState *state)
+{
+    state->must_repeat = true;
+    state->repeated_steps++;
+}
+
+/* Decides from the summed StepStats whether this step is applied or repeated, and the next fixed
+ * point and loss scale. */
 PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
                                   OverflowCheckParameters parameters)
 {
@@ -257,6 +285,15 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     int largest = NOT_FINITE_EXPONENT;
     while (largest > 0 && !step_stats->exponents[largest])
         largest--;
+    /* A lower loss scale may mend the backward pass, but not the forward pass. */
+    bool can_back_off = parameters.scales_loss && !step_stats->not_finite &&
+                        state->loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT;
+    if (!state->diverged_step && largest == NOT_FINITE_EXPONENT && can_back_off) {
+        step_repeat(state);
+        step_set_loss_scale(state, larger(state->loss_scale_exponent - LOSS_SCALE_BACKOFF,
+                                          MIN_LOSS_SCALE_EXPONENT));
+        return;
+    }
     if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || step_stats->not_finite))
         state->diverged_step = state->steps + 1;
     bool has_targets = state->metrics[METRIC_WEIGHT] != 0;
@@ -268,8 +305,7 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     bool overflows = state->fraction_bits > room;
     bool underflows = largest && state->fraction_bits < smaller(most, SIGNIFICANT_BITS - magnitude);
     if (!state->diverged_step && has_targets && (overflows || underflows)) {
-        state->must_repeat = true;
-        state->repeated_steps++;
+        step_repeat(state);
         state->fraction_bits = most;
         return;
     }
@@ -289,6 +325,9 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
     state->micro_batch_squared_norms = exact_value(&step_stats->squared_norms) * unit * unit;
     state->fraction_bits = next_fraction_bits(state, most);
+    if (parameters.scales_loss && state->updates % LOSS_SCALE_GROWTH_STEPS == 0)
+        step_set_loss_scale(state,
+                            smaller(state->loss_scale_exponent + 1, MAX_LOSS_SCALE_EXPONENT));
 }
 
 /* PyTorch's clip_grad_norm_. */

@@ -102,9 +102,11 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         return false;
     show(&builder, "forward");
     graph->tf32 = request->precision == PRECISION_TF32;
-    if (request->precision == PRECISION_BF16) {
-        pass_autocast(graph, TYPE_BF16);
-        show(&builder, "bf16");
+    if (training && model->scales_loss)
+        pass_scale_loss(graph);
+    if (type_is_low_precision(model->activation_type)) {
+        pass_autocast(graph, model->activation_type);
+        show(&builder, type_name(model->activation_type));
     }
     if (builder.is_first)
         low_precision_copy_lay_out(model, graph);
@@ -145,6 +147,8 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .batch = batch_layout(&request->format, request->micro_batch_size),
         .format = request->format,
         .meta = request->meta,
+        .activation_type = precision_type(request->precision),
+        .scales_loss = request->precision == PRECISION_FP16,
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,

@@ -15,7 +15,15 @@ typedef struct LossSettings {
     Numbers class_weights;
 } LossSettings;
 
-typedef enum Precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } Precision;
+typedef enum Precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP16 } Precision;
+
+/* Of activations and their gradients. */
+static inline DataType precision_type(Precision precision)
+{
+    return precision == PRECISION_BF16   ? TYPE_BF16
+           : precision == PRECISION_FP16 ? TYPE_F16
+                                         : TYPE_F32;
+}
 
 extern const Section loss_section;
 
@@ -72,6 +80,8 @@ typedef struct Model {
     BatchLayout batch;
     SampleFormat format;
     WeightsMeta meta;
+    DataType activation_type; /* and that of the weights' low-precision copy, if they have one */
+    bool scales_loss;
     /* A graph for each length bucket. They differ only in their shapes. */
     LengthBuckets length_buckets;
     Graph **training; /* NULL when predicting */
@@ -84,8 +94,8 @@ typedef struct Model {
     int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */
     int64_t frozen_chunks;
-    /* The first fp32_chunks chunks stay fp32 (norms, biases, embeddings); the rest have a bf16
-     * copy. Likewise for the frozen ones. */
+    /* The first fp32_chunks chunks stay fp32 (norms, biases, embeddings); the rest have a
+     * low-precision copy. Likewise for the frozen ones. */
     int64_t fp32_chunks;
     int64_t fp32_frozen_chunks;
     int64_t stat_count;   /* floats of REGION_RUNNING, and of REGION_STATS in training */
@@ -117,7 +127,7 @@ typedef struct ModelRequest {
     int64_t step_targets; /* nominal */
     int64_t micro_batch_size;
     int64_t norm_group;
-    bool fuses_norms; /* as the back end says */
+    bool fuses_norms; /* as the back end says; never in fp16 */
     /* Optional: is shown the largest length bucket's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;

@@ -90,7 +90,7 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         [REGION_STATS] = stat_count * float_bytes,
         [REGION_RUNNING] = model->stat_count * float_bytes,
         [BUFFER_STEP_STATS] = step_stats_bytes(stat_count),
-        [BUFFER_STATE] = sizeof(StepState),
+        [REGION_STATE] = sizeof(StepState),
     };
     if (!training)
         return always[buffer];

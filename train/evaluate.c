@@ -1,6 +1,7 @@
 /* Evaluation and prediction: forward passes that change no weight. */
 #include "base/os/system.h"
 #include "data/text/prompt.h"
+#include "train/job/precision.h"
 #include "train/rank.h"
 
 #include <stdlib.h>
@@ -99,6 +100,9 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
     if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.stats,
                                  job->model.eval_outputs * sizeof(float), err))
         return false;
+    for (int64_t i = 0; i < job->model.eval_outputs; i++)
+        if (!precision_check_forward(job, isfinite(prediction->outputs[i]), err))
+            return false;
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;
     for (int64_t i = 0; i < smaller(left, job->recipe.batch.micro); i++)
         prediction->report(prediction->context, prediction->reported++,

@@ -240,8 +240,8 @@ static bool seek(Loop *loop, Error *err)
     return rank_new_loader(&loop->loader, loop->rank, plan, err);
 }
 
-/* Goes back to a step whose gradients overflowed or underflowed the fixed-point sum. The device
- * has already chosen another scale. */
+/* Goes back to a step whose gradients overflowed fp16, or did not fit the fixed-point sum. The
+ * device has already chosen another scale. */
 static bool rewind_to_repeat(Loop *loop, Error *err)
 {
     Rank *rank = loop->rank;

@@ -67,7 +67,7 @@ bool rank_allocate(Rank *rank, Error *err)
             return false;
     buffers[REGION_GRADIENTS] = buffers[REGION_ARENA];
     rank->memory = (UpdateMemory){
-        .state = buffers[BUFFER_STATE],
+        .state = buffers[REGION_STATE],
         .step_stats = buffers[BUFFER_STEP_STATS],
         .gradients = buffers[REGION_GRADIENTS],
         .weights = buffers[REGION_WEIGHTS],

@@ -33,7 +33,8 @@ static bool upload_piece(Rank *rank, DeviceVector to, SnapshotPiece *piece, Rang
     count = whole.first + whole.count - first;
     if (!to.low_precision || count <= 0)
         return true;
-    low_precision_copy_round(piece->low_precision, piece->floats + first - whole.first, count);
+    low_precision_copy_round(piece->low_precision, rank->job->model.activation_type,
+                             piece->floats + first - whole.first, count);
     return rank->backend->upload(rank->device, to.low_precision + first, piece->low_precision,
                                  count * sizeof *to.low_precision, err);
 }

@@ -3,6 +3,7 @@
 #include "train/run.h"
 
 #include "train/job/memory_check.h"
+#include "train/job/precision.h"
 
 static bool perform(Run *run, Rank *rank, Error *err)
 {
@@ -15,7 +16,9 @@ static bool perform(Run *run, Rank *rank, Error *err)
     if (run->job->predicting)
         return run->observer.predict(run->observer.context, rank, err);
     Evaluation unused = {0};
-    return rank_evaluate(is_rank_0 ? &run->evaluation : &unused, rank, run->split, err);
+    Evaluation *evaluation = is_rank_0 ? &run->evaluation : &unused;
+    return rank_evaluate(evaluation, rank, run->split, err) &&
+           precision_check_forward(run->job, !evaluation->not_finite, err);
 }
 
 /* Comes before rank_close: ncclCommAbort or a hung GPU may block that until the process is killed.

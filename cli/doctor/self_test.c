@@ -51,6 +51,7 @@ bool self_test_new(SelfTest **test, const DeviceProbe *gpus, const char *only, E
     columns[PRECISION_FP32].is_available = true;
     columns[PRECISION_TF32].is_available = gpus->devices && gpus->tf32;
     columns[PRECISION_BF16].is_available = !gpus->devices || gpus->bf16;
+    columns[PRECISION_FP16].is_available = true;
     return check_selection(*test, err);
 }
 

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-enum { PRECISION_COUNT = PRECISION_BF16 + 1 };
+enum { PRECISION_COUNT = PRECISION_FP16 + 1 };
 
 /* The rows after the kernels' run in this order. The kernels' rows end with the last of them. */
 enum {

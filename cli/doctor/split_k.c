@@ -4,9 +4,9 @@
 #include "cli/doctor/self_test.h"
 
 #include "base/arena.h"
+#include "base/half.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { SIDE = 128, K = 11528, TAIL = K % 64 };
 
@@ -22,24 +22,20 @@ static const MatmulLayout layouts[] = {
     {"A B^T", {.transpose_b = true}},
 };
 
-/* A bf16 is the upper half of a float. Every value here fits in one. */
+/* Every value here is exact in all types. */
 static void store(void *data, DataType type, int64_t index, float value)
 {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    if (type == TYPE_BF16)
-        ((uint16_t *)data)[index] = bits >> 16;
+    if (type == TYPE_F32)
+        ((float *)data)[index] = value;
     else
-        ((uint32_t *)data)[index] = bits;
+        ((uint16_t *)data)[index] = float_to_low_precision(type, value);
 }
 
 static float load(const void *data, DataType type, int64_t index)
 {
-    uint32_t bits = type == TYPE_BF16 ? (uint32_t)((const uint16_t *)data)[index] << 16
-                                      : ((const uint32_t *)data)[index];
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    if (type == TYPE_F32)
+        return ((const float *)data)[index];
+    return low_precision_to_float(type, ((const uint16_t *)data)[index]);
 }
 
 static bool new_filled(Tensor *tensor, Device *device, Shape shape, float value, Error *err)
@@ -54,19 +50,19 @@ static bool new_filled(Tensor *tensor, Device *device, Shape shape, float value,
 }
 
 /* Sets `terms` to the sum in y that is not K, if there is one. bf16 cannot tell K from K - TAIL, so
- * a bf16 y has an addend that leaves only TAIL to be rounded. */
+ * a 16-bit y has an addend that leaves only TAIL to be rounded. */
 static bool count_terms(float *terms, Device *device, Call call, DataType type, Error *err)
 {
     const Backend *backend = device->backend;
     Shape shape = SHAPE(type, SIDE, SIDE);
-    float addend = type == TYPE_BF16 ? TAIL - K : 0;
+    float addend = type_is_low_precision(type) ? TAIL - K : 0;
     if (!new_filled(&call.out[0], device, shape, addend, err))
         return false;
-    if (type == TYPE_BF16)
+    if (type_is_low_precision(type))
         call.in[2] = call.out[0];
     union {
-        uint32_t f32[SIDE * SIDE];
-        uint16_t bf16[SIDE * SIDE];
+        float f32[SIDE * SIDE];
+        uint16_t low_precision[SIDE * SIDE];
     } y;
     Program *program;
     if (!backend->compile(&program, device, &call, 1, err) || !backend->run(device, program, err) ||
@@ -80,13 +76,13 @@ static bool count_terms(float *terms, Device *device, Call call, DataType type, 
 
 static bool check_layouts(Finding *finding, Device *device, Precision precision, Error *err)
 {
-    DataType type = precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
+    DataType type = precision_type(precision);
     Shape wide = SHAPE(type, SIDE, K), tall = SHAPE(type, K, SIDE);
     Tensor ones;
     if (!new_filled(&ones, device, wide, 1, err))
         return false;
     const DataType results[] = {type, TYPE_F32};
-    int result_count = type == TYPE_BF16 ? 2 : 1;
+    int result_count = type_is_low_precision(type) ? 2 : 1;
     for (const MatmulLayout *layout = layouts; layout < layouts + COUNT_OF(layouts); layout++) {
         Call call = {KERNEL_MATMUL, &layout->parameters, .tf32 = precision == PRECISION_TF32};
         call.in[0] = (Tensor){ones.data, layout->parameters.transpose_a ? tall : wide};

@@ -24,10 +24,7 @@ static RowState row_state(const SelfTest *test, int row)
     }
     if (worst != OUTCOME_UNTESTED)
         return worst == OUTCOME_RIGHT ? ROW_PASSED : ROW_FAILED;
-    /* Only bf16 has casts. */
-    bool can_occur = row == KERNEL_CAST
-                         ? test->columns[PRECISION_BF16].is_available
-                         : row >= KERNEL_COUNT || backend_has_kernel(test->backend, row);
+    bool can_occur = row >= KERNEL_COUNT || backend_has_kernel(test->backend, row);
     return is_wanted && can_occur ? ROW_UNREACHED : ROW_HIDDEN;
 }
 

@@ -138,6 +138,17 @@ static bool open_job(Job *job, const TestModelRun *run, Error *err)
     return true;
 }
 
+/* A step that overflows fp16 takes time and checks little, so the loss scale starts low. */
+static bool start_snapshot(Snapshot *snapshot, Job *job, Error *err)
+{
+    enum { LOW_LOSS_SCALE_EXPONENT = 6 };
+    if (!snapshot_new(snapshot, &job->model, 0, err))
+        return false;
+    if (job->model.scales_loss)
+        step_set_loss_scale(&snapshot->state, LOW_LOSS_SCALE_EXPONENT);
+    return session_start_weights(snapshot, job, err);
+}
+
 bool test_model_run(TestModelRun *run, Error *err)
 {
     Job job = {.abandon = abandon};
@@ -145,8 +156,7 @@ bool test_model_run(TestModelRun *run, Error *err)
     Run training = {&job, .training = true, .snapshot = &snapshot,
                     .observer = {run, .began = began, .stepped = stepped, .timed = timed,
                                  .validated = validated}};
-    bool done = open_job(&job, run, err) && snapshot_new(&snapshot, &job.model, 0, err) &&
-                session_start_weights(&snapshot, &job, err) &&
+    bool done = open_job(&job, run, err) && start_snapshot(&snapshot, &job, err) &&
                 launch_perform(&(Launch){0}, &training, err);
     if (done) {
         hash_into(run, snapshot.weights, job.model.chunks * CHUNK * sizeof *snapshot.weights);

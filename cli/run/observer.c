@@ -99,6 +99,8 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     const JsonMember members[] = {
         {"lr", json_number(state->learning_rate)},
         {"grad_norm", json_number(gradient_norm)},
+        {"loss_scale",
+         job->model.scales_loss ? json_number(ldexp(1, (int)state->loss_scale_exponent)) : NULL},
         {"noise_signal", has_noise ? json_number(noise.signal) : NULL},
         {"noise_variance", has_noise ? json_number(noise.variance) : NULL},
         {"noise_scale", has_noise ? json_number(noise.scale) : NULL},

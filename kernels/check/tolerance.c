@@ -1,5 +1,6 @@
 #include "kernels/check/tolerance.h"
 
+#include "base/half.h"
 #include "kernels/norm_conv.h"
 #include "kernels/sequence.h"
 #include "kernels/update.h"
@@ -14,6 +15,7 @@
 #define TF32_TOLERANCE 0x1p-7
 /* Twice the step by which two nearly equal numbers can round apart. */
 #define BF16_TOLERANCE 0x1p-6
+#define F16_TOLERANCE 0x1p-9
 /* For kernels that may also round what lies between two matmuls. */
 #define CHAINED_MATMULS 4
 /* The part of a fused pool's windows in which two values may be too close to call. */
@@ -21,7 +23,7 @@
 /* Another dropout mask changes the norm of a small tensor by about a tenth. */
 #define MASK_TOLERANCE 0.5
 
-/* The exceptions. A kernel that is in no list has the tolerance of its type, fp32 or bf16. In an
+/* The exceptions. A kernel that is in no list has the tolerance of its type. In an
  * exact one, each element is a copy or one operation that IEEE 754 defines to the bit. */
 static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,    KERNEL_ADD,
                                          KERNEL_MAX_POOL,  KERNEL_DROPOUT, KERNEL_TRANSPOSE,
@@ -54,10 +56,7 @@ static double element(const void *data, DataType type, int64_t index)
         return ((const double *)data)[index];
     if (type == TYPE_F32)
         return ((const float *)data)[index];
-    uint32_t bits = (uint32_t)((const uint16_t *)data)[index] << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return low_precision_to_float(type, ((const uint16_t *)data)[index]);
 }
 
 static double norm(const void *data, Shape shape)
@@ -138,6 +137,8 @@ static double tolerance_of(const Call *call)
     double factor = is_chain ? CHAINED_MATMULS : 1;
     if (call->in[0].shape.type == TYPE_BF16 || call->out[0].shape.type == TYPE_BF16)
         return factor * BF16_TOLERANCE;
+    if (call->in[0].shape.type == TYPE_F16 || call->out[0].shape.type == TYPE_F16)
+        return factor * F16_TOLERANCE;
     bool uses_tf32 = call->tf32 && (is_chain || IS_AMONG(call, matmul_kernels));
     return uses_tf32 ? factor * TF32_TOLERANCE : F32_TOLERANCE;
 }
@@ -146,6 +147,9 @@ static double tolerance_of(const Call *call)
  * for rounding. So it is measured against what it would be if nothing cancelled. */
 static double least_scale(const Call *call, Shape output)
 {
+    /* Below this, the steps of an f16 get no finer. */
+    if (output.type == TYPE_F16)
+        return HALF_MIN_NORMAL;
     /* Its dy has yet to pass through the conv weight. */
     if (call->kernel == KERNEL_NORM_CONV_GRADIENT && output.rank == 1) {
         const Tensor *w = &call->in[1 + NORM_CONV_W];
@@ -160,7 +164,7 @@ static double least_scale(const Call *call, Shape output)
 static Mismatch of_output(const Call *call, int output, const void *found, const void *expected)
 {
     Shape shape = call->out[output].shape;
-    if (shape.type == TYPE_F32 || shape.type == TYPE_F64 || shape.type == TYPE_BF16)
+    if (shape.type == TYPE_F32 || shape.type == TYPE_F64 || type_is_low_precision(shape.type))
         return (Mismatch){tensor_distance(found, expected, shape, least_scale(call, shape)),
                           tolerance_of(call), output};
     if (call->kernel == KERNEL_OVERFLOW_CHECK || call->kernel == KERNEL_CLIP)
@@ -178,7 +182,7 @@ static Mismatch worse(Mismatch a, Mismatch b)
     return mismatch_share(b) > mismatch_share(a) ? b : a;
 }
 
-/* A tensor of attention and its gradient, in bf16. */
+/* A tensor of attention and its gradient. */
 typedef struct ValueAndGradient {
     const void *values;
     const void *gradients;
@@ -187,15 +191,16 @@ typedef struct ValueAndGradient {
 
 /* How far value . gradient differs between the two in any column, against the terms of those sums.
  */
-static double imbalance(ValueAndGradient a, ValueAndGradient b, int64_t rows, int64_t columns)
+static double imbalance(ValueAndGradient a, ValueAndGradient b, DataType type, int64_t rows,
+                        int64_t columns)
 {
     double worst = 0;
     for (int64_t column = 0; column < columns; column++) {
         double balance = 0, squares = 0;
         for (int64_t row = 0; row < rows; row++) {
             int64_t i = row * a.stride + column, j = row * b.stride + column;
-            double left = element(a.values, TYPE_BF16, i) * element(a.gradients, TYPE_BF16, i);
-            double right = element(b.values, TYPE_BF16, j) * element(b.gradients, TYPE_BF16, j);
+            double left = element(a.values, type, i) * element(a.gradients, type, i);
+            double right = element(b.values, type, j) * element(b.gradients, type, j);
             balance += left - right;
             squares += left * left + right * right;
         }
@@ -214,7 +219,9 @@ static Mismatch of_balances(const Call *call, const Call *found)
     ValueAndGradient v = {given.part[2], made.part[2], given.stride};
     ValueAndGradient y = {call->in[ATTENTION_Y].data, call->in[ATTENTION_DY].data, given.width};
     int64_t rows = call->in[0].shape.dims[0];
-    double size = fmax(imbalance(y, v, rows, given.width), imbalance(q, k, rows, given.width));
+    DataType type = call->in[0].shape.type;
+    double size =
+        fmax(imbalance(y, v, type, rows, given.width), imbalance(q, k, type, rows, given.width));
     return (Mismatch){size, tolerance_of(call), 0};
 }
 
@@ -226,7 +233,7 @@ static Mismatch under_another_mask(const Call *call, const Call *found, const Ca
                          ? of_output(call, 1, found->out[1].data, expected->out[1].data)
                          : of_balances(call, found);
     for (int i = 0; i < MAX_OUTPUTS; i++) {
-        if (!call->out[i].data || call->out[i].shape.type != TYPE_BF16)
+        if (!call->out[i].data || !type_is_low_precision(call->out[i].shape.type))
             continue;
         double usual = norm(expected->out[i].data, call->out[i].shape);
         double size = relative(norm(found->out[i].data, call->out[i].shape) - usual, usual);
@@ -239,24 +246,53 @@ static Mismatch under_another_mask(const Call *call, const Call *found, const Ca
 static bool may_have_own_mask(const Call *call)
 {
     return (call->kernel == KERNEL_ATTENTION || call->kernel == KERNEL_ATTENTION_GRADIENT) &&
-           call->in[0].shape.type == TYPE_BF16 &&
+           type_is_low_precision(call->in[0].shape.type) &&
            ((const AttentionParameters *)call->parameters)->dropout.threshold;
 }
 
 /* Weights that agree may still round apart, so the copy is compared with the device's own. */
 static Mismatch of_low_precision_copy(const Call *call, const Call *found)
 {
-    int64_t count = shape_elements(call->out[OPTIMIZER_LOW_PRECISION].shape), unequal = 0;
-    const uint32_t *weights = found->out[0].data;
+    Shape shape = call->out[OPTIMIZER_LOW_PRECISION].shape;
+    int64_t count = shape_elements(shape), unequal = 0;
+    const float *weights = found->out[0].data;
     weights += shape_elements(call->out[0].shape) - count;
     const uint16_t *low_precision = found->out[OPTIMIZER_LOW_PRECISION].data;
     for (int64_t i = 0; i < count; i++)
-        unequal += low_precision[i] != (weights[i] + 0x7fff + (weights[i] >> 16 & 1)) >> 16;
+        unequal += low_precision[i] != float_to_low_precision(shape.type, weights[i]);
     return (Mismatch){(double)unequal / (double)count, 0, OPTIMIZER_LOW_PRECISION};
+}
+
+static bool any_f16_overflowed(const Tensor *tensors, int count)
+{
+    for (const Tensor *tensor = tensors; tensor < tensors + count; tensor++)
+        if (tensor->data && tensor->shape.type == TYPE_F16 &&
+            !isfinite(norm(tensor->data, tensor->shape)))
+            return true;
+    return false;
+}
+
+/* The output that is a StepStats, in a sum of gradients that are not all finite; else -1. */
+static int overflowed_step_stats(const Call *expected)
+{
+    if (expected->kernel != KERNEL_ACCUMULATE && expected->kernel != KERNEL_DEQUANTIZE)
+        return -1;
+    int output = expected->kernel == KERNEL_ACCUMULATE ? 1 : 2;
+    const StepStats *step_stats = expected->out[output].data;
+    return step_stats && step_stats->exponents[NOT_FINITE_EXPONENT] ? output : -1;
 }
 
 Mismatch mismatch_of(const Call *call, const Call *found, const Call *expected)
 {
+    /* How far an overflow spreads depends on the algorithm. Its step is repeated, so all that
+     * counts is that the sum of gradients reports it. */
+    if (any_f16_overflowed(call->in, MAX_INPUTS) || any_f16_overflowed(expected->out, MAX_OUTPUTS))
+        return (Mismatch){.tolerance = tolerance_of(call)};
+    int output = overflowed_step_stats(expected);
+    if (output >= 0) {
+        const StepStats *step_stats = found->out[output].data;
+        return (Mismatch){!step_stats->exponents[NOT_FINITE_EXPONENT], 0, output};
+    }
     if (may_have_own_mask(call))
         return under_another_mask(call, found, expected);
     bool is_optimizer = call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW;

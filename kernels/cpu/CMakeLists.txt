@@ -1,4 +1,4 @@
-add_library(lockstep_cpu STATIC backend.c isa.c launch.c)
+add_library(lockstep_cpu STATIC backend.c fp16.c isa.c launch.c)
 target_compile_definitions(lockstep_cpu PRIVATE PROCESSOR_NAME="${CMAKE_SYSTEM_PROCESSOR}")
 target_link_libraries(lockstep_cpu PUBLIC lockstep_base)
 

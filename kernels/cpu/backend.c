@@ -43,6 +43,7 @@ static bool cpu_probe(DeviceProbe *probe, Error *err)
     if (!isa_choose(&isa, err))
         return false;
     probe->bf16 = isa->level == ISA_AVX512_BF16 ? SUPPORT_NATIVE : SUPPORT_EMULATED;
+    probe->fp16 = SUPPORT_EMULATED;
     return true;
 }
 
@@ -192,7 +193,7 @@ static bool reserve_scratch(CpuDevice *cpu, Error *err)
 static bool compile_call(CpuDevice *cpu, const Call *call, Error *err)
 {
     CpuLaunch launch = {.threads = cpu->threads, .sizing = true};
-    cpu->isa->kernels[call->kernel](call, &launch);
+    isa_run(cpu->isa, call, &launch);
     if (launch.own_bytes > MAX_OWN_SCRATCH_BYTES)
         return fail_memory(err, "a thread would need %s of working memory; make the layer smaller",
                            bytes_text(launch.own_bytes).text);
@@ -224,7 +225,7 @@ static bool cpu_run(Device *device, Program *program, Error *err)
                             .shared.base = cpu->scratch + cpu->threads * cpu->own_bytes,
                             .own = cpu->scratch,
                             .own_bytes = cpu->own_bytes};
-        cpu->isa->kernels[call->kernel](call, &launch);
+        isa_run(cpu->isa, call, &launch);
         assert(launch.shared.bytes <= cpu->shared_bytes);
     }
     float_mode_set(mode);

@@ -18,5 +18,8 @@ typedef struct Isa {
 bool isa_choose(const Isa **isa, Error *err);
 const Isa *isa_portable(void);
 
+/* Runs the call's kernel. A call with f16 tensors is emulated around the f32 kernel (fp16.c). */
+void isa_run(const Isa *isa, const Call *call, CpuLaunch *launch);
+
 /* "x86-64 AVX2, AMD EPYC 7763 64-Core Processor" */
 void isa_describe(char *text, size_t size, const Isa *isa);

@@ -1,5 +1,8 @@
+#include "kernels/update.h"
 #include "model/graph/passes.h"
 #include "model/operators/operators.h"
+
+#include <assert.h>
 
 void pass_autocast(Graph *graph, DataType type)
 {
@@ -24,4 +27,12 @@ void pass_autocast(Graph *graph, DataType type)
         graph_infer(graph, node);
         ARENA_APPEND(graph->arena, graph->nodes, graph->node_count, node);
     }
+}
+
+void pass_scale_loss(Graph *graph)
+{
+    Value **input = &graph->loss->in[LOSS_SCALE_INPUT];
+    assert(!*input);
+    *input = graph_input(graph, "loss_scale_exponent", SHAPE(TYPE_I64, 1), REGION_STATE,
+                         offsetof(StepState, loss_scale_exponent));
 }

@@ -15,11 +15,12 @@ typedef enum Region {
     REGION_CONSTANTS,
     REGION_FROZEN, /* weights that are not trained */
     REGION_WEIGHTS,
-    REGION_FROZEN_LOW_PRECISION, /* their bf16 copies: see low_precision_copy.h */
+    REGION_FROZEN_LOW_PRECISION, /* their 16-bit copies: see low_precision_copy.h */
     REGION_LOW_PRECISION,
     REGION_GRADIENTS, /* laid out as the weights are, from the start of the arena */
     REGION_STATS,     /* step statistics: metrics, then BatchNorm's */
     REGION_RUNNING,   /* running statistics, laid out as REGION_STATS is */
+    REGION_STATE,     /* the StepState, which has the loss scale */
     REGION_COUNT,
 } Region;
 
@@ -59,7 +60,7 @@ typedef struct Op {
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
-    unsigned autocast_inputs;         /* those that autocast makes bf16; the others are f32 */
+    unsigned autocast_inputs;         /* those that autocast lowers; the others are f32 */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
 } Op;

@@ -1,5 +1,6 @@
 #include "model/graph/low_precision_copy.h"
 
+#include "base/half.h"
 #include "kernels/update.h"
 #include "model/operators/operators.h"
 
@@ -67,7 +68,7 @@ static void replace_cast(const Node *cast)
     value_place(cast->out[0], weight->name,
                 weight->region == REGION_FROZEN ? REGION_FROZEN_LOW_PRECISION
                                                 : REGION_LOW_PRECISION,
-                weight->offset / type_bytes(TYPE_F32) * type_bytes(TYPE_BF16));
+                weight->offset / type_bytes(TYPE_F32) * type_bytes(cast->out[0]->shape.type));
     cast->out[0]->producer = NULL;
 }
 
@@ -87,12 +88,9 @@ void low_precision_copy_replace_casts(Graph *graph, const Model *model)
     graph_compact(graph);
 }
 
-void low_precision_copy_round(uint16_t *low_precision, const float *weights, int64_t count)
+void low_precision_copy_round(uint16_t *low_precision, DataType type, const float *weights,
+                              int64_t count)
 {
-    enum { QUIET_NAN = 0x7fc0 };
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &weights[i], sizeof bits);
-        low_precision[i] = isnan(weights[i]) ? QUIET_NAN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    }
+    for (int64_t i = 0; i < count; i++)
+        low_precision[i] = float_to_low_precision(type, weights[i]);
 }

@@ -1,6 +1,7 @@
-/* In bf16, a weight that graphs would only cast has a low-precision copy, which they read instead.
- * The optimizer writes it, and it is what ranks exchange. The other weights are read in fp32: norm
- * weights, biases and embeddings. They lie first, so that each kind is one run of chunks. */
+/* Under autocast, a weight that graphs would only cast has a low-precision copy, which they read
+ * instead. The optimizer writes it, and it is what ranks exchange. The other weights are read in
+ * fp32: norm weights, biases and embeddings. They lie first, so that each kind is one run of
+ * chunks. */
 #pragma once
 
 #include "model/model.h"
@@ -13,4 +14,5 @@ void low_precision_copy_lay_out(Model *model, Graph *graph);
 void low_precision_copy_replace_casts(Graph *graph, const Model *model);
 
 /* On the host, as the optimizer's kernels round. */
-void low_precision_copy_round(uint16_t *low_precision, const float *weights, int64_t count);
+void low_precision_copy_round(uint16_t *low_precision, DataType type, const float *weights,
+                              int64_t count);

@@ -7,6 +7,9 @@
  * its other inputs to fp32. The weights themselves and their gradients stay fp32. */
 void pass_autocast(Graph *graph, DataType type);
 
+/* Has the loss multiply its gradients by the StepState's loss scale. The update divides by it. */
+void pass_scale_loss(Graph *graph);
+
 /* Fuses into each node the only reader of its result. This comes before differentiation, so a
  * fused node has one fused gradient and no pattern has to be found twice. */
 void pass_fuse(Graph *graph);

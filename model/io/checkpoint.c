@@ -19,6 +19,7 @@ static const struct {
     {"fraction_bits", offsetof(StepState, fraction_bits), false},
     {"tokens", offsetof(StepState, tokens), true},
     {"repeated_steps", offsetof(StepState, repeated_steps), true},
+    {"loss_scale_exponent", offsetof(StepState, loss_scale_exponent), true},
 };
 
 /* The format allows only strings as metadata, so each value is JSON in a string. Takes `value`. */
@@ -99,8 +100,10 @@ static bool check_counters(const StepState *state, Error *err)
     enum { FEWEST_FRACTION_BITS = -126 }; /* so that the scale is a normal float */
     const int64_t of_steps[] = {state->updates, state->skipped_steps, state->empty_steps};
     const int64_t others[] = {state->damaged_samples, state->tokens, state->repeated_steps};
-    bool possible =
-        state->fraction_bits >= FEWEST_FRACTION_BITS && state->fraction_bits <= MAX_FRACTION_BITS;
+    bool possible = state->fraction_bits >= FEWEST_FRACTION_BITS &&
+                    state->fraction_bits <= MAX_FRACTION_BITS &&
+                    state->loss_scale_exponent >= MIN_LOSS_SCALE_EXPONENT &&
+                    state->loss_scale_exponent <= MAX_LOSS_SCALE_EXPONENT;
     for (int i = 0; i < COUNT_OF(of_steps); i++)
         possible = possible && of_steps[i] >= 0 && of_steps[i] <= state->steps;
     for (int i = 0; i < COUNT_OF(others); i++)
@@ -113,10 +116,11 @@ bool checkpoint_read(Snapshot *snapshot, const Checkpoint *checkpoint, const Opt
                      Error *err)
 {
     for (int i = 0; i < COUNT_OF(counters); i++) {
+        int64_t *value = (int64_t *)((char *)&snapshot->state + counters[i].offset);
+        *value = 0;
         if (counters[i].is_optional &&
             !json_object_get(checkpoint->stored.metadata, counters[i].name))
             continue;
-        int64_t *value = (int64_t *)((char *)&snapshot->state + counters[i].offset);
         if (!get_integer(value, &checkpoint->stored, counters[i].name, err))
             return false;
     }

@@ -97,7 +97,7 @@ static float from_f32(const uint8_t *bytes)
 
 static float from_bf16(const uint8_t *bytes)
 {
-    return from_f32((const uint8_t[]){0, 0, bytes[0], bytes[1]});
+    return bf16_to_float((uint16_t)(bytes[0] | bytes[1] << 8));
 }
 
 static float from_f16(const uint8_t *bytes)

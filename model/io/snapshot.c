@@ -16,6 +16,8 @@ int64_t snapshot_bytes(const Model *model, int states)
 bool snapshot_new(Snapshot *snapshot, const Model *model, int states, Error *err)
 {
     *snapshot = (Snapshot){.state = {.fraction_bits = USUAL_FRACTION_BITS}};
+    if (model->scales_loss)
+        step_set_loss_scale(&snapshot->state, FIRST_LOSS_SCALE_EXPONENT);
     void *block;
     if (!shared_map(&block, -1, 0, snapshot_bytes(model, states), err))
         return fail_memory(err, "the host has no memory for a copy of the weights");

@@ -1,4 +1,4 @@
-/* Conversions to fp32 or bf16: cast, and normalize, which also scales and shifts stored samples. */
+/* Conversions to a float type: cast, and normalize, which also scales and shifts stored samples. */
 #include "model/operators/operators.h"
 
 /* Node.result gives only the type. */

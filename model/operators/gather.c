@@ -26,7 +26,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 
 #define GATHER .kernel = KERNEL_GATHER, .infer = infer, .gradient = gradient, .accumulates = true
 
-/* Casting a whole embedding to bf16 to read a few of its rows would cost more than it saves. */
+/* Casting a whole embedding to 16 bits to read a few of its rows would cost more than it saves. */
 static const Op op_embedding = {"embedding", GATHER, .overwrites = {BIT(BASE)}};
 static const Op op_select_rows = {"select_rows", GATHER, .autocast_inputs = BIT(SOURCE)};
 

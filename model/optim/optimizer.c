@@ -60,7 +60,8 @@ bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, con
     *optimizer = (Optimizer){
         .settings = settings,
         .model = model,
-        .overflow_check = {.nominal_targets = (double)step.targets},
+        .overflow_check = {.nominal_targets = (double)step.targets,
+                           .scales_loss = model->scales_loss},
         .clip = {fmax(clip_norm, 0)},
         .running = {(double)step.norm_groups},
     };

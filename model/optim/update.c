@@ -123,9 +123,9 @@ static void add_overflow_check_and_clip(Update *update)
 static Tensor low_precision_tensor(const UpdateMemory *memory, const Model *model, Range chunks)
 {
     int64_t first = larger(chunks.first, model->fp32_chunks);
-    Range bf16 = {first, chunks.first + chunks.count - first};
-    return update_vector(bf16.count > 0 ? memory->low_precision : NULL, TYPE_BF16,
-                         elements_of(bf16));
+    Range copied = {first, chunks.first + chunks.count - first};
+    return update_vector(copied.count > 0 ? memory->low_precision : NULL, model->activation_type,
+                         elements_of(copied));
 }
 
 int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,

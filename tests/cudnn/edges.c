@@ -29,6 +29,7 @@ typedef struct Precision {
 static const Precision fp32 = {"fp32", TYPE_F32, false, 60};
 static const Precision tf32 = {"tf32", TYPE_F32, true, 80};
 static const Precision bf16 = {"bf16", TYPE_BF16, false, 80};
+static const Precision fp16 = {"fp16", TYPE_F16, false, 60};
 
 static const Case cases[] = {
     {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
@@ -106,7 +107,8 @@ static void every_case_has_a_plan_on_old_cards(void **state)
     (void)state;
     const int architectures[] = {60, 61, 70};
     for (int a = 0; a < COUNT_OF(architectures); a++)
-        assert_int_equal(count_unsound(&fp32, architectures[a]), 0);
+        assert_int_equal(
+            count_unsound(&fp32, architectures[a]) + count_unsound(&fp16, architectures[a]), 0);
 }
 
 static void a_wrong_shape_is_refused(void **state)
@@ -225,16 +227,17 @@ static void a_convolution_with_statistics_is_caught(void **state)
 
 enum { TENTH = 6554 };
 
-/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths. */
+/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths, type. */
 static const AttentionConfig forms[] = {
-    {1, 1, 2, 8, 8, 0, 1, false, true},
-    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true},
-    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true},
-    {2, 16, 2048, 128, 6144, 0, 1, true, false},
-    {2, 2, 128, 136, 272, 0, 1, false, true},
-    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false},
-    {65535, 4, 8, 16, 64, 0, 1, false, true},
-    {4, 16, 8192, 64, 3072, 0, 1, true, false},
+    {1, 1, 2, 8, 8, 0, 1, false, true, TYPE_BF16},
+    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, TENTH, 1.1F, true, true, TYPE_F16},
+    {2, 16, 2048, 128, 6144, 0, 1, true, false, TYPE_BF16},
+    {2, 2, 128, 136, 272, 0, 1, false, true, TYPE_BF16},
+    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false, TYPE_BF16},
+    {65535, 4, 8, 16, 64, 0, 1, false, true, TYPE_BF16},
+    {4, 16, 8192, 64, 3072, 0, 1, true, false, TYPE_BF16},
 };
 
 /* A plan that fails is an error, so the product must not ask for too much. */
@@ -282,7 +285,7 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
 static void an_odd_head_size_is_refused(void **state)
 {
     (void)state;
-    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true};
+    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true, TYPE_BF16};
     assert_non_null(attention_unsupported_reason(&form, 90, 91900));
     Error err;
     assert_false(judge_attention(&form, KERNEL_ATTENTION, 90, WITH_COMPILING, &err));
@@ -309,6 +312,7 @@ int main(int argc, char **argv)
         {"every case has a plan in fp32", every_case_has_a_plan, .initial_state = (void *)&fp32},
         {"every case has a plan in tf32", every_case_has_a_plan, .initial_state = (void *)&tf32},
         {"every case has a plan in bf16", every_case_has_a_plan, .initial_state = (void *)&bf16},
+        {"every case has a plan in fp16", every_case_has_a_plan, .initial_state = (void *)&fp16},
         cmocka_unit_test(a_wrong_shape_is_refused),
         cmocka_unit_test(an_excluded_engine_gives_way_to_the_next),
         cmocka_unit_test(a_choice_tells_an_engines_knobs_apart),

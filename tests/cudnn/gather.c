@@ -48,7 +48,7 @@ static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
         if (!graph_calls(&call, graph, (Range){node, 1}, regions))
             continue;
         bool attends = call.kernel == KERNEL_ATTENTION || call.kernel == KERNEL_ATTENTION_GRADIENT;
-        if (attends && call.in[0].shape.type == TYPE_BF16)
+        if (attends && type_is_low_precision(call.in[0].shape.type))
             add_attention(demands, recipe, &call);
         if (call.kernel == KERNEL_CONV || call.kernel == KERNEL_CONV_INPUT_GRADIENT ||
             call.kernel == KERNEL_CONV_WEIGHT_GRADIENT)
@@ -80,7 +80,7 @@ static bool add_job(Demands *demands, const char *recipe, Precision precision, E
 
 bool demands_gather(Demands *demands, const char *recipe, Error *err)
 {
-    for (Precision precision = PRECISION_FP32; precision <= PRECISION_BF16; precision++)
+    for (Precision precision = PRECISION_FP32; precision <= PRECISION_FP16; precision++)
         if (!add_job(demands, recipe, precision, err))
             return false;
     return true;

@@ -24,6 +24,5 @@ typedef struct Demands {
     int attention_count;
 } Demands;
 
-/* Adds those of every rung's training and evaluation graphs: in the recipe's own precision, in fp32
- * and in bf16. */
+/* Adds those of every rung's training and evaluation graphs: in each precision. */
 bool demands_gather(Demands *demands, const char *recipe, Error *err);

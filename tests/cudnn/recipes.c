@@ -1,14 +1,18 @@
-/* usage: check_cudnn [all | wrong-type] RECIPE...
+/* usage: check_cudnn [all | old | wrong-type] RECIPE...
  *
  * The real cuDNN judges every convolution and attention of the recipes. Of the engines that compile
- * their kernels, only a few are made to, unless `all` is given. */
+ * their kernels, only a few are made to, unless `all` is given. `old` is for a V100
+ * alone, which cuDNN serves up to 9.10. */
 #include "tests/cudnn/gather.h"
 #include "tests/cudnn/rig.h"
 
 #include <stdio.h>
 #include <string.h>
 
-static const int architectures[] = {80, 90, 100};
+enum { AMPERE = 80 };
+
+/* Each list ends with 0. */
+static const int architectures[] = {75, 80, 90, 100, 0}, old_architectures[] = {70, 0};
 
 typedef struct Tally {
     int sound, compiled, plain, failed;
@@ -29,6 +33,8 @@ static void check_convolutions(Tally *tally, const Demands *demands, int archite
     bool has_compiled[KERNEL_COUNT] = {0};
     for (int i = 0; i < demands->convolution_count; i++) {
         const Call *call = &demands->convolutions[i].call;
+        if (architecture < AMPERE && (call->tf32 || call->in[0].shape.type == TYPE_BF16))
+            continue;
         const ConvParameters *parameters = call->parameters;
         bool is_chosen = parameters->groups > 1 && call->in[0].shape.type == TYPE_BF16 &&
                          !has_compiled[call->kernel] && architecture == 90;
@@ -77,7 +83,7 @@ static int report(int architecture, const char *subject, Tally tally)
     return tally.failed;
 }
 
-static bool check(Demands *demands, char **recipes, bool all)
+static bool check(Demands *demands, char **recipes, const int *targets, bool all)
 {
     for (; *recipes; recipes++) {
         Error err;
@@ -87,12 +93,12 @@ static bool check(Demands *demands, char **recipes, bool all)
         }
     }
     int failed = 0;
-    for (int i = 0; i < COUNT_OF(architectures); i++) {
+    for (const int *architecture = targets; *architecture; architecture++) {
         Tally convolutions = {0}, attentions = {0};
-        check_convolutions(&convolutions, demands, architectures[i], all);
-        check_attentions(&attentions, demands, architectures[i], all);
-        failed += report(architectures[i], "convolution", convolutions);
-        failed += report(architectures[i], "attention", attentions);
+        check_convolutions(&convolutions, demands, *architecture, all);
+        check_attentions(&attentions, demands, *architecture, all);
+        failed += report(*architecture, "convolution", convolutions);
+        failed += report(*architecture, "attention", attentions);
     }
     return !failed;
 }
@@ -101,9 +107,10 @@ int main(int argc, char **argv)
 {
     bool all = argc > 1 && strcmp(argv[1], "all") == 0;
     bool plants = argc > 1 && strcmp(argv[1], "wrong-type") == 0;
-    char **recipes = argv + 1 + (all || plants);
+    bool is_old = argc > 1 && strcmp(argv[1], "old") == 0;
+    char **recipes = argv + 1 + (all || plants || is_old);
     if (!*recipes) {
-        fprintf(stderr, "usage: %s [all | wrong-type] RECIPE...\n", argv[0]);
+        fprintf(stderr, "usage: %s [all | old | wrong-type] RECIPE...\n", argv[0]);
         return 2;
     }
     if (!rig_start())
@@ -111,7 +118,8 @@ int main(int argc, char **argv)
     if (plants)
         rig_plant_wrong_type();
     Demands demands = {0};
-    bool passed = check(&demands, recipes, all);
+    bool passed =
+        check(&demands, recipes, is_old ? old_architectures : architectures, all || is_old);
     arena_free(&demands.arena);
     return !passed;
 }

@@ -143,7 +143,7 @@ static void calls_do_not_depend_on_their_company(void **state)
     Problem *problems = NULL;
     int count = 0;
     for (int i = 0; i < case_count(); i += ROW_STRIDE) {
-        const Case *twin = case_in_bf16(&bench->arena, case_at(i));
+        const Case *twin = case_twin(&bench->arena, case_at(i), i % 4 == 1 ? BF16 : FP16);
         const Case *row = twin && i % 2 && bench_offers(bench, twin) ? twin : case_at(i);
         if (!bench_offers(bench, row) || !backend_has_kernel(bench->backend, row->family->kernel))
             continue;

@@ -30,6 +30,7 @@ static const Case cases[] = {
     CASE(cast, {3, 17}, .spoil = NAN),
     CASE(cast, {3, 17}, .spoil = INFINITY),
     CASE(cast, {3, 17}, .spoil = -FLT_MAX),
+    CASE(cast, {33, 136}, .scale = 50000), /* about the largest f16 */
     CASE(cast, {1}, .type = TYPE_BF16),
     CASE(cast, {33, 136}, .type = TYPE_BF16),
     CASE(cast, {5, 7, 9, 33}, .type = TYPE_BF16, .fill = WIDE),
@@ -289,6 +290,7 @@ static const Case cases[] = {
     CASE(cross_entropy, {9, 33}, .smoothing = 0.1F, .fill = OFFSET),
     CASE(cross_entropy, {9, 5}, .fill = OFFSET, .scale = -1),
     CASE(cross_entropy, {33, 17}, .spoil = NAN),
+    CASE(cross_entropy, {9, 33}, .smoothing = 0.1F, .loss_scale_exponent = 16),
     CASE(cross_entropy, {3, 1}, .weighted = true),
     CASE(cross_entropy, {32, 10}, .weighted = true),
     CASE(cross_entropy, {300, 5}, .smoothing = 0.1F, .weighted = true, .ignore_every = 7),
@@ -303,6 +305,7 @@ static const Case cases[] = {
     CASE(squared_error, {1, 1}),
     CASE(squared_error, {300, 1}, .ignore_every = 7),
     CASE(squared_error, {32, 16}),
+    CASE(squared_error, {9, 5}, .loss_scale_exponent = -3),
     CASE(squared_error, {9, 1100}, .ignore_every = 4),
     CASE(squared_error, {4, 17}, .ignore_every = 1),
     CASE(squared_error, {9, 33}, .fill = OFFSET),

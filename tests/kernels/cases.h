@@ -1,6 +1,6 @@
 /* The table of cases. A row names a family of kernels (a forward kernel and its gradients) and
  * tests each of them, with every aliasing and every optional output that its contract allows. Where
- * the family takes bf16, the row runs in that too. */
+ * the family takes bf16, the row runs in that too, and in fp16. */
 #pragma once
 
 #include "kernels/update.h"
@@ -8,17 +8,17 @@
 /* What a kernel's first input holds, before the row's `scale`. */
 typedef enum Fill {
     PLAIN,    /* uniform, with mean 0 and deviation 1 */
-    OFFSET,   /* the same about 1000; about 100 in bf16, whose steps are coarse */
+    OFFSET,   /* the same about 1000; about 100 in 16 bits, whose steps are coarse */
     NEGATIVE, /* the same about -2, so never positive */
     TIES,     /* multiples of one half, from -1.5 to 1.5 */
     WIDE,     /* plain, times 2^0 to 2^-79 */
     PEAKED,   /* plain, but the last is -1000 */
-    HALFWAY,  /* plain, but midway between two bf16 numbers or one float from there */
+    HALFWAY,  /* plain, but midway between two 16-bit numbers or one float from there */
     ZEROS,
     MINUS_INFINITY,
 } Fill;
 
-typedef enum Precision { FP32, TF32, BF16 } Precision;
+typedef enum Precision { FP32, TF32, BF16, FP16 } Precision;
 
 enum { MOST_SPANS = 8 };
 
@@ -52,6 +52,7 @@ typedef struct Case {
     int16_t expanded; /* norm_conv has an expansion to so many channels */
     uint32_t threshold;
     float smoothing;
+    int32_t loss_scale_exponent;
     int32_t ignore_every; /* such rows have NO_TARGET, or gather nothing */
 
     int32_t vocabulary;          /* rows of the table */

@@ -9,9 +9,9 @@ static bool is_acceptable(double actual, const Operand *expected, int64_t i)
     if (isnan(value))
         return isnan(actual);
     /* The rounding of any result that f32 would allow: with no slack, just one number. */
-    if (expected->shape.type == TYPE_BF16)
-        return actual >= element_stored(value - slack, TYPE_BF16) &&
-               actual <= element_stored(value + slack, TYPE_BF16);
+    if (type_is_low_precision(expected->shape.type))
+        return actual >= element_stored(value - slack, expected->shape.type) &&
+               actual <= element_stored(value + slack, expected->shape.type);
     if (expected->shape.type == TYPE_F32 && actual == (float)value)
         return true;
     return fabs(actual - value) <= slack;

@@ -95,9 +95,14 @@ static int run_suite(const Backend *backend, const DeviceProbe *probe)
         const Case *row =
             i < case_count() ? case_at(i) : case_drawn(&suite.arena, i - case_count());
         suite_add_row(&suite, row, bench);
-        const Case *twin = case_in_bf16(&suite.arena, row);
-        if (twin)
-            suite_add_row(&suite, twin, bench);
+        /* A CPU's fp16 runs its f32 kernels, so drawn rows and other instruction sets add nothing.
+         */
+        Precision last = i < case_count() && !getenv("LOCKSTEP_CPU_ISA") ? FP16 : BF16;
+        for (Precision precision = BF16; precision <= last; precision++) {
+            const Case *twin = case_twin(&suite.arena, row, precision);
+            if (twin)
+                suite_add_row(&suite, twin, bench);
+        }
     }
     int failures = _cmocka_run_group_tests(backend->name, suite.tests, suite.count, NULL, NULL);
     arena_free(&suite.arena);

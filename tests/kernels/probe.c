@@ -43,7 +43,7 @@ static void read_keys(double *mask, Bench *bench, Problem reading, int64_t first
             int64_t at = first * heads + query;
             int64_t keys = row->causal ? query / heads + 1 : row->lengths[n];
             for (int64_t i = 0; i < smaller(KEYS_PER_COLUMN * size, keys - first_key); i++) {
-                double mean = element_decode(y, TYPE_BF16, at * size + i / KEYS_PER_COLUMN);
+                double mean = element_decode(y, case_type(row), at * size + i / KEYS_PER_COLUMN);
                 long bits = lround(mean * (double)keys / scale);
                 mask[at * longest + first_key + i] = bits >> i % KEYS_PER_COLUMN & 1 ? scale : 0;
             }
@@ -123,7 +123,7 @@ static void check_mask(Bench *bench, const Operand *mask, const Problem *forward
 void attention_probe(Problem *problem, Bench *bench)
 {
     const Case *row = problem->row;
-    if (bench->backend->uses_host_memory || row->precision != BF16 || row->dims[3] % 8 ||
+    if (bench->backend->uses_host_memory || case_type(row) == TYPE_F32 || row->dims[3] % 8 ||
         !row->threshold)
         return;
     Problem *forward = problem->forward ? problem->forward : problem;

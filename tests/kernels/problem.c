@@ -1,12 +1,13 @@
 #include "tests/kernels/problem.h"
 
+#include "base/half.h"
 #include "base/random.h"
 
-enum { SPOILED_ELEMENTS = 8, BF16_DIGITS = 8 };
+enum { SPOILED_ELEMENTS = 8, BF16_DIGITS = 8, F16_DIGITS = 11 };
 
 DataType case_type(const Case *row)
 {
-    return row->precision == BF16 ? TYPE_BF16 : TYPE_F32;
+    return row->precision == BF16 ? TYPE_BF16 : row->precision == FP16 ? TYPE_F16 : TYPE_F32;
 }
 
 Shape case_shape(const Case *row)
@@ -22,13 +23,18 @@ int32_t case_groups(const Case *row)
     return row->groups ? row->groups : 1;
 }
 
-const Case *case_in_bf16(Arena *arena, const Case *row)
+const Case *case_twin(Arena *arena, const Case *row, Precision precision)
 {
-    if (!row->family->takes_bf16 || row->precision != FP32)
+    bool is_fused = !backend_has_kernel(&cuda_backend, row->family->kernel);
+    if (!row->family->takes_bf16 || row->precision != FP32 || (precision == FP16 && is_fused))
         return NULL;
     Case *twin = arena_copy(arena, row, sizeof *row);
-    twin->text = arena_format(arena, "%s, BF16", row->text);
-    twin->precision = BF16;
+    twin->text = arena_format(arena, "%s, %s", row->text, precision == FP16 ? "FP16" : "BF16");
+    twin->precision = precision;
+    if (precision == FP16 && row->scale > 0x1p16) /* as large as still fits */
+        twin->scale = 0x1p15;
+    if (row->type == TYPE_BF16)
+        twin->type = case_type(twin);
     return twin;
 }
 
@@ -53,6 +59,19 @@ static void spoil(Operand *operand, double value)
         operand->values[(operand->count - 1) * i / (SPOILED_ELEMENTS - 1)] = value;
 }
 
+/* Moves a power of two from a loss's parameters to its input, which leaves the results as they are.
+ */
+static void scale_loss(Problem *problem, int64_t exponent)
+{
+    LossParameters parameters = *(const LossParameters *)problem->parameters;
+    SET_PARAMETERS(problem, LossParameters, parameters.label_smoothing,
+                   ldexpf(parameters.scale, (int)-exponent));
+    Operand *input = &problem->in[LOSS_SCALE_INPUT];
+    *input = operand_record(problem, SHAPE(TYPE_I64, 1));
+    *(int64_t *)input->record = exponent;
+    input->unaligned = true;
+}
+
 Problem *problem_new(Arena *arena, const Case *row, const Reference *reference)
 {
     Problem *problem = ARENA_NEW(arena, Problem, 1);
@@ -66,6 +85,8 @@ Problem *problem_new(Arena *arena, const Case *row, const Reference *reference)
     if (row->spoil != 0)
         spoil(&problem->in[0], element_stored(row->spoil, problem->in[0].shape.type));
     reference->solve(problem);
+    if (row->loss_scale_exponent)
+        scale_loss(problem, row->loss_scale_exponent);
     return problem;
 }
 
@@ -98,8 +119,8 @@ void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(P
 {
     const Case *row = forward->row;
     double dy_norm = sqrt(dot(dy->values, dy->values, dy->count));
-    if (row->fill != PLAIN || row->precision == BF16 || fabs(row->scale) > 8 || row->spoil != 0 ||
-        !isfinite(dy_norm))
+    if (row->fill != PLAIN || case_type(row) != TYPE_F32 || fabs(row->scale) > 8 ||
+        row->spoil != 0 || !isfinite(dy_norm))
         return;
 
     /* Along a random direction, an error in any element of dx shows in proportion to its size. */
@@ -133,6 +154,15 @@ static double nearest_bf16(float value)
     return isfinite(value) ? ldexpf(rintf(digits), exponent - BF16_DIGITS) : value;
 }
 
+static double nearest_f16(float value)
+{
+    if (!isfinite(value) || value == 0)
+        return value;
+    double unit = ldexp(1, (int)larger(ilogbf(value), -14) + 1 - F16_DIGITS);
+    double nearest = rint(value / unit) * unit;
+    return fabs(nearest) > 65504 ? nearest * INFINITY : nearest;
+}
+
 double element_stored(double value, DataType type)
 {
     switch (type) {
@@ -142,6 +172,8 @@ double element_stored(double value, DataType type)
         return (float)value;
     case TYPE_BF16:
         return nearest_bf16((float)value);
+    case TYPE_F16:
+        return nearest_f16((float)value);
     default:
         return floor(value);
     }
@@ -162,7 +194,8 @@ Operand operand_plain(Problem *problem, Shape shape)
 
 static double draw_halfway(Problem *problem, double plain)
 {
-    double unit = ldexp(1, ilogb(plain) + 1 - BF16_DIGITS);
+    int digits = problem->row->precision == FP16 ? F16_DIGITS : BF16_DIGITS;
+    double unit = ldexp(1, ilogb(plain) + 1 - digits);
     float middle = (float)((floor(plain / unit) + 0.5) * unit);
     float choices[] = {middle, nextafterf(middle, -INFINITY), nextafterf(middle, INFINITY)};
     return choices[random_below(draw_word(problem), COUNT_OF(choices))];
@@ -173,7 +206,7 @@ static double draw_filled(Problem *problem, bool is_last)
     double plain = draw_plain(problem);
     switch (problem->row->fill) {
     case OFFSET:
-        return plain + (problem->row->precision == BF16 ? 100 : 1000);
+        return plain + (case_type(problem->row) == TYPE_F32 ? 1000 : 100);
     case NEGATIVE:
         return plain - 2;
     case TIES:
@@ -242,14 +275,6 @@ static uint32_t float_bits(float value)
     return isnan(value) ? INT32_MAX : bits;
 }
 
-static float widened(uint16_t bf16)
-{
-    uint32_t bits = (uint32_t)bf16 << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 void operand_encode(void *bytes, const Operand *operand)
 {
     if (operand->record) {
@@ -264,6 +289,9 @@ void operand_encode(void *bytes, const Operand *operand)
             break;
         case TYPE_BF16:
             ((uint16_t *)bytes)[i] = float_bits((float)value) >> 16;
+            break;
+        case TYPE_F16:
+            ((uint16_t *)bytes)[i] = float_to_half((float)value);
             break;
         case TYPE_F64:
             ((double *)bytes)[i] = value;
@@ -289,7 +317,8 @@ double element_decode(const void *bytes, DataType type, int64_t index)
     case TYPE_F32:
         return ((const float *)bytes)[index];
     case TYPE_BF16:
-        return widened(((const uint16_t *)bytes)[index]);
+    case TYPE_F16:
+        return low_precision_to_float(type, ((const uint16_t *)bytes)[index]);
     case TYPE_F64:
         return ((const double *)bytes)[index];
     case TYPE_U8:

@@ -56,14 +56,14 @@ typedef struct Reference {
     /* Optional. Solves again for the outputs that follow from another as it was stored. */
     void (*revise)(Problem *problem, const uint8_t *const results[MAX_OUTPUTS]);
     Aliasing aliasing, second_aliasing;
-    bool takes_bf16; /* the forward kernel speaks for its family */
+    bool takes_bf16; /* and f16, unless it is fused; the forward kernel speaks for its family */
 } Reference;
 
 /* Poses and solves `reference`, which is one of the row's family. */
 Problem *problem_new(Arena *arena, const Case *row, const Reference *reference);
 
 /* Compares dx with finite differences of the sum of dy * out[0] over in[input]. Rows with ties
- * (as bf16 makes), extremes or NaN have no derivative to speak of, and are passed over. */
+ * (as 16 bits make), extremes or NaN have no derivative to speak of, and are passed over. */
 void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(Problem *),
                             int input, const Operand *dy);
 
@@ -74,8 +74,8 @@ void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(P
 DataType case_type(const Case *row);
 Shape case_shape(const Case *row);
 int32_t case_groups(const Case *row);
-/* The row's twin in bf16, or NULL if it has none. */
-const Case *case_in_bf16(Arena *arena, const Case *row);
+/* The row's twin in BF16 or FP16, or NULL if it has none. */
+const Case *case_twin(Arena *arena, const Case *row, Precision precision);
 
 /* A convolution, a product, an attention or a vocabulary loss, of a shape that follows from the
  * number. */
@@ -98,7 +98,7 @@ Operand operand_stored(Problem *problem, const Operand *operand);
 /* An output that first holds `before`. */
 Operand operand_updated(Problem *problem, Operand before);
 
-/* What a tensor of this type keeps of a value. bf16 is reached through f32. */
+/* What a tensor of this type keeps of a value. 16 bits are reached through f32. */
 double element_stored(double value, DataType type);
 void operand_encode(void *bytes, const Operand *operand);
 double element_decode(const void *bytes, DataType type, int64_t index);
@@ -114,9 +114,11 @@ static inline double rounding_slack(double magnitude)
     return 4 * FLT_EPSILON * magnitude;
 }
 
-/* For one rounding that a contract allows in bf16 alone. */
-static inline double bf16_slack(const Case *row, double magnitude)
+/* For one rounding that a contract allows in low precision alone. An f16 may be denormal. */
+static inline double low_precision_slack(const Case *row, double magnitude)
 {
+    if (row->precision == FP16)
+        return fmax(0x1p-11 * magnitude, fmin(0x1p-25, magnitude));
     return row->precision == BF16 ? 0x1p-8 * magnitude : 0;
 }
 

@@ -61,7 +61,7 @@ bool bench_offers(const Bench *bench, const Case *row)
 {
     if (row->precision == BF16 || row->type == TYPE_BF16)
         return bench->probe->bf16 != SUPPORT_NONE;
-    return row->precision == FP32 || bench->probe->tf32 != SUPPORT_NONE;
+    return row->precision != TF32 || bench->probe->tf32 != SUPPORT_NONE;
 }
 
 uint8_t *bench_allocate(Bench *bench, size_t bytes)
@@ -93,8 +93,9 @@ static int64_t offset_of(const Stage *stage, const Tensor *tensor)
     return (uint8_t *)tensor->data - stage->memory;
 }
 
-/* Guards and fresh outputs hold signalling NaNs, as f32 and as bf16, that differ by place and run:
- * reading one spoils a result, and copying one or computing on it in place changes it. */
+/* Guards and fresh outputs hold signalling NaNs, as f32 and as bf16, and NaNs as f16, that differ
+ * by place and run: reading one spoils a result, and copying one or computing on it in place
+ * changes it. */
 static void paint(uint8_t *image, const Stage *stage, uint32_t run)
 {
     for (uint32_t i = 0; i < stage->bytes / 4; i++) {

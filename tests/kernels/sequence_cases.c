@@ -68,6 +68,7 @@ const Case sequence_cases[] = {
     CASE(attention, {2, 19, 1, 32}, LENGTHS(19, 2), CAUSAL, .fill = OFFSET),
     CASE(attention, {2, 19, 2, 8}, LENGTHS(19, 19), .spoil = NAN),
 
+    CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .smoothing = 0.1F, .loss_scale_exponent = 9),
     CASE(vocabulary_loss, {1, 1}, .vocabulary = 1),
     CASE(vocabulary_loss, {3, 5}, .vocabulary = 2, BIASED),
     CASE(vocabulary_loss, {32, 32}, .vocabulary = 64),

@@ -4,6 +4,7 @@
 #include "tests/simulator/driver/kernel.h"
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <math.h>
 #include <new>
 #include <string.h>

@@ -11,7 +11,7 @@
 #define SIM_PRINTF __attribute__((format(printf, 1, 2)))
 #define SIM_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-/* Every four bytes of undefined memory: NaN as bf16, float or double, and huge as an integer. */
+/* Every four bytes of undefined memory: NaN as 16 bits, float or double, and huge as an integer. */
 #define SIM_POISON 0x7ff57ff5U
 
 /* The API call that this thread is in, or whose work it is running. Reports start with it. */

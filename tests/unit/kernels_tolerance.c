@@ -8,12 +8,13 @@
 #include <cmocka.h>
 
 typedef struct Tolerances {
-    double fp32, tf32, bf16;
+    double fp32, tf32, bf16, fp16;
 } Tolerances;
 
-static const Tolerances usual = {0x1p-14, 0x1p-14, 0x1p-6}, exact = {0, 0, 0};
-static const Tolerances update = {0x1p-18, 0x1p-18, 0x1p-18};
-static const Tolerances matmul = {0x1p-14, 0x1p-7, 0x1p-6}, chained = {0x1p-14, 0x1p-5, 0x1p-4};
+static const Tolerances usual = {0x1p-14, 0x1p-14, 0x1p-6, 0x1p-9}, exact = {0, 0, 0, 0};
+static const Tolerances update = {0x1p-18, 0x1p-18, 0x1p-18, 0x1p-18};
+static const Tolerances matmul = {0x1p-14, 0x1p-7, 0x1p-6, 0x1p-9},
+                        chained = {0x1p-14, 0x1p-5, 0x1p-4, 0x1p-7};
 
 static const Tolerances *const exceptions[KERNEL_COUNT] = {
     [KERNEL_NORMALIZE] = &exact,
@@ -54,7 +55,8 @@ static bool has(KernelId kernel, const Tolerances *expected)
 {
     return tolerance(kernel, TYPE_F32, false) == expected->fp32 &&
            tolerance(kernel, TYPE_F32, true) == expected->tf32 &&
-           tolerance(kernel, TYPE_BF16, false) == expected->bf16;
+           tolerance(kernel, TYPE_BF16, false) == expected->bf16 &&
+           tolerance(kernel, TYPE_F16, false) == expected->fp16;
 }
 
 static void each_kernel_has_its_documented_tolerance(void **state)

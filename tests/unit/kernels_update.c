@@ -297,6 +297,62 @@ static void divergence_is_final_and_keeps_its_step(void **unused)
     }
 }
 
+/* A step in fp16, whose backward pass overflows once its scaled gradient passes 65,504. */
+static void judge_in_fp16(StepState *state, float gradient, bool is_loss_finite)
+{
+    float scaled = ldexpf(gradient, (int)state->loss_scale_exponent);
+    Step step = step_with(scaled > 65504 ? INFINITY : scaled, 128);
+    step.step_stats.not_finite = !is_loss_finite;
+    OverflowCheckParameters parameters = eight_micro_batches;
+    parameters.scales_loss = true;
+    state->must_repeat = false;
+    step_overflow_check(state, &step.step_stats, parameters);
+}
+
+static StepState first_state_in_fp16(void)
+{
+    StepState state = {.fraction_bits = USUAL_FRACTION_BITS};
+    step_set_loss_scale(&state, FIRST_LOSS_SCALE_EXPONENT);
+    return state;
+}
+
+static void the_loss_scale_backs_off_and_grows_again(void **unused)
+{
+    (void)unused;
+    StepState state = first_state_in_fp16();
+    for (int exponent = 14; exponent >= 10; exponent -= 2) {
+        judge_in_fp16(&state, 50, true);
+        assert_true(state.must_repeat && !state.apply && !state.steps);
+        assert_int_equal(state.loss_scale_exponent, exponent);
+    }
+    /* The integer sum is that of the same gradients without a loss scale. */
+    for (int step = 1; step <= 250 * 30; step++) {
+        judge_in_fp16(&state, step == 1 ? 50 : 0x1p-20F, true);
+        assert_true(state.apply);
+        assert_true(step > 1 || state.gradient_scale == 0x1p-44);
+        assert_int_equal(state.loss_scale_exponent, smaller(10 + step / 250, 32));
+        if (step == 1) /* so that the next, which is far smaller, is not repeated */
+            state.fraction_bits += 16;
+    }
+    assert_int_equal(state.repeated_steps, 3);
+}
+
+static void no_loss_scale_hides_a_divergence(void **unused)
+{
+    (void)unused;
+    StepState state = first_state_in_fp16();
+    judge_in_fp16(&state, NAN, false);
+    assert_int_equal(state.diverged_step, 1);
+    assert_int_equal(state.repeated_steps, 0);
+
+    state = first_state_in_fp16();
+    for (int attempt = 0; attempt < 20; attempt++)
+        judge_in_fp16(&state, NAN, true);
+    assert_int_equal(state.diverged_step, 1);
+    assert_int_equal(state.repeated_steps, 16);
+    assert_int_equal(state.updates, 0);
+}
+
 static void clipping_only_shrinks(void **unused)
 {
     (void)unused;
@@ -351,6 +407,8 @@ int main(void)
         cmocka_unit_test(the_mean_is_over_weight_and_not_targets),
         cmocka_unit_test(damaged_samples_add_up_whatever_the_overflow_check),
         cmocka_unit_test(divergence_is_final_and_keeps_its_step),
+        cmocka_unit_test(the_loss_scale_backs_off_and_grows_again),
+        cmocka_unit_test(no_loss_scale_hides_a_divergence),
         cmocka_unit_test(clipping_only_shrinks),
         cmocka_unit_test(bias_correction_is_one_less_a_power),
         cmocka_unit_test(momentum_weighs_the_new_value),

@@ -296,7 +296,7 @@ static void the_low_precision_copy_rounds_to_nearest_even(void **state)
     const float weights[] = {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1.1p-8F, -2, NAN};
     const uint16_t expected[] = {0x3f80, 0x3f82, 0x3f81, 0xc000, 0x7fc0};
     uint16_t found[COUNT_OF(weights)];
-    low_precision_copy_round(found, weights, COUNT_OF(weights));
+    low_precision_copy_round(found, TYPE_BF16, weights, COUNT_OF(weights));
     assert_memory_equal(found, expected, sizeof expected);
 }
 

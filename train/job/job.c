@@ -141,7 +141,8 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .step_targets = nominal_targets(batch, data),
         .micro_batch_size = batch->micro,
         .norm_group = batch->norm_group,
-        .fuses_norms = job->placement.backend->fuses_norms,
+        .fuses_norms =
+            job->placement.backend->fuses_norms && recipe->train.precision != PRECISION_FP16,
         .show_stage = job->show_stage,
     };
     return model_compile(&job->model, &job->arena, &request, err);

@@ -8,7 +8,7 @@
 #include "train/tasks/task.h"
 
 /* Choices of train.precision that job_place replaces with a Precision. */
-enum { PRECISION_AUTO = PRECISION_BF16 + 1, PRECISION_MIXED };
+enum { PRECISION_AUTO = PRECISION_FP16 + 1, PRECISION_MIXED };
 
 typedef struct TrainSettings {
     Origin origin;

@@ -73,6 +73,7 @@ static void take_probe(Placement *placement, const DeviceProbe *probe)
 {
     placement->present = probe->devices;
     placement->bf16 = probe->bf16;
+    placement->fp16 = probe->fp16;
     placement->tf32 = probe->tf32;
     placement->call_bytes = probe->call_bytes;
 }

@@ -25,6 +25,7 @@ typedef struct Placement {
     const char *reason; /* why that back end */
     const Transport *transport;
     Support bf16;
+    Support fp16;
     Support tf32;
     int64_t call_bytes; /* as in a DeviceProbe */
     bool processes;

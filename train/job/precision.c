@@ -5,7 +5,14 @@ static Support support_for(const Placement *placement, Precision precision)
 {
     if (precision == PRECISION_FP32 || !placement->present)
         return SUPPORT_NATIVE;
+    if (precision == PRECISION_FP16)
+        return placement->fp16;
     return precision == PRECISION_BF16 ? placement->bf16 : placement->tf32;
+}
+
+static bool is_native(const Placement *placement, Precision precision)
+{
+    return support_for(placement, precision) == SUPPORT_NATIVE;
 }
 
 static Precision choose(const Job *job)
@@ -14,10 +21,14 @@ static Precision choose(const Job *job)
     if (wanted != PRECISION_AUTO && wanted != PRECISION_MIXED)
         return wanted;
     /* A requeued job may land on other devices, and must still be the same run. */
-    if (job->saved_recipe && job->saved_recipe->train.precision <= PRECISION_BF16)
+    if (job->saved_recipe && job->saved_recipe->train.precision < PRECISION_AUTO)
         return job->saved_recipe->train.precision;
-    Precision fast = wanted == PRECISION_MIXED ? PRECISION_BF16 : PRECISION_TF32;
-    return support_for(&job->placement, fast) == SUPPORT_NATIVE ? fast : PRECISION_FP32;
+    const Placement *placement = &job->placement;
+    if (wanted == PRECISION_AUTO)
+        return is_native(placement, PRECISION_TF32) ? PRECISION_TF32 : PRECISION_FP32;
+    if (is_native(placement, PRECISION_BF16))
+        return PRECISION_BF16;
+    return is_native(placement, PRECISION_FP16) ? PRECISION_FP16 : PRECISION_FP32;
 }
 
 bool precision_resolve(Job *job, Error *err)
@@ -28,6 +39,12 @@ bool precision_resolve(Job *job, Error *err)
     Support support = support_for(&job->placement, train->precision);
     if (support == SUPPORT_NATIVE)
         return true;
+    if (support == SUPPORT_EMULATED && train->precision == PRECISION_FP16) {
+        warnings_add(
+            &job->warnings,
+            "CPUs emulate fp16: tensors are rounded as on a GPU, but it is slower than fp32");
+        return true;
+    }
     if (support == SUPPORT_EMULATED) {
         warnings_add(&job->warnings,
                      "this processor has no %s arithmetic, so it is emulated: tensors are rounded "
@@ -50,4 +67,10 @@ bool precision_resolve(Job *job, Error *err)
               train->precision == PRECISION_BF16 ? "mixed" : "auto");
     settings_locate(err, &train->origin, "precision");
     return placement_warn_if_planning(job->planning, &job->warnings, err);
+}
+
+bool precision_check_forward(const Job *job, bool is_finite, Error *err)
+{
+    return is_finite || job->recipe.train.precision != PRECISION_FP16 ||
+           fail(err, FP16_OVERFLOW "; add train.precision=fp32");
 }

@@ -1,9 +1,13 @@
 /* The top of a recipe, and its `train` section. */
 #include "train/job/job.h"
 
-const char *const precision_names[] = {
-    [PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32",   [PRECISION_BF16] = "bf16",
-    [PRECISION_AUTO] = "auto", [PRECISION_MIXED] = "mixed", NULL};
+const char *const precision_names[] = {[PRECISION_FP32] = "fp32",
+                                       [PRECISION_TF32] = "tf32",
+                                       [PRECISION_BF16] = "bf16",
+                                       [PRECISION_FP16] = "fp16",
+                                       [PRECISION_AUTO] = "auto",
+                                       [PRECISION_MIXED] = "mixed",
+                                       NULL};
 
 static const Field train_fields[] = {
     {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
@@ -12,8 +16,9 @@ static const Field train_fields[] = {
              "Tokens are turned into steps by the mean length of a sample."},
     {FIELD(TrainSettings, precision), .default_text = "auto", .choices = precision_names,
      .help = "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs "
-             "of matmuls. bf16 keeps fp32 master weights, and sums in fp32. auto is tf32 and "
-             "mixed is bf16 where the devices have it natively; elsewhere both are fp32."},
+             "of matmuls. bf16 and fp16 keep fp32 master weights, and sum in fp32; fp16 scales "
+             "the loss. auto is tf32 where the devices have it. mixed is bf16 where they have it "
+             "natively, and fp16 on other GPUs. Elsewhere both are fp32."},
     {FIELD(TrainSettings, clip_norm), .default_text = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
     {FIELD(TrainSettings, eval_every), .result_neutral = true, .default_text = "1 epoch",

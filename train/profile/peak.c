@@ -58,7 +58,7 @@ static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t 
     matrix->shape = SHAPE(type, side, side);
     int64_t bytes = shape_bytes(matrix->shape);
     ScratchArena arena = {0};
-    /* Each half of a float is a bf16 within 2 of zero, so one pattern serves both types. */
+    /* Each half of a float is within 2 of zero as a bf16 or f16, so one pattern serves all. */
     uint16_t *pattern = arena_allocate(&arena, PATTERN_BYTES);
     for (uint32_t i = 0; i < PATTERN_BYTES / sizeof *pattern; i++)
         pattern[i] = (uint16_t)(0x3e00 | (i * 2654435761U >> 16 & 0x81ff));
@@ -72,7 +72,7 @@ static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t 
 static bool measure_flops(double *flops, PeakBench *bench, Precision precision, Error *err)
 {
     static const MatmulParameters forms[] = {{false, false}, {false, true}, {true, false}};
-    DataType type = precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
+    DataType type = precision_type(precision);
     double seconds = 0;
     *flops = 0;
     for (int64_t side = FIRST_SIDE; side <= LAST_SIDE && seconds < TRIAL_SECONDS / 4; side *= 2) {

@@ -12,11 +12,17 @@ typedef struct LossRow {
 
 /* As the contract of cross_entropy has them. The arrays may be NULL. */
 typedef struct CrossEntropy {
-    const LossParameters *parameters;
+    LossParameters parameters;
     const float *weights;
     const int32_t *labels_b;
     const float *lambdas;
 } CrossEntropy;
+
+/* Of any loss's call, with its loss scale. */
+static inline LossParameters loss_parameters_of(const Call *call)
+{
+    return loss_scaled(*(const LossParameters *)call->parameters, call->in[LOSS_SCALE_INPUT].data);
+}
 
 typedef struct RowMetrics {
     double of[METRIC_COUNT];

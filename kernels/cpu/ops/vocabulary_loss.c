@@ -71,7 +71,7 @@ static void score_row(const VocabularyLoss *plan, int64_t row, float *dbias, flo
     if (stored.bf16)
         typed_copy(typed_of_floats(logits), stored, plan->vocabulary);
     plan->metrics[plan->tile.first + row] = cross_entropy_row(
-        &(CrossEntropy){.parameters = call->parameters},
+        &(CrossEntropy){.parameters = loss_parameters_of(call)},
         (LossRow){source, plan->vocabulary, label, logits, backward ? logits : NULL});
     if (dbias)
         add_row(dbias, logits, plan->vocabulary);

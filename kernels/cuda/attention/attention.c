@@ -64,7 +64,7 @@ static bool attention_fused(LaunchContext *context, const Call *call, const Atte
 bool cuda_attention_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     Gpu *gpu = context->gpu;
-    if (call->in[0].shape.type != TYPE_BF16 || gpu->options.plain_attention)
+    if (!type_is_low_precision(call->in[0].shape.type) || gpu->options.plain_attention)
         return attention_plain(context, call, err);
     AttentionConfig config = attention_config(call);
     const char *reason =

@@ -172,14 +172,6 @@ DEVICE Keys key_factors(const SoftmaxArguments &a, Query query, uint32_t first)
                           ones);
 }
 
-DEVICE void store_keys(const SoftmaxArguments &a, void *matrices, size_t index, Keys keys)
-{
-    if (a.type == TYPE_BF16)
-        store_as<Bf16>(static_cast<Bf16 *>(matrices) + index, 0, keys);
-    else
-        store_as<float>(static_cast<float *>(matrices) + index, 0, keys);
-}
-
 enum { WARP_KEYS = WARP_THREADS * SOFTMAX_WIDTH };
 
 /* probabilities = dropout(softmax(scores)) and its logsumexp. */
@@ -213,7 +205,7 @@ CUDA_KERNEL(attention_softmax_kernel, SoftmaxArguments)
             for (int i = 0; i < SOFTMAX_WIDTH; i++)
                 p.at[i] *= reciprocal * factors.at[i];
         }
-        store_keys(a, a.probabilities, query.start + first, p);
+        store_typed(a.type, a.probabilities, query.start + first, p);
     }
 }
 
@@ -234,8 +226,9 @@ CUDA_KERNEL(attention_softmax_gradient_kernel, SoftmaxArguments)
     if (warp_index() >= a.matrices * a.padded.length)
         return;
     Query query = query_of_warp(a);
-    float dot = reduce<Sum, WARP_THREADS>(a.type == TYPE_BF16 ? dot_of_y_and_dy<Bf16>(a, query)
-                                                              : dot_of_y_and_dy<float>(a, query));
+    float dot = with_type(
+        a.type, [&](auto element) { return dot_of_y_and_dy<decltype(element)>(a, query); });
+    dot = reduce<Sum, WARP_THREADS>(dot);
     for (uint32_t first = lane_index() * SOFTMAX_WIDTH; first < a.padded.length;
          first += WARP_KEYS) {
         Keys p = {}, ds = {};
@@ -249,7 +242,7 @@ CUDA_KERNEL(attention_softmax_gradient_kernel, SoftmaxArguments)
                 p.at[i] *= factors.at[i];
             }
         }
-        store_keys(a, a.probabilities, query.start + first, p);
-        store_keys(a, a.dscores, query.start + first, ds);
+        store_typed(a.type, a.probabilities, query.start + first, p);
+        store_typed(a.type, a.dscores, query.start + first, ds);
     }
 }

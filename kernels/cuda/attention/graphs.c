@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-/* The deterministic backward pass stores the scores' gradient: bf16 in whole tiles, in one
+/* The deterministic backward pass stores the scores' gradient: 16 bits each in whole tiles, in one
  * workspace for all layers. */
 #define SCORES_LIMIT (INT64_C(8) << 30)
 #define WORKSPACE_LIMIT (2 * SCORES_LIMIT)
@@ -29,6 +29,7 @@ AttentionConfig attention_config(const Call *call)
         .dropout_scale = parameters->dropout.scale,
         .is_causal = parameters->causal,
         .has_lengths = !parameters->causal || is_packed || parameters->longest % KEY_TILE != 0,
+        .type = call->in[0].shape.type,
     };
 }
 
@@ -51,7 +52,9 @@ static const char *version_unsupported_reason(const AttentionConfig *config, int
 const char *attention_unsupported_reason(const AttentionConfig *config, int capability,
                                          size_t version)
 {
-    if (capability < 80 || capability >= 110)
+    if (capability < 80)
+        return "that needs compute capability 8.0";
+    if (capability >= 110)
         return "cuDNN has no deterministic gradient for this GPU";
     if (capability >= 100 && config->dropout_threshold)
         return "cuDNN has no deterministic gradient with dropout for this GPU";
@@ -82,13 +85,14 @@ typedef struct AttentionGraph {
 
 static Layout heads_of_rows(const AttentionConfig *config, int64_t stride)
 {
-    return (Layout){CUDNN_DATA_BFLOAT16,
+    return (Layout){dnn_type(config->type),
                     {config->sequences, config->heads, config->length, config->head_size},
                     {config->length * stride, config->head_size, stride, 1}};
 }
 
 static AttentionGraph graph_start(CudnnGraph *f, const AttentionConfig *config)
 {
+    f->operand_type = config->type;
     AttentionGraph c = {
         .graph = f,
         .config = config,
@@ -183,7 +187,7 @@ bool attention_plan(CudnnGraph *f, const AttentionConfig *config, const EngineTa
 
     AttentionDropout dropout = draw_dropout(f, config);
     CudnnTensor *kept = times(f, times(f, p, dropout.mask), dropout.scale);
-    kept->layout.type = CUDNN_DATA_BFLOAT16;
+    kept->layout.type = c.operand.type;
     cudnn_graph_output(cudnn_graph_matmul(f, kept, v, c.queries, NULL, c.keys), SLOT_Y, c.result);
     return cudnn_graph_plan(f, WORKSPACE_LIMIT, target, err);
 }
@@ -220,7 +224,7 @@ bool attention_gradient_plan(CudnnGraph *f, const AttentionConfig *config,
     CudnnTensor *ds = times(f, times(f, times(f, minus(f, dp, dots), p), dropout.scale), c.scale);
     output_per_key(&c, SLOT_DK, ds, c.q);
 
-    /* Straight into bf16. By way of an fp32 tensor, dq would be summed with atomics. */
+    /* Straight into 16 bits. By way of an fp32 tensor, dq would be summed with atomics. */
     CudnnTensor *k = cudnn_graph_transpose(f, c.kt);
     cudnn_graph_output(cudnn_graph_matmul(f, ds, k, c.queries, NULL, c.keys), SLOT_DQ, c.operand);
     return cudnn_graph_plan(f, WORKSPACE_LIMIT, target, err);

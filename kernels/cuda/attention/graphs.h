@@ -1,5 +1,5 @@
 /* Attention and its gradient as cuDNN graphs, which it compiles into fused kernels. They work on
- * padded bf16 tensors (attention.h) of [N, S, H, D]. */
+ * padded bf16 or f16 tensors (attention.h) of [N, S, H, D]. */
 #pragma once
 
 #include "kernels/cuda/vendor/cudnn_graph.h"
@@ -35,6 +35,7 @@ typedef struct AttentionConfig {
     float dropout_scale;
     uint16_t is_causal;
     uint16_t has_lengths;
+    DataType type;
 } AttentionConfig;
 
 /* Takes a call of attention or of its gradient. */

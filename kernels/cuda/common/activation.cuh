@@ -80,7 +80,7 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
     return x;
 }
 
-/* dy * f'(x). With the multiplication outside the branches, bf16 pairs stay packed until then. */
+/* dy * f'(x). With the multiplication outside the branches, 16-bit pairs stay packed until then. */
 template <int W> DEVICE Vec<W> times_derivative(Activation activation, Vec<W> dy, Vec<W> x)
 {
     x = derivative(activation, x);

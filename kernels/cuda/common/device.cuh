@@ -6,6 +6,7 @@
 #include "kernels/kernels.h"
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <math.h>
 #include <type_traits>
 
@@ -27,22 +28,69 @@
 /* For a loop whose body is too long to unroll. */
 #define ROLLED _Pragma("unroll 1")
 
+/* The low-precision types. They move in pairs, and round to nearest even: a pair in one instruction
+ * from compute capability 8.0 on. */
 struct Bf16 {
     uint16_t bits;
+
+    /* A bf16 is the high half of a float. */
+    DEVICE float2 widen(uint32_t pair)
+    {
+        return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+    }
+
+    DEVICE uint32_t round(float low, float high)
+    {
+        __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+        return pair.x | (uint32_t)pair.y << 16;
+    }
 };
 
+struct F16 {
+    uint16_t bits;
+
+    DEVICE float2 widen(uint32_t pair)
+    {
+        return __half22float2(__half2_raw{(uint16_t)pair, (uint16_t)(pair >> 16)});
+    }
+
+    DEVICE uint32_t round(float low, float high)
+    {
+        __half2_raw pair = __floats2half2_rn(low, high);
+        return pair.x | (uint32_t)pair.y << 16;
+    }
+};
+
+template <typename T>
+constexpr bool is_low_precision = std::is_same_v<T, Bf16> || std::is_same_v<T, F16>;
+
+/* For a type that is known only at run time: calls function(T{}) with float, Bf16 or F16. */
+template <typename Function> DEVICE auto with_type(DataType type, Function function)
+{
+    if (type == TYPE_BF16)
+        return function(Bf16{});
+    if (type == TYPE_F16)
+        return function(F16{});
+    return function(float{});
+}
+
 /* Starts a function template over the element type T and the vector width W, and instantiates a
- * kernel for each VectorFormat. A bf16 vector is eight floats in registers, so that variant gets
- * three blocks per SM, or 80 registers. */
+ * kernel for each VectorFormat. A low-precision vector is eight floats in registers, so those
+ * variants get three blocks per SM, or 80 registers. */
 #define VECTOR_KERNEL(name, Arguments) VECTOR_VARIANTS(name, Arguments, 4, 3)
 
-#define VECTOR_VARIANTS(name, Arguments, blocks, wide_bf16_blocks)                   \
-    template <typename T, int W> DEVICE void name(const Arguments &a);               \
-    VECTOR_VARIANT(name, Arguments, f32x1, float, 1, blocks)                         \
-    VECTOR_VARIANT(name, Arguments, f32x4, float, F32_PER_VECTOR, blocks)            \
-    VECTOR_VARIANT(name, Arguments, bf16x1, Bf16, 1, blocks)                         \
-    VECTOR_VARIANT(name, Arguments, bf16x8, Bf16, BF16_PER_VECTOR, wide_bf16_blocks) \
+#define VECTOR_VARIANTS(name, Arguments, blocks, x8_blocks)            \
+    template <typename T, int W> DEVICE void name(const Arguments &a); \
+    VECTOR_VARIANT(name, Arguments, f32x1, float, 1, blocks)           \
+    VECTOR_VARIANT(name, Arguments, bf16x1, Bf16, 1, blocks)           \
+    VECTOR_VARIANT(name, Arguments, f16x1, F16, 1, blocks)             \
+    VECTORIZED_VARIANTS(name, Arguments, blocks, x8_blocks)            \
     template <typename T, int W> DEVICE void name(const Arguments &a)
+
+#define VECTORIZED_VARIANTS(name, Arguments, blocks, x8_blocks)                 \
+    VECTOR_VARIANT(name, Arguments, f32x4, float, F32_PER_VECTOR, blocks)       \
+    VECTOR_VARIANT(name, Arguments, bf16x8, Bf16, HALVES_PER_VECTOR, x8_blocks) \
+    VECTOR_VARIANT(name, Arguments, f16x8, F16, HALVES_PER_VECTOR, x8_blocks)
 
 #define VECTOR_VARIANT(name, Arguments, suffix, T, W, blocks) \
     CUDA_BOUNDED_KERNEL(name##_##suffix, Arguments, blocks)   \
@@ -76,11 +124,10 @@ template <int W> DEVICE Vec<W> vec_add(Vec<W> a, Vec<W> b)
     return a;
 }
 
-template <typename T> constexpr bool is_bf16 = std::is_same_v<T, Bf16>;
-
-/* A vector as it lies in a tensor of T. A bf16 is the high half of a float; they move in pairs. */
+/* A vector as it lies in a tensor of T. */
 template <typename T, int W>
-using Stored = std::conditional_t<is_bf16<T> && W != 1, Vec<(W + 1) / 2, uint32_t>, Vec<W, T>>;
+using Stored =
+    std::conditional_t<is_low_precision<T> && W != 1, Vec<(W + 1) / 2, uint32_t>, Vec<W, T>>;
 
 template <typename T, int W> DEVICE Stored<T, W> load_stored(const void *tensor, uint32_t index)
 {
@@ -106,37 +153,31 @@ DEVICE void store_stored(void *tensor, uint32_t index, Stored<T, W> stored)
 template <typename T, int W> DEVICE Vec<W> to_float(Stored<T, W> stored)
 {
     Vec<W> values;
-    if constexpr (!is_bf16<T>) {
+    if constexpr (!is_low_precision<T>) {
         for (int i = 0; i < W; i++)
             values.at[i] = (float)stored.at[i];
     } else if constexpr (W == 1) {
-        values.at[0] = __uint_as_float((uint32_t)stored.at[0].bits << 16);
+        values.at[0] = T::widen(stored.at[0].bits).x;
     } else {
         for (int i = 0; i < W / 2; i++) {
-            values.at[2 * i] = __uint_as_float(stored.at[i] << 16);
-            values.at[2 * i + 1] = __uint_as_float(stored.at[i] & 0xffff0000);
+            float2 pair = T::widen(stored.at[i]);
+            values.at[2 * i] = pair.x;
+            values.at[2 * i + 1] = pair.y;
         }
     }
     return values;
 }
 
-/* To nearest even: one instruction from compute capability 8.0 on. */
-DEVICE uint32_t bf16_pair(float low, float high)
-{
-    __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
-    return pair.x | (uint32_t)pair.y << 16;
-}
-
 template <typename T, int W> DEVICE Stored<T, W> to_stored(Vec<W> values)
 {
     Stored<T, W> stored;
-    if constexpr (!is_bf16<T>) {
+    if constexpr (!is_low_precision<T>) {
         stored = values;
     } else if constexpr (W == 1) {
-        stored.at[0].bits = (uint16_t)bf16_pair(values.at[0], 0);
+        stored.at[0].bits = (uint16_t)T::round(values.at[0], 0);
     } else {
         for (int i = 0; i < W / 2; i++)
-            stored.at[i] = bf16_pair(values.at[2 * i], values.at[2 * i + 1]);
+            stored.at[i] = T::round(values.at[2 * i], values.at[2 * i + 1]);
     }
     return stored;
 }
@@ -150,6 +191,23 @@ template <typename T, int W> DEVICE Vec<W> load_as(const void *tensor, uint32_t 
 template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, Vec<W> values)
 {
     store_stored<T, W>(tensor, index, to_stored<T>(values));
+}
+
+/* The same for a type that is known only at run time, and a tensor of any size. */
+template <int W> DEVICE Vec<W> load_typed(DataType type, const void *tensor, size_t index)
+{
+    return with_type(type, [&](auto element) {
+        using T = decltype(element);
+        return load_as<T, W>(static_cast<const T *>(tensor) + index, 0);
+    });
+}
+
+template <int W> DEVICE void store_typed(DataType type, void *tensor, size_t index, Vec<W> values)
+{
+    with_type(type, [&](auto element) {
+        using T = decltype(element);
+        store_as<T>(static_cast<T *>(tensor) + index, 0, values);
+    });
 }
 
 DEVICE uint32_t thread_index()

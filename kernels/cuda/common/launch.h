@@ -8,20 +8,20 @@ enum { WARP_THREADS = 32, BLOCK_THREADS = 256, BLOCK_WARPS = BLOCK_THREADS / WAR
 
 /* A thread loads and stores a vector of consecutive elements at a time: 16 bytes, or else one
  * element. */
-enum { VECTOR_BYTES = 16, F32_PER_VECTOR = VECTOR_BYTES / 4, BF16_PER_VECTOR = VECTOR_BYTES / 2 };
+enum { VECTOR_BYTES = 16, F32_PER_VECTOR = VECTOR_BYTES / 4, HALVES_PER_VECTOR = VECTOR_BYTES / 2 };
 
 /* One Philox block decides this many elements of a dropout mask. */
 enum { DRAW_ELEMENTS = 8 };
 
-/* Selects one of the four variants of a VECTOR_KERNEL. */
+/* Selects one of the six variants of a VECTOR_KERNEL. */
 typedef struct VectorFormat {
-    DataType type; /* f32 or bf16 */
+    DataType type; /* f32, bf16 or f16 */
     uint32_t width;
 } VectorFormat;
 
 PORTABLE VectorFormat vector_format(DataType type, int64_t row_elements)
 {
-    uint32_t wide = type == TYPE_BF16 ? BF16_PER_VECTOR : F32_PER_VECTOR;
+    uint32_t wide = type_is_low_precision(type) ? HALVES_PER_VECTOR : F32_PER_VECTOR;
     VectorFormat format = {type, row_elements % wide == 0 ? wide : 1};
     return format;
 }

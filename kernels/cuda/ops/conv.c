@@ -46,7 +46,7 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
 {
     const int64_t *d = shape.dims;
     const Layout layout = {
-        .type = shape.type == TYPE_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT,
+        .type = dnn_type(shape.type),
         .dims = {d[0], d[3], d[1], d[2]},
         .strides = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]},
     };
@@ -72,13 +72,6 @@ static bool describe_window(Descriptor *convolution, Descriptors *owner, Window 
     };
     return descriptor_build(convolution, owner, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, attributes,
                             COUNT_OF(attributes), err);
-}
-
-static Arithmetic arithmetic_of(const Call *call)
-{
-    if (call->in[0].shape.type == TYPE_BF16)
-        return ARITHMETIC_BF16;
-    return call->tf32 ? ARITHMETIC_TF32 : ARITHMETIC_FP32;
 }
 
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
@@ -108,8 +101,8 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
     /* The convolution stays alone in its graph. Fused with BatchNorm's statistics, it would use
      * float atomics, and no numerical note says so. */
     Descriptor operation;
-    EngineRequest request = {direction->kind, &operation, 1, arithmetic_of(call),
-                             CONV_WORKSPACE_LIMIT};
+    EngineRequest request = {direction->kind, &operation, 1,
+                             arithmetic_of(shapes[0].type, call->tf32), CONV_WORKSPACE_LIMIT};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);

@@ -7,10 +7,9 @@
 
 template <int W> DEVICE Vec<W> load_any(DataType type, const void *tensor, uint32_t index)
 {
-    return type == TYPE_U8     ? load_as<uint8_t, W>(tensor, index)
-           : type == TYPE_U16  ? load_as<uint16_t, W>(tensor, index)
-           : type == TYPE_BF16 ? load_as<Bf16, W>(tensor, index)
-                               : load_as<float, W>(tensor, index);
+    return type == TYPE_U8    ? load_as<uint8_t, W>(tensor, index)
+           : type == TYPE_U16 ? load_as<uint16_t, W>(tensor, index)
+                              : load_typed<W>(type, tensor, index);
 }
 
 /* A vector may span rows, so that images of one or three channels get wide accesses too. */
@@ -102,8 +101,5 @@ template <typename T> DEVICE void transpose_tile(const TransposeArguments &a)
 
 CUDA_KERNEL(transpose_kernel, TransposeArguments)
 {
-    if (a.type == TYPE_BF16)
-        transpose_tile<Bf16>(a);
-    else
-        transpose_tile<float>(a);
+    with_type(a.type, [&](auto element) { transpose_tile<decltype(element)>(a); });
 }

@@ -13,6 +13,7 @@ static bool launch_loss(LaunchContext *context, const char *name, LossArguments 
         .row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * mapping.rows),
         .logits = call->in[0].data,
         .labels = call->in[1].data,
+        .loss_scale_exponent = call->in[LOSS_SCALE_INPUT].data,
         .parameters = *(const LossParameters *)call->parameters,
         .mapping = mapping,
     };

@@ -128,6 +128,7 @@ template <int W> DEVICE void cross_entropy_row(const CrossEntropyArguments &a)
     if (!a.loss.dlogits)
         return;
 
+    float scale = gradient_scale(a.loss);
     for (uint32_t column = thread.first; column < mapping.columns; column += thread.step) {
         uint32_t index = thread.row * mapping.columns + column;
         Vec<W> x = load<W>(a.loss.logits + index);
@@ -136,7 +137,7 @@ template <int W> DEVICE void cross_entropy_row(const CrossEntropyArguments &a)
             float probability = expf(x.at[i] - softmax.largest) / softmax.exponentials;
             float target =
                 fmaf(1 - smoothing, mixture_at(mixture, column + i), uniform * weights.at[i]);
-            x.at[i] = a.loss.parameters.scale * fmaf(mass, probability, -target);
+            x.at[i] = scale * fmaf(mass, probability, -target);
         }
         store(a.loss.dlogits + index, x);
     }
@@ -153,7 +154,7 @@ template <int W> DEVICE void squared_error_row(const SquaredErrorArguments &a)
     RowThread thread = row_thread(mapping);
     if (!row_has_target<W>(a.loss, thread))
         return;
-    float factor = 2 * a.loss.parameters.scale / (float)mapping.columns;
+    float factor = 2 * gradient_scale(a.loss) / (float)mapping.columns;
     float squares = 0;
     for (uint32_t column = thread.first; column < mapping.columns; column += thread.step) {
         uint32_t index = thread.row * mapping.columns + column;

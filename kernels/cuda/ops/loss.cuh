@@ -11,6 +11,11 @@ struct RowMetrics {
     float weight;
 };
 
+DEVICE float gradient_scale(const LossArguments &a)
+{
+    return loss_scaled(a.parameters, a.loss_scale_exponent).scale;
+}
+
 DEVICE void row_metrics_store(const LossArguments &a, const RowThread &thread, RowMetrics row)
 {
     if (thread.first)

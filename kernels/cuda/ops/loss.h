@@ -11,6 +11,7 @@ typedef struct LossArguments {
     float *row_metrics; /* [METRIC_COUNT, rows] */
     const float *logits;
     const int32_t *labels;
+    const int64_t *loss_scale_exponent;
     LossParameters parameters;
     RowMapping mapping;
 } LossArguments;

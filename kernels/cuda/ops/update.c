@@ -80,6 +80,7 @@ static OptimizerTensors optimizer_tensors(const Call *call)
     return (OptimizerTensors){
         .weights = call->out[0].data,
         .low_precision = call->out[OPTIMIZER_LOW_PRECISION].data,
+        .low_precision_type = call->out[OPTIMIZER_LOW_PRECISION].shape.type,
         .fp32_chunks = chunks(&call->out[0]) - chunks(&call->out[OPTIMIZER_LOW_PRECISION]),
         .gradient = call->in[0].data,
         .decays = call->in[1].data,

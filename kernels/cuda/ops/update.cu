@@ -157,7 +157,7 @@ DEVICE void store_weights(const OptimizerTensors &tensors, Vec<F32_PER_VECTOR> w
     store(tensors.weights + vector_in_chunk(), weights);
     if (blockIdx.x >= tensors.fp32_chunks) {
         size_t at = vector_in_chunk() - tensors.fp32_chunks * CHUNK;
-        store_as<Bf16>(static_cast<Bf16 *>(tensors.low_precision) + at, 0, weights);
+        store_typed(tensors.low_precision_type, tensors.low_precision, at, weights);
     }
 }
 

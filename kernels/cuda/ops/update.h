@@ -50,8 +50,9 @@ typedef struct ClipArguments {
 /* What every optimizer has. */
 typedef struct OptimizerTensors {
     float *weights;
-    void *low_precision; /* bf16 */
-    int64_t fp32_chunks; /* the chunks before the first that has a bf16 copy */
+    void *low_precision;
+    DataType low_precision_type;
+    int64_t fp32_chunks; /* the chunks before the first that has such a copy */
     float *gradient;
     const uint8_t *decays;
     const StepState *state;

@@ -147,6 +147,7 @@ static VocabularyHead head_start(LaunchContext *context, const Call *call, int64
         .loss.metrics = call->out[OUT_METRICS].data,
         .loss.row_metrics = launch_scratch(context, sizeof(float) * METRIC_COUNT * shape_rows(x)),
         .loss.labels = call->in[IN_LABELS].data,
+        .loss.loss_scale_exponent = call->in[LOSS_SCALE_INPUT].data,
         .loss.parameters = *(const LossParameters *)call->parameters,
         .loss.mapping.rows = shape_rows(x),
         .logits = head.logits.data,

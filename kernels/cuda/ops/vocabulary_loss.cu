@@ -14,10 +14,11 @@ VECTOR_KERNEL(pad, PadArguments)
         store_as<T>(a.y, first, first < a.x_count ? load<W>(a.x + first) : Vec<W>{});
 }
 
-/* Rounding the exponent costs far less than bf16 has already lost, and halves the instructions. */
+/* Rounding the exponent costs far less than 16 bits have already lost, and halves the instructions.
+ */
 template <typename T> DEVICE float exponential(float x)
 {
-    return is_bf16<T> ? exp2f(x * 1.44269504F) : expf(x);
+    return is_low_precision<T> ? exp2f(x * 1.44269504F) : expf(x);
 }
 
 /* With the bias, and -infinity in the padding. */
@@ -133,10 +134,11 @@ template <typename T, int W> DEVICE void vocabulary_loss(const VocabularyArgumen
     if (!a.writes_gradient)
         return;
 
-    LossParameters parameters = a.loss.parameters;
-    float factor = parameters.scale / softmax.exponentials;
-    float of_others = parameters.scale * parameters.label_smoothing / (float)a.classes;
-    float of_label = fmaf(parameters.scale, 1 - parameters.label_smoothing, of_others);
+    float scale = gradient_scale(a.loss);
+    float smoothing = a.loss.parameters.label_smoothing;
+    float factor = scale / softmax.exponentials;
+    float of_others = scale * smoothing / (float)a.classes;
+    float of_label = fmaf(scale, 1 - smoothing, of_others);
     logits_visit<T, W, true>(a, row, [&](uint32_t column, Vec<W> x) {
         for (int i = 0; i < W; i++)
             x.at[i] = fmaf(factor, exponential<T>(x.at[i] - softmax.largest),
@@ -146,5 +148,4 @@ template <typename T, int W> DEVICE void vocabulary_loss(const VocabularyArgumen
 }
 
 /* Rows are padded, so they never need the scalar variants. */
-VECTOR_VARIANT(vocabulary_loss, VocabularyArguments, f32x4, float, F32_PER_VECTOR, 4)
-VECTOR_VARIANT(vocabulary_loss, VocabularyArguments, bf16x8, Bf16, BF16_PER_VECTOR, 3)
+VECTORIZED_VARIANTS(vocabulary_loss, VocabularyArguments, 4, 3)

@@ -21,7 +21,7 @@ static bool probe_devices(DeviceProbe *probe, Error *err)
     if (!driver_load(err) || !gpu_options_read(&options, err))
         return false;
     probe->call_bytes = options.graphs_off ? 0 : gpu_graph_bytes_per_call();
-    probe->bf16 = probe->tf32 = SUPPORT_NATIVE;
+    probe->bf16 = probe->fp16 = probe->tf32 = SUPPORT_NATIVE;
     for (int ordinal = 0; ordinal < probe->devices; ordinal++) {
         int capability;
         if (!gpu_check(&capability, ordinal, err))

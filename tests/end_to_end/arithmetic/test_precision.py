@@ -19,7 +19,7 @@ def precision(run):
         ("80", ["train.precision=auto"], "tf32"),
         ("90", ["train.precision=mixed"], "bf16"),
         ("75", [], "fp32"),
-        ("75", ["train.precision=mixed"], "fp32"),
+        ("75", ["train.precision=mixed"], "fp16"),
     ],
 )
 def test_a_gpu_uses_the_tensor_cores_that_it_has(lockstep, capabilities, words, expected):

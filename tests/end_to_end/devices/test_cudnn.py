@@ -25,7 +25,7 @@ def check(lockstep, *words, env=None):
         pytest.skip(result.stdout)
     print(result.stdout, result.stderr)
     rows = re.findall(r"^(sm_\d+ \w+): (\d+) sound, .* (\d+) failed$", result.stdout, re.MULTILINE)
-    assert len(rows) == 6
+    assert len(rows) == 8
     return result.returncode, {name: (int(sound), int(failed)) for name, sound, failed in rows}
 
 
@@ -38,6 +38,7 @@ def test_every_graph_of_every_recipe_has_a_deterministic_plan(lockstep):
     assert status == 0
     assert counts["sm_90 convolution"][0] > 1000
     assert counts["sm_90 attention"][0] > 10
+    assert counts["sm_75 convolution"][0] > 500
 
 
 def test_a_planted_wrong_type_fails_every_plan(lockstep):

@@ -10,6 +10,7 @@ from harness import BINARY, ROOT, SIMULATOR, assert_mentions
 
 REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define FUSED_KERNELS")[0]
 KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
+PRECISIONS = ["fp32", "tf32", "bf16", "fp16"]
 SMALL_MODELS = "layers*|roberta|gpt2*"
 
 
@@ -92,8 +93,8 @@ def test_a_gpu_that_is_too_old_fails_even_a_passing_self_test(gpu):
 
 def test_without_a_gpu_the_cpu_is_tested(lockstep):
     text = lockstep("doctor", "--self-test", "--only", f"@({SMALL_MODELS})").stdout
-    assert re.search(r"^ +fp32 +bf16$", text, re.M)
-    assert re.search(r"^conv +ok \S+ +ok \S+$", text, re.M)
+    assert re.search(r"^ +fp32 +bf16 +fp16$", text, re.M)
+    assert re.search(r"^conv( +ok \S+){3}$", text, re.M)
     assert re.search(r"^PASSED: .* No GPU was tested.$", text, re.M)
 
 
@@ -101,7 +102,7 @@ def test_every_kernel_is_reached_and_right(gpu):
     test = self_test(gpu, f"@({SMALL_MODELS})")
     assert (test["passed"], test["backend"], failures(test)) == (True, "cuda", {})
     assert {name: list(cells) for name, cells in test["kernels"].items()} == {
-        name: ["bf16"] if name == "cast" else ["fp32", "tf32", "bf16"] for name in KERNELS
+        name: PRECISIONS[2:] if name == "cast" else PRECISIONS for name in KERNELS
     }
 
 
@@ -110,6 +111,12 @@ def test_every_family_has_a_row(gpu):
     families = re.findall(r" X\((\w+)\)", (ROOT / "model/families/family.h").read_text())
     test = self_test(gpu, f"@({'|'.join(families)})/bf16")
     assert (test["passed"], sorted(test["models"])) == (True, sorted(families))
+
+
+def test_a_step_that_overflows_fp16_fails_no_kernel(gpu):
+    test = self_test(gpu, "mnasnet/fp16")
+    assert test["passed"]
+    assert test["kernels"]["overflow_check"]["fp16"]["calls"] > 2
 
 
 @pytest.mark.parametrize(
@@ -152,12 +159,12 @@ def test_rows_and_failures_are_printed_as_they_end(gpu):
 def test_a_long_sum_keeps_all_its_terms(gpu):
     cells = self_test(gpu, "split_k")["kernels"]["split_k"]
     found = {precision: (cell["result"], cell["calls"]) for precision, cell in cells.items()}
-    assert found == {"fp32": ("ok", 3), "tf32": ("ok", 3), "bf16": ("ok", 6)}
+    assert found == {"fp32": ("ok", 3), "tf32": ("ok", 3), "bf16": ("ok", 6), "fp16": ("ok", 6)}
 
 
 def test_a_split_sum_that_drops_terms_is_found(gpu):
     test = self_test(gpu, "split_k", env={"LOCKSTEP_SIM_FAULTY_ALGORITHM": "67"}, status=1)
-    assert failures(test) == {f"split_k/{name}": "WRONG" for name in ("fp32", "tf32", "bf16")}
+    assert failures(test) == {f"split_k/{name}": "WRONG" for name in PRECISIONS}
     assert_mentions(test["kernels"]["split_k"]["bf16"]["detail"], "to bf16", "came to 11520")
 
 

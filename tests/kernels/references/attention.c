@@ -148,7 +148,7 @@ static void add_weighted(Operand sums, const Case *row, Estimate weight, const d
 static Estimate kept_probability(const Case *row, const Query *query, int64_t j)
 {
     double p = query->probabilities[j] * query->keep[j];
-    return (Estimate){p, p * query->blur + 2 * bf16_slack(row, p)};
+    return (Estimate){p, p * query->blur + 2 * low_precision_slack(row, p)};
 }
 
 static void solve_query(Problem *problem, const Query *query)
@@ -200,7 +200,7 @@ static Estimate probability_gradient(const Problem *problem, const Query *query,
     const Case *row = problem->row;
     const double *v = head_of(row, problem->in, V, query->first + j, query->head).values;
     Estimate sum = dot(dy, v, row->dims[3]);
-    double slack = sum_slack(row->dims[3], sum.slack) + bf16_slack(row, fabs(sum.value));
+    double slack = sum_slack(row->dims[3], sum.slack) + low_precision_slack(row, fabs(sum.value));
     return (Estimate){sum.value * query->keep[j], slack * query->keep[j]};
 }
 
@@ -210,7 +210,7 @@ static Estimate mean_gradient(const Problem *problem, const Query *query, const 
 {
     const Case *row = problem->row;
     double magnitude = dot(dy, y, row->dims[3]).slack;
-    Estimate mean = {0, sum_slack(row->dims[3], magnitude) + bf16_slack(row, magnitude)};
+    Estimate mean = {0, sum_slack(row->dims[3], magnitude) + low_precision_slack(row, magnitude)};
     for (int64_t j = 0; j < query->keys; j++) {
         Estimate dp = probability_gradient(problem, query, dy, j);
         mean.value += query->probabilities[j] * dp.value;
@@ -231,7 +231,7 @@ static void solve_query_gradient(Problem *problem, const Query *query)
         double weight = query->probabilities[j] / sqrt((double)row->dims[3]);
         double value = weight * (dp.value - mean.value);
         Estimate ds = {value, weight * (dp.slack + mean.slack) + fabs(value) * query->blur +
-                                  2 * bf16_slack(row, fabs(value))};
+                                  2 * low_precision_slack(row, fabs(value))};
         add_weighted(head_of(row, problem->out, Q, query->row, head), row, ds,
                      head_of(row, problem->in, K, key, head).values);
         add_weighted(head_of(row, problem->out, K, key, head), row, ds,

@@ -52,7 +52,7 @@ static int64_t mean_of(const Operand *x, const Operand *moments, int64_t i)
 static void allow_rounding(const Case *row, Operand *operand)
 {
     for (int64_t i = 0; i < operand->count; i++)
-        operand->slack[i] += bf16_slack(row, fabs(operand->values[i]) + operand->slack[i]);
+        operand->slack[i] += low_precision_slack(row, fabs(operand->values[i]) + operand->slack[i]);
 }
 
 /* One of the three products of the row's expansion. */
@@ -298,8 +298,8 @@ static void solve_expanded_outputs(Operand out[MAX_OUTPUTS], Problem *problem)
     convolve_expansion(&row, (Operand *[]){&in[X], dexpansion, &de}, FILTER);
     for (int64_t i = 0; problem->row->residual && i < dx->count; i++) {
         double addend = in[ADDEND].values[i];
-        dx->slack[i] +=
-            rounding_slack(fabs(dx->values[i]) + fabs(addend)) + bf16_slack(&row, fabs(addend));
+        dx->slack[i] += rounding_slack(fabs(dx->values[i]) + fabs(addend)) +
+                        low_precision_slack(&row, fabs(addend));
         dx->values[i] += addend;
     }
 }

@@ -12,8 +12,8 @@ static void pose_optimizer(Problem *problem)
         problem->in[1].values[i] = i % 3 != 1;
     problem->in[2] = step_state_operand(problem);
     problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
-    Shape narrow = SHAPE(TYPE_BF16, (chunks - problem->row->wide) * CHUNK);
-    if (problem->row->precision == BF16)
+    Shape narrow = SHAPE(case_type(problem->row), (chunks - problem->row->wide) * CHUNK);
+    if (type_is_low_precision(narrow.type))
         problem->out[OPTIMIZER_LOW_PRECISION] =
             operand_updated(problem, operand_plain(problem, narrow));
 }
@@ -25,8 +25,8 @@ static void revise_optimizer(Problem *problem, const uint8_t *const results[MAX_
     Operand *low_precision = &problem->out[OPTIMIZER_LOW_PRECISION];
     int64_t wide = (int64_t)problem->row->wide * CHUNK;
     for (int64_t i = 0; state->apply && i < low_precision->count; i++)
-        low_precision->values[i] =
-            element_stored(element_decode(results[0], TYPE_F32, wide + i), TYPE_BF16);
+        low_precision->values[i] = element_stored(element_decode(results[0], TYPE_F32, wide + i),
+                                                  low_precision->shape.type);
 }
 
 /* Zeros before the first update. */

@@ -20,8 +20,8 @@ static void solve_logits(Estimate *logits, const Problem *problem, int64_t m)
             magnitude += fabs(x[c] * entry[c]);
         }
         double rounded = fabs(product) + (row->biased ? fabs(product + bias) : 0);
-        logits[v] =
-            (Estimate){product + bias, sum_slack(columns, magnitude) + bf16_slack(row, rounded)};
+        logits[v] = (Estimate){product + bias,
+                               sum_slack(columns, magnitude) + low_precision_slack(row, rounded)};
     }
 }
 
@@ -97,7 +97,8 @@ static void add_gradients(Problem *problem, int64_t m, int64_t v, Estimate dlogi
 {
     const Case *row = problem->row;
     int64_t columns = row->dims[1];
-    double size = fabs(dlogit.value), slack = dlogit.slack + bf16_slack(row, size + dlogit.slack);
+    double size = fabs(dlogit.value),
+           slack = dlogit.slack + low_precision_slack(row, size + dlogit.slack);
     Estimate over_classes = {dlogit.value, slack + sum_slack(row->vocabulary, size)};
     Estimate over_rows = {dlogit.value, slack + sum_slack(row->dims[0], size)};
     for (int64_t c = 0; c < columns; c++) {

@@ -86,8 +86,8 @@ static cudnnStatus_t interpret_operation(Descriptor *descriptor, Direction direc
         if (view->type != convolution->views[X].type)
             descriptor->meaning.unsupported = "the tensors differ in type";
         if (view->place != ON_DEVICE ||
-            (view->type != CUDNN_DATA_FLOAT && view->type != CUDNN_DATA_BFLOAT16))
-            descriptor->meaning.unsupported = "only fp32 and bf16 tensors in memory are convolved";
+            (view->type != CUDNN_DATA_FLOAT && view_element(view) == FP32))
+            descriptor->meaning.unsupported = "only floats in memory are convolved";
     }
     return check_shapes(convolution);
 }

@@ -157,7 +157,7 @@ static int64_t length_of(const Operands *operands, Slot slot, int64_t sequence, 
     return (int64_t)length;
 }
 
-/* Tensor cores take bf16, whatever type a virtual factor declares. Past the depth, a counts as
+/* Tensor cores take b's type, whatever a virtual a declares. Past the depth, a counts as
  * zero, but a kernel loads whole tiles of b, so a NaN there spreads. Outside the rows and columns,
  * a virtual result holds the padding value and one in memory is undefined. */
 static void run_matmul(const Operands *operands, float padding)
@@ -166,6 +166,7 @@ static void run_matmul(const Operands *operands, float padding)
     int64_t m = result->sizes[2];
     int64_t n = result->sizes[3];
     int64_t k = operands->views[FIRST]->sizes[3];
+    Element element = view_element(operands->views[SECOND]);
     float *factor = sim_allocate((size_t)(m * k) * sizeof(float));
     for (int64_t matrix = 0; matrix < result->sizes[0] * result->sizes[1]; matrix++) {
         int64_t sequence = matrix / result->sizes[1];
@@ -181,7 +182,7 @@ static void run_matmul(const Operands *operands, float padding)
         for (int64_t i = 0; i < rows; i++) {
             fill(c + i * n, columns, 0);
             for (int64_t p = 0; p < k; p++)
-                factor[i * k + p] = p < depth ? element_round(a[i * k + p], BF16_BITS) : 0;
+                factor[i * k + p] = p < depth ? element_stored(a[i * k + p], element) : 0;
         }
         gemm_add(&(Gemm){rows, columns, k, factor, k, 1, b, n, c, n});
     }
@@ -192,8 +193,9 @@ static void round_result(float *data, const View *view, bool jitters)
 {
     int64_t count = view->type == CUDNN_DATA_FLOAT ? 0 : view_elements(view);
     for (int64_t i = 0; i < count; i++) {
-        if (view->type == CUDNN_DATA_BFLOAT16)
-            data[i] = element_round(jitters ? view_jitter(view, data[i]) : data[i], BF16_BITS);
+        if (view_element(view) != FP32)
+            data[i] =
+                element_stored(jitters ? view_jitter(view, data[i]) : data[i], view_element(view));
         else
             data[i] = view->type == CUDNN_DATA_BOOLEAN ? (float)(data[i] != 0) : truncf(data[i]);
     }

@@ -25,8 +25,8 @@ static const char *refuse_heads(const View *view, int axis, int64_t largest)
 {
     if (view->place == VIRTUAL)
         return NULL;
-    if (view->type != CUDNN_DATA_BFLOAT16)
-        return "a product's tensors in memory must be bf16";
+    if (view_element(view) == FP32)
+        return "a product's tensors in memory must be bf16 or fp16";
     if (view->sizes[axis] % VECTOR)
         return "the head size is not a multiple of 8";
     if (view->sizes[axis] > largest)
@@ -42,9 +42,10 @@ static const char *refuse_heads(const View *view, int axis, int64_t largest)
 static const char *refuse_matmul(const Fusion *fusion, const Operation *operation, int capability)
 {
     bool backward = is_backward(fusion);
-    if (VIEW(SECOND)->type != CUDNN_DATA_BFLOAT16 ||
-        (!backward && VIEW(FIRST)->type != CUDNN_DATA_BFLOAT16))
-        return "a product's factors must be bf16";
+    if (view_element(VIEW(SECOND)) == FP32 || (!backward && view_element(VIEW(FIRST)) == FP32))
+        return "a product's factors must be bf16 or fp16";
+    if (view_element(VIEW(FIRST)) != FP32 && VIEW(FIRST)->type != VIEW(SECOND)->type)
+        return "a product's factors differ in type";
     for (Slot slot = ROWS; slot <= DEPTH; slot++)
         if (operation->tensors[slot] &&
             (VIEW(slot)->type != CUDNN_DATA_INT32 || VIEW(slot)->place != ON_DEVICE))
@@ -103,7 +104,7 @@ bool fusion_repeats(const Fusion *fusion, int capability)
     return capability < BLACKWELL || !is_backward(fusion) || !count_kind(fusion, RNG);
 }
 
-/* The backward pass keeps the gradient of the scores, in bf16 and in whole tiles. */
+/* The backward pass keeps the gradient of the scores, in 16 bits and in whole tiles. */
 int64_t fusion_workspace(const Fusion *fusion)
 {
     int64_t most = 0;

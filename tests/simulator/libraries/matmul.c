@@ -63,10 +63,10 @@ static cublasStatus_t check_types(Matmul *matmul, int gpu)
             "A and B differ in type");
     REQUIRE(matmul->layouts[C].element == result, CUBLAS_STATUS_NOT_SUPPORTED,
             "C and D differ in type");
-    REQUIRE(element == BF16 || result == FP32, CUBLAS_STATUS_NOT_SUPPORTED,
-            "fp32 factors cannot give bf16");
+    REQUIRE(result == element || result == FP32, CUBLAS_STATUS_NOT_SUPPORTED,
+            "D must have the factors' type, or fp32");
     REQUIRE(element == FP32 || !tf32, CUBLAS_STATUS_NOT_SUPPORTED, "tf32 needs fp32 matrices");
-    REQUIRE(element == FP32 || sim_capability(gpu) >= AMPERE, CUBLAS_STATUS_NOT_SUPPORTED,
+    REQUIRE(element != BF16 || sim_capability(gpu) >= AMPERE, CUBLAS_STATUS_NOT_SUPPORTED,
             "bf16 needs compute capability 8.0");
     matmul->input_bits = tf32 && sim_capability(gpu) >= AMPERE ? TF32_BITS : FLOAT_BITS;
     return CUBLAS_STATUS_SUCCESS;

@@ -114,11 +114,11 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *result, cudaDa
                                           uint64_t rows, uint64_t columns, int64_t leading)
 {
     sim_call = __func__;
-    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF, CUBLAS_STATUS_NOT_SUPPORTED,
-            "only fp32 and bf16 matrices are simulated");
+    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF || type == CUDA_R_16F,
+            CUBLAS_STATUS_NOT_SUPPORTED, "only fp32, bf16 and fp16 matrices are simulated");
+    Element element = type == CUDA_R_16BF ? BF16 : type == CUDA_R_16F ? FP16 : FP32;
     Layout *layout = sim_allocate(sizeof *layout);
-    *layout =
-        (Layout){(int64_t)rows, (int64_t)columns, leading, type == CUDA_R_16BF ? BF16 : FP32, 1, 0};
+    *layout = (Layout){(int64_t)rows, (int64_t)columns, leading, element, 1, 0};
     *result = (cublasLtMatrixLayout_t)layout;
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -9,6 +9,7 @@ size_t view_element_bytes(const View *view)
     case CUDNN_DATA_BOOLEAN:
         return 1;
     case CUDNN_DATA_BFLOAT16:
+    case CUDNN_DATA_HALF:
         return sizeof(uint16_t);
     case CUDNN_DATA_FLOAT:
     case CUDNN_DATA_INT32:

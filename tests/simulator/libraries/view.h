@@ -17,10 +17,10 @@ typedef struct View {
     int64_t sizes[AXES], strides[AXES];
 } View;
 
-/* Of an fp32 or bf16 tensor. */
+/* FP32 for a tensor of any other type. */
 static inline Element view_element(const View *view)
 {
-    return view->type == CUDNN_DATA_BFLOAT16 ? BF16 : FP32;
+    return view->type == CUDNN_DATA_BFLOAT16 ? BF16 : view->type == CUDNN_DATA_HALF ? FP16 : FP32;
 }
 
 /* 0 for a type that is not simulated. */
