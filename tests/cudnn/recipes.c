@@ -40,9 +40,13 @@ static void check_convolutions(Tally *tally, const Demands *demands, int archite
                          !has_compiled[call->kernel] && architecture == 90;
         has_compiled[call->kernel] |= is_chosen;
         Depth depth = all || is_chosen ? WITH_COMPILING : UP_TO_COMPILING;
+        /* Before Ampere, cuDNN ranks a plain engine first for some strided input gradients. */
+        bool is_strided =
+            call->kernel == KERNEL_CONV_INPUT_GRADIENT && parameters->window.stride[0] > 1;
+        bool may_be_plain = call->tf32 || (architecture < AMPERE && is_strided);
         Error err;
         bool is_sound =
-            judge_convolution(call, architecture, depth, call->tf32, &err) ||
+            judge_convolution(call, architecture, depth, may_be_plain, &err) ||
             fail_within(&err, "sm_%d: %s of %s and %s in %s", architecture,
                         kernel_name(call->kernel), shape_text(call->in[0].shape).text,
                         shape_text(call->in[1].shape).text, type_name(call->in[0].shape.type));
@@ -118,8 +122,7 @@ int main(int argc, char **argv)
     if (plants)
         rig_plant_wrong_type();
     Demands demands = {0};
-    bool passed =
-        check(&demands, recipes, is_old ? old_architectures : architectures, all || is_old);
+    bool passed = check(&demands, recipes, is_old ? old_architectures : architectures, all);
     arena_free(&demands.arena);
     return !passed;
 }

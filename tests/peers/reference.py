@@ -16,7 +16,8 @@ from harness import EPSILON
 torch.set_num_threads(1)
 
 # The most that one rounding changes a number by, as a part of it.
-ROUNDING = {"fp32": EPSILON / 2, "tf32": 2.0**-11, "bf16": 2.0**-8}
+ROUNDING = {"fp32": EPSILON / 2, "tf32": 2.0**-11, "bf16": 2.0**-8, "fp16": 2.0**-11}
+AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def as_torch(inputs):
@@ -47,8 +48,8 @@ class Tf32(TorchFunctionMode):
 
 
 def arithmetic(precision):
-    if precision == "bf16":
-        return torch.autocast("cpu", torch.bfloat16)
+    if precision in AUTOCAST:
+        return torch.autocast("cpu", AUTOCAST[precision])
     return Tf32() if precision == "tf32" else contextlib.nullcontext()
 
 
@@ -122,8 +123,11 @@ class Loss:
         return (y >= 0).sum() if self.weights is None else self.weights[y[y >= 0]].sum()
 
 
-def accumulate(model, x, y, size, loss, precision):
-    """One step's gradient and mean loss. Running statistics move once, by the mean over groups."""
+def accumulate(model, x, y, size, loss, precision, scale):
+    """One step's gradient and mean loss. Running statistics move once, by the mean over groups.
+
+    The loss scale is halved on an overflow, as by GradScaler, but the step is then taken again.
+    """
     before = {name: buffer.clone() for name, buffer in model.named_buffers()}
     after, mean = [], 0
     for inputs, labels in zip(x.split(size), y.split(size), strict=True):
@@ -131,8 +135,14 @@ def accumulate(model, x, y, size, loss, precision):
         with arithmetic(precision):
             scores = torch.func.functional_call(model, after[-1], inputs)
         part = loss.total(scores.to(x.dtype), labels) / loss.weight(y)
-        part.backward()
+        (part * scale).backward()
         mean += part.detach()
+    gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+    if scale > 1 and not all(gradient.isfinite().all() for gradient in gradients):
+        model.zero_grad()
+        return accumulate(model, x, y, size, loss, precision, scale / 2)
+    for gradient in gradients:
+        gradient /= scale
     for name, buffer in model.named_buffers():
         buffer.copy_(sum(moved[name] for moved in after) / len(after))
     return mean
@@ -151,10 +161,12 @@ def train(model, precision, recipe, rates, data, valid=None):
         if hasattr(module, "running_mean"):
             module.momentum = 1 - (1 - module.momentum) ** (size // group_size)
     batches = list(zip(data[0].to(dtype).split(size), data[1].split(size), strict=True))
+    scale = 2**16 if precision == "fp16" else 1
     losses, norms = [], []
     for step, rate in enumerate(rates):
         optimizer.zero_grad()
-        losses.append(accumulate(model, *batches[step % len(batches)], group_size, loss, precision))
+        batch = batches[step % len(batches)]
+        losses.append(accumulate(model, *batch, group_size, loss, precision, scale))
         limit = recipe["train"].get("clip_norm", math.inf)
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), limit))
         for group in optimizer.param_groups:

@@ -91,6 +91,11 @@ def test_gradients_in_bf16(on_each_backend, family, name):
     assert compare(on_each_backend, family, ONE_STEP, **sections) < 0.15
 
 
+@pytest.mark.parametrize("family", CLASSES)
+def test_gradients_in_fp16(on_each_backend, family):
+    assert compare(on_each_backend, family, ONE_STEP, train={"precision": "fp16"}) < 0.02
+
+
 def ten_steps(lockstep, family, precision, **sections):
     """Adam makes a whole step of any gradient above `eps`, so that must exceed their rounding.
 

@@ -247,6 +247,12 @@ def test_layers_in_bf16(on_each_backend, name):
     assert np.median(list(slack.values())) < 0.5
 
 
+@pytest.mark.parametrize("name", ["wide 3x3 convs", "inverted residual", "group norm", "mse"])
+def test_layers_in_fp16(on_each_backend, name):
+    slack = compare_row(on_each_backend, name, [0.01] * 2, train={"precision": "fp16"})
+    assert np.median(list(slack.values())) < 0.1
+
+
 @pytest.mark.parametrize("name", ["perceptron", "wide 3x3 convs", "inverted residual"])
 def test_layers_in_tf32(lockstep, name):
     slack = compare_row(lockstep.simulating(2), name, [0.01] * 2, train={"precision": "tf32"})

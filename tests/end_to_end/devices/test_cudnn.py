@@ -1,5 +1,6 @@
 """The real cuDNN, with no GPU, judges the graphs of the shipped recipes (tests/cudnn/recipes.c).
-With LOCKSTEP_CUDNN=all it compiles every kernel, which takes minutes."""
+With LOCKSTEP_CUDNN=all it compiles every kernel, which takes minutes. With LOCKSTEP_CUDNN=old it
+plans for a V100 instead, which needs cuDNN 9.10 and a build with CUDA 12."""
 
 import os
 import re
@@ -25,7 +26,7 @@ def check(lockstep, *words, env=None):
         pytest.skip(result.stdout)
     print(result.stdout, result.stderr)
     rows = re.findall(r"^(sm_\d+ \w+): (\d+) sound, .* (\d+) failed$", result.stdout, re.MULTILINE)
-    assert len(rows) == 8
+    assert len(rows) == (2 if "old" in words else 8)
     return result.returncode, {name: (int(sound), int(failed)) for name, sound, failed in rows}
 
 
@@ -33,12 +34,15 @@ def test_every_graph_of_every_recipe_has_a_deterministic_plan(lockstep):
     env = write_stand_ins(lockstep.fresh("stand-ins", make=True))
     # Only its description of the input is read.
     env["WEIGHTS"] = str(lockstep.run(small(), "train.duration=1 step").folder)
-    mode = ["all"] if os.environ.get("LOCKSTEP_CUDNN") == "all" else []
+    mode = os.environ.get("LOCKSTEP_CUDNN", "").split()
     status, counts = check(lockstep, *mode, *RECIPES, env=env)
     assert status == 0
+    if mode == ["old"]:
+        assert counts["sm_70 convolution"][0] > 1000
+        return
+    assert counts["sm_75 convolution"][0] > 1000
     assert counts["sm_90 convolution"][0] > 1000
     assert counts["sm_90 attention"][0] > 10
-    assert counts["sm_75 convolution"][0] > 500
 
 
 def test_a_planted_wrong_type_fails_every_plan(lockstep):
