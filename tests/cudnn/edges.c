@@ -1,6 +1,6 @@
 /* test_cudnn_edges [all | old]: the real cuDNN judges the shapes, precisions and GPUs that the
- * check of the recipes does not reach. Only `all` compiles kernels. `old` is for Pascal and Volta
- * alone, which cuDNN serves up to 9.10. */
+ * check of the recipes does not reach. Only `all` and `old` compile kernels. `old` is for Pascal
+ * and Volta alone, which cuDNN serves up to 9.10. */
 #include "tests/cudnn/rig.h"
 
 #include <setjmp.h>
@@ -74,7 +74,8 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
 {
     Call call = call_of(c, kernel, precision);
     Error err;
-    if (judge_convolution(&call, architecture, depth, false, &err))
+    bool has_tensor_cores = architecture >= 70;
+    if (judge_convolution(&call, architecture, depth, !has_tensor_cores, &err))
         return true;
     print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
     return false;
@@ -294,9 +295,9 @@ static void an_odd_head_size_is_refused(void **state)
 int main(int argc, char **argv)
 {
     bool is_old = argc == 2 && strcmp(argv[1], "old") == 0;
-    if (argc == 2 && strcmp(argv[1], "all") == 0) {
+    if (is_old || (argc == 2 && strcmp(argv[1], "all") == 0)) {
         depth = WITH_COMPILING;
-    } else if (argc > 1 && !is_old) {
+    } else if (argc > 1) {
         fprintf(stderr, "usage: %s [all | old]\n", argv[0]);
         return 2;
     }

@@ -31,13 +31,15 @@ static void count(Tally *tally, bool is_sound, Depth depth, const char *recipe, 
 static void check_convolutions(Tally *tally, const Demands *demands, int architecture, bool all)
 {
     bool has_compiled[KERNEL_COUNT] = {0};
+    DataType mixed = architecture < AMPERE ? TYPE_F16 : TYPE_BF16;
     for (int i = 0; i < demands->convolution_count; i++) {
         const Call *call = &demands->convolutions[i].call;
         if (architecture < AMPERE && (call->tf32 || call->in[0].shape.type == TYPE_BF16))
             continue;
         const ConvParameters *parameters = call->parameters;
-        bool is_chosen = parameters->groups > 1 && call->in[0].shape.type == TYPE_BF16 &&
-                         !has_compiled[call->kernel] && architecture == 90;
+        bool is_chosen = parameters->groups > 1 && call->in[0].shape.type == mixed &&
+                         !has_compiled[call->kernel] &&
+                         (architecture == 90 || architecture < AMPERE);
         has_compiled[call->kernel] |= is_chosen;
         Depth depth = all || is_chosen ? WITH_COMPILING : UP_TO_COMPILING;
         /* Before Ampere, cuDNN ranks a plain engine first for some strided input gradients. */
@@ -55,7 +57,7 @@ static void check_convolutions(Tally *tally, const Demands *demands, int archite
 }
 
 /* Each architecture compiles the first graph in each direction. Hopper does so for the first with
- * dropout too. */
+ * dropout too, and Ampere for the first in fp16. */
 static void check_attentions(Tally *tally, const Demands *demands, int architecture, bool all)
 {
     bool has_compiled[KERNEL_COUNT][2] = {0};
@@ -66,8 +68,9 @@ static void check_attentions(Tally *tally, const Demands *demands, int architect
             tally->plain++;
             continue;
         }
-        bool *done =
-            &has_compiled[attention->kernel][architecture == 90 && form->dropout_threshold];
+        bool is_second = (architecture == 90 && form->dropout_threshold) ||
+                         (architecture == AMPERE && form->type == TYPE_F16);
+        bool *done = &has_compiled[attention->kernel][is_second];
         Depth depth = all || !*done ? WITH_COMPILING : UP_TO_COMPILING;
         *done = true;
         Error err;

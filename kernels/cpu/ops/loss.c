@@ -120,7 +120,7 @@ static MixedLabel mixed_label_of(const CrossEntropy *loss, LossRow row)
 RowMetrics cross_entropy_row(const CrossEntropy *loss, LossRow row)
 {
     RowMetrics metrics = {0};
-    const LossParameters *parameters = &loss->parameters;
+    const LossParameters *parameters = loss->parameters;
     const float *weights = loss->weights;
     double kept = 1.0 - parameters->label_smoothing;
     double uniform = parameters->label_smoothing / (double)row.columns;
@@ -164,8 +164,9 @@ RowMetrics cross_entropy_row(const CrossEntropy *loss, LossRow row)
 
 static RowMetrics squared_error_row(const Call *call, LossRow row)
 {
+    const LossParameters *parameters = call->parameters;
     const float *values = (const float *)call->in[2].data + row.index * row.columns;
-    float factor = (float)(2.0 * loss_parameters_of(call).scale / (double)row.columns);
+    float factor = (float)(2.0 * parameters->scale / (double)row.columns);
     RowSum squares = {0};
     for (int64_t c = 0; c < row.columns; c += LANES) {
         int64_t left = row.columns - c;
@@ -187,12 +188,15 @@ typedef struct LossPlan {
 static void score_rows(const void *context, Range rows)
 {
     const LossPlan *plan = context;
-    const Call *call = plan->call;
+    const LossParameters parameters = loss_parameters_of(plan->call);
+    Call scaled = *plan->call;
+    scaled.parameters = &parameters;
+    const Call *call = &scaled;
     const float *logits = call->in[0].data;
     const int32_t *labels = call->in[1].data;
     float *dlogits = call->out[1].data;
     int64_t columns = shape_columns(call->in[0].shape);
-    const CrossEntropy loss = {loss_parameters_of(call), call->in[2].data, call->in[3].data,
+    const CrossEntropy loss = {call->parameters, call->in[2].data, call->in[3].data,
                                call->in[4].data};
     for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
         LossRow row = {i, columns, labels[i], logits + i * columns,

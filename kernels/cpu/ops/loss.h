@@ -12,7 +12,7 @@ typedef struct LossRow {
 
 /* As the contract of cross_entropy has them. The arrays may be NULL. */
 typedef struct CrossEntropy {
-    LossParameters parameters;
+    const LossParameters *parameters;
     const float *weights;
     const int32_t *labels_b;
     const float *lambdas;

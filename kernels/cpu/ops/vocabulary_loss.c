@@ -70,8 +70,9 @@ static void score_row(const VocabularyLoss *plan, int64_t row, float *dbias, flo
     float *logits = stored.bf16 ? wide : stored.data;
     if (stored.bf16)
         typed_copy(typed_of_floats(logits), stored, plan->vocabulary);
+    const LossParameters parameters = loss_parameters_of(call);
     plan->metrics[plan->tile.first + row] = cross_entropy_row(
-        &(CrossEntropy){.parameters = loss_parameters_of(call)},
+        &(CrossEntropy){.parameters = &parameters},
         (LossRow){source, plan->vocabulary, label, logits, backward ? logits : NULL});
     if (dbias)
         add_row(dbias, logits, plan->vocabulary);

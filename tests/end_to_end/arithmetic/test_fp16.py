@@ -60,7 +60,7 @@ def test_the_same_bytes_with_attention(lockstep, capability):
     gpus, recipe = lockstep.simulating(8), ROOT / "recipes/check/language-small.yaml"
     gpus.env["LOCKSTEP_SIM_CAPABILITY"] = capability
     words = [FP16, "batch.global=16", "data.valid=1%", "train.log_every=1 step"]
-    words += ["model.initializer_range=0.001"]  # a norm of so small an input has large gradients
+    words += ["model.initializer_range=1"]  # so that the first step overflows
     first = gpus.run(recipe, *words, *SAVED, *on(1, "threads"))
     assert ("attention:" in first.summary["versions"].get("engines", "")) == (capability == "90")
     assert first.series("loss_scale")[-1] < 2**16

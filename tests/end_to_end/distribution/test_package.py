@@ -147,7 +147,7 @@ def test_a_spoiled_kernel_fails_the_check(lockstep, archive):
     env["LOCKSTEP_SIM_CAPABILITY"] = "75"
     rows, text = gpu_check(lockstep.simulating(1), SCRIPT, *words, status=1, env=env)
     assert rows["self-test"] == rows["image fp32: resumed, 2 threads on 1 GPU"] == "FAILED"
-    assert rows["language fp32: 1 GPU, NCCL"] == "ok"
+    assert rows["language fp32: 1 GPU, NCCL"] == rows["language fp16: 1 GPU, NCCL"] == "ok"
     assert rows["tf32 and bf16"] == "skipped"
     assert_mentions(text, "the weights differ", "FAILED: ")
     assert retries_of(text, "self-test")[PLAIN] != "helps"
@@ -155,7 +155,7 @@ def test_a_spoiled_kernel_fails_the_check(lockstep, archive):
 
 def test_the_large_models_do_not_hold_up_the_runs(lockstep):
     text = stop_after(lockstep.simulating(1), "self-test", env={"LOCKSTEP_SIM_CAPABILITY": "75"})
-    models = re.findall(r"^    (\w+) +ok(?: exact)?$", text.partition("    normalize")[0], re.M)
+    models = re.findall(r"^    (\w+)(?: +ok(?: exact)?){2}$", text.partition("    normalize")[0], re.M)
     assert models[:3] == ["split_k", "layers", "roberta"]
     assert not {"resnet", "mobilenet_v2", "mnasnet"} & set(models)
 
