@@ -129,18 +129,22 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     return true;
 }
 
+static const char *divergence_advice(const Recorder *recorder)
+{
+    /* Above the lowest loss scale, gradients that are not finite only repeat their step. */
+    if (recorder->job->model.scales_loss &&
+        recorder->state.loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT)
+        return FP16_OVERFLOW "; try train.precision=bf16 or fp32, or else a lower lr.base";
+    return "a loss, gradient or weight is not finite; try a lower lr.base, a longer lr.warmup, or "
+           "train.clip_norm";
+}
+
 static bool diverge(const Recorder *recorder, int64_t step, Error *err)
 {
     say_best(stderr, recorder);
-    /* Gradients count as diverged only at the lowest loss scale. */
-    bool may_be_range = recorder->job->model.scales_loss &&
-                        recorder->state.loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT;
     Error divergence;
     error_set(&divergence, ERROR_RUN, "the run diverged at step %" PRId64 ": %s", step,
-              may_be_range ? FP16_OVERFLOW
-                  "; try train.precision=bf16 or fp32, or else a lower lr.base"
-                           : "a loss, gradient or weight is not finite; try a lower lr.base, a "
-                             "longer lr.warmup, or train.clip_norm");
+              divergence_advice(recorder));
     error_report(&divergence);
     return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
 }

@@ -23,8 +23,8 @@
 /* Another dropout mask changes the norm of a small tensor by about a tenth. */
 #define MASK_TOLERANCE 0.5
 
-/* The exceptions. A kernel that is in no list has the tolerance of its type. In an
- * exact one, each element is a copy or one operation that IEEE 754 defines to the bit. */
+/* The exceptions. A kernel that is in no list has the tolerance of its type. In an exact one,
+ * each element is a copy or one operation that IEEE 754 defines to the bit. */
 static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,    KERNEL_ADD,
                                          KERNEL_MAX_POOL,  KERNEL_DROPOUT, KERNEL_TRANSPOSE,
                                          KERNEL_GATHER};

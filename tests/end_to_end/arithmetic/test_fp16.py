@@ -64,7 +64,9 @@ def test_the_same_bytes_with_attention(lockstep, capability):
     first = gpus.run(recipe, *words, *SAVED, *on(1, "threads"))
     assert ("attention:" in first.summary["versions"].get("engines", "")) == (capability == "90")
     assert first.series("loss_scale")[-1] < 2**16
-    runs = [gpus.run(recipe, *words, *on(n, mode)) for n, mode in [(2, "processes"), (8, "threads")]]
+    runs = [
+        gpus.run(recipe, *words, *on(n, mode)) for n, mode in [(2, "processes"), (8, "threads")]
+    ]
     assert_same([*runs, resumed(gpus, first, 2, *on(3))], first)
 
 
@@ -80,7 +82,9 @@ def test_no_step_is_lost_and_the_scale_is_taken_out_again(on_each_backend):
 def test_small_gradients_survive_and_the_scale_grows(lockstep):
     """Unscaled, each output's gradient would be below the smallest fp16, 6e-8."""
     x, y = samples(8, [4])[0], 1e-8 * samples(8, [2], seed=1)[0]
-    recipe = plain(lockstep.arrays(train=(x, y)), [{"linear": {"features": 2, "bias": False}}], loss="mse")
+    recipe = plain(
+        lockstep.arrays(train=(x, y)), [{"linear": {"features": 2, "bias": False}}], loss="mse"
+    )
     start = lockstep.starting_from({"0.weight": np.zeros((2, 4), "f4")})
     words = [FP16, "lr.base=0.1", "train.duration=500 steps", "train.log_every=250 steps"]
     run = lockstep.run(recipe, start, *words)

@@ -155,7 +155,8 @@ def test_a_spoiled_kernel_fails_the_check(lockstep, archive):
 
 def test_the_large_models_do_not_hold_up_the_runs(lockstep):
     text = stop_after(lockstep.simulating(1), "self-test", env={"LOCKSTEP_SIM_CAPABILITY": "75"})
-    models = re.findall(r"^    (\w+)(?: +ok(?: exact)?){2}$", text.partition("    normalize")[0], re.M)
+    table = text.partition("    normalize")[0]
+    models = re.findall(r"^    (\w+)(?: +ok(?: exact)?){2}$", table, re.M)
     assert models[:3] == ["split_k", "layers", "roberta"]
     assert not {"resnet", "mobilenet_v2", "mnasnet"} & set(models)
 
