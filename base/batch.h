@@ -37,6 +37,7 @@ enum { MAX_BATCH_FIELDS = 12 };
 typedef struct TextFormat {
     int64_t length;   /* the most tokens of a sample that the model sees */
     bool is_ragged;   /* many samples are shorter, so micro-batches are packed by length bucket */
+    bool by_longest;  /* and those buckets also go by a micro-batch's longest sample */
     double mask_rate; /* data.mask_rate */
     /* RoBERTa's rule: positions start at padding_id + 1, and a padding token gets the position
      * padding_id without advancing the count. With NO_TOKEN they start at 0. */
@@ -63,16 +64,17 @@ typedef struct SampleFormat {
 /* `row` has a rank of 0 for one number. */
 void batch_add_field(SampleFormat *format, const char *name, BatchAxis axis, Shape row);
 
-/* The rows of the fields that are PER_TOKEN and PER_TARGET. */
+/* What a micro-batch may hold. */
 typedef struct Capacity {
-    int64_t tokens;
-    int64_t targets;
+    int64_t tokens;  /* the rows of the fields that are PER_TOKEN */
+    int64_t targets; /* and PER_TARGET */
+    int64_t longest; /* the most tokens of one sample */
 } Capacity;
 
 enum { MAX_LENGTH_BUCKETS = 256 };
 
-/* A micro-batch takes the smallest bucket that holds its tokens, and each bucket has its own graph.
- * In the largest, which holds any micro-batch, sample n starts at n * length; in the others,
+/* A micro-batch takes the first bucket that holds it, and each bucket has its own graph. In the
+ * largest, which is last and holds any micro-batch, sample n starts at n * length; in the others,
  * samples follow each other. A format that is not ragged has one bucket. */
 typedef struct LengthBuckets {
     int count;
@@ -80,7 +82,7 @@ typedef struct LengthBuckets {
 } LengthBuckets;
 
 LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples);
-int length_bucket_of(const LengthBuckets *buckets, int64_t tokens);
+int length_bucket_of(const LengthBuckets *buckets, int64_t tokens, int64_t longest);
 
 typedef struct BatchLayout {
     int field_count;

@@ -27,10 +27,11 @@ WRAP(launch_call);
 WRAP(gemm_queue);
 
 /* benchmarks/gpu_costs.py says what each counts. */
-#define COUNTERS(X)                                                                   \
-    X(kernels)                                                                        \
-    X(cublas) X(cudnn) X(graphs) X(copies) X(uploaded) X(waits) X(stalls) X(captured) \
-        X(attention_flops)
+// clang-format off
+#define COUNTERS(X) \
+    X(kernels) X(cublas) X(cudnn) X(graphs) X(copies) X(uploaded) X(waits) X(stalls) X(captured) \
+    X(attention_flops)
+// clang-format on
 
 #define ENUMERATOR(name) COUNT_##name,
 enum { COUNTERS(ENUMERATOR) COUNTER_KINDS };

@@ -133,6 +133,7 @@ typedef struct TextRequest {
     /* Optional. Takes the place of data.tokenizer: a run's own copy, or that beside the weights.
      * With neither, text has one trained. */
     const char *tokenizer;
+    bool by_longest; /* for the TextFormat */
 } TextRequest;
 
 /* For evaluating trained weights: the splits to open, and what the run knew of its training set. */

@@ -94,6 +94,11 @@ typedef struct Backend {
     /* Whether it has the FUSED_KERNELS, and recomputes BatchNorm's outputs in place of storing
      * them. False with cuDNN, where that would add a pass over memory. */
     bool fuses_norms;
+    /* Whether its graphs take the forms that kernels.h marks "to save traffic". Every back end
+     * computes them, but the CPU only slowly, as the self-test's reference. */
+    bool saves_traffic;
+    /* Whether attention's work goes by AttentionParameters.longest, however short the sequences. */
+    bool pads_attention;
     /* How many steps the host should queue before it reads a result; below READBACK_SLOTS. */
     int steps_in_flight;
 

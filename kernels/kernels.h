@@ -88,10 +88,22 @@ typedef struct Window {
     int32_t padding[2];
 } Window;
 
+/* Whether it is square, and its places abut from the image's corner on. */
+PORTABLE bool window_tiles(Window window)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (window.size[axis] != window.size[0] || window.stride[axis] != window.size[0] ||
+            window.padding[axis])
+            return false;
+    return true;
+}
+
 /* Cross-correlation, as PyTorch's Conv2d. x [N, H, W, C]; w [K, size, size, C / groups];
  * y [N, P, Q, K].
  *
- * conv: x, w -> y.   conv_input_gradient: dy, w -> dx.   conv_weight_gradient: dy, x -> dw. */
+ * conv: x, w -> y.   conv_input_gradient: dy, w, addend? -> dx.   conv_weight_gradient: dy, x ->
+ * dw. The addend is there to save traffic. It is shaped as dx, which may be it, and is added to a
+ * sum that may have been rounded. */
 typedef struct ConvParameters {
     Window window;
     int32_t groups;
@@ -119,6 +131,12 @@ typedef enum Activation {
     ACTIVATION_GELU_TANH,
 } Activation;
 
+PORTABLE bool activation_is_clamp(Activation activation)
+{
+    return activation == ACTIVATION_NONE || activation == ACTIVATION_RELU ||
+           activation == ACTIVATION_RELU6;
+}
+
 /* activation: x -> y = f(x). y may be x.
  * activation_gradient: dy, x -> dx = dy * f'(x). dx may be dy.
  *
@@ -137,22 +155,27 @@ typedef struct ActivationParameters {
  * `statistics` is the sum over the groups of the mean and of the unbiased variance. The variance
  * stays accurate when the mean is a thousand standard deviations from zero.
  *
- * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8.
+ * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8, mask? u8.
  *     z = fma(x - mean, weight / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
- * With a `pool` above 1, x is an image and has no residual, and pool() is max_pool with that size
- * and stride and no padding; `argmax` is as there. Without, y may be x or the residual.
+ * With a `pool`, x is an image and has no residual, and pool() and `argmax` are those of max_pool.
+ * One that does not tile is there to save traffic. Without, y may be x or the residual.
+ * The mask [R, C / V] is there to save traffic too, with a residual and ReLU or ReLU6. Bit i of a
+ * byte is f'(z) for element i of V in a row, which take MASK_SPAN_BYTES of x.
  *
- * batch_norm_gradient: dy, x, moments, weight, bias, residual?, argmax? -> dx, dweight, dbias, dz?.
- * The moments count as functions of x, unless they are `fixed`. The derivative of f comes from
- * computing z again, to the bit. `residual` is given, and dz (its gradient) asked for, exactly when
- * the forward call had both a residual and an activation. `argmax` is given exactly when it pooled.
- * dx may be x. */
+ * batch_norm_gradient: dy, x, moments, weight, bias, residual?, argmax?, mask?
+ *     -> dx, dweight, dbias, dz?.
+ * The moments count as functions of x, unless they are `fixed`. The derivative of f comes from the
+ * mask, or else from computing z again, to the bit. Either `residual` or `mask` is given, and dz
+ * (the residual's gradient) asked for, exactly when the forward call had both a residual and an
+ * activation. `argmax` is given exactly when it pooled. dx may be x. */
 typedef struct BatchNormParameters {
     float epsilon;
     Activation activation;
-    int32_t pool; /* 1 to 16 */
+    Window pool; /* zeroed for none; it has more than one cell */
     bool fixed;
 } BatchNormParameters;
+
+enum { MASK_SPAN_BYTES = 16 };
 
 /* group_norm: x [N, ..., C], weight [C], bias [C] -> y, moments [N, 2, groups].
  * The moments are each sample's mean and biased variance over a group of C / groups consecutive

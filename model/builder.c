@@ -245,7 +245,7 @@ Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double mom
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
         moments = batch_moments(builder, x, moments);
-    BatchNormParameters norm = {.epsilon = (float)epsilon, .pool = 1, .fixed = frozen};
+    BatchNormParameters norm = {.epsilon = (float)epsilon, .fixed = frozen};
     return graph_batch_norm(builder->graph, x, moments, affine.weight, affine.bias, norm);
 }
 

@@ -14,6 +14,7 @@ typedef struct Builder {
     bool training;
     bool is_first;     /* this graph is the model's first, and notes its weights and layers */
     BatchLayout batch; /* of this graph's length bucket */
+    Capacity capacity; /* likewise */
     RngCounters rng;
     Scope scope;
     bool has_token_rows; /* the family's values are [tokens, width], and not [samples, ...] */

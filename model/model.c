@@ -92,12 +92,14 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                           Capacity capacity, bool training, Error *err)
 {
     Graph *graph = *compiled = graph_new(arena);
+    graph->saves_traffic = request->saves_traffic;
     Builder builder = {request,
                        model,
                        graph,
                        training,
                        .is_first = !model->weight_count,
-                       batch_layout_at(&request->format, request->micro_batch_size, capacity)};
+                       batch_layout_at(&request->format, request->micro_batch_size, capacity),
+                       capacity};
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");

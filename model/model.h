@@ -127,7 +127,8 @@ typedef struct ModelRequest {
     int64_t step_targets; /* nominal */
     int64_t micro_batch_size;
     int64_t norm_group;
-    bool fuses_norms; /* as the back end says; never in fp16 */
+    bool fuses_norms;   /* as the back end says; never in fp16 */
+    bool saves_traffic; /* as the back end says */
     /* Optional: is shown the largest length bucket's training graph after each stage. */
     void (*show_stage)(const char *stage, const Graph *graph);
 } ModelRequest;

@@ -24,9 +24,10 @@ typedef struct TokenPacker {
     int64_t targets; /* named so far in `rows` */
 } TokenPacker;
 
-/* Chooses the length bucket for `place.tokens`, and fills the batch with padding. */
+/* Chooses the length bucket for `place.tokens` and the longest sample, and fills the batch with
+ * padding. */
 TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
-                          const LengthBuckets *buckets, MicroBatchHeader place);
+                          const LengthBuckets *buckets, MicroBatchHeader place, int64_t longest);
 
 /* Makes a sample of the `count` ids that the caller has written from row `next` on. */
 void packing_add_sample(TokenPacker *packer, int64_t count);

@@ -131,6 +131,7 @@ static bool open_tokens(Dataset *dataset, const DataRequest *request, Error *err
 {
     const DataSettings *settings = dataset->settings;
     dataset->info.format = packing_format((TextFormat){.length = settings->sequence_length,
+                                                       .by_longest = request->text.by_longest,
                                                        .mask_rate = settings->mask_rate,
                                                        .padding_id = request->text.padding_id});
     for (Split split = 0; split < SPLIT_COUNT; split++)
@@ -163,10 +164,14 @@ static bool fill(const MicroBatch *batch, Error *err)
     const Targets *targets = batch->dataset->targets;
     int64_t count = batch->plan->micro_batch_size;
     MicroBatchHeader place = {.step = batch->step, .first_sample = batch->first};
-    for (int64_t i = 0; i < count; i++)
-        place.tokens += length_of(sample_at(batch, i), targets);
+    int64_t longest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t length = length_of(sample_at(batch, i), targets);
+        place.tokens += length;
+        longest = larger(longest, length);
+    }
     TokenPacker packer = packing_begin(batch->bytes, &batch->dataset->info.format.text,
-                                       batch->layout, batch->buckets, place);
+                                       batch->layout, batch->buckets, place, longest);
     for (int64_t i = 0; i < count; i++) {
         TextSample sample = sample_at(batch, i);
         if (sample.tokens.count)

@@ -104,8 +104,8 @@ Value *transformer_attention(const Transformer *t, const char *name, Value *q, V
     transformer_enter(t, name);
     AttentionInputs inputs = {q, k, v, builder_batch_input(builder, "spans")};
     AttentionParameters attention = {builder_next_dropout(builder, t->attention_dropout),
-                                     (int32_t)t->heads,
-                                     (int32_t)builder->request->format.text.length, t->is_causal};
+                                     (int32_t)t->heads, (int32_t)builder->capacity.longest,
+                                     t->is_causal};
     return graph_attention(builder->graph, inputs, builder->rng, attention);
 }
 

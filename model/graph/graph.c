@@ -65,6 +65,7 @@ void graph_infer(Graph *graph, Node *node)
 
 Node *graph_add(Graph *graph, Node node)
 {
+    node.graph = graph;
     node.scope = graph->scope;
     node.segment = graph->segment;
     if (!node.label)

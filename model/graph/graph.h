@@ -74,6 +74,7 @@ struct Node {
     const char *scope; /* the layer that it belongs to */
     int segment;       /* above 0: the run of nodes that pass_recompute computes again with it */
     const char *label; /* the operator's name, and the names of those fused into it */
+    const Graph *graph;
 };
 
 struct Graph {
@@ -85,6 +86,7 @@ struct Graph {
     Node *loss;
     int forward_nodes; /* set by pass_differentiate, for pass_recompute */
     bool tf32;
+    bool saves_traffic;       /* see Backend */
     int64_t arena_bytes;      /* set by pass_plan_memory, as is the next */
     int64_t activation_bytes; /* the most that is alive there at once, without weights' gradients */
 

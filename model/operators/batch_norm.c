@@ -5,6 +5,7 @@
 #include "model/operators/operators.h"
 
 enum { X, MOMENTS, WEIGHT, BIAS, RESIDUAL };
+enum { Y, ARGMAX, MASK };
 
 static void infer_moments(Shape out[], const Node *node)
 {
@@ -25,26 +26,35 @@ Node *graph_moments(Graph *graph, Value *x, int64_t groups)
     return graph_add(graph, (Node){.op = &op_moments, .in = {x}, .result = moments});
 }
 
+static bool pools(const BatchNormParameters *norm)
+{
+    return norm->pool.size[0] != 0;
+}
+
 static void infer(Shape out[], const Node *node)
 {
     const BatchNormParameters *norm = node->parameters;
-    out[0] = node->in[X]->shape;
-    if (norm->pool > 1) {
-        out[0].dims[1] /= norm->pool;
-        out[0].dims[2] /= norm->pool;
-        out[1] = out[0];
-        out[1].type = TYPE_U8;
+    Shape x = out[Y] = node->in[X]->shape;
+    if (pools(norm)) {
+        out[ARGMAX] = out[Y] = window_result(&norm->pool, x);
+        out[ARGMAX].type = TYPE_U8;
     }
+    /* A bit for each element spares the gradient from reading the residual. */
+    int64_t masked = MASK_SPAN_BYTES / type_bytes(x.type);
+    if (node->graph->saves_traffic && node->in[RESIDUAL] &&
+        activation_shows_derivative(norm->activation) && shape_columns(x) % masked == 0)
+        out[MASK] = SHAPE(TYPE_U8, shape_rows(x), shape_columns(x) / masked);
 }
 
 void infer_norm_gradient(Shape out[], const Node *node)
 {
-    /* Its inputs are dy and then the forward node's. */
+    /* Its inputs are dy, then the forward node's, then the argmax and the mask. */
+    enum { GIVEN_MASK = 7 };
     Value *const *forward = node->in + 1;
     out[0] = forward[X]->shape;
     out[1] = out[2] = forward[WEIGHT]->shape;
-    if (forward[RESIDUAL])
-        out[3] = forward[RESIDUAL]->shape;
+    if (forward[RESIDUAL] || node->in[GIVEN_MASK])
+        out[3] = forward[X]->shape;
 }
 
 static const Op op_gradient = {
@@ -57,42 +67,45 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
     const BatchNormParameters *norm = node->parameters;
     Value *const *in = node->in;
-    Value *residual = norm->activation ? in[RESIDUAL] : NULL;
-    Node request = {&op_gradient, node->parameters,
-                    .in = {dy, in[X], in[MOMENTS], in[WEIGHT], in[BIAS], residual, node->out[1]}};
+    Value *mask = node->out[MASK];
+    Value *residual = norm->activation && !mask ? in[RESIDUAL] : NULL;
+    Node request = {
+        &op_gradient, node->parameters,
+        .in = {dy, in[X], in[MOMENTS], in[WEIGHT], in[BIAS], residual, node->out[ARGMAX], mask}};
     const Node *back = graph_add(graph, request);
     dx[X] = back->out[0];
     dx[WEIGHT] = back->out[1];
     dx[BIAS] = back->out[2];
     if (in[RESIDUAL])
-        dx[RESIDUAL] = residual ? back->out[3] : dy;
+        dx[RESIDUAL] = norm->activation ? back->out[3] : dy;
 }
 
-/* The size of a square max-pool whose stride is that size, without padding; else 0. */
-static int32_t tile_side(const Node *node)
+/* Each window normalizes its cells anew, so none may be in more than four. */
+static bool can_fuse_pool(const Node *node)
 {
     if (node->op != &op_max_pool)
-        return 0;
+        return false;
     const Window *window = node->parameters;
-    for (int axis = 0; axis < 2; axis++)
-        if (window->size[axis] != window->size[0] || window->stride[axis] != window->size[0] ||
-            window->padding[axis])
-            return 0;
-    return window->size[0];
+    if (window->size[0] * window->size[1] == 1)
+        return false;
+    if (!node->graph->saves_traffic)
+        return window_tiles(*window);
+    return window->size[0] <= 2 * (int64_t)window->stride[0] &&
+           window->size[1] <= 2 * (int64_t)window->stride[1];
 }
 
 /* In the kernel's order: residual, activation, pool. */
 static bool fuse(Node *node, const Node *next)
 {
     BatchNormParameters *norm = node->parameters;
-    if (norm->pool > 1)
+    if (pools(norm))
         return false;
     if (next->op == &op_add && !node->in[RESIDUAL] && !norm->activation)
         node->in[RESIDUAL] = next->in[next->in[0] == node->out[0]];
     else if (activation_of(next) && !norm->activation)
         norm->activation = activation_of(next);
-    else if (tile_side(next) > 1 && !node->in[RESIDUAL])
-        norm->pool = tile_side(next);
+    else if (can_fuse_pool(next) && !node->in[RESIDUAL])
+        norm->pool = *(const Window *)next->parameters;
     else
         return false;
     return true;
@@ -106,7 +119,7 @@ static const Op op_batch_norm = {
     .is_cheap = is_plain_batch_norm,
     .autocast_inputs = BIT(X) | BIT(RESIDUAL),
     .overwrites = {BIT(X) | BIT(RESIDUAL)},
-    .optional_outputs = BIT(1),
+    .optional_outputs = BIT(ARGMAX) | BIT(MASK),
 };
 
 Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *weight, Value *bias,
@@ -121,6 +134,5 @@ bool is_plain_batch_norm(const Node *node)
     if (node->op != &op_batch_norm || node->in[RESIDUAL])
         return false;
     const BatchNormParameters *norm = node->parameters;
-    bool is_clamp = !norm->activation || activation_shows_derivative(norm->activation);
-    return norm->pool == 1 && is_clamp;
+    return !pools(norm) && activation_is_clamp(norm->activation);
 }

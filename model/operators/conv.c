@@ -32,6 +32,7 @@ static const Op op_input_gradient = {
     .kernel = KERNEL_CONV_INPUT_GRADIENT,
     .infer = infer_given,
     .flops = input_gradient_flops,
+    .overwrites = {BIT(2)},
 };
 
 static const Op op_weight_gradient = {
@@ -42,13 +43,19 @@ static const Op op_weight_gradient = {
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
+    const ConvParameters *conv = node->parameters;
     Value *x = node->in[0];
     Value *weight = node->in[1];
+    /* With groups, cuDNN may compile an engine, and those are not known to honor beta = 1. */
+    Value *addend = graph->saves_traffic && conv->groups == 1 ? x->gradient : NULL;
     /* The weight's gradient comes first, so that dx can take the memory of x. */
     Node of_weight = {&op_weight_gradient, node->parameters, {dy, x}, .result = weight->shape};
-    Node of_input = {&op_input_gradient, node->parameters, {dy, weight}, .result = x->shape};
+    Node of_input = {
+        &op_input_gradient, node->parameters, {dy, weight, addend}, .result = x->shape};
     dx[1] = graph_add(graph, of_weight)->out[0];
     dx[0] = graph_add(graph, of_input)->out[0];
+    if (x->gradient && !addend)
+        dx[0] = graph_sum(graph, x->gradient, dx[0]);
 }
 
 const Op op_conv = {
@@ -56,6 +63,7 @@ const Op op_conv = {
     .check = window_check,
     .infer = conv_infer,
     .gradient = gradient,
+    .accumulates = true,
     .flops = conv_flops,
     .describe = window_describe,
     .autocast_inputs = BIT(0) | BIT(1),

@@ -111,7 +111,7 @@ static const Op op_norm_conv = {
 
 static void fuse_norm(Graph *graph, Node *node, int *readers)
 {
-    NormConvParameters parameters = {*(const ConvParameters *)node->parameters, .norm.pool = 1};
+    NormConvParameters parameters = {.conv = *(const ConvParameters *)node->parameters};
     const Value *a = node->in[0];
     const Node *norm = a->producer;
     if (norm && is_plain_batch_norm(norm) && readers[a->id] == 1) {

@@ -95,6 +95,7 @@ Value *graph_bias_gradient(Graph *graph, Value *dy);
 
 /* Members of Op, for the operators whose parameters start with a Window. */
 bool window_check(const Node *node, Error *err);
+Shape window_result(const Window *window, Shape x);
 void window_infer(Shape out[], const Node *node);
 ShortText window_describe(const Node *node);
 void conv_infer(Shape out[], const Node *node);

@@ -21,12 +21,16 @@ bool window_check(const Node *node, Error *err)
     return true;
 }
 
+Shape window_result(const Window *window, Shape x)
+{
+    for (int axis = 0; axis < 2; axis++)
+        x.dims[1 + axis] = slack(window, x, axis) / window->stride[axis] + 1;
+    return x;
+}
+
 void window_infer(Shape out[], const Node *node)
 {
-    const Window *window = node->parameters;
-    out[0] = node->in[0]->shape;
-    for (int axis = 0; axis < 2; axis++)
-        out[0].dims[1 + axis] = slack(window, out[0], axis) / window->stride[axis] + 1;
+    out[0] = window_result(node->parameters, node->in[0]->shape);
 }
 
 ShortText window_describe(const Node *node)

@@ -138,6 +138,24 @@ static void an_excluded_engine_gives_way_to_the_next(void **state)
     assert_int_not_equal(usual.engine, other.engine);
 }
 
+/* Otherwise, saving a pass over memory could cost a slower convolution. */
+static void an_addend_changes_no_engine(void **state)
+{
+    (void)state;
+    const int architectures[] = {80, 90, 120};
+    for (int a = 0; a < COUNT_OF(architectures); a++) {
+        for (int c = 0; c < 4; c++) {
+            Call call = call_of(&cases[c], KERNEL_CONV_INPUT_GRADIENT, &bf16);
+            EngineChoice alone, adding;
+            Error err;
+            assert_true(choose_for_convolution(&alone, &call, architectures[a], "", &err));
+            call.in[2] = call.out[0];
+            assert_true(choose_for_convolution(&adding, &call, architectures[a], "", &err));
+            assert_memory_equal(&alone, &adding, sizeof alone);
+        }
+    }
+}
+
 static void a_choice_tells_an_engines_knobs_apart(void **state)
 {
     (void)state;
@@ -245,7 +263,7 @@ static const AttentionConfig forms[] = {
 static void attention_without_an_obstacle_is_fused(void **state)
 {
     (void)state;
-    const int architectures[] = {80, 86, 89, 90, 100};
+    const int architectures[] = {80, 86, 89, 90, 100, 120};
     const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
     int failures = 0;
     for (const AttentionConfig *form = forms; form < forms + COUNT_OF(forms); form++) {
@@ -277,7 +295,9 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
     assert_non_null(attention_unsupported_reason(plain, 100, 91800));
     assert_null(attention_unsupported_reason(plain, 100, 91801));
     assert_non_null(attention_unsupported_reason(dropping, 100, 91900));
-    assert_non_null(attention_unsupported_reason(plain, 120, 91900));
+    assert_non_null(attention_unsupported_reason(plain, 110, 91900));
+    assert_non_null(attention_unsupported_reason(plain, 120, 91800));
+    assert_null(attention_unsupported_reason(dropping, 120, 91801));
     AttentionConfig larger = forms[COUNT_OF(forms) - 1];
     larger.sequences++;
     assert_non_null(attention_unsupported_reason(&larger, 90, 91900));
@@ -316,6 +336,7 @@ int main(int argc, char **argv)
         {"every case has a plan in fp16", every_case_has_a_plan, .initial_state = (void *)&fp16},
         cmocka_unit_test(a_wrong_shape_is_refused),
         cmocka_unit_test(an_excluded_engine_gives_way_to_the_next),
+        cmocka_unit_test(an_addend_changes_no_engine),
         cmocka_unit_test(a_choice_tells_an_engines_knobs_apart),
         cmocka_unit_test(a_convolution_with_statistics_is_caught),
     };

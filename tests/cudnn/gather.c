@@ -11,6 +11,7 @@ static bool same_convolution(const Call *a, const Call *b)
            memcmp(a->parameters, b->parameters, sizeof(ConvParameters)) == 0 &&
            shape_equal(a->in[0].shape, b->in[0].shape) &&
            shape_equal(a->in[1].shape, b->in[1].shape) &&
+           a->in[2].shape.rank == b->in[2].shape.rank &&
            shape_equal(a->out[0].shape, b->out[0].shape);
 }
 
@@ -56,7 +57,7 @@ static void add_graph(Demands *demands, const char *recipe, const Graph *graph)
     }
 }
 
-/* On the CPU, so that nothing looks for a driver. Without joined norms, its graphs are a GPU's. */
+/* On the CPU, so that nothing looks for a driver. With a GPU's facts, it has a GPU's graphs. */
 static bool add_job(Demands *demands, const char *recipe, Precision precision, Error *err)
 {
     Job job = {.planning = true};
@@ -65,7 +66,9 @@ static bool add_job(Demands *demands, const char *recipe, Precision precision, E
     bool opened = recipe_load(&document, &job.arena, recipe, &override, 1, err) &&
                   job_place(&job, document, err);
     Backend backend = cpu_backend;
-    backend.fuses_norms = false;
+    backend.fuses_norms = cuda_backend.fuses_norms;
+    backend.saves_traffic = cuda_backend.saves_traffic;
+    backend.pads_attention = cuda_backend.pads_attention;
     job.placement.backend = &backend;
     job.recipe.train.precision = precision;
     opened = opened && job_open(&job, err);

@@ -38,10 +38,11 @@ typedef struct Case {
     Window window;
     int32_t filters;
     int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
-    int32_t pool;
+    int32_t pool;   /* BatchNorm's, if it tiles; any other is the `window` */
     Activation activation;
     MatmulParameters matmul;
-    bool residual; /* also gather's base, residual_norm's dz and matmul's addend */
+    bool residual; /* also gather's base, residual_norm's dz, and a matmul's or conv's addend */
+    bool masked;   /* BatchNorm has a mask for its residual's gradient */
     bool widened;  /* matmul gives f32 in any precision */
     bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
     bool doubled;  /* add: a is b */

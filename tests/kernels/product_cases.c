@@ -41,6 +41,10 @@ const Case product_cases[] = {
     CASE(conv, {1, 6, 5, 3}, SQUARE(3, 1, 0), .filters = 6, .groups = 3),
     CASE(conv, {2, 7, 5, 1}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
     CASE(conv, {2, 7, 5, 16}, SQUARE(3, 1, 1), .filters = 16, .spoil = NAN),
+    /* The input's gradient has an addend. */
+    CASE(conv, {2, 5, 7, 32}, SQUARE(1, 1, 0), .filters = 8, .residual = true),
+    CASE(conv, {2, 8, 7, 16}, SQUARE(1, 2, 0), .filters = 24, .residual = true),
+    CASE(conv, {2, 7, 6, 17}, SQUARE(3, 1, 1), .filters = 19, .residual = true),
     /* The CPU's Winograd: each padding, each number of outputs to spare, several blocks and bands,
      * and a filter too large to keep, in one block and in several. */
     CASE(conv, {3, 5, 3, 16}, SQUARE(3, 1, 2), .filters = 21),

@@ -62,6 +62,7 @@ const Case sequence_cases[] = {
     CASE(attention, {2, 12, 1, 128}, LENGTHS(11, 12), CAUSAL),
     CASE(attention, {2, 200, 1, 8}, LENGTHS(2, 197), .packed = 208, FUSED, DROPOUT),
     CASE(attention, {1, 520, 1, 8}, LENGTHS(517), FUSED, CAUSAL),
+    CASE(attention, {2, 260, 2, 4}, LENGTHS(129, 260), .packed = 392, CAUSAL, DROPOUT),
     CASE(attention, {1, 131, 2, 5}, LENGTHS(131), CAUSAL, DROPOUT),
     CASE(attention, {2, 70, 1, 8}, LENGTHS(70, 21), FUSED, .scale = 60),
     CASE(attention, {2, 37, 2, 20}, LENGTHS(18, 37), CAUSAL, DROPOUT, .scale = 60),

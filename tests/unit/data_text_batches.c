@@ -44,7 +44,8 @@ static bool assert_is_packed(TextBatch micro_batch, const SampleFormat *format)
         tokens += micro_batch.spans[i][1];
     }
     assert_int_equal(micro_batch.place.tokens, tokens);
-    assert_int_equal(micro_batch.place.length_bucket, length_bucket_of(&length_buckets, tokens));
+    assert_int_equal(micro_batch.place.length_bucket,
+                     length_bucket_of(&length_buckets, tokens, LENGTH));
     int64_t padding = 0;
     for (int64_t i = 0; i < micro_batch.capacity.tokens; i++)
         padding += micro_batch.ids[i] == NO_TOKEN && micro_batch.positions[i] == NO_TOKEN &&
@@ -78,6 +79,48 @@ static void micro_batches_are_packed_alike_by_any_workers(void **state)
     }
 }
 
+static void a_bucket_by_longest_is_the_least_that_holds_the_micro_batch(void **state)
+{
+    (void)state;
+    enum { SAMPLES = 2, BATCHES = 150 };
+    write_string("a", random_lines(SAMPLES * BATCHES, 150));
+    ask_for(&masked_token_targets);
+    request.text.by_longest = true;
+    Dataset *dataset = open_data(TEXT_FILE "sequence_length: 200");
+    LoaderPlan plan = training_plan(SAMPLES, 1, BATCHES);
+    uint8_t **batches = collect_with_any_workers(dataset, plan);
+    int by_limit[3] = {0}, promoted = 0;
+    for (int i = 0; i < BATCHES; i++) {
+        TextBatch micro_batch = micro_batch_of(batches[i], dataset, plan);
+        int64_t first = micro_batch.spans[0][1], second = micro_batch.spans[1][1];
+        int limit = (larger(first, second) > 64) + (larger(first, second) > 128);
+        bool is_nearly_full = limit < 2 && first + second > SAMPLES * (64 << limit) - 16;
+        assert_int_equal(micro_batch.capacity.longest,
+                         ((int[]){64, 128, 200})[limit + is_nearly_full]);
+        assert_in_range(micro_batch.capacity.tokens - (first + second), 0,
+                        first + second > 256 ? 31 : 15);
+        assert_int_equal(micro_batch.spans[1][0], first);
+        assert_targets_are_laid_out(micro_batch);
+        by_limit[limit]++;
+        promoted += is_nearly_full;
+    }
+    assert_true(by_limit[0] && by_limit[1] && by_limit[2] && promoted);
+    dataset_free(dataset);
+}
+
+static void buckets_by_longest_stay_few(void **state)
+{
+    (void)state;
+    for (int64_t length = 1; length <= MAX_SEQUENCE; length *= 2) {
+        SampleFormat format = {.text = {length, .is_ragged = true, .by_longest = true}};
+        for (int64_t samples = 1; samples <= 1 << 20; samples *= 2) {
+            LengthBuckets buckets = batch_length_buckets(&format, samples);
+            assert_in_range(buckets.count, 1, samples <= 1024 ? 128 : MAX_LENGTH_BUCKETS);
+            assert_int_equal(buckets.capacities[buckets.count - 1].tokens, samples * length);
+        }
+    }
+}
+
 static void assert_near(int64_t count, int64_t trials, double chance)
 {
     double expected = (double)trials * chance;
@@ -89,7 +132,7 @@ static void masks_follow_roberta(void **state)
     (void)state;
     enum { SAMPLES = 20000, PLAIN = 22, IDS = 20, MASK = IDS - 1 };
     request.targets = &masked_token_targets;
-    request.text = (TextRequest){PADDING_ID, IDS, NULL};
+    request.text = (TextRequest){PADDING_ID, IDS, .tokenizer = NULL};
     Dataset *dataset = open_data("{format: synthetic_tokens, samples: 20000, sequence_length: 24}");
     LoaderPlan plan = training_plan(SAMPLES, 1, 1);
     TextBatch micro_batch = micro_batch_of(*end_readback(dataset, plan), dataset, plan);
@@ -175,6 +218,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FRESH_TEST(micro_batches_are_packed_alike_by_any_workers),
+        FRESH_TEST(a_bucket_by_longest_is_the_least_that_holds_the_micro_batch),
+        FRESH_TEST(buckets_by_longest_stay_few),
         FRESH_TEST(masks_follow_roberta),
         FRESH_TEST(special_tokens_within_text_are_never_chosen),
         FRESH_TEST(masks_change_with_the_step_but_not_in_evaluation),

@@ -12,8 +12,9 @@ enum { CAUSAL_BYTES = 257, MASKED_BYTES = 261, PADDING_ID = 1 };
 static inline void ask_for(const Targets *targets)
 {
     request.targets = targets;
-    request.text = targets == &masked_token_targets ? (TextRequest){PADDING_ID, MASKED_BYTES, NULL}
-                                                    : (TextRequest){NO_TOKEN, CAUSAL_BYTES, NULL};
+    request.text = targets == &masked_token_targets
+                       ? (TextRequest){PADDING_ID, MASKED_BYTES, .tokenizer = NULL}
+                       : (TextRequest){NO_TOKEN, CAUSAL_BYTES, .tokenizer = NULL};
 }
 
 static inline void write_string(const char *name, const char *text)

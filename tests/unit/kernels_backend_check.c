@@ -101,7 +101,7 @@ static void a_derivative_may_flip_only_at_the_kink(void **state)
     (void)state;
     Shape shape = SHAPE(TYPE_F32, 4, 1), channels = SHAPE(TYPE_F32, 1);
     Call call = {.kernel = KERNEL_BATCH_NORM_GRADIENT,
-                 &(BatchNormParameters){1e-5F, ACTIVATION_RELU, .pool = 1},
+                 &(BatchNormParameters){.epsilon = 1e-5F, ACTIVATION_RELU},
                  {drawn(shape, 1, 1), holding(shape, (float[]){-2, 0, 0.001F, 2}),
                   holding(SHAPE(TYPE_F32, 1, 2, 1), (float[]){0, 2}),
                   holding(channels, &(float){1}), holding(channels, NULL)},

@@ -83,8 +83,7 @@ static Value *batch_norm(Value *x)
 {
     Value *moments = graph_moments(graph, x, 1)->out[0];
     Value *scale = per_channel();
-    return graph_batch_norm(graph, x, moments, scale, per_channel(),
-                            (BatchNormParameters){.pool = 1});
+    return graph_batch_norm(graph, x, moments, scale, per_channel(), (BatchNormParameters){0});
 }
 
 static void loss(Value *logits)

@@ -89,8 +89,8 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
     if (folder && has_files && !source->path.text && !source->train && tokenizer_is_in(folder))
         source->path.text = folder;
     TextFormat format = model_text_format(model);
-    request->text =
-        (TextRequest){format.padding_id, vocab_size_or_default(model), job->saved_tokenizer};
+    request->text = (TextRequest){format.padding_id, vocab_size_or_default(model),
+                                  job->saved_tokenizer, job->placement.backend->pads_attention};
     return true;
 }
 

@@ -143,6 +143,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, Error *err)
         .norm_group = batch->norm_group,
         .fuses_norms =
             job->placement.backend->fuses_norms && recipe->train.precision != PRECISION_FP16,
+        .saves_traffic = job->placement.backend->saves_traffic,
         .show_stage = job->show_stage,
     };
     return model_compile(&job->model, &job->arena, &request, err);
@@ -307,9 +308,10 @@ const char *job_recipe_text(Arena *arena, const Job *job)
 
 const Graph *job_usual_graph(const Job *job)
 {
-    double samples = (double)job->recipe.batch.micro;
-    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
-    return job->model.training[length_bucket_of(&job->model.length_buckets, tokens)];
+    double length = dataset_info(job->dataset)->text.sample_tokens;
+    int64_t tokens = llround((double)job->recipe.batch.micro * length);
+    return job->model
+        .training[length_bucket_of(&job->model.length_buckets, tokens, llround(length))];
 }
 
 /* A device's other threads would be idle while its first one loaded, so their cores count as spare.

@@ -1,6 +1,7 @@
 /* Which method a convolution takes, from its shapes alone. */
 #include "kernels/cpu/conv/methods.h"
 
+#include "kernels/cpu/ops/composed.h"
 #include "kernels/norm_conv.h"
 
 enum {
@@ -43,7 +44,10 @@ void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
 
 void CPU_KERNEL(conv_input_gradient)(const Call *call, CpuLaunch *launch)
 {
-    CPU_KERNEL(conv)(call, launch);
+    if (call->in[2].shape.rank)
+        CPU_KERNEL(composed_conv_input_gradient)(call, launch);
+    else
+        CPU_KERNEL(conv)(call, launch);
 }
 
 void CPU_KERNEL(conv_weight_gradient)(const Call *call, CpuLaunch *launch)

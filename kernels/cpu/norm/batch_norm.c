@@ -1,5 +1,6 @@
 /* BatchNorm: a span (see norm.h) is a group of samples, and each channel has moments of its own. */
 #include "kernels/cpu/norm/norm.h"
+#include "kernels/cpu/ops/composed.h"
 
 /* `in` is x, moments, weight, bias and residual, which both calls have in that order. */
 static Norm norm_of(const Call *call, const Tensor *in)
@@ -13,7 +14,7 @@ static Norm norm_of(const Call *call, const Tensor *in)
         .residual = in[4].data,
         .epsilon = parameters->epsilon,
         .act = activation_spec(parameters->activation),
-        .pool = parameters->pool,
+        .pool = (int32_t)larger(parameters->pool.size[0], 1),
         .rows = shape_rows(in[0].shape) / in[1].shape.dims[0],
         .height = in[0].shape.dims[1],
         .width = in[0].shape.dims[2],
@@ -70,8 +71,17 @@ static void run_pass(CpuLaunch *launch, BatchNormPlan *plan, NormPass pass)
     for_each_piece(launch, plan->moments->shape.dims[0] * parts, pass_over_pieces, plan);
 }
 
+static bool is_composed(const Call *call, Tensor mask)
+{
+    return mask.shape.rank || !window_tiles(((const BatchNormParameters *)call->parameters)->pool);
+}
+
 void CPU_KERNEL(batch_norm)(const Call *call, CpuLaunch *launch)
 {
+    if (is_composed(call, call->out[2])) {
+        CPU_KERNEL(composed_batch_norm)(call, launch);
+        return;
+    }
     BatchNormPlan plan = {.norm = norm_of(call, &call->in[0]), .moments = &call->in[1]};
     plan.norm.y = call->out[0].data;
     plan.norm.argmax = call->out[1].data;
@@ -80,6 +90,10 @@ void CPU_KERNEL(batch_norm)(const Call *call, CpuLaunch *launch)
 
 void CPU_KERNEL(batch_norm_gradient)(const Call *call, CpuLaunch *launch)
 {
+    if (is_composed(call, call->in[7])) {
+        CPU_KERNEL(composed_batch_norm_gradient)(call, launch);
+        return;
+    }
     BatchNormPlan plan = {.norm = norm_of(call, &call->in[1]),
                           .moments = &call->in[2],
                           .fixed = ((const BatchNormParameters *)call->parameters)->fixed};

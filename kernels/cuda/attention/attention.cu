@@ -129,9 +129,10 @@ VECTOR_KERNEL(attention_pack, RepackArguments)
 
 /* A row of the scores. */
 struct Query {
-    size_t start;   /* in the matrices at hand */
-    uint32_t index; /* among all N H S queries */
-    uint32_t keys;  /* that it sees; none in padding */
+    size_t start;     /* in the matrices at hand */
+    uint32_t index;   /* among all N H S queries */
+    uint32_t keys;    /* that it sees; none in padding */
+    uint32_t columns; /* up to the end of its tile on the diagonal */
     uint32_t token_index;
     uint32_t first_element; /* of the dropout mask */
 };
@@ -142,8 +143,10 @@ DEVICE Query query_of_warp(const SoftmaxArguments &a)
     uint32_t position = warp_index() % a.padded.length;
     uint32_t sequence = matrix / a.padded.heads;
     uint32_t length = span_length(a.padded, sequence);
-    Query query = {(size_t)warp_index() * a.padded.length, matrix * a.padded.length + position, 0,
-                   0, matrix % a.padded.heads * MAX_SEQUENCE};
+    uint32_t columns = Min::combine((position / a.tile + 1) * a.tile, a.padded.length);
+    Query query = {
+        (size_t)warp_index() * a.padded.length, matrix * a.padded.length + position, 0, columns, 0,
+        matrix % a.padded.heads * MAX_SEQUENCE};
     if (position < length)
         query.keys = a.causal ? position + 1 : length;
     if (position < length && a.dropout.threshold)
@@ -196,8 +199,7 @@ CUDA_KERNEL(attention_softmax_kernel, SoftmaxArguments)
         a.logsumexp[query.index] = largest + logf(sum);
 
     float reciprocal = 1 / sum;
-    for (uint32_t first = lane_index() * SOFTMAX_WIDTH; first < a.padded.length;
-         first += WARP_KEYS) {
+    for (uint32_t first = lane_index() * SOFTMAX_WIDTH; first < query.columns; first += WARP_KEYS) {
         Keys p = {};
         if (first < query.keys) {
             Keys factors = key_factors(a, query, first);
@@ -229,8 +231,7 @@ CUDA_KERNEL(attention_softmax_gradient_kernel, SoftmaxArguments)
     float dot = with_type(
         a.type, [&](auto element) { return dot_of_y_and_dy<decltype(element)>(a, query); });
     dot = reduce<Sum, WARP_THREADS>(dot);
-    for (uint32_t first = lane_index() * SOFTMAX_WIDTH; first < a.padded.length;
-         first += WARP_KEYS) {
+    for (uint32_t first = lane_index() * SOFTMAX_WIDTH; first < query.columns; first += WARP_KEYS) {
         Keys p = {}, ds = {};
         if (first < query.keys) {
             Keys factors = key_factors(a, query, first);

@@ -52,6 +52,9 @@ typedef struct SoftmaxArguments {
     PaddedShape padded;
     uint32_t first_matrix;
     uint32_t matrices;
+    /* The matrices are cut into square tiles of this side, a multiple of SOFTMAX_WIDTH. Those above
+     * the diagonal are neither written nor read. Unless it is causal, there is one. */
+    uint32_t tile;
     void *probabilities; /* after dropout */
     float *logsumexp;    /* of all matrices */
     float *scores;

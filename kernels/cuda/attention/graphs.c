@@ -54,9 +54,11 @@ const char *attention_unsupported_reason(const AttentionConfig *config, int capa
 {
     if (capability < 80)
         return "that needs compute capability 8.0";
-    if (capability >= 110)
+    /* The consumer Blackwell cards, 12.x, run Ampere's kernels. */
+    int major = capability / 10;
+    if (major > 10 && major != 12)
         return "cuDNN has no deterministic gradient for this GPU";
-    if (capability >= 100 && config->dropout_threshold)
+    if (major == 10 && config->dropout_threshold)
         return "cuDNN has no deterministic gradient with dropout for this GPU";
     if (config->head_size % 8 != 0 || config->head_size > (capability == 90 ? 256 : 128))
         return "a head's size must be a multiple of 8 up to 128, or 256 on Hopper";

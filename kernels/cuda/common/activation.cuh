@@ -35,9 +35,36 @@ DEVICE float gelu_tanh_derivative(float x)
     return (x < 0 ? tail : 1 - tail) + (tail == 0 ? 0.0F : chain_term);
 }
 
-DEVICE bool is_capped(Activation activation, float x)
+/* No activation, ReLU or ReLU6, as a type whose code is short and has no branch. A bound that does
+ * not exist is NaN, which no value reaches. */
+struct Clamp {
+    float low;
+    float high;
+};
+
+DEVICE Clamp clamp_of(Activation activation)
 {
-    return activation == ACTIVATION_RELU6 && x >= 6;
+    return {activation == ACTIVATION_NONE ? NAN : 0.0F,
+            activation == ACTIVATION_RELU6 ? 6.0F : NAN};
+}
+
+DEVICE bool is_flat(Clamp clamp, float x)
+{
+    return x <= clamp.low || x >= clamp.high;
+}
+
+template <int W> DEVICE Vec<W> activate(Clamp clamp, Vec<W> x)
+{
+    for (int i = 0; i < W; i++)
+        x.at[i] = x.at[i] <= clamp.low ? clamp.low : x.at[i] >= clamp.high ? clamp.high : x.at[i];
+    return x;
+}
+
+template <int W> DEVICE Vec<W> derivative(Clamp clamp, Vec<W> x)
+{
+    for (int i = 0; i < W; i++)
+        x.at[i] = is_flat(clamp, x.at[i]) ? 0.0F : 1.0F;
+    return x;
 }
 
 template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
@@ -52,8 +79,7 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
         for (int i = 0; i < W; i++)
             x.at[i] *= tanh_gate(x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
-        for (int i = 0; i < W; i++)
-            x.at[i] = x.at[i] <= 0 ? 0.0F : is_capped(activation, x.at[i]) ? 6.0F : x.at[i];
+        x = activate(clamp_of(activation), x);
     }
     return x;
 }
@@ -72,19 +98,30 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
         for (int i = 0; i < W; i++)
             x.at[i] = gelu_tanh_derivative(x.at[i]);
     } else {
-        for (int i = 0; i < W; i++) {
-            bool is_flat = x.at[i] <= 0 || is_capped(activation, x.at[i]);
-            x.at[i] = activation != ACTIVATION_NONE && is_flat ? 0.0F : 1.0F;
-        }
+        x = derivative(clamp_of(activation), x);
     }
     return x;
 }
 
 /* dy * f'(x). With the multiplication outside the branches, 16-bit pairs stay packed until then. */
-template <int W> DEVICE Vec<W> times_derivative(Activation activation, Vec<W> dy, Vec<W> x)
+template <int W, typename F> DEVICE Vec<W> times_derivative(F activation, Vec<W> dy, Vec<W> x)
 {
     x = derivative(activation, x);
     for (int i = 0; i < W; i++)
         dy.at[i] *= x.at[i];
     return dy;
 }
+
+/* Calls body(f), where f is the activation, or a Clamp if it is one and the case is common. The
+ * body is thus compiled twice, and a loop in it branches once. Variants that move one element at a
+ * time are not worth that. */
+template <int W, typename Body>
+DEVICE void with_activation(Activation activation, bool is_common, Body body)
+{
+    if constexpr (W > 1)
+        if (is_common && activation_is_clamp(activation))
+            return body(clamp_of(activation));
+    body(activation);
+}
+
+template <typename F> constexpr bool is_clamp = std::is_same_v<F, Clamp>;

@@ -25,8 +25,6 @@
 
 /* For a loop over an array that must stay in registers. */
 #define UNROLLED _Pragma("unroll")
-/* For a loop whose body is too long to unroll. */
-#define ROLLED _Pragma("unroll 1")
 
 /* The low-precision types. They move in pairs, and round to nearest even: a pair in one instruction
  * from compute capability 8.0 on. */

@@ -49,8 +49,8 @@ DEVICE uint32_t tile_index(const Tiling &tiling, const Tile &tile, uint32_t row)
 
 /* Calls use(row, fetch(row)) for each of the thread's rows, in order. With only one load in flight
  * per thread, an SM would be bound by memory latency, not bandwidth. The rows shift down a register
- * array, so that `use` is compiled once. */
-template <uint32_t ROWS = PREFETCH_ROWS, typename Fetch, typename Use>
+ * array, so that `use` is compiled once; if it IS_SHORT, the loop is unrolled and nothing moves. */
+template <bool IS_SHORT = false, uint32_t ROWS = PREFETCH_ROWS, typename Fetch, typename Use>
 DEVICE void tile_visit(const Tile &tile, Fetch fetch, Use use)
 {
     for (uint32_t row = tile.first; row < tile.end;) {
@@ -59,7 +59,7 @@ DEVICE void tile_visit(const Tile &tile, Fetch fetch, Use use)
         for (uint32_t i = 0; i < ROWS; i++)
             if (row + i * tile.step < tile.end)
                 fetched[i] = fetch(row + i * tile.step);
-        ROLLED
+#pragma unroll(IS_SHORT ? ROWS : 1)
         for (uint32_t left = ROWS; left && row < tile.end; left--, row += tile.step) {
             use(row, fetched[0]);
             UNROLLED

@@ -13,8 +13,7 @@ static BatchNormInputs norm_inputs(const Tensor *in, Shape y, const BatchNormPar
         .residual = in[4].data,
         .parameters = *given,
         .group_channels = 1,
-        .input = plane_of(in[0].shape),
-        .output = plane_of(y),
+        .pooling = pooling_of(given->pool, in[0].shape, y),
         .tiling = tiling_choose(in[1].shape.dims[0], y),
     };
 }
@@ -24,18 +23,18 @@ bool cuda_batch_norm_kernel(LaunchContext *context, const Call *call, Error *err
     BatchNormArguments a = {
         .y = call->out[0].data,
         .argmax = call->out[1].data,
+        .mask = call->out[2].data,
         .in = norm_inputs(call->in, call->out[0].shape, call->parameters),
     };
-    const char *name = a.in.parameters.pool > 1 ? "batch_norm_pool" : "batch_norm";
+    const char *name = a.in.parameters.pool.size[0] ? "batch_norm_pool" : "batch_norm";
     return launch_tiles(context, name, a.in.tiling, &a, err);
 }
 
 /* A derivative of 0 or 1 leaves nothing to round in dz, so the last stage can read dz in place of
- * dy and the residual. */
+ * dy and the residual or the mask. */
 static void reuse_dz(BatchNormGradientArguments *a)
 {
-    Activation activation = a->in.parameters.activation;
-    if (!a->dz || (activation != ACTIVATION_RELU && activation != ACTIVATION_RELU6))
+    if (!a->dz || !activation_is_clamp(a->in.parameters.activation))
         return;
     a->dy = a->dz;
     a->in.residual = NULL;
@@ -51,6 +50,7 @@ bool cuda_batch_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         .dz = call->out[3].data,
         .dy = call->in[0].data,
         .argmax = call->in[6].data,
+        .mask = call->in[7].data,
         .in = norm_inputs(call->in + 1, call->in[0].shape, call->parameters),
     };
     Tiling y = a.in.tiling;

@@ -33,52 +33,36 @@ template <int W> DEVICE ChannelAffine<W> norm_of_tile(const BatchNormInputs &in,
     return norm;
 }
 
-/* A vector of each tensor, as it is stored. Those that a kernel does not read take no registers. */
+/* Forward and backward both use these two, and so agree to the bit. */
+template <int W> DEVICE Vec<W> normalized(const ChannelAffine<W> &norm, Vec<W> x)
+{
+    for (int i = 0; i < W; i++)
+        x.at[i] = fmaf(x.at[i] - norm.mean.at[i], norm.scale.at[i], norm.bias.at[i]);
+    return x;
+}
+
+template <typename T, int W>
+DEVICE Vec<W> plus_residual(const BatchNormInputs &in, Vec<W> z, Stored<T, W> residual)
+{
+    return in.residual ? vec_add(z, to_float<T, W>(residual)) : z;
+}
+
+static_assert((int)MASK_SPAN_BYTES == (int)VECTOR_BYTES,
+              "a thread has a byte of the mask to itself");
+
+template <int W> DEVICE uint8_t mask_of(Clamp clamp, Vec<W> z)
+{
+    uint32_t mask = 0;
+    for (int i = 0; i < W; i++)
+        mask |= is_flat(clamp, z.at[i]) ? 0 : 1U << i;
+    return (uint8_t)mask;
+}
+
+/* What is prefetched of a row, as it is stored. */
 template <typename T, int W> struct NormRow {
     Stored<T, W> x;
     Stored<T, W> residual;
-    Stored<T, W> dy;
 };
-
-template <typename T, int W>
-DEVICE NormRow<T, W> norm_fetch(const BatchNormInputs &in, uint32_t index)
-{
-    return {load_stored<T, W>(in.x, index), load_if_given<T, W>(in.residual, index), {}};
-}
-
-/* z = norm(x) + residual. Forward and backward both use this, and so agree to the bit. */
-template <typename T, int W>
-DEVICE Vec<W> norm_z(const BatchNormInputs &in, const ChannelAffine<W> &norm,
-                     const NormRow<T, W> &row)
-{
-    Vec<W> z = to_float<T, W>(row.x);
-    for (int i = 0; i < W; i++)
-        z.at[i] = fmaf(z.at[i] - norm.mean.at[i], norm.scale.at[i], norm.bias.at[i]);
-    return in.residual ? vec_add(z, to_float<T, W>(row.residual)) : z;
-}
-
-template <typename T, int W>
-DEVICE Vec<W> norm_result(const BatchNormInputs &in, const ChannelAffine<W> &norm,
-                          const NormRow<T, W> &row)
-{
-    return activate(in.parameters.activation, norm_z(in, norm, row));
-}
-
-template <typename T, int W>
-DEVICE Vec<W> norm_dz(const BatchNormInputs &in, const ChannelAffine<W> &norm,
-                      const NormRow<T, W> &row)
-{
-    return times_derivative(in.parameters.activation, to_float<T, W>(row.dy),
-                            norm_z(in, norm, row));
-}
-
-/* The row of x at the first cell of the window that makes this row of y. */
-DEVICE uint32_t window_corner(const BatchNormInputs &in, uint32_t row)
-{
-    Pixel pixel = pixel_at(in.output, row);
-    uint32_t pool = in.parameters.pool;
-    return pixel_index(in.input, {pixel.sample, pixel.row * pool, pixel.column * pool});
-}
 
 TILED_KERNEL(batch_norm, BatchNormArguments)
 {
@@ -86,10 +70,19 @@ TILED_KERNEL(batch_norm, BatchNormArguments)
     Tile tile = tile_of_thread(tiling);
     ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     auto fetch = [&](uint32_t row) {
-        return norm_fetch<T, W>(a.in, tile_index(tiling, tile, row));
+        uint32_t index = tile_index(tiling, tile, row);
+        return NormRow<T, W>{load_stored<T, W>(a.in.x, index),
+                             load_if_given<T, W>(a.in.residual, index)};
     };
-    tile_visit(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
-        store_as<T>(a.y, tile_index(tiling, tile, row), norm_result(a.in, norm, in));
+    with_activation<W>(a.in.parameters.activation, true, [&](auto f) {
+        tile_visit<is_clamp<decltype(f)>>(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
+            uint32_t index = tile_index(tiling, tile, row);
+            Vec<W> z = plus_residual<T>(a.in, normalized(norm, to_float<T, W>(in.x)), in.residual);
+            store_as<T>(a.y, index, activate(f, z));
+            if constexpr (is_clamp<decltype(f)>)
+                if (a.mask)
+                    a.mask[index / W] = mask_of(f, z);
+        });
     });
 }
 
@@ -97,57 +90,65 @@ VECTOR_KERNEL(batch_norm_pool, BatchNormArguments)
 {
     Tile tile = tile_of_thread(a.in.tiling);
     ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
-    uint32_t channels = a.in.tiling.channels;
-    uint32_t pool = a.in.parameters.pool;
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t corner = window_corner(a.in, row);
-        WindowMax<W> best = window_max_start<W>(0);
-        for (uint32_t down = 0; down < pool; down++) {
-            for (uint32_t across = 0; across < pool; across++) {
-                uint32_t at = (corner + down * a.in.input.width + across) * channels + tile.channel;
-                NormRow<T, W> cell = {load_stored<T, W>(a.in.x, at), {}, {}};
-                window_max_update(best, norm_result(a.in, norm, cell), down * pool + across);
-            }
+    with_activation<W>(a.in.parameters.activation, true, [&](auto f) {
+        auto value = [&](uint32_t index) {
+            return activate(f, normalized(norm, load_as<T, W>(a.in.x, index)));
+        };
+        for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
+            WindowMax<W> best = window_max<W>(a.in.pooling, row, tile.channel, value);
+            window_max_store<T>(a.y, a.argmax, tile_index(a.in.tiling, tile, row), best);
         }
-        window_max_store<T>(a.y, a.argmax, row * channels + tile.channel, best);
-    }
+    });
 }
 
 /* The gradient has three stages: dz and its sums over y's rows, the corrections from their totals,
- * and dx. */
+ * and dx. The sums are linear in dy, so windows that overlap can each add their own term. */
+
+/* Those members that a kernel does not read take no registers. */
+template <typename T, int W> struct NormGradientRow {
+    Stored<T, W> x;
+    Stored<T, W> dy;
+    uint32_t mask;
+};
+
+/* The mask stands in for the residual in all common cases, so that is not prefetched, and a Clamp
+ * never has one. */
+template <typename T, int W, typename F>
+DEVICE Vec<W> norm_dz(F f, const BatchNormInputs &in, Vec<W> dy, Vec<W> z, uint32_t index)
+{
+    if constexpr (!is_clamp<F>)
+        z = plus_residual<T>(in, z, load_if_given<T, W>(in.residual, index));
+    return times_derivative(f, dy, z);
+}
+
+/* It multiplies, so that a gradient that is not finite stays so. */
+template <int W> DEVICE Vec<W> times_mask(Vec<W> dy, uint32_t mask)
+{
+    for (int i = 0; i < W; i++)
+        dy.at[i] *= mask >> i & 1 ? 1.0F : 0.0F;
+    return dy;
+}
 
 /* The values of x that the pool chose for this row of y. */
 template <typename T, int W>
 DEVICE Vec<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, uint32_t channel)
 {
-    uint32_t channels = a.in.tiling.channels;
-    uint32_t pool = a.in.parameters.pool;
-    uint32_t corner = window_corner(a.in, row);
-    Vec<W, uint8_t> argmax = load<W>(a.argmax + row * channels + channel);
+    const Pooling &pooling = a.in.pooling;
+    const Window &window = pooling.window;
+    Pixel output = pixel_at(pooling.output, row);
+    /* In the padding this wraps around, and adding a cell that was chosen wraps it back. */
+    uint32_t corner = pixel_index(pooling.input,
+                                  {output.sample, output.row * window.stride[0] - window.padding[0],
+                                   output.column * window.stride[1] - window.padding[1]});
+    Vec<W, uint8_t> argmax = load<W>(a.argmax + row * pooling.channels + channel);
+    uint32_t across = window.size[1];
     Vec<W> x;
     for (int i = 0; i < W; i++) {
-        uint32_t chosen = corner + argmax.at[i] / pool * a.in.input.width + argmax.at[i] % pool;
-        x.at[i] = load_as<T, 1>(a.in.x, chosen * channels + channel + i).at[0];
+        uint32_t chosen =
+            corner + argmax.at[i] / across * pooling.input.width + argmax.at[i] % across;
+        x.at[i] = load_as<T, 1>(a.in.x, chosen * pooling.channels + channel + i).at[0];
     }
     return x;
-}
-
-/* The gradient that the pool passes to this row of x. Rows past the last window get none. */
-template <typename T, int W>
-DEVICE Vec<W> unpooled_gradient(const BatchNormGradientArguments &a, uint32_t row, uint32_t channel)
-{
-    uint32_t pool = a.in.parameters.pool;
-    Pixel input = pixel_at(a.in.input, row);
-    Pixel output = {input.sample, input.row / pool, input.column / pool};
-    if (output.row >= a.in.output.height || output.column >= a.in.output.width)
-        return {};
-    uint32_t index = pixel_index(a.in.output, output) * a.in.tiling.channels + channel;
-    Vec<W> dy = load_as<T, W>(a.dy, index);
-    Vec<W, uint8_t> argmax = load<W>(a.argmax + index);
-    for (int i = 0; i < W; i++)
-        if (argmax.at[i] != input.row % pool * pool + input.column % pool)
-            dy.at[i] = 0;
-    return dy;
 }
 
 template <typename T, int W, bool POOLED> DEVICE void sums_tile(const BatchNormGradientArguments &a)
@@ -159,24 +160,41 @@ template <typename T, int W, bool POOLED> DEVICE void sums_tile(const BatchNormG
     Vec<W> products = {};
     auto fetch = [&](uint32_t row) {
         uint32_t index = tile_index(tiling, tile, row);
-        NormRow<T, W> in = {};
-        if constexpr (POOLED)
-            in.x = to_stored<T>(chosen_inputs<T, W>(a, row, tile.channel));
-        else
-            in = norm_fetch<T, W>(a.in, index);
-        in.dy = load_stored<T, W>(a.dy, index);
-        return in;
+        return NormGradientRow<T, W>{POOLED
+                                         ? to_stored<T>(chosen_inputs<T, W>(a, row, tile.channel))
+                                         : load_stored<T, W>(a.in.x, index),
+                                     load_stored<T, W>(a.dy, index), 0};
     };
-    tile_visit<POOLED ? 1 : PREFETCH_ROWS>(tile, fetch, [&](uint32_t row, const NormRow<T, W> &in) {
-        Vec<W> x = to_float<T, W>(in.x);
-        Vec<W> dz = norm_dz(a.in, norm, in);
-        if (a.dz)
-            store_as<T>(a.dz, tile_index(tiling, tile, row), dz);
+    auto add = [&](Vec<W> dz, Vec<W> x) {
         for (int i = 0; i < W; i++) {
             gradients.at[i] += dz.at[i];
             products.at[i] = fmaf(dz.at[i], x.at[i] - norm.mean.at[i], products.at[i]);
         }
-    });
+    };
+    if (!POOLED && W > 1 && a.mask) {
+        auto fetch_with_mask = [&](uint32_t row) {
+            NormGradientRow<T, W> in = fetch(row);
+            in.mask = a.mask[tile_index(tiling, tile, row) / W];
+            return in;
+        };
+        tile_visit<true>(tile, fetch_with_mask, [&](uint32_t row, const NormGradientRow<T, W> &in) {
+            Vec<W> dz = times_mask(to_float<T, W>(in.dy), in.mask);
+            store_as<T>(a.dz, tile_index(tiling, tile, row), dz);
+            add(dz, to_float<T, W>(in.x));
+        });
+    } else {
+        with_activation<W>(a.in.parameters.activation, !a.in.residual, [&](auto f) {
+            auto use = [&](uint32_t row, const NormGradientRow<T, W> &in) {
+                uint32_t index = tile_index(tiling, tile, row);
+                Vec<W> x = to_float<T, W>(in.x);
+                Vec<W> dz = norm_dz<T>(f, a.in, to_float<T, W>(in.dy), normalized(norm, x), index);
+                if (!is_clamp<decltype(f)> && a.dz)
+                    store_as<T>(a.dz, index, dz);
+                add(dz, x);
+            };
+            tile_visit<is_clamp<decltype(f)>, POOLED ? 1 : PREFETCH_ROWS>(tile, fetch, use);
+        });
+    }
     partial_sum(a.partials, tiling, tile, SUM_OF_GRADIENTS, gradients);
     partial_sum(a.partials, tiling, tile, SUM_OF_PRODUCTS, products);
 }
@@ -230,23 +248,26 @@ DEVICE void gradient_tile(const BatchNormGradientArguments &a)
         load<W>(corrections + corrections_index(tiling, tile.group, SUM_OF_PRODUCTS, 0));
     auto fetch = [&](uint32_t row) {
         uint32_t index = tile_index(tiling, tile, row);
-        return NormRow<T, W>{load_stored<T, W>(a.in.x, index),
-                             {},
-                             POOLED ? to_stored<T>(unpooled_gradient<T, W>(a, row, tile.channel))
-                                    : load_stored<T, W>(a.dy, index)};
+        return NormGradientRow<T, W>{load_stored<T, W>(a.in.x, index),
+                                     POOLED ? Stored<T, W>{} : load_stored<T, W>(a.dy, index), 0};
     };
-    tile_visit<POOLED ? 1 : PREFETCH_ROWS>(tile, fetch, [&](uint32_t row, NormRow<T, W> in) {
-        uint32_t index = tile_index(tiling, tile, row);
-        /* Rarely present here (see reuse_dz in batch_norm.c), so it is not prefetched. */
-        in.residual = load_if_given<T, W>(a.in.residual, index);
-        Vec<W> x = to_float<T, W>(in.x);
-        Vec<W> dz = norm_dz(a.in, norm, in);
-        Vec<W> dx;
-        for (int i = 0; i < W; i++) {
-            float correction = fmaf(norm.mean.at[i] - x.at[i], x_factor.at[i], -offset.at[i]);
-            dx.at[i] = fmaf(norm.scale.at[i], dz.at[i], a.in.parameters.fixed ? 0.0F : correction);
-        }
-        store_as<T>(a.dx, index, dx);
+    with_activation<W>(a.in.parameters.activation, !a.in.residual, [&](auto f) {
+        auto use = [&](uint32_t row, const NormGradientRow<T, W> &in) {
+            uint32_t index = tile_index(tiling, tile, row);
+            Vec<W> x = to_float<T, W>(in.x);
+            Vec<W> dy =
+                POOLED ? window_max_gradient<T, W>(a.in.pooling, a.dy, a.argmax, row, tile.channel)
+                       : to_float<T, W>(in.dy);
+            Vec<W> dz = norm_dz<T>(f, a.in, dy, normalized(norm, x), index);
+            Vec<W> dx;
+            for (int i = 0; i < W; i++) {
+                float correction = fmaf(norm.mean.at[i] - x.at[i], x_factor.at[i], -offset.at[i]);
+                dx.at[i] =
+                    fmaf(norm.scale.at[i], dz.at[i], a.in.parameters.fixed ? 0.0F : correction);
+            }
+            store_as<T>(a.dx, index, dx);
+        };
+        tile_visit<is_clamp<decltype(f)> && !POOLED>(tile, fetch, use);
     });
 }
 

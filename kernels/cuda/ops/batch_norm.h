@@ -15,14 +15,14 @@ typedef struct BatchNormInputs {
     const void *residual;
     BatchNormParameters parameters;
     uint32_t group_channels; /* consecutive channels that share their moments */
-    Plane input;             /* these two only where it pools */
-    Plane output;
-    Tiling tiling; /* of y */
+    Pooling pooling;         /* only where it pools */
+    Tiling tiling;           /* of y */
 } BatchNormInputs;
 
 typedef struct BatchNormArguments {
     void *y;
     uint8_t *argmax;
+    uint8_t *mask; /* a byte for each vector */
     BatchNormInputs in;
 } BatchNormArguments;
 
@@ -38,6 +38,7 @@ typedef struct BatchNormGradientArguments {
     float *corrections; /* [groups, GRADIENT_SUMS, channels] */
     const void *dy;
     const uint8_t *argmax;
+    const uint8_t *mask; /* in place of the activation */
     BatchNormInputs in;
     Tiling input_tiling;
 } BatchNormGradientArguments;

@@ -89,7 +89,7 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
 
     const CudnnDirection *direction = &directions[call->kernel];
     const float alpha = 1;
-    const float beta = 0;
+    const float beta = call->in[2].shape.rank ? 1 : 0;
     const Attribute attributes[] = {
         {direction->tensors[0], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[0]},
         {direction->tensors[1], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[1]},
@@ -139,6 +139,11 @@ bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     const CudnnConvolution *convolution = launch_plan(context, &convolution_kind, call, err);
     if (!convolution)
+        return false;
+    /* With beta = 1, cuDNN adds to what the result holds. */
+    Call copy = {KERNEL_CAST, .in = {call->in[2]}, .out = {call->out[0]}};
+    if (call->in[2].data && call->in[2].data != call->out[0].data &&
+        !cuda_cast_kernel(context, &copy, err))
         return false;
     void *workspace = launch_scratch(context, convolution->plan.workspace_bytes);
     const void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};

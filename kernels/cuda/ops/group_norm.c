@@ -15,7 +15,7 @@ static BatchNormInputs norm_inputs(const Tensor *x, const Tensor *moments, const
         .moments = moments->data,
         .weight = weight->data,
         .bias = bias->data,
-        .parameters = {.epsilon = given->epsilon, .activation = given->activation, .pool = 1},
+        .parameters = {.epsilon = given->epsilon, .activation = given->activation},
         .group_channels = shape_columns(x->shape) / given->groups,
         .tiling = tiling_choose(x->shape.dims[0], x->shape),
     };

@@ -14,14 +14,24 @@ PORTABLE Plane plane_of(Shape image)
     return plane;
 }
 
+typedef struct Pooling {
+    Window window;
+    Plane input; /* of x */
+    Plane output;
+    uint32_t channels;
+} Pooling;
+
+PORTABLE Pooling pooling_of(Window window, Shape x, Shape y)
+{
+    Pooling pooling = {window, plane_of(x), plane_of(y), (uint32_t)x.dims[3]};
+    return pooling;
+}
+
 /* `to` and `from` are y and x, or dx and dy. */
 typedef struct PoolArguments {
     void *to;
     const void *from;
     uint8_t *argmax;
-    Window window;
-    Plane input; /* of x */
-    Plane output;
-    uint32_t channels;
+    Pooling pooling;
     uint32_t count; /* of the elements of `to` */
 } PoolArguments;

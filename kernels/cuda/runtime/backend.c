@@ -117,6 +117,8 @@ static bool cuda_poison(Device *device, void *memory, size_t bytes, Error *err)
 
 const Backend cuda_backend = {
     CUDA_BACKEND_NAMES,
+    .saves_traffic = true,
+    .pads_attention = true,
     .steps_in_flight = 2,
     .probe = probe_devices,
     .describe = cuda_describe,

@@ -7,7 +7,7 @@ from jobs import rewind
 from promise import outcome, run_on, run_on_gpus
 
 from harness import EPSILON, Run
-from language import MODELS, language_recipe
+from language import MODELS, language_recipe, prose
 
 each_family = pytest.mark.parametrize("family", MODELS)
 each_precision = pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -58,6 +58,29 @@ def test_gpus_agree_with_the_cpu_within_rounding(lockstep, on_gpus, family):
     cpu, gpu = lockstep.run(recipe), on_gpus(1).run(recipe)
     for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
         assert gpu.series(key, split) == pytest.approx(cpu.series(key, split), rel=32 * EPSILON)
+
+
+@each_family
+def test_gpus_pad_attention_by_each_micro_batch_alone(lockstep, on_gpus, family):
+    """One line in six is long, so some micro-batches are padded to 64 tokens and some to 88."""
+    recipe = language_recipe(lockstep, family, optimizer={"type": "sgd"})
+    long_lines = "".join(prose(12, seed).replace("\n", " ") + "\n" for seed in range(8))
+    recipe["data"]["train"] = lockstep.file((prose(40) + long_lines).encode())
+    recipe["model"] |= (
+        {"max_position_embeddings": 90, "num_hidden_layers": 1}
+        if family == "roberta"
+        else {"n_positions": 88, "n_layer": 1}
+    )
+    recipe["train"] |= {"duration": "2 steps", "precision": "fp32"}
+    gpus = on_gpus(3)
+    cpu, gpu = lockstep.run(recipe), run_on_gpus(gpus, recipe, 1, "host", 0)
+    for key, split in [("loss", "train"), ("grad_norm", "train"), ("loss", "valid")]:
+        assert gpu.series(key, split) == pytest.approx(cpu.series(key, split), rel=32 * EPSILON)
+    assert outcome(run_on_gpus(gpus, recipe, 3, "nccl", 1)) == outcome(gpu)
+
+    recipe["train"]["precision"] = "bf16"
+    fused = outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
+    assert outcome(run_on_gpus(gpus, recipe, 2, "nccl", 1)) == fused
 
 
 @each_family

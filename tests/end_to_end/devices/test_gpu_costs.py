@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from benchmarks.gpu_costs import count_steps
+from benchmarks import stand_ins
+from benchmarks.gpu_costs import PLAIN_ATTENTION, count_steps
 from harness import ROOT, small
 
 UNINTERRUPTED = ["train.checkpoint_every=never", "train.eval_every=1000 steps"]
@@ -41,3 +42,44 @@ def test_no_pass_over_a_product_only_adds_or_widens(lockstep, name):
     assert "matmul+bias" in graph
     assert products
     assert not products & set(re.findall(r"%\d+", passed_over))
+
+
+def matmul_flops(sequences, length, width):
+    """Of one layer's plain attention with no tile skipped: two matmuls forward and five back."""
+    return 7 * 2 * sequences * length**2 * width
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_short_lines_take_a_tenth_of_the_attention_of_full_ones(lockstep, gpus):
+    recipe = lockstep.simulating(gpus).recipe(ROOT / "recipes/roberta-mlm.yaml")
+    lines = stand_ins.lines(lockstep.fresh("lines", make=True), 1000)
+    model = "model={num_hidden_layers: 1, hidden_size: 64, intermediate_size: 64, vocab_size: 8000}"
+    steps = count_steps(recipe, 4, [*lines, model], gpus, PLAIN_ATTENTION)
+    full = matmul_flops(100 // gpus, 512, 64)
+    assert 0 < sum(step.attention_flops for step in steps) < len(steps) * full / 10
+
+
+def test_causal_attention_skips_six_tiles_of_sixteen(lockstep):
+    recipe = lockstep.simulating(1).recipe(ROOT / "recipes/bench/gpu-gpt2.yaml")
+    model = "model={n_layer: 1, n_embd: 64, n_head: 2, vocab_size: 64}"
+    step = count_steps(recipe, 1, [model], variables=PLAIN_ATTENTION)[0]
+    assert step.attention_flops == matmul_flops(64, 1024, 64) * 10 // 16
+
+
+def test_only_a_gpus_resnet_takes_the_forms_that_save_traffic(lockstep):
+    """A CPU computes them slowly."""
+
+    def count_forms(host, backend):
+        recipe = ROOT / "recipes/bench/gpu-resnet50.yaml"
+        words = [f"parallel.backend={backend}", "batch={global: 2, micro: 2}", "--graph"]
+        plan = host("plan", recipe, *words).stdout
+        graph = plan[plan.index("memory graph") :]
+        forms = {
+            "pools": r" max_pool\w*\(",
+            "masks": r" batch_norm\+add\+relu\(.* u8",
+            "addends": r" conv_input_gradient\([^,)]*,[^,)]*,[^,)]*\) ->",
+        }
+        return {name: len(re.findall(form, graph)) for name, form in forms.items()}
+
+    assert count_forms(lockstep, "cpu") == {"pools": 2, "masks": 0, "addends": 0}
+    assert count_forms(lockstep.simulating(1), "cuda") == {"pools": 0, "masks": 16, "addends": 16}

@@ -116,7 +116,7 @@ static void pose_forward(Problem *problem)
     int32_t channels = row->expanded ? row->expanded : (int32_t)x.dims[3];
     Shape y = window_output(x, row->window, row->filters ? row->filters : channels);
     SET_PARAMETERS(problem, NormConvParameters, {row->window, row->filters ? 1 : channels},
-                   {NORM_EPSILON, row->activation, 1, row->fixed});
+                   {NORM_EPSILON, row->activation, .fixed = row->fixed});
     problem->in[X] = operand_filled(problem, x);
     problem->in[W] =
         operand_plain(problem, SHAPE(x.type, y.dims[3], row->window.size[0], row->window.size[1],

@@ -93,6 +93,15 @@ Operand norm_activated(Problem *problem, Norm norm)
     return y;
 }
 
+Operand norm_derivative(Problem *problem, Norm norm)
+{
+    Operand derivative = operand_zeros(problem, norm.x->shape);
+    for (int64_t i = 0; i < derivative.count; i++)
+        operand_set(&derivative, i,
+                    chain_derivative(problem->row->activation, 1, argument(norm, i)));
+    return derivative;
+}
+
 static void add_term(Operand *sums, int64_t at, int64_t terms, Estimate dz, double factor)
 {
     sums->values[at] += dz.value * factor;

@@ -24,5 +24,8 @@ void norm_pose_weights(Operand weights[2], Problem *problem);
 /* f(z), before any pooling. */
 Operand norm_activated(Problem *problem, Norm norm);
 
+/* f'(z). */
+Operand norm_derivative(Problem *problem, Norm norm);
+
 /* From the gradient of f(z), solves the problem's dx, dweight and dbias. Returns dz. */
 Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy);

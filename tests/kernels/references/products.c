@@ -89,12 +89,21 @@ static void pose_conv_gradient(Problem *problem, int input)
 static void pose_input_gradient(Problem *problem)
 {
     pose_conv_gradient(problem, 0);
+    if (problem->row->residual)
+        problem->in[2] = operand_plain(problem, problem->out[0].shape);
 }
 
 static void solve_input_gradient(Problem *problem)
 {
     convolve(problem, IMAGE, RESULT, FILTER);
     problem_check_gradient(&problem->out[0], problem->forward, solve_conv, 0, &problem->in[0]);
+    const Operand *addend = &problem->in[2];
+    Operand *dx = &problem->out[0];
+    for (int64_t i = 0; i < addend->count; i++) {
+        dx->slack[i] += low_precision_slack(problem->row, fabs(dx->values[i])) +
+                        rounding_slack(fabs(addend->values[i]));
+        dx->values[i] += addend->values[i];
+    }
 }
 
 static void pose_weight_gradient(Problem *problem)
@@ -110,7 +119,8 @@ static void solve_weight_gradient(Problem *problem)
 
 const Reference conv_family[] = {
     {KERNEL_CONV, .pose = pose_conv, .solve = solve_conv, .takes_bf16 = true},
-    {KERNEL_CONV_INPUT_GRADIENT, .pose = pose_input_gradient, .solve = solve_input_gradient},
+    {KERNEL_CONV_INPUT_GRADIENT, .pose = pose_input_gradient, .solve = solve_input_gradient,
+     .aliasing = {0, 1 << 2}},
     {KERNEL_CONV_WEIGHT_GRADIENT, .pose = pose_weight_gradient, .solve = solve_weight_gradient},
     {0},
 };

@@ -101,7 +101,7 @@ const char *fusion_refusal(const Fusion *fusion, int capability)
 
 bool fusion_repeats(const Fusion *fusion, int capability)
 {
-    return capability < BLACKWELL || !is_backward(fusion) || !count_kind(fusion, RNG);
+    return capability / 10 != BLACKWELL / 10 || !is_backward(fusion) || !count_kind(fusion, RNG);
 }
 
 /* The backward pass keeps the gradient of the scores, in 16 bits and in whole tiles. */
