@@ -3,6 +3,7 @@
 #define DECLARE(UPPER, lower) CpuKernel CPU_KERNEL(lower);
 KERNELS(DECLARE)
 
+/* It has no data while the call is being sized. */
 static Tensor scratch_floats(CpuLaunch *launch, Shape shape)
 {
     shape.type = TYPE_F32;
@@ -76,7 +77,7 @@ void CPU_KERNEL(composed_batch_norm)(const Call *call, CpuLaunch *launch)
         Call pool = {KERNEL_MAX_POOL, &given->pool, .in = {y}, .out = {pooled, call->out[1]}};
         CPU_KERNEL(max_pool)(&pool, launch);
         y = pooled;
-    } else if (!launch->sizing) {
+    } else if (y.data) {
         write_mask(call->out[2], y, given->activation);
     }
     cast(launch, call->out[0], y);
@@ -95,7 +96,7 @@ void CPU_KERNEL(composed_batch_norm_gradient)(const Call *call, CpuLaunch *launc
         CPU_KERNEL(max_pool_gradient)(&pool, launch);
         dy = unpooled;
     } else {
-        if (!launch->sizing)
+        if (dy.data)
             apply_mask(dy, in[7]);
         cast(launch, call->out[3], dy);
         plain.activation = ACTIVATION_NONE;
