@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
 
 H100_BYTES = 80 * 2**30
+HOST_GPUS = 8
 STEADY_STEP = 6  # by when all programs are graphs, and results are being read
 PLAIN_ATTENTION = {"LOCKSTEP_CUDA_ATTENTION": "plain"}
 
@@ -59,6 +60,10 @@ class Step:
     """What one GPU was asked for."""
 
     gpu: int
+    parameters: int  # that are trained
+    micro: int  # samples
+    micro_batches: int
+    held: int  # bytes of weights, gradients and sums
     kernels: int  # ours, within graphs too
     cublas: int
     cudnn: int
@@ -69,6 +74,8 @@ class Step:
     stalls: int  # waits for the step that was queued last
     captured: int  # CUDA graphs that were made, which all come before the first step's end
     attention_flops: int  # of plain attention's matmuls, padding included
+    collectives: int
+    sent: int  # bytes, to other GPUs
     bytes: dict[str, int]  # by kind of call
 
 
@@ -142,6 +149,28 @@ def attention(first: Step, steps: Sequence[Step]) -> Row:
     }
 
 
+def ddp_bytes(step: Step, gpus: int) -> float:
+    """What a GPU sends in one ring all-reduce of fp32 gradients."""
+    return 2 * (gpus - 1) / gpus * 4 * step.parameters
+
+
+def one_each(step: Step, gpus: int) -> str:
+    """The override that gives each GPU one micro-batch."""
+    return f"batch.global={gpus * step.micro}"
+
+
+def communication(step: Step, gpus: int) -> Row:
+    return {
+        "GPUs": str(gpus),
+        "Micro-batches on each": str(step.micro_batches),
+        "Collectives": str(step.collectives),
+        "Sent, MB": f"{step.sent / 1e6:,.2f}",
+        "DDP, MB": f"{ddp_bytes(step, gpus) / 1e6:,.2f}",
+        "Ratio": f"{step.sent / ddp_bytes(step, gpus):.2f}",
+        "Held, bytes a parameter": f"{step.held / step.parameters:.1f}",
+    }
+
+
 def count_workload(name: str, folder: Path, tables: dict[str, list[Row]]) -> None:
     workload = WORKLOADS[name]
     overrides = [*workload.stand_in(folder), "data.valid=null"] if workload.stand_in else []
@@ -153,6 +182,12 @@ def count_workload(name: str, folder: Path, tables: dict[str, list[Row]]) -> Non
         steady = count(gpus)[-workload.steps :]
         tables["Launches and waits"].append(label | launches(steady))
         tables["Bytes"].append(label | traffic(steady))
+        if gpus > 1:
+            rows = [communication(steady[-1], gpus)]
+            for many in (gpus, HOST_GPUS):
+                words = [*overrides, one_each(steady[-1], many)]
+                rows.append(communication(count_steps(recipe, 2, words, many)[-1], many))
+            tables["Communication"] += [label | row for row in rows]
         if workload.attends:
             plain = count(gpus, PLAIN_ATTENTION)
             tables["Plain attention"].append(label | attention(plain[0], plain[-workload.steps :]))

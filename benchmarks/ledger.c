@@ -9,6 +9,7 @@
 #include "kernels/cuda/runtime/transfer.h"
 #include "kernels/cuda/vendor/gemm.h"
 #include "kernels/update.h"
+#include "train/rank.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -25,12 +26,13 @@ WRAP(gpu_run);
 WRAP(gpu_begin_readback);
 WRAP(launch_call);
 WRAP(gemm_queue);
+WRAP(rank_open);
 
 /* benchmarks/gpu_costs.py says what each counts. */
 // clang-format off
 #define COUNTERS(X) \
     X(kernels) X(cublas) X(cudnn) X(graphs) X(copies) X(uploaded) X(waits) X(stalls) X(captured) \
-    X(attention_flops)
+    X(attention_flops) X(collectives) X(sent)
 // clang-format on
 
 #define ENUMERATOR(name) COUNT_##name,
@@ -60,6 +62,8 @@ static _Thread_local Entry *entries;
 static _Thread_local Costs step, capture, *current;
 static _Thread_local int64_t steps;
 static _Thread_local CUfunction overflow_check;
+static _Thread_local const Job *job;
+static _Thread_local Transport counting_transport;
 static _Thread_local KernelId queueing; /* the kernel of the call that is being queued */
 
 static Entry *entry_of(const void *handle)
@@ -204,6 +208,64 @@ static CUresult query_stream(CUstream stream)
     return status;
 }
 
+/* A GPU sends each of the others one slice, directly or round a ring. Nothing is moved. */
+static bool send_slices(const Communicator *comm, int64_t slice_bytes)
+{
+    step.counts[COUNT_collectives]++;
+    step.counts[COUNT_sent] += (comm->group->size - 1) * slice_bytes;
+    return true;
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
+static bool all_reduce(Communicator *comm, int64_t *values, int64_t count, Error *err)
+{
+    return send_slices(comm, 2 * divide_up(count, comm->group->size) * (int64_t)sizeof *values);
+}
+
+static bool reduce_scatter(Communicator *comm, int64_t *values, int64_t slice, Error *err)
+{
+    return send_slices(comm, slice * (int64_t)sizeof *values);
+}
+
+static bool all_to_all(Communicator *comm, void *received, const void *sent, int64_t slice_bytes,
+                       Error *err)
+{
+    return send_slices(comm, slice_bytes);
+}
+
+static bool all_gather(Communicator *comm, void *data, int64_t slice_bytes, Error *err)
+{
+    return send_slices(comm, slice_bytes);
+}
+// NOLINTEND(misc-unused-parameters)
+#pragma GCC diagnostic pop
+
+bool wrap_rank_open(Rank *rank, const Job *opened, ProcessGroup *group, bool training, Error *err)
+{
+    job = opened;
+    if (!real_rank_open(rank, job, group, training, err))
+        return false;
+    counting_transport = *rank->comm->transport;
+    counting_transport.all_reduce = all_reduce;
+    counting_transport.reduce_scatter = reduce_scatter;
+    counting_transport.all_to_all = all_to_all;
+    counting_transport.all_gather = all_gather;
+    rank->comm->transport = &counting_transport;
+    return true;
+}
+
+/* What grows with the weights, but for the optimizer's state. The gradient lies in the arena. */
+static int64_t held_bytes(void)
+{
+    static const int buffers[] = {REGION_WEIGHTS, REGION_LOW_PRECISION, BUFFER_SUM, BUFFER_WIRE};
+    int64_t bytes = job_streams(job) * buffers_chunks(job) * CHUNK * (int64_t)sizeof(float);
+    for (int i = 0; i < COUNT_OF(buffers); i++)
+        bytes += buffer_bytes(job, buffers[i], true);
+    return bytes;
+}
+
 static void install_counters(void)
 {
     library = driver;
@@ -269,6 +331,10 @@ static void print_step(void)
     static const char *const names[] = {COUNTERS(NAME)};
     flockfile(stdout);
     printf("{\"gpu\": %d, ", gpu_ordinal);
+    printf("\"parameters\": %" PRId64 ", ", job->model.parameters - job->model.frozen_parameters);
+    printf("\"micro\": %" PRId64 ", ", job->recipe.batch.micro);
+    printf("\"micro_batches\": %" PRId64 ", ", job_micro_batches(job, gpu_ordinal).count);
+    printf("\"held\": %" PRId64 ", ", held_bytes());
     for (int i = 0; i < COUNTER_KINDS; i++)
         printf("\"%s\": %" PRId64 ", ", names[i], step.counts[i]);
     printf("\"bytes\": {");

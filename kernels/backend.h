@@ -1,6 +1,6 @@
 /* A back end: devices that hold memory and run lists of kernel calls.
  *
- * Work on a device takes effect in the order it was asked for, but perhaps after the function
+ * Work on a stream takes effect in the order it was asked for, but perhaps after the function
  * returns. Only the thread that opened a device uses it. */
 #pragma once
 
@@ -13,6 +13,8 @@ enum {
     TENSOR_ALIGNMENT = 256, /* of every tensor and allocation */
     READBACK_SLOTS = 4,
     READBACK_BYTES = 256,
+    MAX_DEVICE_STREAMS = 9,
+    STREAM_EVENTS = 16,
 };
 
 /* Graph kernels index with 32 bits. The kernels of the update take longer vectors. */
@@ -121,14 +123,14 @@ typedef struct Backend {
     /* The contents are undefined. Fails with ERROR_MEMORY. */
     bool (*allocate)(void **memory, Device *device, size_t bytes, Error *err);
     bool (*zero)(Device *device, void *memory, size_t bytes, Error *err);
-    /* Only if the device `poisons`. Fills the memory, and its own scratch, with NaN. */
+    /* Only if the device `poisons`. Fills the memory, and the stream's scratch, with NaN. */
     bool (*poison)(Device *device, void *memory, size_t bytes, Error *err);
     /* `from` is free again on return. Does not wait for earlier work unless far ahead of it. */
     bool (*upload)(Device *device, void *to, const void *from, size_t bytes, Error *err);
     /* May be NULL. Reserves staging memory, so that two uploads of this size do not block. Like
      * `allocate`, it belongs before the first collective. */
     bool (*expect_uploads)(Device *device, size_t bytes, Error *err);
-    /* Waits for all earlier work. */
+    /* Waits for all earlier work, on every stream. */
     bool (*download)(Device *device, void *to, const void *from, size_t bytes, Error *err);
 
     /* A small download in two halves: `end_readback` waits only for the work before its
@@ -143,6 +145,15 @@ typedef struct Backend {
      * wait for, and runs nothing either. */
     bool (*finish_compiling)(Device *device, Error *err);
     bool (*run)(Device *device, Program *program, Error *err);
+
+    /* These four are NULL where `devices_are_threads`. A device opens with stream 0 alone, and all
+     * work goes to the stream in use. A program runs on the stream that it was compiled for, with
+     * that stream's scratch memory. Only events order the work of different streams: `stream_wait`
+     * waits for the work before the latest `stream_record` of that event, if there was one. */
+    bool (*open_streams)(Device *device, int count, Error *err);
+    void (*use_stream)(Device *device, int stream);
+    bool (*stream_record)(Device *device, int stream, int event, Error *err);
+    bool (*stream_wait)(Device *device, int stream, int event, Error *err);
 
     /* An event notes when the device reached it. `next` names the work up to the next one for
      * profilers, or is NULL. `interval` waits only for the work before `to`. */

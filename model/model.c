@@ -124,6 +124,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         pass_repeat_cheap(graph);
     pass_prune(graph);
     low_precision_copy_replace_casts(graph, model);
+    if (builder.is_first)
+        model->low_precision_gradients_end = low_precision_gradients_end(graph, model);
     show(&builder, "backward");
     pass_plan_memory(graph);
     show(&builder, "memory");

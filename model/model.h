@@ -98,6 +98,9 @@ typedef struct Model {
      * low-precision copy. Likewise for the frozen ones. */
     int64_t fp32_chunks;
     int64_t fp32_frozen_chunks;
+    /* Where the chunks after fp32_chunks end whose gradients are computed in low precision and only
+     * cast to fp32, as a convolution's are. */
+    int64_t low_precision_gradients_end;
     int64_t stat_count;   /* floats of REGION_RUNNING, and of REGION_STATS in training */
     int64_t eval_outputs; /* floats of REGION_STATS in evaluation; when predicting, the outputs */
     bool has_batch_statistics; /* a BatchNorm is not frozen, so that batch.norm_group matters */

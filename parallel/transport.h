@@ -1,8 +1,8 @@
 /* Collectives over the devices of a process group. They only add integers and copy bytes, so the
  * choice of transport changes no result.
  *
- * All ranks make the same calls in the same order. Each works in place, on a whole vector from
- * `allocate`, and takes its turn in the device's order of work. */
+ * All ranks make the same calls in the same order. Each works on the same part of memory from
+ * `allocate`, and takes its turn on the device's stream in use. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -20,7 +20,7 @@ typedef struct Communicator {
 
 typedef struct Transport {
     const char *name;
-    /* Whether `reduce` runs beside later device work, so that it pays to start it in buckets. */
+    /* Whether collectives only queue their work, so that other streams can compute beside them. */
     bool overlaps;
     /* Whether it works on host memory. comm_open stages a GPU's data through that. */
     bool on_host;
@@ -42,18 +42,18 @@ typedef struct Transport {
     /* Device memory with undefined contents, valid until `close`. */
     bool (*allocate)(void **memory, Communicator *comm, size_t bytes, Error *err);
 
-    bool (*all_reduce)(Communicator *comm, int64_t *values, Range part, Error *err);
+    bool (*all_reduce)(Communicator *comm, int64_t *values, int64_t count, Error *err);
 
-    /* `values` is one slice of `slice` elements per rank. Starts to sum the elements in `part`,
-     * each onto the rank that owns it; other ranks' copies become undefined. Over the whole vector,
-     * this is a reduce-scatter. Later device work must not touch `part` before `join`. */
-    bool (*reduce)(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err);
-    /* Makes later device work follow every `reduce` so far. Only where `overlaps`. */
-    bool (*join)(Communicator *comm, Error *err);
+    /* The rest work on one slice for each rank, in the order of the ranks. */
 
-    /* `data` is one slice of `slice` bytes per rank. Gives all ranks the owners' bytes in `part`.
-     * Any other byte keeps its value or takes its owner's. */
-    bool (*all_gather)(Communicator *comm, void *data, int64_t slice, Range part, Error *err);
+    /* Sums each slice of `slice` elements on its rank. The other slices become undefined. */
+    bool (*reduce_scatter)(Communicator *comm, int64_t *values, int64_t slice, Error *err);
+    /* Slice i of `received` becomes this rank's slice of what rank i has in `sent`, which may be
+     * any other device memory. For two ranks or more. */
+    bool (*all_to_all)(Communicator *comm, void *received, const void *sent, int64_t slice_bytes,
+                       Error *err);
+    /* Gives all ranks each rank's own slice. */
+    bool (*all_gather)(Communicator *comm, void *data, int64_t slice_bytes, Error *err);
 } Transport;
 
 extern const Transport host_transport;
@@ -68,18 +68,4 @@ bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *gr
 static inline bool transport_is_staged(const Transport *transport, const Backend *backend)
 {
     return transport->on_host && !backend->uses_host_memory;
-}
-
-/* The elements of `part` that lie in a rank's slice; there may be none. */
-static inline Range slice_overlap(Range part, int64_t slice, int rank)
-{
-    int64_t first = larger(part.first, rank * slice);
-    int64_t end = smaller(part.first + part.count, (rank + 1) * slice);
-    return (Range){first, larger(end - first, 0)};
-}
-
-/* Whether a library's all-gather of the whole vector should beat a broadcast from each owner. */
-static inline bool part_is_nearly_whole(Range part, int64_t slice, int ranks)
-{
-    return 4 * part.count >= 3 * slice * ranks;
 }

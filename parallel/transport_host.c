@@ -56,13 +56,13 @@ static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err
     return true;
 }
 
-/* Another rank's copy of one of this rank's vectors. */
+/* Another rank's copy of a place in one of this rank's vectors. */
 static void *copy_of(Communicator *comm, void *own, int rank)
 {
     const struct HostVector *vector = ((HostCommunicator *)comm)->vectors;
-    while (vector->own != own)
+    while ((uintptr_t)own - (uintptr_t)vector->own >= (uintptr_t)vector->stride)
         vector++;
-    return vector->own + (rank - comm->group->rank) * vector->stride;
+    return (char *)own + (rank - comm->group->rank) * vector->stride;
 }
 
 /* Unsigned, because the sum of a step that will be skipped may wrap. */
@@ -82,13 +82,12 @@ static void sum_into_own(Communicator *comm, int64_t *values, Range part)
                     smaller(TILE, end - first));
 }
 
-static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
+static bool all_reduce(Communicator *comm, int64_t *values, int64_t count, Error *err)
 {
     ProcessGroup *group = comm->group;
     if (!group_barrier(group, err))
         return false;
-    Range own = range_part(part.count, group->size, group->rank);
-    own.first += part.first;
+    Range own = range_part(count, group->size, group->rank);
     sum_into_own(comm, values, own);
     for (int rank = 0; rank < group->size; rank++)
         if (rank != group->rank)
@@ -97,23 +96,34 @@ static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *e
     return group_barrier(group, err);
 }
 
-static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
+static bool reduce_scatter(Communicator *comm, int64_t *values, int64_t slice, Error *err)
 {
     if (!group_barrier(comm->group, err))
         return false;
-    sum_into_own(comm, values, slice_overlap(part, slice, comm->group->rank));
+    sum_into_own(comm, values, (Range){comm->group->rank * slice, slice});
     return group_barrier(comm->group, err);
 }
 
-static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
+static bool all_to_all(Communicator *comm, void *received, const void *sent, int64_t slice_bytes,
+                       Error *err)
+{
+    ProcessGroup *group = comm->group;
+    if (!group_barrier(group, err))
+        return false;
+    for (int rank = 0; rank < group->size; rank++)
+        memcpy((char *)copy_of(comm, received, rank) + group->rank * slice_bytes,
+               (const char *)sent + rank * slice_bytes, slice_bytes);
+    return group_barrier(group, err);
+}
+
+static bool all_gather(Communicator *comm, void *data, int64_t slice_bytes, Error *err)
 {
     if (!group_barrier(comm->group, err))
         return false;
     for (int rank = 0; rank < comm->group->size; rank++) {
-        Range owned = slice_overlap(part, slice, rank);
-        if (rank != comm->group->rank && owned.count)
-            memcpy((char *)data + owned.first, (char *)copy_of(comm, data, rank) + owned.first,
-                   owned.count);
+        char *slice = (char *)data + rank * slice_bytes;
+        if (rank != comm->group->rank)
+            memcpy(slice, copy_of(comm, slice, rank), slice_bytes);
     }
     return group_barrier(comm->group, err);
 }
@@ -127,6 +137,7 @@ const Transport host_transport = {
     .close = close_comm,
     .allocate = allocate,
     .all_reduce = all_reduce,
-    .reduce = reduce,
+    .reduce_scatter = reduce_scatter,
+    .all_to_all = all_to_all,
     .all_gather = all_gather,
 };

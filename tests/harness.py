@@ -95,7 +95,7 @@ def assert_mentions(message, *words):
     assert [word for word in words if word not in shown] == [], message
 
 
-TENSOR_TYPES = {"F32": "<f4", "I64": "<i8"}
+TENSOR_TYPES = {"F32": "<f4", "I64": "<i8", "U8": "|u1"}
 
 
 def read_tensors(path):

@@ -1,26 +1,22 @@
 #include "train/buffers.h"
 
-int64_t buffers_slice_chunks(const Job *job)
+int64_t buffers_chunks(const Job *job)
 {
-    return divide_up(job->model.chunks, job->placement.devices);
+    return round_up(job->model.chunks, job->placement.devices);
 }
 
-Range buffers_all_chunks(const Job *job)
+Topology buffers_topology(const Job *job)
 {
-    return (Range){0, buffers_slice_chunks(job) * job->placement.devices};
+    const Placement *placement = &job->placement;
+    return (Topology){placement->devices, job_micro_batches(job, 0).count,
+                      .is_one_host = placement->host_devices == placement->devices};
 }
 
-Range buffers_fp32_chunks(const Job *job)
+Buckets buffers_buckets(const Job *job)
 {
-    const Model *model = &job->model;
-    return model->fp32_chunks < model->chunks ? (Range){0, model->fp32_chunks}
-                                              : buffers_all_chunks(job);
-}
-
-Range buffers_bf16_chunks(const Job *job)
-{
-    int64_t first = buffers_fp32_chunks(job).count;
-    return (Range){first, buffers_all_chunks(job).count - first};
+    if (buffers_share_gradients(job))
+        return buckets_whole(&job->model, buffers_topology(job));
+    return buckets_cut(&job->model, buffers_topology(job));
 }
 
 bool buffers_are_shared(const Job *job)
@@ -39,11 +35,11 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
     bool shared = buffers_are_shared(job);
     switch (buffer) {
     case BUFFER_STEP_STATS:
+    case BUFFER_WIRE:
         return BUFFER_FOR_COLLECTIVES;
     case REGION_ARENA:
-        return shared ? BUFFER_SCRATCH : BUFFER_ON_DEVICE;
     case BUFFER_SUM:
-        return shared ? BUFFER_SCRATCH : BUFFER_FOR_COLLECTIVES;
+        return shared ? BUFFER_SCRATCH : BUFFER_ON_DEVICE;
     case REGION_WEIGHTS:
     case REGION_LOW_PRECISION:
     case BUFFER_SQUARED_NORMS:
@@ -59,20 +55,41 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
     }
 }
 
-static int64_t sum_chunks(const Job *job)
+static int64_t sum_bytes(const Job *job)
 {
-    if (!buffers_share_gradients(job))
-        return buffers_all_chunks(job).count;
-    return job_micro_batches(job, 0).count > 1 ? buffers_slice_chunks(job) : 0;
+    bool is_stored =
+        buffers_share_gradients(job) ? job_rounds(job) > 1 : buffers_buckets(job).sends_gradients;
+    int64_t own_chunks = buffers_chunks(job) / job->placement.devices;
+    return is_stored ? own_chunks * CHUNK * type_bytes(TYPE_I64) : 0;
 }
 
-int64_t buffer_bytes(const Job *job, int buffer, bool training)
+int64_t buffers_arrival_offset(const Bucket *bucket)
+{
+    return bucket_is_narrow(bucket) ? bucket->chunks.count * CHUNK * type_bytes(TYPE_F32) : 0;
+}
+
+static int64_t wire_bytes(const Job *job)
+{
+    if (buffers_share_gradients(job))
+        return 0;
+    Buckets buckets = buffers_buckets(job);
+    if (!buckets.sends_gradients)
+        return buffers_chunks(job) * CHUNK * type_bytes(TYPE_I64);
+    int64_t most = 0;
+    for (const Bucket *bucket = buckets.at; bucket < buckets.at + buckets.count; bucket++) {
+        int64_t arriving = bucket->chunks.count * CHUNK * type_bytes(bucket->gradient_type);
+        most = larger(most, buffers_arrival_offset(bucket) + arriving);
+    }
+    return most;
+}
+
+int64_t buffer_stream_bytes(const Job *job, int buffer, bool training)
 {
     const Model *model = &job->model;
     int64_t float_bytes = sizeof(float);
-    int64_t chunks = buffers_all_chunks(job).count;
+    int64_t chunks = buffers_chunks(job);
     int64_t state_bytes =
-        (buffers_are_shared(job) ? chunks : buffers_slice_chunks(job)) * CHUNK * float_bytes;
+        (buffers_are_shared(job) ? chunks : chunks / job->placement.devices) * CHUNK * float_bytes;
     int64_t stat_count = larger(model->stat_count, model->eval_outputs);
     int64_t low_precision_chunk_bytes = CHUNK * type_bytes(TYPE_BF16);
     const int64_t always[BUFFER_COUNT] = {
@@ -96,7 +113,8 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
         return always[buffer];
     int64_t norm_bytes = chunks * (int64_t)sizeof(double);
     const int64_t to_train[BUFFER_COUNT] = {
-        [BUFFER_SUM] = sum_chunks(job) * CHUNK * (int64_t)sizeof(int64_t),
+        [BUFFER_SUM] = sum_bytes(job),
+        [BUFFER_WIRE] = wire_bytes(job),
         [BUFFER_SQUARED_NORMS] = norm_bytes,
         [BUFFER_TRUST_SQUARED_NORMS] =
             job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * norm_bytes : 0,
@@ -111,19 +129,26 @@ int64_t buffer_bytes(const Job *job, int buffer, bool training)
     return always[buffer] + to_train[buffer];
 }
 
+int64_t buffer_stream_stride(const Job *job, int buffer)
+{
+    bool holds_micro_batch =
+        buffer == REGION_ARENA || buffer == REGION_BATCH || buffer == REGION_STATS;
+    return holds_micro_batch ? round_up(buffer_stream_bytes(job, buffer, true), TENSOR_ALIGNMENT)
+                             : 0;
+}
+
+int64_t buffer_bytes(const Job *job, int buffer, bool training)
+{
+    int64_t others = training ? (job_streams(job) - 1) * buffer_stream_stride(job, buffer) : 0;
+    return others + buffer_stream_bytes(job, buffer, training);
+}
+
 int64_t buffer_idle_bytes(const Job *job, int buffer)
 {
     int64_t fp32_chunks = buffer == REGION_LOW_PRECISION          ? job->model.fp32_chunks
                           : buffer == REGION_FROZEN_LOW_PRECISION ? job->model.fp32_frozen_chunks
                                                                   : 0;
     return smaller(fp32_chunks * CHUNK * type_bytes(TYPE_BF16), buffer_bytes(job, buffer, false));
-}
-
-int64_t buffers_exchanged_bytes(const Job *job)
-{
-    return CHUNK * (buffers_all_chunks(job).count * type_bytes(TYPE_I64) +
-                    buffers_fp32_chunks(job).count * type_bytes(TYPE_F32) +
-                    buffers_bf16_chunks(job).count * type_bytes(TYPE_BF16));
 }
 
 static int64_t bytes_at(const Job *job, BufferPlacement placement, bool training)
@@ -144,6 +169,15 @@ int64_t buffers_bytes(const Job *job, bool training)
            divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.devices);
 }
 
+/* A staged transport mirrors the collectives' buffers, and the bucket of gradients that it sends.
+ */
+static int64_t staged_bytes(const Job *job, bool training)
+{
+    bool sends_gradients = training && buffers_buckets(job).sends_gradients;
+    return bytes_at(job, BUFFER_FOR_COLLECTIVES, training) +
+           (sends_gradients ? wire_bytes(job) : 0);
+}
+
 int64_t buffers_host_bytes(const Job *job, bool training)
 {
     const Placement *placement = &job->placement;
@@ -154,7 +188,7 @@ int64_t buffers_host_bytes(const Job *job, bool training)
         bytes += devices * buffers_bytes(job, training);
     else if (transport_is_staged(placement->transport, placement->backend) &&
              placement->devices > 1)
-        bytes += devices * bytes_at(job, BUFFER_FOR_COLLECTIVES, training);
+        bytes += devices * staged_bytes(job, training);
     if (!training)
         return bytes;
     /* Transient buffers take memory only while the snapshot is discarded, so the two do not add up.

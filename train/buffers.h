@@ -1,12 +1,13 @@
 /* The buffers that each device holds, which `plan` adds up and a rank allocates. */
 #pragma once
 
-#include "model/optim/update.h"
+#include "train/buckets.h"
 #include "train/job/job.h"
 
 /* The graph's regions come first. */
 typedef enum DeviceBuffer {
-    BUFFER_SUM = REGION_COUNT,
+    BUFFER_SUM = REGION_COUNT, /* the integer sum of a rank's own slices, where it adds them up */
+    BUFFER_WIRE,               /* its sum of all chunks, or one bucket of the ranks' gradients */
     BUFFER_STEP_STATS,
     BUFFER_SQUARED_NORMS,
     BUFFER_TRUST_SQUARED_NORMS,
@@ -19,14 +20,12 @@ typedef enum DeviceBuffer {
     BUFFER_COUNT = BUFFER_OPTIMIZER_STATE + MAX_OPTIMIZER_STATES,
 } DeviceBuffer;
 
-/* The chunks that each device owns. Chunks of zeros make the slices equal. */
-int64_t buffers_slice_chunks(const Job *job);
+/* All devices' chunks. Chunks of zeros let each own as many. */
+int64_t buffers_chunks(const Job *job);
 
-/* All devices' chunks; the first ones, which are read and exchanged in fp32; and the rest, in bf16.
- */
-Range buffers_all_chunks(const Job *job);
-Range buffers_fp32_chunks(const Job *job);
-Range buffers_bf16_chunks(const Job *job);
+/* The job's devices, and how they cut up the weights to train them. */
+Topology buffers_topology(const Job *job);
+Buckets buffers_buckets(const Job *job);
 
 /* Whether the devices compute in one memory. They then hold the weights once, and exchange none. */
 bool buffers_are_shared(const Job *job);
@@ -47,11 +46,16 @@ BufferPlacement buffer_placement(const Job *job, int buffer);
 
 /* 0 for a buffer that is not needed. */
 int64_t buffer_bytes(const Job *job, int buffer, bool training);
+/* Each stream has its own part of the buffers that hold a micro-batch. These give one part's bytes,
+ * and the distance to the next, which is 0 in other buffers. */
+int64_t buffer_stream_bytes(const Job *job, int buffer, bool training);
+int64_t buffer_stream_stride(const Job *job, int buffer);
 /* The leading bytes of a low-precision copy that are never touched, as those weights stay fp32. */
 int64_t buffer_idle_bytes(const Job *job, int buffer);
 
-/* What a step sends to the owners and back, summed over the slices. */
-int64_t buffers_exchanged_bytes(const Job *job);
+/* In BUFFER_WIRE, the bytes before a bucket's gradients as they arrive. They are added up as floats
+ * from its start, so narrower ones arrive past that place. */
+int64_t buffers_arrival_offset(const Bucket *bucket);
 
 /* One device's buffers, with its share of the shared ones. */
 int64_t buffers_bytes(const Job *job, bool training);

@@ -108,6 +108,9 @@ static bool run_steps(Loop *loop, Error *err)
         if (!rewind_to_repeat(loop, err))
             return false;
     }
+    /* Whatever comes next reads all the weights. */
+    if (!rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err))
+        return false;
     Times times;
     if (!timer_gather_times(&times, rank->timer, err))
         return false;
@@ -123,32 +126,29 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
     if (!begin_step(loop, step, err))
         return false;
 
-    /* Gradient accumulation. A round is one micro-batch on each rank; in the last, some have none.
-     */
-    int64_t rounds = job_micro_batches(loop->job, 0).count;
-    int64_t own_rounds = job_micro_batches(loop->job, rank->group->rank).count;
-    for (int64_t index = 0; index < rounds; index++) {
-        Round round = {index, rounds, own_rounds};
-        bool has_micro_batch = index < own_rounds;
-        if (has_micro_batch && !rank_feed_training(rank, loop->loader, err))
+    /* Gradient accumulation. In a round, each rank computes a micro-batch on each of its streams;
+     * in the last, some have none. */
+    for (int64_t round = 0; round < job_rounds(loop->job); round++) {
+        if (!rank_feed_round(rank, loop->loader, round, err))
             return false;
-        /* Forward and backward, cut where a bucket of gradients is complete. */
-        for (int b = 0; b < rank->bucket_count; b++) {
-            const BucketPrograms *bucket = &rank->gradient_buckets[b];
-            const ProfiledProgram *forward_backward =
-                &bucket->forward_backward[rank->length_bucket];
-            if (has_micro_batch && !rank_run(rank, forward_backward, err))
+        /* Forward and backward, cut where a bucket of the last step's weights must have arrived,
+         * and where a bucket of gradients is complete. */
+        for (int i = 0; i < rank->stage_count; i++) {
+            const Stage *stage = &rank->stages[i].stage;
+            if (round == 0 && !rank_await_weights(rank, stage->reads, err))
                 return false;
-            if (!sum->accumulate(rank, bucket, round, err))
+            if (!rank_run_stage(rank, &rank->stages[i], err))
+                return false;
+            if (!sum->accumulate(rank, stage->completes, round, err))
                 return false;
         }
     }
 
-    /* The gradient sum over ranks. Each gets its own slice of it, as in ZeRO. */
+    /* The gradient sum over ranks. Each gets its own slices of it, as in ZeRO. */
     if (!sum->reduce_scatter(rank, err))
         return false;
 
-    /* Clipping and optimizer.step(), on that slice. Phase 0 was the end of the sum. */
+    /* Clipping and optimizer.step(), on those slices. Phase 0 was the end of the sum. */
     for (int i = 1; i < rank->phase_count; i++) {
         const PhaseProgram *phase = &rank->phases[i];
         if (!rank_time_parallel(rank, TIME_UPDATE, err) || !rank_run(rank, &phase->program, err))

@@ -3,16 +3,29 @@
 #pragma once
 
 #include "data/loader.h"
-#include "train/buckets.h"
 #include "train/buffers.h"
 #include "train/profile/profiler.h"
 
-/* The part of the training pass that completes one bucket of gradients, as in DDP. A chunk
- * is CHUNK elements of the flat vector of weights. */
+/* It computes a round's first micro-batch, the update and evaluations, and is in use unless a
+ * function here says otherwise. The streams of a round's other micro-batches follow it. */
+enum { MAIN_STREAM = 0 };
+
+/* A Stage, compiled for each stream and length bucket. */
+typedef struct StagePrograms {
+    Stage stage;
+    ProfiledProgram (*forward_backward)[MAX_LENGTH_BUCKETS];
+} StagePrograms;
+
+/* The work on one bucket, all of it on the sum's stream. */
 typedef struct BucketPrograms {
-    Range chunks;
-    ProfiledProgram forward_backward[MAX_LENGTH_BUCKETS];
-    ProfiledProgram start_sum, add_to_sum; /* the integer sum, in a step's first round and later */
+    /* A step's gradients join the integer sum in `turns` calls of `accumulate`. The first one
+     * overwrites the sum, and the last may have fewer micro-batches to add. */
+    int64_t turns;
+    ProfiledProgram first, middle, last;
+    ProfiledProgram narrow[MAX_STREAMS]; /* casts a stream's gradients for the wire */
+    /* A bucket that is gathered in fp32 may end in weights that have a low-precision copy. */
+    bool has_copies;
+    ProfiledProgram cast_copies;
 } BucketPrograms;
 
 /* An UpdatePhase, compiled. */
@@ -36,13 +49,19 @@ typedef struct Rank {
     bool training;
     void *buffers[BUFFER_COUNT];
     UpdateMemory memory; /* the same buffers, by name */
-    Range own_chunks;    /* the slice of the weights that this rank updates */
+    Buckets buckets;     /* if training; this rank updates its slice of each */
     Counts counts;       /* of the micro-batches fed since the step statistics were cleared */
     int length_bucket;   /* of the micro-batch fed last */
 
+    int stream;     /* in use */
+    int sum_stream; /* adds up and sends gradients; the main one unless collectives overlap */
+    int fed;        /* streams that have a micro-batch in this round */
+    int length_buckets[MAX_STREAMS]; /* of those */
+
     ProfiledProgram evaluation[MAX_LENGTH_BUCKETS];
-    BucketPrograms gradient_buckets[MAX_BUCKETS];
-    int bucket_count;
+    StagePrograms stages[MAX_STAGES];
+    int stage_count;
+    BucketPrograms bucket_programs[MAX_BUCKETS];
     PhaseProgram phases[MAX_PHASES];
     int phase_count;
 } Rank;
@@ -53,13 +72,20 @@ void rank_close(Rank *rank, bool failed);
 /* The part of rank_open that allocates and compiles. Only the communicator's `allocate` involves
  * others. */
 bool rank_prepare(Rank *rank, Error *err);
+/* Its parts, for one rank alone. rank_compile takes calls that are no graph's, for the stream in
+ * use. The last addends are what the update has left to add of a slice. */
+bool rank_compile(ProfiledProgram *program, Rank *rank, const Call *calls, int count, Error *err);
+bool rank_prepare_buckets(Rank *rank, Error *err);
+Addends rank_last_addends(const Rank *rank, int bucket);
 
 /* Shared buffers get only their addresses here. They take memory in rank_commit_pages. */
 bool rank_allocate(Rank *rank, Error *err);
 bool rank_commit_pages(Rank *rank, BufferPlacement placement, Error *err);
 /* After this, the rank runs no program. */
 bool rank_discard_scratch(Rank *rank, Error *err);
-/* These two are for one rank alone. The stride is in bytes, from one rank's buffer to the next. */
+/* These four are for one rank alone. The stride is in bytes, from one rank's buffer to the next. */
+void *rank_stream_buffer(const Rank *rank, int stream, int buffer);
+Range rank_slice(const Rank *rank, int bucket);
 int64_t rank_scratch_stride(const Rank *rank, int buffer);
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
 
@@ -74,18 +100,36 @@ Snapshot rank_borrow_snapshot(const Rank *rank, const Snapshot *snapshot);
 bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err);
 bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err);
 
-/* All-gathers `chunks`, which may be empty, of a vector that the communicator allocated. */
-bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err);
+/* All-gathers a bucket, which starts at `first` in memory that the communicator allocated. */
+bool rank_gather_bucket(Rank *rank, int bucket, void *first, DataType type, Error *err);
 
 /* A loader for this rank, with its part of the host's workers. */
 bool rank_new_loader(Loader **loader, const Rank *rank, LoaderPlan plan, Error *err);
 
-/* Not collective. rank_feed_* upload the loader's next micro-batch; rank_feed_training times it. */
+/* Not collective. rank_feed_micro_batch uploads the loader's next one. */
 bool rank_run(Rank *rank, const ProfiledProgram *program, Error *err);
 bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err);
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err);
-bool rank_feed_training(Rank *rank, Loader *loader, Error *err);
 bool rank_clear_step_stats(Rank *rank, int64_t stat_count, Error *err);
+
+/* Not collective either (rank_streams.c). rank_feed_round gives each stream its micro-batch, if the
+ * rank has one left, and the next two act on those streams. */
+bool rank_feed_round(Rank *rank, Loader *loader, int64_t round, Error *err);
+bool rank_await_weights(Rank *rank, Range buckets, Error *err);
+bool rank_run_stage(Rank *rank, const StagePrograms *stage, Error *err);
+void rank_use_stream(Rank *rank, int stream);
+/* Work on `later` from now on waits for the work on `earlier` so far. */
+bool rank_order_streams(Rank *rank, int earlier, int later, Error *err);
+/* The sum's stream waits for the main one, and for all that have a micro-batch. */
+bool rank_join_streams(Rank *rank, Error *err);
+/* Ends rank_await_weights for a bucket, once the sum's stream gets here. */
+bool rank_publish_weights(Rank *rank, int bucket, Error *err);
+
+/* Whether the sum has a stream of its own, so that collectives run beside the passes. */
+static inline bool rank_overlaps(const Rank *rank)
+{
+    return rank->sum_stream != MAIN_STREAM;
+}
 
 /* Work queued from now on counts as `use`. rank_time_parallel does nothing on one device. */
 bool rank_time(Rank *rank, TimeUse use, Error *err);

@@ -13,6 +13,19 @@ int64_t rank_scratch_stride(const Rank *rank, int buffer)
     return round_up(bytes_of(rank, buffer), shared_grain(bytes_of(rank, buffer)));
 }
 
+void *rank_stream_buffer(const Rank *rank, int stream, int buffer)
+{
+    if (stream == MAIN_STREAM || !rank->buffers[buffer])
+        return rank->buffers[buffer];
+    int holder = buffer == REGION_GRADIENTS ? REGION_ARENA : buffer;
+    return (char *)rank->buffers[buffer] + stream * buffer_stream_stride(rank->job, holder);
+}
+
+Range rank_slice(const Rank *rank, int bucket)
+{
+    return buckets_slice(&rank->buckets, bucket, rank->group->rank);
+}
+
 /* Padding must be zero, and stays so. The arena's padding is masked, so it is not cleared. */
 static bool allocate_own(Rank *rank, int buffer, Error *err)
 {
@@ -56,7 +69,7 @@ static float *own_optimizer_state(const Rank *rank, int buffer)
 {
     float *state = rank->buffers[buffer];
     bool is_whole = state && buffer_placement(rank->job, buffer) == BUFFER_SHARED;
-    return is_whole ? state + rank->own_chunks.first * CHUNK : state;
+    return is_whole ? state + rank_slice(rank, 0).first * CHUNK : state;
 }
 
 bool rank_allocate(Rank *rank, Error *err)
@@ -81,7 +94,7 @@ bool rank_allocate(Rank *rank, Error *err)
         .tables = rank_tables_in(buffers),
     };
     return !rank->backend->expect_uploads ||
-           rank->backend->expect_uploads(rank->device, rank->job->model.batch.bytes, err);
+           rank->backend->expect_uploads(rank->device, bytes_of(rank, REGION_BATCH), err);
 }
 
 /* The rank's own part of a shared buffer, or all of it. */

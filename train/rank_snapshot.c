@@ -9,8 +9,8 @@ enum { PIECE_FLOATS = 1 << 18 };
 
 /* What a device keeps of a vector. */
 typedef struct DeviceVector {
-    float *floats; /* starts with the first element of `kept` */
-    Range kept;
+    float *floats; /* the kept elements, one run after another */
+    Range kept[MAX_BUCKETS];
     uint16_t *low_precision; /* of the whole vector; may be NULL */
     int64_t fp32_count;      /* the leading elements that have no low-precision copy */
     bool is_shared;
@@ -23,14 +23,18 @@ typedef struct SnapshotPiece {
 
 static bool upload_piece(Rank *rank, DeviceVector to, SnapshotPiece *piece, Range whole, Error *err)
 {
-    int64_t first = larger(to.kept.first, whole.first);
-    int64_t count = smaller(to.kept.first + to.kept.count, whole.first + whole.count) - first;
-    if (count > 0 &&
-        !rank->backend->upload(rank->device, to.floats + first - to.kept.first,
-                               piece->floats + first - whole.first, count * sizeof(float), err))
-        return false;
-    first = larger(to.fp32_count, whole.first);
-    count = whole.first + whole.count - first;
+    float *run = to.floats;
+    for (const Range *kept = to.kept; kept < to.kept + MAX_BUCKETS && kept->count; kept++) {
+        int64_t first = larger(kept->first, whole.first);
+        int64_t count = smaller(kept->first + kept->count, whole.first + whole.count) - first;
+        if (count > 0 &&
+            !rank->backend->upload(rank->device, run + first - kept->first,
+                                   piece->floats + first - whole.first, count * sizeof(float), err))
+            return false;
+        run += kept->count;
+    }
+    int64_t first = larger(to.fp32_count, whole.first);
+    int64_t count = whole.first + whole.count - first;
     if (!to.low_precision || count <= 0)
         return true;
     low_precision_copy_round(piece->low_precision, rank->job->model.activation_type,
@@ -46,8 +50,8 @@ static bool distribute(Rank *rank, DeviceVector to, const float *vector, int64_t
         return true;
     SnapshotPiece *piece = malloc(sizeof *piece);
     bool sent = piece || fail_memory(err, "no memory to send the weights");
-    for (int index = 0; sent && (int64_t)index * PIECE_FLOATS < count; index++) {
-        Range whole = slice_overlap((Range){0, count}, PIECE_FLOATS, index);
+    for (int64_t first = 0; sent && first < count; first += PIECE_FLOATS) {
+        Range whole = {first, smaller(count - first, PIECE_FLOATS)};
         if (vector)
             memcpy(piece->floats, vector + whole.first, whole.count * sizeof *vector);
         sent = (to.is_shared ||
@@ -63,15 +67,16 @@ static DeviceVector device_vector(const Rank *rank, int buffer, void *low_precis
 {
     int64_t floats = buffer_bytes(rank->job, buffer, rank->training) / (int64_t)sizeof(float);
     return (DeviceVector){rank->buffers[buffer],
-                          {0, floats},
+                          {{0, floats}},
                           low_precision,
                           fp32_chunks * CHUNK,
                           buffer_placement(rank->job, buffer) == BUFFER_SHARED};
 }
 
-static Range own_elements(const Rank *rank)
+static Range own_elements(const Rank *rank, int bucket)
 {
-    return (Range){rank->own_chunks.first * CHUNK, rank->own_chunks.count * CHUNK};
+    Range slice = rank_slice(rank, bucket);
+    return (Range){slice.first * CHUNK, slice.count * CHUNK};
 }
 
 static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimizer_state,
@@ -92,7 +97,8 @@ static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimi
     for (int i = 0;
          i < MAX_OPTIMIZER_STATES && rank->memory.optimizer_state[i] && has_optimizer_state; i++) {
         DeviceVector state = device_vector(rank, BUFFER_OPTIMIZER_STATE + i, NULL, 0);
-        state.kept = state.is_shared ? state.kept : own_elements(rank);
+        for (int b = 0; b < rank->buckets.count && !state.is_shared; b++)
+            state.kept[b] = own_elements(rank, b);
         if (!distribute(rank, state, from->optimizer_state[i], model->chunks * CHUNK, err))
             return false;
     }
@@ -136,44 +142,58 @@ bool rank_gather_weights(Rank *rank, Snapshot *snapshot, Error *err)
 {
     const Model *model = &rank->job->model;
     const UpdateMemory *memory = &rank->memory;
-    /* Steps exchange these weights only as their low-precision copy. */
-    if (!buffers_share_gradients(rank->job) &&
-        !rank_gather_chunks(rank, memory->weights, buffers_bf16_chunks(rank->job),
-                            CHUNK * sizeof(float), err))
-        return false;
+    for (int b = 0; b < rank->buckets.count; b++) {
+        const Bucket *bucket = &rank->buckets.at[b];
+        float *weights = memory->weights + bucket->chunks.first * CHUNK;
+        /* Steps exchange such weights only as their low-precision copy. */
+        if (bucket->weight_type != TYPE_F32 && !rank_gather_bucket(rank, b, weights, TYPE_F32, err))
+            return false;
+    }
     return !snapshot ||
            (download_floats(rank, snapshot->weights, memory->weights, model->chunks * CHUNK, err) &&
             download_floats(rank, snapshot->running, memory->running, model->stat_count, err));
 }
 
-/* All-gathers one of the optimizer's states into the gradient sum's buffer, which is idle between
- * steps. */
-static bool gather_state_into_sum(Rank *rank, int index, Error *err)
+/* All-gathers one bucket of an optimizer's state in the wire's buffer, which is idle between steps.
+ */
+static bool gather_onto_wire(Rank *rank, int bucket, const float *own, Error *err)
 {
-    float *gathered = rank->buffers[BUFFER_SUM];
-    Range own = own_elements(rank);
-    size_t slice_bytes = own.count * sizeof(float);
-    float *slice = malloc(slice_bytes);
+    float *wire = rank->buffers[BUFFER_WIRE];
+    int64_t count = own_elements(rank, bucket).count;
+    float *slice = malloc(count * sizeof *slice);
     if (!slice)
         return fail_memory(err, "no memory to gather the optimizer's state");
-    bool staged =
-        download_floats(rank, slice, rank->memory.optimizer_state[index], own.count, err) &&
-        rank->backend->upload(rank->device, gathered + own.first, slice, slice_bytes, err);
+    bool staged = download_floats(rank, slice, own, count, err) &&
+                  rank->backend->upload(rank->device, wire + rank->group->rank * count, slice,
+                                        count * sizeof *slice, err);
     free(slice);
-    return staged && rank_gather_chunks(rank, gathered, buffers_all_chunks(rank->job),
-                                        CHUNK * sizeof(float), err);
+    return staged && rank_gather_bucket(rank, bucket, wire, TYPE_F32, err);
+}
+
+/* `whole` is rank 0's, and NULL on the others. */
+static bool gather_state(Rank *rank, float *whole, int index, Error *err)
+{
+    int64_t end = rank->job->model.chunks * CHUNK;
+    const float *state = rank->buffers[BUFFER_OPTIMIZER_STATE + index];
+    if (buffers_share_gradients(rank->job))
+        return !whole || download_floats(rank, whole, state, end, err);
+    for (int b = 0; b < rank->buckets.count; b++) {
+        if (!gather_onto_wire(rank, b, state, err))
+            return false;
+        state += own_elements(rank, b).count;
+        Range chunks = rank->buckets.at[b].chunks;
+        int64_t first = chunks.first * CHUNK;
+        int64_t count = smaller(chunks.count * CHUNK, end - first);
+        if (whole && !download_floats(rank, whole + first, rank->buffers[BUFFER_WIRE], count, err))
+            return false;
+    }
+    return true;
 }
 
 bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err)
 {
-    bool is_whole = buffers_share_gradients(rank->job);
-    int64_t count = rank->job->model.chunks * CHUNK;
-    for (int i = 0; i < rank->job->optimizer.state_count; i++) {
-        if (!is_whole && !gather_state_into_sum(rank, i, err))
+    for (int i = 0; i < rank->job->optimizer.state_count; i++)
+        if (!gather_state(rank, snapshot ? snapshot->optimizer_state[i] : NULL, i, err))
             return false;
-        const float *state = rank->buffers[is_whole ? BUFFER_OPTIMIZER_STATE + i : BUFFER_SUM];
-        if (snapshot && !download_floats(rank, snapshot->optimizer_state[i], state, count, err))
-            return false;
-    }
     return true;
 }

@@ -28,11 +28,11 @@ bool rank_upload_micro_batch(Rank *rank, const void *batch, Error *err)
     profiler_see_micro_batch(rank->profiler, batch);
     /* The arena holds nothing between micro-batches, so a read of what is left there is a fault. */
     if (rank->device->poisons &&
-        !rank->backend->poison(rank->device, rank->buffers[REGION_ARENA],
-                               buffer_bytes(rank->job, REGION_ARENA, rank->training), err))
+        !rank->backend->poison(rank->device, rank_stream_buffer(rank, rank->stream, REGION_ARENA),
+                               buffer_stream_bytes(rank->job, REGION_ARENA, rank->training), err))
         return false;
-    return rank->backend->upload(rank->device, rank->buffers[REGION_BATCH], batch, layout->bytes,
-                                 err);
+    return rank->backend->upload(rank->device, rank_stream_buffer(rank, rank->stream, REGION_BATCH),
+                                 batch, layout->bytes, err);
 }
 
 bool rank_feed_micro_batch(Rank *rank, Loader *loader, Error *err)
@@ -54,9 +54,9 @@ bool rank_clear_step_stats(Rank *rank, int64_t stat_count, Error *err)
 
 bool rank_all_reduce_stats(Rank *rank, int64_t first, int64_t end, Error *err)
 {
-    Range part = {first / type_bytes(TYPE_I64), (end - first) / type_bytes(TYPE_I64)};
-    return rank->comm->transport->all_reduce(rank->comm, (int64_t *)rank->memory.step_stats, part,
-                                             err);
+    int64_t *values = (int64_t *)((char *)rank->memory.step_stats + first);
+    return rank->comm->transport->all_reduce(rank->comm, values,
+                                             (end - first) / type_bytes(TYPE_I64), err);
 }
 
 bool rank_upload_counts(Rank *rank, Error *err)
@@ -83,16 +83,8 @@ bool rank_time_parallel(Rank *rank, TimeUse use, Error *err)
     return rank->group->size == 1 || rank_time(rank, use, err);
 }
 
-bool rank_feed_training(Rank *rank, Loader *loader, Error *err)
+bool rank_gather_bucket(Rank *rank, int bucket, void *first, DataType type, Error *err)
 {
-    if (!rank_time(rank, TIME_INPUT, err) || !rank_feed_micro_batch(rank, loader, err))
-        return false;
-    return rank_time(rank, TIME_COMPUTE, err);
-}
-
-bool rank_gather_chunks(Rank *rank, void *vector, Range chunks, int64_t chunk_bytes, Error *err)
-{
-    Range part = {chunks.first * chunk_bytes, chunks.count * chunk_bytes};
-    return !part.count || rank->comm->transport->all_gather(
-                              rank->comm, vector, rank->own_chunks.count * chunk_bytes, part, err);
+    int64_t slice_bytes = rank_slice(rank, bucket).count * CHUNK * type_bytes(type);
+    return rank->comm->transport->all_gather(rank->comm, first, slice_bytes, err);
 }

@@ -40,8 +40,10 @@ static json_t *describe(const Job *job)
     for (int rank = 0; rank < placement->devices; rank++)
         json_array_append_new(micro_batches, json_integer(job_micro_batches(job, rank).count));
     json_t *notes = json_array();
+    append_notes(notes, &job->first_notes);
     append_notes(notes, &data->notes);
     append_notes(notes, &job->notes);
+    Buckets buckets = buckets_cut(&job->model, buffers_topology(job));
 
     const JsonMember members[] = {
         {"parameters", json_integer(job->model.parameters)},
@@ -62,12 +64,13 @@ static json_t *describe(const Job *job)
         {"transport", json_string(placement->transport->name)},
         {"devices", json_integer(placement->devices)},
         {"threads", json_integer(placement->threads)},
+        {"streams", json_integer(job_streams(job))},
         {"shards_per_device", micro_batches},
         {"device_bytes", json_integer(memory_device_bytes(job, true))},
         {"host_bytes", json_integer(memory_host_bytes(job))},
         {"arena_bytes",
          json_integer(job->model.training[job->model.length_buckets.count - 1]->activation_bytes)},
-        {"exchanged_bytes", json_integer(buffers_exchanged_bytes(job))},
+        {"exchanged_bytes", json_integer(buckets_exchanged_bytes(&buckets))},
         {"layers", describe_layers(&job->model)},
         {"notes", notes},
         {"warnings", json_texts(job->warnings.texts, job->warnings.count)},

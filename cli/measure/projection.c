@@ -2,14 +2,14 @@
 
 #include "base/config/numeral.h"
 #include "base/words.h"
-#include "train/buffers.h"
+#include "train/buckets.h"
 
 static const int device_counts[PROJECTIONS] = {8, 64, 512};
 
 /* About PCIe 4.0 x16, and a network of 100 Gb/s. */
 static const Links usual_links = {.within_host = 25, .between_hosts = 12.5};
 
-enum { COLLECTIVES = 4 }; /* in a step */
+enum { SMALL_COLLECTIVES = 2 }; /* in a step: of its statistics, and of the norms */
 #define HOP_SECONDS 10e-6
 
 static bool read_speed(double *speed, const char *text)
@@ -39,12 +39,15 @@ bool links_read(Links *links, const char *text, Error *err)
 }
 
 /* Rings move all but one device's slice over the slowest link, and trees hide their latency. */
-static double exchange_seconds(const Job *job, int devices, Links links)
+static double exchange_seconds(const Job *job, Topology topology, Links links)
 {
+    int devices = topology.ranks;
     double speed =
-        devices > HOST_DEVICES ? fmin(links.within_host, links.between_hosts) : links.within_host;
-    return (double)buffers_exchanged_bytes(job) * (devices - 1) / devices / (speed * 1e9) +
-           COLLECTIVES * log2(devices) * HOP_SECONDS;
+        topology.is_one_host ? links.within_host : fmin(links.within_host, links.between_hosts);
+    Buckets buckets = buckets_cut(&job->model, topology);
+    int64_t collectives = (buckets_sends(&buckets) + 1) * buckets.count + SMALL_COLLECTIVES;
+    return (double)buckets_exchanged_bytes(&buckets) * (devices - 1) / devices / (speed * 1e9) +
+           (double)collectives * log2(devices) * HOP_SECONDS;
 }
 
 void project(Projection projections[PROJECTIONS], const Scaling *scaling, const Job *job,
@@ -58,8 +61,9 @@ void project(Projection projections[PROJECTIONS], const Scaling *scaling, const 
     for (int i = 0; i < PROJECTIONS; i++) {
         int devices = device_counts[i];
         int64_t micro_batches = larger(batch_micro_batches(batch), devices);
-        double exchange = exchange_seconds(job, devices, links);
-        double step = (double)divide_up(micro_batches, devices) * micro_batch_seconds + exchange +
+        Topology topology = {devices, divide_up(micro_batches, devices), devices <= HOST_DEVICES};
+        double exchange = exchange_seconds(job, topology, links);
+        double step = (double)topology.micro_batches * micro_batch_seconds + exchange +
                       seconds[TIME_UPDATE] / devices;
         /* One device would take the same batch. */
         double step_alone = (double)micro_batches * micro_batch_seconds + seconds[TIME_UPDATE];

@@ -48,10 +48,10 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                    json_object_get(environment, "engines"), "transport",
                    recorder->transport_library)},
         {"hardware",
-         json_pack("{s:s, s:O*, s:i, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
-                   json_object_get(environment, "device"), "devices", placement->devices, "threads",
-                   placement->threads, "mode", placement_mode(placement), "transport",
-                   placement->transport->name)},
+         json_pack("{s:s, s:O*, s:i, s:i, s:i, s:s, s:s}", "backend", placement->backend->name,
+                   "device", json_object_get(environment, "device"), "devices", placement->devices,
+                   "threads", placement->threads, "streams", job_streams(job), "mode",
+                   placement_mode(placement), "transport", placement->transport->name)},
     };
     json_t *summary = json_members(members, COUNT_OF(members));
     Count counts[MAX_COUNTS];

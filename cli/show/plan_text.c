@@ -46,6 +46,8 @@ static void print_devices(FILE *out, const Job *job)
         fprintf(out, "%" PRId64 " or ", fewest);
     fprintf(out, "%s and %s each\n", counted(most, "micro-batch").text,
             bytes_text(memory_device_bytes(job, true)).text);
+    if (job_streams(job) > 1)
+        fprintf(out, "streams  %d micro-batches at once on each device\n", job_streams(job));
     if (placement->backend->devices_are_threads)
         fprintf(out, "threads  %d for each device, on %s\n", placement->threads,
                 counted(placement->host_cores, "usable core").text);
@@ -58,6 +60,7 @@ void plan_print(FILE *out, const Job *job)
     ScratchArena arena = {0};
     Notes summary = {.arena = &arena};
     data_modality(&job->recipe.data)->summarize(&summary, data, job->recipe.model.vocab_size);
+    output_notes(out, &job->first_notes);
     output_notes(out, &summary);
     output_notes(out, &data->notes);
     fprintf(out, "model    %s", counted(job->model.parameters, "parameter").text);

@@ -88,6 +88,25 @@ void low_precision_copy_replace_casts(Graph *graph, const Model *model)
     graph_compact(graph);
 }
 
+int64_t low_precision_gradients_end(const Graph *graph, const Model *model)
+{
+    int64_t end = model->chunks;
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *node = graph->nodes[n];
+        if (node->op == &op_cast && node->in[0]->shape.type != TYPE_F32)
+            continue;
+        for (int i = 0; i < MAX_OUTPUTS; i++) {
+            const Value *out = node->out[i];
+            if (!out || out->region != REGION_GRADIENTS)
+                continue;
+            int64_t chunk = out->offset / (CHUNK * (int64_t)sizeof(float));
+            if (chunk >= model->fp32_chunks)
+                end = smaller(end, chunk);
+        }
+    }
+    return end;
+}
+
 void low_precision_copy_round(uint16_t *low_precision, DataType type, const float *weights,
                               int64_t count)
 {

@@ -13,6 +13,9 @@ void low_precision_copy_lay_out(Model *model, Graph *graph);
 /* Comes once the casts have given their gradients, and before pass_plan_memory. */
 void low_precision_copy_replace_casts(Graph *graph, const Model *model);
 
+/* The Model's member of this name, from a training graph. */
+int64_t low_precision_gradients_end(const Graph *graph, const Model *model);
+
 /* On the host, as the optimizer's kernels round. */
 void low_precision_copy_round(uint16_t *low_precision, DataType type, const float *weights,
                               int64_t count);

@@ -10,17 +10,23 @@ typedef struct TrustedStep {
     SgdParameters step;
 } TrustedStep;
 
-static void add_trusted_step(Update *update, Tensor mean, Tensor square, Tensor velocity)
+/* LAMB's state is the moments of its direction, and LARS's the velocity of its step. */
+static void add_trusted_step(Update *update, bool has_moments)
 {
+    static const Tensor absent[MAX_OPTIMIZER_STATES];
     const Optimizer *optimizer = update->optimizer;
     const TrustedStep *parameters = optimizer->parameters;
     const UpdateTables *tables = &update->memory->tables;
     double *norms = update->memory->trust_squared_norms;
-    Tensor own_norms = update_pairs(norms, TYPE_F64, update->chunks);
-    update_add_call(update, (Call){.kernel = KERNEL_DIRECTION,
-                                   &parameters->direction,
-                                   {update->decays, update->state, update->weights},
-                                   {update->gradients, own_norms, mean, square}});
+    for (int i = 0; i < update->slice_count; i++) {
+        const UpdateSlice *slice = &update->slices[i];
+        const Tensor *moments = has_moments ? slice->optimizer_state : absent;
+        Tensor own_norms = update_pairs(norms, TYPE_F64, slice->chunks);
+        update_add_call(update, (Call){.kernel = KERNEL_DIRECTION,
+                                       &parameters->direction,
+                                       {slice->decays, update->state, slice->weights},
+                                       {slice->gradients, own_norms, moments[0], moments[1]}});
+    }
     update_end_phase(update, norms, TRUST_SQUARED_NORMS_PER_CHUNK);
 
     Range all = {0, optimizer->model->chunks};
@@ -31,11 +37,15 @@ static void add_trusted_step(Update *update, Tensor mean, Tensor square, Tensor 
                                        &parameters->trust,
                                        {update_pairs(norms, TYPE_F64, all), spans},
                                        {update_vector(tables->trust, TYPE_F32, all)}});
-    Tensor trust = update_vector(tables->trust, TYPE_F32, update->chunks);
-    update_add_call(update, (Call){.kernel = KERNEL_SGD,
-                                   &parameters->step,
-                                   {update->gradients, update->decays, update->state, trust},
-                                   {update->weights, velocity, {0}, update->low_precision}});
+    for (int i = 0; i < update->slice_count; i++) {
+        const UpdateSlice *slice = &update->slices[i];
+        const Tensor *velocity = has_moments ? absent : slice->optimizer_state;
+        Tensor trust = update_vector(tables->trust, TYPE_F32, slice->chunks);
+        update_add_call(update, (Call){.kernel = KERNEL_SGD,
+                                       &parameters->step,
+                                       {slice->gradients, slice->decays, update->state, trust},
+                                       {slice->weights, *velocity, {0}, slice->low_precision}});
+    }
 }
 
 static bool init_lars(Optimizer *optimizer, Arena *arena, Error *err)
@@ -53,7 +63,7 @@ static bool init_lars(Optimizer *optimizer, Arena *arena, Error *err)
 
 static void add_lars_step(Update *update)
 {
-    add_trusted_step(update, (Tensor){0}, (Tensor){0}, update->optimizer_state[0]);
+    add_trusted_step(update, false);
 }
 
 const OptimizerKind lars_optimizer = {
@@ -76,7 +86,7 @@ static bool init_lamb(Optimizer *optimizer, Arena *arena, Error *err)
 
 static void add_lamb_step(Update *update)
 {
-    add_trusted_step(update, update->optimizer_state[0], update->optimizer_state[1], (Tensor){0});
+    add_trusted_step(update, true);
 }
 
 const OptimizerKind lamb_optimizer = {

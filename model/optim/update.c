@@ -34,8 +34,7 @@ static Tensor micro_batches_tensor(Addends addends)
     if (!addends.micro_batches)
         return (Tensor){0};
     int64_t row = addends.micro_batches > 1 ? addends.stride : addends.chunks.count * CHUNK;
-    return (Tensor){addends.gradients + addends.chunks.first * CHUNK,
-                    SHAPE(TYPE_F32, addends.micro_batches, row)};
+    return (Tensor){addends.gradients, SHAPE(TYPE_F32, addends.micro_batches, row)};
 }
 
 static Tensor sum_tensor(Addends addends)
@@ -78,24 +77,26 @@ void update_end_phase(Update *update, double *squared_norms, int per_chunk)
 void update_add_elementwise_step(Update *update)
 {
     KernelId kernel = optimizer_kind(update->optimizer->settings)->kernel;
-    const Tensor *own = update->optimizer_state;
-    update_add_call(update, (Call){.kernel = kernel,
-                                   update->optimizer->parameters,
-                                   {update->gradients, update->decays, update->state},
-                                   {update->weights, own[0], own[1], update->low_precision}});
+    for (int i = 0; i < update->slice_count; i++) {
+        const UpdateSlice *slice = &update->slices[i];
+        const Tensor *own = slice->optimizer_state;
+        update_add_call(update, (Call){.kernel = kernel,
+                                       update->optimizer->parameters,
+                                       {slice->gradients, slice->decays, update->state},
+                                       {slice->weights, own[0], own[1], slice->low_precision}});
+    }
 }
 
-static void add_dequantize(Update *update, Addends addends)
+static void add_dequantize(Update *update, const UpdateSlice *slice, Addends addends)
 {
     const UpdateMemory *memory = update->memory;
-    Tensor lengths = update_vector(memory->tables.lengths, TYPE_U16, update->chunks);
-    Tensor squared_norms = update_vector(memory->squared_norms, TYPE_F64, update->chunks);
+    Tensor lengths = update_vector(memory->tables.lengths, TYPE_U16, slice->chunks);
+    Tensor squared_norms = update_vector(memory->squared_norms, TYPE_F64, slice->chunks);
     update_add_call(
-        update,
-        (Call){.kernel = KERNEL_DEQUANTIZE,
-               &update->optimizer->overflow_check,
-               {micro_batches_tensor(addends), update->state, lengths, sum_tensor(addends)},
-               {update->gradients, squared_norms, step_stats_tensor(memory, METRIC_COUNT)}});
+        update, (Call){.kernel = KERNEL_DEQUANTIZE,
+                       &update->optimizer->overflow_check,
+                       {micro_batches_tensor(addends), update->state, lengths, sum_tensor(addends)},
+                       {slice->gradients, squared_norms, step_stats_tensor(memory, METRIC_COUNT)}});
 }
 
 static void add_overflow_check_and_clip(Update *update)
@@ -128,24 +129,39 @@ static Tensor low_precision_tensor(const UpdateMemory *memory, const Model *mode
                          elements_of(copied));
 }
 
-int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
-                  const UpdateMemory *memory, Addends addends)
+/* `earlier_chunks` are those of the slices before it. */
+static UpdateSlice slice_of(const Update *update, Range chunks, int64_t earlier_chunks)
 {
-    Range range = elements_of(addends.chunks);
+    const UpdateMemory *memory = update->memory;
+    UpdateSlice slice = {
+        .chunks = chunks,
+        .gradients = update_vector(memory->gradients, TYPE_F32, elements_of(chunks)),
+        .weights = update_vector(memory->weights, TYPE_F32, elements_of(chunks)),
+        .low_precision = low_precision_tensor(memory, update->optimizer->model, chunks),
+        .decays = update_vector(memory->tables.decays, TYPE_U8, chunks),
+    };
+    Range packed = elements_of((Range){earlier_chunks, chunks.count});
+    for (int i = 0; i < update->optimizer->state_count; i++)
+        slice.optimizer_state[i] = update_vector(memory->optimizer_state[i], TYPE_F32, packed);
+    return slice;
+}
+
+int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
+                  const UpdateMemory *memory, const Addends *slices, int slice_count)
+{
     Update update = {
         .optimizer = optimizer,
         .memory = memory,
         .phase = memset(phases, 0, MAX_PHASES * sizeof *phases),
-        .chunks = addends.chunks,
         .state = state_tensor(memory),
-        .gradients = update_vector(memory->gradients, TYPE_F32, range),
-        .weights = update_vector(memory->weights, TYPE_F32, range),
-        .low_precision = low_precision_tensor(memory, optimizer->model, addends.chunks),
-        .decays = update_vector(memory->tables.decays, TYPE_U8, addends.chunks),
+        .slice_count = slice_count,
     };
-    for (int i = 0; i < optimizer->state_count; i++)
-        update.optimizer_state[i] = (Tensor){memory->optimizer_state[i], update.weights.shape};
-    add_dequantize(&update, addends);
+    int64_t earlier_chunks = 0;
+    for (int i = 0; i < slice_count; i++) {
+        update.slices[i] = slice_of(&update, slices[i].chunks, earlier_chunks);
+        add_dequantize(&update, &update.slices[i], slices[i]);
+        earlier_chunks += slices[i].chunks.count;
+    }
     update_end_phase(&update, memory->squared_norms, 1);
     add_overflow_check_and_clip(&update);
     optimizer_kind(optimizer->settings)->add_step(&update);

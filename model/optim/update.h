@@ -1,10 +1,11 @@
-/* The update that follows the sum of the micro-batches, as phases over a range of chunks. Between
- * two phases, the caller all-gathers the `squared_norms`. */
+/* The update that follows the sum of the micro-batches, as phases over a rank's slices of the
+ * weights. Between two phases, the caller all-gathers the `squared_norms`. */
 #pragma once
 
 #include "model/optim/optimizer.h"
 
-/* Device memory. The optimizer state holds the range alone; the other vectors start at chunk 0. */
+/* Device memory. The optimizer state holds the slices alone, one after another; the other vectors
+ * start at chunk 0. */
 typedef struct UpdateMemory {
     StepState *state;
     StepStats *step_stats;
@@ -23,12 +24,17 @@ typedef struct UpdateMemory {
 typedef struct Addends {
     Range chunks;
     int64_t micro_batches; /* may be 0 for the update */
-    float *gradients;      /* chunk 0 of the first micro-batch's */
+    float *gradients;      /* the first micro-batch's, of those chunks alone */
     int64_t stride;        /* in floats, to the next micro-batch's */
-    int64_t *sum;          /* of those chunks alone; may be NULL for the update */
+    int64_t *sum;          /* likewise; may be NULL for the update */
 } Addends;
 
-enum { MAX_PHASES = 3, TRUST_SQUARED_NORMS_PER_CHUNK = 2, MAX_PHASE_CALLS = 4 };
+enum {
+    MAX_SLICES = 10,
+    MAX_PHASES = 3,
+    MAX_PHASE_CALLS = 3 + MAX_SLICES,
+    TRUST_SQUARED_NORMS_PER_CHUNK = 2,
+};
 
 typedef struct UpdatePhase {
     Call calls[MAX_PHASE_CALLS];
@@ -37,12 +43,10 @@ typedef struct UpdatePhase {
     int squared_norms_per_chunk;
 } UpdatePhase;
 
-/* The first phase turns the addends into the gradient of their chunks. If there are micro-batches
- * among them, their part of the StepStats must be summed after it. Returns how many phases there
- * are.
- */
+/* The first phase turns each slice's addends into its gradient. If there are micro-batches among
+ * them, their part of the StepStats must be summed after it. Returns how many phases there are. */
 int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
-                  const UpdateMemory *memory, Addends addends);
+                  const UpdateMemory *memory, const Addends *slices, int slice_count);
 
 /* What follows a micro-batch's pass: its gradients are added to the sum, and its step statistics to
  * the StepStats. */
@@ -50,19 +54,27 @@ Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Adde
                             bool overwrite);
 Call update_step_stats_call(const UpdateMemory *memory, int64_t stat_count);
 
-/* What an optimizer's add_step builds its calls from. The tensors are those of `chunks`. */
+/* A run of chunks that a rank updates, and their part of each vector. */
+typedef struct UpdateSlice {
+    Range chunks;
+    Tensor gradients, weights, low_precision, decays, optimizer_state[MAX_OPTIMIZER_STATES];
+} UpdateSlice;
+
+/* What an optimizer's add_step builds its calls from. */
 struct Update {
     const Optimizer *optimizer;
     const UpdateMemory *memory;
     UpdatePhase *phase; /* the one being filled */
-    Range chunks;
-    Tensor state, gradients, weights, low_precision, decays, optimizer_state[MAX_OPTIMIZER_STATES];
+    Tensor state;
+    UpdateSlice slices[MAX_SLICES];
+    int slice_count;
 };
 
 void update_add_call(Update *update, Call call);
 /* Later calls see every rank's `squared_norms`. */
 void update_end_phase(Update *update, double *squared_norms, int per_chunk);
-/* An add_step: one call of the row's `kernel`, which takes its tensors as sgd and adamw do. */
+/* An add_step: for each slice, a call of the row's `kernel`, which takes its tensors as sgd and
+ * adamw do. */
 void update_add_elementwise_step(Update *update);
 
 /* Part of a vector, which is absent if `data` is NULL; and some rows of an [n, 2] matrix. */

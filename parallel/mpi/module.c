@@ -159,21 +159,36 @@ static bool begin_sum(int64_t *values, int count, int root, Error *err)
                   check(start_sum(&collectives->request, values, count, root), err));
 }
 
+/* The type of each rank's `bytes`, which lie `stride` apart. It may be freed while in use. */
+static bool new_spaced_type(MPI_Datatype *spaced, int bytes, size_t stride, Error *err)
+{
+    MPI_Datatype piece;
+    if (!check(MPI_Type_contiguous(bytes, MPI_BYTE, &piece), err) ||
+        !check(MPI_Type_create_resized(piece, 0, (MPI_Aint)stride, spaced), err))
+        return false;
+    return check(MPI_Type_commit(spaced), err) && check(MPI_Type_free(&piece), err);
+}
+
 static bool begin_gather(void *data, int bytes, size_t stride, Error *err)
 {
     pthread_mutex_lock(&mutex);
-    MPI_Datatype piece;
     MPI_Datatype spaced;
-    if (!add(&collectives, 0, err) || !check(MPI_Type_contiguous(bytes, MPI_BYTE, &piece), err))
+    if (!add(&collectives, 0, err) || !new_spaced_type(&spaced, bytes, stride, err))
         return unlock(false);
-    if (!check(MPI_Type_create_resized(piece, 0, (MPI_Aint)stride, &spaced), err) ||
-        !check(MPI_Type_commit(&spaced), err))
+    int status = MPI_Iallgather(MPI_IN_PLACE, 1, spaced, data, 1, spaced, MPI_COMM_WORLD,
+                                &collectives->request);
+    return unlock(check(status, err) && check(MPI_Type_free(&spaced), err));
+}
+
+static bool begin_all_to_all(void *received, const void *sent, int bytes, size_t stride, Error *err)
+{
+    pthread_mutex_lock(&mutex);
+    MPI_Datatype spaced;
+    if (!add(&collectives, 0, err) || !new_spaced_type(&spaced, bytes, stride, err))
         return unlock(false);
-    if (!check(MPI_Iallgather(MPI_IN_PLACE, 1, spaced, data, 1, spaced, MPI_COMM_WORLD,
-                              &collectives->request),
-               err))
-        return unlock(false);
-    return unlock(check(MPI_Type_free(&spaced), err) && check(MPI_Type_free(&piece), err));
+    int status =
+        MPI_Ialltoall(sent, 1, spaced, received, 1, spaced, MPI_COMM_WORLD, &collectives->request);
+    return unlock(check(status, err) && check(MPI_Type_free(&spaced), err));
 }
 
 static bool poll_collectives(bool *done, Error *err)
@@ -229,6 +244,7 @@ const MpiModule lockstep_mpi_module = {
     .broadcast = begin_broadcast,
     .sum = begin_sum,
     .gather = begin_gather,
+    .all_to_all = begin_all_to_all,
     .poll = poll_collectives,
     .send = send_message,
     .receive = receive_message,

@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 enum {
-    MODULE_VERSION = 3, /* rises with any change to this file */
+    MODULE_VERSION = 4, /* rises with any change to this file */
     ALL_RANKS = -1,
 };
 
@@ -25,12 +25,13 @@ typedef struct MpiModule {
     /* Has the launcher end all ranks. */
     void (*abort_all)(int status);
 
-    /* Each begins a collective, in place. MPI owns the memory until `poll` says that all which
+    /* Each begins a collective, most in place. MPI owns the memory until `poll` says that all which
      * were begun are done. A sum's `root` may be ALL_RANKS. */
     bool (*barrier)(Error *err);
     bool (*broadcast)(void *data, int bytes, int root, Error *err);
     bool (*sum)(int64_t *values, int count, int root, Error *err);
     bool (*gather)(void *data, int bytes, size_t stride, Error *err);
+    bool (*all_to_all)(void *received, const void *sent, int bytes, size_t stride, Error *err);
     bool (*poll)(bool *done, Error *err);
 
     /* Short messages, apart from the collectives. `send` copies. With none, `sender` is -1. */

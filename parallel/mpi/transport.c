@@ -59,12 +59,12 @@ static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err
     return true;
 }
 
-static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
+static bool all_reduce(Communicator *comm, int64_t *values, int64_t count, Error *err)
 {
     MpiGroup *group = (MpiGroup *)comm->group;
-    for (int64_t done = 0; done < part.count; done += PIECE_VALUES) {
-        int piece = (int)smaller(part.count - done, PIECE_VALUES);
-        if (!group->module->sum(values + part.first + done, piece, ALL_RANKS, err) ||
+    for (int64_t done = 0; done < count; done += PIECE_VALUES) {
+        int piece = (int)smaller(count - done, PIECE_VALUES);
+        if (!group->module->sum(values + done, piece, ALL_RANKS, err) ||
             !mpi_group_wait(group, err))
             return false;
     }
@@ -72,46 +72,41 @@ static bool all_reduce(Communicator *comm, int64_t *values, Range part, Error *e
 }
 
 /* One piece is on its way to each owner at a time, which keeps all links busy. */
-static bool reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
+static bool reduce_scatter(Communicator *comm, int64_t *values, int64_t slice, Error *err)
 {
     MpiGroup *group = (MpiGroup *)comm->group;
-    for (int64_t done = 0; done < smaller(slice, part.count); done += PIECE_VALUES) {
-        for (int owner = 0; owner < comm->group->size; owner++) {
-            Range owned = slice_overlap(part, slice, owner);
-            int64_t piece = smaller(owned.count - done, PIECE_VALUES);
-            if (piece > 0 &&
-                !group->module->sum(values + owned.first + done, (int)piece, owner, err))
+    for (int64_t done = 0; done < slice; done += PIECE_VALUES) {
+        int piece = (int)smaller(slice - done, PIECE_VALUES);
+        for (int owner = 0; owner < comm->group->size; owner++)
+            if (!group->module->sum(values + owner * slice + done, piece, owner, err))
                 return false;
-        }
         if (!mpi_group_wait(group, err))
             return false;
     }
     return true;
 }
 
-static bool broadcast_from_owners(MpiGroup *group, char *data, int64_t done, int64_t slice,
-                                  Range part, Error *err)
+static bool all_to_all(Communicator *comm, void *received, const void *sent, int64_t slice_bytes,
+                       Error *err)
 {
-    for (int owner = 0; owner < group->group.size; owner++) {
-        Range owned = slice_overlap(part, slice, owner);
-        int64_t piece = smaller(owned.count - done, PIECE_BYTES);
-        if (piece > 0 &&
-            !group->module->broadcast(data + owned.first + done, (int)piece, owner, err))
+    MpiGroup *group = (MpiGroup *)comm->group;
+    for (int64_t done = 0; done < slice_bytes; done += PIECE_BYTES) {
+        int piece = (int)smaller(slice_bytes - done, PIECE_BYTES);
+        if (!group->module->all_to_all((char *)received + done, (const char *)sent + done, piece,
+                                       slice_bytes, err) ||
+            !mpi_group_wait(group, err))
             return false;
     }
     return true;
 }
 
-static bool all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
+static bool all_gather(Communicator *comm, void *data, int64_t slice_bytes, Error *err)
 {
     MpiGroup *group = (MpiGroup *)comm->group;
-    bool whole = part_is_nearly_whole(part, slice, comm->group->size);
-    for (int64_t done = 0; done < (whole ? slice : smaller(slice, part.count));
-         done += PIECE_BYTES) {
-        int piece = (int)smaller(slice - done, PIECE_BYTES);
-        bool begun = whole ? group->module->gather((char *)data + done, piece, slice, err)
-                           : broadcast_from_owners(group, data, done, slice, part, err);
-        if (!begun || !mpi_group_wait(group, err))
+    for (int64_t done = 0; done < slice_bytes; done += PIECE_BYTES) {
+        int piece = (int)smaller(slice_bytes - done, PIECE_BYTES);
+        if (!group->module->gather((char *)data + done, piece, slice_bytes, err) ||
+            !mpi_group_wait(group, err))
             return false;
     }
     return true;
@@ -126,6 +121,7 @@ const Transport mpi_transport = {
     .close = close_comm,
     .allocate = allocate,
     .all_reduce = all_reduce,
-    .reduce = reduce,
+    .reduce_scatter = reduce_scatter,
+    .all_to_all = all_to_all,
     .all_gather = all_gather,
 };

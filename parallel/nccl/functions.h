@@ -20,8 +20,8 @@
     X(ncclGroupEnd)           \
     X(ncclAllReduce)          \
     X(ncclReduceScatter)      \
-    X(ncclReduce)             \
-    X(ncclBroadcast)          \
+    X(ncclSend)               \
+    X(ncclRecv)               \
     X(ncclAllGather)
 
 extern struct Nccl {

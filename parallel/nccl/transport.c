@@ -1,4 +1,4 @@
-/* Collectives by NCCL, on the GPU's stream for them and outside any CUDA graph. The communicator is
+/* Collectives by NCCL, on the stream in use and outside any CUDA graph. The communicator is
  * non-blocking, so that no call can hang on a peer that has died. */
 #include "parallel/transport.h"
 
@@ -13,8 +13,6 @@ typedef struct NcclCommunicator {
     Communicator comm;
     Gpu *gpu;
     ncclComm_t communicator;
-    CUevent computed;
-    CUevent communicated;
     Watchdog earlier_watchdog;
 } NcclCommunicator;
 
@@ -104,8 +102,7 @@ static bool nccl_open(Communicator **comm, ProcessGroup *group, Device *device, 
     self->gpu = (Gpu *)device;
     self->earlier_watchdog = device->watchdog;
     *comm = &self->comm;
-    return gpu_enter(self->gpu, err) && gpu_event_new(&self->computed, self->gpu, err) &&
-           gpu_event_new(&self->communicated, self->gpu, err) && connect_ranks(self, err);
+    return gpu_enter(self->gpu, err) && connect_ranks(self, err);
 }
 
 static bool nccl_allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
@@ -113,83 +110,53 @@ static bool nccl_allocate(void **memory, Communicator *comm, size_t bytes, Error
     return cuda_backend.allocate(memory, comm->device, bytes, err);
 }
 
-/* Makes the next collective follow the device's work so far. */
-static bool follow_compute(NcclCommunicator *self, Error *err)
-{
-    Gpu *gpu = self->gpu;
-    return gpu_enter(gpu, err) && gpu_order(gpu->compute, self->computed, gpu->collectives, err);
-}
-
-static bool nccl_join(Communicator *comm, Error *err)
+static bool nccl_all_reduce(Communicator *comm, int64_t *values, int64_t count, Error *err)
 {
     NcclCommunicator *self = (NcclCommunicator *)comm;
-    Gpu *gpu = self->gpu;
-    return gpu_enter(gpu, err) &&
-           gpu_order(gpu->collectives, self->communicated, gpu->compute, err);
+    return gpu_enter(self->gpu, err) &&
+           NCCL(err, ncclAllReduce, values, values, count, ncclInt64, ncclSum, self->communicator,
+                self->gpu->stream->handle) &&
+           settle(self, err);
 }
 
-static bool nccl_all_reduce(Communicator *comm, int64_t *values, Range part, Error *err)
+static bool nccl_reduce_scatter(Communicator *comm, int64_t *values, int64_t slice, Error *err)
 {
     NcclCommunicator *self = (NcclCommunicator *)comm;
-    return follow_compute(self, err) &&
-           NCCL(err, ncclAllReduce, values + part.first, values + part.first, part.count, ncclInt64,
-                ncclSum, self->communicator, self->gpu->collectives) &&
-           settle(self, err) && nccl_join(comm, err);
+    int64_t *own = values + comm->group->rank * slice;
+    return gpu_enter(self->gpu, err) &&
+           NCCL(err, ncclReduceScatter, values, own, slice, ncclInt64, ncclSum, self->communicator,
+                self->gpu->stream->handle) &&
+           settle(self, err);
 }
 
-/* One collective on the part of a vector that `owner` has. */
-typedef bool Rooted(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err);
-
-static bool reduce_to(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err)
+/* NCCL has ncclAlltoAll only from 2.28. */
+static bool nccl_all_to_all(Communicator *comm, void *received, const void *sent,
+                            int64_t slice_bytes, Error *err)
 {
-    int64_t *values = (int64_t *)vector + owned.first;
-    return NCCL(err, ncclReduce, values, values, owned.count, ncclInt64, ncclSum, owner,
-                self->communicator, self->gpu->collectives);
-}
-
-static bool broadcast_from(NcclCommunicator *self, void *vector, Range owned, int owner, Error *err)
-{
-    char *bytes = (char *)vector + owned.first;
-    return NCCL(err, ncclBroadcast, bytes, bytes, owned.count, ncclUint8, owner, self->communicator,
-                self->gpu->collectives);
-}
-
-static bool for_each_owner(Rooted *queue, NcclCommunicator *self, void *vector, int64_t slice,
-                           Range part, Error *err)
-{
-    if (!nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
+    NcclCommunicator *self = (NcclCommunicator *)comm;
+    CUstream stream = self->gpu->stream->handle;
+    if (!gpu_enter(self->gpu, err) || !nccl_check(nccl.ncclGroupStart(), "ncclGroupStart", err))
         return false;
     bool queued = true;
-    for (int owner = 0; queued && owner < self->comm.group->size; owner++) {
-        Range owned = slice_overlap(part, slice, owner);
-        queued = !owned.count || queue(self, vector, owned, owner, err);
+    for (int peer = 0; queued && peer < comm->group->size; peer++) {
+        const char *from = (const char *)sent + peer * slice_bytes;
+        char *to = (char *)received + peer * slice_bytes;
+        queued =
+            NCCL(err, ncclSend, from, slice_bytes, ncclUint8, peer, self->communicator, stream) &&
+            NCCL(err, ncclRecv, to, slice_bytes, ncclUint8, peer, self->communicator, stream);
     }
     ncclResult_t ended = nccl.ncclGroupEnd();
-    return queued && nccl_check(ended, "ncclGroupEnd", err);
+    return queued && nccl_check(ended, "ncclGroupEnd", err) && settle(self, err);
 }
 
-static bool nccl_reduce(Communicator *comm, int64_t *values, int64_t slice, Range part, Error *err)
+static bool nccl_all_gather(Communicator *comm, void *data, int64_t slice_bytes, Error *err)
 {
     NcclCommunicator *self = (NcclCommunicator *)comm;
-    if (!follow_compute(self, err))
-        return false;
-    bool called = part.count == slice * comm->group->size
-                      ? NCCL(err, ncclReduceScatter, values, values + slice * comm->group->rank,
-                             slice, ncclInt64, ncclSum, self->communicator, self->gpu->collectives)
-                      : for_each_owner(reduce_to, self, values, slice, part, err);
-    return called && settle(self, err);
-}
-
-static bool nccl_all_gather(Communicator *comm, void *data, int64_t slice, Range part, Error *err)
-{
-    NcclCommunicator *self = (NcclCommunicator *)comm;
-    if (!follow_compute(self, err))
-        return false;
-    bool called = part_is_nearly_whole(part, slice, comm->group->size)
-                      ? NCCL(err, ncclAllGather, (char *)data + slice * comm->group->rank, data,
-                             slice, ncclUint8, self->communicator, self->gpu->collectives)
-                      : for_each_owner(broadcast_from, self, data, slice, part, err);
-    return called && settle(self, err) && nccl_join(comm, err);
+    char *own = (char *)data + comm->group->rank * slice_bytes;
+    return gpu_enter(self->gpu, err) &&
+           NCCL(err, ncclAllGather, own, data, slice_bytes, ncclUint8, self->communicator,
+                self->gpu->stream->handle) &&
+           settle(self, err);
 }
 
 const Transport nccl_transport = {
@@ -201,7 +168,7 @@ const Transport nccl_transport = {
     .close = nccl_close,
     .allocate = nccl_allocate,
     .all_reduce = nccl_all_reduce,
-    .reduce = nccl_reduce,
-    .join = nccl_join,
+    .reduce_scatter = nccl_reduce_scatter,
+    .all_to_all = nccl_all_to_all,
     .all_gather = nccl_all_gather,
 };

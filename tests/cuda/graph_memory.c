@@ -75,13 +75,7 @@ static void an_old_drivers_graphs_are_counted(void **state)
     ProcessGroup group = {.size = 1};
     Communicator comm = {
         .transport = &(Transport){.allocate = allocate}, .group = &group, .device = device};
-    Rank rank = {&job,
-                 &group,
-                 &cuda_backend,
-                 device,
-                 &comm,
-                 .training = true,
-                 .own_chunks = {0, buffers_slice_chunks(&job)}};
+    Rank rank = {&job, &group, &cuda_backend, device, &comm, .training = true};
     assert_true(rank_prepare(&rank, &err));
     print_message("%ld nodes, and room for %ld\n", nodes, planned / NODE_BYTES);
     assert_in_range(planned, nodes * NODE_BYTES, 2 * nodes * NODE_BYTES);

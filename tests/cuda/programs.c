@@ -105,11 +105,11 @@ static Tensor compile_sums(Program *programs[PROGRAMS], Device *device)
     MUST(backend->upload(device, ones.data, values, sizeof values, &err));
     allocations = 0;
     for (int i = 0; i < PROGRAMS; i++) {
-        size_t needed = ((Gpu *)device)->workspace_needed;
+        size_t needed = ((Gpu *)device)->stream->workspace_needed;
         ones.shape.dims[0] = ROWS >> (PROGRAMS - i);
         Call call = {KERNEL_BIAS_GRADIENT, &none, .in = {ones}, .out = {sums}};
         MUST(backend->compile(&programs[i], device, &call, 1, &err));
-        assert_true(((Gpu *)device)->workspace_needed > needed);
+        assert_true(((Gpu *)device)->stream->workspace_needed > needed);
     }
     MUST(backend->finish_compiling(device, &err));
     return sums;
@@ -176,7 +176,7 @@ static void poison_fills_the_memory_and_the_workspace(void **state)
     Program *programs[PROGRAMS];
     Tensor sums = compile_sums(programs, *state);
     MUST(backend->run(*state, programs[0], &err));
-    const void *places[] = {sums.data, ((Gpu *)*state)->workspace};
+    const void *places[] = {sums.data, ((Gpu *)*state)->stream->workspace};
     for (int poisoned = 0; poisoned < 2; poisoned++) {
         for (int i = 0; i < COUNT_OF(places); i++) {
             float first;

@@ -35,7 +35,7 @@ static int set_up(void **state)
                                     .host_devices = 2,
                                     .host_cores = 2,
                                     .present = 2};
-    it->job.model.chunks = 1000;
+    it->job.model.chunks = it->job.model.fp32_chunks = 1024;
     Scaling *scaling = &it->scaling;
     scaling->trials[0] = (Measured){{.devices = 1}, PACE([TIME_COMPUTE] = 4)};
     scaling->trials[1] = (Measured){{.devices = 2}, PACE([TIME_COMPUTE] = 2)};
@@ -140,12 +140,12 @@ static void slow_exchanges_on_one_core_are_put_down_to_the_core(void **state)
 static void hosts_are_joined_by_the_slower_link(void **state)
 {
     Case *it = *state;
-    it->job.placement.devices = 1;
-    double gigabytes = (double)buffers_exchanged_bytes(&it->job) / 1e9;
+    /* A host's devices exchange floats, and hosts the integer sum: 8 and 12 bytes a parameter. */
+    double gigabytes = 8 * (double)it->job.model.chunks * CHUNK / 1e9;
     Projection rows[PROJECTIONS];
     project(rows, &it->scaling, &it->job,
-            (Links){.within_host = gigabytes, .between_hosts = gigabytes / 10});
-    assert_float_equal(rows[0].speedup, 8 / (1 + 7.0 / 8), 1e-3);
+            (Links){.within_host = gigabytes, .between_hosts = gigabytes * 1.5 / 10});
+    assert_float_equal(rows[0].speedup, 8 / (1 + 7.0 / 8 + 18 * 3 * 10e-6), 1e-3);
     assert_float_equal(rows[1].speedup, 64 / (1 + 10 * 63.0 / 64), 1e-3);
     assert_int_equal(rows[2].global, 512 * 12);
 }

@@ -32,6 +32,13 @@ static void declare_tensors(const Tensor *tensors, int count)
             declare(tensors[i].data, shape_bytes(tensors[i].shape));
 }
 
+/* The last row of micro-batches' gradients may end with its elements, short of the stride. */
+static Shape without_last_gap(const Call *call)
+{
+    Shape rows = call->in[0].shape;
+    return SHAPE(rows.type, (rows.dims[0] - 1) * rows.dims[1] + shape_elements(call->out[0].shape));
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are the linker's
 __typeof__(launch_call) __real_launch_call, __wrap_launch_call;
 __typeof__(launch_scratch) __real_launch_scratch, __wrap_launch_scratch;
@@ -42,7 +49,11 @@ bool __wrap_launch_call(LaunchContext *context, const Call *call, Error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_simulator);
-    declare_tensors(call->in, MAX_INPUTS);
+    Call declared = *call;
+    if ((call->kernel == KERNEL_ACCUMULATE || call->kernel == KERNEL_DEQUANTIZE) &&
+        call->in[0].data)
+        declared.in[0].shape = without_last_gap(call);
+    declare_tensors(declared.in, MAX_INPUTS);
     declare_tensors(call->out, MAX_OUTPUTS);
     bool queued = __real_launch_call(context, call, err);
     if (sim_declare_tensor)

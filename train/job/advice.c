@@ -1,5 +1,7 @@
 #include "train/job/advice.h"
 
+#include "train/job/variation.h"
+
 #include <inttypes.h>
 
 enum {
@@ -50,15 +52,34 @@ static void check_norm_group(Job *job)
                      TINY_MICRO);
 }
 
-/* Ends a warning with a micro-batch that would keep `devices` equally busy. */
+/* Where a smaller micro-batch would be tiny, only a larger step has work for all. */
+static const char *enlarging(Job *job, int devices)
+{
+    const BatchSettings *batch = &job->recipe.batch;
+    int64_t global = round_up(batch->global, devices * batch->micro);
+    const char *overrides = arena_format(&job->arena, "batch.global=%" PRId64, global);
+    if (!settings_given(&batch->origin, "micro"))
+        overrides = arena_format(&job->arena, "%s batch.micro=%" PRId64, overrides, batch->micro);
+    bool rate_follows = job->recipe.lr.scaling != SCALING_NONE;
+    return arena_format(&job->arena,
+                        "%s would keep all busy: it changes what is learnt, with %" PRId64
+                        " samples a step for %" PRId64 ", and the rate %s",
+                        overrides, global, batch->global,
+                        rate_follows ? "follows by lr.scaling" : "may need tuning again");
+}
+
+/* Ends a line with the overrides that would keep `devices` equally busy, and what they change. */
 static const char *balancing(Job *job, int devices)
 {
-    int64_t micro = batch_balanced_micro(&job->recipe.batch, devices);
-    if (micro >= TINY_MICRO)
-        return arena_format(&job->arena, "batch.micro=%" PRId64 " would keep all busy", micro);
-    return arena_format(&job->arena,
-                        "a batch.global that is a multiple of %" PRId64 " would keep all busy",
-                        devices * job->recipe.batch.micro);
+    const BatchSettings *batch = &job->recipe.batch;
+    Variation variation = job_variation(job);
+    variation.micro = batch_balanced_micro(batch, devices);
+    if (variation.micro < TINY_MICRO)
+        return enlarging(job, devices);
+    variation.norm_group = largest_divisor(variation.micro, batch->norm_group);
+    return arena_format(&job->arena, "%s would keep all busy: it %s",
+                        variation_overrides(&job->arena, job, variation),
+                        variation_effect(&job->arena, job, variation, true));
 }
 
 static bool chose_devices(const Job *job)
@@ -114,7 +135,7 @@ static void note_idle_devices(Job *job)
 {
     const char *idling = idling_is_expected(job) ? describe_idling(job) : NULL;
     if (idling)
-        notes_add(&job->notes, "idle", "%s", idling);
+        notes_add(&job->first_notes, "idle", "%s", idling);
 }
 
 static void check_idle_devices(Job *job)

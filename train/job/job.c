@@ -44,7 +44,7 @@ bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
     ParallelSettings *parallel = &recipe->parallel;
-    job->warnings.arena = job->notes.arena = &job->arena;
+    job->warnings.arena = job->notes.arena = job->first_notes.arena = &job->arena;
     if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
@@ -219,11 +219,9 @@ static void enlarge_default_micro(Job *job)
     bool began_as_usual = job->saved_recipe && job->saved_recipe->batch.micro == batch->micro;
     if (began_as_usual || batch->micro == batch->global)
         return;
-    Variation usual = {batch->micro, batch->norm_group, job->recipe.model.recompute,
-                       job->placement.devices};
     Job variant;
     Error ignored;
-    if (job_vary(&variant, job, usual, &ignored))
+    if (job_vary(&variant, job, job_variation(job), &ignored))
         batch_set_micro(batch, batch_default_micro(batch, &variant.model));
     arena_free(&variant.arena);
 }
@@ -279,6 +277,13 @@ bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err
            compile_model(job, &data, err);
 }
 
+Variation job_variation(const Job *job)
+{
+    const Recipe *recipe = &job->recipe;
+    return (Variation){recipe->batch.micro, recipe->batch.norm_group, recipe->model.recompute,
+                       job->placement.devices, (int)recipe->parallel.streams};
+}
+
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
 {
     *variant = *job;
@@ -289,6 +294,7 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
     variant->recipe.batch.micro = variation.micro;
     variant->recipe.batch.norm_group = variation.norm_group;
     variant->recipe.model.recompute = variation.recompute;
+    variant->recipe.parallel.streams = variation.streams;
     if (variation.devices != job->placement.devices)
         placement_resize(&variant->placement, variation.devices);
     return prepare_training(variant, err);
@@ -328,6 +334,19 @@ int64_t job_host_workers(const Job *job)
 Range job_micro_batches(const Job *job, int rank)
 {
     return range_part(batch_micro_batches(&job->recipe.batch), job->placement.devices, rank);
+}
+
+/* A profile times each call, so it runs nothing beside one. */
+int job_streams(const Job *job)
+{
+    if (job->placement.backend->devices_are_threads || job->profiling)
+        return 1;
+    return (int)smaller(job->recipe.parallel.streams, job_micro_batches(job, 0).count);
+}
+
+int64_t job_rounds(const Job *job)
+{
+    return divide_up(job_micro_batches(job, 0).count, job_streams(job));
 }
 
 int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state)

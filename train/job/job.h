@@ -48,6 +48,7 @@ typedef struct Job {
     Arena arena;
     Warnings warnings;
     Notes notes;                   /* beside those of the data */
+    Notes first_notes;             /* which head the plan */
     ProcessGroup *group;           /* this process's, if it is one rank among others */
     bool planning;                 /* for any machine, not to run on this one */
     const EvalRequest *evaluating; /* a split, with no training to find memory for */
@@ -100,7 +101,11 @@ typedef struct Variation {
     int64_t norm_group;
     bool recompute;
     int devices; /* may differ only for a job on one host */
+    int streams;
 } Variation;
+
+/* The one that changes nothing. */
+Variation job_variation(const Job *job);
 
 /* Compiles an open job's model again, to learn its sizes. The variant borrows from the job, and
  * owns only its arena, even after a failure. */
@@ -120,6 +125,9 @@ Workload job_workload(const Job *job);
 
 /* The micro-batches of a step that a rank computes. */
 Range job_micro_batches(const Job *job, int rank);
+/* How many of them it computes at once, which is a round; and the rounds of a step. */
+int job_streams(const Job *job);
+int64_t job_rounds(const Job *job);
 
 /* So many of something, under its name in JSON. */
 typedef struct Count {

@@ -17,8 +17,9 @@ int64_t memory_device_bytes(const Job *job, bool training)
     const Model *model = &job->model;
     int64_t calls = 0;
     for (int length_bucket = 0; length_bucket < model->length_buckets.count; length_bucket++)
-        calls += model->evaluation[length_bucket]->node_count +
-                 (training ? model->training[length_bucket]->node_count : 0);
+        calls +=
+            model->evaluation[length_bucket]->node_count +
+            (training ? (int64_t)job_streams(job) * model->training[length_bucket]->node_count : 0);
     return buffers_bytes(job, training) + calls * job->placement.call_bytes;
 }
 
@@ -44,15 +45,9 @@ static bool fits_by_trial(int64_t *bytes, MemoryBudget *budget, const Job *varia
     if (!fits_by_plan(bytes, budget, variant) || !group_healthy(rank->group, &err) ||
         !backend->open(&device, placement_ordinal(&variant->placement, rank->group), &err))
         return false;
-    Transport alone = {.overlaps = rank->comm->transport->overlaps, .allocate = allocate_alone};
+    Transport alone = {.allocate = allocate_alone};
     Communicator comm = {.transport = &alone, .group = rank->group, .device = device};
-    Rank trial = {variant,
-                  rank->group,
-                  backend,
-                  device,
-                  &comm,
-                  .training = rank->training,
-                  .own_chunks = rank->own_chunks};
+    Rank trial = {variant, rank->group, backend, device, &comm, .training = rank->training};
     DeviceMemory left = {0};
     bool fits = rank_prepare(&trial, &err) && backend->memory(&left, device, &err) &&
                 left.free >= self->reserve;

@@ -36,6 +36,10 @@ static const Field fields[] = {
      .word = "auto", .min = {CLOSED, 1}, .max = {CLOSED, MAX_DEVICE_THREADS},
      .help = "Cores for each CPU device. auto divides the usable cores among the devices. GPUs "
              "ignore it."},
+    {FIELD(ParallelSettings, streams), .default_text = "1", .min = {CLOSED, 1},
+     .max = {CLOSED, MAX_STREAMS},
+     .help = "Micro-batches that each GPU computes at once, on CUDA streams of their own. Each "
+             "needs memory for its activations. CPU devices ignore it."},
     {FIELD(ParallelSettings, transport), .default_text = "auto", .choices = transports,
      .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
              "mpi across hosts."},

@@ -6,7 +6,10 @@
 #include "train/job/batching.h"
 #include "train/job/cores.h"
 
-enum { MAX_DEVICE_THREADS = 1024 };
+enum {
+    MAX_DEVICE_THREADS = 1024,
+    MAX_STREAMS = MAX_DEVICE_STREAMS - 1, /* for micro-batches; one more may carry collectives */
+};
 
 typedef struct ParallelSettings {
     Origin origin;
@@ -14,6 +17,7 @@ typedef struct ParallelSettings {
     Choice mode;
     Ordinals devices;
     int64_t threads;
+    int64_t streams;
     Choice transport;
     double timeout;
 } ParallelSettings;

@@ -95,6 +95,11 @@ static struct Switch *latest_switch(Timer *timer)
     return &timer->switches[(timer->made - 1) % EVENTS];
 }
 
+TimeUse timer_use(Timer *timer)
+{
+    return latest_switch(timer)->use;
+}
+
 void timer_keep_accounts(Timer *timer, double *accounts, int64_t first_step)
 {
     timer->accounts = accounts;
@@ -111,7 +116,7 @@ bool timer_charge(Timer *timer, int account, const char *name, Error *err)
 
 bool timer_end_charge(Timer *timer, Error *err)
 {
-    TimeUse use = latest_switch(timer)->use;
+    TimeUse use = timer_use(timer);
     return timer_charge(timer, (int)use, time_use_names[use], err);
 }
 
@@ -147,8 +152,7 @@ bool timer_gather(const void **each, Timer *timer, const void *own, int64_t byte
     const Backend *backend = comm->device->backend;
     return backend->upload(comm->device, (char *)timer->exchanged + comm->group->rank * bytes, own,
                            bytes, err) &&
-           comm->transport->all_gather(comm, timer->exchanged, bytes,
-                                       (Range){0, bytes * comm->group->size}, err) &&
+           comm->transport->all_gather(comm, timer->exchanged, bytes, err) &&
            backend->download(comm->device, timer->gathered, timer->exchanged,
                              comm->group->size * bytes, err);
 }

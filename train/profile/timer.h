@@ -44,7 +44,10 @@ bool timer_new(Timer **timer, Arena *arena, Communicator *comm, bool tracing, Er
 /* Work that is queued from now on counts for `use`, in `step`. */
 bool timer_switch(Timer *timer, TimeUse use, int64_t step, Error *err);
 
-/* The same, where the step of the latest switch does not follow at once after all. */
+/* That of the latest switch. */
+TimeUse timer_use(Timer *timer);
+
+/* A switch, where the step of the latest switch does not follow at once after all. */
 bool timer_pause(Timer *timer, Error *err);
 
 /* After a pause, and once all steps are read: the next step is this earlier one. */

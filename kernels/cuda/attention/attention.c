@@ -57,7 +57,8 @@ static bool attention_fused(LaunchContext *context, const Call *call, const Atte
                                                        config->heads * config->length);
     void *workspace = launch_scratch(context, graph->plan.workspace_bytes);
     return stage_unpack(context, &stage, err) &&
-           (context->dry_run || cudnn_graph_run(graph, context->gpu->dnn, slots, workspace, err)) &&
+           (context->dry_run ||
+            cudnn_graph_run(graph, context->gpu->stream->dnn, slots, workspace, err)) &&
            stage_pack(context, &stage, err);
 }
 

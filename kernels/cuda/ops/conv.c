@@ -147,7 +147,7 @@ bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
         return false;
     void *workspace = launch_scratch(context, convolution->plan.workspace_bytes);
     const void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};
-    return context->dry_run || engine_run(&convolution->plan, context->gpu->dnn, tensor_ids,
+    return context->dry_run || engine_run(&convolution->plan, context->gpu->stream->dnn, tensor_ids,
                                           addresses, TENSORS, workspace, err);
 }
 

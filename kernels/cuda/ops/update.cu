@@ -95,10 +95,15 @@ CUDA_KERNEL(accumulate_kernel, AccumulateArguments)
         store(a.sum + pair_in_chunk(round), total.pairs[round]);
 }
 
+/* Atomic, because micro-batches on other streams may be adding theirs. */
 CUDA_KERNEL(add_stats_kernel, AddStatsArguments)
 {
     uint32_t i = thread_index();
-    if (i < a.count && !exact_add(&step_stats_sums(a.step_stats)[i], a.stats[i]))
+    if (i >= a.count)
+        return;
+    float stat = a.stats[i];
+    exact_add_atomically(&step_stats_sums(a.step_stats)[i], stat);
+    if ((__float_as_uint(stat) >> 23 & 0xff) == NOT_FINITE_EXPONENT)
         step_stats_mark(&a.step_stats->not_finite);
 }
 

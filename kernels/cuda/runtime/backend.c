@@ -98,8 +98,8 @@ static bool cuda_allocate(void **memory, Device *device, size_t bytes, Error *er
 
 static bool fill(Gpu *gpu, void *memory, uint8_t byte, size_t bytes, Error *err)
 {
-    return !bytes || (gpu_enter(gpu, err) &&
-                      DRIVER(err, cuMemsetD8Async, gpu_address(memory), byte, bytes, gpu->compute));
+    return !bytes || (gpu_enter(gpu, err) && DRIVER(err, cuMemsetD8Async, gpu_address(memory), byte,
+                                                    bytes, gpu->stream->handle));
 }
 
 static bool cuda_zero(Device *device, void *memory, size_t bytes, Error *err)
@@ -112,7 +112,7 @@ static bool cuda_poison(Device *device, void *memory, size_t bytes, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
     return fill(gpu, memory, UINT8_MAX, bytes, err) &&
-           fill(gpu, gpu->workspace, UINT8_MAX, gpu->workspace_bytes, err);
+           fill(gpu, gpu->stream->workspace, UINT8_MAX, gpu->stream->workspace_bytes, err);
 }
 
 const Backend cuda_backend = {
@@ -137,6 +137,10 @@ const Backend cuda_backend = {
     .compile = gpu_compile,
     .finish_compiling = gpu_finish_compiling,
     .run = gpu_run,
+    .open_streams = gpu_open_streams,
+    .use_stream = gpu_use_stream,
+    .stream_record = gpu_stream_record,
+    .stream_wait = gpu_stream_wait,
     .new_event = gpu_new_event,
     .event = gpu_event,
     .interval = gpu_interval,

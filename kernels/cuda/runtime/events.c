@@ -24,7 +24,7 @@ bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err)
     in_range = next != NULL;
     if (in_range)
         nvtxRangePushA(next);
-    return gpu_enter(gpu, err) && DRIVER(err, cuEventRecord, (CUevent)event, gpu->compute);
+    return gpu_enter(gpu, err) && DRIVER(err, cuEventRecord, (CUevent)event, gpu->stream->handle);
 }
 
 bool gpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to, Error *err)

@@ -83,28 +83,23 @@ bool gpu_start(Gpu *gpu, int ordinal, Error *err)
         return false;
     if (!DRIVER(err, cuModuleLoadData, &gpu->module, module_image))
         return false;
-    CUstream *streams[] = {&gpu->compute, &gpu->copies, &gpu->collectives};
-    for (int i = 0; i < COUNT_OF(streams); i++)
-        if (!DRIVER(err, cuStreamCreate, streams[i], CU_STREAM_NON_BLOCKING))
-            return false;
-    if (!BLAS(err, cublasLtCreate, &gpu->blas) || !DNN(err, cudnnCreate, &gpu->dnn))
+    if (!DRIVER(err, cuStreamCreate, &gpu->copies, CU_STREAM_NON_BLOCKING) ||
+        !BLAS(err, cublasLtCreate, &gpu->blas))
         return false;
-    return DNN(err, cudnnSetStream, gpu->dnn, gpu->compute);
+    gpu->stream = &gpu->streams[0];
+    return gpu_open_streams(&gpu->device, 1, err);
 }
 
 void gpu_stop(Gpu *gpu)
 {
-    if (gpu->dnn)
-        dnn.cudnnDestroy(gpu->dnn);
+    gpu_close_streams(gpu);
     if (gpu->blas)
         blas.cublasLtDestroy(gpu->blas);
     for (int i = 0; i < gpu->event_count; i++)
         driver.cuEventDestroy(gpu->events[i]);
     gpu_free_memory(gpu);
-    const CUstream streams[] = {gpu->compute, gpu->copies, gpu->collectives};
-    for (int i = 0; i < COUNT_OF(streams); i++)
-        if (streams[i])
-            driver.cuStreamDestroy(streams[i]);
+    if (gpu->copies)
+        driver.cuStreamDestroy(gpu->copies);
     if (gpu->module)
         driver.cuModuleUnload(gpu->module);
     if (gpu->context) {
@@ -117,8 +112,8 @@ void gpu_stop(Gpu *gpu)
 EngineTarget gpu_engine_target(const Gpu *gpu)
 {
     return (EngineTarget){
-        .graph = {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->dnn},
-        .plan = {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->dnn},
+        .graph = {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->streams[0].dnn},
+        .plan = {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->streams[0].dnn},
         .excluded = &gpu->options.excluded,
     };
 }
@@ -230,9 +225,10 @@ bool gpu_wait_event(Gpu *gpu, CUevent event, Error *err)
 
 bool gpu_wait_idle(Gpu *gpu, Error *err)
 {
-    const CUstream streams[] = {gpu->copies, gpu->collectives, gpu->compute};
-    for (int i = 0; i < COUNT_OF(streams); i++)
-        if (streams[i] && !gpu_wait(gpu, poll_stream, streams[i], err))
+    if (gpu->copies && !gpu_wait(gpu, poll_stream, gpu->copies, err))
+        return false;
+    for (int i = 0; i < gpu->stream_count; i++)
+        if (gpu->streams[i].handle && !gpu_wait(gpu, poll_stream, gpu->streams[i].handle, err))
             return false;
     return true;
 }

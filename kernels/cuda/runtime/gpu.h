@@ -10,6 +10,15 @@
 
 enum { PLAN_BUCKETS = 251 };
 
+/* One of the Backend's streams. Its programs run in turn, so they share a workspace. */
+typedef struct GpuStream {
+    CUstream handle;
+    cudnnHandle_t dnn;
+    char *workspace;
+    size_t workspace_bytes;
+    size_t workspace_needed; /* by the programs compiled so far */
+} GpuStream;
+
 typedef struct Gpu {
     Device device;
     Arena arena;
@@ -18,25 +27,21 @@ typedef struct Gpu {
     CUcontext context;
     CUmodule module;
     cublasLtHandle_t blas;
-    cudnnHandle_t dnn;
     bool has_nvrtc;
     GpuOptions options; /* its excluded engines include the errata */
     EngineSet engines;  /* chosen so far */
     bool has_warned_of_capture;
 
-    CUstream compute;     /* the device's order of work */
-    CUstream copies;      /* uploads on their way to it */
-    CUstream collectives; /* NCCL's */
+    GpuStream streams[MAX_DEVICE_STREAMS];
+    int stream_count;
+    GpuStream *stream; /* in use */
+    CUevent stream_events[STREAM_EVENTS];
+    CUstream copies; /* uploads on their way to a stream */
 
     void **allocations;
     int allocation_count;
     CUevent *events;
     int event_count;
-
-    /* Scratch memory. Programs run in turn, so they share it. */
-    char *workspace;
-    size_t workspace_bytes;
-    size_t workspace_needed; /* by those compiled so far */
 
     struct Transfers *transfers;
     struct LibraryPlan *plans[PLAN_BUCKETS]; /* a hash table */
@@ -98,7 +103,14 @@ bool gpu_read_versions(Gpu *gpu, Error *err);
  */
 void cuda_describe(Facts *facts);
 
-/* The Backend's timed events on the compute stream, with NVTX ranges between them (events.c). */
+/* The Backend's timed events, with NVTX ranges between them (events.c). */
 bool gpu_new_event(DeviceEvent **event, Device *device, Error *err);
 bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err);
 bool gpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to, Error *err);
+
+/* The Backend's streams (streams.c). */
+bool gpu_open_streams(Device *device, int count, Error *err);
+void gpu_close_streams(Gpu *gpu);
+void gpu_use_stream(Device *device, int stream);
+bool gpu_stream_record(Device *device, int stream, int event, Error *err);
+bool gpu_stream_wait(Device *device, int stream, int event, Error *err);

@@ -32,7 +32,7 @@ bool launch_kernel(const LaunchContext *context, const char *name, int64_t block
         return fail_within(err, "%s", name);
     return context->dry_run || !blocks ||
            DRIVER(err, cuLaunchKernel, function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0,
-                  context->gpu->compute, &arguments, NULL);
+                  context->gpu->stream->handle, &arguments, NULL);
 }
 
 bool launch_variant(const LaunchContext *context, const char *name, VectorFormat format,

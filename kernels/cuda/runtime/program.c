@@ -2,10 +2,12 @@
 
 #include "kernels/cuda/runtime/launch_context.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 struct Program {
     Program *next;
+    GpuStream *stream;
     Call *calls;
     int count;
     CUgraphExec graph; /* once captured */
@@ -23,10 +25,11 @@ bool gpu_compile(Program **program, Device *device, const Call *calls, int count
         copies[i] = calls[i];
         if (!launch_call(&context, &calls[i], err))
             return false;
-        if (context.scratch_bytes > gpu->workspace_needed)
-            gpu->workspace_needed = context.scratch_bytes;
+        if (context.scratch_bytes > gpu->stream->workspace_needed)
+            gpu->stream->workspace_needed = context.scratch_bytes;
     }
-    Program compiled = {.next = gpu->programs, .calls = copies, .count = count};
+    Program compiled = {
+        .next = gpu->programs, .stream = gpu->stream, .calls = copies, .count = count};
     *program = gpu->programs = arena_copy(&gpu->arena, &compiled, sizeof compiled);
     return true;
 }
@@ -35,28 +38,29 @@ bool gpu_compile(Program **program, Device *device, const Call *calls, int count
  * address, so they are dropped. */
 static bool provide_workspace(Gpu *gpu, Error *err)
 {
-    if (gpu->workspace_needed <= gpu->workspace_bytes)
+    GpuStream *stream = gpu->stream;
+    if (stream->workspace_needed <= stream->workspace_bytes)
         return true;
-    void *workspace = gpu->workspace;
+    void *workspace = stream->workspace;
     if (workspace) {
         if (!gpu_wait_idle(gpu, err))
             return false;
         gpu_graphs_free(gpu);
-        gpu->workspace = NULL;
-        gpu->workspace_bytes = 0;
+        stream->workspace = NULL;
+        stream->workspace_bytes = 0;
         if (!gpu_free(gpu, workspace, err))
             return false;
     }
-    if (!gpu_allocate(&workspace, gpu, gpu->workspace_needed, err))
+    if (!gpu_allocate(&workspace, gpu, stream->workspace_needed, err))
         return false;
-    gpu->workspace = workspace;
-    gpu->workspace_bytes = gpu->workspace_needed;
+    stream->workspace = workspace;
+    stream->workspace_bytes = stream->workspace_needed;
     return true;
 }
 
 static bool queue_calls(Gpu *gpu, const Program *program, Error *err)
 {
-    LaunchContext context = {.gpu = gpu, .workspace = gpu->workspace};
+    LaunchContext context = {.gpu = gpu, .workspace = gpu->stream->workspace};
     for (int i = 0; i < program->count; i++)
         if (!launch_call(&context, &program->calls[i], err))
             return false;
@@ -68,7 +72,7 @@ static bool instantiate(Gpu *gpu, Program *program, CUgraph graph, Error *err)
     CUgraphExec executable;
     if (!DRIVER(err, cuGraphInstantiateWithFlags, &executable, graph, 0))
         return false;
-    if (!DRIVER(err, cuGraphUpload, executable, gpu->compute)) {
+    if (!DRIVER(err, cuGraphUpload, executable, gpu->stream->handle)) {
         driver.cuGraphExecDestroy(executable);
         return false;
     }
@@ -79,11 +83,11 @@ static bool instantiate(Gpu *gpu, Program *program, CUgraph graph, Error *err)
 /* A failure leaves the program without a graph, and the stream fit for use. */
 static bool capture(Gpu *gpu, Program *program, CUstreamCaptureMode mode, Error *err)
 {
-    if (!DRIVER(err, cuStreamBeginCapture, gpu->compute, mode))
+    if (!DRIVER(err, cuStreamBeginCapture, gpu->stream->handle, mode))
         return false;
     bool queued = queue_calls(gpu, program, err);
     CUgraph graph = NULL;
-    CUresult ended = driver.cuStreamEndCapture(gpu->compute, &graph);
+    CUresult ended = driver.cuStreamEndCapture(gpu->stream->handle, &graph);
     bool captured = queued && driver_check(ended, "cuStreamEndCapture", err) &&
                     instantiate(gpu, program, graph, err);
     if (graph)
@@ -97,9 +101,13 @@ static bool capture(Gpu *gpu, Program *program, CUstreamCaptureMode mode, Error 
 bool gpu_finish_compiling(Device *device, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
-    if (!gpu_enter(gpu, err) || !provide_workspace(gpu, err))
+    if (!gpu_enter(gpu, err))
         return false;
+    GpuStream *in_use = gpu->stream;
     for (Program *program = gpu->programs; program; program = program->next) {
+        gpu->stream = program->stream;
+        if (!provide_workspace(gpu, err))
+            return false;
         Error failure;
         if (!program->graph && !program->is_eager && !gpu->options.graphs_off &&
             !capture(gpu, program, CU_STREAM_CAPTURE_MODE_RELAXED, &failure))
@@ -107,6 +115,7 @@ bool gpu_finish_compiling(Device *device, Error *err)
                      "a CUDA graph could not be captured before its first run: %.180s",
                      failure.message);
     }
+    gpu->stream = in_use;
     return gpu_wait_idle(gpu, err);
 }
 
@@ -138,10 +147,11 @@ static bool run_first(Gpu *gpu, Program *program, Error *err)
 bool gpu_run(Device *device, Program *program, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
+    assert(program->stream == gpu->stream);
     if (!gpu_enter(gpu, err))
         return false;
     if (program->graph)
-        return DRIVER(err, cuGraphLaunch, program->graph, gpu->compute);
+        return DRIVER(err, cuGraphLaunch, program->graph, gpu->stream->handle);
     return program->is_eager ? queue_calls(gpu, program, err) : run_first(gpu, program, err);
 }
 

@@ -107,9 +107,9 @@ static bool upload_piece(Gpu *gpu, void *to, const void *from, size_t bytes, Err
     memcpy(slot->host, from, bytes);
     CUdeviceptr staging = gpu_address(slot->staging);
     return DRIVER(err, cuMemcpyHtoDAsync, staging, slot->host, bytes, gpu->copies) &&
-           gpu_order(gpu->copies, transfers->staged, gpu->compute, err) &&
-           DRIVER(err, cuMemcpyDtoDAsync, gpu_address(to), staging, bytes, gpu->compute) &&
-           DRIVER(err, cuEventRecord, slot->done, gpu->compute);
+           gpu_order(gpu->copies, transfers->staged, gpu->stream->handle, err) &&
+           DRIVER(err, cuMemcpyDtoDAsync, gpu_address(to), staging, bytes, gpu->stream->handle) &&
+           DRIVER(err, cuEventRecord, slot->done, gpu->stream->handle);
 }
 
 bool gpu_upload(Device *device, void *to, const void *from, size_t bytes, Error *err)
@@ -129,12 +129,12 @@ bool gpu_upload(Device *device, void *to, const void *from, size_t bytes, Error 
     return true;
 }
 
-/* Whatever used the slot before is earlier on the compute stream, so the host need not wait. */
 static bool slot_fill(Gpu *gpu, const TransferSlot *slot, const void *from, size_t bytes,
                       Error *err)
 {
-    return DRIVER(err, cuMemcpyDtoHAsync, slot->host, gpu_address(from), bytes, gpu->compute) &&
-           DRIVER(err, cuEventRecord, slot->done, gpu->compute);
+    return DRIVER(err, cuMemcpyDtoHAsync, slot->host, gpu_address(from), bytes,
+                  gpu->stream->handle) &&
+           DRIVER(err, cuEventRecord, slot->done, gpu->stream->handle);
 }
 
 static bool slot_read(Gpu *gpu, const TransferSlot *slot, void *to, size_t bytes, Error *err)
@@ -149,7 +149,7 @@ static bool slot_read(Gpu *gpu, const TransferSlot *slot, void *to, size_t bytes
 bool gpu_download(Device *device, void *to, const void *from, size_t bytes, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
-    if (!gpu_enter(gpu, err))
+    if (!gpu_enter(gpu, err) || !gpu_wait_idle(gpu, err))
         return false;
     const TransferSlot *ring = gpu->transfers->ring;
     size_t slot_bytes = gpu->transfers->slot_bytes;
@@ -163,7 +163,7 @@ bool gpu_download(Device *device, void *to, const void *from, size_t bytes, Erro
                        piece_bytes(gpu, bytes, read), err))
             return false;
     }
-    return gpu_wait_idle(gpu, err);
+    return true;
 }
 
 bool gpu_begin_readback(Device *device, int slot, const void *from, size_t bytes, Error *err)

@@ -55,7 +55,7 @@ def test_auto_fills_the_cores(lockstep, recipe, overrides, expected):
 def test_threads_are_told_and_idle_cores_are_not(lockstep):
     run = lockstep.run(sizeable(1), **ON_TWO)
     assert "threads  2 for each device, on 2 usable cores" in run.result.stderr
-    assert "\nidle " not in run.result.stderr
+    assert "idle " not in run.result.stderr
     assert "1 cpu device of 2 threads" in (run.folder / "report.html").read_text()
     assert run.recipe["parallel"]["threads"] == "auto"
 

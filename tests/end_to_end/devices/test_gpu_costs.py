@@ -5,7 +5,7 @@ import re
 import pytest
 
 from benchmarks import stand_ins
-from benchmarks.gpu_costs import PLAIN_ATTENTION, count_steps
+from benchmarks.gpu_costs import PLAIN_ATTENTION, count_steps, ddp_bytes
 from harness import ROOT, small
 
 UNINTERRUPTED = ["train.checkpoint_every=never", "train.eval_every=1000 steps"]
@@ -31,6 +31,20 @@ def test_a_wait_for_the_newest_step_is_counted(lockstep):
     recipe = lockstep.simulating(1).recipe(small())
     steps = count_steps(recipe, 6, ["train.checkpoint_every=4 steps"])
     assert [step.stalls > 0 for step in steps[3:]] == [False, True, False]
+
+
+@pytest.mark.parametrize(("micro_batches", "share"), [(1, 0.55), (2, 0.8)])
+def test_two_gpus_send_less_than_ddp_and_never_stall(lockstep, micro_batches, share):
+    """The model and batch of cifar10-resnet18.yaml. In bf16 each convolution's weight travels in 2
+    bytes, and so does each of its gradients; DDP has 4 each way."""
+    gpus = lockstep.simulating(2)
+    recipe = gpus.recipe(ROOT / "recipes/cifar10-resnet18.yaml")
+    words = [*stand_ins.cifar10(gpus.folder, 1024), "data.valid=null", f"batch.global={64 * micro_batches}"]
+    step = count_steps(recipe, 4, words, gpus=2)[-1]
+    assert step.micro_batches == micro_batches
+    assert step.sent <= share * ddp_bytes(step, 2)
+    assert step.sent == pytest.approx(gpus.plan(recipe, *words)["exchanged_bytes"] / 2, rel=0.03)
+    assert step.stalls == 0
 
 
 @pytest.mark.parametrize("name", ["roberta", "gpt2"])

@@ -96,6 +96,15 @@ def test_the_advice_says_what_to_set(lockstep, for_four, batch, normalised, expe
         gpu.plan(recipe, *overrides)
 
 
+def test_fewer_streams_are_advised_first(lockstep):
+    gpu, recipe = lockstep.simulating(1), wide({"global": 8, "micro": 2})
+    env = memory(just_enough(taken(gpu, recipe, "parallel.streams=2")))
+    message = failure(gpu, recipe, "parallel.streams=4", env=env)
+    assert offers(message)[0] == ["parallel.streams=2"]
+    assert "changes no bit" in message
+    gpu.run(recipe, "parallel.streams=2", env=env)
+
+
 def test_recomputing_is_advised_where_it_is_enough(lockstep):
     gpu = lockstep.simulating(1)
     recipe = small(

@@ -95,10 +95,14 @@ def test_same_bytes_as_a_plain_run(lockstep, gpus, asked, chosen):
     assert scores == lockstep("eval", plain.folder, "--json").stdout
 
 
-def test_vectors_of_several_pieces(lockstep):
-    layers = ["flatten", *({"linear": {"features": n}} for n in (2000, 2000, 4))]
-    words = small(model={"layers": layers}), "train.duration=2 steps"
-    run = lockstep.run(*words, "parallel.transport=mpi", prefix=mpirun())
+@pytest.mark.parametrize(("micro_batches", "width"), [(3, 4100), (5, 2900)], ids=["floats", "sums"])
+def test_slices_of_several_pieces(lockstep, micro_batches, width):
+    layers = ["flatten", *({"linear": {"features": n}} for n in (width, width, 4))]
+    batch = {"global": micro_batches, "micro": 1}
+    recipe = small(model={"layers": layers}, batch=batch, optimizer={"type": "sgd"})
+    recipe["data"]["samples"] = 10
+    words = recipe, "train.duration=2 steps", "train.checkpoint_every=never"
+    run = lockstep.run(*words, "parallel.transport=mpi", prefix=mpirun(ranks=2))
     assert run.weights == lockstep.run(*words).weights
 
 

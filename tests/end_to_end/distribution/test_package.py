@@ -136,6 +136,9 @@ def test_the_check_passes_from_the_unpacked_archive(lockstep, archive):
     )
     assert {"image tf32: graphs off", "language bf16: poison on"} < set(rows)
     assert "language fp32: resumed, 3 processes, NCCL" in rows
+    assert {f"image bf16: 3 threads, NCCL, {row}" for row in ("sums", "4 streams")} < set(rows)
+    timed = r"^language bf16: 1 GPU, 4 streams +ok .* \d+ samples/s, and \d+ on 1 GPU with 1 stream"
+    assert re.search(timed, text, re.M)
     assert "nvidia/cudnn/lib" in text.splitlines()[0]
     assert "Simulated GPU" in text
 

@@ -28,9 +28,17 @@ def test_no_micro_batch_casts_a_weight(lockstep):
 
 def test_a_matrix_comes_back_in_two_bytes_and_its_bias_in_four(lockstep):
     recipe = plain(lockstep.arrays(train=samples(8, [CHUNK])), [{"linear": {"features": 3}}])
-    fp32, bf16 = (lockstep.plan(recipe, "parallel.devices=2", *words) for words in ([], [BF16]))
+    fp32, bf16 = (lockstep.plan(recipe, "parallel.devices=1", *words) for words in ([], [BF16]))
     assert fp32["exchanged_bytes"] == 4 * CHUNK * (8 + 4)
     assert bf16["exchanged_bytes"] == 3 * CHUNK * (8 + 2) + CHUNK * (8 + 4)
+
+
+def test_a_convolutions_gradient_leaves_in_two_bytes_and_a_matrixs_in_four(lockstep):
+    layers = [{"conv": {"channels": CHUNK, "kernel": 1, "bias": False}}, "flatten"]
+    layers += [{"linear": {"features": 3, "bias": False}}]
+    recipe = plain(lockstep.arrays(train=samples(8, [2, 5, 4])), layers)
+    plan = lockstep.simulating(2).plan(recipe, BF16, "batch.micro=4")
+    assert plan["exchanged_bytes"] == 4 * CHUNK * (2 + 2) + 30 * CHUNK * (4 + 2)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "lamb"])

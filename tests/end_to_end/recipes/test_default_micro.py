@@ -58,7 +58,7 @@ def test_devices_without_a_micro_batch_change_no_bit(on_each_backend, mode, used
     assert run.weights == alone.weights
     assert run.series("noise_scale") == alone.series("noise_scale")
     assert run.summary["hardware"]["devices"] == used
-    assert "\nidle " in run.result.stderr
+    assert run.result.stderr.startswith("idle ")
     assert "micro-batch" not in run.result.stderr.partition("warning")[2]
 
     lockstep("verify", run.folder)
@@ -72,7 +72,7 @@ def test_devices_that_are_left_out_share_no_core(lockstep):
     assert lockstep.plan(perceptron(), "parallel.devices=4", prefix=one_core)["warnings"] == []
 
 
-def test_staged_sums_take_zeros_from_an_idle_rank(lockstep):
+def test_an_idle_rank_adds_nothing_to_staged_sums(lockstep):
     gpus = lockstep.simulating(2)
     run = gpus.run(perceptron(), *on(2), "parallel.transport=host")
     assert run.weights == gpus.run(perceptron()).weights

@@ -132,7 +132,25 @@ def test_a_classic_mistake_is_a_warning(lockstep, mistake, warning, remedy):
     assert warning not in sound(lockstep, *mistake, *remedy)
 
 
-def test_gpus_without_a_micro_batch_are_a_line_of_the_plan(lockstep):
-    plan = lockstep.simulating(8).plan(small(batch={"global": 32, "micro": 8}))
-    (idle,) = (note["text"] for note in plan["notes"] if note["subject"] == "idle")
-    assert_mentions(idle, "only 4 of the 8 GPUs", "a multiple of 64")
+@pytest.mark.parametrize(
+    ("batch", "override", "effect"),
+    [
+        ({"global": 64, "micro": 16}, "batch.micro=8", "from groups of 16 to groups of 8"),
+        (
+            {"global": 64, "micro": 16, "norm_group": 16},
+            "batch.micro=8 batch.norm_group=8",
+            "alters BatchNorm",
+        ),
+        ({"global": 32, "micro": 8}, "batch.global=64", "64 samples a step for 32"),
+        ({"global": 12}, "batch.global=96 batch.micro=12", "the rate may need tuning"),
+    ],
+)
+def test_gpus_without_a_micro_batch_head_the_plan(lockstep, batch, override, effect):
+    gpus, recipe = lockstep.simulating(8), small(batch=batch)
+    plan = gpus.plan(recipe)
+    idle = plan["notes"][0]["text"]
+    assert_mentions(idle, f"only {plan['devices']} of the 8 GPUs", f"; {override} would", effect)
+    assert f"\n\nidle     {idle}\n" in gpus("plan", gpus.recipe(recipe)).stdout
+    busy = gpus.plan(recipe, *override.split())
+    assert busy["shards_per_device"] == [1] * 8
+    assert "idle" not in [note["subject"] for note in busy["notes"]]

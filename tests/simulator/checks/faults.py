@@ -88,26 +88,82 @@ FAULTS = [
     Fault(
         "no event from the copy stream",
         "kernels/cuda/runtime/transfer.c",
-        "gpu_order(gpu->copies, transfers->staged, gpu->compute, err) &&",
+        "gpu_order(gpu->copies, transfers->staged, gpu->stream->handle, err) &&",
         "",
         Kernels("work_takes_effect_in_order"),
         WRONG_BYTES,
     ),
     Fault(
-        "no event to NCCL's stream",
-        "parallel/nccl/transport.c",
-        "gpu_order(gpu->compute, self->computed, gpu->collectives, err)",
-        "true",
+        "no wait for a bucket's gradients",
+        "train/rank_streams.c",
+        "!rank_order_streams(rank, stream, rank->sum_stream, err)",
+        "!err",
         Runs("image"),
         WRONG_RUN,
     ),
     Fault(
-        "no event from NCCL's stream",
-        "parallel/nccl/transport.c",
-        "gpu_order(gpu->collectives, self->communicated, gpu->compute, err)",
-        "true",
+        "no wait for the second stream's gradients",
+        "train/rank_streams.c",
+        "stream < larger(rank->fed, 1);",
+        "stream < 1;",
+        Runs("streams"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "no wait for the sum before the update",
+        "train/gradient_sum.c",
+        "!rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err)",
+        "false",
         Runs("image"),
         WRONG_RUN,
+    ),
+    Fault(
+        "no wait for the update before the gather",
+        "train/gradient_sum.c",
+        "!rank_order_streams(rank, MAIN_STREAM, rank->sum_stream, err)",
+        "false",
+        Runs("image"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "no wait for the last buckets' weights",
+        "train/rank_streams.c",
+        "stream_wait(rank->device, stream, last, err)",
+        "stream_wait(rank->device, stream, last * 0, err)",
+        Runs("buckets"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "no wait for gradients to leave before the next micro-batch",
+        "train/rank_streams.c",
+        "round == 0 ? MAIN_STREAM : rank->sum_stream;",
+        "MAIN_STREAM;",
+        Runs("image"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "a workspace that streams share",
+        "kernels/cuda/runtime/program.c",
+        ".workspace = gpu->stream->workspace}",
+        ".workspace = gpu->streams[0].workspace ?: gpu->stream->workspace}",
+        Runs("streams"),
+        WRONG_RUN,
+    ),
+    Fault(
+        "a wrong count in a receive",
+        "parallel/nccl/transport.c",
+        "ncclRecv, to, slice_bytes,",
+        "ncclRecv, to, slice_bytes / 2,",
+        Runs("image"),
+        "mismatched messages",
+    ),
+    Fault(
+        "a wrong count in a reduce-scatter",
+        "parallel/nccl/transport.c",
+        "values, own, slice, ncclInt64",
+        "values, own, slice - 1, ncclInt64",
+        Runs("streams"),
+        "not in the in-place form",
     ),
     Fault(
         "a pinned buffer reused too early",
@@ -126,12 +182,12 @@ FAULTS = [
         """static CUgraphExec replay;
         CUgraph graph;
         if (!replay) {
-            driver.cuStreamBeginCapture(gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+            driver.cuStreamBeginCapture(gpu->stream->handle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
             inline_upload(&(LaunchContext){.gpu = gpu}, &arguments, err);
-            driver.cuStreamEndCapture(gpu->compute, &graph);
+            driver.cuStreamEndCapture(gpu->stream->handle, &graph);
             driver.cuGraphInstantiateWithFlags(&replay, graph, 0);
         }
-        return DRIVER(err, cuGraphLaunch, replay, gpu->compute);""",
+        return DRIVER(err, cuGraphLaunch, replay, gpu->stream->handle);""",
         Kernels("work_takes_effect_in_order"),
         WRONG_BYTES,
     ),
@@ -161,10 +217,9 @@ FAULTS = [
     ),
     Fault(
         "collectives out of order",
-        "parallel/nccl/transport.c",
-        "for (int owner = 0; queued && owner < self->comm.group->size; owner++) {",
-        """for (int turn = 0; queued && turn < self->comm.group->size; turn++) {
-        int owner = (self->comm.group->rank + turn) % self->comm.group->size;""",
+        "train/gradient_sum.c",
+        "gather_bucket_weights(rank, b, err)",
+        "gather_bucket_weights(rank, (b + rank->group->rank) % rank->buckets.count, err)",
         Runs("buckets"),
         "mismatched collectives",
     ),

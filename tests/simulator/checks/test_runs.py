@@ -14,11 +14,17 @@ def image(gpus):
 
 
 def buckets(gpus):
-    """Gradients set off in several parts, one of them to both owners, while others are computed."""
+    """Gradients set off and weights arrive in several parts, while others are computed."""
     layers = ["flatten", {"linear": 400}, "relu", {"linear": 400}, "relu", {"linear": 4}]
     recipe = small(model={"layers": layers}, batch={"global": 4, "micro": 2})
     recipe["data"] |= {"samples": 20}
+    recipe["train"]["precision"] = "bf16"
     return recipe
+
+
+def streams(gpus):
+    """Each GPU computes two micro-batches at once, twice, and sends its sum."""
+    return small(batch={"global": 32, "micro": 4}, parallel={"streams": 2})
 
 
 def roberta(gpus):
@@ -32,18 +38,19 @@ def gpt2(gpus):
     return recipe
 
 
-@pytest.fixture(scope="module", params=[image, buckets, roberta, gpt2])
+@pytest.fixture(scope="module", params=[image, buckets, streams, roberta, gpt2])
 def model(request, tmp_path_factory):
     """The GPUs, a recipe, and what it gives on one of them."""
     gpus = Lockstep(tmp_path_factory.mktemp("model"), gpus=2)
     recipe = request.param(gpus)
     recipe["train"]["duration"] = "3 steps"
-    return gpus, recipe, outcome(run_on_gpus(gpus, recipe, 1, "host", 0))
+    return gpus, recipe, outcome(run_on_gpus(gpus, recipe | {"parallel": {}}, 1, "host", 0))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_two_gpus_give_the_bytes_of_one(model, seed):
     gpus, recipe, expected = model
-    recipe = recipe | {"parallel": {"mode": "processes" if seed % 4 == 3 else "threads"}}
+    mode = "processes" if seed % 4 == 3 else "threads"
+    recipe = recipe | {"parallel": recipe.get("parallel", {}) | {"mode": mode}}
     same = outcome(run_on_gpus(gpus, recipe, 2, "nccl", seed)) == expected
     assert same, "two GPUs gave other bytes than one"

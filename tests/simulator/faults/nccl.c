@@ -92,15 +92,50 @@ static void mismatched_size(bool faulty)
 static void mismatched_order(bool faulty)
 {
     Rank rank = start_ranks(false);
-    MUST(ncclGroupStart());
-    for (int i = 0; i < RANKS; i++) {
-        int root = faulty ? i ^ rank.index : i;
-        MUST(ncclReduce(slice(&rank, root), slice(&rank, root), SLICE, ncclInt64, ncclSum, root,
-                        rank.comm, rank.rig.stream));
-    }
-    settle(&rank, ncclGroupEnd());
+    if (faulty && rank.index)
+        gather(&rank);
+    settle(&rank, ncclReduceScatter(rank.values, slice(&rank, rank.index), SLICE, ncclInt64,
+                                    ncclSum, rank.comm, rank.rig.stream));
     gather(&rank);
     expect_sums(&rank);
+}
+
+/* Each rank gets its slice of both ranks' values, in `received`. */
+static void all_to_all(Rank *rank, int64_t *received, size_t sent_count, size_t received_count)
+{
+    cudaStream_t stream = rank->rig.stream;
+    MUST(ncclGroupStart());
+    for (int peer = 0; peer < RANKS; peer++) {
+        MUST(ncclSend(slice(rank, peer), sent_count, ncclInt64, peer, rank->comm, stream));
+        MUST(ncclRecv(received + (ptrdiff_t)peer * SLICE, received_count, ncclInt64, peer,
+                      rank->comm, stream));
+    }
+    settle(rank, ncclGroupEnd());
+    MUST(cuMemcpyDtoHAsync(rank->host, (CUdeviceptr)received, COUNT * sizeof(int64_t), stream));
+    MUST(cuStreamSynchronize(stream));
+    int64_t first = (int64_t)rank->index * SLICE;
+    for (int64_t i = 0; i < COUNT; i++)
+        EXPECT(rank->host[i] == (first + i % SLICE) * (i / SLICE + 1), "wrong value at %ld\n", i);
+    end_ranks(rank);
+}
+
+static void short_receive(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    all_to_all(&rank, rig_allocate(COUNT * sizeof(int64_t)), SLICE, SLICE - faulty);
+}
+
+static void short_peer(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    size_t count = SLICE - (faulty && rank.index);
+    all_to_all(&rank, rig_allocate(COUNT * sizeof(int64_t)), count, count);
+}
+
+static void all_to_all_in_place(bool faulty)
+{
+    Rank rank = start_ranks(false);
+    all_to_all(&rank, faulty ? rank.values : rig_allocate(COUNT * sizeof(int64_t)), SLICE, SLICE);
 }
 
 static void shared_gpu(bool faulty)
@@ -176,6 +211,9 @@ static void absent_peer(bool faulty)
 const Scenario nccl_scenarios[] = {
     {"mismatched size", mismatched_size, "mismatched collectives"},
     {"mismatched order", mismatched_order, "mismatched collectives"},
+    {"a receive shorter than its send", short_receive, "mismatched messages"},
+    {"a peer with shorter messages", short_peer, "mismatched collectives"},
+    {"all-to-all in place", all_to_all_in_place, "overlaps another message"},
     {"two ranks on one GPU", shared_gpu, "both on GPU 0"},
     {"call in progress not polled", call_not_polled, "wrong sum"},
     {"missing event before a collective", missing_event_before, "wrong value"},

@@ -1,27 +1,41 @@
-/* The stand-in for NCCL: sums of 64-bit integers, and gathers. */
+/* The stand-in for NCCL: sums of 64-bit integers, gathers, and all-to-all exchanges. */
 #include "tests/simulator/libraries/communicator.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const names[] = {
-    [ALL_REDUCE] = "ncclAllReduce", [REDUCE_SCATTER] = "ncclReduceScatter", [REDUCE] = "ncclReduce",
-    [ALL_GATHER] = "ncclAllGather", [BROADCAST] = "ncclBroadcast",
+    [ALL_REDUCE] = "ncclAllReduce",
+    [REDUCE_SCATTER] = "ncclReduceScatter",
+    [ALL_GATHER] = "ncclAllGather",
+    [SHIFT] = "ncclSend",
 };
+
+/* An ncclSend or an ncclRecv that waits for the end of its group. */
+typedef struct Message {
+    bool is_posted;
+    void *data;
+    size_t count;
+    ncclDataType_t type;
+    cudaStream_t stream;
+} Message;
 
 static _Thread_local int group_depth;
 static _Thread_local ncclComm_t group_comm;
+static _Thread_local Message *group_messages; /* to each peer, and then from each; or NULL */
 
 static void check_agreement(const Collective *collective, int rank)
 {
     Signature mine = collective->signature;
     Signature theirs = collective->comm->seats[rank].signature;
     if (mine.kind != theirs.kind || mine.type != theirs.type || mine.count != theirs.count ||
-        mine.root != theirs.root)
-        sim_abort("mismatched collectives: number %ld is %s (count %zu, type %d, root %d) on rank "
-                  "%d, but %s (count %zu, type %d, root %d) on rank %d",
-                  collective->number, names[mine.kind], mine.count, (int)mine.type, mine.root,
-                  collective->comm->rank, names[theirs.kind], theirs.count, (int)theirs.type,
-                  theirs.root, rank);
+        mine.distance != theirs.distance)
+        sim_abort(
+            "mismatched collectives: number %ld is %s (count %zu, type %d, distance %d) on rank "
+            "%d, but %s (count %zu, type %d, distance %d) on rank %d",
+            collective->number, names[mine.kind], mine.count, (int)mine.type, mine.distance,
+            collective->comm->rank, names[theirs.kind], theirs.count, (int)theirs.type,
+            theirs.distance, rank);
 }
 
 /* Takes what is this rank's from bytes `done` to `done + bytes` of what every rank sends. */
@@ -35,8 +49,9 @@ static void consume(const Collective *collective, size_t bytes)
                    comm->seats[rank].piece, bytes);
         return;
     }
-    if (collective->signature.kind == BROADCAST) {
-        memcpy(receive + collective->done, comm->seats[collective->signature.root].piece, bytes);
+    if (collective->signature.kind == SHIFT) {
+        int sender = (comm->rank + comm->ranks - collective->signature.distance) % comm->ranks;
+        memcpy(receive + collective->done, comm->seats[sender].piece, bytes);
         return;
     }
     int64_t count = (int64_t)(collective->receive.bytes / sizeof(uint64_t));
@@ -131,11 +146,9 @@ static ncclResult_t issue(Signature signature, ncclRedOp_t op, const void *send,
     sim_call = names[kind];
     TRY(communicator_check(comm));
     REQUIRE(!comm->finalized, ncclInvalidArgument, "the communicator is finalized");
-    REQUIRE(signature.root >= 0 && signature.root < comm->ranks, ncclInvalidArgument,
-            "there is no root %d of %d", signature.root, comm->ranks);
     REQUIRE(type_bytes(signature.type), ncclInvalidArgument, "type %d is not simulated",
             (int)signature.type);
-    REQUIRE(kind == ALL_GATHER || kind == BROADCAST ||
+    REQUIRE(kind == ALL_GATHER || kind == SHIFT ||
                 (op == ncclSum && (signature.type == ncclInt64 || signature.type == ncclUint64)),
             ncclInvalidArgument, "the only reduction simulated is the sum of 64-bit integers");
     REQUIRE((!group_comm || group_comm == comm) && comm->deferred_count < MAX_DEFERRED,
@@ -157,8 +170,6 @@ static ncclResult_t issue(Signature signature, ncclRedOp_t op, const void *send,
         collective.send.bytes *= (size_t)comm->ranks;
     if (kind == ALL_GATHER)
         collective.receive.bytes *= (size_t)comm->ranks;
-    if (kind == REDUCE && comm->rank != signature.root)
-        collective.receive.bytes = 0;
     TRY(check_buffers(&collective));
     comm->issued++;
     comm->deferred[comm->deferred_count++] = collective;
@@ -180,22 +191,74 @@ ncclResult_t ncclReduceScatter(const void *send, void *receive, size_t count, nc
     return issue((Signature){REDUCE_SCATTER, type, 0, count}, op, send, receive, comm, stream);
 }
 
-ncclResult_t ncclReduce(const void *send, void *receive, size_t count, ncclDataType_t type,
-                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
-{
-    return issue((Signature){REDUCE, type, root, count}, op, send, receive, comm, stream);
-}
-
 ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream)
 {
     return issue((Signature){ALL_GATHER, type, 0, count}, ncclSum, send, receive, comm, stream);
 }
 
-ncclResult_t ncclBroadcast(const void *send, void *receive, size_t count, ncclDataType_t type,
-                           int root, ncclComm_t comm, cudaStream_t stream)
+static ncclResult_t post(Message message, bool is_receive, int peer, ncclComm_t comm)
 {
-    return issue((Signature){BROADCAST, type, root, count}, ncclSum, send, receive, comm, stream);
+    TRY(communicator_check(comm));
+    REQUIRE(peer >= 0 && peer < comm->ranks, ncclInvalidArgument, "there is no peer %d of %d", peer,
+            comm->ranks);
+    REQUIRE(group_depth && (!group_comm || group_comm == comm), ncclInvalidUsage,
+            "sends and receives are simulated only in a group, on one communicator");
+    group_comm = comm;
+    if (!group_messages)
+        group_messages = sim_allocate(2 * sizeof(Message) * comm->ranks);
+    Message *slot = &group_messages[(is_receive ? comm->ranks : 0) + peer];
+    REQUIRE(!slot->is_posted, ncclInvalidUsage, "a simulated group has one such call for a peer");
+    *slot = message;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    sim_call = __func__;
+    return post((Message){true, (void *)send, count, type, stream}, false, peer, comm);
+}
+
+ncclResult_t ncclRecv(void *receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream)
+{
+    sim_call = __func__;
+    return post((Message){true, receive, count, type, stream}, true, peer, comm);
+}
+
+static Span message_span(const Message *message)
+{
+    return (Span){(uintptr_t)message->data, message->count * type_bytes(message->type)};
+}
+
+/* The messages of a group move at the same time, so nothing may arrive where another one lies. */
+static void check_all_to_all(const Message *messages, int ranks)
+{
+    for (int i = 0; i < 2 * ranks; i++) {
+        if (!messages[i].is_posted)
+            sim_abort("the group has no %s rank %d", i < ranks ? "send to" : "receive from",
+                      i % ranks);
+        if (messages[i].count != messages[0].count || messages[i].type != messages[0].type)
+            sim_abort("mismatched messages: one has count %zu, and another %zu", messages[0].count,
+                      messages[i].count);
+        for (int other = 0; i >= ranks && other < i; other++)
+            if (span_overlaps(message_span(&messages[i]), message_span(&messages[other])))
+                sim_abort("the receive from rank %d overlaps another message", i - ranks);
+    }
+}
+
+static ncclResult_t issue_all_to_all(const Message *messages, ncclComm_t comm)
+{
+    int ranks = comm->ranks;
+    check_all_to_all(messages, ranks);
+    for (int distance = 0; distance < ranks; distance++) {
+        const Message *send = &messages[(comm->rank + distance) % ranks];
+        const Message *receive = &messages[ranks + (comm->rank + ranks - distance) % ranks];
+        Signature signature = {SHIFT, send->type, distance, send->count};
+        TRY(issue(signature, ncclSum, send->data, receive->data, comm, send->stream));
+    }
+    return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart(void)
@@ -209,8 +272,14 @@ ncclResult_t ncclGroupEnd(void)
     sim_call = __func__;
     REQUIRE(group_depth, ncclInvalidUsage, "no group has been started");
     ncclComm_t comm = group_comm;
-    if (--group_depth || !comm)
+    if (group_depth > 1 || !comm) {
+        group_depth--;
         return ncclSuccess;
+    }
+    ncclResult_t issued = group_messages ? issue_all_to_all(group_messages, comm) : ncclSuccess;
+    free(group_messages);
+    group_messages = NULL;
     group_comm = NULL;
-    return communicator_start(comm);
+    group_depth = 0;
+    return issued ? issued : communicator_start(comm);
 }

@@ -9,13 +9,15 @@
 
 enum { MAX_RANKS = 64, PIECE_BYTES = 2 << 20, MAX_DEFERRED = 256 };
 
-typedef enum Kind { ALL_REDUCE, REDUCE_SCATTER, REDUCE, ALL_GATHER, BROADCAST } Kind;
+/* In a SHIFT, each rank sends to the one that is `distance` further on. A group of ncclSend and
+ * ncclRecv calls becomes one for each distance. */
+typedef enum Kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, SHIFT } Kind;
 
 /* What all ranks must agree on. */
 typedef struct Signature {
     Kind kind;
     ncclDataType_t type;
-    int root;
+    int distance;
     size_t count;
 } Signature;
 
