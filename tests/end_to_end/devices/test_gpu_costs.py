@@ -39,7 +39,11 @@ def test_two_gpus_send_less_than_ddp_and_never_stall(lockstep, micro_batches, sh
     bytes, and so does each of its gradients; DDP has 4 each way."""
     gpus = lockstep.simulating(2)
     recipe = gpus.recipe(ROOT / "recipes/cifar10-resnet18.yaml")
-    words = [*stand_ins.cifar10(gpus.folder, 1024), "data.valid=null", f"batch.global={64 * micro_batches}"]
+    words = [
+        *stand_ins.cifar10(gpus.folder, 1024),
+        "data.valid=null",
+        f"batch.global={64 * micro_batches}",
+    ]
     step = count_steps(recipe, 4, words, gpus=2)[-1]
     assert step.micro_batches == micro_batches
     assert step.sent <= share * ddp_bytes(step, 2)
