@@ -4,6 +4,8 @@
 
 #include "base/common.h"
 
+/* Philox needs no intrinsics, whose header would take most of the time to compile a file. */
+#define R123_USE_SSE 0
 #include <Random123/philox.h>
 
 /* The numbers are part of every result: add to the end only. */

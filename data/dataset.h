@@ -169,6 +169,7 @@ typedef struct TextRequest {
     TokenizerStyle style;
     int64_t most_length; /* that the model takes */
     Texts inputs; /* optional: texts, or files of them, to be labelled in place of the test split */
+    bool by_longest; /* for the TextFormat */
 } TextRequest;
 
 /* For evaluating trained weights: the splits to open, and what the run knew of its training set. */

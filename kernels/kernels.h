@@ -6,11 +6,14 @@
  * values alone: not on addresses, timing or earlier calls. A NaN in gives a NaN out.
  *
  * The tensors that flow through a model (x, y, a, b, w, residual, and the gradients dx, dy, dz and
- * dw) are either all f32 or all bf16 in a call. Arithmetic is f32 either way, and a bf16 result is
- * rounded once, to nearest even, as it is stored. */
+ * dw) are all f32, all bf16 or all f16 in a call; the last two are "low precision". Arithmetic is
+ * always f32, and a low-precision result is rounded once, to nearest even, as it is stored. An f16
+ * keeps its denormals, and overflows to infinity. */
 #pragma once
 
 #include "base/shape.h"
+
+#include <math.h>
 
 /* The registry. A back end defines cpu_NAME_kernel or cuda_NAME_kernel for each line. */
 #define COMMON_KERNELS(X)                             \
@@ -74,9 +77,9 @@ typedef enum KernelId { KERNELS(KERNEL_ID) KERNEL_COUNT } KernelId;
 #undef KERNEL_ID
 
 /* normalize: x [R, C] u8, u16 or f32, scale [C], shift [C] -> y = fma(x, scale, shift).
- * y is f32 or bf16.
+ * y is f32 or of low precision.
  *
- * cast: x -> y. Each is f32 or bf16, and they may be the same. */
+ * cast: x -> y. Each is f32 or of low precision, and they may be the same. */
 
 /* A window sliding over height ([0]) and width ([1]). Padding is on both sides, and
  * output = (input + 2 * padding - size) / stride + 1, rounded down. */
@@ -86,18 +89,31 @@ typedef struct Window {
     int32_t padding[2];
 } Window;
 
+/* Whether it is square, and its places abut from the image's corner on. */
+PORTABLE bool window_tiles(Window window)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (window.size[axis] != window.size[0] || window.stride[axis] != window.size[0] ||
+            window.padding[axis])
+            return false;
+    return true;
+}
+
 /* Cross-correlation, as PyTorch's Conv2d. x [N, H, W, C]; w [K, size, size, C / groups];
  * y [N, P, Q, K].
  *
- * conv: x, w -> y.   conv_input_gradient: dy, w -> dx.   conv_weight_gradient: dy, x -> dw. */
+ * conv: x, w -> y.   conv_input_gradient: dy, w, addend? -> dx.   conv_weight_gradient: dy, x ->
+ * dw. The addend is there to save traffic. It is shaped as dx, which may be it, and is added to a
+ * sum that may have been rounded. */
 typedef struct ConvParameters {
     Window window;
     int32_t groups;
 } ConvParameters;
 
 /* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
- * transposed. bf16 factors may give an f32 y. The addend is added before that is rounded. It
- * is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type. */
+ * transposed. Low-precision factors may give an f32 y. The addend is added before that is rounded.
+ * It is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type.
+ */
 typedef struct MatmulParameters {
     bool transpose_a;
     bool transpose_b;
@@ -117,6 +133,12 @@ typedef enum Activation {
     ACTIVATION_TANH,
 } Activation;
 
+PORTABLE bool activation_is_clamp(Activation activation)
+{
+    return activation == ACTIVATION_NONE || activation == ACTIVATION_RELU ||
+           activation == ACTIVATION_RELU6;
+}
+
 /* activation: x -> y = f(x). y may be x.
  * activation_gradient: dy, x -> dx = dy * f'(x). dx may be dy.
  *
@@ -135,22 +157,27 @@ typedef struct ActivationParameters {
  * `statistics` is the sum over the groups of the mean and of the unbiased variance. The variance
  * stays accurate when the mean is a thousand standard deviations from zero.
  *
- * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8.
+ * batch_norm: x, moments, weight [C], bias [C], residual? -> y, argmax? u8, mask? u8.
  *     z = fma(x - mean, weight / sqrt(variance + epsilon), bias) + residual;   y = pool(f(z)).
- * With a `pool` above 1, x is an image and has no residual, and pool() is max_pool with that size
- * and stride and no padding; `argmax` is as there. Without, y may be x or the residual.
+ * With a `pool`, x is an image and has no residual, and pool() and `argmax` are those of max_pool.
+ * One that does not tile is there to save traffic. Without, y may be x or the residual.
+ * The mask [R, C / V] is there to save traffic too, with a residual and ReLU or ReLU6. Bit i of a
+ * byte is f'(z) for element i of V in a row, which take MASK_SPAN_BYTES of x.
  *
- * batch_norm_gradient: dy, x, moments, weight, bias, residual?, argmax? -> dx, dweight, dbias, dz?.
- * The moments count as functions of x, unless they are `fixed`. The derivative of f comes from
- * computing z again, to the bit. `residual` is given, and dz (its gradient) asked for, exactly when
- * the forward call had both a residual and an activation. `argmax` is given exactly when it pooled.
- * dx may be x. */
+ * batch_norm_gradient: dy, x, moments, weight, bias, residual?, argmax?, mask?
+ *     -> dx, dweight, dbias, dz?.
+ * The moments count as functions of x, unless they are `fixed`. The derivative of f comes from the
+ * mask, or else from computing z again, to the bit. Either `residual` or `mask` is given, and dz
+ * (the residual's gradient) asked for, exactly when the forward call had both a residual and an
+ * activation. `argmax` is given exactly when it pooled. dx may be x. */
 typedef struct BatchNormParameters {
     float epsilon;
     Activation activation;
-    int32_t pool; /* 1 to 16 */
+    Window pool; /* zeroed for none; it has more than one cell */
     bool fixed;
 } BatchNormParameters;
+
+enum { MASK_SPAN_BYTES = 16 };
 
 /* group_norm: x [N, ..., C], weight [C], bias [C] -> y, moments [N, 2, groups].
  * The moments are each sample's mean and biased variance over a group of C / groups consecutive
@@ -210,6 +237,10 @@ typedef struct TransposeParameters {
  * may be logits. */
 enum { METRIC_LOSS, METRIC_CORRECT, METRIC_TARGETS, METRIC_WEIGHT, METRIC_COUNT };
 
+/* Every loss takes loss_scale_exponent? [1] i64 as this input, and then multiplies `scale` by that
+ * power of two. It lies in a StepState, so it is aligned only to its element. */
+enum { LOSS_SCALE_INPUT = 5 };
+
 /* cross_entropy: logits [N, C], labels [N] i32, class_weights? [C], labels_b? [N] i32, lambdas? [N]
  *     -> metrics [METRIC_COUNT], dlogits?.
  * PyTorch's formula. With s = label_smoothing, and w = 1 where there are no weights,
@@ -230,6 +261,13 @@ typedef struct LossParameters {
     float label_smoothing;
     float scale;
 } LossParameters;
+
+PORTABLE LossParameters loss_scaled(LossParameters parameters, const int64_t *loss_scale_exponent)
+{
+    if (loss_scale_exponent)
+        parameters.scale = ldexpf(parameters.scale, (int)*loss_scale_exponent);
+    return parameters;
+}
 
 /* class_scores: logits [N, C], labels [N] i32 -> scores [1 + 2 C]. Counts of the rows with a
  * target: all whose label is among the first TOP_CLASSES, then for each class those where it is

@@ -92,19 +92,23 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                           Capacity capacity, bool training, Error *err)
 {
     Graph *graph = *compiled = graph_new(arena);
+    graph->saves_traffic = request->saves_traffic;
     Builder builder = {request,
                        model,
                        graph,
                        training,
                        .is_first = !model->weight_count,
-                       batch_layout_at(&request->format, request->micro_batch_size, capacity)};
+                       batch_layout_at(&request->format, request->micro_batch_size, capacity),
+                       capacity};
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
     graph->tf32 = request->precision == PRECISION_TF32;
-    if (request->precision == PRECISION_BF16) {
-        pass_autocast(graph, TYPE_BF16);
-        show(&builder, "bf16");
+    if (training && model->scales_loss)
+        pass_scale_loss(graph);
+    if (type_is_low_precision(model->activation_type)) {
+        pass_autocast(graph, model->activation_type);
+        show(&builder, type_name(model->activation_type));
     }
     if (builder.is_first)
         low_precision_copy_lay_out(model, graph);
@@ -120,6 +124,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         pass_repeat_cheap(graph);
     pass_prune(graph);
     low_precision_copy_replace_casts(graph, model);
+    if (builder.is_first)
+        model->low_precision_gradients_end = low_precision_gradients_end(graph, model);
     show(&builder, "backward");
     pass_plan_memory(graph);
     show(&builder, "memory");
@@ -145,6 +151,8 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .batch = batch_layout(&request->format, request->micro_batch_size),
         .format = request->format,
         .meta = request->meta,
+        .activation_type = precision_type(request->precision),
+        .scales_loss = request->precision == PRECISION_FP16,
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,

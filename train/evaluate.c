@@ -1,6 +1,7 @@
 /* Evaluation and prediction: forward passes that change no weight. */
 #include "base/os/system.h"
 #include "data/text/prompt.h"
+#include "train/job/precision.h"
 #include "train/rank.h"
 
 #include <stdlib.h>
@@ -96,8 +97,7 @@ static bool gather_rows(void *rows, int64_t row_bytes, Rank *rank, Split split, 
             !rank->backend->upload(rank->device, vector + group->rank * slice, (char *)rows + done,
                                    smaller(slice, own_bytes - done), err))
             return false;
-        Range whole = {0, slice * group->size};
-        if (!rank->comm->transport->all_gather(rank->comm, vector, slice, whole, err))
+        if (!rank->comm->transport->all_gather(rank->comm, vector, slice, err))
             return false;
         for (int other = 1; group->rank == 0 && other < group->size; other++) {
             Range part = samples_of(rank, split, other);
@@ -220,6 +220,9 @@ static bool report_micro_batch(Rank *rank, void *context, Error *err)
     if (!rank->backend->download(rank->device, prediction->outputs, rank->memory.stats,
                                  job->model.eval_outputs * sizeof(float), err))
         return false;
+    for (int64_t i = 0; i < job->model.eval_outputs; i++)
+        if (!precision_check_forward(job, isfinite(prediction->outputs[i]), err))
+            return false;
     Shape rows = SHAPE(TYPE_F32, job->recipe.batch.micro, job->model.meta.outputs);
     dataset_restore_units(prediction->outputs, NULL, rows, job->dataset, SPLIT_TEST);
     int64_t left = dataset_info(job->dataset)->samples[SPLIT_TEST] - prediction->reported;

@@ -8,6 +8,7 @@
 #include "cli/show/output.h"
 #include "cli/show/timing.h"
 #include "model/io/weights.h"
+#include "train/job/precision.h"
 
 #include <inttypes.h>
 
@@ -48,10 +49,10 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                    json_object_get(environment, "engines"), "transport",
                    recorder->transport_library)},
         {"hardware",
-         json_pack("{s:s, s:O*, s:i, s:i, s:s, s:s}", "backend", placement->backend->name, "device",
-                   json_object_get(environment, "device"), "devices", placement->devices, "threads",
-                   placement->threads, "mode", placement_mode(placement), "transport",
-                   placement->transport->name)},
+         json_pack("{s:s, s:O*, s:i, s:i, s:i, s:s, s:s}", "backend", placement->backend->name,
+                   "device", json_object_get(environment, "device"), "devices", placement->devices,
+                   "threads", placement->threads, "streams", job_streams(job), "mode",
+                   placement_mode(placement), "transport", placement->transport->name)},
     };
     json_t *summary = json_members(members, COUNT_OF(members));
     Count counts[MAX_COUNTS];
@@ -135,14 +136,22 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     return true;
 }
 
+static const char *divergence_advice(const Recorder *recorder)
+{
+    /* Above the lowest loss scale, gradients that are not finite only repeat their step. */
+    if (recorder->job->model.scales_loss &&
+        recorder->state.loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT)
+        return FP16_OVERFLOW "; try train.precision=bf16 or fp32, or else a lower lr.base";
+    return "a loss, gradient or weight is not finite; try a lower lr.base, a longer lr.warmup, or "
+           "train.clip_norm";
+}
+
 static bool diverge(const Recorder *recorder, int64_t step, Error *err)
 {
     say_best(stderr, recorder);
     Error divergence;
-    error_set(&divergence, ERROR_RUN,
-              "the run diverged at step %" PRId64 ": a loss, gradient or weight is not "
-              "finite; try a lower lr.base, a longer lr.warmup, or train.clip_norm",
-              step);
+    error_set(&divergence, ERROR_RUN, "the run diverged at step %" PRId64 ": %s", step,
+              divergence_advice(recorder));
     error_report(&divergence);
     return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
 }

@@ -80,7 +80,8 @@ static bool describe_format(Dataset *dataset, const DataRequest *request, Error 
 {
     const DataSettings *settings = dataset->settings;
     const Text *text = &dataset->text;
-    TextFormat format = {settings->sequence_length, .padding_id = request->text.padding_id};
+    TextFormat format = {settings->sequence_length, .by_longest = request->text.by_longest,
+                         .padding_id = request->text.padding_id};
     if (!format.length)
         format.length = default_length(dataset, request->text.most_length);
     if (format.length < text->framing.count)
@@ -149,11 +150,15 @@ static bool fill(const MicroBatch *batch, Error *err)
     /* Past the end of a split that is evaluated, a sample has no tokens. */
     int64_t present = smaller(count, dataset->info.samples[batch->plan->split] - batch->first);
     MicroBatchHeader place = {.step = batch->step, .first_sample = batch->first};
+    int64_t longest = 0;
     for (int64_t i = 0; i < present; i++) {
         int64_t index = view_index(view, micro_batch_sample(batch, i));
-        place.tokens += smaller(full_length(dataset, view->samples, index), format->length);
+        int64_t length = smaller(full_length(dataset, view->samples, index), format->length);
+        place.tokens += length;
+        longest = larger(longest, length);
     }
-    TokenPacker packer = packing_begin(batch->bytes, format, batch->layout, batch->buckets, place);
+    TokenPacker packer =
+        packing_begin(batch->bytes, format, batch->layout, batch->buckets, place, longest);
     for (int64_t i = 0; i < count; i++) {
         if (i < present)
             pack(&packer, dataset, view->samples, view_index(view, micro_batch_sample(batch, i)));

@@ -15,11 +15,12 @@ typedef enum Region {
     REGION_CONSTANTS,
     REGION_FROZEN, /* weights that are not trained */
     REGION_WEIGHTS,
-    REGION_FROZEN_LOW_PRECISION, /* their bf16 copies: see low_precision_copy.h */
+    REGION_FROZEN_LOW_PRECISION, /* their 16-bit copies: see low_precision_copy.h */
     REGION_LOW_PRECISION,
     REGION_GRADIENTS, /* laid out as the weights are, from the start of the arena */
     REGION_STATS,     /* step statistics: metrics, then BatchNorm's */
     REGION_RUNNING,   /* running statistics, laid out as REGION_STATS is */
+    REGION_STATE,     /* the StepState, which has the loss scale */
     REGION_COUNT,
 } Region;
 
@@ -59,7 +60,7 @@ typedef struct Op {
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
-    unsigned autocast_inputs;         /* those that autocast makes bf16; the others are f32 */
+    unsigned autocast_inputs;         /* those that autocast lowers; the others are f32 */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
 } Op;
@@ -73,6 +74,7 @@ struct Node {
     const char *scope; /* the layer that it belongs to */
     int segment;       /* above 0: the run of nodes that pass_recompute computes again with it */
     const char *label; /* the operator's name, and the names of those fused into it */
+    const Graph *graph;
 };
 
 struct Graph {
@@ -84,6 +86,7 @@ struct Graph {
     Node *loss;
     int forward_nodes; /* set by pass_differentiate, for pass_recompute */
     bool tf32;
+    bool saves_traffic;       /* see Backend */
     int64_t arena_bytes;      /* set by pass_plan_memory, as is the next */
     int64_t activation_bytes; /* the most that is alive there at once, without weights' gradients */
 

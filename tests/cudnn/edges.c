@@ -1,6 +1,6 @@
 /* test_cudnn_edges [all | old]: the real cuDNN judges the shapes, precisions and GPUs that the
- * check of the recipes does not reach. Only `all` compiles kernels. `old` is for Pascal and Volta
- * alone, which cuDNN serves up to 9.10. */
+ * check of the recipes does not reach. Only `all` and `old` compile kernels. `old` is for Pascal
+ * and Volta alone, which cuDNN serves up to 9.10. */
 #include "tests/cudnn/rig.h"
 
 #include <setjmp.h>
@@ -29,6 +29,7 @@ typedef struct Precision {
 static const Precision fp32 = {"fp32", TYPE_F32, false, 60};
 static const Precision tf32 = {"tf32", TYPE_F32, true, 80};
 static const Precision bf16 = {"bf16", TYPE_BF16, false, 80};
+static const Precision fp16 = {"fp16", TYPE_F16, false, 60};
 
 static const Case cases[] = {
     {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
@@ -73,7 +74,8 @@ static bool plan_is_sound(const Case *c, KernelId kernel, const Precision *preci
 {
     Call call = call_of(c, kernel, precision);
     Error err;
-    if (judge_convolution(&call, architecture, depth, false, &err))
+    bool has_tensor_cores = architecture >= 70;
+    if (judge_convolution(&call, architecture, depth, !has_tensor_cores, &err))
         return true;
     print_error("sm_%d, %s, %s: %s\n", architecture, c->name, kernel_name(kernel), err.message);
     return false;
@@ -106,7 +108,8 @@ static void every_case_has_a_plan_on_old_cards(void **state)
     (void)state;
     const int architectures[] = {60, 61, 70};
     for (int a = 0; a < COUNT_OF(architectures); a++)
-        assert_int_equal(count_unsound(&fp32, architectures[a]), 0);
+        assert_int_equal(
+            count_unsound(&fp32, architectures[a]) + count_unsound(&fp16, architectures[a]), 0);
 }
 
 static void a_wrong_shape_is_refused(void **state)
@@ -133,6 +136,24 @@ static void an_excluded_engine_gives_way_to_the_next(void **state)
     snprintf(text, sizeof text, "fprop:%d", (int)usual.engine);
     assert_true(choose_for_convolution(&other, &depthwise, 86, text, &err));
     assert_int_not_equal(usual.engine, other.engine);
+}
+
+/* Otherwise, saving a pass over memory could cost a slower convolution. */
+static void an_addend_changes_no_engine(void **state)
+{
+    (void)state;
+    const int architectures[] = {80, 90, 120};
+    for (int a = 0; a < COUNT_OF(architectures); a++) {
+        for (int c = 0; c < 4; c++) {
+            Call call = call_of(&cases[c], KERNEL_CONV_INPUT_GRADIENT, &bf16);
+            EngineChoice alone, adding;
+            Error err;
+            assert_true(choose_for_convolution(&alone, &call, architectures[a], "", &err));
+            call.in[2] = call.out[0];
+            assert_true(choose_for_convolution(&adding, &call, architectures[a], "", &err));
+            assert_memory_equal(&alone, &adding, sizeof alone);
+        }
+    }
 }
 
 static void a_choice_tells_an_engines_knobs_apart(void **state)
@@ -225,23 +246,24 @@ static void a_convolution_with_statistics_is_caught(void **state)
 
 enum { TENTH = 6554 };
 
-/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths. */
+/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths, type. */
 static const AttentionConfig forms[] = {
-    {1, 1, 2, 8, 8, 0, 1, false, true},
-    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true},
-    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true},
-    {2, 16, 2048, 128, 6144, 0, 1, true, false},
-    {2, 2, 128, 136, 272, 0, 1, false, true},
-    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false},
-    {65535, 4, 8, 16, 64, 0, 1, false, true},
-    {4, 16, 8192, 64, 3072, 0, 1, true, false},
+    {1, 1, 2, 8, 8, 0, 1, false, true, TYPE_BF16},
+    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, TENTH, 1.1F, true, true, TYPE_F16},
+    {2, 16, 2048, 128, 6144, 0, 1, true, false, TYPE_BF16},
+    {2, 2, 128, 136, 272, 0, 1, false, true, TYPE_BF16},
+    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false, TYPE_BF16},
+    {65535, 4, 8, 16, 64, 0, 1, false, true, TYPE_BF16},
+    {4, 16, 8192, 64, 3072, 0, 1, true, false, TYPE_BF16},
 };
 
 /* A plan that fails is an error, so the product must not ask for too much. */
 static void attention_without_an_obstacle_is_fused(void **state)
 {
     (void)state;
-    const int architectures[] = {80, 86, 89, 90, 100};
+    const int architectures[] = {80, 86, 89, 90, 100, 120};
     const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
     int failures = 0;
     for (const AttentionConfig *form = forms; form < forms + COUNT_OF(forms); form++) {
@@ -273,7 +295,9 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
     assert_non_null(attention_unsupported_reason(plain, 100, 91800));
     assert_null(attention_unsupported_reason(plain, 100, 91801));
     assert_non_null(attention_unsupported_reason(dropping, 100, 91900));
-    assert_non_null(attention_unsupported_reason(plain, 120, 91900));
+    assert_non_null(attention_unsupported_reason(plain, 110, 91900));
+    assert_non_null(attention_unsupported_reason(plain, 120, 91800));
+    assert_null(attention_unsupported_reason(dropping, 120, 91801));
     AttentionConfig larger = forms[COUNT_OF(forms) - 1];
     larger.sequences++;
     assert_non_null(attention_unsupported_reason(&larger, 90, 91900));
@@ -282,7 +306,7 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
 static void an_odd_head_size_is_refused(void **state)
 {
     (void)state;
-    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true};
+    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true, TYPE_BF16};
     assert_non_null(attention_unsupported_reason(&form, 90, 91900));
     Error err;
     assert_false(judge_attention(&form, KERNEL_ATTENTION, 90, WITH_COMPILING, &err));
@@ -291,9 +315,9 @@ static void an_odd_head_size_is_refused(void **state)
 int main(int argc, char **argv)
 {
     bool is_old = argc == 2 && strcmp(argv[1], "old") == 0;
-    if (argc == 2 && strcmp(argv[1], "all") == 0) {
+    if (is_old || (argc == 2 && strcmp(argv[1], "all") == 0)) {
         depth = WITH_COMPILING;
-    } else if (argc > 1 && !is_old) {
+    } else if (argc > 1) {
         fprintf(stderr, "usage: %s [all | old]\n", argv[0]);
         return 2;
     }
@@ -309,8 +333,10 @@ int main(int argc, char **argv)
         {"every case has a plan in fp32", every_case_has_a_plan, .initial_state = (void *)&fp32},
         {"every case has a plan in tf32", every_case_has_a_plan, .initial_state = (void *)&tf32},
         {"every case has a plan in bf16", every_case_has_a_plan, .initial_state = (void *)&bf16},
+        {"every case has a plan in fp16", every_case_has_a_plan, .initial_state = (void *)&fp16},
         cmocka_unit_test(a_wrong_shape_is_refused),
         cmocka_unit_test(an_excluded_engine_gives_way_to_the_next),
+        cmocka_unit_test(an_addend_changes_no_engine),
         cmocka_unit_test(a_choice_tells_an_engines_knobs_apart),
         cmocka_unit_test(a_convolution_with_statistics_is_caught),
     };

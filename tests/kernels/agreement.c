@@ -143,7 +143,7 @@ static void calls_do_not_depend_on_their_company(void **state)
     Problem *problems = NULL;
     int count = 0;
     for (int i = 0; i < case_count(); i += ROW_STRIDE) {
-        const Case *twin = case_in_bf16(&bench->arena, case_at(i));
+        const Case *twin = case_twin(&bench->arena, case_at(i), i % 4 == 1 ? BF16 : FP16);
         const Case *row = twin && i % 2 && bench_offers(bench, twin) ? twin : case_at(i);
         if (!bench_offers(bench, row) || !backend_has_kernel(bench->backend, row->family->kernel))
             continue;
@@ -194,7 +194,7 @@ static void large_results_are_those_of_their_halves(void **state)
     for (uint32_t i = 0; i < bytes / 4; i++)
         ((float *)x.data)[i] = (float)(i * 2654435761U) * 0x1p-32F;
     uint8_t *whole = bench_allocate(bench, bytes), *halves = bench_allocate(bench, bytes);
-    const BatchNormParameters norm = {1e-5F, ACTIVATION_RELU, .pool = 1, .fixed = true};
+    const BatchNormParameters norm = {1e-5F, ACTIVATION_RELU, .fixed = true};
     const NormConvParameters pointwise = {{SQUARE(1, 1, 0), .groups = 1}, norm};
     const NormConvParameters depthwise = {{SQUARE(3, 1, 1), .groups = 16}, norm};
     const struct {

@@ -83,8 +83,7 @@ static Value *batch_norm(Value *x)
 {
     Value *moments = graph_moments(graph, x, 1)->out[0];
     Value *scale = per_channel();
-    return graph_batch_norm(graph, x, moments, scale, per_channel(),
-                            (BatchNormParameters){.pool = 1});
+    return graph_batch_norm(graph, x, moments, scale, per_channel(), (BatchNormParameters){0});
 }
 
 static void loss(Value *logits)
@@ -296,7 +295,7 @@ static void the_low_precision_copy_rounds_to_nearest_even(void **state)
     const float weights[] = {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1.1p-8F, -2, NAN};
     const uint16_t expected[] = {0x3f80, 0x3f82, 0x3f81, 0xc000, 0x7fc0};
     uint16_t found[COUNT_OF(weights)];
-    low_precision_copy_round(found, weights, COUNT_OF(weights));
+    low_precision_copy_round(found, TYPE_BF16, weights, COUNT_OF(weights));
     assert_memory_equal(found, expected, sizeof expected);
 }
 

@@ -78,9 +78,12 @@ static TextRequest text_request(const Job *job)
 {
     const ModelSettings *model = &job->recipe.model;
     TextFormat format = model_text_format(model);
-    return (TextRequest){format.padding_id, vocab_size_or_default(model), job->saved_tokenizer,
+    return (TextRequest){format.padding_id,
+                         vocab_size_or_default(model),
+                         job->saved_tokenizer,
                          model_family(model)->transformers->tokenizer_style,
-                         .most_length = format.length};
+                         .most_length = format.length,
+                         .by_longest = job->placement.backend->pads_attention};
 }
 
 static bool request_text(DataRequest *request, Job *job, Error *err)

@@ -79,7 +79,7 @@ bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
     ParallelSettings *parallel = &recipe->parallel;
-    job->warnings.arena = job->notes.arena = &job->arena;
+    job->warnings.arena = job->notes.arena = job->first_notes.arena = &job->arena;
     if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
@@ -182,7 +182,9 @@ static bool compile_model(Job *job, const DatasetInfo *data, int64_t outputs, Er
         .step_targets = nominal_targets(batch, data),
         .micro_batch_size = batch->micro,
         .norm_group = batch->norm_group,
-        .fuses_norms = job->placement.backend->fuses_norms,
+        .fuses_norms =
+            job->placement.backend->fuses_norms && recipe->train.precision != PRECISION_FP16,
+        .saves_traffic = job->placement.backend->saves_traffic,
         .show_stage = job->show_stage,
     };
     return model_compile(&job->model, &job->arena, &request, err);
@@ -264,11 +266,9 @@ static void enlarge_default_micro(Job *job)
     bool began_as_usual = job->saved_recipe && job->saved_recipe->batch.micro == batch->micro;
     if (began_as_usual || batch->micro == batch->global)
         return;
-    Variation usual = {batch->micro, batch->norm_group, job->recipe.model.recompute,
-                       job->placement.devices};
     Job variant;
     Error ignored;
-    if (job_vary(&variant, job, usual, &ignored))
+    if (job_vary(&variant, job, job_variation(job), &ignored))
         batch_set_micro(batch, batch_default_micro(batch, &variant.model));
     arena_free(&variant.arena);
 }
@@ -331,6 +331,13 @@ bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err
            compile_model(job, &data, meta->outputs, err);
 }
 
+Variation job_variation(const Job *job)
+{
+    const Recipe *recipe = &job->recipe;
+    return (Variation){recipe->batch.micro, recipe->batch.norm_group, recipe->model.recompute,
+                       job->placement.devices, (int)recipe->parallel.streams};
+}
+
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
 {
     *variant = *job;
@@ -341,6 +348,7 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
     variant->recipe.batch.micro = variation.micro;
     variant->recipe.batch.norm_group = variation.norm_group;
     variant->recipe.model.recompute = variation.recompute;
+    variant->recipe.parallel.streams = variation.streams;
     if (variation.devices != job->placement.devices)
         placement_resize(&variant->placement, variation.devices);
     return prepare_training(variant, err);
@@ -360,9 +368,10 @@ const char *job_recipe_text(Arena *arena, const Job *job)
 
 const Graph *job_usual_graph(const Job *job)
 {
-    double samples = (double)job->recipe.batch.micro;
-    int64_t tokens = llround(samples * dataset_info(job->dataset)->text.sample_tokens);
-    return job->model.training[length_bucket_of(&job->model.length_buckets, tokens)];
+    double length = dataset_info(job->dataset)->text.sample_tokens;
+    int64_t tokens = llround((double)job->recipe.batch.micro * length);
+    return job->model
+        .training[length_bucket_of(&job->model.length_buckets, tokens, llround(length))];
 }
 
 /* A device's other threads would be idle while its first one loaded, so their cores count as spare.
@@ -379,6 +388,19 @@ int64_t job_host_workers(const Job *job)
 Range job_micro_batches(const Job *job, int rank)
 {
     return range_part(batch_micro_batches(&job->recipe.batch), job->placement.devices, rank);
+}
+
+/* A profile times each call, so it runs nothing beside one. */
+int job_streams(const Job *job)
+{
+    if (job->placement.backend->devices_are_threads || job->profiling)
+        return 1;
+    return (int)smaller(job->recipe.parallel.streams, job_micro_batches(job, 0).count);
+}
+
+int64_t job_rounds(const Job *job)
+{
+    return divide_up(job_micro_batches(job, 0).count, job_streams(job));
 }
 
 int job_counts(Count counts[MAX_COUNTS], const Job *job, const StepState *state)

@@ -233,7 +233,10 @@ typedef struct LossPlan {
 static void score_rows(const void *context, Range rows)
 {
     const LossPlan *plan = context;
-    const Call *call = plan->call;
+    const LossParameters parameters = loss_parameters_of(plan->call);
+    Call scaled = *plan->call;
+    scaled.parameters = &parameters;
+    const Call *call = &scaled;
     const float *logits = call->in[0].data;
     const int32_t *labels = call->in[1].data;
     float *dlogits = call->out[1].data;

@@ -18,6 +18,12 @@ typedef struct CrossEntropy {
     const float *lambdas;
 } CrossEntropy;
 
+/* Of any loss's call, with its loss scale. */
+static inline LossParameters loss_parameters_of(const Call *call)
+{
+    return loss_scaled(*(const LossParameters *)call->parameters, call->in[LOSS_SCALE_INPUT].data);
+}
+
 typedef struct RowMetrics {
     double of[METRIC_COUNT];
 } RowMetrics;

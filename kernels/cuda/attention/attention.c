@@ -57,14 +57,15 @@ static bool attention_fused(LaunchContext *context, const Call *call, const Atte
                                                        config->heads * config->length);
     void *workspace = launch_scratch(context, graph->plan.workspace_bytes);
     return stage_unpack(context, &stage, err) &&
-           (context->dry_run || cudnn_graph_run(graph, context->gpu->dnn, slots, workspace, err)) &&
+           (context->dry_run ||
+            cudnn_graph_run(graph, context->gpu->stream->dnn, slots, workspace, err)) &&
            stage_pack(context, &stage, err);
 }
 
 bool cuda_attention_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     Gpu *gpu = context->gpu;
-    if (call->in[0].shape.type != TYPE_BF16 || gpu->options.plain_attention)
+    if (!type_is_low_precision(call->in[0].shape.type) || gpu->options.plain_attention)
         return attention_plain(context, call, err);
     AttentionConfig config = attention_config(call);
     const char *reason =

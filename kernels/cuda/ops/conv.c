@@ -46,7 +46,7 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
 {
     const int64_t *d = shape.dims;
     const Layout layout = {
-        .type = shape.type == TYPE_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT,
+        .type = dnn_type(shape.type),
         .dims = {d[0], d[3], d[1], d[2]},
         .strides = {d[1] * d[2] * d[3], 1, d[2] * d[3], d[3]},
     };
@@ -74,13 +74,6 @@ static bool describe_window(Descriptor *convolution, Descriptors *owner, Window 
                             COUNT_OF(attributes), err);
 }
 
-static Arithmetic arithmetic_of(const Call *call)
-{
-    if (call->in[0].shape.type == TYPE_BF16)
-        return ARITHMETIC_BF16;
-    return call->tf32 ? ARITHMETIC_TF32 : ARITHMETIC_FP32;
-}
-
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
                Error *err)
 {
@@ -96,7 +89,7 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
 
     const CudnnDirection *direction = &directions[call->kernel];
     const float alpha = 1;
-    const float beta = 0;
+    const float beta = call->in[2].shape.rank ? 1 : 0;
     const Attribute attributes[] = {
         {direction->tensors[0], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[0]},
         {direction->tensors[1], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[1]},
@@ -108,8 +101,8 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
     /* The convolution stays alone in its graph. Fused with BatchNorm's statistics, it would use
      * float atomics, and no numerical note says so. */
     Descriptor operation;
-    EngineRequest request = {direction->kind, &operation, 1, arithmetic_of(call),
-                             CONV_WORKSPACE_LIMIT};
+    EngineRequest request = {direction->kind, &operation, 1,
+                             arithmetic_of(shapes[0].type, call->tf32), CONV_WORKSPACE_LIMIT};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);
@@ -147,9 +140,14 @@ bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
     const CudnnConvolution *convolution = launch_plan(context, &convolution_kind, call, err);
     if (!convolution)
         return false;
+    /* With beta = 1, cuDNN adds to what the result holds. */
+    Call copy = {KERNEL_CAST, .in = {call->in[2]}, .out = {call->out[0]}};
+    if (call->in[2].data && call->in[2].data != call->out[0].data &&
+        !cuda_cast_kernel(context, &copy, err))
+        return false;
     void *workspace = launch_scratch(context, convolution->plan.workspace_bytes);
     const void *addresses[TENSORS] = {call->in[0].data, call->in[1].data, call->out[0].data};
-    return context->dry_run || engine_run(&convolution->plan, context->gpu->dnn, tensor_ids,
+    return context->dry_run || engine_run(&convolution->plan, context->gpu->stream->dnn, tensor_ids,
                                           addresses, TENSORS, workspace, err);
 }
 
