@@ -4,12 +4,13 @@ project(lockstep VERSION 0.1.0 LANGUAGES C DESCRIPTION
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(LOCKSTEP_MPI AUTO CACHE STRING "Build the MPI module: AUTO, ON or OFF")
+set(LOCKSTEP_DICOM AUTO CACHE STRING "Build the DICOM module: AUTO, ON or OFF")
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_TESTS "Build the tests" OFF)
 option(LOCKSTEP_SIMULATOR_ONLY "Build quickly, for the CUDA simulator and for no real GPU" OFF)
 
-foreach(switch LOCKSTEP_CUDA LOCKSTEP_MPI)
+foreach(switch LOCKSTEP_CUDA LOCKSTEP_MPI LOCKSTEP_DICOM)
   if(NOT ${switch} MATCHES "^(AUTO|ON|OFF)$")
     message(FATAL_ERROR "${switch} is '${${switch}}'; it must be AUTO, ON or OFF")
   endif()
@@ -46,7 +47,8 @@ pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET json-c>=0.15)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 libexif)
+pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg>=2.1 libpng>=1.6.32 libexif
+                  libtiff-4>=4.1 libwebp)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 # Debian's shared libarchive needs libxml2, and so ICU's 33 MB, for a format that we never read.
@@ -92,7 +94,8 @@ add_subdirectory(parallel/nccl)
 
 # Builds of one source give the same portable results, so runs record which source it was.
 foreach(layer base kernels data model parallel train cli)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.[ch] ${layer}/*.cu ${layer}/*.cuh)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.[ch] ${layer}/*.cu ${layer}/*.cuh
+       ${layer}/*.cpp)
   list(APPEND product_sources ${sources})
 endforeach()
 string(JOIN "\n" listed ${product_sources})
@@ -112,6 +115,7 @@ set_source_files_properties(cli/commands/help.c cli/help/manual.c PROPERTIES
 target_link_libraries(lockstep PRIVATE lockstep_train)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
+include(data/image/dicom/module.cmake)
 include(install.cmake)
 
 if(LOCKSTEP_TESTS)

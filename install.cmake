@@ -17,12 +17,16 @@ function(install_link path target)
   install(FILES ${PROJECT_BINARY_DIR}/link/${name} DESTINATION ${folder})
 endfunction()
 
-# The binary finds its MPI module, its recipes and any bundled library beside itself.
+# The binary finds its modules, its recipes and any bundled library beside itself.
 set(programs lockstep)
 install(TARGETS lockstep DESTINATION ${private_folder})
 if(TARGET lockstep_mpi_module)
   list(APPEND programs lockstep_mpi_module)
   install(TARGETS lockstep_mpi_module DESTINATION ${private_folder} COMPONENT mpi)
+endif()
+if(TARGET lockstep_dicom_module)
+  list(APPEND programs lockstep_dicom_module)
+  install(TARGETS lockstep_dicom_module DESTINATION ${private_folder} COMPONENT dicom)
 endif()
 set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN
                       INSTALL_RPATH_USE_LINK_PATH ON)
@@ -51,7 +55,7 @@ list(TRANSFORM benchmark PREPEND benchmarks/)
 install(FILES ${benchmark} DESTINATION ${data_folder}/benchmarks)
 install(FILES tests/peers/sequential.py DESTINATION ${data_folder}/tests/peers)
 
-# The module is a package of its own, so that only those who want it need MPI.
+# Each module is a package of its own, so that only those who want it need its library.
 set(CPACK_PACKAGE_CONTACT "The Lockstep project" CACHE STRING "The packages' maintainer")
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -63,7 +67,9 @@ set(CPACK_DEBIAN_ENABLE_COMPONENT_DEPENDS ON)
 set(CPACK_DEBIAN_MAIN_PACKAGE_NAME lockstep)
 set(CPACK_DEBIAN_MAIN_DESCRIPTION "The program, its recipes and its manual.")
 set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS "libcurl4 | libcurl4t64, ca-certificates")
-set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "lockstep-mpi, dataset-fashion-mnist, fortunes")
+set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "lockstep-mpi, lockstep-dicom, dataset-fashion-mnist, fortunes")
 set(CPACK_DEBIAN_MPI_DESCRIPTION "The module with which it runs under mpirun or srun.")
 set(CPACK_COMPONENT_MPI_DEPENDS main)
+set(CPACK_DEBIAN_DICOM_DESCRIPTION "The module with which it reads DICOM files.")
+set(CPACK_COMPONENT_DICOM_DEPENDS main)
 include(CPack)

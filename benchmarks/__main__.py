@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
     parser.add_argument("--scaling-only", action="store_true", help="that, with no PyTorch model")
-    parser.add_argument("--photos", type=Path, help="also measure the JPEG loader on this folder")
+    parser.add_argument("--photos", type=Path, help="also measure each image format on these JPEGs")
     parser.add_argument(
         "--tokenizer",
         nargs="?",
@@ -64,7 +64,7 @@ def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
     if scaled:
         print_scaling(machine, scaled, pairs)
     if arguments.photos:
-        print_loader(machine, arguments.photos.resolve(), pairs)
+        print_loader(machine, arguments.photos.resolve(), scratch, pairs)
     if text:
         print_tokenizer(scratch, text, pairs)
 

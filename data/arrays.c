@@ -16,6 +16,8 @@ static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
     if (!dataset_normalize(dataset, train, err) ||
         !augment_check_sample(augment, train->shape, err))
         return false;
+    bool states_depth = dataset->source->decodes_images || train->bit_depth < FULL_BIT_DEPTH;
+    dataset->info.bit_depth = states_depth && !request->predates_bit_depth ? train->bit_depth : 0;
     dataset->info.sample_targets = 1;
     SampleFormat *format = &dataset->info.format;
     batch_add_field(format, "labels", PER_SAMPLE, (Shape){.type = TYPE_I32});

@@ -122,7 +122,7 @@ bool cache_obtain(const char **path, const CachedFile *cached, const HostShared 
 {
     const char *folder = cached->folder ? cached->folder : user_folder(arena);
     if (!folder)
-        return refuse(err, "without HOME there is no folder to keep the tokens in; " REMEDY);
+        return refuse(err, "without HOME there is no folder for the cache; " REMEDY);
     *path = arena_format(arena, "%s/%016" PRIx64 ".%s", folder, cached->key, cached->extension);
     SummedFile summed = {cached, arena, folder, *path, arena_format(arena, "%s.sum", *path)};
     /* There is nothing to share, but the other processes must wait. */

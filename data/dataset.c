@@ -93,8 +93,11 @@ DataFile *dataset_files(int64_t *count, Arena *arena, const Dataset *dataset)
     }
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         const Samples *samples = &dataset->stored[split];
-        for (int64_t i = 0; i < samples->count && samples->source->file_of; i++)
-            ARENA_APPEND(arena, files, *count, samples->source->file_of(arena, samples, i));
+        for (int64_t i = 0; i < samples->count && samples->source->file_of; i++) {
+            DataFile file = samples->source->file_of(arena, samples, i);
+            if (!file.cache_inode)
+                ARENA_APPEND(arena, files, *count, file);
+        }
     }
     return files;
 }

@@ -85,13 +85,14 @@ typedef struct DataSettings {
     int64_t fold;
     int64_t samples; /* these two describe synthetic data */
     int64_t classes;
-    Pair size; /* these two, synthetic data and image folders */
+    Pair size; /* these two, images; for arrays they may be 0 */
     int64_t channels;
     Choice resize; /* these five, image folders */
     double crop_fraction;
     Choice interpolation;
     Choice on_error;
     Path cache;
+    int64_t bit_depth;         /* 0 where the training set is to tell */
     TokenizerSource tokenizer; /* these six, text */
     int64_t sequence_length;
     int64_t shortest_sequence; /* of synthetic tokens; 0 where all are of full length */
@@ -155,6 +156,7 @@ typedef struct DatasetInfo {
     uint64_t holdout_fingerprint;
     /* Zeroed for 8-bit samples, image files, and a split without a source of its own. */
     ValueRange ranges[SPLIT_COUNT];
+    int bit_depth; /* for the run's recipe to state; 0 if it need not */
     TextInfo text;
     Notes notes; /* how the split was made, and what was ignored */
 } DatasetInfo;
@@ -198,6 +200,9 @@ typedef struct DataRequest {
     const EvalRequest *evaluating; /* NULL for training, which opens every split */
     /* The data is that of an existing run, whose weights no stricter check may lock away. */
     bool has_run;
+    /* Its recipe has no data.bit_depth. So all 16 bits are in use, and if it is of image files, it
+     * began when those could only be JPEG and PNG. */
+    bool predates_bit_depth;
     bool task_is_inferred; /* so labels that look like another task's are refused */
     const char *features;  /* optional: the encoding of a table's features that weights came with */
     bool is_unlabelled;    /* a table's rows are to be predicted, so it needs no column of labels */
@@ -217,7 +222,7 @@ bool dataset_open(Dataset **dataset, const DataSettings *settings, DataRequest r
 
 /* Samples to be labelled, as the test split, each with NO_TARGET. They are prepared as `settings`
  * would prepare validation samples of shape `sample`; the files that it names need not exist. A
- * path is an image, a folder of images at any depth, or a .npy file of samples. */
+ * path is an image, a folder of images at any depth, or a .npy or .npz file of samples. */
 bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Shape sample,
                              const char *const *paths, int count, Error *err);
 /* Likewise the rows of tables, which are read as the run's own were but need no labels. The

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* The registry of sources. The list that a format is in decides which keys apply to it. */
-#define ARRAY_FILE_SOURCES(X) X(idx) X(npy) X(cifar) X(image_folder)
+#define ARRAY_FILE_SOURCES(X) X(idx) X(npy) X(npz) X(cifar) X(image_folder)
 #define TOKEN_FILE_SOURCES(X) X(text) X(tokens)
 #define SOURCES(X) \
     ARRAY_FILE_SOURCES(X) X(synthetic) TOKEN_FILE_SOURCES(X) X(synthetic_tokens) X(table)
@@ -24,6 +24,7 @@ static const char *const formats[] = {SOURCES(NAME) NULL};
 #define TEXT_FORMATS TOKEN_FILE_SOURCES(WORD) "synthetic_tokens"
 #define FILE_FORMATS ARRAY_FILE_SOURCES(WORD) TOKEN_FILE_SOURCES(WORD) "table"
 #define IMAGE_FILE_FORMATS "image_folder table"
+#define RESIZED_ARRAY_FORMATS "idx npy npz"
 
 const Source *data_source(const DataSettings *settings)
 {
@@ -56,7 +57,8 @@ static const Field split_fields[] = {
 
 static const Section split_section = {
     .name = "files",
-    .help = "The two files that hold a split of idx or npy data.",
+    .help = "The two files that hold a split of idx or npy data, or for npz two arrays, as in "
+            "set.npz/x_train.",
     SECTION(SplitFiles, split_fields),
 };
 
@@ -212,15 +214,17 @@ static const Section normalize_section = {
 static const Field data_fields[] = {
     {FIELD(DataSettings, format), .required = true, .choices = formats,
      .help =
-         "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy "
-         "files; the binary version of CIFAR-10 or CIFAR-100; a folder of JPEG and PNG files "
+         "How samples are stored: IDX files as MNIST has them, gzipped or not; NumPy's .npy or "
+         ".npz "
+         "files; the binary version of CIFAR-10 or CIFAR-100; a folder of image files "
          "for each class; synthetic images that need no file; UTF-8 text or JSON Lines, gzipped or "
          "not; the token files of nanoGPT and llm.c; random tokens that need no file; or a table "
          "in CSV, TSV, JSON or Parquet."},
     {FIELD_OF(DataSettings, train, &field_split), .section = &split_section, .required = true,
      .result_neutral = true, .only = FILE_FORMATS,
      .help =
-         "The training set: two files for idx and npy; the unpacked folder, a file or a list of "
+         "The training set: two files for idx and npy; an archive, or two of its arrays, for npz; "
+         "the unpacked folder, a file or a list of "
          "files for cifar; the folder that holds the classes for image_folder; a file, a folder or "
          "a list of them for text and tokens; likewise, or a pattern such as train-*.parquet, for "
          "table."},
@@ -264,13 +268,28 @@ static const Field data_fields[] = {
      .help = "The number of samples, those held out included."},
     {FIELD(DataSettings, size), .default_text = "224", .min = {CLOSED, 1}, .max = {CLOSED, 4096},
      .only = IMAGE_FILE_FORMATS " synthetic", .help = "The height and width of a sample."},
+    {FIELD(DataSettings, size), .min = {CLOSED, 1}, .max = {CLOSED, 4096},
+     .only = RESIZED_ARRAY_FORMATS,
+     .help =
+         "The height and width that images are resized to. Without this key they stay as stored."},
     {FIELD(DataSettings, channels), .default_text = "3", .min = {CLOSED, 1}, .max = {CLOSED, 16},
      .only = IMAGE_FILE_FORMATS " synthetic",
      .help = "The channels of a sample. Image files are read as grey with 1, or as RGB with 3."},
+    {FIELD(DataSettings, channels), .min = {CLOSED, 1}, .max = {CLOSED, 16},
+     .only = RESIZED_ARRAY_FORMATS,
+     .help = "The channels that grey images are repeated in. Without this key they stay as stored, "
+             "unless they are resized for model.weights that take RGB."},
+    {FIELD(DataSettings, bit_depth), .min = {CLOSED, 8}, .max = {CLOSED, FULL_BIT_DEPTH},
+     .only = IMAGE_FILE_FORMATS " " RESIZED_ARRAY_FORMATS,
+     .help =
+         "The bits that are in use in images of 16: with 12, white is 4095. Without this key it "
+         "is the least even number that holds the training set's pixels."},
     {FIELD(DataSettings, resize), .default_text = "crop", .choices = resizes,
      .only = IMAGE_FILE_FORMATS,
      .help = "How an image of another shape is resized to `size`: scaled to cover it and cut about "
              "its centre, scaled to lie within it and padded with black, or distorted."},
+    {FIELD(DataSettings, resize), .choices = resizes, .only = RESIZED_ARRAY_FORMATS,
+     .help = "As for image files, and likewise `crop` without this key."},
     {FIELD(DataSettings, crop_fraction), .default_text = "1", .min = {CLOSED, 0.1},
      .max = {CLOSED, 1}, .only = IMAGE_FILE_FORMATS,
      .help =
@@ -279,6 +298,8 @@ static const Field data_fields[] = {
     {FIELD(DataSettings, interpolation), .default_text = "bilinear", .choices = interpolations,
      .only = IMAGE_FILE_FORMATS,
      .help = "The filter that scales images. Both antialias, as in Pillow."},
+    {FIELD(DataSettings, interpolation), .choices = interpolations, .only = RESIZED_ARRAY_FORMATS,
+     .help = "As for image files, and likewise `bilinear` without this key."},
     {FIELD(DataSettings, on_error), .result_neutral = true, .default_text = "stop",
      .choices = error_policies, .only = IMAGE_FILE_FORMATS,
      .help = "Whether a damaged image stops the run, or is named, counted and replaced: by another "
@@ -330,7 +351,7 @@ static const Field data_fields[] = {
              "`normalize`."},
     {FIELD(DataSettings, normalize), .section = &normalize_section, .only = ARRAY_FORMATS,
      .help = "The model sees (x - mean) / std, where x is an 8-bit pixel over 255, a 16-bit pixel "
-             "over 65535, or any other value as stored."},
+             "over the white of `bit_depth`, or any other value as stored."},
     {FIELD(DataSettings, workers), .result_neutral = true, .default_text = "auto", .word = "auto",
      .min = {CLOSED, 0}, .max = {CLOSED, MAX_WORKERS},
      .help = "Threads per host that prepare micro-batches ahead of their use. With 0, each device "

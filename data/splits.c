@@ -175,13 +175,14 @@ bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
     if (data_is_table(settings) &&
         !split_files_list(tables, settings, request, &dataset->arena, err))
         return false;
-    OpenArgs args = {settings, SPLIT_TRAIN, &settings->train, *request, NULL, &tables[SPLIT_TRAIN]};
+    OpenArgs args = {settings, SPLIT_TRAIN, &settings->train, *request, NULL, &tables[SPLIT_TRAIN],
+                     tables};
     if (!open_training(dataset, &args, err))
         return false;
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT; split++) {
         const SplitFiles *files = split == SPLIT_VALID ? &settings->valid : &settings->test;
-        args = (OpenArgs){settings, split, files, *request, train, &tables[split]};
+        args = (OpenArgs){settings, split, files, *request, train, &tables[split], tables};
         bool opens = split_has_files(files) && data_request_opens(request, split);
         if (opens && !open_split(dataset, &args, err))
             return false;

@@ -1,9 +1,10 @@
-/* The samples that `predict` is given: image files, folders of them and .npy files, in any mix. */
+/* The samples that `predict` is given: image files, folders of them and arrays, in any mix. */
 #include "base/memory.h"
+#include "base/os/extensions.h"
 #include "data/dataset_private.h"
 #include "data/sources/array_pair.h"
+#include "data/sources/array_resize.h"
 #include "data/sources/image_list.h"
-#include "data/sources/resize.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -17,6 +18,7 @@ typedef struct UnlabelledPart {
     const char *path;
     Range samples;
     Array array;
+    Shape array_shape; /* of a sample, once it is resized */
     ImageList images;
 } UnlabelledPart;
 
@@ -26,14 +28,26 @@ typedef struct UnlabelledInputs {
     UnlabelledPart *parts;
 } UnlabelledInputs;
 
-static bool open_array(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
+static bool is_archive(const char *path)
 {
+    return glob_matches_any_case("*.npz", array_file_path(path).text);
+}
+
+static bool open_array(UnlabelledPart *part, Shape sample, Dataset *dataset, Error *err)
+{
+    bool is_member = is_archive(part->path);
+    if (is_member && !npz_find_member(&part->path, SPLIT_TEST, false, &dataset->arena, err))
+        return false;
     FileRef from = {.name = part->path};
-    if (!array_open(&part->array, from, npy_parse, &(DataRequest){.files = files}, err) ||
+    if (!array_open(&part->array, from, is_member ? npz_parse : npy_parse,
+                    &(DataRequest){.files = &dataset->files}, err) ||
         !array_check_inputs(&part->array, from, err))
         return false;
     Shape found = array_sample_shape(&part->array);
-    Shape widened = found;
+    if (data_source(dataset->settings)->resizes_arrays &&
+        !array_resized_shape(&found, found, dataset->settings, err))
+        return false;
+    Shape widened = part->array_shape = found;
     if (found.type == TYPE_U8 && sample.type == TYPE_U16)
         widened.type = TYPE_U16;
     if (!shape_equal(widened, sample))
@@ -58,20 +72,22 @@ static bool open_images(UnlabelledPart *part, Shape sample, bool is_folder, Erro
         return true;
     part->images.root = part->path;
     if (!image_list_scan(&part->images, NULL, err) ||
-        !image_list_check_formats(&part->images, true, err))
+        !image_list_check_formats(&part->images, true, err) ||
+        !image_list_check_module(&part->images, err))
         return false;
     part->samples.count = part->images.count;
     return part->images.count > 0 ||
-           refuse(err, "it holds no images in JPEG or PNG format; check the path");
+           refuse(err, "it holds no images in " IMAGE_FORMATS " format; check the path");
 }
 
-static bool open_part(UnlabelledPart *part, Shape sample, DataFiles *files, Error *err)
+static bool open_part(UnlabelledPart *part, Shape sample, Dataset *dataset, Error *err)
 {
     struct stat status;
-    if (stat(part->path, &status) != 0)
+    if (stat(array_file_path(part->path).text, &status) != 0)
         return refuse(err, "cannot read %s: %s", part->path, strerror(errno));
-    if (!S_ISDIR(status.st_mode) && strcasecmp(path_suffix(part->path), ".npy") == 0)
-        return open_array(part, sample, files, err);
+    bool is_array = strcasecmp(path_suffix(part->path), ".npy") == 0 || is_archive(part->path);
+    if (!S_ISDIR(status.st_mode) && is_array)
+        return open_array(part, sample, dataset, err);
     return open_images(part, sample, S_ISDIR(status.st_mode), err) ||
            fail_within(err, "%s", part->path);
 }
@@ -88,11 +104,14 @@ static const UnlabelledPart *part_of(const UnlabelledInputs *inputs, int64_t ind
     return bsearch(&index, inputs->parts, inputs->count, sizeof(UnlabelledPart), compare_with_part);
 }
 
-static bool load_from_array(void *sample, Shape shape, const UnlabelledPart *part, int64_t index,
-                            Error *err)
+static bool load_from_array(void *sample, ResizePolicy policy, const UnlabelledPart *part,
+                            int64_t index, Workspace *workspace, Error *err)
 {
-    array_copy_sample(sample, &part->array, index);
-    if (array_sample_shape(&part->array).type != shape.type)
+    Shape shape = policy.sample;
+    policy.sample = part->array_shape;
+    if (!array_load_resized(sample, &part->array, index, &policy, workspace, err))
+        return fail_within(err, "%s", part->path);
+    if (part->array_shape.type != shape.type)
         for (int64_t i = shape_elements(shape) - 1; i >= 0; i--)
             ((uint16_t *)sample)[i] = ((const uint8_t *)sample)[i] * (UINT16_MAX / UINT8_MAX);
     return sample_check_finite(sample, shape, index, err) || fail_within(err, "%s", part->path);
@@ -104,15 +123,17 @@ static bool load_input(void *sample, const Samples *samples, LoadArgs args, Erro
     const UnlabelledPart *part = part_of(inputs, args.index);
     int64_t index = args.index - part->samples.first;
     if (part->array.values)
-        return load_from_array(sample, samples->shape, part, index, err);
+        return load_from_array(sample, inputs->policy, part, index, args.workspace, err);
     PathText listed;
     const char *path = part->path;
     if (part->images.count) {
         listed = image_list_path(&part->images, index);
         path = listed.text;
     }
-    return resize_file(sample, &inputs->policy, path, NULL, args.workspace, err) ||
-           fail_within(err, "%s", path);
+    Bytes file;
+    bool loaded = workspace_read(&file, args.workspace, path, err) &&
+                  resize_image(sample, &inputs->policy, file, NULL, args.workspace, err);
+    return loaded || fail_within(err, "%s", path);
 }
 
 static const char *name_of(Arena *arena, const Samples *samples, int64_t index)
@@ -139,7 +160,7 @@ static const Source inputs_source = {
     .modality = &array_modality, .load = load_input, .name_of = name_of, .close = close_inputs};
 
 static bool open_inputs(Samples *samples, ResizePolicy policy, const char *const *paths, int count,
-                        DataFiles *files, Error *err)
+                        Dataset *dataset, Error *err)
 {
     if (count == 0)
         return refuse(err, "there is nothing to label; name images, folders or .npy files");
@@ -152,7 +173,7 @@ static bool open_inputs(Samples *samples, ResizePolicy policy, const char *const
         UnlabelledPart *part = &inputs->parts[i];
         part->path = arena_format(&samples->arena, "%s", paths[i]);
         part->samples.first = total;
-        if (!open_part(part, policy.sample, files, err))
+        if (!open_part(part, policy.sample, dataset, err))
             return false;
         total += part->samples.count;
     }
@@ -182,8 +203,7 @@ bool dataset_open_unlabelled(Dataset **dataset, const DataSettings *settings, Sh
     opened->info.format = dataset_unlabelled_format(sample);
     opened->files.arena = &opened->arena;
     Samples *samples = opened->views[SPLIT_TEST].samples = &opened->stored[SPLIT_TEST];
-    if (!open_inputs(samples, resize_policy_of(settings, sample), paths, count, &opened->files,
-                     err) ||
+    if (!open_inputs(samples, resize_policy_of(settings, sample), paths, count, opened, err) ||
         !dataset_normalize(opened, samples, err)) {
         dataset_free(opened);
         return false;

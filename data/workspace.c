@@ -51,8 +51,7 @@ static bool read_descriptor(Bytes *contents, Workspace *workspace, int descripto
     return true;
 }
 
-bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, const char *path,
-                    Error *err)
+bool workspace_read(Bytes *contents, Workspace *workspace, const char *path, Error *err)
 {
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -60,5 +59,5 @@ bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, cons
         return fail_reading(err);
     bool done = read_descriptor(contents, workspace, descriptor, err);
     close(descriptor);
-    return done && image_measure(size, &workspace->images, *contents, err);
+    return done;
 }

@@ -13,8 +13,7 @@ typedef struct Workspace {
 
 void workspace_release(Workspace *workspace);
 
-/* Lends an image file's contents until the next call, and measures it. It reads rather than maps,
+/* Lends an image file's contents until the next call. It reads rather than maps,
  * since unmapping stalls the process's other threads. ERROR_INPUT is for a fault of the file
  * itself, and not of the moment, such as a failing disk. The caller names the file. */
-bool workspace_read(Bytes *contents, ImageSize *size, Workspace *workspace, const char *path,
-                    Error *err);
+bool workspace_read(Bytes *contents, Workspace *workspace, const char *path, Error *err);

@@ -10,11 +10,11 @@ reports=$root/build/reports # JUnit XML, which says what was skipped
 build_packages=(build-essential cmake ninja-build pkg-config libyaml-dev libjansson-dev
     zlib1g-dev libxxhash-dev librandom123-dev libjpeg-dev libpng-dev libexif-dev libpcre2-dev
     libjson-c-dev libutf8proc-dev libcsv-dev libarchive-dev libzstd-dev liblzma-dev libbz2-dev
-    nettle-dev libcurl4-openssl-dev)
+    nettle-dev libcurl4-openssl-dev libtiff-dev libwebp-dev)
 demo_packages=("${build_packages[@]}" dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" fortunes libcmocka-dev libopenmpi-dev openmpi-bin iproute2
     file groff-base locales python3-pytest python3-pytest-xdist python3-numpy python3-yaml
-    python3-jsonschema python3-pil)
+    python3-jsonschema python3-pil libdcmtk-dev)
 lint_packages=(clang-format clang-tidy git jq shellcheck)
 venv_packages=(python3-venv python3-dev) # torch.compile needs Python's headers
 

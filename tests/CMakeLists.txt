@@ -11,6 +11,8 @@ add_subdirectory(kernels)
 
 add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_data)
+# It looks for the DICOM module beside itself.
+file(CREATE_LINK ../lockstep-dicom.so ${CMAKE_CURRENT_BINARY_DIR}/lockstep-dicom.so SYMBOLIC)
 add_executable(dump_table tables/dump.c)
 target_link_libraries(dump_table PRIVATE lockstep_data)
 add_executable(dump_micro_batches text/micro_batches.c ../cli/recipe/recipe.c ../cli/recipe/merge.c

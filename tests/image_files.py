@@ -4,6 +4,8 @@ be of kinds that Pillow does not offer."""
 import struct
 import zlib
 
+import numpy as np
+
 
 def chunk(kind, contents=b""):
     checksum = struct.pack(">I", zlib.crc32(kind + contents))
@@ -67,3 +69,61 @@ def drawn_jpeg(random, width, height, sampling):
         jpeg_segment(0xDA, bytes([len(sampling)]) + components + bytes([0, 63, 0])),
     ]
     return b"\xff\xd8" + b"".join(segments) + scan + b"\xff\xd9"
+
+
+def write_tiff(pixels, tile=None, planar=False, order="<", **tags):
+    """Deflated, in strips of five rows or in tiles. `tags` are such as tag262=[0]."""
+    height, width, samples = pixels.shape
+    rows, columns = tile or (5, width)
+    if tile:
+        pixels = np.pad(pixels, [(0, -height % rows), (0, -width % columns), (0, 0)])
+    pixels = pixels.astype(pixels.dtype.newbyteorder(order))
+    blocks = [
+        zlib.compress(plane[top : top + rows, left : left + columns].tobytes())
+        for plane in (np.moveaxis(pixels, 2, 0) if planar else [pixels])
+        for top in range(0, height, rows)
+        for left in range(0, width, columns)
+    ]
+    sizes = [len(block) for block in blocks]
+    starts = [8 + sum(sizes[:i]) for i in range(len(sizes))]
+    fields = {256: [width], 257: [height], 258: [8 * pixels.itemsize] * samples, 259: [8]}
+    fields |= {262: [1 + (samples > 2)], 277: [samples], 284: [1 + planar]}
+    if tile:
+        fields |= {322: [columns], 323: [rows], 324: starts, 325: sizes}
+    else:
+        fields |= {273: starts, 278: [rows], 279: sizes}
+    fields |= {int(name.removeprefix("tag")): values for name, values in tags.items()}
+
+    body, entries = b"".join(blocks), b""
+    for tag, values in sorted(fields.items()):
+        is_long = max(values) > 65535
+        packed = struct.pack(f"{order}{len(values)}{'I' if is_long else 'H'}", *values)
+        if len(packed) > 4:
+            packed, body = struct.pack(f"{order}I", 8 + len(body)), body + packed
+        entries += struct.pack(f"{order}HHI4s", tag, 3 + is_long, len(values), packed)
+    start = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HI", 42, 8 + len(body))
+    return start + body + struct.pack(f"{order}H", len(fields)) + entries + bytes(4)
+
+
+PATIENT = "Doe^Jane"
+
+
+def dicom_element(group, element, kind, value):
+    value = struct.pack("<H", value) if kind == "US" else value
+    value = value.encode() if isinstance(value, str) else value
+    value += (b"\0" if kind in ("UI", "OW") else b" ") * (len(value) % 2)
+    length = struct.pack("<xxI" if kind == "OW" else "<H", len(value))
+    return struct.pack("<HH", group, element) + kind.encode() + length + value
+
+
+def write_dicom(grey, photometric="MONOCHROME2", window=None):
+    """12 bits of 16, uncompressed."""
+    syntax = dicom_element(2, 0x10, "UI", "1.2.840.10008.1.2.1")
+    fields = [(2, "US", 1), (4, "CS", photometric), (0x10, "US", len(grey))]
+    fields += [(0x11, "US", len(grey[0])), (0x100, "US", 16), (0x101, "US", 12)]
+    fields += [(0x102, "US", 11), (0x103, "US", 0)]
+    fields += [(0x1050 + i, "DS", str(value)) for i, value in enumerate(window or [])]
+    parts = [dicom_element(2, 0, "UL", struct.pack("<I", len(syntax))), syntax]
+    parts += [dicom_element(0x10, 0x10, "PN", PATIENT), *(dicom_element(0x28, *f) for f in fields)]
+    parts += [dicom_element(0x7FE0, 0x10, "OW", grey.astype("<u2").tobytes())]
+    return bytes(128) + b"DICM" + b"".join(parts)

@@ -1,5 +1,6 @@
 """The recipes that are shipped, stand-ins for their data, and a newcomer's first commands."""
 
+import io
 import json
 import os
 import re
@@ -51,6 +52,15 @@ def encoder_files(width=384):
     }
 
 
+def medmnist(samples=128):
+    arrays = {}
+    for split in ("train", "val", "test"):
+        arrays[f"{split}_images"] = np.zeros((samples, 28, 28), "u1")
+        arrays[f"{split}_labels"] = np.arange(samples, dtype="u1")[:, None] % 2
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
 def write_stand_ins(root):
     """The variables that recipes name, as folders of the right layout. A plan decodes no image."""
     files = fashion_files()
@@ -58,7 +68,10 @@ def write_stand_ins(root):
         files[f"CIFAR10/{name}.bin"] = (bytes(3073) + b"\1" * 3073) * 26
     for folder in ("IMAGENET/train", "IMAGENET/val"):
         files |= {f"{folder}/n{i % 4}/{i}.JPEG": b"" for i in range(512)}
+    files["MEDMNIST/pneumoniamnist.npz"] = medmnist()
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
+    rows = (b"PHOTOS/n%d/%d.jpg,%d,%d\n" % (i, i, i % 2, i // 3) for i in range(90))
+    files["XRAYS"] = b"image,label,patient\n" + b"".join(rows)
     files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
     files["TABLE"] = PATIENTS.replace(b"outcome", b"label")
     files |= encoder_files() | {"TEXTS": REVIEWS.replace(b"review,rating", b"text,label")}

@@ -72,7 +72,7 @@ const Command predict_command = {
     .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv | --json]",
     .summary = "Labels new samples, or fills in or continues texts, with a run's saved weights.",
     .details =
-        "A FILE is an image, a folder of images, or a .npy file of samples. The data that the\n"
+        "A FILE is an image, a folder of images, or a .npy or .npz file. The data that the\n"
         "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
         "A model of text takes texts, or files with one on each line. A classifier labels them,\n"
         "or the rows of tables; a masked language model fills in each <mask> or [MASK]; and gpt2\n"

@@ -4,6 +4,7 @@
 #include "base/os/process.h"
 #include "cli/run/environment.h"
 #include "cli/show/output.h"
+#include "data/image/dicom/dicom.h"
 #include "parallel/mpi/transport.h"
 
 #include <inttypes.h>
@@ -46,7 +47,8 @@ bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
     Inquiry inquiries[] = {{"CPU", cpu_backend.describe, facts},
                            {"CUDA", cuda_backend.describe, facts},
                            {"NCCL", nccl_transport.describe, facts},
-                           {"MPI module", mpi_transport.describe, facts}};
+                           {"MPI module", mpi_transport.describe, facts},
+                           {"DICOM module", dicom_describe, facts}};
     Error end;
     for (int i = 0; i < COUNT_OF(inquiries); i++) {
         if (isolate((Isolation){inquire, &inquiries[i], .timeout_seconds = timeout_seconds},

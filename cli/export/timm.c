@@ -21,13 +21,14 @@ static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape
                      "and Lockstep rounds it down");
 }
 
-static void compare_arrays(Warnings *warnings, Shape input)
+static void compare_arrays(Warnings *warnings, Shape input, int white)
 {
     if (input.type == TYPE_U16)
         warnings_add(warnings,
                      "timm's transform will not give this run's predictions: it takes 8-bit "
-                     "pixels, and the model 16-bit ones; divide them by 65535 yourself, then "
-                     "apply the mean and std of config.json");
+                     "pixels, and the model 16-bit ones; divide them by %d yourself, then "
+                     "apply the mean and std of config.json",
+                     white);
     else if (!shape_is_picture(input))
         printf("input: the model takes arrays, which timm's transform is not for; %sapply the mean "
                "and std of config.json yourself%s\n",
@@ -43,15 +44,17 @@ static void print_caveats(Job *job)
     const WeightsMeta *meta = &job->model.meta;
     Shape input = meta->input;
     Warnings warnings = {.arena = &job->arena};
+    int white = meta->bit_depth ? (1 << meta->bit_depth) - 1 : UINT16_MAX;
     bool reads_files = meta->resize != NULL;
     if (reads_files)
         compare_resizing(&warnings, &job->recipe.data, input);
     else
-        compare_arrays(&warnings, input);
+        compare_arrays(&warnings, input, white);
     /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */
     if (reads_files && input.type == TYPE_U16)
-        puts("input: timm's transform cannot take a 16-bit PNG; for one, divide the pixels by "
-             "65535 yourself");
+        printf("input: timm's transform cannot take a 16-bit PNG or TIFF, or DICOM; divide such "
+               "pixels by %d yourself, or apply the DICOM file's window\n",
+               white);
     if (shape_is_picture(input) && shape_columns(input) == 1)
         puts("input: the model takes grey images, so give the transform image.convert(\"L\")");
     const TimmFamily *timm = model_family(model)->timm;

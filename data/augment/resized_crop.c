@@ -90,7 +90,7 @@ static const Field fields[] = {
 const Augmentation random_resized_crop = {
     .section = {.name = "random_resized_crop",
                 .help = "Cuts out a piece of random area and shape and scales it to the sample's "
-                        "size, as torchvision's RandomResizedCrop does. For an image folder it "
+                        "size, as torchvision's RandomResizedCrop does. For image files it "
                         "must come first, and takes the place of `resize` in training.",
                 SECTION(ResizedCrop, fields)},
     .check = check,

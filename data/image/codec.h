@@ -5,7 +5,9 @@
 
 typedef struct ImageHeader {
     ImageSize size;
-    Bytes exif; /* within the file, from the TIFF header on; may be empty */
+    Bytes exif;           /* within the file, from the TIFF header on; may be empty */
+    uint16_t orientation; /* the value of EXIF's tag, where the format has it without EXIF */
+    bool is_wide;         /* it decodes to 16 bits */
 } ImageHeader;
 
 typedef struct DecodeRequest {
@@ -16,17 +18,20 @@ typedef struct DecodeRequest {
 
 typedef struct Codec {
     int max_reduction;
+    bool fills_range; /* white is 65535 in its 16-bit pixels, however many bits the file stores */
     bool (*read_header)(ImageHeader *header, Bytes file, Error *err);
     /* Gives the window, in `scratch` and in any pixel format. */
     bool (*decode)(Raster *raster, ImageScratch *scratch, Bytes file, const DecodeRequest *request,
                    Error *err);
 } Codec;
 
-extern const Codec codec_jpeg;
-extern const Codec codec_png;
+extern const Codec codec_jpeg, codec_png, codec_tiff, codec_webp, codec_dicom;
 
 /* By the first bytes. Failure says what the file is instead. */
 bool codec_choose(const Codec **codec, Bytes file, Error *err);
+
+/* Refuses more than MAX_IMAGE_PIXELS. */
+bool image_check_size(ImageSize size, Error *err);
 
 #define FILE_REMEDY "replace or remove the file"
 
@@ -40,6 +45,7 @@ typedef struct Orientation {
     bool top_to_bottom;
 } Orientation;
 
-/* `exif` starts at the TIFF header. If it is empty or makes no sense the image is taken as upright,
- * as viewers take it. Fails only without memory. */
-bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exif, Error *err);
+/* If the header has none, or one that makes no sense, the image is taken as upright, as viewers
+ * take it. Fails only without memory. */
+bool orientation_read(Orientation *orientation, ImageScratch *scratch, const ImageHeader *header,
+                      Error *err);

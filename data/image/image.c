@@ -6,7 +6,6 @@
 #include "data/image/resample.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,7 @@ typedef struct Picture {
     const Codec *codec;
     ImageSize size; /* upright */
     Orientation orientation;
+    bool is_wide;
 } Picture;
 
 /* Rows and columns are those of the stored image, after reduction. */
@@ -26,9 +26,9 @@ typedef struct ImagePlan {
 
 void image_workspace_release(ImageWorkspace *workspace)
 {
-    ImageScratch all[] = {workspace->exif,    workspace->row_taps,  workspace->column_taps,
-                          workspace->decoded, workspace->converted, workspace->halfway,
-                          workspace->sideways};
+    ImageScratch all[] = {workspace->exif,     workspace->row_taps,  workspace->column_taps,
+                          workspace->decoded,  workspace->converted, workspace->halfway,
+                          workspace->sideways, workspace->grey};
     for (int i = 0; i < COUNT_OF(all); i++)
         free(all[i].data);
 }
@@ -44,13 +44,10 @@ static bool picture_open(Picture *picture, ImageWorkspace *workspace, Bytes file
     if (!codec_choose(&picture->codec, file, err) ||
         !picture->codec->read_header(&header, file, err))
         return false;
-    if (header.size.height * header.size.width > MAX_IMAGE_PIXELS)
-        return refuse(err,
-                      "the image is %" PRId64 " wide and %" PRId64 " high, past the limit of %d "
-                      "pixels; shrink it or cut it into tiles",
-                      header.size.width, header.size.height, MAX_IMAGE_PIXELS);
-    if (!orientation_read(&picture->orientation, &workspace->exif, header.exif, err))
+    if (!image_check_size(header.size, err) ||
+        !orientation_read(&picture->orientation, &workspace->exif, &header, err))
         return false;
+    picture->is_wide = header.is_wide;
     picture->size = picture->orientation.transposed ? size_transposed(header.size) : header.size;
     return true;
 }
@@ -61,6 +58,23 @@ bool image_measure(ImageSize *size, ImageWorkspace *workspace, Bytes file, Error
     if (!picture_open(&picture, workspace, file, err))
         return false;
     *size = picture.size;
+    return true;
+}
+
+bool image_inspect(bool *is_wide, int32_t *peak, ImageWorkspace *workspace, Bytes file, Error *err)
+{
+    Picture picture;
+    if (!picture_open(&picture, workspace, file, err))
+        return false;
+    *is_wide = picture.is_wide;
+    if (!peak || !picture.is_wide || picture.codec->fills_range)
+        return true;
+    ImageSize size = picture.orientation.transposed ? size_transposed(picture.size) : picture.size;
+    DecodeRequest request = {1, {{0, size.height}, {0, size.width}}, 1};
+    Raster whole;
+    if (!picture.codec->decode(&whole, &workspace->decoded, file, &request, err))
+        return false;
+    *peak = raster_peak(&whole);
     return true;
 }
 
@@ -100,15 +114,20 @@ static PixelRect plan_window(const ImagePlan *plan)
     return (PixelRect){plan->rows.source, plan->columns.source};
 }
 
+static void clear_padding(void *pixels, Shape shape, const ResizeGeometry *geometry)
+{
+    assert(geometry->rows.first + geometry->rows.count <= shape.dims[0]);
+    assert(geometry->columns.first + geometry->columns.count <= shape.dims[1]);
+    if (geometry->rows.count < shape.dims[0] || geometry->columns.count < shape.dims[1])
+        memset(pixels, 0, shape_bytes(shape));
+}
+
 /* Clears the output around the resized part, and returns that part. */
 static Raster pad_output(void *pixels, Shape shape, const ResizeGeometry *geometry)
 {
     assert(shape.rank == 3 && (shape.dims[2] == 1 || shape.dims[2] == 3));
     assert(shape.type == TYPE_U8 || shape.type == TYPE_U16);
-    assert(geometry->rows.first + geometry->rows.count <= shape.dims[0]);
-    assert(geometry->columns.first + geometry->columns.count <= shape.dims[1]);
-    if (geometry->rows.count < shape.dims[0] || geometry->columns.count < shape.dims[1])
-        memset(pixels, 0, shape_bytes(shape));
+    clear_padding(pixels, shape, geometry);
     PixelFormat format = {.channels = (int)shape.dims[2], .wide = shape.type == TYPE_U16};
     Raster whole = raster_dense(pixels, (ImageSize){shape.dims[0], shape.dims[1]}, format);
     return raster_crop(&whole, (PixelRect){geometry->rows, geometry->columns});
@@ -151,7 +170,23 @@ static bool resize(const Raster *target, ImageWorkspace *workspace, const Raster
     return true;
 }
 
-bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes file,
+/* Grey is resized before it is repeated, which gives the same pixels for a third of the work. */
+static bool resize_decoded(const Raster *target, ImageWorkspace *workspace, Raster *source,
+                           const ImagePlan *plan, Error *err)
+{
+    if (source->format.channels > 2 || target->format.channels == 1)
+        return match_format(source, workspace, target->format, err) &&
+               resize(target, workspace, source, plan, err);
+    PixelFormat format = {.channels = 1, .wide = target->format.wide};
+    Raster grey;
+    if (!raster_reserve(&grey, &workspace->grey, target->size, format, err) ||
+        !resize_decoded(&grey, workspace, source, plan, err))
+        return false;
+    raster_convert(target, &grey);
+    return true;
+}
+
+bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes file, int bit_depth,
                   const ResizeGeometry *geometry, Error *err)
 {
     Picture picture;
@@ -162,9 +197,33 @@ bool image_render(void *pixels, Shape shape, ImageWorkspace *workspace, Bytes fi
     Raster target = pad_output(pixels, shape, geometry);
     DecodeRequest request = {plan.reduction, plan_window(&plan), target.format.channels};
     Raster source;
-    return picture.codec->decode(&source, &workspace->decoded, file, &request, err) &&
-           match_format(&source, workspace, target.format, err) &&
-           resize(&target, workspace, &source, &plan, err);
+    if (!picture.codec->decode(&source, &workspace->decoded, file, &request, err))
+        return false;
+    if (!picture.codec->fills_range && !raster_fill_range(&source, bit_depth, err))
+        return false;
+    return resize_decoded(&target, workspace, &source, &plan, err);
+}
+
+static bool resize_floats(float *pixels, Shape shape, ImageWorkspace *workspace,
+                          const float *source, ImageSize size, const ResizeGeometry *geometry,
+                          const ImagePlan *plan, Error *err)
+{
+    int64_t channels = shape.dims[2];
+    int64_t height = plan->rows.source.count;
+    int64_t row = geometry->columns.count * channels;
+    if (!scratch_reserve(&workspace->halfway, height * row * (int64_t)sizeof(float), err))
+        return false;
+    float *halfway = workspace->halfway.data;
+    source += (plan->rows.source.first * size.width + plan->columns.source.first) * channels;
+    for (int64_t y = 0; y < height; y++)
+        for (int64_t x = 0; x < geometry->columns.count; x++)
+            resample_floats(halfway + y * row + x * channels, source + y * size.width * channels,
+                            channels, &plan->columns, x);
+    clear_padding(pixels, shape, geometry);
+    pixels += (geometry->rows.first * shape.dims[1] + geometry->columns.first) * channels;
+    for (int64_t y = 0; y < geometry->rows.count; y++)
+        resample_floats(pixels + y * shape.dims[1] * channels, halfway, row, &plan->rows, y);
+    return true;
 }
 
 bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const void *source,
@@ -173,6 +232,8 @@ bool image_resample(void *pixels, Shape shape, ImageWorkspace *workspace, const 
     ImagePlan plan;
     if (!plan_resize(&plan, workspace, &(Picture){.size = size}, geometry, err))
         return false;
+    if (shape.type == TYPE_F32)
+        return resize_floats(pixels, shape, workspace, source, size, geometry, &plan, err);
     Raster target = pad_output(pixels, shape, geometry);
     Raster whole = raster_dense((void *)source, size, target.format);
     Raster window = raster_crop(&whole, plan_window(&plan));

@@ -145,8 +145,8 @@ static bool try_header(ImageHeader *header, JpegDecoder *decoder, Bytes file)
     if (setjmp(decoder->escape))
         return false;
     decoder_open(decoder, file);
-    header->size = (ImageSize){decoder->jpeg.image_height, decoder->jpeg.image_width};
-    header->exif = find_exif(file);
+    ImageSize size = {decoder->jpeg.image_height, decoder->jpeg.image_width};
+    *header = (ImageHeader){size, .exif = find_exif(file)};
     return true;
 }
 

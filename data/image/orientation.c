@@ -25,12 +25,8 @@ static int64_t tag_value(ExifData *data)
     return 0;
 }
 
-bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exif, Error *err)
+static bool read_exif(int64_t *value, ImageScratch *scratch, Bytes exif, Error *err)
 {
-    *orientation = (Orientation){0};
-    if (exif.size == 0)
-        return true;
-
     /* libexif wants the prefix, which a PNG lacks, and reads no more than a JPEG segment holds. */
     int64_t size = smaller((int64_t)(sizeof EXIF_PREFIX + exif.size), UINT16_MAX);
     if (!scratch_reserve(scratch, size, err))
@@ -43,9 +39,17 @@ bool orientation_read(Orientation *orientation, ImageScratch *scratch, Bytes exi
         return fail_memory(err, "no memory to read EXIF data");
     exif_data_unset_option(data, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
     exif_data_load_data(data, scratch->data, (unsigned)size);
-    int64_t value = tag_value(data);
+    *value = tag_value(data);
     exif_data_unref(data);
-    if (value < COUNT_OF(orientations))
-        *orientation = orientations[value];
+    return true;
+}
+
+bool orientation_read(Orientation *orientation, ImageScratch *scratch, const ImageHeader *header,
+                      Error *err)
+{
+    int64_t value = header->orientation;
+    if (header->exif.size && !read_exif(&value, scratch, header->exif, err))
+        return false;
+    *orientation = orientations[value < COUNT_OF(orientations) ? value : 0];
     return true;
 }

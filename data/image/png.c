@@ -102,7 +102,8 @@ static bool try_header(ImageHeader *header, PngDecoder *decoder, Bytes file)
     if (setjmp(png_jmpbuf(decoder->png)))
         return false;
     decoder_open(decoder);
-    *header = (ImageHeader){stored_size(decoder), find_exif(file)};
+    *header = (ImageHeader){stored_size(decoder), find_exif(file),
+                            .is_wide = png_get_bit_depth(decoder->png, decoder->info) == 16};
     return true;
 }
 

@@ -40,6 +40,43 @@ Raster raster_crop(const Raster *raster, PixelRect window)
     return part;
 }
 
+int32_t raster_peak(const Raster *raster)
+{
+    int64_t count = raster->size.width * raster->format.channels;
+    uint16_t peak = 0;
+    for (int64_t y = 0; y < raster->size.height; y++) {
+        const uint16_t *row = (const uint16_t *)raster_row(raster, y);
+#pragma omp simd reduction(max : peak)
+        for (int64_t i = 0; i < count; i++)
+            peak = row[i] > peak ? row[i] : peak;
+    }
+    return peak;
+}
+
+bool raster_fill_range(const Raster *raster, int bit_depth, Error *err)
+{
+    if (!raster->format.wide || bit_depth == FULL_BIT_DEPTH)
+        return true;
+    int32_t white = (1 << bit_depth) - 1;
+    double scale = (double)UINT16_MAX / white;
+    int64_t count = raster->size.width * raster->format.channels;
+    int32_t clipped = 0;
+    for (int64_t y = 0; y < raster->size.height; y++) {
+        uint16_t *row = (uint16_t *)raster_row(raster, y);
+#pragma omp simd reduction(+ : clipped)
+        for (int64_t i = 0; i < count; i++) {
+            int32_t value = (int32_t)(row[i] * scale + 0.5);
+            clipped += value > UINT16_MAX;
+            row[i] = (uint16_t)(value > UINT16_MAX ? UINT16_MAX : value);
+        }
+    }
+    return clipped <= raster->size.height * count / 2 ||
+           refuse(err,
+                  "most of its pixels are above %d, which is white with a data.bit_depth of %d; "
+                  "scale it as the training images are, or state a larger data.bit_depth",
+                  white, bit_depth);
+}
+
 SPECIALISED void transpose(Raster target, Raster source, int64_t bytes)
 {
     for (int64_t y = 0; y < target.size.height; y++)
@@ -106,7 +143,9 @@ SPECIALISED void convert(Raster target, Raster source, PixelFormat from)
 void raster_convert(const Raster *target, const Raster *source)
 {
     PixelFormat from = source->format;
-    if (from.wide)
+    if (from.wide && from.channels == 1)
+        convert(*target, *source, (PixelFormat){.channels = 1, .wide = true});
+    else if (from.wide)
         convert(*target, *source, (PixelFormat){.channels = from.channels, .wide = true});
     else if (from.channels == 1)
         convert(*target, *source, (PixelFormat){.channels = 1});

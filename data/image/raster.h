@@ -56,6 +56,13 @@ bool raster_reserve(Raster *raster, ImageScratch *scratch, ImageSize size, Pixel
 
 Raster raster_crop(const Raster *raster, PixelRect window);
 
+/* The largest sample of a 16-bit raster. */
+int32_t raster_peak(const Raster *raster);
+
+/* Scales 16-bit samples of which the low `bit_depth` bits are in use up to the whole range. A few
+ * larger ones, such as a sensor's hot pixels, become white; a picture of mostly such is refused. */
+bool raster_fill_range(const Raster *raster, int bit_depth, Error *err);
+
 void raster_transpose(const Raster *target, const Raster *source);
 
 /* To grey or RGB of either depth. Colours are worked out at the source's depth. */

@@ -1,5 +1,7 @@
 #include "data/image/resample.h"
 
+#include <string.h>
+
 enum { HALF = WEIGHT_ONE / 2, BLOCK = 256 };
 
 SPECIALISED void store_sum(void *row, int64_t index, int32_t sum, bool wide)
@@ -77,4 +79,17 @@ void resample_down(const Raster *target, const Raster *source, const Taps *taps)
             else
                 block_down(raster_row(target, y), source, taps, y, block, false);
         }
+}
+
+void resample_floats(float *target, const float *source, int64_t length, const Taps *taps,
+                     int64_t index)
+{
+    memset(target, 0, length * sizeof *target);
+    for (int64_t t = 0; t < taps->count; t++) {
+        float weight = (float)taps->weights[index * taps->stride + t] / WEIGHT_ONE;
+        const float *values = source + (taps->first[index] + t) * length;
+#pragma omp simd
+        for (int64_t i = 0; i < length; i++)
+            target[i] += weight * values[i];
+    }
 }

@@ -35,6 +35,10 @@ void resample_across(const Raster *target, const Raster *source, const Taps *tap
 /* Changes the height. */
 void resample_down(const Raster *target, const Raster *source, const Taps *taps);
 
+/* Output `index` along an axis of floats, whose every position is `length` consecutive ones. */
+void resample_floats(float *target, const float *source, int64_t length, const Taps *taps,
+                     int64_t index);
+
 /* These do the bulk of a pass if the processor and the format allow, and return how many leading
  * rows, or leading samples of each row, are done. */
 #ifdef __x86_64__

@@ -1,4 +1,4 @@
-/* 8-bit resampling around the instruction that multiplies pairs of 16-bit numbers and adds each
+/* Resampling around the instruction that multiplies pairs of 16-bit numbers and adds each
  * pair, which compilers do not find in these loops. */
 #include "data/image/resample.h"
 
@@ -64,15 +64,49 @@ AVX2 SPECIALISED void column_across(Raster target, Raster source, Taps taps, int
         memcpy(raster_row(&target, y) + 3 * x, &pixels[y], bytes);
 }
 
+AVX2 SPECIALISED __m128i two_groups(const uint8_t *in, int64_t stride)
+{
+    return _mm_unpacklo_epi64(_mm_loadu_si64(in), _mm_loadu_si64(in + stride));
+}
+
+/* Output column x of four rows of 16-bit grey. The instruction takes signed numbers, so samples go
+ * down by 32768. The weights add up to one, so the result then goes up by as much. */
+AVX2 SPECIALISED void wide_column_across(Raster target, Raster source, Taps taps, int64_t x)
+{
+    const __m256i sign = _mm256_set1_epi16(INT16_MIN);
+    const uint8_t *in = source.data + INT64_C(2) * taps.first[x];
+    const int16_t *weights = taps.weights + x * taps.stride;
+    __m256i sums = _mm256_set1_epi32(WEIGHT_ONE / 4); /* two for each row */
+    for (int64_t t = 0; t < taps.stride; t += TAP_GROUP) {
+        __m256i samples =
+            _mm256_set_m128i(two_groups(in + 2 * t + 2 * source.stride, source.stride),
+                             two_groups(in + 2 * t, source.stride));
+        sums = accumulate(sums, _mm256_xor_si256(samples, sign),
+                          _mm256_broadcastq_epi64(_mm_loadu_si64(weights + t)));
+    }
+    sums = _mm256_hadd_epi32(sums, sums);
+    __m256i words = _mm256_xor_si256(narrow(sums, sums), sign);
+    int pixels[ROWS_AT_ONCE] = {_mm256_extract_epi16(words, 0), _mm256_extract_epi16(words, 1),
+                                _mm256_extract_epi16(words, 8), _mm256_extract_epi16(words, 9)};
+#pragma GCC unroll 4
+    for (int y = 0; y < ROWS_AT_ONCE; y++)
+        sample_store(raster_row(&target, y), x, pixels[y], true);
+}
+
 AVX2 static int64_t across(Raster target, Raster source, Taps taps)
 {
     /* Loads run past the end of a row, so the last rows, with nothing after them, are left. */
     int64_t rows = target.size.height - divide_up(LOAD_BYTES, source.stride);
     int64_t done = 0;
     for (; done + ROWS_AT_ONCE <= rows; done += ROWS_AT_ONCE) {
-        for (int64_t x = 0; x < target.size.width - 1; x++)
-            column_across(target, source, taps, x, 4);
-        column_across(target, source, taps, target.size.width - 1, 3);
+        if (source.format.wide) {
+            for (int64_t x = 0; x < target.size.width; x++)
+                wide_column_across(target, source, taps, x);
+        } else {
+            for (int64_t x = 0; x < target.size.width - 1; x++)
+                column_across(target, source, taps, x, 4);
+            column_across(target, source, taps, target.size.width - 1, 3);
+        }
         target.data = raster_row(&target, ROWS_AT_ONCE);
         source.data = raster_row(&source, ROWS_AT_ONCE);
     }
@@ -114,20 +148,16 @@ AVX2 static int64_t down(Raster target, Raster source, Taps taps)
     return done;
 }
 
-static bool suits(PixelFormat format)
-{
-    return !format.wide && __builtin_cpu_supports("avx2");
-}
-
 int64_t resample_across_avx2(const Raster *target, const Raster *source, const Taps *taps)
 {
-    bool rgb = source->format.channels == 3;
-    return rgb && suits(source->format) ? across(*target, *source, *taps) : 0;
+    bool suits = source->format.channels == (source->format.wide ? 1 : 3);
+    return suits && __builtin_cpu_supports("avx2") ? across(*target, *source, *taps) : 0;
 }
 
 int64_t resample_down_avx2(const Raster *target, const Raster *source, const Taps *taps)
 {
-    return suits(source->format) ? down(*target, *source, *taps) : 0;
+    bool suits = !source->format.wide;
+    return suits && __builtin_cpu_supports("avx2") ? down(*target, *source, *taps) : 0;
 }
 
 #endif

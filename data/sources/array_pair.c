@@ -1,16 +1,25 @@
 #include "data/sources/array_pair.h"
 
+#include "data/sources/array_resize.h"
+#include "data/sources/bit_depth.h"
+
 #include <inttypes.h>
 #include <unistd.h>
+
+typedef struct ArrayInputs {
+    Array array;
+    ResizePolicy policy;
+} ArrayInputs;
 
 bool array_open(Array *array, FileRef from, ArrayParser *parse, const DataRequest *request,
                 Error *err)
 {
-    array->source = data_files_add(request->files, from.name);
-    if (!file_map(&array->file, from.name, err)) {
+    PathText path = array_file_path(from.name);
+    array->source = data_files_add(request->files, path.text);
+    if (!file_map(&array->file, path.text, err)) {
         if (!from.origin)
             return false;
-        if (access(from.name, F_OK) != 0)
+        if (access(path.text, F_OK) != 0)
             error_append(err, "check the path, which starts from the folder of the recipe that "
                               "states it");
         return settings_fail(err, from.origin, from.key);
@@ -93,6 +102,56 @@ static bool check_shapes(const Samples *samples, const Array *inputs, Shape labe
     return true;
 }
 
+/* Before training, and not when the sample's turn comes. */
+static bool check_range(const Samples *samples, Error *err)
+{
+    Workspace workspace = {0};
+    bool fits = scratch_reserve(&workspace.pixels, shape_bytes(samples->shape), err);
+    for (LoadArgs args = {.workspace = &workspace}; fits && args.index < samples->count;
+         args.index++)
+        fits = array_pair_load(workspace.pixels.data, samples, args, err);
+    workspace_release(&workspace);
+    return fits || file_ref_fail(err, samples->inputs_from);
+}
+
+static bool fill_range(Samples *samples, const OpenArgs *args, Error *err)
+{
+    ValueRange *range = &samples->stats.range;
+    int known = bit_depth_known(args);
+    samples->bit_depth = known ? known : bit_depth_choose(args, (int32_t)range->most);
+    ((ArrayInputs *)samples->state)->policy.bit_depth = samples->bit_depth;
+    double white = (1 << samples->bit_depth) - 1;
+    if (range->most > white && !check_range(samples, err))
+        return false;
+    double scale = UINT16_MAX / white;
+    *range = (ValueRange){range->least * scale, range->most * scale, range->magnitude * scale};
+    return true;
+}
+
+/* The fingerprint and the range are those of the samples as they are stored. */
+static bool prepare_inputs(Samples *samples, const OpenArgs *args, Error *err)
+{
+    ArrayInputs *inputs = samples->state;
+    Shape stored = samples->shape = array_sample_shape(&inputs->array);
+    Shape shape;
+    if (!array_resized_shape(&shape, stored, args->settings, err))
+        return false;
+    inputs->policy = resize_policy_of(args->settings, stored);
+    inputs->policy.bit_depth = FULL_BIT_DEPTH;
+    if (!samples_scan(samples, args->request.host_shared, err))
+        return false;
+    if (stored.type == TYPE_U16 && stored.rank == 3 && !fill_range(samples, args, err))
+        return false;
+    samples->shape = inputs->policy.sample = shape;
+    return true;
+}
+
+FileRef array_labels_ref(const SplitFiles *files)
+{
+    return files->labels.text ? (FileRef){&files->origin, "labels", files->labels.text}
+                              : (FileRef){&files->origin, "targets", files->targets.text};
+}
+
 bool array_pair_open(Samples *samples, const OpenArgs *args, ArrayParser *parse, Error *err)
 {
     const SplitFiles *source = args->files;
@@ -100,11 +159,15 @@ bool array_pair_open(Samples *samples, const OpenArgs *args, ArrayParser *parse,
         return settings_refuse(err, &source->origin, NULL,
                                "expected two files; write {images: FILE, labels: FILE}");
     samples->inputs_from = (FileRef){&source->origin, "images", source->images.text};
-    samples->labels_from = source->labels.text
-                               ? (FileRef){&source->origin, "labels", source->labels.text}
-                               : (FileRef){&source->origin, "targets", source->targets.text};
+    samples->labels_from = array_labels_ref(source);
+    return array_pair_read(samples, args, parse, err);
+}
+
+bool array_pair_read(Samples *samples, const OpenArgs *args, ArrayParser *parse, Error *err)
+{
     const DataRequest *request = &args->request;
-    Array *inputs = samples->state = ARENA_NEW(&samples->arena, Array, 1);
+    ArrayInputs *state = samples->state = ARENA_NEW(&samples->arena, ArrayInputs, 1);
+    Array *inputs = &state->array;
     if (!array_open(inputs, samples->inputs_from, parse, request, err))
         return false;
     Array labels = {0};
@@ -113,20 +176,17 @@ bool array_pair_open(Samples *samples, const OpenArgs *args, ArrayParser *parse,
     opened = opened && samples_reserve(samples, labels.shape.dims[0], err);
     opened = opened && request->targets->read(samples, &labels, err);
     array_release(&labels);
-    if (!opened)
-        return false;
-    samples->shape = array_sample_shape(inputs);
-    return samples_scan(samples, request->host_shared, err);
+    return opened && prepare_inputs(samples, args, err);
 }
 
 bool array_pair_load(void *sample, const Samples *samples, LoadArgs args, Error *err)
 {
-    (void)err;
-    array_copy_sample(sample, samples->state, args.index);
-    return true;
+    const ArrayInputs *inputs = samples->state;
+    return array_load_resized(sample, &inputs->array, args.index, &inputs->policy, args.workspace,
+                              err);
 }
 
 void array_pair_close(void *state)
 {
-    array_release(state);
+    array_release(&((ArrayInputs *)state)->array);
 }

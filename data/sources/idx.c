@@ -145,4 +145,5 @@ const Source idx_source = {"idx",
                            .open = open_idx,
                            .load = array_pair_load,
                            .close = array_pair_close,
-                           .has_numeric_targets = true};
+                           .has_numeric_targets = true,
+                           .resizes_arrays = true};

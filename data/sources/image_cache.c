@@ -53,9 +53,13 @@ static uint64_t hash_recipe(const CacheRecipe *recipe)
 
 static uint64_t key_of(const CacheRecipe *recipe)
 {
-    uint64_t key = hash_recipe(recipe) ^ image_list_hash(recipe->images);
-    for (int64_t i = 0; i < recipe->images->count; i++) {
-        FileVersion file = image_list_version(recipe->images, i);
+    const ImageList *images = recipe->images;
+    uint64_t reading[] = {recipe->policy.bit_depth, images->only_jpeg_and_png,
+                          images->pack ? images->pack->key : 0};
+    uint64_t key = XXH3_64bits_withSeed(reading, sizeof reading,
+                                        hash_recipe(recipe) ^ image_list_hash(images));
+    for (int64_t i = 0; i < images->count; i++) {
+        FileVersion file = image_list_version(images, i);
         int64_t facts[] = {file.size, file.modified / NANOSECONDS, file.modified % NANOSECONDS,
                            file.mode};
         key = XXH3_64bits_withSeed(facts, sizeof facts, key);
@@ -130,24 +134,25 @@ static ImageSize shrunken_size(const CacheRecipe *recipe, ImageSize picture)
                        (int64_t)ceil((double)picture.width * factor)};
 }
 
-static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, const char *path,
+static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, int64_t index,
                    Workspace *workspace, Error *err)
 {
     Bytes file;
     ImageSize picture;
-    if (!workspace_read(&file, &picture, workspace, path, err))
+    if (!image_list_read(&file, recipe->images, index, workspace, err) ||
+        !image_measure(&picture, &workspace->images, file, err))
         return false;
     ResizePolicy policy = recipe->policy;
     if (recipe->crop_area > 0) {
         ImageSize kept = shrunken_size(recipe, picture);
         policy = (ResizePolicy){
             SHAPE(policy.sample.type, kept.height, kept.width, policy.sample.dims[2]),
-            RESIZE_STRETCH, 1, policy.interpolation};
+            RESIZE_STRETCH, 1, policy.interpolation, policy.bit_depth};
     }
     ResizeGeometry geometry = resize_geometry(&policy, picture, NULL);
     if (!scratch_reserve(&workspace->pixels, shape_bytes(policy.sample), err) ||
-        !image_render(workspace->pixels.data, policy.sample, &workspace->images, file, &geometry,
-                      err))
+        !image_render(workspace->pixels.data, policy.sample, &workspace->images, file,
+                      policy.bit_depth, &geometry, err))
         return false;
     *pixels = (Bytes){workspace->pixels.data, shape_bytes(policy.sample)};
     *entry =
@@ -158,15 +163,14 @@ static bool decode(Bytes *pixels, CacheEntry *entry, const CacheRecipe *recipe, 
 static bool add_image(ImageCacheWriter *writer, int64_t index, Workspace *workspace, Error *err)
 {
     CacheEntry *entry = &writer->entries[index];
-    PathText path = image_list_path(writer->recipe->images, index);
     Bytes bytes;
-    bool decoded = decode(&bytes, entry, writer->recipe, path.text, workspace, err);
+    bool decoded = decode(&bytes, entry, writer->recipe, index, workspace, err);
     if (!image_list_check_unchanged(writer->recipe->images, index,
                                     decoded ? &workspace->file_version : NULL, err))
         return false;
     if (!decoded) {
         if (err->kind != ERROR_INPUT)
-            return fail_within(err, "%s", path.text);
+            return fail_within(err, "%s", image_list_path(writer->recipe->images, index).text);
         bytes = (Bytes){err->message, strlen(err->message) + 1};
     }
     entry->offset = atomic_fetch_add(&writer->end, round_up((int64_t)bytes.size, PIXEL_ALIGNMENT));
@@ -232,7 +236,8 @@ bool image_cache_open(ImageCache *cache, const char *folder, CacheRecipe recipe,
 {
     cache->recipe = recipe;
     const char *root = recipe.images->root;
-    uint64_t name = XXH3_64bits_withSeed(root, strlen(root), hash_recipe(&recipe));
+    uint64_t name = root ? XXH3_64bits_withSeed(root, strlen(root), hash_recipe(&recipe))
+                         : hash_recipe(&recipe) ^ image_list_hash(recipe.images);
     ScratchArena arena = {0};
     const char *path = arena_format(&arena, "%s/%016" PRIx64 ".images", folder, name);
     ImageCacheSite site = {&recipe, folder, path, .arena = &arena};

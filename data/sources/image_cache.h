@@ -1,4 +1,4 @@
-/* `data.cache`: the decoded images of a folder, in one memory-mapped file. */
+/* `data.cache`: the decoded images of a split, in one memory-mapped file. */
 #pragma once
 
 #include "data/sources/image_list.h"

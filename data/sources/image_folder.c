@@ -1,21 +1,9 @@
-/* A folder with a folder of JPEG and PNG files for each class. */
-#include "data/sources/image_cache.h"
-#include "data/sources/source.h"
+/* A folder with a folder of image files for each class. */
+#include "data/sources/image_files.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
-#include <xxhash.h>
-
-enum { PROBED_FILES = 4096, PROBED_BYTES = 16 * 1024 };
-
-typedef struct ImageFolder {
-    ImageList images;
-    ResizePolicy policy;
-    ImageCache cache;
-} ImageFolder;
 
 static const char *const evaluation_folders[] = {"val/",  "valid/",   "validation/",
                                                  "test/", "testing/", NULL};
@@ -47,7 +35,7 @@ static bool check_layout(const ImageList *images, Error *err)
         return refuse(err, "it has no class folders; put each image in a folder that is named "
                            "after its class, as in cats/1.jpg");
     if (images->count == 0)
-        return refuse(err, "it holds no images in JPEG or PNG format; check the path");
+        return refuse(err, "it holds no images in " IMAGE_FORMATS " format; check the path");
     for (int64_t i = 0; i < images->count; i++)
         if (!strchr(image_list_name(images, i), '/'))
             return refuse(err, "the image %s is in no class folder; move it into one, or remove it",
@@ -137,38 +125,6 @@ static bool label_images(Samples *samples, const ImageList *images, const Sample
     return true;
 }
 
-/* Adds a file's size, start and end. One that cannot be read is for loading to report. */
-static uint64_t probe(uint64_t hash, const char *path)
-{
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        return hash;
-    int64_t size = lseek(descriptor, 0, SEEK_END);
-    hash = XXH3_64bits_withSeed(&size, sizeof size, hash);
-    int64_t starts[] = {0, larger(size - PROBED_BYTES, PROBED_BYTES)};
-    for (int i = 0; i < COUNT_OF(starts) && starts[i] < size; i++) {
-        uint8_t bytes[PROBED_BYTES];
-        ssize_t got = pread(descriptor, bytes, sizeof bytes, starts[i]);
-        hash = XXH3_64bits_withSeed(bytes, larger(got, 0), hash);
-    }
-    close(descriptor);
-    return hash;
-}
-
-/* Times are left out, so that copies on other hosts agree. */
-static bool take_fingerprint(void *subject, Error *err)
-{
-    (void)err;
-    Samples *samples = subject;
-    const ImageList *images = &((const ImageFolder *)samples->state)->images;
-    uint64_t *hash = &samples->stats.fingerprint;
-    *hash = image_list_hash(images);
-    int64_t probes = smaller(images->count, PROBED_FILES);
-    for (int64_t i = 0; i < probes; i++)
-        *hash = probe(*hash, image_list_path(images, i * images->count / probes).text);
-    return true;
-}
-
 static const char *folder_of(const SplitFiles *source)
 {
     return source->path_count == 1 ? source->paths[0].text : NULL;
@@ -188,17 +144,16 @@ static void report_omissions(const ImageList *images, const OpenArgs *args)
         notes_add(notes, "ignored", "%s in data.%s", ignored, split_names[args->split]);
 }
 
-static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *args, Error *err)
+static bool list_images(Samples *samples, ImageList *images, const OpenArgs *args, Error *err)
 {
     const DataSettings *settings = args->settings;
-    const HostShared *host_shared = args->request.host_shared;
-    ImageList *images = &folder->images;
+    images->only_jpeg_and_png = args->request.predates_bit_depth;
     images->root = samples->inputs_from.name;
     if (args->split == SPLIT_TRAIN) {
         images->excluded[0] = folder_of(&settings->valid);
         images->excluded[1] = folder_of(&settings->test);
     }
-    if (!image_list_scan(images, host_shared, err))
+    if (!image_list_scan(images, args->request.host_shared, err))
         return false;
     if (settings->on_error == ON_ERROR_STOP &&
         !image_list_check_formats(images, !args->request.has_run, err))
@@ -208,112 +163,41 @@ static bool list_images(Samples *samples, ImageFolder *folder, const OpenArgs *a
     if (!args->request.has_run && !check_no_split_is_a_class(images, err))
         return false;
     report_omissions(images, args);
-    if (!samples_reserve(samples, images->count, err) ||
-        !label_images(samples, images, args->train, err))
-        return false;
-    return host_shared_compute(&samples->stats.fingerprint, sizeof samples->stats.fingerprint,
-                               host_shared, take_fingerprint, samples, err);
-}
-
-static bool blame_image(const ImageFolder *folder, int64_t index, Error *err)
-{
-    return fail_within(err, "%s", image_list_path(&folder->images, index).text);
-}
-
-static bool open_cache(Samples *samples, ImageFolder *folder, const OpenArgs *args, Error *err)
-{
-    const DataSettings *settings = args->settings;
-    const ResizedCrop *crop = args->train ? NULL : resized_crop_leading(settings->augment);
-    double area = crop ? resized_crop_area(crop, samples->shape) : 0;
-    if (!image_cache_open(&folder->cache, settings->cache.text,
-                          (CacheRecipe){&folder->images, folder->policy, area}, &args->request,
-                          err))
-        return data_fail_at(settings, "cache", err);
-    /* Crops of shrunken pictures are other pixels than crops of the originals. */
-    if (crop)
-        samples->stats.fingerprint =
-            XXH3_64bits_withSeed(&area, sizeof area, samples->stats.fingerprint);
-    for (int64_t i = 0; settings->on_error == ON_ERROR_STOP && i < samples->count; i++) {
-        if (!image_cache_check(&folder->cache, i, err)) {
-            error_append(err, DAMAGE_REMEDY);
-            blame_image(folder, i, err);
-            return settings_fail(err, &args->files->origin, NULL);
-        }
-    }
-    return true;
+    samples->stats.fingerprint = image_list_hash(images);
+    return samples_reserve(samples, images->count, err) &&
+           label_images(samples, images, args->train, err);
 }
 
 static bool open_folder(Samples *samples, const OpenArgs *args, Error *err)
 {
-    const DataSettings *settings = args->settings;
     const SplitFiles *source = args->files;
     if (source->path_count != 1)
         return settings_refuse(err, &source->origin, NULL,
                                "expected the path of one folder, which holds a folder of images "
                                "for each class");
-    if (settings->channels != 1 && settings->channels != 3)
-        return settings_refuse(err, &settings->origin, "channels",
-                               "images are read as grey or as RGB; give 1 or 3");
+    if (!image_files_check_settings(args->settings, err))
+        return false;
     samples->inputs_from = (FileRef){&source->origin, NULL, source->paths[0].text};
     samples->labels_from = samples->inputs_from;
-    ImageFolder *folder = samples->state = ARENA_NEW(&samples->arena, ImageFolder, 1);
-    if (!list_images(samples, folder, args, err))
+    ImageFiles *files = samples->state = ARENA_NEW(&samples->arena, ImageFiles, 1);
+    if (!list_images(samples, &files->images, args, err))
         return file_ref_fail(err, samples->inputs_from);
-    /* Only a PNG can hold 16 bits, and only opening each would tell whether one does. */
-    DataType type = folder->images.counts->has_png ? TYPE_U16 : TYPE_U8;
-    if (args->train)
-        type = args->train->shape.type;
-    samples->shape = SHAPE(type, settings->size.height, settings->size.width, settings->channels);
-    folder->policy = resize_policy_of(settings, samples->shape);
-    return !settings->cache.text || open_cache(samples, folder, args, err);
-}
-
-static bool load_image(void *sample, const Samples *samples, LoadArgs args, Error *err)
-{
-    const ImageFolder *folder = samples->state;
-    bool loaded =
-        folder->cache.file.size
-            ? image_cache_load(sample, &folder->cache, args.index, args.crop, args.workspace, err)
-            : resize_file(sample, &folder->policy,
-                          image_list_path(&folder->images, args.index).text, args.crop,
-                          args.workspace, err);
-    return loaded || blame_image(folder, args.index, err);
-}
-
-static bool check_unchanged(const Samples *samples, LoadArgs args, bool loaded, Error *err)
-{
-    const ImageFolder *folder = samples->state;
-    const FileVersion *seen = loaded ? &args.workspace->file_version : NULL;
-    return folder->cache.file.size ||
-           image_list_check_unchanged(&folder->images, args.index, seen, err);
-}
-
-static DataFile file_of(Arena *arena, const Samples *samples, int64_t index)
-{
-    const ImageList *images = &((const ImageFolder *)samples->state)->images;
-    return (DataFile){.path = arena_format(arena, "%s", image_list_path(images, index).text),
-                      .version = image_list_version(images, index)};
+    /* Any PNG may hold 16 bits. */
+    return image_files_open(samples, args, files->images.counts->has_png, err);
 }
 
 static const char *path_in_class(const Samples *samples, int64_t index)
 {
-    const ImageFolder *folder = samples->state;
-    return strchr(image_list_name(&folder->images, index), '/') + 1;
-}
-
-static void close_folder(void *state)
-{
-    ImageFolder *folder = state;
-    file_unmap(&folder->cache.file);
-    image_list_release(&folder->images);
+    const ImageFiles *files = samples->state;
+    return strchr(image_list_name(&files->images, index), '/') + 1;
 }
 
 const Source image_folder_source = {"image_folder",
                                     &array_modality,
                                     .open = open_folder,
-                                    .load = load_image,
-                                    .file_of = file_of,
-                                    .check_unchanged = check_unchanged,
+                                    .load = image_files_load,
+                                    .file_of = image_files_file_of,
+                                    .check_unchanged = image_files_check_unchanged,
                                     .path_in_class = path_in_class,
-                                    .close = close_folder,
+                                    .close = image_files_close,
                                     .decodes_images = true};

@@ -4,6 +4,8 @@
 
 #include "base/os/extensions.h"
 #include "base/words.h"
+#include "data/image/dicom/dicom.h"
+#include "data/read_guard.h"
 #include "data/sources/image_scan.h"
 
 #include <inttypes.h>
@@ -12,6 +14,13 @@
 #include <string.h>
 #include <strings.h>
 #include <xxhash.h>
+
+#define EARLIER_RUN "the run began when Lockstep read only JPEG and PNG, and keeps to those"
+
+static bool is_foreign(const ImageList *list, ImageKind kind)
+{
+    return list->only_jpeg_and_png ? kind > IMAGE_PNG : kind == IMAGE_FOREIGN;
+}
 
 /* A first part that ends sorts before one that goes on: "a/z" is before "a b/c". */
 static int compare_names(const char *a, const char *b)
@@ -109,7 +118,8 @@ static void count_other(ImageCounts *counts, const char *text, int64_t name)
 }
 
 /* Counts the file, and says whether it is to be listed. */
-static bool admit(ImageCounts *counts, const char *text, const FoundFile *file)
+static bool admit(ImageCounts *counts, const ImageList *list, const char *text,
+                  const FoundFile *file)
 {
     if (file->is_folder) {
         counts->folders++;
@@ -119,13 +129,15 @@ static bool admit(ImageCounts *counts, const char *text, const FoundFile *file)
         count_other(counts, text, file->name);
         return false;
     }
-    if (file->kind == IMAGE_FOREIGN && image_kind_by_name(text + file->name) == IMAGE_NONE) {
+    bool foreign = is_foreign(list, file->kind);
+    if (foreign && image_kind_by_name(text + file->name) == IMAGE_NONE) {
         count_file(&counts->disguised, file->name);
         return false;
     }
-    if (file->kind == IMAGE_FOREIGN)
+    if (foreign)
         count_file(&counts->foreign, file->name);
     counts->has_png |= file->kind == IMAGE_PNG;
+    counts->has_dicom |= file->kind == IMAGE_DICOM && !foreign;
     counts->images++;
     return true;
 }
@@ -145,7 +157,7 @@ static bool fill_block(SharedResult *block, FolderScan *found, const ImageList *
     found->text = NULL;
     ImageEntry *next = (ImageEntry *)(text + text_bytes);
     for (int64_t i = 0; i < found->count; i++)
-        if (admit(&counts, text, &found->files[i]))
+        if (admit(&counts, list, text, &found->files[i]))
             *next++ = (ImageEntry){found->files[i].name, found->files[i].version};
     memcpy(next, &counts, sizeof counts);
     *block = (SharedResult){{.size = (char *)next - text + sizeof counts}, text};
@@ -198,7 +210,28 @@ const char *image_list_folder(const ImageList *list, int64_t index)
 
 PathText image_list_path(const ImageList *list, int64_t index)
 {
-    return folder_path(list->root, image_list_name(list, index));
+    const char *name = image_list_name(list, index);
+    if (list->root)
+        return folder_path(list->root, name);
+    PathText path;
+    snprintf(path.text, sizeof path.text, "%s", name);
+    return path;
+}
+
+bool image_list_read(Bytes *file, const ImageList *list, int64_t index, Workspace *workspace,
+                     Error *err)
+{
+    const ImagePack *pack = list->pack;
+    if (pack) {
+        read_guard_note(pack->source);
+        *file =
+            (Bytes){pack->file.bytes + pack->starts[index], image_list_version(list, index).size};
+        return true;
+    }
+    if (!workspace_read(file, workspace, image_list_path(list, index).text, err))
+        return false;
+    return !list->only_jpeg_and_png || !is_foreign(list, image_kind_by_content(*file)) ||
+           refuse(err, "it is in another format, and " EARLIER_RUN);
 }
 
 uint64_t image_list_hash(const ImageList *list)
@@ -217,11 +250,19 @@ bool image_list_check_formats(const ImageList *list, bool disguised_too, Error *
     FileCount disguised = disguised_too ? list->counts->disguised : (FileCount){0};
     if (foreign.count + disguised.count == 0)
         return true;
-    return refuse(err,
-                  "only JPEG and PNG can be read, and it has %" PRId64 " in other formats, such "
-                  "as %s; convert or remove those",
-                  foreign.count + disguised.count,
-                  list->text + (foreign.count ? foreign : disguised).example);
+    return refuse(
+        err, "%s, and it has %" PRId64 " in other formats, such as %s; convert or remove those",
+        list->only_jpeg_and_png ? EARLIER_RUN : "only " IMAGE_FORMATS " can be read",
+        foreign.count + disguised.count,
+        list->text + (foreign.count ? foreign : disguised).example);
+}
+
+bool image_list_check_module(const ImageList *list, Error *err)
+{
+    if (!list->counts->has_dicom || dicom_require(err))
+        return true;
+    err->kind = ERROR_INPUT;
+    return false;
 }
 
 static const char *append_count(Arena *arena, const char *text, int64_t count, const char *what)
@@ -254,6 +295,8 @@ const char *image_list_ignored_text(Arena *arena, const ImageList *list)
 bool image_list_check_unchanged(const ImageList *list, int64_t index, const FileVersion *seen,
                                 Error *err)
 {
+    if (list->pack)
+        return true;
     FileVersion before = image_list_version(list, index);
     FileVersion now = seen ? *seen : before;
     bool unchanged = (seen || file_version_read(&now, image_list_path(list, index).text, err)) &&

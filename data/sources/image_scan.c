@@ -4,7 +4,6 @@
 #include "base/os/system.h"
 #include "data/data_files.h"
 #include "data/folder_walk.h"
-#include "data/image/image.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,13 +22,13 @@ static const struct {
     ImageKind kind;
 } kinds[] = {
     {"jpg", IMAGE_JPEG},     {"jpeg", IMAGE_JPEG},    {"png", IMAGE_PNG},
-    {"jpe", IMAGE_JPEG},     {"jfif", IMAGE_JPEG},    {"webp", IMAGE_FOREIGN},
-    {"bmp", IMAGE_FOREIGN},  {"gif", IMAGE_FOREIGN},  {"tif", IMAGE_FOREIGN},
-    {"tiff", IMAGE_FOREIGN}, {"heic", IMAGE_FOREIGN}, {"heif", IMAGE_FOREIGN},
+    {"jpe", IMAGE_JPEG},     {"jfif", IMAGE_JPEG},    {"webp", IMAGE_WEBP},
+    {"bmp", IMAGE_FOREIGN},  {"gif", IMAGE_FOREIGN},  {"tif", IMAGE_TIFF},
+    {"tiff", IMAGE_TIFF},    {"heic", IMAGE_FOREIGN}, {"heif", IMAGE_FOREIGN},
     {"avif", IMAGE_FOREIGN}, {"jxl", IMAGE_FOREIGN},  {"jp2", IMAGE_FOREIGN},
     {"ppm", IMAGE_FOREIGN},  {"pgm", IMAGE_FOREIGN},  {"pbm", IMAGE_FOREIGN},
     {"pnm", IMAGE_FOREIGN},  {"tga", IMAGE_FOREIGN},  {"exr", IMAGE_FOREIGN},
-    {"dcm", IMAGE_FOREIGN},  {"dng", IMAGE_FOREIGN},  {"cr2", IMAGE_FOREIGN},
+    {"dcm", IMAGE_DICOM},    {"dng", IMAGE_FOREIGN},  {"cr2", IMAGE_FOREIGN},
     {"nef", IMAGE_FOREIGN},  {"arw", IMAGE_FOREIGN},
 };
 
@@ -57,22 +56,13 @@ static bool is_backup(int folder, const char *name)
     return false;
 }
 
-static ImageKind kind_by_content(Bytes start)
-{
-    const char *format = image_format_name(start);
-    if (!format)
-        return IMAGE_NONE;
-    if (strcmp(format, "JPEG") == 0)
-        return IMAGE_JPEG;
-    return strcmp(format, "PNG") == 0 ? IMAGE_PNG : IMAGE_FOREIGN;
-}
-
-/* A file that is named as a JPEG or PNG is taken at its word, and is damaged if it is neither. Any
- * other is opened, and its first bytes decide. Fails only for a fault of the moment. */
-static bool image_kind_of(ImageKind *kind, int folder, const char *name, Error *err)
+bool image_kind_of(ImageKind *kind, int folder, const char *name, Error *err)
 {
     *kind = image_kind_by_name(name);
     if (*kind == IMAGE_JPEG || *kind == IMAGE_PNG || is_backup(folder, name))
+        return true;
+    /* The index of a medical disc is a DICOM file too. */
+    if (strcasecmp(path_name(name), "DICOMDIR") == 0)
         return true;
     int descriptor = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
@@ -83,7 +73,7 @@ static bool image_kind_of(ImageKind *kind, int folder, const char *name, Error *
     close(descriptor);
     if (got < 0)
         return fail(err, "cannot read it: %s", strerror(cause));
-    ImageKind found = kind_by_content((Bytes){start, got});
+    ImageKind found = image_kind_by_content((Bytes){start, got});
     if (found != IMAGE_NONE)
         *kind = found;
     return true;

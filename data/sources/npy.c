@@ -169,8 +169,7 @@ static bool read_magic(Cursor *file, Error *err)
     if (take_exactly(file, "\x93NUMPY"))
         return true;
     if (take_exactly(file, "PK"))
-        return refuse(err, "it is a zip archive, such as .npz; unzip it, and name the .npy files "
-                           "that come out");
+        return refuse(err, "it is a zip archive, such as .npz; set data.format: npz");
     if (take_exactly(file, "\x80"))
         return refuse(err, "it is a pickle; load it in Python and write it with numpy.save");
     return refuse(err, "it is not a .npy file; check the path and data.format, or write it with "
@@ -198,11 +197,9 @@ static bool find_header(Cursor *header, Cursor *file, Error *err)
     return true;
 }
 
-bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Error *err)
+bool npy_describe(Array *array, Bytes contents, Error *err)
 {
-    (void)host_shared;
-    (void)path;
-    Cursor file = {array->file.bytes, array->file.bytes + array->file.size};
+    Cursor file = {contents.data, (const uint8_t *)contents.data + contents.size};
     Cursor header;
     if (!read_magic(&file, err) || !find_header(&header, &file, err) ||
         !read_header(array, header, err))
@@ -212,7 +209,7 @@ bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Er
         return refuse(err,
                       "its header promises %s values, more than a file of %zu bytes can hold; it "
                       "is cut short or damaged, so save it again",
-                      shape_text(array->shape).text, array->file.size);
+                      shape_text(array->shape).text, contents.size);
     /* NumPy would read the first of several arrays, and training would silently miss the rest. */
     if (array_bytes(array) < bytes)
         return refuse(err,
@@ -221,6 +218,13 @@ bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Er
                       shape_text(array->shape).text);
     array->values = file.next;
     return array_check_limits(array, err);
+}
+
+bool npy_parse(Array *array, const char *path, const HostShared *host_shared, Error *err)
+{
+    (void)host_shared;
+    (void)path;
+    return npy_describe(array, (Bytes){array->file.bytes, array->file.size}, err);
 }
 
 static bool open_npy(Samples *samples, const OpenArgs *args, Error *err)
@@ -233,4 +237,5 @@ const Source npy_source = {"npy",
                            .open = open_npy,
                            .load = array_pair_load,
                            .close = array_pair_close,
-                           .has_numeric_targets = true};
+                           .has_numeric_targets = true,
+                           .resizes_arrays = true};

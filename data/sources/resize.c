@@ -10,9 +10,9 @@ bool shape_is_picture(Shape sample)
 
 ResizePolicy resize_policy_of(const DataSettings *settings, Shape sample)
 {
-    return (ResizePolicy){sample, settings->resize,
-                          settings->crop_fraction ? settings->crop_fraction : 1,
-                          settings->interpolation};
+    return (ResizePolicy){
+        sample, settings->resize, settings->crop_fraction ? settings->crop_fraction : 1,
+        settings->interpolation, settings->bit_depth ? (int)settings->bit_depth : FULL_BIT_DEPTH};
 }
 
 static ImageSize scaled_size(const ResizePolicy *policy, ImageSize picture)
@@ -62,13 +62,13 @@ ResizeGeometry resize_geometry(const ResizePolicy *policy, ImageSize picture,
                             .interpolation = policy->interpolation};
 }
 
-bool resize_file(void *sample, const ResizePolicy *policy, const char *path, const RandomCrop *crop,
-                 Workspace *workspace, Error *err)
+bool resize_image(void *sample, const ResizePolicy *policy, Bytes file, const RandomCrop *crop,
+                  Workspace *workspace, Error *err)
 {
-    Bytes file;
     ImageSize picture;
-    if (!workspace_read(&file, &picture, workspace, path, err))
+    if (!image_measure(&picture, &workspace->images, file, err))
         return false;
     ResizeGeometry geometry = resize_geometry(policy, picture, crop);
-    return image_render(sample, policy->sample, &workspace->images, file, &geometry, err);
+    return image_render(sample, policy->sample, &workspace->images, file, policy->bit_depth,
+                        &geometry, err);
 }

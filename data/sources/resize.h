@@ -12,6 +12,7 @@ typedef struct ResizePolicy {
     Resize resize;
     double crop_fraction;
     Interpolation interpolation;
+    int bit_depth; /* in use in 16-bit pixels */
 } ResizePolicy;
 
 /* Whether an image can be decoded or resampled to this shape and type. */
@@ -25,6 +26,6 @@ ResizePolicy resize_policy_of(const DataSettings *settings, Shape sample);
 ResizeGeometry resize_geometry(const ResizePolicy *policy, ImageSize picture,
                                const RandomCrop *crop);
 
-/* Reads, decodes and resizes an image file. The caller names it in errors. */
-bool resize_file(void *sample, const ResizePolicy *policy, const char *path, const RandomCrop *crop,
-                 Workspace *workspace, Error *err);
+/* Decodes and resizes an image file. The caller names it in errors. */
+bool resize_image(void *sample, const ResizePolicy *policy, Bytes file, const RandomCrop *crop,
+                  Workspace *workspace, Error *err);

@@ -58,6 +58,7 @@ typedef struct Samples {
     const char
         *features; /* of a table: how its columns become the input; see data/table/features.h */
     Features target_scales; /* if it has any, the model learns (value - mean) / std */
+    int bit_depth;          /* in use in 16-bit pixels; 0 where there can be none */
     InputStats stats;
     FileRef inputs_from;
     FileRef labels_from;
@@ -71,8 +72,9 @@ typedef struct OpenArgs {
     Split split;
     const SplitFiles *files;
     DataRequest request;
-    const Samples *train;    /* NULL while the training set itself is opened */
-    const TextFiles *tables; /* the split's, with `format: table` */
+    const Samples *train;        /* NULL while the training set itself is opened */
+    const TextFiles *tables;     /* the split's, with `format: table` */
+    const TextFiles *all_tables; /* by Split */
 } OpenArgs;
 
 /* What a source is asked to load. */
@@ -136,6 +138,7 @@ struct Source {
     /* Optional. Releases what a `state` that is not NULL holds. */
     void (*close)(void *state);
     bool decodes_images;      /* it cuts samples out of image files, so it makes the random crop */
+    bool resizes_arrays;      /* to data.size, where that is given */
     bool has_numeric_targets; /* its targets may be read as numbers, and not only as classes */
     bool splits_share_folder; /* one path may hold several splits */
 };

@@ -82,7 +82,7 @@ static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
         return settings_refuse(err, &args->settings->origin, "columns",
                                "the weights were not trained on a table, so they do not tell how "
                                "to encode one; give their inputs as format: npy");
-    if (!rows_read(samples, args, (RowVisitor){table->wanted, add_row, table}, err))
+    if (!rows_read(samples, args, (RowVisitor){table->wanted, add_row, .context = table}, err))
         return false;
     return !samples->features || encode(samples, err) || rows_fail(samples, err);
 }

@@ -47,7 +47,7 @@ static bool open_rows(Samples *samples, const OpenArgs *args, Error *err)
 {
     Texts columns = args->settings->columns.text;
     TextPass pass = {samples, .columns = columns};
-    if (!rows_read(samples, args, (RowVisitor){columns, visit_row, &pass}, err))
+    if (!rows_read(samples, args, (RowVisitor){columns, visit_row, .context = &pass}, err))
         return false;
     samples->shape = args->train ? args->train->shape : SHAPE(TYPE_I32, columns.count);
     samples->stats.fingerprint = pass.hash;
@@ -66,7 +66,7 @@ static bool feed_rows(void *subject, TextSink sink, Error *err)
 {
     TextPass pass = *(const TextPass *)subject;
     pass.sink = sink;
-    if (!rows_revisit(pass.samples, (RowVisitor){pass.columns, visit_row, &pass}, err))
+    if (!rows_revisit(pass.samples, (RowVisitor){pass.columns, visit_row, .context = &pass}, err))
         return false;
     /* Otherwise the cache would keep the new text under the name of the old. */
     return pass.hash == pass.samples->stats.fingerprint ||

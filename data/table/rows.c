@@ -40,6 +40,7 @@ typedef struct RowReading {
     int64_t skipped;
     /* Equal texts and images must not be on both sides of a split. Equal features are common. */
     bool joins_equal_inputs;
+    Bytes identity;   /* of the latest row, if the visitor gives one */
     Lexicon inputs;   /* their hashes, each with its first sample */
     int32_t *parents; /* a union-find forest of the samples, whose trees are the groups */
     size_t parent_room;
@@ -98,20 +99,21 @@ static bool add_to_groups(RowReading *reading, const InputRow *row, Error *err)
         return false;
     if (!reading->joins_equal_inputs)
         return true;
+    if (reading->identity.size)
+        return join(reading, &reading->inputs, reading->identity, sample, err);
     uint64_t hash = 0;
     for (int i = 0; i < row->names.count; i++)
         hash = XXH3_64bits_withSeed(row->cells[i].value.data, row->cells[i].value.size, hash);
     return join(reading, &reading->inputs, (Bytes){&hash, sizeof hash}, sample, err);
 }
 
-static bool record(RowReading *reading, const InputRow *labels, const InputRow *inputs,
-                   int64_t line, Error *err)
+static bool record(RowReading *reading, const InputRow *labels, const InputRow *inputs, Error *err)
 {
     RowIndex *index = reading->index;
     if (!samples_check_count(labels->index + 1, err) ||
         !ROOM(index->lines, index->line_room, labels->index + 1, err))
         return false;
-    index->lines[labels->index] = line;
+    index->lines[labels->index] = labels->line;
     if (!labels_add(&reading->labels, labels, err))
         return false;
     return (!index->group && !reading->joins_equal_inputs) || add_to_groups(reading, inputs, err);
@@ -122,7 +124,8 @@ static bool take_row(RowPass *pass, Table *table, const char *path, TableRow row
     const RowIndex *index = pass->index;
     RowReading *reading = pass->reading;
     Texts names = table_columns(table);
-    InputRow labels = {pass->samples, row.cells, {index->labels.count, names.values}, path, table};
+    InputRow labels = {pass->samples, row.cells, {index->labels.count, names.values},
+                       path,          table,     row.line};
     if (index->labels.count && !labels_are_given(&labels, index->label_kind)) {
         if (reading) {
             labels_skip(&reading->labels, &labels);
@@ -131,12 +134,18 @@ static bool take_row(RowPass *pass, Table *table, const char *path, TableRow row
         return true;
     }
     int leading = leading_columns(index);
-    InputRow inputs = {pass->samples++,
-                       row.cells + leading,
-                       {names.count - leading, names.values + leading},
-                       path,
-                       table};
-    if (reading && !record(reading, &labels, &inputs, row.line, err))
+    InputRow inputs = labels;
+    inputs.cells += leading;
+    inputs.names = (Texts){names.count - leading, names.values + leading};
+    Bytes identity = {0};
+    if (pass->visitor.admit && !pass->visitor.admit(&identity, &inputs, pass->visitor.context, err))
+        return false;
+    if (pass->visitor.admit && identity.size == 0)
+        return true;
+    pass->samples++;
+    if (reading)
+        reading->identity = identity;
+    if (reading && !record(reading, &labels, &inputs, err))
         return false;
     return pass->visitor.visit(&inputs, pass->visitor.context, err);
 }

@@ -12,6 +12,7 @@ typedef struct InputRow {
     Texts names;       /* of those columns */
     const char *path;  /* of the table */
     Table *table;      /* for table_number */
+    int64_t line;
 } InputRow;
 
 typedef struct RowVisitor {
@@ -19,6 +20,9 @@ typedef struct RowVisitor {
     /* The caller puts the recipe's key, the file and the line before an error. */
     bool (*visit)(const InputRow *row, void *context, Error *err);
     void *context;
+    /* Optional. Comes before `visit`, and lends what equal inputs have in common where their cells
+     * may differ; or nothing, to leave the row out. */
+    bool (*admit)(Bytes *identity, const InputRow *row, void *context, Error *err);
 } RowVisitor;
 
 /* Sets all of `samples` but their shape, stats and state, and visits each sample's row in order.

@@ -28,6 +28,8 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_update_new(value, json_pack("{s:s, s:f, s:s}", "resize", meta->resize,
                                                 "crop_fraction", meta->crop_fraction,
                                                 "interpolation", meta->interpolation));
+    if (meta->bit_depth)
+        json_object_set_new(value, "bit_depth", json_integer(meta->bit_depth));
     if (meta->features)
         json_object_set_new(value, "features", json_loads(meta->features, 0, NULL));
     return json_exact_text(arena, value);
@@ -53,6 +55,8 @@ static void read_preprocessing(WeightsMeta *meta, Arena *arena, const json_t *ob
     meta->resize = read_word(arena, json_object_get(object, "resize"));
     meta->crop_fraction = json_number_value(json_object_get(object, "crop_fraction"));
     meta->interpolation = read_word(arena, json_object_get(object, "interpolation"));
+    int64_t bits = json_integer_at(object, "bit_depth");
+    meta->bit_depth = bits >= 8 && bits < 16 ? bits : 0;
     const json_t *features = json_object_get(object, "features");
     meta->features = json_is_object(features) ? json_exact_text(arena, features) : NULL;
 }

@@ -17,6 +17,7 @@ typedef struct WeightsMeta {
     const char *resize;
     double crop_fraction;
     const char *interpolation;
+    int64_t bit_depth;    /* in use in 16-bit pixels, if fewer than all */
     const char *features; /* as JSON, how a table's columns become the input */
 } WeightsMeta;
 

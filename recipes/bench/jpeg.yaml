@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../recipe.schema.json
-# The JPEG loader's benchmark: one thread decodes and augments, for a model that costs next to nothing.
+# The image loader's benchmark: one thread decodes and augments, for a model that costs next to nothing.
 # Set PHOTOS to a folder with a subfolder of JPEGs for each class.
 data:
   format: image_folder

@@ -22,7 +22,7 @@ set(reached ${product})
 list(FILTER reached INCLUDE REGEX
      "^(base|data|model|cli)/|^train/(buffers|job/(advice|batching|cores|input|job|memory|placement))")
 list(FILTER reached EXCLUDE REGEX
-     "_linux|^data/image|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
+     "_linux|^data/image/(jpeg|png|resample)|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
@@ -33,6 +33,10 @@ add_library(fuzz_product STATIC ${product})
 target_compile_options(fuzz_product PRIVATE -ffunction-sections -fno-openmp-simd)
 target_compile_definitions(fuzz_product PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 add_executable(fuzzer)
+# It looks for the DICOM module beside itself.
+add_dependencies(fuzzer lockstep_dicom_module)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lockstep-dicom.so
+     ${CMAKE_CURRENT_BINARY_DIR}/lockstep-dicom.so SYMBOLIC)
 target_link_libraries(fuzzer PRIVATE fuzz_targets fuzz_product PkgConfig::YAML PkgConfig::JANSSON
                       PkgConfig::JSONC PkgConfig::XXHASH PkgConfig::CODECS PkgConfig::PCRE2
                       PkgConfig::UTF8PROC ${table_libraries})

@@ -3,6 +3,8 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/vocabulary.h"
 
+#include <archive.h>
+#include <archive_entry.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -129,6 +131,51 @@ static void prepare_npy(Arena *arena)
     SOW(LITERAL("2"), NPY(">u2", "True", "4, 1, 2, 1", "abcdefghijklmnop"), labels);
 }
 
+static Bytes zipped(Arena *arena, Bytes images, Bytes labels, bool deflates)
+{
+    const char *path = scratch_path(arena, "packed");
+    struct archive *zip = archive_write_new();
+    archive_write_set_format_zip(zip);
+    archive_write_set_options(zip, deflates ? "compression=deflate" : "compression=store");
+    archive_write_open_filename(zip, path);
+    for (int i = 0; i < 2; i++) {
+        Bytes contents = measured(arena, i ? labels : images);
+        struct archive_entry *entry = archive_entry_new();
+        archive_entry_set_pathname(entry, i ? "y_train.npy" : "x_train.npy");
+        archive_entry_set_filetype(entry, AE_IFREG);
+        archive_entry_set_size(entry, (int64_t)contents.size);
+        archive_write_header(zip, entry);
+        archive_write_data(zip, contents.data, contents.size);
+        archive_entry_free(entry);
+    }
+    archive_write_free(zip);
+    return file_contents(arena, path);
+}
+
+/* Ways 0 and 1 take the archive as it is. Way 2 makes one of two .npy files, since a changed one
+ * would fail its checksum. */
+static bool run_npz(const Bytes parts[], Arena *arena, Error *err)
+{
+    int way = way_of(parts[0], WAYS);
+    scratch_put("set.npz", way == 2 ? zipped(arena, parts[1], parts[2], false) : parts[1]);
+    return load(way, arena, err);
+}
+
+static void prepare_npz(Arena *arena)
+{
+    DataRequest request = {.targets = &class_targets};
+    describe(0, arena, "{format: npz, train: set.npz}", request);
+    describe(1, arena, "{format: npz, train: {images: set.npz/x_train, labels: set.npz}}", request);
+    describe(2, arena, "{format: npz, train: set.npz, size: [3, 5], channels: 3, resize: pad}",
+             request);
+    Bytes images = NPY("<u2", "False", "4, 1, 2", "a\1b\2c\3d\4e\5f\6g\7h\0");
+    Bytes labels = NPY("|u1", "False", "4, 1", "\0\1\0\1");
+    SOW(LITERAL("0"), zipped(arena, images, labels, true));
+    SOW(LITERAL("1"), zipped(arena, images, labels, false));
+    SOW(LITERAL("2"), images, labels);
+    SOW(LITERAL("2"), NPY("<f2", "True", "4, 2, 1", "\0<\0@\0B\0D\0<\0@\0B\0D"), labels);
+}
+
 enum { CIFAR_PIXELS = 3 * 32 * 32 };
 
 /* Pixels mean nothing to the parser, so each # of a part stands for an image. */
@@ -198,5 +245,6 @@ static void prepare_tokens(Arena *arena)
 
 const Target idx_target = {"idx", prepare_idx, run_pair};
 const Target npy_target = {"npy", prepare_npy, run_npy};
+const Target npz_target = {"npz", prepare_npz, run_npz};
 const Target cifar_target = {"cifar", prepare_cifar, run_cifar};
 const Target tokens_target = {"tokens", prepare_tokens, run_pair};

@@ -73,7 +73,7 @@ static bool answer_pixels(ImageWorkspace *workspace, bool raw, char *words, Byte
     memset(pixels, 0xa5, shape_bytes(shape));
 
     bool ok = raw ? image_resample(pixels, shape, workspace, input.data, size, &geometry, err)
-                  : image_render(pixels, shape, workspace, input, &geometry, err);
+                  : image_render(pixels, shape, workspace, input, FULL_BIT_DEPTH, &geometry, err);
     if (ok) {
         puts("ok");
         fwrite(pixels, 1, shape_bytes(shape), stdout);

@@ -92,16 +92,15 @@ def test_harmless_oddities(renderer):
 
 
 def test_other_formats_are_named(renderer):
-    for kind in "WebP", "GIF", "TIFF", "BMP":
+    for kind in "GIF", "BMP":
         with pytest.raises(RefusalError, match=f"{kind} format; convert it to JPEG or PNG"):
             renderer.measure(encode(noise(8, 8), kind))
     for file, message in [
         (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC format; convert"),
         (b"\0\0\0\x18ftypavif\0\0\0\0", "AVIF format; convert"),
-        (bytes(128) + b"DICM", "DICOM format; convert"),
         (b"\n<!DOCTYPE html><title>404</title>", "HTML.*download it again"),
         (b"", "empty; replace or remove"),
-        (b"\xff", "neither JPEG nor PNG"),
+        (b"\xff", "not JPEG, PNG, TIFF, WebP or DICOM"),
     ]:
         with pytest.raises(RefusalError, match=message):
             renderer.measure(file)

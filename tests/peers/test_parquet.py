@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import assert_mentions
+from pictures import on_photos, photos
 from table_files import DUMP, read_table, table_refusal
 
 pytestmark = pytest.mark.skipif(
@@ -149,3 +150,36 @@ def test_a_run_equals_one_from_csv(lockstep):
     }
     first, second = (lockstep.run(recipe, f"data.train={path}") for path in [text, parquet])
     assert first.weights == second.weights
+
+
+def test_images_that_a_file_holds_train_as_their_folder_does(lockstep):
+    folder = photos(lockstep)
+    paths = sorted(folder.glob("*/*"))
+    images = [{"bytes": path.read_bytes(), "path": path.name} for path in paths]
+
+    def holding(images, labels):
+        columns = {"image": pa.array(images, IMAGE), "label": labels}
+        return str(save(lockstep.fresh("table", ".parquet"), columns, row_group_size=10))
+
+    labels = [path.parent.name for path in paths]
+    settings = {"format": "table", "columns": {"image": "image", "label": "label"}}
+    recipe = on_photos(holding(images, labels), **settings)
+    expected = lockstep.run(on_photos(folder))
+    run = lockstep.run(recipe, "parallel.devices=3", "parallel.mode=processes")
+    assert run.weights == expected.weights
+    (pack,) = lockstep.folder.glob("cache/lockstep/*.pack")
+    assert pack.read_bytes() == b"".join(image["bytes"] for image in images)
+    assert lockstep.run(recipe, "data.cache=kept").weights == expected.weights
+    np.testing.assert_equal(*(lockstep.outputs(run, p) for p in (recipe["data"]["train"], folder)))
+
+    # Equal bytes are one image, and training leaves out what validation has.
+    valid = f"data.valid={holding(images[:2], labels[:2])}"
+    rest = on_photos(holding(images[2:], labels[2:]), **settings)
+    assert lockstep.run(recipe, valid).weights == lockstep.run(rest, valid).weights
+
+    images[4] = {"bytes": images[4]["bytes"][:-40]}
+    damaged = lockstep.run(on_photos(holding(images, labels), **settings), status=2)
+    assert_mentions(damaged.result.stderr, ".parquet:5", "cut off")
+    images[4] = {"path": str(paths[4])}
+    mixed = lockstep.refusal(on_photos(holding(images, labels), **settings))
+    assert_mentions(mixed, ".parquet:5", "one way")

@@ -65,3 +65,13 @@ def test_padding_is_zero(renderer, orientation):
     expected = np.zeros((50, 64, 3), np.uint8)
     expected[7:37, 5:50] = renderer.render(file, size=(45, 30))
     assert_same(renderer.render(file, size=(64, 50), into=(5, 7, 50, 37)), expected)
+
+
+@pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC])
+def test_16_bit_grey_is_resized_as_each_channel_of_colour(renderer, interpolation):
+    """The one has vector code, and the other has none."""
+    grey = noise(67, 23, 1, bits=16)
+    grey[:, 30:33], grey[:, 33:36] = 0, 65535
+    for size in (5, 23), (40, 9), (150, 30):
+        colour = renderer.render(grey.repeat(3, 2), None, size, interpolation)
+        assert_same(renderer.render(grey, None, size, interpolation), colour[..., :1])

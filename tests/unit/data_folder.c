@@ -83,9 +83,9 @@ static void a_wrong_layout_is_explained(void **state)
     assert_refused(FOLDER, "not UTF-8");
     new_path("train/dogs/");
     assert_refused(FOLDER, "dogs holds no images");
-    write_text("train/dogs/a.WebP", "RIFF");
+    write_text("train/dogs/a.Gif", "GIF8");
     write_text("train/dogs/b.heic", "ftyp");
-    assert_refused(FOLDER, "2 in other formats, such as dogs/a.WebP");
+    assert_refused(FOLDER, "2 in other formats, such as dogs/a.Gif");
 }
 
 static void only_a_set_with_png_files_takes_sixteen_bits(void **state)
@@ -94,8 +94,8 @@ static void only_a_set_with_png_files_takes_sixteen_bits(void **state)
     write_flat("train/a/1.jpg", 9);
     assert_samples("{format: image_folder, train: train, size: 1}", SHAPE(TYPE_U8, 1, 1, 3),
                    VALUES(uint8_t, 9, 9, 9));
-    write_png("train/a/2.png", 1, 1, PNG_FORMAT_LINEAR_Y, &(uint16_t){1001});
-    assert_samples(FOLDER "size: 1", SHAPE(TYPE_U16, 1, 1, 1), VALUES(uint16_t, 9 * WIDEN, 1001));
+    write_png("train/a/2.png", 1, 1, PNG_FORMAT_LINEAR_Y, &(uint16_t){40001});
+    assert_samples(FOLDER "size: 1", SHAPE(TYPE_U16, 1, 1, 1), VALUES(uint16_t, 9 * WIDEN, 40001));
 }
 
 static void images_are_cropped_padded_or_stretched(void **state)
@@ -113,7 +113,8 @@ static void images_are_cropped_padded_or_stretched(void **state)
 static void a_crop_fraction_rounds_as_torchvision_does(void **state)
 {
     (void)state;
-    ResizePolicy fit = {SHAPE(TYPE_U8, 224, 224, 3), RESIZE_CROP, 0.875, INTERPOLATION_BILINEAR};
+    ResizePolicy fit = {SHAPE(TYPE_U8, 224, 224, 3), RESIZE_CROP, 0.875,
+                        .interpolation = INTERPOLATION_BILINEAR};
     ResizeGeometry wide = resize_geometry(&fit, (ImageSize){375, 500}, NULL);
     assert_true(wide.left == 58.0 * 500 / 341 && wide.width == 224.0 * 500 / 341);
     assert_true(wide.top == 16.0 * 375 / 256 && wide.height == 224.0 * 375 / 256);

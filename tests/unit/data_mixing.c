@@ -68,7 +68,7 @@ static bool check_micro_batch(uint8_t *batch, BatchLayout layout)
 
 static int count_pasted_micro_batches(const char *list)
 {
-    Dataset *dataset = open_data(arena_format(&arena, NPY_PAIR "augment: %s", list));
+    Dataset *dataset = open_data(arena_format(&arena, NPY_PAIR "bit_depth: 16\naugment: %s", list));
     LoaderPlan plan = training_plan(MICRO, MICRO_BATCHES, STEPS);
     uint8_t **batches = collect_with_any_workers(dataset, plan);
     int count = 0;

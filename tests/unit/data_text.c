@@ -84,7 +84,7 @@ static void bad_text_is_refused_with_its_place_and_cause(void **state)
         {TEXT("{\"t\": 1}"), "field: t", "is not a string"},
         {TEXT("{\"n\": 1, \"body\": \"a\"}"), "field: t", "\"n\" or \"body\""},
         {TEXT("one"), "valid: 10%", "holds out none"},
-        {TEXT("one"), "valid: {images: a, labels: a}", "text has no images"},
+        {TEXT("one"), "valid: {images: a, labels: a}", "no file of labels"},
         {TEXT("one"), "valid: absent", "data.valid: cannot read"},
         {TEXT("one"), "augment: [random_flip]", "applies only when"},
         {TEXT("one"), "normalize: {mean: 1}", "applies only when"},

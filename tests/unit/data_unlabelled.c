@@ -64,8 +64,8 @@ static void a_bad_input_is_always_an_error(void **state)
     assert_fails(SHAPE(TYPE_F32, 4), "photos", "not grey or RGB pixels");
     cut_in_half(path_of("photos/1.png"));
     assert_fails(grey, "photos", "1.png: ");
-    write_text("photos/2.tif", "II*");
-    assert_fails(grey, "photos", "such as 2.tif");
+    write_text("photos/2.gif", "II*");
+    assert_fails(grey, "photos", "such as 2.gif");
     new_path("empty/");
     assert_fails(grey, "empty", "no images");
     write_npy("x.npy", "<f4", "2, 1", VALUES(float, 0, NAN));

@@ -138,6 +138,12 @@ static bool inherit_preprocessing(Inheritance *inheritance, const Pretrained *pr
     int64_t channels = pretrained->architecture.channels;
     if (!channels && start->input.rank == 3)
         channels = shape_columns(start->input);
+    /* Arrays stay as they are stored. Once the recipe resizes them, grey is repeated for RGB. */
+    DataSettings *data = &inheritance->job->recipe.data;
+    if (data_source(data)->resizes_arrays) {
+        Item *rgb = data->size.height && channels == 3 ? count_item(arena, channels) : NULL;
+        return inherit_key(inheritance, data, &data_section, "channels", "in_chans", rgb, err);
+    }
     const struct {
         const char *key;
         const char *timm_key;
@@ -151,8 +157,8 @@ static bool inherit_preprocessing(Inheritance *inheritance, const Pretrained *pr
         {"interpolation", "interpolation", word_item(arena, start->interpolation)},
     };
     for (int i = 0; i < COUNT_OF(told); i++)
-        if (!inherit_key(inheritance, &inheritance->job->recipe.data, &data_section, told[i].key,
-                         told[i].timm_key, told[i].value, err))
+        if (!inherit_key(inheritance, data, &data_section, told[i].key, told[i].timm_key,
+                         told[i].value, err))
             return false;
     return true;
 }
@@ -240,7 +246,27 @@ static bool inherit_from_weights(DataRequest *request, Job *job, Error *err)
         !inherit_preprocessing(&inheritance, &pretrained, err) ||
         !inherit_normalization(&inheritance, &pretrained.meta, err))
         return false;
+    if (job->evaluating && !job->recipe.data.bit_depth)
+        job->recipe.data.bit_depth = pretrained.meta.bit_depth;
     note_inheritance(&inheritance, &pretrained);
+    return true;
+}
+
+/* A run keeps the depth that it began with. New training takes it from its own data. */
+static bool before_data(DataRequest *request, Job *job, Error *err)
+{
+    DataSettings *data = &job->recipe.data;
+    if (job->saved_recipe)
+        copy_unstated_keys(data, &job->saved_recipe->data, &data_section, "bit_depth");
+    request->predates_bit_depth = (job->saved_recipe || job->repeats_run) && !data->bit_depth;
+    return inherit_from_weights(request, job, err);
+}
+
+static bool after_data(Job *job, Error *err)
+{
+    (void)err;
+    if (!job->recipe.data.bit_depth)
+        job->recipe.data.bit_depth = dataset_info(job->dataset)->bit_depth;
     return true;
 }
 
@@ -270,6 +296,8 @@ static bool open_paths(Job *job, const WeightsMeta *meta, Texts paths, Error *er
 static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta, Texts paths,
                             Error *err)
 {
+    if (!job->recipe.data.bit_depth)
+        job->recipe.data.bit_depth = meta->bit_depth;
     if (paths.count) {
         if (!open_paths(job, meta, paths, err))
             return false;
@@ -286,5 +314,4 @@ static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta
     return true;
 }
 
-const InputSetup array_input = {check_source, inherit_from_weights, NULL, model_key,
-                                open_unlabelled};
+const InputSetup array_input = {check_source, before_data, after_data, model_key, open_unlabelled};

@@ -152,6 +152,7 @@ static WeightsMeta describe_input(const DataSettings *settings, const DatasetInf
     /* Regression has no classes, but a table names its targets. */
     if (data->class_names && !data->classes)
         meta.class_count = data->format.values;
+    meta.bit_depth = settings->bit_depth < FULL_BIT_DEPTH ? settings->bit_depth : 0;
     /* Only a format that reads image files has these keys. */
     if (settings->crop_fraction > 0) {
         meta.resize = section_find(&data_section, "resize")->choices[settings->resize];

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from jobs import on, outcome, rewind
 
-from harness import EPSILON, Run, plain, samples, small
-from pictures import cut_off, encoded, on_photos, photos, picture
+from harness import BUILD, EPSILON, Run, plain, samples, small
+from image_files import write_dicom, write_tiff
+from pictures import cut_off, encoded, on_photos, photos, picture, write_files
 
 AUGMENTATIONS = [
     "random_resized_crop",
@@ -101,6 +102,28 @@ def test_a_cache_and_pictures_of_16_bits(lockstep):
         encoded(picture(0), "PNG")
     )
     assert_same_everywhere(lockstep, recipe, "data.cache=cache")
+
+
+def test_a_table_of_patients_images_in_every_format(on_each_backend):
+    deep = np.random.default_rng(0).integers(4096, size=(8, 20, 24, 1), dtype="u2")
+    files = {f"{i}.tif": write_tiff(pixels, tile=(16, 16)) for i, pixels in enumerate(deep)}
+    files |= {f"{i}.webp": encoded(picture(i), "WebP") for i in range(8, 24)}
+    if (BUILD / "lockstep-dicom.so").exists():
+        files |= {f"IM{i}": write_dicom(pixels[..., 0]) for i, pixels in enumerate(deep)}
+    rows = "".join(f"{name},{i % 3},p{i // 2}\n" for i, name in enumerate(files))
+    folder = write_files(on_each_backend.fresh("scans"), files)
+    (folder / "scans.csv").write_text(f"image,label,patient\n{rows}")
+    columns = {"image": "image", "label": "label", "group": "patient"}
+    settings = {"valid": "25%", "augment": ["random_resized_crop"], "columns": columns}
+    recipe = on_photos(folder / "scans.csv", format="table", **settings)
+    assert assert_same_everywhere(on_each_backend, recipe).recipe["data"]["bit_depth"] == 12
+
+
+def test_an_archive_whose_arrays_are_resized(on_each_backend):
+    x = np.random.default_rng(0).integers(1024, size=(24, 7, 9), dtype="u2")
+    np.savez_compressed(path := on_each_backend.fresh("set", ".npz"), x=x, y=np.arange(24) % 3)
+    recipe = on_photos(path, format="npz", valid="25%", channels=3, augment=["random_flip"])
+    assert_same_everywhere(on_each_backend, recipe)
 
 
 def test_damaged_images_are_replaced_and_counted_alike(on_each_backend):

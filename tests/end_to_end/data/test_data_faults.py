@@ -96,7 +96,7 @@ def test_the_plan_counts_what_it_ignores(lockstep):
     ]
 
 
-@pytest.mark.parametrize("content", [bytes(128) + b"DICM", encoded(picture(0), "BMP")], ids=len)
+@pytest.mark.parametrize("content", [b"GIF89a", encoded(picture(0), "BMP")], ids=len)
 def test_an_unreadable_format_without_a_suffix_does_not_vanish(lockstep, content):
     folder = photos(lockstep)
     run = lockstep.run(on_photos(folder, valid="25%"))
@@ -195,13 +195,14 @@ def test_weights_for_pixels_refuse_values_of_another_range(lockstep):
     weights = f"model.weights={start.folder}"
     wrong = {
         "astype('uint8')": [pixels().astype("f4"), pixels()],
-        "black": [pixels().astype("u2"), pixels() / 255 / 255],
+        "black": [pixels().astype("u2") // 128, pixels() / 255 / 255],
         "mean: 0, std: 1": [(pixels() / 255 - 0.45) / 0.25],
     }
     for remedy, arrays in wrong.items():
         for images in arrays:
             assert_mentions(lockstep.refusal(on_arrays(lockstep, images), weights), remedy)
-    lockstep.plan(on_arrays(lockstep, pixels() / 255), weights)
+    for images in pixels() / 255, pixels().astype("u2"):
+        lockstep.plan(on_arrays(lockstep, images), weights)
     lockstep.plan(on_arrays(lockstep, pixels()), weights, "data.normalize={mean: 115, std: 64}")
 
 

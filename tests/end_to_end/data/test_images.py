@@ -176,13 +176,13 @@ def test_a_changed_image_is_noticed_on_resuming(lockstep):
     assert_mentions(lockstep("resume", run.folder, status=2).stderr, "data")
 
 
-FILES = {".jpg": encoded(PICTURE), ".txt": b"notes", "webp": encoded(PICTURE, "WebP")}
+FILES = {".jpg": encoded(PICTURE), ".txt": b"notes", ".gif": encoded(PICTURE, "GIF")}
 LAYOUTS = {
     "no classes": (["0.jpg"], ["class folders"]),
     "splits": (["train/ant/0.jpg", "val/ant/0.jpg"], ["splits", "data.valid"]),
     "a stray image": (["ant/0.jpg", "stray.jpg"], ["stray.jpg", "no class"]),
     "an empty class": (["ant/0.jpg", "bee/notes.txt"], ["bee", "no images"]),
-    "another format": (["ant/0.jpg", "ant/1.webp"], ["1.webp", "convert"]),
+    "another format": (["ant/0.jpg", "ant/1.gif"], ["1.gif", "convert"]),
 }
 
 

@@ -192,8 +192,11 @@ def test_the_debian_packages_are_complete(lockstep):
         subprocess.run(["dpkg-deb", "--extract", package, folder / "root"], check=True)
     assert_is_complete(lockstep, folder / "root/usr")
     assert_mentions(needs["lockstep"], "libpng", "libyaml", "libjansson")
-    assert not re.search("mpi|cuda|nvidia", needs["lockstep"])
+    assert not re.search("mpi|cuda|nvidia|dcmtk", needs["lockstep"])
     if (BUILD / "lockstep-mpi.so").exists():
         version = lockstep("--version").stdout.split()[1]
         assert_mentions(needs["lockstep-mpi"], f"lockstep (= {version})", "mpi")
         assert (folder / "root/usr/lib/lockstep/lockstep-mpi.so").is_file()
+    if (BUILD / "lockstep-dicom.so").exists():
+        assert_mentions(needs["lockstep-dicom"], "lockstep (= ", "libdcmtk")
+        assert (folder / "root/usr/lib/lockstep/lockstep-dicom.so").is_file()

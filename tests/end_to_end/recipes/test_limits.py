@@ -6,12 +6,14 @@ import os
 import re
 import resource
 import struct
+import zipfile
 import zlib
 
 import numpy as np
 import pytest
 
 from harness import ROOT, assert_mentions, plain
+from image_files import write_tiff
 from language import MODELS
 from pictures import encoded, on_photos, picture, write_files
 
@@ -72,6 +74,22 @@ def gzipped_idx(*shape):
     """Only the header is sound, so the refusal must come before the values are inflated."""
     header = struct.pack(f">3sB{len(shape)}I", b"\0\0\x08", len(shape), *shape)
     return gzip.compress(header), int(np.prod(shape)) // 1000
+
+
+def npz(members, size=999, inflated=999):
+    """Each array has one size, and claims the other."""
+
+    def words(lockstep):
+        path = lockstep.fresh("set", ".npz")
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+            for name in members:
+                file.writestr(f"{name}.npy", bytes(size))
+                file.filelist[-1].file_size = inflated
+        # Where a member's own header has no size, the archive's index counts.
+        path.write_bytes(path.read_bytes().replace(struct.pack("<I", size), bytes(4), 1))
+        return run(recipe=RECIPE | {"data": {"format": "npz", "train": str(path)}})(lockstep)
+
+    return words
 
 
 def class_names(lockstep):
@@ -202,10 +220,15 @@ CASES = {
     "Channels or features of a sample": [arrays("npy", npy(1, 2**28))],
     "A label": [arrays("npy", npy(1, 1), labels=2**31 - 2)],
     "An IDX file, inflated": [arrays("idx", gzipped_idx(2**30, 2**7, 2**7))],
+    "An array of a `.npz` file, inflated": [npz("xy", 999_999, 2**50)],
+    "Arrays of a `.npz` file": [npz(range(1001))],
     "Bytes of CIFAR's class names": [class_names],
     "Synthetic samples": [run("data.samples=20000001")],
     "An image file": [image(encoded(picture(0)), 2**31)],
-    "Pixels of an image": [image(png(2**31 - 1, 2**31 - 1))],
+    "Pixels of an image": [
+        image(png(2**31 - 1, 2**31 - 1)),
+        image(write_tiff(np.zeros((9, 9, 1), "u1"), (16, 16), tag322=[2**15], tag323=[2**15])),
+    ],
     "Scans of a JPEG": [image(jpeg(100))],
     "A row, or a record of JSON": [endless(b"a,b\n", b"x"), endless(b'{"a": "', b"x")],
     "Columns of a file": [

@@ -1,0 +1,22 @@
+# DCMTK is large and slow to start, so only this module links to it. It lies beside the binary.
+if(LOCKSTEP_DICOM STREQUAL OFF)
+  message(STATUS "DICOM module: not built, because LOCKSTEP_DICOM was OFF")
+  return()
+endif()
+pkg_check_modules(DCMTK QUIET dcmtk>=3.6.6)
+if(NOT DCMTK_FOUND)
+  if(LOCKSTEP_DICOM STREQUAL ON)
+    message(FATAL_ERROR "LOCKSTEP_DICOM is ON, but DCMTK was not found; install libdcmtk-dev")
+  endif()
+  message(STATUS "DICOM module: not built, because DCMTK was not found")
+  return()
+endif()
+enable_language(CXX)
+add_library(lockstep_dicom_module MODULE ${CMAKE_CURRENT_LIST_DIR}/module.cpp)
+set_target_properties(lockstep_dicom_module PROPERTIES PREFIX "" OUTPUT_NAME lockstep-dicom
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_STANDARD 17)
+# pkg-config lists all of DCMTK, its networking included.
+target_include_directories(lockstep_dicom_module SYSTEM PRIVATE ${DCMTK_INCLUDE_DIRS})
+target_link_directories(lockstep_dicom_module PRIVATE ${DCMTK_LIBRARY_DIRS})
+target_link_libraries(lockstep_dicom_module PRIVATE dcmjpeg dcmjpls dcmdata oflog ofstd)
+add_dependencies(lockstep lockstep_dicom_module)
