@@ -178,6 +178,9 @@ typedef struct TextRequest {
 typedef struct EvalRequest {
     Split split; /* the one to evaluate */
     bool opens[SPLIT_COUNT];
+    /* The weights are no run's on this data. The one split that opens is read by itself, and its
+     * classes are then matched to theirs. `outputs` is 0 if they do not tell. */
+    bool is_pretrained;
     Shape shape;
     int64_t outputs;
     int64_t classes;                /* of the two lists, either of which may be NULL */

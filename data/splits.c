@@ -166,6 +166,24 @@ static uint64_t fingerprint(const Dataset *dataset)
     return hash;
 }
 
+/* Without a training set, the one split that is open decides all that it would have. */
+static bool fit_to_pretrained(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    Samples *train = &dataset->stored[SPLIT_TRAIN];
+    Samples *samples = dataset->views[request->evaluating->split].samples;
+    if (dataset->source->fit && !samples->features)
+        return settings_refuse(err, &dataset->settings->origin, "columns",
+                               "model.weights were not trained on a table, so they do not tell how "
+                               "to encode one; give their inputs as format: npy");
+    if (!samples_match_classes(samples, request, err))
+        return false;
+    train->shape = samples->shape;
+    train->value_count = samples->value_count;
+    train->classes = samples->classes;
+    train->class_names = samples->class_names;
+    return true;
+}
+
 bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSettings *settings = dataset->settings;
@@ -180,13 +198,17 @@ bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
     if (!open_training(dataset, &args, err))
         return false;
     const Samples *train = &dataset->stored[SPLIT_TRAIN];
+    bool is_pretrained = request->evaluating && request->evaluating->is_pretrained;
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT; split++) {
         const SplitFiles *files = split == SPLIT_VALID ? &settings->valid : &settings->test;
-        args = (OpenArgs){settings, split, files, *request, train, &tables[split], tables};
+        const Samples *pattern = is_pretrained ? NULL : train;
+        args = (OpenArgs){settings, split, files, *request, pattern, &tables[split], tables};
         bool opens = split_has_files(files) && data_request_opens(request, split);
         if (opens && !open_split(dataset, &args, err))
             return false;
     }
+    if (is_pretrained && !fit_to_pretrained(dataset, request, err))
+        return false;
     DatasetInfo *info = &dataset->info;
     info->features = train->features;
     info->fingerprint = fingerprint(dataset);

@@ -1,3 +1,4 @@
+#include "cli/recipe/pretrained.h"
 #include "cli/run/evaluation.h"
 #include "cli/run/saved.h"
 #include "cli/run/session.h"
@@ -17,13 +18,14 @@ static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_
 {
     if (!as_json) {
         printf("%-8s %s, with %s\n", split_names[run->split],
-               evaluation_text(&run->evaluation, run->job).text, saved_text(saved).text);
+               evaluation_text(&run->evaluation, run->job).text,
+               run->job->is_pretrained ? saved->name : saved_text(saved).text);
         evaluation_print_details(&run->evaluation, run->job);
         return;
     }
-    json_t *result =
-        json_pack("{s:s, s:s, s:o}", "split", split_names[run->split], "weights", saved->name,
-                  "step", saved->step ? json_integer(saved->step) : json_null());
+    json_t *result = json_pack("{s:s, s:o, s:o}", "split", split_names[run->split], "weights",
+                               json_text(saved->name), "step",
+                               saved->step ? json_integer(saved->step) : json_null());
     json_object_update_new(result, evaluation_json_by_class(&run->evaluation, run->job));
     output_json(result);
 }
@@ -48,6 +50,17 @@ static bool open_job(Session *session, Error *err)
     request->notes = job->notes;
     return saved_find(&request->saved, &job->warnings, session->arguments, err) &&
            evaluation_open(job, session->run_folder, request->split, &request->saved.meta, err);
+}
+
+static bool open_pretrained_job(Session *session, Error *err)
+{
+    EvalOptions *request = session->context;
+    Job *job = &session->job;
+    if (!evaluation_open_pretrained(job, request->split, err))
+        return false;
+    request->saved.name = pretrained_name(job);
+    request->notes = dataset_info(job->dataset)->notes;
+    return true;
 }
 
 static bool check_predictions(const char *path, const Job *job, Split split, Error *err)
@@ -75,7 +88,11 @@ static bool prepare(Snapshot *snapshot, Session *session, Error *err)
     const char *path = session->arguments->option[OPTION_PREDICTIONS];
     if (path && !check_predictions(path, &session->job, request->split, err))
         return false;
-    return saved_load(snapshot, &session->job, &request->saved, err);
+    Job *job = &session->job;
+    if (job->is_pretrained)
+        return snapshot_new(snapshot, &job->model, 0, err) &&
+               session_start_weights(snapshot, job, err);
+    return saved_load(snapshot, job, &request->saved, err);
 }
 
 static bool conclude(Session *session, const Run *run, Error *err)
@@ -86,6 +103,8 @@ static bool conclude(Session *session, const Run *run, Error *err)
     if (run->split == SPLIT_VALID && overrides_only_test_data(arguments))
         warnings_add(&job->warnings, "this evaluates data.valid; for data.test, add --split test");
     output_notes(stderr, &request->notes);
+    if (job->is_pretrained)
+        output_notes(stderr, &job->notes);
     output_warnings(&job->warnings);
     print_evaluation(run, &request->saved, arguments->option[OPTION_JSON]);
     const char *path = arguments->option[OPTION_PREDICTIONS];
@@ -112,10 +131,15 @@ static int perform(const Arguments *arguments)
 {
     Error err;
     int split;
-    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, &err) ||
-        !saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
+    if (!option_choice(&split, arguments, OPTION_SPLIT, split_names, SPLIT_VALID, &err))
         return session_refuse(&err);
     EvalOptions request = {.split = split};
+    if (subject_is_pretrained(arguments->subject))
+        return pretrained_check_arguments(arguments, &err)
+                   ? session_open_pretrained(arguments, open_pretrained_job, work, &request)
+                   : session_refuse(&err);
+    if (!saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
+        return session_refuse(&err);
     int status = session_open_folder(arguments, open_job, work, &request);
     saved_close(&request.saved);
     return status;
@@ -123,15 +147,19 @@ static int perform(const Arguments *arguments)
 
 const Command eval_command = {
     .name = "eval",
-    .usage = "DIR [KEY=VALUE...] [--split valid|test|train] [--weights final|best|latest] "
+    .usage = "DIR|RECIPE|WEIGHTS [KEY=VALUE...] [--split valid|test|train] [--weights "
+             "final|best|latest] "
              "[--predictions FILE] [--json]",
-    .summary = "Evaluates a run's saved weights.",
-    .details = "Every sample is evaluated once, without augmentation.\n\n"
-               "  --split NAME         the samples to evaluate; by default, valid\n"
-               "  --weights NAME       final, by default; best; or latest, the newest checkpoint\n"
-               "  --predictions FILE   write a CSV with each sample's label and probabilities\n"
-               "  --json               print the metrics as JSON\n",
-    .subject = "a run folder",
+    .summary = "Evaluates a run's saved weights, or pretrained ones.",
+    .details =
+        "Every sample is evaluated once, without augmentation.\n\n"
+        "DIR is a run folder. A RECIPE gives its model.weights, as they are. WEIGHTS are a folder\n"
+        "of timm or transformers, or hf://ORG/NAME; name their data as in data.valid=photos.\n\n"
+        "  --split NAME         the samples to evaluate; by default, valid\n"
+        "  --weights NAME       final, by default; best; or latest, the newest checkpoint\n"
+        "  --predictions FILE   write a CSV with each sample's label and probabilities\n"
+        "  --json               print the metrics as JSON\n",
+    .subject = "a run folder, a recipe or weights",
     .takes_overrides = true,
     .options = BIT(OPTION_SPLIT) | BIT(OPTION_WEIGHTS) | BIT(OPTION_PREDICTIONS) | BIT(OPTION_JSON),
     .perform = perform,

@@ -1,4 +1,5 @@
 #include "cli/predict/predict.h"
+#include "cli/recipe/pretrained.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
 
@@ -17,7 +18,7 @@ static bool check_options(const Task *task, const Arguments *arguments, Error *e
         for (const Task *const *other = tasks + 1; *other; other++)
             if (words_include((*other)->predict_options, name))
                 return refuse(err,
-                              "--%s is for a task such as %s, and this run's is %s; leave it out",
+                              "--%s is for a task such as %s, and this one is %s; leave it out",
                               name, (*other)->name, task->name);
     }
     return true;
@@ -48,7 +49,10 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
                            "folder, or for a model of text a text");
     if (given->option[OPTION_CSV] && given->option[OPTION_JSON])
         return refuse(err, "choose --csv or --json, not both");
-    if (!saved_open(snapshot, job, &arguments, inputs, err))
+    bool opened = subject_is_pretrained(given->subject)
+                      ? pretrained_open(snapshot, job, &arguments, inputs, err)
+                      : saved_open(snapshot, job, &arguments, inputs, err);
+    if (!opened)
         return false;
 
     if (!check_options(job->task, given, err))
@@ -69,9 +73,12 @@ static int perform(const Arguments *arguments)
 
 const Command predict_command = {
     .name = "predict",
-    .usage = "DIR FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv | --json]",
-    .summary = "Labels new samples, or fills in or continues texts, with a run's saved weights.",
+    .usage = "DIR|WEIGHTS|RECIPE FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv "
+             "| --json]",
+    .summary = "Labels new samples, or fills in or continues texts, with trained weights.",
     .details =
+        "DIR is a run folder. WEIGHTS are a folder of timm or transformers, or hf://ORG/NAME. A\n"
+        "RECIPE gives its model.weights.\n\n"
         "A FILE is an image, a folder of images, or a .npy or .npz file. The data that the\n"
         "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
         "A model of text takes texts, or files with one on each line. A classifier labels them,\n"
@@ -84,7 +91,7 @@ const Command predict_command = {
         "  --tokens N        the most that gpt2 adds; by default, 50\n"
         "  --temperature T   above 0, gpt2 draws tokens by `seed`; by default it takes the "
         "likeliest\n",
-    .subject = "a run folder",
+    .subject = "a run folder, weights or a recipe",
     .takes_overrides = true,
     .takes_files = true,
     .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |

@@ -3,6 +3,7 @@
 #include "cli/predict/prompts.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
+#include "model/io/config.h"
 #include "train/launch.h"
 
 #include <ctype.h>
@@ -137,19 +138,28 @@ static bool check_tokenizer(const Tokenizer *tokenizer, const Job *job, const ch
                   FILE_TOKENIZER, folder);
 }
 
+static bool open_tokenizer(Tokenizer **tokenizer, const Job *job, const char *folder, Error *err)
+{
+    if (job->is_pretrained && job->saved_tokenizer)
+        return tokenizer_open(tokenizer, job->saved_tokenizer, err);
+    return saved_tokenizer(tokenizer, folder, err);
+}
+
 bool predict_text(Job *job, Snapshot *snapshot, const Arguments *arguments, Texts words, Error *err)
 {
     TextPrinter printer = {.arguments = arguments};
+    const char *folder =
+        job->is_pretrained ? config_folder(&job->arena, &job->recipe.model) : arguments->subject;
     Tokenizer *tokenizer = NULL;
     /* The run's own field says nothing of these files. */
     const char *field = arguments_override(arguments, "data.field") ? job->recipe.data.field : NULL;
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
-    bool ready = read_options(&printer.request, arguments, &job->model, err) &&
-                 saved_tokenizer(&tokenizer, arguments->subject, err) &&
-                 check_tokenizer(tokenizer, job, arguments->subject, err) &&
-                 transformers_read_stops(&printer.request.stops, &job->arena, arguments->subject,
-                                         tokenizer, err) &&
-                 prompts_read(&printer.prompts, &job->arena, words, field, tokenizer, job, err);
+    bool ready =
+        read_options(&printer.request, arguments, &job->model, err) &&
+        open_tokenizer(&tokenizer, job, folder, err) &&
+        check_tokenizer(tokenizer, job, folder, err) &&
+        transformers_read_stops(&printer.request.stops, &job->arena, folder, tokenizer, err) &&
+        prompts_read(&printer.prompts, &job->arena, words, field, tokenizer, job, err);
     printer.request.tokenizer = tokenizer;
     bool done = ready && launch_perform(&(Launch){0}, &run, err);
     tokenizer_free(tokenizer);

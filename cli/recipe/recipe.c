@@ -116,12 +116,11 @@ bool recipe_override_place(SourcePosition *place, Arena *arena, Error *err)
     return resolve(&place->folder, arena, ".", err);
 }
 
-bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path,
-                       const char *const *overrides, int override_count, Error *err)
+bool recipe_override(Item **root, Item **sweep, Arena *arena, const char *const *overrides,
+                     int override_count, Error *err)
 {
     SourcePosition place;
-    if (!load_chain(root, (RecipeLink){.path = arena_format(arena, "%s", path)}, arena, err) ||
-        !recipe_override_place(&place, arena, err))
+    if (!recipe_override_place(&place, arena, err))
         return false;
     for (int i = 0; i < override_count; i++, place.layer++)
         if (!merge_override(root, arena, overrides[i], place, err))
@@ -133,6 +132,13 @@ bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path
                                "only a recipe file can state this key");
     Item *model = item_find(*root, "model");
     return pretrained_supply_type(model, arena, err);
+}
+
+bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path,
+                       const char *const *overrides, int override_count, Error *err)
+{
+    return load_chain(root, (RecipeLink){.path = arena_format(arena, "%s", path)}, arena, err) &&
+           recipe_override(root, sweep, arena, overrides, override_count, err);
 }
 
 bool recipe_load(Item **root, Arena *arena, const char *path, const char *const *overrides,

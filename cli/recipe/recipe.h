@@ -18,5 +18,9 @@ bool recipe_load(Item **root, Arena *arena, const char *path, const char *const 
 bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path,
                        const char *const *overrides, int override_count, Error *err);
 
+/* What that does once the files are read. */
+bool recipe_override(Item **root, Item **sweep, Arena *arena, const char *const *overrides,
+                     int override_count, Error *err);
+
 /* The place of the first override's value. Each of the next is one layer higher. */
 bool recipe_override_place(SourcePosition *place, Arena *arena, Error *err);

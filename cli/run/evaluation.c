@@ -1,8 +1,10 @@
 #include "cli/run/evaluation.h"
 
 #include "cli/recipe/difference.h"
+#include "cli/recipe/pretrained.h"
 #include "cli/run/data_record.h"
 #include "data/sources/source.h"
+#include "train/job/pretrained.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -128,15 +130,32 @@ static bool check_untrained_files(Job *job, const char *folder, Split split, Err
     return true;
 }
 
+static bool check_has_split(const DataSettings *data, Split split, Error *err)
+{
+    if (split == SPLIT_VALID && data_holds_out(data))
+        split = SPLIT_TRAIN;
+    bool has_split = split_has_files(split_source(data, split));
+    if (split == SPLIT_TRAIN)
+        has_split =
+            !data->train.path_count || strcmp(data->train.paths->text, NO_TRAINING_SET) != 0;
+    return has_split ||
+           refuse(err,
+                  "the recipe has no data.%s; give it as an override, or choose another --split",
+                  split_names[split]);
+}
+
+bool evaluation_open_pretrained(Job *job, Split split, Error *err)
+{
+    return check_has_split(&job->recipe.data, split, err) && pretrained_open_split(job, split, err);
+}
+
 bool evaluation_open(Job *job, const char *folder, Split split, const WeightsMeta *trained,
                      Error *err)
 {
     DataSettings *data = &job->recipe.data;
     bool is_held_out = split == SPLIT_VALID && data_holds_out(data);
-    if (split != SPLIT_TRAIN && !is_held_out && !split_has_files(split_source(data, split)))
-        return refuse(
-            err, "the recipe has no data.%s; give it as an override, or choose another --split",
-            split_names[split]);
+    if (!check_has_split(data, split, err))
+        return false;
     if (split != SPLIT_TRAIN && !check_untrained_files(job, folder, split, err))
         return false;
 

@@ -1,9 +1,11 @@
 #include "cli/run/saved.h"
 
+#include "base/hub/reference.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/session.h"
 #include "cli/show/output.h"
 #include "model/io/weights.h"
+#include "train/job/pretrained.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -205,6 +207,33 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts 
     bool opened = found && open_found(snapshot, job, &saved, arguments, paths, err);
     saved_close(&saved);
     return opened;
+}
+
+bool pretrained_check_arguments(const Arguments *arguments, Error *err)
+{
+    return !arguments->option[OPTION_WEIGHTS] ||
+           refuse(err, "--weights chooses among a run's, and %s is not a run folder; leave it out",
+                  arguments->subject);
+}
+
+const char *pretrained_name(Job *job)
+{
+    const char *path = job->recipe.model.weights.text;
+    const char *reference = hub_reference_of(&job->arena, path);
+    return reference ? reference : path;
+}
+
+bool pretrained_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths,
+                     Error *err)
+{
+    job->predicting = job->is_pretrained = true;
+    if (!pretrained_check_arguments(arguments, err) ||
+        !session_place(job, arguments->subject, arguments, NULL, err))
+        return false;
+    if (!pretrained_open_inputs(job, paths, err) || !snapshot_new(snapshot, &job->model, 0, err))
+        return false;
+    notes_add(&job->notes, "using", "%s, for %s", pretrained_name(job), job->task->name);
+    return session_start_weights(snapshot, job, err);
 }
 
 bool saved_tokenizer(Tokenizer **tokenizer, const char *folder, Error *err)

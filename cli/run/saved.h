@@ -32,6 +32,14 @@ bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *
  * in a note. `paths` are samples to label, if there are any. */
 bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths, Error *err);
 
+/* For a subject that is a recipe or weights: refuses what chooses other weights than it does. */
+bool pretrained_check_arguments(const Arguments *arguments, Error *err);
+/* model.weights as the user would name them again: a path, or hf:// with the commit. */
+const char *pretrained_name(Job *job);
+/* As saved_open, for such a subject. */
+bool pretrained_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths,
+                     Error *err);
+
 /* The run's tokenizer; NULL if it had none. The caller frees it. */
 bool saved_tokenizer(Tokenizer **tokenizer, const char *folder, Error *err);
 

@@ -2,6 +2,7 @@
 
 #include "base/os/extensions.h"
 #include "base/os/process.h"
+#include "cli/recipe/pretrained.h"
 #include "cli/recipe/recipe.h"
 #include "cli/run/environment.h"
 #include "cli/run/folder.h"
@@ -43,6 +44,10 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
     job->abandon = abandon;
     job->warn = warn;
     job->report_work = session_report_work;
+    if (job->is_pretrained)
+        return recipe_load_pretrained(&document, &job->arena, recipe, job->predicting,
+                                      arguments->overrides, arguments->override_count, err) &&
+               job_place(job, document, err);
     return recipe_load_sweep(&document, &sweep, &job->arena, recipe, arguments->overrides,
                              arguments->override_count, err) &&
            job_place(job, document, err) && (!sweep || sweep_set_aside(job, sweep, err));
@@ -57,7 +62,8 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
         return true;
     snapshot_initialize(snapshot, &job->model, job->model.pooler, job->recipe.seed);
     if (downloads_restore_weights(job, err) &&
-        transfer_load(snapshot, &job->model, model, &job->notes, &job->warnings, err))
+        transfer_load(snapshot, &job->model, model, job->is_pretrained, &job->notes, &job->warnings,
+                      err))
         return true;
     return settings_fail(err, &model->origin, "weights");
 }
@@ -148,6 +154,13 @@ int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWo
     if (file_exists(tokenizer.text) && !arguments_override(arguments, "data.tokenizer"))
         session.job.saved_tokenizer = tokenizer.text;
     return perform(&session, folder_path(folder, FILE_RECIPE).text, open, work);
+}
+
+int session_open_pretrained(const Arguments *arguments, SessionWork *open, SessionWork *work,
+                            void *context)
+{
+    Session session = {arguments, .job.is_pretrained = true, .context = context};
+    return perform(&session, arguments->subject, open, work);
 }
 
 int session_run_folder(const Arguments *arguments, SessionWork *work)

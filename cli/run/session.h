@@ -25,6 +25,10 @@ int session_run_folder(const Arguments *arguments, SessionWork *work);
 int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWork *work,
                         void *context);
 
+/* The same for a subject that is a recipe or weights, to be used as they are. */
+int session_open_pretrained(const Arguments *arguments, SessionWork *open, SessionWork *work,
+                            void *context);
+
 /* For Job.saved_recipe. NULL if it cannot be read, which whatever needs the run then reports. */
 const Recipe *session_saved_recipe(Arena *arena, const char *folder);
 

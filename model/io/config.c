@@ -249,6 +249,22 @@ bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors
     return true;
 }
 
+/* transformers leaves out the labels where they are its default of two. */
+ConfigHead config_head(const json_t *config)
+{
+    const char *name = json_string_value(json_array_get(json_member(config, "architectures"), 0));
+    if (!name || !glob_matches("*ForSequenceClassification", name))
+        return (ConfigHead){0};
+    int64_t outputs = (int64_t)json_object_size(json_member(config, "id2label"));
+    if (!outputs)
+        outputs = json_member(config, "num_labels") ? json_integer_at(config, "num_labels") : 2;
+    const char *problem = json_text_at(config, "problem_type");
+    if (problem && strcmp(problem, "multi_label_classification") == 0)
+        return (ConfigHead){outputs, "multilabel"};
+    bool regresses = outputs == 1 || (problem && strcmp(problem, "regression") == 0);
+    return (ConfigHead){outputs, regresses ? "regression" : "classification"};
+}
+
 /* NULL for a key that is left out. */
 static json_t *describe_key(const ModelSettings *settings, const Field *field)
 {

@@ -25,6 +25,14 @@ bool config_inherit(ModelSettings *settings, const char *folder, bool classifies
 bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
                          const ModelSettings *settings, Error *err);
 
+/* What a config says of its head, if that is a classifier of whole texts; else zeros. */
+typedef struct ConfigHead {
+    int64_t outputs;
+    const char *task; /* as a recipe names it */
+} ConfigHead;
+
+ConfigHead config_head(const json_t *config);
+
 /* With what still holds of the `earlier` config, which may be NULL. The caller owns it. */
 json_t *config_describe(const ModelSettings *settings, json_t *earlier);
 /* Adds a classifier's id2label, label2id and problem_type. */

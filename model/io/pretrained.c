@@ -1,5 +1,6 @@
 #include "model/io/pretrained.h"
 
+#include "base/columns.h"
 #include "model/io/config.h"
 #include "model/io/fetch.h"
 #include "model/io/state_dict.h"
@@ -109,6 +110,36 @@ bool pretrained_describe(Pretrained *pretrained, Arena *arena, const ModelSettin
         !state_dict_open(&stored, weights_file(arena, settings->weights.text), err))
         return false;
     return pretrained_read(pretrained, arena, &stored, settings, err);
+}
+
+bool pretrained_read_head(WeightsMeta *meta, Arena *arena, const ModelSettings *settings,
+                          Error *err)
+{
+    ScopedSafetensors stored = {0};
+    if (!config_check_weights(settings, arena, err) ||
+        !state_dict_open(&stored, weights_file(arena, settings->weights.text), err))
+        return false;
+    ModelSettings classifier = *settings;
+    classifier.classes = 1; /* with none, a language family has another head */
+    Pretrained pretrained;
+    if (!model_family(settings)->read_pretrained(&pretrained, arena, &stored, &classifier, err))
+        return false;
+    *meta = pretrained.meta;
+    if (!meta->outputs)
+        meta->outputs = larger(pretrained.architecture.classes, meta->class_count);
+    /* A language family has several heads, and its config says which this is. */
+    const char *folder =
+        model_family(settings)->transformers ? config_folder(arena, settings) : NULL;
+    json_auto_t *config = NULL;
+    if (!config_read(&config, folder, FILE_CONFIG, err))
+        return false;
+    if (config)
+        meta->outputs = config_head(config).outputs;
+    if (!meta->outputs)
+        *meta = (WeightsMeta){.input = meta->input};
+    return (meta->outputs >= meta->class_count && meta->outputs <= MAX_COLUMNS) ||
+           refuse(err,
+                  "their number of outputs is out of range; mend their metadata or " FILE_CONFIG);
 }
 
 /* A config of transformers that shows no sign of images. */

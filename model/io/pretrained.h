@@ -33,6 +33,11 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
 bool pretrained_describe(Pretrained *pretrained, Arena *arena, const ModelSettings *settings,
                          Error *err);
 
+/* The WeightsMeta of model.weights as a classifier or a regression of any family. Its `outputs` are
+ * 0 if they have no such head, or are of a list of layers that does not tell. */
+bool pretrained_read_head(WeightsMeta *meta, Arena *arena, const ModelSettings *settings,
+                          Error *err);
+
 /* Gives a recipe's `model` that has neither a type nor layers the type of its weights. Any other
  * fault of the section is left to the reading of the settings. */
 bool pretrained_supply_type(Item *model, Arena *arena, Error *err);

@@ -17,6 +17,7 @@ typedef struct Transfer {
     Safetensors stored;
     Pretrained pretrained;
     Naming naming;
+    bool needs_head;
     Notes *notes;
     Warnings *warnings;
 } Transfer;
@@ -139,6 +140,18 @@ static bool is_in_order(const int64_t *rows, int64_t count)
     return true;
 }
 
+static bool start_head_anew(Transfer *transfer, const char *reason, Error *err)
+{
+    const char *name = transfer->model->weights[transfer->model->head.first].name;
+    if (transfer->needs_head)
+        return refuse(err,
+                      "the head, %s, would be new and its outputs random, as %s; train it with "
+                      "`lockstep run`",
+                      name, reason);
+    notes_add(transfer->notes, "head", "%s is new, as %s", name, reason);
+    return true;
+}
+
 /* Decides what becomes of the head, and notes it. `*is_settled` means that it is not to be read as
  * it is stored: it is new, or the snapshot already has the rows of the data's classes. */
 static bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transfer, Error *err)
@@ -158,8 +171,7 @@ static bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transf
     bool may_be_new = model->head.first > 0;
     if (!json_object_get(transfer->stored.tensors, name)) {
         *is_settled = may_be_new;
-        notes_add(transfer->notes, "head", "%s is new, as the weights have none", weight->name);
-        return true;
+        return start_head_anew(transfer, "the weights have none", err);
     }
     if (safetensors_extent(&transfer->stored, name, 1) != weight->shape.dims[1] ||
         stored_rows > MAX_COLUMNS)
@@ -183,9 +195,8 @@ static bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transf
                          outputs, stored_rows);
     *is_settled = reason && may_be_new;
     if (*is_settled)
-        notes_add(transfer->notes, "head", "%s is new, as %s", weight->name, reason);
-    else
-        remark_on_kept_head(transfer);
+        return start_head_anew(transfer, reason, err);
+    remark_on_kept_head(transfer);
     return true;
 }
 
@@ -319,10 +330,13 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
 }
 
 bool transfer_load(Snapshot *snapshot, const Model *model, const ModelSettings *settings,
-                   Notes *notes, Warnings *warnings, Error *err)
+                   bool needs_head, Notes *notes, Warnings *warnings, Error *err)
 {
-    Transfer transfer = {
-        .model = model, .settings = settings, .notes = notes, .warnings = warnings};
+    Transfer transfer = {.model = model,
+                         .settings = settings,
+                         .needs_head = needs_head,
+                         .notes = notes,
+                         .warnings = warnings};
     Arena *arena = &transfer.arena;
     const char *path = weights_file(arena, settings->weights.text);
     bool loaded =

@@ -13,7 +13,7 @@ file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${to
 list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module)")
 list(APPEND product parallel/nccl/absent.c kernels/kernels.c kernels/traffic.c
      cli/run/checkpoints.c cli/recipe/difference.c cli/run/folder.c
-     cli/recipe/merge.c cli/run/noise.c cli/show/output.c cli/show/plan_text.c cli/recipe/recipe.c cli/run/recorder.c cli/run/restore.c
+     cli/recipe/merge.c cli/recipe/pretrained.c cli/run/noise.c cli/show/output.c cli/show/plan_text.c cli/recipe/recipe.c cli/run/recorder.c cli/run/restore.c
      cli/run/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/show/timing.c
      cli/run/continuation.c cli/run/folder_state.c cli/run/location.c cli/run/step_hashes.c)
 

@@ -5,12 +5,21 @@
 #include <stdint.h>
 
 /* The registry, in the order in which they are shown. Each is a NAME_metric in this folder. */
-#define METRICS(X)                                                                             \
-    X(loss)                                                                                    \
-    X(accuracy)                                                                                \
-    X(top5_accuracy)                                                                           \
-    X(perplexity) X(bits_per_byte) X(auroc) X(f1) X(f1_micro) X(matthews) X(balanced_accuracy) \
-        X(mae) X(rmse) X(r2) X(pearson)
+#define METRICS(X)       \
+    X(loss)              \
+    X(accuracy)          \
+    X(top5_accuracy)     \
+    X(perplexity)        \
+    X(bits_per_byte)     \
+    X(auroc)             \
+    X(f1)                \
+    X(f1_micro)          \
+    X(matthews)          \
+    X(balanced_accuracy) \
+    X(mae)               \
+    X(rmse)              \
+    X(r2)                \
+    X(pearson)
 
 typedef struct ClassCounts {
     int64_t correct; /* true positives */

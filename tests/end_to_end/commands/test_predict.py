@@ -192,8 +192,9 @@ def test_eval_prints_top_5_and_each_class(lockstep):
     run = lockstep.run(on_photos(photos(lockstep, 4, names), classes=7, valid="50%"))
     score = lockstep.score(run, *on(3))
     assert {key: score[key] for key in run.summary["valid"]} == run.summary["valid"]
-    first, *lines = lockstep("eval", run.folder).stdout.splitlines()
+    first, _, _, *lines = lockstep("eval", run.folder).stdout.splitlines()
     assert f"top-5 {score['top5_accuracy']:.2%}" in first
-    expected = [[f"{c['accuracy']:.2%}", "of", "2", c["class"]] for c in score["classes"]]
+    keys = "precision", "accuracy", "f1", "auroc"
+    expected = [[*(f"{c[key]:.4f}" for key in keys), "2", c["class"]] for c in score["classes"]]
     assert [line.split() for line in lines] == expected
     assert len(lines) == len(names)
