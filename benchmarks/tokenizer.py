@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.machine import BINARY
 from benchmarks.measure import BenchmarkError, output_of
-from benchmarks.report import print_table, progress, spread
+from benchmarks.report import Row, print_table, progress, spread
 
 FORTUNES = Path("/usr/share/games/fortunes")
 VOCAB_SIZE = 34_492
@@ -42,32 +42,45 @@ def our_seconds(tokenizer: Path, text: Path) -> float:
     return time.perf_counter() - start
 
 
+def train_word_piece(tokenizer: Path, text: Path) -> None:
+    from tokenizers import BertWordPieceTokenizer
+
+    peer = BertWordPieceTokenizer()
+    peer.train(str(text), vocab_size=VOCAB_SIZE, show_progress=False)
+    peer.save(str(tokenizer))
+
+
+def compare(tokenizer: Path, text: Path, pairs: int) -> Row:
+    megabytes = text.stat().st_size / 1e6
+    ours, theirs = [], []
+    for _ in range(pairs):
+        ours.append(megabytes / our_seconds(tokenizer, text))
+        theirs.append(megabytes / float(output_of(sys.executable, "-m", __name__, tokenizer, text)))
+        progress(f"{tokenizer.stem}: {ours[-1]:,.1f} against {theirs[-1]:,.1f} MB/s")
+    return {
+        "Model": tokenizer.stem,
+        "Lockstep, MB/s": f"{median(ours):,.1f}",
+        "tokenizers, MB/s": f"{median(theirs):,.1f}",
+        "Ratio": spread([a / b for a, b in zip(ours, theirs, strict=True)], ".1f"),
+    }
+
+
 def print_tokenizer(scratch: Path, source: Path, pairs: int) -> None:
     """`source` is a file of text, or a folder in which the files without a suffix are."""
     if not source.exists():
         raise BenchmarkError(f"there is no {source}; name a text, or install Debian's fortunes")
     files = sorted(source.iterdir()) if source.is_dir() else []
     files = [path for path in files if path.is_file() and not path.suffix] or [source]
-    text, tokenizer = scratch / "text.txt", scratch / "tokenizer.json"
+    text, bpe, word_piece = scratch / "text.txt", scratch / "BPE.json", scratch / "WordPiece.json"
     text.write_bytes(b"".join(path.read_bytes() for path in files))
-    output_of(BINARY, "tokenizer", "train", text, "--out", tokenizer, f"--vocab-size={VOCAB_SIZE}")
-    megabytes = text.stat().st_size / 1e6
-    ours, theirs = [], []
-    for _ in range(pairs):
-        ours.append(megabytes / our_seconds(tokenizer, text))
-        theirs.append(megabytes / float(output_of(sys.executable, "-m", __name__, tokenizer, text)))
-        progress(f"tokenizer: {ours[-1]:,.1f} against {theirs[-1]:,.1f} MB/s")
-    row = {
-        "Text": f"`{source.name}`, {megabytes:,.1f} MB",
-        "Lockstep, MB/s": f"{median(ours):,.1f}",
-        "tokenizers, MB/s": f"{median(theirs):,.1f}",
-        "Ratio": spread([a / b for a, b in zip(ours, theirs, strict=True)], ".1f"),
-    }
+    output_of(BINARY, "tokenizer", "train", text, "--out", bpe, f"--vocab-size={VOCAB_SIZE}")
+    train_word_piece(word_piece, text)
+    name = {"Text": f"`{source.name}`, {text.stat().st_size / 1e6:,.1f} MB"}
     print_table(
         "Tokenizer",
         f"One pass on one core, with up to {VOCAB_SIZE:,} tokens learned from the text: medians of "
         f"{pairs} pairs.\nLockstep's time includes reading the file and printing the ids.",
-        [row],
+        [name | compare(tokenizer, text, pairs) for tokenizer in (bpe, word_piece)],
     )
 
 

@@ -170,14 +170,16 @@ static int32_t choose(const Tokenizer *tokenizer, int32_t from_template, const c
 static void choose_specials(Tokenizer *tokenizer)
 {
     TokenTemplate template = tokenizer->template;
+    bool is_bert = tokenizer->is_word_piece;
     tokenizer->specials = (SpecialTokens){
         .begin = choose(tokenizer, template.before, LIST("bos_token", "cls_token"),
-                        LIST("<|endoftext|>", "<s>")),
+                        is_bert ? LIST("[CLS]") : LIST("<|endoftext|>", "<s>")),
         .end = choose(tokenizer, template.after, LIST("eos_token", "sep_token"),
-                      LIST("<|endoftext|>", "</s>")),
+                      is_bert ? LIST("[SEP]") : LIST("<|endoftext|>", "</s>")),
         .pad = choose(tokenizer, NO_TOKEN, LIST("pad_token"),
-                      LIST("<pad>", "[PAD]", "<|pad|>", "<|padding|>")),
-        .mask = choose(tokenizer, NO_TOKEN, LIST("mask_token"), LIST("<mask>", "[MASK]")),
+                      is_bert ? LIST("[PAD]") : LIST("<pad>", "[PAD]", "<|pad|>", "<|padding|>")),
+        .mask = choose(tokenizer, NO_TOKEN, LIST("mask_token"),
+                       is_bert ? LIST("[MASK]") : LIST("<mask>", "[MASK]")),
     };
 }
 
