@@ -78,6 +78,7 @@ def train_peer(arguments: argparse.Namespace, weights: str, scratch: Path) -> di
             dataloader_drop_last=True,
             dataloader_pin_memory=False,
             use_cpu=True,
+            bf16=arguments.precision == "bf16",
             seed=arguments.seed,
             save_strategy="no",
             report_to="none",
@@ -109,7 +110,7 @@ def train_ours(arguments: argparse.Namespace, weights: str, scratch: Path) -> di
         "optimizer": {"type": "adamw", "weight_decay": 0},
         "lr": {"base": RATE, "warmup": f"{WARMUP:.0%}", "schedule": "linear"},
         "train": {"duration": f"{arguments.epochs} epochs", "clip_norm": 1}
-        | {"precision": "fp32", "checkpoint_every": "never"},
+        | {"precision": arguments.precision, "checkpoint_every": "never"},
         "parallel": {"backend": "cpu"},
     }
     (scratch / "recipe.yaml").write_text(json.dumps(recipe))
@@ -126,7 +127,7 @@ def train_ours(arguments: argparse.Namespace, weights: str, scratch: Path) -> di
 def run_peer(arguments: argparse.Namespace, weights: str, scratch: Path) -> dict[str, Any]:
     """In a process of its own, so that its start is timed and malloc heeds its settings."""
     os.environ.update(KEEP_MEMORY)
-    options = [f"--epochs={arguments.epochs}", f"--seed={arguments.seed}"]
+    options = [f"--{name}={getattr(arguments, name)}" for name in ("epochs", "seed", "precision")]
     words = [arguments.folder, *options, "--as-peer", weights, scratch]
     output_of(sys.executable, "-m", "benchmarks.classify", *words)
     result: dict[str, Any] = json.loads((scratch / "peer.json").read_text())
@@ -154,6 +155,7 @@ def main() -> None:
     )
     parser.add_argument("--epochs", type=int, default=3, metavar="N")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--as-peer", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.as_peer:
@@ -175,9 +177,9 @@ def main() -> None:
             rows.append({"": name} | speeds | score(result, arguments.folder))
             progress(", ".join(rows[-1].values()))
     caption = (
-        f"`{MODEL}` on `{arguments.folder.name}`, in fp32 for {arguments.epochs} epochs: Lockstep "
-        f"trains {rates[0] / rates[1]:.2f} times as fast.\nThe whole time includes starting, "
-        "tokenizing and labelling the test split."
+        f"`{MODEL}` on `{arguments.folder.name}`, in {arguments.precision} for {arguments.epochs} "
+        f"epochs: Lockstep trains {rates[0] / rates[1]:.2f} times as fast.\nThe whole time "
+        "includes starting, tokenizing and labelling the test split."
     )
     print_table("Text classification", caption, rows)
 

@@ -76,14 +76,16 @@ static double relative(double difference, double scale)
     return isnan(size) ? INFINITY : size;
 }
 
-static double tensor_distance(const void *found, const void *expected, Shape shape, double scale)
+/* `flushed` is what a denormal input may become on the side that keeps it. */
+static double tensor_distance(const void *found, const void *expected, Shape shape, double scale,
+                              double flushed)
 {
     double farthest = 0;
     for (int64_t i = 0, count = shape_elements(shape); i < count; i++) {
         double a = element(found, shape.type, i), b = element(expected, shape.type, i);
         if (!isfinite(a) || !isfinite(b))
             farthest = a == b || (isnan(a) && isnan(b)) ? farthest : INFINITY;
-        else if (fabs(a - b) > farthest)
+        else if (fabs(a - b) > farthest && (b != 0 || fabs(a) > flushed))
             farthest = fabs(a - b);
         if (fabs(b) > scale)
             scale = fabs(b);
@@ -164,9 +166,13 @@ static double least_scale(const Call *call, Shape output)
 static Mismatch of_output(const Call *call, int output, const void *found, const void *expected)
 {
     Shape shape = call->out[output].shape;
+    bool is_dropout = call->kernel == KERNEL_DROPOUT;
+    double flushed =
+        is_dropout ? ((const DropoutParameters *)call->parameters)->scale * FLT_MIN : 0;
     if (shape.type == TYPE_F32 || shape.type == TYPE_F64 || type_is_low_precision(shape.type))
-        return (Mismatch){tensor_distance(found, expected, shape, least_scale(call, shape)),
-                          tolerance_of(call), output};
+        return (Mismatch){
+            tensor_distance(found, expected, shape, least_scale(call, shape), flushed),
+            tolerance_of(call), output};
     if (call->kernel == KERNEL_OVERFLOW_CHECK || call->kernel == KERNEL_CLIP)
         return (Mismatch){state_distance(found, expected), UPDATE_TOLERANCE, output};
     bool adds_micro_batches =

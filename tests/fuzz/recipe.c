@@ -167,8 +167,16 @@ static void prepare(Arena *arena)
     assert(shipped.gl_pathc);
     for (char **path = shipped.gl_pathv; *path; path++)
         install(arena, *path);
-    for (char **path = shipped.gl_pathv; *path; path++)
-        SOW(LITERAL("0"), file_contents(arena, *path), {0}, LITERAL("model.weights=null"));
+    for (char **path = shipped.gl_pathv; *path; path++) {
+        Bytes recipe = file_contents(arena, *path);
+        /* There are no weights here to bring a model's type. */
+        const char *text = bytes_joined(arena, recipe, (Bytes){"", 1}).data;
+        bool is_typed = !strstr(text, "model:\n  weights:");
+        SOW(LITERAL("0"), recipe, {0},
+            bytes_of(is_typed                ? "model.weights=null"
+                     : strstr(text, "text:") ? "model={type: bert, weights: null}"
+                                             : "model={type: resnet, weights: null}"));
+    }
     globfree(&shipped);
 }
 

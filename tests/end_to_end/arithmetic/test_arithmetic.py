@@ -70,7 +70,7 @@ def test_each_validation_sample_is_scored_once(on_each_backend, count, devices, 
     valid = run.summary["valid"]
     counts = [entry["samples"] for entry in valid.pop("classes")]
     assert counts == list(np.unique(splits["valid"][1], return_counts=True)[1])
-    assert valid == pytest.approx(expected, rel=ROUNDING)
+    assert {key: valid[key] for key in expected} == pytest.approx(expected, rel=ROUNDING)
 
 
 def test_validation_leaves_out_samples_without_a_target(on_each_backend):
