@@ -78,6 +78,7 @@ typedef struct StepState {
     /* For the next micro-batches. The fixed point is that of the scaled gradients. */
     int64_t fraction_bits;
     int64_t loss_scale_exponent; /* 0 except in fp16 */
+    int64_t loss_scale_fall;     /* of that exponent, within the step that is being repeated */
 
     /* Of the latest step. The host writes the learning rate. */
     double learning_rate;
@@ -289,9 +290,11 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     bool can_back_off = parameters.scales_loss && !step_stats->not_finite &&
                         state->loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT;
     if (!state->diverged_step && largest == NOT_FINITE_EXPONENT && can_back_off) {
+        int64_t fall =
+            smaller(LOSS_SCALE_BACKOFF, state->loss_scale_exponent - MIN_LOSS_SCALE_EXPONENT);
         step_repeat(state);
-        step_set_loss_scale(state, larger(state->loss_scale_exponent - LOSS_SCALE_BACKOFF,
-                                          MIN_LOSS_SCALE_EXPONENT));
+        step_set_loss_scale(state, state->loss_scale_exponent - fall);
+        state->loss_scale_fall += fall;
         return;
     }
     if (!state->diverged_step && (largest == NOT_FINITE_EXPONENT || step_stats->not_finite))
@@ -325,6 +328,11 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     double unit = ldexp(state->gradient_scale, SQUARE_SHIFT);
     state->micro_batch_squared_norms = exact_value(&step_stats->squared_norms) * unit * unit;
     state->fraction_bits = next_fraction_bits(state, most);
+    /* A step lowers the scale by one back-off at most, or an outlier would cost thousands of steps
+     * their small gradients. */
+    step_set_loss_scale(state, state->loss_scale_exponent +
+                                   larger(state->loss_scale_fall - LOSS_SCALE_BACKOFF, 0));
+    state->loss_scale_fall = 0;
     if (parameters.scales_loss && state->updates % LOSS_SCALE_GROWTH_STEPS == 0)
         step_set_loss_scale(state,
                             smaller(state->loss_scale_exponent + 1, MAX_LOSS_SCALE_EXPONENT));

@@ -1,6 +1,8 @@
 /* Compiles a rank's programs. */
 #include "train/rank.h"
 
+#include <assert.h>
+
 static bool upload_buffer(Rank *rank, int buffer, const void *contents, Error *err)
 {
     return rank->backend->upload(rank->device, rank->buffers[buffer], contents,
@@ -66,6 +68,9 @@ static bool compile_stage(StagePrograms *programs, Rank *rank, bool is_last, Err
 static bool prepare_pass(Rank *rank, Error *err)
 {
     const Graph *graph = rank->job->model.training[0];
+    /* One cut serves all length buckets, whose graphs differ only in their shapes. */
+    for (int i = 1; i < rank->job->model.length_buckets.count; i++)
+        assert(rank->job->model.training[i]->node_count == graph->node_count);
     Range all = {0, rank->buckets.count};
     Stage stages[MAX_STAGES] = {{{0, graph->node_count}, all, all}};
     rank->stage_count = rank_overlaps(rank) ? buckets_cut_graph(stages, &rank->buckets, graph) : 1;

@@ -263,7 +263,7 @@ static const AttentionConfig forms[] = {
 static void attention_without_an_obstacle_is_fused(void **state)
 {
     (void)state;
-    const int architectures[] = {80, 86, 89, 90, 100, 120};
+    const int architectures[] = {80, 86, 89, 90, 100};
     const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
     int failures = 0;
     for (const AttentionConfig *form = forms; form < forms + COUNT_OF(forms); form++) {
@@ -296,8 +296,7 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
     assert_null(attention_unsupported_reason(plain, 100, 91801));
     assert_non_null(attention_unsupported_reason(dropping, 100, 91900));
     assert_non_null(attention_unsupported_reason(plain, 110, 91900));
-    assert_non_null(attention_unsupported_reason(plain, 120, 91800));
-    assert_null(attention_unsupported_reason(dropping, 120, 91801));
+    assert_non_null(attention_unsupported_reason(plain, 120, 91900));
     AttentionConfig larger = forms[COUNT_OF(forms) - 1];
     larger.sequences++;
     assert_non_null(attention_unsupported_reason(&larger, 90, 91900));

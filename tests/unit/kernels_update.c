@@ -330,7 +330,7 @@ static void the_loss_scale_backs_off_and_grows_again(void **unused)
         judge_in_fp16(&state, step == 1 ? 50 : 0x1p-20F, true);
         assert_true(state.apply);
         assert_true(step > 1 || state.gradient_scale == 0x1p-44);
-        assert_int_equal(state.loss_scale_exponent, smaller(10 + step / 250, 32));
+        assert_int_equal(state.loss_scale_exponent, smaller(14 + step / 250, 32));
         if (step == 1) /* so that the next, which is far smaller, is not repeated */
             state.fraction_bits += 16;
     }

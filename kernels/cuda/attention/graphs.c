@@ -54,9 +54,10 @@ const char *attention_unsupported_reason(const AttentionConfig *config, int capa
 {
     if (capability < 80)
         return "that needs compute capability 8.0";
-    /* The consumer Blackwell cards, 12.x, run Ampere's kernels. */
+    /* cuDNN plans one for 12.x, but NVIDIA's Transformer Engine rules it out as not deterministic.
+     */
     int major = capability / 10;
-    if (major > 10 && major != 12)
+    if (major > 10)
         return "cuDNN has no deterministic gradient for this GPU";
     if (major == 10 && config->dropout_threshold)
         return "cuDNN has no deterministic gradient with dropout for this GPU";

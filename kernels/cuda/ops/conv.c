@@ -101,8 +101,12 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
     /* The convolution stays alone in its graph. Fused with BatchNorm's statistics, it would use
      * float atomics, and no numerical note says so. */
     Descriptor operation;
-    EngineRequest request = {direction->kind, &operation, 1,
-                             arithmetic_of(shapes[0].type, call->tf32), CONV_WORKSPACE_LIMIT};
+    EngineRequest request = {direction->kind,
+                             &operation,
+                             1,
+                             arithmetic_of(shapes[0].type, call->tf32),
+                             CONV_WORKSPACE_LIMIT,
+                             .adds_to_output = beta != 0};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);

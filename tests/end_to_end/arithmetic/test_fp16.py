@@ -46,7 +46,8 @@ def test_the_same_bytes_through_an_overflow_and_a_resume(lockstep, gpus):
     recipe = with_an_outlier(machine)
     first = machine.run(recipe, *SAVED, *on(1, "threads"))
     scales = first.series("loss_scale")
-    assert scales[2] < scales[1] / 100
+    assert scales[2] == scales[1] / 4  # however often the outlier's step was repeated
+    assert first.summary["repeated_steps"] > 3
     assert first.summary["steps"] == len(scales) == 5
 
     counts = [(n, mode) for n in (1, 2, 3, 8) for mode in MODES][1:]
@@ -94,9 +95,11 @@ def test_small_gradients_survive_and_the_scale_grows(lockstep):
 
 def test_a_checkpoint_with_a_loss_scale_of_one(lockstep):
     """Its exponent is 0, which a checkpoint leaves out."""
-    first = lockstep.run(with_an_outlier(lockstep, 3e5), *SAVED)
-    assert first.series("loss_scale")[2] == 1
-    assert_same([resumed(lockstep, first, 3)], first)
+    x, y = samples(8, [4])[0], 1e6 + samples(8, [2], seed=1)[0]
+    recipe = plain(lockstep.arrays(train=(x, y), valid=(x, y)), [{"linear": 2}], loss="mse")
+    first = lockstep.run(recipe, *SAVED, FP16, "lr.base=1e-9", "train.duration=9 steps")
+    assert first.series("loss_scale")[7] == 1
+    assert_same([resumed(lockstep, first, 8)], first)
 
 
 def test_gradients_that_no_scale_holds_are_a_divergence(on_each_backend):

@@ -101,6 +101,17 @@ def test_every_way_gives_the_same_bytes_and_checkpoints(tmp_path, precision):
     assert run.weights == alone.weights
 
 
+@pytest.mark.parametrize(
+    ("precision", "micro_batches", "wire"), [("tf32", 17, "sums"), ("bf16", 8, "gradients")]
+)
+def test_the_other_precisions_on_eight_gpus(tmp_path, precision, micro_batches, wire):
+    gpus, recipe = Lockstep(tmp_path, 8), bucketed(precision, {"type": "sgd"}, micro_batches)
+    recipe["data"]["samples"] = 48
+    assert outcome(run_in(gpus, recipe, Way(8, "nccl", wire), 0)) == outcome(
+        run_on(gpus, recipe, 1)
+    )
+
+
 def test_streams_take_micro_batches_of_different_lengths(lockstep):
     gpus = lockstep.simulating(2)
     recipe = language_recipe(gpus, "roberta", batch={"global": 14, "micro": 2})
