@@ -45,9 +45,12 @@ static json_t *sample_json(const char *file, const PredictionColumn *fields, int
 static void print_header(const PredictionColumn *fields, int count)
 {
     fputs("file", stdout);
-    for (int i = 0; i < count; i++)
-        if (fields[i].kind != PREDICTED_INDEX)
-            printf(",%s", fields[i].name);
+    for (int i = 0; i < count; i++) {
+        if (fields[i].kind == PREDICTED_INDEX)
+            continue;
+        putchar(',');
+        output_csv_text(fields[i].name);
+    }
     putchar('\n');
 }
 

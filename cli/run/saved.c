@@ -67,7 +67,7 @@ static bool refuse_missing(const char *folder, bool is_best, Error *err)
 {
     if (is_best)
         return refuse(err,
-                      "%s has no best weights, as the run has not been validated; try "
+                      "%s has no best weights, as no validation has given a train.best_by; try "
                       "--weights latest",
                       folder);
     return refuse(err,

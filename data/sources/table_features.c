@@ -1,5 +1,6 @@
 /* A table of numbers and categories. */
 #include "data/table/feature_column.h"
+#include "data/table/groups.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -35,7 +36,7 @@ static bool add_row(const InputRow *row, void *context, Error *err)
 }
 
 /* Each of the columns is the feature of the same index. */
-static bool encode(Samples *samples, Error *err)
+static bool encode(Samples *samples, const DataRequest *request, Error *err)
 {
     FeatureTable *table = samples->state;
     int count = table->features.count;
@@ -53,6 +54,12 @@ static bool encode(Samples *samples, Error *err)
         if (!feature_column_encode(table->codes + i, count, &table->columns[i],
                                    &table->features.items[i], samples, err))
             return false;
+        const FeatureColumn *column = &table->columns[i];
+        if (column->unknown && request->is_unlabelled && request->warnings)
+            warnings_add(request->warnings,
+                         "in %s, %s is a category that training did not have, and so tells the "
+                         "model nothing",
+                         counted(column->unknown, "row").text, word_quoted(column->name).text);
         feature_column_free(&table->columns[i]);
     }
     samples->shape = SHAPE(TYPE_F32, width);
@@ -61,30 +68,6 @@ static bool encode(Samples *samples, Error *err)
     samples->stats.fingerprint =
         XXH3_64bits_withSeed(table->codes, samples->count * count * sizeof(float), seed);
     return true;
-}
-
-static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
-{
-    FeatureTable *table = samples->state = ARENA_NEW(&samples->arena, FeatureTable, 1);
-    table->arena = &samples->arena;
-    samples->features = args->train ? args->train->features : args->request.features;
-    Encoding saved = {0};
-    if (samples->features && !encoding_parse(&saved, table->arena, samples->features, err))
-        return false;
-    table->features = saved.inputs;
-    samples->target_scales = saved.targets;
-    for (int i = 0; i < table->features.count; i++)
-        ARENA_APPEND(table->arena, table->wanted.values, table->wanted.count,
-                     table->features.items[i].column);
-    if (!samples->features)
-        table->wanted = args->settings->columns.features;
-    if (args->train && !samples->features)
-        return settings_refuse(err, &args->settings->origin, "columns",
-                               "the weights were not trained on a table, so they do not tell how "
-                               "to encode one; give their inputs as format: npy");
-    if (!rows_read(samples, args, (RowVisitor){table->wanted, add_row, .context = table}, err))
-        return false;
-    return !samples->features || encode(samples, err) || rows_fail(samples, err);
 }
 
 /* Leaves out the columns that are of no use as features, unless the recipe names them. */
@@ -120,6 +103,69 @@ static bool choose_columns(FeatureTable *table, Notes *notes, Error *err)
     return true;
 }
 
+/* Copies of a row, as oversampling makes, must not be on both sides of a split. Where few rows
+ * differ, as with two columns of categories, equal ones are no copies. */
+static bool join_equal_rows(Samples *samples, Error *err)
+{
+    enum { MANY_DISTINCT_ROWS = 50 };
+    const FeatureTable *table = samples->state;
+    uint64_t *keys = calloc(samples->count, sizeof *keys);
+    if (!keys)
+        return fail_memory(err, "no memory to compare %" PRId64 " rows", samples->count);
+    for (int i = 0; i < table->features.count; i++)
+        feature_column_hash(keys, &table->columns[i]);
+    bool is_joined = groups_join(samples, keys, MANY_DISTINCT_ROWS, err);
+    free(keys);
+    return is_joined;
+}
+
+static bool check_stated_columns(Texts saved, const ColumnSettings *columns, Error *err)
+{
+    Texts stated = columns->features;
+    int found = 0;
+    for (int i = 0; i < stated.count; i++)
+        for (int j = 0; j < saved.count; j++)
+            found += strcasecmp(stated.values[i], saved.values[j]) == 0;
+    return !stated.count || (stated.count == saved.count && found >= saved.count) ||
+           settings_refuse(err, &columns->origin, "features",
+                           "the weights take other columns, %s and %d more; leave this key out, or "
+                           "train from the start",
+                           word_quoted(saved.values[0]).text, saved.count - 1);
+}
+
+static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
+{
+    FeatureTable *table = samples->state = ARENA_NEW(&samples->arena, FeatureTable, 1);
+    table->arena = &samples->arena;
+    samples->features = args->train ? args->train->features : args->request.features;
+    Encoding saved = {0};
+    if (samples->features && !encoding_parse(&saved, table->arena, samples->features, err))
+        return false;
+    table->features = saved.inputs;
+    samples->target_scales = saved.targets;
+    for (int i = 0; i < table->features.count; i++)
+        ARENA_APPEND(table->arena, table->wanted.values, table->wanted.count,
+                     table->features.items[i].column);
+    if (!samples->features)
+        table->wanted = args->settings->columns.features;
+    else if (!check_stated_columns(table->wanted, &args->settings->columns, err))
+        return false;
+    if (args->train && !samples->features)
+        return settings_refuse(err, &args->settings->origin, "columns",
+                               "the weights were not trained on a table, so they do not tell how "
+                               "to encode one; give their inputs as format: npy");
+    if (!rows_read(samples, args, (RowVisitor){table->wanted, add_row, .context = table}, err))
+        return false;
+    bool is_chosen = samples->features || choose_columns(table, args->request.notes, err);
+    if (!is_chosen)
+        return rows_fail(samples, err);
+    bool joins_rows =
+        !args->train && data_holds_out(args->settings) && !args->settings->columns.group;
+    if (joins_rows && !join_equal_rows(samples, err))
+        return false;
+    return !samples->features || encode(samples, &args->request, err) || rows_fail(samples, err);
+}
+
 /* A header's case is no part of the result, unless it tells two columns apart. */
 static const char *saved_name(const FeatureTable *table, int index)
 {
@@ -132,11 +178,10 @@ static const char *saved_name(const FeatureTable *table, int index)
     return name;
 }
 
-static bool fit_columns(Samples *samples, Kept kept, Notes *notes, Error *err)
+static bool fit_columns(Samples *samples, Kept kept, const DataRequest *request, Error *err)
 {
     FeatureTable *table = samples->state;
-    if (!choose_columns(table, notes, err))
-        return false;
+    Notes *notes = request->notes;
     for (int i = 0; i < table->features.count; i++) {
         Feature *feature = &table->features.items[i];
         feature->column = saved_name(table, i);
@@ -146,7 +191,7 @@ static bool fit_columns(Samples *samples, Kept kept, Notes *notes, Error *err)
             notes_add(notes, "input", "%s keeps its %d most frequent categories",
                       word_quoted(feature->column).text, MAX_CATEGORIES);
     }
-    return encode(samples, err);
+    return encode(samples, request, err);
 }
 
 /* Starting weights keep their scale if they were trained on the same targets. */
@@ -178,12 +223,29 @@ static bool fit_targets(Samples *samples, Kept kept, Error *err)
     return true;
 }
 
+/* Names the categorical ones, since dates or codes may have become such by mistake. */
+static void note_features(Notes *notes, Features features, bool is_inherited)
+{
+    enum { MOST_NAMED = 12 };
+    const char *names = "";
+    int categorical = 0;
+    for (const Feature *feature = features.items; feature < features.items + features.count;
+         feature++)
+        if (feature->categories.count && categorical++ < MOST_NAMED)
+            names = arena_format(notes->arena, "%s%s %s (%d)", names, *names ? "," : ":",
+                                 word_quoted(feature->column).text, feature->categories.count);
+    notes_add(notes, "input", "%s%s of numbers, standardised, and %d of categories, one-hot%s%s",
+              is_inherited ? "as the weights have them, " : "",
+              counted(features.count - categorical, "column").text, categorical, names,
+              categorical > MOST_NAMED ? ", ..." : "");
+}
+
 static bool fit(Samples *samples, const int32_t *kept, int64_t count, const OpenArgs *args,
                 Error *err)
 {
     Notes *notes = args->request.notes;
     bool is_inherited = samples->features != NULL;
-    if (!is_inherited && !fit_columns(samples, (Kept){kept, count}, notes, err))
+    if (!is_inherited && !fit_columns(samples, (Kept){kept, count}, &args->request, err))
         return rows_fail(samples, err);
     Features features = ((const FeatureTable *)samples->state)->features;
     if (args->request.targets->label_kind != LABELS_NUMBERS)
@@ -194,12 +256,7 @@ static bool fit(Samples *samples, const int32_t *kept, int64_t count, const Open
     samples->features =
         encoding_text(&samples->arena, (Encoding){features, samples->target_scales});
 
-    int categorical = 0;
-    for (int i = 0; i < features.count; i++)
-        categorical += features.items[i].categories.count > 0;
-    notes_add(notes, "input", "%s of numbers, standardised, and %d of categories, one-hot%s",
-              counted(features.count - categorical, "column").text, categorical,
-              is_inherited ? ", as the weights have them" : "");
+    note_features(notes, features, is_inherited);
     if (samples->target_scales.count)
         notes_add(notes, "input",
                   "targets are standardised, so the loss is too; other metrics and predictions are "

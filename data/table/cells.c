@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -26,6 +27,10 @@ bool cell_is_missing(Cell cell)
     if (text.size == 0)
         return true;
     char first = *(const char *)text.data;
+    bool is_formula_error =
+        first == '#' && text.size > 4 && strchr("!?", ((const char *)text.data)[text.size - 1]);
+    if (is_formula_error) /* #DIV/0!, #REF!, #NAME? */
+        return isupper(((const unsigned char *)text.data)[2]);
     return (first < '0' || first > '9') && is_among(text, spellings);
 }
 

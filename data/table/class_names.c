@@ -65,12 +65,12 @@ ClassNames class_names_of(const char *const *names, int64_t count, Arena *arena)
     return classes;
 }
 
-/* pandas writes 1.0 for 1 in a column that has an empty cell. */
+/* pandas writes 1.0 for 1 in a column that has an empty cell. 038 is a code, and not 38. */
 static ShortText whole_number_text(const char *label)
 {
     Numeral number;
-    bool is_whole = numeral_parse(&number, label) && number.exact;
-    return is_whole ? short_text("%" PRId64, number.integer) : (ShortText){0};
+    bool is_whole = strchr(label, '.') && numeral_parse(&number, label) && number.exact;
+    return is_whole ? short_text("%" PRId64, number.integer) : short_text("%s", label);
 }
 
 static bool check_cases(const ClassNames *classes, Error *err)
@@ -101,8 +101,9 @@ bool class_names_collect(ClassNames *classes, Texts labels, Arena *arena, Error 
             names[count++] = names[i];
     names[count] = NULL;
 
-    bool count_from_zero = count > 0 && are_whole && strcmp(names[0], "0") == 0 &&
-                           strcmp(names[count - 1], short_text("%d", count - 1).text) == 0;
+    bool count_from_zero = count > 0;
+    for (int i = 0; count_from_zero && i < count; i++)
+        count_from_zero = strcmp(names[i], short_text("%d", i).text) == 0;
     *classes = class_names_of(count_from_zero ? NULL : names, count, arena);
     return count_from_zero || check_cases(classes, err);
 }

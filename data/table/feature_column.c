@@ -9,10 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 enum {
     MAX_WORDS = 1 << 17,
     MAX_WORD_BYTES = 256,
+    FEW_SLIPS = 3,   /* different words among numbers, such as "unknown" and "<5" */
     FEW_VALUES = 32, /* so many may be categories whatever they look like: 0, 1, 2 and 3+ */
 };
 
@@ -59,19 +61,44 @@ static bool intern(double *cell, FeatureColumn *column, Bytes text, Error *err)
     return entry != ABSENT || lexicon_add(&column->lexicon, word, entry_of(*cell), err);
 }
 
+/* Also $1,200, 12% and 30 €, without their unit. */
+static bool read_number(bool *is_number, double *value, Table *table, Cell cell, Error *err)
+{
+    static const char *const units[] = {"$", "%", "€", "£", "¥"};
+    if (!table_number(is_number, value, table, cell, err))
+        return false;
+    Bytes text = cell_trimmed(cell);
+    char bare[64];
+    for (int i = 0; !*is_number && text.size < sizeof bare && i < COUNT_OF(units); i++) {
+        const char *first = text.data, *last = first + text.size - 1;
+        if (*first != *units[i] && *last != '%' && !(*last & 0x80))
+            continue;
+        size_t size = strlen(units[i]);
+        bool leads = text.size > size && memcmp(first, units[i], size) == 0;
+        if (!leads && (text.size <= size || memcmp(last + 1 - size, units[i], size) != 0))
+            continue;
+        snprintf(bare, sizeof bare, "%.*s", (int)(text.size - size), first + (leads ? size : 0));
+        return table_number(is_number, value, table,
+                            (Cell){CELL_TEXT, .value = {bare, text.size - size}}, err);
+    }
+    return true;
+}
+
 bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *err)
 {
     if (!ROOM(column->cells, column->room, column->count + 1, err))
         return false;
     double *value = &column->cells[column->count++];
-    bool is_missing = cell_is_missing(cell);
+    /* As a category, a dash and a missing value are alike too. */
+    bool is_missing =
+        cell_is_missing(cell) || (cell.value.size == 1 && *(const char *)cell.value.data == '-');
     if (is_missing || cell.kind != CELL_TEXT) {
         column->is_unusable |= !is_missing;
         *value = boxed(ABSENT);
         return true;
     }
     bool is_number;
-    if (!table_number(&is_number, value, table, cell, err))
+    if (!read_number(&is_number, value, table, cell, err))
         return fail_within(err, "%s", word_quoted(column->name).text);
     if (!is_number) {
         column->words++;
@@ -96,20 +123,23 @@ bool feature_column_is_free_text(const FeatureColumn *column)
     return column->is_unusable || (distinct > FEW_VALUES && 2 * distinct > column->words);
 }
 
+/* id, patient_id, "Row ID" and PassengerId, but not COVID or paid. */
 static bool is_named_as_id(const char *name)
 {
     size_t length = strlen(name);
-    bool ends_in_id =
-        length >= 2 && strcasecmp(name + length - 2, "id") == 0 &&
-        (length == 2 || !isalpha((unsigned char)name[length - 3]) || name[length - 2] == 'I');
-    return ends_in_id || length == 0 || strcasecmp(name, "index") == 0 ||
-           strncasecmp(name, "unnamed", strlen("unnamed")) == 0;
+    if (length == 0 || strcasecmp(name, "index") == 0 ||
+        strncasecmp(name, "unnamed", strlen("unnamed")) == 0)
+        return true;
+    if (length < 2 || strcasecmp(name + length - 2, "id") != 0)
+        return false;
+    unsigned char before = length > 2 ? name[length - 3] : ' ';
+    return !isalpha(before) || (islower(before) && name[length - 2] == 'I');
 }
 
 bool feature_column_is_id(const FeatureColumn *column)
 {
     if (column->numbers < column->count)
-        return false;
+        return column->lexicon.count > FEW_VALUES && is_named_as_id(column->name);
     bool rises = column->count > FEW_VALUES;
     for (int64_t i = 0; i < column->count; i++) {
         if (column->cells[i] != floor(column->cells[i]))
@@ -229,7 +259,7 @@ bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samp
     }
     /* A slip among numbers must not make a category of each. */
     int64_t slip = first_word(column);
-    bool is_numeric = column->numbers > column->words;
+    bool is_numeric = column->numbers > column->words || column->lexicon.count <= FEW_SLIPS;
     if (!make_categorical(column, is_numeric ? FEW_VALUES : MAX_WORDS, err))
         return false;
     if (is_numeric && column->lexicon.count > FEW_VALUES)
@@ -238,8 +268,7 @@ bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samp
     return true;
 }
 
-static void encode_categories(float *codes, int64_t stride, const FeatureColumn *column,
-                              Texts categories)
+static void encode_categories(float *codes, int64_t stride, FeatureColumn *column, Texts categories)
 {
     ScratchArena arena = {0};
     float *indices = ARENA_NEW(&arena, float, column->lexicon.count);
@@ -249,8 +278,10 @@ static void encode_categories(float *codes, int64_t stride, const FeatureColumn 
             bsearch(&word, categories.values, categories.count, sizeof word, by_word);
         indices[entry] = found ? (float)(found - categories.values) : NAN;
     }
-    for (int64_t i = 0; i < column->count; i++)
+    for (int64_t i = 0; i < column->count; i++) {
         codes[i * stride] = is_word(column->cells[i]) ? indices[entry_of(column->cells[i])] : NAN;
+        column->unknown += isnan(codes[i * stride]) != 0;
+    }
 }
 
 bool feature_column_encode(float *codes, int64_t stride, FeatureColumn *column,
@@ -275,4 +306,10 @@ bool feature_column_encode(float *codes, int64_t stride, FeatureColumn *column,
         codes[i * stride] = isnan(standard) ? NAN : (float)fmax(-FLT_MAX, fmin(standard, FLT_MAX));
     }
     return true;
+}
+
+void feature_column_hash(uint64_t *keys, const FeatureColumn *column)
+{
+    for (int64_t i = 0; i < column->count; i++)
+        keys[i] = XXH3_64bits_withSeed(&column->cells[i], sizeof *column->cells, keys[i]);
 }

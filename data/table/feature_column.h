@@ -10,6 +10,7 @@ typedef struct FeatureColumn {
     double *cells; /* each a number, or a NaN that holds a word's entry */
     size_t room;
     int64_t count, numbers, words; /* the rest are missing */
+    int64_t unknown;               /* once encoded, the cells that are of none of its categories */
     Lexicon lexicon;               /* each with its entry as its value */
     bool is_unusable;              /* too many words to keep, or not text at all */
 } FeatureColumn;
@@ -27,6 +28,9 @@ void feature_column_free(FeatureColumn *column);
 bool feature_column_is_free_text(const FeatureColumn *column);
 /* Whether it only numbers the rows. A file that is sorted by label gives the label away so. */
 bool feature_column_is_id(const FeatureColumn *column);
+
+/* Adds each cell to its row's key. */
+void feature_column_hash(uint64_t *keys, const FeatureColumn *column);
 
 /* As scikit-learn's StandardScaler. */
 void feature_column_fit_numbers(Feature *feature, const FeatureColumn *column, Kept kept);

@@ -77,6 +77,17 @@ static bool check_first_row(const LabelReader *reader, Texts spellings, Error *e
     return fail_at_spelling(reader, 0, err);
 }
 
+/* Such as 12,34 and $1,200 too, whose value only their table knows. */
+static int count_amounts(Texts spellings)
+{
+    int count = 0;
+    for (int i = 0; i < spellings.count; i++) {
+        const char *text = spellings.values[i];
+        count += strpbrk(text, ".,") && text[strspn(text, "0123456789.,+-$% ")] == 0;
+    }
+    return count;
+}
+
 /* The recipe names no task, and these labels would make strange classes. */
 static bool check_inferred_task(const LabelReader *reader, Texts spellings, Error *err)
 {
@@ -112,6 +123,15 @@ static bool check_inferred_task(const LabelReader *reader, Texts spellings, Erro
             return fail_at_spelling(reader, i, err);
         }
     }
+    bool are_many = 2 * count_amounts(spellings) > spellings.count ||
+                    2 * (int64_t)spellings.count > reader->samples->count;
+    if (are_many && spellings.count > FEW_CLASSES)
+        return refuse(
+            err,
+            "its %s have %d different labels, such as %s; set task: regression if they are "
+            "numbers to predict, or task: classification if they are classes",
+            counted(reader->samples->count, "row").text, spellings.count,
+            word_quoted(spellings.values[0]).text);
     return true;
 }
 
@@ -188,21 +208,35 @@ static bool mark_classes(float *flags, const ClassNames *classes, Texts names, E
     return true;
 }
 
-static bool names_have_spaces(const Samples *train)
+/* Spaces divide names only where a name that they would give also stands alone, which "Finding" of
+ * "No Finding" does not. */
+static bool lists_by_spaces(const LabelReader *reader, Texts spellings, Arena *arena)
 {
-    for (int64_t c = 0; train && train->class_names && c < train->classes; c++)
-        if (strchr(train->class_names[c], ' '))
-            return true;
+    for (int i = 0; i < spellings.count; i++) {
+        Texts words = split_names_at(arena, spellings.values[i], " ");
+        for (int j = 0; words.count > 1 && j < words.count; j++)
+            if (lexicon_find(&reader->spellings,
+                             (Bytes){words.values[j], strlen(words.values[j])}) != ABSENT)
+                return true;
+    }
     return false;
 }
 
 static bool finish_sets(LabelReader *reader, Texts spellings, Arena *arena, Error *err)
 {
-    const char *separator = find_separator(spellings, !names_have_spaces(reader->args->train));
+    const Samples *train = reader->args->train;
+    const char *separator =
+        find_separator(spellings, train || lists_by_spaces(reader, spellings, arena));
+    ClassNames known =
+        train ? class_names_of(train->class_names, train->classes, arena) : (ClassNames){0};
     Texts *sets = ARENA_NEW(arena, Texts, spellings.count);
     Texts names = {0};
     for (int i = 0; i < spellings.count; i++) {
-        sets[i] = split_names_at(arena, spellings.values[i], separator);
+        /* Another file may have only single classes, and so no sign of the separator. */
+        bool is_one = known.names &&
+                      class_names_find(&(int32_t){0}, &known, spellings.values[i], &(Error){0});
+        sets[i] = is_one ? (Texts){1, &spellings.values[i]}
+                         : split_names_at(arena, spellings.values[i], separator);
         for (int j = 0; j < sets[i].count; j++)
             ARENA_APPEND(arena, names.values, names.count, sets[i].values[j]);
     }

@@ -163,8 +163,8 @@ static bool settle_mark(char *mark, Table *table, Bytes text, Error *err)
     if (!table->has_surveyed_numbers && !survey_numbers(table, err))
         return false;
     *mark = table->decimal == DECIMAL_COMMA ? ',' : '.';
-    /* Semicolons are the sign of a country that writes a thousand as 1.000. */
-    bool is_usual = memchr(text.data, '.', text.size) && table->delimiter != ';';
+    /* A country that writes a thousand as 1.000 divides cells by anything but commas. */
+    bool is_usual = memchr(text.data, '.', text.size) && table->delimiter == ',';
     if (table->decimal == DECIMAL_AUTO && !is_usual)
         return refuse(err,
                       "%.*s may have a decimal mark or a separator of thousands, and the file's "

@@ -1,7 +1,9 @@
 #include "data/table/rows.h"
 
 #include "data/table/cells.h"
+#include "data/table/groups.h"
 #include "data/table/labels.h"
+#include "data/text/listing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,10 +18,11 @@ typedef struct RowIndex {
     Texts labels; /* these two are the first columns that are read, and may be empty */
     const char *group;
     TextFiles files;
-    int64_t *ends;  /* for each file, the samples up to its end */
-    int64_t *lines; /* of each sample */
-    size_t line_room;
-    Lexicon groups; /* each with its first sample */
+    int64_t *ends; /* for each file, the samples up to its end */
+    /* For each sample. The keys are those of its group, and of its text or image. */
+    int64_t *lines;
+    uint64_t *group_keys, *input_keys;
+    size_t line_room, group_room, input_room;
 } RowIndex;
 
 /* One pass over a split's tables. */
@@ -38,12 +41,7 @@ typedef struct RowReading {
     const OpenArgs *args;
     LabelReader labels;
     int64_t skipped;
-    /* Equal texts and images must not be on both sides of a split. Equal features are common. */
-    bool joins_equal_inputs;
-    Bytes identity;   /* of the latest row, if the visitor gives one */
-    Lexicon inputs;   /* their hashes, each with its first sample */
-    int32_t *parents; /* a union-find forest of the samples, whose trees are the groups */
-    size_t parent_room;
+    Bytes identity; /* of the latest row, if the visitor gives one */
 } RowReading;
 
 static int leading_columns(const RowIndex *index)
@@ -51,60 +49,29 @@ static int leading_columns(const RowIndex *index)
     return index->labels.count + (index->group != NULL);
 }
 
-static int32_t find_root(int32_t *parents, int32_t sample)
+static bool add_group(RowIndex *index, const InputRow *row, Error *err)
 {
-    while (parents[sample] != sample)
-        sample = parents[sample] = parents[parents[sample]];
-    return sample;
-}
-
-/* Joins a sample to the first one that had this key. */
-static bool join(RowReading *reading, Lexicon *firsts, Bytes key, int32_t sample, Error *err)
-{
-    int64_t first = lexicon_find(firsts, key);
-    if (first == ABSENT)
-        return lexicon_add(firsts, key, sample, err);
-    int32_t a = find_root(reading->parents, (int32_t)first);
-    int32_t b = find_root(reading->parents, sample);
-    reading->parents[larger(a, b)] = (int32_t)smaller(a, b);
-    return true;
-}
-
-static bool add_group(RowReading *reading, Cell cell, int32_t sample, Error *err)
-{
-    if (cell.kind != CELL_TEXT || cell_trimmed(cell).size == 0)
+    Cell name = row->cells[-1];
+    if (name.kind != CELL_TEXT || cell_is_missing(name))
         return refuse(err,
                       "%s has no value, so the row could fall on either side of a split; give it "
                       "one, or remove the row",
-                      word_quoted(reading->index->group).text);
-    Bytes name = cell_trimmed(cell);
-    const Samples *train = reading->args->train;
-    int64_t trained = train && train->rows ? lexicon_find(&train->rows->groups, name) : ABSENT;
-    if (trained == ABSENT)
-        return join(reading, &reading->index->groups, name, sample, err);
-    ScratchArena arena = {0};
-    return refuse(err,
-                  "the group %s is in the training set too, at %s, so its scores would be too "
-                  "good; move its rows to one file, or give a percentage as data.valid",
-                  word_quoted(cell.value.data).text, rows_name_of(&arena, train, trained));
+                      word_quoted(index->group).text);
+    if (!ROOM(index->group_keys, index->group_room, row->index + 1, err))
+        return false;
+    index->group_keys[row->index] = group_key(name);
+    return true;
 }
 
-static bool add_to_groups(RowReading *reading, const InputRow *row, Error *err)
+static bool add_input(RowIndex *index, const InputRow *row, Bytes identity, Error *err)
 {
-    int32_t sample = (int32_t)row->index;
-    if (!ROOM(reading->parents, reading->parent_room, sample + 1, err))
+    if (!ROOM(index->input_keys, index->input_room, row->index + 1, err))
         return false;
-    reading->parents[sample] = sample;
-    if (reading->index->group && !add_group(reading, row->cells[-1], sample, err))
-        return false;
-    if (!reading->joins_equal_inputs)
-        return true;
-    if (reading->identity.size)
-        return join(reading, &reading->inputs, reading->identity, sample, err);
-    uint64_t hash = 0;
-    for (int i = 0; i < row->names.count; i++)
-        hash = XXH3_64bits_withSeed(row->cells[i].value.data, row->cells[i].value.size, hash);
-    return join(reading, &reading->inputs, (Bytes){&hash, sizeof hash}, sample, err);
+    uint64_t key = XXH3_64bits(identity.data, identity.size);
+    for (int i = 0; !identity.size && i < row->names.count; i++)
+        key = XXH3_64bits_withSeed(row->cells[i].value.data, row->cells[i].value.size, key);
+    index->input_keys[row->index] = key;
+    return true;
 }
 
 static bool record(RowReading *reading, const InputRow *labels, const InputRow *inputs, Error *err)
@@ -116,7 +83,12 @@ static bool record(RowReading *reading, const InputRow *labels, const InputRow *
     index->lines[labels->index] = labels->line;
     if (!labels_add(&reading->labels, labels, err))
         return false;
-    return (!index->group && !reading->joins_equal_inputs) || add_to_groups(reading, inputs, err);
+    if (index->group && !add_group(index, inputs, err))
+        return false;
+    /* Features are compared by their source, once it knows which columns are ids. */
+    const ColumnSettings *columns = &index->settings->columns;
+    return !(columns->text.count || columns->image) ||
+           add_input(index, inputs, reading->identity, err);
 }
 
 static bool take_row(RowPass *pass, Table *table, const char *path, TableRow row, Error *err)
@@ -207,21 +179,90 @@ static bool run_pass(RowPass *pass, Error *err)
     return taken;
 }
 
-/* Numbers the trees by their first samples. Where no two samples are joined, there are no groups.
- */
-static void number_groups(RowReading *reading)
+static bool join_groups(Samples *samples, Error *err)
 {
-    Samples *samples = reading->samples;
-    int32_t *groups = reading->parents;
-    int32_t count = 0;
-    /* A parent comes before its child, and so has its number already. */
-    for (int32_t i = 0; groups && i < samples->count; i++)
-        groups[i] = groups[i] == i ? count++ : groups[groups[i]];
-    if (!groups || count == samples->count)
-        return;
-    samples->groups = groups;
-    samples->group_count = count;
-    reading->parents = NULL;
+    const RowIndex *index = samples->rows;
+    if (index->group_keys && !groups_join(samples, index->group_keys, 1, err))
+        return false;
+    /* A stock phrase in many patients' notes would make one group of them all. */
+    bool joins_inputs = index->input_keys && (!index->group || index->settings->columns.image);
+    return !joins_inputs || groups_join(samples, index->input_keys, 1, err);
+}
+
+static bool check_untrained(const Samples *samples, const Samples *train,
+                            const DataRequest *request, Error *err)
+{
+    const RowIndex *own = samples->rows, *other = train->rows;
+    SharedKeys shared = {0};
+    if (own->group_keys && !keys_find_shared(&shared, (Keys){own->group_keys, samples->count},
+                                             (Keys){other->group_keys, train->count}, err))
+        return false;
+    ScratchArena arena = {0};
+    if (shared.count)
+        return refuse(
+            err,
+            "%s: its %s is in the training set too, at %s, so the scores would be too "
+            "good; keep each group's rows in one file, or give a percentage as data.valid",
+            rows_name_of(&arena, samples, shared.own), word_quoted(own->group).text,
+            rows_name_of(&arena, train, shared.other));
+    if (!own->settings->columns.text.count)
+        return true;
+    if (!keys_find_shared(&shared, (Keys){own->input_keys, samples->count},
+                          (Keys){other->input_keys, train->count}, err))
+        return false;
+    /* A few short texts recur in any large set. */
+    if (shared.count * 10 > samples->count && request->warnings)
+        warnings_add(request->warnings,
+                     "%s of the %s of data.%s are in data.train too, so its scores will be too "
+                     "good; the first is %s",
+                     count_text(shared.count).text, counted(samples->count, "text").text,
+                     split_names[own->split], rows_name_of(&arena, samples, shared.own));
+    else if (shared.count)
+        notes_add(request->notes, "split", "data.train also has %s of data.%s",
+                  counted(shared.count, "text").text, split_names[own->split]);
+    return true;
+}
+
+static bool visit_nothing(const InputRow *row, void *context, Error *err)
+{
+    (void)row, (void)context, (void)err;
+    return true;
+}
+
+/* An evaluation opens no training set, and must work without one. If its tables are still there,
+ * they are read for their groups. */
+static bool check_against_training_files(const Samples *samples, const OpenArgs *args,
+                                         Texts columns, Error *err)
+{
+    const DataSettings *settings = args->settings;
+    Samples train = {0};
+    OpenArgs quiet = {settings, SPLIT_TRAIN, &settings->train,
+                      .request = {.targets = args->request.targets}};
+    quiet.request.files = &(DataFiles){.arena = &train.arena};
+    quiet.request.notes = &(Notes){.arena = &train.arena};
+    TextFiles tables[SPLIT_COUNT];
+    quiet.tables = &tables[SPLIT_TRAIN];
+    quiet.request.evaluating = &(EvalRequest){.opens[SPLIT_TRAIN] = true};
+    quiet.request.has_run = true;
+    bool is_read =
+        split_files_list(tables, settings, &quiet.request, &train.arena, err) &&
+        quiet.tables->count &&
+        rows_read(&train, &quiet, (RowVisitor){columns, visit_nothing, .context = NULL}, err);
+    if (!is_read && args->request.warnings)
+        warnings_add(args->request.warnings,
+                     "data.train cannot be read, so no group is checked against it");
+    bool is_untrained = !is_read || check_untrained(samples, &train, &args->request, err);
+    samples_close(&train);
+    return is_untrained;
+}
+
+static bool keep_splits_apart(Samples *samples, const OpenArgs *args, Texts columns, Error *err)
+{
+    if (!args->train)
+        return !data_holds_out(args->settings) || join_groups(samples, err);
+    if (args->train->rows)
+        return check_untrained(samples, args->train, &args->request, err);
+    return !samples->rows->group || check_against_training_files(samples, args, columns, err);
 }
 
 static bool read_rows(RowReading *reading, RowVisitor visitor, Error *err)
@@ -239,8 +280,8 @@ static bool read_rows(RowReading *reading, RowVisitor visitor, Error *err)
     if (reading->skipped)
         notes_add(args->request.notes, "ignored", "%s with no label in data.%s",
                   counted(reading->skipped, "row").text, split_names[args->split]);
-    number_groups(reading);
-    return labels_finish(&reading->labels, err);
+    return labels_finish(&reading->labels, err) &&
+           keep_splits_apart(samples, args, visitor.columns, err);
 }
 
 /* A model that is given its own label learns nothing else. */
@@ -290,12 +331,8 @@ bool rows_read(Samples *samples, const OpenArgs *args, RowVisitor visitor, Error
 
     RowReading reading = {samples, index, args,
                           .labels = {.samples = samples, .args = args, .kind = kind}};
-    reading.joins_equal_inputs = args->split == SPLIT_TRAIN && data_holds_out(settings) &&
-                                 (columns->text.count || columns->image);
     bool is_read = read_rows(&reading, visitor, err);
     labels_free(&reading.labels);
-    lexicon_free(&reading.inputs);
-    free(reading.parents);
     return is_read || rows_fail(samples, err);
 }
 
@@ -324,5 +361,6 @@ const char *rows_name_of(Arena *arena, const Samples *samples, int64_t index)
 void rows_release(RowIndex *index)
 {
     free(index->lines);
-    lexicon_free(&index->groups);
+    free(index->group_keys);
+    free(index->input_keys);
 }

@@ -3,6 +3,7 @@
 #include "data/dataset_private.h"
 #include "data/sources/array.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,9 +66,26 @@ static bool complete(Samples *samples, const DataRequest *request, Error *err)
     return true;
 }
 
+/* A head starts near 0, and a rate for fine-tuning does not take it far. A table of features
+ * standardises its own targets. */
+static void warn_of_large_targets(const Samples *train, const DataRequest *request)
+{
+    enum { LARGE = 30 };
+    int64_t count = train->count * train->value_count;
+    double sum = 0;
+    for (int64_t i = 0; train->rows && !train->features && i < count; i++)
+        sum += fabsf(train->values[i]);
+    if (sum > LARGE * (double)count && request->warnings && !request->evaluating)
+        warnings_add(request->warnings,
+                     "the targets average %.3g in size, which a model that starts near 0 is slow "
+                     "to reach; scale them to about 1",
+                     sum / (double)count);
+}
+
 static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
 {
-    (void)request, (void)err;
+    (void)err;
+    warn_of_large_targets(&dataset->stored[SPLIT_TRAIN], request);
     SampleFormat *format = &dataset->info.format;
     format->values = dataset->stored[SPLIT_TRAIN].value_count;
     dataset->info.class_names = dataset->stored[SPLIT_TRAIN].class_names;

@@ -203,7 +203,8 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
             continue;
         if (!list_split(&listings[split], sources, split, data_is_table(settings), arena, err) &&
             opens)
-            return data_fail_at(settings, split_names[split], err);
+            /* The tables to predict come from the command line. */
+            return !request->is_unlabelled && data_fail_at(settings, split_names[split], err);
     }
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT && listings[SPLIT_TRAIN].count; split++) {
         PathCount shared = remove_overlap(&listings[SPLIT_TRAIN], &listings[split], arena);

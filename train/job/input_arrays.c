@@ -311,6 +311,8 @@ static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta
     data->class_names = meta->class_names;
     data->classes = meta->class_count;
     data->features = meta->features;
+    if (meta->features) /* whose recipe has no such key */
+        job->recipe.data.normalize = (Normalize){.mean = meta->mean, .std = meta->std};
     return true;
 }
 

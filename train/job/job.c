@@ -319,6 +319,7 @@ bool job_open_rows(Job *job, const WeightsMeta *meta, Texts paths, DataRequest r
 {
     request.targets = &class_targets; /* which add no field, and whose labels nothing reads */
     request.features = meta->features;
+    request.warnings = &job->warnings;
     request.report_work = job->report_work;
     request.evaluating = &(EvalRequest){.shape = meta->input, .outputs = meta->outputs};
     return dataset_open_rows(&job->dataset, &job->recipe.data, request, paths, &job->arena, err);

@@ -26,8 +26,9 @@ static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *m
 {
     *fields = ARENA_NEW(arena, PredictionColumn, meta->outputs);
     for (int i = 0; i < meta->outputs; i++)
-        (*fields)[i] = (PredictionColumn){arena_format(arena, "output_%d", i), PREDICTED_OUTPUT,
-                                          .number = outputs[i]};
+        (*fields)[i] = (PredictionColumn){meta->class_names ? class_name(arena, meta, i)
+                                                            : arena_format(arena, "output_%d", i),
+                                          PREDICTED_OUTPUT, .number = outputs[i]};
     return (int)meta->outputs;
 }
 

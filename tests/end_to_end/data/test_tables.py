@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import assert_mentions
+from harness import assert_mentions, read_tensors
 
 COLOURS = ["red", "green", "blue"]
 
@@ -90,7 +90,7 @@ def test_the_encoding_is_of_the_training_part_and_predict_uses_it(lockstep):
     run = lockstep.run(recipe(train, valid="25%"))
     held = held_out(lockstep, run)
     kept = [row for i, row in enumerate(rows) if i not in held]
-    assert len(held) == 30
+    assert abs(len(held) - 30) <= 3  # equal rows stay together
     ages = [row["age"] for row in kept if row["age"] != ""]
     assert encoding(run)["age"]["mean"] == pytest.approx(np.mean(ages), rel=1e-12)
 
@@ -103,6 +103,7 @@ def test_the_encoding_is_of_the_training_part_and_predict_uses_it(lockstep):
     hidden = np.maximum(encoded(new, kept) @ weights["0.weight"].T + weights["0.bias"], 0)
     expected = hidden @ weights["2.weight"].T + weights["2.bias"]
     np.testing.assert_allclose(lockstep.outputs(run, path), expected, atol=1e-5)
+    assert_mentions(lockstep("predict", run.folder, path).stderr, "warning", "1 row", "colour")
     entries = lockstep.predict(run, path)
     assert [entry["file"] for entry in entries] == [f"{path}:2", f"{path}:3"]
     assert [entry["class"] for entry in entries] == [["ill", "well"][i] for i in expected.argmax(1)]
@@ -188,6 +189,7 @@ def test_files_folders_and_patterns(lockstep):
         (["10", "9", "-1"], ["-1", "9", "10"]),
         (["1.0", "2", "3.0", "1"], ["1", "2", "3"]),
         (["2.0", "0.0", "1.0"], None),
+        (["38", "038", "7"], ["7", "038", "38"]),
         (["b", "B", "a"], ["B", "a", "b"]),
         (["None", "mild", "a, b"], ["None", "a, b", "mild"]),
     ],
@@ -220,11 +222,14 @@ def labelled(labels):
         (labelled(["NA", "EU", "AS"]), None, {}, ["NA may be a class"]),
         (labelled([0.5, 1.5, 2.25]), None, {}, ["task: regression"]),
         (labelled(range(100, 1300, 10)), None, {}, ["task: regression"]),
+        (labelled([f"{i},25" for i in range(30)]), None, {}, ["task: regression"]),
+        (labelled(["unknown", *np.arange(30) / 4]), None, {}, ["task: regression"]),
         (labelled(["a", "b", "a|b"]), None, {}, [".csv:4", "task: multilabel"]),
         (labelled([""]), None, {}, ["no row with a label"]),
         (people(), None, {"features": ["age", "Label"]}, ["data.columns.label", "an input too"]),
         (people(), None, {"features": ["height"]}, ["height", "colour"]),
         (people(), None, {"group": "age"}, [".csv:10", "either side"]),
+        (with_cell(3, colour="NA"), None, {"group": "colour"}, [".csv:5", "either side"]),
         (people(), people(), {"group": "colour"}, ["data.valid", ".csv:2", "training set too"]),
     ],
 )
@@ -258,6 +263,55 @@ def patients():
         row | {"label": "ill" if owner < 10 else "well", "patient": f"p{owner}"}
         for row, owner in zip(people(200), owners, strict=True)
     ]
+
+
+def test_eval_refuses_a_group_that_was_trained_on(lockstep):
+    rows = [row | {"patient": i // 3} for i, row in enumerate(people())]
+    train = save(lockstep, rows)
+    run = lockstep.run(recipe(train, columns={"group": "patient"}))
+    seen = save(lockstep, [row | {"patient": f"{row['patient'] + 39}.0"} for row in rows])
+    words = "eval", run.folder, "--split", "test"
+    result = lockstep(*words, f"data.test={seen}", status=2)
+    assert_mentions(result.stderr, ".csv:2", ".csv:119", "patient", "training set too")
+    unseen = save(lockstep, [row | {"patient": row["patient"] + 40} for row in rows])
+    lockstep(*words, f"data.test={unseen}")
+    lockstep.folder.joinpath(train).unlink()
+    assert "no group is checked" in lockstep(*words, f"data.test={seen}").stderr
+
+
+def test_copies_of_a_row_stay_on_one_side(lockstep):
+    rows = [row | {"id": i} for i, row in enumerate([r for r in people() if r["age"]] * 3)]
+    run = lockstep.run(recipe(save(lockstep, rows), valid="25%"), "train.duration=1 step")
+    held = held_out(lockstep, run)
+    sides = [{(r["age"], r["colour"]) for r in rows if (r["id"] in held) == h} for h in (0, 1)]
+    assert not sides[0] & sides[1]
+
+
+def test_which_columns_are_numbers_categories_and_ids(lockstep):
+    rows = [
+        {"COVID": i % 2, "paid": i % 3, "PatientId": i % 7, "Customer ID": f"C{i // 3}"}
+        | {"lab": i / 4 if i % 3 else "-", "dose": i % 9 or "#DIV/0!", "rooms": i % 4 or "4+"}
+        | {"price": f"${1000 + i % 50:,}.50", "share": f"{i % 40}%", "label": row["label"]}
+        for i, row in enumerate(people())
+    ]
+    run = lockstep.run(recipe(save(lockstep, rows)), "train.duration=1 step")
+    found = encoding(run)
+    assert found.pop("rooms") == {"categories": ["1", "2", "3", "4+"]}
+    means = {name: feature["mean"] for name, feature in found.items()}
+    expected = {"covid": 0.5, "paid": 1, "lab": 15, "dose": 471 / 106, "share": 19.5}
+    assert means == pytest.approx(expected | {"price": 1000.5 + 22})
+    other = recipe(save(lockstep, rows), columns={"features": ["paid"]})
+    assert_mentions(lockstep.refusal(other, f"model.weights={run.folder}"), "other columns")
+    assert "0.weight" in read_tensors(lockstep.export(run) / "model.safetensors")
+
+
+def test_names_with_spaces_are_whole_classes(lockstep):
+    train = save(lockstep, labelled(["No Finding", "Fracture, rib|Mass", "Mass"]))
+    table = recipe(train, "auto", valid=save(lockstep, labelled(["Fracture, rib", "No Finding"])))
+    run = lockstep.run(table, "task=multilabel", "train.duration=1 step")
+    assert [entry["samples"] for entry in run.summary["valid"]["classes"]] == [60, 0, 60]
+    table = recipe(save(lockstep, labelled(["No Finding", "Pleural Effusion"])), "auto")
+    assert len(lockstep.run(table, "task=multilabel").tensors["2.bias"]) == 2
 
 
 def test_groups_stay_whole(lockstep):

@@ -1,0 +1,108 @@
+#include "data/table/groups.h"
+
+#include "base/config/numeral.h"
+#include "data/table/cells.h"
+#include "data/tokenizer/tables.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+uint64_t group_key(Cell name)
+{
+    char composed[1024];
+    Bytes text = text_composed(composed, sizeof composed, cell_trimmed(name));
+    char folded[sizeof composed] = {0};
+    if (text.size >= sizeof folded)
+        return XXH3_64bits(text.data, text.size);
+    for (size_t i = 0; i < text.size; i++)
+        folded[i] = (char)tolower(((const unsigned char *)text.data)[i]);
+    Numeral number;
+    if (numeral_parse(&number, folded) && number.exact)
+        return XXH3_64bits_withSeed(&number.integer, sizeof number.integer, 1);
+    return XXH3_64bits(folded, text.size);
+}
+
+/* The first sample that `firsts` has with this key, or ABSENT. Its keys are 62 bits. */
+static int32_t first_with(const PairTable *firsts, uint64_t key)
+{
+    return pairs_find(firsts, (int32_t)(key >> 33), (int32_t)(key & INT32_MAX));
+}
+
+static bool index_keys(PairTable *firsts, Keys keys, Error *err)
+{
+    for (int32_t i = 0; i < keys.count; i++) {
+        uint64_t key = keys.values[i];
+        if (first_with(firsts, key) == ABSENT &&
+            !pairs_set(firsts, (int32_t)(key >> 33), (int32_t)(key & INT32_MAX), i, err))
+            return false;
+    }
+    return true;
+}
+
+static int32_t find_root(int32_t *parents, int32_t group)
+{
+    while (parents[group] != group)
+        group = parents[group] = parents[parents[group]];
+    return group;
+}
+
+/* By union-find over the groups so far. */
+static bool join_to_firsts(Samples *samples, const uint64_t *keys, const PairTable *firsts,
+                           Error *err)
+{
+    int32_t *parents = calloc(samples->count, sizeof *parents);
+    if (parents && !samples->groups) {
+        samples->groups = calloc(samples->count, sizeof *samples->groups);
+        samples->group_count = samples->count;
+        for (int32_t i = 0; samples->groups && i < samples->count; i++)
+            samples->groups[i] = i;
+    }
+    if (!parents || !samples->groups) {
+        free(parents);
+        return fail_memory(err, "no memory to group %" PRId64 " rows", samples->count);
+    }
+    int32_t *groups = samples->groups;
+    for (int32_t group = 0; group < samples->group_count; group++)
+        parents[group] = group;
+    for (int64_t i = 0; i < samples->count; i++) {
+        int32_t a = find_root(parents, groups[i]);
+        int32_t b = find_root(parents, groups[first_with(firsts, keys[i])]);
+        parents[larger(a, b)] = (int32_t)smaller(a, b);
+    }
+    /* Numbers the trees. A parent comes before its child, and so has its number already. */
+    int32_t count = 0;
+    for (int32_t group = 0; group < samples->group_count; group++)
+        parents[group] = parents[group] == group ? count++ : parents[parents[group]];
+    for (int64_t i = 0; i < samples->count; i++)
+        groups[i] = parents[groups[i]];
+    samples->group_count = count;
+    free(parents);
+    return true;
+}
+
+bool groups_join(Samples *samples, const uint64_t *keys, int64_t least_distinct, Error *err)
+{
+    PairTable firsts = {0};
+    bool is_joined = index_keys(&firsts, (Keys){keys, samples->count}, err);
+    int64_t distinct = (int64_t)firsts.count;
+    if (is_joined && distinct < samples->count && distinct >= least_distinct)
+        is_joined = join_to_firsts(samples, keys, &firsts, err);
+    free(firsts.slots);
+    return is_joined;
+}
+
+bool keys_find_shared(SharedKeys *shared, Keys own, Keys other, Error *err)
+{
+    *shared = (SharedKeys){0};
+    PairTable firsts = {0};
+    bool is_indexed = index_keys(&firsts, other, err);
+    for (int64_t i = own.count - 1; is_indexed && i >= 0; i--) {
+        int32_t first = first_with(&firsts, own.values[i]);
+        if (first != ABSENT)
+            *shared = (SharedKeys){shared->count + 1, i, first};
+    }
+    free(firsts.slots);
+    return is_indexed;
+}

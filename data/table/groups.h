@@ -1,0 +1,25 @@
+/* Samples that must stay on one side of a split. What they have in common is known by a hash, its
+ * key, so that nothing of a patient's name or of a text is kept. */
+#pragma once
+
+#include "data/sources/source.h"
+#include "data/table/table.h"
+
+/* Of a group's name. Case does not count, and 1.0 is 1, since joining too much leaks nothing. */
+uint64_t group_key(Cell name);
+
+/* Joins the groups of samples whose keys are equal, unless fewer than `least_distinct` differ. */
+bool groups_join(Samples *samples, const uint64_t *keys, int64_t least_distinct, Error *err);
+
+typedef struct Keys {
+    const uint64_t *values;
+    int64_t count;
+} Keys;
+
+/* The samples of one split whose key another has too; and the first of them, in each. */
+typedef struct SharedKeys {
+    int64_t count;
+    int64_t own, other;
+} SharedKeys;
+
+bool keys_find_shared(SharedKeys *shared, Keys own, Keys other, Error *err);
