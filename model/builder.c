@@ -12,6 +12,16 @@ void builder_enter(Builder *builder, Scope scope)
     builder->graph->scope = scope.name;
 }
 
+void builder_begin_block(Builder *builder)
+{
+    builder->graph->segment = ++builder->blocks;
+}
+
+void builder_end_block(Builder *builder)
+{
+    builder->graph->segment = 0;
+}
+
 bool weight_matches(const Weight *weight, const char *glob)
 {
     /* Not the mapped name too: "!(classifier.1.*)" would then match everything under one name or
@@ -236,12 +246,29 @@ static Value *batch_moments(Builder *builder, Value *x, const Value *running)
     return measured->out[0];
 }
 
+/* The usual 32 (Wu and He, 2018), or the most below that with two channels or more in each. A
+ * vector has too few values to split. */
+static int64_t groups_in_place_of_batch_norm(Shape x)
+{
+    enum { USUAL_GROUPS = 32 };
+    int64_t channels = shape_columns(x);
+    if (x.rank == 2 || channels == 1)
+        return 1;
+    int64_t groups = smaller(USUAL_GROUPS, channels / 2);
+    while (channels % groups)
+        groups--;
+    return groups;
+}
+
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum)
 {
     if (!x)
         return NULL;
+    Choice kind = builder->request->model->norm;
+    if (kind == NORM_GROUP)
+        return builder_group_norm(builder, x, groups_in_place_of_batch_norm(x->shape), epsilon);
     Affine affine = builder_affine(builder, shape_columns(x->shape));
-    bool frozen = affine.weight && affine.weight->region == REGION_FROZEN;
+    bool frozen = kind == NORM_FROZEN || (affine.weight && affine.weight->region == REGION_FROZEN);
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
         moments = batch_moments(builder, x, moments);
@@ -281,4 +308,10 @@ Value *builder_dropout(Builder *builder, Value *x, double rate)
 {
     DropoutParameters dropout = builder_next_dropout(builder, rate);
     return dropout.threshold ? graph_dropout(builder->graph, x, builder->rng, dropout) : x;
+}
+
+Value *builder_drop_path(Builder *builder, Value *x, int64_t index, int64_t count)
+{
+    (void)builder, (void)index, (void)count;
+    return x;
 }

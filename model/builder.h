@@ -20,12 +20,17 @@ typedef struct Builder {
     bool has_token_rows; /* the family's values are [tokens, width], and not [samples, ...] */
 
     int next_weight;
+    int blocks; /* begun so far */
     uint32_t next_dropout;
     int summarized_nodes;
     int64_t summarized_parameters;
 } Builder;
 
 void builder_enter(Builder *builder, Scope scope);
+
+/* model.recompute computes what lies between these again as a whole. They do not nest. */
+void builder_begin_block(Builder *builder);
+void builder_end_block(Builder *builder);
 
 /* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". It is frozen if
  * model.freeze names it. */
@@ -74,7 +79,12 @@ typedef struct LayerOptions {
 Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv,
                     LayerOptions options);
 Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions options);
+/* Or what model.norm makes of it. */
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum);
 Value *builder_group_norm(Builder *builder, Value *x, int64_t groups, double epsilon);
 Value *builder_layer_norm(Builder *builder, Value *x, double epsilon);
 Value *builder_dropout(Builder *builder, Value *x, double rate);
+
+/* Stochastic depth on the residual branch x [samples, ...] of block `index` among `count`. Its
+ * rate rises linearly from 0 in the first block to model.drop_path in the last. */
+Value *builder_drop_path(Builder *builder, Value *x, int64_t index, int64_t count);

@@ -116,9 +116,12 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (request->fuses_norms)
         pass_fuse_norms(graph);
     show(&builder, "fused");
+    bool recomputes = training && request->model->recompute;
+    if (recomputes && !builder.blocks)
+        pass_cut_segments(graph);
     if (training)
         pass_differentiate(graph);
-    if (training && request->model->recompute)
+    if (recomputes)
         pass_recompute(graph);
     else if (training && request->fuses_norms)
         pass_repeat_cheap(graph);

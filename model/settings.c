@@ -47,12 +47,30 @@ static const Field vocabulary_fields[] = {
      .max = {CLOSED, 10}, .help = "The deviation of the starting weights."},
 };
 
-static const Field block_fields[] = {
+static const char *const norms[] = {"batch", "frozen", "group", NULL};
+
+static const Field norm_field[] = {
+    {FIELD(ModelSettings, norm), .default_text = "batch", .choices = norms,
+     .known_as = "norm_layer norm_eval freeze_bn",
+     .help = "What each BatchNorm is. frozen normalises with the running statistics of "
+             "model.weights and never moves them; its weight and bias still train. group is a "
+             "GroupNorm of up to 32 groups: it keeps a pretrained weight and bias and drops the "
+             "statistics, so the model must be trained again. Both suit batches of any size."},
+};
+
+static const Field drop_path_field[] = {
+    {FIELD(ModelSettings, drop_path), .default_text = "0", .min = {CLOSED, 0}, .max = {OPEN, 1},
+     .known_as = "drop_path_rate stochastic_depth stochastic_depth_prob",
+     .help = "Stochastic depth: the chance that a sample skips a residual branch in training. It "
+             "rises linearly from 0 in the first block towards this in the last, as in timm."},
+};
+
+static const Field recompute_field[] = {
     {FIELD(ModelSettings, recompute), .default_text = "false", .result_neutral = true,
      .known_as = "gradient_checkpointing",
      .help = "Whether each block's forward pass is computed again for its gradient, so that one "
-             "block's activations are held at a time. It costs up to a third more time, and "
-             "changes no bit."},
+             "block's activations are held at a time. A list of layers is cut into blocks by size. "
+             "It costs up to a third more time, and changes no bit."},
 };
 
 static const Field weights_fields[] = {
@@ -104,21 +122,47 @@ static void add_families(InputKind input)
     }
 }
 
+/* The names of the families that pass the test, as Field.only has them. */
+static const char *families_that(bool (*test)(const Family *))
+{
+    const char *list = NULL;
+    for (int type = 0; families[type]; type++) {
+        const char *name = model_types[type];
+        if (test(families[type]))
+            list = list ? arena_format(&section_arena, "%s %s", list, name) : name;
+    }
+    return list;
+}
+
+static bool has_classes(const Family *family)
+{
+    return family->input == INPUT_IMAGES || family_classifies_text(family);
+}
+
+static bool has_batch_norm(const Family *family)
+{
+    return family->has_batch_norm;
+}
+
+/* Text is packed, so its first dimension is not the samples that a path is dropped for. */
+static bool drops_paths(const Family *family)
+{
+    return family->input != INPUT_TOKENS;
+}
+
 /* In the order of the manual and of recipe.yaml. */
 __attribute__((constructor)) static void assemble_section(void)
 {
-    const char *classifiers = family_list(&section_arena, INPUT_IMAGES, " ", " ");
-    for (int type = 0; families[type]; type++)
-        if (family_classifies_text(families[type]))
-            classifiers = arena_format(&section_arena, "%s %s", classifiers, model_types[type]);
     const char *language_families = family_list(&section_arena, INPUT_TOKENS, " ", " ");
     add_fields(type_field, COUNT_OF(type_field), 0, NULL);
     add_families(INPUT_ARRAYS);
     add_families(INPUT_IMAGES);
-    add_fields(classifier_fields, COUNT_OF(classifier_fields), 0, classifiers);
+    add_fields(classifier_fields, COUNT_OF(classifier_fields), 0, families_that(has_classes));
+    add_fields(norm_field, COUNT_OF(norm_field), 0, families_that(has_batch_norm));
+    add_fields(drop_path_field, COUNT_OF(drop_path_field), 0, families_that(drops_paths));
     add_fields(vocabulary_fields, COUNT_OF(vocabulary_fields), 0, language_families);
     add_families(INPUT_TOKENS);
-    add_fields(block_fields, COUNT_OF(block_fields), 0, language_families);
+    add_fields(recompute_field, COUNT_OF(recompute_field), 0, NULL);
     add_fields(weights_fields, COUNT_OF(weights_fields), 0, NULL);
 }
 

@@ -12,14 +12,18 @@ typedef struct OptionalNumber {
 
 extern const FieldType field_optional_number;
 
+enum { NORM_BATCH, NORM_FROZEN, NORM_GROUP };
+
 typedef struct ModelSettings {
     Origin origin;
     Choice type;
     /* The family's own struct. It is held by value, so that a copy of a recipe is a deep one. */
     _Alignas(max_align_t) char own[256];
     int64_t classes;    /* of an image family, or a classifier of text */
-    int64_t vocab_size; /* of a language family, like the next two */
+    int64_t vocab_size; /* of a language family, like the next */
     double initializer_range;
+    Choice norm; /* what each BatchNorm is built as */
+    double drop_path;
     bool recompute;
     Path weights;
     Texts discard;

@@ -104,6 +104,37 @@ static json_t *pair_schema(const Field *field)
     return schema;
 }
 
+static int array_length(const Field *field)
+{
+    return (int)(field->size / sizeof(int64_t));
+}
+
+static bool read_array(void *member, const Field *field, const Item *item, const char *path,
+                       Arena *arena, Error *err)
+{
+    int count = array_length(field);
+    if (item->kind != ITEM_LIST || item->count != count)
+        return item_expected(err, item, path,
+                             arena_format(arena, "a list of %d whole numbers", count));
+    const int64_t *values =
+        field_read_list(&count, &field_integer, sizeof *values, field, item, path, arena, err);
+    if (values)
+        memcpy(member, values, field->size);
+    return values;
+}
+
+static Item *write_array(const void *member, const Field *field, Arena *arena)
+{
+    return field_write_list(member, array_length(field), &field_integer, sizeof(int64_t), field,
+                            arena);
+}
+
+static json_t *array_schema(const Field *field)
+{
+    return json_pack("{s:s, s:o, s:i, s:i}", "type", "array", "items", field_integer.schema(field),
+                     "minItems", array_length(field), "maxItems", array_length(field));
+}
+
 static bool read_numbers(void *member, const Field *field, const Item *item, const char *path,
                          Arena *arena, Error *err)
 {
@@ -177,3 +208,5 @@ const FieldType field_numbers = {read_numbers,  write_numbers,
                                  &field_number, sizeof(double)};
 const FieldType field_ordinals = {read_ordinals, write_ordinals, ordinals_schema,
                                   .noun = "count or list of ordinals"};
+const FieldType field_integer_array = {read_array, write_array, array_schema,
+                                       .noun = "list of whole numbers"};

@@ -104,6 +104,9 @@ extern const FieldType field_integer, field_number, field_boolean, field_choice,
     field_pair, field_numbers, field_text, field_texts, field_duration, field_durations,
     field_ordinals, field_variants, field_section;
 
+/* Of a member such as int64_t depths[4]: a list of exactly that length. */
+extern const FieldType field_integer_array;
+
 typedef struct Bound {
     enum { UNBOUNDED, CLOSED, OPEN } kind;
     double value;

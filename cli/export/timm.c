@@ -61,6 +61,9 @@ static void print_caveats(Job *job)
     const char *note = timm && timm->export_note ? timm->export_note(model->own) : NULL;
     if (note)
         printf("model: %s\n", note);
+    if (model->norm == NORM_GROUP)
+        puts("model: each BatchNorm is a GroupNorm, of the most groups up to 32 that divide its "
+             "channels and leave two in each");
     fflush(stdout);
     output_warnings(&warnings);
 }
@@ -109,11 +112,10 @@ static json_t *describe(Job *job, const char *architecture)
     json_t *names = meta->class_names ? json_array() : NULL;
     for (int64_t c = 0; names && c < meta->outputs; c++)
         json_array_append_new(names, json_text(class_name(&job->arena, meta, c)));
-    json_int_t channels = shape_columns(meta->input);
+    int64_t channels = shape_columns(meta->input);
     const JsonMember members[] = {
         {"architecture", architecture ? json_string(architecture) : NULL},
-        {"model_args",
-         architecture && channels != 3 ? json_pack("{s:I}", "in_chans", channels) : NULL},
+        {"model_args", architecture ? timm_model_args(&job->recipe.model, channels) : NULL},
         {"num_classes", json_integer(meta->outputs)},
         {"label_names", names},
         {"pretrained_cfg", describe_input(job, architecture != NULL)},
@@ -133,11 +135,17 @@ static bool export(Staging *staging, const ExportRequest *request, Error *err)
 {
     Job *job = request->job;
     const ModelSettings *model = &job->recipe.model;
-    const char *library = request->library ? request->library : "torchvision";
+    const TimmFamily *timm = model_family(model)->timm;
+    bool is_timm_only = timm && timm->is_timm_only;
+    const char *library = is_timm_only ? "timm" : "torchvision";
+    library = request->library ? request->library : library;
     bool for_timm = strcmp(library, "timm") == 0;
     const char *architecture = timm_architecture(model);
-    if (for_timm && !architecture)
-        return refuse(err, "timm has no model of this type, stem and width; leave out --for");
+    if (is_timm_only && !for_timm)
+        return refuse(err, "a %s has timm's names, which are not torchvision's; leave out --for",
+                      model_types[model->type]);
+    if (for_timm && request->library && !architecture)
+        return refuse(err, "timm has no model of this type, size and norm; leave out --for");
     /* timm also loads an export for torchvision where both have the same names. */
     if (!for_timm && has_key_map(&job->model))
         architecture = NULL;
@@ -149,8 +157,8 @@ static bool export(Staging *staging, const ExportRequest *request, Error *err)
         !staging_publish(staging, FILE_MODEL, err))
         return false;
     printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
-           model_family(model)->timm ? library : "a PyTorch Sequential",
-           architecture ? "; timm calls it " : "", architecture ? architecture : "");
+           timm ? library : "a PyTorch Sequential", architecture ? "; timm calls it " : "",
+           architecture ? architecture : "");
     print_caveats(job);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "model/operators/operators.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 static const double norm_epsilon = 1e-5;
@@ -33,9 +34,11 @@ Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
         return NULL;
     int32_t pad = unit.kernel / 2;
     ConvParameters conv = {{{unit.kernel, unit.kernel}, {unit.stride, unit.stride}, {pad, pad}},
-                           unit.depthwise ? (int32_t)unit.channels : 1};
+                           .groups = (int32_t)larger(unit.groups, 1)};
     /* PyTorch's kaiming_normal_ with mode="fan_out". */
     double fan_out = (double)(unit.channels * unit.kernel * unit.kernel);
+    if (unit.fan_out_is_per_group)
+        fan_out /= conv.groups;
     Initializer kaiming = {.spread = sqrt(2 / fan_out), .is_normal = true};
     builder_enter(builder, unit.conv);
     x = builder_conv(builder, x, unit.channels, conv,
@@ -48,7 +51,7 @@ Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum)
         return NULL;
     x = unit.activation ? graph_activation(builder->graph, x, unit.activation) : x;
     builder_enter(builder, unit.conv);
-    builder_summarize(builder, unit.depthwise ? "depthwise, norm" : "conv, norm", x);
+    builder_summarize(builder, unit.groups == unit.channels ? "depthwise, norm" : "conv, norm", x);
     return x;
 }
 
@@ -64,20 +67,44 @@ Value *convnet_residual(Builder *builder, Scope block, Value *y, Value *shortcut
     return y;
 }
 
-Value *convnet_head(Builder *builder, Value *x, double dropout, const Initializer *initializer)
+Value *convnet_global_pool(Builder *builder, Value *x)
+{
+    if (!x)
+        return NULL;
+    int32_t height = (int32_t)x->shape.dims[1];
+    int32_t width = (int32_t)x->shape.dims[2];
+    return graph_avg_pool(builder->graph, x, (Window){{height, width}, {height, width}, {0, 0}});
+}
+
+Value *convnet_classifier(Builder *builder, Value *x, double dropout,
+                          const Initializer *initializer)
 {
     if (!x)
         return NULL;
     const ModelSettings *model = builder->request->model;
-    int32_t height = (int32_t)x->shape.dims[1];
-    int32_t width = (int32_t)x->shape.dims[2];
     int first = builder->next_weight;
     builder_enter(builder, model_family(model)->timm->head);
-    x = graph_avg_pool(builder->graph, x, (Window){{height, width}, {height, width}, {0, 0}});
     x = graph_flatten(builder->graph, x); /* [samples, channels] */
     x = builder_dropout(builder, x, dropout);
     x = builder_linear(builder, x, model->classes, (LayerOptions){.initializer = initializer});
     builder_mark_head(builder, first);
     builder_summarize(builder, "pool, linear", x);
     return x; /* [samples, classes] */
+}
+
+Value *convnet_head(Builder *builder, Value *x, double dropout, const Initializer *initializer)
+{
+    if (!x)
+        return NULL;
+    builder_enter(builder, model_family(builder->request->model)->timm->head);
+    return convnet_classifier(builder, convnet_global_pool(builder, x), dropout, initializer);
+}
+
+int64_t convnet_count_blocks(const Safetensors *stored, const char *blocks, const char *tensor)
+{
+    for (int64_t count = 0;; count++) {
+        ShortText name = short_text("%s.%" PRId64 ".%s", blocks, count, tensor);
+        if (!safetensors_extent(stored, name.text, 0))
+            return count;
+    }
 }

@@ -1,5 +1,6 @@
-/* Parts of the image families, which have torchvision's structure, names and initializers, and
- * timm's names as their key map. Like the builder's layers, they return NULL after a failure. */
+/* Parts of the convolutional families. Each has the structure, names and initializers of
+ * torchvision with timm's names as its key map, or else timm's alone. Like the builder's layers,
+ * they return NULL after a failure. */
 #pragma once
 
 #include "model/builder.h"
@@ -25,8 +26,9 @@ typedef struct ConvUnit {
     int64_t channels;
     int kernel;
     int stride;
-    bool depthwise;
+    int64_t groups; /* 0 counts as 1 */
     Activation activation;
+    bool fan_out_is_per_group; /* as TensorFlow has it; PyTorch counts all the output channels */
 } ConvUnit;
 
 Value *conv_unit(Builder *builder, Value *x, ConvUnit unit, double momentum);
@@ -38,5 +40,15 @@ Scope scope_append(Arena *arena, Scope scope, const char *name, const char *mapp
 Value *convnet_residual(Builder *builder, Scope block, Value *y, Value *shortcut,
                         Activation activation);
 
-/* Global average pooling, dropout and the linear head. A NULL initializer is PyTorch's default. */
+/* [samples, height, width, channels] -> [samples, 1, 1, channels] */
+Value *convnet_global_pool(Builder *builder, Value *x);
+
+/* Dropout and the linear head, on a pooled x. A NULL initializer is PyTorch's default. */
+Value *convnet_classifier(Builder *builder, Value *x, double dropout,
+                          const Initializer *initializer);
+
+/* Those two. */
 Value *convnet_head(Builder *builder, Value *x, double dropout, const Initializer *initializer);
+
+/* How many of BLOCKS.0.TENSOR, BLOCKS.1.TENSOR and so on a file has. */
+int64_t convnet_count_blocks(const Safetensors *stored, const char *blocks, const char *tensor);

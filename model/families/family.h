@@ -51,6 +51,7 @@ typedef struct FixedKey {
 typedef struct TimmModel {
     const char *name;
     const void *settings;
+    bool has_group_norm; /* in place of BatchNorm */
 } TimmModel;
 
 /* How an image family's weights are recognized, and what timm calls them. */
@@ -58,6 +59,11 @@ typedef struct TimmFamily {
     const TimmModel *models;
     const FixedKey *fixed;
     const char *shape_keys; /* the settings that the tensors determine: "depth stem" */
+    /* Optional: keys of model_args that resize a named model. The tensors show them too. */
+    const char *size_args;
+    /* Optional: those arguments for a size that has no name. They resize the first of `models`. */
+    json_t *(*describe_size)(const void *settings);
+    bool is_timm_only; /* its names are not torchvision's */
     Scope first_conv;
     Scope head;
     /* Whether the tensors are this family's. If so, sets the shape_keys in model->own, which
@@ -98,6 +104,7 @@ typedef struct Family {
     const Field *fields;
     int field_count;
     InputKind input;
+    bool has_batch_norm;      /* and so takes model.norm */
     const char *default_task; /* where the recipe names none */
     /* Adds the forward pass to builder->graph. The caller reports a failure of the graph. */
     bool (*build)(ModelOutput *output, Builder *builder, const void *settings, Error *err);

@@ -195,5 +195,5 @@ static const char example[] =
 const Family layers_family = {
     FAMILY_FIELDS(fields), .input = INPUT_ARRAYS,     .default_task = "classification",
     .build = build,        .structure_key = "layers", .read_pretrained = pretrained_read,
-    .example = example,
+    .example = example,    .has_batch_norm = true,
 };

@@ -54,7 +54,7 @@ const char *transformer_block_name(const Transformer *t, int64_t index)
 void transformer_begin_block(Transformer *t, int64_t index)
 {
     t->parent = transformer_block_name(t, index);
-    t->builder->graph->segment = t->builder->request->model->recompute ? (int)index + 1 : 0;
+    builder_begin_block(t->builder);
 }
 
 void transformer_end_block(Transformer *t, int64_t index, const Value *output)
@@ -64,7 +64,7 @@ void transformer_end_block(Transformer *t, int64_t index, const Value *output)
     t->parent = "";
     transformer_enter(t, arena_format(graph->arena, "%.*s", (int)strlen(dotted) - 1, dotted));
     builder_summarize(t->builder, "block", output);
-    graph->segment = 0;
+    builder_end_block(t->builder);
 }
 
 Value *transformer_embedding(const Transformer *t, const char *name, int64_t rows, int32_t padding)

@@ -18,6 +18,10 @@ void pass_fuse(Graph *graph);
  * know its operators, and lives in operators/norm_conv.c. */
 void pass_fuse_norms(Graph *graph);
 
+/* Gives segments to a forward graph whose family marked no blocks: about as many as each has nodes
+ * (Chen et al., 2016), of about equal bytes, cut where little is alive. The last is left at 0. */
+void pass_cut_segments(Graph *graph);
+
 /* Appends the backward pass of graph->loss. Each weight's gradient lands in REGION_GRADIENTS. */
 void pass_differentiate(Graph *graph);
 

@@ -75,8 +75,22 @@ static bool architecture_infer(Architecture *found, const Safetensors *stored,
 
 const char *architecture_text(Arena *arena, const Architecture *architecture)
 {
-    return architecture->timm ? architecture->timm->describe(arena, &architecture->model)
-                              : "no model that Lockstep has";
+    if (!architecture->timm)
+        return "no model that Lockstep has";
+    return arena_format(arena, "%s%s", architecture->timm->describe(arena, &architecture->model),
+                        architecture->model.norm == NORM_GROUP ? " with GroupNorm" : "");
+}
+
+/* Only of Lockstep's own files: in another's, a norm without statistics could be any norm. */
+static bool has_group_norm(const Architecture *found, const Safetensors *stored)
+{
+    if (!found->timm || !model_family(&found->model)->has_batch_norm)
+        return false;
+    json_t *tensors = stored->tensors;
+    for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at))
+        if (strstr(json_object_iter_key(at), ".running_mean"))
+            return false;
+    return true;
 }
 
 bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
@@ -89,6 +103,8 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
         !architecture_infer(&pretrained->architecture, stored, settings, err))
         return fail_within(err, "%s", weights_file(arena, weights));
     pretrained->is_own = meta->outputs > 0;
+    if (pretrained->is_own && has_group_norm(&pretrained->architecture, stored))
+        pretrained->architecture.model.norm = NORM_GROUP;
 
     json_auto_t *config = NULL;
     const char *folder = config_folder(arena, settings);

@@ -8,7 +8,7 @@
 /* Which image model a state dict holds, as far as its tensors' names and shapes show. */
 typedef struct Architecture {
     const TimmFamily *timm; /* NULL where the tensors are no family's */
-    ModelSettings model;    /* its type, and the family's shape_keys */
+    ModelSettings model;    /* its type, the family's shape_keys, and whether its norm is group */
     int64_t channels;       /* of the input */
     int64_t classes;        /* the head's outputs; 0 without one */
 } Architecture;

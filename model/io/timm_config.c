@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GROUP_NORM "groupnorm" /* as model_args.norm_layer */
+
 /* The keys of one object. The used ones are read below; the harmless ones are notes for
  * people, follow from the tensors, or act only on new weights or in training. */
 typedef struct KnownKeys {
@@ -26,7 +28,8 @@ static const KnownKeys pretrained_cfg_keys = {
 
 static const KnownKeys model_args_keys = {
     "num_classes in_chans drop_rate drop_path_rate drop_block_rate",
-    "zero_init_last bn_momentum pretrained scriptable exportable no_jit device dtype"};
+    "zero_init_last head_init_scale ls_init_value bn_momentum pretrained scriptable exportable "
+    "no_jit device dtype"};
 
 /* What holds for every image family. */
 static const FixedKey common_fixed[] = {
@@ -103,6 +106,12 @@ static bool check_object(KeyChecker checker, json_t *object, Error *err)
     return true;
 }
 
+static const char *size_args(const Architecture *architecture)
+{
+    const TimmFamily *timm = architecture->timm;
+    return timm && timm->size_args ? timm->size_args : "";
+}
+
 /* Refuses the first key that is unknown, or that asks for another network than `architecture`. */
 static bool check_keys(json_t *config, const Architecture *architecture, Arena *arena, Error *err)
 {
@@ -110,7 +119,8 @@ static bool check_keys(json_t *config, const Architecture *architecture, Arena *
     /* Before version 0.8, timm wrote the keys of pretrained_cfg at the top. */
     KeyChecker top = {architecture, arena, "", &top_keys, nested ? NULL : &pretrained_cfg_keys};
     KeyChecker cfg = {architecture, arena, "pretrained_cfg", &pretrained_cfg_keys, NULL};
-    KeyChecker args = {architecture, arena, "model_args", &model_args_keys, NULL};
+    KnownKeys size_keys = {"", size_args(architecture)};
+    KeyChecker args = {architecture, arena, "model_args", &model_args_keys, &size_keys};
     return check_object(top, config, err) && check_object(cfg, nested, err) &&
            check_object(args, json_object_get(config, "model_args"), err);
 }
@@ -128,37 +138,111 @@ static bool has_shape_of(const ModelSettings *settings, const TimmModel *model)
     return true;
 }
 
-const char *timm_architecture(const ModelSettings *settings)
+/* The first of timm's models with these sizes, or NULL. */
+static const TimmModel *find_size(const ModelSettings *settings)
 {
     const TimmFamily *timm = model_family(settings)->timm;
     for (int i = 0; timm && timm->models[i].name; i++)
         if (has_shape_of(settings, &timm->models[i]))
-            return timm->models[i].name;
+            return &timm->models[i];
     return NULL;
 }
 
-/* `*named` stays NULL where the config names none. */
-static bool find_model(const char **named, const json_t *config, Arena *arena, Error *err)
+/* timm's GroupNorm always has 32 groups, which only some families' channels allow. */
+static bool takes_group_norm(const TimmFamily *timm)
+{
+    const char *norms = fixed_key_find(timm->fixed, "norm_layer");
+    return norms && strstr(norms, "\"" GROUP_NORM "\"");
+}
+
+const char *timm_architecture(const ModelSettings *settings)
+{
+    const TimmFamily *timm = model_family(settings)->timm;
+    if (!timm || (settings->norm == NORM_GROUP && !takes_group_norm(timm)))
+        return NULL;
+    const TimmModel *model = find_size(settings);
+    if (model)
+        return model->name;
+    return timm->describe_size ? timm->models[0].name : NULL;
+}
+
+json_t *timm_model_args(const ModelSettings *settings, int64_t channels)
+{
+    const TimmFamily *timm = model_family(settings)->timm;
+    json_auto_t *args = find_size(settings) ? json_object() : timm->describe_size(settings->own);
+    if (channels != 3)
+        json_object_set_new(args, "in_chans", json_integer(channels));
+    if (settings->norm == NORM_GROUP)
+        json_object_set_new(args, "norm_layer", json_string(GROUP_NORM));
+    return json_object_size(args) ? json_incref(args) : NULL;
+}
+
+/* The model that a config names, and its family. */
+typedef struct NamedModel {
+    const TimmModel *model; /* NULL where it names none */
+    const TimmFamily *timm;
+} NamedModel;
+
+/* What to use in place of a model that Lockstep lacks: those with tensors like its own. */
+static const char *suggest_models(Arena *arena, const TimmFamily *timm)
+{
+    if (!timm)
+        return arena_format(arena, "a plain %s", family_list(arena, INPUT_IMAGES, ", ", " or "));
+    const char **names = NULL;
+    int count = 0;
+    for (const TimmModel *model = timm->models; model->name; model++)
+        ARENA_APPEND(arena, names, count, model->name);
+    ARENA_APPEND(arena, names, count, NULL);
+    return words_joined(arena, names);
+}
+
+static bool find_model(NamedModel *named, const json_t *config, const Architecture *found,
+                       Arena *arena, Error *err)
 {
     const json_t *value = json_member(config, "architecture");
     if (!value)
         return true;
     const char *text = json_is_string(value) ? json_string_value(value) : "";
     const char *untagged = arena_format(arena, "%.*s", (int)strcspn(text, "."), text);
-    const char **names = NULL;
-    int count = 0;
     for (const Family *const *family = families; *family; family++) {
-        for (int i = 0; (*family)->timm && (*family)->timm->models[i].name; i++) {
-            *named = (*family)->timm->models[i].name;
-            if (strcmp(untagged, *named) == 0)
+        const TimmFamily *timm = (*family)->timm;
+        for (int i = 0; timm && timm->models[i].name; i++) {
+            *named = (NamedModel){&timm->models[i], timm};
+            if (strcmp(untagged, named->model->name) == 0)
                 return true;
-            ARENA_APPEND(arena, names, count, *named);
         }
     }
-    ARENA_APPEND(arena, names, count, NULL);
-    const char *complaint =
-        arena_format(arena, "Lockstep does not have that; use %s", words_joined(arena, names));
+    const char *reason = strncmp(text, "tf_", 3) == 0 ? ", which pads as TensorFlow does" : "";
+    const char *complaint = arena_format(arena, "Lockstep does not have that%s; use %s", reason,
+                                         suggest_models(arena, found->timm));
     return refuse_value("architecture", value, complaint, err);
+}
+
+/* Whether the config's model_args give its model another size than its name says. */
+static bool is_resized(const Architecture *found, json_t *args)
+{
+    for (void *at = json_object_iter(args); at; at = json_object_iter_next(args, at))
+        if (words_include(size_args(found), json_object_iter_key(at)))
+            return true;
+    return false;
+}
+
+static bool check_name(const Architecture *found, NamedModel named, json_t *args, Arena *arena,
+                       Error *err)
+{
+    if (!named.model || (found->timm == named.timm &&
+                         (is_resized(found, args) || has_shape_of(&found->model, named.model))))
+        return true;
+    return refuse(err,
+                  "its architecture is %s, but the tensors are those of %s; use the config that "
+                  "was saved with them",
+                  named.model->name, architecture_text(arena, found));
+}
+
+static bool says_group_norm(NamedModel named, const json_t *args)
+{
+    const char *norm = json_text_at(args, "norm_layer");
+    return norm ? strcmp(norm, GROUP_NORM) == 0 : named.model && named.model->has_group_norm;
 }
 
 static bool check_count(const char *key, const json_t *value, int64_t found, const char *what,
@@ -172,14 +256,9 @@ static bool check_count(const char *key, const json_t *value, int64_t found, con
     return refuse_value(key, value, complaint, err);
 }
 
-static bool check_tensors(const Architecture *found, const char *named, const json_t *config,
-                          const json_t *cfg, Arena *arena, Error *err)
+static bool check_counts(const Architecture *found, const json_t *config, const json_t *cfg,
+                         Arena *arena, Error *err)
 {
-    if (named && timm_architecture(&found->model) != named)
-        return refuse(err,
-                      "its architecture is %s, but the tensors are those of %s; use the config "
-                      "that was saved with them",
-                      named, architecture_text(arena, found));
     const json_t *args = json_member(config, "model_args");
     const json_t *classes = json_member(args, "num_classes");
     classes = classes ? classes : json_member(config, "num_classes");
@@ -317,12 +396,16 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
     const Architecture *found = &pretrained->architecture;
     const json_t *nested = json_object_get(config, "pretrained_cfg");
     const json_t *cfg = nested ? nested : config;
-    const char *named = NULL;
-    if (!find_model(&named, config, arena, err) || !check_keys(config, found, arena, err) ||
-        !check_tensors(found, named, config, cfg, arena, err))
+    json_t *args = json_member(config, "model_args");
+    NamedModel named = {0};
+    if (!find_model(&named, config, found, arena, err) || !check_keys(config, found, arena, err) ||
+        !check_name(found, named, args, arena, err) ||
+        !check_counts(found, config, cfg, arena, err))
         return false;
-    read_regularizers(pretrained, json_member(config, "model_args"));
-    if (named && !pretrained->is_own)
+    if (says_group_norm(named, args))
+        pretrained->architecture.model.norm = NORM_GROUP;
+    read_regularizers(pretrained, args);
+    if (named.model && !pretrained->is_own)
         assume_defaults(meta);
 
     json_t *names = json_member(config, "label_names");

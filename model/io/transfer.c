@@ -248,6 +248,22 @@ static void discard_other_heads(Transfer *transfer)
         discard_head(transfer, *glob);
 }
 
+/* Among the tensors that the model has not read: those of BatchNorms that became GroupNorms. */
+static bool discard_statistics(Transfer *transfer, Error *err)
+{
+    if (transfer->settings->norm != NORM_GROUP ||
+        !weights_discard(&transfer->stored, "*.running_mean"))
+        return true;
+    weights_discard(&transfer->stored, "*.running_var");
+    if (transfer->needs_head)
+        return refuse(err, "these weights were trained with BatchNorm, so with model.norm=group "
+                           "their outputs would mean nothing; leave that key out, or train them "
+                           "with `lockstep run`");
+    notes_add(transfer->notes, "weights",
+              "each BatchNorm's weight and bias go to a GroupNorm, and its statistics are dropped");
+    return true;
+}
+
 static bool has_tensor(const Transfer *transfer, int64_t weight)
 {
     const char *name = naming_apply(transfer->naming, &transfer->model->weights[weight]);
@@ -321,6 +337,8 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
         return false;
     }
 
+    if (!discard_statistics(transfer, err))
+        return false;
     discard_later_blocks(transfer);
     discard_other_heads(transfer);
     if (weights_check_all_taken(&transfer->stored, err))

@@ -129,7 +129,7 @@ static void fuse_norm(Graph *graph, Node *node, int *readers)
 static bool fuse_moments(Graph *graph, const Node *moments)
 {
     Node *node = moments->in[0]->producer;
-    if (!node || node->op != &op_norm_conv || node->out[1] || node->segment != moments->segment)
+    if (!node || node->op != &op_norm_conv || node->out[1])
         return false;
     node->result = moments->result;
     node->out[1] = moments->out[0];
@@ -172,8 +172,7 @@ static void fuse_expansion(Graph *graph, const Node *last, int *readers)
         return;
     Node *conv = norm->in[0]->producer;
     Node *moments = norm->in[1]->producer;
-    if (!is_worth_recomputing(conv) || readers[conv->out[0]->id] != 2 || !moments ||
-        conv->segment != last->segment)
+    if (!is_worth_recomputing(conv) || readers[conv->out[0]->id] != 2 || !moments)
         return;
     fuse_norm(graph, node, readers);
     node->in[NORM_CONV_X] = conv->in[0];

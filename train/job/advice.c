@@ -47,9 +47,14 @@ static void check_norm_group(Job *job)
     if (job->model.has_batch_statistics && batch->norm_group < TINY_MICRO)
         warnings_add(&job->warnings,
                      "BatchNorm sees tiny groups of %" PRId64 ", so its statistics are noisy; "
-                     "raise batch.%s to at least %d, or use GroupNorm",
+                     "raise batch.%s to at least %d, or set model.norm to group or frozen",
                      batch->norm_group, batch->micro < TINY_MICRO ? "micro" : "norm_group",
                      TINY_MICRO);
+    const ModelSettings *model = &job->recipe.model;
+    if (model->norm == NORM_FROZEN && !model->weights.text)
+        warnings_add(&job->warnings,
+                     "model.norm is frozen, but no model.weights give it statistics, so it "
+                     "normalises nothing; to train from the start, use model.norm=group");
 }
 
 /* Where a smaller micro-batch would be tiny, only a larger step has work for all. */

@@ -37,6 +37,8 @@ static void inherit_from_run(Recipe *recipe, const Recipe *run)
     const Family *family = model_family(&recipe->model);
     for (int i = 0; run->model.type == recipe->model.type && i < family->field_count; i++)
         copy_unstated_keys(&recipe->model, &run->model, &model_section, family->fields[i].key);
+    if (run->model.norm == NORM_GROUP)
+        copy_unstated_keys(&recipe->model, &run->model, &model_section, "norm");
     if (run->data.format == recipe->data.format)
         copy_unstated_keys(&recipe->data, &run->data, &data_section, data_keys);
     Normalize *normalize = &recipe->data.normalize;
@@ -60,7 +62,8 @@ static const char *find_contradiction(const ModelSettings *model, const Architec
             settings_given(&model->origin, field->key))
             return field->key;
     }
-    return NULL;
+    bool lacks_statistics = found->model.norm == NORM_GROUP && model->norm != NORM_GROUP;
+    return lacks_statistics && settings_given(&model->origin, "norm") ? "norm" : NULL;
 }
 
 static bool inherit_architecture(Job *job, const Architecture *found, Error *err)
@@ -76,6 +79,7 @@ static bool inherit_architecture(Job *job, const Architecture *found, Error *err
             "model.weights are those of %s; leave this key out, or set it to null",
             architecture_text(&job->arena, found));
     copy_unstated_keys(model, &found->model, &model_section, found->timm->shape_keys);
+    copy_unstated_keys(model, &found->model, &model_section, "norm");
     return true;
 }
 

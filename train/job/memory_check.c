@@ -20,7 +20,7 @@ static Variation lightest(const MemoryBudget *budget)
 {
     const Job *job = budget->job;
     Variation variation = job_variation(job);
-    variation.recompute |= budget->training && model_field(&job->recipe.model, "recompute");
+    variation.recompute |= budget->training;
     if (job->placement.is_resizable)
         variation.devices = 1;
     if (budget->training && job_streams(job) > 1)
