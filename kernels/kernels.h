@@ -28,6 +28,10 @@
     X(ACTIVATION, activation)                         \
     X(ACTIVATION_GRADIENT, activation_gradient)       \
     X(ADD, add)                                       \
+    X(BROADCAST_ADD, broadcast_add)                   \
+    X(MULTIPLY, multiply)                             \
+    X(SUM_AXIS, sum_axis)                             \
+    X(SPLICE, splice)                                 \
     X(MOMENTS, moments)                               \
     X(BATCH_NORM, batch_norm)                         \
     X(BATCH_NORM_GRADIENT, batch_norm_gradient)       \
@@ -100,7 +104,8 @@ PORTABLE bool window_tiles(Window window)
 }
 
 /* Cross-correlation, as PyTorch's Conv2d. x [N, H, W, C]; w [K, size, size, C / groups];
- * y [N, P, Q, K].
+ * y [N, P, Q, K], by the formula above for the dilated window. A transposed convolution is
+ * conv_input_gradient.
  *
  * conv: x, w -> y.   conv_input_gradient: dy, w, addend? -> dx.   conv_weight_gradient: dy, x ->
  * dw. The addend is there to save traffic. It is shaped as dx, which may be it, and is added to a
@@ -108,7 +113,24 @@ PORTABLE bool window_tiles(Window window)
 typedef struct ConvParameters {
     Window window;
     int32_t groups;
+    int32_t dilation[2]; /* the distance between the window's cells; 0 counts as 1 */
 } ConvParameters;
+
+PORTABLE int32_t conv_dilation(const ConvParameters *conv, int axis)
+{
+    return conv->dilation[axis] ? conv->dilation[axis] : 1;
+}
+
+/* The window with the gaps between its cells. Its size saturates. */
+PORTABLE Window conv_dilated_window(const ConvParameters *conv)
+{
+    Window window = conv->window;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t size = (int64_t)(window.size[axis] - 1) * conv_dilation(conv, axis) + 1;
+        window.size[axis] = (int32_t)smaller(size, INT32_MAX);
+    }
+    return window;
+}
 
 /* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
  * transposed. Low-precision factors may give an f32 y. The addend is added before that is rounded.
@@ -119,10 +141,9 @@ typedef struct MatmulParameters {
     bool transpose_b;
 } MatmulParameters;
 
-/* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation. The
- * norms take neither that nor TANH. ReLU's derivative is 0 up to and at 0, and
- * ReLU6's also from 6 on, so these two have the same derivative at their result as at their
- * argument. */
+/* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation. At a
+ * corner, the derivative is that of the side further from x = 1. So ReLU and ReLU6 have the same
+ * derivative at their result as at their argument. */
 typedef enum Activation {
     ACTIVATION_NONE,
     ACTIVATION_RELU,
@@ -131,7 +152,12 @@ typedef enum Activation {
     ACTIVATION_SILU,
     ACTIVATION_GELU_TANH,
     ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_HARDSWISH,
+    ACTIVATION_LEAKY_RELU,
 } Activation;
+
+#define LEAKY_RELU_SLOPE 0.01F
 
 PORTABLE bool activation_is_clamp(Activation activation)
 {
@@ -193,9 +219,11 @@ typedef struct GroupNormParameters {
 } GroupNormParameters;
 
 /* layer_norm: x [R, C], weight [C], bias [C] -> y, moments [R, 2]. The same by row, without f.
- * layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias. */
+ * layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias.
+ * RMSNorm takes the mean to be 0 whatever x is, and has no bias, though it still gives dbias. */
 typedef struct LayerNormParameters {
     float epsilon;
+    bool is_rms;
 } LayerNormParameters;
 
 /* The pools take a Window whose padding is at most half its size.
@@ -212,10 +240,11 @@ enum { MAX_POOL_CELLS = 256 };
 /* upsample: x [N, H, W, C] -> y [N, H a, W b, C], where y[n, p, q] = x[n, p / a, q / b].
  * upsample_gradient: dy -> dx. */
 
-/* dropout: x [N, ...], place (a MicroBatchHeader), token_indices? [N] i32 -> y. y may be x.
+/* dropout: x? [N, ...], place (a MicroBatchHeader), token_indices? [N] i32 -> y. y may be x.
  * Row n's index is token_indices[n] as unsigned, or else first_sample + n. Its element e takes 16
  * bits of random_words(seed, stream, step, index, e / 8): of word e % 8 / 2, the low half if e is
- * even. y = x * (bits >= threshold ? scale : 0). The gradient is the same call on dy. */
+ * even. y = x * (bits >= threshold ? scale : 0). Without x, y is those factors. The gradient is the
+ * same call on dy. */
 typedef struct DropoutParameters {
     uint64_t seed;
     uint32_t stream;
@@ -275,5 +304,6 @@ PORTABLE LossParameters loss_scaled(LossParameters parameters, const int64_t *lo
  * may rank anyhow. */
 enum { TOP_CLASSES = 5 };
 
-/* Those of transformers are in kernels/sequence.h, and those that sum the micro-batches and update
- * the weights in kernels/update.h. */
+/* Those that broadcast, reduce and splice any tensors are in kernels/general.h, those of
+ * transformers in kernels/sequence.h, and those that sum the micro-batches and update the weights
+ * in kernels/update.h. */

@@ -33,7 +33,7 @@
 
 typedef struct NormConvParameters {
     ConvParameters conv;
-    BatchNormParameters norm; /* with no pool, and no GELU or SiLU */
+    BatchNormParameters norm; /* with no pool, and no activation but ReLU or ReLU6 */
 } NormConvParameters;
 
 /* The forward call's inputs. The gradient's lie one further on. */

@@ -1,4 +1,4 @@
-#include "kernels/backend.h"
+#include "kernels/general.h"
 #include "kernels/update.h"
 
 static int64_t tensor_bytes(Tensor tensor)
@@ -42,6 +42,9 @@ int64_t call_bytes(const Call *call)
         in[0] = smaller(in[0], out[0]);
     if (call->kernel == KERNEL_SCATTER && call->in[2].data == call->out[0].data)
         in[2] = out[0] = smaller(in[0], out[0]);
+    const SpliceParameters *splice = call->parameters;
+    for (int i = 0; call->kernel == KERNEL_SPLICE && i < splice->part_count; i++)
+        in[i] = in[i] / splice->parts[i].columns * splice->parts[i].count;
     int64_t bytes = 0;
     for (int i = 0; i < MAX_INPUTS; i++)
         bytes += in[i] + (i < MAX_OUTPUTS ? out[i] : 0);

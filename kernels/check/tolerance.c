@@ -25,9 +25,9 @@
 
 /* The exceptions. A kernel that is in no list has the tolerance of its type. In an exact one,
  * each element is a copy or one operation that IEEE 754 defines to the bit. */
-static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,    KERNEL_ADD,
-                                         KERNEL_MAX_POOL,  KERNEL_DROPOUT, KERNEL_TRANSPOSE,
-                                         KERNEL_GATHER};
+static const KernelId exact_kernels[] = {
+    KERNEL_NORMALIZE, KERNEL_CAST,   KERNEL_ADD,           KERNEL_MAX_POOL, KERNEL_DROPOUT,
+    KERNEL_TRANSPOSE, KERNEL_GATHER, KERNEL_BROADCAST_ADD, KERNEL_MULTIPLY, KERNEL_SPLICE};
 static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,     KERNEL_ADD_STATS,
                                           KERNEL_OVERFLOW_CHECK, KERNEL_DEQUANTIZE,
                                           KERNEL_CLIP,           KERNEL_SGD,
@@ -156,6 +156,8 @@ static double least_scale(const Call *call, Shape output)
         return norm(call->in[0].data, call->in[0].shape) * norm(w->data, w->shape) /
                sqrt((double)(w->shape.dims[0] * output.dims[0]));
     }
+    if (call->kernel == KERNEL_SUM_AXIS && !call->in[1].data)
+        return norm(call->in[0].data, call->in[0].shape) / sqrt((double)shape_elements(output));
     if (!IS_AMONG(call, row_sum_kernels) || output.rank != 1)
         return 0;
     return norm(call->in[0].data, call->in[0].shape) / sqrt((double)output.dims[0]);

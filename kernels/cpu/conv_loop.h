@@ -2,7 +2,8 @@
  *
  * With a stride of s, the input gradient splits into s phases along each axis. Every s-th pixel of
  * dx is then a convolution of dy, at stride 1, with every s-th tap of the flipped weight, so
- * nothing is multiplied by the zeros between the strides. The other two calls have one phase. */
+ * nothing is multiplied by the zeros between the strides. A dilation that shares a factor with the
+ * stride leaves some phases more taps, and others none. The other two calls have one phase. */
 #pragma once
 
 #include "kernels/cpu/convolution.h"
@@ -12,12 +13,19 @@ typedef struct Steps {
     int64_t first, step;
 } Steps;
 
-/* Output i, which lies at out(i), is the sum over j of the input at in(i) + j times the weight at
- * tap(j). Inputs outside the image are zeros. There may be no taps. */
+/* Output i, which lies at out(i), is the sum over j of the input at in(i) + j * spacing times the
+ * weight at tap(j). Inputs outside the image are zeros. There may be no taps. */
 typedef struct ConvAxis {
     int64_t outputs, taps;
     Steps out, in, tap;
+    int64_t spacing;
 } ConvAxis;
+
+/* From an output's first input to just past its last. */
+static inline int64_t conv_axis_span(const ConvAxis *axis)
+{
+    return axis->taps ? (axis->taps - 1) * axis->spacing + 1 : 0;
+}
 
 typedef struct ConvLoop {
     Image in, out; /* x and y, or dy and dx for the input gradient */
@@ -26,6 +34,7 @@ typedef struct ConvLoop {
     bool is_dgrad; /* for the input gradient */
     bool bf16;
     int64_t groups;
+    int32_t dilation[2]; /* at least 1 */
 } ConvLoop;
 
 static inline int64_t step_at(Steps steps, int64_t index)
@@ -43,7 +52,8 @@ static inline ConvLoop conv_loop_of(const Call *call)
                       conv.window,
                       is_dgrad,
                       call->in[0].shape.type == TYPE_BF16,
-                      conv.groups};
+                      conv.groups,
+                      {conv.dilation[0], conv.dilation[1]}};
 }
 
 /* `axis` is 0 for the height and 1 for the width. */
@@ -60,11 +70,25 @@ static inline ConvAxis conv_loop_axis(const ConvLoop *loop, int axis, int64_t ph
     int64_t size = loop->window.size[axis];
     int64_t stride = loop->window.stride[axis];
     int64_t padding = loop->window.padding[axis];
+    int64_t dilation = loop->dilation[axis];
     if (!loop->is_dgrad)
-        return (ConvAxis){length, size, .out = {0, 1}, .in = {-padding, stride}, .tap = {0, 1}};
-    int64_t lowest = (phase + padding) % stride;
-    int64_t taps = divide_up(size - lowest, stride);
-    return (ConvAxis){divide_up(length - phase, stride), taps, .out = {phase, stride},
-                      .in = {(phase + padding) / stride - (taps - 1), 1},
-                      .tap = {lowest + (taps - 1) * stride, -stride}};
+        return (ConvAxis){length,        size,
+                          .out = {0, 1}, .in = {-padding, stride},
+                          .tap = {0, 1}, .spacing = dilation};
+    /* Tap t reaches this phase if the stride divides phase + padding - t * dilation. */
+    int64_t lowest = 0;
+    while (lowest < size && (phase + padding - lowest * dilation) % stride)
+        lowest++;
+    int64_t period = 1;
+    while (period < size && period * dilation % stride)
+        period++;
+    int64_t taps = divide_up(size - lowest, period);
+    int64_t highest = lowest + (taps - 1) * period;
+    int64_t first = taps ? (phase + padding - highest * dilation) / stride : 0;
+    return (ConvAxis){divide_up(length - phase, stride),
+                      taps,
+                      .out = {phase, stride},
+                      .in = {first, 1},
+                      .tap = {highest, -period},
+                      .spacing = taps > 1 ? period * dilation / stride : 1};
 }

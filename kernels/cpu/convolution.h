@@ -18,6 +18,7 @@ typedef struct Convolution {
     Image y;
     Window window;
     int64_t groups;
+    int32_t dilation[2];
 } Convolution;
 
 static inline Image image_of(const Tensor *tensor)
@@ -54,5 +55,6 @@ static inline Convolution convolution_of(const Call *call)
         .y = image_of(forward ? &call->out[0] : &call->in[0]),
         .window = parameters->window,
         .groups = parameters->groups,
+        .dilation = {conv_dilation(parameters, 0), conv_dilation(parameters, 1)},
     };
 }

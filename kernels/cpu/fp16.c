@@ -59,7 +59,8 @@ static void normalize_stored_z(const Isa *isa, const Call *call, const Call *wid
     enum { Y, Z, MOMENTS };
     convert(launch, round_range, &call->out[Z], wide->out[Z].data);
     convert(launch, widen_range, &call->out[Z], wide->out[Z].data);
-    LayerNormParameters parameters = {((const ResidualNormParameters *)call->parameters)->epsilon};
+    LayerNormParameters parameters = {
+        .epsilon = ((const ResidualNormParameters *)call->parameters)->epsilon};
     Call norm = {KERNEL_LAYER_NORM,
                  &parameters,
                  {wide->out[Z], wide->in[WEIGHT], wide->in[NORM_BIAS]},

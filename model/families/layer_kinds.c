@@ -47,7 +47,7 @@ static bool build_conv(Value **y, Builder *builder, Value *x, const void *settin
                                " output channels",
                                conv->groups, inputs, conv->channels);
     ConvParameters parameters = {window_of(conv->kernel, conv->stride, conv->padding),
-                                 (int32_t)conv->groups};
+                                 .groups = (int32_t)conv->groups};
     *y = builder_conv(builder, x, conv->channels, parameters,
                       (LayerOptions){.no_bias = !conv->bias});
     return true;

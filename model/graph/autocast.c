@@ -14,7 +14,7 @@ void pass_autocast(Graph *graph, DataType type)
     for (int n = 0; n < count; n++) {
         Node *node = nodes[n];
         graph_follow(graph, node);
-        for (int i = 0; i < MAX_INPUTS; i++) {
+        for (int i = 0; i < MAX_INPUTS && !node->op->mixes_types; i++) {
             Value *in = node->in[i];
             DataType wanted = node->op->autocast_inputs & BIT(i) ? type : TYPE_F32;
             if (!in || in->shape.type == wanted ||

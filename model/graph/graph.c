@@ -154,3 +154,8 @@ void infer_given(Shape out[], const Node *node)
     out[0] = node->result;
     out[0].type = node->in[0]->shape.type;
 }
+
+void infer_result(Shape out[], const Node *node)
+{
+    out[0] = node->result;
+}

@@ -60,6 +60,7 @@ typedef struct Op {
     /* The parameters, in words. NULL for none. */
     ShortText (*describe)(const Node *node);
 
+    bool mixes_types; /* it reads each input in the type that it has, so autocast casts none */
     unsigned autocast_inputs;         /* those that autocast lowers; the others are f32 */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
@@ -132,6 +133,8 @@ int graph_calls(Call *calls, const Graph *graph, Range nodes, void *const region
 /* A copy of a parameter struct that lasts as long as the graph. */
 #define GRAPH_KEEP(graph, parameters) arena_copy((graph)->arena, &(parameters), sizeof(parameters))
 
-/* For Op.infer: one output, shaped as the first input, or as Node.result with its type. */
+/* For Op.infer: one output, shaped as the first input; as Node.result, but with the first input's
+ * type; or just as Node.result. */
 void infer_like_input(Shape out[], const Node *node);
 void infer_given(Shape out[], const Node *node);
+void infer_result(Shape out[], const Node *node);

@@ -2,8 +2,16 @@
 #include "model/operators/operators.h"
 
 static const char *const names[] = {
-    [ACTIVATION_RELU] = "relu", [ACTIVATION_RELU6] = "relu6",         [ACTIVATION_GELU] = "gelu",
-    [ACTIVATION_SILU] = "silu", [ACTIVATION_GELU_TANH] = "gelu_tanh", [ACTIVATION_TANH] = "tanh"};
+    [ACTIVATION_RELU] = "relu",
+    [ACTIVATION_RELU6] = "relu6",
+    [ACTIVATION_GELU] = "gelu",
+    [ACTIVATION_SILU] = "silu",
+    [ACTIVATION_GELU_TANH] = "gelu_tanh",
+    [ACTIVATION_TANH] = "tanh",
+    [ACTIVATION_SIGMOID] = "sigmoid",
+    [ACTIVATION_HARDSWISH] = "hardswish",
+    [ACTIVATION_LEAKY_RELU] = "leaky_relu",
+};
 
 bool activation_shows_derivative(Activation activation)
 {

@@ -1,4 +1,4 @@
-/* y = f(a + b), element by element. */
+/* y = f(a + b), element by element. Sums that broadcast are in broadcast.c. */
 #include "model/operators/operators.h"
 
 #include <assert.h>
@@ -32,8 +32,16 @@ const Op op_add = {
     .overwrites = {BIT(0) | BIT(1)},
 };
 
+static bool is_weight(const Value *x)
+{
+    return x->region == REGION_WEIGHTS || x->region == REGION_FROZEN;
+}
+
 Value *graph_sum(Graph *graph, Value *a, Value *b)
 {
+    /* A weight stays in fp32 even where a micro-batch of one sample gives it the other's shape. */
+    if (!graph->failed && (!shape_equal(a->shape, b->shape) || is_weight(a) || is_weight(b)))
+        return graph_broadcast_add(graph, a, b);
     Node node = {&op_add, ARENA_NEW(graph->arena, ActivationParameters, 1), .in = {a, b}};
     return graph_add(graph, node)->out[0];
 }

@@ -1,4 +1,4 @@
-/* LayerNorm: each row is normalised by itself. */
+/* LayerNorm and RMSNorm: each row is normalised by itself. */
 #include "model/operators/operators.h"
 
 enum { X, WEIGHT, BIAS };
@@ -19,7 +19,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     Node request = {&op_gradient, node->parameters,
                     .in = {dy, node->in[X], node->out[1], node->in[WEIGHT]}};
     const Node *back = graph_add(graph, request);
-    for (int i = X; i <= BIAS; i++)
+    for (int i = X; i <= BIAS && node->in[i]; i++)
         dx[i] = back->out[i];
 }
 
@@ -32,7 +32,14 @@ static const Op op_layer_norm = {
 
 Value *graph_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, float epsilon)
 {
-    LayerNormParameters parameters = {epsilon};
+    LayerNormParameters parameters = {.epsilon = epsilon};
     Node node = {&op_layer_norm, GRAPH_KEEP(graph, parameters), .in = {x, weight, bias}};
+    return graph_add(graph, node)->out[0];
+}
+
+Value *graph_rms_norm(Graph *graph, Value *x, Value *weight, float epsilon)
+{
+    LayerNormParameters parameters = {epsilon, .is_rms = true};
+    Node node = {&op_layer_norm, GRAPH_KEEP(graph, parameters), {x, weight}, .label = "rms_norm"};
     return graph_add(graph, node)->out[0];
 }

@@ -67,7 +67,7 @@ static const Op op_gradient = {
     .kernel = KERNEL_NORM_CONV_GRADIENT,
     .infer = infer_gradient,
     .flops = gradient_flops,
-    .describe = window_describe,
+    .describe = conv_describe,
     .overwrites = {BIT(1 + NORM_CONV_ADDEND)},
     .optional_outputs = BIT(NORM_CONV_DX) | BIT(NORM_CONV_DW) | BIT(NORM_CONV_DX_MOMENTS) |
                         BIT(NORM_CONV_DWEIGHT) | BIT(NORM_CONV_DBIAS),
@@ -106,7 +106,7 @@ static const Op op_norm_conv = {
     .gradient = gradient,
     .accumulates = true,
     .flops = flops,
-    .describe = window_describe,
+    .describe = conv_describe,
 };
 
 static void fuse_norm(Graph *graph, Node *node, int *readers)

@@ -6,7 +6,7 @@ static bool check_padding(const Node *node, Error *err)
     const Window *window = node->parameters;
     if (window->padding[0] > window->size[0] / 2 || window->padding[1] > window->size[1] / 2)
         return refuse(err, "a pool's padding may be at most half its kernel");
-    return window_check(node, err);
+    return window_fits(window, node->in[0]->shape, err);
 }
 
 static bool check_max(const Node *node, Error *err)

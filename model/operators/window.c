@@ -9,10 +9,8 @@ static int64_t slack(const Window *window, Shape x, int axis)
     return x.dims[1 + axis] + 2 * (int64_t)window->padding[axis] - window->size[axis];
 }
 
-bool window_check(const Node *node, Error *err)
+bool window_fits(const Window *window, Shape x, Error *err)
 {
-    const Window *window = node->parameters;
-    Shape x = node->in[0]->shape;
     if (slack(window, x, 0) < 0 || slack(window, x, 1) < 0)
         return refuse(err,
                       "a %dx%d kernel does not fit its %" PRId64 "x%" PRId64

@@ -32,19 +32,22 @@ static const Precision bf16 = {"bf16", TYPE_BF16, false, 80};
 static const Precision fp16 = {"fp16", TYPE_F16, false, 60};
 
 static const Case cases[] = {
-    {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 1}},
-    {"7x7 stem", 32, 224, 224, 3, 64, {{{7, 7}, {2, 2}, {3, 3}}, 1}},
-    {"strided", 8, 15, 16, 16, 32, {{{3, 3}, {2, 2}, {1, 1}}, 1}},
-    {"1x1", 32, 7, 7, 512, 2048, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
-    {"grouped", 8, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, 4}},
-    {"depthwise", 32, 28, 28, 96, 96, {{{3, 3}, {1, 1}, {1, 1}}, 96}},
-    {"strided depthwise 5x5", 4, 9, 9, 7, 14, {{{5, 5}, {2, 2}, {2, 2}}, 7}},
-    {"1x1 of 36 to 12", 64, 56, 56, 36, 12, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
-    {"depthwise of 36", 64, 56, 56, 36, 36, {{{3, 3}, {1, 1}, {1, 1}}, 36}},
-    {"odd channels", 3, 9, 11, 5, 7, {{{3, 3}, {1, 1}, {0, 0}}, 1}},
-    {"oblong", 2, 9, 12, 6, 9, {{{1, 4}, {2, 3}, {0, 2}}, 3}},
-    {"padding past the filter", 2, 5, 5, 4, 4, {{{1, 1}, {1, 1}, {2, 2}}, 1}},
-    {"one of everything", 1, 1, 1, 1, 1, {{{1, 1}, {1, 1}, {0, 0}}, 1}},
+    {"3x3", 32, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, .groups = 1}},
+    {"7x7 stem", 32, 224, 224, 3, 64, {{{7, 7}, {2, 2}, {3, 3}}, .groups = 1}},
+    {"strided", 8, 15, 16, 16, 32, {{{3, 3}, {2, 2}, {1, 1}}, .groups = 1}},
+    {"1x1", 32, 7, 7, 512, 2048, {{{1, 1}, {1, 1}, {0, 0}}, .groups = 1}},
+    {"grouped", 8, 14, 14, 32, 64, {{{3, 3}, {1, 1}, {1, 1}}, .groups = 4}},
+    {"depthwise", 32, 28, 28, 96, 96, {{{3, 3}, {1, 1}, {1, 1}}, .groups = 96}},
+    {"strided depthwise 5x5", 4, 9, 9, 7, 14, {{{5, 5}, {2, 2}, {2, 2}}, .groups = 7}},
+    {"1x1 of 36 to 12", 64, 56, 56, 36, 12, {{{1, 1}, {1, 1}, {0, 0}}, .groups = 1}},
+    {"depthwise of 36", 64, 56, 56, 36, 36, {{{3, 3}, {1, 1}, {1, 1}}, .groups = 36}},
+    {"odd channels", 3, 9, 11, 5, 7, {{{3, 3}, {1, 1}, {0, 0}}, .groups = 1}},
+    {"oblong", 2, 9, 12, 6, 9, {{{1, 4}, {2, 3}, {0, 2}}, .groups = 3}},
+    {"padding past the filter", 2, 5, 5, 4, 4, {{{1, 1}, {1, 1}, {2, 2}}, .groups = 1}},
+    {"dilated", 8, 28, 28, 64, 64, {{{3, 3}, {1, 1}, {2, 2}}, 1, {2, 2}}},
+    {"dilated and strided", 2, 15, 17, 5, 7, {{{3, 3}, {2, 2}, {1, 1}}, 1, {2, 3}}},
+    {"dilated depthwise", 8, 14, 14, 96, 96, {{{3, 3}, {1, 1}, {4, 4}}, 96, {4, 4}}},
+    {"one of everything", 1, 1, 1, 1, 1, {{{1, 1}, {1, 1}, {0, 0}}, .groups = 1}},
 };
 
 static int64_t output_size(int64_t input, const Window *window, int axis)
@@ -57,11 +60,12 @@ static Call call_of(const Case *c, KernelId kernel, const Precision *precision)
 {
     DataType type = precision->type;
     const Window *window = &c->parameters.window;
+    const Window dilated = conv_dilated_window(&c->parameters);
     Tensor x = {.shape = SHAPE(type, c->samples, c->height, c->width, c->inputs)};
     Tensor w = {.shape = SHAPE(type, c->outputs, window->size[0], window->size[1],
                                c->inputs / c->parameters.groups)};
-    Tensor y = {.shape = SHAPE(type, c->samples, output_size(c->height, window, 0),
-                               output_size(c->width, window, 1), c->outputs)};
+    Tensor y = {.shape = SHAPE(type, c->samples, output_size(c->height, &dilated, 0),
+                               output_size(c->width, &dilated, 1), c->outputs)};
     if (kernel == KERNEL_CONV)
         return (Call){kernel, &c->parameters, {x, w}, {y}, .tf32 = precision->tf32};
     if (kernel == KERNEL_CONV_INPUT_GRADIENT)

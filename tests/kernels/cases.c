@@ -9,6 +9,9 @@
 #define GELU_TANH .activation = ACTIVATION_GELU_TANH
 #define SILU .activation = ACTIVATION_SILU
 #define TANH .activation = ACTIVATION_TANH
+#define SIGMOID .activation = ACTIVATION_SIGMOID
+#define HARDSWISH .activation = ACTIVATION_HARDSWISH
+#define LEAKY_RELU .activation = ACTIVATION_LEAKY_RELU
 
 static const Case cases[] = {
     CASE(normalize, {1, 1}, .type = TYPE_U8),
@@ -61,6 +64,9 @@ static const Case cases[] = {
     CASE(bias, {7, 33}, GELU_TANH, .scale = 100),
     CASE(bias, {3, 7, 5, 17}, SILU, .scale = 2),
     CASE(bias, {19, 130}, TANH),
+    CASE(bias, {19, 130}, SIGMOID, .scale = 2),
+    CASE(bias, {19, 72}, HARDSWISH, .scale = 2),
+    CASE(bias, {19, 67}, LEAKY_RELU),
 
     CASE(activation, {1, 1}, RELU, .fill = OFFSET),
     CASE(activation, {3, 5}),
@@ -93,6 +99,16 @@ static const Case cases[] = {
     CASE(activation, {7, 33}, TANH, .fill = WIDE),
     CASE(activation, {3, 5}, TANH, .scale = 1e30),
     CASE(activation, {7, 33}, TANH, .spoil = NAN),
+    CASE(activation, {41, 72}, SIGMOID, .scale = 8),
+    CASE(activation, {7, 33}, SIGMOID, .scale = 100),
+    CASE(activation, {7, 33}, SIGMOID, .spoil = NAN),
+    CASE(activation, {41, 72}, HARDSWISH, .scale = 3),
+    CASE(activation, {7, 33}, HARDSWISH, .fill = TIES, .scale = 2),
+    CASE(activation, {3, 5}, HARDSWISH, .scale = 1e30),
+    CASE(activation, {7, 33}, HARDSWISH, .spoil = NAN),
+    CASE(activation, {41, 72}, LEAKY_RELU),
+    CASE(activation, {7, 33}, LEAKY_RELU, .fill = TIES),
+    CASE(activation, {7, 33}, LEAKY_RELU, .spoil = NAN),
 
     CASE(add, {1, 1}),
     CASE(add, {2, 8, 8, 16}, RELU),
@@ -149,6 +165,10 @@ static const Case cases[] = {
     CASE(batch_norm, {4, 7, 5, 32}, SILU),
     CASE(batch_norm, {6, 3, 3, 17}, SILU, .residual = true, .groups = 3),
     CASE(batch_norm, {2, 7, 6, 16}, SILU, .pool = 3),
+    CASE(batch_norm, {2, 5, 3, 16}, HARDSWISH, .residual = true),
+    CASE(batch_norm, {2, 6, 7, 5}, LEAKY_RELU, .pool = 2),
+    CASE(batch_norm, {4, 3, 3, 24}, SIGMOID, .groups = 2),
+    CASE(batch_norm, {4, 3, 3, 17}, TANH),
     CASE(batch_norm, {4, 7, 5, 16}, RELU, .residual = true, .masked = true, .groups = 2),
     CASE(batch_norm, {2, 5, 3, 264}, RELU6, .residual = true, .masked = true),
     CASE(batch_norm, {2, 33, 35, 8}, RELU, .residual = true, .masked = true, .fixed = true),
@@ -210,6 +230,8 @@ static const Case cases[] = {
     CASE(group_norm, {2, 7, 7, 64}, RELU, .groups = 32),
     CASE(group_norm, {2, 4, 5, 15}, RELU6, .groups = 5),
     CASE(group_norm, {3, 3, 3, 66}, SILU, .groups = 2),
+    CASE(group_norm, {3, 3, 3, 24}, HARDSWISH, .groups = 2),
+    CASE(group_norm, {2, 4, 5, 15}, LEAKY_RELU, .groups = 5),
     CASE(group_norm, {4, 1, 1, 24}, GELU, .groups = 3),
     CASE(group_norm, {1, 47, 53, 12}, SILU, .groups = 2),
     CASE(group_norm, {2, 33, 31, 256}, RELU, .groups = 2),
@@ -234,6 +256,11 @@ static const Case cases[] = {
     CASE(layer_norm, {3, 1100}, .fill = OFFSET),
     CASE(layer_norm, {4, 16}, .fill = ZEROS),
     CASE(layer_norm, {19, 33}, .spoil = NAN),
+    CASE(layer_norm, {37, 130}, .rms = true),
+    CASE(layer_norm, {3, 2056}, .rms = true, .fill = NEGATIVE),
+    CASE(layer_norm, {2, 5, 16}, .rms = true, .fill = OFFSET),
+    CASE(layer_norm, {4, 16}, .rms = true, .fill = ZEROS),
+    CASE(layer_norm, {19, 33}, .rms = true, .spoil = NAN),
 
     CASE(max_pool, {1, 1, 1, 1}, SQUARE(1, 1, 0)),
     CASE(max_pool, {2, 1, 1, 5}, SQUARE(3, 2, 1)),
@@ -278,6 +305,7 @@ static const Case cases[] = {
     CASE(dropout, {3, 33}, .threshold = 32768, .spoil = NAN),
     CASE(dropout, {37, 3}, .threshold = 32768, .seated = true),
     CASE(dropout, {19, 264}, .threshold = 6554, .seated = true),
+    CASE(dropout, {37, 1, 1, 1}, .threshold = 16384, .bare = true),
 
     CASE(transpose, {1, 1, 1}),
     CASE(transpose, {3, 1, 17}),
@@ -437,7 +465,7 @@ static const Case cases[] = {
 
 int case_count(void)
 {
-    return COUNT_OF(cases) + product_case_count + sequence_case_count;
+    return COUNT_OF(cases) + general_case_count + product_case_count + sequence_case_count;
 }
 
 const Case *case_at(int index)
@@ -445,6 +473,9 @@ const Case *case_at(int index)
     if (index < COUNT_OF(cases))
         return &cases[index];
     index -= COUNT_OF(cases);
+    if (index < general_case_count)
+        return &general_cases[index];
+    index -= general_case_count;
     return index < product_case_count ? &product_cases[index]
                                       : &sequence_cases[index - product_case_count];
 }

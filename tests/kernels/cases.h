@@ -36,14 +36,15 @@ typedef struct Case {
     DataType type; /* of the input to normalize or cast */
 
     Window window;
+    int32_t dilation[2];
     int32_t filters;
     int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
     int32_t pool;   /* BatchNorm's, if it tiles; any other is the `window` */
     Activation activation;
     MatmulParameters matmul;
-    bool residual; /* also gather's base, residual_norm's dz, and a matmul's or conv's addend */
+    bool residual; /* also gather's base, residual_norm's dz, and any addend */
     bool masked;   /* BatchNorm has a mask for its residual's gradient */
-    bool widened;  /* matmul gives f32 in any precision */
+    bool widened;  /* matmul, or a kernel of general.h, gives f32 in any precision */
     bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
     bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
@@ -55,6 +56,15 @@ typedef struct Case {
     float smoothing;
     int32_t loss_scale_exponent;
     int32_t ignore_every; /* such rows have NO_TARGET, or gather nothing */
+
+    int64_t other[MAX_RANK]; /* the shape of a broadcast's b */
+    int32_t parts[4][3];     /* of a splice: the input's columns, `from` and the count */
+    int32_t gap;             /* zeros before each of those parts, and after the last */
+    bool weight_first; /* the first input stays f32; in a splice, it has half of the rows too */
+    bool weight_second;
+    bool scaled; /* sum_axis has a factor */
+    bool rms;    /* layer_norm */
+    bool bare;   /* dropout has no x */
 
     int32_t vocabulary;          /* rows of the table */
     int32_t lengths[MOST_SPANS]; /* of the sequences */
@@ -85,7 +95,10 @@ typedef struct Case {
 #define SQUARE(size, stride, padding) .window = {{size, size}, {stride, stride}, {padding, padding}}
 // clang-format on
 
-/* The table is in three parts: cases.c, convolutions and products, and kernels/sequence.h. */
+/* The table is in four parts: cases.c, convolutions and products, kernels/general.h and
+ * kernels/sequence.h. */
+extern const Case general_cases[];
+extern const int general_case_count;
 extern const Case product_cases[];
 extern const int product_case_count;
 extern const Case sequence_cases[];

@@ -65,6 +65,19 @@ static Case draw_convolution(Dealer *dealer)
     return row;
 }
 
+static Case draw_dilated(Dealer *dealer)
+{
+    Case row = draw_convolution(dealer);
+    for (int axis = 0; axis < 2; axis++) {
+        row.dilation[axis] = between(dealer, 1, 4);
+        row.window.stride[axis] = between(dealer, 1, 4);
+        row.window.padding[axis] *= between(dealer, 1, row.dilation[axis]);
+        int32_t size = case_dilated_window(&row).size[axis];
+        row.dims[1 + axis] = larger(row.dims[1 + axis], size - 2 * row.window.padding[axis]);
+    }
+    return row;
+}
+
 /* The moments have `groups` of samples, each of two values or more. */
 static Case draw_norm_conv(Dealer *dealer)
 {
@@ -131,7 +144,7 @@ static double products(const Case *row)
         return 4 * (double)shape_elements(case_shape(row)) * (double)row->dims[1];
     if (row->family == vocabulary_loss_family)
         return 4 * (double)row->dims[0] * (double)(row->dims[1] + 16) * row->vocabulary;
-    double cells = (double)shape_rows(window_output(case_shape(row), row->window, 1)) *
+    double cells = (double)shape_rows(window_output(case_shape(row), case_dilated_window(row), 1)) *
                    row->window.size[0] * row->window.size[1];
     if (row->family == norm_conv_family)
         return 16 * (cells * (double)row->dims[3] * (row->filters + 1) +
@@ -147,16 +160,17 @@ static const char *describe(Arena *arena, const Case *row)
     if (row->family == vocabulary_loss_family)
         return arena_format(arena, "vocabulary of %d", row->vocabulary);
     const Window *window = &row->window;
-    return arena_format(arena, "%d filters in %d groups, %dx%d by %dx%d from %dx%d", row->filters,
-                        row->groups, window->size[0], window->size[1], window->stride[0],
-                        window->stride[1], window->padding[0], window->padding[1]);
+    return arena_format(arena, "%d filters in %d groups, %dx%d by %dx%d from %dx%d, dilated %dx%d",
+                        row->filters, row->groups, window->size[0], window->size[1],
+                        window->stride[0], window->stride[1], window->padding[0],
+                        window->padding[1], row->dilation[0], row->dilation[1]);
 }
 
 const Case *case_drawn(Arena *arena, uint32_t number)
 {
     static Case (*const draws[])(Dealer *) = {
-        draw_product,     draw_convolution, draw_convolution,     draw_convolution,
-        draw_convolution, draw_attention,   draw_vocabulary_loss, draw_norm_conv,
+        draw_product, draw_convolution, draw_convolution,     draw_convolution,
+        draw_dilated, draw_attention,   draw_vocabulary_loss, draw_norm_conv,
     };
     Dealer dealer = {number, 0};
     Case row;

@@ -23,6 +23,15 @@ int32_t case_groups(const Case *row)
     return row->groups ? row->groups : 1;
 }
 
+Window case_dilated_window(const Case *row)
+{
+    Window window = row->window;
+    for (int axis = 0; axis < 2; axis++)
+        if (row->dilation[axis])
+            window.size[axis] += (window.size[axis] - 1) * (row->dilation[axis] - 1);
+    return window;
+}
+
 const Case *case_twin(Arena *arena, const Case *row, Precision precision)
 {
     bool is_fused = !backend_has_kernel(&cuda_backend, row->family->kernel);

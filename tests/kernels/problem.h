@@ -74,6 +74,7 @@ void problem_check_gradient(const Operand *dx, Problem *forward, void (*solve)(P
 DataType case_type(const Case *row);
 Shape case_shape(const Case *row);
 int32_t case_groups(const Case *row);
+Window case_dilated_window(const Case *row);
 /* The row's twin in BF16 or FP16, or NULL if it has none. */
 const Case *case_twin(Arena *arena, const Case *row, Precision precision);
 

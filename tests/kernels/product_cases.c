@@ -80,6 +80,16 @@ const Case product_cases[] = {
     CASE(conv, {1, 13, 37, 19}, SQUARE(5, 2, 0), DEPTHWISE(19)),
     CASE(conv, {2, 11, 20, 8}, SQUARE(6, 2, 5), DEPTHWISE(8)),
     CASE(conv, {2, 2, 1, 4}, SQUARE(1, 3, 0), DEPTHWISE(4)),
+    /* Dilation: alone, with a stride that shares a factor with it or none, past the image, in
+     * groups, and depthwise. */
+    CASE(conv, {2, 9, 8, 16}, SQUARE(3, 1, 2), .dilation = {2, 2}, .filters = 24),
+    CASE(conv, {2, 11, 13, 5}, SQUARE(3, 2, 1), .dilation = {2, 3}, .filters = 17),
+    CASE(conv, {2, 17, 15, 8}, .window = {{3, 4}, {4, 6}, {3, 0}}, .dilation = {6, 4}, .filters = 8),
+    CASE(conv, {3, 4, 5, 6}, SQUARE(3, 1, 6), .dilation = {6, 6}, .filters = 9, .groups = 3),
+    CASE(conv, {2, 7, 6, 16}, SQUARE(3, 1, 2), .dilation = {1, 2}, .filters = 16, .residual = true),
+    CASE(conv, {2, 23, 21, 19}, SQUARE(3, 1, 2), .dilation = {2, 2}, DEPTHWISE(19)),
+    CASE(conv, {2, 12, 13, 16}, SQUARE(3, 2, 3), .dilation = {2, 3}, DEPTHWISE(16)),
+    CASE(conv, {1, 14, 9, 16}, SQUARE(5, 1, 2), .dilation = {3, 1}, DEPTHWISE(16)),
     /* ResNet's stem and its shortcuts. */
     CASE(conv, {1, 18, 21, 3}, SQUARE(7, 2, 3), .filters = 64),
     CASE(conv, {2, 7, 7, 64}, SQUARE(1, 2, 0), .filters = 128),

@@ -74,7 +74,7 @@ static Value *relu(Value *x)
 
 static Value *conv(Value *x, int32_t size, int32_t groups)
 {
-    ConvParameters parameters = {{{size, size}, {1, 1}, {size / 2, size / 2}}, groups};
+    ConvParameters parameters = {{{size, size}, {1, 1}, {size / 2, size / 2}}, .groups = groups};
     return graph_conv(graph, x, weight(SHAPE(TYPE_F32, WIDTH, size, size, WIDTH / groups)),
                       parameters);
 }

@@ -28,18 +28,25 @@ static Range rows_read(const Depthwise *plan, Range rows)
     int64_t top = INT64_MAX;
     int64_t end = INT64_MIN;
     for (const ConvAxis *down = plan->axes[0]; down < plan->axes[0] + plan->phases[0]; down++) {
+        if (!down->taps)
+            continue;
         int64_t last = (rows.first + rows.count - 1) / down->out.step;
         top = smaller(top, step_at(down->in, rows.first / down->out.step));
-        end = larger(end, step_at(down->in, last) + down->taps);
+        end = larger(end, step_at(down->in, last) + conv_axis_span(down));
     }
-    return (Range){top, end - top};
+    return top < end ? (Range){top, end - top} : (Range){0};
+}
+
+static int64_t dilated_height(const FusedNorms *fused)
+{
+    return conv_dilated_window(fused->call->parameters).size[0];
 }
 
 static int64_t band_rows(const FusedNorms *fused)
 {
     int64_t stride = fused->window.stride[0];
     int64_t pixels = smaller(BAND_PIXELS, BAND_FLOATS / fused->in.channels);
-    int64_t most = larger(fused->window.size[0] / 2 + 1, pixels / fused->in.width / stride);
+    int64_t most = larger(dilated_height(fused) / 2 + 1, pixels / fused->in.width / stride);
     int64_t height = fused->backward ? divide_up(fused->in.height, stride) : fused->out.height;
     int64_t rows = even_share(height, most);
     return fused->backward ? smaller(rows * stride, fused->in.height) : rows;
@@ -65,10 +72,12 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
 {
     bool backward = fused->backward;
     const Window *window = &fused->window;
+    const ConvParameters *conv = fused->call->parameters;
     Depthwise plan = {
         .fused = fused,
         .loop = {backward ? fused->out : fused->in, backward ? fused->in : fused->out,
-                 .window = *window, .is_dgrad = backward},
+                 .window = *window, .is_dgrad = backward,
+                 .dilation = {conv_dilation(conv, 0), conv_dilation(conv, 1)}},
         .band = band_rows(fused),
         .area = (int64_t)window->size[0] * window->size[1],
     };
@@ -82,11 +91,11 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
     for (int64_t phase = 0; phase < plan.phases[1]; phase++) {
         ConvAxis across = conv_loop_axis(&plan.loop, 1, phase);
         plan.margin = larger(plan.margin, -across.in.first);
-        end = larger(end, step_at(across.in, across.outputs - 1) + across.taps);
+        end = larger(end, step_at(across.in, across.outputs - 1) + conv_axis_span(&across));
     }
     plan.pitch = plan.margin + end;
-    int64_t rows = backward ? plan.band + window->size[0] + 1
-                            : (plan.band - 1) * window->stride[0] + window->size[0];
+    int64_t rows = backward ? plan.band + dilated_height(fused) + 1
+                            : (plan.band - 1) * window->stride[0] + dilated_height(fused);
     int64_t taps = divide_up(fused->in.channels, LANES) * plan.area;
     int64_t before = scratch->bytes;
     plan.plane = SCRATCH_NEW(scratch, Vector, rows * plan.pitch);
@@ -131,7 +140,8 @@ static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int
         ahead = 0; /* the next band takes the same memory */
     for (int64_t row = 0; row < smaller(plan->phases[0], band->rows.count); row++) {
         const ConvAxis *down = &plan->axes[0][row];
-        int64_t top = step_at(down->in, band->rows.first / down->out.step) - band->top;
+        int64_t top =
+            down->taps ? step_at(down->in, band->rows.first / down->out.step) - band->top : 0;
         for (const ConvAxis *across = plan->axes[1]; across < plan->axes[1] + plan->phases[1];
              across++) {
             int64_t tap = channel / LANES * plan->area;
@@ -145,7 +155,8 @@ static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int
                 .line_step = down->out.step * loop->out.width,
                 .step = across->out.step,
                 .in = plan->plane + top * plan->pitch + plan->margin + across->in.first,
-                .pitch = plan->pitch,
+                .pitch = down->spacing * plan->pitch,
+                .spacing = across->spacing,
                 .in_line = down->in.step * plan->pitch,
                 .in_step = across->in.step,
                 .rows = down->taps,

@@ -10,13 +10,13 @@
 
 /* One stride phase (see conv_loop.h) of one tile. */
 typedef struct DepthwisePhase {
-    int64_t pixel, channel;    /* of its first output */
-    int64_t lines, outputs;    /* in each line */
-    int64_t line_step, step;   /* from output to output, in pixels */
-    const Vector *in;          /* under the first tap of the first output */
-    int64_t pitch;             /* from row to row of the plane */
-    int64_t in_line, in_step;  /* from output to output, in the plane */
-    int64_t rows, taps;        /* in each row of the window */
+    int64_t pixel, channel;   /* of its first output */
+    int64_t lines, outputs;   /* in each line */
+    int64_t line_step, step;  /* from output to output, in pixels */
+    const Vector *in;         /* under the first tap of the first output */
+    int64_t pitch, spacing;   /* from row to row of the window, and from tap to tap, in the plane */
+    int64_t in_line, in_step; /* from output to output, in the plane */
+    int64_t rows, taps;       /* in each row of the window */
     Vector *weight, *gradient; /* at the first tap */
     int64_t row_step, tap_step;
     Vector *recent; /* room for the gradient of any window */

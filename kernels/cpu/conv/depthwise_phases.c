@@ -50,7 +50,7 @@ INLINE Vector convolve(const DepthwisePhase *phase, const Vector *in, const Vect
         if (phase->taps)
             sum = in[row * phase->pitch] * phase->weight[cell_of(phase, row, 0)];
         for (int64_t tap = 1; tap < phase->taps; tap++)
-            sum = vector_multiply_add(in[row * phase->pitch + tap],
+            sum = vector_multiply_add(in[row * phase->pitch + tap * phase->spacing],
                                       phase->weight[cell_of(phase, row, tap)], sum);
         total = row ? total + sum : sum;
     }
@@ -72,7 +72,7 @@ INLINE void add_weight_gradient(Vector *sums, const DepthwisePhase *phase, const
     for (int64_t row = 0; !variant.rows && row < phase->rows; row++) {
         for (int64_t tap = 0; tap < phase->taps; tap++) {
             Vector *sum = &phase->recent[row * phase->taps + tap];
-            *sum = vector_multiply_add(in[row * phase->pitch + tap], a, *sum);
+            *sum = vector_multiply_add(in[row * phase->pitch + tap * phase->spacing], a, *sum);
         }
     }
 #pragma GCC unroll 32
@@ -190,7 +190,8 @@ enum { SIDES = 6 };
 static DepthwiseLoop *loop_for(DepthwiseLoop *const loops[SIDES][SIDES], const FusedNorms *fused,
                                const DepthwisePhase *phase)
 {
-    bool is_listed = phase->rows < SIDES && phase->taps < SIDES && fills_lanes(fused, phase);
+    bool is_listed = phase->rows < SIDES && phase->taps < SIDES && phase->spacing == 1 &&
+                     fills_lanes(fused, phase);
     return is_listed ? loops[phase->rows][phase->taps] : NULL;
 }
 

@@ -16,7 +16,8 @@ static bool suits_winograd(const Convolution *conv)
     const Window *window = &conv->window;
     int32_t size = window->size[0] == 5 ? 5 : 3;
     for (int i = 0; i < 2; i++)
-        if (window->size[i] != size || window->stride[i] != 1 || window->padding[i] >= size)
+        if (window->size[i] != size || window->stride[i] != 1 || conv->dilation[i] != 1 ||
+            window->padding[i] >= size)
             return false;
     const Image *x = &conv->x;
     const Image *y = &conv->y;

@@ -4,8 +4,8 @@
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/gemm/matrix.h"
 
-/* For conv or its input gradient, and for its weight gradient: 3x3 or 5x5, stride 1, one group, and
- * padding less than the window. */
+/* For conv or its input gradient, and for its weight gradient: 3x3 or 5x5, no stride or dilation,
+ * one group, and padding less than the window. */
 CpuKernel CPU_KERNEL(winograd), CPU_KERNEL(winograd_weight_gradient);
 
 /* For any conv or its input gradient, and for its weight gradient. */

@@ -175,8 +175,9 @@ static int64_t locate_taps(const PatchesPlan *plan, const WeightBlock *block)
     for (int64_t r = 0; r < block->down.taps; r++) {
         for (int64_t s = 0; s < block->across.taps; s++, offset += words) {
             int32_t first = (int32_t)image_offset(
-                &patches->copy, 0, block->down.in.first - patches->down.first + r,
-                block->across.in.first - patches->across.first + s);
+                &patches->copy, 0,
+                block->down.in.first - patches->down.first + r * block->down.spacing,
+                block->across.in.first - patches->across.first + s * block->across.spacing);
 #pragma omp simd
             for (int32_t i = 0; i < words; i++)
                 offset[i] = first + i;

@@ -10,7 +10,7 @@ static PatchAxis patch_axis_of(const ConvLoop *loop, int axis)
         if (other.taps == 0)
             continue;
         first = smaller(first, other.in.first);
-        end = larger(end, other.in.first + other.taps);
+        end = larger(end, other.in.first + conv_axis_span(&other));
     }
     return (PatchAxis){longest.outputs, first, end - first, longest.in.step,
                        smaller(longest.in.step, end - first)};

@@ -70,7 +70,9 @@ static void locate_taps(const PatchesWgradPlan *plan)
     for (int64_t r = 0; r < loop->window.size[0]; r++)
         for (int64_t s = 0; s < loop->window.size[1]; s++)
             for (int64_t c = 0; c < loop->in.channels / loop->groups; c++)
-                *offset++ = (int32_t)(image_offset(&plan->patches.copy, 0, r, s) + c);
+                *offset++ = (int32_t)(image_offset(&plan->patches.copy, 0, r * loop->dilation[0],
+                                                   s * loop->dilation[1]) +
+                                      c);
 }
 
 /* Makes a region's dy, for a panel of output channels, the B operand of `gemm`. */

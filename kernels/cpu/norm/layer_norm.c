@@ -1,4 +1,5 @@
-/* LayerNorm, a row at a time: the first pass over a row brings it into cache for the others. */
+/* LayerNorm and RMSNorm, a row at a time: the first pass over a row brings it into cache for the
+ * others. */
 #include "kernels/cpu/norm/layer_norm.h"
 
 #include "kernels/cpu/simd/row_sum.h"
@@ -43,8 +44,10 @@ void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t r
     int64_t columns = norm.columns;
     TypedPointer x = typed_from(norm.x, row * columns);
     /* A rough mean cancels before anything is squared. */
-    float rough = (float)measure_row(x, 0, columns).first;
+    float rough = norm.is_rms ? 0 : (float)measure_row(x, 0, columns).first;
     RawMoments raw = measure_row(x, rough, columns);
+    if (norm.is_rms)
+        raw.first = 0;
     float mean = norm.moments[2 * row] = (float)(rough + raw.first);
     norm.moments[2 * row + 1] = (float)(raw.second - raw.first * raw.first);
     float inverse = inverse_std(norm, row);
@@ -52,7 +55,8 @@ void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t r
         int64_t left = columns - c;
         Vector unit = (typed_load(x, c, left) - mean) * inverse;
         Vector weight = vector_load(norm.weight + c, left);
-        typed_store(y, c, vector_multiply_add(unit, weight, vector_load(bias + c, left)), left);
+        Vector shift = bias ? vector_load(bias + c, left) : vector_of(0);
+        typed_store(y, c, vector_multiply_add(unit, weight, shift), left);
     }
 }
 
@@ -88,7 +92,7 @@ void layer_norm_row_gradient(TypedPointer dx, LayerNormSums sums, LayerNorm norm
     }
     column_sums_end_row(sums.dweight, row);
     column_sums_end_row(sums.dbias, row);
-    float g_mean = (float)(row_sum_total(g_total) / (double)columns);
+    float g_mean = norm.is_rms ? 0 : (float)(row_sum_total(g_total) / (double)columns);
     float gu_mean = (float)(row_sum_total(gu_total) / (double)columns);
     for (int64_t c = 0; c < columns; c += LANES) {
         int64_t left = columns - c;
@@ -102,8 +106,9 @@ static LayerNorm norm_of(const Call *call, const Tensor *x, const Tensor *moment
                          const Tensor *weight)
 {
     const LayerNormParameters *parameters = call->parameters;
-    return (LayerNorm){typed_of(x), moments->data, weight->data, shape_columns(x->shape),
-                       parameters->epsilon};
+    return (LayerNorm){typed_of(x),         moments->data,
+                       weight->data,        shape_columns(x->shape),
+                       parameters->epsilon, parameters->is_rms};
 }
 
 static void normalize_rows(const void *context, Range rows)

@@ -9,10 +9,11 @@ typedef struct LayerNorm {
     const float *weight;
     int64_t columns;
     float epsilon;
+    bool is_rms;
 } LayerNorm;
 
 #define layer_norm_row PER_ISA(layer_norm_row)
-/* y is the row's own. Also stores the row's moments. */
+/* y is the row's own. Also stores the row's moments. The bias may be NULL. */
 void layer_norm_row(TypedPointer y, LayerNorm norm, const float *bias, int64_t row);
 
 typedef struct LayerNormSums {

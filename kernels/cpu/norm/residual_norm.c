@@ -11,7 +11,7 @@ static LayerNorm norm_of(const Call *call, const Tensor *z, const Tensor *moment
 {
     const ResidualNormParameters *parameters = call->parameters;
     return (LayerNorm){typed_of(z), moments->data, call->in[WEIGHT].data, shape_columns(z->shape),
-                       parameters->epsilon};
+                       .epsilon = parameters->epsilon};
 }
 
 static int64_t factor_bytes(const Call *call)

@@ -1,6 +1,6 @@
 /* The GELUs and SiLU. Each is x times a gate that rises from 0 to 1 and is symmetric about x = 0,
- * so the gate is computed at -|x|, where it is small and nothing cancels. tanh is such a gate,
- * stretched. */
+ * so the gate is computed at -|x|, where it is small and nothing cancels. The sigmoid is such a
+ * gate, and tanh is one stretched. The gates of hardswish and leaky ReLU are straight pieces. */
 #include "kernels/cpu/ops/activation.h"
 
 #include "kernels/cpu/simd/exponential.h"
@@ -70,7 +70,7 @@ INLINE void tanh_gates(Gate gates[], const Vector magnitudes[], int vectors)
 }
 
 /* tanh |x| is 1 less twice the logistic function of -2 |x|. Near 0 that cancels, and Taylor's
- * series takes over. Only classifiers' heads use it, so it stays out of line. */
+ * series takes over. It is rare, so it stays out of line. */
 static __attribute__((noinline)) Vector hyperbolic_tangent(Vector x, bool derivative)
 {
     static const float taylor[] = {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
@@ -85,6 +85,18 @@ static __attribute__((noinline)) Vector hyperbolic_tangent(Vector x, bool deriva
     return vector_select(doubled < 0.5F, x * series, vector_select(x > 0, magnitude, -magnitude));
 }
 
+INLINE Vector piecewise_linear(Vector x, Activation activation, bool derivative)
+{
+    const Vector one = vector_of(1);
+    if (activation == ACTIVATION_LEAKY_RELU) {
+        Vector slope = vector_select(x > 0, one, vector_of(LEAKY_RELU_SLOPE));
+        return derivative ? slope : x * slope;
+    }
+    Vector middle = derivative ? x * (1.0F / 3) + 0.5F : (x + 3) * (1.0F / 6);
+    Vector factor = vector_select(x >= 3, one, vector_where(~(x <= -3), middle));
+    return derivative ? factor : x * factor;
+}
+
 /* Replaces each x by the activation's value there, or by its derivative. */
 INLINE void apply(Vector x[], int vectors, Activation activation, bool derivative)
 {
@@ -92,6 +104,12 @@ INLINE void apply(Vector x[], int vectors, Activation activation, bool derivativ
         UNROLL
         for (int v = 0; v < vectors; v++)
             x[v] = hyperbolic_tangent(x[v], derivative);
+        return;
+    }
+    if (activation == ACTIVATION_HARDSWISH || activation == ACTIVATION_LEAKY_RELU) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            x[v] = piecewise_linear(x[v], activation, derivative);
         return;
     }
     Vector magnitudes[INTERLEAVE];
@@ -108,7 +126,10 @@ INLINE void apply(Vector x[], int vectors, Activation activation, bool derivativ
     UNROLL
     for (int v = 0; v < vectors; v++) {
         Vector gate = vector_select(x[v] > 0, 1 - gates[v].tail, gates[v].tail);
-        x[v] = derivative ? vector_multiply_add(x[v], gates[v].derivative, gate) : x[v] * gate;
+        if (activation == ACTIVATION_SIGMOID)
+            x[v] = derivative ? gates[v].derivative : gate;
+        else
+            x[v] = derivative ? vector_multiply_add(x[v], gates[v].derivative, gate) : x[v] * gate;
     }
 }
 

@@ -6,15 +6,13 @@
 /* An activation as the kernels apply it. No activation, ReLU and ReLU6 are one clamp, so that one
  * copy of a loop serves them all; a bound of NaN is none, since nothing compares with it. */
 typedef struct ActivationSpec {
-    Activation gated; /* a GELU, SiLU or tanh in place of the clamp, or none */
+    Activation gated; /* any other activation, in place of the clamp; or none */
     float low, high;
 } ActivationSpec;
 
 INLINE ActivationSpec activation_spec(Activation activation)
 {
-    bool gated = activation == ACTIVATION_GELU || activation == ACTIVATION_GELU_TANH ||
-                 activation == ACTIVATION_SILU || activation == ACTIVATION_TANH;
-    return (ActivationSpec){gated ? activation : ACTIVATION_NONE,
+    return (ActivationSpec){activation_is_clamp(activation) ? ACTIVATION_NONE : activation,
                             activation == ACTIVATION_NONE ? NAN : 0,
                             activation == ACTIVATION_RELU6 ? 6 : NAN};
 }

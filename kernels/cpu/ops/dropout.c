@@ -64,7 +64,7 @@ static void drop(TypedPointer y, TypedPointer x, const float *factors, int64_t c
 
 static int64_t sample_size(const Call *call)
 {
-    return shape_elements(call->in[0].shape) / call->in[0].shape.dims[0];
+    return shape_elements(call->out[0].shape) / call->out[0].shape.dims[0];
 }
 
 /* A block is up to FACTORS elements of one sample. */
@@ -83,13 +83,16 @@ static void drop_blocks(const void *context, Range blocks)
         float factors[FACTORS];
         int64_t count = smaller(FACTORS, size - e);
         dropout_factors(factors, call->parameters, place, token_index, e, count);
-        drop(typed_from(y, n * size + e), typed_from(x, n * size + e), factors, count);
+        if (x.data)
+            drop(typed_from(y, n * size + e), typed_from(x, n * size + e), factors, count);
+        else
+            typed_copy(typed_from(y, n * size + e), typed_of_floats(factors), count);
     }
 }
 
 void CPU_KERNEL(dropout)(const Call *call, CpuLaunch *launch)
 {
     int64_t size = sample_size(call);
-    for_each_range(launch, call->in[0].shape.dims[0] * divide_up(size, FACTORS),
+    for_each_range(launch, call->out[0].shape.dims[0] * divide_up(size, FACTORS),
                    smaller(size, FACTORS), drop_blocks, call);
 }

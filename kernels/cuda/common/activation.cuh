@@ -35,6 +35,31 @@ DEVICE float gelu_tanh_derivative(float x)
     return (x < 0 ? tail : 1 - tail) + (tail == 0 ? 0.0F : chain_term);
 }
 
+/* Hardswish and leaky ReLU are x times a function that is constant outside an interval and straight
+ * within it. Their derivatives are such functions too. */
+struct Ramp {
+    float low, high;
+    float below; /* and it is 1 above */
+    float slope;
+};
+
+DEVICE Ramp ramp_of(Activation activation, float hardswish_slope)
+{
+    if (activation == ACTIVATION_HARDSWISH)
+        return {-3, 3, 0, hardswish_slope};
+    return {0, 0, LEAKY_RELU_SLOPE, 0};
+}
+
+DEVICE float ramp_at(Ramp ramp, float x)
+{
+    return x <= ramp.low ? ramp.below : x >= ramp.high ? 1.0F : fmaf(x, ramp.slope, 0.5F);
+}
+
+DEVICE bool is_ramp(Activation activation)
+{
+    return activation == ACTIVATION_HARDSWISH || activation == ACTIVATION_LEAKY_RELU;
+}
+
 /* No activation, ReLU or ReLU6, as a type whose code is short and has no branch. A bound that does
  * not exist is NaN, which no value reaches. */
 struct Clamp {
@@ -72,15 +97,18 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
             x.at[i] *= normal_cdf(x.at[i]);
-    } else if (activation == ACTIVATION_SILU) {
+    } else if (activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID) {
         for (int i = 0; i < W; i++)
-            x.at[i] *= sigmoid(x.at[i]);
+            x.at[i] = (activation == ACTIVATION_SILU ? x.at[i] : 1.0F) * sigmoid(x.at[i]);
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] *= tanh_gate(x.at[i]);
     } else if (activation == ACTIVATION_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = tanhf(x.at[i]);
+    } else if (is_ramp(activation)) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= ramp_at(ramp_of(activation, 1.0F / 6), x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
         x = activate(clamp_of(activation), x);
     }
@@ -100,11 +128,15 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = gelu_tanh_derivative(x.at[i]);
-    } else if (activation == ACTIVATION_TANH) {
+    } else if (activation == ACTIVATION_TANH || activation == ACTIVATION_SIGMOID) {
+        float stretch = activation == ACTIVATION_TANH ? 2.0F : 1.0F;
         for (int i = 0; i < W; i++) {
-            float tail = sigmoid(-2 * fabsf(x.at[i]));
-            x.at[i] = 4 * tail * (1 - tail);
+            float tail = sigmoid(-stretch * fabsf(x.at[i]));
+            x.at[i] = stretch * stretch * tail * (1 - tail);
         }
+    } else if (is_ramp(activation)) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = ramp_at(ramp_of(activation, 1.0F / 3), x.at[i]);
     } else {
         x = derivative(clamp_of(activation), x);
     }

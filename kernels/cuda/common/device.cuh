@@ -115,6 +115,14 @@ template <int W, typename T> DEVICE void store(T *to, Vec<W, T> vector)
     *reinterpret_cast<Vec<W, T> *>(to) = vector;
 }
 
+template <int W> DEVICE Vec<W> vec_of(float value)
+{
+    Vec<W> vector;
+    for (int i = 0; i < W; i++)
+        vector.at[i] = value;
+    return vector;
+}
+
 template <int W> DEVICE Vec<W> vec_add(Vec<W> a, Vec<W> b)
 {
     for (int i = 0; i < W; i++)

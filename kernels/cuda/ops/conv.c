@@ -53,14 +53,16 @@ static bool describe_tensor(Descriptor *tensor, Descriptors *owner, Shape shape,
     return descriptor_of_tensor(tensor, owner, &layout, STORAGE_DEVICE, id, err);
 }
 
-static bool describe_window(Descriptor *convolution, Descriptors *owner, Window window, Error *err)
+static bool describe_window(Descriptor *convolution, Descriptors *owner, const ConvParameters *conv,
+                            Error *err)
 {
+    const Window window = conv->window;
     const cudnnDataType_t sums = CUDNN_DATA_FLOAT;
     const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
     const int64_t axes = 2;
     const int64_t padding[] = {window.padding[0], window.padding[1]};
     const int64_t strides[] = {window.stride[0], window.stride[1]};
-    const int64_t dilations[] = {1, 1};
+    const int64_t dilations[] = {conv_dilation(conv, 0), conv_dilation(conv, 1)};
     const Attribute attributes[] = {
         {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &sums},
         {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
@@ -84,7 +86,7 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
         if (!describe_tensor(&tensors[i], owner, shapes[i], tensor_ids[i], err))
             return false;
     Descriptor convolution;
-    if (!describe_window(&convolution, owner, parameters->window, err))
+    if (!describe_window(&convolution, owner, parameters, err))
         return false;
 
     const CudnnDirection *direction = &directions[call->kernel];

@@ -58,8 +58,8 @@ bool cuda_activation_gradient_kernel(LaunchContext *context, const Call *call, E
 
 bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    int64_t samples = call->in[0].shape.dims[0];
-    int64_t elements = shape_elements(call->in[0].shape) / samples;
+    int64_t samples = call->out[0].shape.dims[0];
+    int64_t elements = shape_elements(call->out[0].shape) / samples;
     DropoutArguments a = {
         .y = call->out[0].data,
         .x = call->in[0].data,
@@ -70,7 +70,7 @@ bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
         .sample_elements = elements,
         .sample_draws = divide_up(elements, DRAW_ELEMENTS),
     };
-    VectorFormat format = vector_format(call->in[0].shape.type, elements);
+    VectorFormat format = vector_format(call->out[0].shape.type, elements);
     return launch_variant(context, "dropout", format, blocks_for(samples * a.sample_draws), &a,
                           err);
 }

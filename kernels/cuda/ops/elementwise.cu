@@ -72,7 +72,7 @@ VECTOR_KERNEL(dropout, DropoutArguments)
     for (uint32_t e = 0; e < DRAW_ELEMENTS; e += W) {
         if (draw * DRAW_ELEMENTS + e >= a.sample_elements)
             continue;
-        Vec<W> x = load_as<T, W>(a.x, first + e);
+        Vec<W> x = a.x ? load_as<T, W>(a.x, first + e) : vec_of<W>(1);
         for (int i = 0; i < W; i++)
             x.at[i] *= dropout_factor(a.parameters, words, e + i);
         store_as<T>(a.y, first + e, x);

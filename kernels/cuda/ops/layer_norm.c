@@ -26,6 +26,7 @@ bool cuda_layer_norm_kernel(LaunchContext *context, const Call *call, Error *err
         .weight = call->in[1].data,
         .norm_bias = call->in[2].data,
         .epsilon = parameters->epsilon,
+        .is_rms = parameters->is_rms,
     };
     return launch_norm(context, &a, call->in[0].shape, err);
 }
@@ -94,6 +95,7 @@ bool cuda_layer_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         .sums[SUM_FOR_WEIGHT] = call->out[1].data,
         .sums[SUM_FOR_NORM_BIAS] = call->out[2].data,
         .epsilon = parameters->epsilon,
+        .is_rms = parameters->is_rms,
     };
     return launch_gradient(context, &a, call, err);
 }

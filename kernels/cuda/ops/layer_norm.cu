@@ -68,7 +68,7 @@ DEVICE void row_add_residual(CachedRow<T, W> &row, const LayerNormArguments &a)
 /* The mean and the variance. The second pass sums deviations from the first pass's mean, and
  * corrects it. */
 template <typename T, int W>
-DEVICE Vec<2> row_moments(const CachedRow<T, W> &row, const RowMapping &mapping)
+DEVICE Vec<2> row_moments(const CachedRow<T, W> &row, const RowMapping &mapping, bool is_rms)
 {
     float columns = (float)mapping.columns;
     float sum = 0;
@@ -76,7 +76,7 @@ DEVICE Vec<2> row_moments(const CachedRow<T, W> &row, const RowMapping &mapping)
         for (int i = 0; i < W; i++)
             sum += x.at[i];
     });
-    float pivot = row_reduce<Sum>(mapping, sum) / columns;
+    float pivot = is_rms ? 0.0F : row_reduce<Sum>(mapping, sum) / columns;
 
     float differences = 0;
     float squares = 0;
@@ -87,7 +87,7 @@ DEVICE Vec<2> row_moments(const CachedRow<T, W> &row, const RowMapping &mapping)
             squares = fmaf(difference, difference, squares);
         }
     });
-    float offset = row_reduce<Sum>(mapping, differences) / columns;
+    float offset = is_rms ? 0.0F : row_reduce<Sum>(mapping, differences) / columns;
     float variance = fmaf(-offset, offset, row_reduce<Sum>(mapping, squares) / columns);
     return {{pivot + offset, variance < 0 ? 0.0F : variance}};
 }
@@ -100,14 +100,14 @@ VECTOR_KERNEL(layer_norm, LayerNormArguments)
     CachedRow<T, W> row = row_load<T, W>(a.x, a.mapping, thread);
     if (a.residual)
         row_add_residual(row, a);
-    Vec<2> moments = row_moments(row, a.mapping);
+    Vec<2> moments = row_moments(row, a.mapping, a.is_rms);
     if (!thread.first)
         store(a.moments + 2 * thread.row, moments);
     RowNorm norm = row_norm(moments, a.epsilon);
     row_visit(row, [&](uint32_t column, Vec<W> x) {
         Vec<W> y = standardize(x, norm);
         Vec<W> weight = load<W>(a.weight + column);
-        Vec<W> norm_bias = load<W>(a.norm_bias + column);
+        Vec<W> norm_bias = a.is_rms ? Vec<W>{} : load<W>(a.norm_bias + column);
         for (int i = 0; i < W; i++)
             y.at[i] = fmaf(y.at[i], weight.at[i], norm_bias.at[i]);
         store_as<T>(a.y, row.start + column, y);

@@ -12,7 +12,8 @@ typedef struct RowDropout {
     const uint32_t *token_indices;
 } RowDropout;
 
-/* Without a residual there is no z, bias or dropout, and x is normalized. */
+/* Without a residual there is no z, bias or dropout, and x is normalized. RMSNorm has no norm_bias.
+ */
 typedef struct LayerNormArguments {
     void *y;
     void *z;
@@ -24,6 +25,7 @@ typedef struct LayerNormArguments {
     const float *norm_bias;
     RowDropout dropout;
     float epsilon;
+    bool is_rms;
     RowMapping mapping;
 } LayerNormArguments;
 
@@ -56,6 +58,7 @@ typedef struct LayerNormGradientArguments {
     const float *weight;
     RowDropout dropout;
     float epsilon;
+    bool is_rms;
     RowMapping mapping;
     RowGroups groups;
 } LayerNormGradientArguments;

@@ -132,7 +132,7 @@ VECTOR_VARIANTS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
         if (row >= a.mapping.rows)
             continue;
 
-        float mean_g = row_sums.at[0] / (float)a.mapping.columns;
+        float mean_g = a.is_rms ? 0.0F : row_sums.at[0] / (float)a.mapping.columns;
         float mean_gz = row_sums.at[1] / (float)a.mapping.columns;
         Vec<W> d = to_float<T, W>(inputs.dz);
         for (int i = 0; i < W; i++) {

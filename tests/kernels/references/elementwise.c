@@ -215,20 +215,22 @@ static void pose_dropout(Problem *problem)
     DropoutParameters parameters = dropout_for(row);
     parameters.scale = 1.3F; /* this kernel takes any */
     problem->parameters = arena_copy(problem->arena, &parameters, sizeof parameters);
-    problem->in[0] = operand_filled(problem, case_shape(row));
+    if (!row->bare)
+        problem->in[0] = operand_filled(problem, case_shape(row));
     problem->in[1] = place_operand(problem);
     if (row->seated)
         problem->in[2] = seats_operand(problem, row->dims[0]);
-    problem->out[0] = operand_zeros(problem, problem->in[0].shape);
+    problem->out[0] = operand_zeros(problem, case_shape(row));
 }
 
 static void solve_dropout(Problem *problem)
 {
     const Operand *x = &problem->in[0], *place = &problem->in[1], *token_indices = &problem->in[2];
-    int64_t size = x->count / x->shape.dims[0];
-    for (int64_t i = 0; i < x->count; i++)
-        problem->out[0].values[i] =
-            x->values[i] *
+    Operand *y = &problem->out[0];
+    int64_t size = y->count / y->shape.dims[0];
+    for (int64_t i = 0; i < y->count; i++)
+        y->values[i] =
+            (x->values ? x->values[i] : 1) *
             dropout_factor(problem->parameters, place, token_indices, i / size, i % size);
 }
 

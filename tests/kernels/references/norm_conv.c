@@ -115,7 +115,8 @@ static void pose_forward(Problem *problem)
     Shape x = case_shape(row);
     int32_t channels = row->expanded ? row->expanded : (int32_t)x.dims[3];
     Shape y = window_output(x, row->window, row->filters ? row->filters : channels);
-    SET_PARAMETERS(problem, NormConvParameters, {row->window, row->filters ? 1 : channels},
+    SET_PARAMETERS(problem, NormConvParameters,
+                   {row->window, .groups = row->filters ? 1 : channels},
                    {NORM_EPSILON, row->activation, .fixed = row->fixed});
     problem->in[X] = operand_filled(problem, x);
     problem->in[W] =

@@ -30,7 +30,7 @@ Operand moments_of(Problem *problem, const Operand *x, Shape shape)
 {
     Operand moments = operand_zeros(problem, shape);
     int64_t width = moments_width(&moments), size = moments_size(x, &moments);
-    for (int64_t i = 0; i < x->count; i++) {
+    for (int64_t i = 0; i < x->count && !problem->row->rms; i++) {
         int64_t at = mean_index(x, &moments, i);
         moments.values[at] += x->values[i] / (double)size;
         /* A sum that is shifted by one of its values has larger terms than these. */
@@ -78,7 +78,7 @@ static Estimate argument(Norm norm, int64_t i)
 {
     int64_t c = i % norm.weight->count;
     Estimate u = standardized(norm, i);
-    double weight = norm.weight->values[c], bias = norm.bias->values[c];
+    double weight = norm.weight->values[c], bias = norm.bias->values ? norm.bias->values[c] : 0;
     double residual = norm.residual ? norm.residual->values[i] : 0;
     double magnitude = fabs(u.value * weight) + fabs(bias) + fabs(residual);
     return (Estimate){u.value * weight + bias + residual,
@@ -109,7 +109,8 @@ static void add_term(Operand *sums, int64_t at, int64_t terms, Estimate dz, doub
 }
 
 /* With u the standardized x, du = dz * weight, and means taken where the moments are:
- * dx = (du - mean(du) - u * mean(du * u)) / deviation. Fixed moments leave out the means. */
+ * dx = (du - mean(du) - u * mean(du * u)) / deviation. Fixed moments leave out the means, and
+ * RMSNorm the first. */
 Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy)
 {
     const Operand *x = norm.x;
@@ -127,10 +128,10 @@ Operand norm_solve_gradient(Problem *problem, Norm norm, const Operand *dy)
         operand_set(&dz, i, term);
         add_term(dbias, c, rows, term, 1);
         add_term(dweight, c, rows, term, u);
-        if (!problem->row->fixed) {
+        if (!problem->row->fixed && !problem->row->rms)
             add_term(&means, at, size, term, share);
+        if (!problem->row->fixed)
             add_term(&means, at + width, size, term, share * u);
-        }
     }
     for (int64_t i = 0; i < x->count; i++) {
         int64_t at = mean_index(x, &means, i);

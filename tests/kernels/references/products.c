@@ -19,11 +19,13 @@ static void pose_conv(Problem *problem)
     const Case *row = problem->row;
     Shape shape = case_shape(row);
     int32_t groups = case_groups(row);
-    SET_PARAMETERS(problem, ConvParameters, row->window, groups);
+    SET_PARAMETERS(problem, ConvParameters, row->window, groups,
+                   {row->dilation[0], row->dilation[1]});
     problem->in[0] = operand_filled(problem, shape);
     problem->in[1] = operand_plain(problem, SHAPE(shape.type, row->filters, row->window.size[0],
                                                   row->window.size[1], shape.dims[3] / groups));
-    problem->out[0] = operand_zeros(problem, window_output(shape, row->window, row->filters));
+    problem->out[0] =
+        operand_zeros(problem, window_output(shape, case_dilated_window(row), row->filters));
     problem->nan_spreads = true;
 }
 
@@ -39,14 +41,18 @@ static void convolve(Problem *problem, Role out, Role first, Role second)
     int64_t channels = shape[IMAGE].dims[3], filters = shape[FILTER].dims[0];
     int64_t group_channels = channels / parameters->groups;
     int64_t group_filters = filters / parameters->groups;
-    int cells = parameters->window.size[0] * parameters->window.size[1];
+    int width = parameters->window.size[1], cells = parameters->window.size[0] * width;
+    const Window dilated = case_dilated_window(problem->row);
 
     Operand *sums = &problem->out[0];
     const int64_t step[] = {[IMAGE] = 1, [FILTER] = 1, [RESULT] = 0}; /* to the next channel */
     double squares = 0, rounding = tf32_slack(problem->row, 1);
     for (int64_t pixel = 0, pixels = shape_rows(shape[RESULT]); pixel < pixels; pixel++) {
         for (int cell = 0; cell < cells; cell++) {
-            int64_t source = window_source(shape[IMAGE], parameters->window, pixel, cell);
+            int64_t down = cell / width * larger(1, problem->row->dilation[0]);
+            int64_t across = cell % width * larger(1, problem->row->dilation[1]);
+            int64_t source =
+                window_source(shape[IMAGE], dilated, pixel, (int)(down * dilated.size[1] + across));
             for (int64_t k = 0; source >= 0 && k < filters; k++) {
                 const int64_t at[] = {
                     [IMAGE] = source * channels + k / group_filters * group_channels,

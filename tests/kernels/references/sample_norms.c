@@ -31,21 +31,23 @@ static void pose_layer_norm_gradient(Problem *problem)
     problem->in[2] = operand_stored(problem, &forward->out[1]);
     problem->in[3] = forward->in[WEIGHT];
     for (int i = X; i <= BIAS; i++)
-        problem->out[i] = operand_zeros(problem, forward->in[i].shape);
+        problem->out[i] = operand_zeros(problem, forward->in[i == X ? X : WEIGHT].shape);
 }
 
 static void solve_norm_gradient(Problem *problem)
 {
     const Operand *dy = &problem->in[0];
     norm_solve_gradient(problem, norm_of(problem->forward, &problem->in[2]), dy);
-    for (int i = X; i <= BIAS; i++)
+    for (int i = X; i <= BIAS && operand_is_present(&problem->forward->in[i]); i++)
         problem_check_gradient(&problem->out[i], problem->forward, solve_norm, i, dy);
 }
 
 static void pose_layer_norm(Problem *problem)
 {
-    SET_PARAMETERS(problem, LayerNormParameters, NORM_EPSILON);
+    SET_PARAMETERS(problem, LayerNormParameters, NORM_EPSILON, problem->row->rms);
     pose_norm(problem, SHAPE(TYPE_F32, shape_rows(case_shape(problem->row)), 2));
+    if (problem->row->rms)
+        problem->in[BIAS] = (Operand){0};
 }
 
 const Reference layer_norm_family[] = {
