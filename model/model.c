@@ -103,6 +103,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
+    if (request->forward_only)
+        return true;
     graph->tf32 = request->precision == PRECISION_TF32;
     if (training && model->scales_loss)
         pass_scale_loss(graph);

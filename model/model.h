@@ -120,7 +120,8 @@ typedef struct ModelRequest {
     /* The task's end of the graph: the loss, or when predicting the outputs. */
     bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
     Precision precision;
-    bool predicting; /* there are no targets, and so no loss and no training */
+    bool predicting;   /* there are no targets, and so no loss and no training */
+    bool forward_only; /* and its graph stays as it was built, in fp32 and unfused, for export */
 
     SampleFormat format;
     WeightsMeta meta; /* all but `outputs` */

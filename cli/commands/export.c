@@ -1,3 +1,4 @@
+#include "base/os/extensions.h"
 #include "cli/export/exporter.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
@@ -6,21 +7,46 @@
 #include <errno.h>
 #include <unistd.h>
 
-static const char *const targets[] = {"torchvision", "timm", "transformers", NULL};
+static const char *const targets[] = {"torchvision", "timm", "transformers", "onnx", NULL};
 
-static bool check_destination(Arena *arena, const char *out, Error *err)
+static bool is_for_onnx(const Arguments *arguments)
 {
-    static const char *const files[] = {FILE_MODEL, FILE_CONFIG, FILE_RECIPE, FILE_TOKENIZER,
-                                        FILE_TOKENIZER_CONFIG};
+    const char *library = arguments->option[OPTION_FOR];
+    return library && words_include(onnx_exporter.libraries, library);
+}
+
+static const Exporter *choose_exporter(const Job *job, const Arguments *arguments)
+{
+    return is_for_onnx(arguments) ? &onnx_exporter : job_exporter(job);
+}
+
+static bool check_destination(Arena *arena, const char *out, bool for_onnx, Error *err)
+{
+    static const char *const onnx_files[] = {FILE_ONNX, NULL};
+    static const char *const library_files[] = {FILE_MODEL,     FILE_CONFIG,           FILE_RECIPE,
+                                                FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, NULL};
+    if (for_onnx && glob_matches("*.onnx", out) && !path_is_folder(out))
+        return refuse(err, "--out names a folder, in which %s is written; leave out .onnx",
+                      FILE_ONNX);
     if (staging_was_interrupted(out))
         return true;
-    for (int i = 0; i < COUNT_OF(files); i++) {
-        if (access(folder_file(arena, out, files[i]), F_OK) == 0)
-            return refuse(err, "%s already has a %s; choose another --out", out, files[i]);
+    for (const char *const *file = for_onnx ? onnx_files : library_files; *file; file++) {
+        if (access(folder_file(arena, out, *file), F_OK) == 0)
+            return refuse(err, "%s already has a %s; choose another --out", out, *file);
         if (errno == ENOTDIR)
             return refuse(err, "%s is not a folder; choose another --out", out);
     }
     return true;
+}
+
+static bool check_model(const Job *job, const Arguments *arguments, Error *err)
+{
+    const Exporter *exporter = choose_exporter(job, arguments);
+    const char *library = arguments->option[OPTION_FOR];
+    if (library && !words_include(exporter->libraries, library))
+        return refuse(err, "%s has no model of this type; leave out --for", library);
+    return !exporter->check || exporter->check(job, err) ||
+           fail_within(err, "%s", arguments->subject);
 }
 
 static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments, Error *err)
@@ -29,14 +55,13 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
     int target;
     if (!out)
         return refuse(err, "export needs --out, the folder to write");
+    job->forward_only = true;
     if (!option_choice(&target, arguments, OPTION_FOR, targets, 0, err) ||
-        !check_destination(&job->arena, out, err) ||
-        !saved_open(snapshot, job, arguments, (Texts){0}, err))
+        !check_destination(&job->arena, out, is_for_onnx(arguments), err) ||
+        !saved_open(snapshot, job, arguments, (Texts){0}, check_model, err))
         return false;
-    const Exporter *exporter = job_exporter(job);
+    const Exporter *exporter = choose_exporter(job, arguments);
     ExportRequest request = {job, snapshot, arguments->subject, arguments->option[OPTION_FOR]};
-    if (request.library && !words_include(exporter->libraries, request.library))
-        return refuse(err, "%s has no model of this type; leave out --for", request.library);
     Staging staging;
     bool exported = staging_open(&staging, out, err) && exporter->export(&staging, &request, err);
     if (exported)
@@ -52,15 +77,18 @@ static int perform(const Arguments *arguments)
 
 const Command export_command = {
     .name = "export",
-    .usage = "DIR --out FOLDER [--for torchvision|timm] [--weights final|best|latest]",
-    .summary = "Writes a run's weights as a folder that torchvision, timm or transformers loads.",
+    .usage = "DIR --out FOLDER [--for torchvision|timm|onnx] [--weights final|best|latest]",
+    .summary = "Writes a run's weights for torchvision, timm or transformers, or as ONNX.",
     .details =
         "The folder has model.safetensors, and a config.json with the classes and how to prepare\n"
         "an image. torchvision's MNASNet takes only a dictionary with its version, so there use\n"
         "`state = model.state_dict(); state.update(load_file(...))`. A language model's folder is\n"
         "for from_pretrained, and has its tokenizer too.\n\n"
+        "With --for onnx, a model of images or tables becomes one file, model.onnx, which needs\n"
+        "none of those libraries. It takes normalised float32 samples, channels first, in batches\n"
+        "of any size. Its metadata has the task, the preprocessing and the class names.\n\n"
         "  --out FOLDER     where to write\n"
-        "  --for LIBRARY    for an image model, whose names to use: torchvision, by default, or "
+        "  --for LIBRARY    onnx; or whose names an image model gets: torchvision, by default, or "
         "timm\n"
         "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n",
     .subject = "a run folder",

@@ -51,7 +51,7 @@ static bool predict(Job *job, Snapshot *snapshot, const Arguments *given, Error 
         return refuse(err, "choose --csv or --json, not both");
     bool opened = subject_is_pretrained(given->subject)
                       ? pretrained_open(snapshot, job, &arguments, inputs, err)
-                      : saved_open(snapshot, job, &arguments, inputs, err);
+                      : saved_open(snapshot, job, &arguments, inputs, NULL, err);
     if (!opened)
         return false;
 

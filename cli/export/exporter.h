@@ -1,4 +1,4 @@
-/* The files by which another library loads a model. Each InputKind has a row. */
+/* The files by which another library loads a model. Each InputKind has a row, and so has ONNX. */
 #pragma once
 
 #include "cli/export/staging.h"
@@ -14,13 +14,17 @@ typedef struct ExportRequest {
 
 typedef struct Exporter {
     const char *libraries; /* that --for may name, between spaces */
+    /* Optional. Refuses a model before its weights are read. */
+    bool (*check)(const Job *job, Error *err);
     /* Writes the folder, publishes it and says so. */
     bool (*export)(Staging *staging, const ExportRequest *request, Error *err);
     /* Optional. Adds what a run folder needs to be another run's model.weights. */
     bool (*describe_run)(Folder *folder, const Job *job, Error *err);
 } Exporter;
 
-extern const Exporter timm_exporter, transformers_exporter;
+extern const Exporter timm_exporter, transformers_exporter, onnx_exporter;
+
+#define FILE_ONNX "model.onnx"
 
 static inline const Exporter *job_exporter(const Job *job)
 {
@@ -29,6 +33,9 @@ static inline const Exporter *job_exporter(const Job *job)
                                                 [INPUT_TOKENS] = &transformers_exporter};
     return exporters[model_family(&job->recipe.model)->input];
 }
+
+/* A name for each output; NULL where classes are only numbers. */
+json_t *class_names_json(Arena *arena, const WeightsMeta *meta);
 
 /* The tokens that end generation: the folder's eos_token_id, and the tokenizer's end token. */
 bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,

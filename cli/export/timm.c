@@ -48,6 +48,9 @@ static void print_caveats(Job *job)
     bool reads_files = meta->resize != NULL;
     if (reads_files)
         compare_resizing(&warnings, &job->recipe.data, input);
+    else if (meta->features)
+        puts("input: " FILE_FEATURES " has how to encode a row, and the scale of any targets; "
+             "--for onnx gives a model that runs as it is");
     else
         compare_arrays(&warnings, input, white);
     /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */
@@ -106,19 +109,24 @@ static json_t *describe_input(const Job *job, bool for_timm)
     return json_members(members, COUNT_OF(members));
 }
 
+json_t *class_names_json(Arena *arena, const WeightsMeta *meta)
+{
+    json_t *names = meta->class_names ? json_array() : NULL;
+    for (int64_t c = 0; names && c < meta->outputs; c++)
+        json_array_append_new(names, json_text(class_name(arena, meta, c)));
+    return names;
+}
+
 static json_t *describe(Job *job, const char *architecture)
 {
     const WeightsMeta *meta = &job->model.meta;
-    json_t *names = meta->class_names ? json_array() : NULL;
-    for (int64_t c = 0; names && c < meta->outputs; c++)
-        json_array_append_new(names, json_text(class_name(&job->arena, meta, c)));
     int64_t channels = shape_columns(meta->input);
     const JsonMember members[] = {
         {"architecture", architecture ? json_string(architecture) : NULL},
         {"model_args", architecture ? timm_model_args(&job->recipe.model, channels) : NULL},
         {"num_classes", json_integer(meta->outputs)},
-        {"label_names", names},
-        {"pretrained_cfg", describe_input(job, architecture != NULL)},
+        {"label_names", class_names_json(&job->arena, meta)},
+        {"pretrained_cfg", meta->features ? NULL : describe_input(job, architecture != NULL)},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -152,13 +160,16 @@ static bool export(Staging *staging, const ExportRequest *request, Error *err)
 
     Folder folder = {.path = staging->path};
     const char *weights = folder_file(&job->arena, folder.path, FILE_MODEL);
+    const char *features = job->model.meta.features;
+    if (features && !folder_write(&folder, FILE_FEATURES, (Bytes){features, strlen(features)}, err))
+        return false;
     if (!weights_save(&(uint64_t){0}, weights, &job->model, request->snapshot, for_timm, err) ||
         !folder_write_json(&folder, FILE_CONFIG, describe(job, architecture), err) ||
         !staging_publish(staging, FILE_MODEL, err))
         return false;
     printf("wrote %s and %s in %s, for %s%s%s\n", FILE_MODEL, FILE_CONFIG, staging->out,
-           timm ? library : "a PyTorch Sequential", architecture ? "; timm calls it " : "",
-           architecture ? architecture : "");
+           timm ? library : "a PyTorch module of the same layers",
+           architecture ? "; timm calls it " : "", architecture ? architecture : "");
     print_caveats(job);
     return true;
 }

@@ -147,7 +147,7 @@ static bool export(Staging *staging, const ExportRequest *request, Error *err)
     return written;
 }
 
-const Exporter transformers_exporter = {"transformers", export, describe_run};
+const Exporter transformers_exporter = {"transformers", .export = export, describe_run};
 
 bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,
                              const Tokenizer *tokenizer, Error *err)

@@ -1,6 +1,7 @@
 /* The file is a series of TFRecords, each a protocol buffer of TensorBoard's event.proto. */
 #include "cli/report/events.h"
 
+#include "base/protobuf.h"
 #include "cli/run/folder.h"
 #include "cli/run/metrics.h"
 
@@ -14,45 +15,19 @@
 #define FILE_PREFIX "events.out.tfevents."
 #define FILE_SUFFIX ".lockstep"
 
-enum { MOST_SCALARS = 64, MOST_TAG_BYTES = 80 };
-
-/* The first byte of each field: its number, then its wire type. */
+/* The numbers of the fields. */
 enum {
-    EVENT_WALL_TIME = 1 << 3 | 1,
-    EVENT_STEP = 2 << 3,
-    EVENT_FILE_VERSION = 3 << 3 | 2,
-    EVENT_SUMMARY = 5 << 3 | 2,
-    EVENT_SESSION_LOG = 7 << 3 | 2,
-    SUMMARY_VALUE = 1 << 3 | 2,
-    VALUE_TAG = 1 << 3 | 2,
-    VALUE_SIMPLE = 2 << 3 | 5,
-    SESSION_STATUS = 1 << 3,
-    SESSION_START = 1,
+    EVENT_WALL_TIME = 1,
+    EVENT_STEP,
+    EVENT_FILE_VERSION,
+    EVENT_SUMMARY = 5,
+    EVENT_SESSION_LOG = 7
 };
+enum { SUMMARY_VALUE = 1 };
+enum { VALUE_TAG = 1, VALUE_SIMPLE };
+enum { SESSION_STATUS = 1 };
 
-typedef struct Protobuf {
-    size_t size;
-    uint8_t bytes[MOST_SCALARS * (MOST_TAG_BYTES + 16) + 32];
-} Protobuf;
-
-static void put_integer(Protobuf *message, uint8_t field, uint64_t value)
-{
-    message->bytes[message->size++] = field;
-    for (; value >= 0x80; value >>= 7)
-        message->bytes[message->size++] = (uint8_t)(value | 0x80);
-    message->bytes[message->size++] = (uint8_t)value;
-}
-
-/* A number of fixed size is little-endian, as the host is; anything else follows its length. */
-static void put_bytes(Protobuf *message, uint8_t field, const void *bytes, size_t size)
-{
-    if ((field & 7) == 2)
-        put_integer(message, field, size);
-    else
-        message->bytes[message->size++] = field;
-    memcpy(message->bytes + message->size, bytes, size);
-    message->size += size;
-}
+enum { SESSION_START = 1 };
 
 /* CRC-32C, which zlib lacks. */
 static void fill_crc_table(uint32_t table[256])
@@ -74,16 +49,13 @@ static void write_checked(Events *events, const void *bytes, size_t size)
     fwrite(&masked, sizeof masked, 1, events->file);
 }
 
-static void write_event(Events *events, double seconds, uint64_t step, uint8_t field, Bytes content)
+/* Completes an event that has its content, and writes it. */
+static void write_event(Events *events, Protobuf *event, double seconds, int64_t step)
 {
-    Protobuf event;
-    event.size = 0;
-    double wall_time = events->origin + seconds;
-    put_bytes(&event, EVENT_WALL_TIME, &wall_time, sizeof wall_time);
-    put_integer(&event, EVENT_STEP, step);
-    put_bytes(&event, field, content.data, content.size);
-    write_checked(events, &(uint64_t){event.size}, sizeof(uint64_t));
-    write_checked(events, event.bytes, event.size);
+    protobuf_double(event, EVENT_WALL_TIME, events->origin + seconds);
+    protobuf_integer(event, EVENT_STEP, step);
+    write_checked(events, &(uint64_t){event->size}, sizeof(uint64_t));
+    write_checked(events, event->bytes, event->size);
 }
 
 static void write_line(void *context, json_t *line)
@@ -91,26 +63,36 @@ static void write_line(void *context, json_t *line)
     double step = json_number_at(line, "step");
     if (!(step >= 0 && step < 0x1p63))
         return;
-    Protobuf summary;
-    summary.size = 0;
+    ScratchArena arena = {0};
+    Protobuf summary = {.arena = &arena};
     const char *split = metrics_is_validation(line) ? "valid" : "train";
-    int scalars = 0;
     const char *key;
     json_t *number;
     json_object_foreach (line, key, number) {
-        if (!json_is_number(number) || strcmp(key, "step") == 0 || scalars++ >= MOST_SCALARS)
+        if (!json_is_number(number) || strcmp(key, "step") == 0)
             continue;
-        char tag[MOST_TAG_BYTES];
         const char *group = strstr(key, "_seconds") ? "time/" : "";
-        snprintf(tag, sizeof tag, "%s%s/%s", group, split, key);
-        Protobuf value;
-        value.size = 0;
-        put_bytes(&value, VALUE_TAG, tag, strlen(tag));
-        put_bytes(&value, VALUE_SIMPLE, &(float){(float)json_number_value(number)}, sizeof(float));
-        put_bytes(&summary, SUMMARY_VALUE, value.bytes, value.size);
+        Protobuf value = {.arena = &arena};
+        protobuf_string(&value, VALUE_TAG, arena_format(&arena, "%s%s/%s", group, split, key));
+        protobuf_float(&value, VALUE_SIMPLE, (float)json_number_value(number));
+        protobuf_message(&summary, SUMMARY_VALUE, &value);
     }
-    write_event(context, fmax(json_number_at(line, "training_seconds"), 0), (uint64_t)step,
-                EVENT_SUMMARY, (Bytes){summary.bytes, summary.size});
+    Protobuf event = {.arena = &arena};
+    protobuf_message(&event, EVENT_SUMMARY, &summary);
+    write_event(context, &event, fmax(json_number_at(line, "training_seconds"), 0), (int64_t)step);
+}
+
+static void write_session_start(Events *events)
+{
+    Protobuf version = {.arena = &events->arena};
+    protobuf_string(&version, EVENT_FILE_VERSION, "brain.Event:2");
+    write_event(events, &version, 0, 0);
+
+    Protobuf session = {.arena = &events->arena};
+    protobuf_integer(&session, SESSION_STATUS, SESSION_START);
+    Protobuf start = {.arena = &events->arena};
+    protobuf_message(&start, EVENT_SESSION_LOG, &session);
+    write_event(events, &start, 0, 0);
 }
 
 void events_write(Events *events, json_t *line)
@@ -155,10 +137,7 @@ static bool replace_file(Events *events, const char *folder, double seconds, Err
     if (!events->file)
         return fail(err, "cannot write %s: %s", events->path, strerror(errno));
     fill_crc_table(events->crc_table);
-    static const char version[] = "brain.Event:2";
-    static const uint8_t start[] = {SESSION_STATUS, SESSION_START};
-    write_event(events, 0, 0, EVENT_FILE_VERSION, (Bytes){version, strlen(version)});
-    write_event(events, 0, 0, EVENT_SESSION_LOG, (Bytes){start, sizeof start});
+    write_session_start(events);
     return true;
 }
 

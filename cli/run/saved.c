@@ -176,7 +176,7 @@ static bool derive_meta(WeightsMeta *meta, Job *job, const Arguments *arguments,
 }
 
 static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
-                       const Arguments *arguments, Texts paths, Error *err)
+                       const Arguments *arguments, Texts paths, ModelCheck *check, Error *err)
 {
     job->saved_recipe = session_saved_recipe(&job->arena, arguments->subject);
     job->saved_tokenizer = folder_file(&job->arena, arguments->subject, FILE_TOKENIZER);
@@ -185,13 +185,16 @@ static bool open_found(Snapshot *snapshot, Job *job, SavedWeights *saved,
         return false;
     if (!saved->meta.outputs && !derive_meta(&saved->meta, job, arguments, err))
         return false;
-    if (!job_open_trained(job, &saved->meta, paths, err) || !saved_load(snapshot, job, saved, err))
+    if (!job_open_trained(job, &saved->meta, paths, err))
+        return false;
+    if ((check && !check(job, arguments, err)) || !saved_load(snapshot, job, saved, err))
         return false;
     notes_add(&job->notes, "using", "%s", saved_text(saved).text);
     return true;
 }
 
-bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths, Error *err)
+bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths,
+                ModelCheck *check, Error *err)
 {
     job->predicting = true;
     /* With nothing to label, no device is used. */
@@ -204,7 +207,7 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts 
     Warnings passed_over = {.arena = &job->arena};
     bool found = saved_find(&saved, &passed_over, arguments, err);
     output_warnings(&passed_over);
-    bool opened = found && open_found(snapshot, job, &saved, arguments, paths, err);
+    bool opened = found && open_found(snapshot, job, &saved, arguments, paths, check, err);
     saved_close(&saved);
     return opened;
 }

@@ -28,9 +28,13 @@ bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *
 /* Makes the snapshot, which the caller frees even after a failure. */
 bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *err);
 
+typedef bool ModelCheck(const Job *job, const Arguments *arguments, Error *err);
+
 /* Opens the run's model without the data that it was trained on, loads its weights, and says which
- * in a note. `paths` are samples to label, if there are any. */
-bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths, Error *err);
+ * in a note. `paths` are samples to label, if there are any. `check` is optional, and may refuse
+ * the model before its weights are read. */
+bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts paths,
+                ModelCheck *check, Error *err);
 
 /* For a subject that is a recipe or weights: refuses what chooses other weights than it does. */
 bool pretrained_check_arguments(const Arguments *arguments, Error *err);

@@ -13,7 +13,7 @@ typedef struct TensorList {
     int count;
 } TensorList;
 
-static Shape file_shape(Shape shape)
+Shape state_dict_shape(Shape shape)
 {
     const int64_t *dims = shape.dims;
     return shape.rank == 4 ? SHAPE(shape.type, dims[0], dims[3], dims[1], dims[2]) : shape;
@@ -21,7 +21,7 @@ static Shape file_shape(Shape shape)
 
 static void add_entry(TensorList *contents, const char *name, Shape shape, float *values)
 {
-    contents->entries[contents->count] = (TensorEntry){name, file_shape(shape)};
+    contents->entries[contents->count] = (TensorEntry){name, state_dict_shape(shape)};
     contents->values[contents->count++] = values;
 }
 
@@ -103,8 +103,7 @@ static TensorList list_contents(const Model *model, const Snapshot *snapshot, Na
     return contents;
 }
 
-/* Conv weights are [K, C, R, S] in files and [K, R, S, C] in memory. `shape` is the file's. */
-static void convert_layout(float *to, const float *from, Shape shape, bool to_file)
+void state_dict_convert(float *to, const float *from, Shape shape, bool to_file)
 {
     int64_t count = shape_elements(shape);
     if (shape.rank != 4) {
@@ -129,7 +128,7 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
         return fail_memory(err, "no memory to read %s", entry->name);
     bool read = safetensors_read(as_stored, stored, entry->name, entry->shape, err);
     if (read)
-        convert_layout(values, as_stored, entry->shape, false);
+        state_dict_convert(values, as_stored, entry->shape, false);
     free(as_stored);
     return read;
 }
@@ -197,7 +196,7 @@ static bool put_floats(FILE *file, const StateDictWriter *writer, const float *v
     Shape kernel = shape;
     kernel.dims[0] = 1;
     for (int64_t k = 0; k < shape.dims[0]; k++) {
-        convert_layout(writer->kernel, values + k * shape_elements(kernel), kernel, true);
+        state_dict_convert(writer->kernel, values + k * shape_elements(kernel), kernel, true);
         if (!put(file, writer, writer->kernel, shape_bytes(kernel)))
             return false;
     }

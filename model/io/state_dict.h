@@ -14,6 +14,11 @@ typedef struct Naming {
 
 const char *naming_apply(Naming naming, const Weight *weight);
 
+/* Conv weights are [K, R, S, C] in memory and [K, C, R, S] in files. The first gives the file's
+ * shape, which the second takes. */
+Shape state_dict_shape(Shape shape);
+void state_dict_convert(float *to, const float *from, Shape shape, bool to_file);
+
 /* Opens a weights file, and takes from its names what wrappers have put there: DataParallel's
  * "module.", torch.compile's "_orig_mod.", a Lightning module's "model." and the like. */
 bool state_dict_open(Safetensors *stored, const char *path, Error *err);

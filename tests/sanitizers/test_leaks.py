@@ -29,6 +29,7 @@ USES = [
     ("predict gpt2 river --tokens 3", "absent.txt"),
     ("predict roberta a<mask> --json", "river"),
     ("export small --out exported", "--for timm"),
+    ("export small --for onnx --out for-onnx", "--weights worst"),
     ("export roberta --out for-transformers", "--for timm"),
     (f"scale small.yaml {QUICK} --out scaled", "--link x"),
     (f"tune small.yaml {QUICK}", "lr.base=-1"),

@@ -173,6 +173,7 @@ static bool compile_model(Job *job, const DatasetInfo *data, int64_t outputs, Er
         .build_loss = job->predicting ? outputs_build : job->task->build_loss,
         .precision = recipe->train.precision,
         .predicting = job->predicting,
+        .forward_only = job->forward_only,
         .format = data->format,
         .meta = describe_input(&recipe->data, data),
         .outputs = outputs,

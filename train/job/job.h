@@ -53,6 +53,7 @@ typedef struct Job {
     bool planning;                 /* for any machine, not to run on this one */
     const EvalRequest *evaluating; /* a split, with no training to find memory for */
     bool predicting;               /* with trained weights, on one device */
+    bool forward_only;             /* it predicts nothing, but exports: see ModelRequest */
     bool is_pretrained;            /* it evaluates or predicts with model.weights, and has no run */
     bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
     bool tracing;     /* keeps a timeline of the steps */

@@ -144,6 +144,7 @@ def test_the_best_weights_are_there_to_choose(lockstep):
         (["export", "--out", "out", "--for", "keras"], ["keras", "torchvision", "timm"]),
         (["export", "--out", "out", "--for", "timm"], ["timm has no", "--for"]),
         (["export", "--out", "good.jpg"], ["good.jpg"]),
+        (["export", "--out", "my.onnx", "--for", "onnx"], ["folder", "model.onnx"]),
     ],
     ids=" ".join,
 )

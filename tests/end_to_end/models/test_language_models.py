@@ -204,6 +204,9 @@ def test_an_export_is_marked_for_pytorch(lockstep, family):
     assert header["__metadata__"]["format"] == "pt"
     refused = lockstep("export", run.folder, "--out", "x", "--for", "timm", status=2)
     assert_mentions(refused.stderr, "timm", "leave out --for")
+    refused = lockstep("export", run.folder, "--out", "x", "--for", "onnx", status=2)
+    assert_mentions(refused.stderr, "takes text", "leave out --for")
+    assert not (lockstep.folder / "x").exists()
 
 
 def memorized(lockstep, family):

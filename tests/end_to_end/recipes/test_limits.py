@@ -49,6 +49,14 @@ def resolved_too_long(lockstep):
     return run(recipe=text)(lockstep)
 
 
+def huge_export(lockstep):
+    """The run's own weights are small, so the refusal must come before they are read."""
+    small = lockstep.run(RECIPE)
+    wide = {"layers": ["flatten", {"linear": 530_000}, {"linear": 10}]}
+    (small.folder / "recipe.yaml").write_text(json.dumps(small.recipe | {"model": wide}))
+    return ["export", small.folder, "--for", "onnx", "--out", "out"]
+
+
 def chain(lockstep):
     path = lockstep.recipe(RECIPE)
     for _ in range(16):
@@ -209,6 +217,7 @@ CASES = {
     "Memory of a run": [
         layers("flatten", {"repeat": {"times": 1000, "layers": [{"linear": 40_000}]}})
     ],
+    "Bytes of an ONNX file": [huge_export],
     "Trials of a sweep": [sweep(*(f"key{i}=0,1" for i in range(64)))],
     "Swept keys": [sweep(*(f"key{i}=0,1" for i in range(65)))],
     "Folders in a report": [lambda lockstep: ["report", *["."] * 2001]],
