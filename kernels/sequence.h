@@ -20,11 +20,11 @@ typedef struct ScatterParameters {
 } ScatterParameters;
 
 /* residual_norm: x [R, C], bias [C], residual [R, C], weight [C], norm_bias [C], place,
- *     token_indices [R] i32 -> y, z [R, C], moments [R, 2].
+ *     token_indices? [R] i32 -> y, z [R, C], moments [R, 2].
  * z = residual + dropout(x + bias), and y and the moments are the layer_norm of z as it is stored.
- * z may be x or the residual.
+ * z may be x or the residual. Only dropout needs the token indices.
  *
- * residual_norm_gradient: dy, z, moments, weight, dz?, place, token_indices
+ * residual_norm_gradient: dy, z, moments, weight, dz?, place, token_indices?
  *     -> dx, dbias, dresidual, dweight, dnorm_bias.
  * dresidual = dz + what dy gives z; dx = dropout(dresidual); dbias is the sum of dx's rows.
  * dresidual may be dz, and dx may be dy. */
@@ -33,11 +33,12 @@ typedef struct ResidualNormParameters {
     float epsilon;
 } ResidualNormParameters;
 
-/* attention: q, k?, v?, spans [N, 2] i32, place, token_indices [T] i32
+/* attention: q, k?, v?, spans [N, 2] i32, place, token_indices? [T] i32
  *     -> y [T, H D], logsumexp [T, H].
  * q, k and v are [T, H D]; or k and v are absent, and each row of q [T, 3 H D] holds all three.
  * A span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
- * Where T is N * longest, sequence n starts at row n * longest.
+ * Where T is N * longest, sequence n starts at row n * longest. Only then may the token indices be
+ * absent, and row t's is first_sample * longest + t.
  *
  * For each sequence and head, with s = q k' / sqrt(D), and if causal only the keys up to the query,
  *     y = dropout(softmax(s)) v,     logsumexp = log of the sum of exp(s) over the keys.
@@ -46,7 +47,7 @@ typedef struct ResidualNormParameters {
  * the seed, stream, step and first_sample. In low precision, probabilities and their gradients may
  * be rounded.
  *
- * attention_gradient: q, k?, v?, spans, place, token_indices, y, logsumexp, dy -> dq, dk?, dv?.
+ * attention_gradient: q, k?, v?, spans, place, token_indices?, y, logsumexp, dy -> dq, dk?, dv?.
  * They are laid out as q, k and v are, and are zero in padding. */
 typedef struct AttentionParameters {
     DropoutParameters dropout; /* as above */

@@ -88,3 +88,15 @@ Value *builder_dropout(Builder *builder, Value *x, double rate);
 /* Stochastic depth on the residual branch x [samples, ...] of block `index` among `count`. Its
  * rate rises linearly from 0 in the first block to model.drop_path in the last. */
 Value *builder_drop_path(Builder *builder, Value *x, int64_t index, int64_t count);
+
+typedef struct SelfAttention {
+    int64_t heads; /* they divide the width */
+    double dropout;
+    bool is_causal;
+} SelfAttention;
+
+/* Attention among each sample's tokens, where all samples have as many: an image's patches. q, k, v
+ * and the result are [samples, tokens, width], or else [samples * tokens, width]. k and v are NULL
+ * where q holds all three, and is three times as wide. */
+Value *builder_self_attention(Builder *builder, Value *q, Value *k, Value *v,
+                              SelfAttention attention);

@@ -112,7 +112,7 @@ double graph_flops(const Graph *graph, Range nodes)
 
 double node_needed_flops(const Node *node, const Occupancy *occupancy)
 {
-    if (node->op->needed_flops)
+    if (node->op->needed_flops && occupancy->tokens) /* only text is padded */
         return node->op->needed_flops(node, occupancy);
     return node->op->flops ? node->op->flops(node) : 0;
 }

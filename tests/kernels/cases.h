@@ -71,9 +71,10 @@ typedef struct Case {
     int32_t packed;              /* T, if the sequences follow each other */
     bool fused;                  /* q holds k and v */
     bool causal;
-    bool seated;  /* dropout has token_indices */
-    bool biased;  /* vocabulary_loss or matmul has a bias */
-    bool crowded; /* every row gathers the same one */
+    bool unindexed; /* attention has no token_indices, and its sequences are full */
+    bool seated;    /* dropout has token_indices */
+    bool biased;    /* vocabulary_loss or matmul has a bias */
+    bool crowded;   /* every row gathers the same one */
 
     bool overwrite;        /* there is no earlier sum */
     bool padded;           /* chunks have lengths, and NaN past them */

@@ -114,7 +114,8 @@ static void check_mask(Bench *bench, const Operand *mask, const Problem *forward
     place.step--;
     place.first_sample += forward->row->dims[0];
     Operand *token_indices = &moved.in[ATTENTION_TOKEN_INDICES];
-    *token_indices = operand_stored(&moved, token_indices);
+    if (!forward->row->unindexed)
+        *token_indices = operand_stored(&moved, token_indices);
     for (int64_t t = 0; t < token_indices->count; t++)
         token_indices->values[t] += (double)(forward->row->dims[0] * forward->row->dims[1]);
     check_independent(bench, mask, &moved, "change with the first sample");

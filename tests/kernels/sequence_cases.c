@@ -46,6 +46,7 @@ const Case sequence_cases[] = {
     CASE(attention, {1, 1, 1, 8}, LENGTHS(1)),
     CASE(attention, {2, 3, 3, 1}, LENGTHS(3, 2), FUSED, CAUSAL),
     CASE(attention, {2, 16, 2, 8}, LENGTHS(16, 16), FUSED),
+    CASE(attention, {3, 17, 2, 8}, LENGTHS(17, 17, 17), HALF_DROPPED, .unindexed = true),
     CASE(attention, {2, 9, 2, 8}, LENGTHS(0, 0), FUSED, DROPOUT),
     CASE(attention, {4, 19, 3, 8}, LENGTHS(7, 0, 19, 1), HALF_DROPPED),
     CASE(attention, {5, 40, 2, 8}, LENGTHS(0, 33, 1, 17, 0), .packed = 64, FUSED, CAUSAL, DROPOUT),

@@ -164,9 +164,14 @@ static void draw_random_bits(const Attention *at, AttentionTile tile)
     const uint32_t *all_token_indices = at->call->in[ATTENTION_TOKEN_INDICES].data;
     const DropoutParameters dropout = at->parameters.dropout;
     const Matrix random_bits = at->random_bits;
-    Longs token_indices[QUERIES / LANES] = {0};
-    memcpy(token_indices, all_token_indices + at->rows.first + at->queries.first,
-           at->queries.count * sizeof *all_token_indices);
+    uint32_t indices[QUERIES] = {0};
+    uint32_t first_index = place->first_sample * (uint32_t)at->parameters.longest;
+    for (int64_t i = 0; i < at->queries.count; i++) {
+        int64_t row = at->rows.first + at->queries.first + i;
+        indices[i] = all_token_indices ? all_token_indices[row] : first_index + (uint32_t)row;
+    }
+    Longs token_indices[QUERIES / LANES];
+    memcpy(token_indices, indices, sizeof token_indices);
     int64_t element = at->head * MAX_SEQUENCE + tile.keys.first;
     const Longs step = longs_of(place->step);
     for (int64_t j = 0; j < tile.keys.count; j += DRAWS_PER_BLOCK) {

@@ -24,9 +24,10 @@ static void draw_row(float *factors, const Call *call, int64_t row, Range rows)
 {
     const ResidualNormParameters *parameters = call->parameters;
     const uint32_t *token_indices = call->in[TOKEN_INDICES].data;
-    if (row == rows.first || parameters->dropout.threshold > 0)
-        dropout_factors(factors, &parameters->dropout, call->in[PLACE].data, token_indices[row], 0,
-                        shape_columns(call->in[0].shape));
+    bool drops = parameters->dropout.threshold > 0;
+    if (row == rows.first || drops)
+        dropout_factors(factors, &parameters->dropout, call->in[PLACE].data,
+                        drops ? token_indices[row] : 0, 0, shape_columns(call->in[0].shape));
 }
 
 static void normalize_rows(const Call *call, Range rows, float *factors)

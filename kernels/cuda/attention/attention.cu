@@ -149,8 +149,11 @@ DEVICE Query query_of_warp(const SoftmaxArguments &a)
         matrix % a.padded.heads * MAX_SEQUENCE};
     if (position < length)
         query.keys = a.causal ? position + 1 : length;
-    if (position < length && a.dropout.threshold)
-        query.token_index = a.token_indices[span_first(a.padded, sequence) + position];
+    if (position < length && a.dropout.threshold) {
+        uint32_t row = span_first(a.padded, sequence) + position;
+        query.token_index =
+            a.token_indices ? a.token_indices[row] : a.place->first_sample * a.longest + row;
+    }
     return query;
 }
 

@@ -59,7 +59,8 @@ typedef struct SoftmaxArguments {
     float *logsumexp;    /* of all matrices */
     float *scores;
     const MicroBatchHeader *place;
-    const int32_t *token_indices;
+    const int32_t *token_indices; /* may be NULL */
+    uint32_t longest;
     DropoutParameters dropout;
     DataType type;
     bool causal;

@@ -154,6 +154,7 @@ static SoftmaxArguments softmax_arguments(LaunchContext *context, const Call *ca
         .logsumexp = stage->slots[SLOT_LOGSUMEXP],
         .place = call->in[ATTENTION_PLACE].data,
         .token_indices = call->in[ATTENTION_TOKEN_INDICES].data,
+        .longest = (uint32_t)parameters->longest,
         .dropout = parameters->dropout,
         .type = type,
         .causal = parameters->causal,

@@ -76,6 +76,8 @@ static void pose_attention(Problem *problem)
                width * sizeof(double));
     pose_sequences(problem, tokens);
     pose_mask(problem, tokens);
+    if (row->unindexed)
+        problem->in[ATTENTION_TOKEN_INDICES] = (Operand){0};
     problem->out[0] = operand_zeros(problem, shape);
     problem->out[1] = operand_zeros(problem, SHAPE(TYPE_F32, tokens, heads));
     problem->nan_spreads = true;
@@ -185,7 +187,7 @@ static void pose_attention_gradient(Problem *problem)
     take_forward_results(problem);
     Operand *dy = &problem->in[ATTENTION_DY];
     *dy = operand_plain(problem, forward->out[0].shape);
-    for (int64_t i = 0; i < dy->count; i++) {
+    for (int64_t i = 0; !problem->row->unindexed && i < dy->count; i++) {
         if (problem->in[ATTENTION_TOKEN_INDICES].values[i / shape_columns(dy->shape)] == 0)
             dy->values[i] = 0; /* in padding */
     }
