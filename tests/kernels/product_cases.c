@@ -90,6 +90,13 @@ const Case product_cases[] = {
     CASE(conv, {2, 23, 21, 19}, SQUARE(3, 1, 2), .dilation = {2, 2}, DEPTHWISE(19)),
     CASE(conv, {2, 12, 13, 16}, SQUARE(3, 2, 3), .dilation = {2, 3}, DEPTHWISE(16)),
     CASE(conv, {1, 14, 9, 16}, SQUARE(5, 1, 2), .dilation = {3, 1}, DEPTHWISE(16)),
+    /* The CPU's narrow groups: several runs, regions and slices, phases with no taps, and a window
+     * that is no whole number of blocks. */
+    CASE(conv, {2, 9, 7, 32}, SQUARE(3, 1, 1), .filters = 32, .groups = 8),
+    CASE(conv, {3, 27, 28, 16}, SQUARE(3, 1, 1), .filters = 16, .groups = 4),
+    CASE(conv, {5, 7, 6, 48}, SQUARE(3, 2, 1), .filters = 48, .groups = 6),
+    CASE(conv, {2, 2, 11, 16}, .window = {{2, 5}, {3, 2}, {1, 3}}, .dilation = {1, 2}, .filters = 16, .groups = 2),
+    CASE(conv, {2, 5, 4, 16}, SQUARE(1, 1, 0), .filters = 16, .groups = 4, .spoil = NAN),
     /* ResNet's stem and its shortcuts. */
     CASE(conv, {1, 18, 21, 3}, SQUARE(7, 2, 3), .filters = 64),
     CASE(conv, {2, 7, 7, 64}, SQUARE(1, 2, 0), .filters = 128),

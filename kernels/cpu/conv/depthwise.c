@@ -17,8 +17,9 @@ typedef struct Depthwise {
     int64_t margin, pitch; /* vectors before a row's first pixel, and from row to row */
     int64_t area;
     Vector *weight, *gradient; /* [vectors of channels, area] */
-    Vector *recent;            /* [area] */
-    float *staged;             /* w or dw in f32, [channels, area] */
+    Vector *sums, *a, *recent; /* see DepthwisePhase */
+    int64_t *offsets;
+    float *staged; /* w or dw in f32, [channels, area] */
 } Depthwise;
 
 /* The input rows of the ConvLoop, padding included, that these output rows read. They start in the
@@ -98,12 +99,17 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
                             : (plan.band - 1) * window->stride[0] + dilated_height(fused);
     int64_t taps = divide_up(fused->in.channels, LANES) * plan.area;
     int64_t before = scratch->bytes;
-    plan.plane = SCRATCH_NEW(scratch, Vector, rows * plan.pitch);
+    plan.plane =
+        SCRATCH_NEW(scratch, Vector,
+                    rows * plan.pitch + DEPTHWISE_BLOCK * smaller(window->stride[1], plan.pitch));
     plan.weight = SCRATCH_NEW(scratch, Vector, taps);
     plan.gradient = SCRATCH_NEW(scratch, Vector, taps);
+    plan.sums = SCRATCH_NEW(scratch, Vector, plan.loop.out.width + DEPTHWISE_BLOCK);
     if (scratch->base)
         memset(plan.plane, 0, scratch->bytes - before);
-    plan.recent = SCRATCH_NEW(scratch, Vector, plan.area);
+    plan.a = SCRATCH_NEW(scratch, Vector, plan.loop.out.width);
+    plan.recent = SCRATCH_NEW(scratch, Vector, plan.area + DEPTHWISE_BLOCK);
+    plan.offsets = SCRATCH_NEW(scratch, int64_t, plan.area + DEPTHWISE_BLOCK);
     plan.staged = SCRATCH_NEW(scratch, float, LANES *plan.area);
     if (fused->expansion.x.data) {
         expansion_take_scratch(&fused->expansion, scratch, rows * fused->in.width);
@@ -158,11 +164,14 @@ static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int
                 .pitch = down->spacing * plan->pitch,
                 .spacing = across->spacing,
                 .in_line = down->in.step * plan->pitch,
-                .in_step = across->in.step,
+                .in_step = smaller(across->in.step, plan->pitch),
                 .rows = down->taps,
                 .taps = across->taps,
                 .weight = plan->weight + tap,
                 .gradient = plan->gradient + tap,
+                .sums = plan->sums,
+                .a = plan->a,
+                .offsets = plan->offsets,
                 .recent = plan->recent,
                 .row_step = down->tap.step * width,
                 .tap_step = across->tap.step,

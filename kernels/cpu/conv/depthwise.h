@@ -8,6 +8,11 @@
 
 #include "kernels/cpu/conv/fused.h"
 
+/* The general loop computes this many outputs, or cells of the gradient, at once. It divides the
+ * widths of most images of ImageNet's models, and leaves room in 16 registers. A line's last block
+ * may read past its end. */
+enum { DEPTHWISE_BLOCK = 7 };
+
 /* One stride phase (see conv_loop.h) of one tile. */
 typedef struct DepthwisePhase {
     int64_t pixel, channel;   /* of its first output */
@@ -19,7 +24,11 @@ typedef struct DepthwisePhase {
     int64_t rows, taps;       /* in each row of the window */
     Vector *weight, *gradient; /* at the first tap */
     int64_t row_step, tap_step;
-    Vector *recent; /* room for the gradient of any window */
+    /* Scratch for the general loop, in whole blocks: a line of sums and one of a, and each cell's
+     * offset in the plane and gradient. */
+    Vector *sums, *a;
+    int64_t *offsets;
+    Vector *recent;
     /* The hardware prefetcher cannot follow our order. So for each output, one vector of the next
      * band is prefetched from the tensors of that size, from this element on. */
     int64_t ahead;

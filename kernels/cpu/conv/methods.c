@@ -27,6 +27,13 @@ static bool suits_winograd(const Convolution *conv)
            y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
 }
 
+static bool has_narrow_groups(const Convolution *conv)
+{
+    int64_t channels = conv->x.channels;
+    return conv->y.channels == channels && channels % LINE_FLOATS == 0 &&
+           (channels == 4 * conv->groups || channels == 8 * conv->groups);
+}
+
 void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
 {
     const Convolution conv = convolution_of(call);
@@ -38,6 +45,8 @@ void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
         method = CPU_KERNEL(depthwise);
     else if (suits_winograd(&conv))
         method = is_wgrad ? CPU_KERNEL(winograd_weight_gradient) : CPU_KERNEL(winograd);
+    else if (has_narrow_groups(&conv))
+        method = is_wgrad ? CPU_KERNEL(narrow_groups_weight_gradient) : CPU_KERNEL(narrow_groups);
     else
         method = is_wgrad ? CPU_KERNEL(patches_weight_gradient) : CPU_KERNEL(patches);
     method(call, launch);

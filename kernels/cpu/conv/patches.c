@@ -174,10 +174,7 @@ static int64_t locate_taps(const PatchesPlan *plan, const WeightBlock *block)
     int32_t *offset = plan->tap_offsets;
     for (int64_t r = 0; r < block->down.taps; r++) {
         for (int64_t s = 0; s < block->across.taps; s++, offset += words) {
-            int32_t first = (int32_t)image_offset(
-                &patches->copy, 0,
-                block->down.in.first - patches->down.first + r * block->down.spacing,
-                block->across.in.first - patches->across.first + s * block->across.spacing);
+            int32_t first = patches_tap_offset(patches, &block->down, &block->across, r, s);
 #pragma omp simd
             for (int32_t i = 0; i < words; i++)
                 offset[i] = first + i;

@@ -56,6 +56,15 @@ static inline int64_t patches_padded_channels(const ConvLoop *loop, int64_t chan
     return channels / group * round_up(group, LANES);
 }
 
+/* From an output's place in the copy to the input under tap (r, s) of its phase. */
+static inline int32_t patches_tap_offset(const Patches *patches, const ConvAxis *down,
+                                         const ConvAxis *across, int64_t r, int64_t s)
+{
+    return (int32_t)image_offset(&patches->copy, 0,
+                                 down->in.first - patches->down.first + r * down->spacing,
+                                 across->in.first - patches->across.first + s * across->spacing);
+}
+
 #define patches_new PER_ISA(patches_new)
 #define patches_take_scratch PER_ISA(patches_take_scratch)
 #define patches_region PER_ISA(patches_region)

@@ -3,42 +3,53 @@
 #include "kernels/cpu/simd/row_sum.h"
 #include "kernels/general.h"
 
-enum { LAST_AXIS = MAX_RANK - 1, TILE_COLUMNS = 1024 };
+enum { ROWS_AXIS = MAX_RANK - 2, COLUMNS_AXIS, TILE_COLUMNS = 1024 };
 
-/* An operand along the last dimension of y: consecutive elements, or one for them all. */
-typedef struct RunOperand {
+/* An operand along the last two dimensions of y. */
+typedef struct BlockOperand {
     TypedPointer first;
-    bool stretches;
-} RunOperand;
+    int64_t row_stride;
+    bool stretches; /* along a row */
+} BlockOperand;
 
-INLINE void combine_run(TypedPointer y, RunOperand a, RunOperand b, TypedPointer addend,
-                        int64_t count, bool multiplies)
+INLINE Vector load_operand(BlockOperand operand, int64_t row, int64_t column, int64_t left)
 {
-    const Vector a_first = vector_of(a.stretches ? typed_load(a.first, 0, 1)[0] : 0);
-    const Vector b_first = vector_of(b.stretches ? typed_load(b.first, 0, 1)[0] : 0);
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        Vector u = a.stretches ? a_first : typed_load(a.first, i, left);
-        Vector v = b.stretches ? b_first : typed_load(b.first, i, left);
-        Vector result = multiplies ? u * v : u + v;
-        if (addend.data)
-            result += typed_load(addend, i, left);
-        typed_store(y, i, result, left);
+    int64_t at = row * operand.row_stride;
+    if (!operand.stretches)
+        return typed_load(operand.first, at + column, left);
+    if (operand.first.bf16)
+        return (Vector)((Words)integers_of(((const uint16_t *)operand.first.data)[at]) << 16);
+    return vector_of(((const float *)operand.first.data)[at]);
+}
+
+/* Whole rows of y, or a part of one, from element `at` on. */
+static void combine_block(const Call *call, int64_t at, BlockOperand a, BlockOperand b,
+                          int64_t rows, int64_t columns)
+{
+    const TypedPointer y = typed_of(&call->out[0]);
+    const TypedPointer addend = typed_of(&call->in[2]);
+    const bool multiplies = call->kernel == KERNEL_MULTIPLY;
+    for (int64_t row = 0; row < rows; row++, at += columns) {
+        for (int64_t c = 0; c < columns; c += LANES) {
+            int64_t left = columns - c;
+            Vector u = load_operand(a, row, c, left);
+            Vector v = load_operand(b, row, c, left);
+            Vector result = multiplies ? u * v : u + v;
+            if (addend.data)
+                result += typed_load(addend, at + c, left);
+            typed_store(y, at + c, result, left);
+        }
     }
 }
 
-static TypedPointer optional_from(const Tensor *tensor, int64_t at)
-{
-    return tensor->data ? typed_from(typed_of(tensor), at) : (TypedPointer){0};
-}
-
-INLINE RunOperand operand_at(const Tensor *tensor, const uint32_t strides[MAX_RANK],
-                             const int64_t index[MAX_RANK])
+static BlockOperand operand_at(const Tensor *tensor, const uint32_t strides[MAX_RANK],
+                               const int64_t index[MAX_RANK])
 {
     int64_t at = 0;
     for (int axis = 0; axis < MAX_RANK; axis++)
         at += index[axis] * strides[axis];
-    return (RunOperand){typed_from(typed_of(tensor), at), !strides[LAST_AXIS]};
+    return (BlockOperand){typed_from(typed_of(tensor), at), strides[ROWS_AXIS],
+                          !strides[COLUMNS_AXIS]};
 }
 
 static void combine_elements(const void *context, Range range)
@@ -46,19 +57,18 @@ static void combine_elements(const void *context, Range range)
     const Call *call = context;
     const Broadcast broadcast =
         broadcast_of(call->out[0].shape, call->in[0].shape, call->in[1].shape);
-    int64_t index[MAX_RANK];
-    for (int64_t axis = LAST_AXIS, rest = range.first; axis >= 0; rest /= broadcast.dims[axis--])
-        index[axis] = rest % broadcast.dims[axis];
+    const uint32_t *dims = broadcast.dims;
     for (int64_t at = range.first, end = at + range.count; at < end;) {
-        int64_t count = smaller(broadcast.dims[LAST_AXIS] - index[LAST_AXIS], end - at);
-        combine_run(typed_from(typed_of(&call->out[0]), at),
-                    operand_at(&call->in[0], broadcast.strides[0], index),
-                    operand_at(&call->in[1], broadcast.strides[1], index),
-                    optional_from(&call->in[2], at), count, call->kernel == KERNEL_MULTIPLY);
-        at += count;
-        index[LAST_AXIS] = 0;
-        for (int axis = LAST_AXIS - 1; axis >= 0 && ++index[axis] == broadcast.dims[axis]; axis--)
-            index[axis] = 0;
+        int64_t index[MAX_RANK];
+        for (int64_t axis = COLUMNS_AXIS, rest = at; axis >= 0; rest /= dims[axis--])
+            index[axis] = rest % dims[axis];
+        int64_t columns = smaller(dims[COLUMNS_AXIS] - index[COLUMNS_AXIS], end - at);
+        int64_t rows = 1;
+        if (columns == dims[COLUMNS_AXIS])
+            rows = smaller(dims[ROWS_AXIS] - index[ROWS_AXIS], (end - at) / columns);
+        combine_block(call, at, operand_at(&call->in[0], broadcast.strides[0], index),
+                      operand_at(&call->in[1], broadcast.strides[1], index), rows, columns);
+        at += rows * columns;
     }
 }
 
