@@ -40,11 +40,30 @@ def torchvision_model(name: str, **options: Any) -> nn.Module:
 
 def resnet(recipe: Recipe) -> nn.Module:
     settings = recipe["model"]
-    model = torchvision_model(f"resnet{settings['depth']}", num_classes=settings["classes"])
+    model = torchvision_model(
+        f"resnet{settings['depth']}",
+        num_classes=settings["classes"],
+        groups=settings["cardinality"],
+        width_per_group=settings["base_width"],
+    )
     if settings["stem"] == "small":
         model.conv1 = nn.Conv2d(recipe["data"]["channels"], 64, 3, padding=1, bias=False)
         model.maxpool = nn.Identity()
     return model
+
+
+def timm_model(name: str, settings: dict[str, Any], **options: Any) -> nn.Module:
+    import timm
+
+    rates = {"drop_rate": settings["dropout"], "drop_path_rate": settings["drop_path"]}
+    return timm.create_model(name, num_classes=settings["classes"], **rates, **options)
+
+
+def convnext(recipe: Recipe) -> nn.Module:
+    settings = recipe["model"]
+    sizes = {key: settings[key] for key in ("depths", "conv_mlp")}
+    dims = [settings["width"] << stage for stage in range(4)]
+    return timm_model("convnext_tiny", settings, dims=dims, **sizes)
 
 
 # By model.type.
@@ -57,6 +76,8 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "mnasnet": lambda recipe: torchvision_model(
         "MNASNet", num_classes=recipe["model"]["classes"], alpha=recipe["model"]["width"]
     ),
+    "efficientnet": lambda recipe: timm_model("efficientnet_b0", recipe["model"]),
+    "convnext": convnext,
     "roberta": lambda recipe: Roberta(recipe["model"]),
     "gpt2": lambda recipe: Gpt2(recipe["model"]),
 }

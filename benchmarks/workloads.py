@@ -46,6 +46,10 @@ UNTUNED = [
         Workload(f"untuned/{name}", f"untuned/{name}")
         for name in ("resnet34", "resnet50", "mobilenet_v2", "mnasnet", "gpt2-narrow", "gpt2-wide")
     ),
+    *(
+        Workload(f"untuned/{name}", f"untuned/{name}")
+        for name in ("resnext50", "efficientnet", "convnext")
+    ),
     Workload("untuned/roberta", "untuned/roberta", peer_options=("--masked-head",)),
     *(
         Workload(f"untuned/{name}", f"untuned/{name}", warmup=10, steps=20)

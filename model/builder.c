@@ -312,6 +312,10 @@ Value *builder_dropout(Builder *builder, Value *x, double rate)
 
 Value *builder_drop_path(Builder *builder, Value *x, int64_t index, int64_t count)
 {
-    (void)builder, (void)index, (void)count;
-    return x;
+    double last_rate = builder->request->model->drop_path;
+    if (!index || last_rate == 0)
+        return x;
+    double rate = last_rate * (double)index / (double)(count - 1);
+    DropoutParameters dropout = builder_next_dropout(builder, rate);
+    return dropout.threshold ? graph_drop_path(builder->graph, x, builder->rng, dropout) : x;
 }

@@ -15,6 +15,8 @@ struct Pretrained;
     X(resnet)       \
     X(mobilenet_v2) \
     X(mnasnet)      \
+    X(efficientnet) \
+    X(convnext)     \
     X(roberta)      \
     X(bert)         \
     X(distilbert)   \

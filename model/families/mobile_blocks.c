@@ -81,6 +81,37 @@ static ConvUnit pointwise(int64_t channels, Activation activation)
     return (ConvUnit){.channels = channels, .kernel = 1, .stride = 1, .activation = activation};
 }
 
+static Value *gate_layer(const MobileBuilder *network, Value *x, const char *name, int64_t channels,
+                         Activation activation)
+{
+    Builder *builder = network->builder;
+    Initializer kaiming = {.spread = sqrt(2 / (double)channels), .is_normal = true};
+    ConvParameters conv = {{{1, 1}, {1, 1}, {0, 0}}, .groups = 1};
+    builder_enter(builder, scope_append(builder->graph->arena, network->scope, name, name));
+    x = builder_conv(builder, x, channels, conv, (LayerOptions){.initializer = &kaiming});
+    return graph_activation(builder->graph, x, activation);
+}
+
+/* Squeeze-and-excitation (Hu et al., 2017): each channel is scaled by what the means of all say. */
+static Value *squeeze_excite(const MobileBuilder *network, Value *x, int64_t squeezed)
+{
+    if (!x)
+        return NULL;
+    Builder *builder = network->builder;
+    Scope scope = scope_append(builder->graph->arena, network->scope, ".se", ".se");
+    int64_t channels = shape_columns(x->shape);
+    builder_enter(builder, scope);
+    Value *gate = convnet_global_pool(builder, x); /* [samples, 1, 1, channels] */
+    gate = gate_layer(network, gate, ".se.conv_reduce", squeezed, network->design->activation);
+    gate = gate_layer(network, gate, ".se.conv_expand", channels, ACTIVATION_SIGMOID);
+    if (!gate)
+        return NULL;
+    builder_enter(builder, scope);
+    x = graph_multiply(builder->graph, x, gate);
+    builder_summarize(builder, "squeeze-excite", x);
+    return x;
+}
+
 /* x: [samples, h, w, inputs] -> [samples, h / stride, w / stride, stage->channels] */
 static Value *inverted_residual(const MobileBuilder *network, Value *x, const MobileStage *stage,
                                 int stride)
@@ -101,6 +132,8 @@ static Value *inverted_residual(const MobileBuilder *network, Value *x, const Mo
         y = unit(network, y, PLACE(design, inverted[0]), pointwise(hidden, design->activation));
     y = unit(network, y, expands ? PLACE(design, inverted[1]) : PLACE(design, separable[0]),
              depthwise); /* [samples, h / stride, w / stride, hidden] */
+    if (design->squeezes_and_excites)
+        y = squeeze_excite(network, y, inputs / SQUEEZE_RATIO);
     y = unit(network, y, projection_place(design, stage),
              pointwise(stage->channels, ACTIVATION_NONE));
 

@@ -36,19 +36,44 @@ static const Op op_average_gradient = {
     .infer = infer_given,
 };
 
-static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+static void max_gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 {
-    Value *argmax = node->out[1];
-    const Op *op = argmax ? &op_max_gradient : &op_average_gradient;
-    Node back = {op, node->parameters, {dy, argmax}, .result = node->in[0]->shape};
+    Node back = {
+        &op_max_gradient, node->parameters, {dy, node->out[1]}, .result = node->in[0]->shape};
     dx[0] = graph_add(graph, back)->out[0];
+}
+
+static bool is_global(const Window *window, Shape x)
+{
+    return window->size[0] == x.dims[1] && window->size[1] == x.dims[2] && !window->padding[0] &&
+           !window->padding[1];
+}
+
+/* A global pool gives each pixel the same gradient. Where x has another reader, as in
+ * squeeze-and-excitation, that is found for one pixel, padded to fill the window, and broadcast. */
+static void average_gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
+{
+    const Value *x = node->in[0];
+    Window window = *(const Window *)node->parameters;
+    Shape shape = x->shape;
+    if (x->gradient && is_global(&window, shape)) {
+        shape = dy->shape;
+        for (int axis = 0; axis < 2; axis++) {
+            window.stride[axis] = window.size[axis];
+            window.padding[axis] = window.size[axis] / 2;
+        }
+    }
+    Node back = {&op_average_gradient, GRAPH_KEEP(graph, window), {dy}, .result = shape};
+    dx[0] = graph_add(graph, back)->out[0];
+    if (x->gradient)
+        dx[0] = graph_sum(graph, x->gradient, dx[0]);
 }
 
 const Op op_max_pool = {
     .kernel = KERNEL_MAX_POOL,
     .check = check_max,
     .infer = infer_max,
-    .gradient = gradient,
+    .gradient = max_gradient,
     .describe = window_describe,
     .autocast_inputs = BIT(0),
     .optional_outputs = BIT(1),
@@ -58,7 +83,8 @@ static const Op op_avg_pool = {
     .kernel = KERNEL_AVG_POOL,
     .check = check_padding,
     .infer = window_infer,
-    .gradient = gradient,
+    .gradient = average_gradient,
+    .accumulates = true,
     .describe = window_describe,
     .autocast_inputs = BIT(0),
 };

@@ -117,6 +117,8 @@ static const struct {
     {"0", "model: {type: resnet, layers: null, depth: 18, stem: small, classes: 12}\n", ""},
     {"0", "model: {type: mobilenet_v2, layers: null, width: 0.25, dropout: 0.1}\n", ""},
     {"0", "model: {type: mnasnet, layers: null, width: 0.5}\n", ""},
+    {"0", "model: {type: efficientnet, layers: null, depth: 0.5, norm: group}\n", ""},
+    {"0", "model: {type: convnext, layers: null, depths: [1, 1, 2, 1], drop_path: 0.1}\n", ""},
     {"0",
      "data: {format: synthetic_tokens, samples: 16, sequence_length: 8}\n"
      "model: {type: gpt2, layers: null, vocab_size: 16, n_layer: 1, n_embd: 8, n_head: 2,\n"

@@ -89,7 +89,9 @@ def frozen_names(model, recipe):
     """Of the frozen weights, and of the statistics of each BatchNorm whose gain is one of them."""
     globs = recipe["model"].get("freeze", [])
     weights = {name for name, _ in model.named_parameters() if is_frozen(name, globs)}
-    buffers = (name for name, _ in model.named_buffers())
+    buffers = {name for name, _ in model.named_buffers()}
+    if recipe["model"].get("norm") == "frozen":
+        return weights | buffers
     return weights | {name for name in buffers if f"{name.rpartition('.')[0]}.weight" in weights}
 
 

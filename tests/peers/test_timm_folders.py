@@ -21,13 +21,13 @@ CLASSES = ["cat", "ant", "bee"]
 SMALL = {"input_size": (3, 48, 48), "crop_pct": 0.8, "mean": (0.4, 0.5, 0.6), "std": (0.3,) * 3}
 
 
-def saved(lockstep, architecture, **arguments):
+def saved(lockstep, architecture, prepare=settled, **arguments):
     """A model whose outputs depend on its input, and its folder."""
     torch.manual_seed(0)
     model = timm.create_model(architecture, num_classes=3, **arguments)
     folder = lockstep.fresh("hub", make=True)
     save_config_for_hf(model, folder / "config.json", {"label_names": CLASSES}, data_config=SMALL)
-    save_file(settled(model, torch.randn(8, 3, 48, 48)).state_dict(), folder / "model.safetensors")
+    save_file(prepare(model, torch.randn(8, 3, 48, 48)).state_dict(), folder / "model.safetensors")
     return model.eval(), folder
 
 

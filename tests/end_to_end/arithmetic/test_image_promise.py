@@ -96,6 +96,20 @@ def test_a_family_in_bf16(lockstep, family):
     assert_same_everywhere(lockstep, recipe, BF16, "data.size=33", "train.duration=3 steps")
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"type": "convnext", "width": 4, "depths": [1, 2, 1, 1]},
+        {"type": "efficientnet", "width": 0.1, "depth": 0.25},
+    ],
+    ids=lambda model: model["type"],
+)
+def test_a_family_that_drops_paths(on_each_backend, model):
+    recipe = small(model=model | {"drop_path": 0.5}, batch={"global": 6, "micro": 2})
+    fewer = ["data.size=32", "data.samples=10", "train.duration=2 steps"]
+    assert_same_everywhere(on_each_backend, recipe, *fewer, resume_from=1)
+
+
 def test_a_cache_and_pictures_of_16_bits(lockstep):
     recipe = augmented(lockstep)
     (lockstep.folder / recipe["data"]["train"] / "ant/8.png").write_bytes(

@@ -73,6 +73,8 @@ def inherited(run):
         ({"type": "resnet", "depth": 18, "stem": "small"}, "stem=imagenet"),
         ({"type": "mobilenet_v2", "width": 0.33}, "width=1"),
         ({"type": "mnasnet", "width": 0.5}, "type=mobilenet_v2"),
+        ({"type": "resnet", "depth": 50, "cardinality": 4, "base_width": 2}, "cardinality=2"),
+        ({"type": "efficientnet", "width": 0.3, "depth": 0.6}, "depth=1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -91,11 +93,11 @@ def test_the_architecture_comes_from_the_tensors(lockstep, model, contradiction)
 
 def test_a_resnet_of_another_depth_is_refused(lockstep):
     names = ["conv1.weight"]
-    for stage, blocks in enumerate([3, 4, 23, 3], 1):
+    for stage, blocks in enumerate([3, 24, 36, 3], 1):
         names += [f"layer{stage}.{i}.conv{c}.weight" for i in range(blocks) for c in (1, 3)]
     start = lockstep.starting_from(dict.fromkeys(names, np.zeros((1, 1, 1, 1), "f4")))
     refusal = lockstep.refusal(small(model={"type": "resnet", "depth": 50}), start)
-    assert_mentions(refusal, "3, 4, 23 and 3 bottleneck")
+    assert_mentions(refusal, "3, 24, 36 and 3 bottleneck")
 
 
 def test_tensors_of_no_family_ask_for_the_model(lockstep):
