@@ -35,29 +35,15 @@ DEVICE float gelu_tanh_derivative(float x)
     return (x < 0 ? tail : 1 - tail) + (tail == 0 ? 0.0F : chain_term);
 }
 
-/* Hardswish and leaky ReLU are x times a function that is constant outside an interval and straight
- * within it. Their derivatives are such functions too. */
-struct Ramp {
-    float low, high;
-    float below; /* and it is 1 above */
-    float slope;
-};
-
-DEVICE Ramp ramp_of(Activation activation, float hardswish_slope)
+/* Hardswish is x times this with a slope of 1 / 6, and its derivative is this with 1 / 3. */
+DEVICE float ramp(float x, float slope)
 {
-    if (activation == ACTIVATION_HARDSWISH)
-        return {-3, 3, 0, hardswish_slope};
-    return {0, 0, LEAKY_RELU_SLOPE, 0};
+    return x <= -3 ? 0.0F : x >= 3 ? 1.0F : fmaf(x, slope, 0.5F);
 }
 
-DEVICE float ramp_at(Ramp ramp, float x)
+DEVICE float leaky_slope(float x)
 {
-    return x <= ramp.low ? ramp.below : x >= ramp.high ? 1.0F : fmaf(x, ramp.slope, 0.5F);
-}
-
-DEVICE bool is_ramp(Activation activation)
-{
-    return activation == ACTIVATION_HARDSWISH || activation == ACTIVATION_LEAKY_RELU;
+    return x > 0 ? 1.0F : LEAKY_RELU_SLOPE;
 }
 
 /* No activation, ReLU or ReLU6, as a type whose code is short and has no branch. A bound that does
@@ -106,9 +92,12 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
     } else if (activation == ACTIVATION_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = tanhf(x.at[i]);
-    } else if (is_ramp(activation)) {
+    } else if (activation == ACTIVATION_HARDSWISH) {
         for (int i = 0; i < W; i++)
-            x.at[i] *= ramp_at(ramp_of(activation, 1.0F / 6), x.at[i]);
+            x.at[i] *= ramp(x.at[i], 1.0F / 6);
+    } else if (activation == ACTIVATION_LEAKY_RELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= leaky_slope(x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
         x = activate(clamp_of(activation), x);
     }
@@ -134,9 +123,12 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
             float tail = sigmoid(-stretch * fabsf(x.at[i]));
             x.at[i] = stretch * stretch * tail * (1 - tail);
         }
-    } else if (is_ramp(activation)) {
+    } else if (activation == ACTIVATION_HARDSWISH) {
         for (int i = 0; i < W; i++)
-            x.at[i] = ramp_at(ramp_of(activation, 1.0F / 3), x.at[i]);
+            x.at[i] = ramp(x.at[i], 1.0F / 3);
+    } else if (activation == ACTIVATION_LEAKY_RELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = leaky_slope(x.at[i]);
     } else {
         x = derivative(clamp_of(activation), x);
     }
