@@ -5,23 +5,29 @@ import json
 import math
 import random
 import tempfile
+import time
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
-import timm
 import torch
+import transformers
 import yaml
-from huggingface_hub import snapshot_download
 from torchvision import datasets, transforms  # type: ignore[import-untyped]
 
 from benchmarks.machine import BINARY, ROOT
 from benchmarks.measure import output_of
+from benchmarks.peer import freeze
 from benchmarks.report import print_table, progress
 
-MODEL = "resnet18.a1_in1k"
+MODEL = "facebook/dinov2-small"  # the recipe's
 SPLITS = 5
 HELD_OUT = 0.2
+
+
+class Outcome(NamedTuple):
+    accuracy: float  # after the last step
+    seconds: float  # from loading the weights to that score
 
 
 def link_split(photos: Path, folder: Path, seed: int) -> None:
@@ -49,12 +55,17 @@ def read_split(folder: Path, data: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def peer_accuracy(folder: Path, recipe: dict[str, Any], plan: dict[str, Any]) -> float:
-    """As people write it: BatchNorm over the whole batch, and frozen modules in eval mode."""
     torch.manual_seed(recipe["seed"])
     train, valid = read_split(folder, recipe["data"])
-    model = timm.create_model(MODEL, pretrained=True, num_classes=len(train.classes))
-    for glob in recipe["model"]["freeze"]:
-        model.get_submodule(glob.removesuffix(".*")).requires_grad_(False).eval()
+    classifier = transformers.Dinov2ForImageClassification
+    model = classifier.from_pretrained(MODEL, num_labels=len(train.classes))
+    freeze(model, recipe["model"]["freeze"])
+    autocast = torch.autocast("cpu", torch.bfloat16, recipe["train"]["precision"] == "bf16")
+
+    def logits(images: torch.Tensor) -> Any:
+        with autocast:
+            return model(images).logits.float()
+
     decay = recipe["optimizer"]["weight_decay"]
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     groups = [{"params": [w], "weight_decay": decay * (w.ndim > 1)} for w in trained]
@@ -68,43 +79,53 @@ def peer_accuracy(folder: Path, recipe: dict[str, Any], plan: dict[str, Any]) ->
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
     batches = torch.utils.data.DataLoader(train, plan["global_batch"], shuffle=True, drop_last=True)
+    smoothing = recipe["loss"]["label_smoothing"]
     for _ in range(round(plan["epochs"])):
         for images, labels in batches:
             optimizer.zero_grad()
-            torch.autograd.backward(torch.nn.functional.cross_entropy(model(images), labels))
+            loss = torch.nn.functional.cross_entropy(
+                logits(images), labels, label_smoothing=smoothing
+            )
+            torch.autograd.backward(loss)
             optimizer.step()
             schedule.step()
-    model.eval()
     with torch.no_grad():
-        return fmean(int(model(image[None]).argmax()) == label for image, label in valid)
+        return fmean(int(logits(image[None]).argmax()) == label for image, label in valid)
 
 
-def compare(photos: Path, weights: str, folder: Path, seed: int) -> tuple[float, float]:
+def compare(photos: Path, folder: Path, seed: int, has_peer: bool) -> dict[str, Outcome]:
     link_split(photos, folder, seed)
-    words = [str(ROOT / "recipes" / "finetune.yaml"), f"seed={seed}", f"model.weights={weights}"]
+    words = [str(ROOT / "recipes" / "finetune.yaml"), f"seed={seed}", f"model.weights=hf://{MODEL}"]
     words += [f"data.train={folder / 'train'}", f"data.valid={folder / 'valid'}"]
-    words += ["train.eval_every=never", "train.checkpoint_every=never"]
-    run = folder / "run"
+    plan = json.loads(output_of(BINARY, "plan", *words, "--json"))  # and any download
+    run, start = folder / "run", time.perf_counter()
     output_of(BINARY, "run", *words, "--out", run)
-    ours = json.loads((run / "summary.json").read_text())["valid"]["accuracy"]
-    plan = json.loads(output_of(BINARY, "plan", *words, "--json"))
-    theirs = peer_accuracy(folder, yaml.safe_load((run / "recipe.yaml").read_text()), plan)
-    progress(f"split {seed}: {ours:.1%} against {theirs:.1%}")
-    return ours, theirs
+    accuracy = json.loads((run / "summary.json").read_text())["valid"]["accuracy"]
+    outcomes = {"Lockstep": Outcome(accuracy, time.perf_counter() - start)}
+    if has_peer:
+        recipe, start = yaml.safe_load((run / "recipe.yaml").read_text()), time.perf_counter()
+        accuracy = peer_accuracy(folder, recipe, plan)
+        outcomes["PyTorch"] = Outcome(accuracy, time.perf_counter() - start)
+    progress(f"split {seed}: " + ", ".join(f"{x.accuracy:.1%}" for x in outcomes.values()))
+    return outcomes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark finetune", description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with a subfolder for each class")
-    photos = parser.parse_args().photos
-    weights = snapshot_download(f"timm/{MODEL}", allow_patterns=["*.json", "*.safetensors"])
+    parser.add_argument("--no-peer", action="store_true", help="run only Lockstep")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="lockstep-finetune-") as scratch:
-        pairs = [compare(photos, weights, Path(scratch, str(seed)), seed) for seed in range(SPLITS)]
+        splits = [
+            compare(arguments.photos, Path(scratch, str(seed)), seed, not arguments.no_peer)
+            for seed in range(SPLITS)
+        ]
     rows = [
         {"": name}
-        | {f"Split {seed}": f"{accuracy:.1%}" for seed, accuracy in enumerate(accuracies)}
-        | {"Mean": f"{fmean(accuracies):.1%}"}
-        for name, accuracies in zip(("Lockstep", "PyTorch"), zip(*pairs, strict=True), strict=True)
+        | {f"Split {seed}": f"{split[name].accuracy:.1%}" for seed, split in enumerate(splits)}
+        | {"Mean": f"{fmean(split[name].accuracy for split in splits):.1%}"}
+        | {"Seconds": f"{fmean(split[name].seconds for split in splits):.0f}"}
+        for name in splits[0]
     ]
     print_table("Fine-tuning", f"Accuracy on the {HELD_OUT:.0%} of each class held out.", rows)
 

@@ -38,10 +38,10 @@ TIMING_ONLY = (
     "lr={base: 1e-5, warmup: 0, schedule: constant, milestones: null, final_fraction: null}",
 )
 # In place of a download: one step on the CPU writes weights of the right names and shapes.
-RANDOM_RESNET18 = (
-    str(RECIPES / "bench/gpu-resnet50.yaml"),
-    "model.depth=18",
-    "data={samples: 2, size: 8}",
+RANDOM_DINOV2 = (
+    str(RECIPES / "bench/untuned/dinov2.yaml"),
+    "data={samples: 2, size: 14}",
+    "optimizer=sgd",
     "batch={global: 2, micro: 2}",
     "train={duration: 1 step, precision: fp32}",
     "lr.base=0",
@@ -153,7 +153,7 @@ class Comparison:
             words += stand_in.write(folder, SMALL_SAMPLES if self.setup.small else stand_in.samples)
         if workload.pretrained:
             run = self.scratch / f"{workload.name}-weights"
-            with self.lockstep_run(run, *RANDOM_RESNET18) as process:
+            with self.lockstep_run(run, *RANDOM_DINOV2) as process:
                 process.finish(deadline)
             words.append(f"model.weights={run}")
         if self.setup.small:

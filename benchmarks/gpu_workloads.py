@@ -22,7 +22,7 @@ class Workload:
     recipe: str  # recipes/RECIPE.yaml
     stand_in: StandIn | None = None  # unless the recipe's data is synthetic
     overrides: tuple[str, ...] = ()
-    pretrained: bool = False  # it starts from a ResNet-18's weights
+    pretrained: bool = False  # it starts from DINOv2-small's weights
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ LINES = StandIn(stand_ins.lines, 50_000)
 TINY_CNN = (
     "model={type: layers, layers: [conv: {channels: 8, kernel: 8, stride: 8}, flatten, linear: 10]}"
 )
-# What timm's ResNet-18 would bring, and the random weights that stand in for it do not.
-TIMMS_FRAMING = ("data.crop_fraction=0.95", "data.interpolation=bicubic")
+# What the published DINOv2 would bring, and the random weights that stand in for it do not.
+DINOV2_FRAMING = ("data={resize: crop_floor, crop_fraction: 0.875, interpolation: bicubic}",)
 HEAD_ONLY = "model.freeze=[conv1.*, bn1.*, layer*]"
 TINY_ROBERTA = (
     "model={num_hidden_layers: 1, hidden_size: 16, num_attention_heads: 2, intermediate_size: 16}",
@@ -107,11 +107,11 @@ GROUPS = (
         small=(*TINY_ROBERTA, "model.vocab_size=300"),
     ),
     Group(
-        (Workload("finetune", "finetune", PHOTOS, TIMMS_FRAMING, pretrained=True),),
+        (Workload("finetune", "finetune", PHOTOS, DINOV2_FRAMING, pretrained=True),),
         EAGER,
         share=30,
         log_every=10,
-        small=("data.size=8", HEAD_ONLY),
+        small=("data.size=14",),
     ),
     Group(
         (

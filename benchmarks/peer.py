@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from benchmarks.peer_gpt2 import Gpt2, causal_batch
 from benchmarks.peer_roberta import Roberta, masked_batch
+from benchmarks.peer_vit import Dinov2, vit
 from peers.sequential import sequential
 
 Recipe = dict[str, Any]
@@ -78,17 +79,28 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     ),
     "efficientnet": lambda recipe: timm_model("efficientnet_b0", recipe["model"]),
     "convnext": convnext,
+    "vit": lambda recipe: vit(recipe["model"], sample_shape(recipe)),
+    "dinov2": lambda recipe: Dinov2(recipe["model"], sample_shape(recipe)),
     "roberta": lambda recipe: Roberta(recipe["model"]),
     "gpt2": lambda recipe: Gpt2(recipe["model"]),
 }
 
 
+def is_named(name: str, glob: str) -> bool:
+    """By a plain glob, or by one such as "!(fc.*|head.*)"."""
+    if glob.startswith("!("):
+        return not any(fnmatch(name, part) for part in glob[2:-1].split("|"))
+    return fnmatch(name, glob)
+
+
 def freeze(model: nn.Module, globs: list[str]) -> None:
-    """Whole layers, by plain globs. As in Lockstep, a frozen BatchNorm keeps its statistics."""
-    for name, module in model.named_modules():
-        is_leaf = not any(module.children())
-        if is_leaf and any(fnmatch(f"{name}.weight", glob) for glob in globs):
-            module.requires_grad_(False).eval()
+    """As in Lockstep, a frozen BatchNorm keeps its statistics."""
+    for name, weight in model.named_parameters():
+        if any(is_named(name, glob) for glob in globs):
+            weight.requires_grad_(False)
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
+            module.eval()
 
 
 def make_model(recipe: Recipe, parameters: int | None) -> nn.Module:

@@ -36,7 +36,7 @@ const Source *data_source(const DataSettings *settings)
 
 /* In the order of Resize, Interpolation, OnError, TableHeader, TableQuoting, DecimalMark,
  * TextSplit and TokenType. */
-static const char *const resizes[] = {"crop", "pad", "stretch", NULL};
+static const char *const resizes[] = {"crop", "pad", "stretch", "crop_floor", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
 static const char *const headers[] = {"auto", "present", "absent", NULL};
@@ -287,7 +287,8 @@ static const Field data_fields[] = {
     {FIELD(DataSettings, resize), .default_text = "crop", .choices = resizes,
      .only = IMAGE_FILE_FORMATS,
      .help = "How an image of another shape is resized to `size`: scaled to cover it and cut about "
-             "its centre, scaled to lie within it and padded with black, or distorted."},
+             "its centre, scaled to lie within it and padded with black, or distorted. "
+             "crop_floor crops as transformers does, which rounds half an odd margin down."},
     {FIELD(DataSettings, resize), .choices = resizes, .only = RESIZED_ARRAY_FORMATS,
      .help = "As for image files, and likewise `crop` without this key."},
     {FIELD(DataSettings, crop_fraction), .default_text = "1", .min = {CLOSED, 0.1},

@@ -9,7 +9,8 @@
 void builder_enter(Builder *builder, Scope scope)
 {
     builder->scope = scope;
-    builder->graph->scope = scope.name;
+    builder->graph->scope =
+        model_rename(builder->graph->arena, builder->request->model, scope).name;
 }
 
 void builder_begin_block(Builder *builder)
@@ -32,8 +33,11 @@ bool weight_matches(const Weight *weight, const char *glob)
 static Weight named(const Builder *builder, const char *name, Weight weight)
 {
     Arena *arena = builder->graph->arena;
-    weight.name = arena_format(arena, "%s.%s", builder->scope.name, name);
-    weight.mapped_name = arena_format(arena, "%s.%s", builder->scope.mapped_name, name);
+    Scope declared = {key_path(arena, builder->scope.name, name),
+                      key_path(arena, builder->scope.mapped_name, name)};
+    Scope renamed = model_rename(arena, builder->request->model, declared);
+    weight.name = renamed.name;
+    weight.mapped_name = renamed.mapped_name;
     return weight;
 }
 
@@ -47,16 +51,10 @@ static const Weight *declare(Builder *builder, Weight weight)
     return declared;
 }
 
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
-                         bool decays)
+static Value *declare_parameter(Builder *builder, Weight wanted, bool frozen)
 {
     Model *model = builder->model;
-    Weight wanted = named(builder, name,
-                          (Weight){.shape = shape, .initializer = initializer, .decays = decays});
-    Texts freeze = builder->request->model->freeze;
-    bool frozen = false;
-    for (int i = 0; i < freeze.count; i++)
-        frozen = frozen || weight_matches(&wanted, freeze.values[i]);
+    Shape shape = wanted.shape;
     wanted.kind = frozen ? WEIGHT_FROZEN : WEIGHT_PARAMETER;
     int64_t *chunks = frozen ? &model->frozen_chunks : &model->chunks;
     wanted.offset = *chunks * CHUNK;
@@ -71,6 +69,23 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
         *chunks += divide_up(shape_elements(shape), CHUNK);
     }
     return value;
+}
+
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
+                         bool decays)
+{
+    Weight wanted = named(builder, name,
+                          (Weight){.shape = shape, .initializer = initializer, .decays = decays});
+    Texts freeze = builder->request->model->freeze;
+    bool frozen = false;
+    for (int i = 0; i < freeze.count; i++)
+        frozen = frozen || weight_matches(&wanted, freeze.values[i]);
+    return declare_parameter(builder, wanted, frozen);
+}
+
+void builder_unused_weight(Builder *builder, const char *name, Shape shape)
+{
+    declare_parameter(builder, named(builder, name, (Weight){.shape = shape}), true);
 }
 
 void builder_mark_head(Builder *builder, int first)

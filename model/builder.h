@@ -37,6 +37,9 @@ void builder_end_block(Builder *builder);
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
                          bool decays);
 
+/* Declares a frozen weight that the graph never reads, and that the library's model has. */
+void builder_unused_weight(Builder *builder, const char *name, Shape shape);
+
 /* Makes the weights from index `first` on the model's head. */
 void builder_mark_head(Builder *builder, int first);
 

@@ -4,6 +4,7 @@
 #include "model/builder.h"
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
+#include "model/io/image_config.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -162,6 +163,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,
     };
+    model->meta.model = image_settings_text(arena, request->model);
     return check_globs(request->model, err) &&
            (request->predicting ||
             compile_length_buckets(&model->training, model, arena, request, true, err)) &&

@@ -76,6 +76,14 @@ typedef struct Constant {
     int64_t offset; /* in floats */
 } Constant;
 
+/* The weight with a row for the class token and for each patch. A file's is resized to this grid.
+ */
+typedef struct PositionTable {
+    int weight;
+    Pair grid;
+    int64_t patch; /* a patch's side in pixels; 0 in a model without such a table */
+} PositionTable;
+
 typedef struct Model {
     BatchLayout batch;
     SampleFormat format;
@@ -91,6 +99,7 @@ typedef struct Model {
     int weight_count;
     Range head;   /* the weights that a file may lack, or have for other classes */
     Range pooler; /* those just before the head, which a file that has no such head may lack too */
+    PositionTable positions;
     int64_t parameters;
     int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */

@@ -47,6 +47,14 @@ static const Field vocabulary_fields[] = {
      .max = {CLOSED, 10}, .help = "The deviation of the starting weights."},
 };
 
+static const char *const namings[] = {"timm", "transformers", NULL};
+
+static const Field names_field[] = {
+    {FIELD(ModelSettings, names), .choices = namings,
+     .help = "The library whose names the weights have, and which `export` writes for. By default "
+             "it is that of model.weights, or else timm, whose ResNets have torchvision's names."},
+};
+
 static const char *const norms[] = {"batch", "frozen", "group", NULL};
 
 static const Field norm_field[] = {
@@ -158,6 +166,7 @@ __attribute__((constructor)) static void assemble_section(void)
     add_families(INPUT_ARRAYS);
     add_families(INPUT_IMAGES);
     add_fields(classifier_fields, COUNT_OF(classifier_fields), 0, families_that(has_classes));
+    add_fields(names_field, COUNT_OF(names_field), 0, families_that(family_has_two_namings));
     add_fields(norm_field, COUNT_OF(norm_field), 0, families_that(has_batch_norm));
     add_fields(drop_path_field, COUNT_OF(drop_path_field), 0, families_that(drops_paths));
     add_fields(vocabulary_fields, COUNT_OF(vocabulary_fields), 0, language_families);

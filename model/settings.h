@@ -14,6 +14,8 @@ extern const FieldType field_optional_number;
 
 enum { NORM_BATCH, NORM_FROZEN, NORM_GROUP };
 
+enum { NAMES_TIMM, NAMES_TRANSFORMERS };
+
 typedef struct ModelSettings {
     Origin origin;
     Choice type;
@@ -22,7 +24,8 @@ typedef struct ModelSettings {
     int64_t classes;    /* of an image family, or a classifier of text */
     int64_t vocab_size; /* of a language family, like the next */
     double initializer_range;
-    Choice norm; /* what each BatchNorm is built as */
+    Choice names; /* of an image family that timm and transformers both have */
+    Choice norm;  /* what each BatchNorm is built as */
     double drop_path;
     bool recompute;
     Path weights;

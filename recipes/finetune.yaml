@@ -1,20 +1,19 @@
 # yaml-language-server: $schema=recipe.schema.json
-# Fine-tunes a pretrained ResNet on your photos.
-# Set PHOTOS to a folder with a subfolder for each class, and WEIGHTS to a folder with the
-# model.safetensors and config.json of https://huggingface.co/timm/resnet18.a1_in1k; both as absolute
-# paths. The head is made anew for your classes, and the depth, crop, filter and normalisation
-# are those of the weights.
+# Trains a classifier of your photos on a pretrained DINOv2-small.
+# Set PHOTOS to a folder with a subfolder for each class, as an absolute path. The model, of 88 MB,
+# is downloaded once. WEIGHTS may name another image model of timm or transformers, as a folder or
+# as hf://ORG/NAME. Its sizes, crop, filter and normalisation are used, and its head is made anew.
 data:
   format: image_folder
   train: ${PHOTOS}
   valid: 20%
-  size: 160
-  augment: [random_resized_crop: {scale: [0.4, 1]}, random_flip]
+  size: 168 # 12 patches of 14; 224 takes twice as long
+  augment: [random_resized_crop: {scale: [0.6, 1]}, random_flip]
 model:
-  type: resnet
-  weights: ${WEIGHTS}
-  freeze: [conv1.*, bn1.*, layer1.*, layer2.*]
-batch: {global: 32, micro: 16}
+  weights: ${WEIGHTS:-hf://facebook/dinov2-small}
+  # Only the head is trained. To train more, also give those layers a far lower rate.
+  freeze: ["!(classifier.*|fc.*|head.*)"]
+batch: {global: 16, micro: 8}
 optimizer: {type: adamw, weight_decay: 0.01}
-lr: {base: 1e-3, warmup: 10%, schedule: cosine}
-train: {duration: 8 epochs, precision: mixed, best_by: accuracy}
+lr: {base: 3e-3, warmup: 10%, schedule: cosine}
+train: {duration: 5 epochs, precision: mixed, best_by: accuracy}

@@ -22,7 +22,8 @@ typedef struct Exporter {
     bool (*describe_run)(Folder *folder, const Job *job, Error *err);
 } Exporter;
 
-extern const Exporter timm_exporter, transformers_exporter, onnx_exporter;
+extern const Exporter timm_exporter, transformers_exporter, transformers_image_exporter,
+    onnx_exporter;
 
 #define FILE_ONNX "model.onnx"
 
@@ -31,11 +32,21 @@ static inline const Exporter *job_exporter(const Job *job)
     static const Exporter *const exporters[] = {[INPUT_ARRAYS] = &timm_exporter,
                                                 [INPUT_IMAGES] = &timm_exporter,
                                                 [INPUT_TOKENS] = &transformers_exporter};
+    if (model_has_transformers_names(&job->recipe.model))
+        return &transformers_image_exporter;
     return exporters[model_family(&job->recipe.model)->input];
 }
 
 /* A name for each output; NULL where classes are only numbers. */
 json_t *class_names_json(Arena *arena, const WeightsMeta *meta);
+
+/* Warns of pixels that a library's `transform` does not take, and prints what the caller must do
+ * itself. `file` has the mean and std. */
+void export_pixel_caveats(Warnings *warnings, const WeightsMeta *meta, const char *transform,
+                          const char *file);
+
+/* For a classifier's config.json. */
+const char *transformers_problem_type(const Job *job);
 
 /* The tokens that end generation: the folder's eos_token_id, and the tokenizer's end token. */
 bool transformers_read_stops(Tokens *stops, Arena *arena, const char *folder,

@@ -14,6 +14,10 @@ static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape
                      "timm's transform will not give this run's predictions: data.resize is pad, "
                      "which pads with black, and timm's border mode pads with the mean colour and "
                      "rounds sizes otherwise; pad the images with black yourself");
+    else if (data->resize == RESIZE_CROP_FLOOR)
+        warnings_add(warnings,
+                     "timm's transform may not give exactly this run's predictions: it "
+                     "may crop one pixel further down or right, as data.resize: crop does");
     else if (data->resize == RESIZE_CROP && input.dims[0] != input.dims[1])
         warnings_add(warnings,
                      "timm's transform may not give exactly this run's predictions: for a size "
@@ -21,19 +25,30 @@ static void compare_resizing(Warnings *warnings, const DataSettings *data, Shape
                      "and Lockstep rounds it down");
 }
 
-static void compare_arrays(Warnings *warnings, Shape input, int white)
+void export_pixel_caveats(Warnings *warnings, const WeightsMeta *meta, const char *transform,
+                          const char *file)
 {
-    if (input.type == TYPE_U16)
-        warnings_add(warnings,
-                     "timm's transform will not give this run's predictions: it takes 8-bit "
-                     "pixels, and the model 16-bit ones; divide them by %d yourself, then "
-                     "apply the mean and std of config.json",
-                     white);
+    Shape input = meta->input;
+    int white = meta->bit_depth ? (1 << meta->bit_depth) - 1 : UINT16_MAX;
+    bool reads_files = meta->resize != NULL;
+    /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */
+    if (input.type == TYPE_U16 && reads_files)
+        printf("input: %s cannot take a 16-bit PNG or TIFF, or DICOM; divide such pixels by %d "
+               "yourself, or apply the DICOM file's window\n",
+               transform, white);
+    else if (input.type == TYPE_U16)
+        warnings_add(
+            warnings,
+            "%s will not give this run's predictions: it takes 8-bit pixels, and the model "
+            "16-bit ones; divide them by %d yourself, then apply the mean and std of %s",
+            transform, white, file);
     else if (!shape_is_picture(input))
-        printf("input: the model takes arrays, which timm's transform is not for; %sapply the mean "
-               "and std of config.json yourself%s\n",
-               input.type == TYPE_U8 ? "divide them by 255, and " : "",
+        printf("input: the model takes arrays, which %s is not for; %sapply the mean and std of %s "
+               "yourself%s\n",
+               transform, input.type == TYPE_U8 ? "divide them by 255, and " : "", file,
                input.rank == 3 ? ", with channels first" : "");
+    if (shape_is_picture(input) && shape_columns(input) == 1)
+        puts("input: the model takes grey images, so give the transform image.convert(\"L\")");
 }
 
 /* Where the other library's own preprocessing would not predict what Lockstep does: warns of what a
@@ -42,24 +57,14 @@ static void print_caveats(Job *job)
 {
     const ModelSettings *model = &job->recipe.model;
     const WeightsMeta *meta = &job->model.meta;
-    Shape input = meta->input;
     Warnings warnings = {.arena = &job->arena};
-    int white = meta->bit_depth ? (1 << meta->bit_depth) - 1 : UINT16_MAX;
-    bool reads_files = meta->resize != NULL;
-    if (reads_files)
-        compare_resizing(&warnings, &job->recipe.data, input);
-    else if (meta->features)
+    if (meta->resize)
+        compare_resizing(&warnings, &job->recipe.data, meta->input);
+    if (meta->features)
         puts("input: " FILE_FEATURES " has how to encode a row, and the scale of any targets; "
              "--for onnx gives a model that runs as it is");
     else
-        compare_arrays(&warnings, input, white);
-    /* Any PNG among the files makes the input 16 bits wide, whatever its own depth. */
-    if (reads_files && input.type == TYPE_U16)
-        printf("input: timm's transform cannot take a 16-bit PNG or TIFF, or DICOM; divide such "
-               "pixels by %d yourself, or apply the DICOM file's window\n",
-               white);
-    if (shape_is_picture(input) && shape_columns(input) == 1)
-        puts("input: the model takes grey images, so give the transform image.convert(\"L\")");
+        export_pixel_caveats(&warnings, meta, "timm's transform", FILE_CONFIG);
     const TimmFamily *timm = model_family(model)->timm;
     const char *note = timm && timm->export_note ? timm->export_note(model->own) : NULL;
     if (note)
@@ -71,19 +76,13 @@ static void print_caveats(Job *job)
     output_warnings(&warnings);
 }
 
-static json_t *per_channel(Numbers numbers, int64_t channels)
-{
-    json_t *list = json_array();
-    for (int64_t c = 0; c < channels; c++)
-        json_array_append_new(list, json_real(numbers.values[numbers.count == 1 ? 0 : c]));
-    return list;
-}
-
 /* How to prepare an input, under the names of timm's pretrained_cfg. */
 static json_t *describe_input(const Job *job, bool for_timm)
 {
-    static const char *const crop_modes[] = {
-        [RESIZE_CROP] = "center", [RESIZE_PAD] = "border", [RESIZE_STRETCH] = "squash"};
+    static const char *const crop_modes[] = {[RESIZE_CROP] = "center",
+                                             [RESIZE_PAD] = "border",
+                                             [RESIZE_STRETCH] = "squash",
+                                             [RESIZE_CROP_FLOOR] = "center"};
     const DataSettings *data = &job->recipe.data;
     Shape input = job->model.meta.input;
     int64_t channels = shape_columns(input);
@@ -99,8 +98,8 @@ static json_t *describe_input(const Job *job, bool for_timm)
          json_string(data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear")},
         {"crop_pct", json_real(data->crop_fraction > 0 ? data->crop_fraction : 1)},
         {"crop_mode", json_string(crop_modes[data->resize])},
-        {"mean", per_channel(data->normalize.mean, channels)},
-        {"std", per_channel(data->normalize.std, channels)},
+        {"mean", weights_meta_per_channel(data->normalize.mean, channels)},
+        {"std", weights_meta_per_channel(data->normalize.std, channels)},
         {"num_classes", json_integer(job->model.meta.outputs)},
         {"first_conv",
          for_timm && channels == 3 ? json_string(timm->first_conv.mapped_name) : NULL},
@@ -120,10 +119,9 @@ json_t *class_names_json(Arena *arena, const WeightsMeta *meta)
 static json_t *describe(Job *job, const char *architecture)
 {
     const WeightsMeta *meta = &job->model.meta;
-    int64_t channels = shape_columns(meta->input);
     const JsonMember members[] = {
         {"architecture", architecture ? json_string(architecture) : NULL},
-        {"model_args", architecture ? timm_model_args(&job->recipe.model, channels) : NULL},
+        {"model_args", architecture ? timm_model_args(&job->recipe.model, meta->input) : NULL},
         {"num_classes", json_integer(meta->outputs)},
         {"label_names", class_names_json(&job->arena, meta)},
         {"pretrained_cfg", meta->features ? NULL : describe_input(job, architecture != NULL)},

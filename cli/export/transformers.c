@@ -97,6 +97,14 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, co
            folder_write(folder, FILE_TOKENIZER, tokenizer_json_for(&arena, tokenizer, style), err);
 }
 
+const char *transformers_problem_type(const Job *job)
+{
+    static const char *const problem_types[] = {[LABELS_CLASS] = "single_label_classification",
+                                                [LABELS_NUMBERS] = "regression",
+                                                [LABELS_SET] = "multi_label_classification"};
+    return problem_types[job->task->targets->label_kind];
+}
+
 /* `source` is the folder that the model comes from, whose generation settings and other keys are
  * passed on. It and `tokenizer` may be NULL. */
 static bool write_files(const Folder *folder, const char *source, const Job *job,
@@ -109,14 +117,10 @@ static bool write_files(const Folder *folder, const char *source, const Job *job
     json_auto_t *earlier = NULL;
     if (!config_read(&earlier, source, FILE_CONFIG, err))
         return false;
-    static const char *const problem_types[] = {[LABELS_CLASS] = "single_label_classification",
-                                                [LABELS_NUMBERS] = "regression",
-                                                [LABELS_SET] = "multi_label_classification"};
     const ModelSettings *model = &job->recipe.model;
     json_t *config = config_describe(model, earlier);
     if (model->classes)
-        config_describe_classes(config, &job->model.meta,
-                                problem_types[job->task->targets->label_kind]);
+        config_describe_classes(config, &job->model.meta, transformers_problem_type(job));
     if (tokenizer)
         align_config(config, tokenizer, model_family(model)->transformers->tokenizer_style);
     /* Last, since a run folder that has it is the source of the others from then on. */

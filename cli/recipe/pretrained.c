@@ -49,7 +49,7 @@ static bool imply_data(const char **data, const char **task, const Item *root, c
     const Item *type = item_find(item_find(root, "model"), "type");
     int index = type && type->kind == ITEM_SCALAR ? words_find(model_types, type->text) : -1;
     *data = "format: image_folder";
-    if (index < 0 || families[index]->input != INPUT_TOKENS)
+    if (index < 0 || !(families[index]->transformers || families[index]->transformers_image))
         return true;
     ModelSettings model = {.weights = {weights}};
     json_auto_t *config = NULL;
@@ -57,7 +57,8 @@ static bool imply_data(const char **data, const char **task, const Item *root, c
         !config_read(&config, config_folder(arena, &model), FILE_CONFIG, err))
         return false;
     *task = config_head(config).task;
-    *data = *task ? "format: table, columns: {text: text, label: label}" : "format: text";
+    if (families[index]->input == INPUT_TOKENS)
+        *data = *task ? "format: table, columns: {text: text, label: label}" : "format: text";
     return true;
 }
 

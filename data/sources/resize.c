@@ -22,7 +22,7 @@ static ImageSize scaled_size(const ResizePolicy *policy, ImageSize picture)
     if (policy->resize == RESIZE_STRETCH)
         return box;
     bool wider = picture.width * box.height >= picture.height * box.width;
-    if (wider == (policy->resize == RESIZE_CROP))
+    if (wider == (policy->resize != RESIZE_PAD))
         return (ImageSize){box.height, larger(box.height * picture.width / picture.height, 1)};
     return (ImageSize){larger(box.width * picture.height / picture.width, 1), box.width};
 }
@@ -34,12 +34,13 @@ typedef struct ResizeSide {
     Range output;
 } ResizeSide;
 
-static ResizeSide centre(int64_t original, int64_t scaled, int64_t wanted)
+static ResizeSide centre(Resize resize, int64_t original, int64_t scaled, int64_t wanted)
 {
     if (scaled <= wanted)
         return (ResizeSide){0, (double)original, {(wanted - scaled) / 2, scaled}};
-    /* Halves go to the even neighbour, as in Python. */
-    int64_t first = llrint((double)(scaled - wanted) / 2);
+    /* In torchvision halves go to the even neighbour, as Python rounds. */
+    int64_t spare = scaled - wanted;
+    int64_t first = resize == RESIZE_CROP_FLOOR ? spare / 2 : llrint((double)spare / 2);
     return (ResizeSide){(double)(first * original) / (double)scaled,
                         (double)(wanted * original) / (double)scaled,
                         {0, wanted}};
@@ -51,8 +52,8 @@ ResizeGeometry resize_geometry(const ResizePolicy *policy, ImageSize picture,
     if (crop)
         return resized_crop_geometry(*crop, picture, policy->sample, policy->interpolation);
     ImageSize scaled = scaled_size(policy, picture);
-    ResizeSide down = centre(picture.height, scaled.height, policy->sample.dims[0]);
-    ResizeSide across = centre(picture.width, scaled.width, policy->sample.dims[1]);
+    ResizeSide down = centre(policy->resize, picture.height, scaled.height, policy->sample.dims[0]);
+    ResizeSide across = centre(policy->resize, picture.width, scaled.width, policy->sample.dims[1]);
     return (ResizeGeometry){.top = down.start,
                             .left = across.start,
                             .height = down.length,

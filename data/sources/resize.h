@@ -5,7 +5,7 @@
 #include "data/dataset.h"
 #include "data/workspace.h"
 
-typedef enum Resize { RESIZE_CROP, RESIZE_PAD, RESIZE_STRETCH } Resize;
+typedef enum Resize { RESIZE_CROP, RESIZE_PAD, RESIZE_STRETCH, RESIZE_CROP_FLOOR } Resize;
 
 typedef struct ResizePolicy {
     Shape sample;
@@ -22,7 +22,7 @@ bool shape_is_picture(Shape sample);
 ResizePolicy resize_policy_of(const DataSettings *settings, Shape sample);
 
 /* The random crop, or without one the plain view: scaled, then cut or padded about its centre, with
- * the rounding of torchvision's Resize and CenterCrop. */
+ * the rounding of torchvision's Resize and CenterCrop, or for crop_floor of transformers'. */
 ResizeGeometry resize_geometry(const ResizePolicy *policy, ImageSize picture,
                                const RandomCrop *crop);
 

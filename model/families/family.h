@@ -17,6 +17,8 @@ struct Pretrained;
     X(mnasnet)      \
     X(efficientnet) \
     X(convnext)     \
+    X(vit)          \
+    X(dinov2)       \
     X(roberta)      \
     X(bert)         \
     X(distilbert)   \
@@ -65,17 +67,50 @@ typedef struct TimmFamily {
     const char *size_args;
     /* Optional: those arguments for a size that has no name. They resize the first of `models`. */
     json_t *(*describe_size)(const void *settings);
+    /* Optional, for a family with a table of positions, whose model_args have img_size. Sets what
+     * the tensors do not show, from those and the `named` model's settings. False if they do not
+     * fit. */
+    bool (*read_args)(void *settings, const void *named, const json_t *args);
     bool is_timm_only; /* its names are not torchvision's */
     Scope first_conv;
     Scope head;
     /* Whether the tensors are this family's. If so, sets the shape_keys in model->own, which
-     * holds the recipe's own or zeros. Refuses a size that the family does not have. */
+     * holds the recipe's own or zeros. Refuses a size that the family does not have.
+     * NULL for a family that only transformers has. */
     bool (*recognize)(bool *found, ModelSettings *model, const Safetensors *stored, Error *err);
     /* "a ResNet-34" */
     const char *(*describe)(Arena *arena, const ModelSettings *model);
     /* Optional: what a user must change in the library's model to load an export, or NULL. */
     const char *(*export_note)(const void *settings);
 } TimmFamily;
+
+/* Replaces whole parts of a dotted name; with "^" before them, only its first. The first rule that
+ * matches at a part counts, and a NULL `from` ends the list. */
+typedef struct Rename {
+    const char *from, *to;
+} Rename;
+
+/* The keys of config.json that make one of timm's models. A NULL name ends a list. */
+typedef struct ConfigVariant {
+    const char *timm_name;
+    const char *json;
+} ConfigVariant;
+
+/* What transformers calls an image family, whose name is the model_type. */
+typedef struct TransformersImageFamily {
+    const char *architecture; /* "ViTForImageClassification" */
+    const char *prefix;       /* of all names but the head's: "vit." */
+    const Rename *renames;    /* from the names that the family declares */
+    /* Optional. Without them, the family's settings are keys of config.json. */
+    const ConfigVariant *variants;
+    /* Optional JSON: the values of keys that a file leaves out, where a recipe's defaults are not.
+     */
+    const char *defaults;
+    const FixedKey *fixed;
+    const char *harmless_keys; /* they change nothing that the head reads */
+    const char *processor;     /* the class that prepares its images, where a folder names none */
+    bool needs_square_grid;    /* of positions */
+} TransformersImageFamily;
 
 /* What transformers calls a language family. Its settings are keys of config.json. */
 typedef struct TransformersFamily {
@@ -118,9 +153,10 @@ typedef struct Family {
                             const ModelSettings *settings, Error *err);
     /* For the self-test: a recipe, less `lr` and `train`, of a tiny model on synthetic data. */
     const char *example;
-    bool example_is_large;                  /* it brings new shapes, but no new kernel */
-    const TimmFamily *timm;                 /* for INPUT_IMAGES */
-    const TransformersFamily *transformers; /* for INPUT_TOKENS */
+    bool example_is_large;                             /* it brings new shapes, but no new kernel */
+    const TimmFamily *timm;                            /* for INPUT_IMAGES */
+    const TransformersFamily *transformers;            /* for INPUT_TOKENS */
+    const TransformersImageFamily *transformers_image; /* optional, for INPUT_IMAGES */
 } Family;
 
 #define FAMILY_FIELDS(table) .fields = (table), .field_count = COUNT_OF(table)
@@ -146,6 +182,13 @@ static inline bool family_classifies_text(const Family *family)
 {
     return family->transformers && family->transformers->classifier_architecture;
 }
+
+/* Whether an image family takes model.names. */
+bool family_has_two_namings(const Family *family);
+/* Whether an image model has the names of transformers. */
+bool model_has_transformers_names(const ModelSettings *settings);
+/* What the model calls a module or a weight that its family declares under these names. */
+Scope model_rename(Arena *arena, const ModelSettings *settings, Scope declared);
 
 /* The names of the families with this input: "a, b or c" for the separators ", " and " or ". */
 const char *family_list(Arena *arena, InputKind input, const char *separator, const char *last);

@@ -266,6 +266,56 @@ static const TimmFamily timm = {
     .export_note = export_note,
 };
 
+static const Rename renames[] = {
+    {"^conv1", "resnet.embedder.embedder.convolution"},
+    {"^bn1", "resnet.embedder.embedder.normalization"},
+    {"^maxpool", "resnet.embedder.pooler"},
+    {"^layer1", "resnet.encoder.stages.0.layers"},
+    {"^layer2", "resnet.encoder.stages.1.layers"},
+    {"^layer3", "resnet.encoder.stages.2.layers"},
+    {"^layer4", "resnet.encoder.stages.3.layers"},
+    {"conv1", "layer.0.convolution"},
+    {"bn1", "layer.0.normalization"},
+    {"conv2", "layer.1.convolution"},
+    {"bn2", "layer.1.normalization"},
+    {"conv3", "layer.2.convolution"},
+    {"bn3", "layer.2.normalization"},
+    {"downsample.0", "shortcut.convolution"},
+    {"downsample.1", "shortcut.normalization"},
+    {"^fc", "classifier.1"},
+    {0},
+};
+
+#define BASIC(depths) \
+    "{\"layer_type\": \"basic\", \"hidden_sizes\": [64, 128, 256, 512], \"depths\": " depths "}"
+#define BOTTLENECK(depths)                                                        \
+    "{\"layer_type\": \"bottleneck\", \"hidden_sizes\": [256, 512, 1024, 2048], " \
+    "\"depths\": " depths "}"
+
+static const ConfigVariant variants[] = {
+    {"resnet18", BASIC("[2, 2, 2, 2]")},        {"resnet34", BASIC("[3, 4, 6, 3]")},
+    {"resnet50", BOTTLENECK("[3, 4, 6, 3]")},   {"resnet101", BOTTLENECK("[3, 4, 23, 3]")},
+    {"resnet152", BOTTLENECK("[3, 8, 36, 3]")}, {0},
+};
+
+static const FixedKey transformers_fixed[] = {
+    {"embedding_size", "64"},
+    {"hidden_act", "\"relu\""},
+    {"downsample_in_first_stage", "false"},
+    {"downsample_in_bottleneck", "false"},
+    {0},
+};
+
+static const TransformersImageFamily transformers = {
+    .architecture = "ResNetForImageClassification",
+    .prefix = "resnet.",
+    .renames = renames,
+    .variants = variants,
+    .defaults = BOTTLENECK("[3, 4, 6, 3]"),
+    .fixed = transformers_fixed,
+    .processor = "ConvNextImageProcessor",
+};
+
 const Family resnet_family = {
     FAMILY_FIELDS(fields),
     /* Frozen conv weights spare most of the work, and their inputs still need gradients. */
@@ -274,4 +324,5 @@ const Family resnet_family = {
     .has_batch_norm = true,
     .build = build,
     .timm = &timm,
+    .transformers_image = &transformers,
 };

@@ -20,6 +20,17 @@ const char *const transformer_other_heads[] = {"pooler.*",
                                                "qa_outputs.*",
                                                NULL};
 
+bool transformer_check_heads(const Transformer *t, const char *heads_key, Error *err)
+{
+    int64_t heads = t->heads;
+    while (t->width % heads)
+        heads--;
+    return heads == t->heads ||
+           settings_refuse(err, &t->builder->request->model->origin, heads_key,
+                           "%" PRId64 " heads do not divide the width of %" PRId64 "; try %" PRId64,
+                           t->heads, t->width, heads);
+}
+
 bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
 {
     Builder *builder = t->builder;
@@ -29,13 +40,7 @@ bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
     t->parent = "";
     t->std = model->initializer_range;
     builder->rng.token_indices = builder_batch_input(builder, "token_indices");
-    int64_t heads = t->heads;
-    while (t->width % heads)
-        heads--;
-    return heads == t->heads ||
-           settings_refuse(err, &model->origin, heads_key,
-                           "%" PRId64 " heads do not divide the width of %" PRId64 "; try %" PRId64,
-                           t->heads, t->width, heads);
+    return transformer_check_heads(t, heads_key, err);
 }
 
 void transformer_enter(const Transformer *t, const char *name)

@@ -1,5 +1,5 @@
-/* Parts of the language families, which have transformers' structure, names and initializers. After
- * a failure of the graph they pass NULL along. */
+/* Parts of the transformers. The language families have the structure, names and initializers of
+ * that library. After a failure of the graph they pass NULL along. */
 #pragma once
 
 #include "model/builder.h"
@@ -37,6 +37,8 @@ typedef struct Transformer {
 } Transformer;
 
 /* Refuses heads that do not divide the width, and blames `heads_key`. */
+bool transformer_check_heads(const Transformer *t, const char *heads_key, Error *err);
+/* Begins a language model, with that check. */
 bool transformer_begin(Transformer *t, const char *heads_key, Error *err);
 
 /* Makes the module of this name the builder's scope. */

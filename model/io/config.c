@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* What holds for every language family. */
+/* What holds for every family. */
 static const FixedKey common_fixed[] = {
     {"tie_word_embeddings", "true"},
     {"position_embedding_type", "\"absolute\""},
@@ -127,13 +127,25 @@ static const char *value_text(Arena *arena, const json_t *value)
     return json_format(arena, value, JSON_COMPACT | JSON_REAL_PRECISION(15));
 }
 
-static bool check_fixed(const char *key, const json_t *value, const char *implemented, Arena *arena,
-                        Error *err)
+bool config_check_key(const char *key, const json_t *value, const FixedKey *fixed, bool is_known,
+                      const char *subject, Error *err)
 {
+    if (json_is_null(value))
+        return true;
+    const char *implemented = fixed_key_find(fixed, key);
+    if (!implemented)
+        implemented = fixed_key_find(common_fixed, key);
+    if (!implemented)
+        return is_known || passes_on(key) || is_provenance(key) ||
+               refuse(err,
+                      "Lockstep does not know its key %s; remove it if it does not change what %s "
+                      "computes",
+                      word_quoted(key).text, subject);
+    ScratchArena arena = {0};
     json_auto_t *wanted = json_loads(implemented, JSON_DECODE_ANY, NULL);
     return json_equal(value, wanted) ||
            refuse(err, "its %s is %s, and Lockstep implements only %s", key,
-                  word_quoted(value_text(arena, value)).text, implemented);
+                  word_quoted(value_text(&arena, value)).text, implemented);
 }
 
 /* Refuses a key that asks for other arithmetic than the family's, or that is not known. */
@@ -145,23 +157,14 @@ static bool check_keys(const ModelSettings *settings, json_t *config, Arena *are
         return refuse(err, "its model_type is %s, but model.type is %s; Lockstep has %s",
                       word_quoted(type).text, family,
                       family_list(arena, INPUT_TOKENS, ", ", " and "));
+    const FixedKey *fixed = model_family(settings)->transformers->fixed;
     const char *key;
     json_t *value;
     json_object_foreach (config, key, value) {
-        if (json_is_null(value))
-            continue;
-        const char *implemented = fixed_key_find(model_family(settings)->transformers->fixed, key);
-        if (!implemented)
-            implemented = fixed_key_find(common_fixed, key);
         bool is_setting =
             map_key(settings, key, 1) || is_config_field(settings, model_field(settings, key));
-        if (implemented && !check_fixed(key, value, implemented, arena, err))
+        if (!config_check_key(key, value, fixed, is_setting, family, err))
             return false;
-        if (!implemented && !is_setting && !passes_on(key) && !is_provenance(key))
-            return refuse(err,
-                          "Lockstep does not know its key %s; remove it if it does not change "
-                          "what %s computes",
-                          word_quoted(key).text, family);
     }
     return true;
 }
@@ -212,7 +215,7 @@ bool config_inherit(ModelSettings *settings, const char *folder, bool classifies
 }
 
 /* transformers calls a class that has no name LABEL_n. */
-static void read_class_names(WeightsMeta *meta, Arena *arena, const json_t *config)
+void config_read_class_names(WeightsMeta *meta, Arena *arena, const json_t *config)
 {
     const json_t *labels = json_object_get(config, "id2label");
     const char *problem = json_text_at(config, "problem_type");
@@ -245,7 +248,7 @@ bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors
     if (!config_read(&config, config_folder(arena, settings), FILE_CONFIG, err))
         return false;
     if (!pretrained->is_own)
-        read_class_names(&pretrained->meta, arena, config);
+        config_read_class_names(&pretrained->meta, arena, config);
     return true;
 }
 
@@ -253,7 +256,7 @@ bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors
 ConfigHead config_head(const json_t *config)
 {
     const char *name = json_string_value(json_array_get(json_member(config, "architectures"), 0));
-    if (!name || !glob_matches("*ForSequenceClassification", name))
+    if (!name || !glob_matches("*For@(Sequence|Image)Classification", name))
         return (ConfigHead){0};
     int64_t outputs = (int64_t)json_object_size(json_member(config, "id2label"));
     if (!outputs)
@@ -265,12 +268,13 @@ ConfigHead config_head(const json_t *config)
     return (ConfigHead){outputs, regresses ? "regression" : "classification"};
 }
 
-/* NULL for a key that is left out. */
-static json_t *describe_key(const ModelSettings *settings, const Field *field)
+json_t *config_describe_key(const ModelSettings *settings, const Field *field)
 {
     const void *member = (const char *)settings + field->offset;
     if (field->type == &field_choice)
         return json_string(field->choices[*(const Choice *)member]);
+    if (field->type == &field_boolean)
+        return json_boolean(*(const bool *)member);
     if (field->type == &field_number)
         return json_real(*(const double *)member);
     const OptionalNumber *optional = member;
@@ -290,7 +294,7 @@ json_t *config_describe(const ModelSettings *settings, json_t *earlier)
     for (int i = 0; i < model_section.field_count; i++) {
         const Field *field = &model_section.fields[i];
         if (is_config_field(settings, field))
-            json_object_set_new(config, field->key, describe_key(settings, field));
+            json_object_set_new(config, field->key, config_describe_key(settings, field));
     }
     const char *key;
     json_t *value;

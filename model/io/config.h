@@ -1,4 +1,4 @@
-/* The config.json of a language model, as transformers reads and writes it. */
+/* The config.json of transformers: what all its models share, and the keys of a language model. */
 #pragma once
 
 #include "model/io/pretrained.h"
@@ -21,11 +21,19 @@ bool config_read(json_t **config, const char *folder, const char *name, Error *e
 bool config_inherit(ModelSettings *settings, const char *folder, bool classifies, Arena *arena,
                     Error *err);
 
+/* Refuses a key that is `fixed` at another value, or that neither the caller knows nor every config
+ * may have. `subject` is what the file describes. */
+bool config_check_key(const char *key, const json_t *value, const FixedKey *fixed, bool is_known,
+                      const char *subject, Error *err);
+
+/* From id2label, if that names them. */
+void config_read_class_names(WeightsMeta *meta, Arena *arena, const json_t *config);
+
 /* A Family.read_pretrained: the names of a classifier's classes. */
 bool config_read_classes(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
                          const ModelSettings *settings, Error *err);
 
-/* What a config says of its head, if that is a classifier of whole texts; else zeros. */
+/* What a config says of its head, if that is a classifier of texts or images; else zeros. */
 typedef struct ConfigHead {
     int64_t outputs;
     const char *task; /* as a recipe names it */
@@ -33,6 +41,8 @@ typedef struct ConfigHead {
 
 ConfigHead config_head(const json_t *config);
 
+/* A setting's value, or NULL for a key that is left out. The caller owns it. */
+json_t *config_describe_key(const ModelSettings *settings, const Field *field);
 /* With what still holds of the `earlier` config, which may be NULL. The caller owns it. */
 json_t *config_describe(const ModelSettings *settings, json_t *earlier);
 /* Adds a classifier's id2label, label2id and problem_type. */

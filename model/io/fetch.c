@@ -2,7 +2,8 @@
 
 #include "base/hub/repository.h"
 #include "model/io/config.h"
-#include "model/io/weights_meta.h"
+#include "model/io/image_config.h"
+#include "model/io/preprocessor.h"
 
 static bool fetch_object(json_t **object, HubRepository *repository, const char *name, Error *err)
 {
@@ -66,6 +67,9 @@ static bool fetch(Path *weights, bool only_describes, Arena *arena, Error *err)
         return false;
     if (is_of_language(config) && !only_describes &&
         !hub_fetch_optional(&repository, FILE_GENERATION_CONFIG, err))
+        return false;
+    if (image_config_has_type(json_text_at(config, "model_type")) &&
+        !hub_fetch_optional(&repository, FILE_PREPROCESSOR, err))
         return false;
     bool needs_tensors = !only_describes || !is_of_language(config);
     if (needs_tensors && !fetch_tensors(&repository, err))

@@ -3,6 +3,8 @@
 #include "base/columns.h"
 #include "model/io/config.h"
 #include "model/io/fetch.h"
+#include "model/io/image_config.h"
+#include "model/io/preprocessor.h"
 #include "model/io/state_dict.h"
 #include "model/io/timm_config.h"
 
@@ -24,18 +26,6 @@ static bool is_about_weights(const json_t *config, const Pretrained *pretrained,
            json_object_get(config, "model_type");
 }
 
-static bool apply_config(Pretrained *pretrained, Arena *arena, json_t *config, Error *err)
-{
-    const char *type = json_text_at(config, "model_type");
-    if (type)
-        return refuse(err,
-                      "this is a folder of transformers, with the model_type %s, and image models "
-                      "load only in timm's or torchvision's form; use such a one, as "
-                      "timm/resnet50.a1_in1k is",
-                      word_quoted(type).text);
-    return timm_config_read(pretrained, arena, config, err);
-}
-
 /* Of a module's weight, under either of its names; 0 if the file has neither. */
 static int64_t weight_extent(const Safetensors *stored, Scope module, int axis)
 {
@@ -45,6 +35,38 @@ static int64_t weight_extent(const Safetensors *stored, Scope module, int axis)
     return extent ? extent : safetensors_extent(stored, name.text, axis);
 }
 
+/* For a model that is known by other means than its tensors. */
+static void measure_ends(Architecture *found, Arena *arena, const Safetensors *stored)
+{
+    Scope first_conv = model_rename(arena, &found->model, found->timm->first_conv);
+    found->channels = weight_extent(stored, first_conv, 1);
+    found->classes =
+        weight_extent(stored, model_rename(arena, &found->model, found->timm->head), 0);
+}
+
+static bool read_transformers_folder(Pretrained *pretrained, Arena *arena,
+                                     const Safetensors *stored, json_t *config, const char *folder,
+                                     Error *err)
+{
+    /* An export's metadata says all that these files do, and what they cannot. */
+    WeightsMeta *meta = &pretrained->meta;
+    if (meta->model && model_has_transformers_names(&pretrained->architecture.model))
+        return true;
+    Architecture *found = &pretrained->architecture;
+    if (!image_config_read(pretrained, arena, config, err))
+        return fail_within(err, "%s/" FILE_CONFIG, folder);
+    measure_ends(found, arena, stored);
+    if ((int64_t)json_object_size(json_object_get(config, "id2label")) == found->classes)
+        config_read_class_names(meta, arena, config);
+
+    json_auto_t *preprocessor = NULL;
+    if (!config_read(&preprocessor, folder, FILE_PREPROCESSOR, err))
+        return fail_remedy(err, "mend it, or remove it and state data.normalize");
+    const char *usual = model_family(&found->model)->transformers_image->processor;
+    return !preprocessor || preprocessor_read(meta, arena, preprocessor, usual, err) ||
+           fail_within(err, "%s/" FILE_PREPROCESSOR, folder);
+}
+
 /* Where several settings give the same tensors, the `stated` ones are preferred. */
 static bool architecture_infer(Architecture *found, const Safetensors *stored,
                                const ModelSettings *stated, Error *err)
@@ -52,14 +74,14 @@ static bool architecture_infer(Architecture *found, const Safetensors *stored,
     *found = (Architecture){0};
     for (Choice type = 0; families[type]; type++) {
         const TimmFamily *timm = families[type]->timm;
-        if (!timm)
+        if (!timm || !timm->recognize)
             continue;
         if (!found->channels)
             found->channels = weight_extent(stored, timm->first_conv, 1);
         if (!found->classes)
             found->classes = weight_extent(stored, timm->head, 0);
 
-        ModelSettings model = {.type = type};
+        ModelSettings model = {.origin = stated->origin, .type = type};
         if (families[type]->fields == model_family(stated)->fields)
             memcpy(model.own, stated->own, sizeof model.own);
         bool matches = false;
@@ -73,12 +95,26 @@ static bool architecture_infer(Architecture *found, const Safetensors *stored,
     return true;
 }
 
+static bool find_architecture(Pretrained *pretrained, Arena *arena, const Safetensors *stored,
+                              const ModelSettings *stated, Error *err)
+{
+    Architecture *found = &pretrained->architecture;
+    if (!pretrained->meta.model)
+        return architecture_infer(found, stored, stated, err);
+    if (!image_settings_parse(found, arena, pretrained->meta.model, err))
+        return false;
+    measure_ends(found, arena, stored);
+    return true;
+}
+
 const char *architecture_text(Arena *arena, const Architecture *architecture)
 {
     if (!architecture->timm)
         return "no model that Lockstep has";
-    return arena_format(arena, "%s%s", architecture->timm->describe(arena, &architecture->model),
-                        architecture->model.norm == NORM_GROUP ? " with GroupNorm" : "");
+    const ModelSettings *model = &architecture->model;
+    return arena_format(arena, "%s%s%s", architecture->timm->describe(arena, model),
+                        model->norm == NORM_GROUP ? " with GroupNorm" : "",
+                        model_has_transformers_names(model) ? ", in transformers' names" : "");
 }
 
 /* Only of Lockstep's own files: in another's, a norm without statistics could be any norm. */
@@ -100,7 +136,7 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
     WeightsMeta *meta = &pretrained->meta;
     const char *weights = settings->weights.text;
     if (!weights_meta_parse(meta, arena, stored, err) ||
-        !architecture_infer(&pretrained->architecture, stored, settings, err))
+        !find_architecture(pretrained, arena, stored, settings, err))
         return fail_within(err, "%s", weights_file(arena, weights));
     pretrained->is_own = meta->outputs > 0;
     if (pretrained->is_own && has_group_norm(&pretrained->architecture, stored))
@@ -111,7 +147,11 @@ bool pretrained_read(Pretrained *pretrained, Arena *arena, const Safetensors *st
     if (!config_read(&config, folder, FILE_CONFIG, err))
         return fail_remedy(err, "mend it, or remove it and state data.normalize");
     bool applies = config && is_about_weights(config, pretrained, arena, weights);
-    if (applies && !apply_config(pretrained, arena, config, err))
+    bool is_of_transformers = applies && json_text_at(config, "model_type");
+    if (is_of_transformers &&
+        !read_transformers_folder(pretrained, arena, stored, config, folder, err))
+        return false;
+    if (applies && !is_of_transformers && !timm_config_read(pretrained, arena, config, err))
         return fail_within(err, "%s/" FILE_CONFIG, folder);
     if (pretrained->architecture.classes == IMAGENET_CLASSES)
         weights_meta_assume_imagenet(meta);
@@ -166,7 +206,8 @@ static bool is_language_config(const json_t *config)
     for (int i = 0; i < COUNT_OF(image_keys); i++)
         if (json_object_get(config, image_keys[i]))
             return false;
-    return json_object_get(config, "model_type") != NULL;
+    return json_object_get(config, "model_type") &&
+           !image_config_has_type(json_text_at(config, "model_type"));
 }
 
 /* Finds the type of the weights, which may be NULL, and the file that tells it. */

@@ -1,5 +1,5 @@
-/* What model.weights tell of an image model: by their tensors, by their own metadata, and by timm's
- * config.json beside them. */
+/* What model.weights tell of an image model: by their tensors, by their own metadata, and by the
+ * config files of timm or transformers beside them. */
 #pragma once
 
 #include "model/families/family.h"
@@ -9,6 +9,7 @@
 typedef struct Architecture {
     const TimmFamily *timm; /* NULL where the tensors are no family's */
     ModelSettings model;    /* its type, the family's shape_keys, and whether its norm is group */
+    bool tells_all_keys;    /* `model` also has the rest of the family's own keys */
     int64_t channels;       /* of the input */
     int64_t classes;        /* the head's outputs; 0 without one */
 } Architecture;

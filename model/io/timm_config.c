@@ -166,10 +166,13 @@ const char *timm_architecture(const ModelSettings *settings)
     return timm->describe_size ? timm->models[0].name : NULL;
 }
 
-json_t *timm_model_args(const ModelSettings *settings, int64_t channels)
+json_t *timm_model_args(const ModelSettings *settings, Shape input)
 {
+    int64_t channels = shape_columns(input);
     const TimmFamily *timm = model_family(settings)->timm;
     json_auto_t *args = find_size(settings) ? json_object() : timm->describe_size(settings->own);
+    if (timm->read_args)
+        json_object_set_new(args, "img_size", json_integers(input.dims, 2));
     if (channels != 3)
         json_object_set_new(args, "in_chans", json_integer(channels));
     if (settings->norm == NORM_GROUP)
@@ -227,11 +230,21 @@ static bool is_resized(const Architecture *found, json_t *args)
     return false;
 }
 
-static bool check_name(const Architecture *found, NamedModel named, json_t *args, Arena *arena,
+/* Also takes from the name and the arguments what the tensors do not show. */
+static bool fits_name(Architecture *found, NamedModel named, json_t *args)
+{
+    const TimmFamily *timm = found->timm;
+    if (timm != named.timm)
+        return false;
+    if (timm->read_args && !timm->read_args(found->model.own, named.model->settings, args))
+        return false;
+    return is_resized(found, args) || has_shape_of(&found->model, named.model);
+}
+
+static bool check_name(Architecture *found, NamedModel named, json_t *args, Arena *arena,
                        Error *err)
 {
-    if (!named.model || (found->timm == named.timm &&
-                         (is_resized(found, args) || has_shape_of(&found->model, named.model))))
+    if (!named.model || fits_name(found, named, args))
         return true;
     return refuse(err,
                   "its architecture is %s, but the tensors are those of %s; use the config that "
@@ -300,24 +313,6 @@ static bool read_label_names(WeightsMeta *meta, json_t *value, int64_t outputs, 
     return true;
 }
 
-static bool read_numbers(Numbers *numbers, const json_t *cfg, const char *key, Arena *arena,
-                         Error *err)
-{
-    const json_t *value = json_member(cfg, key);
-    if (!value)
-        return true;
-    bool is_list = json_array_size(value) > 0;
-    int count = is_list ? (int)json_array_size(value) : 1;
-    *numbers = (Numbers){count, ARENA_NEW(arena, double, count)};
-    for (int i = 0; i < count; i++) {
-        const json_t *number = is_list ? json_array_get(value, i) : value;
-        if (!json_is_number(number))
-            return refuse_value(key, value, "must be a list of numbers", err);
-        numbers->values[i] = json_number_value(number);
-    }
-    return true;
-}
-
 static bool read_input_size(Shape *input, const json_t *cfg, Error *err)
 {
     const json_t *value = json_member(cfg, "input_size");
@@ -364,8 +359,8 @@ static bool read_preprocessing(WeightsMeta *meta, const json_t *cfg, Arena *aren
     if (interpolation)
         meta->interpolation = arena_format(arena, "%s", json_string_value(interpolation));
     return read_input_size(&meta->input, cfg, err) && read_crop_mode(&meta->resize, cfg, err) &&
-           read_numbers(&meta->mean, cfg, "mean", arena, err) &&
-           read_numbers(&meta->std, cfg, "std", arena, err);
+           weights_meta_read_numbers(&meta->mean, cfg, "mean", arena, err) &&
+           weights_meta_read_numbers(&meta->std, cfg, "std", arena, err);
 }
 
 /* Those of timm's PretrainedCfg, which it uses for the keys that a config lacks. */
@@ -393,7 +388,7 @@ static void read_regularizers(Pretrained *pretrained, const json_t *args)
 bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Error *err)
 {
     WeightsMeta *meta = &pretrained->meta;
-    const Architecture *found = &pretrained->architecture;
+    Architecture *found = &pretrained->architecture;
     const json_t *nested = json_object_get(config, "pretrained_cfg");
     const json_t *cfg = nested ? nested : config;
     json_t *args = json_member(config, "model_args");

@@ -10,6 +10,6 @@ bool timm_config_read(Pretrained *pretrained, Arena *arena, json_t *config, Erro
 /* timm's name for the model; NULL if it has none such. */
 const char *timm_architecture(const ModelSettings *settings);
 
-/* The model_args that make that architecture this model, for an input of these channels. NULL if
+/* The model_args that make that architecture this model, for this input. NULL if
  * it needs none. The caller owns them. */
-json_t *timm_model_args(const ModelSettings *settings, int64_t channels);
+json_t *timm_model_args(const ModelSettings *settings, Shape input);

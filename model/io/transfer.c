@@ -2,6 +2,7 @@
 
 #include "base/columns.h"
 #include "model/io/config.h"
+#include "model/io/positions.h"
 #include "model/io/pretrained.h"
 #include "model/io/weights.h"
 
@@ -313,6 +314,40 @@ static bool read_grey_stem(Snapshot *snapshot, Transfer *transfer, Error *err)
     return true;
 }
 
+/* A table of another grid is resized as its library would do it, and is then left out. */
+static bool fit_positions(bool *left_out, Snapshot *snapshot, Transfer *transfer, Error *err)
+{
+    const Model *model = transfer->model;
+    PositionTable table = model->positions;
+    if (!table.patch)
+        return true;
+    const Weight *weight = &model->weights[table.weight];
+    const char *name = naming_apply(transfer->naming, weight);
+    int64_t rows = safetensors_extent(&transfer->stored, name, 1);
+    Pair grid = positions_grid(rows, transfer->pretrained.meta.input, table.patch);
+    /* Where no grid has these rows, reading the tensor says what is wrong. */
+    if (!grid.height || (grid.height == table.grid.height && grid.width == table.grid.width))
+        return true;
+    Shape shape = SHAPE(TYPE_F32, 1, rows, shape_columns(weight->shape));
+    float *stored = malloc(shape_bytes(shape));
+    if (!stored)
+        return fail_memory(err, "no memory to read %s", weight->name);
+    bool read = safetensors_read(stored, &transfer->stored, name, shape, err);
+    PositionFilter filter = model_has_transformers_names(transfer->settings)
+                                ? POSITIONS_BICUBIC
+                                : POSITIONS_ANTIALIASED;
+    if (read)
+        positions_resize(snapshot_values(snapshot, weight), table.grid, stored, grid, shape.dims[2],
+                         filter);
+    free(stored);
+    left_out[table.weight] = true;
+    notes_add(transfer->notes, "weights",
+              "their positions are resized from %" PRId64 "x%" PRId64 " patches to %" PRId64
+              "x%" PRId64,
+              grid.height, grid.width, table.grid.height, table.grid.width);
+    return read;
+}
+
 static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
 {
     const Model *model = transfer->model;
@@ -331,6 +366,8 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
         if (!read_grey_stem(snapshot, transfer, err))
             return false;
     }
+    if (!fit_positions(left_out, snapshot, transfer, err))
+        return false;
     if (!weights_take(snapshot, model, transfer->naming, &transfer->stored, err)) {
         if (!model_family(transfer->settings)->structure_key)
             error_append(err, "check that the model's type and sizes are those of the file");

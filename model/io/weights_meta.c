@@ -32,6 +32,8 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_set_new(value, "bit_depth", json_integer(meta->bit_depth));
     if (meta->features)
         json_object_set_new(value, "features", json_loads(meta->features, 0, NULL));
+    if (meta->model)
+        json_object_set_new(value, "model", json_loads(meta->model, 0, NULL));
     return json_exact_text(arena, value);
 }
 
@@ -90,6 +92,8 @@ static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *e
                  read_input(&meta->input, dims, type) && outputs > 0;
     meta->outputs = outputs;
     read_preprocessing(meta, arena, value);
+    const json_t *model = json_object_get(value, "model");
+    meta->model = json_is_object(model) ? json_exact_text(arena, model) : NULL;
     meta->class_count = (int64_t)json_array_size(names);
     const char **copies = ARENA_NEW(arena, const char *, meta->class_count);
     for (int64_t i = 0; whole && i < meta->class_count; i++) {
@@ -114,6 +118,33 @@ bool weights_meta_read(WeightsMeta *meta, Arena *arena, const char *path, Error 
     if (!safetensors_open(&stored, path, err))
         return false;
     return weights_meta_parse(meta, arena, &stored, err) || fail_within(err, "%s", path);
+}
+
+bool weights_meta_read_numbers(Numbers *numbers, const json_t *config, const char *key,
+                               Arena *arena, Error *err)
+{
+    const json_t *value = json_member(config, key);
+    if (!value)
+        return true;
+    bool is_list = json_array_size(value) > 0;
+    int count = is_list ? (int)json_array_size(value) : 1;
+    *numbers = (Numbers){count, ARENA_NEW(arena, double, count)};
+    for (int i = 0; i < count; i++) {
+        const json_t *number = is_list ? json_array_get(value, i) : value;
+        if (!json_is_number(number))
+            return refuse(err, "its %s is %.80s, and must be a list of numbers", key,
+                          json_format(arena, value, JSON_REAL_PRECISION(15)));
+        numbers->values[i] = json_number_value(number);
+    }
+    return true;
+}
+
+json_t *weights_meta_per_channel(Numbers numbers, int64_t channels)
+{
+    json_t *list = json_array();
+    for (int64_t c = 0; c < channels; c++)
+        json_array_append_new(list, json_real(numbers.values[numbers.count == 1 ? 0 : c]));
+    return list;
 }
 
 void weights_meta_assume_imagenet(WeightsMeta *meta)

@@ -19,6 +19,7 @@ typedef struct WeightsMeta {
     const char *interpolation;
     int64_t bit_depth;    /* in use in 16-bit pixels, if fewer than all */
     const char *features; /* as JSON, how a table's columns become the input */
+    const char *model;    /* as JSON, the recipe's keys of a model that its tensors do not tell */
 } WeightsMeta;
 
 /* As JSON, for the metadata key WEIGHTS_META_KEY. */
@@ -28,6 +29,12 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta);
 /* From the metadata of a weights file of ours; of any other, it is zeroed. */
 bool weights_meta_read(WeightsMeta *meta, Arena *arena, const char *path, Error *err);
 bool weights_meta_parse(WeightsMeta *meta, Arena *arena, const Safetensors *stored, Error *err);
+
+/* A mean or a std in a library's config. The first leaves `numbers` alone where the key is absent.
+ */
+bool weights_meta_read_numbers(Numbers *numbers, const json_t *config, const char *key,
+                               Arena *arena, Error *err);
+json_t *weights_meta_per_channel(Numbers numbers, int64_t channels);
 
 /* Gives it ImageNet's mean and std, unless it has its own. */
 void weights_meta_assume_imagenet(WeightsMeta *meta);

@@ -120,6 +120,10 @@ static const struct {
     {"0", "model: {type: efficientnet, layers: null, depth: 0.5, norm: group}\n", ""},
     {"0", "model: {type: convnext, layers: null, depths: [1, 1, 2, 1], drop_path: 0.1}\n", ""},
     {"0",
+     "model: {type: vit, layers: null, num_hidden_layers: 1, hidden_size: 8, patch_size: 2,\n"
+     "        num_attention_heads: 2, intermediate_size: 4, names: transformers}\n",
+     "model.type=dinov2"},
+    {"0",
      "data: {format: synthetic_tokens, samples: 16, sequence_length: 8}\n"
      "model: {type: gpt2, layers: null, vocab_size: 16, n_layer: 1, n_embd: 8, n_head: 2,\n"
      "        n_positions: 8, n_inner: 4, recompute: true}\n",

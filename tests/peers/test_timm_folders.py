@@ -123,8 +123,8 @@ def test_hugging_faces_shards_load(lockstep):
 
 
 @pytest.mark.parametrize("stated", [[], ["model.type=resnet"]], ids=str)
-def test_an_image_model_of_transformers_is_refused(lockstep, stated):
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+def test_a_resnet_of_transformers_with_other_sizes_is_refused(lockstep, stated):
+    config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1])
     transformers.ResNetForImageClassification(config).save_pretrained(lockstep.folder / "hub")
     refusal = lockstep.refusal(recipe_for(lockstep, lockstep.folder / "hub"), *stated)
-    assert_mentions(refusal, "folder of transformers", "timm")
+    assert_mentions(refusal, "config.json", "sizes", "resnet50")

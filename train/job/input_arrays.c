@@ -32,11 +32,17 @@ static void copy_unstated_keys(void *settings, const void *from, const Section *
     }
 }
 
+static void copy_own_keys(ModelSettings *model, const ModelSettings *from)
+{
+    const Family *family = model_family(model);
+    for (int i = 0; from->type == model->type && i < family->field_count; i++)
+        copy_unstated_keys(model, from, &model_section, family->fields[i].key);
+}
+
 static void inherit_from_run(Recipe *recipe, const Recipe *run)
 {
-    const Family *family = model_family(&recipe->model);
-    for (int i = 0; run->model.type == recipe->model.type && i < family->field_count; i++)
-        copy_unstated_keys(&recipe->model, &run->model, &model_section, family->fields[i].key);
+    copy_own_keys(&recipe->model, &run->model);
+    copy_unstated_keys(&recipe->model, &run->model, &model_section, "names");
     if (run->model.norm == NORM_GROUP)
         copy_unstated_keys(&recipe->model, &run->model, &model_section, "norm");
     if (run->data.format == recipe->data.format)
@@ -62,6 +68,8 @@ static const char *find_contradiction(const ModelSettings *model, const Architec
             settings_given(&model->origin, field->key))
             return field->key;
     }
+    if (model->names != found->model.names && settings_given(&model->origin, "names"))
+        return "names";
     bool lacks_statistics = found->model.norm == NORM_GROUP && model->norm != NORM_GROUP;
     return lacks_statistics && settings_given(&model->origin, "norm") ? "norm" : NULL;
 }
@@ -79,7 +87,9 @@ static bool inherit_architecture(Job *job, const Architecture *found, Error *err
             "model.weights are those of %s; leave this key out, or set it to null",
             architecture_text(&job->arena, found));
     copy_unstated_keys(model, &found->model, &model_section, found->timm->shape_keys);
-    copy_unstated_keys(model, &found->model, &model_section, "norm");
+    copy_unstated_keys(model, &found->model, &model_section, "norm names");
+    if (found->tells_all_keys)
+        copy_own_keys(model, &found->model);
     return true;
 }
 

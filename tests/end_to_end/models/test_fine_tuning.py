@@ -180,7 +180,7 @@ def stand_ins(tmp_path_factory):
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
 def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
     env = dict(stand_ins)
-    if "${WEIGHTS}" in path.read_text():
+    if "${WEIGHTS" in path.read_text():
         env["WEIGHTS"] = str(narrow(lockstep, *SMALLEST_RESNET).folder)
     plan = lockstep.plan(path, "parallel.devices=1", env=env)
     assert plan["steps"] > plan["warmup_steps"]
