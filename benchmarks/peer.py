@@ -69,7 +69,9 @@ def convnext(recipe: Recipe) -> nn.Module:
 
 # By model.type.
 MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
-    "layers": lambda recipe: sequential(recipe["model"]["layers"], sample_shape(recipe)),
+    "layers": lambda recipe: sequential(
+        recipe["model"]["layers"], sample_shape(recipe), recipe["model"].get("blocks")
+    ),
     "resnet": resnet,
     "mobilenet_v2": lambda recipe: torchvision_model(
         "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]

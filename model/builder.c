@@ -179,7 +179,7 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
         sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
     LayerSummary row = {graph->scope, kind, sample,
                         model->parameters - builder->summarized_parameters,
-                        graph_flops(graph, nodes) / (double)samples};
+                        .flops = graph_flops(graph, nodes) / (double)samples};
     ARENA_APPEND(graph->arena, model->layers, model->layer_count, row);
     builder->summarized_nodes = graph->node_count;
     builder->summarized_parameters = model->parameters;

@@ -62,6 +62,7 @@ typedef struct LayerSummary {
     Shape output; /* for one sample */
     int64_t parameters;
     double flops; /* of one sample's forward pass */
+    Texts from;   /* in a list of layers, the names of those that it reads; else empty */
 } LayerSummary;
 
 enum {

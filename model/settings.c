@@ -42,7 +42,7 @@ static const Field vocabulary_fields[] = {
     {FIELD(ModelSettings, vocab_size), .min = {CLOSED, 8}, .max = {CLOSED, 1 << 21},
      .help = "The rows of the table of tokens, and the size of a tokenizer that is trained. By "
              "default it is the tokenizer's size, or else 50,265 for roberta, 30,522 for bert and "
-             "distilbert, and 50,257 for gpt2."},
+             "distilbert, 50,257 for gpt2, and 8,192 for text_layers."},
     {FIELD(ModelSettings, initializer_range), .default_text = "0.02", .min = {CLOSED, 0},
      .max = {CLOSED, 10}, .help = "The deviation of the starting weights."},
 };

@@ -10,20 +10,6 @@ static void show_stage(const char *stage, const Graph *graph)
     plan_print_graph(stdout, stage, graph);
 }
 
-static json_t *describe_layers(const Model *model)
-{
-    json_t *layers = json_array();
-    for (int i = 0; i < model->layer_count; i++) {
-        const LayerSummary *layer = &model->layers[i];
-        json_t *output = json_integers(layer->output.dims, layer->output.rank);
-        json_array_append_new(layers, json_pack("{s:s, s:s, s:o, s:I, s:f}", "name", layer->name,
-                                                "kind", layer->kind, "output", output, "parameters",
-                                                (json_int_t)layer->parameters, "forward_flops",
-                                                layer->flops));
-    }
-    return layers;
-}
-
 static void append_notes(json_t *list, const Notes *notes)
 {
     for (const Note *note = notes->items; note < notes->items + notes->count; note++)
@@ -71,7 +57,7 @@ static json_t *describe(const Job *job)
         {"arena_bytes",
          json_integer(job->model.training[job->model.length_buckets.count - 1]->activation_bytes)},
         {"exchanged_bytes", json_integer(buckets_exchanged_bytes(&buckets))},
-        {"layers", describe_layers(&job->model)},
+        {"layers", plan_layers_json(&job->model)},
         {"notes", notes},
         {"warnings", json_texts(job->warnings.texts, job->warnings.count)},
     };

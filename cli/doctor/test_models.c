@@ -2,8 +2,8 @@
 
 #include "cli/recipe/merge.h"
 #include "cli/run/session.h"
-#include "model/families/layers.h"
 #include "model/families/transformer.h"
+#include "model/layers/layers.h"
 
 #include <unistd.h>
 #include <xxhash.h>

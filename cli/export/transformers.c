@@ -145,8 +145,9 @@ static bool export(Staging *staging, const ExportRequest *request, Error *err)
         write_files(&folder, request->run_folder, job, tokenizer, err) &&
         staging_publish(staging, FILE_MODEL, err);
     if (written)
-        printf("wrote %s%s%s%s in %s, for transformers\n", FILE_MODEL, tokenizer ? ", " : " and ",
-               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", staging->out);
+        printf("wrote %s%s%s%s in %s, for %s\n", FILE_MODEL, tokenizer ? ", " : " and ",
+               FILE_CONFIG, tokenizer ? " and the tokenizer" : "", staging->out,
+               model_family(&job->recipe.model)->structure_key ? "PyTorch" : "transformers");
     tokenizer_free(tokenizer);
     return written;
 }

@@ -71,6 +71,7 @@ bool runs_add(Runs *runs, Arena *arena, const char *path, const char *name, int 
     if (expected > 1) {
         json_object_del(valid, "classes");
         json_object_del(valid, "confusion");
+        json_object_del(run.record.summary, "layers");
     }
     if (!read || ((run.curves || !valid) && !metrics_visit(path, take_line, &run, err))) {
         record_close(&run.record);

@@ -15,6 +15,8 @@ void show_curves(Page *page, const Runs *runs, const char *note);
 void show_validation(Page *page, const Record *record);
 /* The figure of a `confusion` with these classes' names, unless either is NULL. */
 void show_confusion(Page *page, const json_t *matrix, const json_t *names);
+/* Draws the `layers` of a summary, which may be NULL. */
+void show_layers(Page *page, const json_t *layers);
 void show_time_of_runs(Page *page, const Runs *runs);
 void show_scaling_of_runs(Page *page, const Runs *runs);
 void show_differences(Page *page, const Runs *runs);

@@ -141,6 +141,7 @@ static void show_one(Page *page, const Runs *runs)
         show_facts(page, record->summary);
         page_print(page, "</div>");
     }
+    show_layers(page, json_member(record->summary, "layers"));
     page_print(page, "<details class=card><summary>The recipe</summary><pre>%s</pre></details>",
                escaped(page, document_write(&page->arena, record->document)));
     page_section_end(page);

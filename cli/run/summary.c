@@ -6,6 +6,7 @@
 #include "cli/run/validation_record.h"
 #include "cli/show/evaluation.h"
 #include "cli/show/output.h"
+#include "cli/show/plan_text.h"
 #include "cli/show/timing.h"
 #include "model/io/weights.h"
 #include "train/job/precision.h"
@@ -24,6 +25,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
     const StepState *state = &recorder->state;
     bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     const json_t *environment = recorder->history.environment;
+    bool is_listed = model_family(&job->recipe.model)->structure_key;
     const JsonMember members[] = {
         {"format", json_integer(FOLDER_FORMAT)},
         {"status", json_string(status)},
@@ -53,6 +55,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                    "device", json_object_get(environment, "device"), "devices", placement->devices,
                    "threads", placement->threads, "streams", job_streams(job), "mode",
                    placement_mode(placement), "transport", placement->transport->name)},
+        {"layers", is_listed ? plan_layers_json(&job->model) : NULL},
     };
     json_t *summary = json_members(members, COUNT_OF(members));
     Count counts[MAX_COUNTS];

@@ -77,19 +77,57 @@ void plan_print(FILE *out, const Job *job)
     print_devices(out, job);
 }
 
+/* Whether some layer reads another than the one before it. */
+static bool has_branches(const Model *model)
+{
+    for (int i = 1; i < model->layer_count; i++) {
+        Texts from = model->layers[i].from;
+        if (from.count > 1 || (from.count && strcmp(*from.values, model->layers[i - 1].name) != 0))
+            return true;
+    }
+    return false;
+}
+
 void plan_print_layers(FILE *out, const Model *model)
 {
-    int width = (int)strlen("layer");
-    for (int i = 0; i < model->layer_count; i++)
-        width = (int)larger(width, (int64_t)strlen(model->layers[i].name));
-    static const char row[] = "%-*s  %-16s %-14s %12s %14s\n";
-    fprintf(out, row, width, "layer", "kind", "output", "parameters", "forward");
+    int name_width = (int)strlen("layer"), kind_width = 16;
+    for (int i = 0; i < model->layer_count; i++) {
+        name_width = (int)larger(name_width, (int64_t)strlen(model->layers[i].name));
+        kind_width = (int)larger(kind_width, (int64_t)strlen(model->layers[i].kind));
+    }
+    bool shows_inputs = has_branches(model);
+    static const char row[] = "%-*s  %-*s %-14s %12s %14s";
+    fprintf(out, row, name_width, "layer", kind_width, "kind", "output", "parameters", "forward");
+    fputs(shows_inputs ? "  from\n" : "\n", out);
     for (int i = 0; i < model->layer_count; i++) {
         const LayerSummary *layer = &model->layers[i];
-        fprintf(out, row, width, layer->name, layer->kind, shape_text(layer->output).text,
+        fprintf(out, row, name_width, layer->name, kind_width, layer->kind,
+                shape_text(layer->output).text,
                 layer->parameters ? count_text(layer->parameters).text : "-",
                 layer->flops > 0 ? flops_text(layer->flops).text : "-");
+        for (int j = 0; shows_inputs && j < layer->from.count; j++)
+            fprintf(out, "%s%s", j ? ", " : "  ", layer->from.values[j]);
+        fputc('\n', out);
     }
+}
+
+json_t *plan_layers_json(const Model *model)
+{
+    json_t *layers = json_array();
+    for (int i = 0; i < model->layer_count; i++) {
+        const LayerSummary *layer = &model->layers[i];
+        Texts from = layer->from;
+        const JsonMember members[] = {
+            {"name", json_string(layer->name)},
+            {"kind", json_string(layer->kind)},
+            {"from", from.count ? json_texts(from.values, from.count) : NULL},
+            {"output", json_integers(layer->output.dims, layer->output.rank)},
+            {"parameters", json_integer(layer->parameters)},
+            {"forward_flops", json_real(layer->flops)},
+        };
+        json_array_append_new(layers, json_members(members, COUNT_OF(members)));
+    }
+    return layers;
 }
 
 static void print_values(FILE *out, Value *const *values, int count, bool in_full, bool placed)

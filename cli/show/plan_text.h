@@ -9,6 +9,8 @@
 void plan_print(FILE *out, const Job *job);
 
 void plan_print_layers(FILE *out, const Model *model);
+/* The same table, for `plan --json` and summary.json. */
+json_t *plan_layers_json(const Model *model);
 
 /* One line for each node. After the memory stage, results show their offsets in the arena. */
 void plan_print_graph(FILE *out, const char *stage, const Graph *graph);

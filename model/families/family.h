@@ -22,7 +22,8 @@ struct Pretrained;
     X(roberta)      \
     X(bert)         \
     X(distilbert)   \
-    X(gpt2)
+    X(gpt2)         \
+    X(text_layers)
 
 typedef enum InputKind {
     INPUT_ARRAYS, /* images or vectors */

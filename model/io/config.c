@@ -105,7 +105,8 @@ bool config_read(json_t **config, const char *folder, const char *name, Error *e
 /* Whether the field is one of the family's keys of config.json. */
 static bool is_config_field(const ModelSettings *settings, const Field *field)
 {
-    return field && field->only && !field->result_neutral && strcmp(field->key, "classes") != 0 &&
+    return field && field->only && !field->result_neutral &&
+           !words_include("classes layers blocks", field->key) &&
            field_applies(field, model_types[settings->type]);
 }
 

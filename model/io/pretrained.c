@@ -86,7 +86,8 @@ static bool architecture_infer(Architecture *found, const Safetensors *stored,
             memcpy(model.own, stated->own, sizeof model.own);
         bool matches = false;
         if (!found->timm && !timm->recognize(&matches, &model, stored, err))
-            return false;
+            /* A list of layers may have a family's names in a size that the family lacks. */
+            return settings_given(&stated->origin, "layers");
         if (matches) {
             found->timm = timm;
             found->model = model;

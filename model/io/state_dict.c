@@ -31,7 +31,7 @@ const char *naming_apply(Naming naming, const Weight *weight)
 }
 
 /* No model has a module of such a name, and a wrapper may be around any part of one. */
-static const char *unwrapped(Arena *arena, const char *name)
+const char *state_dict_plain_name(Arena *arena, const char *name)
 {
     static const char wrappers[] =
         "module model _orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module";
@@ -52,7 +52,7 @@ static const char *unwrapped(Arena *arena, const char *name)
 static bool unwrap_names(json_t *plain, json_t *tensors, Arena *arena, Error *err)
 {
     for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at)) {
-        const char *name = unwrapped(arena, json_object_iter_key(at));
+        const char *name = state_dict_plain_name(arena, json_object_iter_key(at));
         if (json_object_get(plain, name))
             return refuse(err, "it has %s twice, under different prefixes; save one model alone",
                           word_quoted(name).text);

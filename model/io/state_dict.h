@@ -19,8 +19,11 @@ const char *naming_apply(Naming naming, const Weight *weight);
 Shape state_dict_shape(Shape shape);
 void state_dict_convert(float *to, const float *from, Shape shape, bool to_file);
 
-/* Opens a weights file, and takes from its names what wrappers have put there: DataParallel's
- * "module.", torch.compile's "_orig_mod.", a Lightning module's "model." and the like. */
+/* Takes from a name what wrappers have put there: DataParallel's "module.", torch.compile's
+ * "_orig_mod.", a Lightning module's "model." and the like. */
+const char *state_dict_plain_name(Arena *arena, const char *name);
+
+/* Opens a weights file, with each name made plain. */
 bool state_dict_open(Safetensors *stored, const char *path, Error *err);
 
 /* A missing tensor is an error. */

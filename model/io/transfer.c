@@ -219,7 +219,7 @@ static void discard_later_blocks(Transfer *transfer)
     const ModelSettings *settings = transfer->settings;
     Arena *arena = &transfer->arena;
     const TransformersFamily *names = model_family(settings)->transformers;
-    if (!names || !settings_given(&settings->origin, names->blocks_key))
+    if (!names || !names->blocks_key || !settings_given(&settings->origin, names->blocks_key))
         return;
     int64_t kept = model_integer(settings, names->blocks_key);
     const char *list =

@@ -1,5 +1,5 @@
 /* Nearest-neighbour upsampling: each pixel becomes a block of copies. */
-#include "model/families/layers.h"
+#include "model/layers/layers.h"
 
 static const Op op_upsample_gradient = {
     .kernel = KERNEL_UPSAMPLE_GRADIENT,
@@ -20,11 +20,12 @@ static const Op op_upsample = {
 };
 
 typedef struct Upsample {
-    Origin origin;
+    Layer layer;
     Pair scale;
 } Upsample;
 
 static const Field fields[] = {
+    LAYER_FIELDS,
     {FIELD(Upsample, scale), .default_text = "2", .min = {CLOSED, 1}, .max = {CLOSED, 256},
      .help = "How many times each row and each column is repeated."},
 };
@@ -44,6 +45,6 @@ const LayerKind upsample_layer = {
     {"upsample", "Enlarges an image by repeating pixels, as PyTorch's Upsample in nearest mode.",
      SECTION(Upsample, fields), .shorthand = "scale"},
     build,
-    .needs_image = true,
+    .takes = LAYOUT_IMAGE,
     .example = "upsample: [2, 3]",
 };

@@ -112,6 +112,13 @@ static const struct {
      "lr: {schedule: step, milestones: [1 epoch, 75%], factor: 0.5, warmup: 8 samples}\n"
      "parallel: {backend: cuda, devices: [0, 1], mode: processes, timeout: 5}\n",
      "optimizer=lamb\noptimizer.betas=[0.9, 0.99]\nseed=3\ntrain.clip_norm=1"},
+    {"0",
+     "model:\n"
+     "  blocks: {gate: {inputs: [a, b], arguments: {f: tanh}, layers: [$f, slice: {name: s,\n"
+     "    stop: 1}, multiply: [s, b]]}}\n"
+     "  layers: [patches: {name: p, size: 4, features: 4}, attention: {name: q, heads: 2},\n"
+     "    block: {type: gate, from: [p, q], with: {f: sigmoid}}, token_pool, linear: 10]\n",
+     "model.blocks.gate.arguments.f=relu"},
     {"0", "loss: mse\nmodel: {layers: [flatten, linear: 1]}\nbatch: {per_device: 4}\n",
      "parallel.devices=2"},
     {"0", "model: {type: resnet, layers: null, depth: 18, stem: small, classes: 12}\n", ""},

@@ -14,6 +14,7 @@ from browser import Browser
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from drawn_graphs import example_model
 from given_outputs import noisy_logits, predictions, run_giving
 from harness import ROOT, Run, small
 
@@ -329,3 +330,30 @@ def test_a_folder_of_format_1_gets_a_page_and_events(browser, lockstep):
     assert math.isclose(float(tiles(browser)["Validation loss"]), 1.0678)
     assert browser.each("h2") == ["Curves", "Validation", "Details"]
     assert_events_are_the_metrics(run)
+
+
+def test_the_drawing_of_a_model_joins_the_layers_that_the_plan_does(lockstep, browser):
+    recipe = small(model=example_model("fashion-unet"), train={"duration": "1 step"})
+    run = lockstep.run(recipe)
+    browser.open(run.folder / "report.html", width=400)
+    names = browser.each(".layers .name")
+    centres = browser.each(".layers circle", "[e.cx.baseVal.value, e.cy.baseVal.value]")
+    at = dict(zip(map(tuple, centres), names, strict=True))
+    ends = "[0, e.getTotalLength()].map(n => e.getPointAtLength(n)).map(p => [p.x, p.y])"
+    edges = [
+        [tuple(map(round, end)) for end in edge] for edge in browser.each(".layers path", ends)
+    ]
+    planned = [[x, row["name"]] for row in lockstep.plan(recipe)["layers"] for x in row["from"]]
+    assert [[at[end] for end in edge] for edge in edges] == planned
+    # No edge runs through a layer that it does not join.
+    assert not [
+        (x, y) for (x, top), (_, bottom) in edges for y in range(top + 1, bottom) if (x, y) in at
+    ]
+
+    forged = [{"name": AWKWARD[0], "from": [1, "x"], "output": [1] * 9}, None] * 300
+    (run.folder / "summary.json").write_text(json.dumps(run.summary | {"layers": forged}))
+    show(browser, lockstep, run.folder)
+    assert (
+        browser.evaluate("document.querySelectorAll('.layers .name')[1].textContent") == AWKWARD[0]
+    )
+    assert "the first 500 of 600" in browser.evaluate("document.body.textContent")

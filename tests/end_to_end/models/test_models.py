@@ -11,7 +11,7 @@ BAD_LISTS = {
     "[conv2d: {channels: 4, kernel: 3}]": ["model.layers[0]", "conv2d", "conv"],
     "[conv: {channels: 4}]": ["model.layers[0]", "kernel"],
     "[{flatten: null, linear: 4}]": ["model.layers[0]", "linear"],
-    "[relu: {slope: 0.1}]": ["model.layers[0].relu", "no settings"],
+    "[relu: {slope: 0.1}]": ["model.layers[0].relu", "slope", "name or from"],
     "[linear: 4]": ["model.layers[0]", "8x8x3", "flatten"],
     "[flatten, max_pool: 2]": ["model.layers[1]", "needs an image"],
     "[conv: {channels: 4, kernel: 3}]": ["6x6x4", "flatten"],

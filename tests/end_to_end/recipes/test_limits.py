@@ -191,6 +191,14 @@ CASES = {
     "Layers": [
         layers({"repeat": {"times": 9999, "layers": [{"repeat": {"times": 9999, "layers": []}}]}})
     ],
+    "Bytes of a layer's name": [layers({"relu": {"name": "a" * 65}})],
+    "Blocks within blocks": [run("model={blocks: {a: [block: a]}, layers: [block: a]}")],
+    "Keys and values of blocks": [
+        run(
+            f"model.blocks.a=[repeat: {{times: 0, layers: [{'relu, ' * 100}]}}]",
+            "model.layers=[repeat: {times: 2000, layers: [block: a]}]",
+        )
+    ],
     "Blocks of a transformer": [run("model.n_layer=257", recipe=GPT2)],
     "Elements of a tensor": [layers({"conv": {"channels": 2**31 - 1, "kernel": 3}})],
     "Outputs": [

@@ -9,6 +9,7 @@ import drawn
 import pytest
 import yaml
 
+from drawn_graphs import draw_graph
 from harness import ROOT, Lockstep, small
 from language import language_recipe
 
@@ -44,6 +45,7 @@ def test_the_recipes_of_the_manual(validator):
 def test_drawn_recipes(validator):
     for seed in range(8):
         validator.validate(small(**drawn.layer_recipe(random.Random(seed), 8)[0]))
+        validator.validate(small(model=draw_graph(seed)))
         validator.validate(drawn.language_recipe(random.Random(seed), 8))
 
 
@@ -123,6 +125,8 @@ def test_a_base_or_a_sweep_may_supply_what_is_required(lockstep, validator):
         {"model": {"weights": None}},
         {"model": {"type": "resnet", "weights": "w", "n_head": 2}},
         {"model": {"layers": ["mish"]}},
+        {"model": {"layers": ["concat"]}},
+        {"model": {"layers": ["flatten"], "blocks": {"a": {"layer": ["relu"]}}}},
         {"model": {"layers": [{"residual": {"layers": [{"linear": {"feature": 4}}]}}]}},
     ],
     ids=str,
