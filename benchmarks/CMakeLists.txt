@@ -5,6 +5,9 @@ target_link_libraries(lockstep_pieces PRIVATE $<TARGET_PROPERTY:lockstep,LINK_LI
 target_link_options(lockstep_pieces PRIVATE LINKER:--wrap=thread_pool_new,--wrap=thread_pool_run)
 add_dependencies(lockstep_pieces lockstep)
 
+add_executable(augment_images augment.c)
+target_link_libraries(augment_images PRIVATE lockstep_data)
+
 if(NOT LOCKSTEP_HAS_CUDA)
   return()
 endif()

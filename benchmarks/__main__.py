@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.augment import print_augmentations
 from benchmarks.comparison import compare_all, print_comparisons
 from benchmarks.loader import print_loader
 from benchmarks.machine import Machine
@@ -34,7 +35,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--scaling", action="store_true", help="also measure scaling over devices")
     parser.add_argument("--scaling-only", action="store_true", help="that, with no PyTorch model")
-    parser.add_argument("--photos", type=Path, help="also measure each image format on these JPEGs")
+    parser.add_argument(
+        "--photos", type=Path, help="also measure formats and augmentations on these JPEGs"
+    )
     parser.add_argument(
         "--tokenizer",
         nargs="?",
@@ -65,6 +68,7 @@ def benchmark(scratch: Path, arguments: argparse.Namespace) -> None:
         print_scaling(machine, scaled, pairs)
     if arguments.photos:
         print_loader(machine, arguments.photos.resolve(), scratch, pairs)
+        print_augmentations(arguments.photos, pairs)
     if text:
         print_tokenizer(scratch, text, pairs)
 

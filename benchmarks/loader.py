@@ -53,10 +53,14 @@ CONVERSIONS = {
 }
 
 
+def some_photos(photos: Path) -> list[Path]:
+    paths = sorted(path for path in photos.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    return paths[:: max(1, len(paths) // 64)]
+
+
 def convert_all(photos: Path, scratch: Path) -> dict[str, Path]:
     """The data of each row."""
-    paths = sorted(path for path in photos.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
-    paths = paths[:: max(1, len(paths) // 64)]
+    paths = some_photos(photos)
     images = [Image.open(path).convert("RGB") for path in paths]
     sets = {"JPEG": photos}
     for name, (suffix, save) in CONVERSIONS.items():

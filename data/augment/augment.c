@@ -4,13 +4,12 @@
 
 #include <string.h>
 
-const Section *const augment_sections[] = {&random_flip.section,
-                                           &random_crop.section,
-                                           &random_resized_crop.section,
-                                           &random_erasing.section,
-                                           &mixup.section,
-                                           &cutmix.section,
-                                           NULL};
+const Section *const augment_sections[] = {&random_flip.section,     &random_vertical_flip.section,
+                                           &random_crop.section,     &random_resized_crop.section,
+                                           &random_rotation.section, &color_jitter.section,
+                                           &trivial_augment.section, &rand_augment.section,
+                                           &random_erasing.section,  &mixup.section,
+                                           &cutmix.section,          NULL};
 
 static const Augmentation *entry_at(Variants list, int64_t index)
 {
@@ -70,6 +69,13 @@ static Canvas canvas_of(void *image, const SampleFormat *format, Workspace *work
     return (Canvas){image, dims[0], dims[1], pixel_bytes, format, workspace};
 }
 
+uint8_t *canvas_copy(Canvas image, Error *err)
+{
+    ImageScratch *copy = &image.workspace->pixels;
+    int64_t bytes = shape_bytes(image.format->shape);
+    return scratch_reserve(copy, bytes, err) ? memcpy(copy->data, image.bytes, bytes) : NULL;
+}
+
 bool augment_image(void *image, const SampleFormat *format, Variants list, Rng rng,
                    Workspace *workspace, Error *err)
 {
@@ -93,9 +99,10 @@ bool augment_mix(Mixture micro_batch, const SampleFormat *format, Variants list,
 {
     int64_t bytes = shape_bytes(format->shape);
     int64_t last = micro_batch.count - 1;
-    if (!scratch_reserve(&workspace->pixels, bytes, err))
+    const uint8_t *last_image =
+        canvas_copy(canvas_of(micro_batch.images + last * bytes, format, workspace), err);
+    if (!last_image)
         return false;
-    memcpy(workspace->pixels.data, micro_batch.images + last * bytes, bytes);
     rng.entry = choose_mixer(list, rng);
     /* Downwards, so that image_b is still unmixed. */
     for (int64_t i = last; i >= 0; i--) {
@@ -103,7 +110,7 @@ bool augment_mix(Mixture micro_batch, const SampleFormat *format, Variants list,
         if (micro_batch.labels[i] == NO_TARGET || label_b == NO_TARGET)
             continue;
         uint8_t *image = micro_batch.images + i * bytes;
-        const uint8_t *image_b = i > 0 ? image - bytes : workspace->pixels.data;
+        const uint8_t *image_b = i > 0 ? image - bytes : last_image;
         Rng own = rng;
         own.place += i;
         micro_batch.labels_b[i] = label_b;

@@ -16,6 +16,9 @@ typedef struct Canvas {
     Workspace *workspace;
 } Canvas;
 
+/* A copy in the workspace, until the next one. NULL if there is no memory. */
+uint8_t *canvas_copy(Canvas image, Error *err);
+
 /* Has either `apply` or `mix`. */
 typedef struct Augmentation {
     Section section; /* first, so that a Variant leads back here */
@@ -28,5 +31,5 @@ typedef struct Augmentation {
     float (*mix)(Canvas image, const uint8_t *image_b, const void *settings, Rng rng);
 } Augmentation;
 
-extern const Augmentation random_flip, random_crop, random_resized_crop, random_erasing, mixup,
-    cutmix;
+extern const Augmentation random_flip, random_vertical_flip, random_crop, random_resized_crop,
+    random_rotation, color_jitter, trivial_augment, rand_augment, random_erasing, mixup, cutmix;

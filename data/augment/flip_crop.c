@@ -46,6 +46,32 @@ const Augmentation random_flip = {
     .apply = flip,
 };
 
+static bool flip_vertically(Canvas image, const void *settings, Rng rng, Error *err)
+{
+    (void)settings;
+    if (random_below(rng_next(&rng).word[0], 2) == 0)
+        return true;
+    int64_t row_bytes = image.width * image.pixel_bytes;
+    ImageScratch *spare = &image.workspace->pixels;
+    if (!scratch_reserve(spare, row_bytes, err))
+        return false;
+    uint8_t *top = image.bytes;
+    uint8_t *bottom = top + (image.height - 1) * row_bytes;
+    for (; top < bottom; top += row_bytes, bottom -= row_bytes) {
+        memcpy(spare->data, top, row_bytes);
+        memcpy(top, bottom, row_bytes);
+        memcpy(bottom, spare->data, row_bytes);
+    }
+    return true;
+}
+
+const Augmentation random_vertical_flip = {
+    .section = {.name = "random_vertical_flip",
+                .help = "Mirrors the image top to bottom, with probability 0.5.",
+                .size = sizeof(Origin)},
+    .apply = flip_vertically,
+};
+
 typedef struct PaddedCrop {
     Origin origin;
     int64_t padding;

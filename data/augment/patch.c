@@ -1,6 +1,7 @@
 #include "data/augment/patch.h"
 
 #include "base/portable_math.h"
+#include "data/augment/interval.h"
 
 #include <math.h>
 
@@ -16,18 +17,13 @@ bool patch_check(const Origin *origin, Numbers scale, Numbers ratio, Error *err)
            check_interval(origin, "ratio", ratio, err);
 }
 
-static double between(double lowest, double highest, uint32_t word)
-{
-    return lowest + (highest - lowest) * random_unit(word);
-}
-
 bool patch_attempt(Patch *patch, ImageSize image, Numbers scale, Numbers ratio, Rng *rng)
 {
     RandomWords drawn = rng_next(rng);
-    double area = (double)(image.height * image.width) *
-                  between(scale.values[0], scale.values[1], drawn.word[0]);
-    double aspect = portable_exp(
-        between(portable_log(ratio.values[0]), portable_log(ratio.values[1]), drawn.word[1]));
+    Interval parts = {scale.values[0], scale.values[1]};
+    Interval log_ratios = {portable_log(ratio.values[0]), portable_log(ratio.values[1])};
+    double area = (double)(image.height * image.width) * interval_draw(parts, drawn.word[0]);
+    double aspect = portable_exp(interval_draw(log_ratios, drawn.word[1]));
     int64_t height = llrint(sqrt(area / aspect));
     int64_t width = llrint(sqrt(area * aspect));
     if (height < 1 || height > image.height || width < 1 || width > image.width)

@@ -4,7 +4,6 @@
 #include "data/sources/resize.h"
 
 #include <math.h>
-#include <string.h>
 
 const ResizedCrop *resized_crop_leading(Variants list)
 {
@@ -69,15 +68,13 @@ static bool check_sample(const void *settings, Shape sample, Error *err)
 static bool resample(Canvas image, const void *settings, Rng rng, Error *err)
 {
     Shape shape = image.format->shape;
-    ImageScratch *copy = &image.workspace->pixels;
-    if (!scratch_reserve(copy, shape_bytes(shape), err))
+    const uint8_t *copy = canvas_copy(image, err);
+    if (!copy)
         return false;
-    memcpy(copy->data, image.bytes, shape_bytes(shape));
     ImageSize size = {image.height, image.width};
     ResizeGeometry geometry =
         resized_crop_geometry((RandomCrop){settings, rng}, size, shape, INTERPOLATION_BILINEAR);
-    return image_resample(image.bytes, shape, &image.workspace->images, copy->data, size, &geometry,
-                          err);
+    return image_resample(image.bytes, shape, &image.workspace->images, copy, size, &geometry, err);
 }
 
 static const Field fields[] = {

@@ -166,3 +166,16 @@ def test_every_split_is_checked_before_training(lockstep, split, arrays, words):
 )
 def test_bad_data_settings_are_refused(lockstep, override, words):
     assert_mentions(lockstep.refusal(recipe(lockstep, "npy"), override), *words)
+
+
+def test_floats_can_be_turned_but_have_no_colours(lockstep):
+    layers = ["flatten", {"linear": 3}]
+    recipe = plain(lockstep.arrays(train=samples(8, [3, 5, 2])), layers)
+    turned = lockstep.run(recipe, "data.augment=[random_rotation: [180, 180]]")
+    x, y = samples(8, [3, 5, 2])
+    assert (
+        turned.weights
+        == lockstep.run(plain(lockstep.arrays(train=(x[:, ::-1, ::-1], y)), layers)).weights
+    )
+    for entry in ("trivial_augment", "rand_augment", "color_jitter: {hue: 0.1}"):
+        assert_mentions(lockstep.refusal(recipe, f"data.augment=[{entry}]"), "augment[0]", "uint8")

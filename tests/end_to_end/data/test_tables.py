@@ -137,7 +137,9 @@ def test_regression_learns_and_answers_in_the_targets_own_units(lockstep):
 
 
 @pytest.mark.parametrize(
-    "spell", ["|".join, ", ".join, " ".join, str, json.dumps], ids="bar comma space repr json".split()
+    "spell",
+    ["|".join, ", ".join, " ".join, str, json.dumps],
+    ids=["bar", "comma", "space", "repr", "json"],
 )
 def test_listed_classes_are_as_columns_of_flags(lockstep, spell):
     classes = ["cough", "fever", "rash"]

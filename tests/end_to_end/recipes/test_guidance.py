@@ -21,6 +21,9 @@ from pictures import on_photos, photos
         ("model.layers.2=adaptive_avg_pool", "global_avg_pool"),
         ("model.freeze=!(0.*)", "needs quotes"),
         ("model.weights=timm/resnet18.a1_in1k", "hf:"),
+        ("data.augment=[random_rotation: -5]", "[lowest, highest]"),
+        ("data.augment=[color_jitter: {contrast: [2, 1]}]", "[lowest, highest]"),
+        ("data.augment=[color_jitter]", "it would change nothing"),
         ("data.augment=[random_crop: 8]", "the number is the padding"),
     ],
 )
