@@ -67,6 +67,7 @@
     X(ADAMW, adamw)                                   \
     X(DIRECTION, direction)                           \
     X(TRUST, trust)                                   \
+    X(EMA, ema)                                       \
     X(RUNNING_STATISTICS, running_statistics)
 
 /* Only for a back end that `fuses_norms`: see kernels/norm_conv.h. */

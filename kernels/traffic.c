@@ -10,6 +10,8 @@ static bool reads_output(const Call *call, int output)
 {
     if (call->kernel == KERNEL_ACCUMULATE)
         return !((const AccumulateParameters *)call->parameters)->overwrite;
+    if (call->kernel == KERNEL_EMA)
+        return true;
     if (call->kernel == KERNEL_DIRECTION)
         return output != 1;
     return (call->kernel == KERNEL_SGD || call->kernel == KERNEL_ADAMW) &&

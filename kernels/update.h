@@ -91,6 +91,7 @@ typedef struct StepState {
     /* The step did not fit its fixed point, or fp16. It and all that are queued behind it count for
      * nothing, until the host clears this and goes back to it. */
     bool must_repeat;
+    float ema_rate; /* 1 - decay, which the host writes too */
 } StepState;
 
 /* accumulate: gradients [micro-batches, stride], state, lengths [n / CHUNK] u16 -> sum [n] i64,
@@ -120,31 +121,35 @@ typedef struct OverflowCheckParameters {
  * Then gradient = (float)((double)total * step_scale), which may take the place of one of the
  * micro-batches', and `squared_norms` holds each chunk's squared norm. A chunk's results do not
  * depend on where in the vector it lies, here or in the optimizers. `lengths`, `squared_norms`,
- * `decays` and `trust` are slices of longer vectors, aligned only to their element.
+ * `rates` and `trust` are slices of longer vectors, aligned only to their element.
  *
  * clip: squared_norms [chunks] f64 -> state. Calls step_clip with their sum. */
 typedef struct ClipParameters {
     double max_norm; /* 0 for none */
 } ClipParameters;
 
+/* What a chunk has from its parameter group. Kernels take them as rates [n / CHUNK, 2] f64. */
+typedef struct ChunkRates {
+    double lr_factor;
+    double weight_decay;
+} ChunkRates;
+
 /* The optimizers change nothing unless state.apply. They follow PyTorch, with
- * g = gradient * clip_factor, and weight decay only in the chunks whose flag is set.
+ * g = gradient * clip_factor and lr = state.learning_rate * lr_factor.
  *
- * sgd: gradient [n], decays [n / CHUNK] u8, state -> weights [n], velocity? [n] (with momentum).
- * adamw: gradient, decays, state -> weights, mean [n], square [n]. Its t is state.updates.
+ * sgd: gradient [n], rates, state -> weights [n], velocity? [n] (with momentum).
+ * adamw: gradient, rates, state -> weights, mean [n], square [n]. Its t is state.updates.
  *
  * Both also store the last m of the new weights, rounded to nearest even, in a last output
  * low_precision? [m] bf16 or f16. m is whole chunks. */
 enum { OPTIMIZER_LOW_PRECISION = 3 };
 
 typedef struct SgdParameters {
-    float weight_decay;
     float momentum;
     bool nesterov;
 } SgdParameters;
 
 typedef struct AdamWParameters {
-    double weight_decay;
     double beta1;
     double beta2;
     double epsilon;
@@ -152,21 +157,25 @@ typedef struct AdamWParameters {
 
 /* LARS and LAMB scale each tensor's step by a ratio of norms, in three calls.
  *
- * direction: decays, state, weights -> gradient, squared_norms [n / CHUNK, 2] f64, mean?, square?.
+ * direction: rates, state, weights -> gradient, squared_norms [n / CHUNK, 2] f64, mean?, square?.
  * It takes AdamWParameters, and changes nothing unless state.apply. The gradient becomes d.
  * With the moments (LAMB), they move as in adamw, the squared norms are of w and d, and
  *     d = corrected mean / (sqrt(corrected square) + epsilon) + weight_decay * w.
  * Without (LARS), d = g + weight_decay * w, and the squared norms are of w and g.
  *
- * trust: squared_norms [chunks, 2] f64, spans [T, 2] i32 -> trust [chunks]. A span is a tensor's
- * first chunk and its count. Its chunks get trust_ratio of its sums; others are left alone.
+ * trust: squared_norms [chunks, 2] f64, spans [T, 2] i32, rates? -> trust [chunks]. A span is a
+ * tensor's first chunk and its count. Its chunks get trust_ratio of its sums, with the weight decay
+ * of the first, or 0 without `rates`. Other chunks are left alone.
  *
- * sgd, given a fourth input trust [n / CHUNK], takes that in place of clip_factor. */
+ * sgd, given a fourth input trust [n / CHUNK], takes that in place of clip_factor, and adds no
+ * weight decay. */
 typedef struct TrustParameters {
     double coefficient;
-    double weight_decay;
     double epsilon;
 } TrustParameters;
+
+/* ema: values [n], state -> average [n], for any n. If state.apply,
+ * average = fma(state.ema_rate, values - average, average). */
 
 /* running_statistics: step_stats, momentum [n], state -> running [n]. If state.apply, each moves by
  * running_average towards its step statistic's sum / groups. Where the momentum is 0 (metrics,
@@ -352,14 +361,13 @@ PORTABLE double bias_correction(double beta, int64_t t)
 
 /* A tensor that is all zeros, or that has no gradient, takes the plain step. */
 PORTABLE float trust_ratio(double weight_squared_norms, double step_squared_norms,
-                           TrustParameters parameters)
+                           double weight_decay, TrustParameters parameters)
 {
     if (weight_squared_norms == 0 || step_squared_norms == 0)
         return 1;
     double weight = sqrt(weight_squared_norms);
-    return (
-        float)(parameters.coefficient * weight /
-               (sqrt(step_squared_norms) + parameters.weight_decay * weight + parameters.epsilon));
+    return (float)(parameters.coefficient * weight /
+                   (sqrt(step_squared_norms) + weight_decay * weight + parameters.epsilon));
 }
 
 PORTABLE float running_average(float running, float momentum, double value)

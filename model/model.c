@@ -27,12 +27,12 @@ static bool check_glob(const char *glob, Error *err)
     return true;
 }
 
-static bool check_globs(const ModelSettings *settings, Error *err)
+bool model_check_globs(Texts globs, const Origin *origin, const char *key, Error *err)
 {
-    for (int i = 0; i < settings->freeze.count; i++)
-        if (!check_glob(settings->freeze.values[i], err))
-            return settings_refuse(err, &settings->origin, "freeze", "%s %s",
-                                   word_quoted(settings->freeze.values[i]).text, err->message);
+    for (int i = 0; i < globs.count; i++)
+        if (!check_glob(globs.values[i], err))
+            return settings_refuse(err, origin, key, "%s %s", word_quoted(globs.values[i]).text,
+                                   err->message);
     return true;
 }
 
@@ -164,7 +164,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .eval_outputs = METRIC_COUNT,
     };
     model->meta.model = image_settings_text(arena, request->model);
-    return check_globs(request->model, err) &&
+    return model_check_globs(request->model->freeze, &request->model->origin, "freeze", err) &&
            (request->predicting ||
             compile_length_buckets(&model->training, model, arena, request, true, err)) &&
            compile_length_buckets(&model->evaluation, model, arena, request, false, err);

@@ -153,5 +153,8 @@ typedef struct ModelRequest {
 /* The model lives in `arena`. */
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err);
 
+/* Refuses globs of weights' names that could take too long to match. */
+bool model_check_globs(Texts globs, const Origin *origin, const char *key, Error *err);
+
 /* The largest arena among its evaluation graphs, and with `training` its training graphs. */
 int64_t model_arena_bytes(const Model *model, bool training);

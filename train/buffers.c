@@ -49,6 +49,7 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
     case REGION_FROZEN_LOW_PRECISION:
     case BUFFER_OPTIMIZER_STATE:
     case BUFFER_OPTIMIZER_STATE + 1:
+    case BUFFER_OPTIMIZER_STATE + 2:
         return shared ? BUFFER_SHARED : BUFFER_ON_DEVICE;
     default:
         return BUFFER_ON_DEVICE;
@@ -119,13 +120,14 @@ int64_t buffer_stream_bytes(const Job *job, int buffer, bool training)
         [BUFFER_TRUST_SQUARED_NORMS] =
             job->optimizer.uses_trust ? TRUST_SQUARED_NORMS_PER_CHUNK * norm_bytes : 0,
         [BUFFER_CHUNK_LENGTHS] = chunks * (int64_t)sizeof(uint16_t),
-        [BUFFER_DECAYS] = chunks,
+        [BUFFER_CHUNK_RATES] = chunks * (int64_t)sizeof(ChunkRates),
         [BUFFER_MOMENTUM] = model->stat_count * float_bytes,
         [BUFFER_TENSOR_SPANS] = 2 * (int64_t)sizeof(int32_t) * job->optimizer.trust_ratio_tensors,
         [BUFFER_TRUST] = job->optimizer.uses_trust ? chunks * float_bytes : 0,
-        [BUFFER_OPTIMIZER_STATE] = job->optimizer.state_count > 0 ? state_bytes : 0,
-        [BUFFER_OPTIMIZER_STATE + 1] = job->optimizer.state_count > 1 ? state_bytes : 0,
+        [BUFFER_RUNNING_AVERAGE] = job->optimizer.has_ema ? model->stat_count * float_bytes : 0,
     };
+    if (buffer >= BUFFER_OPTIMIZER_STATE)
+        return buffer - BUFFER_OPTIMIZER_STATE < job->optimizer.state_count ? state_bytes : 0;
     return always[buffer] + to_train[buffer];
 }
 

@@ -224,3 +224,11 @@ const GradientSum *gradient_sum_for(const Job *job)
                                               shared_all_gather};
     return buffers_share_gradients(job) ? &shared_memory : &message_passing;
 }
+
+bool gradient_sum_share_weights(Rank *rank, Error *err)
+{
+    if (buffers_share_gradients(rank->job))
+        return group_barrier(rank->group, err);
+    return gather_weights(rank, err) &&
+           rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err);
+}

@@ -17,3 +17,7 @@ typedef struct GradientSum {
 } GradientSum;
 
 const GradientSum *gradient_sum_for(const Job *job);
+
+/* Between steps, and untimed: gives all ranks what each has written to its slices of the weights.
+ */
+bool gradient_sum_share_weights(Rank *rank, Error *err);

@@ -2,7 +2,7 @@
  * of gradients over micro-batches and ranks is in train/gradient_sum.c.
  *
  * Every decision here follows from the step number or from a StepState, which is the same on all
- * ranks, so they decide alike without communicating. */
+ * ranks, so they decide alike without communicating. Early stopping alone is rank 0's to tell. */
 #include "train/run.h"
 
 #include "base/os/system.h"
@@ -22,14 +22,18 @@ typedef struct Loop {
     double seconds;           /* spent in steps, until `clock` */
     double clock;
     double saved_at; /* on that clock: the end of the last checkpoint, or else the start */
+    int64_t saved_step;
+    bool stopped_early;
 } Loop;
 
 static bool run_steps(Loop *loop, Error *err);
+static bool swap_average(Rank *rank, Error *err);
 static bool train_step(Loop *loop, int64_t step, Error *err);
 static bool begin_step(Loop *loop, int64_t step, Error *err);
 static bool read_results(Loop *loop, int64_t until_step, Error *err);
 static bool rewind_to_repeat(Loop *loop, Error *err);
 static bool validate(Loop *loop, Error *err);
+static bool check_patience(Loop *loop, Error *err);
 static bool save_checkpoint(Loop *loop, Error *err);
 
 /* It alone logs and writes files, and so it alone is given a snapshot. */
@@ -40,7 +44,7 @@ static bool is_rank_0(const Loop *loop)
 
 static bool is_finished(const Loop *loop)
 {
-    return loop->queued == loop->job->timeline.steps;
+    return loop->queued == loop->job->timeline.steps || loop->stopped_early;
 }
 
 static bool validation_is_due(const Loop *loop)
@@ -69,7 +73,7 @@ static int stop_signal(const Loop *loop)
 static bool train(Loop *loop, Error *err)
 {
     do {
-        if (validation_is_due(loop) && !validate(loop, err))
+        if (validation_is_due(loop) && (!validate(loop, err) || !check_patience(loop, err)))
             return false;
         if (is_finished(loop) || loop->state.diverged_step || job_pauses(loop->job, loop->queued))
             break;
@@ -89,7 +93,7 @@ static bool run_steps(Loop *loop, Error *err)
     Rank *rank = loop->rank;
     loop->pending_signals = 0;
     /* Otherwise the wait while rank 0 writes files would count as part of a step. */
-    if (!group_barrier(rank->group, err))
+    if (!group_barrier(rank->group, err) || !swap_average(rank, err))
         return false;
     loop->clock = system_seconds();
     for (;;) {
@@ -116,7 +120,18 @@ static bool run_steps(Loop *loop, Error *err)
         return false;
     if (is_rank_0(loop))
         loop->run->observer.timed(loop->run->observer.context, &times);
-    return true;
+    return swap_average(rank, err);
+}
+
+/* With train.ema, the current weights and their average change places around the steps. Validation
+ * and checkpoints then find the average as the model's weights, and no rank holds both whole. */
+static bool swap_average(Rank *rank, Error *err)
+{
+    if (!rank->job->optimizer.has_ema)
+        return true;
+    group_heartbeat(rank->group, ACTIVITY_WORKING);
+    return profiled_program_run(&rank->swap_average, NULL, rank->device, err) &&
+           gradient_sum_share_weights(rank, err);
 }
 
 static bool train_step(Loop *loop, int64_t step, Error *err)
@@ -174,6 +189,13 @@ static unsigned take_pending_signals(const Loop *loop)
     return signals_take() | (is_late ? BIT(PENDING_TIMER) : 0);
 }
 
+static bool upload_ema_rate(Rank *rank, int64_t step, Error *err)
+{
+    float rate = (float)(1 - schedule_ema_decay(rank->job->recipe.train.ema, step));
+    return rank->backend->upload(rank->device, &rank->memory.state->ema_rate, &rate, sizeof rate,
+                                 err);
+}
+
 /* Sets the learning rate and zeroes the step statistics. Pending signals are stored in those, so
  * that their all-reduce tells every rank. */
 static bool begin_step(Loop *loop, int64_t step, Error *err)
@@ -186,6 +208,8 @@ static bool begin_step(Loop *loop, int64_t step, Error *err)
     rank->step = step;
     if (!rank->backend->upload(rank->device, &memory->state->learning_rate, &rate, sizeof rate,
                                err))
+        return false;
+    if (loop->job->optimizer.has_ema && !upload_ema_rate(rank, step, err))
         return false;
     if (!rank_clear_step_stats(rank, loop->job->model.stat_count, err))
         return false;
@@ -276,6 +300,22 @@ static bool validate(Loop *loop, Error *err)
             observer->validated(observer->context, &evaluation, loop->snapshot, err));
 }
 
+/* A run that stops early saves its last step, as any finished run does. */
+static bool check_patience(Loop *loop, Error *err)
+{
+    const Job *job = loop->job;
+    const Observer *observer = &loop->run->observer;
+    if (!job->recipe.train.patience || !is_due(loop->queued, job->eval_every) ||
+        is_finished(loop) || loop->state.diverged_step)
+        return true;
+    loop->stopped_early = is_rank_0(loop) && observer->is_out_of_patience(observer->context);
+    if (!group_broadcast(loop->rank->group, &loop->stopped_early, sizeof(bool), err))
+        return false;
+    bool must_save =
+        loop->stopped_early && job->checkpoint_every && loop->saved_step < loop->queued;
+    return !must_save || save_checkpoint(loop, err);
+}
+
 static bool save_checkpoint(Loop *loop, Error *err)
 {
     const Observer *observer = &loop->run->observer;
@@ -284,6 +324,7 @@ static bool save_checkpoint(Loop *loop, Error *err)
     if (is_rank_0(loop) && !observer->checkpoint(observer->context, loop->snapshot, err))
         return false;
     loop->saved_at = system_seconds();
+    loop->saved_step = loop->queued;
     return true;
 }
 
@@ -317,7 +358,8 @@ static bool report_profile(Loop *loop, Error *err)
 bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
 {
     const Job *job = run->job;
-    Loop loop = {job, run, rank, .state = state, .saved_at = system_seconds()};
+    Loop loop = {
+        job, run, rank, .state = state, .saved_at = system_seconds(), .saved_step = state.steps};
     Snapshot view;
     if (rank->group->rank == 0) {
         view = rank_borrow_snapshot(rank, run->snapshot);
@@ -342,6 +384,7 @@ bool train_loop(Run *run, Rank *rank, StepState state, Error *err)
 
     if (is_rank_0(&loop)) {
         run->stop_signal = stop_signal(&loop);
+        run->stopped_early = loop.stopped_early;
         loop.snapshot = run->snapshot; /* the last weights must outlast the devices */
     }
     return rank_discard_scratch(rank, err) && take_snapshot(&loop, err);

@@ -64,6 +64,7 @@ typedef struct Rank {
     BucketPrograms bucket_programs[MAX_BUCKETS];
     PhaseProgram phases[MAX_PHASES];
     int phase_count;
+    ProfiledProgram swap_average;
 } Rank;
 
 /* rank_close follows even a failed rank_open. */

@@ -60,7 +60,7 @@ static bool allocate_buffer(Rank *rank, int buffer, Error *err)
 
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT])
 {
-    return (UpdateTables){buffers[BUFFER_CHUNK_LENGTHS], buffers[BUFFER_DECAYS],
+    return (UpdateTables){buffers[BUFFER_CHUNK_LENGTHS], buffers[BUFFER_CHUNK_RATES],
                           buffers[BUFFER_MOMENTUM], buffers[BUFFER_TENSOR_SPANS],
                           buffers[BUFFER_TRUST]};
 }
@@ -87,12 +87,13 @@ bool rank_allocate(Rank *rank, Error *err)
         .low_precision = buffers[REGION_LOW_PRECISION],
         .squared_norms = buffers[BUFFER_SQUARED_NORMS],
         .trust_squared_norms = buffers[BUFFER_TRUST_SQUARED_NORMS],
-        .optimizer_state = {own_optimizer_state(rank, BUFFER_OPTIMIZER_STATE),
-                            own_optimizer_state(rank, BUFFER_OPTIMIZER_STATE + 1)},
         .stats = buffers[REGION_STATS],
         .running = buffers[REGION_RUNNING],
+        .running_average = buffers[BUFFER_RUNNING_AVERAGE],
         .tables = rank_tables_in(buffers),
     };
+    for (int i = 0; i < MAX_OPTIMIZER_STATES; i++)
+        rank->memory.optimizer_state[i] = own_optimizer_state(rank, BUFFER_OPTIMIZER_STATE + i);
     return !rank->backend->expect_uploads ||
            rank->backend->expect_uploads(rank->device, bytes_of(rank, REGION_BATCH), err);
 }

@@ -101,7 +101,12 @@ static bool prepare_update(Rank *rank, Arena *scratch, Error *err)
         if (!rank_compile(&rank->phases[i].program, rank, phases[i].calls, phases[i].count, err))
             return false;
     }
-    return true;
+    if (!job->optimizer.has_ema)
+        return true;
+    Call swap[MAX_SWAP_CALLS];
+    int count =
+        update_swap_calls(swap, &job->optimizer, &rank->memory, slices, rank->buckets.count);
+    return profiled_program_compile(&rank->swap_average, NULL, rank->device, 0, swap, count, err);
 }
 
 /* A profile times each call, so there the collectives take their turn on the main stream. */

@@ -79,8 +79,32 @@ static Range own_elements(const Rank *rank, int bucket)
     return (Range){slice.first * CHUNK, slice.count * CHUNK};
 }
 
-static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimizer_state,
-                               Error *err)
+static bool distribute_state(Rank *rank, int index, const float *vector, Error *err)
+{
+    DeviceVector state = device_vector(rank, BUFFER_OPTIMIZER_STATE + index, NULL, 0);
+    for (int b = 0; b < rank->buckets.count && !state.is_shared; b++)
+        state.kept[b] = own_elements(rank, b);
+    return distribute(rank, state, vector, rank->job->model.chunks * CHUNK, err);
+}
+
+/* Before the first update, the optimizer state is the zeros that it was allocated as, and the
+ * current weights are the same as their average. */
+static bool distribute_states(Rank *rank, const Snapshot *from, bool has_updates, Error *err)
+{
+    const Optimizer *optimizer = &rank->job->optimizer;
+    for (int i = 0; has_updates && i < optimizer->state_count; i++)
+        if (!distribute_state(rank, i, from->optimizer_state[i], err))
+            return false;
+    if (!optimizer->has_ema)
+        return true;
+    if (!has_updates && !distribute_state(rank, optimizer->state_count - 1, from->weights, err))
+        return false;
+    return distribute(rank, device_vector(rank, BUFFER_RUNNING_AVERAGE, NULL, 0),
+                      has_updates ? from->current_running : from->running,
+                      rank->job->model.stat_count, err);
+}
+
+static bool distribute_weights(Rank *rank, const Snapshot *from, Error *err)
 {
     const Model *model = &rank->job->model;
     DeviceVector weights =
@@ -91,18 +115,8 @@ static bool distribute_vectors(Rank *rank, const Snapshot *from, bool has_optimi
     if (!distribute(rank, running, from->running, model->stat_count, err))
         return false;
     group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
-    if (!distribute(rank, weights, from->weights, model->chunks * CHUNK, err) ||
-        !distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err))
-        return false;
-    for (int i = 0;
-         i < MAX_OPTIMIZER_STATES && rank->memory.optimizer_state[i] && has_optimizer_state; i++) {
-        DeviceVector state = device_vector(rank, BUFFER_OPTIMIZER_STATE + i, NULL, 0);
-        for (int b = 0; b < rank->buckets.count && !state.is_shared; b++)
-            state.kept[b] = own_elements(rank, b);
-        if (!distribute(rank, state, from->optimizer_state[i], model->chunks * CHUNK, err))
-            return false;
-    }
-    return true;
+    return distribute(rank, weights, from->weights, model->chunks * CHUNK, err) &&
+           distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err);
 }
 
 bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
@@ -114,8 +128,9 @@ bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
         return false;
     if (!rank->backend->upload(rank->device, rank->memory.state, state, sizeof *state, err))
         return false;
-    /* Before the first update, the optimizer state is the zeros that it was allocated as. */
-    if (!distribute_vectors(rank, &from, state->updates, err))
+    if (!distribute_weights(rank, &from, err))
+        return false;
+    if (rank->training && !distribute_states(rank, &from, state->updates, err))
         return false;
     if (snapshot && rank->training && buffers_are_shared(rank->job))
         snapshot_discard(snapshot);
@@ -195,5 +210,7 @@ bool rank_gather_optimizer_state(Rank *rank, Snapshot *snapshot, Error *err)
     for (int i = 0; i < rank->job->optimizer.state_count; i++)
         if (!gather_state(rank, snapshot ? snapshot->optimizer_state[i] : NULL, i, err))
             return false;
-    return true;
+    return !snapshot || !rank->job->optimizer.has_ema ||
+           download_floats(rank, snapshot->current_running, rank->memory.running_average,
+                           rank->job->model.stat_count, err);
 }

@@ -19,6 +19,8 @@ typedef struct Observer {
     /* The snapshot's weights and state are those that were evaluated. */
     bool (*validated)(void *context, const Evaluation *evaluation, const Snapshot *snapshot,
                       Error *err);
+    /* Follows that, if the job has train.patience: whether the run is to end here. */
+    bool (*is_out_of_patience)(void *context);
     /* After the last step, if the job is tracing: `count` trace spans for each rank in turn. */
     void (*traced)(void *context, const TraceSpan *trace_spans, int64_t count);
     /* Likewise, if it is profiling. */
@@ -37,7 +39,8 @@ typedef struct Run {
     /* The rest is for rank 0 alone. */
     Snapshot *snapshot; /* the state to start from; after training, the last weights */
     Observer observer;
-    int stop_signal; /* that ended training early */
+    int stop_signal;    /* that ended training early */
+    bool stopped_early; /* by train.patience, which finishes the run */
     Evaluation
         evaluation; /* of `split`. Validation uses the memory that the caller gives it too. */
 } Run;

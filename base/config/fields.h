@@ -1,4 +1,4 @@
-/* What the field types and the table walkers share. Internal to base. */
+/* What the field types and the table walkers share. */
 #pragma once
 
 #include "base/config/settings.h"

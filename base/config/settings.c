@@ -24,6 +24,12 @@ const Field *section_find_for(const Section *section, const char *key, const cha
     return NULL;
 }
 
+bool field_is_result_neutral(const Field *field, const Item *map)
+{
+    return field->result_neutral &&
+           !(field->neutral_unless && item_find(map, field->neutral_unless));
+}
+
 const char *section_choices_text(Arena *arena, const Section *section, const char *key)
 {
     const char **admitted = NULL;

@@ -128,6 +128,7 @@ struct Field {
     /* Whether a run may resume with another value: it changes no weight, or only says where to find
      * something that is checked by its content. */
     bool result_neutral;
+    const char *neutral_unless; /* optional: a key of the section with which that is not so */
 
     Bound min; /* of each number in the value */
     Bound max;
@@ -190,6 +191,9 @@ const Field *section_find_for(const Section *section, const char *key, const cha
 
 /* Whether the field's `only` admits this choice of its section's first field. */
 bool field_applies(const Field *field, const char *choice);
+
+/* `map` is the field's section as settings_write gives it, or NULL. */
+bool field_is_result_neutral(const Field *field, const Item *map);
 
 /* The choices under which the section has the key: "sgd or lars". */
 const char *section_choices_text(Arena *arena, const Section *section, const char *key);

@@ -82,7 +82,8 @@ const Command resume_command = {
     .summary = "Continues a run from its newest good checkpoint, or a sweep.",
     .details = "Any `parallel` settings give the weights of the unbroken run. A change that would\n"
                "alter them is refused.\n\n"
-               "  --out NEW   go on in a new folder, where train.duration and lr may change\n"
+               "  --out NEW   go on in a new folder, where lr, train.duration and train.patience\n"
+               "              may change\n"
                "  --steps N   pause after step N, with a checkpoint and a validation\n"
                "  --trace     write a timeline of each device's steps, trace.json, for Perfetto\n"
                "  --profile   time each operator beside its roofline, and write profile.json\n",

@@ -34,7 +34,8 @@ static const TestModel extras[EXTRA_TEST_MODELS] = {
          "  flatten, dropout: 0.25, linear: 259, layer_norm, gelu, linear: 1]}\n"
          "loss: mse\n"
          "batch: {global: 5}\n"
-         "optimizer: {type: lamb, weight_decay: 0.1}\n"},
+         "optimizer: {type: lamb, weight_decay: 0.1, groups: [{weights: '0.*', lr_factor: 0.5}]}\n",
+     .keeps_average = true},
     {"layers_other",
      "data: {format: synthetic, size: 4, classes: 3, samples: 12, valid: 25%,\n"
      "  normalize: {mean: 0.5, std: 0.25}}\n"
@@ -124,6 +125,7 @@ static bool open_job(Job *job, const TestModelRun *run, Error *err)
         arena_format(arena, "train.precision=%s", precision_names[run->precision]),
         arena_format(arena, "parallel={backend: %s, devices: 1}", run->backend->name),
         "data.workers=0",
+        run->test_model->keeps_average ? "train.ema=0.9" : "train.ema=0",
     };
     SourcePosition place = {.file = run->test_model->name, .folder = "/"};
     Item *document;

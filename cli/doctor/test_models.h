@@ -10,6 +10,7 @@ typedef struct TestModel {
     const char *recipe;
     bool is_large;       /* it brings new shapes, but no new kernel */
     bool takes_examples; /* its model is made of each LayerKind.example */
+    bool keeps_average;  /* it trains with train.ema */
 } TestModel;
 
 enum { EXTRA_TEST_MODELS = 3, TEST_MODEL_COUNT = FAMILY_COUNT + EXTRA_TEST_MODELS };

@@ -77,14 +77,15 @@ static void offer_keys(const Typed *typed, const Section *section, const char *p
         const char *key = arena_format(typed->arena, "%s%s", path, field->key);
         const char *within = arena_format(typed->arena, "%s.", key);
         const char *stated = arena_format(typed->arena, "%s=", key);
-        if (field->section && starts_with(typed->word, within))
+        bool is_section = field->type == &field_section;
+        if (is_section && starts_with(typed->word, within))
             offer_keys(typed, field->section, within, as_topic);
         else if (as_topic)
             offer(typed, "", key, "");
         else if (starts_with(typed->word, stated))
             offer_values(typed, stated, field);
         else if (strcmp(key, recipe_extends.key) != 0)
-            offer(typed, "", field->section ? within : stated, "");
+            offer(typed, "", is_section ? within : stated, "");
     }
 }
 

@@ -49,7 +49,8 @@ static const char *folder_of(Prober *prober, int index)
 static void prepare(Trial *trial, Prober *prober, int index, Setup setup, int64_t steps)
 {
     static const char *const unwanted[] = {"data.valid=null", "data.test=null",
-                                           "train.checkpoint_every=never", "lr.scaling=none"};
+                                           "train.patience=null", "train.checkpoint_every=never",
+                                           "lr.scaling=none"};
     temporary_folder_remove(folder_of(prober, index));
     trial_add(trial, "run");
     trial_add(trial, "%s/" FILE_RECIPE, prober->scratch);

@@ -77,7 +77,7 @@ static void compare_sections(Comparer *comparer, const Section *section, const c
             continue;
         const char *inner = key_path(comparer->arena, path, field->key);
         ResultEffect effect = outer;
-        if (outer == EFFECT_DIRECT && field->result_neutral)
+        if (outer == EFFECT_DIRECT && field_is_result_neutral(field, maps[0]))
             effect = words_include(content_keys, inner) ? EFFECT_BY_CONTENT : EFFECT_NEUTRAL;
         bool all_maps = true;
         for (int i = 0; i < comparer->count; i++) {

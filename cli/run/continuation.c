@@ -47,6 +47,7 @@ bool continuation_check_recipe(Recipe *earlier, Job *job, const Item *document, 
     const Recipe *now = &job->recipe;
     const char *changes = difference_text(arena, &recipe_section, earlier, now);
     allowed.train.duration = now->train.duration;
+    allowed.train.patience = now->train.patience;
     allowed.lr = now->lr;
     const char *forbidden = difference_text(arena, &recipe_section, &allowed, now);
     if (extending)

@@ -62,6 +62,15 @@ static bool watch_folder(Recorder *recorder, Error *err)
     return folder_check_present(&recorder->folder, err);
 }
 
+static bool is_logged(const Job *job, const StepState *state)
+{
+    int64_t step = state->steps;
+    bool may_stop_early = job->recipe.train.patience && is_due(step, job->eval_every);
+    bool may_be_last = step == job->timeline.steps || state->diverged_step ||
+                       job_pauses(job, step) || may_stop_early;
+    return step == 1 || is_due(step, job->log_every) || may_be_last;
+}
+
 static bool stepped(void *context, const StepState *state, double seconds, const Times *times,
                     Error *err)
 {
@@ -81,9 +90,7 @@ static bool stepped(void *context, const StepState *state, double seconds, const
     double gradient_norm = state->apply ? state->gradient_norm : NAN;
     step_hashes_write(recorder->step_hashes, state->steps,
                       step_hashes_digest(loss, gradient_norm, state->learning_rate));
-    if (!is_due(state->steps, job->log_every) && state->steps != 1 &&
-        state->steps != job->timeline.steps && !state->diverged_step &&
-        !job_pauses(job, state->steps))
+    if (!is_logged(job, state))
         return true;
     bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     NoiseEstimate noise = noise_estimate(&recorder->history.noise);
@@ -114,6 +121,8 @@ static bool stepped(void *context, const StepState *state, double seconds, const
 static void timed(void *context, const Times *times)
 {
     Recorder *recorder = context;
+    /* A run that resumes from this step validates it again, so that line does not count. */
+    recorder->history.metrics_bytes = ftell(recorder->metrics);
     for (int use = 0; use < TIME_USES; use++)
         recorder->times.seconds[use] = recorder->history.times.seconds[use] + times->seconds[use];
 }
@@ -206,6 +215,18 @@ static bool validated(void *context, const Evaluation *evaluation, const Snapsho
             save_best(recorder, evaluation, snapshot, err));
 }
 
+/* Counts from the best step, so that checkpoints need no counter. After a resume that step may
+ * still be ahead, and the run then came that far before. An extension starts the count anew. */
+static bool is_out_of_patience(void *context)
+{
+    const Recorder *recorder = context;
+    const Job *job = recorder->job;
+    int64_t since =
+        larger(json_integer_at(recorder->best, "step"), folder_parent_step(recorder->folder.path));
+    int64_t validations = recorder->state.steps / job->eval_every - since / job->eval_every;
+    return recorder->best && validations >= job->recipe.train.patience;
+}
+
 static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 {
     Recorder *recorder = context;
@@ -233,6 +254,7 @@ Observer recorder_observer(Recorder *recorder)
                       timed,
                       checkpoint,
                       validated,
+                      is_out_of_patience,
                       traced,
                       profiled,
                       failed};

@@ -28,6 +28,7 @@ static bool open_metrics(Recorder *recorder, Error *err)
     if (!recorder->metrics)
         return recorder_metrics_failed(recorder, err);
     int64_t kept = smaller(ftell(recorder->metrics), recorder->history.metrics_bytes);
+    recorder->history.metrics_bytes = kept;
     return (ftruncate(fileno(recorder->metrics), kept) == 0 &&
             fseek(recorder->metrics, kept, SEEK_SET) == 0) ||
            recorder_metrics_failed(recorder, err);
@@ -55,7 +56,7 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
         {"data_fingerprint", json_fingerprint(dataset_info(job->dataset)->fingerprint)},
         {"start_weights", json_incref(recorder->history.start_weights)},
         {"warmup_steps", json_integer(job->schedule.warmup_steps)},
-        {"metrics_bytes", json_integer(ftell(recorder->metrics))},
+        {"metrics_bytes", json_integer(recorder->history.metrics_bytes)},
         {"training_seconds", json_real(recorder->history.training_seconds + recorder->seconds)},
         {"time", times_json(&recorder->times)},
         {"noise", noise_notes(&recorder->history.noise)},

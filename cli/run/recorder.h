@@ -39,6 +39,7 @@ typedef struct Recorder {
     double seconds;  /* in steps since `first_step` */
     Times times;     /* of all steps, with the history's */
     bool validated;
+    bool stopped_early;
     bool failed;
     Evaluation valid;
     json_t *best; /* as in best.json */

@@ -29,6 +29,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
     const JsonMember members[] = {
         {"format", json_integer(FOLDER_FORMAT)},
         {"status", json_string(status)},
+        {"stopped_early", recorder->stopped_early ? json_true() : NULL},
         {"steps", json_integer(state->steps)},
         {"repeated_steps", json_integer(state->repeated_steps)},
         {"skipped_steps", json_integer(state->skipped_steps)},
@@ -122,6 +123,10 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
     warn_of_lost_steps(&recorder->state);
+    if (recorder->stopped_early)
+        printf("stopped early, after %s without a better %s (train.patience)\n",
+               counted(recorder->job->recipe.train.patience, "validation").text,
+               job_best_by(recorder->job)->name);
     double seconds = training_seconds(recorder);
     printf("finished %s in %s, at", counted(recorder->state.steps, "step").text,
            clock_text(seconds).text);
@@ -197,7 +202,8 @@ bool summary_conclude(int *status, Recorder *recorder, const Run *run, Error *er
         *status = STATUS_SIGNALLED + run->stop_signal;
         return interrupt(recorder, run->stop_signal, err);
     }
-    if (job_pauses(recorder->job, snapshot->state.steps))
+    recorder->stopped_early = run->stopped_early;
+    if (!run->stopped_early && job_pauses(recorder->job, snapshot->state.steps))
         return pause_run(recorder, err);
     return finish(recorder, snapshot, err);
 }

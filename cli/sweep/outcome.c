@@ -108,6 +108,9 @@ bool outcome_read(TrialOutcome *result, Arena *arena, const Manifest *manifest, 
             manifest_state_file(arena, manifest, manifest->trials[trial].name, FAILURE_SUFFIX));
     if (outcome.status == TRIAL_FINISHED || outcome.status == TRIAL_PAUSED) {
         take_scores(&outcome, manifest, folder, summary);
+        /* A trial that has stopped early has its score for all rounds. */
+        if (outcome.status == TRIAL_FINISHED)
+            outcome.round = manifest->rungs;
         while (outcome.round < manifest->rungs &&
                (double)manifest_round_steps(manifest, trial, outcome.round + 1) <= outcome.steps)
             outcome.round++;

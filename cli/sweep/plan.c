@@ -97,7 +97,7 @@ static void drop_result_neutral(Item *map, const Section *section)
 {
     for (int i = 0; map && map->kind == ITEM_MAP && i < section->field_count; i++) {
         const Field *field = &section->fields[i];
-        if (field->result_neutral)
+        if (field_is_result_neutral(field, map))
             item_remove(map, field->key);
         else if (field->section)
             drop_result_neutral(item_find(map, field->key), field->section);

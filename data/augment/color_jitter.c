@@ -17,8 +17,9 @@ typedef struct Jitter {
 static const Field fields[] = {
     {FIELD(Jitter, brightness), FACTOR_BOUNDS,
      .help = "How far its factor may be from 1, such as 0.4; or the lowest and highest factor."},
-    {FIELD(Jitter, contrast), FACTOR_BOUNDS, .help = "Likewise."},
-    {FIELD(Jitter, saturation), FACTOR_BOUNDS, .help = "Likewise. Grey images have none."},
+    {FIELD(Jitter, contrast), FACTOR_BOUNDS, .help = "As brightness is given."},
+    {FIELD(Jitter, saturation), FACTOR_BOUNDS,
+     .help = "As brightness is given. Grey images have none."},
     {FIELD(Jitter, hue), .min = {CLOSED, -0.5}, .max = {CLOSED, 0.5},
      .help = "The largest turn of the colour wheel either way, such as 0.1; or the lowest and "
              "highest."},

@@ -28,11 +28,17 @@
 static const KernelId exact_kernels[] = {
     KERNEL_NORMALIZE, KERNEL_CAST,   KERNEL_ADD,           KERNEL_MAX_POOL, KERNEL_DROPOUT,
     KERNEL_TRANSPOSE, KERNEL_GATHER, KERNEL_BROADCAST_ADD, KERNEL_MULTIPLY, KERNEL_SPLICE};
-static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,     KERNEL_ADD_STATS,
-                                          KERNEL_OVERFLOW_CHECK, KERNEL_DEQUANTIZE,
-                                          KERNEL_CLIP,           KERNEL_SGD,
-                                          KERNEL_ADAMW,          KERNEL_DIRECTION,
-                                          KERNEL_TRUST,          KERNEL_RUNNING_STATISTICS};
+static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,
+                                          KERNEL_ADD_STATS,
+                                          KERNEL_OVERFLOW_CHECK,
+                                          KERNEL_DEQUANTIZE,
+                                          KERNEL_CLIP,
+                                          KERNEL_SGD,
+                                          KERNEL_ADAMW,
+                                          KERNEL_DIRECTION,
+                                          KERNEL_TRUST,
+                                          KERNEL_EMA,
+                                          KERNEL_RUNNING_STATISTICS};
 static const KernelId matmul_kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
                                           KERNEL_CONV_WEIGHT_GRADIENT, KERNEL_MATMUL};
 static const KernelId chained_kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT,

@@ -9,7 +9,7 @@ int64_t snapshot_trained_bytes(const Model *model, int states)
 
 int64_t snapshot_bytes(const Model *model, int states)
 {
-    int64_t floats = model->frozen_chunks * CHUNK + model->stat_count;
+    int64_t floats = model->frozen_chunks * CHUNK + 2 * model->stat_count;
     return snapshot_trained_bytes(model, states) + floats * (int64_t)sizeof(float);
 }
 
@@ -27,6 +27,7 @@ bool snapshot_new(Snapshot *snapshot, const Model *model, int states, Error *err
         snapshot->optimizer_state[i] = snapshot->weights + (1 + i) * model->chunks * CHUNK;
     snapshot->frozen = snapshot->weights + (1 + states) * model->chunks * CHUNK;
     snapshot->running = snapshot->frozen + model->frozen_chunks * CHUNK;
+    snapshot->current_running = snapshot->running + model->stat_count;
     return true;
 }
 

@@ -4,13 +4,18 @@
 #include "kernels/update.h"
 #include "model/model.h"
 
-enum { MAX_OPTIMIZER_STATES = 2 };
+enum { MAX_OPTIMIZER_STATES = 3 };
+
+/* With train.ema a snapshot's weights and running statistics are the averages, so whatever scores
+ * or saves them need not know. Those that training goes on from are the state of this name. */
+#define CURRENT_WEIGHTS "current"
 
 typedef struct Snapshot {
     StepState state;
     float *weights;
     float *frozen;
     float *running;
+    float *current_running;                       /* that goes with CURRENT_WEIGHTS */
     float *optimizer_state[MAX_OPTIMIZER_STATES]; /* laid out as the weights, or NULL */
     size_t bytes; /* of the one block, from `weights` on, that holds them all */
 } Snapshot;

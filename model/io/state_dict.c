@@ -90,14 +90,17 @@ static TensorList list_contents(const Model *model, const Snapshot *snapshot, Na
     }
     for (int state = 0;
          naming.state_names && state < MAX_OPTIMIZER_STATES && naming.state_names[state]; state++) {
+        bool is_current = strcmp(naming.state_names[state], CURRENT_WEIGHTS) == 0;
         for (int w = 0; w < model->weight_count; w++) {
             const Weight *weight = &model->weights[w];
-            if (weight->kind != WEIGHT_PARAMETER)
+            bool is_statistic = is_current && weight->kind == WEIGHT_STATISTIC;
+            if (weight->kind != WEIGHT_PARAMETER && !is_statistic)
                 continue;
             const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
                                             naming.state_names[state], weight->name);
-            add_entry(&contents, name, weight->shape,
-                      snapshot->optimizer_state[state] + weight->offset);
+            float *vector =
+                is_statistic ? snapshot->current_running : snapshot->optimizer_state[state];
+            add_entry(&contents, name, weight->shape, vector + weight->offset);
         }
     }
     return contents;

@@ -7,8 +7,7 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
     if (settings->betas.count != 2)
         return settings_refuse(err, &settings->origin, "betas",
                                "it takes two numbers, such as [0.9, 0.999]");
-    AdamWParameters adamw = {settings->weight_decay, settings->betas.values[0],
-                             settings->betas.values[1], settings->eps};
+    AdamWParameters adamw = {settings->betas.values[0], settings->betas.values[1], settings->eps};
     optimizer->parameters = arena_copy(arena, &adamw, sizeof adamw);
     optimizer->state_count = 2;
     return true;

@@ -5,7 +5,7 @@
 extern const OptimizerKind sgd_optimizer, adamw_optimizer;
 
 typedef struct TrustedStep {
-    AdamWParameters direction; /* applies the weight decay */
+    AdamWParameters direction;
     TrustParameters trust;
     SgdParameters step;
 } TrustedStep;
@@ -24,7 +24,7 @@ static void add_trusted_step(Update *update, bool has_moments)
         Tensor own_norms = update_pairs(norms, TYPE_F64, slice->chunks);
         update_add_call(update, (Call){.kernel = KERNEL_DIRECTION,
                                        &parameters->direction,
-                                       {slice->decays, update->state, slice->weights},
+                                       {slice->rates, update->state, slice->weights},
                                        {slice->gradients, own_norms, moments[0], moments[1]}});
     }
     update_end_phase(update, norms, TRUST_SQUARED_NORMS_PER_CHUNK);
@@ -32,10 +32,12 @@ static void add_trusted_step(Update *update, bool has_moments)
     Range all = {0, optimizer->model->chunks};
     Tensor spans =
         update_pairs(tables->spans, TYPE_I32, (Range){0, optimizer->trust_ratio_tensors});
+    /* The norm of LAMB's step has the weight decay in it already. */
+    Tensor rates = has_moments ? (Tensor){0} : update_pairs(tables->rates, TYPE_F64, all);
     if (optimizer->trust_ratio_tensors)
         update_add_call(update, (Call){.kernel = KERNEL_TRUST,
                                        &parameters->trust,
-                                       {update_pairs(norms, TYPE_F64, all), spans},
+                                       {update_pairs(norms, TYPE_F64, all), spans, rates},
                                        {update_vector(tables->trust, TYPE_F32, all)}});
     for (int i = 0; i < update->slice_count; i++) {
         const UpdateSlice *slice = &update->slices[i];
@@ -43,7 +45,7 @@ static void add_trusted_step(Update *update, bool has_moments)
         Tensor trust = update_vector(tables->trust, TYPE_F32, slice->chunks);
         update_add_call(update, (Call){.kernel = KERNEL_SGD,
                                        &parameters->step,
-                                       {slice->gradients, slice->decays, update->state, trust},
+                                       {slice->gradients, slice->rates, update->state, trust},
                                        {slice->weights, *velocity, {0}, slice->low_precision}});
     }
 }
@@ -53,9 +55,8 @@ static bool init_lars(Optimizer *optimizer, Arena *arena, Error *err)
     if (!sgd_optimizer.init(optimizer, arena, err))
         return false;
     const OptimizerSettings *settings = optimizer->settings;
-    TrustedStep lars = {{.weight_decay = settings->weight_decay},
-                        {settings->trust_coefficient, settings->weight_decay, settings->eps},
-                        {.momentum = (float)settings->momentum, .nesterov = settings->nesterov}};
+    TrustedStep lars = {.trust = {settings->trust_coefficient, settings->eps},
+                        .step = *(SgdParameters *)optimizer->parameters};
     optimizer->parameters = arena_copy(arena, &lars, sizeof lars);
     optimizer->uses_trust = true;
     return true;

@@ -28,6 +28,10 @@ static Field fields[] = {
      .help = "Added to the divisor of a step."},
     {FIELD(OptimizerSettings, trust_coefficient), .default_text = "0.001", .min = {OPEN, 0},
      .help = "The size of a tensor's step, as a part of its norm, at a rate of 1."},
+    {FIELD_OF(OptimizerSettings, groups, &field_parameter_groups), .known_as = "param_groups",
+     .section = &parameter_group_section,
+     .help = "Parameter groups, such as [{weights: \"fc.*\", lr_factor: 10}]. A weight belongs to "
+             "the first that names it."},
 };
 
 const Section optimizer_section = {"optimizer", "How a gradient changes the weights.",
@@ -49,31 +53,60 @@ const OptimizerKind *optimizer_kind(const OptimizerSettings *settings)
     return kinds[settings->type];
 }
 
-static bool weight_decays(const Optimizer *optimizer, const Weight *weight)
+static WeightRule rule_of(const OptimizerSettings *settings, const Weight *weight)
 {
-    return weight->kind == WEIGHT_PARAMETER && (weight->decays || optimizer->settings->decay_all);
+    const ParameterGroup *group = groups_find(settings->groups, weight);
+    WeightRule rule = {group, .rates.lr_factor = group ? group->lr_factor : 1};
+    if (group && group->weight_decay != SETTING_AUTO) {
+        rule.decays = group->weight_decay > 0;
+        rule.rates.weight_decay = group->weight_decay;
+    } else if (weight->decays || settings->decay_all) {
+        rule.decays = true;
+        rule.rates.weight_decay = settings->weight_decay;
+    }
+    return rule;
+}
+
+static void assign_rules(Optimizer *optimizer, UpdateOptions options, Arena *arena)
+{
+    const Model *model = optimizer->model;
+    int *depths = ARENA_NEW(arena, int, model->weight_count);
+    if (options.layer_decay > 0)
+        optimizer->head_depth = groups_find_depths(depths, model, options.family);
+    optimizer->rules = ARENA_NEW(arena, WeightRule, model->weight_count);
+    for (int w = 0; w < model->weight_count; w++) {
+        if (model->weights[w].kind != WEIGHT_PARAMETER)
+            continue;
+        WeightRule rule = rule_of(optimizer->settings, &model->weights[w]);
+        for (int depth = depths[w]; depth < optimizer->head_depth; depth++)
+            rule.rates.lr_factor *= options.layer_decay;
+        optimizer->rules[w] = rule;
+        optimizer->trust_ratio_tensors += optimizer->uses_trust && rule.decays;
+    }
 }
 
 bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
-                    StepSize step, double clip_norm, Arena *arena, Error *err)
+                    StepSize step, UpdateOptions options, Arena *arena, Error *err)
 {
     *optimizer = (Optimizer){
         .settings = settings,
         .model = model,
         .overflow_check = {.nominal_targets = (double)step.targets,
                            .scales_loss = model->scales_loss},
-        .clip = {fmax(clip_norm, 0)},
+        .has_ema = options.ema > 0,
+        .clip = {fmax(options.clip_norm, 0)},
         .running = {(double)step.norm_groups},
     };
     while ((int64_t)1 << optimizer->overflow_check.micro_batch_bits < step.micro_batches)
         optimizer->overflow_check.micro_batch_bits++;
     const OptimizerKind *kind = optimizer_kind(settings);
-    if (!kind->init(optimizer, arena, err))
+    if (!kind->init(optimizer, arena, err) || !groups_check(settings->groups, model, err))
         return false;
     for (int i = 0; i < optimizer->state_count; i++)
         optimizer->state_names[i] = kind->state_names[i];
-    for (int w = 0; optimizer->uses_trust && w < model->weight_count; w++)
-        optimizer->trust_ratio_tensors += weight_decays(optimizer, &model->weights[w]);
+    if (optimizer->has_ema)
+        optimizer->state_names[optimizer->state_count++] = CURRENT_WEIGHTS;
+    assign_rules(optimizer, options, arena);
     return true;
 }
 
@@ -95,12 +128,13 @@ void optimizer_fill_tables(const UpdateTables *tables, const Optimizer *optimize
         float momentum = step_momentum(optimizer, weight);
         for (int64_t i = 0; weight->kind == WEIGHT_STATISTIC && i < count; i++)
             tables->momentum[weight->offset + i] = momentum;
-        for (int64_t i = 0; weight->kind == WEIGHT_PARAMETER && i < count; i += CHUNK)
-            tables->lengths[(weight->offset + i) / CHUNK] = (uint16_t)smaller(count - i, CHUNK);
-        if (!weight_decays(optimizer, weight))
-            continue;
-        memset(tables->decays + weight->offset / CHUNK, 1, divide_up(count, CHUNK));
-        if (optimizer->uses_trust) {
+        const WeightRule *rule = &optimizer->rules[w];
+        for (int64_t i = 0; weight->kind == WEIGHT_PARAMETER && i < count; i += CHUNK) {
+            int64_t chunk = (weight->offset + i) / CHUNK;
+            tables->lengths[chunk] = (uint16_t)smaller(count - i, CHUNK);
+            tables->rates[chunk] = rule->rates;
+        }
+        if (optimizer->uses_trust && rule->decays) {
             *span++ = (int32_t)(weight->offset / CHUNK);
             *span++ = (int32_t)divide_up(count, CHUNK);
         }

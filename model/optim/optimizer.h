@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/io/snapshot.h"
+#include "model/optim/groups.h"
 
 typedef struct OptimizerSettings {
     Origin origin;
@@ -13,6 +14,7 @@ typedef struct OptimizerSettings {
     Numbers betas;
     double eps;
     double trust_coefficient;
+    ParameterGroups groups;
 } OptimizerSettings;
 
 extern const Section optimizer_section;
@@ -38,13 +40,24 @@ typedef struct OptimizerKind {
 
 const OptimizerKind *optimizer_kind(const OptimizerSettings *settings);
 
+/* How one weight is updated. */
+typedef struct WeightRule {
+    const ParameterGroup *group; /* may be NULL */
+    ChunkRates rates;
+    bool decays; /* it would, if its weight decay were not 0 */
+} WeightRule;
+
 struct Optimizer {
     const OptimizerSettings *settings;
     const Model *model;
     void *parameters; /* of its kind's kernels */
-    int state_count;  /* how many of its kind's state vectors these settings need */
+    /* The state vectors that these settings need: its kind's, and then any CURRENT_WEIGHTS. */
+    int state_count;
     const char *state_names[MAX_OPTIMIZER_STATES]; /* NULL where unused */
-    bool uses_trust;                               /* it needs the tables for trust ratios */
+    bool has_ema;
+    WeightRule *rules;       /* for each of the model's weights; zeros if it is not trained */
+    int head_depth;          /* how often lr.layer_decay lowers the first block's rate */
+    bool uses_trust;         /* it needs the tables for trust ratios */
     int trust_ratio_tensors; /* those that decay; the others have a ratio of 1 */
     OverflowCheckParameters overflow_check;
     ClipParameters clip;
@@ -58,14 +71,21 @@ typedef struct StepSize {
     int64_t targets; /* nominal */
 } StepSize;
 
-/* `clip_norm` is off unless positive. */
+/* What it takes from the recipe's other sections. Each number is off unless positive. */
+typedef struct UpdateOptions {
+    double clip_norm;
+    double layer_decay;
+    double ema;
+    const Family *family;
+} UpdateOptions;
+
 bool optimizer_init(Optimizer *optimizer, const OptimizerSettings *settings, const Model *model,
-                    StepSize step, double clip_norm, Arena *arena, Error *err);
+                    StepSize step, UpdateOptions options, Arena *arena, Error *err);
 
 /* What the update looks up, on the host and then on each device. */
 typedef struct UpdateTables {
     uint16_t *lengths; /* for each chunk, how much of it is not padding */
-    uint8_t *decays;   /* for each chunk */
+    ChunkRates *rates; /* for each chunk */
     float *momentum;   /* BatchNorm's, for each step statistic */
     int32_t *spans;    /* for each trusted tensor, its first chunk and its count */
     float *trust;      /* for each chunk, with `uses_trust` */

@@ -7,8 +7,8 @@
 
 static const char *const scalings[] = {"none", "linear", "sqrt", NULL};
 
-enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP };
-static const char *const schedules[] = {"constant", "linear", "cosine", "step", NULL};
+enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP, SCHEDULE_WSD };
+static const char *const schedules[] = {"constant", "linear", "cosine", "step", "wsd", NULL};
 
 static const Field rewarm_fields[] = {
     {FIELD(Rewarm, after), .required = true, .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
@@ -32,13 +32,19 @@ static const Field fields[] = {
     {FIELD(LrSettings, warmup), .default_text = "0 steps",
      .help = "How long the rate climbs: step s of W, from 1, has s / W of the peak."},
     {FIELD(LrSettings, schedule), .default_text = "constant", .choices = schedules,
-     .help = "What the rate does after the warm-up."},
+     .help = "What the rate does after the warm-up. wsd (warm-up, stable, decay) stays at the "
+             "peak, and falls linearly in the cooldown."},
+    {FIELD(LrSettings, cooldown), .known_as = "num_decay_steps decay_steps",
+     .help = "For wsd: how long the rate falls at the end of the run. Without it, 20%."},
     {FIELD(LrSettings, final_fraction), .default_text = "0", .min = {CLOSED, 0}, .max = {CLOSED, 1},
-     .help = "Where a linear or cosine schedule ends, as a part of the peak."},
+     .help = "Where a linear, cosine or wsd schedule ends, as a part of the peak."},
     {FIELD(LrSettings, milestones),
      .help = "For a step schedule: the times, from the start, after which the rate drops."},
     {FIELD(LrSettings, factor), .default_text = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 2},
      .help = "What each milestone multiplies the rate by. Above 1, it makes a range test."},
+    {FIELD(LrSettings, layer_decay), .min = {OPEN, 0}, .max = {CLOSED, 1},
+     .help = "For fine-tuning: the head has the full rate, and each block this part of the rate "
+             "of the one after it, as in timm. 0.75 is usual."},
     {FIELD(LrSettings, rewarm), .section = &rewarm_section,
      .help = "How an extended run climbs from its last rate to its new schedule. `resume --out` "
              "sets this."},
@@ -107,6 +113,21 @@ static bool place_milestones(Schedule *schedule, const Timeline *timeline, Arena
     return true;
 }
 
+static bool place_cooldown(Schedule *schedule, const Timeline *timeline, Arena *arena, Error *err)
+{
+    const LrSettings *settings = schedule->settings;
+    Duration cooldown = settings->cooldown.unit ? settings->cooldown : (Duration){20, UNIT_PERCENT};
+    if (!timeline_steps(&schedule->cooldown_steps, timeline, cooldown, &settings->origin,
+                        "cooldown", err))
+        return false;
+    int64_t after_warmup = larger(schedule->steps - schedule->warmup_steps, 0);
+    schedule->decay =
+        arena_format(arena, "constant, and linear to %g in the last %s",
+                     schedule->peak * settings->final_fraction,
+                     counted(smaller(schedule->cooldown_steps, after_warmup), "step").text);
+    return true;
+}
+
 bool schedule_init(Schedule *schedule, const LrSettings *settings, const Timeline *timeline,
                    Warnings *warnings, Error *err)
 {
@@ -121,10 +142,14 @@ bool schedule_init(Schedule *schedule, const LrSettings *settings, const Timelin
                      "lr.warmup is %" PRId64 " steps and the run only %" PRId64
                      ", so the rate never reaches its peak",
                      schedule->warmup_steps, schedule->steps);
+    if (settings->cooldown.unit && settings->schedule != SCHEDULE_WSD)
+        warnings_add(warnings, "lr.cooldown has no effect unless lr.schedule is wsd");
     if (settings->schedule == SCHEDULE_STEP)
         return place_milestones(schedule, timeline, arena, err);
     if (settings->milestones.count)
         warnings_add(warnings, "lr.milestones has no effect unless lr.schedule is step");
+    if (settings->schedule == SCHEDULE_WSD)
+        return place_cooldown(schedule, timeline, arena, err);
     if (settings->schedule != SCHEDULE_CONSTANT)
         schedule->decay = arena_format(arena, "%s to %g", schedules[settings->schedule],
                                        schedule->peak * settings->final_fraction);
@@ -139,13 +164,15 @@ static double decay(const Schedule *schedule, int64_t step)
     for (int i = 0; schedule->milestones && i < settings->milestones.count; i++)
         if (step >= schedule->milestones[i])
             left *= settings->factor;
+    int64_t start = schedule->warmup_steps;
+    if (settings->schedule == SCHEDULE_WSD)
+        start = larger(start, schedule->steps - schedule->cooldown_steps);
     if (settings->schedule == SCHEDULE_CONSTANT || settings->schedule == SCHEDULE_STEP ||
-        step < schedule->warmup_steps)
+        step < start)
         return left;
-    double progress = (double)(step - schedule->warmup_steps) /
-                      (double)(schedule->steps - schedule->warmup_steps);
-    left = settings->schedule == SCHEDULE_LINEAR ? 1 - progress
-                                                 : (1 + portable_cos(M_PI * progress)) / 2;
+    double progress = (double)(step - start) / (double)(schedule->steps - start);
+    left = settings->schedule == SCHEDULE_COSINE ? (1 + portable_cos(M_PI * progress)) / 2
+                                                 : 1 - progress;
     return settings->final_fraction + (1 - settings->final_fraction) * left;
 }
 
@@ -162,4 +189,10 @@ double schedule_rate(const Schedule *schedule, int64_t step)
     double warmed =
         step < schedule->warmup_steps ? (double)(step + 1) / (double)schedule->warmup_steps : 1;
     return schedule->peak * warmed * decay(schedule, step);
+}
+
+/* timm's ModelEmaV3 with use_warmup. It starts at 0, so the starting weights have no part. */
+double schedule_ema_decay(double decay, int64_t step)
+{
+    return fmin(decay, 1 - 1 / portable_pow((double)(step + 1), 2.0 / 3));
 }

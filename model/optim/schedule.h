@@ -21,9 +21,11 @@ typedef struct LrSettings {
     Choice scaling;
     Duration warmup;
     Choice schedule;
+    Duration cooldown;
     double final_fraction;
     Durations milestones;
     double factor;
+    double layer_decay; /* 0 if not given */
     Rewarm rewarm;
 } LrSettings;
 
@@ -48,6 +50,7 @@ typedef struct Schedule {
     const char *derivation; /* of the peak, in words */
     const char *decay;      /* what follows the warm-up, in words */
     int64_t warmup_steps;
+    int64_t cooldown_steps; /* of wsd */
     int64_t steps;
     int64_t *milestones;
 } Schedule;
@@ -57,3 +60,6 @@ bool schedule_init(Schedule *schedule, const LrSettings *settings, const Timelin
 
 /* `step` counts from 0. */
 double schedule_rate(const Schedule *schedule, int64_t step);
+
+/* The decay that an average of the weights has in this step, on its way up to `decay`. */
+double schedule_ema_decay(double decay, int64_t step);

@@ -7,8 +7,7 @@ static bool init(Optimizer *optimizer, Arena *arena, Error *err)
     if (settings->nesterov && settings->momentum == 0)
         return settings_refuse(err, &settings->origin, "nesterov",
                                "it needs momentum; set optimizer.momentum, usually to 0.9");
-    SgdParameters sgd = {(float)settings->weight_decay, (float)settings->momentum,
-                         settings->nesterov};
+    SgdParameters sgd = {(float)settings->momentum, settings->nesterov};
     optimizer->parameters = arena_copy(arena, &sgd, sizeof sgd);
     optimizer->state_count = sgd.momentum > 0;
     return true;

@@ -82,7 +82,7 @@ void update_add_elementwise_step(Update *update)
         const Tensor *own = slice->optimizer_state;
         update_add_call(update, (Call){.kernel = kernel,
                                        update->optimizer->parameters,
-                                       {slice->gradients, slice->decays, update->state},
+                                       {slice->gradients, slice->rates, update->state},
                                        {slice->weights, own[0], own[1], slice->low_precision}});
     }
 }
@@ -138,32 +138,93 @@ static UpdateSlice slice_of(const Update *update, Range chunks, int64_t earlier_
         .gradients = update_vector(memory->gradients, TYPE_F32, elements_of(chunks)),
         .weights = update_vector(memory->weights, TYPE_F32, elements_of(chunks)),
         .low_precision = low_precision_tensor(memory, update->optimizer->model, chunks),
-        .decays = update_vector(memory->tables.decays, TYPE_U8, chunks),
+        .rates = update_pairs(memory->tables.rates, TYPE_F64, chunks),
     };
     Range packed = elements_of((Range){earlier_chunks, chunks.count});
-    for (int i = 0; i < update->optimizer->state_count; i++)
+    int count = update->optimizer->state_count;
+    if (update->optimizer->has_ema)
+        slice.average = update_vector(memory->optimizer_state[--count], TYPE_F32, packed);
+    for (int i = 0; i < count; i++)
         slice.optimizer_state[i] = update_vector(memory->optimizer_state[i], TYPE_F32, packed);
     return slice;
+}
+
+static Update update_of(const Optimizer *optimizer, const UpdateMemory *memory,
+                        const Addends *slices, int slice_count)
+{
+    Update update = {optimizer, memory, .state = state_tensor(memory), .slice_count = slice_count};
+    int64_t earlier_chunks = 0;
+    for (int i = 0; i < slice_count; i++) {
+        update.slices[i] = slice_of(&update, slices[i].chunks, earlier_chunks);
+        earlier_chunks += slices[i].chunks.count;
+    }
+    return update;
+}
+
+static Tensor statistics_tensor(const Update *update, float *data)
+{
+    return update_vector(data, TYPE_F32, (Range){0, update->optimizer->model->stat_count});
+}
+
+static void add_ema(Update *update, Tensor average, Tensor values)
+{
+    update_add_call(update, (Call){.kernel = KERNEL_EMA, NULL, {values, update->state}, {average}});
+}
+
+static void add_averages(Update *update)
+{
+    const UpdateMemory *memory = update->memory;
+    for (int i = 0; i < update->slice_count; i++)
+        add_ema(update, update->slices[i].average, update->slices[i].weights);
+    if (update->optimizer->model->has_batch_statistics)
+        add_ema(update, statistics_tensor(update, memory->running_average),
+                statistics_tensor(update, memory->running));
 }
 
 int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
                   const UpdateMemory *memory, const Addends *slices, int slice_count)
 {
-    Update update = {
-        .optimizer = optimizer,
-        .memory = memory,
-        .phase = memset(phases, 0, MAX_PHASES * sizeof *phases),
-        .state = state_tensor(memory),
-        .slice_count = slice_count,
-    };
-    int64_t earlier_chunks = 0;
-    for (int i = 0; i < slice_count; i++) {
-        update.slices[i] = slice_of(&update, slices[i].chunks, earlier_chunks);
+    Update update = update_of(optimizer, memory, slices, slice_count);
+    update.phase = memset(phases, 0, MAX_PHASES * sizeof *phases);
+    for (int i = 0; i < slice_count; i++)
         add_dequantize(&update, &update.slices[i], slices[i]);
-        earlier_chunks += slices[i].chunks.count;
-    }
     update_end_phase(&update, memory->squared_norms, 1);
     add_overflow_check_and_clip(&update);
     optimizer_kind(optimizer->settings)->add_step(&update);
+    if (optimizer->has_ema)
+        add_averages(&update);
     return (int)(update.phase - phases) + 1;
+}
+
+static Call copy_call(Tensor to, Tensor from)
+{
+    return (Call){.kernel = KERNEL_CAST, .in = {from}, .out = {to}};
+}
+
+/* Returns the place of the next call. */
+static Call *add_swap(Call *next, Tensor a, Tensor b, Tensor spare)
+{
+    *next++ = copy_call(spare, a);
+    *next++ = copy_call(a, b);
+    *next++ = copy_call(b, spare);
+    return next;
+}
+
+int update_swap_calls(Call calls[MAX_SWAP_CALLS], const Optimizer *optimizer,
+                      const UpdateMemory *memory, const Addends *slices, int slice_count)
+{
+    Update update = update_of(optimizer, memory, slices, slice_count);
+    Call *next = add_swap(calls, statistics_tensor(&update, memory->running),
+                          statistics_tensor(&update, memory->running_average),
+                          statistics_tensor(&update, memory->stats));
+    for (const UpdateSlice *slice = update.slices; slice < update.slices + slice_count; slice++) {
+        next = add_swap(next, slice->weights, slice->average, slice->gradients);
+        if (!slice->low_precision.data)
+            continue;
+        int64_t copied = shape_elements(slice->low_precision.shape);
+        Range last = {slice->chunks.count * CHUNK - copied, copied};
+        *next++ =
+            copy_call(slice->low_precision, update_vector(slice->weights.data, TYPE_F32, last));
+    }
+    return (int)(next - calls);
 }

@@ -17,6 +17,7 @@ typedef struct UpdateMemory {
     float *optimizer_state[MAX_OPTIMIZER_STATES];
     float *stats;
     float *running;
+    float *running_average; /* NULL without train.ema */
     UpdateTables tables;
 } UpdateMemory;
 
@@ -32,7 +33,8 @@ typedef struct Addends {
 enum {
     MAX_SLICES = 10,
     MAX_PHASES = 3,
-    MAX_PHASE_CALLS = 3 + MAX_SLICES,
+    MAX_PHASE_CALLS = 4 + 2 * MAX_SLICES,
+    MAX_SWAP_CALLS = 3 + 4 * MAX_SLICES,
     TRUST_SQUARED_NORMS_PER_CHUNK = 2,
 };
 
@@ -48,6 +50,11 @@ typedef struct UpdatePhase {
 int update_phases(UpdatePhase phases[MAX_PHASES], const Optimizer *optimizer,
                   const UpdateMemory *memory, const Addends *slices, int slice_count);
 
+/* With train.ema: the calls that exchange the slices' weights, and the running statistics, with
+ * their averages. They overwrite the gradients and the statistics. Returns how many there are. */
+int update_swap_calls(Call calls[MAX_SWAP_CALLS], const Optimizer *optimizer,
+                      const UpdateMemory *memory, const Addends *slices, int slice_count);
+
 /* What follows a micro-batch's pass: its gradients are added to the sum, and its step statistics to
  * the StepStats. */
 Call update_accumulate_call(const UpdateMemory *memory, const Model *model, Addends addends,
@@ -57,7 +64,8 @@ Call update_step_stats_call(const UpdateMemory *memory, int64_t stat_count);
 /* A run of chunks that a rank updates, and their part of each vector. */
 typedef struct UpdateSlice {
     Range chunks;
-    Tensor gradients, weights, low_precision, decays, optimizer_state[MAX_OPTIMIZER_STATES];
+    Tensor gradients, weights, low_precision, rates, optimizer_state[MAX_OPTIMIZER_STATES];
+    Tensor average; /* absent without train.ema */
 } UpdateSlice;
 
 /* What an optimizer's add_step builds its calls from. */

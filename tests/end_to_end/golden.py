@@ -92,6 +92,17 @@ def text(lockstep, **settings):
     return {"format": "text", "train": file, "valid": "10%"} | settings
 
 
+def controlled(lockstep):
+    jitter = {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.2}
+    augment = ["random_vertical_flip", {"random_rotation": 30}, {"color_jitter": jitter}]
+    optimizer = ADAMW | {"groups": [{"weights": "*.bias", "lr_factor": 2, "weight_decay": 0.1}]}
+    recipe = training(40, 6, 3, optimizer, 0.01, schedule="wsd", layer_decay=0.7)
+    recipe["train"]["ema"] = 0.9
+    layers = [conv(5, 3, bias=False), "batch_norm", "relu", "flatten", {"linear": 5}]
+    data = synthetic(90, [17, 19], *augment, "trivial_augment", "rand_augment")
+    return recipe | {"data": data, "model": {"layers": layers}}
+
+
 def augmented(lockstep):
     crop = {"random_crop": 2}
     augment = ["random_resized_crop", "random_flip", crop, "random_erasing", "mixup", "cutmix"]
@@ -256,6 +267,7 @@ def result(lockstep, recipe, threads=1, isa=""):
 
 
 SMALL = [augmented, regression, denormals, jpeg_crops, jpeg_grey, gpt2_text, roberta_text]
+SMALL += [controlled]
 LARGE = [wide_convolutions, inverted_residual, wide_perceptron, long_gpt2, long_roberta]
 FAMILIES = {
     "resnet18": ({"type": "resnet", "stem": "small"}, [13, 11], 3, SGD),

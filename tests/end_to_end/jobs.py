@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -76,6 +77,25 @@ def rewind(folder, step):
     for later, path in checkpoints(folder).items():
         if later > step:
             path.unlink()
+
+
+def assert_same_everywhere(lockstep, recipe, *overrides, resume_from=2):
+    """On 1, 2 and 3 devices of both modes, and resumed on another count. Returns one run."""
+    saved = ["train.checkpoint_every=1 step", "train.keep_checkpoints=100"]
+    first = lockstep.run(recipe, *overrides, *saved, *on(1, "threads"), "data.workers=0")
+    runs = [
+        lockstep.run(recipe, *overrides, *on(2, "processes"), "data.workers=3"),
+        lockstep.run(recipe, *overrides, *on(3, "threads"), "data.workers=1"),
+        Run(shutil.copytree(first.folder, lockstep.fresh("run")), None),
+    ]
+    rewind(runs[-1].folder, resume_from)
+    said = lockstep("resume", runs[-1].folder, *on(3, "processes")).stderr
+    assert f"from the checkpoint of step {resume_from}\n" in said
+    for run in runs:
+        assert outcome(run.folder) == outcome(first.folder), run.folder
+        for count in ("repeated_steps", "damaged_samples"):
+            assert run.summary[count] == first.summary[count], run.folder
+    return first
 
 
 def process_fields(path):

@@ -55,8 +55,12 @@ static void chunks_do_not_depend_on_their_place(void **state)
 {
     static const Case rows[] = {
         {.family = dequantize_family, .dims = {11}, .fraction_bits = 44, .weight = 117},
-        {.family = sgd_family, .dims = {11}, .sgd = {0.1F, 0.9F, true}},
-        {.family = adamw_family, .dims = {11}, .adamw = {0.1, 0.9, 0.999, 1e-8}, .updates = 3},
+        {.family = sgd_family, .dims = {11}, .sgd = {0.9F, true}, .weight_decay = 0.1},
+        {.family = adamw_family,
+         .dims = {11},
+         .adamw = {0.9, 0.999, 1e-8},
+         .weight_decay = 0.1,
+         .updates = 3},
     };
     Bench *bench = *state;
     for (const Case *row = rows; row < rows + COUNT_OF(rows); row++) {

@@ -88,6 +88,7 @@ typedef struct Case {
     SgdParameters sgd;
     int64_t updates;
     double max_norm;
+    double weight_decay; /* of the first chunk; the others have multiples of it */
     AdamWParameters adamw;
 } Case;
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import torch
 from timm.optim import Lamb, Lars
+from timm.utils import ModelEmaV3
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -67,10 +68,12 @@ def make_optimizer(model, settings):
     options = dict(settings)
     kind = options.pop("type")
     decay, decay_all = options.pop("weight_decay", 0), options.pop("decay_all", False)
-    groups = []
-    for weight in model.parameters():
-        decays = decay_all or weight.ndim > 1
-        groups.append({"params": [weight], "weight_decay": decay * decays, "always_adapt": decays})
+    stated, groups = options.pop("groups", []), []
+    for name, weight in model.named_parameters():
+        own = next((group for group in stated if fnmatchcase(name, group["weights"])), {})
+        decays = own.get("weight_decay", decay_all or weight.ndim > 1) > 0
+        group = {"weight_decay": own.get("weight_decay", decay * decays), "always_adapt": decays}
+        groups.append(group | {"params": [weight], "lr_scale": own.get("lr_factor", 1)})
     if kind == "lars":
         return Lars(groups, trust_coeff=options.pop("trust_coefficient", 0.001), **options)
     if kind == "lamb":
@@ -164,6 +167,8 @@ def train(model, precision, recipe, rates, data, valid=None):
             module.momentum = 1 - (1 - module.momentum) ** (size // group_size)
     batches = list(zip(data[0].to(dtype).split(size), data[1].split(size), strict=True))
     scale = 2**16 if precision == "fp16" else 1
+    decay = recipe["train"].get("ema")
+    average = decay and ModelEmaV3(model, decay, use_warmup=True)
     losses, norms = [], []
     for step, rate in enumerate(rates):
         optimizer.zero_grad()
@@ -172,8 +177,11 @@ def train(model, precision, recipe, rates, data, valid=None):
         limit = recipe["train"].get("clip_norm", math.inf)
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), limit))
         for group in optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["lr_scale"]
         optimizer.step()
+        if average:
+            average.update(model, step + 1)
+    model = average.module if average else model
     series = {"loss": torch.stack(losses), "grad_norm": torch.stack(norms)}
     if valid:
         scores = outputs(model, valid[0], precision)

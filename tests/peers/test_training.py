@@ -318,6 +318,21 @@ def test_ten_steps_leave_frozen_weights_to_the_bit(on_each_backend, name):
     compare(on_each_backend, IMAGE, CNN, [0.02] * 10, **sections, **frozen("1.*", "5.weight"))
 
 
+GROUPS = [
+    {"weights": "5.bias", "lr_factor": 3, "weight_decay": 0.3},
+    {"weights": "5.*", "lr_factor": 0.2},
+    {"weights": "[17].*", "weight_decay": 0},
+    {"weights": "*.weight", "lr_factor": 0.5, "weight_decay": 0.02},
+]
+
+
+@pytest.mark.parametrize("name", ["nesterov", "adamw decays", "lars decays", "lamb decays"])
+def test_ten_steps_with_groups_and_an_average(on_each_backend, name):
+    """The decay warms up to its limit in step 7."""
+    sections = {"optimizer": OPTIMIZERS[name] | {"groups": GROUPS}, "train": {"ema": 0.7}}
+    compare(on_each_backend, IMAGE, CNN, [0.02] * 10, **sections)
+
+
 SCHEDULES = {
     "linear": [1 - step / 8 for step in range(8)],
     "cosine": [(1 + math.cos(math.pi * step / 8)) / 2 for step in range(8)],

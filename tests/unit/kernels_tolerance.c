@@ -36,6 +36,7 @@ static const Tolerances *const exceptions[KERNEL_COUNT] = {
     [KERNEL_ADAMW] = &update,
     [KERNEL_DIRECTION] = &update,
     [KERNEL_TRUST] = &update,
+    [KERNEL_EMA] = &update,
     [KERNEL_RUNNING_STATISTICS] = &update,
     [KERNEL_CONV] = &matmul,
     [KERNEL_CONV_INPUT_GRADIENT] = &matmul,

@@ -4,6 +4,7 @@
 #include "data/loader.h"
 #include "train/job/advice.h"
 #include "train/job/consistency.h"
+#include "train/job/controls.h"
 #include "train/job/downloads.h"
 #include "train/job/input.h"
 #include "train/job/memory_check.h"
@@ -206,10 +207,12 @@ static bool prepare_training(Job *job, Error *err)
         recipe->model.classes = outputs;
     StepSize step = {batch_micro_batches(batch), batch->global / batch->norm_group,
                      nominal_targets(batch, data)};
+    UpdateOptions options = {recipe->train.clip_norm, recipe->lr.layer_decay, recipe->train.ema,
+                             model_family(&recipe->model)};
     return compile_model(job, data, outputs, err) &&
            dataset_check_labels(job->dataset, job->model.meta.outputs, err) &&
-           optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step,
-                          recipe->train.clip_norm, &job->arena, err);
+           optimizer_init(&job->optimizer, &recipe->optimizer, &job->model, step, options,
+                          &job->arena, err);
 }
 
 /* Defaults, shorthands and absolute paths make a recipe grow, and a run must read its own copy. */
@@ -303,6 +306,8 @@ bool job_open(Job *job, Error *err)
     if (!prepare_training(job, err))
         return false;
     if (!job->evaluating && !check_best_by_is_known(job, err))
+        return false;
+    if (!job->evaluating && !controls_check(job, err))
         return false;
     if (!plausible_check(job, err))
         return false;

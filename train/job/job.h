@@ -15,6 +15,8 @@ typedef struct TrainSettings {
     Duration duration;
     Choice precision;
     double clip_norm;
+    double ema;       /* 0 for none */
+    int64_t patience; /* likewise */
     Duration eval_every;
     Duration checkpoint_every;
     double checkpoint_minutes;

@@ -21,8 +21,16 @@ static const Field train_fields[] = {
              "natively, and fp16 on other GPUs. Elsewhere both are fp32."},
     {FIELD(TrainSettings, clip_norm), .default_text = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
-    {FIELD(TrainSettings, eval_every), .result_neutral = true, .default_text = "1 epoch",
-     .word = "never",
+    {FIELD(TrainSettings, ema), .known_as = "ema_decay model_ema model_ema_decay",
+     .min = {CLOSED, 0}, .max = {OPEN, 1},
+     .help = "The decay of a moving average of the weights, such as 0.999; 0 keeps none. The "
+             "average is then what is validated, saved and exported. The decay warms up from 0."},
+    {FIELD(TrainSettings, patience), .known_as = "early_stopping early_stopping_patience",
+     .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
+     .help = "Early stopping: the run finishes after this many validations in a row that do not "
+             "improve on the best one, by best_by."},
+    {FIELD(TrainSettings, eval_every), .result_neutral = true, .neutral_unless = "patience",
+     .default_text = "1 epoch", .word = "never",
      .help = "How often to evaluate on data.valid. The final weights are always evaluated."},
     {FIELD(TrainSettings, checkpoint_every), .result_neutral = true, .default_text = "1 epoch",
      .word = "never",
@@ -36,8 +44,8 @@ static const Field train_fields[] = {
     {FIELD(TrainSettings, log_every), .result_neutral = true, .default_text = "10 steps",
      .word = "never",
      .help = "How often a step goes into metrics.jsonl. The first and the last always do."},
-    {FIELD(TrainSettings, best_by), .result_neutral = true, .default_text = "loss",
-     .choices = metric_names,
+    {FIELD(TrainSettings, best_by), .result_neutral = true, .neutral_unless = "patience",
+     .default_text = "loss", .choices = metric_names,
      .help = "The validation metric that picks best.safetensors and ranks a sweep. It must be one "
              "that the task has."},
 };

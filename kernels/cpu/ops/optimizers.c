@@ -30,7 +30,7 @@ static void sgd_chunks(const void *context, Range chunks)
     const Call *call = context;
     SgdParameters parameters = *(const SgdParameters *)call->parameters;
     const float *gradient = call->in[0].data;
-    const uint8_t *decays = call->in[1].data;
+    const ChunkRates *rates = call->in[1].data;
     const StepState *state = call->in[2].data;
     const float *trust = call->in[3].data;
     const OptimizerWeights weights = weights_of(call);
@@ -38,10 +38,11 @@ static void sgd_chunks(const void *context, Range chunks)
     if (!state->apply)
         return;
     int64_t end = (chunks.first + chunks.count) * CHUNK;
-    Vector step = vector_of((float)-state->learning_rate);
     Vector momentum = vector_of(parameters.momentum);
     for (int64_t first = chunks.first * CHUNK; first < end; first += CHUNK) {
-        Vector decay = vector_of(decays[first / CHUNK] ? parameters.weight_decay : 0);
+        ChunkRates own = rates[first / CHUNK];
+        Vector step = vector_of((float)(-state->learning_rate * own.lr_factor));
+        Vector decay = vector_of(trust ? 0 : (float)own.weight_decay);
         float scale = trust ? trust[first / CHUNK] : state->clip_factor;
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
             Vector w = vector_load(weights.values + i, LANES);
@@ -96,7 +97,7 @@ static void adamw_chunks(const void *context, Range chunks)
 {
     const Call *call = context;
     const float *gradient = call->in[0].data;
-    const uint8_t *decays = call->in[1].data;
+    const ChunkRates *rates = call->in[1].data;
     const StepState *state = call->in[2].data;
     const OptimizerWeights weights = weights_of(call);
     if (!state->apply)
@@ -104,11 +105,12 @@ static void adamw_chunks(const void *context, Range chunks)
     const Adam adam = adam_of(call, &call->out[1], state);
     int64_t end = (chunks.first + chunks.count) * CHUNK;
     float clip = state->clip_factor;
-    float step =
-        (float)(state->learning_rate / bias_correction(adam.parameters.beta1, state->updates));
-    float decayed = (float)(1 - state->learning_rate * adam.parameters.weight_decay);
+    double step_size =
+        state->learning_rate / bias_correction(adam.parameters.beta1, state->updates);
     for (int64_t first = chunks.first * CHUNK; first < end; first += CHUNK) {
-        float kept = decays[first / CHUNK] ? decayed : 1;
+        ChunkRates own = rates[first / CHUNK];
+        float step = (float)(step_size * own.lr_factor);
+        float kept = (float)(1 - state->learning_rate * own.lr_factor * own.weight_decay);
         for (int64_t i = first; i < first + CHUNK; i += LANES) {
             Vector quotient = adam_quotient(&adam, i, vector_load(gradient + i, LANES) * clip);
             store_weights(weights, i,
@@ -125,7 +127,7 @@ void CPU_KERNEL(adamw)(const Call *call, CpuLaunch *launch)
 static void direction_chunks(const void *context, Range chunks)
 {
     const Call *call = context;
-    const uint8_t *decays = call->in[0].data;
+    const ChunkRates *rates = call->in[0].data;
     const StepState *state = call->in[1].data;
     const float *weights = call->in[2].data;
     float *gradient = call->out[0].data;
@@ -136,7 +138,7 @@ static void direction_chunks(const void *context, Range chunks)
     float clip = state->clip_factor;
     float mean_correction = (float)(1 / bias_correction(adam.parameters.beta1, state->updates));
     for (int64_t chunk = chunks.first; chunk < chunks.first + chunks.count; chunk++) {
-        Vector decay = vector_of(decays[chunk] ? (float)adam.parameters.weight_decay : 0);
+        Vector decay = vector_of((float)rates[chunk].weight_decay);
         RowSum of_weights = {0};
         RowSum of_steps = {0};
         for (int64_t i = chunk * CHUNK; i < (chunk + 1) * CHUNK; i += LANES) {
@@ -155,7 +157,7 @@ static void direction_chunks(const void *context, Range chunks)
 
 void CPU_KERNEL(direction)(const Call *call, CpuLaunch *launch)
 {
-    for_each_range(launch, shape_elements(call->in[0].shape), CHUNK, direction_chunks, call);
+    for_each_range(launch, call->in[0].shape.dims[0], CHUNK, direction_chunks, call);
 }
 
 static void trust_tensors(const void *context, Range tensors)
@@ -163,6 +165,7 @@ static void trust_tensors(const void *context, Range tensors)
     const Call *call = context;
     const double *squared_norms = call->in[0].data;
     const int32_t *spans = call->in[1].data;
+    const ChunkRates *rates = call->in[2].data;
     float *trust = call->out[0].data;
     for (int64_t tensor = tensors.first; tensor < tensors.first + tensors.count; tensor++) {
         int64_t first = spans[2 * tensor];
@@ -173,7 +176,8 @@ static void trust_tensors(const void *context, Range tensors)
             of_weights += squared_norms[2 * chunk];
             of_steps += squared_norms[2 * chunk + 1];
         }
-        float ratio = trust_ratio(of_weights, of_steps, *(const TrustParameters *)call->parameters);
+        float ratio = trust_ratio(of_weights, of_steps, rates ? rates[first].weight_decay : 0,
+                                  *(const TrustParameters *)call->parameters);
         for (int64_t chunk = first; chunk < end; chunk++)
             trust[chunk] = ratio;
     }
@@ -184,6 +188,30 @@ void CPU_KERNEL(trust)(const Call *call, CpuLaunch *launch)
     int64_t tensors = call->in[1].shape.dims[0];
     for_each_range(launch, tensors, shape_elements(call->in[0].shape) / larger(1, tensors),
                    trust_tensors, call);
+}
+
+static void ema_vectors(const void *context, Range vectors)
+{
+    const Call *call = context;
+    const float *values = call->in[0].data;
+    const StepState *state = call->in[1].data;
+    float *average = call->out[0].data;
+    if (!state->apply)
+        return;
+    Vector rate = vector_of(state->ema_rate);
+    int64_t end =
+        smaller((vectors.first + vectors.count) * LANES, shape_elements(call->in[0].shape));
+    for (int64_t i = vectors.first * LANES; i < end; i += LANES) {
+        Vector before = vector_load(average + i, end - i);
+        Vector distance = vector_load(values + i, end - i) - before;
+        vector_store(average + i, vector_multiply_add(rate, distance, before), end - i);
+    }
+}
+
+void CPU_KERNEL(ema)(const Call *call, CpuLaunch *launch)
+{
+    for_each_range(launch, divide_up(shape_elements(call->in[0].shape), LANES), LANES, ema_vectors,
+                   call);
 }
 
 static void move_statistics(const void *context, Range range)

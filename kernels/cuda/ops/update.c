@@ -83,7 +83,7 @@ static OptimizerTensors optimizer_tensors(const Call *call)
         .low_precision_type = call->out[OPTIMIZER_LOW_PRECISION].shape.type,
         .fp32_chunks = chunks(&call->out[0]) - chunks(&call->out[OPTIMIZER_LOW_PRECISION]),
         .gradient = call->in[0].data,
-        .decays = call->in[1].data,
+        .rates = call->in[1].data,
         .state = call->in[2].data,
     };
 }
@@ -117,7 +117,7 @@ bool cuda_direction_kernel(LaunchContext *context, const Call *call, Error *err)
     AdamWArguments a = {
         .tensors = {.weights = call->in[2].data,
                     .gradient = call->out[0].data,
-                    .decays = call->in[0].data,
+                    .rates = call->in[0].data,
                     .state = call->in[1].data},
         .squared_norms = call->out[1].data,
         .mean = call->out[2].data,
@@ -126,7 +126,7 @@ bool cuda_direction_kernel(LaunchContext *context, const Call *call, Error *err)
         .parameters = *(const AdamWParameters *)call->parameters,
     };
     return (!a.mean || launch_kernel(context, "adamw_factors_kernel", 1, &a, err)) &&
-           launch_kernel(context, "direction_kernel", shape_elements(call->in[0].shape), &a, err);
+           launch_kernel(context, "direction_kernel", chunks(&call->out[0]), &a, err);
 }
 
 bool cuda_trust_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -135,9 +135,21 @@ bool cuda_trust_kernel(LaunchContext *context, const Call *call, Error *err)
         .trust = call->out[0].data,
         .squared_norms = call->in[0].data,
         .spans = call->in[1].data,
+        .rates = call->in[2].data,
         .parameters = *(const TrustParameters *)call->parameters,
     };
     return launch_kernel(context, "trust_kernel", call->in[1].shape.dims[0], &a, err);
+}
+
+bool cuda_ema_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    EmaArguments a = {
+        .average = call->out[0].data,
+        .values = call->in[0].data,
+        .state = call->in[1].data,
+        .count = shape_elements(call->in[0].shape),
+    };
+    return launch_kernel(context, "ema_kernel", divide_up(a.count, CHUNK), &a, err);
 }
 
 bool cuda_running_statistics_kernel(LaunchContext *context, const Call *call, Error *err)

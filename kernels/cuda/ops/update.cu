@@ -173,10 +173,12 @@ CUDA_KERNEL(sgd_kernel, SgdArguments)
     Vec<F32_PER_VECTOR> step =
         scaled_gradient(a.tensors, a.trust ? a.trust[blockIdx.x] : a.tensors.state->clip_factor);
     Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
-    float rate = (float)a.tensors.state->learning_rate;
-    if (a.tensors.decays[blockIdx.x])
+    ChunkRates rates = a.tensors.rates[blockIdx.x];
+    float rate = (float)(a.tensors.state->learning_rate * rates.lr_factor);
+    float decay = (float)rates.weight_decay;
+    if (decay != 0 && !a.trust)
         for (int i = 0; i < F32_PER_VECTOR; i++)
-            step.at[i] = fmaf(a.parameters.weight_decay, weights.at[i], step.at[i]);
+            step.at[i] = fmaf(decay, weights.at[i], step.at[i]);
     if (a.velocity) {
         float momentum = a.parameters.momentum;
         Vec<F32_PER_VECTOR> velocity = load<F32_PER_VECTOR>(a.velocity + vector_in_chunk());
@@ -198,7 +200,6 @@ CUDA_KERNEL(adamw_factors_kernel, AdamWArguments)
     if (threadIdx.x != 0 || !state->apply)
         return;
     AdamWParameters given = a.parameters;
-    a.factors->decay = (float)(1 - state->learning_rate * given.weight_decay);
     a.factors->mean_rate = (float)(1 - given.beta1);
     a.factors->square_keep = (float)given.beta2;
     a.factors->square_rate = (float)(1 - given.beta2);
@@ -232,8 +233,10 @@ CUDA_KERNEL(adamw_kernel, AdamWArguments)
 {
     if (!a.tensors.state->apply)
         return;
-    float decay = a.tensors.decays[blockIdx.x] ? a.factors->decay : 1.0F;
-    float step_size = a.factors->step_size;
+    ChunkRates rates = a.tensors.rates[blockIdx.x];
+    float decay =
+        (float)(1 - a.tensors.state->learning_rate * rates.lr_factor * rates.weight_decay);
+    float step_size = a.factors->step_size * (float)rates.lr_factor;
     Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
     Vec<F32_PER_VECTOR> quotient =
         adam_quotient(a, scaled_gradient(a.tensors, a.tensors.state->clip_factor));
@@ -254,7 +257,7 @@ CUDA_KERNEL(direction_kernel, AdamWArguments)
 {
     if (!a.tensors.state->apply)
         return;
-    float decay = a.tensors.decays[blockIdx.x] ? (float)a.parameters.weight_decay : 0.0F;
+    float decay = (float)a.tensors.rates[blockIdx.x].weight_decay;
     float correction = a.mean ? a.factors->mean_correction : 1.0F;
     Vec<F32_PER_VECTOR> weights = load<F32_PER_VECTOR>(a.tensors.weights + vector_in_chunk());
     Vec<F32_PER_VECTOR> gradient = scaled_gradient(a.tensors, a.tensors.state->clip_factor);
@@ -283,9 +286,29 @@ CUDA_KERNEL(trust_kernel, TrustArguments)
     }
     of_weights = reduce<Sum, BLOCK_THREADS>(of_weights);
     of_steps = reduce<Sum, BLOCK_THREADS>(of_steps);
-    float ratio = trust_ratio(of_weights, of_steps, a.parameters);
+    float ratio =
+        trust_ratio(of_weights, of_steps, a.rates ? a.rates[first].weight_decay : 0, a.parameters);
     for (int64_t chunk = first + threadIdx.x; chunk < end; chunk += BLOCK_THREADS)
         a.trust[chunk] = ratio;
+}
+
+/* BatchNorm's statistics do not fill their last chunk. */
+CUDA_KERNEL(ema_kernel, EmaArguments)
+{
+    if (!a.state->apply)
+        return;
+    float rate = a.state->ema_rate;
+    int64_t first = (int64_t)vector_in_chunk();
+    if (first + F32_PER_VECTOR > a.count) {
+        for (int64_t i = first; i < a.count; i++)
+            a.average[i] = fmaf(rate, a.values[i] - a.average[i], a.average[i]);
+        return;
+    }
+    Vec<F32_PER_VECTOR> values = load<F32_PER_VECTOR>(a.values + first);
+    Vec<F32_PER_VECTOR> average = load<F32_PER_VECTOR>(a.average + first);
+    for (int i = 0; i < F32_PER_VECTOR; i++)
+        average.at[i] = fmaf(rate, values.at[i] - average.at[i], average.at[i]);
+    store(a.average + first, average);
 }
 
 CUDA_KERNEL(running_statistics_kernel, RunningStatisticsArguments)

@@ -54,7 +54,7 @@ typedef struct OptimizerTensors {
     DataType low_precision_type;
     int64_t fp32_chunks; /* the chunks before the first that has such a copy */
     float *gradient;
-    const uint8_t *decays;
+    const ChunkRates *rates;
     const StepState *state;
 } OptimizerTensors;
 
@@ -67,7 +67,6 @@ typedef struct SgdArguments {
 
 /* One step's constants. Most GPUs are too slow at doubles for every thread to work them out. */
 typedef struct AdamWFactors {
-    float decay;
     float mean_rate;
     float square_keep;
     float square_rate;
@@ -90,8 +89,16 @@ typedef struct TrustArguments {
     float *trust;
     const double *squared_norms;
     const int32_t *spans;
+    const ChunkRates *rates;
     TrustParameters parameters;
 } TrustArguments;
+
+typedef struct EmaArguments {
+    float *average;
+    const float *values;
+    const StepState *state;
+    int64_t count;
+} EmaArguments;
 
 typedef struct RunningStatisticsArguments {
     float *running;

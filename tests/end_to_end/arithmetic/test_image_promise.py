@@ -1,12 +1,10 @@
 """Images, bf16, fine-tuning, trust ratios and regression keep the promise of the same bytes."""
 
-import shutil
-
 import numpy as np
 import pytest
-from jobs import on, outcome, rewind
+from jobs import assert_same_everywhere
 
-from harness import BUILD, EPSILON, Run, plain, samples, small
+from harness import BUILD, EPSILON, plain, samples, small
 from image_files import write_dicom, write_tiff
 from pictures import cut_off, encoded, on_photos, photos, picture, write_files
 
@@ -14,6 +12,11 @@ AUGMENTATIONS = [
     "random_resized_crop",
     {"random_crop": 2},
     "random_flip",
+    "random_vertical_flip",
+    {"random_rotation": 20},
+    {"color_jitter": {"brightness": 0.3, "contrast": 0.3, "saturation": 0.3, "hue": 0.1}},
+    "trivial_augment",
+    "rand_augment",
     "random_erasing",
     "mixup",
     "cutmix",
@@ -29,25 +32,6 @@ LAYERS = [
     {"residual": [conv(8, groups=8), {"group_norm": 2}, "silu", conv(8), "batch_norm"]},
     *["layer_norm", "gelu", {"max_pool": 2}, "flatten", {"dropout": 0.2}, {"linear": 3}],
 ]
-
-
-def assert_same_everywhere(lockstep, recipe, *overrides, resume_from=2):
-    """On 1, 2 and 3 devices of both modes, and resumed on another count. Returns one run."""
-    saved = ["train.checkpoint_every=1 step", "train.keep_checkpoints=100"]
-    first = lockstep.run(recipe, *overrides, *saved, *on(1, "threads"), "data.workers=0")
-    runs = [
-        lockstep.run(recipe, *overrides, *on(2, "processes"), "data.workers=3"),
-        lockstep.run(recipe, *overrides, *on(3, "threads"), "data.workers=1"),
-        Run(shutil.copytree(first.folder, lockstep.fresh("run")), None),
-    ]
-    rewind(runs[-1].folder, resume_from)
-    said = lockstep("resume", runs[-1].folder, *on(3, "processes")).stderr
-    assert f"from the checkpoint of step {resume_from}\n" in said
-    for run in runs:
-        assert outcome(run.folder) == outcome(first.folder), run.folder
-        for count in ("repeated_steps", "damaged_samples"):
-            assert run.summary[count] == first.summary[count], run.folder
-    return first
 
 
 def augmented(lockstep):

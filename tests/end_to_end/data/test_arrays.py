@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 
-from harness import EPSILON, assert_mentions, plain
+from harness import EPSILON, assert_mentions, plain, samples
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 5, 6), dtype="u1")
 LABELS = np.arange(16, dtype="u1") % 3

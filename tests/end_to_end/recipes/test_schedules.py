@@ -10,6 +10,7 @@ from harness import assert_mentions, small
 DECAYS = {
     "constant": lambda t: 1,
     "linear": lambda t: 0.1 + 0.9 * (1 - t),
+    "wsd": lambda t: 0.1 + 0.9 * min(1, 4 * (1 - t)),  # a fifth of the run is 2 of these 8 steps
     "cosine": lambda t: 0.1 + 0.9 * (1 + math.cos(math.pi * t)) / 2,
 }
 
@@ -27,6 +28,16 @@ def test_scaling_moves_the_whole_schedule(lockstep, schedule, scaling, power):
     shape = [0.25, 0.5, 0.75, 1] + [DECAYS[schedule](step / 8) for step in range(8)]
     assert rates(lockstep, lr) == pytest.approx([peak * part for part in shape], rel=1e-12)
     assert lockstep.plan(small(lr=lr))["peak_lr"] == pytest.approx(peak, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("cooldown", "last"),
+    [("1 epoch", [1, 1, 0.75, 0.5, 0.25]), ("100%", [0.5, 0.4, 0.3, 0.2, 0.1]), (0, [1] * 5)],
+)
+def test_a_cooldown_ends_the_run_and_leaves_the_warm_up_whole(lockstep, cooldown, last):
+    lr = {"base": 1e-3, "schedule": "wsd", "warmup": "2 steps", "cooldown": cooldown}
+    parts = [rate / 1e-3 for rate in rates(lockstep, lr)]
+    assert parts[:3] + parts[-5:] == pytest.approx([0.5, 1, 1, *last], rel=1e-12)
 
 
 def test_a_step_schedule_drops_after_each_milestone(lockstep):

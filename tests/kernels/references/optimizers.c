@@ -2,14 +2,32 @@
  * the old values when solving starts. The first dimension of a row counts chunks or measures. */
 #include "tests/kernels/references/references.h"
 
+/* The first chunk has the row's rates, and its neighbours have others. */
+static Operand rates_operand(Problem *problem)
+{
+    static const double lr_factors[] = {1, 0.3, 2, 0};
+    static const double decay_factors[] = {1, 0, 3};
+    int64_t chunks = problem->row->dims[0];
+    Operand rates = operand_zeros(problem, SHAPE(TYPE_F64, chunks, 2));
+    rates.unaligned = true;
+    for (int64_t i = 0; i < chunks; i++) {
+        rates.values[2 * i] = lr_factors[i % COUNT_OF(lr_factors)];
+        rates.values[2 * i + 1] =
+            problem->row->weight_decay * decay_factors[i % COUNT_OF(decay_factors)];
+    }
+    return rates;
+}
+
+static ChunkRates rates_at(const Operand *rates, int64_t chunk)
+{
+    return (ChunkRates){rates->values[2 * chunk], rates->values[2 * chunk + 1]};
+}
+
 static void pose_optimizer(Problem *problem)
 {
     int64_t chunks = problem->row->dims[0];
     problem->in[0] = operand_filled(problem, SHAPE(TYPE_F32, chunks * CHUNK));
-    problem->in[1] = operand_zeros(problem, SHAPE(TYPE_U8, chunks));
-    problem->in[1].unaligned = true;
-    for (int64_t i = 0; i < chunks; i++)
-        problem->in[1].values[i] = i % 3 != 1;
+    problem->in[1] = rates_operand(problem);
     problem->in[2] = step_state_operand(problem);
     problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
     Shape narrow = SHAPE(case_type(problem->row), (chunks - problem->row->wide) * CHUNK);
@@ -58,7 +76,9 @@ static void solve_sgd(Problem *problem)
     for (int64_t i = 0; state->apply && i < weights->count; i++) {
         const double *trust = problem->in[3].values;
         double g = problem->in[0].values[i] * (trust ? trust[i / CHUNK] : state->clip_factor);
-        double decay = problem->in[1].values[i / CHUNK] * sgd->weight_decay * weights->values[i];
+        ChunkRates rates = rates_at(&problem->in[1], i / CHUNK);
+        double rate = state->learning_rate * rates.lr_factor;
+        double decay = trust ? 0 : rates.weight_decay * weights->values[i];
         double step = g + decay, magnitude = fabs(g) + fabs(decay);
         if (velocity->values) {
             double carried = sgd->momentum * velocity->values[i];
@@ -67,9 +87,8 @@ static void solve_sgd(Problem *problem)
             velocity->slack[i] = rounding_slack(magnitude);
             step = sgd->nesterov ? step + sgd->momentum * velocity->values[i] : velocity->values[i];
         }
-        weights->slack[i] =
-            rounding_slack(fabs(weights->values[i]) + 2 * state->learning_rate * magnitude);
-        weights->values[i] -= state->learning_rate * step;
+        weights->slack[i] = rounding_slack(fabs(weights->values[i]) + 2 * rate * magnitude);
+        weights->values[i] -= rate * step;
     }
 }
 
@@ -111,10 +130,11 @@ static void solve_adamw(Problem *problem)
     for (int64_t i = 0; state->apply && i < weights->count; i++) {
         double g = problem->in[0].values[i] * state->clip_factor;
         Estimate direction = adam_direction(&problem->out[1], i, g, adamw, state);
-        double decay = problem->in[1].values[i / CHUNK] * adamw->weight_decay;
-        double decayed = weights->values[i] * (1 - state->learning_rate * decay);
-        weights->values[i] = decayed - state->learning_rate * direction.value;
-        weights->slack[i] = rounding_slack(fabs(decayed)) + state->learning_rate * direction.slack;
+        ChunkRates rates = rates_at(&problem->in[1], i / CHUNK);
+        double rate = state->learning_rate * rates.lr_factor;
+        double decayed = weights->values[i] * (1 - rate * rates.weight_decay);
+        weights->values[i] = decayed - rate * direction.value;
+        weights->slack[i] = rounding_slack(fabs(decayed)) + rate * direction.slack;
     }
 }
 
@@ -158,7 +178,7 @@ static void solve_direction(Problem *problem)
         double g = gradient->values[i] * state->clip_factor;
         Estimate plain = is_lamb ? adam_direction(&problem->out[2], i, g, adamw, state)
                                  : (Estimate){g, rounding_slack(fabs(g))};
-        double decay = problem->in[0].values[i / CHUNK] * adamw->weight_decay * w;
+        double decay = rates_at(&problem->in[0], i / CHUNK).weight_decay * w;
         Estimate d = {plain.value + decay, plain.slack + rounding_slack(fabs(decay))};
         operand_set(gradient, i, d);
         add_square(&problem->out[1], i / CHUNK * 2, (Estimate){w, 0});
@@ -175,8 +195,9 @@ const Reference direction_family[] = {
 static void pose_trust(Problem *problem)
 {
     int64_t chunks = problem->row->dims[0];
-    SET_PARAMETERS(problem, TrustParameters, .coefficient = 0.01, .weight_decay = 0.5,
-                   .epsilon = 0.1);
+    SET_PARAMETERS(problem, TrustParameters, .coefficient = 0.01, .epsilon = 0.1);
+    if (problem->row->weight_decay != 0)
+        problem->in[2] = rates_operand(problem);
     problem->in[0] = operand_uniform(problem, SHAPE(TYPE_F64, chunks, 2), 0, 4);
     problem->in[0].values[0] = problem->in[0].values[3] = 0;
     const double spans[] = {0, 1, 1, 1, 3, 1, 4, (double)chunks - 5};
@@ -196,7 +217,8 @@ static void solve_trust(Problem *problem)
         for (int64_t i = 2 * first; i < 2 * end; i++)
             squared_norms[i % 2] += problem->in[0].values[i];
         double w = sqrt(squared_norms[0]), step = sqrt(squared_norms[1]);
-        double ratio = trust->coefficient * w / (step + trust->weight_decay * w + trust->epsilon);
+        double decay = problem->in[2].values ? rates_at(&problem->in[2], first).weight_decay : 0;
+        double ratio = trust->coefficient * w / (step + decay * w + trust->epsilon);
         for (int64_t chunk = first; chunk < end; chunk++) {
             problem->out[0].values[chunk] = w > 0 && step > 0 ? ratio : 1;
             problem->out[0].slack[chunk] = FLT_EPSILON * ratio;
@@ -206,6 +228,30 @@ static void solve_trust(Problem *problem)
 
 const Reference trust_family[] = {
     {KERNEL_TRUST, .pose = pose_trust, .solve = solve_trust},
+    {0},
+};
+
+static void pose_ema(Problem *problem)
+{
+    problem->in[0] = operand_filled(problem, case_shape(problem->row));
+    problem->in[1] = step_state_operand(problem);
+    problem->out[0] = operand_updated(problem, operand_plain(problem, problem->in[0].shape));
+}
+
+static void solve_ema(Problem *problem)
+{
+    const StepState *state = problem->in[1].record;
+    double decay = 1 - (double)state->ema_rate;
+    Operand *average = &problem->out[0];
+    for (int64_t i = 0; state->apply && i < average->count; i++) {
+        double value = problem->in[0].values[i];
+        average->slack[i] = FLT_EPSILON * (fabs(average->values[i]) + fabs(value));
+        average->values[i] = decay * average->values[i] + (1 - decay) * value;
+    }
+}
+
+const Reference ema_family[] = {
+    {KERNEL_EMA, .pose = pose_ema, .solve = solve_ema},
     {0},
 };
 

@@ -16,6 +16,7 @@ StepState step_state_for(const Case *row)
                        .empty_steps = 5,
                        .damaged_samples = 11,
                        .fraction_bits = row->fraction_bits,
+                       .ema_rate = 0.3F,
                        .learning_rate = 0.3,
                        .metrics = {7, 8, 9, 10},
                        .gradient_scale = row->skipped ? 0 : ldexp(1.1, -row->fraction_bits),
