@@ -22,6 +22,11 @@ add_executable(test_diagnosis scale/diagnosis.c ../cli/measure/diagnosis.c ../cl
                ../cli/show/output.c)
 target_link_libraries(test_diagnosis PRIVATE lockstep_train PkgConfig::CMOCKA)
 add_test(NAME diagnosis COMMAND test_diagnosis)
+file(GLOB onnx_sources CONFIGURE_DEPENDS ../cli/export/onnx/*.c)
+list(FILTER onnx_sources EXCLUDE REGEX "/export\\.c$")
+add_executable(test_onnx export/onnx.c ${onnx_sources})
+target_link_libraries(test_onnx PRIVATE lockstep_model PkgConfig::CMOCKA)
+add_test(NAME onnx COMMAND test_onnx)
 
 # tests/unit/LAYER_TOPIC.c is one program, linked to that layer.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from drawn_graphs import EXAMPLES, IMAGE, draw_graph, example_model
 from onnx import numpy_helper
 from PIL import Image
 
@@ -42,7 +43,7 @@ class Exported:
             assert np.abs(outputs - expected[batch]).max() <= bound
 
 
-def stir(run):
+def stir(run, gain):
     """Gives a run weights that all differ, and that carry a signal through a deep model."""
     random = np.random.default_rng(0)
     path = run.folder / "model.safetensors"
@@ -54,7 +55,7 @@ def stir(run):
         values = np.frombuffer(memoryview(content)[start:][slice(*entry["data_offsets"])], "f4")
         noise = 2 * random.random(values.size, "f4") - 1
         if len(entry["shape"]) > 1:
-            values[:] = noise * np.sqrt(4 / np.prod(entry["shape"][1:]))
+            values[:] = gain * noise * np.sqrt(4 / np.prod(entry["shape"][1:]))
         else:
             values[:] = 0.2 * noise + (not name.endswith(("bias", "running_mean")))
     path.write_bytes(content)
@@ -67,7 +68,8 @@ def assert_agrees(lockstep, model, shape, micro=2):
     data = lockstep.arrays(train=(x, np.arange(4) % 3))
     batch = {"global": micro, "micro": micro}
     run = lockstep.run(plain(data, [], model=model, batch=batch, lr={"base": 1e-3}))
-    stir(run)
+    # SiLU and squeeze-and-excitation each halve a small signal.
+    stir(run, gain=1.5 if model.get("type") == "efficientnet" else 1)
     exported = Exported(lockstep, run)
     exported.assert_gives(lockstep.outputs(run, data["train"]["images"]), np.moveaxis(x, -1, 1))
 
@@ -128,12 +130,40 @@ def test_frozen_weights_and_a_micro_batch_of_one_agree(lockstep):
         {"type": "resnet", "depth": 18},
         {"type": "mobilenet_v2", "width": 0.25},
         {"type": "mnasnet", "width": 0.25},
+        {"type": "efficientnet", "width": 0.25, "depth": 0.5, "drop_path": 0.1},
     ],
     ids=lambda model: model["type"],
 )
 def test_a_convolutional_family_agrees_and_stays_channels_first(lockstep, model):
     exported = assert_agrees(lockstep, model | {"classes": 3}, (40, 36, 3))
     assert exported.operators["Transpose"] == 0
+
+
+VIT = {"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2, "patch_size": 8}
+CONVNEXT = {"type": "convnext", "depths": [1, 1, 2, 1], "width": 6}
+MODERN = {
+    "timm's vit": VIT | {"type": "vit", "intermediate_size": 24},
+    "transformers' vit": VIT | {"type": "vit", "intermediate_size": 24, "names": "transformers"},
+    "dinov2": VIT | {"type": "dinov2", "use_mask_token": False},
+    "convnext": CONVNEXT,
+    "convnext with convolutions": CONVNEXT | {"conv_mlp": True},
+}
+
+
+@pytest.mark.parametrize(("name", "micro"), list(zip(MODERN, [2, 1, 2, 1, 2], strict=True)))
+def test_a_family_with_layer_norms_agrees(lockstep, name, micro):
+    assert_agrees(lockstep, MODERN[name] | {"classes": 3, "drop_path": 0.1}, (64, 36, 3), micro)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_of_a_graph_agrees(lockstep, name):
+    exported = assert_agrees(lockstep, example_model(name), (8, 12, 1))
+    assert "vit" in name or exported.operators["Transpose"] == 0
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_drawn_graph_agrees(lockstep, seed):
+    assert_agrees(lockstep, draw_graph(seed, drops=True), IMAGE)
 
 
 def test_weights_that_were_trained_in_bf16_are_used_in_fp32(lockstep):
@@ -179,12 +209,18 @@ def test_the_metadata_has_the_bit_depth_of_16_bit_pixels(lockstep):
 
 
 @pytest.mark.parametrize(
-    ("task", "labels"), [("classification", ["kind"]), ("regression", ["price", "days"])]
+    ("task", "labels"),
+    [
+        ("classification", ["kind"]),
+        ("multilabel", ["new", "sold"]),
+        ("regression", ["price", "days"]),
+    ],
 )
 def test_a_table_is_encoded_by_the_metadata_and_answered_in_its_own_units(lockstep, task, labels):
     rows = [
         {"area": "" if i % 7 == 1 else 30 + i * 7 % 50, "town": ["Åre", "bath", "cork"][i % 3]}
         | {"kind": ["flat", 'a "house"'][i % 2], "price": 900 + 400 * (i % 11), "days": -i % 13}
+        | {"new": i % 5 == 0, "sold": i % 4 == 0}
         for i in range(90)
     ]
     path = lockstep.file("\n".join(map(json.dumps, rows)).encode(), ".jsonl")
@@ -193,7 +229,7 @@ def test_a_table_is_encoded_by_the_metadata_and_answered_in_its_own_units(lockst
     run = lockstep.run(ROOT / "recipes/tabular.yaml", *overrides, "train.duration=5 steps")
     exported = Exported(lockstep, run)
     assert exported.metadata["task"] == task
-    names = labels if task == "regression" else ['a "house"', "flat"]
+    names = ['a "house"', "flat"] if task == "classification" else labels
     assert json.loads(exported.metadata["class_names"]) == names
 
     area, town = exported.preprocessing["features"]

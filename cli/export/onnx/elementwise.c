@@ -1,6 +1,7 @@
 /* Operators that work element by element, or only move elements, in either order. */
 #include "cli/export/onnx/translate.h"
 
+#include "kernels/general.h"
 #include "model/operators/operators.h"
 
 /* The file takes samples that are normalised already. */
@@ -84,6 +85,52 @@ static void flatten(Translation *t, const Node *node, const OnnxRule *rule)
     onnx_reshape(t, node->out[0], CHANNELS_LAST, onnx_read(t, node->in[0], CHANNELS_FIRST));
 }
 
+/* The axis of a slice or a concatenation. Only the first can change otherwise, by stretching. */
+static int changed_axis(const Node *node)
+{
+    int axis = node->in[0]->shape.rank - 1;
+    while (axis > 1 && node->in[0]->shape.dims[axis] == node->out[0]->shape.dims[axis])
+        axis--;
+    return axis;
+}
+
+/* A weight, as a class token is, is repeated for each sample of the other input. */
+static const char *stretched(Translation *t, const Value *x, const Value *other, ChannelOrder order)
+{
+    const char *name = onnx_read(t, x, order);
+    if (onnx_is_batched(t, x) || !onnx_is_batched(t, other))
+        return name;
+    OnnxModel *onnx = t->onnx;
+    OnnxNode batch = {"Shape", {onnx_read(t, other, order)}, .attributes = {ONNX_INT("end", 1)}};
+    OnnxNode repeats = {"Concat", {onnx_node(onnx, batch)}, .attributes = {ONNX_INT("axis", 0)}};
+    repeats.in[1] = onnx_integers(onnx, (int64_t[]){1, 1, 1}, x->shape.rank - 1);
+    return onnx_binary(onnx, "Expand", name, onnx_node(onnx, repeats));
+}
+
+static void concat(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    ChannelOrder order = common_order(t, node);
+    int axis = axis_in_order(changed_axis(node), node->out[0]->shape.rank, order);
+    OnnxNode joined = {rule->type, .attributes = {ONNX_INT("axis", axis)}};
+    for (int i = 0; i < 2; i++)
+        joined.in[i] = stretched(t, node->in[i], node->in[!i], order);
+    onnx_compute(t, node->out[0], order, joined);
+}
+
+static void slice(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    (void)rule;
+    const Value *x = node->in[0], *y = node->out[0];
+    const SplicePart *part = ((const SpliceParameters *)node->parameters)->parts;
+    int axis = changed_axis(node);
+    /* The part counts elements, and the range indices along the axis. */
+    int64_t length = y->shape.dims[axis];
+    Range range = {part->from * length / part->count, length};
+    ChannelOrder order = onnx_order_of(t, x);
+    axis = axis_in_order(axis, x->shape.rank, order);
+    onnx_define(t, y, order, onnx_slice(t->onnx, onnx_read(t, x, order), axis, range));
+}
+
 const OnnxRule onnx_elementwise_rules[] = {
     {"normalize", .translate = input},
     {"cast", .translate = identity},
@@ -93,8 +140,15 @@ const OnnxRule onnx_elementwise_rules[] = {
     {"gelu_tanh", activation, "Gelu"},
     {"silu", activation, "Mul"},
     {"tanh", activation, "Tanh"},
+    {"sigmoid", activation, "Sigmoid"},
+    {"hardswish", activation, "HardSwish"},
+    {"leaky_relu", activation, "LeakyRelu"}, /* whose default slope is ours */
     {"add", binary, "Add"},
     {"bias", binary, "Add"},
+    {"broadcast_add", binary, "Add"},
+    {"multiply", binary, "Mul"},
+    {"concat", concat, "Concat"},
+    {"slice", .translate = slice},
     {"reshape", .translate = reshape},
     {"transpose", .translate = flatten},
     {0},

@@ -9,9 +9,9 @@
 static bool check(const Job *job, Error *err)
 {
     if (model_family(&job->recipe.model)->input == INPUT_TOKENS)
-        return refuse(err,
-                      "--for onnx is for models of images and tables, and this one takes text; "
-                      "leave out --for, and convert that folder with Hugging Face's Optimum");
+        return refuse(
+            err, "--for onnx is for models of images and tables, and this one takes text; "
+                 "leave out --for, and convert that export with PyTorch or Hugging Face's Optimum");
     return onnx_check_size(job->model.parameters * (int64_t)sizeof(float), err);
 }
 
@@ -41,25 +41,28 @@ static bool add_output(OnnxModel *onnx, const char *outputs, const WeightsMeta *
     return true;
 }
 
-/* What the weights' own metadata says of the input, under the names of the `data` keys. */
-static json_t *describe_preprocessing(Arena *arena, const WeightsMeta *meta)
+/* Under the names of the `data` keys. */
+static json_t *describe_preprocessing(const WeightsMeta *meta)
 {
-    json_auto_t *stored = json_loads(weights_meta_text(arena, meta), 0, NULL);
-    if (meta->features)
-        return json_pack("{s:O}", "features",
-                         json_object_get(json_member(stored, "features"), "inputs"));
+    if (meta->features) {
+        json_auto_t *encoding = json_loads(meta->features, 0, NULL);
+        return json_pack("{s:O}", "features", json_member(encoding, "inputs"));
+    }
     Shape input = meta->input;
+    int64_t channels = shape_columns(input);
+    int64_t wide_bits = meta->bit_depth ? meta->bit_depth : FULL_BIT_DEPTH;
+    int64_t bits = input.type == TYPE_U8 ? 8 : wide_bits;
     bool is_image = input.rank == 3;
-    int64_t bits = input.type == TYPE_U8 ? 8 : meta->bit_depth ? meta->bit_depth : FULL_BIT_DEPTH;
+    bool reads_files = meta->resize != NULL;
     const JsonMember members[] = {
         {"size", is_image ? json_integers(input.dims, 2) : NULL},
-        {"channels", is_image ? json_integer(shape_columns(input)) : NULL},
-        {"resize", json_incref(json_member(stored, "resize"))},
-        {"crop_fraction", json_incref(json_member(stored, "crop_fraction"))},
-        {"interpolation", json_incref(json_member(stored, "interpolation"))},
+        {"channels", is_image ? json_integer(channels) : NULL},
+        {"resize", reads_files ? json_string(meta->resize) : NULL},
+        {"crop_fraction", reads_files ? json_real(meta->crop_fraction) : NULL},
+        {"interpolation", reads_files ? json_string(meta->interpolation) : NULL},
         {"bit_depth", input.type == TYPE_F32 ? NULL : json_integer(bits)},
-        {"mean", json_incref(json_member(stored, "mean"))},
-        {"std", json_incref(json_member(stored, "std"))},
+        {"mean", weights_meta_per_channel(meta->mean, channels)},
+        {"std", weights_meta_per_channel(meta->std, channels)},
     };
     return json_members(members, COUNT_OF(members));
 }
@@ -69,7 +72,7 @@ static void add_metadata(OnnxModel *onnx, const Job *job)
     Arena *arena = onnx->arena;
     const WeightsMeta *meta = &job->model.meta;
     onnx_add_metadata(onnx, "task", job->task->name);
-    json_auto_t *preprocessing = describe_preprocessing(arena, meta);
+    json_auto_t *preprocessing = describe_preprocessing(meta);
     onnx_add_metadata(onnx, "preprocessing", json_exact_text(arena, preprocessing));
     json_auto_t *names = class_names_json(arena, meta);
     if (names)

@@ -96,11 +96,31 @@ const char *onnx_floats(OnnxModel *onnx, const float *values, int count)
                     (OnnxAttribute){"value_floats", ATTRIBUTE_FLOATS, count, .reals = values});
 }
 
+static OnnxAttribute integer_list(const char *name, const int64_t *values, int count)
+{
+    OnnxAttribute list = {name, ATTRIBUTE_INTS, .count = count};
+    memcpy(list.integers, values, count * sizeof *values);
+    return list;
+}
+
 const char *onnx_integers(OnnxModel *onnx, const int64_t *values, int count)
 {
-    OnnxAttribute list = {"value_ints", ATTRIBUTE_INTS, .count = count};
-    memcpy(list.integers, values, count * sizeof *values);
-    return constant(onnx, list);
+    return constant(onnx, integer_list("value_ints", values, count));
+}
+
+const char *onnx_transpose(OnnxModel *onnx, const char *x, const int64_t *axes, int rank)
+{
+    OnnxNode transpose = {"Transpose", {x}, .attributes = {integer_list("perm", axes, rank)}};
+    return onnx_node(onnx, transpose);
+}
+
+const char *onnx_slice(OnnxModel *onnx, const char *x, int axis, Range range)
+{
+    OnnxNode slice = {"Slice", .in = {x}};
+    slice.in[1] = ONNX_INTEGERS(onnx, range.first);
+    slice.in[2] = ONNX_INTEGERS(onnx, range.first + range.count);
+    slice.in[3] = ONNX_INTEGERS(onnx, axis);
+    return onnx_node(onnx, slice);
 }
 
 const char *onnx_initializer(OnnxModel *onnx, OnnxInitializer initializer)

@@ -61,6 +61,8 @@ OnnxModel onnx_start(Arena *arena);
 /* These give the name of the result. */
 const char *onnx_node(OnnxModel *onnx, OnnxNode node);
 const char *onnx_binary(OnnxModel *onnx, const char *type, const char *a, const char *b);
+const char *onnx_slice(OnnxModel *onnx, const char *x, int axis, Range range);
+const char *onnx_transpose(OnnxModel *onnx, const char *x, const int64_t *axes, int rank);
 const char *onnx_scalar(OnnxModel *onnx, float value);
 const char *onnx_floats(OnnxModel *onnx, const float *values, int count);
 const char *onnx_integers(OnnxModel *onnx, const int64_t *values, int count);

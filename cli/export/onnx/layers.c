@@ -1,7 +1,10 @@
-/* Matmuls, convolutions and pools. */
+/* Matmuls, convolutions, pools and attention. */
 #include "cli/export/onnx/translate.h"
 
 #include "model/operators/operators.h"
+
+#include <assert.h>
+#include <math.h>
 
 /* Conv and Gemm take the bias that follows them as their third input. */
 static void compute_with_bias(Translation *t, const Node *node, OnnxNode product)
@@ -37,11 +40,31 @@ static OnnxNode window_node(const char *type, const Window *window)
                             }};
 }
 
+static OnnxNode conv_node(const char *type, const ConvParameters *conv)
+{
+    OnnxNode node = window_node(type, &conv->window);
+    node.attributes[WINDOW_ATTRIBUTES] = ONNX_INT("group", conv->groups);
+    node.attributes[WINDOW_ATTRIBUTES + 1] =
+        ONNX_INTS("dilations", conv_dilation(conv, 0), conv_dilation(conv, 1));
+    return node;
+}
+
 static void conv(Translation *t, const Node *node, const OnnxRule *rule)
 {
-    const ConvParameters *conv = node->parameters;
-    OnnxNode product = window_node(rule->type, &conv->window);
-    product.attributes[WINDOW_ATTRIBUTES] = ONNX_INT("group", conv->groups);
+    compute_with_bias(t, node, conv_node(rule->type, node->parameters));
+}
+
+static void conv_transpose(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    /* The output padding is what the window leaves over as it slides across the output. */
+    Window window = conv_dilated_window(node->parameters);
+    const int64_t *image = node->out[0]->shape.dims + 1;
+    int64_t extra[2];
+    for (int axis = 0; axis < 2; axis++)
+        extra[axis] = (image[axis] + 2 * (int64_t)window.padding[axis] - window.size[axis]) %
+                      window.stride[axis];
+    OnnxNode product = conv_node(rule->type, node->parameters);
+    product.attributes[WINDOW_ATTRIBUTES + 2] = ONNX_INTS("output_padding", extra[0], extra[1]);
     compute_with_bias(t, node, product);
 }
 
@@ -81,8 +104,50 @@ static void upsample(Translation *t, const Node *node, const OnnxRule *rule)
     onnx_compute(t, node->out[0], CHANNELS_FIRST, resize);
 }
 
+enum { Q, K, V };
+
+/* q, k or v: [samples * tokens, width] -> [samples, heads, tokens, head size] */
+static const char *split_heads(Translation *t, const Node *node, int part)
+{
+    OnnxModel *onnx = t->onnx;
+    const AttentionParameters *parameters = node->parameters;
+    int64_t width = shape_columns(node->out[0]->shape);
+    bool is_packed = !node->in[K];
+    const char *x = onnx_read(t, node->in[is_packed ? Q : part], CHANNELS_LAST);
+    if (is_packed)
+        x = onnx_slice(onnx, x, 1, (Range){part * width, width});
+    int64_t heads = parameters->heads;
+    x = onnx_binary(onnx, "Reshape", x,
+                    ONNX_INTEGERS(onnx, -1, parameters->longest, heads, width / heads));
+    return onnx_transpose(onnx, x, (int64_t[]){0, 2, 1, 3}, 4);
+}
+
+/* Each sample of an image model has the same number of tokens, which all see each other. */
+static void attention(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    OnnxModel *onnx = t->onnx;
+    const AttentionParameters *parameters = node->parameters;
+    assert(!parameters->causal);
+    const char *q = split_heads(t, node, Q);
+    const char *k = split_heads(t, node, K);
+    const char *v = split_heads(t, node, V);
+    double head_size = (double)shape_columns(node->out[0]->shape) / parameters->heads;
+    k = onnx_transpose(onnx, k, (int64_t[]){0, 1, 3, 2}, 4);
+    const char *scores = onnx_binary(onnx, "MatMul", q, k);
+    scores = onnx_binary(onnx, "Mul", scores, onnx_scalar(onnx, (float)(1 / sqrt(head_size))));
+    const char *probabilities = onnx_node(onnx, (OnnxNode){rule->type, .in = {scores}});
+    const char *y = onnx_binary(onnx, "MatMul", probabilities, v);
+    y = onnx_transpose(onnx, y, (int64_t[]){0, 2, 1, 3}, 4);
+    onnx_reshape(t, node->out[0], CHANNELS_LAST, y);
+}
+
 const OnnxRule onnx_layer_rules[] = {
-    {"matmul", matmul, "Gemm"},        {"conv", conv, "Conv"},
-    {"max_pool", max_pool, "MaxPool"}, {"avg_pool", avg_pool, "AveragePool"},
-    {"upsample", upsample, "Resize"},  {0},
+    {"matmul", matmul, "Gemm"},
+    {"conv", conv, "Conv"},
+    {"conv_transpose", conv_transpose, "ConvTranspose"},
+    {"max_pool", max_pool, "MaxPool"},
+    {"avg_pool", avg_pool, "AveragePool"},
+    {"upsample", upsample, "Resize"},
+    {"attention", attention, "Softmax"},
+    {0},
 };

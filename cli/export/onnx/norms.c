@@ -35,6 +35,39 @@ static void layer_norm(Translation *t, const Node *node, const OnnxRule *rule)
     onnx_compute(t, node->out[0], CHANNELS_LAST, norm);
 }
 
+/* Its outputs are the norm of the sum, and the sum. */
+static void residual_norm(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    enum { X, BIAS, RESIDUAL, WEIGHT, NORM_BIAS, INPUTS };
+    const ResidualNormParameters *parameters = node->parameters;
+    const char *in[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        in[i] = onnx_read(t, node->in[i], CHANNELS_LAST);
+    const char *sum = onnx_binary(t->onnx, "Add", in[X], in[BIAS]);
+    sum = onnx_binary(t->onnx, "Add", sum, in[RESIDUAL]);
+    OnnxNode norm = {rule->type,
+                     {sum, in[WEIGHT], in[NORM_BIAS]},
+                     .attributes = {ONNX_FLOAT("epsilon", parameters->epsilon)}};
+    onnx_compute(t, node->out[0], CHANNELS_LAST, norm);
+    onnx_define(t, node->out[1], CHANNELS_LAST, sum);
+}
+
+/* ONNX has RMSNormalization only from opset 23 on. */
+static void rms_norm(Translation *t, const Node *node, const OnnxRule *rule)
+{
+    (void)rule;
+    OnnxModel *onnx = t->onnx;
+    const LayerNormParameters *parameters = node->parameters;
+    const char *x = onnx_read(t, node->in[0], CHANNELS_LAST);
+    const char *weight = onnx_read(t, node->in[1], CHANNELS_LAST);
+    const char *squares = onnx_binary(onnx, "Pow", x, onnx_scalar(onnx, 2));
+    const char *mean = onnx_binary(onnx, "ReduceMean", squares, ONNX_INTEGERS(onnx, -1));
+    mean = onnx_binary(onnx, "Add", mean, onnx_scalar(onnx, parameters->epsilon));
+    const char *root = onnx_node(onnx, (OnnxNode){"Sqrt", .in = {mean}});
+    const char *y = onnx_binary(onnx, "Div", x, root);
+    onnx_define(t, node->out[0], CHANNELS_LAST, onnx_binary(onnx, "Mul", y, weight));
+}
+
 /* ONNX's GroupNormalization has a weight for each channel only from opset 21 on. So each group is
  * normalised as one channel, as in PyTorch's export. */
 static void group_norm(Translation *t, const Node *node, const OnnxRule *rule)
@@ -62,6 +95,8 @@ static void group_norm(Translation *t, const Node *node, const OnnxRule *rule)
 const OnnxRule onnx_norm_rules[] = {
     {"batch_norm", batch_norm, "BatchNormalization"},
     {"layer_norm", layer_norm, "LayerNormalization"},
+    {"residual_norm", residual_norm, "LayerNormalization"},
+    {"rms_norm", .translate = rms_norm},
     {"group_norm", group_norm, "InstanceNormalization"},
     {0},
 };

@@ -56,10 +56,10 @@ void onnx_reshape(Translation *translation, const Value *value, ChannelOrder ord
 /* From the other order to this one. */
 static const char *transpose(OnnxModel *onnx, const char *name, int rank, ChannelOrder order)
 {
-    OnnxAttribute permutation = {"perm", ATTRIBUTE_INTS, .count = rank};
+    int64_t axes[MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
-        permutation.integers[axis_in_order(axis, rank, order)] = axis_in_order(axis, rank, !order);
-    return onnx_node(onnx, (OnnxNode){"Transpose", {name}, .attributes = {permutation}});
+        axes[axis_in_order(axis, rank, order)] = axis_in_order(axis, rank, !order);
+    return onnx_transpose(onnx, name, axes, rank);
 }
 
 static void define_initializer(Translation *translation, const Value *value)
