@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from drawn_graphs import EXAMPLES, IMAGE, draw_graph, example_model
 from onnx import numpy_helper
 from PIL import Image
 
+from drawn_graphs import EXAMPLES, IMAGE, draw_graph, example_model
 from harness import ROOT, assert_mentions, plain, read_tensors, samples
 from pictures import CLASSES, on_photos, photos
 
@@ -110,6 +110,22 @@ LISTS = {
         "dropout",
         {"residual": {"layers": ["layer_norm", {"linear": 12}, "relu"]}},
         {"linear": 3},
+    ],
+    "transposed": [
+        {
+            "conv_transpose": {"channels": 6, "kernel": [3, 2], "groups": 2, "stride": [2, 3]}
+            | {"dilation": [2, 1], "padding": [1, 0], "output_padding": [1, 2]}
+        },
+        *HEAD,
+    ],
+    "norms of tokens": [
+        {"patches": {"size": [1, 3], "features": 8}},
+        "batch_norm",
+        "class_token",
+        "position_embedding",
+        {"group_norm": 2},
+        {"rms_norm": {"eps": 0.1}},
+        *HEAD,
     ],
     "pooled": [conv(5, 1), *[{"residual": {"layers": []}}] * 3, "relu6", "global_avg_pool", *HEAD],
 }
