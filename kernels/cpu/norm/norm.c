@@ -5,6 +5,8 @@
  * constants and sums stay in registers. */
 #include "kernels/cpu/norm/norm.h"
 
+#include "kernels/cpu/ops/gate.h"
+
 /* A line without pooling has this many rows, or fewer where they would crowd L1. */
 enum { MAX_LINE_ROWS = 32, MIN_LINE_ROWS = 4, MAX_LINE_FLOATS = 4096 };
 
@@ -46,7 +48,8 @@ INLINE void forward_window(const Norm *norm, const NormChannels *state, int64_t 
     for (int cell = 0; cell < pool * pool; cell++) {
         int64_t at = x + cell_offset(norm, pool, cell);
         Vector d = load(norm, norm->x, at, left) - state->mean;
-        Vector value = activate(norm->act, pre_activation(norm, state, d, at, pool, left));
+        Vector z = pre_activation(norm, state, d, at, pool, left);
+        Vector value = norm->inlines_silu ? silu(z, false) : activate(norm->act, z);
         best = cell ? maximum_with(best, value, cell) : (Maximum){.value = value};
     }
     store(norm, norm->y, y, best.value, left);
@@ -70,8 +73,9 @@ INLINE PoolArgmax find_argmax(const Norm *norm, const NormChannels *state, int64
         value = vector_select(chosen == cell,
                               load(norm, norm->x, x + cell_offset(norm, pool, cell), left), value);
     Vector d = value - state->mean;
-    Vector dz = activation_gradient(norm->act, load(norm, norm->y, y, left),
-                                    pre_activation(norm, state, d, x, pool, left));
+    Vector z = pre_activation(norm, state, d, x, pool, left);
+    Vector dy = load(norm, norm->y, y, left);
+    Vector dz = norm->inlines_silu ? dy * silu(z, true) : activation_gradient(norm->act, dy, z);
     return (PoolArgmax){chosen, d, dz};
 }
 
@@ -149,7 +153,8 @@ INLINE void pass_channels(const Norm *norm, NormPass pass, NormLine line, int64_
 /* Any type, activation and pool, and part of a vector. */
 static void pass_any(const Norm *shared, NormPass pass, NormLine line, int64_t c)
 {
-    const Norm norm = *shared; /* a copy, which the compiler knows that no store changes */
+    Norm norm = *shared; /* a copy, which the compiler knows that no store changes */
+    norm.inlines_silu = false;
     if (norm.pool == 1)
         pass_channels(&norm, pass, line, c, 1, norm.channels - c);
     else
@@ -162,6 +167,7 @@ INLINE int64_t pass_common(const Norm *shared, NormPass pass, NormLine line, boo
     Norm norm = *shared;
     norm.bf16 = bf16;
     norm.act.gated = ACTIVATION_NONE;
+    norm.inlines_silu = false;
     int64_t c = 0;
     if (norm.pool == 1)
         for (; c + LANES <= norm.channels; c += LANES)
@@ -169,6 +175,17 @@ INLINE int64_t pass_common(const Norm *shared, NormPass pass, NormLine line, boo
     else if (norm.pool == 2)
         for (; c + LANES <= norm.channels; c += LANES)
             pass_channels(&norm, pass, line, c, 2, LANES);
+    return c;
+}
+
+/* EfficientNet's case. A call of gated_value would make the loop spill all that it holds. */
+INLINE int64_t pass_silu(const Norm *shared, NormPass pass, NormLine line)
+{
+    Norm norm = *shared;
+    norm.inlines_silu = true;
+    int64_t c = 0;
+    for (; c + LANES <= norm.channels; c += LANES)
+        pass_channels(&norm, pass, line, c, 1, LANES);
     return c;
 }
 
@@ -218,6 +235,8 @@ INLINE void pass_lines(const Norm *norm, NormPass pass, int64_t span, Range line
         if (!norm->act.gated)
             c = norm->bf16 ? pass_common(norm, pass, line, true)
                            : pass_common(norm, pass, line, false);
+        else if (norm->act.gated == ACTIVATION_SILU && pool == 1)
+            c = pass_silu(norm, pass, line);
         for (; c < norm->channels; c += LANES)
             pass_any(norm, pass, line, c);
         bool is_last = ++i == per_image;

@@ -20,6 +20,7 @@ typedef struct Norm {
     const float *weight, *bias;
     float epsilon;
     ActivationSpec act;
+    bool inlines_silu; /* a constant in each copy of norm.c's loops, which set it */
     int32_t pool;
     int64_t rows; /* of x in a span */
     int64_t height, width, channels;

@@ -3,12 +3,7 @@
  * gate, and tanh is one stretched. The gates of hardswish and leaky ReLU are straight pieces. */
 #include "kernels/cpu/ops/activation.h"
 
-#include "kernels/cpu/simd/exponential.h"
-
-typedef struct Gate {
-    Vector tail;       /* at -|x| */
-    Vector derivative; /* at x */
-} Gate;
+#include "kernels/cpu/ops/gate.h"
 
 /* The normal distribution. Its tail is u p(u) e^(-x^2 / 2) with u = 1 / (1 + 5 |x| / 16), where p
  * is fitted for the least relative error: 8e-8, up to |x| = 13.3, where the tail is denormal. */
@@ -31,20 +26,6 @@ INLINE void normal_gates(Gate gates[], const Vector magnitudes[], int vectors)
     for (int v = 0; v < vectors; v++)
         gates[v] =
             (Gate){u[v] * p[v] * gaussians[v], gaussians[v] * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
-}
-
-INLINE void logistic_gates(Gate gates[], const Vector magnitudes[], int vectors)
-{
-    Vector exps[INTERLEAVE];
-    UNROLL
-    for (int v = 0; v < vectors; v++)
-        exps[v] = -magnitudes[v];
-    exponentials(exps, vectors);
-    UNROLL
-    for (int v = 0; v < vectors; v++) {
-        Vector head = 1 / (1 + exps[v]);
-        gates[v] = (Gate){exps[v] * head, exps[v] * head * head};
-    }
 }
 
 /* (1 + tanh(t)) / 2 is the logistic function of 2 t. The bound lies where the tail is zero, and
@@ -125,11 +106,10 @@ INLINE void apply(Vector x[], int vectors, Activation activation, bool derivativ
         logistic_gates(gates, magnitudes, vectors);
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        Vector gate = vector_select(x[v] > 0, 1 - gates[v].tail, gates[v].tail);
         if (activation == ACTIVATION_SIGMOID)
-            x[v] = derivative ? gates[v].derivative : gate;
+            x[v] = derivative ? gates[v].derivative : gate_at(gates[v], x[v]);
         else
-            x[v] = derivative ? vector_multiply_add(x[v], gates[v].derivative, gate) : x[v] * gate;
+            x[v] = times_gate(gates[v], x[v], derivative);
     }
 }
 
