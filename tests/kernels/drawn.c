@@ -68,6 +68,10 @@ static Case draw_convolution(Dealer *dealer)
 static Case draw_dilated(Dealer *dealer)
 {
     Case row = draw_convolution(dealer);
+    if (between(dealer, 0, 3) == 0) { /* groups of 4 or 8 channels */
+        row.dims[3] = row.filters = 16 * between(dealer, 1, 4);
+        row.groups = row.filters / (4 * between(dealer, 1, 2));
+    }
     for (int axis = 0; axis < 2; axis++) {
         row.dilation[axis] = between(dealer, 1, 4);
         row.window.stride[axis] = between(dealer, 1, 4);

@@ -119,7 +119,7 @@ static void check_gradients(DataType type, double tolerance)
 {
     Machine exact = machine_open(TYPE_F32), machine = machine_open(type);
     loss_of(&machine);
-    for (int w = 0; w < weight_count; w++) {
+    for (int64_t w = 0; w < weight_count; w++) {
         double errors = 0, squares = 0;
         for (int64_t i = 0; i < shape_elements(weights[w]->shape); i++) {
             double expected = finite_difference(&exact, w * WEIGHT_ROOM + i);
@@ -128,7 +128,7 @@ static void check_gradients(DataType type, double tolerance)
             squares += expected * expected;
         }
         if (!(sqrt(errors / squares) <= tolerance))
-            fail_msg("the gradient of weight %d is off by %g", w, sqrt(errors / squares));
+            fail_msg("the gradient of weight %d is off by %g", (int)w, sqrt(errors / squares));
     }
     cpu_backend.close(exact.device);
     cpu_backend.close(machine.device);

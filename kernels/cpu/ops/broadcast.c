@@ -3,6 +3,8 @@
 #include "kernels/cpu/simd/row_sum.h"
 #include "kernels/general.h"
 
+#include <assert.h>
+
 enum { ROWS_AXIS = MAX_RANK - 2, COLUMNS_AXIS, TILE_COLUMNS = 1024 };
 
 /* An operand along the last two dimensions of y. */
@@ -123,6 +125,7 @@ static void sum_items(const void *context, Worker *worker)
     const SumAxisParameters sizes = sum->sizes;
     ColumnSums sums = column_sums_new(&worker->scratch, smaller(TILE_COLUMNS, sizes.columns));
     while (next_piece(worker)) {
+        assert(sums.recent && sums.totals);
         Range items = worker_range(worker, sum->items);
         for (int64_t item = items.first; item < items.first + items.count; item++) {
             int64_t column = item % sum->tiles * TILE_COLUMNS;
