@@ -38,6 +38,7 @@ static Weight named(const Builder *builder, const char *name, Weight weight)
     Scope renamed = model_rename(arena, builder->request->model, declared);
     weight.name = renamed.name;
     weight.mapped_name = renamed.mapped_name;
+    weight.declared_name = declared.mapped_name;
     return weight;
 }
 

@@ -45,8 +45,9 @@ typedef struct Initializer {
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *mapped_name; /* key map: its name in timm, or in transformers' base model */
-    const char *tied_name;   /* the other name of a tied tensor; may be NULL */
+    const char *mapped_name;   /* key map: its name in timm, or in transformers' base model */
+    const char *declared_name; /* mapped_name, before an image family's renames for transformers */
+    const char *tied_name;     /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
     Shape shape;    /* as in memory; files hold a conv weight channels first */
     int64_t offset; /* in floats */

@@ -133,9 +133,9 @@ static bool is_in_head(const Model *model, int index)
     if (!model->head.count)
         return false;
     /* ConvNeXt's head has a norm before the weights that depend on the classes. */
-    BlockName module = top_module(model->weights[model->head.first].mapped_name);
+    BlockName module = top_module(model->weights[model->head.first].declared_name);
     return index >= model->head.first - model->pooler.count ||
-           is_within(model->weights[index].mapped_name, module);
+           is_within(model->weights[index].declared_name, module);
 }
 
 /* timm's rule. The stem or the embeddings, each block and the head have a depth each. What lies
@@ -147,7 +147,7 @@ int groups_find_depths(int *depths, const Model *model, const Family *family)
     BlockName latest = {0};
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        BlockName block = is_list ? listed_block(weight) : numbered_block(weight->mapped_name);
+        BlockName block = is_list ? listed_block(weight) : numbered_block(weight->declared_name);
         if (!is_list && is_in_head(model, w))
             block = top_module("head.");
         if (is_parameter(weight) && block.length) {

@@ -16,6 +16,7 @@ const Case product_cases[] = {
     CASE(conv, {1, 10, 9, 2}, SQUARE(5, 1, 2), .filters = 33),
     CASE(conv, {2, 17, 14, 3}, SQUARE(7, 2, 3), .filters = 8),
     CASE(conv, {2, 6, 7, 4}, SQUARE(3, 2, 1), .filters = 17),
+    CASE(conv, {2, 28, 31, 3}, SQUARE(14, 14, 0), .filters = 8),
     CASE(conv, {2, 14, 14, 32}, SQUARE(3, 1, 1), .filters = 32),
     CASE(conv, {1, 7, 7, 64}, SQUARE(3, 1, 1), .filters = 48),
     CASE(conv, {3, 5, 9, 16}, SQUARE(3, 1, 1), .filters = 32),

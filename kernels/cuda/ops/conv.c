@@ -76,6 +76,15 @@ static bool describe_window(Descriptor *convolution, Descriptors *owner, const C
                             COUNT_OF(attributes), err);
 }
 
+/* A vision transformer's patches make a large matmul, yet for their few channels cuDNN may rank an
+ * engine without tensor cores first. */
+static bool embeds_patches(const ConvParameters *conv)
+{
+    enum { SMALLEST_PATCH = 8 };
+    return window_tiles(conv->window) && conv->window.size[0] >= SMALLEST_PATCH &&
+           conv->groups == 1;
+}
+
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
                Error *err)
 {
@@ -103,8 +112,13 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
     /* The convolution stays alone in its graph. Fused with BatchNorm's statistics, it would use
      * float atomics, and no numerical note says so. */
     Descriptor operation;
-    EngineRequest request = {direction->kind, &operation, 1,
-                             arithmetic_of(shapes[0].type, call->tf32), CONV_WORKSPACE_LIMIT};
+    EngineRequest request = {direction->kind,
+                             &operation,
+                             1,
+                             arithmetic_of(shapes[0].type, call->tf32),
+                             CONV_WORKSPACE_LIMIT,
+                             .prefers_tensor_cores = type_is_low_precision(shapes[0].type) &&
+                                                     embeds_patches(parameters)};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);

@@ -62,6 +62,17 @@ def test_a_resumed_run_keeps_what_its_weights_told(lockstep):
     assert begun.weights == lockstep.run(recipe).weights
 
 
+def test_names_change_nothing_else_in_a_resnet(lockstep):
+    """Not the depths of lr.layer_decay either, though transformers numbers a block's layers."""
+    recipe = tiny("timm") | {"model": {"type": "resnet"}, "batch": {"global": 4}}
+    runs = [
+        lockstep.run(recipe, "lr.layer_decay=0.5", f"model.names={names}").tensors
+        for names in ("timm", "transformers")
+    ]
+    assert "resnet.encoder.stages.1.layers.0.shortcut.convolution.weight" in runs[1]
+    assert [x.tobytes() for x in runs[0].values()] == [x.tobytes() for x in runs[1].values()]
+
+
 def backward_calls(lockstep, recipe):
     stages = lockstep("plan", lockstep.recipe(recipe), "--graph").stdout
     last = stages[stages.rindex("normalize") :]
