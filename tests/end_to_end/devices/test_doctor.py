@@ -101,9 +101,8 @@ def test_without_a_gpu_the_cpu_is_tested(lockstep):
 def test_every_kernel_is_reached_and_right(gpu):
     test = self_test(gpu, f"@({SMALL_MODELS})")
     assert (test["passed"], test["backend"], failures(test)) == (True, "cuda", {})
-    assert {name: list(cells) for name, cells in test["kernels"].items()} == {
-        name: PRECISIONS[2:] if name == "cast" else PRECISIONS for name in KERNELS
-    }
+    reached = {name: list(cells) for name, cells in test["kernels"].items()}
+    assert reached == dict.fromkeys(KERNELS, PRECISIONS)
 
 
 def test_every_family_has_a_row(gpu):
