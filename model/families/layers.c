@@ -15,7 +15,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
     if (!x || !layer_list_build(&output->values, builder, x, settings, err))
         return false;
     const Origin *origin = &builder->request->model->origin;
-    Layout layout = layout_of(builder, output->values->shape);
+    LayerLayout layout = layout_of(builder, output->values->shape);
     if (layout != LAYOUT_VECTOR)
         return settings_refuse(
             err, origin, "layers",

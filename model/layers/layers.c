@@ -47,11 +47,11 @@ const FieldType field_layer_name = {read_name, write_name, name_schema, .noun = 
 
 const Field layer_fields[] = {LAYER_FIELDS};
 
-Layout layout_of(const Builder *builder, Shape x)
+LayerLayout layout_of(const Builder *builder, Shape x)
 {
     if (builder->has_token_rows)
         return x.rank == 1 ? LAYOUT_IDS : LAYOUT_TEXT;
-    static const Layout by_rank[] = {[2] = LAYOUT_VECTOR, LAYOUT_TOKENS, LAYOUT_IMAGE};
+    static const LayerLayout by_rank[] = {[2] = LAYOUT_VECTOR, LAYOUT_TOKENS, LAYOUT_IMAGE};
     return by_rank[x.rank];
 }
 

@@ -28,7 +28,7 @@ extern const Field layer_fields[2];
 #define RATE_BOUNDS .min = {CLOSED, 0}, .max = {OPEN, 1}
 
 /* What flows between layers. */
-typedef enum Layout {
+typedef enum LayerLayout {
     LAYOUT_IMAGE = BIT(0),  /* [samples, height, width, channels] */
     LAYOUT_TOKENS = BIT(1), /* [samples, tokens, features] */
     LAYOUT_VECTOR = BIT(2), /* [samples, features] */
@@ -36,9 +36,9 @@ typedef enum Layout {
     LAYOUT_IDS = BIT(4),    /* [tokens], packed likewise */
     LAYOUTS_BY_SAMPLE = LAYOUT_IMAGE | LAYOUT_TOKENS | LAYOUT_VECTOR,
     LAYOUTS_OF_FEATURES = LAYOUTS_BY_SAMPLE | LAYOUT_TEXT,
-} Layout;
+} LayerLayout;
 
-Layout layout_of(const Builder *builder, Shape x);
+LayerLayout layout_of(const Builder *builder, Shape x);
 /* "an image (8x8x3)" */
 ShortText layout_text(const Builder *builder, Shape x);
 

@@ -2,7 +2,7 @@
 
 #include "model/layers/wiring.h"
 
-static const char *layout_remedy(unsigned takes, Layout given)
+static const char *layout_remedy(unsigned takes, LayerLayout given)
 {
     if (given == LAYOUT_IDS)
         return "start with token_embedding";
@@ -33,7 +33,7 @@ static const char *needed_text(unsigned takes)
 static bool check_layout(const Builder *builder, const WiredLayer *layer, Shape x, Error *err)
 {
     unsigned takes = layer->kind->takes ? layer->kind->takes : LAYOUTS_OF_FEATURES;
-    Layout given = layout_of(builder, x);
+    LayerLayout given = layout_of(builder, x);
     return (takes & given) ||
            settings_refuse(err, &layer->settings->origin, NULL,
                            "it needs %s, but its input is %s; %s", needed_text(takes),

@@ -97,7 +97,7 @@ static const char *const axes[] = {"channels", "height", "width", "tokens", NULL
 static bool find_axis(int *axis, const Builder *builder, const Value *x, const Layer *layer,
                       Choice choice, Error *err)
 {
-    Layout needed = choice == AXIS_TOKENS ? LAYOUT_TOKENS : LAYOUT_IMAGE;
+    LayerLayout needed = choice == AXIS_TOKENS ? LAYOUT_TOKENS : LAYOUT_IMAGE;
     if (choice != AXIS_CHANNELS && layout_of(builder, x->shape) != needed)
         return settings_refuse(err, &layer->origin, "axis",
                                "its input is %s, which has no such axis; use another",

@@ -4,22 +4,22 @@
 
 #include <inttypes.h>
 
-typedef struct Patches {
+typedef struct ListedPatches {
     Layer layer;
     Pair size;
     int64_t features;
-} Patches;
+} ListedPatches;
 
 static const Field patches_fields[] = {
     LAYER_FIELDS,
-    {FIELD(Patches, size), .required = true, WINDOW_BOUNDS(1),
+    {FIELD(ListedPatches, size), .required = true, WINDOW_BOUNDS(1),
      .help = "Of a patch, in pixels. It divides the image's size."},
-    {FIELD(Patches, features), .required = true, WIDTH_BOUNDS, .help = "Of each token."},
+    {FIELD(ListedPatches, features), .required = true, WIDTH_BOUNDS, .help = "Of each token."},
 };
 
 static bool build_patches(Value **y, Builder *builder, Value *x, const void *settings, Error *err)
 {
-    const Patches *patches = settings;
+    const ListedPatches *patches = settings;
     Pair size = patches->size;
     const int64_t *image = x->shape.dims;
     if (image[1] % size.height || image[2] % size.width)
@@ -39,7 +39,7 @@ const LayerKind patches_layer = {
     {"patches",
      "Makes a token of each patch of an image, row by row, with a Conv2d whose stride is its "
      "kernel.",
-     SECTION(Patches, patches_fields)},
+     SECTION(ListedPatches, patches_fields)},
     build_patches,
     .takes = LAYOUT_IMAGE,
 };
