@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from benchmarks.peer_gpt2 import Gpt2, causal_batch
 from benchmarks.peer_roberta import Roberta, masked_batch
+from benchmarks.peer_vit import Dinov2, vit
 from peers.sequential import sequential
 
 Recipe = dict[str, Any]
@@ -40,16 +41,37 @@ def torchvision_model(name: str, **options: Any) -> nn.Module:
 
 def resnet(recipe: Recipe) -> nn.Module:
     settings = recipe["model"]
-    model = torchvision_model(f"resnet{settings['depth']}", num_classes=settings["classes"])
+    model = torchvision_model(
+        f"resnet{settings['depth']}",
+        num_classes=settings["classes"],
+        groups=settings["cardinality"],
+        width_per_group=settings["base_width"],
+    )
     if settings["stem"] == "small":
         model.conv1 = nn.Conv2d(recipe["data"]["channels"], 64, 3, padding=1, bias=False)
         model.maxpool = nn.Identity()
     return model
 
 
+def timm_model(name: str, settings: dict[str, Any], **options: Any) -> nn.Module:
+    import timm
+
+    rates = {"drop_rate": settings["dropout"], "drop_path_rate": settings["drop_path"]}
+    return timm.create_model(name, num_classes=settings["classes"], **rates, **options)
+
+
+def convnext(recipe: Recipe) -> nn.Module:
+    settings = recipe["model"]
+    sizes = {key: settings[key] for key in ("depths", "conv_mlp")}
+    dims = [settings["width"] << stage for stage in range(4)]
+    return timm_model("convnext_tiny", settings, dims=dims, **sizes)
+
+
 # By model.type.
 MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
-    "layers": lambda recipe: sequential(recipe["model"]["layers"], sample_shape(recipe)),
+    "layers": lambda recipe: sequential(
+        recipe["model"]["layers"], sample_shape(recipe), recipe["model"].get("blocks")
+    ),
     "resnet": resnet,
     "mobilenet_v2": lambda recipe: torchvision_model(
         "mobilenet_v2", num_classes=recipe["model"]["classes"], width_mult=recipe["model"]["width"]
@@ -57,17 +79,30 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "mnasnet": lambda recipe: torchvision_model(
         "MNASNet", num_classes=recipe["model"]["classes"], alpha=recipe["model"]["width"]
     ),
+    "efficientnet": lambda recipe: timm_model("efficientnet_b0", recipe["model"]),
+    "convnext": convnext,
+    "vit": lambda recipe: vit(recipe["model"], sample_shape(recipe)),
+    "dinov2": lambda recipe: Dinov2(recipe["model"], sample_shape(recipe)),
     "roberta": lambda recipe: Roberta(recipe["model"]),
     "gpt2": lambda recipe: Gpt2(recipe["model"]),
 }
 
 
+def is_named(name: str, glob: str) -> bool:
+    """By a plain glob, or by one such as "!(fc.*|head.*)"."""
+    if glob.startswith("!("):
+        return not any(fnmatch(name, part) for part in glob[2:-1].split("|"))
+    return fnmatch(name, glob)
+
+
 def freeze(model: nn.Module, globs: list[str]) -> None:
-    """Whole layers, by plain globs. As in Lockstep, a frozen BatchNorm keeps its statistics."""
-    for name, module in model.named_modules():
-        is_leaf = not any(module.children())
-        if is_leaf and any(fnmatch(f"{name}.weight", glob) for glob in globs):
-            module.requires_grad_(False).eval()
+    """As in Lockstep, a frozen BatchNorm keeps its statistics."""
+    for name, weight in model.named_parameters():
+        if any(is_named(name, glob) for glob in globs):
+            weight.requires_grad_(False)
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
+            module.eval()
 
 
 def make_model(recipe: Recipe, parameters: int | None) -> nn.Module:

@@ -9,7 +9,18 @@
 void builder_enter(Builder *builder, Scope scope)
 {
     builder->scope = scope;
-    builder->graph->scope = scope.name;
+    builder->graph->scope =
+        model_rename(builder->graph->arena, builder->request->model, scope).name;
+}
+
+void builder_begin_block(Builder *builder)
+{
+    builder->graph->segment = ++builder->blocks;
+}
+
+void builder_end_block(Builder *builder)
+{
+    builder->graph->segment = 0;
 }
 
 bool weight_matches(const Weight *weight, const char *glob)
@@ -22,8 +33,12 @@ bool weight_matches(const Weight *weight, const char *glob)
 static Weight named(const Builder *builder, const char *name, Weight weight)
 {
     Arena *arena = builder->graph->arena;
-    weight.name = arena_format(arena, "%s.%s", builder->scope.name, name);
-    weight.mapped_name = arena_format(arena, "%s.%s", builder->scope.mapped_name, name);
+    Scope declared = {key_path(arena, builder->scope.name, name),
+                      key_path(arena, builder->scope.mapped_name, name)};
+    Scope renamed = model_rename(arena, builder->request->model, declared);
+    weight.name = renamed.name;
+    weight.mapped_name = renamed.mapped_name;
+    weight.declared_name = declared.mapped_name;
     return weight;
 }
 
@@ -37,16 +52,10 @@ static const Weight *declare(Builder *builder, Weight weight)
     return declared;
 }
 
-Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
-                         bool decays)
+static Value *declare_parameter(Builder *builder, Weight wanted, bool frozen)
 {
     Model *model = builder->model;
-    Weight wanted = named(builder, name,
-                          (Weight){.shape = shape, .initializer = initializer, .decays = decays});
-    Texts freeze = builder->request->model->freeze;
-    bool frozen = false;
-    for (int i = 0; i < freeze.count; i++)
-        frozen = frozen || weight_matches(&wanted, freeze.values[i]);
+    Shape shape = wanted.shape;
     wanted.kind = frozen ? WEIGHT_FROZEN : WEIGHT_PARAMETER;
     int64_t *chunks = frozen ? &model->frozen_chunks : &model->chunks;
     wanted.offset = *chunks * CHUNK;
@@ -61,6 +70,23 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
         *chunks += divide_up(shape_elements(shape), CHUNK);
     }
     return value;
+}
+
+Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
+                         bool decays)
+{
+    Weight wanted = named(builder, name,
+                          (Weight){.shape = shape, .initializer = initializer, .decays = decays});
+    Texts freeze = builder->request->model->freeze;
+    bool frozen = false;
+    for (int i = 0; i < freeze.count; i++)
+        frozen = frozen || weight_matches(&wanted, freeze.values[i]);
+    return declare_parameter(builder, wanted, frozen);
+}
+
+void builder_unused_weight(Builder *builder, const char *name, Shape shape)
+{
+    declare_parameter(builder, named(builder, name, (Weight){.shape = shape}), true);
 }
 
 void builder_mark_head(Builder *builder, int first)
@@ -154,7 +180,7 @@ void builder_summarize(Builder *builder, const char *kind, const Value *output)
         sample = SHAPE(sample.type, divide_up(output->shape.dims[0], samples), sample.dims[0]);
     LayerSummary row = {graph->scope, kind, sample,
                         model->parameters - builder->summarized_parameters,
-                        graph_flops(graph, nodes) / (double)samples};
+                        .flops = graph_flops(graph, nodes) / (double)samples};
     ARENA_APPEND(graph->arena, model->layers, model->layer_count, row);
     builder->summarized_nodes = graph->node_count;
     builder->summarized_parameters = model->parameters;
@@ -236,12 +262,29 @@ static Value *batch_moments(Builder *builder, Value *x, const Value *running)
     return measured->out[0];
 }
 
+/* The usual 32 (Wu and He, 2018), or the most below that with two channels or more in each. A
+ * vector has too few values to split. */
+static int64_t groups_in_place_of_batch_norm(Shape x)
+{
+    enum { USUAL_GROUPS = 32 };
+    int64_t channels = shape_columns(x);
+    if (x.rank == 2 || channels == 1)
+        return 1;
+    int64_t groups = smaller(USUAL_GROUPS, channels / 2);
+    while (channels % groups)
+        groups--;
+    return groups;
+}
+
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum)
 {
     if (!x)
         return NULL;
+    Choice kind = builder->request->model->norm;
+    if (kind == NORM_GROUP)
+        return builder_group_norm(builder, x, groups_in_place_of_batch_norm(x->shape), epsilon);
     Affine affine = builder_affine(builder, shape_columns(x->shape));
-    bool frozen = affine.weight && affine.weight->region == REGION_FROZEN;
+    bool frozen = kind == NORM_FROZEN || (affine.weight && affine.weight->region == REGION_FROZEN);
     Value *moments = declare_statistics(builder, shape_columns(x->shape), frozen ? 0 : momentum);
     if (moments && builder->training && !frozen)
         moments = batch_moments(builder, x, moments);
@@ -281,4 +324,14 @@ Value *builder_dropout(Builder *builder, Value *x, double rate)
 {
     DropoutParameters dropout = builder_next_dropout(builder, rate);
     return dropout.threshold ? graph_dropout(builder->graph, x, builder->rng, dropout) : x;
+}
+
+Value *builder_drop_path(Builder *builder, Value *x, int64_t index, int64_t count)
+{
+    double last_rate = builder->request->model->drop_path;
+    if (!index || last_rate == 0)
+        return x;
+    double rate = last_rate * (double)index / (double)(count - 1);
+    DropoutParameters dropout = builder_next_dropout(builder, rate);
+    return dropout.threshold ? graph_drop_path(builder->graph, x, builder->rng, dropout) : x;
 }

@@ -4,6 +4,7 @@
 #include "model/builder.h"
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
+#include "model/io/image_config.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -26,12 +27,12 @@ static bool check_glob(const char *glob, Error *err)
     return true;
 }
 
-static bool check_globs(const ModelSettings *settings, Error *err)
+bool model_check_globs(Texts globs, const Origin *origin, const char *key, Error *err)
 {
-    for (int i = 0; i < settings->freeze.count; i++)
-        if (!check_glob(settings->freeze.values[i], err))
-            return settings_refuse(err, &settings->origin, "freeze", "%s %s",
-                                   word_quoted(settings->freeze.values[i]).text, err->message);
+    for (int i = 0; i < globs.count; i++)
+        if (!check_glob(globs.values[i], err))
+            return settings_refuse(err, origin, key, "%s %s", word_quoted(globs.values[i]).text,
+                                   err->message);
     return true;
 }
 
@@ -103,6 +104,8 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
+    if (request->forward_only)
+        return true;
     graph->tf32 = request->precision == PRECISION_TF32;
     if (training && model->scales_loss)
         pass_scale_loss(graph);
@@ -116,9 +119,12 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
     if (request->fuses_norms)
         pass_fuse_norms(graph);
     show(&builder, "fused");
+    bool recomputes = training && request->model->recompute;
+    if (recomputes && !builder.blocks)
+        pass_cut_segments(graph);
     if (training)
         pass_differentiate(graph);
-    if (training && request->model->recompute)
+    if (recomputes)
         pass_recompute(graph);
     else if (training && request->fuses_norms)
         pass_repeat_cheap(graph);
@@ -157,7 +163,8 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,
     };
-    return check_globs(request->model, err) &&
+    model->meta.model = image_settings_text(arena, request->model);
+    return model_check_globs(request->model->freeze, &request->model->origin, "freeze", err) &&
            (request->predicting ||
             compile_length_buckets(&model->training, model, arena, request, true, err)) &&
            compile_length_buckets(&model->evaluation, model, arena, request, false, err);

@@ -45,8 +45,9 @@ typedef struct Initializer {
 /* One entry of PyTorch's state_dict. */
 typedef struct Weight {
     const char *name;
-    const char *mapped_name; /* key map: its name in timm, or in transformers' base model */
-    const char *tied_name;   /* the other name of a tied tensor; may be NULL */
+    const char *mapped_name;   /* key map: its name in timm, or in transformers' base model */
+    const char *declared_name; /* mapped_name, before an image family's renames for transformers */
+    const char *tied_name;     /* the other name of a tied tensor; may be NULL */
     WeightKind kind;
     Shape shape;    /* as in memory; files hold a conv weight channels first */
     int64_t offset; /* in floats */
@@ -62,6 +63,7 @@ typedef struct LayerSummary {
     Shape output; /* for one sample */
     int64_t parameters;
     double flops; /* of one sample's forward pass */
+    Texts from;   /* in a list of layers, the names of those that it reads; else empty */
 } LayerSummary;
 
 enum {
@@ -75,6 +77,14 @@ typedef struct Constant {
     const char *name;
     int64_t offset; /* in floats */
 } Constant;
+
+/* The weight with a row for the class token and for each patch. A file's is resized to this grid.
+ */
+typedef struct PositionTable {
+    int weight;
+    Pair grid;
+    int64_t patch; /* a patch's side in pixels; 0 in a model without such a table */
+} PositionTable;
 
 typedef struct Model {
     BatchLayout batch;
@@ -91,6 +101,7 @@ typedef struct Model {
     int weight_count;
     Range head;   /* the weights that a file may lack, or have for other classes */
     Range pooler; /* those just before the head, which a file that has no such head may lack too */
+    PositionTable positions;
     int64_t parameters;
     int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */
@@ -120,7 +131,8 @@ typedef struct ModelRequest {
     /* The task's end of the graph: the loss, or when predicting the outputs. */
     bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
     Precision precision;
-    bool predicting; /* there are no targets, and so no loss and no training */
+    bool predicting;   /* there are no targets, and so no loss and no training */
+    bool forward_only; /* and its graph stays as it was built, in fp32 and unfused, for export */
 
     SampleFormat format;
     WeightsMeta meta; /* all but `outputs` */
@@ -141,6 +153,9 @@ typedef struct ModelRequest {
 
 /* The model lives in `arena`. */
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err);
+
+/* Refuses globs of weights' names that could take too long to match. */
+bool model_check_globs(Texts globs, const Origin *origin, const char *key, Error *err);
 
 /* The largest arena among its evaluation graphs, and with `training` its training graphs. */
 int64_t model_arena_bytes(const Model *model, bool training);

@@ -104,6 +104,9 @@ extern const FieldType field_integer, field_number, field_boolean, field_choice,
     field_pair, field_numbers, field_text, field_texts, field_duration, field_durations,
     field_ordinals, field_variants, field_section;
 
+/* Of a member such as int64_t depths[4]: a list of exactly that length. */
+extern const FieldType field_integer_array;
+
 typedef struct Bound {
     enum { UNBOUNDED, CLOSED, OPEN } kind;
     double value;
@@ -125,6 +128,7 @@ struct Field {
     /* Whether a run may resume with another value: it changes no weight, or only says where to find
      * something that is checked by its content. */
     bool result_neutral;
+    const char *neutral_unless; /* optional: a key of the section with which that is not so */
 
     Bound min; /* of each number in the value */
     Bound max;
@@ -187,6 +191,9 @@ const Field *section_find_for(const Section *section, const char *key, const cha
 
 /* Whether the field's `only` admits this choice of its section's first field. */
 bool field_applies(const Field *field, const char *choice);
+
+/* `map` is the field's section as settings_write gives it, or NULL. */
+bool field_is_result_neutral(const Field *field, const Item *map);
 
 /* The choices under which the section has the key: "sgd or lars". */
 const char *section_choices_text(Arena *arena, const Section *section, const char *key);

@@ -6,6 +6,7 @@
 #include "cli/run/validation_record.h"
 #include "cli/show/evaluation.h"
 #include "cli/show/output.h"
+#include "cli/show/plan_text.h"
 #include "cli/show/timing.h"
 #include "model/io/weights.h"
 #include "train/job/precision.h"
@@ -24,9 +25,11 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
     const StepState *state = &recorder->state;
     bool has_noise = noise_is_measured(job->recipe.batch.global, job->recipe.batch.micro);
     const json_t *environment = recorder->history.environment;
+    bool is_listed = model_family(&job->recipe.model)->structure_key;
     const JsonMember members[] = {
         {"format", json_integer(FOLDER_FORMAT)},
         {"status", json_string(status)},
+        {"stopped_early", recorder->stopped_early ? json_true() : NULL},
         {"steps", json_integer(state->steps)},
         {"repeated_steps", json_integer(state->repeated_steps)},
         {"skipped_steps", json_integer(state->skipped_steps)},
@@ -53,6 +56,7 @@ static json_t *summary_new(const Recorder *recorder, const char *status)
                    "device", json_object_get(environment, "device"), "devices", placement->devices,
                    "threads", placement->threads, "streams", job_streams(job), "mode",
                    placement_mode(placement), "transport", placement->transport->name)},
+        {"layers", is_listed ? plan_layers_json(&job->model) : NULL},
     };
     json_t *summary = json_members(members, COUNT_OF(members));
     Count counts[MAX_COUNTS];
@@ -119,6 +123,10 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
     warn_of_lost_steps(&recorder->state);
+    if (recorder->stopped_early)
+        printf("stopped early, after %s without a better %s (train.patience)\n",
+               counted(recorder->job->recipe.train.patience, "validation").text,
+               job_best_by(recorder->job)->name);
     double seconds = training_seconds(recorder);
     printf("finished %s in %s, at", counted(recorder->state.steps, "step").text,
            clock_text(seconds).text);
@@ -194,7 +202,8 @@ bool summary_conclude(int *status, Recorder *recorder, const Run *run, Error *er
         *status = STATUS_SIGNALLED + run->stop_signal;
         return interrupt(recorder, run->stop_signal, err);
     }
-    if (job_pauses(recorder->job, snapshot->state.steps))
+    recorder->stopped_early = run->stopped_early;
+    if (!run->stopped_early && job_pauses(recorder->job, snapshot->state.steps))
         return pause_run(recorder, err);
     return finish(recorder, snapshot, err);
 }

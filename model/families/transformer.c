@@ -20,6 +20,17 @@ const char *const transformer_other_heads[] = {"pooler.*",
                                                "qa_outputs.*",
                                                NULL};
 
+bool transformer_check_heads(const Transformer *t, const char *heads_key, Error *err)
+{
+    int64_t heads = t->heads;
+    while (t->width % heads)
+        heads--;
+    return heads == t->heads ||
+           settings_refuse(err, &t->builder->request->model->origin, heads_key,
+                           "%" PRId64 " heads do not divide the width of %" PRId64 "; try %" PRId64,
+                           t->heads, t->width, heads);
+}
+
 bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
 {
     Builder *builder = t->builder;
@@ -29,13 +40,7 @@ bool transformer_begin(Transformer *t, const char *heads_key, Error *err)
     t->parent = "";
     t->std = model->initializer_range;
     builder->rng.token_indices = builder_batch_input(builder, "token_indices");
-    int64_t heads = t->heads;
-    while (t->width % heads)
-        heads--;
-    return heads == t->heads ||
-           settings_refuse(err, &model->origin, heads_key,
-                           "%" PRId64 " heads do not divide the width of %" PRId64 "; try %" PRId64,
-                           t->heads, t->width, heads);
+    return transformer_check_heads(t, heads_key, err);
 }
 
 void transformer_enter(const Transformer *t, const char *name)
@@ -54,7 +59,7 @@ const char *transformer_block_name(const Transformer *t, int64_t index)
 void transformer_begin_block(Transformer *t, int64_t index)
 {
     t->parent = transformer_block_name(t, index);
-    t->builder->graph->segment = t->builder->request->model->recompute ? (int)index + 1 : 0;
+    builder_begin_block(t->builder);
 }
 
 void transformer_end_block(Transformer *t, int64_t index, const Value *output)
@@ -64,7 +69,7 @@ void transformer_end_block(Transformer *t, int64_t index, const Value *output)
     t->parent = "";
     transformer_enter(t, arena_format(graph->arena, "%.*s", (int)strlen(dotted) - 1, dotted));
     builder_summarize(t->builder, "block", output);
-    graph->segment = 0;
+    builder_end_block(t->builder);
 }
 
 Value *transformer_embedding(const Transformer *t, const char *name, int64_t rows, int32_t padding)

@@ -112,7 +112,7 @@ double graph_flops(const Graph *graph, Range nodes)
 
 double node_needed_flops(const Node *node, const Occupancy *occupancy)
 {
-    if (node->op->needed_flops)
+    if (node->op->needed_flops && occupancy->tokens) /* only text is padded */
         return node->op->needed_flops(node, occupancy);
     return node->op->flops ? node->op->flops(node) : 0;
 }
@@ -153,4 +153,9 @@ void infer_given(Shape out[], const Node *node)
 {
     out[0] = node->result;
     out[0].type = node->in[0]->shape.type;
+}
+
+void infer_result(Shape out[], const Node *node)
+{
+    out[0] = node->result;
 }

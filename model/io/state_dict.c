@@ -13,7 +13,7 @@ typedef struct TensorList {
     int count;
 } TensorList;
 
-static Shape file_shape(Shape shape)
+Shape state_dict_shape(Shape shape)
 {
     const int64_t *dims = shape.dims;
     return shape.rank == 4 ? SHAPE(shape.type, dims[0], dims[3], dims[1], dims[2]) : shape;
@@ -21,7 +21,7 @@ static Shape file_shape(Shape shape)
 
 static void add_entry(TensorList *contents, const char *name, Shape shape, float *values)
 {
-    contents->entries[contents->count] = (TensorEntry){name, file_shape(shape)};
+    contents->entries[contents->count] = (TensorEntry){name, state_dict_shape(shape)};
     contents->values[contents->count++] = values;
 }
 
@@ -31,7 +31,7 @@ const char *naming_apply(Naming naming, const Weight *weight)
 }
 
 /* No model has a module of such a name, and a wrapper may be around any part of one. */
-static const char *unwrapped(Arena *arena, const char *name)
+const char *state_dict_plain_name(Arena *arena, const char *name)
 {
     static const char wrappers[] =
         "module model _orig_mod _checkpoint_wrapped_module _fsdp_wrapped_module";
@@ -52,7 +52,7 @@ static const char *unwrapped(Arena *arena, const char *name)
 static bool unwrap_names(json_t *plain, json_t *tensors, Arena *arena, Error *err)
 {
     for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at)) {
-        const char *name = unwrapped(arena, json_object_iter_key(at));
+        const char *name = state_dict_plain_name(arena, json_object_iter_key(at));
         if (json_object_get(plain, name))
             return refuse(err, "it has %s twice, under different prefixes; save one model alone",
                           word_quoted(name).text);
@@ -90,21 +90,23 @@ static TensorList list_contents(const Model *model, const Snapshot *snapshot, Na
     }
     for (int state = 0;
          naming.state_names && state < MAX_OPTIMIZER_STATES && naming.state_names[state]; state++) {
+        bool is_current = strcmp(naming.state_names[state], CURRENT_WEIGHTS) == 0;
         for (int w = 0; w < model->weight_count; w++) {
             const Weight *weight = &model->weights[w];
-            if (weight->kind != WEIGHT_PARAMETER)
+            bool is_statistic = is_current && weight->kind == WEIGHT_STATISTIC;
+            if (weight->kind != WEIGHT_PARAMETER && !is_statistic)
                 continue;
             const char *name = arena_format(&contents.arena, "optimizer.%s.%s",
                                             naming.state_names[state], weight->name);
-            add_entry(&contents, name, weight->shape,
-                      snapshot->optimizer_state[state] + weight->offset);
+            float *vector =
+                is_statistic ? snapshot->current_running : snapshot->optimizer_state[state];
+            add_entry(&contents, name, weight->shape, vector + weight->offset);
         }
     }
     return contents;
 }
 
-/* Conv weights are [K, C, R, S] in files and [K, R, S, C] in memory. `shape` is the file's. */
-static void convert_layout(float *to, const float *from, Shape shape, bool to_file)
+void state_dict_convert(float *to, const float *from, Shape shape, bool to_file)
 {
     int64_t count = shape_elements(shape);
     if (shape.rank != 4) {
@@ -129,7 +131,7 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
         return fail_memory(err, "no memory to read %s", entry->name);
     bool read = safetensors_read(as_stored, stored, entry->name, entry->shape, err);
     if (read)
-        convert_layout(values, as_stored, entry->shape, false);
+        state_dict_convert(values, as_stored, entry->shape, false);
     free(as_stored);
     return read;
 }
@@ -197,7 +199,7 @@ static bool put_floats(FILE *file, const StateDictWriter *writer, const float *v
     Shape kernel = shape;
     kernel.dims[0] = 1;
     for (int64_t k = 0; k < shape.dims[0]; k++) {
-        convert_layout(writer->kernel, values + k * shape_elements(kernel), kernel, true);
+        state_dict_convert(writer->kernel, values + k * shape_elements(kernel), kernel, true);
         if (!put(file, writer, writer->kernel, shape_bytes(kernel)))
             return false;
     }

@@ -67,7 +67,7 @@ static const Op op_gradient = {
     .kernel = KERNEL_NORM_CONV_GRADIENT,
     .infer = infer_gradient,
     .flops = gradient_flops,
-    .describe = window_describe,
+    .describe = conv_describe,
     .overwrites = {BIT(1 + NORM_CONV_ADDEND)},
     .optional_outputs = BIT(NORM_CONV_DX) | BIT(NORM_CONV_DW) | BIT(NORM_CONV_DX_MOMENTS) |
                         BIT(NORM_CONV_DWEIGHT) | BIT(NORM_CONV_DBIAS),
@@ -106,7 +106,7 @@ static const Op op_norm_conv = {
     .gradient = gradient,
     .accumulates = true,
     .flops = flops,
-    .describe = window_describe,
+    .describe = conv_describe,
 };
 
 static void fuse_norm(Graph *graph, Node *node, int *readers)
@@ -129,7 +129,7 @@ static void fuse_norm(Graph *graph, Node *node, int *readers)
 static bool fuse_moments(Graph *graph, const Node *moments)
 {
     Node *node = moments->in[0]->producer;
-    if (!node || node->op != &op_norm_conv || node->out[1] || node->segment != moments->segment)
+    if (!node || node->op != &op_norm_conv || node->out[1])
         return false;
     node->result = moments->result;
     node->out[1] = moments->out[0];
@@ -172,8 +172,7 @@ static void fuse_expansion(Graph *graph, const Node *last, int *readers)
         return;
     Node *conv = norm->in[0]->producer;
     Node *moments = norm->in[1]->producer;
-    if (!is_worth_recomputing(conv) || readers[conv->out[0]->id] != 2 || !moments ||
-        conv->segment != last->segment)
+    if (!is_worth_recomputing(conv) || readers[conv->out[0]->id] != 2 || !moments)
         return;
     fuse_norm(graph, node, readers);
     node->in[NORM_CONV_X] = conv->in[0];

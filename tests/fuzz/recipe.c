@@ -112,11 +112,24 @@ static const struct {
      "lr: {schedule: step, milestones: [1 epoch, 75%], factor: 0.5, warmup: 8 samples}\n"
      "parallel: {backend: cuda, devices: [0, 1], mode: processes, timeout: 5}\n",
      "optimizer=lamb\noptimizer.betas=[0.9, 0.99]\nseed=3\ntrain.clip_norm=1"},
+    {"0",
+     "model:\n"
+     "  blocks: {gate: {inputs: [a, b], arguments: {f: tanh}, layers: [$f, slice: {name: s,\n"
+     "    stop: 1}, multiply: [s, b]]}}\n"
+     "  layers: [patches: {name: p, size: 4, features: 4}, attention: {name: q, heads: 2},\n"
+     "    block: {type: gate, from: [p, q], with: {f: sigmoid}}, token_pool, linear: 10]\n",
+     "model.blocks.gate.arguments.f=relu"},
     {"0", "loss: mse\nmodel: {layers: [flatten, linear: 1]}\nbatch: {per_device: 4}\n",
      "parallel.devices=2"},
     {"0", "model: {type: resnet, layers: null, depth: 18, stem: small, classes: 12}\n", ""},
     {"0", "model: {type: mobilenet_v2, layers: null, width: 0.25, dropout: 0.1}\n", ""},
     {"0", "model: {type: mnasnet, layers: null, width: 0.5}\n", ""},
+    {"0", "model: {type: efficientnet, layers: null, depth: 0.5, norm: group}\n", ""},
+    {"0", "model: {type: convnext, layers: null, depths: [1, 1, 2, 1], drop_path: 0.1}\n", ""},
+    {"0",
+     "model: {type: vit, layers: null, num_hidden_layers: 1, hidden_size: 8, patch_size: 2,\n"
+     "        num_attention_heads: 2, intermediate_size: 4, names: transformers}\n",
+     "model.type=dinov2"},
     {"0",
      "data: {format: synthetic_tokens, samples: 16, sequence_length: 8}\n"
      "model: {type: gpt2, layers: null, vocab_size: 16, n_layer: 1, n_embd: 8, n_head: 2,\n"

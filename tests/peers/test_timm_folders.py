@@ -21,13 +21,13 @@ CLASSES = ["cat", "ant", "bee"]
 SMALL = {"input_size": (3, 48, 48), "crop_pct": 0.8, "mean": (0.4, 0.5, 0.6), "std": (0.3,) * 3}
 
 
-def saved(lockstep, architecture, **arguments):
+def saved(lockstep, architecture, prepare=settled, **arguments):
     """A model whose outputs depend on its input, and its folder."""
     torch.manual_seed(0)
     model = timm.create_model(architecture, num_classes=3, **arguments)
     folder = lockstep.fresh("hub", make=True)
     save_config_for_hf(model, folder / "config.json", {"label_names": CLASSES}, data_config=SMALL)
-    save_file(settled(model, torch.randn(8, 3, 48, 48)).state_dict(), folder / "model.safetensors")
+    save_file(prepare(model, torch.randn(8, 3, 48, 48)).state_dict(), folder / "model.safetensors")
     return model.eval(), folder
 
 
@@ -123,8 +123,8 @@ def test_hugging_faces_shards_load(lockstep):
 
 
 @pytest.mark.parametrize("stated", [[], ["model.type=resnet"]], ids=str)
-def test_an_image_model_of_transformers_is_refused(lockstep, stated):
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+def test_a_resnet_of_transformers_with_other_sizes_is_refused(lockstep, stated):
+    config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1])
     transformers.ResNetForImageClassification(config).save_pretrained(lockstep.folder / "hub")
     refusal = lockstep.refusal(recipe_for(lockstep, lockstep.folder / "hub"), *stated)
-    assert_mentions(refusal, "folder of transformers", "timm")
+    assert_mentions(refusal, "config.json", "sizes", "resnet50")

@@ -16,7 +16,8 @@ static bool suits_winograd(const Convolution *conv)
     const Window *window = &conv->window;
     int32_t size = window->size[0] == 5 ? 5 : 3;
     for (int i = 0; i < 2; i++)
-        if (window->size[i] != size || window->stride[i] != 1 || window->padding[i] >= size)
+        if (window->size[i] != size || window->stride[i] != 1 || conv->dilation[i] != 1 ||
+            window->padding[i] >= size)
             return false;
     const Image *x = &conv->x;
     const Image *y = &conv->y;
@@ -24,6 +25,13 @@ static bool suits_winograd(const Convolution *conv)
     return conv->groups == 1 && smaller(y->height, y->width) > 2 &&
            smaller(x->channels, y->channels) >= MIN_WINOGRAD_CHANNELS &&
            y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
+}
+
+static bool has_narrow_groups(const Convolution *conv)
+{
+    int64_t channels = conv->x.channels;
+    return conv->y.channels == channels && channels % LINE_FLOATS == 0 &&
+           (channels == 4 * conv->groups || channels == 8 * conv->groups);
 }
 
 void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
@@ -37,6 +45,8 @@ void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
         method = CPU_KERNEL(depthwise);
     else if (suits_winograd(&conv))
         method = is_wgrad ? CPU_KERNEL(winograd_weight_gradient) : CPU_KERNEL(winograd);
+    else if (has_narrow_groups(&conv))
+        method = is_wgrad ? CPU_KERNEL(narrow_groups_weight_gradient) : CPU_KERNEL(narrow_groups);
     else
         method = is_wgrad ? CPU_KERNEL(patches_weight_gradient) : CPU_KERNEL(patches);
     method(call, launch);

@@ -11,7 +11,7 @@ static LayerNorm norm_of(const Call *call, const Tensor *z, const Tensor *moment
 {
     const ResidualNormParameters *parameters = call->parameters;
     return (LayerNorm){typed_of(z), moments->data, call->in[WEIGHT].data, shape_columns(z->shape),
-                       parameters->epsilon};
+                       .epsilon = parameters->epsilon};
 }
 
 static int64_t factor_bytes(const Call *call)
@@ -24,9 +24,10 @@ static void draw_row(float *factors, const Call *call, int64_t row, Range rows)
 {
     const ResidualNormParameters *parameters = call->parameters;
     const uint32_t *token_indices = call->in[TOKEN_INDICES].data;
-    if (row == rows.first || parameters->dropout.threshold > 0)
-        dropout_factors(factors, &parameters->dropout, call->in[PLACE].data, token_indices[row], 0,
-                        shape_columns(call->in[0].shape));
+    bool drops = parameters->dropout.threshold > 0;
+    if (row == rows.first || drops)
+        dropout_factors(factors, &parameters->dropout, call->in[PLACE].data,
+                        drops ? token_indices[row] : 0, 0, shape_columns(call->in[0].shape));
 }
 
 static void normalize_rows(const Call *call, Range rows, float *factors)

@@ -35,6 +35,17 @@ DEVICE float gelu_tanh_derivative(float x)
     return (x < 0 ? tail : 1 - tail) + (tail == 0 ? 0.0F : chain_term);
 }
 
+/* Hardswish is x times this with a slope of 1 / 6, and its derivative is this with 1 / 3. */
+DEVICE float ramp(float x, float slope)
+{
+    return x <= -3 ? 0.0F : x >= 3 ? 1.0F : fmaf(x, slope, 0.5F);
+}
+
+DEVICE float leaky_slope(float x)
+{
+    return x > 0 ? 1.0F : LEAKY_RELU_SLOPE;
+}
+
 /* No activation, ReLU or ReLU6, as a type whose code is short and has no branch. A bound that does
  * not exist is NaN, which no value reaches. */
 struct Clamp {
@@ -72,15 +83,21 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
             x.at[i] *= normal_cdf(x.at[i]);
-    } else if (activation == ACTIVATION_SILU) {
+    } else if (activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID) {
         for (int i = 0; i < W; i++)
-            x.at[i] *= sigmoid(x.at[i]);
+            x.at[i] = (activation == ACTIVATION_SILU ? x.at[i] : 1.0F) * sigmoid(x.at[i]);
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] *= tanh_gate(x.at[i]);
     } else if (activation == ACTIVATION_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = tanhf(x.at[i]);
+    } else if (activation == ACTIVATION_HARDSWISH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= ramp(x.at[i], 1.0F / 6);
+    } else if (activation == ACTIVATION_LEAKY_RELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] *= leaky_slope(x.at[i]);
     } else if (activation != ACTIVATION_NONE) {
         x = activate(clamp_of(activation), x);
     }
@@ -100,11 +117,18 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] = gelu_tanh_derivative(x.at[i]);
-    } else if (activation == ACTIVATION_TANH) {
+    } else if (activation == ACTIVATION_TANH || activation == ACTIVATION_SIGMOID) {
+        float stretch = activation == ACTIVATION_TANH ? 2.0F : 1.0F;
         for (int i = 0; i < W; i++) {
-            float tail = sigmoid(-2 * fabsf(x.at[i]));
-            x.at[i] = 4 * tail * (1 - tail);
+            float tail = sigmoid(-stretch * fabsf(x.at[i]));
+            x.at[i] = stretch * stretch * tail * (1 - tail);
         }
+    } else if (activation == ACTIVATION_HARDSWISH) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = ramp(x.at[i], 1.0F / 3);
+    } else if (activation == ACTIVATION_LEAKY_RELU) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = leaky_slope(x.at[i]);
     } else {
         x = derivative(clamp_of(activation), x);
     }

@@ -49,6 +49,14 @@ def resolved_too_long(lockstep):
     return run(recipe=text)(lockstep)
 
 
+def huge_export(lockstep):
+    """The run's own weights are small, so the refusal must come before they are read."""
+    small = lockstep.run(RECIPE)
+    wide = {"layers": ["flatten", {"linear": 530_000}, {"linear": 10}]}
+    (small.folder / "recipe.yaml").write_text(json.dumps(small.recipe | {"model": wide}))
+    return ["export", small.folder, "--for", "onnx", "--out", "out"]
+
+
 def chain(lockstep):
     path = lockstep.recipe(RECIPE)
     for _ in range(16):
@@ -183,6 +191,14 @@ CASES = {
     "Layers": [
         layers({"repeat": {"times": 9999, "layers": [{"repeat": {"times": 9999, "layers": []}}]}})
     ],
+    "Bytes of a layer's name": [layers({"relu": {"name": "a" * 65}})],
+    "Blocks within blocks": [run("model={blocks: {a: [block: a]}, layers: [block: a]}")],
+    "Keys and values of blocks": [
+        run(
+            f"model.blocks.a=[repeat: {{times: 0, layers: [{'relu, ' * 100}]}}]",
+            "model.layers=[repeat: {times: 2000, layers: [block: a]}]",
+        )
+    ],
     "Blocks of a transformer": [run("model.n_layer=257", recipe=GPT2)],
     "Elements of a tensor": [layers({"conv": {"channels": 2**31 - 1, "kernel": 3}})],
     "Outputs": [
@@ -209,6 +225,7 @@ CASES = {
     "Memory of a run": [
         layers("flatten", {"repeat": {"times": 1000, "layers": [{"linear": 40_000}]}})
     ],
+    "Bytes of an ONNX file": [huge_export],
     "Trials of a sweep": [sweep(*(f"key{i}=0,1" for i in range(64)))],
     "Swept keys": [sweep(*(f"key{i}=0,1" for i in range(65)))],
     "Folders in a report": [lambda lockstep: ["report", *["."] * 2001]],
