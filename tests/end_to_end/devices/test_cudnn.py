@@ -32,7 +32,9 @@ def check(lockstep, *words, env=None):
 
 def test_every_graph_of_every_recipe_has_a_deterministic_plan(lockstep):
     env = write_stand_ins(lockstep.fresh("stand-ins", make=True))
-    env["WEIGHTS"] = str(lockstep.run(small(model={"type": "resnet"}), "train.duration=1 step").folder)
+    env["WEIGHTS"] = str(
+        lockstep.run(small(model={"type": "resnet"}), "train.duration=1 step").folder
+    )
     mode = os.environ.get("LOCKSTEP_CUDNN", "").split()
     status, counts = check(lockstep, *mode, *RECIPES, env=env)
     assert status == 0
