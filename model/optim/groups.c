@@ -113,14 +113,24 @@ static BlockName numbered_block(const char *name)
     return block;
 }
 
+/* Whether the layer has a matmul or a convolution, as norms and embeddings do not. */
+static bool multiplies(const Model *model, BlockName layer)
+{
+    size_t length = layer.length - 1;
+    for (const LayerSummary *row = model->layers; row < model->layers + model->layer_count; row++)
+        if (strncmp(row->name, layer.text, length) == 0 && !row->name[length])
+            return row->flops > 0;
+    return false;
+}
+
 /* In a list it is an entry of the top level, or a copy in a named repeat: "blocks.2.". A lone norm
- * or position embedding, which does not decay, is none. */
-static BlockName listed_block(const Weight *weight)
+ * or embedding is none. */
+static BlockName listed_block(const Model *model, const Weight *weight)
 {
     BlockName block = top_module(weight->name);
     const char *rest = weight->name + block.length;
     if (!strchr(rest, '.'))
-        return weight->decays ? block : (BlockName){0};
+        return multiplies(model, block) ? block : (BlockName){0};
     BlockName copy = top_module(rest);
     bool is_named = !isdigit((unsigned char)*weight->name);
     if (is_named && isdigit((unsigned char)*rest) && strchr(rest + copy.length, '.'))
@@ -147,7 +157,8 @@ int groups_find_depths(int *depths, const Model *model, const Family *family)
     BlockName latest = {0};
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        BlockName block = is_list ? listed_block(weight) : numbered_block(weight->declared_name);
+        BlockName block =
+            is_list ? listed_block(model, weight) : numbered_block(weight->declared_name);
         if (!is_list && is_in_head(model, w))
             block = top_module("head.");
         if (is_parameter(weight) && block.length) {

@@ -85,6 +85,17 @@ def test_depths_in_a_list_of_layers(lockstep):
     assert_depths(depths_below_the_head(lockstep, recipe), [r"5\.", r"[34]\.", r"2\.", r"[01]\."])
 
 
+def test_depths_in_a_vision_transformer_of_layers(lockstep):
+    halves = [{"residual": ["layer_norm", inner]} for inner in ({"attention": 2}, {"linear": 8})]
+    blocks = {"repeat": {"name": "blocks", "times": 2, "layers": halves}}
+    stem = [{"patches": {"size": 2, "features": 8}}, "class_token", "position_embedding"]
+    layers = [*stem, blocks, {"token_pool": "first"}, {"linear": {"name": "head", "features": 3}}]
+    found = depths_below_the_head(
+        lockstep, plain(lockstep.arrays(train=samples(8, [4, 4, 1])), layers)
+    )
+    assert_depths(found, ["head", r"blocks\.1", r"blocks\.0", r"[012]\."])
+
+
 def test_depths_in_language_models(lockstep):
     found = depths_below_the_head(lockstep, language_recipe(lockstep, "gpt2"))
     assert_depths(found, [r".*\.(h\.1|ln_f)\.", r".*\.h\.0\.", r".*\.w[tp]e\."])
