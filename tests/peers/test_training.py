@@ -272,7 +272,8 @@ def test_top_5_and_accuracy_by_class(on_each_backend, classes, precision):
     valid, y = run.summary["valid"], y[y >= 0]
     assert valid["accuracy"] == pytest.approx(hits[:, 0].mean())
     assert valid["top5_accuracy"] == pytest.approx(hits[:, :5].any(1).mean())
-    assert valid["classes"] == [
+    keys = "class", "accuracy", "samples"
+    assert [{key: entry[key] for key in keys} for entry in valid["classes"]] == [
         {"class": str(c), "accuracy": pytest.approx(hits[y == c, 0].mean()), "samples": count}
         for c, count in zip(*np.unique(y, return_counts=True), strict=True)
     ]
