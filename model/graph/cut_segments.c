@@ -5,8 +5,9 @@
 /* Of a node's first output, unless that is a weight's cast, which will be gone. */
 static int64_t activation_bytes(const Node *node)
 {
-    Region source = node->in[0] ? node->in[0]->region : REGION_ARENA;
-    bool is_weight = source == REGION_WEIGHTS || source == REGION_FROZEN;
+    const Value *source = node->in[0];
+    bool is_weight =
+        source && (source->region == REGION_WEIGHTS || source->region == REGION_FROZEN);
     return is_weight && !node->in[1] ? 0 : shape_bytes(node->out[0]->shape);
 }
 

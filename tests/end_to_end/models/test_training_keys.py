@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import assert_mentions, small
+from harness import assert_mentions, plain, small
 from pictures import on_photos, photos
 
 POINTWISE = {"conv": {"channels": 8, "kernel": 1}}
@@ -39,6 +39,19 @@ def test_recomputing_changes_no_bit_on_a_gpu(on_gpus):
     assert (
         gpu.run(recipe, *words, "model.recompute=true").weights == gpu.run(recipe, *words).weights
     )
+
+
+def test_a_lists_residuals_are_dropped_at_rising_rates(lockstep):
+    """Branch k adds 1 to output k, and so its bias gets 2 / 3 / (1 - rate) for a gradient."""
+    zeros = np.zeros((8192, 3), "f4")
+    layers = [{"repeat": {"times": 3, "layers": [{"residual": [{"linear": 3}]}]}}]
+    recipe = plain(lockstep.arrays(train=(zeros, zeros)), layers, loss="mse", lr={"base": 1.5})
+    start = {f"{k}.layers.0.weight": zeros[:3] for k in range(3)}
+    start |= {f"{k}.layers.0.bias": np.eye(3, dtype="f4")[k] for k in range(3)}
+    words = ["model.drop_path=0.5", "batch={global: 8192, micro: 1024}"]
+    tensors = lockstep.run(recipe, lockstep.starting_from(start), *words).tensors
+    steps = [1 - tensors[f"{k}.layers.0.bias"][k] for k in range(3)]
+    assert steps == pytest.approx([1, 1 / 0.75, 1 / 0.5], rel=0.05)
 
 
 def test_frozen_statistics_stay_while_the_norms_weight_trains(lockstep):
