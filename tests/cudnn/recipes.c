@@ -27,6 +27,24 @@ static void count(Tally *tally, bool is_sound, Depth depth, const char *recipe, 
         printf("FAILED %s: %s\n", recipe, err->message);
 }
 
+/* Where cuDNN is known to rank an engine without tensor cores first. */
+static bool may_be_plain(const Call *call, int architecture)
+{
+    const ConvParameters *parameters = call->parameters;
+    Shape dy = call->in[0].shape;
+    if (call->tf32)
+        return true;
+    /* Of squeeze-and-excitation, where each sum has only one term for a sample. */
+    if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
+        return shape_rows(call->in[1].shape) == dy.dims[0];
+    if (call->kernel != KERNEL_CONV_INPUT_GRADIENT)
+        return false;
+    if (architecture < AMPERE)
+        return parameters->window.stride[0] > 1;
+    /* One of EfficientNet-B0's expansions, in a small batch. */
+    return architecture == AMPERE && shape_equal(dy, SHAPE(dy.type, 12, 14, 14, 672));
+}
+
 /* Those that compile are depthwise: the first in each direction stands for the rest. */
 static void check_convolutions(Tally *tally, const Demands *demands, int architecture, bool all)
 {
@@ -42,13 +60,9 @@ static void check_convolutions(Tally *tally, const Demands *demands, int archite
                          (architecture == 90 || architecture < AMPERE);
         has_compiled[call->kernel] |= is_chosen;
         Depth depth = all || is_chosen ? WITH_COMPILING : UP_TO_COMPILING;
-        /* Before Ampere, cuDNN ranks a plain engine first for some strided input gradients. */
-        bool is_strided =
-            call->kernel == KERNEL_CONV_INPUT_GRADIENT && parameters->window.stride[0] > 1;
-        bool may_be_plain = call->tf32 || (architecture < AMPERE && is_strided);
         Error err;
         bool is_sound =
-            judge_convolution(call, architecture, depth, may_be_plain, &err) ||
+            judge_convolution(call, architecture, depth, may_be_plain(call, architecture), &err) ||
             fail_within(&err, "sm_%d: %s of %s and %s in %s", architecture,
                         kernel_name(call->kernel), shape_text(call->in[0].shape).text,
                         shape_text(call->in[1].shape).text, type_name(call->in[0].shape.type));

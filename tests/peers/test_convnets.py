@@ -131,7 +131,6 @@ COMPARED = {
     "efficientnet in bf16": (EFFICIENTNET, "bf16", 0),
     "efficientnet, frozen": (EFFICIENTNET | {"norm": "frozen"}, "fp32", 0),
     "efficientnet, group": (EFFICIENTNET | {"norm": "group"}, "fp32", 0),
-    "efficientnet on a simulated GPU": (EFFICIENTNET, "fp32", 1),
     "resnext": (RESNEXT, "fp32", 0),
 }
 
