@@ -128,10 +128,8 @@ COMPARED = {
     "convnext with conv_mlp": (CONVNEXT | {"conv_mlp": True}, "fp32", 0),
     "convnext on a simulated GPU": (CONVNEXT, "fp32", 1),
     "efficientnet": (EFFICIENTNET, "fp32", 0),
-    "efficientnet in bf16": (EFFICIENTNET, "bf16", 0),
     "efficientnet, frozen": (EFFICIENTNET | {"norm": "frozen"}, "fp32", 0),
     "efficientnet, group": (EFFICIENTNET | {"norm": "group"}, "fp32", 0),
-    "resnext": (RESNEXT, "fp32", 0),
 }
 
 

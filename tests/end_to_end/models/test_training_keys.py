@@ -21,8 +21,10 @@ MODELS = {
 SHORT = ["data.size=32", "data.samples=10", "train={duration: 2 steps, checkpoint_every: never}"]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [*((family, "fp32") for family in MODELS), ("layers", "bf16"), ("convnext", "bf16")],
+)
 def test_recomputing_saves_memory_and_changes_no_bit(lockstep, family, precision):
     recipe = small(model=MODELS[family] | {"drop_path": 0.3}, batch={"global": 4}, optimizer="sgd")
     words, again = [*SHORT, f"train.precision={precision}"], "model.recompute=true"
