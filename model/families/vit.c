@@ -16,7 +16,12 @@ typedef struct Vit {
     double hidden_dropout_prob, attention_probs_dropout_prob, layer_norm_eps;
 } Vit;
 
-enum { MAX_PATCH = 1 << 10, USUAL_HEAD_SIZE = 64, USUAL_MLP_RATIO = 4 };
+enum {
+    MAX_PATCH = 1 << 10,
+    MAX_MLP_RATIO = MAX_INNER / MAX_WIDTH,
+    USUAL_HEAD_SIZE = 64,
+    USUAL_MLP_RATIO = 4
+};
 static const double timm_epsilon = 1e-6;
 
 static const Field fields[] = {
@@ -33,8 +38,8 @@ static const Field fields[] = {
          "The side of a patch, in pixels. Pixels past an image's last whole patch are not read."},
     {FIELD(Vit, intermediate_size), .default_text = "3072", COUNT_UP_TO(MAX_INNER), .only = "vit",
      .help = "The width within a feed-forward layer."},
-    {FIELD(Vit, mlp_ratio), .default_text = "4", COUNT_UP_TO(MAX_INNER / MAX_WIDTH),
-     .only = "dinov2", .help = "The width within a feed-forward layer, over hidden_size."},
+    {FIELD(Vit, mlp_ratio), .default_text = "4", COUNT_UP_TO(MAX_MLP_RATIO), .only = "dinov2",
+     .help = "The width within a feed-forward layer, over hidden_size."},
     {FIELD(Vit, hidden_act), .default_text = "gelu", .choices = transformer_activations,
      .help = "The feed-forward layers' activation. gelu is the exact one, and the next two its "
              "tanh form."},
