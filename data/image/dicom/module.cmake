@@ -3,8 +3,10 @@ if(LOCKSTEP_DICOM STREQUAL OFF)
   message(STATUS "DICOM module: not built, because LOCKSTEP_DICOM was OFF")
   return()
 endif()
-pkg_check_modules(DCMTK QUIET dcmtk>=3.6.6)
-if(NOT DCMTK_FOUND)
+# pkg_check_modules would also ask how to link it statically, for which Debian's file prints errors.
+execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} --atleast-version=3.6.6 dcmtk
+                RESULT_VARIABLE lacks_dcmtk)
+if(lacks_dcmtk)
   if(LOCKSTEP_DICOM STREQUAL ON)
     message(FATAL_ERROR "LOCKSTEP_DICOM is ON, but DCMTK was not found; install libdcmtk-dev")
   endif()
@@ -15,7 +17,8 @@ enable_language(CXX)
 add_library(lockstep_dicom_module MODULE ${CMAKE_CURRENT_LIST_DIR}/module.cpp)
 set_target_properties(lockstep_dicom_module PROPERTIES PREFIX "" OUTPUT_NAME lockstep-dicom
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_STANDARD 17)
-# pkg-config lists all of DCMTK, its networking included.
+pkg_get_variable(DCMTK_INCLUDE_DIRS dcmtk includedir)
+pkg_get_variable(DCMTK_LIBRARY_DIRS dcmtk libdir)
 target_include_directories(lockstep_dicom_module SYSTEM PRIVATE ${DCMTK_INCLUDE_DIRS})
 target_link_directories(lockstep_dicom_module PRIVATE ${DCMTK_LIBRARY_DIRS})
 target_link_libraries(lockstep_dicom_module PRIVATE dcmjpeg dcmjpls dcmdata oflog ofstd)
