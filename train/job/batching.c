@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum {
+    DEFAULT_GLOBAL = 32,
     DEFAULT_MICRO = 32,
     LARGEST_DEFAULT_MICRO = 256,
     /* A micro-batch's forward pass should do this many for each weight. With fewer, its time goes
@@ -16,7 +17,8 @@ enum {
 
 static const Field fields[] = {
     {FIELD(BatchSettings, global), .known_as = "size batch_size", BATCH_BOUNDS,
-     .help = "Samples for each update, on any number of devices. Give this or `per_device`."},
+     .help =
+         "Samples for each update, on any number of devices. Without this or `per_device`, 32."},
     {FIELD(BatchSettings, per_device), BATCH_BOUNDS,
      .help = "Means `micro: N` and `global: N x devices`. It needs a count in parallel.devices, "
              "and that count then changes the result."},
@@ -134,8 +136,7 @@ bool batch_resolve(BatchSettings *batch, int64_t devices, Warnings *warnings, Er
     if (batch->per_device && !expand_per_device(batch, devices, warnings, err))
         return false;
     if (!batch->global)
-        return settings_refuse(err, &batch->origin, NULL,
-                               "it needs `global`, the samples for each update");
+        batch->global = DEFAULT_GLOBAL;
     if (!batch->micro && !choose_micro(batch, err))
         return false;
     if (!batch->norm_group)

@@ -62,9 +62,9 @@ static const Field recipe_fields[] = {
     {FIELD(Recipe, data), .required = true, .section = &data_section},
     {FIELD(Recipe, model), .required = true, .section = &model_section},
     {FIELD(Recipe, loss), .section = &loss_section},
-    {FIELD(Recipe, batch), .required = true, .section = &batch_section},
+    {FIELD(Recipe, batch), .section = &batch_section},
     {FIELD(Recipe, optimizer), .section = &optimizer_section},
-    {FIELD(Recipe, lr), .required = true, .section = &lr_section},
+    {FIELD(Recipe, lr), .section = &lr_section},
     {FIELD(Recipe, train), .required = true, .section = &train_section},
     {FIELD(Recipe, parallel), .result_neutral = true, .section = &parallel_section},
 };
@@ -72,9 +72,24 @@ static const Field recipe_fields[] = {
 const Section recipe_section = {"recipe", "A Lockstep training run.",
                                 SECTION(Recipe, recipe_fields)};
 
+/* The defaults of PyTorch's AdamW and of transformers' Trainer. SGD has none that suits most
+ * models. */
+static bool resolve_rate(Recipe *recipe, Error *err)
+{
+    if (recipe->lr.base != SETTING_AUTO)
+        return true;
+    if (!optimizer_kind(&recipe->optimizer)->is_adaptive)
+        return settings_refuse(err, &recipe->lr.origin, "base",
+                               "this optimizer has no default rate; give one, such as 0.1");
+    recipe->lr.base = recipe->model.weights.text ? 5e-5 : 1e-3;
+    return true;
+}
+
 bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err)
 {
-    return settings_read(recipe, &recipe_section, document, "", arena, err) &&
-           task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->data,
+    if (!settings_read(recipe, &recipe_section, document, "", arena, err) ||
+        !resolve_rate(recipe, err))
+        return false;
+    return task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->data,
                         &recipe->origin, arena, err);
 }

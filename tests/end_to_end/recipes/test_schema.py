@@ -107,7 +107,7 @@ def test_a_base_or_a_sweep_may_supply_what_is_required(lockstep, validator):
     extension = {"extends": str(lockstep.recipe(small())), "model": {"freeze": "0.*"}, "loss": None}
     lockstep.plan(extension)
     validator.validate(extension)
-    swept = small(sweep={"grid": {"lr.base": [0.1, 0.2]}}, lr={})
+    swept = small(sweep={"grid": {"train.duration": ["1 step", "2 steps"]}}, train={})
     lockstep("sweep", lockstep.recipe(swept), "--out", "sweep")
     validator.validate(swept)
 
@@ -119,7 +119,7 @@ def test_a_base_or_a_sweep_may_supply_what_is_required(lockstep, validator):
         {"seed": -1},
         {"batch": {"global": "many"}},
         {"lr": {"base": 0.1, "schedule": "cosin"}},
-        {"lr": {}},
+        {"train": {}},
         {"train": {"duration": 10}},
         {"model": {}},
         {"model": {"weights": None}},
