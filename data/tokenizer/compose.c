@@ -58,7 +58,7 @@ json_t *compose_added_list(const json_t *vocab, json_t *added)
     return list;
 }
 
-static json_t *byte_level(bool add_prefix_space)
+json_t *compose_byte_level(bool add_prefix_space)
 {
     return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space",
                      add_prefix_space, "trim_offsets", true, "use_regex", true);
@@ -124,7 +124,7 @@ static json_t *post_processor(const json_t *added, bool add_prefix_space)
 {
     const json_t *begin = json_object_get(added, "<s>"), *end = json_object_get(added, "</s>");
     if (!begin || !end || json_object_get(added, "<|endoftext|>"))
-        return byte_level(add_prefix_space);
+        return compose_byte_level(add_prefix_space);
     return compose_roberta_processor(begin, end, true, add_prefix_space);
 }
 
@@ -134,9 +134,9 @@ json_t *compose_document(json_t *vocab, json_t *merges, json_t *added, bool add_
     json_t *model = json_pack("{s:s, s:O, s:O}", "type", "BPE", "vocab", vocab, "merges", merges);
     return json_pack("{s:s, s:n, s:n, s:o, s:n, s:o, s:o, s:o, s:o}", "version", "1.0",
                      "truncation", "padding", "added_tokens", list, "normalizer", "pre_tokenizer",
-                     byte_level(add_prefix_space), "post_processor",
-                     post_processor(added, add_prefix_space), "decoder", byte_level(true), "model",
-                     model);
+                     compose_byte_level(add_prefix_space), "post_processor",
+                     post_processor(added, add_prefix_space), "decoder", compose_byte_level(true),
+                     "model", model);
 }
 
 json_t *compose_word_piece_document(json_t *vocab)

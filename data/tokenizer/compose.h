@@ -13,6 +13,9 @@ json_t *compose_added(const char *content, bool special);
 /* The added_tokens of a document. `added` is as for compose_document, and gains the ids. */
 json_t *compose_added_list(const json_t *vocab, json_t *added);
 
+/* The stage ByteLevel, with GPT-2's pattern. */
+json_t *compose_byte_level(bool add_prefix_space);
+
 /* Post-processors, of added tokens that have a content and an id. A template's may be NULL. */
 json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,
                                   bool add_prefix_space);

@@ -27,7 +27,7 @@ static const char harmless_keys[] =
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output "
     "spaces_between_special_tokens response_template response_schema chat_control_tokens "
     "sanitize_control_tokens use_default_system_prompt processor_class legacy verbose "
-    "do_basic_tokenize never_split keep_accents";
+    "do_basic_tokenize never_split keep_accents vocab_size";
 
 /* Keys that say where the tokenizer was once loaded from, and are not passed on. */
 static const char stale_keys[] =

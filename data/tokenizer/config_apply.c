@@ -209,6 +209,10 @@ static void amend_splitting(const Amendment *amendment, bool is_composed)
     TokenizerClass class = amendment->config->class;
     const json_t *prefix = json_object_get(amendment->config->settings, "add_prefix_space");
     bool is_rebuilt = is_composed || class == CLASS_GPT2 || class == CLASS_ROBERTA;
+    /* These classes keep only ByteLevel of a Sequence, so SmolLM2 loses its Digits. */
+    if (is_rebuilt &&
+        json_member(json_member(amendment->document, "pre_tokenizer"), "pretokenizers"))
+        json_object_set_new(amendment->document, "pre_tokenizer", compose_byte_level(false));
     if (is_rebuilt || (prefix && class == CLASS_UNSTATED))
         set_flag(amendment->document, "pre_tokenizer", "add_prefix_space", true,
                  json_is_true(prefix));

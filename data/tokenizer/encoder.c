@@ -43,16 +43,32 @@ static bool offer_merge(Encoder *encoder, int32_t at, Error *err)
     return symbol->rank == ABSENT || heap_push(&encoder->merges, (Priority){symbol->rank, at}, err);
 }
 
-/* Appends the word's ids, in time n log n. */
-static bool merge_word(Encoder *encoder, const uint8_t *bytes, int32_t size, Error *err)
+/* Writes the tokens that merging starts from, and gives their count. A byte without a token is
+ * dropped, as the package drops it. */
+static int32_t spell_bytes(int32_t *ids, const Tokenizer *tokenizer, Bytes word)
 {
+    int32_t count = 0;
+    for (size_t i = 0; i < word.size; i++) {
+        ids[count] = tokenizer->byte_ids[((const uint8_t *)word.data)[i]];
+        count += ids[count] != NO_TOKEN;
+    }
+    return count;
+}
+
+/* Appends the word's ids, in time n log n. */
+static bool merge_word(Encoder *encoder, Bytes word, Error *err)
+{
+    const Tokenizer *tokenizer = encoder->tokenizer;
+    int32_t *spelled = encoder->ids + encoder->count;
+    int32_t size = spell_bytes(spelled, tokenizer, word);
+    if (!size)
+        return true;
     if (!ROOM(encoder->symbols, encoder->symbol_capacity, size, err))
         return false;
-    const Tokenizer *tokenizer = encoder->tokenizer;
     EncoderSymbol *symbols = encoder->symbols;
     encoder->merges.count = 0;
     for (int32_t at = size - 1; at >= 0; at--) {
-        symbols[at] = (EncoderSymbol){tokenizer->byte_ids[bytes[at]], at ? at - 1 : ABSENT,
+        symbols[at] = (EncoderSymbol){spelled[at], at ? at - 1 : ABSENT,
                                       at + 1 < size ? at + 1 : ABSENT, ABSENT};
         if (!offer_merge(encoder, at, err))
             return false;
@@ -87,7 +103,7 @@ static bool encode_word(Encoder *encoder, Bytes word, Error *err)
     }
     int64_t id = tokenizer->ignore_merges ? lexicon_find(&tokenizer->whole_words, word) : ABSENT;
     if (id == ABSENT)
-        return merge_word(encoder, word.data, (int32_t)word.size, err);
+        return merge_word(encoder, word, err);
     encoder->ids[encoder->count++] = (int32_t)id;
     return true;
 }

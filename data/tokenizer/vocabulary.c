@@ -47,16 +47,28 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
            lexicon_add(&tokenizer->whole_words, token, id, err);
 }
 
-static bool read_bytes(Tokenizer *tokenizer, const json_t *vocab, Error *err)
+/* Control characters other than white space, the first bytes of planes 4 to 16, which have no
+ * script, and the bytes that UTF-8 never has. SmolLM2 has no token for 21 of these. */
+static bool may_be_dropped(int byte)
+{
+    bool is_control = (byte < ' ' && (byte < '\t' || byte > '\r')) || byte == 0x7F;
+    return is_control || byte == 0xC0 || byte == 0xC1 || byte > 0xF0;
+}
+
+static bool read_bytes(Tokenizer *tokenizer, const json_t *model, Error *err)
 {
     for (int byte = 0; byte < BYTE_VALUES; byte++) {
-        tokenizer->byte_ids[byte] = id_of(vocab, byte_alphabet_of(byte).text);
+        ByteAlphabet name = byte_alphabet_of(byte);
+        tokenizer->byte_ids[byte] = id_of(json_object_get(model, "vocab"), name.text);
         bool is_in_utf8 = byte < 0xF5 && byte != 0xC0 && byte != 0xC1;
-        if (is_in_utf8 && tokenizer->byte_ids[byte] == NO_TOKEN)
+        if (tokenizer->byte_ids[byte] != NO_TOKEN || !is_in_utf8)
+            continue;
+        /* The package would put the unk_token in its place. */
+        if (!may_be_dropped(byte) || json_member(model, "unk_token"))
             return refuse(err,
                           "no token stands for the byte 0x%02X (\"%s\"), so text would be lost; "
-                          "a byte-level vocabulary needs one for each",
-                          byte, byte_alphabet_of(byte).text);
+                          "add one to the vocabulary",
+                          byte, name.text);
     }
     return true;
 }
@@ -169,7 +181,7 @@ bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
         if (!read_token(tokenizer, name, (int32_t)json_integer_value(value), err))
             return false;
     bool has_model = tokenizer->is_word_piece ? word_piece_read(tokenizer, model, err)
-                                              : read_bytes(tokenizer, vocab, err) &&
+                                              : read_bytes(tokenizer, model, err) &&
                                                     read_merges(tokenizer, vocab, merges, err);
     if (!has_model)
         return false;

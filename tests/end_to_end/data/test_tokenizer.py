@@ -133,7 +133,7 @@ def test_tokens_are_added_by_the_files_beside_a_vocabulary(lockstep, document):
         ("model.byte_fallback", True, ["byte_fallback"]),
         ("model.end_of_word_suffix", "</w>", ["end_of_word_suffix"]),
         ("model.vocab", [], ["vocab"]),
-        ("model.vocab", {"a": 0}, ["byte 0x00"]),
+        ("model.vocab", {"a": 0}, ["byte 0x09"]),
         ("model.vocab.new", 2**40, ['"new"', "4194303"]),
         ("model.vocab.new", -1, ['"new"', "from 0"]),
         ("model.vocab.new", "7", ['"new"', "whole number"]),
