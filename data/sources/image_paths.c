@@ -23,14 +23,14 @@ static bool add_stem(ImageFinder *finder, const char *path, Error *err)
         return true;
     Bytes stem = {path, strlen(path) - strlen(suffix)};
     suffix = arena_format(&finder->arena, "%s", suffix);
-    int64_t known = lexicon_find(&finder->stems, stem);
+    int64_t known = string_map_find(&finder->stems, stem);
     if (known != ABSENT) {
         finder->matches[known].other_suffix = suffix;
         return true;
     }
     ARENA_APPEND(&finder->arena, finder->matches, finder->match_count,
                  ((struct StemMatch){.suffix = suffix}));
-    return lexicon_add(&finder->stems, stem, finder->match_count - 1, err);
+    return string_map_add(&finder->stems, stem, finder->match_count - 1, err);
 }
 
 /* Each folder is listed once, so the work is linear in the rows and the files. */
@@ -38,7 +38,7 @@ static bool list_folder_of(ImageFinder *finder, const char *path, Error *err)
 {
     ScratchArena arena = {0};
     Bytes start = {path, path_name(path) - path};
-    if (lexicon_find(&finder->folders, start) != ABSENT)
+    if (string_map_find(&finder->folders, start) != ABSENT)
         return true;
     const char *folder = arena_format(&arena, "%.*s", (int)start.size, path);
     FileNames files = {0};
@@ -47,7 +47,7 @@ static bool list_folder_of(ImageFinder *finder, const char *path, Error *err)
     for (int i = 0; i < files.count; i++)
         if (!add_stem(finder, arena_format(&arena, "%s%s", folder, files.names[i]), err))
             return false;
-    return lexicon_add(&finder->folders, start, 0, err);
+    return string_map_add(&finder->folders, start, 0, err);
 }
 
 static bool add_suffix(FoundImage *found, ImageFinder *finder, Error *err)
@@ -56,7 +56,7 @@ static bool add_suffix(FoundImage *found, ImageFinder *finder, Error *err)
     size_t length = strlen(path);
     if (!list_folder_of(finder, path, err))
         return false;
-    int64_t known = lexicon_find(&finder->stems, (Bytes){path, length});
+    int64_t known = string_map_find(&finder->stems, (Bytes){path, length});
     if (known == ABSENT)
         return true;
     struct StemMatch match = finder->matches[known];
@@ -101,7 +101,7 @@ bool image_find(FoundImage *found, ImageFinder *finder, const char *folder, cons
 
 void image_finder_release(ImageFinder *finder)
 {
-    lexicon_free(&finder->folders);
-    lexicon_free(&finder->stems);
+    string_map_free(&finder->folders);
+    string_map_free(&finder->stems);
     arena_free(&finder->arena);
 }

@@ -1,15 +1,15 @@
 /* Finding the file that a table's cell names. */
 #pragma once
 
+#include "base/containers/string_map.h"
 #include "base/os/files.h"
 #include "data/data_files.h"
-#include "data/tokenizer/tables.h"
 
 /* Remembers the folders that it has listed. A zeroed one is ready. */
 typedef struct ImageFinder {
     Arena arena;
-    Lexicon folders;
-    Lexicon
+    StringMap folders;
+    StringMap
         stems; /* the paths of images without their suffixes, each with its place in `matches` */
     struct StemMatch {
         const char *suffix, *other_suffix;

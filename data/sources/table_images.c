@@ -31,8 +31,8 @@ typedef struct ImageReading {
     FoundImage found;       /* of the latest row, if it names a file */
     XXH128_hash_t identity; /* of the latest row's image */
     /* The images of data.valid and data.test, which training leaves out. */
-    Lexicon excluded[MOST_EXCLUDED];
-    Lexicon *collected; /* one of those, while it is filled or compared */
+    StringMap excluded[MOST_EXCLUDED];
+    StringMap *collected; /* one of those, while it is filled or compared */
     int64_t packed_bytes;
     FILE *pack_file; /* these two, while it is written */
     uint64_t pack_hash;
@@ -91,7 +91,7 @@ static bool collect(const InputRow *row, void *context, Error *err)
     ImageReading *reading = context;
     Bytes identity;
     return !identify(&identity, reading, row, err) ||
-           lexicon_add(reading->collected, identity, 0, err);
+           string_map_add(reading->collected, identity, 0, err);
 }
 
 static bool is_collected(const InputRow *row, void *context, Error *err)
@@ -99,7 +99,7 @@ static bool is_collected(const InputRow *row, void *context, Error *err)
     ImageReading *reading = context;
     Bytes identity;
     return identify(&identity, reading, row, err) &&
-           lexicon_find(reading->collected, identity) != ABSENT;
+           string_map_find(reading->collected, identity) != ABSENT;
 }
 
 /* A split that has every training image is warned of, and takes none away. */
@@ -113,8 +113,8 @@ static void find_excluded(ImageReading *reading)
         if (!survey(reading, SPLIT_TRAIN, is_collected))
             continue;
         source_warn_of_same_data(reading->args, SPLIT_VALID + i);
-        lexicon_free(reading->collected);
-        *reading->collected = (Lexicon){0};
+        string_map_free(reading->collected);
+        *reading->collected = (StringMap){0};
     }
 }
 
@@ -125,7 +125,7 @@ static bool admit(Bytes *identity, const InputRow *row, void *context, Error *er
     if (!identify(identity, reading, row, err))
         return false;
     for (int i = 0; identity->size && i < MOST_EXCLUDED; i++) {
-        if (lexicon_find(&reading->excluded[i], *identity) != ABSENT) {
+        if (string_map_find(&reading->excluded[i], *identity) != ABSENT) {
             table->counts.excluded[i]++;
             *identity = (Bytes){0};
         }
@@ -138,8 +138,8 @@ static bool add_entry(ImageTable *table, const char *name, FileVersion version, 
 {
     ImageCounts *counts = &table->counts;
     size_t size = strlen(name) + 1;
-    if (!ROOM(table->names, table->name_room, table->name_bytes + size, err) ||
-        !ROOM(table->entries, table->entry_room, counts->images + 1, err))
+    if (!RESERVE(table->names, table->name_room, table->name_bytes + size, err) ||
+        !RESERVE(table->entries, table->entry_room, counts->images + 1, err))
         return false;
     memcpy(table->names + table->name_bytes, name, size);
     table->entries[counts->images++] = (ImageEntry){(int64_t)table->name_bytes, version};
@@ -166,7 +166,7 @@ static bool add_image(const InputRow *row, void *context, Error *err)
         return image_kind_of(&kind, AT_FDCWD, path, err) &&
                add_entry(table, path, file_version(&reading->found.status), kind, err);
     }
-    if (!ROOM(table->starts, table->start_room, row->index + 1, err))
+    if (!RESERVE(table->starts, table->start_room, row->index + 1, err))
         return false;
     table->starts[row->index] = reading->packed_bytes;
     reading->packed_bytes += (int64_t)cell.value.size;
@@ -251,7 +251,7 @@ static bool open_table(Samples *samples, const OpenArgs *args, Error *err)
     bool is_listed = list_images(&reading, err);
     image_finder_release(&reading.finder);
     for (int i = 0; i < MOST_EXCLUDED; i++)
-        lexicon_free(&reading.excluded[i]);
+        string_map_free(&reading.excluded[i]);
     return is_listed && image_files_open(samples, args, false, err);
 }
 

@@ -47,7 +47,7 @@ static bool is_word(double cell)
 static bool intern(double *cell, FeatureColumn *column, Bytes text, Error *err)
 {
     *cell = boxed(ABSENT);
-    column->is_unusable |= text.size > MAX_WORD_BYTES || column->lexicon.count == MAX_WORDS;
+    column->is_unusable |= text.size > MAX_WORD_BYTES || column->distinct.count == MAX_WORDS;
     if (column->is_unusable)
         return true;
     unsigned char folded[MAX_WORD_BYTES];
@@ -56,9 +56,9 @@ static bool intern(double *cell, FeatureColumn *column, Bytes text, Error *err)
     for (size_t i = 0; i < text.size; i++)
         folded[i] = text.size > 1 ? (unsigned char)tolower(bytes[i]) : bytes[i];
     Bytes word = {folded, text.size};
-    int64_t entry = lexicon_find(&column->lexicon, word);
-    *cell = boxed((int32_t)(entry == ABSENT ? (int64_t)column->lexicon.count : entry));
-    return entry != ABSENT || lexicon_add(&column->lexicon, word, entry_of(*cell), err);
+    int64_t entry = string_map_find(&column->distinct, word);
+    *cell = boxed((int32_t)(entry == ABSENT ? (int64_t)column->distinct.count : entry));
+    return entry != ABSENT || string_map_add(&column->distinct, word, entry_of(*cell), err);
 }
 
 /* Also $1,200, 12% and 30 €, without their unit. */
@@ -86,7 +86,7 @@ static bool read_number(bool *is_number, double *value, Table *table, Cell cell,
 
 bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *err)
 {
-    if (!ROOM(column->cells, column->room, column->count + 1, err))
+    if (!RESERVE(column->cells, column->room, column->count + 1, err))
         return false;
     double *value = &column->cells[column->count++];
     /* As a category, a dash and a missing value are alike too. */
@@ -113,13 +113,13 @@ bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *e
 void feature_column_free(FeatureColumn *column)
 {
     free(column->cells);
-    lexicon_free(&column->lexicon);
+    string_map_free(&column->distinct);
     *column = (FeatureColumn){.name = column->name};
 }
 
 bool feature_column_is_free_text(const FeatureColumn *column)
 {
-    int64_t distinct = (int64_t)column->lexicon.count;
+    int64_t distinct = (int64_t)column->distinct.count;
     return column->is_unusable || (distinct > FEW_VALUES && 2 * distinct > column->words);
 }
 
@@ -139,7 +139,7 @@ static bool is_named_as_id(const char *name)
 bool feature_column_is_id(const FeatureColumn *column)
 {
     if (column->numbers < column->count)
-        return column->lexicon.count > FEW_VALUES && is_named_as_id(column->name);
+        return column->distinct.count > FEW_VALUES && is_named_as_id(column->name);
     bool rises = column->count > FEW_VALUES;
     for (int64_t i = 0; i < column->count; i++) {
         if (column->cells[i] != floor(column->cells[i]))
@@ -152,7 +152,7 @@ bool feature_column_is_id(const FeatureColumn *column)
 /* Makes words of its numbers and missing values, until it has more than `most` words. */
 static bool make_categorical(FeatureColumn *column, size_t most, Error *err)
 {
-    for (int64_t i = 0; i < column->count && column->lexicon.count <= most; i++) {
+    for (int64_t i = 0; i < column->count && column->distinct.count <= most; i++) {
         double *cell = &column->cells[i];
         if (is_word(*cell))
             continue;
@@ -165,7 +165,7 @@ static bool make_categorical(FeatureColumn *column, size_t most, Error *err)
 
 static const char *word_text(Arena *arena, const FeatureColumn *column, int32_t entry)
 {
-    Bytes word = lexicon_word(&column->lexicon, entry);
+    Bytes word = string_map_key(&column->distinct, entry);
     return arena_format(arena, "%.*s", (int)word.size, (const char *)word.data);
 }
 
@@ -235,7 +235,7 @@ static int by_falling_count(const void *first, const void *second)
 static void fit_categories(Feature *feature, const FeatureColumn *column, Kept kept, Arena *arena)
 {
     ScratchArena scratch = {0};
-    int32_t distinct = (int32_t)column->lexicon.count;
+    int32_t distinct = (int32_t)column->distinct.count;
     WordCount *counts = ARENA_NEW(&scratch, WordCount, distinct);
     for (int32_t entry = 0; entry < distinct; entry++)
         counts[entry].word = word_text(&scratch, column, entry);
@@ -259,10 +259,10 @@ bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samp
     }
     /* A slip among numbers must not make a category of each. */
     int64_t slip = first_word(column);
-    bool is_numeric = column->numbers > column->words || column->lexicon.count <= FEW_SLIPS;
+    bool is_numeric = column->numbers > column->words || column->distinct.count <= FEW_SLIPS;
     if (!make_categorical(column, is_numeric ? FEW_VALUES : MAX_WORDS, err))
         return false;
-    if (is_numeric && column->lexicon.count > FEW_VALUES)
+    if (is_numeric && column->distinct.count > FEW_VALUES)
         return refuse_word(column, slip, samples, err);
     fit_categories(feature, column, kept, &samples->arena);
     return true;
@@ -271,8 +271,8 @@ bool feature_column_fit(Feature *feature, FeatureColumn *column, Kept kept, Samp
 static void encode_categories(float *codes, int64_t stride, FeatureColumn *column, Texts categories)
 {
     ScratchArena arena = {0};
-    float *indices = ARENA_NEW(&arena, float, column->lexicon.count);
-    for (int32_t entry = 0; entry < (int32_t)column->lexicon.count; entry++) {
+    float *indices = ARENA_NEW(&arena, float, column->distinct.count);
+    for (int32_t entry = 0; entry < (int32_t)column->distinct.count; entry++) {
         const char *word = word_text(&arena, column, entry);
         const char **found =
             bsearch(&word, categories.values, categories.count, sizeof word, by_word);

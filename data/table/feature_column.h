@@ -1,9 +1,9 @@
 /* One column of features as a table has it, before it is known to be of numbers or categories. */
 #pragma once
 
+#include "base/containers/string_map.h"
 #include "data/table/features.h"
 #include "data/table/rows.h"
-#include "data/tokenizer/tables.h"
 
 typedef struct FeatureColumn {
     const char *name;
@@ -11,7 +11,7 @@ typedef struct FeatureColumn {
     size_t room;
     int64_t count, numbers, words; /* the rest are missing */
     int64_t unknown;               /* once encoded, the cells that are of none of its categories */
-    Lexicon lexicon;               /* each with its entry as its value */
+    StringMap distinct;            /* each with its entry as its value */
     bool is_unusable;              /* too many words to keep, or not text at all */
 } FeatureColumn;
 

@@ -1,8 +1,8 @@
 #include "data/table/groups.h"
 
 #include "base/config/numeral.h"
+#include "base/containers/pair_table.h"
 #include "data/table/cells.h"
-#include "data/tokenizer/tables.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -79,7 +79,7 @@ static bool add_values(LabelReader *reader, const InputRow *row, Error *err)
     Samples *samples = reader->samples;
     int width = row->names.count;
     samples->value_count = width;
-    if (!ROOM(samples->values, reader->value_room, (row->index + 1) * width, err))
+    if (!RESERVE(samples->values, reader->value_room, (row->index + 1) * width, err))
         return false;
     float *values = samples->values + row->index * width;
     for (int i = 0; i < width; i++) {
@@ -126,7 +126,7 @@ static bool spell_list(Bytes *spelling, LabelReader *reader, const InputRow *row
         Bytes name = {"", 0};
         if (i < list.count && !name_of(&name, buffer, list.items[i], row, err))
             return false;
-        if (!ROOM(reader->list, reader->list_room, size + 1 + name.size, err))
+        if (!RESERVE(reader->list, reader->list_room, size + 1 + name.size, err))
             return false;
         reader->list[size] = LIST_SEPARATOR[0];
         memcpy(reader->list + size + 1, name.data, name.size);
@@ -144,11 +144,11 @@ static bool add_spelling(int32_t *entry, LabelReader *reader, const InputRow *ro
     if (is_list ? !spell_list(&spelling, reader, row, err)
                 : !name_of(&spelling, buffer, row->cells[0], row, err))
         return false;
-    *entry = (int32_t)lexicon_find(&reader->spellings, spelling);
+    *entry = (int32_t)string_map_find(&reader->spellings, spelling);
     if (*entry != ABSENT)
         return true;
     *entry = (int32_t)reader->spellings.count;
-    return lexicon_add(&reader->spellings, spelling, *entry, err);
+    return string_map_add(&reader->spellings, spelling, *entry, err);
 }
 
 static Texts copy_texts(Arena *arena, Texts texts)
@@ -162,7 +162,7 @@ static Texts copy_texts(Arena *arena, Texts texts)
 bool labels_add(LabelReader *reader, const InputRow *row, Error *err)
 {
     Samples *samples = reader->samples;
-    if (!ROOM(samples->labels, reader->label_room, row->index + 1, err))
+    if (!RESERVE(samples->labels, reader->label_room, row->index + 1, err))
         return false;
     samples->labels[row->index] = 0;
     if (row->names.count == 0)
@@ -182,6 +182,6 @@ bool labels_add(LabelReader *reader, const InputRow *row, Error *err)
 
 void labels_free(LabelReader *reader)
 {
-    lexicon_free(&reader->spellings);
+    string_map_free(&reader->spellings);
     free(reader->list);
 }

@@ -2,16 +2,16 @@
  * and get their final numbers once all are known. */
 #pragma once
 
+#include "base/containers/string_map.h"
 #include "data/table/rows.h"
-#include "data/tokenizer/tables.h"
 
 typedef struct LabelReader {
     Samples *samples;
     const OpenArgs *args;
     LabelKind kind;
-    Lexicon spellings; /* of whole cells; each has its entry as its value */
-    Texts declared;    /* the classes that the first file lists, if any */
-    bool skipped_na;   /* a row's label was "NA" */
+    StringMap spellings; /* of whole cells; each has its entry as its value */
+    Texts declared;      /* the classes that the first file lists, if any */
+    bool skipped_na;     /* a row's label was "NA" */
     size_t label_room, value_room;
     char *list; /* scratch */
     size_t list_room;

@@ -113,8 +113,8 @@ static bool check_inferred_task(const LabelReader *reader, Texts spellings, Erro
         bool lists_classes = names.count > 1;
         for (int j = 0; lists_classes && *spellings.values[i] != '[' && j < names.count; j++)
             lists_classes =
-                lexicon_find(&reader->spellings,
-                             (Bytes){names.values[j], strlen(names.values[j])}) != ABSENT;
+                string_map_find(&reader->spellings,
+                                (Bytes){names.values[j], strlen(names.values[j])}) != ABSENT;
         if (lists_classes) {
             error_set(err, ERROR_INPUT,
                       "the label %s looks like a list of classes; set task: multilabel, or task: "
@@ -215,8 +215,8 @@ static bool lists_by_spaces(const LabelReader *reader, Texts spellings, Arena *a
     for (int i = 0; i < spellings.count; i++) {
         Texts words = split_names_at(arena, spellings.values[i], " ");
         for (int j = 0; words.count > 1 && j < words.count; j++)
-            if (lexicon_find(&reader->spellings,
-                             (Bytes){words.values[j], strlen(words.values[j])}) != ABSENT)
+            if (string_map_find(&reader->spellings,
+                                (Bytes){words.values[j], strlen(words.values[j])}) != ABSENT)
                 return true;
     }
     return false;
@@ -272,7 +272,7 @@ bool labels_finish(LabelReader *reader, Error *err)
     ScratchArena arena = {0};
     Texts spellings = {0};
     for (size_t i = 0; i < reader->spellings.count; i++) {
-        Bytes word = lexicon_word(&reader->spellings, i);
+        Bytes word = string_map_key(&reader->spellings, i);
         ARENA_APPEND(&arena, spellings.values, spellings.count,
                      arena_format(&arena, "%.*s", (int)word.size, (const char *)word.data));
     }

@@ -57,7 +57,7 @@ static bool add_group(RowIndex *index, const InputRow *row, Error *err)
                       "%s has no value, so the row could fall on either side of a split; give it "
                       "one, or remove the row",
                       word_quoted(index->group).text);
-    if (!ROOM(index->group_keys, index->group_room, row->index + 1, err))
+    if (!RESERVE(index->group_keys, index->group_room, row->index + 1, err))
         return false;
     index->group_keys[row->index] = group_key(name);
     return true;
@@ -65,7 +65,7 @@ static bool add_group(RowIndex *index, const InputRow *row, Error *err)
 
 static bool add_input(RowIndex *index, const InputRow *row, Bytes identity, Error *err)
 {
-    if (!ROOM(index->input_keys, index->input_room, row->index + 1, err))
+    if (!RESERVE(index->input_keys, index->input_room, row->index + 1, err))
         return false;
     uint64_t key = XXH3_64bits(identity.data, identity.size);
     for (int i = 0; !identity.size && i < row->names.count; i++)
@@ -78,7 +78,7 @@ static bool record(RowReading *reading, const InputRow *labels, const InputRow *
 {
     RowIndex *index = reading->index;
     if (!samples_check_count(labels->index + 1, err) ||
-        !ROOM(index->lines, index->line_room, labels->index + 1, err))
+        !RESERVE(index->lines, index->line_room, labels->index + 1, err))
         return false;
     index->lines[labels->index] = labels->line;
     if (!labels_add(&reading->labels, labels, err))

@@ -1,8 +1,8 @@
 #include "data/text/given_texts.h"
 
+#include "base/containers/reserve.h"
 #include "base/os/extensions.h"
 #include "data/table/table.h"
-#include "data/tokenizer/tables.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -33,7 +33,7 @@ typedef struct GivenTexts {
 static bool hand_over(GivenTexts *given, struct TextPlace place, Bytes text, TextSink sink,
                       Error *err)
 {
-    if (!ROOM(given->places, given->capacity, given->count + 1, err))
+    if (!RESERVE(given->places, given->capacity, given->count + 1, err))
         return false;
     given->places[given->count++] = place;
     return sink.take(sink.context, text, err);

@@ -1,7 +1,7 @@
 #include "data/tokenizer/bert_text.h"
 
+#include "base/containers/reserve.h"
 #include "data/text/utf8.h"
-#include "data/tokenizer/tables.h"
 
 #include <utf8proc.h>
 
@@ -78,8 +78,8 @@ bool bert_normalize(NormalText *normal, BertNormalizer normalizer, Bytes text, E
     normal->size = 0;
     while (at < end) {
         /* Printable ASCII keeps its size, so a run of it needs no further room. */
-        if (!ROOM(normal->bytes, normal->capacity, normal->size + (end - at) + MOST_NORMAL_BYTES,
-                  err))
+        if (!RESERVE(normal->bytes, normal->capacity, normal->size + (end - at) + MOST_NORMAL_BYTES,
+                     err))
             return false;
         uint8_t *out = normal->bytes + normal->size;
         for (; at < end && *at >= ' ' && *at < DELETE; at++)

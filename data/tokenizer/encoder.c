@@ -63,7 +63,7 @@ static bool merge_word(Encoder *encoder, Bytes word, Error *err)
     int32_t size = spell_bytes(spelled, tokenizer, word);
     if (!size)
         return true;
-    if (!ROOM(encoder->symbols, encoder->symbol_capacity, size, err))
+    if (!RESERVE(encoder->symbols, encoder->symbol_capacity, size, err))
         return false;
     EncoderSymbol *symbols = encoder->symbols;
     encoder->merges.count = 0;
@@ -101,7 +101,7 @@ static bool encode_word(Encoder *encoder, Bytes word, Error *err)
             word_piece_encode(encoder->ids + encoder->count, &tokenizer->word_piece, word);
         return true;
     }
-    int64_t id = tokenizer->ignore_merges ? lexicon_find(&tokenizer->whole_words, word) : ABSENT;
+    int64_t id = tokenizer->ignore_merges ? string_map_find(&tokenizer->whole_words, word) : ABSENT;
     if (id == ABSENT)
         return merge_word(encoder, word, err);
     encoder->ids[encoder->count++] = (int32_t)id;
@@ -112,7 +112,7 @@ static bool receive(void *context, int32_t id, Bytes word, Error *err)
 {
     Encoder *encoder = context;
     /* The spare room lets a slot's ids be copied whole. */
-    if (!ROOM(encoder->ids, encoder->capacity, encoder->count + word.size + CACHED_IDS, err))
+    if (!RESERVE(encoder->ids, encoder->capacity, encoder->count + word.size + CACHED_IDS, err))
         return false;
     int32_t *ids = encoder->ids + encoder->count;
     if (id != NO_TOKEN) {
@@ -156,7 +156,7 @@ bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_firs
 {
     encoder->count = 0;
     /* Even no ids have an address. */
-    if (!ROOM(encoder->ids, encoder->capacity, 1, err) ||
+    if (!RESERVE(encoder->ids, encoder->capacity, 1, err) ||
         !pre_tokenizer_run(encoder->pre_tokenizer, text, is_first, err))
         return false;
     *tokens = (Tokens){encoder->ids, (int64_t)encoder->count};

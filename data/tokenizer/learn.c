@@ -20,7 +20,7 @@ typedef struct MergePair {
 } MergePair;
 
 typedef struct Learner {
-    const Lexicon *words;
+    const StringMap *words;
     MergeSymbol *symbols;
     size_t symbol_capacity;
     MergePair *pairs;
@@ -44,7 +44,7 @@ static bool enlist(Learner *learner, int32_t at, Error *err)
         if (learner->index.count == INT32_MAX)
             return refuse(err, "the text has too many distinct pairs; train on a part");
         symbol->pair = (int32_t)learner->index.count;
-        if (!ROOM(learner->pairs, learner->pair_capacity, learner->index.count + 1, err) ||
+        if (!RESERVE(learner->pairs, learner->pair_capacity, learner->index.count + 1, err) ||
             !pairs_set(&learner->index, left, right, symbol->pair, err))
             return false;
         learner->pairs[symbol->pair] = (MergePair){0, left, right, ABSENT};
@@ -75,9 +75,9 @@ static void delist(Learner *learner, int32_t at)
 
 static bool lay_out(Learner *learner, const int32_t *byte_ids, Error *err)
 {
-    const Lexicon *words = learner->words;
-    if (!room_make(&learner->symbols, &learner->symbol_capacity, words->byte_count,
-                   sizeof(MergeSymbol), err))
+    const StringMap *words = learner->words;
+    if (!reserve_grow(&learner->symbols, &learner->symbol_capacity, words->byte_count,
+                      sizeof(MergeSymbol), err))
         return false;
     for (size_t word = 0; word < words->count; word++) {
         int32_t first = (int32_t)words->entries[word].start;
@@ -167,7 +167,7 @@ static bool learn(Learned *learned, Learner *learner, int32_t first_id, int32_t 
     return true;
 }
 
-bool learn_merges(Learned *learned, Arena *arena, const Lexicon *words, const int32_t *byte_ids,
+bool learn_merges(Learned *learned, Arena *arena, const StringMap *words, const int32_t *byte_ids,
                   int32_t first_id, int32_t wanted, Error *err)
 {
     *learned = (Learned){ARENA_NEW(arena, Merge, wanted), 0};

@@ -1,10 +1,12 @@
 /* The inside of a tokenizer. Whatever its source, it is built from a tokenizer.json document. */
 #pragma once
 
+#include "base/containers/heap.h"
+#include "base/containers/string_map.h"
+#include "base/containers/trie.h"
 #include "base/json.h"
 #include "data/tokenizer/bert_text.h"
 #include "data/tokenizer/byte_alphabet.h"
-#include "data/tokenizer/tables.h"
 #include "data/tokenizer/tokenizer.h"
 
 #define FILE_VOCAB "vocab.json"
@@ -50,15 +52,15 @@ struct Tokenizer {
     int32_t byte_ids[BYTE_VALUES];
     Merge *merges; /* by rank */
     int32_t merge_count;
-    PairTable ranks;     /* of pairs of ids */
-    Lexicon whole_words; /* ids that are taken without merging, under ignore_merges */
+    PairTable ranks;       /* of pairs of ids */
+    StringMap whole_words; /* ids that are taken without merging, under ignore_merges */
 
     /* In place of those five: */
     bool is_word_piece;
     WordPiece word_piece;
     BertNormalizer normalizer;
 
-    Lexicon added_ids;
+    StringMap added_ids;
     PairTable trie; /* of the added tokens as they are looked for; a pass's number is its root */
     bool begins_added[PASSES][BYTE_VALUES];
     bool has_added[PASSES];
@@ -102,7 +104,7 @@ typedef struct Learned {
 /* Byte-pair encoding: learns up to `wanted` merges from words and their counts, in whatever order
  * those are. New tokens are numbered from `first_id`. Of pairs as common, that with the lower ids
  * is first. */
-bool learn_merges(Learned *learned, Arena *arena, const Lexicon *words, const int32_t *byte_ids,
+bool learn_merges(Learned *learned, Arena *arena, const StringMap *words, const int32_t *byte_ids,
                   int32_t first_id, int32_t wanted, Error *err);
 
 /* Training numbers these bytes with 32 bits. */
@@ -110,6 +112,6 @@ enum { WORD_COUNTS_MAX_MIB = 1024 };
 
 /* Counts the words of the text that is not held out, as the pre-tokenizer cuts them. Their order in
  * `words` depends on the threads. The caller frees it, also after a failure. */
-bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *files,
+bool word_counts_take(StringMap *words, const Tokenizer *tokenizer, const TextFiles *files,
                       int threads, Error *err);
-bool word_counts_feed(Lexicon *words, const Tokenizer *tokenizer, TextFeed feed, Error *err);
+bool word_counts_feed(StringMap *words, const Tokenizer *tokenizer, TextFeed feed, Error *err);

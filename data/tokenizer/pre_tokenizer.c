@@ -106,7 +106,7 @@ static bool split_words(PreTokenizer *pre_tokenizer, const uint8_t *at, const ui
     if (pre_tokenizer->tokenizer->add_prefix_space && *at != ' ' &&
         at != pre_tokenizer->resumed_at) {
         size_t size = end - at;
-        if (!ROOM(pre_tokenizer->spaced, pre_tokenizer->spaced_capacity, size + 1, err))
+        if (!RESERVE(pre_tokenizer->spaced, pre_tokenizer->spaced_capacity, size + 1, err))
             return false;
         pre_tokenizer->spaced[0] = ' ';
         memcpy(pre_tokenizer->spaced + 1, at, size);

@@ -147,8 +147,8 @@ static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error 
 
 int32_t specials_find(const Tokenizer *tokenizer, const char *content)
 {
-    int64_t id =
-        content ? lexicon_find(&tokenizer->added_ids, (Bytes){content, strlen(content)}) : ABSENT;
+    int64_t id = content ? string_map_find(&tokenizer->added_ids, (Bytes){content, strlen(content)})
+                         : ABSENT;
     return id == ABSENT ? NO_TOKEN : (int32_t)id;
 }
 

@@ -36,8 +36,8 @@ void tokenizer_free(Tokenizer *tokenizer)
     free(tokenizer->ranks.slots);
     free(tokenizer->trie.slots);
     free(tokenizer->word_piece.trie.slots);
-    lexicon_free(&tokenizer->whole_words);
-    lexicon_free(&tokenizer->added_ids);
+    string_map_free(&tokenizer->whole_words);
+    string_map_free(&tokenizer->added_ids);
     Arena arena = tokenizer->arena;
     arena_free(&arena);
 }

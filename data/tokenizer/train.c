@@ -72,7 +72,7 @@ typedef struct TrainingText {
     TextFeed feed;
 } TrainingText;
 
-static bool count_words(Lexicon *words, const Tokenizer *plain, TrainingText text, Error *err)
+static bool count_words(StringMap *words, const Tokenizer *plain, TrainingText text, Error *err)
 {
     const TextFiles *files = text.files;
     bool counted = files ? word_counts_take(words, plain, files, text.threads, err)
@@ -97,14 +97,14 @@ static bool train(Tokenizer **tokenizer, TrainingText text, int64_t size, Tokeni
                       size, least, TOKENIZER_MAX_SIZE);
     ScratchArena arena = {0};
     Tokenizer *plain = NULL;
-    Lexicon words = {0};
+    StringMap words = {0};
     Learned learned = {0};
     bool trained = build(&plain, style, learned, err) && count_words(&words, plain, text, err);
     int32_t merges = (int32_t)size - least;
     trained =
         trained && learn_merges(&learned, &arena, &words, plain->byte_ids, first_id, merges, err);
     trained = trained && build(tokenizer, style, learned, err);
-    lexicon_free(&words);
+    string_map_free(&words);
     tokenizer_free(plain);
     return trained;
 }

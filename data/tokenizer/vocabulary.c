@@ -44,7 +44,7 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
         is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, text.data, text.size), text.size};
     tokenizer->tokens[id].bytes = token;
     return !is_spelled || !tokenizer->ignore_merges ||
-           lexicon_add(&tokenizer->whole_words, token, id, err);
+           string_map_add(&tokenizer->whole_words, token, id, err);
 }
 
 /* Control characters other than white space, the first bytes of planes 4 to 16, which have no
@@ -127,7 +127,7 @@ static bool index_added(Tokenizer *tokenizer, const AddedToken *added, Error *er
         indexed = trie_add(&tokenizer->trie, pass, (Bytes){key.bytes, key.size}, added->id, err);
     }
     free(key.bytes);
-    return indexed && lexicon_add(&tokenizer->added_ids, added->content, added->id, err);
+    return indexed && string_map_add(&tokenizer->added_ids, added->content, added->id, err);
 }
 
 static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, const json_t *vocab,

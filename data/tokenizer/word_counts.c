@@ -18,18 +18,18 @@ typedef struct WordCounts {
     bool has_failed;
 } WordCounts;
 
-/* One thread, which reads a chunk in its turn and counts it in a lexicon of its own. */
+/* One thread, which reads a chunk in its turn and counts it in a distinct of its own. */
 typedef struct WordCounter {
     PreTokenizer *pre_tokenizer;
-    Lexicon words;
+    StringMap words;
     Chunk chunk;
     bool failed;
     Error err;
 } WordCounter;
 
-static bool count_word(Lexicon *words, Bytes word, int64_t times, Error *err)
+static bool count_word(StringMap *words, Bytes word, int64_t times, Error *err)
 {
-    return lexicon_add(words, word, times, err) &&
+    return string_map_add(words, word, times, err) &&
            (words->byte_count <= (size_t)WORD_COUNTS_MAX_MIB << 20 ||
             refuse(err, "the text's distinct words are over the limit of %d MiB; train on a part",
                    WORD_COUNTS_MAX_MIB));
@@ -71,20 +71,20 @@ static void *count_lines(void *argument)
     }
 }
 
-static bool merge_counts(Lexicon *words, const WordCounter *counter, Error *err)
+static bool merge_counts(StringMap *words, const WordCounter *counter, Error *err)
 {
     if (counter->failed) {
         *err = counter->err;
         return false;
     }
     for (size_t i = 0; i < counter->words.count; i++)
-        if (!count_word(words, lexicon_word(&counter->words, i), counter->words.entries[i].value,
+        if (!count_word(words, string_map_key(&counter->words, i), counter->words.entries[i].value,
                         err))
             return false;
     return true;
 }
 
-bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFiles *files,
+bool word_counts_take(StringMap *words, const Tokenizer *tokenizer, const TextFiles *files,
                       int threads, Error *err)
 {
     /* One reader cannot feed more, and each holds its own copy of the common words. */
@@ -101,7 +101,7 @@ bool word_counts_take(Lexicon *words, const Tokenizer *tokenizer, const TextFile
         parallel_for(threads, count_lines, &word_counts);
     for (int i = 0; i < threads; i++) {
         counted = counted && merge_counts(words, &counters[i], err);
-        lexicon_free(&counters[i].words);
+        string_map_free(&counters[i].words);
         pre_tokenizer_free(counters[i].pre_tokenizer);
         free(counters[i].chunk.text.bytes);
         free(counters[i].chunk.passages.bytes);
@@ -115,7 +115,7 @@ static bool count_text_words(void *pre_tokenizer, Bytes text, Error *err)
     return pre_tokenizer_run(pre_tokenizer, text, true, err);
 }
 
-bool word_counts_feed(Lexicon *words, const Tokenizer *tokenizer, TextFeed feed, Error *err)
+bool word_counts_feed(StringMap *words, const Tokenizer *tokenizer, TextFeed feed, Error *err)
 {
     PreTokenizer *pre_tokenizer;
     bool counted = pre_tokenizer_new(&pre_tokenizer, tokenizer, receive, words, err) &&
