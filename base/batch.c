@@ -92,9 +92,15 @@ LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples)
 
 int length_bucket_of(const LengthBuckets *buckets, int64_t tokens, int64_t longest)
 {
+    return length_bucket_holding(buckets, (Capacity){.tokens = tokens, .longest = longest});
+}
+
+int length_bucket_holding(const LengthBuckets *buckets, Capacity needed)
+{
     for (int bucket = 0; bucket < buckets->count - 1; bucket++) {
         Capacity capacity = buckets->capacities[bucket];
-        if (tokens <= capacity.tokens && longest <= capacity.longest)
+        if (needed.tokens <= capacity.tokens && needed.targets <= capacity.targets &&
+            needed.longest <= capacity.longest)
             return bucket;
     }
     return buckets->count - 1;

@@ -46,6 +46,8 @@ typedef struct TextFormat {
      * padding_id without advancing the count. With NO_TOKEN they start at 0. */
     int32_t padding_id;
     int32_t token_types; /* how many the field "token_types" tells apart; 0 without it */
+    /* Where targets are an uneven share of the tokens: its mean, and its std among samples. */
+    double target_share, target_share_std;
     /* The most targets of so many samples and tokens. NULL where each token has one. */
     int64_t (*most_targets)(const struct TextFormat *format, int64_t samples, int64_t tokens);
 } TextFormat;
@@ -87,6 +89,8 @@ typedef struct LengthBuckets {
 
 LengthBuckets batch_length_buckets(const SampleFormat *format, int64_t samples);
 int length_bucket_of(const LengthBuckets *buckets, int64_t tokens, int64_t longest);
+/* Likewise, where the tokens do not bound the targets. */
+int length_bucket_holding(const LengthBuckets *buckets, Capacity needed);
 
 typedef struct BatchLayout {
     int field_count;

@@ -8,6 +8,7 @@
 #include "data/data_files.h"
 #include "data/host_shared.h"
 #include "data/targets/targets.h"
+#include "data/text/chat_format.h"
 
 typedef enum Split { SPLIT_TRAIN, SPLIT_VALID, SPLIT_TEST, SPLIT_COUNT } Split;
 extern const char *const split_names[SPLIT_COUNT + 1];
@@ -64,6 +65,10 @@ typedef struct ColumnSettings {
     Texts features;
     Texts label;
     const char *group;
+    const char *system; /* these four, for a causal language model */
+    Texts prompt;
+    const char *completion;
+    const char *messages;
 } ColumnSettings;
 
 enum { MAX_WORKERS = 1024 };
@@ -93,12 +98,13 @@ typedef struct DataSettings {
     Choice on_error;
     Path cache;
     int64_t bit_depth;         /* 0 where the training set is to tell */
-    TokenizerSource tokenizer; /* these six, text */
+    TokenizerSource tokenizer; /* these seven, text */
     int64_t sequence_length;
     int64_t shortest_sequence; /* of synthetic tokens; 0 where all are of full length */
     Choice split;
     double mask_rate;
     const char *field;
+    ChatFormat chat_format;
     Choice token_type; /* of token files */
     int64_t split_seed;
     bool shuffle;
@@ -114,6 +120,9 @@ static inline bool data_states_labels(const DataSettings *settings)
 {
     return settings->columns.label.count > 0 || settings->classes > 0;
 }
+
+/* Whether it is a table without labels, and so one of prompts and answers. */
+bool data_has_answers(const DataSettings *settings);
 
 /* Whether validation takes a part of the training set. */
 static inline bool data_holds_out(const DataSettings *settings)
@@ -131,6 +140,8 @@ typedef struct TextInfo {
     double sample_tokens; /* the mean of a training sample, as the model sees it */
     /* The bytes of text that a predicted token stands for, on average; 0 where that is unknown. */
     double target_bytes[SPLIT_COUNT];
+    const ChatFormat
+        *chat_format; /* as resolved; NULL unless the samples are prompts and answers */
 } TextInfo;
 
 /* Of all the values of a split's inputs, as they are stored. */

@@ -34,6 +34,16 @@ const Source *data_source(const DataSettings *settings)
     return source == &table_source ? table_source_for(&settings->columns) : source;
 }
 
+bool data_is_table(const DataSettings *settings)
+{
+    return formats[settings->format] == table_source.name;
+}
+
+bool data_has_answers(const DataSettings *settings)
+{
+    return data_is_table(settings) && !settings->columns.label.count;
+}
+
 /* In the order of Resize, Interpolation, OnError, TableHeader, TableQuoting, DecimalMark,
  * TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", "crop_floor", NULL};
@@ -331,6 +341,8 @@ static const Field data_fields[] = {
      .help = "The part of a sample's tokens that a masked language model must predict."},
     {FIELD_OF(DataSettings, field, &field_text), .result_neutral = true, .only = "text",
      .help = "Makes the files JSON Lines, and names the field of each record that holds its text."},
+    {FIELD(DataSettings, chat_format), .section = &chat_format_section, .only = "table text",
+     .known_as = "chat_template template"},
     {FIELD(DataSettings, token_type), .result_neutral = true, .default_text = "auto",
      .choices = token_types, .only = "tokens", .known_as = "dtype",
      .help = "The NumPy type of the ids in token files that have no header. With `auto` it is "

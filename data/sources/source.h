@@ -104,7 +104,7 @@ typedef struct Modality {
     const char *token_unit_name;
 } Modality;
 
-extern const Modality array_modality, token_modality, labelled_text_modality;
+extern const Modality array_modality, token_modality, labelled_text_modality, chat_modality;
 
 struct Source {
     char name[24]; /* must be first: data_source() casts its address to the Source */
@@ -144,10 +144,7 @@ struct Source {
 };
 
 const Source *data_source(const DataSettings *settings);
-static inline bool data_is_table(const DataSettings *settings)
-{
-    return settings->columns.label.count > 0;
-}
+bool data_is_table(const DataSettings *settings);
 
 /* `format: table` is one of several sources, by the columns that hold the inputs. */
 const Source *table_source_for(const ColumnSettings *columns);

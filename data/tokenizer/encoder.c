@@ -168,6 +168,11 @@ bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err)
     return encoder_run_part(tokens, encoder, text, true, err);
 }
 
+void encoder_split_special_tokens(Encoder *encoder)
+{
+    pre_tokenizer_split_special_tokens(encoder->pre_tokenizer);
+}
+
 void encoder_free(Encoder *encoder)
 {
     if (!encoder)

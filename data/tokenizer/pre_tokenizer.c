@@ -27,6 +27,7 @@ struct PreTokenizer {
     const Tokenizer *tokenizer;
     Receiver *receive;
     void *context;
+    bool splits_special_tokens;
     pcre2_code *pattern;
     pcre2_match_data *match;
     uint8_t *spaced; /* a piece of text with a space before it */
@@ -170,6 +171,8 @@ static bool split(PreTokenizer *pre_tokenizer, int pass, const uint8_t *begin, c
     for (const AddedToken *added; (added = find_added(&at, &size, tokenizer, pass, end));) {
         const uint8_t *start = at;
         at += size;
+        if (pre_tokenizer->splits_special_tokens && tokenizer_is_special(tokenizer, added->id))
+            continue;
         if (added->single_word &&
             ((start > begin && character_at(pre_tokenizer, step_back(start)).is_wordlike) ||
              (at < end && character_at(pre_tokenizer, at).is_wordlike)))
@@ -216,6 +219,11 @@ bool pre_tokenizer_new(PreTokenizer **pre_tokenizer, const Tokenizer *tokenizer,
     pre_tokenizer_free(made);
     *pre_tokenizer = NULL;
     return fail(err, "PCRE2 cannot compile the classes of Unicode (its error %d)", code);
+}
+
+void pre_tokenizer_split_special_tokens(PreTokenizer *pre_tokenizer)
+{
+    pre_tokenizer->splits_special_tokens = true;
 }
 
 void pre_tokenizer_free(PreTokenizer *pre_tokenizer)

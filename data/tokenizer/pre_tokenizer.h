@@ -13,5 +13,6 @@ bool pre_tokenizer_new(PreTokenizer **pre_tokenizer, const Tokenizer *tokenizer,
                        void *context, Error *err);
 /* Refuses text that is not UTF-8. Only the first part of a text gets a prefix space. */
 bool pre_tokenizer_run(PreTokenizer *pre_tokenizer, Bytes text, bool is_first, Error *err);
+void pre_tokenizer_split_special_tokens(PreTokenizer *pre_tokenizer);
 /* May be called with NULL. */
 void pre_tokenizer_free(PreTokenizer *pre_tokenizer);

@@ -104,6 +104,20 @@ TokenTemplate tokenizer_template(const Tokenizer *tokenizer)
     return tokenizer->template;
 }
 
+const char *tokenizer_chat_template(const Tokenizer *tokenizer)
+{
+    const json_t *templates = json_member(tokenizer->config, "chat_template");
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const char *name = json_text_at(json_array_get(templates, i), "name");
+        if (name && strcmp(name, "default") == 0)
+            return json_text_at(json_array_get(templates, i), "template");
+    }
+    /* Templates with no default are still not none. */
+    if (json_array_size(templates))
+        return "";
+    return json_string_length(templates) ? json_string_value(templates) : NULL;
+}
+
 int32_t tokenizer_first_conflict(const Tokenizer *a, const Tokenizer *b)
 {
     for (int32_t id = 0; id < smaller(a->size, b->size); id++) {

@@ -84,6 +84,9 @@ typedef struct TokenTemplate {
 
 TokenTemplate tokenizer_template(const Tokenizer *tokenizer);
 
+/* The Jinja text of its chat template, or of the default among several. NULL if it has none. */
+const char *tokenizer_chat_template(const Tokenizer *tokenizer);
+
 /* The bytes that an id stands for, which need not be whole characters; under WordPiece, its name.
  * None for an unknown id. */
 Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id);
@@ -124,5 +127,7 @@ bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err);
 bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err);
 /* The same for a part of a text. Only the first part gets a prefix space. */
 bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_first, Error *err);
+/* From now on a special token's name is text like any other, as with split_special_tokens. */
+void encoder_split_special_tokens(Encoder *encoder);
 /* May be called with NULL. */
 void encoder_free(Encoder *encoder);
