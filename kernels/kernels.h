@@ -55,6 +55,7 @@
     X(SCATTER, scatter)                               \
     X(RESIDUAL_NORM, residual_norm)                   \
     X(RESIDUAL_NORM_GRADIENT, residual_norm_gradient) \
+    X(ROTARY, rotary)                                 \
     X(ATTENTION, attention)                           \
     X(ATTENTION_GRADIENT, attention_gradient)         \
     X(VOCABULARY_LOSS, vocabulary_loss)               \

@@ -33,10 +33,23 @@ typedef struct ResidualNormParameters {
     float epsilon;
 } ResidualNormParameters;
 
+/* rotary: q [T, H D], k [T, G D], positions [T] i32, table [P, D] -> rotated q, rotated k.
+ * Row p of the table has the cosines of position p's D / 2 angles, and then their sines. Elements
+ * i and i + D / 2 of each head are a pair, as in transformers:
+ *     (a, b) -> (a cos - b sin, b cos + a sin).
+ * Positions are below P, and a negative one counts as 0. Each output may be its input.
+ * The gradient is the inverse rotation of the outputs' gradients. */
+typedef struct RotaryParameters {
+    bool inverse;
+} RotaryParameters;
+
+enum { ROTARY_POSITIONS = 2, ROTARY_TABLE };
+
 /* attention: q, k?, v?, spans [N, 2] i32, place, token_indices? [T] i32
  *     -> y [T, H D], logsumexp [T, H].
- * q, k and v are [T, H D]; or k and v are absent, and each row of q [T, 3 H D] holds all three.
- * A span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
+ * q is [T, H D], and k and v are [T, G D]: G divides H, and a group of H / G consecutive heads
+ * shares one head of each. Or k and v are absent, and each row of q [T, 3 H D] holds all three. A
+ * span is a sequence's first row and its length, which may be 0. Spans rise and do not overlap.
  * Where T is N * longest, sequence n starts at row n * longest. Only then may the token indices be
  * absent, and row t's is first_sample * longest + t.
  *
@@ -48,7 +61,8 @@ typedef struct ResidualNormParameters {
  * be rounded.
  *
  * attention_gradient: q, k?, v?, spans, place, token_indices?, y, logsumexp, dy -> dq, dk?, dv?.
- * They are laid out as q, k and v are, and are zero in padding. */
+ * They are laid out as q, k and v are, and are zero in padding. In low precision, each head's
+ * part of dk and dv may be rounded before its group's are added. */
 typedef struct AttentionParameters {
     DropoutParameters dropout; /* as above */
     int32_t heads;             /* H, below 2^15 */
@@ -68,8 +82,10 @@ enum {
 /* Where q, k and v lie, or their gradients. */
 typedef struct AttentionOperands {
     void *part[3];
-    int64_t width;  /* H D */
-    int64_t stride; /* in elements, from one row to the next */
+    int64_t width;      /* H D */
+    int64_t stride;     /* of q: in elements, from one row to the next */
+    int64_t key_stride; /* of k and v */
+    int64_t group;      /* H / G */
 } AttentionOperands;
 
 static inline AttentionOperands attention_operands(const Tensor tensors[3])
@@ -78,6 +94,8 @@ static inline AttentionOperands attention_operands(const Tensor tensors[3])
     bool is_packed = !tensors[1].shape.rank;
     operands.stride = tensors[0].shape.dims[1];
     operands.width = is_packed ? operands.stride / 3 : operands.stride;
+    operands.key_stride = is_packed ? operands.stride : tensors[1].shape.dims[1];
+    operands.group = operands.stride / operands.key_stride;
     int64_t part_bytes = operands.width * type_bytes(tensors[0].shape.type);
     for (int i = 0; i < 3; i++)
         operands.part[i] = is_packed ? (char *)tensors[0].data + i * part_bytes : tensors[i].data;

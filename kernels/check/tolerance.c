@@ -203,20 +203,26 @@ typedef struct ValueAndGradient {
     int64_t stride;
 } ValueAndGradient;
 
-/* How far value . gradient differs between the two in any column, against the terms of those sums.
- */
-static double imbalance(ValueAndGradient a, ValueAndGradient b, DataType type, int64_t rows,
-                        int64_t columns)
+/* How far value . gradient differs between the two in any column of the keys, against the terms of
+ * those sums. A column of the keys stands against that column of each head in its group. */
+static double imbalance(const Call *call, ValueAndGradient by_query, ValueAndGradient by_key)
 {
+    AttentionOperands operands = attention_operands(call->in);
+    int64_t size = operands.width / ((const AttentionParameters *)call->parameters)->heads;
+    DataType type = call->in[0].shape.type;
     double worst = 0;
-    for (int64_t column = 0; column < columns; column++) {
+    for (int64_t column = 0; column < operands.width / operands.group; column++) {
         double balance = 0, squares = 0;
-        for (int64_t row = 0; row < rows; row++) {
-            int64_t i = row * a.stride + column, j = row * b.stride + column;
-            double left = element(a.values, type, i) * element(a.gradients, type, i);
-            double right = element(b.values, type, j) * element(b.gradients, type, j);
-            balance += left - right;
-            squares += left * left + right * right;
+        for (int64_t row = 0; row < call->in[0].shape.dims[0]; row++) {
+            for (int64_t member = 0; member <= operands.group; member++) {
+                bool is_key = member == operands.group;
+                int64_t head = column / size * operands.group + member;
+                ValueAndGradient of = is_key ? by_key : by_query;
+                int64_t i = row * of.stride + (is_key ? column : head * size + column % size);
+                double term = element(of.values, type, i) * element(of.gradients, type, i);
+                balance += is_key ? -term : term;
+                squares += term * term;
+            }
         }
         worst = fmax(worst, relative(balance, sqrt(squares)));
     }
@@ -229,14 +235,10 @@ static Mismatch of_balances(const Call *call, const Call *found)
 {
     AttentionOperands given = attention_operands(call->in), made = attention_operands(found->out);
     ValueAndGradient q = {given.part[0], made.part[0], given.stride};
-    ValueAndGradient k = {given.part[1], made.part[1], given.stride};
-    ValueAndGradient v = {given.part[2], made.part[2], given.stride};
+    ValueAndGradient k = {given.part[1], made.part[1], given.key_stride};
+    ValueAndGradient v = {given.part[2], made.part[2], given.key_stride};
     ValueAndGradient y = {call->in[ATTENTION_Y].data, call->in[ATTENTION_DY].data, given.width};
-    int64_t rows = call->in[0].shape.dims[0];
-    DataType type = call->in[0].shape.type;
-    double size =
-        fmax(imbalance(y, v, type, rows, given.width), imbalance(q, k, type, rows, given.width));
-    return (Mismatch){size, tolerance_of(call), 0};
+    return (Mismatch){fmax(imbalance(call, y, v), imbalance(call, q, k)), tolerance_of(call), 0};
 }
 
 /* A library's fused attention may draw its own dropout mask. What remains to be checked is the

@@ -23,7 +23,7 @@ const char *const transformer_other_heads[] = {"pooler.*",
 bool transformer_check_heads(const Transformer *t, const char *heads_key, Error *err)
 {
     int64_t heads = t->heads;
-    while (t->width % heads)
+    while (!t->head_size && t->width % heads)
         heads--;
     return heads == t->heads ||
            settings_refuse(err, &t->builder->request->model->origin, heads_key,
@@ -115,6 +115,12 @@ Value *transformer_attention(const Transformer *t, const char *name, Value *q, V
 {
     Builder *builder = t->builder;
     transformer_enter(t, name);
+    if (t->rotary) {
+        Value *positions = builder_batch_input(builder, "positions");
+        const Node *rotated = graph_rotary(builder->graph, q, k, positions, t->rotary);
+        q = rotated->out[0];
+        k = rotated->out[1];
+    }
     AttentionInputs inputs = {q, k, v, builder_batch_input(builder, "spans")};
     AttentionParameters attention = {builder_next_dropout(builder, t->attention_dropout),
                                      (int32_t)t->heads, (int32_t)builder->capacity.longest,

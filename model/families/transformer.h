@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/builder.h"
+#include "model/rotary_table.h"
 
 /* For the families' tables of settings. */
 #define COUNT_UP_TO(most) .min = {CLOSED, 1}, .max = {CLOSED, most}
@@ -23,6 +24,8 @@ typedef struct Transformer {
     Builder *builder;
     int64_t width;
     int64_t heads;
+    int64_t head_size; /* 0 for width / heads */
+    Value *rotary;     /* from builder_rotary_table; NULL without rotary positions */
     double epsilon;
     double residual_dropout;
     double attention_dropout;
@@ -36,7 +39,7 @@ typedef struct Transformer {
     double std; /* of the initial weights */
 } Transformer;
 
-/* Refuses heads that do not divide the width, and blames `heads_key`. */
+/* Without a head_size, refuses heads that do not divide the width, and blames `heads_key`. */
 bool transformer_check_heads(const Transformer *t, const char *heads_key, Error *err);
 /* Begins a language model, with that check. */
 bool transformer_begin(Transformer *t, const char *heads_key, Error *err);
@@ -58,7 +61,8 @@ Value *transformer_embedding(const Transformer *t, const char *name, int64_t row
 Value *transformer_linear(const Transformer *t, const char *name, Value *x, int64_t features);
 Value *transformer_layer_norm(const Transformer *t, const char *name, Value *x);
 Value *transformer_activation(const Transformer *t, Value *x);
-/* k and v are NULL where q holds all three. */
+/* q is [tokens, heads * head size], as the result is. k and v may have fewer heads (grouped-query
+ * attention), and are NULL where q holds all three. With t->rotary, q and k are rotated first. */
 Value *transformer_attention(const Transformer *t, const char *name, Value *q, Value *k, Value *v);
 
 /* A sublayer's last linear layer, back to the width. transformer_add_norm adds its bias. */

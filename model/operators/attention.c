@@ -57,7 +57,11 @@ static double needed_gradient_flops(const Node *node, const Occupancy *occupancy
 static ShortText describe(const Node *node)
 {
     const AttentionParameters *attention = node->parameters;
-    return short_text("%d heads%s", attention->heads, attention->causal ? ", causal" : "");
+    int64_t group = node->in[K] ? width_of(node) / node->in[K]->shape.dims[1] : 1;
+    const char *causal = attention->causal ? ", causal" : "";
+    if (group == 1)
+        return short_text("%d heads%s", attention->heads, causal);
+    return short_text("%d heads in groups of %d%s", attention->heads, (int)group, causal);
 }
 
 static const Op op_gradient = {

@@ -54,7 +54,10 @@ Value *graph_rms_norm(Graph *graph, Value *x, Value *weight, float epsilon);
 Value *graph_embedding(Graph *graph, Value *weight, Value *rows, Value *base, int32_t fixed_row);
 Value *graph_select_rows(Graph *graph, Value *x, Value *rows);
 
-/* k and v are NULL where q holds all three. */
+/* Rotary positions, by the table of builder_rotary_table. The outputs are q and k, rotated. */
+Node *graph_rotary(Graph *graph, Value *q, Value *k, Value *positions, Value *table);
+
+/* k and v may have fewer heads than q. They are NULL where q holds all three. */
 typedef struct AttentionInputs {
     Value *q, *k, *v, *spans;
 } AttentionInputs;

@@ -250,17 +250,24 @@ static void a_convolution_with_statistics_is_caught(void **state)
 
 enum { TENTH = 6554 };
 
-/* Sequences, heads, length, head size, stride, dropout, its scale, causal, with lengths, type. */
+/* Sequences, heads, length, head size, stride, group, dropout, its scale, causal, with lengths,
+ * type. */
 static const AttentionConfig forms[] = {
-    {1, 1, 2, 8, 8, 0, 1, false, true, TYPE_BF16},
-    {3, 3, 37, 24, 216, TENTH, 1.1F, true, true, TYPE_BF16},
-    {2, 2, 129, 72, 144, TENTH, 1.1F, false, true, TYPE_BF16},
-    {2, 2, 129, 72, 144, TENTH, 1.1F, true, true, TYPE_F16},
-    {2, 16, 2048, 128, 6144, 0, 1, true, false, TYPE_BF16},
-    {2, 2, 128, 136, 272, 0, 1, false, true, TYPE_BF16},
-    {2, 2, 256, 256, 1536, TENTH, 1.1F, true, false, TYPE_BF16},
-    {65535, 4, 8, 16, 64, 0, 1, false, true, TYPE_BF16},
-    {4, 16, 8192, 64, 3072, 0, 1, true, false, TYPE_BF16},
+    {1, 1, 2, 8, 8, 1, 0, 1, false, true, TYPE_BF16},
+    {3, 3, 37, 24, 216, 1, TENTH, 1.1F, true, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, 1, TENTH, 1.1F, false, true, TYPE_BF16},
+    {2, 2, 129, 72, 144, 1, TENTH, 1.1F, true, true, TYPE_F16},
+    {2, 16, 2048, 128, 6144, 1, 0, 1, true, false, TYPE_BF16},
+    {2, 2, 128, 136, 272, 1, 0, 1, false, true, TYPE_BF16},
+    {2, 2, 256, 256, 1536, 1, TENTH, 1.1F, true, false, TYPE_BF16},
+    /* The heads of SmolLM2-135M, Qwen2.5-0.5B, Qwen3-0.6B and Llama 3 8B; then one shared head. */
+    {4, 9, 200, 64, 576, 3, 0, 1, true, true, TYPE_BF16},
+    {8, 14, 1024, 64, 896, 7, 0, 1, true, false, TYPE_BF16},
+    {2, 16, 512, 128, 2048, 2, 0, 1, true, true, TYPE_F16},
+    {1, 32, 2048, 128, 4096, 4, 0, 1, true, false, TYPE_BF16},
+    {2, 4, 37, 16, 64, 4, TENTH, 1.1F, true, true, TYPE_BF16},
+    {65535, 4, 8, 16, 64, 1, 0, 1, false, true, TYPE_BF16},
+    {4, 16, 8192, 64, 3072, 1, 0, 1, true, false, TYPE_BF16},
 };
 
 /* A plan that fails is an error, so the product must not ask for too much. */
@@ -309,7 +316,7 @@ static void obstacles_follow_shape_gpu_and_version(void **state)
 static void an_odd_head_size_is_refused(void **state)
 {
     (void)state;
-    const AttentionConfig form = {4, 2, 48, 20, 40, 0, 1, false, true, TYPE_BF16};
+    const AttentionConfig form = {4, 2, 48, 20, 40, 1, 0, 1, false, true, TYPE_BF16};
     assert_non_null(attention_unsupported_reason(&form, 90, 91900));
     Error err;
     assert_false(judge_attention(&form, KERNEL_ATTENTION, 90, WITH_COMPILING, &err));

@@ -26,8 +26,8 @@ enum { MOST_SPANS = 8 };
 typedef struct Case {
     const char *text;
     const struct Reference *family;
-    /* Of the forward kernel's first input; M, K, N for matmul; N, longest, H, D for attention; and
-     * of the result for gather. */
+    /* Of the forward kernel's first input; M, K, N for matmul; N, longest, H, D for attention and
+     * rotary; and of the result for gather. */
     int64_t dims[MAX_RANK];
     double scale;
     double spoil; /* NAN or an extreme, for a few elements of each kernel's first input */
@@ -38,7 +38,7 @@ typedef struct Case {
     Window window;
     int32_t dilation[2];
     int32_t filters;
-    int32_t groups; /* of samples in BatchNorm, and otherwise of channels */
+    int32_t groups; /* of samples in BatchNorm, of heads, and otherwise of channels */
     int32_t pool;   /* BatchNorm's, if it tiles; any other is the `window` */
     Activation activation;
     MatmulParameters matmul;

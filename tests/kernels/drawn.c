@@ -124,6 +124,10 @@ static Case draw_attention(Dealer *dealer)
     row.fused = between(dealer, 0, 1);
     row.causal = between(dealer, 0, 1);
     row.threshold = between(dealer, 0, 1) * 6554;
+    if (!row.fused) {
+        row.groups = (int32_t)row.dims[2];
+        row.dims[2] *= between(dealer, 1, 3);
+    }
     return row;
 }
 
@@ -159,8 +163,8 @@ static double products(const Case *row)
 static const char *describe(Arena *arena, const Case *row)
 {
     if (row->family == attention_family)
-        return arena_format(arena, "packed into %d, joined %d, causal %d, threshold %u",
-                            row->packed, row->fused, row->causal, row->threshold);
+        return arena_format(arena, "packed into %d, joined %d, causal %d, threshold %u, %d groups",
+                            row->packed, row->fused, row->causal, row->threshold, row->groups);
     if (row->family == vocabulary_loss_family)
         return arena_format(arena, "vocabulary of %d", row->vocabulary);
     const Window *window = &row->window;

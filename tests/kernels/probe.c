@@ -15,11 +15,11 @@ enum {
 static void pose_reading(Problem *reading, int64_t first_key)
 {
     const Case *row = reading->row;
-    int64_t size = row->dims[3], width = row->dims[2] * size;
+    int64_t size = row->dims[3], width = case_key_heads(row) * size;
     for (int i = 0; i < (row->fused ? 1 : 3); i++)
         reading->in[i] = operand_zeros(reading, reading->in[i].shape);
     double *v = row->fused ? reading->in[0].values + 2 * width : reading->in[2].values;
-    int64_t stride = shape_columns(reading->in[0].shape);
+    int64_t stride = row->fused ? 3 * width : width;
     for (int64_t n = 0; n < row->dims[0]; n++) {
         int64_t first = (int64_t)reading->in[ATTENTION_SPANS].values[2 * n] + first_key;
         for (int64_t i = 0; i < smaller(KEYS_PER_COLUMN * size, row->lengths[n] - first_key); i++) {

@@ -43,6 +43,13 @@ const Case sequence_cases[] = {
     CASE(residual_norm, {19, 33}, DROPOUT, DZ, .spoil = NAN),
 
     /* Sequences, the longest allowed, heads, and the size of a head. */
+    CASE(rotary, {1, 1, 1, 2}),
+    CASE(rotary, {2, 5, 3, 6}, .groups = 1),
+    CASE(rotary, {3, 7, 2, 8}, .ignore_every = 4),
+    CASE(rotary, {2, 19, 9, 64}, .groups = 3, .ignore_every = 5),
+    CASE(rotary, {1, 300, 4, 40}, .groups = 2),
+    CASE(rotary, {2, 9, 4, 128}, .groups = 1, .spoil = NAN),
+
     CASE(attention, {1, 1, 1, 8}, LENGTHS(1)),
     CASE(attention, {2, 3, 3, 1}, LENGTHS(3, 2), FUSED, CAUSAL),
     CASE(attention, {2, 16, 2, 8}, LENGTHS(16, 16), FUSED),
@@ -69,6 +76,13 @@ const Case sequence_cases[] = {
     CASE(attention, {2, 37, 2, 20}, LENGTHS(18, 37), CAUSAL, DROPOUT, .scale = 60),
     CASE(attention, {2, 19, 1, 32}, LENGTHS(19, 2), CAUSAL, .fill = OFFSET),
     CASE(attention, {2, 19, 2, 8}, LENGTHS(19, 19), .spoil = NAN),
+    CASE(attention, {2, 16, 6, 8}, LENGTHS(16, 16), .groups = 2, CAUSAL),
+    CASE(attention, {3, 19, 4, 16}, LENGTHS(7, 0, 19), .groups = 2, HALF_DROPPED),
+    CASE(attention, {4, 40, 7, 5}, LENGTHS(0, 33, 1, 17), .packed = 60, .groups = 1, CAUSAL, DROPOUT),
+    CASE(attention, {2, 24, 9, 64}, LENGTHS(9, 23), .packed = 40, .groups = 3, CAUSAL),
+    CASE(attention, {2, 128, 2, 8}, LENGTHS(128, 41), .groups = 1, CAUSAL),
+    CASE(attention, {2, 12, 4, 128}, LENGTHS(11, 12), .groups = 2, CAUSAL),
+    CASE(attention, {1, 270, 2, 4}, LENGTHS(267), .groups = 1, CAUSAL),
 
     CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .smoothing = 0.1F, .loss_scale_exponent = 9),
     CASE(vocabulary_loss, {1, 1}, .vocabulary = 1),

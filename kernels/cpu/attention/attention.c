@@ -109,7 +109,8 @@ static void attend_heads(const void *context, Worker *worker)
     const Call *call = context;
     Attention at = attention_of(call, &worker->scratch);
     while (attention_next_head(&at, worker)) {
-        pack_kn(at.v, head_of_part(&at, call->in, PART_V, 0), at.rows.count, at.size, at.pairs);
+        if (at.has_new_keys)
+            pack_kn(at.v, head_of_part(&at, call->in, PART_V, 0), at.rows.count, at.size, at.pairs);
         while (attention_next_queries(&at))
             attend(&at);
     }
@@ -262,24 +263,80 @@ static void attend_backward(const AttentionGradients *gradients, const Attention
     store_part_gradient(at, PART_Q, at->result, queries);
 }
 
+/* Heads that share keys may go to different threads. So each keeps its own part of dk and dv, and
+ * a second loop adds a group's in order. */
+typedef struct GroupSums {
+    const Call *call;
+    Matrix parts[2]; /* of dk and dv: [H T, D]; NULL without groups */
+} GroupSums;
+
+static Matrix part_of_head(const GroupSums *sums, int part, int64_t head, int64_t row)
+{
+    Matrix all = sums->parts[part - PART_K];
+    return (Matrix){matrix_at(all, head * shape_rows(sums->call->in[PART_Q].shape) + row, 0),
+                    all.stride};
+}
+
 static void attend_heads_backward(const void *context, Worker *worker)
 {
-    const Call *call = context;
+    const GroupSums *sums = context;
+    const Call *call = sums->call;
     Attention at = attention_of(call, &worker->scratch);
     AttentionGradients gradients = gradients_of(&at, &worker->scratch);
     while (attention_next_head(&at, worker)) {
         Range keys = {0, at.rows.count};
-        pack_nk(at.v, head_of_part(&at, call->in, PART_V, 0), at.size, keys.count, at.pairs);
-        if (at.pairs)
+        if (at.has_new_keys)
+            pack_nk(at.v, head_of_part(&at, call->in, PART_V, 0), at.size, keys.count, at.pairs);
+        if (at.has_new_keys && at.pairs)
             pack_kn(gradients.k, head_of_part(&at, call->in, PART_K, 0), keys.count, at.size, true);
+        if (at.group > 1) {
+            gradients.dk = part_of_head(sums, PART_K, at.head, at.rows.first);
+            gradients.dv = part_of_head(sums, PART_V, at.head, at.rows.first);
+        }
         while (attention_next_queries(&at))
             attend_backward(&gradients, &at);
-        store_part_gradient(&at, PART_K, gradients.dk, keys);
-        store_part_gradient(&at, PART_V, gradients.dv, keys);
+        if (at.group == 1) {
+            store_part_gradient(&at, PART_K, gradients.dk, keys);
+            store_part_gradient(&at, PART_V, gradients.dv, keys);
+        }
+    }
+}
+
+/* For the group that starts at this head. */
+static void add_group(const GroupSums *sums, const Attention *at, int part)
+{
+    MatrixView to = head_of_part(at, at->call->out, part, 0);
+    Matrix first = part_of_head(sums, part, at->head, at->rows.first);
+    int64_t head_stride = shape_rows(at->call->in[PART_Q].shape) * first.stride;
+    for (int64_t j = 0; j < at->rows.count; j++) {
+        for (int64_t d = 0; d < at->size; d += LANES) {
+            Vector sum = {0};
+            for (int64_t head = 0; head < at->group; head++)
+                sum += vector_load(matrix_at(first, j, d) + head * head_stride, at->size - d);
+            typed_store(to.pointer, j * to.stride + d, sum, at->size - d);
+        }
+    }
+}
+
+static void add_groups(const void *context, Worker *worker)
+{
+    const GroupSums *sums = context;
+    Attention at = attention_of(sums->call, &worker->scratch);
+    while (next_piece(worker)) {
+        attention_go_to_piece(&at, worker->piece / 2 * at.group);
+        add_group(sums, &at, worker->piece % 2 ? PART_V : PART_K);
     }
 }
 
 void CPU_KERNEL(attention_gradient)(const Call *call, CpuLaunch *launch)
 {
-    for_each_piece(launch, attention_pieces(call), attend_heads_backward, call);
+    AttentionOperands operands = attention_operands(call->in);
+    int64_t heads = ((const AttentionParameters *)call->parameters)->heads;
+    GroupSums sums = {.call = call};
+    for (int i = 0; i < 2 && operands.group > 1; i++)
+        sums.parts[i] = matrix_new(&launch->shared, heads * shape_rows(call->in[PART_Q].shape),
+                                   operands.width / heads);
+    for_each_piece(launch, attention_pieces(call), attend_heads_backward, &sums);
+    if (operands.group > 1)
+        for_each_piece(launch, 2 * attention_pieces(call) / operands.group, add_groups, &sums);
 }

@@ -12,6 +12,7 @@ Attention attention_of(const Call *call, Scratch *scratch)
 {
     Attention at = {.call = call, .parameters = *(const AttentionParameters *)call->parameters};
     at.size = attention_operands(call->in).width / at.parameters.heads;
+    at.group = attention_operands(call->in).group;
     at.scale = (float)(1 / sqrt((double)at.size));
     at.pairs = NATIVE_BF16 && typed_of(&call->in[PART_Q]).bf16;
     at.k = matrix_new(scratch, at.parameters.longest, packed_depth(at.size, at.pairs));
@@ -47,10 +48,14 @@ static void clear_padding(const Call *call, int64_t first, int64_t sequence)
     }
 }
 
-static void go_to_piece(Attention *at, int64_t piece)
+void attention_go_to_piece(Attention *at, int64_t piece)
 {
-    at->rows = sequence_rows(at->call, piece / at->parameters.heads);
-    at->head = piece % at->parameters.heads;
+    Range rows = sequence_rows(at->call, piece / at->parameters.heads);
+    int64_t head = piece % at->parameters.heads;
+    at->has_new_keys = rows.first != at->rows.first || rows.count != at->rows.count ||
+                       head / at->group != at->head / at->group;
+    at->rows = rows;
+    at->head = head;
 }
 
 /* A head's rows lie too far apart for the hardware prefetcher. */
@@ -59,7 +64,7 @@ static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
     if (worker->piece + 1 == worker->pieces)
         return NULL;
     Attention next = *at;
-    go_to_piece(&next, worker->piece + 1);
+    attention_go_to_piece(&next, worker->piece + 1);
     if (next.rows.count == 0 || next.rows.count > MAX_PREFETCHED_LENGTH)
         return NULL;
     const Call *call = at->call;
@@ -69,9 +74,9 @@ static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
     if (backward)
         heads[count++] = head_of(&next, &call->in[ATTENTION_DY], 0);
     heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0], 0);
-    for (int part = PART_Q; part <= PART_V; part++) {
+    for (int part = PART_Q; part <= (next.has_new_keys ? PART_V : PART_Q); part++) {
         heads[count++] = head_of_part(&next, call->in, part, 0);
-        if (backward)
+        if (backward && (part == PART_Q || at->group == 1))
             heads[count++] = head_of_part(&next, call->out, part, 0);
     }
     for (int i = 0; i < count; i++)
@@ -90,13 +95,15 @@ bool attention_next_head(Attention *at, Worker *worker)
             return false;
         if (worker->piece == 0)
             clear_padding(at->call, 0, 0);
-        go_to_piece(at, worker->piece);
+        attention_go_to_piece(at, worker->piece);
     } while (at->rows.count == 0);
     if (at->head == 0)
         clear_padding(at->call, at->rows.first + at->rows.count,
                       worker->piece / at->parameters.heads + 1);
     at->prefetch = plan_prefetches(at, worker);
-    pack_nk(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count, at->pairs);
+    if (at->has_new_keys)
+        pack_nk(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count,
+                at->pairs);
     at->queries = (Range){0};
     return true;
 }

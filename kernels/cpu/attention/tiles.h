@@ -16,13 +16,15 @@ enum { PART_Q, PART_K, PART_V };
 typedef struct Attention {
     const Call *call;
     AttentionParameters parameters;
-    int64_t size; /* D */
-    float scale;  /* 1 / sqrt(D) */
+    int64_t size;  /* D */
+    int64_t group; /* H / G */
+    float scale;   /* 1 / sqrt(D) */
     bool pairs;
 
     Range rows; /* of the sequence */
     int64_t head;
-    Range queries; /* within the sequence, as keys are */
+    bool has_new_keys; /* unless the thread's last head was of the same group */
+    Range queries;     /* within the sequence, as keys are */
 
     Matrix k;             /* [longest, D], NK */
     Matrix v;             /* the same, but KN in the forward pass */
@@ -50,7 +52,11 @@ static inline MatrixView head_of(const Attention *at, const Tensor *tensor, int6
 static inline MatrixView head_of_part(const Attention *at, const Tensor tensors[3], int part,
                                       int64_t row)
 {
-    return head_of(at, &(Tensor){attention_operands(tensors).part[part], tensors[0].shape}, row);
+    AttentionOperands operands = attention_operands(tensors);
+    TypedPointer pointer = {operands.part[part], typed_of(tensors).bf16};
+    MatrixView all = {pointer, part == PART_Q ? operands.stride : operands.key_stride};
+    int64_t head = part == PART_Q ? at->head : at->head / at->group;
+    return view_from(all, at->rows.first + row, head * at->size);
 }
 
 /* What dropout multiplies a vector of queries' weights by, at one key of the tile. */
@@ -80,6 +86,7 @@ static inline int64_t logsumexp_index(const Attention *at, int64_t query)
 }
 
 #define attention_of PER_ISA(attention_of)
+#define attention_go_to_piece PER_ISA(attention_go_to_piece)
 #define attention_next_head PER_ISA(attention_next_head)
 #define attention_next_queries PER_ISA(attention_next_queries)
 #define attention_next_tile PER_ISA(attention_next_tile)
@@ -95,7 +102,10 @@ static inline int64_t attention_pieces(const Call *call)
            ((const AttentionParameters *)call->parameters)->heads;
 }
 
-/* Steps through a thread's heads, and loads k. Clears the outputs' padding on the way. */
+void attention_go_to_piece(Attention *at, int64_t piece);
+
+/* Steps through a thread's heads, and loads k if it is new. Clears the outputs' padding on the way.
+ */
 bool attention_next_head(Attention *at, Worker *worker);
 
 /* Steps through the head's blocks of queries, and loads q. */

@@ -27,18 +27,17 @@ struct AttentionToken {
 };
 
 template <typename T>
-DEVICE T *in_packed(const PaddedCopy &copy, AttentionToken token, uint32_t column)
+DEVICE T *in_packed(const PaddedShape &padded, const PaddedCopy &copy, AttentionToken token,
+                    uint32_t head)
 {
-    return static_cast<T *>(copy.packed) + token.row * copy.packed_stride + column;
+    return static_cast<T *>(copy.packed) + token.row * copy.packed_stride + head * padded.head_size;
 }
 
 template <typename T>
-DEVICE T *in_padded(const PaddedShape &padded, const PaddedCopy &copy, AttentionToken token,
-                    uint32_t column)
+DEVICE T *in_padded(const PaddedCopy &copy, AttentionToken token, uint32_t head)
 {
     return static_cast<T *>(copy.padded) + token.sequence * copy.sequence_stride +
-           (column / padded.head_size * copy.head_stride + token.position * copy.row_stride +
-            column % padded.head_size);
+           ((size_t)head * copy.head_stride + token.position * copy.row_stride);
 }
 
 DEVICE float *padded_logsumexp_at(const RepackArguments &a, AttentionToken token, uint32_t head)
@@ -79,13 +78,18 @@ VECTOR_KERNEL(attention_unpack, RepackArguments)
         return;
     for (uint32_t c = lane_index() * W; c < a.padded.heads * a.padded.head_size;
          c += WARP_THREADS * W) {
+        uint32_t head = c / a.padded.head_size, d = c % a.padded.head_size;
         Vec<W, T> vectors[MAX_COPIES] = {};
+        UNROLLED
         for (uint32_t i = 0; i < MAX_COPIES; i++)
-            if (i < a.copy_count && token.is_real)
-                vectors[i] = load<W>(in_packed<T>(a.copies[i], token, c));
-        for (uint32_t i = 0; i < MAX_COPIES; i++)
-            if (i < a.copy_count)
-                store(in_padded<T>(a.padded, a.copies[i], token, c), vectors[i]);
+            if (head < a.copies[i].packed_heads && token.is_real)
+                vectors[i] = load<W>(in_packed<T>(a.padded, a.copies[i], token, head) + d);
+        UNROLLED
+        for (uint32_t i = 0; i < MAX_COPIES; i++) {
+            const PaddedCopy &copy = a.copies[i];
+            for (uint32_t r = 0; r < copy.repeats && head < copy.packed_heads; r++)
+                store(in_padded<T>(copy, token, head * copy.repeats + r) + d, vectors[i]);
+        }
     }
 }
 
@@ -113,17 +117,20 @@ VECTOR_KERNEL(attention_pack, RepackArguments)
     for (uint32_t head = lane_index(); a.logsumexp && head < a.padded.heads; head += WARP_THREADS)
         a.logsumexp[token.row * a.padded.heads + head] =
             token.is_real ? *padded_logsumexp_at(a, token, head) : 0;
-    if (token.is_real && a.copies[0].padded == a.copies[0].packed)
-        return;
-    for (uint32_t c = lane_index() * W; c < a.padded.heads * a.padded.head_size;
-         c += WARP_THREADS * W) {
-        Vec<W, T> vectors[MAX_COPIES] = {};
-        for (uint32_t i = 0; i < MAX_COPIES; i++)
-            if (i < a.copy_count && token.is_real)
-                vectors[i] = load<W>(in_padded<T>(a.padded, a.copies[i], token, c));
-        for (uint32_t i = 0; i < MAX_COPIES; i++)
-            if (i < a.copy_count)
-                store(in_packed<T>(a.copies[i], token, c), vectors[i]);
+    for (uint32_t i = 0; i < a.copy_count; i++) {
+        const PaddedCopy copy = a.copies[i];
+        if (token.is_real && copy.padded == copy.packed)
+            continue;
+        for (uint32_t c = lane_index() * W; c < copy.packed_heads * a.padded.head_size;
+             c += WARP_THREADS * W) {
+            uint32_t head = c / a.padded.head_size, d = c % a.padded.head_size;
+            Vec<W> sum = {};
+            for (uint32_t r = 0; r < copy.repeats && token.is_real; r++) {
+                Vec<W> term = load_as<T, W>(in_padded<T>(copy, token, head * copy.repeats + r), d);
+                sum = r ? vec_add(sum, term) : term;
+            }
+            store_as<T>(in_packed<T>(a.padded, copy, token, head), d, sum);
+        }
     }
 }
 

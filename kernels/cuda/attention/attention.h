@@ -20,6 +20,9 @@ typedef struct PaddedShape {
 typedef struct PaddedCopy {
     void *packed;
     void *padded;
+    uint32_t packed_heads;
+    /* Consecutive padded heads for each packed one. Unpacking repeats it, and packing adds them. */
+    uint32_t repeats;
     uint32_t packed_stride;
     uint32_t row_stride;
     uint32_t head_stride;

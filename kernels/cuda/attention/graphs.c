@@ -25,6 +25,7 @@ AttentionConfig attention_config(const Call *call)
         .length = parameters->longest,
         .head_size = (int32_t)(operands.width / parameters->heads),
         .stride = (int32_t)operands.stride,
+        .group = (int32_t)operands.group,
         .dropout_threshold = parameters->dropout.threshold,
         .dropout_scale = parameters->dropout.scale,
         .is_causal = parameters->causal,
@@ -77,6 +78,7 @@ typedef struct AttentionGraph {
     CudnnGraph *graph;
     const AttentionConfig *config;
     Layout operand;
+    Layout shared; /* of k and v */
     Layout result;
     Layout per_query;
     const CudnnTensor *q;
@@ -86,10 +88,10 @@ typedef struct AttentionGraph {
     const CudnnTensor *keys;
 } AttentionGraph;
 
-static Layout heads_of_rows(const AttentionConfig *config, int64_t stride)
+static Layout heads_of_rows(const AttentionConfig *config, int64_t heads, int64_t stride)
 {
     return (Layout){dnn_type(config->type),
-                    {config->sequences, config->heads, config->length, config->head_size},
+                    {config->sequences, heads, config->length, config->head_size},
                     {config->length * stride, config->head_size, stride, 1}};
 }
 
@@ -99,13 +101,15 @@ static AttentionGraph graph_start(CudnnGraph *f, const AttentionConfig *config)
     AttentionGraph c = {
         .graph = f,
         .config = config,
-        .operand = heads_of_rows(config, config->stride),
-        .result = heads_of_rows(config, (int64_t)config->heads * config->head_size),
+        .operand = heads_of_rows(config, config->heads, config->stride),
+        .shared =
+            heads_of_rows(config, config->heads / config->group, config->stride / config->group),
+        .result = heads_of_rows(config, config->heads, (int64_t)config->heads * config->head_size),
         .per_query =
             layout_dense(CUDNN_DATA_FLOAT, config->sequences, config->heads, config->length, 1),
     };
     c.q = cudnn_graph_input(f, SLOT_Q, c.operand);
-    c.kt = cudnn_graph_input(f, SLOT_K, layout_transposed(c.operand));
+    c.kt = cudnn_graph_input(f, SLOT_K, layout_transposed(c.shared));
     c.scale = cudnn_graph_scalar(f, 1 / sqrtf((float)config->head_size));
     if (config->has_lengths) {
         Layout lengths = layout_dense(CUDNN_DATA_INT32, config->sequences, 1, 1, 1);
@@ -177,7 +181,7 @@ bool attention_plan(CudnnGraph *f, const AttentionConfig *config, const EngineTa
                     Error *err)
 {
     AttentionGraph c = graph_start(f, config);
-    CudnnTensor *v = cudnn_graph_input(f, SLOT_V, c.operand);
+    CudnnTensor *v = cudnn_graph_input(f, SLOT_V, c.shared);
 
     CudnnTensor *s = causal_mask(&c, scores(&c));
     CudnnTensor *largest = cudnn_graph_reduce(f, CUDNN_REDUCE_TENSOR_MAX, s);
@@ -208,7 +212,7 @@ bool attention_gradient_plan(CudnnGraph *f, const AttentionConfig *config,
                              const EngineTarget *target, Error *err)
 {
     AttentionGraph c = graph_start(f, config);
-    CudnnTensor *vt = cudnn_graph_input(f, SLOT_V, layout_transposed(c.operand));
+    CudnnTensor *vt = cudnn_graph_input(f, SLOT_V, layout_transposed(c.shared));
     CudnnTensor *y = cudnn_graph_input(f, SLOT_Y, c.result);
     CudnnTensor *dy = cudnn_graph_input(f, SLOT_DY, c.result);
     CudnnTensor *logsumexp = cudnn_graph_input(f, SLOT_LOGSUMEXP, c.per_query);

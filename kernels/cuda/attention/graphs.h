@@ -1,5 +1,6 @@
 /* Attention and its gradient as cuDNN graphs, which it compiles into fused kernels. They work on
- * padded bf16 or f16 tensors (attention.h) of [N, S, H, D]. */
+ * padded bf16 or f16 tensors (attention.h) of [N, S, H, D]. k and v have G heads. dk and dv have
+ * all H, so that the order of a group's sum is ours. */
 #pragma once
 
 #include "kernels/cuda/vendor/cudnn_graph.h"
@@ -30,7 +31,8 @@ typedef struct AttentionConfig {
     int32_t heads;
     int32_t length;
     int32_t head_size;
-    int32_t stride; /* between rows of q, k, v and their gradients */
+    int32_t stride; /* between rows of q, dq, dk and dv */
+    int32_t group;  /* H / G. The rows of k and v lie stride / group apart. */
     uint32_t dropout_threshold;
     float dropout_scale;
     uint16_t is_causal;

@@ -1,18 +1,26 @@
 #include "kernels/cuda/attention/stage.h"
 
-/* Stages `count` tensors of H D columns, which may be the parts of wider rows. */
+/* Tensors of one width, which may be the parts of wider rows. */
+typedef struct StagedParts {
+    void *const *data;
+    int count;
+    int64_t stride;
+    int64_t heads;
+    int64_t repeats; /* as in PaddedCopy */
+} StagedParts;
+
 static void stage_parts(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
-                        AttentionSlot first, void *const *parts, int count, int64_t stride)
+                        AttentionSlot first, StagedParts parts)
 {
     const PaddedShape *padded = &stage->padded;
-    uint32_t width = padded->heads * padded->head_size;
+    int64_t width = parts.heads * parts.repeats * padded->head_size;
     bool by_head = stage->order == PADDED_NHSD;
-    int64_t padded_width = by_head ? width : stride;
+    int64_t padded_width = by_head ? width : parts.stride * parts.repeats;
     int64_t bytes = type_bytes(stage->format.type);
     char *memory = NULL;
-    for (int i = 0; i < count; i++) {
-        if (stage->is_in_place)
-            memory = parts[i];
+    for (int i = 0; i < parts.count; i++) {
+        if (stage->is_in_place && parts.repeats == 1)
+            memory = parts.data[i];
         else if (i == 0 || padded_width == width)
             memory =
                 launch_scratch(context, padded_width * padded->length * padded->sequences * bytes);
@@ -20,28 +28,39 @@ static void stage_parts(AttentionStaging *stage, RepackArguments *repack, Launch
             memory += width * bytes;
         stage->slots[first + i] = memory;
         repack->copies[repack->copy_count++] = (PaddedCopy){
-            .packed = parts[i],
+            .packed = parts.data[i],
             .padded = memory,
-            .packed_stride = (uint32_t)stride,
-            .row_stride = by_head ? padded->head_size : (uint32_t)stride,
+            .packed_heads = (uint32_t)parts.heads,
+            .repeats = (uint32_t)parts.repeats,
+            .packed_stride = (uint32_t)parts.stride,
+            .row_stride = by_head ? padded->head_size : (uint32_t)padded_width,
             .head_stride = by_head ? padded->length * padded->head_size : padded->head_size,
             .sequence_stride = padded_width * padded->length,
         };
     }
 }
 
+static void stage_tensor(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
+                         AttentionSlot slot, const Tensor *tensor)
+{
+    StagedParts parts = {&tensor->data, 1, shape_columns(tensor->shape), stage->padded.heads, 1};
+    stage_parts(stage, repack, context, slot, parts);
+}
+
+/* Only cuDNN's k and v keep their G heads. A batched matmul has one stride for all its matrices, so
+ * plain attention repeats them. */
 static void stage_operands(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
                            AttentionSlot first, const Tensor *tensors)
 {
     AttentionOperands operands = attention_operands(tensors);
-    stage_parts(stage, repack, context, first, operands.part, COUNT_OF(operands.part),
-                operands.stride);
-}
-
-static void stage_tensor(AttentionStaging *stage, RepackArguments *repack, LaunchContext *context,
-                         AttentionSlot slot, const Tensor *tensor)
-{
-    stage_parts(stage, repack, context, slot, &tensor->data, 1, shape_columns(tensor->shape));
+    StagedParts parts = {operands.part, 3, operands.stride, stage->padded.heads, 1};
+    if (operands.group > 1) {
+        stage_tensor(stage, repack, context, first++, tensors);
+        bool stays_shared = stage->order == PADDED_NSHD && first == SLOT_K;
+        parts = (StagedParts){operands.part + 1, 2, operands.key_stride,
+                              parts.heads / operands.group, stays_shared ? 1 : operands.group};
+    }
+    stage_parts(stage, repack, context, first, parts);
 }
 
 AttentionStaging stage_call(LaunchContext *context, const Call *call, PaddedOrder order)

@@ -20,7 +20,8 @@ typedef struct Query {
 static Operand head_of(const Case *row, const Operand parts[3], int part, int64_t token,
                        int64_t head)
 {
-    int64_t width = row->dims[2] * row->dims[3], at = head * row->dims[3];
+    int64_t heads = part == Q ? row->dims[2] : case_key_heads(row);
+    int64_t width = heads * row->dims[3], at = head / (row->dims[2] / heads) * row->dims[3];
     at += row->fused ? (3 * token + part) * width : token * width;
     const Operand *whole = &parts[row->fused ? 0 : part];
     return (Operand){.values = whole->values + at, .slack = whole->slack + at};
@@ -67,9 +68,11 @@ static void pose_attention(Problem *problem)
     Shape shape = SHAPE(case_type(row), tokens, width);
     SET_PARAMETERS(problem, AttentionParameters, dropout_for(row), (int32_t)heads,
                    (int32_t)row->dims[1], row->causal);
-    for (int part = Q; part <= (row->fused ? Q : V); part++)
+    problem->in[Q] =
+        operand_plain(problem, SHAPE(shape.type, tokens, row->fused ? 3 * width : width));
+    for (int part = K; part <= V && !row->fused; part++)
         problem->in[part] =
-            operand_plain(problem, SHAPE(shape.type, tokens, row->fused ? 3 * width : width));
+            operand_plain(problem, SHAPE(shape.type, tokens, case_key_heads(row) * row->dims[3]));
     Operand q = operand_filled(problem, shape);
     for (int64_t t = 0; t < tokens; t++)
         memcpy(head_of(row, problem->in, Q, t, 0).values, q.values + t * width,
@@ -221,6 +224,14 @@ static Estimate mean_gradient(const Problem *problem, const Query *query, const 
     return mean;
 }
 
+/* A term of dk or dv. Where heads share them, each head's sum may be rounded. */
+static Estimate shared_term(const Case *row, Estimate weight)
+{
+    if (case_key_heads(row) < row->dims[2])
+        weight.slack += low_precision_slack(row, fabs(weight.value));
+    return weight;
+}
+
 static void solve_query_gradient(Problem *problem, const Query *query)
 {
     const Case *row = problem->row;
@@ -236,10 +247,10 @@ static void solve_query_gradient(Problem *problem, const Query *query)
                                   2 * low_precision_slack(row, fabs(value))};
         add_weighted(head_of(row, problem->out, Q, query->row, head), row, ds,
                      head_of(row, problem->in, K, key, head).values);
-        add_weighted(head_of(row, problem->out, K, key, head), row, ds,
+        add_weighted(head_of(row, problem->out, K, key, head), row, shared_term(row, ds),
                      head_of(row, problem->in, Q, query->row, head).values);
-        add_weighted(head_of(row, problem->out, V, key, head), row, kept_probability(row, query, j),
-                     dy);
+        add_weighted(head_of(row, problem->out, V, key, head), row,
+                     shared_term(row, kept_probability(row, query, j)), dy);
     }
 }
 

@@ -38,6 +38,12 @@ Operand seats_operand(Problem *problem, int64_t rows);
 double dropout_factor(const DropoutParameters *parameters, const Operand *place,
                       const Operand *token_indices, int64_t n, int64_t e);
 
+/* G, the heads of k and v. */
+static inline int64_t case_key_heads(const Case *row)
+{
+    return row->groups ? row->groups : row->dims[2];
+}
+
 /* Solves a problem of attention's family again, after its `keep` has changed. */
 void attention_solve_again(Problem *problem);
 

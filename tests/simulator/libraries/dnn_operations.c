@@ -37,8 +37,9 @@ static cudnnStatus_t interpret_product(Meaning *meaning, const Descriptor *descr
     const int64_t *c = views[RESULT].sizes;
     REQUIRE(a[3] == b[2] && a[2] == c[2] && b[3] == c[3], CUDNN_STATUS_BAD_PARAM,
             "%ld x %ld times %ld x %ld is not %ld x %ld", a[2], a[3], b[2], b[3], c[2], c[3]);
+    /* A group of consecutive heads may share one of b's. */
     REQUIRE(broadcasts(&views[FIRST], &views[RESULT], 2) &&
-                broadcasts(&views[SECOND], &views[RESULT], 2),
+                broadcasts(&views[SECOND], &views[RESULT], 1) && c[1] % b[1] == 0,
             CUDNN_STATUS_NOT_SUPPORTED, "the batches of a product differ");
     for (Slot slot = ROWS; slot <= DEPTH; slot++)
         REQUIRE(views[slot].place == NOWHERE ||

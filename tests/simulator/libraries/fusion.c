@@ -175,8 +175,9 @@ static void run_matmul(const Operands *operands, float padding)
         int64_t depth = length_of(operands, DEPTH, sequence, k);
         const float *a =
             operands->data[FIRST] + row_within(operands->views[FIRST], result, matrix * m);
-        const float *b =
-            operands->data[SECOND] + row_within(operands->views[SECOND], result, matrix * m);
+        const int64_t *shared = operands->views[SECOND]->sizes;
+        int64_t head = matrix % result->sizes[1] / (result->sizes[1] / shared[1]);
+        const float *b = operands->data[SECOND] + (sequence % shared[0] * shared[1] + head) * k * n;
         float *c = operands->data[RESULT] + matrix * m * n;
         fill(c, m * n, result->place == VIRTUAL ? padding : NAN);
         for (int64_t i = 0; i < rows; i++) {
