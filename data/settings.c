@@ -191,12 +191,23 @@ static const Field column_fields[] = {
     {FIELD(ColumnSettings, features),
      .help = "The columns of numbers and categories. Without this key, `text` and `image`, they "
              "are all the other columns but the rows' ids."},
-    {FIELD(ColumnSettings, label), .required = true, .known_as = "target labels",
+    {FIELD(ColumnSettings, label), .known_as = "target labels",
      .help = "The column of classes, or the columns of numbers to regress. For multilabel it is "
-             "several columns of 0 and 1, or one that lists classes."},
+             "several columns of 0 and 1, or one that lists classes. Every task but causal_lm "
+             "requires it."},
     {FIELD_OF(ColumnSettings, group, &field_text),
      .help =
          "A column, such as the patient, whose rows with one value stay on one side of a split."},
+    {FIELD(ColumnSettings, prompt), .known_as = "instruction question",
+     .help =
+         "For causal_lm: the column of prompts, or several that are joined by an empty line. "
+         "Without this key, `completion` and `messages`, columns with the usual names are found."},
+    {FIELD_OF(ColumnSettings, completion, &field_text), .known_as = "answer response output",
+     .help = "The column of answers, which alone have a loss."},
+    {FIELD_OF(ColumnSettings, messages, &field_text), .known_as = "conversations",
+     .help = "In place of those two, a column that lists messages, each with a role and a content. "
+             "The assistant's have a loss."},
+    {FIELD_OF(ColumnSettings, system, &field_text), .help = "A column of system messages."},
 };
 
 static const Section column_section = {
@@ -245,7 +256,7 @@ static const Field data_fields[] = {
              "records; or the end of a stream. Without this key there is no validation."},
     {FIELD_OF(DataSettings, test, &field_split), .section = &split_section, .result_neutral = true,
      .only = FILE_FORMATS, .help = "The test set, which training checks but never evaluates."},
-    {FIELD(DataSettings, columns), .section = &column_section, .required = true, .only = "table"},
+    {FIELD(DataSettings, columns), .section = &column_section, .only = "table"},
     {FIELD(DataSettings, root), .result_neutral = true, .only = "table",
      .help = "The folder that the paths of images start from. Without this key it is the table's."},
     {FIELD(DataSettings, header), .result_neutral = true, .default_text = "auto",
@@ -381,8 +392,12 @@ static const char *unmet_need(const void *settings, const Field *field)
         "root size channels resize crop_fraction interpolation on_error augment normalize";
     if (!columns->image && words_include(image_keys, field->key))
         return "data.columns.image";
+    if (data_has_answers(settings))
+        return NULL;
     if (!columns->text.count && words_include("tokenizer sequence_length", field->key))
         return "data.columns.text";
+    if (strcmp(field->key, "chat_format") == 0)
+        return "prompts and answers, and data.columns has a label";
     return NULL;
 }
 

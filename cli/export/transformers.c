@@ -62,20 +62,33 @@ static void align_generation(json_t *generation, int32_t end)
     json_object_set_new(generation, "eos_token_id", more);
 }
 
-static bool write_generation(const Folder *folder, const char *source, const Tokenizer *tokenizer,
-                             Error *err)
+/* Likewise at the token that has ended each answer, even if the file lists none. */
+static void stop_after_answers(json_t *settings, const ChatFormat *chat, const Tokenizer *tokenizer)
+{
+    if (!chat)
+        return;
+    int32_t end = chat_format_end_token(chat, tokenizer);
+    if (json_member(settings, "eos_token_id"))
+        align_generation(settings, end);
+    else
+        json_object_set_new(settings, "eos_token_id", id_json(end));
+}
+
+static bool write_generation(const Folder *folder, const char *source, const ChatFormat *chat,
+                             const Tokenizer *tokenizer, Error *err)
 {
     json_t *generation;
     if (!config_read(&generation, source, FILE_GENERATION_CONFIG, err))
         return false;
     if (tokenizer)
         align_generation(generation, tokenizer_specials(tokenizer).end);
+    stop_after_answers(generation, chat, tokenizer);
     return !generation || folder_write_json(folder, FILE_GENERATION_CONFIG, generation, err);
 }
 
 /* tokenizer.json comes last, since a folder that has it is taken to have the whole tokenizer. */
-static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, const Job *job,
-                            Error *err)
+static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer,
+                            const ChatFormat *chat, const Job *job, Error *err)
 {
     ScratchArena arena = {0};
     const ModelSettings *model = &job->recipe.model;
@@ -89,6 +102,9 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer, co
         json_object_set_new(
             config, "model_input_names",
             json_pack("[s, s, s]", "input_ids", "token_type_ids", "attention_mask"));
+    const char *trained = chat ? chat_format_template(&arena, chat, tokenizer) : NULL;
+    if (trained)
+        json_object_set_new(config, "chat_template", json_string(trained));
     const json_t *template = json_object_get(config, "chat_template");
     Bytes text = {json_string_value(template), json_string_length(template)};
     if (text.size && !folder_write(folder, FILE_CHAT_TEMPLATE, text, err))
@@ -110,9 +126,14 @@ const char *transformers_problem_type(const Job *job)
 static bool write_files(const Folder *folder, const char *source, const Job *job,
                         const Tokenizer *tokenizer, Error *err)
 {
-    if (!write_generation(folder, source, tokenizer, err))
+    ScratchArena arena = {0};
+    ChatFormat format = job->recipe.data.chat_format;
+    const ChatFormat *chat = tokenizer && data_has_answers(&job->recipe.data) ? &format : NULL;
+    if (chat && !chat_format_resolve(&format, tokenizer, &arena, err))
         return false;
-    if (tokenizer && !write_tokenizer(folder, tokenizer, job, err))
+    if (!write_generation(folder, source, chat, tokenizer, err))
+        return false;
+    if (tokenizer && !write_tokenizer(folder, tokenizer, chat, job, err))
         return false;
     json_auto_t *earlier = NULL;
     if (!config_read(&earlier, source, FILE_CONFIG, err))
@@ -123,6 +144,7 @@ static bool write_files(const Folder *folder, const char *source, const Job *job
         config_describe_classes(config, &job->model.meta, transformers_problem_type(job));
     if (tokenizer)
         align_config(config, tokenizer, model_family(model)->transformers->tokenizer_style);
+    stop_after_answers(config, chat, tokenizer);
     /* Last, since a run folder that has it is the source of the others from then on. */
     return folder_write_json(folder, FILE_CONFIG, config, err);
 }

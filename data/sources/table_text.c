@@ -2,12 +2,11 @@
  * their tokens, or a tokenizer to be trained, is there another. */
 #include "base/os/temporary.h"
 #include "data/dataset_private.h"
+#include "data/sources/table_tokenizer.h"
 #include "data/table/rows.h"
 #include "data/text/given_texts.h"
 #include "data/text/tokenize.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
 #include <xxhash.h>
 
 /* Rises whenever the same texts and settings would give another file. */
@@ -81,13 +80,6 @@ typedef struct TextWork {
     TextFeed feed;
 } TextWork;
 
-static void report(const TextWork *work, const char *what)
-{
-    if (work->request->report_work && !work->request->is_unlabelled)
-        work->request->report_work(
-            arena_format(&work->dataset->arena, "%s %s", what, work->samples->inputs_from.name));
-}
-
 static bool open_tokenizer(Dataset *dataset, const char *path, const char *name, Error *err)
 {
     Text *text = &dataset->text;
@@ -97,50 +89,19 @@ static bool open_tokenizer(Dataset *dataset, const char *path, const char *name,
            fail_within(err, "%s", name);
 }
 
-static bool make_tokenizer(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err)
+static bool feed_kept(const Dataset *dataset, const bool *is_kept, TextSink sink, Error *err)
 {
-    (void)spares;
-    const TextWork *work = subject;
-    const TextRequest *request = &work->request->text;
-    report(work, "training a tokenizer on");
-    Tokenizer *tokenizer;
-    if (!tokenizer_train_on_feed(&tokenizer, work->feed, request->vocabulary, request->style, err))
-        return false;
-    Bytes json = tokenizer_json(tokenizer);
-    bool written = fwrite(json.data, json.size, 1, file) == 1;
-    tokenizer_free(tokenizer);
-    return written;
-}
-
-/* On the samples that are not held out. */
-static bool train_tokenizer(Dataset *dataset, const DataRequest *request, Error *err)
-{
-    const View *train = &dataset->views[SPLIT_TRAIN];
-    if (!train->samples)
-        return refuse(err, "there is none, and no training set to learn one from; name the one "
-                           "that the weights were trained with");
-    bool *is_kept = calloc(train->samples->count, sizeof *is_kept);
-    if (!is_kept)
-        return fail_memory(err, "no memory to mark %" PRId64 " samples", train->samples->count);
-    for (int64_t i = 0; i < dataset->info.samples[SPLIT_TRAIN]; i++)
-        is_kept[view_index(train, i)] = true;
-    TextPass pass = {train->samples, dataset->settings->columns.text, .is_wanted = is_kept};
-    TextWork work = {dataset, request, train->samples, {feed_rows, &pass}};
-    uint64_t facts[] = {CACHE_VERSION, train->samples->stats.fingerprint,
-                        XXH3_64bits(is_kept, train->samples->count), request->text.vocabulary,
-                        request->text.style};
-    CachedFile cached = {dataset->settings->cache.text, XXH3_64bits(facts, sizeof facts),
-                         FILE_TOKENIZER, make_tokenizer, &work};
-    const char *path;
-    bool is_made = cache_obtain(&path, &cached, request->host_shared, &dataset->arena, err);
-    free(is_kept);
-    return is_made && open_tokenizer(dataset, path, "the trained tokenizer", err);
+    TextPass pass = {&dataset->stored[SPLIT_TRAIN], dataset->settings->columns.text,
+                     .is_wanted = is_kept};
+    return feed_rows(&pass, sink, err);
 }
 
 static bool make_tokens(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err)
 {
     const TextWork *work = subject;
-    report(work, "tokenizing");
+    if (work->request->report_work && !work->request->is_unlabelled)
+        work->request->report_work(
+            arena_format(&work->dataset->arena, "tokenizing %s", work->samples->inputs_from.name));
     return tokenize_write_feed(file, spares, work->dataset->text.vocabulary.tokenizer, work->feed,
                                err);
 }
@@ -193,7 +154,8 @@ static bool open_texts(Dataset *dataset, const DataRequest *request, Error *err)
         return open_given_texts(dataset, request, err);
     if (!splits_open(dataset, request, err))
         return false;
-    if (!path && !train_tokenizer(dataset, request, err))
+    if (!path && !(table_train_tokenizer(&path, dataset, request, feed_kept, err) &&
+                   open_tokenizer(dataset, path, "the trained tokenizer", err)))
         return data_fail_at(settings, "tokenizer", err);
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         TextPass pass = {&dataset->stored[split], .columns = columns};

@@ -144,10 +144,13 @@ static void add_column(Table *table, Texts names, int position)
 
 bool table_choose_columns(Table *table, Texts names, Error *err)
 {
-    if (names.count > MAX_COLUMNS)
+    if (names.count > MAX_TABLE_COLUMNS)
         return refuse(err, "it has %s, which is past the limit of %s",
-                      counted(names.count, "column").text, count_text(MAX_COLUMNS).text);
+                      counted(names.count, "column").text, count_text(MAX_TABLE_COLUMNS).text);
     const TableRequest *request = table->request;
+    table->names = names;
+    if (request->wants_only_names)
+        return true;
     int most = request->columns.count + (request->wants_other_columns ? names.count : 0);
     table->columns.values = ARENA_NEW(&table->arena, const char *, most);
     table->positions = ARENA_NEW(&table->arena, int, most);

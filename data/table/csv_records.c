@@ -29,7 +29,7 @@ void csv_records_start(CsvRecords *records, TextStream *stream, CsvDialect diale
     records->stream = stream;
     records->dialect = dialect;
     if (!records->cells)
-        records->cells = memory_require(MAX_COLUMNS * sizeof(Bytes));
+        records->cells = memory_require(MAX_TABLE_COLUMNS * sizeof(Bytes));
     reset_parser(records);
 }
 
@@ -43,7 +43,7 @@ void csv_records_free(CsvRecords *records)
 /* Cells past the limit are only counted. */
 static void add_cell(CsvRecords *records, Bytes cell)
 {
-    if (records->count < MAX_COLUMNS)
+    if (records->count < MAX_TABLE_COLUMNS)
         records->cells[records->count] = cell;
     records->count++;
 }
@@ -153,7 +153,7 @@ static bool parse_quoted(CsvRecords *records, char *line, size_t size, Error *er
         }
     }
     const char *text = records->unquoted;
-    for (int i = 0; i < smaller(records->count, MAX_COLUMNS); i++) {
+    for (int i = 0; i < smaller(records->count, MAX_TABLE_COLUMNS); i++) {
         records->cells[i].data = text;
         text += records->cells[i].size + 1;
     }
@@ -184,10 +184,10 @@ bool csv_records_next(CsvRecords *records, Error *err)
             split_in_place(records, line, size);
         else if (!parse_quoted(records, line, size, err))
             return false;
-        records->is_malformed = records->count > MAX_COLUMNS;
+        records->is_malformed = records->count > MAX_TABLE_COLUMNS;
         if (records->is_malformed)
             return refuse(err, "the row has %s, which is past the limit of %s",
-                          counted(records->count, "cell").text, count_text(MAX_COLUMNS).text);
+                          counted(records->count, "cell").text, count_text(MAX_TABLE_COLUMNS).text);
     } while (csv_records_extent(records) == 0);
     return true;
 }

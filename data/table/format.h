@@ -4,7 +4,7 @@
 #include "data/table/table.h"
 #include "data/table/text_stream.h"
 
-enum { MAX_COLUMNS = 100000 };
+enum { MAX_TABLE_COLUMNS = 100000 };
 
 /* Errors need not name the file. They set Table.line if they concern one. */
 typedef struct TableFormat {
@@ -25,6 +25,8 @@ struct Table {
     Arena arena;
     TextStream stream; /* of the formats that are text */
     int64_t line;
+
+    Texts names; /* of all the file's columns */
 
     /* One of each for each chosen column. */
     Texts columns;

@@ -7,6 +7,8 @@
 
 #define OBJECTS "a table in JSON is one object on each line, or one array of objects"
 
+enum { SURVEYED_RECORDS = 10000 };
+
 typedef enum ArrayState { ARRAY_UNKNOWN, ARRAY_NONE, ARRAY_OPEN, ARRAY_CLOSED } ArrayState;
 
 typedef struct JsonTable {
@@ -111,7 +113,7 @@ static void note_key(const char *key, void *context)
 {
     KeySurvey *survey = context;
     Texts *keys = &((JsonTable *)survey->table->state)->keys;
-    if (keys->count > MAX_COLUMNS || json_object_get(survey->seen, key))
+    if (keys->count > MAX_TABLE_COLUMNS || json_object_get(survey->seen, key))
         return;
     Arena *arena = &survey->table->arena;
     json_object_set_new_nocheck(survey->seen, key, json_null());
@@ -127,7 +129,8 @@ static bool survey_keys(Table *table, Error *err)
     ScratchArena arena = {0};
     json_auto_t *seen = json_object();
     KeySurvey survey = {table, seen, name_index_new(&arena, request->columns), 0};
-    while (request->wants_other_columns || survey.found < request->columns.count) {
+    int64_t left = request->wants_only_names ? SURVEYED_RECORDS : INT64_MAX;
+    while (left-- && (request->wants_other_columns || survey.found < request->columns.count)) {
         bool has_record;
         if (!read_record(&has_record, table, err))
             return false;
@@ -158,7 +161,7 @@ static bool json_next(bool *has_row, Table *table, Error *err)
         return false;
     for (int i = 0; *has_row && i < table->columns.count; i++) {
         const char *key = json->keys.values[table->positions[i]];
-        if (!json_record_cell(&table->cells[i], json->record, key, err))
+        if (!json_record_cell(&table->cells[i], json->record, key, table->request->keeps_json, err))
             return table_fail_in_column(table, i, err);
     }
     return true;

@@ -63,10 +63,16 @@ static json_object *member(const json_object *object, const char *key)
     return value;
 }
 
+static bool is_nested(const json_object *value)
+{
+    return json_object_is_type(value, json_type_array) ||
+           json_object_is_type(value, json_type_object);
+}
+
 /* json-c keeps a real number's own digits. */
 static bool scalar_cell(Cell *cell, json_object *value, Error *err)
 {
-    if (json_object_is_type(value, json_type_array) || json_object_is_type(value, json_type_object))
+    if (is_nested(value))
         return refuse(err, "it nests lists or objects, and a cell is one value or a list of them");
     const char *text = value ? json_object_get_string(value) : "";
     if (!text)
@@ -109,9 +115,17 @@ static bool image_cell(Cell *cell, JsonRecord *record, json_object *image, Error
     return true;
 }
 
-bool json_record_cell(Cell *cell, JsonRecord *record, const char *key, Error *err)
+bool json_record_cell(Cell *cell, JsonRecord *record, const char *key, bool keeps_json, Error *err)
 {
     json_object *value = member(record->object, key);
+    if (keeps_json && is_nested(value)) {
+        size_t size;
+        const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_PLAIN, &size);
+        if (!text)
+            memory_exhausted();
+        *cell = (Cell){CELL_LIST, .value = {text, size}};
+        return true;
+    }
     if (json_object_is_type(value, json_type_array))
         return list_cell(cell, record, value, err);
     if (json_object_is_type(value, json_type_object))

@@ -15,5 +15,5 @@ bool json_record_parse(JsonRecord *record, char *text, size_t size, Error *err);
 void json_record_visit_keys(const JsonRecord *record, void (*visit)(const char *key, void *context),
                             void *context);
 
-/* A key that the record lacks is a missing cell. */
-bool json_record_cell(Cell *cell, JsonRecord *record, const char *key, Error *err);
+/* A key that the record lacks is a missing cell. `keeps_json` is the TableRequest's. */
+bool json_record_cell(Cell *cell, JsonRecord *record, const char *key, bool keeps_json, Error *err);

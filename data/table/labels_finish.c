@@ -262,7 +262,7 @@ bool labels_finish(LabelReader *reader, Error *err)
 {
     Samples *samples = reader->samples;
     const Samples *train = reader->args->train;
-    if (reader->args->request.is_unlabelled)
+    if (reader->args->request.is_unlabelled || reader->kind == LABELS_NONE)
         return true;
     if (samples->values) {
         samples->class_names = train ? train->class_names : reader->declared.values;

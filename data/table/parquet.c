@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* An image is Hugging Face's struct, whose bytes and path are two columns of the query. */
-typedef enum ColumnForm { FORM_TEXT, FORM_BYTES, FORM_LIST, FORM_IMAGE } ColumnForm;
+typedef enum ColumnForm { FORM_TEXT, FORM_BYTES, FORM_LIST, FORM_IMAGE, FORM_JSON } ColumnForm;
 
 typedef struct ParquetColumn {
     ColumnForm form;
@@ -43,6 +43,8 @@ static ShortText select_column(ColumnForm form, int position)
     int number = position + 1;
     if (form == FORM_IMAGE)
         return short_text("(#%d).bytes::BLOB, (#%d).path::VARCHAR", number, number);
+    if (form == FORM_JSON)
+        return short_text("to_json(#%d)::VARCHAR", number);
     return short_text("#%d::%s", number,
                       form == FORM_BYTES  ? "BLOB"
                       : form == FORM_LIST ? "VARCHAR[]"
@@ -72,9 +74,12 @@ static bool choose_columns(Table *table, Error *err)
         return false;
     ParquetColumn *columns = parquet->columns =
         ARENA_NEW(&table->arena, ParquetColumn, table->columns.count);
-    for (int i = 0; i < table->columns.count; i++)
-        if (!find_form(&columns[i].form, duck, table->positions[i], err))
+    for (int i = 0; i < table->columns.count; i++) {
+        if (table->request->keeps_json && is_nested(duck_column_type(duck, table->positions[i])))
+            columns[i].form = FORM_JSON;
+        else if (!find_form(&columns[i].form, duck, table->positions[i], err))
             return table_fail_in_column(table, i, err);
+    }
     for (int i = 0; i < table->columns.count; i++)
         if (columns[i].form == FORM_IMAGE && !check_image(duck, table->positions[i], err))
             return table_fail_in_column(table, i, err);
@@ -179,7 +184,8 @@ static bool read_cell(Cell *cell, Parquet *parquet, const ParquetColumn *column,
                          parquet->row, err);
     if (column->form == FORM_LIST)
         return list_cell(cell, parquet, column->vector, err);
-    *cell = (Cell){.kind = CELL_BYTES, .value = duck_bytes(column->vector, parquet->row)};
+    *cell = (Cell){column->form == FORM_JSON ? CELL_LIST : CELL_BYTES,
+                   .value = duck_bytes(column->vector, parquet->row)};
     return true;
 }
 

@@ -44,6 +44,11 @@ typedef struct RowReading {
     Bytes identity; /* of the latest row, if the visitor gives one */
 } RowReading;
 
+static bool has_texts(const DataSettings *settings)
+{
+    return settings->columns.text.count || data_has_answers(settings);
+}
+
 static int leading_columns(const RowIndex *index)
 {
     return index->labels.count + (index->group != NULL);
@@ -86,8 +91,7 @@ static bool record(RowReading *reading, const InputRow *labels, const InputRow *
     if (index->group && !add_group(index, inputs, err))
         return false;
     /* Features are compared by their source, once it knows which columns are ids. */
-    const ColumnSettings *columns = &index->settings->columns;
-    return !(columns->text.count || columns->image) ||
+    return !(has_texts(index->settings) || index->settings->columns.image) ||
            add_input(index, inputs, reading->identity, err);
 }
 
@@ -144,16 +148,21 @@ static bool take_rows(RowPass *pass, Table *table, const char *path, Error *err)
     }
 }
 
+TableRequest rows_table_request(const DataSettings *settings)
+{
+    return (TableRequest){.keeps_json = data_has_answers(settings),
+                          .header = (TableHeader)settings->header,
+                          .delimiter = settings->delimiter,
+                          .encoding = settings->encoding,
+                          .quoting = (TableQuoting)settings->quoting,
+                          .decimal = (DecimalMark)settings->decimal};
+}
+
 static bool take_file(RowPass *pass, const char *path, Error *err)
 {
     const RowIndex *index = pass->index;
-    const DataSettings *settings = index->settings;
-    TableRequest request = {.wants_other_columns = pass->visitor.columns.count == 0,
-                            .header = (TableHeader)settings->header,
-                            .delimiter = settings->delimiter,
-                            .encoding = settings->encoding,
-                            .quoting = (TableQuoting)settings->quoting,
-                            .decimal = (DecimalMark)settings->decimal};
+    TableRequest request = rows_table_request(index->settings);
+    request.wants_other_columns = pass->visitor.columns.count == 0;
     const char *group = index->group;
     const Texts parts[] = {index->labels, {group != NULL, &group}, pass->visitor.columns};
     for (int i = 0; i < COUNT_OF(parts); i++)
@@ -205,7 +214,7 @@ static bool check_untrained(const Samples *samples, const Samples *train,
             "good; keep each group's rows in one file, or give a percentage as data.valid",
             rows_name_of(&arena, samples, shared.own), word_quoted(own->group).text,
             rows_name_of(&arena, train, shared.other));
-    if (!own->settings->columns.text.count)
+    if (!has_texts(own->settings))
         return true;
     if (!keys_find_shared(&shared, (Keys){own->input_keys, samples->count},
                           (Keys){other->input_keys, train->count}, err))
@@ -276,7 +285,8 @@ static bool read_rows(RowReading *reading, RowVisitor visitor, Error *err)
     if (samples->count == 0)
         return refuse(err, "%s has no %s", samples->inputs_from.name,
                       reading->skipped ? "row with a label; to label its rows, use predict"
-                                       : "rows");
+                      : data_has_answers(args->settings) ? "row with both a prompt and an answer"
+                                                         : "rows");
     if (reading->skipped)
         notes_add(args->request.notes, "ignored", "%s with no label in data.%s",
                   counted(reading->skipped, "row").text, split_names[args->split]);
@@ -291,7 +301,7 @@ static bool check_columns(const ColumnSettings *columns, Texts inputs, LabelKind
         return settings_refuse(
             err, &columns->origin, NULL,
             "a model takes one kind of input; keep one of text, image and features");
-    if (kind == LABELS_NONE)
+    if (kind == LABELS_NONE && columns->label.count)
         return settings_refuse(
             err, &columns->origin, "label",
             "this task takes no labels; set task: classification, or use format: text");
@@ -346,7 +356,8 @@ bool rows_fail(const Samples *samples, Error *err)
 {
     const RowIndex *index = samples->rows;
     /* The tables to predict come from the command line. */
-    return index->labels.count && data_fail_at(index->settings, split_names[index->split], err);
+    bool is_named = index->labels.count || data_has_answers(index->settings);
+    return is_named && data_fail_at(index->settings, split_names[index->split], err);
 }
 
 const char *rows_name_of(Arena *arena, const Samples *samples, int64_t index)

@@ -25,6 +25,9 @@ typedef struct RowVisitor {
     bool (*admit)(Bytes *identity, const InputRow *row, void *context, Error *err);
 } RowVisitor;
 
+/* How the recipe says that its tables are written. It names no column. */
+TableRequest rows_table_request(const DataSettings *settings);
+
 /* Sets all of `samples` but their shape, stats and state, and visits each sample's row in order.
  * Rows without a label are skipped, and counted in a note. Equal texts or images join one group. */
 bool rows_read(Samples *samples, const OpenArgs *args, RowVisitor visitor, Error *err);

@@ -14,6 +14,8 @@ typedef struct TableRequest {
      * has no header if all are numbers. They also tell the header from a title above it. */
     Texts columns;
     bool wants_other_columns; /* after those, in the file's order; never pandas' index */
+    bool wants_only_names;    /* no row is read, and `columns` are names that the file may have */
+    bool keeps_json;          /* a nested value is a CELL_LIST with no items, whose text is JSON */
     TableHeader header;
     const char *delimiter; /* data.delimiter; NULL to infer it */
     const char *encoding;  /* data.encoding; NULL for UTF-8, or what a byte-order mark says */

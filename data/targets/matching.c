@@ -146,7 +146,7 @@ bool samples_match_classes(Samples *samples, const DataRequest *request, Error *
 {
     const EvalRequest *weights = request->evaluating;
     LabelKind kind = request->targets->label_kind;
-    if (kind == LABELS_NUMBERS || !weights->outputs)
+    if (kind == LABELS_NONE || kind == LABELS_NUMBERS || !weights->outputs)
         return true;
     ScratchArena arena = {0};
     int64_t count = samples->classes ? samples->classes : samples->label_limit;

@@ -31,6 +31,7 @@ static void pack(TokenPacker *packer, const TextSample *sample)
 }
 
 const Targets next_token_targets = {.describe = describe,
+                                    .holdout_phrase = "the records",
                                     .check_tokenizer = check_tokenizer,
                                     .lookahead_tokens = 1,
                                     .counts_bytes = true,

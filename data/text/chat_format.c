@@ -4,10 +4,6 @@
 
 #include <string.h>
 
-#define GIVE_MARKERS                                                                             \
-    "give the markers, as in {user: \"Q: " CHAT_CONTENT "\\n\", assistant: \"A:\\n" CHAT_CONTENT \
-    "\"}"
-
 /* In the order of ChatType. */
 static const char *const types[] = {"auto", "none", "chatml", "llama3", "qwen3", "markers", NULL};
 
@@ -105,9 +101,9 @@ static bool resolve_type(ChatFormat *format, const Tokenizer *tokenizer, Arena *
     }
     ChatFormat own;
     if (chat_template_recognize(&own, arena, template) == TEMPLATE_UNKNOWN)
-        return settings_refuse(err, &format->origin, NULL,
-                               "the tokenizer's chat template is not one that Lockstep knows; set "
-                               "this key to chatml, llama3, qwen3 or none, or " GIVE_MARKERS);
+        return settings_refuse(
+            err, &format->origin, NULL,
+            "the tokenizer's chat template is not one that Lockstep knows; " CHAT_FORMAT_REMEDY);
     format->type = own.type;
     fill_in(format, &own);
     return true;
@@ -132,7 +128,7 @@ static bool add_end_token(ChatFormat *format, const Tokenizer *tokenizer, Arena 
     if (format->type != CHAT_NONE && named && strcmp(named, format->assistant) == 0)
         return settings_refuse(err, &format->origin, NULL,
                                "%s ends a turn with %.*s, which is no special token of this "
-                               "tokenizer; use none, or " GIVE_MARKERS,
+                               "tokenizer; use none, or " CHAT_MARKERS_REMEDY,
                                types[format->type], (int)strcspn(rest, "\n"), rest);
     const char *end = special_text(arena, tokenizer, tokenizer_specials(tokenizer).end);
     if (!*end)

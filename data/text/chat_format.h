@@ -7,6 +7,10 @@
 /* Stands for a message in the pattern of its turn. */
 #define CHAT_CONTENT "{content}"
 
+#define CHAT_MARKERS_REMEDY \
+    "give the markers, as in {user: \"Q: {content}\\n\", assistant: \"A:\\n{content}\"}"
+#define CHAT_FORMAT_REMEDY "set this key to chatml, llama3, qwen3 or none, or " CHAT_MARKERS_REMEDY
+
 typedef enum ChatType {
     CHAT_AUTO,
     CHAT_NONE,

@@ -7,10 +7,6 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-/* Without data.sequence_length. The least leaves room for texts longer than a small training set's.
- */
-enum { LEAST_DEFAULT_LENGTH = 64, LENGTH_MULTIPLE = 16 };
-
 typedef struct LabelledText {
     const Corpus *corpus;
     Range texts[MAX_TEXTS];
@@ -37,23 +33,13 @@ static int64_t full_length(const Dataset *dataset, const Samples *samples, int64
     return special_tokens(&dataset->text) + found.texts[0].count + found.texts[1].count;
 }
 
-/* The training set's, or in evaluation that of the split which is open. */
-static Split leading_split(const Dataset *dataset)
+static int64_t longest_sample(const Dataset *dataset)
 {
-    Split split = SPLIT_TRAIN;
-    while (split < SPLIT_TEST && !dataset->views[split].samples)
-        split++;
-    return split;
-}
-
-/* The length affects the result, so the files of validation and test have no say in it. */
-static int64_t default_length(const Dataset *dataset, int64_t most)
-{
-    const Samples *samples = dataset->views[leading_split(dataset)].samples;
-    int64_t longest = LEAST_DEFAULT_LENGTH;
+    const Samples *samples = dataset->views[text_leading_split(dataset)].samples;
+    int64_t longest = 0;
     for (int64_t i = 0; i < samples->count; i++)
         longest = larger(longest, full_length(dataset, samples, i));
-    return smaller(round_up(longest, LENGTH_MULTIPLE), most);
+    return longest;
 }
 
 /* Notes the samples that are cut, and gives their mean length. */
@@ -83,7 +69,7 @@ static bool describe_format(Dataset *dataset, const DataRequest *request, Error 
     TextFormat format = {settings->sequence_length, .by_longest = request->text.by_longest,
                          .padding_id = request->text.padding_id};
     if (!format.length)
-        format.length = default_length(dataset, request->text.most_length);
+        format.length = text_default_length(longest_sample(dataset), request);
     if (format.length < text->framing.count)
         return settings_refuse(err, &settings->origin, "sequence_length",
                                "a sample has %" PRId64 " special tokens, so it needs at least %d",
@@ -107,7 +93,7 @@ static bool open_labelled(Dataset *dataset, const DataRequest *request, Error *e
     info->text = (TextInfo){text->vocabulary.tokenizer, .vocabulary = text->vocabulary.size};
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         double mean = dataset->views[split].samples ? measure_split(dataset, split, request) : 0;
-        if (split == leading_split(dataset))
+        if (split == text_leading_split(dataset))
             info->text.sample_tokens = mean;
         uint64_t facts[] = {text->stored[split].stats.fingerprint, text->framing.keeps_ends};
         info->fingerprint = XXH3_64bits_withSeed(facts, sizeof facts, info->fingerprint);
@@ -157,8 +143,8 @@ static bool fill(const MicroBatch *batch, Error *err)
         place.tokens += length;
         longest = larger(longest, length);
     }
-    TokenPacker packer =
-        packing_begin(batch->bytes, format, batch->layout, batch->buckets, place, longest);
+    TokenPacker packer = packing_begin(batch->bytes, format, batch->layout, batch->buckets, place,
+                                       (Capacity){place.tokens, .longest = longest});
     for (int64_t i = 0; i < count; i++) {
         if (i < present)
             pack(&packer, dataset, view->samples, view_index(view, micro_batch_sample(batch, i)));

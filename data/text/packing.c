@@ -40,9 +40,9 @@ static int32_t *pad(void *batch, const BatchLayout *layout, const char *name, in
 }
 
 TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
-                          const LengthBuckets *buckets, MicroBatchHeader place, int64_t longest)
+                          const LengthBuckets *buckets, MicroBatchHeader place, Capacity needed)
 {
-    int bucket = length_bucket_of(buckets, place.tokens, longest);
+    int bucket = length_bucket_holding(buckets, needed);
     TokenPacker packer = {.format = format,
                           .place = batch,
                           .ids = pad(batch, layout, "ids", NO_TOKEN),
@@ -110,7 +110,8 @@ void prompt_fill(void *batch, const SampleFormat *format, Tokens tokens, int64_t
     BatchLayout layout = batch_layout(format, 1);
     LengthBuckets buckets = batch_length_buckets(format, 1);
     TokenPacker packer = packing_begin(batch, &format->text, &layout, &buckets,
-                                       (MicroBatchHeader){.tokens = tokens.count}, tokens.count);
+                                       (MicroBatchHeader){.tokens = tokens.count},
+                                       (Capacity){tokens.count, .longest = tokens.count});
     assert(packer.ids && packer.rows);
     memcpy(packer.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
     packing_add_target(&packer, row, NO_TARGET);

@@ -27,10 +27,10 @@ typedef struct TokenPacker {
     int64_t targets; /* named so far in `rows` */
 } TokenPacker;
 
-/* Chooses the length bucket for `place.tokens` and the longest sample, and fills the batch with
- * padding. */
+/* Chooses the length bucket that holds `needed`, and fills the batch with padding. Where the tokens
+ * bound the targets, those need not be counted. */
 TokenPacker packing_begin(void *batch, const TextFormat *format, const BatchLayout *layout,
-                          const LengthBuckets *buckets, MicroBatchHeader place, int64_t longest);
+                          const LengthBuckets *buckets, MicroBatchHeader place, Capacity needed);
 
 /* Makes a sample of the `count` ids that the caller has written from row `next` on. */
 void packing_add_sample(TokenPacker *packer, int64_t count);

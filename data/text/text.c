@@ -170,8 +170,9 @@ static bool fill(const MicroBatch *batch, Error *err)
         place.tokens += length;
         longest = larger(longest, length);
     }
-    TokenPacker packer = packing_begin(batch->bytes, &batch->dataset->info.format.text,
-                                       batch->layout, batch->buckets, place, longest);
+    TokenPacker packer =
+        packing_begin(batch->bytes, &batch->dataset->info.format.text, batch->layout,
+                      batch->buckets, place, (Capacity){place.tokens, .longest = longest});
     for (int64_t i = 0; i < count; i++) {
         TextSample sample = sample_at(batch, i);
         if (sample.tokens.count)
@@ -181,7 +182,7 @@ static bool fill(const MicroBatch *batch, Error *err)
     return true;
 }
 
-static bool check_ids(const Dataset *dataset, int64_t ids, Error *err)
+bool text_check_ids(const Dataset *dataset, int64_t ids, Error *err)
 {
     const Text *text = &dataset->text;
     int64_t needed = text->vocabulary.size;
@@ -197,6 +198,21 @@ static bool check_ids(const Dataset *dataset, int64_t ids, Error *err)
                  ids, needed);
     return data_fail_at(dataset->settings, split == SPLIT_COUNT ? "tokenizer" : split_names[split],
                         err);
+}
+
+Split text_leading_split(const Dataset *dataset)
+{
+    Split split = SPLIT_TRAIN;
+    while (split < SPLIT_TEST && !dataset->views[split].samples)
+        split++;
+    return split;
+}
+
+/* The least leaves room for texts longer than a small training set's. */
+int64_t text_default_length(int64_t longest, const DataRequest *request)
+{
+    enum { LEAST = 64, MULTIPLE = 16 };
+    return smaller(round_up(larger(longest, LEAST), MULTIPLE), request->text.most_length);
 }
 
 /* Tokens are only copied and masked. */
@@ -232,7 +248,7 @@ Shape text_stated_shape(const DataSettings *settings)
 
 const Modality token_modality = {open_tokens,
                                  fill,
-                                 check_ids,
+                                 text_check_ids,
                                  text_workers_per_device,
                                  text_summarize,
                                  text_summarize_json,

@@ -44,7 +44,14 @@ int64_t text_longest_piece(const Dataset *dataset);
 /* Completes the DatasetInfo once the corpora are open and the samples counted. */
 bool text_describe(Dataset *dataset, const DataRequest *request, Error *err);
 
+/* For tables: the training set, or in evaluation the split that is open. */
+Split text_leading_split(const Dataset *dataset);
+/* The data.sequence_length for that split's longest sample. It affects the result, so the files of
+ * validation and test have no say in it. */
+int64_t text_default_length(int64_t longest, const DataRequest *request);
+
 /* Members of the modalities of text. */
+bool text_check_ids(const Dataset *dataset, int64_t ids, Error *err);
 void text_summarize(Notes *lines, const DatasetInfo *info, int64_t vocab_size);
 void text_summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_size);
 int text_workers_per_device(const Dataset *dataset);

@@ -203,7 +203,7 @@ static bool finish_file(const Pipeline *pipeline)
     return fwrite(trailer, sizeof *trailer, 1, file) == 1;
 }
 
-static Pipeline pipeline_to(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer)
+static Pipeline pipeline_to(FILE *file, FILE *const spares[SPARE_FILES], int32_t vocabulary)
 {
     return (Pipeline){
         .id_files = {file, spares[0]},
@@ -211,14 +211,14 @@ static Pipeline pipeline_to(FILE *file, FILE *const spares[SPARE_FILES], const T
         .reading = PTHREAD_MUTEX_INITIALIZER,
         .writing = PTHREAD_MUTEX_INITIALIZER,
         .turn_passed = PTHREAD_COND_INITIALIZER,
-        .written.width = tokenizer_size(tokenizer) <= UINT16_MAX + 1 ? 2 : 4,
+        .written.width = vocabulary <= UINT16_MAX + 1 ? 2 : 4,
     };
 }
 
 bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizing *tokenizing,
                     Error *err)
 {
-    Pipeline pipeline = pipeline_to(file, spares, tokenizing->tokenizer);
+    Pipeline pipeline = pipeline_to(file, spares, tokenizer_size(tokenizing->tokenizer));
     pipeline.job = tokenizing;
     pipeline.err = err;
     pipeline.chunker =
@@ -238,35 +238,67 @@ bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizin
     return finish_file(&pipeline) || fail(err, "cannot write the tokens");
 }
 
-typedef struct FeedWriter {
+struct PieceWriter {
     Pipeline pipeline;
-    Encoder *encoder;
     Encoded encoded;
-} FeedWriter;
+};
 
-static bool write_text(void *context, Bytes text, Error *err)
+bool tokenize_add_piece(PieceWriter *writer, Tokens tokens, Error *err)
 {
-    FeedWriter *writer = context;
     Encoded *encoded = &writer->encoded;
-    Tokens tokens;
     Range *piece = pile_extend(&encoded->pieces, sizeof *piece, err);
-    if (!piece || !encoder_run(&tokens, writer->encoder, text, err))
+    if (!piece)
         return false;
     *piece = (Range){0, tokens.count};
     return add_ids(encoded, tokens, writer->pipeline.written.width, err) &&
            write_part(encoded, PART_KEPT, &writer->pipeline, err);
 }
 
-bool tokenize_write_feed(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer,
-                         TextFeed feed, Error *err)
+static bool write_pieces(Pipeline pipeline, PieceSource *source, void *subject, Error *err)
 {
-    FeedWriter writer = {.pipeline = pipeline_to(file, spares, tokenizer)};
-    bool written = encoder_new(&writer.encoder, tokenizer, err) &&
-                   feed.run(feed.subject, (TextSink){write_text, &writer}, err);
-    encoder_free(writer.encoder);
+    PieceWriter writer = {.pipeline = pipeline};
+    bool written = source(subject, &writer, err);
     free(writer.encoded.ids.bytes);
     free(writer.encoded.pieces.bytes);
     return written && (finish_file(&writer.pipeline) || fail(err, "cannot write the tokens"));
+}
+
+bool tokenize_write_pieces(FILE *file, FILE *const spares[SPARE_FILES], PieceSource *source,
+                           void *subject, Error *err)
+{
+    return write_pieces(pipeline_to(file, spares, INT32_MAX), source, subject, err);
+}
+
+typedef struct FeedWriter {
+    TextFeed feed;
+    Encoder *encoder;
+    PieceWriter *writer;
+} FeedWriter;
+
+static bool write_text(void *context, Bytes text, Error *err)
+{
+    const FeedWriter *feeding = context;
+    Tokens tokens;
+    return encoder_run(&tokens, feeding->encoder, text, err) &&
+           tokenize_add_piece(feeding->writer, tokens, err);
+}
+
+static bool write_texts(void *subject, PieceWriter *writer, Error *err)
+{
+    FeedWriter *feeding = subject;
+    feeding->writer = writer;
+    return feeding->feed.run(feeding->feed.subject, (TextSink){write_text, feeding}, err);
+}
+
+bool tokenize_write_feed(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer,
+                         TextFeed feed, Error *err)
+{
+    FeedWriter feeding = {.feed = feed};
+    bool written = encoder_new(&feeding.encoder, tokenizer, err) &&
+                   write_pieces(pipeline_to(file, spares, tokenizer_size(tokenizer)), write_texts,
+                                &feeding, err);
+    encoder_free(feeding.encoder);
+    return written;
 }
 
 bool tokenize_map(Corpus *corpus, Trailer *trailer, const char *path, DataFiles *files, Error *err)

@@ -36,5 +36,13 @@ bool tokenize_write(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizin
 bool tokenize_write_feed(FILE *file, FILE *const spares[SPARE_FILES], const Tokenizer *tokenizer,
                          TextFeed feed, Error *err);
 
+typedef struct PieceWriter PieceWriter;
+typedef bool PieceSource(void *subject, PieceWriter *writer, Error *err);
+
+/* Likewise, of the pieces that `source` adds. Each id takes 4 bytes, so it may carry flags. */
+bool tokenize_write_pieces(FILE *file, FILE *const spares[SPARE_FILES], PieceSource *source,
+                           void *subject, Error *err);
+bool tokenize_add_piece(PieceWriter *writer, Tokens tokens, Error *err);
+
 /* Makes a corpus of such a file, with both parts, and lists it among `files`. */
 bool tokenize_map(Corpus *corpus, Trailer *trailer, const char *path, DataFiles *files, Error *err);

@@ -91,6 +91,12 @@ static bool request_text(DataRequest *request, Job *job, Error *err)
     Recipe *recipe = &job->recipe;
     ModelSettings *model = &recipe->model;
     TokenizerSource *source = &recipe->data.tokenizer;
+    if (!job->predicting && !data_has_answers(&recipe->data) &&
+        recipe->data.chat_format.origin.stated)
+        return settings_refuse(
+            err, &recipe->data.origin, "chat_format",
+            "plain text has no turns; for prompts and answers use format: table, "
+            "or else remove this key");
     /* Found later, a mistyped path would first cost the training of a tokenizer. Other ranks, and
      * runs that go on, need no starting weights. */
     bool may_train = data_source(&recipe->data)->can_train_tokenizer && !source->path.text &&
@@ -195,6 +201,8 @@ static bool resolve_from_data(Job *job, Error *err)
     ModelSettings *model = &job->recipe.model;
     const TextInfo *text = &dataset_info(job->dataset)->text;
     job->recipe.data.sequence_length = dataset_info(job->dataset)->format.text.length;
+    if (text->chat_format)
+        job->recipe.data.chat_format = *text->chat_format;
     if (!text->tokenizer) {
         model->vocab_size = vocab_size_or_default(model);
         return true;
@@ -257,7 +265,8 @@ static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta
     if (!resolve_length(job, err))
         return false;
     TextFormat text = model_text_format(&recipe->model);
-    if (recipe->data.sequence_length)
+    /* An answer may outgrow the training set's, and must not lose sight of its prompt. */
+    if (recipe->data.sequence_length && !data_has_answers(&recipe->data))
         text.length = recipe->data.sequence_length;
     data->format = prompt_format(text);
     if (!classifies(job->task)) {
@@ -302,7 +311,7 @@ static bool check_source(const Recipe *recipe, Arena *arena, Error *err)
     if (recipe->model.classes)
         return settings_refuse(err, &recipe->model.origin, "classes",
                                "the task %s has no classes; remove this key", task->name);
-    return modality == &token_modality ||
+    return modality == &token_modality || modality == &chat_modality ||
            settings_refuse(err, &data->origin, "format",
                            "%s learns from text; use text, tokens or synthetic_tokens", type);
 }

@@ -76,6 +76,29 @@ const InputSetup *job_input(const Job *job)
     return setups[model_family(&job->recipe.model)->input];
 }
 
+/* A table has either labels, or the prompts and answers of a causal language model. */
+static bool check_columns(const Job *job, Error *err)
+{
+    const DataSettings *data = &job->recipe.data;
+    const ColumnSettings *columns = &data->columns;
+    bool names_answers =
+        columns->prompt.count || columns->completion || columns->messages || columns->system;
+    bool names_inputs = columns->text.count || columns->image || columns->features.count;
+    if (job->task == &causal_lm_task && data_has_answers(data))
+        return !names_inputs ||
+               settings_refuse(err, &columns->origin, NULL,
+                               "causal_lm learns a table's answers; name prompt and completion, or "
+                               "messages; to learn whole texts, use format: text with data.field");
+    if (names_answers)
+        return settings_refuse(
+            err, &columns->origin, NULL,
+            "prompt, completion, messages and system are for causal_lm, with no "
+            "label; remove those keys, or else the label and use a model such as gpt2");
+    return !data_has_answers(data) ||
+           settings_refuse(err, &columns->origin, "label",
+                           "this key is required; name the column of classes or numbers");
+}
+
 bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
@@ -84,7 +107,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
-    if (!job_input(job)->check_source(recipe, &job->arena, err))
+    if (!check_columns(job, err) || !job_input(job)->check_source(recipe, &job->arena, err))
         return false;
     if (!job->saved_recipe && !job->repeats_run &&
         !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
