@@ -66,7 +66,7 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 # of those subfolders that have no CMakeLists.txt of their own.
 function(lockstep_layer name)
   file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${name}/*.c)
-  list(FILTER sources EXCLUDE REGEX "^(kernels/(cpu|cuda)|parallel/(mpi|nccl))/")
+  list(FILTER sources EXCLUDE REGEX "^(base/os/.*|kernels/(cpu|cuda)|parallel/(mpi|nccl))/")
   add_library(lockstep_${name} STATIC ${sources})
   target_link_libraries(lockstep_${name} PUBLIC ${ARGN})
 endfunction()
@@ -75,6 +75,8 @@ endfunction()
 # must come first.
 lockstep_layer(base PkgConfig::YAML PkgConfig::JANSSON $<LINK_ONLY:PkgConfig::JSONC>
                PkgConfig::XXHASH PkgConfig::NETTLE Threads::Threads ${CMAKE_DL_LIBS} m)
+string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
+include(base/os/${system}/system.cmake)
 # libcurl is opened only for a download, since loading it takes longer than the rest of a start.
 set_property(SOURCE base/hub/http.c PROPERTY INCLUDE_DIRECTORIES ${CURL_INCLUDE_DIRS})
 set_property(SOURCE data/text/records.c data/table/json_record.c
@@ -82,9 +84,6 @@ set_property(SOURCE data/text/records.c data/table/json_record.c
 lockstep_layer(kernels lockstep_cpu lockstep_cuda)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
-# The product is C17 and POSIX. Only these files see the C library's extensions.
-file(GLOB_RECURSE linux_sources CONFIGURE_DEPENDS base/*_linux.c kernels/*_linux.c)
-set_property(SOURCE ${linux_sources} DIRECTORY . kernels/cuda PROPERTY COMPILE_DEFINITIONS _GNU_SOURCE)
 lockstep_layer(data lockstep_base ZLIB::ZLIB PkgConfig::PCRE2 PkgConfig::CODECS)
 target_link_libraries(lockstep_data PRIVATE PkgConfig::UTF8PROC ${table_libraries})
 lockstep_layer(model lockstep_kernels)

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include "base/error.h"
+#include "base/os/platform.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@ void memory_exhausted(void)
 {
     Error err;
     error_set(&err, ERROR_MEMORY,
-              "the host is out of memory; raise the job's limit or `ulimit -v`, or use fewer "
+              "the host is out of memory; " MEMORY_LIMIT_REMEDY ", or use fewer "
               "parallel.devices and data.workers");
     error_report(&err);
     _exit(EXIT_FAILURE);

@@ -1,19 +1,17 @@
 #include "base/config/numeral.h"
 #include "base/memory.h"
+#include "base/os/process.h"
 #include "base/words.h"
 #include "cli/commands/command.h"
 #include "cli/run/session.h"
 #include "cli/show/download.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define ADDRESS(name) &name##_command,
 const Command *const commands[] = {COMMANDS(ADDRESS) NULL};
@@ -191,16 +189,7 @@ int main(int count, char **words)
 {
     json_set_alloc_funcs(memory_require, free);
     hub_observe_downloads(download_show);
-    /* A write past a file size limit should fail as one to a full disk does. */
-    signal(SIGXFSZ, SIG_IGN);
-    /* Otherwise a file that we open could take the number of a closed stream, and be
-     * printed into. */
-    int descriptor;
-    do
-        descriptor = open("/dev/null", O_RDWR);
-    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
-    if (descriptor >= 0)
-        close(descriptor);
+    process_begin();
     ScratchArena arena = {0};
     int status = dispatch(&arena, count, words);
     if (fflush(stdout) != 0 && status == STATUS_DONE) {

@@ -69,9 +69,11 @@ static bool matches_checksum(void *subject)
            memcmp(stated.bytes, &found, sizeof found) == 0;
 }
 
-static bool open_spares(FILE *spares[SPARE_FILES], const char *path, Error *err)
+/* Each has its own name, which Windows may keep taken until the file is closed. */
+static bool open_spares(FILE *spares[SPARE_FILES], const SummedFile *summed, Error *err)
 {
     for (int i = 0; i < SPARE_FILES; i++) {
+        const char *path = arena_format(summed->arena, "%s.spare%d", summed->path, i);
         spares[i] = fopen(path, "w+be");
         if (!spares[i])
             return refuse_writing(path, err);
@@ -85,8 +87,8 @@ static bool write_with_checksum(FILE *file, const char *partial, void *subject, 
     const SummedFile *summed = subject;
     const CachedFile *cached = summed->cached;
     FILE *spares[SPARE_FILES] = {0};
-    bool made = open_spares(spares, arena_format(summed->arena, "%s.spare", summed->path), err) &&
-                cached->make(file, spares, cached->subject, err);
+    bool made =
+        open_spares(spares, summed, err) && cached->make(file, spares, cached->subject, err);
     bool is_broken = ferror(file) || (made && fflush(file) != 0);
     for (int i = 0; i < SPARE_FILES && spares[i]; i++)
         is_broken |= ferror(spares[i]) != 0;
@@ -111,10 +113,9 @@ static bool refresh_summed(void *subject, Error *err)
 static const char *user_folder(Arena *arena)
 {
     const char *caches = getenv("XDG_CACHE_HOME");
-    if (caches && *caches == '/')
-        return arena_format(arena, "%s/lockstep", caches);
-    const char *home = getenv("HOME");
-    return home && *home ? arena_format(arena, "%s/.cache/lockstep", home) : NULL;
+    if (!caches || !path_root_length(caches))
+        caches = usual_cache_folder(arena);
+    return caches ? arena_format(arena, "%s/lockstep", caches) : NULL;
 }
 
 bool cache_obtain(const char **path, const CachedFile *cached, const HostShared *host_shared,

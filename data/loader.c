@@ -4,13 +4,14 @@
 #include "data/loader.h"
 
 #include "base/memory.h"
+#include "base/os/extensions.h"
+#include "base/os/signals.h"
 #include "base/os/system.h"
 #include "data/dataset_private.h"
 #include "data/read_guard.h"
 
 #include <assert.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -138,7 +139,7 @@ static bool allocate_ring(Loader *loader, int workers, Error *err)
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
     loader->workers = calloc(larger(workers, 1), sizeof *loader->workers);
     if (bytes <= system_memory_bytes())
-        loader->batches = aligned_alloc(SLOT_ALIGNMENT, bytes);
+        loader->batches = aligned_new(SLOT_ALIGNMENT, bytes);
     if (!loader->slots || !loader->workers || !loader->batches)
         return fail_memory(err, "no memory for %s of input; lower batch.micro or data.workers",
                            bytes_text(bytes).text);
@@ -151,22 +152,14 @@ static bool allocate_ring(Loader *loader, int workers, Error *err)
     return true;
 }
 
-/* Threads inherit the mask, so no signal can reach a worker, even as it starts. A bus error
- * is the worker's own: see data/read_guard.h. */
 static bool start_workers(Loader *loader, int workers, Error *err)
 {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     int status = 0;
     while (status == 0 && loader->thread_count < workers) {
         LoaderWorker *worker = &loader->workers[loader->thread_count];
-        status = pthread_create(&worker->thread, NULL, work, worker);
+        status = thread_create_masked(&worker->thread, work, worker);
         loader->thread_count += status == 0;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return status == 0 ||
            fail(err, "cannot start a loader thread: %s; lower data.workers", strerror(status));
 }
@@ -239,7 +232,7 @@ void loader_free(Loader *loader)
     for (int i = 0; i < loader->worker_count; i++)
         workspace_release(&loader->workers[i].workspace);
     free(loader->workers);
-    free(loader->batches);
+    aligned_free(loader->batches);
     free(loader->slots);
     free(loader);
 }

@@ -2,14 +2,15 @@
  * after a read, the bytes were the old ones. */
 #include "data/read_guard.h"
 
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
+#include "base/os/signals.h"
 
 enum { MOST_PENDING = 32 };
 
 typedef struct ReadGuard {
-    sigjmp_buf escape;
+    GuardedWork *work;
+    void *subject;
+    Error *err;
+    bool done;
     const DataFile *pending[MOST_PENDING]; /* read since they were last checked */
     int pending_count;
     const DataFile *volatile latest;
@@ -18,31 +19,6 @@ typedef struct ReadGuard {
 } ReadGuard;
 
 static _Thread_local ReadGuard *active;
-static struct sigaction previous_action;
-
-static void on_bus_error(int number, siginfo_t *info, void *context)
-{
-    (void)context;
-    if (active && info->si_code == BUS_ADRERR)
-        siglongjmp(active->escape, 1);
-    sigaction(number, &previous_action, NULL);
-    raise(number);
-}
-
-static void catch_bus_errors(void)
-{
-    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};
-    sigaction(SIGBUS, &action, &previous_action);
-}
-
-/* The jump restores no mask, since saving one would cost every micro-batch a system call. */
-static void unblock_bus_errors(void)
-{
-    sigset_t bus;
-    sigemptyset(&bus);
-    sigaddset(&bus, SIGBUS);
-    pthread_sigmask(SIG_UNBLOCK, &bus, NULL);
-}
 
 static void check_pending(ReadGuard *guard)
 {
@@ -73,25 +49,23 @@ static bool explain_bus_error(const DataFiles *files, const DataFile *latest, Er
                 latest ? latest->path : "a file of the data");
 }
 
+static void do_work(void *context)
+{
+    ReadGuard *guard = context;
+    guard->done = guard->work(guard->subject, guard->err);
+}
+
 bool read_guard_run(const DataFiles *files, GuardedWork *work, void *subject, Error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, catch_bus_errors);
-    ReadGuard guard;
-    guard.pending_count = 0;
-    guard.latest = NULL;
-    guard.changed = false;
-    if (sigsetjmp(guard.escape, false)) {
-        active = NULL;
-        unblock_bus_errors();
-        return explain_bus_error(files, guard.latest, err);
-    }
+    ReadGuard guard = {work, subject, .err = err};
     active = &guard;
-    bool done = work(subject, err);
+    bool returned = catch_page_errors(do_work, &guard);
     active = NULL;
+    if (!returned)
+        return explain_bus_error(files, guard.latest, err);
     /* A change comes first, as it may be why the work failed. */
     check_pending(&guard);
     if (guard.changed)
         *err = guard.change;
-    return done && !guard.changed;
+    return guard.done && !guard.changed;
 }

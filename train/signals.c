@@ -1,8 +1,8 @@
 #include "train/signals.h"
 
+#include "base/os/signals.h"
 #include "base/os/system.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 
 static const int signals[PENDING_SIGNALS] = {
@@ -47,46 +47,33 @@ static void receive_impatiently(int number)
     static _Atomic double first;
     if (first == 0)
         first = system_seconds();
-    if (system_seconds() - first > echo_seconds) {
-        signal(number, SIG_DFL);
-        raise(number);
-    }
+    if (system_seconds() - first > echo_seconds)
+        signal_die(number);
     receive(number);
-}
-
-static void install_handler(PendingSignal kind, void (*handler)(int))
-{
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    sigaction(signals[kind], &action, NULL);
 }
 
 void signals_hold(bool held)
 {
-    sigset_t set;
-    sigemptyset(&set);
     for (int kind = 0; kind < PENDING_SIGNALS; kind++)
-        sigaddset(&set, signals[kind]);
-    pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
+        signal_block(signals[kind], held);
 }
 
 void signals_accept_saves(void)
 {
-    install_handler(PENDING_SAVE, receive);
+    signal_handle(SIGUSR1, receive);
     /* A script's background jobs inherit an ignored SIGINT, and would lose one until training. */
-    signal(SIGINT, SIG_DFL);
+    signal_handle(SIGINT, SIG_DFL);
     signals_hold(false);
 }
 
 void signals_accept_stops(bool impatient)
 {
-    install_handler(PENDING_INTERRUPT, impatient ? receive_impatiently : receive);
-    install_handler(PENDING_TERMINATE, receive);
-    struct sigaction inherited;
-    sigaction(SIGHUP, NULL, &inherited);
-    if (inherited.sa_handler != SIG_IGN)
-        install_handler(PENDING_HANG_UP, receive);
+    signal_handle(SIGINT, impatient ? receive_impatiently : receive);
+    signal_handle(SIGTERM, receive);
+    if (!signal_is_ignored(SIGHUP))
+        signal_handle(SIGHUP, receive);
     /* Ctrl-C also ends a `tee` that reads our output, and the run has yet to save. */
-    signal(SIGPIPE, SIG_IGN);
+    signal_handle(SIGPIPE, SIG_IGN);
 }
 
 unsigned signals_take(void)

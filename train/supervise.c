@@ -7,7 +7,6 @@
 #include "train/signals.h"
 
 #include <signal.h>
-#include <unistd.h>
 
 static const double poll_seconds = 0.01;
 /* After a failure, the time that the other ranks get to record it and leave. */
@@ -104,7 +103,7 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
         return false;
     if (!shared_group_new(&supervisor.shared_group, descriptor, supervisor.size,
                           supervisor.timeout_seconds, err)) {
-        close(descriptor);
+        shared_file_close(descriptor);
         return false;
     }
     signals_accept_stops(true);
@@ -125,6 +124,6 @@ bool launch_supervise(int *status, const Job *job, char *const *arguments, Error
     bool succeeded = supervise(&supervisor, err);
     *status = supervisor.status;
     shared_group_free(supervisor.shared_group);
-    close(descriptor);
+    shared_file_close(descriptor);
     return succeeded;
 }

@@ -1,6 +1,8 @@
 /* Paths: expanded and made absolute when read, escaped when written. */
 #include "base/config/fields.h"
 #include "base/hub/reference.h"
+#include "base/os/files.h"
+#include "base/os/platform.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -30,7 +32,7 @@ static const char *finish(Expansion *out)
  * stays as it is. */
 static bool expand_home(Expansion *out, const char **text, Error *err)
 {
-    int length = (int)strcspn(*text, "/");
+    int length = (int)strcspn(*text, PATH_SEPARATORS);
     const char *home = getenv("HOME");
     if (length > 1) {
         const struct passwd *user =
@@ -115,7 +117,11 @@ static bool expand(Expansion *out, const char *text, Error *err)
 static const char *tidy(Arena *arena, const char *path)
 {
     Expansion out = {.arena = arena};
-    while (*path) {
+    path = path_with_slashes(arena, path);
+    int root = path_root_length(path);
+    int drive = root - (root && path[root - 1] == '/');
+    append(&out, path, drive);
+    for (path += drive; *path;) {
         size_t length = strcspn(path, "/");
         if (length > 1 || (length == 1 && *path != '.')) {
             append(&out, "/", 1);
@@ -123,7 +129,9 @@ static const char *tidy(Arena *arena, const char *path)
         }
         path += length + (path[length] == '/');
     }
-    return out.length ? finish(&out) : "/";
+    if (out.length == (size_t)drive)
+        append(&out, "/", 1);
+    return finish(&out);
 }
 
 static bool resolve(Path *path, const Item *item, bool allows_hub, Arena *arena, Error *err)
@@ -145,8 +153,10 @@ static bool resolve(Path *path, const Item *item, bool allows_hub, Arena *arena,
     if (allows_hub && strncmp(text, "https://", strlen("https://")) == 0)
         return refuse(err, "this is a web address; write a model of Hugging Face as " HUB_SCHEME
                            "ORG/NAME");
-    path->text =
-        tidy(arena, *text == '/' ? text : arena_format(arena, "%s/%s", item->place.folder, text));
+    if (!path_root_length(text))
+        text = arena_format(arena, "%s%s%s", item->place.folder,
+                            *path_name(item->place.folder) ? "/" : "", text);
+    path->text = tidy(arena, text);
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "base/hub/reference.h"
 #include "base/memory.h"
 #include "base/os/library.h"
+#include "base/os/platform.h"
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
@@ -24,7 +25,7 @@ static struct {
     CURL_FUNCTIONS(LIBRARY_MEMBER)
 } curl;
 static const Symbol symbols[] = {CURL_FUNCTIONS(CURL_SYMBOL)};
-static Library library = {"libcurl.so.4", "downloads need libcurl, which Debian has as libcurl4",
+static Library library = {CURL_FILE, "downloads need libcurl, which Debian has as libcurl4",
                           symbols, .symbol_count = COUNT_OF(symbols)};
 
 struct HubClient {

@@ -1,5 +1,6 @@
 #include "base/os/files.h"
 
+#include "base/os/platform.h"
 #include "base/shape.h"
 
 #include <dirent.h>
@@ -14,9 +15,14 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+static bool is_separator(char letter)
+{
+    return letter && strchr(PATH_SEPARATORS, letter);
+}
+
 PathText folder_path(const char *folder, const char *name)
 {
-    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    bool has_slash = *folder && is_separator(folder[strlen(folder) - 1]);
     PathText path;
     snprintf(path.text, sizeof path.text, "%s%s%s", folder, has_slash ? "" : "/", name);
     return path;
@@ -27,10 +33,19 @@ const char *folder_file(Arena *arena, const char *folder, const char *name)
     return arena_format(arena, "%s", folder_path(folder, name).text);
 }
 
+char *path_with_slashes(Arena *arena, const char *path)
+{
+    char *copy = arena_format(arena, "%s", path);
+    for (char *at = copy; (at = strpbrk(at, PATH_SEPARATORS)); at++)
+        *at = '/';
+    return copy;
+}
+
 const char *path_name(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    for (const char *slash; (slash = strpbrk(path, PATH_SEPARATORS));)
+        path = slash + 1;
+    return path;
 }
 
 const char *path_suffix(const char *path)
@@ -240,8 +255,8 @@ bool folder_make(const char *path, Error *err)
     size_t length = strlen(path);
     if (length >= sizeof prefix)
         return refuse(err, "cannot make the folder %s: %s", path, strerror(ENAMETOOLONG));
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && path[end] != '/')
+    for (size_t end = path_root_length(path) + 1; end <= length; end++) {
+        if (end < length && !is_separator(path[end]))
             continue;
         snprintf(prefix, sizeof prefix, "%.*s", (int)end, path);
         if (mkdir(prefix, 0777) != 0 && errno != EEXIST)

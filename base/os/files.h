@@ -16,7 +16,12 @@ typedef struct PathText {
 PathText folder_path(const char *folder, const char *name);
 const char *folder_file(Arena *arena, const char *folder, const char *name);
 
-/* What follows the last slash; and that from its last dot on, or "". */
+/* The length of "/", and on Windows of "C:/" or "//server/share/"; 0 for a relative path. */
+int path_root_length(const char *path);
+/* A copy in which every separator is a slash. */
+char *path_with_slashes(Arena *arena, const char *path);
+
+/* What follows the last separator; and that from its last dot on, or "". */
 const char *path_name(const char *path);
 const char *path_suffix(const char *path);
 bool path_is_folder(const char *path);

@@ -4,6 +4,12 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+/* main calls this before it reads its arguments or prints. */
+void process_begin(void);
+
+/* A path to this program's own file. */
+const char *process_file(void);
+
 /* The XXH3-64 of this program's own file, which tells builds apart; 0 if it cannot be read. */
 uint64_t process_fingerprint(void);
 
@@ -16,14 +22,14 @@ const char *process_descriptor_path(Arena *arena, int descriptor);
 /* Whether `path` starts with one of those. */
 bool process_is_descriptor_path(const char *path);
 
-/* fork(): `process` is 0 in the child. Its stdout and stderr go to `output`, or with -1 where ours
- * do. The child is killed when this process dies, however that happens. */
-bool process_fork(int *process, int output, Error *err);
-
-/* process_fork, and then runs this program again with `arguments` and with `variable`
- * ("NAME=value"), if any, added to its environment. */
+/* Runs this program again with `arguments`, and with `variable` ("NAME=value"), if any, added to
+ * its environment. Its stdout and stderr go to `output`, or with -1 where ours do. It is killed
+ * when this process dies, however that happens. */
 bool process_start(int *process, char *const *arguments, const char *variable, int output,
                    Error *err);
+
+/* A pipe on which nobody ever waits. Children inherit only the end to write to. */
+bool process_pipe(int ends[2]);
 
 /* argv[0] */
 char *process_invocation_name(void);

@@ -6,8 +6,9 @@
 #include <stdatomic.h>
 
 /* A file with no name, which child processes inherit. It takes no room in /dev/shm, and goes with
- * its last user. */
+ * its last user. Its descriptor is only for the functions here. */
 bool shared_file_new(int *descriptor, Error *err);
+void shared_file_close(int descriptor);
 
 /* Opens the file that another process of this host has open as `theirs`. */
 bool shared_file_open(int *descriptor, int process, int theirs, Error *err);

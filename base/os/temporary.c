@@ -1,10 +1,12 @@
 #include "base/os/temporary.h"
 
+#include "base/os/files.h"
+
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 bool temporary_folder_new(const char **path, Arena *arena, Error *err)
 {
@@ -16,16 +18,16 @@ bool temporary_folder_new(const char **path, Arena *arena, Error *err)
                          parent, strerror(errno));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
 void temporary_folder_remove(const char *path)
 {
-    enum { OPEN_FOLDERS = 8 };
-    if (path)
-        nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    struct stat status;
+    if (!path || lstat(path, &status) != 0)
+        return;
+    ScratchArena arena = {0};
+    FileNames files = {0};
+    if (S_ISDIR(status.st_mode))
+        folder_list(&files, &arena, path, &(Error){0});
+    for (int i = 0; i < files.count; i++)
+        temporary_folder_remove(folder_file(&arena, path, files.names[i]));
+    remove(path);
 }

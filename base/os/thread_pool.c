@@ -1,14 +1,13 @@
 #include "base/os/thread_pool.h"
 
-#include "base/os/parallel_for.h"
+#include "base/os/extensions.h"
+#include "base/os/signals.h"
 #include "base/os/system.h"
 
 #include <assert.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* A wait spins, then yields its core, and at last sleeps. It must sleep soon: the thread that it
@@ -121,25 +120,20 @@ static void *serve(void *argument)
 bool thread_pool_new(ThreadPool **made, int threads, Error *err)
 {
     size_t bytes = sizeof(ThreadPool) + threads * sizeof(PoolThread);
-    ThreadPool *pool = *made = aligned_alloc(_Alignof(ThreadPool), bytes);
+    ThreadPool *pool = *made = aligned_new(_Alignof(ThreadPool), bytes);
     if (!pool)
         return fail_memory(err, "cannot start %d threads: out of memory", threads);
     memset(pool, 0, bytes);
     sem_init(&pool->threads[0].wake, 0, 0);
-    /* Signals are for the threads that handle them. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (pool->started = 1; pool->started < threads; pool->started++) {
         PoolThread *thread = &pool->threads[pool->started];
         thread->pool = pool;
         sem_init(&thread->wake, 0, 0);
-        if (!thread_start(&thread->handle, serve, thread, err))
-            break;
+        int cause = thread_create_masked(&thread->handle, serve, thread);
+        if (cause)
+            return fail(err, "cannot start a thread: %s", strerror(cause));
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return pool->started == threads;
+    return true;
 }
 
 void thread_pool_free(ThreadPool *pool)
@@ -152,7 +146,7 @@ void thread_pool_free(ThreadPool *pool)
     }
     for (int i = 0; i < pool->started; i++)
         sem_destroy(&pool->threads[i].wake);
-    free(pool);
+    aligned_free(pool);
 }
 
 void thread_pool_run(ThreadPool *pool, int64_t pieces, PoolWork *work, void *context)

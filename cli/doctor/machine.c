@@ -1,6 +1,7 @@
 #include "cli/doctor/machine.h"
 
 #include "base/os/isolation.h"
+#include "base/os/platform.h"
 #include "base/os/process.h"
 #include "cli/run/environment.h"
 #include "cli/show/output.h"
@@ -39,7 +40,9 @@ static void describe_build(Facts *facts)
 
 bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
 {
-    if (!isolation_share((void **)machine, sizeof **machine, err))
+    Inquiry *inquiry;
+    if (!isolation_share((void **)machine, sizeof **machine, err) ||
+        !isolation_share((void **)&inquiry, sizeof *inquiry, err))
         return false;
     Machine *found = *machine;
     Facts *facts = &found->facts;
@@ -51,11 +54,12 @@ bool machine_examine(Machine **machine, double timeout_seconds, Error *err)
                            {"DICOM module", dicom_describe, facts}};
     Error end;
     for (int i = 0; i < COUNT_OF(inquiries); i++) {
-        if (isolate((Isolation){inquire, &inquiries[i], .timeout_seconds = timeout_seconds},
-                    &end) == FATE_RETURNED)
+        *inquiry = inquiries[i];
+        if (isolate((Isolation){inquire, inquiry, .timeout_seconds = timeout_seconds}, &end) ==
+            FATE_RETURNED)
             continue;
         error_prefix(&end, "a library is broken");
-        error_append(&end, "install it again, or check LD_LIBRARY_PATH");
+        error_append(&end, "install it again, or check " LIBRARY_PATH);
         facts_add_lack(facts, inquiries[i].name, end.message);
     }
     if (isolate((Isolation){probe_gpus, found, .timeout_seconds = timeout_seconds}, &end) !=

@@ -6,6 +6,8 @@
 #include "base/words.h"
 #include "train/job/job.h"
 
+#include <string.h>
+
 const char *row_name(int row)
 {
     if (row < KERNEL_COUNT)
@@ -43,10 +45,11 @@ static bool check_selection(const SelfTest *test, Error *err)
 
 bool self_test_new(SelfTest **test, const DeviceProbe *gpus, const char *only, Error *err)
 {
-    if (!isolation_share((void **)test, sizeof **test, err))
+    only = only ? only : "*";
+    if (!isolation_share((void **)test, sizeof **test + strlen(only) + 1, err))
         return false;
     (*test)->backend = gpus->devices ? &cuda_backend : &cpu_backend;
-    (*test)->only = only ? only : "*";
+    (*test)->only = memcpy(*test + 1, only, strlen(only) + 1);
     Column *columns = (*test)->columns;
     columns[PRECISION_FP32].is_available = true;
     columns[PRECISION_TF32].is_available = gpus->devices && gpus->tf32;

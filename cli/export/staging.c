@@ -31,7 +31,7 @@ static bool roll_back(Staging *staging, Error *err)
     if (!file_read_text(&names, &staging->arena, in_out(staging, FILE_JOURNAL), err))
         return false;
     for (const char *name; (name = string_split(&names, "\n"));) {
-        if (!*name || strchr(name, '/'))
+        if (!*name || path_name(name) != name)
             continue;
         if (unlink(in_out(staging, name)) != 0 && errno != ENOENT)
             return fail(err, "cannot remove %s: %s", in_out(staging, name), strerror(errno));
@@ -103,9 +103,9 @@ void staging_close(Staging *staging)
     temporary_folder_remove(staging->path);
     if (staging->published)
         unlink(in_out(staging, FILE_JOURNAL));
-    else if (staging->made_out && staging->path)
-        rmdir(staging->out);
     if (staging->lock >= 0)
         close(staging->lock);
+    if (!staging->published && staging->made_out && staging->path)
+        rmdir(staging->out);
     arena_free(&staging->arena);
 }

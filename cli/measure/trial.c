@@ -59,14 +59,10 @@ bool trial_start(Trial *trial, const char *log, Error *err)
     if (output < 0)
         return fail(err, "cannot write %s: %s", log, strerror(errno));
     int errors[2];
-    if (pipe(errors) != 0) {
+    if (!process_pipe(errors)) {
         close(output);
         return fail(err, "cannot start a process: %s", strerror(errno));
     }
-    /* The child and its ranks inherit only the end to write to, and nobody ever waits on it. */
-    fcntl(errors[0], F_SETFD, FD_CLOEXEC);
-    fcntl(errors[0], F_SETFL, O_NONBLOCK);
-    fcntl(errors[1], F_SETFL, O_NONBLOCK);
     const char *variable = arena_format(&trial->arena, ERROR_PIPE "=%d", errors[1]);
     int process;
     signals_hold(true);

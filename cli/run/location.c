@@ -1,6 +1,7 @@
 #include "cli/run/location.h"
 
 #include "base/config/settings.h"
+#include "base/os/extensions.h"
 #include "cli/run/folder.h"
 
 #include <libgen.h>
@@ -30,6 +31,11 @@ Item *location_item(Arena *arena, const char *path)
     return field_path.write(&(Path){path}, NULL, arena);
 }
 
+bool location_is_absolute(const char *path)
+{
+    return glob_matches("@(/|[A-Za-z]:[/\\\\]|\\\\\\\\)*", path);
+}
+
 /* NULL if the text is no path. */
 static const char *unescape(Arena *arena, const char *text, const char *start)
 {
@@ -48,7 +54,8 @@ static Location location_open(Arena *arena, const char *folder)
 {
     Location location = {arena, .record = read_json(folder, FILE_LOCATION)};
     char real[PATH_MAX];
-    for (char *path = realpath(folder, real); path && path[1]; path = dirname(path)) {
+    for (char *path = realpath(folder, real); path && path[path_root_length(path)];
+         path = dirname(path)) {
         Ancestor ancestor = {.path = arena_format(arena, "%s", path)};
         stat(path, &ancestor.status);
         ARENA_APPEND(arena, location.ancestors, location.depth, ancestor);
@@ -161,7 +168,8 @@ static void put_path(json_t *paths, const Location *location, const char *stored
 
 static void put_document(json_t *paths, const Location *location, const Item *item)
 {
-    if (item->kind == ITEM_SCALAR && *item->text == '/' && !json_object_get(paths, item->text))
+    if (item->kind == ITEM_SCALAR && location_is_absolute(item->text) &&
+        !json_object_get(paths, item->text))
         put_path(paths, location, item->text, unescape(location->arena, item->text, "/"));
     for (int i = 0; i < item->count; i++)
         put_document(paths, location, item->values[i]);
@@ -198,8 +206,8 @@ static const char *stated_parent(Arena *arena, const char *folder)
     const char *named = json_text_at(parent, "folder");
     const char *path = NULL;
     if (named)
-        path = *named == '/' ? arena_format(arena, "%s", named)
-                             : arena_format(arena, "%s/%s", folder, named);
+        path = location_is_absolute(named) ? arena_format(arena, "%s", named)
+                                           : arena_format(arena, "%s/%s", folder, named);
     return path;
 }
 

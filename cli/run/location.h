@@ -26,3 +26,6 @@ const char *location_parent(Arena *arena, const char *folder);
 
 /* Tells the user that paths have moved with the folder; NULL if none has. */
 const char *location_note(Arena *arena, const char *folder);
+
+/* On either system, since a folder may come from the other. */
+bool location_is_absolute(const char *path);

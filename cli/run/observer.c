@@ -122,7 +122,7 @@ static void timed(void *context, const Times *times)
 {
     Recorder *recorder = context;
     /* A run that resumes from this step validates it again, so that line does not count. */
-    recorder->history.metrics_bytes = ftell(recorder->metrics);
+    recorder->history.metrics_bytes = ftello(recorder->metrics);
     for (int use = 0; use < TIME_USES; use++)
         recorder->times.seconds[use] = recorder->history.times.seconds[use] + times->seconds[use];
 }

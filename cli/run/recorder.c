@@ -27,10 +27,10 @@ static bool open_metrics(Recorder *recorder, Error *err)
     recorder->metrics = fopen(folder_file(&folder->arena, folder->path, FILE_METRICS), "ae");
     if (!recorder->metrics)
         return recorder_metrics_failed(recorder, err);
-    int64_t kept = smaller(ftell(recorder->metrics), recorder->history.metrics_bytes);
+    int64_t kept = smaller(ftello(recorder->metrics), recorder->history.metrics_bytes);
     recorder->history.metrics_bytes = kept;
     return (ftruncate(fileno(recorder->metrics), kept) == 0 &&
-            fseek(recorder->metrics, kept, SEEK_SET) == 0) ||
+            fseeko(recorder->metrics, kept, SEEK_SET) == 0) ||
            recorder_metrics_failed(recorder, err);
 }
 

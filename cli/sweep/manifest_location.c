@@ -7,15 +7,16 @@
 
 static const char *absolute_recipe(Arena *arena, const Manifest *manifest)
 {
-    return *manifest->recipe == '/' ? manifest->recipe
-                                    : folder_file(arena, manifest->directory, manifest->recipe);
+    return location_is_absolute(manifest->recipe)
+               ? manifest->recipe
+               : folder_file(arena, manifest->directory, manifest->recipe);
 }
 
 /* NULL unless the value of "key=value" is an absolute path. */
 static const char *override_path(const char *override)
 {
     const char *equals = strchr(override, '=');
-    return equals && equals[1] == '/' ? equals + 1 : NULL;
+    return equals && location_is_absolute(equals + 1) ? equals + 1 : NULL;
 }
 
 bool manifest_record_location(const Manifest *manifest, Item *recipes, Arena *arena, Error *err)

@@ -3,7 +3,6 @@
 #include "base/os/system.h"
 #include "data/sources/array_pair.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -70,7 +69,7 @@ static bool read_header(Array *array, gzFile stream, Error *err)
     array->big_endian = true;
     array->shape.rank = rank;
     for (int i = 0; i < rank; i++)
-        array->shape.dims[i] = ntohl(sizes[i]);
+        array->shape.dims[i] = __builtin_bswap32(sizes[i]); /* the file is big-endian */
     return true;
 }
 

@@ -71,7 +71,11 @@ static bool add_suffix(FoundImage *found, ImageFinder *finder, Error *err)
 
 static PathText path_from(const char *folder, const char *name)
 {
-    return name[0] == '/' ? folder_path("", name + 1) : folder_path(folder, name);
+    if (!path_root_length(name))
+        return folder_path(folder, name);
+    PathText path;
+    snprintf(path.text, sizeof path.text, "%s", name);
+    return path;
 }
 
 bool image_find(FoundImage *found, ImageFinder *finder, const char *folder, const char *name,

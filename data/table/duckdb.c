@@ -1,7 +1,10 @@
 #include "data/table/duckdb.h"
 
 #include "base/memory.h"
+#include "base/os/extensions.h"
 #include "base/os/library.h"
+#include "base/os/platform.h"
+#include "base/os/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,11 +75,11 @@ static bool load(Error *err)
     static Library library = {
         .remedy = "Parquet is read by DuckDB's library: get it from duckdb.org, or with `conda "
                   "install -c conda-forge libduckdb=1.3`, and set " DUCKDB_VARIABLE
-                  " to the path of libduckdb.so; or save the table as CSV or JSON Lines",
+                  " to the path of " DUCKDB_LIBRARY_FILE "; or save the table as CSV or JSON Lines",
         .symbols = symbols,
         .symbol_count = COUNT_OF(symbols)};
     const char *file = getenv(DUCKDB_VARIABLE);
-    library.file = file && *file ? file : "libduckdb.so";
+    library.file = file && *file ? file : DUCKDB_LIBRARY_FILE;
     if (library_load(&library, err))
         return true;
     err->kind = ERROR_INPUT;
@@ -157,14 +160,24 @@ static bool refuse_file(const char *cause, Error *err)
         size, cause);
 }
 
+/* DuckDB takes a path for a glob. Of its special characters, a descriptor's path can have only the
+ * bracket, on Windows. */
+static const char *literal_path(Arena *arena, const Duck *duck)
+{
+    char *rest = arena_format(arena, "%s", process_descriptor_path(arena, duck->descriptor));
+    const char *path = string_split(&rest, "[");
+    while (rest)
+        path = arena_format(arena, "%s[[]%s", path, string_split(&rest, "["));
+    return path;
+}
+
 bool duck_query(Duck *duck, const char *sql, Error *err)
 {
     end_query(duck);
     if (duckdb.prepare(duck->connection, sql, &duck->statement) != 0)
         return refuse_file(duckdb.prepare_error(duck->statement), err);
-    /* DuckDB would take the file's own path for a glob, and its folders for more columns. */
-    ShortText path = short_text("/proc/self/fd/%d", duck->descriptor);
-    if (duckdb.bind_varchar(duck->statement, 1, path.text) != 0 ||
+    ScratchArena arena = {0};
+    if (duckdb.bind_varchar(duck->statement, 1, literal_path(&arena, duck)) != 0 ||
         duckdb.execute_prepared_streaming(duck->statement, &duck->result) != 0)
         return refuse_file(duckdb.result_error(&duck->result), err);
     return true;

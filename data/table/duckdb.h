@@ -7,7 +7,7 @@
 #define DUCKDB_VARIABLE "LOCKSTEP_DUCKDB"
 
 /* In a query, the file as a table. Its columns are #1, #2 and so on. */
-#define DUCKDB_FILE "read_parquet($1)"
+#define DUCKDB_FILE "read_parquet($1, hive_partitioning = false)"
 
 typedef enum DuckType {
     DUCK_BLOB = 18,

@@ -54,8 +54,8 @@ static void cpu_close(Device *device)
         return;
     thread_pool_free(cpu->pool);
     for (size_t i = 0; i < cpu->allocation_count; i++)
-        free(cpu->allocations[i]);
-    free(cpu->scratch);
+        aligned_free(cpu->allocations[i]);
+    aligned_free(cpu->scratch);
     Arena arena = cpu->arena; /* holds the device itself */
     arena_free(&arena);
 }
@@ -123,7 +123,8 @@ static bool allocate_aligned(void **memory, size_t bytes, Error *err)
         return fail_memory(err, "cannot allocate %s: this process may use %s of memory",
                            bytes_text((int64_t)bytes).text, bytes_text(system_memory_bytes()).text);
     size_t size = huge ? (size_t)round_up((int64_t)bytes, HUGE_PAGE_BYTES) : bytes;
-    if (posix_memalign(memory, huge ? HUGE_PAGE_BYTES : TENSOR_ALIGNMENT, size) != 0)
+    *memory = aligned_new(huge ? HUGE_PAGE_BYTES : TENSOR_ALIGNMENT, size);
+    if (!*memory)
         return fail_memory(err, "cannot allocate %s: out of memory",
                            bytes_text((int64_t)bytes).text);
     if (huge)
@@ -184,7 +185,7 @@ static bool reserve_scratch(CpuDevice *cpu, Error *err)
     void *scratch;
     if (!allocate_aligned(&scratch, (size_t)bytes, err))
         return false;
-    free(cpu->scratch);
+    aligned_free(cpu->scratch);
     cpu->scratch = scratch;
     cpu->scratch_bytes = bytes;
     return true;

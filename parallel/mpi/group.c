@@ -92,7 +92,7 @@ static bool share(void **memory, ProcessGroup *group, size_t bytes, Error *err)
         shared = shared_file_open(&file, self->members[leader].process, files[leader], err);
     shared = shared && shared_map(memory, file, 0, bytes, err) && barrier(group, err);
     if (file >= 0)
-        close(file);
+        shared_file_close(file);
     return shared;
 }
 

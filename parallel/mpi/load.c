@@ -1,12 +1,16 @@
 #include "parallel/mpi/load.h"
 
+#include "base/os/platform.h"
 #include "base/os/process.h"
 #include "parallel/process_group.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#define MODULE_FILE "lockstep-mpi.so"
+#define MODULE_FILE "lockstep-mpi" MODULE_SUFFIX
+#define INSTALL_REMEDY                                                             \
+    "install the package lockstep-mpi, build Lockstep where MPI is installed and " \
+    "keep " MODULE_FILE " beside it"
 #define MATCH_MPIRUN "use the mpirun of the MPI that " MODULE_FILE " was built with"
 
 typedef struct LauncherKind {
@@ -60,9 +64,7 @@ static bool load_from(const MpiModule **module, const char *path, Error *err)
     /* Open MPI's plug-ins look for its symbols in the global scope. */
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     if (!library)
-        return fail(err,
-                    "%s; install the package lockstep-mpi, build Lockstep where MPI is installed "
-                    "and keep " MODULE_FILE " beside it, or start one task",
+        return fail(err, "%s; " LINUX_ONLY_REMEDY("MPI", INSTALL_REMEDY) ", or start one task",
                     dlerror());
     *module = dlsym(library, "lockstep_mpi_module");
     if (!*module || (*module)->version != MODULE_VERSION)

@@ -1,10 +1,10 @@
 /* The transport of a build without NCCL's header. */
+#include "base/os/platform.h"
 #include "parallel/transport.h"
 
 static bool never_available(Error *err)
 {
-    return fail(err, "this build has no NCCL transport; install the CUDA toolkit, cuDNN and NCCL "
-                     "with their headers, and build again");
+    return fail(err, "this build has no NCCL transport; " NCCL_REMEDY);
 }
 
 static void describe_absence(Facts *facts)

@@ -10,7 +10,7 @@ endif()
 set(top ${PROJECT_SOURCE_DIR})
 file(GLOB_RECURSE product RELATIVE ${top} CONFIGURE_DEPENDS ${top}/base/*.c ${top}/data/*.c
      ${top}/model/*.c ${top}/parallel/*.c ${top}/train/*.c)
-list(FILTER product EXCLUDE REGEX "^parallel/(nccl/|mpi/module)")
+list(FILTER product EXCLUDE REGEX "^(base/os/windows/|parallel/(nccl/|mpi/module))")
 list(APPEND product parallel/nccl/absent.c kernels/kernels.c kernels/traffic.c
      cli/run/checkpoints.c cli/recipe/difference.c cli/run/folder.c
      cli/recipe/merge.c cli/recipe/pretrained.c cli/run/noise.c cli/show/output.c cli/show/plan_text.c cli/recipe/recipe.c cli/run/recorder.c cli/run/restore.c
@@ -22,7 +22,7 @@ set(reached ${product})
 list(FILTER reached INCLUDE REGEX
      "^(base|data|model|cli)/|^train/(buffers|job/(advice|batching|cores|input|job|memory|placement))")
 list(FILTER reached EXCLUDE REGEX
-     "_linux|^data/image/(jpeg|png|resample)|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
+     "^base/os/linux/|^data/image/(jpeg|png|resample)|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)

@@ -2,6 +2,7 @@
  * text from a file, which might be a patient's. */
 #include "data/image/dicom/dicom.h"
 
+#include "base/os/platform.h"
 #include "base/os/process.h"
 #include "base/words.h"
 #include "data/image/codec.h"
@@ -11,7 +12,10 @@
 #include <pthread.h>
 #include <string.h>
 
-#define MODULE_FILE "lockstep-dicom.so"
+#define MODULE_FILE "lockstep-dicom" MODULE_SUFFIX
+#define INSTALL_REMEDY                                                                           \
+    "install the package lockstep-dicom, or build Lockstep where libdcmtk-dev is installed and " \
+    "keep " MODULE_FILE " beside it"
 #define CONVERT_REMEDY "; convert it to PNG"
 
 static const DicomModule *module; /* NULL if it cannot be loaded */
@@ -25,10 +29,10 @@ static bool load(Error *err)
         return false;
     void *library = dlopen(path, RTLD_NOW);
     if (!library)
-        return fail(err,
-                    "DICOM files need a module: %s; install the package lockstep-dicom, or build "
-                    "Lockstep where libdcmtk-dev is installed and keep " MODULE_FILE " beside it",
-                    dlerror());
+        return fail(
+            err,
+            "DICOM files need a module: %s; " LINUX_ONLY_REMEDY("DICOM module", INSTALL_REMEDY),
+            dlerror());
     const DicomModule *found = dlsym(library, "lockstep_dicom_module");
     if (!found || found->version != DICOM_MODULE_VERSION)
         return fail(err, "%s belongs to another version of Lockstep; build it again", path);

@@ -1,9 +1,8 @@
-#include "kernels/cuda/runtime/gpu.h"
+#include "base/os/platform.h"
 
-__asm__(".pushsection .rodata\n"
+__asm__(".section " READ_ONLY_SECTION "\n"
         ".balign 16\n"
         ".global module_image\n"
-        ".hidden module_image\n"
         "module_image:\n"
         ".incbin \"" LOCKSTEP_FATBIN "\"\n"
-        ".popsection\n");
+        ".text\n");

@@ -24,12 +24,12 @@ bool cuda_probe(DeviceProbe *probe, Error *err)
     int (*count)(int *) = dlsym(library, "cuDeviceGetCount");
     int (*describe)(int, const char **) = dlsym(library, "cuGetErrorString");
     if (!init || !count || !describe)
-        return fail(err, DRIVER_FILE " is not NVIDIA's driver; check LD_LIBRARY_PATH");
+        return fail(err, DRIVER_FILE " is not NVIDIA's driver; check " LIBRARY_PATH);
 
     int status = init(0);
     if (status == STUB_LIBRARY)
         return find_none(probe, DRIVER_FILE " is the CUDA toolkit's stub, not a driver; install "
-                                            "the driver, and keep stubs out of LD_LIBRARY_PATH");
+                                            "the driver, and keep stubs out of " LIBRARY_PATH);
     if (!status)
         status = count(&probe->devices);
     if (status == NO_DEVICE || (!status && !probe->devices))

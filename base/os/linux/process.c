@@ -1,10 +1,7 @@
-#include "base/os/process.h"
-
-#include "base/os/files.h"
+#include "base/os/linux/process.h"
 
 #include <errno.h>
-#include <libgen.h>
-#include <limits.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,18 +15,23 @@ enum { STATUS_CANNOT_START = 127, STATUS_SIGNALLED = 128 };
 static const char executable[] = "/proc/self/exe";
 static const char descriptors[] = "/proc/self/fd/";
 
-uint64_t process_fingerprint(void)
+void process_begin(void)
 {
-    return file_fingerprint(executable);
+    /* A write past a file size limit should fail as one to a full disk does. */
+    signal(SIGXFSZ, SIG_IGN);
+    /* Otherwise a file that we open could take the number of a closed stream, and be
+     * printed into. */
+    int descriptor;
+    do
+        descriptor = open("/dev/null", O_RDWR);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0)
+        close(descriptor);
 }
 
-bool process_neighbour(const char **path, Arena *arena, const char *name, Error *err)
+const char *process_file(void)
 {
-    char program[PATH_MAX];
-    if (!realpath(executable, program))
-        return fail(err, "cannot find this program's file: %s", strerror(errno));
-    *path = arena_format(arena, "%s/%s", dirname(program), name);
-    return true;
+    return executable;
 }
 
 const char *process_descriptor_path(Arena *arena, int descriptor)
@@ -79,6 +81,11 @@ bool process_start(int *process, char *const *arguments, const char *variable, i
     return started;
 }
 
+bool process_pipe(int ends[2])
+{
+    return pipe2(ends, O_NONBLOCK) == 0 && fcntl(ends[0], F_SETFD, FD_CLOEXEC) == 0;
+}
+
 char *process_invocation_name(void)
 {
     return program_invocation_name;
@@ -97,15 +104,6 @@ bool process_ended(Ending *ending, int process)
     ending->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     ending->status = ending->signal ? STATUS_SIGNALLED + ending->signal : WEXITSTATUS(status);
     return true;
-}
-
-void process_describe_ending(Ending ending, Error *err)
-{
-    if (ending.signal)
-        error_set(err, ERROR_RUN, "its process was killed by %s%s", signal_name(ending.signal),
-                  ending.signal == SIGKILL ? ", as happens when the host runs out of memory" : "");
-    else
-        error_set(err, ERROR_RUN, "its process exited with status %d", ending.status);
 }
 
 void process_signal(int process, int signal)

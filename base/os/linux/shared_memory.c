@@ -26,6 +26,11 @@ bool shared_file_new(int *descriptor, Error *err)
     return *descriptor >= 0 || fail(err, "cannot make shared memory: %s", strerror(errno));
 }
 
+void shared_file_close(int descriptor)
+{
+    close(descriptor);
+}
+
 bool shared_file_open(int *descriptor, int process, int theirs, Error *err)
 {
     char path[64];

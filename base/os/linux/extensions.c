@@ -52,6 +52,17 @@ mode_t folder_entry_type(const struct dirent *entry)
     return DTTOIF(entry->d_type);
 }
 
+void *aligned_new(size_t alignment, size_t bytes)
+{
+    void *memory;
+    return posix_memalign(&memory, alignment, bytes) == 0 ? memory : NULL;
+}
+
+void aligned_free(void *memory)
+{
+    free(memory);
+}
+
 void pages_prefer_huge(void *memory, size_t bytes)
 {
     madvise(memory, bytes, MADV_HUGEPAGE);
@@ -66,6 +77,45 @@ const char *library_file_of(const void *symbol)
 {
     Dl_info found;
     return dladdr(symbol, &found) ? found.dli_fname : NULL;
+}
+
+/* The folders that a library's own dlopen would try, in order; NULL if that is not known. */
+static const Dl_serinfo *search_path(Arena *arena, const char *file)
+{
+    void *library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return NULL;
+    Dl_serinfo size;
+    Dl_serinfo *path = NULL;
+    if (dlinfo(library, RTLD_DI_SERINFOSIZE, &size) == 0) {
+        path = arena_allocate(arena, size.dls_size);
+        *path = size;
+        path = dlinfo(library, RTLD_DI_SERINFO, path) == 0 ? path : NULL;
+    }
+    dlclose(library);
+    return path;
+}
+
+const char *library_locate(Arena *arena, const char *name, const char *asker, const char *detour)
+{
+    const char *const steps[] = {"", detour};
+    const Dl_serinfo *path = search_path(arena, asker);
+    for (int step = 0; path && step < COUNT_OF(steps); step++) {
+        const Dl_serpath *folders = path->dls_serpath;
+        for (unsigned i = 0; i < path->dls_cnt; i++) {
+            const char *file =
+                arena_format(arena, "%s/%s%s", folders[i].dls_name, steps[step], name);
+            if (access(file, R_OK) == 0)
+                return file;
+        }
+    }
+    return name;
+}
+
+const char *usual_cache_folder(Arena *arena)
+{
+    const char *home = getenv("HOME");
+    return home && *home ? arena_format(arena, "%s/.cache", home) : NULL;
 }
 
 int terminal_columns(int descriptor)

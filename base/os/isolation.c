@@ -1,30 +1,16 @@
 #include "base/os/isolation.h"
 
 #include "base/os/process.h"
-#include "base/os/shared_memory.h"
 #include "base/os/system.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
-
-/* Not 0, which a library that gives up might exit with. */
-enum { STATUS_RETURNED = 77 };
 
 static const double poll_seconds = 0.005;
 /* A process that is stuck in a driver may outlast even SIGKILL. */
 static const double dying_seconds = 5;
-
-bool isolation_share(void **memory, size_t bytes, Error *err)
-{
-    *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    return *memory != MAP_FAILED ||
-           fail_memory(err, "cannot make shared memory: %s", strerror(errno));
-}
 
 /* False if the child makes no progress within the timeout. */
 static bool await_end(Ending *ending, int child, Isolation isolation)
@@ -63,7 +49,7 @@ static Fate watch(int child, Isolation isolation, Error *err)
         error_set(err, ERROR_RUN, "nothing happened for %g s", isolation.timeout_seconds);
         return FATE_HUNG;
     }
-    if (ending.status == STATUS_RETURNED)
+    if (ending.status == ISOLATION_RETURNED)
         return FATE_RETURNED;
     process_describe_ending(ending, err);
     return FATE_CRASHED;
@@ -71,19 +57,14 @@ static Fate watch(int child, Isolation isolation, Error *err)
 
 Fate isolate(Isolation isolation, Error *err)
 {
-    int output;
-    if (!shared_file_new(&output, err))
-        return FATE_CRASHED;
     fflush(NULL);
     int child;
-    bool started = process_fork(&child, output, err);
-    if (started && child == 0) {
-        isolation.work(isolation.context);
-        _exit(STATUS_RETURNED);
-    }
+    int output = -1;
+    bool started = isolation_start(&child, &output, isolation, err);
     Fate fate = started ? watch(child, isolation, err) : FATE_CRASHED;
-    if (fate != FATE_RETURNED)
+    if (started && fate != FATE_RETURNED)
         append_output_tail(err, output);
-    close(output);
+    if (output >= 0)
+        close(output);
     return fate;
 }

@@ -75,11 +75,6 @@ CoreSet system_affinity(void)
     return cores;
 }
 
-int core_set_count(const CoreSet *cores)
-{
-    return CPU_COUNT_S(sizeof *cores, (const cpu_set_t *)cores);
-}
-
 int system_cores(void)
 {
     cpu_set_t allowed;
@@ -125,15 +120,4 @@ void system_sleep(double seconds)
 {
     struct timespec pause = {(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)};
     nanosleep(&pause, NULL);
-}
-
-double stall_seconds(StallClock *clock, uint64_t count)
-{
-    const double longest_gap_seconds = 0.5; /* observers poll far more often than this */
-    double now = system_seconds();
-    bool still = clock->checked > 0 && count == clock->count;
-    clock->seconds = still ? clock->seconds + fmin(now - clock->checked, longest_gap_seconds) : 0;
-    clock->count = count;
-    clock->checked = now;
-    return clock->seconds;
 }
