@@ -134,13 +134,14 @@ PORTABLE Window conv_dilated_window(const ConvParameters *conv)
     return window;
 }
 
-/* matmul: a, b, addend? -> y [M, N] = op(a) [M, K] times op(b) [K, N] + addend. At most one is
- * transposed. Low-precision factors may give an f32 y. The addend is added before that is rounded.
- * It is shaped as y, which may then be it; or it is a bias [N], which may be rounded to y's type.
- */
+/* matmul: a, b, addend? -> y [M, N] = alpha op(a) [M, K] times op(b) [K, N] + addend. At most one
+ * is transposed. Low-precision factors may give an f32 y. The addend is added before that is
+ * rounded. It is shaped as y, which may then be it; or it is a bias [N], which may be rounded to
+ * y's type. */
 typedef struct MatmulParameters {
     bool transpose_a;
     bool transpose_b;
+    float alpha; /* 0 counts as 1 */
 } MatmulParameters;
 
 /* PyTorch's functions; GELU is the exact one, with erf, and GELU_TANH its approximation. At a

@@ -14,7 +14,7 @@
  * dsource[v] = base[v] + the sum of dy[r] wherever rows[r] is v, in an order that `rows` alone
  * decides. One v may take all R. dsource may be base, and then only those v need be touched.
  *
- * All but `rows` have one type. */
+ * All but `rows` have one type, except that gather may widen a low-precision source to f32. */
 typedef struct ScatterParameters {
     int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
 } ScatterParameters;
@@ -106,5 +106,5 @@ static inline AttentionOperands attention_operands(const Tensor tensors[3])
  *     -> metrics [METRIC_COUNT], dx? [M, C], dembedding? [V, C], dbias? [V].
  * The cross_entropy, with its LossParameters, of the logits x embedding' + bias, and the gradients
  * that its dlogits give. Each may be asked for alone. Logits exist only for a tile of rows at a
- * time. x and dx may be of low precision, and the rest is always f32. The embedding, the logits
- * and their gradients may be rounded to the type of x. */
+ * time. x and dx may be of low precision, and the embedding may then have their type; the rest is
+ * always f32. The embedding, the logits and their gradients may be rounded to the type of x. */

@@ -44,8 +44,9 @@ typedef struct Case {
     MatmulParameters matmul;
     bool residual; /* also gather's base, residual_norm's dz, and any addend */
     bool masked;   /* BatchNorm has a mask for its residual's gradient */
-    bool widened;  /* matmul, or a kernel of general.h, gives f32 in any precision */
-    bool fixed;    /* BatchNorm has moments that are not those of x; scatter has a fixed row */
+    bool widened;  /* matmul, gather or a kernel of general.h gives f32 in any precision */
+    bool fixed; /* BatchNorm's moments are not x's; scatter has a fixed row; a head's embedding has
+                   the type of x */
     bool doubled;  /* add: a is b */
     bool weighted; /* classes have weights, every third of them 0 */
     bool normed;   /* norm_conv has a norm before it */

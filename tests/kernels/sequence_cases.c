@@ -19,6 +19,8 @@ const Case sequence_cases[] = {
     CASE(gather, {19, 264}, .vocabulary = 40, .fixed = true),
     CASE(gather, {5, 1104}, .vocabulary = 3, BASE),
     CASE(gather, {7, 8}, .vocabulary = 3001),
+    CASE(gather, {19, 12}, .vocabulary = 40, BASE, .widened = true),
+    CASE(gather, {19, 7}, .vocabulary = 40, .ignore_every = 3, .widened = true),
     CASE(gather, {1100, 8}, .vocabulary = 300, BASE, .ignore_every = 7),
     CASE(gather, {1100, 17}, .vocabulary = 2, .crowded = true),
     CASE(gather, {300, 40}, .vocabulary = 1, BASE, .crowded = true),
@@ -85,6 +87,8 @@ const Case sequence_cases[] = {
     CASE(attention, {1, 270, 2, 4}, LENGTHS(267), .groups = 1, CAUSAL),
 
     CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .smoothing = 0.1F, .loss_scale_exponent = 9),
+    CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .fixed = true),
+    CASE(vocabulary_loss, {9, 16}, .vocabulary = 64, .fixed = true),
     CASE(vocabulary_loss, {1, 1}, .vocabulary = 1),
     CASE(vocabulary_loss, {3, 5}, .vocabulary = 2, BIASED),
     CASE(vocabulary_loss, {32, 32}, .vocabulary = 64),

@@ -19,6 +19,7 @@ void CPU_KERNEL(matmul)(const Call *call, CpuLaunch *launch)
         .columns = shape_columns(y->shape),
         .depth = shape_elements(call->in[0].shape) / shape_rows(y->shape),
         .addend = view_of_tensor(&call->in[2]),
+        .alpha = parameters->alpha,
     };
     if (skinny_suits(&gemm))
         skinny_multiply(launch, &gemm);

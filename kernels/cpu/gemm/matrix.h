@@ -100,6 +100,7 @@ typedef struct MicroGemm {
     bool pairs;
     MatrixView addend; /* optional, in place of `add`; with a stride of 0 it is a bias */
     MatrixView result; /* optional, and written in place of y */
+    float alpha;       /* multiplies the product; 0 counts as 1 */
 } MicroGemm;
 
 #define matrix_multiply PER_ISA(matrix_multiply)

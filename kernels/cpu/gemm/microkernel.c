@@ -74,6 +74,16 @@ INLINE void add_or_store_view(Accumulators sums, MatrixView view, int64_t rows, 
                      variant, store);
 }
 
+INLINE void scale_sums(Accumulators sums, float alpha, MicrokernelVariant variant)
+{
+    UNROLL
+    for (int i = 0; i < variant.rows; i++) {
+        UNROLL
+        for (int v = 0; v < variant.vectors; v++)
+            sums[i][v] *= vector_of(alpha);
+    }
+}
+
 /* Each sum runs from zero in order of depth, and only then joins the addend. A block that reaches
  * past the last row computes that one again. The last vector has `last` columns. */
 INLINE void multiply_block(const MicroGemm *gemm, int64_t row, int64_t column, int64_t last,
@@ -116,6 +126,8 @@ INLINE void multiply_block(const MicroGemm *gemm, int64_t row, int64_t column, i
                      variant.tables ? a.depth_offsets[k] * (int64_t)sizeof(float) : bytes, b, last,
                      variant);
     }
+    if (gemm->alpha != 0)
+        scale_sums(sums, gemm->alpha, variant);
     if (gemm->addend.pointer.data)
         add_or_store_view(sums, view_from(gemm->addend, row, column), rows, last, variant, false);
     add_or_store_view(sums, view_from(gemm->result, row, column), rows, last, variant, true);

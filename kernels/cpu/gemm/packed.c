@@ -174,7 +174,8 @@ static void multiply_band(const PackedPlan *plan, PackedBlock band, Prefetch *pr
                       .rows = band.rows.count,
                       .depth = packed_depth(band.depth.count, plan->pairs),
                       .prefetch = prefetch,
-                      .pairs = plan->pairs};
+                      .pairs = plan->pairs,
+                      .alpha = gemm->alpha};
     for (int64_t c = 0; c < band.columns.count; c += part.b.stride) {
         part.b = (Matrix){plan->panels + c * part.depth, panel_width(band.columns.count - c)};
         part.columns = smaller(part.b.stride, band.columns.count - c);

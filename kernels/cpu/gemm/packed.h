@@ -16,6 +16,7 @@ typedef struct PackedGemm {
     Operand a, b;
     int64_t rows, columns, depth;
     MatrixView addend; /* optional; may be y; with a stride of 0 it is a bias */
+    float alpha;       /* multiplies the product; 0 counts as 1 */
 } PackedGemm;
 
 #define packed_multiply PER_ISA(packed_multiply)

@@ -44,6 +44,7 @@ static void multiply_features(Matrix y_transposed, Matrix a_transposed, const Pa
                 .depth = packed_depth(depth, pairs),
                 .add = k > 0 || addend.pointer.data,
                 .pairs = pairs,
+                .alpha = gemm->alpha,
             });
         }
     }

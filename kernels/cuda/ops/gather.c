@@ -3,16 +3,17 @@
 #include "kernels/cuda/runtime/launch_context.h"
 #include "kernels/sequence.h"
 
-static bool launch_gather(LaunchContext *context, Tensor y, const void *embedding,
-                          const int32_t *rows, const void *base, Error *err)
+static bool launch_gather(LaunchContext *context, Tensor y, Tensor embedding, const int32_t *rows,
+                          const void *base, Error *err)
 {
     GatherArguments a = {
         .y = y.data,
-        .embedding = embedding,
+        .embedding = embedding.data,
         .rows = rows,
         .base = base,
         .count = shape_elements(y.shape),
         .columns = shape_columns(y.shape),
+        .embedding_type = embedding.shape.type,
     };
     return launch_elementwise(context, "gather", vector_format(y.shape.type, a.columns), a.count,
                               &a, err);
@@ -20,15 +21,16 @@ static bool launch_gather(LaunchContext *context, Tensor y, const void *embeddin
 
 bool cuda_gather_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    return launch_gather(context, call->out[0], call->in[0].data, call->in[1].data,
-                         call->in[2].data, err);
+    return launch_gather(context, call->out[0], call->in[0], call->in[1].data, call->in[2].data,
+                         err);
 }
 
 bool cuda_scatter_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     const ScatterParameters *parameters = call->parameters;
     const void *base = call->in[2].data;
-    if (base != call->out[0].data && !launch_gather(context, call->out[0], NULL, NULL, base, err))
+    if (base != call->out[0].data &&
+        !launch_gather(context, call->out[0], (Tensor){0}, NULL, base, err))
         return false;
 
     Shape dy = call->in[0].shape;

@@ -16,7 +16,8 @@ VECTOR_KERNEL(gather, GatherArguments)
     if (a.base)
         y = load_as<T, W>(a.base, first);
     if (row >= 0) {
-        Vec<W> entry = load_as<T, W>(a.embedding, row * a.columns + first % a.columns);
+        Vec<W> entry =
+            load_typed<W>(a.embedding_type, a.embedding, row * a.columns + first % a.columns);
         y = a.base ? vec_add(y, entry) : entry;
     }
     store_as<T>(a.y, first, y);

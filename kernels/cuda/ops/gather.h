@@ -11,6 +11,7 @@ typedef struct GatherArguments {
     const void *base;
     uint32_t count; /* of y's elements */
     uint32_t columns;
+    DataType embedding_type;
 } GatherArguments;
 
 enum {

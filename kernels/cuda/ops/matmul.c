@@ -43,7 +43,7 @@ bool cuda_matmul_kernel(LaunchContext *context, const Call *call, Error *err)
         .m = shape_rows(call->out[0].shape),
         .n = shape_columns(call->out[0].shape),
         .k = parameters->transpose_a ? shape_rows(a) : shape_columns(a),
-        .alpha = 1,
+        .alpha = parameters->alpha != 0 ? parameters->alpha : 1,
         .tf32 = call->tf32,
     };
     Tensor addend = call->in[2];

@@ -1,5 +1,6 @@
 /* cuBLASLt's fastest code wants aligned sizes, so the vocabulary is padded in a copy of the
- * embedding. Its rows of zeros keep the padding's gradients out of dx. */
+ * embedding. Its rows of zeros keep the padding's gradients out of dx. An embedding that needs
+ * neither padding nor rounding is read in place. */
 #include "kernels/cuda/ops/vocabulary_loss.h"
 
 #include "kernels/cuda/common/sums.h"
@@ -23,6 +24,7 @@ typedef struct VocabularyHead {
     DataType type;
     int64_t width;
     GemmMatrix embedding; /* [stride, width] */
+    bool copies;          /* the call's embedding to that one */
     GemmMatrix logits;    /* [a tile's rows, stride] */
     int64_t aligned;      /* the classes, rounded down */
     GemmMatrix tail;      /* [CLASS_MULTIPLE, width]: dembedding from there on, with the padding */
@@ -49,14 +51,15 @@ static GemmMatrix transposed(GemmMatrix matrix, int64_t left)
     return matrix;
 }
 
-static bool copy_rows(LaunchContext *context, GemmMatrix y, int64_t y_rows, const float *x,
+static bool copy_rows(LaunchContext *context, GemmMatrix y, int64_t y_rows, GemmMatrix x,
                       int64_t x_rows, Error *err)
 {
     PadArguments a = {
         .y = context->dry_run ? NULL : matrix_start(&y),
-        .x = x,
+        .x = x.data,
         .x_count = x_rows * y.stride,
         .y_count = y_rows * y.stride,
+        .x_type = x.type,
     };
     return launch_elementwise(context, "pad", vector_format(y.type, y.stride), y_rows * y.stride,
                               &a, err);
@@ -140,7 +143,9 @@ static VocabularyHead head_start(LaunchContext *context, const Call *call, int64
                            .type = x.type,
                            .width = shape_columns(x),
                            .aligned = classes - classes % CLASS_MULTIPLE};
-    head.embedding = scratch_matrix(context, x.type, stride, head.width);
+    head.copies = stride != classes || call->in[IN_EMBEDDING].shape.type != x.type;
+    head.embedding = head.copies ? scratch_matrix(context, x.type, stride, head.width)
+                                 : rows_from(call->in[IN_EMBEDDING], 0);
     head.logits = scratch_matrix(context, x.type, tile_rows, stride);
     head.tail = scratch_matrix(context, TYPE_F32, CLASS_MULTIPLE, head.width);
     head.arguments = (VocabularyArguments){
@@ -166,7 +171,8 @@ bool cuda_vocabulary_loss_kernel(LaunchContext *context, const Call *call, Error
     int64_t stride = round_up(classes, CLASS_MULTIPLE);
     int64_t most = smaller(rows, max_tile_rows(stride * type_bytes(call->in[IN_X].shape.type)));
     VocabularyHead head = head_start(context, call, stride, most);
-    if (!copy_rows(context, head.embedding, stride, call->in[IN_EMBEDDING].data, classes, err))
+    if (head.copies && !copy_rows(context, head.embedding, stride,
+                                  rows_from(call->in[IN_EMBEDDING], 0), classes, err))
         return false;
 
     int64_t even = smaller(most, round_up(divide_up(rows, divide_up(rows, most)), ROW_MULTIPLE));
@@ -175,7 +181,7 @@ bool cuda_vocabulary_loss_kernel(LaunchContext *context, const Call *call, Error
             return false;
     Tensor dembedding = call->out[OUT_DEMBEDDING];
     int64_t left = classes - head.aligned;
-    return (!dembedding.data || copy_rows(context, rows_from(dembedding, head.aligned), left,
-                                          head.tail.data, left, err)) &&
+    return (!dembedding.data ||
+            copy_rows(context, rows_from(dembedding, head.aligned), left, head.tail, left, err)) &&
            launch_kernel(context, "loss_total_kernel", METRIC_COUNT, &head.arguments.loss, err);
 }

@@ -11,7 +11,7 @@ VECTOR_KERNEL(pad, PadArguments)
 {
     uint32_t first = thread_index() * W;
     if (first < a.y_count)
-        store_as<T>(a.y, first, first < a.x_count ? load<W>(a.x + first) : Vec<W>{});
+        store_as<T>(a.y, first, first < a.x_count ? load_typed<W>(a.x_type, a.x, first) : Vec<W>{});
 }
 
 /* Rounding the exponent costs far less than 16 bits have already lost, and halves the instructions.

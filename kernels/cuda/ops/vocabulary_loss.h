@@ -6,9 +6,10 @@
 /* y is x, and then zeros. */
 typedef struct PadArguments {
     void *y;
-    const float *x;
+    const void *x;
     uint32_t x_count;
     uint32_t y_count;
+    DataType x_type;
 } PadArguments;
 
 typedef struct VocabularyArguments {

@@ -24,9 +24,10 @@ static void pose_gather(Problem *problem)
     problem->in[SOURCE] =
         operand_filled(problem, SHAPE(case_type(row), row->vocabulary, row->dims[1]));
     problem->in[ROWS] = rows_operand(problem);
+    Shape y = SHAPE(row->widened ? TYPE_F32 : case_type(row), row->dims[0], row->dims[1]);
     if (row->residual)
-        problem->in[BASE] = operand_plain(problem, case_shape(row));
-    problem->out[0] = operand_zeros(problem, case_shape(row));
+        problem->in[BASE] = operand_plain(problem, y);
+    problem->out[0] = operand_zeros(problem, y);
 }
 
 static void solve_gather(Problem *problem)

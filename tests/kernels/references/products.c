@@ -159,12 +159,14 @@ static void solve_matmul(Problem *problem)
     int64_t depth = row->dims[1], columns = row->dims[2];
     const Operand *addend = &problem->in[2];
     Operand *y = &problem->out[0];
+    double alpha = row->matmul.alpha != 0 ? row->matmul.alpha : 1;
     for (int64_t i = 0; i < y->count; i++) {
         double added = addend->values ? addend->values[i % addend->count] : 0;
         double magnitude = fabs(added);
         y->values[i] = added;
         for (int64_t k = 0; k < depth; k++) {
-            double term = matrix_at(&problem->in[0], row->matmul.transpose_a, i / columns, k) *
+            double term = alpha *
+                          matrix_at(&problem->in[0], row->matmul.transpose_a, i / columns, k) *
                           matrix_at(&problem->in[1], row->matmul.transpose_b, k, i % columns);
             y->values[i] += term;
             magnitude += fabs(term);

@@ -46,7 +46,8 @@ static void pose_vocabulary_loss(Problem *problem)
     problem->in[X] = operand_filled(problem, case_shape(row));
     problem->in[TABLE] =
         operand_uniform(problem, SHAPE(case_type(row), classes, columns), -bound, bound);
-    problem->in[TABLE].shape.type = TYPE_F32;
+    if (!row->fixed)
+        problem->in[TABLE].shape.type = TYPE_F32;
     if (row->biased)
         problem->in[BIAS] = operand_plain(problem, SHAPE(TYPE_F32, classes));
     problem->in[LABELS] = operand_zeros(problem, SHAPE(TYPE_I32, rows));
@@ -60,6 +61,7 @@ static void pose_vocabulary_loss(Problem *problem)
     problem->out[0] = operand_zeros(problem, SHAPE(TYPE_F32, METRIC_COUNT));
     for (int i = X; i <= (row->biased ? BIAS : TABLE); i++)
         problem->out[1 + i] = operand_zeros(problem, problem->in[i].shape);
+    problem->out[1 + TABLE].shape.type = TYPE_F32;
 }
 
 /* Of the logits, each moved by `lean` times its slack. */
