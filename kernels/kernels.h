@@ -59,6 +59,9 @@
     X(ATTENTION, attention)                           \
     X(ATTENTION_GRADIENT, attention_gradient)         \
     X(VOCABULARY_LOSS, vocabulary_loss)               \
+    X(MATVEC, matvec)                                 \
+    X(CACHE_STORE, cache_store)                       \
+    X(CACHED_ATTENTION, cached_attention)             \
     X(ACCUMULATE, accumulate)                         \
     X(ADD_STATS, add_stats)                           \
     X(OVERFLOW_CHECK, overflow_check)                 \
@@ -308,5 +311,5 @@ PORTABLE LossParameters loss_scaled(LossParameters parameters, const int64_t *lo
 enum { TOP_CLASSES = 5 };
 
 /* Those that broadcast, reduce and splice any tensors are in kernels/general.h, those of
- * transformers in kernels/sequence.h, and those that sum the micro-batches and update the weights
- * in kernels/update.h. */
+ * transformers in kernels/sequence.h, those that generate text in kernels/decode.h, and those that
+ * sum the micro-batches and update the weights in kernels/update.h. */

@@ -26,6 +26,9 @@ typedef struct Builder {
     int64_t summarized_parameters;
 } Builder;
 
+/* Builds the family's forward pass, and then the task's end of the graph. */
+bool builder_build_forward(Builder *builder, Error *err);
+
 void builder_enter(Builder *builder, Scope scope);
 
 /* model.recompute computes what lies between these again as a whole. They do not nest. */

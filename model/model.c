@@ -55,7 +55,7 @@ static bool check_freeze(const Model *model, const ModelSettings *settings, Erro
            settings_refuse(err, &settings->origin, "freeze", "it leaves no weight to train");
 }
 
-static bool build_forward(Builder *builder, Error *err)
+bool builder_build_forward(Builder *builder, Error *err)
 {
     const ModelRequest *request = builder->request;
     const Origin *origin = &request->model->origin;
@@ -101,7 +101,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                        .is_first = !model->weight_count,
                        batch_layout_at(&request->format, request->micro_batch_size, capacity),
                        capacity};
-    if (!build_forward(&builder, err) || !check_freeze(model, request->model, err))
+    if (!builder_build_forward(&builder, err) || !check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
     if (request->forward_only)
@@ -162,6 +162,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
         .length_buckets = batch_length_buckets(&request->format, request->micro_batch_size),
         .stat_count = METRIC_COUNT,
         .eval_outputs = METRIC_COUNT,
+        .request = arena_copy(arena, request, sizeof *request),
     };
     model->meta.model = image_settings_text(arena, request->model);
     return model_check_globs(request->model->freeze, &request->model->origin, "freeze", err) &&

@@ -123,6 +123,7 @@ typedef struct Model {
 
     LayerSummary *layers;
     int layer_count;
+    const struct ModelRequest *request; /* that it was compiled for */
 } Model;
 
 typedef struct ModelRequest {

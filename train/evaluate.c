@@ -1,6 +1,5 @@
 /* Evaluation and prediction: forward passes that change no weight. */
 #include "base/os/system.h"
-#include "data/text/prompt.h"
 #include "train/job/precision.h"
 #include "train/rank.h"
 
@@ -240,16 +239,4 @@ bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err)
                      visit_micro_batches(rank, SPLIT_TEST, report_micro_batch, &prediction, err);
     free(prediction.outputs);
     return predicted;
-}
-
-bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err)
-{
-    const Model *model = &rank->job->model;
-    ScratchArena arena = {0};
-    void *batch = arena_allocate(&arena, model->batch.bytes);
-    prompt_fill(batch, &model->format, tokens, row);
-    return rank_upload_micro_batch(rank, batch, err) &&
-           profiled_program_run(&rank->evaluation[rank->length_bucket], NULL, rank->device, err) &&
-           rank->backend->download(rank->device, logits, rank->memory.stats,
-                                   model->eval_outputs * sizeof *logits, err);
 }

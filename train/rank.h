@@ -149,6 +149,3 @@ typedef void Predicted(void *context, int64_t sample, const float *outputs);
 
 /* Reports each sample of the test split in turn. For a group of one. */
 bool rank_predict(Rank *rank, Predicted *report, void *context, Error *err);
-
-/* A language model's logits for token `row` of one sequence. For a group of one. */
-bool rank_predict_token(float *logits, Rank *rank, Tokens tokens, int64_t row, Error *err);

@@ -21,6 +21,10 @@ enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
     X(OPTION_TOP, "top", true)                 \
     X(OPTION_TOKENS, "tokens", true)           \
     X(OPTION_TEMPERATURE, "temperature", true) \
+    X(OPTION_TOP_K, "top-k", true)             \
+    X(OPTION_TOP_P, "top-p", true)             \
+    X(OPTION_SYSTEM, "system", true)           \
+    X(OPTION_RAW, "raw", false)                \
     X(OPTION_WEIGHTS, "weights", true)         \
     X(OPTION_VOCAB_SIZE, "vocab-size", true)   \
     X(OPTION_FIELD, "field", true)             \

@@ -75,26 +75,30 @@ const Command predict_command = {
     .name = "predict",
     .usage = "DIR|WEIGHTS|RECIPE FILE|TEXT... [KEY=VALUE...] [--weights final|best|latest] [--csv "
              "| --json]",
-    .summary = "Labels new samples, or fills in or continues texts, with trained weights.",
+    .summary = "Labels new samples, or answers, continues or fills in texts.",
     .details =
         "DIR is a run folder. WEIGHTS are a folder of timm or transformers, or hf://ORG/NAME. A\n"
         "RECIPE gives its model.weights.\n\n"
         "A FILE is an image, a folder of images, or a .npy or .npz file. The data that the\n"
         "run was trained on is not needed. Each line has a file, its class and the probability.\n\n"
         "A model of text takes texts, or files with one on each line. A classifier labels them,\n"
-        "or the rows of tables; a masked language model fills in each <mask> or [MASK]; and gpt2\n"
-        "continues the text.\n\n"
+        "or the rows of tables; a masked language model fills in each <mask> or [MASK]; and a\n"
+        "causal one answers in its chat format or, without one, continues the text.\n\n"
         "  --weights NAME    final, by default; best; or latest, the newest checkpoint\n"
         "  --csv             print CSV with a header\n"
         "  --json            print JSON, with all outputs, or each token's candidates\n"
         "  --top N           the candidates for each token; by default, 5\n"
-        "  --tokens N        the most that gpt2 adds; by default, 50\n"
-        "  --temperature T   above 0, gpt2 draws tokens by `seed`; by default it takes the "
-        "likeliest\n",
+        "  --tokens N        the most to generate; by default 50, or 512 for an answer\n"
+        "  --temperature T   above 0, draw tokens by `seed`; by default, take the likeliest\n"
+        "  --top-k K         draw among the K likeliest, by default at a temperature of 1\n"
+        "  --top-p P         likewise, among the likeliest whose probabilities add up to P\n"
+        "  --system TEXT     the system message of a chat format\n"
+        "  --raw             continue the text as it is, with no chat format\n",
     .subject = "a run folder, weights or a recipe",
     .takes_overrides = true,
     .takes_files = true,
     .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |
-               BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE),
+               BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE) | BIT(OPTION_TOP_K) |
+               BIT(OPTION_TOP_P) | BIT(OPTION_SYSTEM) | BIT(OPTION_RAW),
     .perform = perform,
 };

@@ -1,9 +1,11 @@
 #include "cli/doctor/test_models.h"
 
+#include "base/half.h"
 #include "cli/recipe/merge.h"
 #include "cli/run/session.h"
 #include "model/families/transformer.h"
 #include "model/layers/layers.h"
+#include "train/tasks/generation.h"
 
 #include <unistd.h>
 #include <xxhash.h>
@@ -152,6 +154,27 @@ static bool start_snapshot(Snapshot *snapshot, Job *job, Error *err)
     return session_start_weights(snapshot, job, err);
 }
 
+/* Generation is always in fp32, but it holds weights as bf16 where they are such numbers. */
+static bool generate(TestModelRun *run, Job *job, Snapshot *snapshot, Error *err)
+{
+    static const int32_t ids[] = {5, 0, 69, 31, 5};
+    enum { PROMPT = 3 };
+    for (int64_t i = 0; run->precision == PRECISION_BF16 && i < job->model.chunks * CHUNK; i++)
+        snapshot->weights[i] = bf16_to_float(float_to_bf16(snapshot->weights[i]));
+    if (run->backend_check)
+        job->placement.backend = backend_check_backend(run->backend_check, run->backend);
+    float *logits = ARENA_NEW(&job->arena, float, job->model.meta.outputs);
+    Inference *inference;
+    bool done =
+        inference_open(&inference, job, snapshot, (InferenceLimits){PROMPT, COUNT_OF(ids)}, err) &&
+        inference_prefill(logits, inference, (Tokens){ids, PROMPT}, PROMPT - 1, err);
+    for (int i = PROMPT; done && i < COUNT_OF(ids); i++)
+        done = inference_decode(logits, inference, ids[i], err);
+    inference_close(inference);
+    hash_into(run, logits, job->model.meta.outputs * sizeof *logits);
+    return done;
+}
+
 bool test_model_run(TestModelRun *run, Error *err)
 {
     Job job = {.abandon = abandon};
@@ -165,6 +188,8 @@ bool test_model_run(TestModelRun *run, Error *err)
         hash_into(run, snapshot.weights, job.model.chunks * CHUNK * sizeof *snapshot.weights);
         hash_into(run, snapshot.running, job.model.stat_count * sizeof *snapshot.running);
     }
+    if (done && job.task->prompting && job.task->prompting->decodes)
+        done = generate(run, &job, &snapshot, err);
     snapshot_free(&snapshot);
     job_free(&job);
     return done;

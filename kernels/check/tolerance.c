@@ -25,9 +25,10 @@
 
 /* The exceptions. A kernel that is in no list has the tolerance of its type. In an exact one,
  * each element is a copy or one operation that IEEE 754 defines to the bit. */
-static const KernelId exact_kernels[] = {
-    KERNEL_NORMALIZE, KERNEL_CAST,   KERNEL_ADD,           KERNEL_MAX_POOL, KERNEL_DROPOUT,
-    KERNEL_TRANSPOSE, KERNEL_GATHER, KERNEL_BROADCAST_ADD, KERNEL_MULTIPLY, KERNEL_SPLICE};
+static const KernelId exact_kernels[] = {KERNEL_NORMALIZE, KERNEL_CAST,          KERNEL_ADD,
+                                         KERNEL_MAX_POOL,  KERNEL_DROPOUT,       KERNEL_TRANSPOSE,
+                                         KERNEL_GATHER,    KERNEL_BROADCAST_ADD, KERNEL_MULTIPLY,
+                                         KERNEL_SPLICE,    KERNEL_CACHE_STORE};
 static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,
                                           KERNEL_ADD_STATS,
                                           KERNEL_OVERFLOW_CHECK,
@@ -40,7 +41,8 @@ static const KernelId update_kernels[] = {KERNEL_ACCUMULATE,
                                           KERNEL_EMA,
                                           KERNEL_RUNNING_STATISTICS};
 static const KernelId matmul_kernels[] = {KERNEL_CONV, KERNEL_CONV_INPUT_GRADIENT,
-                                          KERNEL_CONV_WEIGHT_GRADIENT, KERNEL_MATMUL};
+                                          KERNEL_CONV_WEIGHT_GRADIENT, KERNEL_MATMUL,
+                                          KERNEL_MATVEC};
 static const KernelId chained_kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT,
                                            KERNEL_VOCABULARY_LOSS, KERNEL_NORM_CONV,
                                            KERNEL_NORM_CONV_GRADIENT};

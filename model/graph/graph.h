@@ -21,6 +21,7 @@ typedef enum Region {
     REGION_STATS,     /* step statistics: metrics, then BatchNorm's */
     REGION_RUNNING,   /* running statistics, laid out as REGION_STATS is */
     REGION_STATE,     /* the StepState, which has the loss scale */
+    REGION_CACHE,     /* keys and values, while generating */
     REGION_COUNT,
 } Region;
 

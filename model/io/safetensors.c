@@ -105,12 +105,24 @@ static float from_f16(const uint8_t *bytes)
     return half_to_float((uint16_t)(bytes[0] | bytes[1] << 8));
 }
 
+/* A loop of its own for each type, which the compiler vectorizes. */
+#define DEFINE_READER(type, size)                                               \
+    static void read_##type(float *values, const uint8_t *bytes, int64_t count) \
+    {                                                                           \
+        _Pragma("omp simd") for (int64_t i = 0; i < count; i++) values[i] =     \
+            from_##type(bytes + i * (size));                                    \
+    }
+DEFINE_READER(f32, 4)
+DEFINE_READER(bf16, 2)
+DEFINE_READER(f16, 2)
+DEFINE_READER(f64, 8)
+
 static const struct FloatType {
     const char *name;
     int64_t bytes;
-    float (*convert)(const uint8_t *bytes);
+    void (*read)(float *values, const uint8_t *bytes, int64_t count);
 } float_types[] = {
-    {"F32", 4, from_f32}, {"BF16", 2, from_bf16}, {"F16", 2, from_f16}, {"F64", 8, from_f64}};
+    {"F32", 4, read_f32}, {"BF16", 2, read_bf16}, {"F16", 2, read_f16}, {"F64", 8, read_f64}};
 
 static bool check_shape(const json_t *dims, const char *name, Shape wanted, Error *err)
 {
@@ -155,8 +167,7 @@ bool safetensors_read(float *values, const Safetensors *stored, const char *name
     if ((uint64_t)end > holder->data_size)
         return refuse(err, "%s is cut short before the end of %s; copy it again",
                       stored->shards ? "one of its files" : "the file", name);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = type->convert(holder->data + begin + i * type->bytes);
+    type->read(values, holder->data + begin, count);
     return true;
 }
 

@@ -30,7 +30,7 @@ static Case draw_product(Dealer *dealer)
     for (int i = 0; i < 3; i++)
         row.dims[i] = width(dealer, 10);
     int transposed = between(dealer, 0, 2);
-    row.matmul = (MatmulParameters){transposed == 1, transposed == 2};
+    row.matmul = (MatmulParameters){.transpose_a = transposed == 1, .transpose_b = transposed == 2};
     int addend = between(dealer, 0, 2);
     row.biased = addend == 1;
     row.residual = addend == 2;

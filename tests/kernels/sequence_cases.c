@@ -10,6 +10,8 @@
 #define FUSED .fused = true
 #define CAUSAL .causal = true
 #define BIASED .biased = true
+#define BY_ROWS .matmul = {.transpose_b = true}
+#define BF16_WEIGHT .type = TYPE_BF16
 
 const Case sequence_cases[] = {
     CASE(gather, {1, 1}, .vocabulary = 1),
@@ -85,6 +87,32 @@ const Case sequence_cases[] = {
     CASE(attention, {2, 128, 2, 8}, LENGTHS(128, 41), .groups = 1, CAUSAL),
     CASE(attention, {2, 12, 4, 128}, LENGTHS(11, 12), .groups = 2, CAUSAL),
     CASE(attention, {1, 270, 2, 4}, LENGTHS(267), .groups = 1, CAUSAL),
+
+    CASE(matvec, {1, 1}),
+    CASE(matvec, {1, 1}, BY_ROWS),
+    CASE(matvec, {37, 5}, BY_ROWS, BASE),
+    CASE(matvec, {37, 5}, BIASED, .spoil = NAN),
+    CASE(matvec, {200, 131}, BY_ROWS, BIASED),
+    CASE(matvec, {131, 200}, BASE),
+    CASE(matvec, {8, 72}, .matmul = {.transpose_b = true, .alpha = 1.5F}, BASE),
+    CASE(matvec, {8, 72}, .matmul = {.alpha = 0.3F}, BASE),
+    CASE(matvec, {20, 8200}),
+    CASE(matvec, {1100, 50}, BY_ROWS),
+    CASE(matvec, {37, 5}, BY_ROWS, BF16_WEIGHT),
+    CASE(matvec, {37, 5}, BIASED, BF16_WEIGHT),
+    CASE(matvec, {576, 70}, BY_ROWS, BF16_WEIGHT, BASE),
+    CASE(matvec, {260, 136}, BF16_WEIGHT),
+
+    CASE(cache_store, {1, 64, 1, 1}),
+    CASE(cache_store, {1, 128, 2, 16}, FUSED),
+    CASE(cache_store, {70, 128, 3, 5}, .ignore_every = 4),
+    CASE(cache_store, {100, 192, 6, 24}, FUSED, .groups = 2),
+
+    CASE(cached_attention, {1, 64, 1, 1}),
+    CASE(cached_attention, {17, 64, 2, 5}, FUSED),
+    CASE(cached_attention, {64, 64, 9, 64}, .groups = 3),
+    CASE(cached_attention, {65, 576, 4, 72}, .groups = 1, .scale = 8),
+    CASE(cached_attention, {530, 576, 4, 40}, FUSED, .groups = 2, .scale = 30),
 
     CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .smoothing = 0.1F, .loss_scale_exponent = 9),
     CASE(vocabulary_loss, {9, 16}, .vocabulary = 70, .fixed = true),

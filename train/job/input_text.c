@@ -271,6 +271,7 @@ static bool open_unlabelled(DatasetInfo *data, Job *job, const WeightsMeta *meta
     data->format = prompt_format(text);
     if (!classifies(job->task)) {
         recipe->batch.micro = recipe->batch.norm_group = 1;
+        data->format.text.is_ragged = false; /* inference compiles only the lengths that occur */
         return true;
     }
     if (paths.count && !open_texts(data, job, meta, paths, err))

@@ -71,7 +71,7 @@ static bool new_matrix(Tensor *matrix, PeakBench *bench, DataType type, int64_t 
 
 static bool measure_flops(double *flops, PeakBench *bench, Precision precision, Error *err)
 {
-    static const MatmulParameters forms[] = {{false, false}, {false, true}, {true, false}};
+    static const MatmulParameters forms[] = {{0}, {.transpose_b = true}, {.transpose_a = true}};
     DataType type = precision_type(precision);
     double seconds = 0;
     *flops = 0;

@@ -27,26 +27,37 @@ static bool is_stop(Tokens stops, int32_t id)
     return false;
 }
 
+/* Once the window slides, every token has another position, and so other keys and values. */
+static bool next_logits(const Generator *generator, Tokens text, bool is_first, Error *err)
+{
+    int64_t seen = smaller(text.count, generator->request->job->model.format.text.length);
+    const int32_t *end = text.ids + text.count;
+    if (is_first || seen < text.count)
+        return inference_prefill(generator->logits, generator->inference,
+                                 (Tokens){end - seen, seen}, seen - 1, err);
+    return inference_decode(generator->logits, generator->inference, end[-1], err);
+}
+
 static bool continue_text(Generation *generation, const Generator *generator, Tokens prompt,
                           Error *err)
 {
-    int32_t *ids =
-        ARENA_NEW(generator->arena, int32_t, prompt.count + generator->request->max_new_tokens);
+    const GenerationRequest *request = generator->request;
+    int32_t *ids = ARENA_NEW(generator->arena, int32_t, prompt.count + request->max_new_tokens);
     memcpy(ids, prompt.ids, prompt.count * sizeof *ids);
-    int64_t count = prompt.count;
-    while (generation->count < generator->request->max_new_tokens) {
-        int64_t seen = smaller(count, generator->rank->job->model.format.text.length);
-        if (!generation_predict(generation, generator, (Tokens){ids + count - seen, seen}, seen - 1,
-                                err))
+    int64_t hidden =
+        request->is_chat ? prompt.count : tokenizer_template(request->tokenizer).before != NO_TOKEN;
+    for (int64_t count = prompt.count;; count++) {
+        generation->tokens = (Tokens){ids + hidden, count - hidden};
+        if (request->grew)
+            request->grew(request->context, generation->tokens);
+        if (generation->count == request->max_new_tokens)
+            return true;
+        if (!next_logits(generator, (Tokens){ids, count}, !generation->count, err))
             return false;
-        ids[count] = generation->predictions[generation->count - 1].id;
-        if (is_stop(generator->request->stops, ids[count]))
-            break;
-        count++;
+        ids[count] = generation_predict(generation, generator);
+        if (is_stop(request->stops, ids[count]))
+            return true;
     }
-    int64_t prefixed = tokenizer_template(generator->request->tokenizer).before != NO_TOKEN;
-    generation->tokens = (Tokens){ids + prefixed, count - prefixed};
-    return true;
 }
 
 const Task causal_lm_task = {
@@ -59,8 +70,9 @@ const Task causal_lm_task = {
     .build_loss = token_loss_build,
     .read_evaluation = token_loss_read_evaluation,
     .prediction = PREDICTS_TEXT,
-    .predict_options = "top tokens temperature",
+    .predict_options = "top tokens temperature top-k top-p system raw",
     .predicts_in_fp32 = true,
-    .prompting =
-        &(const Prompting){.add_special_tokens = add_special_tokens, .generate = continue_text},
+    .prompting = &(const Prompting){.add_special_tokens = add_special_tokens,
+                                    .generate = continue_text,
+                                    .decodes = true},
 };

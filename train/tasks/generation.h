@@ -1,13 +1,8 @@
 /* Answers a prompt with a language model, one token at a time. */
 #pragma once
 
-#include "train/rank.h"
-
-typedef struct Candidate {
-    int32_t id;
-    float logit;
-    double probability;
-} Candidate;
+#include "train/inference/inference.h"
+#include "train/inference/sampling.h"
 
 typedef struct TokenPrediction {
     int32_t id;
@@ -21,21 +16,24 @@ typedef struct Generation {
 } Generation;
 
 typedef struct GenerationRequest {
+    const Job *job;
     const Tokenizer *tokenizer;
     Tokens stops;       /* any of which ends a continuation */
-    int64_t candidates; /* for each prediction; at most the vocabulary */
+    int64_t candidates; /* for each prediction; from 0 to the vocabulary */
     int64_t max_new_tokens;
-    double temperature;
-    uint32_t number; /* of the prompt, so that equal ones draw differently */
+    Sampling sampling;
+    bool is_chat; /* then Generation.tokens are the answer alone */
+    /* Optional: is shown a continuation's tokens so far, whenever there are more. */
+    void (*grew)(void *context, Tokens tokens);
+    void *context;
 } GenerationRequest;
 
 typedef struct Generator {
     Arena *arena;
-    Rank *rank;
+    Inference *inference;
     const GenerationRequest *request;
-    int64_t vocabulary;
     float *logits;
-    Candidate *ranked;
+    Candidate *scratch;
 } Generator;
 
 /* How a task answers a text. */
@@ -45,13 +43,16 @@ typedef struct Prompting {
     bool (*add_special_tokens)(Tokens *tokens, Arena *arena, const Tokenizer *tokenizer,
                                int64_t length, Error *err);
     bool (*generate)(Generation *generation, const Generator *generator, Tokens prompt, Error *err);
+    bool decodes;          /* it adds tokens, with a key-value cache */
     bool shows_candidates; /* even without --top */
 } Prompting;
 
-/* For `generate`: runs the model, and appends its prediction for token `row` of `context`. */
-bool generation_predict(Generation *generation, const Generator *generator, Tokens context,
-                        int64_t row, Error *err);
+/* What prompts of up to `longest` tokens need. */
+InferenceLimits generation_limits(const GenerationRequest *request, int64_t longest);
+
+/* For `generate`: appends the prediction that the generator's logits make, and returns its id. */
+int32_t generation_predict(Generation *generation, const Generator *generator);
 
 /* The prompt has its special tokens. The result lives in `arena`. */
-bool generation_make(Generation *generation, Arena *arena, Rank *rank, Tokens prompt,
+bool generation_make(Generation *generation, Arena *arena, Inference *inference, Tokens prompt,
                      const GenerationRequest *request, Error *err);

@@ -43,9 +43,9 @@ static bool fill_masks(Generation *generation, const Generator *generator, Token
     for (int64_t row = 0; row < prompt.count; row++) {
         if (ids[row] != tokenizer_specials(generator->request->tokenizer).mask)
             continue;
-        if (!generation_predict(generation, generator, prompt, row, err))
+        if (!inference_prefill(generator->logits, generator->inference, prompt, row, err))
             return false;
-        ids[row] = generation->predictions[generation->count - 1].id;
+        ids[row] = generation_predict(generation, generator);
     }
     return true;
 }
