@@ -8,6 +8,9 @@ add_dependencies(lockstep_pieces lockstep)
 add_executable(augment_images augment.c)
 target_link_libraries(augment_images PRIVATE lockstep_data)
 
+add_executable(attention_speed attention.c)
+target_link_libraries(attention_speed PRIVATE lockstep_kernels)
+
 if(NOT LOCKSTEP_HAS_CUDA)
   return()
 endif()

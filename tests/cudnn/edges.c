@@ -260,38 +260,58 @@ static const AttentionConfig forms[] = {
     {2, 16, 2048, 128, 6144, 1, 0, 1, true, false, TYPE_BF16},
     {2, 2, 128, 136, 272, 1, 0, 1, false, true, TYPE_BF16},
     {2, 2, 256, 256, 1536, 1, TENTH, 1.1F, true, false, TYPE_BF16},
-    /* The heads of SmolLM2-135M, Qwen2.5-0.5B, Qwen3-0.6B and Llama 3 8B; then one shared head. */
-    {4, 9, 200, 64, 576, 3, 0, 1, true, true, TYPE_BF16},
-    {8, 14, 1024, 64, 896, 7, 0, 1, true, false, TYPE_BF16},
-    {2, 16, 512, 128, 2048, 2, 0, 1, true, true, TYPE_F16},
-    {1, 32, 2048, 128, 4096, 4, 0, 1, true, false, TYPE_BF16},
     {2, 4, 37, 16, 64, 4, TENTH, 1.1F, true, true, TYPE_BF16},
     {65535, 4, 8, 16, 64, 1, 0, 1, false, true, TYPE_BF16},
     {4, 16, 8192, 64, 3072, 1, 0, 1, true, false, TYPE_BF16},
 };
 
+/* The heads of SmolLM2-135M, Qwen2.5-0.5B, Qwen3-0.6B and Llama 3 8B. */
+static const AttentionConfig grouped_forms[] = {
+    {4, 9, 200, 64, 576, 3, 0, 1, true, true, TYPE_BF16},
+    {8, 14, 1024, 64, 896, 7, 0, 1, true, false, TYPE_BF16},
+    {2, 16, 512, 128, 2048, 2, 0, 1, true, true, TYPE_F16},
+    {1, 32, 2048, 128, 4096, 4, 0, 1, true, false, TYPE_BF16},
+};
+
+/* Counts the plans that fail. The architecture `compiled`, unless 0, goes on to compile its. */
+static int attention_failures(const AttentionConfig *form, int compiled)
+{
+    const int architectures[] = {80, 86, 89, 90, 100};
+    const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
+    int failures = 0;
+    assert_null(attention_unsupported_reason(form, 90, 91900));
+    for (int a = 0; a < COUNT_OF(architectures); a++) {
+        if (attention_unsupported_reason(form, architectures[a], dnn.cudnnGetVersion()))
+            continue;
+        for (int k = 0; k < COUNT_OF(kernels); k++) {
+            Error err;
+            if (judge_attention(form, kernels[k], architectures[a],
+                                architectures[a] == compiled ? WITH_COMPILING : depth, &err))
+                continue;
+            print_error("sm_%d, %s of %dx%dx%dx%d: %s\n", architectures[a], kernel_name(kernels[k]),
+                        form->sequences, form->heads, form->length, form->head_size, err.message);
+            failures++;
+        }
+    }
+    return failures;
+}
+
 /* A plan that fails is an error, so the product must not ask for too much. */
 static void attention_without_an_obstacle_is_fused(void **state)
 {
     (void)state;
-    const int architectures[] = {80, 86, 89, 90, 100};
-    const KernelId kernels[] = {KERNEL_ATTENTION, KERNEL_ATTENTION_GRADIENT};
     int failures = 0;
-    for (const AttentionConfig *form = forms; form < forms + COUNT_OF(forms); form++) {
-        assert_null(attention_unsupported_reason(form, 90, 91900));
-        for (int a = 0; a < COUNT_OF(architectures); a++) {
-            if (attention_unsupported_reason(form, architectures[a], dnn.cudnnGetVersion()))
-                continue;
-            for (int k = 0; k < COUNT_OF(kernels); k++) {
-                Error err;
-                if (judge_attention(form, kernels[k], architectures[a], depth, &err))
-                    continue;
-                print_error("sm_%d, form %td, %s: %s\n", architectures[a], form - forms,
-                            kernel_name(kernels[k]), err.message);
-                failures++;
-            }
-        }
-    }
+    for (int i = 0; i < COUNT_OF(forms); i++)
+        failures += attention_failures(&forms[i], 0);
+    assert_int_equal(failures, 0);
+}
+
+static void grouped_query_attention_compiles(void **state)
+{
+    (void)state;
+    int failures = 0;
+    for (int i = 0; i < COUNT_OF(grouped_forms); i++)
+        failures += attention_failures(&grouped_forms[i], i % 2 ? 90 : 80);
     assert_int_equal(failures, 0);
 }
 
@@ -338,6 +358,7 @@ int main(int argc, char **argv)
         return cmocka_run_group_tests(old, NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_without_an_obstacle_is_fused),
+        cmocka_unit_test(grouped_query_attention_compiles),
         cmocka_unit_test(obstacles_follow_shape_gpu_and_version),
         cmocka_unit_test(an_odd_head_size_is_refused),
         {"every case has a plan in fp32", every_case_has_a_plan, .initial_state = (void *)&fp32},
