@@ -113,16 +113,16 @@ static void a_derivative_may_flip_only_at_the_kink(void **state)
     assert_int_equal(judge(&call), OUTCOME_WRONG);
 }
 
-static void attention_may_have_its_own_mask_but_only_one(void **state)
+/* Without `key_width`, q holds k and v. */
+static void judge_masks(int64_t key_width)
 {
-    (void)state;
-    enum { TOKENS = 32, HEADS = 2, WIDTH = 32 };
+    enum { TOKENS = 32, HEADS = 4, WIDTH = 64 };
     AttentionParameters ours = {{1, 0, 6554, 1 / 0.9F}, HEADS, TOKENS, false}, theirs = ours;
     theirs.dropout.seed++;
     int32_t token_indices[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         token_indices[i] = i;
-    Shape qkv = SHAPE(TYPE_BF16, TOKENS, 3 * (int64_t)WIDTH);
+    Shape qkv = SHAPE(TYPE_BF16, TOKENS, key_width ? WIDTH : 3 * (int64_t)WIDTH);
     Shape single = SHAPE(TYPE_BF16, TOKENS, WIDTH);
     Call forward = {.kernel = KERNEL_ATTENTION,
                     &ours,
@@ -131,12 +131,16 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
                      holding(SHAPE(TYPE_U8, sizeof(MicroBatchHeader)), NULL),
                      holding(SHAPE(TYPE_I32, TOKENS), token_indices)},
                     {holding(single, NULL), holding(SHAPE(TYPE_F32, TOKENS, HEADS), NULL)}};
+    for (int part = 1; part < 3 && key_width; part++)
+        forward.in[part] = drawn(SHAPE(TYPE_BF16, TOKENS, key_width), 2 + part, 2);
     tampered = forward;
     tampered.parameters = &theirs;
     assert_int_equal(judge(&forward), OUTCOME_RIGHT);
 
     Call gradient = {.kernel = KERNEL_ATTENTION_GRADIENT, &ours, .out = {holding(qkv, NULL)}};
     memcpy(gradient.in, forward.in, sizeof gradient.in);
+    for (int part = 1; part < 3 && key_width; part++)
+        gradient.out[part] = holding(forward.in[part].shape, NULL);
     gradient.in[ATTENTION_Y] = forward.out[0];
     gradient.in[ATTENTION_LOGSUMEXP] = forward.out[1];
     gradient.in[ATTENTION_DY] = drawn(single, 2, 1);
@@ -144,6 +148,13 @@ static void attention_may_have_its_own_mask_but_only_one(void **state)
     assert_int_equal(judge(&gradient), OUTCOME_WRONG);
     tampered.parameters = &theirs;
     assert_int_equal(judge(&gradient), OUTCOME_RIGHT);
+}
+
+static void attention_may_have_its_own_mask_but_only_one(void **state)
+{
+    (void)state;
+    judge_masks(0);
+    judge_masks(32);
 }
 
 #define WITH_DEVICE(test) cmocka_unit_test_setup_teardown(test, open_device, close_device)

@@ -8,9 +8,24 @@ enum { MAX_PREFETCHES = 8 };
 /* The next head of a longer sequence would evict the current one from L2. */
 enum { MAX_PREFETCHED_LENGTH = 256 };
 
-Attention attention_of(const Call *call, Scratch *scratch)
+/* A whole group packs k and v once, and adds up dk and dv in cache. But a few groups would leave
+ * threads idle. */
+AttentionLoop attention_loop(const Call *call, const CpuLaunch *launch)
 {
-    Attention at = {.call = call, .parameters = *(const AttentionParameters *)call->parameters};
+    enum { PIECES_PER_THREAD = 4 };
+    int64_t group = attention_operands(call->in).group;
+    int64_t heads = shape_rows(call->in[ATTENTION_SPANS].shape) *
+                    ((const AttentionParameters *)call->parameters)->heads;
+    bool has_enough = heads / group > (int64_t)PIECES_PER_THREAD * (launch->threads - 1);
+    int64_t piece_heads = has_enough ? group : 1;
+    return (AttentionLoop){call, piece_heads, .pieces = heads / piece_heads};
+}
+
+Attention attention_of(const AttentionLoop *loop, Scratch *scratch)
+{
+    const Call *call = loop->call;
+    Attention at = {call, loop->piece_heads, *(const AttentionParameters *)call->parameters,
+                    .index = -1};
     at.size = attention_operands(call->in).width / at.parameters.heads;
     at.group = attention_operands(call->in).group;
     at.scale = (float)(1 / sqrt((double)at.size));
@@ -48,12 +63,13 @@ static void clear_padding(const Call *call, int64_t first, int64_t sequence)
     }
 }
 
-void attention_go_to_piece(Attention *at, int64_t piece)
+void attention_go_to_head(Attention *at, int64_t index)
 {
-    Range rows = sequence_rows(at->call, piece / at->parameters.heads);
-    int64_t head = piece % at->parameters.heads;
+    Range rows = sequence_rows(at->call, index / at->parameters.heads);
+    int64_t head = index % at->parameters.heads;
     at->has_new_keys = rows.first != at->rows.first || rows.count != at->rows.count ||
                        head / at->group != at->head / at->group;
+    at->index = index;
     at->rows = rows;
     at->head = head;
 }
@@ -61,10 +77,10 @@ void attention_go_to_piece(Attention *at, int64_t piece)
 /* A head's rows lie too far apart for the hardware prefetcher. */
 static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
 {
-    if (worker->piece + 1 == worker->pieces)
+    if (at->index + 1 == worker->pieces * at->piece_heads)
         return NULL;
     Attention next = *at;
-    attention_go_to_piece(&next, worker->piece + 1);
+    attention_go_to_head(&next, at->index + 1);
     if (next.rows.count == 0 || next.rows.count > MAX_PREFETCHED_LENGTH)
         return NULL;
     const Call *call = at->call;
@@ -74,9 +90,11 @@ static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
     if (backward)
         heads[count++] = head_of(&next, &call->in[ATTENTION_DY], 0);
     heads[count++] = head_of(&next, backward ? &call->in[ATTENTION_Y] : &call->out[0], 0);
-    for (int part = PART_Q; part <= (next.has_new_keys ? PART_V : PART_Q); part++) {
-        heads[count++] = head_of_part(&next, call->in, part, 0);
-        if (backward && (part == PART_Q || at->group == 1))
+    bool ends_group = (next.head + 1) % at->group == 0;
+    for (int part = PART_Q; part <= PART_V; part++) {
+        if (part == PART_Q || next.has_new_keys)
+            heads[count++] = head_of_part(&next, call->in, part, 0);
+        if (backward && (part == PART_Q || ends_group))
             heads[count++] = head_of_part(&next, call->out, part, 0);
     }
     for (int i = 0; i < count; i++)
@@ -91,15 +109,16 @@ static Prefetch *plan_prefetches(const Attention *at, const Worker *worker)
 bool attention_next_head(Attention *at, Worker *worker)
 {
     do {
-        if (!next_piece(worker))
+        bool ends_piece = (at->index + 1) % at->piece_heads == 0;
+        if (ends_piece && !next_piece(worker))
             return false;
-        if (worker->piece == 0)
+        attention_go_to_head(at, ends_piece ? worker->piece * at->piece_heads : at->index + 1);
+        if (at->index == 0)
             clear_padding(at->call, 0, 0);
-        attention_go_to_piece(at, worker->piece);
     } while (at->rows.count == 0);
     if (at->head == 0)
         clear_padding(at->call, at->rows.first + at->rows.count,
-                      worker->piece / at->parameters.heads + 1);
+                      at->index / at->parameters.heads + 1);
     at->prefetch = plan_prefetches(at, worker);
     if (at->has_new_keys)
         pack_nk(at->k, head_of_part(at, at->call->in, PART_K, 0), at->size, at->rows.count,

@@ -13,15 +13,26 @@
 enum { QUERIES = 64, KEYS = 128, DIAGONAL_KEYS = 32 };
 enum { PART_Q, PART_K, PART_V };
 
+/* How a call is cut into pieces: each is one head of one sequence, or a whole group. No sum depends
+ * on that. */
+typedef struct AttentionLoop {
+    const Call *call;
+    int64_t piece_heads;
+    int64_t pieces;
+    Matrix dk, dv; /* [H T, D]: each head's part, if the gradient's pieces split groups */
+} AttentionLoop;
+
 typedef struct Attention {
     const Call *call;
+    int64_t piece_heads;
     AttentionParameters parameters;
     int64_t size;  /* D */
     int64_t group; /* H / G */
     float scale;   /* 1 / sqrt(D) */
     bool pairs;
 
-    Range rows; /* of the sequence */
+    int64_t index; /* of the head, among those of all sequences */
+    Range rows;    /* of the sequence */
     int64_t head;
     bool has_new_keys; /* unless the thread's last head was of the same group */
     Range queries;     /* within the sequence, as keys are */
@@ -59,6 +70,16 @@ static inline MatrixView head_of_part(const Attention *at, const Tensor tensors[
     return view_from(all, at->rows.first + row, head * at->size);
 }
 
+/* e^(scaled score - origin), from key j on. */
+INLINE void scaled_exponentials(Vector exps[INTERLEAVE], Matrix scores, int64_t j, int64_t column,
+                                float scale, Vector origin)
+{
+    UNROLL
+    for (int i = 0; i < INTERLEAVE; i++)
+        exps[i] = vector_load(matrix_at(scores, j + i, column), LANES) * scale - origin;
+    exponentials(exps, INTERLEAVE);
+}
+
 /* What dropout multiplies a vector of queries' weights by, at one key of the tile. */
 INLINE Vector dropout_factor(Matrix random_bits, DropoutParameters dropout, int64_t pair,
                              bool second, int64_t column)
@@ -85,24 +106,19 @@ static inline int64_t logsumexp_index(const Attention *at, int64_t query)
     return (at->rows.first + at->queries.first + query) * at->parameters.heads + at->head;
 }
 
+#define attention_loop PER_ISA(attention_loop)
 #define attention_of PER_ISA(attention_of)
-#define attention_go_to_piece PER_ISA(attention_go_to_piece)
+#define attention_go_to_head PER_ISA(attention_go_to_head)
 #define attention_next_head PER_ISA(attention_next_head)
 #define attention_next_queries PER_ISA(attention_next_queries)
 #define attention_next_tile PER_ISA(attention_next_tile)
 #define attention_multiply_keys PER_ISA(attention_multiply_keys)
 #define attention_multiply_values PER_ISA(attention_multiply_values)
 
-Attention attention_of(const Call *call, Scratch *scratch);
+AttentionLoop attention_loop(const Call *call, const CpuLaunch *launch);
+Attention attention_of(const AttentionLoop *loop, Scratch *scratch);
 
-/* A piece is one head of one sequence. */
-static inline int64_t attention_pieces(const Call *call)
-{
-    return shape_rows(call->in[ATTENTION_SPANS].shape) *
-           ((const AttentionParameters *)call->parameters)->heads;
-}
-
-void attention_go_to_piece(Attention *at, int64_t piece);
+void attention_go_to_head(Attention *at, int64_t index);
 
 /* Steps through a thread's heads, and loads k if it is new. Clears the outputs' padding on the way.
  */
