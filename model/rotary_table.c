@@ -1,5 +1,6 @@
 /* Frequencies and angles are rounded to fp32 where transformers rounds them. That moves a late
- * position's angle by up to a thousandth, and pretrained weights have learned those angles. */
+ * position's angle by far more than a cosine's last bit, and pretrained weights have learned those
+ * angles. */
 #include "model/rotary_table.h"
 
 #include "base/portable_math.h"
@@ -29,12 +30,14 @@ static float frequency_of(const Rotary *rotary, int64_t pair)
 void rotary_table_fill(float *table, const Rotary *rotary, int64_t positions)
 {
     int64_t pairs = rotary->head_size / 2;
-    for (int64_t pair = 0; pair < pairs; pair++) {
-        float frequency = frequency_of(rotary, pair);
-        for (int64_t position = 0; position < positions; position++) {
-            double angle = (float)position * frequency;
+    float *frequencies = table; /* row 0 is filled last */
+    for (int64_t pair = 0; pair < pairs; pair++)
+        frequencies[pair] = frequency_of(rotary, pair);
+    for (int64_t position = positions - 1; position >= 0; position--) {
+        float *row = table + position * rotary->head_size;
+        for (int64_t pair = 0; pair < pairs; pair++) {
+            double angle = (float)position * frequencies[pair];
             angle -= 2 * M_PI * floor(angle / (2 * M_PI)); /* into the range of portable_sin */
-            float *row = table + position * rotary->head_size;
             row[pair] = (float)portable_cos(angle);
             row[pairs + pair] = (float)portable_sin(angle);
         }
