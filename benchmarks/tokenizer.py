@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -14,6 +15,7 @@ from benchmarks.report import Row, print_table, progress, spread
 FORTUNES = Path("/usr/share/games/fortunes")
 VOCAB_SIZE = 34_492
 BATCH = 256
+MODULE = "benchmarks.tokenizer"
 
 
 def peer_seconds(tokenizer: Path, text: Path) -> float:
@@ -50,12 +52,22 @@ def train_word_piece(tokenizer: Path, text: Path) -> None:
     peer.save(str(tokenizer))
 
 
+def train_decoders(scratch: Path, text: Path) -> list[Path]:
+    from tokenizer_kinds import llama2, llama3, qwen2
+
+    lines = text.read_text("utf-8").split("\n")
+    kinds = {"Llama 3": llama3, "Qwen2": qwen2, "Llama 2": llama2}
+    for name, train in kinds.items():
+        train(lines, VOCAB_SIZE).save(str(scratch / f"{name}.json"))
+    return [scratch / f"{name}.json" for name in kinds]
+
+
 def compare(tokenizer: Path, text: Path, pairs: int) -> Row:
     megabytes = text.stat().st_size / 1e6
     ours, theirs = [], []
     for _ in range(pairs):
         ours.append(megabytes / our_seconds(tokenizer, text))
-        theirs.append(megabytes / float(output_of(sys.executable, "-m", __name__, tokenizer, text)))
+        theirs.append(megabytes / float(output_of(sys.executable, "-m", MODULE, tokenizer, text)))
         progress(f"{tokenizer.stem}: {ours[-1]:,.1f} against {theirs[-1]:,.1f} MB/s")
     return {
         "Model": tokenizer.stem,
@@ -75,14 +87,19 @@ def print_tokenizer(scratch: Path, source: Path, pairs: int) -> None:
     text.write_bytes(b"".join(path.read_bytes() for path in files))
     output_of(BINARY, "tokenizer", "train", text, "--out", bpe, f"--vocab-size={VOCAB_SIZE}")
     train_word_piece(word_piece, text)
+    tokenizers = [bpe, *train_decoders(scratch, text), word_piece]
     name = {"Text": f"`{source.name}`, {text.stat().st_size / 1e6:,.1f} MB"}
     print_table(
         "Tokenizer",
         f"One pass on one core, with up to {VOCAB_SIZE:,} tokens learned from the text: medians of "
         f"{pairs} pairs.\nLockstep's time includes reading the file and printing the ids.",
-        [name | compare(tokenizer, text, pairs) for tokenizer in (bpe, word_piece)],
+        [name | compare(tokenizer, text, pairs) for tokenizer in tokenizers],
     )
 
 
 if __name__ == "__main__":
-    print(peer_seconds(Path(sys.argv[1]), Path(sys.argv[2])))
+    if len(sys.argv) == 3:
+        print(peer_seconds(Path(sys.argv[1]), Path(sys.argv[2])))
+    else:
+        with tempfile.TemporaryDirectory(prefix="lockstep-benchmark-") as folder:
+            print_tokenizer(Path(folder), Path(sys.argv[1]) if sys.argv[1:] else FORTUNES, 3)

@@ -15,6 +15,8 @@ target_link_libraries(render_image PRIVATE lockstep_data)
 file(CREATE_LINK ../lockstep-dicom.so ${CMAKE_CURRENT_BINARY_DIR}/lockstep-dicom.so SYMBOLIC)
 add_executable(dump_table tables/dump.c)
 target_link_libraries(dump_table PRIVATE lockstep_data)
+add_executable(decode_tokens text/decode.c)
+target_link_libraries(decode_tokens PRIVATE lockstep_data)
 add_executable(dump_micro_batches text/micro_batches.c ../cli/recipe/recipe.c ../cli/recipe/merge.c
                ../cli/run/location.c)
 target_link_libraries(dump_micro_batches PRIVATE lockstep_train)

@@ -1,7 +1,5 @@
 #include "data/text/chunks.h"
 
-#include "data/text/utf8.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,29 +80,9 @@ static bool add_line(Chunk *chunk, Chunker *chunker, const Line *line, Error *er
     return true;
 }
 
-/* The pre-tokenizer always ends a word where white space begins, so a cut there changes no id. */
-static bool carry_white_space(Chunk *chunk, Chunker *chunker, Error *err)
+static bool read_lines(Chunk *chunk, Chunker *chunker, size_t size, Error *err)
 {
-    Passage *passage = last_passage(chunk);
-    const uint8_t *end = chunk->text.bytes + chunk->text.size;
-    size_t size = utf8_trailing_spaces((Bytes){end - passage->size, passage->size});
-    if (size > CHUNK_BYTES)
-        size = 0; /* or a file of blank lines would be copied again and again */
-    passage->size -= size;
-    chunker->carried.size = 0;
-    return pile_append(&chunker->carried, (Bytes){end - size, size}, err);
-}
-
-bool chunker_read(Chunk *chunk, Chunker *chunker, Error *err)
-{
-    chunk->passages.size = chunk->text.size = 0;
-    Bytes carried = {chunker->carried.bytes, chunker->carried.size};
-    if (chunker->is_open) {
-        if (!add_passage(chunk, carried, chunker->part, false, err))
-            return false;
-        last_passage(chunk)->is_first = false;
-    }
-    while (chunk->passages.size + chunk->text.size < carried.size + CHUNK_BYTES) {
+    while (chunk->passages.size + chunk->text.size < size) {
         Line line;
         if (!lines_next(&line, chunker->lines, err))
             return false;
@@ -115,5 +93,47 @@ bool chunker_read(Chunk *chunk, Chunker *chunker, Error *err)
         if (!add_line(chunk, chunker, &line, err))
             return false;
     }
-    return !chunker->is_open || carry_white_space(chunk, chunker, err);
+    return true;
+}
+
+/* Leaves the end of the open document to the next chunk, if there is a cut that changes no id. */
+static bool carry_end(bool *is_cut, Chunk *chunk, Chunker *chunker, Encoder *encoder, Error *err)
+{
+    Passage *passage = last_passage(chunk);
+    const uint8_t *start = chunk->text.bytes + chunk->text.size - passage->size;
+    size_t cut, size = passage->size;
+    if (!encoder_find_cut(&cut, encoder, (Bytes){start, size}, err))
+        return false;
+    *is_cut = cut > 0;
+    if (!*is_cut)
+        return size <= (size_t)TEXT_MAX_MIB << 20 ||
+               refuse(err,
+                      "a file has more than the limit of %d MiB of text that this tokenizer must "
+                      "take in one piece; divide it into smaller files",
+                      TEXT_MAX_MIB);
+    passage->size = cut;
+    chunker->carried.size = 0;
+    return pile_append(&chunker->carried, (Bytes){start + cut, size - cut}, err);
+}
+
+bool chunker_read(Chunk *chunk, Chunker *chunker, Encoder *encoder, Error *err)
+{
+    chunk->passages.size = chunk->text.size = 0;
+    Bytes carried = {chunker->carried.bytes, chunker->carried.size};
+    if (chunker->is_open) {
+        if (!add_passage(chunk, carried, chunker->part, false, err))
+            return false;
+        last_passage(chunk)->is_first = false;
+    }
+    /* A chunk with no cut grows by half, so that the searches take linear time together. */
+    for (bool is_cut = false; !is_cut;) {
+        size_t size = chunk->passages.size + chunk->text.size;
+        if (!read_lines(chunk, chunker, size + size / 2 + CHUNK_BYTES, err))
+            return false;
+        if (!chunker->is_open)
+            return true;
+        if (!carry_end(&is_cut, chunk, chunker, encoder, err))
+            return false;
+    }
+    return true;
 }

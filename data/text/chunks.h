@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/text/held_text.h"
+#include "data/tokenizer/tokenizer.h"
 
 /* Bytes that grow at the end. A zeroed one is empty. */
 typedef struct Pile {
@@ -34,8 +35,9 @@ typedef struct Chunker {
     bool is_open;
     int file;
     TextPart part;
-    Pile carried; /* the white space that the last chunk left to the next */
+    Pile carried; /* the text that the last chunk left to the next */
 } Chunker;
 
-/* Leaves the chunk without passages after the last line. */
-bool chunker_read(Chunk *chunk, Chunker *chunker, Error *err);
+/* Leaves the chunk without passages after the last line. The encoder says where a stream may be
+ * cut, and may be NULL unless lines are joined. */
+bool chunker_read(Chunk *chunk, Chunker *chunker, Encoder *encoder, Error *err);

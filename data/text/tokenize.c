@@ -127,7 +127,7 @@ static bool process_chunk(Chunk *chunk, Encoded parts[PART_COUNT], Pipeline *pip
     Error error;
     pthread_mutex_lock(&pipeline->reading);
     bool has_read = !atomic_load(&pipeline->failed);
-    if (has_read && !chunker_read(chunk, &pipeline->chunker, &error)) {
+    if (has_read && !chunker_read(chunk, &pipeline->chunker, encoder, &error)) {
         give_up(pipeline, &error);
         has_read = false;
     }

@@ -1,6 +1,7 @@
 #include "data/tokenizer/compose.h"
 
 #include "base/arena.h"
+#include "data/tokenizer/metaspace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +63,31 @@ json_t *compose_byte_level(bool add_prefix_space)
 {
     return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space",
                      add_prefix_space, "trim_offsets", true, "use_regex", true);
+}
+
+json_t *compose_split(const char *pattern, bool add_prefix_space)
+{
+    json_t *split = json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", "Regex",
+                              pattern, "behavior", "Isolated", "invert", false);
+    json_t *byte_level = compose_byte_level(add_prefix_space);
+    json_object_set_new(byte_level, "use_regex", json_false());
+    return json_pack("{s:s, s:[o, o]}", "type", "Sequence", "pretokenizers", split, byte_level);
+}
+
+json_t *compose_replace(const char *from, const char *to)
+{
+    return json_pack("{s:s, s:{s:s}, s:s}", "type", "Replace", "pattern", "String", from, "content",
+                     to);
+}
+
+json_t *compose_fallback_decoder(bool strips)
+{
+    json_t *stages = json_pack("[o, {s:s}, {s:s}]", compose_replace(METASPACE, " "), "type",
+                               "ByteFallback", "type", "Fuse");
+    if (strips)
+        json_array_append_new(stages, json_pack("{s:s, s:s, s:i, s:i}", "type", "Strip", "content",
+                                                " ", "start", 1, "stop", 0));
+    return json_pack("{s:s, s:o}", "type", "Sequence", "decoders", stages);
 }
 
 json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,

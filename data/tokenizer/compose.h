@@ -15,6 +15,12 @@ json_t *compose_added_list(const json_t *vocab, json_t *added);
 
 /* The stage ByteLevel, with GPT-2's pattern. */
 json_t *compose_byte_level(bool add_prefix_space);
+/* The pre-tokenizer that has Split by this pattern in place of GPT-2's. */
+json_t *compose_split(const char *pattern, bool add_prefix_space);
+
+/* The stage Replace, and Llama 2's decoder, which may strip a first space. */
+json_t *compose_replace(const char *from, const char *to);
+json_t *compose_fallback_decoder(bool strips);
 
 /* Post-processors, of added tokens that have a content and an id. A template's may be NULL. */
 json_t *compose_roberta_processor(const json_t *cls, const json_t *sep, bool trim_offsets,

@@ -15,7 +15,7 @@
 
 static const char used_keys[] = "tokenizer_class add_prefix_space add_bos_token add_eos_token "
                                 "added_tokens_decoder trim_offsets chat_template truncation_side "
-                                "do_lower_case strip_accents tokenize_chinese_chars";
+                                "do_lower_case strip_accents tokenize_chinese_chars legacy";
 
 /* Keys that change no id of a text: they are about batches, decoding and chats, or are left from a
  * call or from another class. */
@@ -26,7 +26,7 @@ static const char harmless_keys[] =
     "clean_up_tokenization_spaces "
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output "
     "spaces_between_special_tokens response_template response_schema chat_control_tokens "
-    "sanitize_control_tokens use_default_system_prompt processor_class legacy verbose "
+    "sanitize_control_tokens use_default_system_prompt processor_class verbose "
     "do_basic_tokenize never_split keep_accents vocab_size";
 
 /* Keys that say where the tokenizer was once loaded from, and are not passed on. */
@@ -156,6 +156,8 @@ static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
         [CLASS_GPT2] = {"GPT2Tokenizer?(Fast)", "gpt2"},
         [CLASS_ROBERTA] = {"@(Roberta|Bart|Longformer)Tokenizer?(Fast)", "roberta"},
         [CLASS_BERT] = {"?(Distil)BertTokenizer?(Fast)", "bert distilbert"},
+        [CLASS_QWEN2] = {"Qwen2Tokenizer?(Fast)", "qwen2 qwen3"},
+        [CLASS_LLAMA] = {"LlamaTokenizer?(Fast)", NULL},
     };
     const json_t *model = config->model_config;
     const char *type = json_text_at(model, "model_type");
@@ -169,8 +171,8 @@ static bool find_class(TokenizerConfig *config, const char *folder, Error *err)
     return !name || config->class != CLASS_UNSTATED ||
            refuse(err,
                   "%s: its tokenizer_class is %s, and Lockstep implements GPT2Tokenizer, "
-                  "RobertaTokenizer and BertTokenizer; if " FILE_TOKENIZER
-                  " describes it in full, set that key to "
+                  "RobertaTokenizer, BertTokenizer, Qwen2Tokenizer and LlamaTokenizer; "
+                  "if " FILE_TOKENIZER " describes it in full, set that key to "
                   "PreTrainedTokenizerFast",
                   folder, word_quoted(name).text);
 }

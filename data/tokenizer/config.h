@@ -4,14 +4,15 @@
 #include "base/error.h"
 #include "base/json.h"
 
-/* GPT2Tokenizer, RobertaTokenizer and BertTokenizer rebuild parts of a tokenizer.json. The generic
- * class takes it as it is. */
+/* A model's own class rebuilds parts of a tokenizer.json. The generic class takes it as it is. */
 typedef enum TokenizerClass {
     CLASS_UNSTATED,
     CLASS_GENERIC,
     CLASS_GPT2,
     CLASS_ROBERTA,
     CLASS_BERT,
+    CLASS_QWEN2,
+    CLASS_LLAMA,
     CLASS_COUNT
 } TokenizerClass;
 

@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/config.h"
+#include "data/tokenizer/parts.h"
 
 #include <string.h>
 
@@ -11,12 +12,21 @@ static const struct {
     const char *key;
     const char *defaults[CLASS_COUNT];
 } roles[] = {
-    {"bos_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<s>"}},
-    {"eos_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "</s>"}},
+    {"bos_token", {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<s>", [CLASS_LLAMA] = "<s>"}},
+    {"eos_token",
+     {[CLASS_GPT2] = "<|endoftext|>",
+      [CLASS_ROBERTA] = "</s>",
+      [CLASS_QWEN2] = "<|endoftext|>",
+      [CLASS_LLAMA] = "</s>"}},
     {"unk_token",
-     {[CLASS_GPT2] = "<|endoftext|>", [CLASS_ROBERTA] = "<unk>", [CLASS_BERT] = "[UNK]"}},
+     {[CLASS_GPT2] = "<|endoftext|>",
+      [CLASS_ROBERTA] = "<unk>",
+      [CLASS_BERT] = "[UNK]",
+      [CLASS_QWEN2] = "<|endoftext|>",
+      [CLASS_LLAMA] = "<unk>"}},
     {"sep_token", {[CLASS_ROBERTA] = "</s>", [CLASS_BERT] = "[SEP]"}},
-    {"pad_token", {[CLASS_ROBERTA] = "<pad>", [CLASS_BERT] = "[PAD]"}},
+    {"pad_token",
+     {[CLASS_ROBERTA] = "<pad>", [CLASS_BERT] = "[PAD]", [CLASS_QWEN2] = "<|endoftext|>"}},
     {"cls_token", {[CLASS_ROBERTA] = "<s>", [CLASS_BERT] = "[CLS]"}},
     {"mask_token", {[CLASS_ROBERTA] = "<mask>", [CLASS_BERT] = "[MASK]"}},
 };
@@ -178,7 +188,8 @@ static void name_defaults(const Amendment *amendment)
 static bool amend_added(const Amendment *amendment, bool is_composed, Error *err)
 {
     name_defaults(amendment);
-    if (is_composed && !add_listed(amendment, err))
+    /* Qwen2Tokenizer takes <s> and the like for ordinary tokens. */
+    if (is_composed && amendment->config->class != CLASS_QWEN2 && !add_listed(amendment, err))
         return false;
     add_numbered(amendment);
     if (!add_all_named(amendment, err))
@@ -204,22 +215,56 @@ static void set_flag(json_t *document, const char *stage, const char *key, bool 
     json_object_set_new(document, stage, copy);
 }
 
+static void rebuild_qwen2(json_t *document, const json_t *settings)
+{
+    bool prefixes = json_is_true(json_object_get(settings, "add_prefix_space"));
+    json_object_set_new(document, "normalizer", json_pack("{s:s}", "type", "NFC"));
+    json_object_set_new(document, "pre_tokenizer", compose_split(PATTERN_QWEN2, prefixes));
+}
+
+static void rebuild_llama(json_t *document, const json_t *settings)
+{
+    bool prefixes = !json_is_false(json_object_get(settings, "add_prefix_space"));
+    const char *scheme = json_is_true(json_object_get(settings, "legacy")) ? "always" : "first";
+    json_object_set_new(document, "normalizer", json_null());
+    json_object_set_new(document, "pre_tokenizer",
+                        json_pack("{s:s, s:s, s:s, s:b}", "type", "Metaspace", "replacement",
+                                  METASPACE, "prepend_scheme", prefixes ? scheme : "never", "split",
+                                  false));
+    json_object_set_new(document, "decoder", compose_fallback_decoder(prefixes));
+}
+
+/* GPT2Tokenizer and RobertaTokenizer keep only ByteLevel, so SmolLM2 loses its Digits. */
+static void rebuild_gpt2(json_t *document, const json_t *settings)
+{
+    if (stage_is(json_member(document, "normalizer"), "NFC"))
+        json_object_set_new(document, "normalizer", json_null());
+    if (stage_is(json_member(document, "pre_tokenizer"), "Sequence"))
+        json_object_set_new(document, "pre_tokenizer", compose_byte_level(false));
+    set_flag(document, "pre_tokenizer", "add_prefix_space", true,
+             json_is_true(json_object_get(settings, "add_prefix_space")));
+    set_flag(document, "pre_tokenizer", "use_regex", true, true);
+}
+
 static void amend_splitting(const Amendment *amendment, bool is_composed)
 {
     TokenizerClass class = amendment->config->class;
-    const json_t *prefix = json_object_get(amendment->config->settings, "add_prefix_space");
-    bool is_rebuilt = is_composed || class == CLASS_GPT2 || class == CLASS_ROBERTA;
-    /* These classes keep only ByteLevel of a Sequence, so SmolLM2 loses its Digits. */
-    if (is_rebuilt &&
-        json_member(json_member(amendment->document, "pre_tokenizer"), "pretokenizers"))
-        json_object_set_new(amendment->document, "pre_tokenizer", compose_byte_level(false));
-    if (is_rebuilt || (prefix && class == CLASS_UNSTATED))
-        set_flag(amendment->document, "pre_tokenizer", "add_prefix_space", true,
-                 json_is_true(prefix));
-    if (is_rebuilt) {
-        set_flag(amendment->document, "pre_tokenizer", "use_regex", true, true);
-        set_flag(amendment->document, "model", "ignore_merges", false, false);
+    json_t *document = amendment->document;
+    const json_t *settings = amendment->config->settings;
+    const json_t *prefix = json_object_get(settings, "add_prefix_space");
+    if (class == CLASS_QWEN2) {
+        rebuild_qwen2(document, settings);
+    } else if (class == CLASS_LLAMA) {
+        rebuild_llama(document, settings);
+    } else if (is_composed || class == CLASS_GPT2 || class == CLASS_ROBERTA) {
+        rebuild_gpt2(document, settings);
+    } else {
+        if (prefix && class == CLASS_UNSTATED &&
+            stage_is(json_member(document, "pre_tokenizer"), "ByteLevel"))
+            set_flag(document, "pre_tokenizer", "add_prefix_space", true, json_is_true(prefix));
+        return;
     }
+    set_flag(document, "model", "ignore_merges", false, false);
 }
 
 /* The added token that the settings name under the key, or NULL. */
@@ -237,11 +282,12 @@ static void amend_template(const Amendment *amendment, bool is_composed)
     bool adds_bos = json_is_true(json_object_get(settings, "add_bos_token"));
     bool adds_eos = json_is_true(json_object_get(settings, "add_eos_token"));
     json_t *processor = NULL;
-    if (amendment->config->class == CLASS_ROBERTA && cls && sep)
+    TokenizerClass class = amendment->config->class;
+    if (class == CLASS_ROBERTA && cls && sep)
         processor = compose_roberta_processor(
             cls, sep, !json_is_false(json_object_get(settings, "trim_offsets")),
             json_is_true(json_object_get(settings, "add_prefix_space")));
-    else if (is_composed && (adds_bos || adds_eos || amendment->config->class == CLASS_GPT2))
+    else if (is_composed && (adds_bos || adds_eos || class == CLASS_GPT2 || class == CLASS_QWEN2))
         processor = compose_template(adds_bos ? named_token(amendment, "bos_token") : NULL,
                                      adds_eos ? named_token(amendment, "eos_token") : NULL);
     if (processor)
@@ -295,7 +341,11 @@ bool tokenizer_config_apply(json_t *document, TokenizerConfig *config, bool is_c
                       word_quoted(name).text);
     if (is_word_piece && is_composed)
         config->class = CLASS_BERT;
-    json_t *vocab = json_object_get(json_object_get(document, "model"), "vocab");
+    const json_t *model = json_object_get(document, "model");
+    /* Some byte-level tokenizers name this class by mistake, and AutoTokenizer lets them. */
+    if (config->class == CLASS_LLAMA && !json_is_true(json_object_get(model, "byte_fallback")))
+        config->class = CLASS_GENERIC;
+    json_t *vocab = json_object_get(model, "vocab");
     Amendment amendment = {document, config, vocab, json_object()};
     bool amended = amend_added(&amendment, is_composed, err);
     if (amended && is_word_piece && config->class == CLASS_BERT)

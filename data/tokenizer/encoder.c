@@ -55,12 +55,29 @@ static int32_t spell_bytes(int32_t *ids, const Tokenizer *tokenizer, Bytes word)
     return count;
 }
 
+/* The same for SentencePiece, where only a character without a token is spelled in bytes. */
+static int32_t spell_characters(int32_t *ids, const Tokenizer *tokenizer, Bytes word)
+{
+    int32_t count = 0;
+    for (const uint8_t *at = word.data, *end = at + word.size; at < end;) {
+        Bytes character = {at, 1 + (*at >= 0xC0) + (*at >= 0xE0) + (*at >= 0xF0)};
+        int64_t id = string_map_find(&tokenizer->whole_words, character);
+        if (id == ABSENT)
+            count += spell_bytes(ids + count, tokenizer, character);
+        else
+            ids[count++] = (int32_t)id;
+        at += character.size;
+    }
+    return count;
+}
+
 /* Appends the word's ids, in time n log n. */
 static bool merge_word(Encoder *encoder, Bytes word, Error *err)
 {
     const Tokenizer *tokenizer = encoder->tokenizer;
     int32_t *spelled = encoder->ids + encoder->count;
-    int32_t size = spell_bytes(spelled, tokenizer, word);
+    int32_t size = tokenizer->is_sentence_piece ? spell_characters(spelled, tokenizer, word)
+                                                : spell_bytes(spelled, tokenizer, word);
     if (!size)
         return true;
     if (!RESERVE(encoder->symbols, encoder->symbol_capacity, size, err))
@@ -150,6 +167,11 @@ bool encoder_new(Encoder **encoder, const Tokenizer *tokenizer, Error *err)
     free(made);
     *encoder = NULL;
     return false;
+}
+
+const Tokenizer *encoder_tokenizer(const Encoder *encoder)
+{
+    return encoder->tokenizer;
 }
 
 bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_first, Error *err)

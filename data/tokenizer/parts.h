@@ -7,13 +7,15 @@
 #include "base/json.h"
 #include "data/tokenizer/bert_text.h"
 #include "data/tokenizer/byte_alphabet.h"
+#include "data/tokenizer/metaspace.h"
+#include "data/tokenizer/pattern.h"
 #include "data/tokenizer/tokenizer.h"
 
 #define FILE_VOCAB "vocab.json"
 #define FILE_WORD_PIECES "vocab.txt"
 #define FILE_MERGES "merges.txt"
 
-enum { TOKENIZER_MAX_SIZE = 1 << 22, TOKEN_MAX_BYTES = 1024 };
+enum { TOKENIZER_MAX_SIZE = 1 << 22, TOKEN_MAX_BYTES = 1024, MAX_PATTERNS = 8 };
 
 /* Found in the text before it is cut into words. */
 typedef struct AddedToken {
@@ -53,9 +55,20 @@ struct Tokenizer {
     Merge *merges; /* by rank */
     int32_t merge_count;
     PairTable ranks;       /* of pairs of ids */
-    StringMap whole_words; /* ids that are taken without merging, under ignore_merges */
+    StringMap whole_words; /* ids that are taken without merging: all under ignore_merges, and
+                              SentencePiece's characters */
+    bool joins[BYTE_VALUES][BYTE_VALUES]; /* whether some merge puts the two bytes side by side */
 
-    /* In place of those five: */
+    /* Byte-level BPE: */
+    Pattern patterns[MAX_PATTERNS]; /* each divides the words of the one before */
+    int pattern_count;
+    bool is_nfc;
+
+    /* BPE of characters, which falls back on bytes: */
+    bool is_sentence_piece;
+    Metaspace metaspace;
+
+    /* In place of BPE: */
     bool is_word_piece;
     WordPiece word_piece;
     BertNormalizer normalizer;
@@ -64,6 +77,7 @@ struct Tokenizer {
     PairTable trie; /* of the added tokens as they are looked for; a pass's number is its root */
     bool begins_added[PASSES][BYTE_VALUES];
     bool has_added[PASSES];
+    size_t longest_added; /* in bytes */
     bool add_prefix_space, use_regex, ignore_merges;
     SpecialTokens specials;
     TokenTemplate template;
@@ -75,6 +89,13 @@ struct Tokenizer {
 /* `text` is the document as a file has it, or none to have it written out. */
 bool tokenizer_build(Tokenizer **tokenizer, const json_t *document, Bytes text, Error *err);
 
+bool stage_is(const json_t *stage, const char *type);
+/* A new array: a Sequence's stages, which it has under `key`; or the stage alone; or none for NULL.
+ */
+json_t *stage_list(json_t *stage, const char *key);
+/* `known` is what Lockstep reads in its place. Returns false. */
+bool stage_refuse(const char *name, const json_t *stage, const char *known, Error *err);
+
 /* Refuses the stages around the model that are not implemented, and notes the others' settings. */
 bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 /* The tokens, merges and added tokens. */
@@ -85,6 +106,13 @@ bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err);
 void specials_configure(Tokenizer *tokenizer, json_t *config);
 /* The id of the added token with this content, which may be NULL; or NO_TOKEN. */
 int32_t specials_find(const Tokenizer *tokenizer, const char *content);
+
+/* Replaces the text, which is not empty, by what the normalizer makes of it. That may lie in
+ * `buffer`. `is_resumed` is for text that goes on from another, and so gets no prefix. */
+bool tokenizer_normalize(Bytes *text, NormalText *buffer, const Tokenizer *tokenizer,
+                         bool is_resumed, Error *err);
+
+const Tokenizer *encoder_tokenizer(const Encoder *encoder);
 
 /* Once the tokens of the vocabulary are read, and before the added ones. */
 bool word_piece_read(Tokenizer *tokenizer, const json_t *model, Error *err);

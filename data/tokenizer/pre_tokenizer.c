@@ -1,4 +1,4 @@
-/* Under byte-level BPE, words are the matches of GPT-2's pattern,
+/* ByteLevel's words are the matches of GPT-2's pattern,
  *     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
  * which needs only each character's class. PCRE2 is asked that once for each that occurs. */
 #include "data/tokenizer/pre_tokenizer.h"
@@ -10,10 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-enum { CODE_POINTS = 0x110000, TEXT_MAX_MIB = 1024 };
+enum { CODE_POINTS = 0x110000 };
 
 /* A class is the last group of the pattern that matches. The first is \w as `single_word` means
  * it. */
@@ -30,11 +27,12 @@ struct PreTokenizer {
     bool splits_special_tokens;
     pcre2_code *pattern;
     pcre2_match_data *match;
-    uint8_t *spaced; /* a piece of text with a space before it */
-    size_t spaced_capacity;
+    Matcher *matcher;
     NormalText normal;
+    NormalText spaced;           /* a stretch of text with a space before it */
     uint8_t traits[CODE_POINTS]; /* class and WORDLIKE; 0 until asked */
-    const uint8_t *resumed_at;   /* the start of a text that goes on from another, or NULL */
+    bool is_first;               /* the text does not go on from another */
+    bool is_at_start;            /* no added token has been found in it */
 };
 
 typedef struct Character {
@@ -101,27 +99,87 @@ static const uint8_t *word_end(PreTokenizer *pre_tokenizer, const uint8_t *start
     return class == SPACE && stop < end && step_back(stop) > start ? step_back(stop) : stop;
 }
 
-static bool split_words(PreTokenizer *pre_tokenizer, const uint8_t *at, const uint8_t *end,
-                        Error *err)
+static bool is_resumed(const PreTokenizer *pre_tokenizer)
 {
-    if (pre_tokenizer->tokenizer->add_prefix_space && *at != ' ' &&
-        at != pre_tokenizer->resumed_at) {
-        size_t size = end - at;
-        if (!RESERVE(pre_tokenizer->spaced, pre_tokenizer->spaced_capacity, size + 1, err))
+    return pre_tokenizer->is_at_start && !pre_tokenizer->is_first;
+}
+
+static bool hand_on(const PreTokenizer *pre_tokenizer, const uint8_t *start, const uint8_t *stop,
+                    Error *err)
+{
+    return pre_tokenizer->receive(pre_tokenizer->context, NO_TOKEN, (Bytes){start, stop - start},
+                                  err);
+}
+
+static bool split_byte_level(PreTokenizer *pre_tokenizer, Bytes text, Error *err)
+{
+    const uint8_t *at = text.data, *end = at + text.size;
+    if (pre_tokenizer->tokenizer->add_prefix_space && *at != ' ' && !is_resumed(pre_tokenizer)) {
+        NormalText *spaced = &pre_tokenizer->spaced;
+        if (!RESERVE(spaced->bytes, spaced->capacity, text.size + 1, err))
             return false;
-        pre_tokenizer->spaced[0] = ' ';
-        memcpy(pre_tokenizer->spaced + 1, at, size);
-        at = pre_tokenizer->spaced;
-        end = at + size + 1;
+        spaced->bytes[0] = ' ';
+        memcpy(spaced->bytes + 1, at, text.size);
+        at = spaced->bytes;
+        end = at + text.size + 1;
     }
     while (at < end) {
         const uint8_t *stop =
             pre_tokenizer->tokenizer->use_regex ? word_end(pre_tokenizer, at, end) : end;
-        if (!pre_tokenizer->receive(pre_tokenizer->context, NO_TOKEN, (Bytes){at, stop - at}, err))
+        if (!hand_on(pre_tokenizer, at, stop, err))
             return false;
         at = stop;
     }
     return true;
+}
+
+/* Gives the matches of a pattern, and the gaps between them, to the next, and at last to ByteLevel.
+ */
+static bool split_by_pattern(PreTokenizer *pre_tokenizer, int index, Bytes text, Error *err)
+{
+    const Tokenizer *tokenizer = pre_tokenizer->tokenizer;
+    if (index == tokenizer->pattern_count)
+        return split_byte_level(pre_tokenizer, text, err);
+    const uint8_t *bytes = text.data;
+    for (size_t at = 0; at < text.size;) {
+        Bytes match;
+        if (!matcher_find(&match, pre_tokenizer->matcher, &tokenizer->patterns[index], text, at,
+                          err))
+            return false;
+        Bytes gap = {bytes + at, (const uint8_t *)match.data - (bytes + at)};
+        if (gap.size && !split_by_pattern(pre_tokenizer, index + 1, gap, err))
+            return false;
+        if (match.size && !split_by_pattern(pre_tokenizer, index + 1, match, err))
+            return false;
+        at += gap.size + match.size;
+    }
+    return true;
+}
+
+/* SentencePiece merges within a whole text. Cutting it between bytes that no merge joins changes no
+ * id, and gives words that the cache can hold. */
+static bool split_sentence(PreTokenizer *pre_tokenizer, Bytes text, Error *err)
+{
+    const Tokenizer *tokenizer = pre_tokenizer->tokenizer;
+    Metaspace metaspace = tokenizer->metaspace;
+    if (!metaspace.is_normalizer) {
+        bool prepends = pre_tokenizer->is_at_start
+                            ? pre_tokenizer->is_first && metaspace.prepend != PREPEND_NEVER
+                            : metaspace.prepend == PREPEND_ALWAYS;
+        if (!metaspace_normalize(&pre_tokenizer->spaced, metaspace, text, prepends, err))
+            return false;
+        text = (Bytes){pre_tokenizer->spaced.bytes, pre_tokenizer->spaced.size};
+    }
+    const uint8_t *start = text.data, *end = start + text.size;
+    for (const uint8_t *at = start + 1; at < end; at++) {
+        bool is_joined = (*at & 0xC0) == 0x80 || tokenizer->joins[at[-1]][*at];
+        if (is_joined && !(metaspace.splits && *at == ' '))
+            continue;
+        if (!hand_on(pre_tokenizer, start, at, err))
+            return false;
+        start = at;
+    }
+    return hand_on(pre_tokenizer, start, end, err);
 }
 
 static bool split_bert_words(const PreTokenizer *pre_tokenizer, Bytes text, Error *err)
@@ -130,6 +188,22 @@ static bool split_bert_words(const PreTokenizer *pre_tokenizer, Bytes text, Erro
         if (!pre_tokenizer->receive(pre_tokenizer->context, NO_TOKEN, word, err))
             return false;
     return true;
+}
+
+static bool check_size(Bytes text, Error *err)
+{
+    return text.size <= (size_t)TEXT_MAX_MIB << 20 ||
+           refuse(err, "the text is over the limit of %d MiB", TEXT_MAX_MIB);
+}
+
+static bool split_words(PreTokenizer *pre_tokenizer, Bytes text, Error *err)
+{
+    if (pre_tokenizer->tokenizer->is_word_piece)
+        return split_bert_words(pre_tokenizer, text, err);
+    if (pre_tokenizer->tokenizer->is_sentence_piece)
+        return split_sentence(pre_tokenizer, text, err);
+    /* NFC may have made it longer. */
+    return check_size(text, err) && split_by_pattern(pre_tokenizer, 0, text, err);
 }
 
 /* Moves `*at` to the pass's first added token, and gives the longest there and its size. NULL if
@@ -158,13 +232,13 @@ static bool split(PreTokenizer *pre_tokenizer, int pass, const uint8_t *begin, c
     const Tokenizer *tokenizer = pre_tokenizer->tokenizer;
     Bytes text = {begin, end - begin};
     if (pass == PASSES)
-        return tokenizer->is_word_piece ? split_bert_words(pre_tokenizer, text, err)
-                                        : split_words(pre_tokenizer, begin, end, err);
-    if (pass == PASSES - 1 && tokenizer->is_word_piece) {
-        if (!bert_normalize(&pre_tokenizer->normal, tokenizer->normalizer, text, err))
+        return split_words(pre_tokenizer, text, err);
+    if (pass == PASSES - 1) {
+        if (!tokenizer_normalize(&text, &pre_tokenizer->normal, tokenizer,
+                                 is_resumed(pre_tokenizer), err))
             return false;
-        begin = pre_tokenizer->normal.bytes;
-        end = begin + pre_tokenizer->normal.size;
+        begin = text.data;
+        end = begin + text.size;
     }
     const uint8_t *done = begin, *at = begin;
     size_t size = 0;
@@ -183,6 +257,7 @@ static bool split(PreTokenizer *pre_tokenizer, int pass, const uint8_t *begin, c
         if (!split(pre_tokenizer, pass + 1, done, start, err) ||
             !pre_tokenizer->receive(pre_tokenizer->context, added->id, added->content, err))
             return false;
+        pre_tokenizer->is_at_start = false;
         done = added->rstrip ? skip_class(pre_tokenizer, at > done ? at : done, end, SPACE) : at;
     }
     return split(pre_tokenizer, pass + 1, done, end, err);
@@ -192,13 +267,15 @@ bool pre_tokenizer_run(PreTokenizer *pre_tokenizer, Bytes text, bool is_first, E
 {
     if (!text.size)
         return true;
-    if (text.size > (size_t)TEXT_MAX_MIB << 20)
-        return refuse(err, "the text is over the limit of %d MiB", TEXT_MAX_MIB);
+    if (!check_size(text, err))
+        return false;
     size_t valid = utf8_valid_bytes(text);
     if (valid < text.size)
         return refuse(err, "byte %zu of the text is not UTF-8", valid + 1);
     const uint8_t *begin = text.data;
-    pre_tokenizer->resumed_at = is_first ? NULL : begin;
+    pre_tokenizer->is_first = is_first;
+    pre_tokenizer->is_at_start = true;
+    matcher_allow(pre_tokenizer->matcher, text.size);
     return split(pre_tokenizer, 0, begin, begin + text.size, err);
 }
 
@@ -209,6 +286,7 @@ bool pre_tokenizer_new(PreTokenizer **pre_tokenizer, const Tokenizer *tokenizer,
     made->tokenizer = tokenizer;
     made->receive = receive;
     made->context = context;
+    made->matcher = matcher_new();
     int code;
     PCRE2_SIZE offset;
     made->pattern = pcre2_compile((PCRE2_SPTR)classes_pattern, PCRE2_ZERO_TERMINATED,
@@ -232,7 +310,8 @@ void pre_tokenizer_free(PreTokenizer *pre_tokenizer)
         return;
     pcre2_match_data_free(pre_tokenizer->match);
     pcre2_code_free(pre_tokenizer->pattern);
-    free(pre_tokenizer->spaced);
+    matcher_free(pre_tokenizer->matcher);
+    free(pre_tokenizer->spaced.bytes);
     free(pre_tokenizer->normal.bytes);
     free(pre_tokenizer);
 }

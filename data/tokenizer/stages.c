@@ -1,4 +1,4 @@
-/* What a tokenizer.json has around its vocabulary. */
+/* The normalizer, pre-tokenizer and decoder of a tokenizer.json. */
 #include "base/words.h"
 #include "data/tokenizer/compose.h"
 #include "data/tokenizer/parts.h"
@@ -10,12 +10,12 @@ static bool is_text(const json_t *value, const char *text)
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
-static bool has_type(const json_t *stage, const char *type)
+bool stage_is(const json_t *stage, const char *type)
 {
     return is_text(json_member(stage, "type"), type);
 }
 
-static bool refuse_stage(const char *name, const json_t *stage, const char *known, Error *err)
+bool stage_refuse(const char *name, const json_t *stage, const char *known, Error *err)
 {
     const char *type = json_text_at(stage, "type");
     return refuse(err, "%s: %s is not implemented; Lockstep reads %s", name,
@@ -25,6 +25,14 @@ static bool refuse_stage(const char *name, const json_t *stage, const char *know
                   known);
 }
 
+json_t *stage_list(json_t *stage, const char *key)
+{
+    json_t *list = json_member(stage, key);
+    if (stage_is(stage, "Sequence") && json_is_array(list))
+        return json_incref(list);
+    return stage ? json_pack("[O]", stage) : json_array();
+}
+
 static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_default, Error *err)
 {
     const json_t *value = json_member(stage, key);
@@ -32,10 +40,128 @@ static bool read_flag(bool *flag, const json_t *stage, const char *key, bool by_
     return !value || json_is_boolean(value) || refuse(err, "%s is neither true nor false", key);
 }
 
+static bool read_split(const char **source, const json_t *stage, Error *err)
+{
+    bool flag;
+    if (stage_is(stage, "Digits")) {
+        bool read = read_flag(&flag, stage, "individual_digits", false, err);
+        *source = flag ? PATTERN_DIGIT : PATTERN_NUMBER;
+        return read;
+    }
+    *source = json_text_at(json_member(stage, "pattern"), "Regex");
+    if (!*source)
+        return refuse(err, "only a pattern that is a Regex is implemented");
+    /* Matches and the gaps between them are words alike, so `invert` changes nothing. */
+    const char *behavior = json_text_at(stage, "behavior");
+    return is_text(json_member(stage, "behavior"), "Isolated") ||
+           refuse(err, "the behavior %s is not implemented; Lockstep reads Isolated",
+                  word_quoted(behavior ? behavior : "").text);
+}
+
+static bool read_pre_tokenizers(Tokenizer *tokenizer, const json_t *stages, Error *err)
+{
+    static const char known[] = "ByteLevel, which Split and Digits may precede in a Sequence";
+    size_t count = json_array_size(stages);
+    const json_t *last = json_array_get(stages, count - 1);
+    if (!stage_is(last, "ByteLevel"))
+        return stage_refuse("pre_tokenizer", last, known, err);
+    if (count - 1 > MAX_PATTERNS)
+        return refuse(err,
+                      "pre_tokenizer: it has more than the limit of %d stages before ByteLevel",
+                      MAX_PATTERNS);
+    for (size_t i = 0; i < count - 1; i++) {
+        const json_t *stage = json_array_get(stages, i);
+        if (!stage_is(stage, "Split") && !stage_is(stage, "Digits"))
+            return stage_refuse("pre_tokenizer", stage, known, err);
+        const char *source;
+        Pattern *pattern = &tokenizer->patterns[tokenizer->pattern_count++];
+        if (!read_split(&source, stage, err) ||
+            !pattern_compile(pattern, &tokenizer->arena, source, err))
+            return fail_within(err, "pre_tokenizer: %s", json_text_at(stage, "type"));
+    }
+    if (!read_flag(&tokenizer->add_prefix_space, last, "add_prefix_space", true, err))
+        return false;
+    if (tokenizer->add_prefix_space && tokenizer->pattern_count)
+        return refuse(err, "pre_tokenizer: add_prefix_space after Split or Digits would put a "
+                           "space before each word, and is not implemented; set it to false");
+    return read_flag(&tokenizer->use_regex, last, "use_regex", true, err);
+}
+
 static bool read_byte_level(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
+    json_auto_t *normalizers = stage_list(json_member(document, "normalizer"), "normalizers");
+    for (size_t i = 0; i < json_array_size(normalizers); i++) {
+        tokenizer->is_nfc = stage_is(json_array_get(normalizers, i), "NFC");
+        if (!tokenizer->is_nfc)
+            return stage_refuse("normalizer", json_array_get(normalizers, i),
+                                "byte-level BPE, with the normalizer NFC or none", err);
+    }
+    json_auto_t *stages = stage_list(json_member(document, "pre_tokenizer"), "pretokenizers");
+    if (!read_pre_tokenizers(tokenizer, stages, err))
+        return false;
+    const json_t *decoder = json_member(document, "decoder");
+    return !decoder || stage_is(decoder, "ByteLevel") ||
+           stage_refuse("decoder", decoder, "byte-level BPE, with the decoder ByteLevel", err);
+}
+
+static bool read_metaspace(Metaspace *metaspace, const json_t *stage, Error *err)
+{
+    static const char *const schemes[] = {"never", "first", "always", NULL};
+    const char *scheme = json_text_at(stage, "prepend_scheme");
+    int index = words_find(schemes, scheme ? scheme : "always");
+    if (index < 0)
+        return word_refuse(err, scheme, schemes, "pre_tokenizer: its prepend_scheme is %s",
+                           word_quoted(scheme).text);
+    if (!is_text(json_member(stage, "replacement"), METASPACE))
+        return refuse(err,
+                      "pre_tokenizer: a replacement other than " METASPACE " is not implemented");
+    metaspace->prepend = json_is_false(json_member(stage, "add_prefix_space"))
+                             ? PREPEND_NEVER
+                             : (PrependScheme)index;
+    return read_flag(&metaspace->splits, stage, "split", true, err);
+}
+
+static bool read_metaspace_normalizer(Metaspace *metaspace, json_t *normalizer, Error *err)
+{
+    json_auto_t *stages = stage_list(normalizer, "normalizers");
+    json_auto_t *prepend = json_pack("{s:s, s:s}", "type", "Prepend", "prepend", METASPACE);
+    json_auto_t *replace = compose_replace(" ", METASPACE);
+    size_t prepends = json_equal(json_array_get(stages, 0), prepend);
+    metaspace->is_normalizer = true;
+    metaspace->prepend = prepends ? PREPEND_ALWAYS : PREPEND_NEVER;
+    return (json_array_size(stages) == prepends + 1 &&
+            json_equal(json_array_get(stages, prepends), replace)) ||
+           stage_refuse("normalizer", normalizer,
+                        "byte_fallback with Llama 2's Prepend and Replace, or with Metaspace", err);
+}
+
+static bool read_sentence_piece(Tokenizer *tokenizer, const json_t *document, Error *err)
+{
+    Metaspace *metaspace = &tokenizer->metaspace;
+    json_t *normalizer = json_member(document, "normalizer");
+    const json_t *words = json_member(document, "pre_tokenizer");
+    const json_t *decoder = json_member(document, "decoder");
+    if (words && (normalizer || !stage_is(words, "Metaspace")))
+        return stage_refuse(
+            "pre_tokenizer", words,
+            "byte_fallback with Metaspace and no normalizer, or with no pre_tokenizer", err);
+    if (tokenizer->ignore_merges)
+        return refuse(err, "model.ignore_merges with byte_fallback is not implemented");
+    json_auto_t *keeping = compose_fallback_decoder(false),
+                *stripping = compose_fallback_decoder(true);
+    metaspace->strips = !json_equal(decoder, keeping);
+    if (decoder && metaspace->strips && !json_equal(decoder, stripping))
+        return stage_refuse("decoder", decoder,
+                            "byte_fallback with Llama 2's Replace, ByteFallback, Fuse and Strip",
+                            err);
+    return words ? read_metaspace(metaspace, words, err)
+                 : read_metaspace_normalizer(metaspace, normalizer, err);
+}
+
+static bool read_bpe(Tokenizer *tokenizer, const json_t *document, Error *err)
+{
     const json_t *model = json_member(document, "model");
-    static const char *const unset[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
+    static const char *const unset[] = {"dropout", "continuing_subword_prefix",
                                         "end_of_word_suffix"};
     for (int i = 0; i < COUNT_OF(unset); i++) {
         const json_t *value = json_member(model, unset[i]);
@@ -43,19 +169,11 @@ static bool read_byte_level(Tokenizer *tokenizer, const json_t *document, Error 
             !(json_is_number(value) && json_number_value(value) == 0))
             return refuse(err, "model.%s is set, and is not implemented", unset[i]);
     }
-    const json_t *normalizer = json_member(document, "normalizer");
-    const json_t *words = json_member(document, "pre_tokenizer");
-    const json_t *decoder = json_member(document, "decoder");
-    if (normalizer)
-        return refuse_stage("normalizer", normalizer, "byte-level BPE, with no normalizer", err);
-    if (!has_type(words, "ByteLevel"))
-        return refuse_stage("pre_tokenizer", words,
-                            "byte-level BPE, with the pre_tokenizer ByteLevel", err);
-    if (decoder && !has_type(decoder, "ByteLevel"))
-        return refuse_stage("decoder", decoder, "byte-level BPE, with the decoder ByteLevel", err);
-    return read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err) &&
-           read_flag(&tokenizer->add_prefix_space, words, "add_prefix_space", true, err) &&
-           read_flag(&tokenizer->use_regex, words, "use_regex", true, err);
+    if (!read_flag(&tokenizer->ignore_merges, model, "ignore_merges", false, err) ||
+        !read_flag(&tokenizer->is_sentence_piece, model, "byte_fallback", false, err))
+        return false;
+    return tokenizer->is_sentence_piece ? read_sentence_piece(tokenizer, document, err)
+                                        : read_byte_level(tokenizer, document, err);
 }
 
 static bool read_bert_stages(BertNormalizer *flags, const json_t *document, Error *err)
@@ -63,14 +181,14 @@ static bool read_bert_stages(BertNormalizer *flags, const json_t *document, Erro
     const json_t *normalizer = json_member(document, "normalizer");
     const json_t *words = json_member(document, "pre_tokenizer");
     const json_t *decoder = json_member(document, "decoder");
-    if (!has_type(words, "BertPreTokenizer"))
-        return refuse_stage("pre_tokenizer", words, "WordPiece with BertPreTokenizer", err);
-    if (decoder && !has_type(decoder, "WordPiece"))
-        return refuse_stage("decoder", decoder, "WordPiece with its own decoder", err);
+    if (!stage_is(words, "BertPreTokenizer"))
+        return stage_refuse("pre_tokenizer", words, "WordPiece with BertPreTokenizer", err);
+    if (decoder && !stage_is(decoder, "WordPiece"))
+        return stage_refuse("decoder", decoder, "WordPiece with its own decoder", err);
     if (!normalizer)
         return true;
-    if (!has_type(normalizer, "BertNormalizer"))
-        return refuse_stage("normalizer", normalizer, "WordPiece with BertNormalizer or none", err);
+    if (!stage_is(normalizer, "BertNormalizer"))
+        return stage_refuse("normalizer", normalizer, "WordPiece with BertNormalizer or none", err);
     return read_flag(&flags->clean_text, normalizer, "clean_text", true, err) &&
            read_flag(&flags->handle_chinese_chars, normalizer, "handle_chinese_chars", true, err) &&
            read_flag(&flags->lowercase, normalizer, "lowercase", true, err) &&
@@ -87,115 +205,7 @@ bool stages_read(Tokenizer *tokenizer, const json_t *document, Error *err)
     if (tokenizer->is_word_piece)
         return read_bert_stages(&tokenizer->normalizer, document, err);
     /* Old files do not say their model's type. */
-    if (json_member(model, "type") ? !has_type(model, "BPE") : !json_member(model, "merges"))
-        return refuse_stage("model", model, "the models BPE and WordPiece", err);
-    return read_byte_level(tokenizer, document, err);
-}
-
-static bool read_template_token(int32_t *role, Tokenizer *tokenizer, const json_t *id, Error *err)
-{
-    json_int_t value = json_integer_value(id);
-    if (!json_is_integer(id) || value < 0 || value >= tokenizer->size ||
-        !tokenizer->tokens[value].bytes.size)
-        return refuse(err, "post_processor: it adds a token that is not in the vocabulary");
-    *role = (int32_t)value;
-    tokenizer->tokens[value].is_special = true;
-    return true;
-}
-
-static bool read_template(Tokenizer *tokenizer, const json_t *processor, Error *err)
-{
-    const json_t *pieces = json_member(processor, "single");
-    int32_t *role = &tokenizer->template.before;
-    bool after_text = false;
-    for (size_t i = 0; i < json_array_size(pieces); i++) {
-        const json_t *piece = json_array_get(pieces, i);
-        if (json_member(piece, "Sequence") && !after_text) {
-            after_text = true;
-            role = &tokenizer->template.after;
-            continue;
-        }
-        const char *name = json_text_at(json_member(piece, "SpecialToken"), "id");
-        const json_t *ids =
-            json_member(json_member(json_member(processor, "special_tokens"), name), "ids");
-        if (!role || json_array_size(ids) != 1)
-            return refuse(err, "post_processor: a template with more than one token on a side of "
-                               "the text is not implemented");
-        if (!read_template_token(role, tokenizer, json_array_get(ids, 0), err))
-            return false;
-        role = NULL;
-    }
-    return true;
-}
-
-static bool read_processor(Tokenizer *tokenizer, const json_t *processor, Error *err)
-{
-    TokenTemplate *template = &tokenizer->template;
-    if (!processor || has_type(processor, "ByteLevel"))
-        return true;
-    if (has_type(processor, "TemplateProcessing"))
-        return read_template(tokenizer, processor, err);
-    if (!has_type(processor, "RobertaProcessing") && !has_type(processor, "BertProcessing"))
-        return refuse_stage("post_processor", processor,
-                            "ByteLevel, RobertaProcessing, BertProcessing or TemplateProcessing",
-                            err);
-    return read_template_token(&template->before, tokenizer,
-                               json_array_get(json_member(processor, "cls"), 1), err) &&
-           read_template_token(&template->after, tokenizer,
-                               json_array_get(json_member(processor, "sep"), 1), err);
-}
-
-int32_t specials_find(const Tokenizer *tokenizer, const char *content)
-{
-    int64_t id = content ? string_map_find(&tokenizer->added_ids, (Bytes){content, strlen(content)})
-                         : ABSENT;
-    return id == ABSENT ? NO_TOKEN : (int32_t)id;
-}
-
-/* `from_template` if there is one, else the token that the config names under one of the keys, else
- * the first of the usual ones that the tokenizer has. Both lists end with NULL. */
-static int32_t choose(const Tokenizer *tokenizer, int32_t from_template, const char *const *keys,
-                      const char *const *usual)
-{
-    int32_t id = from_template;
-    for (; id == NO_TOKEN && *keys; keys++)
-        id = specials_find(tokenizer, json_text_at(tokenizer->config, *keys));
-    for (; id == NO_TOKEN && *usual; usual++)
-        id = specials_find(tokenizer, *usual);
-    return id;
-}
-
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-static void choose_specials(Tokenizer *tokenizer)
-{
-    TokenTemplate template = tokenizer->template;
-    bool is_bert = tokenizer->is_word_piece;
-    tokenizer->specials = (SpecialTokens){
-        .begin = choose(tokenizer, template.before, LIST("bos_token", "cls_token"),
-                        is_bert ? LIST("[CLS]") : LIST("<|endoftext|>", "<s>")),
-        .end = choose(tokenizer, template.after, LIST("eos_token", "sep_token"),
-                      is_bert ? LIST("[SEP]") : LIST("<|endoftext|>", "</s>")),
-        .pad = choose(tokenizer, NO_TOKEN, LIST("pad_token"),
-                      is_bert ? LIST("[PAD]") : LIST("<pad>", "[PAD]", "<|pad|>", "<|padding|>")),
-        .mask = choose(tokenizer, NO_TOKEN, LIST("mask_token"),
-                       is_bert ? LIST("[MASK]") : LIST("<mask>", "[MASK]")),
-    };
-}
-
-bool specials_read(Tokenizer *tokenizer, const json_t *document, Error *err)
-{
-    tokenizer->template = (TokenTemplate){NO_TOKEN, NO_TOKEN};
-    const json_t *processor = json_member(document, "post_processor");
-    if (!read_processor(tokenizer, processor, err))
-        return false;
-    framings_read(tokenizer, processor);
-    choose_specials(tokenizer);
-    return true;
-}
-
-void specials_configure(Tokenizer *tokenizer, json_t *config)
-{
-    tokenizer->config = json_incref(config);
-    choose_specials(tokenizer);
+    if (json_member(model, "type") ? !stage_is(model, "BPE") : !json_member(model, "merges"))
+        return stage_refuse("model", model, "the models BPE and WordPiece", err);
+    return read_bpe(tokenizer, document, err);
 }

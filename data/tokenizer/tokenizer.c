@@ -1,4 +1,4 @@
-#include "data/text/utf8.h"
+#include "data/tokenizer/nfc.h"
 #include "data/tokenizer/parts.h"
 
 #include <stdlib.h>
@@ -33,6 +33,8 @@ void tokenizer_free(Tokenizer *tokenizer)
     if (!tokenizer)
         return;
     json_decref(tokenizer->config);
+    for (int i = 0; i < tokenizer->pattern_count; i++)
+        pattern_free(&tokenizer->patterns[i]);
     free(tokenizer->ranks.slots);
     free(tokenizer->trie.slots);
     free(tokenizer->word_piece.trie.slots);
@@ -56,6 +58,21 @@ static uint64_t hash_word_piece(const Tokenizer *tokenizer, uint64_t hash)
     return XXH3_64bits_withSeed(&tokenizer->normalizer, sizeof tokenizer->normalizer, hash);
 }
 
+/* Leaves the hash of a tokenizer like GPT-2's as it is. */
+static uint64_t hash_stages(const Tokenizer *tokenizer, uint64_t hash)
+{
+    for (int i = 0; i < tokenizer->pattern_count; i++) {
+        const char *source = tokenizer->patterns[i].source;
+        hash = XXH3_64bits_withSeed(source, strlen(source), hash);
+    }
+    if (!tokenizer->is_nfc && !tokenizer->is_sentence_piece)
+        return hash;
+    Metaspace metaspace = tokenizer->metaspace;
+    const uint8_t settings[] = {tokenizer->is_nfc, tokenizer->has_added[0], metaspace.prepend,
+                                metaspace.is_normalizer, metaspace.splits};
+    return XXH3_64bits_withSeed(settings, sizeof settings, hash);
+}
+
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
 {
     SpecialTokens specials = tokenizer->specials;
@@ -68,6 +85,7 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
                                 specials.mask};
     uint64_t hash = XXH3_64bits(settings, sizeof settings);
     hash = XXH3_64bits_withSeed(tokenizer->merges, tokenizer->merge_count * sizeof(Merge), hash);
+    hash = hash_stages(tokenizer, hash);
     if (tokenizer->is_word_piece)
         hash = hash_word_piece(tokenizer, hash);
     /* With one pass and no normalizer, it does not matter which. */
@@ -140,22 +158,20 @@ Bytes tokenizer_token(const Tokenizer *tokenizer, int32_t id)
     return id >= 0 && id < tokenizer->size ? tokenizer->tokens[id].bytes : (Bytes){0};
 }
 
-const char *tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens)
+bool tokenizer_normalize(Bytes *text, NormalText *buffer, const Tokenizer *tokenizer,
+                         bool is_resumed, Error *err)
 {
-    size_t size = 0;
-    for (int64_t i = 0; i < tokens.count; i++)
-        size += tokenizer_token(tokenizer, tokens.ids[i]).size + 1;
-    char *text = ARENA_NEW(arena, char, size + 1);
-    char *end = text;
-    for (int64_t i = 0; i < tokens.count; i++) {
-        Bytes token = tokenizer_token(tokenizer, tokens.ids[i]);
-        bool is_spaced = false;
-        if (tokenizer->is_word_piece && i > 0 && token.size)
-            token = word_piece_join(&is_spaced, &tokenizer->word_piece, token);
-        if (is_spaced)
-            *end++ = ' ';
-        for (const char *byte = token.data; token.size--; byte++)
-            *end++ = (char)(*byte ? *byte : '?');
-    }
-    return utf8_mend(text);
+    Metaspace metaspace = tokenizer->metaspace;
+    bool normalized;
+    if (tokenizer->is_word_piece)
+        normalized = bert_normalize(buffer, tokenizer->normalizer, *text, err);
+    else if (tokenizer->is_nfc)
+        normalized = nfc_normalize(buffer, *text, err);
+    else if (metaspace.is_normalizer)
+        normalized = metaspace_normalize(buffer, metaspace, *text,
+                                         metaspace.prepend != PREPEND_NEVER && !is_resumed, err);
+    else
+        return true;
+    *text = (Bytes){buffer->bytes, buffer->size};
+    return normalized;
 }

@@ -1,5 +1,5 @@
-/* Byte-level BPE and WordPiece, as the `tokenizers` package does them for GPT-2, RoBERTa and BERT.
- */
+/* BPE and WordPiece, as the `tokenizers` package does them for GPT-2, RoBERTa, Llama, Qwen and
+ * BERT. */
 #pragma once
 
 #include "base/batch.h"
@@ -96,8 +96,19 @@ typedef struct Tokens {
     int64_t count;
 } Tokens;
 
-/* As UTF-8, with a question mark for each byte that is no whole character. */
+/* As UTF-8, with U+FFFD for bytes that are no whole character, and for a null. */
 const char *tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, Tokens tokens);
+
+/* Decodes tokens as they come. Zeroed but for the tokenizer, it is at the start of a text. */
+typedef struct Detokenizer {
+    const Tokenizer *tokenizer;
+    bool has_begun;
+    uint8_t pending[3]; /* the start of a character that a later token may finish */
+    size_t pending_size;
+} Detokenizer;
+
+/* The text that the tokens add. The calls up to the last one together give tokenizer_decode's. */
+const char *detokenizer_run(Arena *arena, Detokenizer *detokenizer, Tokens tokens, bool is_last);
 
 enum { MAX_TEXTS = 2, MAX_FRAME_PARTS = 8 };
 
@@ -118,6 +129,8 @@ bool tokenizer_framing(Framing *framing, const Tokenizer *tokenizer, int texts, 
  * An absent second text is empty. */
 void framing_truncate(Range texts[MAX_TEXTS], const Framing *framing, int64_t room);
 
+enum { TEXT_MAX_MIB = 1024 };
+
 /* One thread's working memory, and its cache of words. The tokenizer outlives it. */
 typedef struct Encoder Encoder;
 
@@ -129,5 +142,8 @@ bool encoder_run(Tokens *tokens, Encoder *encoder, Bytes text, Error *err);
 bool encoder_run_part(Tokens *tokens, Encoder *encoder, Bytes text, bool is_first, Error *err);
 /* From now on a special token's name is text like any other, as with split_special_tokens. */
 void encoder_split_special_tokens(Encoder *encoder);
+/* A place near the end of well-formed text at which a new part may begin with no id changed,
+ * whatever follows the text. It is 0 if none is found. */
+bool encoder_find_cut(size_t *cut, Encoder *encoder, Bytes text, Error *err);
 /* May be called with NULL. */
 void encoder_free(Encoder *encoder);

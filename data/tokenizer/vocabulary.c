@@ -1,6 +1,8 @@
 #include "base/words.h"
+#include "data/text/utf8.h"
 #include "data/tokenizer/parts.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +41,12 @@ static bool read_token(Tokenizer *tokenizer, const char *name, int32_t id, Error
     Bytes text = {name, strlen(name)};
     size_t size = 0;
     uint8_t *bytes = arena_allocate(&tokenizer->arena, text.size);
+    if (tokenizer->is_sentence_piece) {
+        Bytes token = tokenizer->tokens[id].bytes = (Bytes){bytes, metaspace_unmark(bytes, text)};
+        /* A token with a plain space is never used, since text has none by then. */
+        bool is_character = utf8_character_start(text, text.size - 1) == 0 && *name != ' ';
+        return !is_character || string_map_add(&tokenizer->whole_words, token, id, err);
+    }
     bool is_spelled = !tokenizer->is_word_piece && byte_alphabet_read(bytes, &size, text);
     Bytes token =
         is_spelled ? (Bytes){bytes, size} : (Bytes){memcpy(bytes, text.data, text.size), text.size};
@@ -73,6 +81,22 @@ static bool read_bytes(Tokenizer *tokenizer, const json_t *model, Error *err)
     return true;
 }
 
+/* SentencePiece's tokens <0x00> to <0xFF>, which spell the characters that have none. */
+static bool read_fallback_bytes(Tokenizer *tokenizer, const json_t *vocab, Error *err)
+{
+    for (int byte = 0; byte < BYTE_VALUES; byte++) {
+        char name[sizeof "<0x00>"];
+        snprintf(name, sizeof name, "<0x%02X>", (uint8_t)byte);
+        int32_t id = tokenizer->byte_ids[byte] = id_of(vocab, name);
+        if (id == NO_TOKEN)
+            return refuse(err, "byte_fallback needs the token %s; add it to the vocabulary", name);
+        tokenizer->tokens[id].bytes =
+            (Bytes){arena_copy(&tokenizer->arena, &(uint8_t){byte}, 1), 1};
+    }
+    return id_of(vocab, METASPACE) != NO_TOKEN ||
+           refuse(err, "no token stands for a space; add " METASPACE " to the vocabulary");
+}
+
 /* A merge is "left right" or ["left", "right"]. */
 static bool read_merge(Merge *merge, const json_t *vocab, const json_t *entry, Error *err)
 {
@@ -101,13 +125,26 @@ static bool read_merge(Merge *merge, const json_t *vocab, const json_t *entry, E
                   word_quoted(unknown).text);
 }
 
+static bool note_join(Tokenizer *tokenizer, Merge merge, Error *err)
+{
+    Bytes left = tokenizer->tokens[merge.left].bytes, right = tokenizer->tokens[merge.right].bytes;
+    uint8_t last = ((const uint8_t *)left.data)[left.size - 1],
+            first = *(const uint8_t *)right.data;
+    tokenizer->joins[last][first] = true;
+    bool has_byte =
+        merge.left == tokenizer->byte_ids[last] || merge.right == tokenizer->byte_ids[first];
+    return !tokenizer->is_sentence_piece || !has_byte ||
+           refuse(err, "a merge of byte_fallback's tokens is not implemented");
+}
+
 static bool read_merges(Tokenizer *tokenizer, const json_t *vocab, const json_t *list, Error *err)
 {
     tokenizer->merge_count = (int32_t)json_array_size(list);
     tokenizer->merges = ARENA_NEW(&tokenizer->arena, Merge, tokenizer->merge_count);
     for (int32_t rank = 0; rank < tokenizer->merge_count; rank++) {
         Merge *merge = &tokenizer->merges[rank];
-        if (!read_merge(merge, vocab, json_array_get(list, rank), err))
+        if (!read_merge(merge, vocab, json_array_get(list, rank), err) ||
+            !note_join(tokenizer, *merge, err))
             return fail_within(err, "merge %d", rank + 1);
         if (!pairs_set(&tokenizer->ranks, merge->left, merge->right, rank, err))
             return false;
@@ -119,14 +156,19 @@ static bool read_merges(Tokenizer *tokenizer, const json_t *vocab, const json_t 
 static bool index_added(Tokenizer *tokenizer, const AddedToken *added, Error *err)
 {
     int pass = added->normalized;
-    BertNormalizer normalizer = pass ? tokenizer->normalizer : (BertNormalizer){0};
-    NormalText key = {0};
-    bool indexed = bert_normalize(&key, normalizer, added->content, err);
+    if (pass && tokenizer->metaspace.is_normalizer && (added->lstrip || added->rstrip))
+        return refuse(err,
+                      "lstrip and rstrip are not implemented for a token that Replace normalizes");
+    NormalText buffer = {0};
+    Bytes key = added->content;
+    bool indexed = !pass || tokenizer_normalize(&key, &buffer, tokenizer, false, err);
     if (indexed && key.size) {
-        tokenizer->has_added[pass] = tokenizer->begins_added[pass][key.bytes[0]] = true;
-        indexed = trie_add(&tokenizer->trie, pass, (Bytes){key.bytes, key.size}, added->id, err);
+        tokenizer->has_added[pass] = tokenizer->begins_added[pass][*(const uint8_t *)key.data] =
+            true;
+        tokenizer->longest_added = larger((int64_t)tokenizer->longest_added, (int64_t)key.size);
+        indexed = trie_add(&tokenizer->trie, pass, key, added->id, err);
     }
-    free(key.bytes);
+    free(buffer.bytes);
     return indexed && string_map_add(&tokenizer->added_ids, added->content, added->id, err);
 }
 
@@ -158,6 +200,16 @@ static bool read_added(Tokenizer *tokenizer, int32_t *next_id, json_t *entry, co
     return index_added(tokenizer, &added, err);
 }
 
+static bool read_model(Tokenizer *tokenizer, const json_t *model, Error *err)
+{
+    if (tokenizer->is_word_piece)
+        return word_piece_read(tokenizer, model, err);
+    const json_t *vocab = json_object_get(model, "vocab");
+    bool has_bytes = tokenizer->is_sentence_piece ? read_fallback_bytes(tokenizer, vocab, err)
+                                                  : read_bytes(tokenizer, model, err);
+    return has_bytes && read_merges(tokenizer, vocab, json_object_get(model, "merges"), err);
+}
+
 bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
 {
     const json_t *model = json_object_get(document, "model");
@@ -180,10 +232,7 @@ bool vocabulary_read(Tokenizer *tokenizer, const json_t *document, Error *err)
     json_object_foreach (vocab, name, value)
         if (!read_token(tokenizer, name, (int32_t)json_integer_value(value), err))
             return false;
-    bool has_model = tokenizer->is_word_piece ? word_piece_read(tokenizer, model, err)
-                                              : read_bytes(tokenizer, model, err) &&
-                                                    read_merges(tokenizer, vocab, merges, err);
-    if (!has_model)
+    if (!read_model(tokenizer, model, err))
         return false;
     int32_t next_id = (int32_t)json_object_size(vocab);
     json_array_foreach (added, i, value)

@@ -61,7 +61,7 @@ static void *count_lines(void *argument)
     for (;;) {
         pthread_mutex_lock(&job->lock);
         if (!job->has_failed && !counter->failed)
-            counter->failed = !chunker_read(&counter->chunk, &job->chunker, &counter->err);
+            counter->failed = !chunker_read(&counter->chunk, &job->chunker, NULL, &counter->err);
         job->has_failed |= counter->failed;
         bool is_over = job->has_failed || counter->chunk.passages.size == 0;
         pthread_mutex_unlock(&job->lock);

@@ -1,5 +1,6 @@
 /* A tokenizer's files, and then some text. */
 #include "data/tokenizer/tokenizer.h"
+#include "data/text/utf8.h"
 #include "tests/fuzz/vocabulary.h"
 
 #include <assert.h>
@@ -9,8 +10,9 @@ static const char *const files[] = {FILE_TOKENIZER,      "vocab.json",
                                     "added_tokens.json", "tokenizer_config.json",
                                     "vocab.txt"};
 
-/* The tokens of the bytes would be most of an input, so the first @ of a file stands for them. */
-static Bytes usual_tokens;
+/* The tokens of the bytes would be most of an input, so the first @ of a file stands for them. @@
+ * stands for those of byte_fallback. */
+static Bytes usual_tokens, fallback_tokens;
 
 static Bytes filled_in(Arena *arena, Bytes part)
 {
@@ -18,8 +20,27 @@ static Bytes filled_in(Arena *arena, Bytes part)
     const char *at = memchr(start, '@', part.size);
     if (!at)
         return part;
-    return bytes_joined(arena, bytes_joined(arena, (Bytes){start, at - start}, usual_tokens),
-                        (Bytes){at + 1, start + part.size - at - 1});
+    const char *end = start + part.size;
+    bool is_double = at + 1 < end && at[1] == '@';
+    Bytes filled =
+        bytes_joined(arena, (Bytes){start, at - start}, is_double ? fallback_tokens : usual_tokens);
+    at += 1 + is_double;
+    return bytes_joined(arena, filled, (Bytes){at, end - at});
+}
+
+static void check_decoding(const Tokenizer *tokenizer, Tokens tokens)
+{
+    ScratchArena arena = {0};
+    const char *whole = tokenizer_decode(&arena, tokenizer, tokens);
+    assert(utf8_valid_bytes(bytes_of(whole)) == strlen(whole));
+    Detokenizer detokenizer = {.tokenizer = tokenizer};
+    for (int64_t i = 0; i < tokens.count; i++) {
+        const char *step = detokenizer_run(&arena, &detokenizer, (Tokens){&tokens.ids[i], 1},
+                                           i + 1 == tokens.count);
+        assert(strncmp(whole, step, strlen(step)) == 0);
+        whole += strlen(step);
+    }
+    assert(!*whole);
 }
 
 static bool encode(const Tokenizer *tokenizer, Bytes text, Error *err)
@@ -30,9 +51,11 @@ static bool encode(const Tokenizer *tokenizer, Bytes text, Error *err)
         encoder_new(&encoder, tokenizer, err) && encoder_run(&tokens, encoder, text, err);
     for (int64_t i = 0; encoded && i < tokens.count; i++)
         assert(tokenizer_token(tokenizer, tokens.ids[i]).size);
-    ScratchArena arena = {0};
     if (encoded)
-        tokenizer_decode(&arena, tokenizer, tokens);
+        check_decoding(tokenizer, tokens);
+    size_t cut = 0;
+    encoded = encoded && encoder_find_cut(&cut, encoder, text, err);
+    assert(cut <= text.size);
     encoder_free(encoder);
     return encoded;
 }
@@ -114,9 +137,41 @@ static void sow_word_pieces(void)
             "\"vocab\":{\"?\":0,\"the\":1,\"##s\":2}}}"));
 }
 
+static void sow_decoders(Arena *arena)
+{
+    const char *names = "\"\u2581\":256,\"a\":257,\"\u2581a\":258";
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        names = arena_format(arena, "%s,\"<0x%02X>\":%d", names, byte, byte);
+    fallback_tokens = bytes_of(names);
+    Bytes text = LITERAL("a e\u0301\u0323 \u1100\u1161.\n I'LL 12345\u2581a<e>a \r\nand so on, for "
+                         "as long as a cut needs to see after it");
+    SOW(text,
+        LITERAL(
+            "{\"normalizer\":{\"type\":\"NFC\"},\"pre_tokenizer\":{\"type\":\"Sequence\","
+            "\"pretokenizers\":["
+            "{\"type\":\"Digits\",\"individual_digits\":true},"
+            "{\"type\":\"Split\",\"behavior\":\"Isolated\",\"pattern\":{\"Regex\":\"(?i:'ll)|[^"
+            "\\\\s\\\\p{L}]?\\\\p{L}{1,3}|\\\\s+(?!\\\\S)\"}},"
+            "{\"type\":\"ByteLevel\",\"add_prefix_space\":false,\"use_regex\":false}]},"
+            "\"post_processor\":{\"type\":\"Sequence\",\"processors\":[{\"type\":\"ByteLevel\"}]},"
+            "\"model\":{\"ignore_merges\":true,\"vocab\":{@},\"merges\":[\"t h\"]}}"));
+    SOW(text, {0}, LITERAL("{@}"), LITERAL(MERGES), {0}, {0},
+        LITERAL("{\"tokenizer_class\":\"Qwen2Tokenizer\",\"eos_token\":\"<e>\"}"));
+    Bytes llama =
+        LITERAL("{\"added_tokens\":[{\"id\":259,\"content\":\"<e>\",\"normalized\":true}],"
+                "\"normalizer\":{\"type\":\"Sequence\",\"normalizers\":[{\"type\":\"Prepend\","
+                "\"prepend\":\"\u2581\"},"
+                "{\"type\":\"Replace\",\"pattern\":{\"String\":\" \"},\"content\":\"\u2581\"}]},"
+                "\"model\":{\"byte_fallback\":true,\"vocab\":{@@},\"merges\":[\"\u2581 a\"]}}");
+    SOW(text, llama);
+    SOW(text, llama, {0}, {0}, {0}, {0},
+        LITERAL("{\"tokenizer_class\":\"LlamaTokenizer\",\"legacy\":true}"));
+}
+
 static void prepare(Arena *arena)
 {
     sow_word_pieces();
+    sow_decoders(arena);
     Bytes whole = vocabulary_json(arena);
     usual_tokens = (Bytes){(const char *)whole.data + 1, whole.size - 2};
     Bytes text = LITERAL("<s>the  <mask> new\tthe café's 12 \u4e2d\u3000\r\n renew");

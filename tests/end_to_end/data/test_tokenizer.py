@@ -44,6 +44,15 @@ def as_pair(lockstep, document, mark=b"", line_end="\n", **beside):
     return folder
 
 
+def split(pattern):
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
+
+
+def before_bytes(*stages, add_prefix_space=False):
+    last = {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "use_regex": False}
+    return {"type": "Sequence", "pretokenizers": [*stages, last]}
+
+
 @pytest.fixture
 def document(lockstep):
     return train(lockstep, TEXT)
@@ -119,7 +128,31 @@ def test_tokens_are_added_by_the_files_beside_a_vocabulary(lockstep, document):
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("normalizer", {"type": "NFC"}, ["normalizer", "NFC"]),
+        ("normalizer", {"type": "NFKC"}, ["normalizer", "NFKC"]),
+        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "Strip"}]}, ["Strip"]),
+        ("pre_tokenizer", before_bytes({"type": "Punctuation"}), ["Punctuation"]),
+        ("pre_tokenizer", before_bytes(*[{"type": "Digits"}] * 9), ["limit of 8"]),
+        ("pre_tokenizer", before_bytes(split("a"), add_prefix_space=True), ["add_prefix_space"]),
+        ("pre_tokenizer", before_bytes(split("a") | {"behavior": "Removed"}), ["Split", "Removed"]),
+        ("pre_tokenizer", before_bytes(split("a") | {"pattern": {"String": "a"}}), ["Regex"]),
+        ("pre_tokenizer", before_bytes(split("(a")), ["does not compile", "parenthesis"]),
+        ("pre_tokenizer", before_bytes(split("a*")), ["empty"]),
+        ("pre_tokenizer", before_bytes(split("a" * 9000)), ["limit of 8192"]),
+        *[
+            ("pre_tokenizer", before_bytes(split(start + rest)), ["syntax", rest])
+            for start, rest in [
+                ("a", r"\h"),
+                ("a", r"\p{Han}"),
+                ("a", "{1,3}+"),
+                ("a", "{,3}"),
+                ("a", "{999}"),
+                ("[a", "[b]]"),
+                ("[a-z", "&&b]"),
+                ("", "(?m:.)"),
+                ("a", "(*ACCEPT)"),
+            ]
+        ],
+        ("post_processor", {"type": "Sequence", "processors": [{}, {}]}, ["more than one"]),
         ("pre_tokenizer", {"type": "Metaspace"}, ["pre_tokenizer", "Metaspace"]),
         ("pre_tokenizer", None, ["pre_tokenizer", "ByteLevel"]),
         ("pre_tokenizer.add_prefix_space", "no", ["add_prefix_space"]),
@@ -161,6 +194,22 @@ def test_what_is_not_implemented_or_is_damaged_is_named(lockstep, document, key,
     message = refusal(lockstep, "encode", path, lockstep.file(TEXT))
     assert path in message
     assert_mentions(message, *words)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["(a+)+[bc]", "a*[bc]|a", "(?:a*+[bc]|a)+", "(?=a+[bc])a", "(a|b)+"]
+)
+def test_a_pattern_that_backtracks_without_end_is_stopped(lockstep, document, pattern):
+    path = saved(lockstep, document | {"pre_tokenizer": before_bytes(split(pattern))})
+    message = refusal(lockstep, "encode", path, lockstep.file(b"a" * 30_000))
+    assert_mentions(message, pattern, "backtracks")
+
+
+def test_a_letter_with_a_million_marks_is_normalized(lockstep, document):
+    path = saved(lockstep, document | {"normalizer": {"type": "NFC"}})
+    mixed, ordered = "x" + "\u0301\u0316" * 500_000, "x" + "\u0316" * 500_000 + "\u0301" * 500_000
+    plain = saved(lockstep, document)
+    assert encode(lockstep, path, mixed.encode()) == encode(lockstep, plain, ordered.encode())
 
 
 @pytest.mark.parametrize("line_end", ["\r", " \t\r\n", "\n  \n"])

@@ -279,7 +279,7 @@ def test_prompts_are_told_from_files_and_answered_in_utf8(lockstep):
         assert cause in lockstep("predict", run.folder, word, status=2).stderr
 
     drawn = lockstep("predict", run.folder, "a", "--temperature", 50, "--csv")
-    assert drawn.stdout.encode().count(b"?") > 5
+    assert drawn.stdout.count("\ufffd") > 5
     assert drawn.stderr == "using    the final weights, of step 6\n"
     listed = lockstep("predict", run.folder, "a", "--tokens", 1, "--top", 290).stdout
     assert_mentions(listed, '"\\n"', '"\\u001B"')
