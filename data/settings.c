@@ -332,7 +332,7 @@ static const Field data_fields[] = {
              "$XDG_CACHE_HOME/lockstep or ~/.cache/lockstep."},
     {FIELD_OF(DataSettings, tokenizer, &field_tokenizer), .result_neutral = true, .word = "train",
      .only = "text tokens table",
-     .help = "A byte-level BPE or WordPiece: a tokenizer.json, a vocab.json with merges.txt beside "
+     .help = "A BPE or WordPiece: a tokenizer.json, a vocab.json with merges.txt beside "
              "it, a vocab.txt, or a folder or hf://ORG/NAME with one. With `train`, one is learned "
              "from the training text. Without this key it is the one beside model.weights, or else "
              "is learned."},

@@ -4,11 +4,11 @@
 #include "data/tokenizer/tokenizer.h"
 
 typedef struct TextStream {
-    const Tokenizer *tokenizer;
+    Detokenizer detokenizer;
     int64_t printed; /* tokens */
 } TextStream;
 
-/* Each takes all tokens so far. The first, whose context is a TextStream, holds back those that end
- * within a character. The second ends the line. */
+/* Each takes all tokens so far. The first, whose context is a TextStream, holds back an unfinished
+ * character. The second ends the line. */
 void text_stream_print(void *context, Tokens tokens);
 void text_stream_end(TextStream *stream, Tokens tokens);

@@ -80,7 +80,7 @@ static bool answer(const TextPrinter *printer, Inference *inference, Error *err)
     const char *const *option = printer->arguments->option;
     GenerationRequest request = printer->request;
     Prompt prompt = printer->prompts.values[request.sampling.prompt];
-    TextStream stream = {request.tokenizer, 0};
+    TextStream stream = {.detokenizer.tokenizer = request.tokenizer};
     if (!option[OPTION_JSON] && !option[OPTION_CSV]) {
         request.grew = text_stream_print;
         request.context = &stream;
