@@ -9,6 +9,7 @@ import shlex
 import pytest
 import yaml
 
+from conversations import chat_recipe, json_lines, pairs
 from harness import ROOT, small
 from language import MODELS, language_recipe, prose
 from pictures import write_files
@@ -71,6 +72,8 @@ def furnish(lockstep):
     recipe = small(sweep={"grid": {"seed": [1, 2]}})
     recipe["data"]["samples"] = 400
     files["recipe.yaml"] = yaml.safe_dump(recipe).encode()
+    files["answers.yaml"] = yaml.safe_dump(chat_recipe(lockstep, pairs(40))).encode()
+    files["new-questions.jsonl"] = json_lines(pairs(5, seed=1))
     for path in RECIPES:
         name = str(path.relative_to(ROOT / "recipes"))
         stand_in = {"extends": str(path)} | SHRUNKEN.get(name, {})
