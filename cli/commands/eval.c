@@ -12,6 +12,7 @@ typedef struct EvalOptions {
     Split split;
     SavedWeights saved;
     Notes notes; /* from before the job was open; its own were told in training */
+    Notes omissions;
 } EvalOptions;
 
 static void print_evaluation(const Run *run, const SavedWeights *saved, bool as_json)
@@ -48,8 +49,17 @@ static bool open_job(Session *session, Error *err)
     EvalOptions *request = session->context;
     Job *job = &session->job;
     request->notes = job->notes;
-    return saved_find(&request->saved, &job->warnings, session->arguments, err) &&
-           evaluation_open(job, session->run_folder, request->split, &request->saved.meta, err);
+    if (!saved_find(&request->saved, &job->warnings, session->arguments, err) ||
+        !evaluation_open(job, session->run_folder, request->split, &request->saved.meta, err))
+        return false;
+    /* Records that the run never saw may be cut or left out, which the score does not show. */
+    const Notes *data = &dataset_info(job->dataset)->notes;
+    bool may_be_new = session->arguments->override_count && data_has_answers(&job->recipe.data);
+    for (int i = 0; may_be_new && i < data->count; i++)
+        if (words_include("cut ignored", data->items[i].subject))
+            ARENA_APPEND(&job->arena, request->omissions.items, request->omissions.count,
+                         data->items[i]);
+    return true;
 }
 
 static bool open_pretrained_job(Session *session, Error *err)
@@ -103,6 +113,7 @@ static bool conclude(Session *session, const Run *run, Error *err)
     if (run->split == SPLIT_VALID && overrides_only_test_data(arguments))
         warnings_add(&job->warnings, "this evaluates data.valid; for data.test, add --split test");
     output_notes(stderr, &request->notes);
+    output_notes(stderr, &request->omissions);
     if (job->is_pretrained)
         output_notes(stderr, &job->notes);
     output_warnings(&job->warnings);

@@ -42,11 +42,13 @@ static const json_t *either_member(const json_t *object, const char *key, const 
     return member ? member : json_member(object, other);
 }
 
-static bool read_role(Role *role, const json_t *message, Error *err)
+static bool read_role(Role *role, const json_t *message, Arena *arena, Error *err)
 {
-    const char *name = json_string_value(either_member(message, "role", "from"));
-    if (!name)
+    const json_t *value = either_member(message, "role", "from");
+    if (!json_is_string(value))
         return refuse(err, "it has no role; " MESSAGES_LOOK);
+    Bytes word = text_trimmed((Bytes){json_string_value(value), json_string_length(value)});
+    const char *name = arena_format(arena, "%.*s", (int)word.size, (const char *)word.data);
     for (*role = 0; *role < ROLE_COUNT; ++*role)
         if (glob_matches_any_case(role_patterns[*role], name))
             return true;
@@ -104,7 +106,7 @@ static bool read_message(RowReader *reader, const json_t *json, bool may_be_targ
 {
     Message message = {.is_target = may_be_target && json_number_at(json, "weight") != 0};
     const json_t *content = either_member(json, "content", "value");
-    if (!read_role(&message.role, json, err) || !check_members(json, err) ||
+    if (!read_role(&message.role, json, reader->arena, err) || !check_members(json, err) ||
         !read_content(&message.content, content, reader->arena, err))
         return false;
     return (message.role == ROLE_SYSTEM && !content) || add_message(reader, message, err);

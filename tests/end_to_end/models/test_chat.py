@@ -132,7 +132,7 @@ def test_how_records_are_saved_changes_no_sample(lockstep, spelled):
         (".jsonl", b"\xef\xbb\xbf" + json_lines(rows).replace(b"\n", b"\r\n\r\n")),
         (".jsonl.gz", gzip.compress(json_lines(windows))),
         (".json", json.dumps(listed("conversations", "from", "value", ["human", "gpt"]), indent=1)),
-        (".jsonl", json_lines(listed("Messages", "role", "content", ["USER", "Assistant"], parts))),
+        (".jsonl", json_lines(listed("Messages", "role", "content", ["USER ", "Assistant"], parts))),
         (".csv", b"Our questions\r\n" + as_csv(rows, delimiter=";")),
         (".csv", as_csv([{"messages": json.dumps(turns(*pair))} for pair in texts])),
     ]:
@@ -194,6 +194,9 @@ def test_any_number_of_cores_and_a_resume(lockstep):
     assert score["loss"] == run.summary["valid"]["loss"]
     labels = [label for _, labels in records(lockstep, recipe, "valid") for label in labels]
     assert score["targets"] == len(labels) - labels.count(NO_TARGET)
+    longer = lockstep.file(json_lines([{"question": "a", "answer": "b c " * 50}]), ".jsonl")
+    said = lockstep("eval", run.folder, f"data.test={longer}", "--split=test").stderr
+    assert_mentions(said, "1 sample of data.test to 48 tokens")
 
 
 def test_a_run_pins_its_format_and_passes_it_on(lockstep):
