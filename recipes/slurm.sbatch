@@ -1,5 +1,6 @@
 #!/bin/bash
-# Trains on 2 hosts with 4 GPUs each, and continues in the same folder when it is requeued:
+# Trains on 2 hosts with 4 GPUs each. Near the time limit it saves and requeues itself, and after any
+# requeue it continues in the same folder:
 #
 #   sbatch recipes/slurm.sbatch RECIPE FOLDER [KEY=VALUE...]
 #
@@ -14,8 +15,8 @@
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# Two minutes before the time limit, the tasks save a checkpoint and stop.
-#SBATCH --signal=TERM@120
+# This script gets SIGUSR2 two minutes before the time limit.
+#SBATCH --signal=B:USR2@120
 
 set -euo pipefail
 recipe=${1:?give a recipe}
@@ -24,4 +25,16 @@ shift 2
 
 # Some versions of srun do not inherit --cpus-per-task.
 srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    lockstep run "$recipe" "$@" --out "$folder" --resume
+    lockstep run "$recipe" "$@" --out "$folder" --resume &
+step=$!
+
+# On SIGTERM the tasks save a checkpoint and stop. A run that finishes or fails meanwhile is over.
+requeue() {
+    scancel --signal=TERM "$SLURM_JOB_ID"
+    local status=0
+    wait "$step" || status=$?
+    ((status < 128)) || scontrol requeue "$SLURM_JOB_ID"
+    exit "$status"
+}
+trap requeue USR2
+wait "$step"

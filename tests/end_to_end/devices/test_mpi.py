@@ -1,4 +1,4 @@
-"""Ranks that a real mpirun starts. Slurm's part is played by its environment variables."""
+"""Ranks that a real mpirun starts. Other launchers' part is played by their variables."""
 
 import contextlib
 import os
