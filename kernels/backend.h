@@ -14,7 +14,7 @@ enum {
     READBACK_SLOTS = 4,
     READBACK_BYTES = 256,
     MAX_DEVICE_STREAMS = 9,
-    STREAM_EVENTS = 16,
+    STREAM_EVENTS = 96,
 };
 
 /* Graph kernels index with 32 bits. The kernels of the update take longer vectors. */
@@ -83,6 +83,8 @@ typedef struct DeviceMemory {
     int64_t total;
 } DeviceMemory;
 
+typedef enum CopyKind { COPY_TO_HOST, COPY_TO_DEVICE, COPY_ON_DEVICE } CopyKind;
+
 typedef struct Backend {
     const char *name;
     const char *device_noun;          /* "CPU device", "GPU" */
@@ -137,6 +139,16 @@ typedef struct Backend {
      * `begin_readback`. */
     bool (*begin_readback)(Device *device, int slot, const void *from, size_t bytes, Error *err);
     bool (*end_readback)(Device *device, int slot, void *to, size_t bytes, Error *err);
+
+    /* These five are NULL where `uses_host_memory`. `copy` is queued like a kernel, so its end on
+     * the host must be pinned. `unpin` waits for all earlier work, and `await` only for what came
+     * before the event's `record` on the stream that was in use. */
+    bool (*pin)(Device *device, void *memory, size_t bytes, Error *err);
+    bool (*unpin)(Device *device, void *memory, Error *err);
+    bool (*copy)(Device *device, void *to, const void *from, size_t bytes, CopyKind kind,
+                 Error *err);
+    bool (*record)(Device *device, DeviceEvent *event, Error *err);
+    bool (*await)(Device *device, DeviceEvent *event, Error *err);
 
     /* Copies the calls, and chooses algorithms from their shapes alone. Runs nothing: the tensors
      * may hold anything and stay as they are. */

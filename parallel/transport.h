@@ -2,7 +2,9 @@
  * choice of transport changes no result.
  *
  * All ranks make the same calls in the same order. Each works on the same part of memory from
- * `allocate`, and takes its turn on the device's stream in use. */
+ * `allocate`, and takes its turn on the device's stream in use. Events must order it after the one
+ * before, if that was on another stream. A call may block the host until its turn has come on all
+ * ranks, so work that is to run beside it must be queued first. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -20,8 +22,6 @@ typedef struct Communicator {
 
 typedef struct Transport {
     const char *name;
-    /* Whether collectives only queue their work, so that other streams can compute beside them. */
-    bool overlaps;
     /* Whether it works on host memory. comm_open stages a GPU's data through that. */
     bool on_host;
     /* Whether all its ranks address one memory, so that devices which compute in it can read each
@@ -69,3 +69,6 @@ static inline bool transport_is_staged(const Transport *transport, const Backend
 {
     return transport->on_host && !backend->uses_host_memory;
 }
+
+/* The host memory that each rank then takes for it. */
+int64_t transport_staging_bytes(int ranks);

@@ -1,128 +1,216 @@
-/* Lets a transport that works on host memory serve a GPU: each device vector has a mirror on the
- * host, which is filled before a collective and copied back after it. */
+/* Lets a transport that works on host memory serve a GPU. A collective goes in pieces through a
+ * pinned buffer, and the next piece leaves the GPU while the ranks exchange this one.
+ *
+ * The host waits for the stream in use alone, so the GPU computes whatever is queued on the others.
+ * No stream ever waits for another rank: the driver could not see that order, and might deadlock
+ * ranks that share a GPU. */
 #include "base/memory.h"
 #include "parallel/transport.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
+enum {
+    SLOTS = 2,
+    PIECE_BYTES = 1 << 22,     /* of all slices together */
+    MIN_PART_BYTES = 64 << 10, /* of one slice: below this, a copy's latency outweighs its bytes */
+};
+
+typedef struct StagingSlot {
+    char *box;   /* a part of each slice, side by side */
+    char *inbox; /* only an all-to-all does not work in place */
+    DeviceEvent *downloaded;
+} StagingSlot;
+
 typedef struct StagedCommunicator {
     Communicator comm;
     Communicator *inner;
-    struct HostMirror {
-        char *device;
-        char *host;
-        size_t bytes;
-    } mirrors[MAX_COMM_VECTORS];
-    int mirror_count;
-    void *outbox; /* what an all-to-all sends, which has no mirror; grows in the first step */
-    size_t outbox_bytes;
+    void *pinned; /* NULL for a lone rank */
+    StagingSlot slots[SLOTS];
 } StagedCommunicator;
 
-static void close_comm(Communicator *comm, bool failed)
+typedef enum Slices { OWN_SLICE = 1, OTHER_SLICES = 2, ALL_SLICES = 3 } Slices;
+
+typedef struct Collective {
+    /* Does it on the host, for a slot that has parts of `bytes`. Returns where the result is. */
+    bool (*exchange)(char **result, Communicator *inner, const StagingSlot *slot, int64_t bytes,
+                     Error *err);
+    char *to;
+    const char *from;
+    int slices;
+    int64_t slice_bytes;
+    Slices downloads, uploads;
+} Collective;
+
+static int64_t piece_bytes(int ranks)
 {
-    Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    inner->transport->close(inner, failed);
-    /* After a failure, an abandoned collective may still read it. */
-    if (!failed)
-        free(((StagedCommunicator *)comm)->outbox);
-    free(comm);
+    return ranks *
+           larger(PIECE_BYTES / ranks / TENSOR_ALIGNMENT * TENSOR_ALIGNMENT, MIN_PART_BYTES);
 }
 
-static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
+int64_t transport_staging_bytes(int ranks)
 {
-    StagedCommunicator *staged = (StagedCommunicator *)comm;
-    void *host = NULL;
-    if (!comm->device->backend->allocate(memory, comm->device, bytes, err) ||
-        (comm->group->size > 1 &&
-         !staged->inner->transport->allocate(&host, staged->inner, bytes, err)))
-        return false;
-    assert(staged->mirror_count < MAX_COMM_VECTORS);
-    staged->mirrors[staged->mirror_count++] = (struct HostMirror){*memory, host, bytes};
+    return ranks > 1 ? piece_bytes(ranks) * 2 * SLOTS : 0;
+}
+
+static bool is_among(const Communicator *comm, int slice, Slices slices)
+{
+    return slices & (slice == comm->group->rank ? OWN_SLICE : OTHER_SLICES);
+}
+
+/* `part` is in bytes, from the start of each slice. */
+static bool download(Communicator *comm, const Collective *collective, const StagingSlot *slot,
+                     Range part, Error *err)
+{
+    const Backend *backend = comm->device->backend;
+    for (int i = 0; i < collective->slices; i++)
+        if (is_among(comm, i, collective->downloads) &&
+            !backend->copy(comm->device, slot->box + i * part.count,
+                           collective->from + i * collective->slice_bytes + part.first, part.count,
+                           COPY_TO_HOST, err))
+            return false;
+    return backend->record(comm->device, slot->downloaded, err);
+}
+
+static bool upload(Communicator *comm, const Collective *collective, const char *result, Range part,
+                   Error *err)
+{
+    const Backend *backend = comm->device->backend;
+    for (int i = 0; i < collective->slices; i++)
+        if (is_among(comm, i, collective->uploads) &&
+            !backend->copy(comm->device, collective->to + i * collective->slice_bytes + part.first,
+                           result + i * part.count, part.count, COPY_TO_DEVICE, err))
+            return false;
     return true;
 }
 
-static char *mirror_of(Communicator *comm, void *memory)
+/* A slot's download follows its last upload on the stream. So once the host has waited for that
+ * download, the ranks may write to the slot again. */
+static bool run(Communicator *comm, const Collective *collective, Error *err)
 {
-    const struct HostMirror *mirror = ((StagedCommunicator *)comm)->mirrors;
-    while ((uintptr_t)memory - (uintptr_t)mirror->device >= mirror->bytes)
-        mirror++;
-    return mirror->host + ((char *)memory - mirror->device);
+    StagedCommunicator *staged = (StagedCommunicator *)comm;
+    if (comm->group->size == 1 || !collective->slice_bytes)
+        return true;
+    int64_t most = piece_bytes(comm->group->size) / collective->slices;
+    Range next = {0, smaller(most, collective->slice_bytes)};
+    if (!download(comm, collective, &staged->slots[0], next, err))
+        return false;
+    for (int64_t piece = 0; next.count; piece++) {
+        const StagingSlot *slot = &staged->slots[piece % SLOTS];
+        Range part = next;
+        next.first += part.count;
+        next.count = smaller(most, collective->slice_bytes - next.first);
+        if (next.count &&
+            !download(comm, collective, &staged->slots[(piece + 1) % SLOTS], next, err))
+            return false;
+        if (!comm->device->backend->await(comm->device, slot->downloaded, err))
+            return false;
+        char *result;
+        if (!collective->exchange(&result, staged->inner, slot, part.count, err) ||
+            !upload(comm, collective, result, part, err))
+            return false;
+    }
+    return true;
 }
 
-static bool to_host(Communicator *comm, void *memory, size_t bytes, Error *err)
+static bool host_all_reduce(char **result, Communicator *inner, const StagingSlot *slot,
+                            int64_t bytes, Error *err)
 {
-    Device *device = comm->device;
-    return device->backend->download(device, mirror_of(comm, memory), memory, bytes, err);
-}
-
-static bool to_device(Communicator *comm, void *memory, size_t bytes, Error *err)
-{
-    Device *device = comm->device;
-    return device->backend->upload(device, memory, mirror_of(comm, memory), bytes, err);
-}
-
-/* It has no mirrors and exchanges nothing, so it never has to wait for its device. */
-static bool is_alone(const Communicator *comm)
-{
-    return comm->group->size == 1;
+    *result = slot->box;
+    return inner->transport->all_reduce(inner, (int64_t *)slot->box, bytes / type_bytes(TYPE_I64),
+                                        err);
 }
 
 static bool all_reduce(Communicator *comm, int64_t *values, int64_t count, Error *err)
 {
-    if (is_alone(comm))
-        return true;
-    Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    return to_host(comm, values, count * sizeof *values, err) &&
-           inner->transport->all_reduce(inner, (int64_t *)mirror_of(comm, values), count, err) &&
-           to_device(comm, values, count * sizeof *values, err);
+    Collective collective = {host_all_reduce,
+                             (char *)values,
+                             (char *)values,
+                             .slices = 1,
+                             .slice_bytes = count * type_bytes(TYPE_I64),
+                             .downloads = ALL_SLICES,
+                             .uploads = ALL_SLICES};
+    return run(comm, &collective, err);
+}
+
+static bool host_reduce_scatter(char **result, Communicator *inner, const StagingSlot *slot,
+                                int64_t bytes, Error *err)
+{
+    *result = slot->box;
+    return inner->transport->reduce_scatter(inner, (int64_t *)slot->box,
+                                            bytes / type_bytes(TYPE_I64), err);
 }
 
 static bool reduce_scatter(Communicator *comm, int64_t *values, int64_t slice, Error *err)
 {
-    if (is_alone(comm))
-        return true;
-    Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    int64_t *mirror = (int64_t *)mirror_of(comm, values);
-    return to_host(comm, values, comm->group->size * slice * sizeof *values, err) &&
-           inner->transport->reduce_scatter(inner, mirror, slice, err) &&
-           to_device(comm, values + comm->group->rank * slice, slice * sizeof *values, err);
+    Collective collective = {host_reduce_scatter,
+                             (char *)values,
+                             (char *)values,
+                             .slices = comm->group->size,
+                             .slice_bytes = slice * type_bytes(TYPE_I64),
+                             .downloads = ALL_SLICES,
+                             .uploads = OWN_SLICE};
+    return run(comm, &collective, err);
 }
 
-static bool fill_outbox(StagedCommunicator *staged, const void *sent, size_t bytes, Error *err)
+static bool host_all_to_all(char **result, Communicator *inner, const StagingSlot *slot,
+                            int64_t bytes, Error *err)
 {
-    if (bytes > staged->outbox_bytes) {
-        void *outbox = realloc(staged->outbox, bytes);
-        if (!outbox)
-            return fail_memory(err, "no host memory to send the gradients through");
-        staged->outbox = outbox;
-        staged->outbox_bytes = bytes;
-    }
-    Device *device = staged->comm.device;
-    return device->backend->download(device, staged->outbox, sent, bytes, err);
+    *result = slot->inbox;
+    return inner->transport->all_to_all(inner, slot->inbox, slot->box, bytes, err);
 }
 
 static bool all_to_all(Communicator *comm, void *received, const void *sent, int64_t slice_bytes,
                        Error *err)
 {
-    assert(!is_alone(comm));
-    StagedCommunicator *staged = (StagedCommunicator *)comm;
-    Communicator *inner = staged->inner;
-    size_t bytes = comm->group->size * slice_bytes;
-    return fill_outbox(staged, sent, bytes, err) &&
-           inner->transport->all_to_all(inner, mirror_of(comm, received), staged->outbox,
-                                        slice_bytes, err) &&
-           to_device(comm, received, bytes, err);
+    assert(comm->group->size > 1);
+    Collective collective = {host_all_to_all,
+                             received,
+                             sent,
+                             .slices = comm->group->size,
+                             .slice_bytes = slice_bytes,
+                             .downloads = OTHER_SLICES,
+                             .uploads = OTHER_SLICES};
+    int64_t own = comm->group->rank * slice_bytes;
+    return comm->device->backend->copy(comm->device, collective.to + own, collective.from + own,
+                                       slice_bytes, COPY_ON_DEVICE, err) &&
+           run(comm, &collective, err);
+}
+
+static bool host_all_gather(char **result, Communicator *inner, const StagingSlot *slot,
+                            int64_t bytes, Error *err)
+{
+    *result = slot->box;
+    return inner->transport->all_gather(inner, slot->box, bytes, err);
 }
 
 static bool all_gather(Communicator *comm, void *data, int64_t slice_bytes, Error *err)
 {
-    if (is_alone(comm))
-        return true;
-    Communicator *inner = ((StagedCommunicator *)comm)->inner;
-    return to_host(comm, (char *)data + comm->group->rank * slice_bytes, slice_bytes, err) &&
-           inner->transport->all_gather(inner, mirror_of(comm, data), slice_bytes, err) &&
-           to_device(comm, data, comm->group->size * slice_bytes, err);
+    Collective collective = {host_all_gather,
+                             data,
+                             data,
+                             .slices = comm->group->size,
+                             .slice_bytes = slice_bytes,
+                             .downloads = OWN_SLICE,
+                             .uploads = OTHER_SLICES};
+    return run(comm, &collective, err);
+}
+
+static bool allocate(void **memory, Communicator *comm, size_t bytes, Error *err)
+{
+    return comm->device->backend->allocate(memory, comm->device, bytes, err);
+}
+
+/* After a failure, copies may still be queued. The memory then stays until the device has closed.
+ */
+static void close_comm(Communicator *comm, bool failed)
+{
+    StagedCommunicator *staged = (StagedCommunicator *)comm;
+    Error ignored;
+    if (staged->pinned && !failed)
+        failed = !comm->device->backend->unpin(comm->device, staged->pinned, &ignored);
+    staged->inner->transport->close(staged->inner, failed);
+    free(staged);
 }
 
 static const Transport staged_transport = {
@@ -134,6 +222,26 @@ static const Transport staged_transport = {
     .all_to_all = all_to_all,
     .all_gather = all_gather,
 };
+
+static bool open_slots(StagedCommunicator *staged, Error *err)
+{
+    Device *device = staged->comm.device;
+    int ranks = staged->comm.group->size;
+    void *memory;
+    if (!staged->inner->transport->allocate(&memory, staged->inner, transport_staging_bytes(ranks),
+                                            err) ||
+        !device->backend->pin(device, memory, transport_staging_bytes(ranks), err))
+        return false;
+    staged->pinned = memory;
+    for (int i = 0; i < SLOTS; i++) {
+        StagingSlot *slot = &staged->slots[i];
+        slot->box = (char *)memory + piece_bytes(ranks) * 2 * i;
+        slot->inbox = slot->box + piece_bytes(ranks);
+        if (!device->backend->new_event(&slot->downloaded, device, err))
+            return false;
+    }
+    return true;
+}
 
 bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *group, Device *device,
                Error *err)
@@ -148,5 +256,5 @@ bool comm_open(Communicator **comm, const Transport *transport, ProcessGroup *gr
     staged->comm = *staged->inner;
     staged->comm.transport = &staged_transport;
     *comm = &staged->comm;
-    return true;
+    return group->size == 1 || open_slots(staged, err);
 }

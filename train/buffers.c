@@ -171,15 +171,6 @@ int64_t buffers_bytes(const Job *job, bool training)
            divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.devices);
 }
 
-/* A staged transport mirrors the collectives' buffers, and the bucket of gradients that it sends.
- */
-static int64_t staged_bytes(const Job *job, bool training)
-{
-    bool sends_gradients = training && buffers_buckets(job).sends_gradients;
-    return bytes_at(job, BUFFER_FOR_COLLECTIVES, training) +
-           (sends_gradients ? wire_bytes(job) : 0);
-}
-
 int64_t buffers_host_bytes(const Job *job, bool training)
 {
     const Placement *placement = &job->placement;
@@ -188,9 +179,8 @@ int64_t buffers_host_bytes(const Job *job, bool training)
     int64_t bytes = snapshot_bytes(&job->model, state_count);
     if (placement->backend->uses_host_memory)
         bytes += devices * buffers_bytes(job, training);
-    else if (transport_is_staged(placement->transport, placement->backend) &&
-             placement->devices > 1)
-        bytes += devices * staged_bytes(job, training);
+    else if (transport_is_staged(placement->transport, placement->backend))
+        bytes += devices * transport_staging_bytes(placement->devices);
     if (!training)
         return bytes;
     /* Transient buffers take memory only while the snapshot is discarded, so the two do not add up.

@@ -24,9 +24,9 @@ static bool barrier(Rank *rank, Error *err)
 }
 
 /* Message passing: the transport (NCCL, MPI, or host memory between GPUs) carries gradients to the
- * owners and weights back, a bucket at a time. With NCCL that is on a stream of its own, so that
+ * owners and weights back, a bucket at a time. A GPU does that on a stream of its own, so that
  * gradients leave during the backward pass, as in DDP, and weights arrive during the forward pass.
- */
+ * Each collective is called after the stages that run beside it, because it may block the host. */
 
 /* Where sending holds the device up, a barrier absorbs the wait for the slowest rank, so that the
  * time of the collectives is communication alone. */
@@ -99,20 +99,29 @@ static bool send_gradients(Rank *rank, Range buckets, int64_t round, Error *err)
     return true;
 }
 
-static bool message_accumulate(Rank *rank, Range buckets, int64_t round, Error *err)
+static bool send_stage(Rank *rank, const Stage *stage, int64_t round, Error *err)
 {
-    if (!buckets.count)
-        return true;
-    if (!rank_join_streams(rank, err))
+    if (!rank_await_gradients(rank, stage, err))
         return false;
-    bool sends_gradients = rank->buckets.sends_gradients;
     rank_use_stream(rank, rank->sum_stream);
-    bool queued = sends_gradients ? send_gradients(rank, buckets, round, err)
-                                  : send_sums(rank, buckets, round, err);
+    bool queued = rank->buckets.sends_gradients ? send_gradients(rank, stage->completes, round, err)
+                                                : send_sums(rank, stage->completes, round, err);
     rank_use_stream(rank, MAIN_STREAM);
-    /* After the pass's last stage, the main stream waits for what is still on its way. */
-    bool waits = buckets.first == 0 && (sends_gradients || is_last_round(rank, round));
-    return queued && (!waits || rank_time_parallel(rank, TIME_COMMUNICATION, err));
+    return queued;
+}
+
+static bool message_accumulate(Rank *rank, int64_t round, Error *err)
+{
+    /* After its pass, the main stream waits for what is still on its way. */
+    bool sends = rank->buckets.sends_gradients || is_last_round(rank, round);
+    if (rank_overlaps(rank) && sends && !rank_time_parallel(rank, TIME_COMMUNICATION, err))
+        return false;
+    for (int i = 0; i < rank->stage_count; i++) {
+        const Stage *stage = &rank->stages[i].stage;
+        if (stage->completes.count && !send_stage(rank, stage, round, err))
+            return false;
+    }
+    return true;
 }
 
 /* Each weight travels in the type that graphs read it in. */
@@ -130,16 +139,40 @@ static bool gather_bucket_weights(Rank *rank, int index, Error *err)
     return rank_publish_weights(rank, index, err);
 }
 
-static bool gather_weights(Rank *rank, Error *err)
+/* Gathers those of the buckets before `end` that are stale. */
+static bool gather_weights(Rank *rank, int end, Error *err)
 {
-    if (!rank_order_streams(rank, MAIN_STREAM, rank->sum_stream, err))
-        return false;
     rank_use_stream(rank, rank->sum_stream);
-    for (int b = 0; b < rank->buckets.count; b++)
+    for (int b = rank->buckets.count - rank->stale_buckets; b < end; b++, rank->stale_buckets--)
         if (!gather_bucket_weights(rank, b, err))
             return false;
     rank_use_stream(rank, MAIN_STREAM);
     return true;
+}
+
+/* Where collectives overlap, a bucket is gathered only once the next pass gets near it. */
+static bool begin_gathering(Rank *rank, Error *err)
+{
+    rank->stale_buckets = rank->buckets.count;
+    if (rank_overlaps(rank))
+        return rank_order_streams(rank, MAIN_STREAM, rank->sum_stream, err);
+    return gather_weights(rank, rank->buckets.count, err);
+}
+
+bool gradient_sum_await_weights(Rank *rank, Range buckets, Error *err)
+{
+    if (!rank_overlaps(rank) || !buckets.count)
+        return true;
+    if (!rank_time_parallel(rank, TIME_COMMUNICATION, err))
+        return false;
+    return gather_weights(rank, (int)(buckets.first + buckets.count), err) &&
+           rank_await_weights(rank, buckets, err);
+}
+
+bool gradient_sum_finish(Rank *rank, Error *err)
+{
+    return gather_weights(rank, rank->buckets.count, err) &&
+           rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err);
 }
 
 static int64_t squared_norm_count(const Rank *rank, const PhaseProgram *phase)
@@ -154,14 +187,14 @@ static bool message_all_gather(Rank *rank, const PhaseProgram *phase, Error *err
     if (!rank_time_parallel(rank, TIME_COMMUNICATION, err))
         return false;
     if (!phase->squared_norms)
-        return gather_weights(rank, err);
+        return begin_gathering(rank, err);
     return rank->comm->transport->all_reduce(rank->comm, (int64_t *)phase->squared_norms,
                                              squared_norm_count(rank, phase), err);
 }
 
 static bool message_reduce_scatter(Rank *rank, Error *err)
 {
-    if (!rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err))
+    if (!gradient_sum_finish(rank, err))
         return false;
     if (!profiler_begin_reduction(rank->profiler, err) ||
         !rank_sum_step_stats(rank, rank->job->model.stat_count, err))
@@ -179,16 +212,16 @@ static bool message_reduce_scatter(Rank *rank, Error *err)
 /* Shared memory: the owner of a slice reads every rank's gradients where the backward pass left
  * them, and writes the weights where all read them. Barriers take the place of collectives. */
 
-static bool shared_accumulate(Rank *rank, Range buckets, int64_t round, Error *err)
+static bool shared_accumulate(Rank *rank, int64_t round, Error *err)
 {
-    if (!rank_join_streams(rank, err))
+    if (!rank_await_gradients(rank, &rank->stages[0].stage, err))
         return false;
     /* `dequantize` adds the last round as it converts to floats, so that sum is never stored. */
     if (is_last_round(rank, round))
         return true;
     if (!barrier(rank, err) || !rank_time_parallel(rank, TIME_COMMUNICATION, err))
         return false;
-    return accumulate(rank, (int)buckets.first, round, err) && barrier(rank, err);
+    return accumulate(rank, 0, round, err) && barrier(rank, err);
 }
 
 /* Two all-reduces, which are also the barriers: target counts before dequantizing, and then the
@@ -229,6 +262,5 @@ bool gradient_sum_share_weights(Rank *rank, Error *err)
 {
     if (buffers_share_gradients(rank->job))
         return group_barrier(rank->group, err);
-    return gather_weights(rank, err) &&
-           rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err);
+    return begin_gathering(rank, err) && gradient_sum_finish(rank, err);
 }

@@ -113,7 +113,7 @@ static bool run_steps(Loop *loop, Error *err)
             return false;
     }
     /* Whatever comes next reads all the weights. */
-    if (!rank_order_streams(rank, rank->sum_stream, MAIN_STREAM, err))
+    if (!gradient_sum_finish(rank, err))
         return false;
     Times times;
     if (!timer_gather_times(&times, rank->timer, err))
@@ -150,13 +150,13 @@ static bool train_step(Loop *loop, int64_t step, Error *err)
          * and where a bucket of gradients is complete. */
         for (int i = 0; i < rank->stage_count; i++) {
             const Stage *stage = &rank->stages[i].stage;
-            if (round == 0 && !rank_await_weights(rank, stage->reads, err))
+            if (round == 0 && !gradient_sum_await_weights(rank, stage->reads, err))
                 return false;
             if (!rank_run_stage(rank, &rank->stages[i], err))
                 return false;
-            if (!sum->accumulate(rank, stage->completes, round, err))
-                return false;
         }
+        if (!sum->accumulate(rank, round, err))
+            return false;
     }
 
     /* The gradient sum over ranks. Each gets its own slices of it, as in ZeRO. */

@@ -57,6 +57,7 @@ typedef struct Rank {
     int sum_stream; /* adds up and sends gradients; the main one unless collectives overlap */
     int fed;        /* streams that have a micro-batch in this round */
     int length_buckets[MAX_STREAMS]; /* of those */
+    int stale_buckets; /* the last so many: their new weights have yet to be gathered */
 
     ProfiledProgram evaluation[MAX_LENGTH_BUCKETS];
     StagePrograms stages[MAX_STAGES];
@@ -121,8 +122,8 @@ bool rank_run_stage(Rank *rank, const StagePrograms *stage, Error *err);
 void rank_use_stream(Rank *rank, int stream);
 /* Work on `later` from now on waits for the work on `earlier` so far. */
 bool rank_order_streams(Rank *rank, int earlier, int later, Error *err);
-/* The sum's stream waits for the main one, and for all that have a micro-batch. */
-bool rank_join_streams(Rank *rank, Error *err);
+/* The sum's stream waits until this round's stage has completed its gradients, on all streams. */
+bool rank_await_gradients(Rank *rank, const Stage *stage, Error *err);
 /* Ends rank_await_weights for a bucket, once the sum's stream gets here. */
 bool rank_publish_weights(Rank *rank, int bucket, Error *err);
 

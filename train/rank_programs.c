@@ -119,7 +119,8 @@ static bool open_streams(Rank *rank, Error *err)
 {
     const Job *job = rank->job;
     int streams = job_streams(job);
-    if (job->placement.transport->overlaps && !job->profiling)
+    bool sends_from_gpu = !rank->backend->uses_host_memory && !buffers_share_gradients(job);
+    if (sends_from_gpu && !job->profiling)
         rank->sum_stream = streams++;
     return streams == 1 || rank->backend->open_streams(rank->device, streams, err);
 }

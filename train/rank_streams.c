@@ -4,9 +4,10 @@
 
 #include <assert.h>
 
-/* Each bucket's weights have the event of its number. */
-enum { ORDER_EVENT = MAX_BUCKETS };
-static_assert((int)ORDER_EVENT < STREAM_EVENTS, "the back end has too few events");
+/* Each bucket's weights have the event of its number, and its gradients one on each stream. */
+enum { ORDER_EVENT = MAX_BUCKETS, GRADIENT_EVENTS };
+static_assert(GRADIENT_EVENTS + MAX_STREAMS * MAX_BUCKETS <= STREAM_EVENTS,
+              "the back end has too few events");
 
 void rank_use_stream(Rank *rank, int stream)
 {
@@ -22,10 +23,32 @@ bool rank_order_streams(Rank *rank, int earlier, int later, Error *err)
             rank->backend->stream_wait(rank->device, later, ORDER_EVENT, err));
 }
 
-bool rank_join_streams(Rank *rank, Error *err)
+static int gradient_event(const Stage *stage, int stream)
 {
-    for (int stream = 0; stream < larger(rank->fed, 1); stream++)
-        if (!rank_order_streams(rank, stream, rank->sum_stream, err))
+    return GRADIENT_EVENTS + stream * MAX_BUCKETS + (int)stage->completes.first;
+}
+
+/* The main stream counts even with no micro-batch, since the last update ran on it. */
+static int busy_streams(const Rank *rank)
+{
+    return (int)larger(rank->fed, 1);
+}
+
+static bool publish_gradients(Rank *rank, const Stage *stage, Error *err)
+{
+    for (int stream = 0; stage->completes.count && stream < busy_streams(rank); stream++)
+        if (stream != rank->sum_stream &&
+            !rank->backend->stream_record(rank->device, stream, gradient_event(stage, stream), err))
+            return false;
+    return true;
+}
+
+bool rank_await_gradients(Rank *rank, const Stage *stage, Error *err)
+{
+    for (int stream = 0; stream < busy_streams(rank); stream++)
+        if (stream != rank->sum_stream &&
+            !rank->backend->stream_wait(rank->device, rank->sum_stream,
+                                        gradient_event(stage, stream), err))
             return false;
     return true;
 }
@@ -64,11 +87,7 @@ bool rank_publish_weights(Rank *rank, int bucket, Error *err)
 /* Buckets are gathered in order, so the last one's event stands for all. */
 bool rank_await_weights(Rank *rank, Range buckets, Error *err)
 {
-    if (!rank_overlaps(rank) || !buckets.count)
-        return true;
     int last = (int)(buckets.first + buckets.count - 1);
-    if (!rank_time_parallel(rank, TIME_COMMUNICATION, err))
-        return false;
     for (int stream = 0; stream < rank->fed; stream++)
         if (!rank->backend->stream_wait(rank->device, stream, last, err))
             return false;
@@ -86,5 +105,5 @@ bool rank_run_stage(Rank *rank, const StagePrograms *stage, Error *err)
             return false;
     }
     rank_use_stream(rank, MAIN_STREAM);
-    return true;
+    return publish_gradients(rank, &stage->stage, err);
 }

@@ -161,7 +161,6 @@ static bool nccl_all_gather(Communicator *comm, void *data, int64_t slice_bytes,
 
 const Transport nccl_transport = {
     .name = "nccl",
-    .overlaps = true,
     .available = nccl_load,
     .describe = nccl_describe,
     .open = nccl_open,

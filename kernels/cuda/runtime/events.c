@@ -16,22 +16,32 @@ bool gpu_new_event(DeviceEvent **event, Device *device, Error *err)
     return true;
 }
 
-bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err)
+bool gpu_record(Device *device, DeviceEvent *event, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && DRIVER(err, cuEventRecord, (CUevent)event, gpu->stream->handle);
+}
+
+bool gpu_await(Device *device, DeviceEvent *event, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && gpu_wait_event(gpu, (CUevent)event, err);
+}
+
+bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err)
+{
     if (in_range)
         nvtxRangePop();
     in_range = next != NULL;
     if (in_range)
         nvtxRangePushA(next);
-    return gpu_enter(gpu, err) && DRIVER(err, cuEventRecord, (CUevent)event, gpu->stream->handle);
+    return gpu_record(device, event, err);
 }
 
 bool gpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to, Error *err)
 {
-    Gpu *gpu = (Gpu *)device;
     float milliseconds;
-    if (!gpu_enter(gpu, err) || !gpu_wait_event(gpu, (CUevent)to, err) ||
+    if (!gpu_await(device, to, err) ||
         !DRIVER(err, cuEventElapsedTime, &milliseconds, (CUevent)from, (CUevent)to))
         return false;
     *seconds = milliseconds / 1e3;

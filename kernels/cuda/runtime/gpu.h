@@ -105,6 +105,8 @@ void cuda_describe(Facts *facts);
 
 /* The Backend's timed events, with NVTX ranges between them (events.c). */
 bool gpu_new_event(DeviceEvent **event, Device *device, Error *err);
+bool gpu_record(Device *device, DeviceEvent *event, Error *err);
+bool gpu_await(Device *device, DeviceEvent *event, Error *err);
 bool gpu_event(Device *device, DeviceEvent *event, const char *next, Error *err);
 bool gpu_interval(double *seconds, Device *device, DeviceEvent *from, DeviceEvent *to, Error *err);
 

@@ -179,3 +179,30 @@ bool gpu_end_readback(Device *device, int slot, void *to, size_t bytes, Error *e
     Gpu *gpu = (Gpu *)device;
     return gpu_enter(gpu, err) && slot_read(gpu, &gpu->transfers->readback[slot], to, bytes, err);
 }
+
+bool gpu_pin(Device *device, void *memory, size_t bytes, Error *err)
+{
+    return gpu_enter((Gpu *)device, err) &&
+           (DRIVER(err, cuMemHostRegister, memory, bytes, 0) ||
+            fail_within(err, "cannot pin %s of host memory", bytes_text((int64_t)bytes).text));
+}
+
+bool gpu_unpin(Device *device, void *memory, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    return gpu_enter(gpu, err) && gpu_wait_idle(gpu, err) &&
+           DRIVER(err, cuMemHostUnregister, memory);
+}
+
+bool gpu_copy(Device *device, void *to, const void *from, size_t bytes, CopyKind kind, Error *err)
+{
+    Gpu *gpu = (Gpu *)device;
+    CUstream stream = gpu->stream->handle;
+    if (!gpu_enter(gpu, err))
+        return false;
+    if (kind == COPY_TO_HOST)
+        return DRIVER(err, cuMemcpyDtoHAsync, to, gpu_address(from), bytes, stream);
+    if (kind == COPY_TO_DEVICE)
+        return DRIVER(err, cuMemcpyHtoDAsync, gpu_address(to), from, bytes, stream);
+    return DRIVER(err, cuMemcpyDtoDAsync, gpu_address(to), gpu_address(from), bytes, stream);
+}

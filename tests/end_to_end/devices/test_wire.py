@@ -1,5 +1,6 @@
 """Buckets, both wires and several streams give the bytes of one GPU with one stream."""
 
+import math
 import re
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ ONLY = {"sums": "ncclSend:0", "gradients": "ncclReduceScatter:0"}
 
 class Way(NamedTuple):
     devices: int
-    transport: str  # nccl overlaps, and host does not
+    transport: str
     wire: str
     streams: int = 1
     mode: str = "threads"
@@ -110,6 +111,41 @@ def test_the_other_precisions_on_eight_gpus(tmp_path, precision, micro_batches, 
     assert outcome(run_in(gpus, recipe, Way(8, "nccl", wire), 0)) == outcome(
         run_on(gpus, recipe, 1)
     )
+
+
+def downloads_beside_matmuls(run):
+    """How many of GPU 0's copies to the host ran while a matmul that was queued earlier had not.
+    With seed 0 a copy runs as soon as it may, so the others had nothing to run beside."""
+    ran = re.findall(r"^GPU 0 ran (\d+) (\w+)", run.result.stderr, re.MULTILINE)
+    count, earliest_matmul_left = 0, math.inf
+    for queued, call in reversed(ran):
+        if call == "cublasLtMatmul":
+            earliest_matmul_left = min(earliest_matmul_left, int(queued))
+        count += call.startswith("cuMemcpyDtoHAsync") and earliest_matmul_left < int(queued)
+    return count
+
+
+@pytest.mark.parametrize(("mode", "micro_batches"), [("threads", 2), ("processes", 4)])
+def test_the_host_carries_buckets_while_the_gpus_compute(lockstep, mode, micro_batches):
+    """The four buckets each end in a layer of their own. All but the first leave during the
+    backward pass, and arrive during the next forward pass."""
+    gpus = lockstep.simulating(2)
+    layers = ["flatten", *({"linear": width} for width in (360, 360, 360, 360, 4))]
+    batch = {"global": micro_batches, "micro": 1}
+    recipe = small(model={"layers": layers}, batch=batch, optimizer={"type": "sgd"})
+    recipe["data"]["samples"] = 20
+    recipe["train"] |= {"duration": "2 steps", "checkpoint_every": "never"}
+
+    def run(transport, *words):
+        way = Way(2, transport, "gradients", mode=mode)
+        return run_in(gpus, recipe, way, 0, *words, LOCKSTEP_SIM_TRACE="1")
+
+    sends = 3 * micro_batches // 2
+    assert downloads_beside_matmuls(run("host", "train.duration=1 step")) == sends
+    staged = run("host")
+    assert downloads_beside_matmuls(staged) == 2 * sends + 3
+    assert downloads_beside_matmuls(run("host", "--profile")) == 0
+    assert outcome(staged) == outcome(run("nccl"))
 
 
 def test_streams_take_micro_batches_of_different_lengths(lockstep):

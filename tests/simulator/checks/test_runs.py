@@ -22,6 +22,11 @@ def buckets(gpus):
     return recipe
 
 
+def staged(gpus):
+    """The same buckets go through the host."""
+    return buckets(gpus) | {"parallel": {"transport": "host"}}
+
+
 def streams(gpus):
     """Each GPU computes two micro-batches at once, twice, and sends its sum."""
     return small(batch={"global": 32, "micro": 4}, parallel={"streams": 2})
@@ -38,7 +43,7 @@ def gpt2(gpus):
     return recipe
 
 
-@pytest.fixture(scope="module", params=[image, buckets, streams, roberta, gpt2])
+@pytest.fixture(scope="module", params=[image, buckets, staged, streams, roberta, gpt2])
 def model(request, tmp_path_factory):
     """The GPUs, a recipe, and what it gives on one of them."""
     gpus = Lockstep(tmp_path_factory.mktemp("model"), gpus=2)
@@ -52,5 +57,6 @@ def test_two_gpus_give_the_bytes_of_one(model, seed):
     gpus, recipe, expected = model
     mode = "processes" if seed % 4 == 3 else "threads"
     recipe = recipe | {"parallel": recipe.get("parallel", {}) | {"mode": mode}}
-    same = outcome(run_on_gpus(gpus, recipe, 2, "nccl", seed)) == expected
+    transport = recipe["parallel"].get("transport", "nccl")
+    same = outcome(run_on_gpus(gpus, recipe, 2, transport, seed)) == expected
     assert same, "two GPUs gave other bytes than one"

@@ -33,6 +33,7 @@ typedef struct Allocation {
 typedef struct Pinned {
     struct Pinned *next;
     Allocation allocation;
+    bool is_registered; /* the program owns the memory */
 } Pinned;
 
 static pthread_mutex_t memory_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -243,37 +244,65 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes)
     return CUDA_SUCCESS;
 }
 
-static void *pin(size_t bytes)
+static void *pin(Allocation allocation, bool is_registered)
+{
+    Pinned *block = sim_allocate(sizeof *block);
+    *block = (Pinned){pinned, allocation, is_registered};
+    pinned = block;
+    return allocation.data;
+}
+
+static void *allocate_pinned(size_t bytes)
 {
     HOLD(memory_mutex);
-    Pinned *block = sim_allocate(sizeof *block);
-    *block = (Pinned){pinned, allocation_new(bytes, driver_context->gpu)};
-    pinned = block;
-    return block->allocation.data;
+    return pin(allocation_new(bytes, driver_context->gpu), false);
+}
+
+static CUresult register_pinned(unsigned char *memory, size_t bytes)
+{
+    HOLD(memory_mutex);
+    Span span = {(uintptr_t)memory, bytes};
+    for (const Pinned *block = pinned; block; block = block->next)
+        REQUIRE(!span_overlaps(span,
+                               (Span){(uintptr_t)block->allocation.data, block->allocation.bytes}),
+                CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
+                "a part of the memory is pinned already");
+    pin((Allocation){memory, bytes, driver_context->gpu}, true);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags)
+{
+    ENTER(NEEDS_NO_CAPTURE);
+    REQUIRE(!flags, CUDA_ERROR_NOT_SUPPORTED, "flags are not simulated");
+    REQUIRE(memory && bytes, CUDA_ERROR_INVALID_VALUE, "there is no memory to pin");
+    return register_pinned(memory, bytes);
 }
 
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
 {
     ENTER(NEEDS_NO_CAPTURE);
     REQUIRE(flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED, CUDA_ERROR_INVALID_VALUE, "unknown flags");
-    *memory = bytes ? pin(bytes) : NULL;
+    *memory = bytes ? allocate_pinned(bytes) : NULL;
     return CUDA_SUCCESS;
 }
 
 /* Frees the block at `memory`, or if that is NULL every block of `gpu`. Returns whether there was
  * one. */
-static bool unpin(const void *memory, int gpu)
+static bool unpin(const void *memory, bool is_registered, int gpu)
 {
     HOLD(memory_mutex);
     bool found = false;
     for (Pinned **link = &pinned; *link;) {
         Pinned *block = *link;
-        if (memory ? block->allocation.data != memory : block->allocation.gpu != gpu) {
+        bool is_named = block->allocation.data == memory && block->is_registered == is_registered;
+        if (memory ? !is_named : block->allocation.gpu != gpu) {
             link = &block->next;
             continue;
         }
         *link = block->next;
-        allocation_free(&block->allocation);
+        if (!block->is_registered)
+            allocation_free(&block->allocation);
         free(block);
         found = true;
     }
@@ -284,14 +313,22 @@ CUresult cuMemFreeHost(void *memory)
 {
     ENTER(NEEDS_NO_CAPTURE);
     schedule_drain(driver_context);
-    REQUIRE(!memory || unpin(memory, -1), CUDA_ERROR_INVALID_VALUE,
+    REQUIRE(!memory || unpin(memory, false, -1), CUDA_ERROR_INVALID_VALUE,
             "%p is not the start of pinned memory", memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *memory)
+{
+    ENTER(NEEDS_NO_CAPTURE);
+    REQUIRE(memory && unpin(memory, true, -1), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
+            "%p is not the start of registered memory", memory);
     return CUDA_SUCCESS;
 }
 
 void memory_release(int gpu)
 {
-    unpin(NULL, gpu);
+    unpin(NULL, false, gpu);
     HOLD(memory_mutex);
     for (int i = 0; i < SLOTS; i++)
         if (slots[i].data && slots[i].gpu == gpu)

@@ -6,7 +6,9 @@
 #include "tests/simulator/driver/driver.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -22,6 +24,7 @@ enum {
 
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static uint64_t serial;
+static bool traces;
 
 /* Returns whether the time ran out. */
 static bool nap(pthread_cond_t *condition, long microseconds)
@@ -83,6 +86,9 @@ static bool advance(CUstream stream)
         pthread_mutex_lock(&driver_mutex);
         if (stream->stalled)
             return false;
+        if (traces)
+            fprintf(stderr, "GPU %d ran %" PRIu64 " %s\n", stream->handle.context->gpu,
+                    work->serial, work->call);
     }
     stream->first = work->next;
     free(work);
@@ -130,6 +136,7 @@ static void *device_main(void *argument)
 void schedule_start(CUcontext context)
 {
     context->random = sim_seed() * MAX_GPUS + (uint64_t)context->gpu;
+    traces = sim_setting("LOCKSTEP_SIM_TRACE", 0);
     pthread_cond_init(&context->wake, NULL);
 
     /* The program's signals are for its own threads. */
