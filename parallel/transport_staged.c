@@ -44,8 +44,8 @@ typedef struct Collective {
 
 static int64_t piece_bytes(int ranks)
 {
-    return ranks *
-           larger(PIECE_BYTES / ranks / TENSOR_ALIGNMENT * TENSOR_ALIGNMENT, MIN_PART_BYTES);
+    int64_t part = PIECE_BYTES / ranks;
+    return ranks * larger(part - part % TENSOR_ALIGNMENT, MIN_PART_BYTES);
 }
 
 int64_t transport_staging_bytes(int ranks)

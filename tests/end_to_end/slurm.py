@@ -60,7 +60,13 @@ class Slurm:
 
     def __call__(self, *words, env=os.environ, cwd="/"):
         """What a command prints, inside the namespaces."""
-        kinds = {"net": "net", "uts": "uts", "ipc": "ipc", "mount": "mnt", "pid": "pid_for_children"}
+        kinds = {
+            "net": "net",
+            "uts": "uts",
+            "ipc": "ipc",
+            "mount": "mnt",
+            "pid": "pid_for_children",
+        }
         enter = [f"--{kind}=/proc/{self.process.pid}/ns/{name}" for kind, name in kinds.items()]
         result = subprocess.run(
             ["nsenter", *enter, f"--wdns={cwd}", *map(str, words)],

@@ -239,3 +239,12 @@ def test_the_host_refuses_with_the_same_advice(lockstep):
     assert offers(lockstep.plan(recipe, **options)["warnings"][-1]) == offers(message)
     for overrides in offers(message):
         assert "of memory" not in "".join(lockstep.plan(recipe, *overrides, **options)["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("call", "words"), [("cuMemHostRegister:1", "cannot pin 16.0 MiB"), ("cuMemcpyDtoHAsync:9", "")]
+)
+def test_a_failure_in_the_host_transport_ends_all_ranks(lockstep, call, words):
+    env = {"LOCKSTEP_SIM_FAIL": f"{call}@1"}
+    message = failure(lockstep.simulating(2), small(), "parallel.transport=host", env=env)
+    assert_mentions(message, "rank 1", call.partition(":")[0], words)
