@@ -50,7 +50,7 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 install(PROGRAMS scripts/gpu-check DESTINATION ${data_folder}/scripts)
 set(benchmark __init__.py gpu.py gpu_comparison.py gpu_peer.py gpu_report.py gpu_workloads.py
-              measure.py peer.py peer_gpt2.py peer_roberta.py report.py stand_ins.py turns.py)
+              measure.py peer.py peer_causal.py peer_roberta.py report.py stand_ins.py turns.py)
 list(TRANSFORM benchmark PREPEND benchmarks/)
 install(FILES ${benchmark} DESTINATION ${data_folder}/benchmarks)
 install(FILES tests/peers/sequential.py DESTINATION ${data_folder}/tests/peers)

@@ -44,6 +44,7 @@ WORKLOADS = {
     "mobilenet_v2": Workload("bench/gpu-mobilenet_v2", gpus=(1,)),
     "roberta": Workload("bench/gpu-roberta", gpus=(1,), attends=True),
     "gpt2": Workload("bench/gpu-gpt2", gpus=(1,), attends=True),
+    "qwen2": Workload("bench/gpu-qwen2", gpus=(1,)),
     "fashion-cnn": Workload("fashion-cnn", partial(stand_ins.fashion_mnist, samples=2_000)),
     "cifar10-resnet18": Workload("cifar10-resnet18", partial(stand_ins.cifar10, samples=2_000)),
     "imagenet-resnet50": Workload(

@@ -55,6 +55,7 @@ class Group:
 
 EAGER, COMPILED = Measured(compiled=False), Measured(compiled=True)
 LLM_C = Published("llm.c on an H100: published, not measured", 468_000)
+LLMQ = Published("llmq on an H100: published, not measured", 150_000)
 
 FASHION_MNIST = StandIn(stand_ins.fashion_mnist, 60_000)
 CIFAR10 = StandIn(stand_ins.cifar10, 50_000)
@@ -97,6 +98,16 @@ GROUPS = (
         small=(
             "data.sequence_length=16",
             "model={vocab_size: 64, n_layer: 1, n_embd: 16, n_head: 2}",
+        ),
+    ),
+    Group(
+        (Workload("qwen2", "bench/gpu-qwen2"),),
+        LLMQ,
+        share=40,
+        log_every=1,
+        small=(
+            "data.sequence_length=16",
+            "model={vocab_size: 64, num_hidden_layers: 1, hidden_size: 28, intermediate_size: 16}",
         ),
     ),
     Group(

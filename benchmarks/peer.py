@@ -14,7 +14,7 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from benchmarks.peer_gpt2 import Gpt2, causal_batch
+from benchmarks.peer_causal import CausalLm, causal_batch
 from benchmarks.peer_roberta import Roberta, masked_batch
 from benchmarks.peer_vit import Dinov2, vit
 from peers.sequential import sequential
@@ -84,7 +84,8 @@ MODELS: dict[str, Callable[[Recipe], nn.Module]] = {
     "vit": lambda recipe: vit(recipe["model"], sample_shape(recipe)),
     "dinov2": lambda recipe: Dinov2(recipe["model"], sample_shape(recipe)),
     "roberta": lambda recipe: Roberta(recipe["model"]),
-    "gpt2": lambda recipe: Gpt2(recipe["model"]),
+    "gpt2": lambda recipe: CausalLm(recipe["model"]),
+    "llama": lambda recipe: CausalLm(recipe["model"]),
 }
 
 
@@ -127,7 +128,7 @@ def make_batch(recipe: Recipe, samples: int, masked_head: bool) -> tuple[Tensor,
     """The model's arguments, then the labels."""
     if recipe["model"]["type"] == "roberta":
         return masked_batch(recipe, samples, masked_head)
-    if recipe["model"]["type"] == "gpt2":
+    if recipe["task"] == "causal_lm":
         return causal_batch(recipe, samples)
     images = torch.randn(samples, *sample_shape(recipe)).to(memory_format=torch.channels_last)
     return images, torch.randint(recipe["data"]["classes"], (samples,))

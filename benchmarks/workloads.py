@@ -48,7 +48,7 @@ UNTUNED = [
     ),
     *(
         Workload(f"untuned/{name}", f"untuned/{name}")
-        for name in ("resnext50", "efficientnet", "convnext", "vit", "dinov2")
+        for name in ("resnext50", "efficientnet", "convnext", "vit", "dinov2", "llama")
     ),
     Workload("untuned/roberta", "untuned/roberta", peer_options=("--masked-head",)),
     *(

@@ -56,6 +56,8 @@
     X(RESIDUAL_NORM, residual_norm)                   \
     X(RESIDUAL_NORM_GRADIENT, residual_norm_gradient) \
     X(ROTARY, rotary)                                 \
+    X(SWIGLU, swiglu)                                 \
+    X(SWIGLU_GRADIENT, swiglu_gradient)               \
     X(ATTENTION, attention)                           \
     X(ATTENTION_GRADIENT, attention_gradient)         \
     X(VOCABULARY_LOSS, vocabulary_loss)               \
@@ -225,8 +227,8 @@ typedef struct GroupNormParameters {
 } GroupNormParameters;
 
 /* layer_norm: x [R, C], weight [C], bias [C] -> y, moments [R, 2]. The same by row, without f.
- * layer_norm_gradient: dy, x, moments, weight -> dx, dweight, dbias.
- * RMSNorm takes the mean to be 0 whatever x is, and has no bias, though it still gives dbias. */
+ * layer_norm_gradient: dy, x, moments, weight -> dx, dweight?, dbias?.
+ * RMSNorm takes the mean to be 0 whatever x is, and has no bias. */
 typedef struct LayerNormParameters {
     float epsilon;
     bool is_rms;

@@ -19,18 +19,20 @@ typedef struct ScatterParameters {
     int32_t fixed_row; /* takes no gradient, as PyTorch's padding_idx; -1 for none */
 } ScatterParameters;
 
-/* residual_norm: x [R, C], bias [C], residual [R, C], weight [C], norm_bias [C], place,
+/* residual_norm: x [R, C], bias? [C], residual [R, C], weight [C], norm_bias? [C], place,
  *     token_indices? [R] i32 -> y, z [R, C], moments [R, 2].
  * z = residual + dropout(x + bias), and y and the moments are the layer_norm of z as it is stored.
- * z may be x or the residual. Only dropout needs the token indices.
+ * z may be x or the residual. Only dropout needs the token indices, and only RMSNorm has no
+ * norm_bias. The residual, z and their gradients may be f32 where the rest is of low precision.
  *
  * residual_norm_gradient: dy, z, moments, weight, dz?, place, token_indices?
- *     -> dx, dbias, dresidual, dweight, dnorm_bias.
+ *     -> dx?, dbias?, dresidual, dweight?, dnorm_bias?.
  * dresidual = dz + what dy gives z; dx = dropout(dresidual); dbias is the sum of dx's rows.
  * dresidual may be dz, and dx may be dy. */
 typedef struct ResidualNormParameters {
     DropoutParameters dropout; /* with a threshold of 0, there is none and the scale is 1 */
     float epsilon;
+    bool is_rms;
 } ResidualNormParameters;
 
 /* rotary: q [T, H D], k [T, G D], positions [T] i32, table [P, D] -> rotated q, rotated k.
@@ -44,6 +46,9 @@ typedef struct RotaryParameters {
 } RotaryParameters;
 
 enum { ROTARY_POSITIONS = 2, ROTARY_TABLE };
+
+/* swiglu: gate [R, C], up [R, C] -> y = silu(gate) * up. y may be either.
+ * swiglu_gradient: dy, gate, up -> dgate, dup. dgate may be the gate, and dup may be up. */
 
 /* attention: q, k?, v?, spans [N, 2] i32, place, token_indices? [T] i32
  *     -> y [T, H D], logsumexp [T, H].

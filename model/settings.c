@@ -42,7 +42,8 @@ static const Field vocabulary_fields[] = {
     {FIELD(ModelSettings, vocab_size), .min = {CLOSED, 8}, .max = {CLOSED, 1 << 21},
      .help = "The rows of the table of tokens, and the size of a tokenizer that is trained. By "
              "default it is the tokenizer's size, or else 50,265 for roberta, 30,522 for bert and "
-             "distilbert, 50,257 for gpt2, and 8,192 for text_layers."},
+             "distilbert, 50,257 for gpt2, 32,000 for llama, 151,936 for qwen2 and qwen3, and "
+             "8,192 for text_layers."},
     {FIELD(ModelSettings, initializer_range), .default_text = "0.02", .min = {CLOSED, 0},
      .max = {CLOSED, 10}, .help = "The deviation of the starting weights."},
 };
@@ -109,9 +110,9 @@ static void add_fields(const Field *fields, int count, size_t offset, const char
         Field field = fields[i];
         field.offset += offset;
         field.only = field.only ? field.only : only;
-        /* A family's struct fits ModelSettings.own, and has no nested section. */
-        assert(!offset ||
-               (field.offset + field.size <= offsetof(ModelSettings, classes) && !field.section));
+        /* A family's struct fits ModelSettings.own, and has no nested Origin. */
+        assert(!offset || (field.offset + field.size <= offsetof(ModelSettings, classes) &&
+                           field.type != &field_section));
         ARENA_APPEND(&section_arena, all, model_section.field_count, field);
     }
     model_section.fields = all;

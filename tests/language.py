@@ -43,6 +43,29 @@ MODELS = {
     },
 }
 
+# Of a head's four pairs, one stays, one is slowed in part and two in full.
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+LLAMA = {
+    "vocab_size": 290,
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "intermediate_size": 24,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 24,
+}
+LLAMAS = {
+    "llama": LLAMA | {"type": "llama", "rope_theta": 100, "rope_scaling": LLAMA3_SCALING},
+    "qwen2": LLAMA | {"type": "qwen2", "tie_word_embeddings": True, "attention_dropout": 0.1},
+    "qwen3": LLAMA | {"type": "qwen3", "head_dim": 16},
+}
+
 
 def prose(lines, seed=0):
     """Lines of very unequal length, some longer than the models' sequences."""
@@ -56,7 +79,7 @@ def language_recipe(lockstep, family, **sections):
     return {
         "seed": 1,
         "data": {"format": "text", "train": lockstep.file(prose(60).encode()), "valid": "15%"},
-        "model": copy.deepcopy(MODELS[family]),
+        "model": copy.deepcopy((MODELS | LLAMAS)[family]),
         "batch": {"global": 12, "micro": 3},
         "optimizer": {"weight_decay": 0.01},
         "lr": {"base": 0.01, "warmup": "1 step", "schedule": "linear"},

@@ -59,8 +59,8 @@ static void normalize_stored_z(const Isa *isa, const Call *call, const Call *wid
     enum { Y, Z, MOMENTS };
     convert(launch, round_range, &call->out[Z], wide->out[Z].data);
     convert(launch, widen_range, &call->out[Z], wide->out[Z].data);
-    LayerNormParameters parameters = {
-        .epsilon = ((const ResidualNormParameters *)call->parameters)->epsilon};
+    const ResidualNormParameters *residual = call->parameters;
+    LayerNormParameters parameters = {residual->epsilon, residual->is_rms};
     Call norm = {KERNEL_LAYER_NORM,
                  &parameters,
                  {wide->out[Z], wide->in[WEIGHT], wide->in[NORM_BIAS]},
@@ -78,7 +78,7 @@ static void run_in_f32(const Isa *isa, const Call *call, CpuLaunch *launch)
     for (int i = 0; i < MAX_OUTPUTS; i++)
         wide.out[i] = f32_stand_in(launch, call->out[i]);
     isa->kernels[call->kernel](&wide, launch);
-    if (call->kernel == KERNEL_RESIDUAL_NORM)
+    if (call->kernel == KERNEL_RESIDUAL_NORM && is_f16(&call->out[1]))
         normalize_stored_z(isa, call, &wide, launch);
     for (int i = 0; i < MAX_OUTPUTS; i++)
         convert(launch, round_range, &call->out[i], wide.out[i].data);

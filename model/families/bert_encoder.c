@@ -59,12 +59,8 @@ static Value *block(const Transformer *t, const BertEncoder *encoder, Value *x, 
     Value *k = transformer_linear(t, names->key, x, t->width);
     Value *v = transformer_linear(t, names->value, x, t->width);
     Value *h = transformer_attention(t, names->attention, q, k, v); /* [tokens, width] */
-    /* After the last attention no token looks at another, so only the targets go on. */
-    if (is_last) {
-        h = transformer_select_targets(t, h);
-        x = transformer_select_targets(t, x);
-        t->builder->rng.token_indices = builder_batch_input(t->builder, "row_token_indices");
-    }
+    if (is_last)
+        transformer_keep_targets(t, &h, &x);
     Transformer attention = *t;
     attention.residual_dropout = encoder->attention_output_dropout;
     Projection y = transformer_projection(t, names->attention_output, h, t->std);
@@ -115,7 +111,7 @@ bool bert_language_head(ModelOutput *output, Transformer *t, BertLanguageHead he
     output->bias = builder_parameter(builder, "bias", vocabulary, (Initializer){0}, false);
     builder_tie(builder, head.tied_bias);
     builder_mark_head(builder, first);
-    return transformer_tied_head(t, head.decoder, output, err);
+    return transformer_language_head(t, head.decoder, output, err);
 }
 
 void bert_classify(ModelOutput *output, Transformer *t, const char *name, Value *pooled)

@@ -23,6 +23,9 @@ struct Pretrained;
     X(bert)         \
     X(distilbert)   \
     X(gpt2)         \
+    X(llama)        \
+    X(qwen2)        \
+    X(qwen3)        \
     X(text_layers)
 
 typedef enum InputKind {
@@ -33,10 +36,10 @@ typedef enum InputKind {
 
 /* What a family hands to the task's loss. */
 typedef struct ModelOutput {
-    /* The logits, [samples, outputs]; or for a tied head the hidden states, [targets, width]. */
+    /* The logits, [samples, outputs]; or a language model's hidden states, [targets, width]. */
     Value *values;
-    /* With a tied head, the logits are values @ embedding' + bias. Otherwise both are NULL. */
-    Value *embedding; /* [vocabulary, width] */
+    /* For the latter, the logits are values @ embedding' + bias. Otherwise both are NULL. */
+    Value *embedding; /* [vocabulary, width]: the input's embedding, or an untied head's weight */
     Value *bias;      /* [vocabulary]; may be NULL */
 } ModelOutput;
 
@@ -124,11 +127,17 @@ typedef struct TransformersFamily {
     const char *blocks;     /* the list of blocks, after the prefix: "h" */
     const char *blocks_key; /* the setting that counts them */
     const char *positions_key;
-    const char *positions_note;  /* optional: why they hold fewer tokens than that key says */
+    const char *positions_note; /* optional: why they hold fewer tokens than that key says */
+    /* Optional: the most tokens of a sample where the recipe states neither length. */
+    int64_t usual_length;
     const char *adjustable_keys; /* may differ from the config.json of trained weights */
     const FixedKey *fixed;
     /* Optional: {setting, another key for it in config.json}, up to {0}. */
     const char *const (*attribute_map)[2];
+    /* Optional: rewrite a config.json that was read so that its keys are settings, or refuse it;
+     * and complete one that was made of the settings. */
+    bool (*read_config)(json_t *config, Error *err);
+    void (*write_config)(json_t *config, const void *settings);
     int64_t default_vocab_size; /* where neither the recipe nor a tokenizer tells */
     TokenizerStyle tokenizer_style;
     bool takes_token_types; /* to tell the texts of a pair apart */

@@ -98,7 +98,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
         transformer_end_block(&t, index, x.sum);
     }
     output->values = transformer_select_targets(&t, x.normalized); /* [targets, width] */
-    return transformer_tied_head(&t, "lm_head", output, err);
+    return transformer_language_head(&t, "lm_head", output, err);
 }
 
 static TextFormat text_format(const void *settings)

@@ -39,7 +39,7 @@ static bool build(ModelOutput *output, Builder *builder, const void *settings, E
                                shape_columns(x->shape), features, features);
     Transformer t = {.builder = builder};
     output->values = transformer_select_targets(&t, x);
-    return transformer_tied_head(&t, "lm_head", output, err);
+    return transformer_language_head(&t, "lm_head", output, err);
 }
 
 static TextFormat text_format(const void *settings)

@@ -136,7 +136,7 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
     Affine affine = builder_affine(builder, t->width);
     ResidualNormInputs inputs = {y.matmul, y.bias, residual, affine.weight, affine.bias};
     ResidualNormParameters norm = {builder_next_dropout(builder, t->residual_dropout),
-                                   (float)t->epsilon};
+                                   .epsilon = (float)t->epsilon};
     const Node *node = graph_residual_norm(builder->graph, inputs, builder->rng, norm);
     return (ResidualStream){node->out[1], node->out[0]};
 }
@@ -149,15 +149,26 @@ Value *transformer_select_targets(const Transformer *t, Value *x)
     return graph_select_rows(builder->graph, x, builder_batch_input(builder, "rows"));
 }
 
-bool transformer_tied_head(const Transformer *t, const char *name, const ModelOutput *output,
-                           Error *err)
+void transformer_keep_targets(const Transformer *t, Value **attended, Value **residual)
+{
+    Builder *builder = t->builder;
+    *attended = transformer_select_targets(t, *attended);
+    *residual = transformer_select_targets(t, *residual);
+    if (batch_field(&builder->batch, "row_token_indices"))
+        builder->rng.token_indices = builder_batch_input(builder, "row_token_indices");
+}
+
+bool transformer_language_head(const Transformer *t, const char *name, const ModelOutput *output,
+                               Error *err)
 {
     Builder *builder = t->builder;
     const ModelSettings *settings = builder->request->model;
     if (builder->graph->failed)
         return settings_refuse(err, &settings->origin, "type", "%s", builder->graph->error.message);
     builder_enter(builder, (Scope){name, name});
-    builder_summarize(builder, "tied head", output->values);
+    bool is_tied =
+        strcmp(output->embedding->name, key_path(builder->graph->arena, name, "weight")) != 0;
+    builder_summarize(builder, is_tied ? "tied head" : "head", output->values);
     /* The task fuses the head's matmul into the loss, so its row is completed here. */
     if (builder->is_first) {
         LayerSummary *head = &builder->model->layers[builder->model->layer_count - 1];

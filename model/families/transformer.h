@@ -85,6 +85,10 @@ ResidualStream transformer_add_norm(const Transformer *t, const char *name, Valu
 /* [tokens, width] -> [targets, width]: keeps the rows that have a target. */
 Value *transformer_select_targets(const Transformer *t, Value *x);
 
-/* Adds the plan's row for a head that is tied to the embedding, and reports a failed graph. */
-bool transformer_tied_head(const Transformer *t, const char *name, const ModelOutput *output,
-                           Error *err);
+/* After the last attention no token looks at another, so only the targets go on: the same for its
+ * result and for the residual. */
+void transformer_keep_targets(const Transformer *t, Value **attended, Value **residual);
+
+/* Adds the plan's row for a head over the vocabulary, and reports a failed graph. */
+bool transformer_language_head(const Transformer *t, const char *name, const ModelOutput *output,
+                               Error *err);

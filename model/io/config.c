@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* What holds for every family. */
+/* What holds for every family that has no such setting. */
 static const FixedKey common_fixed[] = {
     {"tie_word_embeddings", "true"},
     {"position_embedding_type", "\"absolute\""},
@@ -38,6 +38,8 @@ static const char *const harmless[] = {
     /* Left by the programs that trained BERT and DistilBERT, and read by none now */
     "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers "
     "pooler_size_per_head pooler_type tie_weights_",
+    /* Likewise for Llama */
+    "pretraining_tp is_llama_config unsloth_fixed",
     /* How the same formulas are computed, and what a call returns */
     "n_ctx is_decoder reorder_and_upcast_attn chunk_size_feed_forward gradient_checkpointing "
     "use_cache output_past output_attentions output_hidden_states return_dict use_bfloat16 "
@@ -134,7 +136,7 @@ bool config_check_key(const char *key, const json_t *value, const FixedKey *fixe
     if (json_is_null(value))
         return true;
     const char *implemented = fixed_key_find(fixed, key);
-    if (!implemented)
+    if (!implemented && !is_known)
         implemented = fixed_key_find(common_fixed, key);
     if (!implemented)
         return is_known || passes_on(key) || is_provenance(key) ||
@@ -158,13 +160,15 @@ static bool check_keys(const ModelSettings *settings, json_t *config, Arena *are
         return refuse(err, "its model_type is %s, but model.type is %s; Lockstep has %s",
                       word_quoted(type).text, family,
                       family_list(arena, INPUT_TOKENS, ", ", " and "));
-    const FixedKey *fixed = model_family(settings)->transformers->fixed;
+    const TransformersFamily *transformers = model_family(settings)->transformers;
+    if (transformers->read_config && !transformers->read_config(config, err))
+        return false;
     const char *key;
     json_t *value;
     json_object_foreach (config, key, value) {
         bool is_setting =
             map_key(settings, key, 1) || is_config_field(settings, model_field(settings, key));
-        if (!config_check_key(key, value, fixed, is_setting, family, err))
+        if (!config_check_key(key, value, transformers->fixed, is_setting, family, err))
             return false;
     }
     return true;
@@ -185,6 +189,8 @@ static bool inherit_key(ModelSettings *settings, const Field *field, const json_
         return true;
     Item *item = item_scalar(arena, text);
     item->place = place;
+    if (json_is_object(value) && !document_parse_value(&item, arena, text, place, field->key, err))
+        return false;
     void *member = (char *)settings + field->offset;
     const void *before = arena_copy(arena, member, field->size);
     if (!field->type->read(member, field, item, field->key, arena, err))
@@ -278,6 +284,8 @@ json_t *config_describe_key(const ModelSettings *settings, const Field *field)
         return json_boolean(*(const bool *)member);
     if (field->type == &field_number)
         return json_real(*(const double *)member);
+    if (field->section) /* for TransformersFamily.write_config */
+        return NULL;
     const OptionalNumber *optional = member;
     if (field->type == &field_optional_number)
         return optional->is_given ? json_real(optional->value) : NULL;
@@ -297,6 +305,8 @@ json_t *config_describe(const ModelSettings *settings, json_t *earlier)
         if (is_config_field(settings, field))
             json_object_set_new(config, field->key, config_describe_key(settings, field));
     }
+    if (family->write_config)
+        family->write_config(config, settings->own);
     const char *key;
     json_t *value;
     json_object_foreach (earlier, key, value)

@@ -205,7 +205,8 @@ static bool discard_as_asked(Transfer *transfer, Error *err)
 {
     Texts globs = transfer->settings->discard;
     for (int i = 0; i < globs.count; i++)
-        if (!weights_discard(&transfer->stored, globs.values[i]))
+        if (!weights_discard(&transfer->stored,
+                             state_dict_plain_name(&transfer->arena, globs.values[i])))
             return refuse(err,
                           "it has no tensor for %s of model.discard; a whole module needs \".*\" "
                           "after it",

@@ -10,6 +10,7 @@ static const char *const buffers[] = {
     "*.num_batches_tracked",
     "*.attn.bias", /* GPT-2's causal mask, and the score of what it hides */
     "*.attn.masked_bias",
+    "*.rotary_emb.inv_freq",
     "*embeddings.position_ids",
     "*embeddings.token_type_ids",
     "n_averaged", /* of PyTorch's AveragedModel */

@@ -28,7 +28,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 
 /* Casting a whole embedding to 16 bits to read a few of its rows would cost more than it saves. */
 static const Op op_embedding = {"embedding", GATHER, .overwrites = {BIT(BASE)}};
-static const Op op_select_rows = {"select_rows", GATHER, .autocast_inputs = BIT(SOURCE)};
+static const Op op_select_rows = {"select_rows", GATHER, .mixes_types = true};
 
 Value *graph_embedding(Graph *graph, Value *weight, Value *rows, Value *base, int32_t fixed_row)
 {

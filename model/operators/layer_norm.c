@@ -12,6 +12,7 @@ static void infer(Shape out[], const Node *node)
 static const Op op_gradient = {
     .kernel = KERNEL_LAYER_NORM_GRADIENT,
     .infer = infer_norm_gradient,
+    .optional_outputs = BIT(WEIGHT) | BIT(BIAS),
 };
 
 static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)

@@ -72,6 +72,12 @@ typedef struct ResidualNormInputs {
 /* The outputs are the normalised sum and the sum itself, and gradients flow through both. */
 Node *graph_residual_norm(Graph *graph, ResidualNormInputs inputs, RngCounters rng,
                           ResidualNormParameters parameters);
+/* Likewise, for the RMSNorm of residual + x. The sum is f32 whatever the precision. */
+Node *graph_residual_rms_norm(Graph *graph, Value *x, Value *residual, Value *weight,
+                              RngCounters rng, float epsilon);
+
+/* silu(gate) * up */
+Value *graph_swiglu(Graph *graph, Value *gate, Value *up);
 
 /* All but the labels may be NULL. */
 typedef struct ClassTargets {

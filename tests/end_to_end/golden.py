@@ -155,6 +155,15 @@ def gpt2_text(lockstep):
     return recipe | {"data": text(lockstep, split="stream"), "model": {"type": "gpt2"} | sizes}
 
 
+def llama(lockstep):
+    sizes = {"vocab_size": 283, "num_hidden_layers": 2, "hidden_size": 22, "intermediate_size": 37}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6}
+    scaling = {"rope_type": "llama3", "original_max_position_embeddings": 16}
+    sizes |= {"max_position_embeddings": 19, "rope_theta": 30, "rope_scaling": scaling}
+    model = {"type": "qwen3", "attention_bias": True} | sizes
+    return training(60, 4, 2, ADAMW, 0.01, **COSINE) | {"data": text(lockstep), "model": model}
+
+
 def roberta(blocks, width, heads, inner, length, vocabulary):
     return {
         "type": "roberta",
@@ -267,7 +276,7 @@ def result(lockstep, recipe, threads=1, isa=""):
 
 
 SMALL = [augmented, regression, denormals, jpeg_crops, jpeg_grey, gpt2_text, roberta_text]
-SMALL += [controlled]
+SMALL += [controlled, llama]
 LARGE = [wide_convolutions, inverted_residual, wide_perceptron, long_gpt2, long_roberta]
 FAMILIES = {
     "resnet18": ({"type": "resnet", "stem": "small"}, [13, 11], 3, SGD),
@@ -282,7 +291,7 @@ CASES |= {f"drawn_layers_{seed}": Case(partial(drawn_layers, seed)) for seed in 
 CASES |= {f"drawn_language_{seed}": Case(partial(drawn_language, seed)) for seed in range(3)}
 CASES |= {
     f"{name}_bf16": Case(CASES[name].make_recipe, CASES[name].is_large, "bf16")
-    for name in ["augmented", "roberta_text", "wide_convolutions", "mobilenet_v2", "long_gpt2"]
+    for name in ["augmented", "roberta_text", "wide_convolutions", "mobilenet_v2", "long_gpt2", "llama"]
 }
 
 

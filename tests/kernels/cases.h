@@ -44,7 +44,7 @@ typedef struct Case {
     MatmulParameters matmul;
     bool residual; /* also gather's base, residual_norm's dz, and any addend */
     bool masked;   /* BatchNorm has a mask for its residual's gradient */
-    bool widened;  /* matmul, gather or a kernel of general.h gives f32 in any precision */
+    bool widened;  /* f32 in any precision: from matmul, gather or general.h; residual_norm's z */
     bool fixed; /* BatchNorm's moments are not x's; scatter has a fixed row; a head's embedding has
                    the type of x */
     bool doubled;  /* add: a is b */
@@ -64,7 +64,7 @@ typedef struct Case {
     bool weight_first; /* the first input stays f32; in a splice, it has half of the rows too */
     bool weight_second;
     bool scaled; /* sum_axis has a factor */
-    bool rms;    /* layer_norm */
+    bool rms;    /* layer_norm and residual_norm */
     bool bare;   /* dropout has no x */
 
     int32_t vocabulary;          /* rows of the table */

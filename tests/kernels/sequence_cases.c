@@ -9,6 +9,8 @@
 #define LENGTHS(...) .lengths = {__VA_ARGS__}
 #define FUSED .fused = true
 #define CAUSAL .causal = true
+#define RMS .rms = true
+#define F32_RESIDUAL .widened = true
 #define BIASED .biased = true
 #define BY_ROWS .matmul = {.transpose_b = true}
 #define BF16_WEIGHT .type = TYPE_BF16
@@ -45,6 +47,21 @@ const Case sequence_cases[] = {
     CASE(residual_norm, {3, 1104}, DZ, .fill = OFFSET),
     CASE(residual_norm, {4, 16}, .threshold = 65536, .fill = ZEROS),
     CASE(residual_norm, {19, 33}, DROPOUT, DZ, .spoil = NAN),
+    CASE(residual_norm, {5, 17}, RMS, F32_RESIDUAL, DZ),
+    CASE(residual_norm, {37, 72}, RMS, F32_RESIDUAL),
+    CASE(residual_norm, {5, 576}, RMS, F32_RESIDUAL, DZ, .fill = OFFSET),
+    CASE(residual_norm, {2, 2056}, RMS, F32_RESIDUAL, DZ),
+    CASE(residual_norm, {2, 1027}, RMS, F32_RESIDUAL),
+    CASE(residual_norm, {9, 40}, RMS, DZ, .fill = NEGATIVE),
+    CASE(residual_norm, {9, 40}, F32_RESIDUAL, DROPOUT, DZ),
+    CASE(residual_norm, {19, 33}, RMS, F32_RESIDUAL, DZ, .spoil = NAN),
+
+    CASE(swiglu, {1, 1}),
+    CASE(swiglu, {41, 257}, .scale = 4),
+    CASE(swiglu, {16, 72}, .fill = TIES),
+    CASE(swiglu, {7, 33}, .fill = WIDE),
+    CASE(swiglu, {7, 40}, .scale = 100),
+    CASE(swiglu, {7, 33}, .spoil = NAN),
 
     /* Sequences, the longest allowed, heads, and the size of a head. */
     CASE(rotary, {1, 1, 1, 2}),

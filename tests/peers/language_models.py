@@ -9,10 +9,16 @@ import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import BUILD
+from language import LLAMA3_SCALING
 
 transformers.logging.disable_progress_bar()
 
 CLASSES = {"roberta": transformers.RobertaForMaskedLM, "gpt2": transformers.GPT2LMHeadModel}
+LLAMAS = {
+    "llama": transformers.LlamaForCausalLM,
+    "qwen2": transformers.Qwen2ForCausalLM,
+    "qwen3": transformers.Qwen3ForCausalLM,
+}
 NO_TOKEN, NO_TARGET = -1, -100
 
 # No two sizes are equal, so that one cannot pass for another.
@@ -40,6 +46,20 @@ SMALL = {
         "attn_pdrop": 0.0,
     },
 }
+LLAMA = {
+    "vocab_size": 301,
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "intermediate_size": 56,
+    "max_position_embeddings": 40,
+}
+SMALL |= {
+    "llama": LLAMA | {"rope_parameters": LLAMA3_SCALING | {"rope_theta": 100.0}},
+    "qwen2": LLAMA | {"tie_word_embeddings": True, "rms_norm_eps": 0.01},
+    "qwen3": LLAMA | {"head_dim": 20, "num_key_value_heads": 3},
+}
 
 WORDS = "the a cat dog's sat ran over under mat, river. café 42 Naïve 東京 and it".split()  # noqa: SIM905
 
@@ -54,7 +74,8 @@ def prose(lines, longest=12, seed=0, words=WORDS):
 def new_model(family, **settings):
     torch.manual_seed(0)
     ends = {"bos_token_id": 0, "eos_token_id": 0} if family == "gpt2" else {}
-    return CLASSES[family](CLASSES[family].config_class(**SMALL[family] | ends | settings)).eval()
+    kind = (CLASSES | LLAMAS)[family]
+    return kind(kind.config_class(**SMALL[family] | ends | settings)).eval()
 
 
 def enliven(model):

@@ -35,6 +35,10 @@ static bool resolve_length(Job *job, Error *err)
                                family->positions_note ? family->positions_note : "", limit,
                                *length - most.length);
     int64_t longest = *length ? *length : most.length;
+    /* Rotary positions may reach so far that one such sample would not fit in memory. */
+    if (!*length && family->usual_length && recipe->data.train.path_count &&
+        !settings_given(&recipe->model.origin, limit))
+        longest = smaller(longest, family->usual_length);
     /* A table's texts may need less, as the data will tell. */
     if (!data_is_table(&recipe->data))
         *length = longest;

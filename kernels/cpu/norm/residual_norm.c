@@ -1,5 +1,5 @@
-/* A bias, dropout, a residual and LayerNorm, a row at a time, so that each is read from memory
- * once. */
+/* A bias, dropout, a residual and LayerNorm or RMSNorm, a row at a time, so that each is read from
+ * memory once. */
 #include "kernels/cpu/norm/layer_norm.h"
 #include "kernels/cpu/ops/dropout.h"
 #include "kernels/sequence.h"
@@ -10,8 +10,9 @@ enum { WEIGHT = 3, PLACE = 5, TOKEN_INDICES };
 static LayerNorm norm_of(const Call *call, const Tensor *z, const Tensor *moments)
 {
     const ResidualNormParameters *parameters = call->parameters;
-    return (LayerNorm){typed_of(z), moments->data, call->in[WEIGHT].data, shape_columns(z->shape),
-                       .epsilon = parameters->epsilon};
+    return (LayerNorm){typed_of(z),           moments->data,
+                       call->in[WEIGHT].data, shape_columns(z->shape),
+                       parameters->epsilon,   parameters->is_rms};
 }
 
 static int64_t factor_bytes(const Call *call)
@@ -42,7 +43,9 @@ static void normalize_rows(const Call *call, Range rows, float *factors)
         for (int64_t c = 0; c < norm.columns; c += LANES) {
             int64_t at = row * norm.columns + c;
             int64_t left = norm.columns - c;
-            Vector branch = typed_load(x, at, left) + vector_load(bias + c, left);
+            Vector branch = typed_load(x, at, left);
+            if (bias)
+                branch += vector_load(bias + c, left);
             Vector z = typed_load(residual, at, left) + branch * vector_load(factors + c, LANES);
             typed_store(norm.x, at, z, left);
         }
@@ -88,7 +91,8 @@ static void differentiate_rows(const Call *call, Range rows, const ColumnSums su
                 gradient += typed_load(dz, at, left);
             typed_store(dresidual, at, gradient, left);
             gradient *= vector_load(factors + c, LANES);
-            typed_store(dx, at, gradient, left);
+            if (dx.data)
+                typed_store(dx, at, gradient, left);
             column_sums_add(dbias, c, gradient);
         }
         column_sums_end_row(dbias, row);

@@ -13,7 +13,8 @@ static void sum_slices(const void *context, Worker *worker)
     const Shape x = loop->call->in[0].shape;
     ColumnSums sums[MAX_COLUMN_SUMS];
     for (int i = 0; i < slices->count; i++)
-        sums[i] = column_sums_new(&worker->scratch, shape_columns(x));
+        sums[i] = loop->totals[i]->data ? column_sums_new(&worker->scratch, shape_columns(x))
+                                        : (ColumnSums){0};
     void *own = scratch_take(&worker->scratch, loop->own_bytes);
     while (next_piece(worker)) {
         Range rows = aligned_part(shape_rows(x), TERMS_PER_SUM, worker->pieces, worker->piece);
@@ -28,10 +29,12 @@ void sum_columns(CpuLaunch *launch, const ColumnLoop *loop)
     const Shape x = loop->call->in[0].shape;
     int64_t least = larger(TERMS_PER_SUM, MIN_SLICE_ELEMENTS / shape_columns(x));
     ColumnSlices slices = {.loop = loop};
-    for (int i = 0; i < MAX_COLUMN_SUMS && loop->totals[i]; i++)
-        slices.partials[slices.count++] =
-            partial_sums_new(launch, loop->totals[i], slices_for(shape_rows(x), least), false);
-    for_each_piece(launch, slices.partials[0].slices, sum_slices, &slices);
+    int64_t pieces = slices_for(shape_rows(x), least);
+    for (int i = 0; i < MAX_COLUMN_SUMS && loop->totals[i]; i++) {
+        slices.partials[slices.count++] = partial_sums_new(launch, loop->totals[i], pieces, false);
+        pieces = slices.partials[i].slices;
+    }
+    for_each_piece(launch, pieces, sum_slices, &slices);
     for (int i = 0; i < slices.count; i++)
         partial_sums_combine(launch, &slices.partials[i]);
 }

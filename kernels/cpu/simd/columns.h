@@ -7,7 +7,7 @@
 enum { TERMS_PER_SUM = 32 };
 
 typedef struct ColumnSums {
-    Vector *recent; /* of the last few rows */
+    Vector *recent; /* of the last few rows; NULL for a sum that is not wanted */
     Totals *totals; /* of all before them */
     int64_t columns;
 } ColumnSums;
@@ -28,7 +28,8 @@ static inline ColumnSums column_sums_new(Scratch *scratch, int64_t columns)
 
 INLINE void column_sums_add(ColumnSums sums, int64_t column, Vector terms)
 {
-    sums.recent[(uint64_t)column / LANES] += terms;
+    if (sums.recent)
+        sums.recent[(uint64_t)column / LANES] += terms;
 }
 
 static inline void column_sums_carry(ColumnSums sums)
@@ -62,7 +63,7 @@ typedef struct ColumnLoop {
     const Call *call;
     /* Takes a slice of the rows, which starts at a multiple of TERMS_PER_SUM. */
     void (*add_rows)(const Call *call, Range rows, const ColumnSums sums[], void *own);
-    const Tensor *totals[MAX_COLUMN_SUMS]; /* the first few */
+    const Tensor *totals[MAX_COLUMN_SUMS]; /* the first few; any of them may be absent */
     int64_t own_bytes;                     /* of scratch for each thread */
 } ColumnLoop;
 

@@ -130,6 +130,13 @@ template <int W> DEVICE Vec<W> vec_add(Vec<W> a, Vec<W> b)
     return a;
 }
 
+template <int W> DEVICE Vec<W> vec_multiply(Vec<W> a, Vec<W> b)
+{
+    for (int i = 0; i < W; i++)
+        a.at[i] *= b.at[i];
+    return a;
+}
+
 /* A vector as it lies in a tensor of T. */
 template <typename T, int W>
 using Stored =

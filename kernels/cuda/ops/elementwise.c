@@ -56,6 +56,32 @@ bool cuda_activation_gradient_kernel(LaunchContext *context, const Call *call, E
     return launch_elementwise(context, "activation_gradient", format, count, &a, err);
 }
 
+bool cuda_swiglu_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    SwigluArguments a = {
+        .y = call->out[0].data,
+        .gate = call->in[0].data,
+        .up = call->in[1].data,
+        .count = shape_elements(call->in[0].shape),
+    };
+    VectorFormat format = vector_format(call->in[0].shape.type, a.count);
+    return launch_elementwise(context, "swiglu", format, a.count, &a, err);
+}
+
+bool cuda_swiglu_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    SwigluArguments a = {
+        .dgate = call->out[0].data,
+        .dup = call->out[1].data,
+        .dy = call->in[0].data,
+        .gate = call->in[1].data,
+        .up = call->in[2].data,
+        .count = shape_elements(call->in[0].shape),
+    };
+    VectorFormat format = vector_format(call->in[0].shape.type, a.count);
+    return launch_elementwise(context, "swiglu_gradient", format, a.count, &a, err);
+}
+
 bool cuda_dropout_kernel(LaunchContext *context, const Call *call, Error *err)
 {
     int64_t samples = call->out[0].shape.dims[0];

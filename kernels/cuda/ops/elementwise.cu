@@ -58,6 +58,29 @@ VECTOR_KERNEL(activation_gradient, ActivationGradientArguments)
     store_as<T>(a.dx, first, times_derivative(a.activation, dy, load_as<T, W>(a.x, first)));
 }
 
+VECTOR_KERNEL(swiglu, SwigluArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first >= a.count)
+        return;
+    Vec<W> up = load_as<T, W>(a.up, first);
+    Vec<W> y = activate(ACTIVATION_SILU, load_as<T, W>(a.gate, first));
+    store_as<T>(a.y, first, vec_multiply(y, up));
+}
+
+/* The compiler computes the sigmoid once, for the activation and its derivative. */
+VECTOR_KERNEL(swiglu_gradient, SwigluArguments)
+{
+    uint32_t first = thread_index() * W;
+    if (first >= a.count)
+        return;
+    Vec<W> dy = load_as<T, W>(a.dy, first);
+    Vec<W> gate = load_as<T, W>(a.gate, first);
+    Vec<W> up = load_as<T, W>(a.up, first);
+    store_as<T>(a.dgate, first, times_derivative(ACTIVATION_SILU, vec_multiply(dy, up), gate));
+    store_as<T>(a.dup, first, vec_multiply(dy, activate(ACTIVATION_SILU, gate)));
+}
+
 /* A thread takes the elements of one Philox block. */
 VECTOR_KERNEL(dropout, DropoutArguments)
 {

@@ -42,6 +42,17 @@ typedef struct ActivationGradientArguments {
     uint32_t count;
 } ActivationGradientArguments;
 
+/* The forward kernel has only y, the gate and up. */
+typedef struct SwigluArguments {
+    void *y;
+    void *dgate;
+    void *dup;
+    const void *dy;
+    const void *gate;
+    const void *up;
+    uint32_t count;
+} SwigluArguments;
+
 typedef struct DropoutArguments {
     void *y;
     const void *x;

@@ -25,13 +25,6 @@ template <int W> DEVICE void any_store(AnyTensor tensor, uint32_t index, Vec<W> 
     store_typed(tensor.type, tensor.data, index, values);
 }
 
-template <int W> DEVICE Vec<W> vec_multiply(Vec<W> a, Vec<W> b)
-{
-    for (int i = 0; i < W; i++)
-        a.at[i] *= b.at[i];
-    return a;
-}
-
 template <int W> DEVICE Vec<W> load_broadcast(AnyTensor tensor, uint32_t index, bool stretches)
 {
     if (!stretches)

@@ -9,11 +9,16 @@ enum {
     MIN_GROUP_ROWS = 4, /* to pay for storing its sums */
 };
 
-static bool launch_norm(LaunchContext *context, LayerNormArguments *a, Shape shape, Error *err)
+/* The name of a NORM_KERNEL, for a call whose first input has the type T. */
+#define NAME_FOR(name, call, z) \
+    ((z).shape.type == (call)->in[0].shape.type ? name : name "_f32_residual")
+
+static bool launch_norm(LaunchContext *context, LayerNormArguments *a, const Call *call, Tensor z,
+                        Error *err)
 {
-    a->mapping = row_mapping_choose(shape);
-    return launch_variant(context, "layer_norm", a->mapping.format, row_mapping_blocks(a->mapping),
-                          a, err);
+    a->mapping = row_mapping_choose(call->in[0].shape);
+    return launch_variant(context, NAME_FOR("layer_norm", call, z), a->mapping.format,
+                          row_mapping_blocks(a->mapping), a, err);
 }
 
 bool cuda_layer_norm_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -28,7 +33,7 @@ bool cuda_layer_norm_kernel(LaunchContext *context, const Call *call, Error *err
         .epsilon = parameters->epsilon,
         .is_rms = parameters->is_rms,
     };
-    return launch_norm(context, &a, call->in[0].shape, err);
+    return launch_norm(context, &a, call, call->in[0], err);
 }
 
 bool cuda_residual_norm_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -45,8 +50,9 @@ bool cuda_residual_norm_kernel(LaunchContext *context, const Call *call, Error *
         .norm_bias = call->in[4].data,
         .dropout = {parameters->dropout, call->in[5].data, call->in[6].data},
         .epsilon = parameters->epsilon,
+        .is_rms = parameters->is_rms,
     };
-    return launch_norm(context, &a, call->in[0].shape, err);
+    return launch_norm(context, &a, call, call->out[1], err);
 }
 
 static RowGroups row_groups_choose(RowMapping mapping)
@@ -69,7 +75,9 @@ static bool launch_gradient(LaunchContext *context, LayerNormGradientArguments *
 {
     RowMapping mapping = a->mapping = row_mapping_choose(call->in[0].shape);
     RowGroups groups = a->groups = row_groups_choose(mapping);
-    int64_t sums = a->sums[SUM_FOR_BIAS] ? LAYER_NORM_SUMS : SUM_FOR_BIAS;
+    int64_t sums = LAYER_NORM_SUMS;
+    while (sums && !a->sums[sums - 1])
+        sums--;
     a->dy = call->in[0].data;
     a->z = call->in[1].data;
     a->moments = call->in[2].data;
@@ -77,14 +85,16 @@ static bool launch_gradient(LaunchContext *context, LayerNormGradientArguments *
     a->partials = launch_scratch(context, sizeof(float) * sums * groups.count * mapping.columns);
     if (groups.column_tiles > 1) {
         a->row_sums = launch_scratch(context, sizeof(float) * 2 * mapping.rows);
-        if (!launch_variant(context, "layer_norm_row_sums", mapping.format,
-                            row_mapping_blocks(mapping), a, err))
+        if (!launch_variant(context, NAME_FOR("layer_norm_row_sums", call, call->in[1]),
+                            mapping.format, row_mapping_blocks(mapping), a, err))
             return false;
     }
     int64_t blocks = (int64_t)groups.count / groups.in_block * groups.column_tiles;
-    return launch_variant(context, "layer_norm_gradient", mapping.format, blocks, a, err) &&
-           launch_kernel(context, "layer_norm_total_kernel",
-                         sums * divide_up(mapping.columns, TOTAL_COLUMNS), a, err);
+    if (!launch_variant(context, NAME_FOR("layer_norm_gradient", call, call->in[1]), mapping.format,
+                        blocks, a, err))
+        return false;
+    return !sums || launch_kernel(context, "layer_norm_total_kernel",
+                                  sums * divide_up(mapping.columns, TOTAL_COLUMNS), a, err);
 }
 
 bool cuda_layer_norm_gradient_kernel(LaunchContext *context, const Call *call, Error *err)
@@ -112,6 +122,7 @@ bool cuda_residual_norm_gradient_kernel(LaunchContext *context, const Call *call
         .dz = call->in[4].data,
         .dropout = {parameters->dropout, call->in[5].data, call->in[6].data},
         .epsilon = parameters->epsilon,
+        .is_rms = parameters->is_rms,
     };
     return launch_gradient(context, &a, call, err);
 }

@@ -40,28 +40,30 @@ DEVICE void row_visit(const CachedRow<T, W> &row, Visit visit)
         visit(column, load_as<T, W>(row.rest, row.start + column));
 }
 
-/* Turns the row from x into z, and stores it. */
-template <typename T, int W>
-DEVICE void row_add_residual(CachedRow<T, W> &row, const LayerNormArguments &a)
+/* Turns the row from the residual into z, and stores it. */
+template <typename T, typename Z, int W>
+DEVICE void row_add_branch(CachedRow<Z, W> &row, const LayerNormArguments &a)
 {
-    CachedRow<T, W> residuals = row_load<T, W>(a.residual, a.mapping, row.thread);
+    CachedRow<T, W> branches = row_load<T, W>(a.x, a.mapping, row.thread);
     uint32_t step = dropout_step(a.dropout);
     uint32_t token_index = dropout_token_index(a.dropout, row.thread.row);
-    auto add = [&](uint32_t column, Stored<T, W> x, Stored<T, W> residual) {
-        Vec<W> branch = vec_add(to_float<T, W>(x), load<W>(a.bias + column));
+    auto add = [&](uint32_t column, Stored<T, W> x, Stored<Z, W> residual) {
+        Vec<W> branch = to_float<T, W>(x);
+        if (a.bias)
+            branch = vec_add(branch, load<W>(a.bias + column));
         branch = dropout_vector(a.dropout.parameters, step, token_index, column, branch);
-        Stored<T, W> z = to_stored<T>(vec_add(to_float<T, W>(residual), branch));
-        store_stored<T, W>(a.z, row.start + column, z);
+        Stored<Z, W> z = to_stored<Z>(vec_add(to_float<Z, W>(residual), branch));
+        store_stored<Z, W>(a.z, row.start + column, z);
         return z;
     };
     uint32_t column = row.thread.first;
     UNROLLED
     for (uint32_t i = 0; i < CACHED_VECTORS; i++, column += row.thread.step)
         if (column < row.columns)
-            row.cached[i] = add(column, row.cached[i], residuals.cached[i]);
+            row.cached[i] = add(column, branches.cached[i], row.cached[i]);
     for (; column < row.columns; column += row.thread.step)
         add(column, load_stored<T, W>(a.x, row.start + column),
-            load_stored<T, W>(a.residual, row.start + column));
+            load_stored<Z, W>(a.residual, row.start + column));
     row.rest = a.z;
 }
 
@@ -92,14 +94,14 @@ DEVICE Vec<2> row_moments(const CachedRow<T, W> &row, const RowMapping &mapping,
     return {{pivot + offset, variance < 0 ? 0.0F : variance}};
 }
 
-VECTOR_KERNEL(layer_norm, LayerNormArguments)
+NORM_KERNEL(layer_norm, LayerNormArguments, 4, 3)
 {
     RowThread thread = row_thread(a.mapping);
     if (thread.row >= a.mapping.rows)
         return;
-    CachedRow<T, W> row = row_load<T, W>(a.x, a.mapping, thread);
+    CachedRow<Z, W> row = row_load<Z, W>(a.residual ? a.residual : a.x, a.mapping, thread);
     if (a.residual)
-        row_add_residual(row, a);
+        row_add_branch<T>(row, a);
     Vec<2> moments = row_moments(row, a.mapping, a.is_rms);
     if (!thread.first)
         store(a.moments + 2 * thread.row, moments);

@@ -44,7 +44,7 @@ enum { SUM_FOR_WEIGHT, SUM_FOR_NORM_BIAS, SUM_FOR_BIAS, LAYER_NORM_SUMS };
 /* Columns per block, in the kernel that adds up the groups' sums. */
 enum { TOTAL_COLUMNS = 8 };
 
-/* dx, the bias's sum and dz may be absent. */
+/* dx, dz and any of the sums may be absent. */
 typedef struct LayerNormGradientArguments {
     void *dresidual;
     void *dx;

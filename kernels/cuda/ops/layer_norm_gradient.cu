@@ -16,7 +16,7 @@ template <int W> DEVICE RowSums row_sums_add(RowSums row_sums, Vec<W> dy, Vec<W>
     return row_sums;
 }
 
-VECTOR_KERNEL(layer_norm_row_sums, LayerNormGradientArguments)
+NORM_KERNEL(layer_norm_row_sums, LayerNormGradientArguments, 4, 3)
 {
     RowThread thread = row_thread(a.mapping);
     if (thread.row >= a.mapping.rows)
@@ -26,7 +26,7 @@ VECTOR_KERNEL(layer_norm_row_sums, LayerNormGradientArguments)
     for (uint32_t column = thread.first; column < a.mapping.columns; column += thread.step) {
         uint32_t index = thread.row * a.mapping.columns + column;
         row_sums = row_sums_add(row_sums, load_as<T, W>(a.dy, index), load<W>(a.weight + column),
-                                standardize(load_as<T, W>(a.z, index), norm));
+                                standardize(load_as<Z, W>(a.z, index), norm));
     }
     for (int i = 0; i < 2; i++)
         row_sums.at[i] = row_reduce<Sum>(a.mapping, row_sums.at[i]);
@@ -58,26 +58,26 @@ DEVICE RowSums group_sum(const RowGroups &groups, RowSums row_sums, uint32_t par
 }
 
 /* What a thread reads of a row. It loads the next row's before it works on this one. */
-template <typename T, int W> struct RowInputs {
+template <typename T, typename Z, int W> struct RowInputs {
     Stored<T, W> dy;
-    Stored<T, W> z;
-    Stored<T, W> dz;
+    Stored<Z, W> z;
+    Stored<Z, W> dz;
     Vec<2> moments;
     uint32_t token_index;
 };
 
-template <typename T, int W>
-DEVICE RowInputs<T, W> row_inputs(const LayerNormGradientArguments &a, uint32_t row,
-                                  uint32_t column)
+template <typename T, typename Z, int W>
+DEVICE RowInputs<T, Z, W> row_inputs(const LayerNormGradientArguments &a, uint32_t row,
+                                     uint32_t column)
 {
-    RowInputs<T, W> inputs = {};
+    RowInputs<T, Z, W> inputs = {};
     if (row >= a.mapping.rows)
         return inputs;
     uint32_t index = row * a.mapping.columns + column;
     inputs.dy = load_stored<T, W>(a.dy, index);
-    inputs.z = load_stored<T, W>(a.z, index);
+    inputs.z = load_stored<Z, W>(a.z, index);
     if (a.dz)
-        inputs.dz = load_stored<T, W>(a.dz, index);
+        inputs.dz = load_stored<Z, W>(a.dz, index);
     inputs.moments = load<2>(a.moments + 2 * row);
     inputs.token_index = dropout_token_index(a.dropout, row);
     return inputs;
@@ -109,20 +109,20 @@ DEVICE float *group_partials(const LayerNormGradientArguments &a, uint32_t sum, 
 }
 
 /* The grid is too small to need more than two blocks per SM. */
-VECTOR_VARIANTS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
+NORM_KERNEL(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
 {
     GroupThread thread = group_thread(a.groups, a.mapping);
     Vec<W> weight = load<W>(a.weight + thread.column);
     uint32_t step = dropout_step(a.dropout);
     Vec<W> sums[LAYER_NORM_SUMS] = {};
-    RowInputs<T, W> next = row_inputs<T, W>(a, thread.first_row, thread.column);
+    RowInputs<T, Z, W> next = row_inputs<T, Z, W>(a, thread.first_row, thread.column);
     for (uint32_t top = 0, parity = 0; top < a.mapping.rows; top += a.groups.count, parity ^= 1) {
         uint32_t row = top + thread.first_row;
-        RowInputs<T, W> inputs = next;
-        next = row_inputs<T, W>(a, row + a.groups.count, thread.column);
+        RowInputs<T, Z, W> inputs = next;
+        next = row_inputs<T, Z, W>(a, row + a.groups.count, thread.column);
         RowNorm norm = row_norm(inputs.moments, a.epsilon);
         Vec<W> dy = to_float<T, W>(inputs.dy);
-        Vec<W> z = standardize(to_float<T, W>(inputs.z), norm);
+        Vec<W> z = standardize(to_float<Z, W>(inputs.z), norm);
         RowSums row_sums = {};
         if (row < a.mapping.rows)
             row_sums =
@@ -134,7 +134,7 @@ VECTOR_VARIANTS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
 
         float mean_g = a.is_rms ? 0.0F : row_sums.at[0] / (float)a.mapping.columns;
         float mean_gz = row_sums.at[1] / (float)a.mapping.columns;
-        Vec<W> d = to_float<T, W>(inputs.dz);
+        Vec<W> d = to_float<Z, W>(inputs.dz);
         for (int i = 0; i < W; i++) {
             sums[SUM_FOR_WEIGHT].at[i] = fmaf(dy.at[i], z.at[i], sums[SUM_FOR_WEIGHT].at[i]);
             sums[SUM_FOR_NORM_BIAS].at[i] += dy.at[i];
@@ -142,7 +142,7 @@ VECTOR_VARIANTS(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
                            d.at[i]);
         }
         uint32_t index = row * a.mapping.columns + thread.column;
-        store_as<T>(a.dresidual, index, d);
+        store_as<Z>(a.dresidual, index, d);
         d = dropout_vector(a.dropout.parameters, step, inputs.token_index, thread.column, d);
         sums[SUM_FOR_BIAS] = vec_add(sums[SUM_FOR_BIAS], d);
         if (a.dx)
@@ -158,6 +158,8 @@ CUDA_KERNEL(layer_norm_total_kernel, LayerNormGradientArguments)
 {
     uint32_t blocks = (a.mapping.columns + TOTAL_COLUMNS - 1) / TOTAL_COLUMNS;
     uint32_t sum = blockIdx.x / blocks;
+    if (!a.sums[sum])
+        return;
     uint32_t column = blockIdx.x % blocks * TOTAL_COLUMNS + threadIdx.x % TOTAL_COLUMNS;
     double total = 0;
     if (column < a.mapping.columns)

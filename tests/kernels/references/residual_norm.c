@@ -9,15 +9,19 @@ enum { DY, GIVEN_Z, GIVEN_MOMENTS, GIVEN_WEIGHT, DZ };
 
 static void pose_residual_norm(Problem *problem)
 {
-    Shape shape = case_shape(problem->row);
-    SET_PARAMETERS(problem, ResidualNormParameters, dropout_for(problem->row), NORM_EPSILON);
+    const Case *row = problem->row;
+    Shape shape = case_shape(row), stream = shape;
+    stream.type = row->widened ? TYPE_F32 : shape.type;
+    SET_PARAMETERS(problem, ResidualNormParameters, dropout_for(row), NORM_EPSILON, row->rms);
     problem->in[X] = operand_plain(problem, shape);
     problem->in[BIAS] = operand_plain(problem, SHAPE(TYPE_F32, shape_columns(shape)));
-    problem->in[RESIDUAL] = operand_filled(problem, shape);
+    problem->in[RESIDUAL] = operand_filled(problem, stream);
     norm_pose_weights(&problem->in[WEIGHT], problem);
+    if (row->rms)
+        problem->in[BIAS] = problem->in[SHIFT] = (Operand){0};
     problem->in[PLACE] = place_operand(problem);
     problem->in[TOKEN_INDICES] = seats_operand(problem, shape_rows(shape));
-    problem->out[Z] = operand_zeros(problem, shape);
+    problem->out[Z] = operand_zeros(problem, stream);
     problem->out[MOMENTS] = operand_zeros(problem, SHAPE(TYPE_F32, shape_rows(shape), 2));
 }
 
@@ -35,6 +39,7 @@ static void solve_norm_of(Problem *problem, const Operand *z)
     *moments = moments_of(problem, z, moments->shape);
     problem->out[Y] = norm_activated(
         problem, (Norm){z, moments, &problem->in[WEIGHT], &problem->in[SHIFT], NULL});
+    problem->out[Y].shape = problem->in[X].shape;
 }
 
 static void solve_residual_norm(Problem *problem)
@@ -43,7 +48,8 @@ static void solve_residual_norm(Problem *problem)
     Operand *z = &problem->out[Z];
     for (int64_t i = 0; i < z->count; i++) {
         double x = problem->in[X].values[i], residual = problem->in[RESIDUAL].values[i];
-        double branch = (x + bias->values[i % bias->count]) * factor_at(problem, i);
+        double branch =
+            (x + (bias->values ? bias->values[i % bias->count] : 0)) * factor_at(problem, i);
         double slack = branch == 0 ? 0 : rounding_slack(fabs(residual) + fabs(branch));
         operand_set(z, i, (Estimate){residual + branch, slack});
     }
@@ -72,7 +78,8 @@ static void pose_residual_norm_gradient(Problem *problem)
     problem->in[PLACE] = forward->in[PLACE];
     problem->in[TOKEN_INDICES] = forward->in[TOKEN_INDICES];
     for (int i = X; i <= SHIFT; i++)
-        problem->out[i] = operand_zeros(problem, forward->in[i].shape);
+        problem->out[i] =
+            operand_zeros(problem, forward->in[i == X || i == RESIDUAL ? i : WEIGHT].shape);
 }
 
 static void solve_residual_norm_gradient(Problem *problem)
@@ -96,7 +103,9 @@ static void solve_residual_norm_gradient(Problem *problem)
     }
     /* Finite differences see only y. */
     for (int i = in[DZ].values ? WEIGHT : X; i <= SHIFT; i++)
-        problem_check_gradient(&problem->out[i], problem->forward, solve_residual_norm, i, &in[DY]);
+        if (operand_is_present(&problem->forward->in[i]))
+            problem_check_gradient(&problem->out[i], problem->forward, solve_residual_norm, i,
+                                   &in[DY]);
 }
 
 const Reference residual_norm_family[] = {
@@ -104,6 +113,7 @@ const Reference residual_norm_family[] = {
      .revise = revise_residual_norm, .aliasing = {Z, 1 << X | 1 << RESIDUAL}, .takes_bf16 = true},
     {KERNEL_RESIDUAL_NORM_GRADIENT, .pose = pose_residual_norm_gradient,
      .solve = solve_residual_norm_gradient, .aliasing = {RESIDUAL, 1 << DZ},
-     .second_aliasing = {X, 1 << DY}},
+     .second_aliasing = {X, 1 << DY},
+     .optional_outputs = 1 << X | 1 << BIAS | 1 << WEIGHT | 1 << SHIFT},
     {0},
 };

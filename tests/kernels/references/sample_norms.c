@@ -52,7 +52,8 @@ static void pose_layer_norm(Problem *problem)
 
 const Reference layer_norm_family[] = {
     {KERNEL_LAYER_NORM, .pose = pose_layer_norm, .solve = solve_norm, .takes_bf16 = true},
-    {KERNEL_LAYER_NORM_GRADIENT, .pose = pose_layer_norm_gradient, .solve = solve_norm_gradient},
+    {KERNEL_LAYER_NORM_GRADIENT, .pose = pose_layer_norm_gradient, .solve = solve_norm_gradient,
+     .optional_outputs = 1 << WEIGHT | 1 << BIAS},
     {0},
 };
 

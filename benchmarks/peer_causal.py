@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Gpt2(nn.Module):
+class CausalLm(nn.Module):
     """Gives a row of scores for each token."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -15,7 +15,7 @@ class Gpt2(nn.Module):
 
         super().__init__()
         options = {key: settings[key] for key in settings.keys() - {"type"}}
-        config = transformers.AutoConfig.for_model("gpt2", use_cache=False, **options)
+        config = transformers.AutoConfig.for_model(settings["type"], use_cache=False, **options)
         kind: Any = transformers.AutoModelForCausalLM
         self.model = kind.from_config(config)
 
