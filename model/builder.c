@@ -3,6 +3,7 @@
 #include "base/os/extensions.h"
 #include "base/random.h"
 #include "kernels/update.h"
+#include "model/lora.h"
 
 #include <assert.h>
 
@@ -78,10 +79,16 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
     Weight wanted = named(builder, name,
                           (Weight){.shape = shape, .initializer = initializer, .decays = decays});
     Texts freeze = builder->request->model->freeze;
-    bool frozen = false;
+    bool frozen = lora_freezes_next(builder);
     for (int i = 0; i < freeze.count; i++)
         frozen = frozen || weight_matches(&wanted, freeze.values[i]);
     return declare_parameter(builder, wanted, frozen);
+}
+
+Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape, Initializer initializer)
+{
+    Weight wanted = {.shape = shape, .initializer = initializer, .decays = true, .is_adapter = true};
+    return declare_parameter(builder, named(builder, name, wanted), false);
 }
 
 void builder_unused_weight(Builder *builder, const char *name, Shape shape)
@@ -233,7 +240,9 @@ Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions
     Shape shape =
         options.transposed ? SHAPE(TYPE_F32, inputs, features) : SHAPE(TYPE_F32, features, inputs);
     Value *weight = declare_weight(builder, shape, features, options);
-    Value *y = graph_matmul(builder->graph, x, weight,
+    /* The small term comes first, so that the large matmul adds it, and rounds the sum once. */
+    Value *update = lora_adapt(builder, x, features, options.transposed);
+    Value *y = graph_matmul_add(builder->graph, x, weight, update,
                             (MatmulParameters){.transpose_b = !options.transposed});
     return add_bias(builder, y, shape, features, options);
 }

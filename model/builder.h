@@ -20,6 +20,7 @@ typedef struct Builder {
     bool has_token_rows; /* the family's values are [tokens, width], and not [samples, ...] */
 
     int next_weight;
+    int next_adapter;
     int blocks; /* begun so far */
     uint32_t next_dropout;
     int summarized_nodes;
@@ -36,9 +37,12 @@ void builder_begin_block(Builder *builder);
 void builder_end_block(Builder *builder);
 
 /* Declares a weight of the current scope: "weight" in scope "3" is "3.weight". It is frozen if
- * model.freeze names it. */
+ * model.freeze names it, or model.lora makes it so. */
 Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initializer initializer,
                          bool decays);
+
+/* Declares one of LoRA's matrices, which always train. */
+Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape, Initializer initializer);
 
 /* Declares a frozen weight that the graph never reads, and that the library's model has. */
 void builder_unused_weight(Builder *builder, const char *name, Shape shape);
@@ -84,6 +88,7 @@ typedef struct LayerOptions {
  * graph has failed. */
 Value *builder_conv(Builder *builder, Value *x, int64_t channels, ConvParameters conv,
                     LayerOptions options);
+/* With an adapter, if model.lora has it among its targets. */
 Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions options);
 /* Or what model.norm makes of it. */
 Value *builder_batch_norm(Builder *builder, Value *x, double epsilon, double momentum);

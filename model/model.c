@@ -5,6 +5,7 @@
 #include "model/graph/low_precision_copy.h"
 #include "model/graph/passes.h"
 #include "model/io/image_config.h"
+#include "model/lora.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -94,6 +95,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
 {
     Graph *graph = *compiled = graph_new(arena);
     graph->saves_traffic = request->saves_traffic;
+    graph->has_lora = model->has_lora;
     Builder builder = {request,
                        model,
                        graph,
@@ -101,11 +103,17 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
                        .is_first = !model->weight_count,
                        batch_layout_at(&request->format, request->micro_batch_size, capacity),
                        capacity};
-    if (!builder_build_forward(&builder, err) || !check_freeze(model, request->model, err))
+    if (!builder_build_forward(&builder, err))
+        return false;
+    if (model->has_lora && !lora_check(model, &request->model->lora, err))
+        return false;
+    if (!check_freeze(model, request->model, err))
         return false;
     show(&builder, "forward");
-    if (request->forward_only)
+    if (request->forward_only) {
+        model->fp32_frozen_chunks = model->frozen_chunks;
         return true;
+    }
     graph->tf32 = request->precision == PRECISION_TF32;
     if (training && model->scales_loss)
         pass_scale_loss(graph);
@@ -151,6 +159,27 @@ static bool compile_length_buckets(Graph ***graphs, Model *model, Arena *arena,
     return true;
 }
 
+/* A family marks its head only after declaring it, so the model is first built without LoRA. */
+static bool prepare_lora(Model *model, Arena *arena, const ModelRequest *request, Error *err)
+{
+    const ModelSettings *settings = request->model;
+    if (!settings->lora.rank)
+        return true;
+    Model plain = *model;
+    ModelRequest forward = *request;
+    forward.forward_only = true;
+    Graph *graph;
+    if (!compile_graph(&graph, &plain, arena, &forward, model->length_buckets.capacities[0], false, err))
+        return false;
+    model->has_lora = true;
+    model->lora = (Lora){
+        .scale = (float)(settings->lora.alpha / (double)settings->lora.rank),
+        .head = {plain.head.first - plain.pooler.count, plain.pooler.count + plain.head.count},
+        .trains_head = settings->classes || model_family(settings)->input != INPUT_TOKENS,
+    };
+    return true;
+}
+
 bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Error *err)
 {
     *model = (Model){
@@ -166,6 +195,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
     };
     model->meta.model = image_settings_text(arena, request->model);
     return model_check_globs(request->model->freeze, &request->model->origin, "freeze", err) &&
+ prepare_lora(model, arena, request, err) &&
            (request->predicting ||
             compile_length_buckets(&model->training, model, arena, request, true, err)) &&
            compile_length_buckets(&model->evaluation, model, arena, request, false, err);

@@ -53,6 +53,7 @@ typedef struct Weight {
     int64_t offset; /* in floats */
     Initializer initializer;
     bool decays;    /* weight decay applies, by default */
+    bool is_adapter; /* LoRA's A or B */
     float momentum; /* of a statistic or its counter; 0 if it never moves */
 } Weight;
 
@@ -86,6 +87,24 @@ typedef struct PositionTable {
     int64_t patch; /* a patch's side in pixels; 0 in a model without such a table */
 } PositionTable;
 
+enum { ADAPTER_WEIGHTS = 2 };
+
+/* A linear layer that LoRA adapts. A and B follow its weight in the model's list. */
+typedef struct Adapter {
+    const char *module;
+    int weight;
+    bool is_transposed; /* the weight is [inputs, features] */
+} Adapter;
+
+typedef struct Lora {
+    Adapter *adapters;
+    int count;
+    float scale;      /* alpha / rank */
+    Texts candidates; /* the linear layers outside the head */
+    Range head;       /* with the pooler, among the weights of the model without LoRA */
+    bool trains_head; /* a classifier's does, and a language model's does not */
+} Lora;
+
 typedef struct Model {
     BatchLayout batch;
     SampleFormat format;
@@ -102,6 +121,9 @@ typedef struct Model {
     Range head;   /* the weights that a file may lack, or have for other classes */
     Range pooler; /* those just before the head, which a file that has no such head may lack too */
     PositionTable positions;
+    /* The frozen weights and the statistics are then the base, which no file of a run holds. */
+    bool has_lora;
+    Lora lora;
     int64_t parameters;
     int64_t frozen_parameters; /* included in `parameters` */
     int64_t chunks;            /* of REGION_WEIGHTS */

@@ -2,6 +2,7 @@
 
 #include "base/hub/reference.h"
 #include "model/families/family.h"
+#include "model/lora.h"
 
 #include <assert.h>
 
@@ -97,6 +98,7 @@ static const Field weights_fields[] = {
     {FIELD(ModelSettings, freeze),
      .help = "Globs of the weights that are not trained, such as \"layer1.*\", or \"!(fc.*)\" for "
              "all but the head. A BatchNorm whose weight is frozen keeps and uses its statistics."},
+    {FIELD(ModelSettings, lora), .known_as = "peft adapter", .section = &lora_section},
 };
 
 Section model_section = {"model", "What is trained.", .size = sizeof(ModelSettings)};

@@ -16,6 +16,15 @@ enum { NORM_BATCH, NORM_FROZEN, NORM_GROUP };
 
 enum { NAMES_TIMM, NAMES_TRANSFORMERS };
 
+/* Zeroed where the recipe has none. */
+typedef struct LoraSettings {
+    Origin origin;
+    int64_t rank;
+    double alpha;
+    double dropout;
+    Texts targets;
+} LoraSettings;
+
 typedef struct ModelSettings {
     Origin origin;
     Choice type;
@@ -31,6 +40,7 @@ typedef struct ModelSettings {
     Path weights;
     Texts discard;
     Texts freeze;
+    LoraSettings lora;
 } ModelSettings;
 
 /* The common keys and those of every family, put together before main() starts. */

@@ -30,6 +30,12 @@ bool buffers_share_gradients(const Job *job)
            (job->placement.transport->shares_memory && job->placement.devices == 1);
 }
 
+/* Nothing writes to LoRA's base, so a host's ranks share it even if they pass messages. */
+static bool shares_base(const Job *job)
+{
+    return job->model.has_lora && job->placement.backend->uses_host_memory;
+}
+
 BufferPlacement buffer_placement(const Job *job, int buffer)
 {
     bool shared = buffers_are_shared(job);
@@ -47,6 +53,7 @@ BufferPlacement buffer_placement(const Job *job, int buffer)
         return shared ? BUFFER_SHARED : BUFFER_FOR_COLLECTIVES;
     case REGION_FROZEN:
     case REGION_FROZEN_LOW_PRECISION:
+        return shared || shares_base(job) ? BUFFER_SHARED : BUFFER_ON_DEVICE;
     case BUFFER_OPTIMIZER_STATE:
     case BUFFER_OPTIMIZER_STATE + 1:
     case BUFFER_OPTIMIZER_STATE + 2:
@@ -168,7 +175,7 @@ int64_t buffers_bytes(const Job *job, bool training)
     return bytes_at(job, BUFFER_ON_DEVICE, training) +
            bytes_at(job, BUFFER_FOR_COLLECTIVES, training) +
            bytes_at(job, BUFFER_SCRATCH, training) +
-           divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.devices);
+           divide_up(bytes_at(job, BUFFER_SHARED, training), job->placement.host_devices);
 }
 
 int64_t buffers_host_bytes(const Job *job, bool training)
@@ -177,6 +184,8 @@ int64_t buffers_host_bytes(const Job *job, bool training)
     int64_t devices = placement->host_devices;
     int state_count = training ? job->optimizer.state_count : 0;
     int64_t bytes = snapshot_bytes(&job->model, state_count);
+    if (shares_base(job)) /* which leaves the snapshot as it reaches the devices */
+        bytes -= snapshot_frozen_bytes(&job->model);
     if (placement->backend->uses_host_memory)
         bytes += devices * buffers_bytes(job, training);
     else if (transport_is_staged(placement->transport, placement->backend))

@@ -38,8 +38,8 @@ bool buffers_share_gradients(const Job *job);
 typedef enum BufferPlacement {
     BUFFER_ON_DEVICE,
     BUFFER_FOR_COLLECTIVES, /* the device's too, but collectives work on it */
-    /* These two only where buffers are shared. */
-    BUFFER_SHARED,  /* one for all devices */
+    /* These two only where buffers are shared, and the first for LoRA's base on CPUs. */
+    BUFFER_SHARED,  /* one for all of a host's devices */
     BUFFER_SCRATCH, /* beside the other devices', and holding nothing between steps */
 } BufferPlacement;
 

@@ -91,8 +91,8 @@ Range rank_slice(const Rank *rank, int bucket);
 int64_t rank_scratch_stride(const Rank *rank, int buffer);
 UpdateTables rank_tables_in(void *const buffers[BUFFER_COUNT]);
 
-/* Gives every device the state in rank 0's snapshot, which may then be discarded if training. The
- * others pass NULL. */
+/* Gives every device the state in rank 0's snapshot, which may then be discarded if training, and
+ * loses LoRA's base. The others pass NULL. */
 bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err);
 /* For rank 0 alone: a snapshot to fill until the next step, at the least cost. It borrows the
  * devices' vectors where the host can read them, and else those of `snapshot`. */

@@ -1,11 +1,12 @@
 /* Moves a model's state between the host and the devices. */
 #include "train/rank.h"
 
+#include "base/os/shared_memory.h"
 #include "model/graph/low_precision_copy.h"
 
 #include <stdlib.h>
 
-enum { PIECE_FLOATS = 1 << 18 };
+enum { PIECE_FLOATS = 1 << 18, BASE_PIECE_BYTES = 2 << 20 };
 
 /* What a device keeps of a vector. */
 typedef struct DeviceVector {
@@ -116,11 +117,53 @@ static bool distribute_weights(Rank *rank, const Snapshot *from, Error *err)
         return false;
     group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
     return distribute(rank, weights, from->weights, model->chunks * CHUNK, err) &&
-           distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err);
+           (model->has_lora || distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err));
+}
+
+/* Rank 0 gives back each piece of `from` once it is sent, so that a host never holds it twice. */
+static bool move_buffer(Rank *rank, int buffer, char *from, Error *err)
+{
+    ProcessGroup *group = rank->group;
+    bool is_shared = buffer_placement(rank->job, buffer) == BUFFER_SHARED;
+    bool sends = (is_shared ? group->local_size : 1) < group->size;
+    bool keeps = !is_shared || group->local_rank == 0;
+    if (!sends && !keeps)
+        return true;
+    ScratchArena arena = {0};
+    char *received = from ? NULL : arena_allocate(&arena, BASE_PIECE_BYTES);
+    int64_t idle = buffer_idle_bytes(rank->job, buffer);
+    int64_t end = buffer_bytes(rank->job, buffer, rank->training);
+    for (int64_t first = idle - idle % BASE_PIECE_BYTES; first < end; first += BASE_PIECE_BYTES) {
+        char *piece = from ? from + first : received;
+        size_t bytes = smaller(BASE_PIECE_BYTES, end - first);
+        if (sends && !group_broadcast(group, piece, bytes, err))
+            return false;
+        char *to = (char *)rank->buffers[buffer] + first;
+        if (keeps && !rank->backend->upload(rank->device, to, piece, bytes, err))
+            return false;
+        if (from)
+            shared_discard(piece, bytes);
+    }
+    return true;
+}
+
+static bool move_base(Rank *rank, Snapshot *snapshot, Error *err)
+{
+    Snapshot from = snapshot ? *snapshot : (Snapshot){0};
+    group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
+    if (!move_buffer(rank, REGION_FROZEN, (char *)from.frozen, err) ||
+        !move_buffer(rank, REGION_FROZEN_LOW_PRECISION, (char *)from.frozen_low_precision, err))
+        return false;
+    if (snapshot)
+        snapshot_free_frozen(snapshot);
+    return group_barrier(rank->group, err);
 }
 
 bool rank_restore(Rank *rank, Snapshot *snapshot, StepState *state, Error *err)
 {
+    /* Before the shared pages are committed, which would be a second copy. */
+    if (rank->job->model.has_lora && !move_base(rank, snapshot, err))
+        return false;
     Snapshot from = snapshot ? *snapshot : (Snapshot){0};
     *state = from.state;
     if (!rank_commit_pages(rank, BUFFER_SHARED, err) ||

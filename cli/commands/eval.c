@@ -149,7 +149,7 @@ static int perform(const Arguments *arguments)
         return pretrained_check_arguments(arguments, &err)
                    ? session_open_pretrained(arguments, open_pretrained_job, work, &request)
                    : session_refuse(&err);
-    if (!saved_check_overrides(arguments, "model.weights data.tokenizer", &err))
+    if (!saved_check_overrides(arguments, "data.tokenizer", &err))
         return session_refuse(&err);
     int status = session_open_folder(arguments, open_job, work, &request);
     saved_close(&request.saved);

@@ -1,4 +1,4 @@
-/* The files by which another library loads a model. Each InputKind has a row, and so has ONNX. */
+/* The files by which another library loads a model. Each InputKind has a row, and so have ONNX and peft. */
 #pragma once
 
 #include "cli/export/staging.h"
@@ -23,9 +23,11 @@ typedef struct Exporter {
 } Exporter;
 
 extern const Exporter timm_exporter, transformers_exporter, transformers_image_exporter,
-    onnx_exporter;
+    onnx_exporter, peft_exporter;
 
 #define FILE_ONNX "model.onnx"
+#define FILE_ADAPTER "adapter_model.safetensors"
+#define FILE_ADAPTER_CONFIG "adapter_config.json"
 
 static inline const Exporter *job_exporter(const Job *job)
 {
@@ -44,6 +46,9 @@ json_t *class_names_json(Arena *arena, const WeightsMeta *meta);
  * itself. `file` has the mean and std. */
 void export_pixel_caveats(Warnings *warnings, const WeightsMeta *meta, const char *transform,
                           const char *file);
+
+/* Writes the tokenizer of a run that has one. */
+bool transformers_export_tokenizer(const Folder *folder, const ExportRequest *request, Error *err);
 
 /* For a classifier's config.json. */
 const char *transformers_problem_type(const Job *job);

@@ -113,6 +113,15 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer,
            folder_write(folder, FILE_TOKENIZER, tokenizer_json_for(&arena, tokenizer, style), err);
 }
 
+bool transformers_export_tokenizer(const Folder *folder, const ExportRequest *request, Error *err)
+{
+    Tokenizer *tokenizer;
+    bool written = saved_tokenizer(&tokenizer, request->run_folder, err) &&
+                   write_tokenizer(folder, tokenizer, request->job, err);
+    tokenizer_free(tokenizer);
+    return written;
+}
+
 const char *transformers_problem_type(const Job *job)
 {
     static const char *const problem_types[] = {[LABELS_CLASS] = "single_label_classification",

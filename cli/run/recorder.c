@@ -11,6 +11,7 @@
 #include "model/io/checkpoint.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 bool recorder_metrics_failed(const Recorder *recorder, Error *err)
@@ -37,6 +38,8 @@ static bool open_metrics(Recorder *recorder, Error *err)
 uint64_t start_weights_fingerprint(const Job *job)
 {
     const char *path = job->recipe.model.weights.text;
+    if (path && job->model.meta.base) /* a large base is read through only once */
+        return strtoull(job->model.meta.base, NULL, 16);
     ScratchArena arena = {0};
     return path ? safetensors_fingerprint(weights_file(&arena, path)) : 0;
 }

@@ -1,6 +1,7 @@
 #include "cli/run/restore.h"
 
 #include "cli/recipe/recipe.h"
+#include "cli/run/base_weights.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/continuation.h"
 #include "cli/run/step_hashes.h"
@@ -81,7 +82,7 @@ static bool check_notes(Restorer *restorer, const Checkpoint *checkpoint, const 
     return check_data(restorer, checkpoint, data, err);
 }
 
-/* Weights that can no longer be read are no obstacle: the checkpoint has all that is needed. */
+/* Weights that can no longer be read are no obstacle: without LoRA, a checkpoint has them all. */
 static bool check_start_weights(const Restorer *restorer, const json_t *before, Error *err)
 {
     const ModelSettings *model = &restorer->job->recipe.model;
@@ -95,13 +96,26 @@ static bool check_start_weights(const Restorer *restorer, const json_t *before, 
                           restorer->folder);
 }
 
+static bool load_base(Snapshot *snapshot, Restorer *restorer, const Checkpoint *checkpoint,
+                      const char *path, Error *err)
+{
+    WeightsMeta meta;
+    if (!weights_meta_parse(&meta, &restorer->arena, &checkpoint->stored, err))
+        return fail_within(err, "%s", path);
+    return base_weights_load(snapshot, restorer->job, &meta, err);
+}
+
 static bool take(Snapshot *snapshot, History *history, Restorer *restorer,
                  const Checkpoint *checkpoint, const char *path, Error *err)
 {
     Job *job = restorer->job;
     json_t *start_weights = json_object_get(checkpoint->notes, "start_weights");
-    if (!check_notes(restorer, checkpoint, path, err) ||
-        !check_start_weights(restorer, start_weights, err))
+    if (!check_notes(restorer, checkpoint, path, err))
+        return false;
+    if (job->model.has_lora && !restorer->is_finished &&
+        !load_base(snapshot, restorer, checkpoint, path, err))
+        return false;
+    if (!check_start_weights(restorer, start_weights, err))
         return false;
     if (restorer->is_finished)
         return true;

@@ -1,6 +1,7 @@
 #include "cli/run/saved.h"
 
 #include "base/hub/reference.h"
+#include "cli/run/base_weights.h"
 #include "cli/run/checkpoints.h"
 #include "cli/run/session.h"
 #include "cli/show/output.h"
@@ -76,7 +77,7 @@ static bool refuse_missing(const char *folder, bool is_best, Error *err)
                   folder, folder_has(folder, FILE_BEST) ? " or --weights best" : "");
 }
 
-bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *arguments, Error *err)
+static bool find_chosen(SavedWeights *saved, Warnings *warnings, const Arguments *arguments, Error *err)
 {
     enum { FINAL, BEST, LATEST };
     static const char *const names[] = {"final", "best", "latest", NULL};
@@ -107,6 +108,13 @@ bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *argume
                   saved->path);
 }
 
+bool saved_find(SavedWeights *saved, Warnings *warnings, const Arguments *arguments, Error *err)
+{
+    /* LoRA's base may have moved. */
+    return find_chosen(saved, warnings, arguments, err) &&
+           (saved->meta.base || saved_check_overrides(arguments, "model.weights", err));
+}
+
 static bool is_checkpoint(const SavedWeights *saved)
 {
     return saved->checkpoint.stored.tensors != NULL;
@@ -135,7 +143,9 @@ bool saved_check_overrides(const Arguments *arguments, const char *keys, Error *
 
 bool saved_load(Snapshot *snapshot, Job *job, const SavedWeights *saved, Error *err)
 {
-    if (!snapshot_new(snapshot, &job->model, 0, err))
+    bool made = job->skips_base ? snapshot_new_without_base(snapshot, &job->model, err)
+                                : snapshot_new(snapshot, &job->model, 0, err);
+    if (!made || !base_weights_load(snapshot, job, &saved->meta, err))
         return false;
     if (is_checkpoint(saved)) {
         const Optimizer stateless = {.model = &job->model};
@@ -199,7 +209,7 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts 
     job->predicting = true;
     /* With nothing to label, no device is used. */
     job->planning = !paths.count;
-    if (!saved_check_overrides(arguments, "model.weights data.size data.channels data.tokenizer",
+    if (!saved_check_overrides(arguments, "data.size data.channels data.tokenizer",
                                err) ||
         !folder_check_run(arguments->subject, err))
         return false;

@@ -4,6 +4,7 @@
 #include "base/os/process.h"
 #include "cli/recipe/pretrained.h"
 #include "cli/recipe/recipe.h"
+#include "cli/run/base_weights.h"
 #include "cli/run/environment.h"
 #include "cli/run/folder.h"
 #include "cli/run/location.h"
@@ -56,11 +57,15 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
+    if (!base_weights_identify(job, err))
+        return settings_fail(err, &model->origin, "weights");
     Range drawn = model->weights.text ? job->model.head : (Range){0, job->model.weight_count};
     snapshot_initialize(snapshot, &job->model, drawn, job->recipe.seed);
     if (!model->weights.text)
         return true;
     snapshot_initialize(snapshot, &job->model, job->model.pooler, job->recipe.seed);
+    if (job->model.has_lora)
+        snapshot_initialize_trained(snapshot, &job->model, job->recipe.seed);
     if (downloads_restore_weights(job, err) &&
         transfer_load(snapshot, &job->model, model, job->is_pretrained, &job->notes, &job->warnings,
                       err))
@@ -74,7 +79,7 @@ bool session_check_weights(Job *job, Error *err)
         return true;
     Snapshot snapshot;
     bool loaded =
-        snapshot_new(&snapshot, &job->model, 0, err) && session_start_weights(&snapshot, job, err);
+        snapshot_new_without_base(&snapshot, &job->model, err) && session_start_weights(&snapshot, job, err);
     snapshot_free(&snapshot);
     return loaded;
 }

@@ -4,6 +4,14 @@
 
 #include <assert.h>
 
+static bool is_lowered(const Node *node, int input)
+{
+    const Value *in = node->in[input];
+    bool is_base = in && in->region == REGION_FROZEN && node->graph->has_lora;
+    const Op *op = node->op;
+    return (op->autocast_inputs | (is_base ? op->autocast_base_inputs : 0)) & BIT(input);
+}
+
 void pass_autocast(Graph *graph, DataType type)
 {
     Node **nodes = graph->nodes;
@@ -16,7 +24,7 @@ void pass_autocast(Graph *graph, DataType type)
         graph_follow(graph, node);
         for (int i = 0; i < MAX_INPUTS && !node->op->mixes_types; i++) {
             Value *in = node->in[i];
-            DataType wanted = node->op->autocast_inputs & BIT(i) ? type : TYPE_F32;
+            DataType wanted = is_lowered(node, i) ? type : TYPE_F32;
             if (!in || in->shape.type == wanted ||
                 (in->shape.type != TYPE_F32 && in->shape.type != type))
                 continue;

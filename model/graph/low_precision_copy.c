@@ -110,6 +110,7 @@ int64_t low_precision_gradients_end(const Graph *graph, const Model *model)
 void low_precision_copy_round(uint16_t *low_precision, DataType type, const float *weights,
                               int64_t count)
 {
+#pragma omp simd
     for (int64_t i = 0; i < count; i++)
         low_precision[i] = float_to_low_precision(type, weights[i]);
 }

@@ -79,11 +79,25 @@ const char *config_folder(Arena *arena, const ModelSettings *settings)
     return exists ? dirname(arena_format(arena, "%s", weights_file(arena, path))) : NULL;
 }
 
+/* Whoever reads the file next reports any damage. */
+static bool check_is_whole(const char *path, Arena *arena, Error *err)
+{
+    WeightsMeta meta;
+    if (!weights_meta_read(&meta, arena, path, &(Error){0}) || !meta.base)
+        return true;
+    return refuse(err,
+                  "%s has only a run's LoRA adapters; merge them into their base with `lockstep "
+                  "export`, and name that folder",
+                  path);
+}
+
 bool config_check_weights(const ModelSettings *settings, Arena *arena, Error *err)
 {
     const char *path = settings->weights.text ? weights_file(arena, settings->weights.text) : NULL;
-    if (!path || access(path, F_OK) == 0)
+    if (!path)
         return true;
+    if (access(path, F_OK) == 0)
+        return check_is_whole(path, arena, err);
     error_set(err, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
     const char *folder = config_folder(arena, settings);
     if (folder && folder_has(folder, "pytorch_model.bin"))

@@ -21,6 +21,7 @@ typedef struct Drawing {
     const Model *model;
     Range weights;
     uint64_t seed;
+    bool only_trained;
     int parts;
     atomic_int next_part;
     UnitVector coarse[1 << COARSE_BITS];
@@ -90,7 +91,6 @@ static void draw_batch(float values[DRAWS_PER_BATCH], const Drawing *drawing, ui
 static void draw_weight(const Drawing *drawing, int64_t index, int part)
 {
     const Weight *weight = &drawing->model->weights[index];
-    float *values = snapshot_values(drawing->snapshot, weight);
     uint32_t stream = random_stream(PURPOSE_WEIGHTS, (uint32_t)index);
     int64_t count = shape_elements(weight->shape);
     Range zeros = weight->initializer.zeros;
@@ -101,11 +101,16 @@ static void draw_weight(const Drawing *drawing, int64_t index, int part)
         Range blocks = {first / DRAWS_PER_BLOCK, divide_up(end - first, DRAWS_PER_BLOCK)};
         float drawn[DRAWS_PER_BATCH];
         draw_batch(drawn, drawing, stream, blocks, weight->initializer);
-        memcpy(values + first, drawn, (end - first) * sizeof(float));
         for (int64_t i = larger(first, zeros.first); i < smaller(end, zeros.first + zeros.count);
              i++)
-            values[i] = 0;
+            drawn[i - first] = 0;
+        snapshot_store(drawing->snapshot, drawing->model, weight, (Range){first, end - first}, drawn);
     }
+}
+
+static bool is_drawn(const Drawing *drawing, const Weight *weight)
+{
+    return drawing->only_trained ? weight->kind == WEIGHT_PARAMETER : weight->kind != WEIGHT_COUNTER;
 }
 
 static void *draw_parts(void *argument)
@@ -114,17 +119,26 @@ static void *draw_parts(void *argument)
     Range weights = drawing->weights;
     for (int part = drawing->next_part++; part < drawing->parts; part = drawing->next_part++)
         for (int64_t w = weights.first; w < weights.first + weights.count; w++)
-            if (drawing->model->weights[w].kind != WEIGHT_COUNTER)
+            if (is_drawn(drawing, &drawing->model->weights[w]))
                 draw_weight(drawing, w, part);
     return NULL;
 }
 
+static void draw(Drawing *drawing, int64_t chunks)
+{
+    drawing->parts = (int)smaller(system_cores(), divide_up(chunks, CHUNKS_PER_THREAD));
+    for (int i = 0; i < COUNT_OF(drawing->coarse); i++)
+        drawing->coarse[i] = direction_of(ldexp(i, -COARSE_BITS));
+    parallel_for(drawing->parts, draw_parts, drawing);
+}
+
 void snapshot_initialize(Snapshot *snapshot, const Model *model, Range weights, uint64_t seed)
 {
-    int64_t worthwhile = divide_up(model->chunks + model->frozen_chunks, CHUNKS_PER_THREAD);
-    Drawing drawing = {snapshot, model, weights, seed,
-                       .parts = (int)smaller(system_cores(), worthwhile)};
-    for (int i = 0; i < COUNT_OF(drawing.coarse); i++)
-        drawing.coarse[i] = direction_of(ldexp(i, -COARSE_BITS));
-    parallel_for(drawing.parts, draw_parts, &drawing);
+    draw(&(Drawing){snapshot, model, weights, .seed = seed}, model->chunks + model->frozen_chunks);
+}
+
+void snapshot_initialize_trained(Snapshot *snapshot, const Model *model, uint64_t seed)
+{
+    Range all = {0, model->weight_count};
+    draw(&(Drawing){snapshot, model, all, seed, .only_trained = true}, model->chunks);
 }

@@ -74,6 +74,19 @@ bool state_dict_open(Safetensors *stored, const char *path, Error *err)
     return fail_within(err, "%s", path);
 }
 
+static bool is_of_base(const Model *model, const Weight *weight)
+{
+    return model->has_lora && weight->kind != WEIGHT_PARAMETER;
+}
+
+static bool has_values(const Model *model, Naming naming, int index)
+{
+    const Weight *weight = &model->weights[index];
+    if (weight->kind == WEIGHT_COUNTER || (naming.left_out && naming.left_out[index]))
+        return false;
+    return naming.is_base ? !weight->is_adapter : !is_of_base(model, weight);
+}
+
 static TensorList list_contents(const Model *model, const Snapshot *snapshot, Naming naming)
 {
     TensorList contents = {0};
@@ -82,11 +95,11 @@ static TensorList list_contents(const Model *model, const Snapshot *snapshot, Na
     contents.values = ARENA_NEW(&contents.arena, float *, most);
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
-        bool is_left_out = naming.left_out && naming.left_out[w];
-        add_entry(&contents, naming_apply(naming, weight), weight->shape,
-                  weight->kind == WEIGHT_COUNTER || is_left_out
-                      ? NULL
-                      : snapshot_values(snapshot, weight));
+        const char *name = naming_apply(naming, weight);
+        if (naming.prefix)
+            name = arena_format(&contents.arena, "%s%s", naming.prefix, name);
+        bool is_listed = has_values(model, naming, w) && !is_of_base(model, weight);
+        add_entry(&contents, name, weight->shape, is_listed ? snapshot_values(snapshot, weight) : NULL);
     }
     for (int state = 0;
          naming.state_names && state < MAX_OPTIMIZER_STATES && naming.state_names[state]; state++) {
@@ -126,6 +139,8 @@ void state_dict_convert(float *to, const float *from, Shape shape, bool to_file)
 static bool read_entry(float *values, const TensorEntry *entry, const Safetensors *stored,
                        Error *err)
 {
+    if (entry->shape.rank != 4)
+        return safetensors_read(values, stored, entry->name, entry->shape, err);
     float *as_stored = malloc(shape_bytes(entry->shape));
     if (!as_stored)
         return fail_memory(err, "no memory to read %s", entry->name);
@@ -133,6 +148,33 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
     if (read)
         state_dict_convert(values, as_stored, entry->shape, false);
     free(as_stored);
+    return read;
+}
+
+static bool are_finite(const float *values, int64_t count)
+{
+    int infinite = 0;
+#pragma omp simd reduction(| : infinite)
+    for (int64_t i = 0; i < count; i++)
+        infinite |= !isfinite(values[i]);
+    return !infinite;
+}
+
+/* The snapshot may keep it in 16 bits, or not at all. */
+static bool read_base_weight(Snapshot *snapshot, const Model *model, const Weight *weight,
+                             Naming naming, const Safetensors *stored, Error *err)
+{
+    TensorEntry entry = {naming_apply(naming, weight), state_dict_shape(weight->shape)};
+    int64_t count = shape_elements(weight->shape);
+    float *values = malloc(count * sizeof *values);
+    if (!values)
+        return fail_memory(err, "no memory to read %s", entry.name);
+    bool read = read_entry(values, &entry, stored, err) &&
+                (are_finite(values, count) ||
+                 refuse(err, "%s holds a value that is not finite", weight->name));
+    if (read)
+        snapshot_store(snapshot, model, weight, (Range){0, count}, values);
+    free(values);
     return read;
 }
 
@@ -145,6 +187,9 @@ bool state_dict_read(Snapshot *snapshot, const Model *model, Naming naming,
         if (contents.values[i])
             read = read_entry(contents.values[i], &contents.entries[i], stored, err);
     arena_free(&contents.arena);
+    for (int w = 0; read && w < model->weight_count; w++)
+        if (has_values(model, naming, w) && is_of_base(model, &model->weights[w]))
+            read = read_base_weight(snapshot, model, &model->weights[w], naming, stored, err);
     return read;
 }
 
@@ -167,7 +212,7 @@ static void lay_out(StateDictWriter *writer, const Model *model, int64_t updates
     writer->counters = ARENA_NEW(&contents->arena, int64_t, model->weight_count);
     int count = 0;
     for (int w = 0; w < model->weight_count; w++) {
-        if (model->weights[w].kind != WEIGHT_COUNTER)
+        if (model->weights[w].kind != WEIGHT_COUNTER || model->has_lora)
             continue;
         writer->counters[writer->counter_count++] = model->weights[w].momentum > 0 ? updates : 0;
         ordered[count++] = contents->entries[w];

@@ -10,6 +10,9 @@ typedef struct Naming {
     bool mapped;                    /* Weight.mapped_name in place of Weight.name */
     const char *const *state_names; /* MAX_OPTIMIZER_STATES of them; may be NULL */
     const bool *left_out;           /* for each of the model's weights; may be NULL */
+    const char *prefix; /* of every weight's name in a file that is written; may be NULL */
+    /* Under LoRA a file has either only the weights that train, or else all but the adapters. */
+    bool is_base;
 } Naming;
 
 const char *naming_apply(Naming naming, const Weight *weight);

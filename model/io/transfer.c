@@ -144,6 +144,11 @@ static bool is_in_order(const int64_t *rows, int64_t count)
 static bool start_head_anew(Transfer *transfer, const char *reason, Error *err)
 {
     const char *name = transfer->model->weights[transfer->model->head.first].name;
+    if (transfer->model->has_lora && !transfer->model->lora.trains_head)
+        return refuse(err,
+                      "the head, %s, would be new, as %s, and model.lora does not train a language "
+                      "model's head; use weights that have one",
+                      name, reason);
     if (transfer->needs_head)
         return refuse(err,
                       "the head, %s, would be new and its outputs random, as %s; train it with "
@@ -304,12 +309,13 @@ static bool read_grey_stem(Snapshot *snapshot, Transfer *transfer, Error *err)
     const char *name = naming_apply(transfer->naming, stem);
     if (!safetensors_read(coloured, &transfer->stored, name, shape, err))
         return false;
-    float *grey = snapshot_values(snapshot, stem);
     int64_t taps = dims[1] * dims[2];
+    float *grey = ARENA_NEW(&transfer->arena, float, dims[0] * taps);
     for (int64_t i = 0; i < dims[0] * taps; i++) {
         const float *red = coloured + i / taps * COLOURS * taps + i % taps;
         grey[i] = red[0] + red[taps] + red[2 * taps];
     }
+    snapshot_store(snapshot, transfer->model, stem, (Range){0, dims[0] * taps}, grey);
     notes_add(transfer->notes, "weights", "the images are grey, so %s is summed over its colours",
               stem->name);
     return true;
@@ -337,9 +343,11 @@ static bool fit_positions(bool *left_out, Snapshot *snapshot, Transfer *transfer
     PositionFilter filter = model_has_transformers_names(transfer->settings)
                                 ? POSITIONS_BICUBIC
                                 : POSITIONS_ANTIALIASED;
+    Range all = {0, shape_elements(weight->shape)};
+    float *resized = ARENA_NEW(&transfer->arena, float, all.count);
     if (read)
-        positions_resize(snapshot_values(snapshot, weight), table.grid, stored, grid, shape.dims[2],
-                         filter);
+        positions_resize(resized, table.grid, stored, grid, shape.dims[2], filter);
+    snapshot_store(snapshot, model, weight, all, resized);
     free(stored);
     left_out[table.weight] = true;
     notes_add(transfer->notes, "weights",
@@ -357,6 +365,7 @@ static bool read_tensors(Snapshot *snapshot, Transfer *transfer, Error *err)
         return false;
     bool *left_out = ARENA_NEW(&transfer->arena, bool, model->weight_count);
     transfer->naming.left_out = left_out;
+    transfer->naming.is_base = true;
     memset(left_out + model->pooler.first, pooler_is_new(transfer), model->pooler.count);
     bool head_is_settled;
     if (!transfer_head(&head_is_settled, snapshot, transfer, err))

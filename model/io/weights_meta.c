@@ -34,6 +34,8 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_set_new(value, "features", json_loads(meta->features, 0, NULL));
     if (meta->model)
         json_object_set_new(value, "model", json_loads(meta->model, 0, NULL));
+    if (meta->base)
+        json_object_set_new(value, "base", json_string(meta->base));
     return json_exact_text(arena, value);
 }
 
@@ -94,6 +96,7 @@ static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *e
     read_preprocessing(meta, arena, value);
     const json_t *model = json_object_get(value, "model");
     meta->model = json_is_object(model) ? json_exact_text(arena, model) : NULL;
+    meta->base = read_word(arena, json_object_get(value, "base"));
     meta->class_count = (int64_t)json_array_size(names);
     const char **copies = ARENA_NEW(arena, const char *, meta->class_count);
     for (int64_t i = 0; whole && i < meta->class_count; i++) {

@@ -9,6 +9,12 @@ static void infer(Shape out[], const Node *node)
     out[0] = SHAPE(source.type, node->in[ROWS]->shape.dims[0], source.dims[1]);
 }
 
+static void infer_embedding(Shape out[], const Node *node)
+{
+    infer(out, node);
+    out[0].type = TYPE_F32;
+}
+
 static const Op op_scatter = {
     .kernel = KERNEL_SCATTER,
     .infer = infer_given,
@@ -24,11 +30,11 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     dx[BASE] = node->in[BASE] ? dy : NULL;
 }
 
-#define GATHER .kernel = KERNEL_GATHER, .infer = infer, .gradient = gradient, .accumulates = true
+#define GATHER .kernel = KERNEL_GATHER, .gradient = gradient, .accumulates = true
 
 /* Casting a whole embedding to 16 bits to read a few of its rows would cost more than it saves. */
-static const Op op_embedding = {"embedding", GATHER, .overwrites = {BIT(BASE)}};
-static const Op op_select_rows = {"select_rows", GATHER, .mixes_types = true};
+static const Op op_embedding = {"embedding", GATHER, .infer = infer_embedding, .autocast_base_inputs = BIT(SOURCE), .overwrites = {BIT(BASE)}};
+static const Op op_select_rows = {"select_rows", GATHER, .infer = infer, .mixes_types = true};
 
 Value *graph_embedding(Graph *graph, Value *weight, Value *rows, Value *base, int32_t fixed_row)
 {

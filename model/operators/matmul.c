@@ -6,7 +6,7 @@
 
 enum { A, B, ADDEND };
 
-static const Op op_matmul;
+static const Op op_matmul, op_matmul_add;
 
 /* Node.result, if set, gives the type. */
 static void infer(Shape out[], const Node *node)
@@ -31,20 +31,19 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     const MatmulParameters *matmul = node->parameters;
     Value *a = node->in[A];
     Value *b = node->in[B];
-    /* A transposed a and a full addend occur only in the backward pass. */
-    assert(!matmul->transpose_a && (!node->in[ADDEND] || node->in[ADDEND]->shape.rank == 1));
+    assert(!matmul->transpose_a); /* which occurs only in the backward pass */
     if (node->in[ADDEND])
-        dx[ADDEND] = graph_bias_gradient(graph, dy);
+        dx[ADDEND] = node->op == &op_matmul_add ? dy : graph_bias_gradient(graph, dy);
     if (dy->shape.type != a->shape.type)
         dy = graph_cast(graph, dy, a->shape.type);
     /* The sums are f32, so a weight's gradient bypasses the cast and is never rounded. */
     Value *weight = weight_before_cast(b);
-    MatmulParameters first_transposed = {.transpose_a = true};
+    MatmulParameters first_transposed = {.transpose_a = true, .alpha = matmul->alpha};
     weight->gradient = matmul->transpose_b
                            ? accumulate_matmul(graph, weight, dy, a, first_transposed)
                            : accumulate_matmul(graph, weight, a, dy, first_transposed);
-    dx[A] =
-        accumulate_matmul(graph, a, dy, b, (MatmulParameters){.transpose_b = !matmul->transpose_b});
+    MatmulParameters back = {.transpose_b = !matmul->transpose_b, .alpha = matmul->alpha};
+    dx[A] = accumulate_matmul(graph, a, dy, b, back);
 }
 
 /* In the kernel's order. A bias that has an activation stays a node: its pass is needed anyway. */
@@ -72,20 +71,19 @@ static ShortText describe(const Node *node)
     return matmul->transpose_b ? (ShortText){"second transposed"} : (ShortText){""};
 }
 
-static const Op op_matmul = {
-    .kernel = KERNEL_MATMUL,
-    .infer = infer,
-    .gradient = gradient,
-    .accumulates = true,
-    .fuse = fuse,
-    .flops = flops,
-    .describe = describe,
-    .autocast_inputs = BIT(A) | BIT(B),
-    .overwrites = {BIT(ADDEND)},
-};
+#define MATMUL .kernel = KERNEL_MATMUL, .infer = infer, .gradient = gradient, .accumulates = true, .flops = flops, .describe = describe, .overwrites = {BIT(ADDEND)}
+
+static const Op op_matmul = {MATMUL, .fuse = fuse, .autocast_inputs = BIT(A) | BIT(B)};
+/* Its addend has the type of the result, so it fuses no cast. */
+static const Op op_matmul_add = {MATMUL, .autocast_inputs = BIT(A) | BIT(B) | BIT(ADDEND)};
+
+Value *graph_matmul_add(Graph *graph, Value *a, Value *b, Value *addend, MatmulParameters parameters)
+{
+    const Op *op = addend ? &op_matmul_add : &op_matmul;
+    return graph_add(graph, (Node){op, GRAPH_KEEP(graph, parameters), .in = {a, b, addend}})->out[0];
+}
 
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters)
 {
-    return graph_add(graph, (Node){&op_matmul, GRAPH_KEEP(graph, parameters), .in = {a, b}})
-        ->out[0];
+    return graph_matmul_add(graph, a, b, NULL, parameters);
 }

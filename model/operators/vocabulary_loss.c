@@ -38,6 +38,7 @@ static const Op op_vocabulary_loss = {
     .flops = flops,
     .needed_flops = needed_flops,
     .autocast_inputs = BIT(X),
+    .autocast_base_inputs = BIT(EMBEDDING),
     .optional_outputs = BIT(1 + X) | BIT(1 + EMBEDDING) | BIT(1 + BIAS),
 };
 

@@ -26,7 +26,7 @@ static const Field fields[] = {
     {FIELD(LrSettings, base), .known_as = "lr learning_rate", .default_text = "auto",
      .word = "auto", .min = {CLOSED, 0},
      .help = "The peak rate, before scaling. For adamw and lamb, auto is 1e-3, or 5e-5 with "
-             "model.weights. sgd and lars need a number."},
+             "model.weights, or 2e-4 with model.lora. sgd and lars need a number."},
     {FIELD(LrSettings, base_batch), .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX},
      .help = "The global batch that `base` was tuned at. Scaling needs it."},
     {FIELD(LrSettings, scaling), .default_text = "none", .choices = scalings,

@@ -55,6 +55,9 @@ static void check_norm_group(Job *job)
         warnings_add(&job->warnings,
                      "model.norm is frozen, but no model.weights give it statistics, so it "
                      "normalises nothing; to train from the start, use model.norm=group");
+    if (model->lora.rank && !model->weights.text)
+        warnings_add(&job->warnings, "model.lora adapts random weights, which stay frozen; name "
+                                     "pretrained ones in model.weights");
 }
 
 /* Where a smaller micro-batch would be tiny, only a larger step has work for all. */

@@ -11,6 +11,8 @@ enum {
        to writing and summing the gradient. */
     ENOUGH_MULTIPLY_ADDS = 192,
     FEW_ACTIVATIONS = 1 << 22,
+    /* Under LoRA the gradient costs little, and activations are most of what can be saved. */
+    LORA_MICRO_TOKENS = 2048,
 };
 
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
@@ -25,7 +27,8 @@ static const Field fields[] = {
     {FIELD(BatchSettings, micro), BATCH_BOUNDS,
      .help = "Samples in a micro-batch, which a device computes at once. It divides `global`; by "
              "default it is the largest divisor up to 32, or up to 256 for a model such as a "
-             "perceptron, which has no BatchNorm and uses each weight only a few times a sample."},
+             "perceptron, which has no BatchNorm and uses each weight only a few times a sample. "
+ "With model.lora on text, it is the largest that holds at most 2,048 tokens."},
     {FIELD(BatchSettings, norm_group), BATCH_BOUNDS,
      .help =
          "Samples that BatchNorm normalises together. It divides `micro`, which is the default."},
@@ -60,6 +63,8 @@ int64_t batch_usual_micro(const BatchSettings *batch)
 
 int64_t batch_default_micro(const BatchSettings *batch, const Model *model)
 {
+    if (model->has_lora && model->format.text.length)
+        return largest_divisor(batch->global, smaller(DEFAULT_MICRO, LORA_MICRO_TOKENS / model->format.text.length));
     /* BatchNorm and mixup combine a micro-batch's samples, so its size changes what they learn. */
     if (model->has_batch_statistics || model->format.mixes)
         return batch_usual_micro(batch);

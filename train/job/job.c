@@ -287,12 +287,12 @@ Workload job_workload(const Job *job)
 }
 
 /* Only a compiled model knows its shapes. One that does not compile is refused next. */
-static void enlarge_default_micro(Job *job)
+static void fit_default_micro(Job *job)
 {
     BatchSettings *batch = &job->recipe.batch;
     /* A run keeps the default that it began with. */
     bool began_as_usual = job->saved_recipe && job->saved_recipe->batch.micro == batch->micro;
-    if (began_as_usual || batch->micro == batch->global)
+    if (began_as_usual || (batch->micro == batch->global && !job->recipe.model.lora.rank))
         return;
     Job variant;
     Error ignored;
@@ -322,7 +322,7 @@ bool job_open(Job *job, Error *err)
     if (!job->evaluating && !plan_time(job, err))
         return false;
     if (job->micro_is_default)
-        enlarge_default_micro(job);
+        fit_default_micro(job);
     Recipe *recipe = &job->recipe;
     placement_leave_out_idle(&job->placement, &recipe->parallel,
                              batch_micro_batches(&recipe->batch));

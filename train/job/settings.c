@@ -1,6 +1,8 @@
 /* The top of a recipe, and its `train` section. */
 #include "train/job/job.h"
 
+#include "model/lora.h"
+
 const char *const precision_names[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_TF32] = "tf32",
                                        [PRECISION_BF16] = "bf16",
@@ -72,8 +74,7 @@ static const Field recipe_fields[] = {
 const Section recipe_section = {"recipe", "A Lockstep training run.",
                                 SECTION(Recipe, recipe_fields)};
 
-/* The defaults of PyTorch's AdamW and of transformers' Trainer. SGD has none that suits most
- * models. */
+/* The defaults of PyTorch's AdamW and of transformers' Trainer, and QLoRA's rate. SGD has none that suits most models. */
 static bool resolve_rate(Recipe *recipe, Error *err)
 {
     if (recipe->lr.base != SETTING_AUTO)
@@ -81,14 +82,15 @@ static bool resolve_rate(Recipe *recipe, Error *err)
     if (!optimizer_kind(&recipe->optimizer)->is_adaptive)
         return settings_refuse(err, &recipe->lr.origin, "base",
                                "this optimizer has no default rate; give one, such as 0.1");
-    recipe->lr.base = recipe->model.weights.text ? 5e-5 : 1e-3;
+    const ModelSettings *model = &recipe->model;
+    recipe->lr.base = model->lora.rank ? 2e-4 : model->weights.text ? 5e-5 : 1e-3;
     return true;
 }
 
 bool recipe_read(Recipe *recipe, const Item *document, Arena *arena, Error *err)
 {
     if (!settings_read(recipe, &recipe_section, document, "", arena, err) ||
-        !resolve_rate(recipe, err))
+        !lora_resolve(&recipe->model, err) || !resolve_rate(recipe, err))
         return false;
     return task_resolve(&recipe->task, &recipe->loss, &recipe->model, &recipe->data,
                         &recipe->origin, arena, err);
