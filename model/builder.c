@@ -85,9 +85,11 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
     return declare_parameter(builder, wanted, frozen);
 }
 
-Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape, Initializer initializer)
+Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape,
+                              Initializer initializer)
 {
-    Weight wanted = {.shape = shape, .initializer = initializer, .decays = true, .is_adapter = true};
+    Weight wanted = {
+        .shape = shape, .initializer = initializer, .decays = true, .is_adapter = true};
     return declare_parameter(builder, named(builder, name, wanted), false);
 }
 
@@ -243,7 +245,7 @@ Value *builder_linear(Builder *builder, Value *x, int64_t features, LayerOptions
     /* The small term comes first, so that the large matmul adds it, and rounds the sum once. */
     Value *update = lora_adapt(builder, x, features, options.transposed);
     Value *y = graph_matmul_add(builder->graph, x, weight, update,
-                            (MatmulParameters){.transpose_b = !options.transposed});
+                                (MatmulParameters){.transpose_b = !options.transposed});
     return add_bias(builder, y, shape, features, options);
 }
 

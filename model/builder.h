@@ -42,7 +42,8 @@ Value *builder_parameter(Builder *builder, const char *name, Shape shape, Initia
                          bool decays);
 
 /* Declares one of LoRA's matrices, which always train. */
-Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape, Initializer initializer);
+Value *builder_adapter_weight(Builder *builder, const char *name, Shape shape,
+                              Initializer initializer);
 
 /* Declares a frozen weight that the graph never reads, and that the library's model has. */
 void builder_unused_weight(Builder *builder, const char *name, Shape shape);

@@ -2,6 +2,9 @@
 
 #include "base/os/extensions.h"
 
+#include <math.h>
+#include <string.h>
+
 enum { DEFAULT_RANK = 8, MAX_LORA_RANK = 1024 };
 
 static const Field fields[] = {
@@ -114,7 +117,8 @@ Value *lora_adapt(Builder *builder, Value *x, int64_t features, bool is_transpos
     if (builder->request->forward_only)
         return NULL;
     x = drop_inputs(builder, x, lora->dropout);
-    Value *h = graph_matmul(graph, x, a, (MatmulParameters){.transpose_b = true}); /* [rows, rank] */
+    Value *h =
+        graph_matmul(graph, x, a, (MatmulParameters){.transpose_b = true}); /* [rows, rank] */
     return graph_matmul(graph, h, b,
                         (MatmulParameters){.transpose_b = true, .alpha = model->lora.scale});
 }

@@ -1,5 +1,6 @@
 /* LoRA (Hu et al., 2021), with peft's names and initializers: a linear layer's weight W is frozen,
- * and the layer computes x W' + scale * dropout(x) A' B'. Only A, B and a classifier's head train. */
+ * and the layer computes x W' + scale * dropout(x) A' B'. Only A, B and a classifier's head train.
+ */
 #pragma once
 
 #include "model/builder.h"

@@ -169,7 +169,8 @@ static bool prepare_lora(Model *model, Arena *arena, const ModelRequest *request
     ModelRequest forward = *request;
     forward.forward_only = true;
     Graph *graph;
-    if (!compile_graph(&graph, &plain, arena, &forward, model->length_buckets.capacities[0], false, err))
+    if (!compile_graph(&graph, &plain, arena, &forward, model->length_buckets.capacities[0], false,
+                       err))
         return false;
     model->has_lora = true;
     model->lora = (Lora){
@@ -195,7 +196,7 @@ bool model_compile(Model *model, Arena *arena, const ModelRequest *request, Erro
     };
     model->meta.model = image_settings_text(arena, request->model);
     return model_check_globs(request->model->freeze, &request->model->origin, "freeze", err) &&
- prepare_lora(model, arena, request, err) &&
+           prepare_lora(model, arena, request, err) &&
            (request->predicting ||
             compile_length_buckets(&model->training, model, arena, request, true, err)) &&
            compile_length_buckets(&model->evaluation, model, arena, request, false, err);

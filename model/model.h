@@ -52,9 +52,9 @@ typedef struct Weight {
     Shape shape;    /* as in memory; files hold a conv weight channels first */
     int64_t offset; /* in floats */
     Initializer initializer;
-    bool decays;    /* weight decay applies, by default */
+    bool decays;     /* weight decay applies, by default */
     bool is_adapter; /* LoRA's A or B */
-    float momentum; /* of a statistic or its counter; 0 if it never moves */
+    float momentum;  /* of a statistic or its counter; 0 if it never moves */
 } Weight;
 
 /* A row of the plan. */

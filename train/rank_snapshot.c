@@ -117,7 +117,8 @@ static bool distribute_weights(Rank *rank, const Snapshot *from, Error *err)
         return false;
     group_heartbeat(rank->group, ACTIVITY_WATCHDOG_OFF);
     return distribute(rank, weights, from->weights, model->chunks * CHUNK, err) &&
-           (model->has_lora || distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err));
+           (model->has_lora ||
+            distribute(rank, frozen, from->frozen, model->frozen_chunks * CHUNK, err));
 }
 
 /* Rank 0 gives back each piece of `from` once it is sent, so that a host never holds it twice. */

@@ -25,7 +25,8 @@ static const Exporter *choose_exporter(const Job *job, const Arguments *argument
 
 static bool check_destination(Arena *arena, const char *out, const Arguments *arguments, Error *err)
 {
-    static const char *const peft_files[] = {FILE_ADAPTER, FILE_ADAPTER_CONFIG, FILE_RECIPE, FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, NULL};
+    static const char *const peft_files[] = {FILE_ADAPTER,   FILE_ADAPTER_CONFIG,   FILE_RECIPE,
+                                             FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, NULL};
     static const char *const onnx_files[] = {FILE_ONNX, NULL};
     static const char *const library_files[] = {FILE_MODEL,     FILE_CONFIG,           FILE_RECIPE,
                                                 FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, NULL};
@@ -101,10 +102,12 @@ const Command export_command = {
         "With --for onnx, a model of images or tables becomes one file, model.onnx, which needs\n"
         "none of those libraries. It takes normalised float32 samples, channels first, in batches\n"
         "of any size. Its metadata has the task, the preprocessing and the class names.\n\n"
-        "A LoRA run's adapters are merged into their base weights. With --for peft they are written\n"
+        "A LoRA run's adapters are merged into their base weights. With --for peft they are "
+        "written\n"
         "alone, for PeftModel.from_pretrained. If the base has moved, add model.weights=PATH.\n\n"
         "  --out FOLDER     where to write\n"
-        "  --for LIBRARY    onnx; peft; or whose names an image model gets: torchvision, by default,\n"
+        "  --for LIBRARY    onnx; peft; or whose names an image model gets: torchvision, by "
+        "default,\n"
         "                   or timm\n"
         "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n",
     .subject = "a run folder",

@@ -1,4 +1,5 @@
-/* The files by which another library loads a model. Each InputKind has a row, and so have ONNX and peft. */
+/* The files by which another library loads a model. Each InputKind has a row, and so have ONNX and
+ * peft. */
 #pragma once
 
 #include "cli/export/staging.h"

@@ -1,8 +1,8 @@
 /* A LoRA run's adapters alone, as the peft library saves them. */
+#include "base/hub/reference.h"
 #include "base/os/extensions.h"
 #include "cli/export/exporter.h"
-#include "cli/run/saved.h"
-#include "base/hub/reference.h"
+#include "cli/show/output.h"
 #include "model/io/state_dict.h"
 
 static bool check(const Job *job, Error *err)
@@ -53,7 +53,8 @@ static json_t *modules_to_save(Arena *arena, const Model *model)
         if (weight->kind != WEIGHT_PARAMETER || weight->is_adapter)
             continue;
         const char *name = weight->name;
-        const char *end = glob_matches("classifier.*", name) ? strchr(name, '.') : strrchr(name, '.');
+        const char *end =
+            glob_matches("classifier.*", name) ? strchr(name, '.') : strrchr(name, '.');
         add_once(list, arena_format(arena, "%.*s", (int)(end - name), name));
     }
     return list;

@@ -77,7 +77,8 @@ static bool refuse_missing(const char *folder, bool is_best, Error *err)
                   folder, folder_has(folder, FILE_BEST) ? " or --weights best" : "");
 }
 
-static bool find_chosen(SavedWeights *saved, Warnings *warnings, const Arguments *arguments, Error *err)
+static bool find_chosen(SavedWeights *saved, Warnings *warnings, const Arguments *arguments,
+                        Error *err)
 {
     enum { FINAL, BEST, LATEST };
     static const char *const names[] = {"final", "best", "latest", NULL};
@@ -209,8 +210,7 @@ bool saved_open(Snapshot *snapshot, Job *job, const Arguments *arguments, Texts 
     job->predicting = true;
     /* With nothing to label, no device is used. */
     job->planning = !paths.count;
-    if (!saved_check_overrides(arguments, "data.size data.channels data.tokenizer",
-                               err) ||
+    if (!saved_check_overrides(arguments, "data.size data.channels data.tokenizer", err) ||
         !folder_check_run(arguments->subject, err))
         return false;
     SavedWeights saved;

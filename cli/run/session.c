@@ -78,8 +78,8 @@ bool session_check_weights(Job *job, Error *err)
     if (!job->recipe.model.weights.text)
         return true;
     Snapshot snapshot;
-    bool loaded =
-        snapshot_new_without_base(&snapshot, &job->model, err) && session_start_weights(&snapshot, job, err);
+    bool loaded = snapshot_new_without_base(&snapshot, &job->model, err) &&
+                  session_start_weights(&snapshot, job, err);
     snapshot_free(&snapshot);
     return loaded;
 }

@@ -63,7 +63,7 @@ typedef struct Op {
 
     bool mixes_types; /* it reads each input in the type that it has, so autocast casts none */
     unsigned autocast_inputs;         /* those that autocast lowers; the others are f32 */
-    unsigned autocast_base_inputs; /* it lowers these too, if they are LoRA's base */
+    unsigned autocast_base_inputs;    /* it lowers these too, if they are LoRA's base */
     unsigned overwrites[MAX_OUTPUTS]; /* for each output, the inputs whose memory it may take */
     unsigned optional_outputs;        /* those that the kernel can leave out */
 } Op;
@@ -89,7 +89,7 @@ struct Graph {
     Node *loss;
     int forward_nodes; /* set by pass_differentiate, for pass_recompute */
     bool tf32;
-    bool has_lora; /* so that frozen weights need no fp32 original */
+    bool has_lora;            /* so that frozen weights need no fp32 original */
     bool saves_traffic;       /* see Backend */
     int64_t arena_bytes;      /* set by pass_plan_memory, as is the next */
     int64_t activation_bytes; /* the most that is alive there at once, without weights' gradients */

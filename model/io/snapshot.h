@@ -34,7 +34,8 @@ void snapshot_free(Snapshot *snapshot);
 void snapshot_free_frozen(Snapshot *snapshot);
 bool snapshot_has_frozen(const Snapshot *snapshot);
 
-/* The bytes of the trained weights with their optimizer state, of the frozen ones, and of the whole snapshot. */
+/* The bytes of the trained weights with their optimizer state, of the frozen ones, and of the whole
+ * snapshot. */
 int64_t snapshot_trained_bytes(const Model *model, int states);
 int64_t snapshot_frozen_bytes(const Model *model);
 int64_t snapshot_bytes(const Model *model, int states);
@@ -55,5 +56,6 @@ float *snapshot_values(const Snapshot *snapshot, const Weight *weight);
 void snapshot_store(Snapshot *snapshot, const Model *model, const Weight *weight, Range elements,
                     const float *values);
 
-/* The first weight that holds a NaN or an infinity, or NULL. LoRA's base is checked as it is read. */
+/* The first weight that holds a NaN or an infinity, or NULL. LoRA's base is checked as it is read.
+ */
 const Weight *snapshot_find_not_finite(const Snapshot *snapshot, const Model *model);

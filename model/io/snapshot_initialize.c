@@ -104,13 +104,15 @@ static void draw_weight(const Drawing *drawing, int64_t index, int part)
         for (int64_t i = larger(first, zeros.first); i < smaller(end, zeros.first + zeros.count);
              i++)
             drawn[i - first] = 0;
-        snapshot_store(drawing->snapshot, drawing->model, weight, (Range){first, end - first}, drawn);
+        snapshot_store(drawing->snapshot, drawing->model, weight, (Range){first, end - first},
+                       drawn);
     }
 }
 
 static bool is_drawn(const Drawing *drawing, const Weight *weight)
 {
-    return drawing->only_trained ? weight->kind == WEIGHT_PARAMETER : weight->kind != WEIGHT_COUNTER;
+    return drawing->only_trained ? weight->kind == WEIGHT_PARAMETER
+                                 : weight->kind != WEIGHT_COUNTER;
 }
 
 static void *draw_parts(void *argument)

@@ -99,7 +99,8 @@ static TensorList list_contents(const Model *model, const Snapshot *snapshot, Na
         if (naming.prefix)
             name = arena_format(&contents.arena, "%s%s", naming.prefix, name);
         bool is_listed = has_values(model, naming, w) && !is_of_base(model, weight);
-        add_entry(&contents, name, weight->shape, is_listed ? snapshot_values(snapshot, weight) : NULL);
+        add_entry(&contents, name, weight->shape,
+                  is_listed ? snapshot_values(snapshot, weight) : NULL);
     }
     for (int state = 0;
          naming.state_names && state < MAX_OPTIMIZER_STATES && naming.state_names[state]; state++) {

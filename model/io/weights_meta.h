@@ -20,7 +20,7 @@ typedef struct WeightsMeta {
     int64_t bit_depth;    /* in use in 16-bit pixels, if fewer than all */
     const char *features; /* as JSON, how a table's columns become the input */
     const char *model;    /* as JSON, the recipe's keys of a model that its tensors do not tell */
-    const char *base; /* of LoRA's adapters: the fingerprint of the weights that they go with */
+    const char *base;     /* of LoRA's adapters: the fingerprint of the weights that they go with */
 } WeightsMeta;
 
 /* As JSON, for the metadata key WEIGHTS_META_KEY. */

@@ -33,7 +33,8 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
 #define GATHER .kernel = KERNEL_GATHER, .gradient = gradient, .accumulates = true
 
 /* Casting a whole embedding to 16 bits to read a few of its rows would cost more than it saves. */
-static const Op op_embedding = {"embedding", GATHER, .infer = infer_embedding, .autocast_base_inputs = BIT(SOURCE), .overwrites = {BIT(BASE)}};
+static const Op op_embedding = {"embedding", GATHER, .infer = infer_embedding,
+                                .autocast_base_inputs = BIT(SOURCE), .overwrites = {BIT(BASE)}};
 static const Op op_select_rows = {"select_rows", GATHER, .infer = infer, .mixes_types = true};
 
 Value *graph_embedding(Graph *graph, Value *weight, Value *rows, Value *base, int32_t fixed_row)

@@ -71,16 +71,20 @@ static ShortText describe(const Node *node)
     return matmul->transpose_b ? (ShortText){"second transposed"} : (ShortText){""};
 }
 
-#define MATMUL .kernel = KERNEL_MATMUL, .infer = infer, .gradient = gradient, .accumulates = true, .flops = flops, .describe = describe, .overwrites = {BIT(ADDEND)}
+#define MATMUL                                                                          \
+    .kernel = KERNEL_MATMUL, .infer = infer, .gradient = gradient, .accumulates = true, \
+    .flops = flops, .describe = describe, .overwrites = {BIT(ADDEND)}
 
 static const Op op_matmul = {MATMUL, .fuse = fuse, .autocast_inputs = BIT(A) | BIT(B)};
 /* Its addend has the type of the result, so it fuses no cast. */
 static const Op op_matmul_add = {MATMUL, .autocast_inputs = BIT(A) | BIT(B) | BIT(ADDEND)};
 
-Value *graph_matmul_add(Graph *graph, Value *a, Value *b, Value *addend, MatmulParameters parameters)
+Value *graph_matmul_add(Graph *graph, Value *a, Value *b, Value *addend,
+                        MatmulParameters parameters)
 {
     const Op *op = addend ? &op_matmul_add : &op_matmul;
-    return graph_add(graph, (Node){op, GRAPH_KEEP(graph, parameters), .in = {a, b, addend}})->out[0];
+    return graph_add(graph, (Node){op, GRAPH_KEEP(graph, parameters), .in = {a, b, addend}})
+        ->out[0];
 }
 
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters)

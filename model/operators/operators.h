@@ -14,7 +14,8 @@ Value *graph_conv_transpose(Graph *graph, Value *x, Value *weight, ConvParameter
                             Pair output_padding);
 Value *graph_matmul(Graph *graph, Value *a, Value *b, MatmulParameters parameters);
 /* a b + addend, which has the result's shape or is NULL. */
-Value *graph_matmul_add(Graph *graph, Value *a, Value *b, Value *addend, MatmulParameters parameters);
+Value *graph_matmul_add(Graph *graph, Value *a, Value *b, Value *addend,
+                        MatmulParameters parameters);
 Value *graph_bias(Graph *graph, Value *x, Value *bias);
 Value *graph_activation(Graph *graph, Value *x, Activation activation);
 Value *graph_max_pool(Graph *graph, Value *x, Window window);

@@ -56,7 +56,7 @@ typedef struct Job {
     const EvalRequest *evaluating; /* a split, with no training to find memory for */
     bool predicting;               /* with trained weights, on one device */
     bool forward_only;             /* it predicts nothing, but exports: see ModelRequest */
-    bool skips_base; /* it exports LoRA's adapters alone */
+    bool skips_base;               /* it exports LoRA's adapters alone */
     bool is_pretrained;            /* it evaluates or predicts with model.weights, and has no run */
     bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
     bool tracing;     /* keeps a timeline of the steps */

@@ -74,7 +74,8 @@ static const Field recipe_fields[] = {
 const Section recipe_section = {"recipe", "A Lockstep training run.",
                                 SECTION(Recipe, recipe_fields)};
 
-/* The defaults of PyTorch's AdamW and of transformers' Trainer, and QLoRA's rate. SGD has none that suits most models. */
+/* The defaults of PyTorch's AdamW and of transformers' Trainer, and QLoRA's rate. SGD has none that
+ * suits most models. */
 static bool resolve_rate(Recipe *recipe, Error *err)
 {
     if (recipe->lr.base != SETTING_AUTO)
