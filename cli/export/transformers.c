@@ -113,11 +113,26 @@ static bool write_tokenizer(const Folder *folder, const Tokenizer *tokenizer,
            folder_write(folder, FILE_TOKENIZER, tokenizer_json_for(&arena, tokenizer, style), err);
 }
 
+/* NULL unless the run is trained on answers. */
+static bool find_chat(const ChatFormat **chat, const Job *job, const Tokenizer *tokenizer,
+                      Arena *arena, Error *err)
+{
+    *chat = NULL;
+    if (!tokenizer || !data_has_answers(&job->recipe.data))
+        return true;
+    ChatFormat *format = arena_copy(arena, &job->recipe.data.chat_format, sizeof *format);
+    *chat = format;
+    return chat_format_resolve(format, tokenizer, arena, err);
+}
+
 bool transformers_export_tokenizer(const Folder *folder, const ExportRequest *request, Error *err)
 {
+    ScratchArena arena = {0};
     Tokenizer *tokenizer;
+    const ChatFormat *chat;
     bool written = saved_tokenizer(&tokenizer, request->run_folder, err) &&
-                   write_tokenizer(folder, tokenizer, request->job, err);
+                   find_chat(&chat, request->job, tokenizer, &arena, err) &&
+                   write_tokenizer(folder, tokenizer, chat, request->job, err);
     tokenizer_free(tokenizer);
     return written;
 }
@@ -136,9 +151,8 @@ static bool write_files(const Folder *folder, const char *source, const Job *job
                         const Tokenizer *tokenizer, Error *err)
 {
     ScratchArena arena = {0};
-    ChatFormat format = job->recipe.data.chat_format;
-    const ChatFormat *chat = tokenizer && data_has_answers(&job->recipe.data) ? &format : NULL;
-    if (chat && !chat_format_resolve(&format, tokenizer, &arena, err))
+    const ChatFormat *chat;
+    if (!find_chat(&chat, job, tokenizer, &arena, err))
         return false;
     if (!write_generation(folder, source, chat, tokenizer, err))
         return false;

@@ -69,6 +69,19 @@ def test_cpu_devices_hold_the_weights_once(lockstep):
     assert 2 * plan["device_bytes"] == pytest.approx(5 * 4 * plan["parameters"], rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("precision", "size", "mode"), [("fp32", 4, "threads"), ("bf16", 2, "processes")]
+)
+def test_the_base_of_lora_is_held_once_as_it_is_read(lockstep, precision, size, mode):
+    layers = ["flatten", *[{"linear": 4096}] * 4, {"linear": 4}]
+    recipe = lockstep.recipe(heavy(layers, 64, 1, {"global": 4, "micro": 2}))
+    words = recipe, "model.lora=2", f"train.precision={precision}", f"parallel.mode={mode}"
+    plan = lockstep.plan(*words)
+    peak = peak_bytes(lockstep, "run", *words, "--out", lockstep.fresh("run"))
+    base = size * plan["frozen_parameters"]
+    assert base < peak < plan["host_bytes"] < base + 96 * MIB
+
+
 def test_auto_takes_fewer_devices_with_more_threads_to_fit(lockstep):
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:

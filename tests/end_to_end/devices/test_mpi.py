@@ -112,6 +112,12 @@ def test_bf16_gathers_each_type_from_its_owners(lockstep):
     assert run.weights == lockstep.run(*words).weights
 
 
+def test_ranks_that_pass_messages_share_the_base_of_lora(lockstep):
+    words = small(), "train.precision=bf16", "model.lora=2"
+    run = lockstep.run(*words, "parallel.transport=mpi", prefix=mpirun())
+    assert run.weights == lockstep.run(*words).weights
+
+
 def test_resumes_from_and_into_other_modes(for_three_tasks):
     lockstep = for_three_tasks
     whole = lockstep.run(small(), "train.checkpoint_every=2 steps", "train.keep_checkpoints=9")

@@ -5,11 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
-from end_to_end.jobs import checkpoints, on
-from end_to_end.promise import outcome, run_on
+from jobs import checkpoints, on
+from promise import outcome, run_on
 
 from classifiers import classifier_recipe
-from harness import Run, assert_mentions, read_tensors, small, tensor_file
+from harness import assert_mentions, read_tensors, small, tensor_file
 from language import language_recipe
 
 LORA = {"rank": 3, "dropout": 0.2}
@@ -125,7 +125,7 @@ def test_refusals(lockstep):
     recipe, _ = adapting(lockstep, plain)
     message = lockstep.refusal(recipe, "model.lora.targets=[c_attn, proj]")
     assert_mentions(message, "model.lora.targets", "proj", "c_attn, c_proj or c_fc")
-    assert_mentions(lockstep.refusal(recipe, "model.freeze=*.wte.*"), "model.lora already freezes")
+    assert_mentions(lockstep.refusal(recipe, "model.freeze=transformer.*"), "model.lora already freezes")
     only_head = small(model={"layers": ["flatten", {"linear": {"features": 4}}], "lora": {}})
     assert_mentions(lockstep.refusal(only_head), "no linear layer to adapt")
 
@@ -140,6 +140,19 @@ def test_refusals(lockstep):
 
 
 def test_a_language_model_needs_its_head(lockstep):
-    recipe, base = adapting(lockstep, RECIPES["masked"](lockstep))
+    recipe, _ = adapting(lockstep, RECIPES["masked"](lockstep))
     message = lockstep.refusal(recipe, "model.discard=lm_head.*")
     assert_mentions(message, "lm_head.dense.weight", "does not train a language model's head")
+
+
+def test_generation_with_adapters_is_that_of_the_merged_model(lockstep, on_each_backend):
+    run = lockstep.run(adapting(lockstep, RECIPES["gpt2"](lockstep))[0])
+    words = ["the river", "--tokens=4", "--top=290", "--json"]
+    adapted, merged = (
+        json.loads(on_each_backend("predict", folder, *words).stdout)[0]["predictions"]
+        for folder in (run.folder, lockstep.export(run))
+    )
+    assert len(adapted) == 4
+    for ours, theirs in zip(adapted, merged, strict=True):
+        logits = [{x["id"]: x["logit"] for x in step["candidates"]} for step in (ours, theirs)]
+        assert logits[0] == pytest.approx(logits[1], abs=1e-5)
