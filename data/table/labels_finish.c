@@ -62,7 +62,7 @@ static bool check_first_row(const LabelReader *reader, Texts spellings, Error *e
 {
     const DataSettings *settings = reader->args->settings;
     const Samples *samples = reader->samples;
-    bool may_be_header = settings->header == HEADER_AUTO &&
+    bool may_be_header = spellings.count > 0 && settings->header == HEADER_AUTO &&
                          labels_are_numbers(settings->columns.label, NULL) &&
                          isalpha((unsigned char)*spellings.values[0]) &&
                          samples->count > 2 * (int64_t)spellings.count;

@@ -291,7 +291,14 @@ CASES |= {f"drawn_layers_{seed}": Case(partial(drawn_layers, seed)) for seed in 
 CASES |= {f"drawn_language_{seed}": Case(partial(drawn_language, seed)) for seed in range(3)}
 CASES |= {
     f"{name}_bf16": Case(CASES[name].make_recipe, CASES[name].is_large, "bf16")
-    for name in ["augmented", "roberta_text", "wide_convolutions", "mobilenet_v2", "long_gpt2", "llama"]
+    for name in [
+        "augmented",
+        "roberta_text",
+        "wide_convolutions",
+        "mobilenet_v2",
+        "long_gpt2",
+        "llama",
+    ]
 }
 
 

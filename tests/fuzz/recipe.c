@@ -125,7 +125,8 @@ static const struct {
     {"0", "model: {type: mobilenet_v2, layers: null, width: 0.25, dropout: 0.1}\n", ""},
     {"0", "model: {type: mnasnet, layers: null, width: 0.5}\n", ""},
     {"0", "model: {type: efficientnet, layers: null, depth: 0.5, norm: group}\n", ""},
-    {"0", "model: {type: convnext, layers: null, depths: [1, 1, 2, 1], drop_path: 0.1}\n", ""},
+    {"0", "model: {type: convnext, layers: null, depths: [1, 1, 2, 1], drop_path: 0.1}\n",
+     "data.size=32"},
     {"0",
      "model: {type: vit, layers: null, num_hidden_layers: 1, hidden_size: 8, patch_size: 2,\n"
      "        num_attention_heads: 2, intermediate_size: 4, names: transformers}\n",

@@ -29,6 +29,7 @@ typedef struct Case {
     /* Of the forward kernel's first input; M, K, N for matmul; N, longest, H, D for attention and
      * rotary; and of the result for gather. */
     int64_t dims[MAX_RANK];
+    int64_t other[MAX_RANK]; /* the shape of a broadcast's b */
     double scale;
     double spoil; /* NAN or an extreme, for a few elements of each kernel's first input */
     Fill fill;
@@ -52,19 +53,18 @@ typedef struct Case {
     bool normed;   /* norm_conv has a norm before it */
     bool measured; /* and gives the moments of its result */
     bool mixed;
+    bool rms;         /* layer_norm and residual_norm */
     int16_t expanded; /* norm_conv has an expansion to so many channels */
     uint32_t threshold;
     float smoothing;
     int32_t loss_scale_exponent;
     int32_t ignore_every; /* such rows have NO_TARGET, or gather nothing */
 
-    int64_t other[MAX_RANK]; /* the shape of a broadcast's b */
-    int32_t parts[4][3];     /* of a splice: the input's columns, `from` and the count */
-    int32_t gap;             /* zeros before each of those parts, and after the last */
-    bool weight_first; /* the first input stays f32; in a splice, it has half of the rows too */
+    int32_t parts[4][3]; /* of a splice: the input's columns, `from` and the count */
+    int32_t gap;         /* zeros before each of those parts, and after the last */
+    bool weight_first;   /* the first input stays f32; in a splice, it has half of the rows too */
     bool weight_second;
     bool scaled; /* sum_axis has a factor */
-    bool rms;    /* layer_norm and residual_norm */
     bool bare;   /* dropout has no x */
 
     int32_t vocabulary;          /* rows of the table */

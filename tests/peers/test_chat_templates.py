@@ -69,7 +69,9 @@ def test_a_step_is_that_of_labels_which_mask_the_prompt(lockstep):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     samples = []
     for row in rows:
-        prompt, answer = tokenizer([row["prompt"], row["completion"] + tokenizer.eos_token]).input_ids
+        prompt, answer = tokenizer(
+            [row["prompt"], row["completion"] + tokenizer.eos_token]
+        ).input_ids
         samples.append((prompt + answer, [NO_TARGET] * len(prompt) + answer))
     recipe = chat_recipe(lockstep, rows) | {
         "model": {"weights": str(folder)},
@@ -90,7 +92,7 @@ def test_a_step_is_that_of_labels_which_mask_the_prompt(lockstep):
 @pytest.mark.parametrize(
     ("chat_format", "end"),
     [
-        ({"type": "chatml", "default_system": "It's \"{{ é }}\" %}\\n\t😀"}, "<|im_end|>"),
+        ({"type": "chatml", "default_system": 'It\'s "{{ é }}" %}\\n\t😀'}, "<|im_end|>"),
         ("llama3", "<|eot_id|>"),
         ("qwen3", "<|im_end|>"),
         (MARKERS, "<|endoftext|>"),

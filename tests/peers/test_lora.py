@@ -26,7 +26,10 @@ class Adapted(nn.Module):
 
     def __init__(self, base, adapter, logits):
         super().__init__()
-        self.model, self.logits = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True), logits
+        self.model, self.logits = (
+            peft.PeftModel.from_pretrained(base, adapter, is_trainable=True),
+            logits,
+        )
         self.frozen = [name for name, x in self.named_parameters() if not x.requires_grad]
 
     def forward(self, x):
@@ -90,7 +93,7 @@ def compare_language(lockstep, family, rates, precision, lora=LORA, **sections):
     return slack
 
 
-FAMILIES = ["gpt2", "roberta"]
+FAMILIES = ["gpt2", "roberta", "llama"]
 
 
 @pytest.mark.parametrize(("precision", "slack"), [("fp32", 1e-4), ("bf16", 0.25)])
@@ -103,7 +106,15 @@ def test_gradients_in_fp16(on_each_backend):
     assert compare_language(on_each_backend, "gpt2", TWO_STEPS, "fp16") < 0.03
 
 
-@pytest.mark.parametrize(("family", "targets"), [("gpt2", ["c_attn", "mlp.c_proj"])])
+@pytest.mark.parametrize(
+    ("family", "targets"),
+    [
+        ("gpt2", ["c_attn", "mlp.c_proj"]),
+        ("llama", ["q_proj", "v_proj"]),
+        ("qwen2", None),
+        ("qwen3", None),
+    ],
+)
 def test_ten_steps(lockstep, family, targets):
     optimizer = {"type": "adamw", "weight_decay": 0.1, "eps": 1e-4}
     lora = LORA | {"targets": targets}
@@ -142,7 +153,9 @@ def test_vision_transformers(lockstep, kind):
     def load(folder):
         return vision.loaded(kind, folder)
 
-    run, adapted, slack = compare(lockstep, recipe, TWO_STEPS, load, lambda m, x: m(x), lambda _: data)
+    run, adapted, slack = compare(
+        lockstep, recipe, TWO_STEPS, load, lambda m, x: m(x), lambda _: data
+    )
     assert slack < 1e-4
     ours = lockstep.outputs(run, lockstep.array(x))
     assert_same_outputs(ours, adapted, as_torch(x))

@@ -165,7 +165,7 @@ def test_weights_that_are_not_there_are_explained(lockstep, words):
     def said(folder, *more):
         return lockstep(words[0], folder, *words[1:], *more, status=2).stderr
 
-    assert_mentions(said(run.folder, "--weights", "best"), "best", "validated")
+    assert_mentions(said(run.folder, "--weights", "best"), "best", "validation")
     (run.folder / "model.safetensors").unlink()
     assert_mentions(said(run.folder), "not finished", "resume")
     assert_mentions(said(lockstep.folder), "run")

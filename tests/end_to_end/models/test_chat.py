@@ -84,7 +84,11 @@ def test_a_long_record_keeps_its_start_and_is_counted(lockstep, spelled):
 
 
 def test_a_row_without_a_prompt_or_an_answer_is_counted(lockstep, spelled):
-    rows = [{"prompt": "a"}, {"prompt": "a", "completion": None}, {"prompt": " ", "completion": "b"}]
+    rows = [
+        {"prompt": "a"},
+        {"prompt": "a", "completion": None},
+        {"prompt": " ", "completion": "b"},
+    ]
     rows += [{"prompt": turns("a", "", "c"), "completion": "d"}, {"prompt": "a", "completion": 7}]
     assert spelled(rows) == [f"a«7{END}»"]
     plan = lockstep("plan", lockstep.recipe(spelled.recipe(rows))).stdout
@@ -112,7 +116,7 @@ def as_csv(rows, **dialect):
 
 
 def test_how_records_are_saved_changes_no_sample(lockstep, spelled):
-    texts = [("Why,\n\"é\"?", "So;\nthere."), ("東京", "Yes")]
+    texts = [('Why,\n"é"?', "So;\nthere."), ("東京", "Yes")]
     rows = [{"question": p, "answer": a} for p, a in texts]
     recipe = spelled.recipe(rows, chat_format=MARKERS)
     clean = records(lockstep, recipe)
@@ -132,7 +136,10 @@ def test_how_records_are_saved_changes_no_sample(lockstep, spelled):
         (".jsonl", b"\xef\xbb\xbf" + json_lines(rows).replace(b"\n", b"\r\n\r\n")),
         (".jsonl.gz", gzip.compress(json_lines(windows))),
         (".json", json.dumps(listed("conversations", "from", "value", ["human", "gpt"]), indent=1)),
-        (".jsonl", json_lines(listed("Messages", "role", "content", ["USER ", "Assistant"], parts))),
+        (
+            ".jsonl",
+            json_lines(listed("Messages", "role", "content", ["USER ", "Assistant"], parts)),
+        ),
         (".csv", b"Our questions\r\n" + as_csv(rows, delimiter=";")),
         (".csv", as_csv([{"messages": json.dumps(turns(*pair))} for pair in texts])),
     ]:

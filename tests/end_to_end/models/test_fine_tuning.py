@@ -111,7 +111,7 @@ def test_freezing_saves_work_and_memory(lockstep):
         ("model.freeze=['*']", ["model.freeze", "no weight to train"]),
         ("model.classes=3", ["label 3", "0 to 2"]),
         ("model.depth=50", ["depth", "resnet"]),
-        ("model={type: resnet, depth: 101}", ["model.depth", "101", "50"]),
+        ("model={type: resnet, depth: 20}", ["model.depth", "20", "50"]),
         ("batch.norm_group=1", ["norm_group"]),
         ("loss.class_weights=[1, 2]", ["loss.class_weights", "2 weights", "4 outputs"]),
         ("loss.class_weights=[1, 1, 1, -1]", ["loss.class_weights", "-1"]),

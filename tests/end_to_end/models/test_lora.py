@@ -52,7 +52,9 @@ def test_a_run_keeps_what_it_trained_and_an_export_merges_it(lockstep, name):
     assert adapters
     assert {key for key in run.tensors if key.startswith(head)} == run.tensors.keys() - adapters
     for key in read_tensors(max(checkpoints(run.folder).items())[1]):
-        assert key == "checksum" or key.split(".", 2 * key.startswith("optimizer"))[-1] in run.tensors
+        assert (
+            key == "checksum" or key.split(".", 2 * key.startswith("optimizer"))[-1] in run.tensors
+        )
 
     before = read_tensors(base / "model.safetensors")
     merged = read_tensors(lockstep.export(run) / "model.safetensors")
@@ -125,7 +127,9 @@ def test_refusals(lockstep):
     recipe, _ = adapting(lockstep, plain)
     message = lockstep.refusal(recipe, "model.lora.targets=[c_attn, proj]")
     assert_mentions(message, "model.lora.targets", "proj", "c_attn, c_proj or c_fc")
-    assert_mentions(lockstep.refusal(recipe, "model.freeze=transformer.*"), "model.lora already freezes")
+    assert_mentions(
+        lockstep.refusal(recipe, "model.freeze=transformer.*"), "model.lora already freezes"
+    )
     only_head = small(model={"layers": ["flatten", {"linear": {"features": 4}}], "lora": {}})
     assert_mentions(lockstep.refusal(only_head), "no linear layer to adapt")
 
@@ -133,10 +137,14 @@ def test_refusals(lockstep):
     message = lockstep.refusal(recipe, f"model.weights={run.folder}")
     assert_mentions(message, "only a run's LoRA adapters", "lockstep export")
     out = ["--out", lockstep.fresh("export")]
-    assert_mentions(lockstep("export", full.folder, *out, "--for=peft", status=2).stderr, "no adapter")
+    assert_mentions(
+        lockstep("export", full.folder, *out, "--for=peft", status=2).stderr, "no adapter"
+    )
     message = lockstep("export", run.folder, *out, "model.lora.alpha=1", status=2).stderr
     assert_mentions(message, "takes no KEY=VALUE")
-    assert_mentions(lockstep("eval", run.folder, "model.lora=null", status=2).stderr, "trained with")
+    assert_mentions(
+        lockstep("eval", run.folder, "model.lora=null", status=2).stderr, "trained with"
+    )
 
 
 def test_a_language_model_needs_its_head(lockstep):

@@ -201,6 +201,9 @@ CASES = {
     ],
     "Blocks of a transformer": [run("model.n_layer=257", recipe=GPT2)],
     "Elements of a tensor": [layers({"conv": {"channels": 2**31 - 1, "kernel": 3}})],
+    "Elements of a dilated convolution's padded image": [
+        layers({"conv": {"channels": 1, "kernel": 3, "dilation": 4000, "padding": 4000}})
+    ],
     "Outputs": [
         run(
             "data.size=1",
@@ -216,8 +219,8 @@ CASES = {
         )
     ],
     "Cells of a `max_pool` window": [layers({"max_pool": 17})],
-    "Bytes of a `freeze` glob": [run(f"model.freeze='{'@(' * 50_000}'")],
-    "Groups of a `freeze` glob": [run(f"model.freeze='{'!(a)' * 30}x'")],
+    "Bytes of a glob of weights": [run(f"model.freeze='{'@(' * 50_000}'")],
+    "Groups of a glob of weights": [run(f"model.freeze='{'!(a)' * 30}x'")],
     "Steps": [run("train.duration=2147483648 steps")],
     "Micro-batches of a step": [run("batch={global: 32769, micro: 1}")],
     "Tokens of a step": [run("batch={global: 200000000, micro: 100000}", recipe=GPT2)],

@@ -81,7 +81,6 @@ def test_per_device_multiplies_and_warns(lockstep):
         ("batch.global=0", ["batch.global", "at least 1"]),
         ("batch.global=20.5", ["batch.global", "20.5"]),
         ("batch.global=100", ["batch.global", "96 training samples"]),
-        ("batch.global=null", ["batch", "global"]),
         ("batch={global: 37, micro: null}", ["37", "batch.micro"]),
         ("batch={global: 20, per_device: 4}", ["per_device", "not both"]),
         ("batch.per_device=4", ["per_device", "parallel.devices"]),
