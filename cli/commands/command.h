@@ -39,6 +39,7 @@ enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
     X(OPTION_PART, "part", true)               \
     X(OPTION_LINK, "link", true)               \
     X(OPTION_SECONDS, "seconds", true)         \
+    X(OPTION_BUDGET, "budget", true)           \
     X(OPTION_STEPS, "steps", true)             \
     X(OPTION_HELP, "help", false)
 

@@ -159,7 +159,7 @@ static bool count_trials(Search *search, Error *err)
     double trials = (double)search->settings.draws;
     for (int i = 0; i < grid->count; i++) {
         ARENA_APPEND(&search->arena, search->keys, search->key_count, grid->keys[i].key);
-        trials *= grid->keys[i].count;
+        trials *= search->is_zipped && i ? 1 : grid->keys[i].count;
     }
     if (!search->key_count)
         return refuse(err, "there is nothing to sweep; give a key several values, as in "
@@ -214,7 +214,7 @@ const Item **search_values(Arena *arena, const Search *search, int trial)
     const Item **values = ARENA_NEW(arena, const Item *, search->key_count);
     for (int i = grid->count - 1; i >= 0; i--) {
         values[random->count + i] = grid->keys[i].values[trial % grid->keys[i].count];
-        trial /= grid->keys[i].count;
+        trial /= search->is_zipped ? 1 : grid->keys[i].count;
     }
     for (int i = 0; i < random->count; i++)
         values[i] = draw_value(arena, &random->keys[i], search->settings.seed, trial);

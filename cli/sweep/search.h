@@ -15,9 +15,11 @@ typedef struct Search {
     int trial_count;
     int repeats; /* over `seed` and data.split_seed; 1 without */
     int rungs;   /* 0 without halving */
+    /* The caller's choice: the grid's lists are equally long, and trial N has value N of each. */
+    bool is_zipped;
 } Search;
 
-/* `search` starts zeroed. */
+/* `search` starts zeroed, but for `is_zipped`. */
 bool search_read(Search *search, const Arguments *arguments, Error *err);
 void search_free(Search *search);
 
