@@ -1,6 +1,7 @@
 #include "model/lora.h"
 
 #include "base/os/extensions.h"
+#include "model/families/family.h"
 
 #include <math.h>
 #include <string.h>
@@ -70,10 +71,16 @@ static bool target_matches(const char *target, const char *module)
     return true;
 }
 
-static bool is_target(Texts targets, const char *module)
+static bool names_adapter(const char *target, const Adapter *adapter)
+{
+    return target_matches(target, adapter->module) ||
+           target_matches(target, adapter->loaded_module);
+}
+
+static bool is_target(Texts targets, const Adapter *adapter)
 {
     for (int i = 0; i < targets.count; i++)
-        if (target_matches(targets.values[i], module))
+        if (names_adapter(targets.values[i], adapter))
             return true;
     return !targets.count;
 }
@@ -95,13 +102,15 @@ Value *lora_adapt(Builder *builder, Value *x, int64_t features, bool is_transpos
     Model *model = builder->model;
     Graph *graph = builder->graph;
     const LoraSettings *lora = &builder->request->model->lora;
-    Adapter adapter = {graph->scope, builder->next_weight - 1, is_transposed};
-    if (!model->has_lora || is_in_head(builder, adapter.weight))
+    int weight = builder->next_weight - 1;
+    if (!model->has_lora || is_in_head(builder, weight))
         return NULL;
+    const char *loaded = model_loaded_name(graph->arena, builder->request->model, graph->scope);
+    Adapter adapter = {graph->scope, loaded, weight, is_transposed};
     Texts *candidates = &model->lora.candidates;
     if (builder->is_first)
         ARENA_APPEND(graph->arena, candidates->values, candidates->count, adapter.module);
-    if (!is_target(lora->targets, adapter.module))
+    if (!is_target(lora->targets, &adapter))
         return NULL;
     if (builder->is_first)
         ARENA_APPEND(graph->arena, model->lora.adapters, model->lora.count, adapter);
@@ -126,7 +135,7 @@ Value *lora_adapt(Builder *builder, Value *x, int64_t features, bool is_transpos
 static bool is_adapted(const Lora *lora, const char *target)
 {
     for (int i = 0; i < lora->count; i++)
-        if (target_matches(target, lora->adapters[i].module))
+        if (names_adapter(target, &lora->adapters[i]))
             return true;
     return false;
 }

@@ -92,6 +92,7 @@ enum { ADAPTER_WEIGHTS = 2 };
 /* A linear layer that LoRA adapts. A and B follow its weight in the model's list. */
 typedef struct Adapter {
     const char *module;
+    const char *loaded_module; /* as peft sees it; transformers renames some as it loads them */
     int weight;
     bool is_transposed; /* the weight is [inputs, features] */
 } Adapter;

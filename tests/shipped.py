@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from classifiers import WORD_PIECES
+from conversations import json_lines, pairs
 from harness import BUILD, ROOT, tensor_file
 from pictures import write_files
 
@@ -52,6 +53,29 @@ def encoder_files(width=384):
     }
 
 
+def decoder_files(heads=9):
+    """A Llama of zeros, with SmolLM2's attention and little else. Its tokens are bytes."""
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    tokens = [*map(chr, visible), *map(chr, range(256, 256 + 68)), "<|endoftext|>"]
+    width, shared = 64 * heads, 64 * heads // 3
+    config = {"model_type": "llama", "hidden_size": width, "num_attention_heads": heads}
+    config |= {"num_key_value_heads": heads // 3, "num_hidden_layers": 1, "intermediate_size": 8}
+    config |= {"vocab_size": len(tokens), "tie_word_embeddings": True}
+    block = {f"self_attn.{name}_proj": (width, width) for name in "qo"}
+    block |= {f"self_attn.{name}_proj": (shared, width) for name in "kv"}
+    block |= {"mlp.gate_proj": (8, width), "mlp.up_proj": (8, width), "mlp.down_proj": (width, 8)}
+    block |= {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
+    shapes = {f"layers.0.{name}": shape for name, shape in block.items()}
+    shapes |= {"embed_tokens": (len(tokens), width), "norm": (width,)}
+    tensors = {f"model.{name}.weight": np.zeros(shape, "f4") for name, shape in shapes.items()}
+    return {
+        "DECODER/config.json": json.dumps(config).encode(),
+        "DECODER/vocab.json": json.dumps({token: i for i, token in enumerate(tokens)}).encode(),
+        "DECODER/merges.txt": b"#version: 0.2\n",
+        "DECODER/model.safetensors": tensor_file(tensors),
+    }
+
+
 def medmnist(samples=128):
     arrays = {}
     for split in ("train", "val", "test"):
@@ -75,6 +99,7 @@ def write_stand_ins(root):
     files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
     files["TABLE"] = PATIENTS.replace(b"outcome", b"label")
     files |= encoder_files() | {"TEXTS": REVIEWS.replace(b"review,rating", b"text,label")}
+    files |= decoder_files() | {"ANSWERS": json_lines(pairs(200))}
     files["PWD/train.txt"] = b"a line\n" * 100
     return {path.name: str(path) for path in write_files(root, files).iterdir()}
 

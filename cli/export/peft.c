@@ -37,7 +37,7 @@ static json_t *target_modules(const Model *model)
 {
     json_t *list = json_array();
     for (int i = 0; i < model->lora.count; i++) {
-        const char *module = model->lora.adapters[i].module;
+        const char *module = model->lora.adapters[i].loaded_module;
         const char *dot = strrchr(module, '.');
         add_once(list, dot && adapts_all(model, dot + 1) ? dot + 1 : module);
     }
@@ -85,9 +85,8 @@ static void describe_base(json_t *config, Job *job)
         json_object_set_new(config, "base_model_name_or_path", json_text(name));
 }
 
-static json_t *describe(Job *job)
+static json_t *describe(Job *job, const Model *model)
 {
-    const Model *model = &job->model;
     const LoraSettings *lora = &job->recipe.model.lora;
     bool is_whole = lora->alpha == rint(lora->alpha);
     const JsonMember members[] = {
@@ -107,15 +106,26 @@ static json_t *describe(Job *job)
     return config;
 }
 
+/* peft takes the names that weights have in memory, which are not always those of their files. */
+static Model as_loaded(Job *job)
+{
+    Model model = job->model;
+    model.weights = arena_copy(&job->arena, model.weights, model.weight_count * sizeof(Weight));
+    for (Weight *weight = model.weights; weight < model.weights + model.weight_count; weight++)
+        weight->name = model_loaded_name(&job->arena, &job->recipe.model, weight->name);
+    return model;
+}
+
 static bool export(Staging *staging, const ExportRequest *request, Error *err)
 {
     Job *job = request->job;
+    Model model = as_loaded(job);
     Folder folder = {.path = staging->path};
     const char *weights = folder_file(&job->arena, folder.path, FILE_ADAPTER);
     json_auto_t *metadata = json_pack("{s:s}", "format", "pt");
-    if (!state_dict_save(&(uint64_t){0}, weights, &job->model, request->snapshot,
+    if (!state_dict_save(&(uint64_t){0}, weights, &model, request->snapshot,
                          (Naming){.prefix = "base_model.model."}, metadata, NULL, err) ||
-        !folder_write_json(&folder, FILE_ADAPTER_CONFIG, describe(job), err))
+        !folder_write_json(&folder, FILE_ADAPTER_CONFIG, describe(job, &model), err))
         return false;
     bool has_tokenizer = folder_has(request->run_folder, FILE_TOKENIZER);
     if (has_tokenizer && !transformers_export_tokenizer(&folder, request, err))

@@ -70,8 +70,9 @@ void plan_print(FILE *out, const Job *job)
             precision_names[job->recipe.train.precision]);
     output_notes(out, &job->notes);
     print_batch(out, &job->recipe.batch);
-    fprintf(out, "length   %s, or %.4g epochs of %s\n", counted(timeline->steps, "step").text,
+    fprintf(out, "length   %s, or %.4g %s of %s\n", counted(timeline->steps, "step").text,
             (double)timeline->steps / (double)timeline->epoch_steps,
+            timeline->steps == timeline->epoch_steps ? "epoch" : "epochs",
             counted(timeline->epoch_steps, "step").text);
     print_rate(out, &job->schedule);
     print_devices(out, job);

@@ -105,6 +105,8 @@ typedef struct TransformersImageFamily {
     const char *architecture; /* "ViTForImageClassification" */
     const char *prefix;       /* of all names but the head's: "vit." */
     const Rename *renames;    /* from the names that the family declares */
+    /* Optional. From the names in its files to those of its modules, which peft goes by. */
+    const Rename *module_renames;
     /* Optional. Without them, the family's settings are keys of config.json. */
     const ConfigVariant *variants;
     /* Optional JSON: the values of keys that a file leaves out, where a recipe's defaults are not.
@@ -199,6 +201,8 @@ bool family_has_two_namings(const Family *family);
 bool model_has_transformers_names(const ModelSettings *settings);
 /* What the model calls a module or a weight that its family declares under these names. */
 Scope model_rename(Arena *arena, const ModelSettings *settings, Scope declared);
+/* What the model's library calls a module or a weight once it is loaded. */
+const char *model_loaded_name(Arena *arena, const ModelSettings *settings, const char *name);
 
 /* The names of the families with this input: "a, b or c" for the separators ", " and " or ". */
 const char *family_list(Arena *arena, InputKind input, const char *separator, const char *last);

@@ -52,3 +52,11 @@ Scope model_rename(Arena *arena, const ModelSettings *settings, Scope declared)
     size_t prefix = strlen(family->prefix);
     return (Scope){name, strncmp(name, family->prefix, prefix) == 0 ? name + prefix : name};
 }
+
+const char *model_loaded_name(Arena *arena, const ModelSettings *settings, const char *name)
+{
+    if (!model_has_transformers_names(settings))
+        return name;
+    const Rename *rules = model_family(settings)->transformers_image->module_renames;
+    return rules ? apply_renames(arena, rules, name) : name;
+}

@@ -234,6 +234,12 @@ static const TimmFamily dinov2_timm = {
     {"attn", "attention.attention"},                                          \
     {"^norm", prefix "layernorm"},                                            \
     {"^head", "classifier"}
+
+#define ATTENTION_MODULES                                                     \
+    {"attention.attention.query", "attention.q_proj"},                        \
+    {"attention.attention.key", "attention.k_proj"},                          \
+    {"attention.attention.value", "attention.v_proj"},                        \
+    {"attention.output.dense", "attention.o_proj"}
 // clang-format on
 
 static const Rename vit_renames[] = {
@@ -249,10 +255,19 @@ static const Rename dinov2_renames[] = {
     RENAMES("dinov2."), {"ls1", "layer_scale1"}, {"ls2", "layer_scale2"}, {"gamma", "lambda1"}, {0},
 };
 
+static const Rename vit_modules[] = {
+    ATTENTION_MODULES,
+    {"encoder.layer", "layers"},
+    {"intermediate.dense", "mlp.fc1"},
+    {"output.dense", "mlp.fc2"},
+    {0},
+};
+
 static const TransformersImageFamily vit_transformers = {
     .architecture = "ViTForImageClassification",
     .prefix = "vit.",
     .renames = vit_renames,
+    .module_renames = vit_modules,
     .defaults = "{\"layer_norm_eps\": 1e-12}",
     .harmless_keys = "encoder_stride pooler_output_size pooler_act",
     .processor = "ViTImageProcessor",
@@ -262,6 +277,7 @@ static const TransformersImageFamily dinov2_transformers = {
     .architecture = "Dinov2ForImageClassification",
     .prefix = "dinov2.",
     .renames = dinov2_renames,
+    .module_renames = (const Rename[]){ATTENTION_MODULES, {0}},
     .fixed = (const FixedKey[]){{"use_swiglu_ffn", "false"}, {0}},
     .harmless_keys = "apply_layernorm reshape_hidden_states",
     .processor = "BitImageProcessor",

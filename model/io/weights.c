@@ -57,10 +57,16 @@ static bool merge_tied_names(Safetensors *stored, const Model *model, Naming nam
 
 bool weights_match_names(Naming *naming, Safetensors *stored, const Model *model, Error *err)
 {
-    /* Goes by the model's first weight that is not tied. */
-    const Weight *first = &model->weights[model->weights[0].tied_name != NULL];
-    *naming = (Naming){.mapped = !json_object_get(stored->tensors, first->name) &&
-                                 json_object_get(stored->tensors, first->mapped_name)};
+    /* Goes by the first weight that the file has under either name, other than a tied one. */
+    *naming = (Naming){0};
+    for (int w = 0; w < model->weight_count && !naming->mapped; w++) {
+        const Weight *weight = &model->weights[w];
+        if (weight->tied_name)
+            continue;
+        if (json_object_get(stored->tensors, weight->name))
+            break;
+        naming->mapped = json_object_get(stored->tensors, weight->mapped_name) != NULL;
+    }
     return merge_tied_names(stored, model, *naming, err);
 }
 

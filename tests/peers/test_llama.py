@@ -59,7 +59,16 @@ def test_in_bf16_the_gradient_errs_no_more_than_under_autocast(lockstep):
 def assert_same_logits(lockstep, source, model, tokenizer, tokens=4):
     """Of the whole vocabulary, for each token that is generated."""
     prompt = "The capital of France is"
-    words = [source, prompt, "--top", model.config.vocab_size, "--tokens", tokens, "--json"]
+    words = [
+        source,
+        prompt,
+        "--raw",
+        "--top",
+        model.config.vocab_size,
+        "--tokens",
+        tokens,
+        "--json",
+    ]
     (answer,) = json.loads(lockstep("predict", *words).stdout)
     assert answer["ids"] == tokenizer(prompt)["input_ids"]
     ours = [

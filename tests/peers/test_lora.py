@@ -1,4 +1,4 @@
-"""LoRA's steps agree with peft's, which loads the adapter, as transformers does the merged model."""
+"""LoRA agrees with peft, which loads the adapter, as transformers does the merged model."""
 
 from types import SimpleNamespace
 
@@ -161,3 +161,12 @@ def test_vision_transformers(lockstep, kind):
     assert_same_outputs(ours, adapted, as_torch(x))
     with torch.no_grad():
         np.testing.assert_allclose(load(lockstep.export(run))(as_torch(x)), ours, atol=2e-5)
+
+
+@pytest.mark.parametrize("targets", [["query", "value"], ["q_proj", "v_proj"]])
+def test_targets_are_named_as_in_the_file_or_as_in_memory(lockstep, targets):
+    _, folder = vision.saved(lockstep, "vit")
+    lora = {"targets": targets}
+    run = lockstep.run(vision.on_arrays(lockstep, folder, samples(4, [12, 12, 3]), lora=lora))
+    config = peft.LoraConfig.from_pretrained(lockstep.export(run, "--for=peft"))
+    assert config.target_modules == {"q_proj", "v_proj"}

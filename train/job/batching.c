@@ -15,6 +15,9 @@ enum {
     LORA_MICRO_TOKENS = 2048,
 };
 
+/* Parameters. Such a base leaves a 24 GB card no room for LORA_MICRO_TOKENS. */
+static const int64_t LARGE_MODEL = 4000000000;
+
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
 
 static const Field fields[] = {
@@ -28,7 +31,8 @@ static const Field fields[] = {
      .help = "Samples in a micro-batch, which a device computes at once. It divides `global`; by "
              "default it is the largest divisor up to 32, or up to 256 for a model such as a "
              "perceptron, which has no BatchNorm and uses each weight only a few times a sample. "
-             "With model.lora on text, it is the largest that holds at most 2,048 tokens."},
+             "With model.lora on text, it is the largest that holds at most 2,048 tokens, or "
+             "1,024 past 4 billion parameters."},
     {FIELD(BatchSettings, norm_group), BATCH_BOUNDS,
      .help =
          "Samples that BatchNorm normalises together. It divides `micro`, which is the default."},
@@ -63,9 +67,11 @@ int64_t batch_usual_micro(const BatchSettings *batch)
 
 int64_t batch_default_micro(const BatchSettings *batch, const Model *model)
 {
-    if (model->has_lora && model->format.text.length)
-        return largest_divisor(
-            batch->global, smaller(DEFAULT_MICRO, LORA_MICRO_TOKENS / model->format.text.length));
+    if (model->has_lora && model->format.text.length) {
+        int64_t tokens = LORA_MICRO_TOKENS / (model->parameters > LARGE_MODEL ? 2 : 1);
+        return largest_divisor(batch->global,
+                               smaller(DEFAULT_MICRO, tokens / model->format.text.length));
+    }
     /* BatchNorm and mixup combine a micro-batch's samples, so its size changes what they learn. */
     if (model->has_batch_statistics || model->format.mixes)
         return batch_usual_micro(batch);

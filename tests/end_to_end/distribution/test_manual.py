@@ -13,7 +13,7 @@ from conversations import chat_recipe, json_lines, pairs
 from harness import ROOT, small
 from language import MODELS, language_recipe, prose
 from pictures import write_files
-from shipped import PATIENTS, RECIPES, REVIEWS, encoder_files, fashion_files
+from shipped import PATIENTS, RECIPES, REVIEWS, decoder_files, encoder_files, fashion_files
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = prose(400).encode()
@@ -73,13 +73,16 @@ def furnish(lockstep):
     recipe["data"]["samples"] = 400
     files["recipe.yaml"] = yaml.safe_dump(recipe).encode()
     files["answers.yaml"] = yaml.safe_dump(chat_recipe(lockstep, pairs(40))).encode()
+    files |= decoder_files(3) | {"questions.jsonl": json_lines(pairs(60))}
     files["new-questions.jsonl"] = json_lines(pairs(5, seed=1))
     for path in RECIPES:
         name = str(path.relative_to(ROOT / "recipes"))
         stand_in = {"extends": str(path)} | SHRUNKEN.get(name, {})
         files[f"recipes/{name}"] = yaml.safe_dump(stand_in).encode()
     write_files(lockstep.folder, files | fashion_files(512))
-    lockstep.env |= {name: str(lockstep.folder / name) for name in ("FASHION_MNIST", "ENCODER")}
+    lockstep.env |= {
+        name: str(lockstep.folder / name) for name in ("FASHION_MNIST", "ENCODER", "DECODER")
+    }
 
 
 def make_earlier_results(lockstep, words):

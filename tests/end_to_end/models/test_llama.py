@@ -50,7 +50,7 @@ def norm_gradients(lockstep, *overrides):
 
 
 def test_a_frozen_norm_has_no_gradient(lockstep):
-    trained, frozen = norm_gradients(lockstep), norm_gradients(lockstep, "model.freeze=*norm.*")
+    trained, frozen = norm_gradients(lockstep), norm_gradients(lockstep, "model.freeze='*norm.*'")
     assert len(trained) == len(frozen) == 9
     assert all(re.search(r"f32\[\d+\]", outputs) for outputs in trained)
     assert not any(re.search(r"f32\[\d+\]", outputs) for outputs in frozen)

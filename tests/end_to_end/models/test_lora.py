@@ -24,13 +24,14 @@ def adapting(lockstep, recipe, lora=LORA):
 
 RECIPES = {
     "gpt2": lambda lockstep: language_recipe(lockstep, "gpt2"),
+    "llama": lambda lockstep: language_recipe(lockstep, "llama"),
     "masked": lambda lockstep: language_recipe(lockstep, "roberta"),
     "classifier": lambda lockstep: classifier_recipe(lockstep, "bert"),
     "layers": lambda lockstep: small(),
 }
 
 
-@pytest.mark.parametrize(("name", "precision"), [("gpt2", "bf16"), ("classifier", "fp32")])
+@pytest.mark.parametrize(("name", "precision"), [("llama", "bf16"), ("classifier", "fp32")])
 def test_the_same_bytes_on_any_devices_and_through_a_resume(
     lockstep, on_each_backend, name, precision
 ):
@@ -164,3 +165,15 @@ def test_generation_with_adapters_is_that_of_the_merged_model(lockstep, on_each_
     for ours, theirs in zip(adapted, merged, strict=True):
         logits = [{x["id"]: x["logit"] for x in step["candidates"]} for step in (ours, theirs)]
         assert logits[0] == pytest.approx(logits[1], abs=1e-5)
+
+
+def test_seven_billion_parameters_fit_a_card_of_24_gb(lockstep):
+    """The family's default sizes are Llama 2's."""
+    recipe = {
+        "data": {"format": "synthetic_tokens", "sequence_length": 1024},
+        "model": {"type": "llama", "vocab_size": 32000, "lora": 16},
+        "train": {"duration": "1 step", "precision": "mixed"},
+    }
+    plan = lockstep.simulating(1).plan(recipe)
+    assert plan["frozen_parameters"] == 6_738_415_616
+    assert 2 * plan["frozen_parameters"] < plan["device_bytes"] < 20e9
