@@ -143,8 +143,9 @@ static bool launch(Dispatcher *dispatcher, int lane, Error *err)
     trial_add(child, "%s", path);
     const char *devices =
         dispatcher->sweep_plan->pool.is_exclusive ? NULL : assign_devices(dispatcher, lane);
-    fprintf(stderr, "starting %s%s%s\n", manifest_label(arena, manifest, trial),
-            devices ? " on devices " : "", devices ? devices : "");
+    if (!dispatcher->sweep_plan->listener)
+        fprintf(stderr, "starting %s%s%s\n", manifest_label(arena, manifest, trial),
+                devices ? " on devices " : "", devices ? devices : "");
     return file_replace(path, (Bytes){recipe, strlen(recipe)}, err) &&
            outcome_note_failure(manifest, trial, NULL, err) &&
            trial_start(child, manifest_log(arena, manifest, trial), err);
@@ -184,6 +185,10 @@ static bool announce(Dispatcher *dispatcher, Arena *arena, int trial, Error *err
     TrialOutcome outcome;
     if (!outcome_read(&outcome, arena, manifest, trial, err))
         return false;
+    if (dispatcher->sweep_plan->listener) {
+        dispatcher->sweep_plan->listener(dispatcher->sweep_plan->listener_context, trial, &outcome);
+        return true;
+    }
     fprintf(stderr, "[%d/%d] %s %s", ++dispatcher->ended, dispatcher->queued,
             manifest->trials[trial].name, trial_status_names[outcome.status]);
     if (isfinite(outcome.score))

@@ -3,6 +3,7 @@
 
 #include "cli/sweep/inputs.h"
 #include "cli/sweep/manifest.h"
+#include "cli/sweep/outcome.h"
 #include "cli/sweep/search.h"
 
 /* What running a trial takes. */
@@ -38,6 +39,9 @@ typedef struct SweepPlan {
     Pool pool;
     SweepInputs inputs;
     bool has_smoothed_losses; /* from trials of format 1, which validated with label smoothing */
+    /* Optional: hears of each trial's end, in place of the lines of progress. */
+    void (*listener)(void *context, int trial, const TrialOutcome *outcome);
+    void *listener_context;
 } SweepPlan;
 
 /* `sweep_plan` starts zeroed. `folder`, if not NULL, may hold the sweep already. An error names the
